@@ -1,0 +1,28 @@
+#include "base/check.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/diag.h"
+
+void check_fail(const char *condition, const char *file, int line)
+{
+	diag_error("bug: %s:%d: %s does not hold", file, line, condition);
+	abort();
+}
+
+#ifdef BLKD_TESTING
+void (*check_on_cover)(const char *mark);
+const char *check_planted_bug;
+
+void check_cover(const char *mark)
+{
+	if (check_on_cover)
+		check_on_cover(mark);
+}
+
+bool check_planted(const char *bug)
+{
+	return check_planted_bug && strcmp(check_planted_bug, bug) == 0;
+}
+#endif

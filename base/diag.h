@@ -1,0 +1,22 @@
+/* Log lines on stderr, from any thread. Control characters are escaped, so one call is one line. */
+#pragma once
+
+#include "base/util.h"
+
+enum diag_level {
+	DIAG_DEBUG,
+	DIAG_INFO,
+	DIAG_WARN,
+	DIAG_ERROR,
+	DIAG_SILENT,
+};
+
+/* Call before any thread starts. The default is plain text from DIAG_INFO up. */
+void diag_configure(enum diag_level lowest, bool as_json);
+
+void diag_print(enum diag_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+#define diag_debug(...) diag_print(DIAG_DEBUG, __VA_ARGS__)
+#define diag_info(...) diag_print(DIAG_INFO, __VA_ARGS__)
+#define diag_warn(...) diag_print(DIAG_WARN, __VA_ARGS__)
+#define diag_error(...) diag_print(DIAG_ERROR, __VA_ARGS__)

@@ -1,0 +1,245 @@
+#include "base/fiber.h"
+
+#include "base/check.h"
+#include "base/mem.h"
+#include "base/stack.h"
+
+enum {
+	SPARE_FIBERS_MAX = 64
+};
+/* A cancellation sets a flag and wakes nobody, so patient waits look at it this often. */
+#define PATIENCE_CHECK_NS (100 * NS_PER_MS)
+
+struct fiber {
+	struct loop *loop;
+	struct stack *stack;
+	void (*body)(void *arg); /* NULL once it has returned */
+	void *arg;
+	struct patience *patience;
+	struct link waiting; /* in a waitq, or among the spares */
+	struct task resume;
+	struct timer alarm;
+};
+
+static __thread struct fiber *current;
+static __thread struct list spares;
+static __thread size_t spare_count;
+
+static void fiber_entry(void)
+{
+	struct fiber *fiber = current;
+
+	stack_arrive(fiber->stack);
+	for (;;) {
+		ASSERT(fiber->body);
+		fiber->body(fiber->arg);
+		fiber->body = NULL;
+		stack_leave(fiber->stack);
+	}
+}
+
+static void fiber_resume(struct task *task)
+{
+	struct fiber *fiber = container_of(task, struct fiber, resume);
+
+	ASSERT(!current);
+	current = fiber;
+	stack_enter(fiber->stack);
+	current = NULL;
+	if (fiber->body)
+		return;
+	if (spare_count < SPARE_FIBERS_MAX) {
+		list_push_front(&spares, &fiber->waiting);
+		spare_count++;
+	} else {
+		stack_free(fiber->stack);
+		free(fiber);
+	}
+}
+
+static void fiber_wake(struct fiber *fiber)
+{
+	link_remove(&fiber->waiting);
+	timer_stop(fiber->loop, &fiber->alarm);
+	loop_defer(fiber->loop, &fiber->resume);
+}
+
+static void fiber_alarm(struct timer *timer)
+{
+	fiber_wake(container_of(timer, struct fiber, alarm));
+}
+
+void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg)
+{
+	struct fiber *fiber = list_pop(&spares, struct fiber, waiting);
+
+	if (fiber) {
+		spare_count--;
+	} else {
+		fiber = NEW(struct fiber);
+		fiber->stack = stack_new(fiber_entry);
+		fiber->resume.run = fiber_resume;
+		fiber->alarm.fire = fiber_alarm;
+	}
+	fiber->loop = loop;
+	fiber->body = body;
+	fiber->arg = arg;
+	fiber->patience = NULL;
+	loop_defer(loop, &fiber->resume);
+}
+
+struct loop *fiber_loop(void)
+{
+	return current->loop;
+}
+
+struct patience *fiber_patience(void)
+{
+	return current->patience;
+}
+
+struct patience *fiber_set_patience(struct patience *patience)
+{
+	struct patience *before = current->patience;
+
+	current->patience = patience;
+	return before;
+}
+
+int fiber_check_patience(const char *waiting_for, struct err *err)
+{
+	const struct patience *patience = current->patience;
+
+	if (patience && patience->cancelled)
+		return err_set(err, -ECANCELED, "cancelled while waiting for %s", waiting_for);
+	if (patience && patience->deadline_ns && loop_now_ns(current->loop) >= patience->deadline_ns)
+		return err_set(err, -ETIMEDOUT, "timed out waiting for %s", waiting_for);
+	return 0;
+}
+
+void fiber_wait(struct waitq *queue)
+{
+	ASSERT(current);
+	list_push(&queue->fibers, &current->waiting);
+	stack_leave(current->stack);
+}
+
+void fiber_wait_for(struct waitq *queue, uint64_t max_ns)
+{
+	timer_start(current->loop, &current->alarm, max_ns);
+	fiber_wait(queue);
+}
+
+int fiber_wait_patiently(struct waitq *queue, const char *waiting_for, struct err *err)
+{
+	int rc = fiber_check_patience(waiting_for, err);
+
+	if (rc < 0)
+		return rc;
+	if (current->patience)
+		fiber_wait_for(queue, PATIENCE_CHECK_NS);
+	else
+		fiber_wait(queue);
+	return 0;
+}
+
+void waitq_wake(struct waitq *queue)
+{
+	list_each(fiber, &queue->fibers, struct fiber, waiting)
+		fiber_wake(fiber);
+}
+
+void fiber_sleep(uint64_t ns)
+{
+	struct waitq nobody = { 0 };
+
+	fiber_wait_for(&nobody, ns);
+}
+
+void fiber_yield(void)
+{
+	fiber_sleep(0);
+}
+
+void latch_open(struct latch *latch, int result)
+{
+	latch->open = true;
+	latch->result = result;
+	waitq_wake(&latch->queue);
+}
+
+int latch_wait(struct latch *latch)
+{
+	while (!latch->open)
+		fiber_wait(&latch->queue);
+	return latch->result;
+}
+
+struct errand {
+	struct work work;
+	void (*run)(void *arg);
+	void *arg;
+	struct latch finished;
+};
+
+static void errand_run(struct work *work)
+{
+	struct errand *errand = container_of(work, struct errand, work);
+
+	errand->run(errand->arg);
+}
+
+static void errand_done(struct work *work)
+{
+	latch_open(&container_of(work, struct errand, work)->finished, 0);
+}
+
+void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
+{
+	struct errand errand = { .work = { .run = errand_run, .done = errand_done }, .run = run, .arg = arg };
+
+	loop_offload(current->loop, &errand.work, lane);
+	latch_wait(&errand.finished);
+}
+
+struct crew {
+	int (*step)(void *arg, size_t index, struct err *err);
+	void *arg;
+	struct patience *patience;
+	size_t next, count, running;
+	struct err failure;
+	struct latch finished;
+};
+
+static void crew_member(void *arg)
+{
+	struct crew *crew = arg;
+
+	fiber_set_patience(crew->patience);
+	while (crew->next < crew->count && crew->failure.code == 0) {
+		struct err err = { 0 };
+		int rc = crew->step(crew->arg, crew->next++, &err);
+
+		if (rc < 0 && crew->failure.code == 0)
+			err_format(&crew->failure, rc, "%s", err.text);
+	}
+	if (--crew->running == 0)
+		latch_open(&crew->finished, crew->failure.code);
+}
+
+int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
+	       struct err *err)
+{
+	struct crew crew = { .step = step,
+			     .arg = arg,
+			     .patience = current->patience,
+			     .count = count,
+			     .running = MAX(MIN(count, width), 1) };
+
+	for (size_t i = 1; i < crew.running; i++)
+		fiber_start(current->loop, crew_member, &crew);
+	crew_member(&crew);
+	if (latch_wait(&crew.finished) < 0 && err)
+		*err = crew.failure;
+	return crew.failure.code;
+}

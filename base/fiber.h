@@ -1,0 +1,63 @@
+/*
+ * Fibers let the control path (commits, commands, the collector) read top to bottom. They all run on
+ * their loop's thread and switch only inside the calls marked "waits", so they need no locks, but
+ * whatever others can change must be looked at again after each wait. The data path uses callbacks.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/loop.h"
+
+/* Lets a command's caller give up. Fibers of fiber_each share their parent's. */
+struct patience {
+	uint64_t deadline_ns; /* on the loop's clock; 0 for none */
+	bool cancelled;
+};
+
+/* Fibers that wait for something to change; zero is empty. */
+struct waitq {
+	struct list fibers;
+};
+
+/* Runs body(arg) soon, with endless patience. */
+void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg);
+
+struct loop *fiber_loop(void);
+/* NULL is endless. Returns the one that was set before. */
+struct patience *fiber_set_patience(struct patience *patience);
+struct patience *fiber_patience(void);
+/* 0, or -ECANCELED or -ETIMEDOUT with a sentence that names what was being waited for. */
+int fiber_check_patience(const char *waiting_for, struct err *err);
+
+/* Waits for the next waitq_wake. */
+void fiber_wait(struct waitq *queue);
+/* Waits likewise, but for at most max_ns. */
+void fiber_wait_for(struct waitq *queue, uint64_t max_ns);
+/* Waits likewise, unless patience has run out; it may return 0 early, so call it in a loop. */
+int fiber_wait_patiently(struct waitq *queue, const char *waiting_for, struct err *err);
+/* From a fiber or a callback. The woken fibers run later. */
+void waitq_wake(struct waitq *queue);
+
+/* Waits. */
+void fiber_sleep(uint64_t ns);
+/* Waits until guests' queues have had a turn. Long loops call it. */
+void fiber_yield(void);
+/* Waits while run(arg) runs on a worker thread. */
+void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
+
+/*
+ * Waits while step runs for each index below count, on up to width fibers. After a failure no further
+ * index starts, and the first failure is returned.
+ */
+int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
+	       struct err *err);
+
+/* The bridge from a callback: it calls latch_open, and a fiber waits for that. Zero is closed. */
+struct latch {
+	struct waitq queue;
+	bool open;
+	int result;
+};
+
+void latch_open(struct latch *latch, int result);
+int latch_wait(struct latch *latch);

@@ -1,0 +1,136 @@
+#include "base/file.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/units.h"
+
+int fd_write_all(int fd, const void *data, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t step = write(fd, (const char *)data + done, len - done);
+
+		if (step < 0 && errno != EINTR)
+			return -errno;
+		done += (size_t)MAX(step, 0);
+	}
+	return 0;
+}
+
+ssize_t fd_read_all(int fd, void *out, size_t len)
+{
+	size_t done = 0;
+
+	while (done < len) {
+		ssize_t step = read(fd, (char *)out + done, len - done);
+
+		if (step == 0)
+			break;
+		if (step < 0 && errno != EINTR)
+			return -errno;
+		done += (size_t)MAX(step, 0);
+	}
+	return (ssize_t)done;
+}
+
+int file_read(const char *path, size_t max_bytes, struct buf *out, struct err *err)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	size_t start = out->len;
+	ssize_t step;
+
+	if (fd < 0)
+		return err_sys(err, "cannot open %s", path);
+	do {
+		step = fd_read_all(fd, buf_reserve(out, 64 * KIB), 64 * KIB);
+		if (step < 0)
+			return err_set(err, (int)step, "cannot read %s: %s", path, strerror((int)-step));
+		out->len += (size_t)step;
+		if (out->len - start > max_bytes)
+			return err_set(err, -EFBIG, "%s is larger than the limit of %s", path,
+				       size_text(max_bytes).text);
+	} while (step > 0);
+	out->data[out->len] = '\0';
+	return 0;
+}
+
+int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct err *err)
+{
+	AUTO_BUF struct buf raw = { 0 };
+	int rc = file_read(path, max_bytes, &raw, err);
+	const char *text = (const char *)raw.data;
+
+	if (rc < 0)
+		return rc;
+	if (str_starts(text, "\xff\xfe") || str_starts(text, "\xfe\xff"))
+		return err_set(err, -EINVAL, "%s is saved as UTF-16; save it as UTF-8", path);
+	if (strlen(text) != raw.len)
+		return err_set(err, -EINVAL, "%s holds NUL bytes, so it is not text; save it as UTF-8", path);
+	if (str_starts(text, "\xef\xbb\xbf"))
+		text += 3;
+	for (; *text; text++) {
+		if (text[0] != '\r' || text[1] != '\n')
+			buf_put_u8(out, *text == '\r' ? '\n' : (uint8_t)*text);
+	}
+	*buf_reserve(out, 1) = '\0';
+	return 0;
+}
+
+int dir_sync_parent(const char *path, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(path);
+	const char *parent = dirname(copy);
+	AUTO_CLOSE int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 || fsync(fd) < 0 ? err_sys(err, "cannot sync the folder %s", parent) : 0;
+}
+
+int file_replace(const char *path, const void *data, size_t len, mode_t mode, struct err *err)
+{
+	AUTO_FREE char *draft = str_format("%s.new", path);
+	AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+
+	if (fd < 0 || fd_write_all(fd, data, len) < 0 || fsync(fd) < 0 || rename(draft, path) < 0) {
+		int rc = err_sys(err, "cannot write %s", path);
+
+		unlink(draft);
+		return rc;
+	}
+	return dir_sync_parent(path, err);
+}
+
+int dir_make(const char *path, mode_t mode, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(path);
+	struct stat found;
+	int rc;
+
+	if (stat(path, &found) == 0)
+		return S_ISDIR(found.st_mode) ? 0
+					      : err_set(err, -ENOTDIR, "%s exists and is not a folder", path);
+	if (errno != ENOENT || !*path)
+		return err_sys(err, "cannot make the folder \"%s\"", path);
+	rc = dir_make(dirname(copy), 0755, err);
+	if (rc < 0)
+		return rc;
+	if (mkdir(path, mode) < 0 && errno != EEXIST)
+		return err_sys(err, "cannot make the folder %s", path);
+	return dir_sync_parent(path, err);
+}
+
+char *str_trim(char *text)
+{
+	size_t len = strlen(text);
+
+	while (len > 0 && isspace((unsigned char)text[len - 1]))
+		text[--len] = '\0';
+	while (isspace((unsigned char)*text))
+		text++;
+	return text;
+}

@@ -1,0 +1,44 @@
+#include "base/iov.h"
+
+#include <string.h>
+
+#include "base/check.h"
+
+/* Returns the memory at off, and in *len as much of the wanted length as is contiguous there. */
+static uint8_t *seek(struct iov_cursor *cursor, size_t off, size_t *len)
+{
+	if (off < cursor->start)
+		cursor->index = cursor->start = 0;
+	for (;; cursor->start += cursor->iov[cursor->index++].iov_len) {
+		ASSERT(cursor->index < cursor->count);
+		if (off - cursor->start < cursor->iov[cursor->index].iov_len)
+			break;
+	}
+	*len = MIN(*len, cursor->iov[cursor->index].iov_len - (off - cursor->start));
+	return (uint8_t *)cursor->iov[cursor->index].iov_base + (off - cursor->start);
+}
+
+void iov_gather(struct iov_cursor *from, size_t off, void *out, size_t len)
+{
+	for (size_t done = 0, step; done < len; done += step) {
+		const uint8_t *source;
+
+		step = len - done;
+		source = seek(from, off + done, &step);
+		memcpy((uint8_t *)out + done, source, step);
+	}
+}
+
+void iov_scatter(struct iov_cursor *to, size_t off, const void *data, size_t len)
+{
+	for (size_t done = 0, step; done < len; done += step) {
+		uint8_t *target;
+
+		step = len - done;
+		target = seek(to, off + done, &step);
+		if (data)
+			memcpy(target, (const uint8_t *)data + done, step);
+		else
+			memset(target, 0, step);
+	}
+}

@@ -1,0 +1,78 @@
+/*
+ * The loop seam: ordering, time, randomness and offloaded work. loop.c is the real one; the simulator
+ * links a seeded fake. Logic includes only this header, and code that owns descriptors adds poll.h.
+ *
+ * A loop belongs to one thread. Only loop_post may be called from another. Callers embed the structs
+ * below, zero them, set the callbacks, and keep them alive while they are pending.
+ */
+#pragma once
+
+#include "base/list.h"
+
+struct loop;
+
+struct task {
+	void (*run)(struct task *task);
+	struct link link;
+};
+
+/*
+ * Runs the task once, after the current callback and the current round of polling, which makes it the
+ * way to close a batch. Does nothing if the task is pending.
+ */
+void loop_defer(struct loop *loop, struct task *task);
+
+/* Only for a task that was deferred, not posted. */
+static inline void task_cancel(struct task *task)
+{
+	link_remove(&task->link);
+}
+
+/* From any thread. The task must not be pending. */
+void loop_post(struct loop *loop, struct task *task);
+
+struct timer {
+	void (*fire)(struct timer *timer);
+	uint64_t due_ns;
+	size_t place; /* in the loop's heap, from 1; 0 while stopped */
+};
+
+/* Starts or restarts a one-shot timer. */
+void timer_start(struct loop *loop, struct timer *timer, uint64_t delay_ns);
+void timer_stop(struct loop *loop, struct timer *timer);
+
+static inline bool timer_is_running(const struct timer *timer)
+{
+	return timer->place != 0;
+}
+
+enum work_lane {
+	WORK_URGENT,	 /* someone waits for it */
+	WORK_BACKGROUND, /* computation that yields the CPU to guests */
+	WORK_BLOCKING,	 /* system calls that sleep */
+	WORK_SERIAL,	 /* one at a time, in order */
+	WORK_LANES,
+};
+
+struct work {
+	void (*run)(struct work *work);	 /* on a worker thread */
+	void (*done)(struct work *work); /* then on the loop */
+	struct task task;
+};
+
+void loop_offload(struct loop *loop, struct work *work, enum work_lane lane);
+
+/* Monotonic, never 0, and read once for each round of callbacks. */
+uint64_t loop_now_ns(const struct loop *loop);
+/* Since 1970. It may step. */
+uint64_t loop_wall_ns(const struct loop *loop);
+/* Good enough for keys. */
+void loop_random(struct loop *loop, void *out, size_t len);
+
+static inline uint64_t loop_random_u64(struct loop *loop)
+{
+	uint64_t value;
+
+	loop_random(loop, &value, sizeof(value));
+	return value;
+}

@@ -1,0 +1,54 @@
+/*
+ * Allocation and scope cleanup. Callers bound every size that comes from outside before they ask, so a
+ * failure here means that the machine is out of memory. It ends the process, which loses no data.
+ */
+#pragma once
+
+#include <stdlib.h>
+
+#include "base/util.h"
+
+#define MEM_RESULT __attribute__((returns_nonnull, warn_unused_result))
+
+MEM_RESULT void *mem_alloc(size_t len);
+MEM_RESULT void *mem_zalloc(size_t count, size_t each);
+MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);
+MEM_RESULT void *mem_dup(const void *data, size_t len);
+/* Aligned to 4 KiB, as O_DIRECT needs. Released with free. */
+MEM_RESULT void *mem_alloc_pages(size_t len);
+MEM_RESULT char *str_dup(const char *text);
+MEM_RESULT char *str_format(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Copies as much as fits, always terminated. Returns whether all of it did. */
+bool str_copy(char *out, size_t size, const char *text);
+bool str_starts(const char *text, const char *prefix);
+bool mem_is_zero(const void *data, size_t len);
+
+#define NEW(type) ((type *)mem_zalloc(1, sizeof(type)))
+#define STR_SET(array, text) str_copy(array, sizeof(array), text)
+
+/* A growing array; zero is empty. Release it with free(vec.items). */
+#define VEC(type)                                                     \
+	struct {                                                      \
+		type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+		size_t len;                                           \
+		size_t room;                                          \
+	}
+
+#define vec_push(vec, ...)                                                                           \
+	do {                                                                                         \
+		if ((vec)->len == (vec)->room) {                                                     \
+			(vec)->room = (vec)->room ? (vec)->room * 2 : 8;                             \
+			(vec)->items = mem_resize((vec)->items, (vec)->room, sizeof(*(vec)->items)); \
+		}                                                                                    \
+		(vec)->items[(vec)->len++] = (__VA_ARGS__);                                          \
+	} while (0)
+
+#define vec_sort(vec, compare) \
+	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
+
+void cleanup_free(void *pointer_to_pointer);
+void cleanup_close(int *fd);
+
+#define AUTO_FREE __attribute__((cleanup(cleanup_free)))
+#define AUTO_CLOSE __attribute__((cleanup(cleanup_close)))

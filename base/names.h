@@ -1,0 +1,25 @@
+/* The names of volumes, snapshots and nodes, and REFs made of them. */
+#pragma once
+
+#include "base/err.h"
+
+enum {
+	NAME_LEN_MAX = 128,
+	NAME_SIZE = NAME_LEN_MAX + 1,
+	REF_SIZE = 2 * NAME_SIZE
+};
+
+/* VOLUME, or VOLUME@SNAPSHOT. */
+struct ref_name {
+	char volume[NAME_SIZE];
+	char snapshot[NAME_SIZE]; /* empty for the volume itself */
+};
+
+struct ref_text {
+	char text[REF_SIZE];
+};
+
+/* kind is what the message calls it, such as "volume". */
+int name_check(const char *name, const char *kind, struct err *err);
+int ref_parse(const char *text, struct ref_name *out, struct err *err);
+struct ref_text ref_text(const struct ref_name *ref);

@@ -1,0 +1,108 @@
+#include "base/stack.h"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "base/check.h"
+#include "base/mem.h"
+
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define WITH_ASAN
+#endif
+#elif defined(__SANITIZE_ADDRESS__)
+#define WITH_ASAN
+#endif
+
+#ifdef WITH_ASAN
+#include <sanitizer/asan_interface.h>
+#include <sanitizer/lsan_interface.h>
+#define ASAN_ONLY(call) call
+#else
+#define ASAN_ONLY(call)
+#endif
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define TSAN_ONLY(call) call
+#else
+#define TSAN_ONLY(call)
+#endif
+
+/* Only the pages that are touched cost memory. */
+#define STACK_BYTES (256 * KIB)
+#define GUARD_BYTES (64 * KIB)
+
+struct stack {
+	uint8_t *memory;
+	ucontext_t inside, outside;
+	const void *outer_bottom;
+	size_t outer_bytes;
+	void *tsan_inside, *tsan_outside;
+};
+
+struct stack *stack_new(void (*entry)(void))
+{
+	struct stack *stack = NEW(struct stack);
+	uint8_t *mapping = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
+				MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+
+	ASSERT(mapping != MAP_FAILED);
+	mprotect(mapping, GUARD_BYTES, PROT_NONE);
+	stack->memory = mapping + GUARD_BYTES;
+	getcontext(&stack->inside);
+	stack->inside.uc_stack = (stack_t){ .ss_sp = stack->memory, .ss_size = STACK_BYTES };
+	makecontext(&stack->inside, entry, 0);
+	/* Else ASan takes each switch for a fresh start, and wipes what it knows of the stack. */
+	stack->inside.uc_stack = (stack_t){ 0 };
+	ASAN_ONLY(__lsan_register_root_region(stack->memory, STACK_BYTES));
+	TSAN_ONLY(stack->tsan_inside = __tsan_create_fiber(0));
+	return stack;
+}
+
+/* swapcontext would do, but ASan warns about it on stderr. */
+__attribute__((no_sanitize("thread", "address"), noinline)) static void switch_context(ucontext_t *from,
+										       const ucontext_t *to)
+{
+	volatile bool resumed = false;
+
+	getcontext(from);
+	if (!resumed) {
+		resumed = true;
+		setcontext(to);
+	}
+}
+
+void stack_enter(struct stack *stack)
+{
+	ASAN_ONLY(void *saved);
+	ASAN_ONLY(__sanitizer_start_switch_fiber(&saved, stack->memory, STACK_BYTES));
+	TSAN_ONLY(stack->tsan_outside = __tsan_get_current_fiber());
+	TSAN_ONLY(__tsan_switch_to_fiber(stack->tsan_inside, 0));
+	switch_context(&stack->outside, &stack->inside);
+	ASAN_ONLY(__sanitizer_finish_switch_fiber(saved, NULL, NULL));
+}
+
+void stack_arrive(struct stack *stack)
+{
+	(void)stack;
+	ASAN_ONLY(__sanitizer_finish_switch_fiber(NULL, &stack->outer_bottom, &stack->outer_bytes));
+}
+
+void stack_leave(struct stack *stack)
+{
+	ASAN_ONLY(void *saved);
+	ASAN_ONLY(__sanitizer_start_switch_fiber(&saved, stack->outer_bottom, stack->outer_bytes));
+	TSAN_ONLY(__tsan_switch_to_fiber(stack->tsan_outside, 0));
+	switch_context(&stack->inside, &stack->outside);
+	ASAN_ONLY(__sanitizer_finish_switch_fiber(saved, &stack->outer_bottom, &stack->outer_bytes));
+}
+
+void stack_free(struct stack *stack)
+{
+	ASAN_ONLY(__lsan_unregister_root_region(stack->memory, STACK_BYTES));
+	ASAN_ONLY(__asan_unpoison_memory_region(stack->memory, STACK_BYTES));
+	TSAN_ONLY(__tsan_destroy_fiber(stack->tsan_inside));
+	munmap(stack->memory - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+	free(stack);
+}

@@ -1,0 +1,48 @@
+/* An intrusive hash table that grows by itself; zero is empty. Callers compare the keys. */
+#pragma once
+
+#include "base/util.h"
+
+struct table_link {
+	struct table_link *next;
+	uint64_t hash;
+};
+
+struct table {
+	struct table_link **buckets;
+	size_t bucket_count;
+	size_t len;
+};
+
+void table_add(struct table *table, struct table_link *link, uint64_t hash);
+void table_remove(struct table *table, struct table_link *link);
+void table_free(struct table *table);
+
+static inline void *table_match_at(struct table_link *link, uint64_t hash, size_t offset)
+{
+	while (link && link->hash != hash)
+		link = link->next;
+	return link ? (char *)link - offset : NULL;
+}
+
+static inline struct table_link *table_bucket(const struct table *table, uint64_t hash)
+{
+	return table->len ? table->buckets[hash & (table->bucket_count - 1)] : NULL;
+}
+
+/* Declares item, and visits those that were added with this hash. The body must not remove any. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define table_each(item, table, key_hash, type, member)                                                    \
+	for (type *item = table_match_at(table_bucket(table, key_hash), key_hash, offsetof(type, member)); \
+	     item; item = table_match_at(item->member.next, item->member.hash, offsetof(type, member)))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* One to one, so equal hashes mean equal values. */
+static inline uint64_t hash_u64(uint64_t value)
+{
+	value = (value ^ value >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+	value = (value ^ value >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
+	return value ^ value >> 32;
+}
+
+uint64_t hash_str(const char *text);

@@ -1,0 +1,115 @@
+#include "base/workers.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/check.h"
+#include "base/mem.h"
+
+enum {
+	THREADS_MAX = 16
+};
+
+struct workers {
+	struct loop *loop;
+	enum work_lane lane;
+	pthread_mutex_t lock;
+	pthread_cond_t wake;
+	struct list queue;
+	size_t unfinished;
+	bool stopping;
+	size_t thread_count, thread_limit;
+	pthread_t threads[THREADS_MAX];
+};
+
+static void work_report(struct task *task)
+{
+	struct work *work = container_of(task, struct work, task);
+
+	work->done(work);
+}
+
+static void thread_set_up(enum work_lane lane)
+{
+	static const char *const names[] = { "urgent", "background", "blocking", "serial" };
+	sigset_t outside;
+
+	pthread_setname_np(pthread_self(), names[lane]);
+	sigemptyset(&outside);
+	sigaddset(&outside, SIGTERM);
+	sigaddset(&outside, SIGINT);
+	sigaddset(&outside, SIGHUP);
+	pthread_sigmask(SIG_BLOCK, &outside, NULL);
+	if (lane == WORK_BACKGROUND) {
+		sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
+		setpriority(PRIO_PROCESS, (id_t)gettid(), 10);
+	}
+}
+
+static void *thread_main(void *arg)
+{
+	struct workers *workers = arg;
+
+	thread_set_up(workers->lane);
+	pthread_mutex_lock(&workers->lock);
+	while (!workers->stopping) {
+		struct work *work = list_pop(&workers->queue, struct work, task.link);
+
+		if (!work) {
+			pthread_cond_wait(&workers->wake, &workers->lock);
+			continue;
+		}
+		pthread_mutex_unlock(&workers->lock);
+		work->run(work);
+		work->task.run = work_report;
+		loop_post(workers->loop, &work->task);
+		pthread_mutex_lock(&workers->lock);
+		workers->unfinished--;
+	}
+	pthread_mutex_unlock(&workers->lock);
+	return NULL;
+}
+
+struct workers *workers_new(struct loop *loop, enum work_lane lane)
+{
+	struct workers *workers = NEW(struct workers);
+	size_t cpus = (size_t)MIN(MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), THREADS_MAX);
+
+	workers->loop = loop;
+	workers->lane = lane;
+	workers->thread_limit = lane == WORK_SERIAL ? 1 : lane == WORK_BLOCKING ? THREADS_MAX : cpus;
+	pthread_mutex_init(&workers->lock, NULL);
+	pthread_cond_init(&workers->wake, NULL);
+	return workers;
+}
+
+void workers_submit(struct workers *workers, struct work *work)
+{
+	bool all_busy;
+
+	pthread_mutex_lock(&workers->lock);
+	list_push(&workers->queue, &work->task.link);
+	all_busy = ++workers->unfinished > workers->thread_count;
+	pthread_mutex_unlock(&workers->lock);
+	pthread_cond_signal(&workers->wake);
+	if (all_busy && workers->thread_count < workers->thread_limit &&
+	    pthread_create(&workers->threads[workers->thread_count], NULL, thread_main, workers) == 0)
+		workers->thread_count++;
+	ASSERT(workers->thread_count > 0);
+}
+
+void workers_free(struct workers *workers)
+{
+	if (!workers)
+		return;
+	pthread_mutex_lock(&workers->lock);
+	workers->stopping = true;
+	pthread_cond_broadcast(&workers->wake);
+	pthread_mutex_unlock(&workers->lock);
+	for (size_t i = 0; i < workers->thread_count; i++)
+		pthread_join(workers->threads[i], NULL);
+	free(workers);
+}

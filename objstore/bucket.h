@@ -1,0 +1,45 @@
+/*
+ * The store as the logic sees it: requests that wait their turn, are retried with paced backoff for as
+ * long as the caller has patience, and are hedged when a read is slow. It makes no system call, so the
+ * simulator runs it too. Every call that takes an err waits, and so needs a fiber.
+ */
+#pragma once
+
+#include "base/fiber.h"
+#include "objstore/store.h"
+
+struct bucket;
+
+enum bucket_priority {
+	BUCKET_DEMAND, /* a guest or a command waits */
+	BUCKET_PREFETCH,
+	BUCKET_BULK, /* uploads and collection */
+	BUCKET_PRIORITIES,
+};
+
+struct bucket_stats {
+	uint64_t requests[STORE_VERBS]; /* attempts */
+	uint64_t errors, hedges;
+	uint64_t bytes_down, bytes_up;
+	uint64_t failing_since_ns; /* on the loop's clock; 0 while healthy. Silence counts as failing */
+	struct err last_error;
+};
+
+struct bucket *bucket_new(struct loop *loop, struct store *store);
+void bucket_free(struct bucket *bucket);
+const struct bucket_stats *bucket_stats(const struct bucket *bucket);
+
+/*
+ * Returns 0, -ENOENT, -ESTALE or -ERANGE as store.h defines them, or -ETIMEDOUT or -ECANCELED when the
+ * fiber's patience ends; err then names the store's last failure. A fiber with endless patience retries
+ * every other failure for ever. One with a patience gets those that need an operator after a few tries.
+ * A PUT that did not return 0 may still have been applied. The caller frees reply, which may be NULL.
+ */
+int bucket_call(struct bucket *bucket, const struct store_request *request, enum bucket_priority priority,
+		struct store_reply *reply, struct err *err);
+
+/* Every page of a listing, sorted by key, in reply->objects. It is complete or it fails. */
+int bucket_list(struct bucket *bucket, const char *prefix, struct store_reply *reply, struct err *err);
+
+/* Proves on a scratch key under "probe/" that conditional writes work; -ENOTSUP if they are ignored. */
+int bucket_probe(struct bucket *bucket, struct err *err);
