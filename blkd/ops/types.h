@@ -1,0 +1,153 @@
+/* What commands take and report. Times since 1970 are *_unix_ns, and 0 means none. */
+#pragma once
+
+#include "base/mem.h"
+#include "base/names.h"
+#include "base/wire.h"
+
+#define VOLUME_BYTES_MAX (64 * TIB)
+enum {
+	LABELS_SIZE = 768,
+	SOCKET_PATH_SIZE = 108,
+	FORKS_MAX = 10000,
+	SNAPSHOTS_AT_ONCE_MAX = 64
+};
+
+/* Of a volume or a snapshot; all zero means none. */
+struct id {
+	uint8_t bytes[16];
+};
+
+enum durability {
+	DURABILITY_LOCAL,
+	DURABILITY_STORE,
+};
+
+/* What a user may set on a volume. Forks inherit only key_id and durability. */
+struct settings {
+	enum durability durability;
+	uint64_t key_id; /* seals what is stored from now on; 0 at creation means the node's default */
+	uint64_t expires_unix_ns;
+	uint64_t snapshot_every_ns; /* automatic snapshots, while it is attached and changing */
+	uint32_t snapshot_keep;
+	uint64_t iops_limit, bandwidth_limit_bytes, dirty_limit_bytes; /* 0 for none */
+	char labels[LABELS_SIZE];				       /* lines of KEY=VALUE */
+};
+
+enum settings_field {
+	SET_DURABILITY = 1 << 0,
+	SET_KEY = 1 << 1,
+	SET_EXPIRY = 1 << 2,
+	SET_SNAPSHOT_EVERY = 1 << 3,
+	SET_SNAPSHOT_KEEP = 1 << 4,
+	SET_IOPS = 1 << 5,
+	SET_BANDWIDTH = 1 << 6,
+	SET_DIRTY = 1 << 7,
+	SET_LABELS = 1 << 8,
+};
+
+enum item_state {
+	ITEM_DURABLE,	/* the store has all of it */
+	ITEM_LOCAL,	/* a snapshot or fork that only this node has so far */
+	ITEM_PENDING,	/* another node has claimed the name, and not yet committed */
+	ITEM_OWNED,	/* a node has changes to publish, but no attachment */
+	ITEM_ATTACHED,	/* for writing, on its owner */
+	ITEM_DETACHING, /* waits for its last commit */
+	ITEM_FENCED,	/* what this node held when it lost the volume; see fenced_from */
+};
+
+/* A volume or a snapshot. */
+struct item {
+	struct ref_name name;
+	struct id id;
+	struct id parent_id;   /* the snapshot or volume that it came from, which may be gone */
+	char parent[REF_SIZE]; /* that one's name at the time */
+	char fenced_from[NAME_SIZE];
+	enum item_state state;
+	uint64_t size_bytes;
+	uint64_t created_unix_ns, committed_unix_ns;
+	char owner[NAME_SIZE]; /* empty if nobody owns it */
+	uint64_t owner_id;
+	uint64_t epoch;
+	uint64_t snapshot_count;
+	struct settings settings; /* a snapshot has only key_id and labels */
+	bool ephemeral;
+
+	/* The rest is this node's own view. */
+	bool local;
+	uint64_t unsent_bytes, unsent_age_ns;
+	char socket[SOCKET_PATH_SIZE]; /* where it is attached here, or empty */
+	bool read_only;
+	unsigned connections;
+	bool write_through; /* the guest negotiated no FLUSH, so every write syncs */
+	char problem[256];  /* what keeps it from being served or published, or empty */
+	uint64_t reads, writes, flushes, read_bytes, written_bytes;
+};
+
+struct items {
+	VEC(struct item) list;
+	char next[REF_SIZE]; /* `after` for the next page, or empty at the end */
+	bool local_only;     /* the store was not asked, or did not answer */
+};
+
+enum tier {
+	TIER_ZERO,
+	TIER_LOG,
+	TIER_CACHE,
+	TIER_STORE,
+	TIER_DAMAGED,
+	TIERS,
+};
+
+enum {
+	OBJECT_KEY_SIZE = 48
+};
+
+struct extent {
+	uint64_t offset_bytes, len_bytes;
+	enum tier tier; /* of a diff: TIER_ZERO if the second REF has no data there, else TIER_STORE */
+	char pack[OBJECT_KEY_SIZE]; /* the object's key, or empty */
+};
+
+struct extents {
+	VEC(struct extent) list;
+	uint64_t next_bytes; /* where the next page starts, or 0 at the end */
+};
+
+/* Latencies: count[i] took under 2^i microseconds, and the last holds the rest. */
+enum {
+	LATENCY_BUCKETS = 24
+};
+
+struct latency {
+	uint64_t count[LATENCY_BUCKETS];
+	uint64_t total_ns;
+};
+
+struct node_status {
+	char name[NAME_SIZE];
+	uint64_t id;
+	const char *store_url, *io_engine;
+	uint64_t key_id;
+	uint64_t store_failing_ns; /* how long; 0 while healthy */
+	char store_problem[640];
+	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */
+	uint64_t cache_bytes, log_bytes, cached_bytes, map_bytes;
+	uint64_t unsent_bytes, unsent_age_ns;
+	bool writes_waiting; /* the log is full */
+	uint64_t local_volumes, attachments, fenced_volumes;
+
+	/* Counters since the start. */
+	uint64_t store_gets, store_puts, store_deletes, store_lists, store_errors, store_hedges;
+	uint64_t store_bytes_down, store_bytes_up;
+	uint64_t blocks_read[TIERS];
+	uint64_t damaged_blocks, commits;
+	struct latency read_latency, write_latency, flush_latency;
+};
+
+/* Long commands keep it up to date. It may be NULL. */
+struct progress {
+	const char *phase; /* static text */
+	uint64_t done, total;
+	bool in_bytes;
+};
