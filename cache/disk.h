@@ -1,0 +1,71 @@
+/*
+ * The disk seam: the one local file that holds the log and the read cache. disk.c is the real one; the
+ * simulator links a fake. Buffers, offsets and lengths are multiples of 4 KiB. Each op completes once,
+ * later, on the loop's thread, with 0 or a negative errno, and in any order.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/loop.h"
+
+enum {
+	BLOCK_BYTES = 4096,
+	SECTOR_BYTES = 512,
+	BLOCK_SECTORS = BLOCK_BYTES / SECTOR_BYTES
+};
+
+struct disk;
+
+enum disk_verb {
+	DISK_READ,
+	DISK_WRITE,
+	DISK_SYNC, /* covers the writes that had completed when it was submitted */
+};
+
+struct disk_op {
+	enum disk_verb verb;
+	bool awaited; /* a hint: a guest waits for this op and for nothing else */
+	void *data;
+	size_t len;
+	uint64_t offset;
+	void (*done)(struct disk_op *op, int res);
+
+	/* The disk's own. */
+	struct disk *disk;
+	int result;
+	struct work work;
+};
+
+enum disk_engine {
+	DISK_ENGINE_AUTO,
+	DISK_ENGINE_URING,
+	DISK_ENGINE_AIO,
+};
+
+struct disk_config {
+	const char *path;
+	uint64_t size_bytes; /* the file is made, or grown, to this */
+	enum disk_engine engine;
+	bool direct;
+};
+
+int disk_open(struct loop *loop, const struct disk_config *config, struct disk **out, struct err *err);
+/* Only when no op is pending. */
+void disk_close(struct disk *disk);
+const char *disk_engine_name(const struct disk *disk);
+uint64_t disk_size_bytes(const struct disk *disk);
+/* Gives the end of the file back. It blocks, so it is for start-up. */
+int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err);
+
+void disk_submit(struct disk *disk, struct disk_op *op);
+
+/*
+ * The block at offset if it can be had without waiting, with its checksum in *sum; else NULL. It is
+ * valid until the next call on the disk.
+ */
+const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
+/* A hint that this range will be synced, so that writing it back may start now. */
+void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
+
+/* Waits, on a fiber, for one op. */
+int disk_call(struct disk *disk, enum disk_verb verb, void *data, size_t len, uint64_t offset);
