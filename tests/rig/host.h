@@ -1,0 +1,18 @@
+/* What tests need from the machine: programs, loopback ports, and an environment that leads nowhere else. */
+#pragma once
+
+#include "base/util.h"
+
+/* Looks in this build's bin folder, on PATH, in the sbin folders and in build/tools/bin. NULL if absent. */
+const char *program_find(const char *name);
+/* Likewise, but skips the test if it is absent. */
+const char *program_need(const char *name);
+
+/* A TCP port on 127.0.0.1 that was free a moment ago. */
+uint16_t port_free(void);
+bool port_is_listening(uint16_t port);
+
+/* Whether NAME=VALUE could point a program at a real store, daemon or proxy. */
+bool variable_leads_outside(const char *entry);
+/* Unsets those, for a test that runs store code in its own process. Children never inherit them. */
+void environment_scrub(void);

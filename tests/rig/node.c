@@ -1,0 +1,144 @@
+/* Runs blkd and blkctl from this build as child processes. */
+#include "tests/rig/node.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+const char *store_dir_url(void)
+{
+	return rig_format("file://%s", temp_path("store"));
+}
+
+struct node *node_new(struct node_spec spec)
+{
+	static unsigned count;
+	struct node *node = rig_keep(NEW(struct node));
+
+	spec.name = spec.name ? spec.name : rig_format("node%u", ++count);
+	spec.data_dir = spec.data_dir ? spec.data_dir : temp_path("data");
+	spec.cache_size = spec.cache_size ? spec.cache_size : "64M";
+	spec.options = list_join(spec.options, NULL);
+	spec.env = list_join(spec.env, NULL);
+	node->spec = spec;
+	node->socket = temp_path("api.sock");
+	return node;
+}
+
+static struct process_spec daemon_command(const struct node *node)
+{
+	const struct node_spec *spec = &node->spec;
+	const char *const *argv = LIST("blkd", "--node", spec->name, "--data-dir", spec->data_dir, "--socket",
+				       node->socket, "--cache-size", spec->cache_size);
+
+	if (spec->store)
+		argv = list_join(argv, LIST("--store", spec->store));
+	return (struct process_spec){ .argv = list_join(argv, spec->options), .env = spec->env };
+}
+
+struct node *node_start(struct node *node)
+{
+	struct process_spec command = daemon_command(node);
+
+	command.graceful = true;
+	node->process = process_start(command);
+	node->process->name = rig_format("blkd %s", node->spec.name);
+	WAIT_UNTIL(CTL(node, "status").status == 0);
+	return node;
+}
+
+struct output node_run(struct node *node)
+{
+	return command_run(daemon_command(node));
+}
+
+void node_kill(struct node *node)
+{
+	process_check(node->process);
+	assert_int_equal(process_stop(node->process, SIGKILL), 128 + SIGKILL);
+}
+
+void node_stop(struct node *node)
+{
+	process_check(node->process);
+	assert_int_equal(process_stop(node->process, SIGTERM), 0);
+}
+
+void node_wipe(struct node *node)
+{
+	if (node->process && node->process->graceful)
+		node_kill(node);
+	temp_remove(node->spec.data_dir);
+}
+
+const char *node_log(const struct node *node)
+{
+	return process_log(node->process);
+}
+
+struct process_spec node_command(struct node *node, const char *const *args)
+{
+	if (node->process && node->process->graceful)
+		process_check(node->process);
+	return (struct process_spec){ .argv = list_join(LIST("blkctl"), args),
+				      .env = list_join(LIST(rig_format("BLKD_SOCKET=%s", node->socket)),
+						       NULL) };
+}
+
+json_t *node_json(struct node *node, const char *const *args)
+{
+	static json_t *kept;
+	const char *text = command_check(node_command(node, list_join(args, LIST("--json"))));
+	json_error_t error;
+	json_t *reply = json_loads(text, JSON_DECODE_ANY, &error);
+
+	if (!reply)
+		rig_fail("blkctl %s --json printed no JSON (%s):\n%s", args[0], error.text, text);
+	if (!kept)
+		kept = json_array();
+	json_array_append_new(kept, reply);
+	return reply;
+}
+
+const char *node_attach(struct node *node, const char *ref, const char *const *options)
+{
+	const char *path = rig_format("%s.%s", node->socket, ref);
+	const char *const *args = list_join(LIST("attach", ref, "--path", path), options);
+
+	assert_string_equal(command_check(node_command(node, args)), rig_format("%s\n", path));
+	return path;
+}
+
+static _Noreturn void fail_at(json_t *root, const char *path, const char *kind)
+{
+	rig_fail("no %s at \"%s\" in %s", kind, path, (char *)rig_keep(json_dumps(root, JSON_ENCODE_ANY)));
+}
+
+json_t *json_at(json_t *root, const char *path)
+{
+	char *rest = rig_format("%s", path);
+	json_t *value = root;
+
+	for (char *key; (key = strsep(&rest, "."));)
+		value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
+					     : json_object_get(value, key);
+	if (!value)
+		fail_at(root, path, "value");
+	return value;
+}
+
+const char *json_text_at(json_t *root, const char *path)
+{
+	if (!json_is_string(json_at(root, path)))
+		fail_at(root, path, "string");
+	return json_string_value(json_at(root, path));
+}
+
+int64_t json_integer_at(json_t *root, const char *path)
+{
+	if (!json_is_integer(json_at(root, path)))
+		fail_at(root, path, "integer");
+	return json_integer_value(json_at(root, path));
+}

@@ -1,0 +1,63 @@
+/*
+ * Real blkd daemons, driven through blkctl. Use them in a rig_test: a daemon that ends unasked, trips a
+ * sanitizer or does not exit 0 on SIGTERM fails the test. What these calls return is kept until exit.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "tests/rig/process.h"
+
+/* Every field may be left out. */
+struct node_spec {
+	const char *name;
+	const char *data_dir;
+	const char *store;	/* a URL; else the daemon's default, inside its data directory */
+	const char *cache_size; /* 64M */
+	const char *const *options;
+	const char *const *env;
+};
+
+struct node {
+	struct node_spec spec; /* with the gaps filled in; a change counts from the next start */
+	const char *socket;
+	struct process *process; /* the latest */
+};
+
+/* The URL of a new directory store that several nodes can share. */
+const char *store_dir_url(void);
+
+/* Does not start it. */
+struct node *node_new(struct node_spec spec);
+/* Waits until `blkctl status` succeeds. Returns the node. */
+struct node *node_start(struct node *node);
+/* For a daemon that must refuse to start: runs it to its end. */
+struct output node_run(struct node *node);
+/* SIGKILL. */
+void node_kill(struct node *node);
+/* SIGTERM, to which it must answer with exit status 0. */
+void node_stop(struct node *node);
+/* Kills it if it runs, and deletes its data directory. */
+void node_wipe(struct node *node);
+/* Since the latest start. */
+const char *node_log(const struct node *node);
+
+#define NODE(...) node_start(node_new((struct node_spec){ __VA_ARGS__ }))
+
+/* The command that runs blkctl against the node, to be changed or started in the background. */
+struct process_spec node_command(struct node *node, const char *const *args);
+json_t *node_json(struct node *node, const char *const *args);
+/* Attaches at a path that stays the same for this node and ref, and returns it. options may be NULL. */
+const char *node_attach(struct node *node, const char *ref, const char *const *options);
+
+/* Yields a struct output. */
+#define CTL(node, ...) command_run(node_command(node, LIST(__VA_ARGS__)))
+/* Must succeed; yields stdout. */
+#define CTL_OK(node, ...) command_check(node_command(node, LIST(__VA_ARGS__)))
+/* Adds --json and must succeed; yields the parsed reply. */
+#define CTL_JSON(node, ...) node_json(node, LIST(__VA_ARGS__))
+
+/* Follow a path such as "volumes.0.name", and fail the test if nothing of the right type is there. */
+json_t *json_at(json_t *root, const char *path);
+const char *json_text_at(json_t *root, const char *path);
+int64_t json_integer_at(json_t *root, const char *path);

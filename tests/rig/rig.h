@@ -1,0 +1,49 @@
+/* What every test needs: cmocka, failing and skipping with a reason, waiting, and throw-away strings. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/util.h"
+
+/* Generous, since tests must pass on a loaded machine. */
+#define RIG_PATIENCE_S 90
+
+/*
+ * In place of cmocka_unit_test, for a `void test(void)` that starts processes. Afterwards they are stopped
+ * and checked as process.h says; if the test failed, their logs are printed.
+ */
+#define rig_test(function)                                            \
+	{                                                             \
+#function, rig_test_run, NULL, rig_test_end, function \
+	}
+
+void rig_test_run(void **state);
+int rig_test_end(void **state);
+
+/* Fails the running test. Outside a test, as in a benchmark, ends the program. */
+_Noreturn void rig_fail(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Skips the running test and says why. Fails it if $CI is set. */
+_Noreturn void rig_skip(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Keeps the memory until exit, so that the caller need not free it. For the main thread. */
+void *rig_keep(void *memory);
+/* Kept until exit. */
+char *rig_format(const char *format, ...) PRINTF_LIKE(1, 2);
+/* A number from the environment, by which a soak is made longer or a seed replayed. */
+uint64_t rig_setting(const char *variable, uint64_t otherwise);
+
+void rig_sleep_ms(unsigned ms);
+/* Sleeps a little, or fails the test if the wait that began at since_ns has lasted too long. */
+void rig_wait_more(uint64_t since_ns, const char *what);
+uint64_t rig_now_ns(void);
+
+#define WAIT_UNTIL(condition)                                  \
+	for (uint64_t since_ns_ = rig_now_ns(); !(condition);) \
+	rig_wait_more(since_ns_, #condition)
+
+void assert_contains(const char *text, const char *part);

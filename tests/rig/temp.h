@@ -1,0 +1,16 @@
+/* Files for tests. Every call fails the test on an error, and what it returns is kept until exit. */
+#pragma once
+
+#include "base/util.h"
+
+/* A new, empty folder that is removed at exit. Its path leaves room for a unix socket's name. */
+const char *temp_dir(void);
+/* A path that ends in name, in such a folder of its own. */
+const char *temp_path(const char *name);
+/* Removes a file or a whole folder, if it is there. */
+void temp_remove(const char *path);
+
+void temp_write(const char *path, const void *data, size_t len);
+/* The whole file, with a NUL after it. len may be NULL. */
+char *temp_read(const char *path, size_t *len);
+bool path_exists(const char *path);
