@@ -1,0 +1,21 @@
+/* What both ends of the control API agree on: where its socket is, and what its error codes mean. */
+#pragma once
+
+#include "base/err.h"
+
+struct control_error {
+	int errno_code; /* negative */
+	unsigned status;
+	const char *code;
+};
+
+/* Anything that has no code of its own is "failed". */
+const struct control_error *control_error_of_errno(int errno_code);
+const struct control_error *control_error_of_code(const char *code);
+
+/* $BLKD_SOCKET, else a path in the runtime directory. The caller frees it. */
+char *control_default_socket(void);
+/* $VARIABLE/blkd if that XDG variable is an absolute path, else ~/BELOW_HOME/blkd. The caller frees it. */
+char *control_user_dir(const char *variable, const char *below_home);
+/* Refuses a path that does not fit a unix socket's address. */
+int control_check_socket_path(const char *path, struct err *err);

@@ -1,0 +1,685 @@
+openapi: 3.0.3
+info:
+  title: blkd
+  version: "1"
+  description: >
+    The control API, on a unix socket and optionally over TCP. api.md explains jobs, limits and the sparse
+    stream. Unknown fields and query parameters are refused. Absent values are null in replies.
+servers:
+  - url: http://blkd
+security:
+  - {}
+  - token: []
+
+paths:
+  /metrics:
+    get:
+      summary: Counters and histograms for Prometheus.
+      responses:
+        "200": {description: Prometheus text., content: {text/plain: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/health:
+    get:
+      summary: Succeeds while the node serves. A store outage only makes it degraded.
+      responses:
+        "200":
+          description: It serves.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [health]
+                properties:
+                  health: {$ref: "#/components/schemas/Health"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/status:
+    get:
+      summary: The node, its store and its cache. Never waits for the store.
+      responses:
+        "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/volumes:
+    get:
+      summary: Volumes by name, a page at a time. In an outage, those that this node holds.
+      parameters: &listing
+        - {name: prefix, in: query, schema: {type: string}}
+        - {name: label, in: query, description: KEY or KEY=VALUE., schema: {type: string}}
+        - {name: after, in: query, description: The last page's `next`., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
+        - {name: local, in: query, description: Do not ask the store., schema: {type: boolean}}
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200": {$ref: "#/components/responses/Items"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}:
+    parameters: &on_ref
+      - {$ref: "#/components/parameters/Ref"}
+      - {$ref: "#/components/parameters/Timeout"}
+    get:
+      summary: One volume or snapshot.
+      responses:
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: Creates an empty volume. A repeat with the same size and durability succeeds; others get 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - {$ref: "#/components/schemas/Settings"}
+                - type: object
+                  required: [size_bytes]
+                  properties:
+                    size_bytes: {$ref: "#/components/schemas/Size"}
+      responses:
+        "201": {$ref: "#/components/responses/Item"}
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      summary: Changes the given settings of a volume.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Removes a volume or a snapshot. Forks are unaffected.
+      parameters: &removal
+        - {name: force, in: query, description: Disconnect guests and drop unsent data., schema: {type: boolean}}
+        - {name: recursive, in: query, description: Remove a volume's snapshots too., schema: {type: boolean}}
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/remove:
+    post:
+      summary: Removes several. All are checked before any is removed.
+      parameters: &long
+        - {$ref: "#/components/parameters/Timeout"}
+        - {$ref: "#/components/parameters/Async"}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [refs]
+              properties:
+                refs: {type: array, items: {type: string}, minItems: 1, maxItems: 10000}
+                force: {type: boolean}
+                recursive: {type: boolean}
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{volume}/resize:
+    parameters: &on_volume
+      - {$ref: "#/components/parameters/Volume"}
+      - {$ref: "#/components/parameters/Timeout"}
+    post:
+      summary: Grows a volume, also under a running guest.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [size_bytes]
+              properties:
+                size_bytes: {$ref: "#/components/schemas/Size"}
+      responses:
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{volume}/checkpoint:
+    parameters: *on_volume
+    post:
+      summary: Returns when the store holds every write acknowledged so far.
+      parameters: &async
+        - {$ref: "#/components/parameters/Async"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/volumes/{ref}/attachment:
+    parameters: *on_ref
+    put:
+      summary: Serves it on a vhost-user-blk socket. A repeat with the same options succeeds.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                path: {type: string, description: An absolute path for the socket.}
+                mode: {type: string, description: "The socket's permissions in octal, such as 0660."}
+                group: {type: integer, description: The socket's group id.}
+                read_only: {type: boolean}
+                force: {type: boolean, description: Fence the node that owns it.}
+                if_epoch: {type: integer, description: Only if this is still the volume's epoch.}
+      responses:
+        "200":
+          description: It listens.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ref, path, read_only, epoch, fenced_node, recovered_at]
+                properties:
+                  ref: {type: string}
+                  path: {type: string}
+                  read_only: {type: boolean}
+                  epoch: {type: integer}
+                  fenced_node: {type: string, nullable: true}
+                  recovered_at: {$ref: "#/components/schemas/Instant"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Stops serving, checkpoints and releases. After a timeout it finishes unaided.
+      parameters: *async
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/volumes/{volume}/snapshots:
+    parameters:
+      - {$ref: "#/components/parameters/Volume"}
+    get:
+      summary: A volume's snapshots by name, a page at a time.
+      parameters: *listing
+      responses:
+        "200": {$ref: "#/components/responses/Items"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{volume}/snapshots/{snapshot}:
+    parameters: &on_snapshot
+      - {$ref: "#/components/parameters/Volume"}
+      - {name: snapshot, in: path, required: true, schema: {type: string}}
+      - {$ref: "#/components/parameters/Timeout"}
+    get:
+      summary: One snapshot.
+      responses:
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: Takes a snapshot. A repeat answers 200 with the first one; with other labels it gets 409.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                labels: {$ref: "#/components/schemas/Labels"}
+                wait: {type: boolean, description: Return when it is durable.}
+      responses:
+        "201": {$ref: "#/components/responses/Item"}
+        "200": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Removes a snapshot.
+      parameters: *removal
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{volume}/snapshots/{snapshot}/rollback:
+    parameters: *on_snapshot
+    post:
+      summary: Takes the volume back to the snapshot. Refused while a guest is connected.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/snapshots:
+    post:
+      summary: Takes snapshots of several volumes at one instant. If any name exists, none is made.
+      parameters: *long
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [refs]
+              properties:
+                refs: {type: array, items: {type: string}, minItems: 1, maxItems: 64}
+                labels: {$ref: "#/components/schemas/Labels"}
+                wait: {type: boolean}
+      responses:
+        "201": {$ref: "#/components/responses/Items"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/forks:
+    parameters: *on_ref
+    post:
+      summary: Makes writable copies, with the given names or `count` generated ones.
+      parameters: *async
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                names: {type: array, items: {type: string}, minItems: 1, maxItems: 10000}
+                count: {type: integer, minimum: 1, maximum: 10000}
+                request_id: {type: string, description: A repeat with the same id yields the same forks.}
+                labels: {$ref: "#/components/schemas/Labels"}
+                expires_in_seconds: {$ref: "#/components/schemas/Duration"}
+                ephemeral: {type: boolean}
+                wait: {type: boolean}
+      responses:
+        "201":
+          description: Their names.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [names]
+                properties:
+                  names: {type: array, items: {type: string}}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/volumes/{ref}/image:
+    parameters: *on_ref
+    put:
+      summary: Imports a new volume, and returns when it is durable. An unfinished import leaves nothing.
+      parameters:
+        - name: format
+          in: query
+          description: Left out, the body is raw, but is refused if it starts like qcow2, gzip or the like.
+          schema: {type: string, enum: [raw, sparse]}
+        - {name: size_bytes, in: query, description: At least the image's., schema: {type: string}}
+        - {name: durability, in: query, schema: {$ref: "#/components/schemas/Durability"}}
+        - {name: key_id, in: query, schema: {type: string}}
+        - {name: labels, in: query, description: A JSON object., schema: {type: string}}
+      requestBody: {required: true, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "201": {$ref: "#/components/responses/Item"}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      summary: Exports one instant, also of an attached volume. Blkd-Size-Bytes gives the disk's size.
+      parameters:
+        - {name: format, in: query, schema: {type: string, enum: [raw, sparse], default: raw}}
+      responses:
+        "200":
+          description: The image. A raw one that is shorter than its Content-Length has failed.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/extents:
+    parameters: *on_ref
+    get:
+      summary: Ranges with their tier and pack, a page at a time.
+      parameters:
+        - &offset {name: offset_bytes, in: query, description: The last page's `next_bytes`., schema: {type: string}}
+        - {name: end_bytes, in: query, schema: {type: string}}
+        - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 10000}}
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [extents, next_bytes]
+                properties:
+                  extents: {type: array, items: {$ref: "#/components/schemas/Extent"}}
+                  next_bytes: {type: integer, nullable: true}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/diff:
+    parameters: *on_ref
+    get:
+      summary: The ranges in which another REF differs, a page at a time.
+      parameters:
+        - {name: to, in: query, required: true, schema: {type: string}}
+        - *offset
+        - *limit
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [changes, next_bytes]
+                properties:
+                  changes:
+                    type: array
+                    items:
+                      type: object
+                      required: [offset_bytes, length_bytes, kind]
+                      properties:
+                        offset_bytes: {type: integer}
+                        length_bytes: {type: integer}
+                        kind: {type: string, enum: [data, zero], description: What `to` holds there.}
+                  next_bytes: {type: integer, nullable: true}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/verify:
+    parameters: *on_ref
+    post:
+      summary: Checks every reachable byte in the store. Damage is a finding, not an error.
+      parameters: *async
+      responses:
+        "200":
+          description: The findings.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [checked_bytes, unsent_bytes, damaged_bytes, damaged]
+                properties:
+                  checked_bytes: {type: integer}
+                  unsent_bytes: {type: integer}
+                  damaged_bytes: {type: integer}
+                  damaged: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Extent"}}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tree:
+    get:
+      summary: The lineage of a REF, or all lineages, depth first.
+      parameters:
+        - {name: ref, in: query, schema: {type: string}}
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200":
+          description: Parents come before their children.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties:
+                  items:
+                    type: array
+                    items:
+                      type: object
+                      required: [ref, id, state, parent, depth, created_at, own_bytes, shared_bytes]
+                      properties:
+                        ref: {type: string}
+                        id: {type: string}
+                        state: {$ref: "#/components/schemas/State"}
+                        parent: {type: string, nullable: true}
+                        depth: {type: integer}
+                        created_at: {$ref: "#/components/schemas/Instant"}
+                        own_bytes: {type: integer}
+                        shared_bytes: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/gc:
+    post:
+      summary: Frees and compacts store space. Safe beside anything, at any grace.
+      parameters: *long
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                grace_seconds: {$ref: "#/components/schemas/Duration"}
+                dry_run: {type: boolean}
+      responses:
+        "200":
+          description: The first three counts are from before the run.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [packs, stored_bytes, live_bytes, deleted_packs, compacted_packs, freed_bytes,
+                           expired_volumes, dry_run]
+                properties:
+                  packs: {type: integer}
+                  stored_bytes: {type: integer}
+                  live_bytes: {type: integer}
+                  deleted_packs: {type: integer}
+                  compacted_packs: {type: integer}
+                  freed_bytes: {type: integer}
+                  expired_volumes: {type: integer}
+                  dry_run: {type: boolean}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/drain:
+    post:
+      summary: Detaches, publishes and releases every volume on this node.
+      parameters: *long
+      responses:
+        "200": {description: Nothing is left., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/nodes/{node}/retire:
+    parameters:
+      - {name: node, in: path, required: true, description: A name or an id., schema: {type: string}}
+    post:
+      summary: Gives up a dead node's volumes and pins.
+      parameters: *long
+      responses:
+        "200":
+          description: It is retired.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [node, released_volumes]
+                properties:
+                  node: {type: string}
+                  released_volumes: {type: integer}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/jobs:
+    get:
+      summary: Running and recent jobs, oldest first.
+      responses:
+        "200":
+          description: The jobs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{job}:
+    parameters:
+      - {name: job, in: path, required: true, schema: {type: string}}
+      - {name: wait, in: query, description: "Wait up to this long for it to end, such as 10s.", schema: {type: string}}
+    get:
+      summary: A job's progress or result.
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Cancels a job. One that has ended stays as it is.
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: Needed over TCP only.}
+  parameters:
+    Ref: {name: ref, in: path, required: true, description: VOLUME or VOLUME@SNAPSHOT., schema: {type: string}}
+    Volume: {name: volume, in: path, required: true, schema: {type: string}}
+    Timeout: {name: timeout, in: query, description: "Such as 500ms or 2h. Every route takes it.", schema: {type: string}}
+    Async: {name: async, in: query, description: Answer 202 at once with a job., schema: {type: boolean}}
+  responses:
+    Error: {description: A refusal or a failure., content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
+    Item: {description: A volume or a snapshot., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
+    Job: {description: A job., content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+    Items:
+      description: Volumes or snapshots.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [items]
+            properties:
+              items: {type: array, items: {$ref: "#/components/schemas/Item"}}
+              next: {type: string, nullable: true, description: "`after` for the next page."}
+              local_only: {type: boolean, description: "The store was not asked, or did not answer."}
+    Done:
+      description: It is done.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [ref]
+            properties:
+              ref: {type: string}
+    Removed:
+      description: They are removed.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [removed]
+            properties:
+              removed: {type: array, items: {type: string}}
+  schemas:
+    Size:
+      description: Bytes, or a binary size such as "10G".
+      oneOf: [{type: integer, minimum: 0}, {type: string}]
+    Duration:
+      description: Seconds, or a time such as "2h".
+      oneOf: [{type: number, minimum: 0}, {type: string}]
+    Instant: {type: string, format: date-time, nullable: true}
+    Labels: {type: object, additionalProperties: {type: string}}
+    Durability: {type: string, enum: [local, store]}
+    Health: {type: string, enum: [ok, degraded]}
+    State: {type: string, enum: [durable, local, pending, owned, attached, detaching, fenced]}
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code:
+          type: string
+          enum: [invalid, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
+                 fenced, cancelled, too_large, too_many, failed, wrong_key, damaged, newer_format, access_denied,
+                 stopping, unavailable, timeout, no_space]
+        message: {type: string}
+    Settings:
+      type: object
+      description: 0 turns off a limit, an expiry or automatic snapshots. Labels are replaced as a whole.
+      properties:
+        durability: {$ref: "#/components/schemas/Durability"}
+        key_id: {type: string, description: The key that seals what is stored from now on.}
+        labels: {$ref: "#/components/schemas/Labels"}
+        expires_in_seconds: {$ref: "#/components/schemas/Duration"}
+        snapshot_every_seconds: {$ref: "#/components/schemas/Duration"}
+        snapshot_keep: {type: integer}
+        iops_limit: {type: integer}
+        bandwidth_limit_bytes: {$ref: "#/components/schemas/Size"}
+        dirty_limit_bytes: {$ref: "#/components/schemas/Size"}
+    Item:
+      type: object
+      required: [ref, volume, snapshot, id, state, size_bytes, created_at, labels, local, unsent_bytes, attachment]
+      properties:
+        ref: {type: string}
+        volume: {type: string}
+        snapshot: {type: string, nullable: true}
+        id: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        size_bytes: {type: integer}
+        parent: {type: string, nullable: true, description: "What it came from, as that was named then."}
+        parent_id: {type: string, nullable: true}
+        fenced_from: {type: string, nullable: true}
+        created_at: {$ref: "#/components/schemas/Instant"}
+        committed_at: {$ref: "#/components/schemas/Instant"}
+        expires_at: {$ref: "#/components/schemas/Instant"}
+        owner: {type: string, nullable: true}
+        owner_id: {type: string, nullable: true}
+        epoch: {type: integer}
+        snapshot_count: {type: integer}
+        durability: {$ref: "#/components/schemas/Durability"}
+        key_id: {type: string, nullable: true}
+        labels: {$ref: "#/components/schemas/Labels"}
+        snapshot_every_seconds: {type: number}
+        snapshot_keep: {type: integer}
+        iops_limit: {type: integer}
+        bandwidth_limit_bytes: {type: integer}
+        dirty_limit_bytes: {type: integer}
+        ephemeral: {type: boolean}
+        local: {type: boolean, description: This node holds it. What follows is this node's view.}
+        unsent_bytes: {type: integer}
+        unsent_seconds: {type: number}
+        problem: {type: string, nullable: true}
+        attachment:
+          type: object
+          nullable: true
+          properties:
+            path: {type: string}
+            read_only: {type: boolean}
+            connections: {type: integer}
+            write_through: {type: boolean, description: "The guest negotiated no FLUSH, so every write syncs."}
+            reads: {type: integer}
+            writes: {type: integer}
+            flushes: {type: integer}
+            read_bytes: {type: integer}
+            written_bytes: {type: integer}
+    Extent:
+      type: object
+      required: [offset_bytes, length_bytes, tier, pack]
+      properties:
+        offset_bytes: {type: integer}
+        length_bytes: {type: integer}
+        tier: {type: string, enum: [zero, log, cache, store, damaged]}
+        pack: {type: string, nullable: true, description: The object's key in the store.}
+    Status:
+      type: object
+      required: [node, node_id, version, health, store, cache, unsent_bytes]
+      properties:
+        node: {type: string}
+        node_id: {type: string}
+        version: {type: string}
+        health: {$ref: "#/components/schemas/Health"}
+        key_id: {type: string, nullable: true, description: The key of new volumes.}
+        key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file."}
+        unsent_bytes: {type: integer}
+        unsent_seconds: {type: number}
+        local_volumes: {type: integer}
+        attachments: {type: integer}
+        fenced_volumes: {type: integer}
+        commits: {type: integer}
+        damaged_blocks: {type: integer}
+        blocks_read: {type: object, additionalProperties: {type: integer}, description: By tier.}
+        store:
+          type: object
+          properties:
+            url: {type: string}
+            problem: {type: string, nullable: true}
+            failing_seconds: {type: number}
+            gets: {type: integer}
+            puts: {type: integer}
+            deletes: {type: integer}
+            lists: {type: integer}
+            errors: {type: integer}
+            hedges: {type: integer}
+            downloaded_bytes: {type: integer}
+            uploaded_bytes: {type: integer}
+        cache:
+          type: object
+          properties:
+            io_engine: {type: string}
+            problem: {type: string, nullable: true}
+            size_bytes: {type: integer}
+            log_bytes: {type: integer}
+            cached_bytes: {type: integer}
+            map_bytes: {type: integer}
+            writes_waiting: {type: boolean, description: The log is full.}
+    Job:
+      type: object
+      required: [id, command, state, started_at, progress, result, error]
+      properties:
+        id: {type: string}
+        command: {type: string}
+        state: {type: string, enum: [running, done, failed, cancelled]}
+        started_at: {$ref: "#/components/schemas/Instant"}
+        progress:
+          type: object
+          nullable: true
+          properties:
+            phase: {type: string}
+            done: {type: integer}
+            total: {type: integer, description: 0 if unknown.}
+            unit: {type: string, enum: [bytes, items]}
+        result: {type: object, nullable: true, additionalProperties: true, description: The route's own reply.}
+        error: {nullable: true, allOf: [{$ref: "#/components/schemas/Error"}]}
