@@ -32,7 +32,11 @@ enum store_condition {
 	STORE_IF_MATCH, /* only for keys that are never deleted: stores differ on a missing one */
 };
 
-/* Keys are relative to the store's prefix: letters of either case, digits and "/._-". */
+/*
+ * Keys are relative to the store's prefix: letters of either case, digits and "/._-", in fewer than
+ * STORE_KEY_MAX bytes. No part between slashes is empty or starts with a dot, and no key is another's
+ * folder. A listing leaves out foreign objects whose names are not keys.
+ */
 struct store_request {
 	enum store_verb verb;
 	const char *key;
@@ -59,6 +63,9 @@ struct store_reply {
 };
 
 void store_reply_free(struct store_reply *reply);
+const char *store_verb_name(enum store_verb verb);
+
+#define AUTO_REPLY __attribute__((cleanup(store_reply_free)))
 
 /*
  * Results:

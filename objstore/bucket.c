@@ -1,0 +1,286 @@
+/*
+ * One call to the store, on the caller's fiber: rounds of one attempt, or two when a read is hedged,
+ * until the store answers or patience ends. A round always waits for its attempts to finish, aborting
+ * them if need be, so no operation outlives the call that made it.
+ */
+#include "objstore/bucket.h"
+
+#include "base/diag.h"
+#include "objstore/health.h"
+
+enum {
+	OPERATOR_TRIES = 3,
+	STUCK_KEY_FAILURES = 8,
+	HEDGE_COST = 20, /* in reads: hedges add at most 5% */
+	HEDGE_CREDIT_MAX = 16 * HEDGE_COST,
+};
+#define HEDGE_MIN_NS (200 * NS_PER_MS)
+#define HEDGE_MAX_NS (2 * NS_PER_S)
+#define HEDGE_NS_PER_BYTE 50 /* a quarter of what one connection to S3 carries */
+#define SILENCE_NS (3 * NS_PER_S)
+#define SILENCE_NS_PER_BYTE 4000
+#define PATIENCE_CHECK_NS (100 * NS_PER_MS)
+
+struct bucket {
+	struct loop *loop;
+	struct store *store;
+	struct gate gate;
+	struct health health;
+	struct bucket_stats stats;
+	uint64_t read_mean_ns, read_spread_ns;
+	unsigned hedge_credit;
+};
+
+struct attempt {
+	struct store_op op;
+	struct call *call;
+	uint64_t started_ns;
+	bool pending, aborted;
+	int result;
+};
+
+struct call {
+	struct bucket *bucket;
+	const struct store_request *request;
+	enum bucket_priority priority;
+	enum direction direction;
+	struct attempt first, hedge;
+	struct attempt *answered;
+	struct waitq progress;
+	unsigned failures, operator_failures;
+	uint64_t answers_at_first_failure;
+	struct err failure;
+};
+
+struct bucket *bucket_new(struct loop *loop, struct store *store)
+{
+	struct bucket *bucket = NEW(struct bucket);
+
+	bucket->loop = loop;
+	bucket->store = store;
+	bucket->health = (struct health){ .loop = loop, .stats = &bucket->stats };
+	bucket->hedge_credit = HEDGE_CREDIT_MAX;
+	gate_init(&bucket->gate, loop);
+	return bucket;
+}
+
+void bucket_free(struct bucket *bucket)
+{
+	if (!bucket)
+		return;
+	gate_stop(&bucket->gate);
+	free(bucket);
+}
+
+const struct bucket_stats *bucket_stats(const struct bucket *bucket)
+{
+	return &bucket->stats;
+}
+
+static bool is_answer(int result)
+{
+	return result == 0 || result == -ENOENT || result == -ESTALE || result == -ERANGE;
+}
+
+/* The estimator that TCP uses for its retransmission timer (RFC 6298). */
+static void note_read_time(struct bucket *bucket, uint64_t took_ns)
+{
+	uint64_t mean_ns = bucket->read_mean_ns ? bucket->read_mean_ns : took_ns;
+	uint64_t off_ns = MAX(took_ns, mean_ns) - MIN(took_ns, mean_ns);
+
+	bucket->read_spread_ns = (3 * bucket->read_spread_ns + off_ns) / 4;
+	bucket->read_mean_ns = (7 * mean_ns + took_ns) / 8;
+	bucket->hedge_credit = MIN(bucket->hedge_credit + 1, HEDGE_CREDIT_MAX);
+}
+
+static uint64_t hedge_delay_ns(const struct call *call)
+{
+	const struct bucket *bucket = call->bucket;
+	uint64_t usual_ns = 2 * bucket->read_mean_ns + 4 * bucket->read_spread_ns;
+
+	if (!bucket->read_mean_ns)
+		usual_ns = HEDGE_MAX_NS / 2;
+	return MIN(MAX(usual_ns, HEDGE_MIN_NS), HEDGE_MAX_NS) + call->request->len * HEDGE_NS_PER_BYTE;
+}
+
+static void note_answer(struct attempt *attempt)
+{
+	struct call *call = attempt->call;
+	struct bucket *bucket = call->bucket;
+
+	if (!call->answered)
+		call->answered = attempt;
+	bucket->stats.bytes_down += attempt->op.reply.body.len;
+	if (call->request->verb == STORE_PUT && attempt->result == 0)
+		bucket->stats.bytes_up += call->request->len;
+	if (call->request->verb == STORE_GET)
+		note_read_time(bucket, MIN(loop_now_ns(bucket->loop) - attempt->started_ns, HEDGE_MAX_NS));
+	health_note_answer(&bucket->health, call->direction);
+	gate_note_answer(&bucket->gate, call->direction);
+}
+
+static void note_failure(struct attempt *attempt)
+{
+	struct call *call = attempt->call;
+	struct bucket *bucket = call->bucket;
+	uint64_t answers = bucket->health.of[call->direction].answers;
+
+	err_format(&call->failure, attempt->result, "%s", attempt->op.reply.err.text);
+	bucket->stats.errors++;
+	bucket->stats.last_error = call->failure;
+	call->operator_failures += attempt->result != -EAGAIN;
+	if (call->failures++ == 0)
+		call->answers_at_first_failure = answers;
+	/* If others got through meanwhile, the trouble is with this key and not with the store. */
+	if (answers == call->answers_at_first_failure)
+		health_note_failure(&bucket->health, call->direction);
+	else if (call->failures == STUCK_KEY_FAILURES && !bucket->stats.failing_since_ns)
+		diag_warn("one request to the store keeps failing, and is retried: %s", call->failure.text);
+}
+
+static void attempt_done(struct store_op *op, int res)
+{
+	struct attempt *attempt = container_of(op, struct attempt, op);
+	struct call *call = attempt->call;
+
+	attempt->pending = false;
+	attempt->result = res;
+	if (is_answer(res))
+		note_answer(attempt);
+	else if (!attempt->aborted)
+		note_failure(attempt);
+	gate_leave(&call->bucket->gate, call->priority);
+	waitq_wake(&call->progress);
+}
+
+/* The caller has taken a slot. */
+static void attempt_start(struct call *call, struct attempt *attempt)
+{
+	struct bucket *bucket = call->bucket;
+
+	store_reply_free(&attempt->op.reply);
+	*attempt = (struct attempt){ .op = { .request = *call->request, .done = attempt_done },
+				     .call = call,
+				     .started_ns = loop_now_ns(bucket->loop),
+				     .pending = true };
+	bucket->stats.requests[call->request->verb]++;
+	store_submit(bucket->store, &attempt->op);
+}
+
+static void attempt_abort(struct attempt *attempt)
+{
+	if (!attempt->pending)
+		return;
+	attempt->aborted = true;
+	store_abort(attempt->call->bucket->store, &attempt->op);
+}
+
+static void try_hedge(struct call *call)
+{
+	struct bucket *bucket = call->bucket;
+
+	if (call->request->verb != STORE_GET || call->priority == BUCKET_BULK ||
+	    bucket->health.of[DIRECTION_READ].failing || bucket->hedge_credit < HEDGE_COST ||
+	    !gate_try_enter(&bucket->gate, call->priority))
+		return;
+	bucket->hedge_credit -= HEDGE_COST;
+	bucket->stats.hedges++;
+	attempt_start(call, &call->hedge);
+}
+
+static bool round_is_open(const struct call *call)
+{
+	return !call->answered && (call->first.pending || call->hedge.pending);
+}
+
+/* Waits for the round's end or for due_ns. Returns whether the round goes on and patience is left. */
+static bool round_outlasts(struct call *call, uint64_t due_ns)
+{
+	struct loop *loop = call->bucket->loop;
+
+	while (round_is_open(call) && fiber_check_patience("the store", NULL) == 0) {
+		if (loop_now_ns(loop) >= due_ns)
+			return true;
+		fiber_wait_for(&call->progress, MIN(due_ns - loop_now_ns(loop),
+						    fiber_patience() ? PATIENCE_CHECK_NS : SILENCE_NS));
+	}
+	return false;
+}
+
+static void run_round(struct call *call)
+{
+	struct health *health = &call->bucket->health;
+	uint64_t start_ns = loop_now_ns(call->bucket->loop);
+	uint64_t answers = health->of[call->direction].answers;
+
+	attempt_start(call, &call->first);
+	if (round_outlasts(call, start_ns + hedge_delay_ns(call)))
+		try_hedge(call);
+	if (round_outlasts(call, start_ns + SILENCE_NS + call->request->len * SILENCE_NS_PER_BYTE) &&
+	    health->of[call->direction].answers == answers)
+		health_note_silence(health, call->direction, start_ns);
+	round_outlasts(call, UINT64_MAX);
+	attempt_abort(&call->first);
+	attempt_abort(&call->hedge);
+	while (call->first.pending || call->hedge.pending)
+		fiber_wait(&call->progress);
+}
+
+static int give_up(const struct call *call, int rc, struct err *err)
+{
+	const struct bucket_stats *stats = &call->bucket->stats;
+	const char *cause = call->failures	      ? call->failure.text
+			    : stats->failing_since_ns ? stats->last_error.text
+						      : "it has not answered yet";
+
+	return err_set(err, rc, "%s waiting for the store: %s",
+		       rc == -ECANCELED ? "cancelled while" : "timed out", cause);
+}
+
+static int run_call(struct call *call, struct err *err)
+{
+	struct gate *gate = &call->bucket->gate;
+
+	for (;;) {
+		int rc = fiber_check_patience("the store", NULL);
+
+		if (rc == 0 && call->failures)
+			rc = gate_pace_retry(gate, call->direction, call->priority, call->failures, NULL);
+		if (rc == 0)
+			rc = gate_enter(gate, call->priority, NULL);
+		if (rc < 0)
+			return give_up(call, rc, err);
+		run_round(call);
+		if (call->answered && call->answered->result == 0)
+			return 0;
+		if (call->answered)
+			return err_set(err, call->answered->result, "%s", call->answered->op.reply.err.text);
+		if (fiber_patience() && call->failure.code != -EAGAIN &&
+		    call->operator_failures >= OPERATOR_TRIES)
+			return err_set(err, call->failure.code, "%s", call->failure.text);
+	}
+}
+
+int bucket_call(struct bucket *bucket, const struct store_request *request, enum bucket_priority priority,
+		struct store_reply *reply, struct err *err)
+{
+	bool writes = request->verb == STORE_PUT || request->verb == STORE_DELETE;
+	struct call call = { .bucket = bucket,
+			     .request = request,
+			     .priority = priority,
+			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
+	int rc;
+
+	bucket->health.of[call.direction].calls++;
+	rc = run_call(&call, err);
+	bucket->health.of[call.direction].calls--;
+	if (reply)
+		*reply = (struct store_reply){ 0 };
+	if (reply && call.answered) {
+		*reply = call.answered->op.reply;
+		call.answered->op.reply = (struct store_reply){ 0 };
+	}
+	store_reply_free(&call.first.op.reply);
+	store_reply_free(&call.hedge.op.reply);
+	return rc;
+}

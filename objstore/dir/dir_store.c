@@ -1,0 +1,146 @@
+/*
+ * The directory store: hands each request to a worker thread. The root is opened by name every time and
+ * looked at again afterwards, so a folder that was removed or unmounted is an outage, not an empty store.
+ */
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/workers.h"
+#include "objstore/backend.h"
+#include "objstore/dir/files.h"
+
+struct dir_store {
+	struct store store;
+	char *root;
+	struct workers *readers, *writers; /* apart, so that reads never queue behind syncs */
+};
+
+struct job {
+	struct work work;
+	const char *root;
+	struct store_op *op;
+	atomic_bool aborted;
+	int result;
+};
+
+static int check_root(int root, struct err *err)
+{
+	if (root >= 0 && faccessat(root, DIR_DRAFTS, F_OK, 0) == 0)
+		return 0;
+	if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE)
+		return err_set(err, -ENXIO, "the store's folder is gone; mount it again or put it back");
+	return err_sys(err, "cannot open the store's folder");
+}
+
+static int run_request(const char *path, const struct store_request *request, struct store_reply *reply)
+{
+	static int (*const verbs[STORE_VERBS])(int, const struct store_request *, struct store_reply *) = {
+		[STORE_GET] = dir_get,
+		[STORE_PUT] = dir_put,
+		[STORE_DELETE] = dir_delete,
+		[STORE_LIST] = dir_list,
+	};
+	AUTO_CLOSE int root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int rc = check_root(root, &reply->err), root_rc;
+
+	if (rc < 0)
+		return rc;
+	rc = verbs[request->verb](root, request, reply);
+	root_rc = check_root(root, &reply->err);
+	return root_rc < 0 ? root_rc : rc;
+}
+
+static void job_run(struct work *work)
+{
+	struct job *job = container_of(work, struct job, work);
+	const struct store_request *request = &job->op->request;
+	struct store_reply *reply = &job->op->reply;
+
+	if (atomic_load(&job->aborted))
+		job->result = err_set(&reply->err, -ECANCELED, "cancelled");
+	else
+		job->result = run_request(job->root, request, reply);
+	if (job->result < 0)
+		err_prefix(&reply->err, "%s file://%s/%s", store_verb_name(request->verb), job->root,
+			   request->key);
+}
+
+static void job_done(struct work *work)
+{
+	struct job *job = container_of(work, struct job, work);
+	struct store_op *op = job->op;
+	int result = job->result;
+
+	free(job);
+	op->attempt = NULL;
+	op->done(op, result);
+}
+
+static void dir_store_submit(struct store *store, struct store_op *op)
+{
+	struct dir_store *dir = container_of(store, struct dir_store, store);
+	bool reads = op->request.verb == STORE_GET || op->request.verb == STORE_LIST;
+	struct job *job = NEW(struct job);
+
+	job->work = (struct work){ .run = job_run, .done = job_done };
+	job->root = dir->root;
+	job->op = op;
+	op->attempt = job;
+	workers_submit(reads ? dir->readers : dir->writers, &job->work);
+}
+
+static void dir_store_abort(struct store *store, struct store_op *op)
+{
+	struct job *job = op->attempt;
+
+	(void)store;
+	atomic_store(&job->aborted, true);
+}
+
+static void dir_store_close(struct store *store)
+{
+	struct dir_store *dir = container_of(store, struct dir_store, store);
+
+	workers_free(dir->readers);
+	workers_free(dir->writers);
+	free(dir->root);
+	free(dir);
+}
+
+static int prepare_root(const char *path, struct err *err)
+{
+	AUTO_FREE char *drafts = str_format("%s/" DIR_DRAFTS, path);
+	AUTO_CLOSE int root = -1;
+	int rc = dir_make(path, 0700, err);
+
+	if (rc == 0)
+		rc = dir_make(drafts, 0777, err);
+	if (rc < 0)
+		return rc;
+	root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (root < 0)
+		return err_sys(err, "cannot open the store's folder %s", path);
+	dir_sweep_drafts(root);
+	return 0;
+}
+
+int dir_store_open(struct loop *loop, const char *root, struct store **out, struct err *err)
+{
+	struct dir_store *dir;
+	int rc = prepare_root(root, err);
+
+	if (rc < 0)
+		return rc;
+	dir = NEW(struct dir_store);
+	dir->store = (struct store){
+		.loop = loop, .submit = dir_store_submit, .abort = dir_store_abort, .close = dir_store_close
+	};
+	dir->root = str_dup(root);
+	dir->readers = workers_new(loop, WORK_BLOCKING);
+	dir->writers = workers_new(loop, WORK_BLOCKING);
+	*out = &dir->store;
+	return 0;
+}

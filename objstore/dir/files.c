@@ -1,0 +1,236 @@
+/*
+ * Reads, writes and deletes the directory store's objects, on worker threads. A write syncs a draft and
+ * renames it into place under a lock on that key, which other processes honour too. An ETag is the
+ * file's time and size, and each write stamps a later time than the file it replaces, so none repeats.
+ */
+#include "objstore/dir/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/table.h"
+
+enum {
+	LOCK_TRIES = 2000,
+	LOCK_PAUSE_US = 1000,
+	WRITEBACK_S = 60, /* by when the kernel has synced a rename unasked */
+};
+
+static void format_etag(char etag[STORE_ETAG_MAX], const struct stat *file)
+{
+	snprintf(etag, STORE_ETAG_MAX, "%" PRIx64 "-%" PRIx64, modified_ns(file), (uint64_t)file->st_size);
+}
+
+static bool names_no_file(int error)
+{
+	return error == ENOENT || error == ENOTDIR;
+}
+
+/* The system's own ENOENT or ESTALE must not pass for the store's verdict on a key. */
+static int fail(struct err *err, const char *action)
+{
+	int error = errno;
+	bool passing = error == ENOENT || error == ESTALE || error == ERANGE || error == EMFILE;
+
+	return err_set(err, passing || error <= 0 ? -EAGAIN : -error, "cannot %s: %s", action,
+		       strerror(error));
+}
+
+static int sync_parent(int root, const char *key, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(key);
+	AUTO_CLOSE int fd = openat(root, dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 || fsync(fd) < 0 ? fail(err, "sync its folder") : 0;
+}
+
+int dir_get(int root, const struct store_request *request, struct store_reply *reply)
+{
+	AUTO_CLOSE int fd = openat(root, request->key, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	uint64_t offset = request->len ? request->offset : 0, len;
+	struct stat file;
+	ssize_t got;
+
+	if (fd < 0 ? !names_no_file(errno) : fstat(fd, &file) < 0)
+		return fail(&reply->err, "open it");
+	if (fd < 0 || !S_ISREG(file.st_mode))
+		return err_set(&reply->err, -ENOENT, "no such object");
+	len = request->len ? request->len : (uint64_t)file.st_size;
+	if (len > STORE_OBJECT_MAX)
+		return err_set(&reply->err, -EFBIG, "it is larger than an object may be");
+	if (lseek(fd, (off_t)offset, SEEK_SET) < 0)
+		return fail(&reply->err, "read it");
+	got = fd_read_all(fd, buf_reserve(&reply->body, len), len);
+	if (got < 0)
+		return fail(&reply->err, "read it");
+	if ((uint64_t)got < len)
+		return err_set(&reply->err, -ERANGE, "the object is shorter than the range");
+	reply->body.len = len;
+	format_etag(reply->etag, &file);
+	/* A rename shows before its writer has synced it, and nobody may act on what a power cut undoes. */
+	if (!request->len && file.st_mtime + WRITEBACK_S > time(NULL))
+		return sync_parent(root, request->key, &reply->err);
+	return 0;
+}
+
+/* Returns a descriptor that holds the lock until it is closed. */
+static int lock_key(int root, const char *key, struct err *err)
+{
+	struct flock range = { .l_type = F_WRLCK, .l_start = (off_t)(hash_str(key) >> 34), .l_len = 1 };
+	int fd = openat(root, DIR_LOCKS, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+	int rc;
+
+	if (fd < 0)
+		return fail(err, "open " DIR_LOCKS);
+	for (int tries = 0; tries < LOCK_TRIES; tries++) {
+		if (fcntl(fd, F_OFD_SETLK, &range) == 0)
+			return fd;
+		if (errno != EAGAIN && errno != EACCES)
+			break;
+		usleep(LOCK_PAUSE_US);
+	}
+	rc = fail(err, "lock it against other daemons");
+	close(fd);
+	return rc;
+}
+
+static int make_parents(int root, const char *key, struct err *err)
+{
+	for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
+		AUTO_FREE char *folder = str_format("%.*s", (int)(slash - key), key);
+		int rc = 0;
+
+		if (mkdirat(root, folder, 0777) == 0)
+			rc = sync_parent(root, folder, err);
+		else if (errno != EEXIST)
+			rc = fail(err, "make its folder");
+		if (rc < 0)
+			return rc;
+	}
+	return 0;
+}
+
+/* Yields the time of the object that is there, or 0. */
+static int check_condition(int root, const struct store_request *request, uint64_t *old_ns, struct err *err)
+{
+	char etag[STORE_ETAG_MAX] = "";
+	struct stat file;
+
+	*old_ns = 0;
+	if (fstatat(root, request->key, &file, 0) == 0) {
+		*old_ns = modified_ns(&file);
+		format_etag(etag, &file);
+	} else if (errno != ENOENT) {
+		return fail(err, "look at it");
+	}
+	if (request->condition == STORE_IF_ABSENT && *etag)
+		return err_set(err, -ESTALE, "the object exists already");
+	if (request->condition == STORE_IF_MATCH && (!*etag || strcmp(etag, request->etag) != 0))
+		return err_set(err, -ESTALE, "the object has changed");
+	return 0;
+}
+
+/* Syncs the draft with a time after old_ns, in growing steps since a filesystem may round times down. */
+static int stamp_draft(int fd, uint64_t old_ns, struct stat *draft, struct err *err)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	for (uint64_t step_ns = 1; step_ns <= 10 * NS_PER_S; step_ns *= 10) {
+		uint64_t ns = MAX((uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec, old_ns + step_ns);
+		struct timespec stamp = { .tv_sec = (time_t)(ns / NS_PER_S),
+					  .tv_nsec = (long)(ns % NS_PER_S) };
+
+		if (futimens(fd, (struct timespec[]){ stamp, stamp }) < 0 || fstat(fd, draft) < 0)
+			return fail(err, "set its time");
+		if (modified_ns(draft) > old_ns)
+			return fsync(fd) < 0 ? fail(err, "sync it") : 0;
+	}
+	return err_set(err, -ENOTSUP, "the filesystem does not keep the times of files");
+}
+
+static int publish(int root, const char *name, int fd, struct stat *draft,
+		   const struct store_request *request, struct err *err)
+{
+	AUTO_CLOSE int lock = lock_key(root, request->key, err);
+	uint64_t old_ns = 0;
+	int rc = lock < 0 ? lock : check_condition(root, request, &old_ns, err);
+
+	if (rc == 0 && old_ns >= modified_ns(draft))
+		rc = stamp_draft(fd, old_ns, draft, err);
+	if (rc == 0 && renameat(root, name, root, request->key) < 0)
+		return fail(err, "move it into place");
+	return rc;
+}
+
+static int write_draft(int fd, const struct store_request *request, struct err *err)
+{
+	/* The lock tells a sweeper that the writer lives. */
+	if (flock(fd, LOCK_EX | LOCK_NB) < 0 || fd_write_all(fd, request->data, request->len) < 0)
+		return fail(err, "write it");
+	return 0;
+}
+
+int dir_put(int root, const struct store_request *request, struct store_reply *reply)
+{
+	AUTO_FREE char *name = NULL;
+	AUTO_CLOSE int fd = -1;
+	struct err *err = &reply->err;
+	struct stat draft = { 0 };
+	uint64_t old_ns, random;
+	int rc = check_condition(root, request, &old_ns, err);
+
+	if (rc == 0 && old_ns == 0)
+		rc = make_parents(root, request->key, err);
+	if (rc < 0)
+		return rc;
+	if (getrandom(&random, sizeof(random), 0) < 0)
+		return fail(err, "name a draft");
+	name = str_format(DIR_DRAFTS "/%016" PRIx64, random);
+	fd = openat(root, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	if (fd < 0)
+		return fail(err, "create it");
+	rc = write_draft(fd, request, err);
+	if (rc == 0)
+		rc = stamp_draft(fd, old_ns, &draft, err);
+	if (rc == 0)
+		rc = publish(root, name, fd, &draft, request, err);
+	if (rc < 0) {
+		unlinkat(root, name, 0);
+		return rc;
+	}
+	format_etag(reply->etag, &draft);
+	return sync_parent(root, request->key, err);
+}
+
+int dir_delete(int root, const struct store_request *request, struct store_reply *reply)
+{
+	if (unlinkat(root, request->key, 0) == 0)
+		return sync_parent(root, request->key, &reply->err);
+	return names_no_file(errno) || errno == EISDIR ? 0 : fail(&reply->err, "remove it");
+}
+
+void dir_sweep_drafts(int root)
+{
+	AUTO_CLOSE int drafts = openat(root, DIR_DRAFTS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct dirent **entries = NULL;
+	int count = scandirat(root, DIR_DRAFTS, &entries, NULL, NULL);
+
+	for (int i = 0; i < count; i++) {
+		AUTO_CLOSE int fd = openat(drafts, entries[i]->d_name, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+
+		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+			unlinkat(drafts, entries[i]->d_name, 0);
+		free(entries[i]);
+	}
+	free(entries);
+}

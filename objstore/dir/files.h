@@ -1,0 +1,26 @@
+/*
+ * The directory store's blocking work, for any thread. An object is a plain file under the root, which
+ * each call gets as a descriptor. Results are those of store.h, with the cause in reply->err.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "objstore/store.h"
+
+/* No key starts with a dot. The folder of drafts also tells a store from an empty mount point. */
+#define DIR_DRAFTS ".drafts"
+#define DIR_LOCKS ".locks"
+
+int dir_get(int root, const struct store_request *request, struct store_reply *reply);
+int dir_put(int root, const struct store_request *request, struct store_reply *reply);
+int dir_delete(int root, const struct store_request *request, struct store_reply *reply);
+int dir_list(int root, const struct store_request *request, struct store_reply *reply);
+
+/* Removes the drafts of writers that died. */
+void dir_sweep_drafts(int root);
+
+static inline uint64_t modified_ns(const struct stat *file)
+{
+	return (uint64_t)file->st_mtim.tv_sec * NS_PER_S + (uint64_t)file->st_mtim.tv_nsec;
+}

@@ -1,0 +1,23 @@
+/* The parts of the store seam that every store shares, the simulator's fake included. */
+#include <string.h>
+
+#include "objstore/store.h"
+
+void store_reply_free(struct store_reply *reply)
+{
+	if (!reply)
+		return;
+	buf_free(&reply->body);
+	for (size_t i = 0; i < reply->objects.len; i++)
+		free(reply->objects.items[i].key);
+	free(reply->objects.items);
+	free(reply->token);
+	memset(reply, 0, sizeof(*reply));
+}
+
+const char *store_verb_name(enum store_verb verb)
+{
+	static const char *const names[STORE_VERBS] = { "GET", "PUT", "DELETE", "LIST" };
+
+	return names[verb];
+}
