@@ -1,0 +1,18 @@
+# Debian's kernels, the initramfs of the tests' guests, and the demo.
+
+# The flavour is cloud or generic. The lock is for builds of two variants at once.
+build/kernel/%/vmlinuz:
+	@mkdir -p $(@D) && flock $(@D) sh -c '[ -e $@ ] || tools/setup/kernel.sh $* $(@D)'
+
+GUEST_KERNEL := build/kernel/cloud/vmlinuz
+GUEST_MODULES := virtio_pci virtio_blk ext4
+# $(call initramfs,PROGRAMS): for a rule whose first prerequisite is the init script.
+initramfs = tools/setup/initramfs.sh $@ $(dir $(GUEST_KERNEL)) $< '$(GUEST_MODULES)' $(1)
+
+build/guest/plain.cpio: tests/guest/init.sh tools/setup/initramfs.sh $(GUEST_KERNEL)
+	@$(call initramfs)
+
+build/guest/fio.cpio: tests/guest/init.sh tools/setup/initramfs.sh $(GUEST_KERNEL)
+	@$(call initramfs,fio)
+
+NEEDS_guest := build/guest/plain.cpio build/guest/fio.cpio

@@ -1,0 +1,185 @@
+/* Starts QEMU, and talks to init.sh over the guest's second serial port. The first is the console. */
+#include "tests/guest/guest.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/wire.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+#define KERNEL "build/kernel/cloud/vmlinuz"
+#define MEMORY "512M"
+
+enum {
+	OUTPUT_END = 1, /* the exit status follows */
+	ANSWER_END = 2,
+	ANSWER_PATIENCE_S = 3 * RIG_PATIENCE_S
+};
+
+struct guest {
+	struct process *qemu;
+	int port_fd;
+	bool booted;
+	struct buf answer;
+};
+
+static const char *initramfs(bool with_fio)
+{
+	const char *path = with_fio ? "build/guest/fio.cpio" : "build/guest/plain.cpio";
+
+	if (!path_exists(path))
+		rig_fail("run `make %s` first", path);
+	return path;
+}
+
+static const char *const *qemu_command(const struct guest_spec *spec)
+{
+	/* clang-format off */
+	static const char *const machine[] = {
+		"qemu-system-x86_64",
+		"-accel", "tcg",
+		"-cpu", "max",
+		"-nodefaults", "-no-user-config", "-no-reboot",
+		"-display", "none",
+		"-m", MEMORY,
+		"-object", ("memory-backend-memfd,id=memory,share=on,size=" MEMORY),
+		"-numa", "node,memdev=memory",
+		"-chardev", "file,id=console,path=/dev/stdout,append=on",
+		"-serial", "chardev:console",
+		"-chardev", "socket,id=commands,fd=0",
+		"-serial", "chardev:commands",
+		"-kernel", KERNEL,
+		NULL,
+	};
+	/* clang-format on */
+	/* A loaded host must not look like a broken timer, and emulated CPUs need no mitigations. */
+	const char *cmdline = rig_format("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "
+					 "cryptomgr.notests%s",
+					 spec->root_on_disk ? " root=/dev/vda" : "");
+	const char *const *argv =
+		list_join(machine, LIST("-smp", rig_format("%u", MAX(spec->cpus, 1)), "-initrd",
+					initramfs(spec->with_fio), "-append", cmdline));
+
+	for (size_t i = 0; spec->disks && spec->disks[i]; i++)
+		argv = list_join(argv, LIST("-chardev",
+					    rig_format("socket,id=disk%zu,path=%s,reconnect=%d", i,
+						       spec->disks[i], spec->reconnect),
+					    "-device", rig_format("vhost-user-blk-pci,chardev=disk%zu", i)));
+	return argv;
+}
+
+struct guest *guest_start(struct guest_spec spec)
+{
+	struct guest *guest = rig_keep(NEW(struct guest));
+	const char *const *argv = qemu_command(&spec);
+	int pair[2];
+
+	assert_return_code(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+	guest->qemu = process_start((struct process_spec){ .argv = argv, .stdin_fd = pair[1] });
+	guest->port_fd = pair[0];
+	close(pair[1]);
+	return guest;
+}
+
+/* Returns whether the answer is whole. */
+static bool receive(struct guest *guest, int wait_ms)
+{
+	struct pollfd port = { .fd = guest->port_fd, .events = POLLIN };
+	struct buf *answer = &guest->answer;
+
+	for (; poll(&port, 1, wait_ms) > 0; wait_ms = 0) {
+		ssize_t len = read(port.fd, buf_reserve(answer, 4096), 4096);
+
+		if (len <= 0)
+			rig_fail("the guest ended unexpectedly, with status %d", process_wait(guest->qemu));
+		answer->len += len;
+	}
+	return answer->len && answer->data[answer->len - 1] == ANSWER_END;
+}
+
+bool guest_is_busy(struct guest *guest)
+{
+	return !receive(guest, 0);
+}
+
+struct output guest_finish(struct guest *guest)
+{
+	uint64_t deadline_ns = rig_now_ns() + ANSWER_PATIENCE_S * NS_PER_S;
+
+	for (int wait_ms = 0; !receive(guest, wait_ms); wait_ms = 1000)
+		if (rig_now_ns() > deadline_ns)
+			rig_fail("the guest gave no answer in %d s. So far: %.*s", ANSWER_PATIENCE_S,
+				 (int)guest->answer.len,
+				 (char *)buf_reserve(&guest->answer, 1) - guest->answer.len);
+
+	char *text = rig_keep(guest->answer.data);
+	char *end = memrchr(text, OUTPUT_END, guest->answer.len);
+
+	assert_non_null(end);
+	*end = '\0';
+	guest->answer = (struct buf){ 0 };
+	guest->booted = true;
+	return (struct output){
+		.status = (int)strtol(end + 1, NULL, 10), .out = text, .out_len = end - text, .err = ""
+	};
+}
+
+void guest_begin(struct guest *guest, const char *line)
+{
+	const char *message = rig_format("%s\n", line);
+
+	assert_null(strchr(line, '\n'));
+	if (!guest->booted)
+		guest_finish(guest);
+	assert_int_equal(send(guest->port_fd, message, strlen(message), MSG_NOSIGNAL), strlen(message));
+}
+
+struct output guest_run(struct guest *guest, const char *line)
+{
+	guest_begin(guest, line);
+	return guest_finish(guest);
+}
+
+const char *guest_check(struct guest *guest, const char *format, ...)
+{
+	va_list args;
+	char *line;
+
+	va_start(args, format);
+	assert_return_code(vasprintf(&line, format, args), 0);
+	va_end(args);
+
+	struct output output = guest_run(guest, rig_keep(line));
+	bool ends_line = output.out_len && output.out[output.out_len - 1] == '\n';
+
+	if (output.status != 0)
+		rig_fail("in the guest, `%s` exited with %d:\n%s", line, output.status, output.out);
+	return rig_format("%.*s", (int)output.out_len - ends_line, output.out);
+}
+
+void guest_kill(struct guest *guest)
+{
+	process_check(guest->qemu);
+	process_stop(guest->qemu, SIGKILL);
+	close(guest->port_fd);
+}
+
+void guest_check_no_disk_errors(struct guest *guest)
+{
+	assert_string_equal(guest_run(guest, "dmesg | grep -E 'I/O error|EXT4-fs error|is not a head'").out,
+			    "");
+}
+
+const char *guest_root_image(void)
+{
+	const char *tree = temp_dir(), *image = temp_path("root.raw");
+
+	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F", initramfs(false));
+	RUN_OK("mke2fs", "-q", "-t", "ext4", "-d", tree, image, "64M");
+	return image;
+}

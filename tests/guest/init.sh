@@ -1,0 +1,24 @@
+#!/bin/sh
+# The first process of a test's guest. Runs each line that arrives on the second serial port, and answers
+# with its output and a closing mark. With root=DEVICE, it first moves to the copy of itself on that disk.
+export PATH=/bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+
+if [ -z "${ON_DISK:-}" ]; then
+	sh /load-modules
+	root=$(sed -n 's/.*root=\([^ ]*\).*/\1/p' /proc/cmdline)
+	if [ -n "$root" ]; then
+		mount -t ext4 "$root" /mnt && umount /proc /sys && ON_DISK=1 exec switch_root /mnt /init
+		poweroff -f
+	fi
+fi
+
+exec </dev/ttyS1 >/dev/ttyS1
+stty raw -echo
+printf '\001%d\002' 0
+while read -r line; do
+	sh -c "$line" </dev/null 2>&1
+	printf '\001%d\002' $?
+done

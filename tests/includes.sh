@@ -1,0 +1,22 @@
+#!/bin/bash
+# Checks that includes point one way: a folder includes only itself and the folders named beside it.
+set -u
+status=0
+
+while read -r folder allowed; do
+	[ -d "$folder" ] || continue
+	if grep -rnE --include='*.[ch]' '^\s*#\s*include\s+"' "$folder" |
+		grep -vE "include\s+\"($folder|${allowed// /|})/[^.]"; then
+		echo "$folder/ may include only: $allowed, and itself, by paths from the top folder"
+		status=1
+	fi
+done <<'LAYERS'
+base base
+vhost base
+cache base
+objstore base
+blkd base vhost cache objstore
+vmm-shim base vhost
+tools base vhost
+LAYERS
+exit $status
