@@ -143,6 +143,8 @@ uint64_t read_varint(struct reader *in)
 	for (unsigned shift = 0; shift < 64; shift += 7) {
 		uint8_t byte = read_u8(in);
 
+		if (shift == 63 && byte > 1)
+			break;
 		value |= (uint64_t)(byte & 0x7f) << shift;
 		if (byte < 0x80)
 			return value;
