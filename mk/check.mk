@@ -8,7 +8,7 @@
 #   ARGS_name, LONG_ARGS_name       a program's arguments in `make test` and in `make test-long`
 #   NEEDS_folder                    files that the programs of tests/folder need when they run
 
-ASAN_ONLY += tests/rig/% tests/guest/% tests/vmm-shim/% tests/sim/%
+ASAN_ONLY += tests/rig/% tests/guest/% tests/vmm-shim/% tests/sim/% %/test_powerfs %/test_wire %/test_text %/test_file
 
 TEST_FOLDERS := $(filter-out tests/sim,$(patsubst %/,%,$(wildcard tests/*/)))
 TEST_SOURCES := $(foreach folder,$(TEST_FOLDERS),$(wildcard $(folder)/*.c))

@@ -1,0 +1,228 @@
+/* Fibers on the real loop. They only take notes, as a failed assertion must not jump off their stacks. */
+#include <pthread.h>
+#include <string.h>
+
+#include "base/fiber.h"
+#include "base/poll.h"
+#include "tests/rig/rig.h"
+
+static struct loop *loop;
+static struct waitq queue;
+static size_t finished;
+static struct err failure;
+
+static void run_until_finished(size_t count)
+{
+	while (finished < count)
+		loop_turn(loop, UINT64_MAX);
+	finished = 0;
+}
+
+static void wait_holding_a_pattern(void *arg)
+{
+	size_t *number = arg;
+	volatile size_t pattern[512];
+
+	for (size_t i = 0; i < ARRAY_LEN(pattern); i++)
+		pattern[i] = *number;
+	fiber_wait(&queue);
+	fiber_yield();
+	for (size_t i = 0; i < ARRAY_LEN(pattern); i++)
+		*number += pattern[i];
+	finished++;
+}
+
+/* More than the loop keeps as spares, and twice, so that stacks are made, reused and freed. */
+static void each_fiber_keeps_its_own_stack(void)
+{
+	size_t numbers[100];
+
+	for (int round = 0; round < 2; round++) {
+		for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
+			numbers[i] = i;
+			fiber_start(loop, wait_holding_a_pattern, &numbers[i]);
+		}
+		loop_turn(loop, 0);
+		loop_turn(loop, 0);
+		assert_int_equal(finished, 0);
+		waitq_wake(&queue);
+		run_until_finished(ARRAY_LEN(numbers));
+		for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
+			assert_int_equal(numbers[i], 513 * i);
+	}
+}
+
+static void wait_briefly_then_long(void *arg)
+{
+	uint64_t *slept_ns = arg, start_ns;
+
+	fiber_wait_for(&queue, 2 * NS_PER_MS);
+	start_ns = loop_now_ns(loop);
+	fiber_sleep(10 * NS_PER_MS);
+	*slept_ns = loop_now_ns(loop) - start_ns;
+	fiber_wait_for(&queue, NS_PER_MS);
+	finished++;
+}
+
+static void an_early_wake_leaves_no_stale_alarm(void)
+{
+	uint64_t slept_ns = 0;
+
+	fiber_start(loop, wait_briefly_then_long, &slept_ns);
+	loop_turn(loop, 0);
+	waitq_wake(&queue);
+	run_until_finished(1);
+	assert_true(slept_ns >= 10 * NS_PER_MS);
+	assert_true(list_is_empty(&queue.fibers));
+}
+
+static int wait_for_ever(void *arg, size_t index, struct err *err)
+{
+	int rc;
+
+	(void)arg, (void)index;
+	while ((rc = fiber_wait_patiently(&queue, "the store", err)) == 0)
+		;
+	return rc;
+}
+
+static void wait_with_helpers(void *patience)
+{
+	fiber_set_patience(patience);
+	fiber_each(3, 3, wait_for_ever, NULL, &failure);
+	finished++;
+}
+
+static void patience_ends_the_waits_of_helpers_too(void)
+{
+	struct patience patience = { .deadline_ns = loop_now_ns(loop) + NS_PER_MS };
+
+	fiber_start(loop, wait_with_helpers, &patience);
+	run_until_finished(1);
+	assert_int_equal(failure.code, -ETIMEDOUT);
+	assert_string_equal(failure.text, "timed out waiting for the store");
+
+	patience = (struct patience){ 0 };
+	fiber_start(loop, wait_with_helpers, &patience);
+	loop_turn(loop, 0);
+	patience.cancelled = true;
+	run_until_finished(1);
+	assert_int_equal(failure.code, -ECANCELED);
+}
+
+struct chores {
+	size_t count, fails_at;
+	size_t started, running, most_running;
+	int result;
+};
+
+static int do_chore(void *arg, size_t index, struct err *err)
+{
+	struct chores *chores = arg;
+
+	chores->started++;
+	chores->running++;
+	chores->most_running = MAX(chores->most_running, chores->running);
+	fiber_sleep(index == chores->fails_at ? 0 : NS_PER_MS);
+	chores->running--;
+	return index >= chores->fails_at ? err_set(err, -EIO, "chore %zu", index) : 0;
+}
+
+static void do_chores(void *arg)
+{
+	struct chores *chores = arg;
+
+	chores->result = fiber_each(chores->count, 4, do_chore, chores, &failure);
+	finished++;
+}
+
+static struct chores run_chores(size_t count, size_t fails_at)
+{
+	struct chores chores = { .count = count, .fails_at = fails_at };
+
+	fiber_start(loop, do_chores, &chores);
+	run_until_finished(1);
+	assert_int_equal(chores.running, 0);
+	return chores;
+}
+
+static void each_keeps_to_its_width_and_stops_at_a_failure(void)
+{
+	struct chores chores = run_chores(20, SIZE_MAX);
+
+	assert_int_equal(chores.result, 0);
+	assert_int_equal(chores.started, 20);
+	assert_int_equal(chores.most_running, 4);
+	assert_int_equal(run_chores(0, 0).result, 0);
+
+	chores = run_chores(20, 0);
+	assert_int_equal(chores.result, -EIO);
+	assert_int_equal(chores.started, 4);
+	assert_string_equal(failure.text, "chore 0");
+}
+
+static void note_thread(void *thread)
+{
+	*(pthread_t *)thread = pthread_self();
+}
+
+static void offload(void *threads)
+{
+	pthread_t on_stack;
+
+	fiber_offload(WORK_URGENT, note_thread, &on_stack);
+	((pthread_t *)threads)[0] = on_stack;
+	((pthread_t *)threads)[1] = pthread_self();
+	finished++;
+}
+
+static void offloaded_work_runs_elsewhere_and_comes_back(void)
+{
+	pthread_t threads[40][2];
+
+	for (size_t i = 0; i < ARRAY_LEN(threads); i++)
+		fiber_start(loop, offload, threads[i]);
+	run_until_finished(ARRAY_LEN(threads));
+	for (size_t i = 0; i < ARRAY_LEN(threads); i++) {
+		assert_false(pthread_equal(threads[i][0], pthread_self()));
+		assert_true(pthread_equal(threads[i][1], pthread_self()));
+	}
+}
+
+static void wait_at_latch(void *latch)
+{
+	failure.code = latch_wait(latch);
+	finished++;
+}
+
+static void a_latch_works_opened_early_or_late(void)
+{
+	struct latch early = { 0 }, late = { 0 };
+
+	latch_open(&early, 1);
+	fiber_start(loop, wait_at_latch, &early);
+	run_until_finished(1);
+	assert_int_equal(failure.code, 1);
+	fiber_start(loop, wait_at_latch, &late);
+	loop_turn(loop, 0);
+	latch_open(&late, 2);
+	assert_int_equal(finished, 0);
+	run_until_finished(1);
+	assert_int_equal(failure.code, 2);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(each_fiber_keeps_its_own_stack),
+		rig_test(an_early_wake_leaves_no_stale_alarm),
+		rig_test(patience_ends_the_waits_of_helpers_too),
+		rig_test(each_keeps_to_its_width_and_stops_at_a_failure),
+		rig_test(offloaded_work_runs_elsewhere_and_comes_back),
+		rig_test(a_latch_works_opened_early_or_late),
+	};
+	int failed = loop_new(&loop, NULL) < 0 || cmocka_run_group_tests(tests, NULL, NULL);
+
+	loop_free(loop);
+	return failed;
+}

@@ -1,0 +1,148 @@
+/* The real loop: the contract, and then descriptors, pollers and other threads. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/poll.h"
+#include "tests/base/loop_contract.h"
+#include "tests/rig/rig.h"
+
+static struct loop *loop;
+static unsigned calls;
+
+static struct loop *make(void)
+{
+	calls = 0;
+	assert_int_equal(loop_new(&loop, NULL), 0);
+	return loop;
+}
+
+static void turn(struct loop *which)
+{
+	loop_turn(which, UINT64_MAX);
+}
+
+static struct watch watches[2];
+
+static void stop_both_watches(struct watch *watch, uint32_t events)
+{
+	(void)watch;
+	assert_int_equal(events, EPOLLIN);
+	calls++;
+	watch_stop(loop, &watches[0]);
+	watch_stop(loop, &watches[1]);
+}
+
+static void a_stopped_watch_is_silent_within_the_round(void)
+{
+	make();
+	for (size_t i = 0; i < 2; i++) {
+		watches[i].ready = stop_both_watches;
+		assert_int_equal(watch_start(loop, &watches[i], eventfd(1, 0), EPOLLIN), 0);
+	}
+	turn(loop);
+	loop_turn(loop, 0);
+	assert_int_equal(calls, 1);
+	close(watches[0].fd);
+	close(watches[1].fd);
+	assert_int_equal(watch_start(loop, &watches[0], -1, EPOLLIN), -EBADF);
+	loop_free(loop);
+}
+
+static void count_poll(struct poller *poller)
+{
+	if (++calls == 100)
+		poller_stop(poller);
+}
+
+static void defer_again(struct task *task)
+{
+	loop_defer(loop, task);
+}
+
+static void an_endless_task_starves_no_poller(void)
+{
+	struct poller poller = { .poll = count_poll };
+	struct task task = { .run = defer_again };
+
+	make();
+	loop_defer(loop, &task);
+	poller_start(loop, &poller);
+	poller_start(loop, &poller);
+	for (unsigned round = 1; round <= 110; round++) {
+		turn(loop);
+		assert_int_equal(calls, MIN(round, 100));
+	}
+	loop_free(loop);
+}
+
+static void poll_nothing(struct poller *poller)
+{
+	(void)poller;
+}
+
+static void a_busy_loop_still_sees_descriptors(void)
+{
+	struct poller poller = { .poll = poll_nothing };
+
+	make();
+	poller_start(loop, &poller);
+	turn(loop);
+	assert_int_equal(watch_start(loop, &watches[0], eventfd(1, 0), EPOLLIN), 0);
+	WAIT_UNTIL((turn(loop), calls == 1));
+	close(watches[0].fd);
+	loop_free(loop);
+}
+
+enum {
+	POSTS = 2000
+};
+
+static atomic_uint answered;
+
+static void answer(struct task *task)
+{
+	(void)task;
+	answered++;
+}
+
+/* Each post waits for the last, so it races with the loop's falling asleep. A lost wake-up hangs. */
+static void *post_one_by_one(void *unused)
+{
+	static struct task task = { .run = answer };
+
+	for (unsigned i = 0; i < POSTS; i++) {
+		loop_post(loop, &task);
+		for (unsigned spins = 0; answered == i; spins++)
+			if (spins > 1000)
+				usleep(10);
+	}
+	loop_stop(loop);
+	return unused;
+}
+
+static void another_thread_wakes_and_stops_it(void)
+{
+	pthread_t thread;
+
+	make();
+	assert_int_equal(pthread_create(&thread, NULL, post_one_by_one, NULL), 0);
+	loop_run(loop);
+	pthread_join(thread, NULL);
+	assert_int_equal(answered, POSTS);
+	loop_free(loop);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(a_stopped_watch_is_silent_within_the_round),
+		rig_test(an_endless_task_starves_no_poller),
+		rig_test(a_busy_loop_still_sees_descriptors),
+		rig_test(another_thread_wakes_and_stops_it),
+	};
+
+	return loop_contract_run(&(struct loop_maker){ make, turn, loop_free }) +
+	       cmocka_run_group_tests(tests, NULL, NULL);
+}
