@@ -1,0 +1,23 @@
+/*
+ * A FUSE filesystem whose power can be cut. It is strict: a write lasts only once its file was synced, and
+ * a new, renamed or removed name only once its folder was. It can also run out of space.
+ *
+ * There is one at a time, served by threads of the test. Only child processes may touch it, since a process
+ * that is killed while it waits for itself never ends.
+ */
+#pragma once
+
+#include "tests/e2e/volatile_file.h"
+#include "tests/rig/process.h"
+
+/* Mounts an empty one in place of the last, and returns its path. Skips the test if FUSE is not usable. */
+const char *powerfs_mount(uint64_t seed);
+
+/*
+ * At one instant, kills the victim (which may be NULL) and stops all writing. Then mounts what is left,
+ * with nothing in the page cache. Returns the number of changes that were lost.
+ */
+size_t powerfs_cut(struct process *victim, enum survival survival);
+
+/* While it is full, no file can grow or be made. */
+void powerfs_set_full(bool full);
