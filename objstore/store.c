@@ -75,6 +75,8 @@ int store_open(struct loop *loop, const struct store_config *config, struct stor
 
 	if (strncasecmp(url, "file:///", strlen("file:///")) == 0)
 		return dir_store_open(loop, url + strlen("file://"), out, err);
+	if (strncasecmp(url, "s3://", strlen("s3://")) == 0)
+		return s3_store_open(loop, config, out, err);
 	/* What comes before an @ may be a password. */
 	return err_set(err, -EINVAL,
 		       "\"%.200s\" is not a store URL; use file:///DIR with an absolute path, or "

@@ -1,0 +1,12 @@
+/* Fetches keys from the source that the settings chose. */
+#pragma once
+
+#include "objstore/s3/credentials.h"
+#include "objstore/s3/http.h"
+#include "objstore/s3/settings.h"
+
+/* Waits. Fails with -EAGAIN if a service is down, and otherwise with -EACCES. out starts zeroed. */
+int provider_fetch(const struct provider *provider, struct http *http, struct credentials *out,
+		   struct err *err);
+/* For messages, after "the credentials from". */
+const char *provider_name(const struct provider *provider);

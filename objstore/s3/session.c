@@ -1,0 +1,283 @@
+/*
+ * Signs and sends one request, on a fiber of the store's thread. If the refusal shows how to do better
+ * (new keys, the server's time, the bucket's region, another form of ETag) it is sent again at once.
+ * All other retries are left to the bucket, which paces them.
+ */
+#include "objstore/s3/session.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/diag.h"
+#include "objstore/s3/sigv4.h"
+#include "objstore/s3/verdict.h"
+
+enum {
+	SENDS_MAX = 5,
+	CLOCK_SLACK_S = 60
+};
+#define INLINE_HASH_MAX (128 * KIB)
+#define FAULT_BODY_MAX (64 * KIB)
+#define LIST_BODY_MAX (8 * MIB)
+#define REQUEST_TIMEOUT_MS (300 * 1000L)
+
+struct sending {
+	struct s3_session *session;
+	const struct store_request *request;
+	struct http_exchange *exchange;
+	char payload_hash[SIGV4_HASH_SIZE];
+	bool bare_etag;
+	/* As they were when it was signed. */
+	struct endpoint endpoint;
+	char region[64];
+	int64_t clock_offset_s;
+	uint64_t generation;
+};
+
+static void hash_payload(void *arg)
+{
+	struct sending *sending = arg;
+	const struct store_request *request = sending->request;
+
+	sigv4_hash(sending->payload_hash, request->data, request->verb == STORE_PUT ? request->len : 0);
+}
+
+/* TLS protects a large body already. Without it the hash is what stops a damaged upload. */
+static void prepare_payload(struct sending *sending)
+{
+	if (sending->request->verb != STORE_PUT || sending->request->len <= INLINE_HASH_MAX)
+		hash_payload(sending);
+	else if (sending->endpoint.tls)
+		STR_SET(sending->payload_hash, SIGV4_UNSIGNED_PAYLOAD);
+	else
+		fiber_offload(WORK_BACKGROUND, hash_payload, sending);
+}
+
+static void format_target(const struct sending *sending, struct buf *path, struct buf *query)
+{
+	const struct store_request *request = sending->request;
+	AUTO_FREE char *key = str_format("%s%s", sending->session->settings.prefix, request->key);
+
+	buf_printf(path, "%s/", sending->endpoint.path);
+	*buf_reserve(query, 1) = '\0';
+	if (request->verb != STORE_LIST) {
+		percent_encode(path, key, "/");
+		return;
+	}
+	if (request->token) {
+		buf_printf(query, "continuation-token=");
+		percent_encode(query, request->token, "");
+		buf_printf(query, "&");
+	}
+	buf_printf(query, "list-type=2&prefix=");
+	percent_encode(query, key, "");
+}
+
+static char *format_range(const struct store_request *request)
+{
+	if (request->verb != STORE_GET || !request->len)
+		return NULL;
+	return str_format("bytes=%" PRIu64 "-%" PRIu64, request->offset, request->offset + request->len - 1);
+}
+
+static bool has_condition(const struct store_request *request, enum store_condition condition)
+{
+	return request->verb == STORE_PUT && request->condition == condition;
+}
+
+static char *format_if_match(const struct sending *sending)
+{
+	if (!has_condition(sending->request, STORE_IF_MATCH))
+		return NULL;
+	return str_format(sending->bare_etag ? "%s" : "\"%s\"", sending->request->etag);
+}
+
+static void add_signed_headers(const struct sending *sending, const char *path, const char *query)
+{
+	const struct credentials *keys = &sending->session->keyring.keys;
+	AUTO_FREE char *range = format_range(sending->request);
+	AUTO_FREE char *if_match = format_if_match(sending);
+	AUTO_FREE char *authorization = NULL;
+	char now[SIGV4_TIME_SIZE];
+	const struct sigv4_header headers[] = {
+		{ "content-type", sending->request->verb == STORE_PUT ? "application/octet-stream" : NULL },
+		{ "host", sending->endpoint.authority },
+		{ "if-match", if_match },
+		{ "if-none-match", has_condition(sending->request, STORE_IF_ABSENT) ? "*" : NULL },
+		{ "range", range },
+		{ "x-amz-content-sha256", sending->payload_hash },
+		{ "x-amz-date", now },
+		{ "x-amz-security-token", *keys->token ? keys->token : NULL },
+	};
+	const struct sigv4_request signable = { .method = sending->exchange->method,
+						.path = path,
+						.query = query,
+						.headers = headers,
+						.header_count = ARRAY_LEN(headers),
+						.payload_hash = sending->payload_hash,
+						.time = now,
+						.region = sending->region };
+
+	sigv4_time(now, time(NULL) + sending->clock_offset_s);
+	authorization = sigv4_authorize(&signable, keys->key_id, keys->secret);
+	http_add_header(sending->exchange, "authorization", authorization);
+	for (size_t i = 0; i < ARRAY_LEN(headers); i++) {
+		if (headers[i].value)
+			http_add_header(sending->exchange, headers[i].name, headers[i].value);
+	}
+}
+
+static size_t body_limit(const struct store_request *request)
+{
+	if (request->verb == STORE_GET)
+		return request->len ? MAX(request->len, FAULT_BODY_MAX) : STORE_OBJECT_MAX;
+	return request->verb == STORE_LIST ? LIST_BODY_MAX : FAULT_BODY_MAX;
+}
+
+static void take_bearings(struct sending *sending)
+{
+	const struct s3_session *session = sending->session;
+
+	STR_SET(sending->region, session->region);
+	sending->endpoint = s3_bucket_endpoint(&session->settings, session->region);
+	sending->clock_offset_s = session->clock_offset_s;
+	sending->generation = session->keyring.generation;
+}
+
+static int send_once(struct sending *sending, struct err *err)
+{
+	const struct store_request *request = sending->request;
+	AUTO_BUF struct buf path = { 0 };
+	AUTO_BUF struct buf query = { 0 };
+	AUTO_FREE char *url = NULL;
+
+	take_bearings(sending);
+	format_target(sending, &path, &query);
+	url = str_format("%s://%s%s%s%s", sending->endpoint.tls ? "https" : "http", sending->endpoint.authority,
+			 (const char *)path.data, query.len ? "?" : "", (const char *)query.data);
+	http_exchange_clear(sending->exchange);
+	*sending->exchange = (struct http_exchange){
+		.method = store_verb_name(request->verb == STORE_LIST ? STORE_GET : request->verb),
+		.url = url,
+		.data = request->data,
+		.len = request->len,
+		.body_max = body_limit(request),
+		.timeout_ms = REQUEST_TIMEOUT_MS,
+		.no_proxy = sending->endpoint.loopback,
+	};
+	add_signed_headers(sending, (const char *)path.data, (const char *)query.data);
+	return http_perform(sending->session->http, sending->exchange, err);
+}
+
+static bool correct_clock(const struct sending *sending)
+{
+	time_t theirs = curl_getdate(http_header(sending->exchange, "Date"), NULL);
+	int64_t offset_s = theirs - time(NULL);
+
+	if (theirs < 0)
+		return false;
+	if (llabs(offset_s - sending->session->clock_offset_s) > CLOCK_SLACK_S) {
+		diag_warn("this machine's clock differs from the store's by %" PRId64 " s; signing with the store's time",
+			  -offset_s);
+		sending->session->clock_offset_s = offset_s;
+	}
+	return sending->clock_offset_s != sending->session->clock_offset_s;
+}
+
+static bool correct_region(const struct sending *sending, const struct s3_fault *fault)
+{
+	const char *region = *fault->region ? fault->region : http_header(sending->exchange, "x-amz-bucket-region");
+	struct s3_session *session = sending->session;
+
+	if (!is_region_name(region))
+		return false;
+	if (strcmp(region, session->region) != 0)
+		diag_warn("the bucket is in region %s, not %s; using that, but do set AWS_REGION", region,
+			  session->region);
+	STR_SET(session->region, region);
+	return strcmp(region, sending->region) != 0;
+}
+
+static bool correct_keys(const struct sending *sending)
+{
+	struct keyring *keyring = &sending->session->keyring;
+
+	keyring_doubt(keyring, sending->generation);
+	return keyring_prepare(keyring, NULL) == 0 && keyring->generation != sending->generation;
+}
+
+/* Returns whether sending again could go better. */
+static bool correct(struct sending *sending, const struct s3_fault *fault)
+{
+	long status = sending->exchange->status;
+
+	if (status == 412 && has_condition(sending->request, STORE_IF_MATCH) && !sending->bare_etag &&
+	    sending->session->etag_form != ETAG_QUOTED) {
+		sending->bare_etag = true;
+		return true;
+	}
+	if (fault_blames_clock(fault))
+		return correct_clock(sending);
+	if (fault_blames_region(status, fault))
+		return correct_region(sending, fault);
+	return fault_blames_keys(fault) && correct_keys(sending);
+}
+
+static int send_until_settled(struct sending *sending, struct store_reply *reply)
+{
+	struct s3_session *session = sending->session;
+	struct http_exchange *exchange = sending->exchange;
+	struct s3_fault fault;
+
+	for (int sends = 1;; sends++) {
+		int rc = send_once(sending, &reply->err);
+		bool succeeded = exchange->status / 100 == 2;
+
+		if (rc == -EFBIG && !(succeeded && sending->request->len == 0))
+			return err_set(&reply->err, -EAGAIN, "the reply (HTTP %ld) is longer than what was asked for",
+				       exchange->status);
+		if (rc < 0)
+			return rc;
+		if (succeeded)
+			return verdict_on_success(&session->settings, sending->request, exchange, reply);
+		xml_read_fault(&exchange->body, &fault);
+		/* It may be our own doing, so a refusal counts only when there was nothing left to correct. */
+		if (!correct(sending, &fault))
+			return verdict_on_fault(&session->settings, sending->request, exchange->status, &fault,
+						&reply->err);
+		if (sends == SENDS_MAX)
+			return err_set(&reply->err, -EAGAIN, "the store keeps changing its mind (HTTP %ld %s)",
+				       exchange->status, fault.code);
+	}
+}
+
+int s3_request(struct s3_session *session, const struct store_request *request, struct http_exchange *exchange,
+	       struct store_reply *reply)
+{
+	struct sending sending = { .session = session,
+				   .request = request,
+				   .exchange = exchange,
+				   .bare_etag = session->etag_form == ETAG_BARE };
+	bool matches = has_condition(request, STORE_IF_MATCH);
+	int rc;
+
+	/* An empty If-Match header would be dropped, and the write become unconditional. */
+	if (matches && (!*request->etag || !is_header_word(request->etag) || strchr(request->etag, '*')))
+		return err_set(&reply->err, -ESTALE, "no object has such an ETag");
+	take_bearings(&sending);
+	prepare_payload(&sending);
+	rc = keyring_prepare(&session->keyring, &reply->err);
+	if (rc < 0)
+		return rc;
+	rc = send_until_settled(&sending, reply);
+	http_exchange_clear(exchange);
+	if (rc == 0 && matches)
+		session->etag_form = sending.bare_etag ? ETAG_BARE : ETAG_QUOTED;
+	if (rc == -EACCES && session->keyring.failure.code)
+		err_format(&reply->err, rc, "%s; %s", reply->err.text, session->keyring.failure.text);
+	if (rc < 0)
+		err_prefix(&reply->err, "%s s3://%s/%s%s at %s", store_verb_name(request->verb),
+			   session->settings.bucket, session->settings.prefix, request->key, sending.endpoint.authority);
+	return rc;
+}

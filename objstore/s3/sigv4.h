@@ -1,0 +1,29 @@
+/* AWS Signature Version 4, for S3. */
+#pragma once
+
+#include "base/util.h"
+
+#define SIGV4_UNSIGNED_PAYLOAD "UNSIGNED-PAYLOAD"
+
+enum {
+	SIGV4_HASH_SIZE = 65,
+	SIGV4_TIME_SIZE = 17
+};
+
+struct sigv4_header {
+	const char *name;  /* in lower case */
+	const char *value; /* NULL leaves the header out */
+};
+
+/* All in canonical form: escaped, and with the query's pairs and the headers sorted by name. */
+struct sigv4_request {
+	const char *method, *path, *query;
+	const struct sigv4_header *headers;
+	size_t header_count;
+	const char *payload_hash, *time, *region;
+};
+
+void sigv4_hash(char out[SIGV4_HASH_SIZE], const void *data, size_t len);
+void sigv4_time(char out[SIGV4_TIME_SIZE], int64_t unix_s);
+/* The value of the Authorization header, which the caller frees. */
+char *sigv4_authorize(const struct sigv4_request *request, const char *key_id, const char *secret);

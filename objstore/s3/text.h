@@ -1,0 +1,27 @@
+/* The small text formats of S3 and its credential services. Pure functions, for any thread. */
+#pragma once
+
+#include "base/err.h"
+#include "base/wire.h"
+
+/* Appends text with all but RFC 3986's unreserved characters and those in `keep` escaped. */
+void percent_encode(struct buf *out, const char *text, const char *keep);
+/* RFC 3339, with or without a fraction of a second. */
+bool timestamp_parse(const char *text, uint64_t *unix_ns);
+/* Whether it is visible ASCII alone, and so cannot break out of a header. */
+bool is_header_word(const char *text);
+bool is_region_name(const char *text);
+/* A trimmed copy of the variable; NULL if it is unset or blank. */
+char *setting_from_env(const char *name);
+
+struct endpoint {
+	bool tls, loopback;
+	char host[256];	     /* an IPv6 address is in brackets */
+	char authority[264]; /* with the port, unless that is the default */
+	char path[512];	     /* with no slash at the end */
+};
+
+/* `source` names the setting in messages, which never repeat the URL, as it may hold a password. */
+int endpoint_parse(const char *url, const char *source, struct endpoint *out, struct err *err);
+/* The caller frees it. */
+char *endpoint_url(const struct endpoint *endpoint, const char *path);

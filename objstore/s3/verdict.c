@@ -1,0 +1,162 @@
+/* Judges replies. A key is absent only if S3 says NoSuchKey, and a range is whole only if S3 says which it is. */
+#include "objstore/s3/verdict.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "objstore/s3/provider.h"
+
+#define CODE_IS(fault, ...) code_is_among(fault, (const char *const[]){ __VA_ARGS__, NULL })
+#define NOT_S3 "check that AWS_ENDPOINT_URL is the address of an S3 API"
+
+static bool code_is_among(const struct s3_fault *fault, const char *const *codes)
+{
+	while (*codes && strcmp(*codes, fault->code) != 0)
+		codes++;
+	return *codes != NULL;
+}
+
+bool fault_blames_clock(const struct s3_fault *fault)
+{
+	return CODE_IS(fault, "RequestTimeTooSkewed");
+}
+
+static bool keys_expired(const struct s3_fault *fault)
+{
+	return CODE_IS(fault, "ExpiredToken", "TokenRefreshRequired");
+}
+
+bool fault_blames_keys(const struct s3_fault *fault)
+{
+	return keys_expired(fault) || CODE_IS(fault, "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken",
+					      "InvalidTokenId", "AccessDenied");
+}
+
+bool fault_blames_region(long status, const struct s3_fault *fault)
+{
+	return status == 301 || status == 307 ||
+	       CODE_IS(fault, "AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "InvalidRegion");
+}
+
+static int take_etag(const struct http_exchange *exchange, struct store_reply *reply)
+{
+	const char *header = http_header(exchange, "ETag");
+	size_t len = strlen(header);
+	bool quoted = len >= 2 && header[0] == '"' && header[len - 1] == '"';
+	AUTO_FREE char *etag = quoted ? str_format("%.*s", (int)len - 2, header + 1) : str_dup(header);
+
+	if (!*etag || !is_header_word(etag) || strchr(etag, '"') || !STR_SET(reply->etag, etag))
+		return err_set(&reply->err, -EPROTO, "the reply has no usable ETag; " NOT_S3);
+	return 0;
+}
+
+static int check_range(const struct store_request *request, const struct http_exchange *exchange, struct err *err)
+{
+	uint64_t got = exchange->body.len, end = request->offset + got;
+	AUTO_FREE char *expected = str_format("bytes %" PRIu64 "-%" PRIu64 "/", request->offset, end - 1);
+	AUTO_FREE char *at_end = str_format("%s%" PRIu64, expected, end);
+	const char *range = http_header(exchange, "Content-Range");
+	bool partial = exchange->status == 206;
+	bool whole = exchange->status == 200 && request->offset == 0 && *http_header(exchange, "Content-Length");
+
+	if (got == request->len && (partial ? str_starts(range, expected) : whole))
+		return 0;
+	if (got < request->len && (partial ? strcmp(range, at_end) == 0 : whole))
+		return err_set(err, -ERANGE, "the object is shorter than the range");
+	return err_set(err, -EAGAIN, "the reply is not the range that was asked for; a proxy may ignore Range");
+}
+
+static int take_object(const struct store_request *request, struct http_exchange *exchange,
+		       struct store_reply *reply)
+{
+	int rc;
+
+	if (request->len)
+		rc = check_range(request, exchange, &reply->err);
+	else if (exchange->status != 200)
+		rc = err_set(&reply->err, -EAGAIN, "the reply is not the whole object");
+	else
+		rc = take_etag(exchange, reply);
+	if (rc == 0) {
+		reply->body = exchange->body;
+		exchange->body = (struct buf){ 0 };
+	}
+	return rc;
+}
+
+int verdict_on_success(const struct s3_settings *settings, const struct store_request *request,
+		       struct http_exchange *exchange, struct store_reply *reply)
+{
+	struct s3_fault fault = { 0 };
+
+	if (request->verb == STORE_GET)
+		return take_object(request, exchange, reply);
+	if (request->verb == STORE_LIST)
+		return xml_read_listing(&exchange->body, settings->prefix, reply);
+	if (exchange->body.len)
+		xml_read_fault(&exchange->body, &fault);
+	if (*fault.code)
+		return err_set(&reply->err, -EAGAIN, "the store failed late with %s", fault.code);
+	return request->verb == STORE_PUT ? take_etag(exchange, reply) : 0;
+}
+
+static bool is_passing(long status, const struct s3_fault *fault)
+{
+	return (status >= 500 && status != 501) || status == 408 || status == 409 || status == 429 ||
+	       CODE_IS(fault, "RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch");
+}
+
+static int explain_trouble(const struct s3_settings *settings, long status, const struct s3_fault *fault,
+			   struct err *err)
+{
+	const char *source = provider_name(&settings->provider);
+
+	if (CODE_IS(fault, "NoSuchBucket", "InvalidBucketName"))
+		return err_set(err, -ENXIO, "the bucket \"%s\" does not exist; create it, or correct the store URL",
+			       settings->bucket);
+	if (status == 507 || CODE_IS(fault, "QuotaExceeded", "XMinioAdminBucketQuotaExceeded"))
+		return err_set(err, -ENOSPC, "the store is full; free space or raise its quota");
+	if (is_passing(status, fault))
+		return err_set(err, -EAGAIN, "the store cannot serve this now");
+	if (fault_blames_clock(fault))
+		return err_set(err, -EAGAIN, "this machine's clock differs from the store's; set it right");
+	if (keys_expired(fault))
+		return err_set(err, settings->provider.source == SOURCE_ENVIRONMENT ? -EACCES : -EAGAIN,
+			       "the credentials from %s have expired; renew them", source);
+	if (fault_blames_region(status, fault))
+		return err_set(err, -ENXIO,
+			       "the bucket is in another region or at another endpoint; check AWS_REGION and AWS_ENDPOINT_URL");
+	if (CODE_IS(fault, "AccessDenied"))
+		return err_set(err, -EACCES,
+			       "access denied; the credentials from %s need s3:GetObject, PutObject, DeleteObject and ListBucket",
+			       source);
+	if (fault_blames_keys(fault) || status == 401 || status == 403)
+		return err_set(err, -EACCES, "the store refuses the credentials; check those from %s", source);
+	if (status == 501)
+		return err_set(err, -ENOTSUP, "the store does not implement this request; it may lack conditional writes");
+	return err_set(err, -EPROTO, *fault->code ? "the store refuses the request" : "unexpected reply; " NOT_S3);
+}
+
+int verdict_on_fault(const struct s3_settings *settings, const struct store_request *request, long status,
+		     const struct s3_fault *fault, struct err *err)
+{
+	bool absent = status == 404 && CODE_IS(fault, "NoSuchKey");
+	int rc;
+
+	if (absent && request->verb == STORE_DELETE)
+		return 0;
+	if (absent && request->verb == STORE_GET)
+		return err_set(err, -ENOENT, "no such object");
+	if (request->verb == STORE_PUT &&
+	    ((status == 412 && request->condition != STORE_ALWAYS) || (absent && request->condition == STORE_IF_MATCH)))
+		return err_set(err, -ESTALE,
+			       request->condition == STORE_IF_MATCH ? "the object has changed" : "the object exists already");
+	if (status == 416 && request->verb == STORE_GET && request->len)
+		return err_set(err, -ERANGE, "the object is shorter than the range");
+	rc = explain_trouble(settings, status, fault, err);
+	/* A complaint about keys or a signature may quote them. */
+	if (*fault->message && rc != -EACCES && !fault_blames_keys(fault))
+		return err_set(err, rc, "%s (HTTP %ld %s: %s)", err->text, status, fault->code, fault->message);
+	return err_set(err, rc, "%s (HTTP %ld%s%s)", err->text, status, *fault->code ? " " : "", fault->code);
+}

@@ -1,0 +1,17 @@
+/* What a reply from S3 means, in the terms of store.h. */
+#pragma once
+
+#include "objstore/s3/http.h"
+#include "objstore/s3/settings.h"
+#include "objstore/s3/xml.h"
+
+/* For a status of 2xx. Checks it strictly, and moves the result into reply. */
+int verdict_on_success(const struct s3_settings *settings, const struct store_request *request,
+		       struct http_exchange *exchange, struct store_reply *reply);
+/* For any other. */
+int verdict_on_fault(const struct s3_settings *settings, const struct store_request *request, long status,
+		     const struct s3_fault *fault, struct err *err);
+
+bool fault_blames_clock(const struct s3_fault *fault);
+bool fault_blames_keys(const struct s3_fault *fault);
+bool fault_blames_region(long status, const struct s3_fault *fault);
