@@ -88,6 +88,15 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg)
 	loop_defer(loop, &fiber->resume);
 }
 
+void fiber_free_spares(void)
+{
+	for (struct fiber *fiber; (fiber = list_pop(&spares, struct fiber, waiting));) {
+		stack_free(fiber->stack);
+		free(fiber);
+	}
+	spare_count = 0;
+}
+
 struct loop *fiber_loop(void)
 {
 	return current->loop;

@@ -21,6 +21,8 @@ struct waitq {
 
 /* Runs body(arg) soon, with endless patience. */
 void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg);
+/* For a thread that ran fibers and is about to end. */
+void fiber_free_spares(void);
 
 struct loop *fiber_loop(void);
 /* NULL is endless. Returns the one that was set before. */
