@@ -17,4 +17,5 @@ int credentials_check(const struct credentials *keys, struct err *err);
 int credentials_set(struct credentials *out, const char *key_id, const char *secret, const char *token,
 		    struct err *err);
 /* As the container and instance metadata services send them, or as credential_process prints them. */
-int credentials_from_json(const struct buf *json, bool from_process, struct credentials *out, struct err *err);
+int credentials_from_json(const struct buf *json, bool from_process, struct credentials *out,
+			  struct err *err);

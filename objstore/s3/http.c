@@ -204,16 +204,18 @@ static int explain_outcome(const struct http_exchange *exchange, const char *det
 		return 0;
 	case CURLE_PEER_FAILED_VERIFICATION:
 	case CURLE_SSL_CACERT_BADFILE:
-		return err_set(err, -EPROTO,
-			       "the server's TLS certificate is not trusted (%s); check the endpoint's name, or "
-			       "name its authority's certificate in AWS_CA_BUNDLE",
-			       cause);
+		return err_set(
+			err, -EPROTO,
+			"the server's TLS certificate is not trusted (%s); check the endpoint's name, or "
+			"name its authority's certificate in AWS_CA_BUNDLE",
+			cause);
 	case CURLE_COULDNT_RESOLVE_HOST:
 	case CURLE_COULDNT_CONNECT:
 	case CURLE_SSL_CONNECT_ERROR:
-		return err_set(err, -EAGAIN,
-			       "cannot reach the server (%s); check the endpoint URL, and that the server runs",
-			       cause);
+		return err_set(
+			err, -EAGAIN,
+			"cannot reach the server (%s); check the endpoint URL, and that the server runs",
+			cause);
 	default:
 		return err_set(err, -EAGAIN, "the connection failed (%s)", cause);
 	}
@@ -242,8 +244,9 @@ const char *http_header(const struct http_exchange *exchange, const char *name)
 {
 	struct curl_header *header;
 
-	return curl_easy_header(exchange->easy, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value
-												  : "";
+	return curl_easy_header(exchange->easy, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+		       ? header->value
+		       : "";
 }
 
 void http_exchange_clear(struct http_exchange *exchange)

@@ -65,9 +65,12 @@ static void renewal_due(struct timer *timer)
 	start_fetch(container_of(timer, struct keyring, renewal));
 }
 
-void keyring_init(struct keyring *keyring, struct loop *loop, struct http *http, const struct provider *provider)
+void keyring_init(struct keyring *keyring, struct loop *loop, struct http *http,
+		  const struct provider *provider)
 {
-	*keyring = (struct keyring){ .loop = loop, .http = http, .provider = provider, .renewal.fire = renewal_due };
+	*keyring = (struct keyring){
+		.loop = loop, .http = http, .provider = provider, .renewal.fire = renewal_due
+	};
 }
 
 void keyring_stop(struct keyring *keyring)

@@ -18,7 +18,8 @@ struct keyring {
 	struct timer renewal;
 };
 
-void keyring_init(struct keyring *keyring, struct loop *loop, struct http *http, const struct provider *provider);
+void keyring_init(struct keyring *keyring, struct loop *loop, struct http *http,
+		  const struct provider *provider);
 /* Waits for a fetch under way to give up. */
 void keyring_stop(struct keyring *keyring);
 

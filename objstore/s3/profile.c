@@ -93,7 +93,8 @@ static int read_file(const char *path, const char *wanted, struct profile *profi
 	scan.rest = (char *)text.data;
 	rc = ini_parse_stream(next_line, &scan, on_setting, &scan);
 	if (rc != 0)
-		return err_set(err, -EINVAL, "line %d of %s is neither [a section] nor name = value", rc, path);
+		return err_set(err, -EINVAL, "line %d of %s is neither [a section] nor name = value", rc,
+			       path);
 	return 0;
 }
 

@@ -1,4 +1,5 @@
-/* The sources of credentials, on a fiber of the store's thread. Files are read afresh each time, as they rotate. */
+/* The sources of credentials, on a fiber of the store's thread. Files are read afresh each time, as they
+ * rotate. */
 #include "objstore/s3/provider.h"
 
 #include <string.h>
@@ -33,7 +34,8 @@ static void load_token(void *arg)
 {
 	struct fetch *fetch = arg;
 
-	fetch->file_result = file_read_text(fetch->provider->token_path, ANSWER_MAX, &fetch->token, fetch->err);
+	fetch->file_result =
+		file_read_text(fetch->provider->token_path, ANSWER_MAX, &fetch->token, fetch->err);
 }
 
 /* The body as one trimmed string. */
@@ -43,7 +45,8 @@ static char *text_of(struct buf *body)
 	return str_trim((char *)body->data);
 }
 
-static int ask_service(struct fetch *fetch, const char *method, const char *path, struct http_exchange *exchange)
+static int ask_service(struct fetch *fetch, const char *method, const char *path,
+		       struct http_exchange *exchange)
 {
 	const struct endpoint *service = &fetch->provider->service;
 	AUTO_FREE char *url = endpoint_url(service, path);
@@ -121,7 +124,8 @@ static int fetch_from_container(struct fetch *fetch)
 	return rc < 0 ? rc : credentials_from_json(&exchange.body, false, fetch->keys, fetch->err);
 }
 
-static int ask_instance(struct fetch *fetch, const char *session, const char *role, struct http_exchange *exchange)
+static int ask_instance(struct fetch *fetch, const char *session, const char *role,
+			struct http_exchange *exchange)
 {
 	AUTO_BUF struct buf path = { 0 };
 
@@ -165,7 +169,8 @@ const char *provider_name(const struct provider *provider)
 	return sources[provider->source].name;
 }
 
-int provider_fetch(const struct provider *provider, struct http *http, struct credentials *out, struct err *err)
+int provider_fetch(const struct provider *provider, struct http *http, struct credentials *out,
+		   struct err *err)
 {
 	struct fetch fetch = { .provider = provider, .http = http, .keys = out, .err = err };
 	int rc;

@@ -154,8 +154,9 @@ static int send_once(struct sending *sending, struct err *err)
 
 	take_bearings(sending);
 	format_target(sending, &path, &query);
-	url = str_format("%s://%s%s%s%s", sending->endpoint.tls ? "https" : "http", sending->endpoint.authority,
-			 (const char *)path.data, query.len ? "?" : "", (const char *)query.data);
+	url = str_format("%s://%s%s%s%s", sending->endpoint.tls ? "https" : "http",
+			 sending->endpoint.authority, (const char *)path.data, query.len ? "?" : "",
+			 (const char *)query.data);
 	http_exchange_clear(sending->exchange);
 	*sending->exchange = (struct http_exchange){
 		.method = store_verb_name(request->verb == STORE_LIST ? STORE_GET : request->verb),
@@ -178,7 +179,8 @@ static bool correct_clock(const struct sending *sending)
 	if (theirs < 0)
 		return false;
 	if (llabs(offset_s - sending->session->clock_offset_s) > CLOCK_SLACK_S) {
-		diag_warn("this machine's clock differs from the store's by %" PRId64 " s; signing with the store's time",
+		diag_warn("this machine's clock differs from the store's by %" PRId64
+			  " s; signing with the store's time",
 			  -offset_s);
 		sending->session->clock_offset_s = offset_s;
 	}
@@ -187,7 +189,8 @@ static bool correct_clock(const struct sending *sending)
 
 static bool correct_region(const struct sending *sending, const struct s3_fault *fault)
 {
-	const char *region = *fault->region ? fault->region : http_header(sending->exchange, "x-amz-bucket-region");
+	const char *region =
+		*fault->region ? fault->region : http_header(sending->exchange, "x-amz-bucket-region");
 	struct s3_session *session = sending->session;
 
 	if (!is_region_name(region))
@@ -235,25 +238,28 @@ static int send_until_settled(struct sending *sending, struct store_reply *reply
 		bool succeeded = exchange->status / 100 == 2;
 
 		if (rc == -EFBIG && !(succeeded && sending->request->len == 0))
-			return err_set(&reply->err, -EAGAIN, "the reply (HTTP %ld) is longer than what was asked for",
+			return err_set(&reply->err, -EAGAIN,
+				       "the reply (HTTP %ld) is longer than what was asked for",
 				       exchange->status);
 		if (rc < 0)
 			return rc;
 		if (succeeded)
 			return verdict_on_success(&session->settings, sending->request, exchange, reply);
 		xml_read_fault(&exchange->body, &fault);
-		/* It may be our own doing, so a refusal counts only when there was nothing left to correct. */
+		/* It may be our own doing, so a refusal counts only when there was nothing left to correct.
+		 */
 		if (!correct(sending, &fault))
-			return verdict_on_fault(&session->settings, sending->request, exchange->status, &fault,
-						&reply->err);
+			return verdict_on_fault(&session->settings, sending->request, exchange->status,
+						&fault, &reply->err);
 		if (sends == SENDS_MAX)
-			return err_set(&reply->err, -EAGAIN, "the store keeps changing its mind (HTTP %ld %s)",
-				       exchange->status, fault.code);
+			return err_set(&reply->err, -EAGAIN,
+				       "the store keeps changing its mind (HTTP %ld %s)", exchange->status,
+				       fault.code);
 	}
 }
 
-int s3_request(struct s3_session *session, const struct store_request *request, struct http_exchange *exchange,
-	       struct store_reply *reply)
+int s3_request(struct s3_session *session, const struct store_request *request,
+	       struct http_exchange *exchange, struct store_reply *reply)
 {
 	struct sending sending = { .session = session,
 				   .request = request,
@@ -278,6 +284,7 @@ int s3_request(struct s3_session *session, const struct store_request *request, 
 		err_format(&reply->err, rc, "%s; %s", reply->err.text, session->keyring.failure.text);
 	if (rc < 0)
 		err_prefix(&reply->err, "%s s3://%s/%s%s at %s", store_verb_name(request->verb),
-			   session->settings.bucket, session->settings.prefix, request->key, sending.endpoint.authority);
+			   session->settings.bucket, session->settings.prefix, request->key,
+			   sending.endpoint.authority);
 	return rc;
 }

@@ -19,5 +19,5 @@ struct s3_session {
 };
 
 /* Waits, and gives a result of store.h. The exchange is the caller's, so that it can cut the wait short. */
-int s3_request(struct s3_session *session, const struct store_request *request, struct http_exchange *exchange,
-	       struct store_reply *reply);
+int s3_request(struct s3_session *session, const struct store_request *request,
+	       struct http_exchange *exchange, struct store_reply *reply);

@@ -31,7 +31,8 @@ static int parse_prefix(const char *text, struct s3_settings *out, struct err *e
 			return err_set(err, -EINVAL, "the store URL's prefix holds a control character");
 	}
 	if (strstr(enclosed, "//") || strstr(enclosed, "/./") || strstr(enclosed, "/../"))
-		return err_set(err, -EINVAL, "the store URL's prefix has a part that is empty, \".\" or \"..\"");
+		return err_set(err, -EINVAL,
+			       "the store URL's prefix has a part that is empty, \".\" or \"..\"");
 	return 0;
 }
 
@@ -41,9 +42,11 @@ static int parse_url(const char *url, struct s3_settings *out, struct err *err)
 	size_t len = strspn(bucket, BUCKET_CHARACTERS);
 
 	if (len < 3 || len >= sizeof(out->bucket) || !isalnum(*bucket) || (bucket[len] && bucket[len] != '/'))
-		return err_set(err, -EINVAL,
-			       "the store URL does not name a bucket; use s3://BUCKET/PREFIX, where BUCKET is 3 to "
-			       "63 letters, digits, dots and hyphens, and put a server's address in AWS_ENDPOINT_URL");
+		return err_set(
+			err, -EINVAL,
+			"the store URL does not name a bucket; use s3://BUCKET/PREFIX, where BUCKET is 3 to "
+			"63 letters, digits, dots and hyphens, and put a server's address in "
+			"AWS_ENDPOINT_URL");
 	memcpy(out->bucket, bucket, len);
 	return parse_prefix(bucket + len, out, err);
 }
@@ -55,8 +58,8 @@ static int load_region(const struct profile *profile, struct s3_settings *out, s
 	if (!region)
 		region = profile_setting(profile, PROFILE_REGION, "AWS_DEFAULT_REGION");
 	if (region && !is_region_name(region))
-		return err_set(err, -EINVAL, "\"%.80s\" is not a region; set AWS_REGION to one such as us-east-1",
-			       region);
+		return err_set(err, -EINVAL,
+			       "\"%.80s\" is not a region; set AWS_REGION to one such as us-east-1", region);
 	STR_SET(out->region, region ? region : "us-east-1");
 	return 0;
 }
@@ -71,7 +74,8 @@ static int load_endpoint(const struct profile *profile, const char *variable, st
 
 	if (!own && !shared)
 		return 0;
-	rc = endpoint_parse(own ? own : shared, own ? variable : "AWS_ENDPOINT_URL (or endpoint_url)", out, err);
+	rc = endpoint_parse(own ? own : shared, own ? variable : "AWS_ENDPOINT_URL (or endpoint_url)", out,
+			    err);
 	return rc < 0 ? rc : 1;
 }
 
@@ -88,9 +92,11 @@ static struct endpoint aws_endpoint(const char *service, const char *region)
 struct endpoint s3_bucket_endpoint(const struct s3_settings *settings, const char *region)
 {
 	/* A name with dots would not match the wildcard certificate. */
-	bool in_host = !settings->custom_endpoint && !settings->bucket[strspn(settings->bucket, HOST_CHARACTERS)];
+	bool in_host =
+		!settings->custom_endpoint && !settings->bucket[strspn(settings->bucket, HOST_CHARACTERS)];
 	AUTO_FREE char *service = in_host ? str_format("%s.s3", settings->bucket) : str_dup("s3");
-	struct endpoint endpoint = settings->custom_endpoint ? settings->endpoint : aws_endpoint(service, region);
+	struct endpoint endpoint =
+		settings->custom_endpoint ? settings->endpoint : aws_endpoint(service, region);
 	size_t len = strlen(endpoint.path);
 
 	if (!in_host)
@@ -126,7 +132,8 @@ static int choose_web_identity(const struct profile *profile, const char *region
 	provider->role_arn = profile_setting(profile, PROFILE_ROLE_ARN, "AWS_ROLE_ARN");
 	provider->session_name = profile_setting(profile, PROFILE_ROLE_SESSION, "AWS_ROLE_SESSION_NAME");
 	if (!provider->role_arn)
-		return err_set(err, -EACCES, "a web identity token file is named, but no role; set AWS_ROLE_ARN");
+		return err_set(err, -EACCES,
+			       "a web identity token file is named, but no role; set AWS_ROLE_ARN");
 	provider->service = aws_endpoint("sts", region);
 	rc = load_endpoint(profile, "AWS_ENDPOINT_URL_STS", &provider->service, err);
 	return rc < 0 ? rc : 1;
@@ -137,13 +144,15 @@ static int choose_profile(const struct profile *profile, struct provider *provid
 	char *const *values = profile->values;
 
 	if (provider->place.named && !profile->found)
-		return err_set(err, -EACCES,
-			       "AWS_PROFILE names \"%s\", but the credentials and config files have no such profile",
-			       provider->place.name);
+		return err_set(
+			err, -EACCES,
+			"AWS_PROFILE names \"%s\", but the credentials and config files have no such profile",
+			provider->place.name);
 	/* Any other keys would be those of a different identity than the user means. */
 	if (!values[PROFILE_PROCESS] && (values[PROFILE_ROLE_ARN] || values[PROFILE_SSO_ACCOUNT]))
 		return err_set(err, -EACCES,
-			       "the profile \"%s\" assumes a role or uses SSO, which is not supported; use a profile "
+			       "the profile \"%s\" assumes a role or uses SSO, which is not supported; use a "
+			       "profile "
 			       "whose credential_process runs `aws configure export-credentials`",
 			       provider->place.name);
 	provider->source = SOURCE_PROFILE;
@@ -159,7 +168,8 @@ bool container_endpoint_is_safe(const struct endpoint *endpoint)
 static int choose_container(struct provider *provider, struct err *err)
 {
 	AUTO_FREE char *path = setting_from_env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-	const char *variable = path ? "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI" : "AWS_CONTAINER_CREDENTIALS_FULL_URI";
+	const char *variable =
+		path ? "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI" : "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 	AUTO_FREE char *url = path ? str_format("http://" ECS_HOST "%s", path) : setting_from_env(variable);
 
 	if (!url)
@@ -184,7 +194,9 @@ static int choose_instance(struct provider *provider, struct err *err)
 	if (disabled && strcasecmp(disabled, "true") == 0)
 		return 0;
 	provider->source = SOURCE_INSTANCE;
-	return endpoint_parse(url ? url : INSTANCE_METADATA_URL, variable, &provider->service, err) < 0 ? -EINVAL : 1;
+	return endpoint_parse(url ? url : INSTANCE_METADATA_URL, variable, &provider->service, err) < 0
+		       ? -EINVAL
+		       : 1;
 }
 
 static int choose_provider(const struct store_config *config, const struct profile *profile,
@@ -202,7 +214,8 @@ static int choose_provider(const struct store_config *config, const struct profi
 		rc = choose_instance(&out->provider, err);
 	if (rc == 0)
 		return err_set(err, -EACCES,
-			       "found no credentials for the store; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+			       "found no credentials for the store; set AWS_ACCESS_KEY_ID and "
+			       "AWS_SECRET_ACCESS_KEY, "
 			       "or AWS_PROFILE, or allow the instance metadata service");
 	return MIN(rc, 0);
 }

@@ -108,7 +108,8 @@ int endpoint_parse(const char *url, const char *source, struct endpoint *out, st
 	out->tls = strcmp(scheme, "https") == 0;
 	if (!valid || !(out->tls || strcmp(scheme, "http") == 0))
 		return err_set(err, -EINVAL,
-			       "%s is not a URL of the form https://HOST[:PORT] or http://HOST[:PORT]", source);
+			       "%s is not a URL of the form https://HOST[:PORT] or http://HOST[:PORT]",
+			       source);
 	for (size_t len = strlen(out->path); len > 0 && out->path[len - 1] == '/';)
 		out->path[--len] = '\0';
 	snprintf(out->authority, sizeof(out->authority), "%s%s%s", out->host, *port ? ":" : "", port);
@@ -118,6 +119,6 @@ int endpoint_parse(const char *url, const char *source, struct endpoint *out, st
 
 char *endpoint_url(const struct endpoint *endpoint, const char *path)
 {
-	return str_format("%s://%s%s%s", endpoint->tls ? "https" : "http", endpoint->authority, endpoint->path,
-			  path);
+	return str_format("%s://%s%s%s", endpoint->tls ? "https" : "http", endpoint->authority,
+			  endpoint->path, path);
 }

@@ -1,4 +1,5 @@
-/* Judges replies. A key is absent only if S3 says NoSuchKey, and a range is whole only if S3 says which it is. */
+/* Judges replies. A key is absent only if S3 says NoSuchKey, and a range is whole only if S3 says which it
+ * is. */
 #include "objstore/s3/verdict.h"
 
 #include <inttypes.h>
@@ -29,14 +30,15 @@ static bool keys_expired(const struct s3_fault *fault)
 
 bool fault_blames_keys(const struct s3_fault *fault)
 {
-	return keys_expired(fault) || CODE_IS(fault, "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken",
-					      "InvalidTokenId", "AccessDenied");
+	return keys_expired(fault) || CODE_IS(fault, "InvalidAccessKeyId", "SignatureDoesNotMatch",
+					      "InvalidToken", "InvalidTokenId", "AccessDenied");
 }
 
 bool fault_blames_region(long status, const struct s3_fault *fault)
 {
 	return status == 301 || status == 307 ||
-	       CODE_IS(fault, "AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "InvalidRegion");
+	       CODE_IS(fault, "AuthorizationHeaderMalformed", "IllegalLocationConstraintException",
+		       "InvalidRegion");
 }
 
 static int take_etag(const struct http_exchange *exchange, struct store_reply *reply)
@@ -51,20 +53,23 @@ static int take_etag(const struct http_exchange *exchange, struct store_reply *r
 	return 0;
 }
 
-static int check_range(const struct store_request *request, const struct http_exchange *exchange, struct err *err)
+static int check_range(const struct store_request *request, const struct http_exchange *exchange,
+		       struct err *err)
 {
 	uint64_t got = exchange->body.len, end = request->offset + got;
 	AUTO_FREE char *expected = str_format("bytes %" PRIu64 "-%" PRIu64 "/", request->offset, end - 1);
 	AUTO_FREE char *at_end = str_format("%s%" PRIu64, expected, end);
 	const char *range = http_header(exchange, "Content-Range");
 	bool partial = exchange->status == 206;
-	bool whole = exchange->status == 200 && request->offset == 0 && *http_header(exchange, "Content-Length");
+	bool whole =
+		exchange->status == 200 && request->offset == 0 && *http_header(exchange, "Content-Length");
 
 	if (got == request->len && (partial ? str_starts(range, expected) : whole))
 		return 0;
 	if (got < request->len && (partial ? strcmp(range, at_end) == 0 : whole))
 		return err_set(err, -ERANGE, "the object is shorter than the range");
-	return err_set(err, -EAGAIN, "the reply is not the range that was asked for; a proxy may ignore Range");
+	return err_set(err, -EAGAIN,
+		       "the reply is not the range that was asked for; a proxy may ignore Range");
 }
 
 static int take_object(const struct store_request *request, struct http_exchange *exchange,
@@ -113,7 +118,8 @@ static int explain_trouble(const struct s3_settings *settings, long status, cons
 	const char *source = provider_name(&settings->provider);
 
 	if (CODE_IS(fault, "NoSuchBucket", "InvalidBucketName"))
-		return err_set(err, -ENXIO, "the bucket \"%s\" does not exist; create it, or correct the store URL",
+		return err_set(err, -ENXIO,
+			       "the bucket \"%s\" does not exist; create it, or correct the store URL",
 			       settings->bucket);
 	if (status == 507 || CODE_IS(fault, "QuotaExceeded", "XMinioAdminBucketQuotaExceeded"))
 		return err_set(err, -ENOSPC, "the store is full; free space or raise its quota");
@@ -126,16 +132,21 @@ static int explain_trouble(const struct s3_settings *settings, long status, cons
 			       "the credentials from %s have expired; renew them", source);
 	if (fault_blames_region(status, fault))
 		return err_set(err, -ENXIO,
-			       "the bucket is in another region or at another endpoint; check AWS_REGION and AWS_ENDPOINT_URL");
+			       "the bucket is in another region or at another endpoint; check AWS_REGION and "
+			       "AWS_ENDPOINT_URL");
 	if (CODE_IS(fault, "AccessDenied"))
 		return err_set(err, -EACCES,
-			       "access denied; the credentials from %s need s3:GetObject, PutObject, DeleteObject and ListBucket",
+			       "access denied; the credentials from %s need s3:GetObject, PutObject, "
+			       "DeleteObject and ListBucket",
 			       source);
 	if (fault_blames_keys(fault) || status == 401 || status == 403)
-		return err_set(err, -EACCES, "the store refuses the credentials; check those from %s", source);
+		return err_set(err, -EACCES, "the store refuses the credentials; check those from %s",
+			       source);
 	if (status == 501)
-		return err_set(err, -ENOTSUP, "the store does not implement this request; it may lack conditional writes");
-	return err_set(err, -EPROTO, *fault->code ? "the store refuses the request" : "unexpected reply; " NOT_S3);
+		return err_set(err, -ENOTSUP,
+			       "the store does not implement this request; it may lack conditional writes");
+	return err_set(err, -EPROTO,
+		       *fault->code ? "the store refuses the request" : "unexpected reply; " NOT_S3);
 }
 
 int verdict_on_fault(const struct s3_settings *settings, const struct store_request *request, long status,
@@ -148,15 +159,17 @@ int verdict_on_fault(const struct s3_settings *settings, const struct store_requ
 		return 0;
 	if (absent && request->verb == STORE_GET)
 		return err_set(err, -ENOENT, "no such object");
-	if (request->verb == STORE_PUT &&
-	    ((status == 412 && request->condition != STORE_ALWAYS) || (absent && request->condition == STORE_IF_MATCH)))
+	if (request->verb == STORE_PUT && ((status == 412 && request->condition != STORE_ALWAYS) ||
+					   (absent && request->condition == STORE_IF_MATCH)))
 		return err_set(err, -ESTALE,
-			       request->condition == STORE_IF_MATCH ? "the object has changed" : "the object exists already");
+			       request->condition == STORE_IF_MATCH ? "the object has changed"
+								    : "the object exists already");
 	if (status == 416 && request->verb == STORE_GET && request->len)
 		return err_set(err, -ERANGE, "the object is shorter than the range");
 	rc = explain_trouble(settings, status, fault, err);
 	/* A complaint about keys or a signature may quote them. */
 	if (*fault->message && rc != -EACCES && !fault_blames_keys(fault))
-		return err_set(err, rc, "%s (HTTP %ld %s: %s)", err->text, status, fault->code, fault->message);
+		return err_set(err, rc, "%s (HTTP %ld %s: %s)", err->text, status, fault->code,
+			       fault->message);
 	return err_set(err, rc, "%s (HTTP %ld%s%s)", err->text, status, *fault->code ? " " : "", fault->code);
 }

@@ -183,8 +183,8 @@ int xml_read_listing(const struct buf *body, const char *prefix, struct store_re
 static bool visit_credentials(void *arg, const char *path, const char *text)
 {
 	struct credentials *keys = arg;
-	const char *name =
-		below(path, "/AssumeRoleWithWebIdentityResponse/AssumeRoleWithWebIdentityResult/Credentials/");
+	const char *name = below(
+		path, "/AssumeRoleWithWebIdentityResponse/AssumeRoleWithWebIdentityResult/Credentials/");
 
 	if (strcmp(name, "AccessKeyId") == 0)
 		return STR_SET(keys->key_id, text);

@@ -1,0 +1,28 @@
+/* HTTP/1.1 messages on blocking sockets, for the proxy. A body is always held whole. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/wire.h"
+
+struct message {
+	struct buf head; /* text: the first line and headers, without Content-Length or the blank line */
+	struct buf body; /* with a NUL after it */
+};
+
+struct header_value {
+	char text[4096];
+};
+
+/* False if the connection ends first. */
+bool message_read(FILE *in, struct message *message);
+/* Announces the whole body, but sends only body_len bytes of it. */
+bool message_send(int fd, const struct message *message, size_t body_len);
+void message_free(struct message *message);
+
+/* Empty if there is none. */
+struct header_value message_header(const struct message *message, const char *name);
+/* Makes it a reply. headers may be NULL, and otherwise each line ends in CRLF. */
+void message_answer(struct message *reply, int status, const char *headers, const char *body);
+/* Makes it an S3 error. */
+void message_fault(struct message *reply, int status, const char *code);

@@ -1,0 +1,28 @@
+/*
+ * Real S3 servers on loopback. A test is skipped if its server is not installed. For the main thread;
+ * what these calls return is kept until exit.
+ *
+ *     struct s3_site site = minio_site("some/prefix");
+ *     struct node *node = NODE(.store = site.url, .env = site.env);
+ */
+#pragma once
+
+#include "tests/rig/process.h"
+
+#define S3_TEST_KEY_ID "GK0123456789abcdef01234567"
+#define S3_TEST_SECRET "5ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2"
+
+/* A new, empty bucket, and all that a client needs to use it. */
+struct s3_site {
+	const char *url; /* s3://BUCKET/PREFIX */
+	const char *const *env;
+	const char *bucket, *prefix;
+	uint16_t port;
+};
+
+/* On one MinIO that the whole test program shares. The prefix may be "". */
+struct s3_site minio_site(const char *prefix);
+/* On a MinIO of its own, with TLS, an AWS_CA_BUNDLE in env, and the region eu-west-3. */
+struct s3_site minio_tls_site(void);
+/* On a Garage of its own, which ignores conditional writes. */
+struct s3_site garage_site(void);
