@@ -1,0 +1,154 @@
+/* The vhost-user wire format, as both ends use it: native byte order, descriptors by SCM_RIGHTS. */
+#pragma once
+
+#include <linux/virtio_blk.h>
+#include <linux/virtio_ring.h>
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include "base/err.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "virtio structures are used without swapping");
+
+#define VHOST_BIT(number) (UINT64_C(1) << (number))
+
+enum vhost_message_id {
+	VHOST_USER_GET_FEATURES = 1,
+	VHOST_USER_SET_FEATURES = 2,
+	VHOST_USER_SET_OWNER = 3,
+	VHOST_USER_RESET_OWNER = 4,
+	VHOST_USER_SET_MEM_TABLE = 5,
+	VHOST_USER_SET_LOG_BASE = 6,
+	VHOST_USER_SET_LOG_FD = 7,
+	VHOST_USER_SET_VRING_NUM = 8,
+	VHOST_USER_SET_VRING_ADDR = 9,
+	VHOST_USER_SET_VRING_BASE = 10,
+	VHOST_USER_GET_VRING_BASE = 11,
+	VHOST_USER_SET_VRING_KICK = 12,
+	VHOST_USER_SET_VRING_CALL = 13,
+	VHOST_USER_SET_VRING_ERR = 14,
+	VHOST_USER_GET_PROTOCOL_FEATURES = 15,
+	VHOST_USER_SET_PROTOCOL_FEATURES = 16,
+	VHOST_USER_GET_QUEUE_NUM = 17,
+	VHOST_USER_SET_VRING_ENABLE = 18,
+	VHOST_USER_SET_BACKEND_REQ_FD = 21,
+	VHOST_USER_GET_CONFIG = 24,
+	VHOST_USER_SET_CONFIG = 25,
+	VHOST_USER_GET_INFLIGHT_FD = 31,
+	VHOST_USER_SET_INFLIGHT_FD = 32,
+	VHOST_USER_GET_MAX_MEM_SLOTS = 36,
+	VHOST_USER_ADD_MEM_REG = 37,
+	VHOST_USER_REM_MEM_REG = 38,
+};
+
+enum {
+	VHOST_BACKEND_CONFIG_CHANGE = 2, /* the one message of the backend channel */
+
+	/* Device feature numbers that vhost adds to virtio's. */
+	VHOST_FEATURE_LOG_ALL = 26,
+	VHOST_FEATURE_PROTOCOL = 30,
+
+	/* Protocol feature numbers. */
+	VHOST_PROTOCOL_MQ = 0,
+	VHOST_PROTOCOL_LOG_SHMFD = 1,
+	VHOST_PROTOCOL_REPLY_ACK = 3,
+	VHOST_PROTOCOL_BACKEND_REQ = 5,
+	VHOST_PROTOCOL_CONFIG = 9,
+	VHOST_PROTOCOL_INFLIGHT = 12,
+	VHOST_PROTOCOL_MEM_SLOTS = 15,
+
+	VHOST_FLAG_VERSION = 0x1,
+	VHOST_FLAG_VERSION_MASK = 0x3,
+	VHOST_FLAG_REPLY = 0x4,
+	VHOST_FLAG_NEED_REPLY = 0x8,
+
+	VHOST_RING_INDEX_MASK = 0xff, /* in the payload of KICK, CALL and ERR */
+	VHOST_RING_NO_FD = 0x100,
+	VHOST_RING_FLAG_LOG = 0x1,
+
+	VHOST_FDS_MAX = 32,
+	VHOST_CONFIG_BYTES_MAX = 256,
+	VHOST_QUEUES_MAX = 256,
+	VHOST_RING_SIZE_MAX = 32768,
+	VHOST_LOG_PAGE_BYTES = 4096,
+	VHOST_SECTOR_BYTES = 512,
+};
+
+struct vhost_header {
+	uint32_t id;
+	uint32_t flags;
+	uint32_t payload_bytes;
+};
+
+struct vhost_region {
+	uint64_t guest_address; /* as descriptors name it */
+	uint64_t size_bytes;
+	uint64_t front_address; /* as the front end has it mapped; ring addresses are of this kind */
+	uint64_t file_offset;
+};
+
+struct vhost_ring_state {
+	uint32_t index;
+	uint32_t value;
+};
+
+struct vhost_ring_addresses {
+	uint32_t index;
+	uint32_t flags;
+	uint64_t desc, used, avail;
+	uint64_t used_guest_address; /* for the dirty log */
+};
+
+struct vhost_inflight_shape {
+	uint64_t size_bytes;
+	uint64_t file_offset;
+	uint16_t queue_count;
+	uint16_t queue_size;
+	uint32_t padding;
+};
+
+union vhost_payload {
+	uint64_t number;
+	struct vhost_ring_state state;
+	struct vhost_ring_addresses addresses;
+	struct vhost_inflight_shape inflight;
+	struct {
+		uint32_t count, padding;
+		struct vhost_region regions[VHOST_FDS_MAX];
+	} table;
+	struct {
+		uint64_t padding;
+		struct vhost_region region;
+	} slot;
+	struct {
+		uint64_t size_bytes, file_offset;
+	} log;
+	struct {
+		uint32_t offset, size, flags;
+		uint8_t bytes[VHOST_CONFIG_BYTES_MAX];
+	} config;
+};
+
+#define VHOST_CONFIG_HEAD_BYTES ((uint32_t)offsetof(union vhost_payload, config.bytes))
+#define VHOST_TABLE_HEAD_BYTES ((uint32_t)offsetof(union vhost_payload, table.regions))
+
+/* A message on its way in. Zero is empty. */
+struct vhost_message {
+	struct vhost_header header;
+	union vhost_payload payload;
+	int fds[VHOST_FDS_MAX]; /* whoever keeps one sets it to -1 */
+	size_t fd_count;
+	size_t received_bytes;
+};
+
+/*
+ * Reads on without blocking. Returns 0 once the message is whole, -EAGAIN while it is not, -ECONNRESET
+ * when the other end has gone, and -EPROTO for what cannot be a message.
+ */
+int vhost_message_receive(int socket_fd, struct vhost_message *message, struct err *err);
+/* Closes the descriptors that nobody kept, and empties the message. */
+void vhost_message_clear(struct vhost_message *message);
+/* Sends all of it or fails; blocks only if the socket does. */
+int vhost_message_send(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
+		       size_t fd_count, struct err *err);
+int vhost_socket_address(const char *path, struct sockaddr_un *out, struct err *err);
