@@ -86,8 +86,8 @@ void vhost_message_clear(struct vhost_message *message)
 	memset(message, 0, sizeof(*message));
 }
 
-int vhost_message_send(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
-		       size_t fd_count, struct err *err)
+static int transmit(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
+		    size_t fd_count, int flags, struct err *err)
 {
 	union fd_space space = { 0 };
 	struct iovec iov[] = { { &header, sizeof(header) }, { (void *)payload, header.payload_bytes } };
@@ -104,7 +104,7 @@ int vhost_message_send(int socket_fd, struct vhost_header header, const void *pa
 		message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
 	}
 	do
-		sent = sendmsg(socket_fd, &message, MSG_NOSIGNAL);
+		sent = sendmsg(socket_fd, &message, flags | MSG_NOSIGNAL);
 	while (sent < 0 && errno == EINTR);
 	if (sent == (ssize_t)(sizeof(header) + header.payload_bytes))
 		return 0;
@@ -113,6 +113,18 @@ int vhost_message_send(int socket_fd, struct vhost_header header, const void *pa
 	if (errno == EPIPE || errno == ECONNRESET)
 		return err_set(err, -ECONNRESET, "the other end closed the connection");
 	return err_sys(err, "cannot send message %u", header.id);
+}
+
+int vhost_message_send(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
+		       size_t fd_count, struct err *err)
+{
+	return transmit(socket_fd, header, payload, fds, fd_count, 0, err);
+}
+
+int vhost_message_send_now(int socket_fd, struct vhost_header header, const void *payload, int fd,
+			   struct err *err)
+{
+	return transmit(socket_fd, header, payload, &fd, fd >= 0, MSG_DONTWAIT, err);
 }
 
 int vhost_socket_address(const char *path, struct sockaddr_un *out, struct err *err)

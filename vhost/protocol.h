@@ -151,4 +151,7 @@ void vhost_message_clear(struct vhost_message *message);
 /* Sends all of it or fails; blocks only if the socket does. */
 int vhost_message_send(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
 		       size_t fd_count, struct err *err);
+/* Never blocks, whatever the other end does to the socket. fd may be -1. */
+int vhost_message_send_now(int socket_fd, struct vhost_header header, const void *payload, int fd,
+			   struct err *err);
 int vhost_socket_address(const char *path, struct sockaddr_un *out, struct err *err);

@@ -11,6 +11,14 @@
 #include "base/err.h"
 #include "base/loop.h"
 
+#define VHOST_IO_BYTES_MAX (32 * MIB)  /* of one read or write */
+#define VHOST_ZERO_BYTES_MAX (2 * GIB) /* of one VHOST_IO_ZERO */
+#define VHOST_IO_SEGMENTS_MAX 1024
+#define VHOST_CONNECTIONS_MAX 8
+/* Beyond either of these a disk fetches no more, except one request for each queue that has none. */
+#define VHOST_INFLIGHT_MAX 1024
+#define VHOST_INFLIGHT_BYTES_MAX (128 * MIB)
+
 struct vhost_server;
 
 enum vhost_io_kind {

@@ -1,0 +1,225 @@
+/*
+ * One front end's connection, on the loop's thread. Messages are handled one at a time; while one waits for
+ * a queue to drain the socket is not read, and the loop goes on. After a hang-up or a fault the connection
+ * lingers, with guest memory mapped, until its last request is done.
+ */
+#include "vhost/backend.h"
+
+#include "base/mem.h"
+
+#define MESSAGES_PER_ROUND 4
+/* QEMU drops a notice that comes before it has finished starting the device. */
+#define RESIZE_NOTICE_DELAY_NS (100 * NS_PER_MS)
+
+void connection_end(struct connection *connection)
+{
+	struct loop *loop = connection->server->loop;
+
+	connection->ending = true;
+	watch_stop(loop, &connection->socket);
+	list_each(queue, &connection->queues, struct queue, link)
+		queue_halt(queue);
+	loop_defer(loop, &connection->settle);
+}
+
+static void hang_up(struct connection *connection)
+{
+	watch_stop(connection->server->loop, &connection->socket);
+	cleanup_close(&connection->socket.fd);
+	connection->socket.fd = -1;
+	connection_end(connection);
+}
+
+void connection_fail(struct connection *connection, const char *why)
+{
+	AUTO_FREE char *line = NULL;
+
+	if (connection->socket.fd < 0)
+		return;
+	line = str_format("disconnected a front end: %s", why);
+	STR_SET(connection->server->last_fault, why);
+	server_warn(connection->server, line);
+	hang_up(connection);
+}
+
+bool connection_check_lost(struct connection *connection)
+{
+	if (!memory_is_lost(connection->memory) && !mapping_is_lost(connection->log) &&
+	    !mapping_is_lost(connection->inflight))
+		return false;
+	connection_fail(connection, "a memory file that it shared has shrunk, or its filesystem is full");
+	return true;
+}
+
+void connection_tell_size(struct connection *connection)
+{
+	struct vhost_header notice = { VHOST_BACKEND_CONFIG_CHANGE, VHOST_FLAG_VERSION, 0 };
+
+	/* No ack is asked for, and a full channel has such a notice in it already. */
+	if (connection->backend_fd >= 0 &&
+	    connection->told_size_bytes != connection->server->config.size_bytes)
+		vhost_message_send_now(connection->backend_fd, notice, NULL, -1, NULL);
+}
+
+static void resize_notice_due(struct timer *timer)
+{
+	connection_tell_size(container_of(timer, struct connection, resize_notice));
+}
+
+static int update_queue(struct connection *connection, struct queue *queue, struct err *err)
+{
+	struct vhost_server *server = connection->server;
+	bool starting = queue->state == QUEUE_STOPPED;
+	int rc;
+
+	if (starting && (connection->ending || connection->message_waits || !queue_is_ready(queue)))
+		return 0;
+	if (starting && server->runner && server->runner != connection) {
+		if (!server->runner->ending)
+			server_warn(server,
+				    "a second front end waits until the first has stopped using the disk");
+		return 0;
+	}
+	rc = queue_update(queue, err);
+	if (rc == -EFAULT) {
+		/* Messages come in any order, so its memory may be yet to come. */
+		if (!timer_is_running(&connection->remap_grace))
+			server_warn(server, err->text);
+		return 0;
+	}
+	if (rc == 0 && starting) {
+		server->runner = connection;
+		timer_start(server->loop, &connection->resize_notice, RESIZE_NOTICE_DELAY_NS);
+	}
+	return rc;
+}
+
+void connection_update(struct connection *connection)
+{
+	struct vhost_server *server = connection->server;
+	bool claims_disk = false;
+
+	list_each(queue, &connection->queues, struct queue, link) {
+		struct err err;
+
+		if (update_queue(connection, queue, &err) < 0)
+			connection_fail(connection, err.text);
+		claims_disk |= queue->claims_disk;
+	}
+	if (server->runner == connection && !claims_disk) {
+		server->runner = NULL;
+		server_review(server);
+	}
+}
+
+static void remap_grace_over(struct timer *timer)
+{
+	connection_update(container_of(timer, struct connection, remap_grace));
+}
+
+static void watch_socket(struct connection *connection)
+{
+	uint32_t events = connection->message_waits ? EPOLLRDHUP : EPOLLIN;
+
+	if (watch_start(connection->server->loop, &connection->socket, connection->socket.fd, events) < 0)
+		connection_fail(connection, "the daemon cannot watch another socket");
+}
+
+static void drop(struct connection *connection, const struct err *err)
+{
+	if (err->code == -ECONNRESET)
+		hang_up(connection);
+	else
+		connection_fail(connection, err->text);
+}
+
+static void handle_message(struct connection *connection)
+{
+	bool waited = connection->message_waits;
+	struct err err;
+	int rc = message_handle(connection, &err);
+
+	connection->has_spoken = true;
+	connection->message_waits = rc == MESSAGE_WAITS;
+	if (!connection->message_waits)
+		vhost_message_clear(&connection->message);
+	if (rc < 0)
+		drop(connection, &err);
+	else if (waited != connection->message_waits)
+		watch_socket(connection);
+	connection_update(connection);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct connection *connection = container_of(watch, struct connection, socket);
+
+	(void)events;
+	if (connection->message_waits)
+		hang_up(connection);
+	for (int i = 0; i < MESSAGES_PER_ROUND && !connection->ending && !connection->message_waits; i++) {
+		struct err err;
+		int rc = vhost_message_receive(watch->fd, &connection->message, &err);
+
+		if (rc == -EAGAIN)
+			return;
+		if (rc < 0)
+			drop(connection, &err);
+		else
+			handle_message(connection);
+	}
+}
+
+static void connection_free(struct connection *connection)
+{
+	struct vhost_server *server = connection->server;
+
+	list_each(queue, &connection->queues, struct queue, link)
+		queue_free(queue);
+	poller_stop(&connection->poller);
+	timer_stop(server->loop, &connection->remap_grace);
+	timer_stop(server->loop, &connection->resize_notice);
+	vhost_message_clear(&connection->message);
+	memory_release(connection->memory);
+	mapping_release(connection->log);
+	mapping_release(connection->inflight);
+	cleanup_close(&connection->backend_fd);
+	cleanup_close(&connection->socket.fd);
+	link_remove(&connection->link);
+	if (server->runner == connection)
+		server->runner = NULL;
+	free(connection);
+	server_review(server);
+}
+
+static void settle(struct task *task)
+{
+	struct connection *connection = container_of(task, struct connection, settle);
+
+	if (!connection->ending) {
+		if (connection->message_waits)
+			handle_message(connection);
+		return;
+	}
+	list_each(queue, &connection->queues, struct queue, link) {
+		if (queue->state != QUEUE_STOPPED)
+			return;
+	}
+	connection_free(connection);
+}
+
+void connection_open(struct vhost_server *server, int fd)
+{
+	struct connection *connection = NEW(struct connection);
+
+	connection->server = server;
+	connection->socket = (struct watch){ .ready = socket_ready, .fd = fd };
+	connection->settle.run = settle;
+	connection->memory = memory_new();
+	connection->remap_grace.fire = remap_grace_over;
+	connection->backend_fd = -1;
+	connection->resize_notice.fire = resize_notice_due;
+	connection->poller.poll = queues_poll;
+	list_push(&server->connections, &connection->link);
+	watch_socket(connection);
+}

@@ -1,0 +1,326 @@
+/*
+ * Runs queues, on the loop's thread. A kick or a completion makes a queue busy: it is then polled each round,
+ * with kicks turned off, until it has been idle for a while. Completions are published in batches.
+ *
+ * A queue stops only when it has drained, so its position is always used.idx plus what the in-flight region
+ * marks. SET_VRING_BASE is not believed: after a crash QEMU's is too low and Cloud Hypervisor's too high.
+ */
+#include "vhost/backend.h"
+
+#include "base/diag.h"
+#include "base/mem.h"
+
+/* What one disk may start in a round, over all its queues, before the other disks have their turn. */
+#define ROUND_REQUESTS 64
+#define ROUND_BYTES (256 * KIB)
+/* Publishing in the middle of a round lets the guest refill the ring while we work on. */
+#define PUBLISH_BATCH 16
+#define POLL_MAX_NS (100 * NS_PER_US)
+#define TRIM_AFTER_NS (2 * NS_PER_S)
+
+struct budget {
+	unsigned requests;
+	uint64_t bytes;
+};
+
+static struct loop *loop_of(const struct queue *queue)
+{
+	return queue->connection->server->loop;
+}
+
+/* Not so between the removal of the ring's region and its return. */
+static bool is_mapped(const struct queue *queue)
+{
+	return queue->virtq.memory == queue->connection->memory;
+}
+
+static bool may_fetch(const struct queue *queue)
+{
+	if (queue->state == QUEUE_DRAINING)
+		return is_mapped(queue) && inflight_has_replays(&queue->inflight) &&
+		       !queue->connection->ending;
+	return queue->state == QUEUE_RUNNING && is_mapped(queue);
+}
+
+static void wake(struct queue *queue)
+{
+	if (link_is_listed(&queue->busy) || !may_fetch(queue))
+		return;
+	virtq_refuse_kicks(&queue->virtq);
+	list_push(&queue->connection->busy_queues, &queue->busy);
+	poller_start(loop_of(queue), &queue->connection->poller);
+}
+
+static void stop_if_drained(struct queue *queue)
+{
+	if (queue->state != QUEUE_DRAINING || queue->request_count || may_fetch(queue))
+		return;
+	/* Whoever runs the ring next may rely on kicks. A front end that has gone may have reused the memory.
+	 */
+	if (is_mapped(queue) && queue->connection->socket.fd >= 0)
+		virtq_ask_for_kicks(&queue->virtq);
+	link_remove(&queue->busy);
+	virtq_unmap(&queue->virtq);
+	inflight_forget(&queue->inflight);
+	queue->state = QUEUE_STOPPED;
+	timer_start(loop_of(queue), &queue->connection->server->trim, TRIM_AFTER_NS);
+	loop_defer(loop_of(queue), &queue->connection->settle);
+}
+
+bool queue_halt(struct queue *queue)
+{
+	if (queue->state == QUEUE_RUNNING)
+		queue->state = QUEUE_DRAINING;
+	stop_if_drained(queue);
+	return queue->state == QUEUE_STOPPED;
+}
+
+static void show_finished(struct queue *queue)
+{
+	struct mapping *log = connection_dirty_log(queue->connection);
+	bool wants_interrupt;
+
+	list_each(request, &queue->finished, struct request, link) {
+		virtq_push(&queue->virtq, request->head, request_answer(request, log));
+		inflight_note_finished(&queue->inflight, request->head);
+	}
+	wants_interrupt = virtq_publish(&queue->virtq);
+	inflight_note_published(&queue->inflight, queue->size, queue->virtq.next_used);
+	if (wants_interrupt)
+		interrupt_signal(&queue->call);
+}
+
+static void publish(struct task *task)
+{
+	struct queue *queue = container_of(task, struct queue, publish);
+	struct request *request;
+
+	task_cancel(task);
+	/* A request whose buffers vanished under it must not be reported as done. */
+	if (!connection_check_lost(queue->connection))
+		show_finished(queue);
+	while ((request = list_pop(&queue->finished, struct request, link)))
+		request_free(request);
+	queue->finished_count = 0;
+	queue->idle_since_ns = 0;
+	wake(queue);
+	stop_if_drained(queue);
+}
+
+void queue_finish_request(struct queue *queue, struct request *request)
+{
+	list_push(&queue->finished, &request->link);
+	queue->finished_count++;
+	loop_defer(loop_of(queue), &queue->publish);
+}
+
+/* Returns 1 if it started a request, 0 if there is none, or a negative errno. */
+static int fetch(struct queue *queue, struct budget *budget, struct err *err)
+{
+	struct inflight *inflight = &queue->inflight;
+	bool replay = inflight_has_replays(inflight);
+	uint16_t head = replay ? inflight->replays[inflight->replayed_count].head : 0;
+	int rc = replay ? 1 : virtq_peek(&queue->virtq, &head, err);
+	struct chain chain;
+	uint64_t len;
+
+	if (rc <= 0)
+		return rc;
+	rc = virtq_walk(&queue->virtq, head, &chain, err);
+	if (rc == 0)
+		rc = request_check(&chain, err);
+	if (rc < 0)
+		return rc;
+	if (replay) {
+		inflight->replayed_count++;
+	} else {
+		inflight_note_fetched(inflight, head);
+		queue->virtq.next_avail++;
+	}
+	len = request_start(queue, head, &chain);
+	budget->requests--;
+	budget->bytes -= MIN(len, budget->bytes);
+	return 1;
+}
+
+/* A queue with no request may always start one. So none starves, and its own completion wakes each. */
+static bool has_room(const struct queue *queue)
+{
+	const struct vhost_server *server = queue->connection->server;
+
+	return !queue->request_count || (server->inflight_count < VHOST_INFLIGHT_MAX &&
+					 server->inflight_bytes < VHOST_INFLIGHT_BYTES_MAX);
+}
+
+/* Polls for longer if that would have caught this request, and for less if no polling would have. */
+static void note_work(struct queue *queue)
+{
+	if (queue->slept && queue->idle_since_ns) {
+		uint64_t gap_ns = loop_now_ns(loop_of(queue)) - queue->idle_since_ns;
+
+		queue->poll_ns = gap_ns > POLL_MAX_NS ? queue->poll_ns / 2 : MIN(2 * gap_ns, POLL_MAX_NS);
+	}
+	queue->slept = false;
+	queue->idle_since_ns = 0;
+}
+
+static void sleep_if_idle(struct queue *queue)
+{
+	uint64_t now_ns = loop_now_ns(loop_of(queue));
+
+	if (!queue->idle_since_ns)
+		queue->idle_since_ns = now_ns;
+	if (now_ns - queue->idle_since_ns < queue->poll_ns)
+		return;
+	if (virtq_ask_for_kicks(&queue->virtq)) {
+		virtq_refuse_kicks(&queue->virtq);
+		return;
+	}
+	link_remove(&queue->busy);
+	queue->slept = true;
+	timer_start(loop_of(queue), &queue->connection->server->trim, TRIM_AFTER_NS);
+	connection_check_lost(queue->connection);
+}
+
+static void fail(struct queue *queue, struct err *err)
+{
+	link_remove(&queue->busy);
+	/* QEMU changes a region by removing it and adding it again, while the guest runs. */
+	if (err->code == -EFAULT && timer_is_running(&queue->connection->remap_grace))
+		return;
+	err_prefix(err, "queue %u", queue->index);
+	if (!connection_check_lost(queue->connection))
+		connection_fail(queue->connection, err->text);
+}
+
+static void serve(struct queue *queue, struct budget *budget)
+{
+	for (bool first = true; budget->requests && budget->bytes; first = false) {
+		struct err err;
+		int rc;
+
+		if (!may_fetch(queue) || !has_room(queue)) {
+			link_remove(&queue->busy);
+			return;
+		}
+		rc = fetch(queue, budget, &err);
+		if (rc < 0)
+			fail(queue, &err);
+		else if (rc == 0 && first)
+			sleep_if_idle(queue);
+		if (rc <= 0)
+			return;
+		if (first)
+			note_work(queue);
+		if (queue->finished_count >= PUBLISH_BATCH)
+			publish(&queue->publish);
+	}
+}
+
+void queues_poll(struct poller *poller)
+{
+	struct connection *connection = container_of(poller, struct connection, poller);
+	struct budget budget = { ROUND_REQUESTS, ROUND_BYTES };
+	struct list served = { 0 };
+	struct queue *queue;
+
+	/* Those that the budget did not reach come first in the next round. */
+	while (budget.requests && budget.bytes &&
+	       (queue = list_pop(&connection->busy_queues, struct queue, busy))) {
+		list_push(&served, &queue->busy);
+		serve(queue, &budget);
+	}
+	list_splice(&connection->busy_queues, &served);
+	if (list_is_empty(&connection->busy_queues))
+		poller_stop(poller);
+}
+
+static void kicked(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	wake(container_of(watch, struct queue, kick));
+}
+
+int queue_replace_kick(struct queue *queue, int fd, struct err *err)
+{
+	watch_stop(loop_of(queue), &queue->kick);
+	cleanup_close(&queue->kick.fd);
+	queue->kick.fd = fd;
+	/* Each write is an edge, so we never read it: that saves a system call, and one that could block. */
+	if (fd >= 0 &&
+	    (!fd_may_be_eventfd(fd) || watch_start(loop_of(queue), &queue->kick, fd, EPOLLIN | EPOLLET) < 0))
+		return err_set(err, -EINVAL, "a kick descriptor must be an eventfd");
+	return 0;
+}
+
+bool queue_is_ready(const struct queue *queue)
+{
+	bool enabled = queue->enable == ENABLE_UNSAID
+			       ? !connection_has_feature(queue->connection, VHOST_FEATURE_PROTOCOL)
+			       : queue->enable == ENABLE_ON;
+
+	return enabled && queue->size && queue->has_addresses && queue->kick.fd >= 0 &&
+	       queue->connection->memory->count;
+}
+
+static int start(struct queue *queue, struct err *err)
+{
+	struct connection *connection = queue->connection;
+	struct virtq *virtq = &queue->virtq;
+	uint16_t used_index = virtq_read_used_index(virtq), position;
+
+	if (connection->inflight) {
+		int rc = inflight_recover(&queue->inflight, connection->inflight, &connection->inflight_shape,
+					  queue->index, queue->size, used_index, err);
+
+		if (rc < 0)
+			return rc;
+	}
+	position = (uint16_t)(used_index + queue->inflight.replay_count);
+	if (position != virtq->next_avail)
+		diag_debug("%s: queue %u starts at %u, not at %u, and replays %u requests",
+			   connection->server->config.name, queue->index, position, virtq->next_avail,
+			   queue->inflight.replay_count);
+	virtq->next_used = virtq->published_used = used_index;
+	virtq->next_avail = virtq->known_avail = position;
+	queue->state = QUEUE_RUNNING;
+	queue->claims_disk = true;
+	/* The back end before us may have owed one. */
+	interrupt_signal(&queue->call);
+	return 0;
+}
+
+int queue_update(struct queue *queue, struct err *err)
+{
+	struct connection *connection = queue->connection;
+	int rc = virtq_map(&queue->virtq, connection->memory, &queue->addresses, queue->size, err);
+
+	queue->virtq.event_index = connection_has_feature(connection, VIRTIO_RING_F_EVENT_IDX);
+	queue->virtq.log =
+		queue->addresses.flags & VHOST_RING_FLAG_LOG ? connection_dirty_log(connection) : NULL;
+	if (rc == 0 && queue->state == QUEUE_STOPPED)
+		rc = start(queue, err);
+	wake(queue);
+	return rc < 0 ? err_prefix(err, "queue %u", queue->index) : 0;
+}
+
+struct queue *queue_new(struct connection *connection, uint32_t index)
+{
+	struct queue *queue = NEW(struct queue);
+
+	queue->connection = connection;
+	queue->index = index;
+	queue->kick = (struct watch){ .ready = kicked, .fd = -1 };
+	queue->publish.run = publish;
+	list_push(&connection->queues, &queue->link);
+	return queue;
+}
+
+void queue_free(struct queue *queue)
+{
+	queue_replace_kick(queue, -1, NULL);
+	interrupt_replace(&queue->call, -1, NULL);
+	virtq_unmap(&queue->virtq);
+	link_remove(&queue->link);
+	free(queue);
+}
