@@ -179,9 +179,8 @@ static bool correct_clock(const struct sending *sending)
 	if (theirs < 0)
 		return false;
 	if (llabs(offset_s - sending->session->clock_offset_s) > CLOCK_SLACK_S) {
-		diag_warn("this machine's clock differs from the store's by %" PRId64
-			  " s; signing with the store's time",
-			  -offset_s);
+		diag_warn("signing with the store's time, which is %+" PRId64 " s from this machine's",
+			  offset_s);
 		sending->session->clock_offset_s = offset_s;
 	}
 	return sending->clock_offset_s != sending->session->clock_offset_s;
@@ -253,7 +252,7 @@ static int send_until_settled(struct sending *sending, struct store_reply *reply
 						&fault, &reply->err);
 		if (sends == SENDS_MAX)
 			return err_set(&reply->err, -EAGAIN,
-				       "the store keeps changing its mind (HTTP %ld %s)", exchange->status,
+				       "the store refused every correction (HTTP %ld %s)", exchange->status,
 				       fault.code);
 	}
 }

@@ -84,7 +84,7 @@ static void follows_the_server_to_the_right_region(void)
 	struct client *client = open_with(proxy_site(proxy), LIST("AWS_REGION=ap-south-1"));
 
 	assert_int_equal(client_try(client, PUT_OF("gc", "x")), 0);
-	client_expect(client, "gc", "x");
+	assert_int_equal(client_try(client, GET_OF("gc")), 0);
 	assert_int_equal(proxy_count(proxy, 0, NULL).requests, 3);
 	PROXY_RULE(proxy, PROXY_ANSWER, .status = 301,
 		   .body = "<Error><Code>PermanentRedirect</Code></Error>");

@@ -1,0 +1,214 @@
+/* Replies that are lost, damaged or odd, from the proxy in front of MinIO. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "tests/objstore/client.h"
+#include "tests/objstore/proxy.h"
+
+#define FAULT(code) "<Error><Code>" code "</Code></Error>"
+#define PAGE(inside) "<ListBucketResult>" inside "</ListBucketResult>"
+#define OBJECT(key)           \
+	"<Contents><Key>" key \
+	"</Key><Size>1</Size><LastModified>2024-02-29T01:00:00.25+01:00</LastModified></Contents>"
+#define LAST "<IsTruncated>false</IsTruncated>"
+#define MORE(token) "<IsTruncated>true</IsTruncated><NextContinuationToken>" token "</NextContinuationToken>"
+
+static struct proxy *proxy;
+static struct client *client;
+
+static void begin(void)
+{
+	proxy = proxy_start(minio_site("site"));
+	client = client_open(proxy_site(proxy).url, proxy_site(proxy).env);
+}
+
+static void end(void)
+{
+	client_close(client);
+	proxy_stop(proxy);
+}
+
+static void answer_once(int status, const char *headers, const char *body)
+{
+	PROXY_RULE(proxy, PROXY_ANSWER, .times = 1, .status = status, .headers = headers, .body = body);
+}
+
+static void each_reply_has_its_verdict(void)
+{
+	const struct store_request whole = GET_OF("k"), range = GET_OF("k", .offset = 2, .len = 3);
+	const struct store_request put = PUT_OF("k", "x", .condition = STORE_IF_MATCH, .etag = "e");
+	const struct store_request list = { .verb = STORE_LIST, .key = "" };
+	const struct {
+		struct store_request request;
+		int status;
+		const char *headers, *body;
+		int result;
+	} cases[] = {
+		{ range, 206, "Content-Range: bytes 2-4/9\r\n", "234", 0 },
+		{ range, 206, "Content-Range: bytes 2-3/4\r\n", "23", -ERANGE },
+		{ range, 206, "Content-Range: bytes 2-3/9\r\n", "23", -EAGAIN },
+		{ range, 206, "Content-Range: bytes 3-5/9\r\n", "345", -EAGAIN },
+		{ range, 206, NULL, "234", -EAGAIN },
+		{ range, 200, NULL, "012", -EAGAIN },
+		{ range, 200, NULL, rig_format("%0100000d", 0), -EAGAIN },
+		{ whole, 200, "ETag: bare\r\n", FAULT("NoSuchKey"), 0 },
+		{ whole, 206, "ETag: \"e\"\r\n", "part", -EAGAIN },
+		{ whole, 200, NULL, "a login page", -EPROTO },
+		{ whole, 404, NULL, "", -EPROTO },
+		{ whole, 403, NULL, FAULT("AccessDenied"), -EACCES },
+		{ whole, 400, NULL, FAULT("RequestTimeout"), -EAGAIN },
+		{ whole, 400, NULL, FAULT("ExpiredToken"), -EACCES },
+		{ put, 200, "ETag: \"e\"\r\n", FAULT("InternalError"), -EAGAIN },
+		{ put, 404, NULL, FAULT("NoSuchKey"), -ESTALE },
+		{ put, 409, NULL, FAULT("ConditionalRequestConflict"), -EAGAIN },
+		{ put, 429, NULL, "", -EAGAIN },
+		{ put, 501, NULL, FAULT("NotImplemented"), -ENOTSUP },
+		{ list, 200, NULL, PAGE(OBJECT("site/k") LAST), 0 },
+		{ list, 200, NULL, "<ListBucketResult>" LAST, -EAGAIN },
+		{ list, 200, NULL, FAULT("InternalError"), -EAGAIN },
+		{ list, 200, NULL, PAGE(OBJECT("site/k")), -EAGAIN },
+		{ list, 200, NULL, PAGE(MORE("")), -EAGAIN },
+		{ list, 200, NULL, PAGE(OBJECT("elsewhere/k") LAST), -EAGAIN },
+		{ list, 200, NULL, PAGE("<Contents><Key>site/k</Key></Contents>" LAST), -EAGAIN },
+		{ list, 200, NULL, "<!DOCTYPE a [<!ENTITY b \"c\">]>" PAGE(LAST), -EAGAIN },
+		{ list, 404, NULL, FAULT("NoSuchKey"), -EPROTO },
+	};
+
+	begin();
+	for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+		answer_once(cases[i].status, cases[i].headers, cases[i].body);
+		if (client_try(client, cases[i].request) != cases[i].result)
+			rig_fail("case %zu gave %d: %s", i, client->err.code, client->err.text);
+	}
+	end();
+}
+
+static void a_lost_reply_leaves_our_own_write_to_read_back(void)
+{
+	begin();
+	PROXY_RULE(proxy, PROXY_DROP_REPLY, .times = 1);
+	assert_int_equal(client_do(client, PUT_OF("heads/a", "ours", .condition = STORE_IF_ABSENT)), -ESTALE);
+	client_expect(client, "heads/a", "ours");
+
+	PROXY_RULE(proxy, PROXY_DROP_REPLY, .verbs = PROXY_PUT, .prefix = "probe/", .times = 1);
+	assert_int_equal(client_probe(client), 0);
+	end();
+}
+
+static void an_upload_damaged_in_transit_is_sent_again(void)
+{
+	const char *text = rig_format("%01000000d", 7);
+
+	begin();
+	PROXY_RULE(proxy, PROXY_CORRUPT_REQUEST, .times = 1);
+	client_put(client, "packs/1", text);
+	assert_int_equal(proxy_count(proxy, PROXY_PUT, NULL).requests, 2);
+	client_expect(client, "packs/1", text);
+
+	/* Only the caller's checksums can notice this one. */
+	PROXY_RULE(proxy, PROXY_CORRUPT_REPLY, .times = 1);
+	assert_int_equal(client_try(client, GET_OF("packs/1")), 0);
+	assert_memory_not_equal(client->reply.body.data, text, strlen(text));
+	end();
+}
+
+static void a_listing_is_complete_or_fails(void)
+{
+	begin();
+	client_put(client, "heads/a", "x");
+	PROXY_RULE(proxy, PROXY_EMPTY_PAGE, .times = 1);
+	PROXY_RULE(proxy, PROXY_FAIL, .times = 1);
+	assert_int_equal(client_list(client, "heads/"), 0);
+	assert_int_equal(client->reply.objects.len, 1);
+	assert_int_equal(proxy_count(proxy, PROXY_LIST, "heads/").requests, 3);
+
+	answer_once(200, NULL, PAGE(OBJECT("site/c") OBJECT("site/a b") OBJECT("site/b") MORE("1+/=&amp;")));
+	answer_once(200, NULL, PAGE(OBJECT("site/b") OBJECT("site/a") LAST));
+	assert_int_equal(client_list(client, ""), 0);
+	assert_int_equal(client->reply.objects.len, 3);
+	for (int i = 0; i < 3; i++)
+		assert_string_equal(client->reply.objects.items[i].key, rig_format("%c", 'a' + i));
+	assert_int_equal(client->reply.objects.items[0].modified_unix_ns, UINT64_C(1709164800250000000));
+
+	answer_once(200, NULL, PAGE(OBJECT("site/a") MORE("1")));
+	answer_once(200, NULL, PAGE(OBJECT("site/b") MORE("2")));
+	answer_once(200, NULL, PAGE(OBJECT("site/a") MORE("1")));
+	assert_int_equal(client_list(client, ""), -EPROTO);
+	assert_int_equal(client->reply.objects.len, 0);
+	end();
+}
+
+static bool refuse_quoted_etags(void *arg, const struct message *request, struct message *reply)
+{
+	(void)arg;
+	message_fault(reply, 412, "PreconditionFailed");
+	return message_header(request, "If-Match").text[0] == '"';
+}
+
+static void learns_that_a_server_wants_bare_etags(void)
+{
+	const char *etag;
+
+	begin();
+	PROXY_RULE(proxy, PROXY_SCRIPT, .script = refuse_quoted_etags);
+	assert_int_equal(client_probe(client), 0);
+	client_put(client, "gc", "one");
+	etag = rig_format("%s", client->reply.etag);
+	proxy_reset_counts(proxy);
+	assert_int_equal(client_try(client, PUT_OF("gc", "two", .condition = STORE_IF_MATCH, .etag = etag)),
+			 0);
+	assert_int_equal(client_try(client, PUT_OF("gc", "six", .condition = STORE_IF_MATCH, .etag = etag)),
+			 -ESTALE);
+	assert_int_equal(client_try(client, PUT_OF("gc", "ten", .condition = STORE_IF_MATCH, .etag = "")),
+			 -ESTALE);
+	assert_int_equal(proxy_count(proxy, 0, NULL).requests, 2);
+	end();
+}
+
+/* Stands for a server whose clock is this many seconds ahead. */
+static bool enforce_clock(void *ahead_s, const struct message *request, struct message *reply)
+{
+	time_t now = time(NULL) + *(int *)ahead_s;
+	struct tm signed_at = { 0 }, date;
+	char header[64];
+
+	strptime(message_header(request, "x-amz-date").text, "%Y%m%dT%H%M%SZ", &signed_at);
+	strftime(header, sizeof(header), "Date: %a, %d %b %Y %H:%M:%S GMT\r\n", gmtime_r(&now, &date));
+	if (labs(timegm(&signed_at) - now) > 15 * 60)
+		message_answer(reply, 403, header, FAULT("RequestTimeTooSkewed"));
+	else
+		message_answer(reply, 200, "ETag: \"e\"\r\n", "on time");
+	return true;
+}
+
+static void signs_with_the_servers_time_when_the_clocks_differ(void)
+{
+	static int ahead_s = 20 * 60;
+
+	begin();
+	PROXY_RULE(proxy, PROXY_SCRIPT, .script = enforce_clock, .arg = &ahead_s);
+	assert_int_equal(client_try(client, GET_OF("gc")), 0);
+	assert_int_equal(client_try(client, GET_OF("gc")), 0);
+	assert_int_equal(proxy_count(proxy, 0, NULL).requests, 3);
+
+	/* MinIO's own clock is right, so now the correction is the error. */
+	proxy_remove_all(proxy);
+	assert_int_equal(client_try(client, GET_OF("gc")), -ENOENT);
+	assert_int_equal(proxy_count(proxy, 0, NULL).requests, 5);
+	end();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(each_reply_has_its_verdict),
+		rig_test(a_lost_reply_leaves_our_own_write_to_read_back),
+		rig_test(an_upload_damaged_in_transit_is_sent_again),
+		rig_test(a_listing_is_complete_or_fails),
+		rig_test(learns_that_a_server_wants_bare_etags),
+		rig_test(signs_with_the_servers_time_when_the_clocks_differ),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
