@@ -44,6 +44,7 @@ struct call {
 	const struct store_request *request;
 	enum bucket_priority priority;
 	enum direction direction;
+	bool impatient; /* so it is told of a failure that needs an operator */
 	struct attempt first, hedge;
 	struct attempt *answered;
 	struct waitq progress;
@@ -133,7 +134,8 @@ static void note_failure(struct attempt *attempt)
 		call->answers_at_first_failure = answers;
 	/* If others got through meanwhile, the trouble is with this key and not with the store. */
 	if (answers == call->answers_at_first_failure)
-		health_note_failure(&bucket->health, call->direction);
+		health_note_failure(&bucket->health, call->direction,
+				    call->impatient && attempt->result != -EAGAIN);
 	else if (call->failures == STUCK_KEY_FAILURES && !bucket->stats.failing_since_ns)
 		diag_warn("one request to the store keeps failing, and is retried: %s", call->failure.text);
 }
@@ -255,7 +257,7 @@ static int run_call(struct call *call, struct err *err)
 			return 0;
 		if (call->answered)
 			return err_set(err, call->answered->result, "%s", call->answered->op.reply.err.text);
-		if (fiber_patience() && call->failure.code != -EAGAIN &&
+		if (call->impatient && call->failure.code != -EAGAIN &&
 		    call->operator_failures >= OPERATOR_TRIES)
 			return err_set(err, call->failure.code, "%s", call->failure.text);
 	}
@@ -268,6 +270,7 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 	struct call call = { .bucket = bucket,
 			     .request = request,
 			     .priority = priority,
+			     .impatient = fiber_patience() != NULL,
 			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
 	int rc;
 

@@ -15,9 +15,10 @@ struct health {
 	struct loop *loop;
 	struct bucket_stats *stats;
 	struct direction_health of[DIRECTIONS];
+	bool logged; /* the start of this outage */
 };
 
 void health_note_answer(struct health *health, enum direction direction);
-/* The cause is in stats->last_error. */
-void health_note_failure(struct health *health, enum direction direction);
+/* The cause is in stats->last_error. A quiet failure is one that the caller will report itself. */
+void health_note_failure(struct health *health, enum direction direction, bool quiet);
 void health_note_silence(struct health *health, enum direction direction, uint64_t since_ns);
