@@ -17,7 +17,7 @@ ifeq ($(VARIANT),fuzz)
 CC := clang
 endif
 ALL_CFLAGS = -std=gnu11 -pthread -fno-omit-frame-pointer $(WARNINGS) $(CFLAGS) $(FLAGS_$(VARIANT))
-LDLIBS := -Wl,--as-needed -lrocksdb -luring -laio -lcurl -lzstd -levent_openssl -levent_pthreads -levent \
+LDLIBS := -Wl,--as-needed -lrocksdb -luring -laio -lcurl -lzstd -lmicrohttpd \
 	-lssl -lcrypto -lxxhash -ljansson -lexpat -linih -lseccomp -lm
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))

@@ -1,0 +1,87 @@
+/* Routes that start and stop serving a disk. */
+#include <string.h>
+
+#include "base/control.h"
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+
+struct attaching {
+	struct attach_options options;
+	struct attach_result result;
+};
+
+static int run_attach(struct api_call *call, void *arg)
+{
+	struct attaching *attaching = arg;
+
+	return ops_attach(call->node, call->ref, &attaching->options, &attaching->result, call->err);
+}
+
+static void field_socket_path(struct fields *body, const char **path)
+{
+	struct err err;
+
+	if (!field_text(body, "path", path))
+		return;
+	if (control_check_socket_path(*path, &err) < 0)
+		field_refuse(body, "path", "%s", err.text);
+	else if (**path != '/')
+		field_refuse(body, "path", "%s is not an absolute path", *path);
+}
+
+/* A string, since a JSON number such as 660 would not mean what its author thinks. */
+static void field_mode(struct fields *body, mode_t *mode)
+{
+	const char *text;
+	unsigned long value;
+
+	if (!field_text(body, "mode", &text))
+		return;
+	value = strtoul(text, NULL, 8);
+	if (text[strspn(text, "01234567")] || value == 0 || value > 0777)
+		field_refuse(body, "mode", "expected permissions in octal, such as 0660, not \"%.16s\"",
+			     text);
+	*mode = (mode_t)value;
+}
+
+int handle_attach(struct api_request *request)
+{
+	struct attaching attaching = { 0 };
+	struct attach_options *options = &attaching.options;
+	const struct attach_result *result = &attaching.result;
+	uint64_t group = (gid_t)-1;
+	json_t *reply;
+	int rc;
+
+	field_socket_path(&request->body, &options->path);
+	field_mode(&request->body, &options->mode);
+	field_count(&request->body, "group", 0, (gid_t)-2, &group);
+	field_flag(&request->body, "read_only", &options->read_only);
+	field_flag(&request->body, "force", &options->force);
+	options->has_if_epoch = field_count(&request->body, "if_epoch", 0, INT64_MAX, &options->if_epoch);
+	options->group = (gid_t)group;
+	rc = api_run(request, run_attach, &attaching);
+	if (rc < 0)
+		return rc;
+	reply = json_object();
+	put(reply, "ref", render_text(ref_text(&request->ref).text));
+	put(reply, "path", render_text(result->path));
+	put(reply, "read_only", json_boolean(result->read_only));
+	put_count(reply, "epoch", result->epoch);
+	put(reply, "fenced_node", render_text(result->fenced_node));
+	put(reply, "recovered_at", render_instant(result->recovered_unix_ns));
+	return api_reply(request, 200, reply);
+}
+
+static int run_detach(struct api_call *call, void *arg)
+{
+	(void)arg;
+	return ops_detach(call->node, call->ref, call->err);
+}
+
+int handle_detach(struct api_request *request)
+{
+	int rc = api_run(request, run_detach, NULL);
+
+	return rc < 0 ? rc : api_reply_done(request);
+}

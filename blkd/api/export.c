@@ -1,0 +1,180 @@
+/*
+ * Export: the node fills a batch with the next pieces of data, laid out as a sparse stream, and the
+ * connection drains it either as it is or as a raw image. A failure ends a sparse stream with its message;
+ * a raw one can only stop short of its Content-Length.
+ */
+#include <string.h>
+
+#include "base/diag.h"
+#include "base/sparse.h"
+#include "blkd/api/handlers.h"
+
+#define BATCH_BYTES (16 * MIB)
+#define PIECE_BYTES_MAX MIB
+enum {
+	PIECES_MAX = 256,
+	PIECES_AT_ONCE = 16 /* so that reads from the store overlap */
+};
+
+struct piece {
+	uint64_t offset_bytes;
+	size_t len;
+	size_t place; /* of its data in the batch */
+};
+
+struct download {
+	struct api_stream stream;
+	struct export *export;
+	uint64_t sought_bytes; /* where the next batch starts */
+	bool is_last;
+	struct buf batch;
+	struct piece pieces[PIECES_MAX];
+	size_t piece_count;
+	size_t given;	      /* sparse: bytes of the batch. raw: pieces */
+	uint64_t given_bytes; /* raw: of the image */
+};
+
+static struct download *download_of(const struct api_request *request)
+{
+	return container_of(request->stream, struct download, stream);
+}
+
+static int read_piece(void *arg, size_t index, struct err *err)
+{
+	struct download *download = arg;
+	const struct piece *piece = &download->pieces[index];
+
+	return ops_export_read(download->export, piece->offset_bytes, download->batch.data + piece->place,
+			       piece->len, err);
+}
+
+static int run_fill(struct api_call *call, void *arg)
+{
+	struct download *download = arg;
+	struct buf *batch = &download->batch;
+	int rc = fiber_check_patience("the export to end", call->err);
+
+	while (rc == 0 && download->piece_count < PIECES_MAX && batch->len + PIECE_BYTES_MAX < BATCH_BYTES) {
+		uint64_t len = 0;
+
+		rc = ops_export_seek(download->export, &download->sought_bytes, PIECE_BYTES_MAX, &len,
+				     call->err);
+		download->is_last = len == 0;
+		if (rc < 0 || download->is_last)
+			break;
+		sparse_put_frame(batch, download->sought_bytes, len);
+		download->pieces[download->piece_count++] =
+			(struct piece){ download->sought_bytes, len, batch->len };
+		buf_reserve(batch, len);
+		batch->len += len;
+		download->sought_bytes += len;
+	}
+	return rc < 0 ? rc
+		      : fiber_each(download->piece_count, PIECES_AT_ONCE, read_piece, download, call->err);
+}
+
+static int refill(struct api_request *request)
+{
+	struct download *download = download_of(request);
+	int rc;
+
+	download->piece_count = download->batch.len = download->given = 0;
+	rc = api_run(request, run_fill, download);
+	if (rc < 0) {
+		diag_warn("the export of %s failed: %s", ref_text(&request->ref).text, request->err.text);
+		download->batch.len = 0;
+		download->is_last = true;
+		sparse_put_frame(&download->batch, SPARSE_FAILURE, strlen(request->err.text));
+		buf_printf(&download->batch, "%s", request->err.text);
+	} else if (download->is_last) {
+		sparse_put_frame(&download->batch, download->stream.disk_bytes, 0);
+	}
+	return rc;
+}
+
+static ssize_t give_sparse(struct api_request *request, void *out, size_t room)
+{
+	struct download *download = download_of(request);
+	size_t len;
+
+	if (download->given == download->batch.len && !download->is_last)
+		refill(request);
+	len = MIN(room, download->batch.len - download->given);
+	memcpy(out, download->batch.data + download->given, len);
+	download->given += len;
+	return (ssize_t)len;
+}
+
+static ssize_t give_raw(struct api_request *request, void *out, size_t room)
+{
+	struct download *download = download_of(request);
+	int rc = download->given == download->piece_count && !download->is_last ? refill(request) : 0;
+	const struct piece *piece =
+		download->given < download->piece_count ? &download->pieces[download->given] : NULL;
+	uint64_t at = download->given_bytes;
+	size_t len;
+
+	if (rc < 0)
+		return rc;
+	if (!piece || at < piece->offset_bytes) {
+		len = MIN(room, (piece ? piece->offset_bytes : download->stream.disk_bytes) - at);
+		memset(out, 0, len);
+	} else {
+		size_t skip = at - piece->offset_bytes;
+
+		len = MIN(room, piece->len - skip);
+		memcpy(out, download->batch.data + piece->place + skip, len);
+		download->given += skip + len == piece->len;
+	}
+	download->given_bytes += len;
+	return (ssize_t)len;
+}
+
+static int run_close(struct api_call *call, void *arg)
+{
+	(void)call;
+	ops_export_close(arg);
+	return 0;
+}
+
+static void download_close(struct api_request *request)
+{
+	struct download *download = download_of(request);
+
+	if (download->export)
+		api_run_always(request, run_close, download->export);
+	request->stream = NULL;
+	buf_free(&download->batch);
+	free(download);
+}
+
+static int run_open(struct api_call *call, void *arg)
+{
+	struct download *download = arg;
+	struct export *export = NULL;
+	int rc = ops_export_open(call->node, call->ref, &export, &download->stream.disk_bytes, call->err);
+
+	download->export = rc == 0 ? export : NULL;
+	return rc;
+}
+
+int handle_export(struct api_request *request)
+{
+	static const char *const formats[] = { "raw", "sparse", NULL };
+	struct download *download = NEW(struct download);
+	unsigned is_sparse = false;
+	int rc;
+
+	field_choice(&request->query, "format", formats, &is_sparse);
+	download->stream =
+		(struct api_stream){ .give = is_sparse ? give_sparse : give_raw, .close = download_close };
+	request->stream = &download->stream;
+	rc = api_run(request, run_open, download);
+	if (rc < 0)
+		return rc;
+	/* All of it now, so that the node's thread never has to move it. */
+	buf_reserve(&download->batch, BATCH_BYTES);
+	sparse_put_magic(&download->batch);
+	download->stream.len_bytes = is_sparse ? 0 : download->stream.disk_bytes;
+	return api_reply(request, 200, NULL);
+}

@@ -1,0 +1,51 @@
+/* The handlers of routes.c, by the file that holds them. */
+#pragma once
+
+#include "blkd/api/request.h"
+
+/* volumes.c */
+int handle_list(struct api_request *request);
+int handle_info(struct api_request *request);
+int handle_create(struct api_request *request);
+int handle_configure(struct api_request *request);
+int handle_resize(struct api_request *request);
+int handle_checkpoint(struct api_request *request);
+int handle_remove(struct api_request *request);
+int handle_remove_many(struct api_request *request);
+
+/* attachments.c */
+int handle_attach(struct api_request *request);
+int handle_detach(struct api_request *request);
+
+/* lineage.c */
+int handle_snapshot(struct api_request *request);
+int handle_snapshot_many(struct api_request *request);
+int handle_rollback(struct api_request *request);
+int handle_fork(struct api_request *request);
+
+/* inspect.c */
+int handle_tree(struct api_request *request);
+int handle_extents(struct api_request *request);
+int handle_diff(struct api_request *request);
+int handle_verify(struct api_request *request);
+
+/* import.c and export.c */
+int handle_import(struct api_request *request);
+int handle_export(struct api_request *request);
+
+/* status.c and metrics.c */
+int api_node_status(struct api_request *request, struct node_status *out);
+int handle_status(struct api_request *request);
+int handle_health(struct api_request *request);
+int handle_metrics(struct api_request *request);
+
+/* upkeep.c */
+int handle_gc(struct api_request *request);
+int handle_drain(struct api_request *request);
+int handle_retire(struct api_request *request);
+
+/* jobs.c; api_start_job is as api_dispatch says. */
+int api_start_job(struct api_request **request);
+int handle_jobs(struct api_request *request);
+int handle_job(struct api_request *request);
+int handle_job_cancel(struct api_request *request);

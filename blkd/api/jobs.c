@@ -1,0 +1,215 @@
+/*
+ * A job is a request that goes on without its client, on a thread of its own. The latest results are kept
+ * in memory only. One lock guards all jobs; it is taken before a request's.
+ */
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/diag.h"
+#include "base/poll.h"
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+#include "blkd/api/routes.h"
+
+enum {
+	JOBS_RUNNING_MAX = 64,
+	JOBS_KEPT_MAX = 256
+};
+
+struct job {
+	struct link link;
+	uint64_t started_unix_ns;
+	char id[17];
+	struct api_request *request;
+	bool ended;
+	int result;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t some_job_ended = PTHREAD_COND_INITIALIZER;
+static struct list jobs; /* oldest first */
+static size_t running_count, ended_count;
+static uint64_t latest_start_ns;
+
+static const char *state_name(const struct job *job)
+{
+	if (!job->ended)
+		return "running";
+	if (job->result == -ECANCELED)
+		return "cancelled";
+	return job->result < 0 ? "failed" : "done";
+}
+
+static json_t *render_progress(struct api_request *request)
+{
+	struct progress progress;
+
+	pthread_mutex_lock(&request->lock);
+	progress = request->progress;
+	pthread_mutex_unlock(&request->lock);
+	if (!progress.phase)
+		return json_null();
+	return json_pack("{s:s, s:I, s:I, s:s}", "phase", progress.phase, "done", (json_int_t)progress.done,
+			 "total", (json_int_t)progress.total, "unit", progress.in_bytes ? "bytes" : "items");
+}
+
+static json_t *render_job(const struct job *job)
+{
+	json_t *out = json_object();
+
+	put(out, "id", json_string(job->id));
+	put(out, "command", render_text(job->request->command));
+	put(out, "state", json_string(state_name(job)));
+	put(out, "started_at", render_instant(job->started_unix_ns));
+	put(out, "progress", render_progress(job->request));
+	put(out, "result",
+	    job->ended && job->result == 0 ? json_deep_copy(job->request->reply) : json_null());
+	put(out, "error", job->ended && job->result < 0 ? render_error(&job->request->err) : json_null());
+	return out;
+}
+
+static void forget_oldest_result(void)
+{
+	list_each(job, &jobs, struct job, link) {
+		if (!job->ended)
+			continue;
+		link_remove(&job->link);
+		api_request_free(job->request);
+		free(job);
+		ended_count--;
+		return;
+	}
+}
+
+static void *job_thread(void *arg)
+{
+	struct job *job = arg;
+	struct api_request *request = job->request;
+	int result = request->route->handle(request);
+
+	request->err.code = result;
+	diag_debug("job %s, %s: %s", job->id, request->command, result < 0 ? request->err.text : "done");
+	pthread_mutex_lock(&lock);
+	if (ended_count == JOBS_KEPT_MAX)
+		forget_oldest_result();
+	job->result = result;
+	job->ended = true;
+	running_count--;
+	ended_count++;
+	pthread_cond_broadcast(&some_job_ended);
+	pthread_mutex_unlock(&lock);
+	return NULL;
+}
+
+/* Ids come from the clock, so that one from before a restart does not name another job after it. */
+static struct job *job_new(struct api_request *request)
+{
+	struct job *job = NEW(struct job);
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	job->started_unix_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+	latest_start_ns = MAX(latest_start_ns + 1, job->started_unix_ns);
+	snprintf(job->id, sizeof(job->id), "%016" PRIx64, latest_start_ns);
+	job->request = request;
+	return job;
+}
+
+static int start_locked(struct api_request **request)
+{
+	struct api *api = (*request)->api;
+	struct job *job;
+	pthread_t thread;
+
+	if (running_count == JOBS_RUNNING_MAX)
+		return err_set(&(*request)->err, -EUSERS,
+			       "%d jobs are running, which is the limit; try again later", JOBS_RUNNING_MAX);
+	job = job_new(*request);
+	job->request->client_fd = -1;
+	if (pthread_create(&thread, NULL, job_thread, job) != 0) {
+		free(job);
+		return err_set(&(*request)->err, -EUSERS, "no thread is left for a job; try again later");
+	}
+	pthread_detach(thread);
+	list_push(&jobs, &job->link);
+	running_count++;
+	*request = api_request_new(api);
+	(*request)->command = str_dup(job->request->command);
+	return api_reply(*request, 202, render_job(job));
+}
+
+int api_start_job(struct api_request **request)
+{
+	int rc;
+
+	pthread_mutex_lock(&lock);
+	rc = start_locked(request);
+	pthread_mutex_unlock(&lock);
+	return rc;
+}
+
+int handle_jobs(struct api_request *request)
+{
+	int rc = api_check(request);
+	json_t *all;
+
+	if (rc < 0)
+		return rc;
+	all = json_array();
+	pthread_mutex_lock(&lock);
+	list_each(job, &jobs, struct job, link)
+		json_array_append_new(all, render_job(job));
+	pthread_mutex_unlock(&lock);
+	return api_reply(request, 200, json_pack("{s:o}", "jobs", all));
+}
+
+static struct job *job_find(const char *id)
+{
+	list_each(job, &jobs, struct job, link)
+		if (strcmp(job->id, id) == 0)
+			return job;
+	return NULL;
+}
+
+static int watch_job(struct api_request *request, bool cancel)
+{
+	uint64_t wait_ns = 0, until_ns;
+	struct job *job;
+	int rc;
+
+	field_duration(&request->query, "wait", &wait_ns);
+	rc = api_check(request);
+	if (rc < 0)
+		return rc;
+	until_ns = MIN(clock_now_ns() + wait_ns, request->deadline_ns ? request->deadline_ns : UINT64_MAX);
+	pthread_mutex_lock(&lock);
+	job = job_find(request->id);
+	if (job && cancel) {
+		pthread_mutex_lock(&job->request->lock);
+		job->request->cancelled = true;
+		pthread_mutex_unlock(&job->request->lock);
+	}
+	while (job && !job->ended && clock_now_ns() < until_ns && !api_client_is_gone(request)) {
+		api_wait_briefly(&some_job_ended, &lock);
+		job = job_find(request->id);
+	}
+	if (job)
+		rc = api_reply(request, 200, render_job(job));
+	else
+		rc = err_set(&request->err, -ENOENT,
+			     "there is no job %s; the daemon keeps its last %d until it stops", request->id,
+			     JOBS_KEPT_MAX);
+	pthread_mutex_unlock(&lock);
+	return rc;
+}
+
+int handle_job(struct api_request *request)
+{
+	return watch_job(request, false);
+}
+
+int handle_job_cancel(struct api_request *request)
+{
+	return watch_job(request, true);
+}

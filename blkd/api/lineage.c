@@ -1,0 +1,158 @@
+/* Routes that snapshot, roll back and fork. */
+#include <string.h>
+
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+#include "blkd/api/settings.h"
+
+struct cut {
+	const struct ref_name *refs;
+	size_t count;
+	char labels[LABELS_SIZE];
+	bool has_labels, wait;
+	struct item *items; /* count of them */
+};
+
+static int run_describe(struct api_call *call, void *arg)
+{
+	struct cut *cut = arg;
+	int rc = 0;
+
+	for (size_t i = 0; rc == 0 && i < cut->count; i++)
+		rc = ops_info(call->node, &cut->refs[i], &cut->items[i], call->err);
+	return rc;
+}
+
+static int run_snapshot(struct api_call *call, void *arg)
+{
+	struct cut *cut = arg;
+	int rc = ops_snapshot(call->node, cut->refs, cut->count, cut->labels, cut->wait, call->err);
+
+	return rc < 0 ? rc : run_describe(call, cut);
+}
+
+static int run_find_earlier(struct api_call *call, void *arg)
+{
+	struct cut *cut = arg;
+	int rc = run_describe(call, cut);
+
+	if (rc < 0 || !cut->wait || cut->items->state == ITEM_DURABLE)
+		return rc;
+	rc = ops_checkpoint(call->node, call->ref->volume, call->err);
+	return rc < 0 ? rc : run_describe(call, cut);
+}
+
+static void field_cut(struct fields *body, struct cut *cut)
+{
+	cut->has_labels = field_labels(body, cut->labels);
+	field_flag(body, "wait", &cut->wait);
+}
+
+static bool same_labels(const char *first, const char *second)
+{
+	AUTO_JSON json_t *one = render_labels(first), *other = render_labels(second);
+
+	return json_equal(one, other);
+}
+
+int handle_snapshot(struct api_request *request)
+{
+	struct item item = { 0 };
+	struct cut cut = { .refs = &request->ref, .count = 1, .items = &item };
+	int rc;
+
+	field_cut(&request->body, &cut);
+	rc = api_run(request, run_snapshot, &cut);
+	if (rc != -EEXIST)
+		return rc < 0 ? rc : api_reply(request, 201, render_item(&item));
+	rc = api_run(request, run_find_earlier, &cut);
+	if (rc == 0 && cut.has_labels && !same_labels(cut.labels, item.settings.labels))
+		return err_set(&request->err, -EEXIST, "%s exists with other labels; choose another name",
+			       ref_text(&request->ref).text);
+	return rc < 0 ? rc : api_reply(request, 200, render_item(&item));
+}
+
+int handle_snapshot_many(struct api_request *request)
+{
+	struct cut cut = { 0 };
+	AUTO_FREE struct ref_name *refs =
+		field_refs(&request->body, "refs", SNAPSHOTS_AT_ONCE_MAX, &cut.count);
+	AUTO_FREE struct item *items = mem_zalloc(cut.count + 1, sizeof(*items));
+	json_t *rendered;
+	int rc;
+
+	for (size_t i = 0; i < cut.count; i++)
+		if (!*refs[i].snapshot)
+			field_refuse(&request->body, "refs", "%s names no snapshot; write VOLUME@NAME",
+				     refs[i].volume);
+	field_cut(&request->body, &cut);
+	cut.refs = refs;
+	cut.items = items;
+	rc = api_run(request, run_snapshot, &cut);
+	if (rc < 0)
+		return rc;
+	rendered = json_array();
+	for (size_t i = 0; i < cut.count; i++)
+		json_array_append_new(rendered, render_item(&items[i]));
+	return api_reply(request, 201, json_pack("{s:o}", "items", rendered));
+}
+
+static int run_rollback(struct api_call *call, void *arg)
+{
+	(void)arg;
+	return ops_rollback(call->node, call->ref, call->err);
+}
+
+int handle_rollback(struct api_request *request)
+{
+	int rc = api_run(request, run_rollback, NULL);
+
+	return rc < 0 ? rc : api_reply_done(request);
+}
+
+static int run_fork(struct api_call *call, void *arg)
+{
+	return ops_fork(call->node, call->ref, arg, call->err);
+}
+
+/* The caller frees options->names. */
+static void field_fork_names(struct fields *body, struct fork_options *options)
+{
+	const json_t *names = field_texts(body, "names", FORKS_MAX);
+	uint64_t count = 0;
+	struct err err;
+
+	if (field_count(body, "count", 1, FORKS_MAX, &count) == (names != NULL))
+		field_refuse(body, "names", "give either names or a count");
+	options->count = names ? json_array_size(names) : count;
+	options->names = mem_zalloc(options->count + 1, NAME_SIZE);
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		const char *name = json_string_value(json_array_get(names, i));
+
+		if (name_check(name, "volume", &err) < 0)
+			field_refuse(body, "names", "%s", err.text);
+		STR_SET(options->names[i], name);
+	}
+}
+
+int handle_fork(struct api_request *request)
+{
+	char labels[LABELS_SIZE];
+	struct fork_options options = { 0 };
+	AUTO_JSON json_t *names = json_array();
+	int rc;
+
+	field_fork_names(&request->body, &options);
+	if (field_text(&request->body, "request_id", &options.request_id) &&
+	    (!*options.request_id || strlen(options.request_id) > NAME_LEN_MAX))
+		field_refuse(&request->body, "request_id", "expected 1 to %d bytes", NAME_LEN_MAX);
+	options.labels = field_labels(&request->body, labels) ? labels : NULL;
+	field_expiry(&request->body, &options.expires_unix_ns);
+	field_flag(&request->body, "ephemeral", &options.ephemeral);
+	field_flag(&request->body, "wait", &options.wait);
+	rc = api_run(request, run_fork, &options);
+	for (size_t i = 0; rc == 0 && i < options.count; i++)
+		json_array_append_new(names, json_string(options.names[i]));
+	free(options.names);
+	return rc < 0 ? rc : api_reply(request, 201, json_pack("{s:O}", "names", names));
+}

@@ -1,0 +1,109 @@
+/* /metrics in Prometheus' text format. No series is labelled by volume, so their number is fixed. */
+#include <inttypes.h>
+
+#include "base/version.h"
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+
+static double seconds(uint64_t ns)
+{
+	return (double)ns / (double)NS_PER_S;
+}
+
+static void family(struct buf *out, const char *type, const char *name, const char *help)
+{
+	buf_printf(out, "# HELP blkd_%s %s\n# TYPE blkd_%s %s\n", name, help, name, type);
+}
+
+static void gauge(struct buf *out, const char *name, const char *help, double value)
+{
+	family(out, "gauge", name, help);
+	buf_printf(out, "blkd_%s %.15g\n", name, value);
+}
+
+static void counter(struct buf *out, const char *name, const char *help, uint64_t value)
+{
+	family(out, "counter", name, help);
+	buf_printf(out, "blkd_%s %" PRIu64 "\n", name, value);
+}
+
+static void labelled(struct buf *out, const char *name, const char *label, const char *which, uint64_t value)
+{
+	buf_printf(out, "blkd_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, which, value);
+}
+
+static void histogram(struct buf *out, const char *op, const struct latency *latency)
+{
+	uint64_t count = 0;
+
+	for (unsigned i = 0; i < LATENCY_BUCKETS; i++) {
+		count += latency->count[i];
+		buf_printf(out, "blkd_io_duration_seconds_bucket{op=\"%s\",le=\"", op);
+		if (i + 1 < LATENCY_BUCKETS)
+			buf_printf(out, "%.6f\"} %" PRIu64 "\n", seconds(NS_PER_US << i), count);
+		else
+			buf_printf(out, "+Inf\"} %" PRIu64 "\n", count);
+	}
+	buf_printf(out, "blkd_io_duration_seconds_sum{op=\"%s\"} %.9f\n", op, seconds(latency->total_ns));
+	labelled(out, "io_duration_seconds_count", "op", op, count);
+}
+
+static void put_node(struct buf *out, const struct node_status *status)
+{
+	family(out, "gauge", "build_info", "The release.");
+	labelled(out, "build_info", "version", BLKD_VERSION, 1);
+	gauge(out, "unsent_bytes", "Written data that the store does not hold yet.",
+	      (double)status->unsent_bytes);
+	gauge(out, "unsent_age_seconds", "The age of the oldest such data.", seconds(status->unsent_age_ns));
+	gauge(out, "local_volumes", "Volumes that this node holds.", (double)status->local_volumes);
+	gauge(out, "attachments", "Disks that this node serves.", (double)status->attachments);
+	gauge(out, "fenced_volumes", "Volumes that another node took over.", (double)status->fenced_volumes);
+	counter(out, "commits_total", "Commits to the store.", status->commits);
+	counter(out, "damaged_blocks_total", "Blocks that failed their checksum.", status->damaged_blocks);
+}
+
+static void put_cache(struct buf *out, const struct node_status *status)
+{
+	gauge(out, "cache_size_bytes", "The bound on log plus read cache.", (double)status->cache_bytes);
+	gauge(out, "cache_log_bytes", "Space that the write log uses.", (double)status->log_bytes);
+	gauge(out, "cache_read_bytes", "Space that the read cache uses.", (double)status->cached_bytes);
+	gauge(out, "cache_failing", "1 while the cache device or RocksDB has a problem.",
+	      *status->local_problem != '\0');
+	gauge(out, "writes_waiting", "1 while writes wait for log space.", status->writes_waiting);
+	gauge(out, "map_memory_bytes", "Memory that extent maps use.", (double)status->map_bytes);
+	family(out, "counter", "blocks_read_total", "Blocks read, by where they were found.");
+	for (size_t tier = 0; tier < TIERS; tier++)
+		labelled(out, "blocks_read_total", "tier", tier_names[tier], status->blocks_read[tier]);
+	family(out, "histogram", "io_duration_seconds", "How long guests' requests took.");
+	histogram(out, "read", &status->read_latency);
+	histogram(out, "write", &status->write_latency);
+	histogram(out, "flush", &status->flush_latency);
+}
+
+static void put_store(struct buf *out, const struct node_status *status)
+{
+	gauge(out, "store_failing_seconds", "How long the store has been failing.",
+	      seconds(status->store_failing_ns));
+	family(out, "counter", "store_requests_total", "Requests to the store.");
+	labelled(out, "store_requests_total", "verb", "get", status->store_gets);
+	labelled(out, "store_requests_total", "verb", "put", status->store_puts);
+	labelled(out, "store_requests_total", "verb", "delete", status->store_deletes);
+	labelled(out, "store_requests_total", "verb", "list", status->store_lists);
+	counter(out, "store_errors_total", "Requests to the store that failed.", status->store_errors);
+	counter(out, "store_hedges_total", "Slow reads that were sent a second time.", status->store_hedges);
+	counter(out, "store_downloaded_bytes_total", "Bytes from the store.", status->store_bytes_down);
+	counter(out, "store_uploaded_bytes_total", "Bytes to the store.", status->store_bytes_up);
+}
+
+int handle_metrics(struct api_request *request)
+{
+	struct node_status status;
+	int rc = api_node_status(request, &status);
+
+	if (rc < 0)
+		return rc;
+	put_node(&request->text, &status);
+	put_cache(&request->text, &status);
+	put_store(&request->text, &status);
+	return api_reply(request, 200, NULL);
+}

@@ -1,0 +1,33 @@
+/* The node's answers as JSON. Each call returns a new reference. */
+#pragma once
+
+#include <jansson.h>
+
+#include "blkd/ops/types.h"
+
+extern const char *const tier_names[TIERS];
+
+/* These yield null for an empty text or 0. Text need not be valid UTF-8. */
+json_t *render_text(const char *text);
+json_t *render_instant(uint64_t unix_ns);
+json_t *render_hex(uint64_t id);
+json_t *render_id(const struct id *id);
+json_t *render_next(uint64_t next_bytes);
+
+json_t *render_seconds(uint64_t ns);
+json_t *render_state(enum item_state state);
+json_t *render_labels(const char *lines);
+json_t *render_item(const struct item *item);
+json_t *render_extents(const struct extents *extents);
+json_t *render_error(const struct err *err);
+
+/* Sets a member, and takes over the value. */
+static inline void put(json_t *object, const char *name, json_t *value)
+{
+	json_object_set_new(object, name, value);
+}
+
+static inline void put_count(json_t *object, const char *name, uint64_t count)
+{
+	put(object, name, json_integer((json_int_t)MIN(count, INT64_MAX)));
+}

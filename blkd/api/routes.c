@@ -1,0 +1,183 @@
+#include "blkd/api/routes.h"
+
+#include <microhttpd.h>
+#include <string.h>
+
+#include "base/poll.h"
+#include "blkd/api/handlers.h"
+
+enum {
+	SEGMENTS_MAX = 8
+};
+
+const struct api_route api_routes[] = {
+	{ "GET", "/metrics", handle_metrics, ROUTE_LOOKS },
+	{ "GET", "/v1/health", handle_health, ROUTE_LOOKS },
+	{ "GET", "/v1/status", handle_status, ROUTE_LOOKS },
+	{ "GET", "/v1/volumes", handle_list, ROUTE_LOOKS },
+	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_LOOKS },
+	{ "PUT", "/v1/volumes/{volume}", handle_create, 0 },
+	{ "PATCH", "/v1/volumes/{volume}", handle_configure, 0 },
+	{ "DELETE", "/v1/volumes/{ref}", handle_remove, 0 },
+	{ "POST", "/v1/remove", handle_remove_many, ROUTE_LONG },
+	{ "POST", "/v1/volumes/{volume}/resize", handle_resize, 0 },
+	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_LONG },
+	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0 },
+	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_LONG },
+	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_LOOKS },
+	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_LOOKS },
+	{ "PUT", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_snapshot, 0 },
+	{ "DELETE", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_remove, 0 },
+	{ "POST", "/v1/volumes/{volume}/snapshots/{snapshot}/rollback", handle_rollback, 0 },
+	{ "POST", "/v1/snapshots", handle_snapshot_many, ROUTE_LONG },
+	{ "POST", "/v1/volumes/{ref}/forks", handle_fork, ROUTE_LONG },
+	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD },
+	{ "GET", "/v1/volumes/{ref}/image", handle_export, 0 },
+	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_LOOKS },
+	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_LOOKS },
+	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG },
+	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS },
+	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG },
+	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },
+	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_LONG },
+	{ "GET", "/v1/jobs", handle_jobs, ROUTE_LOOKS },
+	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_LOOKS },
+	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, 0 },
+	{ 0 },
+};
+
+struct segments {
+	char *copy;
+	char *each[SEGMENTS_MAX];
+	size_t count;
+};
+
+static void segments_free(struct segments *segments)
+{
+	free(segments->copy);
+}
+
+#define AUTO_SEGMENTS __attribute__((cleanup(segments_free)))
+
+static struct segments split(const char *path)
+{
+	struct segments out = { .copy = str_dup(path) };
+
+	for (char *rest = out.copy; rest && out.count < SEGMENTS_MAX;)
+		out.each[out.count++] = strsep(&rest, "/");
+	return out;
+}
+
+/* In place. Returns false, and leaves the text alone, if it would hold a NUL. */
+static bool unescape(char *text)
+{
+	if (strstr(text, "%00"))
+		return false;
+	MHD_http_unescape(text);
+	return true;
+}
+
+void api_add_query(struct api_request *request, const char *name, const char *value)
+{
+	AUTO_FREE char *plain_name = str_dup(name), *plain_value = str_dup(value ? value : "");
+	struct fields *query = &request->query;
+	bool is_text = unescape(plain_name) && unescape(plain_value);
+
+	if (is_text && json_object_get(query->object, plain_name))
+		field_refuse(query, plain_name, "this parameter is given twice");
+	else if (!is_text || json_object_set_new(query->object, plain_name, json_string(plain_value)) < 0)
+		field_refuse(query, "the query", "it is not UTF-8 text");
+}
+
+static bool fits(const struct segments *pattern, const struct segments *path)
+{
+	for (size_t i = 0; i < MIN(pattern->count, path->count); i++)
+		if (*pattern->each[i] != '{' && strcmp(pattern->each[i], path->each[i]) != 0)
+			return false;
+	return pattern->count == path->count;
+}
+
+static int take_name(char out[NAME_SIZE], const char *text, const char *kind, struct err *err)
+{
+	str_copy(out, NAME_SIZE, text);
+	return name_check(text, kind, err);
+}
+
+static int take_segment(struct api_request *request, const char *pattern, char *text)
+{
+	struct err *err = &request->err;
+
+	if (*pattern != '{')
+		return 0;
+	/* After the split, so that an escaped '/' in a name cannot lead to another route. */
+	unescape(text);
+	if (strcmp(pattern, "{ref}") == 0)
+		return ref_parse(text, &request->ref, err);
+	if (strcmp(pattern, "{volume}") == 0)
+		return take_name(request->ref.volume, text, "volume", err);
+	if (strcmp(pattern, "{snapshot}") == 0)
+		return take_name(request->ref.snapshot, text, "snapshot", err);
+	return take_name(request->id, text, strcmp(pattern, "{node}") == 0 ? "node" : "job", err);
+}
+
+int api_route(struct api_request *request, const char *method, const char *path)
+{
+	AUTO_SEGMENTS struct segments given = split(path);
+	AUTO_BUF struct buf others = { 0 };
+	int rc = 0;
+
+	request->command = str_format("%.16s %.400s", method, path);
+	for (const struct api_route *route = api_routes; route->path; route++) {
+		AUTO_SEGMENTS struct segments pattern = split(route->path);
+
+		if (!fits(&pattern, &given))
+			continue;
+		if (strcmp(route->method, method) != 0) {
+			buf_printf(&others, "%s%s", others.len ? ", " : "", route->method);
+			continue;
+		}
+		request->route = route;
+		for (size_t i = 0; rc == 0 && i < MIN(pattern.count, given.count); i++)
+			rc = take_segment(request, pattern.each[i], given.each[i]);
+		return rc;
+	}
+	if (others.len)
+		return err_set(&request->err, -EBADR, "%.200s does not take %.16s; use %s", path, method,
+			       (char *)others.data);
+	return err_set(&request->err, -EBADRQC, "there is no route %.200s; openapi.yaml lists them", path);
+}
+
+static int parse_body(struct api_request *request, const void *body, size_t len)
+{
+	json_error_t error;
+
+	if (len >= 3 && memcmp(body, "\xef\xbb\xbf", 3) == 0) {
+		body = (const char *)body + 3;
+		len -= 3;
+	}
+	if (len == 0)
+		return 0;
+	request->body.object = json_loadb(body, len, JSON_REJECT_DUPLICATES, &error);
+	if (!request->body.object)
+		return err_set(&request->err, -EINVAL, "the body is not valid JSON: line %d, column %d: %s",
+			       error.line, error.column, error.text);
+	if (!json_is_object(request->body.object))
+		return err_set(&request->err, -EINVAL, "the body must be a JSON object");
+	return 0;
+}
+
+int api_dispatch(struct api_request **request, const void *body, size_t len)
+{
+	struct api_request *given = *request;
+	uint64_t timeout_ns = 0;
+	bool as_job = false;
+	int rc = parse_body(given, body, len);
+
+	if (rc < 0)
+		return rc;
+	if (field_duration(&given->query, "timeout", &timeout_ns) && timeout_ns)
+		given->deadline_ns = clock_now_ns() + timeout_ns;
+	if (given->route->flags & ROUTE_LONG)
+		field_flag(&given->query, "async", &as_job);
+	return as_job ? api_start_job(request) : given->route->handle(given);
+}

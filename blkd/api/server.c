@@ -1,0 +1,293 @@
+/*
+ * HTTP and TLS, by libmicrohttpd, which streams request bodies. It calls on_request on the connection's
+ * thread: first with the headers, then with each piece of the body, then once more for the answer.
+ */
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <poll.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/control.h"
+#include "base/diag.h"
+#include "base/units.h"
+#include "blkd/api/render.h"
+#include "blkd/api/routes.h"
+
+#define CONNECTION_MEMORY_BYTES ((size_t)(128 * KIB))
+#define DOWNLOAD_BLOCK_BYTES (256 * KIB)
+enum {
+	CONNECTIONS_MAX = 512,
+	IDLE_S_MAX = 60
+};
+
+struct visit {
+	struct api_request *request;
+	struct buf body;
+	int result;
+	bool answered; /* by refuse_midway */
+};
+
+/* Compares digests, so that the time it takes tells nothing of the token, not even its length. */
+static bool token_matches(const char *given, const char *token)
+{
+	uint8_t one[SHA256_DIGEST_LENGTH], other[SHA256_DIGEST_LENGTH];
+
+	return token && SHA256((const uint8_t *)given, strlen(given), one) &&
+	       SHA256((const uint8_t *)token, strlen(token), other) &&
+	       CRYPTO_memcmp(one, other, sizeof(one)) == 0;
+}
+
+static int authorize(const struct api_listener *listener, struct MHD_Connection *connection,
+		     struct api_request *request)
+{
+	const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+	const char *given = header && strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : "";
+
+	given += strspn(given, " ");
+	if (!listener->token || token_matches(given, listener->token))
+		return 0;
+	if (!token_matches(given, listener->read_token))
+		return err_set(
+			&request->err, -EKEYREJECTED,
+			"the token is missing or wrong; send the header \"Authorization: Bearer TOKEN\"");
+	if (request->route && !(request->route->flags & ROUTE_LOOKS))
+		return err_set(&request->err, -EKEYREVOKED, "the read-only token does not allow %s",
+			       request->command);
+	return 0;
+}
+
+static void make_error_reply(struct api_request *request, int result)
+{
+	request->err.code = result;
+	json_decref(request->reply);
+	api_reply(request, control_error_of_errno(result)->status, render_error(&request->err));
+	diag_print(request->status >= 500 ? DIAG_WARN : DIAG_DEBUG, "%s: %s", request->command,
+		   request->err.text);
+	if (request->stream)
+		request->stream->close(request);
+}
+
+static void dump_reply(struct api_request *request)
+{
+	AUTO_FREE char *text = json_dumps(request->reply, JSON_COMPACT | JSON_REAL_PRECISION(15));
+
+	request->text.len = 0;
+	buf_printf(&request->text, "%s\n", text ? text : "");
+}
+
+static ssize_t on_download_room(void *arg, uint64_t position, char *out, size_t room)
+{
+	struct api_request *request = arg;
+	ssize_t len = request->stream->give(request, out, room);
+
+	(void)position;
+	if (len < 0)
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	return len ? len : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+static struct MHD_Response *make_response(struct api_request *request)
+{
+	const struct api_stream *stream = request->stream;
+	struct MHD_Response *response;
+	const char *type = request->reply ? "application/json" : "text/plain; version=0.0.4";
+	char size[24];
+
+	if (stream && stream->give) {
+		type = "application/octet-stream";
+		response = MHD_create_response_from_callback(
+			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN, DOWNLOAD_BLOCK_BYTES,
+			on_download_room, request, NULL);
+		snprintf(size, sizeof(size), "%" PRIu64, stream->disk_bytes);
+		if (response)
+			MHD_add_response_header(response, "Blkd-Size-Bytes", size);
+	} else {
+		if (request->reply)
+			dump_reply(request);
+		response = MHD_create_response_from_buffer(request->text.len, request->text.data,
+							   MHD_RESPMEM_MUST_COPY);
+	}
+	if (response)
+		MHD_add_response_header(response, "Content-Type", type);
+	if (response && request->status == MHD_HTTP_UNAUTHORIZED)
+		MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
+	return response;
+}
+
+static enum MHD_Result answer(struct MHD_Connection *connection, struct visit *visit)
+{
+	struct MHD_Response *response;
+	enum MHD_Result queued;
+
+	if (visit->result < 0)
+		make_error_reply(visit->request, visit->result);
+	else
+		diag_debug("%s: %u", visit->request->command, visit->request->status);
+	response = make_response(visit->request);
+	if (!response)
+		return MHD_NO;
+	queued = MHD_queue_response(connection, visit->request->status, response);
+	MHD_destroy_response(response);
+	return queued;
+}
+
+/*
+ * The library cannot answer while a body is arriving, and that may take hours. So the refusal is written to
+ * the socket directly, and what still comes is dropped until the client has read it and hangs up.
+ */
+static void refuse_midway(struct visit *visit)
+{
+	struct api_request *request = visit->request;
+	AUTO_BUF struct buf out = { 0 };
+
+	make_error_reply(request, visit->result);
+	dump_reply(request);
+	buf_printf(&out,
+		   "HTTP/1.1 %u %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
+		   "Connection: close\r\n\r\n%s",
+		   request->status, MHD_get_reason_phrase_for(request->status), request->text.len,
+		   (char *)request->text.data);
+	send(request->client_fd, out.data, out.len, MSG_NOSIGNAL);
+	visit->answered = true;
+}
+
+static int check_body_size(struct api_request *request, uint64_t len)
+{
+	if (len <= API_BODY_BYTES_MAX)
+		return 0;
+	return err_set(&request->err, -EMSGSIZE, "the body is larger than the limit of %s",
+		       size_text(API_BODY_BYTES_MAX).text);
+}
+
+static enum MHD_Result on_query(void *request, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+	(void)kind;
+	if (*name || value)
+		api_add_query(request, name, value);
+	return MHD_YES;
+}
+
+/* Returns whether to refuse at once, without reading the body. */
+static bool visit_begin(struct visit *visit, const struct api_listener *listener,
+			struct MHD_Connection *connection, const char *method, const char *path)
+{
+	struct api_request *request = api_request_new(listener->api);
+	const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
+	int rc;
+
+	visit->request = request;
+	request->client_fd =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	/* TCP cannot tell a client that is gone from one that has only finished sending. */
+	request->hangup_events = listener->token ? POLLRDHUP : 0;
+	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
+	visit->result = api_route(request, method, path);
+	rc = authorize(listener, connection, request);
+	if (rc == 0) {
+		/* A command, or the pipe behind an import, may be silent for long. */
+		MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+		if (request->route && request->route->flags & ROUTE_UPLOAD)
+			rc = visit->result < 0 ? visit->result : api_dispatch(&visit->request, NULL, 0);
+		else
+			rc = check_body_size(request, length ? strtoull(length, NULL, 10) : 0);
+	}
+	if (rc < 0)
+		visit->result = rc;
+	return rc < 0;
+}
+
+static void visit_take(struct visit *visit, const char *data, size_t len)
+{
+	struct api_request *request = visit->request;
+
+	if (request->stream) {
+		visit->result = request->stream->take(request, data, len);
+		return;
+	}
+	visit->result = check_body_size(request, visit->body.len + len);
+	if (visit->result == 0)
+		buf_put(&visit->body, data, len);
+}
+
+static enum MHD_Result on_request(void *arg, struct MHD_Connection *connection, const char *path,
+				  const char *method, const char *version, const char *data, size_t *len,
+				  void **state)
+{
+	const struct api_listener *listener = arg;
+	struct visit *visit = *state;
+
+	(void)version;
+	if (!visit) {
+		*state = visit = NEW(struct visit);
+		return visit_begin(visit, listener, connection, method, path) ? answer(connection, visit)
+									      : MHD_YES;
+	}
+	if (*len) {
+		if (visit->result == 0)
+			visit_take(visit, data, *len);
+		if (visit->result < 0 && !visit->answered && !listener->cert_pem)
+			refuse_midway(visit);
+		*len = 0;
+		return MHD_YES;
+	}
+	if (visit->answered)
+		return MHD_NO;
+	if (visit->result == 0 && visit->request->stream)
+		visit->result = visit->request->stream->finish(visit->request);
+	else if (visit->result == 0)
+		visit->result = api_dispatch(&visit->request, visit->body.data, visit->body.len);
+	return answer(connection, visit);
+}
+
+static void on_request_end(void *arg, struct MHD_Connection *connection, void **state,
+			   enum MHD_RequestTerminationCode why)
+{
+	struct visit *visit = *state;
+
+	(void)arg;
+	if (!visit)
+		return;
+	if (why == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+		MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_S_MAX);
+	api_request_free(visit->request);
+	buf_free(&visit->body);
+	free(visit);
+	*state = NULL;
+}
+
+/* routes.c does it, once the path is split. */
+static size_t leave_escaped(void *arg, struct MHD_Connection *connection, char *text)
+{
+	(void)arg;
+	(void)connection;
+	return strlen(text);
+}
+
+int api_serve(struct api_listener *listener, struct err *err)
+{
+	unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC;
+	struct MHD_OptionItem options[] = {
+		{ MHD_OPTION_LISTEN_SOCKET, listener->fd, NULL },
+		{ MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL },
+		{ MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S_MAX, NULL },
+		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES, NULL },
+		{ MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_request_end, NULL },
+		{ MHD_OPTION_UNESCAPE_CALLBACK, (intptr_t)leave_escaped, NULL },
+		{ listener->cert_pem ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+		  (void *)listener->cert_pem },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)listener->key_pem },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+		{ MHD_OPTION_END, 0, NULL },
+	};
+
+	json_object_seed(0);
+	listener->server = MHD_start_daemon(flags | (listener->cert_pem ? MHD_USE_TLS : 0), 0, NULL, NULL,
+					    on_request, listener, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+	if (!listener->server)
+		return err_set(err, -EIO, "cannot start the HTTP server%s",
+			       listener->cert_pem ? " with this --tls-cert and --tls-key" : "");
+	return 0;
+}

@@ -1,0 +1,98 @@
+/* Routes that report on the node. They pass through its loop, so an answer shows that it turns. */
+#include "base/version.h"
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+
+static int run_status(struct api_call *call, void *arg)
+{
+	ops_status(call->node, arg);
+	return 0;
+}
+
+int api_node_status(struct api_request *request, struct node_status *out)
+{
+	*out = (struct node_status){ 0 };
+	return api_run(request, run_status, out);
+}
+
+static json_t *render_health(const struct node_status *status)
+{
+	bool degraded = status->store_failing_ns || *status->store_problem || *status->local_problem;
+
+	return json_string(degraded ? "degraded" : "ok");
+}
+
+static json_t *render_store(const struct node_status *status)
+{
+	json_t *out = json_object();
+
+	put(out, "url", render_text(status->store_url));
+	put(out, "problem", render_text(status->store_problem));
+	put(out, "failing_seconds", render_seconds(status->store_failing_ns));
+	put_count(out, "gets", status->store_gets);
+	put_count(out, "puts", status->store_puts);
+	put_count(out, "deletes", status->store_deletes);
+	put_count(out, "lists", status->store_lists);
+	put_count(out, "errors", status->store_errors);
+	put_count(out, "hedges", status->store_hedges);
+	put_count(out, "downloaded_bytes", status->store_bytes_down);
+	put_count(out, "uploaded_bytes", status->store_bytes_up);
+	return out;
+}
+
+static json_t *render_cache(const struct node_status *status)
+{
+	json_t *out = json_object();
+
+	put(out, "io_engine", render_text(status->io_engine));
+	put(out, "problem", render_text(status->local_problem));
+	put_count(out, "size_bytes", status->cache_bytes);
+	put_count(out, "log_bytes", status->log_bytes);
+	put_count(out, "cached_bytes", status->cached_bytes);
+	put_count(out, "map_bytes", status->map_bytes);
+	put(out, "writes_waiting", json_boolean(status->writes_waiting));
+	return out;
+}
+
+static json_t *render_status(const struct node_status *status, const struct keyring *keyring)
+{
+	json_t *out = json_object(), *key_ids = json_array(), *blocks_read = json_object();
+
+	for (size_t i = 0; i < keyring->keys.len; i++)
+		json_array_append_new(key_ids, render_hex(keyring->keys.items[i].id));
+	for (size_t tier = 0; tier < TIERS; tier++)
+		put_count(blocks_read, tier_names[tier], status->blocks_read[tier]);
+	put(out, "node", render_text(status->name));
+	put(out, "node_id", render_hex(status->id));
+	put(out, "version", json_string(BLKD_VERSION));
+	put(out, "health", render_health(status));
+	put(out, "key_id", render_hex(status->key_id));
+	put(out, "key_ids", key_ids);
+	put_count(out, "unsent_bytes", status->unsent_bytes);
+	put(out, "unsent_seconds", render_seconds(status->unsent_age_ns));
+	put_count(out, "local_volumes", status->local_volumes);
+	put_count(out, "attachments", status->attachments);
+	put_count(out, "fenced_volumes", status->fenced_volumes);
+	put_count(out, "commits", status->commits);
+	put_count(out, "damaged_blocks", status->damaged_blocks);
+	put(out, "blocks_read", blocks_read);
+	put(out, "store", render_store(status));
+	put(out, "cache", render_cache(status));
+	return out;
+}
+
+int handle_status(struct api_request *request)
+{
+	struct node_status status;
+	int rc = api_node_status(request, &status);
+
+	return rc < 0 ? rc : api_reply(request, 200, render_status(&status, request->api->keyring));
+}
+
+int handle_health(struct api_request *request)
+{
+	struct node_status status;
+	int rc = api_node_status(request, &status);
+
+	return rc < 0 ? rc : api_reply(request, 200, json_pack("{s:o}", "health", render_health(&status)));
+}

@@ -1,0 +1,76 @@
+/* Routes that look after the store and the fleet: gc, drain and retire. */
+#include "blkd/api/handlers.h"
+#include "blkd/api/render.h"
+
+struct collection {
+	uint64_t grace_ns;
+	bool dry_run;
+	struct gc_report report;
+};
+
+static int run_gc(struct api_call *call, void *arg)
+{
+	struct collection *gc = arg;
+
+	return ops_gc(call->node, gc->grace_ns, gc->dry_run, &gc->report, &call->progress, call->err);
+}
+
+int handle_gc(struct api_request *request)
+{
+	struct collection gc = { .grace_ns = request->api->gc_grace_ns };
+	json_t *reply;
+	int rc;
+
+	field_duration(&request->body, "grace_seconds", &gc.grace_ns);
+	field_flag(&request->body, "dry_run", &gc.dry_run);
+	rc = api_run(request, run_gc, &gc);
+	if (rc < 0)
+		return rc;
+	reply = json_object();
+	put_count(reply, "packs", gc.report.packs);
+	put_count(reply, "stored_bytes", gc.report.stored_bytes);
+	put_count(reply, "live_bytes", gc.report.live_bytes);
+	put_count(reply, "deleted_packs", gc.report.deleted_packs);
+	put_count(reply, "compacted_packs", gc.report.compacted_packs);
+	put_count(reply, "freed_bytes", gc.report.freed_bytes);
+	put_count(reply, "expired_volumes", gc.report.expired_volumes);
+	put(reply, "dry_run", json_boolean(gc.dry_run));
+	return api_reply(request, 200, reply);
+}
+
+static int run_drain(struct api_call *call, void *arg)
+{
+	(void)arg;
+	return ops_drain(call->node, &call->progress, call->err);
+}
+
+int handle_drain(struct api_request *request)
+{
+	int rc = api_run(request, run_drain, NULL);
+
+	return rc < 0 ? rc : handle_status(request);
+}
+
+struct retirement {
+	const char *who;
+	uint64_t released_volumes;
+};
+
+static int run_retire(struct api_call *call, void *arg)
+{
+	struct retirement *retirement = arg;
+
+	return ops_retire(call->node, retirement->who, &retirement->released_volumes, call->err);
+}
+
+int handle_retire(struct api_request *request)
+{
+	struct retirement retirement = { .who = request->id };
+	int rc = api_run(request, run_retire, &retirement);
+
+	if (rc < 0)
+		return rc;
+	return api_reply(request, 200,
+			 json_pack("{s:s, s:I}", "node", request->id, "released_volumes",
+				   (json_int_t)retirement.released_volumes));
+}
