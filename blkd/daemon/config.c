@@ -1,0 +1,122 @@
+#include "blkd/daemon/config.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/control.h"
+#include "base/diag.h"
+#include "base/names.h"
+#include "blkd/daemon/options.h"
+
+/* Sets the bit of each option in *given. */
+static int read_arguments(struct config *config, char **argv, const char *work_dir, uint64_t *given,
+			  struct err *err)
+{
+	for (; *argv; argv++) {
+		AUTO_FREE char *copy = str_dup(strcmp(*argv, "-h") == 0 ? "--help" : *argv);
+		char *value = copy;
+		const char *name = strsep(&value, "=");
+		const struct daemon_option *option;
+
+		if (!str_starts(name, "--"))
+			return err_set(err, -EINVAL,
+				       "unexpected argument \"%.64s\"; `blkd --help` lists the options",
+				       *argv);
+		if (daemon_option_find(name + 2, &option, err) < 0)
+			return -EINVAL;
+		if (!value && option->kind != OPTION_FLAG && (!argv[1] || str_starts(argv[1], "--")))
+			return err_set(err, -EINVAL, "%s needs a value: %s", name, option->value);
+		if (!value)
+			value = option->kind == OPTION_FLAG ? "true" : *++argv;
+		if (daemon_option_set(option, value, work_dir, config, err) < 0)
+			return err_prefix(err, "%s", name);
+		*given |= UINT64_C(1) << (option - daemon_options);
+	}
+	return 0;
+}
+
+static char *host_node_name(void)
+{
+	char name[NAME_SIZE] = "";
+
+	gethostname(name, sizeof(name) - 1);
+	return str_dup(name_check(name, "node", NULL) == 0 ? name : "node");
+}
+
+/* A data directory is bound to its store's URL, so two spellings of one place must compare equal. */
+static void normalise_url(char *url)
+{
+	char *place = strstr(url, "://");
+	size_t len = strlen(url);
+
+	if (!place)
+		return;
+	for (char *c = url; c < place; c++)
+		*c = (char)tolower((unsigned char)*c);
+	while (url + len > place + 4 && url[len - 1] == '/')
+		url[--len] = '\0';
+}
+
+/* Named after the control socket, so that daemons whose sockets share a folder do not collide. */
+static char *default_socket_dir(const char *socket)
+{
+	size_t len = strlen(socket), suffix_len = strlen(".sock");
+
+	if (len > suffix_len && strcmp(socket + len - suffix_len, ".sock") == 0)
+		len -= suffix_len;
+	return str_format("%.*s.d", (int)len, socket);
+}
+
+static int fill_defaults(struct config *config, const char *work_dir, struct err *err)
+{
+	AUTO_FREE char *socket = config->socket ? NULL : control_default_socket();
+
+	if (!config->data_dir)
+		config->data_dir = geteuid() == 0 ? str_dup("/var/lib/blkd")
+						  : control_user_dir("XDG_DATA_HOME", ".local/share");
+	if (socket)
+		config->socket = *socket == '/' ? str_dup(socket) : str_format("%s/%s", work_dir, socket);
+	if (!config->socket_dir)
+		config->socket_dir = default_socket_dir(config->socket);
+	if (!config->node)
+		config->node = host_node_name();
+	if (config->store_url)
+		normalise_url(config->store_url);
+	if (control_check_socket_path(config->socket, err) < 0)
+		return -EINVAL;
+	return name_check(config->node, "node", err);
+}
+
+static int check_tcp_options(const struct config *config, struct err *err)
+{
+	if (config->listen && !config->token_file)
+		return err_set(err, -EINVAL,
+			       "--listen needs --token-file; make one with `openssl rand -hex 32`");
+	if (!config->tls_cert != !config->tls_key)
+		return err_set(err, -EINVAL, "--tls-cert and --tls-key go together; give both");
+	if (!config->listen && (config->tls_cert || config->read_token_file))
+		return err_set(err, -EINVAL, "--%s has no effect without --listen",
+			       config->tls_cert ? "tls-cert" : "read-token-file");
+	return 0;
+}
+
+int config_load(struct config *config, int argc, char **argv, struct err *err)
+{
+	AUTO_FREE char *work_dir = getcwd(NULL, 0);
+	const char *base_dir = work_dir ? work_dir : ".";
+	uint64_t given = 0;
+	int rc;
+
+	*config = (struct config){ .checkpoint_interval_ns = 10 * NS_PER_S,
+				   .gc_grace_ns = 600 * NS_PER_S,
+				   .log_level = DIAG_INFO };
+	rc = read_arguments(config, argv + MIN(argc, 1), base_dir, &given, err);
+	if (rc < 0 || config->help || config->version)
+		return rc;
+	if (config->file)
+		rc = config_read_file(config, given, err);
+	if (rc == 0)
+		rc = fill_defaults(config, base_dir, err);
+	return rc < 0 ? rc : check_tcp_options(config, err);
+}

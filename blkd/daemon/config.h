@@ -1,0 +1,31 @@
+/* The daemon's settings, from the command line and the file named by --config. Main thread only. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/err.h"
+#include "base/mem.h"
+
+struct paths {
+	VEC(char *) list;
+};
+
+/* Its texts are never freed. Those without a default are NULL if not given. */
+struct config {
+	bool help, version; /* these two and `file` come first: the file cannot set them */
+	char *file;
+	char *data_dir, *store_url, *socket, *socket_dir, *node;
+	uint64_t cache_bytes, map_memory_bytes; /* 0 picks the default */
+	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns;
+	unsigned io_engine; /* enum disk_engine */
+	unsigned log_level; /* enum diag_level */
+	bool direct, log_json, instance_metadata, no_seccomp;
+	struct paths key_files;
+	char *listen, *token_file, *read_token_file, *tls_cert, *tls_key, *tls_ca;
+};
+
+#define CACHE_BYTES_MIN (64 * MIB)
+
+/* The command line wins over the file. Every failure is wrong usage. */
+int config_load(struct config *config, int argc, char **argv, struct err *err);
+void config_print_help(FILE *out);

@@ -1,0 +1,132 @@
+/* The INI file: NAME = VALUE lines, optionally under [blkd]. The first mistake is named with its line. */
+#include <ctype.h>
+#include <ini.h>
+#include <libgen.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "blkd/daemon/options.h"
+
+#define CONFIG_BYTES_MAX MIB
+enum {
+	LINE_BYTES_MAX = 8192
+};
+
+struct reading {
+	struct config *config;
+	const char *base_dir;
+	char *rest; /* of the text */
+	int line;
+	uint64_t given, seen; /* a bit for each option */
+	struct err mistake;
+	int mistake_line;
+};
+
+static void note_mistake(struct reading *reading, const struct err *err)
+{
+	if (reading->mistake_line)
+		return;
+	reading->mistake = *err;
+	reading->mistake_line = reading->line;
+}
+
+/* No-break spaces come with text that is pasted from a web page. */
+static void blank_no_break_spaces(char *line)
+{
+	for (char *at; (at = strstr(line, "\xc2\xa0"));) {
+		*at = ' ';
+		memmove(at + 1, at + 2, strlen(at + 2) + 1);
+	}
+}
+
+/* Trims each line, as inih would take an indented one to continue the value above it. */
+static char *next_line(char *out, int size, void *arg)
+{
+	struct reading *reading = arg;
+	char *line = strsep(&reading->rest, "\n");
+	struct err err;
+
+	if (!line)
+		return NULL;
+	reading->line++;
+	blank_no_break_spaces(line);
+	if (!str_copy(out, (size_t)size, str_trim(line))) {
+		err_format(&err, -EINVAL, "the line is longer than %d bytes", size - 1);
+		note_mistake(reading, &err);
+	}
+	return out;
+}
+
+/* Drops a trailing " # comment" (inih does that for ';') and quotes around the value. */
+static char *bare_value(char *value)
+{
+	char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+
+	for (char *at = end ? end : value; *at; at++)
+		if (isspace((unsigned char)at[0]) && at[1] == '#')
+			at[1] = '\0';
+	value = str_trim(value);
+	if (!end || end[1])
+		return value;
+	*end = '\0';
+	return value + 1;
+}
+
+static int apply(struct reading *reading, char *section, char *name, char *value, struct err *err)
+{
+	const struct daemon_option *option;
+	uint64_t bit;
+	int rc;
+
+	for (char *c = name; *c; c++)
+		*c = (char)(*c == '_' || *c == ' ' ? '-' : tolower((unsigned char)*c));
+	if (*section && strcasecmp(str_trim(section), "blkd") != 0)
+		return err_set(err, -EINVAL,
+			       "unknown section [%.64s]; put settings under [blkd] or under none", section);
+	rc = daemon_option_find(name + strspn(name, "-"), &option, err);
+	if (rc < 0)
+		return rc;
+	if (option->offset <= offsetof(struct config, file))
+		return err_set(err, -EINVAL, "%s is only for the command line", option->name);
+	bit = UINT64_C(1) << (option - daemon_options);
+	if (reading->seen & bit && option->kind != OPTION_PATHS)
+		return err_set(err, -EINVAL, "%s is set a second time; remove one", option->name);
+	reading->seen |= bit;
+	if (reading->given & bit ||
+	    daemon_option_set(option, bare_value(value), reading->base_dir, reading->config, err) == 0)
+		return 0;
+	return err_prefix(err, "%s", option->name);
+}
+
+static int on_setting(void *arg, const char *section, const char *name, const char *value)
+{
+	AUTO_FREE char *own_section = str_dup(section), *own_name = str_dup(name),
+		       *own_value = str_dup(value);
+	struct err err;
+
+	if (apply(arg, own_section, own_name, own_value, &err) < 0)
+		note_mistake(arg, &err);
+	return 1;
+}
+
+int config_read_file(struct config *config, uint64_t given, struct err *err)
+{
+	AUTO_FREE char *path = str_dup(config->file);
+	AUTO_BUF struct buf text = { 0 };
+	struct reading reading = { .config = config, .base_dir = dirname(path), .given = given };
+	int rc = file_read_text(config->file, CONFIG_BYTES_MAX, &text, err), bad_line;
+
+	if (rc < 0)
+		return rc;
+	reading.rest = (char *)text.data;
+	ini_max_line = LINE_BYTES_MAX;
+	bad_line = ini_parse_stream(next_line, &reading, on_setting, &reading);
+	if (bad_line && (!reading.mistake_line || bad_line < reading.mistake_line))
+		return err_set(err, -EINVAL, "%s, line %d: expected NAME = VALUE, such as \"direct = true\"",
+			       config->file, bad_line);
+	if (reading.mistake_line)
+		return err_set(err, -EINVAL, "%s, line %d: %s", config->file, reading.mistake_line,
+			       reading.mistake.text);
+	return 0;
+}

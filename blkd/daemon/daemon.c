@@ -1,0 +1,272 @@
+#include "blkd/daemon/daemon.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/file.h"
+#include "base/poll.h"
+#include "base/units.h"
+#include "base/version.h"
+#include "blkd/api/api.h"
+#include "blkd/daemon/confine.h"
+#include "blkd/daemon/data_dir.h"
+#include "blkd/daemon/secrets.h"
+#include "blkd/daemon/sockets.h"
+#include "objstore/s3/settings.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
+#define OPEN_PATIENCE_NS (20 * NS_PER_S)
+#define STOP_PATIENCE_NS (5 * NS_PER_S)
+
+/* Static, so that all of it stays reachable until the end. */
+static struct {
+	const struct config *config;
+	struct loop *loop;
+	struct keyring keyring;
+	char *data_dir, *cache_path, *meta_path, *default_store_url;
+	char *token, *read_token, *cert_pem, *key_pem;
+	struct node_config node;
+	struct api api;
+	struct api_listener local, tcp;
+	bool owns_socket, serving;
+	struct watch signals;
+	struct timer stop_deadline;
+} self;
+
+/* Other threads are still running, so no destructor may. */
+static _Noreturn void leave(int status)
+{
+	if (self.owns_socket)
+		unlink(self.config->socket);
+#ifdef __SANITIZE_ADDRESS__
+	if (status == 0 && self.serving)
+		__lsan_do_leak_check();
+#endif
+#ifdef BLKD_TESTING
+	/* Every test that stops a daemon thereby checks the seccomp list too. */
+	if (confine_has_refused())
+		status = 1;
+#endif
+	_exit(status);
+}
+
+static _Noreturn void fail(const struct err *err)
+{
+	diag_error("%s", err->text);
+	leave(1);
+}
+
+static void stop_fiber(void *arg)
+{
+	(void)arg;
+	node_stop(self.api.node);
+	diag_info("stopped");
+	leave(0);
+}
+
+static void on_stop_deadline(struct timer *timer)
+{
+	(void)timer;
+	diag_warn(
+		"stopping without waiting longer for the cache device; the next start recovers from the log");
+	leave(0);
+}
+
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	struct signalfd_siginfo info;
+
+	(void)events;
+	if (read(watch->fd, &info, sizeof(info)) != sizeof(info) || self.api.stopping)
+		return;
+	diag_info("stopping on %s", info.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
+	/* Recovery is safe to interrupt at any point. */
+	if (!self.serving)
+		leave(0);
+	self.api.stopping = true;
+	self.stop_deadline.fire = on_stop_deadline;
+	timer_start(self.loop, &self.stop_deadline, STOP_PATIENCE_NS);
+	fiber_start(self.loop, stop_fiber, NULL);
+}
+
+/* Before any thread starts, so that all inherit the mask. */
+static int prepare_process(struct err *err)
+{
+	struct rlimit files;
+	sigset_t stops;
+	int fd, rc;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&stops);
+	sigaddset(&stops, SIGTERM);
+	sigaddset(&stops, SIGINT);
+	pthread_sigmask(SIG_BLOCK, &stops, NULL);
+	fd = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (fd < 0)
+		return err_sys(err, "cannot watch for signals");
+	rc = loop_new(&self.loop, err);
+	if (rc < 0)
+		return rc;
+	self.signals.ready = on_signal;
+	rc = watch_start(self.loop, &self.signals, fd, EPOLLIN);
+	return rc < 0 ? err_set(err, rc, "cannot watch for signals") : 0;
+}
+
+static int read_secrets(struct err *err)
+{
+	const struct config *config = self.config;
+	int rc = 0;
+
+	for (size_t i = 0; rc == 0 && i < config->key_files.list.len; i++)
+		rc = secret_read_key(config->key_files.list.items[i], &self.keyring, err);
+	if (rc == 0 && config->token_file)
+		rc = secret_read_token(config->token_file, &self.token, err);
+	if (rc == 0 && config->read_token_file)
+		rc = secret_read_token(config->read_token_file, &self.read_token, err);
+	if (rc == 0 && self.read_token && strcmp(self.read_token, self.token) == 0)
+		rc = err_set(err, -EINVAL,
+			     "--read-token-file holds the same token as --token-file; make another");
+	if (rc == 0 && config->tls_cert)
+		rc = secret_read_tls(config->tls_cert, config->tls_key, config->tls_ca, &self.cert_pem,
+				     &self.key_pem, err);
+	return rc;
+}
+
+static int claim_data_dir(struct err *err)
+{
+	int rc = data_dir_claim(self.config->data_dir, &self.data_dir, err);
+
+	if (rc < 0)
+		return rc;
+	self.cache_path = str_format("%s/cache", self.data_dir);
+	self.meta_path = str_format("%s/meta", self.data_dir);
+	self.default_store_url = str_format("file://%s/store", self.data_dir);
+	return 0;
+}
+
+static int open_sockets(struct err *err)
+{
+	const struct config *config = self.config;
+	int fd = config->listen ? listen_on_tcp(config->listen, self.cert_pem != NULL, err) : 0;
+
+	if (fd < 0)
+		return fd;
+	self.tcp = (struct api_listener){ .api = &self.api,
+					  .fd = fd,
+					  .token = self.token,
+					  .read_token = self.read_token,
+					  .cert_pem = self.cert_pem,
+					  .key_pem = self.key_pem };
+	fd = listen_on_path(config->socket, err);
+	if (fd < 0)
+		return fd;
+	self.local = (struct api_listener){ .api = &self.api, .fd = fd };
+	self.owns_socket = true;
+	return dir_make(config->socket_dir, 0711, err);
+}
+
+static int open_seams(struct err *err)
+{
+	const struct config *config = self.config;
+	struct store_config store = { .url = config->store_url ? config->store_url : self.default_store_url,
+				      .instance_metadata = config->instance_metadata };
+	struct disk_config disk = { .path = self.cache_path,
+				    .size_bytes = config->cache_bytes / MIB * MIB,
+				    .engine = config->io_engine,
+				    .direct = config->direct };
+	int rc = store_open(self.loop, &store, &self.node.store, err);
+
+	if (rc == 0 && !disk.size_bytes)
+		rc = data_dir_default_cache_bytes(self.data_dir, self.cache_path, &disk.size_bytes, err);
+	if (rc == 0)
+		rc = disk_open(self.loop, &disk, &self.node.disk, err);
+	if (rc == 0)
+		rc = meta_open(self.loop, self.meta_path, &self.node.meta, err);
+	self.node.store_url = store.url;
+	self.node.cache_bytes = disk.size_bytes;
+	return rc;
+}
+
+static int open_node(struct err *err)
+{
+	const struct config *config = self.config;
+	static struct patience patience;
+	int rc;
+
+	self.node.name = config->node;
+	self.node.socket_dir = config->socket_dir;
+	self.node.keyring = &self.keyring;
+	self.node.checkpoint_interval_ns = config->checkpoint_interval_ns;
+	self.node.gc_interval_ns = config->gc_interval_ns;
+	self.node.gc_grace_ns = config->gc_grace_ns;
+	self.node.map_memory_bytes = config->map_memory_bytes;
+	self.api = (struct api){ .loop = self.loop,
+				 .keyring = &self.keyring,
+				 .gc_grace_ns = config->gc_grace_ns };
+	patience.deadline_ns = clock_now_ns() + OPEN_PATIENCE_NS;
+	fiber_set_patience(&patience);
+	rc = node_open(&self.node, &self.api.node, err);
+	fiber_set_patience(NULL);
+	return rc;
+}
+
+/* A credential_process is the only program that the daemon ever runs. */
+static bool store_may_run_program(void)
+{
+	struct store_config config = { .url = self.node.store_url };
+	struct s3_settings settings = { 0 };
+	AUTO_PROFILE struct profile profile = { 0 };
+	struct err err;
+	bool uses_profile = str_starts(config.url, "s3://") &&
+			    s3_settings_load(&config, &settings, &err) == 0 &&
+			    settings.provider.source == SOURCE_PROFILE;
+
+	if (uses_profile)
+		profile_load(&settings.provider.place, &profile, &err);
+	s3_settings_free(&settings);
+	return profile.values[PROFILE_PROCESS] != NULL;
+}
+
+static void start_fiber(void *arg)
+{
+	const struct config *config = self.config;
+	struct err err = { 0 };
+
+	(void)arg;
+	if (open_seams(&err) < 0 ||
+	    (!config->no_seccomp && confine_process(store_may_run_program(), &err) < 0) ||
+	    open_node(&err) < 0 || api_serve(&self.local, &err) < 0 ||
+	    (config->listen && api_serve(&self.tcp, &err) < 0))
+		fail(&err);
+	self.serving = true;
+	diag_info("blkd %s serves as node %s on %s%s%s, over %s with a cache of %s", BLKD_VERSION,
+		  config->node, config->socket, config->listen ? " and " : "",
+		  config->listen ? config->listen : "", self.node.store_url,
+		  size_text(self.node.cache_bytes).text);
+}
+
+void daemon_run(const struct config *config)
+{
+	struct err err = { 0 };
+
+	self.config = config;
+	diag_configure(config->log_level, config->log_json);
+	if (prepare_process(&err) < 0 || read_secrets(&err) < 0 || claim_data_dir(&err) < 0 ||
+	    open_sockets(&err) < 0)
+		fail(&err);
+	fiber_start(self.loop, start_fiber, NULL);
+	loop_run(self.loop);
+	leave(1);
+}

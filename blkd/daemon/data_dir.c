@@ -1,0 +1,71 @@
+#include "blkd/daemon/data_dir.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/units.h"
+#include "blkd/daemon/config.h"
+
+#define CACHE_BYTES_DEFAULT (10 * GIB)
+enum {
+	LOCK_TRIES = 100,
+	LOCK_PAUSE_US = 20000
+};
+
+/* A daemon that was just killed holds the lock until the kernel has finished its writes, so wait a little. */
+static int take_lock(const char *dir, struct err *err)
+{
+	AUTO_FREE char *path = str_format("%s/lock", dir);
+	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600), rc;
+
+	if (fd < 0)
+		return err_sys(err, "cannot write in the data directory %s", dir);
+	for (unsigned tries = 1; (rc = flock(fd, LOCK_EX | LOCK_NB)) < 0 && errno == EWOULDBLOCK; tries++) {
+		if (tries == LOCK_TRIES) {
+			close(fd);
+			return err_set(err, -EBUSY,
+				       "the data directory %s is in use by another blkd; stop that one, "
+				       "or choose another --data-dir",
+				       dir);
+		}
+		usleep(LOCK_PAUSE_US);
+	}
+	return rc < 0 ? err_sys(err, "cannot lock %s", path) : 0;
+}
+
+int data_dir_claim(const char *path, char **real_path, struct err *err)
+{
+	int rc = dir_make(path, 0700, err);
+
+	if (rc < 0)
+		return rc;
+	*real_path = realpath(path, NULL);
+	return *real_path ? take_lock(*real_path, err)
+			  : err_sys(err, "cannot open the data directory %s", path);
+}
+
+int data_dir_default_cache_bytes(const char *dir, const char *cache_path, uint64_t *bytes, struct err *err)
+{
+	struct statvfs space;
+	struct stat file;
+	uint64_t free_bytes;
+
+	if (stat(cache_path, &file) == 0 && (uint64_t)file.st_size >= CACHE_BYTES_MIN) {
+		*bytes = (uint64_t)file.st_size;
+		return 0;
+	}
+	if (statvfs(dir, &space) < 0)
+		return err_sys(err, "cannot tell the free space in %s", dir);
+	free_bytes = space.f_bavail * space.f_frsize;
+	*bytes = MIN(CACHE_BYTES_DEFAULT, free_bytes / 2 / MIB * MIB);
+	if (*bytes < CACHE_BYTES_MIN)
+		return err_set(err, -ENOSPC,
+			       "only %s is free in %s, too little for a cache; free some space, or choose "
+			       "another --data-dir",
+			       size_text(free_bytes).text, dir);
+	return 0;
+}

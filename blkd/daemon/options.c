@@ -1,0 +1,149 @@
+#include "blkd/daemon/options.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/spelling.h"
+#include "base/units.h"
+
+#define OPTION(name_, kind_, member, ...)                                                         \
+	{                                                                                         \
+		.name = name_, .kind = OPTION_##kind_, .offset = offsetof(struct config, member), \
+		__VA_ARGS__                                                                       \
+	}
+
+const struct daemon_option daemon_options[] = {
+	OPTION("config", PATH, file, "FILE", "read options from this INI file"),
+	OPTION("data-dir", PATH, data_dir, "DIR", "the log, the read cache and RocksDB"),
+	OPTION("store", TEXT, store_url, "URL", "file:///DIR or s3://BUCKET/PREFIX (in the data directory)"),
+	OPTION("socket", PATH, socket, "PATH", "the control API ($BLKD_SOCKET, or in the runtime directory)"),
+	OPTION("socket-dir", PATH, socket_dir, "DIR", "where disks' sockets go (beside the control socket)"),
+	OPTION("node", TEXT, node, "NAME", "this node's name (the host name)"),
+	OPTION("cache-size", SIZE, cache_bytes, "SIZE",
+	       "log plus read cache (as before; at first, up to 10G)", CACHE_BYTES_MIN),
+	OPTION("map-memory", SIZE, map_memory_bytes, "SIZE", "memory for extent maps", MIB),
+	OPTION("checkpoint-interval", TIME, checkpoint_interval_ns, "TIME",
+	       "how often a changed volume is committed (10s; 0: on demand)"),
+	OPTION("gc-interval", TIME, gc_interval_ns, "TIME", "how often to collect garbage (0: on demand)"),
+	OPTION("gc-grace", TIME, gc_grace_ns, "TIME", "the collector spares younger objects (10m)"),
+	OPTION("io-engine", CHOICE, io_engine, "auto|uring|aio", "how the cache file is read and written"),
+	OPTION("direct", FLAG, direct, NULL, "bypass the page cache with O_DIRECT"),
+	OPTION("key-file", PATHS, key_files, "FILE",
+	       "encrypt the store; repeat it to keep reading older keys"),
+	OPTION("instance-metadata", FLAG, instance_metadata, NULL,
+	       "ask the cloud's metadata service for credentials"),
+	OPTION("listen", TEXT, listen, "HOST:PORT", "serve the API over TCP too"),
+	OPTION("token-file", PATH, token_file, "FILE", "the token that TCP clients must send"),
+	OPTION("read-token-file", PATH, read_token_file, "FILE", "a second token, which can only look"),
+	OPTION("tls-cert", PATH, tls_cert, "FILE", "the certificate chain for --listen, in PEM"),
+	OPTION("tls-key", PATH, tls_key, "FILE", "its private key"),
+	OPTION("tls-ca", PATH, tls_ca, "FILE", "the authority that signs the nodes' certificates"),
+	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not filter system calls"),
+	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error", "the least that is logged (info)"),
+	OPTION("log-json", FLAG, log_json, NULL, "log one JSON object to a line"),
+	OPTION("version", FLAG, version, NULL, "print the version"),
+	OPTION("help", FLAG, help, NULL, "print this"),
+	{ 0 },
+};
+
+_Static_assert(ARRAY_LEN(daemon_options) <= 64, "each option has a bit in a uint64_t");
+
+int daemon_option_find(const char *name, const struct daemon_option **out, struct err *err)
+{
+	struct spelling spelling = { .typed = name };
+
+	for (*out = daemon_options; (*out)->name; (*out)++) {
+		if (strcmp((*out)->name, name) == 0)
+			return 0;
+		spelling_offer(&spelling, (*out)->name);
+	}
+	if (spelling.best)
+		return err_set(err, -EINVAL, "unknown option \"%.64s\"; did you mean \"%s\"?", name,
+			       spelling.best);
+	return err_set(err, -EINVAL, "unknown option \"%.64s\"; `blkd --help` lists them", name);
+}
+
+static int parse_choice(const char *choices, const char *text, unsigned *out, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(choices);
+	char *rest = copy;
+
+	for (*out = 0; rest; (*out)++)
+		if (strcasecmp(strsep(&rest, "|"), text) == 0)
+			return 0;
+	return err_set(err, -EINVAL, "\"%.64s\" is not one of %s", text, choices);
+}
+
+static int parse_flag(const char *text, bool *out, struct err *err)
+{
+	unsigned choice;
+	int rc = parse_choice("true|false|yes|no|on|off|1|0", text, &choice, err);
+
+	*out = choice % 2 == 0;
+	return rc;
+}
+
+static int parse_size(const struct daemon_option *option, const char *text, uint64_t *bytes, struct err *err)
+{
+	int rc = size_parse(text, bytes, err);
+
+	if (rc == 0 && *bytes < option->min_bytes)
+		return err_set(err, -EINVAL, "%s is too small; give %s or more", size_text(*bytes).text,
+			       size_text(option->min_bytes).text);
+	return rc;
+}
+
+static char *absolute_path(const char *text, const char *base_dir)
+{
+	const char *home = getenv("HOME");
+
+	if (home && str_starts(text, "~/"))
+		return str_format("%s%s", home, text + 1);
+	return *text == '/' ? str_dup(text)
+			    : str_format("%s/%s", strcmp(base_dir, "/") ? base_dir : "", text);
+}
+
+int daemon_option_set(const struct daemon_option *option, const char *text, const char *base_dir,
+		      struct config *config, struct err *err)
+{
+	void *member = (char *)config + option->offset;
+
+	if (!*text)
+		return err_set(err, -EINVAL, "the value is empty");
+	switch (option->kind) {
+	case OPTION_FLAG:
+		return parse_flag(text, member, err);
+	case OPTION_SIZE:
+		return parse_size(option, text, member, err);
+	case OPTION_TIME:
+		return duration_parse(text, member, err);
+	case OPTION_CHOICE:
+		return parse_choice(option->value, text, member, err);
+	case OPTION_PATHS:
+		vec_push(&((struct paths *)member)->list, absolute_path(text, base_dir));
+		break;
+	case OPTION_TEXT:
+	case OPTION_PATH:
+		free(*(char **)member);
+		*(char **)member =
+			option->kind == OPTION_PATH ? absolute_path(text, base_dir) : str_dup(text);
+		break;
+	}
+	return 0;
+}
+
+void config_print_help(FILE *out)
+{
+	fputs("Usage: blkd [OPTION]...\n"
+	      "Serves disks to virtual machines over vhost-user, from a local cache above an object "
+	      "store.\n\n",
+	      out);
+	for (const struct daemon_option *option = daemon_options; option->name; option++) {
+		int len = fprintf(out, "  --%s %s", option->name, option->value ? option->value : "");
+
+		fprintf(out, "%s%*s%s\n", len > 29 ? "\n" : "", len > 29 ? 30 : 30 - len, "", option->help);
+	}
+	fputs("\nS3 settings come from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and the like. See "
+	      "blkd(8).\n",
+	      out);
+}

@@ -1,0 +1,112 @@
+#include "blkd/daemon/sockets.h"
+
+#include <libgen.h>
+#include <netdb.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+#define SOCKET_TYPE (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+static int clear_dead_socket(const struct sockaddr_un *address, struct err *err)
+{
+	const char *path = address->sun_path;
+	AUTO_CLOSE int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
+	struct stat found;
+
+	if (lstat(path, &found) < 0)
+		return 0;
+	if (!S_ISSOCK(found.st_mode))
+		return err_set(err, -EEXIST, "%s exists and is not a socket; choose another --socket", path);
+	if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno != ECONNREFUSED)
+		return err_set(err, -EADDRINUSE,
+			       "the socket %s is in use; stop that daemon, or choose another --socket", path);
+	return unlink(path) < 0 ? err_sys(err, "cannot replace the old socket %s", path) : 0;
+}
+
+static int start_listening(int fd, const void *address, socklen_t len, const char *name, struct err *err)
+{
+	int rc = 0;
+
+	if (fd < 0 || bind(fd, address, len) < 0 || listen(fd, SOMAXCONN) < 0)
+		rc = err_sys(err, "cannot listen on %s", name);
+	if (rc < 0 && fd >= 0)
+		close(fd);
+	return rc < 0 ? rc : fd;
+}
+
+int listen_on_path(const char *path, struct err *err)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	AUTO_FREE char *copy = str_dup(path);
+	/* Others may pass through, to reach a disk's socket that `attach --mode` opened to them. */
+	int rc = dir_make(dirname(copy), 0711, err);
+	mode_t old_mask;
+
+	STR_SET(address.sun_path, path);
+	if (rc == 0)
+		rc = clear_dead_socket(&address, err);
+	if (rc < 0)
+		return rc;
+	old_mask = umask(0177);
+	rc = start_listening(socket(AF_UNIX, SOCKET_TYPE, 0), &address, sizeof(address), path, err);
+	umask(old_mask);
+	return rc;
+}
+
+static bool is_loopback(const struct addrinfo *info)
+{
+	const struct sockaddr_in *four = (const void *)info->ai_addr;
+	const struct sockaddr_in6 *six = (const void *)info->ai_addr;
+
+	if (info->ai_family == AF_INET)
+		return ntohl(four->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return info->ai_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
+}
+
+static int resolve(const char *address, struct addrinfo **out, struct err *err)
+{
+	const struct addrinfo hints = { .ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	AUTO_FREE char *copy = str_dup(address);
+	char *host = copy, *port = strrchr(copy, ':');
+	uint64_t number;
+	int rc;
+
+	if (!port || count_parse(port + 1, 1, UINT16_MAX, &number, NULL) < 0)
+		return err_set(err, -EINVAL, "--listen \"%.100s\" is not HOST:PORT, such as 127.0.0.1:7070",
+			       address);
+	if (*host == '[' && port[-1] == ']') {
+		host++;
+		port[-1] = '\0';
+	}
+	*port++ = '\0';
+	rc = getaddrinfo(*host ? host : NULL, port, &hints, out);
+	return rc ? err_set(err, -EINVAL, "cannot resolve --listen %.100s: %s", address, gai_strerror(rc))
+		  : 0;
+}
+
+int listen_on_tcp(const char *address, bool has_tls, struct err *err)
+{
+	struct addrinfo *info = NULL;
+	int rc = resolve(address, &info, err), on = 1;
+
+	if (rc < 0)
+		return rc;
+	if (has_tls || is_loopback(info)) {
+		int fd = socket(info->ai_family, SOCKET_TYPE, 0);
+
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+		setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+		rc = start_listening(fd, info->ai_addr, info->ai_addrlen, address, err);
+	} else {
+		rc = err_set(err, -EINVAL,
+			     "--listen %s is not loopback, so it needs --tls-cert and --tls-key", address);
+	}
+	freeaddrinfo(info);
+	return rc;
+}
