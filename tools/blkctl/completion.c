@@ -1,0 +1,55 @@
+/* Prints a completion script for bash, which zsh can run too. It asks the daemon for names when it runs. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/blkctl/run.h"
+
+static void print_flag_names(const struct flag *flags)
+{
+	for (; flags && flags->name; flags++)
+		printf(" --%s", flags->name);
+}
+
+static void print_script(void)
+{
+	printf("_blkctl() {\n"
+	       "\tlocal word=${COMP_WORDS[COMP_CWORD]} command='' words='' i\n"
+	       "\tfor ((i = 1; i < COMP_CWORD; i++)); do\n"
+	       "\t\tcase ${COMP_WORDS[i]} in\n"
+	       "\t\t--socket | --timeout) ((i++)) ;;\n"
+	       "\t\t-*) ;;\n"
+	       "\t\t*) command=${COMP_WORDS[i]}; break ;;\n"
+	       "\t\tesac\n"
+	       "\tdone\n"
+	       "\tcase $command in\n");
+	for (const struct command *command = commands; command->name; command++) {
+		printf("\t%s) words='", command->name);
+		print_flag_names(command->flags);
+		printf("' ;;\n");
+	}
+	printf("\tesac\n\tif [[ $word == -* ]]; then\n\t\twords+='");
+	print_flag_names(global_flags);
+	printf("'\n\telif [[ -z $command ]]; then\n\t\twords='");
+	for (const struct command *command = commands; command->name; command++)
+		printf(" %s", command->name);
+	printf("'\n"
+	       "\telse\n"
+	       "\t\twords=$(blkctl list --limit 500 --timeout 1s --prefix=\"$word\" 2>/dev/null |\n"
+	       "\t\t\tawk 'NR > 1 { print $1 }')\n"
+	       "\tfi\n"
+	       "\tCOMPREPLY=($(compgen -W \"$words\" -- \"$word\"))\n"
+	       "}\n"
+	       "complete -o default -F _blkctl blkctl\n");
+}
+
+int run_completion(struct cli *cli)
+{
+	const char *shell = cli->args.items[0];
+
+	if (strcmp(shell, "zsh") == 0)
+		puts("autoload -U +X bashcompinit && bashcompinit");
+	else if (strcmp(shell, "bash") != 0)
+		cli_misuse(cli, "there is completion for bash and zsh, not for \"%.64s\"", shell);
+	print_script();
+	return 0;
+}

@@ -1,0 +1,89 @@
+/*
+ * Unpacks qcow2, vmdk, vhdx and vdi images with qemu-img. Such an image can name other files on this
+ * machine, which would then end up in a guest's disk; so it is refused before qemu-img would open them.
+ */
+#include <string.h>
+
+#include "base/client.h"
+#include "base/mem.h"
+#include "tools/blkctl/source.h"
+
+/* The program gets the very file that was checked, as its standard input. */
+#define CHECKED_FILE "/proc/self/fd/0"
+
+enum {
+	QCOW2_VERSION_LOW_BYTE = 7,
+	QCOW2_BACKING_OFFSET = 8,
+	QCOW2_INCOMPATIBLE_LOW_BYTE = 79,
+	QCOW2_EXTERNAL_DATA = 1 << 2,
+	VMDK_CAPACITY = 12, /* 0 means that the embedded descriptor names the data's files */
+};
+
+static bool header_names_other_files(const char *format, const uint8_t *head)
+{
+	if (strcmp(format, "qcow2") == 0)
+		return !mem_is_zero(head + QCOW2_BACKING_OFFSET, sizeof(uint64_t)) ||
+		       (head[QCOW2_VERSION_LOW_BYTE] > 2 &&
+			head[QCOW2_INCOMPATIBLE_LOW_BYTE] & QCOW2_EXTERNAL_DATA);
+	if (strcmp(format, "vmdk") == 0)
+		return memcmp(head, "KDMV", 4) != 0 || mem_is_zero(head + VMDK_CAPACITY, sizeof(uint64_t));
+	return false;
+}
+
+static int refuse_other_files(struct err *err)
+{
+	return err_set(err, -EINVAL,
+		       "it refers to a backing or data file, and those are never followed; if you trust it, "
+		       "make it whole with `qemu-img convert`");
+}
+
+/* `info` reports a backing file without opening it. */
+static int check_with_qemu(const struct source *source, const char *format, struct err *err)
+{
+	AUTO_BUF struct buf output = { 0 };
+	int rc = tool_run(ARGV("qemu-img", "info", "--output=json", "-f", format, CHECKED_FILE), "qemu-utils",
+			  source->fd, &output, err);
+	AUTO_JSON json_t *info = json_loadb((const char *)output.data, output.len, 0, NULL);
+
+	if (rc < 0)
+		return rc;
+	if (!info)
+		return err_set(err, -EINVAL, "qemu-img's report on it cannot be read");
+	if (*reply_text(info, "backing-filename"))
+		return refuse_other_files(err);
+	/* Reading takes clusters that lie past the end of a cut file for zeroes. vhdx is checked when opened.
+	 */
+	if (strcmp(format, "vhdx") != 0 &&
+	    tool_run(ARGV("qemu-img", "check", "--output=json", "-f", format, CHECKED_FILE), "qemu-utils",
+		     source->fd, (output.len = 0, &output), err) < 0) {
+		AUTO_JSON json_t *check = json_loadb((const char *)output.data, output.len, 0, NULL);
+
+		if (!check || reply_count(check, "corruptions") || reply_count(check, "check-errors"))
+			return err_set(err, -EINVAL, "it is damaged or cut short, says `qemu-img check`");
+	}
+	return 0;
+}
+
+int convert_container(const struct source *source, const char *format, const char *raw_path, struct err *err)
+{
+	static const char *const known[] = { "qcow2", "vmdk", "vhdx", "vdi" };
+	bool is_known = false;
+	int rc;
+
+	for (size_t i = 0; i < ARRAY_LEN(known); i++)
+		is_known |= strcmp(format, known[i]) == 0;
+	if (!is_known)
+		return err_set(
+			err, -EINVAL,
+			"it looks like %s; unpack it first, or use --format raw to store these very bytes",
+			format);
+	if (strcmp(sniff_format(source->head, sizeof(source->head)), format) != 0)
+		return err_set(err, -EINVAL, "it is not a %s image", format);
+	if (header_names_other_files(format, source->head))
+		return refuse_other_files(err);
+	rc = check_with_qemu(source, format, err);
+	if (rc < 0)
+		return rc;
+	return tool_run(ARGV("qemu-img", "convert", "-f", format, "-O", "raw", CHECKED_FILE, raw_path),
+			"qemu-utils", source->fd, NULL, err);
+}

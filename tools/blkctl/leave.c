@@ -1,0 +1,131 @@
+#include "tools/blkctl/leave.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/check.h"
+#include "base/file.h"
+
+/* The daemon's own timeout comes first, with a better message. This one catches a silent pipe. */
+#define BACKSTOP_NS (2 * NS_PER_S)
+enum {
+	PATHS_MAX = 4,
+	CHILDREN_MAX = 8
+};
+
+static char *volatile paths[PATHS_MAX];
+static volatile sig_atomic_t children[CHILDREN_MAX];
+static volatile sig_atomic_t deferring, deferred_signal;
+
+/* Only with calls that a signal handler may make. */
+static void remove_path(char *path)
+{
+	pid_t child;
+
+	if (unlink(path) == 0 || errno == ENOENT)
+		return;
+	child = _Fork();
+	if (child == 0) {
+		execv("/bin/rm", (char *[]){ "rm", "-rf", "--", path, NULL });
+		_exit(1);
+	}
+	if (child > 0)
+		waitpid(child, NULL, 0);
+}
+
+static void clean_up(void)
+{
+	for (size_t i = 0; i < CHILDREN_MAX; i++) {
+		if (children[i] && kill(children[i], SIGKILL) == 0)
+			waitpid(children[i], NULL, 0);
+		children[i] = 0;
+	}
+	for (size_t i = 0; i < PATHS_MAX; i++)
+		if (paths[i])
+			remove_path(paths[i]);
+}
+
+/* By the signal itself, so that a shell's loop around blkctl stops too. */
+static void die_of(int number)
+{
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
+static void on_signal(int number)
+{
+	const char *message = number == SIGALRM ? "blkctl: timed out\n" : "blkctl: cancelled\n";
+
+	if (number != SIGALRM && deferring && !deferred_signal) {
+		deferred_signal = number;
+		return;
+	}
+	clean_up();
+	if (isatty(STDERR_FILENO))
+		fd_write_all(STDERR_FILENO, "\n", 1);
+	fd_write_all(STDERR_FILENO, message, strlen(message));
+	if (number == SIGALRM)
+		_exit(1);
+	die_of(number);
+}
+
+void leave_prepare(uint64_t timeout_ns)
+{
+	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
+	struct itimerval backstop = { .it_value = { (time_t)((timeout_ns + BACKSTOP_NS) / NS_PER_S),
+						    (suseconds_t)(timeout_ns % NS_PER_S / NS_PER_US) } };
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGALRM, &action, NULL);
+	if (timeout_ns)
+		setitimer(ITIMER_REAL, &backstop, NULL);
+}
+
+void leave_defer(void)
+{
+	deferring = true;
+}
+
+bool leave_is_asked(void)
+{
+	return deferred_signal != 0;
+}
+
+void leave_remove(char *path)
+{
+	size_t i = 0;
+
+	while (paths[i])
+		ASSERT(++i < PATHS_MAX);
+	paths[i] = path;
+}
+
+static void replace_child(pid_t old, pid_t new)
+{
+	size_t i = 0;
+
+	while (children[i] != old)
+		ASSERT(++i < CHILDREN_MAX);
+	children[i] = new;
+}
+
+void leave_kill(pid_t child)
+{
+	replace_child(0, child);
+}
+
+void leave_spare(pid_t child)
+{
+	replace_child(child, 0);
+}
+
+void leave_finish(void)
+{
+	clean_up();
+	if (deferred_signal)
+		die_of(deferred_signal);
+}

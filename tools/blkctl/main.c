@@ -1,0 +1,52 @@
+/* blkctl: a thin client of the daemon's API. It exits with 0 on success, 1 on failure and 2 on wrong usage.
+ */
+#include <string.h>
+
+#include "base/version.h"
+#include "tools/blkctl/cli.h"
+#include "tools/blkctl/leave.h"
+#include "tools/blkctl/print.h"
+
+static void check_arguments(const struct cli *cli)
+{
+	const struct command *command = cli->command;
+
+	if (!command)
+		cli_misuse(cli, "a command is needed, such as status, create or list");
+	if (cli->args.len < command->min_count)
+		cli_misuse(cli, "%s needs %s", command->name, command->arguments);
+	if (cli->args.len > command->max_count)
+		cli_misuse(cli, "unexpected argument \"%.64s\"", cli->args.items[command->max_count]);
+}
+
+static int run(struct cli *cli)
+{
+	double timeout_s = json_number_value(json_object_get(cli->globals, "timeout"));
+	uint64_t timeout_ns = (uint64_t)(MIN(timeout_s, 1e9) * (double)NS_PER_S);
+
+	check_arguments(cli);
+	leave_prepare(timeout_ns);
+	cli->client = client_new(json_string_value(json_object_get(cli->globals, "socket")));
+	client_set_timeout(cli->client, timeout_ns);
+	return cli->command->run(cli);
+}
+
+int main(int argc, char **argv)
+{
+	static struct cli cli;
+	int rc = 0;
+
+	cli_parse(&cli, argv + MIN(argc, 1));
+	if (json_object_get(cli.globals, "help"))
+		help_print(cli.command);
+	else if (json_object_get(cli.globals, "version"))
+		puts("blkctl " BLKD_VERSION);
+	else
+		rc = run(&cli);
+	if (rc == 0 && (fflush(stdout) != 0 || ferror(stdout)))
+		rc = err_sys(&cli.err, "cannot write the result");
+	if (rc < 0)
+		print_note("%s", cli.err.text);
+	leave_finish();
+	return rc < 0;
+}

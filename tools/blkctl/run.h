@@ -1,0 +1,44 @@
+/* The commands of commands.c, by the file that holds them. */
+#pragma once
+
+#include "tools/blkctl/cli.h"
+
+/* volumes.c */
+int run_create(struct cli *cli);
+int run_attach(struct cli *cli);
+int run_detach(struct cli *cli);
+int run_checkpoint(struct cli *cli);
+int run_resize(struct cli *cli);
+int run_rm(struct cli *cli);
+int run_limit(struct cli *cli);
+int run_set(struct cli *cli);
+
+/* lineage.c */
+int run_snapshot(struct cli *cli);
+int run_fork(struct cli *cli);
+int run_rollback(struct cli *cli);
+int run_tree(struct cli *cli);
+
+/* list.c */
+int run_list(struct cli *cli);
+int run_info(struct cli *cli);
+/* Appends all the items of a listing, page by page. */
+int list_fetch(struct cli *cli, const char *path, json_t *items);
+
+/* extents.c */
+int run_extents(struct cli *cli);
+int run_diff(struct cli *cli);
+void extents_print(const json_t *extents);
+
+/* upkeep.c */
+int run_verify(struct cli *cli);
+int run_gc(struct cli *cli);
+int run_drain(struct cli *cli);
+int run_retire(struct cli *cli);
+
+/* One file each. */
+int run_status(struct cli *cli);
+int run_top(struct cli *cli);
+int run_import(struct cli *cli);
+int run_export(struct cli *cli);
+int run_completion(struct cli *cli);

@@ -1,0 +1,54 @@
+/* The status command. It succeeds whenever the daemon serves, however its store is doing. */
+#include <inttypes.h>
+
+#include "tools/blkctl/call.h"
+#include "tools/blkctl/print.h"
+#include "tools/blkctl/run.h"
+
+static void print_store(const json_t *store)
+{
+	print_field("Store", "%s", reply_text(store, "url"));
+	if (*reply_text(store, "problem"))
+		print_field("Store health", "failing for %s: %s",
+			    reply_duration(store, "failing_seconds").text, reply_text(store, "problem"));
+	else
+		print_field("Store health", "ok");
+	print_field("Traffic", "%s up, %s down, %" PRIu64 " errors", reply_size(store, "uploaded_bytes").text,
+		    reply_size(store, "downloaded_bytes").text, reply_count(store, "errors"));
+}
+
+static void print_cache(const json_t *cache)
+{
+	print_field("Cache", "%s log and %s read cache of %s, on %s", reply_size(cache, "log_bytes").text,
+		    reply_size(cache, "cached_bytes").text, reply_size(cache, "size_bytes").text,
+		    reply_text(cache, "io_engine"));
+	print_field("Problem", "%s", reply_text(cache, "problem"));
+	if (json_is_true(json_object_get(cache, "writes_waiting")))
+		print_field("Problem", "the log is full, so writes wait for the store");
+}
+
+int run_status(struct cli *cli)
+{
+	AUTO_JSON json_t *status = NULL;
+	int rc = call_daemon(cli, "GET", NULL, &status, "/v1/status");
+	json_t *key;
+	size_t i;
+
+	if (rc < 0 || cli->json)
+		return rc;
+	print_field("Node", "%s (%s), blkd %s", reply_text(status, "node"), reply_text(status, "node_id"),
+		    reply_text(status, "version"));
+	print_store(json_object_get(status, "store"));
+	json_array_foreach(json_object_get(status, "key_ids"), i, key)
+		print_field("Key", "%s%s", json_string_value(key), i ? "" : " (seals new volumes)");
+	print_cache(json_object_get(status, "cache"));
+	print_field("Volumes", "%" PRIu64 " on this node, %" PRIu64 " attached, %" PRIu64 " fenced",
+		    reply_count(status, "local_volumes"), reply_count(status, "attachments"),
+		    reply_count(status, "fenced_volumes"));
+	if (reply_count(status, "unsent_bytes"))
+		print_field("Not durable", "%s, for up to %s", reply_size(status, "unsent_bytes").text,
+			    reply_duration(status, "unsent_seconds").text);
+	else
+		print_field("Not durable", "0 B");
+	return 0;
+}

@@ -1,0 +1,67 @@
+/* Commands that look after the store and the fleet. They may take long, so they run as jobs. */
+#include <inttypes.h>
+
+#include "tools/blkctl/call.h"
+#include "tools/blkctl/print.h"
+#include "tools/blkctl/run.h"
+
+int run_verify(struct cli *cli)
+{
+	struct ref_name ref = cli_ref(cli, 0);
+	AUTO_JSON json_t *report = NULL;
+	int rc = call_as_job(cli, NULL, &report, "/v1/volumes/%s/verify", ref_text(&ref).text);
+	const json_t *damaged = json_object_get(report, "damaged");
+
+	if (rc < 0)
+		return rc;
+	if (reply_count(report, "damaged_bytes") || json_array_size(damaged)) {
+		if (!cli->json)
+			extents_print(damaged);
+		return err_set(&cli->err, -EBADMSG, "%s of %s is damaged in the store",
+			       reply_size(report, "damaged_bytes").text, ref_text(&ref).text);
+	}
+	if (!cli->json)
+		print_line("%s is sound: checked %s in the store; %s is not there yet", ref_text(&ref).text,
+			   reply_size(report, "checked_bytes").text, reply_size(report, "unsent_bytes").text);
+	return 0;
+}
+
+int run_gc(struct cli *cli)
+{
+	AUTO_JSON json_t *report = NULL;
+	int rc = call_as_job(cli, json_incref(cli->options), &report, "/v1/gc");
+	bool dry_run = cli_has(cli, "dry_run");
+
+	if (rc < 0 || cli->json)
+		return rc;
+	print_field("Found", "%s in %" PRIu64 " packs, %s of it live",
+		    reply_size(report, "stored_bytes").text, reply_count(report, "packs"),
+		    reply_size(report, "live_bytes").text);
+	print_field(dry_run ? "Would free" : "Freed",
+		    "%s, by deleting %" PRIu64 " packs and compacting %" PRIu64,
+		    reply_size(report, "freed_bytes").text, reply_count(report, "deleted_packs"),
+		    reply_count(report, "compacted_packs"));
+	if (reply_count(report, "expired_volumes"))
+		print_field("Expired", "%" PRIu64 " volumes", reply_count(report, "expired_volumes"));
+	return 0;
+}
+
+int run_drain(struct cli *cli)
+{
+	return call_as_job(cli, NULL, NULL, "/v1/drain");
+}
+
+int run_retire(struct cli *cli)
+{
+	const char *node = cli->args.items[0];
+	AUTO_JSON json_t *report = NULL;
+	int rc;
+
+	if (name_check(node, "node", &cli->err) < 0)
+		cli_misuse(cli, "%s", cli->err.text);
+	rc = call_as_job(cli, NULL, &report, "/v1/nodes/%s/retire", node);
+	if (rc == 0 && !cli->json)
+		print_line("Retired %s; volumes released: %" PRIu64, node,
+			   reply_count(report, "released_volumes"));
+	return rc;
+}
