@@ -13,13 +13,18 @@ count_tests() {
 		END { print started + 0, passed + 0, skipped + 0 }' "$1"
 }
 
+tidy_up() {
+	awk -v dir="$TMPDIR/" 'index($2, dir) == 1 { print $2 }' /proc/mounts | xargs -r -n 1 fusermount3 -uz
+	rm -rf --one-file-system "$TMPDIR"
+}
+
 run_one() {
 	local result=$1 limit=$2 log=${1%.result}.log name=${1#build/results/} status passed started failed skipped
 	shift 2
 	mkdir -p "$(dirname "$result")"
 	# A folder of its own, as a program that is killed cannot tidy up.
 	TMPDIR=$(mktemp -d) && export TMPDIR
-	trap 'rm -rf --one-file-system "$TMPDIR"' EXIT
+	trap tidy_up EXIT
 	SECONDS=0
 	timeout --foreground -k 10 "$limit" "$@" >"$log" 2>&1 </dev/null
 	status=$?

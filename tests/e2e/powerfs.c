@@ -51,6 +51,7 @@ static struct fuse_entry_param describe(const struct volatile_file *file)
 		.attr = { .st_ino = (ino_t)file,
 			  .st_mode = file->is_folder ? S_IFDIR | 0700 : S_IFREG | 0600,
 			  .st_nlink = 1,
+			  .st_mtim = file->modified,
 			  .st_uid = getuid(),
 			  .st_gid = getgid(),
 			  .st_size = (off_t)file->now.len,
@@ -90,6 +91,8 @@ static void on_setattr(fuse_req_t req, fuse_ino_t inode, struct stat *attr, int 
 {
 	if (fields & FUSE_SET_ATTR_SIZE)
 		volatile_resize(file_of(inode), attr->st_size);
+	if (fields & FUSE_SET_ATTR_MTIME)
+		file_of(inode)->modified = attr->st_mtim;
 	on_getattr(req, inode, open);
 }
 
@@ -129,10 +132,12 @@ static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		      const char *new_name, unsigned flags)
 {
 	struct volatile_file *file = folder_find(file_of(parent), name);
-	int error = !file ? ENOENT : parent != new_parent ? EXDEV : flags ? EINVAL : 0;
+	int error = !file ? ENOENT : flags ? EINVAL : 0;
 
+	if (!error && parent != new_parent)
+		folder_change(file_of(parent), name, NULL, NULL);
 	if (!error)
-		folder_change(file_of(parent), name, new_name, file);
+		folder_change(file_of(new_parent), parent == new_parent ? name : NULL, new_name, file);
 	fuse_reply_err(req, error);
 }
 
@@ -181,12 +186,20 @@ static void on_write(fuse_req_t req, fuse_ino_t inode, const char *data, size_t 
 static void on_fallocate(fuse_req_t req, fuse_ino_t inode, int mode, off_t off, off_t len,
 			 struct fuse_file_info *open)
 {
-	bool grows = (size_t)(off + len) > file_of(inode)->now.len;
-	int error = mode & ~FALLOC_FL_KEEP_SIZE ? EINVAL : grows && fs.full ? ENOSPC : 0;
+	struct volatile_file *file = file_of(inode);
+	bool grows = (size_t)(off + len) > file->now.len;
+	int error = mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE) ? EINVAL
+		    : grows && fs.full					 ? ENOSPC
+									 : 0;
 
 	(void)open;
 	if (!error && grows && mode == 0)
-		volatile_resize(file_of(inode), off + len);
+		volatile_resize(file, off + len);
+	if (!error && mode & FALLOC_FL_PUNCH_HOLE && (size_t)off < file->now.len) {
+		AUTO_FREE void *zeroes = mem_zalloc(len, 1);
+
+		volatile_write(file, off, zeroes, MIN((size_t)len, file->now.len - off));
+	}
 	fuse_reply_err(req, error);
 }
 
@@ -261,7 +274,7 @@ static void *serve(void *unused)
 
 static void start_serving(void)
 {
-	char *argv[] = { "powerfs", "-oauto_unmount" };
+	char *argv[] = { "powerfs" };
 	struct fuse_args args = FUSE_ARGS_INIT(ARRAY_LEN(argv), argv);
 
 	fs.session = fuse_session_new(&args, &operations, sizeof(operations), NULL);

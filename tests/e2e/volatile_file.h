@@ -1,6 +1,8 @@
 /* Files and folders in memory that know what was synced, and so what a power cut may leave of them. */
 #pragma once
 
+#include <time.h>
+
 #include "base/mem.h"
 #include "base/wire.h"
 #include "tests/rig/prng.h"
@@ -20,6 +22,7 @@ struct folder_entry {
 /* A folder's bytes are its entries, and each change replaces them all. */
 struct volatile_file {
 	bool is_folder;
+	struct timespec modified; /* only as set by a caller */
 	struct buf now, synced;
 	VEC(struct change) changes; /* from synced to now */
 	uint64_t changes_synced;    /* ever */

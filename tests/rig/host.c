@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <liburing.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -45,6 +46,16 @@ const char *program_need(const char *name)
 	if (!path)
 		rig_skip("%s is not built, not on PATH and not in build/tools/bin; try `make setup`", name);
 	return path;
+}
+
+void need_io_uring(void)
+{
+	struct io_uring ring;
+	int rc = io_uring_queue_init(1, &ring, 0);
+
+	if (rc < 0)
+		rig_skip("io_uring is not available here: %s", strerror(-rc));
+	io_uring_queue_exit(&ring);
 }
 
 static struct sockaddr_in loopback(uint16_t port)

@@ -8,6 +8,9 @@ const char *program_find(const char *name);
 /* Likewise, but skips the test if it is absent. */
 const char *program_need(const char *name);
 
+/* Skips the test where io_uring is blocked, as by Docker's default profile. */
+void need_io_uring(void);
+
 /* A TCP port on 127.0.0.1 that was free a moment ago. */
 uint16_t port_free(void);
 bool port_is_listening(uint16_t port);

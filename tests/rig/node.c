@@ -38,13 +38,18 @@ static struct process_spec daemon_command(const struct node *node)
 	return (struct process_spec){ .argv = list_join(argv, spec->options), .env = spec->env };
 }
 
-struct node *node_start(struct node *node)
+void node_spawn(struct node *node)
 {
 	struct process_spec command = daemon_command(node);
 
 	command.graceful = true;
 	node->process = process_start(command);
 	node->process->name = rig_format("blkd %s", node->spec.name);
+}
+
+struct node *node_start(struct node *node)
+{
+	node_spawn(node);
 	WAIT_UNTIL(CTL(node, "status").status == 0);
 	return node;
 }

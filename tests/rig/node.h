@@ -29,7 +29,9 @@ const char *store_dir_url(void);
 
 /* Does not start it. */
 struct node *node_new(struct node_spec spec);
-/* Waits until `blkctl status` succeeds. Returns the node. */
+/* Starts it, without waiting. */
+void node_spawn(struct node *node);
+/* Starts it, and waits until `blkctl status` succeeds. Returns the node. */
 struct node *node_start(struct node *node);
 /* For a daemon that must refuse to start: runs it to its end. */
 struct output node_run(struct node *node);
