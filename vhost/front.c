@@ -16,15 +16,19 @@ static bool has_protocol(const struct vhost_front *front, unsigned number)
 	return front->protocol & VHOST_BIT(number);
 }
 
+void vhost_front_adopt(struct vhost_front *front, int fd, uint64_t timeout_ns)
+{
+	*front =
+		(struct vhost_front){ .fd = fd, .backend_fd = -1, .timeout_ns = timeout_ns, .queues_max = 1 };
+}
+
 int vhost_front_connect(struct vhost_front *front, const char *path, uint64_t timeout_ns, struct err *err)
 {
 	struct timeval limit = { (time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S / NS_PER_US) };
 	struct sockaddr_un address;
 	int rc = vhost_socket_address(path, &address, err);
 
-	*front = VHOST_FRONT_CLOSED;
-	front->timeout_ns = timeout_ns;
-	front->queues_max = 1;
+	vhost_front_adopt(front, -1, timeout_ns);
 	if (rc < 0)
 		return rc;
 	front->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);

@@ -50,6 +50,8 @@ struct vhost_inflight {
 
 /* Makes one attempt. A front that failed to connect is closed. */
 int vhost_front_connect(struct vhost_front *front, const char *path, uint64_t timeout_ns, struct err *err);
+/* Takes over a socket that is connected already, for a process that may not connect by itself. */
+void vhost_front_adopt(struct vhost_front *front, int fd, uint64_t timeout_ns);
 /* Does nothing to a closed front. */
 void vhost_front_close(struct vhost_front *front);
 /* Takes those of the wanted protocol features that are offered, and fills in the front's fields. */
