@@ -15,4 +15,9 @@ build/guest/plain.cpio: tests/guest/init.sh tools/setup/initramfs.sh $(GUEST_KER
 build/guest/fio.cpio: tests/guest/init.sh tools/setup/initramfs.sh $(GUEST_KERNEL)
 	@$(call initramfs,fio)
 
+build/guest/kvm.cpio: GUEST_KERNEL := build/kernel/generic/vmlinuz
+build/guest/kvm.cpio: GUEST_MODULES := virtio_pci 9pnet_virtio 9p kvm_amd tun
+build/guest/kvm.cpio: tests/guest/init.sh tools/setup/initramfs.sh build/kernel/generic/vmlinuz
+	@$(call initramfs)
+
 NEEDS_guest := build/guest/plain.cpio build/guest/fio.cpio

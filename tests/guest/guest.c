@@ -12,9 +12,6 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-#define KERNEL "build/kernel/cloud/vmlinuz"
-#define MEMORY "512M"
-
 enum {
 	OUTPUT_END = 1, /* the exit status follows */
 	ANSWER_END = 2,
@@ -28,9 +25,11 @@ struct guest {
 	struct buf answer;
 };
 
-static const char *initramfs(bool with_fio)
+static const char *initramfs(const struct guest_spec *spec)
 {
-	const char *path = with_fio ? "build/guest/fio.cpio" : "build/guest/plain.cpio";
+	const char *path = rig_format("build/guest/%s.cpio", spec->with_kvm   ? "kvm"
+							     : spec->with_fio ? "fio"
+									      : "plain");
 
 	if (!path_exists(path))
 		rig_fail("run `make %s` first", path);
@@ -46,14 +45,11 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 		"-cpu", "max",
 		"-nodefaults", "-no-user-config", "-no-reboot",
 		"-display", "none",
-		"-m", MEMORY,
-		"-object", ("memory-backend-memfd,id=memory,share=on,size=" MEMORY),
 		"-numa", "node,memdev=memory",
 		"-chardev", "file,id=console,path=/dev/stdout,append=on",
 		"-serial", "chardev:console",
 		"-chardev", "socket,id=commands,fd=0",
 		"-serial", "chardev:commands",
-		"-kernel", KERNEL,
 		NULL,
 	};
 	/* clang-format on */
@@ -61,10 +57,20 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 	const char *cmdline = rig_format("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "
 					 "cryptomgr.notests%s",
 					 spec->root_on_disk ? " root=/dev/vda" : "");
-	const char *const *argv =
-		list_join(machine, LIST("-smp", rig_format("%u", MAX(spec->cpus, 1)), "-initrd",
-					initramfs(spec->with_fio), "-append", cmdline));
+	const char *const *argv = list_join(machine, LIST("-smp", rig_format("%u", MAX(spec->cpus, 1)),
+							  "-initrd", initramfs(spec), "-append", cmdline));
+	const char *memory = spec->with_kvm ? "3G" : "512M";
 
+	/* Only the generic kernel has 9p. */
+	argv = list_join(
+		argv, LIST("-m", memory, "-object",
+			   rig_format("memory-backend-memfd,id=memory,share=on,size=%s", memory), "-kernel",
+			   rig_format("build/kernel/%s/vmlinuz", spec->with_kvm ? "generic" : "cloud")));
+	if (spec->with_kvm)
+		argv = list_join(
+			argv,
+			LIST("-virtfs",
+			     "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"));
 	for (size_t i = 0; spec->disks && spec->disks[i]; i++)
 		argv = list_join(argv, LIST("-chardev",
 					    rig_format("socket,id=disk%zu,path=%s,reconnect=%d", i,
@@ -129,6 +135,20 @@ struct output guest_finish(struct guest *guest)
 	};
 }
 
+int guest_relay(struct guest *guest, const char *line)
+{
+	const struct buf *answer = &guest->answer;
+	size_t shown = 0;
+
+	guest_begin(guest, line);
+	for (bool whole = false; !whole; fflush(stdout)) {
+		whole = receive(guest, 1000);
+		for (; shown < answer->len && answer->data[shown] != OUTPUT_END; shown++)
+			putchar(answer->data[shown]);
+	}
+	return guest_finish(guest).status;
+}
+
 void guest_begin(struct guest *guest, const char *line)
 {
 	const char *message = rig_format("%s\n", line);
@@ -179,7 +199,8 @@ const char *guest_root_image(void)
 {
 	const char *tree = temp_dir(), *image = temp_path("root.raw");
 
-	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F", initramfs(false));
+	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F",
+	       initramfs(&(struct guest_spec){ 0 }));
 	RUN_OK("mke2fs", "-q", "-t", "ext4", "-d", tree, image, "64M");
 	return image;
 }

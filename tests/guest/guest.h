@@ -12,6 +12,7 @@ struct guest_spec {
 	bool reconnect;		  /* to a back end that restarts */
 	bool root_on_disk;	  /* the first disk holds guest_root_image() */
 	bool with_fio;
+	bool with_kvm; /* an emulated SVM gives it a real /dev/kvm; our files are there, read-only, in /mnt */
 };
 
 struct guest;
@@ -25,6 +26,9 @@ struct guest *guest_start(struct guest_spec spec);
 struct output guest_run(struct guest *guest, const char *line);
 /* Likewise, but it must succeed. Returns its output without the last newline. */
 const char *guest_check(struct guest *guest, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Likewise, but prints the output as it comes, has no time limit, and returns the exit status. */
+int guest_relay(struct guest *guest, const char *line);
 
 /* guest_run in steps, for a test that acts meanwhile. */
 void guest_begin(struct guest *guest, const char *line);

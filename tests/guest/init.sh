@@ -8,6 +8,15 @@ mount -t devtmpfs devtmpfs /dev
 
 if [ -z "${ON_DISK:-}" ]; then
 	sh /load-modules
+	if [ -e /dev/kvm ]; then
+		mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /mnt
+		for folder in dev proc sys; do mount --bind /$folder /mnt/$folder; done
+		mkdir /dev/pts /dev/shm
+		mount -t devpts devpts /mnt/dev/pts
+		mount -t tmpfs tmpfs /mnt/dev/shm
+		mount -t cgroup2 cgroup2 /mnt/sys/fs/cgroup
+		ip link set lo up
+	fi
 	root=$(sed -n 's/.*root=\([^ ]*\).*/\1/p' /proc/cmdline)
 	if [ -n "$root" ]; then
 		mount -t ext4 "$root" /mnt && umount /proc /sys && ON_DISK=1 exec switch_root /mnt /init
