@@ -1,0 +1,31 @@
+# blkvm, and what `blkvm setup` finds in ../libexec/blkvm: the guest's agent and the scripts.
+
+$(eval $(call program,blkvm,vmm-shim,vhost base))
+# Not the daemon's HTTP server, whose TLS libraries would double the memory that each machine costs.
+LDLIBS += -levent
+
+# The agent is static, so it is built without sanitizers in every variant.
+AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \
+	$(patsubst %,base/%.c,check diag err file mem units wire)
+BLKVM_LIBEXEC := $(addprefix $(OUT)/libexec/blkvm/,agent guest-image.sh kernel.sh initramfs.sh apt.sh)
+
+$(OUT)/obj/static/%.o: %.c
+	@echo "CC $< (static)" && mkdir -p $(@D) && \
+		$(CC) $(CPPFLAGS) -std=gnu11 $(WARNINGS) $(STRICT) -O2 $(FLAGS_) -MMD -MP -c -o $@ $<
+
+$(OUT)/libexec/blkvm/agent: $(AGENT_SOURCES:%.c=$(OUT)/obj/static/%.o)
+	@echo "LD $@" && mkdir -p $(@D) && $(CC) -static -s -o $@ $^
+
+$(OUT)/libexec/blkvm/%.sh: vmm-shim/%.sh
+	@install -D $< $@
+
+$(OUT)/libexec/blkvm/%.sh: tools/setup/%.sh
+	@install -D $< $@
+
+$(OUT)/bin/blkvm: | $(BLKVM_LIBEXEC)
+all: $(BLKVM_LIBEXEC)
+
+# What `blkvm setup` makes, but from a kernel that is here already. The stem is cloud or generic.
+$(OUT)/blkvm-guest/%/initrd.cpio: build/kernel/%/vmlinuz $(BLKVM_LIBEXEC) | $(OUT)/bin/blkvm
+	@mkdir -p $(@D) && ln -sfr $< $(<D)/lib $(@D)
+	@$(OUT)/bin/blkvm setup --keep-kernel --dir $(@D) >/dev/null

@@ -1,0 +1,276 @@
+/*
+ * Runs one command in a process group of its own, and carries its streams. The request is over when the
+ * command exits, whatever it left running. A timeout or the loss of the host's end kills the whole group.
+ */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "vmm-shim/agent/agent.h"
+
+enum {
+	STREAMS = 3,
+	PROBE_INTERVAL_MS = 1000,
+};
+
+struct invocation {
+	uint64_t timeout_ns;
+	VEC(char *) arguments;
+	VEC(char *) variables;
+	const char *folder, *user;
+};
+
+struct relay {
+	int host_fd, exit_fd;
+	int streams[STREAMS]; /* our ends, each -1 once it is closed */
+	struct frame input;
+	size_t input_done; /* how much of that frame the command has taken */
+};
+
+/* For the signal handler. */
+static pid_t command_pid;
+static volatile sig_atomic_t timed_out;
+
+static int parse(const struct frame *request, struct invocation *call, struct err *err)
+{
+	struct reader in = reader_of(request->payload.data, request->payload.len);
+
+	call->timeout_ns = read_u64(&in);
+	while (in.left && !in.bad) {
+		uint8_t kind = read_u8(&in);
+		char *text = (char *)read_span(&in, strlen((const char *)in.at) + 1);
+
+		if (kind == EXEC_ARGUMENT)
+			vec_push(&call->arguments, text);
+		else if (kind == EXEC_VARIABLE)
+			vec_push(&call->variables, text);
+		else if (kind == EXEC_FOLDER)
+			call->folder = text;
+		else if (kind == EXEC_USER)
+			call->user = text;
+		else
+			in.bad = true;
+	}
+	if (in.bad || call->arguments.len == 0)
+		return err_set(err, -EPROTO,
+			       "the agent does not understand this request; run `blkvm setup` again");
+	vec_push(&call->arguments, NULL);
+	return 0;
+}
+
+static _Noreturn void become_command(const struct invocation *call, int pipes[STREAMS][2])
+{
+	int status = EXIT_BLKVM_FAILED, rc;
+	struct err err;
+	sigset_t none;
+
+	setsid();
+	for (int fd = 0; fd < STREAMS; fd++)
+		dup2(pipes[fd][fd != STDIN_FILENO], fd);
+	signal(SIGPIPE, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	clearenv();
+	setenv("PATH", AGENT_PATH, 1);
+	for (size_t i = 0; i < call->variables.len; i++)
+		putenv(call->variables.items[i]);
+	rc = agent_become(call->user, &err);
+	if (rc == 0 && chdir(call->folder) < 0)
+		rc = err_sys(&err, "cannot enter %s in the guest", call->folder);
+	if (rc == 0) {
+		execvp(call->arguments.items[0], call->arguments.items);
+		rc = err_sys(&err, "cannot run %s in the guest", call->arguments.items[0]);
+		status = rc == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	}
+	dprintf(STDERR_FILENO, "blkvm: %s\n", err.text);
+	_exit(status);
+}
+
+/* The process itself first, as it may not have made its group yet. */
+static void kill_command(void)
+{
+	kill(command_pid, SIGKILL);
+	kill(-command_pid, SIGKILL);
+}
+
+/* A signal, since we may be blocked on a host that is not reading. */
+static void on_timeout(int signal)
+{
+	int saved_errno = errno;
+
+	(void)signal;
+	timed_out = true;
+	kill_command();
+	errno = saved_errno;
+}
+
+static void set_timeout(uint64_t timeout_ns)
+{
+	uint64_t us = div_round_up(timeout_ns, NS_PER_US);
+	struct itimerval timer = { .it_value = { (time_t)(us / 1000000), (long)(us % 1000000) } };
+
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_timeout, .sa_flags = SA_RESTART }, NULL);
+	setitimer(ITIMER_REAL, &timer, NULL);
+}
+
+static int spawn(const struct invocation *call, struct relay *relay, struct err *err)
+{
+	int pipes[STREAMS][2];
+	sigset_t child_ended;
+
+	sigemptyset(&child_ended);
+	sigaddset(&child_ended, SIGCHLD);
+	sigprocmask(SIG_SETMASK, &child_ended, NULL);
+	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP }, NULL);
+	relay->exit_fd = signalfd(-1, &child_ended, SFD_CLOEXEC);
+	for (int fd = 0; fd < STREAMS; fd++) {
+		if (relay->exit_fd < 0 || pipe2(pipes[fd], O_CLOEXEC) < 0)
+			return err_sys(err, "the guest cannot make pipes");
+	}
+	command_pid = fork();
+	if (command_pid < 0)
+		return err_sys(err, "the guest cannot start a process");
+	if (command_pid == 0)
+		become_command(call, pipes);
+	for (int fd = 0; fd < STREAMS; fd++) {
+		close(pipes[fd][fd != STDIN_FILENO]);
+		relay->streams[fd] = pipes[fd][fd == STDIN_FILENO];
+		fcntl(relay->streams[fd], F_SETFL, O_NONBLOCK);
+	}
+	set_timeout(call->timeout_ns);
+	return 0;
+}
+
+static void close_stream(struct relay *relay, int stream)
+{
+	cleanup_close(&relay->streams[stream]);
+	relay->streams[stream] = -1;
+}
+
+/* Returns the count of bytes passed on, or a negative errno if the host is gone. */
+static int pass_output(struct relay *relay, int stream)
+{
+	char chunk[FRAME_CHUNK_BYTES];
+	ssize_t got = read(relay->streams[stream], chunk, sizeof(chunk));
+	int rc;
+
+	if (got == 0)
+		close_stream(relay, stream);
+	if (got <= 0)
+		return 0;
+	rc = frame_send(relay->host_fd, stream == STDOUT_FILENO ? FRAME_STDOUT : FRAME_STDERR, chunk,
+			(size_t)got);
+	return rc < 0 ? rc : (int)got;
+}
+
+static bool holds_input(const struct relay *relay)
+{
+	return relay->streams[STDIN_FILENO] >= 0 && relay->input_done < relay->input.payload.len;
+}
+
+static void pass_input(struct relay *relay)
+{
+	const struct buf *data = &relay->input.payload;
+	ssize_t step = write(relay->streams[STDIN_FILENO], data->data + relay->input_done,
+			     data->len - relay->input_done);
+
+	if (step >= 0)
+		relay->input_done += (size_t)step;
+	else if (errno != EAGAIN)
+		close_stream(relay, STDIN_FILENO);
+}
+
+static int take_input(struct relay *relay)
+{
+	int rc = frame_receive(relay->host_fd, &relay->input, NULL);
+
+	if (rc < 0 || relay->input.type != FRAME_STDIN)
+		return -ECONNRESET;
+	relay->input_done = 0;
+	if (relay->input.payload.len == 0)
+		close_stream(relay, STDIN_FILENO);
+	return 0;
+}
+
+/* Returns 1 once the command has exited, or a negative errno if the host is gone. */
+static int relay_turn(struct relay *relay)
+{
+	enum {
+		HOST = STREAMS,
+		EXIT
+	};
+	bool held = holds_input(relay);
+	struct pollfd ready[] = {
+		{ .fd = held ? relay->streams[STDIN_FILENO] : -1, .events = POLLOUT },
+		{ .fd = relay->streams[STDOUT_FILENO], .events = POLLIN },
+		{ .fd = relay->streams[STDERR_FILENO], .events = POLLIN },
+		[HOST] = { .fd = held ? -1 : relay->host_fd, .events = POLLIN },
+		[EXIT] = { .fd = relay->exit_fd, .events = POLLIN },
+	};
+
+	/* Behind input that the command does not read, only a write shows that the host has left. */
+	if (poll(ready, ARRAY_LEN(ready), held ? PROBE_INTERVAL_MS : -1) == 0)
+		return frame_send(relay->host_fd, FRAME_STDOUT, NULL, 0);
+	if (ready[EXIT].revents)
+		return 1;
+	if (ready[HOST].revents && take_input(relay) < 0)
+		return -ECONNRESET;
+	if (holds_input(relay))
+		pass_input(relay);
+	for (int stream = STDOUT_FILENO; stream < STREAMS; stream++) {
+		if (ready[stream].revents && pass_output(relay, stream) < 0)
+			return -ECONNRESET;
+	}
+	return 0;
+}
+
+/* Only what is there now: a process in the background may write for ever. */
+static void drain(struct relay *relay, int stream)
+{
+	int left = 0, step;
+
+	ioctl(relay->streams[stream], FIONREAD, &left);
+	while (left > 0 && (step = pass_output(relay, stream)) > 0)
+		left -= step;
+}
+
+static int relay_to_end(struct relay *relay)
+{
+	int rc, status = 0;
+
+	while ((rc = relay_turn(relay)) == 0)
+		continue;
+	set_timeout(0);
+	if (rc < 0)
+		kill_command();
+	waitpid(command_pid, &status, 0);
+	drain(relay, STDOUT_FILENO);
+	drain(relay, STDERR_FILENO);
+	if (WIFEXITED(status))
+		return WEXITSTATUS(status);
+	return timed_out ? EXIT_TIMED_OUT : 128 + WTERMSIG(status);
+}
+
+int agent_exec(int fd, const struct frame *request, struct err *err)
+{
+	struct invocation call = { .folder = "/", .user = "root" };
+	struct relay relay = { .host_fd = fd };
+	int rc = parse(request, &call, err);
+
+	if (rc == 0)
+		rc = spawn(&call, &relay, err);
+	if (rc == 0)
+		rc = relay_to_end(&relay);
+	frame_free(&relay.input);
+	free(call.arguments.items);
+	free(call.variables.items);
+	return rc;
+}

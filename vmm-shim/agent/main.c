@@ -1,0 +1,45 @@
+/* Starts the guest: the root disk's own init if it has one, with the agent beside it; else the agent alone.
+ */
+#include <err.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm-shim/agent/agent.h"
+
+static const char *choose_init(void)
+{
+	const char *chosen = agent_option("init");
+
+	if (chosen)
+		return strcmp(chosen, "none") == 0 ? NULL : chosen;
+	return access("/sbin/init", X_OK) == 0 ? "/sbin/init" : NULL;
+}
+
+int main(int argc, char **argv)
+{
+	const char *init;
+	struct err problem;
+	int on_disk, listen_fd;
+
+	program_invocation_short_name = "blkvm-agent";
+	if (getpid() != 1 || argc < 1)
+		errx(EXIT_FAILURE, "this is the init of blkvm's guests, and runs only as that");
+	setenv("PATH", AGENT_PATH, 1);
+	agent_boot();
+	if (agent_set_up_network(agent_option("ip"), &problem) < 0)
+		warnx("%s", problem.text);
+	/* An exit is a panic, which ends the machine with a failure. */
+	on_disk = agent_enter_root(&problem);
+	if (on_disk < 0)
+		errx(EXIT_FAILURE, "%s", problem.text);
+	init = on_disk ? choose_init() : NULL;
+	if (!init)
+		agent_furnish();
+	listen_fd = agent_listen();
+	if (!init || (listen_fd >= 0 && fork() == 0))
+		agent_serve(listen_fd);
+	argv[0] = (char *)init;
+	execv(init, argv);
+	err(EXIT_FAILURE, "cannot run %s", init);
+}

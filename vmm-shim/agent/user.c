@@ -1,0 +1,100 @@
+/* Users and groups from the guest's own files. A static program cannot load the C library's name services. */
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/units.h"
+#include "vmm-shim/agent/agent.h"
+
+enum {
+	GROUPS_MAX = 256
+};
+
+static bool parse_id(const char *text, uint32_t *id)
+{
+	uint64_t number;
+
+	if (count_parse(text, 0, UINT32_MAX - 1, &number, NULL) < 0)
+		return false;
+	*id = (uint32_t)number;
+	return true;
+}
+
+/* The result is the C library's, until the next call. A number need not be listed, nor need root. */
+static const struct passwd *find_user(const char *name)
+{
+	static struct passwd unlisted = { .pw_name = "", .pw_dir = "/" };
+	bool is_number = parse_id(strcmp(name, "root") == 0 ? "0" : name, &unlisted.pw_uid);
+	FILE *file = fopen("/etc/passwd", "re");
+	const struct passwd *entry = NULL;
+
+	while (file && (entry = fgetpwent(file)) &&
+	       (is_number ? entry->pw_uid != unlisted.pw_uid : strcmp(entry->pw_name, name) != 0))
+		continue;
+	if (file)
+		fclose(file);
+	unlisted.pw_gid = unlisted.pw_uid;
+	return entry || !is_number ? entry : &unlisted;
+}
+
+static bool lists_member(const struct group *group, const char *user)
+{
+	for (char **member = group->gr_mem; *member; member++) {
+		if (strcmp(*member, user) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* With a group named, the user gets that one alone. */
+static int set_groups(const struct passwd *user, const char *wanted, struct err *err)
+{
+	gid_t groups[GROUPS_MAX] = { user->pw_gid };
+	size_t count = 1;
+	bool found = !wanted || parse_id(wanted, &groups[0]);
+	FILE *file = fopen("/etc/group", "re");
+	const struct group *entry;
+
+	while (file && (entry = fgetgrent(file))) {
+		if (!found && strcmp(entry->gr_name, wanted) == 0) {
+			groups[0] = entry->gr_gid;
+			found = true;
+		} else if (!wanted && count < GROUPS_MAX && lists_member(entry, user->pw_name)) {
+			groups[count++] = entry->gr_gid;
+		}
+	}
+	if (file)
+		fclose(file);
+	if (!found)
+		return err_set(err, -ENOENT, "the guest has no group %s", wanted);
+	return setgroups(count, groups) < 0 || setgid(groups[0]) < 0 ? err_sys(err, "cannot set groups") : 0;
+}
+
+int agent_become(const char *user, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(user);
+	char *group = copy;
+	const char *name = strsep(&group, ":");
+	const struct passwd *entry = find_user(name);
+	int rc;
+
+	if (!entry)
+		return err_set(err, -ENOENT, "the guest has no user %s", name);
+	setenv("HOME", entry->pw_dir, 0);
+	if (entry->pw_name[0])
+		setenv("USER", entry->pw_name, 0);
+	if (entry->pw_uid == getuid() && !group)
+		return 0;
+	rc = set_groups(entry, group, err);
+	if (rc < 0)
+		return rc;
+	/* Else the command could not open /dev/stdout and its like. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+		if (fchown(fd, entry->pw_uid, (gid_t)-1) < 0)
+			return err_sys(err, "cannot hand the streams to %s", name);
+	}
+	return setuid(entry->pw_uid) < 0 ? err_sys(err, "cannot become %s", name) : 0;
+}

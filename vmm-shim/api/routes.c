@@ -1,0 +1,258 @@
+#include "vmm-shim/api/routes.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+#include "vmm-shim/api/describe.h"
+#include "vmm-shim/api/fields.h"
+#include "vmm-shim/devices/vdisk.h"
+#include "vmm-shim/http.h"
+
+/* The release of Firecracker whose request bodies these are. Harnesses pick their dialect by it. */
+#define API_VERSION "1.14.0"
+
+enum stage {
+	ANY_TIME,
+	BEFORE_BOOT,
+	AFTER_BOOT,
+};
+
+struct call {
+	struct vm_request *request;
+	struct monitor *monitor;
+	const char *id;
+	json_t *body;
+};
+
+struct route {
+	const char *method;
+	const char *path; /* an id follows if it is longer than "/" and ends in one */
+	enum stage stage;
+	describe_fn *describe;
+	int (*act)(const struct call *call, struct err *err);
+};
+
+static int get_instance(const struct call *call, struct err *err)
+{
+	const struct machine *machine = call->monitor->machine;
+	const char *state = !machine ? "Not started" : machine_is_paused(machine) ? "Paused" : "Running";
+
+	(void)err;
+	call->request->reply = json_pack("{s:s s:s s:s s:s}", "id", call->monitor->id, "state", state,
+					 "vmm_version", API_VERSION, "app_name", "blkvm");
+	return 0;
+}
+
+static int get_version(const struct call *call, struct err *err)
+{
+	(void)err;
+	call->request->reply = json_pack("{s:s}", "firecracker_version", API_VERSION);
+	return 0;
+}
+
+static int get_config(const struct call *call, struct err *err)
+{
+	(void)err;
+	call->request->reply = describe_all(&call->monitor->spec);
+	return 0;
+}
+
+static int get_part(const struct call *call, struct err *err)
+{
+	AUTO_JSON json_t *all = describe_all(&call->monitor->spec);
+	const char *name = call->request->path + 1;
+	json_t *part = json_object_get(all, name);
+
+	if (json_is_null(part))
+		return err_set(err, -ENODEV, "this machine has no %s", name);
+	call->request->reply = json_incref(part);
+	return 0;
+}
+
+static int get_balloon_statistics(const struct call *call, struct err *err)
+{
+	struct virtio *balloon = machine_device(call->monitor->machine, VIRTIO_ID_BALLOON, 0);
+	json_int_t target, actual;
+
+	if (!balloon)
+		return err_set(err, -ENODEV, "this machine has no balloon");
+	target = (json_int_t)call->monitor->spec.balloon.target_bytes;
+	actual = (json_int_t)balloon_actual_bytes(balloon);
+	call->request->reply =
+		json_pack("{s:I s:I s:I s:I}", "target_pages", target >> 12, "actual_pages", actual >> 12,
+			  "target_mib", target >> 20, "actual_mib", actual >> 20);
+	return 0;
+}
+
+static int move_balloon(const struct call *call, struct err *err)
+{
+	(void)err;
+	balloon_set_target(machine_device(call->monitor->machine, VIRTIO_ID_BALLOON, 0),
+			   call->monitor->spec.balloon.target_bytes);
+	return 0;
+}
+
+static int patch_drive(const struct call *call, struct err *err)
+{
+	char id[VM_ID_BYTES];
+	const struct field fields[] = {
+		{ FIELD_TEXT("drive_id", id), .required = true },
+		{ "path_on_host", .only = "null" },
+		{ "rate_limiter", .only = "null" },
+		{ 0 },
+	};
+	struct virtio *disk = machine_device(call->monitor->machine, VIRTIO_ID_BLOCK,
+					     describe_find_drive(&call->monitor->spec, call->id));
+	int rc = fields_read(call->body, fields, err);
+
+	if (rc < 0)
+		return rc;
+	if (!disk || strcmp(id, call->id) != 0)
+		return err_set(err, -ENOENT,
+			       "the path and drive_id must name the same drive of this machine");
+	vdisk_refresh(disk);
+	return 0;
+}
+
+static int patch_vm(const struct call *call, struct err *err)
+{
+	char state[32];
+	int rc = fields_read(
+		call->body, (struct field[]){ { FIELD_TEXT("state", state), .required = true }, { 0 } }, err);
+
+	if (rc < 0)
+		return rc;
+	if (strcmp(state, "Paused") == 0)
+		return machine_pause(call->monitor->machine, err);
+	if (strcmp(state, "Resumed") != 0)
+		return err_set(err, -EINVAL, "state must be Paused or Resumed");
+	machine_resume(call->monitor->machine);
+	return 0;
+}
+
+static int check_stage(const struct monitor *monitor, enum stage stage, struct err *err)
+{
+	if (stage == BEFORE_BOOT && monitor->machine)
+		return err_set(err, -EBUSY, "this is not possible after the machine has started");
+	if (stage == AFTER_BOOT && !monitor->machine)
+		return err_set(err, -EAGAIN, "this is not possible before the machine has started");
+	return 0;
+}
+
+static int start_instance(struct monitor *monitor, struct err *err)
+{
+	int rc = check_stage(monitor, BEFORE_BOOT, err);
+
+	if (rc == 0 && !monitor->spec.kernel[0])
+		return err_set(err, -EINVAL, "there is no kernel to start; PUT /boot-source first");
+	return rc < 0 ? rc : monitor_boot(monitor, err);
+}
+
+static int put_action(const struct call *call, struct err *err)
+{
+	char action[32];
+	int rc = fields_read(
+		call->body,
+		(struct field[]){ { FIELD_TEXT("action_type", action), .required = true }, { 0 } }, err);
+
+	if (rc < 0)
+		return rc;
+	if (strcmp(action, "InstanceStart") == 0)
+		return start_instance(call->monitor, err);
+	if (strcmp(action, "SendCtrlAltDel") == 0) {
+		rc = check_stage(call->monitor, AFTER_BOOT, err);
+		return rc < 0 ? rc : monitor_request_shutdown(call->monitor, err);
+	}
+	if (strcmp(action, "InstanceHalt") != 0)
+		return err_set(err, -ENOTSUP,
+			       "blkvm's actions are InstanceStart, SendCtrlAltDel and InstanceHalt");
+	call->request->then_halt = true;
+	return 0;
+}
+
+static const struct route routes[] = {
+	{ "GET", "/", ANY_TIME, NULL, get_instance },
+	{ "GET", "/version", ANY_TIME, NULL, get_version },
+	{ "GET", "/vm/config", ANY_TIME, NULL, get_config },
+	{ "GET", "/machine-config", ANY_TIME, NULL, get_part },
+	{ "PUT", "/machine-config", BEFORE_BOOT, describe_put_machine, NULL },
+	{ "PATCH", "/machine-config", BEFORE_BOOT, describe_patch_machine, NULL },
+	{ "PUT", "/boot-source", BEFORE_BOOT, describe_put_boot_source, NULL },
+	{ "PUT", "/drives/", BEFORE_BOOT, describe_put_drive, NULL },
+	{ "PATCH", "/drives/", AFTER_BOOT, NULL, patch_drive },
+	{ "PUT", "/network-interfaces/", BEFORE_BOOT, describe_put_nic, NULL },
+	{ "PUT", "/vsock", BEFORE_BOOT, describe_put_vsock, NULL },
+	{ "GET", "/balloon", ANY_TIME, NULL, get_part },
+	{ "PUT", "/balloon", BEFORE_BOOT, describe_put_balloon, NULL },
+	{ "PATCH", "/balloon", AFTER_BOOT, describe_patch_balloon, move_balloon },
+	{ "GET", "/balloon/statistics", AFTER_BOOT, NULL, get_balloon_statistics },
+	{ "PUT", "/actions", ANY_TIME, NULL, put_action },
+	{ "PATCH", "/vm", AFTER_BOOT, NULL, patch_vm },
+};
+
+/* Returns the id, which is empty for a route that takes none, or NULL if the route is another. */
+static const char *match(const struct route *route, const struct vm_request *request)
+{
+	size_t len = strlen(route->path);
+	bool takes_id = len > 1 && route->path[len - 1] == '/';
+	const char *rest;
+
+	if (strcmp(route->method, request->method) != 0 || !str_starts(request->path, route->path))
+		return NULL;
+	rest = request->path + len;
+	return takes_id == (rest[0] != '\0') && !strchr(rest, '/') ? rest : NULL;
+}
+
+static int follow(const struct route *route, struct vm_request *request, const char *id, struct err *err)
+{
+	struct monitor *monitor = request->monitor;
+	AUTO_JSON json_t *body = NULL;
+	json_error_t problem;
+	int rc = check_stage(monitor, route->stage, err);
+
+	if (rc == 0 && strcmp(route->method, "GET") != 0) {
+		body = json_loadb(request->body, request->body_len, JSON_REJECT_DUPLICATES, &problem);
+		if (!body)
+			return err_set(err, -EINVAL, "the body is not JSON: %s", problem.text);
+	}
+	if (rc == 0 && route->describe)
+		rc = route->describe(&monitor->spec, id, body, err);
+	if (rc == 0 && route->act)
+		rc = route->act(&(struct call){ request, monitor, id, body }, err);
+	return rc;
+}
+
+static int dispatch(struct vm_request *request, struct err *err)
+{
+	for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
+		const char *id = match(&routes[i], request);
+
+		if (id)
+			return follow(&routes[i], request, id, err);
+	}
+	return err_set(err, -ENOTSUP, "blkvm does not support %s %.200s", request->method, request->path);
+}
+
+/* The text may quote bytes that are no UTF-8, or have been cut within a character. */
+static json_t *fault_of(char *text)
+{
+	json_t *message = json_string(text);
+
+	for (char *c = text; !message && *c; c++) {
+		if ((unsigned char)*c >= 0x80)
+			*c = '?';
+	}
+	return json_pack("{s:o}", "fault_message", message ? message : json_string(text));
+}
+
+void vm_request_serve(struct vm_request *request)
+{
+	struct err err;
+
+	if (dispatch(request, &err) < 0) {
+		request->status = 400;
+		request->reply = fault_of(err.text);
+	} else {
+		request->status = request->reply ? 200 : 204;
+	}
+}

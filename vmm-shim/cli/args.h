@@ -1,0 +1,35 @@
+/* Command lines, read by a table that is also the help text. Wrong usage ends the process. */
+#pragma once
+
+#include "base/err.h"
+
+enum {
+	EXIT_USAGE = 2
+};
+
+/* One of the targets is set. */
+struct arg {
+	const char *name;
+	const char *value_name; /* NULL for a flag */
+	const char *help;
+	bool *flag;
+	const char **text;
+	uint64_t *size_bytes;
+	uint64_t *duration_ns;
+	int (*take)(void *context, const char *value, struct err *err);
+};
+
+struct usage {
+	const char *synopsis;
+	const char *summary;
+	const struct arg *args; /* ends with one that has no name */
+	void *context;
+	int operands;	 /* how many; -1 for a command to run, whose own options are left alone */
+	int exit_status; /* for wrong usage */
+};
+
+/* Returns the operands. */
+char **args_parse(const struct usage *usage, int argc, char **argv);
+_Noreturn void args_refuse(const struct usage *usage, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Prints the error as the program's last word. Returns exit_status. */
+int args_fail(const struct err *err, int exit_status);

@@ -1,0 +1,14 @@
+/* blkvm's commands. Each takes its own arguments, with its name first, and returns the exit status. */
+#pragma once
+
+int command_run_machine(int argc, char **argv);
+int command_await_api(int argc, char **argv);
+int command_exec(int argc, char **argv);
+int command_copy(int argc, char **argv);
+int command_stop(int argc, char **argv);
+int command_freeze(int argc, char **argv);
+int command_thaw(int argc, char **argv);
+int command_setup(int argc, char **argv);
+
+/* Where `blkvm setup` puts the default kernel and initramfs. The caller frees it. */
+char *default_guest_dir(void);

@@ -1,0 +1,63 @@
+/* `blkvm cp`. The agent does the guest's half, so the guest needs no tool. */
+#include <string.h>
+
+#include "base/mem.h"
+#include "vmm-shim/channel/frame.h"
+#include "vmm-shim/channel/tree.h"
+#include "vmm-shim/cli/commands.h"
+#include "vmm-shim/cli/remote.h"
+
+#define GUEST_PREFIX "guest:"
+
+static int copy_in(int fd, const char *source, const char *dest, struct err *err)
+{
+	AUTO_FREE char *name = tree_name_of(source);
+	AUTO_BUF struct buf request = { 0 };
+	int rc;
+
+	buf_put_str(&request, dest);
+	buf_put_str(&request, name);
+	frame_send(fd, FRAME_PUT, request.data, request.len);
+	rc = tree_send(fd, source, err);
+	/* An agent that hangs up has said why. */
+	return rc < 0 && rc != -EPIPE ? rc : remote_await_done(fd, err);
+}
+
+static int copy_out(int fd, const char *source, const char *dest, struct err *err)
+{
+	AUTO_FREE char *name = tree_name_of(source);
+	int rc;
+
+	frame_send_text(fd, FRAME_GET, source);
+	rc = tree_receive(fd, &(struct tree_target){ .path = dest, .name = name }, err);
+	return rc < 0 ? rc : remote_await_done(fd, err);
+}
+
+int command_copy(int argc, char **argv)
+{
+	struct remote remote = REMOTE_DEFAULT;
+	const struct arg args[] = { REMOTE_ARGS(remote), { 0 } };
+	struct usage usage = {
+		"cp --api-sock PATH SOURCE DEST",
+		"Copies a file or folder to or from the guest, whose path starts with \"guest:\".",
+		args,
+		NULL,
+		2,
+		EXIT_USAGE
+	};
+	char **paths = remote_parse(&remote, &usage, argc, argv);
+	bool inward = str_starts(paths[1], GUEST_PREFIX);
+	AUTO_CLOSE int fd = -1;
+	struct err err;
+	int rc;
+
+	if (inward == str_starts(paths[0], GUEST_PREFIX))
+		args_refuse(&usage, "exactly one of the paths must start with \"" GUEST_PREFIX "\"");
+	rc = fd = remote_dial_agent(&remote, &err);
+	if (fd >= 0)
+		rc = inward ? copy_in(fd, paths[0], paths[1] + strlen(GUEST_PREFIX), &err)
+			    : copy_out(fd, paths[0] + strlen(GUEST_PREFIX), paths[1], &err);
+	if (rc == -EREMOTEIO)
+		err_prefix(&err, "in the guest");
+	return rc < 0 ? args_fail(&err, EXIT_FAILURE) : EXIT_SUCCESS;
+}

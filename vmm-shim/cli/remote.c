@@ -1,0 +1,137 @@
+#include "vmm-shim/cli/remote.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/poll.h"
+#include "base/units.h"
+#include "vmm-shim/channel/frame.h"
+#include "vmm-shim/unix.h"
+
+#define API_TIMEOUT_NS (120 * NS_PER_S)
+/* So that `blkvm run & blkvm exec` works. */
+#define SOCKET_GRACE_NS NS_PER_S
+#define GREETING_TIMEOUT_MIN_NS (10 * NS_PER_S)
+#define RETRY_MIN_NS (2 * NS_PER_MS)
+#define RETRY_MAX_NS (200 * NS_PER_MS)
+
+char **remote_parse(struct remote *remote, const struct usage *usage, int argc, char **argv)
+{
+	char **operands = args_parse(usage, argc, argv);
+
+	if (!remote->api_path)
+		args_refuse(usage, "--api-sock is missing");
+	signal(SIGPIPE, SIG_IGN);
+	return operands;
+}
+
+/* Sleeps for a twentieth of the time waited so far. Returns false once that is over the limit. */
+static bool back_off(uint64_t start_ns, uint64_t limit_ns)
+{
+	uint64_t waited_ns = clock_now_ns() - start_ns;
+
+	if (waited_ns >= limit_ns)
+		return false;
+	usleep((useconds_t)(MIN(MAX(waited_ns / 20, RETRY_MIN_NS), RETRY_MAX_NS) / NS_PER_US));
+	return true;
+}
+
+int remote_call(const struct remote *remote, const char *method, const char *path, const char *body,
+		json_t **reply, struct err *err)
+{
+	struct http_call call = { remote->api_path, method, path, body, API_TIMEOUT_NS };
+	uint64_t start_ns = clock_now_ns();
+	int rc;
+
+	do
+		rc = http_call(&call, reply, err);
+	while (rc == -ECONNREFUSED && back_off(start_ns, SOCKET_GRACE_NS));
+	if (rc == -ECONNREFUSED)
+		return err_set(err, rc, "no blkvm listens on the socket %s", remote->api_path);
+	return rc;
+}
+
+static int check_running(const struct remote *remote, struct err *err)
+{
+	AUTO_JSON json_t *instance = NULL;
+	const char *state = "";
+	int rc = remote_call(remote, "GET", "/", NULL, &instance, err);
+
+	json_unpack(instance, "{s:s}", "state", &state);
+	if (rc == 0 && strcmp(state, "Running") != 0)
+		return err_set(err, -EAGAIN, "the machine is not running: its state is \"%s\"", state);
+	return rc;
+}
+
+/* A relative path is relative to the monitor's folder, which we know only if it is the API's. */
+static int find_vsock(const struct remote *remote, char path[UNIX_PATH_BYTES], struct err *err)
+{
+	AUTO_FREE char *usual = str_format("%s.vsock", remote->api_path);
+	AUTO_JSON json_t *config = NULL;
+	const char *told = usual;
+	int rc = remote_call(remote, "GET", "/vm/config", NULL, &config, err);
+
+	json_unpack(config, "{s:{s:s}}", "vsock", "uds_path", &told);
+	return rc < 0 ? rc
+		      : unix_set_path(path, told[0] != '/' && access(usual, F_OK) == 0 ? usual : told, err);
+}
+
+void remote_set_timeout(int fd, uint64_t timeout_ns)
+{
+	struct timeval limit = { (time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S / NS_PER_US) };
+
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+}
+
+/* The device answers "OK PORT\n", or hangs up if nothing in the guest listens. */
+static bool is_answered(int fd, uint64_t timeout_ns)
+{
+	char byte = 0;
+
+	fcntl(fd, F_SETFL, 0);
+	remote_set_timeout(fd, MAX(timeout_ns, GREETING_TIMEOUT_MIN_NS));
+	if (frame_greet(fd) < 0)
+		return false;
+	while (byte != '\n' && read(fd, &byte, 1) == 1)
+		continue;
+	remote_set_timeout(fd, 0);
+	return byte == '\n';
+}
+
+int remote_dial_agent(const struct remote *remote, struct err *err)
+{
+	uint64_t start_ns = clock_now_ns();
+	char path[UNIX_PATH_BYTES];
+	int rc = check_running(remote, err);
+
+	if (rc == 0)
+		rc = find_vsock(remote, path, err);
+	if (rc < 0)
+		return rc;
+	do {
+		int fd = unix_dial(path);
+
+		if (fd < 0 && fd != -EAGAIN)
+			return err_set(err, fd, "the machine has ended, or its vsock socket %s is gone: %s",
+				       path, strerror(-fd));
+		if (fd >= 0 && is_answered(fd, remote->wait_ns))
+			return fd;
+		cleanup_close(&fd);
+	} while (back_off(start_ns, remote->wait_ns));
+	return err_set(
+		err, -ETIMEDOUT,
+		"no agent answered in the guest within %s; it comes with the initramfs of `blkvm setup`",
+		duration_text(remote->wait_ns).text);
+}
+
+int remote_await_done(int fd, struct err *err)
+{
+	AUTO_FRAME struct frame frame = { 0 };
+	int rc = frame_receive(fd, &frame, err);
+
+	return rc == 0 && frame.type != FRAME_DONE ? frame_refuse(&frame, err) : rc;
+}

@@ -1,0 +1,202 @@
+#include "vmm-shim/devices/nic.h"
+
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <linux/virtio_net.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/mem.h"
+
+enum {
+	QUEUE_RECEIVE,
+	QUEUE_TRANSMIT,
+	QUEUES
+};
+
+enum {
+	HEADER_BYTES = sizeof(struct virtio_net_hdr_v1),
+	FRAME_BYTES_MAX = HEADER_BYTES + ETH_HLEN + 4 + 65536, /* with a VLAN tag, not yet segmented */
+};
+
+struct nic {
+	struct virtio device;
+	int tap_fd;
+	struct watch tap_watch;
+	struct task receive_more;
+	size_t frame_bytes; /* of a frame that waits for the guest's buffers, or 0 */
+	uint8_t frame[FRAME_BYTES_MAX];
+};
+
+static struct nic *nic_of(struct virtio *device)
+{
+	return container_of(device, struct nic, device);
+}
+
+/* Returns false if the frame has to wait for more buffers. */
+static bool deliver(struct nic *nic)
+{
+	struct virtio *device = &nic->device;
+	struct devq *queue = &device->queues[QUEUE_RECEIVE];
+	uint32_t chains_max = virtio_has(device, VIRTIO_NET_F_MRG_RXBUF) ? queue->state.size : 1;
+	struct devq_chain first, later;
+	uint16_t count = 0;
+
+	for (size_t done = 0, step; done < nic->frame_bytes; done += step, count++) {
+		struct devq_chain *chain = count ? &later : &first;
+		bool never_fits = count > 0 && count == chains_max;
+
+		if (never_fits || !virtio_pop(device, QUEUE_RECEIVE, chain)) {
+			devq_rewind(queue, count);
+			return never_fits;
+		}
+		if (chain->writable_bytes < HEADER_BYTES) {
+			virtio_fail(device, "a receive buffer has no room for a header");
+			return false;
+		}
+		step = MIN(nic->frame_bytes - done, chain->writable_bytes);
+		iov_scatter(&chain->writable, 0, nic->frame + done, step);
+		devq_push(queue, chain, step);
+	}
+	iov_scatter(&first.writable, offsetof(struct virtio_net_hdr_v1, num_buffers), &count, sizeof(count));
+	return true;
+}
+
+static bool fetch_frame(struct nic *nic)
+{
+	ssize_t got = read(nic->tap_fd, nic->frame, sizeof(nic->frame));
+
+	if (got < 0 && errno != EAGAIN && nic->tap_watch.active) {
+		diag_warn("the guest's network is down: its tap device is gone");
+		watch_stop(nic->device.loop, &nic->tap_watch);
+	}
+	nic->frame_bytes = got > HEADER_BYTES ? (size_t)got : 0;
+	return got > 0;
+}
+
+/* The tap is watched for edges, so this goes on until the tap is empty or the guest owes a kick. */
+static void receive(struct nic *nic)
+{
+	unsigned turns = 0;
+
+	while (virtio_is_running(&nic->device) && (nic->frame_bytes || fetch_frame(nic))) {
+		if (nic->frame_bytes && !deliver(nic))
+			break;
+		nic->frame_bytes = 0;
+		if (++turns == DEVQ_SIZE_MAX) {
+			loop_defer(nic->device.loop, &nic->receive_more);
+			break;
+		}
+	}
+	virtio_publish(&nic->device);
+}
+
+static void transmit(struct nic *nic)
+{
+	struct virtio *device = &nic->device;
+	struct devq_chain chain;
+
+	for (unsigned i = 0; i < DEVQ_SIZE_MAX && virtio_pop(device, QUEUE_TRANSMIT, &chain); i++) {
+		if (chain.readable_bytes <= HEADER_BYTES || chain.readable_bytes > FRAME_BYTES_MAX ||
+		    writev(nic->tap_fd, chain.readable.iov, (int)chain.readable.count) < 0)
+			diag_debug("dropped a frame of %zu bytes from the guest", chain.readable_bytes);
+		devq_push(&device->queues[QUEUE_TRANSMIT], &chain, 0);
+	}
+	virtio_publish(device);
+}
+
+static void kicked(struct virtio *device, unsigned queue)
+{
+	if (queue == QUEUE_RECEIVE)
+		receive(nic_of(device));
+	else
+		transmit(nic_of(device));
+}
+
+static void tap_ready(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	receive(container_of(watch, struct nic, tap_watch));
+}
+
+static void receive_more(struct task *task)
+{
+	receive(container_of(task, struct nic, receive_more));
+}
+
+static void start(struct virtio *device)
+{
+	unsigned long offloads = 0;
+
+	if (virtio_has(device, VIRTIO_NET_F_GUEST_CSUM))
+		offloads = TUN_F_CSUM | (virtio_has(device, VIRTIO_NET_F_GUEST_TSO4) ? TUN_F_TSO4 : 0) |
+			   (virtio_has(device, VIRTIO_NET_F_GUEST_TSO6) ? TUN_F_TSO6 : 0);
+	ioctl(nic_of(device)->tap_fd, TUNSETOFFLOAD, offloads);
+	nic_of(device)->frame_bytes = 0;
+}
+
+static void release(struct virtio *device)
+{
+	struct nic *nic = nic_of(device);
+
+	task_cancel(&nic->receive_more);
+	watch_stop(device->loop, &nic->tap_watch);
+	close(nic->tap_fd);
+	free(nic);
+}
+
+int nic_new(struct loop *loop, const struct ram *ram, int tap_fd, const uint8_t mac[ETH_ALEN],
+	    struct virtio **out, struct err *err)
+{
+	static const struct virtio_kind kind = {
+		.name = "network", .id = VIRTIO_ID_NET, .start = start, .kicked = kicked, .free = release
+	};
+	struct nic *nic = NEW(struct nic);
+	int rc;
+
+	nic->tap_fd = tap_fd;
+	nic->tap_watch.ready = tap_ready;
+	nic->receive_more.run = receive_more;
+	nic->device = (struct virtio){
+		.kind = &kind,
+		.loop = loop,
+		.ram = ram,
+		.features = FEATURE(VIRTIO_NET_F_CSUM) | FEATURE(VIRTIO_NET_F_HOST_TSO4) |
+			    FEATURE(VIRTIO_NET_F_HOST_TSO6) | FEATURE(VIRTIO_NET_F_GUEST_CSUM) |
+			    FEATURE(VIRTIO_NET_F_GUEST_TSO4) | FEATURE(VIRTIO_NET_F_GUEST_TSO6) |
+			    FEATURE(VIRTIO_NET_F_MRG_RXBUF) |
+			    (mem_is_zero(mac, ETH_ALEN) ? 0 : FEATURE(VIRTIO_NET_F_MAC)),
+		.queue_count = QUEUES,
+	};
+	rc = virtio_init(&nic->device, err);
+	if (rc == 0 && watch_start(loop, &nic->tap_watch, tap_fd, EPOLLIN | EPOLLET) < 0)
+		rc = err_sys(err, "cannot watch the tap device");
+	if (rc < 0) {
+		virtio_free(&nic->device);
+		return rc;
+	}
+	virtio_set_config(&nic->device, mac, ETH_ALEN);
+	*out = &nic->device;
+	return 0;
+}
+
+int tap_open(const char *name, struct err *err)
+{
+	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+	int header_bytes = HEADER_BYTES, fd, rc;
+
+	/* Else root would get a new device, joined to nothing, for a misspelt name. */
+	if (!STR_SET(request.ifr_name, name) || if_nametoindex(name) == 0)
+		return err_set(err, -ENODEV,
+			       "there is no tap device %s; make it with `ip tuntap add %s mode tap`", name,
+			       name);
+	fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0)
+		return err_sys(err, "cannot open /dev/net/tun for tap device %s", name);
+	if (ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETVNETHDRSZ, &header_bytes) == 0)
+		return fd;
+	rc = err_sys(err, "cannot use %s, which must be an idle tap device that this user may open", name);
+	close(fd);
+	return rc;
+}

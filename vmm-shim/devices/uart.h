@@ -1,0 +1,33 @@
+/*
+ * A 16550A serial port. vCPU threads use its registers and the console's thread feeds it, under its own
+ * lock, so that the guest's output never waits for the loop. No register value is invalid.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/util.h"
+
+/* Plain data, with no pointer. */
+struct uart_state {
+	uint8_t interrupt_enable, line_control, modem_control, scratch, divisor[2];
+	bool fifo_enabled;
+	bool transmit_interrupt;
+	bool irq_raised;
+	uint8_t input[4096];
+	size_t input_len;
+};
+
+struct uart {
+	pthread_mutex_t lock;
+	pthread_cond_t has_room;
+	int irq_fd; /* an eventfd; stays the caller's */
+	struct uart_state state;
+};
+
+void uart_init(struct uart *uart, int irq_fd);
+uint8_t uart_read(struct uart *uart, unsigned reg);
+/* Returns whether the value is a byte of output. */
+bool uart_write(struct uart *uart, unsigned reg, uint8_t value);
+/* Returns false if there is no room and `wait` is not set. */
+bool uart_feed(struct uart *uart, uint8_t byte, bool wait);

@@ -1,0 +1,332 @@
+#include "vmm-shim/devices/vdisk.h"
+
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/diag.h"
+#include "base/fiber.h"
+#include "base/mem.h"
+#include "vhost/front.h"
+
+#define ANSWER_TIMEOUT_NS (20 * NS_PER_S)
+#define REDIAL_NS (100 * NS_PER_MS)
+
+/* Not CONFIG_WCE: the choice would be lost when the back end restarts. */
+#define FEATURES_PASSED_ON                                                                               \
+	(FEATURE(VIRTIO_BLK_F_SIZE_MAX) | FEATURE(VIRTIO_BLK_F_SEG_MAX) | FEATURE(VIRTIO_BLK_F_RO) |     \
+	 FEATURE(VIRTIO_BLK_F_BLK_SIZE) | FEATURE(VIRTIO_BLK_F_FLUSH) | FEATURE(VIRTIO_BLK_F_TOPOLOGY) | \
+	 FEATURE(VIRTIO_BLK_F_MQ) | FEATURE(VIRTIO_BLK_F_DISCARD) | FEATURE(VIRTIO_BLK_F_WRITE_ZEROES) | \
+	 FEATURE(VIRTIO_RING_F_INDIRECT_DESC) | FEATURE(VIRTIO_RING_F_EVENT_IDX) |                       \
+	 FEATURE(VIRTIO_F_VERSION_1))
+
+enum {
+	CONFIG_BYTES = 60 /* up to the fields of WRITE_ZEROES; some back ends refuse more */
+};
+
+struct vdisk;
+typedef int step_fn(struct vdisk *disk, struct err *err);
+
+struct vdisk {
+	struct virtio device;
+	struct vdisk_config config;
+	struct virtio_blk_config shown;
+	struct watch hangup_watch, notice_watch;
+	bool tending, stale, away;
+	bool rings_shared; /* the back end may be using guest memory */
+	struct waitq rings_returned;
+
+	/* These are the worker's while a step runs. */
+	step_fn *step;
+	struct err failure;
+	struct vhost_front front;
+	struct vhost_inflight inflight;
+	struct virtio_blk_config latest;
+};
+
+static struct vdisk *vdisk_of(struct virtio *device)
+{
+	return container_of(device, struct vdisk, device);
+}
+
+static int step_read_config(struct vdisk *disk, struct err *err)
+{
+	return vhost_front_get_config(&disk->front, 0, &disk->latest, CONFIG_BYTES, err);
+}
+
+static int step_connect(struct vdisk *disk, struct err *err)
+{
+	struct vhost_front *front = &disk->front;
+	uint64_t promised = disk->device.features | FEATURE(VIRTIO_F_VERSION_1);
+	int fd = disk->config.dial(disk->config.owner, disk->config.path);
+	int rc;
+
+	if (fd < 0)
+		return err_set(err, fd, "cannot connect: %s", strerrordesc_np(-fd));
+	vhost_front_adopt(front, fd, ANSWER_TIMEOUT_NS);
+	rc = vhost_front_negotiate(front, VHOST_FRONT_PROTOCOL, err);
+	if (rc < 0)
+		return rc;
+	if ((promised & ~front->offered_features) || front->queues_max < disk->device.queue_count)
+		return err_set(err, -EPROTO,
+			       "the back end lacks features or queues that the guest relies on");
+	return step_read_config(disk, err);
+}
+
+static int share_memory(struct vdisk *disk, struct err *err)
+{
+	const struct ram *ram = disk->device.ram;
+	struct vhost_front_region regions[ARRAY_LEN(ram->banks)];
+
+	for (unsigned i = 0; i < ram->bank_count; i++)
+		regions[i] = (struct vhost_front_region){
+			.region = { .guest_address = ram->banks[i].guest_addr,
+				    .size_bytes = ram->banks[i].len_bytes,
+				    .front_address = (uintptr_t)ram->base + ram->banks[i].offset_bytes,
+				    .file_offset = ram->banks[i].offset_bytes },
+			.fd = ram->fd,
+		};
+	return vhost_front_set_memory(&disk->front, regions, ram->bank_count, err);
+}
+
+/* The one place where the back end learns of a ring. What was in flight it finds in its own record. */
+static int start_ring(struct vdisk *disk, unsigned index, struct err *err)
+{
+	const struct devq *queue = &disk->device.queues[index];
+	struct vhost_front_ring ring = {
+		.addresses = { .index = index,
+			       .desc = (uintptr_t)queue->desc,
+			       .avail = (uintptr_t)queue->avail,
+			       .used = (uintptr_t)queue->used,
+			       .used_guest_address = queue->state.used_addr },
+		.size = queue->state.size,
+		.base = __atomic_load_n(&queue->used->idx, __ATOMIC_ACQUIRE),
+		.kick_fd = disk->device.kicks[index].fd,
+		.call_fd = disk->device.irq_fd,
+	};
+	int rc = vhost_front_start_ring(&disk->front, &ring, err);
+
+	/* A back end that died may have swallowed a kick, or owed an interrupt. */
+	eventfd_write(ring.kick_fd, 1);
+	eventfd_write(ring.call_fd, 1);
+	return rc;
+}
+
+static int step_start_rings(struct vdisk *disk, struct err *err)
+{
+	const struct virtio *device = &disk->device;
+	int rc = vhost_front_set_features(&disk->front, device->state.driver_features, err);
+
+	if (rc == 0)
+		rc = share_memory(disk, err);
+	if (rc == 0)
+		rc = vhost_front_share_inflight(&disk->front, &disk->inflight, (uint16_t)device->queue_count,
+						DEVQ_SIZE_MAX, err);
+	for (unsigned i = 0; rc == 0 && i < device->queue_count; i++) {
+		if (device->queues[i].desc)
+			rc = start_ring(disk, i, err);
+	}
+	return rc < 0 ? rc : step_read_config(disk, err);
+}
+
+/* This has no time limit, since a late answer from the store must not land in memory that is reused. */
+static int step_stop_rings(struct vdisk *disk, struct err *err)
+{
+	uint16_t base;
+	int rc = 0;
+
+	disk->front.timeout_ns = UINT64_MAX;
+	for (unsigned i = 0; rc == 0 && i < disk->device.queue_count; i++) {
+		if (disk->device.queues[i].desc)
+			rc = vhost_front_stop_ring(&disk->front, i, &base, err);
+	}
+	disk->front.timeout_ns = ANSWER_TIMEOUT_NS;
+	return rc;
+}
+
+static void watch_front(struct vdisk *disk)
+{
+	watch_start(disk->device.loop, &disk->hangup_watch, disk->front.fd, EPOLLRDHUP);
+	if (disk->front.backend_fd >= 0)
+		watch_start(disk->device.loop, &disk->notice_watch, disk->front.backend_fd, EPOLLIN);
+}
+
+static void unwatch_front(struct vdisk *disk)
+{
+	watch_stop(disk->device.loop, &disk->hangup_watch);
+	watch_stop(disk->device.loop, &disk->notice_watch);
+}
+
+static void set_rings_shared(struct vdisk *disk, bool shared)
+{
+	disk->rings_shared = shared;
+	waitq_wake(&disk->rings_returned);
+}
+
+static void hang_up(struct vdisk *disk, const char *reason)
+{
+	if (!disk->away)
+		diag_warn("disk %s: %s; its I/O waits until the back end is there again", disk->config.path,
+			  reason);
+	disk->away = true;
+	unwatch_front(disk);
+	vhost_front_close(&disk->front);
+	set_rings_shared(disk, false);
+}
+
+static step_fn *choose_step(struct vdisk *disk)
+{
+	if (disk->front.fd < 0)
+		return step_connect;
+	if (disk->rings_shared != disk->device.started)
+		return disk->device.started ? step_start_rings : step_stop_rings;
+	return disk->stale ? step_read_config : NULL;
+}
+
+static void run_step(void *arg)
+{
+	struct vdisk *disk = arg;
+
+	disk->failure.code = disk->step(disk, &disk->failure);
+}
+
+static void show_size(struct vdisk *disk)
+{
+	if (disk->shown.capacity == disk->latest.capacity)
+		return;
+	disk->shown.capacity = disk->latest.capacity;
+	virtio_set_config(&disk->device, &disk->shown, CONFIG_BYTES);
+	virtio_announce_config(&disk->device);
+}
+
+/* Brings the back end in line with what the guest wants, a step at a time. */
+static void tend(void *arg)
+{
+	struct vdisk *disk = arg;
+
+	while ((disk->step = choose_step(disk))) {
+		disk->stale &= disk->step == step_stop_rings;
+		disk->rings_shared |= disk->step == step_start_rings;
+		fiber_offload(WORK_BLOCKING, run_step, disk);
+		if (disk->failure.code < 0) {
+			hang_up(disk, disk->failure.text);
+			fiber_sleep(REDIAL_NS);
+			continue;
+		}
+		if (disk->step == step_stop_rings)
+			set_rings_shared(disk, false);
+		show_size(disk);
+	}
+	if (disk->away)
+		diag_info("disk %s: connected again", disk->config.path);
+	disk->away = disk->tending = false;
+	watch_front(disk);
+}
+
+static void tend_soon(struct virtio *device)
+{
+	struct vdisk *disk = vdisk_of(device);
+
+	if (disk->tending)
+		return;
+	disk->tending = true;
+	unwatch_front(disk);
+	fiber_start(device->loop, tend, disk);
+}
+
+void vdisk_refresh(struct virtio *device)
+{
+	vdisk_of(device)->stale = true;
+	tend_soon(device);
+}
+
+static void hangup_ready(struct watch *watch, uint32_t events)
+{
+	struct vdisk *disk = container_of(watch, struct vdisk, hangup_watch);
+
+	(void)events;
+	hang_up(disk, "the back end has gone");
+	tend_soon(&disk->device);
+}
+
+static void notice_ready(struct watch *watch, uint32_t events)
+{
+	struct vdisk *disk = container_of(watch, struct vdisk, notice_watch);
+	struct err err;
+	int rc = vhost_front_take_notice(&disk->front, &err);
+
+	(void)events;
+	if (rc < 0)
+		hang_up(disk, err.text);
+	if (rc != 0)
+		vdisk_refresh(&disk->device);
+}
+
+static void stop(struct virtio *device)
+{
+	struct vdisk *disk = vdisk_of(device);
+
+	tend_soon(device);
+	while (disk->rings_shared)
+		fiber_wait(&disk->rings_returned);
+	vhost_inflight_release(&disk->inflight);
+}
+
+static void release(struct virtio *device)
+{
+	struct vdisk *disk = vdisk_of(device);
+
+	unwatch_front(disk);
+	vhost_front_close(&disk->front);
+	vhost_inflight_release(&disk->inflight);
+	free(disk);
+}
+
+bool vdisk_is_read_only(const struct virtio *device)
+{
+	return device->features & FEATURE(VIRTIO_BLK_F_RO);
+}
+
+static int describe(struct vdisk *disk, struct err *err)
+{
+	struct virtio *device = &disk->device;
+	uint64_t queues = MIN(MIN(disk->front.queues_max, disk->config.queues_max), VIRTIO_QUEUES_MAX);
+	int rc;
+
+	device->features = disk->front.offered_features & FEATURES_PASSED_ON;
+	queues = device->features & FEATURE(VIRTIO_BLK_F_MQ) ? MIN(queues, disk->latest.num_queues) : 1;
+	device->queue_count = (unsigned)MAX(queues, 1);
+	rc = virtio_init(device, err);
+	if (rc < 0)
+		return rc;
+	disk->shown = disk->latest;
+	disk->shown.num_queues = (uint16_t)device->queue_count;
+	virtio_set_config(device, &disk->shown, CONFIG_BYTES);
+	watch_front(disk);
+	return 0;
+}
+
+int vdisk_new(struct loop *loop, const struct ram *ram, const struct vdisk_config *config,
+	      struct virtio **out, struct err *err)
+{
+	static const struct virtio_kind kind = {
+		.name = "disk", .id = VIRTIO_ID_BLOCK, .start = tend_soon, .stop = stop, .free = release
+	};
+	struct vdisk *disk = NEW(struct vdisk);
+	int rc;
+
+	disk->device = (struct virtio){ .kind = &kind, .loop = loop, .ram = ram };
+	disk->config = *config;
+	disk->front = VHOST_FRONT_CLOSED;
+	disk->hangup_watch.ready = hangup_ready;
+	disk->notice_watch.ready = notice_ready;
+	rc = step_connect(disk, err);
+	if (rc == 0)
+		rc = describe(disk, err);
+	if (rc < 0) {
+		virtio_free(&disk->device);
+		err_prefix(err, "the disk's vhost-user socket %s", config->path);
+		return rc;
+	}
+	*out = &disk->device;
+	return 0;
+}

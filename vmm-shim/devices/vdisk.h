@@ -1,0 +1,23 @@
+/*
+ * virtio-blk, served by a vhost-user back end. Kicks and interrupts pass between KVM and the back end
+ * directly; the shim only sets it up. It lives on the loop's thread and talks to the back end on a
+ * worker. While the back end is away the guest's requests wait, and it is dialled again without end.
+ */
+#pragma once
+
+#include "vmm-shim/devices/virtio.h"
+
+struct vdisk_config {
+	const char *path; /* outlives the device */
+	unsigned queues_max;
+	void *owner;
+	/* Returns a socket connected to path, or a negative errno. From any thread. */
+	int (*dial)(void *owner, const char *path);
+};
+
+/* Blocks until the back end has described the disk. */
+int vdisk_new(struct loop *loop, const struct ram *ram, const struct vdisk_config *config,
+	      struct virtio **out, struct err *err);
+bool vdisk_is_read_only(const struct virtio *device);
+/* Asks for the disk's size again, for back ends that do not announce a change. */
+void vdisk_refresh(struct virtio *device);

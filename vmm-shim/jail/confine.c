@@ -1,0 +1,169 @@
+#include "vmm-shim/jail/confine.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/if_tun.h>
+#include <linux/kvm.h>
+#include <pwd.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+enum {
+	NOBODY = 65534,
+	SOCKET_TYPE_MASK = 0xf,
+};
+
+/* clang-format off */
+static const int allowed_calls[] = {
+	/* descriptors that are open already */
+	SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(readv), SCMP_SYS(writev), SCMP_SYS(close), SCMP_SYS(poll),
+	SCMP_SYS(epoll_wait), SCMP_SYS(epoll_ctl), SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(fallocate),
+	SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto), SCMP_SYS(sendmsg),
+	/* memory */
+	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise),
+	/* threads and fibers */
+	SCMP_SYS(futex), SCMP_SYS(rseq), SCMP_SYS(set_robust_list), SCMP_SYS(rt_sigprocmask),
+	SCMP_SYS(rt_sigreturn), SCMP_SYS(rt_sigaction), SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall),
+	SCMP_SYS(sched_getaffinity), SCMP_SYS(sched_yield), SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(exit),
+	SCMP_SYS(exit_group),
+	/* time and randomness */
+	SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(time), SCMP_SYS(clock_nanosleep),
+	SCMP_SYS(nanosleep), SCMP_SYS(getrandom),
+};
+
+/* The C library tries these, and does without. A filter cannot see the flags of clone3. */
+static const int absent_calls[] = { SCMP_SYS(openat), SCMP_SYS(newfstatat), SCMP_SYS(clone3) };
+/* clang-format on */
+
+static int find_by_number(const char *user, struct identity *out)
+{
+	AUTO_FREE char *uid_text = str_dup(user);
+	char *colon = strchr(uid_text, ':');
+	uint64_t uid, gid;
+
+	if (colon)
+		*colon = '\0';
+	if (count_parse(uid_text, 0, UINT32_MAX - 1, &uid, NULL) < 0 ||
+	    count_parse(colon ? colon + 1 : uid_text, 0, UINT32_MAX - 1, &gid, NULL) < 0)
+		return -EINVAL;
+	*out = (struct identity){ (uid_t)uid, (gid_t)gid };
+	return 0;
+}
+
+/* In a user namespace that has no nobody, root is an ordinary user of the host already. */
+static bool is_only_user_of_namespace(void)
+{
+	AUTO_BUF struct buf map = { 0 };
+	char *at;
+
+	if (file_read("/proc/self/uid_map", 4 * KIB, &map, NULL) < 0)
+		return false;
+	return strtoul((char *)map.data, &at, 10) == 0 && strtoul(at, &at, 10) != 0 &&
+	       strtoul(at, &at, 10) == 1 && !*str_trim(at);
+}
+
+int identity_find(const char *user, struct identity *out, struct err *err)
+{
+	const struct passwd *entry;
+
+	*out = (struct identity){ geteuid(), getegid() };
+	if (!user && out->uid == 0 && !is_only_user_of_namespace())
+		*out = (struct identity){ NOBODY, NOBODY };
+	if (!user)
+		return 0;
+	if (find_by_number(user, out) < 0) {
+		entry = getpwnam(user);
+		if (!entry)
+			return err_set(err, -ENOENT, "there is no user %s to run as", user);
+		*out = (struct identity){ entry->pw_uid, entry->pw_gid };
+	}
+	if (geteuid() != 0 && (out->uid != geteuid() || out->gid != getegid()))
+		return err_set(err, -EPERM, "only root can run as another user, such as %s", user);
+	return 0;
+}
+
+static int drop_privileges(const struct identity *identity, struct err *err)
+{
+	struct __user_cap_header_struct version = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	uid_t uid = identity->uid;
+	gid_t gid = identity->gid;
+	int death_signal = 0;
+
+	prctl(PR_GET_PDEATHSIG, &death_signal);
+	if ((uid != geteuid() || gid != getegid()) &&
+	    (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0))
+		return err_sys(err, "cannot become user %u; name another with --run-as", uid);
+	if (syscall(SYS_capset, &version, none) < 0)
+		return err_sys(err, "cannot drop capabilities");
+	/* A change of user clears it, yet whoever started us may count on it. */
+	prctl(PR_SET_PDEATHSIG, death_signal);
+	return 0;
+}
+
+static int allow_if(scmp_filter_ctx filter, int call, unsigned arg, uint64_t mask, uint64_t value)
+{
+	return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 1,
+				SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, mask, value));
+}
+
+/* Returns whether all of them were added. */
+static bool add_rules(scmp_filter_ctx filter)
+{
+	static const uint32_t ioctls[] = { KVM_RUN, KVM_KVMCLOCK_CTRL, TUNSETOFFLOAD, FIONREAD };
+	int rc = 0;
+
+	for (size_t i = 0; i < ARRAY_LEN(allowed_calls); i++)
+		rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_calls[i], 0);
+	for (size_t i = 0; i < ARRAY_LEN(absent_calls); i++)
+		rc |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), absent_calls[i], 0);
+	for (size_t i = 0; i < ARRAY_LEN(ioctls); i++)
+		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, ioctls[i]);
+	rc |= allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);
+	rc |= allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0);
+	rc |= allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
+	rc |= allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_NAME);
+	rc |= allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid());
+	/* A datagram socket could send to any path. */
+	rc |= allow_if(filter, SCMP_SYS(socketpair), 1, SOCKET_TYPE_MASK, SOCK_STREAM);
+	return rc == 0;
+}
+
+static void on_forbidden_call(int signal, siginfo_t *info, void *context)
+{
+	char line[80];
+	int len = snprintf(line, sizeof(line), "blkvm: ended by seccomp, for system call %d\n",
+			   info->si_syscall);
+
+	(void)context;
+	fd_write_all(STDERR_FILENO, line, (size_t)len);
+	_exit(128 + signal);
+}
+
+int confine(const struct identity *identity, struct err *err)
+{
+	scmp_filter_ctx filter;
+	int rc = drop_privileges(identity, err);
+
+	if (rc < 0)
+		return rc;
+	sigaction(SIGSYS, &(struct sigaction){ .sa_sigaction = on_forbidden_call, .sa_flags = SA_SIGINFO },
+		  NULL);
+	filter = seccomp_init(SCMP_ACT_TRAP);
+	rc = filter && add_rules(filter) ? seccomp_load(filter) : -ENOMEM;
+	seccomp_release(filter);
+	return rc < 0 ? err_set(err, rc, "cannot install the seccomp filter: %s", strerror(-rc)) : 0;
+}

@@ -1,0 +1,64 @@
+/* blkvm: picks the command. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm-shim/cli/args.h"
+#include "vmm-shim/cli/commands.h"
+
+static const struct {
+	const char *name, *help;
+	int (*run)(int argc, char **argv);
+} commands[] = {
+	{ "setup", "fetch Debian's kernel and build an initramfs with the agent", command_setup },
+	{ "run", "boot a machine, with its console here", command_run_machine },
+	{ "exec", "run a command in the guest", command_exec },
+	{ "cp", "copy files and folders to or from the guest", command_copy },
+	{ "freeze", "flush the guest's filesystems and hold their writes", command_freeze },
+	{ "thaw", "let them go on", command_thaw },
+	{ "stop", "shut the guest down", command_stop },
+};
+
+static void print_usage(FILE *to)
+{
+	fputs("usage: blkvm COMMAND [OPTION]...\n"
+	      "       blkvm --api-sock PATH      a machine that Firecracker's requests configure and "
+	      "start\n\n"
+	      "Boots Linux under KVM on blkd's disks. Each command takes --help.\n\n",
+	      to);
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+		fprintf(to, "  %-9s%s\n", commands[i].name, commands[i].help);
+}
+
+/* Else a socket or /dev/kvm could be taken for the console. */
+static void fill_closed_streams(void)
+{
+	int fd;
+
+	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		continue;
+	if (fd >= 0)
+		close(fd);
+}
+
+int main(int argc, char **argv)
+{
+	const char *first = argc > 1 ? argv[1] : "";
+
+	fill_closed_streams();
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+		if (strcmp(first, commands[i].name) == 0)
+			return commands[i].run(argc - 1, argv + 1);
+	}
+	if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
+		print_usage(stdout);
+		return 0;
+	}
+	if (first[0] == '-')
+		return command_await_api(argc, argv);
+	if (first[0])
+		fprintf(stderr, "blkvm: there is no command \"%s\"\n", first);
+	print_usage(stderr);
+	return EXIT_USAGE;
+}

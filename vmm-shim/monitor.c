@@ -1,0 +1,215 @@
+#include "vmm-shim/monitor.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "vmm-shim/channel/frame.h"
+#include "vmm-shim/devices/vsock.h"
+
+static const int ending_signals[] = { SIGINT, SIGTERM, SIGHUP };
+
+/* For the signal handler. */
+static const char *early_api_path;
+
+static void on_early_signal(int signal)
+{
+	unlink(early_api_path);
+	_exit(128 + signal);
+}
+
+void monitor_init(struct monitor *monitor)
+{
+	*monitor = (struct monitor){ .spec = VM_SPEC_DEFAULT,
+				     .id = "anonymous-instance",
+				     .limits.parent = "/sys/fs/cgroup",
+				     .vsock_fd = -1,
+				     .shutdown_fd = -1 };
+	signal(SIGPIPE, SIG_IGN);
+}
+
+/* A signal that we were told to ignore, as by nohup, stays ignored. */
+static bool is_ignored(int signal)
+{
+	struct sigaction action;
+
+	return sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+int monitor_listen(struct monitor *monitor, const char *api_path, struct err *err)
+{
+	AUTO_FREE char *vsock_path = str_format("%s.vsock", api_path);
+	int fd = monitor->spec.vsock_path[0] ? 0 : unix_set_path(monitor->spec.vsock_path, vsock_path, err);
+
+	if (fd == 0)
+		fd = unix_listen(api_path, err);
+	if (fd < 0)
+		return fd;
+	early_api_path = monitor->api_path = api_path;
+	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
+		if (!is_ignored(ending_signals[i]))
+			signal(ending_signals[i], on_early_signal);
+	}
+	return fd;
+}
+
+/* The API's socket goes last: `blkvm stop` takes that as the sign that all is done. */
+static void leave_host(void *owner)
+{
+	struct monitor *monitor = owner;
+
+	console_restore_terminal(&monitor->console);
+	volume_set_detach(&monitor->volumes);
+	if (monitor->vsock_fd >= 0)
+		unlink(monitor->spec.vsock_path);
+	if (monitor->api_path)
+		unlink(monitor->api_path);
+}
+
+/* After a kill, a successor may have taken over already, so volumes and live sockets are left alone. */
+static void sweep_up(void *owner, bool announced)
+{
+	struct monitor *monitor = owner;
+
+	if (!announced) {
+		console_restore_terminal(&monitor->console);
+		unix_remove_stale(monitor->spec.vsock_path);
+		unix_remove_stale(monitor->api_path ? monitor->api_path : "");
+		if (cgroup_ran_out_of_memory(&monitor->cgroup))
+			diag_error("the machine was killed for going over its --memory-limit of %s",
+				   size_text(monitor->limits.memory_bytes).text);
+	}
+	cgroup_remove(&monitor->cgroup);
+}
+
+void monitor_exit(struct monitor *monitor, int status)
+{
+	if (monitor->warden.pid)
+		warden_announce_exit(&monitor->warden);
+	else
+		leave_host(monitor);
+	/* Other threads are still there, and exit handlers would not get past the filter. */
+	_exit(status);
+}
+
+static int prepare(struct monitor *monitor, struct err *err)
+{
+	struct warden_duties duties = { monitor, leave_host, sweep_up };
+	struct machine_host host = { .owner = &monitor->warden,
+				     .dial_disk = warden_dial_disk,
+				     .dial_vsock = warden_dial_vsock,
+				     .print = console_print };
+	int rc = loop_new(&monitor->loop, err);
+
+	if (rc == 0)
+		rc = cgroup_make(&monitor->cgroup, &monitor->limits, err);
+	if (rc == 0 && monitor->spec.vsock_path[0])
+		rc = monitor->vsock_fd = unix_listen(monitor->spec.vsock_path, err);
+	if (rc < 0)
+		return rc;
+	console_init(&monitor->console);
+	rc = warden_start(&monitor->warden, &monitor->spec, &duties, err);
+	host.loop = monitor->loop;
+	host.vsock_listen_fd = monitor->vsock_fd;
+	return rc < 0 ? rc : machine_new(&monitor->spec, &host, &monitor->machine, err);
+}
+
+static void undo_prepare(struct monitor *monitor)
+{
+	warden_dismiss(&monitor->warden);
+	if (monitor->vsock_fd >= 0) {
+		unlink(monitor->spec.vsock_path);
+		close(monitor->vsock_fd);
+	}
+	monitor->vsock_fd = -1;
+	cgroup_remove(&monitor->cgroup);
+	loop_free(monitor->loop);
+	monitor->loop = NULL;
+}
+
+static void signal_ready(struct watch *watch, uint32_t events)
+{
+	struct monitor *monitor = container_of(watch, struct monitor, signal_watch);
+	struct signalfd_siginfo info;
+
+	(void)events;
+	if (read(watch->fd, &info, sizeof(info)) == sizeof(info))
+		machine_end(monitor->machine, 128 + (int)info.ssi_signo, NULL);
+}
+
+static int watch_signals(struct monitor *monitor, struct err *err)
+{
+	sigset_t set;
+	int fd;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
+		if (!is_ignored(ending_signals[i]))
+			sigaddset(&set, ending_signals[i]);
+	}
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+	monitor->signal_watch.ready = signal_ready;
+	if (fd < 0 || watch_start(monitor->loop, &monitor->signal_watch, fd, EPOLLIN) < 0)
+		return err_sys(err, "cannot watch for signals");
+	return 0;
+}
+
+/* None of this can be undone. */
+static int commit(struct monitor *monitor, struct err *err)
+{
+	int rc = cgroup_join(&monitor->cgroup, err);
+
+	if (rc == 0)
+		rc = watch_signals(monitor, err);
+	if (rc < 0)
+		return rc;
+	console_take_terminal(&monitor->console);
+	rc = confine(&monitor->identity, err);
+	if (rc == 0)
+		rc = console_start_input(&monitor->console, monitor->machine, err);
+	return rc < 0 ? rc : machine_start(monitor->machine, err);
+}
+
+int monitor_boot(struct monitor *monitor, struct err *err)
+{
+	int rc = prepare(monitor, err);
+
+	if (rc < 0) {
+		undo_prepare(monitor);
+		return rc;
+	}
+	if (commit(monitor, err) < 0) {
+		diag_error("%s", err->text);
+		monitor_exit(monitor, EXIT_FAILURE);
+	}
+	return 0;
+}
+
+void monitor_run(struct monitor *monitor)
+{
+	loop_run(monitor->loop);
+	monitor_exit(monitor, machine_exit_status(monitor->machine));
+}
+
+int monitor_request_shutdown(struct monitor *monitor, struct err *err)
+{
+	struct virtio *vsock = machine_device(monitor->machine, VIRTIO_ID_VSOCK, 0);
+	int pair[2];
+
+	if (!vsock || !virtio_is_running(vsock))
+		return err_set(err, -ENOTCONN, "the guest's agent shuts it down, and it is not running");
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return err_sys(err, "cannot reach the guest's agent");
+	frame_greet(pair[0]);
+	frame_send(pair[0], FRAME_SHUT_DOWN, NULL, 0);
+	vsock_adopt(vsock, pair[1]);
+	/* Our end stays open, or the call would be dropped before the guest answers. */
+	cleanup_close(&monitor->shutdown_fd);
+	monitor->shutdown_fd = pair[0];
+	return 0;
+}

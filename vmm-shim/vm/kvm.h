@@ -1,0 +1,20 @@
+/* The VM's KVM objects: interrupt controllers, memory slots and eventfds. Set up before any vCPU runs. */
+#pragma once
+
+#include "vmm-shim/vm/ram.h"
+
+struct kvm {
+	int fd, vm_fd;
+	uint32_t slot_count;
+};
+
+#define KVM_CLOSED ((struct kvm){ .fd = -1, .vm_fd = -1 })
+
+/* Says why this machine cannot run guests, if it cannot. After a failure, too, call kvm_close. */
+int kvm_open(struct kvm *kvm, const struct ram *ram, struct err *err);
+void kvm_close(struct kvm *kvm);
+/* The guest reads the page directly. Its stores leave the guest. */
+int kvm_show_page(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err);
+/* A 32-bit store of value signals the eventfd and stays in the kernel. */
+int kvm_catch_store(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err);
+int kvm_wire_interrupt(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err);

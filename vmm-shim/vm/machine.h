@@ -1,0 +1,42 @@
+/*
+ * A whole machine: memory, KVM, vCPUs and devices, and the bus between them. It is built before any
+ * thread exists. Once started it belongs to the loop's thread, and lasts as long as the process.
+ */
+#pragma once
+
+#include "vmm-shim/devices/uart.h"
+#include "vmm-shim/vm/spec.h"
+
+/* What a machine needs from outside. */
+struct machine_host {
+	struct loop *loop;
+	int vsock_listen_fd;
+	void *owner;
+	/* These two return a connected socket or a negative errno. */
+	int (*dial_disk)(void *owner, const char *path);
+	int (*dial_vsock)(void *owner, uint32_t port);
+	/* On a vCPU's thread. */
+	void (*print)(uint8_t byte);
+};
+
+struct machine;
+
+/* The spec must outlive the machine. */
+int machine_new(const struct vm_spec *spec, const struct machine_host *host, struct machine **out,
+		struct err *err);
+/* Only before machine_start. */
+void machine_free(struct machine *machine);
+int machine_start(struct machine *machine, struct err *err);
+
+/* From any thread: stops the vCPUs for good, and then the loop. Only the first call counts. */
+void machine_end(struct machine *machine, int exit_status, const char *complaint);
+int machine_exit_status(struct machine *machine);
+
+/* Waits, as a fiber, until no vCPU runs. */
+int machine_pause(struct machine *machine, struct err *err);
+void machine_resume(struct machine *machine);
+bool machine_is_paused(const struct machine *machine);
+
+struct uart *machine_uart(struct machine *machine);
+/* The device that is the index-th of a VIRTIO_ID_ kind, or NULL. */
+struct virtio *machine_device(struct machine *machine, uint32_t id, unsigned index);

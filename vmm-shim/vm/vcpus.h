@@ -1,0 +1,32 @@
+/*
+ * The vCPUs, each with a thread that runs the guest and hands its exits to a bus. A paused vCPU is
+ * between two instructions. Once started, the threads last as long as the process.
+ */
+#pragma once
+
+#include "vmm-shim/vm/kvm.h"
+
+/* Called on the vCPUs' threads. */
+struct vcpu_bus {
+	void *owner;
+	uint8_t (*port_read)(void *owner, uint16_t port);
+	void (*port_write)(void *owner, uint16_t port, uint8_t value);
+	void (*store)(void *owner, uint64_t guest_addr, uint32_t value);
+	/* It must pause the vCPUs. */
+	void (*crashed)(void *owner, const char *cause);
+};
+
+struct vcpus;
+
+/* After a failure, too, the caller frees *out. */
+int vcpus_new(const struct kvm *kvm, unsigned count, const struct vcpu_bus *bus, struct vcpus **out,
+	      struct err *err);
+/* Only before vcpus_start. */
+void vcpus_free(struct vcpus *vcpus);
+int vcpus_fd(const struct vcpus *vcpus, unsigned index);
+int vcpus_start(struct vcpus *vcpus, struct err *err);
+
+/* These three are for any thread. The first only asks. */
+void vcpus_pause(struct vcpus *vcpus);
+bool vcpus_are_paused(struct vcpus *vcpus);
+void vcpus_resume(struct vcpus *vcpus);
