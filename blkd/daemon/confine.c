@@ -59,7 +59,7 @@ static const char program_calls[] =
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 /* The leak checker stops the threads from a process of its own. */
-static const char sanitizer_calls[] = "clone ptrace wait4 prctl";
+static const char sanitizer_calls[] = "clone ptrace wait4 prctl getdents";
 #else
 static const char sanitizer_calls[] = "";
 #endif
