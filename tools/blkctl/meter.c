@@ -22,9 +22,12 @@ static struct short_text amount_text(uint64_t amount, bool in_bytes)
 	return out;
 }
 
-static void describe(struct buf *line, uint64_t done, uint64_t total, bool in_bytes, uint64_t spent_ns)
+static void describe(const struct meter *meter, struct buf *line, uint64_t done, uint64_t total,
+		     bool in_bytes)
 {
-	double rate = (double)done * (double)NS_PER_S / (double)MAX(spent_ns, 1);
+	uint64_t spent_ns = clock_now_ns() - meter->phase_began_ns;
+	double rate = (double)(done - MIN(done, meter->phase_first_done)) * (double)NS_PER_S /
+		      (double)MAX(spent_ns, 1);
 
 	if (done || total)
 		buf_printf(line, " %s", amount_text(done, in_bytes).text);
@@ -49,6 +52,7 @@ void meter_show(struct meter *meter, const char *phase, uint64_t done, uint64_t 
 	if (strcmp(meter->phase, phase) != 0) {
 		STR_SET(meter->phase, phase);
 		meter->phase_began_ns = now_ns;
+		meter->phase_first_done = done;
 	}
 	if (now_ns < meter->next_ns)
 		return;
@@ -59,7 +63,7 @@ void meter_show(struct meter *meter, const char *phase, uint64_t done, uint64_t 
 	buf_printf(&line, "%s", phase);
 	if (as_bar && total)
 		buf_printf(&line, " [%-20.*s]", (int)(MIN(done, total) * 20 / total), BAR_FULL);
-	describe(&line, done, total, in_bytes, now_ns - meter->phase_began_ns);
+	describe(meter, &line, done, total, in_bytes);
 	if (!as_bar) {
 		print_note("%s", (char *)line.data);
 		return;

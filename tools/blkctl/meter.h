@@ -7,7 +7,7 @@
 /* Zero is ready. */
 struct meter {
 	char phase[64];
-	uint64_t phase_began_ns, next_ns;
+	uint64_t phase_began_ns, phase_first_done, next_ns;
 	bool drawn;
 };
 
