@@ -45,7 +45,7 @@ paths:
       parameters: &listing
         - {name: prefix, in: query, schema: {type: string}}
         - {name: label, in: query, description: KEY or KEY=VALUE., schema: {type: string}}
-        - {name: after, in: query, description: The last page's `next`., schema: {type: string}}
+        - {name: after, in: query, description: "The last page's `next`.", schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
         - {name: local, in: query, description: Do not ask the store., schema: {type: boolean}}
         - {$ref: "#/components/parameters/Timeout"}
@@ -292,6 +292,12 @@ paths:
         - {name: durability, in: query, schema: {$ref: "#/components/schemas/Durability"}}
         - {name: key_id, in: query, schema: {type: string}}
         - {name: labels, in: query, description: A JSON object., schema: {type: string}}
+        - {name: expires_in_seconds, in: query, description: This and the rest are as in Settings., schema: {type: string}}
+        - {name: snapshot_every_seconds, in: query, schema: {type: string}}
+        - {name: snapshot_keep, in: query, schema: {type: integer}}
+        - {name: iops_limit, in: query, schema: {type: integer}}
+        - {name: bandwidth_limit_bytes, in: query, schema: {type: string}}
+        - {name: dirty_limit_bytes, in: query, schema: {type: string}}
       requestBody: {required: true, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
       responses:
         "201": {$ref: "#/components/responses/Item"}
@@ -310,7 +316,7 @@ paths:
     get:
       summary: Ranges with their tier and pack, a page at a time.
       parameters:
-        - &offset {name: offset_bytes, in: query, description: The last page's `next_bytes`., schema: {type: string}}
+        - &offset {name: offset_bytes, in: query, description: "The last page's `next_bytes`.", schema: {type: string}}
         - {name: end_bytes, in: query, schema: {type: string}}
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 10000}}
       responses:

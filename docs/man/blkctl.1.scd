@@ -1,0 +1,179 @@
+blkctl(1)
+
+# NAME
+
+blkctl - make, serve, snapshot and fork blkd's disks
+
+# SYNOPSIS
+
+*blkctl* _COMMAND_ [_ARGUMENT_]... [_OPTION_]...
+
+# DESCRIPTION
+
+*blkctl* is a client of *blkd*(8). Results go to stdout, progress and errors to
+stderr. Ctrl-C cancels a command.
+
+A _REF_ is _VOLUME_ or _VOLUME@SNAPSHOT_. Names are 1 to 128 letters, digits,
+dots, underscores and dashes, starting with a letter or digit. Sizes are binary
+(_512M_, _10GiB_, _1.5T_), and a bare number is bytes. Times are like _500ms_,
+_10s_, _2h_ or _0_.
+
+# OPTIONS
+
+Every command takes these, before or after its arguments.
+
+*--socket* _PATH_
+	The daemon's socket; else *$BLKD_SOCKET*, else the daemon's default.
+
+*--json*
+	Print the result as JSON.
+
+*--timeout* _TIME_
+	Give up after this long. Without it, a command that needs the store
+	waits through an outage. A change that the node has already made is
+	still published.
+
+*--version*, *--help*
+	Print the version, or a summary of the commands or of one command.
+
+# VOLUMES
+
+*create* _VOLUME_ *--size* _SIZE_ [_SETTING_]...
+	Make an empty disk of up to 64T. Repeating it succeeds.
+
+*import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [_SETTING_]...
+	Make a disk from a file, a block device or, with _-_, stdin, and return
+	when it is durable. Raw, qcow2, vmdk, vhdx and vdi images are told
+	apart by content, also inside gzip, xz, zstd or bzip2. An image that
+	refers to other files is refused. A folder or a tar file becomes an ext4
+	filesystem, with owners and modes kept. *--format raw* stores the very
+	bytes. Conversions need room in *$TMPDIR*. A failed import leaves no
+	volume.
+
+*export* _REF_ _FILE_ [*--format* raw|qcow2]
+	Write one instant of a disk, even an attached one, to a sparse file or,
+	with _-_, stdout. The format is raw unless _FILE_ ends in _.qcow2_.
+
+*attach* _REF_ [*--path* _SOCKET_] [*--read-only*] [*--force*] [*--if-epoch* _N_] [*--mode* _OCTAL_] [*--group* _GROUP_]
+	Serve it on this node, also after restarts, and print the socket's path.
+	This is refused while another node has it attached for writing.
+	*--force* fences that node and goes on from its last checkpoint;
+	*--if-epoch* makes sure that nobody did so first. *--mode* and *--group*
+	open the socket to a VMM that runs as another user. Snapshots attach
+	read-only.
+
+*detach* _REF_
+	Stop serving, checkpoint and release. In an outage the volume stays
+	_detaching_, and finishes unaided.
+
+*checkpoint* _VOLUME_
+	Return when the store holds every write acknowledged so far.
+
+*resize* _VOLUME_ _SIZE_
+	Grow a disk, also under a running guest.
+
+*rm* _REF_... [*--force*] [*--recursive*]
+	Remove names; forks are unaffected. *--force* disconnects a guest and
+	drops unsent data. *--recursive* removes a volume's snapshots too.
+
+*limit* _VOLUME_ [*--iops* _N_] [*--bandwidth* _SIZE_] [*--dirty* _SIZE_]
+	Cap its requests and bytes a second, and its data in the log; print the
+	caps. 0 lifts one.
+
+*set* _VOLUME_ [_SETTING_]... [*--unlabel* _KEY_]...
+	Change settings, or remove a label.
+
+# SETTINGS
+
+*--durability* local|store
+	With _store_, a guest's FLUSH returns only when the store has the data.
+
+*--key* _ID_
+	Seal data from now on with this key. *status* lists the daemon's keys.
+
+*--label* _KEY=VALUE_
+	Add a label. Repeatable.
+
+*--expires* _TIME_
+	Let *gc* remove the volume after this long; 0 for never.
+
+*--snapshot-every* _TIME_, *--snapshot-keep* _N_
+	Take snapshots while it is attached and changing, and keep the last _N_.
+
+# LINEAGES
+
+*snapshot* _VOLUME@NAME_... [*--wait*] [*--label* _KEY=VALUE_]...
+	Take snapshots, all at one instant. Returns at once; with *--wait*, when
+	they are durable.
+
+*fork* _REF_ _NAME_...|*--count* _N_ [*--wait*] [*--request-id* _ID_] [*--ephemeral*] [*--label* _KEY=VALUE_]... [*--expires* _TIME_]
+	Make writable copies, and print their names. A retry with the same
+	request id yields the same forks. Ephemeral forks write nothing to the
+	store unless they are snapshotted or the log runs short.
+
+*rollback* _VOLUME@NAME_
+	Go back to a snapshot, keeping later ones. Refused while a guest is
+	connected.
+
+# LOOKING
+
+*status*
+	The node, its store's health, its cache, and the bytes not yet durable.
+
+*list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
+	The volumes, or one volume's snapshots; with *--all*, both. *--local*
+	lists what this node holds, as does any *list* in an outage.
+
+*info* _REF_
+	One volume or snapshot.
+
+*tree* [_REF_]
+	The lineage, with the bytes that each member has of its own and shares
+	with its parent.
+
+*extents* _REF_ [*--offset* _SIZE_] [*--length* _SIZE_] [*--tier* _TIER_] [*--map*]
+	Ranges with their tier (log, cache, store, zero or damaged) and pack.
+	*--map* draws them.
+
+*diff* _REF_ _REF_
+	The ranges that differ.
+
+*top* [*--interval* _TIME_] [*--count* _N_]
+	This node's disks, busiest first. Off a terminal it prints one view.
+
+# UPKEEP
+
+*verify* _REF_
+	Check every reachable byte in the store. Lists what is damaged, and then
+	exits with 1.
+
+*gc* [*--grace* _TIME_] [*--dry-run*]
+	Free and compact store space. Safe beside anything, at any grace.
+
+*drain*
+	Detach, publish and release every volume on this node.
+
+*retire* _NODE_
+	Give up a dead node's volumes and pins. _NODE_ is its name or its id.
+
+*completion* bash|zsh
+	Print a completion script: *source <(blkctl completion bash)*.
+
+# ENVIRONMENT
+
+*BLKD_SOCKET*
+	The default of *--socket*.
+
+*NO_COLOR*
+	If set, output has no colour.
+
+*TMPDIR*
+	Where images are converted; _/var/tmp_.
+
+# EXIT STATUS
+
+0 on success, 1 on failure, 2 on wrong usage.
+
+# SEE ALSO
+
+*blkd*(8)

@@ -1,0 +1,155 @@
+blkd(8)
+
+# NAME
+
+blkd - serve disks to virtual machines from a local cache above an object store
+
+# SYNOPSIS
+
+*blkd* [_OPTION_]...
+
+# DESCRIPTION
+
+*blkd* serves volumes over vhost-user-blk. Writes go to a local log, and reach
+the store in checkpoints; any node with access to the store can then serve the
+volume. It runs in the foreground, logs to stderr, and needs no option and no
+root. *blkctl*(1) controls it.
+
+SIGTERM or SIGINT stops it within a few seconds, without waiting for the store.
+The next start resumes attachments and uploads. To hand volumes over to other
+nodes, run *blkctl drain* first.
+
+# OPTIONS
+
+Sizes are binary (_512M_, _10GiB_, _1.5T_). Times are like _500ms_, _10s_, _2h_
+or _0_.
+
+*--config* _FILE_
+	Read options from an INI file. See *CONFIGURATION FILE*.
+
+*--data-dir* _DIR_
+	Holds the log, the read cache, RocksDB and this node's identity. One
+	daemon to a directory.
+
+*--store* _URL_
+	_file:///DIR_ or _s3://BUCKET/PREFIX_. Several daemons may share either
+	kind. The default is the folder _store_ in the data directory. A data
+	directory refuses any store but its first.
+
+*--socket* _PATH_
+	The control API, which only the daemon's user can open.
+
+*--socket-dir* _DIR_
+	Where a disk's socket goes if *attach* names no path. For _X.sock_ the
+	default is _X.d_.
+
+*--node* _NAME_
+	This node's name. The default is the host name.
+
+*--cache-size* _SIZE_
+	The bound on log plus read cache; 64M or more. The default is what it
+	was before; at first 10G, or half the free space if that is less.
+
+*--map-memory* _SIZE_
+	The budget for extent maps in memory.
+
+*--checkpoint-interval* _TIME_
+	How often a changed volume is committed; _10s_. With _0_, only on demand
+	and when the log fills.
+
+*--gc-interval* _TIME_
+	How often this node collects garbage in the store. The default, _0_,
+	leaves that to *blkctl gc*.
+
+*--gc-grace* _TIME_
+	The collector spares objects younger than this; _10m_. It is safe at any
+	value.
+
+*--io-engine* auto|uring|aio
+	How the cache file is read and written. _auto_ falls back to libaio
+	where io_uring is not allowed.
+
+*--direct*
+	Bypass the kernel's page cache.
+
+*--key-file* _FILE_
+	Encrypt what goes to the store. The file holds exactly 32 bytes, or 64
+	hex digits (*openssl rand -hex 32*). If repeated, the first key seals
+	new volumes; the others open what they sealed, and *blkctl create --key*
+	can choose them.
+
+*--instance-metadata*
+	Allow asking the cloud's metadata service for the store's credentials.
+
+*--listen* _HOST:PORT_
+	Serve the API over TCP too. Needs *--token-file*, and TLS except on
+	loopback.
+
+*--token-file* _FILE_
+	The bearer token that TCP clients must send.
+
+*--read-token-file* _FILE_
+	A second token, which can change nothing and export nothing.
+
+*--tls-cert* _FILE_, *--tls-key* _FILE_
+	The certificate chain for *--listen* and its key, in PEM.
+
+*--tls-ca* _FILE_
+	The authority that signs the nodes' certificates. The daemon warns if
+	its own does not verify against it.
+
+*--no-seccomp*
+	Do not filter system calls. See *CONFINEMENT*.
+
+*--log-level* debug|info|warning|error
+	The least that is logged; _info_. _debug_ adds each API request.
+
+*--log-json*
+	Log one JSON object to a line.
+
+*--version*, *--help*
+	Print the version, or a summary of the options.
+
+# CONFIGURATION FILE
+
+Each line is an option's name without the dashes, an equals sign and a value,
+optionally under *[blkd]*. Comments start with *#* or *;*. Relative paths are
+taken from the file's folder. The command line wins.
+
+```
+store = s3://disks/production
+cache-size = 200G
+direct = true
+```
+
+# CONFINEMENT
+
+Before it reads its log or serves anyone, the daemon gives up gaining privileges
+and limits all its threads to a list of system calls. Any other call fails and
+is logged once. It can run a program only if its AWS profile has a
+_credential_process_ when it starts; that program inherits a wider list.
+
+# ENVIRONMENT
+
+*BLKD_SOCKET*
+	The default of *--socket*.
+
+*AWS_ENDPOINT_URL*, *AWS_REGION*, *AWS_ACCESS_KEY_ID*, *AWS_SECRET_ACCESS_KEY*, *AWS_SESSION_TOKEN*, *AWS_PROFILE*
+	The S3 store's address and credentials.
+
+# FILES
+
+_/var/lib/blkd_, _/run/blkd/blkd.sock_
+	The default data directory and socket for root.
+
+_$XDG_DATA_HOME/blkd_, _$XDG_RUNTIME_DIR/blkd/blkd.sock_
+	The same for other users. Without those variables they are in
+	_~/.local/share_ and _~/.local/state_.
+
+# EXIT STATUS
+
+0 after SIGTERM or SIGINT, 1 if it cannot start, 2 for a wrong option or setting.
+
+# SEE ALSO
+
+*blkctl*(1)

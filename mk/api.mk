@@ -1,0 +1,19 @@
+# Manual pages (`make man`), the examples, and what the tests of the API and blkctl need.
+
+MAN_PAGES := $(patsubst docs/man/%.scd,$(OUT)/man/%,$(wildcard docs/man/*.scd))
+EXAMPLES := $(patsubst docs/%.c,$(OUT)/%,$(wildcard docs/examples/*.c))
+
+.PHONY: man examples
+man: $(MAN_PAGES)
+examples: $(EXAMPLES)
+
+$(OUT)/man/%: docs/man/%.scd
+	@mkdir -p $(@D) && scdoc <$< >$@
+
+$(EXAMPLES): $(OUT)/%: $(OUT)/obj/docs/%.o $(call library,vhost base)
+	@echo "LD $@" && $(LINK)
+
+$(OUT)/tests/api/%: LDLIBS += -lyaml
+NEEDS_api += $(EXAMPLES)
+NEEDS_blkctl += $(MAN_PAGES)
+ASAN_ONLY += tests/blkctl/% %/test_config %/test_route_table %/test_example %/test_confinement
