@@ -1,0 +1,67 @@
+/*
+ * The test bed of vhost/: RAM disks that share one loop thread, as the daemon's disks do, and a guest's
+ * moves. Every call fails the test on an error.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "tests/rig/prng.h"
+#include "tests/rig/process.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "tests/vhost/ramdisk.h"
+#include "vhost/driver.h"
+
+/* For calls that take &why. */
+extern struct err why;
+#define MUST(call) ((call) < 0 ? rig_fail("%s:%d: %s: %s", __FILE__, __LINE__, #call, why.text) : (void)0)
+
+/* Ends the test's drivers and disks, and checks that descriptors and mappings are back at their counts. */
+#define bed_test(function)                                            \
+	{                                                             \
+#function, bed_test_run, NULL, rig_test_end, function \
+	}
+void bed_test_run(void **state);
+
+/* Runs a function on the loop's thread, and waits for it. */
+void bed_call(void (*function)(void *argument), void *argument);
+int bed_try_disk(struct ramdisk_spec spec, struct ramdisk **out);
+struct ramdisk *bed_disk(struct ramdisk_spec spec);
+#define DISK(...) bed_disk((struct ramdisk_spec){ __VA_ARGS__ })
+struct vhost_server_status bed_status(struct ramdisk *disk);
+void bed_resize(struct ramdisk *disk, uint64_t size_bytes);
+void bed_begin_stop(struct ramdisk *disk);
+/* Returns once the loop has gone round often enough to have done whatever it could. */
+void bed_let_loop_run(void);
+/* Writes bytes that depend on the seed to the disk's first len bytes. */
+void bed_fill(struct ramdisk *disk, size_t len, uint64_t seed);
+/* Whether the disk holds these bytes. */
+bool bed_disk_has(struct ramdisk *disk, uint64_t offset_bytes, const void *data, size_t len);
+/* Shared files of front ends that this process has mapped. */
+unsigned bed_count_mappings(void);
+
+/* With 4 MiB of buffer unless told otherwise. The bed closes it, or bed_close does. */
+struct vhost_driver *bed_driver(const char *path, struct vhost_driver_options options, bool connect);
+#define DRIVER(disk, ...) bed_driver((disk)->config.path, (struct vhost_driver_options){ __VA_ARGS__ }, true)
+/* Connected, but nothing has been said. */
+struct vhost_driver *bed_mute_driver(struct ramdisk *disk, struct vhost_driver_options options);
+#define MUTE_DRIVER(disk, ...) bed_mute_driver(disk, (struct vhost_driver_options){ __VA_ARGS__ })
+void bed_close(struct vhost_driver *driver);
+
+/* Submits and kicks a request for the disk's 4 KiB block n, with the buffer's block n. Kept until exit. */
+struct vhost_request *bed_submit(struct vhost_driver *driver, unsigned queue, uint32_t type, uint64_t block);
+/* Sleeps until an interrupt brings a request. */
+struct vhost_request *bed_reap(struct vhost_driver *driver, unsigned queue);
+/* Writes a block through the queue and reads it back. */
+void bed_check_io(struct vhost_driver *driver, unsigned queue);
+
+uint64_t bed_guest_address(const struct vhost_driver *driver, const void *data);
+/* Puts descriptors at the start of queue 0's table, as they are, and offers this head. */
+void bed_offer(struct vhost_driver *driver, const struct vring_desc *table, size_t count, uint16_t head);
+/* Waits until all that was offered is used. Returns the last one's length. */
+uint32_t bed_await_used(struct vhost_driver *driver);
+
+bool fd_is_readable(int fd);
+/* Waits until the back end hangs up, and checks the reason that it gives. */
+void bed_expect_fault(struct ramdisk *disk, struct vhost_driver *driver, const char *reason);
