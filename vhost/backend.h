@@ -91,9 +91,9 @@ struct queue {
 	struct task publish;
 
 	struct link busy;
-	bool slept;		/* since its last request */
-	uint64_t idle_since_ns; /* 0 while there is work */
-	uint64_t poll_ns;	/* for how long it is polled when idle */
+	uint64_t idle_since_ns; /* 0 unless it is polled while empty */
+	unsigned vain_polls;	/* in a row */
+	unsigned polls_to_skip;
 };
 
 enum {

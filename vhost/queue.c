@@ -15,7 +15,8 @@
 #define ROUND_BYTES (256 * KIB)
 /* Publishing in the middle of a round lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
-#define POLL_MAX_NS (100 * NS_PER_US)
+#define POLL_NS (64 * NS_PER_US)
+#define VAIN_POLLS_MAX 8
 #define TRIM_AFTER_NS (2 * NS_PER_S)
 
 struct budget {
@@ -152,32 +153,44 @@ static bool has_room(const struct queue *queue)
 					 server->inflight_bytes < VHOST_INFLIGHT_BYTES_MAX);
 }
 
-/* Polls for longer if that would have caught this request, and for less if no polling would have. */
 static void note_work(struct queue *queue)
 {
-	if (queue->slept && queue->idle_since_ns) {
-		uint64_t gap_ns = loop_now_ns(loop_of(queue)) - queue->idle_since_ns;
-
-		queue->poll_ns = gap_ns > POLL_MAX_NS ? queue->poll_ns / 2 : MIN(2 * gap_ns, POLL_MAX_NS);
-	}
-	queue->slept = false;
+	if (queue->idle_since_ns)
+		queue->vain_polls = 0;
 	queue->idle_since_ns = 0;
+}
+
+/*
+ * Waiting is in vain for a guest that is slow to come back, and harmful to one that needs our core to do
+ * so. After each such wait the queue goes straight to sleep twice as often before it tries again.
+ */
+static bool keeps_waiting(struct queue *queue)
+{
+	uint64_t now_ns = loop_now_ns(loop_of(queue));
+
+	if (queue->polls_to_skip) {
+		queue->polls_to_skip--;
+		return false;
+	}
+	if (!queue->idle_since_ns)
+		queue->idle_since_ns = now_ns;
+	if (now_ns - queue->idle_since_ns < POLL_NS)
+		return true;
+	queue->idle_since_ns = 0;
+	queue->vain_polls = MIN(queue->vain_polls + 1, VAIN_POLLS_MAX);
+	queue->polls_to_skip = (1u << queue->vain_polls) / 4;
+	return false;
 }
 
 static void sleep_if_idle(struct queue *queue)
 {
-	uint64_t now_ns = loop_now_ns(loop_of(queue));
-
-	if (!queue->idle_since_ns)
-		queue->idle_since_ns = now_ns;
-	if (now_ns - queue->idle_since_ns < queue->poll_ns)
+	if (keeps_waiting(queue))
 		return;
 	if (virtq_ask_for_kicks(&queue->virtq)) {
 		virtq_refuse_kicks(&queue->virtq);
 		return;
 	}
 	link_remove(&queue->busy);
-	queue->slept = true;
 	timer_start(loop_of(queue), &queue->connection->server->trim, TRIM_AFTER_NS);
 	connection_check_lost(queue->connection);
 }
