@@ -16,7 +16,7 @@
 /* Publishing in the middle of a round lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
 #define POLL_NS (64 * NS_PER_US)
-#define VAIN_POLLS_MAX 8
+#define VAIN_POLLS_MAX 11
 #define TRIM_AFTER_NS (2 * NS_PER_S)
 
 struct budget {
