@@ -2,6 +2,7 @@
 #include "tools/blkbench/target.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/random.h>
 
 #include "base/mem.h"
@@ -36,7 +37,9 @@ static int connect_to(struct target *target, const char *path, size_t buffer_byt
 
 	while (options.queue_size < plan->depth)
 		options.queue_size *= 2;
-	return vhost_driver_open(path, &options, &target->driver, err);
+	if (vhost_driver_open(path, &options, &target->driver, err) == 0)
+		return 0;
+	return strstr(err->text, path) ? err->code : err_prefix(err, "%s", path);
 }
 
 static int measure_disk(struct target *target, struct err *err)
