@@ -143,6 +143,12 @@ int api_start_job(struct api_request **request)
 {
 	int rc;
 
+	/* So that a mistaken request is refused now, not in the job's result. */
+	(*request)->rehearsal = true;
+	rc = (*request)->route->handle(*request);
+	(*request)->rehearsal = false;
+	if (rc != -EINPROGRESS)
+		return rc;
 	pthread_mutex_lock(&lock);
 	rc = start_locked(request);
 	pthread_mutex_unlock(&lock);

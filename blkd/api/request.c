@@ -143,7 +143,9 @@ int api_run(struct api_request *request, int (*command)(struct api_call *call, v
 				 .patience.deadline_ns = request->deadline_ns };
 	int rc = api_check(request);
 
-	return rc < 0 ? rc : hand_over(&errand);
+	if (rc < 0)
+		return rc;
+	return request->rehearsal ? -EINPROGRESS : hand_over(&errand);
 }
 
 void api_run_always(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg)

@@ -34,6 +34,7 @@ struct api_request {
 	char id[NAME_SIZE];  /* of a job or a node, from the path */
 	struct fields query, body;
 	uint64_t deadline_ns;
+	bool rehearsal;	     /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
 	int client_fd;	     /* whose hang-up cancels the command; or -1 */
 	short hangup_events; /* what poll calls that, besides POLLHUP */
 
