@@ -13,10 +13,11 @@ struct meta;
 
 /* The first byte of each key. */
 enum meta_space {
-	META_LOG = 'L',	  /* for each log segment, its extents and catalogue records */
-	META_CACHE = 'C', /* for each segment, what the read cache holds there */
-	META_PAGE = 'P',  /* pages of the extent maps */
-	META_PAGE_STATE = 'G',
+	META_LOG = 'L',	       /* for each log segment, its extents and catalogue records */
+	META_CACHE = 'C',      /* for each segment, what the read cache holds there */
+	META_PAGE = 'P',       /* pages of the extent maps */
+	META_PAGE_STATE = 'G', /* which generation of pages is current */
+	META_OWNER = 'O',      /* the identity of the cache file that all this describes */
 };
 
 struct meta_key {

@@ -24,3 +24,5 @@ uint64_t keyring_add(struct keyring *ring, const uint8_t secret[KEY_BYTES]);
 const struct key *keyring_find(const struct keyring *ring, uint64_t id);
 /* 0 for an empty ring. */
 uint64_t keyring_default_id(const struct keyring *ring);
+/* -ENOKEY unless id is 0 or in the ring. */
+int keyring_require(const struct keyring *ring, uint64_t id, struct err *err);

@@ -1,0 +1,368 @@
+/*
+ * A slot is empty, or a tagged pointer: to a node, to an entry, or to a patch, which has an entry for
+ * each sector of a block that was written in part. A zeroed range may fill a slot at any height.
+ */
+#include "blkd/map/delta.h"
+
+#include <string.h>
+
+#include "blkd/map/map.h"
+
+enum {
+	FAN_BITS = 6,
+	FAN = 1 << FAN_BITS
+};
+enum slot_tag {
+	TAG_NODE,
+	TAG_ENTRY,
+	TAG_PATCH,
+	TAG_MASK
+};
+
+struct node {
+	uint64_t refs;
+	uint64_t min_seq, max_seq; /* bounds on what is below */
+	uintptr_t slots[FAN];
+};
+
+struct patch {
+	uint64_t refs;
+	struct log_entry *sectors[BLOCK_SECTORS];
+};
+
+static void *pointer_if(uintptr_t slot, enum slot_tag tag)
+{
+	return (slot & TAG_MASK) == tag ? (void *)(slot - tag) : NULL;
+}
+
+static struct node *node_in(uintptr_t slot)
+{
+	return pointer_if(slot, TAG_NODE);
+}
+
+static struct log_entry *entry_in(uintptr_t slot)
+{
+	return pointer_if(slot, TAG_ENTRY);
+}
+
+static struct patch *patch_in(uintptr_t slot)
+{
+	return pointer_if(slot, TAG_PATCH);
+}
+
+static size_t index_at(unsigned height, uint64_t block)
+{
+	return block >> (height - 1) * FAN_BITS & (FAN - 1);
+}
+
+static uintptr_t slot_share(uintptr_t slot)
+{
+	if (entry_in(slot))
+		entry_in(slot)->refs++;
+	else if (patch_in(slot))
+		patch_in(slot)->refs++;
+	else if (slot)
+		node_in(slot)->refs++;
+	return slot;
+}
+
+static void slot_drop(struct deltas *deltas, uintptr_t slot)
+{
+	struct patch *patch = patch_in(slot);
+	struct node *node = node_in(slot);
+
+	if (entry_in(slot)) {
+		log_entry_release(deltas->log, entry_in(slot));
+	} else if (patch && --patch->refs == 0) {
+		for (size_t i = 0; i < BLOCK_SECTORS; i++) {
+			if (patch->sectors[i])
+				log_entry_release(deltas->log, patch->sectors[i]);
+		}
+		pool_give(&deltas->patches, patch);
+	} else if (node && --node->refs == 0) {
+		for (size_t i = 0; i < FAN; i++)
+			slot_drop(deltas, node->slots[i]);
+		pool_give(&deltas->nodes, node);
+	}
+}
+
+static void slot_replace(struct deltas *deltas, uintptr_t *slot, uintptr_t value)
+{
+	uintptr_t old = *slot;
+
+	*slot = value;
+	slot_drop(deltas, old);
+}
+
+static struct node *node_new(struct deltas *deltas, uintptr_t bounds_of)
+{
+	struct node *node = pool_take(&deltas->nodes);
+	const struct node *model = node_in(bounds_of);
+	const struct log_entry *entry = entry_in(bounds_of);
+
+	node->refs = 1;
+	node->min_seq = model ? model->min_seq : entry ? entry->seq : UINT64_MAX;
+	node->max_seq = model ? model->max_seq : entry ? entry->seq : 0;
+	return node;
+}
+
+/* Makes the slot hold a node that nobody else sees, and notes that seq will go below it. */
+static struct node *node_own(struct deltas *deltas, uintptr_t *slot, uint64_t seq)
+{
+	struct node *old = node_in(*slot), *node = old;
+
+	if (!old || old->refs > 1) {
+		node = node_new(deltas, *slot);
+		for (size_t i = 0; i < FAN; i++)
+			node->slots[i] = slot_share(old ? old->slots[i] : *slot);
+		slot_replace(deltas, slot, (uintptr_t)node);
+	}
+	node->min_seq = MIN(node->min_seq, seq);
+	node->max_seq = MAX(node->max_seq, seq);
+	return node;
+}
+
+static void grow_to_cover(struct deltas *deltas, struct delta *delta, uint64_t block)
+{
+	for (; delta->height == 0 || block >> delta->height * FAN_BITS; delta->height++) {
+		struct node *node;
+
+		if (!delta->root)
+			continue;
+		node = node_new(deltas, delta->root);
+		memset(node->slots, 0, sizeof(node->slots));
+		node->slots[0] = delta->root;
+		delta->root = (uintptr_t)node;
+	}
+}
+
+static struct log_entry *sector_entry(uintptr_t slot, size_t sector)
+{
+	return patch_in(slot) ? patch_in(slot)->sectors[sector] : entry_in(slot);
+}
+
+static void set_sectors(struct deltas *deltas, struct delta *delta, uint64_t block, uint8_t sectors,
+			struct log_entry *entry)
+{
+	uintptr_t *slot = &delta->root;
+	struct patch *patch;
+
+	for (unsigned height = delta->height; height > 0; height--)
+		slot = &node_own(deltas, slot, entry->seq)->slots[index_at(height, block)];
+	if (sectors == ALL_SECTORS) {
+		slot_replace(deltas, slot, slot_share((uintptr_t)entry + TAG_ENTRY));
+		return;
+	}
+	patch = pool_take(&deltas->patches);
+	patch->refs = 1;
+	for (size_t i = 0; i < BLOCK_SECTORS; i++) {
+		patch->sectors[i] = sectors >> i & 1 ? entry : sector_entry(*slot, i);
+		if (patch->sectors[i])
+			patch->sectors[i]->refs++;
+	}
+	slot_replace(deltas, slot, (uintptr_t)patch + TAG_PATCH);
+}
+
+/* first and end count from the start of the slot's span, and lie within it. */
+static void set_blocks(struct deltas *deltas, uintptr_t *slot, unsigned height, uint64_t first, uint64_t end,
+		       struct log_entry *entry)
+{
+	struct node *node;
+	uint64_t each;
+
+	if (height == 0 || end - first == UINT64_C(1) << height * FAN_BITS) {
+		slot_replace(deltas, slot, slot_share((uintptr_t)entry + TAG_ENTRY));
+		return;
+	}
+	node = node_own(deltas, slot, entry->seq);
+	each = UINT64_C(1) << (height - 1) * FAN_BITS;
+	for (uint64_t start = first / each * each; start < end; start += each)
+		set_blocks(deltas, &node->slots[start / each], height - 1, MAX(first, start) - start,
+			   MIN(end - start, each), entry);
+}
+
+static void apply_zero(struct deltas *deltas, struct delta *delta, struct log_entry *entry)
+{
+	uint64_t end = entry->at + entry->word;
+
+	grow_to_cover(deltas, delta, (end - 1) / BLOCK_SECTORS);
+	for (uint64_t at = entry->at, count; at < end; at += count) {
+		uint64_t block = at / BLOCK_SECTORS;
+
+		count = (end - at) / BLOCK_SECTORS * BLOCK_SECTORS;
+		if (at % BLOCK_SECTORS == 0 && count) {
+			set_blocks(deltas, &delta->root, delta->height, block, end / BLOCK_SECTORS, entry);
+		} else {
+			count = MIN(end - at, BLOCK_SECTORS - at % BLOCK_SECTORS);
+			set_sectors(deltas, delta, block, sector_mask(at % BLOCK_SECTORS, count), entry);
+		}
+	}
+}
+
+void delta_apply(struct deltas *deltas, struct delta *delta, struct log_entry *entry)
+{
+	if (entry->kind == RECORD_ZERO) {
+		apply_zero(deltas, delta, entry);
+	} else {
+		grow_to_cover(deltas, delta, entry->at);
+		set_sectors(deltas, delta, entry->at, entry->sectors, entry);
+	}
+	log_entry_release(deltas->log, entry);
+}
+
+static struct log_entry *above(struct log_entry *entry, uint64_t floor)
+{
+	return entry && entry->seq > floor ? entry : NULL;
+}
+
+static struct log_entry *find_in_patch(const struct patch *patch, uint64_t floor, uint8_t *sectors)
+{
+	size_t first = (size_t)__builtin_ctz(*sectors), end = first + 1;
+	struct log_entry *entry = above(patch->sectors[first], floor);
+
+	while (end < BLOCK_SECTORS && above(patch->sectors[end], floor) == entry)
+		end++;
+	*sectors &= sector_mask(first, end - first);
+	return entry;
+}
+
+struct log_entry *delta_find(const struct delta *delta, uint64_t floor, uint64_t block, uint8_t *sectors,
+			     uint64_t *span)
+{
+	unsigned height = delta->height;
+	uintptr_t slot = delta->root;
+	struct log_entry *entry;
+
+	*span = SPAN_ENDLESS;
+	if (!slot || block >> height * FAN_BITS)
+		return NULL;
+	for (const struct node *node; (node = node_in(slot)) && node->max_seq > floor; height--)
+		slot = node->slots[index_at(height, block)];
+	*span = span_from(block, height * FAN_BITS);
+	if (!patch_in(slot))
+		return above(entry_in(slot), floor);
+	entry = find_in_patch(patch_in(slot), floor, sectors);
+	*span = *sectors == ALL_SECTORS;
+	return entry;
+}
+
+static bool holds_entry_above(uintptr_t slot, uint64_t floor)
+{
+	for (size_t i = 0; i < (patch_in(slot) ? BLOCK_SECTORS : 1); i++) {
+		if (above(sector_entry(slot, i), floor))
+			return true;
+	}
+	return false;
+}
+
+static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t floor, uint64_t block)
+{
+	const struct node *node = node_in(slot);
+
+	if (!node)
+		return holds_entry_above(slot, floor) ? block : UINT64_MAX;
+	for (size_t i = index_at(height, block); i < FAN && node->max_seq > floor; i++) {
+		uint64_t found =
+			node->slots[i] ? next_under(node->slots[i], height - 1, floor, block) : UINT64_MAX;
+
+		if (found != UINT64_MAX)
+			return found;
+		block += span_from(block, (height - 1) * FAN_BITS);
+	}
+	return UINT64_MAX;
+}
+
+uint64_t delta_next(const struct delta *delta, uint64_t floor, uint64_t block)
+{
+	return block >> delta->height * FAN_BITS ? UINT64_MAX
+						 : next_under(delta->root, delta->height, floor, block);
+}
+
+uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_t block)
+{
+	struct delta trees[] = { *a, *b };
+
+	if (block >> MIN(a->height, b->height) * FAN_BITS)
+		return 0;
+	while (trees[0].height != trees[1].height || trees[0].root != trees[1].root) {
+		struct delta *taller = &trees[trees[1].height > trees[0].height];
+
+		if (!node_in(taller->root))
+			return 0;
+		taller->root = node_in(taller->root)->slots[index_at(taller->height--, block)];
+	}
+	return span_from(block, trees[0].height * FAN_BITS);
+}
+
+/* Returns the lowest sequence number that is left. */
+static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t floor)
+{
+	uint64_t min_seq = UINT64_MAX;
+
+	for (size_t i = 0; i < BLOCK_SECTORS; i++) {
+		if (above(patch->sectors[i], floor)) {
+			min_seq = MIN(min_seq, patch->sectors[i]->seq);
+		} else if (patch->sectors[i]) {
+			log_entry_release(deltas->log, patch->sectors[i]);
+			patch->sectors[i] = NULL;
+		}
+	}
+	return min_seq;
+}
+
+/* Likewise; 0 if the budget ran out. */
+static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t floor, size_t *budget)
+{
+	struct node *node = node_in(*slot);
+	uint64_t min_seq = UINT64_MAX;
+
+	if (patch_in(*slot)) {
+		min_seq = trim_patch(deltas, patch_in(*slot), floor);
+	} else if (above(entry_in(*slot), floor)) {
+		min_seq = entry_in(*slot)->seq;
+	} else if (node && node->min_seq > floor) {
+		min_seq = node->min_seq;
+	} else if (node) {
+		if (*budget == 0)
+			return 0;
+		for (size_t i = 0; i < FAN && min_seq; i++) {
+			uint64_t left = trim_slot(deltas, &node->slots[i], floor, budget);
+
+			min_seq = MIN(min_seq, left);
+		}
+		if (min_seq)
+			node->min_seq = min_seq;
+		*budget -= MIN(*budget, FAN);
+	}
+	if (min_seq == UINT64_MAX)
+		slot_replace(deltas, slot, 0);
+	return min_seq;
+}
+
+bool delta_trim(struct deltas *deltas, struct delta *delta, uint64_t floor, size_t *budget)
+{
+	return trim_slot(deltas, &delta->root, floor, budget) != 0;
+}
+
+struct delta delta_share(const struct delta *delta)
+{
+	return (struct delta){ slot_share(delta->root), delta->height };
+}
+
+void delta_drop(struct deltas *deltas, struct delta *delta)
+{
+	slot_drop(deltas, delta->root);
+	*delta = (struct delta){ 0 };
+}
+
+void deltas_init(struct deltas *deltas, struct log *log)
+{
+	*deltas = (struct deltas){ log, POOL_OF(sizeof(struct node), 4096),
+				   POOL_OF(sizeof(struct patch), 4096) };
+}
+
+uint64_t deltas_memory_bytes(const struct deltas *deltas)
+{
+	return deltas->nodes.used_count * sizeof(struct node) +
+	       deltas->patches.used_count * sizeof(struct patch);
+}

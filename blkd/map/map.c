@@ -1,0 +1,99 @@
+#include "blkd/map/map.h"
+
+enum {
+	AHEAD_PAGES_MAX = 64
+};
+
+static size_t index_in(unsigned level, uint64_t block)
+{
+	return (block >> level_shift(level)) & (level_entries(level) - 1);
+}
+
+static bool covers(const struct map_root *root, uint64_t block)
+{
+	return root->height && block >> level_shift(root->height) == 0;
+}
+
+bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out)
+{
+	const struct block_ref *ref = &root->ref;
+	unsigned level = root->height;
+
+	if (!covers(root, block)) {
+		*out = (struct map_answer){ .span = SPAN_ENDLESS };
+		return true;
+	}
+	out->parent = NULL;
+	for (; level > 0 && !ref_is_hole(ref); level--) {
+		const struct page *page = pages_find(pages, ref, (int)level - 1);
+
+		if (!page) {
+			out->ref = *ref;
+			out->missing_level = (int)level - 1;
+			return false;
+		}
+		out->parent = page;
+		out->index = index_in(level - 1, block);
+		ref = page_entry(page, out->index);
+	}
+	out->ref = *ref;
+	out->span = span_from(block, level_shift(level));
+	return true;
+}
+
+void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
+		    enum bucket_priority priority)
+{
+	if (!miss->parent || miss->missing_level != 0)
+		return;
+	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, AHEAD_PAGES_MAX); i++) {
+		const struct block_ref *ref = page_entry(miss->parent, miss->index + i);
+
+		if (ref_is_stored(ref) && !pages_find(pages, ref, 0))
+			pages_load(pages, ref, 0, priority, NULL);
+	}
+}
+
+/* Replaces a subtree by its child that covers the block. */
+static int descend(struct pages *pages, struct map_root *tree, uint64_t block, struct err *err)
+{
+	struct page *page = NULL;
+	int rc = ref_is_hole(&tree->ref) ? 0 : pages_get(pages, &tree->ref, tree->height - 1, &page, err);
+
+	tree->height--;
+	tree->ref = *page_entry(page, index_in(tree->height, block));
+	page_release(page);
+	return rc;
+}
+
+int map_get_page(struct pages *pages, const struct map_root *root, unsigned level, uint64_t block,
+		 struct page **out, struct err *err)
+{
+	struct map_root tree = *root;
+	int rc = 0;
+
+	*out = NULL;
+	if (!covers(root, block) || level >= root->height)
+		return 0;
+	while (rc == 0 && tree.height > level + 1)
+		rc = descend(pages, &tree, block, err);
+	return rc < 0 || ref_is_hole(&tree.ref) ? rc : pages_get(pages, &tree.ref, (int)level, out, err);
+}
+
+int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, uint64_t block, uint64_t *span,
+		    struct err *err)
+{
+	int rc = 0;
+
+	*span = SPAN_ENDLESS;
+	if (!covers(&a, block) && !covers(&b, block))
+		return 0;
+	if (!covers(&a, block))
+		a = (struct map_root){ .height = b.height };
+	if (!covers(&b, block))
+		b = (struct map_root){ .height = a.height };
+	while (rc == 0 && (a.height != b.height || (a.height && !root_equal(&a, &b))))
+		rc = descend(pages, a.height >= b.height ? &a : &b, block, err);
+	*span = root_equal(&a, &b) ? span_from(block, level_shift(a.height)) : 0;
+	return rc;
+}

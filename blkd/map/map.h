@@ -1,0 +1,32 @@
+/* Looking things up in a published map. Only the calls that take an err wait. */
+#pragma once
+
+#include "blkd/map/pages.h"
+
+struct map_answer {
+	struct block_ref ref; /* the block's; or that of the page which is missing */
+	uint64_t span;	      /* blocks from here on for which the answer holds */
+	int missing_level;
+	const struct page *parent; /* of the missing page, or NULL */
+	size_t index;		   /* in that */
+};
+
+/* False if a page has to be loaded first. */
+bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out);
+/* Starts loading the pages that follow a missing leaf, for a reader that will want this many blocks. */
+void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
+		    enum bucket_priority priority);
+
+/* The held page at a level that covers a block; NULL if that is all holes, or above the root. */
+int map_get_page(struct pages *pages, const struct map_root *root, unsigned level, uint64_t block,
+		 struct page **out, struct err *err);
+/* How many blocks from here on lie in a subtree that both maps share; 0 if this block differs. */
+int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, uint64_t block, uint64_t *span,
+		    struct err *err);
+
+static inline uint64_t span_from(uint64_t block, unsigned shift)
+{
+	return (UINT64_C(1) << shift) - (block & ((UINT64_C(1) << shift) - 1));
+}
+
+#define SPAN_ENDLESS (UINT64_C(1) << 48)

@@ -1,0 +1,71 @@
+/*
+ * A published map is an immutable radix tree of pages in the store. A leaf names 256 blocks, and each
+ * page above it 1,024 pages, so three levels span 1 TiB. Maps share every page that they have in common,
+ * and none has a parent.
+ */
+#pragma once
+
+#include "base/table.h"
+#include "blkd/pack/ref.h"
+
+enum {
+	LEAF_BITS = 8,
+	BRANCH_BITS = 10,
+	MAP_HEIGHT_MAX = 4,
+	PAGE_BLOB = -1
+};
+
+/* Height 0 is an empty map. Blocks past a map's span are holes. */
+struct map_root {
+	struct block_ref ref;
+	uint8_t height;
+};
+
+static inline bool root_equal(const struct map_root *a, const struct map_root *b)
+{
+	return addr_equal(a->ref.addr, b->ref.addr);
+}
+
+void root_encode(struct buf *out, const struct map_root *root);
+struct map_root root_decode(struct reader *in);
+
+static inline size_t level_entries(unsigned level)
+{
+	return (size_t)1 << (level ? BRANCH_BITS : LEAF_BITS);
+}
+
+/* An entry of a page at this level spans 2^shift blocks. */
+static inline unsigned level_shift(unsigned level)
+{
+	return level ? LEAF_BITS + (level - 1) * BRANCH_BITS : 0;
+}
+
+/* In memory. A blob is a page of opaque bytes. */
+struct page {
+	struct table_link by_addr;
+	struct link link;
+	struct block_addr addr;
+	uint64_t saved_in; /* the generation of RocksDB's pages that has it */
+	uint32_t holds;
+	uint32_t len; /* entries, past which all are holes; or a blob's bytes */
+	int8_t level; /* or PAGE_BLOB */
+	bool used;
+	struct block_ref entries[];
+};
+
+static inline const struct block_ref *page_entry(const struct page *page, size_t index)
+{
+	static const struct block_ref hole;
+
+	return page && index < page->len ? &page->entries[index] : &hole;
+}
+
+static inline struct reader page_blob(const struct page *page)
+{
+	return reader_of(page->entries, page->len);
+}
+
+struct page *page_new(int level, const void *contents, size_t len);
+size_t page_memory_bytes(const struct page *page);
+void page_encode(struct buf *out, const struct page *page);
+int page_decode(const uint8_t *bytes, size_t len, int level, struct page **out, struct err *err);

@@ -1,0 +1,44 @@
+/*
+ * The node's map pages: in memory within a budget, behind that in RocksDB, and behind that in the store.
+ * On the loop's thread. A page stays in memory until the loop's round ends, or while it is held.
+ */
+#pragma once
+
+#include "blkd/map/page.h"
+#include "blkd/pack/fetch.h"
+#include "cache/meta.h"
+
+struct pages;
+
+struct page_waiter {
+	/* Runs once, later, with either a page or an error. */
+	void (*done)(struct page_waiter *waiter, struct page *page, const struct err *err);
+	struct link link;
+};
+
+/* Waits. RocksDB keeps between one and two times disk_budget of pages. */
+struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t memory_budget,
+			 uint64_t disk_budget);
+uint64_t pages_memory_bytes(const struct pages *pages);
+
+/* NULL unless it is in memory. */
+struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);
+/* For a page that is not. waiter may be NULL. */
+void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+		struct page_waiter *waiter);
+/* Waits, with the fiber's patience. The page is held. */
+int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+	      struct err *err);
+/* Takes a page that was just written, with its encoded form. */
+void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
+
+static inline void page_cancel(struct page_waiter *waiter)
+{
+	link_remove(&waiter->link);
+}
+
+static inline void page_release(struct page *page)
+{
+	if (page)
+		page->holds--;
+}

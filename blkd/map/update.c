@@ -1,0 +1,232 @@
+/* It works a level at a time from the leaves up: the pages rewritten at one level are the next one's changes.
+ */
+#include "blkd/map/update.h"
+
+#include <string.h>
+
+enum {
+	PAGES_AT_ONCE = 128,
+	LOADS_AT_ONCE = 64
+};
+
+/* One page, and the changes that touch it. */
+struct edit {
+	uint64_t index;
+	const struct map_change *changes;
+	size_t count;
+	struct page *old;
+};
+
+struct level {
+	struct map_writer *writer;
+	const struct map_root *old_root;
+	unsigned number;
+	struct edit edits[PAGES_AT_ONCE];
+	size_t edit_count;
+	VEC(struct map_change) above;
+};
+
+static void release_held(struct map_writer *writer)
+{
+	while (writer->held.len)
+		page_release(writer->held.items[--writer->held.len]);
+}
+
+int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
+{
+	if (rc == 0)
+		rc = packer_upload(&writer->packer, err);
+	packer_free(&writer->packer);
+	release_held(writer);
+	free(writer->held.items);
+	return rc;
+}
+
+struct page_encoding {
+	struct page **pages;
+	struct buf *encoded;
+	size_t count;
+};
+
+static void encode_pages(void *arg)
+{
+	struct page_encoding *job = arg;
+
+	for (size_t i = 0; i < job->count; i++)
+		page_encode(&job->encoded[i], job->pages[i]);
+}
+
+int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ref *refs,
+		   struct err *err)
+{
+	AUTO_FREE struct buf *encoded = mem_zalloc(count, sizeof(*encoded));
+	AUTO_FREE struct frame *frames = mem_zalloc(count, sizeof(*frames));
+	struct page_encoding job = { pages, encoded, count };
+	int rc = 0;
+
+	if (packer_is_full(&writer->packer) || writer->held.len >= writer->packer.packs->pack_blocks) {
+		rc = packer_upload(&writer->packer, err);
+		release_held(writer);
+	}
+	if (count > 4)
+		fiber_offload(WORK_BACKGROUND, encode_pages, &job);
+	else
+		encode_pages(&job);
+	for (size_t i = 0; i < count; i++) {
+		frames[i] = (struct frame){
+			.is_blob = true, .count = 1, .data = encoded[i].data, .len = encoded[i].len
+		};
+		frames[i].items[0].addr = pages[i]->addr = packer_next_addr(&writer->packer);
+	}
+	if (rc == 0)
+		rc = packer_add_frames(&writer->packer, frames, count, refs, err);
+	for (size_t i = 0; i < count; i++) {
+		refs[i].addr = pages[i]->addr;
+		pages[i]->holds++;
+		vec_push(&writer->held, pages[i]);
+		pages_add(writer->pages, pages[i], &encoded[i]);
+		buf_free(&encoded[i]);
+	}
+	return rc;
+}
+
+static int load_old(void *arg, size_t index, struct err *err)
+{
+	struct level *level = arg;
+	struct edit *edit = &level->edits[index];
+
+	return map_get_page(level->writer->pages, level->old_root, level->number,
+			    edit->index << level_shift(level->number + 1), &edit->old, err);
+}
+
+/* Returns false if nothing changes. *out is NULL if the page ends up empty. */
+static bool apply(const struct level *level, const struct edit *edit, struct page **out)
+{
+	size_t width = level_entries(level->number), len = width;
+	struct block_ref entries[1 << BRANCH_BITS];
+	uint64_t start = edit->index * width;
+	bool changed = false;
+
+	for (size_t i = 0; i < width; i++)
+		entries[i] = *page_entry(edit->old, i);
+	for (const struct map_change *change = edit->changes; change < edit->changes + edit->count;
+	     change++) {
+		for (uint64_t at = MAX(change->first, start);
+		     at < MIN(change->first + change->count, start + width); at++) {
+			changed |= !addr_equal(entries[at - start].addr, change->ref.addr);
+			entries[at - start] = change->ref;
+		}
+	}
+	while (len > 0 && ref_is_hole(&entries[len - 1]))
+		len--;
+	*out = changed && len ? page_new((int)level->number, entries, len) : NULL;
+	return changed;
+}
+
+static int rewrite_edits(struct level *level, struct err *err)
+{
+	struct page *fresh[PAGES_AT_ONCE];
+	struct block_ref refs[PAGES_AT_ONCE] = { 0 };
+	size_t places[PAGES_AT_ONCE], count = 0;
+	int rc = fiber_each(level->edit_count, LOADS_AT_ONCE, load_old, level, err);
+
+	for (size_t i = 0; i < level->edit_count; i++) {
+		if (rc == 0 && apply(level, &level->edits[i], &fresh[count])) {
+			places[count] = level->above.len;
+			count += fresh[count] != NULL;
+			vec_push(&level->above, (struct map_change){ level->edits[i].index, 1, REF_HOLE });
+		}
+		page_release(level->edits[i].old);
+	}
+	level->edit_count = 0;
+	if (count)
+		rc = map_writer_add(level->writer, fresh, count, refs, err);
+	for (size_t i = 0; i < count; i++)
+		level->above.items[places[i]].ref = refs[i];
+	return rc;
+}
+
+static int add_edit(struct level *level, uint64_t index, const struct map_change *change, struct err *err)
+{
+	struct edit *last = level->edit_count ? &level->edits[level->edit_count - 1] : NULL;
+	int rc = 0;
+
+	if (last && last->index == index) {
+		last->count++;
+		return 0;
+	}
+	if (level->edit_count == PAGES_AT_ONCE)
+		rc = rewrite_edits(level, err);
+	level->edits[level->edit_count++] = (struct edit){ index, change, 1, NULL };
+	return rc;
+}
+
+static int compare_changes(const void *a, const void *b)
+{
+	return compare_u64(((const struct map_change *)a)->first, ((const struct map_change *)b)->first);
+}
+
+/* Pages that a hole covers wholly are never read: they become one hole in the level above. */
+static int rewrite_level(struct level *level, const struct map_change *changes, size_t count, uint64_t limit,
+			 struct err *err)
+{
+	uint64_t width = level_entries(level->number);
+	int rc = 0;
+
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		uint64_t end = MIN(changes[i].first + changes[i].count, limit);
+
+		for (uint64_t at = changes[i].first; at < end && rc == 0;) {
+			uint64_t whole = at % width ? 0 : (end - at) / width;
+
+			if (whole)
+				vec_push(&level->above, (struct map_change){ at / width, whole, REF_HOLE });
+			else
+				rc = add_edit(level, at / width, &changes[i], err);
+			at = (at / width + MAX(whole, 1)) * width;
+		}
+	}
+	if (rc == 0)
+		rc = rewrite_edits(level, err);
+	vec_sort(&level->above, compare_changes);
+	return rc;
+}
+
+static uint8_t height_for(const struct map_root *root, const struct map_change *changes, size_t count)
+{
+	uint8_t height = root->height;
+
+	while (count && ref_is_hole(&changes[count - 1].ref))
+		count--;
+	while (count && (height == 0 || changes[count - 1].first >> level_shift(height)))
+		height++;
+	return height;
+}
+
+int map_update(struct map_writer *writer, struct map_root *root, const struct map_change *changes,
+	       size_t count, struct err *err)
+{
+	const struct map_root old = *root;
+	uint8_t height = height_for(root, changes, count);
+	AUTO_FREE struct level *level = NEW(struct level);
+	AUTO_FREE struct map_change *below = NULL;
+	int rc = 0;
+
+	for (unsigned number = 0; number < height && rc == 0; number++) {
+		*level = (struct level){ .writer = writer, .old_root = &old, .number = number };
+		rc = rewrite_level(level, changes, count,
+				   UINT64_C(1) << (level_shift(height) - level_shift(number)), err);
+		/* A map that grows taller hangs its old root, if that stays, under the new one. */
+		if (number + 1 == old.height && (!level->above.len || level->above.items[0].first > 0)) {
+			vec_push(&level->above, (struct map_change){ 0, 1, old.ref });
+			vec_sort(&level->above, compare_changes);
+		}
+		free(below);
+		changes = below = level->above.items;
+		count = level->above.len;
+	}
+	if (rc == 0 && height)
+		*root = count && !ref_is_hole(&changes[0].ref) ? (struct map_root){ changes[0].ref, height }
+							       : (struct map_root){ 0 };
+	return rc;
+}

@@ -1,0 +1,311 @@
+/*
+ * A job is one frame. A bounded set of fibers takes jobs by priority, each with the queued jobs that
+ * follow it in its pack. A pack that is gone has been compacted, and its forwarding object says where to.
+ */
+#include "blkd/pack/fetch.h"
+
+#include "base/check.h"
+#include "base/table.h"
+#include "blkd/pack/forward.h"
+
+enum {
+	WORKERS_MAX = 96,
+	LESSER_WORKERS_MAX = 32,
+	GROUP_JOBS_MAX = 64,
+	TRIES = 6,
+	FORWARDS_KEPT = 1024
+};
+#define GROUP_BYTES_MAX (2 * MIB)
+
+struct job {
+	struct table_link by_place;
+	struct link queued;
+	struct block_ref ref, where;
+	enum bucket_priority priority;
+	struct list waiters;
+	int tries;
+	bool settled;
+	struct frame frame;
+	struct err *err; /* of the last try, if it failed */
+};
+
+struct known_forward {
+	struct pack_id pack;
+	struct forward forward;
+};
+
+struct fetcher {
+	struct loop *loop;
+	struct bucket *bucket;
+	const struct keyring *keyring;
+	struct clean *clean;
+	struct table jobs;
+	struct list queues[BUCKET_PRIORITIES];
+	struct task dispatcher;
+	unsigned workers;
+	struct known_forward forwards[FORWARDS_KEPT];
+};
+
+struct group {
+	struct fetcher *fetcher;
+	enum bucket_priority priority;
+	struct job *jobs[GROUP_JOBS_MAX];
+	size_t count;
+};
+
+/* Jobs that one ranged request serves. */
+struct range {
+	struct fetcher *fetcher;
+	struct job **jobs;
+	size_t count;
+	uint32_t offset;
+	struct store_reply reply;
+};
+
+static uint64_t job_hash(struct pack_id pack, uint64_t offset)
+{
+	return hash_u64(pack_hash(pack) + offset);
+}
+
+static struct job *job_find(const struct fetcher *fetcher, struct pack_id pack, uint64_t offset)
+{
+	uint64_t hash = job_hash(pack, offset);
+
+	table_each(job, &fetcher->jobs, hash, struct job, by_place) {
+		if (pack_equal(pack_of(job->ref.addr), pack) && job->ref.offset == offset)
+			return job;
+	}
+	return NULL;
+}
+
+static void job_free(struct fetcher *fetcher, struct job *job)
+{
+	table_remove(&fetcher->jobs, &job->by_place);
+	free(job->frame.data);
+	free(job->err);
+	free(job);
+}
+
+static void job_failed(struct job *job, const struct err *err)
+{
+	free(job->err);
+	job->err = mem_dup(err, sizeof(*err));
+	job->settled = ++job->tries == TRIES || err->code == -ENOKEY;
+}
+
+static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_id pack)
+{
+	return &fetcher->forwards[pack_hash(pack) % FORWARDS_KEPT];
+}
+
+static void locate(struct fetcher *fetcher, struct job *job)
+{
+	const struct known_forward *known = known_forward(fetcher, pack_of(job->ref.addr));
+	const struct forward_entry *entry = pack_equal(known->pack, pack_of(job->ref.addr))
+						    ? forward_find(&known->forward, job->ref.offset)
+						    : NULL;
+
+	job->where = entry ? entry->to : job->ref;
+}
+
+static void learn_forward(struct fetcher *fetcher, struct pack_id pack)
+{
+	struct known_forward *known = known_forward(fetcher, pack);
+	struct forward forward = { 0 };
+
+	if (forward_get(fetcher->bucket, pack, &forward, NULL) < 0)
+		forward.entries.len = 0;
+	else
+		COVER("a reader followed a compacted pack");
+	free(known->forward.entries.items);
+	*known = (struct known_forward){ pack, forward };
+}
+
+static void decode_range(void *arg)
+{
+	struct range *range = arg;
+
+	for (size_t i = 0; i < range->count; i++) {
+		struct job *job = range->jobs[i];
+		struct err err;
+
+		if (frame_decode(range->reply.body.data + (job->where.offset - range->offset), job->where.len,
+				 range->fetcher->keyring, &job->frame, &err) < 0) {
+			job_failed(job, &err);
+			continue;
+		}
+		free(job->err);
+		job->err = NULL;
+		job->settled = true;
+	}
+}
+
+static void fetch_range(struct range *range, uint64_t len, enum bucket_priority priority)
+{
+	struct object_key key = pack_key(PACKS_PREFIX, pack_of(range->jobs[0]->where.addr));
+	struct store_request request = {
+		.verb = STORE_GET, .key = key.text, .offset = range->offset, .len = len
+	};
+	struct err err;
+	int rc = bucket_call(range->fetcher->bucket, &request, priority, &range->reply, &err);
+
+	if (rc == 0 && range->reply.body.len == len) {
+		fiber_offload(priority == BUCKET_DEMAND ? WORK_URGENT : WORK_BACKGROUND, decode_range, range);
+	} else {
+		err_format(&err, -EBADMSG,
+			   rc == -ENOENT ? "the object is missing" : "the object is cut short");
+		if (rc == -ENOENT)
+			learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
+		for (size_t i = 0; i < range->count; i++)
+			job_failed(range->jobs[i], &err);
+	}
+	store_reply_free(&range->reply);
+}
+
+/* Tries the unsettled job at index, with those that lie right behind it unless it has failed before. */
+static void try_from(struct group *group, size_t index)
+{
+	struct range range = { .fetcher = group->fetcher, .jobs = group->jobs + index };
+	struct job *first = range.jobs[0];
+	uint64_t end;
+
+	locate(group->fetcher, first);
+	end = range.offset = first->where.offset;
+	for (; index + range.count < group->count && (range.count == 0 || first->tries < 2); range.count++) {
+		struct job *job = range.jobs[range.count];
+
+		locate(group->fetcher, job);
+		if (job->settled || !pack_equal(pack_of(job->where.addr), pack_of(first->where.addr)) ||
+		    job->where.offset < range.offset || job->where.offset > end)
+			break;
+		end = MAX(end, (uint64_t)job->where.offset + job->where.len);
+	}
+	fetch_range(&range, end - range.offset, group->priority);
+}
+
+static void answer(const struct job *job, struct fetch_waiter *waiter)
+{
+	int item = job->err ? -1 : frame_find(&job->frame, waiter->ref.addr);
+	struct err err;
+
+	link_remove(&waiter->link);
+	if (item >= 0 && (job->frame.key_id || !waiter->ref.sealed)) {
+		waiter->done(waiter, &job->frame, item, NULL);
+		return;
+	}
+	err_format(&err, job->err ? job->err->code : -EBADMSG, "cannot read %s at byte %u: %s",
+		   pack_key(PACKS_PREFIX, pack_of(job->where.addr)).text, job->where.offset,
+		   job->err ? job->err->text : "another frame is in its place");
+	waiter->done(waiter, NULL, err.code, &err);
+}
+
+/* Returns whether any waiter wants the frame cached. A callback may cancel any other waiter. */
+static bool answer_demands(struct job *job)
+{
+	struct list later = { 0 };
+	struct fetch_waiter *waiter;
+	bool wanted = false;
+
+	while ((waiter = list_pop(&job->waiters, struct fetch_waiter, link))) {
+		wanted |= !waiter->bypass;
+		if (waiter->priority == BUCKET_DEMAND)
+			answer(job, waiter);
+		else
+			list_push(&later, &waiter->link);
+	}
+	list_splice(&job->waiters, &later);
+	return wanted;
+}
+
+static void worker(void *arg)
+{
+	struct group *group = arg;
+	struct fetcher *fetcher = group->fetcher;
+	bool wanted[GROUP_JOBS_MAX] = { false };
+
+	for (size_t i = 0; i < group->count; i++) {
+		while (!group->jobs[i]->settled)
+			try_from(group, i);
+		wanted[i] = answer_demands(group->jobs[i]);
+	}
+	for (size_t i = 0; i < group->count; i++) {
+		struct job *job = group->jobs[i];
+
+		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ref.sealed))
+			clean_insert(fetcher->clean, job->frame.items, job->frame.count, job->frame.data);
+		while (!list_is_empty(&job->waiters))
+			answer(job, list_first(&job->waiters, struct fetch_waiter, link));
+		job_free(fetcher, job);
+	}
+	free(group);
+	fetcher->workers--;
+	loop_defer(fetcher->loop, &fetcher->dispatcher);
+}
+
+static void start_group(struct fetcher *fetcher, struct job *job)
+{
+	struct group *group = NEW(struct group);
+	uint64_t bytes = 0;
+
+	*group = (struct group){ .fetcher = fetcher, .priority = job->priority };
+	do {
+		link_remove(&job->queued);
+		group->jobs[group->count++] = job;
+		bytes += job->ref.len;
+		job = job_find(fetcher, pack_of(job->ref.addr), (uint64_t)job->ref.offset + job->ref.len);
+	} while (job && link_is_listed(&job->queued) && job->priority == group->priority &&
+		 group->count < GROUP_JOBS_MAX && bytes < GROUP_BYTES_MAX);
+	fetcher->workers++;
+	fiber_start(fetcher->loop, worker, group);
+}
+
+static void dispatch(struct task *task)
+{
+	struct fetcher *fetcher = container_of(task, struct fetcher, dispatcher);
+
+	for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
+		unsigned limit = priority == BUCKET_DEMAND ? WORKERS_MAX : LESSER_WORKERS_MAX;
+		struct job *job;
+
+		while (fetcher->workers < limit &&
+		       (job = list_pop(&fetcher->queues[priority], struct job, queued))) {
+			if (list_is_empty(&job->waiters))
+				job_free(fetcher, job);
+			else
+				start_group(fetcher, job);
+		}
+	}
+}
+
+void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
+{
+	struct pack_id pack = pack_of(waiter->ref.addr);
+	struct job *job = job_find(fetcher, pack, waiter->ref.offset);
+	bool is_new = !job;
+
+	if (is_new) {
+		job = NEW(struct job);
+		job->ref = waiter->ref;
+		table_add(&fetcher->jobs, &job->by_place, job_hash(pack, waiter->ref.offset));
+	}
+	if (is_new || (link_is_listed(&job->queued) && waiter->priority < job->priority)) {
+		job->priority = waiter->priority;
+		link_remove(&job->queued);
+		list_push(&fetcher->queues[job->priority], &job->queued);
+		loop_defer(fetcher->loop, &fetcher->dispatcher);
+	}
+	list_push(&job->waiters, &waiter->link);
+}
+
+struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,
+			    struct clean *clean)
+{
+	struct fetcher *fetcher = NEW(struct fetcher);
+
+	fetcher->loop = loop;
+	fetcher->bucket = bucket;
+	fetcher->keyring = keyring;
+	fetcher->clean = clean;
+	fetcher->dispatcher.run = dispatch;
+	return fetcher;
+}

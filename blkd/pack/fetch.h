@@ -1,0 +1,30 @@
+/*
+ * Fetches frames from the store, on the loop's thread. All who want a frame share one request, and
+ * neighbouring frames share one too. An outage makes waiters wait; only damage, a missing key or a missing
+ * object fails them, and damage only after several tries.
+ */
+#pragma once
+
+#include "blkd/pack/frame.h"
+#include "objstore/bucket.h"
+
+struct fetcher;
+
+struct fetch_waiter {
+	/* Runs once, later. item is the wanted one's index in the frame, or a negative errno that err
+	 * explains. */
+	void (*done)(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err);
+	struct block_ref ref;
+	enum bucket_priority priority; /* below BUCKET_DEMAND, done waits until the read cache has it */
+	bool bypass;		       /* do not fill the read cache for this waiter's sake */
+	struct link link;
+};
+
+struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,
+			    struct clean *clean);
+void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter);
+
+static inline void fetch_cancel(struct fetch_waiter *waiter)
+{
+	link_remove(&waiter->link);
+}

@@ -1,0 +1,52 @@
+#include "blkd/pack/forward.h"
+
+static const struct object_format format = { "BKW", '1', "forwarding object" };
+
+int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err)
+{
+	struct object_key key = pack_key(FORWARDS_PREFIX, pack);
+	AUTO_BUF struct buf bytes = { 0 };
+	struct forward_entry entry = { 0 };
+	struct reader in;
+	int rc = object_get(bucket, &format, key.text, &bytes, &in, &out->etag, err);
+
+	out->entries.len = 0;
+	while (rc == 0 && in.left) {
+		entry.offset = read_u32(&in);
+		entry.to = ref_decode(&in, &entry.to);
+		if (in.bad || !ref_is_stored(&entry.to))
+			return object_damaged(&format, key.text, err);
+		vec_push(&out->entries, entry);
+	}
+	return rc;
+}
+
+int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *forward, struct err *err)
+{
+	struct object_key key = pack_key(FORWARDS_PREFIX, pack);
+	AUTO_BUF struct buf out = { 0 };
+
+	object_begin(&out, &format);
+	for (size_t i = 0; i < forward->entries.len; i++) {
+		buf_put_u32(&out, forward->entries.items[i].offset);
+		ref_encode(&out, &forward->entries.items[i].to,
+			   i ? &forward->entries.items[i - 1].to : &REF_HOLE);
+	}
+	object_end(&out, key.text);
+	return object_swap(bucket, key.text, &out, &forward->etag, err);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	return compare_u64(((const struct forward_entry *)a)->offset,
+			   ((const struct forward_entry *)b)->offset);
+}
+
+struct forward_entry *forward_find(const struct forward *forward, uint32_t offset)
+{
+	struct forward_entry wanted = { .offset = offset };
+
+	return forward->entries.len ? bsearch(&wanted, forward->entries.items, forward->entries.len,
+					      sizeof(wanted), compare_entries)
+				    : NULL;
+}

@@ -1,0 +1,187 @@
+/*
+ * Layout: magic, flags, count, lengths, key id, the items' addresses, a salt if sealed, and a checksum of
+ * all that. Then the body: a checksum for each item, bound to its address, and the payload. Sealing
+ * encrypts the body, binds it to the header, and adds a tag.
+ */
+#include "blkd/pack/frame.h"
+
+#include <string.h>
+#include <zstd.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+#include "base/table.h"
+
+#define FRAME_MAGIC "BKF"
+enum {
+	FRAME_VERSION = '1',
+	FLAG_BLOB = 1,
+	FLAG_ZSTD = 2,
+	ZSTD_LEVEL = 1
+};
+
+/* One for each worker, which lives as long as the process. */
+static __thread ZSTD_CCtx *compressor;
+static __thread ZSTD_DCtx *decompressor;
+
+static uint64_t bind_sum(uint64_t sum, struct block_addr addr)
+{
+	return sum ^ hash_u64(addr.node ^ hash_u64(addr.number));
+}
+
+static uint64_t item_sum(const struct frame *frame, size_t index)
+{
+	return checksum(frame->data + index * BLOCK_BYTES, frame->is_blob ? frame->len : BLOCK_BYTES);
+}
+
+/* Returns 0 unless it saves a sixteenth. */
+static size_t compress(uint8_t *out, const struct frame *frame)
+{
+	size_t len;
+
+	if (!compressor)
+		compressor = ZSTD_createCCtx();
+	ASSERT(compressor);
+	len = ZSTD_compressCCtx(compressor, out, frame->len, frame->data, frame->len, ZSTD_LEVEL);
+	return ZSTD_isError(len) || len > frame->len - frame->len / 16 ? 0 : len;
+}
+
+static void put_header(struct buf *out, const struct frame *frame, size_t packed_len, const struct key *key,
+		       const uint8_t *salt)
+{
+	size_t start = out->len;
+
+	buf_put(out, FRAME_MAGIC, 3);
+	buf_put_u8(out, FRAME_VERSION);
+	buf_put_u8(out, (uint8_t)((frame->is_blob ? FLAG_BLOB : 0) | (packed_len ? FLAG_ZSTD : 0)));
+	buf_put_u8(out, (uint8_t)frame->count);
+	buf_put_u32(out, (uint32_t)frame->len);
+	buf_put_u32(out, (uint32_t)(packed_len ? packed_len : frame->len));
+	buf_put_u64(out, key ? key->id : 0);
+	for (size_t i = 0; i < frame->count; i++) {
+		buf_put_u64(out, frame->items[i].addr.node);
+		buf_put_u64(out, frame->items[i].addr.number);
+	}
+	if (key)
+		buf_put(out, salt, SEAL_SALT_BYTES);
+	buf_put_u64(out, checksum(out->data + start, out->len - start));
+}
+
+void frame_encode(struct buf *out, const struct frame *frame, const struct key *key,
+		  const uint8_t salt[SEAL_SALT_BYTES])
+{
+	AUTO_FREE uint8_t *packed = mem_alloc(frame->len);
+	size_t packed_len = compress(packed, frame), start = out->len, body;
+	uint8_t *tag;
+
+	put_header(out, frame, packed_len, key, salt);
+	body = out->len;
+	for (size_t i = 0; i < frame->count; i++)
+		buf_put_u64(out, bind_sum(item_sum(frame, i), frame->items[i].addr));
+	buf_put(out, packed_len ? packed : frame->data, packed_len ? packed_len : frame->len);
+	if (!key)
+		return;
+	tag = buf_reserve(out, SEAL_TAG_BYTES);
+	seal_encrypt(&(struct sealed){ key, salt, out->data + start, body - start, out->data + body,
+				       out->len - body, tag });
+	out->len += SEAL_TAG_BYTES;
+}
+
+struct header {
+	uint8_t flags;
+	size_t payload_len;
+	const uint8_t *salt;
+};
+
+static int read_header(struct reader *in, struct header *header, struct frame *out, struct err *err)
+{
+	const uint8_t *start = in->at, *magic = read_span(in, 4);
+	uint64_t sum;
+
+	header->flags = read_u8(in);
+	out->is_blob = header->flags & FLAG_BLOB;
+	out->count = read_u8(in);
+	out->len = read_u32(in);
+	header->payload_len = read_u32(in);
+	out->key_id = read_u64(in);
+	for (size_t i = 0; i < MIN(out->count, FRAME_BLOCKS_MAX); i++) {
+		out->items[i].addr.node = read_u64(in);
+		out->items[i].addr.number = read_u64(in);
+	}
+	header->salt = out->key_id ? read_span(in, SEAL_SALT_BYTES) : NULL;
+	sum = in->bad ? 0 : checksum(start, (size_t)(in->at - start));
+	if (read_u64(in) != sum || in->bad || memcmp(magic, FRAME_MAGIC, 3) != 0)
+		return err_set(err, -EBADMSG, "its frame header is damaged");
+	if (magic[3] != FRAME_VERSION)
+		return err_set(err, -EPROTO, "it has frame format version %d, which needs a newer blkd",
+			       magic[3] - '0');
+	if (out->count == 0 || out->count > (out->is_blob ? 1 : FRAME_BLOCKS_MAX) ||
+	    (out->is_blob ? out->len > BLOB_BYTES_MAX : out->len != out->count * BLOCK_BYTES) ||
+	    in->left !=
+		    out->count * sizeof(uint64_t) + header->payload_len + (out->key_id ? SEAL_TAG_BYTES : 0))
+		return err_set(err, -EBADMSG, "its frame has the wrong length");
+	return 0;
+}
+
+static bool unpack(const struct header *header, const uint8_t *payload, struct frame *out)
+{
+	if (!(header->flags & FLAG_ZSTD))
+		return header->payload_len == out->len && memcpy(out->data, payload, out->len);
+	if (!decompressor)
+		decompressor = ZSTD_createDCtx();
+	ASSERT(decompressor);
+	return ZSTD_decompressDCtx(decompressor, out->data, out->len, payload, header->payload_len) ==
+	       out->len;
+}
+
+static int read_body(const struct header *header, const uint8_t *body, struct frame *out, struct err *err)
+{
+	struct reader sums = reader_of(body, out->count * sizeof(uint64_t));
+	bool good;
+
+	out->data = mem_alloc_pages(out->len);
+	good = unpack(header, body + sums.left, out);
+	for (size_t i = 0; good && i < out->count; i++) {
+		out->items[i].sum = item_sum(out, i);
+		good = read_u64(&sums) == bind_sum(out->items[i].sum, out->items[i].addr) ||
+		       PLANTED("no checksum");
+	}
+	if (good)
+		return 0;
+	free(out->data);
+	out->data = NULL;
+	return err_set(err, -EBADMSG, "its data does not match its checksum");
+}
+
+int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
+		 struct err *err)
+{
+	struct reader in = reader_of(bytes, len);
+	AUTO_FREE uint8_t *plain = NULL;
+	struct header header;
+	int rc;
+
+	out->data = NULL;
+	rc = read_header(&in, &header, out, err);
+	if (rc == 0)
+		rc = keyring_require(keyring, out->key_id, err);
+	if (rc < 0)
+		return rc;
+	if (!out->key_id)
+		return read_body(&header, in.at, out, err);
+	plain = mem_dup(in.at, in.left);
+	if (!seal_decrypt(&(struct sealed){ keyring_find(keyring, out->key_id), header.salt, bytes,
+					    len - in.left, plain, in.left - SEAL_TAG_BYTES,
+					    plain + in.left - SEAL_TAG_BYTES }))
+		return err_set(err, -EBADMSG, "its ciphertext does not authenticate");
+	return read_body(&header, plain, out, err);
+}
+
+int frame_find(const struct frame *frame, struct block_addr addr)
+{
+	for (size_t i = 0; i < frame->count; i++) {
+		if (addr_equal(frame->items[i].addr, addr))
+			return (int)i;
+	}
+	return -1;
+}

@@ -1,0 +1,148 @@
+#include "blkd/pack/packer.h"
+
+#include <string.h>
+
+#include "base/check.h"
+
+void pack_lease_take(struct packs *packs, struct pack_lease *lease)
+{
+	lease->lowest_counter = packs->next_counter;
+	list_push(&packs->leases, &lease->link);
+}
+
+void pack_lease_end(struct pack_lease *lease)
+{
+	link_remove(&lease->link);
+}
+
+uint64_t packs_watermark(const struct packs *packs)
+{
+	const struct pack_lease *oldest = list_first(&packs->leases, struct pack_lease, link);
+
+	return oldest ? oldest->lowest_counter : packs->next_counter;
+}
+
+bool packer_is_full(const struct packer *packer)
+{
+	return packer->items > PACK_ITEMS_MAX / 2 ||
+	       packer->bytes.len > (size_t)packer->packs->pack_blocks * BLOCK_BYTES;
+}
+
+static struct pack_id open_pack(struct packer *packer)
+{
+	ASSERT(!list_is_empty(&packer->packs->leases));
+	if (!packer->id.counter)
+		packer->id = (struct pack_id){ packer->packs->node_id, packer->packs->next_counter++ };
+	return packer->id;
+}
+
+struct block_addr packer_next_addr(struct packer *packer)
+{
+	ASSERT(packer->items < PACK_ITEMS_MAX);
+	return pack_item(open_pack(packer), packer->items++);
+}
+
+struct encoding {
+	struct packer *packer;
+	const struct key *key;
+	uint8_t salt[SEAL_SALT_BYTES];
+	const struct frame *frames;
+	size_t count;
+	struct block_ref *refs;
+};
+
+/* Each frame's salt is 128 random bits, drawn once for the call, and its index. */
+static void encode(void *arg)
+{
+	struct encoding *job = arg;
+	struct buf *out = &job->packer->bytes;
+	size_t expected = 0;
+
+	for (size_t i = 0; i < job->count; i++)
+		expected += job->frames[i].len + 512;
+	buf_reserve(out, expected);
+	for (uint64_t i = 0; i < job->count; i++) {
+		size_t start = out->len;
+
+		memcpy(job->salt + SEAL_SALT_BYTES - sizeof(i), &i, sizeof(i));
+		frame_encode(out, &job->frames[i], job->key, job->salt);
+		job->refs[i] = (struct block_ref){
+			.addr = pack_item(job->packer->id, 0),
+			.offset = (uint32_t)start,
+			.len = (out->len - start) & FRAME_BYTES_MAX,
+			.others = (job->frames[i].count - 1) & 15,
+			.sealed = job->key != NULL,
+		};
+	}
+}
+
+int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ref *refs,
+		      struct err *err)
+{
+	struct encoding job = { packer, keyring_find(packer->packs->keyring, packer->key_id),
+				{ 0 },	frames,
+				count,	refs };
+	int rc = keyring_require(packer->packs->keyring, packer->key_id, err);
+
+	if (rc < 0 || count == 0)
+		return rc;
+	open_pack(packer);
+	if (job.key)
+		loop_random(fiber_loop(), job.salt, sizeof(job.salt));
+	fiber_offload(WORK_BACKGROUND, encode, &job);
+	return 0;
+}
+
+struct block_ref packer_copy_frame(struct packer *packer, const struct block_ref *from, const uint8_t *bytes)
+{
+	struct block_ref ref = *from;
+
+	ref.addr = pack_item(open_pack(packer), 0);
+	ref.offset = (uint32_t)packer->bytes.len;
+	buf_put(&packer->bytes, bytes, from->len);
+	return ref;
+}
+
+int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ref *refs,
+		      struct err *err)
+{
+	size_t each = packer->packs->frame_blocks, frame_count = div_round_up(count, each);
+	AUTO_FREE struct frame *frames = mem_zalloc(frame_count, sizeof(*frames));
+	AUTO_FREE struct block_ref *places = mem_zalloc(frame_count, sizeof(*places));
+	int rc;
+
+	for (size_t i = 0; i < count; i++) {
+		struct frame *frame = &frames[i / each];
+
+		if (!frame->data)
+			frame->data = data + i * BLOCK_BYTES;
+		frame->items[frame->count++].addr = packer_next_addr(packer);
+		frame->len += BLOCK_BYTES;
+	}
+	rc = packer_add_frames(packer, frames, frame_count, places, err);
+	for (size_t i = 0; i < count; i++) {
+		refs[i] = places[i / each];
+		refs[i].addr = frames[i / each].items[i % each].addr;
+	}
+	return rc;
+}
+
+int packer_upload(struct packer *packer, struct err *err)
+{
+	struct object_key key = pack_key(PACKS_PREFIX, packer->id);
+	struct store_request request = {
+		.verb = STORE_PUT, .key = key.text, .data = packer->bytes.data, .len = packer->bytes.len
+	};
+	int rc = 0;
+
+	if (packer->bytes.len && !(PLANTED("commit before upload") && packer->id.counter % 4 == 0))
+		rc = bucket_call(packer->packs->bucket, &request, BUCKET_BULK, NULL, err);
+	packer_free(packer);
+	return rc;
+}
+
+void packer_free(struct packer *packer)
+{
+	buf_free(&packer->bytes);
+	*packer = packer_of(packer->packs, packer->key_id);
+}

@@ -1,0 +1,189 @@
+#include "cache/cache.h"
+
+#include <string.h>
+
+#include "base/diag.h"
+#include "base/units.h"
+#include "cache/log_state.h"
+
+enum {
+	DEFAULT_SEGMENT_BLOCKS = 512,
+	SEGMENT_BLOCKS_MAX = 65536,
+	SEGMENTS_MIN = 24
+};
+
+static int store_durably(struct disk *disk, struct super *super, struct err *err)
+{
+	int rc = super_store(disk, super);
+
+	if (rc == 0)
+		rc = disk_call(disk, DISK_SYNC, NULL, 0, 0);
+	return rc < 0 ? err_set(err, rc, "cannot write the cache file: %s", strerror(-rc)) : 0;
+}
+
+static void super_make(const struct cache_config *config, struct super *super)
+{
+	*super = (struct super){
+		.identity = loop_random_u64(fiber_loop()) | 2,
+		.secret = loop_random_u64(fiber_loop()),
+		.segment_blocks = config->segment_blocks ? config->segment_blocks : DEFAULT_SEGMENT_BLOCKS,
+		.tail_number = 1,
+		.tail_segment = 1,
+	};
+}
+
+static int size_space(struct cache *cache, const struct cache_config *config, const struct super *super,
+		      struct err *err)
+{
+	uint64_t segment_bytes = (uint64_t)super->segment_blocks * BLOCK_BYTES;
+	uint64_t file_bytes = disk_size_bytes(config->disk);
+
+	if (super->segment_blocks < 8 || super->segment_blocks > SEGMENT_BLOCKS_MAX ||
+	    super->tail_segment == 0 || super->tail_segment >= file_bytes / segment_bytes)
+		return err_set(err, -EBADMSG,
+			       "the cache file is shorter than its superblock says; was it cut short?");
+	if (config->size_bytes < SEGMENTS_MIN * segment_bytes || config->size_bytes > file_bytes ||
+	    file_bytes / BLOCK_BYTES > UINT32_MAX)
+		return err_set(err, -EINVAL, "the cache size must be from %s to just under 16 TiB",
+			       size_text(SEGMENTS_MIN * segment_bytes).text);
+	space_init(&cache->space, fiber_loop(), super->segment_blocks, (uint32_t)(file_bytes / segment_bytes),
+		   (uint32_t)(config->size_bytes / segment_bytes));
+	return 0;
+}
+
+/* What RocksDB says of another cache file, or of none, is of no use. */
+static void claim_meta(struct cache *cache, bool fresh)
+{
+	struct meta_key key = meta_key_of(META_OWNER, 0, 0, 0), first = { { 0 } }, end = { { 0xff } };
+	AUTO_BUF struct buf value = { 0 };
+	struct reader in;
+
+	meta_get(cache->meta, &key, &value, 1);
+	in = reader_of(value.data, value.len);
+	if (read_u64(&in) == cache->identity)
+		return;
+	if (!fresh)
+		diag_warn("RocksDB's records are lost; rebuilding them from the log and the store");
+	meta_delete_range(cache->meta, first, end);
+	value.len = 0;
+	buf_put_u64(&value, cache->identity);
+	meta_put(cache->meta, key, value.data, value.len);
+	meta_drain(cache->meta);
+}
+
+static bool is_shrinking(const struct cache *cache)
+{
+	return cache->space.limit < cache->space.file_segments;
+}
+
+static void share_out_segments(struct cache *cache)
+{
+	AUTO_FREE bool *in_log = mem_zalloc(cache->space.file_segments, sizeof(bool));
+
+	list_each(segment, &cache->log->segments, struct log_segment, link)
+		in_log[segment->place] = true;
+	in_log[cache->log->next_place] = true;
+	cache->space.log_segments++;
+	clean_load(cache->clean, in_log, is_shrinking(cache));
+}
+
+int cache_open(const struct cache_config *config, struct cache *cache, struct err *err)
+{
+	struct super super;
+	struct log *log;
+	int rc = super_load(config->disk, &super, err);
+	bool fresh = rc == -ENOENT;
+
+	if (fresh)
+		super_make(config, &super);
+	else if (rc < 0)
+		return rc;
+	*cache = (struct cache){ .disk = config->disk, .meta = config->meta, .identity = super.identity };
+	super.boot++;
+	rc = size_space(cache, config, &super, err);
+	if (rc == 0)
+		rc = store_durably(config->disk, &super, err);
+	if (rc < 0)
+		return rc;
+	claim_meta(cache, fresh);
+	cache->clean = clean_new(config->disk, config->meta, &cache->space);
+	log = cache->log = NEW(struct log);
+	*log = (struct log){
+		.loop = fiber_loop(),
+		.disk = config->disk,
+		.meta = config->meta,
+		.space = &cache->space,
+		.clean = cache->clean,
+		.super = super,
+		.next_seq = 16, /* lower keys are the owner's to fix */
+		.next_place = super.tail_segment == 1 ? 2 : 1,
+	};
+	log_append_init(log);
+	log_sync_init(log);
+	cache->space.on_freed = &log->notifier;
+	log_recover(log);
+	share_out_segments(cache);
+	return 0;
+}
+
+/* Pushes the log on until it has left every segment that it has now. */
+static int rotate_log(struct log *log, struct err *err)
+{
+	uint64_t fresh_number = log->head->number + 2;
+	int rc = 0;
+
+	log->reclaim_below = fresh_number;
+	while (rc == 0 && log->super.tail_number < fresh_number) {
+		if (log->head->number < fresh_number && log_can_move(log))
+			log_append_empty(log);
+		else
+			rc = log->failed ? log_sync(log, err)
+					 : fiber_wait_patiently(&log->changed, "the log to move", err);
+	}
+	while (log->reclaiming)
+		fiber_wait(&log->changed);
+	log->reclaim_below = 0;
+	return rc;
+}
+
+static int check_shrink(const struct cache *cache, struct err *err)
+{
+	struct log_usage usage = log_usage(cache->log);
+
+	if (usage.live_bytes * 2 < usage.live_max_bytes &&
+	    cache->space.free.len > 8 + 2 * usage.live_bytes / space_segment_bytes(&cache->space))
+		return 0;
+	return err_set(err, -ENOSPC,
+		       "the log has %s not yet in the store, too much for this --cache-size; start with the "
+		       "old size, "
+		       "run `blkctl drain`, and try again",
+		       size_text(usage.live_bytes).text);
+}
+
+int cache_start(struct cache *cache, struct err *err)
+{
+	struct log *log = cache->log;
+	int rc = is_shrinking(cache) ? check_shrink(cache, err) : 0;
+
+	log_recovery_end(log);
+	if (rc < 0)
+		return rc;
+	log->started = true;
+	while (cache->space.free.len == 0)
+		fiber_wait(&cache->space.freed);
+	/* A batch of this boot, made durable before anything is served, cuts off what a crash left behind. */
+	log_batch_for(log, 0, false);
+	rc = log_sync(log, err);
+	if (rc == 0 && is_shrinking(cache))
+		rc = rotate_log(log, err);
+	if (rc == 0 && is_shrinking(cache))
+		rc = disk_shrink(cache->disk, cache->space.limit * space_segment_bytes(&cache->space), err);
+	return rc;
+}
+
+void cache_settle(struct cache *cache)
+{
+	log_settle(cache->log);
+	clean_save(cache->clean);
+	meta_drain(cache->meta);
+}

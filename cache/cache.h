@@ -1,0 +1,28 @@
+/* The local device as a whole: opens the log and the read cache in one file. Every call waits. */
+#pragma once
+
+#include "cache/clean.h"
+#include "cache/log.h"
+
+struct cache_config {
+	struct disk *disk;
+	struct meta *meta;
+	uint64_t size_bytes;
+	uint32_t segment_blocks; /* for a new file; 0 picks the default */
+};
+
+struct cache {
+	struct disk *disk;
+	struct meta *meta;
+	struct log *log;
+	struct clean *clean;
+	uint64_t identity; /* random, and fixed when the file is made */
+	struct space space;
+};
+
+/* Formats a new file, or recovers an old one. The log can then be read and replayed, but not written. */
+int cache_open(const struct cache_config *config, struct cache *cache, struct err *err);
+/* Drops what was not replayed, makes what was durable, and lets the log be written. */
+int cache_start(struct cache *cache, struct err *err);
+/* Leaves everything so that the next start is quick. */
+void cache_settle(struct cache *cache);

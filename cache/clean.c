@@ -1,0 +1,118 @@
+/* The read cache's table from address to slot. Its arrays cost memory only as far as they are used. */
+#include "base/check.h"
+#include "base/table.h"
+#include "cache/clean_state.h"
+
+enum {
+	USES_MAX = 3,
+	NEIGHBOURS = 16
+};
+
+/* Neighbours in a pack share a cache line of the table. */
+static uint64_t addr_hash(struct block_addr addr)
+{
+	return hash_u64(addr.node ^ addr.number / NEIGHBOURS) * NEIGHBOURS + addr.number % NEIGHBOURS;
+}
+
+static uint32_t *chain_of(const struct clean *clean, struct block_addr addr)
+{
+	return &clean->chains[addr_hash(addr) & clean->chain_mask];
+}
+
+static uint16_t fingerprint(struct block_addr addr)
+{
+	return (uint16_t)(addr_hash(addr) >> 48 | 1);
+}
+
+void clean_remember(struct clean *clean, struct block_addr addr)
+{
+	clean->ghosts[addr_hash(addr) & clean->chain_mask] = fingerprint(addr);
+}
+
+bool clean_remembers(const struct clean *clean, struct block_addr addr)
+{
+	return clean->ghosts[addr_hash(addr) & clean->chain_mask] == fingerprint(addr);
+}
+
+uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum)
+{
+	for (uint32_t slot = *chain_of(clean, addr); slot; slot = clean->slots[slot].next) {
+		struct clean_slot *found = &clean->slots[slot];
+
+		if (!addr_equal(found->block.addr, addr))
+			continue;
+		if (use && found->uses < USES_MAX)
+			found->uses++;
+		*sum = found->block.sum;
+		return slot;
+	}
+	return 0;
+}
+
+static struct clean_segment *segment_of(const struct clean *clean, uint32_t slot)
+{
+	return &clean->segments[slot / clean->space->segment_blocks];
+}
+
+void clean_drop_slot(struct clean *clean, uint32_t slot)
+{
+	struct clean_slot *dropped = &clean->slots[slot];
+	uint32_t *link;
+
+	if (!dropped->valid)
+		return;
+	for (link = chain_of(clean, dropped->block.addr); *link != slot; link = &clean->slots[*link].next)
+		ASSERT(*link);
+	*link = dropped->next;
+	dropped->valid = false;
+	clean->valid_blocks--;
+	segment_of(clean, slot)->valid_blocks--;
+	clean_changed(clean, segment_of(clean, slot));
+}
+
+void clean_forget(struct clean *clean, struct block_addr addr)
+{
+	uint64_t sum;
+
+	clean_drop_slot(clean, clean_find(clean, addr, false, &sum));
+}
+
+void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot)
+{
+	uint32_t *chain = chain_of(clean, block->addr);
+
+	if (slot / clean->space->segment_blocks >= clean->space->limit)
+		return;
+	clean_forget(clean, block->addr);
+	clean_drop_slot(clean, slot);
+	clean->slots[slot] = (struct clean_slot){ .block = *block, .next = *chain, .valid = true };
+	*chain = slot;
+	clean->valid_blocks++;
+	segment_of(clean, slot)->valid_blocks++;
+	clean_changed(clean, segment_of(clean, slot));
+}
+
+uint64_t clean_bytes(const struct clean *clean)
+{
+	return clean->valid_blocks * BLOCK_BYTES;
+}
+
+struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space)
+{
+	struct clean *clean = NEW(struct clean);
+	size_t slots = (size_t)space->file_segments * space->segment_blocks, chains = NEIGHBOURS;
+
+	while (chains < slots)
+		chains *= 2;
+	clean->disk = disk;
+	clean->meta = meta;
+	clean->space = space;
+	clean->slots = mem_zalloc(slots, sizeof(*clean->slots));
+	clean->chains = mem_zalloc(chains, sizeof(*clean->chains));
+	clean->ghosts = mem_zalloc(chains, sizeof(*clean->ghosts));
+	clean->chain_mask = chains - 1;
+	clean->segments = mem_zalloc(space->file_segments, sizeof(*clean->segments));
+	clean->space_taken.run = clean_evict_if_short;
+	space->on_taken = &clean->space_taken;
+	return clean;
+}

@@ -1,0 +1,45 @@
+/*
+ * The read cache: copies of published blocks, by permanent address, on the loop's thread.
+ *
+ * It promises nothing. A reader checks what it finds in a slot against the checksum given here, and
+ * forgets the block if they differ; so slots need no pins, and a stale index after a crash is harmless.
+ * Blocks that were just uploaded are not copied: they are adopted where they lie in the log, and the
+ * log hands its segments over as it leaves them.
+ */
+#pragma once
+
+#include "cache/meta.h"
+#include "cache/space.h"
+
+/* The node that wrote a block's first pack, and that pack's counter with the block's place in it. */
+struct block_addr {
+	uint64_t node;
+	uint64_t number;
+};
+
+static inline bool addr_equal(struct block_addr a, struct block_addr b)
+{
+	return a.node == b.node && a.number == b.number;
+}
+
+struct clean_block {
+	struct block_addr addr;
+	uint64_t sum;
+};
+
+struct clean;
+
+/* The block's slot and checksum, or 0. A use counts towards keeping it. */
+uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum);
+void clean_forget(struct clean *clean, struct block_addr addr);
+void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot);
+/* Waits. data is page-aligned and has the blocks in order. */
+void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);
+uint64_t clean_bytes(const struct clean *clean);
+
+/* For the cache's own files. */
+struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space);
+/* Waits. Reads the index, and then takes or frees every segment that is not the log's. */
+void clean_load(struct clean *clean, const bool *in_log, bool discard);
+void clean_inherit(struct clean *clean, uint32_t place);
+void clean_save(struct clean *clean);

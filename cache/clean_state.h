@@ -1,0 +1,65 @@
+/* What the read cache's own files share. */
+#pragma once
+
+#include "cache/clean.h"
+
+/* As in S3-FIFO: new blocks are on probation, and move to the main queue if they are used again. */
+enum clean_queue {
+	QUEUE_PROBATION,
+	QUEUE_MAIN,
+	QUEUES
+};
+
+struct clean_slot {
+	struct clean_block block;
+	uint32_t next; /* in its hash chain */
+	uint8_t uses;
+	bool valid;
+};
+
+struct clean_segment {
+	struct link queued, unsaved;
+	enum clean_queue queue;
+	uint32_t valid_blocks;
+	uint32_t writers;
+};
+
+struct clean_filler {
+	uint32_t place; /* 0 for none */
+	uint32_t used;
+};
+
+struct clean {
+	struct disk *disk;
+	struct meta *meta;
+	struct space *space;
+	struct clean_slot *slots;
+	uint32_t *chains;
+	uint16_t *ghosts; /* fingerprints of what left probation lately */
+	size_t chain_mask;
+	struct clean_segment *segments;
+	struct list queues[QUEUES], unsaved;
+	size_t queue_len[QUEUES];
+	struct clean_filler fillers[QUEUES];
+	uint64_t valid_blocks;
+	struct task space_taken;
+	struct timer saver;
+	bool evicting;
+};
+
+static inline uint32_t clean_place_of(const struct clean *clean, const struct clean_segment *segment)
+{
+	return (uint32_t)(segment - clean->segments);
+}
+
+/* clean.c */
+void clean_drop_slot(struct clean *clean, uint32_t slot);
+void clean_remember(struct clean *clean, struct block_addr addr);
+bool clean_remembers(const struct clean *clean, struct block_addr addr);
+
+/* clean_fill.c */
+void clean_enqueue(struct clean *clean, uint32_t place, enum clean_queue queue);
+void clean_evict_if_short(struct task *task);
+
+/* clean_index.c */
+void clean_changed(struct clean *clean, struct clean_segment *segment);

@@ -1,0 +1,324 @@
+/*
+ * The real disk, on the loop's thread. Through the page cache, writes are plain pwrite calls, which beat
+ * io_uring there. Reads that miss it, and all O_DIRECT transfers, go to the engine. A sync runs on a
+ * worker, unless it is small and its guest is the only one waiting.
+ */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/file.h"
+#include "base/mem.h"
+#include "base/poll.h"
+#include "base/units.h"
+#include "cache/engine.h"
+#include "cache/peek.h"
+
+#define POLL_NS (150 * NS_PER_US)
+#define INLINE_SYNC_MAX_BYTES (256 * KIB)
+#define INLINE_SYNC_MAX_NS (2 * NS_PER_MS)
+#define LOCK_WAIT_NS (10 * NS_PER_S)
+
+struct disk {
+	struct loop *loop;
+	int fd;
+	bool direct;
+	uint64_t size_bytes;
+	struct engine *engine;
+	struct list backlog; /* ops that wait for room in the engine */
+	unsigned running;
+	struct task starter;
+	struct watch completions;
+	struct poller poller;
+	uint64_t poll_until_ns;
+	uint64_t unsynced_bytes, last_sync_ns;
+	struct peek peek;
+};
+
+static int transfer(const struct disk_op *op)
+{
+	for (size_t done = 0; done < op->len;) {
+		uint8_t *data = (uint8_t *)op->data + done;
+		off_t offset = (off_t)(op->offset + done);
+		ssize_t step = op->verb == DISK_READ ? pread(op->disk->fd, data, op->len - done, offset)
+						     : pwrite(op->disk->fd, data, op->len - done, offset);
+
+		if (step == 0 || (step < 0 && errno != EINTR))
+			return step < 0 ? -errno : -EIO;
+		done += (size_t)MAX(step, 0);
+	}
+	return 0;
+}
+
+/* A sync leaves how long it took in its offset. */
+static void blocking_run(struct work *work)
+{
+	struct disk_op *op = container_of(work, struct disk_op, work);
+	uint64_t start_ns;
+
+	if (op->verb != DISK_SYNC) {
+		op->result = transfer(op);
+		return;
+	}
+	start_ns = clock_now_ns();
+	op->result = fdatasync(op->disk->fd) < 0 ? -errno : 0;
+	op->offset = clock_now_ns() - start_ns;
+}
+
+static void blocking_done(struct work *work)
+{
+	struct disk_op *op = container_of(work, struct disk_op, work);
+
+	if (op->verb == DISK_SYNC)
+		op->disk->last_sync_ns = op->offset;
+	op->done(op, op->result);
+}
+
+static void inline_done(struct task *task)
+{
+	blocking_done(container_of(task, struct work, task));
+}
+
+static void run_inline(struct disk *disk, struct disk_op *op)
+{
+	blocking_run(&op->work);
+	op->work.task.run = inline_done;
+	loop_defer(disk->loop, &op->work.task);
+}
+
+static void engine_start(struct task *task)
+{
+	struct disk *disk = container_of(task, struct disk, starter);
+
+	for (; disk->running < ENGINE_DEPTH && !list_is_empty(&disk->backlog); disk->running++)
+		disk->engine->queue(disk->engine, list_pop(&disk->backlog, struct disk_op, work.task.link));
+	if (!disk->engine->start(disk->engine))
+		loop_defer(disk->loop, task);
+	disk->poll_until_ns = loop_now_ns(disk->loop) + POLL_NS;
+	poller_start(disk->loop, &disk->poller);
+}
+
+static void engine_reap(struct disk *disk)
+{
+	struct disk_op *op;
+
+	while ((op = disk->engine->reap(disk->engine))) {
+		disk->running--;
+		if (!list_is_empty(&disk->backlog))
+			loop_defer(disk->loop, &disk->starter);
+		/* A short or refused transfer is tried the plain way, which also yields the true errno. */
+		if (op->result == (int)op->len)
+			op->done(op, 0);
+		else
+			loop_offload(disk->loop, &op->work, WORK_BLOCKING);
+	}
+}
+
+static void engine_ready(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	engine_reap(container_of(watch, struct disk, completions));
+}
+
+static void engine_poll(struct poller *poller)
+{
+	struct disk *disk = container_of(poller, struct disk, poller);
+
+	engine_reap(disk);
+	if (disk->running == 0 || loop_now_ns(disk->loop) > disk->poll_until_ns)
+		poller_stop(poller);
+}
+
+static void submit_sync(struct disk *disk, struct disk_op *op)
+{
+	bool quick =
+		disk->unsynced_bytes <= INLINE_SYNC_MAX_BYTES && disk->last_sync_ns <= INLINE_SYNC_MAX_NS;
+
+	disk->unsynced_bytes = 0;
+	if (op->awaited && quick)
+		run_inline(disk, op);
+	else
+		loop_offload(disk->loop, &op->work, WORK_BLOCKING);
+}
+
+void disk_submit(struct disk *disk, struct disk_op *op)
+{
+	op->disk = disk;
+	op->work = (struct work){ .run = blocking_run, .done = blocking_done };
+	if (op->verb == DISK_WRITE)
+		disk->unsynced_bytes += op->len;
+	if (op->verb == DISK_SYNC) {
+		submit_sync(disk, op);
+	} else if (!disk->direct && op->verb == DISK_WRITE) {
+		run_inline(disk, op);
+	} else if (!disk->direct && !disk->engine->async_if_cached) {
+		loop_offload(disk->loop, &op->work, WORK_BLOCKING);
+	} else {
+		list_push(&disk->backlog, &op->work.task.link);
+		loop_defer(disk->loop, &disk->starter);
+	}
+}
+
+const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
+{
+	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
+}
+
+struct writeback {
+	struct work work;
+	int fd;
+	uint64_t offset;
+	size_t len;
+};
+
+/* Without the flags that wait, it leaves any write error for the next fdatasync to report. */
+static void writeback_run(struct work *work)
+{
+	struct writeback *range = container_of(work, struct writeback, work);
+
+	sync_file_range(range->fd, (off_t)range->offset, (off_t)range->len, SYNC_FILE_RANGE_WRITE);
+}
+
+static void writeback_done(struct work *work)
+{
+	free(container_of(work, struct writeback, work));
+}
+
+void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
+{
+	struct writeback *range;
+
+	if (disk->direct)
+		return;
+	range = NEW(struct writeback);
+	*range =
+		(struct writeback){ { .run = writeback_run, .done = writeback_done }, disk->fd, offset, len };
+	loop_offload(disk->loop, &range->work, WORK_BLOCKING);
+}
+
+/* A killed daemon's transfers can outlive it. They hold its open file, and so this lock. */
+static int file_lock(struct disk *disk, const char *path, struct err *err)
+{
+	uint64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
+
+	while (flock(disk->fd, LOCK_EX | LOCK_NB) < 0) {
+		if (errno != EWOULDBLOCK)
+			return err_sys(err, "cannot lock %s", path);
+		if (clock_now_ns() > deadline_ns)
+			return err_set(err, -EBUSY, "%s is in use by another process", path);
+		usleep(1000);
+	}
+	return 0;
+}
+
+/* Space is claimed now, so that a full file system is a clear error here and not a stall later. */
+static int file_grow(struct disk *disk, const struct disk_config *config, struct err *err)
+{
+	off_t size = (off_t)config->size_bytes;
+	struct stat found;
+	int rc;
+
+	if (fstat(disk->fd, &found) < 0)
+		return err_sys(err, "cannot examine %s", config->path);
+	disk->size_bytes = MAX((uint64_t)found.st_size, config->size_bytes);
+	if (found.st_size >= size)
+		return 0;
+	if ((fallocate(disk->fd, 0, 0, size) == 0 ||
+	     (errno == EOPNOTSUPP && ftruncate(disk->fd, size) == 0)) &&
+	    fsync(disk->fd) == 0)
+		return dir_sync_parent(config->path, err);
+	rc = -errno;
+	if (ftruncate(disk->fd, found.st_size) < 0)
+		diag_warn("cannot give back the space that %s took", config->path);
+	return err_set(err, rc, "cannot make %s %s large: %s; free some space or lower --cache-size",
+		       config->path, size_text(config->size_bytes).text, strerror(-rc));
+}
+
+static int file_open(struct disk *disk, const struct disk_config *config, struct err *err)
+{
+	int rc;
+
+	disk->fd = open(config->path, O_RDWR | O_CREAT | O_CLOEXEC | (config->direct ? O_DIRECT : 0), 0600);
+	if (disk->fd < 0 && config->direct && errno == EINVAL)
+		return err_set(err, -EINVAL, "the file system of %s has no O_DIRECT; leave out --direct",
+			       config->path);
+	if (disk->fd < 0)
+		return err_sys(err, "cannot open %s", config->path);
+	posix_fadvise(disk->fd, 0, 0, POSIX_FADV_RANDOM);
+	rc = file_lock(disk, config->path, err);
+	return rc < 0 ? rc : file_grow(disk, config, err);
+}
+
+static int engine_choose(struct disk *disk, enum disk_engine wanted, struct err *err)
+{
+	struct err refusal;
+
+	if (wanted == DISK_ENGINE_URING)
+		return engine_open_uring(disk->fd, &disk->engine, err);
+	if (wanted == DISK_ENGINE_AUTO) {
+		if (engine_open_uring(disk->fd, &disk->engine, &refusal) == 0)
+			return 0;
+		diag_info("%s; using libaio", refusal.text);
+	}
+	return engine_open_aio(disk->fd, &disk->engine, err);
+}
+
+int disk_open(struct loop *loop, const struct disk_config *config, struct disk **out, struct err *err)
+{
+	struct disk *disk = memset(mem_alloc_pages(sizeof(*disk)), 0, sizeof(*disk));
+	int rc;
+
+	disk->loop = loop;
+	disk->direct = config->direct;
+	disk->starter.run = engine_start;
+	disk->completions.ready = engine_ready;
+	disk->poller.poll = engine_poll;
+	rc = file_open(disk, config, err);
+	if (rc == 0)
+		rc = engine_choose(disk, config->engine, err);
+	if (rc == 0 && watch_start(loop, &disk->completions, disk->engine->ready_fd, EPOLLIN) < 0)
+		rc = err_sys(err, "cannot watch the disk engine");
+	if (rc < 0) {
+		disk_close(disk);
+		return rc;
+	}
+	if (!disk->direct)
+		peek_open(&disk->peek, disk->fd, disk->size_bytes);
+	*out = disk;
+	return 0;
+}
+
+void disk_close(struct disk *disk)
+{
+	if (!disk)
+		return;
+	peek_close(&disk->peek);
+	watch_stop(disk->loop, &disk->completions);
+	poller_stop(&disk->poller);
+	task_cancel(&disk->starter);
+	if (disk->engine)
+		disk->engine->close(disk->engine);
+	cleanup_close(&disk->fd);
+	free(disk);
+}
+
+const char *disk_engine_name(const struct disk *disk)
+{
+	return disk->engine->name;
+}
+
+uint64_t disk_size_bytes(const struct disk *disk)
+{
+	return disk->size_bytes;
+}
+
+int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err)
+{
+	if (ftruncate(disk->fd, (off_t)size_bytes) < 0)
+		return err_sys(err, "cannot shrink the cache file");
+	disk->size_bytes = size_bytes;
+	return 0;
+}

@@ -1,0 +1,112 @@
+/*
+ * The write log: a queue of recycled segments, on the loop's thread.
+ *
+ * It holds two things. Entries are guests' blocks and zeroed ranges, each in a stream and with a
+ * sequence number; an entry lives while someone holds a reference to it. Notes are small values under
+ * keys, which is how the node keeps its catalogue in the same order as the data. Space is reclaimed
+ * from the oldest segment only, after moving what still lives there, so nothing older than an erased
+ * note can come back. After any crash the log is a prefix of what was appended, and has all that was
+ * synced.
+ */
+#pragma once
+
+#include "base/iov.h"
+#include "cache/batch.h"
+
+struct log;
+
+struct log_stream {
+	uint64_t id;
+	uint64_t live_blocks;
+	uint64_t refs;
+};
+
+struct log_entry {
+	uint64_t seq;
+	uint64_t at;   /* the block; of a zeroed range, its first sector */
+	uint64_t word; /* the block's checksum; of a zeroed range, its number of sectors */
+	struct log_stream *stream;
+	uint32_t slot; /* it changes when the entry is moved */
+	uint32_t refs;
+	uint8_t kind;	 /* enum record_kind */
+	uint8_t sectors; /* the valid ones of the block */
+};
+
+/* Sequence numbers, stream ids and note keys all come from this one rising counter. */
+uint64_t log_next_seq(struct log *log);
+
+struct log_stream *log_stream_new(uint64_t id);
+void log_stream_release(struct log_stream *stream);
+
+void log_entry_free(struct log *log, struct log_entry *entry);
+
+static inline void log_entry_release(struct log *log, struct log_entry *entry)
+{
+	if (--entry->refs == 0)
+		log_entry_free(log, entry);
+}
+
+/* False until its batch has been written. */
+bool log_entry_is_readable(const struct log *log, const struct log_entry *entry);
+/* Whether a living entry still has this block in this slot. */
+bool log_slot_holds(const struct log *log, uint32_t slot, uint64_t sum);
+
+enum log_user {
+	LOG_GUEST,
+	LOG_CONTROL, /* may then put half a segment of notes at once */
+};
+
+/* Each of the two appends needs room for LOG_GUEST, and returns an entry with one reference. */
+bool log_has_room(const struct log *log, enum log_user user);
+/* Takes the masked sectors, which are adjacent, from offset `from` of the source. */
+struct log_entry *log_append_block(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
+				   uint8_t sectors, struct iov_cursor *source, size_t from);
+struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector,
+				  uint64_t count);
+
+/* At most NOTE_BYTES_MAX, and not empty. */
+void log_note_put(struct log *log, uint64_t key, const struct buf *value);
+void log_note_erase(struct log *log, uint64_t key);
+/* Stops keeping it, with no record of that: it may reappear after a restart. */
+void log_note_forget(struct log *log, uint64_t key);
+/* In order of key. The visitor must not put notes. */
+void log_notes_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value), void *arg);
+/* False when notes take so much of the log that no new names should be made. */
+bool log_notes_fit(const struct log *log, size_t more_bytes);
+
+/* done runs once, later: with 0, or with -EIO when the log has failed for good. */
+struct log_waiter {
+	void (*done)(struct log_waiter *waiter, int res);
+	uint64_t mark;
+	bool alone; /* a hint: nobody else is being served, so a sync may hold up the thread */
+	struct link link;
+};
+
+/* Stands for all that has been appended so far. */
+uint64_t log_mark(const struct log *log);
+bool log_is_synced(const struct log *log, uint64_t mark);
+void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t mark);
+void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t mark);
+/* For LOG_GUEST, in turn with other waiters. */
+void log_await_room(struct log *log, struct log_waiter *waiter);
+
+/* These two wait on a fiber. */
+int log_sync(struct log *log, struct err *err);
+int log_wait_for_room(struct log *log, struct err *err);
+
+struct log_usage {
+	uint64_t span_bytes, live_bytes, live_max_bytes;
+	bool full; /* writes wait for something to be published */
+	bool failed;
+	const char *problem; /* or an empty text */
+};
+
+struct log_usage log_usage(const struct log *log);
+/* The task is deferred whenever the log fills a segment or turns a writer away. */
+void log_watch_growth(struct log *log, struct task *task);
+
+/* Start-up, between cache_open and cache_start: hands over one stream's entries, oldest first. */
+void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *arg, struct log_entry *entry),
+		void *arg);
+/* Where damage last destroyed records, so that nobody can tell which writes are missing; or 0. */
+uint64_t log_last_gap(const struct log *log);

@@ -1,0 +1,346 @@
+/*
+ * Appending to the log. Records gather in the open batch, which is written when the loop's round ends
+ * or the batch is full. Batches may finish in any order but count as written in log order. A write that
+ * fails is repeated for as long as it takes, while writers wait.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+#include "base/diag.h"
+#include "cache/log_state.h"
+
+enum {
+	BATCHES_IN_FLIGHT_MAX = 32,
+	GATHER_WHILE_IN_FLIGHT = 2, /* with this many being written, the open batch waits for more records */
+	SYNCS_WORTH_PRIMING = 8,
+	STREAMING_BLOCKS_PER_RECORD = 16,
+};
+#define WRITE_RETRY_NS (200 * NS_PER_MS)
+
+struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t place)
+{
+	struct log_segment *segment =
+		mem_zalloc(1, sizeof(*segment) + log->space->segment_blocks * sizeof(segment->entries[0]));
+
+	segment->number = number;
+	segment->place = place;
+	list_push(&log->segments, &segment->link);
+	log->by_place[place] = log->head = segment;
+	if (!log->unapplied)
+		log->unapplied = segment;
+	log->space->log_segments++;
+	return segment;
+}
+
+/* A sync over blocks that were written before is twice as fast as one over fresh space. */
+static void prime_segment(void *arg)
+{
+	struct log *log = arg;
+	struct space *space = log->space;
+
+	if (space->free.len > space_kept_for_log(space) &&
+	    !space->written[space->free.items[space->free.len - 1]]) {
+		size_t len = MIN(space_segment_bytes(space), 16 * BLOCK_BYTES);
+		AUTO_FREE uint8_t *zeroes = memset(mem_alloc_pages(len), 0, len);
+		uint32_t place = space_take(space);
+
+		for (size_t done = 0; done + len <= space_segment_bytes(space); done += len)
+			disk_call(log->disk, DISK_WRITE, zeroes, len,
+				  slot_offset(place * space->segment_blocks) + done);
+		space_give(space, place);
+	}
+	log->priming = false;
+}
+
+static void start_next_segment(struct log *log)
+{
+	struct log_segment *full = log->head;
+
+	log_segment_add(log, full->number + 1, log->next_place);
+	log->next_place = space_take(log->space);
+	if (full->syncs >= SYNCS_WORTH_PRIMING && !log->priming) {
+		log->priming = true;
+		fiber_start(log->loop, prime_segment, log);
+	}
+	if (log->on_growth)
+		loop_defer(log->loop, log->on_growth);
+}
+
+/* Bulk data is seldom overwritten soon, and its flush is quicker if the device starts on it now. */
+static void segment_written(struct log *log, const struct log_batch *last)
+{
+	uint32_t blocks = log->space->segment_blocks;
+	const struct log_segment *segment = log->by_place[last->op.offset / space_segment_bytes(log->space)];
+
+	if (segment->records * STREAMING_BLOCKS_PER_RECORD <= blocks && segment->live_blocks > blocks / 2)
+		disk_expect_sync(log->disk, slot_offset(segment->place * blocks),
+				 space_segment_bytes(log->space));
+}
+
+static void batch_retry(struct timer *timer)
+{
+	struct log_batch *batch = container_of(timer, struct log_batch, retry);
+
+	disk_submit(batch->log->disk, &batch->op);
+}
+
+static void batch_failed(struct log_batch *batch, int res)
+{
+	struct log *log = batch->log;
+
+	COVER("a log write failed");
+	if (!*log->problem) {
+		snprintf(log->problem, sizeof(log->problem),
+			 "cannot write the log: %s; writes wait until that works", strerror(-res));
+		diag_error("%s", log->problem);
+	}
+	batch->retry.fire = batch_retry;
+	timer_start(log->loop, &batch->retry, WRITE_RETRY_NS);
+}
+
+static void batch_done(struct disk_op *op, int res)
+{
+	struct log_batch *batch = container_of(op, struct log_batch, op);
+	struct log *log = batch->log;
+
+	if (res < 0) {
+		batch_failed(batch, res);
+		return;
+	}
+	if (batch->retry.fire && !log->failed)
+		log->problem[0] = '\0';
+	batch->written = true;
+	while ((batch = list_first(&log->in_flight, struct log_batch, link)) && batch->written) {
+		log->written = log_align(log, batch->position + 1 + batch->data_blocks);
+		if (log->written % log->space->segment_blocks == 0)
+			segment_written(log, batch);
+		link_remove(&batch->link);
+		pool_give(&log->buffers, batch->op.data);
+		pool_give(&log->batches, batch);
+	}
+	if (log->open)
+		loop_defer(log->loop, &log->closer);
+	log_notify(log);
+}
+
+void log_batch_close(struct log *log)
+{
+	struct log_batch *batch = log->open;
+	uint8_t *header = batch->op.data;
+	size_t len = batch->writer.len;
+
+	manifest_finish(&batch->writer,
+			&(struct manifest){
+				.boot = log->super.boot,
+				.segment = log->head->place,
+				.next_segment = log->next_place,
+				.data_blocks = batch->data_blocks,
+				.position = batch->position,
+				.synced = log->synced,
+				.next_seq = log->next_seq,
+			},
+			log->super.secret);
+	memset(header + len, 0, BLOCK_BYTES - len);
+	memcpy(header + MANIFEST_BYTES_MAX, log->last_manifest, log->last_manifest_len);
+	memcpy(log->last_manifest, header, len);
+	log->last_manifest_len = len;
+	buf_put(&log->head->manifests, header, len);
+	log->vouched = log->synced;
+	log->end = log_align(log, log->end);
+	log->open = NULL;
+	batch->op.len = (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
+	list_push(&log->in_flight, &batch->link);
+	disk_submit(log->disk, &batch->op);
+}
+
+static void closer_run(struct task *task)
+{
+	struct log *log = container_of(task, struct log, closer);
+
+	if (log->open && log->batches.used_count <= GATHER_WHILE_IN_FLIGHT)
+		log_batch_close(log);
+}
+
+static uint32_t end_slot(const struct log *log)
+{
+	return log->head->place * log->space->segment_blocks +
+	       (uint32_t)(log->end - log_segment_start(log, log->head));
+}
+
+static bool head_is_full(const struct log *log)
+{
+	return log->end == log_segment_start(log, log->head) + log->space->segment_blocks;
+}
+
+static void batch_open(struct log *log)
+{
+	struct log_batch *batch = pool_take(&log->batches);
+
+	if (head_is_full(log))
+		start_next_segment(log);
+	*batch = (struct log_batch){
+		.op = { .verb = DISK_WRITE,
+			.data = pool_take(&log->buffers),
+			.offset = slot_offset(end_slot(log)),
+			.done = batch_done },
+		.log = log,
+		.position = log->end++,
+	};
+	manifest_begin(&batch->writer, batch->op.data);
+	log->open = batch;
+	loop_defer(log->loop, &log->closer);
+}
+
+struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool block)
+{
+	struct log_batch *batch = log->open;
+
+	if (batch && (manifest_room(&batch->writer) < manifest_bytes ||
+		      (block && (batch->data_blocks == BATCH_BLOCKS_MAX || head_is_full(log)))))
+		log_batch_close(log);
+	if (!log->open)
+		batch_open(log);
+	log->mark = log->open->position + 1;
+	return log->open;
+}
+
+void log_append_empty(struct log *log)
+{
+	if (!log->open)
+		batch_open(log);
+	log_batch_close(log);
+}
+
+static struct record record_of(const struct log_entry *entry)
+{
+	return (struct record){ .kind = entry->kind,
+				.sectors = entry->sectors,
+				.stream = entry->stream->id,
+				.seq = entry->seq,
+				.at = entry->at };
+}
+
+static uint8_t *next_block(struct log *log)
+{
+	struct log_batch *batch = log_batch_for(log, RECORD_HEAD_BYTES + sizeof(uint64_t), true);
+
+	return (uint8_t *)batch->op.data + (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
+}
+
+static void commit_block(struct log *log, struct log_entry *entry)
+{
+	struct record record = record_of(entry);
+
+	manifest_add_block(&log->open->writer, &record, entry->word);
+	log->head->records += log->open->writer.last.count == 1;
+	log_entry_place(log, entry, end_slot(log));
+	log->open->data_blocks++;
+	log->end++;
+}
+
+struct log_entry *log_append_block(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
+				   uint8_t sectors, struct iov_cursor *source, size_t from)
+{
+	struct record record = { .kind = RECORD_DATA, .sectors = sectors, .seq = seq, .at = block };
+	uint8_t *copy = next_block(log);
+	struct log_entry *entry;
+
+	if (sectors != ALL_SECTORS)
+		memset(copy, 0, BLOCK_BYTES);
+	iov_gather(source, from, copy + __builtin_ctz(sectors) * SECTOR_BYTES,
+		   (size_t)__builtin_popcount(sectors) * SECTOR_BYTES);
+	/* Of the copy, since the guest may change its buffer meanwhile. */
+	entry = log_entry_new(log, stream, &record, checksum(copy, BLOCK_BYTES));
+	commit_block(log, entry);
+	return entry;
+}
+
+void log_move_block(struct log *log, struct log_entry *entry, const void *data)
+{
+	memcpy(next_block(log), data, BLOCK_BYTES);
+	log_entry_unplace(log, entry);
+	commit_block(log, entry);
+}
+
+static void commit_zero(struct log *log, struct log_entry *entry)
+{
+	struct record record = record_of(entry);
+
+	manifest_add_zero(&log_batch_for(log, RECORD_HEAD_BYTES + sizeof(uint64_t), false)->writer, &record,
+			  entry->word);
+	log_entry_place(log, entry, log->head->place * log->space->segment_blocks);
+}
+
+struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector, uint64_t count)
+{
+	struct record record = { .kind = RECORD_ZERO, .seq = log_next_seq(log), .at = sector };
+	struct log_entry *entry = log_entry_new(log, stream, &record, count);
+
+	commit_zero(log, entry);
+	return entry;
+}
+
+void log_move_zero(struct log *log, struct log_zero *zero)
+{
+	log_entry_unplace(log, &zero->entry);
+	commit_zero(log, &zero->entry);
+}
+
+static bool has_segments(const struct log *log, uint32_t under_the_limit, size_t free)
+{
+	const struct space *space = log->space;
+
+	return space->free.len >= free && log->batches.used_count < BATCHES_IN_FLIGHT_MAX && !log->failed &&
+	       (space->log_segments + under_the_limit <= space->log_segments_max || log->reclaim_below);
+}
+
+/* What would be left if all garbage were reclaimed. Notes and zeroes take a share of a header block. */
+static uint64_t weight_blocks(const struct log *log)
+{
+	return log->live_blocks + log->zero_count / 16 + log->note_bytes * 4 / BLOCK_BYTES;
+}
+
+/*
+ * Guests stop first, then notes, and moving last, so that reclaim always has room to make room. Guests
+ * also stop while a fifth of the log is still garbage, which bounds what moving costs.
+ */
+bool log_has_room(const struct log *log, enum log_user user)
+{
+	if (user == LOG_CONTROL)
+		return has_segments(log, log->reserve_segments - 1, 3);
+	return has_segments(log, log->reserve_segments + 1, 4) && weight_blocks(log) < log->live_blocks_max;
+}
+
+bool log_can_move(const struct log *log)
+{
+	return has_segments(log, 0, 1);
+}
+
+struct log_usage log_usage(const struct log *log)
+{
+	return (struct log_usage){
+		.span_bytes = log->space->log_segments * space_segment_bytes(log->space),
+		.live_bytes = weight_blocks(log) * BLOCK_BYTES,
+		.live_max_bytes = log->live_blocks_max * BLOCK_BYTES,
+		.full = weight_blocks(log) >= log->live_blocks_max,
+		.failed = log->failed,
+		.problem = log->problem,
+	};
+}
+
+void log_append_init(struct log *log)
+{
+	uint32_t segments = log->space->log_segments_max, blocks = log->space->segment_blocks;
+
+	/* Moving a full segment can cost two more header blocks than it had. */
+	log->reserve_segments = 4 + 2 * segments / blocks + segments / 128;
+	log->live_blocks_max = (uint64_t)(segments - log->reserve_segments - 1) * (blocks - 2) * 4 / 5;
+	log->by_place = mem_zalloc(log->space->file_segments, sizeof(*log->by_place));
+	log->entries = POOL_OF(sizeof(struct log_entry), 65536);
+	log->batches = POOL_OF(sizeof(struct log_batch), BATCHES_IN_FLIGHT_MAX);
+	log->buffers =
+		POOL_OF((size_t)(1 + MIN(BATCH_BLOCKS_MAX, blocks)) * BLOCK_BYTES, BATCHES_IN_FLIGHT_MAX);
+	log->closer.run = closer_run;
+}

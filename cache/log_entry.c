@@ -1,0 +1,114 @@
+/* The bookkeeping of streams and entries: which live, and in which slot. */
+#include "base/check.h"
+#include "cache/log_state.h"
+
+uint64_t log_next_seq(struct log *log)
+{
+	return log->next_seq++;
+}
+
+struct log_stream *log_stream_new(uint64_t id)
+{
+	struct log_stream *stream = NEW(struct log_stream);
+
+	stream->id = id;
+	stream->refs = 1;
+	return stream;
+}
+
+void log_stream_release(struct log_stream *stream)
+{
+	if (stream && --stream->refs == 0)
+		free(stream);
+}
+
+static struct log_segment *segment_of(const struct log *log, uint32_t slot)
+{
+	return log->by_place[slot / log->space->segment_blocks];
+}
+
+struct log_entry *log_entry_new(struct log *log, struct log_stream *stream, const struct record *record,
+				uint64_t word)
+{
+	struct log_entry *entry;
+
+	if (record->kind == RECORD_ZERO) {
+		entry = &NEW(struct log_zero)->entry;
+		log->zero_count++;
+	} else {
+		entry = pool_take(&log->entries);
+		log->live_blocks++;
+		stream->live_blocks++;
+	}
+	*entry = (struct log_entry){
+		.seq = record->seq,
+		.at = record->at,
+		.word = word,
+		.stream = stream,
+		.refs = 1,
+		.kind = (uint8_t)record->kind,
+		.sectors = record->sectors,
+	};
+	stream->refs++;
+	return entry;
+}
+
+void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot)
+{
+	struct log_segment *segment = segment_of(log, slot);
+
+	entry->slot = slot;
+	if (entry->kind == RECORD_ZERO) {
+		list_push(&segment->zeroes, &container_of(entry, struct log_zero, entry)->link);
+		return;
+	}
+	segment->entries[slot % log->space->segment_blocks] = entry;
+	segment->live_blocks++;
+}
+
+void log_entry_unplace(struct log *log, struct log_entry *entry)
+{
+	struct log_segment *segment = segment_of(log, entry->slot);
+
+	if (entry->kind == RECORD_ZERO) {
+		link_remove(&container_of(entry, struct log_zero, entry)->link);
+		return;
+	}
+	ASSERT(segment->live_blocks > 0);
+	segment->entries[entry->slot % log->space->segment_blocks] = NULL;
+	segment->live_blocks--;
+}
+
+void log_entry_free(struct log *log, struct log_entry *entry)
+{
+	struct log_stream *stream = entry->stream;
+
+	log_entry_unplace(log, entry);
+	if (entry->kind == RECORD_ZERO) {
+		log->zero_count--;
+		free(entry);
+	} else {
+		log->live_blocks--;
+		stream->live_blocks--;
+		pool_give(&log->entries, entry);
+	}
+	log_stream_release(stream);
+	log_notify(log);
+}
+
+bool log_entry_is_readable(const struct log *log, const struct log_entry *entry)
+{
+	if (log->written == log->end)
+		return true;
+	return log_segment_start(log, segment_of(log, entry->slot)) +
+		       entry->slot % log->space->segment_blocks <
+	       log->written;
+}
+
+bool log_slot_holds(const struct log *log, uint32_t slot, uint64_t sum)
+{
+	const struct log_segment *segment = segment_of(log, slot);
+	const struct log_entry *entry = segment ? segment->entries[slot % log->space->segment_blocks] : NULL;
+
+	return entry && entry->word == sum;
+}

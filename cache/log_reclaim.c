@@ -1,0 +1,215 @@
+/*
+ * Reclaims the log's oldest segments, on a fiber. What lives there is appended again under its old
+ * sequence number. Then a sync makes the copies durable, and with them whatever killed the rest; then
+ * the superblock moves past those segments; and only then do they go to the read cache or the pool.
+ */
+#include "base/check.h"
+#include "base/checksum.h"
+#include "base/diag.h"
+#include "cache/log_state.h"
+
+enum {
+	ROUND_SEGMENTS_MAX = 256,
+	READ_TRIES = 5,
+	SPAN_PER_LIVE = 4,
+	IDLE_SPAN_SEGMENTS = 8
+};
+#define LAZY_NS (500 * NS_PER_MS)
+
+static struct log_segment *tail_of(const struct log *log)
+{
+	return list_first(&log->segments, struct log_segment, link);
+}
+
+static bool is_dead(const struct log_segment *segment)
+{
+	return segment->live_blocks == 0 && list_is_empty(&segment->notes) && list_is_empty(&segment->zeroes);
+}
+
+/* The counts leave out `gone` segments that are already emptied. */
+static bool is_pressed(const struct log *log, uint32_t gone)
+{
+	uint32_t limit = log->space->log_segments_max - log->reserve_segments;
+
+	return log->space->log_segments - gone + 1 + limit / 16 >= limit ||
+	       tail_of(log)->number + gone < log->reclaim_below;
+}
+
+static bool is_worth_reclaiming(const struct log *log, const struct log_segment *segment, uint32_t gone)
+{
+	uint64_t span = log->space->log_segments - gone;
+	uint64_t live = div_round_up(log_usage(log).live_bytes, space_segment_bytes(log->space));
+
+	if (segment == log->head)
+		return false;
+	if (is_pressed(log, gone) || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
+		return true;
+	return is_dead(segment);
+}
+
+static bool wait_to_move(struct log *log)
+{
+	while (!log->failed && !log_can_move(log))
+		fiber_wait(&log->changed);
+	return !log->failed;
+}
+
+/* A block that stays bad is moved as lost, so that recovery does not take it for the end of the log. */
+static void move_block(struct log *log, struct log_segment *segment, uint32_t index, uint8_t *data,
+		       bool loaded)
+{
+	uint64_t offset = slot_offset(segment->place * log->space->segment_blocks + index);
+	struct log_entry *entry;
+
+	for (int tries = 0; wait_to_move(log) && (entry = segment->entries[index]); tries++) {
+		uint64_t sum = 0;
+		const void *block = disk_peek(log->disk, offset, &sum);
+
+		if (!block || tries > 0) {
+			block = data;
+			sum = loaded ? checksum(data, BLOCK_BYTES) : ~entry->word;
+		}
+		if (sum != entry->word && entry->kind == RECORD_DATA && tries <= READ_TRIES) {
+			loaded = disk_call(log->disk, DISK_READ, data, BLOCK_BYTES, offset) == 0;
+			continue;
+		}
+		if (sum != entry->word && entry->kind == RECORD_DATA) {
+			COVER("a damaged block was moved");
+			diag_error("a block in the log is damaged, and reads as an I/O error from now on");
+			entry->kind = RECORD_LOST;
+		}
+		log_move_block(log, entry, block);
+	}
+}
+
+static bool first_live_is_resident(struct log *log, const struct log_segment *segment)
+{
+	uint32_t index = 0;
+	uint64_t sum;
+
+	while (!segment->entries[index])
+		index++;
+	return disk_peek(log->disk, slot_offset(segment->place * log->space->segment_blocks + index), &sum);
+}
+
+static void empty_segment(struct log *log, struct log_segment *segment, uint8_t *data)
+{
+	uint32_t blocks = log->space->segment_blocks;
+	bool loaded;
+
+	while (!log->failed && log->written < log_segment_start(log, segment) + blocks)
+		fiber_wait(&log->changed);
+	loaded = segment->live_blocks > blocks / 64 && !first_live_is_resident(log, segment);
+	if (loaded)
+		space_read_segment(log->space, log->disk, segment->place, data);
+	for (uint32_t i = 0; i < blocks && segment->live_blocks; i++) {
+		if (segment->entries[i])
+			move_block(log, segment, i, data + (size_t)i * BLOCK_BYTES, loaded);
+	}
+	while (wait_to_move(log) && !list_is_empty(&segment->zeroes))
+		log_move_zero(log, list_first(&segment->zeroes, struct log_zero, link));
+	while (wait_to_move(log) && !list_is_empty(&segment->notes)) {
+		struct log_note *note = list_first(&segment->notes, struct log_note, link);
+
+		log_note_put(log, note->key, &note->value);
+	}
+}
+
+static int store_super(struct log *log)
+{
+	while (super_store(log->disk, &log->super) < 0)
+		fiber_sleep(LAZY_NS);
+	/* Through the log's own sync, since a write error is reported only once, to whoever syncs first. */
+	if (!wait_to_move(log))
+		return -EIO;
+	log_batch_for(log, 0, false);
+	return log_sync(log, NULL);
+}
+
+static void drop_tail(struct log *log)
+{
+	struct log_segment *segment = tail_of(log);
+
+	ASSERT(segment->live_blocks == 0 && list_is_empty(&segment->notes) &&
+	       list_is_empty(&segment->zeroes));
+	ASSERT(segment != log->unapplied || PLANTED("early log reuse"));
+	if (segment == log->unapplied)
+		log->unapplied = list_next(&log->segments, segment, struct log_segment, link);
+	link_remove(&segment->link);
+	log->by_place[segment->place] = NULL;
+	log->space->log_segments--;
+	meta_delete(log->meta, meta_key_of(META_LOG, segment->number, 0, 0));
+	clean_inherit(log->clean, segment->place);
+	buf_free(&segment->manifests);
+	free(segment);
+}
+
+/* Moving must not eat the reserve before the round gives its segments back. */
+static bool round_may_go_on(const struct log *log, uint32_t gone)
+{
+	return gone == 0 || (gone < ROUND_SEGMENTS_MAX && log->space->free.len >= 3 &&
+			     log->space->log_segments + 3 <= log->space->log_segments_max);
+}
+
+static void reclaim_round(struct log *log)
+{
+	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(log->space));
+	struct log_segment *segment = tail_of(log);
+	uint64_t stop = log->head->number;
+	uint32_t gone = 0;
+
+	for (;
+	     segment->number < stop && round_may_go_on(log, gone) && is_worth_reclaiming(log, segment, gone);
+	     gone++) {
+		bool copies = segment->live_blocks > 0;
+
+		empty_segment(log, segment, data);
+		segment = list_next(&log->segments, segment, struct log_segment, link);
+		if (copies)
+			fiber_yield();
+	}
+	if (gone == 0)
+		return;
+	if (!PLANTED("early log reuse")) {
+		if (log_sync(log, NULL) < 0)
+			return;
+		log->super.tail_number = segment->number;
+		log->super.tail_segment = segment->place;
+		if (store_super(log) < 0)
+			return;
+	}
+	COVER("the log was reclaimed");
+	while (tail_of(log) != segment)
+		drop_tail(log);
+}
+
+/* When nothing presses it waits a little first, so that one pair of syncs frees many segments. */
+static void reclaim(void *arg)
+{
+	struct log *log = arg;
+	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
+
+	while (!is_pressed(log, 0) && loop_now_ns(log->loop) < start_ns)
+		fiber_sleep(LAZY_NS / 50);
+	reclaim_round(log);
+	log->reclaiming = false;
+	log_notify(log);
+}
+
+/* A log that is nearly all alive gains nothing from moving; only publishing can help it. */
+static bool has_garbage(const struct log *log)
+{
+	struct log_usage usage = log_usage(log);
+
+	return log->reclaim_below || is_dead(tail_of(log)) ||
+	       usage.span_bytes > usage.live_bytes * 9 / 8 + 3 * space_segment_bytes(log->space) ||
+	       log->space->log_segments + log->reserve_segments >= log->space->log_segments_max;
+}
+
+void log_reclaim_if_due(struct log *log)
+{
+	if (log->reclaiming || log->failed || !is_worth_reclaiming(log, tail_of(log), 0) || !has_garbage(log))
+		return;
+	log->reclaiming = true;
+	fiber_start(log->loop, reclaim, log);
+}

@@ -1,0 +1,351 @@
+/*
+ * Finds the log after a restart, on a fiber. It follows the segments from the superblock's tail, taking
+ * manifests from RocksDB where it has them and reading the segment where it has not. A bad or missing
+ * batch is the end of the log, unless a later one says that it was synced: then it is damage.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+#include "base/diag.h"
+#include "cache/log_state.h"
+
+enum {
+	LOOKUPS_AT_ONCE = 64,
+	SCAN_TRIES = 3
+};
+
+struct candidate {
+	struct manifest manifest;
+	const uint8_t *bytes;
+	bool data_is_whole;
+	bool is_copy; /* from the next batch's header, so it counts only if it was synced */
+};
+
+struct recovery {
+	struct log *log;
+	VEC(struct candidate) candidates;
+	uint64_t synced;
+	uint32_t boot;
+	bool *visited;
+	uint8_t *segment_data;
+	struct buf saved[LOOKUPS_AT_ONCE];
+};
+
+static uint64_t end_of(const struct log *log, const struct manifest *manifest)
+{
+	return log_align(log, manifest->position + 1 + manifest->data_blocks);
+}
+
+static bool decode(const struct log *log, const uint8_t *bytes, size_t len, struct manifest *out)
+{
+	uint32_t blocks = log->space->segment_blocks, segments = log->space->file_segments;
+
+	return manifest_decode(bytes, len, log->super.secret, out) && out->segment &&
+	       out->segment < segments && out->next_segment && out->next_segment < segments &&
+	       out->position % blocks + out->data_blocks < blocks;
+}
+
+static struct candidate *add(struct recovery *recovery, const struct manifest *manifest, const uint8_t *bytes)
+{
+	uint8_t *copy = mem_dup(bytes, manifest->len);
+
+	vec_push(&recovery->log->found_manifests, copy);
+	vec_push(&recovery->candidates, (struct candidate){ .manifest = *manifest, .bytes = copy });
+	recovery->synced = MAX(recovery->synced, manifest->synced);
+	recovery->boot = manifest->boot;
+	return &recovery->candidates.items[recovery->candidates.len - 1];
+}
+
+static const struct manifest *last_found(const struct recovery *recovery)
+{
+	return recovery->candidates.len ? &recovery->candidates.items[recovery->candidates.len - 1].manifest
+					: NULL;
+}
+
+/* Returns the position from which the segment still has to be read. */
+static uint64_t add_saved(struct recovery *recovery, const struct buf *saved, uint64_t position)
+{
+	struct manifest manifest;
+
+	for (size_t at = 0;
+	     at < saved->len && decode(recovery->log, saved->data + at, saved->len - at, &manifest) &&
+	     manifest.position == position;
+	     at += manifest.len) {
+		add(recovery, &manifest, saved->data + at);
+		position = end_of(recovery->log, &manifest);
+		recovery->synced = MAX(recovery->synced, position);
+	}
+	return position;
+}
+
+static bool data_is_whole(const uint8_t *header, const struct manifest *manifest)
+{
+	struct reader records = manifest_records(header, manifest);
+	const uint8_t *block = header + BLOCK_BYTES;
+	struct record record;
+
+	while (record_next(&records, &record)) {
+		for (size_t i = 0; record_has_blocks(&record) && i < record.count;
+		     i++, block += BLOCK_BYTES) {
+			if (record.kind == RECORD_DATA &&
+			    checksum(block, BLOCK_BYTES) != record_word(&record, i))
+				return false;
+		}
+	}
+	return true;
+}
+
+static void add_copy_if_missed(struct recovery *recovery, const uint8_t *header, uint64_t position)
+{
+	const struct log *log = recovery->log;
+	const struct manifest *last = last_found(recovery);
+	uint64_t expected = last ? end_of(log, last) : log->super.tail_number * log->space->segment_blocks;
+	struct manifest copy;
+
+	if (decode(log, header + MANIFEST_BYTES_MAX, MANIFEST_BYTES_MAX, &copy) &&
+	    copy.position >= expected && end_of(log, &copy) == position && copy.boot >= recovery->boot)
+		add(recovery, &copy, header + MANIFEST_BYTES_MAX)->is_copy = true;
+}
+
+/* A second read that differs means that the first was garbled on its way, not that the log ends there. */
+static void read_steadily(struct recovery *recovery, uint32_t place)
+{
+	struct log *log = recovery->log;
+	uint64_t before = 0;
+
+	for (int tries = 0; tries < SCAN_TRIES + 2; tries++) {
+		uint64_t sum;
+
+		space_read_segment(log->space, log->disk, place, recovery->segment_data);
+		sum = checksum(recovery->segment_data, space_segment_bytes(log->space));
+		if (sum == before)
+			return;
+		before = sum;
+	}
+}
+
+/* Returns whether whole batches fill the segment from position on. */
+static bool scan(struct recovery *recovery, uint64_t position)
+{
+	const struct log *log = recovery->log;
+	uint32_t blocks = log->space->segment_blocks;
+	bool whole = true;
+
+	for (uint64_t end = (position / blocks + 1) * blocks; position < end;) {
+		const uint8_t *header = recovery->segment_data + position % blocks * BLOCK_BYTES;
+		struct manifest manifest;
+
+		if (!decode(log, header, MANIFEST_BYTES_MAX, &manifest) || manifest.position != position ||
+		    manifest.boot < recovery->boot) {
+			whole = false;
+			position++;
+			continue;
+		}
+		add_copy_if_missed(recovery, header, position);
+		whole &= add(recovery, &manifest, header)->data_is_whole = data_is_whole(header, &manifest);
+		position = end_of(log, &manifest);
+	}
+	return whole;
+}
+
+static void add_scanned(struct recovery *recovery, uint32_t place, uint64_t position)
+{
+	struct log *log = recovery->log;
+	size_t known = recovery->candidates.len;
+	uint32_t boot = recovery->boot;
+
+	space_read_segment(log->space, log->disk, place, recovery->segment_data);
+	if (scan(recovery, position))
+		return;
+	recovery->candidates.len = known;
+	recovery->boot = boot;
+	read_steadily(recovery, place);
+	scan(recovery, position);
+}
+
+static const struct buf *saved_manifests(struct recovery *recovery, uint64_t number)
+{
+	size_t index = (number - recovery->log->super.tail_number) % LOOKUPS_AT_ONCE;
+	struct meta_key keys[LOOKUPS_AT_ONCE];
+
+	if (index == 0) {
+		for (size_t i = 0; i < LOOKUPS_AT_ONCE; i++)
+			keys[i] = meta_key_of(META_LOG, number + i, 0, 0);
+		meta_get(recovery->log->meta, keys, recovery->saved, LOOKUPS_AT_ONCE);
+	}
+	return &recovery->saved[index];
+}
+
+static void find_candidates(struct recovery *recovery)
+{
+	struct log *log = recovery->log;
+	uint32_t blocks = log->space->segment_blocks, place = log->super.tail_segment;
+
+	for (uint64_t number = log->super.tail_number;; number++) {
+		size_t known = recovery->candidates.len;
+		uint64_t position = add_saved(recovery, saved_manifests(recovery, number), number * blocks);
+
+		if (recovery->candidates.len > known)
+			place = last_found(recovery)->segment;
+		if (!place || recovery->visited[place]) {
+			recovery->candidates.len = known;
+			return;
+		}
+		recovery->visited[place] = true;
+		if (position < (number + 1) * blocks)
+			add_scanned(recovery, place, position);
+		place = recovery->candidates.len > known ? last_found(recovery)->next_segment : 0;
+	}
+}
+
+static void accept_records(struct log *log, const struct candidate *batch)
+{
+	struct reader records = manifest_records(batch->bytes, &batch->manifest);
+	uint32_t blocks = log->space->segment_blocks;
+	uint64_t position = batch->manifest.position;
+	struct record record;
+
+	while (record_next(&records, &record)) {
+		uint64_t at = position + record_has_blocks(&record);
+
+		if (record.kind == RECORD_NOTE && record.count)
+			log_note_keep(log, log->head, record.stream, record.payload, record.count);
+		else if (record.kind == RECORD_NOTE)
+			log_note_forget(log, record.stream);
+		else
+			vec_push(&log->found,
+				 (struct found_record){
+					 record, at, log->head->place * blocks + (uint32_t)(at % blocks) });
+		position += record_has_blocks(&record) ? record.count : 0;
+	}
+}
+
+static void accept(struct log *log, const struct candidate *batch)
+{
+	const struct manifest *manifest = &batch->manifest;
+	uint64_t number = manifest->position / log->space->segment_blocks;
+
+	if (number != log->head->number)
+		log_segment_add(log, number, manifest->segment);
+	accept_records(log, batch);
+	buf_put(&log->head->manifests, batch->bytes, manifest->len);
+	memcpy(log->last_manifest, batch->bytes, manifest->len);
+	log->last_manifest_len = manifest->len;
+	log->next_place = manifest->next_segment;
+	log->next_seq = MAX(log->next_seq, manifest->next_seq);
+	log->end = end_of(log, manifest);
+}
+
+static void report_gap(struct log *log, uint64_t end)
+{
+	COVER("the log has a gap");
+	diag_error("the log is damaged: the records of blocks %" PRIu64 " to %" PRIu64 " are gone", log->end,
+		   end);
+	log->gap = end;
+}
+
+static void accept_candidates(struct recovery *recovery)
+{
+	struct log *log = recovery->log;
+
+	log->end =
+		log_segment_start(log, log_segment_add(log, log->super.tail_number, log->super.tail_segment));
+	for (size_t i = 0; i < recovery->candidates.len; i++) {
+		const struct candidate *batch = &recovery->candidates.items[i];
+		bool follows = batch->manifest.position == log->end;
+
+		if (!follows && log->end < recovery->synced)
+			report_gap(log, batch->manifest.position);
+		else if (log->end >= recovery->synced && !(follows && batch->data_is_whole))
+			break;
+		if (batch->is_copy) {
+			COVER("a header was taken from its copy");
+			diag_warn("a header in the log is damaged; using its copy");
+		}
+		accept(log, batch);
+	}
+	/* The superblock only ever moves to a segment that has a synced batch. */
+	if (log->super.tail_number > 1 && !log->last_manifest_len)
+		report_gap(log, log->end);
+}
+
+static int compare_found(const void *a, const void *b)
+{
+	const struct found_record *x = a, *y = b;
+
+	if (x->record.stream != y->record.stream)
+		return compare_u64(x->record.stream, y->record.stream);
+	return x->record.seq != y->record.seq ? compare_u64(x->record.seq, y->record.seq)
+					      : compare_u64(x->position, y->position);
+}
+
+void log_recover(struct log *log)
+{
+	struct recovery recovery = {
+		.log = log,
+		.visited = mem_zalloc(log->space->file_segments, sizeof(bool)),
+		.segment_data = mem_alloc_pages(space_segment_bytes(log->space)),
+	};
+
+	find_candidates(&recovery);
+	accept_candidates(&recovery);
+	log->written = log->mark = log->end;
+	vec_sort(&log->found, compare_found);
+	for (size_t i = 0; i < LOOKUPS_AT_ONCE; i++)
+		buf_free(&recovery.saved[i]);
+	free(recovery.candidates.items);
+	free(recovery.segment_data);
+	free(recovery.visited);
+}
+
+uint64_t log_last_gap(const struct log *log)
+{
+	return log->gap;
+}
+
+static size_t first_of_stream(const struct log *log, uint64_t id)
+{
+	size_t low = 0, high = log->found.len;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (log->found.items[middle].record.stream < id)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* An entry that was moved comes twice, and the later copy replaces the earlier like any overwrite. */
+void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *arg, struct log_entry *entry),
+		void *arg)
+{
+	for (size_t i = first_of_stream(log, stream->id); i < log->found.len; i++) {
+		struct record record = log->found.items[i].record;
+		uint32_t count = record_has_blocks(&record) ? record.count : 1;
+
+		if (record.stream != stream->id)
+			break;
+		for (uint32_t block = 0; block < count; block++, record.at++) {
+			struct log_entry *entry =
+				log_entry_new(log, stream, &record, record_word(&record, block));
+
+			log_entry_place(log, entry, log->found.items[i].slot + block);
+			apply(arg, entry);
+		}
+	}
+}
+
+void log_recovery_end(struct log *log)
+{
+	for (size_t i = 0; i < log->found_manifests.len; i++)
+		free(log->found_manifests.items[i]);
+	free(log->found_manifests.items);
+	free(log->found.items);
+	memset(&log->found_manifests, 0, sizeof(log->found_manifests));
+	memset(&log->found, 0, sizeof(log->found));
+}

@@ -1,0 +1,139 @@
+/* What the log's own files share. */
+#pragma once
+
+#include "base/pool.h"
+#include "base/table.h"
+#include "cache/clean.h"
+#include "cache/log.h"
+#include "cache/super.h"
+
+struct log_segment {
+	struct link link;
+	uint64_t number;
+	uint32_t place; /* in the file */
+	uint32_t live_blocks;
+	uint32_t syncs, records;
+	struct list zeroes, notes;
+	struct buf manifests; /* until they have gone to RocksDB */
+	struct log_entry *entries[];
+};
+
+struct log_zero {
+	struct log_entry entry;
+	struct link link;
+};
+
+struct log_note {
+	struct table_link by_key;
+	struct link link;
+	uint64_t key;
+	struct buf value;
+};
+
+struct log_batch {
+	struct disk_op op;
+	struct log *log;
+	struct link link;
+	struct timer retry;
+	struct manifest_writer writer;
+	uint64_t position;
+	uint16_t data_blocks;
+	bool written;
+};
+
+/* A record that recovery found, until its stream is replayed. */
+struct found_record {
+	struct record record;
+	uint64_t position; /* of its first block, or of its batch */
+	uint32_t slot;
+};
+
+struct log {
+	struct loop *loop;
+	struct disk *disk;
+	struct meta *meta;
+	struct space *space;
+	struct clean *clean;
+	struct super super;
+	uint64_t next_seq;
+
+	struct list segments; /* oldest first */
+	struct log_segment *head;
+	struct log_segment *unapplied; /* the first whose manifests RocksDB lacks */
+	struct log_segment **by_place;
+	uint32_t next_place;
+	uint32_t reserve_segments;
+	uint64_t live_blocks, live_blocks_max, zero_count, note_bytes;
+	struct table notes;
+	struct pool entries, batches, buffers;
+
+	/* Positions, with synced <= written <= end. */
+	uint64_t end, written, synced;
+	uint64_t mark;	  /* just past the start of the last batch that has records */
+	uint64_t vouched; /* the highest `synced` that a batch has recorded */
+	struct log_batch *open;
+	struct list in_flight;
+	uint8_t last_manifest[MANIFEST_BYTES_MAX];
+	size_t last_manifest_len;
+	struct task closer, notifier;
+
+	struct list written_waiters, sync_waiters, room_waiters;
+	struct disk_op sync_op;
+	uint64_t syncing_to; /* 0 while no sync runs */
+	struct timer idle;
+	struct waitq changed;
+	struct task *on_growth;
+
+	bool started, failed, reclaiming, priming;
+	uint64_t reclaim_below; /* segment numbers that have to go, whatever it costs */
+	uint64_t gap;
+	char problem[200];
+
+	VEC(struct found_record) found;
+	VEC(uint8_t *) found_manifests;
+};
+
+static inline uint64_t log_segment_start(const struct log *log, const struct log_segment *segment)
+{
+	return segment->number * log->space->segment_blocks;
+}
+
+/* Where the batch after one that ends at position starts. A segment's last block alone is of no use. */
+static inline uint64_t log_align(const struct log *log, uint64_t position)
+{
+	return position + ((position + 1) % log->space->segment_blocks == 0);
+}
+
+/* log_append.c */
+void log_append_init(struct log *log);
+struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t place);
+/* The open batch, with room for this much more. */
+struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool block);
+void log_batch_close(struct log *log);
+void log_append_empty(struct log *log);
+bool log_can_move(const struct log *log);
+void log_move_block(struct log *log, struct log_entry *entry, const void *data);
+void log_move_zero(struct log *log, struct log_zero *zero);
+
+/* log_entry.c */
+struct log_entry *log_entry_new(struct log *log, struct log_stream *stream, const struct record *record,
+				uint64_t word);
+void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot);
+void log_entry_unplace(struct log *log, struct log_entry *entry);
+
+/* log_notes.c */
+void log_note_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value, size_t len);
+
+/* log_sync.c */
+void log_sync_init(struct log *log);
+void log_notify(struct log *log);
+void log_fail(struct log *log, const char *doing, int res);
+/* Syncs, and leaves RocksDB with every manifest. Waits. */
+void log_settle(struct log *log);
+
+/* log_reclaim.c */
+void log_reclaim_if_due(struct log *log);
+
+/* log_recover.c */
+void log_recover(struct log *log);
+void log_recovery_end(struct log *log);

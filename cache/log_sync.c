@@ -1,0 +1,227 @@
+/*
+ * Waiting on the log, and group commit: one sync at a time serves all who wait. A failed sync is final,
+ * since one that succeeds later proves nothing about the earlier writes. Manifests go to RocksDB once
+ * their segment is durable, which is what spares a restart from reading it.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "base/diag.h"
+#include "cache/log_state.h"
+
+#define IDLE_NS (250 * NS_PER_MS)
+
+uint64_t log_mark(const struct log *log)
+{
+	return log->mark;
+}
+
+bool log_is_synced(const struct log *log, uint64_t mark)
+{
+	return log->synced >= mark && !log->failed;
+}
+
+void log_notify(struct log *log)
+{
+	loop_defer(log->loop, &log->notifier);
+}
+
+void log_watch_growth(struct log *log, struct task *task)
+{
+	log->on_growth = task;
+}
+
+static void await(struct log *log, struct list *waiters, struct log_waiter *waiter, uint64_t mark)
+{
+	waiter->mark = mark;
+	list_push(waiters, &waiter->link);
+	log_notify(log);
+}
+
+void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t mark)
+{
+	await(log, &log->written_waiters, waiter, mark);
+}
+
+void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t mark)
+{
+	await(log, &log->sync_waiters, waiter, mark);
+}
+
+void log_await_room(struct log *log, struct log_waiter *waiter)
+{
+	await(log, &log->room_waiters, waiter, 0);
+	if (log->on_growth)
+		loop_defer(log->loop, log->on_growth);
+}
+
+void log_fail(struct log *log, const char *doing, int res)
+{
+	COVER("the log failed");
+	log->failed = true;
+	snprintf(log->problem, sizeof(log->problem),
+		 "cannot %s the log: %s; writes fail until the device is mended and blkd restarted", doing,
+		 strerror(-res));
+	diag_error("%s", log->problem);
+	log_notify(log);
+}
+
+static void save_manifests(struct log *log, const struct log_segment *segment)
+{
+	if (segment->manifests.len)
+		meta_put(log->meta, meta_key_of(META_LOG, segment->number, 0, 0), segment->manifests.data,
+			 segment->manifests.len);
+}
+
+static void apply_synced_segments(struct log *log)
+{
+	while (log->unapplied != log->head &&
+	       log->synced >= log_segment_start(log, log->unapplied) + log->space->segment_blocks) {
+		save_manifests(log, log->unapplied);
+		buf_free(&log->unapplied->manifests);
+		log->unapplied = list_next(&log->segments, log->unapplied, struct log_segment, link);
+	}
+}
+
+static void sync_done(struct disk_op *op, int res)
+{
+	struct log *log = container_of(op, struct log, sync_op);
+
+	if (res < 0) {
+		log_fail(log, "sync", res);
+	} else if (!log->failed) {
+		log->synced = log->syncing_to;
+		apply_synced_segments(log);
+		if (!timer_is_running(&log->idle))
+			timer_start(log->loop, &log->idle, IDLE_NS);
+	}
+	log->syncing_to = 0;
+	log_notify(log);
+}
+
+/* Not before some waiter's records are written, or the sync would be of no use to anybody. */
+static void sync_if_wanted(struct log *log)
+{
+	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
+
+	if (!first || log->syncing_to || log->failed || first->mark > log->written)
+		return;
+	log->syncing_to = log->written;
+	log->head->syncs++;
+	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .awaited = first->alone, .done = sync_done };
+	if (PLANTED("skipped sync"))
+		sync_done(&log->sync_op, 0);
+	else
+		disk_submit(log->disk, &log->sync_op);
+}
+
+/* Without a later batch to say that it was synced, damage to the last one would look like a torn write. */
+static void idle_fire(struct timer *timer)
+{
+	struct log *log = container_of(timer, struct log, idle);
+
+	if (log->failed || log->synced < log->mark || log->vouched >= log->mark ||
+	    !log_has_room(log, LOG_CONTROL))
+		return;
+	if (log->synced == log->end)
+		save_manifests(log, log->head);
+	log_append_empty(log);
+}
+
+static void release_waiters(struct log *log, struct list *waiters, uint64_t reached)
+{
+	struct list ready = { 0 };
+	struct log_waiter *waiter;
+
+	list_each(each, waiters, struct log_waiter, link) {
+		if (each->mark > reached && !log->failed)
+			continue;
+		link_remove(&each->link);
+		list_push(&ready, &each->link);
+	}
+	while ((waiter = list_pop(&ready, struct log_waiter, link)))
+		waiter->done(waiter, log->failed ? -EIO : 0);
+}
+
+/* Each gets one turn; one that wants more joins the queue again behind the others. */
+static void admit_waiters(struct log *log)
+{
+	struct list round = { 0 };
+
+	list_splice(&round, &log->room_waiters);
+	while (!list_is_empty(&round) && (log->failed || log_has_room(log, LOG_GUEST))) {
+		struct log_waiter *waiter = list_pop(&round, struct log_waiter, link);
+
+		waiter->done(waiter, log->failed ? -EIO : 0);
+	}
+	list_splice(&round, &log->room_waiters);
+	list_splice(&log->room_waiters, &round);
+}
+
+static void notifier_run(struct task *task)
+{
+	struct log *log = container_of(task, struct log, notifier);
+
+	if (!log->started)
+		return;
+	release_waiters(log, &log->written_waiters, log->written);
+	release_waiters(log, &log->sync_waiters, log->synced);
+	waitq_wake(&log->changed);
+	admit_waiters(log);
+	sync_if_wanted(log);
+	log_reclaim_if_due(log);
+}
+
+struct sleeper {
+	struct log_waiter waiter;
+	struct latch woken;
+};
+
+static void sleeper_done(struct log_waiter *waiter, int res)
+{
+	latch_open(&container_of(waiter, struct sleeper, waiter)->woken, res);
+}
+
+static int sync_to(struct log *log, uint64_t mark)
+{
+	struct sleeper sleeper = { .waiter.done = sleeper_done };
+
+	if (log_is_synced(log, mark))
+		return 0;
+	log_await_synced(log, &sleeper.waiter, mark);
+	return latch_wait(&sleeper.woken);
+}
+
+int log_sync(struct log *log, struct err *err)
+{
+	return sync_to(log, log->mark) < 0 ? err_set(err, -EIO, "%s", log->problem) : 0;
+}
+
+int log_wait_for_room(struct log *log, struct err *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && !log_has_room(log, LOG_CONTROL)) {
+		if (log->failed)
+			return err_set(err, -EIO, "%s", log->problem);
+		rc = fiber_wait_patiently(&log->changed, "room in the log", err);
+	}
+	return rc;
+}
+
+void log_settle(struct log *log)
+{
+	for (int tries = 0; tries < 3 && sync_to(log, log->end) == 0; tries++) {
+		if (log->synced == log->end) {
+			save_manifests(log, log->head);
+			return;
+		}
+	}
+}
+
+void log_sync_init(struct log *log)
+{
+	log->notifier.run = notifier_run;
+	log->idle.fire = idle_fire;
+}

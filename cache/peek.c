@@ -1,0 +1,79 @@
+/*
+ * A mapping is more than twice as fast as a system call, but blocks on a page that is not resident. So
+ * it is used only after a long run of non-blocking reads that all hit, and until it has caused a major
+ * fault. A device error under it raises SIGBUS; it is then given up for good.
+ */
+#include "cache/peek.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+
+#include "base/checksum.h"
+
+enum {
+	WARY_READS = 2048,
+	READS_PER_FAULT_CHECK = 64
+};
+
+void peek_open(struct peek *peek, int fd, uint64_t size_bytes)
+{
+	void *mapping = mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, fd, 0);
+
+	peek->fd = fd;
+	peek->wary_reads = WARY_READS;
+	if (mapping == MAP_FAILED)
+		return;
+	madvise(mapping, size_bytes, MADV_RANDOM);
+	madvise(mapping, size_bytes, MADV_DONTDUMP);
+	peek->mapping = mapping;
+	busguard_add(&peek->guard, mapping, size_bytes);
+}
+
+void peek_close(struct peek *peek)
+{
+	if (!peek->mapping)
+		return;
+	busguard_remove(&peek->guard);
+	munmap(peek->mapping, peek->guard.len);
+	peek->mapping = NULL;
+}
+
+static bool faulted_lately(struct peek *peek)
+{
+	long before = peek->major_faults;
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	peek->major_faults = usage.ru_majflt;
+	return peek->major_faults != before;
+}
+
+static const void *peek_warily(struct peek *peek, uint64_t offset)
+{
+	struct iovec iov = { .iov_base = peek->block, .iov_len = BLOCK_BYTES };
+
+	if (preadv2(peek->fd, &iov, 1, (off_t)offset, RWF_NOWAIT) != BLOCK_BYTES) {
+		peek->wary_reads = WARY_READS;
+		return NULL;
+	}
+	if (peek->mapping)
+		peek->wary_reads--;
+	return peek->block;
+}
+
+const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
+{
+	const void *block;
+
+	if (peek->guard.tripped && peek->mapping) {
+		peek_close(peek);
+		peek->wary_reads = WARY_READS;
+	}
+	if (!peek->wary_reads && ++peek->unchecked_reads % READS_PER_FAULT_CHECK == 0 && faulted_lately(peek))
+		peek->wary_reads = WARY_READS;
+	block = peek->wary_reads ? peek_warily(peek, offset) : peek->mapping + offset;
+	if (block)
+		*sum = checksum(block, BLOCK_BYTES);
+	return block;
+}

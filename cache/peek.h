@@ -1,0 +1,19 @@
+/* Reads blocks that are in the kernel's page cache, on the I/O thread, without waiting for the device. */
+#pragma once
+
+#include "base/busguard.h"
+#include "cache/disk.h"
+
+struct peek {
+	int fd;
+	uint8_t *mapping; /* or NULL */
+	struct busguard guard;
+	unsigned wary_reads; /* until the mapping is trusted again */
+	unsigned unchecked_reads;
+	long major_faults;
+	_Alignas(64) uint8_t block[BLOCK_BYTES];
+};
+
+void peek_open(struct peek *peek, int fd, uint64_t size_bytes);
+void peek_close(struct peek *peek);
+const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum);

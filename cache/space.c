@@ -1,0 +1,66 @@
+#include "cache/space.h"
+
+#include <string.h>
+
+#include "base/check.h"
+
+enum {
+	READ_TRIES = 5
+};
+
+void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks, uint32_t file_segments,
+		uint32_t limit)
+{
+	*space = (struct space){
+		.loop = loop,
+		.segment_blocks = segment_blocks,
+		.file_segments = file_segments,
+		.limit = limit,
+		/* The rest is the read cache's for certain, so that cold reads go on when the log is full. */
+		.log_segments_max = limit - 1 - MAX(limit / 8, 4),
+		.written = mem_zalloc(file_segments, sizeof(bool)),
+	};
+}
+
+uint32_t space_take(struct space *space)
+{
+	uint32_t segment;
+
+	ASSERT(space->free.len > 0);
+	segment = space->free.items[--space->free.len];
+	space->written[segment] = true;
+	loop_defer(space->loop, space->on_taken);
+	return segment;
+}
+
+void space_give(struct space *space, uint32_t segment)
+{
+	if (segment < space->limit)
+		vec_push(&space->free, segment);
+	waitq_wake(&space->freed);
+	loop_defer(space->loop, space->on_freed);
+}
+
+size_t space_kept_for_log(const struct space *space)
+{
+	uint32_t unused = space->log_segments_max - MIN(space->log_segments, space->log_segments_max);
+
+	return MIN(5 + MIN(space->limit / 64, 32), unused);
+}
+
+void space_read_segment(const struct space *space, struct disk *disk, uint32_t segment, uint8_t *out)
+{
+	uint32_t first = segment * space->segment_blocks;
+
+	if (disk_call(disk, DISK_READ, out, space_segment_bytes(space), slot_offset(first)) == 0)
+		return;
+	for (uint32_t i = 0; i < space->segment_blocks; i++, out += BLOCK_BYTES) {
+		int tries = 0;
+
+		while (tries < READ_TRIES &&
+		       disk_call(disk, DISK_READ, out, BLOCK_BYTES, slot_offset(first + i)) < 0)
+			tries++;
+		if (tries == READ_TRIES)
+			memset(out, 0, BLOCK_BYTES);
+	}
+}

@@ -1,0 +1,19 @@
+/* The superblock: who this cache file belongs to, and where its log starts. Both calls wait. */
+#pragma once
+
+#include "cache/disk.h"
+
+struct super {
+	uint64_t identity; /* the node's id */
+	uint64_t secret;   /* seeds the log's checksums, so that no guest's data can pass for a header */
+	uint64_t serial;   /* of this version of the superblock */
+	uint32_t boot;
+	uint32_t segment_blocks;
+	uint64_t tail_number;
+	uint32_t tail_segment;
+};
+
+/* -ENOENT for a file that was never formatted. */
+int super_load(struct disk *disk, struct super *out, struct err *err);
+/* Writes it, with the next serial. The caller syncs. */
+int super_store(struct disk *disk, struct super *super);
