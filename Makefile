@@ -5,7 +5,7 @@
 VARIANT ?=
 OUT := build$(if $(VARIANT),/$(VARIANT))
 
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Werror
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla -Wno-missing-field-initializers -Werror
 STRICT := -Wconversion
 CPPFLAGS += -I. -D_GNU_SOURCE
 CFLAGS ?= -O2 -g

@@ -20,7 +20,7 @@ struct block_ref {
 	uint32_t sealed : 1;
 };
 
-#define REF_HOLE ((struct block_ref){ 0 })
+#define REF_HOLE ((struct block_ref){ .len = 0 })
 #define REF_DAMAGED ((struct block_ref){ .addr.number = 1 })
 
 static inline bool ref_is_stored(const struct block_ref *ref)

@@ -18,6 +18,11 @@ struct id {
 	uint8_t bytes[16];
 };
 
+static inline bool id_equal(struct id a, struct id b)
+{
+	return __builtin_memcmp(&a, &b, sizeof(a)) == 0;
+}
+
 enum durability {
 	DURABILITY_LOCAL,
 	DURABILITY_STORE,

@@ -1,0 +1,314 @@
+/*
+ * A build publishes a chain of layers, its stops, through shared packs. It lists what each stop changes,
+ * packs and uploads the blocks, several packs at a time, and then writes each stop's map. The last blocks
+ * share a pack with the pages, so a small build is one request. If it fails, nothing has changed.
+ */
+#include "blkd/layer/build.h"
+
+#include <string.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+#include "blkd/layer/read.h"
+#include "blkd/map/update.h"
+
+enum {
+	STOPS_MAX = 256,
+	PACKS_PER_BUILD = 12,
+	PACKS_PER_NODE = 24,
+	READS_PER_PACK = 8,
+	RUN_BLOCKS = 32,
+	STEPS_PER_TURN = 2048,
+	MERGE_TRIES = 3,
+};
+
+/* A change whose block has to be uploaded. */
+struct upload {
+	uint32_t change;
+	uint32_t stop;
+};
+
+struct build {
+	struct layers *layers;
+	struct layer *stops[STOPS_MAX];
+	size_t ends[STOPS_MAX]; /* of each stop's changes */
+	struct map_root roots[STOPS_MAX];
+	size_t stop_count;
+	VEC(struct map_change) changes;
+	VEC(struct upload) uploads;
+	struct map_writer writer;
+};
+
+/* The uploads that go in one pack. */
+struct load {
+	struct build *build;
+	const struct upload *uploads;
+	size_t count;
+	uint8_t *data;
+	VEC(size_t) runs; /* where each run of neighbouring blocks starts, and then the count */
+	size_t unyielded;
+};
+
+static struct map_change *change_of(const struct build *build, const struct upload *upload)
+{
+	return &build->changes.items[upload->change];
+}
+
+static void list_changes(struct build *build, uint32_t stop)
+{
+	const struct layer *layer = build->stops[stop];
+	uint64_t floor = stop ? build->stops[stop - 1]->top_seq : layer->floor, span;
+
+	for (uint64_t block = 0, steps = 1; (block = delta_next(&layer->delta, floor, block)) != UINT64_MAX;
+	     block += span) {
+		uint8_t sectors = ALL_SECTORS;
+		const struct log_entry *entry = delta_find(&layer->delta, floor, block, &sectors, &span);
+
+		if (!entry || span == 0 || entry->kind != RECORD_ZERO) {
+			span = 1;
+			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len, stop });
+		}
+		vec_push(&build->changes, (struct map_change){ block, span, REF_HOLE });
+		if (steps++ % STEPS_PER_TURN == 0)
+			fiber_yield();
+	}
+	build->ends[stop] = build->changes.len;
+}
+
+static int read_blocks(struct load *load, size_t first, size_t count, struct err *err)
+{
+	const struct upload *upload = &load->uploads[first];
+
+	return layer_read(load->build->layers, load->build->stops[upload->stop],
+			  change_of(load->build, upload)->first * BLOCK_BYTES,
+			  load->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
+}
+
+/* A block that cannot be read is published as lost, so that it never reads as an older one. */
+static int read_run(void *arg, size_t index, struct err *err)
+{
+	struct load *load = arg;
+	size_t first = load->runs.items[index], end = load->runs.items[index + 1];
+	int rc = read_blocks(load, first, end - first, err);
+
+	for (size_t i = first; rc == -EBADMSG && i < end; i++) {
+		int res = -EBADMSG;
+
+		for (int tries = 0; tries < MERGE_TRIES && res == -EBADMSG; tries++)
+			res = read_blocks(load, i, 1, err);
+		if (res == -EBADMSG) {
+			COVER("a damaged block was published as lost");
+			change_of(load->build, &load->uploads[i])->ref = REF_DAMAGED;
+		} else if (res < 0) {
+			return res;
+		}
+	}
+	load->unyielded += end - first;
+	if (load->unyielded >= RUN_BLOCKS) {
+		load->unyielded = 0;
+		fiber_yield();
+	}
+	return rc == -EBADMSG ? 0 : rc;
+}
+
+static int read_load(struct load *load, struct err *err)
+{
+	int rc;
+
+	for (size_t i = 0; i < load->count; i++) {
+		const struct upload *upload = &load->uploads[i];
+
+		if (i == 0 || upload->stop != upload[-1].stop ||
+		    i - load->runs.items[load->runs.len - 1] == RUN_BLOCKS ||
+		    change_of(load->build, upload)->first != change_of(load->build, upload - 1)->first + 1)
+			vec_push(&load->runs, i);
+	}
+	vec_push(&load->runs, load->count);
+	rc = fiber_each(load->runs.len - 1, READS_PER_PACK, read_run, load, err);
+	free(load->runs.items);
+	return rc;
+}
+
+/* The entry that has the whole block, if one does. */
+static const struct log_entry *whole_entry(const struct build *build, const struct upload *upload)
+{
+	const struct layer *layer = build->stops[upload->stop];
+	uint8_t sectors = ALL_SECTORS;
+	uint64_t span;
+	const struct log_entry *entry =
+		delta_find(&layer->delta, layer->floor, change_of(build, upload)->first, &sectors, &span);
+
+	return entry && span && entry->kind == RECORD_DATA ? entry : NULL;
+}
+
+static int pack_load(struct load *load, struct packer *packer, struct err *err)
+{
+	struct build *build = load->build;
+	AUTO_FREE struct block_ref *refs = mem_zalloc(load->count, sizeof(*refs));
+	AUTO_FREE const struct upload **kept = mem_zalloc(load->count, sizeof(*kept));
+	size_t count = 0;
+	int rc;
+
+	for (size_t i = 0; i < load->count; i++) {
+		const uint8_t *block = load->data + i * BLOCK_BYTES;
+
+		if (!ref_is_hole(&change_of(build, &load->uploads[i])->ref) ||
+		    mem_is_zero(block, BLOCK_BYTES))
+			continue;
+		if (count != i)
+			memcpy(load->data + count * BLOCK_BYTES, block, BLOCK_BYTES);
+		kept[count++] = &load->uploads[i];
+	}
+	rc = packer_add_blocks(packer, load->data, count, refs, err);
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		uint8_t *block = load->data + i * BLOCK_BYTES;
+
+		change_of(build, kept[i])->ref = refs[i];
+		if (!whole_entry(build, kept[i]))
+			clean_insert(build->layers->cache->clean,
+				     &(struct clean_block){ refs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
+				     block);
+	}
+	return rc;
+}
+
+static int fill_pack(struct build *build, size_t first, struct packer *packer, struct err *err)
+{
+	size_t count = MIN(build->uploads.len - first, build->layers->packs.pack_blocks);
+	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
+	struct load load = {
+		.build = build, .uploads = build->uploads.items + first, .count = count, .data = data
+	};
+	int rc = read_load(&load, err);
+
+	return rc < 0 ? rc : pack_load(&load, packer, err);
+}
+
+static int upload_pack(void *arg, size_t index, struct err *err)
+{
+	struct build *build = arg;
+	struct layers *layers = build->layers;
+	size_t first = index * layers->packs.pack_blocks;
+	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
+	int rc = 0;
+
+	/* The last one takes no turn, so a small checkpoint never queues behind a large one. */
+	if (build->uploads.len - first <= layers->packs.pack_blocks)
+		return fill_pack(build, first, &build->writer.packer, err);
+	while (rc == 0 && layers->packing >= PACKS_PER_NODE)
+		rc = fiber_wait_patiently(&layers->built, "other uploads", err);
+	if (rc < 0)
+		return rc;
+	layers->packing++;
+	rc = fill_pack(build, first, &packer, err);
+	if (rc == 0)
+		rc = packer_upload(&packer, err);
+	packer_free(&packer);
+	layers->packing--;
+	waitq_wake(&layers->built);
+	fiber_yield(); /* lets other builds take the turn */
+	return rc;
+}
+
+static int write_maps(struct build *build, struct err *err)
+{
+	struct map_root root = build->stops[0]->base;
+	int rc = 0;
+
+	for (size_t stop = 0, first = 0; stop < build->stop_count && rc == 0; first = build->ends[stop++]) {
+		if (build->ends[stop] > first)
+			rc = map_update(&build->writer, &root, build->changes.items + first,
+					build->ends[stop] - first, err);
+		build->roots[stop] = root;
+	}
+	return rc;
+}
+
+/* What was just uploaded stays readable where it lies in the log. */
+static void adopt_uploads(const struct build *build)
+{
+	for (size_t i = 0; i < build->uploads.len; i++) {
+		const struct block_ref *ref = &change_of(build, &build->uploads.items[i])->ref;
+		const struct log_entry *entry = whole_entry(build, &build->uploads.items[i]);
+
+		if (entry && ref_is_stored(ref))
+			clean_adopt(build->layers->cache->clean,
+				    &(struct clean_block){ ref->addr, entry->word }, entry->slot);
+		if ((i + 1) % STEPS_PER_TURN == 0)
+			fiber_yield();
+	}
+}
+
+static int build_run(struct build *build, struct err *err)
+{
+	struct layers *layers = build->layers;
+	struct pack_lease lease;
+	int rc;
+
+	pack_lease_take(&layers->packs, &lease);
+	build->writer = (struct map_writer){ .pages = layers->pages,
+					     .packer = packer_of(&layers->packs, build->stops[0]->key_id) };
+	for (uint32_t stop = 0; stop < build->stop_count; stop++)
+		list_changes(build, stop);
+	rc = fiber_each(div_round_up(build->uploads.len, layers->packs.pack_blocks), PACKS_PER_BUILD,
+			upload_pack, build, err);
+	if (rc == 0)
+		rc = write_maps(build, err);
+	rc = map_writer_finish(&build->writer, rc, err);
+	if (rc == 0)
+		adopt_uploads(build);
+	/* A log that has failed takes no notes, but what it holds should still reach the store. */
+	if (rc == 0 &&
+	    (log_wait_for_room(layers->cache->log, err) == 0 || log_usage(layers->cache->log).failed))
+		layers_rebase(layers, build->stops, build->roots, build->stop_count);
+	else if (rc == 0)
+		rc = err->code;
+	pack_lease_end(&lease);
+	return rc;
+}
+
+/* Chooses the oldest stops on the way to the layer. Returns false if another build is on that way. */
+static bool choose_stops(struct build *build, struct layer *layer)
+{
+	size_t limit = MIN(STOPS_MAX, build->layers->cache->space.segment_blocks * 8);
+	VEC(struct layer *) way = { 0 };
+	bool is_free = true;
+
+	for (; !layer_is_published(layer); layer = layer->parent) {
+		is_free &= !layer->building;
+		if (layer->holds || layer_forks(layer))
+			vec_push(&way, layer);
+	}
+	while (is_free && way.len && build->stop_count < limit &&
+	       (build->stop_count == 0 || way.items[way.len - 1]->key_id == build->stops[0]->key_id)) {
+		layer = build->stops[build->stop_count++] = layer_hold(way.items[--way.len]);
+		layer->building = true;
+	}
+	free(way.items);
+	return build->stop_count > 0;
+}
+
+int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
+{
+	int rc = 0;
+
+	ASSERT(layer->frozen && layer->holds);
+	while (rc == 0 && !layer_is_published(layer)) {
+		AUTO_FREE struct build *build = NEW(struct build);
+
+		build->layers = layers;
+		if (!choose_stops(build, layer)) {
+			rc = fiber_wait_patiently(&layers->built, "another upload", err);
+			continue;
+		}
+		rc = build_run(build, err);
+		for (size_t i = 0; i < build->stop_count; i++) {
+			build->stops[i]->building = false;
+			layer_release(layers, build->stops[i]);
+		}
+		free(build->changes.items);
+		free(build->uploads.items);
+		waitq_wake(&layers->built);
+	}
+	return rc;
+}

@@ -1,0 +1,258 @@
+#include "blkd/layer/layer.h"
+
+#include "base/check.h"
+
+enum {
+	TRIMS_PER_ROUND = 4096
+};
+
+void note_begin(struct buf *out, enum note_kind kind)
+{
+	buf_put_u8(out, (uint8_t)kind);
+	buf_put_u8(out, NOTE_VERSION);
+}
+
+static void put_note(struct layers *layers, struct layer *layer)
+{
+	AUTO_BUF struct buf note = { 0 };
+
+	note_begin(&note, NOTE_LAYER);
+	buf_put_varint(&note, layer->parent ? layer->parent->id : 0);
+	if (layer->parent)
+		buf_put_varint(&note, layer->key_id);
+	else
+		root_encode(&note, &layer->base);
+	log_note_put(layers->cache->log, layer->id, &note);
+	layer->noted = true;
+}
+
+void layer_note(struct layers *layers, struct layer *layer)
+{
+	if (!layer->noted)
+		put_note(layers, layer);
+}
+
+static struct layer *root_new(struct layers *layers, uint64_t id, const struct map_root *root)
+{
+	struct layer *layer = NEW(struct layer);
+
+	*layer = (struct layer){ .base = *root, .id = id, .holds = 1, .frozen = true };
+	list_push(&layers->published, &layer->listed);
+	return layer;
+}
+
+static void want_trim(struct layers *layers, struct layer *layer)
+{
+	if (!layer->delta.root || link_is_listed(&layer->untrimmed))
+		return;
+	list_push(&layers->untrimmed, &layer->untrimmed);
+	loop_defer(layers->loop, &layers->trimmer);
+}
+
+static struct layer *child_new(struct layers *layers, uint64_t id, struct layer *parent, uint64_t key_id)
+{
+	struct layer *layer = NEW(struct layer);
+
+	*layer = (struct layer){
+		.base = parent->base,
+		.delta = layer_is_published(parent) ? (struct delta){ 0 } : delta_share(&parent->delta),
+		.floor = parent->floor,
+		.top_seq = parent->top_seq,
+		.stream = log_stream_new(id),
+		.id = id,
+		.key_id = key_id,
+		.parent = parent,
+		.holds = 1,
+	};
+	list_push(&parent->children, &layer->sibling);
+	list_push(&layers->unpublished, &layer->listed);
+	if (link_is_listed(&parent->untrimmed))
+		want_trim(layers, layer);
+	return layer;
+}
+
+struct layer *layer_new_root(struct layers *layers, const struct map_root *root)
+{
+	return root_new(layers, log_next_seq(layers->cache->log), root);
+}
+
+struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_t key_id)
+{
+	struct layer *tip = child_new(layers, log_next_seq(layers->cache->log), parent, key_id);
+
+	ASSERT(parent->frozen);
+	layer_note(layers, parent);
+	put_note(layers, tip);
+	return tip;
+}
+
+struct layer *layer_cut(struct layers *layers, struct layer **tip)
+{
+	struct layer *cut = *tip;
+
+	if (!cut->changed_ns)
+		return layer_hold(cut->parent);
+	cut->frozen = true;
+	*tip = layer_new_tip(layers, cut, cut->key_id);
+	return cut;
+}
+
+void layer_apply(struct layers *layers, struct layer *tip, struct log_entry *entry)
+{
+	if (!tip->changed_ns)
+		tip->changed_ns = loop_now_ns(layers->loop);
+	tip->top_seq = entry->seq;
+	delta_apply(&layers->deltas, &tip->delta, entry);
+}
+
+bool layer_forks(const struct layer *layer)
+{
+	return layer->children.ends.next != layer->children.ends.prev;
+}
+
+static void layer_free(struct layers *layers, struct layer *layer)
+{
+	if (layer->protection.pinned || layer->protection.pinning)
+		loop_defer(layers->loop, layers->on_pin_unused);
+	log_note_forget(layers->cache->log, layer->id);
+	delta_drop(&layers->deltas, &layer->delta);
+	log_stream_release(layer->stream);
+	link_remove(&layer->sibling);
+	link_remove(&layer->listed);
+	link_remove(&layer->untrimmed);
+	free(layer);
+}
+
+/*
+ * A layer that nobody holds lives on only for its children. With one child it will never be read or
+ * published, so what only it can see is dead.
+ */
+static void tidy(struct layers *layers, struct layer *layer)
+{
+	while (layer && layer->holds == 0 && list_is_empty(&layer->children)) {
+		struct layer *parent = layer->parent;
+
+		layer_free(layers, layer);
+		layer = parent;
+	}
+	if (layer && layer->holds == 0 && !layer_is_published(layer) && !layer_forks(layer))
+		delta_drop(&layers->deltas, &layer->delta);
+}
+
+void layer_release(struct layers *layers, struct layer *layer)
+{
+	if (!layer)
+		return;
+	ASSERT(layer->holds > 0);
+	layer->holds--;
+	tidy(layers, layer);
+}
+
+uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns)
+{
+	uint64_t blocks = 0;
+
+	*since_ns = 0;
+	for (; layer && !layer_is_published(layer); layer = layer->parent) {
+		blocks += layer->stream->live_blocks;
+		if (layer->changed_ns)
+			*since_ns = layer->changed_ns;
+	}
+	return blocks * BLOCK_BYTES;
+}
+
+/* Without recursion, since a chain of unpublished snapshots can be any length. */
+static struct layer *next_below(const struct layer *top, struct layer *layer)
+{
+	struct layer *next = list_first(&layer->children, struct layer, sibling);
+
+	for (; !next && layer != top; layer = layer->parent)
+		next = list_next(&layer->parent->children, layer, struct layer, sibling);
+	return next;
+}
+
+static void become_root(struct layers *layers, struct layer *layer, const struct map_root *root,
+			uint64_t guard)
+{
+	struct layer *parent = layer->parent;
+
+	link_remove(&layer->sibling);
+	link_remove(&layer->listed);
+	list_push(&layers->published, &layer->listed);
+	layer->parent = NULL;
+	layer->base = *root;
+	layer->protection = (struct protection){ .guard = guard };
+	put_note(layers, layer);
+	tidy(layers, parent);
+}
+
+void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count)
+{
+	const struct layer *origin = stops[0];
+	uint64_t guard;
+
+	while (origin->parent)
+		origin = origin->parent;
+	guard = origin->protection.guard;
+	for (size_t i = 0; i < count; i++)
+		become_root(layers, stops[i], &roots[i], guard);
+	for (size_t i = 0; i < count; i++) {
+		for (struct layer *layer = stops[i]; layer; layer = next_below(stops[i], layer)) {
+			layer->base = roots[i];
+			layer->floor = stops[i]->top_seq;
+			want_trim(layers, layer);
+		}
+	}
+}
+
+static void trimmer_run(struct task *task)
+{
+	struct layers *layers = container_of(task, struct layers, trimmer);
+	size_t budget = TRIMS_PER_ROUND;
+
+	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
+		if (!delta_trim(&layers->deltas, &layer->delta, layer->floor, &budget)) {
+			loop_defer(layers->loop, task);
+			return;
+		}
+		link_remove(&layer->untrimmed);
+	}
+}
+
+struct replay {
+	struct layers *layers;
+	struct layer *layer;
+};
+
+static void replay_entry(void *arg, struct log_entry *entry)
+{
+	struct replay *replay = arg;
+
+	layer_apply(replay->layers, replay->layer, entry);
+}
+
+struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *note,
+			    struct layer *(*find)(void *arg, uint64_t id), void *arg)
+{
+	uint64_t parent_id = read_varint(note);
+	struct layer *parent = find(arg, parent_id), *layer = NULL;
+
+	if (parent) {
+		layer = child_new(layers, id, parent, read_varint(note));
+		log_replay(layers->cache->log, layer->stream, replay_entry,
+			   &(struct replay){ layers, layer });
+	} else if (parent_id == 0) {
+		struct map_root root = root_decode(note);
+
+		layer = note->bad ? NULL : root_new(layers, id, &root);
+	}
+	if (layer)
+		layer->frozen = layer->noted = true;
+	return layer;
+}
+
+void layers_init(struct layers *layers)
+{
+	deltas_init(&layers->deltas, layers->cache->log);
+	layers->trimmer.run = trimmer_run;
+}

@@ -1,0 +1,113 @@
+/*
+ * A layer is one state of a disk: a published map, with a delta over it. Reading one never looks at
+ * another, whatever the depth. Layers form trees only until they are published:
+ *
+ *   - A volume writes to its tip. A cut freezes the tip and gives the volume a new one, as its child.
+ *   - A snapshot holds a frozen layer, and a fork's first tip is one more child of that.
+ *   - Publishing a layer uploads its delta and makes it a root, with no parent and no delta. Its
+ *     descendants move onto its new map, and so share every uploaded block and page.
+ *
+ * Each layer's own writes are one stream in the log, and a note there names its parent or its map. That
+ * is all that a restart needs. Everything here runs on the loop's thread.
+ */
+#pragma once
+
+#include "blkd/map/delta.h"
+#include "blkd/map/map.h"
+#include "blkd/pack/packer.h"
+#include "blkd/types.h"
+#include "cache/cache.h"
+
+/* The first byte of each note; the second is NOTE_VERSION. */
+enum note_kind {
+	NOTE_NODE = 'N',
+	NOTE_LAYER = 'L',
+	NOTE_VOLUME = 'V',
+	NOTE_EDIT = 'S',
+	NOTE_ATTACHMENT = 'A',
+};
+
+enum {
+	NOTE_VERSION = 1
+};
+
+void note_begin(struct buf *out, enum note_kind kind);
+
+/* What keeps the collector off a published layer's map. blkd/volume/pins.c maintains it. */
+struct protection {
+	uint64_t guard;		   /* the local volume whose head has it, or has what it was made from */
+	bool in_root, in_snapshot; /* where that head has it */
+	bool pinned, pinning;	   /* in the node's record */
+	unsigned own_holds;	   /* scratch */
+};
+
+struct layer {
+	struct map_root base;
+	struct delta delta;
+	uint64_t floor;	  /* the base has every entry up to this one */
+	uint64_t top_seq; /* of its newest entry, own or inherited */
+	struct log_stream *stream;
+	uint64_t changed_ns; /* when it got its first own entry; 0 if it has none */
+
+	uint64_t id, key_id;
+	struct layer *parent; /* NULL if it is published */
+	struct list children;
+	struct link sibling, listed, untrimmed;
+	unsigned holds;
+	bool frozen, building, noted;
+	struct protection protection;
+};
+
+struct layers {
+	struct loop *loop;
+	struct cache *cache;
+	struct fetcher *fetcher;
+	struct pages *pages;
+	struct packs packs;
+	struct deltas deltas;
+	struct list published, unpublished, untrimmed;
+	struct task trimmer;
+	struct task *on_pin_unused;
+	struct waitq built;
+	unsigned packing; /* packs being filled or uploaded */
+	uint64_t guest_requests, read_misses;
+	struct pool small_parts, large_parts, parts;
+	uint64_t blocks_read[TIERS], damaged_blocks;
+};
+
+void layers_init(struct layers *layers);
+
+/* Each of these three returns a held layer. The last two put notes in the log, so it must have room. */
+struct layer *layer_new_root(struct layers *layers, const struct map_root *root);
+struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_t key_id);
+/* The tip's state as of now, frozen. It may replace *tip, whose owner must then note that at once. */
+struct layer *layer_cut(struct layers *layers, struct layer **tip);
+/* Makes sure that a note may name it. */
+void layer_note(struct layers *layers, struct layer *layer);
+
+static inline struct layer *layer_hold(struct layer *layer)
+{
+	layer->holds++;
+	return layer;
+}
+
+/* Takes NULL too. */
+void layer_release(struct layers *layers, struct layer *layer);
+/* Takes over the reference to the entry, which is in the tip's stream. */
+void layer_apply(struct layers *layers, struct layer *tip, struct log_entry *entry);
+
+static inline bool layer_is_published(const struct layer *layer)
+{
+	return !layer->parent;
+}
+
+bool layer_forks(const struct layer *layer);
+/* What it and its ancestors have in the log, and since when. */
+uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
+
+/* For build.c: the stops, each an ancestor of the next, now have these maps. */
+void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count);
+
+/* Recovery: makes a held layer from its note, and replays its stream. NULL if its parent is not found. */
+struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *note,
+			    struct layer *(*find)(void *arg, uint64_t id), void *arg);

@@ -1,0 +1,383 @@
+/*
+ * A block that is in the kernel's page cache is checked and copied at once. Others are gathered into
+ * parts: neighbouring slots for one disk read, or the blocks of one frame. A part lands in a private
+ * buffer, so a guest sees only verified bytes. Nothing is pinned meanwhile: when a slot turns out to have
+ * been reused, or a map to have been replaced, the read looks those blocks up again.
+ */
+#include "blkd/layer/read.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+#include "base/diag.h"
+
+enum {
+	PART_BLOCKS = 32,
+	PARTS_MAX = 128,
+	BAD_READS_MAX = 6
+};
+#define NO_REDO UINT64_MAX
+
+/* Sectors of one block that come from one place. */
+struct want {
+	uint64_t at; /* in the read */
+	uint8_t sectors;
+	bool from_log;
+	struct clean_block source;
+};
+
+struct read_part {
+	struct read *read;
+	uint32_t slot; /* 0 for a fetch */
+	uint32_t count;
+	struct link link;
+	struct block_addr base;
+	union {
+		struct disk_op op;
+		struct fetch_waiter fetch;
+	};
+	struct want wants[PART_BLOCKS];
+};
+
+static void advance(struct read *read);
+
+static size_t sectors_len(uint8_t sectors)
+{
+	return sectors == ALL_SECTORS ? BLOCK_BYTES : (size_t)__builtin_popcount(sectors) * SECTOR_BYTES;
+}
+
+static void deliver(struct read *read, const struct want *want, const uint8_t *block)
+{
+	if (read->to.iov && !read->result)
+		iov_scatter(&read->to, want->at,
+			    block ? block + __builtin_ctz(want->sectors) * SECTOR_BYTES : NULL,
+			    sectors_len(want->sectors));
+}
+
+static void fail(struct read *read, uint64_t at, int code, const char *cause)
+{
+	if (read->result)
+		return;
+	read->result = err_set(read->err, code, "cannot read byte %" PRIu64 ": %s", read->offset + at, cause);
+	/* A guest can repeat the read for ever, so the lines thin out. */
+	if (++read->layers->damaged_blocks <= 100 || __builtin_popcountll(read->layers->damaged_blocks) == 1)
+		diag_error("cannot read byte %" PRIu64 " of a disk: %s", read->offset + at, cause);
+}
+
+static void redo(struct read *read, uint64_t at)
+{
+	read->redo_from = MIN(read->redo_from, at);
+}
+
+/* Only the present map is safe from the collector, so a failure under an older one proves nothing. */
+static void store_failed(struct read *read, uint64_t at, struct block_addr base, const struct err *err)
+{
+	if (*read->view && addr_equal((*read->view)->base.ref.addr, base)) {
+		fail(read, at, err->code, err->text);
+		return;
+	}
+	COVER("a read outlived its map");
+	redo(read, at);
+}
+
+static struct pool *buffers_for(const struct read_part *part)
+{
+	return part->count == 1 ? &part->read->layers->small_parts : &part->read->layers->large_parts;
+}
+
+static void part_end(struct read_part *part)
+{
+	struct read *read = part->read;
+
+	link_remove(&part->link);
+	pool_give(&read->layers->parts, part);
+	read->pending--;
+}
+
+/* Returns whether the log's own copy is bad. */
+static bool slot_mismatched(struct read *read, const struct want *want, uint32_t slot)
+{
+	struct cache *cache = read->layers->cache;
+	uint64_t sum;
+
+	redo(read, want->at);
+	if (want->from_log)
+		return log_slot_holds(cache->log, slot, want->source.sum);
+	if (clean_find(cache->clean, want->source.addr, false, &sum) == slot) {
+		COVER("a cached block was bad");
+		diag_warn("a block in the read cache is stale or damaged; fetching it again");
+		clean_forget(cache->clean, want->source.addr);
+	}
+	return false;
+}
+
+static void slots_read(struct disk_op *op, int res)
+{
+	struct read_part *part = container_of(op, struct read_part, op);
+	struct read *read = part->read;
+
+	for (uint32_t i = 0; i < part->count; i++) {
+		const uint8_t *block = (uint8_t *)op->data + (size_t)i * BLOCK_BYTES;
+		const struct want *want = &part->wants[i];
+
+		if (res == 0 && (checksum(block, BLOCK_BYTES) == want->source.sum || PLANTED("no checksum")))
+			deliver(read, want, block);
+		else if (slot_mismatched(read, want, part->slot + i) && read->bad_reads >= BAD_READS_MAX)
+			fail(read, want->at, -EBADMSG,
+			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
+	}
+	pool_give(buffers_for(part), op->data);
+	part_end(part);
+	advance(read);
+}
+
+static void frame_fetched(struct fetch_waiter *fetch, const struct frame *frame, int first,
+			  const struct err *err)
+{
+	struct read_part *part = container_of(fetch, struct read_part, fetch);
+	static const struct err absent = { -EBADMSG, "its frame in the store lacks it" };
+	struct read *read = part->read;
+
+	for (uint32_t i = 0; i < part->count; i++) {
+		int item = first < 0 || frame->is_blob ? -1 : frame_find(frame, part->wants[i].source.addr);
+
+		if (item >= 0)
+			deliver(read, &part->wants[i], frame->data + (size_t)item * BLOCK_BYTES);
+		else
+			store_failed(read, part->wants[i].at, part->base, err ? err : &absent);
+	}
+	part_end(part);
+	advance(read);
+}
+
+static void part_submit(struct read *read)
+{
+	struct read_part *part = read->open;
+
+	read->open = NULL;
+	if (part && part->slot) {
+		part->op = (struct disk_op){
+			.verb = DISK_READ,
+			.data = pool_take(buffers_for(part)),
+			.len = (size_t)part->count * BLOCK_BYTES,
+			.offset = slot_offset(part->slot),
+			.done = slots_read,
+		};
+		disk_submit(read->layers->cache->disk, &part->op);
+	} else if (part) {
+		list_push(&read->fetches, &part->link);
+		fetch_submit(read->layers->fetcher, &part->fetch);
+	}
+}
+
+static struct read_part *part_open(struct read *read, uint32_t slot)
+{
+	struct read_part *part = pool_take(&read->layers->parts);
+
+	part_submit(read);
+	part->read = read;
+	part->slot = slot;
+	part->count = 0;
+	part->link = (struct link){ 0 };
+	read->pending++;
+	return read->open = part;
+}
+
+static void want_slot(struct read *read, const struct want *want, uint32_t slot)
+{
+	struct read_part *part = read->open;
+	bool carries_on = part && part->slot && part->slot + part->count == slot && part->count < PART_BLOCKS;
+	uint64_t sum = 0;
+	const void *block = carries_on ? NULL : disk_peek(read->layers->cache->disk, slot_offset(slot), &sum);
+
+	if (block && sum == want->source.sum) {
+		deliver(read, want, block);
+		return;
+	}
+	if (!carries_on)
+		part = part_open(read, slot);
+	part->wants[part->count++] = *want;
+}
+
+static void want_fetch(struct read *read, const struct want *want, const struct block_ref *ref)
+{
+	struct read_part *part = read->open;
+
+	read->layers->read_misses++;
+	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ref.offset != ref->offset ||
+	    !pack_equal(pack_of(part->fetch.ref.addr), pack_of(ref->addr))) {
+		part = part_open(read, 0);
+		part->base = (*read->view)->base.ref.addr;
+		part->fetch = (struct fetch_waiter){ .done = frame_fetched,
+						     .ref = *ref,
+						     .priority = read->priority };
+	}
+	part->wants[part->count++] = *want;
+}
+
+static void page_loaded(struct page_waiter *waiter, struct page *page, const struct err *err)
+{
+	struct read *read = container_of(waiter, struct read, page_waiter);
+
+	read->paused = false;
+	if (!page)
+		store_failed(read, read->done_len, read->asked_base, err);
+	advance(read);
+}
+
+static void batch_written(struct log_waiter *waiter, int res)
+{
+	struct read *read = container_of(waiter, struct read, log_waiter);
+
+	read->paused = false;
+	if (res < 0)
+		fail(read, read->done_len, res, "the log has failed");
+	advance(read);
+}
+
+static enum tier from_log(struct read *read, struct want *want, const struct log_entry *entry)
+{
+	struct log *log = read->layers->cache->log;
+
+	if (entry->kind != RECORD_DATA)
+		return entry->kind == RECORD_ZERO ? TIER_ZERO : TIER_DAMAGED;
+	if (read->to.iov && !log_entry_is_readable(log, entry)) {
+		read->paused = true;
+		read->log_waiter.done = batch_written;
+		log_await_written(log, &read->log_waiter, log_mark(log));
+	} else if (read->to.iov) {
+		want->from_log = true;
+		want->source.sum = entry->word;
+		want_slot(read, want, entry->slot);
+	}
+	return TIER_LOG;
+}
+
+static enum tier from_map(struct read *read, struct want *want, uint64_t block)
+{
+	struct layers *layers = read->layers;
+	struct map_answer answer;
+	uint32_t slot;
+
+	if (!map_find(layers->pages, &(*read->view)->base, block, &answer)) {
+		read->paused = true;
+		layers->read_misses++;
+		read->asked_base = (*read->view)->base.ref.addr;
+		read->page_waiter.done = page_loaded;
+		pages_load(layers->pages, &answer.ref, answer.missing_level, read->priority,
+			   &read->page_waiter);
+		map_load_ahead(layers->pages, &answer, (read->len - read->done_len) / BLOCK_BYTES,
+			       read->priority);
+		return TIER_STORE;
+	}
+	if (!ref_is_stored(&answer.ref))
+		return ref_is_hole(&answer.ref) ? TIER_ZERO : TIER_DAMAGED;
+	want->source.addr = answer.ref.addr;
+	slot = clean_find(layers->cache->clean, answer.ref.addr, read->to.iov != NULL, &want->source.sum);
+	if (!slot)
+		want_fetch(read, want, &answer.ref);
+	else if (read->to.iov)
+		want_slot(read, want, slot);
+	return slot ? TIER_CACHE : TIER_STORE;
+}
+
+static void step(struct read *read)
+{
+	uint64_t offset = read->offset + read->done_len, block = offset / BLOCK_BYTES, span;
+	uint64_t len = MIN(read->len - read->done_len, BLOCK_BYTES - offset % BLOCK_BYTES);
+	struct want want = { .at = read->done_len,
+			     .sectors =
+				     sector_mask(offset % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES) };
+	const struct layer *layer = *read->view;
+	const struct log_entry *entry = delta_find(&layer->delta, layer->floor, block, &want.sectors, &span);
+	enum tier tier = entry ? from_log(read, &want, entry) : from_map(read, &want, block);
+
+	if (read->paused)
+		return;
+	if (tier == TIER_ZERO)
+		deliver(read, &want, NULL);
+	else if (tier == TIER_DAMAGED && read->to.iov)
+		fail(read, want.at, -EBADMSG, "it was lost to damage before it reached the store");
+	read->layers->blocks_read[tier] += read->priority == BUCKET_DEMAND;
+	read->done_len += sectors_len(want.sectors);
+}
+
+static void advance(struct read *read)
+{
+	if (!*read->view && !read->result)
+		read->result = -ECANCELED;
+	if (read->redo_from != NO_REDO && read->pending == 0 && !read->paused) {
+		read->done_len = MIN(read->done_len, read->redo_from);
+		read->redo_from = NO_REDO;
+		read->bad_reads++;
+	}
+	if (read->pending <= PARTS_MAX / 2) {
+		while (!read->paused && !read->result && read->done_len < read->len &&
+		       read->pending < PARTS_MAX)
+			step(read);
+		part_submit(read);
+	}
+	if (read->pending == 0 && !read->paused)
+		read->done(read, read->result);
+}
+
+void read_start(struct read *read)
+{
+	read->redo_from = NO_REDO;
+	advance(read);
+}
+
+void read_abort(struct read *read)
+{
+	if (!read->result)
+		read->result = -ECANCELED;
+	list_each(part, &read->fetches, struct read_part, link) {
+		fetch_cancel(&part->fetch);
+		part_end(part);
+	}
+	page_cancel(&read->page_waiter);
+	link_remove(&read->log_waiter.link);
+	read->paused = false;
+	advance(read);
+}
+
+struct sleeper {
+	struct read read;
+	struct latch finished;
+};
+
+static void sleeper_done(struct read *read, int res)
+{
+	latch_open(&container_of(read, struct sleeper, read)->finished, res);
+}
+
+int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void *out, size_t len,
+	       enum bucket_priority priority, struct err *err)
+{
+	struct iovec iov = { .iov_base = out, .iov_len = len };
+	struct sleeper sleeper = {
+		.read = { layers, &layer, offset, len, iov_cursor_of(out ? &iov : NULL, 1), priority,
+			  sleeper_done, err },
+	};
+
+	read_start(&sleeper.read);
+	while (!sleeper.finished.open) {
+		int rc = fiber_wait_patiently(&sleeper.finished.queue, "the store", err);
+
+		if (rc < 0) {
+			read_abort(&sleeper.read);
+			latch_wait(&sleeper.finished);
+			return rc;
+		}
+	}
+	return sleeper.finished.result;
+}
+
+void reads_init(struct layers *layers)
+{
+	layers->parts = POOL_OF(sizeof(struct read_part), 512);
+	layers->small_parts = POOL_OF(BLOCK_BYTES, 512);
+	layers->large_parts = POOL_OF((size_t)PART_BLOCKS * BLOCK_BYTES, 128);
+}

@@ -1,0 +1,28 @@
+/* What a node is made from. */
+#pragma once
+
+#include "blkd/pack/keyring.h"
+#include "cache/disk.h"
+#include "cache/meta.h"
+#include "objstore/store.h"
+
+struct node;
+
+/* What it points to outlives the node. */
+struct node_config {
+	const char *name;
+	const char *store_url;
+	const char *socket_dir; /* it exists; attachments without a path go there */
+	struct disk *disk;
+	struct meta *meta;
+	struct store *store;
+	const struct keyring *keyring;
+	uint64_t cache_bytes;		 /* at most the disk's size; if less, the disk is shrunk */
+	uint64_t checkpoint_interval_ns; /* 0: only on demand and under log pressure */
+	uint64_t gc_interval_ns;	 /* 0: only on demand */
+	uint64_t gc_grace_ns;		 /* for scheduled runs */
+
+	/* 0 picks the default. Tests make these small. */
+	uint64_t map_memory_bytes;
+	uint32_t segment_blocks, pack_blocks, frame_blocks;
+};

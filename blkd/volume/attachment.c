@@ -1,0 +1,159 @@
+#include "blkd/volume/attachment.h"
+
+#include <string.h>
+
+#include "blkd/volume/serve.h"
+
+#define DRAIN_PATIENCE_NS (2 * NS_PER_S)
+
+static uint64_t name_hash(const struct ref_name *name)
+{
+	return hash_str(ref_text(name).text);
+}
+
+struct attachment *attachment_find(const struct node *node, const struct ref_name *name)
+{
+	uint64_t hash = name_hash(name);
+
+	table_each(attachment, &node->attachments_by_name, hash, struct attachment, by_name) {
+		if (strcmp(attachment->name.volume, name->volume) == 0 &&
+		    strcmp(attachment->name.snapshot, name->snapshot) == 0)
+			return attachment;
+	}
+	return NULL;
+}
+
+struct attachment *attachment_new(struct node *node, const struct ref_name *name)
+{
+	struct attachment *attachment = NEW(struct attachment);
+
+	attachment->node = node;
+	attachment->name = *name;
+	attachment->key = log_next_seq(node->log);
+	table_add(&node->attachments_by_name, &attachment->by_name, name_hash(name));
+	list_push(&node->attachments, &attachment->link);
+	return attachment;
+}
+
+void attachment_free(struct attachment *attachment)
+{
+	struct node *node = attachment->node;
+
+	if (attachment->volume) {
+		attachment->volume->attachment = NULL;
+		waitq_wake(&attachment->volume->changed);
+	}
+	layer_release(&node->layers, attachment->layer);
+	timer_stop(node->loop, &attachment->throttle);
+	table_remove(&node->attachments_by_name, &attachment->by_name);
+	link_remove(&attachment->link);
+	waitq_wake(&attachment->changed);
+	free(attachment);
+}
+
+int attachment_serve(struct attachment *attachment, struct err *err)
+{
+	struct ref_text name = ref_text(&attachment->name);
+	struct vhost_server_config config = {
+		.name = name.text,
+		.path = attachment->path,
+		.mode = attachment->mode,
+		.group = attachment->group,
+		.size_bytes = attachment->volume ? attachment->volume->head.about.size_bytes
+						 : attachment->size_bytes,
+		.read_only = !attachment->volume,
+		.scratch_bytes = serve_scratch_bytes(),
+		.owner = attachment,
+		.submit = serve_submit,
+	};
+
+	attachment->failure = (struct err){ 0 };
+	if (vhost_server_start(attachment->node->loop, &config, &attachment->server, &attachment->failure) ==
+	    0)
+		return 0;
+	attachment->server = NULL;
+	return err_set(err, attachment->failure.code, "%s", attachment->failure.text);
+}
+
+void attachment_save(struct attachment *attachment)
+{
+	AUTO_BUF struct buf note = { 0 };
+
+	if (attachment->layer)
+		layer_note(&attachment->node->layers, attachment->layer);
+	note_begin(&note, NOTE_ATTACHMENT);
+	buf_put_str(&note, attachment->name.volume);
+	buf_put_str(&note, attachment->name.snapshot);
+	buf_put_varint(&note, attachment->volume ? attachment->volume->key : 0);
+	buf_put_varint(&note, attachment->layer ? attachment->layer->id : 0);
+	buf_put_varint(&note, attachment->size_bytes);
+	buf_put_str(&note, attachment->path);
+	buf_put_u32(&note, attachment->mode);
+	buf_put_u32(&note, attachment->group);
+	log_note_put(attachment->node->log, attachment->key, &note);
+}
+
+bool attachment_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
+{
+	struct attachment *attachment;
+	struct ref_name name;
+	struct volume *volume;
+	struct layer *layer;
+
+	read_str(note, name.volume, sizeof(name.volume));
+	read_str(note, name.snapshot, sizeof(name.snapshot));
+	volume = restorer->volume(restorer, read_varint(note));
+	layer = restorer->layer(restorer, read_varint(note));
+	if (note->bad || attachment_find(node, &name) ||
+	    (volume ? !volume->tip || volume->attachment : !layer || !layer->frozen))
+		return false;
+	attachment = attachment_new(node, &name);
+	attachment->key = key;
+	attachment->volume = volume;
+	if (volume)
+		volume->attachment = attachment;
+	else
+		attachment->layer = layer_hold(layer);
+	attachment->size_bytes = read_varint(note);
+	read_str(note, attachment->path, sizeof(attachment->path));
+	attachment->mode = read_u32(note);
+	attachment->group = read_u32(note);
+	return true;
+}
+
+static void server_stopped(void *owner)
+{
+	struct attachment *attachment = owner;
+
+	attachment->server_stopped = true;
+	waitq_wake(&attachment->changed);
+}
+
+void attachment_close(struct attachment *attachment)
+{
+	struct loop *loop = attachment->node->loop;
+	uint64_t deadline_ns = loop_now_ns(loop) + DRAIN_PATIENCE_NS;
+
+	attachment->closing = true;
+	log_note_erase(attachment->node->log, attachment->key);
+	attachment->server_stopped = !attachment->server;
+	if (attachment->server)
+		vhost_server_stop(attachment->server, server_stopped);
+	attachment->server = NULL;
+	while (!attachment->server_stopped || !list_is_empty(&attachment->requests)) {
+		if (attachment->server_stopped || loop_now_ns(loop) >= deadline_ns)
+			serve_abort(attachment);
+		if (!attachment->server_stopped || !list_is_empty(&attachment->requests))
+			fiber_wait_for(&attachment->changed, 10 * NS_PER_MS);
+	}
+	attachment_free(attachment);
+}
+
+struct vhost_server_status attachment_status(const struct attachment *attachment)
+{
+	struct vhost_server_status status = { 0 };
+
+	if (attachment && attachment->server)
+		vhost_server_status(attachment->server, &status);
+	return status;
+}

@@ -1,0 +1,227 @@
+/*
+ * A commit cuts the volume, publishes the cut and the new snapshots, writes the index, pins what the head
+ * is about to stop protecting, notes that it is under way, and swaps the head. Guests and commands carry
+ * on meanwhile; what they do after the cut is left for the next one.
+ */
+#include "blkd/volume/commit.h"
+
+#include "base/check.h"
+#include "blkd/layer/build.h"
+#include "blkd/volume/pins.h"
+#include "blkd/volume/tenure.h"
+
+enum {
+	EDITS_PER_NOTE_WAIT = 32
+};
+
+struct draft {
+	struct commit_scope scope;
+	uint64_t changes, frozen_blocks;
+	uint64_t last_edit_key;
+	struct head head;
+	VEC(struct snapshot) records; /* copies, since the volume may be emptied meanwhile */
+	VEC(struct layer *) layers;   /* held, for each record; NULL for a removal */
+	VEC(struct layer *) added;
+	struct pack_lease lease;
+};
+
+static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
+{
+	int rc = node_wait_to_note(volume->node, err);
+
+	pack_lease_take(&volume->node->layers.packs, &draft->lease);
+	draft->scope.volume = volume;
+	if (rc < 0 || !volume->tip)
+		return rc < 0 ? rc : TENURE_CHANGED;
+	draft->scope.root = volume_cut(volume);
+	draft->changes = volume->changes;
+	draft->frozen_blocks = volume->frozen_blocks;
+	draft->head = volume->head;
+	draft->head.committed_unix_ns = loop_wall_ns(volume->node->loop);
+	list_each(edit, &volume->edits, struct edit, link) {
+		edit->offered = true;
+		draft->last_edit_key = edit->key;
+		draft->scope.removes_snapshots |= !edit->layer;
+		vec_push(&draft->records, edit->snapshot);
+		vec_push(&draft->layers, edit->layer ? layer_hold(edit->layer) : NULL);
+		/* Twice, for the draft's hold and the edit's. */
+		for (int holds = 0; edit->layer && holds < 2; holds++)
+			vec_push(&draft->added, edit->layer);
+	}
+	draft->scope.snapshots = draft->added.items;
+	draft->scope.snapshot_count = draft->added.len;
+	return 0;
+}
+
+static void draft_end(struct draft *draft)
+{
+	struct layers *layers = &draft->scope.volume->node->layers;
+
+	for (size_t i = 0; i < draft->layers.len; i++)
+		layer_release(layers, draft->layers.items[i]);
+	layer_release(layers, draft->scope.root);
+	pack_lease_end(&draft->lease);
+	free(draft->records.items);
+	free(draft->layers.items);
+	free(draft->added.items);
+}
+
+static int draft_publish(struct draft *draft, struct err *err)
+{
+	struct volume *volume = draft->scope.volume;
+	int rc = layer_publish(&volume->node->layers, draft->scope.root, err);
+
+	if (rc == 0)
+		volume->frozen_blocks -= MIN(draft->frozen_blocks, volume->frozen_blocks);
+	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
+		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
+	return rc;
+}
+
+static int draft_index(struct draft *draft, struct err *err)
+{
+	struct layers *layers = &draft->scope.volume->node->layers;
+	struct map_writer writer = { .pages = layers->pages,
+				     .packer = packer_of(&layers->packs, draft->head.about.settings.key_id) };
+	AUTO_FREE struct index_edit *edits = mem_zalloc(draft->records.len, sizeof(*edits));
+
+	if (draft->records.len == 0)
+		return 0;
+	for (size_t i = 0; i < draft->records.len; i++) {
+		edits[i] = (struct index_edit){ &draft->records.items[i], !draft->layers.items[i] };
+		if (draft->layers.items[i])
+			draft->records.items[i].root = draft->layers.items[i]->base;
+	}
+	return map_writer_finish(&writer,
+				 index_update(&writer, &draft->head.snapshots, &draft->head.snapshot_count,
+					      edits, draft->records.len, err),
+				 err);
+}
+
+/* Returns with the log ready for a note and no pin wanting, so the caller must not wait before it sends. */
+static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct err *err)
+{
+	struct volume *volume = scope->volume;
+	int rc = volume->vouched ? 0 : pins_vouch(volume->node, err);
+
+	volume->vouched = rc == 0;
+	while (rc == 0 && (rc = node_wait_to_note(volume->node, err)) == 0) {
+		if (volume->removing && scope->root)
+			return TENURE_CHANGED;
+		scope->releases =
+			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
+		if (!pins_block(scope))
+			return 0;
+		rc = pins_update(volume->node, err);
+	}
+	return rc;
+}
+
+static int send(struct commit_scope *scope, struct head *head, struct err *err)
+{
+	struct volume *volume = scope->volume;
+	int rc;
+
+	volume->commit_open = true;
+	volume->releasing = scope->releases;
+	volume->open_root = head->root;
+	volume->open_index = head->snapshots;
+	volume_save(volume);
+	rc = tenure_swap(volume, head, err);
+	if (rc != 0)
+		return rc;
+	volume->node->commits++;
+	volume->last_commit_ns = loop_now_ns(volume->node->loop);
+	volume->commit_open = false;
+	volume->open_root = volume->open_index = (struct map_root){ 0 };
+	return 0;
+}
+
+static void drop_committed_edits(struct volume *volume, uint64_t last_key)
+{
+	struct patience *before = fiber_set_patience(NULL);
+	struct edit *edit;
+
+	for (size_t count = 1;
+	     (edit = list_first(&volume->edits, struct edit, link)) && edit->key <= last_key; count++) {
+		edit_drop(edit);
+		if (count % EDITS_PER_NOTE_WAIT == 0)
+			node_wait_to_note(volume->node, NULL);
+	}
+	fiber_set_patience(before);
+}
+
+static int draft_commit(struct draft *draft, struct err *err)
+{
+	struct volume *volume = draft->scope.volume;
+	struct head *head = &draft->head;
+	int rc = clear_the_way(&draft->scope, draft->changes, err);
+
+	if (rc != 0)
+		return rc;
+	head->state = HEAD_LIVE;
+	head->root = draft->scope.root->base;
+	head->attached = volume->attachment != NULL;
+	if (draft->scope.releases) {
+		head->owner_id = 0;
+		head->owner[0] = '\0';
+	}
+	rc = send(&draft->scope, head, err);
+	if (rc != 0)
+		return rc;
+	volume->committed = draft->changes;
+	if (draft->scope.releases) {
+		volume_drop(volume);
+		return 0;
+	}
+	volume->dirty_since_ns = !volume_is_dirty(volume)		  ? 0
+				 : volume->tip && volume->tip->changed_ns ? volume->tip->changed_ns
+									  : volume->last_commit_ns;
+	pins_committed(&draft->scope);
+	volume_save(volume);
+	drop_committed_edits(volume, draft->last_edit_key);
+	return 0;
+}
+
+int commit_volume(struct volume *volume, struct err *err)
+{
+	AUTO_FREE struct draft *draft = NEW(struct draft);
+	int rc = draft_begin(draft, volume, err);
+
+	if (rc == 0)
+		rc = draft_publish(draft, err);
+	if (rc == 0)
+		rc = draft_index(draft, err);
+	if (rc == 0)
+		rc = draft_commit(draft, err);
+	draft_end(draft);
+	return rc;
+}
+
+int commit_data(struct volume *volume, struct err *err)
+{
+	AUTO_FREE struct draft *draft = NEW(struct draft);
+	int rc = draft_begin(draft, volume, err);
+
+	if (rc == 0)
+		rc = draft_publish(draft, err);
+	draft_end(draft);
+	return rc;
+}
+
+int commit_removal(struct volume *volume, struct err *err)
+{
+	struct commit_scope scope = { .volume = volume };
+	struct head head = volume->head;
+	int rc;
+
+	volume->vouched = true; /* a tombstone names nothing that the collector could have taken */
+	rc = clear_the_way(&scope, 0, err);
+	if (rc != 0)
+		return rc;
+	head_entomb(&head);
+	rc = send(&scope, &head, err);
+	if (rc == 0)
+		volume_drop(volume);
+	return rc;
+}

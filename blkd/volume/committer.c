@@ -1,0 +1,305 @@
+#include "blkd/volume/committer.h"
+
+#include <string.h>
+
+#include "base/check.h"
+#include "base/diag.h"
+#include "blkd/volume/commit.h"
+#include "blkd/volume/pins.h"
+#include "blkd/volume/tenure.h"
+
+enum {
+	COMMITTERS_MAX = 256,
+	UNHURRIED_COMMITTERS_MAX = 48
+};
+#define NEVER UINT64_MAX
+#define COMMIT_GAP_NS NS_PER_S
+#define FORK_DELAY_NS (10 * NS_PER_S)
+#define RETRY_MIN_NS (500 * NS_PER_MS)
+
+static bool has_head(const struct volume *volume)
+{
+	return volume->tenure != TENURE_FENCED && volume->tenure != TENURE_IMPORT;
+}
+
+static bool is_unused(const struct volume *volume)
+{
+	return !volume->attachment && !volume->users;
+}
+
+/* A fork's first commit waits a while, so that attaching it at once needs no store call. */
+static uint64_t commit_due_ns(const struct volume *volume)
+{
+	uint64_t interval_ns = volume->node->config.checkpoint_interval_ns, due_ns = NEVER;
+	bool is_new = volume->head.state == HEAD_PENDING;
+
+	if (!has_head(volume) || volume->unreported)
+		return NEVER;
+	if (volume->wants_commit || volume->releasing)
+		return 0;
+	if (!list_is_empty(&volume->edits))
+		due_ns = volume->last_commit_ns ? volume->last_commit_ns + COMMIT_GAP_NS : 0;
+	if (volume->ephemeral && volume->tenure == TENURE_UNCLAIMED)
+		return due_ns;
+	if (is_unused(volume) && (!is_new || volume->detaching))
+		return 0;
+	if (is_new && (!interval_ns || interval_ns > FORK_DELAY_NS))
+		interval_ns = FORK_DELAY_NS;
+	if (volume_is_dirty(volume) && interval_ns && (is_new || !volume->ephemeral))
+		due_ns = MIN(due_ns, MAX(volume->dirty_since_ns, volume->last_commit_ns) + interval_ns);
+	return due_ns;
+}
+
+static bool is_hurried(const struct volume *volume)
+{
+	return volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING ||
+	       volume->wants_commit || volume->removing;
+}
+
+static uint64_t work_due_ns(const struct volume *volume)
+{
+	bool now = volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING ||
+		   volume->removing || volume->doubtful || volume->wants_space || volume->wants_hold_cleared;
+
+	return MAX(now ? 0 : commit_due_ns(volume), volume->retry_ns);
+}
+
+static int start_claim(struct volume *volume, struct err *err)
+{
+	int rc = node_wait_to_note(volume->node, err);
+
+	if (rc < 0 || volume->gone)
+		return rc;
+	volume->tenure = TENURE_CLAIMING;
+	volume_save(volume);
+	return TENURE_CHANGED;
+}
+
+static int clear_hold(struct volume *volume, struct err *err)
+{
+	int rc = pins_clear_holds(volume->node, err);
+
+	/* A retired node has no holds and no pins. */
+	if (rc == 0 || rc == -EPERM)
+		rc = node_wait_to_note(volume->node, err);
+	if (rc < 0)
+		return rc;
+	volume->wants_hold_cleared = false;
+	volume_save(volume);
+	return TENURE_CHANGED;
+}
+
+static int step_owned(struct volume *volume, bool due, struct err *err)
+{
+	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) && !volume->doubtful &&
+			!volume->removing;
+	int rc = !*volume->etag.text || is_check ? tenure_refresh(volume, err) : 0;
+
+	if (rc != 0 || is_check)
+		return rc;
+	if (volume->doubtful)
+		return tenure_dispel_doubt(volume, err);
+	return volume->removing ? commit_removal(volume, err) : commit_volume(volume, err);
+}
+
+static int step_without_head(struct volume *volume, struct err *err)
+{
+	int rc = volume->removing ? node_wait_to_note(volume->node, err) : commit_data(volume, err);
+
+	if (rc == 0 && volume->removing && !volume->gone)
+		volume_drop(volume);
+	return rc;
+}
+
+static int step(struct volume *volume, struct err *err)
+{
+	bool due = commit_due_ns(volume) <= loop_now_ns(volume->node->loop);
+	bool wanted_commit = volume->wants_commit, wanted_space = volume->wants_space;
+	int rc;
+
+	if (volume->tenure == TENURE_ACQUIRING)
+		return tenure_acquire(volume, err);
+	if (volume->tenure == TENURE_CLAIMING)
+		return tenure_claim(volume, err);
+	if (volume->wants_hold_cleared)
+		return clear_hold(volume, err);
+	if (volume->tenure == TENURE_UNCLAIMED && due && !volume->removing)
+		return start_claim(volume, err);
+	if (!due && !wanted_space && !volume->removing && !volume->doubtful)
+		return 0;
+	volume->wants_commit = volume->wants_space = false;
+	if (volume->tenure == TENURE_OWNED)
+		rc = step_owned(volume, due && !wanted_space, err);
+	else
+		rc = step_without_head(volume, err);
+	if (rc != 0) {
+		volume->wants_commit |= wanted_commit;
+		volume->wants_space |= wanted_space;
+	}
+	return rc;
+}
+
+static void answer_flushes(struct volume *volume)
+{
+	bool is_lost = volume->tenure == TENURE_FENCED || volume->gone;
+	struct store_flush *flush;
+
+	while ((flush = list_first(&volume->flushes, struct store_flush, link)) &&
+	       (is_lost || flush->changes <= volume->committed)) {
+		link_remove(&flush->link);
+		flush->done(flush, flush->changes <= volume->committed ? 0 : -EIO);
+	}
+}
+
+static void step_failed(struct volume *volume, const struct err *err)
+{
+	if (strcmp(volume->failure.text, err->text) != 0)
+		diag_error("cannot publish %s: %s; trying again", *volume->name ? volume->name : "an import",
+			   err->text);
+	volume->retry_ns = loop_now_ns(volume->node->loop) + (volume->failure.code ? 8 : 1) * RETRY_MIN_NS;
+	volume->failure = *err;
+	volume->failures++;
+}
+
+static void start_committers(struct node *node);
+
+static void committer(void *arg)
+{
+	struct volume *volume = arg;
+	struct node *node = volume->node;
+	uint64_t commits = node->commits;
+	struct err err;
+	int rc = TENURE_CHANGED;
+
+	fiber_set_patience(&volume->patience);
+	while (rc == TENURE_CHANGED && !volume->gone) {
+		volume->patience.cancelled = false;
+		rc = step(volume, &err);
+		answer_flushes(volume);
+	}
+	if (rc < 0 && rc != -ECANCELED)
+		step_failed(volume, &err);
+	else if (!volume->gone)
+		volume->failure = (struct err){ 0 };
+	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
+	if (rc >= 0 && (node->commits != commits || volume->gone))
+		pins_settle(node, volume->gone);
+	volume->committing = false;
+	volume->rounds++;
+	node->committers--;
+	waitq_wake(&volume->changed);
+	committer_review(volume);
+	volume_unref(volume);
+	start_committers(node);
+}
+
+static void start_committers(struct node *node)
+{
+	struct volume *volume;
+
+	while ((volume = list_first(&node->commit_queue, struct volume, queued)) &&
+	       node->committers < (is_hurried(volume) ? COMMITTERS_MAX : UNHURRIED_COMMITTERS_MAX)) {
+		link_remove(&volume->queued);
+		volume->committing = true;
+		node->committers++;
+		fiber_start(node->loop, committer, volume_ref(volume));
+	}
+}
+
+static void timer_fire(struct timer *timer)
+{
+	committer_review(container_of(timer, struct volume, timer));
+}
+
+void committer_review(struct volume *volume)
+{
+	struct node *node = volume->node;
+	uint64_t due_ns = work_due_ns(volume), now_ns = loop_now_ns(node->loop);
+
+	if (volume->gone || volume->committing || !node->started || node->stopping)
+		return;
+	volume->timer.fire = timer_fire;
+	timer_stop(node->loop, &volume->timer);
+	if (due_ns > now_ns) {
+		link_remove(&volume->queued);
+		if (due_ns != NEVER)
+			timer_start(node->loop, &volume->timer, due_ns - now_ns);
+		return;
+	}
+	if (is_hurried(volume)) {
+		link_remove(&volume->queued);
+		list_push_front(&node->commit_queue, &volume->queued);
+	} else if (!link_is_listed(&volume->queued)) {
+		list_push(&node->commit_queue, &volume->queued);
+	}
+	start_committers(node);
+}
+
+void volume_first_change(struct volume *volume)
+{
+	volume->dirty_since_ns = loop_now_ns(volume->node->loop);
+	committer_review(volume);
+}
+
+void volume_amend(struct volume *volume)
+{
+	volume_changed(volume);
+	volume_save(volume);
+	committer_review(volume);
+}
+
+void volume_want_space(struct volume *volume)
+{
+	if (volume->wants_space || !volume->tip)
+		return;
+	volume->wants_space = true;
+	committer_review(volume);
+}
+
+void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
+{
+	flush->changes = volume->changes;
+	list_push(&volume->flushes, &flush->link);
+	volume->wants_commit = true;
+	committer_review(volume);
+}
+
+int volume_wait(struct volume *volume, struct err *err)
+{
+	uint64_t failures = volume->failures;
+	int rc = fiber_wait_patiently(&volume->changed, "the store", err);
+	const struct bucket_stats *store = bucket_stats(volume->node->bucket);
+
+	if (rc < 0 && err && store->failing_since_ns)
+		err_format(err, rc, "%s (%s)", err->text, store->last_error.text);
+	if (rc == 0 && volume->failures != failures)
+		return err_set(err, volume->failure.code, "%s", volume->failure.text);
+	return rc;
+}
+
+int volume_wait_durable(struct volume *volume, struct err *err)
+{
+	uint64_t changes = volume->changes, rounds = volume->rounds + 1;
+	int rc = 0;
+
+	/* A round that is under way may have read the head before this call. */
+	if (!volume_is_dirty(volume) && volume->committing)
+		rounds++;
+	volume->wants_commit = true;
+	volume->retry_ns = 0;
+	committer_review(volume_ref(volume));
+	while (rc == 0 && volume->tenure != TENURE_FENCED && (volume->committing || !volume->gone)) {
+		if (volume->committed >= changes && !is_unused(volume) && !volume->gone &&
+		    volume->rounds >= rounds)
+			break;
+		if (volume->committed < changes)
+			rounds = volume->rounds + 1;
+		rc = volume_wait(volume, err);
+	}
+	if (rc == 0 && volume->tenure == TENURE_FENCED)
+		rc = tenure_fenced_error(volume, err);
+	else if (rc == 0 && volume->committed < changes)
+		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
+	volume_unref(volume);
+	return rc;
+}

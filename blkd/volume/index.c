@@ -1,0 +1,246 @@
+#include "blkd/volume/index.h"
+
+#include <string.h>
+
+enum {
+	BUCKETS = 1 << LEAF_BITS,
+	LOADS_AT_ONCE = 64
+};
+
+void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
+{
+	buf_put_str(out, snapshot->name);
+	buf_put(out, &snapshot->id, sizeof(struct id));
+	buf_put(out, &snapshot->parent_id, sizeof(struct id));
+	buf_put_str(out, snapshot->parent);
+	buf_put_varint(out, snapshot->size_bytes);
+	buf_put_varint(out, snapshot->created_unix_ns);
+	buf_put_varint(out, snapshot->key_id);
+	buf_put_u8(out, snapshot->automatic);
+	root_encode(out, &snapshot->root);
+	root_encode(out, &snapshot->hot);
+	buf_put_str(out, snapshot->labels);
+}
+
+void snapshot_decode(struct reader *in, struct snapshot *out)
+{
+	read_str(in, out->name, sizeof(out->name));
+	read_bytes(in, &out->id, sizeof(struct id));
+	read_bytes(in, &out->parent_id, sizeof(struct id));
+	read_str(in, out->parent, sizeof(out->parent));
+	out->size_bytes = read_varint(in);
+	out->created_unix_ns = read_varint(in);
+	out->key_id = read_varint(in);
+	out->automatic = read_u8(in);
+	out->root = root_decode(in);
+	out->hot = root_decode(in);
+	read_str(in, out->labels, sizeof(out->labels));
+	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
+}
+
+static size_t bucket_of(const char *name)
+{
+	return hash_str(name) % BUCKETS;
+}
+
+/* *out is held, or NULL for an empty bucket. */
+static int bucket_get(struct pages *pages, const struct map_root *index, size_t bucket, struct page **out,
+		      struct err *err)
+{
+	struct page *leaf;
+	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
+	struct block_ref ref = *page_entry(leaf, bucket);
+
+	page_release(leaf);
+	*out = NULL;
+	return rc < 0 || !ref_is_stored(&ref) ? rc : pages_get(pages, &ref, PAGE_BLOB, out, err);
+}
+
+/* Each record follows its length, so a search reads only names and a later version may add fields. */
+static bool record_of(struct reader *blob, struct reader *record, char name[NAME_SIZE])
+{
+	size_t len = blob->left ? read_varint(blob) : 0;
+	struct reader start;
+
+	if (len == 0)
+		return false;
+	start = *record = reader_of(read_span(blob, len), len);
+	read_str(&start, name, NAME_SIZE);
+	blob->bad |= start.bad;
+	return !blob->bad;
+}
+
+static int malformed(struct err *err)
+{
+	return err_set(err, -EBADMSG, "the index of snapshots is malformed");
+}
+
+int index_find(struct pages *pages, const struct map_root *index, const char *name, struct snapshot *out,
+	       struct err *err)
+{
+	struct page *page;
+	struct reader blob, record;
+	int rc = bucket_get(pages, index, bucket_of(name), &page, err);
+
+	if (!page)
+		return rc < 0 ? rc : -ENOENT;
+	page_release(page);
+	for (blob = page_blob(page); record_of(&blob, &record, out->name);) {
+		if (strcmp(out->name, name) != 0)
+			continue;
+		snapshot_decode(&record, out);
+		return record.bad ? malformed(err) : 0;
+	}
+	return blob.bad ? malformed(err) : -ENOENT;
+}
+
+struct tour {
+	struct pages *pages;
+	struct map_root index;
+	void (*visit)(void *arg, const struct snapshot *snapshot);
+	void *arg;
+};
+
+static int tour_bucket(void *arg, size_t bucket, struct err *err)
+{
+	struct tour *tour = arg;
+	struct reader blob, record;
+	struct snapshot snapshot;
+	struct page *page;
+	int rc = bucket_get(tour->pages, &tour->index, bucket, &page, err);
+
+	if (!page)
+		return rc;
+	page_release(page);
+	for (blob = page_blob(page); record_of(&blob, &record, snapshot.name);) {
+		snapshot_decode(&record, &snapshot);
+		if (record.bad)
+			return malformed(err);
+		tour->visit(tour->arg, &snapshot);
+	}
+	return blob.bad ? malformed(err) : 0;
+}
+
+int index_each(struct pages *pages, const struct map_root *index,
+	       void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err)
+{
+	struct tour tour = { pages, *index, visit, arg };
+	struct page *leaf;
+	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
+	size_t used = 0;
+
+	for (size_t i = 0; i < BUCKETS; i++)
+		used += ref_is_stored(page_entry(leaf, i));
+	page_release(leaf);
+	return rc < 0 || used == 0 ? rc
+				   : fiber_each(BUCKETS, MIN(used, LOADS_AT_ONCE), tour_bucket, &tour, err);
+}
+
+struct update {
+	struct pages *pages;
+	const struct map_root *index;
+	uint64_t *count;
+	VEC(const struct index_edit *) edits[BUCKETS];
+	size_t touched[BUCKETS], touched_count;
+	struct buf blobs[BUCKETS];
+};
+
+static void put_record(struct buf *out, const void *record, size_t len)
+{
+	buf_put_varint(out, len);
+	buf_put(out, record, len);
+}
+
+static bool is_edited(const struct index_edit *const *edits, size_t count, const char *name)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (strcmp(edits[i]->snapshot->name, name) == 0)
+			return true;
+	}
+	return false;
+}
+
+static int rewrite_bucket(void *arg, size_t index, struct err *err)
+{
+	struct update *update = arg;
+	size_t bucket = update->touched[index], count = update->edits[bucket].len;
+	const struct index_edit *const *edits = update->edits[bucket].items;
+	struct reader blob = { 0 }, record;
+	char name[NAME_SIZE];
+	struct page *page;
+	int rc = bucket_get(update->pages, update->index, bucket, &page, err);
+
+	if (page)
+		blob = page_blob(page);
+	while (record_of(&blob, &record, name)) {
+		if (is_edited(edits, count, name))
+			(*update->count)--;
+		else
+			put_record(&update->blobs[bucket], record.at, record.left);
+	}
+	page_release(page);
+	for (size_t i = 0; i < count; i++) {
+		AUTO_BUF struct buf fresh = { 0 };
+
+		if (edits[i]->remove || is_edited(edits + i + 1, count - i - 1, edits[i]->snapshot->name))
+			continue;
+		snapshot_encode(&fresh, edits[i]->snapshot);
+		put_record(&update->blobs[bucket], fresh.data, fresh.len);
+		(*update->count)++;
+	}
+	if (update->blobs[bucket].len > BLOB_BYTES_MAX - KIB)
+		return err_set(err, -ENOSPC, "the index of snapshots is full; remove some");
+	return blob.bad ? malformed(err) : rc;
+}
+
+static int write_buckets(struct update *update, struct map_writer *writer, struct map_root *index,
+			 struct err *err)
+{
+	struct map_change changes[BUCKETS];
+	struct block_ref refs[BUCKETS] = { 0 };
+	struct page *pages[BUCKETS];
+	size_t count = 0;
+	int rc;
+
+	for (size_t i = 0; i < update->touched_count; i++) {
+		const struct buf *blob = &update->blobs[update->touched[i]];
+
+		if (blob->len)
+			pages[count++] = page_new(PAGE_BLOB, blob->data, blob->len);
+	}
+	rc = map_writer_add(writer, pages, count, refs, err);
+	count = 0;
+	for (size_t i = 0; i < update->touched_count; i++)
+		changes[i] = (struct map_change){ update->touched[i], 1,
+						  update->blobs[update->touched[i]].len ? refs[count++]
+											: REF_HOLE };
+	return rc < 0 ? rc : map_update(writer, index, changes, update->touched_count, err);
+}
+
+int index_update(struct map_writer *writer, struct map_root *index, uint64_t *count,
+		 const struct index_edit *edits, size_t edit_count, struct err *err)
+{
+	AUTO_FREE struct update *update = NEW(struct update);
+	int rc;
+
+	update->pages = writer->pages;
+	update->index = index;
+	update->count = count;
+	for (size_t i = 0; i < edit_count; i++) {
+		size_t bucket = bucket_of(edits[i].snapshot->name);
+
+		vec_push(&update->edits[bucket], &edits[i]);
+	}
+	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+		if (update->edits[bucket].len)
+			update->touched[update->touched_count++] = bucket;
+	}
+	rc = fiber_each(update->touched_count, LOADS_AT_ONCE, rewrite_bucket, update, err);
+	if (rc == 0)
+		rc = write_buckets(update, writer, index, err);
+	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+		free(update->edits[bucket].items);
+		buf_free(&update->blobs[bucket]);
+	}
+	return rc;
+}

@@ -1,0 +1,61 @@
+/* The state of a node. All of it belongs to the loop's thread. */
+#pragma once
+
+#include "blkd/layer/layer.h"
+#include "blkd/node_config.h"
+#include "blkd/volume/record.h"
+
+/* This node's side of its record in the store; see pins.h. */
+struct pins {
+	struct node_record stored; /* its etag is empty until it has been read */
+	bool stale;		   /* it has pins that are no longer needed */
+	bool unvetted;		   /* layers came back from the log, and it may lack some */
+	bool updating;
+	uint64_t wanted, written; /* counts of requests */
+	uint64_t failures;
+	struct err failure;
+	struct waitq changed;
+	struct task unused;
+	struct timer tidy;
+};
+
+struct node {
+	struct node_config config;
+	struct loop *loop;
+	struct cache cache;
+	struct log *log;
+	struct bucket *bucket;
+	struct layers layers;
+	struct pins pins;
+	uint64_t id;
+	uint64_t counter_limit; /* of pack counters; a later start begins here */
+	uint64_t handled_gap;
+	bool started, stopping;
+
+	struct table volumes_by_name, edits_by_name, attachments_by_name;
+	struct list volumes, attachments;
+
+	struct list commit_queue;
+	unsigned committers;
+	struct task log_grew;
+	struct timer pressure, held_retry;
+	struct list held_writes;
+	bool relieving, collecting;
+
+	unsigned requests; /* guests', in flight */
+	const void *last_served;
+	uint64_t shared_until_ns; /* more than one disk has been busy lately */
+	uint64_t commits;
+	struct latency read_latency, write_latency, flush_latency;
+};
+
+enum {
+	NODE_NOTE_KEY = 1
+};
+
+/* Puts the node's own note, with pack counters reserved well ahead. */
+void node_save(struct node *node);
+struct id node_new_id(struct node *node);
+/* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */
+int node_wait_to_note(struct node *node, struct err *err);
+void node_sync_notes(struct node *node);

@@ -1,0 +1,102 @@
+#include "blkd/volume/pressure.h"
+
+#include "blkd/layer/build.h"
+#include "blkd/volume/committer.h"
+
+#define PRESSURE_CHECK_NS (20 * NS_PER_MS)
+#define DELTA_MEMORY_MIN (128 * MIB)
+enum {
+	SHARE_OF_THE_REST = 15
+};
+
+static uint64_t own_bytes(const struct volume *volume)
+{
+	return (volume->tip->stream->live_blocks + volume->frozen_blocks) * BLOCK_BYTES;
+}
+
+static uint64_t delta_memory_max(const struct node *node)
+{
+	return MAX(node->config.cache_bytes / 32, DELTA_MEMORY_MIN);
+}
+
+/* No volume may have more than 15 times what is left, so one that floods always leaves room for others. */
+bool pressure_admits(struct volume *volume)
+{
+	struct node *node = volume->node;
+	struct log_usage usage = log_usage(node->log);
+	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
+	uint64_t share =
+		(usage.live_max_bytes - MIN(usage.live_bytes, usage.live_max_bytes)) * SHARE_OF_THE_REST;
+	bool admits = (!limit || own < limit) && (own == 0 || own < share) &&
+		      (own < MIB || deltas_memory_bytes(&node->layers.deltas) < delta_memory_max(node)) &&
+		      deltas_memory_bytes(&node->layers.deltas) < 2 * delta_memory_max(node);
+
+	if (!volume->committing && (!admits || (limit && own >= limit / 2)))
+		volume_want_space(volume);
+	return admits;
+}
+
+/* What an export or a read-only attachment holds belongs to no volume, once that has moved on or gone. */
+static void publish_strays(void *arg)
+{
+	struct node *node = arg;
+	VEC(struct layer *) strays = { 0 };
+	struct err err;
+
+	list_each(layer, &node->layers.unpublished, struct layer, listed) {
+		if (layer->frozen && layer->holds && list_is_empty(&layer->children))
+			vec_push(&strays, layer_hold(layer));
+	}
+	for (size_t i = 0; i < strays.len; i++) {
+		if (strays.items[i]->holds > 1)
+			layer_publish(&node->layers, strays.items[i], &err);
+		layer_release(&node->layers, strays.items[i]);
+	}
+	free(strays.items);
+	fiber_sleep(NS_PER_S);
+	node->relieving = false;
+}
+
+/* From half full, the volumes that hold much are published; from three quarters, all that hold anything. */
+static void pressure_fire(struct timer *timer)
+{
+	struct node *node = container_of(timer, struct node, pressure);
+	struct log_usage usage = log_usage(node->log);
+	bool is_acute = usage.live_bytes >= usage.live_max_bytes / 4 * 3 ||
+			deltas_memory_bytes(&node->layers.deltas) > delta_memory_max(node) / 2;
+
+	if (!is_acute && usage.live_bytes < usage.live_max_bytes / 2)
+		return;
+	list_each(volume, &node->volumes, struct volume, link) {
+		const struct layer *tip = volume->tip;
+
+		if (!tip || volume->committing || (!tip->changed_ns && layer_is_published(tip->parent)))
+			continue;
+		if (is_acute || (!volume->ephemeral && own_bytes(volume) >= usage.live_max_bytes / 64))
+			volume_want_space(volume);
+	}
+	if (is_acute && !node->relieving) {
+		node->relieving = true;
+		fiber_start(node->loop, publish_strays, node);
+	}
+	timer_start(node->loop, timer, is_acute ? 5 * PRESSURE_CHECK_NS : NS_PER_S);
+}
+
+void pressure_check(struct node *node)
+{
+	if (!timer_is_running(&node->pressure) ||
+	    node->pressure.due_ns > loop_now_ns(node->loop) + PRESSURE_CHECK_NS)
+		timer_start(node->loop, &node->pressure, PRESSURE_CHECK_NS);
+}
+
+static void log_grew(struct task *task)
+{
+	pressure_check(container_of(task, struct node, log_grew));
+}
+
+void pressure_init(struct node *node)
+{
+	node->pressure.fire = pressure_fire;
+	node->log_grew.run = log_grew;
+	log_watch_growth(node->log, &node->log_grew);
+}

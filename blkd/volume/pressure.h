@@ -1,0 +1,10 @@
+/* Shares out the log among volumes, and starts uploads when it fills, whatever the interval. */
+#pragma once
+
+#include "blkd/volume/volume.h"
+
+void pressure_init(struct node *node);
+/* Soon starts publishing whatever crowds the log. */
+void pressure_check(struct node *node);
+/* Whether the volume may put more in the log. If not, it starts what will change that. */
+bool pressure_admits(struct volume *volume);

@@ -1,0 +1,65 @@
+/*
+ * The objects by which nodes tell the collector what to spare, and the collector tells them that it runs.
+ * docs/collection.md has the protocol. Every call waits.
+ */
+#pragma once
+
+#include "blkd/map/page.h"
+#include "blkd/pack/object.h"
+#include "blkd/types.h"
+
+struct pin {
+	struct map_root root;
+	bool is_index;
+	uint64_t released_in; /* the collector's run during which it was released; 0 while it is in use */
+};
+
+enum record_state {
+	RECORD_ACTIVE,
+	RECORD_RETIRING, /* the node may commit nothing new, but its heads are not all fenced yet */
+	RECORD_RETIRED,
+};
+
+/* One for each node. Release it with free(pins.items). */
+struct node_record {
+	uint64_t id;
+	enum record_state state;
+	char name[NAME_SIZE];
+	uint64_t watermark; /* its packs from this counter up are safe */
+	uint64_t written_unix_ns;
+	VEC(struct pin) pins;
+	struct etag etag;
+};
+
+struct node_records {
+	VEC(struct node_record) list;
+};
+
+int record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
+int record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
+int records_get(struct bucket *bucket, struct node_records *out, struct err *err);
+void records_free(struct node_records *records);
+
+/* A hold keeps a head's roots alive for the node that it was taken from, until that node pins them. */
+struct hold_key {
+	char text[96];
+};
+
+int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct map_root roots[3],
+	     struct hold_key *key, struct err *err);
+/* Appends the roots of every hold to pins->pins. */
+int holds_get(struct bucket *bucket, struct node_record *pins, struct err *err);
+/* The keys of one node's holds. */
+int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
+bool hold_volume(const char *key, struct id *out);
+
+/* An absent one comes back as run 0, not running. */
+struct collector {
+	uint64_t run;
+	bool running;
+	uint64_t written_unix_ns;
+	struct etag etag;
+};
+
+int collector_get(struct bucket *bucket, struct collector *out, struct err *err);
+int collector_swap(struct bucket *bucket, struct collector *collector, struct err *err);

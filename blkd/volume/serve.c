@@ -1,0 +1,246 @@
+#include "blkd/volume/serve.h"
+
+#include <string.h>
+
+#include "base/check.h"
+#include "blkd/layer/read.h"
+#include "blkd/volume/write.h"
+
+#define BURST_NS (50 * NS_PER_MS)
+#define SHARED_NS (200 * NS_PER_MS)
+#define RUN_BYTES_MIN (128 * KIB)
+#define AHEAD_BYTES_MAX (64 * MIB)
+#define AHEAD_STEP_BYTES (4 * MIB)
+
+/* In an io's scratch space; or allocated, with no io, for reading ahead. */
+struct request {
+	struct link link, throttled;
+	struct attachment *attachment;
+	struct vhost_io *io;
+	uint64_t start_ns;
+	bool aborted;
+	union {
+		struct read read;
+		struct write write;
+	};
+};
+
+size_t serve_scratch_bytes(void)
+{
+	return sizeof(struct request);
+}
+
+static void count_latency(struct latency *latency, uint64_t ns)
+{
+	uint64_t us = ns / NS_PER_US;
+
+	latency->count[us ? MIN(64 - __builtin_clzll(us), LATENCY_BUCKETS - 1) : 0]++;
+	latency->total_ns += ns;
+}
+
+static void finish(struct request *request, int res)
+{
+	struct node *node = request->attachment->node;
+	enum vhost_io_kind kind = request->io->kind;
+
+	count_latency(kind == VHOST_IO_READ    ? &node->read_latency
+		      : kind == VHOST_IO_FLUSH ? &node->flush_latency
+					       : &node->write_latency,
+		      loop_now_ns(node->loop) - request->start_ns);
+	node->requests--;
+	link_remove(&request->link);
+	vhost_io_done(request->io, res);
+}
+
+static void read_done(struct read *read, int res)
+{
+	finish(container_of(read, struct request, read), res);
+}
+
+static void write_done(struct write *write, int res)
+{
+	finish(container_of(write, struct request, write), res);
+}
+
+static struct read read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
+{
+	return (struct read){
+		.layers = &attachment->node->layers,
+		.view = attachment->volume ? &attachment->volume->tip : &attachment->layer,
+		.offset = offset,
+		.len = len,
+	};
+}
+
+static void ahead_done(struct read *read, int res)
+{
+	struct request *request = container_of(read, struct request, read);
+
+	(void)res;
+	link_remove(&request->link);
+	free(request);
+}
+
+/* The window grows with the run, so that what is fetched in vain stays in proportion to what was read. */
+static void read_ahead(struct attachment *attachment)
+{
+	uint64_t size =
+		attachment->volume ? attachment->volume->head.about.size_bytes : attachment->size_bytes;
+	uint64_t window = MIN(MIN(attachment->run_bytes * 4, AHEAD_BYTES_MAX),
+			      attachment->node->config.cache_bytes / 8);
+	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
+
+	attachment->ahead_offset = MAX(attachment->ahead_offset, attachment->next_offset);
+	while (attachment->ahead_offset + step <= attachment->next_offset + window &&
+	       attachment->ahead_offset < size) {
+		struct request *request = NEW(struct request);
+
+		COVER("a sequential read fetched ahead");
+		request->read = read_of(attachment, attachment->ahead_offset,
+					MIN(step, size - attachment->ahead_offset));
+		request->read.priority = BUCKET_PREFETCH;
+		request->read.done = ahead_done;
+		attachment->ahead_offset += step;
+		list_push(&attachment->requests, &request->link);
+		read_start(&request->read);
+	}
+}
+
+static void start_read(struct request *request)
+{
+	struct attachment *attachment = request->attachment;
+	const struct vhost_io *io = request->io;
+	uint64_t misses = attachment->node->layers.read_misses;
+
+	if (io->offset_bytes != attachment->next_offset) {
+		attachment->run_bytes = attachment->ahead_offset = 0;
+		attachment->run_missed = false;
+	} else {
+		attachment->run_bytes += io->len_bytes;
+	}
+	attachment->next_offset = io->offset_bytes + io->len_bytes;
+	attachment->reads++;
+	attachment->read_bytes += io->len_bytes;
+	request->read = read_of(attachment, io->offset_bytes, io->len_bytes);
+	request->read.to = iov_cursor_of(io->iov, io->iov_count);
+	request->read.done = read_done;
+	read_start(&request->read);
+	attachment->run_missed |= attachment->node->layers.read_misses != misses;
+	if (attachment->run_missed && attachment->run_bytes >= RUN_BYTES_MIN && !attachment->closing)
+		read_ahead(attachment);
+}
+
+static void start_write(struct request *request)
+{
+	struct attachment *attachment = request->attachment;
+	const struct node *node = attachment->node;
+	const struct vhost_io *io = request->io;
+	bool is_flush = io->kind == VHOST_IO_FLUSH;
+
+	attachment->flushes += is_flush;
+	attachment->writes += !is_flush;
+	attachment->written_bytes += io->kind == VHOST_IO_WRITE ? io->len_bytes : 0;
+	request->write = (struct write){
+		.volume = attachment->volume,
+		.offset = io->offset_bytes,
+		.len = is_flush ? 0 : io->len_bytes,
+		.from = iov_cursor_of(io->kind == VHOST_IO_WRITE ? io->iov : NULL, io->iov_count),
+		.durable = is_flush || io->write_through,
+		.alone = node->requests == 1 && loop_now_ns(node->loop) > node->shared_until_ns,
+		.done = write_done,
+	};
+	write_start(&request->write);
+}
+
+static void start(struct request *request)
+{
+	if (request->io->kind == VHOST_IO_READ)
+		start_read(request);
+	else if (request->attachment->volume)
+		start_write(request);
+	else
+		finish(request, request->io->kind == VHOST_IO_FLUSH ? 0 : -EROFS);
+}
+
+static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *io)
+{
+	uint64_t bytes = io->kind == VHOST_IO_READ || io->kind == VHOST_IO_WRITE ? io->len_bytes : 0;
+
+	return MAX(limits->iops_limit ? NS_PER_S / limits->iops_limit : 0,
+		   limits->bandwidth_limit_bytes ? bytes * NS_PER_S / limits->bandwidth_limit_bytes : 0);
+}
+
+/* It looks again at least every BURST_NS, so that lifting a limit takes effect at once. */
+static void throttle_fire(struct timer *timer)
+{
+	struct attachment *attachment = container_of(timer, struct attachment, throttle);
+	const struct settings *limits = &attachment->volume->head.about.settings;
+	uint64_t now_ns = loop_now_ns(attachment->node->loop);
+	struct request *request;
+
+	if (!limits->iops_limit && !limits->bandwidth_limit_bytes)
+		attachment->throttle_ns = 0;
+	while (attachment->throttle_ns <= now_ns + BURST_NS &&
+	       (request = list_pop(&attachment->throttled, struct request, throttled))) {
+		attachment->throttle_ns = MAX(attachment->throttle_ns, now_ns) + cost_ns(limits, request->io);
+		start(request);
+	}
+	if (!list_is_empty(&attachment->throttled))
+		timer_start(attachment->node->loop, timer,
+			    MIN(attachment->throttle_ns - now_ns - BURST_NS, BURST_NS));
+}
+
+static bool is_limited(const struct attachment *attachment)
+{
+	const struct settings *limits = attachment->volume ? &attachment->volume->head.about.settings : NULL;
+
+	return limits && (limits->iops_limit || limits->bandwidth_limit_bytes ||
+			  !list_is_empty(&attachment->throttled));
+}
+
+void serve_submit(void *owner, struct vhost_io *io)
+{
+	struct attachment *attachment = owner;
+	struct request *request = io->scratch;
+	struct node *node = attachment->node;
+
+	/* The front end sends it again to the next daemon, since it is marked as in flight. */
+	if (node->stopping)
+		return;
+	request->attachment = attachment;
+	request->io = io;
+	request->start_ns = loop_now_ns(node->loop);
+	request->throttled = (struct link){ 0 };
+	request->aborted = false;
+	list_push(&attachment->requests, &request->link);
+	node->requests++;
+	node->layers.guest_requests++;
+	if (node->last_served != attachment) {
+		node->shared_until_ns = node->last_served ? request->start_ns + SHARED_NS : 0;
+		node->last_served = attachment;
+	}
+	if (is_limited(attachment)) {
+		list_push(&attachment->throttled, &request->throttled);
+		attachment->throttle.fire = throttle_fire;
+		throttle_fire(&attachment->throttle);
+	} else {
+		start(request);
+	}
+}
+
+void serve_abort(struct attachment *attachment)
+{
+	list_each(request, &attachment->requests, struct request, link) {
+		if (request->aborted)
+			continue;
+		request->aborted = true;
+		if (link_is_listed(&request->throttled)) {
+			link_remove(&request->throttled);
+			finish(request, -ECANCELED);
+		} else if (!request->io || request->io->kind == VHOST_IO_READ) {
+			read_abort(&request->read);
+		} else {
+			write_abort(&request->write);
+		}
+	}
+}

@@ -1,0 +1,125 @@
+/*
+ * The volumes that this node has state for, and their snapshots that the store does not have yet. Each
+ * has a note in the log, which callers put again after any change; the log must have room for that.
+ */
+#pragma once
+
+#include "blkd/volume/head.h"
+#include "blkd/volume/index.h"
+#include "blkd/volume/node.h"
+
+enum tenure {
+	TENURE_UNCLAIMED, /* a fork that the store has not heard of */
+	TENURE_CLAIMING,  /* its pending head may be on its way */
+	TENURE_ACQUIRING, /* a head that makes this node the owner may be on its way; there is no tip yet */
+	TENURE_OWNED,
+	TENURE_FENCED, /* local only, and read-only, under a generated name */
+	TENURE_IMPORT, /* nameless and without a note */
+};
+
+/* A change to the index of snapshots that awaits a commit. */
+struct edit {
+	struct link link;
+	struct table_link by_name;
+	uint64_t key;
+	struct volume *volume;
+	struct layer *layer; /* NULL for a removal */
+	bool offered;	     /* some commit may have carried it */
+	struct snapshot snapshot;
+};
+
+struct attachment;
+
+struct volume {
+	struct node *node;
+	struct layer *tip; /* NULL while it is acquired or removed */
+	enum tenure tenure;
+	uint64_t changes, committed; /* counts, of writes and all else; it is clean when they are equal */
+	uint64_t dirty_since_ns;
+	uint64_t mark;		/* in the log, of its last write */
+	uint64_t frozen_blocks; /* its own writes that are cut and not yet published */
+	struct attachment *attachment;
+
+	char name[NAME_SIZE];
+	uint64_t key;
+	struct table_link by_name;
+	struct link link;
+	unsigned refs;
+	unsigned users; /* commands that need it to stay owned */
+	struct waitq changed;
+
+	struct head head; /* as last written, but with the `about` that the next commit will have */
+	struct etag etag; /* empty until the head has been read or written */
+	struct list edits;
+	char fenced_from[NAME_SIZE];
+	bool ephemeral, detaching, removing;
+	bool unreported; /* the command that made it still waits for its claim */
+	bool gone;
+	bool vouched; /* the node's record was seen in good standing during this tenure */
+
+	/* A commit that has been sent. After a restart it is doubtful: it may have landed, or may yet. */
+	bool commit_open, releasing, doubtful;
+	struct map_root open_root, open_index;
+
+	bool wants_commit, wants_space, wants_hold_cleared, committing;
+	struct link queued;
+	struct timer timer;
+	struct patience patience;
+	uint64_t last_commit_ns, retry_ns, failures, rounds;
+	struct err failure; /* of the last attempt; code 0 if that succeeded */
+	struct list flushes;
+
+	uint64_t auto_changes, auto_ns; /* as of the last automatic snapshot */
+	bool housekeeping;
+};
+
+/* It starts with one reference, which volume_drop ends. name is NULL for an import. */
+struct volume *volume_new(struct node *node, const char *name, enum tenure tenure);
+struct volume *volume_find(const struct node *node, const char *name);
+void volume_rename(struct volume *volume, const char *name);
+/* Forgets all that the node has of it. */
+void volume_drop(struct volume *volume);
+/* Lets go of its data and its edits. */
+void volume_empty(struct volume *volume);
+
+static inline struct volume *volume_ref(struct volume *volume)
+{
+	volume->refs++;
+	return volume;
+}
+
+void volume_unref(struct volume *volume);
+
+static inline bool volume_is_dirty(const struct volume *volume)
+{
+	return volume->changes != volume->committed;
+}
+
+/* Whether commands have to wait before they use it. */
+static inline bool volume_is_in_transit(const struct volume *volume)
+{
+	return volume->tenure == TENURE_ACQUIRING || volume->unreported || volume->releasing ||
+	       volume->removing;
+}
+
+void volume_save(struct volume *volume);
+/* Its state as of now: a held, frozen layer. */
+struct layer *volume_cut(struct volume *volume);
+/* Goes on from a frozen layer, under the volume's present key. */
+void volume_set_tip(struct volume *volume, struct layer *from);
+
+/* Takes over the hold on the layer. */
+struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, struct layer *layer);
+/* The latest for the name. */
+struct edit *edit_find(const struct volume *volume, const char *name);
+void edit_drop(struct edit *edit);
+
+/* Recovery: makes them from their notes. Whatever lacks its layer or volume is left out. */
+struct restorer {
+	struct layer *(*layer)(struct restorer *restorer, uint64_t id);
+	struct volume *(*volume)(struct restorer *restorer, uint64_t key);
+};
+
+struct volume *volume_restore(struct node *node, uint64_t key, struct reader *note,
+			      struct restorer *restorer);
+bool edit_restore(uint64_t key, struct reader *note, struct restorer *restorer);

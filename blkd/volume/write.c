@@ -1,0 +1,180 @@
+/*
+ * A block enters the volume's tip as soon as it is appended, so memory and the log agree on which side of
+ * a cut it falls. The write completes when its batch has been written, which is in log order.
+ */
+#include "blkd/volume/write.h"
+
+#include "base/check.h"
+#include "blkd/volume/pressure.h"
+
+#define HELD_RETRY_NS (5 * NS_PER_MS)
+
+static void write_step(struct write *write);
+
+static void append_some(struct write *write)
+{
+	struct volume *volume = write->volume;
+	struct layers *layers = &volume->node->layers;
+	struct log *log = volume->node->log;
+	struct layer *tip = volume->tip;
+
+	if (!write->from.iov) {
+		layer_apply(layers, tip,
+			    log_append_zero(log, tip->stream, write->offset / SECTOR_BYTES,
+					    write->len / SECTOR_BYTES));
+		write->done_len = write->len;
+	} else {
+		uint64_t seq = log_next_seq(log);
+
+		do {
+			uint64_t at = write->offset + write->done_len;
+			uint64_t len = MIN(write->len - write->done_len, BLOCK_BYTES - at % BLOCK_BYTES);
+			uint8_t sectors = sector_mask(at % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES);
+
+			layer_apply(layers, tip,
+				    log_append_block(log, tip->stream, seq, at / BLOCK_BYTES, sectors,
+						     &write->from, write->done_len));
+			write->done_len += len;
+		} while (write->done_len < write->len && log_has_room(log, LOG_GUEST));
+	}
+	volume->mark = log_mark(log);
+	volume_changed(volume);
+}
+
+static void hold_back(struct write *write)
+{
+	struct node *node = write->volume->node;
+
+	COVER("a write waited for its share of the log");
+	list_push(&node->held_writes, &write->waiter.link);
+	if (!timer_is_running(&node->held_retry))
+		timer_start(node->loop, &node->held_retry, HELD_RETRY_NS);
+}
+
+static void held_retry_fire(struct timer *timer)
+{
+	struct node *node = container_of(timer, struct node, held_retry);
+	struct list round = { 0 };
+	struct write *write;
+
+	pressure_check(node);
+	list_splice(&round, &node->held_writes);
+	while ((write = list_pop(&round, struct write, waiter.link)))
+		write_step(write);
+}
+
+static void write_append(struct write *write)
+{
+	struct volume *volume = write->volume;
+	struct log *log = volume->node->log;
+
+	while (write->done_len < write->len) {
+		if (!log_has_room(log, LOG_GUEST)) {
+			log_await_room(log, &write->waiter);
+			return;
+		}
+		if (!pressure_admits(volume)) {
+			hold_back(write);
+			return;
+		}
+		append_some(write);
+	}
+	write->stage = WRITE_LANDING;
+	if (!write->durable)
+		log_await_written(log, &write->waiter, volume->mark);
+	else if (log_is_synced(log, volume->mark))
+		write_step(write);
+	else
+		log_await_synced(log, &write->waiter, volume->mark);
+}
+
+static void stored(struct store_flush *flush, int res)
+{
+	struct write *write = container_of(flush, struct write, flush);
+
+	write->done(write, res);
+}
+
+static void write_landed(struct write *write)
+{
+	struct volume *volume = write->volume;
+
+	if (!write->durable || volume->head.about.settings.durability != DURABILITY_STORE ||
+	    !volume_is_dirty(volume)) {
+		write->done(write, 0);
+		return;
+	}
+	write->stage = WRITE_STORING;
+	write->flush.done = stored;
+	volume_flush_to_store(volume, &write->flush);
+}
+
+static void write_step(struct write *write)
+{
+	const struct volume *volume = write->volume;
+
+	if (volume->tenure == TENURE_FENCED || !volume->tip)
+		write->done(write, -ESTALE);
+	else if (write->stage == WRITE_APPENDING)
+		write_append(write); /* -> LANDING */
+	else
+		write_landed(write); /* -> STORING, or done */
+}
+
+static void log_answered(struct log_waiter *waiter, int res)
+{
+	struct write *write = container_of(waiter, struct write, waiter);
+
+	if (res < 0)
+		write->done(write, res);
+	else
+		write_step(write);
+}
+
+void write_start(struct write *write)
+{
+	write->waiter.done = log_answered;
+	write->waiter.alone = write->alone;
+	write_step(write);
+}
+
+void write_abort(struct write *write)
+{
+	link_remove(&write->waiter.link);
+	link_remove(&write->flush.link);
+	write->done(write, -ECANCELED);
+}
+
+struct sleeper {
+	struct write write;
+	struct latch finished;
+};
+
+static void sleeper_done(struct write *write, int res)
+{
+	latch_open(&container_of(write, struct sleeper, write)->finished, res);
+}
+
+int volume_write(struct volume *volume, uint64_t offset, const void *data, size_t len, struct err *err)
+{
+	struct iovec iov = { .iov_base = (void *)data, .iov_len = len };
+	struct sleeper sleeper = { .write = { volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
+					      .done = sleeper_done } };
+
+	write_start(&sleeper.write);
+	while (!sleeper.finished.open) {
+		int rc = fiber_wait_patiently(&sleeper.finished.queue, "room in the log", err);
+
+		if (rc < 0) {
+			write_abort(&sleeper.write);
+			return rc;
+		}
+	}
+	return sleeper.finished.result < 0 ? err_set(err, -EIO, "%s", log_usage(volume->node->log).problem)
+					   : 0;
+}
+
+void writes_init(struct node *node)
+{
+	node->held_retry.fire = held_retry_fire;
+}
