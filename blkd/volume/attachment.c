@@ -75,6 +75,18 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 	return err_set(err, attachment->failure.code, "%s", attachment->failure.text);
 }
 
+static void nobody_waits(void *owner)
+{
+	(void)owner;
+}
+
+int attachment_restart(struct attachment *attachment, struct err *err)
+{
+	if (attachment->server)
+		vhost_server_stop(attachment->server, nobody_waits);
+	return attachment_serve(attachment, err);
+}
+
 void attachment_save(struct attachment *attachment)
 {
 	AUTO_BUF struct buf note = { 0 };

@@ -34,6 +34,8 @@ struct attachment *attachment_find(const struct node *node, const struct ref_nam
 /* The caller fills in the disk and the socket, and then serves or frees it. */
 struct attachment *attachment_new(struct node *node, const struct ref_name *name);
 int attachment_serve(struct attachment *attachment, struct err *err);
+/* Serves it afresh, with the volume's present size. No front end may be connected. */
+int attachment_restart(struct attachment *attachment, struct err *err);
 void attachment_save(struct attachment *attachment);
 void attachment_free(struct attachment *attachment);
 /*

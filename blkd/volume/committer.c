@@ -248,6 +248,21 @@ void volume_amend(struct volume *volume)
 	committer_review(volume);
 }
 
+void volume_start_removal(struct volume *volume)
+{
+	if (volume->gone)
+		return;
+	if ((volume->tenure == TENURE_UNCLAIMED || !has_head(volume)) && !volume->committing && !volume->wants_hold_cleared) {
+		volume_drop(volume);
+		return;
+	}
+	volume->removing = volume->patience.cancelled = true;
+	volume->unreported = false;
+	volume->retry_ns = 0;
+	volume_empty(volume);
+	committer_review(volume);
+}
+
 void volume_want_space(struct volume *volume)
 {
 	if (volume->wants_space || !volume->tip)

@@ -27,6 +27,8 @@ static inline void volume_changed(struct volume *volume)
 
 /* Counts a change other than a write, and notes the volume. */
 void volume_amend(struct volume *volume);
+/* Drops its data at once, and its head as soon as the store allows. The log must have room for notes. */
+void volume_start_removal(struct volume *volume);
 void volume_want_space(struct volume *volume);
 /* done runs later, once the store has every write so far. The volume must be dirty. */
 void volume_flush_to_store(struct volume *volume, struct store_flush *flush);

@@ -142,6 +142,13 @@ int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *ou
 	return rc;
 }
 
+enum item_state head_item_state(const struct head *head)
+{
+	if (head->state == HEAD_PENDING)
+		return ITEM_PENDING;
+	return head->attached ? ITEM_ATTACHED : head->owner_id ? ITEM_OWNED : ITEM_DURABLE;
+}
+
 void head_next_epoch(struct head *head)
 {
 	head->epoch++;

@@ -54,6 +54,8 @@ int head_swap(struct bucket *bucket, const char *name, struct head *head, struct
 /* Every name that has a head, tombstones too, sorted. Each key in out->objects is cut down to the name. */
 int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err);
 
+enum item_state head_item_state(const struct head *head);
+
 /* Starts a new epoch, with no owner. */
 void head_next_epoch(struct head *head);
 /* Starts a new epoch for a new volume, in place of a tombstone. */

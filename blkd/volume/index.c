@@ -101,24 +101,30 @@ struct tour {
 	void *arg;
 };
 
-static int tour_bucket(void *arg, size_t bucket, struct err *err)
+int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err)
 {
-	struct tour *tour = arg;
-	struct reader blob, record;
+	struct reader blob = page_blob(page), record;
 	struct snapshot snapshot;
-	struct page *page;
-	int rc = bucket_get(tour->pages, &tour->index, bucket, &page, err);
 
-	if (!page)
-		return rc;
-	page_release(page);
-	for (blob = page_blob(page); record_of(&blob, &record, snapshot.name);) {
+	while (record_of(&blob, &record, snapshot.name)) {
 		snapshot_decode(&record, &snapshot);
 		if (record.bad)
 			return malformed(err);
-		tour->visit(tour->arg, &snapshot);
+		visit(arg, &snapshot);
 	}
 	return blob.bad ? malformed(err) : 0;
+}
+
+static int tour_bucket(void *arg, size_t bucket, struct err *err)
+{
+	struct tour *tour = arg;
+	struct page *page;
+	int rc = bucket_get(tour->pages, &tour->index, bucket, &page, err);
+
+	if (page)
+		rc = index_bucket_each(page, tour->visit, tour->arg, err);
+	page_release(page);
+	return rc;
 }
 
 int index_each(struct pages *pages, const struct map_root *index,

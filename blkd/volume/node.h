@@ -40,7 +40,8 @@ struct node {
 	struct task log_grew;
 	struct timer pressure, held_retry;
 	struct list held_writes;
-	bool relieving, collecting;
+	bool relieving;
+	unsigned chores;
 
 	unsigned requests; /* guests', in flight */
 	const void *last_served;

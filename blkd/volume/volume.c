@@ -249,6 +249,15 @@ struct edit *edit_find(const struct volume *volume, const char *name)
 	return latest;
 }
 
+uint64_t volume_snapshot_count(const struct volume *volume)
+{
+	int64_t count = (int64_t)volume->head.snapshot_count;
+
+	list_each(edit, &volume->edits, struct edit, link)
+		count += edit->layer ? 1 : -1;
+	return (uint64_t)MAX(count, 0);
+}
+
 void edit_drop(struct edit *edit)
 {
 	log_note_erase(edit->volume->node->log, edit->key);

@@ -69,8 +69,8 @@ struct volume {
 	struct err failure; /* of the last attempt; code 0 if that succeeded */
 	struct list flushes;
 
-	uint64_t auto_changes, auto_ns; /* as of the last automatic snapshot */
-	bool housekeeping;
+	uint64_t auto_mark, auto_ns; /* as of the last automatic snapshot */
+	bool housekeeping, index_loaded;
 };
 
 /* It starts with one reference, which volume_drop ends. name is NULL for an import. */
@@ -113,6 +113,8 @@ struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, st
 /* The latest for the name. */
 struct edit *edit_find(const struct volume *volume, const char *name);
 void edit_drop(struct edit *edit);
+/* Counting the edits. It may be too high just after a restart. */
+uint64_t volume_snapshot_count(const struct volume *volume);
 
 /* Recovery: makes them from their notes. Whatever lacks its layer or volume is left out. */
 struct restorer {

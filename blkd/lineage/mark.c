@@ -1,0 +1,145 @@
+#include "blkd/lineage/mark.h"
+
+#include <string.h>
+
+#include "blkd/volume/index.h"
+
+enum { PAGES_PER_ROUND = 256, LOADS_AT_ONCE = 64 };
+
+struct pack_use *marks_find(const struct marks *marks, struct pack_id id)
+{
+	uint64_t hash = pack_hash(id);
+
+	table_each(use, &marks->by_id, hash, struct pack_use, by_id) {
+		if (pack_equal(use->id, id))
+			return use;
+	}
+	return NULL;
+}
+
+static bool use_has(const struct pack_use *use, struct block_addr addr)
+{
+	return use && use->live[addr_index(addr) / 8] >> addr_index(addr) % 8 & 1;
+}
+
+bool marks_has(const struct marks *marks, struct block_addr addr)
+{
+	return use_has(marks_find(marks, pack_of(addr)), addr);
+}
+
+/* Returns whether it is newly marked. */
+static bool mark(struct marks *marks, const struct block_ref *ref)
+{
+	struct pack_use *use = ref_is_stored(ref) ? marks_find(marks, pack_of(ref->addr)) : NULL;
+
+	if (!ref_is_stored(ref) || use_has(use, ref->addr))
+		return false;
+	if (!use) {
+		use = NEW(struct pack_use);
+		use->id = pack_of(ref->addr);
+		table_add(&marks->by_id, &use->by_id, pack_hash(use->id));
+		list_push(&marks->uses, &use->link);
+	}
+	use->live[addr_index(ref->addr) / 8] |= (uint8_t)(1 << addr_index(ref->addr) % 8);
+	if (!use->frames.len || use->frames.items[use->frames.len - 1].offset != ref->offset)
+		vec_push(&use->frames, (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1), 0 });
+	use->frames.items[use->frames.len - 1].live++;
+	return true;
+}
+
+static void mark_page(struct marks *marks, const struct block_ref *ref, int level, bool in_index)
+{
+	if (mark(marks, ref))
+		vec_push(&marks->backlog, (struct page_to_mark){ *ref, level, in_index });
+}
+
+void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index)
+{
+	mark_page(marks, &root->ref, root->height - 1, is_index);
+}
+
+static void mark_snapshot(void *arg, const struct snapshot *snapshot)
+{
+	marks_add_root(arg, &snapshot->root, false);
+	marks_add_root(arg, &snapshot->hot, false);
+}
+
+struct round {
+	struct marks *marks;
+	struct page_to_mark pages[PAGES_PER_ROUND];
+};
+
+static int follow_page(void *arg, size_t index, struct err *err)
+{
+	struct round *round = arg;
+	const struct page_to_mark *next = &round->pages[index];
+	struct page *page;
+	int rc = pages_get(round->marks->node->layers.pages, &next->ref, next->level, &page, err);
+
+	if (rc < 0)
+		return rc;
+	if (next->level == PAGE_BLOB)
+		rc = index_bucket_each(page, mark_snapshot, round->marks, err);
+	for (size_t i = 0; next->level != PAGE_BLOB && i < page->len; i++) {
+		if (next->level > 0 || next->in_index)
+			mark_page(round->marks, &page->entries[i], next->level - 1, next->in_index);
+		else
+			mark(round->marks, &page->entries[i]);
+	}
+	page_release(page);
+	if (index % 16 == 15)
+		fiber_yield();
+	return rc;
+}
+
+int marks_follow(struct marks *marks, struct err *err)
+{
+	AUTO_FREE struct round *round = NEW(struct round);
+	int rc = 0;
+
+	round->marks = marks;
+	while (rc == 0 && marks->backlog.len) {
+		size_t count = MIN(marks->backlog.len, PAGES_PER_ROUND);
+
+		marks->backlog.len -= count;
+		memcpy(round->pages, marks->backlog.items + marks->backlog.len, count * sizeof(*round->pages));
+		rc = fiber_each(count, LOADS_AT_ONCE, follow_page, round, err);
+	}
+	return rc;
+}
+
+static int compare_frames(const void *a, const void *b)
+{
+	return compare_u64(((const struct frame_use *)a)->offset, ((const struct frame_use *)b)->offset);
+}
+
+void marks_end(struct marks *marks)
+{
+	size_t steps = 0;
+
+	list_each(use, &marks->uses, struct pack_use, link) {
+		struct frame_use *frames = use->frames.items;
+		size_t kept = 0;
+
+		vec_sort(&use->frames, compare_frames);
+		for (size_t i = 0; i < use->frames.len; i++) {
+			if (kept && frames[kept - 1].offset == frames[i].offset)
+				frames[kept - 1].live += frames[i].live;
+			else
+				frames[kept++] = frames[i];
+		}
+		use->frames.len = kept;
+		if (++steps % 64 == 0)
+			fiber_yield();
+	}
+}
+
+void marks_free(struct marks *marks)
+{
+	list_each(use, &marks->uses, struct pack_use, link) {
+		free(use->frames.items);
+		free(use);
+	}
+	table_free(&marks->by_id);
+	free(marks->backlog.items);
+}

@@ -1,0 +1,249 @@
+/* Attaching, detaching and draining. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+#include "blkd/volume/pins.h"
+#include "blkd/volume/tenure.h"
+
+enum { DRAINS_AT_ONCE = 64 };
+
+/* The node's id keeps apart daemons that share the folder. A long name gives way to its hash. */
+static int choose_path(const struct node *node, const struct ref_name *ref, const char *wanted, char path[SOCKET_PATH_SIZE], struct err *err)
+{
+	const char *dir = node->config.socket_dir;
+	struct ref_text name = ref_text(ref);
+
+	if (wanted ? str_copy(path, SOCKET_PATH_SIZE, wanted)
+		   : snprintf(path, SOCKET_PATH_SIZE, "%s/%s.%06" PRIx64 ".sock", dir, name.text, node->id >> 40) < SOCKET_PATH_SIZE ||
+			     snprintf(path, SOCKET_PATH_SIZE, "%s/%012" PRIx64 ".sock", dir, (hash_str(name.text) ^ node->id) >> 16) < SOCKET_PATH_SIZE)
+		return 0;
+	return err_set(err, -EINVAL, "a socket's path can have at most %d bytes, and one in %s would have more; give a shorter --path",
+		       SOCKET_PATH_SIZE - 1, wanted ? wanted : dir);
+}
+
+static int wait_while_closing(struct node *node, const struct ref_name *ref, struct attachment **out, struct err *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && (*out = attachment_find(node, ref)) && (*out)->closing)
+		rc = fiber_wait_patiently(&(*out)->changed, "it to be detached", err);
+	return rc;
+}
+
+static int repeat(struct attachment *attachment, const struct attach_options *options, struct attach_result *out, struct err *err)
+{
+	if (attachment->volume && attachment->volume->tenure == TENURE_FENCED) {
+		tenure_fenced_error(attachment->volume, err);
+		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
+	}
+	if (out->read_only == (attachment->volume != NULL) || (options->path && strcmp(options->path, attachment->path) != 0) ||
+	    (options->mode && options->mode != attachment->mode) || (options->group != (gid_t)-1 && options->group != attachment->group))
+		return err_set(err, -EBUSY, "%s is attached here already, %s at %s; detach it first", ref_text(&attachment->name).text,
+			       attachment->volume ? "for writing" : "read-only", attachment->path);
+	STR_SET(out->path, attachment->path);
+	if (attachment->volume)
+		out->epoch = attachment->volume->head.epoch;
+	return attachment->server ? 0 : attachment_serve(attachment, err);
+}
+
+/* The log has room. It has either a volume or a source. */
+static int serve(struct node *node, const struct ref_name *ref, const struct attach_options *options, struct volume *volume,
+		 const struct source *source, struct attach_result *out, struct err *err)
+{
+	struct attachment *attachment = attachment_find(node, ref);
+	int rc;
+
+	if (attachment)
+		return attachment->closing ? -EAGAIN : repeat(attachment, options, out, err);
+	attachment = attachment_new(node, ref);
+	STR_SET(attachment->path, out->path);
+	attachment->mode = options->mode ? options->mode : 0600;
+	attachment->group = options->group;
+	attachment->volume = volume;
+	if (volume) {
+		volume->attachment = attachment;
+	} else {
+		attachment->layer = layer_hold(source->layer);
+		attachment->size_bytes = source->size_bytes;
+	}
+	rc = attachment_serve(attachment, err);
+	if (rc < 0)
+		attachment_free(attachment);
+	else
+		attachment_save(attachment);
+	return rc;
+}
+
+static int attach_read_only(struct node *node, const struct ref_name *ref, const struct attach_options *options,
+			    struct attach_result *out, struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+
+	if (rc == 0)
+		rc = log_wait_for_room(node->log, err);
+	out->recovered_unix_ns = source.taken_unix_ns;
+	return rc < 0 ? rc : serve(node, ref, options, NULL, &source, out, err);
+}
+
+static int attach_writable(struct node *node, const struct ref_name *ref, const struct attach_options *options,
+			   struct attach_result *out, struct err *err)
+{
+	struct takeover takeover = { options->force, options->has_if_epoch, options->if_epoch };
+	struct volume *volume;
+	int rc = volume_use(node, ref->volume, &takeover, &volume, err);
+
+	if (rc == 0)
+		rc = volume_ready(volume, err);
+	if (rc == 0)
+		rc = serve(node, ref, options, volume, NULL, out, err);
+	if (rc == 0) {
+		STR_SET(out->fenced_node, takeover.fenced_node);
+		out->epoch = volume->head.epoch;
+		out->recovered_unix_ns = volume->head.committed_unix_ns;
+		if (!volume->head.attached || volume->detaching) {
+			volume->detaching = false;
+			volume_amend(volume);
+		}
+	}
+	volume_done(volume);
+	return rc;
+}
+
+/* The node may believe that it owns a volume which it has lost. Taking it back starts with finding that out. */
+static int check_still_owned(struct node *node, const char *name, struct err *err)
+{
+	struct volume *volume = volume_find(node, name);
+	struct head head;
+	int rc;
+
+	if (!volume || volume->tenure != TENURE_OWNED)
+		return 0;
+	rc = head_get(node->bucket, name, &head, NULL, err);
+	volume = volume_find(node, name);
+	if (rc == 0 && volume && volume->tenure == TENURE_OWNED && head.epoch > volume->head.epoch)
+		rc = volume_wait_durable(volume, err);
+	return rc == -ESTALE ? 0 : rc;
+}
+
+int ops_attach(struct node *node, const struct ref_name *ref, const struct attach_options *options,
+	       struct attach_result *out, struct err *err)
+{
+	struct attachment *attachment = NULL;
+	int rc;
+
+	do {
+		*out = (struct attach_result){ .read_only = options->read_only || *ref->snapshot };
+		rc = choose_path(node, ref, options->path, out->path, err);
+		if (rc == 0 && options->force && !out->read_only)
+			rc = check_still_owned(node, ref->volume, err);
+		if (rc == 0)
+			rc = wait_while_closing(node, ref, &attachment, err);
+		if (rc == 0 && attachment)
+			rc = repeat(attachment, options, out, err);
+		else if (rc == 0 && (rc = check_catalogue(node, 1, err)) == 0)
+			rc = (out->read_only ? attach_read_only : attach_writable)(node, ref, options, out, err);
+	} while (rc == -EAGAIN);
+	return rc < 0 ? rc : log_sync(node->log, err);
+}
+
+static bool stays_local(const struct volume *volume)
+{
+	return volume->ephemeral && volume->tenure == TENURE_UNCLAIMED && list_is_empty(&volume->edits);
+}
+
+static int hand_back(struct volume *volume, struct err *err)
+{
+	int rc = log_sync(volume->node->log, err);
+
+	committer_review(volume);
+	return rc < 0 || stays_local(volume) ? rc : volume_wait_durable(volume, err);
+}
+
+static int detach_unattached(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	struct volume *volume = *ref->snapshot ? NULL : volume_find(node, ref->volume);
+	struct item item;
+	int rc;
+
+	if (volume && volume->detaching)
+		return volume_wait_durable(volume, err);
+	rc = ops_info(node, ref, &item, err);
+	if (rc == 0 && !item.local && item.state == ITEM_ATTACHED && item.owner_id != node->id)
+		return err_set(err, -EBUSY, "%s is attached on node %s, not here; detach it there", ref->volume, item.owner);
+	return rc;
+}
+
+int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	struct volume *volume = *ref->snapshot ? NULL : volume_find(node, ref->volume);
+	struct ref_name name = volume && volume->attachment ? volume->attachment->name : *ref;
+	struct attachment *attachment;
+	int rc;
+
+	do {
+		rc = wait_while_closing(node, &name, &attachment, err);
+		if (rc == 0)
+			rc = node_wait_to_note(node, err);
+		attachment = attachment_find(node, &name);
+	} while (rc == 0 && attachment && attachment->closing);
+	if (rc < 0 || !attachment)
+		return rc < 0 ? rc : detach_unattached(node, ref, err);
+	volume = attachment->volume ? volume_ref(attachment->volume) : NULL;
+	if (volume && volume->tenure != TENURE_FENCED && !stays_local(volume)) {
+		volume->detaching = true;
+		volume_save(volume);
+	}
+	attachment_close(attachment);
+	rc = volume ? hand_back(volume, err) : log_sync(node->log, err);
+	volume_unref(volume);
+	return rc;
+}
+
+struct drain {
+	struct node *node;
+	VEC(struct ref_name) names;
+	struct progress *progress;
+	struct err failure;
+};
+
+/* One volume's failure does not keep the others here. */
+static int drain_one(void *arg, size_t index, struct err *err)
+{
+	struct drain *drain = arg;
+	const struct ref_name *ref = &drain->names.items[index];
+	int rc = attachment_find(drain->node, ref) ? ops_detach(drain->node, ref, err) : 0;
+	struct volume *volume = *ref->snapshot ? NULL : volume_find(drain->node, ref->volume);
+
+	if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
+		rc = ops_checkpoint(drain->node, ref->volume, err);
+	if (rc < 0 && !drain->failure.code)
+		drain->failure = *err;
+	if (drain->progress)
+		drain->progress->done++;
+	return 0;
+}
+
+int ops_drain(struct node *node, struct progress *progress, struct err *err)
+{
+	struct drain drain = { .node = node, .progress = progress };
+
+	list_each(attachment, &node->attachments, struct attachment, link)
+		vec_push(&drain.names, attachment->name);
+	list_each(volume, &node->volumes, struct volume, link) {
+		struct ref_name name = { "" };
+
+		STR_SET(name.volume, volume->name);
+		if (!volume->attachment && *volume->name)
+			vec_push(&drain.names, name);
+	}
+	if (progress)
+		*progress = (struct progress){ .phase = "draining", .total = drain.names.len };
+	fiber_each(drain.names.len, DRAINS_AT_ONCE, drain_one, &drain, err);
+	free(drain.names.items);
+	pins_settle(node, true);
+	return drain.failure.code ? err_set(err, drain.failure.code, "%s", drain.failure.text) : 0;
+}

@@ -1,0 +1,124 @@
+/* Making a volume, and changing what it is. */
+#include <string.h>
+
+#include "base/units.h"
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+#include "blkd/volume/tenure.h"
+
+static int check_repeat(const char *name, const struct about *found, const struct about *wanted, struct err *err)
+{
+	if (found->size_bytes == wanted->size_bytes && found->settings.durability == wanted->settings.durability && !*found->parent)
+		return 0;
+	return err_set(err, -EEXIST, "the volume %s exists already, as a %s %s; choose another name, or rm it first", name,
+		       size_text(found->size_bytes).text, *found->parent ? "fork" : "disk with other settings");
+}
+
+int ops_create(struct node *node, const char *name, uint64_t size_bytes, const struct settings *settings,
+	       bool *created, struct err *err)
+{
+	struct head head = { .state = HEAD_LIVE, .committed_unix_ns = loop_wall_ns(node->loop) }, found = { .state = HEAD_TOMBSTONE };
+	struct etag etag = { 0 };
+	struct volume *volume = NULL;
+	int rc = check_size(size_bytes, err);
+
+	*created = false;
+	if (rc == 0)
+		rc = about_new(node, settings, &head.about, err);
+	head.about.size_bytes = size_bytes;
+	if (rc == 0)
+		rc = volume_lookup(node, name, &volume, err);
+	if (volume)
+		return check_repeat(name, &volume->head.about, &head.about, err);
+	while (rc == 0 && found.state == HEAD_TOMBSTONE) {
+		head_succeed(&head, &found);
+		rc = head_swap(node->bucket, name, &head, &etag, err);
+		found = head;
+		if (rc == -ESTALE)
+			rc = head_get(node->bucket, name, &found, &etag, err);
+	}
+	*created = rc == 0 && id_equal(found.about.id, head.about.id);
+	return rc < 0 || *created ? rc : check_repeat(name, &found.about, &head.about, err);
+}
+
+static void merge_settings(struct settings *into, const struct settings *from, unsigned fields)
+{
+	if (fields & SET_DURABILITY)
+		into->durability = from->durability;
+	if (fields & SET_KEY)
+		into->key_id = from->key_id;
+	if (fields & SET_EXPIRY)
+		into->expires_unix_ns = from->expires_unix_ns;
+	if (fields & SET_SNAPSHOT_EVERY)
+		into->snapshot_every_ns = from->snapshot_every_ns;
+	if (fields & SET_SNAPSHOT_KEEP)
+		into->snapshot_keep = from->snapshot_keep;
+	if (fields & SET_IOPS)
+		into->iops_limit = from->iops_limit;
+	if (fields & SET_BANDWIDTH)
+		into->bandwidth_limit_bytes = from->bandwidth_limit_bytes;
+	if (fields & SET_DIRTY)
+		into->dirty_limit_bytes = from->dirty_limit_bytes;
+	if (fields & SET_LABELS)
+		STR_SET(into->labels, from->labels);
+}
+
+int ops_configure(struct node *node, const char *name, const struct settings *settings, unsigned fields,
+		  struct err *err)
+{
+	struct about wanted = { .settings = *settings };
+	struct volume *volume = NULL;
+	int rc = fields & SET_KEY ? about_new(node, settings, &wanted, err) : 0;
+
+	if (rc == 0)
+		rc = volume_use(node, name, NULL, &volume, err);
+	if (rc == 0)
+		rc = volume_ready(volume, err);
+	if (rc == 0) {
+		merge_settings(&volume->head.about.settings, &wanted.settings, fields);
+		if (volume->tip->key_id != volume->head.about.settings.key_id) {
+			struct layer *cut = volume_cut(volume);
+
+			volume_set_tip(volume, cut);
+			layer_release(&node->layers, cut);
+		}
+		volume_amend(volume);
+	}
+	return volume_conclude(volume, rc, err);
+}
+
+int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct err *err)
+{
+	struct volume *volume = NULL;
+	int rc = check_size(size_bytes, err);
+
+	if (rc == 0)
+		rc = volume_use(node, name, NULL, &volume, err);
+	if (rc == 0)
+		rc = volume_ready(volume, err);
+	if (rc == 0 && size_bytes < volume->head.about.size_bytes)
+		rc = err_set(err, -EINVAL, "%s has %s, and a disk can only grow", name, size_text(volume->head.about.size_bytes).text);
+	if (rc == 0 && size_bytes > volume->head.about.size_bytes) {
+		volume->head.about.size_bytes = size_bytes;
+		volume_amend(volume);
+		if (volume->attachment && volume->attachment->server)
+			vhost_server_resize(volume->attachment->server, size_bytes);
+	}
+	return volume_conclude(volume, rc, err);
+}
+
+int ops_checkpoint(struct node *node, const char *name, struct err *err)
+{
+	struct volume *volume = volume_find(node, name);
+	struct head head;
+	int rc = volume && volume->releasing ? 0 : volume_lookup(node, name, &volume, err);
+
+	if (volume || rc < 0)
+		return rc < 0 ? rc : volume_wait_durable(volume, err);
+	list_each(other, &node->volumes, struct volume, link) {
+		if (strcmp(other->fenced_from, name) == 0 && !other->removing)
+			return tenure_fenced_error(other, err);
+	}
+	rc = head_get_live(node, name, &head, NULL, err);
+	return rc == 0 && head.owner_id && head.owner_id != node->id ? owned_elsewhere(name, &head, err) : rc;
+}

@@ -1,0 +1,312 @@
+/* `info` and `list`: the store's heads, overlaid with what this node holds. */
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+
+enum { GETS_AT_ONCE = 64 };
+#define LISTING_PATIENCE_NS (10 * NS_PER_S)
+
+static void describe_attachment(const struct attachment *attachment, struct item *item)
+{
+	struct vhost_server_status status = attachment_status(attachment);
+
+	if (!attachment)
+		return;
+	STR_SET(item->socket, attachment->path);
+	item->read_only = !attachment->volume;
+	item->connections = status.connections;
+	item->write_through = status.write_through;
+	item->reads = attachment->reads;
+	item->writes = attachment->writes;
+	item->flushes = attachment->flushes;
+	item->read_bytes = attachment->read_bytes;
+	item->written_bytes = attachment->written_bytes;
+	if (!*item->problem)
+		STR_SET(item->problem, attachment->failure.code ? attachment->failure.text : status.last_fault);
+}
+
+static void describe_head(const struct node *node, const char *name, const struct head *head, struct item *out)
+{
+	*out = (struct item){
+		.id = head->about.id,
+		.parent_id = head->about.parent_id,
+		.state = head_item_state(head),
+		.size_bytes = head->about.size_bytes,
+		.created_unix_ns = head->about.created_unix_ns,
+		.committed_unix_ns = head->committed_unix_ns,
+		.owner_id = head->owner_id,
+		.epoch = head->epoch,
+		.snapshot_count = head->snapshot_count,
+		.settings = head->about.settings,
+	};
+	STR_SET(out->name.volume, name);
+	STR_SET(out->parent, head->about.parent);
+	STR_SET(out->owner, head->owner);
+	describe_attachment(attachment_find(node, &out->name), out);
+}
+
+static enum item_state local_state(const struct volume *volume)
+{
+	if (volume->tenure == TENURE_FENCED)
+		return ITEM_FENCED;
+	if (volume->detaching)
+		return ITEM_DETACHING;
+	if (volume->attachment)
+		return ITEM_ATTACHED;
+	return volume->head.state == HEAD_PENDING ? ITEM_LOCAL : ITEM_OWNED;
+}
+
+static void describe_local(const struct volume *volume, struct item *out)
+{
+	uint64_t now_ns = loop_now_ns(volume->node->loop), since_ns;
+
+	describe_head(volume->node, volume->name, &volume->head, out);
+	out->state = local_state(volume);
+	out->local = true;
+	out->ephemeral = volume->ephemeral;
+	out->snapshot_count = volume_snapshot_count(volume);
+	out->unsent_bytes = layer_unsent_bytes(volume->tip, &since_ns);
+	if (volume_is_dirty(volume))
+		out->unsent_age_ns = now_ns - (since_ns ? MIN(since_ns, volume->dirty_since_ns) : volume->dirty_since_ns);
+	STR_SET(out->fenced_from, volume->fenced_from);
+	if (volume->failure.code)
+		STR_SET(out->problem, volume->failure.text);
+	describe_attachment(volume->attachment, out);
+}
+
+static void describe_snapshot(const struct node *node, const char *volume_name, const struct snapshot *snapshot, bool durable, struct item *out)
+{
+	const struct volume *volume = volume_find(node, volume_name);
+	const struct edit *edit = volume && !durable ? edit_find(volume, snapshot->name) : NULL;
+	uint64_t since_ns;
+
+	*out = (struct item){
+		.id = snapshot->id,
+		.parent_id = snapshot->parent_id,
+		.state = durable ? ITEM_DURABLE : ITEM_LOCAL,
+		.size_bytes = snapshot->size_bytes,
+		.created_unix_ns = snapshot->created_unix_ns,
+		.settings.key_id = snapshot->key_id,
+		.local = volume != NULL,
+		.unsent_bytes = edit ? layer_unsent_bytes(edit->layer, &since_ns) : 0,
+	};
+	if (edit)
+		out->unsent_age_ns = loop_wall_ns(node->loop) - MIN(loop_wall_ns(node->loop), snapshot->created_unix_ns);
+	STR_SET(out->name.volume, volume_name);
+	STR_SET(out->name.snapshot, snapshot->name);
+	STR_SET(out->parent, snapshot->parent);
+	STR_SET(out->settings.labels, snapshot->labels);
+	describe_attachment(attachment_find(node, &out->name), out);
+}
+
+/* What the node holds under this name and can show. */
+static struct volume *find_shown(const struct node *node, const char *name)
+{
+	struct volume *volume = volume_find(node, name);
+
+	return volume && volume->tenure != TENURE_ACQUIRING && !volume->unreported ? volume : NULL;
+}
+
+static int info_snapshot(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
+{
+	struct volume *volume = find_shown(node, ref->volume);
+	struct snapshot snapshot;
+	struct edit *edit = NULL;
+	struct head head;
+	int rc = volume ? volume_find_snapshot(volume_ref(volume), ref->snapshot, &snapshot, &edit, err) : -EAGAIN;
+
+	volume_unref(volume);
+	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
+		rc = index_find(node->layers.pages, &head.snapshots, ref->snapshot, &snapshot, err);
+		rc = rc == -ENOENT ? no_such_ref(ref, err) : rc;
+	}
+	if (rc == 0)
+		describe_snapshot(node, ref->volume, &snapshot, !edit, out);
+	return rc;
+}
+
+int ops_info(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
+{
+	const struct attachment *attachment = attachment_find(node, ref);
+	const struct volume *volume = find_shown(node, ref->volume);
+	struct head head;
+	int rc;
+
+	if (volume && volume->removing)
+		return no_such_volume(ref->volume, err);
+	if (*ref->snapshot)
+		return info_snapshot(node, ref, out, err);
+	if (!volume && attachment)
+		volume = attachment->volume; /* it has been fenced, and so renamed */
+	if (volume) {
+		describe_local(volume, out);
+		return 0;
+	}
+	rc = head_get_live(node, ref->volume, &head, NULL, err);
+	if (rc == 0)
+		describe_head(node, ref->volume, &head, out);
+	return rc;
+}
+
+struct listing {
+	struct node *node;
+	const struct list_options *options;
+	struct items *out;
+	VEC(char *) names;
+	size_t first; /* of the names being read */
+};
+
+static bool has_label(const char *labels, const char *wanted)
+{
+	size_t len = strlen(wanted);
+
+	for (const char *line = labels; *line; line += strcspn(line, "\n"), line += *line == '\n') {
+		if (strncmp(line, wanted, len) == 0 && (strchr(wanted, '=') ? line[len] == '\n' || !line[len] : line[len] == '='))
+			return true;
+	}
+	return false;
+}
+
+static bool name_is_wanted(const struct list_options *options, const char *name)
+{
+	return (!options->prefix || str_starts(name, options->prefix)) && (!options->after || strcmp(name, options->after) > 0);
+}
+
+static void offer(struct listing *listing, const struct item *item)
+{
+	if (!listing->options->label || has_label(item->settings.labels, listing->options->label))
+		vec_push(&listing->out->list, *item);
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static int compare_items(const void *a, const void *b)
+{
+	const struct ref_name *x = &((const struct item *)a)->name, *y = &((const struct item *)b)->name;
+
+	return strcmp(*x->snapshot ? x->snapshot : x->volume, *y->snapshot ? y->snapshot : y->volume);
+}
+
+/* An outage should not hide what this node holds, so the store gets only so long. */
+static int add_stored_names(struct listing *listing, struct err *err)
+{
+	struct node *node = listing->node;
+	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + LISTING_PATIENCE_NS }, *before = fiber_patience();
+	AUTO_REPLY struct store_reply heads = { 0 };
+	const char *prefix = listing->options->prefix;
+	int rc;
+
+	if (before && before->deadline_ns)
+		patience.deadline_ns = MIN(patience.deadline_ns, (before->deadline_ns + loop_now_ns(node->loop)) / 2);
+	if (bucket_stats(node->bucket)->failing_since_ns)
+		patience.deadline_ns = MIN(patience.deadline_ns, loop_now_ns(node->loop) + NS_PER_S);
+	fiber_set_patience(&patience);
+	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "", &heads, err);
+	fiber_set_patience(before);
+	for (size_t i = 0; i < heads.objects.len && rc == 0; i++) {
+		const char *name = heads.objects.items[i].key;
+
+		if (name_is_wanted(listing->options, name) && !find_shown(node, name))
+			vec_push(&listing->names, str_dup(name));
+	}
+	return rc;
+}
+
+static int add_volume(void *arg, size_t index, struct err *err)
+{
+	struct listing *listing = arg;
+	const char *name = listing->names.items[listing->first + index];
+	const struct volume *volume = find_shown(listing->node, name);
+	struct head head;
+	struct item item;
+	int rc;
+
+	if (volume) {
+		describe_local(volume, &item);
+		if (!volume->removing)
+			offer(listing, &item);
+		return 0;
+	}
+	rc = listing->out->local_only ? -ENOENT : head_get_live(listing->node, name, &head, NULL, err);
+	if (rc == 0) {
+		describe_head(listing->node, name, &head, &item);
+		offer(listing, &item);
+	}
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static int list_volumes(struct listing *listing, size_t limit, struct err *err)
+{
+	int rc = 0;
+
+	listing->out->local_only = listing->options->local_only || add_stored_names(listing, err) < 0;
+	list_each(volume, &listing->node->volumes, struct volume, link) {
+		if (*volume->name && name_is_wanted(listing->options, volume->name) && find_shown(listing->node, volume->name))
+			vec_push(&listing->names, str_dup(volume->name));
+	}
+	vec_sort(&listing->names, compare_strings);
+	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit; listing->first += count) {
+		count = MIN(listing->names.len - listing->first, MIN(MAX(limit + 1 - listing->out->list.len, 16), 4 * GETS_AT_ONCE));
+		rc = fiber_each(count, GETS_AT_ONCE, add_volume, listing, err);
+		fiber_yield();
+	}
+	for (size_t i = 0; i < listing->names.len; i++)
+		free(listing->names.items[i]);
+	free(listing->names.items);
+	return rc;
+}
+
+static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durable)
+{
+	struct listing *listing = arg;
+	struct item item;
+
+	if (!name_is_wanted(listing->options, snapshot->name))
+		return;
+	describe_snapshot(listing->node, listing->options->volume, snapshot, durable, &item);
+	offer(listing, &item);
+}
+
+static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
+{
+	add_snapshot(arg, snapshot, true);
+}
+
+static int list_snapshots(struct listing *listing, struct err *err)
+{
+	struct volume *volume = find_shown(listing->node, listing->options->volume);
+	struct head head;
+	int rc;
+
+	if (volume && volume->removing)
+		return no_such_volume(volume->name, err);
+	if (volume) {
+		rc = volume_each_snapshot(volume_ref(volume), add_snapshot, listing, err);
+		volume_unref(volume);
+		return rc;
+	}
+	rc = head_get_live(listing->node, listing->options->volume, &head, NULL, err);
+	return rc < 0 ? rc : index_each(listing->node->layers.pages, &head.snapshots, add_durable_snapshot, listing, err);
+}
+
+int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)
+{
+	struct listing listing = { node, options, out };
+	size_t limit = options->limit ? options->limit : SIZE_MAX - 1;
+	int rc;
+
+	*out = (struct items){ 0 };
+	rc = options->volume ? list_snapshots(&listing, err) : list_volumes(&listing, limit, err);
+	vec_sort(&out->list, compare_items);
+	if (out->list.len > limit) {
+		const struct ref_name *last = &out->list.items[limit - 1].name;
+
+		out->list.len = limit;
+		STR_SET(out->next, options->volume ? last->snapshot : last->volume);
+	}
+	return rc;
+}

@@ -1,0 +1,87 @@
+/* Where a REF's blocks are, and how two REFs differ. */
+#include <string.h>
+
+#include "blkd/layer/probe.h"
+#include "blkd/ops/common.h"
+
+struct page_of_extents {
+	struct extents *out;
+	uint64_t start_bytes, end_bytes;
+	size_t limit;
+};
+
+/* Returns 1 when the page is full. */
+static int add_extent(struct page_of_extents *page, uint64_t block, uint64_t span, enum tier tier, const char *pack)
+{
+	struct extents *out = page->out;
+	struct extent *last = out->list.len ? &out->list.items[out->list.len - 1] : NULL;
+	struct extent extent = { .offset_bytes = MAX(block * BLOCK_BYTES, page->start_bytes), .tier = tier };
+
+	extent.len_bytes = MIN((block + span) * BLOCK_BYTES, page->end_bytes) - extent.offset_bytes;
+	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes && last->tier == tier && strcmp(last->pack, pack) == 0) {
+		last->len_bytes += extent.len_bytes;
+		return 0;
+	}
+	if (page->limit && out->list.len == page->limit) {
+		out->next_bytes = extent.offset_bytes;
+		return 1;
+	}
+	STR_SET(extent.pack, pack);
+	vec_push(&out->list, extent);
+	return 0;
+}
+
+struct placing {
+	struct page_of_extents page;
+	struct pack_id pack;
+	struct object_key key;
+};
+
+static int add_place(void *arg, uint64_t block, const struct probe *probe, struct err *err)
+{
+	struct placing *placing = arg;
+	bool is_stored = ref_is_stored(&probe->ref);
+
+	(void)err;
+	if (is_stored && !pack_equal(placing->pack, pack_of(probe->ref.addr))) {
+		placing->pack = pack_of(probe->ref.addr);
+		placing->key = pack_key(PACKS_PREFIX, placing->pack);
+	}
+	return add_extent(&placing->page, block, probe->span, probe->tier, is_stored ? placing->key.text : "");
+}
+
+int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,
+		size_t limit, struct extents *out, struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+	struct placing placing = { { out, offset_bytes, MIN(end_bytes, source.size_bytes), limit } };
+
+	*out = (struct extents){ 0 };
+	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
+		return rc;
+	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES, div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
+}
+
+static int add_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)
+{
+	(void)from;
+	return add_extent(arg, block, to->span, to->tier == TIER_ZERO ? TIER_ZERO : TIER_STORE, "");
+}
+
+int ops_diff(struct node *node, const struct ref_name *from, const struct ref_name *to, uint64_t offset_bytes,
+	     size_t limit, struct extents *out, struct err *err)
+{
+	AUTO_SOURCE struct source before = { 0 }, after = { 0 };
+	struct page_of_extents page = { out, offset_bytes, 0, limit };
+	int rc = source_open(node, from, SOURCE_GLANCE, &before, err);
+
+	*out = (struct extents){ 0 };
+	if (rc == 0)
+		rc = source_open(node, to, SOURCE_GLANCE, &after, err);
+	page.end_bytes = MAX(before.size_bytes, after.size_bytes);
+	if (rc < 0 || offset_bytes >= page.end_bytes)
+		return rc;
+	return layer_diff(&node->layers, before.layer, after.layer, offset_bytes / BLOCK_BYTES, div_round_up(page.end_bytes, BLOCK_BYTES),
+			  add_difference, &page, err);
+}

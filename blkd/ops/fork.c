@@ -1,0 +1,165 @@
+/* A fork is a note for its first tip and a note for itself. Only a name that the caller chose needs the store. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "blkd/ops/common.h"
+
+enum { FORKS_PER_TURN = 64 };
+
+struct brood {
+	struct node *node;
+	const struct fork_options *options;
+	struct source source;
+	struct about about;
+	bool claims;
+	struct volume **made; /* NULL where an earlier call with the request id made it */
+};
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int check_distinct(const struct fork_options *options, struct err *err)
+{
+	AUTO_FREE const char **sorted = mem_zalloc(options->count, sizeof(*sorted));
+
+	for (size_t i = 0; i < options->count; i++)
+		sorted[i] = options->names[i];
+	qsort(sorted, options->count, sizeof(*sorted), compare_names);
+	for (size_t i = 1; i < options->count; i++) {
+		if (strcmp(sorted[i - 1], sorted[i]) == 0)
+			return err_set(err, -EINVAL, "%s is named twice", sorted[i]);
+	}
+	return 0;
+}
+
+/* Named after the first of the line, so that names do not grow with depth. */
+static void generate_names(const struct brood *brood, const char *parent)
+{
+	uint64_t seed = brood->about.request ? brood->about.request : loop_random_u64(brood->node->loop);
+	const char *dash = strrchr(parent, '-');
+	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16 ? (size_t)(dash - parent) : strlen(parent);
+
+	for (size_t i = 0; i < brood->options->count; i++)
+		snprintf(brood->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent, hash_u64(seed + i));
+}
+
+static int make_one(struct brood *brood, size_t index, struct err *err)
+{
+	const char *name = brood->options->names[index];
+	struct node *node = brood->node;
+	struct volume *volume;
+	int rc;
+
+	do {
+		rc = volume_lookup(node, name, &volume, err);
+		if (volume && brood->about.request && volume->head.about.request == brood->about.request)
+			return 0;
+		if (volume)
+			return err_set(err, -EEXIST, "the volume %s exists already", name);
+		if (rc == 0)
+			rc = log_wait_for_room(node->log, err);
+	} while (rc == 0 && volume_find(node, name));
+	if (rc < 0)
+		return rc;
+	volume = brood->made[index] = volume_ref(volume_new(node, name, brood->claims ? TENURE_CLAIMING : TENURE_UNCLAIMED));
+	volume->head = (struct head){ .state = HEAD_PENDING, .about = brood->about, .owner_id = node->id };
+	volume->head.about.id = node_new_id(node);
+	STR_SET(volume->head.owner, node->config.name);
+	volume->ephemeral = brood->options->ephemeral;
+	volume->unreported = true;
+	volume_changed(volume);
+	volume_set_tip(volume, brood->source.layer);
+	return 0;
+}
+
+static int make_all(struct brood *brood, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < brood->options->count && rc == 0; i++) {
+		rc = make_one(brood, i, err);
+		if ((i + 1) % FORKS_PER_TURN == 0)
+			fiber_yield();
+	}
+	if (rc == 0)
+		rc = log_sync(brood->node->log, err);
+	for (size_t i = 0; i < brood->options->count && rc == 0; i++) {
+		rc = brood->made[i] ? wait_for_claim(brood->made[i], err) : 0;
+		rc = rc == -EALREADY ? 0 : rc;
+	}
+	return rc;
+}
+
+/* All of them come to be, or none. */
+static void report_all(struct brood *brood, bool succeeded)
+{
+	struct patience *before = fiber_set_patience(NULL);
+
+	for (size_t i = 0; i < brood->options->count; i++) {
+		struct volume *volume = brood->made[i];
+
+		if (volume && !succeeded) {
+			node_wait_to_note(brood->node, NULL);
+			volume_start_removal(volume);
+		} else if (volume) {
+			volume->unreported = false;
+			volume->wants_commit = brood->options->wait;
+			waitq_wake(&volume->changed);
+			committer_review(volume);
+		}
+		volume_unref(volume);
+	}
+	fiber_set_patience(before);
+}
+
+static int prepare(struct brood *brood, const struct ref_name *source, struct err *err)
+{
+	const struct fork_options *options = brood->options;
+	struct about *about = &brood->about;
+	bool is_named = *options->names[0];
+	int rc = is_named ? check_distinct(options, err) : 0;
+
+	if (rc == 0)
+		rc = check_catalogue(brood->node, options->count, err);
+	if (rc == 0)
+		rc = source_open(brood->node, source, SOURCE_KEEP, &brood->source, err);
+	if (rc == 0)
+		rc = about_new(brood->node, &(struct settings){ brood->source.durability, brood->source.key_id, options->expires_unix_ns }, about, err);
+	if (rc < 0)
+		return rc;
+	about->parent_id = brood->source.id;
+	about->size_bytes = brood->source.size_bytes;
+	STR_SET(about->parent, ref_text(source).text);
+	STR_SET(about->settings.labels, options->labels ? options->labels : "");
+	if (options->request_id)
+		about->request = (hash_str(options->request_id) ^ hash_u64(hash_str(about->parent))) | 1;
+	brood->claims = !options->ephemeral && (is_named || options->request_id);
+	if (!is_named)
+		generate_names(brood, source->volume);
+	return 0;
+}
+
+int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options, struct err *err)
+{
+	struct brood brood = { .node = node, .options = options };
+	int rc;
+
+	if (options->count == 0 || options->count > FORKS_MAX)
+		return err_set(err, -EINVAL, "from 1 to %d forks can be made at once", FORKS_MAX);
+	brood.made = mem_zalloc(options->count, sizeof(*brood.made));
+	rc = prepare(&brood, source, err);
+	if (rc == 0)
+		rc = make_all(&brood, err);
+	source_close(&brood.source);
+	report_all(&brood, rc == 0);
+	free(brood.made);
+	for (size_t i = 0; i < options->count && rc == 0 && options->wait; i++) {
+		struct volume *volume = volume_find(node, options->names[i]);
+
+		rc = volume ? volume_wait_durable(volume, err) : ops_checkpoint(node, options->names[i], err);
+	}
+	return rc;
+}

@@ -1,0 +1,123 @@
+/* Opening and stopping a node. */
+#include <string.h>
+
+#include "base/diag.h"
+#include "blkd/layer/read.h"
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+#include "blkd/volume/pins.h"
+#include "blkd/volume/pressure.h"
+#include "blkd/volume/restore.h"
+#include "blkd/volume/tenure.h"
+#include "blkd/volume/write.h"
+
+#define DEFAULT_MAP_MEMORY (256 * MIB)
+#define PAGES_ON_DISK_MIN (64 * MIB)
+enum { DEFAULT_PACK_BLOCKS = 1024, STORE_URL_MAX = 1500 };
+
+static void assemble(struct node *node)
+{
+	const struct node_config *config = &node->config;
+	struct layers *layers = &node->layers;
+
+	node->log = node->cache.log;
+	node->id = node->cache.identity;
+	node->bucket = bucket_new(node->loop, config->store);
+	layers->loop = node->loop;
+	layers->cache = &node->cache;
+	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean);
+	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes ? config->map_memory_bytes : DEFAULT_MAP_MEMORY,
+				   config->segment_blocks ? config->cache_bytes / 32 : MAX(config->cache_bytes / 32, PAGES_ON_DISK_MIN));
+	layers->packs = (struct packs){
+		.bucket = node->bucket,
+		.keyring = config->keyring,
+		.node_id = node->id,
+		.pack_blocks = config->pack_blocks ? config->pack_blocks : DEFAULT_PACK_BLOCKS,
+		.frame_blocks = config->frame_blocks ? config->frame_blocks : FRAME_BLOCKS_MAX,
+	};
+	layers_init(layers);
+	reads_init(layers);
+	writes_init(node);
+	pins_init(node);
+	pressure_init(node);
+}
+
+static int join_store(struct node *node, struct err *err)
+{
+	int rc = bucket_probe(node->bucket, err);
+
+	if (rc == 0)
+		rc = pins_register(node, err);
+	return rc < 0 ? err_prefix(err, "cannot use the store %s", node->config.store_url) : 0;
+}
+
+/* Nobody knows which writes a gap took, so no volume may go on as if it had them all. */
+static void set_aside_volumes(struct node *node)
+{
+	list_each(attachment, &node->attachments, struct attachment, link) {
+		node_wait_to_note(node, NULL);
+		log_note_erase(node->log, attachment->key);
+		attachment_free(attachment);
+	}
+	list_each(volume, &node->volumes, struct volume, link) {
+		node_wait_to_note(node, NULL);
+		if (volume->tip && volume->tenure != TENURE_FENCED)
+			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it again for its last checkpoint");
+	}
+	node->handled_gap = log_last_gap(node->log);
+}
+
+static void resume(struct node *node)
+{
+	struct err err;
+
+	node->started = true;
+	list_each(attachment, &node->attachments, struct attachment, link) {
+		if (attachment_serve(attachment, &err) < 0)
+			diag_error("cannot serve %s again: %s", ref_text(&attachment->name).text, err.text);
+	}
+	list_each(volume, &node->volumes, struct volume, link)
+		committer_review(volume);
+	pressure_check(node);
+	housekeeper_start(node);
+}
+
+int node_open(const struct node_config *config, struct node **out, struct err *err)
+{
+	struct node *node = *out = NEW(struct node);
+	bool known;
+	int rc;
+
+	node->config = *config;
+	node->loop = fiber_loop();
+	if (strlen(config->store_url) > STORE_URL_MAX)
+		return err_set(err, -EINVAL, "the store's URL is longer than %d bytes", STORE_URL_MAX);
+	rc = cache_open(&(struct cache_config){ config->disk, config->meta, config->cache_bytes, config->segment_blocks }, &node->cache, err);
+	if (rc < 0)
+		return rc;
+	assemble(node);
+	rc = node_restore(node, &known, err);
+	/* The clock keeps counters rising even if the node's note was lost. */
+	node->layers.packs.next_counter = MAX(node->counter_limit, loop_wall_ns(node->loop) / NS_PER_US);
+	if (rc == 0 && !known)
+		rc = join_store(node, err);
+	if (rc == 0)
+		rc = cache_start(&node->cache, err);
+	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
+		set_aside_volumes(node);
+	if (rc == 0)
+		rc = log_wait_for_room(node->log, err);
+	if (rc < 0)
+		return rc;
+	node_save(node);
+	rc = log_sync(node->log, err);
+	if (rc == 0)
+		resume(node);
+	return rc;
+}
+
+void node_stop(struct node *node)
+{
+	node->stopping = true;
+	cache_settle(&node->cache);
+}

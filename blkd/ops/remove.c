@@ -1,0 +1,251 @@
+/* Removing names. The data stays for as long as a fork or another snapshot reaches it. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+#include "blkd/volume/pins.h"
+
+enum { VOLUMES_AT_ONCE = 64 };
+
+/* All that the command names of one volume. */
+struct target {
+	const char *name;
+	const struct ref_name **snapshots;
+	size_t snapshot_count;
+	bool whole;
+};
+
+struct removal {
+	struct node *node;
+	bool force, recursive;
+	VEC(struct target) targets;
+};
+
+static bool is_hit(const struct target *target, const struct attachment *attachment)
+{
+	const char *name = attachment->volume ? attachment->volume->name : attachment->name.volume;
+
+	if (strcmp(name, target->name) != 0)
+		return false;
+	for (size_t i = 0; i < target->snapshot_count && !target->whole; i++) {
+		if (strcmp(target->snapshots[i]->snapshot, attachment->name.snapshot) == 0)
+			return true;
+	}
+	return target->whole;
+}
+
+static struct attachment *find_hit(const struct removal *removal, const struct target *target)
+{
+	list_each(attachment, &removal->node->attachments, struct attachment, link) {
+		if (is_hit(target, attachment))
+			return attachment;
+	}
+	return NULL;
+}
+
+static int check_detached(const struct removal *removal, const struct target *target, struct err *err)
+{
+	const struct attachment *attachment = removal->force ? NULL : find_hit(removal, target);
+
+	if (!attachment)
+		return 0;
+	return err_set(err, -EBUSY, "%s is attached; detach it first, or use --force to disconnect it and drop what is not yet in the store",
+		       ref_text(&attachment->name).text);
+}
+
+static int check_empty(const struct removal *removal, const struct target *target, uint64_t snapshots, struct err *err)
+{
+	if (!target->whole || removal->recursive || snapshots <= target->snapshot_count)
+		return 0;
+	return err_set(err, -ENOTEMPTY, "%s still has %" PRIu64 " snapshot(s); name them too, or use --recursive", target->name,
+		       snapshots - target->snapshot_count);
+}
+
+static int check_target(void *arg, size_t index, struct err *err)
+{
+	const struct removal *removal = arg;
+	const struct target *target = &removal->targets.items[index];
+	struct ref_name name = { "" };
+	struct item item;
+	int rc = check_detached(removal, target, err);
+
+	for (size_t i = 0; i < target->snapshot_count && rc == 0; i++)
+		rc = ops_info(removal->node, target->snapshots[i], &item, err);
+	STR_SET(name.volume, target->name);
+	if (rc == 0)
+		rc = ops_info(removal->node, &name, &item, err);
+	if (rc < 0)
+		return rc;
+	if (strcmp(item.name.volume, target->name) != 0)
+		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s", target->name, item.name.volume);
+	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING)
+		return err_set(err, -EBUSY, "%s is owned by node %s; remove it there, or `retire` that node if it is gone", target->name, item.owner);
+	return check_empty(removal, target, item.snapshot_count, err);
+}
+
+/* Returns with the log ready for notes, and nothing attached. */
+static int disconnect(const struct removal *removal, const struct target *target, struct err *err)
+{
+	for (;;) {
+		struct attachment *attachment;
+		int rc = node_wait_to_note(removal->node, err);
+
+		if (rc == 0)
+			rc = check_detached(removal, target, err);
+		if (rc < 0 || !(attachment = find_hit(removal, target)))
+			return rc;
+		if (attachment->closing)
+			fiber_wait(&attachment->changed);
+		else
+			attachment_close(attachment);
+	}
+}
+
+static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume, struct err *err)
+{
+	bool was_fenced = volume->tenure == TENURE_FENCED;
+	int rc;
+
+	volume_ref(volume)->users++;
+	rc = disconnect(removal, target, err);
+	if (rc == 0)
+		rc = check_empty(removal, target, volume_snapshot_count(volume), err);
+	if (rc == 0) {
+		volume_start_removal(volume);
+		rc = log_sync(removal->node->log, err);
+	}
+	while (rc == 0 && (!volume->gone || volume->committing) && !was_fenced)
+		rc = volume_wait(volume, err);
+	if (rc == 0 && !was_fenced && volume->tenure == TENURE_FENCED)
+		rc = err_set(err, -ESTALE, "%s is fenced: another node had taken it, so only this node's state was removed", target->name);
+	volume_done(volume);
+	return rc;
+}
+
+/* -EAGAIN if the head changed meanwhile. */
+static int remove_stored(const struct removal *removal, const struct target *target, struct err *err)
+{
+	struct node *node = removal->node;
+	struct head head;
+	struct etag etag;
+	int rc = disconnect(removal, target, err);
+
+	if (rc == 0)
+		rc = head_get_live(node, target->name, &head, &etag, err);
+	if (rc < 0 || volume_find(node, target->name))
+		return rc < 0 ? rc : -EAGAIN;
+	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
+		return owned_elsewhere(target->name, &head, err);
+	rc = check_empty(removal, target, head.snapshot_count, err);
+	/* A volume that was set aside here may still lean on this head. */
+	if (rc == 0 && head.owner_id == node->id)
+		rc = pins_update(node, err);
+	if (rc < 0)
+		return rc;
+	if (head.owner_id)
+		head_next_epoch(&head);
+	head_entomb(&head);
+	rc = head_swap(node->bucket, target->name, &head, &etag, err);
+	return rc == -ESTALE ? -EAGAIN : rc;
+}
+
+static int remove_snapshot(struct volume *volume, const char *name, struct err *err)
+{
+	for (;;) {
+		struct snapshot snapshot;
+		struct edit *edit;
+		int rc = node_wait_to_note(volume->node, err);
+
+		if (rc == 0)
+			rc = volume_find_snapshot(volume, name, &snapshot, &edit, err);
+		if (rc < 0)
+			return rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
+		if (!log_has_room(volume->node->log, LOG_CONTROL) && !log_usage(volume->node->log).failed)
+			continue;
+		if (edit && (!edit->offered || volume->tenure == TENURE_FENCED))
+			edit_drop(edit);
+		else
+			edit_add(volume, &snapshot, NULL);
+		volume_amend(volume);
+		return 0;
+	}
+}
+
+static int remove_snapshots(const struct removal *removal, const struct target *target, struct err *err)
+{
+	struct volume *volume;
+	int rc = volume_use(removal->node, target->name, NULL, &volume, err);
+
+	if (rc == 0)
+		rc = disconnect(removal, target, err);
+	for (size_t i = 0; i < target->snapshot_count && rc == 0; i++)
+		rc = remove_snapshot(volume, target->snapshots[i]->snapshot, err);
+	if (rc == 0 && volume->tenure == TENURE_FENCED) {
+		volume_done(volume);
+		return log_sync(removal->node->log, err);
+	}
+	return volume_conclude(volume, rc, err);
+}
+
+static int remove_target(void *arg, size_t index, struct err *err)
+{
+	const struct removal *removal = arg;
+	const struct target *target = &removal->targets.items[index];
+	int rc = -EAGAIN;
+
+	if (!target->whole)
+		return remove_snapshots(removal, target, err);
+	while (rc == -EAGAIN) {
+		struct volume *volume;
+
+		rc = volume_lookup(removal->node, target->name, &volume, err);
+		if (rc == 0)
+			rc = volume ? remove_local(removal, target, volume, err) : remove_stored(removal, target, err);
+	}
+	return rc;
+}
+
+static int compare_refs(const void *a, const void *b)
+{
+	const struct ref_name *x = *(const struct ref_name *const *)a, *y = *(const struct ref_name *const *)b;
+	int order = strcmp(x->volume, y->volume);
+
+	return order ? order : strcmp(x->snapshot, y->snapshot);
+}
+
+static void group_refs(struct removal *removal, const struct ref_name **refs, size_t count)
+{
+	size_t kept = 0;
+
+	qsort(refs, count, sizeof(*refs), compare_refs);
+	for (size_t i = 0; i < count; i++) {
+		struct target *last = removal->targets.len ? &removal->targets.items[removal->targets.len - 1] : NULL;
+		bool whole = !*refs[i]->snapshot;
+
+		if (kept && compare_refs(&refs[kept - 1], &refs[i]) == 0)
+			continue;
+		refs[kept++] = refs[i];
+		if (last && strcmp(last->name, refs[i]->volume) == 0)
+			last->snapshot_count++;
+		else
+			vec_push(&removal->targets, (struct target){ refs[i]->volume, refs + kept - !whole, !whole, whole });
+	}
+}
+
+int ops_remove(struct node *node, const struct ref_name *refs, size_t count, bool force, bool recursive,
+	       struct err *err)
+{
+	AUTO_FREE const struct ref_name **sorted = mem_zalloc(count, sizeof(*sorted));
+	struct removal removal = { node, force, recursive };
+	int rc;
+
+	for (size_t i = 0; i < count; i++)
+		sorted[i] = &refs[i];
+	group_refs(&removal, sorted, count);
+	rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, check_target, &removal, err);
+	if (rc == 0)
+		rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, remove_target, &removal, err);
+	free(removal.targets.items);
+	return rc;
+}

@@ -1,0 +1,193 @@
+/* Taking snapshots, and rolling back to one. */
+#include <stdio.h>
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/volume/attachment.h"
+
+struct shot {
+	const struct ref_name *ref;
+	struct volume *volume;
+	struct map_root index; /* in which its name was found free */
+};
+
+static void ignore_snapshot(void *arg, const struct snapshot *snapshot)
+{
+	(void)arg;
+	(void)snapshot;
+}
+
+/* So that later names are checked without the store. */
+static void load_index(void *arg)
+{
+	struct volume *volume = arg;
+	struct err err;
+
+	index_each(volume->node->layers.pages, &volume->head.snapshots, ignore_snapshot, NULL, &err);
+	volume_unref(volume);
+}
+
+static int check_free(struct shot *shot, struct err *err)
+{
+	struct volume *volume = shot->volume;
+	struct snapshot found;
+	struct edit *edit;
+	int rc = volume_find_snapshot(volume, shot->ref->snapshot, &found, &edit, err);
+
+	shot->index = volume->head.snapshots;
+	if (!volume->index_loaded && shot->index.height)
+		fiber_start(volume->node->loop, load_index, volume_ref(volume));
+	volume->index_loaded = true;
+	if (rc == 0)
+		return err_set(err, -EEXIST, "the snapshot %s exists already; choose another name, or rm it first", ref_text(shot->ref).text);
+	return rc == -ENOENT ? 0 : rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
+}
+
+static bool is_still_free(const struct shot *shot)
+{
+	const struct volume *volume = shot->volume;
+	const struct edit *edit = edit_find(volume, shot->ref->snapshot);
+
+	return volume->tip && volume->tenure != TENURE_FENCED && root_equal(&shot->index, &volume->head.snapshots) && !(edit && edit->layer);
+}
+
+/* Returns with every name free and the log ready, so the caller must not wait before it cuts. */
+static int prepare(struct shot *shots, size_t count, struct err *err)
+{
+	for (;;) {
+		size_t free_count = 0;
+		int rc = 0;
+
+		for (size_t i = 0; i < count && rc == 0; i++)
+			rc = check_free(&shots[i], err);
+		for (size_t i = 0; i < count && rc == 0; i++)
+			rc = volume_ready(shots[i].volume, err);
+		for (size_t i = 0; i < count; i++)
+			free_count += is_still_free(&shots[i]);
+		if (rc < 0 || free_count == count)
+			return rc;
+	}
+}
+
+static void cut(const struct shot *shot, const char *labels, bool automatic)
+{
+	struct volume *volume = shot->volume;
+	struct about *about = &volume->head.about;
+	struct snapshot snapshot = {
+		.id = node_new_id(volume->node),
+		.parent_id = *about->basis ? about->basis_id : about->parent_id,
+		.size_bytes = about->size_bytes,
+		.created_unix_ns = loop_wall_ns(volume->node->loop),
+		.key_id = about->settings.key_id,
+		.automatic = automatic,
+	};
+
+	STR_SET(snapshot.name, shot->ref->snapshot);
+	STR_SET(snapshot.labels, labels ? labels : "");
+	if (*about->basis)
+		snprintf(snapshot.parent, sizeof(snapshot.parent), "%s@%s", volume->name, about->basis);
+	else
+		STR_SET(snapshot.parent, about->parent);
+	edit_add(volume, &snapshot, volume_cut(volume));
+	about->basis_id = snapshot.id;
+	STR_SET(about->basis, snapshot.name);
+	volume_amend(volume);
+}
+
+static int check_refs(const struct ref_name *refs, size_t count, struct err *err)
+{
+	if (count == 0 || count > SNAPSHOTS_AT_ONCE_MAX)
+		return err_set(err, -EINVAL, "from 1 to %d snapshots can be cut at once", SNAPSHOTS_AT_ONCE_MAX);
+	for (size_t i = 0; i < count; i++) {
+		if (!*refs[i].snapshot)
+			return err_set(err, -EINVAL, "name the snapshot too, as in %s@NAME", refs[i].volume);
+		for (size_t j = 0; j < i; j++) {
+			if (strcmp(refs[i].volume, refs[j].volume) == 0 && strcmp(refs[i].snapshot, refs[j].snapshot) == 0)
+				return err_set(err, -EINVAL, "%s is named twice", ref_text(&refs[i]).text);
+		}
+	}
+	return 0;
+}
+
+static int wait_for_one(void *arg, size_t index, struct err *err)
+{
+	return volume_wait_durable(((struct shot *)arg)[index].volume, err);
+}
+
+static int take(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait, bool automatic, struct err *err)
+{
+	struct shot shots[SNAPSHOTS_AT_ONCE_MAX] = { 0 };
+	int rc = check_refs(refs, count, err);
+
+	if (rc < 0 || (rc = check_catalogue(node, count, err)) < 0)
+		return rc;
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		shots[i].ref = &refs[i];
+		rc = volume_use(node, refs[i].volume, NULL, &shots[i].volume, err);
+	}
+	if (rc == 0)
+		rc = prepare(shots, count, err);
+	for (size_t i = 0; i < count && rc == 0; i++)
+		cut(&shots[i], labels, automatic);
+	for (size_t i = 0; i < count && shots[i].volume; i++)
+		volume_done(volume_ref(shots[i].volume));
+	if (rc == 0)
+		rc = log_sync(node->log, err);
+	if (rc == 0 && wait)
+		rc = fiber_each(count, count, wait_for_one, shots, err);
+	for (size_t i = 0; i < count; i++)
+		volume_unref(shots[i].volume);
+	return rc;
+}
+
+int ops_snapshot(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait,
+		 struct err *err)
+{
+	return take(node, refs, count, labels, wait, false, err);
+}
+
+int snapshot_automatically(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	return take(node, ref, 1, NULL, false, true, err);
+}
+
+static int check_idle(const struct volume *volume, struct err *err)
+{
+	if (volume->attachment && (volume->attachment->closing || attachment_status(volume->attachment).connections))
+		return err_set(err, -EBUSY, "a guest is connected to %s; stop it before you roll back", volume->name);
+	return 0;
+}
+
+static int go_back(struct volume *volume, const struct ref_name *ref, const struct source *source, struct err *err)
+{
+	struct about *about = &volume->head.about;
+	bool resizes = about->size_bytes != source->size_bytes;
+
+	about->size_bytes = source->size_bytes;
+	about->basis_id = source->id;
+	STR_SET(about->basis, ref->snapshot);
+	volume_changed(volume);
+	volume_set_tip(volume, source->layer);
+	volume->mark = log_mark(volume->node->log);
+	return resizes && volume->attachment ? attachment_restart(volume->attachment, err) : 0;
+}
+
+int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	struct volume *volume = NULL;
+	int rc = check_refs(ref, 1, err);
+
+	if (rc == 0)
+		rc = volume_use(node, ref->volume, NULL, &volume, err);
+	if (rc == 0)
+		rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+	if (rc == 0)
+		rc = volume_ready(volume, err);
+	if (rc == 0)
+		rc = check_idle(volume, err);
+	if (rc == 0)
+		rc = go_back(volume, ref, &source, err);
+	source_close(&source);
+	return volume_conclude(volume, rc, err);
+}

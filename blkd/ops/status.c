@@ -1,0 +1,66 @@
+#include <string.h>
+
+#include "blkd/ops/common.h"
+
+static void count_unsent(struct node *node, struct node_status *out)
+{
+	uint64_t now_ns = loop_now_ns(node->loop);
+
+	list_each(layer, &node->layers.unpublished, struct layer, listed) {
+		out->unsent_bytes += layer->stream->live_blocks * BLOCK_BYTES;
+		if (layer->changed_ns)
+			out->unsent_age_ns = MAX(out->unsent_age_ns, now_ns - layer->changed_ns);
+	}
+	list_each(volume, &node->volumes, struct volume, link) {
+		out->local_volumes++;
+		out->fenced_volumes += volume->tenure == TENURE_FENCED;
+		if (volume_is_dirty(volume) && volume->tenure == TENURE_OWNED)
+			out->unsent_age_ns = MAX(out->unsent_age_ns, now_ns - volume->dirty_since_ns);
+	}
+}
+
+static void report_store(struct node *node, struct node_status *out)
+{
+	const struct bucket_stats *stats = bucket_stats(node->bucket);
+
+	if (stats->failing_since_ns) {
+		out->store_failing_ns = MAX(loop_now_ns(node->loop) - stats->failing_since_ns, 1);
+		STR_SET(out->store_problem, stats->last_error.text);
+	}
+	out->store_gets = stats->requests[STORE_GET];
+	out->store_puts = stats->requests[STORE_PUT];
+	out->store_deletes = stats->requests[STORE_DELETE];
+	out->store_lists = stats->requests[STORE_LIST];
+	out->store_errors = stats->errors;
+	out->store_hedges = stats->hedges;
+	out->store_bytes_down = stats->bytes_down;
+	out->store_bytes_up = stats->bytes_up;
+}
+
+void ops_status(struct node *node, struct node_status *out)
+{
+	struct log_usage log = log_usage(node->log);
+
+	*out = (struct node_status){
+		.id = node->id,
+		.store_url = node->config.store_url,
+		.io_engine = disk_engine_name(node->cache.disk),
+		.key_id = keyring_default_id(node->config.keyring),
+		.cache_bytes = node->config.cache_bytes,
+		.log_bytes = log.span_bytes,
+		.cached_bytes = clean_bytes(node->cache.clean),
+		.map_bytes = pages_memory_bytes(node->layers.pages) + deltas_memory_bytes(&node->layers.deltas),
+		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
+		.attachments = node->attachments_by_name.len,
+		.damaged_blocks = node->layers.damaged_blocks,
+		.commits = node->commits,
+		.read_latency = node->read_latency,
+		.write_latency = node->write_latency,
+		.flush_latency = node->flush_latency,
+	};
+	STR_SET(out->name, node->config.name);
+	STR_SET(out->local_problem, *log.problem ? log.problem : meta_problem(node->cache.meta));
+	memcpy(out->blocks_read, node->layers.blocks_read, sizeof(out->blocks_read));
+	count_unsent(node, out);
+	report_store(node, out);
+}

@@ -1,0 +1,221 @@
+/* Import and export. An import is a nameless volume, which a restart forgets, until its last byte has come. */
+#include "base/units.h"
+#include "blkd/layer/probe.h"
+#include "blkd/layer/read.h"
+#include "blkd/ops/common.h"
+#include "blkd/volume/write.h"
+
+#define IMPORT_CHUNK_BYTES (512 * KIB)
+#define IMPORT_UPLOAD_BYTES (32 * MIB)
+#define EXPORT_CHUNK_BYTES MIB
+enum { EXPORT_CHUNKS_AT_ONCE = 8 };
+
+struct import {
+	struct volume *volume;
+	char name[NAME_SIZE];
+	uint64_t data_end;
+};
+
+static int check_name_free(struct node *node, const char *name, struct err *err)
+{
+	struct volume *volume;
+	int rc = volume_lookup(node, name, &volume, err);
+
+	return volume ? err_set(err, -EEXIST, "the volume %s exists already; choose another name, or rm it first", name) : rc;
+}
+
+int ops_import_begin(struct node *node, const char *name, const struct settings *settings, struct import **out,
+		     struct err *err)
+{
+	struct layer *empty;
+	struct head head;
+	int rc = check_name_free(node, name, err);
+
+	if (rc == 0)
+		rc = head_get(node->bucket, name, &head, NULL, err);
+	if (rc == 0 && head.state != HEAD_TOMBSTONE)
+		rc = err_set(err, -EEXIST, "the volume %s exists already; choose another name, or rm it first", name);
+	head = (struct head){ .state = HEAD_PENDING, .owner_id = node->id };
+	if (rc == 0)
+		rc = about_new(node, settings, &head.about, err);
+	if (rc == 0)
+		rc = log_wait_for_room(node->log, err);
+	if (rc < 0)
+		return rc;
+	STR_SET(head.owner, node->config.name);
+	*out = NEW(struct import);
+	STR_SET((*out)->name, name);
+	(*out)->volume = volume_ref(volume_new(node, NULL, TENURE_IMPORT));
+	(*out)->volume->head = head;
+	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
+	volume_set_tip((*out)->volume, empty);
+	layer_release(&node->layers, empty);
+	return 0;
+}
+
+/* The length of the run of zero or of other blocks that starts here. */
+static size_t run_len(uint64_t offset, const uint8_t *data, size_t len, bool *is_zero)
+{
+	size_t run = MIN(len, BLOCK_BYTES - offset % BLOCK_BYTES);
+
+	*is_zero = mem_is_zero(data, run);
+	while (run < MIN(len, IMPORT_CHUNK_BYTES) && mem_is_zero(data + run, MIN(len - run, BLOCK_BYTES)) == *is_zero)
+		run += MIN(len - run, BLOCK_BYTES);
+	return run;
+}
+
+int ops_import_write(struct import *import, uint64_t offset_bytes, const void *data, size_t len, struct err *err)
+{
+	struct volume *volume = import->volume;
+	int rc = 0;
+
+	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES || !range_fits(offset_bytes, len, VOLUME_BYTES_MAX))
+		return err_set(err, -EINVAL, "an image is written in whole sectors, and has at most 64 TiB");
+	for (size_t done = 0, run; done < len && rc == 0; done += run) {
+		const uint8_t *bytes = (const uint8_t *)data + done;
+		bool is_zero;
+
+		run = run_len(offset_bytes + done, bytes, len - done, &is_zero);
+		if (!is_zero || offset_bytes + done < import->data_end)
+			rc = volume_write(volume, offset_bytes + done, is_zero ? NULL : bytes, run, err);
+		if (!is_zero)
+			import->data_end = MAX(import->data_end, offset_bytes + done + run);
+	}
+	if (volume->tip->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES && !volume->committing)
+		volume_want_space(volume);
+	return rc;
+}
+
+void ops_import_abort(struct import *import)
+{
+	struct patience *before = fiber_set_patience(NULL);
+
+	node_wait_to_note(import->volume->node, NULL);
+	fiber_set_patience(before);
+	volume_start_removal(import->volume);
+	volume_unref(import->volume);
+	free(import);
+}
+
+static int take_name(struct import *import, uint64_t size_bytes, struct err *err)
+{
+	struct volume *volume = import->volume;
+	int rc = check_size(size_bytes, err);
+
+	if (rc == 0 && size_bytes < import->data_end)
+		rc = err_set(err, -EINVAL, "the image has data beyond the size of %s", size_text(size_bytes).text);
+	do {
+		if (rc == 0)
+			rc = check_name_free(volume->node, import->name, err);
+		if (rc == 0)
+			rc = log_wait_for_room(volume->node->log, err);
+	} while (rc == 0 && volume_find(volume->node, import->name));
+	if (rc < 0)
+		return rc;
+	volume_rename(volume, import->name);
+	volume->head.about.size_bytes = size_bytes;
+	volume->tenure = TENURE_CLAIMING;
+	volume->unreported = true;
+	volume_amend(volume);
+	return wait_for_claim(volume, err);
+}
+
+int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *err)
+{
+	struct volume *volume = import->volume;
+	int rc = take_name(import, size_bytes, err);
+
+	if (rc == 0) {
+		volume->unreported = false;
+		waitq_wake(&volume->changed);
+		rc = volume_wait_durable(volume, err);
+	}
+	/* One that somebody has begun to use is theirs now, and is published in the background. */
+	if (rc < 0 && !volume->attachment && !volume->users && !volume->releasing && volume->head.state == HEAD_PENDING) {
+		ops_import_abort(import);
+		return rc;
+	}
+	volume_unref(volume);
+	free(import);
+	return rc;
+}
+
+struct export {
+	struct source source;
+};
+
+int ops_export_open(struct node *node, const struct ref_name *ref, struct export **out, uint64_t *size_bytes,
+		    struct err *err)
+{
+	struct export *export = NEW(struct export);
+	int rc = source_open(node, ref, SOURCE_KEEP, &export->source, err);
+
+	if (rc < 0) {
+		free(export);
+		return rc;
+	}
+	*size_bytes = export->source.size_bytes;
+	*out = export;
+	return 0;
+}
+
+struct data_run {
+	uint64_t first, count, max_count;
+};
+
+static int find_data(void *arg, uint64_t block, const struct probe *probe, struct err *err)
+{
+	struct data_run *run = arg;
+
+	(void)err;
+	if (probe->tier == TIER_ZERO)
+		return run->count > 0;
+	if (run->count == 0)
+		run->first = block;
+	return ++run->count == run->max_count;
+}
+
+int ops_export_seek(struct export *export, uint64_t *offset_bytes, uint64_t max_bytes, uint64_t *len_bytes,
+		    struct err *err)
+{
+	const struct source *source = &export->source;
+	struct data_run run = { .max_count = div_round_up(max_bytes, BLOCK_BYTES) };
+	int rc = *offset_bytes >= source->size_bytes ? 0
+		 : layer_walk(&source->node->layers, source->layer, *offset_bytes / BLOCK_BYTES, div_round_up(source->size_bytes, BLOCK_BYTES),
+			      find_data, &run, err);
+
+	*offset_bytes = run.count ? MAX(*offset_bytes, run.first * BLOCK_BYTES) : source->size_bytes;
+	*len_bytes = run.count ? MIN(MIN((run.first + run.count) * BLOCK_BYTES, source->size_bytes) - *offset_bytes, max_bytes) : 0;
+	return rc;
+}
+
+struct export_read {
+	const struct source *source;
+	uint64_t offset;
+	uint8_t *out;
+	size_t len;
+};
+
+static int read_chunk(void *arg, size_t index, struct err *err)
+{
+	const struct export_read *read = arg;
+	size_t at = index * EXPORT_CHUNK_BYTES;
+
+	fiber_yield();
+	return layer_read(&read->source->node->layers, read->source->layer, read->offset + at, read->out + at,
+			  MIN(read->len - at, EXPORT_CHUNK_BYTES), BUCKET_DEMAND, err);
+}
+
+int ops_export_read(struct export *export, uint64_t offset_bytes, void *out, size_t len, struct err *err)
+{
+	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES || !range_fits(offset_bytes, len, export->source.size_bytes))
+		return err_set(err, -EINVAL, "a disk is read in whole sectors, within its size");
+	return fiber_each(div_round_up(len, EXPORT_CHUNK_BYTES), EXPORT_CHUNKS_AT_ONCE, read_chunk,
+			  &(struct export_read){ &export->source, offset_bytes, out, len }, err);
+}
+
+void ops_export_close(struct export *export)
+{
+	source_close(&export->source);
+	free(export);
+}

@@ -1,0 +1,248 @@
+/*
+ * The lineage. A snapshot hangs under the one that its volume took or rolled back to before, and a volume
+ * under its latest. What has lost its parent hangs under the snapshot before it, or its volume's origin.
+ */
+#include <string.h>
+
+#include "blkd/layer/probe.h"
+#include "blkd/ops/common.h"
+
+enum { CALLS_AT_ONCE = 32, CANDIDATES = 3 };
+
+struct member {
+	struct table_link by_id;
+	struct link sibling;
+	struct list children;
+	struct member *parent;
+	struct tree_item item;
+	struct id candidates[CANDIDATES]; /* for its parent, best first */
+	struct map_root root;
+	bool is_local;
+	ssize_t index;
+	int64_t growth_bytes; /* of its data, over its parent's */
+};
+
+struct family {
+	struct node *node;
+	struct store_reply heads;
+	VEC(struct member *) members, shown;
+	struct table by_id;
+};
+
+struct household {
+	const char *name;
+	VEC(struct member *) members;
+};
+
+static struct member *member_find(const struct family *family, struct id id)
+{
+	uint64_t hash;
+
+	memcpy(&hash, &id, sizeof(hash));
+	table_each(member, &family->by_id, hash, struct member, by_id) {
+		if (id_equal(member->item.id, id))
+			return member;
+	}
+	return NULL;
+}
+
+static int compare_age(const void *a, const void *b)
+{
+	const struct tree_item *x = &(*(struct member *const *)a)->item, *y = &(*(struct member *const *)b)->item;
+
+	return x->created_unix_ns != y->created_unix_ns ? compare_u64(x->created_unix_ns, y->created_unix_ns)
+							: strcmp(ref_text(&x->name).text, ref_text(&y->name).text);
+}
+
+static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durable)
+{
+	struct household *household = arg;
+	struct member *member = NEW(struct member);
+
+	member->item = (struct tree_item){ .id = snapshot->id, .state = durable ? ITEM_DURABLE : ITEM_LOCAL, .created_unix_ns = snapshot->created_unix_ns };
+	STR_SET(member->item.name.snapshot, snapshot->name);
+	member->candidates[0] = snapshot->parent_id;
+	member->root = snapshot->root;
+	member->is_local = !durable;
+	vec_push(&household->members, member);
+}
+
+static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
+{
+	add_snapshot(arg, snapshot, true);
+}
+
+static void settle_household(struct family *family, struct household *household, const struct head *head, enum item_state state, bool is_local)
+{
+	struct member *self = NEW(struct member);
+
+	self->item = (struct tree_item){ .id = head->about.id, .state = state, .created_unix_ns = head->about.created_unix_ns };
+	self->candidates[0] = head->about.basis_id;
+	self->root = head->root;
+	self->is_local = is_local;
+	vec_sort(&household->members, compare_age);
+	vec_push(&household->members, self);
+	for (size_t i = 0; i < household->members.len; i++) {
+		struct member *member = household->members.items[i];
+		uint64_t hash;
+
+		STR_SET(member->item.name.volume, household->name);
+		if (i > 0)
+			member->candidates[1] = household->members.items[i - 1]->item.id;
+		member->candidates[2] = head->about.parent_id;
+		memcpy(&hash, &member->item.id, sizeof(hash));
+		table_add(&family->by_id, &member->by_id, hash);
+		vec_push(&family->members, member);
+	}
+	free(household->members.items);
+}
+
+static int add_household(void *arg, size_t index, struct err *err)
+{
+	struct family *family = arg;
+	struct household household = { .name = family->heads.objects.items[index].key };
+	struct volume *volume = volume_find(family->node, household.name);
+	struct ref_name name = { "" };
+	struct head head;
+	struct item item;
+	int rc;
+
+	STR_SET(name.volume, household.name);
+	if (volume && volume->tip && !volume->unreported) {
+		rc = ops_info(family->node, &name, &item, err);
+		head = volume->head;
+		if (rc == 0)
+			rc = volume_each_snapshot(volume_ref(volume), add_snapshot, &household, err);
+		settle_household(family, &household, &head, item.state, true);
+		volume_unref(volume);
+		return rc;
+	}
+	rc = volume && volume->removing ? -ENOENT : head_get_live(family->node, household.name, &head, NULL, err);
+	if (rc < 0)
+		return rc == -ENOENT ? 0 : rc;
+	rc = index_each(family->node->layers.pages, &head.snapshots, add_durable_snapshot, &household, err);
+	settle_household(family, &household, &head, head_item_state(&head), false);
+	return rc;
+}
+
+static int compare_objects(const void *a, const void *b)
+{
+	return strcmp(((const struct store_object *)a)->key, ((const struct store_object *)b)->key);
+}
+
+static int gather(struct family *family, struct err *err)
+{
+	int rc = heads_list(family->node->bucket, "", &family->heads, err);
+	size_t stored = family->heads.objects.len;
+
+	list_each(volume, &family->node->volumes, struct volume, link) {
+		struct store_object name = { .key = volume->name };
+
+		if (*volume->name && !(stored && bsearch(&name, family->heads.objects.items, stored, sizeof(name), compare_objects)))
+			vec_push(&family->heads.objects, (struct store_object){ .key = str_dup(volume->name) });
+	}
+	return rc < 0 ? rc : fiber_each(family->heads.objects.len, CALLS_AT_ONCE, add_household, family, err);
+}
+
+/* A parent's id is older than its child's, so only a forged store could make a loop; that is left unshown. */
+static void link_members(struct family *family)
+{
+	vec_sort(&family->members, compare_age);
+	for (size_t i = 0; i < family->members.len; i++) {
+		struct member *member = family->members.items[i];
+
+		for (size_t j = 0; j < CANDIDATES && !member->parent; j++)
+			member->parent = member_find(family, member->candidates[j]);
+		if (member->parent)
+			list_push(&member->parent->children, &member->sibling);
+	}
+}
+
+static void show_lineage(struct family *family, struct member *top, const struct ref_name *ref)
+{
+	size_t start = family->shown.len;
+	bool has_ref = !ref;
+
+	for (struct member *member = top, *next; member; member = next) {
+		member->index = (ssize_t)family->shown.len;
+		vec_push(&family->shown, member);
+		has_ref |= ref && strcmp(member->item.name.volume, ref->volume) == 0 && strcmp(member->item.name.snapshot, ref->snapshot) == 0;
+		next = list_first(&member->children, struct member, sibling);
+		for (; !next && member != top; member = member->parent)
+			next = list_next(&member->parent->children, member, struct member, sibling);
+	}
+	if (!has_ref)
+		family->shown.len = start;
+}
+
+static int open_member(struct node *node, const struct member *member, struct source *out, struct err *err)
+{
+	int rc = member && member->is_local ? source_open(node, &member->item.name, SOURCE_GLANCE, out, err) : -ENOENT;
+
+	if (rc != -ENOENT)
+		return rc;
+	*out = (struct source){ .layer = &out->loose, .loose.base = member ? member->root : (struct map_root){ 0 } };
+	return 0;
+}
+
+static int count_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)
+{
+	struct member *member = arg;
+
+	(void)block;
+	member->item.own_bytes += to->tier != TIER_ZERO ? BLOCK_BYTES : 0;
+	member->growth_bytes += ((to->tier != TIER_ZERO) - (from->tier != TIER_ZERO)) * BLOCK_BYTES;
+	return 0;
+}
+
+static int measure(void *arg, size_t index, struct err *err)
+{
+	struct family *family = arg;
+	struct member *member = family->shown.items[index];
+	AUTO_SOURCE struct source own = { 0 }, parent = { 0 };
+	int rc = open_member(family->node, member, &own, err);
+
+	if (rc == 0)
+		rc = open_member(family->node, member->parent, &parent, err);
+	fiber_yield();
+	return rc < 0 ? rc : layer_diff(&family->node->layers, parent.layer, own.layer, 0, VOLUME_BYTES_MAX / BLOCK_BYTES, count_difference, member, err);
+}
+
+static void report(const struct family *family, struct tree *out)
+{
+	for (size_t i = 0; i < family->shown.len; i++) {
+		struct member *member = family->shown.items[i];
+		const struct tree_item *parent = member->parent ? &member->parent->item : NULL;
+		int64_t total = member->growth_bytes + (parent ? (int64_t)(parent->own_bytes + parent->shared_bytes) : 0);
+
+		member->item.parent = parent ? member->parent->index : -1;
+		member->item.shared_bytes = (uint64_t)MAX(total - (int64_t)member->item.own_bytes, 0);
+		vec_push(&out->list, member->item);
+	}
+}
+
+int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
+{
+	struct family family = { .node = node };
+	int rc = gather(&family, err);
+
+	*out = (struct tree){ 0 };
+	link_members(&family);
+	for (size_t i = 0; i < family.members.len && rc == 0; i++) {
+		if (!family.members.items[i]->parent)
+			show_lineage(&family, family.members.items[i], ref);
+	}
+	if (rc == 0 && ref && family.shown.len == 0)
+		rc = no_such_ref(ref, err);
+	if (rc == 0)
+		rc = fiber_each(family.shown.len, CALLS_AT_ONCE, measure, &family, err);
+	if (rc == 0)
+		report(&family, out);
+	for (size_t i = 0; i < family.members.len; i++)
+		free(family.members.items[i]);
+	free(family.members.items);
+	free(family.shown.items);
+	table_free(&family.by_id);
+	store_reply_free(&family.heads);
+	return rc;
+}

@@ -1,0 +1,180 @@
+/* Finding and taking volumes. source.c has the half of lookup.h that finds states. */
+#include "blkd/volume/lookup.h"
+
+#include <inttypes.h>
+
+#include "base/check.h"
+#include "blkd/volume/tenure.h"
+
+enum { ACQUIRE_TRIES = 20 };
+
+int no_such_volume(const char *name, struct err *err)
+{
+	return err_set(err, -ENOENT, "there is no volume %s; `blkctl list` shows those that exist", name);
+}
+
+int no_such_ref(const struct ref_name *ref, struct err *err)
+{
+	if (!*ref->snapshot)
+		return no_such_volume(ref->volume, err);
+	return err_set(err, -ENOENT, "%s has no snapshot %s", ref->volume, ref->snapshot);
+}
+
+int owned_elsewhere(const char *name, const struct head *head, struct err *err)
+{
+	if (head->state == HEAD_PENDING)
+		return err_set(err, -EBUSY, "%s is pending: node %s has made it and not yet committed it; wait, or use it there", name,
+			       head->owner);
+	return err_set(err, -EBUSY, "%s is %s node %s; %s there, or use `attach --force` if that node is gone", name,
+		       head->attached ? "attached on" : "owned by", head->owner, head->attached ? "detach it" : "checkpoint it");
+}
+
+int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err)
+{
+	int rc = head_get(node->bucket, name, out, etag, err);
+
+	return rc == 0 && out->state == HEAD_TOMBSTONE ? no_such_volume(name, err) : rc;
+}
+
+int volume_lookup(struct node *node, const char *name, struct volume **out, struct err *err)
+{
+	struct volume *volume;
+
+	*out = NULL;
+	while ((volume = volume_find(node, name)) && volume_is_in_transit(volume)) {
+		int rc = volume_wait(volume_ref(volume), err);
+
+		volume_unref(volume);
+		if (rc < 0)
+			return rc;
+	}
+	*out = volume;
+	return 0;
+}
+
+static int check_epoch(const char *name, uint64_t epoch, const struct takeover *takeover, struct err *err)
+{
+	if (!takeover || !takeover->has_if_epoch || takeover->if_epoch == epoch)
+		return 0;
+	return err_set(err, -ESTALE, "%s is at epoch %" PRIu64 ", not %" PRIu64 ": another node took it first", name, epoch,
+		       takeover->if_epoch);
+}
+
+static int check_takeable(struct node *node, const char *name, const struct head *head, const struct takeover *takeover, struct err *err)
+{
+	int rc = check_epoch(name, head->epoch, takeover, err);
+
+	if (rc < 0)
+		return rc;
+	if (head->state == HEAD_PENDING || (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
+		return owned_elsewhere(name, head, err);
+	if (takeover && keyring_require(node->config.keyring, head->about.settings.key_id, err) < 0)
+		return err_prefix(err, "cannot open %s", name);
+	return 0;
+}
+
+static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head, const struct etag *etag, bool to_attach)
+{
+	struct volume *volume = volume_ref(volume_new(node, name, TENURE_ACQUIRING));
+
+	volume->users = 1;
+	volume->etag = *etag;
+	volume->head = *head;
+	head_next_epoch(&volume->head);
+	volume->head.owner_id = node->id;
+	volume->head.attached = to_attach;
+	STR_SET(volume->head.owner, node->config.name);
+	volume_save(volume);
+	committer_review(volume);
+	return volume;
+}
+
+static void prefetch_root(struct node *node, const struct map_root *root)
+{
+	if (root->height && !pages_find(node->layers.pages, &root->ref, root->height - 1))
+		pages_load(node->layers.pages, &root->ref, root->height - 1, BUCKET_DEMAND, NULL);
+}
+
+/* Leaves *out NULL if another node or command got in between. */
+static int acquire(struct node *node, const char *name, struct takeover *takeover, struct volume **out, struct err *err)
+{
+	struct hold_key hold = { "" };
+	struct volume *volume;
+	struct head head;
+	struct etag etag;
+	int rc = head_get_live(node, name, &head, &etag, err);
+
+	if (rc == 0)
+		rc = check_takeable(node, name, &head, takeover, err);
+	if (rc == 0 && takeover)
+		prefetch_root(node, &head.root);
+	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
+		STR_SET(takeover->fenced_node, head.owner);
+		rc = hold_put(node->bucket, head.owner_id, head.about.id, (struct map_root[]){ head.snapshots, head.root, head.hot }, &hold, err);
+	}
+	if (rc == 0)
+		rc = log_wait_for_room(node->log, err);
+	if (rc < 0 || volume_find(node, name))
+		return rc;
+	volume = start_acquiring(node, name, &head, &etag, takeover != NULL);
+	while (rc == 0 && !volume->gone && volume->tenure == TENURE_ACQUIRING)
+		rc = volume_wait(volume, err);
+	if (rc == 0 && !volume->gone) {
+		*out = volume;
+		return 0;
+	}
+	if (rc == 0 && *hold.text && volume->failure.code == -EAGAIN)
+		rc = object_delete(node->bucket, hold.text, err);
+	volume_done(volume);
+	return rc;
+}
+
+int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out, struct err *err)
+{
+	for (int tries = 0; tries < ACQUIRE_TRIES; tries++) {
+		int rc = volume_lookup(node, name, out, err);
+
+		if (rc == 0 && *out)
+			rc = check_epoch(name, (*out)->head.epoch, takeover, err);
+		if (rc == 0 && *out)
+			volume_ref(*out)->users++;
+		else if (rc == 0)
+			rc = acquire(node, name, takeover, out, err);
+		if (rc < 0)
+			*out = NULL;
+		if (rc < 0 || *out)
+			return rc;
+	}
+	return err_set(err, -EBUSY, "other nodes keep changing %s; try again", name);
+}
+
+void volume_done(struct volume *volume)
+{
+	if (!volume)
+		return;
+	volume->users--;
+	committer_review(volume);
+	volume_unref(volume);
+}
+
+int volume_ready(struct volume *volume, struct err *err)
+{
+	int rc = log_wait_for_room(volume->node->log, err);
+
+	if (rc == 0 && !volume->tip)
+		return no_such_volume(volume->name, err);
+	return rc == 0 && volume->tenure == TENURE_FENCED ? tenure_fenced_error(volume, err) : rc;
+}
+
+int volume_conclude(struct volume *volume, int rc, struct err *err)
+{
+	if (!volume)
+		return rc;
+	if (rc == 0)
+		rc = log_sync(volume->node->log, err);
+	volume_done(volume_ref(volume));
+	if (rc == 0 && !volume->attachment && volume->head.state == HEAD_LIVE)
+		rc = volume_wait_durable(volume, err);
+	volume_unref(volume);
+	return rc;
+}

@@ -1,0 +1,147 @@
+/* Notes come in order of key, so a parent comes before its children, and a volume before what it has. */
+#include "blkd/volume/restore.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/diag.h"
+#include "blkd/volume/attachment.h"
+
+struct keyed {
+	uint64_t key;
+	void *item;
+};
+
+struct restoration {
+	struct restorer restorer;
+	struct node *node;
+	VEC(struct keyed) layers, volumes;
+	VEC(uint64_t) useless;
+	bool layers_done, known;
+	struct err failure;
+};
+
+static int compare_keyed(const void *a, const void *b)
+{
+	return compare_u64(((const struct keyed *)a)->key, ((const struct keyed *)b)->key);
+}
+
+static void *find_keyed(const struct keyed *items, size_t len, uint64_t key)
+{
+	const struct keyed *found = len ? bsearch(&(struct keyed){ key }, items, len, sizeof(*items), compare_keyed) : NULL;
+
+	return found ? found->item : NULL;
+}
+
+static struct layer *find_layer(struct restorer *restorer, uint64_t id)
+{
+	struct restoration *state = container_of(restorer, struct restoration, restorer);
+
+	return find_keyed(state->layers.items, state->layers.len, id);
+}
+
+static struct volume *find_volume(struct restorer *restorer, uint64_t key)
+{
+	struct restoration *state = container_of(restorer, struct restoration, restorer);
+
+	return find_keyed(state->volumes.items, state->volumes.len, key);
+}
+
+static struct layer *find_parent(void *arg, uint64_t id)
+{
+	return find_layer(arg, id);
+}
+
+static void restore_node(struct restoration *state, struct reader *note)
+{
+	struct node *node = state->node;
+	char url[NOTE_BYTES_MAX];
+
+	node->counter_limit = read_u64(note);
+	node->handled_gap = read_u64(note);
+	read_str(note, url, sizeof(url));
+	state->known = true;
+	if (strcmp(url, node->config.store_url) != 0)
+		err_format(&state->failure, -EINVAL, "this data directory belongs to the store %s, not %s; use that store, or another --data-dir",
+			   url, node->config.store_url);
+}
+
+static bool restore_note(struct restoration *state, enum note_kind kind, uint64_t key, struct reader *note)
+{
+	struct keyed made = { key };
+
+	switch (kind) {
+	case NOTE_NODE:
+		restore_node(state, note);
+		return true;
+	case NOTE_LAYER:
+		made.item = layer_restore(&state->node->layers, key, note, find_parent, &state->restorer);
+		if (made.item)
+			vec_push(&state->layers, made);
+		return made.item;
+	case NOTE_VOLUME:
+		made.item = volume_restore(state->node, key, note, &state->restorer);
+		if (made.item)
+			vec_push(&state->volumes, made);
+		else
+			diag_error("a volume's records are missing from the log; attach it again to get its last checkpoint");
+		return made.item;
+	case NOTE_EDIT:
+		return edit_restore(key, note, &state->restorer);
+	case NOTE_ATTACHMENT:
+		return attachment_restore(state->node, key, note, &state->restorer);
+	}
+	return false;
+}
+
+static void visit_note(void *arg, uint64_t key, struct reader note)
+{
+	struct restoration *state = arg;
+	enum note_kind kind = read_u8(&note);
+	uint8_t version = read_u8(&note);
+
+	if (version != NOTE_VERSION)
+		err_format(&state->failure, -EPROTO, "the log has records of format version %d, which needs a newer blkd", version);
+	if (state->failure.code || (kind == NOTE_LAYER) == state->layers_done)
+		return;
+	if (!restore_note(state, kind, key, &note))
+		vec_push(&state->useless, key);
+}
+
+/* Only a root that a head certainly has is known to be safe. The rest are pinned before the next commit. */
+static void restore_protection(struct node *node)
+{
+	list_each(volume, &node->volumes, struct volume, link) {
+		struct layer *root = volume->tip;
+		uint64_t since_ns;
+
+		if (!root)
+			continue;
+		volume->frozen_blocks = layer_unsent_bytes(root->parent, &since_ns) / BLOCK_BYTES;
+		while (root->parent)
+			root = root->parent;
+		if (volume->tenure == TENURE_OWNED && !volume->doubtful && root_equal(&root->base, &volume->head.root))
+			root->protection = (struct protection){ .guard = volume->key, .in_root = true };
+	}
+	list_each(layer, &node->layers.published, struct layer, listed)
+		node->pins.unvetted |= layer->base.height && !layer->protection.guard;
+}
+
+int node_restore(struct node *node, bool *known, struct err *err)
+{
+	struct restoration state = { .restorer = { find_layer, find_volume }, .node = node };
+
+	log_notes_each(node->log, visit_note, &state);
+	state.layers_done = true;
+	log_notes_each(node->log, visit_note, &state);
+	for (size_t i = 0; i < state.useless.len; i++)
+		log_note_forget(node->log, state.useless.items[i]);
+	for (size_t i = 0; i < state.layers.len; i++)
+		layer_release(&node->layers, state.layers.items[i].item);
+	restore_protection(node);
+	free(state.useless.items);
+	free(state.layers.items);
+	free(state.volumes.items);
+	*known = state.known;
+	return state.failure.code ? err_set(err, state.failure.code, "%s", state.failure.text) : 0;
+}

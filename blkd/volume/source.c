@@ -1,0 +1,216 @@
+/* Finding the state that a REF names, on this node or in the store. */
+#include "base/check.h"
+#include "blkd/volume/lookup.h"
+#include "blkd/volume/pins.h"
+
+enum { PIN_TRIES = 20 };
+
+/* The index that the node knows is safe from the collector only while the node owns the head. */
+static int wait_for_index(struct volume *volume, struct err *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && volume->doubtful && !volume->gone)
+		rc = volume_wait(volume, err);
+	return rc == 0 && (!volume->tip || volume->releasing) ? -EAGAIN : rc;
+}
+
+static bool index_is(const struct volume *volume, const struct map_root *index)
+{
+	return volume->tip && !volume->releasing && !volume->doubtful && root_equal(index, &volume->head.snapshots);
+}
+
+/* -EAGAIN if the volume has left the node, which it cannot while it has users. */
+int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit, struct err *err)
+{
+	struct ref_name ref;
+	int rc = -ENOENT;
+
+	while (!(*edit = edit_find(volume, name))) {
+		struct map_root index;
+
+		rc = wait_for_index(volume, err);
+		if (rc < 0)
+			return rc == -EAGAIN ? err_set(err, rc, "%s was removed meanwhile", volume->name) : rc;
+		index = volume->head.snapshots;
+		rc = index_find(volume->node->layers.pages, &index, name, out, err);
+		if (rc == -ETIMEDOUT || rc == -ECANCELED || (index_is(volume, &index) && !edit_find(volume, name)))
+			break;
+	}
+	if (*edit) {
+		*out = (*edit)->snapshot;
+		rc = (*edit)->layer ? 0 : -ENOENT;
+	}
+	STR_SET(ref.volume, volume->name);
+	STR_SET(ref.snapshot, name);
+	return rc == -ENOENT ? no_such_ref(&ref, err) : rc;
+}
+
+struct snapshots {
+	VEC(struct snapshot) list;
+};
+
+static void gather(void *arg, const struct snapshot *snapshot)
+{
+	vec_push(&((struct snapshots *)arg)->list, *snapshot);
+}
+
+int volume_each_snapshot(struct volume *volume, void (*visit)(void *arg, const struct snapshot *snapshot, bool durable),
+			 void *arg, struct err *err)
+{
+	struct snapshots stored = { 0 };
+	struct map_root index;
+	int rc;
+
+	do {
+		stored.list.len = 0;
+		index = volume->head.snapshots;
+		rc = index_each(volume->node->layers.pages, &index, gather, &stored, err);
+	} while ((rc == 0 || rc == -EBADMSG) && !root_equal(&index, &volume->head.snapshots));
+	for (size_t i = 0; i < stored.list.len && rc == 0; i++) {
+		if (!edit_find(volume, stored.list.items[i].name))
+			visit(arg, &stored.list.items[i], true);
+	}
+	list_each(edit, &volume->edits, struct edit, link) {
+		if (rc == 0 && edit->layer && edit_find(volume, edit->snapshot.name) == edit)
+			visit(arg, &edit->snapshot, false);
+	}
+	free(stored.list.items);
+	return rc;
+}
+
+static void describe_volume(struct source *source, const struct head *head)
+{
+	source->id = head->about.id;
+	source->size_bytes = head->about.size_bytes;
+	source->key_id = head->about.settings.key_id;
+	source->durability = head->about.settings.durability;
+	source->taken_unix_ns = head->committed_unix_ns;
+}
+
+static void describe_snapshot(struct source *source, const struct snapshot *snapshot)
+{
+	source->id = snapshot->id;
+	source->size_bytes = snapshot->size_bytes;
+	source->key_id = snapshot->key_id;
+	source->taken_unix_ns = snapshot->created_unix_ns;
+}
+
+static int open_local(struct volume *volume, const char *name, struct source *out, struct err *err)
+{
+	struct snapshot snapshot;
+	struct edit *edit;
+	int rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err) : node_wait_to_note(volume->node, err);
+
+	if (rc < 0 || !volume->tip || volume->releasing)
+		return rc < 0 ? rc : -EAGAIN;
+	describe_volume(out, &volume->head);
+	if (!*name) {
+		out->layer = volume_cut(volume);
+		return 0;
+	}
+	describe_snapshot(out, &snapshot);
+	out->layer = edit ? layer_hold(edit->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
+	if (!edit)
+		out->layer->protection = (struct protection){ .guard = volume->key, .in_snapshot = true };
+	return 0;
+}
+
+static int read_stored(const struct ref_name *ref, struct source *out, struct map_root *root, struct err *err)
+{
+	struct map_root failed = { 0 };
+
+	for (;;) {
+		struct snapshot snapshot;
+		struct head head;
+		int rc = head_get_live(out->node, ref->volume, &head, NULL, err);
+
+		if (rc < 0 || head.state == HEAD_PENDING)
+			return rc < 0 ? rc : owned_elsewhere(ref->volume, &head, err);
+		describe_volume(out, &head);
+		*root = head.root;
+		if (!*ref->snapshot)
+			return 0;
+		rc = index_find(out->node->layers.pages, &head.snapshots, ref->snapshot, &snapshot, err);
+		/* The index may have been replaced, and collected, since the head was read. */
+		if (rc == -EBADMSG && !root_equal(&failed, &head.snapshots)) {
+			failed = head.snapshots;
+			continue;
+		}
+		if (rc < 0)
+			return rc == -ENOENT ? no_such_ref(ref, err) : rc;
+		describe_snapshot(out, &snapshot);
+		*root = snapshot.root;
+		return 0;
+	}
+}
+
+static struct layer *find_pinned(struct node *node, const struct map_root *root)
+{
+	list_each(layer, &node->layers.published, struct layer, listed) {
+		if (layer->protection.pinned && !list_is_empty(&layer->children) && root_equal(&layer->base, root))
+			return layer_hold(layer);
+	}
+	return NULL;
+}
+
+/* A pin counts only if the name still has that root afterwards, since the collector may have passed before. */
+static int open_stored(const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
+{
+	struct layers *layers = &out->node->layers;
+	struct map_root root;
+	int rc = read_stored(ref, out, &root, err);
+
+	if (rc == 0 && use == SOURCE_GLANCE) {
+		out->loose = (struct layer){ .base = root, .frozen = true };
+		out->layer = &out->loose;
+		return 0;
+	}
+	for (int tries = 0; rc == 0; tries++) {
+		if (tries == PIN_TRIES)
+			return err_set(err, -EBUSY, "%s changes too fast to be read from here; use a snapshot of it", ref->volume);
+		out->layer = root.height ? find_pinned(out->node, &root) : layer_new_root(layers, &root);
+		if (out->layer)
+			return 0;
+		out->layer = layer_new_root(layers, &root);
+		rc = pins_update(out->node, err);
+		if (rc == 0)
+			rc = read_stored(ref, out, &root, err);
+		if (rc == 0 && root_equal(&root, &out->layer->base))
+			return 0;
+		COVER("a root moved while it was being pinned");
+		source_close(out);
+	}
+	return rc;
+}
+
+int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
+{
+	int rc = -EAGAIN;
+
+	*out = (struct source){ .node = node };
+	while (rc == -EAGAIN) {
+		struct volume *volume = volume_find(node, ref->volume);
+
+		if (volume && volume->removing)
+			return no_such_volume(ref->volume, err);
+		rc = volume_lookup(node, ref->volume, &volume, err);
+		if (rc == 0 && volume)
+			rc = open_local(volume_ref(volume), ref->snapshot, out, err);
+		else if (rc == 0)
+			rc = open_stored(ref, use, out, err);
+		volume_unref(volume);
+	}
+	if (rc == 0 && keyring_require(node->config.keyring, out->key_id, err) < 0)
+		rc = err_prefix(err, "cannot open %s", ref_text(ref).text);
+	if (rc < 0)
+		source_close(out);
+	return rc;
+}
+
+void source_close(struct source *source)
+{
+	if (source->layer && source->layer != &source->loose)
+		layer_release(&source->node->layers, source->layer);
+	source->layer = NULL;
+}
