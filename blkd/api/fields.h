@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "blkd/ops/types.h"
+#include "blkd/types.h"
 
 enum {
 	FIELDS_KNOWN_MAX = 16

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "blkd/ops/types.h"
+#include "blkd/types.h"
 
 extern const char *const tier_names[TIERS];
 

@@ -9,7 +9,10 @@
 #include "blkd/lineage/compact.h"
 #include "blkd/volume/head.h"
 
-enum { CALLS_AT_ONCE = 32, VICTIMS_AT_ONCE = 2048 };
+enum {
+	CALLS_AT_ONCE = 32,
+	VICTIMS_AT_ONCE = 2048
+};
 
 struct run {
 	struct node *node;
@@ -34,7 +37,8 @@ static int swap_collector(struct run *run, bool running, struct err *err)
 
 	run->collector.running = running;
 	rc = run->collection->dry_run ? 0 : collector_swap(run->node->bucket, &run->collector, err);
-	return rc == -ESTALE ? err_set(err, rc, "another collector has started, and takes over from this one") : rc;
+	return rc == -ESTALE ? err_set(err, rc, "another collector has started, and takes over from this one")
+			     : rc;
 }
 
 /* A collector that was killed cannot say so, so a new one always takes over. */
@@ -48,8 +52,10 @@ static int begin(struct run *run, struct err *err)
 
 static void mark_pins(struct run *run, const struct node_record *record)
 {
-	for (const struct pin *pin = record->pins.items; pin && pin < record->pins.items + record->pins.len; pin++) {
-		if ((!pin->released_in || pin->released_in >= run->collector.run) && !PLANTED("gc ignores pins"))
+	for (const struct pin *pin = record->pins.items; pin && pin < record->pins.items + record->pins.len;
+	     pin++) {
+		if ((!pin->released_in || pin->released_in >= run->collector.run) &&
+		    !PLANTED("gc ignores pins"))
 			marks_add_root(&run->marks, &pin->root, pin->is_index);
 	}
 }
@@ -85,7 +91,8 @@ static int mark_head(void *arg, size_t index, struct err *err)
 	marks_add_root(&run->marks, &head.root, false);
 	marks_add_root(&run->marks, &head.hot, false);
 	marks_add_root(&run->marks, &head.snapshots, true);
-	if (!head.owner_id && head.about.settings.expires_unix_ns && head.about.settings.expires_unix_ns <= loop_wall_ns(run->node->loop))
+	if (!head.owner_id && head.about.settings.expires_unix_ns &&
+	    head.about.settings.expires_unix_ns <= loop_wall_ns(run->node->loop))
 		vec_push(&run->collection->expired, name);
 	run->collection->progress->done++;
 	return 0;
@@ -122,8 +129,10 @@ static int compare_records(const void *a, const void *b)
 static bool is_spared(const struct run *run, const struct stored_pack *pack)
 {
 	const struct node_record key = { .id = pack->id.node };
-	const struct node_record *record =
-		run->nodes.list.len ? bsearch(&key, run->nodes.list.items, run->nodes.list.len, sizeof(key), compare_records) : NULL;
+	const struct node_record *record = run->nodes.list.len
+						   ? bsearch(&key, run->nodes.list.items, run->nodes.list.len,
+							     sizeof(key), compare_records)
+						   : NULL;
 	uint64_t grace_ns = run->collection->grace_ns;
 
 	if (!record || (record->state != RECORD_RETIRED && pack->id.counter >= record->watermark))
@@ -145,7 +154,8 @@ static void plan(struct run *run)
 		if (pack->is_suspect || is_spared(run, pack))
 			continue;
 		pack->is_doomed = pack->tenants.len == 0;
-		if (!pack->is_doomed && (pack->must_move || pack->live_bytes + KIB < pack->size_bytes / 4 * 3))
+		if (!pack->is_doomed &&
+		    (pack->must_move || pack->live_bytes + KIB < pack->size_bytes / 4 * 3))
 			vec_push(&run->victims, pack);
 	}
 }
@@ -160,8 +170,9 @@ static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err
 		*written_bytes += run->victims.items[i]->live_bytes;
 	}
 	for (size_t i = 0; !run->collection->dry_run && i < run->victims.len && rc == 0; i += VICTIMS_AT_ONCE)
-		rc = compact_packs(&run->marks, &run->survey, run->victims.items + i, MIN(run->victims.len - i, VICTIMS_AT_ONCE),
-				   written_bytes, run->collection->progress, err);
+		rc = compact_packs(&run->marks, &run->survey, run->victims.items + i,
+				   MIN(run->victims.len - i, VICTIMS_AT_ONCE), written_bytes,
+				   run->collection->progress, err);
 	return rc;
 }
 
@@ -178,7 +189,8 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 	struct collection *collection = run->collection;
 	uint64_t deleted_bytes = 0;
 
-	for (const struct stored_pack *pack = run->survey.packs.items; pack && pack < run->survey.packs.items + run->survey.packs.len; pack++) {
+	for (const struct stored_pack *pack = run->survey.packs.items;
+	     pack && pack < run->survey.packs.items + run->survey.packs.len; pack++) {
 		if (!pack->is_doomed)
 			continue;
 		vec_push(&run->garbage, pack_key(PACKS_PREFIX, pack->id));

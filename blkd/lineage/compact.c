@@ -10,7 +10,13 @@
 #include "base/check.h"
 #include "base/diag.h"
 
-enum { GROUPS_AT_ONCE = 4, GETS_AT_ONCE = 8, SWAPS_AT_ONCE = 32, GROUP_VICTIMS_MAX = 256, GET_TRIES = 6 };
+enum {
+	GROUPS_AT_ONCE = 4,
+	GETS_AT_ONCE = 8,
+	SWAPS_AT_ONCE = 32,
+	GROUP_VICTIMS_MAX = 256,
+	GET_TRIES = 6
+};
 
 /* One frame of a victim, cut down to what lives. */
 struct piece {
@@ -71,7 +77,8 @@ static int cut_piece(struct victim *victim, struct piece *piece)
 	const struct block_ref *at = &piece->tenants->at;
 	const struct buf *body = &victim->object.body;
 	int rc = range_fits(at->offset, at->len, body->len)
-			 ? frame_decode(body->data + at->offset, at->len, victim->marks->node->config.keyring, &piece->frame, &victim->failure)
+			 ? frame_decode(body->data + at->offset, at->len, victim->marks->node->config.keyring,
+					&piece->frame, &victim->failure)
 			 : err_set(&victim->failure, -EBADMSG, "it is cut short");
 
 	if (rc == -ENOKEY || (rc == 0 && piece->frame.is_blob)) {
@@ -80,7 +87,9 @@ static int cut_piece(struct victim *victim, struct piece *piece)
 	}
 	if (rc == 0)
 		keep_live(&piece->frame, victim->marks);
-	return rc == 0 && piece->frame.count == 0 ? err_set(&victim->failure, -EBADMSG, "a frame lacks its blocks") : rc;
+	return rc == 0 && piece->frame.count == 0
+		       ? err_set(&victim->failure, -EBADMSG, "a frame lacks its blocks")
+		       : rc;
 }
 
 static int compare_tenants(const void *a, const void *b)
@@ -116,7 +125,8 @@ static int load_victim(void *arg, size_t index, struct err *err)
 	int rc = 0;
 
 	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->pieces.len; tries++) {
-		rc = bucket_call(victim->marks->node->bucket, &(struct store_request){ .verb = STORE_GET, .key = key.text }, BUCKET_BULK,
+		rc = bucket_call(victim->marks->node->bucket,
+				 &(struct store_request){ .verb = STORE_GET, .key = key.text }, BUCKET_BULK,
 				 &victim->object, err);
 		if (rc == 0)
 			fiber_offload(WORK_BACKGROUND, cut_victim, victim);
@@ -124,7 +134,8 @@ static int load_victim(void *arg, size_t index, struct err *err)
 	}
 	if (rc == 0 && !victim->pieces.len)
 		diag_error("%s is damaged, and is left as it is: %s", key.text, victim->failure.text);
-	return rc == -ENOENT ? err_set(err, -ESTALE, "another collector has moved %s; run gc again", key.text) : rc;
+	return rc == -ENOENT ? err_set(err, -ESTALE, "another collector has moved %s; run gc again", key.text)
+			     : rc;
 }
 
 /* Gathers neighbouring pieces into frames. */
@@ -158,7 +169,8 @@ static int filler_add(struct filler *filler, struct piece *piece, struct err *er
 		piece->to = packer_copy_frame(&filler->packer, &piece->tenants->at, piece->raw);
 		return 0;
 	}
-	if (frame->count + piece->frame.count > filler->packer.packs->frame_blocks || frame->key_id != piece->frame.key_id)
+	if (frame->count + piece->frame.count > filler->packer.packs->frame_blocks ||
+	    frame->key_id != piece->frame.key_id)
 		rc = filler_flush(filler, err);
 	frame->key_id = piece->frame.key_id;
 	memcpy(frame->items + frame->count, piece->frame.items, piece->frame.count * sizeof(*frame->items));
@@ -175,7 +187,8 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	struct victim *victims = compaction->victims + compaction->group_starts.items[index];
 	size_t count = compaction->group_starts.items[index + 1] - compaction->group_starts.items[index];
 	AUTO_FREE uint8_t *data = mem_alloc(FRAME_BLOCKS_MAX * BLOCK_BYTES);
-	struct filler filler = { .packer = packer_of(&compaction->marks->node->layers.packs, 0), .frame.data = data };
+	struct filler filler = { .packer = packer_of(&compaction->marks->node->layers.packs, 0),
+				 .frame.data = data };
 	int rc = fiber_each(count, GETS_AT_ONCE, load_victim, victims, err);
 
 	for (size_t i = 0; i < count; i++) {
@@ -196,7 +209,8 @@ static int copy_group(void *arg, size_t index, struct err *err)
 
 static void form_groups(struct compaction *compaction, size_t count)
 {
-	uint64_t pack_bytes = (uint64_t)compaction->marks->node->layers.packs.pack_blocks * BLOCK_BYTES, bytes = 0;
+	uint64_t pack_bytes = (uint64_t)compaction->marks->node->layers.packs.pack_blocks * BLOCK_BYTES,
+		 bytes = 0;
 
 	for (size_t i = 0, members = 0; i < count; i++, members++) {
 		if (i == 0 || bytes >= pack_bytes || members == GROUP_VICTIMS_MAX) {
@@ -211,14 +225,18 @@ static void form_groups(struct compaction *compaction, size_t count)
 /* A victim's tenants are either all its own, or all forwarded to it. */
 static void redirect(struct compaction *compaction, const struct victim *victim)
 {
-	struct stored_forward fresh = { .id = victim->pack->id }, *own = survey_forward(compaction->survey, fresh.id);
+	struct stored_forward fresh = { .id = victim->pack->id },
+			      *own = survey_forward(compaction->survey, fresh.id);
 
-	for (const struct piece *piece = victim->pieces.items; piece < victim->pieces.items + victim->pieces.len; piece++) {
-		for (const struct tenant *tenant = piece->tenants; tenant < piece->tenants + piece->tenant_count; tenant++) {
+	for (const struct piece *piece = victim->pieces.items;
+	     piece < victim->pieces.items + victim->pieces.len; piece++) {
+		for (const struct tenant *tenant = piece->tenants;
+		     tenant < piece->tenants + piece->tenant_count; tenant++) {
 			struct stored_forward *moved = survey_forward(compaction->survey, tenant->original);
 
 			if (pack_equal(tenant->original, fresh.id)) {
-				vec_push(&fresh.forward.entries, (struct forward_entry){ tenant->original_offset, piece->to });
+				vec_push(&fresh.forward.entries,
+					 (struct forward_entry){ tenant->original_offset, piece->to });
 				continue;
 			}
 			COVER("a compacted pack was compacted again");
@@ -237,8 +255,9 @@ static void redirect(struct compaction *compaction, const struct victim *victim)
 static int swap_forward(void *arg, size_t index, struct err *err)
 {
 	struct compaction *compaction = arg;
-	struct stored_forward *stored = index < compaction->fresh.len ? &compaction->fresh.items[index]
-								      : compaction->changed.items[index - compaction->fresh.len];
+	struct stored_forward *stored = index < compaction->fresh.len
+						? &compaction->fresh.items[index]
+						: compaction->changed.items[index - compaction->fresh.len];
 
 	return forward_swap(compaction->marks->node->bucket, stored->id, &stored->forward, err);
 }
@@ -256,13 +275,15 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 		if (compaction->victims[i].pack->is_doomed)
 			redirect(compaction, &compaction->victims[i]);
 	}
-	return fiber_each(compaction->fresh.len + compaction->changed.len, SWAPS_AT_ONCE, swap_forward, compaction, err);
+	return fiber_each(compaction->fresh.len + compaction->changed.len, SWAPS_AT_ONCE, swap_forward,
+			  compaction, err);
 }
 
-int compact_packs(const struct marks *marks, struct survey *survey, struct stored_pack **victims, size_t count,
-		  uint64_t *written_bytes, struct progress *progress, struct err *err)
+int compact_packs(const struct marks *marks, struct survey *survey, struct stored_pack **victims,
+		  size_t count, uint64_t *written_bytes, struct progress *progress, struct err *err)
 {
-	struct compaction compaction = { marks, survey, mem_zalloc(count, sizeof(struct victim)), .progress = progress };
+	struct compaction compaction = { marks, survey, mem_zalloc(count, sizeof(struct victim)),
+					 .progress = progress };
 	struct pack_lease lease;
 	int rc;
 

@@ -4,7 +4,10 @@
 
 #include "blkd/volume/index.h"
 
-enum { PAGES_PER_ROUND = 256, LOADS_AT_ONCE = 64 };
+enum {
+	PAGES_PER_ROUND = 256,
+	LOADS_AT_ONCE = 64
+};
 
 struct pack_use *marks_find(const struct marks *marks, struct pack_id id)
 {
@@ -42,7 +45,8 @@ static bool mark(struct marks *marks, const struct block_ref *ref)
 	}
 	use->live[addr_index(ref->addr) / 8] |= (uint8_t)(1 << addr_index(ref->addr) % 8);
 	if (!use->frames.len || use->frames.items[use->frames.len - 1].offset != ref->offset)
-		vec_push(&use->frames, (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1), 0 });
+		vec_push(&use->frames,
+			 (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1), 0 });
 	use->frames.items[use->frames.len - 1].live++;
 	return true;
 }
@@ -102,7 +106,8 @@ int marks_follow(struct marks *marks, struct err *err)
 		size_t count = MIN(marks->backlog.len, PAGES_PER_ROUND);
 
 		marks->backlog.len -= count;
-		memcpy(round->pages, marks->backlog.items + marks->backlog.len, count * sizeof(*round->pages));
+		memcpy(round->pages, marks->backlog.items + marks->backlog.len,
+		       count * sizeof(*round->pages));
 		rc = fiber_each(count, LOADS_AT_ONCE, follow_page, round, err);
 	}
 	return rc;

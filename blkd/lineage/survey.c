@@ -1,6 +1,8 @@
 #include "blkd/lineage/survey.h"
 
-enum { GETS_AT_ONCE = 32 };
+enum {
+	GETS_AT_ONCE = 32
+};
 
 /* Both kinds of item start with their id. */
 static int compare_ids(const void *a, const void *b)
@@ -12,12 +14,16 @@ static int compare_ids(const void *a, const void *b)
 
 static struct stored_pack *survey_pack(const struct survey *survey, struct pack_id id)
 {
-	return survey->packs.len ? bsearch(&id, survey->packs.items, survey->packs.len, sizeof(struct stored_pack), compare_ids) : NULL;
+	return survey->packs.len ? bsearch(&id, survey->packs.items, survey->packs.len,
+					   sizeof(struct stored_pack), compare_ids)
+				 : NULL;
 }
 
 struct stored_forward *survey_forward(const struct survey *survey, struct pack_id id)
 {
-	return survey->forwards.len ? bsearch(&id, survey->forwards.items, survey->forwards.len, sizeof(struct stored_forward), compare_ids) : NULL;
+	return survey->forwards.len ? bsearch(&id, survey->forwards.items, survey->forwards.len,
+					      sizeof(struct stored_forward), compare_ids)
+				    : NULL;
 }
 
 struct reading {
@@ -48,16 +54,22 @@ int survey_read(struct survey *survey, struct bucket *bucket, struct err *err)
 		const struct store_object *object = &packs.objects.items[i];
 
 		if (pack_key_parse(PACKS_PREFIX, object->key, &id))
-			vec_push(&survey->packs, (struct stored_pack){ .id = id, .size_bytes = object->size_bytes, .modified_unix_ns = object->modified_unix_ns });
+			vec_push(&survey->packs,
+				 (struct stored_pack){ .id = id,
+						       .size_bytes = object->size_bytes,
+						       .modified_unix_ns = object->modified_unix_ns });
 	}
 	for (size_t i = 0; i < forwards.objects.len; i++) {
 		if (pack_key_parse(FORWARDS_PREFIX, forwards.objects.items[i].key, &id))
 			vec_push(&survey->forwards, (struct stored_forward){ .id = id });
 	}
-	return rc < 0 ? rc : fiber_each(survey->forwards.len, GETS_AT_ONCE, read_forward, &(struct reading){ survey, bucket }, err);
+	return rc < 0 ? rc
+		      : fiber_each(survey->forwards.len, GETS_AT_ONCE, read_forward,
+				   &(struct reading){ survey, bucket }, err);
 }
 
-static void lodge(struct stored_pack *pack, const struct pack_use *use, const struct frame_use *frame, struct block_ref at)
+static void lodge(struct stored_pack *pack, const struct pack_use *use, const struct frame_use *frame,
+		  struct block_ref at)
 {
 	pack->live_bytes += div_round_up((uint64_t)at.len * frame->live, at.others + 1U);
 	vec_push(&pack->tenants, (struct tenant){ use->id, frame->offset, at });
@@ -68,14 +80,17 @@ static void weigh_use(struct survey *survey, const struct pack_use *use)
 	const struct stored_forward *moved = survey_forward(survey, use->id);
 	struct stored_pack *home = survey_pack(survey, use->id);
 
-	for (const struct frame_use *frame = use->frames.items; frame < use->frames.items + use->frames.len; frame++) {
-		const struct forward_entry *entry = moved ? forward_find(&moved->forward, frame->offset) : NULL;
+	for (const struct frame_use *frame = use->frames.items; frame < use->frames.items + use->frames.len;
+	     frame++) {
+		const struct forward_entry *entry =
+			moved ? forward_find(&moved->forward, frame->offset) : NULL;
 		struct stored_pack *away = entry ? survey_pack(survey, pack_of(entry->to.addr)) : NULL;
 
 		if (home) {
 			home->must_move = moved != NULL;
 			lodge(home, use, frame,
-			      (struct block_ref){ pack_item(use->id, 0), frame->offset, frame->len & FRAME_BYTES_MAX, (frame->items - 1U) & 15 });
+			      (struct block_ref){ pack_item(use->id, 0), frame->offset,
+						  frame->len & FRAME_BYTES_MAX, (frame->items - 1U) & 15 });
 		}
 		if (away && home)
 			away->is_suspect = true;

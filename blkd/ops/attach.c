@@ -8,23 +8,31 @@
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
-enum { DRAINS_AT_ONCE = 64 };
+enum {
+	DRAINS_AT_ONCE = 64
+};
 
 /* The node's id keeps apart daemons that share the folder. A long name gives way to its hash. */
-static int choose_path(const struct node *node, const struct ref_name *ref, const char *wanted, char path[SOCKET_PATH_SIZE], struct err *err)
+static int choose_path(const struct node *node, const struct ref_name *ref, const char *wanted,
+		       char path[SOCKET_PATH_SIZE], struct err *err)
 {
 	const char *dir = node->config.socket_dir;
 	struct ref_text name = ref_text(ref);
 
 	if (wanted ? str_copy(path, SOCKET_PATH_SIZE, wanted)
-		   : snprintf(path, SOCKET_PATH_SIZE, "%s/%s.%06" PRIx64 ".sock", dir, name.text, node->id >> 40) < SOCKET_PATH_SIZE ||
-			     snprintf(path, SOCKET_PATH_SIZE, "%s/%012" PRIx64 ".sock", dir, (hash_str(name.text) ^ node->id) >> 16) < SOCKET_PATH_SIZE)
+		   : snprintf(path, SOCKET_PATH_SIZE, "%s/%s.%06" PRIx64 ".sock", dir, name.text,
+			      node->id >> 40) < SOCKET_PATH_SIZE ||
+			     snprintf(path, SOCKET_PATH_SIZE, "%s/%012" PRIx64 ".sock", dir,
+				      (hash_str(name.text) ^ node->id) >> 16) < SOCKET_PATH_SIZE)
 		return 0;
-	return err_set(err, -EINVAL, "a socket's path can have at most %d bytes, and one in %s would have more; give a shorter --path",
+	return err_set(err, -EINVAL,
+		       "a socket's path can have at most %d bytes, and one in %s would have more; give a "
+		       "shorter --path",
 		       SOCKET_PATH_SIZE - 1, wanted ? wanted : dir);
 }
 
-static int wait_while_closing(struct node *node, const struct ref_name *ref, struct attachment **out, struct err *err)
+static int wait_while_closing(struct node *node, const struct ref_name *ref, struct attachment **out,
+			      struct err *err)
 {
 	int rc = 0;
 
@@ -33,15 +41,19 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 	return rc;
 }
 
-static int repeat(struct attachment *attachment, const struct attach_options *options, struct attach_result *out, struct err *err)
+static int repeat(struct attachment *attachment, const struct attach_options *options,
+		  struct attach_result *out, struct err *err)
 {
 	if (attachment->volume && attachment->volume->tenure == TENURE_FENCED) {
 		tenure_fenced_error(attachment->volume, err);
 		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
 	}
-	if (out->read_only == (attachment->volume != NULL) || (options->path && strcmp(options->path, attachment->path) != 0) ||
-	    (options->mode && options->mode != attachment->mode) || (options->group != (gid_t)-1 && options->group != attachment->group))
-		return err_set(err, -EBUSY, "%s is attached here already, %s at %s; detach it first", ref_text(&attachment->name).text,
+	if (out->read_only == (attachment->volume != NULL) ||
+	    (options->path && strcmp(options->path, attachment->path) != 0) ||
+	    (options->mode && options->mode != attachment->mode) ||
+	    (options->group != (gid_t)-1 && options->group != attachment->group))
+		return err_set(err, -EBUSY, "%s is attached here already, %s at %s; detach it first",
+			       ref_text(&attachment->name).text,
 			       attachment->volume ? "for writing" : "read-only", attachment->path);
 	STR_SET(out->path, attachment->path);
 	if (attachment->volume)
@@ -50,8 +62,9 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 }
 
 /* The log has room. It has either a volume or a source. */
-static int serve(struct node *node, const struct ref_name *ref, const struct attach_options *options, struct volume *volume,
-		 const struct source *source, struct attach_result *out, struct err *err)
+static int serve(struct node *node, const struct ref_name *ref, const struct attach_options *options,
+		 struct volume *volume, const struct source *source, struct attach_result *out,
+		 struct err *err)
 {
 	struct attachment *attachment = attachment_find(node, ref);
 	int rc;
@@ -77,8 +90,8 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	return rc;
 }
 
-static int attach_read_only(struct node *node, const struct ref_name *ref, const struct attach_options *options,
-			    struct attach_result *out, struct err *err)
+static int attach_read_only(struct node *node, const struct ref_name *ref,
+			    const struct attach_options *options, struct attach_result *out, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
 	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
@@ -89,8 +102,8 @@ static int attach_read_only(struct node *node, const struct ref_name *ref, const
 	return rc < 0 ? rc : serve(node, ref, options, NULL, &source, out, err);
 }
 
-static int attach_writable(struct node *node, const struct ref_name *ref, const struct attach_options *options,
-			   struct attach_result *out, struct err *err)
+static int attach_writable(struct node *node, const struct ref_name *ref,
+			   const struct attach_options *options, struct attach_result *out, struct err *err)
 {
 	struct takeover takeover = { options->force, options->has_if_epoch, options->if_epoch };
 	struct volume *volume;
@@ -113,7 +126,8 @@ static int attach_writable(struct node *node, const struct ref_name *ref, const 
 	return rc;
 }
 
-/* The node may believe that it owns a volume which it has lost. Taking it back starts with finding that out. */
+/* The node may believe that it owns a volume which it has lost. Taking it back starts with finding that out.
+ */
 static int check_still_owned(struct node *node, const char *name, struct err *err)
 {
 	struct volume *volume = volume_find(node, name);
@@ -145,7 +159,8 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 		if (rc == 0 && attachment)
 			rc = repeat(attachment, options, out, err);
 		else if (rc == 0 && (rc = check_catalogue(node, 1, err)) == 0)
-			rc = (out->read_only ? attach_read_only : attach_writable)(node, ref, options, out, err);
+			rc = (out->read_only ? attach_read_only : attach_writable)(node, ref, options, out,
+										   err);
 	} while (rc == -EAGAIN);
 	return rc < 0 ? rc : log_sync(node->log, err);
 }
@@ -173,7 +188,8 @@ static int detach_unattached(struct node *node, const struct ref_name *ref, stru
 		return volume_wait_durable(volume, err);
 	rc = ops_info(node, ref, &item, err);
 	if (rc == 0 && !item.local && item.state == ITEM_ATTACHED && item.owner_id != node->id)
-		return err_set(err, -EBUSY, "%s is attached on node %s, not here; detach it there", ref->volume, item.owner);
+		return err_set(err, -EBUSY, "%s is attached on node %s, not here; detach it there",
+			       ref->volume, item.owner);
 	return rc;
 }
 

@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 
-enum { NOTE_BYTES_TYPICAL = 400 };
+enum {
+	NOTE_BYTES_TYPICAL = 400
+};
 
 int check_size(uint64_t size_bytes, struct err *err)
 {
 	if (size_bytes == 0 || size_bytes > VOLUME_BYTES_MAX || size_bytes % SECTOR_BYTES)
-		return err_set(err, -EINVAL, "a disk's size is a multiple of 512 bytes, from 512 to 64 TiB; %" PRIu64 " is not", size_bytes);
+		return err_set(err, -EINVAL,
+			       "a disk's size is a multiple of 512 bytes, from 512 to 64 TiB; %" PRIu64
+			       " is not",
+			       size_bytes);
 	return 0;
 }
 
@@ -16,7 +21,8 @@ int check_catalogue(struct node *node, size_t more_names, struct err *err)
 	if (log_notes_fit(node->log, more_names * NOTE_BYTES_TYPICAL))
 		return 0;
 	return err_set(err, -ENOSPC,
-		       "this node has too many volumes and snapshots that are attached or not yet in the store; remove some, "
+		       "this node has too many volumes and snapshots that are attached or not yet in the "
+		       "store; remove some, "
 		       "wait until they are durable, or raise --cache-size");
 }
 
@@ -28,7 +34,8 @@ int about_new(struct node *node, const struct settings *settings, struct about *
 	if (!out->settings.key_id)
 		out->settings.key_id = keyring_default_id(node->config.keyring);
 	if (out->settings.key_id && !keyring_find(node->config.keyring, out->settings.key_id))
-		return err_set(err, -ENOKEY, "this node has no key %016" PRIx64 "; add it with --key-file", out->settings.key_id);
+		return err_set(err, -ENOKEY, "this node has no key %016" PRIx64 "; add it with --key-file",
+			       out->settings.key_id);
 	return 0;
 }
 
@@ -39,6 +46,7 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	while (rc == 0 && !volume->gone && volume->tenure == TENURE_CLAIMING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && volume->gone)
-		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text) : no_such_volume(volume->name, err);
+		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
+					    : no_such_volume(volume->name, err);
 	return rc;
 }

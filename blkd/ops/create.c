@@ -6,18 +6,23 @@
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/tenure.h"
 
-static int check_repeat(const char *name, const struct about *found, const struct about *wanted, struct err *err)
+static int check_repeat(const char *name, const struct about *found, const struct about *wanted,
+			struct err *err)
 {
-	if (found->size_bytes == wanted->size_bytes && found->settings.durability == wanted->settings.durability && !*found->parent)
+	if (found->size_bytes == wanted->size_bytes &&
+	    found->settings.durability == wanted->settings.durability && !*found->parent)
 		return 0;
-	return err_set(err, -EEXIST, "the volume %s exists already, as a %s %s; choose another name, or rm it first", name,
-		       size_text(found->size_bytes).text, *found->parent ? "fork" : "disk with other settings");
+	return err_set(err, -EEXIST,
+		       "the volume %s exists already, as a %s %s; choose another name, or rm it first", name,
+		       size_text(found->size_bytes).text,
+		       *found->parent ? "fork" : "disk with other settings");
 }
 
 int ops_create(struct node *node, const char *name, uint64_t size_bytes, const struct settings *settings,
 	       bool *created, struct err *err)
 {
-	struct head head = { .state = HEAD_LIVE, .committed_unix_ns = loop_wall_ns(node->loop) }, found = { .state = HEAD_TOMBSTONE };
+	struct head head = { .state = HEAD_LIVE, .committed_unix_ns = loop_wall_ns(node->loop) },
+		    found = { .state = HEAD_TOMBSTONE };
 	struct etag etag = { 0 };
 	struct volume *volume = NULL;
 	int rc = check_size(size_bytes, err);
@@ -97,7 +102,8 @@ int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct 
 	if (rc == 0)
 		rc = volume_ready(volume, err);
 	if (rc == 0 && size_bytes < volume->head.about.size_bytes)
-		rc = err_set(err, -EINVAL, "%s has %s, and a disk can only grow", name, size_text(volume->head.about.size_bytes).text);
+		rc = err_set(err, -EINVAL, "%s has %s, and a disk can only grow", name,
+			     size_text(volume->head.about.size_bytes).text);
 	if (rc == 0 && size_bytes > volume->head.about.size_bytes) {
 		volume->head.about.size_bytes = size_bytes;
 		volume_amend(volume);

@@ -4,7 +4,9 @@
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 
-enum { GETS_AT_ONCE = 64 };
+enum {
+	GETS_AT_ONCE = 64
+};
 #define LISTING_PATIENCE_NS (10 * NS_PER_S)
 
 static void describe_attachment(const struct attachment *attachment, struct item *item)
@@ -23,10 +25,12 @@ static void describe_attachment(const struct attachment *attachment, struct item
 	item->read_bytes = attachment->read_bytes;
 	item->written_bytes = attachment->written_bytes;
 	if (!*item->problem)
-		STR_SET(item->problem, attachment->failure.code ? attachment->failure.text : status.last_fault);
+		STR_SET(item->problem,
+			attachment->failure.code ? attachment->failure.text : status.last_fault);
 }
 
-static void describe_head(const struct node *node, const char *name, const struct head *head, struct item *out)
+static void describe_head(const struct node *node, const char *name, const struct head *head,
+			  struct item *out)
 {
 	*out = (struct item){
 		.id = head->about.id,
@@ -68,14 +72,16 @@ static void describe_local(const struct volume *volume, struct item *out)
 	out->snapshot_count = volume_snapshot_count(volume);
 	out->unsent_bytes = layer_unsent_bytes(volume->tip, &since_ns);
 	if (volume_is_dirty(volume))
-		out->unsent_age_ns = now_ns - (since_ns ? MIN(since_ns, volume->dirty_since_ns) : volume->dirty_since_ns);
+		out->unsent_age_ns =
+			now_ns - (since_ns ? MIN(since_ns, volume->dirty_since_ns) : volume->dirty_since_ns);
 	STR_SET(out->fenced_from, volume->fenced_from);
 	if (volume->failure.code)
 		STR_SET(out->problem, volume->failure.text);
 	describe_attachment(volume->attachment, out);
 }
 
-static void describe_snapshot(const struct node *node, const char *volume_name, const struct snapshot *snapshot, bool durable, struct item *out)
+static void describe_snapshot(const struct node *node, const char *volume_name,
+			      const struct snapshot *snapshot, bool durable, struct item *out)
 {
 	const struct volume *volume = volume_find(node, volume_name);
 	const struct edit *edit = volume && !durable ? edit_find(volume, snapshot->name) : NULL;
@@ -92,7 +98,8 @@ static void describe_snapshot(const struct node *node, const char *volume_name, 
 		.unsent_bytes = edit ? layer_unsent_bytes(edit->layer, &since_ns) : 0,
 	};
 	if (edit)
-		out->unsent_age_ns = loop_wall_ns(node->loop) - MIN(loop_wall_ns(node->loop), snapshot->created_unix_ns);
+		out->unsent_age_ns =
+			loop_wall_ns(node->loop) - MIN(loop_wall_ns(node->loop), snapshot->created_unix_ns);
 	STR_SET(out->name.volume, volume_name);
 	STR_SET(out->name.snapshot, snapshot->name);
 	STR_SET(out->parent, snapshot->parent);
@@ -114,7 +121,8 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 	struct snapshot snapshot;
 	struct edit *edit = NULL;
 	struct head head;
-	int rc = volume ? volume_find_snapshot(volume_ref(volume), ref->snapshot, &snapshot, &edit, err) : -EAGAIN;
+	int rc = volume ? volume_find_snapshot(volume_ref(volume), ref->snapshot, &snapshot, &edit, err)
+			: -EAGAIN;
 
 	volume_unref(volume);
 	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
@@ -162,7 +170,8 @@ static bool has_label(const char *labels, const char *wanted)
 	size_t len = strlen(wanted);
 
 	for (const char *line = labels; *line; line += strcspn(line, "\n"), line += *line == '\n') {
-		if (strncmp(line, wanted, len) == 0 && (strchr(wanted, '=') ? line[len] == '\n' || !line[len] : line[len] == '='))
+		if (strncmp(line, wanted, len) == 0 &&
+		    (strchr(wanted, '=') ? line[len] == '\n' || !line[len] : line[len] == '='))
 			return true;
 	}
 	return false;
@@ -170,7 +179,8 @@ static bool has_label(const char *labels, const char *wanted)
 
 static bool name_is_wanted(const struct list_options *options, const char *name)
 {
-	return (!options->prefix || str_starts(name, options->prefix)) && (!options->after || strcmp(name, options->after) > 0);
+	return (!options->prefix || str_starts(name, options->prefix)) &&
+	       (!options->after || strcmp(name, options->after) > 0);
 }
 
 static void offer(struct listing *listing, const struct item *item)
@@ -195,17 +205,20 @@ static int compare_items(const void *a, const void *b)
 static int add_stored_names(struct listing *listing, struct err *err)
 {
 	struct node *node = listing->node;
-	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + LISTING_PATIENCE_NS }, *before = fiber_patience();
+	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + LISTING_PATIENCE_NS },
+			*before = fiber_patience();
 	AUTO_REPLY struct store_reply heads = { 0 };
 	const char *prefix = listing->options->prefix;
 	int rc;
 
 	if (before && before->deadline_ns)
-		patience.deadline_ns = MIN(patience.deadline_ns, (before->deadline_ns + loop_now_ns(node->loop)) / 2);
+		patience.deadline_ns =
+			MIN(patience.deadline_ns, (before->deadline_ns + loop_now_ns(node->loop)) / 2);
 	if (bucket_stats(node->bucket)->failing_since_ns)
 		patience.deadline_ns = MIN(patience.deadline_ns, loop_now_ns(node->loop) + NS_PER_S);
 	fiber_set_patience(&patience);
-	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "", &heads, err);
+	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "", &heads,
+			err);
 	fiber_set_patience(before);
 	for (size_t i = 0; i < heads.objects.len && rc == 0; i++) {
 		const char *name = heads.objects.items[i].key;
@@ -245,12 +258,15 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 
 	listing->out->local_only = listing->options->local_only || add_stored_names(listing, err) < 0;
 	list_each(volume, &listing->node->volumes, struct volume, link) {
-		if (*volume->name && name_is_wanted(listing->options, volume->name) && find_shown(listing->node, volume->name))
+		if (*volume->name && name_is_wanted(listing->options, volume->name) &&
+		    find_shown(listing->node, volume->name))
 			vec_push(&listing->names, str_dup(volume->name));
 	}
 	vec_sort(&listing->names, compare_strings);
-	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit; listing->first += count) {
-		count = MIN(listing->names.len - listing->first, MIN(MAX(limit + 1 - listing->out->list.len, 16), 4 * GETS_AT_ONCE));
+	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit;
+	     listing->first += count) {
+		count = MIN(listing->names.len - listing->first,
+			    MIN(MAX(limit + 1 - listing->out->list.len, 16), 4 * GETS_AT_ONCE));
 		rc = fiber_each(count, GETS_AT_ONCE, add_volume, listing, err);
 		fiber_yield();
 	}
@@ -290,7 +306,9 @@ static int list_snapshots(struct listing *listing, struct err *err)
 		return rc;
 	}
 	rc = head_get_live(listing->node, listing->options->volume, &head, NULL, err);
-	return rc < 0 ? rc : index_each(listing->node->layers.pages, &head.snapshots, add_durable_snapshot, listing, err);
+	return rc < 0 ? rc
+		      : index_each(listing->node->layers.pages, &head.snapshots, add_durable_snapshot,
+				   listing, err);
 }
 
 int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)

@@ -11,14 +11,16 @@ struct page_of_extents {
 };
 
 /* Returns 1 when the page is full. */
-static int add_extent(struct page_of_extents *page, uint64_t block, uint64_t span, enum tier tier, const char *pack)
+static int add_extent(struct page_of_extents *page, uint64_t block, uint64_t span, enum tier tier,
+		      const char *pack)
 {
 	struct extents *out = page->out;
 	struct extent *last = out->list.len ? &out->list.items[out->list.len - 1] : NULL;
 	struct extent extent = { .offset_bytes = MAX(block * BLOCK_BYTES, page->start_bytes), .tier = tier };
 
 	extent.len_bytes = MIN((block + span) * BLOCK_BYTES, page->end_bytes) - extent.offset_bytes;
-	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes && last->tier == tier && strcmp(last->pack, pack) == 0) {
+	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes && last->tier == tier &&
+	    strcmp(last->pack, pack) == 0) {
 		last->len_bytes += extent.len_bytes;
 		return 0;
 	}
@@ -47,7 +49,8 @@ static int add_place(void *arg, uint64_t block, const struct probe *probe, struc
 		placing->pack = pack_of(probe->ref.addr);
 		placing->key = pack_key(PACKS_PREFIX, placing->pack);
 	}
-	return add_extent(&placing->page, block, probe->span, probe->tier, is_stored ? placing->key.text : "");
+	return add_extent(&placing->page, block, probe->span, probe->tier,
+			  is_stored ? placing->key.text : "");
 }
 
 int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,
@@ -60,7 +63,8 @@ int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_b
 	*out = (struct extents){ 0 };
 	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
 		return rc;
-	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES, div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
+	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES,
+			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
 }
 
 static int add_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)
@@ -82,6 +86,6 @@ int ops_diff(struct node *node, const struct ref_name *from, const struct ref_na
 	page.end_bytes = MAX(before.size_bytes, after.size_bytes);
 	if (rc < 0 || offset_bytes >= page.end_bytes)
 		return rc;
-	return layer_diff(&node->layers, before.layer, after.layer, offset_bytes / BLOCK_BYTES, div_round_up(page.end_bytes, BLOCK_BYTES),
-			  add_difference, &page, err);
+	return layer_diff(&node->layers, before.layer, after.layer, offset_bytes / BLOCK_BYTES,
+			  div_round_up(page.end_bytes, BLOCK_BYTES), add_difference, &page, err);
 }

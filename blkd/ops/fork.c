@@ -1,11 +1,14 @@
-/* A fork is a note for its first tip and a note for itself. Only a name that the caller chose needs the store. */
+/* A fork is a note for its first tip and a note for itself. Only a name that the caller chose needs the
+ * store. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "blkd/ops/common.h"
 
-enum { FORKS_PER_TURN = 64 };
+enum {
+	FORKS_PER_TURN = 64
+};
 
 struct brood {
 	struct node *node;
@@ -40,10 +43,13 @@ static void generate_names(const struct brood *brood, const char *parent)
 {
 	uint64_t seed = brood->about.request ? brood->about.request : loop_random_u64(brood->node->loop);
 	const char *dash = strrchr(parent, '-');
-	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16 ? (size_t)(dash - parent) : strlen(parent);
+	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16
+			     ? (size_t)(dash - parent)
+			     : strlen(parent);
 
 	for (size_t i = 0; i < brood->options->count; i++)
-		snprintf(brood->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent, hash_u64(seed + i));
+		snprintf(brood->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent,
+			 hash_u64(seed + i));
 }
 
 static int make_one(struct brood *brood, size_t index, struct err *err)
@@ -64,7 +70,8 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 	} while (rc == 0 && volume_find(node, name));
 	if (rc < 0)
 		return rc;
-	volume = brood->made[index] = volume_ref(volume_new(node, name, brood->claims ? TENURE_CLAIMING : TENURE_UNCLAIMED));
+	volume = brood->made[index] =
+		volume_ref(volume_new(node, name, brood->claims ? TENURE_CLAIMING : TENURE_UNCLAIMED));
 	volume->head = (struct head){ .state = HEAD_PENDING, .about = brood->about, .owner_id = node->id };
 	volume->head.about.id = node_new_id(node);
 	STR_SET(volume->head.owner, node->config.name);
@@ -127,7 +134,10 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	if (rc == 0)
 		rc = source_open(brood->node, source, SOURCE_KEEP, &brood->source, err);
 	if (rc == 0)
-		rc = about_new(brood->node, &(struct settings){ brood->source.durability, brood->source.key_id, options->expires_unix_ns }, about, err);
+		rc = about_new(brood->node,
+			       &(struct settings){ brood->source.durability, brood->source.key_id,
+						   options->expires_unix_ns },
+			       about, err);
 	if (rc < 0)
 		return rc;
 	about->parent_id = brood->source.id;
@@ -142,7 +152,8 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	return 0;
 }
 
-int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options, struct err *err)
+int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options,
+	     struct err *err)
 {
 	struct brood brood = { .node = node, .options = options };
 	int rc;

@@ -9,7 +9,9 @@
 #include "blkd/ops/common.h"
 #include "blkd/volume/pins.h"
 
-enum { CALLS_AT_ONCE = 32 };
+enum {
+	CALLS_AT_ONCE = 32
+};
 
 static uint64_t remove_expired(struct node *node, const struct collection *collection)
 {
@@ -21,7 +23,8 @@ static uint64_t remove_expired(struct node *node, const struct collection *colle
 		const struct ref_name *name = &collection->expired.items[i];
 
 		/* The collector read its head a while ago, and the time may have been put off since. */
-		if (ops_info(node, name, &item, &err) < 0 || !item.settings.expires_unix_ns || item.settings.expires_unix_ns > loop_wall_ns(node->loop))
+		if (ops_info(node, name, &item, &err) < 0 || !item.settings.expires_unix_ns ||
+		    item.settings.expires_unix_ns > loop_wall_ns(node->loop))
 			continue;
 		if (collection->dry_run || ops_remove(node, name, 1, false, true, &err) == 0)
 			removed++;
@@ -39,8 +42,8 @@ static int collect_once(struct node *node, struct collection *collection, struct
 	return rc < 0 ? rc : collect(node, collection, err);
 }
 
-int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out, struct progress *progress,
-	   struct err *err)
+int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out,
+	   struct progress *progress, struct err *err)
 {
 	struct progress unwatched;
 	struct collection collection = { grace_ns, dry_run, progress ? progress : &unwatched };
@@ -61,7 +64,8 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 }
 
 /* A wiped node that came back under its old name has two records; the one that is this node never counts. */
-static int find_node(struct node *node, const struct node_records *records, const char *who, uint64_t *id, struct err *err)
+static int find_node(struct node *node, const struct node_records *records, const char *who, uint64_t *id,
+		     struct err *err)
 {
 	AUTO_BUF struct buf active = { 0 };
 	size_t active_count = 0;
@@ -83,9 +87,11 @@ static int find_node(struct node *node, const struct node_records *records, cons
 			buf_printf(&active, "%s%s", active_count++ ? ", " : "", digits);
 	}
 	if (active_count > 1)
-		return err_set(err, -EINVAL, "several nodes are called %s; name the dead one by its id: %s", who, (char *)active.data);
+		return err_set(err, -EINVAL, "several nodes are called %s; name the dead one by its id: %s",
+			       who, (char *)active.data);
 	if (!*id && is_self)
-		return err_set(err, -EINVAL, "%s is this node; drain and stop it, and retire it from another", who);
+		return err_set(err, -EINVAL, "%s is this node; drain and stop it, and retire it from another",
+			       who);
 	return *id ? 0 : err_set(err, -ENOENT, "the store knows no node %s", who);
 }
 
@@ -94,7 +100,8 @@ static int advance_record(struct node *node, uint64_t id, enum record_state stat
 	struct node_record record = { 0 };
 	int rc = -ESTALE;
 
-	while (rc == -ESTALE && (rc = record_get(node->bucket, id, &record, err)) == 0 && record.state < state) {
+	while (rc == -ESTALE && (rc = record_get(node->bucket, id, &record, err)) == 0 &&
+	       record.state < state) {
 		record.state = state;
 		record.pins.len = state == RECORD_RETIRED ? 0 : record.pins.len;
 		rc = record_swap(node->bucket, &record, err);
@@ -117,7 +124,8 @@ static int fence_head(void *arg, size_t index, struct err *err)
 	struct etag etag;
 	int rc = -ESTALE;
 
-	while (rc == -ESTALE && (rc = head_get(retirement->node->bucket, name, &head, &etag, err)) == 0 && head.owner_id == retirement->id) {
+	while (rc == -ESTALE && (rc = head_get(retirement->node->bucket, name, &head, &etag, err)) == 0 &&
+	       head.owner_id == retirement->id) {
 		head_next_epoch(&head);
 		if (head.state == HEAD_PENDING)
 			head_entomb(&head);

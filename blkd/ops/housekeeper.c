@@ -8,7 +8,9 @@
 
 #define TICK_NS (250 * NS_PER_MS)
 #define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)
-enum { CHORES_MAX = 64 };
+enum {
+	CHORES_MAX = 64
+};
 
 struct automatics {
 	const char *volume;
@@ -69,12 +71,14 @@ static bool has_expired(const struct volume *volume)
 {
 	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
 
-	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) && !attachment_status(volume->attachment).connections;
+	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
+	       !attachment_status(volume->attachment).connections;
 }
 
 static bool snapshot_is_due(struct volume *volume)
 {
-	uint64_t every_ns = volume->head.about.settings.snapshot_every_ns, now_ns = loop_now_ns(volume->node->loop);
+	uint64_t every_ns = volume->head.about.settings.snapshot_every_ns,
+		 now_ns = loop_now_ns(volume->node->loop);
 
 	if (!every_ns || !volume->attachment)
 		return false;
@@ -110,8 +114,9 @@ static void keep_volumes(void *arg)
 
 	for (; !node->stopping; fiber_sleep(TICK_NS)) {
 		list_each(volume, &node->volumes, struct volume, link) {
-			if (volume->housekeeping || !volume->tip || volume->tenure >= TENURE_FENCED || volume_is_in_transit(volume) ||
-			    node->chores == CHORES_MAX || !(has_expired(volume) || snapshot_is_due(volume)))
+			if (volume->housekeeping || !volume->tip || volume->tenure >= TENURE_FENCED ||
+			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
+			    !(has_expired(volume) || snapshot_is_due(volume)))
 				continue;
 			volume->housekeeping = true;
 			node->chores++;
@@ -132,7 +137,9 @@ static void collect_on_schedule(void *arg)
 		struct err err;
 		int rc = collector_get(node->bucket, &last, &err);
 
-		if (rc == 0 && last.written_unix_ns + (last.running ? COLLECTOR_PRESUMED_DEAD_NS : interval_ns / 2) > loop_wall_ns(node->loop))
+		if (rc == 0 &&
+		    last.written_unix_ns + (last.running ? COLLECTOR_PRESUMED_DEAD_NS : interval_ns / 2) >
+			    loop_wall_ns(node->loop))
 			continue;
 		if (rc < 0 || ops_gc(node, node->config.gc_grace_ns, false, &report, NULL, &err) < 0)
 			diag_warn("the scheduled gc failed: %s", err.text);

@@ -13,7 +13,10 @@
 
 #define DEFAULT_MAP_MEMORY (256 * MIB)
 #define PAGES_ON_DISK_MIN (64 * MIB)
-enum { DEFAULT_PACK_BLOCKS = 1024, STORE_URL_MAX = 1500 };
+enum {
+	DEFAULT_PACK_BLOCKS = 1024,
+	STORE_URL_MAX = 1500
+};
 
 static void assemble(struct node *node)
 {
@@ -26,8 +29,10 @@ static void assemble(struct node *node)
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
 	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean);
-	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes ? config->map_memory_bytes : DEFAULT_MAP_MEMORY,
-				   config->segment_blocks ? config->cache_bytes / 32 : MAX(config->cache_bytes / 32, PAGES_ON_DISK_MIN));
+	layers->pages = pages_open(config->meta, layers->fetcher,
+				   config->map_memory_bytes ? config->map_memory_bytes : DEFAULT_MAP_MEMORY,
+				   config->segment_blocks ? config->cache_bytes / 32
+							  : MAX(config->cache_bytes / 32, PAGES_ON_DISK_MIN));
 	layers->packs = (struct packs){
 		.bucket = node->bucket,
 		.keyring = config->keyring,
@@ -62,7 +67,8 @@ static void set_aside_volumes(struct node *node)
 	list_each(volume, &node->volumes, struct volume, link) {
 		node_wait_to_note(node, NULL);
 		if (volume->tip && volume->tenure != TENURE_FENCED)
-			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it again for its last checkpoint");
+			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it "
+					     "again for its last checkpoint");
 	}
 	node->handled_gap = log_last_gap(node->log);
 }
@@ -92,7 +98,9 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	node->loop = fiber_loop();
 	if (strlen(config->store_url) > STORE_URL_MAX)
 		return err_set(err, -EINVAL, "the store's URL is longer than %d bytes", STORE_URL_MAX);
-	rc = cache_open(&(struct cache_config){ config->disk, config->meta, config->cache_bytes, config->segment_blocks }, &node->cache, err);
+	rc = cache_open(&(struct cache_config){ config->disk, config->meta, config->cache_bytes,
+						config->segment_blocks },
+			&node->cache, err);
 	if (rc < 0)
 		return rc;
 	assemble(node);

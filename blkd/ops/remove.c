@@ -6,7 +6,9 @@
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/pins.h"
 
-enum { VOLUMES_AT_ONCE = 64 };
+enum {
+	VOLUMES_AT_ONCE = 64
+};
 
 /* All that the command names of one volume. */
 struct target {
@@ -50,16 +52,20 @@ static int check_detached(const struct removal *removal, const struct target *ta
 
 	if (!attachment)
 		return 0;
-	return err_set(err, -EBUSY, "%s is attached; detach it first, or use --force to disconnect it and drop what is not yet in the store",
+	return err_set(err, -EBUSY,
+		       "%s is attached; detach it first, or use --force to disconnect it and drop what is "
+		       "not yet in the store",
 		       ref_text(&attachment->name).text);
 }
 
-static int check_empty(const struct removal *removal, const struct target *target, uint64_t snapshots, struct err *err)
+static int check_empty(const struct removal *removal, const struct target *target, uint64_t snapshots,
+		       struct err *err)
 {
 	if (!target->whole || removal->recursive || snapshots <= target->snapshot_count)
 		return 0;
-	return err_set(err, -ENOTEMPTY, "%s still has %" PRIu64 " snapshot(s); name them too, or use --recursive", target->name,
-		       snapshots - target->snapshot_count);
+	return err_set(err, -ENOTEMPTY,
+		       "%s still has %" PRIu64 " snapshot(s); name them too, or use --recursive",
+		       target->name, snapshots - target->snapshot_count);
 }
 
 static int check_target(void *arg, size_t index, struct err *err)
@@ -78,9 +84,12 @@ static int check_target(void *arg, size_t index, struct err *err)
 	if (rc < 0)
 		return rc;
 	if (strcmp(item.name.volume, target->name) != 0)
-		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s", target->name, item.name.volume);
+		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s",
+			       target->name, item.name.volume);
 	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING)
-		return err_set(err, -EBUSY, "%s is owned by node %s; remove it there, or `retire` that node if it is gone", target->name, item.owner);
+		return err_set(err, -EBUSY,
+			       "%s is owned by node %s; remove it there, or `retire` that node if it is gone",
+			       target->name, item.owner);
 	return check_empty(removal, target, item.snapshot_count, err);
 }
 
@@ -102,7 +111,8 @@ static int disconnect(const struct removal *removal, const struct target *target
 	}
 }
 
-static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume, struct err *err)
+static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume,
+			struct err *err)
 {
 	bool was_fenced = volume->tenure == TENURE_FENCED;
 	int rc;
@@ -118,7 +128,9 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	while (rc == 0 && (!volume->gone || volume->committing) && !was_fenced)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && !was_fenced && volume->tenure == TENURE_FENCED)
-		rc = err_set(err, -ESTALE, "%s is fenced: another node had taken it, so only this node's state was removed", target->name);
+		rc = err_set(err, -ESTALE,
+			     "%s is fenced: another node had taken it, so only this node's state was removed",
+			     target->name);
 	volume_done(volume);
 	return rc;
 }
@@ -201,14 +213,16 @@ static int remove_target(void *arg, size_t index, struct err *err)
 
 		rc = volume_lookup(removal->node, target->name, &volume, err);
 		if (rc == 0)
-			rc = volume ? remove_local(removal, target, volume, err) : remove_stored(removal, target, err);
+			rc = volume ? remove_local(removal, target, volume, err)
+				    : remove_stored(removal, target, err);
 	}
 	return rc;
 }
 
 static int compare_refs(const void *a, const void *b)
 {
-	const struct ref_name *x = *(const struct ref_name *const *)a, *y = *(const struct ref_name *const *)b;
+	const struct ref_name *x = *(const struct ref_name *const *)a,
+			      *y = *(const struct ref_name *const *)b;
 	int order = strcmp(x->volume, y->volume);
 
 	return order ? order : strcmp(x->snapshot, y->snapshot);
@@ -220,7 +234,8 @@ static void group_refs(struct removal *removal, const struct ref_name **refs, si
 
 	qsort(refs, count, sizeof(*refs), compare_refs);
 	for (size_t i = 0; i < count; i++) {
-		struct target *last = removal->targets.len ? &removal->targets.items[removal->targets.len - 1] : NULL;
+		struct target *last =
+			removal->targets.len ? &removal->targets.items[removal->targets.len - 1] : NULL;
 		bool whole = !*refs[i]->snapshot;
 
 		if (kept && compare_refs(&refs[kept - 1], &refs[i]) == 0)
@@ -229,7 +244,8 @@ static void group_refs(struct removal *removal, const struct ref_name **refs, si
 		if (last && strcmp(last->name, refs[i]->volume) == 0)
 			last->snapshot_count++;
 		else
-			vec_push(&removal->targets, (struct target){ refs[i]->volume, refs + kept - !whole, !whole, whole });
+			vec_push(&removal->targets,
+				 (struct target){ refs[i]->volume, refs + kept - !whole, !whole, whole });
 	}
 }
 

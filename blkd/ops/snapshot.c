@@ -39,7 +39,9 @@ static int check_free(struct shot *shot, struct err *err)
 		fiber_start(volume->node->loop, load_index, volume_ref(volume));
 	volume->index_loaded = true;
 	if (rc == 0)
-		return err_set(err, -EEXIST, "the snapshot %s exists already; choose another name, or rm it first", ref_text(shot->ref).text);
+		return err_set(err, -EEXIST,
+			       "the snapshot %s exists already; choose another name, or rm it first",
+			       ref_text(shot->ref).text);
 	return rc == -ENOENT ? 0 : rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
 }
 
@@ -48,7 +50,8 @@ static bool is_still_free(const struct shot *shot)
 	const struct volume *volume = shot->volume;
 	const struct edit *edit = edit_find(volume, shot->ref->snapshot);
 
-	return volume->tip && volume->tenure != TENURE_FENCED && root_equal(&shot->index, &volume->head.snapshots) && !(edit && edit->layer);
+	return volume->tip && volume->tenure != TENURE_FENCED &&
+	       root_equal(&shot->index, &volume->head.snapshots) && !(edit && edit->layer);
 }
 
 /* Returns with every name free and the log ready, so the caller must not wait before it cuts. */
@@ -97,12 +100,14 @@ static void cut(const struct shot *shot, const char *labels, bool automatic)
 static int check_refs(const struct ref_name *refs, size_t count, struct err *err)
 {
 	if (count == 0 || count > SNAPSHOTS_AT_ONCE_MAX)
-		return err_set(err, -EINVAL, "from 1 to %d snapshots can be cut at once", SNAPSHOTS_AT_ONCE_MAX);
+		return err_set(err, -EINVAL, "from 1 to %d snapshots can be cut at once",
+			       SNAPSHOTS_AT_ONCE_MAX);
 	for (size_t i = 0; i < count; i++) {
 		if (!*refs[i].snapshot)
 			return err_set(err, -EINVAL, "name the snapshot too, as in %s@NAME", refs[i].volume);
 		for (size_t j = 0; j < i; j++) {
-			if (strcmp(refs[i].volume, refs[j].volume) == 0 && strcmp(refs[i].snapshot, refs[j].snapshot) == 0)
+			if (strcmp(refs[i].volume, refs[j].volume) == 0 &&
+			    strcmp(refs[i].snapshot, refs[j].snapshot) == 0)
 				return err_set(err, -EINVAL, "%s is named twice", ref_text(&refs[i]).text);
 		}
 	}
@@ -114,7 +119,8 @@ static int wait_for_one(void *arg, size_t index, struct err *err)
 	return volume_wait_durable(((struct shot *)arg)[index].volume, err);
 }
 
-static int take(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait, bool automatic, struct err *err)
+static int take(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait,
+		bool automatic, struct err *err)
 {
 	struct shot shots[SNAPSHOTS_AT_ONCE_MAX] = { 0 };
 	int rc = check_refs(refs, count, err);
@@ -153,12 +159,15 @@ int snapshot_automatically(struct node *node, const struct ref_name *ref, struct
 
 static int check_idle(const struct volume *volume, struct err *err)
 {
-	if (volume->attachment && (volume->attachment->closing || attachment_status(volume->attachment).connections))
-		return err_set(err, -EBUSY, "a guest is connected to %s; stop it before you roll back", volume->name);
+	if (volume->attachment &&
+	    (volume->attachment->closing || attachment_status(volume->attachment).connections))
+		return err_set(err, -EBUSY, "a guest is connected to %s; stop it before you roll back",
+			       volume->name);
 	return 0;
 }
 
-static int go_back(struct volume *volume, const struct ref_name *ref, const struct source *source, struct err *err)
+static int go_back(struct volume *volume, const struct ref_name *ref, const struct source *source,
+		   struct err *err)
 {
 	struct about *about = &volume->head.about;
 	bool resizes = about->size_bytes != source->size_bytes;

@@ -49,7 +49,8 @@ void ops_status(struct node *node, struct node_status *out)
 		.cache_bytes = node->config.cache_bytes,
 		.log_bytes = log.span_bytes,
 		.cached_bytes = clean_bytes(node->cache.clean),
-		.map_bytes = pages_memory_bytes(node->layers.pages) + deltas_memory_bytes(&node->layers.deltas),
+		.map_bytes =
+			pages_memory_bytes(node->layers.pages) + deltas_memory_bytes(&node->layers.deltas),
 		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
 		.attachments = node->attachments_by_name.len,
 		.damaged_blocks = node->layers.damaged_blocks,

@@ -1,4 +1,5 @@
-/* Import and export. An import is a nameless volume, which a restart forgets, until its last byte has come. */
+/* Import and export. An import is a nameless volume, which a restart forgets, until its last byte has come.
+ */
 #include "base/units.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
@@ -8,7 +9,9 @@
 #define IMPORT_CHUNK_BYTES (512 * KIB)
 #define IMPORT_UPLOAD_BYTES (32 * MIB)
 #define EXPORT_CHUNK_BYTES MIB
-enum { EXPORT_CHUNKS_AT_ONCE = 8 };
+enum {
+	EXPORT_CHUNKS_AT_ONCE = 8
+};
 
 struct import {
 	struct volume *volume;
@@ -21,11 +24,13 @@ static int check_name_free(struct node *node, const char *name, struct err *err)
 	struct volume *volume;
 	int rc = volume_lookup(node, name, &volume, err);
 
-	return volume ? err_set(err, -EEXIST, "the volume %s exists already; choose another name, or rm it first", name) : rc;
+	return volume ? err_set(err, -EEXIST,
+				"the volume %s exists already; choose another name, or rm it first", name)
+		      : rc;
 }
 
-int ops_import_begin(struct node *node, const char *name, const struct settings *settings, struct import **out,
-		     struct err *err)
+int ops_import_begin(struct node *node, const char *name, const struct settings *settings,
+		     struct import **out, struct err *err)
 {
 	struct layer *empty;
 	struct head head;
@@ -34,7 +39,8 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	if (rc == 0)
 		rc = head_get(node->bucket, name, &head, NULL, err);
 	if (rc == 0 && head.state != HEAD_TOMBSTONE)
-		rc = err_set(err, -EEXIST, "the volume %s exists already; choose another name, or rm it first", name);
+		rc = err_set(err, -EEXIST,
+			     "the volume %s exists already; choose another name, or rm it first", name);
 	head = (struct head){ .state = HEAD_PENDING, .owner_id = node->id };
 	if (rc == 0)
 		rc = about_new(node, settings, &head.about, err);
@@ -59,17 +65,20 @@ static size_t run_len(uint64_t offset, const uint8_t *data, size_t len, bool *is
 	size_t run = MIN(len, BLOCK_BYTES - offset % BLOCK_BYTES);
 
 	*is_zero = mem_is_zero(data, run);
-	while (run < MIN(len, IMPORT_CHUNK_BYTES) && mem_is_zero(data + run, MIN(len - run, BLOCK_BYTES)) == *is_zero)
+	while (run < MIN(len, IMPORT_CHUNK_BYTES) &&
+	       mem_is_zero(data + run, MIN(len - run, BLOCK_BYTES)) == *is_zero)
 		run += MIN(len - run, BLOCK_BYTES);
 	return run;
 }
 
-int ops_import_write(struct import *import, uint64_t offset_bytes, const void *data, size_t len, struct err *err)
+int ops_import_write(struct import *import, uint64_t offset_bytes, const void *data, size_t len,
+		     struct err *err)
 {
 	struct volume *volume = import->volume;
 	int rc = 0;
 
-	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES || !range_fits(offset_bytes, len, VOLUME_BYTES_MAX))
+	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES ||
+	    !range_fits(offset_bytes, len, VOLUME_BYTES_MAX))
 		return err_set(err, -EINVAL, "an image is written in whole sectors, and has at most 64 TiB");
 	for (size_t done = 0, run; done < len && rc == 0; done += run) {
 		const uint8_t *bytes = (const uint8_t *)data + done;
@@ -103,7 +112,8 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 	int rc = check_size(size_bytes, err);
 
 	if (rc == 0 && size_bytes < import->data_end)
-		rc = err_set(err, -EINVAL, "the image has data beyond the size of %s", size_text(size_bytes).text);
+		rc = err_set(err, -EINVAL, "the image has data beyond the size of %s",
+			     size_text(size_bytes).text);
 	do {
 		if (rc == 0)
 			rc = check_name_free(volume->node, import->name, err);
@@ -131,7 +141,8 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 		rc = volume_wait_durable(volume, err);
 	}
 	/* One that somebody has begun to use is theirs now, and is published in the background. */
-	if (rc < 0 && !volume->attachment && !volume->users && !volume->releasing && volume->head.state == HEAD_PENDING) {
+	if (rc < 0 && !volume->attachment && !volume->users && !volume->releasing &&
+	    volume->head.state == HEAD_PENDING) {
 		ops_import_abort(import);
 		return rc;
 	}
@@ -140,7 +151,8 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 	return rc;
 }
 
-struct export {
+struct export
+{
 	struct source source;
 };
 
@@ -180,12 +192,17 @@ int ops_export_seek(struct export *export, uint64_t *offset_bytes, uint64_t max_
 {
 	const struct source *source = &export->source;
 	struct data_run run = { .max_count = div_round_up(max_bytes, BLOCK_BYTES) };
-	int rc = *offset_bytes >= source->size_bytes ? 0
-		 : layer_walk(&source->node->layers, source->layer, *offset_bytes / BLOCK_BYTES, div_round_up(source->size_bytes, BLOCK_BYTES),
-			      find_data, &run, err);
+	int rc = *offset_bytes >= source->size_bytes
+			 ? 0
+			 : layer_walk(&source->node->layers, source->layer, *offset_bytes / BLOCK_BYTES,
+				      div_round_up(source->size_bytes, BLOCK_BYTES), find_data, &run, err);
 
 	*offset_bytes = run.count ? MAX(*offset_bytes, run.first * BLOCK_BYTES) : source->size_bytes;
-	*len_bytes = run.count ? MIN(MIN((run.first + run.count) * BLOCK_BYTES, source->size_bytes) - *offset_bytes, max_bytes) : 0;
+	*len_bytes =
+		run.count
+			? MIN(MIN((run.first + run.count) * BLOCK_BYTES, source->size_bytes) - *offset_bytes,
+			      max_bytes)
+			: 0;
 	return rc;
 }
 
@@ -208,7 +225,8 @@ static int read_chunk(void *arg, size_t index, struct err *err)
 
 int ops_export_read(struct export *export, uint64_t offset_bytes, void *out, size_t len, struct err *err)
 {
-	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES || !range_fits(offset_bytes, len, export->source.size_bytes))
+	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES ||
+	    !range_fits(offset_bytes, len, export->source.size_bytes))
 		return err_set(err, -EINVAL, "a disk is read in whole sectors, within its size");
 	return fiber_each(div_round_up(len, EXPORT_CHUNK_BYTES), EXPORT_CHUNKS_AT_ONCE, read_chunk,
 			  &(struct export_read){ &export->source, offset_bytes, out, len }, err);

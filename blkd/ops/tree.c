@@ -7,7 +7,10 @@
 #include "blkd/layer/probe.h"
 #include "blkd/ops/common.h"
 
-enum { CALLS_AT_ONCE = 32, CANDIDATES = 3 };
+enum {
+	CALLS_AT_ONCE = 32,
+	CANDIDATES = 3
+};
 
 struct member {
 	struct table_link by_id;
@@ -48,10 +51,12 @@ static struct member *member_find(const struct family *family, struct id id)
 
 static int compare_age(const void *a, const void *b)
 {
-	const struct tree_item *x = &(*(struct member *const *)a)->item, *y = &(*(struct member *const *)b)->item;
+	const struct tree_item *x = &(*(struct member *const *)a)->item,
+			       *y = &(*(struct member *const *)b)->item;
 
-	return x->created_unix_ns != y->created_unix_ns ? compare_u64(x->created_unix_ns, y->created_unix_ns)
-							: strcmp(ref_text(&x->name).text, ref_text(&y->name).text);
+	return x->created_unix_ns != y->created_unix_ns
+		       ? compare_u64(x->created_unix_ns, y->created_unix_ns)
+		       : strcmp(ref_text(&x->name).text, ref_text(&y->name).text);
 }
 
 static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durable)
@@ -59,7 +64,9 @@ static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durabl
 	struct household *household = arg;
 	struct member *member = NEW(struct member);
 
-	member->item = (struct tree_item){ .id = snapshot->id, .state = durable ? ITEM_DURABLE : ITEM_LOCAL, .created_unix_ns = snapshot->created_unix_ns };
+	member->item = (struct tree_item){ .id = snapshot->id,
+					   .state = durable ? ITEM_DURABLE : ITEM_LOCAL,
+					   .created_unix_ns = snapshot->created_unix_ns };
 	STR_SET(member->item.name.snapshot, snapshot->name);
 	member->candidates[0] = snapshot->parent_id;
 	member->root = snapshot->root;
@@ -72,11 +79,14 @@ static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
 	add_snapshot(arg, snapshot, true);
 }
 
-static void settle_household(struct family *family, struct household *household, const struct head *head, enum item_state state, bool is_local)
+static void settle_household(struct family *family, struct household *household, const struct head *head,
+			     enum item_state state, bool is_local)
 {
 	struct member *self = NEW(struct member);
 
-	self->item = (struct tree_item){ .id = head->about.id, .state = state, .created_unix_ns = head->about.created_unix_ns };
+	self->item = (struct tree_item){ .id = head->about.id,
+					 .state = state,
+					 .created_unix_ns = head->about.created_unix_ns };
 	self->candidates[0] = head->about.basis_id;
 	self->root = head->root;
 	self->is_local = is_local;
@@ -117,7 +127,8 @@ static int add_household(void *arg, size_t index, struct err *err)
 		volume_unref(volume);
 		return rc;
 	}
-	rc = volume && volume->removing ? -ENOENT : head_get_live(family->node, household.name, &head, NULL, err);
+	rc = volume && volume->removing ? -ENOENT
+					: head_get_live(family->node, household.name, &head, NULL, err);
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
 	rc = index_each(family->node->layers.pages, &head.snapshots, add_durable_snapshot, &household, err);
@@ -138,8 +149,10 @@ static int gather(struct family *family, struct err *err)
 	list_each(volume, &family->node->volumes, struct volume, link) {
 		struct store_object name = { .key = volume->name };
 
-		if (*volume->name && !(stored && bsearch(&name, family->heads.objects.items, stored, sizeof(name), compare_objects)))
-			vec_push(&family->heads.objects, (struct store_object){ .key = str_dup(volume->name) });
+		if (*volume->name && !(stored && bsearch(&name, family->heads.objects.items, stored,
+							 sizeof(name), compare_objects)))
+			vec_push(&family->heads.objects,
+				 (struct store_object){ .key = str_dup(volume->name) });
 	}
 	return rc < 0 ? rc : fiber_each(family->heads.objects.len, CALLS_AT_ONCE, add_household, family, err);
 }
@@ -166,7 +179,8 @@ static void show_lineage(struct family *family, struct member *top, const struct
 	for (struct member *member = top, *next; member; member = next) {
 		member->index = (ssize_t)family->shown.len;
 		vec_push(&family->shown, member);
-		has_ref |= ref && strcmp(member->item.name.volume, ref->volume) == 0 && strcmp(member->item.name.snapshot, ref->snapshot) == 0;
+		has_ref |= ref && strcmp(member->item.name.volume, ref->volume) == 0 &&
+			   strcmp(member->item.name.snapshot, ref->snapshot) == 0;
 		next = list_first(&member->children, struct member, sibling);
 		for (; !next && member != top; member = member->parent)
 			next = list_next(&member->parent->children, member, struct member, sibling);
@@ -177,11 +191,14 @@ static void show_lineage(struct family *family, struct member *top, const struct
 
 static int open_member(struct node *node, const struct member *member, struct source *out, struct err *err)
 {
-	int rc = member && member->is_local ? source_open(node, &member->item.name, SOURCE_GLANCE, out, err) : -ENOENT;
+	int rc = member && member->is_local ? source_open(node, &member->item.name, SOURCE_GLANCE, out, err)
+					    : -ENOENT;
 
 	if (rc != -ENOENT)
 		return rc;
-	*out = (struct source){ .layer = &out->loose, .loose.base = member ? member->root : (struct map_root){ 0 } };
+	*out = (struct source){ .layer = &out->loose };
+	if (member)
+		out->loose.base = member->root;
 	return 0;
 }
 
@@ -205,7 +222,9 @@ static int measure(void *arg, size_t index, struct err *err)
 	if (rc == 0)
 		rc = open_member(family->node, member->parent, &parent, err);
 	fiber_yield();
-	return rc < 0 ? rc : layer_diff(&family->node->layers, parent.layer, own.layer, 0, VOLUME_BYTES_MAX / BLOCK_BYTES, count_difference, member, err);
+	return rc < 0 ? rc
+		      : layer_diff(&family->node->layers, parent.layer, own.layer, 0,
+				   VOLUME_BYTES_MAX / BLOCK_BYTES, count_difference, member, err);
 }
 
 static void report(const struct family *family, struct tree *out)
@@ -213,7 +232,8 @@ static void report(const struct family *family, struct tree *out)
 	for (size_t i = 0; i < family->shown.len; i++) {
 		struct member *member = family->shown.items[i];
 		const struct tree_item *parent = member->parent ? &member->parent->item : NULL;
-		int64_t total = member->growth_bytes + (parent ? (int64_t)(parent->own_bytes + parent->shared_bytes) : 0);
+		int64_t total = member->growth_bytes +
+				(parent ? (int64_t)(parent->own_bytes + parent->shared_bytes) : 0);
 
 		member->item.parent = parent ? member->parent->index : -1;
 		member->item.shared_bytes = (uint64_t)MAX(total - (int64_t)member->item.own_bytes, 0);

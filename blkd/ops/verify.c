@@ -4,7 +4,10 @@
 #include "base/diag.h"
 #include "blkd/ops/common.h"
 
-enum { LEAVES_AT_ONCE = 16, DAMAGED_MAX = 1000 };
+enum {
+	LEAVES_AT_ONCE = 16,
+	DAMAGED_MAX = 1000
+};
 
 struct verification {
 	struct fetcher *fetcher;
@@ -30,17 +33,20 @@ struct item_fetch {
 	uint64_t block;
 };
 
-static void add_damage(struct verification *verification, uint64_t block, uint64_t blocks, const struct block_ref *ref, const char *cause)
+static void add_damage(struct verification *verification, uint64_t block, uint64_t blocks,
+		       const struct block_ref *ref, const char *cause)
 {
 	struct extents *damaged = &verification->report->damaged;
 	struct extent extent = { .offset_bytes = block * BLOCK_BYTES, .tier = TIER_DAMAGED };
 	struct extent *last = damaged->list.len ? &damaged->list.items[damaged->list.len - 1] : NULL;
 
-	extent.len_bytes = MIN(blocks * BLOCK_BYTES, verification->size_bytes - MIN(extent.offset_bytes, verification->size_bytes));
+	extent.len_bytes = MIN(blocks * BLOCK_BYTES,
+			       verification->size_bytes - MIN(extent.offset_bytes, verification->size_bytes));
 	if (ref_is_stored(ref))
 		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
 	verification->report->damaged_bytes += extent.len_bytes;
-	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes && strcmp(last->pack, extent.pack) == 0) {
+	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
+	    strcmp(last->pack, extent.pack) == 0) {
 		last->len_bytes += extent.len_bytes;
 	} else if (damaged->list.len < DAMAGED_MAX) {
 		diag_error("verify: %s", cause);
@@ -48,7 +54,8 @@ static void add_damage(struct verification *verification, uint64_t block, uint64
 	}
 }
 
-static void fetch_answered(struct branch *branch, const struct item_fetch *fetch, uint64_t blocks, const struct err *err)
+static void fetch_answered(struct branch *branch, const struct item_fetch *fetch, uint64_t blocks,
+			   const struct err *err)
 {
 	if (err && err->code == -EBADMSG)
 		add_damage(branch->verification, fetch->block, blocks, &fetch->waiter.ref, err->text);
@@ -58,7 +65,8 @@ static void fetch_answered(struct branch *branch, const struct item_fetch *fetch
 		waitq_wake(&branch->answered);
 }
 
-static void block_fetched(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+static void block_fetched(struct fetch_waiter *waiter, const struct frame *frame, int item,
+			  const struct err *err)
 {
 	struct item_fetch *fetch = container_of(waiter, struct item_fetch, waiter);
 	struct verification *verification = fetch->branch->verification;
@@ -69,7 +77,8 @@ static void block_fetched(struct fetch_waiter *waiter, const struct frame *frame
 	fetch_answered(fetch->branch, fetch, 1, err);
 }
 
-static void page_fetched(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+static void page_fetched(struct fetch_waiter *waiter, const struct frame *frame, int item,
+			 const struct err *err)
 {
 	struct item_fetch *fetch = container_of(waiter, struct item_fetch, waiter);
 	struct branch *branch = fetch->branch;
@@ -81,24 +90,30 @@ static void page_fetched(struct fetch_waiter *waiter, const struct frame *frame,
 }
 
 static int fetch_all(struct branch *branch, const struct block_ref *refs, size_t count,
-		     void (*done)(struct fetch_waiter *, const struct frame *, int, const struct err *), struct err *err)
+		     void (*done)(struct fetch_waiter *, const struct frame *, int, const struct err *),
+		     struct err *err)
 {
 	AUTO_FREE struct item_fetch *fetches = mem_zalloc(count, sizeof(*fetches));
 	int rc = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		fetches[i] = (struct item_fetch){ { done, refs[i], BUCKET_PREFETCH, .bypass = true }, branch, branch->first_block + i };
+		fetches[i] = (struct item_fetch){ { done, refs[i], BUCKET_PREFETCH, .bypass = true },
+						  branch,
+						  branch->first_block + i };
 		branch->pending += ref_is_stored(&refs[i]);
 		if (ref_is_stored(&refs[i]))
 			fetch_submit(branch->verification->fetcher, &fetches[i].waiter);
 		else if (!ref_is_hole(&refs[i]))
-			add_damage(branch->verification, fetches[i].block, 1, &refs[i], "a block was lost before it reached the store");
+			add_damage(branch->verification, fetches[i].block, 1, &refs[i],
+				   "a block was lost before it reached the store");
 	}
 	while (rc == 0 && branch->pending)
 		rc = fiber_wait_patiently(&branch->answered, "the store", err);
 	for (size_t i = 0; i < count; i++)
 		fetch_cancel(&fetches[i].waiter);
-	return rc == 0 && branch->failure.code ? err_set(err, branch->failure.code, "%s", branch->failure.text) : rc;
+	return rc == 0 && branch->failure.code
+		       ? err_set(err, branch->failure.code, "%s", branch->failure.text)
+		       : rc;
 }
 
 static int verify_page(struct branch *branch, const struct block_ref *ref, struct err *err);
@@ -106,9 +121,10 @@ static int verify_page(struct branch *branch, const struct block_ref *ref, struc
 static int verify_child(void *arg, size_t index, struct err *err)
 {
 	const struct branch *parent = arg;
-	struct branch child = {
-		parent->verification, parent->first_block + ((uint64_t)index << level_shift((unsigned)parent->level)), parent->level - 1
-	};
+	struct branch child = { parent->verification,
+				parent->first_block +
+					((uint64_t)index << level_shift((unsigned)parent->level)),
+				parent->level - 1 };
 
 	return verify_page(&child, &parent->page->entries[index], err);
 }
@@ -120,18 +136,20 @@ static int verify_page(struct branch *branch, const struct block_ref *ref, struc
 	if (rc == 0 && branch->page && branch->level == 0)
 		rc = fetch_all(branch, branch->page->entries, branch->page->len, block_fetched, err);
 	else if (rc == 0 && branch->page)
-		rc = fiber_each(branch->page->len, branch->level == 1 ? LEAVES_AT_ONCE : 1, verify_child, branch, err);
+		rc = fiber_each(branch->page->len, branch->level == 1 ? LEAVES_AT_ONCE : 1, verify_child,
+				branch, err);
 	free(branch->page);
 	return rc;
 }
 
 static int compare_extents(const void *a, const void *b)
 {
-	return compare_u64(((const struct extent *)a)->offset_bytes, ((const struct extent *)b)->offset_bytes);
+	return compare_u64(((const struct extent *)a)->offset_bytes,
+			   ((const struct extent *)b)->offset_bytes);
 }
 
-int ops_verify(struct node *node, const struct ref_name *ref, struct verify_report *out, struct progress *progress,
-	       struct err *err)
+int ops_verify(struct node *node, const struct ref_name *ref, struct verify_report *out,
+	       struct progress *progress, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
 	struct progress unwatched;

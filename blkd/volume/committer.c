@@ -252,7 +252,8 @@ void volume_start_removal(struct volume *volume)
 {
 	if (volume->gone)
 		return;
-	if ((volume->tenure == TENURE_UNCLAIMED || !has_head(volume)) && !volume->committing && !volume->wants_hold_cleared) {
+	if ((volume->tenure == TENURE_UNCLAIMED || !has_head(volume)) && !volume->committing &&
+	    !volume->wants_hold_cleared) {
 		volume_drop(volume);
 		return;
 	}

@@ -101,7 +101,8 @@ struct tour {
 	void *arg;
 };
 
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err)
+int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
+		      void *arg, struct err *err)
 {
 	struct reader blob = page_blob(page), record;
 	struct snapshot snapshot;

@@ -29,7 +29,8 @@ int index_each(struct pages *pages, const struct map_root *index,
 	       void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err);
 
 /* The same for one blob. It never waits. */
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err);
+int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
+		      void *arg, struct err *err);
 
 struct index_edit {
 	const struct snapshot *snapshot;

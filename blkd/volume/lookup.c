@@ -6,7 +6,9 @@
 #include "base/check.h"
 #include "blkd/volume/tenure.h"
 
-enum { ACQUIRE_TRIES = 20 };
+enum {
+	ACQUIRE_TRIES = 20
+};
 
 int no_such_volume(const char *name, struct err *err)
 {
@@ -23,10 +25,14 @@ int no_such_ref(const struct ref_name *ref, struct err *err)
 int owned_elsewhere(const char *name, const struct head *head, struct err *err)
 {
 	if (head->state == HEAD_PENDING)
-		return err_set(err, -EBUSY, "%s is pending: node %s has made it and not yet committed it; wait, or use it there", name,
-			       head->owner);
-	return err_set(err, -EBUSY, "%s is %s node %s; %s there, or use `attach --force` if that node is gone", name,
-		       head->attached ? "attached on" : "owned by", head->owner, head->attached ? "detach it" : "checkpoint it");
+		return err_set(
+			err, -EBUSY,
+			"%s is pending: node %s has made it and not yet committed it; wait, or use it there",
+			name, head->owner);
+	return err_set(err, -EBUSY,
+		       "%s is %s node %s; %s there, or use `attach --force` if that node is gone", name,
+		       head->attached ? "attached on" : "owned by", head->owner,
+		       head->attached ? "detach it" : "checkpoint it");
 }
 
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err)
@@ -56,24 +62,28 @@ static int check_epoch(const char *name, uint64_t epoch, const struct takeover *
 {
 	if (!takeover || !takeover->has_if_epoch || takeover->if_epoch == epoch)
 		return 0;
-	return err_set(err, -ESTALE, "%s is at epoch %" PRIu64 ", not %" PRIu64 ": another node took it first", name, epoch,
+	return err_set(err, -ESTALE,
+		       "%s is at epoch %" PRIu64 ", not %" PRIu64 ": another node took it first", name, epoch,
 		       takeover->if_epoch);
 }
 
-static int check_takeable(struct node *node, const char *name, const struct head *head, const struct takeover *takeover, struct err *err)
+static int check_takeable(struct node *node, const char *name, const struct head *head,
+			  const struct takeover *takeover, struct err *err)
 {
 	int rc = check_epoch(name, head->epoch, takeover, err);
 
 	if (rc < 0)
 		return rc;
-	if (head->state == HEAD_PENDING || (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
+	if (head->state == HEAD_PENDING ||
+	    (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
 		return owned_elsewhere(name, head, err);
 	if (takeover && keyring_require(node->config.keyring, head->about.settings.key_id, err) < 0)
 		return err_prefix(err, "cannot open %s", name);
 	return 0;
 }
 
-static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head, const struct etag *etag, bool to_attach)
+static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
+				      const struct etag *etag, bool to_attach)
 {
 	struct volume *volume = volume_ref(volume_new(node, name, TENURE_ACQUIRING));
 
@@ -96,7 +106,8 @@ static void prefetch_root(struct node *node, const struct map_root *root)
 }
 
 /* Leaves *out NULL if another node or command got in between. */
-static int acquire(struct node *node, const char *name, struct takeover *takeover, struct volume **out, struct err *err)
+static int acquire(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+		   struct err *err)
 {
 	struct hold_key hold = { "" };
 	struct volume *volume;
@@ -110,7 +121,8 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		prefetch_root(node, &head.root);
 	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
-		rc = hold_put(node->bucket, head.owner_id, head.about.id, (struct map_root[]){ head.snapshots, head.root, head.hot }, &hold, err);
+		rc = hold_put(node->bucket, head.owner_id, head.about.id,
+			      (struct map_root[]){ head.snapshots, head.root, head.hot }, &hold, err);
 	}
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
@@ -129,7 +141,8 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	return rc;
 }
 
-int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out, struct err *err)
+int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+	       struct err *err)
 {
 	for (int tries = 0; tries < ACQUIRE_TRIES; tries++) {
 		int rc = volume_lookup(node, name, out, err);

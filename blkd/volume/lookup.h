@@ -20,18 +20,22 @@ struct takeover {
 };
 
 /* Makes the volume this node's, until volume_done. takeover may be NULL. */
-int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out, struct err *err);
+int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+	       struct err *err);
 void volume_done(struct volume *volume);
 /* Waits for room in the log, and checks that the volume can still be changed. */
 int volume_ready(struct volume *volume, struct err *err);
-/* Ends a command that changed it: the change is then durable here, and if nobody uses the volume, in the store. */
+/* Ends a command that changed it: the change is then durable here, and if nobody uses the volume, in the
+ * store. */
 int volume_conclude(struct volume *volume, int rc, struct err *err);
 
 /* A snapshot of a local volume. *edit is set if it is not durable yet, and is valid until the next wait. */
-int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit, struct err *err);
+int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit,
+			 struct err *err);
 /* All of them, in no order. */
-int volume_each_snapshot(struct volume *volume, void (*visit)(void *arg, const struct snapshot *snapshot, bool durable),
-			 void *arg, struct err *err);
+int volume_each_snapshot(struct volume *volume,
+			 void (*visit)(void *arg, const struct snapshot *snapshot, bool durable), void *arg,
+			 struct err *err);
 
 /* One instant of a REF. */
 struct source {
@@ -48,7 +52,8 @@ enum source_use {
 	SOURCE_GLANCE, /* not so; a read may fail if the REF is removed meanwhile */
 };
 
-int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out, struct err *err);
+int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
+		struct err *err);
 /* Takes one that is zeroed or failed to open too. */
 void source_close(struct source *source);
 

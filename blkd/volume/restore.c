@@ -28,7 +28,8 @@ static int compare_keyed(const void *a, const void *b)
 
 static void *find_keyed(const struct keyed *items, size_t len, uint64_t key)
 {
-	const struct keyed *found = len ? bsearch(&(struct keyed){ key }, items, len, sizeof(*items), compare_keyed) : NULL;
+	const struct keyed *found =
+		len ? bsearch(&(struct keyed){ key }, items, len, sizeof(*items), compare_keyed) : NULL;
 
 	return found ? found->item : NULL;
 }
@@ -62,7 +63,9 @@ static void restore_node(struct restoration *state, struct reader *note)
 	read_str(note, url, sizeof(url));
 	state->known = true;
 	if (strcmp(url, node->config.store_url) != 0)
-		err_format(&state->failure, -EINVAL, "this data directory belongs to the store %s, not %s; use that store, or another --data-dir",
+		err_format(&state->failure, -EINVAL,
+			   "this data directory belongs to the store %s, not %s; use that store, or another "
+			   "--data-dir",
 			   url, node->config.store_url);
 }
 
@@ -84,7 +87,8 @@ static bool restore_note(struct restoration *state, enum note_kind kind, uint64_
 		if (made.item)
 			vec_push(&state->volumes, made);
 		else
-			diag_error("a volume's records are missing from the log; attach it again to get its last checkpoint");
+			diag_error("a volume's records are missing from the log; attach it again to get its "
+				   "last checkpoint");
 		return made.item;
 	case NOTE_EDIT:
 		return edit_restore(key, note, &state->restorer);
@@ -101,7 +105,8 @@ static void visit_note(void *arg, uint64_t key, struct reader note)
 	uint8_t version = read_u8(&note);
 
 	if (version != NOTE_VERSION)
-		err_format(&state->failure, -EPROTO, "the log has records of format version %d, which needs a newer blkd", version);
+		err_format(&state->failure, -EPROTO,
+			   "the log has records of format version %d, which needs a newer blkd", version);
 	if (state->failure.code || (kind == NOTE_LAYER) == state->layers_done)
 		return;
 	if (!restore_note(state, kind, key, &note))
@@ -120,7 +125,8 @@ static void restore_protection(struct node *node)
 		volume->frozen_blocks = layer_unsent_bytes(root->parent, &since_ns) / BLOCK_BYTES;
 		while (root->parent)
 			root = root->parent;
-		if (volume->tenure == TENURE_OWNED && !volume->doubtful && root_equal(&root->base, &volume->head.root))
+		if (volume->tenure == TENURE_OWNED && !volume->doubtful &&
+		    root_equal(&root->base, &volume->head.root))
 			root->protection = (struct protection){ .guard = volume->key, .in_root = true };
 	}
 	list_each(layer, &node->layers.published, struct layer, listed)

@@ -3,7 +3,9 @@
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/pins.h"
 
-enum { PIN_TRIES = 20 };
+enum {
+	PIN_TRIES = 20
+};
 
 /* The index that the node knows is safe from the collector only while the node owns the head. */
 static int wait_for_index(struct volume *volume, struct err *err)
@@ -17,11 +19,13 @@ static int wait_for_index(struct volume *volume, struct err *err)
 
 static bool index_is(const struct volume *volume, const struct map_root *index)
 {
-	return volume->tip && !volume->releasing && !volume->doubtful && root_equal(index, &volume->head.snapshots);
+	return volume->tip && !volume->releasing && !volume->doubtful &&
+	       root_equal(index, &volume->head.snapshots);
 }
 
 /* -EAGAIN if the volume has left the node, which it cannot while it has users. */
-int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit, struct err *err)
+int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit,
+			 struct err *err)
 {
 	struct ref_name ref;
 	int rc = -ENOENT;
@@ -31,10 +35,12 @@ int volume_find_snapshot(struct volume *volume, const char *name, struct snapsho
 
 		rc = wait_for_index(volume, err);
 		if (rc < 0)
-			return rc == -EAGAIN ? err_set(err, rc, "%s was removed meanwhile", volume->name) : rc;
+			return rc == -EAGAIN ? err_set(err, rc, "%s was removed meanwhile", volume->name)
+					     : rc;
 		index = volume->head.snapshots;
 		rc = index_find(volume->node->layers.pages, &index, name, out, err);
-		if (rc == -ETIMEDOUT || rc == -ECANCELED || (index_is(volume, &index) && !edit_find(volume, name)))
+		if (rc == -ETIMEDOUT || rc == -ECANCELED ||
+		    (index_is(volume, &index) && !edit_find(volume, name)))
 			break;
 	}
 	if (*edit) {
@@ -55,8 +61,9 @@ static void gather(void *arg, const struct snapshot *snapshot)
 	vec_push(&((struct snapshots *)arg)->list, *snapshot);
 }
 
-int volume_each_snapshot(struct volume *volume, void (*visit)(void *arg, const struct snapshot *snapshot, bool durable),
-			 void *arg, struct err *err)
+int volume_each_snapshot(struct volume *volume,
+			 void (*visit)(void *arg, const struct snapshot *snapshot, bool durable), void *arg,
+			 struct err *err)
 {
 	struct snapshots stored = { 0 };
 	struct map_root index;
@@ -100,7 +107,8 @@ static int open_local(struct volume *volume, const char *name, struct source *ou
 {
 	struct snapshot snapshot;
 	struct edit *edit;
-	int rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err) : node_wait_to_note(volume->node, err);
+	int rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err)
+		       : node_wait_to_note(volume->node, err);
 
 	if (rc < 0 || !volume->tip || volume->releasing)
 		return rc < 0 ? rc : -EAGAIN;
@@ -148,13 +156,15 @@ static int read_stored(const struct ref_name *ref, struct source *out, struct ma
 static struct layer *find_pinned(struct node *node, const struct map_root *root)
 {
 	list_each(layer, &node->layers.published, struct layer, listed) {
-		if (layer->protection.pinned && !list_is_empty(&layer->children) && root_equal(&layer->base, root))
+		if (layer->protection.pinned && !list_is_empty(&layer->children) &&
+		    root_equal(&layer->base, root))
 			return layer_hold(layer);
 	}
 	return NULL;
 }
 
-/* A pin counts only if the name still has that root afterwards, since the collector may have passed before. */
+/* A pin counts only if the name still has that root afterwards, since the collector may have passed before.
+ */
 static int open_stored(const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
 {
 	struct layers *layers = &out->node->layers;
@@ -168,7 +178,9 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	}
 	for (int tries = 0; rc == 0; tries++) {
 		if (tries == PIN_TRIES)
-			return err_set(err, -EBUSY, "%s changes too fast to be read from here; use a snapshot of it", ref->volume);
+			return err_set(err, -EBUSY,
+				       "%s changes too fast to be read from here; use a snapshot of it",
+				       ref->volume);
 		out->layer = root.height ? find_pinned(out->node, &root) : layer_new_root(layers, &root);
 		if (out->layer)
 			return 0;
@@ -184,7 +196,8 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	return rc;
 }
 
-int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
+int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
+		struct err *err)
 {
 	int rc = -EAGAIN;
 
