@@ -40,10 +40,10 @@ static const char daemon_calls[] =
 	"mkdirat rmdir rename renameat renameat2 link linkat unlink unlinkat chmod fchmod fchmodat chown "
 	"lchown "
 	"fchown fchownat umask utimensat "
-	/* Waiting, and the two disk engines. */
+	/* Waiting, the two disk engines, and interrupts for guests. */
 	"epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6 eventfd2 "
 	"pipe pipe2 "
-	"io_uring_enter io_submit io_getevents io_pgetevents "
+	"io_uring_enter io_setup io_destroy io_submit io_getevents io_pgetevents "
 	/* Sockets. */
 	"socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt "
 	"setsockopt "
