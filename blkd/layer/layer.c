@@ -86,12 +86,24 @@ struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_
 	return tip;
 }
 
+/* An unchanged tip equals its parent, and so can give back the delta that tidy has dropped. */
+static struct layer *hold_parent(struct layers *layers, const struct layer *tip)
+{
+	struct layer *parent = tip->parent;
+
+	if (!layer_is_published(parent) && !parent->delta.root) {
+		parent->delta = delta_share(&tip->delta);
+		want_trim(layers, parent);
+	}
+	return layer_hold(parent);
+}
+
 struct layer *layer_cut(struct layers *layers, struct layer **tip)
 {
 	struct layer *cut = *tip;
 
 	if (!cut->changed_ns)
-		return layer_hold(cut->parent);
+		return hold_parent(layers, cut);
 	cut->frozen = true;
 	*tip = layer_new_tip(layers, cut, cut->key_id);
 	return cut;
