@@ -9,6 +9,7 @@
 #   NEEDS_folder                    files that the programs of tests/folder need when they run
 
 ASAN_ONLY += tests/rig/% tests/guest/% tests/vmm-shim/% tests/sim/% %/test_powerfs %/test_wire %/test_text %/test_file
+ASAN_ONLY += %/test_refusals %/test_costs
 
 TEST_FOLDERS := $(filter-out tests/sim,$(patsubst %/,%,$(wildcard tests/*/)))
 TEST_SOURCES := $(foreach folder,$(TEST_FOLDERS),$(wildcard $(folder)/*.c))
