@@ -1,0 +1,36 @@
+/* Requests to a node's API. Every reply is held against docs/openapi.yaml, and kept until exit. */
+#pragma once
+
+#include "tests/rig/node.h"
+#include "tests/rig/rig.h"
+
+struct http_call {
+	const char *method, *path;
+	const char *body; /* text in which ' stands for ", unless body_len is set */
+	size_t body_len;
+	const char *origin; /* such as https://localhost:1234, in place of the unix socket */
+	const char *token, *ca_path;
+};
+
+struct http_answer {
+	long status; /* 0 if there was no answer */
+	json_t *json;
+	const char *text;
+	size_t len;
+};
+
+struct http_answer http_ask(const struct node *node, struct http_call call);
+/* Fails unless the status is that one. */
+json_t *http_expect(const struct node *node, long status, struct http_call call);
+/* Fails unless it is an error with that code, whose message holds `part`. */
+void http_expect_error(const struct node *node, const char *code, const char *part, struct http_call call);
+
+#define HTTP(node, ...) http_ask(node, (struct http_call){ .method = __VA_ARGS__ })
+#define EXPECT(node, status, ...) http_expect(node, status, (struct http_call){ .method = __VA_ARGS__ })
+#define EXPECT_ERROR(node, code, part, ...) \
+	http_expect_error(node, code, part, (struct http_call){ .method = __VA_ARGS__ })
+
+/* A connection to the unix socket on which `text` has been sent, for requests that no library would make. */
+int http_open_raw(const struct node *node, const char *text);
+/* What has arrived once it holds `part`, or the connection has closed. */
+const char *http_read_raw(int fd, const char *part);

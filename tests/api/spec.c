@@ -1,0 +1,221 @@
+#include "tests/api/spec.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <yaml.h>
+
+#include "base/client.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+static json_t *root, *operations;
+
+/* Every scalar becomes a string. */
+static json_t *from_yaml(yaml_document_t *document, int index)
+{
+	const yaml_node_t *node = yaml_document_get_node(document, index);
+	json_t *out;
+
+	if (node->type == YAML_SCALAR_NODE)
+		return json_string((const char *)node->data.scalar.value);
+	if (node->type == YAML_SEQUENCE_NODE) {
+		out = json_array();
+		for (const int *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
+		     item++)
+			json_array_append_new(out, from_yaml(document, *item));
+		return out;
+	}
+	out = json_object();
+	for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
+	     pair < node->data.mapping.pairs.top; pair++)
+		json_object_set_new(
+			out, (const char *)yaml_document_get_node(document, pair->key)->data.scalar.value,
+			from_yaml(document, pair->value));
+	return out;
+}
+
+static void load(void)
+{
+	size_t len;
+	const char *text = temp_read("docs/openapi.yaml", &len);
+	yaml_document_t document;
+	yaml_parser_t parser;
+
+	yaml_parser_initialize(&parser);
+	yaml_parser_set_input_string(&parser, (const unsigned char *)text, len);
+	if (!yaml_parser_load(&parser, &document))
+		rig_fail("openapi.yaml, line %zu: %s", parser.problem_mark.line + 1, parser.problem);
+	root = from_yaml(&document, 1);
+	yaml_document_delete(&document);
+	yaml_parser_delete(&parser);
+}
+
+static json_t *follow(json_t *value)
+{
+	const char *ref = reply_text(value, "$ref");
+
+	if (!*ref)
+		return value;
+	value = root;
+	for (char *rest = rig_format("%s", ref + strlen("#/")); rest;)
+		value = json_object_get(value, strsep(&rest, "/"));
+	if (!value)
+		rig_fail("openapi.yaml has no %s", ref);
+	return value;
+}
+
+static json_t *schema_of(json_t *holder, const char *content_type)
+{
+	return follow(
+		json_object_get(json_object_get(json_object_get(holder, "content"), content_type), "schema"));
+}
+
+static void collect_query(json_t *names, json_t *holder)
+{
+	json_t *parameter;
+	size_t i;
+
+	json_array_foreach(json_object_get(holder, "parameters"), i, parameter)
+		if (strcmp(reply_text(follow(parameter), "in"), "query") == 0)
+			json_object_set_new(names, reply_text(follow(parameter), "name"), json_true());
+}
+
+static void collect_body(json_t *names, json_t *schema)
+{
+	json_t *part;
+	size_t i;
+
+	json_object_update(names, json_object_get(schema, "properties"));
+	json_array_foreach(json_object_get(schema, "allOf"), i, part)
+		collect_body(names, follow(part));
+}
+
+static void add_operation(const char *path, json_t *item, const char *method, json_t *spec)
+{
+	json_t *query = json_object(), *body = json_object();
+	char *capitals = rig_format("%s", method);
+
+	for (char *c = capitals; *c; c++)
+		*c = (char)toupper(*c);
+	collect_query(query, item);
+	collect_query(query, spec);
+	collect_body(body, schema_of(json_object_get(spec, "requestBody"), "application/json"));
+	json_array_append_new(operations, json_pack("{s:s, s:s, s:O, s:o, s:o}", "method", capitals, "path",
+						    path, "spec", spec, "query", query, "body", body));
+}
+
+json_t *spec_operations(void)
+{
+	const char *path, *method;
+	json_t *item, *spec;
+
+	if (operations)
+		return operations;
+	load();
+	operations = json_array();
+	json_object_foreach(json_object_get(root, "paths"), path, item)
+		json_object_foreach(item, method, spec)
+			if (strcmp(method, "parameters") != 0)
+				add_operation(path, item, method, spec);
+	return operations;
+}
+
+static bool path_fits(const char *pattern, const char *path)
+{
+	while (*pattern) {
+		if (*pattern == '{') {
+			pattern += strcspn(pattern, "/");
+			path += strcspn(path, "/?");
+		} else if (*pattern++ != *path++) {
+			return false;
+		}
+	}
+	return !*path || *path == '?';
+}
+
+json_t *spec_find(const char *method, const char *path)
+{
+	json_t *operation;
+	size_t i;
+
+	json_array_foreach(spec_operations(), i, operation)
+		if (strcmp(reply_text(operation, "method"), method) == 0 &&
+		    path_fits(reply_text(operation, "path"), path))
+			return operation;
+	return NULL;
+}
+
+static bool has_type(const json_t *value, const char *type)
+{
+	static const char *const names[] = {
+		[JSON_OBJECT] = "object",   [JSON_ARRAY] = "array", [JSON_STRING] = "string",
+		[JSON_INTEGER] = "integer", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
+		[JSON_FALSE] = "boolean",   [JSON_NULL] = "null"
+	};
+
+	return strcmp(names[json_typeof(value)], type) == 0 ||
+	       (json_is_integer(value) && strcmp(type, "number") == 0);
+}
+
+static void check_value(json_t *schema, json_t *value, const char *where);
+
+static void check_members(json_t *schema, json_t *object, const char *where)
+{
+	json_t *others = json_object_get(schema, "additionalProperties"), *member;
+	const char *name;
+	size_t i;
+
+	json_array_foreach(json_object_get(schema, "required"), i, member)
+		if (!json_object_get(object, json_string_value(member)))
+			rig_fail("%s lacks %s", where, json_string_value(member));
+	json_object_foreach(object, name, member) {
+		json_t *listed = json_object_get(json_object_get(schema, "properties"), name);
+
+		if (!listed && !others)
+			rig_fail("%s has %s, which openapi.yaml does not list", where, name);
+		if (listed || json_is_object(others))
+			check_value(listed ? listed : others, member, name);
+	}
+}
+
+static void check_value(json_t *schema, json_t *value, const char *where)
+{
+	json_t *each;
+	bool is_listed = false;
+	size_t i;
+
+	schema = follow(schema);
+	if (json_is_null(value) && strcmp(reply_text(schema, "nullable"), "true") == 0)
+		return;
+	json_array_foreach(json_object_get(schema, "allOf"), i, each)
+		check_value(each, value, where);
+	if (json_object_get(schema, "allOf"))
+		return;
+	if (!has_type(value, reply_text(schema, "type")))
+		rig_fail("%s is not of type %s", where, reply_text(schema, "type"));
+	json_array_foreach(json_object_get(schema, "enum"), i, each)
+		is_listed |= json_equal(each, value);
+	if (json_object_get(schema, "enum") && !is_listed)
+		rig_fail("%s is \"%s\", which openapi.yaml does not list", where, json_string_value(value));
+	json_array_foreach(value, i, each)
+		check_value(json_object_get(schema, "items"), each, where);
+	if (json_is_object(value))
+		check_members(schema, value, where);
+}
+
+void spec_check_reply(json_t *operation, long status, const char *content_type, json_t *reply)
+{
+	json_t *responses = json_object_get(json_object_get(operation, "spec"), "responses");
+	json_t *response = json_object_get(responses, status < 400 ? rig_format("%ld", status) : "default");
+	const char *where = rig_format("the reply %ld of %s %s", status, reply_text(operation, "method"),
+				       reply_text(operation, "path"));
+	const char *type = rig_format("%.*s", (int)strcspn(content_type, ";"), content_type);
+	json_t *schema = schema_of(follow(response), type);
+
+	if (!schema)
+		rig_fail("%s, as %s, is not in openapi.yaml", where, type);
+	if (strcmp(type, "application/json") == 0)
+		check_value(schema, reply ? reply : json_null(), where);
+	if (status < 400)
+		json_object_set_new(operation, "succeeded", json_true());
+}

@@ -1,0 +1,179 @@
+/* The daemon's start-up: options, the INI file, key files, and the places that it claims. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tests/rig/node.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+#define HEX_KEY "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+
+static const char *file_with(const char *text)
+{
+	const char *path = temp_path("file");
+
+	temp_write(path, text, strlen(text));
+	return path;
+}
+
+static struct stat stat_of(const char *path)
+{
+	struct stat found;
+
+	assert_int_equal(stat(path, &found), 0);
+	return found;
+}
+
+/* With only these arguments, and not the rig's. */
+static struct node *start_bare(const char *socket, const char *const *arguments)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+
+	node->socket = socket;
+	node->process = process_start(
+		(struct process_spec){ .argv = list_join(LIST("blkd"), arguments), .graceful = true });
+	WAIT_UNTIL(CTL(node, "status").status == 0);
+	return node;
+}
+
+static void expect_one_message(struct output output, int status, const char *part)
+{
+	assert_contains(output.err, part);
+	assert_int_equal(output.status, status);
+	assert_string_equal(strchr(output.err, '\n'), "\n");
+}
+
+static void expect_refusal(int status, const char *part, struct node_spec spec)
+{
+	expect_one_message(node_run(node_new(spec)), status, part);
+}
+
+static void an_untidy_file_reads_like_a_clean_one(void)
+{
+	const char *dir = temp_dir(), *path = rig_format("%s/blkd.ini", dir);
+	const char *text = "\xef\xbb\xbf; a comment\r\n[ BLKD ]\r\n  Data_Dir\t=  my data  \r\n\r\n"
+			   "    SOCKET = \"api #1.sock\" # here\r\n\tcache size: 96 mb ; small\r\n"
+			   "node = from-file\r\nLog-JSON\xc2\xa0= Yes\r\nio_engine = AIO";
+	struct node *node;
+	json_t *status;
+
+	temp_write(path, text, strlen(text));
+	node = start_bare(rig_format("%s/api #1.sock", dir), LIST("--node=from-flag", "--config", path));
+	status = CTL_JSON(node, "status");
+	assert_string_equal(json_text_at(status, "node"), "from-flag");
+	assert_contains(json_text_at(status, "cache.io_engine"), "aio");
+	assert_contains(json_text_at(status, "store.url"), "/my data/store");
+	assert_int_equal(stat_of(rig_format("%s/my data/cache", dir)).st_size, 96 * MIB);
+	assert_contains(node_log(node), "\"level\":\"info\"");
+	assert_int_equal(stat_of(rig_format("%s/my data", dir)).st_mode & 0777, 0700);
+	assert_int_equal(stat_of(node->socket).st_mode & 0777, 0600);
+}
+
+static void mistakes_are_named_with_their_line(void)
+{
+	static const char *const files[][2] = {
+		{ "direct = no\n\nchache-size = 1G\n",
+		  "line 3: unknown option \"chache-size\"; did you mean \"cache-size\"?" },
+		{ "# one\r\ngc-grace = soon\r\nbad = 1\r\n", "line 2: gc-grace: \"soon\" is not a time" },
+		{ "direct\n", "line 1: expected NAME = VALUE" },
+		{ "direct = 1\nDIRECT = 0\n", "line 2: direct is set a second time" },
+		{ "[other]\ndirect = 1\n", "line 2: unknown section [other]" },
+		{ "config = again.ini\n", "line 1: config is only for the command line" },
+		{ "store =\n", "line 1: store: the value is empty" },
+		{ "\xff\xfex", "UTF-16" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(files); i++)
+		expect_refusal(2, files[i][1],
+			       (struct node_spec){ .options = LIST("--config", file_with(files[i][0])) });
+	expect_refusal(2, "line 1: the line is longer",
+		       (struct node_spec){
+			       .options = LIST("--config", file_with(rig_format("store = %09000d", 0))) });
+	expect_refusal(2, "did you mean \"direct\"", (struct node_spec){ .options = LIST("--driect") });
+	expect_refusal(2, "--store needs a value", (struct node_spec){ .options = LIST("--store") });
+	expect_refusal(2, "auto|uring|aio", (struct node_spec){ .options = LIST("--io-engine", "fast") });
+	expect_refusal(2, "64 MiB or more", (struct node_spec){ .cache_size = "63M" });
+	expect_refusal(2, "not a valid node name", (struct node_spec){ .name = "a\nb" });
+	expect_refusal(
+		2, "longer than 107",
+		(struct node_spec){ .options = LIST("--socket", rig_format("%s/%0108d", temp_dir(), 0)) });
+	expect_refusal(1, "not a store URL", (struct node_spec){ .store = "ftp://x" });
+	expect_refusal(1, "not a folder", (struct node_spec){ .data_dir = file_with("") });
+}
+
+static void what_is_in_use_is_left_alone(void)
+{
+	struct node *node = NODE();
+	const char *precious = file_with("precious");
+
+	expect_refusal(1, "in use by another blkd",
+		       (struct node_spec){ .data_dir = node->spec.data_dir,
+					   .options = LIST("--socket", node->socket) });
+	expect_refusal(1, "is in use; stop that daemon",
+		       (struct node_spec){ .options = LIST("--socket", node->socket) });
+	expect_refusal(1, "not a socket", (struct node_spec){ .options = LIST("--socket", precious) });
+	assert_string_equal(temp_read(precious, NULL), "precious");
+	CTL_OK(node, "status");
+	node_kill(node);
+	node_stop(node_start(node));
+	assert_false(path_exists(node->socket));
+}
+
+static void a_restart_keeps_the_cache_size_and_the_store(void)
+{
+	struct node *node = NODE(.cache_size = "80M", .store = store_dir_url());
+	const char *cache = rig_format("%s/cache", node->spec.data_dir);
+	struct node *again;
+
+	CTL_OK(node, "create", "a", "--size", "1M");
+	node_stop(node);
+	again = start_bare(node->socket,
+			   LIST("--data-dir", node->spec.data_dir, "--socket", node->socket, "--store",
+				rig_format("FILE%s//", node->spec.store + strlen("file"))));
+	assert_int_equal(stat_of(cache).st_size, 80 * MIB);
+	CTL_OK(again, "info", "a");
+	assert_int_equal(process_stop(again->process, SIGINT), 0);
+	expect_refusal(1, node->spec.store,
+		       (struct node_spec){ .data_dir = node->spec.data_dir, .store = store_dir_url() });
+}
+
+static void every_spelling_of_a_key_is_the_same_key(void)
+{
+	const char *raw = temp_path("raw"), *other = file_with(rig_format("%064d", 1));
+	const char *const spellings[] = {
+		raw,
+		file_with("\xef\xbb\xbf 0x" HEX_KEY " \r\n\r\n"),
+		file_with("00 01 02 03 04 05 06 07 08 09 0A 0B 0C 0D 0E "
+			  "0F\r\n101112131415161718191A1B1C1D1E1F"),
+	};
+	struct node *node = NODE(.store = store_dir_url(), .options = LIST("--key-file", file_with(HEX_KEY)));
+	const char *id = json_text_at(CTL_JSON(node, "import", "a", file_with("plain")), "key_id");
+	uint8_t bytes[32];
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = i;
+	temp_write(raw, bytes, sizeof(bytes));
+	for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
+		struct node *reader = NODE(.store = node->spec.store,
+					   .options = LIST("--key-file", other, "--key-file", spellings[i]));
+
+		assert_string_equal(json_text_at(CTL_JSON(reader, "status"), "key_ids.1"), id);
+		assert_string_not_equal(json_text_at(CTL_JSON(reader, "status"), "key_id"), id);
+		assert_string_equal(CTL_OK(reader, "export", "a", "-"), "plain");
+	}
+	expect_refusal(1, "neither exactly 32 bytes nor 64 hex digits",
+		       (struct node_spec){ .options = LIST("--key-file", file_with(HEX_KEY "0")) });
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(an_untidy_file_reads_like_a_clean_one),
+		rig_test(mistakes_are_named_with_their_line),
+		rig_test(what_is_in_use_is_left_alone),
+		rig_test(a_restart_keeps_the_cache_size_and_the_store),
+		rig_test(every_spelling_of_a_key_is_the_same_key),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
