@@ -152,8 +152,9 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	flags = read_varint(note);
 	tip_id = read_varint(note);
 	tip = restorer->layer(restorer, tip_id);
+	/* The tip may have a child that nothing holds: a crash came between the two notes of a cut. */
 	if (note->bad || tenure >= TENURE_IMPORT || volume_find(node, name) ||
-	    (tip_id && (!tip || layer_is_published(tip) || !list_is_empty(&tip->children))))
+	    (tip_id && (!tip || layer_is_published(tip))))
 		return NULL;
 	volume = volume_make(node, key, name, tenure);
 	read_str(note, volume->fenced_from, sizeof(volume->fenced_from));
