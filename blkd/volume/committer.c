@@ -310,6 +310,11 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 			break;
 		if (volume->committed < changes)
 			rounds = volume->rounds + 1;
+		/* The round that was under way may have used up the wish for another. */
+		if (!volume->committing && !volume->wants_commit) {
+			volume->wants_commit = true;
+			committer_review(volume);
+		}
 		rc = volume_wait(volume, err);
 	}
 	if (rc == 0 && volume->tenure == TENURE_FENCED)
