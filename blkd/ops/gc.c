@@ -95,6 +95,21 @@ static int find_node(struct node *node, const struct node_records *records, cons
 	return *id ? 0 : err_set(err, -ENOENT, "the store knows no node %s", who);
 }
 
+/* A running collector may have read a head before one of these roots moved into it. */
+static int release_pins(struct node *node, struct node_record *record, struct err *err)
+{
+	struct collector collector;
+	int rc = collector_get(node->bucket, &collector, err);
+
+	if (!collector.running)
+		record->pins.len = 0;
+	for (size_t i = 0; i < record->pins.len; i++) {
+		if (!record->pins.items[i].released_in)
+			record->pins.items[i].released_in = collector.run;
+	}
+	return rc;
+}
+
 static int advance_record(struct node *node, uint64_t id, enum record_state state, struct err *err)
 {
 	struct node_record record = { 0 };
@@ -103,8 +118,9 @@ static int advance_record(struct node *node, uint64_t id, enum record_state stat
 	while (rc == -ESTALE && (rc = record_get(node->bucket, id, &record, err)) == 0 &&
 	       record.state < state) {
 		record.state = state;
-		record.pins.len = state == RECORD_RETIRED ? 0 : record.pins.len;
-		rc = record_swap(node->bucket, &record, err);
+		rc = state == RECORD_RETIRED ? release_pins(node, &record, err) : 0;
+		if (rc == 0)
+			rc = record_swap(node->bucket, &record, err);
 	}
 	free(record.pins.items);
 	return rc;
