@@ -15,6 +15,7 @@ struct attachment {
 
 	/* A run of sequential reads. */
 	uint64_t next_offset, run_bytes, ahead_offset;
+	unsigned reads_ahead; /* in flight, of this run and of abandoned ones */
 	bool run_missed;
 
 	struct ref_name name;

@@ -11,6 +11,7 @@
 #define RUN_BYTES_MIN (128 * KIB)
 #define AHEAD_BYTES_MAX (64 * MIB)
 #define AHEAD_STEP_BYTES (4 * MIB)
+#define READS_AHEAD_MAX 32
 
 /* In an io's scratch space; or allocated, with no io, for reading ahead. */
 struct request {
@@ -77,6 +78,7 @@ static void ahead_done(struct read *read, int res)
 	struct request *request = container_of(read, struct request, read);
 
 	(void)res;
+	request->attachment->reads_ahead--;
 	link_remove(&request->link);
 	free(request);
 }
@@ -92,7 +94,7 @@ static void read_ahead(struct attachment *attachment)
 
 	attachment->ahead_offset = MAX(attachment->ahead_offset, attachment->next_offset);
 	while (attachment->ahead_offset + step <= attachment->next_offset + window &&
-	       attachment->ahead_offset < size) {
+	       attachment->ahead_offset < size && attachment->reads_ahead < READS_AHEAD_MAX) {
 		struct request *request = NEW(struct request);
 
 		COVER("a sequential read fetched ahead");
@@ -100,6 +102,8 @@ static void read_ahead(struct attachment *attachment)
 					MIN(step, size - attachment->ahead_offset));
 		request->read.priority = BUCKET_PREFETCH;
 		request->read.done = ahead_done;
+		request->attachment = attachment;
+		attachment->reads_ahead++;
 		attachment->ahead_offset += step;
 		list_push(&attachment->requests, &request->link);
 		read_start(&request->read);
