@@ -1,7 +1,7 @@
 /*
  * The order is the protocol: take the collector's record; read the nodes' watermarks and pins; list the
  * objects; mark from the heads; read holds and pins again; make sure that no other collector has started;
- * compact; delete. Any failure ends the run before anything is deleted.
+ * compact, and make sure again; delete. Any failure ends the run before anything is deleted.
  */
 #include "blkd/lineage/collect.h"
 
@@ -206,18 +206,38 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 	return collection->dry_run ? 0 : fiber_each(run->garbage.len, CALLS_AT_ONCE, delete_one, run, err);
 }
 
+/* A new version makes an earlier run's write fail, which could point it at a pack that this run deletes. */
+static int fence_forward(void *arg, size_t index, struct err *err)
+{
+	struct run *run = arg;
+	struct stored_forward *stored = &run->survey.forwards.items[index];
+
+	return *stored->forward.etag.text && marks_find(&run->marks, stored->id)
+		       ? forward_swap(run->node->bucket, stored->id, &stored->forward, err)
+		       : 0;
+}
+
 static int collect_marked(struct run *run, struct err *err)
 {
+	bool follows_unfinished = run->collector.compacting && !run->collection->dry_run;
 	uint64_t written_bytes = 0;
-	int rc = mark_all(run, err);
-	/* Nodes keep released pins only for the latest run, so an older one's marks prove nothing. */
-	int confirmed = swap_collector(run, true, err);
+	int rc = mark_all(run, err), confirmed;
 
+	if (rc == 0)
+		plan(run);
+	run->collector.compacting |= run->victims.len > 0;
+	/* Nodes keep released pins only for the latest run, so an older one's marks prove nothing. */
+	confirmed = swap_collector(run, true, err);
 	if (confirmed < 0)
 		return confirmed;
-	if (rc == 0) {
-		plan(run);
+	if (rc == 0 && follows_unfinished)
+		rc = fiber_each(run->survey.forwards.len, CALLS_AT_ONCE, fence_forward, run, err);
+	if (rc == 0)
 		rc = compact_all(run, &written_bytes, err);
+	/* A later run that has missed the new forwarding objects may delete the copies. */
+	if (rc == 0 && run->collector.compacting) {
+		run->collector.compacting = false;
+		rc = swap_collector(run, true, err);
 	}
 	return rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(run, written_bytes, err);
 }

@@ -11,6 +11,8 @@ int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out,
 	int rc = object_get(bucket, &format, key.text, &bytes, &in, &out->etag, err);
 
 	out->entries.len = 0;
+	if (rc == 0)
+		read_u64(&in);
 	while (rc == 0 && in.left) {
 		entry.offset = read_u32(&in);
 		entry.to = ref_decode(&in, &entry.to);
@@ -27,6 +29,7 @@ int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *for
 	AUTO_BUF struct buf out = { 0 };
 
 	object_begin(&out, &format);
+	buf_put_u64(&out, loop_random_u64(fiber_loop()));
 	for (size_t i = 0; i < forward->entries.len; i++) {
 		buf_put_u32(&out, forward->entries.items[i].offset);
 		ref_encode(&out, &forward->entries.items[i].to,

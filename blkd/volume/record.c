@@ -185,6 +185,7 @@ int collector_get(struct bucket *bucket, struct collector *out, struct err *err)
 	read_u64(&in);
 	out->run = read_u64(&in);
 	out->running = read_u8(&in);
+	out->compacting = read_u8(&in);
 	out->written_unix_ns = read_u64(&in);
 	return in.bad ? object_damaged(&collector_format, COLLECTOR_KEY, err) : 0;
 }
@@ -197,6 +198,7 @@ int collector_swap(struct bucket *bucket, struct collector *collector, struct er
 	buf_put_u64(&out, loop_random_u64(fiber_loop()));
 	buf_put_u64(&out, collector->run);
 	buf_put_u8(&out, collector->running);
+	buf_put_u8(&out, collector->compacting);
 	buf_put_u64(&out, collector->written_unix_ns = loop_wall_ns(fiber_loop()));
 	object_end(&out, COLLECTOR_KEY);
 	return object_swap(bucket, COLLECTOR_KEY, &out, &collector->etag, err);

@@ -57,6 +57,7 @@ bool hold_volume(const char *key, struct id *out);
 struct collector {
 	uint64_t run;
 	bool running;
+	bool compacting; /* this run or an earlier one may have writes of forwarding objects on their way */
 	uint64_t written_unix_ns;
 	struct etag etag;
 };
