@@ -29,3 +29,7 @@ all: $(BLKVM_LIBEXEC)
 $(OUT)/blkvm-guest/%/initrd.cpio: build/kernel/%/vmlinuz $(BLKVM_LIBEXEC) | $(OUT)/bin/blkvm
 	@mkdir -p $(@D) && ln -sfr $< $(<D)/lib $(@D)
 	@$(OUT)/bin/blkvm setup --keep-kernel --dir $(@D) >/dev/null
+
+NEEDS_vmm-shim := build/guest/kvm.cpio $(OUT)/blkvm-guest/cloud/initrd.cpio $(OUT)/blkvm-guest/generic/initrd.cpio
+# These may run under nested emulation, where a sanitizer's start-up alone takes seconds.
+RELEASE_ONLY += tests/vmm-shim/test_kvm tests/vmm-shim/long_%

@@ -19,7 +19,8 @@ static void load_kernel(const uint8_t *data, size_t size, bool as_elf)
 
 	ASSERT(ram_init(&ram, 64 * MIB, NULL) == 0 && ftruncate(fd, 8 * KIB) == 0);
 	ASSERT(pwrite(fd, data, size, as_elf ? 0 : 0x1f1) >= 0);
-	ASSERT(as_elf ? pwrite(fd, ELFMAG, SELFMAG, 0) > 0 : pwrite(fd, "\x55\xaa\xeb\x6aHdrS", 8, 0x1fe) > 0);
+	ASSERT(as_elf ? pwrite(fd, ELFMAG, SELFMAG, 0) > 0
+		      : pwrite(fd, "\x55\xaa\xeb\x6aHdrS", 8, 0x1fe) > 0);
 	if (linux_load(&ram, &(struct linux_files){ path, size % 2 ? path : "", "quiet" }, &entry, NULL) == 0)
 		ASSERT(ram_at(&ram, entry, 1));
 	ram_destroy(&ram);
@@ -27,8 +28,10 @@ static void load_kernel(const uint8_t *data, size_t size, bool as_elf)
 
 static void describe(struct vm_spec *spec, const uint8_t *line, size_t len)
 {
-	static describe_fn *const routes[] = { describe_put_machine, describe_patch_machine, describe_put_boot_source,
-		describe_put_drive, describe_put_nic, describe_put_vsock, describe_put_balloon, describe_patch_balloon };
+	static describe_fn *const routes[] = { describe_put_machine,	 describe_patch_machine,
+					       describe_put_boot_source, describe_put_drive,
+					       describe_put_nic,	 describe_put_vsock,
+					       describe_put_balloon,	 describe_patch_balloon };
 	json_t *body = json_loadb((const char *)line, len, 0, NULL);
 	const char *id = "";
 	struct err err;

@@ -57,13 +57,14 @@ void puppet_write(struct puppet *puppet, unsigned offset, uint32_t value)
 
 static void prepare_queue(struct puppet *puppet, unsigned index, uint16_t size)
 {
-	uint32_t desc = PUPPET_RINGS_ADDR + index * PUPPET_RING_BYTES, avail = desc + 4 * KIB, used = desc + 8 * KIB;
+	uint32_t desc = PUPPET_RINGS_ADDR + index * PUPPET_RING_BYTES, avail = desc + 4 * KIB,
+		 used = desc + 8 * KIB;
 	uint8_t *base = puppet->ram.base;
 
 	memset(base + desc, 0, PUPPET_RING_BYTES);
-	puppet->queues[index] = (struct puppet_queue){
-		.ring = { size, (void *)(base + desc), (void *)(base + avail), (void *)(base + used) }
-	};
+	puppet->queues[index] =
+		(struct puppet_queue){ .ring = { size, (void *)(base + desc), (void *)(base + avail),
+						 (void *)(base + used) } };
 	puppet_write(puppet, VIRTIO_MMIO_QUEUE_SEL, index);
 	puppet_write(puppet, VIRTIO_MMIO_QUEUE_NUM, size);
 	puppet_write(puppet, VIRTIO_MMIO_QUEUE_DESC_LOW, desc);
@@ -81,14 +82,16 @@ void puppet_prepare(struct puppet *puppet, uint64_t features, uint16_t queue_siz
 		puppet_write(puppet, VIRTIO_MMIO_DRIVER_FEATURES_SEL, half);
 		puppet_write(puppet, VIRTIO_MMIO_DRIVER_FEATURES, features >> (32 * half));
 	}
-	puppet_write(puppet, VIRTIO_MMIO_STATUS, puppet_read(puppet, VIRTIO_MMIO_STATUS) | VIRTIO_CONFIG_S_FEATURES_OK);
+	puppet_write(puppet, VIRTIO_MMIO_STATUS,
+		     puppet_read(puppet, VIRTIO_MMIO_STATUS) | VIRTIO_CONFIG_S_FEATURES_OK);
 	for (unsigned i = 0; i < puppet->device->queue_count; i++)
 		prepare_queue(puppet, i, queue_size);
 }
 
 void puppet_start(struct puppet *puppet)
 {
-	puppet_write(puppet, VIRTIO_MMIO_STATUS, puppet_read(puppet, VIRTIO_MMIO_STATUS) | VIRTIO_CONFIG_S_DRIVER_OK);
+	puppet_write(puppet, VIRTIO_MMIO_STATUS,
+		     puppet_read(puppet, VIRTIO_MMIO_STATUS) | VIRTIO_CONFIG_S_DRIVER_OK);
 	puppet_turn(puppet);
 }
 
@@ -104,7 +107,8 @@ bool puppet_was_interrupted(const struct puppet *puppet)
 	return eventfd_read(puppet->device->irq_fd, &count) == 0;
 }
 
-struct vring_desc *puppet_offer(struct puppet *puppet, unsigned queue, const struct puppet_part *parts, size_t count)
+struct vring_desc *puppet_offer(struct puppet *puppet, unsigned queue, const struct puppet_part *parts,
+				size_t count)
 {
 	struct puppet_queue *own = &puppet->queues[queue];
 	struct vring *ring = &own->ring;
@@ -117,7 +121,8 @@ struct vring_desc *puppet_offer(struct puppet *puppet, unsigned queue, const str
 
 		own->next_desc = (own->next_desc + 1) % ring->num;
 		*desc = (struct vring_desc){ puppet->next_buffer, parts[i].len,
-					     (parts[i].data ? 0 : VRING_DESC_F_WRITE) | (i + 1 < count ? VRING_DESC_F_NEXT : 0),
+					     (parts[i].data ? 0 : VRING_DESC_F_WRITE) |
+						     (i + 1 < count ? VRING_DESC_F_NEXT : 0),
 					     own->next_desc };
 		if (parts[i].data)
 			memcpy(puppet->ram.base + puppet->next_buffer, parts[i].data, parts[i].len);

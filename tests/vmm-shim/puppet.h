@@ -48,11 +48,13 @@ bool puppet_is_broken(const struct puppet *puppet);
 bool puppet_was_interrupted(const struct puppet *puppet);
 
 /* Offers a chain without a kick. Returns its first descriptor, for the test to spoil. */
-struct vring_desc *puppet_offer(struct puppet *puppet, unsigned queue, const struct puppet_part *parts, size_t count);
+struct vring_desc *puppet_offer(struct puppet *puppet, unsigned queue, const struct puppet_part *parts,
+				size_t count);
 /* Turns the loop afterwards. */
 void puppet_kick(struct puppet *puppet, unsigned queue);
 void puppet_turn(struct puppet *puppet);
 bool puppet_take(struct puppet *puppet, unsigned queue, struct puppet_used *used);
 
-#define PUPPET_OFFER(puppet, queue, ...) \
-	puppet_offer(puppet, queue, (struct puppet_part[]){ __VA_ARGS__ }, ARRAY_LEN(((struct puppet_part[]){ __VA_ARGS__ })))
+#define PUPPET_OFFER(puppet, queue, ...)                                   \
+	puppet_offer(puppet, queue, (struct puppet_part[]){ __VA_ARGS__ }, \
+		     ARRAY_LEN(((struct puppet_part[]){ __VA_ARGS__ })))

@@ -61,8 +61,8 @@ static struct output finish(int fd)
 
 static void streams_status_and_settings_are_passed(void **state)
 {
-	int fd = begin(0, LIST(SHELL("cat; echo \"$A|$1|$PWD\" >&2; exit 7"), "ash", "a two  words", "eA=b=c", "d/usr",
-		rig_format("u%u", getuid())));
+	int fd = begin(0, LIST(SHELL("cat; echo \"$A|$1|$PWD\" >&2; exit 7"), "ash", "a two  words", "eA=b=c",
+			       "d/usr", rig_format("u%u", getuid())));
 	struct output output;
 
 	(void)state;
@@ -126,7 +126,8 @@ static void a_timeout_or_a_lost_host_kills_the_whole_group(void **state)
 
 static void a_background_process_does_not_hold_the_request(void **state)
 {
-	struct output output = finish(begin(0, LIST(SHELL("sleep 300 & echo $!"), rig_format("u%u", getuid()))));
+	struct output output =
+		finish(begin(0, LIST(SHELL("sleep 300 & echo $!"), rig_format("u%u", getuid()))));
 
 	(void)state;
 	assert_int_equal(output.status, 0);
@@ -146,12 +147,14 @@ static int fetch(const char *source, const char *dest, struct err *err)
 static void folders_are_copied_with_modes_times_and_links(void **state)
 {
 	const char *from = temp_dir(), *to = temp_dir();
-	const char *list = "cd \"$0\" && find . -mindepth 1 ! -type l -printf '%p %m %T@\\n' -o -printf '%p %l\\n' | sort";
+	const char *list = "cd \"$0\" && find . -mindepth 1 ! -type l -printf '%p %m %T@\\n' -o -printf '%p "
+			   "%l\\n' | sort";
 	struct err err;
 
 	(void)state;
 	RUN_OK("sh", "-ec",
-	       "cd \"$0\"; mkdir -p 'a b/empty'; cd 'a b'; head -c 200000 /dev/urandom >'-\n'; truncate -s 1M holes;"
+	       "cd \"$0\"; mkdir -p 'a b/empty'; cd 'a b'; head -c 200000 /dev/urandom >'-\n'; truncate -s "
+	       "1M holes;"
 	       "touch none; chmod 751 none; ln -s ../gone link; chmod 500 empty",
 	       from);
 	assert_return_code(fetch(rig_format("%s/a b/", from), to, &err), 0);
@@ -197,7 +200,9 @@ static void a_guest_cannot_write_outside_the_copy(void **state)
 		{ { S_IFREG | 0644, "../x", NULL } },
 		{ { S_IFREG | 0644, target, NULL } },
 		{ { S_IFDIR | 0755, "..", NULL }, { S_IFREG | 0644, "x", NULL } },
-		{ { S_IFLNK, "way", outside }, { S_IFDIR | 0755, "way", NULL }, { S_IFREG | 0644, "x", NULL } },
+		{ { S_IFLNK, "way", outside },
+		  { S_IFDIR | 0755, "way", NULL },
+		  { S_IFREG | 0644, "x", NULL } },
 		{ { S_IFCHR | 0666, "device", NULL } },
 	};
 	const struct lie replaced[4] = { { S_IFLNK, "file", target }, { S_IFREG | 06755, "file", NULL } };

@@ -1,4 +1,5 @@
-/* The virtio transport, the balloon, the network device and the serial port, under good and hostile drivers. */
+/* The virtio transport, the balloon, the network device and the serial port, under good and hostile drivers.
+ */
 #include <linux/serial_reg.h>
 #include <linux/virtio_balloon.h>
 #include <linux/virtio_net.h>
@@ -31,7 +32,8 @@ static int with_balloon(void **state)
 {
 	(void)state;
 	puppet_init(&guest);
-	return balloon_new(guest.loop, &guest.ram, &(struct balloon_spec){ .free_page_reporting = true }, &guest.device, NULL);
+	return balloon_new(guest.loop, &guest.ram, &(struct balloon_spec){ .free_page_reporting = true },
+			   &guest.device, NULL);
 }
 
 static int with_nic(void **state)

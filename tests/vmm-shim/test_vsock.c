@@ -42,9 +42,13 @@ static int set_up(void **state)
 	(void)state;
 	path = temp_path("v.sock");
 	listen_fd = unix_listen(path, NULL);
-	own = (struct virtio_vsock_hdr){ GUEST_CID, VSOCK_HOST_CID, GUEST_PORT, .type = VIRTIO_VSOCK_TYPE_STREAM, .buf_alloc = VSOCK_WINDOW_BYTES };
+	own = (struct virtio_vsock_hdr){ GUEST_CID, VSOCK_HOST_CID, GUEST_PORT,
+					 .type = VIRTIO_VSOCK_TYPE_STREAM, .buf_alloc = VSOCK_WINDOW_BYTES };
 	puppet_init(&guest);
-	assert_return_code(vsock_new(guest.loop, &guest.ram, &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial }, &guest.device, NULL), 0);
+	assert_return_code(vsock_new(guest.loop, &guest.ram,
+				     &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial },
+				     &guest.device, NULL),
+			   0);
 	puppet_prepare(&guest, 0, 256);
 	puppet_start(&guest);
 	return 0;
@@ -145,8 +149,9 @@ static void each_direction_ends_by_itself(void **state)
 
 static void a_bad_greeting_or_a_closed_port_hangs_up(void **state)
 {
-	static const char *const bad[] = { "CONNECT\n", "CONNECT 4294967296\n", "CONNECT -1\n", "GET / HTTP/1.0\n",
-		"CONNECT 0000000000000000000000000000000052\n" };
+	static const char *const bad[] = { "CONNECT\n", "CONNECT 4294967296\n", "CONNECT -1\n",
+					   "GET / HTTP/1.0\n",
+					   "CONNECT 0000000000000000000000000000000052\n" };
 	AUTO_CLOSE int fd = call("CONNECT 52\n");
 
 	(void)state;

@@ -1,7 +1,7 @@
 /*
  * The warden: a child process that keeps the user's rights after the monitor has given them up. It
  * connects to the few paths that were named before the guest started, and tidies the host when the
- * monitor ends, even by SIGKILL. It never sees guest memory, and takes only numbers from the monitor.
+ * monitor ends, even by SIGKILL. It never maps guest memory, and takes only numbers from the monitor.
  */
 #pragma once
 

@@ -1,0 +1,58 @@
+/* blkvm's cgroup limits. Always in a guest, whose cgroups are the test's to change. */
+#include <string.h>
+
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "tests/vmm-shim/sandbox.h"
+
+static const char *cgroup_of(pid_t pid)
+{
+	const char *line = temp_read(rig_format("/proc/%d/cgroup", pid), NULL);
+
+	return rig_format("/sys/fs/cgroup%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+}
+
+static void cpu_time_is_capped(void)
+{
+	struct sandbox box =
+		sandbox_run((struct process_spec){ 0 }, LIST("--cpu-limit", "0.1", "--run-as", "1234:99"));
+	const char *cgroup;
+
+	assert_contains(sandbox_request(&box, "GET", "/", NULL), "Running");
+	cgroup = cgroup_of(box.process->pid);
+	assert_string_equal(temp_read(rig_format("%s/cpu.max", cgroup), NULL), "10000 100000\n");
+	WAIT_UNTIL(!strstr(temp_read(rig_format("%s/cpu.stat", cgroup), NULL), "nr_throttled 0"));
+	assert_int_equal(process_figure(box.process->pid, "Uid"), 1234);
+	assert_int_equal(process_figure(box.process->pid, "Gid"), 99);
+	BLKVM_OK(&box, "stop", "--force");
+	assert_int_equal(process_wait(box.process), 0);
+	WAIT_UNTIL(!path_exists(cgroup));
+}
+
+static void a_guest_over_its_memory_limit_is_killed_with_a_message(void)
+{
+	struct sandbox box =
+		sandbox_run((struct process_spec){ 0 }, LIST("--memory", "512M", "--memory-limit", "160M"));
+	const char *cgroup;
+
+	sandbox_check(&box, "true");
+	cgroup = cgroup_of(box.process->pid);
+	assert_int_equal(
+		BLKVM(&box, "exec", "dd", "if=/dev/zero", "of=/dev/shm/fill", "bs=1M", "count=200").status,
+		125);
+	assert_int_equal(process_wait(box.process), 128 + SIGKILL);
+	WAIT_UNTIL(!path_exists(cgroup));
+	assert_contains(process_log(box.process), "going over its --memory-limit");
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(cpu_time_is_capped),
+		rig_test(a_guest_over_its_memory_limit_is_killed_with_a_message),
+	};
+
+	(void)argc;
+	kvm_enter_nested(argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

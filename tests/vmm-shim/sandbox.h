@@ -1,0 +1,52 @@
+/* Real blkvm processes, for tests and the benchmark, and a KVM to run them on. They need NEEDS_vmm-shim. */
+#pragma once
+
+#include "tests/rig/process.h"
+
+/* Emulated CPUs need no mitigations, and QEMU's nested SVM does not pass XSAVE's size on. */
+#define SANDBOX_CMDLINE "quiet mitigations=off cryptomgr.notests noxsave"
+
+/*
+ * The first call of a main. It returns as root of a network namespace of its own, with real KVM. Where the
+ * host cannot give that, it runs the program again in a guest that can, and exits as that did.
+ */
+void kvm_enter(char **argv);
+/* Likewise, but always in a guest, for a test that changes the whole system. */
+void kvm_enter_nested(char **argv);
+
+/* A file that `blkvm setup` made for the cloud or generic flavour: vmlinuz or initrd.cpio. */
+const char *sandbox_file(const char *flavour, const char *name);
+/* A raw ext4 image with busybox, and with this script as /sbin/init unless it is NULL. */
+const char *sandbox_root_image(const char *init_script);
+/* Starts qemu-storage-daemon with two queues, and returns its socket. */
+const char *sandbox_serve_image(const char *image);
+
+struct sandbox {
+	const char *api;
+	struct process *process;
+};
+
+/* `blkvm run` with the cloud kernel, 256M and SANDBOX_CMDLINE, then the options. It sets spec's argv. */
+struct sandbox sandbox_run(struct process_spec spec, const char *const *options);
+/* `blkvm --api-sock`. Returns once it listens. */
+struct sandbox sandbox_await_requests(void);
+
+/* The command that runs `blkvm VERB --api-sock ... ARGS`. */
+struct process_spec sandbox_command(const struct sandbox *box, const char *verb, const char *const *args);
+
+#define BLKVM(box, verb, ...) command_run(sandbox_command(box, verb, LIST(__VA_ARGS__)))
+#define BLKVM_OK(box, verb, ...) command_check(sandbox_command(box, verb, LIST(__VA_ARGS__)))
+
+/* Runs a shell script by exec; it must succeed. Returns its output without the last newline. */
+const char *sandbox_check(const struct sandbox *box, const char *script);
+/* By curl. Returns the body and then the status. In the request's body, ' stands for ". */
+const char *sandbox_request(const struct sandbox *box, const char *method, const char *path,
+			    const char *body);
+/* Likewise, but the answer must be 204. */
+void sandbox_tell(const struct sandbox *box, const char *method, const char *path, const char *body);
+/* Orderly, and checks that it exits 0. */
+void sandbox_stop(const struct sandbox *box);
+
+bool terminal_is_raw(int terminal_fd);
+/* A number in /proc/PID/status. */
+uint64_t process_figure(pid_t pid, const char *name);

@@ -1,0 +1,149 @@
+/* blkvm's disk against the real back end, which stalls and is killed, and against qemu-storage-daemon. */
+#include <linux/virtio_blk.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fiber.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "tests/vhost/killable.h"
+#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/sandbox.h"
+#include "vmm-shim/devices/vdisk.h"
+#include "vmm-shim/unix.h"
+
+enum {
+	SECTOR = 512,
+	HEADER = sizeof(struct virtio_blk_outhdr),
+};
+
+static struct puppet guest;
+
+static int dial(void *owner, const char *path)
+{
+	(void)owner;
+	return unix_dial(path);
+}
+
+static void start(void)
+{
+	puppet_prepare(&guest, FEATURE(VIRTIO_BLK_F_MQ) | FEATURE(VIRTIO_BLK_F_FLUSH), 64);
+	puppet_start(&guest);
+}
+
+static void plug_in(const char *path, unsigned cpus)
+{
+	puppet_init(&guest);
+	assert_return_code(vdisk_new(guest.loop, &guest.ram, &(struct vdisk_config){ path, cpus, NULL, dial },
+				     &guest.device, NULL),
+			   0);
+	start();
+}
+
+static void unplug(void)
+{
+	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	puppet_turn(&guest);
+	puppet_destroy(&guest);
+}
+
+/* NULL data reads. */
+static void submit(unsigned queue, uint64_t sector, const char data[SECTOR])
+{
+	struct virtio_blk_outhdr header = { data ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN, 0, sector };
+
+	PUPPET_OFFER(&guest, queue, { &header, HEADER }, { data, SECTOR }, { NULL, 1 });
+	puppet_kick(&guest, queue);
+}
+
+/* The next request to complete must be for this sector. Returns its data. */
+static const char *complete(unsigned queue, uint64_t sector)
+{
+	struct puppet_used used;
+
+	WAIT_UNTIL(puppet_take(&guest, queue, &used));
+	assert_int_equal(((struct virtio_blk_outhdr *)used.data)->sector, sector);
+	assert_int_equal(used.data[HEADER + SECTOR], VIRTIO_BLK_S_OK);
+	return (const char *)used.data + HEADER;
+}
+
+static bool has_stalled(const struct killable *back_end)
+{
+	puppet_turn(&guest);
+	return back_end->disk->state->stalled > 0;
+}
+
+static void it_works_with_qemu_storage_daemon_across_resets(void)
+{
+	const char *image = temp_path("disk.raw");
+
+	RUN_OK("truncate", "-s", "1M", image);
+	plug_in(sandbox_serve_image(image), 4);
+	assert_int_equal(guest.device->queue_count, 2);
+	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_CONFIG), MIB / SECTOR);
+	submit(1, 9, (char[SECTOR]){ "nine" });
+	complete(1, 9);
+	start();
+	submit(0, 9, NULL);
+	assert_string_equal(complete(0, 9), "nine");
+	unplug();
+}
+
+static void a_request_that_was_overtaken_completes_once_after_a_kill(void)
+{
+	struct killable back_end = killable_start();
+	struct puppet_used used;
+
+	plug_in(back_end.path, 2);
+	back_end.disk->state->stall_below_bytes = MIB;
+	submit(1, 1, (char[SECTOR]){ "stalled" });
+	submit(1, 5000, NULL);
+	complete(1, 5000);
+	process_stop(back_end.process, SIGKILL);
+	submit(0, 6000, NULL);
+	back_end.disk->state->stall_below_bytes = 0;
+	killable_restart(&back_end);
+	complete(1, 1);
+	complete(0, 6000);
+	submit(1, 1, NULL);
+	assert_string_equal(complete(1, 1), "stalled");
+	assert_false(puppet_take(&guest, 1, &used));
+	unplug();
+}
+
+static void reset(void *done)
+{
+	virtio_write(guest.device, VIRTIO_MMIO_STATUS, 0);
+	*(bool *)done = true;
+}
+
+static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
+{
+	struct killable back_end = killable_start();
+	bool done = false;
+
+	plug_in(back_end.path, 1);
+	back_end.disk->state->stall_below_bytes = MIB;
+	submit(0, 1, NULL);
+	WAIT_UNTIL(has_stalled(&back_end));
+	fiber_start(guest.loop, reset, &done);
+	for (int i = 0; i < 20; i++)
+		loop_turn(guest.loop, 5 * NS_PER_MS);
+	assert_false(done);
+	back_end.disk->state->stall_below_bytes = 0;
+	WAIT_UNTIL((puppet_turn(&guest), done));
+	complete(0, 1);
+	unplug();
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(it_works_with_qemu_storage_daemon_across_resets),
+		rig_test(a_request_that_was_overtaken_completes_once_after_a_kill),
+		rig_test(a_reset_waits_for_requests_while_the_loop_goes_on),
+	};
+
+	killable_main(argc, argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,100 @@
+/* What a confined monitor can no longer do, tried in a child process on the test's own files and sockets. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "vmm-shim/jail/confine.h"
+#include "vmm-shim/jail/warden.h"
+
+struct call {
+	long number, args[4];
+};
+
+/* Returns the child's exit status: the call's errno, unless the filter ends it. */
+static int try_confined(struct call call)
+{
+	struct identity identity;
+	int status;
+	pid_t pid;
+
+	assert_return_code(identity_find(NULL, &identity, NULL), 0);
+	pid = fork();
+	if (pid == 0) {
+		if (confine(&identity, NULL) < 0)
+			_exit(255);
+		_exit(syscall(call.number, call.args[0], call.args[1], call.args[2], call.args[3], -1L, 0L) <
+				      0
+			      ? errno
+			      : 0);
+	}
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_true(WIFEXITED(status));
+	return WEXITSTATUS(status);
+}
+
+static void nothing_outside_the_process_can_be_named(void **state)
+{
+	long file = (long)temp_path("file"), scratch[8];
+	const struct call forbidden[] = {
+		{ SYS_open, { file, O_RDONLY } },
+		{ SYS_unlink, { file } },
+		{ SYS_execve, { file } },
+		{ SYS_clone, { SIGCHLD } },
+		{ SYS_socket, { AF_UNIX, SOCK_STREAM } },
+		{ SYS_socketpair, { AF_UNIX, SOCK_DGRAM, 0, (long)scratch } },
+		{ SYS_tgkill, { getpid(), getpid(), 0 } },
+		{ SYS_ioctl, { -1, TIOCSTI } },
+		{ SYS_mmap, { 0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS } },
+	};
+
+	(void)state;
+	assert_int_equal(
+		try_confined((struct call){ SYS_mmap, { 0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS } }),
+		0);
+	assert_int_equal(try_confined((struct call){ SYS_openat, { AT_FDCWD, file, O_RDONLY } }), ENOSYS);
+	for (size_t i = 0; i < ARRAY_LEN(forbidden); i++)
+		assert_int_equal(try_confined(forbidden[i]), 128 + SIGSYS);
+}
+
+static void the_warden_dials_only_the_paths_that_it_started_with(void **state)
+{
+	struct vm_spec spec = { .disk_count = 1 };
+	const char *other = temp_path("other.sock");
+	struct warden warden;
+
+	(void)state;
+	STR_SET(spec.disks[0].socket, temp_path("disk.sock"));
+	STR_SET(spec.vsock_path, temp_path("v.sock"));
+	AUTO_CLOSE int disk_fd = unix_listen(spec.disks[0].socket, NULL);
+	AUTO_CLOSE int port_fd = unix_listen(rig_format("%s_52", spec.vsock_path), NULL);
+	AUTO_CLOSE int other_fd = unix_listen(other, NULL);
+
+	assert_return_code(warden_start(&warden, &spec, &(struct warden_duties){ 0 }, NULL), 0);
+	assert_return_code(close(warden_dial_disk(&warden, spec.disks[0].socket)), 0);
+	assert_return_code(close(accept(disk_fd, NULL, NULL)), 0);
+	assert_return_code(close(warden_dial_vsock(&warden, 52)), 0);
+	assert_return_code(close(accept(port_fd, NULL, NULL)), 0);
+	assert_int_equal(warden_dial_vsock(&warden, 53), -ENOENT);
+	STR_SET(spec.disks[spec.disk_count++].socket, other);
+	assert_int_equal(warden_dial_disk(&warden, other), -EINVAL);
+	assert_int_equal(accept(other_fd, NULL, NULL), -1);
+	warden_dismiss(&warden);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(nothing_outside_the_process_can_be_named),
+		cmocka_unit_test(the_warden_dials_only_the_paths_that_it_started_with),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
