@@ -52,7 +52,7 @@ static const char *const *qemu_command(void)
 		"-chardev", rig_format("socket,id=disk,path=%s", disk), "-device", "vhost-user-blk,chardev=disk",
 		"-device", "virtio-balloon-device,free-page-reporting=on",
 		"-kernel", sandbox_file("cloud", "vmlinuz"), "-initrd", sandbox_file("cloud", "initrd.cpio"),
-		"-append", ("console=ttyS0 panic=-1 " SANDBOX_CMDLINE)), NULL);
+		"-append", ("console=ttyS0 pci=off panic=-1 " SANDBOX_CMDLINE)), NULL);
 	/* clang-format on */
 }
 

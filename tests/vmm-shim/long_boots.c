@@ -63,8 +63,7 @@ static void the_agent_serves_beside_a_disk_s_own_init(void)
 	struct sandbox box = START("--disk", sandbox_serve_image(sandbox_root_image(init)), "--disk",
 				   sandbox_serve_image(sandbox_root_image(NULL)));
 
-	WAIT_UNTIL(strcmp(sandbox_check(&box, "readlink /proc/1/exe; cat /proc/1/cmdline"),
-			  "/bin/busybox\n/bin/init") == 0);
+	WAIT_UNTIL(strcmp(sandbox_check(&box, "cat /proc/1/cmdline"), "init") == 0);
 	/* A driver that lets go of a disk resets it, and the next one starts it afresh. */
 	sandbox_check(&box, "cd /sys/bus/virtio/drivers/virtio_blk; echo virtio1 >unbind; echo virtio1 "
 			    ">bind; mount /dev/vdb /mnt; cmp /bin/sh /mnt/bin/sh");

@@ -118,20 +118,23 @@ static void the_api_refuses_clearly_and_changes_nothing(void)
 	assert_false(path_exists(box.api));
 }
 
+static const char *drive_on(const char *socket)
+{
+	return rig_format("{'drive_id': 'd', 'is_root_device': true, 'socket': '%s'}", socket);
+}
+
 static void a_failed_start_can_be_tried_again(void)
 {
-	const char *start = "{'action_type': 'InstanceStart'}",
-		   *drive = "{'drive_id': 'd', 'is_root_device': true, 'socket': '%s'}";
+	const char *start = "{'action_type': 'InstanceStart'}";
 	struct sandbox box = sandbox_await_requests();
 	struct stat status;
 
 	assert_return_code(stat(box.api, &status), 0);
 	assert_int_equal(status.st_mode & 077, 0);
 	sandbox_tell(&box, "PUT", "/boot-source", "{'kernel_image_path': 'Makefile', 'initrd_path': null}");
-	sandbox_tell(&box, "PUT", "/drives/d", rig_format(drive, temp_path("missing.sock")));
+	sandbox_tell(&box, "PUT", "/drives/d", drive_on(temp_path("missing.sock")));
 	assert_contains(sandbox_request(&box, "PUT", "/actions", start), "missing.sock");
-	sandbox_tell(&box, "PUT", "/drives/d",
-		     rig_format(drive, sandbox_serve_image(sandbox_root_image(NULL))));
+	sandbox_tell(&box, "PUT", "/drives/d", drive_on(sandbox_serve_image(sandbox_root_image(NULL))));
 	for (int i = 0; i < 2; i++)
 		assert_contains(sandbox_request(&box, "PUT", "/actions", start), "not a Linux kernel");
 	assert_contains(sandbox_request(&box, "GET", "/", NULL), "Not started");

@@ -18,10 +18,12 @@ enum {
 };
 
 static struct puppet guest;
+static atomic_uint dials;
 
 static int dial(void *owner, const char *path)
 {
 	(void)owner;
+	dials++;
 	return unix_dial(path);
 }
 
@@ -109,6 +111,7 @@ static void a_request_that_was_overtaken_completes_once_after_a_kill(void)
 	assert_string_equal(complete(1, 1), "stalled");
 	assert_false(puppet_take(&guest, 1, &used));
 	unplug();
+	ramdisk_free(back_end.disk);
 }
 
 static void reset(void *done)
@@ -134,6 +137,32 @@ static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
 	WAIT_UNTIL((puppet_turn(&guest), done));
 	complete(0, 1);
 	unplug();
+	ramdisk_free(back_end.disk);
+}
+
+static bool has_dialled(unsigned count)
+{
+	puppet_turn(&guest);
+	return dials >= count;
+}
+
+static void a_ring_that_the_back_end_refuses_is_retried_slowly_until_a_reset(void)
+{
+	struct killable back_end = killable_start();
+	uint64_t start_ns = rig_now_ns();
+
+	dials = 0;
+	plug_in(back_end.path, 1);
+	PUPPET_OFFER(&guest, 0, { NULL, 1 })->flags = VRING_DESC_F_NEXT;
+	guest.queues[0].ring.desc[0].next = 0;
+	puppet_kick(&guest, 0);
+	WAIT_UNTIL(has_dialled(5));
+	assert_true(rig_now_ns() - start_ns >= 700 * NS_PER_MS);
+	start();
+	submit(0, 1, NULL);
+	complete(0, 1);
+	unplug();
+	ramdisk_free(back_end.disk);
 }
 
 int main(int argc, char **argv)
@@ -142,6 +171,7 @@ int main(int argc, char **argv)
 		rig_test(it_works_with_qemu_storage_daemon_across_resets),
 		rig_test(a_request_that_was_overtaken_completes_once_after_a_kill),
 		rig_test(a_reset_waits_for_requests_while_the_loop_goes_on),
+		rig_test(a_ring_that_the_back_end_refuses_is_retried_slowly_until_a_reset),
 	};
 
 	killable_main(argc, argv);

@@ -166,6 +166,7 @@ static void pauses_and_freezes(const struct sandbox *box)
 	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
 	assert_contains(BLKVM(box, "exec", "true").err, "Paused");
 	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
+	assert_contains(sandbox_request(box, "PATCH", "/vm", rig_format("%60000s", "")), "413");
 	assert_contains(sandbox_request(box, "PUT", "/vsock", "{}"), "after the machine has started");
 
 	BLKVM_OK(box, "freeze", NULL);

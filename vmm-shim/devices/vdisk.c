@@ -10,6 +10,8 @@
 
 #define ANSWER_TIMEOUT_NS (20 * NS_PER_S)
 #define REDIAL_NS (100 * NS_PER_MS)
+#define REDIAL_MAX_NS (3 * NS_PER_S)
+#define SHORT_CONNECTION_NS NS_PER_S
 
 /* Not CONFIG_WCE: the choice would be lost when the back end restarts. */
 #define FEATURES_PASSED_ON                                                                               \
@@ -34,6 +36,7 @@ struct vdisk {
 	bool tending, stale, away;
 	bool rings_shared; /* the back end may be using guest memory */
 	struct waitq rings_returned;
+	uint64_t connected_ns, redial_ns;
 
 	/* These are the worker's while a step runs. */
 	step_fn *step;
@@ -162,8 +165,19 @@ static void set_rings_shared(struct vdisk *disk, bool shared)
 	waitq_wake(&disk->rings_returned);
 }
 
+/* A back end hangs up on a bad ring, again and again. The guest must not be able to make us hammer it. */
+static void plan_redial(struct vdisk *disk)
+{
+	bool was_short = disk->connected_ns &&
+			 loop_now_ns(disk->device.loop) - disk->connected_ns < SHORT_CONNECTION_NS;
+
+	disk->redial_ns = was_short ? MIN(MAX(2 * disk->redial_ns, REDIAL_NS), REDIAL_MAX_NS) : REDIAL_NS;
+	disk->connected_ns = 0;
+}
+
 static void hang_up(struct vdisk *disk, const char *reason)
 {
+	plan_redial(disk);
 	if (!disk->away)
 		diag_warn("disk %s: %s; its I/O waits until the back end is there again", disk->config.path,
 			  reason);
@@ -204,14 +218,17 @@ static void tend(void *arg)
 	struct vdisk *disk = arg;
 
 	while ((disk->step = choose_step(disk))) {
+		if (disk->step == step_connect)
+			fiber_sleep(disk->redial_ns);
 		disk->stale &= disk->step == step_stop_rings;
 		disk->rings_shared |= disk->step == step_start_rings;
 		fiber_offload(WORK_BLOCKING, run_step, disk);
 		if (disk->failure.code < 0) {
 			hang_up(disk, disk->failure.text);
-			fiber_sleep(REDIAL_NS);
 			continue;
 		}
+		if (disk->step == step_connect)
+			disk->connected_ns = loop_now_ns(disk->device.loop);
 		if (disk->step == step_stop_rings)
 			set_rings_shared(disk, false);
 		show_size(disk);

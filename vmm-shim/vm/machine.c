@@ -19,7 +19,7 @@
 _Static_assert(VM_DISKS_MAX + VM_NICS_MAX + 2 <= VIRTIO_SLOTS, "each device needs an interrupt line");
 
 /* A panic restarts at once, and warmly, which tells it from an orderly restart. */
-#define CMDLINE_START "console=ttyS0 panic=-1 reboot=panic_warm"
+#define CMDLINE_START "console=ttyS0 pci=off panic=-1 reboot=panic_warm"
 #define PAUSE_TIMEOUT_NS (30 * NS_PER_S)
 
 enum {

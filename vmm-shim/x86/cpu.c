@@ -20,6 +20,7 @@ enum {
 
 #define LEAF_FEATURES 1
 #define LEAF_CACHES 4
+#define LEAF_COUNTERS 0xa
 #define LEAF_TOPOLOGY 0xb
 #define LEAF_TOPOLOGY_V2 0x1f
 #define LEAF_AMD_FEATURES 0x80000001
@@ -54,7 +55,7 @@ static void describe_cache(struct kvm_cpuid_entry2 *leaf, const struct core *cor
 		set_bits(&leaf->eax, 26, 6, core->count - 1);
 }
 
-/* Virtualisation is hidden: nesting is much of KVM's attack surface, and no sandbox needs it. */
+/* Virtualisation and Intel's performance counters are hidden: they are much of KVM's attack surface. */
 static void adjust_leaf(struct kvm_cpuid_entry2 *leaf, const struct core *core)
 {
 	switch (leaf->function) {
@@ -68,6 +69,9 @@ static void adjust_leaf(struct kvm_cpuid_entry2 *leaf, const struct core *core)
 	case LEAF_CACHES:
 	case LEAF_AMD_CACHES:
 		describe_cache(leaf, core);
+		break;
+	case LEAF_COUNTERS:
+		leaf->eax = leaf->ebx = leaf->ecx = leaf->edx = 0;
 		break;
 	case LEAF_AMD_FEATURES:
 		leaf->ecx &= ~AMD_ECX_SVM;
