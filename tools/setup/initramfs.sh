@@ -30,7 +30,7 @@ for program; do
 done
 
 modprobe -C /dev/null -d "$kernel" -S "$(basename "$kernel"/lib/modules/*)" --show-depends -a "${modules[@]}" |
-	awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
+	sed -n 's/^insmod \(.*\.ko\).*/\1/p' | awk '!seen[$0]++' | while read -r module; do
 	cp "$module" "$root/modules/"
 	echo "insmod /modules/${module##*/}"
 done >"$root/load-modules"
