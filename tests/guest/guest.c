@@ -12,6 +12,10 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
+/* While it emulates SVM, QEMU now and then overlooks an interrupt until the next. A one-shot timer has none.
+ */
+#define PERIODIC_TICK " nohz=off highres=off"
+
 enum {
 	OUTPUT_END = 1, /* the exit status follows */
 	ANSWER_END = 2,
@@ -54,9 +58,10 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 	};
 	/* clang-format on */
 	/* A loaded host must not look like a broken timer, and emulated CPUs need no mitigations. */
-	const char *cmdline = rig_format("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "
-					 "cryptomgr.notests%s",
-					 spec->root_on_disk ? " root=/dev/vda" : "");
+	const char *cmdline =
+		rig_format("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "
+			   "cryptomgr.notests%s%s",
+			   spec->root_on_disk ? " root=/dev/vda" : "", spec->with_kvm ? PERIODIC_TICK : "");
 	const char *const *argv = list_join(machine, LIST("-smp", rig_format("%u", MAX(spec->cpus, 1)),
 							  "-initrd", initramfs(spec), "-append", cmdline));
 	const char *memory = spec->with_kvm ? "3G" : "512M";
