@@ -87,13 +87,13 @@ static void is_confined(const struct sandbox *box)
 
 static void runs_commands_side_by_side(const struct sandbox *box)
 {
-	struct process *waiter = process_start(
-		sandbox_command(box, "exec", LIST("sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done")));
+	struct process *waiter = process_start(sandbox_command(
+		box, "exec", LIST("sh", "-c", "until [ -e /dev/shm/go ]; do sleep 0.2; done")));
 	struct output output =
-		BLKVM(box, "exec", "--user", "7:8", "--cwd", "/tmp", "--env", "A=b c", "--", "sh", "-c",
+		BLKVM(box, "exec", "--user", "7:8", "--cwd", "/dev/shm", "--env", "A=b c", "--", "sh", "-c",
 		      "echo $(id -u) $(id -G) $PWD \"$A\"; echo bad >/dev/stderr; touch go; exit 3");
 
-	assert_string_equal(output.out, "7 8 /tmp b c\n");
+	assert_string_equal(output.out, "7 8 /dev/shm b c\n");
 	assert_string_equal(output.err, "bad\n");
 	assert_int_equal(output.status, 3);
 	assert_int_equal(process_wait(waiter), 0);

@@ -88,6 +88,7 @@ void agent_boot(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(kernel_mounts); i++)
 		mount_new(kernel_mounts[i].type, kernel_mounts[i].path, NULL);
+	chmod("/tmp", 01777);
 	read_options();
 	load_modules();
 }
