@@ -153,9 +153,9 @@ static void folders_are_copied_with_modes_times_and_links(void **state)
 
 	(void)state;
 	RUN_OK("sh", "-ec",
-	       "cd \"$0\"; mkdir -p 'a b/empty'; cd 'a b'; head -c 200000 /dev/urandom >'-\n'; truncate -s "
-	       "1M holes;"
-	       "touch none; chmod 751 none; ln -s ../gone link; chmod 500 empty",
+	       ("cd \"$0\"; mkdir -p 'a b/empty'; cd 'a b'; head -c 200000 /dev/urandom >'-\n'; truncate -s "
+		"1M holes;"
+		"touch none; chmod 751 none; ln -s ../gone link; chmod 500 empty"),
 	       from);
 	assert_return_code(fetch(rig_format("%s/a b/", from), to, &err), 0);
 	assert_string_equal(RUN_OK("sh", "-c", list, to), RUN_OK("sh", "-c", list, from));

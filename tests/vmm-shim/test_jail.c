@@ -83,7 +83,8 @@ static void the_warden_dials_only_the_paths_that_it_started_with(void **state)
 	assert_return_code(close(warden_dial_vsock(&warden, 52)), 0);
 	assert_return_code(close(accept(port_fd, NULL, NULL)), 0);
 	assert_int_equal(warden_dial_vsock(&warden, 53), -ENOENT);
-	STR_SET(spec.disks[spec.disk_count++].socket, other);
+	STR_SET(spec.disks[1].socket, other);
+	spec.disk_count++;
 	assert_int_equal(warden_dial_disk(&warden, other), -EINVAL);
 	assert_int_equal(accept(other_fd, NULL, NULL), -1);
 	warden_dismiss(&warden);

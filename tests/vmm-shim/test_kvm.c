@@ -79,8 +79,8 @@ static void is_confined(const struct sandbox *box)
 
 	assert_int_equal(process_figure(pid, "Uid"), is_real_root ? 65534 : 0);
 	assert_string_equal(RUN_OK("sh", "-c",
-				   "grep -hE '^(Seccomp|NoNewPrivs|CapPrm):' $(grep -lE "
-				   "'Name:.(blkvm|vcpu|api|blocking)' /proc/$0/task/*/status) | sort -u",
+				   ("grep -hE '^(Seccomp|NoNewPrivs|CapPrm):' $(grep -lE "
+				    "'Name:.(blkvm|vcpu|api|blocking)' /proc/$0/task/*/status) | sort -u"),
 				   rig_format("%d", pid)),
 			    "CapPrm:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
 }
