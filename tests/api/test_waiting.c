@@ -40,6 +40,14 @@ static const char *start_job(struct node *node)
 	return rig_format("/v1/jobs/%s?wait=1m", json_text_at(job, "id"));
 }
 
+static int begin_detach(struct node *node)
+{
+	int fd = http_open_raw(node, "DELETE /v1/volumes/a/attachment HTTP/1.1\r\nHost: blkd\r\n\r\n");
+
+	WAIT_UNTIL(strstr(HTTP(node, "GET", "/v1/volumes/a").text, "detaching"));
+	return fd;
+}
+
 static void a_timeout_or_a_hang_up_ends_the_wait(void)
 {
 	struct node *node = node_in_an_outage();
@@ -48,8 +56,8 @@ static void a_timeout_or_a_hang_up_ends_the_wait(void)
 	assert_int_equal(output.status, 1);
 	assert_contains(output.err, "timed out");
 	EXPECT_ERROR(node, "timeout", "timed out", "POST", "/v1/volumes/a/checkpoint?timeout=100ms");
-	close(http_open_raw(node, "POST /v1/volumes/a/checkpoint HTTP/1.1\r\nHost: blkd\r\n\r\n"));
-	WAIT_UNTIL(strstr(node_log(node), "POST /v1/volumes/a/checkpoint: cancelled"));
+	close(begin_detach(node));
+	WAIT_UNTIL(strstr(node_log(node), "DELETE /v1/volumes/a/attachment: cancelled"));
 
 	WAIT_UNTIL(strstr(HTTP(node, "GET", "/v1/health").text, "degraded"));
 	assert_contains(CTL_OK(node, "status"), "failing for");
@@ -93,8 +101,7 @@ static void ctrl_c_cancels_the_job_and_sigterm_waits_for_none(void)
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/jobs"), "jobs.0.state"), "cancelled");
 
 	start_job(node);
-	fd = http_open_raw(node, "DELETE /v1/volumes/a/attachment HTTP/1.1\r\nHost: blkd\r\n\r\n");
-	WAIT_UNTIL(strstr(HTTP(node, "GET", "/v1/volumes/a").text, "detaching"));
+	fd = begin_detach(node);
 	end(node);
 	close(fd);
 }
