@@ -96,7 +96,7 @@ static void sender_run(struct task *task)
 static void gather(struct meta *meta, enum change_kind kind, struct meta_key key, const void *value,
 		   size_t len)
 {
-	buf_put_u8(&meta->gathered, kind);
+	buf_put_u8(&meta->gathered, (uint8_t)kind);
 	buf_put(&meta->gathered, &key, KEY_BYTES);
 	buf_put_u64(&meta->gathered, len);
 	buf_put(&meta->gathered, value, len);
