@@ -20,4 +20,14 @@ build/guest/kvm.cpio: GUEST_MODULES := virtio_pci 9pnet_virtio 9p kvm_amd tun
 build/guest/kvm.cpio: tests/guest/init.sh tools/setup/initramfs.sh build/kernel/generic/vmlinuz
 	@$(call initramfs)
 
-NEEDS_guest := build/guest/plain.cpio build/guest/fio.cpio
+NEEDS_guest := build/guest/plain.cpio build/guest/fio.cpio build/guest/demo.cpio
+
+build/guest/demo.cpio: tools/demo/init.sh tools/setup/initramfs.sh $(GUEST_KERNEL)
+	@$(call initramfs)
+
+.PHONY: demo
+
+demo:
+	@tools/setup/packages.sh build guest
+	+@$(SUBMAKE) $(JOBS) $(OUT)/bin/blkd $(OUT)/bin/blkctl build/guest/demo.cpio
+	@tools/demo/demo.sh $(OUT)/bin $(GUEST_KERNEL) build/guest/demo.cpio
