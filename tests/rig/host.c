@@ -13,8 +13,11 @@
 /* A test program is BUILD/tests/FOLDER/NAME. */
 static const char *build_dir(void)
 {
-	char *path = rig_keep(realpath("/proc/self/exe", NULL));
+	static char *path;
 
+	if (path)
+		return path;
+	path = realpath("/proc/self/exe", NULL);
 	for (int level = 0; level < 3; level++) {
 		char *slash = path ? strrchr(path, '/') : NULL;
 
