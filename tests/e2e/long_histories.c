@@ -1,0 +1,43 @@
+/* 160 power cuts and 200 restarts, from a new seed each time. $SEED replays one. */
+#include <time.h>
+
+#include "tests/e2e/history.h"
+#include "tests/rig/rig.h"
+
+static uint64_t seed;
+
+static void with_each_engine(void (*history)(const char *const *options))
+{
+	history(LIST("--io-engine", "auto"));
+	history(LIST("--io-engine", "auto", "--direct"));
+	history(LIST("--io-engine", "aio"));
+	history(LIST("--io-engine", "aio", "--direct"));
+}
+
+static void cut_power(const char *const *options)
+{
+	history_of_power_cuts(options, seed++, 40);
+}
+
+static void restart(const char *const *options)
+{
+	history_of_restarts((struct node_spec){ .store = store_dir_url(), .options = options }, seed++, 50);
+}
+
+static void power_cuts(void)
+{
+	with_each_engine(cut_power);
+}
+
+static void restarts(void)
+{
+	with_each_engine(restart);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { rig_test(power_cuts), rig_test(restarts) };
+
+	seed = rig_setting("SEED", time(NULL));
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
