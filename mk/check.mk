@@ -10,6 +10,8 @@
 
 ASAN_ONLY += tests/rig/% tests/guest/% tests/vmm-shim/% tests/sim/% %/test_powerfs %/test_wire %/test_text %/test_file
 ASAN_ONLY += %/test_refusals %/test_costs
+# Under TSan one story is enough, as test_power has the other engine and the other store.
+ARGS_test_model := $(if $(filter tsan,$(VARIANT)),aio_on_s3)
 
 TEST_FOLDERS := $(filter-out tests/sim,$(patsubst %/,%,$(wildcard tests/*/)))
 TEST_SOURCES := $(foreach folder,$(TEST_FOLDERS),$(wildcard $(folder)/*.c))

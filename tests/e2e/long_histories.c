@@ -34,10 +34,13 @@ static void restarts(void)
 	with_each_engine(restart);
 }
 
-int main(void)
+/* An argument picks one test. */
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = { rig_test(power_cuts), rig_test(restarts) };
 
 	seed = rig_setting("SEED", time(NULL));
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

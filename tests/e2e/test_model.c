@@ -44,7 +44,8 @@ static void aio_on_s3(void)
 	on_s3(LIST("--io-engine", "aio", "--checkpoint-interval", "100ms"), 4);
 }
 
-int main(void)
+/* An argument picks one test. */
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(uring_on_a_directory),
@@ -53,5 +54,7 @@ int main(void)
 		rig_test(aio_on_s3),
 	};
 
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
