@@ -180,8 +180,10 @@ int process_wait(struct process *process)
 
 int process_stop(struct process *process, int signal)
 {
+	/* First, as a later SIGCONT would undo the stop by which the leak checker halts the threads. */
+	if (signal != SIGKILL)
+		process_signal(process, SIGCONT);
 	process_signal(process, signal);
-	process_signal(process, SIGCONT);
 	return process_wait(process);
 }
 
