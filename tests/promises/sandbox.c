@@ -1,0 +1,186 @@
+/* Drives a disk through the user-space driver. A wrong byte or a stray completion fails the test. */
+#include "tests/promises/sandbox.h"
+
+#include <inttypes.h>
+
+#include "base/mem.h"
+#include "tests/rig/rig.h"
+
+enum {
+	SWEEP_DEPTH = 16
+};
+
+struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
+				struct vhost_driver_options options)
+{
+	struct sandbox *sandbox = rig_keep(NEW(struct sandbox));
+	struct err err;
+
+	options.buffer_bytes = ERRANDS_MAX * ERRAND_BYTES_MAX;
+	options.timeout_ns = RIG_PATIENCE_S * NS_PER_S;
+	options.reconnect = options.reconnect ? options.reconnect : VHOST_RECONNECT_LIKE_QEMU;
+	if (vhost_driver_open(socket, &options, &sandbox->driver, &err) < 0)
+		rig_fail("%s", err.text);
+	assert_int_equal(sandbox->driver->size_bytes, replica->size_bytes);
+	sandbox->replica = replica;
+	return sandbox;
+}
+
+struct sandbox *sandbox_open(struct node *node, const char *ref, struct replica *replica)
+{
+	return sandbox_connect(node_attach(node, ref, NULL), replica, (struct vhost_driver_options){ 0 });
+}
+
+struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes)
+{
+	struct sandbox *sandbox;
+
+	CTL_OK(node, "create", name, "--size", rig_format("%" PRIu64, size_bytes));
+	sandbox = sandbox_open(node, name, replica_new(size_bytes));
+	sandbox_write(sandbox, 0, data_bytes);
+	return sandbox;
+}
+
+struct replica *sandbox_close(struct sandbox *sandbox)
+{
+	vhost_driver_close(sandbox->driver);
+	sandbox->driver = NULL;
+	return sandbox->replica;
+}
+
+struct errand *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
+{
+	static uint32_t last_version;
+	struct errand *errand = sandbox->errands;
+	uint64_t first = offset_bytes / REPLICA_BLOCK;
+	uint8_t *data;
+
+	while (errand->state != ERRAND_FREE)
+		assert_true(++errand < sandbox->errands + ERRANDS_MAX);
+	assert_true(len <= ERRAND_BYTES_MAX);
+	data = sandbox->driver->buffer + (errand - sandbox->errands) * ERRAND_BYTES_MAX;
+	errand->request = (struct vhost_request){ type, offset_bytes, len, data };
+	errand->state = ERRAND_IN_FLIGHT;
+	errand->version = type == VIRTIO_BLK_T_OUT ? ++last_version : 0;
+	memcpy(errand->before, sandbox->replica->versions + first, len / REPLICA_BLOCK * sizeof(uint32_t));
+	if (type == VIRTIO_BLK_T_IN)
+		memset(data, 0xee, len);
+	for (uint64_t i = 0; errand->version && i < len / REPLICA_BLOCK; i++)
+		replica_fill(data + i * REPLICA_BLOCK, first + i, errand->version);
+	assert_int_equal(vhost_driver_submit(sandbox->driver, 0, &errand->request), 0);
+	vhost_driver_kick(sandbox->driver, 0);
+	return errand;
+}
+
+static void complete(struct sandbox *sandbox, struct errand *errand)
+{
+	const struct vhost_request *request = &errand->request;
+	uint64_t first = request->offset_bytes / REPLICA_BLOCK;
+	uint32_t *now = sandbox->replica->versions + first;
+
+	errand->state = ERRAND_DONE;
+	for (uint64_t i = 0; request->res == 0 && i < request->len_bytes / REPLICA_BLOCK; i++) {
+		uint32_t found;
+
+		if (request->type != VIRTIO_BLK_T_IN) {
+			now[i] = errand->version;
+			continue;
+		}
+		found = replica_version_in((uint8_t *)request->data + i * REPLICA_BLOCK, first + i);
+		if (found != now[i] && found != errand->before[i])
+			rig_fail("block %" PRIu64 " holds write %u, not %u", first + i, found, now[i]);
+	}
+}
+
+bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsigned ms)
+{
+	for (;;) {
+		struct vhost_request *request;
+		struct err err;
+		int rc;
+
+		while ((rc = vhost_driver_reap(sandbox->driver, 0, &request)) == 1)
+			complete(sandbox, container_of(request, struct errand, request));
+		if (rc < 0)
+			rig_fail("the daemon completed a request that was not in flight");
+		if (errand->state == ERRAND_DONE)
+			return true;
+		rc = vhost_driver_wait(sandbox->driver, ms * NS_PER_MS, &err);
+		if (rc == -ETIMEDOUT)
+			return false;
+		if (rc < 0)
+			rig_fail("%s", err.text);
+	}
+}
+
+int sandbox_finish(struct sandbox *sandbox, struct errand *errand)
+{
+	if (!sandbox_finishes(sandbox, errand, RIG_PATIENCE_S * 1000))
+		rig_fail("a request of type %u at %" PRIu64 " never finished", errand->request.type,
+			 errand->request.offset_bytes);
+	errand->state = ERRAND_FREE;
+	return errand->request.res;
+}
+
+static void succeed(struct sandbox *sandbox, struct errand *errand)
+{
+	if (errand && sandbox_finish(sandbox, errand) < 0)
+		rig_fail("a request of type %u at %" PRIu64 " failed: %s", errand->request.type,
+			 errand->request.offset_bytes, strerror(-errand->request.res));
+}
+
+void sandbox_drain(struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < ERRANDS_MAX; i++)
+		succeed(sandbox, sandbox->errands[i].state == ERRAND_FREE ? NULL : &sandbox->errands[i]);
+}
+
+int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
+{
+	return sandbox_finish(sandbox, sandbox_begin(sandbox, type, offset_bytes, len));
+}
+
+static void sweep(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
+{
+	struct errand *window[SWEEP_DEPTH] = { 0 };
+
+	for (uint64_t done = 0, i = 0; done < len; done += ERRAND_BYTES_MAX, i = (i + 1) % SWEEP_DEPTH) {
+		succeed(sandbox, window[i]);
+		window[i] =
+			sandbox_begin(sandbox, type, offset_bytes + done, MIN(len - done, ERRAND_BYTES_MAX));
+	}
+	for (size_t i = 0; i < SWEEP_DEPTH; i++)
+		succeed(sandbox, window[i]);
+}
+
+void sandbox_write(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len)
+{
+	sweep(sandbox, VIRTIO_BLK_T_OUT, offset_bytes, len);
+}
+
+void sandbox_read(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len)
+{
+	sweep(sandbox, VIRTIO_BLK_T_IN, offset_bytes, len);
+}
+
+void sandbox_flush(struct sandbox *sandbox)
+{
+	succeed(sandbox, sandbox_begin(sandbox, VIRTIO_BLK_T_FLUSH, 0, 0));
+}
+
+void sandbox_verify(struct sandbox *sandbox)
+{
+	sandbox_read(sandbox, 0, sandbox->replica->size_bytes);
+}
+
+void sandbox_scatter(struct sandbox *sandbox, struct prng *prng, unsigned percent)
+{
+	for (uint64_t at = 0, begun = 0; at < sandbox->replica->size_bytes; at += REPLICA_BLOCK) {
+		if (prng_below(prng, 100) >= percent)
+			continue;
+		sandbox_begin(sandbox, VIRTIO_BLK_T_OUT, at, REPLICA_BLOCK);
+		if (++begun % ERRANDS_MAX == 0)
+			sandbox_drain(sandbox);
+	}
+	sandbox_drain(sandbox);
+}

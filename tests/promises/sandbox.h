@@ -1,0 +1,57 @@
+/*
+ * A scripted guest on one disk, in whole blocks. What it writes goes into its replica, and every read is
+ * held against that. It reconnects when the daemon restarts. For the main thread; all is kept until exit.
+ */
+#pragma once
+
+#include "tests/promises/replica.h"
+#include "tests/rig/prng.h"
+#include "vhost/driver.h"
+
+#define ERRAND_BYTES_MAX (256 * KIB)
+#define ERRANDS_MAX 64
+
+/* One request. */
+struct errand {
+	struct vhost_request request;
+	enum {
+		ERRAND_FREE,
+		ERRAND_IN_FLIGHT,
+		ERRAND_DONE
+	} state;
+	uint32_t version;				   /* of a write */
+	uint32_t before[ERRAND_BYTES_MAX / REPLICA_BLOCK]; /* a read that meets a write may see either */
+};
+
+struct sandbox {
+	struct vhost_driver *driver;
+	struct replica *replica;
+	struct errand errands[ERRANDS_MAX];
+};
+
+struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
+				struct vhost_driver_options options);
+/* Attaches and connects. */
+struct sandbox *sandbox_open(struct node *node, const char *ref, struct replica *replica);
+/* Creates the volume too, and fills its first data_bytes. */
+struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes);
+/* Hangs up, and returns the replica. */
+struct replica *sandbox_close(struct sandbox *sandbox);
+
+/* Leaves it in flight. type is VIRTIO_BLK_T_IN and so on. */
+struct errand *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
+/* Whether it finishes within this time. A test may wait briefly to see that one does not. */
+bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsigned ms);
+/* Waits, and returns its result. */
+int sandbox_finish(struct sandbox *sandbox, struct errand *errand);
+/* Waits for all, which must succeed. */
+void sandbox_drain(struct sandbox *sandbox);
+int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
+
+/* These wait, and must succeed. */
+void sandbox_write(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len);
+void sandbox_read(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len);
+void sandbox_flush(struct sandbox *sandbox);
+void sandbox_verify(struct sandbox *sandbox);
+/* Overwrites this share of the disk's blocks, each chosen at random. */
+void sandbox_scatter(struct sandbox *sandbox, struct prng *prng, unsigned percent);

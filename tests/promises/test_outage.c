@@ -1,0 +1,147 @@
+/* What guests and commands see while the store is away, and once it is back. */
+#include "tests/promises/ordeals.h"
+
+static void cached_io_goes_on_and_cold_reads_wait_through_every_kind_of_outage(void)
+{
+	ordeal_of_outages(0);
+}
+
+static void list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *leaving = sandbox_create(node, "leaving", 2 * MIB, MIB);
+	struct sandbox *staying = sandbox_create(node, "staying", MIB, MIB);
+	json_t *list;
+
+	proxy_refuse(cluster->proxy, true);
+	CTL_REFUSED(node, "store", "detach", "leaving", "--timeout", "300ms");
+	WAIT_UNTIL(!node_is_healthy(node));
+	list = CTL_JSON(node, "list");
+	assert_true(json_is_true(json_at(list, "local_only")));
+	assert_string_equal(json_text_at(list, "items.0.state"), "detaching");
+	assert_int_equal(json_integer_at(list, "items.0.unsent_bytes"), MIB);
+	assert_true(json_number_value(json_at(list, "items.0.unsent_seconds")) > 0);
+	assert_int_equal(node_count(node, "unsent_bytes"), 2 * MIB);
+
+	node_crash_and_restart(node);
+	assert_true(node_shows_state(node, "leaving", "detaching"));
+	sandbox_write(staying, 0, REPLICA_BLOCK);
+	sandbox_verify(staying);
+
+	proxy_refuse(cluster->proxy, false);
+	WAIT_UNTIL(node_shows_state(node, "leaving", "durable"));
+	sandbox_verify(sandbox_open(cluster_bystander(cluster), "leaving", leaving->replica));
+}
+
+/* Writes on from *at until the daemon says that writes wait. Returns the one that does. */
+static struct errand *fill_the_log(struct node *node, struct sandbox *sandbox, uint64_t *at)
+{
+	for (;;) {
+		struct errand *write = sandbox_begin(sandbox, VIRTIO_BLK_T_OUT, *at, ERRAND_BYTES_MAX);
+
+		*at += ERRAND_BYTES_MAX;
+		assert_true(*at < sandbox->replica->size_bytes);
+		WAIT_UNTIL(sandbox_finishes(sandbox, write, 200) ||
+			   json_is_true(json_at(CTL_JSON(node, "status"), "cache.writes_waiting")));
+		if (!sandbox_finishes(sandbox, write, 300))
+			return write;
+		assert_int_equal(sandbox_finish(sandbox, write), 0);
+	}
+}
+
+static void unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct replica *cold = cluster_seed(cluster, "cold", 64 * MIB);
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *reader = sandbox_open(node, "cold", cold);
+	struct sandbox *writer = sandbox_create(node, "disk", 72 * MIB, 0);
+	uint64_t at = 32 * MIB;
+	struct errand *waiting;
+
+	PROXY_RULE(cluster->proxy, PROXY_FAIL, .verbs = PROXY_PUT);
+	sandbox_write(writer, 0, at);
+	while (node_count(node, "store.downloaded_bytes") < 3 * 64 * (int64_t)MIB)
+		sandbox_verify(reader);
+	waiting = fill_the_log(node, writer, &at);
+	sandbox_read(writer, 0, at - ERRAND_BYTES_MAX);
+	sandbox_read(reader, 0, 4 * MIB);
+	assert_false(sandbox_finishes(writer, waiting, 0));
+
+	proxy_remove_all(cluster->proxy);
+	assert_int_equal(sandbox_finish(writer, waiting), 0);
+	CTL_OK(node, "checkpoint", "disk");
+	cluster_check_cold(cluster, "disk", writer->replica);
+}
+
+static void a_flooding_volume_leaves_log_room_for_another_even_across_a_restart(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *flood = sandbox_create(node, "flood", 72 * MIB, 0);
+	struct sandbox *modest = sandbox_create(node, "modest", MIB, 0);
+	uint64_t at = 0;
+	struct errand *waiting;
+
+	proxy_refuse(cluster->proxy, true);
+	waiting = fill_the_log(node, flood, &at);
+	sandbox_write(modest, 0, 512 * KIB);
+	sandbox_flush(modest);
+	node_crash_and_restart(node);
+	assert_false(sandbox_finishes(flood, waiting, 100));
+	sandbox_write(modest, 512 * KIB, 512 * KIB);
+	CTL_OK(node, "snapshot", "modest@meanwhile");
+	sandbox_verify(modest);
+
+	proxy_refuse(cluster->proxy, false);
+	assert_int_equal(sandbox_finish(flood, waiting), 0);
+	sandbox_verify(flood);
+}
+
+static void with_durability_store_a_flush_waits_for_the_store_and_outlives_the_node(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, 0);
+	struct proxy_rule *held;
+	struct errand *flush;
+
+	CTL_OK(node, "set", "disk", "--durability", "store");
+	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/");
+	sandbox_write(sandbox, 0, MIB);
+	flush = sandbox_begin(sandbox, VIRTIO_BLK_T_FLUSH, 0, 0);
+	WAIT_UNTIL(proxy_hits(held) > 0);
+	assert_false(sandbox_finishes(sandbox, flush, 100));
+	node_crash_and_restart(node);
+	assert_false(sandbox_finishes(sandbox, flush, 200));
+	proxy_remove(held);
+	assert_int_equal(sandbox_finish(sandbox, flush), 0);
+
+	/* A driver that knows no FLUSH gets the same for each write. */
+	sandbox = sandbox_connect(
+		node_attach(node, "disk", NULL), sandbox_close(sandbox),
+		(struct vhost_driver_options){ .without_features = VHOST_BIT(VIRTIO_BLK_F_FLUSH) });
+	sandbox_write(sandbox, 0, REPLICA_BLOCK);
+	node_wipe(node);
+	cluster_check_cold(cluster, "disk", sandbox->replica);
+}
+
+static void a_lost_node_leaves_a_state_that_a_power_cut_could_have_left(void)
+{
+	ordeal_of_a_lost_node(1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(cached_io_goes_on_and_cold_reads_wait_through_every_kind_of_outage),
+		rig_test(list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart),
+		rig_test(unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full),
+		rig_test(a_flooding_volume_leaves_log_room_for_another_even_across_a_restart),
+		rig_test(with_durability_store_a_flush_waits_for_the_store_and_outlives_the_node),
+		rig_test(a_lost_node_leaves_a_state_that_a_power_cut_could_have_left),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
