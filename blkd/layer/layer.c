@@ -124,7 +124,7 @@ bool layer_forks(const struct layer *layer)
 
 static void layer_free(struct layers *layers, struct layer *layer)
 {
-	if (layer->protection.pinned || layer->protection.pinning)
+	if (layer->protection.pinned || layer->protection.pinning || layer->protection.maybe_pinned)
 		loop_defer(layers->loop, layers->on_pin_unused);
 	log_note_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);

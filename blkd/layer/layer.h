@@ -39,6 +39,7 @@ struct protection {
 	bool in_root, in_snapshot; /* where that head has it */
 	bool pinned, pinning;	   /* in the node's record */
 	unsigned own_holds;	   /* scratch */
+	bool maybe_pinned;	   /* by the node's record from before a restart */
 };
 
 struct layer {

@@ -129,8 +129,10 @@ static void restore_protection(struct node *node)
 		    root_equal(&root->base, &volume->head.root))
 			root->protection = (struct protection){ .guard = volume->key, .in_root = true };
 	}
-	list_each(layer, &node->layers.published, struct layer, listed)
-		node->pins.unvetted |= layer->base.height && !layer->protection.guard;
+	list_each(layer, &node->layers.published, struct layer, listed) {
+		layer->protection.maybe_pinned = layer->base.height && !layer->protection.guard;
+		node->pins.unvetted |= layer->protection.maybe_pinned;
+	}
 }
 
 int node_restore(struct node *node, bool *known, struct err *err)
