@@ -2,25 +2,30 @@
 
 static const struct object_format format = { "BKW", '1', "forwarding object" };
 
+void forward_decode(struct reader *in, struct forward *out)
+{
+	for (struct forward_entry entry = { 0 }; in->left && !in->bad;) {
+		entry.offset = read_u32(in);
+		entry.to = ref_decode(in, &entry.to);
+		in->bad |= !ref_is_stored(&entry.to);
+		if (!in->bad)
+			vec_push(&out->entries, entry);
+	}
+}
+
 int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err)
 {
 	struct object_key key = pack_key(FORWARDS_PREFIX, pack);
 	AUTO_BUF struct buf bytes = { 0 };
-	struct forward_entry entry = { 0 };
 	struct reader in;
 	int rc = object_get(bucket, &format, key.text, &bytes, &in, &out->etag, err);
 
 	out->entries.len = 0;
-	if (rc == 0)
-		read_u64(&in);
-	while (rc == 0 && in.left) {
-		entry.offset = read_u32(&in);
-		entry.to = ref_decode(&in, &entry.to);
-		if (in.bad || !ref_is_stored(&entry.to))
-			return object_damaged(&format, key.text, err);
-		vec_push(&out->entries, entry);
-	}
-	return rc;
+	if (rc < 0)
+		return rc;
+	read_u64(&in);
+	forward_decode(&in, out);
+	return in.bad ? object_damaged(&format, key.text, err) : 0;
 }
 
 int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *forward, struct err *err)

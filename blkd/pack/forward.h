@@ -15,6 +15,7 @@ struct forward {
 	struct etag etag;
 };
 
+void forward_decode(struct reader *in, struct forward *out);
 int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err);
 int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *forward, struct err *err);
 struct forward_entry *forward_find(const struct forward *forward, uint32_t offset);

@@ -35,6 +35,17 @@ static void pins_decode(struct reader *in, struct node_record *out)
 	}
 }
 
+void node_record_decode(struct reader *in, struct node_record *out)
+{
+	read_u64(in);
+	out->state = read_u8(in);
+	read_str(in, out->name, sizeof(out->name));
+	out->watermark = read_u64(in);
+	out->written_unix_ns = read_u64(in);
+	pins_decode(in, out);
+	in->bad |= out->state > RECORD_RETIRED;
+}
+
 int record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
@@ -46,13 +57,8 @@ int record_get(struct bucket *bucket, uint64_t id, struct node_record *out, stru
 	out->pins.len = 0;
 	if (rc < 0)
 		return rc;
-	read_u64(&in);
-	out->state = read_u8(&in);
-	read_str(&in, out->name, sizeof(out->name));
-	out->watermark = read_u64(&in);
-	out->written_unix_ns = read_u64(&in);
-	pins_decode(&in, out);
-	return in.bad || out->state > RECORD_RETIRED ? object_damaged(&record_format, key, err) : 0;
+	node_record_decode(&in, out);
+	return in.bad ? object_damaged(&record_format, key, err) : 0;
 }
 
 int record_swap(struct bucket *bucket, struct node_record *record, struct err *err)

@@ -35,6 +35,8 @@ struct node_records {
 	VEC(struct node_record) list;
 };
 
+/* It never waits. */
+void node_record_decode(struct reader *in, struct node_record *out);
 int record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
 int record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
 int records_get(struct bucket *bucket, struct node_records *out, struct err *err);
