@@ -138,12 +138,14 @@ static bool answer_locally(struct relay *relay, const struct proxy_rule *rule)
 		message_fault(&relay->reply, 503, "SlowDown");
 	else if (rule && rule->action == PROXY_ANSWER)
 		message_answer(&relay->reply, rule->status, rule->headers, rule->body);
+	else if (rule && rule->action == PROXY_SCRIPT &&
+		 rule->script(rule->arg, &relay->request, &relay->reply))
+		answered = true;
 	else if (page < proxy->deferred_pages.len)
 		message_answer(&relay->reply, 200, NULL,
 			       (const char *)proxy->deferred_pages.items[page].body.data);
 	else
-		answered = rule && rule->action == PROXY_SCRIPT &&
-			   rule->script(rule->arg, &relay->request, &relay->reply);
+		answered = false;
 	pthread_mutex_unlock(&proxy->lock);
 	return answered;
 }
