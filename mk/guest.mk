@@ -22,6 +22,7 @@ build/guest/kvm.cpio: tests/guest/init.sh tools/setup/initramfs.sh build/kernel/
 
 NEEDS_guest := build/guest/plain.cpio build/guest/fio.cpio build/guest/demo.cpio
 
+build/guest/demo.cpio: GUEST_MODULES += virtio_mmio
 build/guest/demo.cpio: tools/demo/init.sh tools/setup/initramfs.sh $(GUEST_KERNEL)
 	@$(call initramfs)
 
@@ -29,5 +30,5 @@ build/guest/demo.cpio: tools/demo/init.sh tools/setup/initramfs.sh $(GUEST_KERNE
 
 demo:
 	@tools/setup/packages.sh build guest
-	+@$(SUBMAKE) $(JOBS) $(OUT)/bin/blkd $(OUT)/bin/blkctl build/guest/demo.cpio
+	+@$(SUBMAKE) $(JOBS) $(OUT)/bin/blkd $(OUT)/bin/blkctl $(OUT)/bin/blkvm build/guest/demo.cpio
 	@tools/demo/demo.sh $(OUT)/bin $(GUEST_KERNEL) build/guest/demo.cpio

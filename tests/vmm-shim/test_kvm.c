@@ -308,7 +308,8 @@ int main(int argc, char **argv)
 		rig_test(a_sandbox_works_and_outlives_its_node),
 	};
 
-	(void)argc;
 	kvm_enter(argv);
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

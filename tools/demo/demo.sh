@@ -8,6 +8,12 @@ kernel=$(realpath "$2") initramfs=$(realpath "$3")
 work=$(mktemp -d /tmp/blkd-demo.XXXXXX)
 daemon=
 
+# A /dev/kvm is not enough: without the CPU's help it is slower than QEMU's emulation.
+vmm=QEMU
+if grep -qwE 'vmx|svm' /proc/cpuinfo && [ -r /dev/kvm ] && [ -w /dev/kvm ]; then
+	vmm=blkvm
+fi
+
 kill_node() {
 	[ -z "$daemon" ] || { kill -KILL "$daemon" && wait "$daemon"; } 2>/dev/null || true
 	daemon=
@@ -42,13 +48,19 @@ start_node() {
 }
 
 boot_guest() {
-	timeout --foreground 300 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 256M \
-		-nodefaults -display none -no-reboot -serial stdio \
-		-object memory-backend-memfd,id=memory,size=256M,share=on -numa node,memdev=memory \
-		-chardev socket,id=disk,path="$1" -device vhost-user-blk-pci,chardev=disk \
-		-kernel "$kernel" -initrd "$initramfs" \
-		-append "console=ttyS0 loglevel=0 panic=-1 no_timer_check step=$2" </dev/null |
-		tee console.txt | sed -u 's/\r$//; s/^/guest| /'
+	local cmdline="console=ttyS0 loglevel=0 panic=-1 no_timer_check step=$2" command
+
+	if [ $vmm = blkvm ]; then
+		command=(blkvm run --cpus 2 --memory 256M --disk "$1"
+			--kernel "$kernel" --initrd "$initramfs" --cmdline "$cmdline")
+	else
+		command=(qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 256M
+			-nodefaults -display none -no-reboot -serial stdio
+			-object "memory-backend-memfd,id=memory,size=256M,share=on" -numa "node,memdev=memory"
+			-chardev "socket,id=disk,path=$1" -device "vhost-user-blk-pci,chardev=disk"
+			-kernel "$kernel" -initrd "$initramfs" -append "$cmdline")
+	fi
+	timeout --foreground 300 "${command[@]}" </dev/null | tee console.txt | sed -u 's/\r$//; s/^/guest| /'
 	grep -q "^All is well" console.txt
 }
 
@@ -61,7 +73,7 @@ mke2fs -q -t ext4 empty.raw 1G >/dev/null
 show blkctl import sandbox empty.raw
 show blkctl attach sandbox --path "$work/disk-one.sock"
 
-heading "A Linux guest boots under QEMU and writes files"
+heading "A Linux guest boots under $vmm and writes files"
 boot_guest disk-one.sock write
 show blkctl checkpoint sandbox
 
