@@ -12,6 +12,7 @@ struct node;
 struct node_config {
 	const char *name;
 	const char *store_url;
+	bool store_is_embedded; /* it lies in the data directory, and moves with it */
 	const char *socket_dir; /* it exists; attachments without a path go there */
 	struct disk *disk;
 	struct meta *meta;

@@ -195,6 +195,7 @@ static int open_seams(struct err *err)
 	if (rc == 0)
 		rc = meta_open(self.loop, self.meta_path, &self.node.meta, err);
 	self.node.store_url = store.url;
+	self.node.store_is_embedded = strcmp(store.url, self.default_store_url) == 0;
 	self.node.cache_bytes = disk.size_bytes;
 	return rc;
 }

@@ -10,7 +10,7 @@ void node_save(struct node *node)
 	note_begin(&note, NOTE_NODE);
 	buf_put_u64(&note, node->counter_limit);
 	buf_put_u64(&note, node->handled_gap);
-	buf_put_str(&note, node->config.store_url);
+	buf_put_str(&note, node_store_identity(node));
 	log_note_put(node->log, NODE_NOTE_KEY, &note);
 }
 

@@ -54,6 +54,12 @@ enum {
 	NODE_NOTE_KEY = 1
 };
 
+/* What the data directory is bound to. */
+static inline const char *node_store_identity(const struct node *node)
+{
+	return node->config.store_is_embedded ? "embedded in it" : node->config.store_url;
+}
+
 /* Puts the node's own note, with pack counters reserved well ahead. */
 void node_save(struct node *node);
 struct id node_new_id(struct node *node);

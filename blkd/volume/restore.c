@@ -62,7 +62,7 @@ static void restore_node(struct restoration *state, struct reader *note)
 	node->handled_gap = read_u64(note);
 	read_str(note, url, sizeof(url));
 	state->known = true;
-	if (strcmp(url, node->config.store_url) != 0)
+	if (strcmp(url, node_store_identity(node)) != 0)
 		err_format(&state->failure, -EINVAL,
 			   "this data directory belongs to the store %s, not %s; use that store, or another "
 			   "--data-dir",

@@ -137,6 +137,19 @@ static void a_restart_keeps_the_cache_size_and_the_store(void)
 		       (struct node_spec){ .data_dir = node->spec.data_dir, .store = store_dir_url() });
 }
 
+static void a_data_directory_moves_with_its_embedded_store(void)
+{
+	struct node *node = NODE();
+	const char *moved = temp_path("moved");
+
+	CTL_OK(node, "import", "a", file_with("plain"));
+	node_stop(node);
+	RUN_OK("mv", node->spec.data_dir, moved);
+	expect_refusal(1, "the store embedded in it",
+		       (struct node_spec){ .data_dir = moved, .store = store_dir_url() });
+	assert_string_equal(CTL_OK(NODE(.data_dir = moved), "export", "a", "-"), "plain");
+}
+
 static void every_spelling_of_a_key_is_the_same_key(void)
 {
 	const char *raw = temp_path("raw"), *other = file_with(rig_format("%064d", 1));
@@ -172,6 +185,7 @@ int main(void)
 		rig_test(mistakes_are_named_with_their_line),
 		rig_test(what_is_in_use_is_left_alone),
 		rig_test(a_restart_keeps_the_cache_size_and_the_store),
+		rig_test(a_data_directory_moves_with_its_embedded_store),
 		rig_test(every_spelling_of_a_key_is_the_same_key),
 	};
 
