@@ -43,7 +43,7 @@ Every command takes these, before or after its arguments.
 
 *import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [_SETTING_]...
 	Make a disk from a file, a block device or, with _-_, stdin, and return
-	when it is durable. Raw, qcow2, vmdk, vhdx and vdi images are told
+	when it is durable. Raw, qcow2, vmdk and vhdx images are told
 	apart by content, also inside gzip, xz, zstd or bzip2. An image that
 	refers to other files is refused. A folder or a tar file becomes an ext4
 	filesystem, with owners and modes kept. *--format raw* stores the very

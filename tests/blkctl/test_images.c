@@ -37,7 +37,6 @@ static void every_form_imports_to_the_same_bytes(void)
 		"qemu-img convert -O vmdk raw in",
 		"qemu-img convert -O vmdk -o subformat=streamOptimized raw in",
 		"qemu-img convert -O vhdx raw in",
-		"qemu-img convert -O vdi raw in",
 		"gzip <raw >in",
 		"xz -0 <raw >in",
 		"zstd <raw >in",
@@ -117,6 +116,13 @@ static void a_bad_image_is_refused_and_leaves_nothing(void)
 		  "import a in",
 		  "never followed" },
 		{ "qemu-img convert -O vpc raw in; blkctl import a in", "--format raw" },
+		{ "qemu-img convert -O vhdx raw in; truncate -s 8500K in; blkctl import a in",
+		  "cannot import" },
+		{ "qemu-img convert -O vdi raw in; blkctl import a in", "looks like vdi" },
+		{ "qemu-img convert -O vmdk -o subformat=streamOptimized raw in; truncate -s 300K in; blkctl "
+		  "import a in",
+		  "cannot import" },
+		{ "tar -cf - raw | head -c 300000 | blkctl import a -", "tar failed" },
 	};
 	struct node *node = NODE();
 	const char *dir = dir_with_image();

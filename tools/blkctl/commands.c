@@ -37,7 +37,7 @@ const struct command commands[] = {
 	{ "import", "VOLUME FILE", 2, 2, "Make a disk from an image, a folder or a tar file; - is stdin",
 	  run_import,
 	  FLAGS(FLAG("size", SIZE, "size_bytes", "SIZE", "make the disk larger than the image"),
-		FLAG("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|vdi|tar", "else it is told by content"),
+		FLAG("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|tar", "else it is told by content"),
 		SETTINGS) },
 	{ "export", "REF FILE", 2, 2, "Write one instant of a disk to a sparse image; - is stdout",
 	  run_export,

@@ -1,5 +1,5 @@
 /*
- * Unpacks qcow2, vmdk, vhdx and vdi images with qemu-img. Such an image can name other files on this
+ * Unpacks qcow2, vmdk and vhdx images with qemu-img. Such an image can name other files on this
  * machine, which would then end up in a guest's disk; so it is refused before qemu-img would open them.
  */
 #include <string.h>
@@ -38,7 +38,7 @@ static int refuse_other_files(struct err *err)
 }
 
 /* `info` reports a backing file without opening it. */
-static int check_with_qemu(const struct source *source, const char *format, struct err *err)
+static int check_no_backing(const struct source *source, const char *format, struct err *err)
 {
 	AUTO_BUF struct buf output = { 0 };
 	int rc = tool_run(ARGV("qemu-img", "info", "--output=json", "-f", format, CHECKED_FILE), "qemu-utils",
@@ -49,24 +49,25 @@ static int check_with_qemu(const struct source *source, const char *format, stru
 		return rc;
 	if (!info)
 		return err_set(err, -EINVAL, "qemu-img's report on it cannot be read");
-	if (*reply_text(info, "backing-filename"))
-		return refuse_other_files(err);
-	/* Reading takes clusters that lie past the end of a cut file for zeroes. vhdx is checked when opened.
-	 */
-	if (strcmp(format, "vhdx") != 0 &&
-	    tool_run(ARGV("qemu-img", "check", "--output=json", "-f", format, CHECKED_FILE), "qemu-utils",
-		     source->fd, (output.len = 0, &output), err) < 0) {
-		AUTO_JSON json_t *check = json_loadb((const char *)output.data, output.len, 0, NULL);
+	return *reply_text(info, "backing-filename") ? refuse_other_files(err) : 0;
+}
 
-		if (!check || reply_count(check, "corruptions") || reply_count(check, "check-errors"))
-			return err_set(err, -EINVAL, "it is damaged or cut short, says `qemu-img check`");
-	}
+/* Converting would take clusters past the end of a cut file for zeroes. Leaked clusters do no harm. */
+static int check_whole(const struct source *source, const char *format, struct err *err)
+{
+	AUTO_BUF struct buf output = { 0 };
+	int rc = tool_run(ARGV("qemu-img", "check", "--output=json", "-f", format, CHECKED_FILE),
+			  "qemu-utils", source->fd, &output, err);
+	AUTO_JSON json_t *report = json_loadb((const char *)output.data, output.len, 0, NULL);
+
+	if (rc < 0 && (!report || reply_count(report, "corruptions") || reply_count(report, "check-errors")))
+		return err_set(err, -EINVAL, "it is damaged or cut short, says `qemu-img check`");
 	return 0;
 }
 
 int convert_container(const struct source *source, const char *format, const char *raw_path, struct err *err)
 {
-	static const char *const known[] = { "qcow2", "vmdk", "vhdx", "vdi" };
+	static const char *const known[] = { "qcow2", "vmdk", "vhdx" };
 	bool is_known = false;
 	int rc;
 
@@ -81,7 +82,9 @@ int convert_container(const struct source *source, const char *format, const cha
 		return err_set(err, -EINVAL, "it is not a %s image", format);
 	if (header_names_other_files(format, source->head))
 		return refuse_other_files(err);
-	rc = check_with_qemu(source, format, err);
+	rc = check_no_backing(source, format, err);
+	if (rc == 0)
+		rc = check_whole(source, format, err);
 	if (rc < 0)
 		return rc;
 	return tool_run(ARGV("qemu-img", "convert", "-f", format, "-O", "raw", CHECKED_FILE, raw_path),
