@@ -4,6 +4,7 @@
  */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "base/client.h"
 #include "tests/lineage/gauge.h"
@@ -49,13 +50,21 @@ static void *write_on(void *arg)
 }
 
 struct figures {
-	double snapshot_ms, sync_ms, stall_ms, fork_ms;
+	double snapshot_ms, sync_ms, stall_ms, control_ms, fork_ms;
 };
+
+/* Counting the write that is under way. */
+static double longest_wait_ms(const struct guest_load *load)
+{
+	for (uint64_t writes = load->writes; load->writes == writes;)
+		usleep(20);
+	return (double)load->longest_ns / NS_PER_MS;
+}
 
 /* A snapshot and a FLUSH take turns, so each has the same amount of writing to sync. */
 static void time_snapshots(struct node *node, const char *name, struct figures *out)
 {
-	struct samples snapshots = { 0 }, syncs = { 0 }, stalls = { 0 };
+	struct samples snapshots = { 0 }, syncs = { 0 }, stalls = { 0 }, controls = { 0 };
 	struct client *client = client_new(node->socket);
 	struct guest_load load = { 0 };
 	pthread_t thread;
@@ -65,7 +74,7 @@ static void time_snapshots(struct node *node, const char *name, struct figures *
 		rig_fail("%s", err.text);
 	pthread_create(&thread, NULL, write_on, &load);
 	for (int i = 0; i < SNAPSHOTS; i++) {
-		uint64_t since_ns, writes;
+		uint64_t since_ns;
 
 		rig_sleep_ms(PAUSE_MS);
 		load.wants_flush = true;
@@ -77,9 +86,11 @@ static void time_snapshots(struct node *node, const char *name, struct figures *
 		if (client_call(client, "PUT", NULL, NULL, &err, "/v1/volumes/%s/snapshots/s%d", name, i) < 0)
 			rig_fail("%s", err.text);
 		vec_push(&snapshots.values, gauge_ms_since(since_ns));
-		for (writes = load.writes; load.writes == writes;)
-			sched_yield();
-		vec_push(&stalls.values, (double)load.longest_ns / NS_PER_MS);
+		vec_push(&stalls.values, longest_wait_ms(&load));
+		/* What the machine does to the guest by itself, in as much time. */
+		load.longest_ns = 0;
+		usleep((useconds_t)(snapshots.values.items[i] * 1000));
+		vec_push(&controls.values, longest_wait_ms(&load));
 	}
 	load.stops = true;
 	pthread_join(thread, NULL);
@@ -89,6 +100,7 @@ static void time_snapshots(struct node *node, const char *name, struct figures *
 	out->snapshot_ms = samples_take_median(&snapshots);
 	out->sync_ms = samples_take_median(&syncs);
 	out->stall_ms = samples_take_median(&stalls);
+	out->control_ms = samples_take_median(&controls);
 	vhost_driver_close(load.driver);
 	client_free(client);
 }
@@ -122,8 +134,9 @@ static struct figures measure(struct node *node, const char *name, const char *s
 	figures.fork_ms = time_forks(node, name);
 	gauge_verdict(rig_format("%s: snapshot, ms (one sync is %.2f)", size, figures.sync_ms),
 		      figures.snapshot_ms, "<", 2 + figures.sync_ms);
-	gauge_verdict(rig_format("%s: the guest's longest wait during one, ms", size), figures.stall_ms, "<",
-		      1);
+	gauge_verdict(rig_format("%s: the guest's longest wait, ms (%.2f with no snapshot)", size,
+				 figures.control_ms),
+		      figures.stall_ms, "<", 1);
 	gauge_verdict(rig_format("%s: blkctl fork --count 1000, ms", size), figures.fork_ms, "<", 1000);
 	return figures;
 }
