@@ -39,7 +39,7 @@ start_node() {
 	local command=(blkd --node "$1" --data-dir "$1" --store "file://$work/store" --cache-size 256M)
 	export BLKD_SOCKET=$work/$1.sock
 	echo "\$ ${command[*]} &"
-	"${command[@]}" 2>"$1.log" &
+	setpriv --pdeathsig KILL "${command[@]}" 2>"$1.log" &
 	daemon=$!
 	until blkctl status >/dev/null 2>&1; do
 		kill -0 "$daemon"
