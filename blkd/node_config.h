@@ -24,6 +24,6 @@ struct node_config {
 	uint64_t gc_grace_ns;		 /* for scheduled runs */
 
 	/* 0 picks the default. Tests make these small. */
-	uint64_t map_memory_bytes;
+	uint64_t map_memory_bytes, hot_bytes;
 	uint32_t segment_blocks, pack_blocks, frame_blocks;
 };

@@ -213,6 +213,7 @@ static int open_node(struct err *err)
 	self.node.gc_interval_ns = config->gc_interval_ns;
 	self.node.gc_grace_ns = config->gc_grace_ns;
 	self.node.map_memory_bytes = config->map_memory_bytes;
+	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.keyring,
 				 .gc_grace_ns = config->gc_grace_ns };

@@ -22,6 +22,8 @@ const struct daemon_option daemon_options[] = {
 	OPTION("cache-size", SIZE, cache_bytes, "SIZE",
 	       "log plus read cache (as before; at first, up to 10G)", CACHE_BYTES_MIN),
 	OPTION("map-memory", SIZE, map_memory_bytes, "SIZE", "memory for extent maps", MIB),
+	OPTION("hot-size", SIZE, hot_bytes, "SIZE", "the most that a hot set holds (256M; up to 512M)",
+	       4 * KIB),
 	OPTION("checkpoint-interval", TIME, checkpoint_interval_ns, "TIME",
 	       "how often a changed volume is committed (10s; 0: on demand)"),
 	OPTION("gc-interval", TIME, gc_interval_ns, "TIME", "how often to collect garbage (0: on demand)"),

@@ -62,10 +62,16 @@ void marks_add_root(struct marks *marks, const struct map_root *root, bool is_in
 	mark_page(marks, &root->ref, root->height - 1, is_index);
 }
 
+void marks_add_hot(struct marks *marks, const struct map_root *hot)
+{
+	if (mark(marks, &hot->ref))
+		vec_push(&marks->backlog, (struct page_to_mark){ .ref = hot->ref, .is_hint = true });
+}
+
 static void mark_snapshot(void *arg, const struct snapshot *snapshot)
 {
 	marks_add_root(arg, &snapshot->root, false);
-	marks_add_root(arg, &snapshot->hot, false);
+	marks_add_hot(arg, &snapshot->hot);
 }
 
 struct round {
@@ -81,7 +87,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 	int rc = pages_get(round->marks->node->layers.pages, &next->ref, next->level, &page, err);
 
 	if (rc < 0)
-		return rc;
+		return rc == -EBADMSG && next->is_hint ? 0 : rc;
 	if (next->level == PAGE_BLOB)
 		rc = index_bucket_each(page, mark_snapshot, round->marks, err);
 	for (size_t i = 0; next->level != PAGE_BLOB && i < page->len; i++) {

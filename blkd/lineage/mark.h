@@ -21,6 +21,7 @@ struct page_to_mark {
 	struct block_ref ref;
 	int level;
 	bool in_index;
+	bool is_hint; /* nothing depends on it, so it may be gone */
 };
 
 /* Zero, with the node, is empty. */
@@ -32,6 +33,8 @@ struct marks {
 };
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index);
+/* Pins do not cover hot sets, so one that cannot be read is passed over. */
+void marks_add_hot(struct marks *marks, const struct map_root *hot);
 /* Waits while it follows the roots added so far. A page that cannot be read fails it. */
 int marks_follow(struct marks *marks, struct err *err);
 void marks_end(struct marks *marks);

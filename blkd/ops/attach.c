@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "blkd/ops/common.h"
-#include "blkd/volume/attachment.h"
+#include "blkd/volume/heat.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
@@ -83,11 +83,13 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		attachment->size_bytes = source->size_bytes;
 	}
 	rc = attachment_serve(attachment, err);
-	if (rc < 0)
+	if (rc < 0) {
 		attachment_free(attachment);
-	else
-		attachment_save(attachment);
-	return rc;
+		return rc;
+	}
+	attachment_save(attachment);
+	heat_attached(attachment, volume ? &volume->head.hot : &source->hot);
+	return 0;
 }
 
 static int attach_read_only(struct node *node, const struct ref_name *ref,

@@ -74,6 +74,7 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		volume_ref(volume_new(node, name, brood->claims ? TENURE_CLAIMING : TENURE_UNCLAIMED));
 	volume->head = (struct head){ .state = HEAD_PENDING, .about = brood->about, .owner_id = node->id };
 	volume->head.about.id = node_new_id(node);
+	volume->head.hot = brood->source.hot;
 	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = brood->options->ephemeral;
 	volume->unreported = true;

@@ -83,6 +83,7 @@ static void cut(const struct shot *shot, const char *labels, bool automatic)
 		.created_unix_ns = loop_wall_ns(volume->node->loop),
 		.key_id = about->settings.key_id,
 		.automatic = automatic,
+		.hot = volume->head.hot,
 	};
 
 	STR_SET(snapshot.name, shot->ref->snapshot);

@@ -17,6 +17,7 @@ struct fetch_waiter {
 	struct block_ref ref;
 	enum bucket_priority priority; /* below BUCKET_DEMAND, done waits until the read cache has it */
 	bool bypass;		       /* do not fill the read cache for this waiter's sake */
+	uint16_t needs;		       /* addr_bit of each further block that it wants from the frame */
 	struct link link;
 };
 

@@ -57,6 +57,12 @@ static inline size_t addr_index(struct block_addr addr)
 	return addr.number % PACK_ITEMS_MAX;
 }
 
+/* Tells the blocks of one frame apart, in a set of 16 bits. */
+static inline uint16_t addr_bit(struct block_addr addr)
+{
+	return (uint16_t)(1U << addr.number % FRAME_BLOCKS_MAX);
+}
+
 uint64_t pack_hash(struct pack_id pack);
 
 #define PACKS_PREFIX "packs/"

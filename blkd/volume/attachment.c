@@ -43,6 +43,7 @@ void attachment_free(struct attachment *attachment)
 		attachment->volume->attachment = NULL;
 		waitq_wake(&attachment->volume->changed);
 	}
+	prefetch_leave(attachment->prefetch);
 	layer_release(&node->layers, attachment->layer);
 	timer_stop(node->loop, &attachment->throttle);
 	table_remove(&node->attachments_by_name, &attachment->by_name);

@@ -17,6 +17,7 @@ struct attachment {
 	uint64_t next_offset, run_bytes, ahead_offset;
 	unsigned reads_ahead; /* in flight, of this run and of abandoned ones */
 	bool run_missed;
+	struct prefetch *prefetch; /* of its hot set; or NULL */
 
 	struct ref_name name;
 	uint64_t key, size_bytes;

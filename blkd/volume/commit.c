@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "blkd/layer/build.h"
+#include "blkd/volume/heat.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
@@ -23,6 +24,7 @@ struct draft {
 	VEC(struct layer *) layers;   /* held, for each record; NULL for a removal */
 	VEC(struct layer *) added;
 	struct pack_lease lease;
+	struct heat heat;
 };
 
 static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
@@ -75,6 +77,16 @@ static int draft_publish(struct draft *draft, struct err *err)
 		volume->frozen_blocks -= MIN(draft->frozen_blocks, volume->frozen_blocks);
 	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
 		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
+	return rc;
+}
+
+static int draft_heat(struct draft *draft, struct err *err)
+{
+	int rc = heat_prepare(&draft->heat, draft->scope.volume, draft->scope.root, draft->added.len, err);
+
+	draft->head.hot = draft->heat.after;
+	for (size_t i = 0; i < draft->records.len; i++)
+		draft->records.items[i].hot = draft->heat.after;
 	return rc;
 }
 
@@ -170,6 +182,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 	if (rc != 0)
 		return rc;
 	volume->committed = draft->changes;
+	heat_committed(&draft->heat, volume, draft->records.items, draft->records.len);
 	if (draft->scope.releases) {
 		volume_drop(volume);
 		return 0;
@@ -190,6 +203,8 @@ int commit_volume(struct volume *volume, struct err *err)
 
 	if (rc == 0)
 		rc = draft_publish(draft, err);
+	if (rc == 0)
+		rc = draft_heat(draft, err);
 	if (rc == 0)
 		rc = draft_index(draft, err);
 	if (rc == 0)

@@ -40,7 +40,7 @@ struct head {
 	bool attached;
 	uint64_t committed_unix_ns;
 	struct map_root root, snapshots;
-	struct map_root hot; /* kept alive like a map; empty until hot sets are recorded */
+	struct map_root hot; /* see blkd/hot/set.h */
 	uint64_t snapshot_count;
 };
 

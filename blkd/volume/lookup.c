@@ -117,12 +117,14 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
-	if (rc == 0 && takeover)
+	if (rc == 0 && takeover) {
 		prefetch_root(node, &head.root);
+		prefetch_root(node, &head.hot);
+	}
 	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
 		rc = hold_put(node->bucket, head.owner_id, head.about.id,
-			      (struct map_root[]){ head.snapshots, head.root, head.hot }, &hold, err);
+			      (struct map_root[3]){ head.snapshots, head.root }, &hold, err);
 	}
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);

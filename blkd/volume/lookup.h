@@ -44,6 +44,7 @@ struct source {
 	struct id id;
 	uint64_t size_bytes, key_id, taken_unix_ns;
 	enum durability durability;
+	struct map_root hot;
 	struct layer loose;
 };
 

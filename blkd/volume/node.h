@@ -1,6 +1,7 @@
 /* The state of a node. All of it belongs to the loop's thread. */
 #pragma once
 
+#include "blkd/hot/prefetch.h"
 #include "blkd/layer/layer.h"
 #include "blkd/node_config.h"
 #include "blkd/volume/record.h"
@@ -27,6 +28,7 @@ struct node {
 	struct bucket *bucket;
 	struct layers layers;
 	struct pins pins;
+	struct prefetches prefetches;
 	uint64_t id;
 	uint64_t counter_limit; /* of pack counters; a later start begins here */
 	uint64_t handled_gap;

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "blkd/layer/read.h"
+#include "blkd/volume/heat.h"
 #include "blkd/volume/write.h"
 
 #define BURST_NS (50 * NS_PER_MS)
@@ -123,6 +124,7 @@ static void start_read(struct request *request)
 		attachment->run_bytes += io->len_bytes;
 	}
 	attachment->next_offset = io->offset_bytes + io->len_bytes;
+	heat_note_read(attachment, io->offset_bytes, io->len_bytes);
 	attachment->reads++;
 	attachment->read_bytes += io->len_bytes;
 	request->read = read_of(attachment, io->offset_bytes, io->len_bytes);

@@ -89,6 +89,7 @@ int volume_each_snapshot(struct volume *volume,
 static void describe_volume(struct source *source, const struct head *head)
 {
 	source->id = head->about.id;
+	source->hot = head->hot;
 	source->size_bytes = head->about.size_bytes;
 	source->key_id = head->about.settings.key_id;
 	source->durability = head->about.settings.durability;
@@ -98,6 +99,7 @@ static void describe_volume(struct source *source, const struct head *head)
 static void describe_snapshot(struct source *source, const struct snapshot *snapshot)
 {
 	source->id = snapshot->id;
+	source->hot = snapshot->hot;
 	source->size_bytes = snapshot->size_bytes;
 	source->key_id = snapshot->key_id;
 	source->taken_unix_ns = snapshot->created_unix_ns;

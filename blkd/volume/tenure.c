@@ -190,7 +190,8 @@ int tenure_claim(struct volume *volume, struct err *err)
 	for (;;) {
 		struct head claim = { .state = HEAD_PENDING,
 				      .about = volume->head.about,
-				      .owner_id = volume->node->id };
+				      .owner_id = volume->node->id,
+				      .hot = volume->head.hot };
 		int rc;
 
 		STR_SET(claim.owner, volume->node->config.name);

@@ -54,8 +54,10 @@ void volume_rename(struct volume *volume, const char *name)
 
 void volume_unref(struct volume *volume)
 {
-	if (volume && --volume->refs == 0)
-		free(volume);
+	if (!volume || --volume->refs)
+		return;
+	free(volume->trace.runs.items);
+	free(volume);
 }
 
 static void edit_free(struct edit *edit)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "blkd/hot/trace.h"
 #include "blkd/volume/head.h"
 #include "blkd/volume/index.h"
 #include "blkd/volume/node.h"
@@ -39,6 +40,7 @@ struct volume {
 	uint64_t mark;		/* in the log, of its last write */
 	uint64_t frozen_blocks; /* its own writes that are cut and not yet published */
 	struct attachment *attachment;
+	struct trace trace;
 
 	char name[NAME_SIZE];
 	uint64_t key;

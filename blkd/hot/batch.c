@@ -1,0 +1,110 @@
+#include "blkd/hot/batch.h"
+
+enum {
+	LOOKUPS_AT_ONCE = 2048
+};
+
+/* Each pass gets one level further down. */
+static int resolve_some(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
+			struct block_ref *refs, struct err *err)
+{
+	bool known[LOOKUPS_AT_ONCE] = { false };
+	int rc = 0;
+
+	while (rc == 0) {
+		VEC(struct map_answer) misses = { 0 };
+		struct map_answer answer;
+
+		for (size_t i = 0; i < count; i++) {
+			if (known[i])
+				continue;
+			known[i] = map_find(pages, map, blocks[i], &answer);
+			refs[i] = answer.ref;
+			if (known[i])
+				continue;
+			pages_load(pages, &answer.ref, answer.missing_level, BUCKET_PREFETCH, NULL);
+			vec_push(&misses, answer);
+		}
+		if (misses.len == 0)
+			break;
+		for (size_t i = 0; i < misses.len && rc == 0; i++) {
+			struct page *page;
+
+			rc = pages_get(pages, &misses.items[i].ref, misses.items[i].missing_level, &page,
+				       err);
+			page_release(page);
+			/* At once, since a small budget may not keep the page until the next pass. */
+			for (size_t j = 0; j < count && rc == 0 && i + 1 == misses.len; j++) {
+				if (!known[j] && (known[j] = map_find(pages, map, blocks[j], &answer)))
+					refs[j] = answer.ref;
+			}
+		}
+		free(misses.items);
+	}
+	return rc;
+}
+
+int batch_resolve(struct layers *layers, const struct map_root *map, const uint64_t *blocks, size_t count,
+		  struct block_ref *refs, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < count && rc == 0; i += LOOKUPS_AT_ONCE) {
+		rc = resolve_some(layers->pages, map, blocks + i, MIN(count - i, LOOKUPS_AT_ONCE), refs + i,
+				  err);
+		fiber_yield();
+	}
+	return rc;
+}
+
+struct batch {
+	size_t pending;
+	struct waitq done;
+	struct err failure;
+};
+
+struct wish {
+	struct fetch_waiter waiter;
+	struct batch *batch;
+};
+
+static void wish_done(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+{
+	struct batch *batch = container_of(waiter, struct wish, waiter)->batch;
+
+	(void)frame;
+	if (item < 0 && !batch->failure.code)
+		batch->failure = *err;
+	if (--batch->pending == 0)
+		waitq_wake(&batch->done);
+}
+
+static bool share_frame(const struct block_ref *a, const struct block_ref *b)
+{
+	return pack_equal(pack_of(a->addr), pack_of(b->addr)) && a->offset == b->offset;
+}
+
+int batch_fetch(struct layers *layers, const struct block_ref *refs, size_t count, struct err *err)
+{
+	VEC(struct wish) wishes = { 0 };
+	struct batch batch = { 0 };
+	int rc = fiber_check_patience("the store", err);
+
+	for (const struct block_ref *ref = refs; rc == 0 && ref < refs + count; ref++) {
+		if (!ref_is_stored(ref) || is_cached(layers, ref->addr))
+			continue;
+		if (!wishes.len || !share_frame(&wishes.items[wishes.len - 1].waiter.ref, ref))
+			vec_push(&wishes, (struct wish){ { wish_done, *ref, BUCKET_PREFETCH }, &batch });
+		wishes.items[wishes.len - 1].waiter.needs |= addr_bit(ref->addr);
+	}
+	batch.pending = wishes.len;
+	for (size_t i = 0; i < wishes.len; i++)
+		fetch_submit(layers->fetcher, &wishes.items[i].waiter);
+	while (rc == 0 && batch.pending)
+		rc = fiber_wait_patiently(&batch.done, "the store", err);
+	for (size_t i = 0; i < wishes.len; i++)
+		fetch_cancel(&wishes.items[i].waiter);
+	free(wishes.items);
+	return rc == 0 && batch.failure.code ? err_set(err, batch.failure.code, "%s", batch.failure.text)
+					     : rc;
+}

@@ -1,0 +1,17 @@
+/* Looks up and fetches many blocks of a published map at once. Both calls wait, with the fiber's patience. */
+#pragma once
+
+#include "blkd/layer/layer.h"
+
+/* refs[i] receives what the map has for blocks[i]. Missing pages are loaded side by side. */
+int batch_resolve(struct layers *layers, const struct map_root *map, const uint64_t *blocks, size_t count,
+		  struct block_ref *refs, struct err *err);
+/* Brings those that the read cache lacks into it, behind guests' reads. Returns the first failure. */
+int batch_fetch(struct layers *layers, const struct block_ref *refs, size_t count, struct err *err);
+
+static inline bool is_cached(const struct layers *layers, struct block_addr addr)
+{
+	uint64_t sum;
+
+	return clean_find(layers->cache->clean, addr, false, &sum) != 0;
+}

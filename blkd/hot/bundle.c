@@ -1,0 +1,212 @@
+/*
+ * Layout: magic, a count of blocks, their addresses and their data; then map pages up to the end, each
+ * with its address, level and length. The frame around it compresses, seals and verifies it.
+ */
+#include "blkd/hot/bundle.h"
+
+#include <string.h>
+
+#include "base/checksum.h"
+#include "blkd/hot/batch.h"
+#include "blkd/layer/read.h"
+
+#define BUNDLE_MAGIC "BKB1"
+#define PAGES_BYTES_MAX (2 * MIB)
+enum {
+	READS_AT_ONCE = 8,
+	STEPS_PER_TURN = 32
+};
+
+static void put_addr(struct buf *out, struct block_addr addr)
+{
+	buf_put_u64(out, addr.node);
+	buf_put_u64(out, addr.number);
+}
+
+static struct block_addr read_addr(struct reader *in)
+{
+	struct block_addr addr = { .node = read_u64(in) };
+
+	addr.number = read_u64(in);
+	return addr;
+}
+
+struct copying {
+	struct layers *layers;
+	struct layer *layer;
+	const uint64_t *blocks;
+	uint8_t *data;
+};
+
+static int copy_block(void *arg, size_t index, struct err *err)
+{
+	const struct copying *copying = arg;
+
+	if (index % STEPS_PER_TURN == 0)
+		fiber_yield();
+	return layer_read(copying->layers, copying->layer, copying->blocks[index] * BLOCK_BYTES,
+			  copying->data + index * BLOCK_BYTES, BLOCK_BYTES, BUCKET_BULK, err);
+}
+
+static void put_page(struct buf *out, const struct page *page)
+{
+	AUTO_BUF struct buf encoded = { 0 };
+
+	page_encode(&encoded, page);
+	put_addr(out, page->addr);
+	buf_put_u8(out, (uint8_t)page->level);
+	buf_put_varint(out, encoded.len);
+	buf_put(out, encoded.data, encoded.len);
+}
+
+/* The blocks are in order, so those below one page are neighbours. */
+static int put_pages(struct buf *out, const struct copying *copying, size_t count, struct err *err)
+{
+	const struct map_root *map = &copying->layer->base;
+	size_t limit = out->len + PAGES_BYTES_MAX;
+	int rc = 0;
+
+	for (unsigned level = map->height; level-- > 0;) {
+		for (size_t i = 0; i < count && rc == 0 && out->len < limit; i++) {
+			unsigned shift = level_shift(level + 1);
+			struct page *page;
+
+			if (i && copying->blocks[i] >> shift == copying->blocks[i - 1] >> shift)
+				continue;
+			rc = map_get_page(copying->layers->pages, map, level, copying->blocks[i], &page, err);
+			if (page)
+				put_page(out, page);
+			page_release(page);
+			if (i % STEPS_PER_TURN == 0)
+				fiber_yield();
+		}
+	}
+	return rc;
+}
+
+static int upload(struct layers *layers, const struct buf *bytes, uint64_t key_id, struct block_ref *out,
+		  struct err *err)
+{
+	struct packer packer = packer_of(&layers->packs, key_id);
+	struct frame frame = { .is_blob = true, .count = 1, .data = bytes->data, .len = bytes->len };
+	int rc;
+
+	frame.items[0].addr = packer_next_addr(&packer);
+	rc = packer_add_frames(&packer, &frame, 1, out, err);
+	if (rc == 0)
+		rc = packer_upload(&packer, err);
+	packer_free(&packer);
+	return rc;
+}
+
+int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blocks, size_t count,
+		 uint64_t key_id, struct hot_bundle *out, struct err *err)
+{
+	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	struct copying copying = { layers, layer, blocks };
+	AUTO_BUF struct buf bytes = { 0 };
+	int rc = batch_resolve(layers, &layer->base, blocks, count, refs, err);
+
+	if (rc == 0)
+		rc = batch_fetch(layers, refs, count, err);
+	if (rc < 0)
+		return rc;
+	buf_put(&bytes, BUNDLE_MAGIC, 4);
+	buf_put_u32(&bytes, out->blocks = (uint32_t)count);
+	for (size_t i = 0; i < count; i++)
+		put_addr(&bytes, refs[i].addr);
+	copying.data = buf_reserve(&bytes, count * BLOCK_BYTES);
+	bytes.len += count * BLOCK_BYTES;
+	rc = fiber_each(count, READS_AT_ONCE, copy_block, &copying, err);
+	if (rc == 0)
+		rc = put_pages(&bytes, &copying, count, err);
+	return rc < 0 ? rc : upload(layers, &bytes, key_id, &out->ref, err);
+}
+
+struct arrival {
+	struct fetch_waiter waiter;
+	struct latch latch;
+	struct err *err;
+	struct buf bytes;
+	struct reader rest; /* its pages */
+	size_t count;
+	struct clean_block blocks[BUNDLE_BLOCKS_MAX];
+	uint8_t *data;
+};
+
+static void arrived(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+{
+	struct arrival *arrival = container_of(waiter, struct arrival, waiter);
+
+	if (item >= 0)
+		buf_put(&arrival->bytes, frame->data, frame->len);
+	latch_open(&arrival->latch, item < 0 ? err_set(arrival->err, item, "%s", err->text) : 0);
+}
+
+/* On a worker. It leaves no data if the bundle is malformed. */
+static void unpack(void *arg)
+{
+	struct arrival *arrival = arg;
+	struct reader in = reader_of(arrival->bytes.data, arrival->bytes.len);
+	const uint8_t *magic = read_span(&in, 4), *data;
+
+	arrival->count = read_u32(&in);
+	if (in.bad || memcmp(magic, BUNDLE_MAGIC, 4) != 0 || arrival->count - 1 >= BUNDLE_BLOCKS_MAX)
+		return;
+	for (size_t i = 0; i < arrival->count; i++)
+		arrival->blocks[i].addr = read_addr(&in);
+	data = read_span(&in, arrival->count * BLOCK_BYTES);
+	if (in.bad)
+		return;
+	arrival->data =
+		memcpy(mem_alloc_pages(arrival->count * BLOCK_BYTES), data, arrival->count * BLOCK_BYTES);
+	for (size_t i = 0; i < arrival->count; i++)
+		arrival->blocks[i].sum = checksum(data + i * BLOCK_BYTES, BLOCK_BYTES);
+	arrival->rest = in;
+}
+
+static void install_pages(struct pages *pages, struct reader *in)
+{
+	for (size_t steps = 1; in->left; steps++) {
+		struct block_ref ref = { .addr = read_addr(in) };
+		int level = read_u8(in);
+		size_t len = read_varint(in);
+		const uint8_t *bytes = read_span(in, len);
+		AUTO_BUF struct buf encoded = { 0 };
+		struct page *page;
+
+		if (in->bad || level >= MAP_HEIGHT_MAX)
+			return;
+		if (pages_find(pages, &ref, level) || page_decode(bytes, len, level, &page, NULL) < 0)
+			continue;
+		page->addr = ref.addr;
+		buf_put(&encoded, bytes, len);
+		pages_add(pages, page, &encoded);
+		if (steps % (4 * STEPS_PER_TURN) == 0)
+			fiber_yield();
+	}
+}
+
+int bundle_install(struct layers *layers, const struct block_ref *ref, struct err *err)
+{
+	AUTO_FREE struct arrival *arrival = NEW(struct arrival);
+	int rc = 0;
+
+	arrival->waiter = (struct fetch_waiter){ arrived, *ref, BUCKET_PREFETCH, .bypass = true };
+	arrival->err = err;
+	fetch_submit(layers->fetcher, &arrival->waiter);
+	while (rc == 0 && !arrival->latch.open)
+		rc = fiber_wait_patiently(&arrival->latch.queue, "the store", err);
+	fetch_cancel(&arrival->waiter);
+	if (rc == 0 && (rc = arrival->latch.result) == 0)
+		fiber_offload(WORK_URGENT, unpack, arrival);
+	if (arrival->data) {
+		clean_insert(layers->cache->clean, arrival->blocks, arrival->count, arrival->data);
+		install_pages(layers->pages, &arrival->rest);
+	} else if (rc == 0) {
+		rc = err_set(err, -EBADMSG, "a bundle is malformed");
+	}
+	free(arrival->data);
+	buf_free(&arrival->bytes);
+	return rc;
+}

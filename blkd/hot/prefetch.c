@@ -1,0 +1,147 @@
+/*
+ * First the bundles come, all at once. Then every listed block is looked up in the map that is being
+ * read, which finds those that have no copy or have changed since. No failure here reaches a guest.
+ */
+#include "blkd/hot/prefetch.h"
+
+#include "base/check.h"
+#include "base/diag.h"
+#include "blkd/hot/batch.h"
+#include "blkd/hot/bundle.h"
+
+enum {
+	BUNDLES_AT_ONCE = 16,
+	BATCHES_AT_ONCE = 4,
+	BATCH_BLOCKS = 2048
+};
+
+struct prefetch {
+	struct link link;
+	struct prefetches *all;
+	struct layers *layers;
+	struct map_root hot, map;
+	uint64_t blocks_max;
+	unsigned users;
+	struct patience patience;
+	struct hot_set set;
+};
+
+int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number, struct err *err)
+{
+	const struct hot_bundle *bundle = &set->bundles.items[number - 1];
+	VEC(struct block_addr) missing = { 0 };
+	size_t lacking;
+
+	for (size_t i = 0; i < set->entries.len; i++) {
+		const struct hot_entry *entry = &set->entries.items[i];
+
+		if (entry->bundle == number && !is_cached(layers, entry->addr))
+			vec_push(&missing, entry->addr);
+	}
+	lacking = missing.len;
+	free(missing.items);
+	fiber_yield();
+	/* On its own, each block would cost a whole frame. */
+	return lacking * FRAME_BLOCKS_MAX > bundle->blocks ? bundle_install(layers, &bundle->ref, err) : 0;
+}
+
+static int fetch_bundle(void *arg, size_t index, struct err *err)
+{
+	struct prefetch *prefetch = arg;
+	int rc = prefetch_bundle(prefetch->layers, &prefetch->set, index + 1, err);
+
+	if (rc == 0 || rc == -ECANCELED)
+		return rc;
+	COVER("a hot set was unreadable");
+	diag_warn("a part of a hot set is unreadable, which costs only speed: %s", err->text);
+	prefetch->all->broken = prefetch->hot;
+	return 0;
+}
+
+static int fetch_batch(void *arg, size_t index, struct err *err)
+{
+	struct prefetch *prefetch = arg;
+	size_t first = index * BATCH_BLOCKS, count = MIN(prefetch->set.entries.len - first, BATCH_BLOCKS);
+	AUTO_FREE uint64_t *blocks = mem_zalloc(count, sizeof(*blocks));
+	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	int rc;
+
+	for (size_t i = 0; i < count; i++)
+		blocks[i] = prefetch->set.entries.items[first + i].block;
+	rc = batch_resolve(prefetch->layers, &prefetch->map, blocks, count, refs, err);
+	return rc < 0 ? rc : batch_fetch(prefetch->layers, refs, count, err);
+}
+
+/* A small cache gets the first bundles, which hold what is read first. */
+static void trim(struct hot_set *set, uint64_t blocks_max)
+{
+	size_t bundles = 0, kept = 0;
+
+	if (set->entries.len <= blocks_max)
+		return;
+	for (; bundles < set->bundles.len && set->bundles.items[bundles].blocks <= blocks_max; bundles++)
+		blocks_max -= set->bundles.items[bundles].blocks;
+	for (size_t i = 0; i < set->entries.len; i++) {
+		const struct hot_entry *entry = &set->entries.items[i];
+
+		if (entry->bundle > bundles || (!entry->bundle && blocks_max == 0))
+			continue;
+		blocks_max -= !entry->bundle;
+		set->entries.items[kept++] = *entry;
+	}
+	set->entries.len = kept;
+	set->bundles.len = bundles;
+}
+
+static void run(void *arg)
+{
+	struct prefetch *prefetch = arg;
+	struct hot_set *set = &prefetch->set;
+	struct err err;
+	int rc;
+
+	fiber_set_patience(&prefetch->patience);
+	rc = hot_set_load(prefetch->layers, &prefetch->hot, set, &err);
+	trim(set, prefetch->blocks_max);
+	if (rc == 0)
+		rc = fiber_each(set->bundles.len, BUNDLES_AT_ONCE, fetch_bundle, prefetch, &err);
+	if (rc == 0)
+		fiber_each(div_round_up(set->entries.len, BATCH_BLOCKS), BATCHES_AT_ONCE, fetch_batch,
+			   prefetch, &err);
+	fiber_set_patience(NULL);
+	hot_set_free(set);
+	link_remove(&prefetch->link);
+	if (prefetch->users == 0)
+		free(prefetch);
+}
+
+struct prefetch *prefetch_join(struct prefetches *all, struct layers *layers, const struct map_root *hot,
+			       const struct map_root *map, uint64_t blocks_max)
+{
+	struct prefetch *prefetch;
+
+	if (!hot->height)
+		return NULL;
+	list_each(other, &all->running, struct prefetch, link) {
+		if (other->users && root_equal(&other->hot, hot) && root_equal(&other->map, map)) {
+			other->users++;
+			return other;
+		}
+	}
+	prefetch = NEW(struct prefetch);
+	*prefetch = (struct prefetch){
+		.all = all, .layers = layers, .hot = *hot, .map = *map, .blocks_max = blocks_max, .users = 1
+	};
+	list_push(&all->running, &prefetch->link);
+	fiber_start(layers->loop, run, prefetch);
+	return prefetch;
+}
+
+void prefetch_leave(struct prefetch *prefetch)
+{
+	if (!prefetch || --prefetch->users)
+		return;
+	prefetch->patience.cancelled = true;
+	if (!link_is_listed(&prefetch->link))
+		free(prefetch);
+}

@@ -1,0 +1,62 @@
+#include "blkd/volume/heat.h"
+
+#include "base/diag.h"
+
+#define DEFAULT_HOT_BYTES (256 * MIB)
+
+static uint64_t hot_blocks_max(const struct node *node)
+{
+	return MIN((node->config.hot_bytes ? node->config.hot_bytes : DEFAULT_HOT_BYTES) / BLOCK_BYTES,
+		   HOT_BLOCKS_MAX);
+}
+
+void heat_attached(struct attachment *attachment, const struct map_root *hot)
+{
+	struct node *node = attachment->node;
+	struct volume *volume = attachment->volume;
+
+	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
+					     volume ? &volume->tip->base : &attachment->layer->base,
+					     node->config.cache_bytes / 2 / BLOCK_BYTES);
+	if (volume)
+		trace_open(&volume->trace, &node->layers, hot_blocks_max(node));
+}
+
+int heat_prepare(struct heat *heat, struct volume *volume, struct layer *root, bool has_snapshots,
+		 struct err *err)
+{
+	struct node *node = volume->node;
+	struct hot_save save = { &node->layers, root, volume->head.about.settings.key_id,
+				 hot_blocks_max(node),
+				 volume->head.hot.height &&
+					 root_equal(&volume->head.hot, &node->prefetches.broken) };
+	int rc;
+
+	*heat = (struct heat){ .before = volume->head.hot, .after = volume->head.hot };
+	if (!trace_has_news(&volume->trace) || (volume->attachment && !has_snapshots))
+		return 0;
+	heat->runs = volume->trace.runs.len;
+	rc = hot_save(&save, &volume->trace, &heat->after, err);
+	if (rc == 0 || rc == -ECANCELED || rc == -ETIMEDOUT)
+		return rc;
+	diag_warn("%s goes without a new hot set: %s", volume->name, err->text);
+	return 0;
+}
+
+void heat_committed(const struct heat *heat, struct volume *volume, const struct snapshot *snapshots,
+		    size_t count)
+{
+	if (heat->runs)
+		trace_saved(&volume->trace, heat->runs, loop_now_ns(volume->node->loop));
+	if (root_equal(&heat->before, &heat->after))
+		return;
+	list_each(fork, &volume->node->volumes, struct volume, link) {
+		struct id parent = fork->head.about.parent_id;
+		bool descends = id_equal(parent, volume->head.about.id);
+
+		for (size_t i = 0; i < count && !descends; i++)
+			descends = id_equal(parent, snapshots[i].id);
+		if (descends && root_equal(&fork->head.hot, &heat->before))
+			fork->head.hot = heat->after;
+	}
+}
