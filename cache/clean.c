@@ -64,6 +64,7 @@ void clean_drop_slot(struct clean *clean, uint32_t slot)
 	for (link = chain_of(clean, dropped->block.addr); *link != slot; link = &clean->slots[*link].next)
 		ASSERT(*link);
 	*link = dropped->next;
+	clean_set_pin(clean, slot, 0);
 	dropped->valid = false;
 	clean->valid_blocks--;
 	segment_of(clean, slot)->valid_blocks--;
@@ -80,13 +81,17 @@ void clean_forget(struct clean *clean, struct block_addr addr)
 void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot)
 {
 	uint32_t *chain = chain_of(clean, block->addr);
+	uint64_t sum;
+	uint32_t before = clean_find(clean, block->addr, false, &sum);
+	uint8_t pin = clean->slots[before].pin;
 
 	if (slot / clean->space->segment_blocks >= clean->space->limit)
 		return;
-	clean_forget(clean, block->addr);
+	clean_drop_slot(clean, before);
 	clean_drop_slot(clean, slot);
 	clean->slots[slot] = (struct clean_slot){ .block = *block, .next = *chain, .valid = true };
 	*chain = slot;
+	clean_set_pin(clean, slot, pin);
 	clean->valid_blocks++;
 	segment_of(clean, slot)->valid_blocks++;
 	clean_changed(clean, segment_of(clean, slot));

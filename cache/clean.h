@@ -37,6 +37,21 @@ void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t 
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);
 uint64_t clean_bytes(const struct clean *clean);
 
+/*
+ * A pinned block is evicted only when the log needs room and nothing else is left. A lasting pin survives
+ * a restart. Returns whether the block is there.
+ */
+bool clean_pin(struct clean *clean, struct block_addr addr, bool lasting);
+bool clean_is_pinned(struct clean *clean, struct block_addr addr);
+uint64_t clean_pinned_bytes(const struct clean *clean);
+/* The most that can be pinned beside a quiet log. */
+uint64_t clean_pin_room_bytes(const struct clean *clean);
+/* Whether pinned blocks will have to go if the log grows much more. */
+bool clean_pins_are_crowded(const struct clean *clean);
+/* The sweep waits, and ends every pin that has not been set again since the doubt. */
+void clean_pins_doubt(struct clean *clean);
+void clean_pins_sweep(struct clean *clean);
+
 /* For the cache's own files. */
 struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space);
 /* Waits. Reads the index, and then takes or frees every segment that is not the log's. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "base/diag.h"
 #include "cache/clean_state.h"
 
 /* A block that was fetched ahead is used once even by a scan. */
@@ -66,8 +67,11 @@ static size_t fill(struct clean *clean, enum clean_queue queue, const struct cle
 
 static bool can_evict(const struct clean *clean)
 {
-	return clean->queue_len[QUEUE_PROBATION] || clean->queue_len[QUEUE_MAIN] ||
-	       clean->fillers[QUEUE_PROBATION].place || clean->fillers[QUEUE_MAIN].place;
+	for (size_t queue = 0; queue < QUEUES; queue++) {
+		if (clean->queue_len[queue] || clean->fillers[queue].place)
+			return true;
+	}
+	return false;
 }
 
 static bool is_short(const struct clean *clean)
@@ -107,11 +111,13 @@ static struct clean_segment *take_victim(struct clean *clean)
 	size_t *len = clean->queue_len;
 	enum clean_queue queue;
 
-	if (!len[QUEUE_PROBATION] && !len[QUEUE_MAIN])
-		filler_seal(clean, clean->fillers[QUEUE_PROBATION].place ? QUEUE_PROBATION : QUEUE_MAIN);
+	for (queue = 0; queue < QUEUES && !len[QUEUE_PROBATION] && !len[QUEUE_MAIN]; queue++)
+		filler_seal(clean, queue);
 	queue = len[QUEUE_PROBATION] * PROBATION_SHARE >= len[QUEUE_PROBATION] + len[QUEUE_MAIN]
 			? QUEUE_PROBATION
 			: QUEUE_MAIN;
+	if (!len[queue])
+		queue = QUEUE_PINNED;
 	len[queue]--;
 	return list_pop(&clean->queues[queue], struct clean_segment, queued);
 }
@@ -152,7 +158,7 @@ static size_t choose_keepers(struct clean *clean, const struct clean_segment *vi
 	return count;
 }
 
-static void rescue(struct clean *clean, uint32_t place, const bool *keep)
+static void rescue(struct clean *clean, uint32_t place, const bool *keep, enum clean_queue queue)
 {
 	uint32_t blocks = clean->space->segment_blocks;
 	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(clean->space));
@@ -170,9 +176,8 @@ static void rescue(struct clean *clean, uint32_t place, const bool *keep)
 		memmove(data + count++ * BLOCK_BYTES, data + (size_t)i * BLOCK_BYTES, BLOCK_BYTES);
 	}
 	/* The last free segments are the log's, whatever that costs here. */
-	for (size_t done = 0;
-	     done < count && (clean->fillers[QUEUE_MAIN].place || clean->space->free.len > 3);)
-		done += fill(clean, QUEUE_MAIN, names + done, count - done, data + done * BLOCK_BYTES);
+	for (size_t done = 0; done < count && (clean->fillers[queue].place || clean->space->free.len > 3);)
+		done += fill(clean, queue, names + done, count - done, data + done * BLOCK_BYTES);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t sum;
 		uint32_t slot = clean_find(clean, names[i].addr, false, &sum);
@@ -180,6 +185,19 @@ static void rescue(struct clean *clean, uint32_t place, const bool *keep)
 		if (slot)
 			clean->slots[slot].uses = kept[i].uses;
 	}
+}
+
+/* Gathers the few pinned blocks of a victim with their like. Returns whether it has none left. */
+static bool shelter_pins(struct clean *clean, struct clean_segment *victim, bool *keep)
+{
+	uint32_t blocks = clean->space->segment_blocks, place = clean_place_of(clean, victim);
+
+	if (victim->pinned_blocks && !clean_is_dense_with_pins(clean, victim)) {
+		for (uint32_t i = 0; i < blocks; i++)
+			keep[i] = clean->slots[place * blocks + i].pin;
+		rescue(clean, place, keep, QUEUE_PINNED);
+	}
+	return victim->pinned_blocks == 0;
 }
 
 static void evict_one(struct clean *clean, bool *keep, bool may_spare)
@@ -190,13 +208,25 @@ static void evict_one(struct clean *clean, bool *keep, bool may_spare)
 
 	while (victim->writers)
 		fiber_wait(&clean->space->freed);
-	keepers = may_spare ? choose_keepers(clean, victim, keep) : 0;
+	if (victim->queue != QUEUE_PINNED && !shelter_pins(clean, victim, keep)) {
+		clean_enqueue(clean, place, QUEUE_PINNED);
+		return;
+	}
+	keepers = may_spare && victim->queue != QUEUE_PINNED ? choose_keepers(clean, victim, keep) : 0;
 	if (keepers > blocks / 2) {
 		clean_enqueue(clean, place, QUEUE_MAIN);
 		return;
 	}
 	if (keepers)
-		rescue(clean, place, keep);
+		rescue(clean, place, keep, QUEUE_MAIN);
+	if (victim->pinned_blocks && victim->queue != QUEUE_PINNED) {
+		clean_enqueue(clean, place, victim->queue);
+		return;
+	}
+	if (victim->pinned_blocks)
+		diag_warn(
+			"the log needs room, so %u pinned blocks leave the read cache; warm them again later",
+			victim->pinned_blocks);
 	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks && victim->valid_blocks; slot++) {
 		if (clean->slots[slot].valid && victim->queue == QUEUE_PROBATION)
 			clean_remember(clean, clean->slots[slot].block.addr);

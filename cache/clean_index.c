@@ -18,7 +18,7 @@ enum {
 struct stored_slot {
 	uint64_t node, number, sum;
 	uint16_t index;
-	uint8_t uses, spare;
+	uint8_t uses, pinned;
 } __attribute__((packed));
 
 static void save_segment(struct clean *clean, struct clean_segment *segment)
@@ -41,7 +41,7 @@ static void save_segment(struct clean *clean, struct clean_segment *segment)
 					      htole64(slot->block.sum),
 					      htole16((uint16_t)i),
 					      slot->uses,
-					      0 };
+					      slot->pin >= PIN_LASTING };
 
 		if (slot->valid)
 			buf_put(&out, &stored, sizeof(stored));
@@ -97,6 +97,7 @@ static void load_segment(struct clean *clean, uint32_t place, const struct buf *
 						   le64toh(stored.sum) },
 			    slot);
 		clean->slots[slot].uses = stored.uses & 3;
+		clean_set_pin(clean, slot, stored.pinned ? PIN_SET | PIN_LASTING : 0);
 	}
 	link_remove(&clean->segments[place].unsaved);
 }

@@ -7,20 +7,27 @@
 enum clean_queue {
 	QUEUE_PROBATION,
 	QUEUE_MAIN,
+	QUEUE_PINNED, /* segments that are full of pinned blocks */
 	QUEUES
+};
+
+/* Below these, a pin has the round in which it was set. */
+enum {
+	PIN_SET = 0x40,
+	PIN_LASTING = 0x80
 };
 
 struct clean_slot {
 	struct clean_block block;
 	uint32_t next; /* in its hash chain */
-	uint8_t uses;
+	uint8_t uses, pin;
 	bool valid;
 };
 
 struct clean_segment {
 	struct link queued, unsaved;
 	enum clean_queue queue;
-	uint32_t valid_blocks;
+	uint32_t valid_blocks, pinned_blocks;
 	uint32_t writers;
 };
 
@@ -41,7 +48,7 @@ struct clean {
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];
 	struct clean_filler fillers[QUEUES];
-	uint64_t valid_blocks;
+	uint64_t valid_blocks, pinned_blocks, pin_round;
 	struct task space_taken;
 	struct timer saver;
 	bool evicting;
@@ -51,6 +58,14 @@ static inline uint32_t clean_place_of(const struct clean *clean, const struct cl
 {
 	return (uint32_t)(segment - clean->segments);
 }
+
+static inline bool clean_is_dense_with_pins(const struct clean *clean, const struct clean_segment *segment)
+{
+	return segment->pinned_blocks > clean->space->segment_blocks / 8 * 7;
+}
+
+/* clean_pin.c */
+void clean_set_pin(struct clean *clean, uint32_t slot, uint8_t pin);
 
 /* clean.c */
 void clean_drop_slot(struct clean *clean, uint32_t slot);

@@ -98,6 +98,7 @@ struct log_usage {
 	uint64_t span_bytes, live_bytes, live_max_bytes;
 	bool full; /* writes wait for something to be published */
 	bool failed;
+	bool reclaiming;
 	const char *problem; /* or an empty text */
 };
 

@@ -326,6 +326,7 @@ struct log_usage log_usage(const struct log *log)
 		.live_max_bytes = log->live_blocks_max * BLOCK_BYTES,
 		.full = weight_blocks(log) >= log->live_blocks_max,
 		.failed = log->failed,
+		.reclaiming = log->reclaiming,
 		.problem = log->problem,
 	};
 }

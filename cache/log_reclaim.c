@@ -31,7 +31,7 @@ static bool is_pressed(const struct log *log, uint32_t gone)
 {
 	uint32_t limit = log->space->log_segments_max - log->reserve_segments;
 
-	return log->space->log_segments - gone + 1 + limit / 16 >= limit ||
+	return log->space->log_segments - gone + 1 + limit / 16 >= limit || clean_pins_are_crowded(log->clean) ||
 	       tail_of(log)->number + gone < log->reclaim_below;
 }
 

@@ -379,6 +379,82 @@ paths:
                   damaged: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Extent"}}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/warm:
+    parameters: *on_ref
+    post:
+      summary: Fetches what this node's cache lacks of it. Refused at the start if it cannot fit.
+      parameters: *async
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                hot: {type: boolean, description: Only its hot set.}
+                pin: {type: boolean, description: Keep it cached until it is evicted.}
+                bandwidth_limit_bytes: {$ref: "#/components/schemas/Size"}
+      responses:
+        "200":
+          description: It is cached.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ref, bytes, fetched_bytes, pinned]
+                properties:
+                  ref: {type: string}
+                  bytes: {type: integer}
+                  fetched_bytes: {type: integer, description: The part that was not cached before.}
+                  pinned: {type: boolean}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/evict:
+    parameters: *on_ref
+    post:
+      summary: Ends its pin, and drops its cached data except what another pin needs.
+      parameters: *async
+      responses:
+        "200":
+          description: What was dropped.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ref, evicted_bytes]
+                properties:
+                  ref: {type: string}
+                  evicted_bytes: {type: integer}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/residency:
+    parameters: *on_ref
+    get:
+      summary: How much of it this node holds, with all else that placement weighs.
+      responses:
+        "200":
+          description: The REF's bytes, and then the node's.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ref, bytes, cached_bytes, hot_bytes, hot_cached_bytes, estimated, node, zone, region,
+                           cache_bytes, free_cache_bytes, pinned_bytes, attachments]
+                properties:
+                  ref: {type: string}
+                  bytes: {type: integer, description: "Its data, without holes."}
+                  cached_bytes: {type: integer}
+                  hot_bytes: {type: integer}
+                  hot_cached_bytes: {type: integer}
+                  estimated: {type: boolean, description: bytes and cached_bytes come from a sample of the map.}
+                  node: {type: string}
+                  zone: {type: string, nullable: true}
+                  region: {type: string, nullable: true}
+                  cache_bytes: {type: integer}
+                  free_cache_bytes: {type: integer}
+                  pinned_bytes: {type: integer}
+                  attachments: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
   /v1/tree:
     get:
       summary: The lineage of a REF, or all lineages, depth first.

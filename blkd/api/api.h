@@ -11,8 +11,9 @@ struct api {
 	struct loop *loop;
 	struct node *node;
 	const struct keyring *keyring;
-	uint64_t gc_grace_ns; /* for a request that names none */
-	bool stopping;	      /* set on the loop's thread; later commands are refused */
+	const char *zone, *region; /* or NULL */
+	uint64_t gc_grace_ns;	   /* for a request that names none */
+	bool stopping;		   /* set on the loop's thread; later commands are refused */
 };
 
 /* What it points to lasts until exit. */

@@ -39,6 +39,11 @@ int handle_status(struct api_request *request);
 int handle_health(struct api_request *request);
 int handle_metrics(struct api_request *request);
 
+/* fleet.c */
+int handle_warm(struct api_request *request);
+int handle_evict(struct api_request *request);
+int handle_residency(struct api_request *request);
+
 /* upkeep.c */
 int handle_gc(struct api_request *request);
 int handle_drain(struct api_request *request);

@@ -14,7 +14,7 @@ struct paths {
 struct config {
 	bool help, version; /* these two and `file` come first: the file cannot set them */
 	char *file;
-	char *data_dir, *store_url, *socket, *socket_dir, *node;
+	char *data_dir, *store_url, *socket, *socket_dir, *node, *zone, *region;
 	uint64_t cache_bytes, map_memory_bytes, hot_bytes; /* 0 picks the default */
 	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns;
 	unsigned io_engine; /* enum disk_engine */

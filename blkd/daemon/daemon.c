@@ -216,6 +216,8 @@ static int open_node(struct err *err)
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.keyring,
+				 .zone = config->zone,
+				 .region = config->region,
 				 .gc_grace_ns = config->gc_grace_ns };
 	patience.deadline_ns = clock_now_ns() + OPEN_PATIENCE_NS;
 	fiber_set_patience(&patience);

@@ -19,6 +19,8 @@ const struct daemon_option daemon_options[] = {
 	OPTION("socket", PATH, socket, "PATH", "the control API ($BLKD_SOCKET, or in the runtime directory)"),
 	OPTION("socket-dir", PATH, socket_dir, "DIR", "where disks' sockets go (beside the control socket)"),
 	OPTION("node", TEXT, node, "NAME", "this node's name (the host name)"),
+	OPTION("zone", TEXT, zone, "NAME", "this node's zone, which placement may prefer"),
+	OPTION("region", TEXT, region, "NAME", "its region, likewise"),
 	OPTION("cache-size", SIZE, cache_bytes, "SIZE",
 	       "log plus read cache (as before; at first, up to 10G)", CACHE_BYTES_MIN),
 	OPTION("map-memory", SIZE, map_memory_bytes, "SIZE", "memory for extent maps", MIB),

@@ -26,7 +26,16 @@ struct prefetch {
 	struct hot_set set;
 };
 
-int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number, struct err *err)
+static bool is_known_stale(struct layers *layers, const struct map_root *map, const struct hot_entry *entry)
+{
+	struct map_answer answer;
+
+	return map_find(layers->pages, map, entry->block, &answer) &&
+	       !addr_equal(answer.ref.addr, entry->addr);
+}
+
+int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number,
+		    const struct map_root *map, struct err *err)
 {
 	const struct hot_bundle *bundle = &set->bundles.items[number - 1];
 	VEC(struct block_addr) missing = { 0 };
@@ -35,7 +44,8 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 	for (size_t i = 0; i < set->entries.len; i++) {
 		const struct hot_entry *entry = &set->entries.items[i];
 
-		if (entry->bundle == number && !is_cached(layers, entry->addr))
+		if (entry->bundle == number && !is_cached(layers, entry->addr) &&
+		    !is_known_stale(layers, map, entry))
 			vec_push(&missing, entry->addr);
 	}
 	lacking = missing.len;
@@ -48,7 +58,7 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 static int fetch_bundle(void *arg, size_t index, struct err *err)
 {
 	struct prefetch *prefetch = arg;
-	int rc = prefetch_bundle(prefetch->layers, &prefetch->set, index + 1, err);
+	int rc = prefetch_bundle(prefetch->layers, &prefetch->set, index + 1, &prefetch->map, err);
 
 	if (rc == 0 || rc == -ECANCELED)
 		return rc;

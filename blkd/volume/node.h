@@ -1,6 +1,7 @@
 /* The state of a node. All of it belongs to the loop's thread. */
 #pragma once
 
+#include "blkd/fleet/keep.h"
 #include "blkd/hot/prefetch.h"
 #include "blkd/layer/layer.h"
 #include "blkd/node_config.h"
@@ -29,6 +30,7 @@ struct node {
 	struct layers layers;
 	struct pins pins;
 	struct prefetches prefetches;
+	struct keeps keeps;
 	uint64_t id;
 	uint64_t counter_limit; /* of pack counters; a later start begins here */
 	uint64_t handled_gap;

@@ -19,11 +19,22 @@ static uint64_t delta_memory_max(const struct node *node)
 	return MAX(node->config.cache_bytes / 32, DELTA_MEMORY_MIN);
 }
 
+/* While uploads can keep it small, the log stays out of the room that the read cache's pins have. */
+static struct log_usage usage_beside_pins(const struct node *node)
+{
+	struct log_usage usage = log_usage(node->log);
+
+	if (!bucket_stats(node->bucket)->failing_since_ns)
+		usage.live_max_bytes -=
+			MIN(clean_pinned_bytes(node->cache.clean), usage.live_max_bytes / 4 * 3);
+	return usage;
+}
+
 /* No volume may have more than 15 times what is left, so one that floods always leaves room for others. */
 bool pressure_admits(struct volume *volume)
 {
 	struct node *node = volume->node;
-	struct log_usage usage = log_usage(node->log);
+	struct log_usage usage = usage_beside_pins(node);
 	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
 	uint64_t share =
 		(usage.live_max_bytes - MIN(usage.live_bytes, usage.live_max_bytes)) * SHARE_OF_THE_REST;
@@ -31,6 +42,8 @@ bool pressure_admits(struct volume *volume)
 		      (own < MIB || deltas_memory_bytes(&node->layers.deltas) < delta_memory_max(node)) &&
 		      deltas_memory_bytes(&node->layers.deltas) < 2 * delta_memory_max(node);
 
+	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns)
+		admits &= own < MIB && !usage.reclaiming;
 	if (!volume->committing && (!admits || (limit && own >= limit / 2)))
 		volume_want_space(volume);
 	return admits;
@@ -61,7 +74,7 @@ static void publish_strays(void *arg)
 static void pressure_fire(struct timer *timer)
 {
 	struct node *node = container_of(timer, struct node, pressure);
-	struct log_usage usage = log_usage(node->log);
+	struct log_usage usage = usage_beside_pins(node);
 	bool is_acute = usage.live_bytes >= usage.live_max_bytes / 4 * 3 ||
 			deltas_memory_bytes(&node->layers.deltas) > delta_memory_max(node) / 2;
 

@@ -150,6 +150,17 @@ Every command takes these, before or after its arguments.
 *gc* [*--grace* _TIME_] [*--dry-run*]
 	Free and compact store space. Safe beside anything, at any grace.
 
+*warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
+	Fetch what this node's cache lacks of a disk, or with *--hot* of what it
+	reads at start-up, at no more than _SIZE_ a second. *--pin* keeps it there
+	until *evict*, across restarts too. Refused if it cannot fit.
+
+*evict* _REF_
+	End its pin, and drop its cached data except what another pin needs.
+
+*residency* _REF_
+	Show how much of its data and of its hot set this node holds.
+
 *drain*
 	Detach, publish and release every volume on this node.
 

@@ -53,6 +53,13 @@ or _0_.
 *--map-memory* _SIZE_
 	The budget for extent maps in memory.
 
+*--hot-size* _SIZE_
+	The most that a hot set saved by this node holds; _256M_. More than _512M_
+	counts as that.
+
+*--zone* _NAME_, *--region* _NAME_
+	Where this node is, for *blkctl place* to prefer.
+
 *--checkpoint-interval* _TIME_
 	How often a changed volume is committed; _10s_. With _0_, only on demand
 	and when the log fills.

@@ -30,6 +30,11 @@ int run_extents(struct cli *cli);
 int run_diff(struct cli *cli);
 void extents_print(const json_t *extents);
 
+/* cache.c */
+int run_warm(struct cli *cli);
+int run_evict(struct cli *cli);
+int run_residency(struct cli *cli);
+
 /* upkeep.c */
 int run_verify(struct cli *cli);
 int run_gc(struct cli *cli);

@@ -1,0 +1,133 @@
+#include "blkd/fleet/stock.h"
+
+#include "blkd/hot/batch.h"
+
+enum {
+	LEAF_BLOCKS = 1 << LEAF_BITS,
+	PAGES_AHEAD = 64
+};
+
+static void load_ahead(struct pages *pages, const struct leaf *list, size_t count, int level)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!pages_find(pages, &list[i].ref, level))
+			pages_load(pages, &list[i].ref, level, BUCKET_PREFETCH, NULL);
+	}
+}
+
+/* Replaces the pages of one level by their children. */
+static int descend(struct stock *stock, unsigned level, struct err *err)
+{
+	AUTO_FREE struct leaf *above = stock->leaves.items;
+	size_t count = stock->leaves.len;
+	int rc = 0;
+
+	stock->leaves.items = NULL;
+	stock->leaves.len = stock->leaves.room = 0;
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		struct page *page;
+
+		if (i % PAGES_AHEAD == 0) {
+			load_ahead(stock->layers->pages, above + i, MIN(count - i, PAGES_AHEAD), (int)level);
+			fiber_yield();
+		}
+		rc = pages_get(stock->layers->pages, &above[i].ref, (int)level, &page, err);
+		for (uint64_t j = 0; page && j < page->len; j++) {
+			if (ref_is_stored(&page->entries[j]))
+				vec_push(&stock->leaves,
+					 (struct leaf){ page->entries[j],
+							above[i].first_block + (j << level_shift(level)) });
+		}
+		page_release(page);
+	}
+	return rc;
+}
+
+int stock_open(struct layers *layers, const struct stock_name *name, struct stock *out, struct err *err)
+{
+	int rc;
+
+	*out = (struct stock){ .layers = layers };
+	rc = hot_set_load(layers, &name->hot, &out->set, err);
+	if (name->hot_only || !name->map.height)
+		return rc;
+	vec_push(&out->leaves, (struct leaf){ .ref = name->map.ref });
+	for (unsigned level = name->map.height - 1U; level > 0 && rc == 0; level--)
+		rc = descend(out, level, err);
+	return rc;
+}
+
+int stock_resolve(struct stock *stock, const struct stock_name *name, struct err *err)
+{
+	size_t count = name->hot_only ? stock->set.entries.len : 0;
+	AUTO_FREE uint64_t *blocks = mem_zalloc(count, sizeof(*blocks));
+	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	int rc;
+
+	for (size_t i = 0; i < count; i++)
+		blocks[i] = stock->set.entries.items[i].block;
+	rc = batch_resolve(stock->layers, &name->map, blocks, count, refs, err);
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		if (ref_is_stored(&refs[i]))
+			vec_push(&stock->blocks, refs[i]);
+	}
+	return rc;
+}
+
+void stock_close(struct stock *stock)
+{
+	hot_set_free(&stock->set);
+	free(stock->leaves.items);
+	free(stock->blocks.items);
+}
+
+struct tour {
+	const struct stock *stock;
+	const struct stock_visit *how;
+};
+
+static int visit_leaves(void *arg, size_t index, struct err *err)
+{
+	const struct tour *tour = arg;
+	struct pages *pages = tour->stock->layers->pages;
+	size_t first = index * tour->how->batch_mib, found = 0;
+	size_t count = MIN(tour->stock->leaves.len - first, tour->how->batch_mib);
+	const struct leaf *leaves = tour->stock->leaves.items + first;
+	AUTO_FREE struct block_ref *refs = mem_zalloc(count * LEAF_BLOCKS, sizeof(*refs));
+	int rc = fiber_check_patience("a walk of the map", err);
+
+	load_ahead(pages, leaves, count, 0);
+	fiber_yield();
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		struct page *page;
+
+		rc = pages_get(pages, &leaves[i].ref, 0, &page, err);
+		for (size_t j = 0; page && j < page->len; j++) {
+			if (ref_is_stored(&page->entries[j]))
+				refs[found++] = page->entries[j];
+		}
+		page_release(page);
+	}
+	return rc < 0 ? rc : tour->how->visit(tour->how->arg, refs, found, err);
+}
+
+static int visit_blocks(void *arg, size_t index, struct err *err)
+{
+	const struct tour *tour = arg;
+	size_t each = tour->how->batch_mib * LEAF_BLOCKS, first = index * each;
+
+	fiber_yield();
+	return tour->how->visit(tour->how->arg, tour->stock->blocks.items + first,
+				MIN(tour->stock->blocks.len - first, each), err);
+}
+
+int stock_each(const struct stock *stock, const struct stock_visit *how, struct err *err)
+{
+	struct tour tour = { stock, how };
+
+	if (stock->leaves.len)
+		return fiber_each(div_round_up(stock->leaves.len, how->batch_mib), how->width, visit_leaves,
+				  &tour, err);
+	return fiber_each(div_round_up(stock->blocks.len, how->batch_mib * LEAF_BLOCKS), how->width,
+			  visit_blocks, &tour, err);
+}

@@ -1,0 +1,128 @@
+/*
+ * How much of a REF this node holds. Placement asks every node, so the cost is bounded whatever the disk's
+ * size: a large map is judged by a sample of its leaves, and a hot set by its list. No block is fetched.
+ */
+#include "blkd/hot/batch.h"
+#include "blkd/layer/probe.h"
+#include "blkd/ops/common.h"
+#include "blkd/ops/fleet.h"
+
+enum {
+	EXACT_LEAVES_MAX = 1024,
+	SAMPLED_LEAVES = 256,
+	STEPS_PER_TURN = 4096
+};
+
+struct tally {
+	struct layers *layers;
+	uint64_t blocks, cached_blocks;
+};
+
+static int count_run(void *arg, uint64_t block, const struct probe *probe, struct err *err)
+{
+	struct tally *tally = arg;
+
+	(void)block;
+	(void)err;
+	tally->cached_blocks += probe->tier == TIER_LOG || probe->tier == TIER_CACHE;
+	tally->blocks += probe->tier == TIER_LOG || probe->tier == TIER_CACHE || probe->tier == TIER_STORE;
+	return 0;
+}
+
+static int count_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+{
+	struct tally *tally = arg;
+
+	(void)err;
+	tally->blocks += count;
+	for (size_t i = 0; i < count; i++)
+		tally->cached_blocks += is_cached(tally->layers, refs[i].addr);
+	return 0;
+}
+
+/* One leaf of each stretch, and the same one on every node, so that their answers compare. */
+static void take_sample(struct stock *stock)
+{
+	size_t count = stock->leaves.len;
+
+	for (size_t i = 0; i < SAMPLED_LEAVES; i++)
+		stock->leaves.items[i] =
+			stock->leaves
+				.items[i * count / SAMPLED_LEAVES + hash_u64(i) % (count / SAMPLED_LEAVES)];
+	stock->leaves.len = SAMPLED_LEAVES;
+}
+
+static int count_data(const struct source *source, struct stock *stock, struct residency *out,
+		      struct err *err)
+{
+	uint64_t leaves = stock->leaves.len, since_ns;
+	uint64_t unsent = layer_unsent_bytes(source->layer, &since_ns);
+	struct tally tally = { stock->layers };
+	int rc;
+
+	out->estimated = leaves > EXACT_LEAVES_MAX;
+	if (out->estimated)
+		take_sample(stock);
+	if (!out->estimated && !layer_is_published(source->layer) && unsent <= EXACT_LEAVES_MAX * MIB) {
+		rc = layer_walk(stock->layers, source->layer, 0,
+				div_round_up(source->size_bytes, BLOCK_BYTES), count_run, &tally, err);
+		leaves = unsent = 0;
+	} else {
+		rc = stock_each(stock, &(struct stock_visit){ count_blocks, &tally, 16, 16 }, err);
+		out->estimated |= unsent != 0;
+	}
+	if (leaves) {
+		tally.blocks = tally.blocks * leaves / stock->leaves.len;
+		tally.cached_blocks = tally.cached_blocks * leaves / stock->leaves.len;
+	}
+	out->bytes = tally.blocks * BLOCK_BYTES + unsent;
+	out->cached_bytes = tally.cached_blocks * BLOCK_BYTES + unsent;
+	return rc;
+}
+
+/* The list may be older than the map, which decides where its page is at hand. */
+static void count_hot(const struct source *source, const struct stock *stock, struct residency *out)
+{
+	for (size_t i = 0; i < stock->set.entries.len; i++) {
+		const struct hot_entry *entry = &stock->set.entries.items[i];
+		struct map_answer answer;
+		struct block_addr addr =
+			map_find(stock->layers->pages, &source->layer->base, entry->block, &answer)
+				? answer.ref.addr
+				: entry->addr;
+
+		out->hot_bytes += addr.node ? BLOCK_BYTES : 0;
+		out->hot_cached_bytes += addr.node && is_cached(stock->layers, addr) ? BLOCK_BYTES : 0;
+		if (i % STEPS_PER_TURN == STEPS_PER_TURN - 1)
+			fiber_yield();
+	}
+}
+
+static void describe_node(struct node *node, struct residency *out)
+{
+	uint64_t used = clean_bytes(node->cache.clean) + log_usage(node->log).live_bytes;
+
+	STR_SET(out->node, node->config.name);
+	out->cache_bytes = node->config.cache_bytes;
+	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);
+	out->pinned_bytes = clean_pinned_bytes(node->cache.clean);
+	out->attachments = node->attachments_by_name.len;
+}
+
+int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	AUTO_STOCK struct stock stock = { 0 };
+	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+
+	*out = (struct residency){ 0 };
+	if (rc == 0)
+		rc = stock_open(&node->layers, &(struct stock_name){ source.layer->base, source.hot }, &stock,
+				err);
+	if (rc == 0)
+		rc = count_data(&source, &stock, out, err);
+	if (rc == 0)
+		count_hot(&source, &stock, out);
+	describe_node(node, out);
+	return rc;
+}

@@ -1,0 +1,229 @@
+/* Warming and evicting. A warm pins each block as it arrives, or its later blocks would push out the first.
+ */
+#include "base/units.h"
+#include "blkd/hot/batch.h"
+#include "blkd/layer/build.h"
+#include "blkd/ops/common.h"
+#include "blkd/ops/fleet.h"
+#include "blkd/volume/pins.h"
+
+enum {
+	FILL_TRIES = 8,
+	BATCH_MIB = 4,
+	BATCHES_AT_ONCE = 16,
+	COUNT_BATCH_MIB = 64
+};
+
+struct warming {
+	struct node *node;
+	const struct ref_name *ref;
+	const struct warm_options *options;
+	struct keep keep;
+	struct stock stock;
+	struct warm_report report;
+	struct progress *progress;
+	uint64_t room_bytes, unpinned_bytes;
+	uint64_t paid_until_ns;
+};
+
+static int refuse(const struct warming *warming, struct err *err)
+{
+	uint64_t pinned = clean_pinned_bytes(warming->node->cache.clean);
+	AUTO_BUF struct buf others = { 0 };
+
+	if (pinned) {
+		buf_printf(&others, ", and %s is pinned by ", size_text(pinned).text);
+		keeps_describe(&warming->node->keeps, &others);
+	}
+	return err_set(
+		err, -ENOSPC,
+		"%s does not fit: it needs at least %s, this cache can %s %s%s; use --hot, evict a pin, or "
+		"raise --cache-size",
+		ref_text(warming->ref).text, size_text(warming->unpinned_bytes).text,
+		warming->options->pin ? "pin" : "be warmed with", size_text(warming->room_bytes).text,
+		pinned ? (char *)others.data : "");
+}
+
+static int count_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+{
+	struct warming *warming = arg;
+	struct clean *clean = warming->node->cache.clean;
+
+	warming->report.bytes += count * BLOCK_BYTES;
+	for (size_t i = 0; i < count; i++) {
+		warming->unpinned_bytes += clean_is_pinned(clean, refs[i].addr) ? 0 : BLOCK_BYTES;
+		warming->report.fetched_bytes += is_cached(&warming->node->layers, refs[i].addr) ? 0 : BLOCK_BYTES;
+	}
+	return warming->unpinned_bytes >
+			       warming->room_bytes - MIN(warming->room_bytes, clean_pinned_bytes(clean))
+		       ? refuse(warming, err)
+		       : 0;
+}
+
+static int pay(struct warming *warming, uint64_t bytes, struct err *err)
+{
+	uint64_t rate = warming->options->bandwidth_bytes, until_ns;
+	struct loop *loop = warming->node->loop;
+	int rc = 0;
+
+	if (!rate || !bytes)
+		return 0;
+	until_ns = warming->paid_until_ns =
+		MAX(warming->paid_until_ns, loop_now_ns(loop)) + bytes * NS_PER_S / rate;
+	while (rc == 0 && loop_now_ns(loop) < until_ns) {
+		fiber_sleep(MIN(until_ns - loop_now_ns(loop), 100 * NS_PER_MS));
+		rc = fiber_check_patience("the bandwidth cap", err);
+	}
+	return rc;
+}
+
+static size_t pin_blocks(struct clean *clean, const struct block_ref *refs, size_t count)
+{
+	size_t missing = 0;
+
+	for (size_t i = 0; i < count; i++)
+		missing += !clean_pin(clean, refs[i].addr, false);
+	return missing;
+}
+
+static int fill_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+{
+	struct warming *warming = arg;
+	struct clean *clean = warming->node->cache.clean;
+	size_t missing = pin_blocks(clean, refs, count);
+	int rc = pay(warming, missing * BLOCK_BYTES, err);
+
+	for (int tries = 0; rc == 0 && missing; tries++) {
+		if (tries == FILL_TRIES || clean_pinned_bytes(clean) > clean_pin_room_bytes(clean))
+			return err_set(err, -ENOSPC,
+				       "%s does not fit beside the log and other warms; try again when they "
+				       "are done",
+				       ref_text(warming->ref).text);
+		rc = batch_fetch(&warming->node->layers, refs, count, err);
+		missing = pin_blocks(clean, refs, count);
+	}
+	warming->progress->done += count * BLOCK_BYTES;
+	return rc;
+}
+
+static uint64_t count_missing(const struct layers *layers, const struct hot_set *set, size_t bundle)
+{
+	uint64_t missing = 0;
+
+	for (size_t i = 0; i < set->entries.len; i++)
+		missing += set->entries.items[i].bundle == bundle && !is_cached(layers, set->entries.items[i].addr);
+	return missing;
+}
+
+/* Without its bundle, a block is fetched from its own pack. */
+static int fill_bundle(void *arg, size_t index, struct err *err)
+{
+	struct warming *warming = arg;
+	const struct hot_set *set = &warming->stock.set;
+	struct layers *layers = &warming->node->layers;
+	uint64_t missing = count_missing(layers, set, index + 1);
+	int rc = pay(warming, missing * BLOCK_BYTES, err);
+
+	if (rc == 0)
+		rc = prefetch_bundle(layers, set, index + 1, &warming->keep.what.map, err);
+	warming->report.fetched_bytes += (missing - MIN(missing, count_missing(layers, set, index + 1))) * BLOCK_BYTES;
+	return rc == -EBADMSG ? 0 : rc;
+}
+
+static int fill(struct warming *warming, struct err *err)
+{
+	/* What is on its way has to fit in the part of the cache that new blocks enter. */
+	size_t flight_mib = MAX(warming->node->config.cache_bytes / 16 / MIB, 1);
+	size_t batch_mib = warming->options->bandwidth_bytes || flight_mib < 4 * BATCH_MIB ? 1 : BATCH_MIB;
+	size_t width = MIN(flight_mib / batch_mib, BATCHES_AT_ONCE);
+	struct stock *stock = &warming->stock;
+	int rc = stock_open(&warming->node->layers, &warming->keep.what, stock, err);
+
+	if (rc == 0 && warming->options->hot) {
+		warming->unpinned_bytes = stock->set.entries.len * BLOCK_BYTES;
+		rc = warming->unpinned_bytes > warming->room_bytes
+			     ? refuse(warming, err)
+			     : fiber_each(stock->set.bundles.len, width, fill_bundle, warming, err);
+		warming->unpinned_bytes = 0;
+	}
+	if (rc == 0)
+		rc = stock_resolve(stock, &warming->keep.what, err);
+	if (rc == 0)
+		rc = stock_each(stock, &(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, 4 },
+				err);
+	*warming->progress = (struct progress){ "warming", 0, warming->report.bytes, true };
+	if (rc == 0)
+		rc = stock_each(stock, &(struct stock_visit){ fill_blocks, warming, batch_mib, width }, err);
+	stock_close(stock);
+	return rc;
+}
+
+int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
+	     struct warm_report *out, struct progress *progress, struct err *err)
+{
+	struct progress unwatched;
+	struct warming warming = { node, ref, options, .progress = progress ? progress : &unwatched,
+				   .room_bytes = clean_pin_room_bytes(node->cache.clean) };
+	AUTO_SOURCE struct source source = { 0 };
+	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+
+	/* Only a published block has an address to pin. */
+	if (rc == 0 && options->pin)
+		rc = layer_publish(&node->layers, source.layer, err);
+	if (rc < 0)
+		return rc;
+	if (options->pin)
+		warming.room_bytes = MIN(warming.room_bytes, node->config.cache_bytes / 2);
+	*warming.progress = (struct progress){ .phase = "reading the map" };
+	warming.keep.what = (struct stock_name){ source.layer->base, source.hot, options->hot };
+	keep_begin(&node->keeps, &node->layers, &warming.keep);
+	rc = fill(&warming, err);
+	keep_end(&node->keeps, &node->layers, &warming.keep,
+		 rc == 0 && options->pin ? ref_text(ref).text : NULL);
+	*out = warming.report;
+	source_close(&source);
+	/* So that the node is silent once it has reported the work done. */
+	if (rc == 0)
+		pins_settle(node, false);
+	return rc;
+}
+
+struct eviction {
+	struct layers *layers;
+	uint64_t bytes;
+};
+
+static int drop_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+{
+	struct eviction *eviction = arg;
+	struct clean *clean = eviction->layers->cache->clean;
+
+	(void)err;
+	for (size_t i = 0; i < count; i++) {
+		if (!is_cached(eviction->layers, refs[i].addr) || clean_is_pinned(clean, refs[i].addr))
+			continue;
+		clean_forget(clean, refs[i].addr);
+		eviction->bytes += BLOCK_BYTES;
+	}
+	return 0;
+}
+
+int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err)
+{
+	bool was_pinned = keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
+	struct eviction eviction = { &node->layers };
+	AUTO_SOURCE struct source source = { 0 };
+	AUTO_STOCK struct stock stock = { 0 };
+	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+
+	*evicted_bytes = 0;
+	if (rc < 0)
+		return rc == -ENOENT && was_pinned ? 0 : rc;
+	rc = stock_open(&node->layers, &(struct stock_name){ .map = source.layer->base }, &stock, err);
+	if (rc == 0)
+		rc = stock_each(&stock, &(struct stock_visit){ drop_blocks, &eviction, 16, 4 }, err);
+	clean_save(node->cache.clean);
+	meta_drain(node->cache.meta);
+	*evicted_bytes = eviction.bytes;
+	return rc;
+}

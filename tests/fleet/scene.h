@@ -1,0 +1,47 @@
+/* What the fleet's tests and benchmarks share: disks whose every block can be checked, and guests of them. */
+#pragma once
+
+#include "tests/rig/node.h"
+#include "tests/rig/rig.h"
+#include "vhost/driver.h"
+
+#define SCENE_BLOCK 4096
+#define BLOCKS_IN(bytes) ((bytes) / SCENE_BLOCK)
+
+/* Imports an incompressible disk. Its blocks depend only on their numbers. */
+void scene_import(struct node *node, const char *name, uint64_t bytes);
+/* That many different blocks of the first among_blocks, in no order. The seed picks them. */
+const uint64_t *scene_scatter(size_t count, uint64_t among_blocks, uint64_t seed);
+
+/* Attaches and connects. */
+struct vhost_driver *visit_begin(struct node *node, const char *ref);
+/* Hangs up and detaches. */
+void visit_end(struct node *node, const char *ref, struct vhost_driver *guest);
+/* One after another. A block must be as imported, or as any visit_write leaves it. */
+void visit_read(struct vhost_driver *guest, const uint64_t *blocks, size_t count);
+void visit_scan(struct vhost_driver *guest, uint64_t offset_bytes, uint64_t len_bytes);
+void visit_write(struct vhost_driver *guest, const uint64_t *blocks, size_t count);
+/* A whole visit that only reads. */
+void scene_boot(struct node *node, const char *ref, const uint64_t *blocks, size_t count);
+void scene_scan(struct node *node, const char *ref, uint64_t bytes);
+/* How many blocks that visits have read were as visit_write leaves them. */
+uint64_t scene_written_blocks_seen(void);
+
+/* A member of `status` or `residency`, such as "store.gets". */
+uint64_t status_of(struct node *node, const char *path);
+uint64_t residency_of(struct node *node, const char *ref, const char *name);
+void wait_until_hot(struct node *node, const char *ref);
+
+/* A file that holds it. */
+const char *token_file(const char *token);
+#define FLEET_TOKEN "full-token-0123456789abcdef"
+#define FLEET_READ_TOKEN "read-token-0123456789abcdef"
+
+struct member {
+	struct node *node;
+	const char *url;
+};
+
+/* Picks its port, and gives it both tokens. It is not started. */
+struct member member_new(struct node_spec spec);
+void member_add_peer(struct member *member, const char *url);
