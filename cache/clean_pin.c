@@ -57,7 +57,9 @@ bool clean_pins_are_crowded(const struct clean *clean)
 {
 	const struct space *space = clean->space;
 
-	return clean->pinned_blocks && space->log_segments + space_kept_for_log(space) + QUEUES + 1 + clean->pinned_blocks * 8 / 7 / space->segment_blocks > space->limit;
+	return clean->pinned_blocks && space->log_segments + space_kept_for_log(space) + QUEUES + 2 +
+						       clean->pinned_blocks * 8 / 7 / space->segment_blocks >
+					       space->limit;
 }
 
 void clean_pins_doubt(struct clean *clean)

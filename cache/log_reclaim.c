@@ -31,7 +31,7 @@ static bool is_pressed(const struct log *log, uint32_t gone)
 {
 	uint32_t limit = log->space->log_segments_max - log->reserve_segments;
 
-	return log->space->log_segments - gone + 1 + limit / 16 >= limit || clean_pins_are_crowded(log->clean) ||
+	return log->space->log_segments - gone + 1 + limit / 16 >= limit ||
 	       tail_of(log)->number + gone < log->reclaim_below;
 }
 
@@ -44,7 +44,9 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 		return false;
 	if (is_pressed(log, gone) || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
-	return is_dead(segment);
+	/* Moving much would itself take the pins' room, before it gave any back. */
+	return is_dead(segment) ||
+	       (clean_pins_are_crowded(log->clean) && segment->live_blocks < log->space->segment_blocks / 8);
 }
 
 static bool wait_to_move(struct log *log)
@@ -189,7 +191,8 @@ static void reclaim(void *arg)
 	struct log *log = arg;
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
 
-	while (!is_pressed(log, 0) && loop_now_ns(log->loop) < start_ns)
+	while (!is_pressed(log, 0) && !clean_pins_are_crowded(log->clean) &&
+	       loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);
 	reclaim_round(log);
 	log->reclaiming = false;

@@ -52,7 +52,8 @@ static int count_blocks(void *arg, const struct block_ref *refs, size_t count, s
 	warming->report.bytes += count * BLOCK_BYTES;
 	for (size_t i = 0; i < count; i++) {
 		warming->unpinned_bytes += clean_is_pinned(clean, refs[i].addr) ? 0 : BLOCK_BYTES;
-		warming->report.fetched_bytes += is_cached(&warming->node->layers, refs[i].addr) ? 0 : BLOCK_BYTES;
+		warming->report.fetched_bytes +=
+			is_cached(&warming->node->layers, refs[i].addr) ? 0 : BLOCK_BYTES;
 	}
 	return warming->unpinned_bytes >
 			       warming->room_bytes - MIN(warming->room_bytes, clean_pinned_bytes(clean))
@@ -111,7 +112,8 @@ static uint64_t count_missing(const struct layers *layers, const struct hot_set 
 	uint64_t missing = 0;
 
 	for (size_t i = 0; i < set->entries.len; i++)
-		missing += set->entries.items[i].bundle == bundle && !is_cached(layers, set->entries.items[i].addr);
+		missing += set->entries.items[i].bundle == bundle &&
+			   !is_cached(layers, set->entries.items[i].addr);
 	return missing;
 }
 
@@ -126,7 +128,8 @@ static int fill_bundle(void *arg, size_t index, struct err *err)
 
 	if (rc == 0)
 		rc = prefetch_bundle(layers, set, index + 1, &warming->keep.what.map, err);
-	warming->report.fetched_bytes += (missing - MIN(missing, count_missing(layers, set, index + 1))) * BLOCK_BYTES;
+	warming->report.fetched_bytes +=
+		(missing - MIN(missing, count_missing(layers, set, index + 1))) * BLOCK_BYTES;
 	return rc == -EBADMSG ? 0 : rc;
 }
 
