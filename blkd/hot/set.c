@@ -4,7 +4,7 @@
 
 #include "blkd/map/update.h"
 
-#define LIST_MAGIC "BKH1"
+#define LIST_MAGIC "BKT1"
 enum {
 	NEW_NODE = 0x80
 };
