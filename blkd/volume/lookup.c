@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/check.h"
+#include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
 enum {
@@ -126,6 +127,9 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		rc = hold_put(node->bucket, head.owner_id, head.about.id,
 			      (struct map_root[3]){ head.snapshots, head.root }, &hold, err);
 	}
+	/* A volume that was set aside here may still lean on this head. */
+	if (rc == 0 && head.owner_id == node->id)
+		rc = pins_update(node, err);
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0 || volume_find(node, name))
