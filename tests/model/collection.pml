@@ -1,0 +1,142 @@
+/*
+ * Ownership, pins, holds, watermarks, retire and collection; docs/collection.md explains them and the bounds.
+ * long_model.c sets the bounds, and turns on at most one of the names in capitals that take a safeguard away.
+ */
+#include "store.pml"
+#include "node.pml"
+
+#define IS_STORED(map) (((map) & ~stored) == 0)
+
+/* A retired node has no claim on anything, nor has a volume once its release has landed. */
+#define VOLUME_IS_WHOLE(n, v) \
+	(record[n].state != ACTIVE || !HAS_TIP(node[n].volume[v]) || \
+	 node[n].volume[v].releasing && node[n].volume[v].landed || IS_STORED(BASE_OF(n, v).map))
+
+#define ALL_IS_WHOLE \
+	(IS_STORED(head[ORIGIN].root | head[FORK].root) && VOLUME_IS_WHOLE(0, ORIGIN) && \
+	 VOLUME_IS_WHOLE(0, FORK) && VOLUME_IS_WHOLE(1, ORIGIN) && VOLUME_IS_WHOLE(1, FORK))
+
+proctype monitor()
+{
+end:	d_step { !ALL_IS_WHOLE -> assert(ALL_IS_WHOLE) }
+}
+
+#define KEEP(packs) garbage = garbage & ~(packs)
+
+inline read_record(n, is_first)
+{
+	unread = unread & ~(1 << n);
+	KEEP(NO_PINS -> 0 : record[n].pins | (record[n].released_in >= this_run -> record[n].released : 0));
+	KEEP((is_first != LATE_WATERMARK) && record[n].state != RETIRED -> record[n].spared : 0)
+}
+
+inline read_pins(is_first)
+{
+	atomic { KEEP(HOLDS_LAST -> 0 : hold); unread = 3 };
+	do
+	:: d_step { unread & 1 -> read_record(0, is_first) }
+	:: d_step { unread & 2 -> read_record(1, is_first) }
+	:: !unread -> break
+	od
+#if HOLDS_LAST
+	; KEEP(hold)
+#endif
+}
+
+/* collect.c. It deletes all at once and as early as it can, which is the worst case. */
+proctype collector() WHILE_IN_DOUBT
+{
+	byte this_run, unread;
+
+	d_step { gc_run++; this_run = gc_run; gc_running = true };
+	read_pins(1);
+	atomic { KEEP(~stored); unread = (head[FORK].state == ABSENT -> 1 : 3) };
+	do
+	:: d_step { unread & 1 -> KEEP(head[ORIGIN].root); unread = unread & 2 }
+	:: d_step { unread & 2 -> KEEP(head[FORK].root); unread = unread & 1 }
+	:: !unread -> break
+	od;
+#if !NO_SECOND_READ
+	read_pins(0);
+#endif
+	atomic {
+		if
+		:: gc_run == this_run || NO_CONFIRMATION -> stored = stored & ~garbage
+		:: else -> garbage = 0
+		fi
+	}
+}
+
+/* Another run, earlier or later. What it deletes is judged when it is the one above. */
+proctype rival() WHILE_IN_DOUBT
+{
+	byte this_run;
+
+	d_step { gc_run++; this_run = gc_run; gc_running = true };
+	gc_running = gc_running && gc_run != this_run
+}
+
+inline fence_head(v)
+{
+	if
+	:: head[v].owner == n && !NO_RETIRE_FENCE ->
+		head_write(v, (head[v].state == PENDING -> TOMBSTONE : LIVE), NOBODY, head[v].root)
+	:: else
+	fi
+}
+
+/* gc.c. The node may be running all the while. */
+proctype retire() WHILE_IN_DOUBT
+{
+	byte n, in_run;
+
+	if
+	:: d_step { n = 0; record[n].state = RETIRING }
+	:: d_step { n = 1; record[n].state = RETIRING }
+	fi;
+	if
+	:: d_step { fence_head(ORIGIN) }; d_step { fence_head(FORK) }
+	:: d_step { fence_head(FORK) }; d_step { fence_head(ORIGIN) }
+	fi;
+	in_run = (gc_running && !RETIRE_ERASES -> gc_run : 0);
+	d_step {
+		record[n].state = RETIRED;
+		record[n].released = (in_run -> record[n].pins | (record[n].released_in == in_run -> record[n].released : 0) : 0);
+		record[n].released_in = (record[n].released -> in_run : 0);
+		record[n].pins = 0;
+		in_run = 0;
+		if
+		:: hold_node == n -> hold_delete()
+		:: else
+		fi
+	}
+}
+
+/* Node 0 owns the origin, and has nothing unpublished. */
+init
+{
+	atomic {
+		head_write(ORIGIN, LIVE, 0, OLD_PACK);
+		node[0].volume[ORIGIN].tenure = OWNED;
+		node[0].volume[ORIGIN].head_root = OLD_PACK;
+		layer_set(node[0].volume[ORIGIN].base, OLD_PACK, ORIGIN + 1, true);
+		node[0].unused = PACKS_OF(0);
+		node[1].unused = PACKS_OF(1);
+		record[0].spared = PACKS_OF(0);
+		record[1].spared = PACKS_OF(1);
+		run collector();
+#if RIVALS
+		run rival();
+#endif
+#if RETIRES
+		run retire();
+#endif
+		run committer(0, ORIGIN);
+		run committer(0, FORK);
+		run committer(1, ORIGIN);
+		run committer(1, FORK);
+		run recorder(0);
+		run recorder(1);
+		run monitor()
+	}
+}

@@ -1,0 +1,95 @@
+/*
+ * Compaction, for one frame that stays alive: RUNS collectors that overlap in any way, and a reader.
+ *
+ * Pack 0 is the frame's home, and run i copies it to pack i. A run may stop anywhere for any time, which
+ * covers a kill and a write that lands late. No watermark protects the copies, as if each collector's node
+ * had been retired, and a run may leave any pack as it is, as it does a young or a damaged one.
+ */
+#define HOME 0
+#define HAS(set, pack) ((set) >> (pack) & 1)
+#define READ_TRIES 6
+
+byte stored = 1 << HOME;
+byte forward, forward_version; /* HOME while there is no forwarding object */
+byte gc_run;
+bool compacting;
+
+#define IS_READABLE (HAS(stored, HOME) || forward != HOME && HAS(stored, forward))
+
+inline swap_forward(to)
+{
+	if
+	:: forward_version == version || UNCONDITIONAL_FORWARD ->
+		forward = to;
+		forward_version++;
+		version = forward_version;
+		assert(IS_READABLE)
+	:: else -> goto done
+	fi
+}
+
+/* collect.c, survey.c and compact.c */
+active [RUNS] proctype collector()
+{
+	byte this_run, pack, listed, away, version, victim, doomed;
+	bool follows_unfinished, compacts;
+
+	atomic { gc_run == _pid -> gc_run++; this_run = gc_run; follows_unfinished = compacting };
+	for (pack : 0 .. RUNS) {
+		listed = listed | stored & 1 << pack
+	};
+	atomic { away = forward; version = forward_version };
+	atomic {
+		victim = (HAS(listed, HOME) -> HOME : away);
+		doomed = listed & ~(1 << victim) & ~(NO_SUSPECTS -> 0 : 1 << away);
+		if
+		:: HAS(listed, victim) -> compacts = true
+		:: true
+		fi;
+		listed = 0;
+		if
+		:: gc_run == this_run -> compacting = follows_unfinished || compacts
+		:: else -> goto done
+		fi
+	};
+	if
+	:: atomic { follows_unfinished && version && !NO_FORWARD_FENCE -> swap_forward(away) }
+	:: else
+	fi;
+	if
+	:: compacts ->
+		if
+		:: HAS(stored, victim)
+		:: else -> goto done
+		fi;
+		stored = stored | 1 << this_run;
+		atomic { swap_forward(this_run); doomed = doomed | 1 << victim }
+	:: else
+	fi;
+	atomic {
+		if
+		:: !follows_unfinished && !compacts
+		:: else ->
+			if
+			:: gc_run == this_run -> compacting = false
+			:: gc_run != this_run && NO_LAST_CONFIRMATION
+			:: else -> goto done
+			fi
+		fi
+	};
+	for (pack : 0 .. RUNS) {
+		atomic { stored = stored & ~(doomed & 1 << pack); assert(IS_READABLE) }
+	};
+done:	atomic { pack = 0; away = 0; version = 0; victim = 0; doomed = 0; follows_unfinished = false; compacts = false }
+}
+
+/* fetch.c */
+active proctype reader()
+{
+	byte known = HOME, tries;
+
+	do
+	:: HAS(stored, known) -> break
+	:: else -> atomic { known = forward; tries++; assert(tries < READ_TRIES) }
+	od
+}

@@ -1,0 +1,130 @@
+/*
+ * Checks the Promela models with spin: each must hold in a complete search, and must fail when any one
+ * safeguard is taken away. docs/collection.md says what they cover.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/rig/process.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+struct search {
+	const char *model;
+	unsigned commands, crashes, rivals, retires;
+	const char *flaw; /* the model's name for a safeguard taken away, or NULL */
+};
+
+static const struct search sound[] = {
+	{ "compaction" },
+	{ "collection", .commands = 4 },
+	{ "collection", .commands = 3, .crashes = 1 },
+	{ "collection", .commands = 3, .rivals = 1 },
+	{ "collection", .commands = 3, .retires = 1 },
+};
+
+/* Each within the bounds of a sound search. */
+static const struct search flawed[] = {
+	{ "compaction", .flaw = "UNCONDITIONAL_FORWARD" },
+	{ "compaction", .flaw = "NO_SUSPECTS" },
+	{ "compaction", .flaw = "NO_FORWARD_FENCE" },
+	{ "compaction", .flaw = "NO_LAST_CONFIRMATION" },
+	{ "collection", .commands = 3, .flaw = "NO_FENCE" },
+	{ "collection", .commands = 3, .flaw = "NO_PINS" },
+	{ "collection", .commands = 3, .flaw = "NO_SECOND_READ" },
+	{ "collection", .commands = 3, .flaw = "NO_REREAD" },
+	{ "collection", .commands = 3, .flaw = "ERASE_RELEASED" },
+	{ "collection", .commands = 3, .flaw = "NO_PIN_BEFORE_COMMIT" },
+	{ "collection", .commands = 3, .flaw = "NO_PIN_BEFORE_MOVE" },
+	{ "collection", .commands = 3, .flaw = "NO_LEASE" },
+	{ "collection", .commands = 3, .flaw = "LATE_WATERMARK" },
+	{ "collection", .commands = 3, .flaw = "NO_HOLD" },
+	{ "collection", .commands = 3, .flaw = "EARLY_HOLD_CLEARING" },
+	{ "collection", .commands = 3, .flaw = "HOLDS_LAST" },
+	{ "collection", .commands = 3, .crashes = 1, .flaw = "NO_DOUBT_PINS" },
+	{ "collection", .commands = 3, .crashes = 1, .flaw = "NO_VETTING" },
+	{ "collection", .commands = 3, .rivals = 1, .flaw = "NO_CONFIRMATION" },
+	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_VOUCH" },
+	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_RETIRE_FENCE" },
+	{ "collection", .commands = 3, .retires = 1, .flaw = "RETIRE_ERASES" },
+};
+
+/* A search may outlast the rig's patience; the test runner has a limit of its own. */
+static const char *run_in(const char *dir, const char *const *argv)
+{
+	struct process *process =
+		process_start((struct process_spec){ .argv = list_join(LIST("env", "-C", dir), argv) });
+
+	while (process_is_running(process))
+		rig_sleep_ms(20);
+	if (process->status != 0)
+		rig_fail("%s failed:\n%s", argv[0], process_log(process));
+	return process_log(process);
+}
+
+static const char *const *definitions(const struct search *search)
+{
+	const char *const *list =
+		list_join(LIST("-DRUNS=3"), LIST(rig_format("-DCOMMANDS=%u", search->commands),
+						 rig_format("-DCRASHES=%u", search->crashes),
+						 rig_format("-DRIVALS=%u", search->rivals),
+						 rig_format("-DRETIRES=%u", search->retires)));
+
+	for (size_t i = 0; i < ARRAY_LEN(flawed); i++)
+		list = list_join(list, LIST(rig_format("-D%s=%d", flawed[i].flaw, search == &flawed[i])));
+	return list;
+}
+
+/* Returns the verifier's report. Histories that the model leaves unfinished are no errors, hence -E. */
+static const char *verify(const struct search *search)
+{
+	const char *dir = temp_dir(), *report, *count;
+	const char *model = rig_keep(realpath(rig_format("tests/model/%s.pml", search->model), NULL));
+
+	assert_non_null(model);
+	run_in(dir, list_join(list_join(LIST("spin"), definitions(search)), LIST("-a", model)));
+	run_in(dir, LIST("cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", "-DHC4", "-DMEMLIM=2048",
+			 "-o", "pan", "pan.c"));
+	report = run_in(dir, LIST("./pan", "-E", "-n", "-w25"));
+	count = strstr(report, " states, stored");
+	assert_non_null(count);
+	while (count > report && count[-1] != '\n')
+		count--;
+	print_message("%s, commands %u, crashes %u, rivals %u, retires %u, %s: %.0f states\n", search->model,
+		      search->commands, search->crashes, search->rivals, search->retires,
+		      search->flaw ? search->flaw : "as it is", strtod(count, NULL));
+	temp_remove(dir);
+	return report;
+}
+
+static void the_protocol_holds(void)
+{
+	for (size_t i = 0; i < ARRAY_LEN(sound); i++) {
+		const char *report = verify(&sound[i]);
+
+		assert_contains(report, "errors: 0");
+		if (strstr(report, "not completed") || strstr(report, "too small") ||
+		    strstr(report, "MEMLIM"))
+			rig_fail("the search was cut short:\n%s", report);
+	}
+}
+
+static void each_safeguard_is_needed(void)
+{
+	for (size_t i = 0; i < ARRAY_LEN(flawed); i++) {
+		const char *report = verify(&flawed[i]);
+
+		assert_contains(report, "assertion violated");
+		assert_null(strstr(report, "invalid array index"));
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(the_protocol_holds),
+		rig_test(each_safeguard_is_needed),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

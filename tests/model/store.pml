@@ -1,0 +1,55 @@
+/*
+ * What the bucket holds, for collection.pml. A map is the set of packs that it reaches, one bit each; since
+ * each new map has a pack of its own, the set is also its identity. Pack 0 is older than both nodes.
+ */
+#define NODES 2
+#define NOBODY NODES
+#define OLD_PACK 1
+#define PACKS_OF(node) (6 << 2 * (node))
+
+/* Two names: the origin, which exists at the start, and a fork of it. */
+#define ORIGIN 0
+#define FORK 1
+
+mtype = { ABSENT, PENDING, LIVE, TOMBSTONE, ACTIVE, RETIRING, RETIRED };
+
+typedef Head {
+	mtype state = ABSENT;
+	byte owner = NOBODY;
+	byte root;
+	/* One bit for each node: whose ETag still matches, and whose commit is on its way and can still land. */
+	byte fresh, flying
+}
+
+typedef Record {
+	mtype state = ACTIVE;
+	byte spared; /* the packs from the watermark up */
+	byte pins, released, released_in
+}
+
+byte stored = OLD_PACK;
+Head head[2];
+Record record[NODES];
+byte hold, hold_node, hold_volume;
+byte gc_run;
+bool gc_running;
+
+/* What the collector has not yet found a reason to keep. Once that is nothing, the history is left unfinished. */
+byte garbage = OLD_PACK | PACKS_OF(0) | PACKS_OF(1);
+#define WHILE_IN_DOUBT provided (garbage)
+
+inline head_write(volume, new_state, new_owner, new_root)
+{
+	head[volume].state = new_state;
+	head[volume].owner = new_owner;
+	head[volume].root = new_root;
+	head[volume].fresh = (new_owner == NOBODY -> 0 : 1 << new_owner);
+	head[volume].flying = 0
+}
+
+inline hold_delete()
+{
+	hold = 0;
+	hold_node = 0;
+	hold_volume = 0
+}
