@@ -101,7 +101,7 @@ proctype retire() WHILE_IN_DOUBT
 	in_run = (gc_running && !RETIRE_ERASES -> gc_run : 0);
 	d_step {
 		record[n].state = RETIRED;
-		record[n].released = (in_run -> record[n].pins | (record[n].released_in == in_run -> record[n].released : 0) : 0);
+		record[n].released = (in_run -> PINS_IN_RUN(n, in_run) : 0);
 		record[n].released_in = (record[n].released -> in_run : 0);
 		record[n].pins = 0;
 		in_run = 0;

@@ -80,7 +80,15 @@ active [RUNS] proctype collector()
 	for (pack : 0 .. RUNS) {
 		atomic { stored = stored & ~(doomed & 1 << pack); assert(IS_READABLE) }
 	};
-done:	atomic { pack = 0; away = 0; version = 0; victim = 0; doomed = 0; follows_unfinished = false; compacts = false }
+done:	atomic {
+		pack = 0;
+		away = 0;
+		version = 0;
+		victim = 0;
+		doomed = 0;
+		follows_unfinished = false;
+		compacts = false
+	}
 }
 
 /* fetch.c */

@@ -171,7 +171,8 @@ end:	do
 		VOL.tenure = OWNED
 	}
 	:: d_step {
-		commands && VOL.tenure == NONE && head[v].state == LIVE && (head[v].owner == NOBODY || !forced) ->
+		commands && VOL.tenure == NONE && head[v].state == LIVE &&
+			(head[v].owner == NOBODY || !forced) ->
 		commands--;
 		if
 		:: head[v].owner == 1 - n ->
@@ -262,7 +263,8 @@ end:	do
 	:: d_step {
 		head[v].flying & MINE ->
 		assert(head[v].owner == n && (record[n].state != RETIRED || !VOL.open_root));
-		head_write(v, (VOL.open_root -> LIVE : TOMBSTONE), (VOL.releasing -> NOBODY : n), VOL.open_root);
+		head_write(v, (VOL.open_root -> LIVE : TOMBSTONE), (VOL.releasing -> NOBODY : n),
+			   VOL.open_root);
 		VOL.landed = true
 	}
 	:: d_step { VOL.at == SENT && VOL.landed && VOL.releasing -> drop() }
@@ -377,7 +379,10 @@ end:	do
 		ME.hold_is_spare = HOLD_IS_SPARE;
 		ME.updater = (record[n].pins & ~ME.draft.pins || record[n].released -> COMPOSED : READY);
 		if
-		:: CHANGES_NOTHING -> ME.volume[ORIGIN].base.pinning = false; ME.volume[FORK].base.pinning = false; draft_clear()
+		:: CHANGES_NOTHING ->
+			ME.volume[ORIGIN].base.pinning = false;
+			ME.volume[FORK].base.pinning = false;
+			draft_clear()
 		:: else
 		fi
 	}
@@ -385,8 +390,7 @@ end:	do
 		ME.updater == COMPOSED ->
 		if
 		:: gc_running && !ERASE_RELEASED ->
-			ME.draft.released = (record[n].pins | (record[n].released_in == gc_run -> record[n].released : 0)) &
-					    ~ME.draft.pins;
+			ME.draft.released = PINS_IN_RUN(n, gc_run) & ~ME.draft.pins;
 			ME.draft.released_in = (ME.draft.released -> gc_run : 0)
 		:: else
 		fi;

@@ -17,7 +17,7 @@ typedef Head {
 	mtype state = ABSENT;
 	byte owner = NOBODY;
 	byte root;
-	/* One bit for each node: whose ETag still matches, and whose commit is on its way and can still land. */
+	/* One bit for each node: whose ETag still matches, and whose commit can still land. */
 	byte fresh, flying
 }
 
@@ -34,9 +34,11 @@ byte hold, hold_node, hold_volume;
 byte gc_run;
 bool gc_running;
 
-/* What the collector has not yet found a reason to keep. Once that is nothing, the history is left unfinished. */
+/* What the collector has no reason to keep so far. Once that is nothing, the history need not go on. */
 byte garbage = OLD_PACK | PACKS_OF(0) | PACKS_OF(1);
 #define WHILE_IN_DOUBT provided (garbage)
+
+#define PINS_IN_RUN(n, number) (record[n].pins | (record[n].released_in == number -> record[n].released : 0))
 
 inline head_write(volume, new_state, new_owner, new_root)
 {
