@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/pack/keyring.h"
+#include "blkd/pack/peer_link.h"
 #include "cache/disk.h"
 #include "cache/meta.h"
 #include "objstore/store.h"
@@ -18,6 +19,7 @@ struct node_config {
 	struct meta *meta;
 	struct store *store;
 	const struct keyring *keyring;
+	struct peer_link *peer_link;	 /* or NULL */
 	uint64_t cache_bytes;		 /* at most the disk's size; if less, the disk is shrunk */
 	uint64_t checkpoint_interval_ns; /* 0: only on demand and under log pressure */
 	uint64_t gc_interval_ns;	 /* 0: only on demand */

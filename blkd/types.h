@@ -145,6 +145,7 @@ struct node_status {
 	/* Counters since the start. */
 	uint64_t store_gets, store_puts, store_deletes, store_lists, store_errors, store_hedges;
 	uint64_t store_bytes_down, store_bytes_up;
+	uint64_t peers, failing_peers, peer_errors, peer_bytes_down, peer_bytes_up;
 	uint64_t blocks_read[TIERS];
 	uint64_t damaged_blocks, commits;
 	struct latency read_latency, write_latency, flush_latency;

@@ -455,6 +455,17 @@ paths:
                   pinned_bytes: {type: integer}
                   attachments: {type: integer}
         default: {$ref: "#/components/responses/Error"}
+  /v1/peer:
+    get:
+      summary: For other nodes. Blocks and map pages by address, sealed if this node has a key.
+      parameters:
+        - {name: question, in: query, required: true, schema: {type: string}, description: "In hex; see blkd/pack/peer_wire.h."}
+      responses:
+        "200":
+          description: For each want, a frame or nothing.
+          content:
+            application/octet-stream: {}
+        default: {$ref: "#/components/responses/Error"}
   /v1/tree:
     get:
       summary: The lineage of a REF, or all lineages, depth first.
@@ -737,6 +748,14 @@ components:
             hedges: {type: integer}
             downloaded_bytes: {type: integer}
             uploaded_bytes: {type: integer}
+        peers:
+          type: object
+          properties:
+            count: {type: integer}
+            failing: {type: integer, description: Those that are left alone for now.}
+            errors: {type: integer}
+            downloaded_bytes: {type: integer}
+            shared_bytes: {type: integer}
         cache:
           type: object
           properties:

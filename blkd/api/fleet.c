@@ -1,5 +1,7 @@
-/* Routes about the read cache: warm, evict and residency. */
+/* Routes about the read cache: warm, evict, residency, and the peers' questions. */
 #include "blkd/ops/fleet.h"
+
+#include <string.h>
 
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
@@ -50,6 +52,45 @@ int handle_evict(struct api_request *request)
 	api_reply_done(request);
 	put_count(request->reply, "evicted_bytes", evicted_bytes);
 	return 0;
+}
+
+struct asking {
+	struct peer_question question;
+	struct buf *answer;
+};
+
+static int run_share(struct api_call *call, void *arg)
+{
+	struct asking *asking = arg;
+
+	return ops_share(call->node, &asking->question, asking->answer, call->err);
+}
+
+static void read_question(struct fields *query, const char *digits, struct peer_question *out)
+{
+	size_t len = strlen(digits) / 2;
+	AUTO_FREE uint8_t *bytes = mem_alloc(len + 1);
+	struct err mistake;
+
+	if (digits[2 * len] || !hex_decode(bytes, len, digits))
+		field_refuse(query, "question", "it is not hex");
+	else if (question_decode(reader_of(bytes, len), out, &mistake) < 0)
+		field_refuse(query, "question", "%s", mistake.text);
+}
+
+int handle_peer(struct api_request *request)
+{
+	struct asking asking = { .answer = &request->text };
+	const char *digits;
+	int rc;
+
+	field_require(&request->query, "question");
+	if (field_text(&request->query, "question", &digits))
+		read_question(&request->query, digits, &asking.question);
+	rc = api_run(request, run_share, &asking);
+	free(asking.question.wants.items);
+	request->text_is_binary = rc == 0;
+	return rc < 0 ? rc : api_reply(request, 200, NULL);
 }
 
 static int run_residency(struct api_call *call, void *arg)

@@ -43,6 +43,7 @@ int handle_metrics(struct api_request *request);
 int handle_warm(struct api_request *request);
 int handle_evict(struct api_request *request);
 int handle_residency(struct api_request *request);
+int handle_peer(struct api_request *request);
 
 /* upkeep.c */
 int handle_gc(struct api_request *request);

@@ -93,6 +93,9 @@ static void put_store(struct buf *out, const struct node_status *status)
 	counter(out, "store_hedges_total", "Slow reads that were sent a second time.", status->store_hedges);
 	counter(out, "store_downloaded_bytes_total", "Bytes from the store.", status->store_bytes_down);
 	counter(out, "store_uploaded_bytes_total", "Bytes to the store.", status->store_bytes_up);
+	counter(out, "peer_errors_total", "Questions to peers that failed.", status->peer_errors);
+	counter(out, "peer_downloaded_bytes_total", "Bytes from peers.", status->peer_bytes_down);
+	counter(out, "peer_shared_bytes_total", "Bytes to peers.", status->peer_bytes_up);
 }
 
 int handle_metrics(struct api_request *request)

@@ -41,6 +41,7 @@ struct api_request {
 	unsigned status;
 	json_t *reply;
 	struct buf text; /* a reply that is not JSON */
+	bool text_is_binary;
 	struct api_stream *stream;
 	struct err err;
 

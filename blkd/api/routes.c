@@ -39,6 +39,7 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_LONG },
 	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_LONG },
 	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_LOOKS },
+	{ "GET", "/v1/peer", handle_peer, ROUTE_LOOKS },
 	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS },
 	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG },
 	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },

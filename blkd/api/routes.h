@@ -6,8 +6,9 @@
 #define API_BODY_BYTES_MAX (4 * MIB)
 
 enum api_route_flag {
-	ROUTE_LOOKS = 1 << 0, /* changes nothing and shows no disk's contents: the read-only token will do */
-	ROUTE_LONG = 1 << 1,  /* may run as a job */
+	ROUTE_LOOKS =
+		1 << 0, /* changes nothing, and shows blocks only as to peers: the read-only token will do */
+	ROUTE_LONG = 1 << 1, /* may run as a job */
 	ROUTE_UPLOAD =
 		1 << 2, /* its handler runs before the body arrives, and leaves a stream that takes it */
 };

@@ -93,7 +93,9 @@ static struct MHD_Response *make_response(struct api_request *request)
 {
 	const struct api_stream *stream = request->stream;
 	struct MHD_Response *response;
-	const char *type = request->reply ? "application/json" : "text/plain; version=0.0.4";
+	const char *type = request->reply	     ? "application/json"
+			   : request->text_is_binary ? "application/octet-stream"
+						     : "text/plain; version=0.0.4";
 	char size[24];
 
 	if (stream && stream->give) {

@@ -40,6 +40,18 @@ static json_t *render_store(const struct node_status *status)
 	return out;
 }
 
+static json_t *render_peers(const struct node_status *status)
+{
+	json_t *out = json_object();
+
+	put_count(out, "count", status->peers);
+	put_count(out, "failing", status->failing_peers);
+	put_count(out, "errors", status->peer_errors);
+	put_count(out, "downloaded_bytes", status->peer_bytes_down);
+	put_count(out, "shared_bytes", status->peer_bytes_up);
+	return out;
+}
+
 static json_t *render_cache(const struct node_status *status)
 {
 	json_t *out = json_object();
@@ -77,6 +89,7 @@ static json_t *render_status(const struct node_status *status, const struct keyr
 	put_count(out, "damaged_blocks", status->damaged_blocks);
 	put(out, "blocks_read", blocks_read);
 	put(out, "store", render_store(status));
+	put(out, "peers", render_peers(status));
 	put(out, "cache", render_cache(status));
 	return out;
 }

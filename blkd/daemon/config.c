@@ -7,6 +7,7 @@
 #include "base/control.h"
 #include "base/diag.h"
 #include "base/names.h"
+#include "base/node_url.h"
 #include "blkd/daemon/options.h"
 
 /* Sets the bit of each option in *given. */
@@ -88,6 +89,17 @@ static int fill_defaults(struct config *config, const char *work_dir, struct err
 	return name_check(config->node, "node", err);
 }
 
+static int check_peers(const struct config *config, struct err *err)
+{
+	for (size_t i = 0; i < config->peers.list.len; i++) {
+		if (node_url_check(config->peers.list.items[i], err) < 0)
+			return err_prefix(err, "--peer");
+	}
+	if (config->peers.list.len && !config->peer_token_file && !config->token_file)
+		return err_set(err, -EINVAL, "--peer needs --peer-token-file or --token-file");
+	return 0;
+}
+
 static int check_tcp_options(const struct config *config, struct err *err)
 {
 	if (config->listen && !config->token_file)
@@ -98,7 +110,7 @@ static int check_tcp_options(const struct config *config, struct err *err)
 	if (!config->listen && (config->tls_cert || config->read_token_file))
 		return err_set(err, -EINVAL, "--%s has no effect without --listen",
 			       config->tls_cert ? "tls-cert" : "read-token-file");
-	return 0;
+	return check_peers(config, err);
 }
 
 int config_load(struct config *config, int argc, char **argv, struct err *err)

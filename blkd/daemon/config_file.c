@@ -90,7 +90,7 @@ static int apply(struct reading *reading, char *section, char *name, char *value
 	if (option->offset <= offsetof(struct config, file))
 		return err_set(err, -EINVAL, "%s is only for the command line", option->name);
 	bit = UINT64_C(1) << (option - daemon_options);
-	if (reading->seen & bit && option->kind != OPTION_PATHS)
+	if (reading->seen & bit && option->kind != OPTION_PATHS && option->kind != OPTION_TEXTS)
 		return err_set(err, -EINVAL, "%s is set a second time; remove one", option->name);
 	reading->seen |= bit;
 	if (reading->given & bit ||

@@ -14,6 +14,7 @@
 #include "blkd/api/api.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
+#include "blkd/daemon/peer_http.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
 #include "objstore/s3/settings.h"
@@ -31,7 +32,7 @@ static struct {
 	struct loop *loop;
 	struct keyring keyring;
 	char *data_dir, *cache_path, *meta_path, *default_store_url;
-	char *token, *read_token, *cert_pem, *key_pem;
+	char *token, *read_token, *peer_token, *cert_pem, *key_pem;
 	struct node_config node;
 	struct api api;
 	struct api_listener local, tcp;
@@ -138,6 +139,8 @@ static int read_secrets(struct err *err)
 	if (rc == 0 && self.read_token && strcmp(self.read_token, self.token) == 0)
 		rc = err_set(err, -EINVAL,
 			     "--read-token-file holds the same token as --token-file; make another");
+	if (rc == 0 && config->peer_token_file)
+		rc = secret_read_token(config->peer_token_file, &self.peer_token, err);
 	if (rc == 0 && config->tls_cert)
 		rc = secret_read_tls(config->tls_cert, config->tls_key, config->tls_ca, &self.cert_pem,
 				     &self.key_pem, err);
@@ -186,6 +189,9 @@ static int open_seams(struct err *err)
 				    .size_bytes = config->cache_bytes / MIB * MIB,
 				    .engine = config->io_engine,
 				    .direct = config->direct };
+	struct peer_http_config peers = { (const char *const *)config->peers.list.items,
+					  config->peers.list.len,
+					  self.peer_token ? self.peer_token : self.token, config->tls_ca };
 	int rc = store_open(self.loop, &store, &self.node.store, err);
 
 	if (rc == 0 && !disk.size_bytes)
@@ -194,6 +200,8 @@ static int open_seams(struct err *err)
 		rc = disk_open(self.loop, &disk, &self.node.disk, err);
 	if (rc == 0)
 		rc = meta_open(self.loop, self.meta_path, &self.node.meta, err);
+	if (rc == 0 && peers.count)
+		rc = peer_http_open(self.loop, &peers, &self.node.peer_link, err);
 	self.node.store_url = store.url;
 	self.node.store_is_embedded = strcmp(store.url, self.default_store_url) == 0;
 	self.node.cache_bytes = disk.size_bytes;

@@ -42,6 +42,8 @@ const struct daemon_option daemon_options[] = {
 	OPTION("tls-cert", PATH, tls_cert, "FILE", "the certificate chain for --listen, in PEM"),
 	OPTION("tls-key", PATH, tls_key, "FILE", "its private key"),
 	OPTION("tls-ca", PATH, tls_ca, "FILE", "the authority that signs the nodes' certificates"),
+	OPTION("peer", TEXTS, peers, "URL", "another node to ask before the store; repeatable"),
+	OPTION("peer-token-file", PATH, peer_token_file, "FILE", "the token to send to peers (--token-file)"),
 	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not filter system calls"),
 	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error", "the least that is logged (info)"),
 	OPTION("log-json", FLAG, log_json, NULL, "log one JSON object to a line"),
@@ -125,6 +127,9 @@ int daemon_option_set(const struct daemon_option *option, const char *text, cons
 		return parse_choice(option->value, text, member, err);
 	case OPTION_PATHS:
 		vec_push(&((struct paths *)member)->list, absolute_path(text, base_dir));
+		break;
+	case OPTION_TEXTS:
+		vec_push(&((struct paths *)member)->list, str_dup(text));
 		break;
 	case OPTION_TEXT:
 	case OPTION_PATH:

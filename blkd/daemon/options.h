@@ -8,6 +8,7 @@ enum option_kind {
 	OPTION_TEXT,
 	OPTION_PATH,
 	OPTION_PATHS,
+	OPTION_TEXTS,
 	OPTION_SIZE,
 	OPTION_TIME,
 	OPTION_CHOICE, /* among the words of `value`, in the order of an enum */

@@ -1,7 +1,10 @@
 #include "blkd/hot/batch.h"
 
+#include <string.h>
+
 enum {
-	LOOKUPS_AT_ONCE = 2048
+	LOOKUPS_AT_ONCE = 2048,
+	BORROWED_AT_ONCE = 256
 };
 
 /* Each pass gets one level further down. */
@@ -55,6 +58,39 @@ int batch_resolve(struct layers *layers, const struct map_root *map, const uint6
 		fiber_yield();
 	}
 	return rc;
+}
+
+static size_t borrow_some(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed)
+{
+	AUTO_FREE struct peer_wish *wishes = mem_zalloc(count, sizeof(*wishes));
+	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
+	struct clean_block blocks[BORROWED_AT_ONCE];
+	size_t granted = 0;
+
+	/* A peer's cache goes by the address alone. */
+	for (size_t i = 0; i < count; i++)
+		wishes[i].want =
+			(struct peer_want){ { addrs[i], .len = 1, .sealed = sealed }, addr_bit(addrs[i]) };
+	peers_get(layers->peers, wishes, count, false);
+	for (size_t i = 0; i < count; i++) {
+		struct frame *frame = &wishes[i].frame;
+
+		if (frame->data && !frame->is_blob) {
+			memcpy(data + granted * BLOCK_BYTES, frame->data, BLOCK_BYTES);
+			blocks[granted++] = frame->items[0];
+		}
+		free(frame->data);
+	}
+	clean_insert(layers->cache->clean, blocks, granted, data);
+	return granted;
+}
+
+void batch_borrow(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed)
+{
+	for (size_t i = 0; layers->peers && i < count; i += BORROWED_AT_ONCE) {
+		if (borrow_some(layers, addrs + i, MIN(count - i, BORROWED_AT_ONCE), sealed) == 0)
+			break;
+	}
 }
 
 struct batch {

@@ -1,4 +1,4 @@
-/* Looks up and fetches many blocks of a published map at once. Both calls wait, with the fiber's patience. */
+/* Looks up and fetches many blocks of a published map at once. Every call waits. */
 #pragma once
 
 #include "blkd/layer/layer.h"
@@ -8,6 +8,9 @@ int batch_resolve(struct layers *layers, const struct map_root *map, const uint6
 		  struct block_ref *refs, struct err *err);
 /* Brings those that the read cache lacks into it, behind guests' reads. Returns the first failure. */
 int batch_fetch(struct layers *layers, const struct block_ref *refs, size_t count, struct err *err);
+
+/* Brings in those that some peer has cached. It waits for a bounded time. */
+void batch_borrow(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed);
 
 static inline bool is_cached(const struct layers *layers, struct block_addr addr)
 {

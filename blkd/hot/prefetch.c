@@ -39,7 +39,7 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 {
 	const struct hot_bundle *bundle = &set->bundles.items[number - 1];
 	VEC(struct block_addr) missing = { 0 };
-	size_t lacking;
+	size_t lacking = 0;
 
 	for (size_t i = 0; i < set->entries.len; i++) {
 		const struct hot_entry *entry = &set->entries.items[i];
@@ -48,7 +48,10 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 		    !is_known_stale(layers, map, entry))
 			vec_push(&missing, entry->addr);
 	}
-	lacking = missing.len;
+	if (missing.len * FRAME_BLOCKS_MAX > bundle->blocks)
+		batch_borrow(layers, missing.items, missing.len, bundle->ref.sealed);
+	for (size_t i = 0; i < missing.len; i++)
+		lacking += !is_cached(layers, missing.items[i]);
 	free(missing.items);
 	fiber_yield();
 	/* On its own, each block would cost a whole frame. */

@@ -20,6 +20,7 @@ struct prefetch *prefetch_join(struct prefetches *all, struct layers *layers, co
 /* Takes NULL too. */
 void prefetch_leave(struct prefetch *prefetch);
 
-/* Waits. Installs one bundle, from 1, unless the cache has nearly all of it that the map may still need. */
+/* Waits. Installs one bundle, from 1, unless the cache or peers have nearly all of it that the map may still
+ * need. */
 int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number,
 		    const struct map_root *map, struct err *err);

@@ -63,6 +63,7 @@ struct layers {
 	struct loop *loop;
 	struct cache *cache;
 	struct fetcher *fetcher;
+	struct peers *peers; /* or NULL */
 	struct pages *pages;
 	struct packs packs;
 	struct deltas deltas;

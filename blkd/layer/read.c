@@ -214,6 +214,7 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 						     .ref = *ref,
 						     .priority = read->priority };
 	}
+	part->fetch.needs |= addr_bit(ref->addr);
 	part->wants[part->count++] = *want;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/ops/ops.h"
+#include "blkd/pack/peer_wire.h"
 
 struct warm_options {
 	bool hot, pin;
@@ -17,6 +18,9 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 	     struct warm_report *out, struct progress *progress, struct err *err);
 /* Blocks that another pin needs stay. The pin of a REF that has been removed is ended too. */
 int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err);
+
+/* Answers a peer. */
+int ops_share(struct node *node, const struct peer_question *question, struct buf *answer, struct err *err);
 
 struct residency {
 	uint64_t bytes, cached_bytes, hot_bytes, hot_cached_bytes;

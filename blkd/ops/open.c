@@ -29,6 +29,8 @@ static void assemble(struct node *node)
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
 	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean);
+	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, node->id);
+	fetcher_set_peers(layers->fetcher, layers->peers);
 	layers->pages = pages_open(config->meta, layers->fetcher,
 				   config->map_memory_bytes ? config->map_memory_bytes : DEFAULT_MAP_MEMORY,
 				   config->segment_blocks ? config->cache_bytes / 32

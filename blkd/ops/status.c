@@ -22,6 +22,7 @@ static void count_unsent(struct node *node, struct node_status *out)
 static void report_store(struct node *node, struct node_status *out)
 {
 	const struct bucket_stats *stats = bucket_stats(node->bucket);
+	struct peer_stats peers = peers_stats(node->layers.peers);
 
 	if (stats->failing_since_ns) {
 		out->store_failing_ns = MAX(loop_now_ns(node->loop) - stats->failing_since_ns, 1);
@@ -35,6 +36,11 @@ static void report_store(struct node *node, struct node_status *out)
 	out->store_hedges = stats->hedges;
 	out->store_bytes_down = stats->bytes_down;
 	out->store_bytes_up = stats->bytes_up;
+	out->peers = peers.peers;
+	out->failing_peers = peers.failing_peers;
+	out->peer_errors = peers.errors;
+	out->peer_bytes_down = peers.bytes_down;
+	out->peer_bytes_up = node->shared_bytes;
 }
 
 void ops_status(struct node *node, struct node_status *out)

@@ -22,7 +22,10 @@ struct job {
 	struct link queued;
 	struct block_ref ref, where;
 	enum bucket_priority priority;
+	enum fetch_route route;
 	struct list waiters;
+	struct list unserved; /* waiters for blocks that a peer's frame lacks */
+	bool from_peer;
 	int tries;
 	bool settled;
 	struct frame frame;
@@ -40,7 +43,8 @@ struct fetcher {
 	const struct keyring *keyring;
 	struct clean *clean;
 	struct table jobs;
-	struct list queues[BUCKET_PRIORITIES];
+	struct peers *peers;
+	struct list queues[BUCKET_PRIORITIES], for_peers;
 	struct task dispatcher;
 	unsigned workers;
 	struct known_forward forwards[FORWARDS_KEPT];
@@ -183,12 +187,47 @@ static void try_from(struct group *group, size_t index)
 	fetch_range(&range, end - range.offset, group->priority);
 }
 
-static void answer(const struct job *job, struct fetch_waiter *waiter)
+/* A frame's blocks have consecutive addresses, from a multiple of FRAME_BLOCKS_MAX. */
+static void ask_peers(struct group *group)
+{
+	AUTO_FREE struct peer_wish *wishes = mem_zalloc(group->count, sizeof(*wishes));
+
+	for (size_t i = 0; i < group->count; i++) {
+		const struct block_ref *ref = &group->jobs[i]->ref;
+
+		wishes[i].want = (struct peer_want){ *ref, addr_bit(ref->addr) };
+		if (ref->others)
+			wishes[i].want.blocks |= (uint16_t)((2U << ref->others) - 1);
+	}
+	peers_get(group->fetcher->peers, wishes, group->count, true);
+	for (size_t i = 0; i < group->count; i++) {
+		struct job *job = group->jobs[i];
+
+		job->frame = wishes[i].frame;
+		job->settled = job->from_peer = job->frame.data != NULL;
+	}
+}
+
+static bool serves(const struct frame *frame, const struct fetch_waiter *waiter)
+{
+	uint16_t lacking = waiter->needs;
+
+	for (size_t i = 0; i < frame->count; i++)
+		lacking &= (uint16_t)~addr_bit(frame->items[i].addr);
+	return !lacking && frame_find(frame, waiter->ref.addr) >= 0;
+}
+
+static void answer(struct job *job, struct fetch_waiter *waiter)
 {
 	int item = job->err ? -1 : frame_find(&job->frame, waiter->ref.addr);
 	struct err err;
 
 	link_remove(&waiter->link);
+	if (job->from_peer && !serves(&job->frame, waiter)) {
+		waiter->route = MAX(waiter->route, FETCH_FROM_STORE);
+		list_push(&job->unserved, &waiter->link);
+		return;
+	}
 	if (item >= 0 && (job->frame.key_id || !waiter->ref.sealed)) {
 		waiter->done(waiter, &job->frame, item, NULL);
 		return;
@@ -217,12 +256,27 @@ static bool answer_demands(struct job *job)
 	return wanted;
 }
 
+static void job_end(struct fetcher *fetcher, struct job *job)
+{
+	struct list unserved = { 0 };
+	struct fetch_waiter *waiter;
+
+	while (!list_is_empty(&job->waiters))
+		answer(job, list_first(&job->waiters, struct fetch_waiter, link));
+	list_splice(&unserved, &job->unserved);
+	job_free(fetcher, job);
+	while ((waiter = list_pop(&unserved, struct fetch_waiter, link)))
+		fetch_submit(fetcher, waiter);
+}
+
 static void worker(void *arg)
 {
 	struct group *group = arg;
 	struct fetcher *fetcher = group->fetcher;
 	bool wanted[GROUP_JOBS_MAX] = { false };
 
+	if (fetcher->peers && group->jobs[0]->route == FETCH_ANYWHERE)
+		ask_peers(group);
 	for (size_t i = 0; i < group->count; i++) {
 		while (!group->jobs[i]->settled)
 			try_from(group, i);
@@ -233,9 +287,7 @@ static void worker(void *arg)
 
 		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ref.sealed))
 			clean_insert(fetcher->clean, job->frame.items, job->frame.count, job->frame.data);
-		while (!list_is_empty(&job->waiters))
-			answer(job, list_first(&job->waiters, struct fetch_waiter, link));
-		job_free(fetcher, job);
+		job_end(fetcher, job);
 	}
 	free(group);
 	fetcher->workers--;
@@ -254,7 +306,8 @@ static void start_group(struct fetcher *fetcher, struct job *job)
 		bytes += job->ref.len;
 		job = job_find(fetcher, pack_of(job->ref.addr), (uint64_t)job->ref.offset + job->ref.len);
 	} while (job && link_is_listed(&job->queued) && job->priority == group->priority &&
-		 group->count < GROUP_JOBS_MAX && bytes < GROUP_BYTES_MAX);
+		 job->route == group->jobs[0]->route && group->count < GROUP_JOBS_MAX &&
+		 bytes < GROUP_BYTES_MAX);
 	fetcher->workers++;
 	fiber_start(fetcher->loop, worker, group);
 }
@@ -263,6 +316,8 @@ static void dispatch(struct task *task)
 {
 	struct fetcher *fetcher = container_of(task, struct fetcher, dispatcher);
 
+	while (!list_is_empty(&fetcher->for_peers))
+		start_group(fetcher, list_first(&fetcher->for_peers, struct job, queued));
 	for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
 		unsigned limit = priority == BUCKET_DEMAND ? WORKERS_MAX : LESSER_WORKERS_MAX;
 		struct job *job;
@@ -281,20 +336,30 @@ void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 {
 	struct pack_id pack = pack_of(waiter->ref.addr);
 	struct job *job = job_find(fetcher, pack, waiter->ref.offset);
-	bool is_new = !job;
+	/* A peer's ref may be false, and must not spoil the job of a true one. */
+	bool is_new = !job || job->ref.len != waiter->ref.len;
 
 	if (is_new) {
 		job = NEW(struct job);
 		job->ref = waiter->ref;
 		table_add(&fetcher->jobs, &job->by_place, job_hash(pack, waiter->ref.offset));
 	}
-	if (is_new || (link_is_listed(&job->queued) && waiter->priority < job->priority)) {
-		job->priority = waiter->priority;
+	if (is_new || (link_is_listed(&job->queued) &&
+		       (waiter->priority < job->priority || waiter->route > job->route))) {
+		job->priority = is_new ? waiter->priority : MIN(waiter->priority, job->priority);
+		job->route = MAX(waiter->route, job->route);
 		link_remove(&job->queued);
-		list_push(&fetcher->queues[job->priority], &job->queued);
+		list_push(job->route == FETCH_FOR_PEER ? &fetcher->for_peers
+						       : &fetcher->queues[job->priority],
+			  &job->queued);
 		loop_defer(fetcher->loop, &fetcher->dispatcher);
 	}
 	list_push(&job->waiters, &waiter->link);
+}
+
+void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers)
+{
+	fetcher->peers = peers;
 }
 
 struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,

@@ -50,7 +50,7 @@ struct node {
 	unsigned requests; /* guests', in flight */
 	const void *last_served;
 	uint64_t shared_until_ns; /* more than one disk has been busy lately */
-	uint64_t commits;
+	uint64_t commits, shared_bytes;
 	struct latency read_latency, write_latency, flush_latency;
 };
 

@@ -102,8 +102,17 @@ or _0_.
 	The certificate chain for *--listen* and its key, in PEM.
 
 *--tls-ca* _FILE_
-	The authority that signs the nodes' certificates. The daemon warns if
-	its own does not verify against it.
+	The authority that signs the nodes' certificates. Peers' are checked
+	against it, and the daemon warns if its own does not verify.
+
+*--peer* _URL_
+	Another node's *--listen*, as _https://HOST:PORT_, whose cache is asked
+	before the store. Repeatable; the list may name this node too. Plain
+	_http_ is only for loopback.
+
+*--peer-token-file* _FILE_
+	The token to send to peers; by default that of *--token-file*. Their
+	read-only token will do.
 
 *--no-seccomp*
 	Do not filter system calls. See *CONFINEMENT*.

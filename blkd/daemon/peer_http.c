@@ -1,0 +1,129 @@
+#include "blkd/daemon/peer_http.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "base/poll.h"
+#include "blkd/pack/peer_wire.h"
+#include "objstore/s3/http.h"
+
+struct peer_http {
+	struct peer_link link;
+	struct loop *node_loop, *own_loop;
+	const char *ca_path;
+	char *authorization;
+	struct http *http;
+};
+
+/* On the stack of the node's fiber, which waits until `finish` has run. */
+struct errand {
+	struct peer_http *peers;
+	size_t peer;
+	const struct buf *question;
+	uint64_t timeout_ns;
+	struct buf *answer;
+	struct err *err;
+	int result;
+	struct task start, finish;
+	struct latch finished;
+};
+
+static int judge(const struct http_exchange *exchange, int rc, struct err *err)
+{
+	if (rc == -EPROTO)
+		return err_set(err, rc, "its TLS certificate is not trusted; check its name, and --tls-ca");
+	if (rc == 0 && (exchange->status == 401 || exchange->status == 403))
+		return err_set(err, -EACCES, "it refuses the token; check --peer-token-file");
+	if (rc == 0 && exchange->status != 200)
+		return err_set(err, -EIO, "it answers with HTTP status %ld", exchange->status);
+	return rc;
+}
+
+static int perform(const struct errand *errand)
+{
+	const char *base = errand->peers->link.names[errand->peer];
+	AUTO_FREE char *digits = mem_alloc(2 * errand->question->len + 1), *url = NULL;
+	AUTO_EXCHANGE struct http_exchange exchange = { .method = "GET",
+							.body_max = PEER_ANSWER_BYTES_MAX,
+							.timeout_ms = (long)(errand->timeout_ns / NS_PER_MS),
+							.no_proxy = true };
+	int rc;
+
+	hex_encode(digits, errand->question->data, errand->question->len);
+	exchange.url = url =
+		str_format("%s%sv1/peer?question=%s", base, base[strlen(base) - 1] == '/' ? "" : "/", digits);
+	http_add_header(&exchange, "Authorization", errand->peers->authorization);
+	rc = judge(&exchange, http_perform(errand->peers->http, &exchange, errand->err), errand->err);
+	*errand->answer = exchange.body;
+	exchange.body = (struct buf){ 0 };
+	return rc;
+}
+
+static void errand_body(void *arg)
+{
+	struct errand *errand = arg;
+
+	errand->result = perform(errand);
+	loop_post(errand->peers->node_loop, &errand->finish);
+}
+
+static void errand_start(struct task *task)
+{
+	struct errand *errand = container_of(task, struct errand, start);
+
+	fiber_start(errand->peers->own_loop, errand_body, errand);
+}
+
+static void errand_finish(struct task *task)
+{
+	struct errand *errand = container_of(task, struct errand, finish);
+
+	latch_open(&errand->finished, errand->result);
+}
+
+static int exchange(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
+		    struct buf *answer, struct err *err)
+{
+	struct errand errand = { container_of(link, struct peer_http, link),
+				 peer,
+				 question,
+				 timeout_ns,
+				 answer,
+				 err,
+				 .start.run = errand_start,
+				 .finish.run = errand_finish };
+
+	loop_post(errand.peers->own_loop, &errand.start);
+	return latch_wait(&errand.finished);
+}
+
+static void *thread_main(void *arg)
+{
+	struct peer_http *peers = arg;
+
+	pthread_setname_np(pthread_self(), "peers");
+	peers->http = http_new(peers->own_loop, peers->ca_path);
+	loop_run(peers->own_loop);
+	return NULL;
+}
+
+int peer_http_open(struct loop *loop, const struct peer_http_config *config, struct peer_link **out,
+		   struct err *err)
+{
+	struct peer_http *peers = NEW(struct peer_http);
+	pthread_t thread;
+	int rc;
+
+	*peers = (struct peer_http){ .link = { config->count, config->urls, exchange },
+				     .node_loop = loop,
+				     .ca_path = config->ca_path,
+				     .authorization = str_format("Bearer %s", config->token) };
+	*out = &peers->link;
+	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+		return err_set(err, -EIO, "cannot start libcurl");
+	rc = loop_new(&peers->own_loop, err);
+	if (rc < 0)
+		return rc;
+	rc = pthread_create(&thread, NULL, thread_main, peers);
+	return rc ? err_set(err, -rc, "cannot start the peers' thread: %s", strerror(rc)) : 0;
+}

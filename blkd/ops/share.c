@@ -1,0 +1,13 @@
+/* A peer's question, as a command. */
+#include "blkd/fleet/share.h"
+
+#include "blkd/ops/common.h"
+#include "blkd/ops/fleet.h"
+
+int ops_share(struct node *node, const struct peer_question *question, struct buf *answer, struct err *err)
+{
+	int rc = share_answer(&node->layers, question, answer, err);
+
+	node->shared_bytes += rc == 0 ? answer->len : 0;
+	return rc;
+}

@@ -1,0 +1,277 @@
+/*
+ * The peer that helped last is asked first. Then all are asked what they have, and the best of them send
+ * it. What is left comes through the pack's home: the node, of those that answered and this one, whose id
+ * hashes highest with the pack's. Nodes that miss together thus share one request to the store.
+ *
+ * A peer that fails, is late or sends a bad frame is left alone, and is tried again only by a question
+ * that no reader waits for. Nothing is sent while the node has no misses.
+ */
+#include "blkd/pack/peers.h"
+
+#include "base/diag.h"
+#include "base/table.h"
+
+#define REST_MIN_NS NS_PER_S
+#define REST_MAX_NS (60 * NS_PER_S)
+enum {
+	SOURCES_MAX = 3
+};
+
+static const uint64_t timeouts_ns[PEER_VERBS] = {
+	[PEER_HAVE] = 500 * NS_PER_MS,
+	[PEER_GET] = 1000 * NS_PER_MS,
+	[PEER_FETCH] = 2000 * NS_PER_MS,
+};
+
+struct peer {
+	struct peers *peers;
+	uint64_t id; /* 0 until it has answered */
+	bool failing, probing;
+	uint64_t rest_ns, retry_ns;
+};
+
+struct peers {
+	struct loop *loop;
+	struct peer_link *link;
+	const struct keyring *keyring;
+	uint64_t node_id;
+	struct peer *favourite;
+	struct peer_stats stats;
+	struct peer each[];
+};
+
+/* One question to one peer, about the wishes that are still open. */
+struct inquiry {
+	struct peer *peer;
+	enum peer_verb verb;
+	VEC(struct peer_wish *) wishes;
+	struct reader *parts;
+	size_t granted;
+	struct err failure;
+};
+
+static size_t index_of(const struct peer *peer)
+{
+	return (size_t)(peer - peer->peers->each);
+}
+
+static bool is_usable(const struct peer *peer)
+{
+	return !peer->failing && peer->id != peer->peers->node_id;
+}
+
+static void peer_failed(struct peer *peer, const struct err *err)
+{
+	struct peers *peers = peer->peers;
+
+	peers->stats.errors++;
+	if (peer->failing && !peer->probing)
+		return;
+	if (!peer->failing && peer->rest_ns < REST_MAX_NS)
+		diag_warn("doing without the peer %s for now: %s", peers->link->names[index_of(peer)],
+			  err->text);
+	peer->failing = true;
+	peer->rest_ns = MIN(MAX(2 * peer->rest_ns, REST_MIN_NS), REST_MAX_NS);
+	peer->retry_ns = loop_now_ns(peers->loop) + peer->rest_ns;
+}
+
+static int check_frame(const struct peer_wish *wish, struct err *err)
+{
+	const struct frame *frame = &wish->frame;
+	bool fits = frame_find(frame, wish->want.ref.addr) >= 0;
+
+	for (size_t i = 0; i < frame->count; i++)
+		fits &= want_covers(&wish->want, frame->items[i].addr);
+	if (!fits)
+		return err_set(err, -EBADMSG, "it is not the one that was asked for");
+	return wish->want.ref.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
+}
+
+/* On a worker. One bad frame ends the trust in those after it. */
+static void decode_frames(void *arg)
+{
+	struct inquiry *inquiry = arg;
+
+	for (size_t i = 0; i < inquiry->wishes.len; i++) {
+		struct peer_wish *wish = inquiry->wishes.items[i];
+		const struct reader *part = &inquiry->parts[i];
+
+		if (!part->left)
+			continue;
+		if (frame_decode(part->at, part->left, inquiry->peer->peers->keyring, &wish->frame,
+				 &inquiry->failure) < 0 ||
+		    check_frame(wish, &inquiry->failure) < 0) {
+			err_prefix(&inquiry->failure, "it sent a bad frame");
+			free(wish->frame.data);
+			wish->frame.data = NULL;
+			return;
+		}
+		inquiry->granted++;
+	}
+}
+
+static void take_answer(struct inquiry *inquiry, const struct buf *answer)
+{
+	AUTO_FREE struct reader *parts = mem_zalloc(inquiry->wishes.len, sizeof(*parts));
+	uint64_t id;
+
+	if (!answer_decode(reader_of(answer->data, answer->len), &id, parts, inquiry->wishes.len)) {
+		err_format(&inquiry->failure, -EBADMSG, "its answer is malformed");
+		return;
+	}
+	inquiry->peer->id = id;
+	inquiry->peer->peers->stats.bytes_down += answer->len;
+	inquiry->parts = parts;
+	for (size_t i = 0; inquiry->verb == PEER_HAVE && i < inquiry->wishes.len; i++)
+		inquiry->granted += parts[i].left != 0;
+	if (inquiry->verb != PEER_HAVE)
+		fiber_offload(WORK_URGENT, decode_frames, inquiry);
+	inquiry->parts = NULL;
+}
+
+/* Returns how many of the open wishes it has, or has granted; -1 if it failed. */
+static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wishes, size_t count)
+{
+	struct peer_link *link = peer->peers->link;
+	struct inquiry inquiry = { .peer = peer, .verb = verb };
+	struct peer_question question = { .verb = verb };
+	AUTO_BUF struct buf sent = { 0 }, answer = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		if (wishes[i].frame.data)
+			continue;
+		vec_push(&question.wants, wishes[i].want);
+		vec_push(&inquiry.wishes, &wishes[i]);
+	}
+	question_encode(&sent, &question);
+	if (link->exchange(link, index_of(peer), &sent, timeouts_ns[verb], &answer, &inquiry.failure) == 0)
+		take_answer(&inquiry, &answer);
+	free(question.wants.items);
+	free(inquiry.wishes.items);
+	if (inquiry.failure.code) {
+		peer_failed(peer, &inquiry.failure);
+		return -1;
+	}
+	if (verb != PEER_HAVE && inquiry.granted && !peer->failing)
+		peer->rest_ns = 0;
+	return (ssize_t)inquiry.granted;
+}
+
+static void probe(void *arg)
+{
+	struct peer *peer = arg;
+
+	if (ask(peer, PEER_HAVE, NULL, 0) == 0)
+		peer->failing = false;
+	peer->probing = false;
+}
+
+static void probe_the_rested(struct peers *peers)
+{
+	for (struct peer *peer = peers->each; peer < peers->each + peers->link->count; peer++) {
+		if (!peer->failing || peer->probing || peer->retry_ns > loop_now_ns(peers->loop))
+			continue;
+		peer->probing = true;
+		fiber_start(peers->loop, probe, peer);
+	}
+}
+
+struct poll {
+	struct peers *peers;
+	struct peer_wish *wishes;
+	size_t count;
+	ssize_t *holdings; /* for each peer */
+};
+
+static int poll_one(void *arg, size_t index, struct err *err)
+{
+	struct poll *poll = arg;
+	struct peer *peer = &poll->peers->each[index];
+
+	(void)err;
+	poll->holdings[index] = is_usable(peer) ? ask(peer, PEER_HAVE, poll->wishes, poll->count) : -1;
+	return 0;
+}
+
+/* Ties go by chance, which spreads the load of a popular image. */
+static struct peer *take_best(struct poll *poll)
+{
+	size_t count = poll->peers->link->count, start = loop_random_u64(poll->peers->loop) % count,
+	       best = start;
+
+	for (size_t i = 1; i < count; i++) {
+		if (poll->holdings[(start + i) % count] > poll->holdings[best])
+			best = (start + i) % count;
+	}
+	if (poll->holdings[best] <= 0)
+		return NULL;
+	poll->holdings[best] = 0;
+	return &poll->peers->each[best];
+}
+
+/* NULL for this node. */
+static struct peer *home_of(struct peers *peers, struct pack_id pack)
+{
+	uint64_t best = hash_u64(peers->node_id ^ pack_hash(pack));
+	struct peer *home = NULL;
+
+	for (struct peer *peer = peers->each; peer < peers->each + peers->link->count; peer++) {
+		if (is_usable(peer) && peer->id && hash_u64(peer->id ^ pack_hash(pack)) > best) {
+			best = hash_u64(peer->id ^ pack_hash(pack));
+			home = peer;
+		}
+	}
+	return home;
+}
+
+static bool all_granted(const struct peer_wish *wishes, size_t count)
+{
+	while (count && wishes[count - 1].frame.data)
+		count--;
+	return count == 0;
+}
+
+void peers_get(struct peers *peers, struct peer_wish *wishes, size_t count, bool may_fetch)
+{
+	AUTO_FREE ssize_t *holdings = mem_zalloc(peers->link->count, sizeof(*holdings));
+	struct poll poll = { peers, wishes, count, holdings };
+	struct peer *peer = peers->favourite;
+	struct err unused;
+
+	probe_the_rested(peers);
+	if (peer && is_usable(peer) && ask(peer, PEER_GET, wishes, count) <= 0)
+		peers->favourite = NULL;
+	if (all_granted(wishes, count))
+		return;
+	fiber_each(peers->link->count, peers->link->count, poll_one, &poll, &unused);
+	for (int i = 0; i < SOURCES_MAX && !all_granted(wishes, count) && (peer = take_best(&poll)); i++) {
+		if (is_usable(peer) && ask(peer, PEER_GET, wishes, count) > 0)
+			peers->favourite = peer;
+	}
+	if (may_fetch && !all_granted(wishes, count) &&
+	    (peer = home_of(peers, pack_of(wishes->want.ref.addr))))
+		ask(peer, PEER_FETCH, wishes, count);
+}
+
+struct peer_stats peers_stats(const struct peers *peers)
+{
+	struct peer_stats stats = peers ? peers->stats : (struct peer_stats){ 0 };
+
+	for (size_t i = 0; i < stats.peers; i++)
+		stats.failing_peers += peers->each[i].failing;
+	return stats;
+}
+
+struct peers *peers_new(struct loop *loop, struct peer_link *link, const struct keyring *keyring,
+			uint64_t node_id)
+{
+	struct peers *peers;
+
+	if (!link)
+		return NULL;
+	peers = mem_zalloc(1, sizeof(*peers) + link->count * sizeof(struct peer));
+	*peers = (struct peers){ loop, link, keyring, node_id, .stats.peers = link->count };
+	for (size_t i = 0; i < link->count; i++)
+		peers->each[i].peers = peers;
+	return peers;
+}
