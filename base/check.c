@@ -12,10 +12,10 @@ void check_fail(const char *condition, const char *file, int line)
 }
 
 #ifdef BLKD_TESTING
-void (*check_on_cover)(const char *mark);
+void (*check_on_cover)(const struct cover_mark *mark);
 const char *check_planted_bug;
 
-void check_cover(const char *mark)
+void check_cover(const struct cover_mark *mark)
 {
 	if (check_on_cover)
 		check_on_cover(mark);

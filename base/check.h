@@ -10,15 +10,25 @@
 _Noreturn void check_fail(const char *condition, const char *file, int line);
 
 #ifdef BLKD_TESTING
+struct cover_mark {
+	const char *text, *file;
+};
+
 /* The simulator sets these: the first hears of each mark, the second names the bug to plant. */
-extern void (*check_on_cover)(const char *mark);
+extern void (*check_on_cover)(const struct cover_mark *mark);
 extern const char *check_planted_bug;
 
-void check_cover(const char *mark);
+void check_cover(const struct cover_mark *mark);
 bool check_planted(const char *bug);
-#define COVER(mark) check_cover(mark)
+/* The linker gathers the marks in one section, so that those never reached can be found. */
+#define COVER(text)                                                                                \
+	({                                                                                         \
+		static const struct cover_mark mark_                                               \
+			__attribute__((section("cover_marks"), aligned(16))) = { text, __FILE__ }; \
+		check_cover(&mark_);                                                               \
+	})
 #define PLANTED(bug) check_planted(bug)
 #else
-#define COVER(mark) ((void)0)
+#define COVER(text) ((void)0)
 #define PLANTED(bug) false
 #endif

@@ -1,0 +1,94 @@
+#include "tests/cache/contract.h"
+
+#include <string.h>
+
+#include "base/checksum.h"
+#include "base/fiber.h"
+#include "base/mem.h"
+
+#define EXPECT(condition)                                                       \
+	do {                                                                    \
+		if (!(condition))                                               \
+			return err_set(err, -EPROTO, "not so: %s", #condition); \
+	} while (0)
+
+enum {
+	BLOCKS = 256,
+	ROUNDS = 600
+};
+
+static int write_block(void *arg, size_t index, struct err *err)
+{
+	AUTO_FREE uint8_t *block = memset(mem_alloc_pages(BLOCK_BYTES), (int)index, BLOCK_BYTES);
+
+	EXPECT(disk_call(arg, DISK_WRITE, block, BLOCK_BYTES, index * BLOCK_BYTES) == 0);
+	return 0;
+}
+
+static int read_block(void *arg, size_t round, struct err *err)
+{
+	AUTO_FREE uint8_t *block = mem_alloc_pages(BLOCK_BYTES);
+	size_t index = round % BLOCKS;
+	const void *peeked;
+	uint64_t sum;
+
+	EXPECT(disk_call(arg, DISK_READ, block, BLOCK_BYTES, index * BLOCK_BYTES) == 0);
+	EXPECT(block[0] == index && memcmp(block, block + 1, BLOCK_BYTES - 1) == 0);
+	for (int i = 0; i < 8; i++) {
+		peeked = disk_peek(arg, index * BLOCK_BYTES, &sum);
+		EXPECT(!peeked ||
+		       (memcmp(peeked, block, BLOCK_BYTES) == 0 && sum == checksum(block, BLOCK_BYTES)));
+	}
+	return 0;
+}
+
+int disk_contract_check(struct disk *disk, struct err *err)
+{
+	AUTO_FREE uint8_t *all = mem_alloc_pages(BLOCKS * BLOCK_BYTES);
+	int rc;
+
+	EXPECT(disk_size_bytes(disk) >= BLOCKS * BLOCK_BYTES);
+	EXPECT(disk_call(disk, DISK_READ, all, BLOCKS * BLOCK_BYTES, 0) == 0 &&
+	       mem_is_zero(all, BLOCKS * BLOCK_BYTES));
+	rc = fiber_each(BLOCKS, BLOCKS, write_block, disk, err);
+	if (rc < 0)
+		return rc;
+	disk_expect_sync(disk, 0, BLOCKS * BLOCK_BYTES);
+	EXPECT(disk_call(disk, DISK_SYNC, NULL, 0, 0) == 0);
+	/* More at once than an engine takes. */
+	return fiber_each(ROUNDS, ROUNDS / 2, read_block, disk, err);
+}
+
+static bool holds(struct meta *meta, struct meta_key key, const char *text)
+{
+	AUTO_BUF struct buf value = { 0 };
+
+	buf_put(&value, "stale", 5);
+	meta_get(meta, &key, &value, 1);
+	return value.len == strlen(text) && memcmp(value.data, text, value.len) == 0;
+}
+
+int meta_contract_check(struct meta *meta, struct err *err)
+{
+	struct meta_key low = meta_key_of(META_PAGE, 1, UINT64_MAX, 0),
+			middle = meta_key_of(META_PAGE, 255, 0, 0);
+	struct meta_key high = meta_key_of(META_PAGE, 256, 0, 0), other = meta_key_of(META_LOG, 255, 0, 0);
+
+	EXPECT(holds(meta, low, ""));
+	meta_put(meta, low, "first", 5);
+	meta_put(meta, low, "low", 3);
+	meta_put(meta, middle, "middle", 6);
+	meta_put(meta, high, "high", 4);
+	meta_put(meta, other, "other", 5);
+	meta_drain(meta);
+	EXPECT(holds(meta, low, "low") && holds(meta, middle, "middle"));
+	meta_delete_range(meta, low, high);
+	meta_put(meta, low, "again", 5);
+	meta_drain(meta);
+	EXPECT(holds(meta, low, "again") && holds(meta, middle, "") && holds(meta, high, "high") &&
+	       holds(meta, other, "other"));
+	meta_delete(meta, high);
+	meta_drain(meta);
+	EXPECT(holds(meta, high, "") && !*meta_problem(meta));
+	return 0;
+}

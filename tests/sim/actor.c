@@ -1,0 +1,319 @@
+#include "tests/sim/actor.h"
+
+#include <stdio.h>
+
+enum {
+	LIVE_MODELS_MAX = 4
+};
+
+static VEC(struct shot *) all_shots;
+static unsigned names;
+
+static struct command command_on(enum verb verb, struct ref_name ref)
+{
+	return (struct command){ verb, ref, .impatient = chance(40) };
+}
+
+static size_t latest_index(const struct model *model)
+{
+	return model->track.images.len - 1;
+}
+
+static struct model *model_new(void)
+{
+	struct model *model = NEW(struct model);
+
+	snprintf(model->ref.volume, sizeof(model->ref.volume), "v%u", ++names);
+	return model;
+}
+
+/* What a command with an unknown outcome may have made is left for the end of the history to find. */
+static void create(struct actor *actor)
+{
+	struct model *model = model_new();
+	struct image image = { { 0 } };
+	struct command command = command_on(chance(300) ? DO_IMPORT : DO_CREATE, model->ref);
+	struct host *host = any_host();
+
+	for (size_t sector = 0, stamp = stamp_new(); command.verb == DO_IMPORT && sector < SECTORS; sector++)
+		image.stamps[sector] = sector / 20 % 4 ? (uint32_t)stamp : 0;
+	command.image = &image;
+	command.store_durable = model->is_store_durable = command.verb == DO_CREATE && chance(150);
+	host_wait_up(host);
+	if (expect(host_do(host, &command), 0, &command) != 0)
+		return;
+	track_reset(&model->track, &image);
+	model->is_seen = model->has_head = true;
+	vec_push(&actor->models, model);
+}
+
+static void attach(struct model *model)
+{
+	struct command command = command_on(DO_ATTACH, model->ref);
+
+	model->is_attached = model_do(model, &command);
+	model->is_unsure |= !model->is_seen || chance(300);
+}
+
+static void checkpoint_up_to(struct model *model, size_t index)
+{
+	struct command command = command_on(DO_CHECKPOINT, model->ref);
+
+	if (!model_do(model, &command))
+		return;
+	model_stored(model, index, model->shots.len);
+	if (!model->is_attached)
+		model->home = NULL;
+}
+
+static void detach(struct model *model)
+{
+	struct command command = command_on(DO_DETACH, model->ref);
+
+	if (!model_do(model, &command))
+		return;
+	model->is_attached = false;
+	track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+	if (!model->is_ephemeral) {
+		model_stored(model, latest_index(model), model->shots.len);
+		model->home = NULL;
+	}
+}
+
+static void snapshot(struct model *model)
+{
+	struct shot *shot = NEW(struct shot);
+	size_t acked = model->track.floors[FLOOR_ACKED];
+	struct command command;
+
+	shot->ref = model->ref;
+	snprintf(shot->ref.snapshot, sizeof(shot->ref.snapshot), "s%u", ++names);
+	track_branch(&shot->track, &model->track, FLOOR_ACKED);
+	command = command_on(DO_SNAPSHOT, shot->ref);
+	command.wait = chance(250);
+	if (!model_do(model, &command))
+		return;
+	vec_push(&model->shots, shot);
+	vec_push(&all_shots, shot);
+	track_raise(&model->track, FLOOR_FLUSHED, acked);
+	if (command.wait)
+		model_stored(model, acked, model->shots.len);
+}
+
+static void fork_into(struct actor *actor, struct host *host, struct ref_name source,
+		      const struct track *track, enum floor floor, const bool *may_be_gone)
+{
+	struct model *fork = model_new();
+	struct command command = command_on(DO_FORK, source);
+	int rc;
+
+	if (chance(500))
+		command.other = fork->ref;
+	command.ephemeral = fork->is_ephemeral = chance(250);
+	command.wait = !command.ephemeral && chance(200);
+	track_branch(&fork->track, track, floor);
+	fork->home = host;
+	fork->home_life = host->life;
+	rc = host_do(host, &command);
+	if ((may_be_gone && *may_be_gone && (rc == -ENOENT || rc == -EBUSY)) || expect(rc, 0, &command) != 0)
+		return;
+	fork->ref = command.other;
+	fork->has_head = command.wait;
+	if (command.wait)
+		fork->home = NULL;
+	vec_push(&actor->models, fork);
+}
+
+static void fork_live(struct actor *actor, struct model *model, bool may_be_elsewhere)
+{
+	struct host *host = model->home && !(may_be_elsewhere && model->has_head && chance(400)) ? model->home
+												 : any_host();
+
+	if (model_cleanse(model, host) && (host != model->home || host->life == model->home_life))
+		fork_into(actor, host, model->ref, &model->track,
+			  host == model->home ? FLOOR_ACKED : FLOOR_STORED, NULL);
+}
+
+/* Of any actor's, on any host. A host that has not heard of it may say so, but must never be wrong. */
+static void fork_any_shot(struct actor *actor)
+{
+	struct shot *shot = all_shots.len
+				    ? all_shots.items[all_shots.len - 1 - chance_below(MIN(all_shots.len, 6))]
+				    : NULL;
+
+	if (shot)
+		fork_into(actor, any_host(), shot->ref, &shot->track, FLOOR_ACKED, &(bool){ true });
+}
+
+static struct shot *pick_shot(const struct model *model)
+{
+	struct shot *shot = model->shots.len ? model->shots.items[chance_below(model->shots.len)] : NULL;
+
+	return shot && !shot->is_gone ? shot : NULL;
+}
+
+static bool read_shot(struct model *model, struct shot *shot)
+{
+	struct host *host = model->home && (!shot->is_durable || chance(500)) ? model->home : any_host();
+	struct image found;
+	struct command command = command_on(DO_EXPORT, shot->ref);
+
+	command.image = &found;
+	if (!model_cleanse(model, host) || (host == model->home && host->life != model->home_life) ||
+	    expect(host_do(host, &command), 0, &command) != 0)
+		return false;
+	shot_check(shot, &found);
+	return true;
+}
+
+static void roll_back(struct model *model, struct shot *shot)
+{
+	struct command command = command_on(DO_ROLLBACK, shot->ref);
+
+	if (!model->is_seen || (!shot->is_seen && !read_shot(model, shot)))
+		return;
+	*track_extend(&model->track) = *track_latest(&shot->track);
+	if (model_do(model, &command))
+		track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+}
+
+static void check_diff(struct model *model, const struct shot *shot)
+{
+	struct image changed;
+	struct command command = { DO_DIFF, model->ref, shot->ref, .image = &changed };
+
+	if (!shot->is_seen || !model->is_seen || !model->is_attached || cluster_has_damage ||
+	    !model_do(model, &command))
+		return;
+	for (size_t sector = 0; sector < SECTORS; sector++) {
+		if (!changed.stamps[sector] &&
+		    track_latest(&shot->track)->stamps[sector] != track_latest(&model->track)->stamps[sector])
+			violation("diff misses sector %zu of %s", sector, model->ref.volume);
+	}
+}
+
+static void use_shot(struct actor *actor, struct model *model, struct shot *shot)
+{
+	struct command remove = command_on(DO_REMOVE, shot->ref);
+	uint64_t choice = chance_below(10);
+
+	if (choice < 2) {
+		read_shot(model, shot);
+	} else if (choice < 4) {
+		roll_back(model, shot);
+	} else if (choice < 5) {
+		check_diff(model, shot);
+	} else if (choice < 8) {
+		shot->is_gone = true;
+		model_do(model, &remove);
+	} else if (model->home) {
+		fork_into(actor, model->home, shot->ref, &shot->track, FLOOR_ACKED, NULL);
+	}
+}
+
+static void take_elsewhere(struct model *model)
+{
+	struct host *host = any_host();
+
+	if (model->home && host != model->home && model->has_head && model_cleanse(model, host) &&
+	    model->home->life == model->home_life)
+		model_take(model, host);
+}
+
+/* Some commands run in the middle of the burst. */
+static void do_io(struct actor *actor, struct model *model)
+{
+	struct host *host = model->home;
+	struct vhost_server *server = host_server(host, model->ref.volume);
+	size_t acked = latest_index(model);
+	bool write_through = chance(100);
+	struct burst burst;
+	int rc;
+
+	burst_start(&burst, host, server, &model->track, write_through);
+	if (chance(50))
+		snapshot(model);
+	else if (chance(50))
+		checkpoint_up_to(model, acked);
+	else if (chance(20))
+		fork_live(actor, model, false);
+	rc = burst_finish(&burst, &model->track);
+	if (rc == 0)
+		track_raise(&model->track, FLOOR_ACKED, latest_index(model));
+	if (rc == 0 && chance(300) && (rc = guest_flush(host, server)) == 0)
+		track_raise(&model->track, model->is_store_durable ? FLOOR_STORED : FLOOR_FLUSHED,
+			    latest_index(model));
+	if (rc == 0 && write_through)
+		track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+	if (rc != 0 && rc != CRASHED)
+		violation("a request to %s failed with %d", model->ref.volume, rc);
+}
+
+static void remove_volume(struct model *model)
+{
+	struct command command = { DO_REMOVE, model->ref, .recursive = true };
+
+	model_forget(model);
+	model_do(model, &command);
+}
+
+static void step(struct actor *actor, struct model *model, size_t live)
+{
+	uint64_t choice = chance_below(100);
+	struct shot *shot = pick_shot(model);
+
+	if (choice < 50 && (!model->is_attached || !model->is_seen))
+		attach(model);
+	else if (choice < 50)
+		for (uint64_t bursts = 1 + chance_below(chance(200) ? 12 : 2);
+		     bursts-- && !model->is_unsure && model->home->life == model->home_life;)
+			do_io(actor, model);
+	else if (choice < 56)
+		checkpoint_up_to(model, model->track.floors[FLOOR_ACKED]);
+	else if (choice < 64)
+		snapshot(model);
+	else if (choice < 76 && shot)
+		use_shot(actor, model, shot);
+	else if (choice < 80)
+		fork_live(actor, model, true);
+	else if (choice < 84)
+		fork_any_shot(actor);
+	else if (choice < 89 && model->is_attached)
+		detach(model);
+	else if (choice < 93)
+		take_elsewhere(model);
+	else if (choice < 95 || live > LIVE_MODELS_MAX)
+		remove_volume(model);
+	else
+		fiber_sleep(chance_below(chance(100) ? 12 * NS_PER_S : NS_PER_S));
+}
+
+void actor_run(struct actor *actor)
+{
+	for (size_t steps = 0; steps < actor->steps; steps++) {
+		struct model *model = NULL;
+		size_t live = 0;
+
+		for (size_t i = 0; i < actor->models.len; i++) {
+			if (!actor->models.items[i]->is_gone && chance_below(++live) == 0)
+				model = actor->models.items[i];
+		}
+		if (!model) {
+			create(actor);
+			continue;
+		}
+		model_catch_up(model);
+		if (!model->is_gone)
+			step(actor, model, live);
+	}
+}
+
+void actor_put_away(struct model *model)
+{
+	for (model_catch_up(model); !model->is_gone && model->home; model_catch_up(model)) {
+		if (model->is_attached)
+			detach(model);
+		else
+			checkpoint_up_to(model, model->track.floors[FLOOR_ACKED]);
+	}
+}

@@ -1,0 +1,14 @@
+/* Actors are the users: each works through random commands and guest I/O on its own volumes. */
+#pragma once
+
+#include "tests/sim/model.h"
+
+struct actor {
+	size_t steps;
+	VEC(struct model *) models;
+};
+
+/* Waits until it has taken its steps. */
+void actor_run(struct actor *actor);
+/* Detaches the volume, for as long as that takes, so that the store has all of it. */
+void actor_put_away(struct model *model);

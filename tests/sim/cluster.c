@@ -1,0 +1,288 @@
+#include "tests/sim/cluster.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct host hosts[HOSTS];
+bool cluster_has_damage;
+
+static struct keyring keyring;
+
+static void host_format(struct host *host)
+{
+	uint32_t segment_blocks = chance(700) ? 16 : 32;
+
+	host->config = (struct node_config){
+		.name = host->name,
+		.store_url = "fake://",
+		.socket_dir = "/",
+		.keyring = &keyring,
+		.cache_bytes = (24 + chance_below(chance(500) ? 1 : 16)) * segment_blocks * BLOCK_BYTES,
+		.checkpoint_interval_ns = chance(300) ? 0 : (1 + chance_below(3000)) * NS_PER_MS,
+		.map_memory_bytes = chance(500) ? 8 * KIB : MIB,
+		.segment_blocks = segment_blocks,
+		.pack_blocks = 4 + (uint32_t)chance_below(28),
+		.frame_blocks = 4,
+		.meta = fake_meta_new(),
+	};
+	host->config.disk = fake_disk_new(host->config.cache_bytes);
+	host->is_given_up = false;
+	host->id = 0;
+}
+
+void cluster_begin(void)
+{
+	if (chance(100))
+		keyring_add(&keyring, (const uint8_t[KEY_BYTES]){ 1 });
+	for (size_t i = 0; i < HOSTS; i++) {
+		snprintf(hosts[i].name, sizeof(hosts[i].name), "n%zu", i);
+		host_format(&hosts[i]);
+		host_start(&hosts[i]);
+	}
+}
+
+static void host_open(void *arg)
+{
+	struct host *host = arg;
+	struct node_status status;
+	struct node *node;
+	struct err err;
+
+	while (node_open(&host->config, &node, &err) < 0) {
+		/* Only writing the superblock may fail, and an operator would start it again. */
+		if (!str_starts(err.text, "cannot write the cache file"))
+			violation("%s does not start: %s", host->name, err.text);
+	}
+	ops_status(node, &status);
+	trace("%s is up as %016llx", host->name, (unsigned long long)status.id);
+	host->id = status.id;
+	host->node = node;
+	waitq_wake(&host->changed);
+}
+
+void host_start(struct host *host)
+{
+	host->loop = fake_loop_new();
+	host->config.store = fake_store_new(host->loop);
+	fake_disk_connect(host->config.disk, host->loop);
+	fiber_start(host->loop, host_open, host);
+}
+
+void host_wait_up(struct host *host)
+{
+	while (!host->node || host->is_given_up)
+		fiber_wait(&host->changed);
+}
+
+void host_give_up(struct host *host)
+{
+	trace("%s is given up", host->name);
+	host->is_given_up = true;
+	host->last_blow[BLOW_LOSS] = ++host->life;
+}
+
+void host_crash(struct host *host, enum blow blow)
+{
+	trace("%s: %s", host->name, (const char *[]){ "killed", "power cut", "wiped" }[blow]);
+	fake_loop_kill(host->loop);
+	host->loop = NULL;
+	host->node = NULL;
+	host->last_blow[blow] = ++host->life;
+	fake_disk_crash(host->config.disk, blow == BLOW_POWER);
+	fake_meta_crash(host->config.meta, blow == BLOW_POWER);
+	if (blow == BLOW_LOSS)
+		host_format(host);
+	waitq_wake(&host->changed);
+}
+
+struct vhost_server *host_server(const struct host *host, const char *volume)
+{
+	AUTO_FREE char *path = str_format("/%s", volume);
+
+	return fake_server_find(host->loop, path);
+}
+
+static int do_import(struct node *node, struct command *command)
+{
+	uint8_t block[BLOCK_BYTES];
+	struct import *import;
+	int rc = ops_import_begin(node, command->ref.volume, NULL, &import, &command->err);
+
+	if (rc < 0)
+		return rc;
+	for (size_t cell = 0; cell < CELLS && rc == 0; cell++) {
+		image_render(command->image, cell * BLOCK_SECTORS, BLOCK_SECTORS, block);
+		rc = ops_import_write(import, sector_offset(cell * BLOCK_SECTORS), block, sizeof(block),
+				      &command->err);
+	}
+	if (rc == 0)
+		return ops_import_finish(import, layout_size_bytes(), &command->err);
+	ops_import_abort(import);
+	return rc;
+}
+
+/* Reads only what seeking calls data, so a hole in the wrong place shows. */
+static int export_all(struct export *export, struct command *command)
+{
+	uint8_t data[RUN_CELLS * BLOCK_BYTES];
+	uint64_t offset = 0, len;
+	int rc;
+
+	*command->image = (struct image){ { 0 } };
+	while ((rc = ops_export_seek(export, &offset, sizeof(data), &len, &command->err)) == 0 && len) {
+		rc = ops_export_read(export, offset, data, len, &command->err);
+		if (rc < 0 && !(rc == -EBADMSG && cluster_has_damage))
+			return rc;
+		for (uint64_t at = 0; at < len; at += BLOCK_BYTES)
+			image_parse(command->image, sector_at(offset + at), BLOCK_SECTORS,
+				    rc < 0 ? NULL : data + at);
+		offset += len;
+	}
+	return rc;
+}
+
+static int do_export(struct node *node, struct command *command)
+{
+	struct export *export;
+	uint64_t size;
+	int rc = ops_export_open(node, &command->ref, &export, &size, &command->err);
+
+	if (rc < 0)
+		return rc;
+	rc = export_all(export, command);
+	ops_export_close(export);
+	return rc;
+}
+
+static int do_verify(struct node *node, struct command *command)
+{
+	struct verify_report report;
+	int rc = ops_verify(node, &command->ref, &report, NULL, &command->err);
+
+	free(report.damaged.list.items);
+	return rc == 0 && report.damaged_bytes && !cluster_has_damage
+		       ? err_set(&command->err, -EBADMSG, "it is damaged")
+		       : rc;
+}
+
+static int do_diff(struct node *node, struct command *command)
+{
+	struct extents extents;
+	int rc = ops_diff(node, &command->other, &command->ref, 0, 0, &extents, &command->err);
+
+	*command->image = (struct image){ { 0 } };
+	for (size_t i = 0; i < extents.list.len; i++) {
+		for (uint64_t at = 0; at < extents.list.items[i].len_bytes; at += SECTOR_BYTES)
+			command->image->stamps[sector_at(extents.list.items[i].offset_bytes + at)] = 1;
+	}
+	free(extents.list.items);
+	return rc;
+}
+
+static int perform(struct node *node, struct command *command)
+{
+	const struct ref_name *ref = &command->ref;
+	AUTO_FREE char *path = str_format("/%s", ref->volume);
+	struct err *err = &command->err;
+	union {
+		bool created;
+		struct attach_result attached;
+		struct gc_report collected;
+		uint64_t released;
+	} out;
+
+	switch (command->verb) {
+	case DO_CREATE:
+		return ops_create(node, ref->volume, layout_size_bytes(),
+				  &(struct settings){ command->store_durable }, &out.created, err);
+	case DO_IMPORT:
+		return do_import(node, command);
+	case DO_ATTACH:
+		return ops_attach(
+			node, ref,
+			&(struct attach_options){ .path = path, .group = (gid_t)-1, .force = command->force },
+			&out.attached, err);
+	case DO_DETACH:
+		return ops_detach(node, ref, err);
+	case DO_CHECKPOINT:
+		return ops_checkpoint(node, ref->volume, err);
+	case DO_SNAPSHOT:
+		return ops_snapshot(node, ref, 1, NULL, command->wait, err);
+	case DO_FORK:
+		return ops_fork(node, ref,
+				&(struct fork_options){ 1, &command->other.volume,
+							.ephemeral = command->ephemeral,
+							.wait = command->wait },
+				err);
+	case DO_ROLLBACK:
+		return ops_rollback(node, ref, err);
+	case DO_REMOVE:
+		return ops_remove(node, ref, 1, true, command->recursive, err);
+	case DO_EXPORT:
+		return do_export(node, command);
+	case DO_VERIFY:
+		return do_verify(node, command);
+	case DO_DIFF:
+		return do_diff(node, command);
+	case DO_LIST:
+		return ops_list(node,
+				&(struct list_options){ .volume = *ref->volume ? ref->volume : NULL,
+							.local_only = command->force },
+				&command->items, err);
+	case DO_GC:
+		return ops_gc(node, 0, false, &out.collected, NULL, err);
+	case DO_RETIRE:
+		return ops_retire(node, ref->volume, &out.released, err);
+	case DO_STOP:
+		node_stop(node);
+	}
+	return 0;
+}
+
+struct call {
+	struct host *host;
+	struct command *command;
+	struct patience patience;
+	bool ended;
+	int result;
+};
+
+static void call_run(void *arg)
+{
+	struct call *call = arg;
+
+	fiber_set_patience(&call->patience);
+	call->result = perform(call->host->node, call->command);
+	call->ended = true;
+	waitq_wake(&call->host->changed);
+}
+
+int host_do(struct host *host, struct command *command)
+{
+	static const char *const names[] = { "create",	   "import",   "attach", "detach",
+					     "checkpoint", "snapshot", "fork",	 "rollback",
+					     "rm",	   "export",   "verify", "diff",
+					     "list",	   "gc",       "retire", "stop" };
+	struct call call = { host, command };
+	const struct loop *loop = host->loop;
+	uint64_t life = host->life;
+
+	if (!host->node || host->is_given_up)
+		return CRASHED;
+	if (command->impatient)
+		call.patience.deadline_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
+	command->err = (struct err){ 0 };
+	if (world_is_verbose)
+		trace("%s: %s %s %s%s%s...", host->name, names[command->verb], ref_text(&command->ref).text,
+		      command->other.volume, command->force ? " --force" : "",
+		      command->wait ? " --wait" : "");
+	fiber_start(host->loop, call_run, &call);
+	while (!call.ended && host->loop == loop)
+		fiber_wait(&host->changed);
+	if (host->life != life)
+		call.result = CRASHED;
+	if (world_is_verbose)
+		trace("%s: %s %s %s: %d %s", host->name, names[command->verb], ref_text(&command->ref).text,
+		      command->other.volume, call.result, call.result ? command->err.text : "");
+	return call.result;
+}

@@ -1,0 +1,174 @@
+/* The fake of cache/disk.h. It keeps what each unsynced write replaced, so that a power cut can put it back.
+ */
+#include <string.h>
+
+#include "base/checksum.h"
+#include "tests/sim/world.h"
+
+enum {
+	RECENT_WRITES = 32
+};
+
+struct undo {
+	struct link link;
+	uint64_t number, offset;
+	size_t len;
+	uint8_t before[];
+};
+
+struct disk {
+	struct loop *loop;
+	uint8_t *bytes;
+	uint64_t size_bytes, writes;
+	uint64_t recent[RECENT_WRITES]; /* a block of each */
+	struct list undos, in_flight;
+	bool can_peek, syncs_fail;
+};
+
+struct disk *fake_disk_new(uint64_t size_bytes)
+{
+	struct disk *disk = NEW(struct disk);
+
+	disk->bytes = mem_zalloc(size_bytes, 1);
+	disk->size_bytes = size_bytes;
+	return disk;
+}
+
+void fake_disk_connect(struct disk *disk, struct loop *loop)
+{
+	disk->loop = loop;
+	disk->can_peek = chance(500);
+}
+
+void fake_disk_fail_syncs(struct disk *disk)
+{
+	disk->syncs_fail = true;
+}
+
+static void apply_write(struct disk *disk, const struct disk_op *op)
+{
+	struct undo *undo = mem_alloc(sizeof(*undo) + op->len);
+
+	disk->recent[disk->writes % RECENT_WRITES] =
+		op->offset + chance_below(op->len / BLOCK_BYTES) * BLOCK_BYTES;
+	*undo = (struct undo){ .number = ++disk->writes, .offset = op->offset, .len = op->len };
+	memcpy(undo->before, disk->bytes + op->offset, op->len);
+	memcpy(disk->bytes + op->offset, op->data, op->len);
+	list_push(&disk->undos, &undo->link);
+}
+
+static int perform(struct disk *disk, struct disk_op *op)
+{
+	if (op->verb == DISK_SYNC) {
+		list_each(undo, &disk->undos, struct undo, link) {
+			if (undo->number > op->offset)
+				break;
+			link_remove(&undo->link);
+			free(undo);
+		}
+		return disk->syncs_fail ? -EIO : 0;
+	}
+	if (chance(weather.disk_fails))
+		return -EIO;
+	if (op->verb == DISK_WRITE) {
+		apply_write(disk, op);
+		return 0;
+	}
+	memcpy(op->data, disk->bytes + op->offset, op->len);
+	if (chance(weather.disk_garbles))
+		((uint8_t *)op->data)[chance_below(op->len)] ^= 0x10;
+	return 0;
+}
+
+static void complete(void *arg)
+{
+	struct disk_op *op = arg;
+
+	link_remove(&op->work.task.link);
+	op->done(op, perform(op->disk, op));
+}
+
+/* A sync remembers in its offset how many writes it covers. */
+void disk_submit(struct disk *disk, struct disk_op *op)
+{
+	if (op->verb == DISK_SYNC)
+		op->offset = disk->writes;
+	else if (op->offset % BLOCK_BYTES || op->len % BLOCK_BYTES || (uintptr_t)op->data % BLOCK_BYTES ||
+		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
+		violation("a disk op is misaligned or out of range");
+	op->disk = disk;
+	list_push(&disk->in_flight, &op->work.task.link);
+	world_later(disk->loop, chance_below(chance(20) ? 200 * NS_PER_MS : 2 * NS_PER_MS), complete, op);
+}
+
+static void lose_unsynced(struct disk *disk)
+{
+	AUTO_FREE bool *settled = mem_zalloc(disk->size_bytes / SECTOR_BYTES, sizeof(bool));
+	unsigned survival = (unsigned)chance_below(1000);
+	struct undo *undo;
+
+	while ((undo = list_last(&disk->undos, struct undo, link))) {
+		bool torn = chance(300), kept = chance(survival);
+
+		for (size_t at = 0; at < undo->len; at += SECTOR_BYTES) {
+			bool *is_settled = &settled[(undo->offset + at) / SECTOR_BYTES];
+
+			*is_settled |= torn ? chance(900) : kept;
+			if (!*is_settled)
+				memcpy(disk->bytes + undo->offset + at, undo->before + at, SECTOR_BYTES);
+		}
+		link_remove(&undo->link);
+		free(undo);
+	}
+}
+
+void fake_disk_crash(struct disk *disk, bool power_cut)
+{
+	struct disk_op *op;
+
+	while ((op = list_pop(&disk->in_flight, struct disk_op, work.task.link))) {
+		if (op->verb == DISK_WRITE && chance(500))
+			apply_write(disk, op);
+	}
+	if (power_cut)
+		lose_unsynced(disk);
+}
+
+void fake_disk_damage(struct disk *disk)
+{
+	uint64_t block = disk->recent[chance_below(RECENT_WRITES)];
+
+	disk->bytes[block + chance_below(chance(500) ? 64 : BLOCK_BYTES)] ^= 0x04;
+}
+
+const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
+{
+	if (!disk->can_peek || chance(100))
+		return NULL;
+	*sum = checksum(disk->bytes + offset, BLOCK_BYTES);
+	return disk->bytes + offset;
+}
+
+void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
+{
+	if (!range_fits(offset, len, disk->size_bytes))
+		violation("a hint is out of range");
+}
+
+const char *disk_engine_name(const struct disk *disk)
+{
+	(void)disk;
+	return "fake";
+}
+
+uint64_t disk_size_bytes(const struct disk *disk)
+{
+	return disk->size_bytes;
+}
+
+int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err)
+{
+	(void)err;
+	disk->size_bytes = size_bytes;
+	return 0;
+}

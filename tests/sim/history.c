@@ -1,0 +1,248 @@
+/*
+ * One history: actors work while hosts crash, the store misbehaves and collectors run at grace 0. Then
+ * every host is destroyed, and a new one must find all that was promised. Last, all is removed and
+ * collected, and no pack may remain.
+ */
+#include "tests/sim/history.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/sim/actor.h"
+
+enum {
+	ACTORS_MAX = 3
+};
+#define TIME_LIMIT_NS (3600 * NS_PER_S)
+#define STEPS_MAX 3000000
+
+static struct actor actors[ACTORS_MAX];
+static VEC(uint64_t) dead_ids;
+static bool actors_done, finished;
+
+static int act(void *arg, size_t index, struct err *err)
+{
+	(void)arg;
+	(void)err;
+	actor_run(&actors[index]);
+	return 0;
+}
+
+static void retire(struct host *by, uint64_t id)
+{
+	struct command command = { DO_RETIRE };
+
+	snprintf(command.ref.volume, sizeof(command.ref.volume), "%016" PRIx64, id);
+	expect(host_do(by, &command), 0, &command);
+}
+
+static void wipe(struct host *host)
+{
+	if (host->id)
+		vec_push(&dead_ids, host->id);
+	host_crash(host, BLOW_LOSS);
+}
+
+/* Damage to the last unsynced write could not be told from a torn one, so the node stops cleanly first. */
+static void damage(struct host *host)
+{
+	bool loses_meta = chance(400);
+	struct weather before = weather;
+
+	weather.disk_fails = 0;
+	host_do(host, &(struct command){ DO_STOP });
+	weather.disk_fails = before.disk_fails;
+	host_crash(host, BLOW_KILL);
+	cluster_has_damage = true;
+	fake_disk_damage(host->config.disk);
+	if (loses_meta)
+		host->config.meta = fake_meta_new();
+}
+
+static void strike(struct host *host)
+{
+	uint64_t choice = chance_below(100);
+
+	if (choice < 8 && host->node) {
+		/* Retired while it is only slow, or its device fails. It runs on for a while. */
+		host_give_up(host);
+		if (choice < 2)
+			fake_disk_fail_syncs(host->config.disk);
+		else
+			retire(any_host(), host->id);
+		fiber_sleep(chance_below(3 * NS_PER_S));
+		wipe(host);
+	} else if (choice < 16 && host->id) {
+		wipe(host);
+	} else if (choice < 22 && host->node) {
+		damage(host);
+	} else {
+		host_crash(host, choice < 60 ? BLOW_POWER : BLOW_KILL);
+		if (choice % 10 == 0)
+			host->config.meta = fake_meta_new();
+	}
+	fiber_sleep(chance_below(300 * NS_PER_MS));
+	host_start(host);
+	/* Often again during its recovery. */
+	while (chance(250)) {
+		fiber_sleep(chance_below(60 * NS_PER_MS));
+		host_crash(host, chance(500) ? BLOW_POWER : BLOW_KILL);
+		host_start(host);
+	}
+}
+
+static void make_trouble(void)
+{
+	uint64_t pace_ns = (1 + chance_below(12)) * 300 * NS_PER_MS;
+
+	for (fiber_sleep(chance_below(pace_ns)); !actors_done;
+	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
+		struct host *host = any_host();
+
+		if (chance(100))
+			weather.outage_until_ns = world_now_ns() + chance_below(4 * NS_PER_S);
+		else if (chance(150))
+			fake_loop_pause(host->loop, chance_below(3 * NS_PER_S));
+		else if (chance(100) && dead_ids.len)
+			retire(host, dead_ids.items[chance_below(dead_ids.len)]);
+		else
+			strike(host);
+	}
+}
+
+/* A collector may refuse to go on for many reasons; what it deletes is what counts. */
+static void collect_often(void)
+{
+	uint64_t pace_ns = (1 + chance_below(8)) * 400 * NS_PER_MS;
+
+	for (fiber_sleep(chance_below(pace_ns)); !actors_done;
+	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 16)
+		host_do(any_host(), &(struct command){ DO_GC });
+}
+
+static int play(void *arg, size_t role, struct err *err)
+{
+	size_t count = 1 + chance_below(ACTORS_MAX);
+
+	if (role == 0) {
+		fiber_each(count, count, act, arg, err);
+		actors_done = true;
+	} else if (role == 1) {
+		make_trouble();
+	} else {
+		collect_often();
+	}
+	return 0;
+}
+
+static void must(struct host *host, struct command *command)
+{
+	if (host_do(host, command) != 0)
+		violation("command %d on %s failed in calm weather: %s", command->verb,
+			  ref_text(&command->ref).text, command->err.text);
+}
+
+static void check_from_scratch(struct host *host, struct model *model)
+{
+	struct image found;
+	struct command command = { DO_EXPORT, model->ref, .image = &found };
+
+	must(host, &command);
+	model_check(model, FLOOR_STORED, &found);
+	for (size_t i = 0; i < model->shots.len; i++) {
+		command.ref = model->shots.items[i]->ref;
+		if (model->shots.items[i]->is_gone)
+			continue;
+		must(host, &command);
+		shot_check(model->shots.items[i], &found);
+	}
+}
+
+/* Also those that no actor knows of. */
+static void verify_and_remove_all(struct host *host)
+{
+	struct command volumes = { DO_LIST };
+
+	must(host, &volumes);
+	for (size_t i = 0; i < volumes.items.list.len; i++) {
+		struct command shots = { DO_LIST, volumes.items.list.items[i].name };
+
+		must(host, &(struct command){ DO_VERIFY, shots.ref });
+		must(host, &shots);
+		for (size_t j = 0; j < shots.items.list.len; j++)
+			must(host, &(struct command){ DO_VERIFY, shots.items.list.items[j].name });
+		must(host, &(struct command){ DO_REMOVE, shots.ref, .recursive = true });
+	}
+}
+
+static void for_each_model(struct host *host)
+{
+	for (size_t i = 0; i < ACTORS_MAX; i++) {
+		for (size_t j = 0; j < actors[i].models.len; j++) {
+			struct model *model = actors[i].models.items[j];
+
+			if (!host)
+				actor_put_away(model);
+			else if (!model->is_gone)
+				check_from_scratch(host, model);
+		}
+	}
+}
+
+static void reckon(void)
+{
+	struct host *heir = &hosts[0];
+
+	for (size_t i = 0; i < HOSTS; i++)
+		host_wait_up(&hosts[i]);
+	for_each_model(NULL);
+	for (size_t i = 0; i < HOSTS; i++)
+		wipe(&hosts[i]);
+	weather = (struct weather){ 0 };
+	fiber_sleep(10 * NS_PER_S);
+	host_start(heir);
+	host_wait_up(heir);
+	for (size_t i = 0; i < dead_ids.len; i++)
+		retire(heir, dead_ids.items[i]);
+	must(heir, &(struct command){ DO_GC });
+	for_each_model(heir);
+	verify_and_remove_all(heir);
+	must(heir, &(struct command){ DO_GC });
+	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
+		violation("%zu packs, %zu forwarding objects and %zu holds outlive every volume",
+			  fake_store_count("packs/"), fake_store_count("moved/"), fake_store_count("holds/"));
+}
+
+static unsigned sometimes_up_to(unsigned limit)
+{
+	return chance(400) ? 0 : (unsigned)chance_below(limit + 1);
+}
+
+static void direct(void *arg)
+{
+	size_t steps = 8 + chance_below(chance(50) ? 200 : 40);
+
+	weather.store_fails = sometimes_up_to(80);
+	weather.store_garbles = sometimes_up_to(15);
+	weather.store_stalls = sometimes_up_to(60);
+	weather.disk_fails = sometimes_up_to(4);
+	weather.disk_garbles = sometimes_up_to(4);
+	layout_choose();
+	cluster_begin();
+	for (size_t i = 0; i < ACTORS_MAX; i++)
+		actors[i].steps = steps;
+	fiber_each(3 + chance(300), 4, play, arg, NULL);
+	reckon();
+	finished = true;
+}
+
+uint64_t history_run(uint64_t seed)
+{
+	fiber_start(world_begin(seed), direct, NULL);
+	for (uint64_t steps = 0; !finished; steps++) {
+		if (!world_step() || world_now_ns() > TIME_LIMIT_NS || steps > STEPS_MAX)
+			violation("the history is stuck");
+	}
+	return world_digest();
+}

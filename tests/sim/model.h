@@ -1,0 +1,53 @@
+/*
+ * What a user knows of one volume. Only one actor commands it, but anything may happen to the hosts
+ * meanwhile. After a command whose outcome is unknown the actor attaches the volume and looks.
+ */
+#pragma once
+
+#include "tests/sim/guest.h"
+
+struct shot {
+	struct ref_name ref;
+	struct track track; /* one image, once it has been seen */
+	bool is_seen, is_durable;
+	bool is_gone; /* or may be */
+};
+
+/* A host that the volume was taken from, and that may not know it yet. */
+struct loser {
+	bool is_stale, is_attached;
+	uint64_t life;
+	struct track track;
+};
+
+struct model {
+	struct ref_name ref;
+	struct track track;
+	bool is_seen;	   /* false while a fork may be any of several images */
+	struct host *home; /* which owns it, or may; NULL if none does */
+	uint64_t home_life;
+	bool is_attached, has_head, is_ephemeral, is_store_durable;
+	bool is_unsure; /* of the last command's outcome */
+	bool is_taking; /* by force, so only what was stored counts */
+	bool is_gone;
+	struct loser losers[HOSTS];
+	VEC(struct shot *) shots;
+};
+
+struct host *any_host(void);
+/* Returns rc, after making sure that it is 0, CRASHED, a timeout, or the one allowed failure. */
+int expect(int rc, int allowed, const struct command *command);
+
+/* Gives a command to the volume's home, choosing one if it has none. False if the outcome is unknown. */
+bool model_do(struct model *model, struct command *command);
+/* Deals with whatever has happened, checking the data. Afterwards its state is known, or it is gone. */
+void model_catch_up(struct model *model);
+/* Makes sure that a host which lost the volume is fenced, and clears away what it kept. */
+bool model_cleanse(struct model *model, struct host *host);
+/* Starts to move it by force; model_catch_up finishes. */
+void model_take(struct model *model, struct host *host);
+void model_check(struct model *model, enum floor floor, const struct image *found);
+/* The store has the image with this index, and the first so many snapshots. */
+void model_stored(struct model *model, size_t index, size_t shots);
+void model_forget(struct model *model);
+void shot_check(struct shot *shot, const struct image *found);

@@ -1,0 +1,152 @@
+#include "tests/sim/oracle.h"
+
+#include <string.h>
+
+#include "base/table.h"
+#include "tests/sim/world.h"
+
+enum {
+	WORDS = SECTOR_BYTES / sizeof(uint64_t),
+	RUN_SECTORS = RUN_CELLS * BLOCK_SECTORS
+};
+
+static uint64_t run_starts[RUNS]; /* in blocks */
+static uint32_t stamps;
+
+void layout_choose(void)
+{
+	static const uint64_t borders[] = { 512, 4096, 1 << 18, 1 << 28 };
+
+	run_starts[1] = 256 - chance_below(RUN_CELLS);
+	run_starts[2] = borders[chance_below(ARRAY_LEN(borders))] - chance_below(RUN_CELLS);
+}
+
+uint64_t layout_size_bytes(void)
+{
+	return (run_starts[RUNS - 1] + RUN_CELLS) * BLOCK_BYTES;
+}
+
+uint64_t sector_offset(size_t sector)
+{
+	return run_starts[sector / RUN_SECTORS] * BLOCK_BYTES + sector % RUN_SECTORS * SECTOR_BYTES;
+}
+
+size_t sector_at(uint64_t offset)
+{
+	for (size_t run = 0; run < RUNS; run++) {
+		uint64_t sector = offset / SECTOR_BYTES - run_starts[run] * BLOCK_SECTORS;
+
+		if (sector < RUN_SECTORS)
+			return run * RUN_SECTORS + sector;
+	}
+	violation("there is data at byte %llu, where nothing was written", (unsigned long long)offset);
+}
+
+uint32_t stamp_new(void)
+{
+	return ++stamps;
+}
+
+static uint64_t word_of(uint32_t stamp, size_t sector)
+{
+	return stamp ? hash_u64((uint64_t)stamp * SECTORS + sector) << 32 | stamp : 0;
+}
+
+void image_render(const struct image *image, size_t sector, size_t count, uint8_t *out)
+{
+	for (; count--; sector++, out += SECTOR_BYTES) {
+		uint64_t word = word_of(image->stamps[sector], sector);
+
+		memcpy(out, &word, sizeof(word));
+		for (size_t len = sizeof(word); len < SECTOR_BYTES; len *= 2)
+			memcpy(out + len, out, len);
+	}
+}
+
+void image_parse(struct image *image, size_t sector, size_t count, const uint8_t *data)
+{
+	for (size_t i = 0; i < count; i++) {
+		const uint8_t *bytes = data ? data + i * SECTOR_BYTES : NULL;
+		uint64_t word = STAMP_UNREADABLE;
+
+		if (bytes)
+			memcpy(&word, bytes, sizeof(word));
+		if (bytes && (word != word_of((uint32_t)word, sector + i) ||
+			      memcmp(bytes, bytes + sizeof(word), SECTOR_BYTES - sizeof(word)) != 0))
+			violation("sector %zu has bytes that were never written there", sector + i);
+		image->stamps[sector + i] = (uint32_t)word;
+	}
+}
+
+bool stamps_agree(uint32_t expected, uint32_t found)
+{
+	return expected == found || expected == STAMP_UNREADABLE || found == STAMP_UNREADABLE;
+}
+
+void track_reset(struct track *track, const struct image *image)
+{
+	struct image copy = *image;
+
+	track->images.len = 0;
+	memset(track->floors, 0, sizeof(track->floors));
+	vec_push(&track->images, copy);
+}
+
+void track_branch(struct track *out, const struct track *from, enum floor floor)
+{
+	*out = (struct track){ 0 };
+	for (size_t i = from->floors[floor]; i < from->images.len; i++)
+		vec_push(&out->images, from->images.items[i]);
+}
+
+struct image *track_extend(struct track *track)
+{
+	struct image copy = *track_latest(track);
+
+	vec_push(&track->images, copy);
+	return track_latest(track);
+}
+
+void track_raise(struct track *track, enum floor floor, size_t index)
+{
+	for (size_t i = 0; i <= floor; i++)
+		track->floors[i] = MAX(track->floors[i], index);
+}
+
+/* The first sector that fits neither image, or SECTORS. */
+static size_t first_misfit(const struct image *before, const struct image *after, const struct image *found)
+{
+	size_t sector = 0;
+
+	while (sector < SECTORS && (stamps_agree(before->stamps[sector], found->stamps[sector]) ||
+				    stamps_agree(after->stamps[sector], found->stamps[sector])))
+		sector++;
+	return sector;
+}
+
+/* Of the bursts that fit it keeps the latest, since the store may hold any image up to the true one. */
+void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name)
+{
+	const struct image *images = track->images.items;
+	size_t last = track->images.len - 1, misfit = first_misfit(&images[last], &images[last], found);
+
+	for (size_t index = last + 1; index-- > track->floors[floor];) {
+		const struct image *after = &images[MIN(index + 1, last)];
+		struct image settled = *found;
+
+		if (first_misfit(&images[index], after, found) < SECTORS)
+			continue;
+		for (size_t sector = 0; sector < SECTORS && track->floors[floor] == last; sector++)
+			settled.stamps[sector] = found->stamps[sector] == STAMP_UNREADABLE
+							 ? after->stamps[sector]
+							 : found->stamps[sector];
+		track->images.len = index + 1;
+		vec_push(&track->images, settled);
+		for (size_t i = 0; i < FLOORS; i++)
+			track->floors[i] = i <= floor ? index + 1 : MIN(track->floors[i], index);
+		return;
+	}
+	violation("%s fits none of images %zu to %zu: sector %zu has stamp %u, and the latest is %u", name,
+		  track->floors[floor], last, misfit, found->stamps[misfit % SECTORS],
+		  images[last].stamps[misfit % SECTORS]);
+}

@@ -1,0 +1,221 @@
+/*
+ * Runs simulated histories, each in a child process:
+ *
+ *   simulate COUNT [FIRST]    the tests below, with COUNT histories from seed FIRST
+ *   simulate --replay SEED    one history, with its trace
+ */
+#include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "base/check.h"
+#include "base/diag.h"
+#include "tests/base/loop_contract.h"
+#include "tests/cache/contract.h"
+#include "tests/objstore/contract.h"
+#include "tests/sim/history.h"
+#include "tests/sim/world.h"
+
+enum {
+	MARKS_MAX = 256,
+	PLANTED_TRIES_MAX = 3000,
+	FAILURES_SHOWN = 10
+};
+
+static struct {
+	uint64_t digest;
+	bool reached[MARKS_MAX];
+} * shared;
+
+static uint64_t history_count = 100, first_seed = 1;
+
+static void child_set_up(bool quiet)
+{
+	for (int number = 1; number < NSIG; number++) {
+		if (number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE)
+			signal(number, SIG_DFL);
+	}
+	alarm(60);
+	if (quiet)
+		close(STDERR_FILENO);
+}
+
+static bool passes_in_child(uint64_t (*run)(uint64_t seed), uint64_t seed, bool quiet)
+{
+	int status;
+	pid_t child;
+
+	fflush(NULL);
+	child = fork();
+	assert_true(child >= 0);
+	if (child == 0) {
+		child_set_up(quiet);
+		shared->digest = run(seed);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	return status == 0;
+}
+
+static void histories_keep_every_promise(void **state)
+{
+	uint64_t failures = 0;
+
+	(void)state;
+	for (uint64_t seed = first_seed; seed < first_seed + history_count && failures < FAILURES_SHOWN;
+	     seed++) {
+		if (passes_in_child(history_run, seed, false))
+			continue;
+		fprintf(stderr, "see it again with: simulate --replay %" PRIu64 "\n", seed);
+		failures++;
+	}
+	assert_int_equal(failures, 0);
+	printf("%" PRIu64 " histories, no violation\n", history_count);
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+	uint64_t before = 0;
+
+	(void)state;
+	for (uint64_t seed = 1; seed <= 5; seed++) {
+		uint64_t digest;
+
+		assert_true(passes_in_child(history_run, seed, false));
+		digest = shared->digest;
+		assert_true(passes_in_child(history_run, seed, false));
+		assert_int_equal(shared->digest, digest);
+		assert_int_not_equal(digest, before);
+		before = digest;
+	}
+}
+
+static void check_fakes(void *arg)
+{
+	struct disk *disk = fake_disk_new(MIB);
+	struct err err;
+
+	fake_disk_connect(disk, fiber_loop());
+	if (store_contract_check(fake_store_new(fiber_loop()), 250, &err) < 0 ||
+	    disk_contract_check(disk, &err) < 0 || meta_contract_check(fake_meta_new(), &err) < 0)
+		violation("%s", err.text);
+	*(bool *)arg = true;
+}
+
+static void step_world(struct loop *loop)
+{
+	(void)loop;
+	world_step();
+}
+
+static uint64_t run_contracts(uint64_t seed)
+{
+	bool passed = false;
+
+	fiber_start(world_begin(seed), check_fakes, &passed);
+	while (world_step())
+		continue;
+	if (!passed || loop_contract_run(&(struct loop_maker){ fake_loop_new, step_world, fake_loop_kill }))
+		violation("a fake breaks its contract");
+	return 0;
+}
+
+static void the_fakes_keep_the_contracts(void **state)
+{
+	(void)state;
+	assert_true(passes_in_child(run_contracts, 1, false));
+}
+
+#ifdef BLKD_TESTING
+extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
+
+static void note_mark(const struct cover_mark *mark)
+{
+	shared->reached[mark - __start_cover_marks] = true;
+}
+
+/* These need what the oracle does not model; tests of the real daemon reach them. */
+static bool is_beyond_reach(const struct cover_mark *mark)
+{
+	return strstr(mark->text, "has a gap") || strstr(mark->text, "fetched ahead") ||
+	       str_starts(mark->file, "blkd/fleet/");
+}
+
+static const struct cover_mark *first_unreached(void)
+{
+	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
+		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
+			return mark;
+	}
+	return NULL;
+}
+
+static void histories_reach_every_marked_path(void **state)
+{
+	uint64_t seed = first_seed + history_count;
+
+	(void)state;
+	for (; first_unreached() && seed < first_seed + PLANTED_TRIES_MAX; seed++)
+		assert_true(passes_in_child(history_run, seed, false));
+	if (first_unreached())
+		fail_msg("never reached in %s: %s", first_unreached()->file, first_unreached()->text);
+	printf("all marks were reached by seed %" PRIu64 "\n", seed - 1);
+}
+
+static void planted_bugs_are_caught(void **state)
+{
+	static const char *const bugs[] = { "skipped sync", "early log reuse", "commit before upload",
+					    "no fence",	    "no checksum",     "gc ignores pins" };
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
+		uint64_t seed = 1;
+
+		check_planted_bug = bugs[i];
+		while (seed < PLANTED_TRIES_MAX && passes_in_child(history_run, seed, true))
+			seed++;
+		check_planted_bug = NULL;
+		if (seed == PLANTED_TRIES_MAX)
+			fail_msg("\"%s\" was not caught", bugs[i]);
+		assert_true(passes_in_child(history_run, seed, false));
+		printf("\"%s\" was caught by seed %" PRIu64 "\n", bugs[i], seed);
+	}
+}
+#endif
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(histories_keep_every_promise),
+		cmocka_unit_test(a_seed_replays_exactly),
+		cmocka_unit_test(the_fakes_keep_the_contracts),
+#ifdef BLKD_TESTING
+		cmocka_unit_test(histories_reach_every_marked_path),
+		cmocka_unit_test(planted_bugs_are_caught),
+#endif
+	};
+
+	if (argc == 3 && strcmp(argv[1], "--replay") == 0) {
+		world_is_verbose = true;
+		history_run(strtoull(argv[2], NULL, 10));
+		_exit(0);
+	}
+	if (argc > 1)
+		history_count = strtoull(argv[1], NULL, 10);
+	if (argc > 2)
+		first_seed = strtoull(argv[2], NULL, 10);
+	diag_configure(DIAG_SILENT, false);
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+#ifdef BLKD_TESTING
+	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
+	check_on_cover = note_mark;
+#endif
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

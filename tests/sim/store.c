@@ -1,0 +1,226 @@
+/*
+ * The fake of objstore/store.h. A request takes effect at one moment and is answered at another. It may
+ * fail before, or lose its answer after, or be reported as failed and take effect long afterwards; and
+ * it takes effect even if its node has crashed meanwhile.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/sim/world.h"
+
+struct store {
+	struct loop *loop;
+};
+
+struct object {
+	char *key;
+	void *data;
+	size_t len;
+	uint64_t version, modified_unix_ns;
+};
+
+struct attempt {
+	struct store *store;
+	struct store_op *op; /* NULL once it has been answered */
+	struct store_request request;
+	struct store_reply reply;
+	int result;
+	bool loses_answer;
+};
+
+static VEC(struct object) objects; /* by key */
+static uint64_t versions;
+
+struct store *fake_store_new(struct loop *loop)
+{
+	struct store *store = NEW(struct store);
+
+	store->loop = loop;
+	return store;
+}
+
+size_t fake_store_count(const char *prefix)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < objects.len; i++)
+		count += str_starts(objects.items[i].key, prefix);
+	return count;
+}
+
+static size_t first_from(const char *key)
+{
+	size_t low = 0, high = objects.len;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (strcmp(objects.items[middle].key, key) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void tag(const struct object *object, struct store_reply *reply)
+{
+	snprintf(reply->etag, sizeof(reply->etag), "\"%" PRIu64 "\"", object->version);
+}
+
+static int get(const struct object *object, const struct store_request *request, struct store_reply *reply)
+{
+	if (!object)
+		return -ENOENT;
+	if (request->len && !range_fits(request->offset, request->len, object->len))
+		return -ERANGE;
+	buf_put(&reply->body, (uint8_t *)object->data + (request->len ? request->offset : 0),
+		request->len ? request->len : object->len);
+	tag(object, reply);
+	if (reply->body.len && !str_starts(request->key, "probe/") && chance(weather.store_garbles))
+		reply->body.data[chance_below(reply->body.len)] ^= 0x20;
+	return 0;
+}
+
+static int put(struct object *object, size_t at, const struct store_request *request,
+	       struct store_reply *reply)
+{
+	if (object)
+		tag(object, reply);
+	if (request->condition == STORE_IF_ABSENT
+		    ? object != NULL
+		    : request->condition == STORE_IF_MATCH && strcmp(reply->etag, request->etag) != 0)
+		return -ESTALE;
+	if (object && str_starts(request->key, "packs/") &&
+	    (object->len != request->len || memcmp(object->data, request->data, object->len) != 0))
+		violation("the key %s was used twice", request->key);
+	if (!object) {
+		vec_push(&objects, (struct object){ 0 });
+		object = &objects.items[at];
+		memmove(object + 1, object, (objects.len - 1 - at) * sizeof(*object));
+		*object = (struct object){ .key = str_dup(request->key) };
+	}
+	free(object->data);
+	object->data = mem_dup(request->data, request->len);
+	object->len = request->len;
+	object->version = ++versions;
+	object->modified_unix_ns = loop_wall_ns(NULL);
+	tag(object, reply);
+	return 0;
+}
+
+static void list(const struct store_request *request, struct store_reply *reply)
+{
+	size_t at = first_from(request->token ? request->token : request->key), room = 1 + chance_below(100);
+
+	for (; at < objects.len && str_starts(objects.items[at].key, request->key); at++) {
+		const struct object *object = &objects.items[at];
+
+		if (reply->objects.len == room) {
+			reply->token = str_dup(object->key);
+			return;
+		}
+		vec_push(&reply->objects, (struct store_object){ str_dup(object->key), object->len,
+								 object->modified_unix_ns });
+	}
+}
+
+static int perform(const struct store_request *request, struct store_reply *reply)
+{
+	size_t at = first_from(request->key);
+	struct object *object = at < objects.len && strcmp(objects.items[at].key, request->key) == 0
+					? &objects.items[at]
+					: NULL;
+
+	if (request->verb == STORE_GET)
+		return get(object, request, reply);
+	if (request->verb == STORE_PUT)
+		return put(object, at, request, reply);
+	if (request->verb == STORE_LIST) {
+		list(request, reply);
+	} else if (object) {
+		free(object->key);
+		free(object->data);
+		memmove(object, object + 1, (--objects.len - at) * sizeof(*object));
+	}
+	return 0;
+}
+
+static uint64_t latency_ns(void)
+{
+	return chance_below(chance(weather.store_stalls) ? 2 * NS_PER_S : 15 * NS_PER_MS);
+}
+
+static void answer(struct attempt *attempt, int result)
+{
+	struct store_op *op = attempt->op;
+
+	if (!op)
+		return;
+	attempt->op = op->attempt = NULL;
+	if (result == 0) {
+		op->reply = attempt->reply;
+		attempt->reply = (struct store_reply){ 0 };
+	} else {
+		err_format(&op->reply.err, result, "%s: %s", attempt->request.key, strerror(-result));
+	}
+	op->done(op, result);
+}
+
+static void answer_result(void *arg)
+{
+	struct attempt *attempt = arg;
+
+	answer(attempt, attempt->loses_answer ? -EAGAIN : attempt->result);
+	store_reply_free(&attempt->reply);
+}
+
+static void answer_failure(void *arg)
+{
+	answer(arg, -EAGAIN);
+}
+
+static void answer_abort(void *arg)
+{
+	answer(arg, -ECANCELED);
+}
+
+static void take_effect(void *arg)
+{
+	struct attempt *attempt = arg;
+
+	attempt->result = perform(&attempt->request, &attempt->reply);
+	if (world_is_verbose)
+		trace("    %s %s: %d", store_verb_name(attempt->request.verb), attempt->request.key,
+		      attempt->result);
+	free((void *)attempt->request.data);
+	world_later(attempt->store->loop, latency_ns(), answer_result, attempt);
+}
+
+void store_submit(struct store *store, struct store_op *op)
+{
+	struct attempt *attempt = op->attempt = NEW(struct attempt);
+	struct store_request *request = &attempt->request;
+	bool fails = chance(weather.store_fails), is_late = fails && chance(300);
+
+	*attempt = (struct attempt){ store, op, op->request, .loses_answer = fails && chance(500) };
+	op->reply = (struct store_reply){ 0 };
+	request->key = str_dup(request->key);
+	request->etag = request->etag ? str_dup(request->etag) : NULL;
+	request->token = request->token ? str_dup(request->token) : NULL;
+	request->data = request->verb == STORE_PUT ? mem_dup(request->data, request->len) : NULL;
+	if (world_now_ns() < weather.outage_until_ns || (fails && !is_late && !attempt->loses_answer)) {
+		world_later(store->loop, latency_ns(), answer_failure, attempt);
+		return;
+	}
+	if (is_late)
+		world_later(store->loop, latency_ns(), answer_failure, attempt);
+	world_later(NULL, is_late ? chance_below(5 * NS_PER_S) : latency_ns(), take_effect, attempt);
+}
+
+void store_abort(struct store *store, struct store_op *op)
+{
+	if (op->attempt)
+		world_later(store->loop, 0, answer_abort, op->attempt);
+}

@@ -1,0 +1,99 @@
+/* The fake of vhost/server.h: the simulator's guests hand it their requests directly. */
+#include <string.h>
+
+#include "tests/sim/world.h"
+
+struct vhost_server {
+	struct link link;
+	struct loop *loop;
+	struct vhost_server_config config;
+	unsigned in_flight;
+	void (*stopped)(void *owner);
+};
+
+static struct list servers;
+
+struct vhost_server *fake_server_find(const struct loop *loop, const char *path)
+{
+	list_each(server, &servers, struct vhost_server, link) {
+		if (server->loop == loop && strcmp(server->config.path, path) == 0)
+			return server;
+	}
+	return NULL;
+}
+
+int vhost_server_start(struct loop *loop, const struct vhost_server_config *config, struct vhost_server **out,
+		       struct err *err)
+{
+	if (fake_server_find(loop, config->path))
+		return err_set(err, -EADDRINUSE, "%s is in use", config->path);
+	*out = NEW(struct vhost_server);
+	**out = (struct vhost_server){ .loop = loop, .config = *config };
+	(*out)->config.path = str_dup(config->path);
+	list_push(&servers, &(*out)->link);
+	return 0;
+}
+
+static void report_stopped(void *arg)
+{
+	struct vhost_server *server = arg;
+
+	server->stopped(server->config.owner);
+}
+
+static void io_end(struct fake_io *io, int res)
+{
+	if (io->done)
+		violation("a request completed twice");
+	io->done = true;
+	io->result = res;
+	waitq_wake(io->finished);
+}
+
+void vhost_io_done(struct vhost_io *io, int res)
+{
+	struct fake_io *fake = container_of(io, struct fake_io, io);
+
+	free(io->scratch);
+	io_end(fake, res);
+	if (--fake->server->in_flight == 0 && fake->server->stopped)
+		world_later(fake->server->loop, 0, report_stopped, fake->server);
+}
+
+static void deliver(void *arg)
+{
+	struct fake_io *io = arg;
+	struct vhost_server *server = io->server;
+
+	if (server->stopped) {
+		io_end(io, -ECANCELED);
+		return;
+	}
+	server->in_flight++;
+	io->io.scratch = mem_alloc(server->config.scratch_bytes);
+	server->config.submit(server->config.owner, &io->io);
+}
+
+void fake_server_submit(struct vhost_server *server, struct fake_io *io)
+{
+	io->server = server;
+	world_later(server->loop, chance_below(chance(500) ? 2 : 3 * NS_PER_MS), deliver, io);
+}
+
+void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
+{
+	server->config.size_bytes = size_bytes;
+}
+
+void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out)
+{
+	*out = (struct vhost_server_status){ .connections = server->in_flight > 0 };
+}
+
+void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner))
+{
+	link_remove(&server->link);
+	server->stopped = stopped;
+	if (server->in_flight == 0)
+		world_later(server->loop, 0, report_stopped, server);
+}

@@ -1,0 +1,71 @@
+/*
+ * The simulator's world: virtual time, one source of chance, and the fakes of the seams. Everything runs
+ * on one thread, so a seed replays exactly. A crashed node is simply never run again; its memory is left
+ * behind, which is why each history has a process of its own.
+ */
+#pragma once
+
+#include "base/fiber.h"
+#include "cache/disk.h"
+#include "cache/meta.h"
+#include "objstore/store.h"
+#include "vhost/server.h"
+
+/* Chances are in thousandths. */
+struct weather {
+	unsigned store_fails, store_garbles, store_stalls;
+	unsigned disk_fails, disk_garbles;
+	uint64_t outage_until_ns;
+};
+
+extern struct weather weather;
+extern bool world_is_verbose;
+
+/* loop.c */
+struct loop *world_begin(uint64_t seed);
+uint64_t world_now_ns(void);
+/* Runs one callback. False if none will ever be due. */
+bool world_step(void);
+/* Of every step so far, with its time. */
+uint64_t world_digest(void);
+uint64_t chance_below(uint64_t limit);
+bool chance(unsigned thousandths);
+/* On the world's own loop if loop is NULL. */
+void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), void *arg);
+struct loop *fake_loop_new(void);
+void fake_loop_kill(struct loop *loop);
+void fake_loop_pause(struct loop *loop, uint64_t ns);
+
+void trace(const char *format, ...) PRINTF_LIKE(1, 2);
+_Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* disk.c. A disk outlives its loop. */
+struct disk *fake_disk_new(uint64_t size_bytes);
+void fake_disk_connect(struct disk *disk, struct loop *loop);
+/* Ends what is in flight. A power cut also tears or drops what was not synced. */
+void fake_disk_crash(struct disk *disk, bool power_cut);
+/* Flips a bit in one of the blocks that were written last. */
+void fake_disk_damage(struct disk *disk);
+void fake_disk_fail_syncs(struct disk *disk);
+
+/* meta.c */
+struct meta *fake_meta_new(void);
+void fake_meta_crash(struct meta *meta, bool power_cut);
+
+/* store.c. All handles share the one bucket. */
+struct store *fake_store_new(struct loop *loop);
+size_t fake_store_count(const char *prefix);
+
+/* vhost.c */
+struct vhost_server *fake_server_find(const struct loop *loop, const char *path);
+
+struct fake_io {
+	struct vhost_io io;
+	struct iovec iov[2];
+	struct vhost_server *server;
+	struct waitq *finished;
+	bool done;
+	int result;
+};
+
+void fake_server_submit(struct vhost_server *server, struct fake_io *io);
