@@ -33,9 +33,15 @@
 #define STACK_BYTES (256 * KIB)
 #define GUARD_BYTES (64 * KIB)
 
+struct place {
+	void *registers[5];
+	const ucontext_t *first; /* until it has been left once */
+};
+
 struct stack {
 	uint8_t *memory;
-	ucontext_t inside, outside;
+	struct place inside, outside;
+	ucontext_t start;
 	const void *outer_bottom;
 	size_t outer_bytes;
 	void *tsan_inside, *tsan_outside;
@@ -50,27 +56,32 @@ struct stack *stack_new(void (*entry)(void))
 	ASSERT(mapping != MAP_FAILED);
 	mprotect(mapping, GUARD_BYTES, PROT_NONE);
 	stack->memory = mapping + GUARD_BYTES;
-	getcontext(&stack->inside);
-	stack->inside.uc_stack = (stack_t){ .ss_sp = stack->memory, .ss_size = STACK_BYTES };
-	makecontext(&stack->inside, entry, 0);
+	getcontext(&stack->start);
+	stack->start.uc_stack = (stack_t){ .ss_sp = stack->memory, .ss_size = STACK_BYTES };
+	makecontext(&stack->start, entry, 0);
+	stack->inside.first = &stack->start;
 	/* Else ASan takes each switch for a fresh start, and wipes what it knows of the stack. */
-	stack->inside.uc_stack = (stack_t){ 0 };
+	stack->start.uc_stack = (stack_t){ 0 };
 	ASAN_ONLY(__lsan_register_root_region(stack->memory, STACK_BYTES));
 	TSAN_ONLY(stack->tsan_inside = __tsan_create_fiber(0));
 	return stack;
 }
 
-/* swapcontext would do, but ASan warns about it on stderr. */
-__attribute__((no_sanitize("thread", "address"), noinline)) static void switch_context(ucontext_t *from,
-										       const ucontext_t *to)
-{
-	volatile bool resumed = false;
+#define UNINSTRUMENTED __attribute__((no_sanitize("thread", "address"), noinline))
 
-	getcontext(from);
-	if (!resumed) {
-		resumed = true;
-		setcontext(to);
-	}
+UNINSTRUMENTED static void jump(struct place *to)
+{
+	if (to->first)
+		setcontext(to->first);
+	__builtin_longjmp(to->registers, 1);
+}
+
+/* swapcontext would do, but it saves the signal mask by a system call, and ASan warns about it. */
+UNINSTRUMENTED static void switch_context(struct place *from, struct place *to)
+{
+	from->first = NULL;
+	if (__builtin_setjmp(from->registers) == 0)
+		jump(to);
 }
 
 void stack_enter(struct stack *stack)

@@ -212,6 +212,10 @@ int log_wait_for_room(struct log *log, struct err *err)
 
 void log_settle(struct log *log)
 {
+	if (sync_to(log, log->end) < 0)
+		return;
+	if (log->vouched < log->mark && log_can_move(log))
+		log_append_empty(log);
 	for (int tries = 0; tries < 3 && sync_to(log, log->end) == 0; tries++) {
 		if (log->synced == log->end) {
 			save_manifests(log, log->head);

@@ -45,7 +45,9 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 			break;
 		pages_load(layers->pages, &answer.ref, answer.missing_level, BUCKET_DEMAND, NULL);
 		map_load_ahead(layers->pages, &answer, ahead, BUCKET_DEMAND);
+		map_path_hold(&answer.path);
 		rc = pages_get(layers->pages, &answer.ref, answer.missing_level, &page, err);
+		map_path_release(&answer.path);
 		page_release(page);
 		if (rc < 0 && (rc != -EBADMSG || addr_equal(base, layer->base.ref.addr)))
 			return rc;

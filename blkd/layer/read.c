@@ -223,6 +223,7 @@ static void page_loaded(struct page_waiter *waiter, struct page *page, const str
 	struct read *read = container_of(waiter, struct read, page_waiter);
 
 	read->paused = false;
+	map_path_release(&read->path);
 	if (!page)
 		store_failed(read, read->done_len, read->asked_base, err);
 	advance(read);
@@ -267,6 +268,8 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 		layers->read_misses++;
 		read->asked_base = (*read->view)->base.ref.addr;
 		read->page_waiter.done = page_loaded;
+		read->path = answer.path;
+		map_path_hold(&read->path);
 		pages_load(layers->pages, &answer.ref, answer.missing_level, read->priority,
 			   &read->page_waiter);
 		map_load_ahead(layers->pages, &answer, (read->len - read->done_len) / BLOCK_BYTES,
@@ -339,6 +342,7 @@ void read_abort(struct read *read)
 		part_end(part);
 	}
 	page_cancel(&read->page_waiter);
+	map_path_release(&read->path);
 	link_remove(&read->log_waiter.link);
 	read->paused = false;
 	advance(read);

@@ -24,6 +24,7 @@ struct read {
 	struct read_part *open;
 	struct list fetches;
 	struct page_waiter page_waiter;
+	struct map_path path;
 	struct log_waiter log_waiter;
 };
 

@@ -23,16 +23,16 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 		*out = (struct map_answer){ .span = SPAN_ENDLESS };
 		return true;
 	}
-	out->parent = NULL;
+	out->path.len = 0;
 	for (; level > 0 && !ref_is_hole(ref); level--) {
-		const struct page *page = pages_find(pages, ref, (int)level - 1);
+		struct page *page = pages_find(pages, ref, (int)level - 1);
 
 		if (!page) {
 			out->ref = *ref;
 			out->missing_level = (int)level - 1;
 			return false;
 		}
-		out->parent = page;
+		out->path.pages[out->path.len++] = page;
 		out->index = index_in(level - 1, block);
 		ref = page_entry(page, out->index);
 	}
@@ -41,13 +41,26 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 	return true;
 }
 
+void map_path_hold(const struct map_path *path)
+{
+	for (size_t i = 0; i < path->len; i++)
+		path->pages[i]->holds++;
+}
+
+void map_path_release(struct map_path *path)
+{
+	while (path->len)
+		page_release(path->pages[--path->len]);
+}
+
 void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
 		    enum bucket_priority priority)
 {
-	if (!miss->parent || miss->missing_level != 0)
+	if (miss->path.len == 0 || miss->missing_level != 0)
 		return;
 	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, AHEAD_PAGES_MAX); i++) {
-		const struct block_ref *ref = page_entry(miss->parent, miss->index + i);
+		const struct block_ref *ref =
+			page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
 
 		if (ref_is_stored(ref) && !pages_find(pages, ref, 0))
 			pages_load(pages, ref, 0, priority, NULL);

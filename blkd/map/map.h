@@ -3,12 +3,21 @@
 
 #include "blkd/map/pages.h"
 
+/* The pages above a missing one. Whoever waits for that holds them, or a tight budget could starve it. */
+struct map_path {
+	struct page *pages[MAP_HEIGHT_MAX];
+	size_t len;
+};
+
+void map_path_hold(const struct map_path *path);
+void map_path_release(struct map_path *path);
+
 struct map_answer {
 	struct block_ref ref; /* the block's; or that of the page which is missing */
 	uint64_t span;	      /* blocks from here on for which the answer holds */
 	int missing_level;
-	const struct page *parent; /* of the missing page, or NULL */
-	size_t index;		   /* in that */
+	struct map_path path;
+	size_t index; /* of the missing page, in the last of the path */
 };
 
 /* False if a page has to be loaded first. */

@@ -69,6 +69,11 @@ static int keep_released(struct node *node, struct node_record *record, struct e
 
 		if (in_use && bsearch(&pin, record->pins.items, in_use, sizeof(pin), compare_pins))
 			continue;
+		/* A log that has failed takes no notes, so a restart would need the old roots. */
+		if (!pin.released_in && log_usage(node->log).failed) {
+			vec_push(&record->pins, pin);
+			continue;
+		}
 		if (!asked && collector_get(node->bucket, &collector, err) < 0)
 			return err->code;
 		asked = true;

@@ -94,9 +94,10 @@ int tenure_refresh(struct volume *volume, struct err *err)
 		return err_set(err, -ENXIO, "the head of %s is missing from %s; is that the right store?",
 			       volume->name, volume->node->config.store_url);
 	wait_to_note(volume);
-	/* More than one write ahead means that the data directory has gone back in time. */
+	/* A head that is ahead by more than an open commit means that the data directory has gone back in
+	 * time. */
 	if ((is_ours(volume, &head) && head.epoch == volume->head.epoch &&
-	     head.serial - volume->head.serial <= 1) ||
+	     head.serial - volume->head.serial <= volume->commit_open) ||
 	    PLANTED("no fence")) {
 		adopt(volume, &head, &etag);
 		return 0;

@@ -22,10 +22,9 @@ struct meta *fake_meta_new(void)
 
 void fake_meta_crash(struct meta *meta, bool power_cut)
 {
-	size_t kept = power_cut ? 0 : meta->drained;
+	size_t kept = power_cut ? 0 : meta->drained, reach = chance(100) ? 1000 : 20;
 
-	meta->drained = meta->journal.len -=
-		chance_below(MIN(meta->journal.len - kept, chance(100) ? 1000 : 20) + 1);
+	meta->drained = meta->journal.len -= chance_below(MIN(meta->journal.len - kept, reach) + 1);
 }
 
 void meta_put(struct meta *meta, struct meta_key key, const void *value, size_t len)
