@@ -215,16 +215,30 @@ struct crew {
 	int (*step)(void *arg, size_t index, struct err *err);
 	void *arg;
 	struct patience *patience;
-	size_t next, count, running;
+	size_t next, count, running, width;
+	bool is_hiring;
 	struct err failure;
 	struct latch finished;
 };
+
+static void crew_recruit(void *arg);
+
+/* A recruit starts only once the others wait, so steps that never wait cost at most one more fiber. */
+static void crew_hire(struct crew *crew)
+{
+	if (crew->is_hiring || crew->failure.code || crew->running >= crew->width || crew->next + 1 >= crew->count)
+		return;
+	crew->is_hiring = true;
+	crew->running++;
+	fiber_start(current->loop, crew_recruit, crew);
+}
 
 static void crew_member(void *arg)
 {
 	struct crew *crew = arg;
 
 	fiber_set_patience(crew->patience);
+	crew_hire(crew);
 	while (crew->next < crew->count && crew->failure.code == 0) {
 		struct err err = { 0 };
 		int rc = crew->step(crew->arg, crew->next++, &err);
@@ -236,6 +250,12 @@ static void crew_member(void *arg)
 		latch_open(&crew->finished, crew->failure.code);
 }
 
+static void crew_recruit(void *arg)
+{
+	((struct crew *)arg)->is_hiring = false;
+	crew_member(arg);
+}
+
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err)
 {
@@ -243,10 +263,9 @@ int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, 
 			     .arg = arg,
 			     .patience = current->patience,
 			     .count = count,
-			     .running = MAX(MIN(count, width), 1) };
+			     .running = 1,
+			     .width = width };
 
-	for (size_t i = 1; i < crew.running; i++)
-		fiber_start(current->loop, crew_member, &crew);
 	crew_member(&crew);
 	if (latch_wait(&crew.finished) < 0 && err)
 		*err = crew.failure;

@@ -102,12 +102,14 @@ static int load_old(void *arg, size_t index, struct err *err)
 /* Returns false if nothing changes. *out is NULL if the page ends up empty. */
 static bool apply(const struct level *level, const struct edit *edit, struct page **out)
 {
-	size_t width = level_entries(level->number), len = width;
+	size_t width = level_entries(level->number), len = edit->old ? edit->old->len : 0;
+	const struct map_change *last = &edit->changes[edit->count - 1];
 	struct block_ref entries[1 << BRANCH_BITS];
 	uint64_t start = edit->index * width;
 	bool changed = false;
 
-	for (size_t i = 0; i < width; i++)
+	len = MIN(MAX(len, last->first + last->count - start), width);
+	for (size_t i = 0; i < len; i++)
 		entries[i] = *page_entry(edit->old, i);
 	for (const struct map_change *change = edit->changes; change < edit->changes + edit->count;
 	     change++) {

@@ -131,7 +131,7 @@ static int verify_child(void *arg, size_t index, struct err *err)
 
 static int verify_page(struct branch *branch, const struct block_ref *ref, struct err *err)
 {
-	int rc = fetch_all(branch, ref, 1, page_fetched, err);
+	int rc = ref_is_hole(ref) ? 0 : fetch_all(branch, ref, 1, page_fetched, err);
 
 	if (rc == 0 && branch->page && branch->level == 0)
 		rc = fetch_all(branch, branch->page->entries, branch->page->len, block_fetched, err);

@@ -96,9 +96,9 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 
 struct tour {
 	struct pages *pages;
-	struct map_root index;
 	void (*visit)(void *arg, const struct snapshot *snapshot);
 	void *arg;
+	struct block_ref buckets[BUCKETS];
 };
 
 int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
@@ -120,7 +120,7 @@ static int tour_bucket(void *arg, size_t bucket, struct err *err)
 {
 	struct tour *tour = arg;
 	struct page *page;
-	int rc = bucket_get(tour->pages, &tour->index, bucket, &page, err);
+	int rc = pages_get(tour->pages, &tour->buckets[bucket], PAGE_BLOB, &page, err);
 
 	if (page)
 		rc = index_bucket_each(page, tour->visit, tour->arg, err);
@@ -131,16 +131,17 @@ static int tour_bucket(void *arg, size_t bucket, struct err *err)
 int index_each(struct pages *pages, const struct map_root *index,
 	       void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err)
 {
-	struct tour tour = { pages, *index, visit, arg };
+	struct tour tour = { pages, visit, arg };
 	struct page *leaf;
 	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
 	size_t used = 0;
 
-	for (size_t i = 0; i < BUCKETS; i++)
-		used += ref_is_stored(page_entry(leaf, i));
+	for (size_t i = 0; i < BUCKETS; i++) {
+		if (ref_is_stored(page_entry(leaf, i)))
+			tour.buckets[used++] = *page_entry(leaf, i);
+	}
 	page_release(leaf);
-	return rc < 0 || used == 0 ? rc
-				   : fiber_each(BUCKETS, MIN(used, LOADS_AT_ONCE), tour_bucket, &tour, err);
+	return rc < 0 ? rc : fiber_each(used, LOADS_AT_ONCE, tour_bucket, &tour, err);
 }
 
 struct update {

@@ -243,7 +243,7 @@ static void do_io(struct actor *actor, struct model *model)
 	if (rc == 0 && chance(300) && (rc = guest_flush(host, server)) == 0)
 		track_raise(&model->track, model->is_store_durable ? FLOOR_STORED : FLOOR_FLUSHED,
 			    latest_index(model));
-	if (rc == 0 && write_through)
+	if (rc == 0 && burst.is_durable)
 		track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
 	if (rc != 0 && rc != CRASHED)
 		violation("a request to %s failed with %d", model->ref.volume, rc);

@@ -1,6 +1,7 @@
 /* The fake of cache/disk.h. It keeps what each unsynced write replaced, so that a power cut can put it back.
  */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/checksum.h"
 #include "tests/sim/world.h"
@@ -29,7 +30,7 @@ struct disk *fake_disk_new(uint64_t size_bytes)
 {
 	struct disk *disk = NEW(struct disk);
 
-	disk->bytes = mem_zalloc(size_bytes, 1);
+	disk->bytes = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	disk->size_bytes = size_bytes;
 	return disk;
 }

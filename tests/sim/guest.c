@@ -51,6 +51,7 @@ void burst_start(struct burst *burst, struct host *host, struct vhost_server *se
 		if (kind == VHOST_IO_WRITE)
 			image_render(image, sector, count, io->iov[0].iov_base);
 		io->io.write_through = write_through;
+		burst->is_durable |= write_through && kind != VHOST_IO_READ;
 		trace("  %s io %d, sectors %zu+%zu, stamp %u", host->name, kind, sector, count, stamp);
 		fake_server_submit(server, io);
 		sector += count + chance_below(SECTORS / 4 / unit) * unit;

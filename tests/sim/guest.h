@@ -13,6 +13,7 @@ struct burst {
 	uint64_t life;
 	struct fake_io ios[BURST_IOS_MAX];
 	size_t count;
+	bool is_durable; /* it has a write that completes only when synced */
 };
 
 /* Extends the track by the burst's writes. */

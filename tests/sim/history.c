@@ -221,7 +221,7 @@ static unsigned sometimes_up_to(unsigned limit)
 
 static void direct(void *arg)
 {
-	size_t steps = 8 + chance_below(chance(50) ? 200 : 40);
+	size_t steps = 6 + chance_below(chance(20) ? 200 : chance(200) ? 40 : 12);
 
 	weather.store_fails = sometimes_up_to(80);
 	weather.store_garbles = sometimes_up_to(15);

@@ -123,6 +123,7 @@ bool model_do(struct model *model, struct command *command)
 	while (!model->home) {
 		struct host *host = any_host();
 
+		host_wait_up(host);
 		if (model_cleanse(model, host) && host->node && !host->is_given_up)
 			move_home(model, host);
 	}

@@ -5,11 +5,13 @@
  *   simulate --replay SEED    one history, with its trace
  */
 #include <inttypes.h>
+#include <malloc.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,6 +25,11 @@
 #include "tests/sim/history.h"
 #include "tests/sim/world.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define CPU_SECONDS_MAX 30
+#else
+#define CPU_SECONDS_MAX 3
+#endif
 enum {
 	MARKS_MAX = 256,
 	PLANTED_TRIES_MAX = 3000,
@@ -36,13 +43,28 @@ static struct {
 
 static uint64_t history_count = 100, first_seed = 1;
 
+/* Page faults would be nearly half of a history's time. */
+static void use_huge_pages(void)
+{
+#ifndef __SANITIZE_ADDRESS__
+	uint8_t *heap;
+
+	mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+	mallopt(M_TRIM_THRESHOLD, GIB);
+	heap = mem_alloc(30 * MIB);
+	madvise(heap + 4096 - (uintptr_t)heap % 4096, 29 * MIB, MADV_HUGEPAGE);
+	free(heap);
+#endif
+}
+
 static void child_set_up(bool quiet)
 {
 	for (int number = 1; number < NSIG; number++) {
 		if (number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE)
 			signal(number, SIG_DFL);
 	}
-	alarm(60);
+	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS_MAX, CPU_SECONDS_MAX });
+	use_huge_pages();
 	if (quiet)
 		close(STDERR_FILENO);
 }
@@ -164,8 +186,11 @@ static void histories_reach_every_marked_path(void **state)
 	(void)state;
 	for (; first_unreached() && seed < first_seed + PLANTED_TRIES_MAX; seed++)
 		assert_true(passes_in_child(history_run, seed, false));
-	if (first_unreached())
-		fail_msg("never reached in %s: %s", first_unreached()->file, first_unreached()->text);
+	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
+		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
+			fprintf(stderr, "never reached in %s: %s\n", mark->file, mark->text);
+	}
+	assert_null(first_unreached());
 	printf("all marks were reached by seed %" PRIu64 "\n", seed - 1);
 }
 
@@ -212,6 +237,7 @@ int main(int argc, char **argv)
 	if (argc > 2)
 		first_seed = strtoull(argv[2], NULL, 10);
 	diag_configure(DIAG_SILENT, false);
+	setvbuf(stdout, NULL, _IOLBF, 0);
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 #ifdef BLKD_TESTING
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
