@@ -1,14 +1,24 @@
-# The simulator: the node's logic, linked with the fakes in tests/sim in place of the real seams. The
-# instrumented build has the planted bugs and the marks; the plain one is fast enough for many histories.
+# The simulator: the node's logic, linked with the fakes in tests/sim in place of the real seams.
+# `simulate` is built like any test. `simulate_many` has the marks and planted bugs but no sanitizer,
+# which makes it fast enough for many histories.
 
-SIM_OBJECTS := $(call objects,$(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c \
-	tests/objstore/contract.c)
+SIM_SOURCES := $(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c tests/objstore/contract.c
+SIM_MARKED := $(patsubst %.c,$(OUT)/obj/marked/%.o,tests/sim/simulate.c base/check.c \
+	$(shell grep -rlE 'COVER|PLANTED' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
+SIM_LIBRARIES := $(call library,blkd cache objstore base)
 EXTRA_TESTS += tests/sim/simulate tests/sim/simulate_many
 EXTRA_LONG_TESTS += tests/sim/simulate_many
 RELEASE_ONLY += tests/sim/simulate_many
-ARGS_simulate := 50 100001
+ARGS_simulate := 100 1000001
 ARGS_simulate_many := 2000
 LONG_ARGS_simulate_many := 200000
 
-$(OUT)/tests/sim/simulate $(OUT)/tests/sim/simulate_many: $(SIM_OBJECTS) $(call library,blkd cache objstore base)
+$(OUT)/obj/marked/%.o: %.c
+	@echo "CC $<" && mkdir -p $(@D) && $(CC) $(CPPFLAGS) $(ALL_CFLAGS) -DBLKD_TESTING -MMD -MP -c -o $@ $<
+
+$(OUT)/tests/sim/simulate: $(call objects,$(SIM_SOURCES)) $(SIM_LIBRARIES)
+	@echo "LD $@" && $(LINK) -lcmocka
+
+$(OUT)/tests/sim/simulate_many: $(SIM_MARKED) $(call objects,$(filter-out %/simulate.c,$(SIM_SOURCES))) \
+		$(SIM_LIBRARIES)
 	@echo "LD $@" && $(LINK) -lcmocka

@@ -47,34 +47,36 @@ uint32_t stamp_new(void)
 	return ++stamps;
 }
 
-static uint64_t word_of(uint32_t stamp, size_t sector)
+/* Two stamps in three make data that does not compress, so that packs have some weight. */
+__attribute__((no_sanitize("address", "undefined"))) static void sector_render(uint32_t stamp, size_t sector,
+									       uint8_t *out)
 {
-	return stamp ? hash_u64((uint64_t)stamp * SECTORS + sector) << 32 | stamp : 0;
+	uint64_t word = stamp ? hash_u64((uint64_t)stamp * SECTORS + sector) << 32 | stamp : 0;
+	uint64_t factor = stamp % 3 ? UINT64_C(0x9e3779b97f4a7c15) : 1;
+
+	for (size_t i = 0; i < WORDS; i++, word *= factor)
+		__builtin_memcpy(out + i * sizeof(word), &word, sizeof(word));
 }
 
 void image_render(const struct image *image, size_t sector, size_t count, uint8_t *out)
 {
-	for (; count--; sector++, out += SECTOR_BYTES) {
-		uint64_t word = word_of(image->stamps[sector], sector);
-
-		memcpy(out, &word, sizeof(word));
-		for (size_t len = sizeof(word); len < SECTOR_BYTES; len *= 2)
-			memcpy(out + len, out, len);
-	}
+	for (size_t i = 0; i < count; i++)
+		sector_render(image->stamps[sector + i], sector + i, out + i * SECTOR_BYTES);
 }
 
 void image_parse(struct image *image, size_t sector, size_t count, const uint8_t *data)
 {
 	for (size_t i = 0; i < count; i++) {
-		const uint8_t *bytes = data ? data + i * SECTOR_BYTES : NULL;
-		uint64_t word = STAMP_UNREADABLE;
+		uint32_t *stamp = &image->stamps[sector + i];
+		uint8_t expected[SECTOR_BYTES];
 
-		if (bytes)
-			memcpy(&word, bytes, sizeof(word));
-		if (bytes && (word != word_of((uint32_t)word, sector + i) ||
-			      memcmp(bytes, bytes + sizeof(word), SECTOR_BYTES - sizeof(word)) != 0))
+		*stamp = STAMP_UNREADABLE;
+		if (!data)
+			continue;
+		memcpy(stamp, data + i * SECTOR_BYTES, sizeof(*stamp));
+		sector_render(*stamp, sector + i, expected);
+		if (memcmp(expected, data + i * SECTOR_BYTES, SECTOR_BYTES) != 0)
 			violation("sector %zu has bytes that were never written there", sector + i);
-		image->stamps[sector + i] = (uint32_t)word;
 	}
 }
 

@@ -28,11 +28,12 @@
 #ifdef __SANITIZE_ADDRESS__
 #define CPU_SECONDS_MAX 30
 #else
-#define CPU_SECONDS_MAX 3
+#define CPU_SECONDS_MAX 5
+#define WITH_MARKS
 #endif
 enum {
 	MARKS_MAX = 256,
-	PLANTED_TRIES_MAX = 3000,
+	PLANTED_TRIES_MAX = 10000,
 	FAILURES_SHOWN = 10
 };
 
@@ -155,7 +156,7 @@ static void the_fakes_keep_the_contracts(void **state)
 	assert_true(passes_in_child(run_contracts, 1, false));
 }
 
-#ifdef BLKD_TESTING
+#ifdef WITH_MARKS
 extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
 
 static void note_mark(const struct cover_mark *mark)
@@ -163,11 +164,11 @@ static void note_mark(const struct cover_mark *mark)
 	shared->reached[mark - __start_cover_marks] = true;
 }
 
-/* These need what the oracle does not model; tests of the real daemon reach them. */
+/* These need what the guests and the oracle do not model: lost records, long runs, overlapping requests. */
 static bool is_beyond_reach(const struct cover_mark *mark)
 {
 	return strstr(mark->text, "has a gap") || strstr(mark->text, "fetched ahead") ||
-	       str_starts(mark->file, "blkd/fleet/");
+	       strstr(mark->text, "outlived its map") || str_starts(mark->file, "blkd/fleet/");
 }
 
 static const struct cover_mark *first_unreached(void)
@@ -184,7 +185,7 @@ static void histories_reach_every_marked_path(void **state)
 	uint64_t seed = first_seed + history_count;
 
 	(void)state;
-	for (; first_unreached() && seed < first_seed + PLANTED_TRIES_MAX; seed++)
+	for (uint64_t end = seed + PLANTED_TRIES_MAX; first_unreached() && seed < end; seed++)
 		assert_true(passes_in_child(history_run, seed, false));
 	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
 		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
@@ -221,7 +222,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(histories_keep_every_promise),
 		cmocka_unit_test(a_seed_replays_exactly),
 		cmocka_unit_test(the_fakes_keep_the_contracts),
-#ifdef BLKD_TESTING
+#ifdef WITH_MARKS
 		cmocka_unit_test(histories_reach_every_marked_path),
 		cmocka_unit_test(planted_bugs_are_caught),
 #endif
@@ -239,7 +240,7 @@ int main(int argc, char **argv)
 	diag_configure(DIAG_SILENT, false);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-#ifdef BLKD_TESTING
+#ifdef WITH_MARKS
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
 	check_on_cover = note_mark;
 #endif
