@@ -44,6 +44,9 @@ bool mem_is_zero(const void *data, size_t len);
 		(vec)->items[(vec)->len++] = (__VA_ARGS__);                                          \
 	} while (0)
 
+/* NULL if it is empty. */
+#define vec_last(vec) ((vec)->len ? (vec)->items + (vec)->len - 1 : NULL)
+
 #define vec_sort(vec, compare) \
 	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
 

@@ -10,6 +10,7 @@
 #include "base/diag.h"
 #include "cache/log_state.h"
 
+#define SETTLE_TRIES 8
 #define IDLE_NS (250 * NS_PER_MS)
 
 uint64_t log_mark(const struct log *log)
@@ -210,17 +211,16 @@ int log_wait_for_room(struct log *log, struct err *err)
 	return rc;
 }
 
+/* Writes that were under way may still come in, so it takes a few tries to end on a batch that vouches for all. */
 void log_settle(struct log *log)
 {
-	if (sync_to(log, log->end) < 0)
-		return;
-	if (log->vouched < log->mark && log_can_move(log))
-		log_append_empty(log);
-	for (int tries = 0; tries < 3 && sync_to(log, log->end) == 0; tries++) {
-		if (log->synced == log->end) {
-			save_manifests(log, log->head);
+	for (int tries = 0; tries < SETTLE_TRIES && sync_to(log, log->end) == 0; tries++) {
+		if (log->synced < log->end)
+			continue;
+		save_manifests(log, log->head);
+		if (log->vouched >= log->mark || !log_can_move(log))
 			return;
-		}
+		log_append_empty(log);
 	}
 }
 

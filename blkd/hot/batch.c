@@ -7,42 +7,40 @@ enum {
 	BORROWED_AT_ONCE = 256
 };
 
-/* Each pass gets one level further down. */
+/* Asks for all the pages that are missing at once, and waits for them: that is one level further down. */
+static int load_level(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
+		      struct err *err)
+{
+	VEC(struct map_answer) misses = { 0 };
+	struct map_answer answer;
+	int rc = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (map_find(pages, map, blocks[i], &answer))
+			continue;
+		pages_load(pages, &answer.ref, answer.missing_level, BUCKET_PREFETCH, NULL);
+		answer.path.len = 0; /* it does not outlast a wait */
+		vec_push(&misses, answer);
+	}
+	for (size_t i = 0; i < misses.len && rc == 0; i++)
+		rc = map_wait(pages, &misses.items[i], err);
+	free(misses.items);
+	return rc;
+}
+
 static int resolve_some(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
 			struct block_ref *refs, struct err *err)
 {
-	bool known[LOOKUPS_AT_ONCE] = { false };
+	struct map_answer answer;
 	int rc = 0;
 
-	while (rc == 0) {
-		VEC(struct map_answer) misses = { 0 };
-		struct map_answer answer;
-
-		for (size_t i = 0; i < count; i++) {
-			if (known[i])
-				continue;
-			known[i] = map_find(pages, map, blocks[i], &answer);
-			refs[i] = answer.ref;
-			if (known[i])
-				continue;
-			pages_load(pages, &answer.ref, answer.missing_level, BUCKET_PREFETCH, NULL);
-			vec_push(&misses, answer);
-		}
-		if (misses.len == 0)
-			break;
-		for (size_t i = 0; i < misses.len && rc == 0; i++) {
-			struct page *page;
-
-			rc = pages_get(pages, &misses.items[i].ref, misses.items[i].missing_level, &page,
-				       err);
-			page_release(page);
-			/* At once, since a small budget may not keep the page until the next pass. */
-			for (size_t j = 0; j < count && rc == 0 && i + 1 == misses.len; j++) {
-				if (!known[j] && (known[j] = map_find(pages, map, blocks[j], &answer)))
-					refs[j] = answer.ref;
-			}
-		}
-		free(misses.items);
+	for (unsigned level = 0; level < map->height && rc == 0; level++)
+		rc = load_level(pages, map, blocks, count, err);
+	/* A small budget may have dropped some of them again. */
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		while (rc == 0 && !map_find(pages, map, blocks[i], &answer))
+			rc = map_wait(pages, &answer, err);
+		refs[i] = answer.ref;
 	}
 	return rc;
 }

@@ -35,7 +35,6 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 
 	for (;;) {
 		struct block_addr base = layer->base.ref.addr;
-		struct page *page;
 		int rc;
 
 		*out = (struct probe){ .tier = TIER_ZERO };
@@ -45,10 +44,7 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 			break;
 		pages_load(layers->pages, &answer.ref, answer.missing_level, BUCKET_DEMAND, NULL);
 		map_load_ahead(layers->pages, &answer, ahead, BUCKET_DEMAND);
-		map_path_hold(&answer.path);
-		rc = pages_get(layers->pages, &answer.ref, answer.missing_level, &page, err);
-		map_path_release(&answer.path);
-		page_release(page);
+		rc = map_wait(layers->pages, &answer, err);
 		if (rc < 0 && (rc != -EBADMSG || addr_equal(base, layer->base.ref.addr)))
 			return rc;
 	}

@@ -53,6 +53,18 @@ void map_path_release(struct map_path *path)
 		page_release(path->pages[--path->len]);
 }
 
+int map_wait(struct pages *pages, struct map_answer *miss, struct err *err)
+{
+	struct page *page;
+	int rc;
+
+	map_path_hold(&miss->path);
+	rc = pages_get(pages, &miss->ref, miss->missing_level, &page, err);
+	page_release(page);
+	map_path_release(&miss->path);
+	return rc;
+}
+
 void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
 		    enum bucket_priority priority)
 {

@@ -15,7 +15,7 @@ static int add_extent(struct page_of_extents *page, uint64_t block, uint64_t spa
 		      const char *pack)
 {
 	struct extents *out = page->out;
-	struct extent *last = out->list.len ? &out->list.items[out->list.len - 1] : NULL;
+	struct extent *last = vec_last(&out->list);
 	struct extent extent = { .offset_bytes = MAX(block * BLOCK_BYTES, page->start_bytes), .tier = tier };
 
 	extent.len_bytes = MIN((block + span) * BLOCK_BYTES, page->end_bytes) - extent.offset_bytes;

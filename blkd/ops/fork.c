@@ -57,10 +57,15 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 	const char *name = brood->options->names[index];
 	struct node *node = brood->node;
 	struct volume *volume;
-	int rc;
+	int rc = 0;
 
 	do {
-		rc = volume_lookup(node, name, &volume, err);
+		/* Not waiting for another command's fork, since that command may be waiting for one of ours.
+		 */
+		volume = volume_find(node, name);
+		if (!volume || !volume->unreported ||
+		    (brood->about.request && volume->head.about.request == brood->about.request))
+			rc = volume_lookup(node, name, &volume, err);
 		if (volume && brood->about.request && volume->head.about.request == brood->about.request)
 			return 0;
 		if (volume)

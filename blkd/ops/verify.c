@@ -38,14 +38,14 @@ static void add_damage(struct verification *verification, uint64_t block, uint64
 {
 	struct extents *damaged = &verification->report->damaged;
 	struct extent extent = { .offset_bytes = block * BLOCK_BYTES, .tier = TIER_DAMAGED };
-	struct extent *last = damaged->list.len ? &damaged->list.items[damaged->list.len - 1] : NULL;
+	struct extent *last = vec_last(&damaged->list);
 
 	extent.len_bytes = MIN(blocks * BLOCK_BYTES,
 			       verification->size_bytes - MIN(extent.offset_bytes, verification->size_bytes));
 	if (ref_is_stored(ref))
 		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
 	verification->report->damaged_bytes += extent.len_bytes;
-	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
+	if (damaged->list.len && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
 	    strcmp(last->pack, extent.pack) == 0) {
 		last->len_bytes += extent.len_bytes;
 	} else if (damaged->list.len < DAMAGED_MAX) {

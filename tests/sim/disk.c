@@ -135,6 +135,11 @@ void fake_disk_crash(struct disk *disk, bool power_cut)
 		lose_unsynced(disk);
 }
 
+bool fake_disk_is_synced(const struct disk *disk)
+{
+	return list_is_empty(&disk->undos) && list_is_empty(&disk->in_flight);
+}
+
 void fake_disk_damage(struct disk *disk)
 {
 	uint64_t block = disk->recent[chance_below(RECENT_WRITES)];

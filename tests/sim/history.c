@@ -47,13 +47,16 @@ static void wipe(struct host *host)
 /* Damage to the last unsynced write could not be told from a torn one, so the node stops cleanly first. */
 static void damage(struct host *host)
 {
-	bool loses_meta = chance(400);
+	bool loses_meta = chance(400), is_synced;
 	struct weather before = weather;
 
 	weather.disk_fails = 0;
 	host_do(host, &(struct command){ DO_STOP });
 	weather.disk_fails = before.disk_fails;
+	is_synced = fake_disk_is_synced(host->config.disk);
 	host_crash(host, BLOW_KILL);
+	if (!is_synced)
+		return;
 	cluster_has_damage = true;
 	fake_disk_damage(host->config.disk);
 	if (loses_meta)

@@ -87,18 +87,23 @@ static bool passes_in_child(uint64_t (*run)(uint64_t seed), uint64_t seed, bool 
 	return status == 0;
 }
 
+static bool history_passes(uint64_t seed)
+{
+	bool passes = passes_in_child(history_run, seed, false);
+
+	if (!passes)
+		fprintf(stderr, "see it again with: simulate --replay %" PRIu64 "\n", seed);
+	return passes;
+}
+
 static void histories_keep_every_promise(void **state)
 {
 	uint64_t failures = 0;
 
 	(void)state;
 	for (uint64_t seed = first_seed; seed < first_seed + history_count && failures < FAILURES_SHOWN;
-	     seed++) {
-		if (passes_in_child(history_run, seed, false))
-			continue;
-		fprintf(stderr, "see it again with: simulate --replay %" PRIu64 "\n", seed);
-		failures++;
-	}
+	     seed++)
+		failures += !history_passes(seed);
 	assert_int_equal(failures, 0);
 	printf("%" PRIu64 " histories, no violation\n", history_count);
 }
@@ -186,7 +191,7 @@ static void histories_reach_every_marked_path(void **state)
 
 	(void)state;
 	for (uint64_t end = seed + PLANTED_TRIES_MAX; first_unreached() && seed < end; seed++)
-		assert_true(passes_in_child(history_run, seed, false));
+		assert_true(history_passes(seed));
 	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
 		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
 			fprintf(stderr, "never reached in %s: %s\n", mark->file, mark->text);

@@ -44,6 +44,7 @@ struct disk *fake_disk_new(uint64_t size_bytes);
 void fake_disk_connect(struct disk *disk, struct loop *loop);
 /* Ends what is in flight. A power cut also tears or drops what was not synced. */
 void fake_disk_crash(struct disk *disk, bool power_cut);
+bool fake_disk_is_synced(const struct disk *disk);
 /* Flips a bit in one of the blocks that were written last. */
 void fake_disk_damage(struct disk *disk);
 void fake_disk_fail_syncs(struct disk *disk);
