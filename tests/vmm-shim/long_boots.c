@@ -19,6 +19,7 @@ static void the_generic_kernel_boots_with_its_root_on_a_disk(void)
 		START("--kernel", sandbox_file("generic", "vmlinuz"), "--initrd",
 		      sandbox_file("generic", "initrd.cpio"), "--disk", sandbox_serve_image(image));
 
+	sandbox_await_boot(&box);
 	assert_null(strstr(sandbox_check(&box, "uname -r; echo kept >/note"), "cloud"));
 	sandbox_stop(&box);
 	assert_string_equal(RUN_OK("debugfs", "-R", "cat /note", image), "kept\n");
@@ -44,6 +45,7 @@ static void a_vmlinux_boots_with_three_cpus_and_5_gib(void)
 				   sandbox_file("cloud", "initrd.cpio"), "--cpus", "3", "--memory", "5G",
 				   "--disk", sandbox_serve_image(sandbox_root_image(NULL)));
 
+	sandbox_await_boot(&box);
 	assert_string_equal(sandbox_check(&box, "cat /sys/devices/system/cpu/cpu*/topology/core_id | xargs"),
 			    "0 1 2");
 	assert_string_equal(sandbox_check(&box, "grep 'System RAM' /proc/iomem | tail -n 1"),
@@ -63,6 +65,7 @@ static void the_agent_serves_beside_a_disk_s_own_init(void)
 	struct sandbox box = START("--disk", sandbox_serve_image(sandbox_root_image(init)), "--disk",
 				   sandbox_serve_image(sandbox_root_image(NULL)));
 
+	sandbox_await_boot(&box);
 	WAIT_UNTIL(strcmp(sandbox_check(&box, "cat /proc/1/cmdline"), "init") == 0);
 	/* A driver that lets go of a disk resets it, and the next one starts it afresh. */
 	sandbox_check(&box, "cd /sys/bus/virtio/drivers/virtio_blk; echo virtio1 >unbind; echo virtio1 "
@@ -89,7 +92,7 @@ static void the_least_memory_that_is_accepted_boots(void)
 	least = strstr(process_log(box.process), "at least ");
 	assert_non_null(least);
 	box = START("--memory", rig_format("%ldM", strtol(least + strlen("at least "), NULL, 10)));
-	sandbox_check(&box, "true");
+	sandbox_await_boot(&box);
 	BLKVM(&box, "exec", "reboot", "-f");
 	assert_int_equal(process_wait(box.process), 0);
 }

@@ -35,7 +35,7 @@ static void a_guest_over_its_memory_limit_is_killed_with_a_message(void)
 		sandbox_run((struct process_spec){ 0 }, LIST("--memory", "512M", "--memory-limit", "160M"));
 	const char *cgroup;
 
-	sandbox_check(&box, "true");
+	sandbox_await_boot(&box);
 	cgroup = cgroup_of(box.process->pid);
 	assert_int_equal(
 		BLKVM(&box, "exec", "dd", "if=/dev/zero", "of=/dev/shm/fill", "bs=1M", "count=200").status,

@@ -151,6 +151,14 @@ struct process_spec sandbox_command(const struct sandbox *box, const char *verb,
 	};
 }
 
+void sandbox_await_boot(const struct sandbox *box)
+{
+	for (int tries = 0; BLKVM(box, "exec", "--wait", "30s", "true").status != 0; tries++) {
+		process_check(box->process);
+		assert_true(tries < 10);
+	}
+}
+
 const char *sandbox_check(const struct sandbox *box, const char *script)
 {
 	const char *out = BLKVM_OK(box, "exec", "--", "sh", "-ec", script);

@@ -37,6 +37,8 @@ struct process_spec sandbox_command(const struct sandbox *box, const char *verb,
 #define BLKVM(box, verb, ...) command_run(sandbox_command(box, verb, LIST(__VA_ARGS__)))
 #define BLKVM_OK(box, verb, ...) command_check(sandbox_command(box, verb, LIST(__VA_ARGS__)))
 
+/* Waits for the agent. On a loaded host a nested boot outlasts the patience of a single command. */
+void sandbox_await_boot(const struct sandbox *box);
 /* Runs a shell script by exec; it must succeed. Returns its output without the last newline. */
 const char *sandbox_check(const struct sandbox *box, const char *script);
 /* By curl. Returns the body and then the status. In the request's body, ' stands for ". */

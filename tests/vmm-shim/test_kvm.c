@@ -57,6 +57,7 @@ static struct sandbox boot_by_curl(const char *root_socket)
 	sandbox_tell(&box, "PUT", "/balloon",
 		     "{'amount_mib': 0, 'deflate_on_oom': true, 'free_page_reporting': false}");
 	sandbox_tell(&box, "PUT", "/actions", "{'action_type': 'InstanceStart'}");
+	sandbox_await_boot(&box);
 	return box;
 }
 
@@ -239,6 +240,7 @@ static void goes_on_from_another_node(struct node *node)
 	assert_return_code(openpty(&keyboard_fd, &terminal_fd, NULL, NULL, NULL), 0);
 	box = sandbox_run((struct process_spec){ .stdin_fd = terminal_fd },
 			  LIST("--cpus", "2", "--volume", "root", "--socket", node->socket));
+	sandbox_await_boot(&box);
 	assert_string_equal(sandbox_check(&box, "cat /note"), "written on A");
 
 	assert_true(terminal_is_raw(terminal_fd));
