@@ -161,6 +161,17 @@ Every command takes these, before or after its arguments.
 *residency* _REF_
 	Show how much of its data and of its hot set this node holds.
 
+*place* _REF_ *--node* _URL_... [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
+	Ask the nodes at once, and list them best first, with the reasons for each
+	score: the hot set held, other data held, zone or region, free cache and
+	load. One that has not answered after _TIME_, by default _2s_, is skipped.
+	It needs no daemon on this machine.
+
+*extender* [*--port* _N_] [*--node-url* _PATTERN_] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
+	Serve that ranking to kube-scheduler on 127.0.0.1, by default on port 7071,
+	for pods with the annotation _blkd/ref_. A node's URL is _PATTERN_ with its
+	_{ip}_ or _{name}_ filled in; without one, its annotation _blkd/url_.
+
 *drain*
 	Detach, publish and release every volume on this node.
 

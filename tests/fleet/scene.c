@@ -176,7 +176,35 @@ struct member member_new(struct node_spec spec)
 	return (struct member){ node_new(spec), rig_format("http://%s", address) };
 }
 
+struct member *members_start(size_t count, struct node_spec spec, bool mesh)
+{
+	struct member *members = rig_keep(mem_zalloc(count, sizeof(*members)));
+
+	spec.store = spec.store ? spec.store : store_dir_url();
+	for (size_t i = 0; i < count; i++)
+		members[i] = member_new(spec);
+	for (size_t i = 0; i < count; i++) {
+		for (size_t j = 0; mesh && j < count; j++)
+			member_add_peer(&members[i], members[j].url);
+		node_start(members[i].node);
+	}
+	return members;
+}
+
 void member_add_peer(struct member *member, const char *url)
 {
 	member->node->spec.options = list_join(member->node->spec.options, LIST("--peer", url));
+}
+
+uint16_t extender_start(const char *const *options)
+{
+	uint16_t port = port_free();
+	struct process *extender = process_start((struct process_spec){
+		.argv = list_join(LIST("blkctl", "extender", "--port", rig_format("%u", port), "--token-file",
+				       token_file(FLEET_READ_TOKEN), "--patience", "8s"),
+				  options),
+		.graceful = true });
+
+	WAIT_UNTIL((process_check(extender), port_is_listening(port)));
+	return port;
 }

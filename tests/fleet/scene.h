@@ -44,4 +44,9 @@ struct member {
 
 /* Picks its port, and gives it both tokens. It is not started. */
 struct member member_new(struct node_spec spec);
+/* Started, on one store. With `mesh`, each has all of them as peers. */
+struct member *members_start(size_t count, struct node_spec spec, bool mesh);
 void member_add_peer(struct member *member, const char *url);
+
+/* Starts `blkctl extender` with the read-only token, and returns its port. options may be NULL. */
+uint16_t extender_start(const char *const *options);

@@ -20,6 +20,13 @@
 		     "take snapshots while it changes; 0 for none"),                                        \
 		FLAG("snapshot-keep", COUNT, "snapshot_keep", "N", "how many of those to keep")
 
+#define RANKING                                                                                             \
+	FLAG("token-file", TEXT, "token_file", "FILE", "the nodes' token; their read-only one will do"),    \
+		FLAG("tls-ca", TEXT, "tls_ca", "FILE", "the authority that signs the nodes' certificates"), \
+		FLAG("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),                            \
+		FLAG("region", TEXT, "region", "NAME", "and then those in this region"),                    \
+		FLAG("patience", TIME, "patience", "TIME", "skip a node that takes longer; 2s")
+
 const struct flag global_flags[] = {
 	FLAG("socket", TEXT, "socket", "PATH", "the daemon's socket; else $BLKD_SOCKET, else blkd's default"),
 	SWITCH("json", "json", "print the result as JSON"),
@@ -92,6 +99,13 @@ const struct command commands[] = {
 		     "fetch at most this much a second")) },
 	{ "evict", "REF", 1, 1, "Drop a disk's pin and its cached data", run_evict, NULL },
 	{ "residency", "REF", 1, 1, "Show how much of a disk this node holds", run_residency, NULL },
+	{ "place", "REF --node URL...", 1, SIZE_MAX, "Rank nodes by how fast a disk would start there",
+	  run_place, FLAGS(FLAG("node", LIST, "nodes", "URL", "a node to ask; repeatable"), RANKING) },
+	{ "extender", "", 0, 0, "Give Kubernetes' scheduler that ranking, until stopped", run_extender,
+	  FLAGS(FLAG("port", COUNT, "port", "N", "on 127.0.0.1; 7071"),
+		FLAG("node-url", TEXT, "node_url", "PATTERN",
+		     "with {ip} or {name}; else each node's annotation blkd/url"),
+		RANKING) },
 	{ "limit", "VOLUME", 1, 1, "Cap a disk's rate and its share of the log; 0 lifts a cap", run_limit,
 	  FLAGS(FLAG("iops", COUNT, "iops_limit", "N", "requests a second"),
 		FLAG("bandwidth", SIZE, "bandwidth_limit_bytes", "SIZE", "bytes a second"),

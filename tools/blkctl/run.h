@@ -44,6 +44,8 @@ int run_retire(struct cli *cli);
 /* One file each. */
 int run_status(struct cli *cli);
 int run_top(struct cli *cli);
+int run_place(struct cli *cli);
+int run_extender(struct cli *cli);
 int run_import(struct cli *cli);
 int run_export(struct cli *cli);
 int run_completion(struct cli *cli);

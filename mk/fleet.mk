@@ -1,0 +1,17 @@
+# What only the fleet's soaks and benchmarks need.
+
+ASAN_ONLY += %/test_warm %/test_hot
+
+.PHONY: setup-kubernetes setup-boot
+
+test-long: setup-kubernetes
+
+setup-kubernetes: setup
+	@tools/setup/kubernetes.sh build/tools
+
+bench: $(if $(filter-out boot bench_boot,$(BENCH)),,setup-boot)
+
+setup-boot: setup
+	@tools/setup/packages.sh boot
+	@[ -e build/fleet/debian.img ] || tools/setup/debian-root.sh build/fleet/debian.img
+	+@$(SUBMAKE) build/guest/plain.cpio

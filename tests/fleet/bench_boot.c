@@ -1,0 +1,202 @@
+/*
+ * Records what Debian reads while it boots under QEMU, and replays that, one read after another, from a
+ * store 40 ms away: through blkd without and with a hot set, and through QEMU's curl driver with
+ * copy-on-read. Every side starts empty, and what it returns is compared with the image.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <netinet/in.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "tests/fleet/scene.h"
+#include "tests/objstore/proxy.h"
+#include "tests/rig/host.h"
+#include "tests/rig/temp.h"
+
+#define IMAGE "build/fleet/debian.img"
+enum {
+	LATENCY_MS = 40,
+	SECTOR = 512
+};
+
+struct range {
+	uint64_t offset, len;
+};
+
+static VEC(struct range) boot;
+static uint64_t boot_bytes, image_bytes;
+static uint8_t *image;
+static atomic_uint_fast64_t web_requests, web_bytes;
+
+static void record_boot(void)
+{
+	const char *log = temp_path("trace");
+	struct process *qemu = process_start((struct process_spec){
+		.argv = LIST("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "512M",
+			     "-nodefaults", "-no-reboot", "-display", "none", "-serial", "file:/dev/stdout",
+			     "-kernel", "build/kernel/cloud/vmlinuz", "-initrd", "build/guest/plain.cpio",
+			     "-append",
+			     "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
+			     "root=/dev/vda systemd.unit=booted.service",
+			     "-drive", "file=" IMAGE ",format=raw,if=virtio,snapshot=on", "-trace",
+			     "virtio_blk_handle_read", "-D", log) });
+
+	while (process_is_running(qemu))
+		rig_sleep_ms(100);
+	assert_contains(process_log(qemu), "Power down");
+	for (char *at = temp_read(log, NULL); (at = strstr(at, " sector "));) {
+		struct range range = { strtoull(at + strlen(" sector "), &at, 10) * SECTOR };
+
+		range.len = strtoull(at + strlen(" nsectors "), &at, 10) * SECTOR;
+		boot_bytes += range.len;
+		vec_push(&boot, range);
+	}
+}
+
+static void replay(const char *socket)
+{
+	struct vhost_driver *guest;
+	struct err err;
+
+	if (vhost_driver_open(socket, NULL, &guest, &err) < 0)
+		rig_fail("%s", err.text);
+	for (const struct range *range = boot.items; range < boot.items + boot.len; range++) {
+		AUTO_FREE uint8_t *data = mem_alloc(range->len);
+
+		if (vhost_driver_read(guest, range->offset, data, range->len, &err) < 0)
+			rig_fail("%s", err.text);
+		if (memcmp(data, image + range->offset, range->len) != 0)
+			rig_fail("the read at %" PRIu64 " is wrong", range->offset);
+	}
+	vhost_driver_close(guest);
+}
+
+static double seconds_since(uint64_t since_ns)
+{
+	return (double)(rig_now_ns() - since_ns) / NS_PER_S;
+}
+
+static void report(const char *label, double seconds, uint64_t requests, uint64_t bytes)
+{
+	printf("%-26s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
+}
+
+/* Its detach saves the hot set that the next node finds. */
+static double through_blkd(struct proxy *proxy, const char *label)
+{
+	struct node *node =
+		NODE(.store = proxy_site(proxy).url, .env = proxy_site(proxy).env, .cache_size = "1G");
+	uint64_t since_ns = rig_now_ns();
+	struct proxy_count count;
+	double seconds;
+
+	proxy_reset_counts(proxy);
+	replay(node_attach(node, "debian", NULL));
+	seconds = seconds_since(since_ns);
+	count = proxy_count(proxy, PROXY_GET, NULL);
+	report(label, seconds, count.requests, count.bytes_down);
+	CTL_OK(node, "detach", "debian");
+	node_wipe(node);
+	return seconds;
+}
+
+static enum MHD_Result serve_range(void *arg, struct MHD_Connection *connection, const char *path,
+				   const char *method, const char *version, const char *data, size_t *len,
+				   void **state)
+{
+	const char *range = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Range");
+	char *rest, header[80];
+	uint64_t first = range ? strtoull(range + strlen("bytes="), &rest, 10) : 0;
+	uint64_t last = range ? MIN(strtoull(rest + 1, NULL, 10), image_bytes - 1) : image_bytes - 1;
+	struct MHD_Response *response;
+	enum MHD_Result result;
+
+	(void)arg, (void)path, (void)method, (void)version, (void)data, (void)len;
+	/* An answer in the first call would close the connection. */
+	if (!*state) {
+		*state = image;
+		return MHD_YES;
+	}
+	usleep(LATENCY_MS * 1000);
+	web_requests++;
+	web_bytes += range ? last + 1 - first : 0;
+	response = MHD_create_response_from_buffer(last + 1 - first, image + first, MHD_RESPMEM_PERSISTENT);
+	snprintf(header, sizeof(header), "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, first, last, image_bytes);
+	MHD_add_response_header(response, range ? "Content-Range" : "Accept-Ranges",
+				range ? header : "bytes");
+	result = MHD_queue_response(connection, range ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_OK, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static double through_curl(void)
+{
+	const char *overlay = temp_path("overlay.qcow2"), *socket = temp_path("disk.sock"),
+		   *ready = temp_path("pid");
+	uint16_t port = port_free();
+	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+	struct MHD_Daemon *web =
+		MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION, 0, NULL, NULL,
+				 serve_range, NULL, MHD_OPTION_SOCK_ADDR, &address, MHD_OPTION_END);
+	struct process *qsd;
+	uint64_t since_ns;
+	double seconds;
+
+	assert_non_null(web);
+	RUN_OK("qemu-img", "create", "-f", "qcow2", overlay, rig_format("%" PRIu64, image_bytes));
+	qsd = process_start((struct process_spec){
+		.argv = LIST(
+			"qemu-storage-daemon", "--blockdev",
+			rig_format("driver=http,node-name=web,read-only=on,url=http://127.0.0.1:%u/image",
+				   port),
+			"--blockdev",
+			rig_format("driver=qcow2,node-name=top,backing=web,file.driver=file,file.filename=%s",
+				   overlay),
+			"--blockdev", "driver=copy-on-read,node-name=disk,file=top", "--export",
+			rig_format(
+				"vhost-user-blk,id=e,node-name=disk,writable=on,addr.type=unix,addr.path=%s",
+				socket),
+			"--pidfile", ready) });
+	WAIT_UNTIL((process_check(qsd), path_exists(ready)));
+	since_ns = rig_now_ns();
+	replay(socket);
+	seconds = seconds_since(since_ns);
+	report("QEMU, curl, copy-on-read", seconds, web_requests, web_bytes);
+	process_stop(qsd, SIGTERM);
+	MHD_stop_daemon(web);
+	return seconds;
+}
+
+int main(void)
+{
+	AUTO_CLOSE int fd = open(IMAGE, O_RDONLY | O_CLOEXEC);
+	struct s3_site site = minio_site("");
+	struct proxy *proxy = proxy_start(site);
+	struct node *maker = NODE(.store = site.url, .env = site.env, .cache_size = "1G");
+	double qemu, on_demand, hot;
+
+	if (fd < 0)
+		rig_fail("run `make setup-boot` first");
+	image_bytes = lseek(fd, 0, SEEK_END);
+	image = mmap(NULL, image_bytes, PROT_READ, MAP_SHARED, fd, 0);
+	assert_ptr_not_equal(image, MAP_FAILED);
+	record_boot();
+	CTL_OK(maker, "import", "debian", IMAGE);
+	node_wipe(maker);
+	proxy_set_latency(proxy, LATENCY_MS);
+	printf("The boot made %zu reads, of %.1f MiB.\n", boot.len, (double)boot_bytes / MIB);
+	printf("%-26s %8s %9s %12s\n", "", "seconds", "requests", "MiB fetched");
+	qemu = through_curl();
+	on_demand = through_blkd(proxy, "blkd, no hot set");
+	hot = through_blkd(proxy, "blkd, hot set");
+	printf("With a hot set it took 1/%.1f of QEMU's time, and 1/%.1f of that without.\n", qemu / hot,
+	       on_demand / hot);
+	proxy_stop(proxy);
+	return 0;
+}

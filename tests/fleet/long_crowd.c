@@ -1,0 +1,138 @@
+/* Eight daemons: starting one image together, and running a tree search with and without placement. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/table.h"
+#include "base/units.h"
+#include "tests/fleet/scene.h"
+#include "tests/objstore/proxy.h"
+
+enum {
+	NODES = 8,
+	TASKS = 8,
+	STEPS = 160,
+	READS = 150,
+	WRITES = 30
+};
+#define IMAGE_BYTES (64 * MIB)
+#define TASK_BYTES (16 * MIB)
+
+static void eight_nodes_fetch_one_image_about_once(void)
+{
+	struct proxy *proxy = proxy_start(minio_site(""));
+	struct node_spec spec = { .store = proxy_site(proxy).url,
+				  .env = proxy_site(proxy).env,
+				  .cache_size = "256M" };
+	struct member *nodes = members_start(NODES, spec, true);
+	struct node *maker = node_start(node_new(spec));
+	struct process *readers[NODES];
+	const char *sockets[NODES];
+	uint64_t fetched;
+
+	scene_import(maker, "base", IMAGE_BYTES);
+	CTL_OK(maker, "snapshot", "base@s", "--wait");
+	proxy_set_latency(proxy, 40);
+	proxy_reset_counts(proxy);
+	for (size_t i = 0; i < NODES; i++)
+		sockets[i] = node_attach(nodes[i].node, "base@s", NULL);
+	for (size_t i = 0; i < NODES; i++)
+		readers[i] = process_start((struct process_spec){
+			.argv = LIST("blkbench", "--pattern", "read", "--block-size", "256K", "--depth", "4",
+				     "--bytes", rig_format("%u", (unsigned)IMAGE_BYTES), sockets[i]) });
+	for (size_t i = 0; i < NODES; i++)
+		assert_int_equal(process_wait(readers[i]), 0);
+	for (size_t i = 0; i < NODES; i++)
+		assert_int_equal(residency_of(nodes[i].node, "base@s", "cached_bytes"), IMAGE_BYTES);
+	scene_scan(nodes[0].node, "base@s", IMAGE_BYTES);
+	fetched = proxy_count(proxy, PROXY_GET, NULL).bytes_down;
+	print_message("eight nodes fetched %.2f times the image\n", (double)fetched / IMAGE_BYTES);
+	assert_in_range(fetched, IMAGE_BYTES, IMAGE_BYTES * 3 / 2);
+	for (size_t i = 0; i < NODES; i++)
+		node_stop(nodes[i].node);
+	node_stop(maker);
+	proxy_stop(proxy);
+}
+
+static struct node *best_node(struct member *nodes, const char *ref)
+{
+	const char *const *args =
+		LIST("place", ref, "--token-file", token_file(FLEET_READ_TOKEN), "--patience", "60s");
+	const char *best;
+	size_t index = 0;
+
+	for (size_t i = 0; i < NODES; i++)
+		args = list_join(args, LIST("--node", nodes[i].url));
+	best = json_text_at(node_json(nodes[0].node, args), "0.url");
+	while (strcmp(nodes[index].url, best) != 0)
+		index++;
+	return nodes[index].node;
+}
+
+/* A sandbox reads what its task always reads and a little else, changes some of that, and is snapshotted. */
+static const char *expand(struct node *node, const char *parent, size_t task, uint64_t step, uint64_t seed)
+{
+	const char *name = rig_format("step%u", (unsigned)step), *snapshot = rig_format("%s@s", name);
+	const uint64_t *usual = scene_scatter(READS, BLOCKS_IN(TASK_BYTES), 1 + task);
+	struct vhost_driver *guest;
+
+	CTL_OK(node, "fork", parent, name);
+	guest = visit_begin(node, name);
+	visit_read(guest, usual, READS);
+	visit_read(guest, scene_scatter(5, BLOCKS_IN(TASK_BYTES), seed + 100 + step), 5);
+	visit_write(guest, usual + hash_u64(seed + step) % (READS - WRITES), WRITES);
+	CTL_OK(node, "snapshot", snapshot, "--wait");
+	visit_end(node, name, guest);
+	return snapshot;
+}
+
+/* Returns what the nodes fetched from the store, for placement's own questions too. */
+static uint64_t search(uint64_t seed, bool by_lineage)
+{
+	struct node_spec spec = { .store = store_dir_url(), .cache_size = "256M" };
+	struct member *nodes = members_start(NODES, spec, false);
+	struct node *maker = node_start(node_new(spec));
+	const char *states[TASKS][STEPS + 1];
+	size_t state_counts[TASKS];
+	uint64_t fetched = 0;
+
+	for (size_t task = 0; task < TASKS; task++) {
+		states[task][0] = rig_format("task%zu", task);
+		state_counts[task] = 1;
+		scene_import(maker, states[task][0], TASK_BYTES);
+		scene_boot(maker, states[task][0], scene_scatter(READS, BLOCKS_IN(TASK_BYTES), 1 + task),
+			   READS);
+	}
+	node_stop(maker);
+	for (uint64_t step = 0; step < STEPS; step++) {
+		uint64_t draw = hash_u64(seed << 32 | step);
+		size_t task = draw % TASKS;
+		const char *parent = states[task][(draw >> 16) % state_counts[task]];
+		struct node *node = by_lineage ? best_node(nodes, parent) : nodes[(draw >> 40) % NODES].node;
+
+		states[task][state_counts[task]++] = expand(node, parent, task, step, seed);
+	}
+	for (size_t i = 0; i < NODES; i++) {
+		fetched += status_of(nodes[i].node, "store.downloaded_bytes");
+		node_stop(nodes[i].node);
+	}
+	return fetched;
+}
+
+static void placement_by_lineage_fetches_a_third_or_less(void)
+{
+	uint64_t seed = rig_setting("SEED", 1), placed = search(seed, true), scattered = search(seed, false);
+
+	print_message("by lineage %s, at random %s: %.2f\n", size_text(placed).text,
+		      size_text(scattered).text, (double)placed / (double)scattered);
+	assert_in_range(placed, 1, scattered / 3);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(eight_nodes_fetch_one_image_about_once),
+		rig_test(placement_by_lineage_fetches_a_third_or_less),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

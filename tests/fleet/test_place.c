@@ -1,0 +1,140 @@
+/* place, and the scheduler extender's two calls. long_kubernetes.c has them with a real scheduler. */
+#include <string.h>
+
+#include "tests/fleet/scene.h"
+
+#define DISK_BYTES (8 * MIB)
+enum {
+	ALL,
+	HOT,
+	COLD,
+	ZONED,
+	NODES
+};
+
+static struct member *uneven_fleet(void)
+{
+	struct member *nodes = members_start(NODES, (struct node_spec){ 0 }, false);
+
+	scene_import(nodes[ALL].node, "base", DISK_BYTES);
+	scene_boot(nodes[ALL].node, "base", scene_scatter(100, BLOCKS_IN(DISK_BYTES), 1), 100);
+	CTL_OK(nodes[HOT].node, "warm", "base", "--hot");
+	return nodes;
+}
+
+static const char *const *place_args(const struct member *nodes, const char *ref, const char *token)
+{
+	return list_join(LIST("place", ref, "--token-file", token_file(token), "--node", nodes[ZONED].url,
+			      "--node", nodes[COLD].url, nodes[HOT].url, nodes[ALL].url),
+			 NULL);
+}
+
+static void assert_order(json_t *ranking, const struct member *nodes, const int *order, size_t count)
+{
+	assert_int_equal(json_array_size(ranking), count);
+	for (size_t i = 0; i < count; i++)
+		assert_string_equal(json_text_at(ranking, rig_format("%zu.url", i)), nodes[order[i]].url);
+}
+
+static void nodes_rank_by_hot_set_data_zone_and_load(void)
+{
+	struct member *nodes = uneven_fleet();
+	const char *const *args =
+		list_join(place_args(nodes, "base", FLEET_READ_TOKEN), LIST("--patience", "60s"));
+	struct node *any = nodes[ALL].node, *zoned = nodes[ZONED].node;
+	struct output run;
+	json_t *ranking;
+
+	node_stop(zoned);
+	zoned->spec.options = list_join(zoned->spec.options, LIST("--zone", "b"));
+	CTL_OK(node_start(zoned), "create", "busy", "--size", "1M");
+	node_attach(zoned, "busy", NULL);
+	ranking = node_json(any, args);
+	assert_order(ranking, nodes, (int[]){ ALL, HOT, COLD, ZONED }, 4);
+	assert_contains(json_text_at(ranking, "1.explanation"), "hot set 400 KiB of 400 KiB");
+	assert_order(node_json(any, list_join(args, LIST("--zone", "b"))), nodes,
+		     (int[]){ ALL, HOT, ZONED, COLD }, 4);
+
+	process_signal(nodes[HOT].node->process, SIGSTOP);
+	node_kill(nodes[COLD].node);
+	run = command_run(node_command(
+		any, list_join(place_args(nodes, "base", FLEET_TOKEN), LIST("--patience", "3s"))));
+	process_signal(nodes[HOT].node->process, SIGCONT);
+	assert_int_equal(run.status, 0);
+	assert_contains(run.out, nodes[ALL].url);
+	assert_contains(run.err, rig_format("skipped %s: no answer", nodes[HOT].url));
+	assert_contains(run.err, rig_format("skipped %s: no answer", nodes[COLD].url));
+
+	run = command_run(node_command(any, place_args(nodes, "base", "wrong")));
+	assert_int_equal(run.status, 1);
+	assert_contains(run.err, "token");
+	assert_contains(command_run(node_command(any, place_args(nodes, "nothing", FLEET_TOKEN))).err,
+			"there is no volume nothing");
+	assert_int_equal(CTL(any, "place", "base").status, 2);
+	assert_int_equal(CTL(any, "place", "base", "--node", "ftp://127.0.0.1").status, 2);
+}
+
+static json_t *call(uint16_t port, const char *verb, const char *body)
+{
+	static json_t *kept;
+
+	json_decref(kept);
+	return kept = json_loads(RUN_OK("curl", "-s", "--noproxy", "*", "-d", body,
+					rig_format("http://127.0.0.1:%u/%s", port, verb)),
+				 0, NULL);
+}
+
+static const char *arguments(const struct member *nodes, const char *ref)
+{
+	const char *items = "{\"metadata\":{\"name\":\"bare\"}}";
+
+	for (int i = 0; i < ZONED; i++)
+		items = rig_format(
+			"%s,{\"metadata\":{\"name\":\"n%d\",\"annotations\":{\"blkd/url\":\"%s\"}}}", items,
+			i, nodes[i].url);
+	return rig_format("{\"Pod\":{\"metadata\":{\"annotations\":{%s}}},\"Nodes\":{\"items\":[%s]},"
+			  "\"NodeNames\":null}",
+			  ref ? rig_format("\"blkd/ref\":\"%s\"", ref) : "", items);
+}
+
+static void the_extender_filters_and_prioritizes(void)
+{
+	struct member *nodes = uneven_fleet();
+	uint16_t port = extender_start(NULL), named_port;
+	json_t *reply = call(port, "prioritize", arguments(nodes, "base"));
+
+	assert_string_equal(json_text_at(reply, "1.Host"), "n0");
+	assert_int_equal(json_integer_at(reply, "0.Score"), 0);
+	assert_int_equal(json_integer_at(reply, "1.Score"), 10);
+	assert_int_equal(json_integer_at(reply, "2.Score"), 7);
+	assert_int_equal(json_integer_at(reply, "3.Score"), 1);
+
+	node_kill(nodes[COLD].node);
+	reply = call(port, "filter", arguments(nodes, "base"));
+	assert_int_equal(json_array_size(json_at(reply, "Nodes.items")), 2);
+	assert_contains(json_text_at(reply, "FailedAndUnresolvableNodes.bare"), "no annotation");
+	assert_contains(json_text_at(reply, "FailedAndUnresolvableNodes.n2"), "no answer");
+	assert_int_equal(
+		json_array_size(json_at(call(port, "filter", arguments(nodes, NULL)), "Nodes.items")), 4);
+	assert_contains(
+		json_text_at(call(port, "filter", arguments(nodes, "../x")), "FailedAndUnresolvableNodes.n0"),
+		"blkd/ref");
+	assert_contains(json_text_at(call(port, "filter", "[1"), "Error"), "must be JSON");
+
+	named_port = extender_start(
+		LIST("--node-url", rig_format("http://{name}%s", strrchr(nodes[ALL].url, ':'))));
+	reply = call(named_port, "filter",
+		     "{\"pod\":{\"metadata\":{\"annotations\":{\"blkd/"
+		     "ref\":\"base\"}}},\"nodenames\":[\"127.0.0.1\"]}");
+	assert_string_equal(json_text_at(reply, "NodeNames.0"), "127.0.0.1");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(nodes_rank_by_hot_set_data_zone_and_load),
+		rig_test(the_extender_filters_and_prioritizes),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

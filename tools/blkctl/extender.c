@@ -1,0 +1,134 @@
+/*
+ * Serves schedule.h over HTTP, with a thread for each connection, until it is stopped. The scheduler
+ * cannot send a token, so this listens only on loopback, in the scheduler's own pod.
+ */
+#include <arpa/inet.h>
+#include <microhttpd.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/node_url.h"
+#include "tools/blkctl/print.h"
+#include "tools/blkctl/run.h"
+#include "tools/blkctl/schedule.h"
+
+#define BODY_BYTES_MAX (64 * MIB)
+enum {
+	DEFAULT_PORT = 7071,
+	CONNECTIONS_MAX = 64,
+	IDLE_S = 120
+};
+
+/* Takes over the reply. */
+static enum MHD_Result answer(struct MHD_Connection *connection, unsigned status, json_t *reply)
+{
+	char *text = json_dumps(reply, JSON_COMPACT);
+	struct MHD_Response *response =
+		MHD_create_response_from_buffer(text ? strlen(text) : 0, text, MHD_RESPMEM_MUST_FREE);
+	enum MHD_Result result;
+
+	json_decref(reply);
+	MHD_add_response_header(response, "Content-Type", "application/json");
+	result = MHD_queue_response(connection, status, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status, const char *why)
+{
+	return answer(connection, status, json_pack("{s:s}", "Error", why));
+}
+
+static enum MHD_Result dispatch(const struct scheduler *scheduler, struct MHD_Connection *connection,
+				const char *method, const char *path, const struct buf *body)
+{
+	bool filters = strcmp(path, "/filter") == 0;
+	AUTO_JSON json_t *args = NULL;
+	json_t *reply;
+
+	if (strcmp(method, "POST") != 0 || (!filters && strcmp(path, "/prioritize") != 0))
+		return refuse(connection, MHD_HTTP_NOT_FOUND,
+			      "the calls are POST /filter and POST /prioritize");
+	args = body->len ? json_loadb((const char *)body->data, body->len, JSON_ALLOW_NUL, NULL) : NULL;
+	reply = filters ? schedule_filter(scheduler, args) : schedule_prioritize(scheduler, args);
+	return reply ? answer(connection, MHD_HTTP_OK, reply)
+		     : refuse(connection, MHD_HTTP_BAD_REQUEST,
+			      "the body must be JSON with Pod, and Nodes or NodeNames");
+}
+
+static enum MHD_Result on_request(void *scheduler, struct MHD_Connection *connection, const char *path,
+				  const char *method, const char *version, const char *data, size_t *len,
+				  void **state)
+{
+	struct buf *body = *state;
+
+	(void)version;
+	if (!body) {
+		*state = NEW(struct buf);
+		return MHD_YES;
+	}
+	if (*len == 0)
+		return dispatch(scheduler, connection, method, path, body);
+	if (body->len + *len > BODY_BYTES_MAX) {
+		print_note("a call is larger than 64 MiB; set nodeCacheCapable in the scheduler's "
+			   "configuration");
+		return MHD_NO;
+	}
+	buf_put(body, data, *len);
+	*len = 0;
+	return MHD_YES;
+}
+
+static void on_request_end(void *arg, struct MHD_Connection *connection, void **state,
+			   enum MHD_RequestTerminationCode why)
+{
+	(void)arg;
+	(void)connection;
+	(void)why;
+	if (*state)
+		buf_free(*state);
+	free(*state);
+	*state = NULL;
+}
+
+static void check_pattern(struct cli *cli, const char *pattern)
+{
+	AUTO_FREE char *sample = pattern ? schedule_url(pattern, "localhost", "127.0.0.1") : NULL;
+
+	if (pattern && strcmp(sample, pattern) == 0)
+		cli_misuse(cli, "--node-url needs {ip} or {name}, as in https://{ip}:7070");
+	if (pattern && node_url_check(sample, &cli->err) < 0)
+		cli_misuse(cli, "--node-url: %s", cli->err.text);
+}
+
+int run_extender(struct cli *cli)
+{
+	static struct scheduler scheduler;
+	uint64_t port = cli_has(cli, "port") ? reply_count(cli->options, "port") : DEFAULT_PORT;
+	struct sockaddr_in address = { AF_INET, htons((uint16_t)port), { htonl(INADDR_LOOPBACK) } };
+	struct MHD_Daemon *server;
+	sigset_t stops;
+	int stop;
+
+	if (port == 0 || port > UINT16_MAX)
+		cli_misuse(cli, "--port is from 1 to 65535");
+	scheduler.url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
+	check_pattern(cli, scheduler.url_pattern);
+	if (ranker_init(&scheduler.ranker, cli) < 0)
+		return cli->err.code;
+	sigemptyset(&stops);
+	sigaddset(&stops, SIGTERM);
+	sigaddset(&stops, SIGINT);
+	pthread_sigmask(SIG_BLOCK, &stops, NULL);
+	server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION, 0, NULL, NULL,
+				  on_request, &scheduler, MHD_OPTION_SOCK_ADDR, &address,
+				  MHD_OPTION_NOTIFY_COMPLETED, on_request_end, NULL,
+				  MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,
+				  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_S, MHD_OPTION_END);
+	if (!server)
+		return err_sys(&cli->err, "cannot listen on 127.0.0.1:%u", (unsigned)port);
+	print_note("serving the scheduler on 127.0.0.1:%u", (unsigned)port);
+	sigwait(&stops, &stop);
+	MHD_stop_daemon(server);
+	return 0;
+}

@@ -1,0 +1,211 @@
+/*
+ * A score is a sum of five parts. Each weighs more than all those after it together, so that the later
+ * ones decide only between nodes that are close in the earlier.
+ */
+#include "tools/blkctl/rank.h"
+
+#include <curl/curl.h>
+#include <string.h>
+
+#include "base/control.h"
+#include "base/file.h"
+
+#define HOT_POINTS 60.0
+#define DATA_POINTS 28.0
+#define ZONE_POINTS 8.0
+#define REGION_POINTS 4.0
+#define ROOM_POINTS 2.5
+#define CALM_POINTS 1.5
+#define HALF_CALM_ATTACHMENTS 16.0
+#define DEFAULT_PATIENCE_S 2.0
+#define BODY_BYTES_MAX (64 * KIB)
+
+struct question {
+	CURL *easy;
+	struct buf body;
+	char detail[CURL_ERROR_SIZE];
+	CURLcode outcome;
+};
+
+static const char *option_text(const struct cli *cli, const char *field)
+{
+	return json_string_value(json_object_get(cli->options, field));
+}
+
+int ranker_init(struct ranker *ranker, struct cli *cli)
+{
+	double patience_s = json_number_value(json_object_get(cli->options, "patience"));
+	const char *path = option_text(cli, "token_file"), *token;
+	AUTO_BUF struct buf file = { 0 };
+	size_t len = 0;
+
+	*ranker = (struct ranker){
+		NULL, option_text(cli, "tls_ca"), option_text(cli, "zone"), option_text(cli, "region"),
+		(uint64_t)((patience_s > 0 ? MIN(patience_s, 3600) : DEFAULT_PATIENCE_S) * 1e9)
+	};
+	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+		return err_set(&cli->err, -EIO, "cannot start libcurl");
+	if (!path)
+		return 0;
+	if (file_read_text(path, 8 * KIB, &file, &cli->err) < 0)
+		return cli->err.code;
+	token = str_trim((char *)file.data);
+	while (token[len] > ' ' && token[len] <= '~')
+		len++;
+	if (len == 0 || token[len])
+		return err_set(&cli->err, -EINVAL, "the token file %s must hold one word of printable ASCII",
+			       path);
+	ranker->authorization = str_format("Authorization: Bearer %s", token);
+	return 0;
+}
+
+static size_t on_body(char *data, size_t size, size_t count, void *arg)
+{
+	struct buf *body = arg;
+
+	if (body->len + size * count > BODY_BYTES_MAX)
+		return 0;
+	buf_put(body, data, size * count);
+	return size * count;
+}
+
+static void question_begin(struct question *question, const struct ranker *ranker, const char *base,
+			   const struct ref_name *ref, struct curl_slist *headers)
+{
+	AUTO_FREE char *url = str_format("%s%sv1/volumes/%s/residency", base,
+					 base[strlen(base) - 1] == '/' ? "" : "/", ref_text(ref).text);
+	CURL *easy = question->easy = curl_easy_init();
+
+	question->outcome = CURLE_FAILED_INIT;
+	curl_easy_setopt(easy, CURLOPT_URL, url);
+	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
+	curl_easy_setopt(easy, CURLOPT_PROXY, "");
+	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(ranker->patience_ns / NS_PER_MS, 1));
+	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &question->body);
+	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, question->detail);
+	curl_easy_setopt(easy, CURLOPT_PRIVATE, question);
+	if (ranker->ca_path)
+		curl_easy_setopt(easy, CURLOPT_CAINFO, ranker->ca_path);
+}
+
+static void question_end(struct question *question, struct candidate *candidate)
+{
+	AUTO_JSON json_t *reply =
+		question->body.len ? json_loadb((char *)question->body.data, question->body.len, 0, NULL)
+				   : NULL;
+	const json_t *error = json_object_get(reply, "error") ? json_object_get(reply, "error") : reply;
+	long status = 0;
+
+	curl_easy_getinfo(question->easy, CURLINFO_RESPONSE_CODE, &status);
+	if (question->outcome != CURLE_OK)
+		err_format(&candidate->problem, -EAGAIN, "no answer: %s",
+			   *question->detail ? question->detail : curl_easy_strerror(question->outcome));
+	else if (status == 200 && json_is_integer(json_object_get(reply, "cached_bytes")))
+		candidate->residency = json_incref(reply);
+	else if (*reply_text(error, "message"))
+		err_format(&candidate->problem, control_error_of_code(reply_text(error, "code"))->errno_code,
+			   "%s", reply_text(error, "message"));
+	else
+		err_format(&candidate->problem, -EPROTO, "its answer, with HTTP status %ld, is not blkd's",
+			   status);
+	curl_easy_cleanup(question->easy);
+	buf_free(&question->body);
+}
+
+static void run_all(CURLM *multi)
+{
+	int running = 1, left;
+	CURLMsg *message;
+
+	while (curl_multi_perform(multi, &running) == CURLM_OK && running)
+		curl_multi_poll(multi, NULL, 0, 100, NULL);
+	while ((message = curl_multi_info_read(multi, &left))) {
+		struct question *question;
+
+		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &question);
+		question->outcome = message->data.result;
+	}
+}
+
+static void ask_all(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates,
+		    size_t count)
+{
+	AUTO_FREE struct question *questions = mem_zalloc(count, sizeof(*questions));
+	struct curl_slist *headers =
+		ranker->authorization ? curl_slist_append(NULL, ranker->authorization) : NULL;
+	CURLM *multi = curl_multi_init();
+
+	for (size_t i = 0; i < count; i++) {
+		if (!candidates[i].url)
+			continue;
+		question_begin(&questions[i], ranker, candidates[i].url, ref, headers);
+		curl_multi_add_handle(multi, questions[i].easy);
+	}
+	run_all(multi);
+	for (size_t i = 0; i < count; i++) {
+		if (!candidates[i].url)
+			continue;
+		curl_multi_remove_handle(multi, questions[i].easy);
+		question_end(&questions[i], &candidates[i]);
+	}
+	curl_multi_cleanup(multi);
+	curl_slist_free_all(headers);
+}
+
+static double share(double part, double whole)
+{
+	return whole > 0 ? MIN(MAX(part, 0) / whole, 1) : 0;
+}
+
+static bool is_in(const json_t *residency, const char *kind, const char *wanted)
+{
+	return wanted && strcmp(reply_text(residency, kind), wanted) == 0;
+}
+
+static double amount(const json_t *residency, const char *name)
+{
+	return (double)reply_count(residency, name);
+}
+
+/* Without a hot set, any of the data may be what is read first. */
+static void score(struct candidate *candidate, const struct ranker *ranker, double most_free_bytes)
+{
+	const json_t *residency = candidate->residency;
+	double hot = amount(residency, "hot_bytes"), hot_cached = amount(residency, "hot_cached_bytes");
+	double rest = amount(residency, "bytes") - hot;
+
+	candidate->hot = HOT_POINTS * share(hot_cached, hot);
+	candidate->data = (DATA_POINTS + (hot > 0 ? 0 : HOT_POINTS)) *
+			  (rest > 0 ? share(amount(residency, "cached_bytes") - hot_cached, rest)
+				    : share(hot_cached, hot));
+	candidate->place = is_in(residency, "zone", ranker->zone)	? ZONE_POINTS
+			   : is_in(residency, "region", ranker->region) ? REGION_POINTS
+									: 0;
+	candidate->room = ROOM_POINTS * share(amount(residency, "free_cache_bytes"), most_free_bytes);
+	candidate->calm = CALM_POINTS / (1 + amount(residency, "attachments") / HALF_CALM_ATTACHMENTS);
+	candidate->score =
+		candidate->hot + candidate->data + candidate->place + candidate->room + candidate->calm;
+}
+
+void rank(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates, size_t count)
+{
+	double most_free_bytes = 0;
+
+	ask_all(ranker, ref, candidates, count);
+	for (size_t i = 0; i < count; i++)
+		most_free_bytes = MAX(most_free_bytes, amount(candidates[i].residency, "free_cache_bytes"));
+	for (size_t i = 0; i < count; i++) {
+		if (candidates[i].residency)
+			score(&candidates[i], ranker, most_free_bytes);
+	}
+}
+
+void candidates_free(struct candidate *candidates, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		json_decref(candidates[i].residency);
+	free(candidates);
+}

@@ -1,0 +1,183 @@
+/*
+ * The scheduler sends whole nodes, or with nodeCacheCapable only their names, and wants the same form back.
+ * A pod without the annotation passes everywhere, and no node is asked about it.
+ */
+#include "tools/blkctl/schedule.h"
+
+#include <string.h>
+
+#include "base/node_url.h"
+
+#define PRIORITY_MAX 10.0
+
+struct survey {
+	const json_t *nodes; /* objects or names */
+	bool by_name, annotated;
+	struct err mistake; /* in the annotation */
+	struct candidate *candidates;
+	char **urls;
+	size_t count;
+};
+
+/* Go's decoder ignores case, and releases of Kubernetes differ in what they write. */
+static json_t *member(const json_t *object, const char *name)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach((json_t *)object, key, value) {
+		if (strcasecmp(key, name) == 0 && !json_is_null(value))
+			return value;
+	}
+	return NULL;
+}
+
+static const char *annotation(const json_t *object, const char *name)
+{
+	return json_string_value(json_object_get(member(member(object, "metadata"), "annotations"), name));
+}
+
+static const char *node_name(const json_t *node)
+{
+	return json_is_string(node) ? json_string_value(node) : reply_text(member(node, "metadata"), "name");
+}
+
+static const char *node_ip(const json_t *node)
+{
+	const json_t *address;
+	size_t index;
+
+	json_array_foreach(member(member(node, "status"), "addresses"), index, address) {
+		if (strcmp(reply_text(address, "type"), "InternalIP") == 0)
+			return reply_text(address, "address");
+	}
+	return "";
+}
+
+char *schedule_url(const char *pattern, const char *name, const char *ip)
+{
+	struct buf url = { 0 };
+
+	buf_printf(&url, "%s", "");
+	while (*pattern) {
+		size_t len = 1;
+
+		if (str_starts(pattern, "{name}")) {
+			buf_printf(&url, "%s", name);
+			len = strlen("{name}");
+		} else if (str_starts(pattern, "{ip}")) {
+			buf_printf(&url, strchr(ip, ':') ? "[%s]" : "%s", ip);
+			len = strlen("{ip}");
+		} else {
+			buf_printf(&url, "%c", *pattern);
+		}
+		pattern += len;
+	}
+	return (char *)url.data;
+}
+
+/* With a pattern the annotation is ignored, so that a node cannot have the token sent elsewhere. */
+static char *find_url(const struct scheduler *scheduler, const json_t *node, struct err *err)
+{
+	const char *given = annotation(node, URL_ANNOTATION);
+	char *url = scheduler->url_pattern
+			    ? schedule_url(scheduler->url_pattern, node_name(node), node_ip(node))
+		    : given ? str_dup(given)
+			    : NULL;
+
+	if (!url)
+		err_format(err, -EINVAL, "it has no annotation " URL_ANNOTATION);
+	else if (node_url_check(url, err) == 0)
+		return url;
+	free(url);
+	return NULL;
+}
+
+static bool survey_take(struct survey *survey, const struct scheduler *scheduler, const json_t *args)
+{
+	const char *text = annotation(member(args, "pod"), REF_ANNOTATION);
+	struct ref_name ref;
+
+	*survey = (struct survey){ .by_name = !member(args, "nodes"), .annotated = text != NULL };
+	survey->nodes = survey->by_name ? member(args, "nodenames") : member(member(args, "nodes"), "items");
+	if (!member(args, "pod") || !json_is_array(survey->nodes))
+		return false;
+	survey->count = json_array_size(survey->nodes);
+	survey->candidates = mem_zalloc(survey->count, sizeof(*survey->candidates));
+	survey->urls = mem_zalloc(survey->count, sizeof(*survey->urls));
+	if (!text || ref_parse(text, &ref, &survey->mistake) < 0)
+		return true;
+	for (size_t i = 0; i < survey->count; i++)
+		survey->candidates[i].url = survey->urls[i] =
+			find_url(scheduler, json_array_get(survey->nodes, i), &survey->candidates[i].problem);
+	rank(&scheduler->ranker, &ref, survey->candidates, survey->count);
+	return true;
+}
+
+static void survey_free(struct survey *survey)
+{
+	for (size_t i = 0; i < survey->count; i++)
+		free(survey->urls[i]);
+	free(survey->urls);
+	candidates_free(survey->candidates, survey->count);
+}
+
+#define AUTO_SURVEY __attribute__((cleanup(survey_free)))
+
+/* A message may have been cut in the middle of a character. */
+static json_t *reason(const char *context, const struct err *err)
+{
+	AUTO_FREE char *text = str_format("%s: %s", context, err->text);
+	json_t *whole = json_string(text);
+
+	return whole ? whole : json_string(context);
+}
+
+/* Evicting other pods would not make a daemon answer, so a failure is final for this round. */
+json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args)
+{
+	AUTO_SURVEY struct survey survey = { 0 };
+	json_t *passed, *failed;
+
+	if (!survey_take(&survey, scheduler, args))
+		return NULL;
+	passed = json_array();
+	failed = json_object();
+	for (size_t i = 0; i < survey.count; i++) {
+		json_t *node = json_array_get(survey.nodes, i);
+
+		if (!survey.annotated || survey.candidates[i].residency)
+			json_array_append(passed, node);
+		else
+			json_object_set_new(failed, node_name(node),
+					    survey.mistake.code
+						    ? reason(REF_ANNOTATION, &survey.mistake)
+						    : reason("blkd", &survey.candidates[i].problem));
+	}
+	if (survey.by_name)
+		return json_pack("{s:o, s:o}", "NodeNames", passed, "FailedAndUnresolvableNodes", failed);
+	return json_pack("{s:{s:o}, s:o}", "Nodes", "items", passed, "FailedAndUnresolvableNodes", failed);
+}
+
+/* There are only eleven priorities, so the top one is kept for the very best. */
+json_t *schedule_prioritize(const struct scheduler *scheduler, const json_t *args)
+{
+	AUTO_SURVEY struct survey survey = { 0 };
+	json_t *priorities;
+	double best = 0;
+
+	if (!survey_take(&survey, scheduler, args))
+		return NULL;
+	priorities = json_array();
+	for (size_t i = 0; i < survey.count; i++)
+		best = MAX(best, survey.candidates[i].score);
+	for (size_t i = 0; i < survey.count; i++) {
+		double behind = (best - survey.candidates[i].score) / SCORE_MAX;
+		int priority = survey.candidates[i].residency ? (int)(PRIORITY_MAX * (1 - behind)) : 0;
+
+		json_array_append_new(priorities, json_pack("{s:s, s:i}", "Host",
+							    node_name(json_array_get(survey.nodes, i)),
+							    "Score", priority));
+	}
+	return priorities;
+}

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Usage: debian-root.sh IMAGE
+# Makes an ext4 image of a minimal Debian with systemd, from this machine's package sources.
+set -euo pipefail
+image=$1
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+mapfile -t sources < <(find /etc/apt/sources.list /etc/apt/sources.list.d -type f -size +0 \
+	\( -name '*.list' -o -name '*.sources' \) 2>/dev/null)
+suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+apt-config dump | grep -i '^Acquire::https\?::' >"$work/apt.conf" || true
+
+echo "Making $image"
+mmdebstrap --quiet --variant=apt --include=systemd-sysv,udev,dbus --aptopt="$work/apt.conf" \
+	"$suite" "$work/root.tar" "${sources[@]}"
+mkdir -p "$work/root" "$(dirname "$image")"
+tar -x -f "$work/root.tar" -C "$work/root" --exclude='./dev/*'
+
+# The tests' initramfs starts /init, and the machine goes off once it is up.
+ln -s /sbin/init "$work/root/init"
+cat >"$work/root/etc/systemd/system/booted.service" <<'UNIT'
+[Unit]
+Requires=multi-user.target
+After=multi-user.target
+SuccessAction=poweroff-force
+[Service]
+Type=oneshot
+ExecStart=/bin/true
+UNIT
+mke2fs -q -F -t ext4 -d "$work/root" "$image.new" 512M >/dev/null
+mv "$image.new" "$image"
