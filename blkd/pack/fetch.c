@@ -154,7 +154,8 @@ static void fetch_range(struct range *range, uint64_t len, enum bucket_priority 
 	int rc = bucket_call(range->fetcher->bucket, &request, priority, &range->reply, &err);
 
 	if (rc == 0 && range->reply.body.len == len) {
-		fiber_offload(priority == BUCKET_DEMAND ? WORK_URGENT : WORK_BACKGROUND, decode_range, range);
+		/* A guest or a peer is about to wait for what is fetched ahead, also on a busy machine. */
+		fiber_offload(priority == BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
 	} else {
 		err_format(&err, -EBADMSG,
 			   rc == -ENOENT ? "the object is missing" : "the object is cut short");

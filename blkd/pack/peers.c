@@ -28,6 +28,7 @@ struct peer {
 	uint64_t id; /* 0 until it has answered */
 	bool failing, probing;
 	uint64_t rest_ns, retry_ns;
+	uint64_t home_rest_ns, home_retry_ns; /* likewise, but only for fetching through it */
 };
 
 struct peers {
@@ -73,6 +74,18 @@ static void peer_failed(struct peer *peer, const struct err *err)
 	peer->failing = true;
 	peer->rest_ns = MIN(MAX(2 * peer->rest_ns, REST_MIN_NS), REST_MAX_NS);
 	peer->retry_ns = loop_now_ns(peers->loop) + peer->rest_ns;
+}
+
+/* The store may be what is slow, so its cache stays in use. */
+static void home_failed(struct peer *peer)
+{
+	uint64_t now_ns = loop_now_ns(peer->peers->loop);
+
+	peer->peers->stats.errors++;
+	if (peer->home_retry_ns > now_ns)
+		return;
+	peer->home_rest_ns = MIN(MAX(4 * peer->home_rest_ns, REST_MIN_NS), REST_MAX_NS);
+	peer->home_retry_ns = now_ns + peer->home_rest_ns;
 }
 
 static int check_frame(const struct peer_wish *wish, struct err *err)
@@ -148,10 +161,16 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wis
 		take_answer(&inquiry, &answer);
 	free(question.wants.items);
 	free(inquiry.wishes.items);
+	if (inquiry.failure.code == -EAGAIN && verb == PEER_FETCH) {
+		home_failed(peer);
+		return -1;
+	}
 	if (inquiry.failure.code) {
 		peer_failed(peer, &inquiry.failure);
 		return -1;
 	}
+	if (verb == PEER_FETCH)
+		peer->home_rest_ns = 0;
 	if (verb != PEER_HAVE && inquiry.granted && !peer->failing)
 		peer->rest_ns = 0;
 	return (ssize_t)inquiry.granted;
@@ -216,7 +235,8 @@ static struct peer *home_of(struct peers *peers, struct pack_id pack)
 	struct peer *home = NULL;
 
 	for (struct peer *peer = peers->each; peer < peers->each + peers->link->count; peer++) {
-		if (is_usable(peer) && peer->id && hash_u64(peer->id ^ pack_hash(pack)) > best) {
+		if (is_usable(peer) && peer->id && peer->home_retry_ns <= loop_now_ns(peers->loop) &&
+		    hash_u64(peer->id ^ pack_hash(pack)) > best) {
 			best = hash_u64(peer->id ^ pack_hash(pack));
 			home = peer;
 		}

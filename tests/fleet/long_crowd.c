@@ -127,12 +127,14 @@ static void placement_by_lineage_fetches_a_third_or_less(void)
 	assert_in_range(placed, 1, scattered / 3);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(eight_nodes_fetch_one_image_about_once),
 		rig_test(placement_by_lineage_fetches_a_third_or_less),
 	};
 
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
