@@ -50,8 +50,8 @@ static int perform(const struct errand *errand)
 	int rc;
 
 	hex_encode(digits, errand->question->data, errand->question->len);
-	exchange.url = url =
-		str_format("%s%sv1/peer?question=%s", base, base[strlen(base) - 1] == '/' ? "" : "/", digits);
+	url = str_format("%s%sv1/peer?question=%s", base, base[strlen(base) - 1] == '/' ? "" : "/", digits);
+	exchange.url = url;
 	http_add_header(&exchange, "Authorization", errand->peers->authorization);
 	rc = judge(&exchange, http_perform(errand->peers->http, &exchange, errand->err), errand->err);
 	*errand->answer = exchange.body;

@@ -37,14 +37,14 @@ static atomic_uint_fast64_t web_requests, web_bytes;
 static void record_boot(void)
 {
 	const char *log = temp_path("trace");
+	const char *cmdline = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
+			      "root=/dev/vda systemd.unit=booted.service";
 	struct process *qemu = process_start((struct process_spec){
 		.argv = LIST("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "512M",
 			     "-nodefaults", "-no-reboot", "-display", "none", "-serial", "file:/dev/stdout",
 			     "-kernel", "build/kernel/cloud/vmlinuz", "-initrd", "build/guest/plain.cpio",
-			     "-append",
-			     "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
-			     "root=/dev/vda systemd.unit=booted.service",
-			     "-drive", "file=" IMAGE ",format=raw,if=virtio,snapshot=on", "-trace",
+			     "-append", cmdline, "-drive",
+			     rig_format("file=%s,format=raw,if=virtio,snapshot=on", IMAGE), "-trace",
 			     "virtio_blk_handle_read", "-D", log) });
 
 	while (process_is_running(qemu))

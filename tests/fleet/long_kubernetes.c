@@ -20,7 +20,7 @@ static const char *api_url, *cert;
 static struct output kube(const char *path, const char *body)
 {
 	const char *const *argv = LIST("curl", "-sS", "--fail-with-body", "--noproxy", "*", "--cacert", cert,
-				       "-H", "Authorization: Bearer " ADMIN_TOKEN, "-H",
+				       "-H", rig_format("Authorization: Bearer %s", ADMIN_TOKEN), "-H",
 				       "Content-Type: application/yaml", rig_format("%s%s", api_url, path));
 
 	return command_run(
