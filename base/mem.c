@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/diag.h"
@@ -24,6 +25,15 @@ void *mem_alloc(size_t len)
 void *mem_zalloc(size_t count, size_t each)
 {
 	return checked(calloc(MAX(count, 1), each));
+}
+
+void *mem_zalloc_table(size_t count, size_t each)
+{
+	uint8_t *table = mem_zalloc(count, each);
+
+	if (count * each >= 4 * MIB)
+		madvise(table - (uintptr_t)table % 4096, count * each, MADV_HUGEPAGE);
+	return table;
 }
 
 void *mem_resize(void *old, size_t count, size_t each)

@@ -36,7 +36,12 @@ bool clean_remembers(const struct clean *clean, struct block_addr addr)
 
 uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum)
 {
-	for (uint32_t slot = *chain_of(clean, addr); slot; slot = clean->slots[slot].next) {
+	const struct clean_slot *guess = &clean->slots[clean->found_slot + 1];
+
+	/* A sequential reader mostly wants the next slot, which spares it a miss in the table. */
+	for (uint32_t slot = guess->valid && addr_equal(guess->block.addr, addr) ? clean->found_slot + 1
+										 : *chain_of(clean, addr);
+	     slot; slot = clean->slots[slot].next) {
 		struct clean_slot *found = &clean->slots[slot];
 
 		if (!addr_equal(found->block.addr, addr))
@@ -44,6 +49,7 @@ uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint6
 		if (use && found->uses < USES_MAX)
 			found->uses++;
 		*sum = found->block.sum;
+		clean->found_slot = slot;
 		return slot;
 	}
 	return 0;
@@ -112,8 +118,8 @@ struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *spac
 	clean->disk = disk;
 	clean->meta = meta;
 	clean->space = space;
-	clean->slots = mem_zalloc(slots, sizeof(*clean->slots));
-	clean->chains = mem_zalloc(chains, sizeof(*clean->chains));
+	clean->slots = mem_zalloc_table(slots + 1, sizeof(*clean->slots));
+	clean->chains = mem_zalloc_table(chains, sizeof(*clean->chains));
 	clean->ghosts = mem_zalloc(chains, sizeof(*clean->ghosts));
 	clean->chain_mask = chains - 1;
 	clean->segments = mem_zalloc(space->file_segments, sizeof(*clean->segments));

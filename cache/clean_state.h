@@ -44,6 +44,7 @@ struct clean {
 	uint32_t *chains;
 	uint16_t *ghosts; /* fingerprints of what left probation lately */
 	size_t chain_mask;
+	uint32_t found_slot;
 	struct clean_segment *segments;
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];

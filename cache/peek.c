@@ -13,6 +13,7 @@
 
 enum {
 	WARY_READS = 2048,
+	PREFETCH_BYTES = 1024,
 	READS_PER_FAULT_CHECK = 64
 };
 
@@ -73,7 +74,12 @@ const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 	if (!peek->wary_reads && ++peek->unchecked_reads % READS_PER_FAULT_CHECK == 0 && faulted_lately(peek))
 		peek->wary_reads = WARY_READS;
 	block = peek->wary_reads ? peek_warily(peek, offset) : peek->mapping + offset;
-	if (block)
-		*sum = checksum(block, BLOCK_BYTES);
+	if (!block)
+		return NULL;
+	*sum = checksum(block, BLOCK_BYTES);
+	/* The CPU's own prefetcher stops at the end of each page. */
+	for (size_t at = 0; !peek->wary_reads && offset == peek->next_offset && at < PREFETCH_BYTES; at += 64)
+		__builtin_prefetch(peek->mapping + offset + BLOCK_BYTES + at);
+	peek->next_offset = offset + BLOCK_BYTES;
 	return block;
 }

@@ -257,13 +257,29 @@ static enum tier from_log(struct read *read, struct want *want, const struct log
 	return TIER_LOG;
 }
 
+static bool find_in_map(struct read *read, uint64_t block, struct map_answer *out)
+{
+	const struct page *last;
+
+	if (read->leaf && read->leaf_index == block >> LEAF_BITS) {
+		out->ref = *page_entry(read->leaf, block % level_entries(0));
+		return true;
+	}
+	if (!map_find(read->layers->pages, &(*read->view)->base, block, out))
+		return false;
+	last = out->path.len ? out->path.pages[out->path.len - 1] : NULL;
+	read->leaf = last && last->level == 0 ? last : NULL;
+	read->leaf_index = block >> LEAF_BITS;
+	return true;
+}
+
 static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 {
 	struct layers *layers = read->layers;
 	struct map_answer answer;
 	uint32_t slot;
 
-	if (!map_find(layers->pages, &(*read->view)->base, block, &answer)) {
+	if (!find_in_map(read, block, &answer)) {
 		read->paused = true;
 		layers->read_misses++;
 		read->asked_base = (*read->view)->base.ref.addr;
@@ -310,6 +326,7 @@ static void step(struct read *read)
 
 static void advance(struct read *read)
 {
+	read->leaf = NULL;
 	if (!*read->view && !read->result)
 		read->result = -ECANCELED;
 	if (read->redo_from != NO_REDO && read->pending == 0 && !read->paused) {

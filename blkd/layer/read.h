@@ -21,6 +21,8 @@ struct read {
 	int result;
 	uint64_t done_len, redo_from;
 	struct block_addr asked_base;
+	const struct page *leaf; /* the last one used; it does not outlast a wait */
+	uint64_t leaf_index;
 	struct read_part *open;
 	struct list fetches;
 	struct page_waiter page_waiter;
