@@ -92,6 +92,7 @@ static struct layer *hold_parent(struct layers *layers, const struct layer *tip)
 	struct layer *parent = tip->parent;
 
 	if (!layer_is_published(parent) && !parent->delta.root) {
+		COVER("a cut was taken again");
 		parent->delta = delta_share(&tip->delta);
 		want_trim(layers, parent);
 	}

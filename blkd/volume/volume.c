@@ -158,6 +158,8 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	if (note->bad || tenure >= TENURE_IMPORT || volume_find(node, name) ||
 	    (tip_id && (!tip || layer_is_published(tip))))
 		return NULL;
+	if (tip && !list_is_empty(&tip->children))
+		COVER("a crash tore a cut");
 	volume = volume_make(node, key, name, tenure);
 	read_str(note, volume->fenced_from, sizeof(volume->fenced_from));
 	volume->open_root = root_decode(note);

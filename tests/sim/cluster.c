@@ -102,6 +102,15 @@ struct vhost_server *host_server(const struct host *host, const char *volume)
 	return fake_server_find(host->loop, path);
 }
 
+/* Long labels make long notes, so that a command's notes often fall in different batches. */
+static struct settings settings_of(const struct command *command)
+{
+	struct settings settings = { command->store_durable };
+
+	memcpy(memset(settings.labels, 'x', 3 + chance_below(LABELS_SIZE - 4)), "k=", 2);
+	return settings;
+}
+
 static int do_import(struct node *node, struct command *command)
 {
 	uint8_t block[BLOCK_BYTES];
@@ -183,6 +192,7 @@ static int perform(struct node *node, struct command *command)
 {
 	const struct ref_name *ref = &command->ref;
 	AUTO_FREE char *path = str_format("/%s", ref->volume);
+	struct settings settings = settings_of(command);
 	struct err *err = &command->err;
 	union {
 		bool created;
@@ -193,8 +203,7 @@ static int perform(struct node *node, struct command *command)
 
 	switch (command->verb) {
 	case DO_CREATE:
-		return ops_create(node, ref->volume, layout_size_bytes(),
-				  &(struct settings){ command->store_durable }, &out.created, err);
+		return ops_create(node, ref->volume, layout_size_bytes(), &settings, &out.created, err);
 	case DO_IMPORT:
 		return do_import(node, command);
 	case DO_ATTACH:
@@ -207,10 +216,10 @@ static int perform(struct node *node, struct command *command)
 	case DO_CHECKPOINT:
 		return ops_checkpoint(node, ref->volume, err);
 	case DO_SNAPSHOT:
-		return ops_snapshot(node, ref, 1, NULL, command->wait, err);
+		return ops_snapshot(node, ref, 1, settings.labels, command->wait, err);
 	case DO_FORK:
 		return ops_fork(node, ref,
-				&(struct fork_options){ 1, &command->other.volume,
+				&(struct fork_options){ 1, &command->other.volume, .labels = settings.labels,
 							.ephemeral = command->ephemeral,
 							.wait = command->wait },
 				err);

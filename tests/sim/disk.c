@@ -23,6 +23,7 @@ struct disk {
 	uint64_t size_bytes, writes;
 	uint64_t recent[RECENT_WRITES]; /* a block of each */
 	struct list undos, in_flight;
+	struct waitq overlapped;
 	bool can_peek, syncs_fail;
 };
 
@@ -98,6 +99,8 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
 		violation("a disk op is misaligned or out of range");
 	op->disk = disk;
+	if (op->verb != DISK_READ && !list_is_empty(&disk->in_flight) && chance(200))
+		waitq_wake(&disk->overlapped);
 	list_push(&disk->in_flight, &op->work.task.link);
 	world_later(disk->loop, chance_below(chance(20) ? 200 * NS_PER_MS : 2 * NS_PER_MS), complete, op);
 }
@@ -133,6 +136,11 @@ void fake_disk_crash(struct disk *disk, bool power_cut)
 	}
 	if (power_cut)
 		lose_unsynced(disk);
+}
+
+void fake_disk_wait_busy(struct disk *disk)
+{
+	fiber_wait_for(&disk->overlapped, NS_PER_S);
 }
 
 bool fake_disk_is_synced(const struct disk *disk)

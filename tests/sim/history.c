@@ -81,6 +81,8 @@ static void strike(struct host *host)
 	} else if (choice < 22 && host->node) {
 		damage(host);
 	} else {
+		if (chance(600))
+			fake_disk_wait_busy(host->config.disk);
 		host_crash(host, choice < 60 ? BLOW_POWER : BLOW_KILL);
 		if (choice % 10 == 0)
 			host->config.meta = fake_meta_new();

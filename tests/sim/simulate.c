@@ -39,7 +39,7 @@ enum {
 
 static struct {
 	uint64_t digest;
-	bool reached[MARKS_MAX];
+	uint64_t reached[MARKS_MAX];
 } * shared;
 
 static uint64_t history_count = 100, first_seed = 1;
@@ -166,7 +166,7 @@ extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
 
 static void note_mark(const struct cover_mark *mark)
 {
-	shared->reached[mark - __start_cover_marks] = true;
+	shared->reached[mark - __start_cover_marks]++;
 }
 
 /* These need what the guests and the oracle do not model: lost records, long runs, overlapping requests. */
@@ -185,19 +185,18 @@ static const struct cover_mark *first_unreached(void)
 	return NULL;
 }
 
+/* It runs more histories if it has to. */
 static void histories_reach_every_marked_path(void **state)
 {
 	uint64_t seed = first_seed + history_count;
 
 	(void)state;
+	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++)
+		printf("%10" PRIu64 " times: %s\n", shared->reached[mark - __start_cover_marks], mark->text);
 	for (uint64_t end = seed + PLANTED_TRIES_MAX; first_unreached() && seed < end; seed++)
 		assert_true(history_passes(seed));
-	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
-		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
-			fprintf(stderr, "never reached in %s: %s\n", mark->file, mark->text);
-	}
-	assert_null(first_unreached());
-	printf("all marks were reached by seed %" PRIu64 "\n", seed - 1);
+	if (first_unreached())
+		fail_msg("never reached in %s: %s", first_unreached()->file, first_unreached()->text);
 }
 
 static void planted_bugs_are_caught(void **state)

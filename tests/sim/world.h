@@ -44,6 +44,8 @@ struct disk *fake_disk_new(uint64_t size_bytes);
 void fake_disk_connect(struct disk *disk, struct loop *loop);
 /* Ends what is in flight. A power cut also tears or drops what was not synced. */
 void fake_disk_crash(struct disk *disk, bool power_cut);
+/* Waits a while for a moment with several ops in flight, when a crash does most. */
+void fake_disk_wait_busy(struct disk *disk);
 bool fake_disk_is_synced(const struct disk *disk);
 /* Flips a bit in one of the blocks that were written last. */
 void fake_disk_damage(struct disk *disk);

@@ -1,0 +1,144 @@
+/* The real disk and RocksDB against their contracts, and the read cache's policy on top of them. */
+#include <string.h>
+
+#include "base/checksum.h"
+#include "base/poll.h"
+#include "cache/cache.h"
+#include "tests/cache/contract.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+
+#define CACHE_BYTES (8 * MIB)
+enum {
+	SEGMENT_BLOCKS = 16,
+	CACHE_BLOCKS = CACHE_BYTES / BLOCK_BYTES,
+	HOT_BLOCKS = CACHE_BLOCKS / 4,
+	RUN = 4
+};
+
+struct bench {
+	struct loop *loop;
+	struct disk *disk;
+	struct meta *meta;
+	struct cache cache;
+	int (*check)(struct bench *bench, struct err *err);
+	struct err err;
+};
+
+static void check_on_fiber(void *arg)
+{
+	struct bench *bench = arg;
+
+	bench->err.code = bench->check(bench, &bench->err);
+	meta_drain(bench->meta);
+	loop_stop(bench->loop);
+}
+
+/* A cache is never freed, so the bench is kept. */
+static void run(enum disk_engine engine, bool direct, int (*check)(struct bench *bench, struct err *err))
+{
+	struct bench *bench = rig_keep(NEW(struct bench));
+	struct disk_config config = { temp_path("cache"), CACHE_BYTES, engine, direct };
+
+	bench->check = check;
+	if (loop_new(&bench->loop, &bench->err) < 0 ||
+	    meta_open(bench->loop, temp_path("meta"), &bench->meta, &bench->err) < 0)
+		rig_fail("%s", bench->err.text);
+	if (disk_open(bench->loop, &config, &bench->disk, &bench->err) < 0)
+		rig_skip("this machine lacks the engine or O_DIRECT: %s", bench->err.text);
+	fiber_start(bench->loop, check_on_fiber, bench);
+	loop_run(bench->loop);
+	meta_close(bench->meta);
+	disk_close(bench->disk);
+	if (bench->err.code)
+		rig_fail("%s", bench->err.text);
+}
+
+static int check_disk(struct bench *bench, struct err *err)
+{
+	return disk_contract_check(bench->disk, err);
+}
+
+static void each_engine_keeps_the_contract(void)
+{
+	for (int direct = 0; direct < 2; direct++) {
+		run(DISK_ENGINE_URING, direct, check_disk);
+		run(DISK_ENGINE_AIO, direct, check_disk);
+	}
+}
+
+static int check_meta(struct bench *bench, struct err *err)
+{
+	return meta_contract_check(bench->meta, err);
+}
+
+static void rocksdb_keeps_the_contract(void)
+{
+	run(DISK_ENGINE_AUTO, false, check_meta);
+}
+
+/* Reads a run of blocks as the node does. Returns how many were cached, with the right bytes. */
+static size_t read_run(struct bench *bench, uint64_t first)
+{
+	AUTO_FREE uint8_t *data = mem_alloc_pages(RUN * BLOCK_BYTES), *found = mem_alloc_pages(BLOCK_BYTES);
+	struct clean_block blocks[RUN];
+	size_t hits = 0;
+
+	for (size_t i = 0; i < RUN; i++) {
+		uint8_t *block = memset(data + i * BLOCK_BYTES, 0, BLOCK_BYTES);
+		uint64_t number = first + i, sum;
+		uint32_t slot;
+
+		memcpy(block, &number, sizeof(number));
+		blocks[i] = (struct clean_block){ { 7, number }, checksum(block, BLOCK_BYTES) };
+		slot = clean_find(bench->cache.clean, blocks[i].addr, true, &sum);
+		hits += slot &&
+			disk_call(bench->disk, DISK_READ, found, BLOCK_BYTES, slot_offset(slot)) == 0 &&
+			sum == blocks[i].sum && memcmp(found, block, BLOCK_BYTES) == 0;
+	}
+	clean_insert(bench->cache.clean, blocks, RUN, data);
+	return hits;
+}
+
+/* The hot blocks come in among cold ones, so that they cannot be kept by keeping whole segments. */
+static int check_scan(struct bench *bench, struct err *err)
+{
+	uint64_t cold = HOT_BLOCKS;
+	size_t hits = 0;
+	int rc = cache_open(&(struct cache_config){ bench->disk, bench->meta, CACHE_BYTES, SEGMENT_BLOCKS },
+			    &bench->cache, err);
+
+	if (rc < 0 || (rc = cache_start(&bench->cache, err)) < 0)
+		return rc;
+	for (uint64_t hot = 0; hot < HOT_BLOCKS; hot += RUN, cold += 2 * RUN) {
+		for (int uses = 0; uses < 3; uses++)
+			read_run(bench, hot);
+		read_run(bench, cold);
+		read_run(bench, cold + RUN);
+	}
+	for (uint64_t end = cold + 3 * CACHE_BLOCKS; cold < end; cold += RUN)
+		read_run(bench, cold);
+	for (uint64_t hot = 0; hot < HOT_BLOCKS; hot += RUN)
+		hits += read_run(bench, hot);
+	fiber_sleep(100 * NS_PER_MS);
+	cache_settle(&bench->cache);
+	if (hits < HOT_BLOCKS || clean_bytes(bench->cache.clean) > CACHE_BYTES)
+		return err_set(err, -EPROTO, "%zu of %d hot blocks are left", hits, HOT_BLOCKS);
+	return 0;
+}
+
+static void a_scan_of_three_caches_leaves_what_was_used_again(void)
+{
+	run(DISK_ENGINE_AUTO, false, check_scan);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(each_engine_keeps_the_contract),
+		rig_test(rocksdb_keeps_the_contract),
+		rig_test(a_scan_of_three_caches_leaves_what_was_used_again),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
