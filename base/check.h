@@ -17,6 +17,8 @@ struct cover_mark {
 /* The simulator sets these: the first hears of each mark, the second names the bug to plant. */
 extern void (*check_on_cover)(const struct cover_mark *mark);
 extern const char *check_planted_bug;
+/* And this decides where the code may take a rare but lawful turn. */
+extern bool (*check_sometimes)(void);
 
 void check_cover(const struct cover_mark *mark);
 bool check_planted(const char *bug);
@@ -28,7 +30,9 @@ bool check_planted(const char *bug);
 		check_cover(&mark_);                                                               \
 	})
 #define PLANTED(bug) check_planted(bug)
+#define SOMETIMES() (check_sometimes && check_sometimes())
 #else
 #define COVER(text) ((void)0)
 #define PLANTED(bug) false
+#define SOMETIMES() false
 #endif

@@ -42,7 +42,7 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 
 	if (segment == log->head)
 		return false;
-	if (is_pressed(log, gone) || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
+	if (is_pressed(log, gone) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
 	/* Moving much would itself take the pins' room, before it gave any back. */
 	return is_dead(segment) ||
@@ -195,7 +195,7 @@ static void reclaim(void *arg)
 	       loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);
 	reclaim_round(log);
-	log->reclaiming = false;
+	log->reclaiming = log->eager = false;
 	log_notify(log);
 }
 
@@ -204,13 +204,14 @@ static bool has_garbage(const struct log *log)
 {
 	struct log_usage usage = log_usage(log);
 
-	return log->reclaim_below || is_dead(tail_of(log)) ||
+	return log->reclaim_below || log->eager || is_dead(tail_of(log)) ||
 	       usage.span_bytes > usage.live_bytes * 9 / 8 + 3 * space_segment_bytes(log->space) ||
 	       log->space->log_segments + log->reserve_segments >= log->space->log_segments_max;
 }
 
 void log_reclaim_if_due(struct log *log)
 {
+	log->eager |= SOMETIMES() && SOMETIMES() && SOMETIMES();
 	if (log->reclaiming || log->failed || !is_worth_reclaiming(log, tail_of(log), 0) || !has_garbage(log))
 		return;
 	log->reclaiming = true;

@@ -85,6 +85,7 @@ struct log {
 	struct task *on_growth;
 
 	bool started, failed, reclaiming, priming;
+	bool eager;		/* the next round takes all that it can */
 	uint64_t reclaim_below; /* segment numbers that have to go, whatever it costs */
 	uint64_t gap;
 	char problem[200];

@@ -152,6 +152,9 @@ void fake_disk_damage(struct disk *disk)
 {
 	uint64_t block = disk->recent[chance_below(RECENT_WRITES)];
 
+	if (block < 2 * BLOCK_BYTES)
+		return;
+
 	disk->bytes[block + chance_below(chance(500) ? 64 : BLOCK_BYTES)] ^= 0x04;
 }
 

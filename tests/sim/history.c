@@ -58,7 +58,11 @@ static void damage(struct host *host)
 	if (!is_synced)
 		return;
 	cluster_has_damage = true;
-	fake_disk_damage(host->config.disk);
+	/* Without RocksDB, two headers could be lost, and with them the knowledge of what was. */
+	for (int flips = loses_meta ? 1 : 6; flips--;)
+		fake_disk_damage(host->config.disk);
+	if (chance(500))
+		weather.outage_until_ns = world_now_ns() + 2 * NS_PER_S;
 	if (loses_meta)
 		host->config.meta = fake_meta_new();
 }

@@ -164,6 +164,11 @@ static void the_fakes_keep_the_contracts(void **state)
 #ifdef WITH_MARKS
 extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
 
+static bool one_time_in_four(void)
+{
+	return chance(250);
+}
+
 static void note_mark(const struct cover_mark *mark)
 {
 	shared->reached[mark - __start_cover_marks]++;
@@ -173,7 +178,7 @@ static void note_mark(const struct cover_mark *mark)
 static bool is_beyond_reach(const struct cover_mark *mark)
 {
 	return strstr(mark->text, "has a gap") || strstr(mark->text, "fetched ahead") ||
-	       strstr(mark->text, "outlived its map") || str_starts(mark->file, "blkd/fleet/");
+	       strstr(mark->text, "outlived its map") || str_starts(mark->file, "blkd/hot/");
 }
 
 static const struct cover_mark *first_unreached(void)
@@ -232,21 +237,22 @@ int main(int argc, char **argv)
 #endif
 	};
 
-	if (argc == 3 && strcmp(argv[1], "--replay") == 0) {
-		world_is_verbose = true;
-		history_run(strtoull(argv[2], NULL, 10));
-		_exit(0);
-	}
 	if (argc > 1)
 		history_count = strtoull(argv[1], NULL, 10);
 	if (argc > 2)
 		first_seed = strtoull(argv[2], NULL, 10);
-	diag_configure(DIAG_SILENT, false);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 #ifdef WITH_MARKS
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
 	check_on_cover = note_mark;
+	check_sometimes = one_time_in_four;
 #endif
+	if (argc == 3 && strcmp(argv[1], "--replay") == 0) {
+		world_is_verbose = true;
+		history_run(strtoull(argv[2], NULL, 10));
+		_exit(0);
+	}
+	diag_configure(DIAG_SILENT, false);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
