@@ -146,39 +146,81 @@ static int rotate_log(struct log *log, struct err *err)
 	return rc;
 }
 
-static int check_shrink(const struct cache *cache, struct err *err)
+static bool has_room_to_move(const struct cache *cache)
 {
-	struct log_usage usage = log_usage(cache->log);
+	return cache->space.free.len >
+	       8 + 2 * log_usage(cache->log).live_bytes / space_segment_bytes(&cache->space);
+}
 
-	if (usage.live_bytes * 2 < usage.live_max_bytes &&
-	    cache->space.free.len > 8 + 2 * usage.live_bytes / space_segment_bytes(&cache->space))
-		return 0;
+static int too_much_to_shrink(const struct cache *cache, struct err *err)
+{
 	return err_set(err, -ENOSPC,
 		       "the log has %s not yet in the store, too much for this --cache-size; start with the "
-		       "old size, "
-		       "run `blkctl drain`, and try again",
-		       size_text(usage.live_bytes).text);
+		       "old size, run `blkctl drain`, and try again",
+		       size_text(log_usage(cache->log).live_bytes).text);
+}
+
+/* Lends the log the part of the file that is being given up. */
+static void widen(struct cache *cache)
+{
+	struct space *space = &cache->space;
+	uint32_t place = space->limit;
+
+	for (space->limit = space->file_segments; place < space->limit; place++) {
+		if (!cache->log->by_place[place] && place != cache->log->next_place)
+			space_give(space, place);
+	}
+}
+
+static void narrow(struct space *space, uint32_t limit)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < space->free.len; i++) {
+		if (space->free.items[i] < limit)
+			space->free.items[kept++] = space->free.items[i];
+	}
+	space->free.len = kept;
+	space->limit = limit;
+}
+
+static int shrink(struct cache *cache, struct err *err)
+{
+	int rc = rotate_log(cache->log, err);
+
+	return rc < 0 ? rc
+		      : disk_shrink(cache->disk, cache->space.limit * space_segment_bytes(&cache->space),
+				    err);
 }
 
 int cache_start(struct cache *cache, struct err *err)
 {
 	struct log *log = cache->log;
-	int rc = is_shrinking(cache) ? check_shrink(cache, err) : 0;
+	struct log_usage usage = log_usage(log);
+	uint32_t limit = cache->space.limit;
+	/* By garbage, as after a stop right behind a checkpoint. One turn of the log at its old size clears
+	 * it. */
+	bool is_cluttered = is_shrinking(cache) && !has_room_to_move(cache);
+	int rc;
 
 	log_recovery_end(log);
-	if (rc < 0)
-		return rc;
+	if (is_shrinking(cache) && usage.live_bytes * 2 >= usage.live_max_bytes)
+		return too_much_to_shrink(cache, err);
+	if (is_cluttered)
+		widen(cache);
 	log->started = true;
 	while (cache->space.free.len == 0)
 		fiber_wait(&cache->space.freed);
 	/* A batch of this boot, made durable before anything is served, cuts off what a crash left behind. */
 	log_batch_for(log, 0, false);
 	rc = log_sync(log, err);
-	if (rc == 0 && is_shrinking(cache))
+	if (rc == 0 && is_cluttered) {
 		rc = rotate_log(log, err);
-	if (rc == 0 && is_shrinking(cache))
-		rc = disk_shrink(cache->disk, cache->space.limit * space_segment_bytes(&cache->space), err);
-	return rc;
+		narrow(&cache->space, limit);
+		if (rc == 0 && !has_room_to_move(cache))
+			rc = too_much_to_shrink(cache, err);
+	}
+	return rc == 0 && is_shrinking(cache) ? shrink(cache, err) : rc;
 }
 
 void cache_settle(struct cache *cache)
