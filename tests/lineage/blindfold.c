@@ -23,10 +23,12 @@ void gc_on_an_incomplete_view(unsigned fork_count)
 	struct sandbox *last = sandbox_create(writer, "z-last", MIB, MIB);
 	struct proxy_rule *held;
 	struct process *gc;
-	json_t *forks;
+	json_t *forks = NULL;
 
 	CTL_OK(writer, "snapshot", "base@s");
-	forks = CTL_JSON(writer, "fork", "base@s", "--count", rig_format("%u", fork_count), "--wait");
+	for (unsigned left = fork_count; left; left -= MIN(left, 100))
+		forks = CTL_JSON(writer, "fork", "base@s", "--count", rig_format("%u", MIN(left, 100)),
+				 "--wait");
 	CTL_OK(writer, "checkpoint", "z-last");
 	sandbox_write(last, 0, MIB);
 	CTL_OK(writer, "drain");
@@ -57,5 +59,5 @@ void gc_on_an_incomplete_view(unsigned fork_count)
 	CTL_OK(collector, "gc", "--grace", "0");
 	replica_check_export(last->replica, collector, "z-clone");
 	replica_check_export(base, collector, "base@s");
-	replica_check_export(base, collector, json_text_at(forks, rig_format("names.%u", fork_count - 1)));
+	replica_check_export(base, collector, json_text_at(forks, "names.0"));
 }
