@@ -42,8 +42,9 @@ struct node {
 	struct list commit_queue;
 	unsigned committers;
 	struct task log_grew;
-	struct timer pressure, held_retry;
-	struct list held_writes;
+	struct timer pressure, held_retry, next_slice;
+	struct list held_writes, sliced_writes;
+	uint64_t slice_rounds;
 	bool relieving;
 	unsigned chores;
 

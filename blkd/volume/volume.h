@@ -39,6 +39,7 @@ struct volume {
 	uint64_t dirty_since_ns;
 	uint64_t mark;		/* in the log, of its last write */
 	uint64_t frozen_blocks; /* its own writes that are cut and not yet published */
+	uint64_t slice_round;	/* in which a large write of its own last went on */
 	struct attachment *attachment;
 	struct trace trace;
 

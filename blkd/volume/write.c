@@ -8,10 +8,11 @@
 #include "blkd/volume/pressure.h"
 
 #define HELD_RETRY_NS (5 * NS_PER_MS)
+#define SLICE_BYTES (128 * KIB)
 
 static void write_step(struct write *write);
 
-static void append_some(struct write *write)
+static void append_some(struct write *write, uint64_t until_len)
 {
 	struct volume *volume = write->volume;
 	struct layers *layers = &volume->node->layers;
@@ -35,7 +36,7 @@ static void append_some(struct write *write)
 				    log_append_block(log, tip->stream, seq, at / BLOCK_BYTES, sectors,
 						     &write->from, write->done_len));
 			write->done_len += len;
-		} while (write->done_len < write->len && log_has_room(log, LOG_GUEST));
+		} while (write->done_len < until_len && log_has_room(log, LOG_GUEST));
 	}
 	volume->mark = log_mark(log);
 	volume_changed(volume);
@@ -63,12 +64,49 @@ static void held_retry_fire(struct timer *timer)
 		write_step(write);
 }
 
+/* Appending a MiB takes as long as hundreds of reads, so beside other busy disks it goes a slice a round. */
+static bool is_sliced(const struct write *write)
+{
+	const struct node *node = write->volume->node;
+
+	return write->from.iov && write->len > SLICE_BYTES && loop_now_ns(node->loop) < node->shared_until_ns;
+}
+
+static void await_slice(struct write *write)
+{
+	struct node *node = write->volume->node;
+
+	list_push(&node->sliced_writes, &write->waiter.link);
+	if (!timer_is_running(&node->next_slice))
+		timer_start(node->loop, &node->next_slice, 0);
+}
+
+/* The oldest of each volume gets a slice. All are put back in order, so it stays the oldest. */
+static void next_slice_fire(struct timer *timer)
+{
+	struct node *node = container_of(timer, struct node, next_slice);
+	struct list round = { 0 };
+	struct write *write;
+
+	node->slice_rounds++;
+	list_splice(&round, &node->sliced_writes);
+	while ((write = list_pop(&round, struct write, waiter.link))) {
+		write->has_slice = write->volume->slice_round != node->slice_rounds;
+		write->volume->slice_round = node->slice_rounds;
+		write_step(write);
+	}
+}
+
 static void write_append(struct write *write)
 {
 	struct volume *volume = write->volume;
 	struct log *log = volume->node->log;
 
 	while (write->done_len < write->len) {
+		if (is_sliced(write) && !write->has_slice) {
+			await_slice(write);
+			return;
+		}
 		if (!log_has_room(log, LOG_GUEST)) {
 			log_await_room(log, &write->waiter);
 			return;
@@ -77,7 +115,9 @@ static void write_append(struct write *write)
 			hold_back(write);
 			return;
 		}
-		append_some(write);
+		append_some(write,
+			    is_sliced(write) ? MIN(write->done_len + SLICE_BYTES, write->len) : write->len);
+		write->has_slice = false;
 	}
 	write->stage = WRITE_LANDING;
 	if (!write->durable)
@@ -177,4 +217,5 @@ int volume_write(struct volume *volume, uint64_t offset, const void *data, size_
 void writes_init(struct node *node)
 {
 	node->held_retry.fire = held_retry_fire;
+	node->next_slice.fire = next_slice_fire;
 }

@@ -22,6 +22,7 @@ struct write {
 	/* Zero at the start. */
 	enum write_stage stage;
 	uint64_t done_len;
+	bool has_slice;
 	struct log_waiter waiter;
 	struct store_flush flush;
 };

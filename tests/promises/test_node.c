@@ -39,6 +39,26 @@ static void a_limit_slows_its_own_disk_alone_until_it_is_lifted(void)
 	sandbox_drain(capped);
 }
 
+/* Beside another busy disk they are appended in slices, each of which lets that disk in. */
+static void large_writes_beside_a_busy_disk_arrive_whole_even_across_a_kill(void)
+{
+	struct node *node = cluster_node(cluster_on_dir(), NULL);
+	struct sandbox *small = sandbox_create(node, "small", MIB, MIB);
+	struct model *large = model_new(16 * MIB, 1);
+
+	CTL_OK(node, "create", "large", "--size", "16M");
+	model_connect(large, node_attach(node, "large", NULL));
+	for (uint64_t round = 0; round < 4; round++) {
+		sandbox_read(small, 0, REPLICA_BLOCK);
+		model_write(large, round * (MIB + 512), 8 * MIB);
+		sandbox_read(small, 0, REPLICA_BLOCK);
+		if (round == 2)
+			node_crash_and_restart(node);
+	}
+	model_verify(large);
+	model_disconnect(large);
+}
+
 static void a_dirty_limit_bounds_what_the_store_lacks(void)
 {
 	struct node *node = cluster_node(cluster_on_dir(), NULL);
@@ -140,6 +160,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_limit_slows_its_own_disk_alone_until_it_is_lifted),
+		rig_test(large_writes_beside_a_busy_disk_arrive_whole_even_across_a_kill),
 		rig_test(a_dirty_limit_bounds_what_the_store_lacks),
 		rig_test(a_data_directory_refuses_another_store),
 		rig_test(the_cache_grows_and_shrinks_with_nothing_lost),
