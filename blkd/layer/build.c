@@ -172,6 +172,15 @@ static int pack_load(struct load *load, struct packer *packer, struct err *err)
 	return rc;
 }
 
+/* Faulting a fresh buffer in costs several times the copy, and guests should not wait for that. */
+static void touch_pages(void *arg)
+{
+	const struct load *load = arg;
+
+	for (size_t i = 0; i < load->count; i++)
+		load->data[i * BLOCK_BYTES] = 0;
+}
+
 static int fill_pack(struct build *build, size_t first, struct packer *packer, struct err *err)
 {
 	size_t count = MIN(build->uploads.len - first, build->layers->packs.pack_blocks);
@@ -179,8 +188,11 @@ static int fill_pack(struct build *build, size_t first, struct packer *packer, s
 	struct load load = {
 		.build = build, .uploads = build->uploads.items + first, .count = count, .data = data
 	};
-	int rc = read_load(&load, err);
+	int rc;
 
+	if (count > RUN_BLOCKS)
+		fiber_offload(WORK_BACKGROUND, touch_pages, &load);
+	rc = read_load(&load, err);
 	return rc < 0 ? rc : pack_load(&load, packer, err);
 }
 
