@@ -10,8 +10,9 @@
 enum {
 	NODES = 8,
 	TASKS = 8,
-	STEPS = 160,
-	READS = 150,
+	STEPS = 64,
+	FILES = 100,
+	FILE_BYTES = 48 * 1024,
 	WRITES = 30
 };
 #define IMAGE_BYTES (64 * MIB)
@@ -68,18 +69,26 @@ static struct node *best_node(struct member *nodes, const char *ref)
 	return nodes[index].node;
 }
 
-/* A sandbox reads what its task always reads and a little else, changes some of that, and is snapshotted. */
+static struct vhost_driver *start_up(struct node *node, const char *name, size_t task)
+{
+	const uint64_t *files = scene_scatter(FILES, TASK_BYTES / FILE_BYTES, 1 + task);
+	struct vhost_driver *guest = visit_begin(node, name);
+
+	for (size_t i = 0; i < FILES; i++)
+		visit_scan(guest, files[i] * FILE_BYTES, FILE_BYTES);
+	return guest;
+}
+
+/* A sandbox reads what its task always reads and a little else, writes a little, and is snapshotted. */
 static const char *expand(struct node *node, const char *parent, size_t task, uint64_t step, uint64_t seed)
 {
 	const char *name = rig_format("step%u", (unsigned)step), *snapshot = rig_format("%s@s", name);
-	const uint64_t *usual = scene_scatter(READS, BLOCKS_IN(TASK_BYTES), 1 + task);
 	struct vhost_driver *guest;
 
 	CTL_OK(node, "fork", parent, name);
-	guest = visit_begin(node, name);
-	visit_read(guest, usual, READS);
+	guest = start_up(node, name, task);
 	visit_read(guest, scene_scatter(5, BLOCKS_IN(TASK_BYTES), seed + 100 + step), 5);
-	visit_write(guest, usual + hash_u64(seed + step) % (READS - WRITES), WRITES);
+	visit_write(guest, scene_scatter(WRITES, BLOCKS_IN(TASK_BYTES), seed + 1000 + step), WRITES);
 	CTL_OK(node, "snapshot", snapshot, "--wait");
 	visit_end(node, name, guest);
 	return snapshot;
@@ -99,8 +108,7 @@ static uint64_t search(uint64_t seed, bool by_lineage)
 		states[task][0] = rig_format("task%zu", task);
 		state_counts[task] = 1;
 		scene_import(maker, states[task][0], TASK_BYTES);
-		scene_boot(maker, states[task][0], scene_scatter(READS, BLOCKS_IN(TASK_BYTES), 1 + task),
-			   READS);
+		visit_end(maker, states[task][0], start_up(maker, states[task][0], task));
 	}
 	node_stop(maker);
 	for (uint64_t step = 0; step < STEPS; step++) {
