@@ -14,7 +14,7 @@ void check_fail(const char *condition, const char *file, int line)
 #ifdef BLKD_TESTING
 void (*check_on_cover)(const struct cover_mark *mark);
 const char *check_planted_bug;
-bool (*check_sometimes)(void);
+bool (*check_one_time_in)(unsigned count);
 
 void check_cover(const struct cover_mark *mark)
 {

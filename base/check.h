@@ -18,7 +18,7 @@ struct cover_mark {
 extern void (*check_on_cover)(const struct cover_mark *mark);
 extern const char *check_planted_bug;
 /* And this decides where the code may take a rare but lawful turn. */
-extern bool (*check_sometimes)(void);
+extern bool (*check_one_time_in)(unsigned count);
 
 void check_cover(const struct cover_mark *mark);
 bool check_planted(const char *bug);
@@ -30,9 +30,9 @@ bool check_planted(const char *bug);
 		check_cover(&mark_);                                                               \
 	})
 #define PLANTED(bug) check_planted(bug)
-#define SOMETIMES() (check_sometimes && check_sometimes())
+#define ONE_TIME_IN(count) (check_one_time_in && check_one_time_in(count))
 #else
 #define COVER(text) ((void)0)
 #define PLANTED(bug) false
-#define SOMETIMES() false
+#define ONE_TIME_IN(count) false
 #endif

@@ -39,7 +39,7 @@ bool mem_is_zero(const void *data, size_t len);
 
 #define vec_push(vec, ...)                                                                           \
 	do {                                                                                         \
-		if ((vec)->len == (vec)->room) {                                                     \
+		if ((vec)->len == (vec)->room || !(vec)->items) {                                    \
 			(vec)->room = (vec)->room ? (vec)->room * 2 : 8;                             \
 			(vec)->items = mem_resize((vec)->items, (vec)->room, sizeof(*(vec)->items)); \
 		}                                                                                    \

@@ -197,7 +197,7 @@ struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool blo
 {
 	struct log_batch *batch = log->open;
 
-	if (batch && (manifest_room(&batch->writer) < manifest_bytes || (!block && SOMETIMES()) ||
+	if (batch && (manifest_room(&batch->writer) < manifest_bytes || (!block && ONE_TIME_IN(4)) ||
 		      (block && (batch->data_blocks == BATCH_BLOCKS_MAX || head_is_full(log)))))
 		log_batch_close(log);
 	if (!log->open)

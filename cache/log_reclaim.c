@@ -211,7 +211,7 @@ static bool has_garbage(const struct log *log)
 
 void log_reclaim_if_due(struct log *log)
 {
-	log->eager |= SOMETIMES() && SOMETIMES() && SOMETIMES();
+	log->eager |= ONE_TIME_IN(64);
 	if (log->reclaiming || log->failed || !is_worth_reclaiming(log, tail_of(log), 0) || !has_garbage(log))
 		return;
 	log->reclaiming = true;

@@ -19,7 +19,7 @@ enum slot_tag {
 	TAG_MASK
 };
 
-struct node {
+struct delta_node {
 	uint64_t refs;
 	uint64_t min_seq, max_seq; /* bounds on what is below */
 	uintptr_t slots[FAN];
@@ -35,7 +35,7 @@ static void *pointer_if(uintptr_t slot, enum slot_tag tag)
 	return (slot & TAG_MASK) == tag ? (void *)(slot - tag) : NULL;
 }
 
-static struct node *node_in(uintptr_t slot)
+static struct delta_node *node_in(uintptr_t slot)
 {
 	return pointer_if(slot, TAG_NODE);
 }
@@ -69,7 +69,7 @@ static uintptr_t slot_share(uintptr_t slot)
 static void slot_drop(struct deltas *deltas, uintptr_t slot)
 {
 	struct patch *patch = patch_in(slot);
-	struct node *node = node_in(slot);
+	struct delta_node *node = node_in(slot);
 
 	if (entry_in(slot)) {
 		log_entry_release(deltas->log, entry_in(slot));
@@ -94,10 +94,10 @@ static void slot_replace(struct deltas *deltas, uintptr_t *slot, uintptr_t value
 	slot_drop(deltas, old);
 }
 
-static struct node *node_new(struct deltas *deltas, uintptr_t bounds_of)
+static struct delta_node *node_new(struct deltas *deltas, uintptr_t bounds_of)
 {
-	struct node *node = pool_take(&deltas->nodes);
-	const struct node *model = node_in(bounds_of);
+	struct delta_node *node = pool_take(&deltas->nodes);
+	const struct delta_node *model = node_in(bounds_of);
 	const struct log_entry *entry = entry_in(bounds_of);
 
 	node->refs = 1;
@@ -107,9 +107,9 @@ static struct node *node_new(struct deltas *deltas, uintptr_t bounds_of)
 }
 
 /* Makes the slot hold a node that nobody else sees, and notes that seq will go below it. */
-static struct node *node_own(struct deltas *deltas, uintptr_t *slot, uint64_t seq)
+static struct delta_node *node_own(struct deltas *deltas, uintptr_t *slot, uint64_t seq)
 {
-	struct node *old = node_in(*slot), *node = old;
+	struct delta_node *old = node_in(*slot), *node = old;
 
 	if (!old || old->refs > 1) {
 		node = node_new(deltas, *slot);
@@ -125,7 +125,7 @@ static struct node *node_own(struct deltas *deltas, uintptr_t *slot, uint64_t se
 static void grow_to_cover(struct deltas *deltas, struct delta *delta, uint64_t block)
 {
 	for (; delta->height == 0 || block >> delta->height * FAN_BITS; delta->height++) {
-		struct node *node;
+		struct delta_node *node;
 
 		if (!delta->root)
 			continue;
@@ -167,7 +167,7 @@ static void set_sectors(struct deltas *deltas, struct delta *delta, uint64_t blo
 static void set_blocks(struct deltas *deltas, uintptr_t *slot, unsigned height, uint64_t first, uint64_t end,
 		       struct log_entry *entry)
 {
-	struct node *node;
+	struct delta_node *node;
 	uint64_t each;
 
 	if (height == 0 || end - first == UINT64_C(1) << height * FAN_BITS) {
@@ -236,7 +236,7 @@ struct log_entry *delta_find(const struct delta *delta, uint64_t floor, uint64_t
 	*span = SPAN_ENDLESS;
 	if (!slot || block >> height * FAN_BITS)
 		return NULL;
-	for (const struct node *node; (node = node_in(slot)) && node->max_seq > floor; height--)
+	for (const struct delta_node *node; (node = node_in(slot)) && node->max_seq > floor; height--)
 		slot = node->slots[index_at(height, block)];
 	*span = span_from(block, height * FAN_BITS);
 	if (!patch_in(slot))
@@ -257,7 +257,7 @@ static bool holds_entry_above(uintptr_t slot, uint64_t floor)
 
 static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t floor, uint64_t block)
 {
-	const struct node *node = node_in(slot);
+	const struct delta_node *node = node_in(slot);
 
 	if (!node)
 		return holds_entry_above(slot, floor) ? block : UINT64_MAX;
@@ -313,7 +313,7 @@ static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t 
 /* Likewise; 0 if the budget ran out. */
 static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t floor, size_t *budget)
 {
-	struct node *node = node_in(*slot);
+	struct delta_node *node = node_in(*slot);
 	uint64_t min_seq = UINT64_MAX;
 
 	if (patch_in(*slot)) {
@@ -357,12 +357,12 @@ void delta_drop(struct deltas *deltas, struct delta *delta)
 
 void deltas_init(struct deltas *deltas, struct log *log)
 {
-	*deltas = (struct deltas){ log, POOL_OF(sizeof(struct node), 4096),
+	*deltas = (struct deltas){ log, POOL_OF(sizeof(struct delta_node), 4096),
 				   POOL_OF(sizeof(struct patch), 4096) };
 }
 
 uint64_t deltas_memory_bytes(const struct deltas *deltas)
 {
-	return deltas->nodes.used_count * sizeof(struct node) +
+	return deltas->nodes.used_count * sizeof(struct delta_node) +
 	       deltas->patches.used_count * sizeof(struct patch);
 }

@@ -81,7 +81,7 @@ static int check_target(void *arg, size_t index, struct err *err)
 	STR_SET(name.volume, target->name);
 	if (rc == 0)
 		rc = ops_info(removal->node, &name, &item, err);
-	if (rc < 0)
+	if (rc != 0)
 		return rc;
 	if (strcmp(item.name.volume, target->name) != 0)
 		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s",
@@ -145,7 +145,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 
 	if (rc == 0)
 		rc = head_get_live(node, target->name, &head, &etag, err);
-	if (rc < 0 || volume_find(node, target->name))
+	if (rc != 0 || volume_find(node, target->name))
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
 		return owned_elsewhere(target->name, &head, err);
@@ -171,7 +171,7 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 
 		if (rc == 0)
 			rc = volume_find_snapshot(volume, name, &snapshot, &edit, err);
-		if (rc < 0)
+		if (rc != 0)
 			return rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
 		if (!log_has_room(volume->node->log, LOG_CONTROL) && !log_usage(volume->node->log).failed)
 			continue;
@@ -234,8 +234,7 @@ static void group_refs(struct removal *removal, const struct ref_name **refs, si
 
 	qsort(refs, count, sizeof(*refs), compare_refs);
 	for (size_t i = 0; i < count; i++) {
-		struct target *last =
-			removal->targets.len ? &removal->targets.items[removal->targets.len - 1] : NULL;
+		struct target *last = vec_last(&removal->targets);
 		bool whole = !*refs[i]->snapshot;
 
 		if (kept && compare_refs(&refs[kept - 1], &refs[i]) == 0)

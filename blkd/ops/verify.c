@@ -45,7 +45,7 @@ static void add_damage(struct verification *verification, uint64_t block, uint64
 	if (ref_is_stored(ref))
 		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
 	verification->report->damaged_bytes += extent.len_bytes;
-	if (damaged->list.len && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
+	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
 	    strcmp(last->pack, extent.pack) == 0) {
 		last->len_bytes += extent.len_bytes;
 	} else if (damaged->list.len < DAMAGED_MAX) {

@@ -164,9 +164,9 @@ static void the_fakes_keep_the_contracts(void **state)
 #ifdef WITH_MARKS
 extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
 
-static bool one_time_in_four(void)
+static bool one_time_in(unsigned count)
 {
-	return chance(250);
+	return chance_below(count) == 0;
 }
 
 static void note_mark(const struct cover_mark *mark)
@@ -246,7 +246,7 @@ int main(int argc, char **argv)
 #ifdef WITH_MARKS
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
 	check_on_cover = note_mark;
-	check_sometimes = one_time_in_four;
+	check_one_time_in = one_time_in;
 #endif
 	if (argc == 3 && strcmp(argv[1], "--replay") == 0) {
 		world_is_verbose = true;
