@@ -226,7 +226,8 @@ static void crew_recruit(void *arg);
 /* A recruit starts only once the others wait, so steps that never wait cost at most one more fiber. */
 static void crew_hire(struct crew *crew)
 {
-	if (crew->is_hiring || crew->failure.code || crew->running >= crew->width || crew->next + 1 >= crew->count)
+	if (crew->is_hiring || crew->failure.code || crew->running >= crew->width ||
+	    crew->next + 1 >= crew->count)
 		return;
 	crew->is_hiring = true;
 	crew->running++;

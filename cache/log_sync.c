@@ -211,7 +211,8 @@ int log_wait_for_room(struct log *log, struct err *err)
 	return rc;
 }
 
-/* Writes that were under way may still come in, so it takes a few tries to end on a batch that vouches for all. */
+/* Writes that were under way may still come in, so it takes a few tries to end on a batch that vouches for
+ * all. */
 void log_settle(struct log *log)
 {
 	for (int tries = 0; tries < SETTLE_TRIES && sync_to(log, log->end) == 0; tries++) {

@@ -130,7 +130,8 @@ static size_t first_misfit(const struct image *before, const struct image *after
 void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name)
 {
 	const struct image *images = track->images.items;
-	size_t last = track->images.len - 1, misfit = first_misfit(&images[track->floors[floor]], &images[last], found);
+	size_t last = track->images.len - 1,
+	       misfit = first_misfit(&images[track->floors[floor]], &images[last], found);
 
 	for (size_t index = last + 1; index-- > track->floors[floor];) {
 		const struct image *after = &images[MIN(index + 1, last)];
