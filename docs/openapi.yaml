@@ -464,7 +464,7 @@ paths:
         "200":
           description: For each want, a frame or nothing.
           content:
-            application/octet-stream: {}
+            application/octet-stream: {schema: {type: string, format: binary}}
         default: {$ref: "#/components/responses/Error"}
   /v1/tree:
     get:

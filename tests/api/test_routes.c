@@ -56,6 +56,18 @@ static void use_lineage_routes(struct node *node)
 	EXPECT(node, 200, "POST", "/v1/remove", "{'refs': ['a@two', 'a']}");
 }
 
+static void use_fleet_routes(struct node *node)
+{
+	/* "BKQ1", then the verb that asks what it has, and no wants. */
+	struct http_answer answer = HTTP(node, "GET", "/v1/peer?question=424b513100");
+
+	assert_int_equal(answer.status, 200);
+	assert_true(json_integer_at(EXPECT(node, 200, "POST", "/v1/volumes/c/evict"), "evicted_bytes") > 0);
+	assert_int_equal(json_integer_at(EXPECT(node, 200, "GET", "/v1/volumes/c/residency"), "cached_bytes"),
+			 0);
+	assert_true(json_integer_at(EXPECT(node, 200, "POST", "/v1/volumes/c/warm"), "fetched_bytes") > 0);
+}
+
 static void use_node_routes(struct node *node)
 {
 	struct node *other = NODE(.store = node->spec.store, .name = "other");
@@ -87,6 +99,7 @@ static void every_route_answers_as_documented(void)
 
 	use_volume_routes(node);
 	use_lineage_routes(node);
+	use_fleet_routes(node);
 	use_node_routes(node);
 	json_array_foreach(spec_operations(), i, operation)
 		if (!json_object_get(operation, "succeeded"))
@@ -129,14 +142,16 @@ static void routes_take_exactly_the_documented_fields(void)
 	json_array_foreach(spec_operations(), i, operation) {
 		const char *method = reply_text(operation, "method"),
 			   *path = example_path(reply_text(operation, "path"));
+		const char *required = strstr(path, "/diff")   ? "to=a"
+				       : strstr(path, "/peer") ? "question=424b513100"
+							       : "timeout=0";
 
-		expect_names(HTTP(node, method, rig_format("%s?surprise=1", path)),
+		expect_names(HTTP(node, method, rig_format("%s?%s&surprise=1", path, required)),
 			     json_at(operation, "query"), path);
 		if (strcmp(method, "PUT") != 0 || !strstr(path, "/image"))
-			expect_names(HTTP(node, method,
-					  strstr(path, "/diff") ? rig_format("%s?to=a", path) : path,
-					  "{'surprise': 1}"),
-				     json_at(operation, "body"), path);
+			expect_names(
+				HTTP(node, method, rig_format("%s?%s", path, required), "{'surprise': 1}"),
+				json_at(operation, "body"), path);
 	}
 }
 

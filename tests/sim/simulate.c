@@ -147,6 +147,9 @@ static uint64_t run_contracts(uint64_t seed)
 {
 	bool passed = false;
 
+	/* The runner would count the inner tests' lines as this program's. */
+	if (!freopen("/dev/null", "w", stdout))
+		violation("cannot hide the inner tests' output");
 	fiber_start(world_begin(seed), check_fakes, &passed);
 	while (world_step())
 		continue;
