@@ -1,6 +1,8 @@
 # What only the fleet's soaks and benchmarks need.
 
 ASAN_ONLY += %/test_warm %/test_hot
+# Eight instrumented daemons would measure the machine, not the protocol.
+RELEASE_ONLY += %/long_crowd
 
 .PHONY: setup-kubernetes setup-boot
 

@@ -18,7 +18,7 @@ enum {
 };
 
 static const uint64_t timeouts_ns[PEER_VERBS] = {
-	[PEER_HAVE] = 500 * NS_PER_MS,
+	[PEER_HAVE] = 1000 * NS_PER_MS,
 	[PEER_GET] = 1000 * NS_PER_MS,
 	[PEER_FETCH] = 2000 * NS_PER_MS,
 };
@@ -26,6 +26,7 @@ static const uint64_t timeouts_ns[PEER_VERBS] = {
 struct peer {
 	struct peers *peers;
 	uint64_t id; /* 0 until it has answered */
+	uint64_t answers;
 	bool failing, probing;
 	uint64_t rest_ns, retry_ns;
 	uint64_t home_rest_ns, home_retry_ns; /* likewise, but only for fetching through it */
@@ -133,6 +134,7 @@ static void take_answer(struct inquiry *inquiry, const struct buf *answer)
 		return;
 	}
 	inquiry->peer->id = id;
+	inquiry->peer->answers++;
 	inquiry->peer->peers->stats.bytes_down += answer->len;
 	inquiry->parts = parts;
 	for (size_t i = 0; inquiry->verb == PEER_HAVE && i < inquiry->wishes.len; i++)
@@ -148,6 +150,7 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wis
 	struct peer_link *link = peer->peers->link;
 	struct inquiry inquiry = { .peer = peer, .verb = verb };
 	struct peer_question question = { .verb = verb };
+	uint64_t answers = peer->answers;
 	AUTO_BUF struct buf sent = { 0 }, answer = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
@@ -163,6 +166,12 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wis
 	free(inquiry.wishes.items);
 	if (inquiry.failure.code == -EAGAIN && verb == PEER_FETCH) {
 		home_failed(peer);
+		return -1;
+	}
+	/* One that answered other questions meanwhile is only busy. Shunning it would send a crowd to the
+	 * store. */
+	if (inquiry.failure.code == -EAGAIN && peer->answers != answers) {
+		peer->peers->stats.errors++;
 		return -1;
 	}
 	if (inquiry.failure.code) {
