@@ -24,7 +24,7 @@ struct disk {
 	uint64_t recent[RECENT_WRITES]; /* a block of each */
 	struct list undos, in_flight;
 	struct waitq overlapped;
-	bool can_peek, syncs_fail;
+	bool can_peek, syncs_fail, lost_a_header;
 };
 
 struct disk *fake_disk_new(uint64_t size_bytes)
@@ -151,9 +151,11 @@ bool fake_disk_is_synced(const struct disk *disk)
 void fake_disk_damage(struct disk *disk)
 {
 	uint64_t block = disk->recent[chance_below(RECENT_WRITES)];
+	bool is_header = memcmp(disk->bytes + block + sizeof(uint64_t), "BKL", 3) == 0;
 
-	if (block < 2 * BLOCK_BYTES)
+	if (block < 2 * BLOCK_BYTES || (is_header && disk->lost_a_header))
 		return;
+	disk->lost_a_header |= is_header;
 
 	disk->bytes[block + chance_below(chance(500) ? 64 : BLOCK_BYTES)] ^= 0x04;
 }

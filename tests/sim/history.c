@@ -58,8 +58,7 @@ static void damage(struct host *host)
 	if (!is_synced)
 		return;
 	cluster_has_damage = true;
-	/* Without RocksDB, two headers could be lost, and with them the knowledge of what was. */
-	for (int flips = loses_meta ? 1 : 6; flips--;)
+	for (int flips = 0; flips < 6; flips++)
 		fake_disk_damage(host->config.disk);
 	if (chance(500))
 		weather.outage_until_ns = world_now_ns() + 2 * NS_PER_S;

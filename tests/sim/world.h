@@ -47,7 +47,8 @@ void fake_disk_crash(struct disk *disk, bool power_cut);
 /* Waits a while for a moment with several ops in flight, when a crash does most. */
 void fake_disk_wait_busy(struct disk *disk);
 bool fake_disk_is_synced(const struct disk *disk);
-/* Flips a bit in one of the blocks that were written last, unless that is the superblock. */
+/* Flips a bit in a block written lately; not in the superblock or a second header, which the oracle cannot
+ * follow. */
 void fake_disk_damage(struct disk *disk);
 void fake_disk_fail_syncs(struct disk *disk);
 
