@@ -34,6 +34,19 @@ bool clean_remembers(const struct clean *clean, struct block_addr addr)
 	return clean->ghosts[addr_hash(addr) & clean->chain_mask] == fingerprint(addr);
 }
 
+void clean_foresee_chain(const struct clean *clean, struct block_addr addr)
+{
+	__builtin_prefetch(chain_of(clean, addr));
+}
+
+void clean_foresee_slot(const struct clean *clean, struct block_addr addr)
+{
+	const struct clean_slot *slot = &clean->slots[*chain_of(clean, addr)];
+
+	__builtin_prefetch(slot);
+	__builtin_prefetch(&slot->uses);
+}
+
 uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum)
 {
 	const struct clean_slot *guess = &clean->slots[clean->found_slot + 1];

@@ -31,6 +31,9 @@ struct clean;
 
 /* The block's slot and checksum, or 0. A use counts towards keeping it. */
 uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum);
+/* Prefetches for clean_find: first the one, and a little later the other. */
+void clean_foresee_chain(const struct clean *clean, struct block_addr addr);
+void clean_foresee_slot(const struct clean *clean, struct block_addr addr);
 void clean_forget(struct clean *clean, struct block_addr addr);
 void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot);
 /* Waits. data is page-aligned and has the blocks in order. */

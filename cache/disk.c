@@ -167,6 +167,11 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
 }
 
+void disk_foresee(struct disk *disk, uint64_t offset)
+{
+	peek_foresee(&disk->peek, offset);
+}
+
 struct writeback {
 	struct work work;
 	int fd;

@@ -63,6 +63,12 @@ static const void *peek_warily(struct peek *peek, uint64_t offset)
 	return peek->block;
 }
 
+void peek_foresee(const struct peek *peek, uint64_t offset)
+{
+	for (size_t at = 0; peek->mapping && !peek->wary_reads && at < PREFETCH_BYTES; at += 64)
+		__builtin_prefetch(peek->mapping + offset + at, 0, 2);
+}
+
 const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 {
 	const void *block;
@@ -78,8 +84,8 @@ const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 		return NULL;
 	*sum = checksum(block, BLOCK_BYTES);
 	/* The CPU's own prefetcher stops at the end of each page. */
-	for (size_t at = 0; !peek->wary_reads && offset == peek->next_offset && at < PREFETCH_BYTES; at += 64)
-		__builtin_prefetch(peek->mapping + offset + BLOCK_BYTES + at);
+	if (offset == peek->next_offset)
+		peek_foresee(peek, offset + BLOCK_BYTES);
 	peek->next_offset = offset + BLOCK_BYTES;
 	return block;
 }

@@ -17,4 +17,5 @@ struct peek {
 
 void peek_open(struct peek *peek, int fd, uint64_t size_bytes);
 void peek_close(struct peek *peek);
+void peek_foresee(const struct peek *peek, uint64_t offset);
 const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum);

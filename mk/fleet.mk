@@ -11,7 +11,7 @@ test-long: setup-kubernetes
 setup-kubernetes: setup
 	@tools/setup/kubernetes.sh build/tools
 
-bench: $(if $(filter-out boot bench_debian,$(BENCH)),,setup-boot)
+bench: $(if $(filter-out debian bench_debian,$(BENCH)),,setup-boot)
 
 setup-boot: setup
 	@tools/setup/packages.sh boot

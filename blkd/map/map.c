@@ -41,6 +41,19 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 	return true;
 }
 
+const struct block_ref *map_foresee(struct pages *pages, const struct map_root *root, uint64_t block)
+{
+	const struct block_ref *ref = covers(root, block) ? &root->ref : NULL;
+
+	for (unsigned level = root->height; ref && level-- > 0;) {
+		const struct page *page = pages_find(pages, ref, (int)level);
+
+		ref = page ? page_entry(page, index_in(level, block)) : NULL;
+	}
+	__builtin_prefetch(ref);
+	return ref;
+}
+
 void map_path_hold(const struct map_path *path)
 {
 	for (size_t i = 0; i < path->len; i++)

@@ -48,6 +48,9 @@ struct node {
 	bool relieving;
 	unsigned chores;
 
+	struct list small_reads; /* gathered in this round, to be started together */
+	size_t small_read_count;
+	struct task read_starter;
 	unsigned requests; /* guests', in flight */
 	const void *last_served;
 	uint64_t shared_until_ns; /* more than one disk has been busy lately */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/layer/foresee.h"
 #include "blkd/layer/read.h"
 #include "blkd/volume/heat.h"
 #include "blkd/volume/write.h"
@@ -16,7 +17,7 @@
 
 /* In an io's scratch space; or allocated, with no io, for reading ahead. */
 struct request {
-	struct link link, throttled;
+	struct link link, throttled, gathered;
 	struct attachment *attachment;
 	struct vhost_io *io;
 	uint64_t start_ns;
@@ -64,11 +65,16 @@ static void write_done(struct write *write, int res)
 	finish(container_of(write, struct request, write), res);
 }
 
+static struct layer *const *view_of(const struct attachment *attachment)
+{
+	return attachment->volume ? &attachment->volume->tip : &attachment->layer;
+}
+
 static struct read read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
 {
 	return (struct read){
 		.layers = &attachment->node->layers,
-		.view = attachment->volume ? &attachment->volume->tip : &attachment->layer,
+		.view = view_of(attachment),
 		.offset = offset,
 		.len = len,
 	};
@@ -136,6 +142,37 @@ static void start_read(struct request *request)
 		read_ahead(attachment);
 }
 
+static void start_small_reads(struct task *task)
+{
+	struct node *node = container_of(task, struct node, read_starter);
+	struct foresight reads[FORESEE_MAX];
+	struct request *request;
+	size_t count = 0;
+
+	list_each(each, &node->small_reads, struct request, gathered) {
+		reads[count] = (struct foresight){ *view_of(each->attachment),
+						   each->io->offset_bytes / BLOCK_BYTES };
+		count += reads[count].layer != NULL;
+	}
+	if (count > 1)
+		layers_foresee(&node->layers, reads, count);
+	node->small_read_count = 0;
+	while ((request = list_pop(&node->small_reads, struct request, gathered)))
+		start_read(request);
+}
+
+static void gather_small_read(struct request *request)
+{
+	struct node *node = request->attachment->node;
+
+	list_push(&node->small_reads, &request->gathered);
+	node->read_starter.run = start_small_reads;
+	if (++node->small_read_count == FORESEE_MAX)
+		start_small_reads(&node->read_starter);
+	else
+		loop_defer(node->loop, &node->read_starter);
+}
+
 static void start_write(struct request *request)
 {
 	struct attachment *attachment = request->attachment;
@@ -160,7 +197,9 @@ static void start_write(struct request *request)
 
 static void start(struct request *request)
 {
-	if (request->io->kind == VHOST_IO_READ)
+	if (request->io->kind == VHOST_IO_READ && request->io->len_bytes <= BLOCK_BYTES)
+		gather_small_read(request);
+	else if (request->io->kind == VHOST_IO_READ)
 		start_read(request);
 	else if (request->attachment->volume)
 		start_write(request);
@@ -236,6 +275,7 @@ void serve_submit(void *owner, struct vhost_io *io)
 
 void serve_abort(struct attachment *attachment)
 {
+	start_small_reads(&attachment->node->read_starter);
 	list_each(request, &attachment->requests, struct request, link) {
 		if (request->aborted)
 			continue;

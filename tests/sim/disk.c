@@ -168,6 +168,11 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->bytes + offset;
 }
 
+void disk_foresee(struct disk *disk, uint64_t offset)
+{
+	disk_expect_sync(disk, offset, BLOCK_BYTES);
+}
+
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
 {
 	if (!range_fits(offset, len, disk->size_bytes))
