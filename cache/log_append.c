@@ -302,15 +302,29 @@ static uint64_t weight_blocks(const struct log *log)
 	return log->live_blocks + log->zero_count / 16 + log->note_bytes * 4 / BLOCK_BYTES;
 }
 
+bool log_is_bloated(const struct log *log, uint32_t slack_segments)
+{
+	const struct space *space = log->space;
+	uint32_t span = space->log_segments - MIN(slack_segments, space->log_segments);
+
+	return span > space->log_segments_max / 6 &&
+	       (uint64_t)span * space->segment_blocks >
+		       SPAN_PER_LIVE * weight_blocks(log) +
+			       (uint64_t)IDLE_SPAN_SEGMENTS * space->segment_blocks;
+}
+
 /*
  * Guests stop first, then notes, and moving last, so that reclaim always has room to make room. Guests
- * also stop while a fifth of the log is still garbage, which bounds what moving costs.
+ * also stop while a fifth of the log is still garbage, which bounds what moving costs; and while garbage that
+ * reclaim has yet to reach would push the read cache's blocks out.
  */
 bool log_has_room(const struct log *log, enum log_user user)
 {
 	if (user == LOG_CONTROL)
 		return has_segments(log, log->reserve_segments - 1, 3);
-	return has_segments(log, log->reserve_segments + 1, 4) && weight_blocks(log) < log->live_blocks_max;
+	return has_segments(log, log->reserve_segments + 1, 4) && weight_blocks(log) < log->live_blocks_max &&
+	       !(log_is_bloated(log, MAX(log->space->log_segments_max / 6, 16)) &&
+		 log->space->free.len <= 2 * space_kept_for_log(log->space));
 }
 
 bool log_can_move(const struct log *log)

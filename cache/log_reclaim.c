@@ -10,9 +10,7 @@
 
 enum {
 	ROUND_SEGMENTS_MAX = 256,
-	READ_TRIES = 5,
-	SPAN_PER_LIVE = 4,
-	IDLE_SPAN_SEGMENTS = 8
+	READ_TRIES = 5
 };
 #define LAZY_NS (500 * NS_PER_MS)
 
@@ -191,7 +189,7 @@ static void reclaim(void *arg)
 	struct log *log = arg;
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
 
-	while (!is_pressed(log, 0) && !clean_pins_are_crowded(log->clean) &&
+	while (!is_pressed(log, 0) && !log_is_bloated(log, 0) && !clean_pins_are_crowded(log->clean) &&
 	       loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);
 	reclaim_round(log);

@@ -7,6 +7,12 @@
 #include "cache/log.h"
 #include "cache/super.h"
 
+/* Reclaim lets the log span so many times its live blocks, and so many segments more. */
+enum {
+	SPAN_PER_LIVE = 4,
+	IDLE_SPAN_SEGMENTS = 8
+};
+
 struct log_segment {
 	struct link link;
 	uint64_t number;
@@ -112,6 +118,8 @@ struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t p
 struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool block);
 void log_batch_close(struct log *log);
 void log_append_empty(struct log *log);
+/* Whether it is large, and mostly garbage, even without so many segments. */
+bool log_is_bloated(const struct log *log, uint32_t slack_segments);
 bool log_can_move(const struct log *log);
 void log_move_block(struct log *log, struct log_entry *entry, const void *data);
 void log_move_zero(struct log *log, struct log_zero *zero);
