@@ -18,7 +18,7 @@ enum {
 	PACKS_PER_NODE = 24,
 	READS_PER_PACK = 8,
 	RUN_BLOCKS = 32,
-	STEPS_PER_TURN = 2048,
+	STEPS_PER_TURN = 256,
 	MERGE_TRIES = 3,
 };
 
@@ -46,7 +46,6 @@ struct load {
 	size_t count;
 	uint8_t *data;
 	VEC(size_t) runs; /* where each run of neighbouring blocks starts, and then the count */
-	size_t unyielded;
 };
 
 static struct map_change *change_of(const struct build *build, const struct upload *upload)
@@ -84,13 +83,25 @@ static int read_blocks(struct load *load, size_t first, size_t count, struct err
 			  load->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
 }
 
+/* All builds together copy one run in each round of the loop, so that guests' requests come in between. */
+static void take_turn(struct layers *layers, size_t blocks)
+{
+	while (layers->copied_ns == loop_now_ns(layers->loop) && layers->copied_blocks >= RUN_BLOCKS)
+		fiber_yield();
+	layers->copied_blocks =
+		blocks + (layers->copied_ns == loop_now_ns(layers->loop) ? layers->copied_blocks : 0);
+	layers->copied_ns = loop_now_ns(layers->loop);
+}
+
 /* A block that cannot be read is published as lost, so that it never reads as an older one. */
 static int read_run(void *arg, size_t index, struct err *err)
 {
 	struct load *load = arg;
 	size_t first = load->runs.items[index], end = load->runs.items[index + 1];
-	int rc = read_blocks(load, first, end - first, err);
+	int rc;
 
+	take_turn(load->build->layers, end - first);
+	rc = read_blocks(load, first, end - first, err);
 	for (size_t i = first; rc == -EBADMSG && i < end; i++) {
 		int res = -EBADMSG;
 
@@ -102,11 +113,6 @@ static int read_run(void *arg, size_t index, struct err *err)
 		} else if (res < 0) {
 			return res;
 		}
-	}
-	load->unyielded += end - first;
-	if (load->unyielded >= RUN_BLOCKS) {
-		load->unyielded = 0;
-		fiber_yield();
 	}
 	return rc == -EBADMSG ? 0 : rc;
 }

@@ -3,7 +3,7 @@
 #include "base/check.h"
 
 enum {
-	TRIMS_PER_ROUND = 4096
+	TRIMS_PER_ROUND = 1024
 };
 
 void note_begin(struct buf *out, enum note_kind kind)
@@ -46,7 +46,7 @@ static void want_trim(struct layers *layers, struct layer *layer)
 	if (!layer->delta.root || link_is_listed(&layer->untrimmed))
 		return;
 	list_push(&layers->untrimmed, &layer->untrimmed);
-	loop_defer(layers->loop, &layers->trimmer);
+	timer_start(layers->loop, &layers->trimmer, 0);
 }
 
 static struct layer *child_new(struct layers *layers, uint64_t id, struct layer *parent, uint64_t key_id)
@@ -218,14 +218,15 @@ void layers_rebase(struct layers *layers, struct layer **stops, const struct map
 	}
 }
 
-static void trimmer_run(struct task *task)
+/* A timer, since a task could run several times before guests get their turn. */
+static void trimmer_fire(struct timer *timer)
 {
-	struct layers *layers = container_of(task, struct layers, trimmer);
+	struct layers *layers = container_of(timer, struct layers, trimmer);
 	size_t budget = TRIMS_PER_ROUND;
 
 	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
 		if (!delta_trim(&layers->deltas, &layer->delta, layer->floor, &budget)) {
-			loop_defer(layers->loop, task);
+			timer_start(layers->loop, timer, 0);
 			return;
 		}
 		link_remove(&layer->untrimmed);
@@ -267,5 +268,5 @@ struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *n
 void layers_init(struct layers *layers)
 {
 	deltas_init(&layers->deltas, layers->cache->log);
-	layers->trimmer.run = trimmer_run;
+	layers->trimmer.fire = trimmer_fire;
 }

@@ -68,11 +68,12 @@ struct layers {
 	struct packs packs;
 	struct deltas deltas;
 	struct list published, unpublished, untrimmed;
-	struct task trimmer;
+	struct timer trimmer;
 	struct task *on_pin_unused;
 	struct waitq built;
-	unsigned packing; /* packs being filled or uploaded */
-	uint64_t guest_requests, read_misses;
+	unsigned packing;		   /* packs being filled or uploaded */
+	uint64_t copied_ns, copied_blocks; /* by builds, in that round of the loop */
+	uint64_t read_misses;
 	struct pool small_parts, large_parts, parts;
 	uint64_t blocks_read[TIERS], damaged_blocks;
 };

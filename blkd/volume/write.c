@@ -8,7 +8,7 @@
 #include "blkd/volume/pressure.h"
 
 #define HELD_RETRY_NS (5 * NS_PER_MS)
-#define SLICE_BYTES (128 * KIB)
+#define SLICE_BYTES (64 * KIB)
 
 static void write_step(struct write *write);
 
