@@ -43,7 +43,7 @@ test-programs: $$(PROGRAMS) $$(TESTS) $$(EXTRA_TESTS)
 
 setup:
 	@tools/setup/packages.sh build guest test
-	@tools/setup/s3-servers.sh build/tools
+	@tools/setup/conda.sh build/tools minio:minio-server garage:garage
 
 # Linting
 

@@ -9,7 +9,7 @@ RELEASE_ONLY += %/long_crowd
 test-long: setup-kubernetes
 
 setup-kubernetes: setup
-	@tools/setup/kubernetes.sh build/tools
+	@tools/setup/conda.sh build/tools kube-scheduler:kubernetes-server etcd:etcd
 
 bench: $(if $(filter-out debian bench_debian,$(BENCH)),,setup-boot)
 

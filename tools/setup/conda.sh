@@ -1,0 +1,22 @@
+#!/bin/bash
+# Usage: conda.sh DIR PROGRAM:PACKAGE...
+# Puts those of the programs that are not on PATH into DIR/bin, from conda-forge. Without micromamba it
+# only says so, and the tests that need them are skipped.
+set -eu
+dir=$(realpath -m "$1")
+
+missing=()
+for pair in "${@:2}"; do
+	PATH=$PATH:$dir/bin command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+if ! command -v micromamba >/dev/null; then
+	echo "Neither micromamba nor ${missing[*]} is on PATH; the tests that need that will be skipped." >&2
+	exit 0
+fi
+echo "Installing ${missing[*]} into $dir"
+verb=create
+[ ! -d "$dir/conda-meta" ] || verb=install
+micromamba "$verb" -q -y -p "$dir" -c conda-forge "${missing[@]}" >/dev/null ||
+	echo "micromamba failed; the tests that need ${missing[*]} will be skipped." >&2
