@@ -48,6 +48,7 @@ struct node {
 	bool relieving;
 	unsigned chores;
 
+	struct list parked;	 /* requests that came while it was stopping */
 	struct list small_reads; /* gathered in this round, to be started together */
 	size_t small_read_count;
 	struct task read_starter;

@@ -250,8 +250,10 @@ void serve_submit(void *owner, struct vhost_io *io)
 	struct node *node = attachment->node;
 
 	/* The front end sends it again to the next daemon, since it is marked as in flight. */
-	if (node->stopping)
+	if (node->stopping) {
+		list_push(&node->parked, &request->link);
 		return;
+	}
 	request->attachment = attachment;
 	request->io = io;
 	request->start_ns = loop_now_ns(node->loop);
