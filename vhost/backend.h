@@ -6,6 +6,7 @@
 
 #include "base/poll.h"
 #include "base/pool.h"
+#include "vhost/envelope.h"
 #include "vhost/inflight.h"
 #include "vhost/interrupt.h"
 #include "vhost/virtq.h"
@@ -43,6 +44,7 @@ struct connection {
 	bool has_spoken;
 	bool ending; /* takes no more messages and starts no more rings */
 	struct task settle;
+	struct envelope *envelope; /* NULL unless it is kept across restarts */
 
 	uint64_t features, protocol;
 	struct memory *memory;
@@ -77,7 +79,7 @@ struct queue {
 		ENABLE_UNSAID,
 		ENABLE_ON,
 		ENABLE_OFF
-	} enable;
+	} enable;	   /* letters have these numbers */
 	struct watch kick; /* fd is -1 without one */
 	struct interrupt call;
 
@@ -134,7 +136,9 @@ void server_warn(struct vhost_server *server, const char *text);
 void server_review(struct vhost_server *server);
 
 /* connection.c */
-void connection_open(struct vhost_server *server, int fd);
+struct connection *connection_open(struct vhost_server *server, int fd);
+/* Starts the rings of one that was resumed, and takes up a message that was waiting. */
+void connection_carry_on(struct connection *connection);
 /* Drains the queues, and only then hangs up. */
 void connection_end(struct connection *connection);
 /* Hangs up at once and records why. */
@@ -144,6 +148,16 @@ bool connection_check_lost(struct connection *connection);
 /* Brings the queues in line with what the front end has set up. */
 void connection_update(struct connection *connection);
 void connection_tell_size(struct connection *connection);
+/* For a while, an address outside guest memory makes a queue wait. */
+void connection_expect_remap(struct connection *connection);
+
+/* resume.c */
+/* Gives a new connection an envelope, if there is a keeper. */
+void connection_keep(struct connection *connection);
+/* Writes its present state into its envelope, if it has one. */
+void connection_seal(struct connection *connection);
+/* Opens the connections that our predecessor had on this disk. */
+void server_resume(struct vhost_server *server);
 
 /* messages.c */
 enum {

@@ -8,6 +8,7 @@
 #include "base/mem.h"
 
 #define MESSAGES_PER_ROUND 4
+#define REMAP_GRACE_NS (5 * NS_PER_S)
 /* QEMU drops a notice that comes before it has finished starting the device. */
 #define RESIZE_NOTICE_DELAY_NS (100 * NS_PER_MS)
 
@@ -16,6 +17,8 @@ void connection_end(struct connection *connection)
 	struct loop *loop = connection->server->loop;
 
 	connection->ending = true;
+	envelope_discard(connection->envelope);
+	connection->envelope = NULL;
 	watch_stop(loop, &connection->socket);
 	list_each(queue, &connection->queues, struct queue, link)
 		queue_halt(queue);
@@ -117,6 +120,11 @@ static void remap_grace_over(struct timer *timer)
 	connection_update(container_of(timer, struct connection, remap_grace));
 }
 
+void connection_expect_remap(struct connection *connection)
+{
+	timer_start(connection->server->loop, &connection->remap_grace, REMAP_GRACE_NS);
+}
+
 static void watch_socket(struct connection *connection)
 {
 	uint32_t events = connection->message_waits ? EPOLLRDHUP : EPOLLIN;
@@ -150,16 +158,18 @@ static void handle_message(struct connection *connection)
 	connection_update(connection);
 }
 
-static void socket_ready(struct watch *watch, uint32_t events)
+static void handle_waiting_message(struct connection *connection)
 {
-	struct connection *connection = container_of(watch, struct connection, socket);
+	envelope_empty(connection->envelope);
+	handle_message(connection);
+	connection_seal(connection);
+}
 
-	(void)events;
-	if (connection->message_waits)
-		hang_up(connection);
+static void read_messages(struct connection *connection)
+{
 	for (int i = 0; i < MESSAGES_PER_ROUND && !connection->ending && !connection->message_waits; i++) {
 		struct err err;
-		int rc = vhost_message_receive(watch->fd, &connection->message, &err);
+		int rc = vhost_message_receive(connection->socket.fd, &connection->message, &err);
 
 		if (rc == -EAGAIN)
 			return;
@@ -168,6 +178,30 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		else
 			handle_message(connection);
 	}
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct connection *connection = container_of(watch, struct connection, socket);
+
+	(void)events;
+	if (connection->message_waits) {
+		hang_up(connection);
+		return;
+	}
+	envelope_empty(connection->envelope);
+	read_messages(connection);
+	connection_seal(connection);
+}
+
+void connection_carry_on(struct connection *connection)
+{
+	const struct vhost_message *message = &connection->message;
+
+	connection_update(connection);
+	if (!connection->ending &&
+	    message->received_bytes == sizeof(message->header) + message->header.payload_bytes)
+		handle_waiting_message(connection);
 }
 
 static void connection_free(struct connection *connection)
@@ -198,7 +232,7 @@ static void settle(struct task *task)
 
 	if (!connection->ending) {
 		if (connection->message_waits)
-			handle_message(connection);
+			handle_waiting_message(connection);
 		return;
 	}
 	list_each(queue, &connection->queues, struct queue, link) {
@@ -208,7 +242,7 @@ static void settle(struct task *task)
 	connection_free(connection);
 }
 
-void connection_open(struct vhost_server *server, int fd)
+struct connection *connection_open(struct vhost_server *server, int fd)
 {
 	struct connection *connection = NEW(struct connection);
 
@@ -222,4 +256,5 @@ void connection_open(struct vhost_server *server, int fd)
 	connection->poller.poll = queues_poll;
 	list_push(&server->connections, &connection->link);
 	watch_socket(connection);
+	return connection;
 }

@@ -1,6 +1,7 @@
 /* Maps what front ends share, within limits that keep them from using up the daemon's address space. */
 #include "vhost/memory.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -72,11 +73,19 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 	}
 	madvise(start, len, MADV_DONTDUMP);
 	*out = NEW(struct mapping);
-	**out = (struct mapping){
-		.data = start + lead_bytes, .size_bytes = size_bytes, .refs = 1, .account = account
-	};
+	**out = (struct mapping){ .data = start + lead_bytes,
+				  .size_bytes = size_bytes,
+				  .file_offset = file_offset,
+				  .fd = -1,
+				  .refs = 1,
+				  .account = account };
 	busguard_add(&(*out)->guard, start, len);
-	return 0;
+	if (!account->keeps_files || ((*out)->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0)
+		return 0;
+	rc = err_sys(err, "cannot keep the file of shared memory");
+	mapping_release(*out);
+	*out = NULL;
+	return rc;
 }
 
 void mapping_release(struct mapping *mapping)
@@ -86,6 +95,7 @@ void mapping_release(struct mapping *mapping)
 	busguard_remove(&mapping->guard);
 	munmap(mapping->guard.start, mapping->guard.len);
 	refund(mapping->account, mapping->guard.len);
+	cleanup_close(&mapping->fd);
 	free(mapping);
 }
 

@@ -12,18 +12,21 @@ enum {
 struct mapping_account {
 	uint64_t bytes;
 	unsigned count;
+	bool keeps_files;
 };
 
 /* Part of a file. If the file shrinks it reads as zeroes, and guard.tripped is set. */
 struct mapping {
 	uint8_t *data;
 	uint64_t size_bytes;
+	uint64_t file_offset;
+	int fd; /* -1 unless the account keeps files */
 	unsigned refs;
 	struct mapping_account *account;
 	struct busguard guard;
 };
 
-/* Does not keep fd. */
+/* fd stays the caller's. */
 int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, uint64_t size_bytes,
 		 struct mapping **out, struct err *err);
 /* Takes NULL. */

@@ -14,7 +14,6 @@
 	 VHOST_BIT(VHOST_PROTOCOL_REPLY_ACK) | VHOST_BIT(VHOST_PROTOCOL_BACKEND_REQ) | \
 	 VHOST_BIT(VHOST_PROTOCOL_CONFIG) | VHOST_BIT(VHOST_PROTOCOL_INFLIGHT) |       \
 	 VHOST_BIT(VHOST_PROTOCOL_MEM_SLOTS))
-#define REMAP_GRACE_NS (5 * NS_PER_S)
 #define CONFIG_ALIAS_OFFSET 0x100 /* where Cloud Hypervisor, up to version 50, looks for offset 0 */
 #define PAYLOAD_BYTES(member) ((uint32_t)sizeof(((union vhost_payload *)NULL)->member))
 #define INFLIGHT_UNPADDED_BYTES ((uint32_t)offsetof(struct vhost_inflight_shape, padding))
@@ -153,7 +152,7 @@ static int add_region(struct exchange *x)
 
 static int remove_region(struct exchange *x)
 {
-	timer_start(x->connection->server->loop, &x->connection->remap_grace, REMAP_GRACE_NS);
+	connection_expect_remap(x->connection);
 	return memory_remove(&x->connection->memory, &x->payload->slot.region, x->err);
 }
 

@@ -68,7 +68,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 		if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
 			pause_accepting(server, "cannot accept a front end: out of open files or memory");
 	} else if (make_room(server)) {
-		connection_open(server, fd);
+		connection_keep(connection_open(server, fd));
 	} else {
 		close(fd);
 		server_warn(server, "refused a front end: the disk has too many connections");
@@ -134,6 +134,7 @@ static void stop_listening(struct vhost_server *server)
 	timer_stop(server->loop, &server->accept_pause);
 	watch_stop(server->loop, &server->listener);
 	cleanup_close(&server->listener.fd);
+	server->listener.fd = -1;
 }
 
 static void trim_pools(struct timer *timer)
@@ -181,13 +182,20 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	server->long_iovs = POOL_OF(REQUEST_POOLED_IOVS * sizeof(struct iovec), VHOST_INFLIGHT_MAX);
 	server->trim.fire = trim_pools;
 	server->finish.run = finish;
+	server->account.keeps_files = envelopes_are_kept();
 	interrupt_prepare();
 	rc = listen_on_path(server, err);
-	if (rc < 0) {
+	if (rc < 0)
 		stop_listening(server);
+	server_resume(server);
+	if (rc < 0 && list_is_empty(&server->connections)) {
 		server_free(server);
 		return rc;
 	}
+	/* A jailer may have closed the folder to us since. That is no reason to drop its guest. */
+	if (rc < 0)
+		diag_warn("%s: serving only the front ends that it had: %s", config->name,
+			  err ? err->text : "");
 	*out = server;
 	return 0;
 }
@@ -197,8 +205,11 @@ void server_review(struct vhost_server *server)
 	if (server->stopped && list_is_empty(&server->connections))
 		loop_defer(server->loop, &server->finish);
 	list_each(connection, &server->connections, struct connection, link) {
-		if (!server->runner)
-			connection_update(connection);
+		if (server->runner)
+			return;
+		connection_update(connection);
+		if (server->runner == connection)
+			connection_seal(connection);
 	}
 }
 

@@ -17,7 +17,9 @@
 #include "blkd/daemon/peer_http.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
+#include "blkd/daemon/supervisor.h"
 #include "objstore/s3/settings.h"
+#include "vhost/keeper.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -44,6 +46,7 @@ static struct {
 /* Other threads are still running, so no destructor may. */
 static _Noreturn void leave(int status)
 {
+	supervisor_flush();
 	if (self.owns_socket)
 		unlink(self.config->socket);
 #ifdef __SANITIZE_ADDRESS__
@@ -92,6 +95,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 	if (!self.serving)
 		leave(0);
 	self.api.stopping = true;
+	supervisor_tell("STOPPING=1");
 	self.stop_deadline.fire = on_stop_deadline;
 	timer_start(self.loop, &self.stop_deadline, STOP_PATIENCE_NS);
 	fiber_start(self.loop, stop_fiber, NULL);
@@ -231,6 +235,8 @@ static int open_node(struct err *err)
 	fiber_set_patience(&patience);
 	rc = node_open(&self.node, &self.api.node, err);
 	fiber_set_patience(NULL);
+	if (rc == 0)
+		vhost_keeper_drop_rest();
 	return rc;
 }
 
@@ -263,6 +269,7 @@ static void start_fiber(void *arg)
 	    (config->listen && api_serve(&self.tcp, &err) < 0))
 		fail(&err);
 	self.serving = true;
+	supervisor_tell("READY=1");
 	diag_info("blkd %s serves as node %s on %s%s%s, over %s with a cache of %s", BLKD_VERSION,
 		  config->node, config->socket, config->listen ? " and " : "",
 		  config->listen ? config->listen : "", self.node.store_url,
@@ -278,6 +285,7 @@ void daemon_run(const struct config *config)
 	if (prepare_process(&err) < 0 || read_secrets(&err) < 0 || claim_data_dir(&err) < 0 ||
 	    open_sockets(&err) < 0)
 		fail(&err);
+	supervisor_join(self.loop);
 	fiber_start(self.loop, start_fiber, NULL);
 	loop_run(self.loop);
 	leave(1);

@@ -43,21 +43,31 @@ struct model *model_new(uint64_t size_bytes, uint64_t seed)
 	return model;
 }
 
-void model_connect(struct model *model, const char *socket)
+static void open_driver(struct model *model, const char *socket, struct vhost_driver_options options)
 {
-	struct vhost_driver_options options = {
-		.queue_count = QUEUES,
-		.buffer_bytes = SLOTS * SLOT_BYTES,
-		.segment_bytes = prng_one_in(&model->prng, 2) ? 64 * KIB : 0,
-		.reconnect = prng_one_in(&model->prng, 2) ? VHOST_RECONNECT_LIKE_QEMU
-							  : VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR,
-		.timeout_ns = PATIENCE_NS,
-	};
 	struct err err;
 
+	options.queue_count = QUEUES;
+	options.buffer_bytes = SLOTS * SLOT_BYTES;
+	options.timeout_ns = PATIENCE_NS;
 	if (vhost_driver_open(socket, &options, &model->driver, &err) < 0)
 		rig_fail("%s", err.text);
 	assert_int_equal(model->driver->size_bytes, (uint64_t)model->ledger.sector_count * LEDGER_SECTOR);
+}
+
+void model_connect(struct model *model, const char *socket)
+{
+	struct vhost_driver_options options = { .segment_bytes =
+							prng_one_in(&model->prng, 2) ? 64 * KIB : 0 };
+
+	options.reconnect = prng_one_in(&model->prng, 2) ? VHOST_RECONNECT_LIKE_QEMU
+							 : VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR;
+	open_driver(model, socket, options);
+}
+
+void model_connect_for_good(struct model *model, const char *socket, uint64_t without_protocol)
+{
+	open_driver(model, socket, (struct vhost_driver_options){ .without_protocol = without_protocol });
 }
 
 static void check_read(struct model *model, const struct slot *slot)

@@ -12,6 +12,8 @@ struct model;
 struct model *model_new(uint64_t size_bytes, uint64_t seed);
 /* With several queues. When the daemon restarts, it reconnects as a VMM does. */
 void model_connect(struct model *model, const char *socket);
+/* It never reconnects, and negotiates none of these protocol features. */
+void model_connect_for_good(struct model *model, const char *socket, uint64_t without_protocol);
 /* Drains first. */
 void model_disconnect(struct model *model);
 

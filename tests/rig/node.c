@@ -35,7 +35,9 @@ static struct process_spec daemon_command(const struct node *node)
 
 	if (spec->store)
 		argv = list_join(argv, LIST("--store", spec->store));
-	return (struct process_spec){ .argv = list_join(argv, spec->options), .env = spec->env };
+	return (struct process_spec){ .argv = list_join(argv, spec->options),
+				      .env = spec->env,
+				      .prepare = spec->prepare };
 }
 
 void node_spawn(struct node *node)

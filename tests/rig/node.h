@@ -16,6 +16,7 @@ struct node_spec {
 	const char *cache_size; /* 64M */
 	const char *const *options;
 	const char *const *env;
+	struct process_hook prepare;
 };
 
 struct node {

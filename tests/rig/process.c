@@ -104,6 +104,8 @@ static _Noreturn void become_child(const struct process_spec *spec, const char *
 	dup2(spec->stdin_fd ? spec->stdin_fd : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
 	dup2(spec->stdout_fd ? spec->stdout_fd : log_fd, STDOUT_FILENO);
 	dup2(log_fd, STDERR_FILENO);
+	if (spec->prepare.run)
+		spec->prepare.run(spec->prepare.arg);
 	execve(path, (char *const *)spec->argv, (char *const *)env);
 	_exit(127);
 }

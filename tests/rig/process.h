@@ -16,6 +16,12 @@
 /* A copy of both lists, either of which may be NULL. */
 const char *const *list_join(const char *const *first, const char *const *second);
 
+/* Runs in the child, just before the program. */
+struct process_hook {
+	void (*run)(void *arg);
+	void *arg;
+};
+
 struct process_spec {
 	const char *const *argv; /* argv[0] is a path, or a name for program_need */
 	const char *const *env;	 /* NAME=VALUE sets and NAME unsets; the last one wins */
@@ -23,6 +29,7 @@ struct process_spec {
 	int stdout_fd;		 /* 0 for the log, where stderr always goes */
 	bool shared;		 /* outlives the rig_test that starts it */
 	bool graceful;		 /* when its rig_test ends it must be running, and exit 0 on SIGTERM */
+	struct process_hook prepare;
 };
 
 struct process {

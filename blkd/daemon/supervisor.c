@@ -1,0 +1,188 @@
+/*
+ * libsystemd's calls block while systemd is busy, which would stall every disk. So notices queue here, in
+ * order, and are sent again a little later if its socket is full.
+ */
+#include "blkd/daemon/supervisor.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "vhost/keeper.h"
+
+#define RETRY_NS (2 * NS_PER_MS)
+#define FLUSH_PATIENCE_NS (2 * NS_PER_S)
+enum {
+	FIRST_INHERITED_FD = 3,
+	NOTICES_MAX = 16384,
+};
+
+struct notice {
+	struct link link;
+	char *text;
+	int fd;
+};
+
+static struct {
+	struct loop *loop; /* NULL without a supervisor */
+	int fd;
+	struct sockaddr_un address;
+	socklen_t address_len;
+	struct list notices;
+	unsigned notice_count;
+	struct timer retry;
+	bool has_warned;
+} self;
+
+static void warn_once(const char *why)
+{
+	if (!self.has_warned)
+		diag_warn("cannot notify the supervisor at $NOTIFY_SOCKET: %s", why);
+	self.has_warned = true;
+}
+
+static int transmit(const struct notice *notice)
+{
+	union {
+		struct cmsghdr aligned;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} space = { .bytes = { 0 } };
+	struct iovec iov = { notice->text, strlen(notice->text) };
+	struct msghdr message = {
+		.msg_name = &self.address, .msg_namelen = self.address_len, .msg_iov = &iov, .msg_iovlen = 1
+	};
+
+	if (notice->fd >= 0) {
+		space.aligned = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(int)),
+						  .cmsg_level = SOL_SOCKET,
+						  .cmsg_type = SCM_RIGHTS };
+		memcpy(space.bytes + CMSG_LEN(0), &notice->fd, sizeof(int));
+		message.msg_control = &space;
+		message.msg_controllen = sizeof(space);
+	}
+	return sendmsg(self.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+static void send_notices(struct timer *retry)
+{
+	list_each(notice, &self.notices, struct notice, link) {
+		int rc = transmit(notice);
+
+		if (rc == -EAGAIN) {
+			timer_start(self.loop, retry, RETRY_NS);
+			return;
+		}
+		if (rc < 0)
+			warn_once(strerror(-rc));
+		link_remove(&notice->link);
+		self.notice_count--;
+		cleanup_close(&notice->fd);
+		free(notice->text);
+		free(notice);
+	}
+}
+
+/* Takes over text and fd. */
+static void post(char *text, int fd)
+{
+	struct notice *notice;
+
+	if (self.notice_count == NOTICES_MAX) {
+		warn_once("it does not read its socket");
+		cleanup_close(&fd);
+		free(text);
+		return;
+	}
+	notice = NEW(struct notice);
+	*notice = (struct notice){ .text = text, .fd = fd };
+	list_push(&self.notices, &notice->link);
+	self.notice_count++;
+	if (!timer_is_running(&self.retry))
+		send_notices(&self.retry);
+}
+
+static void keep(const char *name, int fd)
+{
+	post(str_format("FDSTORE=1\nFDNAME=%s", name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+static void drop(const char *name)
+{
+	post(str_format("FDSTOREREMOVE=1\nFDNAME=%s", name), -1);
+}
+
+static uint64_t number_in(const char *variable)
+{
+	const char *text = getenv(variable);
+	uint64_t number;
+
+	return text && count_parse(text, 0, INT_MAX - FIRST_INHERITED_FD, &number, NULL) == 0 ? number : 0;
+}
+
+static void inherit(void)
+{
+	int count = number_in("LISTEN_PID") == (uint64_t)getpid() ? (int)number_in("LISTEN_FDS") : 0;
+
+	for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + count; fd++) {
+		if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+			return;
+		vhost_keeper_inherit(fd);
+	}
+}
+
+/* A leading @ stands for the abstract namespace. */
+static bool find_supervisor(void)
+{
+	const char *name = getenv("NOTIFY_SOCKET");
+
+	if (!name || !*name)
+		return false;
+	if ((*name != '/' && *name != '@') || !STR_SET(self.address.sun_path, name)) {
+		warn_once("it is not the path of a socket");
+		return false;
+	}
+	self.address.sun_family = AF_UNIX;
+	self.address_len = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(name));
+	if (*name == '@')
+		self.address.sun_path[0] = '\0';
+	return true;
+}
+
+void supervisor_join(struct loop *loop)
+{
+	static const struct vhost_keeper keeper = { keep, drop };
+
+	if (!find_supervisor())
+		return;
+	self.loop = loop;
+	self.fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	self.retry.fire = send_notices;
+	vhost_keeper_set(&keeper);
+	inherit();
+	/* They are not meant for a credential_process. */
+	unsetenv("NOTIFY_SOCKET");
+	unsetenv("LISTEN_PID");
+	unsetenv("LISTEN_FDS");
+	unsetenv("LISTEN_FDNAMES");
+}
+
+void supervisor_tell(const char *state)
+{
+	if (self.loop)
+		post(str_dup(state), -1);
+}
+
+void supervisor_flush(void)
+{
+	for (uint64_t waited_ns = 0; self.notice_count && waited_ns < FLUSH_PATIENCE_NS;
+	     waited_ns += RETRY_NS) {
+		usleep(RETRY_NS / NS_PER_US);
+		send_notices(&self.retry);
+	}
+}

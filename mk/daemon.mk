@@ -1,0 +1,3 @@
+# The daemon as it is installed and supervised.
+
+ASAN_ONLY += tests/daemon/%

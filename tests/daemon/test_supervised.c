@@ -1,0 +1,317 @@
+/* Under a supervisor that stores descriptors, front ends go through restarts without reconnecting. */
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/sockios.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "tests/daemon/supervisor.h"
+#include "tests/e2e/model.h"
+#include "tests/vhost/bed.h"
+
+#define DISK_BYTES (8 * MIB)
+#define BLOCK 4096
+#define NOBODY 65534
+
+static const struct vhost_driver_options firecracker = {
+	.buffer_bytes = 4 * MIB,
+	.without_features = VHOST_FIRECRACKER_LACKS & ~VHOST_BIT(VIRTIO_BLK_F_FLUSH),
+	.without_protocol = ~VHOST_BIT(VHOST_PROTOCOL_CONFIG),
+};
+
+static const char *new_disk(struct node *node, const char *name)
+{
+	CTL_OK(node, "create", name, "--size", "8M");
+	return node_attach(node, name, NULL);
+}
+
+/* A round trip through the daemon's loop, which has thus finished with every message that it has read. */
+static void settle(struct node *node, struct vhost_driver *driver)
+{
+	int unread = 0;
+
+	WAIT_UNTIL(ioctl(driver->front.fd, SIOCOUTQ, &unread) == 0 && unread == 0);
+	CTL_OK(node, "status");
+}
+
+static struct vhost_driver *connect_to(struct node *node, const char *path,
+				       struct vhost_driver_options options)
+{
+	struct vhost_driver *driver = bed_driver(path, options, true);
+
+	settle(node, driver);
+	return driver;
+}
+
+static bool is_hung_up(const struct vhost_driver *driver)
+{
+	return poll(&(struct pollfd){ driver->front.fd, POLLRDHUP }, 1, 0) == 1;
+}
+
+static void verified_io_goes_through_twenty_restarts(void)
+{
+	struct node *node = node_new((struct node_spec){ .options = LIST("--checkpoint-interval", "200ms") });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct model *bare = model_new(DISK_BYTES, rig_setting("SEED", 1));
+	struct model *tracked = model_new(DISK_BYTES, rig_setting("SEED", 1) + 1);
+
+	model_connect_for_good(bare, new_disk(node, "bare"), VHOST_BIT(VHOST_PROTOCOL_INFLIGHT));
+	model_connect_for_good(tracked, new_disk(node, "tracked"), 0);
+	for (int round = 0; round < 20; round++) {
+		model_run(tracked, 60);
+		model_run(bare, 60);
+		supervisor_signal(supervisor, round % 2 ? SIGTERM : SIGKILL);
+		supervisor_spawn(supervisor);
+		if (round % 4 == 0) {
+			/* This one dies at some point of its start. */
+			rig_sleep_ms(10 * round);
+			supervisor_signal(supervisor, SIGKILL);
+			supervisor_spawn(supervisor);
+		}
+		supervisor_await(supervisor);
+		assert_int_equal(supervisor_count(supervisor), 2);
+	}
+	model_verify(bare);
+	model_verify(tracked);
+	model_disconnect(bare);
+	model_disconnect(tracked);
+	WAIT_UNTIL(supervisor_count(supervisor) == 0);
+}
+
+/* The flush waits for the locked store, so later requests overtake it, and GET_VRING_BASE waits for it in
+ * turn. */
+static void a_stalled_request_and_a_waiting_message_each_finish_once(void)
+{
+	const char *store = temp_path("store");
+	struct node *node = node_new((struct node_spec){ .store = rig_format("file://%s", store) });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct vhost_driver_options options = firecracker;
+	struct vhost_request flush = { VIRTIO_BLK_T_FLUSH };
+	struct vhost_ring_state ring = { 0 };
+	struct vhost_message reply = { 0 };
+	struct vhost_front_ring again;
+	struct vhost_driver *driver;
+	int locks;
+
+	CTL_OK(node, "create", "disk", "--size", "8M", "--durability", "store");
+	options.first_index = 65534;
+	driver = connect_to(node, node_attach(node, "disk", NULL), options);
+	locks = open(rig_format("%s/.locks", store), O_RDWR | O_CLOEXEC);
+	assert_int_equal(fcntl(locks, F_OFD_SETLKW, &(struct flock){ .l_type = F_WRLCK }), 0);
+	bed_submit(driver, 0, VIRTIO_BLK_T_OUT, 0);
+	bed_reap(driver, 0);
+	MUST(vhost_driver_submit(driver, 0, &flush));
+	for (uint64_t block = 1; block <= 2; block++) {
+		bed_submit(driver, 0, VIRTIO_BLK_T_IN, block);
+		assert_int_equal(bed_reap(driver, 0)->offset_bytes, block * BLOCK);
+		supervisor_restart(supervisor, SIGKILL);
+	}
+	MUST(vhost_message_send(
+		driver->front.fd,
+		(struct vhost_header){ VHOST_USER_GET_VRING_BASE, VHOST_FLAG_VERSION, sizeof(ring) }, &ring,
+		NULL, 0, &why));
+	settle(node, driver);
+	supervisor_restart(supervisor, SIGKILL);
+	assert_false(fd_is_readable(driver->front.fd));
+
+	close(locks);
+	assert_int_equal(bed_reap(driver, 0)->type, VIRTIO_BLK_T_FLUSH);
+	MUST(vhost_front_await(&driver->front, VHOST_USER_GET_VRING_BASE, sizeof(ring), &reply, &why));
+	assert_int_equal(reply.payload.state.value, 2);
+	assert_int_equal(driver->rings[0].vring.used->idx, 2);
+
+	settle(node, driver);
+	supervisor_restart(supervisor, SIGKILL);
+	assert_false(fd_is_readable(driver->front.fd));
+	again = vhost_driver_describe_ring(driver, 0);
+	MUST(vhost_front_start_ring(&driver->front, &again, &why));
+	bed_check_io(driver, 0);
+}
+
+static void half_a_message_and_the_notice_of_a_resize_survive(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct vhost_driver *driver =
+		connect_to(node, new_disk(node, "disk"), (struct vhost_driver_options){ 0 });
+	struct vhost_header question = { VHOST_USER_GET_QUEUE_NUM, VHOST_FLAG_VERSION, 0 };
+	struct vhost_message reply = { 0 };
+
+	assert_int_equal(send(driver->front.fd, &question, 5, 0), 5);
+	settle(node, driver);
+	supervisor_restart(supervisor, SIGKILL);
+	assert_int_equal(send(driver->front.fd, (char *)&question + 5, 7, 0), 7);
+	MUST(vhost_front_await(&driver->front, VHOST_USER_GET_QUEUE_NUM, 8, &reply, &why));
+	assert_int_equal(reply.payload.number, VHOST_QUEUES_MAX);
+
+	CTL_OK(node, "resize", "disk", "16M");
+	WAIT_UNTIL(vhost_front_take_notice(&driver->front, &why) == 1);
+	MUST(vhost_driver_read_config(driver, &why));
+	assert_int_equal(driver->size_bytes, 16 * MIB);
+	bed_check_io(driver, 0);
+}
+
+static void the_front_end_that_had_the_disk_keeps_it(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	const char *path = new_disk(node, "disk");
+	struct vhost_driver *runner = connect_to(node, path, firecracker);
+
+	for (int round = 0; round < 3; round++) {
+		struct vhost_driver *waiter = connect_to(node, path, firecracker);
+
+		bed_submit(waiter, 0, VIRTIO_BLK_T_IN, 0);
+		supervisor_restart(supervisor, SIGKILL);
+		bed_check_io(runner, 0);
+		assert_int_equal(waiter->rings[0].vring.used->idx, 0);
+		bed_close(runner);
+		runner = waiter;
+		bed_reap(runner, 0);
+	}
+}
+
+static void what_cannot_be_resumed_is_hung_up_and_dropped(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct vhost_driver *detached = connect_to(node, new_disk(node, "detached"), firecracker);
+	struct vhost_driver *gone = connect_to(node, new_disk(node, "gone"), firecracker);
+	struct vhost_driver *wiped = connect_to(node, new_disk(node, "wiped"), firecracker);
+	struct vhost_driver *wide =
+		connect_to(node, new_disk(node, "wide"),
+			   (struct vhost_driver_options){ .queue_count = 130, .queue_size = 4 });
+
+	assert_contains(node_log(node), "wide: a front end's connection will not outlive a restart");
+	CTL_OK(node, "detach", "detached");
+	assert_true(is_hung_up(detached));
+	supervisor_signal(supervisor, SIGKILL);
+	assert_int_equal(supervisor_count(supervisor), 3);
+	assert_true(is_hung_up(wide));
+	bed_close(gone);
+	supervisor_spawn(supervisor);
+	WAIT_UNTIL(supervisor_count(supervisor) == 1);
+	supervisor_await(supervisor);
+	assert_false(is_hung_up(wiped));
+
+	supervisor_signal(supervisor, SIGKILL);
+	node_wipe(node);
+	supervisor_store(supervisor, "foreign", open("/dev/null", O_RDONLY | O_CLOEXEC));
+	supervisor_spawn(supervisor);
+	supervisor_await(supervisor);
+	assert_true(is_hung_up(wiped));
+	assert_int_equal(supervisor_count(supervisor), 1);
+	assert_contains(node_log(node), "which is no longer served");
+}
+
+/* More connections than the supervisor's socket has room for notices, while it reads none. */
+static void a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody(void)
+{
+	size_t count = rig_setting("DISKS", 40);
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	AUTO_FREE struct vhost_driver **drivers = mem_zalloc(count, sizeof(*drivers));
+	char *names;
+
+	CTL_OK(node, "create", "base", "--size", "8M");
+	names = rig_format("%s",
+			   CTL_OK(node, "fork", "base", "--count", rig_format("%zu", count), "--ephemeral"));
+	for (size_t i = 0; i < count; i++) {
+		MUST(vhost_driver_open(node_attach(node, strsep(&names, "\n"), NULL), &firecracker,
+				       &drivers[i], &why));
+		bed_check_io(drivers[i], 0);
+	}
+	WAIT_UNTIL(supervisor_count(supervisor) == count);
+	supervisor_restart(supervisor, SIGKILL);
+	for (size_t i = 0; i < count; i++) {
+		bed_check_io(drivers[i], 0);
+		vhost_driver_close(drivers[i]);
+	}
+	WAIT_UNTIL(supervisor_count(supervisor) == 0);
+}
+
+/* This program again, as a jailed VMM. It writes and reads back a block for each byte on its stdin. */
+static int be_jailed(const char *jail, gid_t group)
+{
+	struct vhost_driver_options options = { .without_features = VHOST_FIRECRACKER_LACKS,
+						.without_protocol = firecracker.without_protocol };
+	uint8_t written[BLOCK], back[BLOCK];
+	struct vhost_driver *driver = NULL;
+	char round;
+
+	if (chroot(jail) < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setgid(group) < 0 ||
+	    setuid(NOBODY) < 0)
+		return err_sys(&why, "cannot enter the jail");
+	if (vhost_driver_open("/disk.sock", &options, &driver, &why) < 0)
+		return why.code;
+	while (read(STDIN_FILENO, &round, 1) == 1) {
+		memset(written, round, BLOCK);
+		if (vhost_driver_write(driver, 0, written, BLOCK, &why) < 0 ||
+		    vhost_driver_read(driver, 0, back, BLOCK, &why) < 0)
+			return why.code;
+		dprintf(STDOUT_FILENO, "%s %c\n", memcmp(written, back, BLOCK) ? "wrong" : "right", round);
+	}
+	return 0;
+}
+
+static void another_user_in_a_chroot_can_use_its_socket(void)
+{
+	if (geteuid() != 0)
+		rig_skip("only root can enter a chroot as another user");
+
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	const char *jail = temp_dir();
+	struct process *vmm;
+	int ends[2];
+
+	assert_int_equal(chmod(jail, 0755), 0);
+	CTL_OK(node, "create", "disk", "--size", "8M");
+	CTL_OK(node, "attach", "disk", "--path", rig_format("%s/disk.sock", jail), "--mode", "660", "--group",
+	       "4242");
+	assert_contains(RUN("/proc/self/exe", jail, "4243").err, "Permission denied");
+
+	assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
+	vmm = process_start(
+		(struct process_spec){ .argv = LIST("/proc/self/exe", jail, "4242"), .stdin_fd = ends[0] });
+	for (const char *round = "abc"; *round; round++) {
+		assert_int_equal(write(ends[1], round, 1), 1);
+		WAIT_UNTIL(strstr(process_log(vmm), rig_format("right %c", *round)));
+		assert_contains(CTL_OK(node, "info", "disk"), "set the drive's cache_type to Writeback");
+		if (*round == 'b')
+			assert_int_equal(rename(jail, temp_path("out of the daemon's reach")), 0);
+		supervisor_restart(supervisor, *round == 'a' ? SIGKILL : SIGTERM);
+	}
+	close(ends[0]);
+	close(ends[1]);
+	assert_int_equal(process_wait(vmm), 0);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(verified_io_goes_through_twenty_restarts),
+		rig_test(a_stalled_request_and_a_waiting_message_each_finish_once),
+		rig_test(half_a_message_and_the_notice_of_a_resize_survive),
+		rig_test(the_front_end_that_had_the_disk_keeps_it),
+		rig_test(what_cannot_be_resumed_is_hung_up_and_dropped),
+		rig_test(a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody),
+		rig_test(another_user_in_a_chroot_can_use_its_socket),
+	};
+	struct rlimit files;
+
+	/* The leak checker cannot run in a jail. */
+	if (argc == 3)
+		_exit(be_jailed(argv[1], (gid_t)strtoul(argv[2], NULL, 10)) < 0 &&
+		      fprintf(stderr, "%s\n", why.text));
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,239 @@
+/*
+ * Writes a connection into its envelope, and makes it again from there after a restart; on the loop's thread.
+ *
+ * The letter has what the front end set up, which only its messages change. What the guest changes is in the
+ * rings and the in-flight region, so requests cost nothing here. A front end that brings no such region gets
+ * one of ours. The envelope is empty while a message is read and answered: if we die then, the front end sees
+ * a hang-up, and never a lost or doubled reply.
+ */
+#include "vhost/backend.h"
+
+#include "base/mem.h"
+
+static void put_mapping(struct letter *letter, const struct mapping *mapping)
+{
+	letter_put_fd(letter, mapping ? mapping->fd : -1);
+	buf_put_varint(&letter->text, mapping ? mapping->file_offset : 0);
+	buf_put_varint(&letter->text, mapping ? mapping->size_bytes : 0);
+}
+
+/* The protocol's own structures go in as they are, since their layout cannot change. */
+static void put_memory(struct letter *letter, const struct connection *connection)
+{
+	const struct memory *memory = connection->memory;
+
+	buf_put_varint(&letter->text, memory->count);
+	for (size_t i = 0; i < memory->count; i++) {
+		buf_put(&letter->text, &memory->regions[i].place, sizeof(struct vhost_region));
+		letter_put_fd(letter, memory->regions[i].mapping->fd);
+	}
+	put_mapping(letter, connection->log);
+	put_mapping(letter, connection->inflight);
+	buf_put(&letter->text, &connection->inflight_shape, sizeof(connection->inflight_shape));
+	buf_put_u8(&letter->text, timer_is_running(&connection->remap_grace));
+}
+
+static void put_queues(struct letter *letter, const struct connection *connection)
+{
+	struct buf *text = &letter->text;
+
+	list_each(queue, &connection->queues, struct queue, link) {
+		buf_put_u8(text, true);
+		buf_put_u8(text, (uint8_t)queue->index);
+		buf_put_u32(text, queue->size);
+		buf_put(text, &queue->addresses, sizeof(queue->addresses));
+		buf_put_u8(text, queue->has_addresses);
+		buf_put_u8(text, (uint8_t)queue->enable);
+		buf_put_u8(text, queue->claims_disk);
+		buf_put_u16(text, queue->virtq.next_avail);
+		letter_put_fd(letter, queue->kick.fd);
+		letter_put_fd(letter, queue->call.kind == INTERRUPT_NONE ? -1 : queue->call.fd);
+	}
+	buf_put_u8(text, false);
+}
+
+/* One that has arrived in part, or that waits for a queue to drain. */
+static void put_message(struct letter *letter, const struct vhost_message *message)
+{
+	size_t header_bytes = MIN(message->received_bytes, sizeof(message->header));
+
+	buf_put_varint(&letter->text, message->received_bytes);
+	buf_put(&letter->text, &message->header, header_bytes);
+	buf_put(&letter->text, &message->payload, message->received_bytes - header_bytes);
+	buf_put_varint(&letter->text, message->fd_count);
+	for (size_t i = 0; i < message->fd_count; i++)
+		letter_put_fd(letter, message->fds[i]);
+}
+
+static void warn_not_kept(struct vhost_server *server, struct err *err)
+{
+	err_prefix(err, "a front end's connection will not outlive a restart");
+	server_warn(server, err->text);
+}
+
+void connection_seal(struct connection *connection)
+{
+	const struct vhost_server_config *config = &connection->server->config;
+	struct letter letter;
+	struct err err;
+
+	if (!connection->envelope)
+		return;
+	letter = (struct letter){ 0 };
+	letter_address(&letter, config->name, config->path);
+	letter_put_fd(&letter, connection->socket.fd);
+	letter_put_fd(&letter, connection->backend_fd);
+	buf_put_u64(&letter.text, connection->features);
+	buf_put_u64(&letter.text, connection->protocol);
+	buf_put_u64(&letter.text, connection->told_size_bytes);
+	buf_put_u8(&letter.text, connection->has_spoken);
+	put_memory(&letter, connection);
+	put_queues(&letter, connection);
+	put_message(&letter, &connection->message);
+	envelope_empty(connection->envelope);
+	if (envelope_seal(connection->envelope, &letter, &err) < 0)
+		warn_not_kept(connection->server, &err);
+	buf_free(&letter.text);
+}
+
+/* It has room for any ring, and only the pages that rings use take memory. */
+static int make_own_inflight(struct connection *connection, struct err *err)
+{
+	struct vhost_inflight_shape *shape = &connection->inflight_shape;
+	AUTO_CLOSE int fd = -1;
+
+	*shape = (struct vhost_inflight_shape){ .queue_count = VHOST_QUEUES_MAX,
+						.queue_size = VHOST_RING_SIZE_MAX };
+	fd = inflight_create(shape, err);
+	if (fd < 0)
+		return fd;
+	return mapping_open(&connection->server->account, fd, 0, shape->size_bytes, &connection->inflight,
+			    err);
+}
+
+void connection_keep(struct connection *connection)
+{
+	struct err err;
+
+	if (!envelopes_are_kept() || connection->ending)
+		return;
+	if (make_own_inflight(connection, &err) < 0 || envelope_new(&connection->envelope, &err) < 0)
+		warn_not_kept(connection->server, &err);
+	connection_seal(connection);
+}
+
+struct resumption {
+	struct connection *connection;
+	struct letter letter;
+	struct reader in;
+	struct err err;
+};
+
+static int take_fd(struct resumption *r)
+{
+	return letter_take_fd(&r->letter, &r->in);
+}
+
+static int take_mapping(struct resumption *r, struct mapping **out)
+{
+	AUTO_CLOSE int fd = take_fd(r);
+	uint64_t file_offset = read_varint(&r->in), size_bytes = read_varint(&r->in);
+
+	return fd < 0 ? 0
+		      : mapping_open(&r->connection->server->account, fd, file_offset, size_bytes, out,
+				     &r->err);
+}
+
+static int take_memory(struct resumption *r)
+{
+	struct connection *connection = r->connection;
+
+	for (uint64_t left = read_varint(&r->in); left; left--) {
+		struct vhost_region place;
+		AUTO_CLOSE int fd = -1;
+
+		read_bytes(&r->in, &place, sizeof(place));
+		fd = take_fd(r);
+		if (memory_add(&connection->memory, &connection->server->account, &place, fd, &r->err) < 0)
+			return r->err.code;
+	}
+	if (take_mapping(r, &connection->log) < 0 || take_mapping(r, &connection->inflight) < 0)
+		return r->err.code;
+	read_bytes(&r->in, &connection->inflight_shape, sizeof(connection->inflight_shape));
+	if (read_u8(&r->in))
+		connection_expect_remap(connection);
+	return 0;
+}
+
+static int take_queues(struct resumption *r)
+{
+	struct reader *in = &r->in;
+
+	while (read_u8(in)) {
+		struct queue *queue = queue_new(r->connection, read_u8(in));
+
+		queue->size = read_u32(in);
+		read_bytes(in, &queue->addresses, sizeof(queue->addresses));
+		queue->has_addresses = read_u8(in);
+		queue->enable = read_u8(in);
+		queue->claims_disk = read_u8(in);
+		queue->virtq.next_avail = read_u16(in);
+		if (queue->claims_disk && !r->connection->server->runner)
+			r->connection->server->runner = r->connection;
+		if (queue_replace_kick(queue, take_fd(r), &r->err) < 0 ||
+		    interrupt_replace(&queue->call, take_fd(r), &r->err) < 0)
+			return r->err.code;
+	}
+	return 0;
+}
+
+static void take_message(struct resumption *r, struct vhost_message *message)
+{
+	uint64_t len = read_varint(&r->in), header_bytes = MIN(len, sizeof(message->header));
+
+	r->in.bad |= len - header_bytes > sizeof(message->payload);
+	if (r->in.bad)
+		return;
+	message->received_bytes = len;
+	read_bytes(&r->in, &message->header, header_bytes);
+	read_bytes(&r->in, &message->payload, len - header_bytes);
+	for (uint64_t left = read_varint(&r->in); left && message->fd_count < VHOST_FDS_MAX; left--)
+		message->fds[message->fd_count++] = take_fd(r);
+}
+
+static int take_connection(struct resumption *r)
+{
+	struct connection *connection = r->connection;
+
+	connection->backend_fd = take_fd(r);
+	connection->features = read_u64(&r->in);
+	connection->protocol = read_u64(&r->in);
+	connection->told_size_bytes = read_u64(&r->in);
+	connection->has_spoken = read_u8(&r->in);
+	if (take_memory(r) < 0 || take_queues(r) < 0)
+		return r->err.code;
+	take_message(r, &connection->message);
+	return r->in.bad ? err_set(&r->err, -EBADMSG, "its state is cut short") : 0;
+}
+
+void server_resume(struct vhost_server *server)
+{
+	struct resumption r;
+	struct envelope *envelope;
+
+	while ((envelope = envelope_claim(server->config.name, server->config.path, &r.letter))) {
+		r.in = reader_of(r.letter.text.data, r.letter.text.len);
+		r.connection = connection_open(server, take_fd(&r));
+		r.connection->envelope = envelope;
+		if (r.connection->ending) {
+			connection_end(r.connection);
+		} else if (take_connection(&r) < 0) {
+			err_prefix(&r.err, "cannot resume it after the restart");
+			connection_fail(r.connection, r.err.text);
+		}
+		letter_release(&r.letter);
+	}
+	/* Only now is it known which of them had the disk. */
+	list_each(connection, &server->connections, struct connection, link)
+		connection_carry_on(connection);
+}
