@@ -10,6 +10,7 @@
 static const struct control_error errors[] = {
 	{ -EIO, 500, "failed" },
 	{ -EINVAL, 400, "invalid" },
+	{ -EISDIR, 400, "not_a_disk" },
 	{ -EKEYREJECTED, 401, "unauthorized" },
 	{ -EKEYREVOKED, 403, "forbidden" },
 	{ -ENOENT, 404, "not_found" },

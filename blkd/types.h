@@ -10,7 +10,8 @@ enum {
 	LABELS_SIZE = 768,
 	SOCKET_PATH_SIZE = 108,
 	FORKS_MAX = 10000,
-	SNAPSHOTS_AT_ONCE_MAX = 64
+	SNAPSHOTS_AT_ONCE_MAX = 64,
+	SANDBOX_PARTS_MAX = 32 /* of a sandbox snapshot */
 };
 
 /* Of a volume or a snapshot; all zero means none. */
@@ -61,9 +62,17 @@ enum item_state {
 	ITEM_FENCED,	/* what this node held when it lost the volume; see fenced_from */
 };
 
-/* A volume or a snapshot. */
+enum item_kind {
+	KIND_VOLUME,
+	KIND_SNAPSHOT,
+	KIND_SANDBOX, /* a sandbox snapshot, or one number of it */
+	KIND_PART,
+};
+
 struct item {
 	struct ref_name name;
+	enum item_kind kind;
+	uint64_t number; /* of a sandbox snapshot or a part; 0 while it is only reserved */
 	struct id id;
 	struct id parent_id;   /* the snapshot or volume that it came from, which may be gone */
 	char parent[REF_SIZE]; /* that one's name at the time */

@@ -57,7 +57,7 @@ paths:
       - {$ref: "#/components/parameters/Ref"}
       - {$ref: "#/components/parameters/Timeout"}
     get:
-      summary: One volume or snapshot.
+      summary: One volume, snapshot or sandbox snapshot.
       responses:
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
@@ -74,6 +74,7 @@ paths:
                   required: [size_bytes]
                   properties:
                     size_bytes: {$ref: "#/components/schemas/Size"}
+                    ephemeral: {type: boolean, description: As for a fork. The store is not asked.}
       responses:
         "201": {$ref: "#/components/responses/Item"}
         "200": {$ref: "#/components/responses/Item"}
@@ -276,6 +277,114 @@ paths:
                 required: [names]
                 properties:
                   names: {type: array, items: {type: string}}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sandboxes/{ref}/reservation:
+    parameters: *on_ref
+    post:
+      summary: >
+        Does beforehand all that taking a sandbox snapshot needs of the store. Nobody sees a reservation, and
+        it lapses after ten minutes. 409 if the name exists, unless both are series. Any parts must exist.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                parts: &parts
+                  type: array
+                  minItems: 1
+                  maxItems: 32
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string, maxLength: 32, description: It begins with a letter.}
+                      ref: {type: string}
+                      socket: {type: string, description: "In place of ref: where this node serves the disk."}
+                keep: &keep {type: integer, minimum: 1, maximum: 1000, description: Makes it a series that keeps this many.}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{ref}:
+    parameters: *on_ref
+    post:
+      summary: Takes a sandbox snapshot, or the next of a series. All parts are cut at one instant.
+      parameters: *async
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [parts]
+              properties:
+                parts: *parts
+                keep: *keep
+                labels: {$ref: "#/components/schemas/Labels"}
+                wait: {type: boolean}
+      responses:
+        "201": {$ref: "#/components/responses/Item"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{ref}/forks:
+    parameters: *on_ref
+    post:
+      summary: Forks every part of NAME or NAME@NUMBER, or none. Each part in the reply names its new `volume`.
+      parameters: *async
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                ephemeral: {type: boolean}
+                expires_in_seconds: {$ref: "#/components/schemas/Duration"}
+                labels: {$ref: "#/components/schemas/Labels"}
+                parts:
+                  type: object
+                  description: Exceptions, by the name of a part. One that it does not have is ignored.
+                  additionalProperties:
+                    type: object
+                    properties:
+                      ephemeral: {type: boolean}
+                      expires_in_seconds: {$ref: "#/components/schemas/Duration"}
+      responses:
+        "201": {$ref: "#/components/responses/Item"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/hot:
+    parameters: *on_ref
+    get:
+      summary: Its hot set.
+      responses:
+        "200":
+          description: By offset.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ranges]
+                properties:
+                  ranges: &ranges
+                    type: array
+                    description: Pairs of an offset and a length, in bytes.
+                    items: {type: array, items: {type: integer}, minItems: 2, maxItems: 2}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Adds to the hot set of a sandbox snapshot's part. At most 20,000 ranges, in order of first use.
+      parameters: *async
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                ranges: *ranges
+                from: {type: string, description: A fork on this node; what it has read since it was attached.}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -645,7 +754,7 @@ components:
       properties:
         code:
           type: string
-          enum: [invalid, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
+          enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
                  fenced, cancelled, too_large, too_many, failed, wrong_key, damaged, newer_format, access_denied,
                  stopping, unavailable, timeout, no_space]
         message: {type: string}
@@ -669,6 +778,21 @@ components:
         ref: {type: string}
         volume: {type: string}
         snapshot: {type: string, nullable: true}
+        kind: {type: string, enum: [volume, snapshot, sandbox, part]}
+        number: {type: integer, nullable: true, description: "Of a sandbox snapshot or its part, from 1."}
+        parts:
+          type: array
+          description: Of a sandbox snapshot, except in a list.
+          items:
+            type: object
+            required: [name, ref, id, size_bytes, source]
+            properties:
+              name: {type: string}
+              ref: {type: string}
+              id: {type: string}
+              size_bytes: {type: integer}
+              source: {type: string, description: The REF that it was cut from.}
+              volume: {type: string, description: Its new fork.}
         id: {type: string}
         state: {$ref: "#/components/schemas/State"}
         size_bytes: {type: integer}

@@ -23,6 +23,13 @@ int handle_snapshot_many(struct api_request *request);
 int handle_rollback(struct api_request *request);
 int handle_fork(struct api_request *request);
 
+/* sandboxes.c */
+int handle_sandbox_reserve(struct api_request *request);
+int handle_sandbox_take(struct api_request *request);
+int handle_sandbox_fork(struct api_request *request);
+int handle_hot(struct api_request *request);
+int handle_teach(struct api_request *request);
+
 /* inspect.c */
 int handle_tree(struct api_request *request);
 int handle_extents(struct api_request *request);

@@ -116,11 +116,17 @@ static json_t *render_attachment(const struct item *item)
 
 json_t *render_item(const struct item *item)
 {
+	static const char *const kinds[] = { [KIND_VOLUME] = "volume",
+					     [KIND_SNAPSHOT] = "snapshot",
+					     [KIND_SANDBOX] = "sandbox",
+					     [KIND_PART] = "part" };
 	json_t *out = json_object();
 
 	put(out, "ref", render_text(ref_text(&item->name).text));
 	put(out, "volume", render_text(item->name.volume));
 	put(out, "snapshot", render_text(item->name.snapshot));
+	put(out, "kind", json_string(kinds[item->kind]));
+	put(out, "number", render_next(item->number));
 	put(out, "id", render_id(&item->id));
 	put(out, "state", render_state(item->state));
 	put_count(out, "size_bytes", item->size_bytes);
@@ -140,6 +146,25 @@ json_t *render_item(const struct item *item)
 	put(out, "unsent_seconds", render_seconds(item->unsent_age_ns));
 	put(out, "problem", render_text(item->problem));
 	put(out, "attachment", *item->socket ? render_attachment(item) : json_null());
+	return out;
+}
+
+json_t *render_sandbox(const struct sandbox_item *manifest)
+{
+	json_t *out = render_item(&manifest->item), *parts = json_array();
+
+	for (const struct item *part = manifest->parts; part < manifest->parts + manifest->part_count;
+	     part++) {
+		json_t *entry = json_object();
+
+		put(entry, "name", render_text(strchr(part->name.snapshot, '.') + 1));
+		put(entry, "ref", render_text(ref_text(&part->name).text));
+		put(entry, "id", render_id(&part->id));
+		put_count(entry, "size_bytes", part->size_bytes);
+		put(entry, "source", render_text(part->parent));
+		json_array_append_new(parts, entry);
+	}
+	put(out, "parts", parts);
 	return out;
 }
 

@@ -50,13 +50,20 @@ struct change {
 	uint64_t size_bytes;
 	struct settings settings;
 	unsigned fields;
-	bool created;
+	bool ephemeral, created;
 	struct item item;
+	struct sandbox_item *manifest; /* if the item is a sandbox snapshot */
 };
 
 static int run_info(struct api_call *call, void *arg)
 {
-	return ops_info(call->node, call->ref, &((struct change *)arg)->item, call->err);
+	struct change *change = arg;
+	int rc = ops_info(call->node, call->ref, &change->item, call->err);
+
+	if (rc < 0 || change->item.kind != KIND_SANDBOX)
+		return rc;
+	change->manifest = NEW(struct sandbox_item);
+	return ops_sandbox_info(call->node, call->ref, change->manifest, call->err);
 }
 
 static int reply_with_item(struct api_request *request, int (*command)(struct api_call *call, void *arg),
@@ -64,7 +71,11 @@ static int reply_with_item(struct api_request *request, int (*command)(struct ap
 {
 	int rc = api_run(request, command, change);
 
-	return rc < 0 ? rc : api_reply(request, change->created ? 201 : 200, render_item(&change->item));
+	if (rc == 0)
+		api_reply(request, change->created ? 201 : 200,
+			  change->manifest ? render_sandbox(change->manifest) : render_item(&change->item));
+	free(change->manifest);
+	return rc;
 }
 
 int handle_info(struct api_request *request)
@@ -75,8 +86,9 @@ int handle_info(struct api_request *request)
 static int run_create(struct api_call *call, void *arg)
 {
 	struct change *change = arg;
-	int rc = ops_create(call->node, call->ref->volume, change->size_bytes, &change->settings,
-			    &change->created, call->err);
+	int rc = (change->ephemeral ? ops_create_ephemeral
+				    : ops_create)(call->node, call->ref->volume, change->size_bytes,
+						  &change->settings, &change->created, call->err);
 
 	return rc < 0 ? rc : run_info(call, change);
 }
@@ -88,6 +100,7 @@ int handle_create(struct api_request *request)
 	field_require(&request->body, "size_bytes");
 	field_size(&request->body, "size_bytes", &change.size_bytes);
 	field_settings(&request->body, &change.settings);
+	field_flag(&request->body, "ephemeral", &change.ephemeral);
 	return reply_with_item(request, run_create, &change);
 }
 

@@ -107,14 +107,17 @@ static void settle(struct keeps *keeps, struct layers *layers)
 
 static bool forget(struct keeps *keeps, const char *name)
 {
+	size_t len = strlen(name);
+	bool found = false;
+
 	list_each(keep, &keeps->list, struct keep, link) {
-		if (strcmp(keep->name, name) == 0) {
+		if (str_starts(keep->name, name) && (!keep->name[len] || keep->name[len] == '/')) {
 			link_remove(&keep->link);
 			free(keep);
-			return true;
+			found = true;
 		}
 	}
-	return false;
+	return found;
 }
 
 void keep_begin(struct keeps *keeps, struct layers *layers, struct keep *keep)

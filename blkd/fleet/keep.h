@@ -23,7 +23,7 @@ struct keeps {
 void keep_begin(struct keeps *keeps, struct layers *layers, struct keep *keep);
 /* With a name its pin lasts, across restarts too, in place of an earlier one of that name. */
 void keep_end(struct keeps *keeps, struct layers *layers, struct keep *keep, const char *name);
-/* Returns whether there was such a pin. */
+/* Ends the pin NAME, and each NAME/PART. Returns whether there was one. */
 bool keep_drop(struct keeps *keeps, struct layers *layers, const char *name);
 /* The first few names, for a message. */
 void keeps_describe(const struct keeps *keeps, struct buf *out);

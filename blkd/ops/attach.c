@@ -109,7 +109,7 @@ static int attach_writable(struct node *node, const struct ref_name *ref,
 {
 	struct takeover takeover = { options->force, options->has_if_epoch, options->if_epoch };
 	struct volume *volume;
-	int rc = volume_use(node, ref->volume, &takeover, &volume, err);
+	int rc = volume_use_disk(node, ref->volume, &takeover, &volume, err);
 
 	if (rc == 0)
 		rc = volume_ready(volume, err);
@@ -236,7 +236,11 @@ static int drain_one(void *arg, size_t index, struct err *err)
 	int rc = attachment_find(drain->node, ref) ? ops_detach(drain->node, ref, err) : 0;
 	struct volume *volume = *ref->snapshot ? NULL : volume_find(drain->node, ref->volume);
 
-	if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
+	if (volume)
+		sandbox_lapse(volume);
+	if (rc == 0 && volume && about_is_reservation(&volume->head.about))
+		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
+	else if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
 		rc = ops_checkpoint(drain->node, ref->volume, err);
 	if (rc < 0 && !drain->failure.code)
 		drain->failure = *err;

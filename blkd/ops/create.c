@@ -10,12 +10,15 @@ static int check_repeat(const char *name, const struct about *found, const struc
 			struct err *err)
 {
 	if (found->size_bytes == wanted->size_bytes &&
-	    found->settings.durability == wanted->settings.durability && !*found->parent)
+	    found->settings.durability == wanted->settings.durability && !*found->parent &&
+	    !found->is_sandbox)
 		return 0;
 	return err_set(err, -EEXIST,
 		       "the volume %s exists already, as a %s %s; choose another name, or rm it first", name,
 		       size_text(found->size_bytes).text,
-		       *found->parent ? "fork" : "disk with other settings");
+		       found->is_sandbox ? "sandbox snapshot"
+		       : *found->parent	 ? "fork"
+					 : "disk with other settings");
 }
 
 int ops_create(struct node *node, const char *name, uint64_t size_bytes, const struct settings *settings,
@@ -44,6 +47,30 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 	}
 	*created = rc == 0 && id_equal(found.about.id, head.about.id);
 	return rc < 0 || *created ? rc : check_repeat(name, &found.about, &head.about, err);
+}
+
+int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_bytes,
+			 const struct settings *settings, bool *created, struct err *err)
+{
+	struct volume *volume = NULL;
+	struct about about;
+	int rc = check_size(size_bytes, err);
+
+	*created = false;
+	if (rc == 0)
+		rc = check_catalogue(node, 1, err);
+	if (rc == 0)
+		rc = about_new(node, settings, &about, err);
+	about.size_bytes = size_bytes;
+	while (rc == 0 && (rc = volume_lookup(node, name, &volume, err)) == 0 && !volume) {
+		rc = log_wait_for_room(node->log, err);
+		if (rc == 0 && !volume_find(node, name)) {
+			volume_new_empty(node, name, TENURE_UNCLAIMED, &about);
+			*created = true;
+			return log_sync(node->log, err);
+		}
+	}
+	return rc < 0 ? rc : check_repeat(name, &volume->head.about, &about, err);
 }
 
 static void merge_settings(struct settings *into, const struct settings *from, unsigned fields)
@@ -79,6 +106,8 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 		rc = volume_use(node, name, NULL, &volume, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
+	if (rc == 0 && about_is_reservation(&volume->head.about))
+		rc = no_such_volume(name, err);
 	if (rc == 0) {
 		merge_settings(&volume->head.about.settings, &wanted.settings, fields);
 		if (volume->tip->key_id != volume->head.about.settings.key_id) {
@@ -98,7 +127,7 @@ int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct 
 	int rc = check_size(size_bytes, err);
 
 	if (rc == 0)
-		rc = volume_use(node, name, NULL, &volume, err);
+		rc = volume_use_disk(node, name, NULL, &volume, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
 	if (rc == 0 && size_bytes < volume->head.about.size_bytes)
@@ -119,6 +148,8 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 	struct head head;
 	int rc = volume && volume->releasing ? 0 : volume_lookup(node, name, &volume, err);
 
+	if (volume && about_is_reservation(&volume->head.about))
+		return no_such_volume(name, err);
 	if (volume || rc < 0)
 		return rc < 0 ? rc : volume_wait_durable(volume, err);
 	list_each(other, &node->volumes, struct volume, link) {
@@ -126,5 +157,7 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 			return tenure_fenced_error(other, err);
 	}
 	rc = head_get_live(node, name, &head, NULL, err);
+	if (rc == 0 && head.about.is_sandbox && head.state == HEAD_LIVE)
+		return 0;
 	return rc == 0 && head.owner_id && head.owner_id != node->id ? owned_elsewhere(name, &head, err) : rc;
 }

@@ -47,6 +47,11 @@ static void describe_head(const struct node *node, const char *name, const struc
 	STR_SET(out->name.volume, name);
 	STR_SET(out->parent, head->about.parent);
 	STR_SET(out->owner, head->owner);
+	if (head->about.is_sandbox) {
+		out->kind = KIND_SANDBOX;
+		out->number = number_of(head->about.basis);
+		out->state = head->state == HEAD_LIVE ? ITEM_DURABLE : ITEM_PENDING;
+	}
 	describe_attachment(attachment_find(node, &out->name), out);
 }
 
@@ -54,11 +59,25 @@ static enum item_state local_state(const struct volume *volume)
 {
 	if (volume->tenure == TENURE_FENCED)
 		return ITEM_FENCED;
+	if (volume->head.about.is_sandbox)
+		return edit_find(volume, volume->head.about.basis) ? ITEM_LOCAL : ITEM_DURABLE;
 	if (volume->detaching)
 		return ITEM_DETACHING;
 	if (volume->attachment)
 		return ITEM_ATTACHED;
 	return volume->head.state == HEAD_PENDING ? ITEM_LOCAL : ITEM_OWNED;
+}
+
+/* Later numbers of a series are made of earlier ones, so only the latest counts. */
+static uint64_t unsent_in_parts(const struct volume *volume)
+{
+	uint64_t bytes = 0, since_ns;
+
+	list_each(edit, &volume->edits, struct edit, link) {
+		if (number_of(edit->snapshot.name) == number_of(volume->head.about.basis))
+			bytes += layer_unsent_bytes(edit->layer, &since_ns);
+	}
+	return bytes;
 }
 
 static void describe_local(const struct volume *volume, struct item *out)
@@ -71,6 +90,8 @@ static void describe_local(const struct volume *volume, struct item *out)
 	out->ephemeral = volume->ephemeral;
 	out->snapshot_count = volume_snapshot_count(volume);
 	out->unsent_bytes = layer_unsent_bytes(volume->tip, &since_ns);
+	if (out->kind == KIND_SANDBOX)
+		out->unsent_bytes = unsent_in_parts(volume);
 	if (volume_is_dirty(volume))
 		out->unsent_age_ns =
 			now_ns - (since_ns ? MIN(since_ns, volume->dirty_since_ns) : volume->dirty_since_ns);
@@ -80,17 +101,22 @@ static void describe_local(const struct volume *volume, struct item *out)
 	describe_attachment(volume->attachment, out);
 }
 
-static void describe_snapshot(const struct node *node, const char *volume_name,
-			      const struct snapshot *snapshot, bool durable, struct item *out)
+void describe_record(const struct node *node, const char *name, const struct about *about,
+		     const struct roster_entry *record, struct item *out)
 {
-	const struct volume *volume = volume_find(node, volume_name);
-	const struct edit *edit = volume && !durable ? edit_find(volume, snapshot->name) : NULL;
+	const struct snapshot *snapshot = &record->snapshot;
+	const struct volume *volume = volume_find(node, name);
+	const struct edit *edit = volume && !record->durable ? edit_find(volume, snapshot->name) : NULL;
 	uint64_t since_ns;
 
 	*out = (struct item){
+		.kind = !about->is_sandbox	  ? KIND_SNAPSHOT
+			: part_of(snapshot->name) ? KIND_PART
+						  : KIND_SANDBOX,
+		.number = about->is_sandbox ? number_of(snapshot->name) : 0,
 		.id = snapshot->id,
 		.parent_id = snapshot->parent_id,
-		.state = durable ? ITEM_DURABLE : ITEM_LOCAL,
+		.state = record->durable ? ITEM_DURABLE : ITEM_LOCAL,
 		.size_bytes = snapshot->size_bytes,
 		.created_unix_ns = snapshot->created_unix_ns,
 		.settings.key_id = snapshot->key_id,
@@ -100,7 +126,7 @@ static void describe_snapshot(const struct node *node, const char *volume_name,
 	if (edit)
 		out->unsent_age_ns =
 			loop_wall_ns(node->loop) - MIN(loop_wall_ns(node->loop), snapshot->created_unix_ns);
-	STR_SET(out->name.volume, volume_name);
+	STR_SET(out->name.volume, name);
 	STR_SET(out->name.snapshot, snapshot->name);
 	STR_SET(out->parent, snapshot->parent);
 	STR_SET(out->settings.labels, snapshot->labels);
@@ -115,22 +141,70 @@ static struct volume *find_shown(const struct node *node, const char *name)
 	return volume && volume->tenure != TENURE_ACQUIRING && !volume->unreported ? volume : NULL;
 }
 
+static void add_record(void *arg, const struct snapshot *snapshot, bool durable)
+{
+	vec_push(&((struct roster *)arg)->list, (struct roster_entry){ *snapshot, durable });
+}
+
+static void add_durable_record(void *arg, const struct snapshot *snapshot)
+{
+	add_record(arg, snapshot, true);
+}
+
+int roster_read(struct node *node, const char *name, struct roster *out, struct err *err)
+{
+	struct volume *volume = find_shown(node, name);
+	struct map_root failed;
+	int rc;
+
+	if (volume && volume->removing)
+		return no_such_volume(name, err);
+	if (volume) {
+		rc = volume_each_snapshot(volume_ref(volume), add_record, out, err);
+		out->head = volume->head;
+		volume_unref(volume);
+		return rc;
+	}
+	/* The index may have been replaced, and collected, since the head was read. */
+	do {
+		failed = out->head.snapshots;
+		out->list.len = 0;
+		rc = head_get_live(node, name, &out->head, NULL, err);
+		if (rc == 0)
+			rc = index_each(node->layers.pages, &out->head.snapshots, add_durable_record, out,
+					err);
+	} while (rc == -EBADMSG && !root_equal(&failed, &out->head.snapshots));
+	return rc;
+}
+
+void roster_free(struct roster *roster)
+{
+	free(roster->list.items);
+}
+
 static int info_snapshot(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
 {
 	struct volume *volume = find_shown(node, ref->volume);
-	struct snapshot snapshot;
+	char name[NAME_SIZE];
+	struct roster_entry record;
 	struct edit *edit = NULL;
 	struct head head;
-	int rc = volume ? volume_find_snapshot(volume_ref(volume), ref->snapshot, &snapshot, &edit, err)
-			: -EAGAIN;
+	int rc = -EAGAIN;
 
-	volume_unref(volume);
+	if (volume) {
+		head = volume->head;
+		part_resolve(&head.about, ref->snapshot, name);
+		rc = volume_find_snapshot(volume_ref(volume), name, &record.snapshot, &edit, err);
+		volume_unref(volume);
+	}
 	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
-		rc = index_find(node->layers.pages, &head.snapshots, ref->snapshot, &snapshot, err);
+		part_resolve(&head.about, ref->snapshot, name);
+		rc = index_find(node->layers.pages, &head.snapshots, name, &record.snapshot, err);
 		rc = rc == -ENOENT ? no_such_ref(ref, err) : rc;
 	}
+	record.durable = !edit;
 	if (rc == 0)
-		describe_snapshot(node, ref->volume, &snapshot, !edit, out);
+		describe_record(node, ref->volume, &head.about, &record, out);
 	return rc;
 }
 
@@ -185,6 +259,8 @@ static bool name_is_wanted(const struct list_options *options, const char *name)
 
 static void offer(struct listing *listing, const struct item *item)
 {
+	if (item->kind == KIND_SANDBOX && !item->number)
+		return;
 	if (!listing->options->label || has_label(item->settings.labels, listing->options->label))
 		vec_push(&listing->out->list, *item);
 }
@@ -276,39 +352,23 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 	return rc;
 }
 
-static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durable)
-{
-	struct listing *listing = arg;
-	struct item item;
-
-	if (!name_is_wanted(listing->options, snapshot->name))
-		return;
-	describe_snapshot(listing->node, listing->options->volume, snapshot, durable, &item);
-	offer(listing, &item);
-}
-
-static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
-{
-	add_snapshot(arg, snapshot, true);
-}
-
 static int list_snapshots(struct listing *listing, struct err *err)
 {
-	struct volume *volume = find_shown(listing->node, listing->options->volume);
-	struct head head;
-	int rc;
+	AUTO_ROSTER struct roster roster = { 0 };
+	const char *name = listing->options->volume;
+	int rc = roster_read(listing->node, name, &roster, err);
 
-	if (volume && volume->removing)
-		return no_such_volume(volume->name, err);
-	if (volume) {
-		rc = volume_each_snapshot(volume_ref(volume), add_snapshot, listing, err);
-		volume_unref(volume);
-		return rc;
+	if (rc == 0 && about_is_reservation(&roster.head.about))
+		return no_such_volume(name, err);
+	for (size_t i = 0; i < roster.list.len && rc == 0; i++) {
+		struct item item;
+
+		if (!name_is_wanted(listing->options, roster.list.items[i].snapshot.name))
+			continue;
+		describe_record(listing->node, name, &roster.head.about, &roster.list.items[i], &item);
+		offer(listing, &item);
 	}
-	rc = head_get_live(listing->node, listing->options->volume, &head, NULL, err);
-	return rc < 0 ? rc
-		      : index_each(listing->node->layers.pages, &head.snapshots, add_durable_snapshot,
-				   listing, err);
+	return rc;
 }
 
 int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)

@@ -139,6 +139,8 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 		rc = check_catalogue(brood->node, options->count, err);
 	if (rc == 0)
 		rc = source_open(brood->node, source, SOURCE_KEEP, &brood->source, err);
+	if (rc == 0 && options->source_id && !id_equal(*options->source_id, brood->source.id))
+		rc = no_such_ref(source, err);
 	if (rc == 0)
 		rc = about_new(brood->node,
 			       &(struct settings){ brood->source.durability, brood->source.key_id,

@@ -8,6 +8,7 @@
 
 #define TICK_NS (250 * NS_PER_MS)
 #define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)
+#define RECONNECT_NS (60 * NS_PER_S)
 enum {
 	CHORES_MAX = 64
 };
@@ -72,6 +73,7 @@ static bool has_expired(const struct volume *volume)
 	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
+	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) &&
 	       !attachment_status(volume->attachment).connections;
 }
 
@@ -114,6 +116,8 @@ static void keep_volumes(void *arg)
 
 	for (; !node->stopping; fiber_sleep(TICK_NS)) {
 		list_each(volume, &node->volumes, struct volume, link) {
+			if (volume->head.about.is_sandbox && sandbox_tidy(volume))
+				continue;
 			if (volume->housekeeping || !volume->tip || volume->tenure >= TENURE_FENCED ||
 			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
 			    !(has_expired(volume) || snapshot_is_due(volume)))
@@ -150,6 +154,10 @@ static void collect_on_schedule(void *arg)
 
 void housekeeper_start(struct node *node)
 {
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (volume->attachment)
+			volume->spared_until_ns = loop_now_ns(node->loop) + RECONNECT_NS;
+	}
 	fiber_start(node->loop, keep_volumes, node);
 	if (node->config.gc_interval_ns)
 		fiber_start(node->loop, collect_on_schedule, node);

@@ -115,6 +115,10 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 		rc = cache_start(&node->cache, err);
 	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
 		set_aside_volumes(node);
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (rc == 0 && volume->head.about.is_sandbox)
+			sandbox_recover(volume);
+	}
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0)

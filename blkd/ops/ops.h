@@ -10,6 +10,7 @@
  *   -ETIMEDOUT  out of patience             -ECANCELED  cancelled
  *   -ENOKEY     wrong or missing key        -EBADMSG    damaged data
  *   -EPROTO     a newer format              -ENOSPC     no room
+ *   -EISDIR     a sandbox snapshot, where a disk is needed
  *   others      the store's or the device's own failure
  */
 #pragma once
@@ -30,6 +31,9 @@ void ops_status(struct node *node, struct node_status *out);
 /* Repeating it with the same size and durability succeeds, with *created false. */
 int ops_create(struct node *node, const char *name, uint64_t size_bytes, const struct settings *settings,
 	       bool *created, struct err *err);
+/* Likewise, but as an ephemeral fork of nothing: the store is not asked. */
+int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_bytes,
+			 const struct settings *settings, bool *created, struct err *err);
 /* fields is a set of enum settings_field. */
 int ops_configure(struct node *node, const char *name, const struct settings *settings, unsigned fields,
 		  struct err *err);
@@ -73,6 +77,7 @@ struct fork_options {
 	const char *labels;	  /* or NULL */
 	uint64_t expires_unix_ns;
 	bool ephemeral, wait;
+	const struct id *source_id; /* -ENOENT unless the source is this one; or NULL */
 };
 
 int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options,

@@ -58,14 +58,29 @@ static int check_detached(const struct removal *removal, const struct target *ta
 		       ref_text(&attachment->name).text);
 }
 
-static int check_empty(const struct removal *removal, const struct target *target, uint64_t snapshots,
-		       struct err *err)
+static int check_empty(const struct removal *removal, const struct target *target, bool is_sandbox,
+		       uint64_t snapshots, struct err *err)
 {
-	if (!target->whole || removal->recursive || snapshots <= target->snapshot_count)
+	if (!target->whole || is_sandbox || removal->recursive || snapshots <= target->snapshot_count)
 		return 0;
 	return err_set(err, -ENOTEMPTY,
 		       "%s still has %" PRIu64 " snapshot(s); name them too, or use --recursive",
 		       target->name, snapshots - target->snapshot_count);
+}
+
+static int check_number(const struct target *target, uint64_t latest, struct err *err)
+{
+	for (size_t i = 0; i < target->snapshot_count && !target->whole; i++) {
+		const struct ref_name *ref = target->snapshots[i];
+
+		if (part_of(ref->snapshot) || !number_of(ref->snapshot))
+			return err_set(err, -EINVAL, "%s is a part, and goes only with its sandbox snapshot",
+				       ref_text(ref).text);
+		if (number_of(ref->snapshot) == latest)
+			return err_set(err, -EINVAL, "%s is the latest, and goes only with the whole: rm %s",
+				       ref_text(ref).text, ref->volume);
+	}
+	return 0;
 }
 
 static int check_target(void *arg, size_t index, struct err *err)
@@ -81,6 +96,8 @@ static int check_target(void *arg, size_t index, struct err *err)
 	STR_SET(name.volume, target->name);
 	if (rc == 0)
 		rc = ops_info(removal->node, &name, &item, err);
+	if (rc == 0 && item.kind == KIND_SANDBOX)
+		rc = check_number(target, item.number, err);
 	if (rc != 0)
 		return rc;
 	if (strcmp(item.name.volume, target->name) != 0)
@@ -90,7 +107,7 @@ static int check_target(void *arg, size_t index, struct err *err)
 		return err_set(err, -EBUSY,
 			       "%s is owned by node %s; remove it there, or `retire` that node if it is gone",
 			       target->name, item.owner);
-	return check_empty(removal, target, item.snapshot_count, err);
+	return check_empty(removal, target, item.kind == KIND_SANDBOX, item.snapshot_count, err);
 }
 
 /* Returns with the log ready for notes, and nothing attached. */
@@ -120,7 +137,8 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	volume_ref(volume)->users++;
 	rc = disconnect(removal, target, err);
 	if (rc == 0)
-		rc = check_empty(removal, target, volume_snapshot_count(volume), err);
+		rc = check_empty(removal, target, volume->head.about.is_sandbox,
+				 volume_snapshot_count(volume), err);
 	if (rc == 0) {
 		volume_start_removal(volume);
 		rc = log_sync(removal->node->log, err);
@@ -149,7 +167,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
 		return owned_elsewhere(target->name, &head, err);
-	rc = check_empty(removal, target, head.snapshot_count, err);
+	rc = check_empty(removal, target, head.about.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
 		rc = pins_update(node, err);
@@ -175,13 +193,24 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 			return rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
 		if (!log_has_room(volume->node->log, LOG_CONTROL) && !log_usage(volume->node->log).failed)
 			continue;
-		if (edit && (!edit->offered || volume->tenure == TENURE_FENCED))
-			edit_drop(edit);
-		else
-			edit_add(volume, &snapshot, NULL);
-		volume_amend(volume);
+		volume_remove_snapshot(volume, &snapshot);
 		return 0;
 	}
+}
+
+/* Once their manifest is gone. A crash in between leaves parts for the series' retention to find. */
+static int remove_parts(struct volume *volume, const char *manifest, struct err *err)
+{
+	AUTO_ROSTER struct roster roster = { 0 };
+	int rc = roster_read(volume->node, volume->name, &roster, err);
+
+	for (size_t i = 0; i < roster.list.len && (rc == 0 || rc == -ENOENT); i++) {
+		const char *name = roster.list.items[i].snapshot.name;
+
+		if (number_of(name) == number_of(manifest))
+			rc = remove_snapshot(volume, name, err);
+	}
+	return rc == -ENOENT ? 0 : rc;
 }
 
 static int remove_snapshots(const struct removal *removal, const struct target *target, struct err *err)
@@ -191,8 +220,11 @@ static int remove_snapshots(const struct removal *removal, const struct target *
 
 	if (rc == 0)
 		rc = disconnect(removal, target, err);
-	for (size_t i = 0; i < target->snapshot_count && rc == 0; i++)
+	for (size_t i = 0; i < target->snapshot_count && rc == 0; i++) {
 		rc = remove_snapshot(volume, target->snapshots[i]->snapshot, err);
+		if (rc == 0 && volume->head.about.is_sandbox)
+			rc = remove_parts(volume, target->snapshots[i]->snapshot, err);
+	}
 	if (rc == 0 && volume->tenure == TENURE_FENCED) {
 		volume_done(volume);
 		return log_sync(removal->node->log, err);

@@ -60,10 +60,12 @@ static int count_data(const struct source *source, struct stock *stock, struct r
 	struct tally tally = { stock->layers };
 	int rc;
 
-	out->estimated = leaves > EXACT_LEAVES_MAX;
-	if (out->estimated)
+	if (leaves > EXACT_LEAVES_MAX) {
+		out->estimated = true;
 		take_sample(stock);
-	if (!out->estimated && !layer_is_published(source->layer) && unsent <= EXACT_LEAVES_MAX * MIB) {
+	}
+	if (leaves <= EXACT_LEAVES_MAX && !layer_is_published(source->layer) &&
+	    unsent <= EXACT_LEAVES_MAX * MIB) {
 		rc = layer_walk(stock->layers, source->layer, 0,
 				div_round_up(source->size_bytes, BLOCK_BYTES), count_run, &tally, err);
 		leaves = unsent = 0;
@@ -75,8 +77,8 @@ static int count_data(const struct source *source, struct stock *stock, struct r
 		tally.blocks = tally.blocks * leaves / stock->leaves.len;
 		tally.cached_blocks = tally.cached_blocks * leaves / stock->leaves.len;
 	}
-	out->bytes = tally.blocks * BLOCK_BYTES + unsent;
-	out->cached_bytes = tally.cached_blocks * BLOCK_BYTES + unsent;
+	out->bytes += tally.blocks * BLOCK_BYTES + unsent;
+	out->cached_bytes += tally.cached_blocks * BLOCK_BYTES + unsent;
 	return rc;
 }
 
@@ -109,13 +111,19 @@ static void describe_node(struct node *node, struct residency *out)
 	out->attachments = node->attachments_by_name.len;
 }
 
-int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
+struct census {
+	struct node *node;
+	struct residency *out;
+};
+
+static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
+	struct node *node = ((struct census *)arg)->node;
+	struct residency *out = ((struct census *)arg)->out;
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_STOCK struct stock stock = { 0 };
 	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
 
-	*out = (struct residency){ 0 };
 	if (rc == 0)
 		rc = stock_open(&node->layers, &(struct stock_name){ source.layer->base, source.hot }, &stock,
 				err);
@@ -123,6 +131,15 @@ int ops_residency(struct node *node, const struct ref_name *ref, struct residenc
 		rc = count_data(&source, &stock, out, err);
 	if (rc == 0)
 		count_hot(&source, &stock, out);
+	return rc;
+}
+
+int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
+{
+	int rc;
+
+	*out = (struct residency){ 0 };
+	rc = each_part(node, ref, count_disk, &(struct census){ node, out }, err);
 	describe_node(node, out);
 	return rc;
 }

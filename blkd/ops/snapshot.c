@@ -130,7 +130,7 @@ static int take(struct node *node, const struct ref_name *refs, size_t count, co
 		return rc;
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		shots[i].ref = &refs[i];
-		rc = volume_use(node, refs[i].volume, NULL, &shots[i].volume, err);
+		rc = volume_use_disk(node, refs[i].volume, NULL, &shots[i].volume, err);
 	}
 	if (rc == 0)
 		rc = prepare(shots, count, err);
@@ -189,7 +189,7 @@ int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
 	int rc = check_refs(ref, 1, err);
 
 	if (rc == 0)
-		rc = volume_use(node, ref->volume, NULL, &volume, err);
+		rc = volume_use_disk(node, ref->volume, NULL, &volume, err);
 	if (rc == 0)
 		rc = source_open(node, ref, SOURCE_KEEP, &source, err);
 	if (rc == 0)

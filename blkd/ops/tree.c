@@ -1,6 +1,7 @@
 /*
  * The lineage. A snapshot hangs under the one that its volume took or rolled back to before, and a volume
  * under its latest. What has lost its parent hangs under the snapshot before it, or its volume's origin.
+ * A sandbox snapshot shows as its parts, each under the disk that it was cut from.
  */
 #include <string.h>
 
@@ -20,7 +21,7 @@ struct member {
 	struct tree_item item;
 	struct id candidates[CANDIDATES]; /* for its parent, best first */
 	struct map_root root;
-	bool is_local;
+	bool is_local, is_part;
 	ssize_t index;
 	int64_t growth_bytes; /* of its data, over its parent's */
 };
@@ -79,8 +80,43 @@ static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
 	add_snapshot(arg, snapshot, true);
 }
 
-static void settle_household(struct family *family, struct household *household, const struct head *head,
-			     enum item_state state, bool is_local)
+static void admit(struct family *family, struct member *member, const char *volume)
+{
+	uint64_t hash;
+
+	STR_SET(member->item.name.volume, volume);
+	memcpy(&hash, &member->item.id, sizeof(hash));
+	table_add(&family->by_id, &member->by_id, hash);
+	vec_push(&family->members, member);
+}
+
+/* In a series, a part hangs under the one before it of its name. */
+static void settle_parts(struct family *family, struct household *household)
+{
+	struct member **members = household->members.items;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < household->members.len; i++) {
+		struct member *member = members[i];
+		const char *part = part_of(member->item.name.snapshot);
+
+		if (!part) {
+			free(member);
+			continue;
+		}
+		member->candidates[1] = member->candidates[0];
+		for (size_t j = kept - MIN(kept, SANDBOX_PARTS_MAX); j < kept; j++) {
+			if (strcmp(part_of(members[j]->item.name.snapshot), part) == 0)
+				member->candidates[0] = members[j]->item.id;
+		}
+		member->is_part = true;
+		members[kept++] = member;
+		admit(family, member, household->name);
+	}
+}
+
+static void settle_volume(struct family *family, struct household *household, const struct head *head,
+			  enum item_state state, bool is_local)
 {
 	struct member *self = NEW(struct member);
 
@@ -90,20 +126,25 @@ static void settle_household(struct family *family, struct household *household,
 	self->candidates[0] = head->about.basis_id;
 	self->root = head->root;
 	self->is_local = is_local;
-	vec_sort(&household->members, compare_age);
 	vec_push(&household->members, self);
 	for (size_t i = 0; i < household->members.len; i++) {
 		struct member *member = household->members.items[i];
-		uint64_t hash;
 
-		STR_SET(member->item.name.volume, household->name);
 		if (i > 0)
 			member->candidates[1] = household->members.items[i - 1]->item.id;
 		member->candidates[2] = head->about.parent_id;
-		memcpy(&hash, &member->item.id, sizeof(hash));
-		table_add(&family->by_id, &member->by_id, hash);
-		vec_push(&family->members, member);
+		admit(family, member, household->name);
 	}
+}
+
+static void settle_household(struct family *family, struct household *household, const struct head *head,
+			     enum item_state state, bool is_local)
+{
+	vec_sort(&household->members, compare_age);
+	if (head->about.is_sandbox)
+		settle_parts(family, household);
+	else
+		settle_volume(family, household, head, state, is_local);
 	free(household->members.items);
 }
 
@@ -171,6 +212,18 @@ static void link_members(struct family *family)
 	}
 }
 
+static bool is_meant(const struct member *member, const struct ref_name *ref)
+{
+	const char *name = member->item.name.snapshot;
+
+	if (strcmp(member->item.name.volume, ref->volume) != 0)
+		return false;
+	if (!member->is_part || strcmp(name, ref->snapshot) == 0)
+		return strcmp(name, ref->snapshot) == 0;
+	return !*ref->snapshot || strcmp(part_of(name), ref->snapshot) == 0 ||
+	       (!part_of(ref->snapshot) && number_of(ref->snapshot) == number_of(name));
+}
+
 static void show_lineage(struct family *family, struct member *top, const struct ref_name *ref)
 {
 	size_t start = family->shown.len;
@@ -179,8 +232,7 @@ static void show_lineage(struct family *family, struct member *top, const struct
 	for (struct member *member = top, *next; member; member = next) {
 		member->index = (ssize_t)family->shown.len;
 		vec_push(&family->shown, member);
-		has_ref |= ref && strcmp(member->item.name.volume, ref->volume) == 0 &&
-			   strcmp(member->item.name.snapshot, ref->snapshot) == 0;
+		has_ref |= ref && is_meant(member, ref);
 		next = list_first(&member->children, struct member, sibling);
 		for (; !next && member != top; member = member->parent)
 			next = list_next(&member->parent->children, member, struct member, sibling);

@@ -10,10 +10,11 @@ enum {
 };
 
 struct verification {
-	struct fetcher *fetcher;
+	struct node *node;
 	struct verify_report *report;
 	struct progress *progress;
 	uint64_t size_bytes;
+	size_t first_damage; /* of the disk that is being read */
 };
 
 /* A page, and the fetches of what it names. */
@@ -45,7 +46,8 @@ static void add_damage(struct verification *verification, uint64_t block, uint64
 	if (ref_is_stored(ref))
 		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
 	verification->report->damaged_bytes += extent.len_bytes;
-	if (last && last->offset_bytes + last->len_bytes == extent.offset_bytes &&
+	if (last && damaged->list.len > verification->first_damage &&
+	    last->offset_bytes + last->len_bytes == extent.offset_bytes &&
 	    strcmp(last->pack, extent.pack) == 0) {
 		last->len_bytes += extent.len_bytes;
 	} else if (damaged->list.len < DAMAGED_MAX) {
@@ -102,7 +104,7 @@ static int fetch_all(struct branch *branch, const struct block_ref *refs, size_t
 						  branch->first_block + i };
 		branch->pending += ref_is_stored(&refs[i]);
 		if (ref_is_stored(&refs[i]))
-			fetch_submit(branch->verification->fetcher, &fetches[i].waiter);
+			fetch_submit(branch->verification->node->layers.fetcher, &fetches[i].waiter);
 		else if (!ref_is_hole(&refs[i]))
 			add_damage(branch->verification, fetches[i].block, 1, &refs[i],
 				   "a block was lost before it reached the store");
@@ -148,27 +150,38 @@ static int compare_extents(const void *a, const void *b)
 			   ((const struct extent *)b)->offset_bytes);
 }
 
-int ops_verify(struct node *node, const struct ref_name *ref, struct verify_report *out,
-	       struct progress *progress, struct err *err)
+static int verify_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
+	struct verification *verification = arg;
+	struct extents *damaged = &verification->report->damaged;
 	AUTO_SOURCE struct source source = { 0 };
-	struct progress unwatched;
-	struct verification verification = { node->layers.fetcher, out, progress ? progress : &unwatched };
 	struct layer *root;
 	uint64_t since_ns;
-	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+	int rc = source_open(verification->node, ref, SOURCE_KEEP, &source, err);
 
-	*out = (struct verify_report){ 0 };
 	if (rc < 0)
 		return rc;
-	*verification.progress = (struct progress){ .phase = "verifying", .in_bytes = true };
-	verification.size_bytes = source.size_bytes;
-	out->unsent_bytes = layer_unsent_bytes(source.layer, &since_ns);
+	verification->size_bytes = source.size_bytes;
+	verification->first_damage = damaged->list.len;
+	verification->report->unsent_bytes += layer_unsent_bytes(source.layer, &since_ns);
 	for (root = source.layer; root->parent;)
 		root = root->parent;
 	layer_hold(root);
-	rc = verify_page(&(struct branch){ &verification, 0, root->base.height - 1 }, &root->base.ref, err);
-	layer_release(&node->layers, root);
-	vec_sort(&out->damaged.list, compare_extents);
+	rc = verify_page(&(struct branch){ verification, 0, root->base.height - 1 }, &root->base.ref, err);
+	layer_release(&verification->node->layers, root);
+	if (damaged->list.len > verification->first_damage)
+		qsort(damaged->list.items + verification->first_damage,
+		      damaged->list.len - verification->first_damage, sizeof(struct extent), compare_extents);
 	return rc;
+}
+
+int ops_verify(struct node *node, const struct ref_name *ref, struct verify_report *out,
+	       struct progress *progress, struct err *err)
+{
+	struct progress unwatched;
+	struct verification verification = { node, out, progress ? progress : &unwatched };
+
+	*out = (struct verify_report){ 0 };
+	*verification.progress = (struct progress){ .phase = "verifying", .in_bytes = true };
+	return each_part(node, ref, verify_disk, &verification, err);
 }

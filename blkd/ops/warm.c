@@ -1,5 +1,8 @@
 /* Warming and evicting. A warm pins each block as it arrives, or its later blocks would push out the first.
  */
+#include <stdio.h>
+#include <string.h>
+
 #include "base/units.h"
 #include "blkd/hot/batch.h"
 #include "blkd/layer/build.h"
@@ -161,11 +164,31 @@ static int fill(struct warming *warming, struct err *err)
 	return rc;
 }
 
-int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
-	     struct warm_report *out, struct progress *progress, struct err *err)
+struct warm_call {
+	struct node *node;
+	const struct ref_name *ref;
+	const struct warm_options *options;
+	struct warm_report *report;
+	struct progress *progress;
+};
+
+/* A part's pin goes by the name that was given, since the latest of a series changes. */
+static struct ref_text pin_name(const struct ref_name *given, const struct ref_name *disk)
 {
-	struct progress unwatched;
-	struct warming warming = { node, ref, options, .progress = progress ? progress : &unwatched,
+	struct ref_text name = ref_text(given);
+	size_t len = strlen(name.text);
+
+	if (disk != given)
+		snprintf(name.text + len, sizeof(name.text) - len, "/%s", part_of(disk->snapshot));
+	return name;
+}
+
+static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
+{
+	const struct warm_call *call = arg;
+	const struct warm_options *options = call->options;
+	struct node *node = call->node;
+	struct warming warming = { node, call->ref, options, .progress = call->progress,
 				   .room_bytes = clean_pin_room_bytes(node->cache.clean) };
 	AUTO_SOURCE struct source source = { 0 };
 	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
@@ -177,14 +200,32 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 		return rc;
 	if (options->pin)
 		warming.room_bytes = MIN(warming.room_bytes, node->config.cache_bytes / 2);
+	else /* the parts before this one have to stay */
+		warming.room_bytes -= MIN(warming.room_bytes, call->report->bytes);
 	*warming.progress = (struct progress){ .phase = "reading the map" };
 	warming.keep.what = (struct stock_name){ source.layer->base, source.hot, options->hot };
 	keep_begin(&node->keeps, &node->layers, &warming.keep);
 	rc = fill(&warming, err);
 	keep_end(&node->keeps, &node->layers, &warming.keep,
-		 rc == 0 && options->pin ? ref_text(ref).text : NULL);
-	*out = warming.report;
-	source_close(&source);
+		 rc == 0 && options->pin ? pin_name(call->ref, ref).text : NULL);
+	if (rc < 0)
+		return rc;
+	call->report->bytes += warming.report.bytes;
+	call->report->fetched_bytes += warming.report.fetched_bytes;
+	return 0;
+}
+
+int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
+	     struct warm_report *out, struct progress *progress, struct err *err)
+{
+	struct progress unwatched;
+	int rc;
+
+	*out = (struct warm_report){ 0 };
+	rc = each_part(node, ref, warm_disk,
+		       &(struct warm_call){ node, ref, options, out, progress ? progress : &unwatched }, err);
+	if (rc < 0 && options->pin && out->bytes)
+		keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
 	/* So that the node is silent once it has reported the work done. */
 	if (rc == 0)
 		pins_settle(node, false);
@@ -211,22 +252,30 @@ static int drop_blocks(void *arg, const struct block_ref *refs, size_t count, st
 	return 0;
 }
 
-int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err)
+static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
-	bool was_pinned = keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
-	struct eviction eviction = { &node->layers };
+	struct eviction *eviction = arg;
+	struct node *node = container_of(eviction->layers, struct node, layers);
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_STOCK struct stock stock = { 0 };
 	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
 
-	*evicted_bytes = 0;
 	if (rc < 0)
-		return rc == -ENOENT && was_pinned ? 0 : rc;
+		return rc;
 	rc = stock_open(&node->layers, &(struct stock_name){ .map = source.layer->base }, &stock, err);
 	if (rc == 0)
-		rc = stock_each(&stock, &(struct stock_visit){ drop_blocks, &eviction, 16, 4 }, err);
+		rc = stock_each(&stock, &(struct stock_visit){ drop_blocks, eviction, 16, 4 }, err);
 	clean_save(node->cache.clean);
 	meta_drain(node->cache.meta);
-	*evicted_bytes = eviction.bytes;
 	return rc;
+}
+
+int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err)
+{
+	bool was_pinned = keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
+	struct eviction eviction = { &node->layers };
+	int rc = each_part(node, ref, evict_disk, &eviction, err);
+
+	*evicted_bytes = eviction.bytes;
+	return rc == -ENOENT && was_pinned ? 0 : rc;
 }

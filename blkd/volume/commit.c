@@ -85,7 +85,8 @@ static int draft_heat(struct draft *draft, struct err *err)
 	int rc = heat_prepare(&draft->heat, draft->scope.volume, draft->scope.root, draft->added.len, err);
 
 	draft->head.hot = draft->heat.after;
-	for (size_t i = 0; i < draft->records.len; i++)
+	/* Each part of a sandbox snapshot has a set of its own. */
+	for (size_t i = 0; i < draft->records.len && !draft->head.about.is_sandbox; i++)
 		draft->records.items[i].hot = draft->heat.after;
 	return rc;
 }

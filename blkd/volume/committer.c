@@ -33,7 +33,7 @@ static uint64_t commit_due_ns(const struct volume *volume)
 	uint64_t interval_ns = volume->node->config.checkpoint_interval_ns, due_ns = NEVER;
 	bool is_new = volume->head.state == HEAD_PENDING;
 
-	if (!has_head(volume) || volume->unreported)
+	if (!has_head(volume) || volume->unreported || about_is_reservation(&volume->head.about))
 		return NEVER;
 	if (volume->wants_commit || volume->releasing)
 		return 0;
@@ -246,6 +246,34 @@ void volume_amend(struct volume *volume)
 	volume_changed(volume);
 	volume_save(volume);
 	committer_review(volume);
+}
+
+struct volume *volume_new_empty(struct node *node, const char *name, enum tenure tenure,
+				const struct about *about)
+{
+	struct volume *volume = volume_new(node, name, tenure);
+	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
+
+	volume->head = (struct head){ .state = HEAD_PENDING, .about = *about, .owner_id = node->id };
+	STR_SET(volume->head.owner, node->config.name);
+	volume->ephemeral = tenure == TENURE_UNCLAIMED;
+	volume_changed(volume);
+	volume_set_tip(volume, empty);
+	layer_release(&node->layers, empty);
+	return volume;
+}
+
+void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapshot)
+{
+	struct edit *edit = edit_find(volume, snapshot->name);
+
+	if (edit && !edit->layer)
+		return;
+	if (edit && (!edit->offered || volume->tenure == TENURE_FENCED))
+		edit_drop(edit);
+	else
+		edit_add(volume, snapshot, NULL);
+	volume_amend(volume);
 }
 
 void volume_start_removal(struct volume *volume)

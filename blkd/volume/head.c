@@ -41,6 +41,7 @@ static void about_encode(struct buf *out, const struct about *about)
 	buf_put_varint(out, about->created_unix_ns);
 	buf_put_varint(out, about->request);
 	settings_encode(out, &about->settings);
+	buf_put_u8(out, about->is_sandbox);
 }
 
 static void about_decode(struct reader *in, struct about *out)
@@ -54,6 +55,7 @@ static void about_decode(struct reader *in, struct about *out)
 	out->created_unix_ns = read_varint(in);
 	out->request = read_varint(in);
 	settings_decode(in, &out->settings);
+	out->is_sandbox = read_u8(in);
 	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
 }
 

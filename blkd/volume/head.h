@@ -26,6 +26,7 @@ struct about {
 	uint64_t size_bytes, created_unix_ns;
 	uint64_t request; /* a hash of the request id that made it, or 0 */
 	struct settings settings;
+	bool is_sandbox; /* see parts.h */
 };
 
 struct head {

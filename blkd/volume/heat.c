@@ -4,7 +4,7 @@
 
 #define DEFAULT_HOT_BYTES (256 * MIB)
 
-static uint64_t hot_blocks_max(const struct node *node)
+uint64_t heat_blocks_max(const struct node *node)
 {
 	return MIN((node->config.hot_bytes ? node->config.hot_bytes : DEFAULT_HOT_BYTES) / BLOCK_BYTES,
 		   HOT_BLOCKS_MAX);
@@ -19,7 +19,7 @@ void heat_attached(struct attachment *attachment, const struct map_root *hot)
 					     volume ? &volume->tip->base : &attachment->layer->base,
 					     node->config.cache_bytes / 2 / BLOCK_BYTES);
 	if (volume)
-		trace_open(&volume->trace, &node->layers, hot_blocks_max(node));
+		trace_open(&volume->trace, &node->layers, heat_blocks_max(node));
 }
 
 int heat_prepare(struct heat *heat, struct volume *volume, struct layer *root, bool has_snapshots,
@@ -27,7 +27,7 @@ int heat_prepare(struct heat *heat, struct volume *volume, struct layer *root, b
 {
 	struct node *node = volume->node;
 	struct hot_save save = { &node->layers, root, volume->head.about.settings.key_id,
-				 hot_blocks_max(node),
+				 heat_blocks_max(node),
 				 volume->head.hot.height &&
 					 root_equal(&volume->head.hot, &node->prefetches.broken) };
 	int rc;

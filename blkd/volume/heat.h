@@ -3,6 +3,8 @@
 
 #include "blkd/volume/attachment.h"
 
+/* The most that a hot set may list. */
+uint64_t heat_blocks_max(const struct node *node);
 /* Starts the prefetch, and for a volume the trace. */
 void heat_attached(struct attachment *attachment, const struct map_root *hot);
 

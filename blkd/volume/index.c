@@ -4,7 +4,9 @@
 
 enum {
 	BUCKETS = 1 << LEAF_BITS,
-	LOADS_AT_ONCE = 64
+	LOADS_AT_ONCE = 64,
+	FLAG_AUTOMATIC = 1,
+	FLAG_STORE_DURABILITY = 2
 };
 
 void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
@@ -16,14 +18,19 @@ void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
 	buf_put_varint(out, snapshot->size_bytes);
 	buf_put_varint(out, snapshot->created_unix_ns);
 	buf_put_varint(out, snapshot->key_id);
-	buf_put_u8(out, snapshot->automatic);
+	buf_put_u8(out, (snapshot->automatic ? FLAG_AUTOMATIC : 0) |
+				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0));
 	root_encode(out, &snapshot->root);
 	root_encode(out, &snapshot->hot);
 	buf_put_str(out, snapshot->labels);
+	buf_put_u8(out, snapshot->part_count);
+	buf_put(out, snapshot->parts, snapshot->part_count * sizeof(struct id));
 }
 
 void snapshot_decode(struct reader *in, struct snapshot *out)
 {
+	uint8_t flags;
+
 	read_str(in, out->name, sizeof(out->name));
 	read_bytes(in, &out->id, sizeof(struct id));
 	read_bytes(in, &out->parent_id, sizeof(struct id));
@@ -31,10 +38,16 @@ void snapshot_decode(struct reader *in, struct snapshot *out)
 	out->size_bytes = read_varint(in);
 	out->created_unix_ns = read_varint(in);
 	out->key_id = read_varint(in);
-	out->automatic = read_u8(in);
+	flags = read_u8(in);
+	out->automatic = flags & FLAG_AUTOMATIC;
+	out->store_durability = flags & FLAG_STORE_DURABILITY;
 	out->root = root_decode(in);
 	out->hot = root_decode(in);
 	read_str(in, out->labels, sizeof(out->labels));
+	out->part_count = read_u8(in);
+	in->bad |= out->part_count > SANDBOX_PARTS_MAX;
+	if (!in->bad)
+		read_bytes(in, out->parts, out->part_count * sizeof(struct id));
 	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
 }
 

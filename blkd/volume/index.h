@@ -14,8 +14,11 @@ struct snapshot {
 	char parent[REF_SIZE];
 	uint64_t size_bytes, created_unix_ns, key_id;
 	bool automatic;
+	bool store_durability; /* of a part: its forks get that */
 	struct map_root root, hot;
 	char labels[LABELS_SIZE];
+	uint8_t part_count; /* of a manifest */
+	struct id parts[SANDBOX_PARTS_MAX];
 };
 
 void snapshot_encode(struct buf *out, const struct snapshot *snapshot);

@@ -107,8 +107,8 @@ static void prefetch_root(struct node *node, const struct map_root *root)
 }
 
 /* Leaves *out NULL if another node or command got in between. */
-static int acquire(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
-		   struct err *err)
+static int acquire(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
+		   struct volume **out, struct err *err)
 {
 	struct hold_key hold = { "" };
 	struct volume *volume;
@@ -116,6 +116,8 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	struct etag etag;
 	int rc = head_get_live(node, name, &head, &etag, err);
 
+	if (rc == 0 && disk_only)
+		rc = check_is_disk(&head.about, name, "", err);
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
 	if (rc == 0 && takeover) {
@@ -134,7 +136,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0 || volume_find(node, name))
 		return rc;
-	volume = start_acquiring(node, name, &head, &etag, takeover != NULL);
+	volume = start_acquiring(node, name, &head, &etag, takeover && !head.about.is_sandbox);
 	while (rc == 0 && !volume->gone && volume->tenure == TENURE_ACQUIRING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && !volume->gone) {
@@ -147,24 +149,38 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	return rc;
 }
 
-int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
-	       struct err *err)
+static int use(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
+	       struct volume **out, struct err *err)
 {
 	for (int tries = 0; tries < ACQUIRE_TRIES; tries++) {
 		int rc = volume_lookup(node, name, out, err);
 
+		if (rc == 0 && *out && disk_only)
+			rc = check_is_disk(&(*out)->head.about, name, "", err);
 		if (rc == 0 && *out)
 			rc = check_epoch(name, (*out)->head.epoch, takeover, err);
 		if (rc == 0 && *out)
 			volume_ref(*out)->users++;
 		else if (rc == 0)
-			rc = acquire(node, name, takeover, out, err);
+			rc = acquire(node, name, takeover, disk_only, out, err);
 		if (rc < 0)
 			*out = NULL;
 		if (rc < 0 || *out)
 			return rc;
 	}
 	return err_set(err, -EBUSY, "other nodes keep changing %s; try again", name);
+}
+
+int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+	       struct err *err)
+{
+	return use(node, name, takeover, false, out, err);
+}
+
+int volume_use_disk(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+		    struct err *err)
+{
+	return use(node, name, takeover, true, out, err);
 }
 
 void volume_done(struct volume *volume)

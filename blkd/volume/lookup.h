@@ -22,6 +22,9 @@ struct takeover {
 /* Makes the volume this node's, until volume_done. takeover may be NULL. */
 int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 	       struct err *err);
+/* Likewise, but it refuses a sandbox snapshot. */
+int volume_use_disk(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
+		    struct err *err);
 void volume_done(struct volume *volume);
 /* Waits for room in the log, and checks that the volume can still be changed. */
 int volume_ready(struct volume *volume, struct err *err);

@@ -103,15 +103,23 @@ static void describe_snapshot(struct source *source, const struct snapshot *snap
 	source->size_bytes = snapshot->size_bytes;
 	source->key_id = snapshot->key_id;
 	source->taken_unix_ns = snapshot->created_unix_ns;
+	if (snapshot->store_durability)
+		source->durability = DURABILITY_STORE;
 }
 
-static int open_local(struct volume *volume, const char *name, struct source *out, struct err *err)
+static int open_local(struct volume *volume, const char *given, struct source *out, struct err *err)
 {
+	char name[NAME_SIZE];
 	struct snapshot snapshot;
-	struct edit *edit;
-	int rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err)
-		       : node_wait_to_note(volume->node, err);
+	struct edit *edit = NULL;
+	int rc;
 
+	part_resolve(&volume->head.about, given, name);
+	rc = check_is_disk(&volume->head.about, volume->name, name, err);
+	if (rc < 0)
+		return rc;
+	rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err)
+		   : node_wait_to_note(volume->node, err);
 	if (rc < 0 || !volume->tip || volume->releasing)
 		return rc < 0 ? rc : -EAGAIN;
 	describe_volume(out, &volume->head);
@@ -131,17 +139,21 @@ static int read_stored(const struct ref_name *ref, struct source *out, struct ma
 	struct map_root failed = { 0 };
 
 	for (;;) {
+		char name[NAME_SIZE];
 		struct snapshot snapshot;
 		struct head head;
 		int rc = head_get_live(out->node, ref->volume, &head, NULL, err);
 
+		part_resolve(&head.about, ref->snapshot, name);
+		if (rc == 0)
+			rc = check_is_disk(&head.about, ref->volume, name, err);
 		if (rc < 0 || head.state == HEAD_PENDING)
 			return rc < 0 ? rc : owned_elsewhere(ref->volume, &head, err);
 		describe_volume(out, &head);
 		*root = head.root;
 		if (!*ref->snapshot)
 			return 0;
-		rc = index_find(out->node->layers.pages, &head.snapshots, ref->snapshot, &snapshot, err);
+		rc = index_find(out->node->layers.pages, &head.snapshots, name, &snapshot, err);
 		/* The index may have been replaced, and collected, since the head was read. */
 		if (rc == -EBADMSG && !root_equal(&failed, &head.snapshots)) {
 			failed = head.snapshots;

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "blkd/hot/trace.h"
-#include "blkd/volume/head.h"
 #include "blkd/volume/index.h"
 #include "blkd/volume/node.h"
+#include "blkd/volume/parts.h"
 
 enum tenure {
 	TENURE_UNCLAIMED, /* a fork that the store has not heard of */
@@ -73,6 +73,8 @@ struct volume {
 	struct list flushes;
 
 	uint64_t auto_mark, auto_ns; /* as of the last automatic snapshot */
+	uint64_t reserved_until_ns;  /* of a sandbox snapshot; a reservation counts as a user */
+	uint64_t spared_until_ns;    /* from expiry, while its guest reconnects after a restart */
 	bool housekeeping, index_loaded;
 };
 

@@ -56,6 +56,23 @@ static void use_lineage_routes(struct node *node)
 	EXPECT(node, 200, "POST", "/v1/remove", "{'refs': ['a@two', 'a']}");
 }
 
+static void use_sandbox_routes(struct node *node)
+{
+	json_t *reply;
+
+	EXPECT(node, 201, "PUT", "/v1/volumes/ram", "{'size_bytes': '1M', 'ephemeral': true}");
+	EXPECT(node, 200, "POST", "/v1/sandboxes/box/reservation");
+	EXPECT(node, 201, "POST", "/v1/sandboxes/box",
+	       "{'parts': [{'name': 'memory', 'ref': 'ram'}, {'name': 'disk', 'ref': 'c'}], 'wait': true}");
+	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/volumes/box"), "parts.1.ref"),
+			    "box@1.disk");
+	EXPECT(node, 200, "POST", "/v1/volumes/box@disk/hot", "{'ranges': [[0, 512]]}");
+	reply = EXPECT(node, 201, "POST", "/v1/sandboxes/box/forks", "{'ephemeral': true}");
+	reply = EXPECT(node, 200, "GET",
+		       rig_format("/v1/volumes/%s/hot", json_text_at(reply, "parts.1.volume")));
+	assert_int_equal(json_integer_at(reply, "ranges.0.1"), 4096);
+}
+
 static void use_fleet_routes(struct node *node)
 {
 	/* "BKQ1", then the verb that asks what it has, and no wants. */
@@ -99,6 +116,7 @@ static void every_route_answers_as_documented(void)
 
 	use_volume_routes(node);
 	use_lineage_routes(node);
+	use_sandbox_routes(node);
 	use_fleet_routes(node);
 	use_node_routes(node);
 	json_array_foreach(spec_operations(), i, operation)
@@ -229,6 +247,21 @@ static void mistakes_are_named(void)
 		{ "invalid", "named twice", "POST", "/v1/volumes/a/forks", "{'names': ['x', 'x']}" },
 		{ "invalid", "from 1 to 10000", "POST", "/v1/volumes/a/forks", "{'count': 10001}" },
 		{ "invalid", "VOLUME@NAME", "POST", "/v1/snapshots", "{'refs': ['a']}" },
+		{ "invalid", "1 to 32 parts", "POST", "/v1/sandboxes/s", "{'parts': []}" },
+		{ "invalid", "an object", "POST", "/v1/sandboxes/s", "{'parts': ['a']}" },
+		{ "invalid", "either", "POST", "/v1/sandboxes/s", "{'parts': [{'name': 'd'}]}" },
+		{ "invalid", "a letter", "POST", "/v1/sandboxes/s",
+		  "{'parts': [{'name': '1', 'ref': 'a'}]}" },
+		{ "invalid", "named twice", "POST", "/v1/sandboxes/s",
+		  "{'parts': [{'name': 'd', 'ref': 'a'}, {'name': 'd', 'ref': 'a'}]}" },
+		{ "not_found", "no disk at /x", "POST", "/v1/sandboxes/s",
+		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
+		{ "not_found", "no disk at /x", "POST", "/v1/sandboxes/s/reservation",
+		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
+		{ "exists", "volume a", "POST", "/v1/sandboxes/a/reservation" },
+		{ "invalid", "is a disk", "POST", "/v1/sandboxes/a/forks" },
+		{ "invalid", "not a part", "POST", "/v1/volumes/a/hot" },
+		{ "invalid", "pairs", "POST", "/v1/volumes/a/hot", "{'ranges': [[-1, 1]]}" },
 	};
 	struct node *node = NODE();
 

@@ -42,7 +42,7 @@ static void a_volume_from_create_to_rm(void)
 	assert_int_equal(stat(socket, &file), 0);
 	assert_int_equal(file.st_mode & 0777, 0660);
 	write_noise(socket, MIB, 8 * KIB);
-	assert_contains(squeezed(CTL_OK(node, "list")), "\na 1.5 GiB attached one 8 KiB ");
+	assert_contains(squeezed(CTL_OK(node, "list")), "\na volume 1.5 GiB attached one 8 KiB ");
 	assert_contains(squeezed(CTL_OK(node, "info", "a")), "1 writes (8 KiB)");
 	assert_contains(squeezed(CTL_OK(node, "status")), "Not durable: 8 KiB");
 	assert_contains(squeezed(CTL_OK(node, "top", "--interval", "10ms")),
@@ -54,7 +54,7 @@ static void a_volume_from_create_to_rm(void)
 	CTL_FAILS(node, "", "resize", "a", "1G");
 	CTL_FAILS(node, "attached", "rm", "a");
 	CTL_OK(node, "detach", "a");
-	assert_contains(squeezed(CTL_OK(node, "list")), "\na 2 GiB durable - 0 B - 0 -\n");
+	assert_contains(squeezed(CTL_OK(node, "list")), "\na volume 2 GiB durable - 0 B - 0 -\n");
 	CTL_FAILS(node, "absent", "rm", "a", "absent");
 	assert_string_equal(json_text_at(CTL_JSON(node, "rm", "a"), "removed.0"), "a");
 	CTL_FAILS(node, "a", "info", "a");
@@ -106,7 +106,7 @@ static void lineages_are_grown_and_drawn(void)
 			    " OFFSET LENGTH NOW\n2097152 4096 data\n");
 	assert_string_equal(CTL_OK(node, "fork", "a@one", "b", "c"), "b\nc\n");
 	assert_contains(squeezed(CTL_OK(node, "list", "a", "--label", "step=1")),
-			"LABELS\na@one 4 MiB durable - 0 B - - step=1\n");
+			"LABELS\na@one snapshot 4 MiB durable - 0 B - - step=1\n");
 	assert_string_equal(json_text_at(CTL_JSON(node, "list", "--all"), "items.2.ref"), "a@two");
 	tree = SHELL_OK(node, temp_dir(), "blkctl tree b");
 	assert_contains(tree, "|- ");

@@ -75,10 +75,15 @@ static char *labels_text(const json_t *item)
 	return (char *)text.data;
 }
 
+static bool is_sandbox(const json_t *item)
+{
+	return strcmp(reply_text(item, "kind"), "sandbox") == 0;
+}
+
 static void print_items(const json_t *items)
 {
 	struct sheet sheet =
-		SHEET("NAME", ">SIZE", "STATE", "OWNER", ">UNSENT", ">AGE", ">SNAPSHOTS", "LABELS");
+		SHEET("NAME", "KIND", ">SIZE", "STATE", "OWNER", ">UNSENT", ">AGE", ">SNAPSHOTS", "LABELS");
 	json_t *item;
 	size_t i;
 
@@ -86,14 +91,15 @@ static void print_items(const json_t *items)
 		AUTO_FREE char *labels = labels_text(item);
 
 		sheet_add(&sheet, "%s", reply_text(item, "ref"));
+		sheet_add(&sheet, "%s", reply_text(item, "kind"));
 		sheet_add(&sheet, "%s", reply_size(item, "size_bytes").text);
 		sheet_add(&sheet, "%s", reply_text(item, "state"));
 		sheet_add(&sheet, "%s", reply_text(item, "owner"));
 		sheet_add(&sheet, "%s", reply_size(item, "unsent_bytes").text);
 		sheet_add(&sheet, "%.*s", reply_count(item, "unsent_bytes") ? 31 : 0,
 			  reply_duration(item, "unsent_seconds").text);
-		sheet_add(&sheet, "%.*" PRIu64, !*reply_text(item, "snapshot"),
-			  reply_count(item, "snapshot_count"));
+		sheet_add(&sheet, "%.*" PRIu64, !*reply_text(item, "snapshot") && !is_sandbox(item),
+			  is_sandbox(item) ? 0 : reply_count(item, "snapshot_count"));
 		sheet_add(&sheet, "%s", labels);
 	}
 	sheet_print(&sheet);
@@ -139,7 +145,7 @@ static void print_settings(const json_t *item)
 
 	print_field("Key", "%s", reply_text(item, "key_id"));
 	print_field("Labels", "%s", labels);
-	if (*reply_text(item, "snapshot"))
+	if (*reply_text(item, "snapshot") || is_sandbox(item))
 		return;
 	print_field("Durability", "%s%s", reply_text(item, "durability"),
 		    json_is_true(json_object_get(item, "ephemeral")) ? ", ephemeral" : "");
@@ -155,6 +161,20 @@ static void print_settings(const json_t *item)
 		print_field("Limit", "%s/s", reply_size(item, "bandwidth_limit_bytes").text);
 	if (reply_count(item, "dirty_limit_bytes"))
 		print_field("Limit", "%s dirty", reply_size(item, "dirty_limit_bytes").text);
+}
+
+static void print_sandbox(const json_t *item)
+{
+	json_t *part;
+	size_t i;
+
+	print_field("Expires", "%s", reply_text(item, "expires_at"));
+	if (reply_count(item, "snapshot_keep"))
+		print_field("Series", "number %" PRIu64 "; the newest %" PRIu64 " stay",
+			    reply_count(item, "number"), reply_count(item, "snapshot_keep"));
+	json_array_foreach(json_object_get(item, "parts"), i, part)
+		print_field("Part", "%s, %s, from %s", reply_text(part, "ref"),
+			    reply_size(part, "size_bytes").text, reply_text(part, "source"));
 }
 
 static void print_attachment(const json_t *attachment)
@@ -180,6 +200,7 @@ int run_info(struct cli *cli)
 	if (rc < 0 || cli->json)
 		return rc;
 	print_field("Name", "%s", reply_text(item, "ref"));
+	print_field("Kind", "%s", reply_text(item, "kind"));
 	print_field("Id", "%s", reply_text(item, "id"));
 	print_field("Size", "%s (%" PRIu64 " bytes)", reply_size(item, "size_bytes").text,
 		    reply_count(item, "size_bytes"));
@@ -187,7 +208,7 @@ int run_info(struct cli *cli)
 	print_field("Problem", "%s", reply_text(item, "problem"));
 	print_field("Fenced from", "%s", reply_text(item, "fenced_from"));
 	print_field("Owner", "%s", reply_text(item, "owner"));
-	if (!*ref.snapshot)
+	if (!*ref.snapshot && !is_sandbox(item))
 		print_field("Epoch", "%" PRIu64, reply_count(item, "epoch"));
 	print_field("Parent", "%s", reply_text(item, "parent"));
 	print_field("Created", "%s", reply_text(item, "created_at"));
@@ -196,6 +217,8 @@ int run_info(struct cli *cli)
 		print_field("Unsent", "%s, for %s", reply_size(item, "unsent_bytes").text,
 			    reply_duration(item, "unsent_seconds").text);
 	print_settings(item);
+	if (is_sandbox(item))
+		print_sandbox(item);
 	if (json_is_object(json_object_get(item, "attachment")))
 		print_attachment(json_object_get(item, "attachment"));
 	return 0;

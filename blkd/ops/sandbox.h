@@ -1,0 +1,73 @@
+/* The commands about sandbox snapshots (see blkd/volume/parts.h). They run and fail as ops.h says. */
+#pragma once
+
+#include "blkd/ops/ops.h"
+
+enum {
+	PART_NAME_MAX = 32,
+	SERIES_KEEP_MAX = 1000
+};
+
+struct part_spec {
+	const char *name;    /* begins with a letter */
+	struct ref_name ref; /* unless socket is given */
+	const char *socket;  /* of an attachment; or NULL */
+};
+
+struct sandbox_spec {
+	struct part_spec parts[SANDBOX_PARTS_MAX];
+	size_t part_count;
+	uint32_t keep; /* not 0 makes it a series, of which that many stay */
+	char labels[LABELS_SIZE];
+	bool wait;
+};
+
+/* One number of a sandbox snapshot. */
+struct sandbox_item {
+	struct item item;
+	struct item parts[SANDBOX_PARTS_MAX];
+	size_t part_count;
+};
+
+/* Checks that the parts, if any, exist, and does all that taking it needs of the store. */
+int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbox_spec *spec,
+			struct err *err);
+/* All parts are cut at one instant. */
+int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_spec *spec,
+		     struct sandbox_item *out, struct err *err);
+/* ref is NAME or NAME@NUMBER. */
+int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out,
+		     struct err *err);
+
+struct part_fork {
+	const char *part; /* NULL for the one that applies to all other parts */
+	bool ephemeral;
+	uint64_t expires_unix_ns;
+};
+
+struct sandbox_fork {
+	struct part_fork kinds[1 + SANDBOX_PARTS_MAX]; /* the first has no part */
+	size_t kind_count;
+	char labels[LABELS_SIZE];
+
+	struct sandbox_item source;
+	char names[SANDBOX_PARTS_MAX][NAME_SIZE]; /* of each part's fork */
+};
+
+/* Forks every part of one number, or none. */
+int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandbox_fork *fork,
+		     struct err *err);
+
+struct range {
+	uint64_t offset_bytes, len_bytes;
+};
+
+struct ranges {
+	VEC(struct range) list;
+};
+
+/* The hot set of any REF, by offset. The caller frees out->list.items. */
+int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err);
+/* Adds to a part's hot set the ranges, and what the local volume `from` has read, if that is not NULL. */
+int ops_teach(struct node *node, const struct ref_name *part, const struct ranges *ranges, const char *from,
+	      struct err *err);

@@ -1,0 +1,347 @@
+/*
+ * Taking a sandbox snapshot. The notes go to the log in this order: the parts, the manifest, the volume
+ * with its new basis, and the removals. So after a crash, whatever is numbered above the basis is half
+ * made, and nothing has been removed for its sake.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/ops/sandbox.h"
+#include "blkd/volume/attachment.h"
+#include "blkd/volume/tenure.h"
+
+#define RESERVATION_NS (600 * NS_PER_S)
+enum {
+	OPEN_TRIES = 20
+};
+
+static int check_extensible(const char *name, const struct about *about, uint32_t keep, struct err *err)
+{
+	if (about_is_reservation(about) || (about->is_sandbox && keep && about->settings.snapshot_keep))
+		return 0;
+	return err_set(err, -EEXIST, "the %s %s exists already; choose another name, or rm it first",
+		       !about->is_sandbox	       ? "volume"
+		       : about->settings.snapshot_keep ? "series of sandbox snapshots"
+						       : "sandbox snapshot",
+		       name);
+}
+
+/* Leaves *out NULL if another node or command got in between. */
+static int claim(struct node *node, const char *name, struct volume **out, struct err *err)
+{
+	struct volume *volume;
+	struct about about;
+	int rc = about_new(node, NULL, &about, err);
+
+	if (rc == 0)
+		rc = log_wait_for_room(node->log, err);
+	if (rc < 0 || volume_find(node, name))
+		return rc;
+	about.is_sandbox = true;
+	volume = volume_ref(volume_new_empty(node, name, TENURE_CLAIMING, &about));
+	volume->users = 1;
+	volume->unreported = true;
+	rc = wait_for_claim(volume, err);
+	volume->unreported = false;
+	waitq_wake(&volume->changed);
+	if (rc == 0)
+		*out = volume;
+	else
+		volume_done(volume);
+	return rc == -EEXIST ? 0 : rc;
+}
+
+/*
+ * Whoever holds the head now may be dead, and a sandbox has to go on elsewhere then. So a series is taken
+ * by force, and a name that has never been durable is taken from the node that claimed it.
+ */
+static int take_from_store(struct node *node, const char *name, uint32_t keep, struct volume **out,
+			   struct err *err)
+{
+	struct head head;
+	struct etag etag;
+	int rc = head_get(node->bucket, name, &head, &etag, err);
+
+	if (rc < 0 || volume_find(node, name))
+		return rc;
+	if (head.state == HEAD_TOMBSTONE)
+		return claim(node, name, out, err);
+	if (head.state == HEAD_PENDING && head.about.is_sandbox) {
+		head_next_epoch(&head);
+		head_entomb(&head);
+		rc = head_swap(node->bucket, name, &head, &etag, err);
+	} else if ((rc = check_extensible(name, &head.about, keep, err)) == 0) {
+		rc = volume_use(node, name, &(struct takeover){ true, true, head.epoch }, out, err);
+	}
+	return rc == -ESTALE || rc == -ENOENT ? 0 : rc;
+}
+
+/* The caller ends with volume_done, whatever the result. */
+static int open_head(struct node *node, const char *name, uint32_t keep, struct volume **out, struct err *err)
+{
+	int rc = check_catalogue(node, 1 + SANDBOX_PARTS_MAX, err);
+
+	*out = NULL;
+	for (int tries = 0; rc == 0 && !*out; tries++) {
+		if (tries == OPEN_TRIES)
+			return err_set(err, -EBUSY, "other nodes keep changing %s; try again", name);
+		rc = volume_lookup(node, name, out, err);
+		if (*out)
+			volume_ref(*out)->users++;
+		else if (rc == 0)
+			rc = take_from_store(node, name, keep, out, err);
+	}
+	if (rc == 0)
+		rc = wait_for_claim(*out, err);
+	return rc < 0 ? rc : check_extensible(name, &(*out)->head.about, keep, err);
+}
+
+static struct attachment *find_attachment(const struct node *node, const struct part_spec *spec)
+{
+	if (!spec->socket)
+		return attachment_find(node, &spec->ref);
+	list_each(attachment, &node->attachments, struct attachment, link) {
+		if (strcmp(attachment->path, spec->socket) == 0)
+			return attachment;
+	}
+	return NULL;
+}
+
+static int no_such_socket(const struct part_spec *spec, struct err *err)
+{
+	return err_set(err, -ENOENT, "this daemon serves no disk at %s", spec->socket);
+}
+
+int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbox_spec *spec, struct err *err)
+{
+	AUTO_ROSTER struct roster roster = { 0 };
+	struct volume *volume = NULL;
+	struct item item;
+	int rc = 0;
+
+	for (const struct part_spec *part = spec->parts; part < spec->parts + spec->part_count && rc == 0;
+	     part++) {
+		if (!find_attachment(node, part))
+			rc = part->socket ? no_such_socket(part, err)
+					  : ops_info(node, &part->ref, &item, err);
+	}
+	if (rc == 0)
+		rc = open_head(node, name, spec->keep, &volume, err);
+	if (rc == 0)
+		rc = roster_read(node, name, &roster, err);
+	if (rc == 0) {
+		volume->users += !volume->reserved_until_ns;
+		volume->reserved_until_ns = loop_now_ns(node->loop) + RESERVATION_NS;
+	}
+	volume_done(volume);
+	return rc;
+}
+
+void sandbox_lapse(struct volume *volume)
+{
+	if (volume->reserved_until_ns) {
+		volume->reserved_until_ns = 0;
+		volume_done(volume_ref(volume));
+	}
+}
+
+bool sandbox_tidy(struct volume *volume)
+{
+	bool is_fenced = volume->tenure == TENURE_FENCED;
+
+	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
+		sandbox_lapse(volume);
+	if (!volume->tip || volume->users || !log_has_room(volume->node->log, LOG_CONTROL) ||
+	    !(about_is_reservation(&volume->head.about) || (is_fenced && list_is_empty(&volume->edits))))
+		return false;
+	volume_start_removal(volume);
+	return true;
+}
+
+void sandbox_recover(struct volume *volume)
+{
+	list_each(edit, &volume->edits, struct edit, link) {
+		if (number_of(edit->snapshot.name) <= number_of(volume->head.about.basis))
+			continue;
+		node_wait_to_note(volume->node, NULL);
+		edit_drop(edit);
+	}
+}
+
+struct part {
+	struct ref_name ref;
+	struct source source;
+	struct volume *volume; /* referenced, if guests here can write to it */
+};
+
+struct taking {
+	struct node *node;
+	const struct sandbox_spec *spec;
+	struct volume *volume;
+	struct part parts[SANDBOX_PARTS_MAX];
+	struct roster earlier;
+};
+
+/* What is attached is saved as its guest sees it, which for a read-only one may be an earlier state. */
+static int open_part(void *arg, size_t index, struct err *err)
+{
+	struct taking *taking = arg;
+	struct node *node = taking->node;
+	const struct part_spec *spec = &taking->spec->parts[index];
+	struct part *part = &taking->parts[index];
+	struct attachment *attachment = find_attachment(node, spec);
+	int rc;
+
+	if (spec->socket && !attachment)
+		return no_such_socket(spec, err);
+	part->ref = attachment ? attachment->name : spec->ref;
+	rc = source_open(node, &part->ref, SOURCE_KEEP, &part->source, err);
+	attachment = find_attachment(node, spec);
+	if (rc == 0 && attachment && !attachment->volume) {
+		source_close(&part->source);
+		part->source.layer = layer_hold(attachment->layer);
+		part->source.size_bytes = attachment->size_bytes;
+	} else if (rc == 0 && !*part->ref.snapshot) {
+		part->volume = attachment ? attachment->volume : volume_find(node, part->ref.volume);
+		if (part->volume)
+			volume_ref(part->volume);
+	}
+	return rc;
+}
+
+static int check_parts(const struct taking *taking, struct err *err)
+{
+	for (size_t i = 0; i < taking->spec->part_count; i++) {
+		const struct volume *volume = taking->parts[i].volume;
+
+		if (volume && *volume->fenced_from && strcmp(volume->name, taking->parts[i].ref.volume) != 0)
+			return tenure_fenced_error(volume, err);
+	}
+	return 0;
+}
+
+/* A volume that has left the node since it was opened has no guest, so that cut is still its state. */
+static void cut_part(struct part *part, struct snapshot *record)
+{
+	struct source *source = &part->source;
+	struct volume *volume = part->volume;
+
+	if (volume && volume->tip) {
+		struct layer *cut = volume_cut(volume);
+
+		source_close(source);
+		source->layer = cut;
+		source->size_bytes = volume->head.about.size_bytes;
+		source->key_id = volume->head.about.settings.key_id;
+	}
+	record->parent_id = volume && volume->ephemeral ? volume->head.about.parent_id : source->id;
+	STR_SET(record->parent, ref_text(&part->ref).text);
+	record->size_bytes = source->size_bytes;
+	record->key_id = source->key_id;
+	record->hot = source->hot;
+	record->store_durability = source->durability == DURABILITY_STORE;
+}
+
+/* It never waits. */
+static void cut_all(struct taking *taking, struct sandbox_item *out)
+{
+	const struct sandbox_spec *spec = taking->spec;
+	struct volume *volume = taking->volume;
+	struct node *node = taking->node;
+	struct about *about = &volume->head.about;
+	struct snapshot manifest = { .id = node_new_id(node),
+				     .created_unix_ns = loop_wall_ns(node->loop),
+				     .key_id = about->settings.key_id,
+				     .part_count = (uint8_t)spec->part_count };
+
+	snprintf(manifest.name, NAME_SIZE, "%" PRIu64, number_of(about->basis) + 1);
+	STR_SET(manifest.labels, spec->labels);
+	for (size_t i = 0; i < spec->part_count; i++) {
+		struct snapshot record = { .id = node_new_id(node),
+					   .created_unix_ns = manifest.created_unix_ns };
+
+		snprintf(record.name, NAME_SIZE, "%.20s.%s", manifest.name, spec->parts[i].name);
+		cut_part(&taking->parts[i], &record);
+		edit_add(volume, &record, layer_hold(taking->parts[i].source.layer));
+		manifest.parts[i] = record.id;
+		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
+	}
+	edit_add(volume, &manifest, volume_cut(volume));
+	about->basis_id = manifest.id;
+	STR_SET(about->basis, manifest.name);
+	about->size_bytes = manifest.size_bytes;
+	about->settings.snapshot_keep = spec->keep;
+	STR_SET(about->settings.labels, spec->labels);
+	volume_amend(volume);
+	sandbox_describe_new(volume, &manifest, out);
+}
+
+/* Manifests go first. What the log has no room for now is found again the next time. */
+static void drop_oldest(const struct taking *taking)
+{
+	struct volume *volume = taking->volume;
+	uint64_t latest = number_of(volume->head.about.basis);
+
+	for (int parts = 0; parts < 2; parts++) {
+		for (size_t i = 0; i < taking->earlier.list.len; i++) {
+			const struct snapshot *record = &taking->earlier.list.items[i].snapshot;
+
+			if ((part_of(record->name) != NULL) == parts &&
+			    number_of(record->name) + taking->spec->keep <= latest &&
+			    log_has_room(taking->node->log, LOG_CONTROL))
+				volume_remove_snapshot(volume, record);
+		}
+	}
+}
+
+static int take(struct taking *taking, const char *name, struct sandbox_item *out, struct err *err)
+{
+	const struct sandbox_spec *spec = taking->spec;
+	int rc = open_head(taking->node, name, spec->keep, &taking->volume, err);
+
+	if (rc == 0)
+		rc = roster_read(taking->node, name, &taking->earlier, err);
+	if (rc == 0)
+		rc = fiber_each(spec->part_count, SANDBOX_PARTS_MAX, open_part, taking, err);
+	if (rc == 0)
+		rc = volume_ready(taking->volume, err);
+	if (rc == 0)
+		rc = check_extensible(name, &taking->volume->head.about, spec->keep, err);
+	if (rc == 0)
+		rc = check_parts(taking, err);
+	if (rc < 0)
+		return rc;
+	cut_all(taking, out);
+	drop_oldest(taking);
+	sandbox_lapse(taking->volume);
+	return 0;
+}
+
+int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_spec *spec,
+		     struct sandbox_item *out, struct err *err)
+{
+	AUTO_FREE struct taking *taking = NEW(struct taking);
+	int rc;
+
+	taking->node = node;
+	taking->spec = spec;
+	rc = take(taking, name, out, err);
+	for (size_t i = 0; i < spec->part_count; i++) {
+		source_close(&taking->parts[i].source);
+		volume_unref(taking->parts[i].volume);
+	}
+	roster_free(&taking->earlier);
+	if (!taking->volume)
+		return rc;
+	volume_done(volume_ref(taking->volume));
+	if (rc == 0)
+		rc = log_sync(node->log, err);
+	if (rc == 0 && spec->wait && (rc = volume_wait_durable(taking->volume, err)) == 0) {
+		out->item.state = ITEM_DURABLE;
+		out->item.unsent_bytes = out->item.unsent_age_ns = 0;
+	}
+	volume_unref(taking->volume);
+	return rc;
+}

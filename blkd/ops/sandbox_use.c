@@ -1,0 +1,163 @@
+/* Reading a sandbox snapshot's manifest, and working on all of its parts. */
+#include <string.h>
+
+#include "blkd/ops/common.h"
+#include "blkd/ops/sandbox.h"
+
+enum {
+	FORK_TRIES = 5
+};
+
+static const struct roster_entry *find_record(const struct roster *roster, struct id id)
+{
+	for (size_t i = 0; i < roster->list.len; i++) {
+		if (id_equal(roster->list.items[i].snapshot.id, id))
+			return &roster->list.items[i];
+	}
+	return NULL;
+}
+
+static int describe_manifest(const struct node *node, const struct ref_name *ref, const struct roster *roster,
+			     const struct roster_entry *manifest, struct sandbox_item *out, struct err *err)
+{
+	describe_record(node, ref->volume, &roster->head.about, manifest, &out->item);
+	out->item.name = *ref;
+	out->item.settings.snapshot_keep = roster->head.about.settings.snapshot_keep;
+	out->item.settings.expires_unix_ns = roster->head.about.settings.expires_unix_ns;
+	out->part_count = manifest->snapshot.part_count;
+	for (size_t i = 0; i < out->part_count; i++) {
+		const struct roster_entry *part = find_record(roster, manifest->snapshot.parts[i]);
+
+		if (!part || !part_of(part->snapshot.name))
+			return err_set(err, -EBADMSG, "a part of the sandbox snapshot %s is missing",
+				       ref_text(ref).text);
+		describe_record(node, ref->volume, &roster->head.about, part, &out->parts[i]);
+		out->item.unsent_bytes += out->parts[i].unsent_bytes;
+	}
+	return 0;
+}
+
+void sandbox_describe_new(const struct volume *volume, const struct snapshot *manifest,
+			  struct sandbox_item *out)
+{
+	AUTO_ROSTER struct roster roster = { .head = volume->head };
+	struct ref_name ref = { "" };
+
+	STR_SET(ref.volume, volume->name);
+	list_each(edit, &volume->edits, struct edit, link) {
+		if (number_of(edit->snapshot.name) == number_of(manifest->name))
+			vec_push(&roster.list, (struct roster_entry){ edit->snapshot });
+	}
+	describe_manifest(volume->node, &ref, &roster, &(struct roster_entry){ *manifest }, out, NULL);
+}
+
+int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out, struct err *err)
+{
+	AUTO_ROSTER struct roster roster = { 0 };
+	const struct about *about = &roster.head.about;
+	const struct volume *volume;
+	int rc = roster_read(node, ref->volume, &roster, err);
+
+	if (rc == -ENOENT || (rc == 0 && about_is_reservation(about)))
+		return err_set(err, -ENOENT,
+			       "there is no sandbox snapshot %s; `blkctl list` shows those that exist",
+			       ref->volume);
+	if (rc == 0 &&
+	    (!about->is_sandbox || (*ref->snapshot && (part_of(ref->snapshot) || !number_of(ref->snapshot)))))
+		return err_set(err, -EINVAL, "%s is a disk, not a sandbox snapshot", ref_text(ref).text);
+	for (size_t i = 0; i < roster.list.len && rc == 0; i++) {
+		if (strcmp(roster.list.items[i].snapshot.name,
+			   *ref->snapshot ? ref->snapshot : about->basis) != 0)
+			continue;
+		rc = describe_manifest(node, ref, &roster, &roster.list.items[i], out, err);
+		volume = volume_find(node, ref->volume);
+		if (volume && volume->failure.code)
+			STR_SET(out->item.problem, volume->failure.text);
+		return rc;
+	}
+	return rc < 0 ? rc : no_such_ref(ref, err);
+}
+
+int each_part(struct node *node, const struct ref_name *ref,
+	      int (*visit)(void *arg, const struct ref_name *disk, struct err *err), void *arg,
+	      struct err *err)
+{
+	AUTO_FREE struct sandbox_item *manifest = NULL;
+	int rc = visit(arg, ref, err);
+
+	if (rc != -EISDIR)
+		return rc;
+	manifest = NEW(struct sandbox_item);
+	rc = ops_sandbox_info(node, ref, manifest, err);
+	for (size_t i = 0; i < manifest->part_count && rc == 0; i++)
+		rc = visit(arg, &manifest->parts[i].name, err);
+	return rc;
+}
+
+struct forking {
+	struct node *node;
+	struct sandbox_fork *fork;
+};
+
+static bool is_for(const struct part_fork *kind, const struct item *part)
+{
+	return strcmp(kind->part, part_of(part->name.snapshot)) == 0;
+}
+
+static int fork_part(void *arg, size_t index, struct err *err)
+{
+	const struct forking *forking = arg;
+	struct sandbox_fork *fork = forking->fork;
+	const struct item *part = &fork->source.parts[index];
+	const struct part_fork *kind = fork->kinds;
+	char name[NAME_SIZE] = "";
+	int rc;
+
+	for (size_t i = 1; i < fork->kind_count; i++)
+		kind = is_for(&fork->kinds[i], part) ? &fork->kinds[i] : kind;
+	rc = ops_fork(forking->node, &part->name,
+		      &(struct fork_options){ .count = 1,
+					      .names = &name,
+					      .labels = fork->labels,
+					      .expires_unix_ns = kind->expires_unix_ns,
+					      .ephemeral = kind->ephemeral,
+					      .source_id = &part->id },
+		      err);
+	if (rc == 0)
+		STR_SET(fork->names[index], name);
+	return rc;
+}
+
+static void undo_forks(struct node *node, struct sandbox_fork *fork)
+{
+	struct patience *before = fiber_set_patience(NULL);
+
+	for (size_t i = 0; i < SANDBOX_PARTS_MAX; i++) {
+		struct volume *volume;
+
+		node_wait_to_note(node, NULL);
+		volume = volume_find(node, fork->names[i]);
+		if (volume && !volume->attachment)
+			volume_start_removal(volume);
+		*fork->names[i] = '\0';
+	}
+	fiber_set_patience(before);
+}
+
+int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandbox_fork *fork,
+		     struct err *err)
+{
+	int rc = -ENOENT;
+
+	/* A series may move on, and drop the number that was its latest. */
+	for (int tries = 0; rc == -ENOENT && tries < FORK_TRIES; tries++) {
+		rc = ops_sandbox_info(node, ref, &fork->source, err);
+		if (rc < 0)
+			return rc;
+		rc = fiber_each(fork->source.part_count, SANDBOX_PARTS_MAX, fork_part,
+				&(struct forking){ node, fork }, err);
+		if (rc < 0)
+			undo_forks(node, fork);
+	}
+	return rc;
+}

@@ -1,0 +1,107 @@
+/*
+ * Hot sets by range. A part of a sandbox snapshot is never read itself, so it learns from its forks: the new
+ * set is saved first, and the head is taken only if that changed anything.
+ */
+#include "blkd/layer/build.h"
+#include "blkd/ops/common.h"
+#include "blkd/ops/sandbox.h"
+#include "blkd/volume/heat.h"
+
+int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	AUTO_HOT_SET struct hot_set set = { 0 };
+	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+
+	if (rc == 0)
+		rc = hot_set_load(&node->layers, &source.hot, &set, err);
+	for (size_t i = 0; i < set.entries.len && rc == 0; i++) {
+		struct range next = { set.entries.items[i].block * BLOCK_BYTES, BLOCK_BYTES };
+		struct range *last = vec_last(&out->list);
+
+		if (last && last->offset_bytes + last->len_bytes == next.offset_bytes)
+			last->len_bytes += BLOCK_BYTES;
+		else
+			vec_push(&out->list, next);
+	}
+	return rc;
+}
+
+static int make_trace(struct node *node, const struct ranges *ranges, const char *from, struct trace *out,
+		      struct err *err)
+{
+	const struct volume *fork = from ? volume_find(node, from) : NULL;
+
+	if (from && !fork)
+		return err_set(err, -ENOENT,
+			       "this node does not hold %s, and so cannot tell what it has read", from);
+	trace_open(out, &node->layers, heat_blocks_max(node));
+	for (size_t i = 0; fork && i < fork->trace.runs.len; i++)
+		vec_push(&out->runs, fork->trace.runs.items[i]);
+	for (const struct range *range = ranges->list.items;
+	     range && range < ranges->list.items + ranges->list.len; range++) {
+		for (uint64_t done = 0; done < range->len_bytes && trace_is_open(out); done += 64 * MIB)
+			trace_add(out, range->offset_bytes + done, MIN(range->len_bytes - done, 64 * MIB), 0);
+	}
+	return 0;
+}
+
+static int record_hot(struct node *node, const struct ref_name *part, const struct source *source,
+		      struct err *err)
+{
+	struct volume *volume;
+	struct snapshot record;
+	struct edit *edit;
+	int rc = volume_use(node, part->volume, NULL, &volume, err);
+
+	while (rc == 0) {
+		rc = volume_ready(volume, err);
+		if (rc == 0)
+			rc = volume_find_snapshot(volume, part->snapshot, &record, &edit, err);
+		if (log_has_room(node->log, LOG_CONTROL))
+			break;
+	}
+	if (rc == -EAGAIN || (rc == 0 && !id_equal(record.id, source->id)))
+		rc = no_such_ref(part, err);
+	if (rc == 0) {
+		record.hot = source->hot;
+		/* As if offered, so that a removal does not take it for the only record of its name. */
+		edit_add(volume, &record, layer_hold(source->layer))->offered = true;
+		volume_amend(volume);
+	}
+	return volume_conclude(volume, rc, err);
+}
+
+int ops_teach(struct node *node, const struct ref_name *part, const struct ranges *ranges, const char *from,
+	      struct err *err)
+{
+	AUTO_SOURCE struct source source = { 0 };
+	struct trace trace = { 0 };
+	struct pack_lease lease;
+	struct map_root before;
+	struct item item;
+	int rc = make_trace(node, ranges, from, &trace, err);
+
+	if (rc == 0)
+		rc = ops_info(node, part, &item, err);
+	if (rc == 0 && item.kind != KIND_PART)
+		rc = err_set(err, -EINVAL,
+			     "%s is not a part of a sandbox snapshot; other disks learn by themselves",
+			     ref_text(part).text);
+	if (rc == 0)
+		rc = source_open(node, &item.name, SOURCE_KEEP, &source, err);
+	if (rc == 0)
+		rc = layer_publish(&node->layers, source.layer, err);
+	before = source.hot;
+	trace.first_counter = UINT64_MAX;
+	pack_lease_take(&node->layers.packs, &lease);
+	if (rc == 0 && trace.runs.len)
+		rc = hot_save(&(struct hot_save){ &node->layers, source.layer, source.key_id,
+						  heat_blocks_max(node) },
+			      &trace, &source.hot, err);
+	if (rc == 0 && !root_equal(&before, &source.hot))
+		rc = record_hot(node, &item.name, &source, err);
+	pack_lease_end(&lease);
+	free(trace.runs.items);
+	return rc;
+}
