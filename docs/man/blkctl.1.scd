@@ -117,8 +117,9 @@ Every command takes these, before or after its arguments.
 
 # LOOKING
 
-*status*
+*status* [*--wait*]
 	The node, its store's health, its cache, and the bytes not yet durable.
+	*--wait* waits up to 30s for a daemon that is just starting.
 
 *list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
 	The volumes, or one volume's snapshots; with *--all*, both. *--local*
@@ -198,4 +199,4 @@ Every command takes these, before or after its arguments.
 
 # SEE ALSO
 
-*blkd*(8)
+*blkd*(8), *blkvm*(1), *blkbench*(1)

@@ -38,7 +38,7 @@ const struct flag global_flags[] = {
 
 const struct command commands[] = {
 	{ "status", "", 0, 0, "Show the node, its store, its cache and what is not yet durable", run_status,
-	  NULL },
+	  FLAGS(SWITCH("wait", "wait", "wait up to 30s for a daemon that is just starting")) },
 	{ "create", "VOLUME --size SIZE", 1, 1, "Make an empty disk", run_create,
 	  FLAGS(FLAG("size", SIZE, "size_bytes", "SIZE", "such as 10G; up to 64T"), SETTINGS) },
 	{ "import", "VOLUME FILE", 2, 2, "Make a disk from an image, a folder or a tar file; - is stdin",

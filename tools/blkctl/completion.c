@@ -46,10 +46,16 @@ int run_completion(struct cli *cli)
 {
 	const char *shell = cli->args.items[0];
 
-	if (strcmp(shell, "zsh") == 0)
-		puts("autoload -U +X bashcompinit && bashcompinit");
-	else if (strcmp(shell, "bash") != 0)
+	if (strcmp(shell, "bash") == 0) {
+		print_script();
+	} else if (strcmp(shell, "zsh") == 0) {
+		puts("#compdef blkctl\nautoload -U +X bashcompinit && bashcompinit");
+		print_script();
+		/* From a folder of $fpath it is loaded amid the first completion, which it must then carry
+		 * out. */
+		puts("[[ $funcstack[1] != _blkctl ]] || _bash_complete -o default -F _blkctl");
+	} else {
 		cli_misuse(cli, "there is completion for bash and zsh, not for \"%.64s\"", shell);
-	print_script();
+	}
 	return 0;
 }

@@ -1,9 +1,13 @@
 /* The status command. It succeeds whenever the daemon serves, however its store is doing. */
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
+
+#define WAIT_TRIES 1500
+#define WAIT_PAUSE_US 20000
 
 static void print_store(const json_t *store)
 {
@@ -34,6 +38,10 @@ int run_status(struct cli *cli)
 	json_t *key;
 	size_t i;
 
+	for (int tries = 0; rc == -ECONNREFUSED && cli_has(cli, "wait") && tries < WAIT_TRIES; tries++) {
+		usleep(WAIT_PAUSE_US);
+		rc = call_daemon(cli, "GET", NULL, &status, "/v1/status");
+	}
 	if (rc < 0 || cli->json)
 		return rc;
 	print_field("Node", "%s (%s), blkd %s", reply_text(status, "node"), reply_text(status, "node_id"),
