@@ -1,6 +1,7 @@
-# Builds the programs into build/bin. mk/check.mk has the tests and linters.
+# Builds the programs into build/bin. mk/check.mk has the tests and linters, and mk/install.mk the packages.
 #
 #   VARIANT=asan|tsan|fuzz   an instrumented build, in build/VARIANT
+#   CHECK_PACKAGES=no        for libraries that do not come from Debian's packages
 
 VARIANT ?=
 OUT := build$(if $(VARIANT),/$(VARIANT))
@@ -49,13 +50,20 @@ $(eval $(call program,blkd,blkd,vhost cache objstore base))
 $(eval $(call program,blkctl,tools/blkctl,base))
 $(eval $(call program,blkbench,tools/blkbench,vhost base))
 
-$(OUT)/obj/%.o: %.c
+deps:
+	@tools/setup/packages.sh build
+
+build/packages.ok:
+	@[ '$(CHECK_PACKAGES)' = no ] || tools/setup/packages.sh --check build
+	@mkdir -p $(@D) && touch $@
+
+$(OUT)/obj/%.o: %.c | build/packages.ok
 	@echo "CC $<" && mkdir -p $(@D) && $(CC) $(CPPFLAGS) $(ALL_CFLAGS) $(STRICT) -MMD -MP -c -o $@ $<
 
 include $(sort $(wildcard mk/*.mk))
 -include $(shell find $(OUT)/obj -name '*.d' 2>/dev/null)
 
-.PHONY: all clean
+.PHONY: all clean deps
 .SECONDARY:
 .DELETE_ON_ERROR:
 

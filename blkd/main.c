@@ -30,6 +30,8 @@ int main(int argc, char **argv)
 		config_print_help(stdout);
 	else if (config.version)
 		puts("blkd " BLKD_VERSION);
+	else if (config.capabilities)
+		puts("{\"type\": \"block\", \"features\": []}");
 	else
 		daemon_run(&config);
 	return 0;

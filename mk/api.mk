@@ -7,7 +7,7 @@ EXAMPLES := $(patsubst docs/%.c,$(OUT)/%,$(wildcard docs/examples/*.c))
 man: $(MAN_PAGES)
 examples: $(EXAMPLES)
 
-$(OUT)/man/%: docs/man/%.scd
+$(OUT)/man/%: docs/man/%.scd | build/packages.ok
 	@mkdir -p $(@D) && scdoc <$< >$@
 
 $(EXAMPLES): $(OUT)/%: $(OUT)/obj/docs/%.o $(call library,vhost base)

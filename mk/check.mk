@@ -44,6 +44,7 @@ test-programs: $$(PROGRAMS) $$(TESTS) $$(EXTRA_TESTS)
 setup:
 	@tools/setup/packages.sh build guest test
 	@tools/setup/conda.sh build/tools minio:minio-server garage:garage
+	@tools/setup/unpack.sh build/tools promtool prometheus
 
 # Linting
 

@@ -9,7 +9,7 @@ AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \
 	$(patsubst %,base/%.c,check diag err file mem units wire)
 BLKVM_LIBEXEC := $(addprefix $(OUT)/libexec/blkvm/,agent guest-image.sh kernel.sh initramfs.sh apt.sh)
 
-$(OUT)/obj/static/%.o: %.c
+$(OUT)/obj/static/%.o: %.c | build/packages.ok
 	@echo "CC $< (static)" && mkdir -p $(@D) && \
 		$(CC) $(CPPFLAGS) -std=gnu11 $(WARNINGS) $(STRICT) -O2 $(FLAGS_) -MMD -MP -c -o $@ $<
 

@@ -124,7 +124,7 @@ int config_load(struct config *config, int argc, char **argv, struct err *err)
 				   .gc_grace_ns = 600 * NS_PER_S,
 				   .log_level = DIAG_INFO };
 	rc = read_arguments(config, argv + MIN(argc, 1), base_dir, &given, err);
-	if (rc < 0 || config->help || config->version)
+	if (rc < 0 || config->help || config->version || config->capabilities)
 		return rc;
 	if (config->file)
 		rc = config_read_file(config, given, err);

@@ -47,6 +47,8 @@ const struct daemon_option daemon_options[] = {
 	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not filter system calls"),
 	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error", "the least that is logged (info)"),
 	OPTION("log-json", FLAG, log_json, NULL, "log one JSON object to a line"),
+	OPTION("print-capabilities", FLAG, capabilities, NULL,
+	       "print what kind of vhost-user back end this is"),
 	OPTION("version", FLAG, version, NULL, "print the version"),
 	OPTION("help", FLAG, help, NULL, "print this"),
 	{ 0 },

@@ -123,6 +123,11 @@ or _0_.
 *--log-json*
 	Log one JSON object to a line.
 
+*--print-capabilities*
+	Print the kind of back end, as QEMU's vhost-user descriptors expect. It
+	lists no feature, since disks are attached with *blkctl* and not by
+	options of the daemon.
+
 *--version*, *--help*
 	Print the version, or a summary of the options.
 
@@ -150,13 +155,22 @@ _credential_process_ when it starts; that program inherits a wider list.
 *BLKD_SOCKET*
 	The default of *--socket*.
 
+*NOTIFY_SOCKET*, *LISTEN_PID*, *LISTEN_FDS*
+	Set by systemd. The daemon then reports when it is ready, and keeps its
+	front ends' connections in the descriptor store, so that they outlive a
+	restart or a crash.
+
 *AWS_ENDPOINT_URL*, *AWS_REGION*, *AWS_ACCESS_KEY_ID*, *AWS_SECRET_ACCESS_KEY*, *AWS_SESSION_TOKEN*, *AWS_PROFILE*
 	The S3 store's address and credentials.
 
 # FILES
 
 _/var/lib/blkd_, _/run/blkd/blkd.sock_
-	The default data directory and socket for root.
+	The default data directory and socket for root and for _blkd.service_.
+
+_/etc/blkd/blkd.ini_, _/etc/blkd/environment_
+	The settings and variables of _blkd.service_. The daemon reads no file
+	that it is not told to.
 
 _$XDG_DATA_HOME/blkd_, _$XDG_RUNTIME_DIR/blkd/blkd.sock_
 	The same for other users. Without those variables they are in
@@ -168,4 +182,4 @@ _$XDG_DATA_HOME/blkd_, _$XDG_RUNTIME_DIR/blkd/blkd.sock_
 
 # SEE ALSO
 
-*blkctl*(1)
+*blkctl*(1), *blkvm*(1), *blkbench*(1)

@@ -61,6 +61,7 @@ static void every_option_is_in_its_manual_page(void)
 	const char *manual = temp_read("docs/man/blkctl.1.scd", NULL), *overview = RUN_OK("blkctl", "--help");
 
 	expect_options_in(RUN_OK("blkd", "--help"), temp_read("docs/man/blkd.8.scd", NULL));
+	expect_options_in(RUN_OK("blkbench", "--help"), temp_read("docs/man/blkbench.1.scd", NULL));
 	for (const struct command *command = commands; command->name; command++) {
 		assert_contains(overview, rig_format("\n  %s ", command->name));
 		assert_contains(manual, rig_format("\n*%s*", command->name));

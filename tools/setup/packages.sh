@@ -1,6 +1,7 @@
 #!/bin/bash
-# Usage: packages.sh GROUP...
+# Usage: packages.sh [--check] GROUP...
 # Installs those packages of packages.txt's groups that are missing, and touches nothing if none is.
+# With --check it only names them, and fails.
 set -eu
 here=$(dirname "$0")
 
@@ -26,6 +27,11 @@ while read -r group entries; do
 done <"$here/packages.txt"
 [ ${#missing[@]} -gt 0 ] || exit 0
 
+if [ "$1" = --check ]; then
+	printf '%s\n' "The build needs these Debian packages:" "  ${missing[*]}" \
+		"Run 'make deps' to install them; or, if you have them otherwise, 'make CHECK_PACKAGES=no'." >&2
+	exit 1
+fi
 echo "Installing ${missing[*]}"
 "$here/apt.sh" update || echo "Going on with the package lists that are here." >&2
 "$here/apt.sh" install -y --no-install-recommends "${missing[@]}" >/dev/null
