@@ -1,0 +1,205 @@
+/*
+ * Bulk transfers with MinIO 40 ms away, against plain requests through the same proxy: objects as large as a
+ * pack, 32 at a time, from and to memory. Each moves TRANSFER_MIB (512) that do not compress, and each
+ * of blkd's runs has a new node.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tests/lineage/gauge.h"
+#include "tests/objstore/client.h"
+#include "tests/scale/usage.h"
+
+#define OBJECT_BYTES (4 * MIB)
+enum {
+	LATENCY_MS = 40,
+	PLAIN_AT_ONCE = 32,
+	RUNS = 3
+};
+
+enum load {
+	LOAD_PUT,
+	LOAD_IMPORT,
+	LOAD_CHECKPOINT,
+	LOAD_GET,
+	LOAD_READ,
+	LOAD_WARM,
+	LOADS,
+};
+
+static const char *const load_names[LOADS] = { "plain PUTs", "import", "checkpoint",
+					       "plain GETs", "cold sequential read", "warm" };
+
+struct bench {
+	struct cluster *cluster;
+	struct client *client;
+	uint64_t bytes;
+	const char *size, *image;
+	uint8_t payload[OBJECT_BYTES];
+	enum store_verb verb;
+	struct samples rates[LOADS], cpu_ms[LOADS], requests[LOADS];
+};
+
+static void make_image(struct bench *bench)
+{
+	AUTO_CLOSE int fd = open(bench->image, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	struct prng prng = { 1 };
+
+	for (uint64_t done = 0; done < bench->bytes; done += OBJECT_BYTES) {
+		prng_fill(&prng, bench->payload, OBJECT_BYTES);
+		assert_int_equal(write(fd, bench->payload, OBJECT_BYTES), OBJECT_BYTES);
+	}
+}
+
+/* So that a run does not pay for writing back what came before it. */
+static uint64_t begin(struct bench *bench)
+{
+	AUTO_CLOSE int fd = open(bench->image, O_RDONLY | O_CLOEXEC);
+
+	assert_return_code(syncfs(fd), errno);
+	proxy_reset_counts(bench->cluster->proxy);
+	return rig_now_ns();
+}
+
+static void end(struct bench *bench, enum load load, uint64_t start_ns)
+{
+	vec_push(&bench->rates[load].values, (double)bench->bytes / MIB * 1000 / gauge_ms_since(start_ns));
+	vec_push(&bench->requests[load].values, (double)proxy_count(bench->cluster->proxy, 0, NULL).requests);
+}
+
+static int plain_request(void *arg, size_t index, struct err *err)
+{
+	const struct bench *bench = arg;
+	AUTO_FREE char *key = str_format("plain/%zu", index);
+	struct store_request request = { .verb = bench->verb, .key = key, .data = bench->payload, .len = OBJECT_BYTES };
+
+	return bucket_call(bench->client->bucket, &request, BUCKET_BULK, NULL, err);
+}
+
+static int plain_requests(struct client *client, void *arg)
+{
+	const struct bench *bench = arg;
+
+	return fiber_each(bench->bytes / OBJECT_BYTES, PLAIN_AT_ONCE, plain_request, arg, &client->err);
+}
+
+static void run_plain(struct bench *bench, enum store_verb verb)
+{
+	uint64_t start_ns = begin(bench);
+
+	bench->verb = verb;
+	if (client_run(bench->client, plain_requests, bench) < 0)
+		rig_fail("%s", bench->client->err.text);
+	if (verb != STORE_DELETE)
+		end(bench, verb == STORE_PUT ? LOAD_PUT : LOAD_GET, start_ns);
+}
+
+static struct node *new_node(const struct bench *bench)
+{
+	return NODE(.store = bench->cluster->url, .env = proxy_site(bench->cluster->proxy).env,
+		    .cache_size = rig_format("%" PRIu64, 8 * bench->bytes), .options = LIST("--checkpoint-interval", "0"));
+}
+
+static void run_command(struct bench *bench, enum load load, struct node *node, struct process_spec command)
+{
+	uint64_t start_ns = begin(bench);
+	double cpu_ms = usage_of(node->process).cpu_ms;
+
+	command_check(command);
+	end(bench, load, start_ns);
+	vec_push(&bench->cpu_ms[load].values, (usage_of(node->process).cpu_ms - cpu_ms) * MIB / (double)bench->bytes);
+	assert_true(node_count(node, load < LOAD_GET ? "store.uploaded_bytes" : "store.downloaded_bytes") >= (int64_t)bench->bytes);
+}
+
+static struct process_spec sweep(const struct bench *bench, const char *socket, const char *pattern)
+{
+	return (struct process_spec){ .argv = list_join(LIST("blkbench", socket, "--pattern", pattern, "--block-size",
+							     "1M", "--depth", "4", "--bytes", bench->size),
+							NULL) };
+}
+
+static void run_import(struct bench *bench, const char *name)
+{
+	struct node *node = new_node(bench);
+
+	RUN_OK("cksum", bench->image); /* brings it into the page cache */
+	run_command(bench, LOAD_IMPORT, node, node_command(node, LIST("import", name, bench->image)));
+	node_wipe(node);
+}
+
+static void run_checkpoint(struct bench *bench, const char *name)
+{
+	struct node *node = new_node(bench);
+
+	CTL_OK(node, "create", name, "--size", bench->size);
+	command_check(sweep(bench, node_attach(node, name, NULL), "write"));
+	assert_true(node_count(node, "store.uploaded_bytes") < (int64_t)MIB);
+	run_command(bench, LOAD_CHECKPOINT, node, node_command(node, LIST("checkpoint", name)));
+	node_wipe(node);
+}
+
+static void run_read(struct bench *bench, const char *name)
+{
+	struct node *node = new_node(bench);
+
+	run_command(bench, LOAD_READ, node, sweep(bench, node_attach(node, name, LIST("--read-only")), "read"));
+	node_wipe(node);
+}
+
+static void run_warm(struct bench *bench, const char *name)
+{
+	struct node *node = new_node(bench);
+
+	run_command(bench, LOAD_WARM, node, node_command(node, LIST("warm", name)));
+	node_wipe(node);
+}
+
+static void report(struct bench *bench)
+{
+	double rates[LOADS];
+
+	printf("%-22s %8s %9s %26s\n", "", "MiB/s", "requests", "blkd's CPU in ms for a MiB");
+	for (enum load load = 0; load < LOADS; load++) {
+		rates[load] = samples_take_median(&bench->rates[load]);
+		printf("%-22s %8.0f %9.0f", load_names[load], rates[load], samples_take_median(&bench->requests[load]));
+		if (bench->cpu_ms[load].values.len)
+			printf(" %26.2f", samples_take_median(&bench->cpu_ms[load]));
+		printf("\n");
+	}
+	for (enum load load = 0; load < LOADS; load++) {
+		enum load plain = load < LOAD_GET ? LOAD_PUT : LOAD_GET;
+
+		if (load != plain)
+			gauge_verdict(rig_format("%s, to %s", load_names[load], load_names[plain]),
+				      rates[load] / rates[plain], ">", 0.8);
+	}
+}
+
+int main(void)
+{
+	static struct bench bench;
+
+	bench.cluster = cluster_on_s3();
+	bench.client = client_open(bench.cluster->url, proxy_site(bench.cluster->proxy).env);
+	bench.bytes = div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
+	bench.size = rig_format("%" PRIu64, bench.bytes);
+	bench.image = temp_path("image.raw");
+	make_image(&bench);
+	proxy_set_latency(bench.cluster->proxy, LATENCY_MS);
+	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++) {
+		const char *imported = rig_format("imported%" PRIu64, run), *written = rig_format("written%" PRIu64, run);
+
+		run_plain(&bench, STORE_PUT);
+		run_plain(&bench, STORE_GET);
+		run_import(&bench, imported);
+		run_read(&bench, imported);
+		run_checkpoint(&bench, written);
+		run_warm(&bench, written);
+		run_plain(&bench, STORE_DELETE);
+	}
+	report(&bench);
+	client_close(bench.client);
+	return 0;
+}

@@ -1,0 +1,76 @@
+/* Goes through the API and not blkctl, which would take a process for each volume. */
+#include "tests/scale/crowd.h"
+
+#include <sys/resource.h>
+
+#include "base/mem.h"
+
+const char *crowd_make_base(struct node *node, const char *size)
+{
+	CTL_OK(node, "create", "base", "--size", size);
+	RUN_OK("blkbench", node_attach(node, "base", NULL), "--pattern", "write", "--block-size", "1M", "--depth", "4",
+	       "--bytes", size);
+	CTL_OK(node, "snapshot", "base@full", "--wait");
+	CTL_OK(node, "detach", "base");
+	return "base@full";
+}
+
+struct crowd *crowd_attach(struct node *node, const char *snapshot, size_t count)
+{
+	struct crowd *crowd = rig_keep(NEW(struct crowd));
+	char *names = rig_format("%s", CTL_OK(node, "fork", snapshot, "--count", rig_format("%zu", count), "--wait"));
+
+	*crowd = (struct crowd){ .node = node,
+				 .count = count,
+				 .names = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
+				 .sockets = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
+				 .drivers = rig_keep(mem_zalloc(count, sizeof(void *))) };
+	for (size_t i = 0; i < count; i++) {
+		crowd->names[i] = strsep(&names, "\n");
+		crowd->sockets[i] = json_text_at(
+			node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", crowd->names[i]), "{}"), "path");
+	}
+	return crowd;
+}
+
+static void allow_files(size_t count)
+{
+	struct rlimit files;
+
+	assert_return_code(getrlimit(RLIMIT_NOFILE, &files), errno);
+	if (files.rlim_max < count)
+		rig_skip("this needs %zu open files, and the hard limit is %zu", count, (size_t)files.rlim_max);
+	files.rlim_cur = files.rlim_max;
+	assert_return_code(setrlimit(RLIMIT_NOFILE, &files), errno);
+}
+
+void crowd_connect(struct crowd *crowd)
+{
+	uint8_t block[4 * KIB];
+	struct err err;
+
+	allow_files(8 * crowd->count);
+	for (size_t i = 0; i < crowd->count; i++) {
+		struct vhost_driver **driver = &crowd->drivers[i];
+
+		if (vhost_driver_open(crowd->sockets[i], NULL, driver, &err) < 0 ||
+		    vhost_driver_read(*driver, 0, block, sizeof(block), &err) < 0 ||
+		    vhost_driver_write(*driver, sizeof(block), block, sizeof(block), &err) < 0 ||
+		    vhost_driver_flush(*driver, &err) < 0)
+			rig_fail("%s: %s", crowd->names[i], err.text);
+	}
+}
+
+void crowd_checkpoint(const struct crowd *crowd)
+{
+	for (size_t i = 0; i < crowd->count; i++)
+		node_ask(crowd->node, "POST", rig_format("/v1/volumes/%s/checkpoint", crowd->names[i]), "{}");
+}
+
+void crowd_disconnect(struct crowd *crowd)
+{
+	for (size_t i = 0; i < crowd->count; i++) {
+		vhost_driver_close(crowd->drivers[i]);
+		crowd->drivers[i] = NULL;
+	}
+}
