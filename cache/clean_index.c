@@ -26,6 +26,7 @@ static void save_segment(struct clean *clean, struct clean_segment *segment)
 	uint32_t place = clean_place_of(clean, segment), blocks = clean->space->segment_blocks;
 	struct meta_key key = meta_key_of(META_CACHE, place, 0, 0);
 	AUTO_BUF struct buf out = { 0 };
+	struct stored_slot *stored;
 
 	link_remove(&segment->unsaved);
 	if (segment->valid_blocks == 0) {
@@ -34,17 +35,18 @@ static void save_segment(struct clean *clean, struct clean_segment *segment)
 	}
 	buf_put_u32(&out, INDEX_MAGIC);
 	buf_put_u8(&out, (uint8_t)segment->queue);
+	stored = (void *)buf_reserve(&out, segment->valid_blocks * sizeof(*stored) + sizeof(uint64_t));
+	out.len += segment->valid_blocks * sizeof(*stored);
 	for (uint32_t i = 0; i < blocks; i++) {
 		const struct clean_slot *slot = &clean->slots[place * blocks + i];
-		struct stored_slot stored = { htole64(slot->block.addr.node),
-					      htole64(slot->block.addr.number),
-					      htole64(slot->block.sum),
-					      htole16((uint16_t)i),
-					      slot->uses,
-					      slot->pin >= PIN_LASTING };
 
 		if (slot->valid)
-			buf_put(&out, &stored, sizeof(stored));
+			*stored++ = (struct stored_slot){ htole64(slot->block.addr.node),
+							  htole64(slot->block.addr.number),
+							  htole64(slot->block.sum),
+							  htole16((uint16_t)i),
+							  slot->uses,
+							  slot->pin >= PIN_LASTING };
 	}
 	buf_put_u64(&out, checksum(out.data, out.len));
 	meta_put(clean->meta, key, out.data, out.len);

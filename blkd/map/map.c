@@ -1,7 +1,8 @@
 #include "blkd/map/map.h"
 
 enum {
-	AHEAD_PAGES_MAX = 64
+	AHEAD_PAGES_MAX = 256,
+	STEPS_AHEAD = 64
 };
 
 static size_t index_in(unsigned level, uint64_t block)
@@ -83,7 +84,10 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 {
 	if (miss->path.len == 0 || miss->missing_level != 0)
 		return;
-	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, AHEAD_PAGES_MAX); i++) {
+	/* Reading ahead goes on in steps like this one, which should not each wait for a leaf first. */
+	if (priority == BUCKET_PREFETCH)
+		blocks *= STEPS_AHEAD;
+	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, pages_at_once(pages, AHEAD_PAGES_MAX)); i++) {
 		const struct block_ref *ref =
 			page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
 

@@ -10,7 +10,9 @@
 enum {
 	LOOKUPS_AT_ONCE = 32,
 	LOOKERS_MAX = 4,
-	SAVES_AT_ONCE = 32
+	SAVES_AT_ONCE = 32,
+	TASK_SHARE = 4,
+	TASK_PAGES_MIN = 8,
 };
 
 struct load {
@@ -307,6 +309,13 @@ int pages_get(struct pages *pages, const struct block_ref *ref, int level, struc
 uint64_t pages_memory_bytes(const struct pages *pages)
 {
 	return pages->memory_bytes;
+}
+
+size_t pages_at_once(const struct pages *pages, size_t wanted)
+{
+	uint64_t share = pages->memory_budget / TASK_SHARE / (level_entries(0) * sizeof(struct block_ref));
+
+	return MIN(wanted, MAX(share, TASK_PAGES_MIN));
 }
 
 struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t memory_budget,

@@ -20,6 +20,8 @@ struct page_waiter {
 struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t memory_budget,
 			 uint64_t disk_budget);
 uint64_t pages_memory_bytes(const struct pages *pages);
+/* How many of the wanted leaves one task may hold or ask for together, so that the budget holds. */
+size_t pages_at_once(const struct pages *pages, size_t wanted);
 
 /* NULL unless it is in memory. */
 struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);

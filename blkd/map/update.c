@@ -64,7 +64,7 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 	struct page_encoding job = { pages, encoded, count };
 	int rc = 0;
 
-	if (packer_is_full(&writer->packer) || writer->held.len >= writer->packer.packs->pack_blocks) {
+	if (packer_is_full(&writer->packer) || writer->held.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
 		rc = packer_upload(&writer->packer, err);
 		release_held(writer);
 	}
@@ -157,7 +157,7 @@ static int add_edit(struct level *level, uint64_t index, const struct map_change
 		last->count++;
 		return 0;
 	}
-	if (level->edit_count == PAGES_AT_ONCE)
+	if (level->edit_count == pages_at_once(level->writer->pages, PAGES_AT_ONCE))
 		rc = rewrite_edits(level, err);
 	level->edits[level->edit_count++] = (struct edit){ index, change, 1, NULL };
 	return rc;

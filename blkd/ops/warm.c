@@ -13,8 +13,9 @@
 enum {
 	FILL_TRIES = 8,
 	BATCH_MIB = 4,
-	BATCHES_AT_ONCE = 16,
-	COUNT_BATCH_MIB = 64
+	BATCHES_AT_ONCE = 32,
+	COUNT_BATCH_MIB = 64,
+	COUNTS_AT_ONCE = 8
 };
 
 struct warming {
@@ -155,7 +156,7 @@ static int fill(struct warming *warming, struct err *err)
 	if (rc == 0)
 		rc = stock_resolve(stock, &warming->keep.what, err);
 	if (rc == 0)
-		rc = stock_each(stock, &(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, 4 },
+		rc = stock_each(stock, &(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, COUNTS_AT_ONCE },
 				err);
 	*warming->progress = (struct progress){ "warming", 0, warming->report.bytes, true };
 	if (rc == 0)

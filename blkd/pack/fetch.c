@@ -10,12 +10,12 @@
 
 enum {
 	WORKERS_MAX = 96,
-	LESSER_WORKERS_MAX = 32,
+	LESSER_WORKERS_MAX = 48,
 	GROUP_JOBS_MAX = 64,
 	TRIES = 6,
 	FORWARDS_KEPT = 1024
 };
-#define GROUP_BYTES_MAX (2 * MIB)
+#define GROUP_BYTES_MAX (4 * MIB)
 
 struct job {
 	struct table_link by_place;

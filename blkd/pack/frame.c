@@ -17,7 +17,9 @@ enum {
 	FRAME_VERSION = '1',
 	FLAG_BLOB = 1,
 	FLAG_ZSTD = 2,
-	ZSTD_LEVEL = 1
+	ZSTD_LEVEL = 1,
+	SAMPLE_BYTES = 8,
+	SAMPLE_EVERY_BYTES = 512,
 };
 
 /* One for each worker, which lives as long as the process. */
@@ -34,11 +36,29 @@ static uint64_t item_sum(const struct frame *frame, size_t index)
 	return checksum(frame->data + index * BLOCK_BYTES, frame->is_blob ? frame->len : BLOCK_BYTES);
 }
 
+/*
+ * Compressed and encrypted data has every byte value equally often, and a sample shows that at a fraction of
+ * what zstd takes to give up. Zeroes, text or repeated blocks in a part of the frame make equal bytes commoner.
+ */
+static bool looks_random(const struct frame *frame)
+{
+	size_t samples = frame->len / SAMPLE_EVERY_BYTES * SAMPLE_BYTES, equal_pairs = 0;
+	uint16_t seen[256] = { 0 };
+
+	if (frame->is_blob || frame->count < FRAME_BLOCKS_MAX)
+		return false;
+	for (size_t i = 0; i < samples; i++)
+		equal_pairs += seen[frame->data[i / SAMPLE_BYTES * SAMPLE_EVERY_BYTES + i % SAMPLE_BYTES]]++;
+	return equal_pairs < samples * samples / 2 / 256 * 17 / 16;
+}
+
 /* Returns 0 unless it saves a sixteenth. */
 static size_t compress(uint8_t *out, const struct frame *frame)
 {
 	size_t len;
 
+	if (looks_random(frame))
+		return 0;
 	if (!compressor)
 		compressor = ZSTD_createCCtx();
 	ASSERT(compressor);

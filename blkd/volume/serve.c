@@ -11,7 +11,7 @@
 #define BURST_NS (50 * NS_PER_MS)
 #define SHARED_NS (200 * NS_PER_MS)
 #define RUN_BYTES_MIN (128 * KIB)
-#define AHEAD_BYTES_MAX (64 * MIB)
+#define AHEAD_BYTES_MAX (128 * MIB)
 #define AHEAD_STEP_BYTES (4 * MIB)
 #define READS_AHEAD_MAX 32
 
@@ -103,15 +103,16 @@ static void read_ahead(struct attachment *attachment)
 	while (attachment->ahead_offset + step <= attachment->next_offset + window &&
 	       attachment->ahead_offset < size && attachment->reads_ahead < READS_AHEAD_MAX) {
 		struct request *request = NEW(struct request);
+		uint64_t len = step - attachment->ahead_offset % step; /* so that steps line up with packs */
 
 		COVER("a sequential read fetched ahead");
 		request->read = read_of(attachment, attachment->ahead_offset,
-					MIN(step, size - attachment->ahead_offset));
+					MIN(len, size - attachment->ahead_offset));
 		request->read.priority = BUCKET_PREFETCH;
 		request->read.done = ahead_done;
 		request->attachment = attachment;
 		attachment->reads_ahead++;
-		attachment->ahead_offset += step;
+		attachment->ahead_offset += len;
 		list_push(&attachment->requests, &request->link);
 		read_start(&request->read);
 	}
