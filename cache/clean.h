@@ -40,6 +40,18 @@ void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t 
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);
 uint64_t clean_bytes(const struct clean *clean);
 
+struct clean_waiter {
+	void (*done)(struct clean_waiter *waiter);
+	struct link link; /* unlink it to cancel */
+};
+
+/* Just after a start, a large cache has blocks that cannot be found yet. */
+bool clean_is_loading(const struct clean *clean);
+/* Only while it is loading. */
+void clean_await_loaded(struct clean *clean, struct clean_waiter *waiter);
+/* Waits. */
+void clean_wait_loaded(struct clean *clean);
+
 /*
  * A pinned block is evicted only when the log needs room and nothing else is left. A lasting pin survives
  * a restart. Returns whether the block is there.
@@ -57,7 +69,7 @@ void clean_pins_sweep(struct clean *clean);
 
 /* For the cache's own files. */
 struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space);
-/* Waits. Reads the index, and then takes or frees every segment that is not the log's. */
+/* Waits. Begins to read the index, by which it takes or frees every segment that is not the log's. */
 void clean_load(struct clean *clean, const bool *in_log, bool discard);
 void clean_inherit(struct clean *clean, uint32_t place);
 void clean_save(struct clean *clean);

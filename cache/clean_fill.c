@@ -67,6 +67,9 @@ static size_t fill(struct clean *clean, enum clean_queue queue, const struct cle
 
 static bool can_evict(const struct clean *clean)
 {
+	/* A better victim than a pinned one may be among the segments that are not loaded yet. */
+	if (clean_is_loading(clean))
+		return clean->queue_len[QUEUE_PROBATION] || clean->queue_len[QUEUE_MAIN];
 	for (size_t queue = 0; queue < QUEUES; queue++) {
 		if (clean->queue_len[queue] || clean->fillers[queue].place)
 			return true;
@@ -76,7 +79,10 @@ static bool can_evict(const struct clean *clean)
 
 static bool is_short(const struct clean *clean)
 {
-	return clean->space->free.len <= space_kept_for_log(clean->space);
+	size_t kept = space_kept_for_log(clean->space);
+
+	/* While the index is loading, more free segments are about to turn up. */
+	return clean->space->free.len <= (clean_is_loading(clean) ? MIN(kept, SPACE_KEPT_MIN) : kept);
 }
 
 static bool is_cached(struct clean *clean, const struct clean_block *block)

@@ -1,10 +1,14 @@
 /*
  * Keeps the read cache's index in RocksDB, one value for each segment, a moment after it changes. A
  * value has its own checksum, since it binds addresses to the checksums that vouch for the data.
+ *
+ * A start waits only for a bounded part of it. Until the rest has been loaded, those segments are neither
+ * free nor in a queue, and their blocks are misses.
  */
 #include <endian.h>
 #include <string.h>
 
+#include "base/check.h"
 #include "base/checksum.h"
 #include "cache/clean_state.h"
 
@@ -12,7 +16,9 @@
 #define SAVE_DELAY_NS NS_PER_S
 enum {
 	SAVES_AT_ONCE = 32,
-	LOADS_AT_ONCE = 64
+	LOADS_AT_ONCE = 32,
+	LOADS_AT_START_MAX = 8192,
+	FOUND_AT_START_MAX = 512,
 };
 
 struct stored_slot {
@@ -104,40 +110,114 @@ static void load_segment(struct clean *clean, uint32_t place, const struct buf *
 	link_remove(&clean->segments[place].unsaved);
 }
 
-static void load_index(struct clean *clean)
+/* Returns how many of them hold anything. */
+static size_t load_places(struct clean *clean, const uint32_t *places, size_t count)
 {
-	struct meta_key keys[LOADS_AT_ONCE];
+	struct meta_key keys[LOADS_AT_ONCE] = { 0 };
 	struct buf values[LOADS_AT_ONCE] = { 0 };
+	size_t found = 0;
 
-	for (uint32_t first = 1; first < clean->space->limit; first += LOADS_AT_ONCE) {
-		uint32_t count = MIN(LOADS_AT_ONCE, clean->space->limit - first);
-
-		for (uint32_t i = 0; i < count; i++)
-			keys[i] = meta_key_of(META_CACHE, first + i, 0, 0);
-		meta_get(clean->meta, keys, values, count);
-		for (uint32_t i = 0; i < count; i++)
-			load_segment(clean, first + i, &values[i]);
-	}
-	for (size_t i = 0; i < LOADS_AT_ONCE; i++)
+	for (size_t i = 0; i < count; i++)
+		keys[i] = meta_key_of(META_CACHE, places[i], 0, 0);
+	meta_get(clean->meta, keys, values, count);
+	for (size_t i = 0; i < count; i++) {
+		load_segment(clean, places[i], &values[i]);
+		found += values[i].len > 0;
 		buf_free(&values[i]);
+	}
+	return found;
+}
+
+/* Segments come from the top down, and each goes in front, since low ones were filled first. */
+static void take_or_free(struct clean *clean, uint32_t place)
+{
+	struct clean_segment *segment = &clean->segments[place];
+
+	clean->space->written[place] = segment->valid_blocks;
+	if (!segment->valid_blocks) {
+		space_give(clean->space, place);
+		return;
+	}
+	clean_enqueue(clean, place, segment->queue);
+	link_remove(&segment->queued);
+	list_push_front(&clean->queues[segment->queue], &segment->queued);
+}
+
+static size_t load_more(struct clean *clean, size_t count)
+{
+	const uint32_t *places;
+	size_t found;
+
+	count = MIN(count, clean->unloaded.len);
+	places = clean->unloaded.items + clean->unloaded.len - count;
+	found = load_places(clean, places, count);
+	while (count--)
+		take_or_free(clean, clean->unloaded.items[--clean->unloaded.len]);
+	return found;
+}
+
+static void load_the_rest(void *arg)
+{
+	struct clean *clean = arg;
+	struct clean_waiter *waiter;
+
+	COVER("the read cache's index was loaded in the background");
+	while (clean_is_loading(clean)) {
+		if (ONE_TIME_IN(2))
+			fiber_sleep(NS_PER_S);
+		load_more(clean, ONE_TIME_IN(2) ? 1 : LOADS_AT_ONCE);
+	}
+	loop_defer(clean->space->loop, &clean->space_taken);
+	waitq_wake(&clean->loaded);
+	while ((waiter = list_pop(&clean->load_waiters, struct clean_waiter, link)))
+		waiter->done(waiter);
+}
+
+bool clean_is_loading(const struct clean *clean)
+{
+	return clean->unloaded.len > 0;
+}
+
+void clean_await_loaded(struct clean *clean, struct clean_waiter *waiter)
+{
+	list_push(&clean->load_waiters, &waiter->link);
+}
+
+void clean_wait_loaded(struct clean *clean)
+{
+	while (clean_is_loading(clean))
+		fiber_wait(&clean->loaded);
+}
+
+static void discard_index(struct clean *clean)
+{
+	meta_delete_range(clean->meta, meta_key_of(META_CACHE, 0, 0, 0),
+			  meta_key_of(META_CACHE, UINT64_MAX, 0, 0));
+	while (clean->unloaded.len)
+		take_or_free(clean, clean->unloaded.items[--clean->unloaded.len]);
 }
 
 void clean_load(struct clean *clean, const bool *in_log, bool discard)
 {
-	struct space *space = clean->space;
+	VEC(uint32_t) logged = { 0 };
+	size_t found = ONE_TIME_IN(3) ? FOUND_AT_START_MAX : 0;
 
+	for (uint32_t place = 1; place < clean->space->limit; place++) {
+		clean->space->written[place] = in_log[place];
+		if (in_log[place])
+			vec_push(&logged, place);
+		else
+			vec_push(&clean->unloaded, place);
+	}
 	if (discard)
-		meta_delete_range(clean->meta, meta_key_of(META_CACHE, 0, 0, 0),
-				  meta_key_of(META_CACHE, UINT64_MAX, 0, 0));
-	else
-		load_index(clean);
-	for (uint32_t place = space->limit - 1; place > 0; place--) {
-		space->written[place] = in_log[place] || clean->segments[place].valid_blocks;
-		if (!space->written[place])
-			space_give(space, place);
-	}
-	for (uint32_t place = 1; place < space->limit; place++) {
-		if (space->written[place] && !in_log[place])
-			clean_enqueue(clean, place, clean->segments[place].queue);
-	}
+		discard_index(clean);
+	for (size_t i = 0; !discard && i < logged.len; i += LOADS_AT_ONCE)
+		load_places(clean, logged.items + i, MIN(logged.len - i, LOADS_AT_ONCE));
+	free(logged.items);
+	for (size_t asked = 0;
+	     clean_is_loading(clean) && asked < LOADS_AT_START_MAX && found < FOUND_AT_START_MAX;
+	     asked += LOADS_AT_ONCE)
+		found += load_more(clean, LOADS_AT_ONCE);
+	if (clean_is_loading(clean))
+		fiber_start(clean->space->loop, load_the_rest, clean);
 }

@@ -53,6 +53,9 @@ struct clean {
 	struct task space_taken;
 	struct timer saver;
 	bool evicting;
+	VEC(uint32_t) unloaded; /* segments whose index is yet to be read */
+	struct waitq loaded;
+	struct list load_waiters;
 };
 
 static inline uint32_t clean_place_of(const struct clean *clean, const struct clean_segment *segment)

@@ -45,7 +45,7 @@ size_t space_kept_for_log(const struct space *space)
 {
 	uint32_t unused = space->log_segments_max - MIN(space->log_segments, space->log_segments_max);
 
-	return MIN(5 + MIN(space->limit / 64, 32), unused);
+	return MIN(SPACE_KEPT_MIN + MIN(space->limit / 64, 32), unused);
 }
 
 void space_read_segment(const struct space *space, struct disk *disk, uint32_t segment, uint8_t *out)

@@ -8,6 +8,10 @@
 #include "base/mem.h"
 #include "cache/disk.h"
 
+enum {
+	SPACE_KEPT_MIN = 5 /* free segments that the log needs to keep going */
+};
+
 struct space {
 	uint32_t segment_blocks;
 	uint32_t file_segments;

@@ -49,6 +49,7 @@ static void save(const struct keeps *keeps, struct meta *meta)
 
 static void lock(struct keeps *keeps, struct layers *layers)
 {
+	clean_wait_loaded(layers->cache->clean);
 	while (keeps->busy)
 		fiber_wait(&keeps->idle);
 	keeps->busy = true;

@@ -201,10 +201,28 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 	part->wants[part->count++] = *want;
 }
 
+/* What it is fetching may have been in the cache all along, and the store may be down. */
+static void index_loaded(struct clean_waiter *waiter)
+{
+	struct read *read = container_of(waiter, struct read, index_waiter);
+
+	list_each(part, &read->fetches, struct read_part, link) {
+		COVER("a read looked again in the loaded index");
+		redo(read, part->wants[0].at);
+		fetch_cancel(&part->fetch);
+		part_end(part);
+	}
+	advance(read);
+}
+
 static void want_fetch(struct read *read, const struct want *want, const struct block_ref *ref)
 {
 	struct read_part *part = read->open;
 
+	if (clean_is_loading(read->layers->cache->clean) && !link_is_listed(&read->index_waiter.link)) {
+		read->index_waiter.done = index_loaded;
+		clean_await_loaded(read->layers->cache->clean, &read->index_waiter);
+	}
 	read->layers->read_misses++;
 	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ref.offset != ref->offset ||
 	    !pack_equal(pack_of(part->fetch.ref.addr), pack_of(ref->addr))) {
@@ -340,8 +358,10 @@ static void advance(struct read *read)
 			step(read);
 		part_submit(read);
 	}
-	if (read->pending == 0 && !read->paused)
+	if (read->pending == 0 && !read->paused) {
+		link_remove(&read->index_waiter.link);
 		read->done(read, read->result);
+	}
 }
 
 void read_start(struct read *read)

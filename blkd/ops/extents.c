@@ -63,6 +63,7 @@ int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_b
 	*out = (struct extents){ 0 };
 	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
 		return rc;
+	clean_wait_loaded(node->cache.clean);
 	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES,
 			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
 }
