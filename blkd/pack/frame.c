@@ -38,7 +38,8 @@ static uint64_t item_sum(const struct frame *frame, size_t index)
 
 /*
  * Compressed and encrypted data has every byte value equally often, and a sample shows that at a fraction of
- * what zstd takes to give up. Zeroes, text or repeated blocks in a part of the frame make equal bytes commoner.
+ * what zstd takes to give up. Zeroes, text or repeated blocks in a part of the frame make equal bytes
+ * commoner.
  */
 static bool looks_random(const struct frame *frame)
 {
@@ -47,9 +48,12 @@ static bool looks_random(const struct frame *frame)
 
 	if (frame->is_blob || frame->count < FRAME_BLOCKS_MAX)
 		return false;
-	for (size_t i = 0; i < samples; i++)
-		equal_pairs += seen[frame->data[i / SAMPLE_BYTES * SAMPLE_EVERY_BYTES + i % SAMPLE_BYTES]]++;
-	return equal_pairs < samples * samples / 2 / 256 * 17 / 16;
+	/* From the ends of sectors, which is where padding is. */
+	for (size_t end = SAMPLE_EVERY_BYTES; end <= frame->len; end += SAMPLE_EVERY_BYTES) {
+		for (size_t at = end - SAMPLE_BYTES; at < end; at++)
+			equal_pairs += seen[frame->data[at]]++;
+	}
+	return equal_pairs < samples * samples / 2 / 256 * 33 / 32;
 }
 
 /* Returns 0 unless it saves a sixteenth. */
