@@ -39,6 +39,7 @@ struct log_stream *log_stream_new(uint64_t id);
 void log_stream_release(struct log_stream *stream);
 
 void log_entry_free(struct log *log, struct log_entry *entry);
+uint64_t log_entries_memory_bytes(const struct log *log);
 
 static inline void log_entry_release(struct log *log, struct log_entry *entry)
 {

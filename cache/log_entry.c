@@ -96,6 +96,11 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 	log_notify(log);
 }
 
+uint64_t log_entries_memory_bytes(const struct log *log)
+{
+	return log->live_blocks * sizeof(struct log_entry) + log->zero_count * sizeof(struct log_zero);
+}
+
 bool log_entry_is_readable(const struct log *log, const struct log_entry *entry)
 {
 	if (log->written == log->end)

@@ -364,5 +364,5 @@ void deltas_init(struct deltas *deltas, struct log *log)
 uint64_t deltas_memory_bytes(const struct deltas *deltas)
 {
 	return deltas->nodes.used_count * sizeof(struct delta_node) +
-	       deltas->patches.used_count * sizeof(struct patch);
+	       deltas->patches.used_count * sizeof(struct patch) + log_entries_memory_bytes(deltas->log);
 }

@@ -21,6 +21,7 @@ struct delta {
 };
 
 void deltas_init(struct deltas *deltas, struct log *log);
+/* With the entries that they point at. */
 uint64_t deltas_memory_bytes(const struct deltas *deltas);
 
 struct delta delta_share(const struct delta *delta);

@@ -64,7 +64,8 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 	struct page_encoding job = { pages, encoded, count };
 	int rc = 0;
 
-	if (packer_is_full(&writer->packer) || writer->held.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
+	if (packer_is_full(&writer->packer) ||
+	    writer->held.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
 		rc = packer_upload(&writer->packer, err);
 		release_held(writer);
 	}

@@ -11,7 +11,7 @@
 #include "blkd/volume/tenure.h"
 #include "blkd/volume/write.h"
 
-#define DEFAULT_MAP_MEMORY (256 * MIB)
+#define DEFAULT_MAP_MEMORY_MIN (512 * MIB)
 #define PAGES_ON_DISK_MIN (64 * MIB)
 enum {
 	DEFAULT_PACK_BLOCKS = 1024,
@@ -23,6 +23,8 @@ static void assemble(struct node *node)
 	const struct node_config *config = &node->config;
 	struct layers *layers = &node->layers;
 
+	if (!config->map_memory_bytes)
+		node->config.map_memory_bytes = MAX(config->cache_bytes / 16, DEFAULT_MAP_MEMORY_MIN);
 	node->log = node->cache.log;
 	node->id = node->cache.identity;
 	node->bucket = bucket_new(node->loop, config->store);
@@ -31,8 +33,8 @@ static void assemble(struct node *node)
 	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean);
 	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, node->id);
 	fetcher_set_peers(layers->fetcher, layers->peers);
-	layers->pages = pages_open(config->meta, layers->fetcher,
-				   config->map_memory_bytes ? config->map_memory_bytes : DEFAULT_MAP_MEMORY,
+	/* Half is for published pages, and half for deltas. */
+	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes / 2,
 				   config->segment_blocks ? config->cache_bytes / 32
 							  : MAX(config->cache_bytes / 32, PAGES_ON_DISK_MIN));
 	layers->packs = (struct packs){

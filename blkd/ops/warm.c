@@ -156,8 +156,9 @@ static int fill(struct warming *warming, struct err *err)
 	if (rc == 0)
 		rc = stock_resolve(stock, &warming->keep.what, err);
 	if (rc == 0)
-		rc = stock_each(stock, &(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, COUNTS_AT_ONCE },
-				err);
+		rc = stock_each(
+			stock,
+			&(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, COUNTS_AT_ONCE }, err);
 	*warming->progress = (struct progress){ "warming", 0, warming->report.bytes, true };
 	if (rc == 0)
 		rc = stock_each(stock, &(struct stock_visit){ fill_blocks, warming, batch_mib, width }, err);

@@ -4,7 +4,7 @@
 #include "blkd/volume/committer.h"
 
 #define PRESSURE_CHECK_NS (20 * NS_PER_MS)
-#define DELTA_MEMORY_MIN (128 * MIB)
+#define DELTA_MEMORY_MIN (512 * KIB)
 enum {
 	SHARE_OF_THE_REST = 15
 };
@@ -16,7 +16,7 @@ static uint64_t own_bytes(const struct volume *volume)
 
 static uint64_t delta_memory_max(const struct node *node)
 {
-	return MAX(node->config.cache_bytes / 32, DELTA_MEMORY_MIN);
+	return MAX(node->config.map_memory_bytes / 2, DELTA_MEMORY_MIN);
 }
 
 /* While uploads can keep it small, the log stays out of the room that the read cache's pins have. */
@@ -38,9 +38,9 @@ bool pressure_admits(struct volume *volume)
 	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
 	uint64_t share =
 		(usage.live_max_bytes - MIN(usage.live_bytes, usage.live_max_bytes)) * SHARE_OF_THE_REST;
-	bool admits = (!limit || own < limit) && (own == 0 || own < share) &&
-		      (own < MIB || deltas_memory_bytes(&node->layers.deltas) < delta_memory_max(node)) &&
-		      deltas_memory_bytes(&node->layers.deltas) < 2 * delta_memory_max(node);
+	bool admits =
+		(!limit || own < limit) && (own == 0 || own < share) &&
+		deltas_memory_bytes(&node->layers.deltas) < delta_memory_max(node) / 8 * (own < MIB ? 7 : 6);
 
 	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns)
 		admits &= own < MIB && !usage.reclaiming;
@@ -76,7 +76,7 @@ static void pressure_fire(struct timer *timer)
 	struct node *node = container_of(timer, struct node, pressure);
 	struct log_usage usage = usage_beside_pins(node);
 	bool is_acute = usage.live_bytes >= usage.live_max_bytes / 4 * 3 ||
-			deltas_memory_bytes(&node->layers.deltas) > delta_memory_max(node) / 2;
+			deltas_memory_bytes(&node->layers.deltas) > delta_memory_max(node) / 8 * 3;
 
 	if (!is_acute && usage.live_bytes < usage.live_max_bytes / 2)
 		return;

@@ -51,7 +51,9 @@ or _0_.
 	was before; at first 10G, or half the free space if that is less.
 
 *--map-memory* _SIZE_
-	The budget for extent maps in memory.
+	The budget for extent maps in memory; a sixteenth of the cache, and at
+	least _512M_. Half is for published maps. The other half is for writes that
+	the store lacks: as it fills, checkpoints start, and then writers wait.
 
 *--hot-size* _SIZE_
 	The most that a hot set saved by this node holds; _256M_. More than _512M_
