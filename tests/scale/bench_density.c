@@ -18,7 +18,8 @@ static double idle_percent(const struct node *node)
 		uint64_t start_ns = rig_now_ns();
 
 		rig_sleep_ms(500);
-		vec_push(&shares.values, 100 * (usage_of(node->process).cpu_ms - cpu_ms) / gauge_ms_since(start_ns));
+		vec_push(&shares.values,
+			 100 * (usage_of(node->process).cpu_ms - cpu_ms) / gauge_ms_since(start_ns));
 	}
 	return samples_take_median(&shares);
 }
@@ -44,7 +45,8 @@ static double total_iops(const struct crowd *crowd, size_t count, const char *pa
 
 	for (size_t i = 1; i < count; i++)
 		options = list_join(options, LIST(crowd->sockets[i]));
-	gauge_load(crowd->sockets[BUSY], "iops", LIST("--pattern", "read", "--block-size", "1M", "--bytes", "256M"));
+	gauge_load(crowd->sockets[BUSY], "iops",
+		   LIST("--pattern", "read", "--block-size", "1M", "--bytes", "256M"));
 	cpu_ms = usage_of(crowd->node->process).cpu_ms;
 	iops = gauge_load(crowd->sockets[0], "iops", options);
 	vec_push(&cpu_us->values, (usage_of(crowd->node->process).cpu_ms - cpu_ms) * 1000 / iops);
@@ -64,8 +66,8 @@ static void compare_busy(const struct crowd *crowd, const char *pattern)
 	}
 	one = samples_take_median(&iops[0]);
 	many = samples_take_median(&iops[1]);
-	printf("4 KiB %s at depth 32: one disk %.0f IOPS at %.1f us of CPU each, %d disks %.0f at %.1f us\n", pattern,
-	       one, samples_take_median(&cpu_us[0]), BUSY, many, samples_take_median(&cpu_us[1]));
+	printf("4 KiB %s at depth 32: one disk %.0f IOPS at %.1f us of CPU each, %d disks %.0f at %.1f us\n",
+	       pattern, one, samples_take_median(&cpu_us[0]), BUSY, many, samples_take_median(&cpu_us[1]));
 	gauge_verdict(rig_format("%s: total of %d busy disks, to one", pattern, BUSY), many / one, ">", 0.8);
 }
 
@@ -76,7 +78,8 @@ int main(void)
 	struct usage before;
 	struct crowd *crowd;
 
-	gauge_verdict("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB, "<", 64);
+	gauge_verdict("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB,
+		      "<", 64);
 	base = crowd_make_base(node, "256M");
 	/* Else the volumes would be given, for nothing, the memory that the upload has left free. */
 	node_stop(node);

@@ -1,13 +1,12 @@
 /*
- * The time from starting a killed daemon until it answers, and until a guest has read a cached block. Nodes
- * with 1,000 attached volumes take turns: one with little cached, and one with CACHED_GIB (10). Then both
+ * The time from starting a killed daemon until it answers, and until a guest has read a block. Nodes
+ * with 1,000 attached volumes take turns: one with 1 GiB cached, and one with CACHED_GIB (10). Then both
  * get writes that the store lacks.
  */
 #include <inttypes.h>
 
 #include "base/client.h"
 #include "tests/lineage/gauge.h"
-#include "tests/rig/host.h"
 #include "tests/scale/crowd.h"
 
 #define UNSENT "512M"
@@ -17,18 +16,17 @@ enum {
 };
 
 struct side {
+	uint64_t cached_bytes;
 	struct crowd *crowd;
-	struct samples answer_ms, read_ms;
+	struct samples answer_ms, read_ms, indexed_ms;
 };
 
-/* The data compresses well, which spares the store's disk and makes no difference to the cache. */
 static struct crowd *prepare(uint64_t cached_bytes)
 {
 	struct node *node = NODE(.cache_size = rig_format("%" PRIu64, cached_bytes / 4 * 5 + 4 * GIB),
 				 .options = LIST("--checkpoint-interval", "0"));
 
-	RUN_OK("sh", "-c", "yes | head -c \"$1\" | \"$0\" --socket \"$2\" import base - --size 1T", program_need("blkctl"),
-	       rig_format("%" PRIu64, cached_bytes), node->socket);
+	import_repeated_text(node, "base", cached_bytes);
 	CTL_OK(node, "snapshot", "base@full", "--wait");
 	return crowd_attach(node, "base@full", VOLUMES);
 }
@@ -67,7 +65,8 @@ static void restart(struct side *side)
 	vec_push(&side->read_ms.values, gauge_ms_since(start_ns));
 	vhost_driver_close(driver);
 	assert_memory_equal(block, "y\ny\n", 4);
-	assert_int_equal(node_count(node, "store.downloaded_bytes"), 0);
+	WAIT_UNTIL(node_count(node, "cache.cached_bytes") >= (int64_t)side->cached_bytes);
+	vec_push(&side->indexed_ms.values, gauge_ms_since(start_ns));
 }
 
 static void compare(struct side sides[2])
@@ -77,18 +76,22 @@ static void compare(struct side sides[2])
 	for (struct side *side = sides; side < sides + 2; side++) {
 		struct node *node = side->crowd->node;
 
-		printf("%.2f GiB cached, %.0f MiB unsent: it answers after %.0f ms\n",
-		       (double)node_count(node, "cache.cached_bytes") / GIB, (double)node_count(node, "unsent_bytes") / MIB,
-		       samples_take_median(&side->answer_ms));
-		gauge_verdict("ms until a guest has read a cached block", samples_take_median(&side->read_ms), "<", 1000);
+		printf("%.2f GiB cached, %.0f MiB unsent: it answers after %.0f ms, and finds all of its "
+		       "cache after %.0f\n",
+		       (double)node_count(node, "cache.cached_bytes") / GIB,
+		       (double)node_count(node, "unsent_bytes") / MIB, samples_take_median(&side->answer_ms),
+		       samples_take_median(&side->indexed_ms));
+		gauge_verdict("ms until a guest has read a block", samples_take_median(&side->read_ms), "<",
+			      1000);
 	}
 }
 
 int main(void)
 {
-	struct side sides[] = { { prepare(64 * MIB) }, { prepare(rig_setting("CACHED_GIB", 10) * GIB) } };
+	struct side sides[] = { { GIB }, { rig_setting("CACHED_GIB", 10) * GIB } };
 
 	for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
+		sides[i].crowd = prepare(sides[i].cached_bytes);
 		node_stop(sides[i].crowd->node);
 		node_start(sides[i].crowd->node);
 	}

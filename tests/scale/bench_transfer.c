@@ -29,8 +29,8 @@ enum load {
 	LOADS,
 };
 
-static const char *const load_names[LOADS] = { "plain PUTs", "import", "checkpoint",
-					       "plain GETs", "cold sequential read", "warm" };
+static const char *const load_names[LOADS] = { "plain PUTs",	       "import", "checkpoint", "plain GETs",
+					       "cold sequential read", "warm" };
 
 struct bench {
 	struct cluster *cluster;
@@ -73,7 +73,9 @@ static int plain_request(void *arg, size_t index, struct err *err)
 {
 	const struct bench *bench = arg;
 	AUTO_FREE char *key = str_format("plain/%zu", index);
-	struct store_request request = { .verb = bench->verb, .key = key, .data = bench->payload, .len = OBJECT_BYTES };
+	struct store_request request = {
+		.verb = bench->verb, .key = key, .data = bench->payload, .len = OBJECT_BYTES
+	};
 
 	return bucket_call(bench->client->bucket, &request, BUCKET_BULK, NULL, err);
 }
@@ -99,7 +101,8 @@ static void run_plain(struct bench *bench, enum store_verb verb)
 static struct node *new_node(const struct bench *bench)
 {
 	return NODE(.store = bench->cluster->url, .env = proxy_site(bench->cluster->proxy).env,
-		    .cache_size = rig_format("%" PRIu64, 8 * bench->bytes), .options = LIST("--checkpoint-interval", "0"));
+		    .cache_size = rig_format("%" PRIu64, 8 * bench->bytes),
+		    .options = LIST("--checkpoint-interval", "0"));
 }
 
 static void run_command(struct bench *bench, enum load load, struct node *node, struct process_spec command)
@@ -109,14 +112,17 @@ static void run_command(struct bench *bench, enum load load, struct node *node, 
 
 	command_check(command);
 	end(bench, load, start_ns);
-	vec_push(&bench->cpu_ms[load].values, (usage_of(node->process).cpu_ms - cpu_ms) * MIB / (double)bench->bytes);
-	assert_true(node_count(node, load < LOAD_GET ? "store.uploaded_bytes" : "store.downloaded_bytes") >= (int64_t)bench->bytes);
+	vec_push(&bench->cpu_ms[load].values,
+		 (usage_of(node->process).cpu_ms - cpu_ms) * MIB / (double)bench->bytes);
+	assert_true(node_count(node, load < LOAD_GET ? "store.uploaded_bytes" : "store.downloaded_bytes") >=
+		    (int64_t)bench->bytes);
 }
 
 static struct process_spec sweep(const struct bench *bench, const char *socket, const char *pattern)
 {
-	return (struct process_spec){ .argv = list_join(LIST("blkbench", socket, "--pattern", pattern, "--block-size",
-							     "1M", "--depth", "4", "--bytes", bench->size),
+	return (struct process_spec){ .argv = list_join(LIST("blkbench", socket, "--pattern", pattern,
+							     "--block-size", "1M", "--depth", "4", "--bytes",
+							     bench->size),
 							NULL) };
 }
 
@@ -144,7 +150,8 @@ static void run_read(struct bench *bench, const char *name)
 {
 	struct node *node = new_node(bench);
 
-	run_command(bench, LOAD_READ, node, sweep(bench, node_attach(node, name, LIST("--read-only")), "read"));
+	run_command(bench, LOAD_READ, node,
+		    sweep(bench, node_attach(node, name, LIST("--read-only")), "read"));
 	node_wipe(node);
 }
 
@@ -163,7 +170,8 @@ static void report(struct bench *bench)
 	printf("%-22s %8s %9s %26s\n", "", "MiB/s", "requests", "blkd's CPU in ms for a MiB");
 	for (enum load load = 0; load < LOADS; load++) {
 		rates[load] = samples_take_median(&bench->rates[load]);
-		printf("%-22s %8.0f %9.0f", load_names[load], rates[load], samples_take_median(&bench->requests[load]));
+		printf("%-22s %8.0f %9.0f", load_names[load], rates[load],
+		       samples_take_median(&bench->requests[load]));
 		if (bench->cpu_ms[load].values.len)
 			printf(" %26.2f", samples_take_median(&bench->cpu_ms[load]));
 		printf("\n");
@@ -183,13 +191,15 @@ int main(void)
 
 	bench.cluster = cluster_on_s3();
 	bench.client = client_open(bench.cluster->url, proxy_site(bench.cluster->proxy).env);
-	bench.bytes = div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
+	bench.bytes =
+		div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
 	bench.size = rig_format("%" PRIu64, bench.bytes);
 	bench.image = temp_path("image.raw");
 	make_image(&bench);
 	proxy_set_latency(bench.cluster->proxy, LATENCY_MS);
 	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++) {
-		const char *imported = rig_format("imported%" PRIu64, run), *written = rig_format("written%" PRIu64, run);
+		const char *imported = rig_format("imported%" PRIu64, run),
+			   *written = rig_format("written%" PRIu64, run);
 
 		run_plain(&bench, STORE_PUT);
 		run_plain(&bench, STORE_GET);

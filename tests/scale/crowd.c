@@ -4,21 +4,29 @@
 #include <sys/resource.h>
 
 #include "base/mem.h"
+#include "tests/rig/host.h"
 
 const char *crowd_make_base(struct node *node, const char *size)
 {
 	CTL_OK(node, "create", "base", "--size", size);
-	RUN_OK("blkbench", node_attach(node, "base", NULL), "--pattern", "write", "--block-size", "1M", "--depth", "4",
-	       "--bytes", size);
+	RUN_OK("blkbench", node_attach(node, "base", NULL), "--pattern", "write", "--block-size", "1M",
+	       "--depth", "4", "--bytes", size);
 	CTL_OK(node, "snapshot", "base@full", "--wait");
 	CTL_OK(node, "detach", "base");
 	return "base@full";
 }
 
+void import_repeated_text(struct node *node, const char *name, uint64_t len_bytes)
+{
+	RUN_OK("sh", "-c", "yes | head -c \"$1\" | \"$0\" --socket \"$2\" import \"$3\" - --size 1T",
+	       program_need("blkctl"), rig_format("%zu", (size_t)len_bytes), node->socket, name);
+}
+
 struct crowd *crowd_attach(struct node *node, const char *snapshot, size_t count)
 {
 	struct crowd *crowd = rig_keep(NEW(struct crowd));
-	char *names = rig_format("%s", CTL_OK(node, "fork", snapshot, "--count", rig_format("%zu", count), "--wait"));
+	char *names = rig_format(
+		"%s", CTL_OK(node, "fork", snapshot, "--count", rig_format("%zu", count), "--wait"));
 
 	*crowd = (struct crowd){ .node = node,
 				 .count = count,
@@ -28,7 +36,8 @@ struct crowd *crowd_attach(struct node *node, const char *snapshot, size_t count
 	for (size_t i = 0; i < count; i++) {
 		crowd->names[i] = strsep(&names, "\n");
 		crowd->sockets[i] = json_text_at(
-			node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", crowd->names[i]), "{}"), "path");
+			node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", crowd->names[i]), "{}"),
+			"path");
 	}
 	return crowd;
 }
@@ -39,7 +48,8 @@ static void allow_files(size_t count)
 
 	assert_return_code(getrlimit(RLIMIT_NOFILE, &files), errno);
 	if (files.rlim_max < count)
-		rig_skip("this needs %zu open files, and the hard limit is %zu", count, (size_t)files.rlim_max);
+		rig_skip("this needs %zu open files, and the hard limit is %zu", count,
+			 (size_t)files.rlim_max);
 	files.rlim_cur = files.rlim_max;
 	assert_return_code(setrlimit(RLIMIT_NOFILE, &files), errno);
 }

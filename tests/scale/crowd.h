@@ -19,3 +19,6 @@ void crowd_disconnect(struct crowd *crowd);
 
 /* Makes a volume, writes all of it and takes a durable snapshot, whose ref it returns. */
 const char *crowd_make_base(struct node *node, const char *size);
+/* A 1 TiB volume that begins with so much "y\n": it fills the cache like any data, and spares the store's
+ * disk. */
+void import_repeated_text(struct node *node, const char *name, uint64_t len_bytes);

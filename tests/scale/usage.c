@@ -27,7 +27,9 @@ struct usage usage_of(const struct process *process)
 		rig_fail("%s has ended:\n%s", process->name, process_log(process));
 	return (struct usage){
 		.resident_bytes = field(status, "VmRSS:") * KIB,
-		.own_bytes = (field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmPTE:")) * KIB,
+		.own_bytes =
+			(field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmPTE:")) *
+			KIB,
 		.threads = field(status, "Threads:"),
 		.cpu_ms = (double)used.tv_sec * 1e3 + (double)used.tv_nsec / NS_PER_MS,
 	};

@@ -5,7 +5,7 @@
 
 struct usage {
 	uint64_t resident_bytes; /* all, with libraries and mapped files */
-	uint64_t own_bytes;	 /* what the kernel cannot drop: anonymous and shared memory, and page tables */
+	uint64_t own_bytes; /* what the kernel cannot drop: anonymous and shared memory, and page tables */
 	uint64_t threads;
 	double cpu_ms;
 };

@@ -1,0 +1,100 @@
+/*
+ * ext4 in one Linux guest with two disks, blkd's and qemu-storage-daemon's, by turns. The guest's processor
+ * is emulated and takes much of each run, which draws every ratio of times towards 1.
+ */
+#include "tests/bench/disk_sides.h"
+#include "tests/guest/guest.h"
+#include "tests/lineage/gauge.h"
+#include "tests/scale/usage.h"
+
+#define DISK_BYTES (256 * MIB)
+enum {
+	SERVERS = SIDE_QSD + 1,
+	RUNS = 5
+};
+
+static const struct {
+	const char *name, *line;
+} workloads[] = {
+	{ "unpack this project's source 3 times, and sync",
+	  "for i in 1 2 3; do mkdir $i && tar -xf /tmp/source.tar -C $i || exit; done && sync" },
+	{ "2,000 appends of 4 KiB, each with an fsync",
+	  "fio --name=journal --rw=write --bs=4k --size=8000k --fsync=1 --fallocate=none --create_on_open=1 "
+	  "--thread --minimal" },
+};
+
+static void put_image(const char *socket, const uint8_t *image)
+{
+	struct vhost_driver *driver;
+	struct err err;
+
+	if (vhost_driver_open(socket, NULL, &driver, &err) < 0 ||
+	    vhost_driver_write(driver, 0, image, DISK_BYTES, &err) < 0 ||
+	    vhost_driver_flush(driver, &err) < 0)
+		rig_fail("%s", err.text);
+	vhost_driver_close(driver);
+}
+
+static void format_disks(const struct sides *sides)
+{
+	const char *tree = temp_dir(), *path = temp_path("ext4.raw");
+	const uint8_t *image;
+
+	RUN_OK("tar", "-cf", rig_format("%s/source.tar", tree), "base", "blkd", "cache", "docs", "objstore",
+	       "tests", "tools", "vhost", "vmm-shim");
+	RUN_OK("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0",
+	       "-d", tree, path, rig_format("%zuK", (size_t)(DISK_BYTES / KIB)));
+	image = (uint8_t *)temp_read(path, NULL);
+	for (int side = 0; side < SERVERS; side++)
+		put_image(sides->sockets[side], image);
+}
+
+static void compare(const struct sides *sides, struct guest *guest, const char *name, const char *line)
+{
+	const struct process *servers[SERVERS] = { sides->node->process, sides->qsd };
+	struct samples ms[SERVERS] = { 0 }, cpu_ms[SERVERS] = { 0 };
+	double median_ms[SERVERS];
+
+	for (int run = 0; run < RUNS * SERVERS; run++) {
+		int side = run % SERVERS;
+		double cpu_before_ms = usage_of(servers[side]).cpu_ms;
+		uint64_t start_ns = rig_now_ns();
+
+		guest_check(guest, "cd /mnt/%d/work && %s", side, line);
+		vec_push(&ms[side].values, gauge_ms_since(start_ns));
+		vec_push(&cpu_ms[side].values, usage_of(servers[side]).cpu_ms - cpu_before_ms);
+		guest_check(guest, "rm -r /mnt/%d/work/* && sync", side);
+		CTL_OK(sides->node, "checkpoint", "bench");
+	}
+	for (int side = 0; side < SERVERS; side++)
+		median_ms[side] = samples_take_median(&ms[side]);
+	printf("%-48s %7.0f %7.0f %7.2f %10.0f %9.0f\n", name, median_ms[SIDE_BLKD], median_ms[SIDE_QSD],
+	       median_ms[SIDE_QSD] / median_ms[SIDE_BLKD], samples_take_median(&cpu_ms[SIDE_BLKD]),
+	       samples_take_median(&cpu_ms[SIDE_QSD]));
+	fflush(stdout);
+}
+
+int main(void)
+{
+	struct sides sides = { .size_bytes = DISK_BYTES };
+	struct guest *guest;
+
+	sides_start(&sides);
+	format_disks(&sides);
+	guest = GUEST(.disks = LIST(sides.sockets[SIDE_BLKD], sides.sockets[SIDE_QSD]), .with_fio = true);
+	for (int side = 0; side < SERVERS; side++) {
+		assert_string_equal(guest_check(guest, "cat /sys/block/vd%c/cache_type", 'a' + side),
+				    "write back");
+		guest_check(guest, "mkdir /mnt/%d && mount -t ext4 /dev/vd%c /mnt/%d && mkdir /mnt/%d/work",
+			    side, 'a' + side, side, side);
+	}
+	guest_check(guest, "cp /mnt/0/source.tar /tmp");
+	printf("%-48s %7s %7s %7s %10s %9s\n", "In ms; this has no target", "blkd", "QSD", "speed",
+	       "blkd's CPU", "QSD's CPU");
+	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
+		compare(&sides, guest, workloads[i].name, workloads[i].line);
+	guest_check_no_disk_errors(guest);
+	guest_kill(guest);
+	sides_stop(&sides);
+	return 0;
+}
