@@ -47,6 +47,12 @@ void clean_foresee_slot(const struct clean *clean, struct block_addr addr)
 	__builtin_prefetch(&slot->uses);
 }
 
+void clean_use(struct clean *clean, uint32_t slot)
+{
+	if (clean->slots[slot].uses < USES_MAX)
+		clean->slots[slot].uses++;
+}
+
 uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum)
 {
 	const struct clean_slot *guess = &clean->slots[clean->found_slot + 1];
@@ -59,8 +65,8 @@ uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint6
 
 		if (!addr_equal(found->block.addr, addr))
 			continue;
-		if (use && found->uses < USES_MAX)
-			found->uses++;
+		if (use)
+			clean_use(clean, slot);
 		*sum = found->block.sum;
 		clean->found_slot = slot;
 		return slot;

@@ -31,6 +31,7 @@ struct clean;
 
 /* The block's slot and checksum, or 0. A use counts towards keeping it. */
 uint32_t clean_find(struct clean *clean, struct block_addr addr, bool use, uint64_t *sum);
+void clean_use(struct clean *clean, uint32_t slot);
 /* Prefetches for clean_find: first the one, and a little later the other. */
 void clean_foresee_chain(const struct clean *clean, struct block_addr addr);
 void clean_foresee_slot(const struct clean *clean, struct block_addr addr);

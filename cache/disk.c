@@ -167,9 +167,14 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
 }
 
-void disk_foresee(struct disk *disk, uint64_t offset)
+bool disk_can_peek(const struct disk *disk)
 {
-	peek_foresee(&disk->peek, offset);
+	return !disk->direct;
+}
+
+void disk_foresee(struct disk *disk, uint64_t offset, size_t len)
+{
+	peek_foresee(&disk->peek, offset, len);
 }
 
 struct writeback {

@@ -64,8 +64,10 @@ void disk_submit(struct disk *disk, struct disk_op *op);
  * valid until the next call on the disk.
  */
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
-/* A hint that disk_peek will soon want this block. */
-void disk_foresee(struct disk *disk, uint64_t offset);
+/* False if disk_peek never has anything. */
+bool disk_can_peek(const struct disk *disk);
+/* A hint that disk_peek will soon want the block at offset: its first len bytes are prefetched. */
+void disk_foresee(struct disk *disk, uint64_t offset, size_t len);
 /* A hint that this range will be synced, so that writing it back may start now. */
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
 

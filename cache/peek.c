@@ -13,7 +13,6 @@
 
 enum {
 	WARY_READS = 2048,
-	PREFETCH_BYTES = 1024,
 	READS_PER_FAULT_CHECK = 64
 };
 
@@ -63,9 +62,11 @@ static const void *peek_warily(struct peek *peek, uint64_t offset)
 	return peek->block;
 }
 
-void peek_foresee(const struct peek *peek, uint64_t offset)
+void peek_foresee(const struct peek *peek, uint64_t offset, size_t len)
 {
-	for (size_t at = 0; peek->mapping && !peek->wary_reads && at < PREFETCH_BYTES; at += 64)
+	if (!peek->mapping || peek->wary_reads)
+		return;
+	for (size_t at = 0; at < len; at += 64)
 		__builtin_prefetch(peek->mapping + offset + at, 0, 2);
 }
 
@@ -83,9 +84,5 @@ const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 	if (!block)
 		return NULL;
 	*sum = checksum(block, BLOCK_BYTES);
-	/* The CPU's own prefetcher stops at the end of each page. */
-	if (offset == peek->next_offset)
-		peek_foresee(peek, offset + BLOCK_BYTES);
-	peek->next_offset = offset + BLOCK_BYTES;
 	return block;
 }

@@ -11,11 +11,10 @@ struct peek {
 	unsigned wary_reads; /* until the mapping is trusted again */
 	unsigned unchecked_reads;
 	long major_faults;
-	uint64_t next_offset;
 	_Alignas(64) uint8_t block[BLOCK_BYTES];
 };
 
 void peek_open(struct peek *peek, int fd, uint64_t size_bytes);
 void peek_close(struct peek *peek);
-void peek_foresee(const struct peek *peek, uint64_t offset);
+void peek_foresee(const struct peek *peek, uint64_t offset, size_t len);
 const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum);

@@ -12,6 +12,7 @@
 #include "base/check.h"
 #include "base/checksum.h"
 #include "base/diag.h"
+#include "blkd/layer/hits.h"
 
 enum {
 	PART_BLOCKS = 32,
@@ -364,9 +365,27 @@ static void advance(struct read *read)
 	}
 }
 
+/* As far as the read's first blocks are in memory. */
+static void take_hits(struct read *read)
+{
+	struct hit hits[HITS_MAX];
+	size_t count, served;
+
+	do {
+		count = MIN((read->len - read->done_len) / BLOCK_BYTES, HITS_MAX);
+		for (size_t i = 0, at = read->done_len; i < count; i++, at += BLOCK_BYTES)
+			hits[i] = (struct hit){ *read->view, (read->offset + at) / BLOCK_BYTES, &read->to, at,
+						read->priority == BUCKET_DEMAND };
+		served = hits_serve(read->layers, hits, count, true);
+		read->done_len += served * BLOCK_BYTES;
+	} while (served == HITS_MAX);
+}
+
 void read_start(struct read *read)
 {
 	read->redo_from = NO_REDO;
+	if (*read->view && read->to.iov && read->len > BLOCK_BYTES && read->offset % BLOCK_BYTES == 0)
+		take_hits(read);
 	advance(read);
 }
 

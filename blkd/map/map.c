@@ -42,16 +42,17 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 	return true;
 }
 
-const struct block_ref *map_foresee(struct pages *pages, const struct map_root *root, uint64_t block)
+const struct block_ref *map_foresee_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
 {
-	const struct block_ref *ref = covers(root, block) ? &root->ref : NULL;
+	const struct block_ref *ref = &root->ref;
 
-	for (unsigned level = root->height; ref && level-- > 0;) {
-		const struct page *page = pages_find(pages, ref, (int)level);
-
-		ref = page ? page_entry(page, index_in(level, block)) : NULL;
-	}
-	__builtin_prefetch(ref);
+	if (!covers(root, block))
+		return NULL;
+	for (unsigned level = root->height - 1u; level > 0 && !ref_is_hole(ref); level--)
+		ref = page_entry(pages_find(pages, ref, (int)level), index_in(level, block));
+	if (ref_is_hole(ref))
+		return NULL;
+	pages_foresee(pages, ref, index_in(0, block));
 	return ref;
 }
 

@@ -137,6 +137,16 @@ void pages_add(struct pages *pages, struct page *page, const struct buf *encoded
 	admit(pages, page);
 }
 
+void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_t index)
+{
+	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ref->addr));
+
+	page -= offsetof(struct page, by_addr);
+	__builtin_prefetch((const void *)page);
+	__builtin_prefetch((const void *)(page + offsetof(struct page, used)));
+	__builtin_prefetch((const void *)(page + offsetof(struct page, entries) + index * sizeof(*ref)));
+}
+
 struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level)
 {
 	uint64_t hash = addr_hash(ref->addr);

@@ -25,6 +25,8 @@ size_t pages_at_once(const struct pages *pages, size_t wanted);
 
 /* NULL unless it is in memory. */
 struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);
+/* Prefetches for pages_find, and one entry of the page. */
+void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_t index);
 /* For a page that is not. waiter may be NULL. */
 void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
 		struct page_waiter *waiter);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "blkd/layer/foresee.h"
+#include "blkd/layer/hits.h"
 #include "blkd/layer/read.h"
 #include "blkd/volume/heat.h"
 #include "blkd/volume/write.h"
@@ -14,6 +14,7 @@
 #define AHEAD_BYTES_MAX (128 * MIB)
 #define AHEAD_STEP_BYTES (4 * MIB)
 #define READS_AHEAD_MAX 32
+#define SMALL_READS_MAX 16
 
 /* In an io's scratch space; or allocated, with no io, for reading ahead. */
 struct request {
@@ -118,12 +119,8 @@ static void read_ahead(struct attachment *attachment)
 	}
 }
 
-static void start_read(struct request *request)
+static void note_read(struct attachment *attachment, const struct vhost_io *io)
 {
-	struct attachment *attachment = request->attachment;
-	const struct vhost_io *io = request->io;
-	uint64_t misses = attachment->node->layers.read_misses;
-
 	if (io->offset_bytes != attachment->next_offset) {
 		attachment->run_bytes = attachment->ahead_offset = 0;
 		attachment->run_missed = false;
@@ -134,10 +131,23 @@ static void start_read(struct request *request)
 	heat_note_read(attachment, io->offset_bytes, io->len_bytes);
 	attachment->reads++;
 	attachment->read_bytes += io->len_bytes;
-	request->read = read_of(attachment, io->offset_bytes, io->len_bytes);
-	request->read.to = iov_cursor_of(io->iov, io->iov_count);
-	request->read.done = read_done;
-	read_start(&request->read);
+}
+
+static void start_read(struct request *request, bool is_served)
+{
+	struct attachment *attachment = request->attachment;
+	const struct vhost_io *io = request->io;
+	uint64_t misses = attachment->node->layers.read_misses;
+
+	note_read(attachment, io);
+	if (is_served) {
+		finish(request, 0);
+	} else {
+		request->read = read_of(attachment, io->offset_bytes, io->len_bytes);
+		request->read.to = iov_cursor_of(io->iov, io->iov_count);
+		request->read.done = read_done;
+		read_start(&request->read);
+	}
 	attachment->run_missed |= attachment->node->layers.read_misses != misses;
 	if (attachment->run_missed && attachment->run_bytes >= RUN_BYTES_MIN && !attachment->closing)
 		read_ahead(attachment);
@@ -146,20 +156,26 @@ static void start_read(struct request *request)
 static void start_small_reads(struct task *task)
 {
 	struct node *node = container_of(task, struct node, read_starter);
-	struct foresight reads[FORESEE_MAX];
+	struct iov_cursor buffers[SMALL_READS_MAX];
+	struct hit hits[SMALL_READS_MAX];
 	struct request *request;
 	size_t count = 0;
 
 	list_each(each, &node->small_reads, struct request, gathered) {
-		reads[count] = (struct foresight){ *view_of(each->attachment),
-						   each->io->offset_bytes / BLOCK_BYTES };
-		count += reads[count].layer != NULL;
+		if (!*view_of(each->attachment)) {
+			link_remove(&each->gathered);
+			start_read(each, false);
+			continue;
+		}
+		buffers[count] = iov_cursor_of(each->io->iov, each->io->iov_count);
+		hits[count] = (struct hit){ *view_of(each->attachment), each->io->offset_bytes / BLOCK_BYTES,
+					    &buffers[count], .is_demand = true };
+		count++;
 	}
-	if (count > 1)
-		layers_foresee(&node->layers, reads, count);
+	hits_serve(&node->layers, hits, count, false);
 	node->small_read_count = 0;
-	while ((request = list_pop(&node->small_reads, struct request, gathered)))
-		start_read(request);
+	for (size_t i = 0; (request = list_pop(&node->small_reads, struct request, gathered)); i++)
+		start_read(request, hits[i].served);
 }
 
 static void gather_small_read(struct request *request)
@@ -168,7 +184,7 @@ static void gather_small_read(struct request *request)
 
 	list_push(&node->small_reads, &request->gathered);
 	node->read_starter.run = start_small_reads;
-	if (++node->small_read_count == FORESEE_MAX)
+	if (++node->small_read_count == SMALL_READS_MAX)
 		start_small_reads(&node->read_starter);
 	else
 		loop_defer(node->loop, &node->read_starter);
@@ -198,10 +214,11 @@ static void start_write(struct request *request)
 
 static void start(struct request *request)
 {
-	if (request->io->kind == VHOST_IO_READ && request->io->len_bytes <= BLOCK_BYTES)
+	if (request->io->kind == VHOST_IO_READ && request->io->len_bytes == BLOCK_BYTES &&
+	    request->io->offset_bytes % BLOCK_BYTES == 0)
 		gather_small_read(request);
 	else if (request->io->kind == VHOST_IO_READ)
-		start_read(request);
+		start_read(request, false);
 	else if (request->attachment->volume)
 		start_write(request);
 	else

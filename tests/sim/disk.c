@@ -168,9 +168,14 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->bytes + offset;
 }
 
-void disk_foresee(struct disk *disk, uint64_t offset)
+bool disk_can_peek(const struct disk *disk)
 {
-	disk_expect_sync(disk, offset, BLOCK_BYTES);
+	return disk->can_peek;
+}
+
+void disk_foresee(struct disk *disk, uint64_t offset, size_t len)
+{
+	disk_expect_sync(disk, offset, len);
 }
 
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)

@@ -1,0 +1,116 @@
+/*
+ * A cached read waits for memory five times in a row: for the leaf, its entry, the cache's table, the
+ * slot, and the data. So each step is taken for all the blocks before the next, and prefetches for that
+ * one, which lets the waits overlap.
+ */
+#include "blkd/layer/hits.h"
+
+/* How far ahead of the block being copied the first bytes are asked for, and then how many more. */
+enum {
+	FAR_BLOCKS = 3,
+	FAR_BYTES = 128,
+	NEAR_BYTES = 1024
+};
+
+struct whereabouts {
+	const struct block_ref *ref; /* of the leaf, and then of the block; NULL unless it is in the map */
+	uint32_t slot;		     /* 0 if there is none */
+	uint64_t sum;
+};
+
+static bool shares_leaf(const struct hit *a, const struct hit *b)
+{
+	return a->layer == b->layer && a->block >> LEAF_BITS == b->block >> LEAF_BITS;
+}
+
+static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t count,
+			   struct whereabouts *out)
+{
+	for (size_t i = 0; i < count; i++) {
+		const struct layer *layer = hits[i].layer;
+		uint8_t sectors = ALL_SECTORS;
+		uint64_t span;
+		const struct log_entry *entry =
+			delta_find(&layer->delta, layer->floor, hits[i].block, &sectors, &span);
+
+		out[i] = (struct whereabouts){ 0 };
+		if (span == 0)
+			continue;
+		if (!entry && i && out[i - 1].ref && shares_leaf(&hits[i - 1], &hits[i]))
+			out[i].ref = out[i - 1].ref;
+		else if (!entry)
+			out[i].ref = map_foresee_leaf(layers->pages, &layer->base, hits[i].block);
+		else if (entry->kind == RECORD_DATA && log_entry_is_readable(layers->cache->log, entry))
+			out[i] = (struct whereabouts){ .slot = entry->slot, .sum = entry->word };
+	}
+}
+
+static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t count,
+			   struct whereabouts *out)
+{
+	const struct block_ref *leaf_ref = NULL;
+	const struct page *leaf = NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		if (!out[i].ref)
+			continue;
+		if (out[i].ref != leaf_ref)
+			leaf = pages_find(layers->pages, leaf_ref = out[i].ref, 0);
+		out[i].ref = page_entry(leaf, hits[i].block % level_entries(0));
+		if (ref_is_stored(out[i].ref))
+			clean_foresee_chain(layers->cache->clean, out[i].ref->addr);
+		else
+			out[i].ref = NULL;
+	}
+}
+
+static void look_in_cache(struct clean *clean, size_t count, struct whereabouts *out)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (out[i].ref)
+			clean_foresee_slot(clean, out[i].ref->addr);
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (out[i].ref)
+			out[i].slot = clean_find(clean, out[i].ref->addr, false, &out[i].sum);
+	}
+}
+
+static bool serve(struct layers *layers, const struct hit *hit, const struct whereabouts *where)
+{
+	uint64_t sum;
+	const void *block =
+		where->slot ? disk_peek(layers->cache->disk, slot_offset(where->slot), &sum) : NULL;
+
+	if (!block || sum != where->sum)
+		return false;
+	iov_scatter(hit->to, hit->at, block, BLOCK_BYTES);
+	if (where->ref)
+		clean_use(layers->cache->clean, where->slot);
+	layers->blocks_read[where->ref ? TIER_CACHE : TIER_LOG] += hit->is_demand;
+	return true;
+}
+
+size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in_order)
+{
+	struct disk *disk = layers->cache->disk;
+	struct whereabouts found[HITS_MAX];
+	size_t served = 0;
+
+	if (!disk_can_peek(disk))
+		return 0;
+	look_in_deltas(layers, hits, count, found);
+	look_in_leaves(layers, hits, count, found);
+	look_in_cache(layers->cache->clean, count, found);
+	for (size_t i = 0; i < MIN(count, FAR_BLOCKS); i++)
+		disk_foresee(disk, slot_offset(found[i].slot), FAR_BYTES);
+	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
+		if (i + FAR_BLOCKS < count)
+			disk_foresee(disk, slot_offset(found[i + FAR_BLOCKS].slot), FAR_BYTES);
+		if (i + 1 < count)
+			disk_foresee(disk, slot_offset(found[i + 1].slot), NEAR_BYTES);
+		hits[i].served = serve(layers, &hits[i], &found[i]);
+		served += hits[i].served;
+	}
+	return served;
+}
