@@ -36,6 +36,8 @@ void clean_use(struct clean *clean, uint32_t slot);
 void clean_foresee_chain(const struct clean *clean, struct block_addr addr);
 void clean_foresee_slot(const struct clean *clean, struct block_addr addr);
 void clean_forget(struct clean *clean, struct block_addr addr);
+/* For a block that nobody will ask for again. It stays if it is pinned. */
+void clean_discard(struct clean *clean, struct block_addr addr);
 void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot);
 /* Waits. data is page-aligned and has the blocks in order. */
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);

@@ -32,6 +32,22 @@ void clean_inherit(struct clean *clean, uint32_t place)
 	loop_defer(clean->space->loop, clean->space->on_freed);
 }
 
+void clean_discard(struct clean *clean, struct block_addr addr)
+{
+	uint64_t sum;
+	uint32_t slot = clean_find(clean, addr, false, &sum), place = slot / clean->space->segment_blocks;
+	struct clean_segment *segment = &clean->segments[place];
+
+	if (!slot || clean->slots[slot].pin)
+		return;
+	clean_drop_slot(clean, slot);
+	if (segment->valid_blocks || segment->writers || !link_is_listed(&segment->queued))
+		return;
+	link_remove(&segment->queued);
+	clean->queue_len[segment->queue]--;
+	space_give(clean->space, place);
+}
+
 static void filler_seal(struct clean *clean, enum clean_queue queue)
 {
 	if (clean->fillers[queue].place)

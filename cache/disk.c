@@ -1,7 +1,7 @@
 /*
- * The real disk, on the loop's thread. Through the page cache, writes are plain pwrite calls, which beat
- * io_uring there. Reads that miss it, and all O_DIRECT transfers, go to the engine. A sync runs on a
- * worker, unless it is small and its guest is the only one waiting.
+ * The real disk, on the loop's thread. Through the page cache, small writes are plain pwrite calls, which
+ * beat io_uring there. Large ones, reads that miss it, and all O_DIRECT transfers go to the engine. A sync
+ * runs on a worker, unless it is small and its guest is the only one waiting.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -18,6 +18,7 @@
 #include "cache/peek.h"
 
 #define POLL_NS (150 * NS_PER_US)
+#define INLINE_WRITE_MAX_BYTES (256 * KIB)
 #define INLINE_SYNC_MAX_BYTES (256 * KIB)
 #define INLINE_SYNC_MAX_NS (2 * NS_PER_MS)
 #define LOCK_WAIT_NS (10 * NS_PER_S)
@@ -152,7 +153,8 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 		disk->unsynced_bytes += op->len;
 	if (op->verb == DISK_SYNC) {
 		submit_sync(disk, op);
-	} else if (!disk->direct && op->verb == DISK_WRITE) {
+	} else if (!disk->direct && op->verb == DISK_WRITE &&
+		   (op->len <= INLINE_WRITE_MAX_BYTES || !disk->engine->async_if_cached)) {
 		run_inline(disk, op);
 	} else if (!disk->direct && !disk->engine->async_if_cached) {
 		loop_offload(disk->loop, &op->work, WORK_BLOCKING);

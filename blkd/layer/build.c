@@ -10,7 +10,7 @@
 #include "base/check.h"
 #include "base/checksum.h"
 #include "blkd/layer/read.h"
-#include "blkd/map/update.h"
+#include "blkd/layer/replaced.h"
 
 enum {
 	STOPS_MAX = 256,
@@ -257,6 +257,16 @@ static void adopt_uploads(const struct build *build)
 	}
 }
 
+static void rebase(struct build *build, uint64_t first_counter)
+{
+	struct replaced old = replaced_by(build->stops[0]);
+
+	layers_rebase(build->layers, build->stops, build->roots, build->stop_count);
+	if (build->stop_count == 1)
+		build->stops[0]->private_from = old.private_from ? old.private_from : first_counter;
+	replaced_discard(build->layers, &old, build->changes.items, build->ends[0]);
+}
+
 static int build_run(struct build *build, struct err *err)
 {
 	struct layers *layers = build->layers;
@@ -278,7 +288,7 @@ static int build_run(struct build *build, struct err *err)
 	/* A log that has failed takes no notes, but what it holds should still reach the store. */
 	if (rc == 0 &&
 	    (log_wait_for_room(layers->cache->log, err) == 0 || log_usage(layers->cache->log).failed))
-		layers_rebase(layers, build->stops, build->roots, build->stop_count);
+		rebase(build, lease.lowest_counter);
 	else if (rc == 0)
 		rc = err->code;
 	pack_lease_end(&lease);

@@ -64,6 +64,7 @@ static struct layer *child_new(struct layers *layers, uint64_t id, struct layer 
 		.parent = parent,
 		.holds = 1,
 	};
+	parent->was_shared |= !list_is_empty(&parent->children);
 	list_push(&parent->children, &layer->sibling);
 	list_push(&layers->unpublished, &layer->listed);
 	if (link_is_listed(&parent->untrimmed))

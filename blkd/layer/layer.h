@@ -56,6 +56,9 @@ struct layer {
 	struct link sibling, listed, untrimmed;
 	unsigned holds;
 	bool frozen, building, noted;
+	bool was_shared;       /* with a snapshot or a fork */
+	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
+				*/
 	struct protection protection;
 };
 

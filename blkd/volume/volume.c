@@ -205,6 +205,8 @@ static struct edit *edit_make(struct volume *volume, uint64_t key, const struct 
 	struct edit *edit = NEW(struct edit);
 
 	*edit = (struct edit){ .key = key, .volume = volume, .layer = layer, .snapshot = *snapshot };
+	if (layer)
+		layer->was_shared = true;
 	list_push(&volume->edits, &edit->link);
 	table_add(&volume->node->edits_by_name, &edit->by_name, edit_hash(volume, snapshot->name));
 	return edit;

@@ -1,0 +1,41 @@
+#include "blkd/layer/replaced.h"
+
+#include "base/check.h"
+
+enum {
+	STEPS_PER_TURN = 256
+};
+
+struct replaced replaced_by(const struct layer *layer)
+{
+	struct replaced old = { layer->base };
+
+	do {
+		layer = layer->parent;
+		if (layer->was_shared || layer->holds)
+			return old;
+	} while (!layer_is_published(layer));
+	old.private_from = layer->private_from;
+	return old;
+}
+
+void replaced_discard(struct layers *layers, const struct replaced *old, const struct map_change *changes,
+		      size_t count)
+{
+	struct map_answer found;
+
+	for (size_t i = 0, steps = 1; old->private_from && i < count; i++) {
+		for (uint64_t block = changes[i].first; block - changes[i].first < changes[i].count;
+		     block += found.span) {
+			if (!map_find(layers->pages, &old->map, block, &found)) {
+				found.span = span_from(block, level_shift((unsigned)found.missing_level + 1));
+			} else if (found.ref.addr.node == layers->packs.node_id &&
+				   pack_of(found.ref.addr).counter >= old->private_from) {
+				COVER("an overwritten block left the read cache");
+				clean_discard(layers->cache->clean, found.ref.addr);
+			}
+			if (steps++ % STEPS_PER_TURN == 0)
+				fiber_yield();
+		}
+	}
+}
