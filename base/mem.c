@@ -51,6 +51,17 @@ void *mem_alloc_pages(size_t len)
 	return checked(aligned_alloc(4096, div_round_up(MAX(len, 1), 4096) * 4096));
 }
 
+void *mem_map_aligned(size_t len)
+{
+	uint8_t *wide = mmap(NULL, 2 * len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t skipped = -(uintptr_t)checked(wide == MAP_FAILED ? NULL : wide) & (len - 1);
+
+	if (skipped)
+		munmap(wide, skipped);
+	munmap(wide + skipped + len, len - skipped);
+	return wide + skipped;
+}
+
 char *str_dup(const char *text)
 {
 	return checked(strdup(text));

@@ -18,6 +18,8 @@ MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);
 MEM_RESULT void *mem_dup(const void *data, size_t len);
 /* Aligned to 4 KiB, as O_DIRECT needs. Released with free. */
 MEM_RESULT void *mem_alloc_pages(size_t len);
+/* Zeroes, aligned to their length, which is a power of two. Released with munmap. */
+MEM_RESULT void *mem_map_aligned(size_t len);
 MEM_RESULT char *str_dup(const char *text);
 MEM_RESULT char *str_format(const char *format, ...) PRINTF_LIKE(1, 2);
 

@@ -17,6 +17,11 @@
 #include "cache/engine.h"
 #include "cache/peek.h"
 
+/* Transfers start and finish a few at a time. In large groups, device, daemon and guest would take turns. */
+#define STARTS_AT_ONCE 8
+#define REAPS_PER_ROUND 4
+/* A device that has more than this to do stays busy while we wake up. */
+#define POLLED_OPS_MAX 8
 #define POLL_NS (150 * NS_PER_US)
 #define INLINE_WRITE_MAX_BYTES (256 * KIB)
 #define INLINE_SYNC_MAX_BYTES (256 * KIB)
@@ -30,7 +35,7 @@ struct disk {
 	uint64_t size_bytes;
 	struct engine *engine;
 	struct list backlog; /* ops that wait for room in the engine */
-	unsigned running;
+	unsigned unstarted, running;
 	struct task starter;
 	struct watch completions;
 	struct poller poller;
@@ -94,6 +99,8 @@ static void engine_start(struct task *task)
 {
 	struct disk *disk = container_of(task, struct disk, starter);
 
+	task_cancel(task);
+	disk->unstarted = 0;
 	for (; disk->running < ENGINE_DEPTH && !list_is_empty(&disk->backlog); disk->running++)
 		disk->engine->queue(disk->engine, list_pop(&disk->backlog, struct disk_op, work.task.link));
 	if (!disk->engine->start(disk->engine))
@@ -102,11 +109,23 @@ static void engine_start(struct task *task)
 	poller_start(disk->loop, &disk->poller);
 }
 
-static void engine_reap(struct disk *disk)
+static void engine_submit(struct disk *disk, struct disk_op *op)
 {
-	struct disk_op *op;
+	list_push(&disk->backlog, &op->work.task.link);
+	if (++disk->unstarted >= STARTS_AT_ONCE)
+		engine_start(&disk->starter);
+	else
+		loop_defer(disk->loop, &disk->starter);
+}
 
-	while ((op = disk->engine->reap(disk->engine))) {
+/* Returns whether there may be more. */
+static bool engine_reap(struct disk *disk)
+{
+	for (unsigned count = 0; count < REAPS_PER_ROUND; count++) {
+		struct disk_op *op = disk->engine->reap(disk->engine);
+
+		if (!op)
+			return false;
 		disk->running--;
 		if (!list_is_empty(&disk->backlog))
 			loop_defer(disk->loop, &disk->starter);
@@ -116,20 +135,23 @@ static void engine_reap(struct disk *disk)
 		else
 			loop_offload(disk->loop, &op->work, WORK_BLOCKING);
 	}
+	return true;
 }
 
 static void engine_ready(struct watch *watch, uint32_t events)
 {
+	struct disk *disk = container_of(watch, struct disk, completions);
+
 	(void)events;
-	engine_reap(container_of(watch, struct disk, completions));
+	poller_start(disk->loop, &disk->poller);
 }
 
 static void engine_poll(struct poller *poller)
 {
 	struct disk *disk = container_of(poller, struct disk, poller);
 
-	engine_reap(disk);
-	if (disk->running == 0 || loop_now_ns(disk->loop) > disk->poll_until_ns)
+	if (!engine_reap(disk) && (disk->running == 0 || disk->running > POLLED_OPS_MAX ||
+				   loop_now_ns(disk->loop) > disk->poll_until_ns))
 		poller_stop(poller);
 }
 
@@ -159,8 +181,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	} else if (!disk->direct && !disk->engine->async_if_cached) {
 		loop_offload(disk->loop, &op->work, WORK_BLOCKING);
 	} else {
-		list_push(&disk->backlog, &op->work.task.link);
-		loop_defer(disk->loop, &disk->starter);
+		engine_submit(disk, op);
 	}
 }
 

@@ -70,10 +70,20 @@ static int restrict_and_enable(struct io_uring *ring)
 	return 0;
 }
 
+/* Since Linux 5.19, a completion need not interrupt the thread. */
+static int set_up(struct io_uring *ring)
+{
+	int rc = io_uring_queue_init(ENGINE_DEPTH, ring,
+				     IORING_SETUP_R_DISABLED | IORING_SETUP_COOP_TASKRUN |
+					     IORING_SETUP_TASKRUN_FLAG);
+
+	return rc == -EINVAL ? io_uring_queue_init(ENGINE_DEPTH, ring, IORING_SETUP_R_DISABLED) : rc;
+}
+
 int engine_open_uring(int fd, struct engine **out, struct err *err)
 {
 	struct uring *uring = NEW(struct uring);
-	int rc = io_uring_queue_init(ENGINE_DEPTH, &uring->ring, IORING_SETUP_R_DISABLED);
+	int rc = set_up(&uring->ring);
 
 	if (rc == 0) {
 		rc = io_uring_register_files(&uring->ring, &fd, 1);

@@ -117,7 +117,7 @@ static void batch_done(struct disk_op *op, int res)
 		if (log->written % log->space->segment_blocks == 0)
 			segment_written(log, batch);
 		link_remove(&batch->link);
-		pool_give(&log->buffers, batch->op.data);
+		slab_give(&log->buffers, batch->op.data);
 		pool_give(&log->batches, batch);
 	}
 	if (log->open)
@@ -182,7 +182,7 @@ static void batch_open(struct log *log)
 		start_next_segment(log);
 	*batch = (struct log_batch){
 		.op = { .verb = DISK_WRITE,
-			.data = pool_take(&log->buffers),
+			.data = slab_take(&log->buffers),
 			.offset = slot_offset(end_slot(log)),
 			.done = batch_done },
 		.log = log,
@@ -353,9 +353,9 @@ void log_append_init(struct log *log)
 	log->reserve_segments = 4 + 2 * segments / blocks + segments / 128;
 	log->live_blocks_max = (uint64_t)(segments - log->reserve_segments - 1) * (blocks - 2) * 4 / 5;
 	log->by_place = mem_zalloc(log->space->file_segments, sizeof(*log->by_place));
-	log->entries = POOL_OF(sizeof(struct log_entry), 65536);
+	log->entries = SLAB_OF(sizeof(struct log_entry), 256 * KIB, 8);
 	log->batches = POOL_OF(sizeof(struct log_batch), BATCHES_IN_FLIGHT_MAX);
-	log->buffers =
-		POOL_OF((size_t)(1 + MIN(BATCH_BLOCKS_MAX, blocks)) * BLOCK_BYTES, BATCHES_IN_FLIGHT_MAX);
+	log->buffers = SLAB_OF((size_t)(1 + MIN(BATCH_BLOCKS_MAX, blocks)) * BLOCK_BYTES, HUGE_PAGE_BYTES,
+			       BATCHES_IN_FLIGHT_MAX / 3);
 	log->closer.run = closer_run;
 }

@@ -36,7 +36,7 @@ struct log_entry *log_entry_new(struct log *log, struct log_stream *stream, cons
 		entry = &NEW(struct log_zero)->entry;
 		log->zero_count++;
 	} else {
-		entry = pool_take(&log->entries);
+		entry = slab_take(&log->entries);
 		log->live_blocks++;
 		stream->live_blocks++;
 	}
@@ -90,7 +90,7 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 	} else {
 		log->live_blocks--;
 		stream->live_blocks--;
-		pool_give(&log->entries, entry);
+		slab_give(&log->entries, entry);
 	}
 	log_stream_release(stream);
 	log_notify(log);

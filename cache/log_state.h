@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
+#include "base/slab.h"
 #include "base/table.h"
 #include "cache/clean.h"
 #include "cache/log.h"
@@ -71,7 +72,8 @@ struct log {
 	uint32_t reserve_segments;
 	uint64_t live_blocks, live_blocks_max, zero_count, note_bytes;
 	struct table notes;
-	struct pool entries, batches, buffers;
+	struct pool batches;
+	struct slab entries, buffers;
 
 	/* Positions, with synced <= written <= end. */
 	uint64_t end, written, synced;

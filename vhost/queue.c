@@ -16,6 +16,8 @@
 /* Publishing in the middle of a round lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
 #define POLL_NS (64 * NS_PER_US)
+/* A queue that has more than this under way is in no hurry for its next request. */
+#define POLLED_REQUESTS_MAX 8
 #define VAIN_POLLS_MAX 11
 #define TRIM_AFTER_NS (2 * NS_PER_S)
 
@@ -168,6 +170,8 @@ static bool keeps_waiting(struct queue *queue)
 {
 	uint64_t now_ns = loop_now_ns(loop_of(queue));
 
+	if (queue->request_count > POLLED_REQUESTS_MAX)
+		return false;
 	if (queue->polls_to_skip) {
 		queue->polls_to_skip--;
 		return false;

@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "base/slab.h"
 #include "blkd/map/delta.h"
 #include "blkd/map/map.h"
 #include "blkd/pack/packer.h"
@@ -77,7 +78,8 @@ struct layers {
 	unsigned packing;		   /* packs being filled or uploaded */
 	uint64_t copied_ns, copied_blocks; /* by builds, in that round of the loop */
 	uint64_t read_misses;
-	struct pool small_parts, large_parts, parts;
+	struct pool parts;
+	struct slab small_parts, large_parts; /* their buffers */
 	uint64_t blocks_read[TIERS], damaged_blocks;
 };
 

@@ -83,7 +83,7 @@ static void store_failed(struct read *read, uint64_t at, struct block_addr base,
 	redo(read, at);
 }
 
-static struct pool *buffers_for(const struct read_part *part)
+static struct slab *buffers_for(const struct read_part *part)
 {
 	return part->count == 1 ? &part->read->layers->small_parts : &part->read->layers->large_parts;
 }
@@ -129,7 +129,7 @@ static void slots_read(struct disk_op *op, int res)
 			fail(read, want->at, -EBADMSG,
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
 	}
-	pool_give(buffers_for(part), op->data);
+	slab_give(buffers_for(part), op->data);
 	part_end(part);
 	advance(read);
 }
@@ -161,7 +161,7 @@ static void part_submit(struct read *read)
 	if (part && part->slot) {
 		part->op = (struct disk_op){
 			.verb = DISK_READ,
-			.data = pool_take(buffers_for(part)),
+			.data = slab_take(buffers_for(part)),
 			.len = (size_t)part->count * BLOCK_BYTES,
 			.offset = slot_offset(part->slot),
 			.done = slots_read,
@@ -439,6 +439,6 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 void reads_init(struct layers *layers)
 {
 	layers->parts = POOL_OF(sizeof(struct read_part), 512);
-	layers->small_parts = POOL_OF(BLOCK_BYTES, 512);
-	layers->large_parts = POOL_OF((size_t)PART_BLOCKS * BLOCK_BYTES, 128);
+	layers->small_parts = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
+	layers->large_parts = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
 }

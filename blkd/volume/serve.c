@@ -215,7 +215,8 @@ static void start_write(struct request *request)
 static void start(struct request *request)
 {
 	if (request->io->kind == VHOST_IO_READ && request->io->len_bytes == BLOCK_BYTES &&
-	    request->io->offset_bytes % BLOCK_BYTES == 0)
+	    request->io->offset_bytes % BLOCK_BYTES == 0 &&
+	    disk_can_peek(request->attachment->node->cache.disk))
 		gather_small_read(request);
 	else if (request->io->kind == VHOST_IO_READ)
 		start_read(request, false);

@@ -1,10 +1,12 @@
 /* The containers, the timers' heap, scattered buffers and guarded mappings, mostly against plain arrays. */
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/busguard.h"
 #include "base/checksum.h"
 #include "base/iov.h"
+#include "base/slab.h"
 #include "base/table.h"
 #include "base/timers.h"
 #include "tests/rig/prng.h"
@@ -46,6 +48,33 @@ static void table_finds_exactly_what_was_added(void)
 		assert_int_equal(table.len, present);
 	}
 	table_free(&table);
+}
+
+static void churn(struct slab slab)
+{
+	uint8_t *objects[250] = { 0 };
+	struct prng prng = { 1 };
+
+	for (size_t step = 0; step < 5000 + ARRAY_LEN(objects); step++) {
+		size_t i = step < 5000 ? prng_below(&prng, ARRAY_LEN(objects)) : step - 5000;
+
+		if (objects[i]) {
+			assert_int_equal(objects[i][0], i);
+			assert_memory_equal(objects[i], objects[i] + 1, slab.object_bytes - 1);
+			slab_give(&slab, objects[i]);
+			objects[i] = NULL;
+		} else if (step < 5000) {
+			objects[i] = memset(slab_take(&slab), (int)i, slab.object_bytes);
+			assert_int_equal((uintptr_t)objects[i] % (slab.object_bytes % 4096 ? 8 : 4096), 0);
+		}
+	}
+	assert_true(list_is_empty(&slab.roomy));
+}
+
+static void slabs_keep_objects_apart_and_give_chunks_back(void)
+{
+	churn(SLAB_OF(200, 4096, 0));
+	churn(SLAB_OF(8192, 65536, 0));
 }
 
 static unsigned digits_of(struct list *list)
@@ -169,6 +198,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(table_finds_exactly_what_was_added),
+		rig_test(slabs_keep_objects_apart_and_give_chunks_back),
 		rig_test(lists_keep_their_order),
 		rig_test(the_heap_always_knows_the_earliest_timer),
 		rig_test(scattered_buffers_act_like_one),

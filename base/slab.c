@@ -1,0 +1,80 @@
+#include "base/slab.h"
+
+#include <sys/mman.h>
+
+#include "base/mem.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define CUTS_CHUNKS false /* that would hide a use after free */
+#else
+#define CUTS_CHUNKS true
+#endif
+
+/* At the start of its memory, which is aligned to its size. */
+struct chunk {
+	struct link link;
+	void *spare;
+	size_t untouched_at;
+	size_t used_count;
+};
+
+static bool is_paged(const struct slab *slab)
+{
+	return slab->object_bytes % 4096 == 0;
+}
+
+static void chunk_add(struct slab *slab)
+{
+	struct chunk *chunk = mem_map_aligned(slab->chunk_bytes);
+
+	if (slab->chunk_bytes >= HUGE_PAGE_BYTES)
+		madvise(chunk, slab->chunk_bytes, MADV_HUGEPAGE);
+	chunk->untouched_at = is_paged(slab) ? 4096 : sizeof(*chunk);
+	list_push(&slab->roomy, &chunk->link);
+	slab->empty_count++;
+}
+
+void *slab_take(struct slab *slab)
+{
+	struct chunk *chunk;
+	void *object;
+
+	if (!CUTS_CHUNKS)
+		return is_paged(slab) ? mem_alloc_pages(slab->object_bytes) : mem_alloc(slab->object_bytes);
+	while (!(chunk = list_first(&slab->roomy, struct chunk, link)))
+		chunk_add(slab);
+	object = chunk->spare;
+	if (object) {
+		chunk->spare = *(void **)object;
+	} else {
+		object = (uint8_t *)chunk + chunk->untouched_at;
+		chunk->untouched_at += slab->object_bytes;
+	}
+	slab->empty_count -= chunk->used_count++ == 0;
+	if (!chunk->spare && chunk->untouched_at + slab->object_bytes > slab->chunk_bytes)
+		link_remove(&chunk->link);
+	return object;
+}
+
+void slab_give(struct slab *slab, void *object)
+{
+	struct chunk *chunk = (void *)((uint8_t *)object - ((uintptr_t)object & (slab->chunk_bytes - 1)));
+
+	if (!CUTS_CHUNKS) {
+		free(object);
+		return;
+	}
+	*(void **)object = chunk->spare;
+	chunk->spare = object;
+	if (!link_is_listed(&chunk->link))
+		list_push_front(&slab->roomy, &chunk->link);
+	if (--chunk->used_count)
+		return;
+	link_remove(&chunk->link);
+	if (slab->empty_count == slab->empty_max) {
+		munmap(chunk, slab->chunk_bytes);
+		return;
+	}
+	slab->empty_count++;
+	list_push(&slab->roomy, &chunk->link);
+}

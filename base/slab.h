@@ -1,0 +1,24 @@
+/*
+ * Objects of one size on one thread, cut from larger chunks. Unlike a pool it stays quick with millions
+ * of them, and chunks of HUGE_PAGE_BYTES are contiguous for a device where the kernel has such pages.
+ */
+#pragma once
+
+#include "base/list.h"
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+struct slab {
+	size_t object_bytes; /* a multiple of 8; one of 4 KiB gives memory that suits O_DIRECT */
+	size_t chunk_bytes;  /* a power of two */
+	size_t empty_max;    /* further empty chunks go back to the system */
+	size_t empty_count;
+	struct list roomy; /* the chunks that are not full, with empty ones last */
+};
+
+#define SLAB_OF(bytes, chunk, empty) \
+	((struct slab){ .object_bytes = (bytes), .chunk_bytes = (chunk), .empty_max = (empty) })
+
+/* The contents are undefined. */
+__attribute__((returns_nonnull)) void *slab_take(struct slab *slab);
+void slab_give(struct slab *slab, void *object);
