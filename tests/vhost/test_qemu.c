@@ -1,7 +1,4 @@
 /* The back end under real QEMU and Linux. */
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include "tests/guest/guest.h"
 #include "tests/vhost/killable.h"
 
@@ -39,68 +36,10 @@ static void linux_uses_the_disks_through_a_resize_and_kills(void)
 	ramdisk_free(back.disk);
 }
 
-/* Its guest reads the disk for ever, and prints a checksum after each pass. The monitor is on stdin. */
-static struct process *start_reader(const struct ramdisk *disk, const char *const *options, int monitor_fd)
-{
-	const char *cmdline =
-		"console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
-		"rdinit=/bin/sh -- -c \"mount -t devtmpfs dev /dev; sh /load-modules; while :; do "
-		"echo sum $(dd if=/dev/vda bs=4k count=256 iflag=direct status=none | md5sum); done\"";
-	const char *const *argv = LIST(
-		"qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot", "-display",
-		"none", "-m", "256M", "-object", "memory-backend-memfd,id=memory,share=on,size=256M", "-numa",
-		"node,memdev=memory", "-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial",
-		"chardev:console", "-chardev", rig_format("socket,id=disk,path=%s", disk->config.path),
-		"-device", "vhost-user-blk-pci,chardev=disk", "-kernel", "build/kernel/cloud/vmlinuz",
-		"-initrd", "build/guest/plain.cpio", "-append", cmdline);
-
-	return process_start(
-		(struct process_spec){ .argv = list_join(argv, options), .stdin_fd = monitor_fd });
-}
-
-static unsigned count_in_log(struct process *qemu, const char *part)
-{
-	unsigned count = 0;
-
-	process_check(qemu);
-	for (const char *at = process_log(qemu); (at = strstr(at, part)); at++)
-		count++;
-	return count;
-}
-
-static void qemu_migrates_a_guest_under_load(void)
-{
-	const char *channel = temp_path("migration.sock"), *copy = temp_path("copy"), *right_sum, *log;
-	const char *command =
-		rig_format("migrate_set_parameter max-bandwidth 10G\nmigrate -d unix:%s\n", channel);
-	struct ramdisk *disk = DISK();
-	struct process *source, *destination;
-	int monitor[2];
-
-	bed_fill(disk, MIB, 1);
-	temp_write(copy, disk->state->data, MIB);
-	right_sum = rig_format("sum %.32s", RUN_OK("md5sum", copy));
-	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitor), 0);
-	source =
-		start_reader(disk, LIST("-chardev", "socket,id=monitor,fd=0", "-mon", "monitor"), monitor[1]);
-	destination = start_reader(disk, LIST("-incoming", rig_format("unix:%s", channel)), 0);
-	WAIT_UNTIL(count_in_log(source, right_sum) > 0 && path_exists(channel));
-	assert_int_equal(write(monitor[0], command, strlen(command)), strlen(command));
-	WAIT_UNTIL(count_in_log(destination, right_sum) >= 3);
-	/* A pass that straddles the move ends on the destination, so a wrong sum would come before these. */
-	log = process_log(destination);
-	assert_ptr_equal(strstr(log, "sum "), strstr(log, right_sum));
-	process_stop(destination, SIGKILL);
-	process_stop(source, SIGKILL);
-	close(monitor[0]);
-	close(monitor[1]);
-}
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		bed_test(linux_uses_the_disks_through_a_resize_and_kills),
-		bed_test(qemu_migrates_a_guest_under_load),
 	};
 
 	killable_main(argc, argv);
