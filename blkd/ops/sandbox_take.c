@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/check.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/attachment.h"
@@ -69,6 +70,7 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 	if (head.state == HEAD_TOMBSTONE)
 		return claim(node, name, out, err);
 	if (head.state == HEAD_PENDING && head.about.is_sandbox) {
+		COVER("a reservation was taken from another node");
 		head_next_epoch(&head);
 		head_entomb(&head);
 		rc = head_swap(node->bucket, name, &head, &etag, err);
@@ -79,9 +81,10 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 }
 
 /* The caller ends with volume_done, whatever the result. */
-static int open_head(struct node *node, const char *name, uint32_t keep, struct volume **out, struct err *err)
+static int open_head(struct node *node, const char *name, const struct sandbox_spec *spec,
+		     struct volume **out, struct err *err)
 {
-	int rc = check_catalogue(node, 1 + SANDBOX_PARTS_MAX, err);
+	int rc = check_catalogue(node, 2 + spec->part_count, err);
 
 	*out = NULL;
 	for (int tries = 0; rc == 0 && !*out; tries++) {
@@ -91,11 +94,11 @@ static int open_head(struct node *node, const char *name, uint32_t keep, struct 
 		if (*out)
 			volume_ref(*out)->users++;
 		else if (rc == 0)
-			rc = take_from_store(node, name, keep, out, err);
+			rc = take_from_store(node, name, spec->keep, out, err);
 	}
 	if (rc == 0)
 		rc = wait_for_claim(*out, err);
-	return rc < 0 ? rc : check_extensible(name, &(*out)->head.about, keep, err);
+	return rc < 0 ? rc : check_extensible(name, &(*out)->head.about, spec->keep, err);
 }
 
 static struct attachment *find_attachment(const struct node *node, const struct part_spec *spec)
@@ -128,7 +131,7 @@ int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbo
 					  : ops_info(node, &part->ref, &item, err);
 	}
 	if (rc == 0)
-		rc = open_head(node, name, spec->keep, &volume, err);
+		rc = open_head(node, name, spec, &volume, err);
 	if (rc == 0)
 		rc = roster_read(node, name, &roster, err);
 	if (rc == 0) {
@@ -165,6 +168,7 @@ void sandbox_recover(struct volume *volume)
 	list_each(edit, &volume->edits, struct edit, link) {
 		if (number_of(edit->snapshot.name) <= number_of(volume->head.about.basis))
 			continue;
+		COVER("a crash tore a sandbox snapshot");
 		node_wait_to_note(volume->node, NULL);
 		edit_drop(edit);
 	}
@@ -299,7 +303,7 @@ static void drop_oldest(const struct taking *taking)
 static int take(struct taking *taking, const char *name, struct sandbox_item *out, struct err *err)
 {
 	const struct sandbox_spec *spec = taking->spec;
-	int rc = open_head(taking->node, name, spec->keep, &taking->volume, err);
+	int rc = open_head(taking->node, name, spec, &taking->volume, err);
 
 	if (rc == 0)
 		rc = roster_read(taking->node, name, &taking->earlier, err);

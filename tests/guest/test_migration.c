@@ -8,18 +8,21 @@
 #include "tests/promises/cluster.h"
 
 /*
- * In each pass its guest writes the pass's number over 256 KiB and reads that back, and then
- * prints a checksum of the first MiB. The monitor is on stdin.
+ * In each pass its guest writes to the disk and reads that back. Then it fills its page cache afresh from the
+ * first 4 MiB, and prints their checksum twice. Only the daemon writes to those pages, so without the dirty
+ * log they would arrive stale. The monitor is on stdin.
  */
 static struct process *start_guest(const char *socket, const char *const *options, int monitor_fd)
 {
 	const char *cmdline =
 		"console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
-		"rdinit=/bin/sh -- -c \"mount -t devtmpfs dev /dev; sh /load-modules; "
-		"for n in $(seq 9999); do yes $n | head -c 262144 >/d; "
-		"dd if=/d of=/dev/vda bs=16k seek=64 oflag=direct conv=fsync status=none && "
-		"dd if=/dev/vda bs=16k skip=64 count=16 iflag=direct status=none | cmp /d || echo WRONG; "
-		"echo sum $(dd if=/dev/vda bs=4k count=256 iflag=direct status=none | md5sum) $n; done\"";
+		"init_on_alloc=0 "
+		"rdinit=/bin/sh -- -c \"mount -t devtmpfs dev /dev; sh /load-modules; exec 3</dev/vda; "
+		"for n in $(seq 9999); do yes $n | head -c 65536 >/d; "
+		"dd if=/d of=/dev/vda bs=16k seek=256 oflag=direct conv=notrunc,fsync status=none && "
+		"dd if=/dev/vda bs=16k skip=256 count=4 iflag=direct status=none | cmp /d || echo WRONG; "
+		"blockdev --flushbufs /dev/vda || echo WRONG; for i in 1 2; do "
+		"echo sum $(dd if=/dev/vda bs=64k count=64 status=none | md5sum); done; done\"";
 	const char *const *argv = LIST(
 		"qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot", "-display",
 		"none", "-m", "256M", "-object", "memory-backend-memfd,id=memory,share=on,size=256M", "-numa",
@@ -55,17 +58,17 @@ static void qemu_migrates_a_guest_under_load(void)
 {
 	const char *channel = temp_path("migration.sock"), *image = temp_path("image"), *right_sum, *disk;
 	const char *command =
-		rig_format("migrate_set_parameter max-bandwidth 10G\nmigrate -d unix:%s\n", channel);
+		rig_format("migrate_set_parameter max-bandwidth 64M\nmigrate -d unix:%s\n", channel);
 	struct node *node = NODE(.options = LIST("--checkpoint-interval", "200ms"));
-	uint8_t *data = rig_keep(mem_alloc(MIB));
+	uint8_t *data = rig_keep(mem_alloc(4 * MIB));
 	struct process *source, *destination;
 	int monitor[2];
 
-	for (uint64_t block = 0; block < MIB / REPLICA_BLOCK; block++)
+	for (uint64_t block = 0; block < 4 * MIB / REPLICA_BLOCK; block++)
 		replica_fill(data + block * REPLICA_BLOCK, block, 1);
-	temp_write(image, data, MIB);
+	temp_write(image, data, 4 * MIB);
 	right_sum = rig_format("sum %.32s", RUN_OK("md5sum", image));
-	CTL_OK(node, "import", "disk", image, "--size", "2M");
+	CTL_OK(node, "import", "disk", image, "--size", "5M");
 	disk = node_attach(node, "disk", NULL);
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitor), 0);

@@ -145,6 +145,42 @@ static void fork_any_shot(struct actor *actor)
 		fork_into(actor, any_host(), shot->ref, &shot->track, FLOOR_ACKED, &(bool){ true });
 }
 
+static void save_sandbox(struct actor *actor, struct model *model)
+{
+	struct model *models[SERIES_PARTS] = { model, model };
+
+	for (size_t i = 0; i < actor->models.len; i++) {
+		struct model *other = actor->models.items[i];
+
+		if (!other->is_gone && other->is_attached && !other->is_unsure &&
+		    other->home == model->home && other->home_life == model->home_life && other != model)
+			models[1] = other;
+	}
+	series_take(&actor->series, models);
+}
+
+/* Whether the teaching works out matters little; it must harm nothing. */
+static void restore_sandbox(struct actor *actor)
+{
+	struct host *host = any_host();
+	uint64_t life = host->life;
+	struct command command = { .ephemeral = chance(500), .impatient = chance(40) };
+	const struct take *take = series_restore(&actor->series, host, &command);
+
+	for (size_t i = 0; take && i < SERIES_PARTS; i++) {
+		struct model *fork = NEW(struct model);
+
+		*fork = (struct model){ command.parts[i], .home = host, .home_life = life,
+					.is_ephemeral = command.ephemeral };
+		track_branch(&fork->track, &take->parts[i].track, FLOOR_ACKED);
+		vec_push(&actor->models, fork);
+	}
+	command.verb = DO_TEACH;
+	STR_SET(command.ref.snapshot, "memory");
+	if (take && chance(400))
+		host_do(host, &command);
+}
+
 static struct shot *pick_shot(const struct model *model)
 {
 	struct shot *shot = model->shots.len ? model->shots.items[chance_below(model->shots.len)] : NULL;
@@ -237,6 +273,8 @@ static void do_io(struct actor *actor, struct model *model)
 		checkpoint_up_to(model, acked);
 	else if (chance(20))
 		fork_live(actor, model, false);
+	else if (chance(40))
+		save_sandbox(actor, model);
 	rc = burst_finish(&burst, &model->track);
 	if (rc == 0)
 		track_raise(&model->track, FLOOR_ACKED, latest_index(model));
@@ -262,7 +300,11 @@ static void step(struct actor *actor, struct model *model, size_t live)
 	uint64_t choice = chance_below(100);
 	struct shot *shot = pick_shot(model);
 
-	if (choice < 50 && (!model->is_attached || !model->is_seen))
+	if (model->is_attached && chance(60))
+		save_sandbox(actor, model);
+	else if (actor->series.takes.len && chance(60))
+		restore_sandbox(actor);
+	else if (choice < 50 && (!model->is_attached || !model->is_seen))
 		attach(model);
 	else if (choice < 50)
 		for (uint64_t bursts = 1 + chance_below(chance(200) ? 12 : 2);
@@ -290,6 +332,7 @@ static void step(struct actor *actor, struct model *model, size_t live)
 
 void actor_run(struct actor *actor)
 {
+	snprintf(actor->series.ref.volume, NAME_SIZE, "box%u", ++names);
 	for (size_t steps = 0; steps < actor->steps; steps++) {
 		struct model *model = NULL;
 		size_t live = 0;

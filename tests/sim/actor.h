@@ -1,11 +1,12 @@
 /* Actors are the users: each works through random commands and guest I/O on its own volumes. */
 #pragma once
 
-#include "tests/sim/model.h"
+#include "tests/sim/series.h"
 
 struct actor {
 	size_t steps;
 	VEC(struct model *) models;
+	struct series series;
 };
 
 /* Waits until it has taken its steps. */

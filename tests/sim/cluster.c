@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/ops/sandbox.h"
+
 struct host hosts[HOSTS];
 bool cluster_has_damage;
 
@@ -188,6 +190,42 @@ static int do_diff(struct node *node, struct command *command)
 	return rc;
 }
 
+static int do_take(struct node *node, struct command *command)
+{
+	AUTO_FREE struct sandbox_spec *spec = NEW(struct sandbox_spec);
+	AUTO_FREE struct sandbox_item *made = NEW(struct sandbox_item);
+
+	spec->keep = 1 + (uint32_t)chance_below(2);
+	if (command->verb == DO_RESERVE)
+		return ops_sandbox_reserve(node, command->ref.volume, spec, &command->err);
+	spec->parts[spec->part_count++] = (struct part_spec){ "memory", command->parts[0] };
+	spec->parts[spec->part_count++] = (struct part_spec){ "disk", command->parts[1] };
+	spec->wait = command->wait;
+	snprintf(spec->labels, LABELS_SIZE, "k=%0*zu", (int)chance_below(LABELS_SIZE - 4), command->take);
+	return ops_sandbox_take(node, command->ref.volume, spec, made, &command->err);
+}
+
+static int do_restore(struct node *node, struct command *command)
+{
+	AUTO_FREE struct sandbox_fork *fork = NEW(struct sandbox_fork);
+	int rc;
+
+	fork->kinds[fork->kind_count++].ephemeral = command->ephemeral;
+	rc = ops_sandbox_fork(node, &command->ref, fork, &command->err);
+	command->take = strtoul(fork->source.item.settings.labels + strlen("k="), NULL, 10);
+	for (size_t i = 0; i < SERIES_PARTS; i++)
+		STR_SET(command->parts[i].volume, fork->names[i]);
+	return rc;
+}
+
+static int do_teach(struct node *node, struct command *command)
+{
+	struct range range = { sector_offset(chance_below(SECTORS)), 4 * BLOCK_BYTES };
+
+	return ops_teach(node, &command->ref, &(struct ranges){ { .items = &range, .len = 1 } }, NULL,
+			 &command->err);
+}
+
 static int perform(struct node *node, struct command *command)
 {
 	const struct ref_name *ref = &command->ref;
@@ -242,6 +280,13 @@ static int perform(struct node *node, struct command *command)
 		return ops_gc(node, 0, false, &out.collected, NULL, err);
 	case DO_RETIRE:
 		return ops_retire(node, ref->volume, &out.released, err);
+	case DO_RESERVE:
+	case DO_TAKE:
+		return do_take(node, command);
+	case DO_RESTORE:
+		return do_restore(node, command);
+	case DO_TEACH:
+		return do_teach(node, command);
 	case DO_STOP:
 		node_stop(node);
 	}
@@ -268,10 +313,10 @@ static void call_run(void *arg)
 
 int host_do(struct host *host, struct command *command)
 {
-	static const char *const names[] = { "create",	   "import",   "attach", "detach",
-					     "checkpoint", "snapshot", "fork",	 "rollback",
-					     "rm",	   "export",   "verify", "diff",
-					     "list",	   "gc",       "retire", "stop" };
+	static const char *const names[] = { "create",	 "import", "attach",   "detach", "checkpoint",
+					     "snapshot", "fork",   "rollback", "rm",	 "export",
+					     "verify",	 "diff",   "list",     "gc",	 "retire",
+					     "reserve",	 "take",   "restore",  "teach",	 "stop" };
 	struct call call = { host, command };
 	const struct loop *loop = host->loop;
 	uint64_t life = host->life;

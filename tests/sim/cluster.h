@@ -7,6 +7,7 @@
 
 enum {
 	HOSTS = 3,
+	SERIES_PARTS = 2,
 	CRASHED = -1000
 };
 
@@ -57,6 +58,10 @@ enum verb {
 	DO_LIST,
 	DO_GC,
 	DO_RETIRE,
+	DO_RESERVE,
+	DO_TAKE,
+	DO_RESTORE,
+	DO_TEACH,
 	DO_STOP
 };
 
@@ -66,6 +71,8 @@ struct command {
 	bool force, wait, ephemeral, store_durable, recursive;
 	bool impatient;	     /* it may time out */
 	struct image *image; /* in for an import, out for an export; a diff marks what changed */
+	struct ref_name parts[SERIES_PARTS]; /* in for a take, and the forks of a restore */
+	size_t take;			     /* likewise */
 	struct items items;
 	struct err err;
 };

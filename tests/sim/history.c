@@ -215,6 +215,8 @@ static void reckon(void)
 		retire(heir, dead_ids.items[i]);
 	must(heir, &(struct command){ DO_GC });
 	for_each_model(heir);
+	for (size_t i = 0; i < ACTORS_MAX; i++)
+		series_check(&actors[i].series, heir);
 	verify_and_remove_all(heir);
 	must(heir, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
