@@ -68,13 +68,17 @@ static void start_next_segment(struct log *log)
 		loop_defer(log->loop, log->on_growth);
 }
 
-/* Bulk data is seldom overwritten soon, and its flush is quicker if the device starts on it now. */
+/*
+ * Bulk data is seldom overwritten soon, and its flush is quicker if the device starts on it now. So is the
+ * sync that reclaim needs, for which writers would wait once the log is long.
+ */
 static void segment_written(struct log *log, const struct log_batch *last)
 {
 	uint32_t blocks = log->space->segment_blocks;
 	const struct log_segment *segment = log->by_place[last->op.offset / space_segment_bytes(log->space)];
 
-	if (segment->records * STREAMING_BLOCKS_PER_RECORD <= blocks && segment->live_blocks > blocks / 2)
+	if ((segment->records * STREAMING_BLOCKS_PER_RECORD <= blocks && segment->live_blocks > blocks / 2) ||
+	    log->space->log_segments > log->space->log_segments_max / 2)
 		disk_expect_sync(log->disk, slot_offset(segment->place * blocks),
 				 space_segment_bytes(log->space));
 }

@@ -37,6 +37,7 @@ struct build {
 	VEC(struct map_change) changes;
 	VEC(struct upload) uploads;
 	struct map_writer writer;
+	uint64_t backlog_packs;
 };
 
 /* The uploads that go in one pack. */
@@ -208,6 +209,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	struct layers *layers = build->layers;
 	size_t first = index * layers->packs.pack_blocks;
 	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
+	uint64_t began_ns;
 	int rc = 0;
 
 	/* The last one takes no turn, so a small checkpoint never queues behind a large one. */
@@ -218,9 +220,17 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	if (rc < 0)
 		return rc;
 	layers->packing++;
-	rc = fill_pack(build, first, &packer, err);
+	rc = pace_begin_fill(&layers->pace, &began_ns, err);
+	if (rc == 0) {
+		rc = fill_pack(build, first, &packer, err);
+		pace_end_fill(&layers->pace, began_ns);
+	}
 	if (rc == 0)
 		rc = packer_upload(&packer, err);
+	if (rc == 0) {
+		pace_note_upload(&layers->pace);
+		build->backlog_packs--;
+	}
 	packer_free(&packer);
 	layers->packing--;
 	waitq_wake(&layers->built);
@@ -271,6 +281,7 @@ static int build_run(struct build *build, struct err *err)
 {
 	struct layers *layers = build->layers;
 	struct pack_lease lease;
+	size_t packs;
 	int rc;
 
 	pack_lease_take(&layers->packs, &lease);
@@ -278,8 +289,10 @@ static int build_run(struct build *build, struct err *err)
 					     .packer = packer_of(&layers->packs, build->stops[0]->key_id) };
 	for (uint32_t stop = 0; stop < build->stop_count; stop++)
 		list_changes(build, stop);
-	rc = fiber_each(div_round_up(build->uploads.len, layers->packs.pack_blocks), PACKS_PER_BUILD,
-			upload_pack, build, err);
+	packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
+	/* The rest stands for the work on the maps. */
+	pace_add_backlog(&layers->pace, build->backlog_packs = packs + packs / 4);
+	rc = fiber_each(packs, PACKS_PER_BUILD, upload_pack, build, err);
 	if (rc == 0)
 		rc = write_maps(build, err);
 	rc = map_writer_finish(&build->writer, rc, err);
@@ -291,6 +304,7 @@ static int build_run(struct build *build, struct err *err)
 		rebase(build, lease.lowest_counter);
 	else if (rc == 0)
 		rc = err->code;
+	pace_drop_backlog(&layers->pace, build->backlog_packs);
 	pack_lease_end(&lease);
 	return rc;
 }

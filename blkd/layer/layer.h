@@ -13,6 +13,7 @@
 #pragma once
 
 #include "base/slab.h"
+#include "blkd/layer/pace.h"
 #include "blkd/map/delta.h"
 #include "blkd/map/map.h"
 #include "blkd/pack/packer.h"
@@ -75,6 +76,7 @@ struct layers {
 	struct timer trimmer;
 	struct task *on_pin_unused;
 	struct waitq built;
+	struct pace pace;
 	unsigned packing;		   /* packs being filled or uploaded */
 	uint64_t copied_ns, copied_blocks; /* by builds, in that round of the loop */
 	uint64_t read_misses;

@@ -4,6 +4,10 @@
 #include "blkd/volume/committer.h"
 
 #define PRESSURE_CHECK_NS (20 * NS_PER_MS)
+#define PACED_BURST_NS (10 * NS_PER_MS)
+#define PACED_BLOCK_MAX_NS (500 * NS_PER_US)
+/* From the last upload of one checkpoint to the first of the next. */
+#define TURNAROUND_BYTES_PER_NS 4
 #define DELTA_MEMORY_MIN (512 * KIB)
 enum {
 	SHARE_OF_THE_REST = 15
@@ -30,23 +34,63 @@ static struct log_usage usage_beside_pins(const struct node *node)
 	return usage;
 }
 
-/* No volume may have more than 15 times what is left, so one that floods always leaves room for others. */
-bool pressure_admits(struct volume *volume)
+/*
+ * What the volume may still add. None may have more than 15 times what is left, so one that floods always
+ * leaves room for others.
+ */
+static uint64_t room_bytes(const struct volume *volume, const struct log_usage *usage)
+{
+	const struct node *node = volume->node;
+	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
+	uint64_t share =
+		(usage->live_max_bytes - MIN(usage->live_bytes, usage->live_max_bytes)) * SHARE_OF_THE_REST;
+	uint64_t room = own ? div_round_up(share - MIN(own, share), SHARE_OF_THE_REST + 1) : UINT64_MAX;
+	uint64_t memory = deltas_memory_bytes(&node->layers.deltas);
+	uint64_t memory_max = delta_memory_max(node) / 8 * (own < MIB ? 7 : 6);
+
+	if (memory >= memory_max)
+		return 0;
+	if (own >= MIB && memory > memory_max / 2)
+		room = MIN(room, own / BLOCK_BYTES * (memory_max - memory) / memory * BLOCK_BYTES + 1);
+	return limit ? MIN(room, limit - MIN(own, limit)) : room;
+}
+
+/*
+ * Room comes back only when a whole checkpoint has been uploaded. A volume that has used half of its own
+ * spreads the rest over that time, rather than run into the end and stall.
+ */
+static bool is_on_pace(struct volume *volume, uint64_t room, uint64_t len)
+{
+	struct node *node = volume->node;
+	uint64_t now_ns = loop_now_ns(node->loop), own = own_bytes(volume);
+	uint64_t wait_ns = pace_backlog_ns(&node->layers.pace) + own / TURNAROUND_BYTES_PER_NS;
+
+	if (room > own || bucket_stats(node->bucket)->failing_since_ns)
+		return true;
+	pace_hurry(&node->layers.pace, now_ns);
+	if (volume->paced_until_ns > now_ns + PACED_BURST_NS)
+		return false;
+	volume->paced_until_ns = MAX(volume->paced_until_ns, now_ns) +
+				 MIN(wait_ns / div_round_up(room, BLOCK_BYTES), PACED_BLOCK_MAX_NS) *
+					 div_round_up(len, BLOCK_BYTES);
+	return true;
+}
+
+bool pressure_admits(struct volume *volume, uint64_t len)
 {
 	struct node *node = volume->node;
 	struct log_usage usage = usage_beside_pins(node);
 	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
-	uint64_t share =
-		(usage.live_max_bytes - MIN(usage.live_bytes, usage.live_max_bytes)) * SHARE_OF_THE_REST;
-	bool admits =
-		(!limit || own < limit) && (own == 0 || own < share) &&
-		deltas_memory_bytes(&node->layers.deltas) < delta_memory_max(node) / 8 * (own < MIB ? 7 : 6);
+	uint64_t room = room_bytes(volume, &usage);
 
-	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns)
-		admits &= own < MIB && !usage.reclaiming;
-	if (!volume->committing && (!admits || (limit && own >= limit / 2)))
+	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns &&
+	    (own >= MIB || usage.reclaiming))
+		room = 0;
+	if (!volume->committing && (!room || (limit && own >= limit / 2)))
 		volume_want_space(volume);
-	return admits;
+	if (!room)
+		pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
+	return room && is_on_pace(volume, room, len);
 }
 
 /* What an export or a read-only attachment holds belongs to no volume, once that has moved on or gone. */
@@ -80,6 +124,7 @@ static void pressure_fire(struct timer *timer)
 
 	if (!is_acute && usage.live_bytes < usage.live_max_bytes / 2)
 		return;
+	pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
 	list_each(volume, &node->volumes, struct volume, link) {
 		const struct layer *tip = volume->tip;
 

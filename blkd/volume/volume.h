@@ -37,9 +37,10 @@ struct volume {
 	enum tenure tenure;
 	uint64_t changes, committed; /* counts, of writes and all else; it is clean when they are equal */
 	uint64_t dirty_since_ns;
-	uint64_t mark;		/* in the log, of its last write */
-	uint64_t frozen_blocks; /* its own writes that are cut and not yet published */
-	uint64_t slice_round;	/* in which a large write of its own last went on */
+	uint64_t mark;		 /* in the log, of its last write */
+	uint64_t frozen_blocks;	 /* its own writes that are cut and not yet published */
+	uint64_t slice_round;	 /* in which a large write of its own last went on */
+	uint64_t paced_until_ns; /* its writes have used up the time until then */
 	struct attachment *attachment;
 	struct trace trace;
 

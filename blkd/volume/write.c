@@ -103,6 +103,8 @@ static void write_append(struct write *write)
 	struct log *log = volume->node->log;
 
 	while (write->done_len < write->len) {
+		uint64_t until_len =
+			is_sliced(write) ? MIN(write->done_len + SLICE_BYTES, write->len) : write->len;
 		if (is_sliced(write) && !write->has_slice) {
 			await_slice(write);
 			return;
@@ -111,12 +113,11 @@ static void write_append(struct write *write)
 			log_await_room(log, &write->waiter);
 			return;
 		}
-		if (!pressure_admits(volume)) {
+		if (!pressure_admits(volume, write->from.iov ? until_len - write->done_len : 0)) {
 			hold_back(write);
 			return;
 		}
-		append_some(write,
-			    is_sliced(write) ? MIN(write->done_len + SLICE_BYTES, write->len) : write->len);
+		append_some(write, until_len);
 		write->has_slice = false;
 	}
 	write->stage = WRITE_LANDING;

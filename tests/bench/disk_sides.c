@@ -118,7 +118,8 @@ static void start_qsd(struct sides *sides)
 void sides_start(struct sides *sides)
 {
 	sides->has_uring = uring_works();
-	sides->node = NODE(.cache_size = number(MAX(4 * sides->size_bytes, 256 * MIB)),
+	sides->node = NODE(.cache_size = number(sides->cache_bytes ? sides->cache_bytes
+								   : MAX(4 * sides->size_bytes, 256 * MIB)),
 			   .options = sides->direct ? list_join(LIST("--direct"), NULL) : NULL);
 	CTL_OK(sides->node, "create", VOLUME, "--size", number(sides->size_bytes));
 	sides->sockets[SIDE_BLKD] = node_attach(sides->node, VOLUME, NULL);
@@ -126,6 +127,13 @@ void sides_start(struct sides *sides)
 	sweep(sides, SIDE_BLKD, "write");
 	sweep(sides, SIDE_QSD, "write");
 	CTL_OK(sides->node, "checkpoint", VOLUME);
+	sync_filesystem(sides);
+}
+
+void sides_settle(struct sides *sides)
+{
+	CTL_OK(sides->node, "checkpoint", VOLUME);
+	collect_garbage(sides);
 	sync_filesystem(sides);
 }
 

@@ -33,6 +33,7 @@ struct disk_load {
 struct sides {
 	bool direct;
 	uint64_t size_bytes, run_ns;
+	uint64_t cache_bytes; /* 0 for 4 times the size */
 	struct node *node;
 	struct process *qsd;
 	const char *sockets[SIDE_FIO], *image;
@@ -44,8 +45,10 @@ struct sample {
 	double stolen; /* the share of CPU time that a hypervisor took away meanwhile */
 };
 
-/* The caller sets the first three fields. */
+/* The caller sets the first four fields. */
 void sides_start(struct sides *sides);
+/* Waits for the background work of both. */
+void sides_settle(struct sides *sides);
 void sides_stop(struct sides *sides);
 /* Warms the side before, and leaves no background work behind. */
 struct sample sides_measure(struct sides *sides, enum side side, const struct disk_load *load, unsigned seed);
