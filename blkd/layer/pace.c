@@ -7,10 +7,11 @@
 #include "base/check.h"
 
 #define URGENT_NS (2 * NS_PER_S)
+#define YIELD_MAX_NS (60 * NS_PER_S) /* which bounds what pacing adds to the time not yet durable */
 #define JUDGE_NS (10 * NS_PER_MS)
 #define BUSY_WORK_PER_S 2000
 #define PAUSE_MAX_NS (100 * NS_PER_MS)
-#define PAUSE_PER_FILL 6
+#define PAUSE_PER_FILL 8
 
 static uint64_t now_ns(void)
 {
@@ -32,7 +33,9 @@ static bool must_yield(struct pace *pace)
 		pace->judged_ns = now_ns();
 		pace->judged_work = pace->guest_work;
 	}
-	return (pace->guests_are_busy && now_ns() >= pace->urgent_until_ns) || ONE_TIME_IN(8);
+	return (pace->guests_are_busy && now_ns() >= pace->urgent_until_ns &&
+		now_ns() - pace->backlog_since_ns < YIELD_MAX_NS) ||
+	       ONE_TIME_IN(8);
 }
 
 int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err)
@@ -57,7 +60,7 @@ void pace_end_fill(struct pace *pace, uint64_t began_ns)
 void pace_add_backlog(struct pace *pace, uint64_t packs)
 {
 	if (!pace->backlog_packs)
-		pace->last_pack_ns = now_ns();
+		pace->backlog_since_ns = pace->last_pack_ns = now_ns();
 	pace->backlog_packs += packs;
 }
 

@@ -16,7 +16,7 @@ struct pace {
 	uint64_t next_fill_ns;
 	unsigned filling;
 
-	uint64_t backlog_packs;
+	uint64_t backlog_packs, backlog_since_ns;
 	uint64_t pack_ns, last_pack_ns; /* between one upload's end and the next */
 };
 

@@ -302,6 +302,10 @@ void volume_want_space(struct volume *volume)
 
 void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 {
+	struct layers *layers = &volume->node->layers;
+
+	if (volume->tip->stream->live_blocks + volume->frozen_blocks > layers->packs.pack_blocks)
+		pace_hurry(&layers->pace, loop_now_ns(layers->loop));
 	flush->changes = volume->changes;
 	list_push(&volume->flushes, &flush->link);
 	volume->wants_commit = true;

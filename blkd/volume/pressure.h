@@ -6,5 +6,5 @@
 void pressure_init(struct node *node);
 /* Soon starts publishing whatever crowds the log. */
 void pressure_check(struct node *node);
-/* Whether the volume may put more in the log. If not, it starts what will change that. */
+/* Whether the volume may put len more bytes in the log now. If not, it starts what will change that. */
 bool pressure_admits(struct volume *volume, uint64_t len);

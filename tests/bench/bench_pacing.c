@@ -17,8 +17,8 @@ static void fill(const char *socket, const char *bytes)
 			"--end-flush"));
 }
 
-/* For a second, or until the checkpoint ends. */
-static double rate(const struct stage *stage, const char *pattern, double *checkpoint_ms)
+/* If *ms is 0, until a checkpoint ends, and it then receives the time. */
+static double rate(const struct stage *stage, const char *pattern, double *ms)
 {
 	struct process *load;
 	uint64_t start_ns;
@@ -29,11 +29,11 @@ static double rate(const struct stage *stage, const char *pattern, double *check
 	load = process_start((struct process_spec){
 		.argv = LIST("blkbench", stage->guest, "--json", "--pattern", pattern, "--time", "1h") });
 	start_ns = rig_now_ns();
-	if (checkpoint_ms) {
-		CTL_OK(stage->node, "checkpoint", "bulk");
-		*checkpoint_ms = gauge_ms_since(start_ns);
+	if (*ms) {
+		rig_sleep_ms((unsigned)*ms);
 	} else {
-		rig_sleep_ms(1000);
+		CTL_OK(stage->node, "checkpoint", "bulk");
+		*ms = gauge_ms_since(start_ns);
 	}
 	assert_int_equal(process_stop(load, SIGINT), 0);
 	report = json_loads(process_log(load), 0, NULL);
@@ -46,12 +46,14 @@ static double rate(const struct stage *stage, const char *pattern, double *check
 static void compare(const struct stage *stage, const char *mode, const char *pattern)
 {
 	struct samples alone = { 0 }, beside = { 0 }, took_ms = { 0 };
-	double alone_iops, ms;
+	double alone_iops;
 
 	for (int run = 0; run < RUNS; run++) {
+		double ms = 0;
+
 		fill(stage->bulk, "512M");
-		vec_push(&alone.values, rate(stage, pattern, NULL));
 		vec_push(&beside.values, rate(stage, pattern, &ms));
+		vec_push(&alone.values, rate(stage, pattern, &ms));
 		vec_push(&took_ms.values, ms);
 		CTL_OK(stage->node, "gc", "--grace", "0");
 	}
