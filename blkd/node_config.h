@@ -14,6 +14,7 @@ struct node_config {
 	const char *name;
 	const char *store_url;
 	bool store_is_embedded; /* it lies in the data directory, and moves with it */
+	bool read_only;		/* it only looks at the store, and is no member of it */
 	const char *socket_dir; /* it exists; attachments without a path go there */
 	struct disk *disk;
 	struct meta *meta;

@@ -606,6 +606,82 @@ paths:
                         shared_bytes: {type: integer}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/usage:
+    post:
+      summary: The store's space by volume, as committed. It changes nothing.
+      parameters: *long
+      responses:
+        "200":
+          description: The stored bytes are the sum of the own, the shared and the other.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items, packs, stored_bytes, own_bytes, shared_bytes, other_bytes]
+                properties:
+                  items:
+                    type: array
+                    items:
+                      type: object
+                      required: [ref, kind, size_bytes, data_bytes, own_bytes]
+                      properties:
+                        ref: {type: string}
+                        kind: {type: string, enum: [volume, sandbox]}
+                        size_bytes: {type: integer}
+                        data_bytes: {type: integer, description: "Its data, without holes."}
+                        own_bytes: {type: integer, description: As stored; what only it and its snapshots reach.}
+                  packs: {type: integer}
+                  stored_bytes: {type: integer}
+                  own_bytes: {type: integer}
+                  shared_bytes: {type: integer}
+                  other_bytes: {type: integer, description: "Garbage, uploads under way, and what nodes have pinned."}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/pack:
+    post:
+      summary: The frames of a pack. Each is checked if the node has its key. It changes nothing.
+      parameters: *long
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key]
+              properties:
+                key: {type: string, description: As in an extent.}
+                users: {type: boolean, description: "Read every volume's maps, for the last three fields of a frame."}
+      responses:
+        "200":
+          description: Its frames, or if it has been compacted, the packs that have them now.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [size_bytes, frames, moved_to]
+                properties:
+                  size_bytes: {type: integer}
+                  moved_to: {type: array, items: {type: string}}
+                  frames:
+                    type: array
+                    items:
+                      type: object
+                      required: [offset_bytes, length_bytes, kind, items, plain_bytes, compressed, key_id, problem]
+                      properties:
+                        offset_bytes: {type: integer}
+                        length_bytes: {type: integer}
+                        kind: {type: string, enum: [blocks, blob, unknown], description: A blob is a page or a bundle.}
+                        items: {type: integer}
+                        plain_bytes: {type: integer}
+                        compressed: {type: boolean}
+                        key_id: {type: string, nullable: true}
+                        first_in: {type: string, nullable: true, description: The pack that it was first written to.}
+                        problem: {type: string, nullable: true}
+                        live_items: {type: integer}
+                        volume: {type: string, nullable: true, description: The first by name that reaches it.}
+                        shared: {type: boolean}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/gc:
     post:
       summary: Frees and compacts store space. Safe beside anything, at any grace.

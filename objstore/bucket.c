@@ -22,6 +22,7 @@ enum {
 #define PATIENCE_CHECK_NS (100 * NS_PER_MS)
 
 struct bucket {
+	bool read_only;
 	struct loop *loop;
 	struct store *store;
 	struct gate gate;
@@ -63,6 +64,11 @@ struct bucket *bucket_new(struct loop *loop, struct store *store)
 	bucket->hedge_credit = HEDGE_CREDIT_MAX;
 	gate_init(&bucket->gate, loop);
 	return bucket;
+}
+
+void bucket_forbid_writes(struct bucket *bucket)
+{
+	bucket->read_only = true;
 }
 
 void bucket_free(struct bucket *bucket)
@@ -275,7 +281,8 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 	int rc;
 
 	bucket->health.of[call.direction].calls++;
-	rc = run_call(&call, err);
+	rc = writes && bucket->read_only ? err_set(err, -EROFS, "this daemon only reads the store")
+					 : run_call(&call, err);
 	bucket->health.of[call.direction].calls--;
 	if (reply)
 		*reply = (struct store_reply){ 0 };

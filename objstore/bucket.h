@@ -26,6 +26,8 @@ struct bucket_stats {
 };
 
 struct bucket *bucket_new(struct loop *loop, struct store *store);
+/* From now on a PUT or DELETE fails with -EROFS. */
+void bucket_forbid_writes(struct bucket *bucket);
 void bucket_free(struct bucket *bucket);
 const struct bucket_stats *bucket_stats(const struct bucket *bucket);
 

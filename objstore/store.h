@@ -86,6 +86,7 @@ struct store_op {
 struct store_config {
 	const char *url;	/* file:///DIR or s3://BUCKET/PREFIX */
 	bool instance_metadata; /* may ask the cloud's metadata service for credentials */
+	bool read_only;		/* no request will write, so a directory store is not prepared for that */
 };
 
 /* Checks the URL and the settings, and makes a directory store's folder. Makes no request. */

@@ -13,7 +13,8 @@ struct api {
 	const struct keyring *keyring;
 	const char *zone, *region; /* or NULL */
 	uint64_t gc_grace_ns;	   /* for a request that names none */
-	bool stopping;		   /* set on the loop's thread; later commands are refused */
+	bool read_only;
+	bool stopping; /* set on the loop's thread; later commands are refused */
 };
 
 /* What it points to lasts until exit. */

@@ -36,6 +36,10 @@ int handle_extents(struct api_request *request);
 int handle_diff(struct api_request *request);
 int handle_verify(struct api_request *request);
 
+/* space.c */
+int handle_usage(struct api_request *request);
+int handle_pack(struct api_request *request);
+
 /* import.c and export.c */
 int handle_import(struct api_request *request);
 int handle_export(struct api_request *request);

@@ -37,21 +37,23 @@ const struct api_route api_routes[] = {
 	{ "GET", "/v1/volumes/{ref}/hot", handle_hot, ROUTE_LOOKS },
 	{ "POST", "/v1/volumes/{ref}/hot", handle_teach, ROUTE_LONG },
 	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD },
-	{ "GET", "/v1/volumes/{ref}/image", handle_export, 0 },
+	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READS },
 	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_LOOKS },
 	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_LOOKS },
-	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG },
+	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG | ROUTE_READS },
 	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_LONG },
 	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_LONG },
 	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_LOOKS },
 	{ "GET", "/v1/peer", handle_peer, ROUTE_LOOKS },
 	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS },
+	{ "POST", "/v1/usage", handle_usage, ROUTE_LONG | ROUTE_READS },
+	{ "POST", "/v1/pack", handle_pack, ROUTE_LONG | ROUTE_READS },
 	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG },
 	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_LONG },
 	{ "GET", "/v1/jobs", handle_jobs, ROUTE_LOOKS },
 	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_LOOKS },
-	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, 0 },
+	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READS },
 	{ 0 },
 };
 
@@ -145,6 +147,10 @@ int api_route(struct api_request *request, const char *method, const char *path)
 			buf_printf(&others, "%s%s", others.len ? ", " : "", route->method);
 			continue;
 		}
+		if (request->api->read_only && !(route->flags & (ROUTE_LOOKS | ROUTE_READS)))
+			return err_set(&request->err, -EKEYREVOKED,
+				       "this daemon only reads the store, and so refuses %s",
+				       request->command);
 		request->route = route;
 		for (size_t i = 0; rc == 0 && i < MIN(pattern.count, given.count); i++)
 			rc = take_segment(request, pattern.each[i], given.each[i]);

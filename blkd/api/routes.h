@@ -11,6 +11,7 @@ enum api_route_flag {
 	ROUTE_LONG = 1 << 1, /* may run as a job */
 	ROUTE_UPLOAD =
 		1 << 2, /* its handler runs before the body arrives, and leaves a stream that takes it */
+	ROUTE_READS = 1 << 3, /* needs the full token, but changes nothing: a read-only daemon will do */
 };
 
 struct api_route {

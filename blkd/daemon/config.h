@@ -19,7 +19,7 @@ struct config {
 	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns;
 	unsigned io_engine; /* enum disk_engine */
 	unsigned log_level; /* enum diag_level */
-	bool direct, log_json, instance_metadata, no_seccomp;
+	bool direct, log_json, instance_metadata, read_only, no_seccomp;
 	struct paths key_files, peers;
 	char *peer_token_file;
 	char *listen, *token_file, *read_token_file, *tls_cert, *tls_key, *tls_ca;

@@ -188,7 +188,8 @@ static int open_seams(struct err *err)
 {
 	const struct config *config = self.config;
 	struct store_config store = { .url = config->store_url ? config->store_url : self.default_store_url,
-				      .instance_metadata = config->instance_metadata };
+				      .instance_metadata = config->instance_metadata,
+				      .read_only = config->read_only };
 	struct disk_config disk = { .path = self.cache_path,
 				    .size_bytes = config->cache_bytes / MIB * MIB,
 				    .engine = config->io_engine,
@@ -220,6 +221,7 @@ static int open_node(struct err *err)
 
 	self.node.name = config->node;
 	self.node.socket_dir = config->socket_dir;
+	self.node.read_only = config->read_only;
 	self.node.keyring = &self.keyring;
 	self.node.checkpoint_interval_ns = config->checkpoint_interval_ns;
 	self.node.gc_interval_ns = config->gc_interval_ns;
@@ -228,6 +230,7 @@ static int open_node(struct err *err)
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.keyring,
+				 .read_only = config->read_only,
 				 .zone = config->zone,
 				 .region = config->region,
 				 .gc_grace_ns = config->gc_grace_ns };

@@ -37,6 +37,7 @@ const struct daemon_option daemon_options[] = {
 	       "encrypt the store; repeat it to keep reading older keys"),
 	OPTION("instance-metadata", FLAG, instance_metadata, NULL,
 	       "ask the cloud's metadata service for credentials"),
+	OPTION("read-only", FLAG, read_only, NULL, "only look at the store, and write nothing to it"),
 	OPTION("listen", TEXT, listen, "HOST:PORT", "serve the API over TCP too"),
 	OPTION("token-file", PATH, token_file, "FILE", "the token that TCP clients must send"),
 	OPTION("read-token-file", PATH, read_token_file, "FILE", "a second token, which can only look"),

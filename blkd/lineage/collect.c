@@ -88,9 +88,7 @@ static int mark_head(void *arg, size_t index, struct err *err)
 		return rc;
 	if (head.epoch == 0)
 		return err_set(err, -EBADMSG, "the head of %s is listed but missing", name.volume);
-	marks_add_root(&run->marks, &head.root, false);
-	marks_add_hot(&run->marks, &head.hot);
-	marks_add_root(&run->marks, &head.snapshots, true);
+	marks_add_head(&run->marks, &head);
 	if (!head.owner_id && head.about.settings.expires_unix_ns &&
 	    head.about.settings.expires_unix_ns <= loop_wall_ns(run->node->loop))
 		vec_push(&run->collection->expired, name);

@@ -35,6 +35,8 @@ static bool mark(struct marks *marks, const struct block_ref *ref)
 {
 	struct pack_use *use = ref_is_stored(ref) ? marks_find(marks, pack_of(ref->addr)) : NULL;
 
+	if (marks->mark && ref_is_stored(ref))
+		return marks->mark(marks, ref);
 	if (!ref_is_stored(ref) || use_has(use, ref->addr))
 		return false;
 	if (!use) {
@@ -62,10 +64,18 @@ void marks_add_root(struct marks *marks, const struct map_root *root, bool is_in
 	mark_page(marks, &root->ref, root->height - 1, is_index);
 }
 
-void marks_add_hot(struct marks *marks, const struct map_root *hot)
+/* Pins do not cover hot sets, so one that cannot be read is passed over. */
+static void marks_add_hot(struct marks *marks, const struct map_root *hot)
 {
 	if (mark(marks, &hot->ref))
 		vec_push(&marks->backlog, (struct page_to_mark){ .ref = hot->ref, .is_hint = true });
+}
+
+void marks_add_head(struct marks *marks, const struct head *head)
+{
+	marks_add_root(marks, &head->root, false);
+	marks_add_hot(marks, &head->hot);
+	marks_add_root(marks, &head->snapshots, true);
 }
 
 static void mark_snapshot(void *arg, const struct snapshot *snapshot)

@@ -1,6 +1,7 @@
 /* The collector's first half: finds every block and page that some root reaches. */
 #pragma once
 
+#include "blkd/volume/head.h"
 #include "blkd/volume/node.h"
 
 struct frame_use {
@@ -27,14 +28,15 @@ struct page_to_mark {
 /* Zero, with the node, is empty. */
 struct marks {
 	struct node *node;
+	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
+	bool (*mark)(struct marks *marks, const struct block_ref *ref);
 	struct table by_id;
 	struct list uses;
 	VEC(struct page_to_mark) backlog;
 };
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index);
-/* Pins do not cover hot sets, so one that cannot be read is passed over. */
-void marks_add_hot(struct marks *marks, const struct map_root *hot);
+void marks_add_head(struct marks *marks, const struct head *head);
 /* Waits while it follows the roots added so far. A page that cannot be read fails it. */
 int marks_follow(struct marks *marks, struct err *err);
 void marks_end(struct marks *marks);

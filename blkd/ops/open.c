@@ -51,6 +51,24 @@ static void assemble(struct node *node)
 	pressure_init(node);
 }
 
+/* It never notes itself, so a later start can still join the store. */
+static int open_read_only(struct node *node, bool known, struct err *err)
+{
+	AUTO_REPLY struct store_reply nodes = { 0 };
+	int rc;
+
+	if (known)
+		return err_set(err, -EINVAL, "--read-only needs a data directory of its own, not a node's");
+	bucket_forbid_writes(node->bucket);
+	rc = bucket_list(node->bucket, NODES_PREFIX, &nodes, err);
+	if (rc == 0 && nodes.objects.len == 0)
+		rc = err_set(err, -ENXIO, "no node has ever used it");
+	if (rc < 0)
+		return err_prefix(err, "cannot read the store %s", node->config.store_url);
+	node->started = true;
+	return cache_start(&node->cache, err);
+}
+
 static int join_store(struct node *node, struct err *err)
 {
 	int rc = bucket_probe(node->bucket, err);
@@ -111,6 +129,8 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	rc = node_restore(node, &known, err);
 	/* The clock keeps counters rising even if the node's note was lost. */
 	node->layers.packs.next_counter = MAX(node->counter_limit, loop_wall_ns(node->loop) / NS_PER_US);
+	if (rc == 0 && config->read_only)
+		return open_read_only(node, known, err);
 	if (rc == 0 && !known)
 		rc = join_store(node, err);
 	if (rc == 0)

@@ -157,7 +157,8 @@ bool sandbox_tidy(struct volume *volume)
 	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
 		sandbox_lapse(volume);
 	if (!volume->tip || volume->users || !log_has_room(volume->node->log, LOG_CONTROL) ||
-	    !(about_is_reservation(&volume->head.about) || (is_fenced && list_is_empty(&volume->edits))))
+	    !(about_is_reservation(&volume->head.about) ||
+	      (is_fenced && !edit_find(volume, volume->head.about.basis))))
 		return false;
 	volume_start_removal(volume);
 	return true;

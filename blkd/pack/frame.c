@@ -113,9 +113,14 @@ void frame_encode(struct buf *out, const struct frame *frame, const struct key *
 
 struct header {
 	uint8_t flags;
-	size_t payload_len;
+	size_t payload_len, body_len;
 	const uint8_t *salt;
 };
+
+static int wrong_length(struct err *err)
+{
+	return err_set(err, -EBADMSG, "its frame has the wrong length");
+}
 
 static int read_header(struct reader *in, struct header *header, struct frame *out, struct err *err)
 {
@@ -139,12 +144,25 @@ static int read_header(struct reader *in, struct header *header, struct frame *o
 	if (magic[3] != FRAME_VERSION)
 		return err_set(err, -EPROTO, "it has frame format version %d, which needs a newer blkd",
 			       magic[3] - '0');
+	header->body_len =
+		out->count * sizeof(uint64_t) + header->payload_len + (out->key_id ? SEAL_TAG_BYTES : 0);
 	if (out->count == 0 || out->count > (out->is_blob ? 1 : FRAME_BLOCKS_MAX) ||
 	    (out->is_blob ? out->len > BLOB_BYTES_MAX : out->len != out->count * BLOCK_BYTES) ||
-	    in->left !=
-		    out->count * sizeof(uint64_t) + header->payload_len + (out->key_id ? SEAL_TAG_BYTES : 0))
-		return err_set(err, -EBADMSG, "its frame has the wrong length");
+	    in->left < header->body_len)
+		return wrong_length(err);
 	return 0;
+}
+
+int frame_peek(const uint8_t *bytes, size_t *len, struct frame *out, bool *is_compressed, struct err *err)
+{
+	struct reader in = reader_of(bytes, *len);
+	struct header header;
+	int rc = read_header(&in, &header, out, err);
+
+	*is_compressed = rc == 0 && header.flags & FLAG_ZSTD;
+	if (rc == 0)
+		*len -= in.left - header.body_len;
+	return rc;
 }
 
 static bool unpack(const struct header *header, const uint8_t *payload, struct frame *out)
@@ -187,6 +205,8 @@ int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring
 
 	out->data = NULL;
 	rc = read_header(&in, &header, out, err);
+	if (rc == 0 && in.left != header.body_len)
+		rc = wrong_length(err);
 	if (rc == 0)
 		rc = keyring_require(keyring, out->key_id, err);
 	if (rc < 0)

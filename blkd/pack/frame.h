@@ -25,5 +25,7 @@ void frame_encode(struct buf *out, const struct frame *frame, const struct key *
 /* Returns -EBADMSG, -ENOKEY or -EPROTO unless every byte is as it was written. */
 int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
 		 struct err *err);
+/* Reads only the header of the frame that the bytes begin with, and cuts *len down to that frame. */
+int frame_peek(const uint8_t *bytes, size_t *len, struct frame *out, bool *is_compressed, struct err *err);
 /* The item's index, or -1. */
 int frame_find(const struct frame *frame, struct block_addr addr);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define NODES_PREFIX "nodes/"
 #define HOLDS_PREFIX "holds/"
 #define COLLECTOR_KEY NODES_PREFIX "collector"
 enum {

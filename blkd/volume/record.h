@@ -8,6 +8,8 @@
 #include "blkd/pack/object.h"
 #include "blkd/types.h"
 
+#define NODES_PREFIX "nodes/"
+
 struct pin {
 	struct map_root root;
 	bool is_index;

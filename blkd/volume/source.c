@@ -185,8 +185,8 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	struct map_root root;
 	int rc = read_stored(ref, out, &root, err);
 
-	if (rc == 0 && use == SOURCE_GLANCE) {
-		out->loose = (struct layer){ .base = root, .frozen = true };
+	if (rc == 0 && (use == SOURCE_GLANCE || out->node->config.read_only)) {
+		out->loose = (struct layer){ .base = root, .holds = 1, .frozen = true };
 		out->layer = &out->loose;
 		return 0;
 	}

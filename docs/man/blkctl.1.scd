@@ -18,12 +18,24 @@ dots, underscores and dashes, starting with a letter or digit. Sizes are binary
 (_512M_, _10GiB_, _1.5T_), and a bare number is bytes. Times are like _500ms_,
 _10s_, _2h_ or _0_.
 
+A sandbox snapshot of *blkvm*(1) has a _NAME_ among the volumes. _NAME@3_ is
+one of a series, and _NAME@3.disk0_ a part, which reads like any snapshot;
+_NAME@disk0_ is that of the latest. *list*, *info*, *tree*, *verify*, *warm*,
+*evict*, *residency*, *place*, *checkpoint* and *rm* take the whole.
+
 # OPTIONS
 
 Every command takes these, before or after its arguments.
 
 *--socket* _PATH_
 	The daemon's socket; else *$BLKD_SOCKET*, else the daemon's default.
+
+*--store* _URL_ [*--key-file* _FILE_]... [*--instance-metadata*]
+	Look at a store with no daemon: start a temporary, read-only *blkd*(8)
+	with these options. _URL_ may be a folder. *list*, *info*, *tree*,
+	*extents*, *diff*, *usage*, *pack*, *verify* and *export* work so. They
+	see what has been committed, and write nothing to the store. So nothing
+	is pinned either, and they fail if *gc* frees what they are reading.
 
 *--json*
 	Print the result as JSON.
@@ -139,6 +151,17 @@ Every command takes these, before or after its arguments.
 *diff* _REF_ _REF_
 	The ranges that differ.
 
+*usage*
+	Space by volume, as committed. _DATA_ is a disk's data without its holes.
+	_OWN_ is what the store holds for that name and its snapshots alone,
+	after compression: what *rm* and *gc* would free.
+
+*pack* _KEY_ [*--users*]
+	The frames of a pack that *extents* or *verify* has named, or where they
+	went if it has been compacted. Each is checked if the daemon has its key,
+	and damage makes the exit status 1. *--users* reads every volume's maps,
+	and adds how much of each frame is alive, and for whom.
+
 *top* [*--interval* _TIME_] [*--count* _N_]
 	This node's disks, busiest first. Off a terminal it prints one view.
 
@@ -191,7 +214,7 @@ Every command takes these, before or after its arguments.
 	If set, output has no colour.
 
 *TMPDIR*
-	Where images are converted; _/var/tmp_.
+	Where images are converted, and *--store* keeps its cache; _/var/tmp_.
 
 # EXIT STATUS
 

@@ -87,6 +87,11 @@ or _0_.
 	new volumes; the others open what they sealed, and *blkctl create --key*
 	can choose them.
 
+*--read-only*
+	Only look at the store: write nothing to it, and refuse every command
+	that changes anything. It needs a data directory that no node has used.
+	*blkctl --store* starts such a daemon.
+
 *--instance-metadata*
 	Allow asking the cloud's metadata service for the store's credentials.
 

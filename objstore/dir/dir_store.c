@@ -15,27 +15,30 @@
 struct dir_store {
 	struct store store;
 	char *root;
+	bool read_only;
 	struct workers *readers, *writers; /* apart, so that reads never queue behind syncs */
 };
 
 struct job {
 	struct work work;
-	const char *root;
+	const struct dir_store *dir;
 	struct store_op *op;
 	atomic_bool aborted;
 	int result;
 };
 
-static int check_root(int root, struct err *err)
+/* An empty mount point must not pass for an empty store. A copy that is only read may lack the drafts. */
+static int check_root(const struct dir_store *dir, int root, struct err *err)
 {
-	if (root >= 0 && faccessat(root, DIR_DRAFTS, F_OK, 0) == 0)
+	if (root >= 0 && (dir->read_only || faccessat(root, DIR_DRAFTS, F_OK, 0) == 0))
 		return 0;
 	if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE)
 		return err_set(err, -ENXIO, "the store's folder is gone; mount it again or put it back");
 	return err_sys(err, "cannot open the store's folder");
 }
 
-static int run_request(const char *path, const struct store_request *request, struct store_reply *reply)
+static int run_request(const struct dir_store *dir, const struct store_request *request,
+		       struct store_reply *reply)
 {
 	static int (*const verbs[STORE_VERBS])(int, const struct store_request *, struct store_reply *) = {
 		[STORE_GET] = dir_get,
@@ -43,13 +46,13 @@ static int run_request(const char *path, const struct store_request *request, st
 		[STORE_DELETE] = dir_delete,
 		[STORE_LIST] = dir_list,
 	};
-	AUTO_CLOSE int root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	int rc = check_root(root, &reply->err), root_rc;
+	AUTO_CLOSE int root = open(dir->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int rc = check_root(dir, root, &reply->err), root_rc;
 
 	if (rc < 0)
 		return rc;
 	rc = verbs[request->verb](root, request, reply);
-	root_rc = check_root(root, &reply->err);
+	root_rc = check_root(dir, root, &reply->err);
 	return root_rc < 0 ? root_rc : rc;
 }
 
@@ -62,9 +65,9 @@ static void job_run(struct work *work)
 	if (atomic_load(&job->aborted))
 		job->result = err_set(&reply->err, -ECANCELED, "cancelled");
 	else
-		job->result = run_request(job->root, request, reply);
+		job->result = run_request(job->dir, request, reply);
 	if (job->result < 0)
-		err_prefix(&reply->err, "%s file://%s/%s", store_verb_name(request->verb), job->root,
+		err_prefix(&reply->err, "%s file://%s/%s", store_verb_name(request->verb), job->dir->root,
 			   request->key);
 }
 
@@ -86,7 +89,7 @@ static void dir_store_submit(struct store *store, struct store_op *op)
 	struct job *job = NEW(struct job);
 
 	job->work = (struct work){ .run = job_run, .done = job_done };
-	job->root = dir->root;
+	job->dir = dir;
 	job->op = op;
 	op->attempt = job;
 	workers_submit(reads ? dir->readers : dir->writers, &job->work);
@@ -127,10 +130,10 @@ static int prepare_root(const char *path, struct err *err)
 	return 0;
 }
 
-int dir_store_open(struct loop *loop, const char *root, struct store **out, struct err *err)
+int dir_store_open(struct loop *loop, const char *root, bool read_only, struct store **out, struct err *err)
 {
 	struct dir_store *dir;
-	int rc = prepare_root(root, err);
+	int rc = read_only ? 0 : prepare_root(root, err);
 
 	if (rc < 0)
 		return rc;
@@ -139,6 +142,7 @@ int dir_store_open(struct loop *loop, const char *root, struct store **out, stru
 		.loop = loop, .submit = dir_store_submit, .abort = dir_store_abort, .close = dir_store_close
 	};
 	dir->root = str_dup(root);
+	dir->read_only = read_only;
 	dir->readers = workers_new(loop, WORK_BLOCKING);
 	dir->writers = workers_new(loop, WORK_BLOCKING);
 	*out = &dir->store;

@@ -96,6 +96,10 @@ static void use_node_routes(struct node *node)
 	assert_string_equal(
 		json_text_at(EXPECT(node, 200, "DELETE", rig_format("/v1/jobs/%s", job)), "state"), "done");
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/jobs"), "jobs.0.id"), job);
+	assert_string_equal(json_text_at(EXPECT(node, 200, "POST", "/v1/usage"), "items.0.kind"), "sandbox");
+	EXPECT(node, 200, "POST", "/v1/pack",
+	       rig_format("{'key': '%s', 'users': true}",
+			  json_text_at(EXPECT(node, 200, "GET", "/v1/volumes/c/extents"), "extents.0.pack")));
 	EXPECT(node, 200, "POST", "/v1/gc", "{'grace_seconds': 0}");
 	assert_int_equal(json_integer_at(EXPECT(node, 200, "POST", "/v1/drain"), "attachments"), 0);
 	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment");
@@ -258,6 +262,7 @@ static void mistakes_are_named(void)
 		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
 		{ "not_found", "no disk at /x", "POST", "/v1/sandboxes/s/reservation",
 		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
+		{ "invalid", "not a pack's key", "POST", "/v1/pack", "{'key': '../heads/a'}" },
 		{ "exists", "volume a", "POST", "/v1/sandboxes/a/reservation" },
 		{ "invalid", "is a disk", "POST", "/v1/sandboxes/a/forks" },
 		{ "invalid", "not a part", "POST", "/v1/volumes/a/hot" },

@@ -295,6 +295,33 @@ static void a_restore_teaches_later_ones(void)
 	guest_stop(&guest);
 }
 
+static void a_lesson_gives_way_to_the_next_of_a_series(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *writer = cluster_bystander(cluster), *teacher = cluster_node(cluster, NULL);
+	struct guest guest = guest_start(writer, MIB);
+	struct proxy_rule *commit =
+		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/box", .skip = 1);
+	struct state saved;
+	const char *job;
+
+	take(writer, "box", ", \"keep\": 1, \"wait\": true");
+	job = json_text_at(node_ask(teacher, "POST", "/v1/volumes/box@memory/hot?async=true",
+				    "{\"ranges\": [[0, 4096]]}"),
+			   "id");
+	WAIT_UNTIL(proxy_hits(commit));
+	saved = guest_run(&guest);
+	take(writer, "box", ", \"keep\": 1, \"wait\": true");
+	proxy_remove(commit);
+	assert_string_equal(
+		json_text_at(node_ask(teacher, "GET", rig_format("/v1/jobs/%s?wait=1m", job), NULL),
+			     "error.code"),
+		"fenced");
+	WAIT_UNTIL(node_count(teacher, "local_volumes") == 0);
+	check_restores(teacher, "box", saved);
+	guest_stop(&guest);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -305,6 +332,7 @@ int main(void)
 		rig_test(a_kill_at_any_write_leaves_a_whole_one),
 		rig_test(what_a_dead_client_or_node_leaves_is_cleared),
 		rig_test(a_restore_teaches_later_ones),
+		rig_test(a_lesson_gives_way_to_the_next_of_a_series),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

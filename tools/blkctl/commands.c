@@ -29,6 +29,10 @@
 
 const struct flag global_flags[] = {
 	FLAG("socket", TEXT, "socket", "PATH", "the daemon's socket; else $BLKD_SOCKET, else blkd's default"),
+	FLAG("store", TEXT, "store", "URL", "look at this store with no daemon; nothing is written to it"),
+	FLAG("key-file", LIST, "key_files", "FILE", "with --store: a key of that store; repeatable"),
+	SWITCH("instance-metadata", "instance_metadata",
+	       "with --store: ask the cloud's metadata service for credentials"),
 	SWITCH("json", "json", "print the result as JSON"),
 	FLAG("timeout", TIME, "timeout", "TIME", "give up after this long; 0 for never, the default"),
 	SWITCH("version", "version", "print the version"),
@@ -87,6 +91,9 @@ const struct command commands[] = {
 		FLAG("tier", CHOICE, "tier", "log|cache|store|zero|damaged", "only this tier"),
 		SWITCH("map", "map", "draw the disk by tier")) },
 	{ "diff", "REF REF", 2, 2, "List the ranges that differ", run_diff, NULL },
+	{ "usage", "", 0, 0, "Show the store's space by volume", run_usage, NULL },
+	{ "pack", "KEY", 1, 1, "List and check the frames of a pack", run_pack,
+	  FLAGS(SWITCH("users", "users", "find who uses each; reads every volume's maps")) },
 	{ "verify", "REF", 1, 1, "Check every reachable byte in the store", run_verify, NULL },
 	{ "gc", "", 0, 0, "Free and compact store space", run_gc,
 	  FLAGS(FLAG("grace", TIME, "grace_seconds", "TIME",

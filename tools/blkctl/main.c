@@ -6,6 +6,7 @@
 #include "tools/blkctl/cli.h"
 #include "tools/blkctl/leave.h"
 #include "tools/blkctl/print.h"
+#include "tools/blkctl/visitor.h"
 
 static void check_arguments(const struct cli *cli)
 {
@@ -17,6 +18,11 @@ static void check_arguments(const struct cli *cli)
 		cli_misuse(cli, "%s needs %s", command->name, command->arguments);
 	if (cli->args.len > command->max_count)
 		cli_misuse(cli, "unexpected argument \"%.64s\"", cli->args.items[command->max_count]);
+	if (!json_object_get(cli->globals, "store") && (json_object_get(cli->globals, "key_files") ||
+							json_object_get(cli->globals, "instance_metadata")))
+		cli_misuse(cli, "--key-file and --instance-metadata go only with --store");
+	if (json_object_get(cli->globals, "store") && json_object_get(cli->globals, "socket"))
+		cli_misuse(cli, "give either --socket or --store");
 }
 
 static int run(struct cli *cli)
@@ -26,9 +32,23 @@ static int run(struct cli *cli)
 
 	check_arguments(cli);
 	leave_prepare(timeout_ns);
-	cli->client = client_new(json_string_value(json_object_get(cli->globals, "socket")));
+	if (!json_object_get(cli->globals, "store"))
+		cli->client = client_new(json_string_value(json_object_get(cli->globals, "socket")));
+	else if (visitor_start(cli) < 0)
+		return cli->err.code;
 	client_set_timeout(cli->client, timeout_ns);
 	return cli->command->run(cli);
+}
+
+static bool only_looks(const struct command *command)
+{
+	static const char *const names[] = { "list",  "info", "tree",	"extents", "diff",
+					     "usage", "pack", "verify", "export" };
+
+	for (size_t i = 0; i < ARRAY_LEN(names); i++)
+		if (strcmp(command->name, names[i]) == 0)
+			return true;
+	return false;
 }
 
 int main(int argc, char **argv)
@@ -47,6 +67,8 @@ int main(int argc, char **argv)
 		rc = err_sys(&cli.err, "cannot write the result");
 	if (rc < 0)
 		print_note("%s", cli.err.text);
+	if (rc == -ECONNREFUSED && only_looks(cli.command))
+		print_note("with --store URL, %s needs no daemon", cli.command->name);
 	leave_finish();
 	return rc < 0;
 }

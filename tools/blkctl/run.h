@@ -35,6 +35,10 @@ int run_warm(struct cli *cli);
 int run_evict(struct cli *cli);
 int run_residency(struct cli *cli);
 
+/* space.c */
+int run_usage(struct cli *cli);
+int run_pack(struct cli *cli);
+
 /* upkeep.c */
 int run_verify(struct cli *cli);
 int run_gc(struct cli *cli);

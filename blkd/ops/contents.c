@@ -1,0 +1,142 @@
+/* The contents of a pack: its frames, whether they are sound, and who uses them. */
+#include <string.h>
+
+#include "blkd/lineage/census.h"
+#include "blkd/ops/common.h"
+#include "blkd/ops/space.h"
+#include "blkd/pack/forward.h"
+#include "blkd/pack/frame.h"
+
+struct tenant {
+	struct block_addr addr;
+	size_t frame;
+};
+
+struct inspection {
+	struct census census;
+	const struct buf *bytes;
+	const struct keyring *keyring;
+	struct pack_report *report;
+	VEC(struct tenant) tenants; /* by address */
+};
+
+static int by_address(const void *a, const void *b)
+{
+	const struct block_addr *x = a, *y = b;
+
+	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->number, y->number);
+}
+
+/* Past a header that is damaged, nothing says where the next frame starts. */
+static void read_frame(struct inspection *inspection, struct frame_report *out)
+{
+	const uint8_t *bytes = inspection->bytes->data + out->offset_bytes;
+	size_t len = inspection->bytes->len - out->offset_bytes;
+	struct frame frame;
+	struct err err;
+	int rc = frame_peek(bytes, &len, &frame, &out->is_compressed, &err);
+
+	out->len_bytes = len;
+	if (rc == 0) {
+		out->plain_bytes = frame.len;
+		out->key_id = frame.key_id;
+		out->items = frame.count;
+		out->is_blob = frame.is_blob;
+		STR_SET(out->home, pack_key(PACKS_PREFIX, pack_of(frame.items[0].addr)).text);
+		for (size_t i = 0; i < frame.count; i++)
+			vec_push(&inspection->tenants,
+				 (struct tenant){ frame.items[i].addr, inspection->report->frames.len });
+		rc = frame_decode(bytes, len, inspection->keyring, &frame, &err);
+		free(frame.data);
+	}
+	if (rc < 0 && rc != -ENOKEY)
+		STR_SET(out->problem, err.text);
+}
+
+/* On a worker. */
+static void read_frames(void *arg)
+{
+	struct inspection *inspection = arg;
+
+	for (uint64_t offset = 0; offset < inspection->bytes->len;) {
+		struct frame_report frame = { offset };
+
+		read_frame(inspection, &frame);
+		vec_push(&inspection->report->frames, frame);
+		offset += frame.len_bytes;
+	}
+	vec_sort(&inspection->tenants, by_address);
+}
+
+static void note_user(struct census *census, const struct block_ref *ref, const char *volume)
+{
+	const struct inspection *inspection = container_of(census, struct inspection, census);
+	const struct tenant *tenant = bsearch(&ref->addr, inspection->tenants.items, inspection->tenants.len,
+					      sizeof(*tenant), by_address);
+	struct frame_report *frame = tenant ? &inspection->report->frames.items[tenant->frame] : NULL;
+
+	if (frame && frame->live_items++ == 0)
+		STR_SET(frame->volume, volume);
+	else if (frame)
+		frame->is_shared |= strcmp(frame->volume, volume) != 0;
+}
+
+static int find_users(struct inspection *inspection, struct err *err)
+{
+	int rc = census_take(&inspection->census, err);
+
+	for (size_t i = 0; i < inspection->tenants.len; i++) {
+		const struct tenant *tenant = &inspection->tenants.items[i];
+
+		inspection->report->frames.items[tenant->frame].is_shared |=
+			census_is_shared(&inspection->census, tenant->addr);
+	}
+	census_free(&inspection->census);
+	return rc;
+}
+
+static int follow(struct node *node, struct pack_id id, struct pack_report *out, struct err *err)
+{
+	struct forward forward = { 0 };
+	int rc = forward_get(node->bucket, id, &forward, err);
+
+	for (size_t i = 0; i < forward.entries.len && rc == 0; i++) {
+		struct pack_key_text to;
+		size_t known = 0;
+
+		STR_SET(to.text, pack_key(PACKS_PREFIX, pack_of(forward.entries.items[i].to.addr)).text);
+		while (known < out->moved_to.len && strcmp(out->moved_to.items[known].text, to.text) != 0)
+			known++;
+		if (known == out->moved_to.len)
+			vec_push(&out->moved_to, to);
+	}
+	free(forward.entries.items);
+	return rc == -ENOENT ? err_set(err, rc, "the store has no %s", pack_key(PACKS_PREFIX, id).text) : rc;
+}
+
+int ops_pack(struct node *node, const char *key, bool with_users, struct pack_report *out,
+	     struct progress *progress, struct err *err)
+{
+	AUTO_REPLY struct store_reply reply = { 0 };
+	struct inspection inspection = { { .marks.node = node, .progress = progress, .found = note_user },
+					 &reply.body,
+					 node->config.keyring,
+					 out };
+	struct pack_id id;
+	int rc;
+
+	*out = (struct pack_report){ 0 };
+	if (!pack_key_parse(PACKS_PREFIX, key, &id) && !pack_key_parse("", key, &id))
+		return err_set(err, -EINVAL, "\"%.64s\" is not a pack's key; `blkctl extents` shows some",
+			       key);
+	rc = bucket_call(node->bucket, &(struct store_request){ STORE_GET, pack_key(PACKS_PREFIX, id).text },
+			 BUCKET_DEMAND, &reply, err);
+	if (rc < 0)
+		return rc == -ENOENT ? follow(node, id, out, err) : rc;
+	out->size_bytes = reply.body.len;
+	fiber_offload(WORK_BACKGROUND, read_frames, &inspection);
+	if (with_users && inspection.tenants.len)
+		rc = find_users(&inspection, err);
+	free(inspection.tenants.items);
+	return rc;
+}
