@@ -3,6 +3,7 @@
 
 #include <linux/virtio_config.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -114,11 +115,25 @@ int vhost_driver_read_config(struct vhost_driver *driver, struct err *err)
 	return rc;
 }
 
+static int connect_front(struct vhost_driver *driver, struct err *err)
+{
+	const struct vhost_driver_options *options = &driver->options;
+	int fd;
+
+	if (!options->dial)
+		return vhost_front_connect(&driver->front, driver->path, options->timeout_ns, err);
+	fd = options->dial(options->owner);
+	if (fd < 0)
+		return err_set(err, fd, "cannot connect to %s: %s", driver->path, strerrordesc_np(-fd));
+	vhost_front_adopt(&driver->front, fd, options->timeout_ns);
+	return 0;
+}
+
 static int negotiate(struct vhost_driver *driver, struct err *err)
 {
 	const struct vhost_driver_options *options = &driver->options;
 	struct vhost_front *front = &driver->front;
-	int rc = vhost_front_connect(front, driver->path, options->timeout_ns, err);
+	int rc = connect_front(driver, err);
 
 	if (rc == 0)
 		rc = vhost_front_negotiate(front, VHOST_FRONT_PROTOCOL & ~options->without_protocol, err);
@@ -168,16 +183,23 @@ int vhost_driver_open(const char *path, const struct vhost_driver_options *optio
 	return rc;
 }
 
+int vhost_driver_try_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err)
+{
+	int rc;
+
+	vhost_front_close(&driver->front);
+	rc = start(driver, way, err);
+	driver->reconnects += rc == 0;
+	return rc;
+}
+
 int vhost_driver_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err)
 {
 	uint64_t start_ns = clock_now_ns();
 
 	for (;; usleep(RETRY_PAUSE_US)) {
-		int rc;
+		int rc = vhost_driver_try_reconnect(driver, way, err);
 
-		vhost_front_close(&driver->front);
-		rc = start(driver, way, err);
-		driver->reconnects += rc == 0;
 		if (rc == 0 || clock_now_ns() - start_ns >= driver->options.timeout_ns)
 			return rc;
 	}

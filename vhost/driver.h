@@ -34,6 +34,9 @@ struct vhost_driver_options {
 	uint64_t without_protocol;
 	enum vhost_reconnect reconnect; /* if set, a wait that finds the back end gone reconnects */
 	uint64_t timeout_ns;		/* for a message, a blocking call or a reconnect; 60 s */
+	/* For a process that may not connect by itself: returns a connected socket, or a negative errno. */
+	int (*dial)(void *owner);
+	void *owner;
 };
 
 /* Callers may read the fields, and send messages of their own through front. */
@@ -60,6 +63,8 @@ int vhost_driver_open(const char *path, const struct vhost_driver_options *optio
 void vhost_driver_close(struct vhost_driver *driver);
 /* Hangs up, connects again, with retries until the timeout, and carries on with the same rings. */
 int vhost_driver_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err);
+/* One such attempt. */
+int vhost_driver_try_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err);
 /* Reads config and size_bytes again. */
 int vhost_driver_read_config(struct vhost_driver *driver, struct err *err);
 

@@ -18,6 +18,10 @@ static const struct {
 	{ "freeze", "flush the guest's filesystems and hold their writes", command_freeze },
 	{ "thaw", "let them go on", command_thaw },
 	{ "stop", "shut the guest down", command_stop },
+	{ "snapshot", "save a running machine's memory and disks", command_snapshot },
+	{ "restore", "go on from a snapshot, as a new fork of it", command_restore },
+	{ "pool", "keep restored machines ready", command_pool },
+	{ "claim", "take one from a pool", command_claim },
 };
 
 static void print_usage(FILE *to)
@@ -28,7 +32,7 @@ static void print_usage(FILE *to)
 	      "Boots Linux under KVM on blkd's disks. Each command takes --help.\n\n",
 	      to);
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-		fprintf(to, "  %-9s%s\n", commands[i].name, commands[i].help);
+		fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].help);
 }
 
 /* Else a socket or /dev/kvm could be taken for the console. */

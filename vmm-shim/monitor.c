@@ -27,6 +27,12 @@ void monitor_init(struct monitor *monitor)
 	*monitor = (struct monitor){ .spec = VM_SPEC_DEFAULT,
 				     .id = "anonymous-instance",
 				     .limits.parent = "/sys/fs/cgroup",
+				     .keeper = { .spec = &monitor->spec,
+						 .volumes = &monitor->volumes,
+						 .listen_fd = -1,
+						 .own_fd = -1,
+						 .monitor_fd = -1,
+						 .lock = PTHREAD_MUTEX_INITIALIZER },
 				     .vsock_fd = -1,
 				     .shutdown_fd = -1 };
 	signal(SIGPIPE, SIG_IGN);
@@ -63,6 +69,7 @@ static void leave_host(void *owner)
 	struct monitor *monitor = owner;
 
 	console_restore_terminal(&monitor->console);
+	keeper_leave(&monitor->keeper);
 	volume_set_detach(&monitor->volumes);
 	if (monitor->vsock_fd >= 0)
 		unlink(monitor->spec.vsock_path);
@@ -79,6 +86,7 @@ static void sweep_up(void *owner, bool announced)
 		console_restore_terminal(&monitor->console);
 		unix_remove_stale(monitor->spec.vsock_path);
 		unix_remove_stale(monitor->api_path ? monitor->api_path : "");
+		keeper_sweep_up(&monitor->keeper);
 		if (cgroup_ran_out_of_memory(&monitor->cgroup))
 			diag_error("the machine was killed for going over its --memory-limit of %s",
 				   size_text(monitor->limits.memory_bytes).text);
@@ -96,23 +104,49 @@ void monitor_exit(struct monitor *monitor, int status)
 	_exit(status);
 }
 
+static void start_keeper(void *monitor)
+{
+	keeper_start(&((struct monitor *)monitor)->keeper);
+}
+
+static int dial_memory(void *monitor)
+{
+	return keeper_dial_memory(&((struct monitor *)monitor)->keeper);
+}
+
+static int start_warden(struct monitor *monitor, struct err *err)
+{
+	struct keeper *keeper = &monitor->keeper;
+	struct warden_duties duties = {
+		monitor,    leave_host, sweep_up, start_keeper, { keeper->listen_fd, keeper->own_fd },
+		dial_memory
+	};
+	int rc = warden_start(&monitor->warden, &monitor->spec, &duties, err);
+
+	keeper_hand_over(keeper);
+	return rc;
+}
+
 static int prepare(struct monitor *monitor, struct err *err)
 {
-	struct warden_duties duties = { monitor, leave_host, sweep_up };
 	struct machine_host host = { .owner = &monitor->warden,
 				     .dial_disk = warden_dial_disk,
 				     .dial_vsock = warden_dial_vsock,
 				     .print = console_print };
 	int rc = loop_new(&monitor->loop, err);
 
+	if (!monitor->resume)
+		monitor->spec.has_vsock = monitor->spec.vsock_path[0];
+	if (rc == 0)
+		rc = keeper_open(&monitor->keeper, monitor->api_path, err);
 	if (rc == 0)
 		rc = cgroup_make(&monitor->cgroup, &monitor->limits, err);
-	if (rc == 0 && monitor->spec.vsock_path[0])
+	if (rc == 0 && monitor->spec.has_vsock && monitor->spec.vsock_path[0])
 		rc = monitor->vsock_fd = unix_listen(monitor->spec.vsock_path, err);
 	if (rc < 0)
 		return rc;
 	console_init(&monitor->console);
-	rc = warden_start(&monitor->warden, &monitor->spec, &duties, err);
+	rc = start_warden(monitor, err);
 	host.loop = monitor->loop;
 	host.vsock_listen_fd = monitor->vsock_fd;
 	return rc < 0 ? rc : machine_new(&monitor->spec, &host, &monitor->machine, err);
@@ -121,6 +155,7 @@ static int prepare(struct monitor *monitor, struct err *err)
 static void undo_prepare(struct monitor *monitor)
 {
 	warden_dismiss(&monitor->warden);
+	keeper_close(&monitor->keeper);
 	if (monitor->vsock_fd >= 0) {
 		unlink(monitor->spec.vsock_path);
 		close(monitor->vsock_fd);
@@ -141,17 +176,22 @@ static void signal_ready(struct watch *watch, uint32_t events)
 		machine_end(monitor->machine, 128 + (int)info.ssi_signo, NULL);
 }
 
+void monitor_block_ending_signals(sigset_t *set)
+{
+	sigemptyset(set);
+	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
+		if (!is_ignored(ending_signals[i]))
+			sigaddset(set, ending_signals[i]);
+	}
+	sigprocmask(SIG_BLOCK, set, NULL);
+}
+
 static int watch_signals(struct monitor *monitor, struct err *err)
 {
 	sigset_t set;
 	int fd;
 
-	sigemptyset(&set);
-	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
-		if (!is_ignored(ending_signals[i]))
-			sigaddset(&set, ending_signals[i]);
-	}
-	sigprocmask(SIG_BLOCK, &set, NULL);
+	monitor_block_ending_signals(&set);
 	fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
 	monitor->signal_watch.ready = signal_ready;
 	if (fd < 0 || watch_start(monitor->loop, &monitor->signal_watch, fd, EPOLLIN) < 0)
@@ -159,19 +199,60 @@ static int watch_signals(struct monitor *monitor, struct err *err)
 	return 0;
 }
 
-/* None of this can be undone. */
+static void loading_failed(void *owner, const struct err *err)
+{
+	struct monitor *monitor = owner;
+
+	machine_end(monitor->machine, EXIT_FAILURE, err->text);
+	monitor_exit(monitor, machine_exit_status(monitor->machine));
+}
+
+/* The loop may be waiting for a page that does not come, and then cannot end the process. */
+static void loading_goes_on(void *owner)
+{
+	struct monitor *monitor = owner;
+
+	signal_ready(&monitor->signal_watch, EPOLLIN);
+	if (machine_exit_status(monitor->machine) >= 0)
+		monitor_exit(monitor, machine_exit_status(monitor->machine));
+}
+
+static int prepare_snapshots(struct monitor *monitor, struct err *err)
+{
+	struct image_source source = { &monitor->warden, warden_dial_memory };
+	struct resume *resume = monitor->resume;
+	int rc;
+
+	monitor->capture = (struct capture){ monitor->loop, monitor->machine, &monitor->spec };
+	rc = capture_init(&monitor->capture, source, monitor->keeper.monitor_fd, err);
+	if (rc < 0 || !resume)
+		return rc;
+	resume->faults = &monitor->keeper.news->faults;
+	resume->owner = monitor;
+	resume->failed = loading_failed;
+	resume->tick = loading_goes_on;
+	rc = resume_load(resume, &monitor->capture, err);
+	return rc < 0 ? err_prefix(err, "cannot restore %s", monitor->keeper.forks.ref) : 0;
+}
+
+/* None of this can be undone. Memory is loaded within the cgroup, so that it counts there. */
 static int commit(struct monitor *monitor, struct err *err)
 {
 	int rc = cgroup_join(&monitor->cgroup, err);
 
 	if (rc == 0)
 		rc = watch_signals(monitor, err);
+	if (rc == 0)
+		rc = prepare_snapshots(monitor, err);
 	if (rc < 0)
 		return rc;
 	console_take_terminal(&monitor->console);
 	rc = confine(&monitor->identity, err);
+	if (rc == 0 && monitor->resume)
+		rc = resume_start(monitor->resume, err);
 	if (rc == 0)
 		rc = console_start_input(&monitor->console, monitor->machine, err);
+	monitor->keeper.news->guest_has_run = rc == 0;
 	return rc < 0 ? rc : machine_start(monitor->machine, err);
 }
 

@@ -4,9 +4,12 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "vmm-shim/jail/cgroup.h"
 #include "vmm-shim/jail/confine.h"
 #include "vmm-shim/jail/warden.h"
+#include "vmm-shim/snapshot/keeper.h"
 #include "vmm-shim/vm/console.h"
 #include "vmm-shim/volumes.h"
 
@@ -17,12 +20,15 @@ struct monitor {
 	struct identity identity;
 	struct cgroup_limits limits;
 	struct volume_set volumes; /* to be detached at exit */
+	struct keeper keeper;
+	struct resume *resume; /* NULL boots the spec's kernel */
 
 	const char *api_path;	 /* NULL while there is no API socket */
 	struct machine *machine; /* NULL until it has booted */
 
 	struct loop *loop;
 	struct warden warden;
+	struct capture capture;
 	struct console console;
 	struct cgroup cgroup;
 	struct watch signal_watch;
@@ -38,5 +44,7 @@ int monitor_boot(struct monitor *monitor, struct err *err);
 /* Runs the loop until the machine ends, and exits. */
 _Noreturn void monitor_run(struct monitor *monitor);
 _Noreturn void monitor_exit(struct monitor *monitor, int status);
+/* SIGINT, SIGTERM and SIGHUP, but not one that we were told to ignore. */
+void monitor_block_ending_signals(sigset_t *set);
 /* Asks the guest's agent, if there is one, to shut it down. */
 int monitor_request_shutdown(struct monitor *monitor, struct err *err);

@@ -1,44 +1,79 @@
 #include "vmm-shim/volumes.h"
 
+#include <string.h>
+
 #include "base/control.h"
 #include "base/diag.h"
 #include "base/mem.h"
-#include "vmm-shim/http.h"
 
 /* The daemon gives up first, so that it can say what it waited for. */
-#define DAEMON_TIMEOUT "?timeout=60s"
+#define DAEMON_TIMEOUT "timeout=60s"
 #define REPLY_TIMEOUT_NS (70 * NS_PER_S)
 
-static int call_daemon(const struct volume_set *set, const char *method, const char *ref, const char *below,
-		       json_t **reply, struct err *err)
+int daemon_call(const struct volume_set *set, const struct daemon_request *request, json_t **reply,
+		struct err *err)
 {
 	AUTO_FREE char *socket = set->daemon_socket ? str_dup(set->daemon_socket) : control_default_socket();
-	AUTO_FREE char *path = str_format("/v1/volumes/%s%s" DAEMON_TIMEOUT, ref, below);
-	int rc = http_call(&(struct http_call){ socket, method, path, NULL, REPLY_TIMEOUT_NS }, reply, err);
+	AUTO_FREE char *path = str_format("/v1/%s/%s%s%s", request->kind, request->ref, request->below,
+					  request->is_endless		? ""
+					  : strchr(request->below, '?') ? "&" DAEMON_TIMEOUT
+									: "?" DAEMON_TIMEOUT);
+	AUTO_FREE char *body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
+	struct http_call call = { socket, request->method, path, body,
+				  request->is_endless ? UINT64_MAX : REPLY_TIMEOUT_NS };
+	int rc = http_call(&call, reply, err);
 
+	json_decref(request->body);
 	if (rc == -ECONNREFUSED)
 		return err_set(err, rc, "no blkd listens on %s; start it, or name its socket with --socket",
 			       socket);
 	return rc;
 }
 
-int volume_set_attach(struct volume_set *set, const char *ref, char path[UNIX_PATH_BYTES], struct err *err)
+int volume_attach(const struct volume_set *set, const char *ref, bool read_only, char path[UNIX_PATH_BYTES],
+		  struct err *err)
+{
+	struct daemon_request request = { "PUT", "volumes", ref, "/attachment",
+					  read_only ? json_pack("{s:b}", "read_only", true) : NULL };
+	AUTO_JSON json_t *attachment = NULL;
+	const char *socket = "";
+	int rc = daemon_call(set, &request, &attachment, err);
+
+	json_unpack(attachment, "{s:s}", "path", &socket);
+	return rc < 0 ? rc : unix_set_path(path, socket, err);
+}
+
+void volume_remove(const struct volume_set *set, const char *name)
+{
+	struct err err;
+
+	if (name && daemon_call(set, &(struct daemon_request){ "DELETE", "volumes", name, "?force=true" },
+				NULL, &err) < 0)
+		diag_warn("cannot remove %s: %s", name, err.text);
+}
+
+int volume_set_attach_new(struct volume_set *set, const char *ref, struct vm_disk_spec *disk, struct err *err)
+{
+	int rc = volume_attach(set, ref, disk->read_only, disk->socket, err);
+
+	set->is_in_use = true;
+	if (rc == 0)
+		str_copy(set->refs[set->count++].text, REF_SIZE, ref);
+	return rc;
+}
+
+int volume_set_attach(struct volume_set *set, const char *ref, struct vm_disk_spec *disk, struct err *err)
 {
 	AUTO_JSON json_t *item = NULL;
-	AUTO_JSON json_t *attachment = NULL;
-	struct ref_name name;
 	const char *socket = "";
-	int rc = ref_parse(ref, &name, err);
+	int rc = daemon_call(set, &(struct daemon_request){ "GET", "volumes", ref, "" }, &item, err);
 
-	if (rc == 0)
-		rc = call_daemon(set, "GET", ref, "", &item, err);
-	if (rc == 0 && json_unpack(item, "{s:{s:s}}", "attachment", "path", &socket) < 0) {
-		rc = call_daemon(set, "PUT", ref, "/attachment", &attachment, err);
-		if (rc == 0)
-			set->refs[set->count++] = ref_text(&name);
-		json_unpack(attachment, "{s:s}", "path", &socket);
-	}
-	return rc < 0 ? rc : unix_set_path(path, socket, err);
+	if (rc < 0)
+		return rc;
+	set->is_in_use = true;
+	if (json_unpack(item, "{s:{s:s}}", "attachment", "path", &socket) == 0)
+		return unix_set_path(disk->socket, socket, err);
+	return volume_set_attach_new(set, ref, disk, err);
 }
 
 void volume_set_detach(struct volume_set *set)
@@ -47,7 +82,8 @@ void volume_set_detach(struct volume_set *set)
 		const char *ref = set->refs[--set->count].text;
 		struct err err;
 
-		if (call_daemon(set, "DELETE", ref, "/attachment", NULL, &err) < 0)
+		if (daemon_call(set, &(struct daemon_request){ "DELETE", "volumes", ref, "/attachment" },
+				NULL, &err) < 0)
 			diag_warn("cannot detach %s: %s", ref, err.text);
 	}
 }

@@ -39,23 +39,6 @@ static const char *const *blkvm_command(void)
 			 NULL);
 }
 
-/* At its best: the smallest firmware, and no legacy device but the serial port. */
-static const char *const *qemu_command(void)
-{
-	/* clang-format off */
-	return list_join(LIST("qemu-system-x86_64",
-		"-machine", "microvm,accel=kvm,acpi=on,pit=off,pic=off,rtc=off,x-option-roms=off,memory-backend=ram",
-		"-bios", "qboot.rom", "-cpu", "host", "-m", "256M",
-		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-object", "memory-backend-memfd,id=ram,size=256M,share=on",
-		"-global", "virtio-mmio.force-legacy=false",
-		"-chardev", rig_format("socket,id=disk,path=%s", disk), "-device", "vhost-user-blk,chardev=disk",
-		"-device", "virtio-balloon-device,free-page-reporting=on",
-		"-kernel", sandbox_file("cloud", "vmlinuz"), "-initrd", sandbox_file("cloud", "initrd.cpio"),
-		"-append", ("console=ttyS0 pci=off panic=-1 " SANDBOX_CMDLINE)), NULL);
-	/* clang-format on */
-}
-
 /* All that is resident but guest memory, in the process and its children. Shared libraries count in each. */
 static double own_mib(pid_t pid)
 {
@@ -128,14 +111,14 @@ int main(int argc, char **argv)
 		sandbox_root_image("#!/bin/sh\nmount -o remount,ro /\necho " MARK "\nexec sleep 1000\n"));
 	/* These two warm the caches. For its memory, blkvm has its API and vsock as well. */
 	whole = boot(list_join(blkvm_command(), LIST("--api-sock", temp_path("api.sock"))));
-	theirs = boot(qemu_command());
+	theirs = boot(sandbox_qemu_command(disk));
 	printf("own memory: blkvm %.1f MiB, QEMU %.1f MiB\n", whole.own_mib, theirs.own_mib);
 	for (size_t round = 0; round < rounds; round++) {
 		if (round % 2)
-			theirs = boot(qemu_command());
+			theirs = boot(sandbox_qemu_command(disk));
 		ours = boot(blkvm_command());
 		if (round % 2 == 0)
-			theirs = boot(qemu_command());
+			theirs = boot(sandbox_qemu_command(disk));
 		ratios[round] = ours.seconds / theirs.seconds;
 		printf("time to init: blkvm %.3f s, QEMU %.3f s, ratio %.2f\n", ours.seconds, theirs.seconds,
 		       ratios[round]);

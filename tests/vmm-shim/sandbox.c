@@ -122,6 +122,13 @@ const char *sandbox_serve_image(const char *image)
 	return socket;
 }
 
+void sandbox_make_tap(void)
+{
+	RUN_OK("ip", "tuntap", "add", "tap0", "mode", "tap");
+	RUN_OK("ip", "address", "add", (HOST_ADDRESS "/24"), "dev", "tap0");
+	RUN_OK("ip", "link", "set", "tap0", "up");
+}
+
 struct sandbox sandbox_run(struct process_spec spec, const char *const *options)
 {
 	struct sandbox box = { .api = temp_path("api.sock") };
@@ -133,6 +140,23 @@ struct sandbox sandbox_run(struct process_spec spec, const char *const *options)
 	box.process = process_start(spec);
 	WAIT_UNTIL(path_exists(box.api) || !process_is_running(box.process));
 	return box;
+}
+
+/* At its best: the smallest firmware, and no legacy device but the serial port. */
+const char *const *sandbox_qemu_command(const char *disk)
+{
+	/* clang-format off */
+	return list_join(LIST("qemu-system-x86_64",
+		"-machine", "microvm,accel=kvm,acpi=on,pit=off,pic=off,rtc=off,x-option-roms=off,memory-backend=ram",
+		"-bios", "qboot.rom", "-cpu", "host", "-m", "256M",
+		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-object", "memory-backend-memfd,id=ram,size=256M,share=on",
+		"-global", "virtio-mmio.force-legacy=false",
+		"-chardev", rig_format("socket,id=disk,path=%s", disk), "-device", "vhost-user-blk,chardev=disk",
+		"-device", "virtio-balloon-device,free-page-reporting=on",
+		"-kernel", sandbox_file("cloud", "vmlinuz"), "-initrd", sandbox_file("cloud", "initrd.cpio"),
+		"-append", ("console=ttyS0 pci=off panic=-1 " SANDBOX_CMDLINE)), NULL);
+	/* clang-format on */
 }
 
 struct sandbox sandbox_await_requests(void)
@@ -209,4 +233,13 @@ uint64_t process_figure(pid_t pid, const char *name)
 
 	assert_non_null(line);
 	return strtoull(strchr(line, ':') + 1, NULL, 10);
+}
+
+size_t count_lines(const char *text)
+{
+	size_t count = 0;
+
+	for (; (text = strchr(text, '\n')); text++)
+		count++;
+	return count;
 }

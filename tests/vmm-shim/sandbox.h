@@ -1,10 +1,17 @@
 /* Real blkvm processes, for tests and the benchmark, and a KVM to run them on. They need NEEDS_vmm-shim. */
 #pragma once
 
+#include <stdio.h>
+
 #include "tests/rig/process.h"
 
 /* Emulated CPUs need no mitigations, and QEMU's nested SVM does not pass XSAVE's size on. */
 #define SANDBOX_CMDLINE "quiet mitigations=off cryptomgr.notests noxsave"
+#define HOST_ADDRESS "192.0.2.1"
+#define GUEST_ADDRESS "192.0.2.2"
+
+/* Names a step of a long story as it begins. */
+#define STEP(call) (printf("  %s\n", #call), fflush(stdout), call)
 
 /*
  * The first call of a main. It returns as root of a network namespace of its own, with real KVM. Where the
@@ -21,6 +28,9 @@ const char *sandbox_root_image(const char *init_script);
 /* Starts qemu-storage-daemon with two queues, and returns its socket. */
 const char *sandbox_serve_image(const char *image);
 
+/* Makes tap0, with HOST_ADDRESS. */
+void sandbox_make_tap(void);
+
 struct sandbox {
 	const char *api;
 	struct process *process;
@@ -28,6 +38,8 @@ struct sandbox {
 
 /* `blkvm run` with the cloud kernel, 256M and SANDBOX_CMDLINE, then the options. It sets spec's argv. */
 struct sandbox sandbox_run(struct process_spec spec, const char *const *options);
+/* QEMU's microvm with the same guest, on that disk's socket, and with its console on stdio. */
+const char *const *sandbox_qemu_command(const char *disk);
 /* `blkvm --api-sock`. Returns once it listens. */
 struct sandbox sandbox_await_requests(void);
 
@@ -52,3 +64,4 @@ void sandbox_stop(const struct sandbox *box);
 bool terminal_is_raw(int terminal_fd);
 /* A number in /proc/PID/status. */
 uint64_t process_figure(pid_t pid, const char *name);
+size_t count_lines(const char *text);

@@ -15,11 +15,6 @@
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/sandbox.h"
 
-#define HOST_ADDRESS "192.0.2.1"
-#define GUEST_ADDRESS "192.0.2.2"
-
-#define STEP(call) (printf("  %s\n", #call), fflush(stdout), call)
-
 static const char *random_file(size_t len)
 {
 	const char *path = temp_path("random");
@@ -34,9 +29,7 @@ static struct sandbox boot_by_curl(const char *root_socket)
 	const char *other_socket = sandbox_serve_image(random_file(MIB));
 	struct sandbox box = sandbox_await_requests();
 
-	RUN_OK("ip", "tuntap", "add", "tap0", "mode", "tap");
-	RUN_OK("ip", "address", "add", (HOST_ADDRESS "/24"), "dev", "tap0");
-	RUN_OK("ip", "link", "set", "tap0", "up");
+	sandbox_make_tap();
 	sandbox_tell(&box, "PUT", "/machine-config", "{'vcpu_count': 2, 'mem_size_mib': 256, 'smt': false}");
 	sandbox_tell(&box, "PUT", "/boot-source",
 		     rig_format("{'kernel_image_path': '%s', 'initrd_path': '%s', 'boot_args': "
@@ -175,15 +168,6 @@ static void pauses_and_freezes(const struct sandbox *box)
 	WAIT_UNTIL(BLKVM(box, "exec", "sh", "-c", "cat /proc/*/stat | grep '(mkdir) D'").status == 0);
 	BLKVM_OK(box, "thaw", NULL);
 	assert_int_equal(process_wait(writer), 0);
-}
-
-static size_t count_lines(const char *text)
-{
-	size_t count = 0;
-
-	for (; (text = strchr(text, '\n')); text++)
-		count++;
-	return count;
 }
 
 static void outlives_its_daemon(const struct sandbox *box, struct node *node)

@@ -19,6 +19,11 @@ void agent_furnish(void);
 
 /* network.c: brings up loopback, and the interface of an ip= option. */
 int agent_set_up_network(const char *option, struct err *err);
+/* Gives an interface ADDRESS::GATEWAY:NETMASK, in place of the address that it has. */
+int agent_set_address(const char *device, const char *option, struct err *err);
+
+/* wake.c: carries out a WAKE request. */
+int agent_wake(int fd, const struct frame *request, struct err *err);
 
 /* mounts.c */
 

@@ -59,23 +59,29 @@ static bool set_gateway(int fd, const char *text)
 			    (ioctl(fd, SIOCADDRT, &route) == 0 || errno == EEXIST));
 }
 
-int agent_set_up_network(const char *option, struct err *err)
+int agent_set_address(const char *device, const char *option, struct err *err)
 {
 	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	AUTO_FREE char *copy = str_dup(option ? option : "");
+	AUTO_FREE char *copy = str_dup(option);
 	char *rest = copy;
-	const char *parts[PARTS], *device;
+	const char *parts[PARTS];
 
-	if (fd < 0 || !bring_up(fd, "lo"))
-		return err_sys(err, "cannot bring up loopback");
-	if (!option)
-		return 0;
 	for (size_t i = 0; i < PARTS; i++)
 		parts[i] = rest ? strsep(&rest, ":") : "";
-	device = parts[PART_DEVICE][0] ? parts[PART_DEVICE] : "eth0";
+	if (parts[PART_DEVICE][0])
+		device = parts[PART_DEVICE];
 	if (set_address(fd, device, SIOCSIFADDR, parts[PART_ADDRESS]) &&
 	    set_address(fd, device, SIOCSIFNETMASK, parts[PART_NETMASK]) && bring_up(fd, device) &&
 	    set_gateway(fd, parts[PART_GATEWAY]))
 		return 0;
 	return err_sys(err, "cannot apply ip=%s as ADDRESS::GATEWAY:NETMASK::DEVICE", option);
+}
+
+int agent_set_up_network(const char *option, struct err *err)
+{
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || !bring_up(fd, "lo"))
+		return err_sys(err, "cannot bring up loopback");
+	return option ? agent_set_address("eth0", option, err) : 0;
 }

@@ -63,6 +63,8 @@ static int carry_out(int fd, const struct frame *request, struct err *err)
 		return agent_freeze(err);
 	case FRAME_THAW:
 		return agent_thaw(err);
+	case FRAME_WAKE:
+		return agent_wake(fd, request, err);
 	case FRAME_SHUT_DOWN:
 		return kill(getppid(), POWER_OFF_SIGNAL) < 0 ? err_sys(err, "cannot shut down") : 0;
 	default:

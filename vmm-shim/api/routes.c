@@ -123,10 +123,10 @@ static int patch_vm(const struct call *call, struct err *err)
 	if (rc < 0)
 		return rc;
 	if (strcmp(state, "Paused") == 0)
-		return machine_pause(call->monitor->machine, err);
+		return machine_pause(call->monitor->machine, PAUSE_FOR_USER, err);
 	if (strcmp(state, "Resumed") != 0)
 		return err_set(err, -EINVAL, "state must be Paused or Resumed");
-	machine_resume(call->monitor->machine);
+	machine_resume(call->monitor->machine, PAUSE_FOR_USER);
 	return 0;
 }
 

@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
 
 #include "base/file.h"
 
@@ -19,6 +22,25 @@ int frame_greet(int fd)
 	char line[32];
 
 	return fd_write_all(fd, line, (size_t)snprintf(line, sizeof(line), "CONNECT %d\n", AGENT_PORT));
+}
+
+/* The device answers "OK PORT\n", or hangs up if nothing in the guest listens. */
+bool frame_call(int fd)
+{
+	char byte = 0;
+
+	if (frame_greet(fd) < 0)
+		return false;
+	while (byte != '\n' && read(fd, &byte, 1) == 1)
+		continue;
+	return byte == '\n';
+}
+
+void frame_set_timeout(int fd, uint64_t timeout_ns)
+{
+	struct timeval limit = { (time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S / NS_PER_US) };
+
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 }
 
 int frame_send(int fd, enum frame_type type, const void *payload, size_t len)
@@ -81,4 +103,12 @@ int frame_refuse(const struct frame *frame, struct err *err)
 	return err_set(err, -EPROTO,
 		       "frame type %u was not expected; are blkvm and its agent of one version?",
 		       frame->type);
+}
+
+int frame_await_done(int fd, struct err *err)
+{
+	AUTO_FRAME struct frame frame = { 0 };
+	int rc = frame_receive(fd, &frame, err);
+
+	return rc == 0 && frame.type != FRAME_DONE ? frame_refuse(&frame, err) : rc;
 }

@@ -5,6 +5,7 @@
  *   EXEC      then STDIN... one way and STDOUT and STDERR... the other; an empty STDIN is its end
  *   PUT       then a tree (tree.h) from the host
  *   GET       then a tree from the guest
+ *   WAKE      then an empty TIME from the guest, which the host answers with a TIME
  *
  * The agent ends every request with DONE or FAILED.
  */
@@ -13,10 +14,15 @@
 #include "base/err.h"
 #include "base/wire.h"
 
+/* A guest that is busy may take this long to accept or refuse a call. */
+#define FRAME_CALL_TIMEOUT_NS (10 * NS_PER_S)
+
 enum {
 	AGENT_PORT = 1023, /* only root may listen on it */
 	FRAME_BYTES_MAX = 256 * 1024,
 	FRAME_CHUNK_BYTES = 32 * 1024,
+	WAKE_SEED_BYTES = 64,
+	WAKE_IP_BYTES = 128,
 
 	EXIT_TIMED_OUT = 124,
 	EXIT_BLKVM_FAILED = 125,
@@ -40,6 +46,8 @@ enum frame_type {
 	FRAME_ENTRY = 12,
 	FRAME_DATA = 13,
 	FRAME_END = 14,
+	FRAME_WAKE = 15, /* a seed; then for each interface a u8 slot, its MAC, and a str for ip= or none */
+	FRAME_TIME = 16, /* u64 ns since 1970 */
 };
 
 enum exec_word {
@@ -62,6 +70,12 @@ void frame_free(struct frame *frame);
 int frame_greet(int fd);
 int frame_send(int fd, enum frame_type type, const void *payload, size_t len);
 int frame_send_text(int fd, enum frame_type type, const char *text);
+/* Greets, and returns whether the agent has taken the call. */
+bool frame_call(int fd);
+/* Bounds each read from the socket; 0 for no limit. */
+void frame_set_timeout(int fd, uint64_t timeout_ns);
+/* Reads the DONE or FAILED that ends a request. */
+int frame_await_done(int fd, struct err *err);
 /* Reuses the frame's buffer. FAILED yields -EREMOTEIO and the other end's sentence, made printable. */
 int frame_receive(int fd, struct frame *frame, struct err *err);
 /* For a frame that does not belong where it came. */

@@ -8,6 +8,10 @@ int command_copy(int argc, char **argv);
 int command_stop(int argc, char **argv);
 int command_freeze(int argc, char **argv);
 int command_thaw(int argc, char **argv);
+int command_snapshot(int argc, char **argv);
+int command_restore(int argc, char **argv);
+int command_pool(int argc, char **argv);
+int command_claim(int argc, char **argv);
 int command_setup(int argc, char **argv);
 
 /* Where `blkvm setup` puts the default kernel and initramfs. The caller frees it. */

@@ -20,7 +20,7 @@ static int copy_in(int fd, const char *source, const char *dest, struct err *err
 	frame_send(fd, FRAME_PUT, request.data, request.len);
 	rc = tree_send(fd, source, err);
 	/* An agent that hangs up has said why. */
-	return rc < 0 && rc != -EPIPE ? rc : remote_await_done(fd, err);
+	return rc < 0 && rc != -EPIPE ? rc : frame_await_done(fd, err);
 }
 
 static int copy_out(int fd, const char *source, const char *dest, struct err *err)
@@ -30,7 +30,7 @@ static int copy_out(int fd, const char *source, const char *dest, struct err *er
 
 	frame_send_text(fd, FRAME_GET, source);
 	rc = tree_receive(fd, &(struct tree_target){ .path = dest, .name = name }, err);
-	return rc < 0 ? rc : remote_await_done(fd, err);
+	return rc < 0 ? rc : frame_await_done(fd, err);
 }
 
 int command_copy(int argc, char **argv)

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/mem.h"
@@ -15,7 +14,6 @@
 #define API_TIMEOUT_NS (120 * NS_PER_S)
 /* So that `blkvm run & blkvm exec` works. */
 #define SOCKET_GRACE_NS NS_PER_S
-#define GREETING_TIMEOUT_MIN_NS (10 * NS_PER_S)
 #define RETRY_MIN_NS (2 * NS_PER_MS)
 #define RETRY_MAX_NS (200 * NS_PER_MS)
 
@@ -43,7 +41,8 @@ static bool back_off(uint64_t start_ns, uint64_t limit_ns)
 int remote_call(const struct remote *remote, const char *method, const char *path, const char *body,
 		json_t **reply, struct err *err)
 {
-	struct http_call call = { remote->api_path, method, path, body, API_TIMEOUT_NS };
+	struct http_call call = { remote->api_path, method, path, body,
+				  remote->timeout_ns ? remote->timeout_ns : API_TIMEOUT_NS };
 	uint64_t start_ns = clock_now_ns();
 	int rc;
 
@@ -80,26 +79,15 @@ static int find_vsock(const struct remote *remote, char path[UNIX_PATH_BYTES], s
 		      : unix_set_path(path, told[0] != '/' && access(usual, F_OK) == 0 ? usual : told, err);
 }
 
-void remote_set_timeout(int fd, uint64_t timeout_ns)
-{
-	struct timeval limit = { (time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S / NS_PER_US) };
-
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
-}
-
-/* The device answers "OK PORT\n", or hangs up if nothing in the guest listens. */
 static bool is_answered(int fd, uint64_t timeout_ns)
 {
-	char byte = 0;
+	bool answered;
 
 	fcntl(fd, F_SETFL, 0);
-	remote_set_timeout(fd, MAX(timeout_ns, GREETING_TIMEOUT_MIN_NS));
-	if (frame_greet(fd) < 0)
-		return false;
-	while (byte != '\n' && read(fd, &byte, 1) == 1)
-		continue;
-	remote_set_timeout(fd, 0);
-	return byte == '\n';
+	frame_set_timeout(fd, MAX(timeout_ns, FRAME_CALL_TIMEOUT_NS));
+	answered = frame_call(fd);
+	frame_set_timeout(fd, 0);
+	return answered;
 }
 
 int remote_dial_agent(const struct remote *remote, struct err *err)
@@ -126,12 +114,4 @@ int remote_dial_agent(const struct remote *remote, struct err *err)
 		err, -ETIMEDOUT,
 		"no agent answered in the guest within %s; it comes with the initramfs of `blkvm setup`",
 		duration_text(remote->wait_ns).text);
-}
-
-int remote_await_done(int fd, struct err *err)
-{
-	AUTO_FRAME struct frame frame = { 0 };
-	int rc = frame_receive(fd, &frame, err);
-
-	return rc == 0 && frame.type != FRAME_DONE ? frame_refuse(&frame, err) : rc;
 }

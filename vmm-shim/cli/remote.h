@@ -6,7 +6,8 @@
 
 struct remote {
 	const char *api_path;
-	uint64_t wait_ns; /* for the agent, while the guest boots */
+	uint64_t wait_ns;    /* for the agent, while the guest boots */
+	uint64_t timeout_ns; /* for the API; 0 for the usual */
 };
 
 #define REMOTE_DEFAULT ((struct remote){ .wait_ns = 60 * NS_PER_S })
@@ -23,7 +24,3 @@ int remote_call(const struct remote *remote, const char *method, const char *pat
 		json_t **reply, struct err *err);
 /* Returns a blocking socket that is ready for one request, or a negative errno. */
 int remote_dial_agent(const struct remote *remote, struct err *err);
-/* Bounds each read from such a socket; 0 for no limit. */
-void remote_set_timeout(int fd, uint64_t timeout_ns);
-/* Reads the DONE or FAILED that ends a request. */
-int remote_await_done(int fd, struct err *err);

@@ -1,206 +1,20 @@
-/* The two commands that become a machine: one described by options, and one described through the API. */
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "base/mem.h"
-#include "base/names.h"
-#include "base/units.h"
-#include "vmm-shim/api/service.h"
-#include "vmm-shim/cli/args.h"
+/* The two commands that boot a machine: one described by options, and one described through the API. */
 #include "vmm-shim/cli/commands.h"
-
-struct launch {
-	struct monitor monitor;
-	struct vm_service *service;
-	const char *api_path, *run_as;
-	const char *kernel, *initrd;
-	const char *volumes[VM_DISKS_MAX]; /* beside each disk that is one */
-	bool no_balloon;
-};
-
-static struct vm_spec *spec_of(void *launch)
-{
-	return &((struct launch *)launch)->monitor.spec;
-}
-
-static int take_cpus(void *launch, const char *value, struct err *err)
-{
-	uint64_t count = 0;
-	int rc = count_parse(value, 1, VM_CPUS_MAX, &count, err);
-
-	spec_of(launch)->cpu_count = (unsigned)count;
-	return rc;
-}
-
-static int take_memory(void *launch, const char *value, struct err *err)
-{
-	uint64_t *bytes = &spec_of(launch)->memory_bytes;
-	int rc = size_parse(value, bytes, err);
-
-	if (rc == 0 && *bytes < MIB)
-		return err_set(err, -ERANGE, "%s is too little memory; give a unit, as in 512M",
-			       size_text(*bytes).text);
-	if (rc == 0 && *bytes > VM_MEMORY_MAX)
-		return err_set(err, -ERANGE, "a machine has at most %s", size_text(VM_MEMORY_MAX).text);
-	*bytes -= *bytes % MIB;
-	return rc;
-}
-
-static int take_cmdline(void *launch, const char *value, struct err *err)
-{
-	if (!STR_SET(spec_of(launch)->cmdline, value))
-		return err_set(err, -E2BIG, "it is longer than %d bytes", VM_CMDLINE_BYTES - 1);
-	return 0;
-}
-
-/* Returns its index. */
-static int add_disk(struct vm_spec *spec, struct err *err)
-{
-	if (spec->disk_count == VM_DISKS_MAX)
-		return err_set(err, -ENOSPC, "a machine has at most %d disks", VM_DISKS_MAX);
-	snprintf(spec->disks[spec->disk_count].id, VM_ID_BYTES, "vd%c", 'a' + spec->disk_count);
-	return (int)spec->disk_count++;
-}
-
-static int take_disk(void *launch, const char *value, struct err *err)
-{
-	int index = add_disk(spec_of(launch), err);
-
-	return index < 0 ? index : unix_set_path(spec_of(launch)->disks[index].socket, value, err);
-}
-
-static int take_volume(void *launch, const char *value, struct err *err)
-{
-	int index = add_disk(spec_of(launch), err);
-
-	if (index < 0)
-		return index;
-	((struct launch *)launch)->volumes[index] = value;
-	return ref_parse(value, &(struct ref_name){ 0 }, err);
-}
-
-static int take_tap(void *launch, const char *value, struct err *err)
-{
-	struct vm_spec *spec = spec_of(launch);
-	struct vm_nic_spec *nic = &spec->nics[spec->nic_count];
-
-	if (spec->nic_count == VM_NICS_MAX)
-		return err_set(err, -ENOSPC, "a machine has at most %d network interfaces", VM_NICS_MAX);
-	snprintf(nic->id, sizeof(nic->id), "eth%u", spec->nic_count++);
-	if (!STR_SET(nic->tap, value))
-		return err_set(err, -ENAMETOOLONG, "a device's name has at most %d bytes", IFNAMSIZ - 1);
-	return 0;
-}
-
-static int take_vsock(void *launch, const char *value, struct err *err)
-{
-	return unix_set_path(spec_of(launch)->vsock_path, value, err);
-}
-
-static int take_id(void *launch, const char *value, struct err *err)
-{
-	((struct launch *)launch)->monitor.id = value;
-	return name_check(value, "machine", err);
-}
-
-static int take_cpu_limit(void *launch, const char *value, struct err *err)
-{
-	char *end;
-	double cpus = strtod(value, &end);
-
-	if (*end || !(cpus >= 0.01 && cpus <= 4096))
-		return err_set(err, -EINVAL, "\"%s\" is not a number of CPUs, such as 0.5 or 2", value);
-	((struct launch *)launch)->monitor.limits.cpu_percent = (uint64_t)(cpus * 100 + 0.001);
-	return 0;
-}
-
-/* clang-format off */
-#define HOST_ARGS(launch) \
-	{ "api-sock", "PATH", "serve the API there; exec, cp and stop need it", .text = &(launch).api_path }, \
-	{ "id", "NAME", "what the API calls this machine", .take = take_id }, \
-	{ "run-as", "USER", "whom root becomes: a name or UID[:GID] (nobody)", .text = &(launch).run_as }, \
-	{ "cpu-limit", "CPUS", "cap CPU time, such as 0.5", .take = take_cpu_limit }, \
-	{ "memory-limit", "SIZE", "cap memory, the guest's included", \
-	  .size_bytes = &(launch).monitor.limits.memory_bytes }, \
-	{ "cgroup", "DIR", "where to make the cgroup for limits (/sys/fs/cgroup)", \
-	  .text = &(launch).monitor.limits.parent }
-/* clang-format on */
-
-static int choose_kernel(struct launch *launch, struct err *err)
-{
-	struct vm_spec *spec = &launch->monitor.spec;
-	AUTO_FREE char *dir = default_guest_dir();
-	AUTO_FREE char *kernel = launch->kernel ? str_dup(launch->kernel) : str_format("%s/vmlinuz", dir);
-	AUTO_FREE char *initrd = launch->initrd	  ? str_dup(launch->initrd)
-				 : launch->kernel ? str_dup("")
-						  : str_format("%s/initrd.cpio", dir);
-
-	if (!STR_SET(spec->kernel, kernel) || !STR_SET(spec->initrd, initrd))
-		return err_set(err, -ENAMETOOLONG, "the path of the kernel or initramfs is too long");
-	if (!launch->kernel && access(kernel, F_OK) < 0)
-		return err_set(err, -ENOENT, "there is no kernel in %s; run `blkvm setup`, or give --kernel",
-			       dir);
-	/* With no initramfs, the kernel has to find the root itself. */
-	spec->disks[0].is_root = !initrd[0];
-	return 0;
-}
-
-static int open_host(struct launch *launch, struct err *err)
-{
-	int rc = identity_find(launch->run_as, &launch->monitor.identity, err);
-
-	if (rc == 0 && launch->api_path)
-		rc = vm_service_new(&launch->monitor, launch->api_path, &launch->service, err);
-	return rc;
-}
-
-static int boot(struct launch *launch, struct err *err)
-{
-	struct monitor *monitor = &launch->monitor;
-	int rc = choose_kernel(launch, err);
-
-	monitor->spec.has_balloon = !launch->no_balloon;
-	monitor->spec.balloon = (struct balloon_spec){ .deflate_on_oom = true, .free_page_reporting = true };
-	if (rc == 0)
-		rc = open_host(launch, err);
-	for (unsigned i = 0; rc == 0 && i < monitor->spec.disk_count; i++) {
-		if (launch->volumes[i])
-			rc = volume_set_attach(&monitor->volumes, launch->volumes[i],
-					       monitor->spec.disks[i].socket, err);
-	}
-	return rc < 0 ? rc : monitor_boot(monitor, err);
-}
-
-static _Noreturn void finish(struct launch *launch, int rc, struct err *err)
-{
-	if (rc == 0 && launch->service)
-		rc = vm_service_start_thread(launch->service, err);
-	if (rc < 0)
-		monitor_exit(&launch->monitor, args_fail(err, EXIT_FAILURE));
-	monitor_run(&launch->monitor);
-}
+#include "vmm-shim/cli/launch.h"
 
 int command_run_machine(int argc, char **argv)
 {
 	struct launch launch = { 0 };
 	const struct arg args[] = {
-		{ "kernel", "FILE", "a bzImage or vmlinux (that of `blkvm setup`)", .text = &launch.kernel },
-		{ "initrd", "FILE", "an initramfs (that of `blkvm setup`, with its kernel)",
-		  .text = &launch.initrd },
-		{ "cmdline", "TEXT", "for the kernel (quiet)", .take = take_cmdline },
-		{ "cpus", "N", "vCPUs (1)", .take = take_cpus },
-		{ "memory", "SIZE", "guest memory (512M)", .take = take_memory },
+		BOOT_ARGS(launch),
 		{ "volume", "REF", "a blkd volume as the next disk; the first disk is the root",
-		  .take = take_volume },
-		{ "disk", "SOCKET", "a vhost-user-blk socket as the next disk", .take = take_disk },
-		{ "socket", "PATH", "blkd's API ($BLKD_SOCKET)",
-		  .text = &launch.monitor.volumes.daemon_socket },
-		{ "tap", "NAME", "a tap device as the next network interface", .take = take_tap },
-		{ "vsock", "PATH", "the host's end of vsock (the API's path with .vsock)",
-		  .take = take_vsock },
+		  .take = launch_take_volume },
+		{ "disk", "SOCKET", "a vhost-user-blk socket as the next disk", .take = launch_take_disk },
+		DAEMON_ARG(launch),
+		LINK_ARGS,
 		{ "no-balloon", NULL, "keep memory that the guest has freed", .flag = &launch.no_balloon },
-		HOST_ARGS(launch),
+		API_ARGS(launch),
+		JAIL_ARGS(launch),
 		{ 0 },
 	};
 	struct usage usage = {
@@ -212,16 +26,18 @@ int command_run_machine(int argc, char **argv)
 		EXIT_USAGE
 	};
 	struct err err;
+	int rc;
 
 	monitor_init(&launch.monitor);
 	args_parse(&usage, argc, argv);
-	finish(&launch, boot(&launch, &err), &err);
+	rc = launch_open_host(&launch, &err);
+	launch_finish(&launch, rc < 0 ? rc : launch_boot(&launch, &err), &err);
 }
 
 int command_await_api(int argc, char **argv)
 {
 	struct launch launch = { 0 };
-	const struct arg args[] = { HOST_ARGS(launch), { 0 } };
+	const struct arg args[] = { API_ARGS(launch), JAIL_ARGS(launch), { 0 } };
 	struct usage usage = { "--api-sock PATH [OPTION]...",
 			       "Waits to be configured and started by Firecracker's requests.",
 			       args,
@@ -235,8 +51,8 @@ int command_await_api(int argc, char **argv)
 	args_parse(&usage, argc, argv);
 	if (!launch.api_path)
 		args_refuse(&usage, "give a command, or --api-sock");
-	rc = open_host(&launch, &err);
+	rc = launch_open_host(&launch, &err);
 	if (rc == 0)
 		vm_service_run_until_boot(launch.service);
-	finish(&launch, rc, &err);
+	launch_finish(&launch, rc, &err);
 }

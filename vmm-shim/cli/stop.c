@@ -21,9 +21,9 @@ static int ask_agent(const struct remote *remote, enum frame_type request, uint6
 
 	if (fd < 0)
 		return fd;
-	remote_set_timeout(fd, timeout_ns);
+	frame_set_timeout(fd, timeout_ns);
 	frame_send(fd, request, NULL, 0);
-	return remote_await_done(fd, err);
+	return frame_await_done(fd, err);
 }
 
 static bool is_there(const char *api_path)
@@ -56,11 +56,12 @@ static int shut_down(const struct remote *remote, uint64_t timeout_ns, struct er
 
 static int stop_machine(const struct remote *remote, bool force, uint64_t timeout_ns, struct err *err)
 {
-	int rc = remote_call(remote, "GET", "/", NULL, NULL, err);
+	AUTO_JSON json_t *instance = NULL;
+	int rc = remote_call(remote, "GET", "/", NULL, &instance, err);
 
 	if (rc < 0)
 		return rc;
-	if (!force) {
+	if (!force && !json_object_get(instance, "pool")) {
 		if (shut_down(remote, timeout_ns, err) == 0 || !is_there(remote->api_path))
 			return 0;
 		fprintf(stderr, "blkvm: cutting the power: %s\n", err->text);

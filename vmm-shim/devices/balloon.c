@@ -1,6 +1,7 @@
 #include "vmm-shim/devices/balloon.h"
 
 #include <linux/virtio_balloon.h>
+#include <string.h>
 
 #include "base/mem.h"
 #include "vmm-shim/x86/layout.h"
@@ -93,6 +94,14 @@ static void stop(struct virtio *device)
 	config_written(device, offsetof(struct virtio_balloon_config, actual), 0);
 }
 
+static void restored(struct virtio *device, const struct virtio_saved *saved)
+{
+	uint32_t actual;
+
+	memcpy(&actual, saved->config + offsetof(struct virtio_balloon_config, actual), sizeof(actual));
+	config_written(device, offsetof(struct virtio_balloon_config, actual), actual);
+}
+
 static void release(struct virtio *device)
 {
 	free(balloon_of(device));
@@ -121,6 +130,7 @@ int balloon_new(struct loop *loop, const struct ram *ram, const struct balloon_s
 		.stop = stop,
 		.kicked = kicked,
 		.config_written = config_written,
+		.restored = restored,
 		.free = release,
 	};
 	struct virtio *device = &NEW(struct balloon)->device;

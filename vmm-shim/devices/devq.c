@@ -17,11 +17,9 @@ bool devq_open(struct devq *queue, const struct ram *ram)
 	if (state->desc_addr % VRING_DESC_ALIGN_SIZE || state->avail_addr % VRING_AVAIL_ALIGN_SIZE ||
 	    state->used_addr % VRING_USED_ALIGN_SIZE)
 		return refuse(queue, "a ring is misaligned");
-	/* Each ring has flags, an index and an event word beside its entries. */
 	desc = ram_at(ram, state->desc_addr, size * sizeof(*desc));
-	queue->avail = ram_at(ram, state->avail_addr, (3 + size) * sizeof(uint16_t));
-	queue->used =
-		ram_at(ram, state->used_addr, 3 * sizeof(uint16_t) + size * sizeof(struct vring_used_elem));
+	queue->avail = ram_at(ram, state->avail_addr, devq_avail_bytes(queue));
+	queue->used = ram_at(ram, state->used_addr, devq_used_bytes(queue));
 	if (!desc || !queue->avail || !queue->used)
 		return refuse(queue, "a ring lies outside guest memory");
 	queue->desc = desc;
@@ -100,6 +98,14 @@ void devq_unpop(struct devq *queue)
 
 void devq_push(struct devq *queue, const struct devq_chain *chain, size_t written_bytes)
 {
+	const struct iovec *buffer = chain->iov + chain->readable.count;
+
+	for (size_t left = MIN(written_bytes, chain->writable_bytes); left > 0; buffer++) {
+		size_t len = MIN(left, buffer->iov_len);
+
+		ram_note_written(queue->ram, buffer->iov_base, len);
+		left -= len;
+	}
 	queue->used->ring[queue->state.next_used++ % queue->state.size] =
 		(struct vring_used_elem){ .id = chain->head, .len = (uint32_t)written_bytes };
 }

@@ -39,6 +39,17 @@ struct devq_chain {
 	struct iovec iov[DEVQ_SIZE_MAX];
 };
 
+/* Each ring has flags, an index and an event word beside its entries. */
+static inline size_t devq_avail_bytes(const struct devq *queue)
+{
+	return (3 + (size_t)queue->state.size) * sizeof(uint16_t);
+}
+
+static inline size_t devq_used_bytes(const struct devq *queue)
+{
+	return 3 * sizeof(uint16_t) + queue->state.size * sizeof(struct vring_used_elem);
+}
+
 /* Checks the size and addresses in `state`. Returns false, with a fault, if they are bad. */
 bool devq_open(struct devq *queue, const struct ram *ram);
 bool devq_pop(struct devq *queue, struct devq_chain *chain);

@@ -142,7 +142,7 @@ static void release(struct virtio *device)
 
 	task_cancel(&nic->receive_more);
 	watch_stop(device->loop, &nic->tap_watch);
-	close(nic->tap_fd);
+	cleanup_close(&nic->tap_fd);
 	free(nic);
 }
 
@@ -170,7 +170,7 @@ int nic_new(struct loop *loop, const struct ram *ram, int tap_fd, const uint8_t 
 		.queue_count = QUEUES,
 	};
 	rc = virtio_init(&nic->device, err);
-	if (rc == 0 && watch_start(loop, &nic->tap_watch, tap_fd, EPOLLIN | EPOLLET) < 0)
+	if (rc == 0 && tap_fd >= 0 && watch_start(loop, &nic->tap_watch, tap_fd, EPOLLIN | EPOLLET) < 0)
 		rc = err_sys(err, "cannot watch the tap device");
 	if (rc < 0) {
 		virtio_free(&nic->device);

@@ -11,6 +11,6 @@
 
 /* Returns the descriptor, or a negative errno. */
 int tap_open(const char *name, struct err *err);
-/* Takes over tap_fd, also if it fails. With a MAC of zeroes the guest makes one up. */
+/* Takes over tap_fd, also if it fails; -1 leads nowhere. With a MAC of zeroes the guest makes one up. */
 int nic_new(struct loop *loop, const struct ram *ram, int tap_fd, const uint8_t mac[ETH_ALEN],
 	    struct virtio **out, struct err *err);

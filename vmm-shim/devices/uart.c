@@ -175,3 +175,20 @@ bool uart_feed(struct uart *uart, uint8_t byte, bool wait)
 	pthread_mutex_unlock(&uart->lock);
 	return fits;
 }
+
+void uart_save(struct uart *uart, struct uart_state *saved)
+{
+	pthread_mutex_lock(&uart->lock);
+	*saved = uart->state;
+	pthread_mutex_unlock(&uart->lock);
+}
+
+void uart_restore(struct uart *uart, const struct uart_state *saved)
+{
+	pthread_mutex_lock(&uart->lock);
+	uart->state = *saved;
+	uart->state.input_len = 0;
+	uart->state.irq_raised = false;
+	update_irq(uart);
+	pthread_mutex_unlock(&uart->lock);
+}

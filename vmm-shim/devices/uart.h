@@ -31,3 +31,6 @@ uint8_t uart_read(struct uart *uart, unsigned reg);
 bool uart_write(struct uart *uart, unsigned reg, uint8_t value);
 /* Returns false if there is no room and `wait` is not set. */
 bool uart_feed(struct uart *uart, uint8_t byte, bool wait);
+/* Input that the guest has not read is no part of a snapshot. */
+void uart_save(struct uart *uart, struct uart_state *saved);
+void uart_restore(struct uart *uart, const struct uart_state *saved);

@@ -7,6 +7,7 @@
 #include "base/fiber.h"
 #include "base/mem.h"
 #include "vhost/front.h"
+#include "vmm-shim/devices/shadow.h"
 
 #define ANSWER_TIMEOUT_NS (20 * NS_PER_S)
 #define REDIAL_NS (100 * NS_PER_MS)
@@ -35,11 +36,15 @@ struct vdisk {
 	struct watch hangup_watch, notice_watch;
 	bool tending, stale, away;
 	bool rings_shared; /* the back end may be using guest memory */
+	bool drained;	   /* the rings say all: the back end's record holds no request */
+	bool can_log_writes, logs_writes;
 	struct waitq rings_returned;
+	struct shadow *shadow; /* it comes and goes only while drained */
 	uint64_t connected_ns, redial_ns;
 
 	/* These are the worker's while a step runs. */
 	step_fn *step;
+	bool step_logs_writes;
 	struct err failure;
 	struct vhost_front front;
 	struct vhost_inflight inflight;
@@ -78,7 +83,8 @@ static int step_connect(struct vdisk *disk, struct err *err)
 static int share_memory(struct vdisk *disk, struct err *err)
 {
 	const struct ram *ram = disk->device.ram;
-	struct vhost_front_region regions[ARRAY_LEN(ram->banks)];
+	struct vhost_front_region regions[ARRAY_LEN(ram->banks) + 1];
+	size_t count = ram->bank_count;
 
 	for (unsigned i = 0; i < ram->bank_count; i++)
 		regions[i] = (struct vhost_front_region){
@@ -88,7 +94,9 @@ static int share_memory(struct vdisk *disk, struct err *err)
 				    .file_offset = ram->banks[i].offset_bytes },
 			.fd = ram->fd,
 		};
-	return vhost_front_set_memory(&disk->front, regions, ram->bank_count, err);
+	if (disk->shadow)
+		regions[count++] = shadow_region(disk->shadow);
+	return vhost_front_set_memory(&disk->front, regions, count, err);
 }
 
 /* The one place where the back end learns of a ring. What was in flight it finds in its own record. */
@@ -102,12 +110,16 @@ static int start_ring(struct vdisk *disk, unsigned index, struct err *err)
 			       .used = (uintptr_t)queue->used,
 			       .used_guest_address = queue->state.used_addr },
 		.size = queue->state.size,
-		.base = __atomic_load_n(&queue->used->idx, __ATOMIC_ACQUIRE),
 		.kick_fd = disk->device.kicks[index].fd,
 		.call_fd = disk->device.irq_fd,
 	};
-	int rc = vhost_front_start_ring(&disk->front, &ring, err);
+	int rc;
 
+	if (disk->shadow)
+		shadow_redirect(disk->shadow, &ring);
+	else
+		ring.base = __atomic_load_n(&queue->used->idx, __ATOMIC_ACQUIRE);
+	rc = vhost_front_start_ring(&disk->front, &ring, err);
 	/* A back end that died may have swallowed a kick, or owed an interrupt. */
 	eventfd_write(ring.kick_fd, 1);
 	eventfd_write(ring.call_fd, 1);
@@ -117,8 +129,15 @@ static int start_ring(struct vdisk *disk, unsigned index, struct err *err)
 static int step_start_rings(struct vdisk *disk, struct err *err)
 {
 	const struct virtio *device = &disk->device;
-	int rc = vhost_front_set_features(&disk->front, device->state.driver_features, err);
+	const struct shared_file *log = &device->ram->log;
+	uint64_t features = device->state.driver_features;
+	int rc;
 
+	features &= disk->shadow ? ~FEATURE(VIRTIO_RING_F_EVENT_IDX) : UINT64_MAX;
+	features |= disk->step_logs_writes ? FEATURE(VHOST_FEATURE_LOG_ALL) : 0;
+	rc = vhost_front_set_features(&disk->front, features, err);
+	if (rc == 0 && disk->step_logs_writes)
+		rc = vhost_front_set_log(&disk->front, log->fd, log->size_bytes, err);
 	if (rc == 0)
 		rc = share_memory(disk, err);
 	if (rc == 0)
@@ -187,13 +206,40 @@ static void hang_up(struct vdisk *disk, const char *reason)
 	set_rings_shared(disk, false);
 }
 
+static void set_drained(struct vdisk *disk)
+{
+	shadow_free(disk->shadow);
+	disk->shadow = NULL;
+	disk->drained = true;
+}
+
+/* After a hang-up the rings are started even if they are to be stopped, since only that drains them. */
 static step_fn *choose_step(struct vdisk *disk)
 {
+	const struct virtio *device = &disk->device;
+	bool is_outdated = disk->shadow && !device->ram->is_loading;
+
 	if (disk->front.fd < 0)
 		return step_connect;
-	if (disk->rings_shared != disk->device.started)
-		return disk->device.started ? step_start_rings : step_stop_rings;
+	if (disk->rings_shared && (!device->started || device->held || is_outdated))
+		return step_stop_rings;
+	if (!disk->rings_shared && device->started && !(device->held && disk->drained))
+		return step_start_rings;
 	return disk->stale ? step_read_config : NULL;
+}
+
+static int prepare_rings(struct vdisk *disk, struct err *err)
+{
+	int rc = 0;
+
+	if (disk->drained && disk->device.ram->is_loading)
+		rc = shadow_new(&disk->device, &disk->shadow, err);
+	if (rc < 0)
+		return rc;
+	disk->step_logs_writes = disk->logs_writes;
+	disk->rings_shared = true;
+	disk->drained = false;
+	return 0;
 }
 
 static void run_step(void *arg)
@@ -221,16 +267,19 @@ static void tend(void *arg)
 		if (disk->step == step_connect)
 			fiber_sleep(disk->redial_ns);
 		disk->stale &= disk->step == step_stop_rings;
-		disk->rings_shared |= disk->step == step_start_rings;
-		fiber_offload(WORK_BLOCKING, run_step, disk);
+		disk->failure.code = disk->step == step_start_rings ? prepare_rings(disk, &disk->failure) : 0;
+		if (disk->failure.code == 0)
+			fiber_offload(WORK_BLOCKING, run_step, disk);
 		if (disk->failure.code < 0) {
 			hang_up(disk, disk->failure.text);
 			continue;
 		}
 		if (disk->step == step_connect)
 			disk->connected_ns = loop_now_ns(disk->device.loop);
-		if (disk->step == step_stop_rings)
+		if (disk->step == step_stop_rings) {
+			set_drained(disk);
 			set_rings_shared(disk, false);
+		}
 		show_size(disk);
 	}
 	if (disk->away)
@@ -253,6 +302,38 @@ static void tend_soon(struct virtio *device)
 void vdisk_refresh(struct virtio *device)
 {
 	vdisk_of(device)->stale = true;
+	tend_soon(device);
+}
+
+int vdisk_log_writes(struct virtio *device, struct err *err)
+{
+	struct vdisk *disk = vdisk_of(device);
+
+	if (!disk->can_log_writes)
+		return err_set(err, -ENOTSUP, "the back end of disk %s keeps no dirty log",
+			       disk->config.path);
+	disk->logs_writes = true;
+	return 0;
+}
+
+void vdisk_hold(struct virtio *device, bool held)
+{
+	device->held = held;
+	tend_soon(device);
+}
+
+bool vdisk_await_rest(struct virtio *device, uint64_t max_ns)
+{
+	struct vdisk *disk = vdisk_of(device);
+	uint64_t deadline_ns = loop_now_ns(device->loop) + max_ns;
+
+	while (!disk->drained && loop_now_ns(device->loop) < deadline_ns)
+		fiber_wait_for(&disk->rings_returned, deadline_ns - loop_now_ns(device->loop));
+	return disk->drained;
+}
+
+void vdisk_note_loaded(struct virtio *device)
+{
 	tend_soon(device);
 }
 
@@ -285,7 +366,15 @@ static void stop(struct virtio *device)
 	tend_soon(device);
 	while (disk->rings_shared)
 		fiber_wait(&disk->rings_returned);
+	set_drained(disk);
+	waitq_wake(&disk->rings_returned);
 	vhost_inflight_release(&disk->inflight);
+}
+
+static void restored(struct virtio *device, const struct virtio_saved *saved)
+{
+	if (memcmp(saved->config, &vdisk_of(device)->shown, CONFIG_BYTES) != 0)
+		virtio_announce_config(device);
 }
 
 static void release(struct virtio *device)
@@ -295,6 +384,7 @@ static void release(struct virtio *device)
 	unwatch_front(disk);
 	vhost_front_close(&disk->front);
 	vhost_inflight_release(&disk->inflight);
+	shadow_free(disk->shadow);
 	free(disk);
 }
 
@@ -315,6 +405,8 @@ static int describe(struct vdisk *disk, struct err *err)
 	rc = virtio_init(device, err);
 	if (rc < 0)
 		return rc;
+	disk->can_log_writes = (disk->front.offered_features & FEATURE(VHOST_FEATURE_LOG_ALL)) &&
+			       (disk->front.protocol & FEATURE(VHOST_PROTOCOL_LOG_SHMFD));
 	disk->shown = disk->latest;
 	disk->shown.num_queues = (uint16_t)device->queue_count;
 	virtio_set_config(device, &disk->shown, CONFIG_BYTES);
@@ -326,13 +418,19 @@ int vdisk_new(struct loop *loop, const struct ram *ram, const struct vdisk_confi
 	      struct virtio **out, struct err *err)
 {
 	static const struct virtio_kind kind = {
-		.name = "disk", .id = VIRTIO_ID_BLOCK, .start = tend_soon, .stop = stop, .free = release
+		.name = "disk",
+		.id = VIRTIO_ID_BLOCK,
+		.start = tend_soon,
+		.stop = stop,
+		.restored = restored,
+		.free = release,
 	};
 	struct vdisk *disk = NEW(struct vdisk);
 	int rc;
 
 	disk->device = (struct virtio){ .kind = &kind, .loop = loop, .ram = ram };
 	disk->config = *config;
+	disk->drained = true;
 	disk->front = VHOST_FRONT_CLOSED;
 	disk->hangup_watch.ready = hangup_ready;
 	disk->notice_watch.ready = notice_ready;

@@ -21,3 +21,12 @@ int vdisk_new(struct loop *loop, const struct ram *ram, const struct vdisk_confi
 bool vdisk_is_read_only(const struct virtio *device);
 /* Asks for the disk's size again, for back ends that do not announce a change. */
 void vdisk_refresh(struct virtio *device);
+
+/* Has the back end note in the memory's log what it writes, from when its rings next start. */
+int vdisk_log_writes(struct virtio *device, struct err *err);
+/* A held disk comes to rest: the back end finishes the requests that it has taken, and takes no more. */
+void vdisk_hold(struct virtio *device, bool held);
+/* Waits, as a fiber, for at most max_ns. Returns whether it is at rest. */
+bool vdisk_await_rest(struct virtio *device, uint64_t max_ns);
+/* Call it when memory has stopped loading. Until then, requests pass through shadow rings. */
+void vdisk_note_loaded(struct virtio *device);

@@ -74,7 +74,7 @@ void virtio_fail(struct virtio *device, const char *fault)
 
 bool virtio_pop(struct virtio *device, unsigned queue, struct devq_chain *chain)
 {
-	if (!virtio_is_running(device))
+	if (!virtio_is_running(device) || device->held)
 		return false;
 	if (devq_pop(&device->queues[queue], chain))
 		return true;
@@ -91,6 +91,12 @@ void virtio_publish(struct virtio *device)
 		wanted |= devq_publish(&device->queues[i]);
 	if (wanted)
 		eventfd_write(device->irq_fd, 1);
+}
+
+static void kick_all(struct virtio *device)
+{
+	for (unsigned i = 0; i < device->queue_count; i++)
+		eventfd_write(device->kicks[i].fd, 1);
 }
 
 static void start(struct virtio *device)
@@ -111,8 +117,51 @@ static void start(struct virtio *device)
 	if (device->kind->start)
 		device->kind->start(device);
 	/* A driver may fill its queues, and kick, before it says that it is ready. */
+	kick_all(device);
+}
+
+void virtio_hold(struct virtio *device, bool held)
+{
+	device->held = held;
+	if (!held)
+		kick_all(device);
+}
+
+void virtio_save(const struct virtio *device, struct virtio_saved *saved)
+{
+	*saved = (struct virtio_saved){ .id = device->kind->id,
+					.features = device->features,
+					.started = device->started,
+					.state = device->state,
+					.queue_count = device->queue_count };
+	memcpy(saved->config, (const uint8_t *)device->page + VIRTIO_MMIO_CONFIG, sizeof(saved->config));
+	for (unsigned i = 0; i < device->queue_count; i++) {
+		const struct devq *queue = &device->queues[i];
+
+		saved->queues[i] = queue->state;
+		if (queue->desc)
+			ram_note_written(device->ram, queue->used, devq_used_bytes(queue));
+	}
+}
+
+int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err)
+{
+	if (saved->id != device->kind->id || saved->queue_count != device->queue_count ||
+	    (saved->features & ~device->features))
+		return err_set(err, -ENOTSUP, "the %s device lacks features or queues that the saved one had",
+			       device->kind->name);
+	device->features = saved->features;
+	device->state = saved->state;
 	for (unsigned i = 0; i < device->queue_count; i++)
-		eventfd_write(device->kicks[i].fd, 1);
+		device->queues[i].state = saved->queues[i];
+	if (saved->started)
+		start(device);
+	if (device->kind->restored)
+		device->kind->restored(device, saved);
+	show_registers(device);
+	/* An interrupt may have been on its way when the state was taken. */
+	eventfd_write(device->irq_fd, 1);
+	return 0;
 }
 
 static void reset(struct virtio *device)

@@ -18,10 +18,12 @@
 #define FEATURE(bit) (UINT64_C(1) << (bit))
 
 enum {
-	VIRTIO_QUEUES_MAX = 16
+	VIRTIO_QUEUES_MAX = 16,
+	VIRTIO_CONFIG_BYTES = 64, /* no device has more */
 };
 
 struct virtio;
+struct virtio_saved;
 
 struct virtio_kind {
 	const char *name;
@@ -34,6 +36,8 @@ struct virtio_kind {
 	void (*kicked)(struct virtio *device, unsigned queue);
 	/* Optional. */
 	void (*config_written)(struct virtio *device, uint64_t offset, uint32_t value);
+	/* Optional. It has been given a saved state and, if that says so, started. */
+	void (*restored)(struct virtio *device, const struct virtio_saved *saved);
 	/* Frees the struct that holds the device. */
 	void (*free)(struct virtio *device);
 };
@@ -45,6 +49,17 @@ struct virtio_state {
 	uint64_t driver_features;
 	uint32_t config_generation;
 	bool config_changed;
+};
+
+/* A device at rest, as a snapshot holds it. */
+struct virtio_saved {
+	uint32_t id;
+	uint64_t features;
+	bool started;
+	struct virtio_state state;
+	unsigned queue_count;
+	struct devq_state queues[VIRTIO_QUEUES_MAX];
+	uint8_t config[VIRTIO_CONFIG_BYTES];
 };
 
 struct virtio_kick {
@@ -62,6 +77,7 @@ struct virtio {
 	uint32_t *page;
 	int irq_fd;
 	bool started;
+	bool held; /* it takes no request */
 	unsigned faults;
 	struct virtio_state state;
 	struct devq queues[VIRTIO_QUEUES_MAX];
@@ -73,6 +89,13 @@ int virtio_init(struct virtio *device, struct err *err);
 void virtio_free(struct virtio *device);
 /* A 32-bit store by the guest. One at a time, since it may wait for a disk's back end. */
 void virtio_write(struct virtio *device, uint64_t offset, uint32_t value);
+
+/* While it is held, one of our own devices leaves guest memory alone. For a disk, see vdisk_hold. */
+void virtio_hold(struct virtio *device, bool held);
+/* For a held device. It notes the rings as written, which nobody does as they change. */
+void virtio_save(const struct virtio *device, struct virtio_saved *saved);
+/* For a new device, once memory can be read and interrupts can be taken. It keeps its own configuration. */
+int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err);
 
 /* The rest is for devices. */
 

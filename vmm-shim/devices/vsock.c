@@ -34,6 +34,10 @@ struct vsock {
 	struct port_pair refusals[REFUSALS_MAX]; /* resets owed for packets of no connection */
 	size_t refusal_count;
 	struct task pump;
+	bool gate_is_closed;
+	uint32_t gate_port;
+	bool is_resetting; /* the guest has yet to drop the connections from before a restore */
+	uint16_t events_offered;
 };
 
 struct connection {
@@ -41,6 +45,7 @@ struct connection {
 	struct vsock *vsock;
 	struct watch watch;
 	struct link link, sender_link;
+	bool passes_gate;
 };
 
 static struct vsock *vsock_of(struct virtio *device)
@@ -59,12 +64,22 @@ static void connection_free(struct connection *connection)
 	free(connection);
 }
 
+static bool waits_at_gate(const struct connection *connection)
+{
+	return connection->vsock->gate_is_closed && !connection->passes_gate &&
+	       connection->stream.phase == VSOCK_CALLING &&
+	       connection->stream.guest_port == connection->vsock->gate_port;
+}
+
 /* Follows each change to a stream. It may free the connection. */
 static void connection_settle(struct connection *connection)
 {
-	if (vsock_stream_is_over(&connection->stream))
+	const struct vsock_stream *stream = &connection->stream;
+	bool waits = waits_at_gate(connection);
+
+	if (vsock_stream_is_over(stream) || (waits && stream->host_shutdown))
 		connection_free(connection);
-	else if (!vsock_stream_has_packet(&connection->stream))
+	else if (waits || !vsock_stream_has_packet(stream))
 		link_remove(&connection->sender_link);
 	else if (!link_is_listed(&connection->sender_link))
 		list_push(&connection->vsock->senders, &connection->sender_link);
@@ -119,19 +134,48 @@ static bool host_port_is_used(struct vsock *vsock, uint32_t port)
 	return false;
 }
 
-void vsock_adopt(struct virtio *device, int fd)
+static struct connection *adopt(struct virtio *device, int fd)
 {
 	struct vsock *vsock = vsock_of(device);
 	struct vsock_stream stream = { .fd = fd, .phase = VSOCK_GREETING };
 
 	if (!virtio_is_running(device)) {
 		close(fd);
-		return;
+		return NULL;
 	}
 	do
 		stream.host_port = HOST_PORT_FIRST + vsock->calls_made++ % HOST_PORT_FIRST;
 	while (host_port_is_used(vsock, stream.host_port));
-	connection_new(vsock, &stream);
+	return connection_new(vsock, &stream);
+}
+
+void vsock_adopt(struct virtio *device, int fd)
+{
+	adopt(device, fd);
+}
+
+void vsock_adopt_past_gate(struct virtio *device, int fd)
+{
+	struct connection *connection = adopt(device, fd);
+
+	if (connection)
+		connection->passes_gate = true;
+}
+
+void vsock_close_gate(struct virtio *device, uint32_t port)
+{
+	vsock_of(device)->gate_is_closed = true;
+	vsock_of(device)->gate_port = port;
+}
+
+void vsock_open_gate(struct virtio *device)
+{
+	struct vsock *vsock = vsock_of(device);
+
+	vsock->gate_is_closed = false;
+	list_each(connection, &vsock->connections, struct connection, link)
+		connection_settle(connection);
+	loop_defer(device->loop, &vsock->pump);
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)
@@ -241,11 +285,20 @@ static bool give_packet(struct vsock *vsock)
 	return true;
 }
 
+static uint16_t count_events_offered(const struct vsock *vsock)
+{
+	return __atomic_load_n(&vsock->device.queues[QUEUE_EVENT].avail->idx, __ATOMIC_ACQUIRE);
+}
+
 static void pump(struct task *task)
 {
 	struct vsock *vsock = container_of(task, struct vsock, pump);
 	bool moved = true;
 
+	/* A connection made before the guest has dealt with the reset would be reset too. */
+	if (vsock->is_resetting && count_events_offered(vsock) == vsock->events_offered)
+		return;
+	vsock->is_resetting = false;
 	for (unsigned turn = 0; turn < DEVQ_SIZE_MAX && moved; turn++) {
 		moved = take_packet(vsock);
 		moved |= give_packet(vsock);
@@ -268,7 +321,30 @@ static void stop(struct virtio *device)
 	list_each(connection, &vsock->connections, struct connection, link)
 		connection_free(connection);
 	vsock->refusal_count = 0;
+	vsock->is_resetting = false;
 	task_cancel(&vsock->pump);
+}
+
+/* The event makes the guest drop its connections and read its new address. It then offers the buffer again.
+ */
+static void restored(struct virtio *device, const struct virtio_saved *saved)
+{
+	struct virtio_vsock_event event = { VIRTIO_VSOCK_EVENT_TRANSPORT_RESET };
+	struct vsock *vsock = vsock_of(device);
+	struct devq_chain chain;
+	size_t len;
+
+	(void)saved;
+	/* The guest may remember the ports of old connections. */
+	loop_random(device->loop, &vsock->calls_made, sizeof(vsock->calls_made));
+	if (!virtio_pop(device, QUEUE_EVENT, &chain))
+		return;
+	len = MIN(sizeof(event), chain.writable_bytes);
+	iov_scatter(&chain.writable, 0, &event, len);
+	devq_push(&device->queues[QUEUE_EVENT], &chain, len);
+	vsock->is_resetting = true;
+	vsock->events_offered = count_events_offered(vsock);
+	virtio_publish(device);
 }
 
 static void release(struct virtio *device)
@@ -282,7 +358,12 @@ int vsock_new(struct loop *loop, const struct ram *ram, const struct vsock_confi
 	      struct virtio **out, struct err *err)
 {
 	static const struct virtio_kind kind = {
-		.name = "vsock", .id = VIRTIO_ID_VSOCK, .stop = stop, .kicked = kicked, .free = release
+		.name = "vsock",
+		.id = VIRTIO_ID_VSOCK,
+		.stop = stop,
+		.kicked = kicked,
+		.restored = restored,
+		.free = release,
 	};
 	struct virtio_vsock_config space = { .guest_cid = config->guest_cid };
 	struct vsock *vsock = NEW(struct vsock);
@@ -293,7 +374,8 @@ int vsock_new(struct loop *loop, const struct ram *ram, const struct vsock_confi
 	vsock->listener.ready = listener_ready;
 	vsock->pump.run = pump;
 	rc = virtio_init(&vsock->device, err);
-	if (rc == 0 && watch_start(loop, &vsock->listener, config->listen_fd, EPOLLIN | EPOLLET) < 0)
+	if (rc == 0 && config->listen_fd >= 0 &&
+	    watch_start(loop, &vsock->listener, config->listen_fd, EPOLLIN | EPOLLET) < 0)
 		rc = err_sys(err, "cannot watch the vsock socket");
 	if (rc < 0) {
 		virtio_free(&vsock->device);

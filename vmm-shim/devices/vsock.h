@@ -15,7 +15,7 @@ enum {
 
 struct vsock_config {
 	uint32_t guest_cid;
-	int listen_fd; /* non-blocking; stays the caller's */
+	int listen_fd; /* non-blocking; stays the caller's; may be -1 */
 	void *owner;
 	/* Returns a socket connected to whatever serves the host's port, or a negative errno. */
 	int (*dial)(void *owner, uint32_t port);
@@ -25,3 +25,7 @@ int vsock_new(struct loop *loop, const struct ram *ram, const struct vsock_confi
 	      struct virtio **out, struct err *err);
 /* Takes over fd as if it had been accepted. */
 void vsock_adopt(struct virtio *device, int fd);
+/* Calls to this port of the guest wait until vsock_open_gate, but for those of vsock_adopt_past_gate. */
+void vsock_close_gate(struct virtio *device, uint32_t port);
+void vsock_open_gate(struct virtio *device);
+void vsock_adopt_past_gate(struct virtio *device, int fd);

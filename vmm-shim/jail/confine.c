@@ -1,9 +1,11 @@
 #include "vmm-shim/jail/confine.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
+#include <linux/userfaultfd.h>
 #include <pwd.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -31,7 +33,10 @@ static const int allowed_calls[] = {
 	/* descriptors that are open already */
 	SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(readv), SCMP_SYS(writev), SCMP_SYS(close), SCMP_SYS(poll),
 	SCMP_SYS(epoll_wait), SCMP_SYS(epoll_ctl), SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(fallocate),
-	SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto), SCMP_SYS(sendmsg),
+	SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto), SCMP_SYS(sendmsg), SCMP_SYS(pread64),
+	SCMP_SYS(lseek), SCMP_SYS(ppoll),
+	/* rings of our own, for the memory volume and in front of disks */
+	SCMP_SYS(memfd_create), SCMP_SYS(ftruncate), SCMP_SYS(eventfd2),
 	/* memory; qsort asks how much there is */
 	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(sysinfo),
 	/* threads and fibers */
@@ -46,6 +51,15 @@ static const int allowed_calls[] = {
 
 /* The C library tries these, and does without. A filter cannot see the flags of clone3. */
 static const int absent_calls[] = { SCMP_SYS(openat), SCMP_SYS(newfstatat), SCMP_SYS(clone3) };
+
+/* A snapshot only reads the state. A restore has set it before the filter is there. */
+static const uint32_t allowed_ioctls[] = {
+	KVM_RUN, KVM_KVMCLOCK_CTRL, TUNSETOFFLOAD, FIONREAD,
+	KVM_GET_CPUID2, KVM_GET_TSC_KHZ, KVM_GET_MP_STATE, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_XSAVE, KVM_GET_XCRS,
+	KVM_GET_DEBUGREGS, KVM_GET_LAPIC, KVM_GET_MSRS, KVM_GET_VCPU_EVENTS, KVM_GET_IRQCHIP, KVM_GET_CLOCK,
+	KVM_GET_DIRTY_LOG, KVM_SET_USER_MEMORY_REGION, /* which turns that log on */
+	UFFDIO_COPY, UFFDIO_ZEROPAGE, UFFDIO_WAKE,
+};
 /* clang-format on */
 
 static int find_by_number(const char *user, struct identity *out)
@@ -123,15 +137,15 @@ static int allow_if(scmp_filter_ctx filter, int call, unsigned arg, uint64_t mas
 /* Returns whether all of them were added. */
 static bool add_rules(scmp_filter_ctx filter)
 {
-	static const uint32_t ioctls[] = { KVM_RUN, KVM_KVMCLOCK_CTRL, TUNSETOFFLOAD, FIONREAD };
 	int rc = 0;
 
 	for (size_t i = 0; i < ARRAY_LEN(allowed_calls); i++)
 		rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_calls[i], 0);
 	for (size_t i = 0; i < ARRAY_LEN(absent_calls); i++)
 		rc |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), absent_calls[i], 0);
-	for (size_t i = 0; i < ARRAY_LEN(ioctls); i++)
-		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, ioctls[i]);
+	for (size_t i = 0; i < ARRAY_LEN(allowed_ioctls); i++)
+		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, allowed_ioctls[i]);
+	rc |= allow_if(filter, SCMP_SYS(fcntl), 1, UINT32_MAX, F_ADD_SEALS);
 	rc |= allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);
 	rc |= allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0);
 	rc |= allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);

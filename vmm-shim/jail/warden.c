@@ -12,6 +12,7 @@
 enum errand {
 	ERRAND_DIAL_DISK,
 	ERRAND_DIAL_VSOCK,
+	ERRAND_DIAL_MEMORY,
 	ERRAND_EXIT,
 };
 
@@ -52,8 +53,10 @@ static void send_answer(int to_fd, int result)
 	sendmsg(to_fd, &answer.message, MSG_NOSIGNAL);
 }
 
-static int dial(const struct vm_spec *spec, struct request request)
+static int dial(const struct vm_spec *spec, const struct warden_duties *duties, struct request request)
 {
+	if (request.errand == ERRAND_DIAL_MEMORY && duties->dial_memory)
+		return duties->dial_memory(duties->owner);
 	if (request.errand == ERRAND_DIAL_DISK && request.number < spec->disk_count)
 		return unix_dial(spec->disks[request.number].socket);
 	if (request.errand == ERRAND_DIAL_VSOCK && spec->vsock_path[0]) {
@@ -65,18 +68,29 @@ static int dial(const struct vm_spec *spec, struct request request)
 }
 
 /* Returns whether the monitor announced its exit. */
-static bool serve(int fd, const struct vm_spec *spec)
+static bool serve(int fd, const struct vm_spec *spec, const struct warden_duties *duties)
 {
 	struct request request;
 
 	while (recv(fd, &request, sizeof(request), 0) == sizeof(request)) {
 		if (request.errand == ERRAND_EXIT)
 			return true;
-		AUTO_CLOSE int result = dial(spec, request);
+		AUTO_CLOSE int result = dial(spec, duties, request);
 
 		send_answer(fd, result);
 	}
 	return false;
+}
+
+static void close_all_but(const int kept_fds[2])
+{
+	int last = MAX(MAX(kept_fds[0], kept_fds[1]), STDERR_FILENO);
+
+	for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
+		if (fd != kept_fds[0] && fd != kept_fds[1])
+			close(fd);
+	}
+	closefrom(last + 1);
 }
 
 static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spec *spec,
@@ -90,8 +104,10 @@ static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spe
 		signal(ignored[i], SIG_IGN);
 	/* It needs no stdout, and must not keep the monitor's sockets listening. */
 	dup2(fd, STDOUT_FILENO);
-	closefrom(STDERR_FILENO + 1);
-	announced = serve(STDOUT_FILENO, spec);
+	close_all_but(duties->kept_fds);
+	if (duties->start)
+		duties->start(duties->owner);
+	announced = serve(STDOUT_FILENO, spec, duties);
 	if (announced)
 		duties->before_exit(duties->owner);
 	shutdown(STDOUT_FILENO, SHUT_RDWR);
@@ -172,4 +188,9 @@ int warden_dial_disk(void *warden, const char *path)
 int warden_dial_vsock(void *warden, uint32_t port)
 {
 	return ask(warden, ERRAND_DIAL_VSOCK, port);
+}
+
+int warden_dial_memory(void *warden)
+{
+	return ask(warden, ERRAND_DIAL_MEMORY, 0);
 }

@@ -15,6 +15,11 @@ struct warden_duties {
 	/* The monitor waits for this one, which is left out if it dies unannounced. */
 	void (*before_exit)(void *owner);
 	void (*after_exit)(void *owner, bool announced);
+	/* Optional: a task that runs beside it, with its descriptors, and the memory volume that that knows
+	 * of. */
+	void (*start)(void *owner);
+	int kept_fds[2];
+	int (*dial_memory)(void *owner);
 };
 
 struct warden {
@@ -35,3 +40,4 @@ void warden_announce_exit(struct warden *warden);
 /* From any thread. They return a connected socket or a negative errno. */
 int warden_dial_disk(void *warden, const char *path);
 int warden_dial_vsock(void *warden, uint32_t port);
+int warden_dial_memory(void *warden);

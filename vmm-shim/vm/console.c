@@ -71,7 +71,7 @@ static void *input_main(void *arg)
 		if (console->is_terminal && key == ESCAPE_KEY && read_key(&key) && key == QUIT_KEY)
 			machine_end(console->machine, EXIT_SUCCESS, NULL);
 		/* Keys are dropped when a guest hangs, so that the escape still gets through. */
-		uart_feed(machine_uart(console->machine), key, !console->is_terminal);
+		uart_feed(&machine_parts(console->machine)->uart, key, !console->is_terminal);
 	}
 	return NULL;
 }

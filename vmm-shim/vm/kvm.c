@@ -84,15 +84,30 @@ static int route_to_ioapic(struct kvm *kvm)
 	return ioctl(kvm->vm_fd, KVM_SET_GSI_ROUTING, routes);
 }
 
-static int add_slot(struct kvm *kvm, uint64_t guest_addr, const void *memory, uint64_t len, uint32_t flags)
+static int set_slot(const struct kvm *kvm, uint32_t slot, uint64_t guest_addr, const void *memory,
+		    uint64_t len, uint32_t flags)
 {
-	struct kvm_userspace_memory_region region = { .slot = kvm->slot_count++,
+	struct kvm_userspace_memory_region region = { .slot = slot,
 						      .flags = flags,
 						      .guest_phys_addr = guest_addr,
 						      .memory_size = len,
 						      .userspace_addr = (uintptr_t)memory };
 
 	return ioctl(kvm->vm_fd, KVM_SET_USER_MEMORY_REGION, &region);
+}
+
+/* The banks have the first slots. */
+static int set_banks(const struct kvm *kvm, const struct ram *ram, uint32_t flags, struct err *err)
+{
+	for (unsigned i = 0; i < ram->bank_count; i++) {
+		const struct ram_bank *bank = &ram->banks[i];
+
+		if (set_slot(kvm, i, bank->guest_addr, ram->base + bank->offset_bytes, bank->len_bytes,
+			     flags) < 0)
+			return err_sys(err, "KVM does not take %s of memory",
+				       size_text(ram->size_bytes).text);
+	}
+	return 0;
 }
 
 int kvm_open(struct kvm *kvm, const struct ram *ram, struct err *err)
@@ -106,13 +121,10 @@ int kvm_open(struct kvm *kvm, const struct ram *ram, struct err *err)
 	while (kvm->vm_fd < 0 && errno == EINTR);
 	if (kvm->vm_fd < 0)
 		return err_sys(err, "KVM cannot make a VM");
-	for (unsigned i = 0; i < ram->bank_count; i++) {
-		const struct ram_bank *bank = &ram->banks[i];
-
-		if (add_slot(kvm, bank->guest_addr, ram->base + bank->offset_bytes, bank->len_bytes, 0) < 0)
-			return err_sys(err, "KVM does not take %s of memory",
-				       size_text(ram->size_bytes).text);
-	}
+	kvm->slot_count = ram->bank_count;
+	rc = set_banks(kvm, ram, 0, err);
+	if (rc < 0)
+		return rc;
 	if (ioctl(kvm->vm_fd, KVM_SET_TSS_ADDR, TSS_ADDR) < 0 ||
 	    ioctl(kvm->vm_fd, KVM_CREATE_IRQCHIP, 0) < 0 || route_to_ioapic(kvm) < 0)
 		return err_sys(err, "KVM cannot make interrupt controllers");
@@ -128,7 +140,7 @@ void kvm_close(struct kvm *kvm)
 
 int kvm_show_page(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err)
 {
-	if (add_slot(kvm, guest_addr, page, GUEST_PAGE_BYTES, KVM_MEM_READONLY) < 0)
+	if (set_slot(kvm, kvm->slot_count++, guest_addr, page, GUEST_PAGE_BYTES, KVM_MEM_READONLY) < 0)
 		return err_sys(err, "KVM cannot map a device's registers");
 	return 0;
 }
@@ -149,4 +161,24 @@ int kvm_wire_interrupt(struct kvm *kvm, unsigned gsi, int event_fd, struct err *
 	struct kvm_irqfd wire = { .fd = (uint32_t)event_fd, .gsi = gsi };
 
 	return ioctl(kvm->vm_fd, KVM_IRQFD, &wire) < 0 ? err_sys(err, "KVM refuses an irqfd") : 0;
+}
+
+int kvm_log_writes(const struct kvm *kvm, const struct ram *ram, struct err *err)
+{
+	return set_banks(kvm, ram, KVM_MEM_LOG_DIRTY_PAGES, err);
+}
+
+int kvm_take_written(const struct kvm *kvm, const struct ram *ram, const struct pageset *written,
+		     struct err *err)
+{
+	for (unsigned i = 0; i < ram->bank_count; i++) {
+		struct page_run pages = ram_bank_pages(&ram->banks[i]);
+		AUTO_FREE uint64_t *words = mem_alloc(pages.count / 8);
+
+		if (ioctl(kvm->vm_fd, KVM_GET_DIRTY_LOG,
+			  &(struct kvm_dirty_log){ .slot = i, .dirty_bitmap = words }) < 0)
+			return err_sys(err, "cannot ask KVM which pages have changed");
+		pageset_take(written, pages, words);
+	}
+	return 0;
 }

@@ -18,3 +18,9 @@ int kvm_show_page(struct kvm *kvm, uint64_t guest_addr, const void *page, struct
 /* A 32-bit store of value signals the eventfd and stays in the kernel. */
 int kvm_catch_store(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err);
 int kvm_wire_interrupt(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err);
+
+/* From now on KVM notes which pages the guest writes. Also while it runs. */
+int kvm_log_writes(const struct kvm *kvm, const struct ram *ram, struct err *err);
+/* Empties that log into the set. It may name pages that were only read. */
+int kvm_take_written(const struct kvm *kvm, const struct ram *ram, const struct pageset *written,
+		     struct err *err);

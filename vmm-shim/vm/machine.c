@@ -10,10 +10,8 @@
 #include "vmm-shim/devices/vdisk.h"
 #include "vmm-shim/devices/vsock.h"
 #include "vmm-shim/vm/bridge.h"
-#include "vmm-shim/vm/vcpus.h"
 #include "vmm-shim/x86/acpi.h"
 #include "vmm-shim/x86/cpu.h"
-#include "vmm-shim/x86/layout.h"
 #include "vmm-shim/x86/linux.h"
 
 _Static_assert(VM_DISKS_MAX + VM_NICS_MAX + 2 <= VIRTIO_SLOTS, "each device needs an interrupt line");
@@ -29,15 +27,10 @@ enum {
 struct machine {
 	const struct vm_spec *spec;
 	struct machine_host host;
-	struct ram ram;
-	struct kvm kvm;
-	struct vcpus *vcpus;
-	struct uart uart;
-	struct virtio *devices[VIRTIO_SLOTS];
-	unsigned device_count;
+	struct machine_parts parts;
 	int ack_fd;		    /* takes acknowledgements of interrupts, which nobody needs */
 	pthread_mutex_t store_lock; /* lets one vCPU at a time write to a device */
-	bool paused;
+	unsigned pause_reasons;
 	atomic_int exit_status;
 };
 
@@ -45,7 +38,7 @@ void machine_end(struct machine *machine, int exit_status, const char *complaint
 {
 	int expected = NOT_ENDED;
 
-	vcpus_pause(machine->vcpus);
+	vcpus_pause(machine->parts.vcpus);
 	if (!atomic_compare_exchange_strong(&machine->exit_status, &expected, exit_status))
 		return;
 	if (complaint)
@@ -65,7 +58,7 @@ static void bus_crashed(void *owner, const char *cause)
 
 static void guest_restarted(struct machine *machine)
 {
-	const volatile uint16_t *mode = ram_at(&machine->ram, BOOT_MODE_ADDR, sizeof(*mode));
+	const volatile uint16_t *mode = ram_at(&machine->parts.ram, BOOT_MODE_ADDR, sizeof(*mode));
 
 	if (*mode == BOOT_MODE_WARM)
 		machine_end(machine, EXIT_FAILURE, "the guest's kernel panicked; its console says why");
@@ -83,7 +76,7 @@ static uint8_t bus_port_read(void *owner, uint16_t port)
 	struct machine *machine = owner;
 
 	if (is_serial(port))
-		return uart_read(&machine->uart, port - (unsigned)PORT_SERIAL);
+		return uart_read(&machine->parts.uart, port - (unsigned)PORT_SERIAL);
 	/* Linux waits for the keyboard controller to be idle before it asks it for a reset. */
 	return port == PORT_KEYBOARD || port == PORT_SLEEP ? 0 : UINT8_MAX;
 }
@@ -92,7 +85,7 @@ static void bus_port_write(void *owner, uint16_t port, uint8_t value)
 {
 	struct machine *machine = owner;
 
-	if (is_serial(port) && uart_write(&machine->uart, port - (unsigned)PORT_SERIAL, value))
+	if (is_serial(port) && uart_write(&machine->parts.uart, port - (unsigned)PORT_SERIAL, value))
 		machine->host.print(value);
 	else if (port == PORT_SLEEP && value == SLEEP_POWER_OFF)
 		machine_end(machine, EXIT_SUCCESS, NULL);
@@ -119,61 +112,62 @@ static void bus_store(void *owner, uint64_t guest_addr, uint32_t value)
 	struct machine *machine = owner;
 	uint64_t slot = (guest_addr - VIRTIO_ADDR) / GUEST_PAGE_BYTES;
 
-	if (slot >= machine->device_count)
+	if (slot >= machine->parts.device_count)
 		return;
 	pthread_mutex_lock(&machine->store_lock);
 	bridge_call(machine->host.loop, write_register,
-		    &(struct register_write){ machine->devices[slot], guest_addr % GUEST_PAGE_BYTES, value });
+		    &(struct register_write){ machine->parts.devices[slot], guest_addr % GUEST_PAGE_BYTES,
+					      value });
 	pthread_mutex_unlock(&machine->store_lock);
 }
 
-int machine_pause(struct machine *machine, struct err *err)
+int machine_pause(struct machine *machine, enum pause_reason reason, struct err *err)
 {
 	uint64_t deadline_ns = loop_now_ns(machine->host.loop) + PAUSE_TIMEOUT_NS;
 
-	vcpus_pause(machine->vcpus);
-	while (!vcpus_are_paused(machine->vcpus)) {
+	machine->pause_reasons |= reason;
+	vcpus_pause(machine->parts.vcpus);
+	while ((machine->pause_reasons & reason) && !vcpus_are_paused(machine->parts.vcpus)) {
 		if (loop_now_ns(machine->host.loop) >= deadline_ns) {
-			machine_resume(machine);
+			machine_resume(machine, reason);
 			return err_set(err, -ETIMEDOUT,
 				       "cannot pause: a vCPU waits for a disk's back end, or for the "
 				       "console's reader");
 		}
 		fiber_sleep(NS_PER_MS);
 	}
-	machine->paused = true;
 	return 0;
 }
 
-void machine_resume(struct machine *machine)
+void machine_resume(struct machine *machine, enum pause_reason reason)
 {
-	machine->paused = false;
-	if (machine->exit_status == NOT_ENDED)
-		vcpus_resume(machine->vcpus);
+	machine->pause_reasons &= ~(unsigned)reason;
+	if (!machine->pause_reasons && machine->exit_status == NOT_ENDED)
+		vcpus_resume(machine->parts.vcpus);
 }
 
 bool machine_is_paused(const struct machine *machine)
 {
-	return machine->paused;
+	return machine->pause_reasons & PAUSE_FOR_USER;
 }
 
-struct uart *machine_uart(struct machine *machine)
+struct machine_parts *machine_parts(struct machine *machine)
 {
-	return &machine->uart;
+	return &machine->parts;
 }
 
 struct virtio *machine_device(struct machine *machine, uint32_t id, unsigned index)
 {
-	for (unsigned slot = 0; slot < machine->device_count; slot++) {
-		if (machine->devices[slot]->kind->id == id && index-- == 0)
-			return machine->devices[slot];
+	for (unsigned slot = 0; slot < machine->parts.device_count; slot++) {
+		if (machine->parts.devices[slot]->kind->id == id && index-- == 0)
+			return machine->parts.devices[slot];
 	}
 	return NULL;
 }
 
 static struct virtio **next_slot(struct machine *machine)
 {
-	return &machine->devices[machine->device_count++];
+	return &machine->parts.devices[machine->parts.device_count++];
 }
 
 static int add_disk(struct machine *machine, const struct vm_disk_spec *disk, struct err *err)
@@ -181,7 +175,7 @@ static int add_disk(struct machine *machine, const struct vm_disk_spec *disk, st
 	struct vdisk_config config = { disk->socket, machine->spec->cpu_count, machine->host.owner,
 				       machine->host.dial_disk };
 	struct virtio **slot = next_slot(machine);
-	int rc = vdisk_new(machine->host.loop, &machine->ram, &config, slot, err);
+	int rc = vdisk_new(machine->host.loop, &machine->parts.ram, &config, slot, err);
 
 	if (rc == 0 && disk->read_only && !vdisk_is_read_only(*slot))
 		return err_set(err, -EINVAL,
@@ -193,10 +187,12 @@ static int add_disk(struct machine *machine, const struct vm_disk_spec *disk, st
 
 static int add_nic(struct machine *machine, const struct vm_nic_spec *nic, struct err *err)
 {
-	int fd = tap_open(nic->tap, err);
+	bool has_tap = nic->tap[0] || !machine->spec->is_restored;
+	int fd = has_tap ? tap_open(nic->tap, err) : -1;
 
-	return fd < 0 ? fd
-		      : nic_new(machine->host.loop, &machine->ram, fd, nic->mac, next_slot(machine), err);
+	return has_tap && fd < 0 ? fd
+				 : nic_new(machine->host.loop, &machine->parts.ram, fd, nic->mac,
+					   next_slot(machine), err);
 }
 
 static int add_devices(struct machine *machine, struct err *err)
@@ -210,17 +206,17 @@ static int add_devices(struct machine *machine, struct err *err)
 		rc = add_disk(machine, &spec->disks[i], err);
 	for (unsigned i = 0; rc == 0 && i < spec->nic_count; i++)
 		rc = add_nic(machine, &spec->nics[i], err);
-	if (rc == 0 && spec->vsock_path[0])
-		rc = vsock_new(host->loop, &machine->ram, &vsock, next_slot(machine), err);
+	if (rc == 0 && spec->has_vsock)
+		rc = vsock_new(host->loop, &machine->parts.ram, &vsock, next_slot(machine), err);
 	if (rc == 0 && spec->has_balloon)
-		rc = balloon_new(host->loop, &machine->ram, &spec->balloon, next_slot(machine), err);
+		rc = balloon_new(host->loop, &machine->parts.ram, &spec->balloon, next_slot(machine), err);
 	return rc;
 }
 
 static int wire_device(struct machine *machine, unsigned slot, struct err *err)
 {
-	const struct virtio *device = machine->devices[slot];
-	struct kvm *kvm = &machine->kvm;
+	const struct virtio *device = machine->parts.devices[slot];
+	struct kvm *kvm = &machine->parts.kvm;
 	uint64_t addr = virtio_slot_addr(slot);
 	int rc = kvm_show_page(kvm, addr, device->page, err);
 
@@ -237,13 +233,15 @@ static int wire_device(struct machine *machine, unsigned slot, struct err *err)
 static int add_processors(struct machine *machine, struct err *err)
 {
 	struct vcpu_bus bus = { machine, bus_port_read, bus_port_write, bus_store, bus_crashed };
-	int rc = kvm_open(&machine->kvm, &machine->ram, err);
+	int rc = kvm_open(&machine->parts.kvm, &machine->parts.ram, err);
 
 	if (rc == 0)
-		rc = kvm_wire_interrupt(&machine->kvm, GSI_SERIAL, machine->uart.irq_fd, err);
-	for (unsigned slot = 0; rc == 0 && slot < machine->device_count; slot++)
+		rc = kvm_wire_interrupt(&machine->parts.kvm, GSI_SERIAL, machine->parts.uart.irq_fd, err);
+	for (unsigned slot = 0; rc == 0 && slot < machine->parts.device_count; slot++)
 		rc = wire_device(machine, slot, err);
-	return rc < 0 ? rc : vcpus_new(&machine->kvm, machine->spec->cpu_count, &bus, &machine->vcpus, err);
+	return rc < 0 ? rc
+		      : vcpus_new(&machine->parts.kvm, machine->spec->cpu_count, &bus, &machine->parts.vcpus,
+				  err);
 }
 
 /* The user's words come last, so that they win. */
@@ -256,9 +254,9 @@ static int load_linux(struct machine *machine, uint64_t *entry, struct err *err)
 	buf_printf(&cmdline, CMDLINE_START);
 	if (spec->disk_count && first->is_root)
 		buf_printf(&cmdline, " root=%s%s %s", first->partuuid[0] ? "PARTUUID=" : "/dev/vda",
-			   first->partuuid, vdisk_is_read_only(machine->devices[0]) ? "ro" : "rw");
+			   first->partuuid, vdisk_is_read_only(machine->parts.devices[0]) ? "ro" : "rw");
 	buf_printf(&cmdline, " %s", spec->cmdline);
-	return linux_load(&machine->ram,
+	return linux_load(&machine->parts.ram,
 			  &(struct linux_files){ spec->kernel, spec->initrd, (char *)cmdline.data }, entry,
 			  err);
 }
@@ -267,18 +265,18 @@ static int load_linux(struct machine *machine, uint64_t *entry, struct err *err)
 static int assemble(struct machine *machine, struct err *err)
 {
 	uint64_t entry = 0;
-	int rc = ram_init(&machine->ram, machine->spec->memory_bytes, err);
+	int rc = ram_init(&machine->parts.ram, machine->spec->memory_bytes, err);
 
 	if (rc == 0)
 		rc = add_devices(machine, err);
-	if (rc == 0)
+	if (rc == 0 && !machine->spec->is_restored)
 		rc = load_linux(machine, &entry, err);
 	if (rc == 0)
 		rc = add_processors(machine, err);
-	if (rc < 0)
+	if (rc < 0 || machine->spec->is_restored)
 		return rc;
-	acpi_install(&machine->ram, machine->spec->cpu_count, machine->device_count);
-	return cpu_enter_linux(vcpus_fd(machine->vcpus, 0), &machine->ram, entry, err);
+	acpi_install(&machine->parts.ram, machine->spec->cpu_count, machine->parts.device_count);
+	return cpu_enter_linux(vcpus_fd(machine->parts.vcpus, 0), &machine->parts.ram, entry, err);
 }
 
 int machine_new(const struct vm_spec *spec, const struct machine_host *host, struct machine **out,
@@ -289,12 +287,12 @@ int machine_new(const struct vm_spec *spec, const struct machine_host *host, str
 
 	machine->spec = spec;
 	machine->host = *host;
-	machine->kvm = KVM_CLOSED;
+	machine->parts.kvm = KVM_CLOSED;
 	machine->exit_status = NOT_ENDED;
 	machine->ack_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	pthread_mutex_init(&machine->store_lock, NULL);
-	uart_init(&machine->uart, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	if (machine->ack_fd < 0 || machine->uart.irq_fd < 0)
+	uart_init(&machine->parts.uart, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (machine->ack_fd < 0 || machine->parts.uart.irq_fd < 0)
 		rc = err_sys(err, "cannot make an eventfd");
 	else
 		rc = assemble(machine, err);
@@ -308,17 +306,17 @@ int machine_new(const struct vm_spec *spec, const struct machine_host *host, str
 
 void machine_free(struct machine *machine)
 {
-	vcpus_free(machine->vcpus);
-	kvm_close(&machine->kvm);
-	for (unsigned slot = 0; slot < machine->device_count && machine->devices[slot]; slot++)
-		virtio_free(machine->devices[slot]);
-	cleanup_close(&machine->uart.irq_fd);
+	vcpus_free(machine->parts.vcpus);
+	kvm_close(&machine->parts.kvm);
+	for (unsigned slot = 0; slot < machine->parts.device_count && machine->parts.devices[slot]; slot++)
+		virtio_free(machine->parts.devices[slot]);
+	cleanup_close(&machine->parts.uart.irq_fd);
 	cleanup_close(&machine->ack_fd);
-	ram_destroy(&machine->ram);
+	ram_destroy(&machine->parts.ram);
 	free(machine);
 }
 
 int machine_start(struct machine *machine, struct err *err)
 {
-	return vcpus_start(machine->vcpus, err);
+	return vcpus_start(machine->parts.vcpus, err);
 }

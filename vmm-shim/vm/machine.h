@@ -6,6 +6,8 @@
 
 #include "vmm-shim/devices/uart.h"
 #include "vmm-shim/vm/spec.h"
+#include "vmm-shim/vm/vcpus.h"
+#include "vmm-shim/x86/layout.h"
 
 /* What a machine needs from outside. */
 struct machine_host {
@@ -19,6 +21,22 @@ struct machine_host {
 	void (*print)(uint8_t byte);
 };
 
+/* What a snapshot saves. The devices are the disks, the network interfaces, the vsock and the balloon. */
+struct machine_parts {
+	struct ram ram;
+	struct kvm kvm;
+	struct vcpus *vcpus;
+	struct uart uart;
+	struct virtio *devices[VIRTIO_SLOTS];
+	unsigned device_count;
+};
+
+/* The vCPUs run while there is none. */
+enum pause_reason {
+	PAUSE_FOR_USER = 1,
+	PAUSE_FOR_SNAPSHOT = 2,
+};
+
 struct machine;
 
 /* The spec must outlive the machine. */
@@ -30,13 +48,15 @@ int machine_start(struct machine *machine, struct err *err);
 
 /* From any thread: stops the vCPUs for good, and then the loop. Only the first call counts. */
 void machine_end(struct machine *machine, int exit_status, const char *complaint);
+/* Negative until then. */
 int machine_exit_status(struct machine *machine);
 
 /* Waits, as a fiber, until no vCPU runs. */
-int machine_pause(struct machine *machine, struct err *err);
-void machine_resume(struct machine *machine);
+int machine_pause(struct machine *machine, enum pause_reason reason, struct err *err);
+void machine_resume(struct machine *machine, enum pause_reason reason);
+/* By the user. */
 bool machine_is_paused(const struct machine *machine);
 
-struct uart *machine_uart(struct machine *machine);
+struct machine_parts *machine_parts(struct machine *machine);
 /* The device that is the index-th of a VIRTIO_ID_ kind, or NULL. */
 struct virtio *machine_device(struct machine *machine, uint32_t id, unsigned index);

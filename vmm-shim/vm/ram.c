@@ -7,10 +7,9 @@
 #include "base/units.h"
 #include "vmm-shim/x86/layout.h"
 
-int ram_init(struct ram *ram, uint64_t size_bytes, struct err *err)
+int shared_file_make(struct shared_file *file, const char *name, uint64_t size_bytes, struct err *err)
 {
-	uint64_t low_bytes = MIN(size_bytes, LOW_RAM_MAX);
-	int fd = memfd_create("guest-ram", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	void *base = MAP_FAILED;
 
 	if (fd >= 0 && ftruncate(fd, (off_t)size_bytes) == 0 &&
@@ -24,22 +23,48 @@ int ram_init(struct ram *ram, uint64_t size_bytes, struct err *err)
 		return rc;
 	}
 	madvise(base, size_bytes, MADV_DONTDUMP);
+	*file = (struct shared_file){ fd, base, size_bytes };
+	return 0;
+}
+
+void shared_file_free(struct shared_file *file)
+{
+	if (!file->base)
+		return;
+	munmap(file->base, file->size_bytes);
+	close(file->fd);
+	file->base = NULL;
+}
+
+int ram_init(struct ram *ram, uint64_t size_bytes, struct err *err)
+{
+	uint64_t low_bytes = MIN(size_bytes, LOW_RAM_MAX), end = HIGH_RAM_ADDR + size_bytes - low_bytes;
+	struct shared_file file = { 0 }, log = { 0 };
+	int rc = shared_file_make(&file, "guest-ram", size_bytes, err);
+
+	if (rc == 0)
+		rc = shared_file_make(&log, "dirty-log", end / GUEST_PAGE_BYTES / 8, err);
+	if (rc < 0) {
+		shared_file_free(&file);
+		return rc;
+	}
 	*ram = (struct ram){
-		.fd = fd,
-		.base = base,
+		.fd = file.fd,
+		.base = file.base,
 		.size_bytes = size_bytes,
 		.banks = { { 0, 0, low_bytes }, { HIGH_RAM_ADDR, low_bytes, size_bytes - low_bytes } },
 		.bank_count = size_bytes > low_bytes ? 2 : 1,
+		.log = log,
+		.absent = pageset_new(size_bytes / GUEST_PAGE_BYTES),
 	};
 	return 0;
 }
 
 void ram_destroy(struct ram *ram)
 {
-	if (!ram->base)
-		return;
-	munmap(ram->base, ram->size_bytes);
-	close(ram->fd);
+	shared_file_free(&(struct shared_file){ ram->fd, ram->base, ram->size_bytes });
+	shared_file_free(&ram->log);
+	pageset_free(&ram->absent);
 	ram->base = NULL;
 }
 
@@ -55,6 +80,14 @@ void *ram_at(const struct ram *ram, uint64_t guest_addr, uint64_t len)
 	return NULL;
 }
 
+/* Every page that the range touches. */
+static struct page_run pages_of(const struct ram *ram, const void *start, uint64_t len)
+{
+	uint64_t offset = (uint64_t)((const uint8_t *)start - ram->base), first = offset / GUEST_PAGE_BYTES;
+
+	return (struct page_run){ first, len ? div_round_up(offset + len, GUEST_PAGE_BYTES) - first : 0 };
+}
+
 /* A hole in the file, unlike MADV_DONTNEED, frees the pages although the back ends map them as well. */
 void ram_release(const struct ram *ram, const void *start, uint64_t len)
 {
@@ -62,7 +95,41 @@ void ram_release(const struct ram *ram, const void *start, uint64_t len)
 	uint64_t first = roundup(offset, GUEST_PAGE_BYTES);
 	uint64_t end = (offset + len) & ~(GUEST_PAGE_BYTES - 1);
 
-	if (first < end)
-		fallocate(ram->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)first,
-			  (off_t)(end - first));
+	if (first >= end)
+		return;
+	if (ram->is_loading)
+		pageset_remove(&ram->absent, pages_of(ram, ram->base + first, end - first));
+	fallocate(ram->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)first, (off_t)(end - first));
+	ram_note_written(ram, ram->base + first, end - first);
+}
+
+void ram_note_written(const struct ram *ram, const void *start, uint64_t len)
+{
+	struct pageset log = { (uint64_t *)ram->log.base, ram->log.size_bytes * 8 };
+	struct page_run run = pages_of(ram, start, len);
+
+	if (run.first >= LOW_RAM_MAX / GUEST_PAGE_BYTES)
+		run.first += (HIGH_RAM_ADDR - LOW_RAM_MAX) / GUEST_PAGE_BYTES;
+	pageset_add(&log, run);
+}
+
+void ram_load(const struct ram *ram, const void *start, uint64_t len)
+{
+	struct page_run run = pages_of(ram, start, len);
+	uint64_t end = run.first + run.count;
+
+	for (uint64_t page = run.first; (page = pageset_find(&ram->absent, page, end)) < end; page++)
+		(void)*(const volatile uint8_t *)(ram->base + page * GUEST_PAGE_BYTES);
+}
+
+struct page_run ram_bank_pages(const struct ram_bank *bank)
+{
+	return (struct page_run){ bank->offset_bytes / GUEST_PAGE_BYTES, bank->len_bytes / GUEST_PAGE_BYTES };
+}
+
+void ram_take_written(const struct ram *ram, const struct pageset *written)
+{
+	for (const struct ram_bank *bank = ram->banks; bank < ram->banks + ram->bank_count; bank++)
+		pageset_take(written, ram_bank_pages(bank),
+			     (uint64_t *)ram->log.base + bank->guest_addr / GUEST_PAGE_BYTES / 64);
 }

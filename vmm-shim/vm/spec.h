@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/balloon.h"
 #include "vmm-shim/devices/nic.h"
 #include "vmm-shim/unix.h"
@@ -28,20 +29,23 @@ struct vm_disk_spec {
 
 struct vm_nic_spec {
 	char id[VM_ID_BYTES];
-	char tap[IFNAMSIZ];
+	char tap[IFNAMSIZ]; /* in a restored machine it may be empty, and then leads nowhere */
 	uint8_t mac[ETH_ALEN];
+	char ip[WAKE_IP_BYTES]; /* for a restored guest to take on, or empty */
 };
 
 struct vm_spec {
 	unsigned cpu_count;
 	uint64_t memory_bytes;
+	bool is_restored; /* then it has no kernel to load */
 	char kernel[PATH_MAX], initrd[PATH_MAX];
 	char cmdline[VM_CMDLINE_BYTES];
 	struct vm_disk_spec disks[VM_DISKS_MAX];
 	unsigned disk_count;
 	struct vm_nic_spec nics[VM_NICS_MAX];
 	unsigned nic_count;
-	char vsock_path[UNIX_PATH_BYTES]; /* empty for no vsock */
+	bool has_vsock;
+	char vsock_path[UNIX_PATH_BYTES]; /* a restored machine may have the device without it */
 	uint32_t guest_cid;
 	bool has_balloon;
 	struct balloon_spec balloon;

@@ -1,0 +1,202 @@
+/*
+ * The time from starting blkvm to the end of a first `exec`: by a boot, by a restore at two sizes of memory,
+ * and by a claim from a pool. Then the pause of a snapshot after the guest has changed 1 MiB, beside QEMU's
+ * stop and save of the same guest to a file in memory. All data is on the node. The figures are medians.
+ *
+ * Usage: bench_restore [ROUNDS]
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "tests/vmm-shim/saving.h"
+#include "vmm-shim/unix.h"
+
+enum {
+	ROUNDS_MAX = 99
+};
+
+struct series {
+	double seconds[ROUNDS_MAX];
+	size_t count;
+};
+
+static struct node *node;
+static struct series boots, small, large, claims, pauses, holds, qemu_pauses;
+
+static void note_since(struct series *series, uint64_t start_ns)
+{
+	series->seconds[series->count++] = (double)(rig_now_ns() - start_ns) / NS_PER_S;
+}
+
+static int compare(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double report(const char *what, struct series *series)
+{
+	double *seconds = series->seconds, median;
+
+	qsort(seconds, series->count, sizeof(*seconds), compare);
+	median = (seconds[series->count / 2] + seconds[(series->count - 1) / 2]) / 2;
+	printf("%-34s %8.4f s  (%.4f to %.4f)\n", what, median, seconds[0], seconds[series->count - 1]);
+	return median;
+}
+
+static const char *fork_root(void)
+{
+	const char *line = CTL_OK(node, "fork", "root@clean", "--count", "1");
+
+	return rig_format("%.*s", (int)strcspn(line, "\n"), line);
+}
+
+static struct sandbox boot(const char *memory, struct series *series)
+{
+	const char *root = fork_root();
+	uint64_t start_ns = rig_now_ns();
+	struct sandbox box = sandbox_run((struct process_spec){ 0 }, LIST("--memory", memory, "--socket",
+									  node->socket, "--volume", root));
+
+	sandbox_await_boot(&box);
+	if (series)
+		note_since(series, start_ns);
+	return box;
+}
+
+static void restore(const char *name, struct series *series)
+{
+	uint64_t start_ns = rig_now_ns();
+	struct sandbox box = RESTORE(node, name, "--rm");
+
+	BLKVM_OK(&box, "exec", "true");
+	if (series)
+		note_since(series, start_ns);
+	sandbox_halt(&box);
+}
+
+/* The first restore teaches the snapshot its hot pages. */
+static void prepare(const char *name, const char *memory)
+{
+	struct sandbox box = boot(memory, NULL);
+
+	SNAPSHOT(&box, name, "--wait");
+	sandbox_halt(&box);
+	restore(name, NULL);
+}
+
+static void claim(const struct sandbox *pool)
+{
+	uint64_t start_ns = rig_now_ns();
+	struct sandbox box = pool_claim(pool);
+
+	BLKVM_OK(&box, "exec", "true");
+	note_since(&claims, start_ns);
+	sandbox_halt(&box);
+	pool_await_ready(pool, 2);
+}
+
+static void pause_blkvm(const struct sandbox *box)
+{
+	json_t *result;
+
+	SNAPSHOT(box, "pauses", "--keep", "1", "--wait");
+	sandbox_check(box, "dd if=/dev/urandom of=/dev/shm/change bs=1M count=1");
+	result = SNAPSHOT(box, "pauses", "--keep", "1", "--wait");
+	pauses.seconds[pauses.count++] = json_number_value(json_at(result, "paused_seconds"));
+	holds.seconds[holds.count++] = json_number_value(json_at(result, "disks_held_seconds"));
+}
+
+static void tell_qemu(FILE *monitor, const char *command, const char *awaited)
+{
+	AUTO_FREE char *line = NULL;
+	size_t room = 0;
+
+	dprintf(fileno(monitor), "%s\n", command);
+	do {
+		if (getline(&line, &room, monitor) < 0 || strstr(line, "\"error\"") ||
+		    strstr(line, "\"failed\""))
+			rig_fail("QEMU answers %s with %s", command, line ? line : "nothing");
+	} while (!strstr(line, awaited));
+}
+
+/* It is not held to its usual bandwidth, and tells of its end by an event. */
+static void pause_qemu(void)
+{
+	const char *socket = temp_path("qmp.sock"), *file = temp_path("saved");
+	struct process *qemu = process_start((struct process_spec){
+		.argv = list_join(sandbox_qemu_command(node_attach(node, fork_root(), NULL)),
+				  LIST("-qmp", rig_format("unix:%s,server=on,wait=off", socket))) });
+	uint64_t start_ns;
+	FILE *monitor;
+
+	WAIT_UNTIL((process_check(qemu), rig_sleep_ms(500), strstr(process_log(qemu), "/ # ")));
+	monitor = fdopen(unix_dial(socket), "r");
+	assert_non_null(monitor);
+	fcntl(fileno(monitor), F_SETFL, 0);
+	tell_qemu(monitor, "{'execute': 'qmp_capabilities'}", "return");
+	tell_qemu(monitor,
+		  "{'execute': 'migrate-set-capabilities', 'arguments': {'capabilities': [{'capability': "
+		  "'events', 'state': true}]}}",
+		  "return");
+	tell_qemu(monitor,
+		  "{'execute': 'migrate-set-parameters', 'arguments': {'max-bandwidth': 1000000000000}}",
+		  "return");
+	start_ns = rig_now_ns();
+	tell_qemu(monitor, "{'execute': 'stop'}", "return");
+	tell_qemu(monitor, rig_format("{'execute': 'migrate', 'arguments': {'uri': 'exec:cat >%s'}}", file),
+		  "completed");
+	note_since(&qemu_pauses, start_ns);
+	fclose(monitor);
+	process_stop(qemu, SIGTERM);
+	unlink(file);
+}
+
+static bool judge(void)
+{
+	double boot_s = report("boot to exec, 256 MiB", &boots),
+	       small_s = report("restore to exec, 256 MiB", &small);
+	double large_s = report("restore to exec, 2 GiB", &large), claim_s = report("claim to exec", &claims);
+	double pause_s = report("blkvm's pause", &pauses),
+	       hold_s = report("blkvm's hold on the disks", &holds);
+	double qemu_s = report("QEMU's stop and save", &qemu_pauses);
+
+	printf("boot / restore %.1f (goal: at least 10); 2 GiB / 256 MiB %.2f (goal: about 1)\n",
+	       boot_s / small_s, large_s / small_s);
+	printf("claim / restore %.2f (goal: under 1); pause / QEMU's %.3f (goal: at most 0.1); hold / QEMU's "
+	       "%.3f\n",
+	       claim_s / small_s, pause_s / qemu_s, hold_s / qemu_s);
+	return boot_s >= 10 * small_s && large_s <= 1.25 * small_s && claim_s < small_s &&
+	       pause_s <= qemu_s / 10;
+}
+
+int main(int argc, char **argv)
+{
+	size_t rounds = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), ROUNDS_MAX) : 3;
+	struct sandbox pool;
+
+	kvm_enter(argv);
+	node = NODE(.cache_size = "512M");
+	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
+	CTL_OK(node, "snapshot", "root@clean");
+	prepare("small", "256M");
+	prepare("large", "2G");
+	for (size_t round = 0; round < rounds; round++) {
+		struct sandbox box = boot("256M", &boots);
+
+		pause_blkvm(&box);
+		sandbox_halt(&box);
+		restore("small", &small);
+		restore("large", &large);
+		pause_qemu();
+	}
+	pool = pool_start(node, "small", 2);
+	for (size_t round = 0; round < rounds; round++)
+		claim(&pool);
+	sandbox_stop(&pool);
+	return judge() ? EXIT_SUCCESS : EXIT_FAILURE;
+}

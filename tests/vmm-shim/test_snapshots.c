@@ -1,0 +1,179 @@
+/*
+ * Whole-sandbox snapshots on real KVM with real daemons. A boot is dear under emulation, so there is one: the
+ * guest is saved on node A, that node is destroyed, and it goes on, many times over, on node B.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "tests/rig/rig.h"
+#include "tests/rig/temp.h"
+#include "tests/vmm-shim/saving.h"
+
+#define NEW_ADDRESS "192.0.2.3"
+#define READ_MAC "cat /sys/class/net/eth0/address"
+
+enum {
+	FORKS = 4
+};
+
+static const char *store;
+
+static uint64_t stored_bytes(void)
+{
+	return strtoull(RUN_OK("du", "-sb", store + strlen("file://")), NULL, 10);
+}
+
+static struct sandbox boot(struct node *node)
+{
+	struct sandbox box;
+
+	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
+	CTL_OK(node, "create", "counts", "--size", "1G");
+	sandbox_make_tap();
+	box = sandbox_run((struct process_spec){ 0 },
+			  LIST("--cpus", "2", "--memory", "512M", "--socket", node->socket, "--volume",
+			       "root", "--disk", node_attach(node, "counts", NULL), "--tap", "tap0",
+			       "--cmdline",
+			       (SANDBOX_CMDLINE " ip=" GUEST_ADDRESS "::" HOST_ADDRESS ":255.255.255.0")));
+	sandbox_await_boot(&box);
+	sandbox_check(&box, "date -s 2001-01-01");
+	counter_start(&box);
+	return box;
+}
+
+static void uploads_only_what_has_changed(const struct sandbox *box)
+{
+	uint64_t empty = stored_bytes(), whole, change;
+
+	SNAPSHOT(box, "first", "--wait");
+	whole = stored_bytes() - empty;
+	sandbox_check(box, "cd /dev/shm; dd if=/dev/urandom of=noise bs=1M count=8; md5sum noise >sums");
+	SNAPSHOT(box, "second", "--wait");
+	change = stored_bytes() - empty - whole;
+	printf("    %.1f MiB for the first, %.1f MiB for the next\n", (double)whole / MIB,
+	       (double)change / MIB);
+	assert_in_range(change, 8 * MIB, 24 * MIB);
+	assert_contains(command_run(snapshot_command(box, LIST("second"))).err, "exists");
+}
+
+static void saves_only_its_disks(const struct sandbox *box, struct node *node)
+{
+	const char *image = temp_path("root.raw");
+
+	sandbox_check(box, "echo 'not synced' >/note");
+	assert_ptr_equal(json_at(SNAPSHOT(box, "disks", "--scope", "disk"), "frozen"), json_true());
+	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "info", "disks"), "parts")), 2);
+	CTL_OK(node, "export", "disks@disk0", image);
+	assert_string_equal(RUN_OK("debugfs", "-R", "cat /note", image), "not synced\n");
+	sandbox_check(box, "echo thawed >/note");
+}
+
+static void stays_paused_if_it_was(const struct sandbox *box)
+{
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
+	SNAPSHOT(box, "paused");
+	assert_contains(sandbox_request(box, "GET", "/", NULL), "Paused");
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
+}
+
+static void is_saved_again_and_again_until_its_node_dies(const struct sandbox *box, struct node *node)
+{
+	SNAPSHOT(box, "series", "--every", "1s", "--keep", "2");
+	WAIT_UNTIL((rig_sleep_ms(1000), json_integer_at(CTL_JSON(node, "info", "series"), "number") >= 3));
+	CTL_OK(node, "checkpoint", "series");
+	process_stop(box->process, SIGKILL);
+	node_wipe(node);
+	WAIT_UNTIL(!path_exists(box->api) && !path_exists(rig_format("%s.snap", box->api)));
+}
+
+static void has_a_new_identity(const struct sandbox *box, const char *old_mac)
+{
+	time_t before = time(NULL), now = strtoll(sandbox_check(box, "date +%s"), NULL, 10);
+	const char *mac = sandbox_check(box, READ_MAC);
+
+	/* Under emulation the guest hears of the time a little late. */
+	assert_in_range(now, before - 60, time(NULL) + 60);
+	assert_string_not_equal(mac, old_mac);
+	assert_contains(sandbox_request(box, "GET", "/vm/config", NULL), mac);
+	RUN_OK("busybox", "ping", "-c", "1", "-W", "60", NEW_ADDRESS);
+}
+
+/* Its restore is lazy and its disks are busy, so its first requests pass through the shadow rings. */
+static void counts_on_elsewhere(struct node *node, unsigned count, const char *old_mac)
+{
+	struct sandbox box = RESTORE(node, "series", "--tap", "tap0", "--ip",
+				     (NEW_ADDRESS "::" HOST_ADDRESS ":255.255.255.0"));
+	const char *volume;
+	json_t *next;
+
+	assert_true(counter_await_progress(&box) > count);
+	STEP(has_a_new_identity(&box, old_mac));
+	counter_stop(&box);
+	next = SNAPSHOT(&box, "quiet");
+	printf("    %.1f MiB of memory for its next snapshot\n",
+	       (double)json_integer_at(next, "memory_written_bytes") / MIB);
+	assert_in_range(json_integer_at(next, "memory_written_bytes"), 1, 24 * MIB);
+	sandbox_stop(&box);
+
+	volume = strstr(process_log(box.process), "disk vda is the volume ");
+	assert_non_null(volume);
+	volume += strlen("disk vda is the volume ");
+	assert_true(json_is_null(
+		json_at(CTL_JSON(node, "info", rig_format("%.*s", (int)strcspn(volume, "\n"), volume)),
+			"attachment")));
+}
+
+static void forks_diverge(struct node *node)
+{
+	const char *volumes = CTL_OK(node, "list"), *drawn[FORKS];
+	struct sandbox pool = pool_start(node, "quiet", 1);
+	struct sandbox forks[FORKS] = { pool_claim(&pool), pool_claim(&pool), RESTORE(node, "quiet", "--rm"),
+					RESTORE(node, "quiet", "--rm", "--eager") };
+
+	assert_string_not_equal(forks[0].api, forks[1].api);
+	pool_await_ready(&pool, 1);
+	sandbox_stop(&pool);
+	for (size_t i = 0; i < FORKS; i++) {
+		drawn[i] = sandbox_check(&forks[i],
+					 "tee -a /drawn /dev/shm/drawn </proc/sys/kernel/random/uuid");
+		for (size_t other = 0; other < i; other++)
+			assert_string_not_equal(drawn[i], drawn[other]);
+	}
+	for (size_t i = 0; i < FORKS; i++) {
+		assert_string_equal(sandbox_check(&forks[i],
+						  "cd /dev/shm; md5sum -cs sums; dd if=/drawn iflag=direct "
+						  "status=none | cmp - drawn; cat drawn"),
+				    drawn[i]);
+		sandbox_halt(&forks[i]);
+	}
+	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
+}
+
+static void a_sandbox_outlives_its_node_with_its_memory(void)
+{
+	struct node *node = NODE(.name = "a", .store = store = store_dir_url(), .cache_size = "256M");
+	struct sandbox box = STEP(boot(node));
+	const char *mac = sandbox_check(&box, READ_MAC);
+	unsigned count;
+
+	STEP(uploads_only_what_has_changed(&box));
+	STEP(saves_only_its_disks(&box, node));
+	STEP(stays_paused_if_it_was(&box));
+	count = counter_await_progress(&box);
+	STEP(is_saved_again_and_again_until_its_node_dies(&box, node));
+	node = NODE(.name = "b", .store = store, .cache_size = "256M");
+	STEP(counts_on_elsewhere(node, count, mac));
+	STEP(forks_diverge(node));
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(a_sandbox_outlives_its_node_with_its_memory),
+	};
+
+	(void)argc;
+	kvm_enter(argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,104 @@
+/* Makes a restored guest differ from the other forks of its snapshot: entropy, addresses and the time. */
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <linux/random.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "vmm-shim/agent/agent.h"
+
+/* New entropy would otherwise reach the generator only within a minute. */
+static int reseed(struct reader *in, struct err *err)
+{
+	AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	struct {
+		int entropy_bits, len;
+		uint8_t bytes[WAKE_SEED_BYTES];
+	} seed = { WAKE_SEED_BYTES * CHAR_BIT, WAKE_SEED_BYTES };
+
+	read_bytes(in, seed.bytes, sizeof(seed.bytes));
+	if (fd < 0 || ioctl(fd, RNDADDENTROPY, &seed) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+		return err_sys(err, "cannot reseed /dev/urandom");
+	return 0;
+}
+
+/* An init may have renamed it. */
+static bool find_interface(unsigned slot, char name[IFNAMSIZ])
+{
+	AUTO_FREE char *pattern = str_format("/sys/bus/platform/devices/LNRO0005:%02x/virtio*/net/*", slot);
+	glob_t found;
+	bool exists = glob(pattern, 0, NULL, &found) == 0;
+
+	if (exists)
+		str_copy(name, IFNAMSIZ, strrchr(found.gl_pathv[0], '/') + 1);
+	globfree(&found);
+	return exists;
+}
+
+/* So that neighbours who knew the old address hear of the new one. They would learn it in the end anyway. */
+static bool announce_changes(const char *name)
+{
+	AUTO_FREE char *path = str_format("/proc/sys/net/ipv4/conf/%s/arp_notify", name);
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return fd >= 0 && write(fd, "1", 1) == 1;
+}
+
+static int renew_interface(struct reader *in, struct err *err)
+{
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifreq request = { .ifr_hwaddr.sa_family = ARPHRD_ETHER };
+	unsigned slot = read_u8(in);
+	char ip[WAKE_IP_BYTES];
+	int rc;
+
+	read_bytes(in, request.ifr_hwaddr.sa_data, IFHWADDRLEN);
+	read_str(in, ip, sizeof(ip));
+	if (in->bad)
+		return err_set(err, -EPROTO, "the request is malformed");
+	/* A driver that is loaded later reads the new MAC address from the device. */
+	if (!find_interface(slot, request.ifr_name))
+		return ip[0] ? err_set(err, -ENODEV, "there is no network interface to give %s", ip) : 0;
+	rc = ip[0] ? agent_set_address(request.ifr_name, ip, err) : 0;
+	announce_changes(request.ifr_name);
+	if (rc == 0 && ioctl(fd, SIOCSIFHWADDR, &request) < 0)
+		return err_sys(err, "cannot change the MAC address of %s", request.ifr_name);
+	return rc;
+}
+
+static int set_clock(int fd, struct err *err)
+{
+	AUTO_FRAME struct frame answer = { 0 };
+	struct reader in;
+	uint64_t now_ns;
+	int rc;
+
+	frame_send(fd, FRAME_TIME, NULL, 0);
+	rc = frame_receive(fd, &answer, err);
+	if (rc < 0)
+		return rc;
+	in = reader_of(answer.payload.data, answer.payload.len);
+	now_ns = read_u64(&in);
+	if (answer.type != FRAME_TIME || in.bad)
+		return frame_refuse(&answer, err);
+	if (clock_settime(CLOCK_REALTIME,
+			  &(struct timespec){ (time_t)(now_ns / NS_PER_S), (long)(now_ns % NS_PER_S) }) < 0)
+		return err_sys(err, "cannot set the clock");
+	return 0;
+}
+
+int agent_wake(int fd, const struct frame *request, struct err *err)
+{
+	struct reader in = reader_of(request->payload.data, request->payload.len);
+	int rc = reseed(&in, err);
+
+	while (rc == 0 && in.left)
+		rc = renew_interface(&in, err);
+	return rc < 0 ? rc : set_clock(fd, err);
+}

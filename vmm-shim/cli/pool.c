@@ -1,0 +1,432 @@
+/*
+ * `blkvm pool` and `blkvm claim`. The pool is one thread, so a member is handed out at most once. Each
+ * member is a child that restores the snapshot and speaks as resume.h says: one that is not claimed ends
+ * with the pool, however that ends, and one that is claimed lives on.
+ */
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/units.h"
+#include "vmm-shim/cli/commands.h"
+#include "vmm-shim/cli/launch.h"
+#include "vmm-shim/cli/remote.h"
+
+enum {
+	POOL_SIZE_MAX = 512,
+	STARTING_MAX = 4,
+	CLAIMS_MAX = 256,
+	REQUEST_BYTES_MAX = 8 * 1024,
+	MEMBER_FD = STDERR_FILENO + 1,
+};
+
+struct member {
+	struct pool *pool;
+	struct link link;
+	struct event *event;
+	int fd;
+	bool is_ready;
+	char *api_path;
+};
+
+struct claim {
+	struct link link;
+	struct evhttp_request *http;
+};
+
+struct pool {
+	struct launch launch; /* the members' options */
+	const char *ref, *api_path;
+	uint64_t size;
+	char *member_prefix;
+	struct event_base *events;
+	struct event *refill;
+	struct list members, claims;
+	uint64_t ready_count, starting_count, waiting_count, started_total, claimed_total;
+	bool has_worked;
+	int exit_status;
+};
+
+static _Noreturn void member_main(struct pool *pool, const char *api_path, int fd)
+{
+	struct launch *launch = &pool->launch;
+	int null_fd = open("/dev/null", O_RDWR);
+	struct err err;
+	sigset_t none;
+	int rc;
+
+	setsid();
+	dup2(null_fd, STDIN_FILENO);
+	dup2(null_fd, STDOUT_FILENO);
+	dup2(fd, MEMBER_FD);
+	closefrom(MEMBER_FD + 1);
+	signal(SIGCHLD, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	launch->api_path = api_path;
+	launch->resume.pool_fd = MEMBER_FD;
+	launch->monitor.keeper.forks.are_temporary = true;
+	rc = launch_open_host(launch, &err);
+	launch_finish(launch, rc < 0 ? rc : launch_restore(launch, pool->ref, &err), &err);
+}
+
+static void member_free(struct member *member)
+{
+	(*(member->is_ready ? &member->pool->ready_count : &member->pool->starting_count))--;
+	link_remove(&member->link);
+	event_free(member->event);
+	close(member->fd);
+	free(member->api_path);
+	free(member);
+}
+
+static void reply(struct evhttp_request *http, int status, json_t *body)
+{
+	AUTO_FREE char *text = json_dumps(body, 0);
+
+	json_decref(body);
+	evhttp_add_header(evhttp_request_get_output_headers(http), "Content-Type", "application/json");
+	evbuffer_add_printf(evhttp_request_get_output_buffer(http), "%s\n", text ? text : "null");
+	evhttp_send_reply(http, status, NULL, NULL);
+}
+
+static void refuse(struct evhttp_request *http, int status, const char *message)
+{
+	reply(http, status, json_pack("{s:s}", "fault_message", message));
+}
+
+static bool has_hung_up(struct evhttp_request *http)
+{
+	struct evhttp_connection *connection = evhttp_request_get_connection(http);
+	char byte;
+
+	return !connection || recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
+				   MSG_PEEK | MSG_DONTWAIT) == 0;
+}
+
+/* Returns NULL if none is ready. The caller frees it. */
+static char *take_member(struct pool *pool)
+{
+	list_each(member, &pool->members, struct member, link) {
+		char *api_path;
+
+		if (!member->is_ready)
+			continue;
+		api_path = send(member->fd, "", 1, MSG_NOSIGNAL) == 1 ? str_dup(member->api_path) : NULL;
+		member_free(member);
+		if (api_path)
+			return api_path;
+	}
+	return NULL;
+}
+
+/* A moment's delay lets a claimed guest's first command have the CPU. */
+static void refill_after(struct pool *pool, uint64_t delay_ms)
+{
+	struct timeval delay = { (time_t)(delay_ms / 1000), (long)(delay_ms % 1000 * 1000) };
+
+	if (!evtimer_pending(pool->refill, NULL))
+		evtimer_add(pool->refill, &delay);
+}
+
+static void serve_claims(struct pool *pool)
+{
+	list_each(claim, &pool->claims, struct claim, link) {
+		bool is_gone = has_hung_up(claim->http);
+		AUTO_FREE char *api_path = is_gone ? NULL : take_member(pool);
+
+		if (!is_gone && !api_path)
+			continue;
+		if (is_gone)
+			refuse(claim->http, HTTP_BADREQUEST,
+			       "a client must keep its connection open while it waits");
+		else
+			reply(claim->http, HTTP_OK, json_pack("{s:s}", "api_socket", api_path));
+		pool->claimed_total += !is_gone;
+		pool->waiting_count--;
+		link_remove(&claim->link);
+		free(claim);
+	}
+	refill_after(pool, pool->ready_count ? 250 : 0);
+}
+
+static void member_spoke(int fd, short events, void *arg)
+{
+	struct member *member = arg;
+	struct pool *pool = member->pool;
+	char byte;
+
+	(void)events;
+	if (read(fd, &byte, 1) == 1 && !member->is_ready) {
+		member->is_ready = pool->has_worked = true;
+		pool->starting_count--;
+		pool->ready_count++;
+		serve_claims(pool);
+		return;
+	}
+	diag_warn("the machine at %s ended before it was claimed", member->api_path);
+	member_free(member);
+	refill_after(pool, 1000);
+	if (!pool->has_worked) {
+		pool->exit_status = EXIT_FAILURE;
+		event_base_loopbreak(pool->events);
+	}
+}
+
+static int start_member(struct pool *pool, struct err *err)
+{
+	AUTO_FREE char *api_path = str_format("%s%jx", pool->member_prefix, pool->started_total++);
+	struct member *member;
+	int pair[2];
+	pid_t pid;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return err_sys(err, "cannot make a socket for a machine");
+	pid = fork();
+	if (pid == 0)
+		member_main(pool, api_path, pair[1]);
+	close(pair[1]);
+	if (pid < 0) {
+		close(pair[0]);
+		return err_sys(err, "cannot start a machine");
+	}
+	member = NEW(struct member);
+	*member = (struct member){ .pool = pool,
+				   .fd = pair[0],
+				   .api_path = str_dup(api_path),
+				   .event = event_new(pool->events, pair[0], EV_READ | EV_PERSIST,
+						      member_spoke, member) };
+	event_add(member->event, NULL);
+	list_push(&pool->members, &member->link);
+	pool->starting_count++;
+	return 0;
+}
+
+/* Until one has worked they go one by one, so that a mistake is told once. */
+static void refill(int fd, short events, void *arg)
+{
+	struct pool *pool = arg;
+	struct err err;
+
+	(void)fd, (void)events;
+	while (pool->ready_count + pool->starting_count < pool->size &&
+	       pool->starting_count < (pool->has_worked ? STARTING_MAX : 1)) {
+		if (start_member(pool, &err) < 0) {
+			diag_warn("%s", err.text);
+			refill_after(pool, 1000);
+			return;
+		}
+	}
+}
+
+static void add_claim(struct pool *pool, struct evhttp_request *http)
+{
+	struct claim *claim;
+
+	if (pool->waiting_count == CLAIMS_MAX)
+		serve_claims(pool);
+	if (pool->waiting_count == CLAIMS_MAX) {
+		refuse(http, HTTP_SERVUNAVAIL, "too many claims are waiting; give the pool a greater --size");
+		return;
+	}
+	claim = NEW(struct claim);
+	claim->http = http;
+	list_push(&pool->claims, &claim->link);
+	pool->waiting_count++;
+	serve_claims(pool);
+}
+
+static void halt(struct evhttp_request *http, void *pool)
+{
+	(void)http;
+	event_base_loopbreak(((struct pool *)pool)->events);
+}
+
+static bool asks_to_halt(struct evhttp_request *http)
+{
+	struct evbuffer *input = evhttp_request_get_input_buffer(http);
+	AUTO_JSON json_t *body =
+		json_loadb((char *)evbuffer_pullup(input, -1), evbuffer_get_length(input), 0, NULL);
+	const char *action = json_string_value(json_object_get(body, "action_type"));
+
+	return action && strcmp(action, "InstanceHalt") == 0;
+}
+
+static void on_request(struct evhttp_request *http, void *arg)
+{
+	enum evhttp_cmd_type method = evhttp_request_get_command(http);
+	const char *path = evhttp_request_get_uri(http);
+	struct pool *pool = arg;
+
+	if (method == EVHTTP_REQ_POST && strcmp(path, "/claims") == 0) {
+		add_claim(pool, http);
+	} else if (method == EVHTTP_REQ_GET && strcmp(path, "/") == 0) {
+		reply(http, HTTP_OK,
+		      json_pack("{s:s s:s s:I s:I s:I s:I}", "pool", pool->ref, "state", "A pool", "size",
+				(json_int_t)pool->size, "ready", (json_int_t)pool->ready_count, "waiting",
+				(json_int_t)pool->waiting_count, "claimed", (json_int_t)pool->claimed_total));
+	} else if (method == EVHTTP_REQ_PUT && strcmp(path, "/actions") == 0 && asks_to_halt(http)) {
+		evhttp_request_set_on_complete_cb(http, halt, pool);
+		evhttp_send_reply(http, HTTP_NOCONTENT, NULL, NULL);
+	} else {
+		refuse(http, HTTP_BADREQUEST,
+		       "this is a pool; `blkvm claim` or POST /claims takes a machine from it");
+	}
+}
+
+static void on_signal(int fd, short events, void *pool)
+{
+	(void)fd, (void)events;
+	halt(NULL, pool);
+}
+
+static int watch_signals(struct pool *pool, struct err *err)
+{
+	sigset_t set;
+	int fd;
+
+	signal(SIGCHLD, SIG_IGN);
+	monitor_block_ending_signals(&set);
+	fd = signalfd(-1, &set, SFD_CLOEXEC);
+	if (fd < 0 || event_base_once(pool->events, fd, EV_READ, on_signal, pool, NULL) < 0)
+		return err_sys(err, "cannot watch for signals");
+	return 0;
+}
+
+/* A path is never used twice, also by a later pool on the same socket, and leads there from any folder. */
+static int name_members(struct pool *pool, struct err *err)
+{
+	AUTO_FREE char *folder = pool->api_path[0] == '/' ? NULL : get_current_dir_name();
+	AUTO_FREE char *longest = NULL;
+	AUTO_JSON json_t *text = NULL;
+	uint32_t random;
+
+	evutil_secure_rng_get_bytes(&random, sizeof(random));
+	pool->member_prefix =
+		str_format("%s%s%s.%08x", folder ? folder : "", folder ? "/" : "", pool->api_path, random);
+	longest = str_format("%sffffff.vsock", pool->member_prefix);
+	text = json_string(longest);
+	if (strlen(longest) >= UNIX_PATH_BYTES || !text)
+		return err_set(
+			err, -ENAMETOOLONG,
+			"%s is too long, or no UTF-8, for the machines' sockets; choose another --api-sock",
+			longest);
+	return 0;
+}
+
+static int open_pool(struct pool *pool, struct err *err)
+{
+	struct evhttp *http;
+	int fd, rc = name_members(pool, err);
+
+	if (rc < 0)
+		return rc;
+	pool->events = event_base_new();
+	http = pool->events ? evhttp_new(pool->events) : NULL;
+	if (!http)
+		return err_sys(err, "cannot make an event loop");
+	pool->refill = evtimer_new(pool->events, refill, pool);
+	evhttp_set_allowed_methods(http,
+				   EVHTTP_REQ_GET | EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH | EVHTTP_REQ_POST);
+	evhttp_set_max_body_size(http, REQUEST_BYTES_MAX);
+	evhttp_set_max_headers_size(http, REQUEST_BYTES_MAX);
+	evhttp_set_gencb(http, on_request, pool);
+	rc = watch_signals(pool, err);
+	fd = rc < 0 ? rc : unix_listen(pool->api_path, err);
+	if (fd < 0)
+		return fd;
+	return evhttp_accept_socket(http, fd) < 0 ? err_sys(err, "cannot serve on %s", pool->api_path) : 0;
+}
+
+/* Each has removed its volumes by the time that it hangs up. */
+static void end_members(struct pool *pool)
+{
+	char byte;
+
+	list_each(member, &pool->members, struct member, link)
+		shutdown(member->fd, SHUT_WR);
+	list_each(member, &pool->members, struct member, link) {
+		while (read(member->fd, &byte, 1) > 0)
+			continue;
+		member_free(member);
+	}
+}
+
+static int take_size(void *launch, const char *value, struct err *err)
+{
+	return count_parse(value, 1, POOL_SIZE_MAX, &container_of(launch, struct pool, launch)->size, err);
+}
+
+int command_pool(int argc, char **argv)
+{
+	static struct pool pool;
+	const struct arg args[] = {
+		{ "size", "N", "how many to keep ready", .take = take_size },
+		{ "api-sock", "PATH", "serve the pool's API there, and the machines' beside it",
+		  .text = &pool.api_path },
+		DAEMON_ARG(pool.launch),
+		JAIL_ARGS(pool.launch),
+		{ 0 },
+	};
+	struct usage usage = { "pool NAME[@NUMBER] --size N --api-sock PATH [OPTION]...",
+			       "Keeps restored machines ready for `blkvm claim`, until it is stopped.",
+			       args,
+			       &pool.launch,
+			       1,
+			       EXIT_USAGE };
+	struct err err;
+
+	monitor_init(&pool.launch.monitor);
+	pool.ref = args_parse(&usage, argc, argv)[0];
+	if (!pool.size || !pool.api_path)
+		args_refuse(&usage, "%s is missing", pool.size ? "--api-sock" : "--size");
+	if (ref_parse(pool.ref, &(struct ref_name){ 0 }, &err) < 0)
+		args_refuse(&usage, "%s", err.text);
+	if (open_pool(&pool, &err) < 0)
+		return args_fail(&err, EXIT_FAILURE);
+	refill_after(&pool, 0);
+	event_base_dispatch(pool.events);
+	end_members(&pool);
+	unlink(pool.api_path);
+	return pool.exit_status;
+}
+
+int command_claim(int argc, char **argv)
+{
+	struct remote remote = { .timeout_ns = 120 * NS_PER_S };
+	const struct arg args[] = {
+		{ "api-sock", "PATH", "the pool's API socket", .text = &remote.api_path },
+		{ "timeout", "TIME", "how long to wait while none is ready (120s)",
+		  .duration_ns = &remote.timeout_ns },
+		{ 0 },
+	};
+	struct usage usage = {
+		"claim --api-sock PATH [OPTION]...",
+		"Takes a machine from a pool, and prints its API socket. `blkvm stop` ends it.",
+		args,
+		NULL,
+		0,
+		EXIT_USAGE
+	};
+	AUTO_JSON json_t *answer = NULL;
+	const char *api_path = "";
+	struct err err;
+
+	remote_parse(&remote, &usage, argc, argv);
+	if (remote_call(&remote, "POST", "/claims", NULL, &answer, &err) < 0) {
+		err_prefix(&err, "cannot claim a machine");
+		return args_fail(&err, EXIT_FAILURE);
+	}
+	json_unpack(answer, "{s:s}", "api_socket", &api_path);
+	puts(api_path);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,273 @@
+#include "vmm-shim/snapshot/capture.h"
+
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/units.h"
+#include "vmm-shim/channel/frame.h"
+#include "vmm-shim/devices/vdisk.h"
+
+#define REST_TIMEOUT_NS (30 * NS_PER_S)
+
+enum {
+	ROUNDS_MAX = 8,
+	FEW_PAGES = 128,
+};
+
+struct job {
+	struct capture *capture;
+	int (*step)(struct capture *capture, struct err *err);
+	struct err *err;
+	int result;
+};
+
+static void run_job(void *arg)
+{
+	struct job *job = arg;
+
+	job->result = job->step(job->capture, job->err);
+}
+
+static int offload(struct capture *capture, int (*step)(struct capture *, struct err *), struct err *err)
+{
+	struct job job = { capture, step, err, 0 };
+
+	fiber_offload(WORK_BLOCKING, run_job, &job);
+	return job.result;
+}
+
+static int step_open(struct capture *capture, struct err *err)
+{
+	return image_open(&capture->image, err);
+}
+
+/* What is synced now need not be while the disks are held. */
+static int step_copy_early(struct capture *capture, struct err *err)
+{
+	int rc = image_copy(&capture->image, err);
+
+	return rc < 0 ? rc : image_flush(&capture->image, err);
+}
+
+static int step_copy_last(struct capture *capture, struct err *err)
+{
+	return image_copy(&capture->image, err);
+}
+
+static int step_write_state(struct capture *capture, struct err *err)
+{
+	return image_write_state(&capture->image, capture->saved, err);
+}
+
+static struct virtio *disk_of(const struct capture *capture, unsigned index)
+{
+	return machine_device(capture->machine, VIRTIO_ID_BLOCK, index);
+}
+
+static void release_disks(struct capture *capture)
+{
+	for (unsigned i = 0; i < capture->spec->disk_count; i++)
+		vdisk_hold(disk_of(capture, i), false);
+	capture->report.held_ns = clock_now_ns() - capture->held_since_ns;
+	capture->held_since_ns = 0;
+}
+
+/* The guest runs meanwhile, since a read may be waiting for the store. */
+static int hold_disks(struct capture *capture, struct err *err)
+{
+	capture->held_since_ns = clock_now_ns();
+	for (unsigned i = 0; i < capture->spec->disk_count; i++)
+		vdisk_hold(disk_of(capture, i), true);
+	for (unsigned i = 0; i < capture->spec->disk_count; i++) {
+		if (!vdisk_await_rest(disk_of(capture, i), REST_TIMEOUT_NS))
+			return err_set(err, -ETIMEDOUT,
+				       "disk %s has not finished its requests within %s; its daemon or the "
+				       "store may be down",
+				       capture->spec->disks[i].id, duration_text(REST_TIMEOUT_NS).text);
+	}
+	return 0;
+}
+
+int capture_log_writes(struct capture *capture, struct err *err)
+{
+	const struct machine_parts *parts = machine_parts(capture->machine);
+	int rc = kvm_log_writes(&parts->kvm, &parts->ram, err);
+
+	for (unsigned i = 0; rc == 0 && i < capture->spec->disk_count; i++)
+		rc = vdisk_log_writes(disk_of(capture, i), err);
+	capture->logs_writes = rc == 0;
+	return rc;
+}
+
+static int begin_logging(struct capture *capture, struct err *err)
+{
+	int rc = capture_log_writes(capture, err);
+
+	if (rc < 0)
+		return rc;
+	rc = hold_disks(capture, err);
+	release_disks(capture);
+	capture->logs_writes = rc == 0;
+	return rc;
+}
+
+/* On the loop, so that none of our devices is between writing a page and noting it. */
+static int gather_dirty(struct capture *capture, struct err *err)
+{
+	const struct machine_parts *parts = machine_parts(capture->machine);
+
+	ram_take_written(&parts->ram, &capture->image.dirty);
+	return kvm_take_written(&parts->kvm, &parts->ram, &capture->image.dirty, err);
+}
+
+/* Goes on while each round leaves clearly less for the next. */
+static int copy_early(struct capture *capture, struct err *err)
+{
+	uint64_t before = UINT64_MAX;
+
+	for (unsigned round = 0; round < ROUNDS_MAX; round++) {
+		int rc = gather_dirty(capture, err);
+		uint64_t count = pageset_count(&capture->image.dirty);
+
+		if (rc == 0)
+			rc = offload(capture, step_copy_early, err);
+		if (rc < 0 || count <= FEW_PAGES || count > before - before / 4)
+			return rc;
+		before = count;
+	}
+	return 0;
+}
+
+static void hold_own_devices(struct capture *capture, bool held)
+{
+	const struct machine_parts *parts = machine_parts(capture->machine);
+
+	for (unsigned slot = capture->spec->disk_count; slot < parts->device_count; slot++)
+		virtio_hold(parts->devices[slot], held);
+}
+
+static int save_state(struct capture *capture, struct err *err)
+{
+	struct machine_parts *parts = machine_parts(capture->machine);
+	struct saved_machine *saved = capture->saved;
+	int rc = 0;
+
+	saved->spec = *capture->spec;
+	saved->device_count = parts->device_count;
+	for (unsigned slot = 0; slot < parts->device_count; slot++)
+		virtio_save(parts->devices[slot], &saved->devices[slot]);
+	uart_save(&parts->uart, &saved->uart);
+	for (unsigned i = 0; rc == 0 && i < capture->spec->cpu_count; i++)
+		rc = cpu_save(vcpus_fd(parts->vcpus, i), capture->msrs, &saved->cpus[i], err);
+	return rc < 0 ? rc : board_save(&parts->kvm, &saved->board, err);
+}
+
+/* KVM writes to guest memory when a vCPU is looked at, so the dirty pages come after the state. */
+static int take_instant(struct capture *capture, struct err *err)
+{
+	uint64_t start_ns = clock_now_ns();
+	int rc = machine_pause(capture->machine, PAUSE_FOR_SNAPSHOT, err);
+
+	if (rc < 0)
+		return rc;
+	hold_own_devices(capture, true);
+	rc = save_state(capture, err);
+	if (rc == 0)
+		rc = gather_dirty(capture, err);
+	if (rc == 0)
+		rc = offload(capture, step_copy_last, err);
+	hold_own_devices(capture, false);
+	machine_resume(capture->machine, PAUSE_FOR_SNAPSHOT);
+	capture->report.paused_ns = clock_now_ns() - start_ns;
+	return rc;
+}
+
+static int write_all(struct capture *capture, struct err *err)
+{
+	int rc = offload(capture, step_open, err);
+
+	if (rc == 0)
+		rc = copy_early(capture, err);
+	if (rc == 0)
+		rc = hold_disks(capture, err);
+	if (rc == 0)
+		rc = take_instant(capture, err);
+	return rc < 0 ? rc : offload(capture, step_write_state, err);
+}
+
+static void release(struct capture *capture)
+{
+	if (capture->held_since_ns)
+		release_disks(capture);
+	capture->report.written_bytes = capture->image.written_bytes;
+	image_close(&capture->image);
+	saved_free(capture->saved);
+	capture->saved = NULL;
+}
+
+static int take(struct capture *capture, bool anew, struct err *err)
+{
+	int rc;
+
+	while (capture->pager) {
+		pager_hurry(capture->pager);
+		fiber_wait(&capture->loaded);
+	}
+	if (anew)
+		image_start_over(&capture->image);
+	rc = capture->logs_writes ? 0 : begin_logging(capture, err);
+	if (rc < 0)
+		return rc;
+	capture->saved = NEW(struct saved_machine);
+	capture->saved->cpus = mem_zalloc(capture->spec->cpu_count, sizeof(*capture->saved->cpus));
+	rc = write_all(capture, err);
+	if (rc < 0)
+		release(capture);
+	return rc;
+}
+
+/* A keeper that has gone leaves nothing held. */
+static void obey(void *arg)
+{
+	struct capture *capture = arg;
+	int fd = capture->link.fd;
+	char order = 0;
+	struct err err;
+
+	if (read(fd, &order, 1) != 1) {
+		release(capture);
+		return;
+	}
+	if (order == CAPTURE_IS_PAUSED) {
+		frame_send(fd, FRAME_DONE, &(uint8_t){ machine_is_paused(capture->machine) }, 1);
+	} else if (order == CAPTURE_RELEASE) {
+		release(capture);
+		frame_send(fd, FRAME_DONE, &capture->report, sizeof(capture->report));
+	} else if (take(capture, order == CAPTURE_ANEW, &err) < 0) {
+		frame_send_text(fd, FRAME_FAILED, err.text);
+	} else {
+		frame_send(fd, FRAME_DONE, NULL, 0);
+	}
+	watch_start(capture->loop, &capture->link, fd, EPOLLIN);
+}
+
+static void link_ready(struct watch *watch, uint32_t events)
+{
+	struct capture *capture = container_of(watch, struct capture, link);
+
+	(void)events;
+	watch_stop(capture->loop, watch);
+	fiber_start(capture->loop, obey, capture);
+}
+
+int capture_init(struct capture *capture, struct image_source source, int link_fd, struct err *err)
+{
+	const struct machine_parts *parts = machine_parts(capture->machine);
+
+	image_init(&capture->image, &parts->ram, source, loop_random_u64(capture->loop));
+	capture->msrs = NEW(struct cpu_msrs);
+	capture->link.ready = link_ready;
+	if (watch_start(capture->loop, &capture->link, link_fd, EPOLLIN) < 0)
+		return err_sys(err, "cannot watch the keeper's socket");
+	return cpu_list_msrs(&parts->kvm, vcpus_fd(parts->vcpus, 0), capture->msrs, err);
+}

@@ -1,0 +1,416 @@
+#include "vmm-shim/snapshot/pager.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/mem.h"
+
+/*
+ * At first the guest needs the CPU more than it needs pages that it has not asked for. But if its faults
+ * wait for the store one by one, the rest is better fetched at once, side by side.
+ */
+#define SWEEP_AFTER_NS (2 * NS_PER_S)
+#define SLOW_READ_NS (20 * NS_PER_MS)
+#define SLOW_READS_MAX 4
+#define TICK_NS NS_PER_S
+#define REDIAL_MS 100
+#define SLOT_BYTES (SLOT_PAGES * GUEST_PAGE_BYTES)
+
+enum {
+	SLOT_PAGES = 64,
+	FAULT_SLOTS = 16,
+	AHEAD_SLOTS = 16,
+	SLOTS = FAULT_SLOTS + AHEAD_SLOTS,
+};
+
+struct slot {
+	struct vhost_request request;
+	struct page_run pages; /* empty while the slot is free */
+	uint64_t started_ns;
+};
+
+struct pager {
+	struct pager_config config;
+	const struct ram *ram;
+	struct vhost_driver *driver; /* NULL once it has finished */
+	int fault_fd, bell_fd;
+	pthread_t thread;
+	bool has_thread, is_away;
+	atomic_bool stopping, hurried;
+
+	struct pageset asked;
+	struct slot slots[SLOTS]; /* those for faults come first */
+	unsigned busy_count, slow_reads;
+	size_t hot_index;
+	uint64_t hot_page, sweep_page;
+	uint64_t sweep_due_ns, tick_due_ns;
+};
+
+static struct uffdio_range range_of(const struct pager *pager, struct page_run pages)
+{
+	return (struct uffdio_range){ (uintptr_t)pager->ram->base + pages.first * GUEST_PAGE_BYTES,
+				      pages.count * GUEST_PAGE_BYTES };
+}
+
+static struct slot *find_free_slot(struct pager *pager, unsigned first, unsigned end)
+{
+	for (struct slot *slot = pager->slots + first; slot < pager->slots + end; slot++) {
+		if (!slot->pages.count)
+			return slot;
+	}
+	return NULL;
+}
+
+static void ask(struct pager *pager, struct slot *slot, struct page_run pages)
+{
+	*slot = (struct slot){
+		.request = { .type = VIRTIO_BLK_T_IN,
+			     .offset_bytes =
+				     pager->config.image->pages_offset + pages.first * GUEST_PAGE_BYTES,
+			     .len_bytes = pages.count * GUEST_PAGE_BYTES,
+			     .data = pager->driver->buffer + (size_t)(slot - pager->slots) * SLOT_BYTES },
+		.pages = pages,
+		.started_ns = clock_now_ns(),
+	};
+	pageset_add(&pager->asked, pages);
+	pager->busy_count++;
+	vhost_driver_submit(pager->driver, 0, &slot->request);
+}
+
+static bool is_wanted(const struct pager *pager, uint64_t page)
+{
+	return pageset_has(&pager->ram->absent, page) && !pageset_has(&pager->asked, page);
+}
+
+/* From the first page that is wanted to the last one within reach. Holes between them cost next to nothing.
+ */
+static struct page_run find_wanted(const struct pager *pager, uint64_t from, uint64_t end)
+{
+	uint64_t first = from;
+
+	while ((first = pageset_find(&pager->ram->absent, first, end)) < end && !is_wanted(pager, first))
+		first++;
+	end = pageset_find(&pager->asked, first, MIN(first + SLOT_PAGES, end));
+	while (end > first && !is_wanted(pager, end - 1))
+		end--;
+	return (struct page_run){ first, end - first };
+}
+
+static void note_fault(struct fault_log *log, uint64_t cluster)
+{
+	uint32_t count = log->count;
+
+	if (count < PAGER_FAULTS_MAX) {
+		log->clusters[count] = (uint32_t)cluster;
+		log->count = count + 1;
+	}
+}
+
+/* A page that is there already is left as it is, and ends the run. */
+static void fill_with_zeroes(struct pager *pager, struct page_run pages)
+{
+	struct uffdio_zeropage zeroes = { .range = range_of(pager, pages) };
+
+	if (ioctl(pager->fault_fd, UFFDIO_ZEROPAGE, &zeroes) < 0)
+		ioctl(pager->fault_fd, UFFDIO_WAKE, &zeroes.range);
+}
+
+static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
+{
+	uint64_t first = page - page % PAGER_CLUSTER_PAGES, end = first + PAGER_CLUSTER_PAGES;
+	struct page_run pages;
+
+	if (!pageset_has(&pager->ram->absent, page)) {
+		fill_with_zeroes(pager, (struct page_run){
+						page, pageset_find(&pager->ram->absent, page, end) - page });
+		return;
+	}
+	if (pageset_has(&pager->asked, page))
+		return;
+	note_fault(pager->config.faults, page / PAGER_CLUSTER_PAGES);
+	do
+		pages = find_wanted(pager, first, end);
+	while (pages.count && (first = pages.first + pages.count) <= page);
+	/* The balloon may have taken the page just now. */
+	if (pages.count && pages.first <= page)
+		ask(pager, slot, pages);
+	else
+		fill_with_zeroes(pager, (struct page_run){ page, 1 });
+}
+
+/* Faults for which there is no slot stay with the kernel. */
+static void serve_faults(struct pager *pager)
+{
+	struct uffd_msg message;
+	struct slot *slot;
+
+	while ((slot = find_free_slot(pager, 0, FAULT_SLOTS)) &&
+	       read(pager->fault_fd, &message, sizeof(message)) == sizeof(message))
+		serve_fault(pager, slot,
+			    (message.arg.pagefault.address - (uintptr_t)pager->ram->base) / GUEST_PAGE_BYTES);
+}
+
+static bool may_sweep(const struct pager *pager)
+{
+	return pager->hurried || pager->slow_reads >= SLOW_READS_MAX || clock_now_ns() >= pager->sweep_due_ns;
+}
+
+static struct page_run choose_ahead(struct pager *pager)
+{
+	struct page_run pages = { 0 };
+
+	for (; pager->hot_index < pager->config.hot_count; pager->hot_index++, pager->hot_page = 0) {
+		struct page_run hot = pager->config.hot[pager->hot_index];
+
+		pages = find_wanted(pager, MAX(hot.first, pager->hot_page), hot.first + hot.count);
+		pager->hot_page = pages.first + pages.count;
+		if (pages.count)
+			return pages;
+	}
+	if (may_sweep(pager)) {
+		pages = find_wanted(pager, pager->sweep_page, pager->asked.page_count);
+		pager->sweep_page = pages.first + pages.count;
+	}
+	return pages;
+}
+
+static void read_ahead(struct pager *pager)
+{
+	struct page_run pages;
+	struct slot *slot;
+
+	while ((slot = find_free_slot(pager, FAULT_SLOTS, SLOTS)) && (pages = choose_ahead(pager)).count)
+		ask(pager, slot, pages);
+}
+
+/* Returns how many pages are dealt with, which may be none, or a negative errno. */
+static int64_t put_pages(const struct pager *pager, struct page_run pages, const uint8_t *data)
+{
+	struct uffdio_range range = range_of(pager, pages);
+	struct uffdio_copy copy = { range.start, (uintptr_t)data, range.len, UFFDIO_COPY_MODE_DONTWAKE };
+
+	if (pager->fault_fd < 0)
+		copy.copy = pwrite(pager->ram->fd, data, range.len, (off_t)(pages.first * GUEST_PAGE_BYTES));
+	else
+		ioctl(pager->fault_fd, UFFDIO_COPY, &copy);
+	if (copy.copy > 0)
+		return copy.copy / (int64_t)GUEST_PAGE_BYTES;
+	return errno == EEXIST ? 1 : errno == EAGAIN ? 0 : -errno;
+}
+
+static int install(struct pager *pager, struct slot *slot, struct err *err)
+{
+	const struct pageset *absent = &pager->ram->absent;
+	struct uffdio_range range = range_of(pager, slot->pages);
+	uint64_t first = slot->pages.first, end = first + slot->pages.count;
+	const uint8_t *data = slot->request.data;
+
+	if (slot->request.res < 0)
+		return err_set(err, -EIO, "the daemon cannot read a part of it; its log says why");
+	for (struct page_run run = { first, 0 };
+	     (run = pageset_run(absent, run.first + run.count, end, SLOT_PAGES)).count;) {
+		int64_t done = put_pages(pager, run, data + (run.first - first) * GUEST_PAGE_BYTES);
+
+		if (done < 0)
+			return err_set(err, (int)done, "%s", strerrordesc_np((int)-done));
+		run.count = (uint64_t)done;
+		pageset_remove(absent, run);
+	}
+	if (pager->fault_fd >= 0)
+		ioctl(pager->fault_fd, UFFDIO_WAKE, &range);
+	for (uint64_t page = first; page < end; page++) {
+		if (pageset_has(&pager->config.image->stored, page))
+			image_note_page(pager->config.image, page, data + (page - first) * GUEST_PAGE_BYTES);
+	}
+	if (slot < pager->slots + FAULT_SLOTS && pager->slow_reads < SLOW_READS_MAX)
+		pager->slow_reads =
+			clock_now_ns() - slot->started_ns > SLOW_READ_NS ? pager->slow_reads + 1 : 0;
+	slot->pages.count = 0;
+	pager->busy_count--;
+	return 0;
+}
+
+static int install_all(struct pager *pager, struct err *err)
+{
+	struct vhost_request *request;
+	int rc;
+
+	while ((rc = vhost_driver_reap(pager->driver, 0, &request)) > 0) {
+		rc = install(pager, container_of(request, struct slot, request), err);
+		if (rc < 0)
+			return rc;
+	}
+	return rc < 0 ? err_set(err, rc, "the daemon answered a request that was not made") : 0;
+}
+
+/* The daemon that comes next finds the unfinished requests in the ring. */
+static void redial(struct pager *pager)
+{
+	if (!pager->is_away)
+		diag_warn("the memory volume's daemon has gone; the guest waits for the pages that it lacks");
+	pager->is_away = vhost_driver_try_reconnect(pager->driver, VHOST_RECONNECT_LIKE_QEMU, NULL) < 0;
+	if (!pager->is_away)
+		vhost_driver_kick(pager->driver, 0);
+}
+
+static void wait_for_news(struct pager *pager)
+{
+	struct driver_ring *ring = &pager->driver->rings[0];
+	struct pollfd fds[] = {
+		{ .fd = find_free_slot(pager, 0, FAULT_SLOTS) ? pager->fault_fd : -1, .events = POLLIN },
+		{ .fd = ring->call_fd, .events = POLLIN },
+		{ .fd = pager->bell_fd, .events = POLLIN },
+		{ .fd = pager->is_away ? -1 : pager->driver->front.fd, .events = POLLRDHUP },
+	};
+	eventfd_t count;
+
+	poll(fds, ARRAY_LEN(fds), driver_ring_arm(ring) ? 0 : REDIAL_MS);
+	if (fds[0].revents)
+		serve_faults(pager);
+	for (size_t i = 1; i <= 2; i++) {
+		if (fds[i].revents)
+			eventfd_read(fds[i].fd, &count);
+	}
+	if (fds[3].revents || pager->is_away)
+		redial(pager);
+}
+
+/* Closing the userfaultfd wakes whoever waits, to find an ordinary hole. */
+static void finish(struct pager *pager)
+{
+	vhost_driver_close(pager->driver);
+	pager->driver = NULL;
+	cleanup_close(&pager->fault_fd);
+	pager->fault_fd = -1;
+	pageset_free(&pager->asked);
+	pager->config.faults->is_complete = true;
+	pager->config.finished(pager->config.owner);
+}
+
+static void *pager_main(void *arg)
+{
+	struct pager *pager = arg;
+	struct err err;
+
+	pthread_setname_np(pthread_self(), "pager");
+	while (pager->driver && !pager->stopping) {
+		if (install_all(pager, &err) < 0) {
+			err_prefix(&err, "cannot load the guest's memory");
+			pager->config.failed(pager->config.owner, &err);
+			break;
+		}
+		read_ahead(pager);
+		if (pager->sweep_page == pager->asked.page_count && !pager->busy_count) {
+			finish(pager);
+			break;
+		}
+		vhost_driver_kick(pager->driver, 0);
+		if (clock_now_ns() >= pager->tick_due_ns) {
+			pager->tick_due_ns = clock_now_ns() + TICK_NS;
+			pager->config.tick(pager->config.owner);
+		}
+		wait_for_news(pager);
+	}
+	return NULL;
+}
+
+/* It must catch the kernel's own faults, which takes privilege or the right to open the device. */
+static int watch_faults(const struct ram *ram)
+{
+	struct uffdio_register watch = { .range = { (uintptr_t)ram->base, ram->size_bytes },
+					 .mode = UFFDIO_REGISTER_MODE_MISSING };
+	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+
+	if (fd < 0) {
+		AUTO_CLOSE int device_fd = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
+
+		fd = device_fd < 0 ? -1 : ioctl(device_fd, USERFAULTFD_IOC_NEW, O_CLOEXEC | O_NONBLOCK);
+	}
+	if (fd >= 0 && ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }) == 0 &&
+	    ioctl(fd, UFFDIO_REGISTER, &watch) == 0)
+		return fd;
+	cleanup_close(&fd);
+	diag_info("loading all memory first, as userfaultfd is not permitted; access to /dev/userfaultfd "
+		  "would do");
+	return -1;
+}
+
+int pager_new(const struct pager_config *config, struct pager **out, struct err *err)
+{
+	const struct image *image = config->image;
+	struct vhost_driver_options options = { .queue_size = 4 * SLOTS, /* a request may take three places */
+						.buffer_bytes = SLOTS * SLOT_BYTES,
+						.dial = image->source.dial,
+						.owner = image->source.owner };
+	struct pager *pager = NEW(struct pager);
+	int rc;
+
+	pager->config = *config;
+	pager->ram = image->ram;
+	pager->asked = pageset_new(image->stored.page_count);
+	pager->fault_fd = config->eager ? -1 : watch_faults(pager->ram);
+	pager->hurried = pager->fault_fd < 0;
+	pager->sweep_due_ns = clock_now_ns() + SWEEP_AFTER_NS;
+	pager->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (pager->bell_fd < 0)
+		rc = err_sys(err, "cannot make an eventfd");
+	else
+		rc = vhost_driver_open("the memory volume", &options, &pager->driver, err);
+	if (rc < 0)
+		pager_free(pager);
+	else
+		*out = pager;
+	return rc;
+}
+
+void pager_free(struct pager *pager)
+{
+	vhost_driver_close(pager->driver);
+	cleanup_close(&pager->fault_fd);
+	cleanup_close(&pager->bell_fd);
+	pageset_free(&pager->asked);
+	free(pager);
+}
+
+static void join(struct pager *pager)
+{
+	if (pager->has_thread)
+		pthread_join(pager->thread, NULL);
+	pager->has_thread = false;
+}
+
+int pager_start(struct pager *pager, struct err *err)
+{
+	bool is_eager = pager->fault_fd < 0;
+	int failure;
+
+	pager->stopping = false;
+	failure = pthread_create(&pager->thread, NULL, pager_main, pager);
+	if (failure)
+		return err_set(err, -failure, "cannot start the pager's thread: %s", strerror(failure));
+	pager->has_thread = true;
+	if (is_eager)
+		join(pager);
+	return 0;
+}
+
+void pager_stop(struct pager *pager)
+{
+	pager->stopping = true;
+	eventfd_write(pager->bell_fd, 1);
+	join(pager);
+}
+
+void pager_hurry(struct pager *pager)
+{
+	pager->hurried = true;
+	eventfd_write(pager->bell_fd, 1);
+}

@@ -1,0 +1,74 @@
+#include "vmm-shim/snapshot/wake.h"
+
+#include <sys/socket.h>
+
+#include "base/fiber.h"
+#include "base/mem.h"
+#include "vmm-shim/channel/frame.h"
+#include "vmm-shim/devices/vsock.h"
+
+struct call {
+	struct loop *loop;
+	int fd;
+	struct buf request;
+	struct err *err;
+	int result;
+};
+
+/* The time is sent last, and only when it is asked for, since the guest may be slow to get that far. */
+static int converse(const struct call *call, struct err *err)
+{
+	AUTO_FRAME struct frame answer = { 0 };
+	int rc;
+
+	if (!frame_call(call->fd))
+		return err_set(err, -ECONNREFUSED, "no agent listens");
+	frame_send(call->fd, FRAME_WAKE, call->request.data, call->request.len);
+	rc = frame_receive(call->fd, &answer, err);
+	if (rc == 0 && answer.type == FRAME_TIME) {
+		uint64_t now_ns = loop_wall_ns(call->loop);
+
+		frame_send(call->fd, FRAME_TIME, &now_ns, sizeof(now_ns));
+		rc = frame_receive(call->fd, &answer, err);
+	}
+	if (rc == -ECONNRESET)
+		return err_set(err, -ECONNREFUSED, "the agent has gone");
+	return rc == 0 && answer.type != FRAME_DONE ? frame_refuse(&answer, err) : rc;
+}
+
+static void run_call(void *arg)
+{
+	struct call *call = arg;
+
+	call->result = converse(call, call->err);
+}
+
+static void compose(struct call *call, const struct vm_spec *spec)
+{
+	loop_random(call->loop, buf_reserve(&call->request, WAKE_SEED_BYTES), WAKE_SEED_BYTES);
+	call->request.len = WAKE_SEED_BYTES;
+	for (unsigned i = 0; i < spec->nic_count; i++) {
+		buf_put_u8(&call->request, (uint8_t)(spec->disk_count + i));
+		buf_put(&call->request, spec->nics[i].mac, ETH_ALEN);
+		buf_put_str(&call->request, spec->nics[i].ip);
+	}
+}
+
+int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *err)
+{
+	struct virtio *vsock = machine_device(machine, VIRTIO_ID_VSOCK, 0);
+	struct call call = { .loop = vsock->loop, .err = err };
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return err_sys(err, "cannot reach the guest's agent");
+	vsock_adopt_past_gate(vsock, pair[1]);
+	call.fd = pair[0];
+	compose(&call, spec);
+	fiber_offload(WORK_BLOCKING, run_call, &call);
+	cleanup_close(&call.fd);
+	buf_free(&call.request);
+	if (call.result == 0)
+		vsock_open_gate(vsock);
+	return call.result;
+}
