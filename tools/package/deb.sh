@@ -13,10 +13,10 @@ strip "$root"/usr/bin/*
 gzip -9n "$root"/usr/share/man/*/*
 mv "$root/usr/share/doc/blkd/LICENSE" "$root/usr/share/doc/blkd/copyright"
 
+mkdir "$root/DEBIAN"
 touch "$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O "$root"/usr/bin/*)
 size_kib=$(du -sk "$root" | cut -f1)
-mkdir "$root/DEBIAN"
 cat >"$root/DEBIAN/control" <<CONTROL
 Package: blkd
 Version: $version
