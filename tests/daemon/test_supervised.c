@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #include "base/mem.h"
 #include "tests/daemon/supervisor.h"
 #include "tests/e2e/model.h"
+#include "tests/guest/guest.h"
 #include "tests/vhost/bed.h"
 
 #define DISK_BYTES (8 * MIB)
@@ -82,6 +84,24 @@ static void verified_io_goes_through_twenty_restarts(void)
 	model_disconnect(bare);
 	model_disconnect(tracked);
 	WAIT_UNTIL(supervisor_count(supervisor) == 0);
+}
+
+static void linux_under_a_qemu_that_never_reconnects_notices_nothing(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct guest *guest = GUEST(.disks = LIST(new_disk(node, "disk")));
+
+	guest_check(guest, "head -c 256k /dev/urandom >/tmp/data");
+	for (int round = 0; round < 4; round++) {
+		guest_begin(guest,
+			    rig_format("dd if=/tmp/data of=/dev/vda bs=4k seek=%d oflag=direct && "
+				       "dd if=/dev/vda bs=4k skip=%d count=64 iflag=direct | cmp - /tmp/data",
+				       round, round));
+		supervisor_restart(supervisor, round % 2 ? SIGTERM : SIGKILL);
+		assert_int_equal(guest_finish(guest).status, 0);
+	}
+	guest_check_no_disk_errors(guest);
 }
 
 /* The flush waits for the locked store, so later requests overtake it, and GET_VRING_BASE waits for it in
@@ -155,6 +175,28 @@ static void half_a_message_and_the_notice_of_a_resize_survive(void)
 	MUST(vhost_driver_read_config(driver, &why));
 	assert_int_equal(driver->size_bytes, 16 * MIB);
 	bed_check_io(driver, 0);
+}
+
+static void a_migration_goes_on_logging(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	struct vhost_driver *driver =
+		connect_to(node, new_disk(node, "disk"), (struct vhost_driver_options){ 0 });
+	uint64_t page = bed_guest_address(driver, driver->buffer) / VHOST_LOG_PAGE_BYTES;
+	AUTO_CLOSE int log = memfd_create("log", MFD_CLOEXEC);
+	uint8_t marks = 0;
+
+	assert_int_equal(ftruncate(log, MIB), 0);
+	MUST(vhost_front_set_log(&driver->front, log, MIB, &why));
+	MUST(vhost_front_set_features(&driver->front, driver->features | VHOST_BIT(VHOST_FEATURE_LOG_ALL),
+				      &why));
+	settle(node, driver);
+	supervisor_restart(supervisor, SIGKILL);
+	bed_submit(driver, 0, VIRTIO_BLK_T_IN, 0);
+	bed_reap(driver, 0);
+	assert_int_equal(pread(log, &marks, 1, (off_t)(page / 8)), 1);
+	assert_true(marks & 1 << page % 8);
 }
 
 static void the_front_end_that_had_the_disk_keeps_it(void)
@@ -297,8 +339,10 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(verified_io_goes_through_twenty_restarts),
+		rig_test(linux_under_a_qemu_that_never_reconnects_notices_nothing),
 		rig_test(a_stalled_request_and_a_waiting_message_each_finish_once),
 		rig_test(half_a_message_and_the_notice_of_a_resize_survive),
+		rig_test(a_migration_goes_on_logging),
 		rig_test(the_front_end_that_had_the_disk_keeps_it),
 		rig_test(what_cannot_be_resumed_is_hung_up_and_dropped),
 		rig_test(a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody),
