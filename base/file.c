@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "base/mem.h"
+
+#define TOKEN_LEN_MAX 1024
 #include "base/units.h"
 
 int fd_write_all(int fd, const void *data, size_t len)
@@ -89,6 +91,29 @@ int dir_sync_parent(const char *path, struct err *err)
 	AUTO_CLOSE int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	return fd < 0 || fsync(fd) < 0 ? err_sys(err, "cannot sync the folder %s", parent) : 0;
+}
+
+int file_read_token(const char *path, char **token, struct err *err)
+{
+	AUTO_BUF struct buf file = { 0 };
+	int rc = file_read_text(path, MIB, &file, err);
+	const char *text;
+	size_t len = 0;
+
+	if (rc < 0)
+		return rc;
+	text = str_trim((char *)file.data);
+	while (text[len] > ' ' && text[len] <= '~')
+		len++;
+	if (len == 0 || len > TOKEN_LEN_MAX || text[len])
+		rc = err_set(err, -EINVAL,
+			     "the token file %s must hold one word of 1 to %d printable ASCII characters; "
+			     "`openssl rand -hex 32` makes one",
+			     path, TOKEN_LEN_MAX);
+	else
+		*token = str_dup(text);
+	explicit_bzero(file.data, file.room);
+	return rc;
 }
 
 int file_replace(const char *path, const void *data, size_t len, mode_t mode, struct err *err)

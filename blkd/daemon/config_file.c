@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/setting.h"
 #include "blkd/daemon/options.h"
 
 #define CONFIG_BYTES_MAX MIB
@@ -31,16 +32,6 @@ static void note_mistake(struct reading *reading, const struct err *err)
 	reading->mistake_line = reading->line;
 }
 
-/* No-break spaces come with text that is pasted from a web page. */
-static void blank_no_break_spaces(char *line)
-{
-	for (char *at; (at = strstr(line, "\xc2\xa0"));) {
-		*at = ' ';
-		memmove(at + 1, at + 2, strlen(at + 2) + 1);
-	}
-}
-
-/* Trims each line, as inih would take an indented one to continue the value above it. */
 static char *next_line(char *out, int size, void *arg)
 {
 	struct reading *reading = arg;
@@ -50,27 +41,11 @@ static char *next_line(char *out, int size, void *arg)
 	if (!line)
 		return NULL;
 	reading->line++;
-	blank_no_break_spaces(line);
-	if (!str_copy(out, (size_t)size, str_trim(line))) {
+	if (!str_copy(out, (size_t)size, setting_tidy_line(line))) {
 		err_format(&err, -EINVAL, "the line is longer than %d bytes", size - 1);
 		note_mistake(reading, &err);
 	}
 	return out;
-}
-
-/* Drops a trailing " # comment" (inih does that for ';') and quotes around the value. */
-static char *bare_value(char *value)
-{
-	char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
-
-	for (char *at = end ? end : value; *at; at++)
-		if (isspace((unsigned char)at[0]) && at[1] == '#')
-			at[1] = '\0';
-	value = str_trim(value);
-	if (!end || end[1])
-		return value;
-	*end = '\0';
-	return value + 1;
 }
 
 static int apply(struct reading *reading, char *section, char *name, char *value, struct err *err)
@@ -93,8 +68,8 @@ static int apply(struct reading *reading, char *section, char *name, char *value
 	if (reading->seen & bit && option->kind != OPTION_PATHS && option->kind != OPTION_TEXTS)
 		return err_set(err, -EINVAL, "%s is set a second time; remove one", option->name);
 	reading->seen |= bit;
-	if (reading->given & bit ||
-	    daemon_option_set(option, bare_value(value), reading->base_dir, reading->config, err) == 0)
+	if (reading->given & bit || daemon_option_set(option, setting_bare_value(value), reading->base_dir,
+						      reading->config, err) == 0)
 		return 0;
 	return err_prefix(err, "%s", option->name);
 }

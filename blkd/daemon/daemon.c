@@ -137,14 +137,14 @@ static int read_secrets(struct err *err)
 	for (size_t i = 0; rc == 0 && i < config->key_files.list.len; i++)
 		rc = secret_read_key(config->key_files.list.items[i], &self.keyring, err);
 	if (rc == 0 && config->token_file)
-		rc = secret_read_token(config->token_file, &self.token, err);
+		rc = file_read_token(config->token_file, &self.token, err);
 	if (rc == 0 && config->read_token_file)
-		rc = secret_read_token(config->read_token_file, &self.read_token, err);
+		rc = file_read_token(config->read_token_file, &self.read_token, err);
 	if (rc == 0 && self.read_token && strcmp(self.read_token, self.token) == 0)
 		rc = err_set(err, -EINVAL,
 			     "--read-token-file holds the same token as --token-file; make another");
 	if (rc == 0 && config->peer_token_file)
-		rc = secret_read_token(config->peer_token_file, &self.peer_token, err);
+		rc = file_read_token(config->peer_token_file, &self.peer_token, err);
 	if (rc == 0 && config->tls_cert)
 		rc = secret_read_tls(config->tls_cert, config->tls_key, config->tls_ca, &self.cert_pem,
 				     &self.key_pem, err);

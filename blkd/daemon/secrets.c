@@ -9,9 +9,6 @@
 #include "base/file.h"
 
 #define SECRET_BYTES_MAX MIB
-enum {
-	TOKEN_LEN_MAX = 1024
-};
 
 static void secret_free(struct buf *secret)
 {
@@ -54,27 +51,6 @@ int secret_read_key(const char *path, struct keyring *ring, struct err *err)
 			       file.len > 4 * KEY_BYTES && memchr(file.data, 0, 4) ? " (is it UTF-16?)" : "");
 	keyring_add(ring, secret);
 	explicit_bzero(secret, sizeof(secret));
-	return 0;
-}
-
-int secret_read_token(const char *path, char **token, struct err *err)
-{
-	AUTO_SECRET struct buf file = { 0 };
-	int rc = file_read_text(path, SECRET_BYTES_MAX, &file, err);
-	const char *text;
-	size_t len = 0;
-
-	if (rc < 0)
-		return rc;
-	text = str_trim((char *)file.data);
-	while (text[len] > ' ' && text[len] <= '~')
-		len++;
-	if (len == 0 || len > TOKEN_LEN_MAX || text[len])
-		return err_set(err, -EINVAL,
-			       "the token file %s must hold one word of 1 to %d printable ASCII characters; "
-			       "`openssl rand -hex 32` makes one",
-			       path, TOKEN_LEN_MAX);
-	*token = str_dup(text);
 	return 0;
 }
 

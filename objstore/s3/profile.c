@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/setting.h"
 #include "objstore/s3/text.h"
 
 static const char *const key_names[PROFILE_KEYS] = {
@@ -31,8 +32,8 @@ struct scan {
 };
 
 /*
- * inih cuts long lines and section names short, and takes indented lines for continuations. So it gets
- * each line trimmed and only as far as fits, and whole values and names are taken from the original.
+ * inih cuts long lines and section names short. So it gets each line only as far as fits, and whole values
+ * and names are taken from the original.
  */
 static char *next_line(char *out, int size, void *arg)
 {
@@ -40,7 +41,7 @@ static char *next_line(char *out, int size, void *arg)
 
 	if (!scan->rest)
 		return NULL;
-	scan->line = str_trim(strsep(&scan->rest, "\n"));
+	scan->line = setting_tidy_line(strsep(&scan->rest, "\n"));
 	if (*scan->line == '[')
 		scan->section = scan->line;
 	snprintf(out, (size_t)size, "%.*s\n", size - 3, scan->line);
@@ -72,9 +73,14 @@ static int on_setting(void *arg, const char *section, const char *name, const ch
 		return 1;
 	scan->profile->found = true;
 	for (size_t key = 0; key < PROFILE_KEYS; key++) {
-		const char *value = str_trim(separator + 1);
+		char *value = str_trim(separator + 1);
 
-		if (strcasecmp(name, key_names[key]) != 0 || !*value)
+		if (strcasecmp(name, key_names[key]) != 0)
+			continue;
+		/* In a command, quotes and the rest are its own. */
+		if (key != PROFILE_PROCESS)
+			value = setting_bare_value(value);
+		if (!*value)
 			continue;
 		free(scan->profile->values[key]);
 		scan->profile->values[key] = str_dup(value);

@@ -210,11 +210,12 @@ static void instance_metadata_is_asked_only_if_allowed(void)
 static void untidy_profile_files_read_like_clean_ones(void)
 {
 	const char *name = rig_format("%070d", 1), *token = rig_format("%02000d==", 2);
-	const char *text = rig_format(
-		"\xef\xbb\xbf# mine\r\n[profile %s2]\r\naws_access_key_id = other\r\n\r\n"
-		" [ Profile  %s ] \r\n  AWS_Access_Key_ID =  mine \r\ns3 =\r\n  max_queue_size = 1\r\n"
-		"\taws_secret_access_key: s\r\n; aws_access_key_id = old\r\naws_session_token=%s",
-		name, name, token);
+	const char *text =
+		rig_format("\xef\xbb\xbf# mine\r\n[profile %s2]\r\naws_access_key_id = other\r\n\r\n"
+			   " [ Profile  %s ] \r\n  AWS_Access_Key_ID\xc2\xa0=  \"mine\" # a note\r\ns3 =\r\n "
+			   " max_queue_size = 1\r\n"
+			   "\taws_secret_access_key: s\r\n; aws_access_key_id = old\r\naws_session_token=%s",
+			   name, name, token);
 
 	begin();
 	expect_identity(LIST(file_in("AWS_CONFIG_FILE", text), rig_format("AWS_PROFILE=%s", name)),

@@ -47,7 +47,9 @@ const char *program_need(const char *name)
 	const char *path = program_find(name);
 
 	if (!path)
-		rig_skip("%s is not built, not on PATH and not in build/tools/bin; see `make setup` in docs/contributing.md", name);
+		rig_skip("%s is not built, not on PATH and not in build/tools/bin; see `make setup` in "
+			 "docs/contributing.md",
+			 name);
 	return path;
 }
 

@@ -35,9 +35,8 @@ static const char *option_text(const struct cli *cli, const char *field)
 int ranker_init(struct ranker *ranker, struct cli *cli)
 {
 	double patience_s = json_number_value(json_object_get(cli->options, "patience"));
-	const char *path = option_text(cli, "token_file"), *token;
-	AUTO_BUF struct buf file = { 0 };
-	size_t len = 0;
+	const char *path = option_text(cli, "token_file");
+	AUTO_FREE char *token = NULL;
 
 	*ranker = (struct ranker){
 		NULL, option_text(cli, "tls_ca"), option_text(cli, "zone"), option_text(cli, "region"),
@@ -47,14 +46,8 @@ int ranker_init(struct ranker *ranker, struct cli *cli)
 		return err_set(&cli->err, -EIO, "cannot start libcurl");
 	if (!path)
 		return 0;
-	if (file_read_text(path, 8 * KIB, &file, &cli->err) < 0)
+	if (file_read_token(path, &token, &cli->err) < 0)
 		return cli->err.code;
-	token = str_trim((char *)file.data);
-	while (token[len] > ' ' && token[len] <= '~')
-		len++;
-	if (len == 0 || token[len])
-		return err_set(&cli->err, -EINVAL, "the token file %s must hold one word of printable ASCII",
-			       path);
 	ranker->authorization = str_format("Authorization: Bearer %s", token);
 	return 0;
 }
