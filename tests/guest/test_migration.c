@@ -8,8 +8,8 @@
 #include "tests/promises/cluster.h"
 
 /*
- * In each pass its guest writes to the disk and reads that back. Then it fills its page cache afresh from the
- * first 4 MiB, and prints their checksum twice. Only the daemon writes to those pages, so without the dirty
+ * In each pass its guest fills its page cache afresh from the first 4 MiB, writes beyond them and reads that
+ * back, and prints the checksum of the cached pages. Only the daemon writes to those, so without the dirty
  * log they would arrive stale. The monitor is on stdin.
  */
 static struct process *start_guest(const char *socket, const char *const *options, int monitor_fd)
@@ -18,11 +18,11 @@ static struct process *start_guest(const char *socket, const char *const *option
 		"console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
 		"init_on_alloc=0 "
 		"rdinit=/bin/sh -- -c \"mount -t devtmpfs dev /dev; sh /load-modules; exec 3</dev/vda; "
-		"for n in $(seq 9999); do yes $n | head -c 65536 >/d; "
+		"for n in $(seq 9999); do blockdev --flushbufs /dev/vda || echo WRONG; "
+		"dd if=/dev/vda of=/dev/null bs=64k count=64 status=none; yes $n | head -c 65536 >/d; "
 		"dd if=/d of=/dev/vda bs=16k seek=256 oflag=direct conv=notrunc,fsync status=none && "
 		"dd if=/dev/vda bs=16k skip=256 count=4 iflag=direct status=none | cmp /d || echo WRONG; "
-		"blockdev --flushbufs /dev/vda || echo WRONG; for i in 1 2; do "
-		"echo sum $(dd if=/dev/vda bs=64k count=64 status=none | md5sum); done; done\"";
+		"echo sum $(dd if=/dev/vda bs=64k count=64 status=none | md5sum); done\"";
 	const char *const *argv = LIST(
 		"qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot", "-display",
 		"none", "-m", "256M", "-object", "memory-backend-memfd,id=memory,share=on,size=256M", "-numa",
