@@ -16,7 +16,7 @@ if ! command -v micromamba >/dev/null; then
 	exit 0
 fi
 echo "Installing ${missing[*]} into $dir"
-verb=create
-[ ! -d "$dir/conda-meta" ] || verb=install
-micromamba "$verb" -q -y -p "$dir" -c conda-forge "${missing[@]}" >/dev/null ||
+# Not `create`, which refuses a folder that has other programs in it.
+mkdir -p "$dir/conda-meta"
+micromamba install -q -y -p "$dir" -c conda-forge "${missing[@]}" >/dev/null ||
 	echo "micromamba failed; the tests that need ${missing[*]} will be skipped." >&2
