@@ -13,9 +13,9 @@
 #include "base/table.h"
 #include "vhost/keeper.h"
 
-#define MAGIC UINT32_C(0x6e63766b)
+#define MAGIC "BKE1"
 enum {
-	VERSION = 1,
+	MAGIC_BYTES = 4,
 	ADDRESS_SIZE = 512,
 };
 
@@ -125,8 +125,7 @@ void letter_address(struct letter *letter, const char *name, const char *path)
 	char address[ADDRESS_SIZE];
 
 	format_address(address, name, path);
-	buf_put_u32(&letter->text, MAGIC);
-	buf_put_u8(&letter->text, VERSION);
+	buf_put(&letter->text, MAGIC, MAGIC_BYTES);
 	buf_put_str(&letter->text, address);
 }
 
@@ -188,15 +187,13 @@ static int take_address(struct heirloom *heirloom, struct err *err)
 {
 	struct buf *text = &heirloom->letter.text;
 	struct reader in = reader_of(text->data, text->len);
-	uint32_t magic = read_u32(&in);
-	uint8_t version = read_u8(&in);
+	char magic[MAGIC_BYTES];
 
-	if (magic == MAGIC && version != VERSION)
-		return err_set(err, -EPROTO, "its state has version %d; this build knows %d", version,
-			       VERSION);
+	read_bytes(&in, magic, sizeof(magic));
 	read_str(&in, heirloom->address, sizeof(heirloom->address));
-	if (magic != MAGIC || in.bad)
-		return err_set(err, -EBADMSG, "its state is not in blkd's format");
+	if (in.bad || memcmp(magic, MAGIC, sizeof(magic)) != 0)
+		return err_set(err, -EPROTO, "its state has the format \"%.4s\"; this build knows " MAGIC,
+			       magic);
 	memmove(text->data, in.at, in.left);
 	text->len = in.left;
 	return 0;
