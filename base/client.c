@@ -51,11 +51,6 @@ void client_set_timeout(struct client *client, uint64_t timeout_ns)
 	client->deadline_ns = timeout_ns ? clock_now_ns() + timeout_ns : 0;
 }
 
-unsigned client_status(const struct client *client)
-{
-	return (unsigned)client->status;
-}
-
 void client_add_query(struct buf *path, const char *name, const char *value)
 {
 	char *escaped = value ? curl_easy_escape(NULL, value, 0) : NULL;

@@ -22,8 +22,6 @@ struct client *client_new(const char *socket_path);
 void client_free(struct client *client);
 /* Bounds all later calls together, from now; the daemon is told, so that it can say what it waited for. */
 void client_set_timeout(struct client *client, uint64_t timeout_ns);
-/* The HTTP status of the last reply. */
-unsigned client_status(const struct client *client);
 
 /*
  * client_call(client, "PUT", json_pack("{s:I}", "size_bytes", size), &reply, err, "/v1/volumes/%s", name)

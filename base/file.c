@@ -116,20 +116,6 @@ int file_read_token(const char *path, char **token, struct err *err)
 	return rc;
 }
 
-int file_replace(const char *path, const void *data, size_t len, mode_t mode, struct err *err)
-{
-	AUTO_FREE char *draft = str_format("%s.new", path);
-	AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
-
-	if (fd < 0 || fd_write_all(fd, data, len) < 0 || fsync(fd) < 0 || rename(draft, path) < 0) {
-		int rc = err_sys(err, "cannot write %s", path);
-
-		unlink(draft);
-		return rc;
-	}
-	return dir_sync_parent(path, err);
-}
-
 int dir_make(const char *path, mode_t mode, struct err *err)
 {
 	AUTO_FREE char *copy = str_dup(path);

@@ -12,8 +12,6 @@ int file_read(const char *path, size_t max_bytes, struct buf *out, struct err *e
 int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct err *err);
 /* One word of printable ASCII, with any white space around it. The caller frees it. */
 int file_read_token(const char *path, char **token, struct err *err);
-/* Replaces the file atomically and durably. */
-int file_replace(const char *path, const void *data, size_t len, mode_t mode, struct err *err);
 /* Makes the folder and its missing parents, durably. */
 int dir_make(const char *path, mode_t mode, struct err *err);
 /* Makes the folder entry of path durable. */

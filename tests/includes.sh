@@ -19,4 +19,14 @@ blkd base vhost cache objstore
 vmm-shim base vhost
 tools base vhost
 LAYERS
+
+# Within the daemon, a folder includes only those before it.
+above="pack|map|layer|hot|fleet|volume|lineage|ops|api|daemon"
+while [[ $above == *"|"* ]]; do
+	folder=blkd/${above%%|*} above=${above#*|}
+	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s+\"blkd/($above)/" "$folder"; then
+		echo "$folder/ may include none of blkd/{${above//|/,}}"
+		status=1
+	fi
+done
 exit $status

@@ -1,8 +1,7 @@
 #include "blkd/layer/probe.h"
 
 enum {
-	STEPS_PER_TURN = 1024,
-	AHEAD_BLOCKS = 64 << LEAF_BITS
+	STEPS_PER_TURN = 1024
 };
 
 /* Returns whether the delta has any of the block. */
@@ -56,12 +55,6 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 	else if (!ref_is_hole(&answer.ref))
 		out->tier = TIER_DAMAGED;
 	return 0;
-}
-
-int layer_probe(struct layers *layers, const struct layer *layer, uint64_t block, struct probe *out,
-		struct err *err)
-{
-	return probe_ahead(layers, layer, block, AHEAD_BLOCKS, out, err);
 }
 
 static int take_turns(uint64_t steps, struct err *err)

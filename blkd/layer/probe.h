@@ -10,9 +10,6 @@ struct probe {
 	uint64_t seq;	      /* for TIER_LOG: of the newest entry in the block */
 };
 
-int layer_probe(struct layers *layers, const struct layer *layer, uint64_t block, struct probe *out,
-		struct err *err);
-
 /* visit returns 0 to go on, 1 to stop, or a negative errno. Each run is cut off at the end block. */
 int layer_walk(struct layers *layers, const struct layer *layer, uint64_t block, uint64_t end,
 	       int (*visit)(void *arg, uint64_t block, const struct probe *probe, struct err *err), void *arg,

@@ -5,7 +5,7 @@ metadata: {name: blkd, namespace: blkd}
 spec:
   selector:
     matchLabels: {app: blkd}
-  # Guests wait while the daemon restarts, and lose nothing.
+  # Guests wait while the daemon restarts, and lose nothing. Their VMM must be one that reconnects.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 1}

@@ -43,20 +43,6 @@ static void what_is_no_plain_file_is_named(void)
 	assert_int_equal(file_read("/dev/zero", MIB, &out, &err), -EFBIG);
 }
 
-static void replacing_is_all_or_nothing(void)
-{
-	const char *path = temp_path("file"), *dir = temp_dir();
-	struct stat info;
-
-	assert_int_equal(file_replace(path, "a long text", 11, 0644, NULL), 0);
-	assert_int_equal(file_replace(path, "short", 5, 0600, NULL), 0);
-	assert_string_equal(temp_read(path, NULL), "short");
-	assert_int_equal(stat(path, &info), 0);
-	assert_int_equal(info.st_mode & 0777, 0600);
-	assert_int_equal(file_replace(dir, "x", 1, 0600, NULL), -EISDIR);
-	assert_false(path_exists(rig_format("%s.new", dir)));
-}
-
 static void folders_are_made_with_their_parents(void)
 {
 	const char *path = temp_path("a/b/c/"), *file = temp_path("file");
@@ -78,7 +64,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(text_reads_as_people_save_it),
 		rig_test(what_is_no_plain_file_is_named),
-		rig_test(replacing_is_all_or_nothing),
 		rig_test(folders_are_made_with_their_parents),
 	};
 

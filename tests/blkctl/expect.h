@@ -9,7 +9,6 @@
 void expect_exit(struct output output, int status, const char *part);
 
 #define CTL_FAILS(node, part, ...) expect_exit(CTL(node, __VA_ARGS__), 1, part)
-#define CTL_MISUSE(node, part, ...) expect_exit(CTL(node, __VA_ARGS__), 2, part)
 
 /* Runs `sh -ec script` in a folder, with blkctl on PATH and aimed at the node. */
 struct process_spec shell_command(struct node *node, const char *dir, const char *script);

@@ -113,11 +113,6 @@ static bool receive(struct guest *guest, int wait_ms)
 	return answer->len && answer->data[answer->len - 1] == ANSWER_END;
 }
 
-bool guest_is_busy(struct guest *guest)
-{
-	return !receive(guest, 0);
-}
-
 struct output guest_finish(struct guest *guest)
 {
 	uint64_t deadline_ns = rig_now_ns() + ANSWER_PATIENCE_S * NS_PER_S;

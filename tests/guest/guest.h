@@ -32,7 +32,6 @@ int guest_relay(struct guest *guest, const char *line);
 
 /* guest_run in steps, for a test that acts meanwhile. */
 void guest_begin(struct guest *guest, const char *line);
-bool guest_is_busy(struct guest *guest);
 struct output guest_finish(struct guest *guest);
 
 /* Pulls the plug: the guest neither syncs nor unmounts. */
