@@ -177,6 +177,37 @@ static void half_a_message_and_the_notice_of_a_resize_survive(void)
 	bed_check_io(driver, 0);
 }
 
+static void a_kill_amid_messages_answers_each_once_or_hangs_up(void)
+{
+	struct node *node = node_new((struct node_spec){ 0 });
+	struct supervisor *supervisor = supervisor_start(node);
+	const char *path = new_disk(node, "disk");
+	struct vhost_header questions[100];
+
+	for (size_t i = 0; i < ARRAY_LEN(questions); i++)
+		questions[i] =
+			(struct vhost_header){ i % 2 ? VHOST_USER_GET_QUEUE_NUM : VHOST_USER_GET_FEATURES,
+					       VHOST_FLAG_VERSION };
+	for (unsigned round = 0; round < 6; round++) {
+		struct vhost_driver *driver = connect_to(node, path, firecracker);
+
+		assert_int_equal(send(driver->front.fd, questions, sizeof(questions), 0), sizeof(questions));
+		usleep(200 * round);
+		supervisor_restart(supervisor, SIGKILL);
+		if (is_hung_up(driver)) {
+			assert_contains(node_log(node), "died amid one of its messages");
+		} else {
+			for (size_t i = 0; i < ARRAY_LEN(questions); i++)
+				MUST(vhost_front_await(&driver->front, questions[i].id, 8,
+						       &(struct vhost_message){ 0 }, &why));
+			bed_check_io(driver, 0);
+			assert_false(fd_is_readable(driver->front.fd));
+		}
+		bed_close(driver);
+		WAIT_UNTIL(supervisor_count(supervisor) == 0);
+	}
+}
+
 static void a_migration_goes_on_logging(void)
 {
 	struct node *node = node_new((struct node_spec){ 0 });
@@ -342,6 +373,7 @@ int main(int argc, char **argv)
 		rig_test(linux_under_a_qemu_that_never_reconnects_notices_nothing),
 		rig_test(a_stalled_request_and_a_waiting_message_each_finish_once),
 		rig_test(half_a_message_and_the_notice_of_a_resize_survive),
+		rig_test(a_kill_amid_messages_answers_each_once_or_hangs_up),
 		rig_test(a_migration_goes_on_logging),
 		rig_test(the_front_end_that_had_the_disk_keeps_it),
 		rig_test(what_cannot_be_resumed_is_hung_up_and_dropped),
