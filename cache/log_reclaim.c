@@ -10,6 +10,7 @@
 
 enum {
 	ROUND_SEGMENTS_MAX = 256,
+	MOVES_PER_TURN = 32,
 	READ_TRIES = 5
 };
 #define LAZY_NS (500 * NS_PER_MS)
@@ -102,9 +103,12 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 	loaded = segment->live_blocks > blocks / 64 && !first_live_is_resident(log, segment);
 	if (loaded)
 		space_read_segment(log->space, log->disk, segment->place, data);
-	for (uint32_t i = 0; i < blocks && segment->live_blocks; i++) {
-		if (segment->entries[i])
-			move_block(log, segment, i, data + (size_t)i * BLOCK_BYTES, loaded);
+	for (uint32_t i = 0, moved = 0; i < blocks && segment->live_blocks; i++) {
+		if (!segment->entries[i])
+			continue;
+		move_block(log, segment, i, data + (size_t)i * BLOCK_BYTES, loaded);
+		if (++moved % MOVES_PER_TURN == 0)
+			fiber_yield();
 	}
 	while (wait_to_move(log) && !list_is_empty(&segment->zeroes))
 		log_move_zero(log, list_first(&segment->zeroes, struct log_zero, link));
