@@ -117,7 +117,15 @@ static void sync_if_wanted(struct log *log)
 		disk_submit(log->disk, &log->sync_op);
 }
 
-/* Without a later batch to say that it was synced, damage to the last one would look like a torn write. */
+/*
+ * Without a later batch to say that it was synced, damage to the last one would look like a torn write.
+ * There are two, since the same damage may take one of them.
+ */
+static void vouch(struct log *log)
+{
+	log_append_empty(log);
+	log_append_empty(log);
+}
 static void idle_fire(struct timer *timer)
 {
 	struct log *log = container_of(timer, struct log, idle);
@@ -127,7 +135,7 @@ static void idle_fire(struct timer *timer)
 		return;
 	if (log->synced == log->end)
 		save_manifests(log, log->head);
-	log_append_empty(log);
+	vouch(log);
 }
 
 static void release_waiters(struct log *log, struct list *waiters, uint64_t reached)
@@ -221,7 +229,7 @@ void log_settle(struct log *log)
 		save_manifests(log, log->head);
 		if (log->vouched >= log->mark || !log_can_move(log))
 			return;
-		log_append_empty(log);
+		vouch(log);
 	}
 }
 

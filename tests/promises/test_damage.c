@@ -79,6 +79,22 @@ static void a_damaged_unsent_block_is_an_error_everywhere_until_it_is_rewritten(
 	sandbox_verify(sandbox);
 }
 
+static void damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a_tear(void)
+{
+	struct node *node = cluster_node(cluster_on_dir(), NULL);
+	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
+
+	CTL_OK(node, "checkpoint", "disk");
+	sandbox_write(sandbox, VICTIM, REPLICA_BLOCK);
+	node_stop(node);
+	temp_remove(rig_format("%s/meta", node->spec.data_dir));
+	flip_byte(cache_file(node),
+		  replica_find(sandbox->replica, VICTIM, cache_file(node)) + REPLICA_BLOCK + 20);
+	spoil(sandbox->replica, VICTIM, cache_file(node));
+	node_start(node);
+	assert_int_equal(read_in_pieces(sandbox), 0);
+}
+
 /* Three flushed batches of one block each. Returns where the header of the victim's lies. */
 static int64_t write_batches_and_kill(struct node *node, struct sandbox *sandbox)
 {
@@ -240,6 +256,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(a_damaged_cached_block_is_fetched_again_once),
 		rig_test(a_damaged_unsent_block_is_an_error_everywhere_until_it_is_rewritten),
+		rig_test(damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a_tear),
 		rig_test(one_damaged_log_header_or_superblock_loses_nothing),
 		rig_test(a_gap_in_the_log_sets_the_volume_aside_instead_of_serving_old_data),
 		rig_test(damage_in_the_store_is_an_error_and_verify_names_it),
