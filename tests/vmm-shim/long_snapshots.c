@@ -30,7 +30,7 @@ static const char *image_with_fio(void)
 	return image;
 }
 
-static struct sandbox boot(struct node *node, const char *image)
+static struct sandbox boot(struct node *node, const char *image, const char *memory)
 {
 	struct sandbox box;
 
@@ -39,7 +39,7 @@ static struct sandbox boot(struct node *node, const char *image)
 	CTL_OK(node, "create", "counts", "--size", "1G");
 	CTL_OK(node, "create", "scratch", "--size", "1G");
 	box = sandbox_run((struct process_spec){ 0 },
-			  LIST("--cpus", "2", "--socket", node->socket, "--volume", "root", "--volume",
+			  LIST("--cpus", "2", "--memory", memory, "--socket", node->socket, "--volume", "root", "--volume",
 			       "counts", "--volume", "scratch"));
 	sandbox_await_boot(&box);
 	counter_start(&box);
@@ -63,7 +63,7 @@ static void a_chain_of_ten_keeps_memory_and_disks_in_step(void)
 {
 	const char *store = store_dir_url();
 	struct node *node = start_node(store);
-	struct sandbox box = boot(node, image_with_fio());
+	struct sandbox box = boot(node, image_with_fio(), "4G");
 	unsigned count = 0;
 
 	sandbox_check(
@@ -163,7 +163,7 @@ static void a_kill_at_any_point_leaves_a_whole_snapshot(void)
 {
 	unsigned points = 8;
 	struct node *node = start_node(store_dir_url());
-	struct sandbox box = boot(node, sandbox_root_image(NULL));
+	struct sandbox box = boot(node, sandbox_root_image(NULL), "256M");
 
 	take_whole(&box);
 	for (unsigned point = 1; point <= points; point++) {
@@ -176,11 +176,26 @@ static void a_kill_at_any_point_leaves_a_whole_snapshot(void)
 	CTL_OK(node, "verify", "series");
 }
 
+static void a_snapshot_of_disks_alone_is_booted(void)
+{
+	struct node *node = start_node(store_dir_url());
+	struct sandbox box = boot(node, sandbox_root_image(NULL), "256M");
+
+	sandbox_check(&box, "echo kept >/note");
+	SNAPSHOT(&box, "disks", "--scope", "disk");
+	sandbox_halt(&box);
+	box = RESTORE(node, "disks", "--rm", "--memory", "256M", "--cmdline", SANDBOX_CMDLINE);
+	sandbox_await_boot(&box);
+	assert_string_equal(sandbox_check(&box, "cat /note; ls /dev/shm"), "kept");
+	sandbox_stop(&box);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_chain_of_ten_keeps_memory_and_disks_in_step),
 		rig_test(a_kill_at_any_point_leaves_a_whole_snapshot),
+		rig_test(a_snapshot_of_disks_alone_is_booted),
 	};
 
 	kvm_enter(argv);

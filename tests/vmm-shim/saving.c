@@ -1,10 +1,29 @@
 #include "tests/vmm-shim/saving.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/mem.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+
+void snapshot_assemble(struct node *node, const char *name, const void *state, size_t len)
+{
+	const char *image = temp_path("memory.raw"), *pages = temp_read(FIXTURE_PAGES, NULL);
+	const char *volume = rig_format("%s-memory", name), *disk = rig_format("%s-disk", name);
+	AUTO_CLOSE int fd = open(image, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	assert_int_equal(pwrite(fd, state, len, 0), len);
+	assert_int_equal(pwrite(fd, pages, 4096, 3 * MIB + 7 * 4096), 4096);
+	assert_int_equal(pwrite(fd, pages + 4096, 4096, 3 * MIB + 224 * 4096), 4096);
+	assert_return_code(ftruncate(fd, 131 * MIB), 0);
+	CTL_OK(node, "import", volume, image);
+	CTL_OK(node, "create", disk, "--size", "32M");
+	RUN_OK("curl", "-sSf", "--unix-socket", node->socket, rig_format("http://blkd/v1/sandboxes/%s", name), "-d",
+	       rig_format("{\"parts\": [{\"name\": \"memory\", \"ref\": \"%s\"}, {\"name\": \"disk0\", \"ref\": \"%s\"}]}", volume, disk));
+}
 
 struct process_spec snapshot_command(const struct sandbox *box, const char *const *args)
 {

@@ -5,6 +5,13 @@
 #include "tests/rig/node.h"
 #include "tests/vmm-shim/sandbox.h"
 
+/* The state of a real guest of 128 MiB, with two vCPUs, a disk and a tap; and its pages 7 and 224. */
+#define FIXTURE_STATE "tests/vmm-shim/fixtures/v1.state"
+#define FIXTURE_PAGES "tests/vmm-shim/fixtures/v1.pages"
+
+/* Makes a sandbox snapshot of this state, the fixture's pages and an empty disk. */
+void snapshot_assemble(struct node *node, const char *name, const void *state, size_t len);
+
 /* `blkvm snapshot --json`, then the arguments. */
 struct process_spec snapshot_command(const struct sandbox *box, const char *const *args);
 json_t *snapshot_take(const struct sandbox *box, const char *const *args);

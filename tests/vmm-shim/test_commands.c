@@ -35,6 +35,26 @@ static void wrong_usage_is_named(void)
 	REFUSED(2, "exactly one", "cp", "--api-sock", "a", "b", "c");
 	REFUSED(125, "NAME=VALUE", "exec", "--api-sock", "a", "--env", "b", "true");
 	REFUSED(125, "missing", "exec", "--api-sock", "a", "--");
+	REFUSED(2, "all or disk", "snapshot", "--api-sock", "a", "b", "--scope", "memory");
+	REFUSED(2, "--keep", "snapshot", "--api-sock", "a", "b", "--keep", "0");
+	REFUSED(2, "a/../b", "snapshot", "--api-sock", "a", "a/../b");
+	REFUSED(2, "must follow the --tap", "restore", "a", "--ip", "192.0.2.9");
+	REFUSED(2, "--size is missing", "pool", "a", "--api-sock", "b");
+}
+
+static void every_option_is_in_the_manual_page(void)
+{
+	const char *manual = temp_read("docs/man/blkvm.1.scd", NULL);
+	size_t count = 0;
+
+	for (const char *line = strstr(RUN_OK("blkvm", "--help"), "\n\n  "); (line = strstr(line + 1, "\n  "));) {
+		const char *command = rig_format("%.*s", (int)strcspn(line + 3, " "), line + 3);
+
+		assert_contains(manual, rig_format("\n*%s*", command));
+		for (const char *at = RUN_OK("blkvm", command, "--help"); (at = strstr(at + 1, "\n  --")); count++)
+			assert_contains(manual, rig_format("*%.*s*", (int)strcspn(at + 3, " "), at + 3));
+	}
+	assert_true(count > 50);
 }
 
 static void what_is_no_kernel_is_named(void)
@@ -72,6 +92,8 @@ static void what_is_missing_on_the_host_is_named(void)
 	REFUSED(1, "no user no-such-user", "run", "--kernel", kernel, "--run-as", "no-such-user");
 	REFUSED(1, "need cgroup v2", "run", "--kernel", kernel, "--cpu-limit", "1", "--cgroup", dir);
 	REFUSED(125, "no blkvm listens", "exec", "--api-sock", missing, "true");
+	REFUSED(1, "no blkd listens", "restore", "a", "--socket", missing, "--api-sock", api);
+	assert_string_equal(RUN_OK("ls", dir), "");
 	temp_write(api, "mine", 4);
 	REFUSED(1, "is in use", "--api-sock", api);
 	assert_string_equal(temp_read(api, NULL), "mine");
@@ -161,6 +183,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(wrong_usage_is_named),
+		rig_test(every_option_is_in_the_manual_page),
 		rig_test(what_is_no_kernel_is_named),
 		rig_test(what_is_missing_on_the_host_is_named),
 		rig_test(the_api_refuses_clearly_and_changes_nothing),

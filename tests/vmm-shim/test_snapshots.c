@@ -5,10 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/saving.h"
+#include "vmm-shim/snapshot/saved.h"
 
 #define NEW_ADDRESS "192.0.2.3"
 #define READ_MAC "cat /sys/class/net/eth0/address"
@@ -39,6 +41,7 @@ static struct sandbox boot(struct node *node)
 	sandbox_await_boot(&box);
 	sandbox_check(&box, "date -s 2001-01-01");
 	counter_start(&box);
+	process_start(sandbox_command(&box, "exec", LIST("sleep", "9999")));
 	return box;
 }
 
@@ -110,11 +113,15 @@ static void counts_on_elsewhere(struct node *node, unsigned count, const char *o
 	assert_true(counter_await_progress(&box) > count);
 	STEP(has_a_new_identity(&box, old_mac));
 	counter_stop(&box);
+	/* Its client stayed behind. */
+	WAIT_UNTIL(BLKVM(&box, "exec", "pidof", "sleep").status == 1);
 	next = SNAPSHOT(&box, "quiet");
 	printf("    %.1f MiB of memory for its next snapshot\n",
 	       (double)json_integer_at(next, "memory_written_bytes") / MIB);
 	assert_in_range(json_integer_at(next, "memory_written_bytes"), 1, 24 * MIB);
 	sandbox_stop(&box);
+	if (access("/dev/userfaultfd", R_OK | W_OK) == 0)
+		assert_null(strstr(process_log(box.process), "userfaultfd"));
 
 	volume = strstr(process_log(box.process), "disk vda is the volume ");
 	assert_non_null(volume);
@@ -124,12 +131,26 @@ static void counts_on_elsewhere(struct node *node, unsigned count, const char *o
 			"attachment")));
 }
 
+/* With no capabilities and no such device, unless the kernel lets anybody have a userfaultfd. */
+static struct sandbox restore_without_userfaultfd(struct node *node, const char *name)
+{
+	struct sandbox box = { .api = temp_path("api.sock") };
+
+	box.process = process_start((struct process_spec){ .argv = LIST("unshare", "--mount", "sh", "-ec",
+		("[ ! -e /dev/userfaultfd ] || mount --bind /dev/null /dev/userfaultfd; exec setpriv --bounding-set=-all \"$@\""),
+		"sh", program_need("blkvm"), "restore", name, "--rm", "--run-as", "0", "--socket", node->socket, "--api-sock", box.api) });
+	WAIT_UNTIL((process_check(box.process), strstr(process_log(box.process), "restored")));
+	if (temp_read("/proc/sys/vm/unprivileged_userfaultfd", NULL)[0] == '0')
+		assert_contains(process_log(box.process), "userfaultfd is not permitted");
+	return box;
+}
+
 static void forks_diverge(struct node *node)
 {
 	const char *volumes = CTL_OK(node, "list"), *drawn[FORKS];
 	struct sandbox pool = pool_start(node, "quiet", 1);
 	struct sandbox forks[FORKS] = { pool_claim(&pool), pool_claim(&pool), RESTORE(node, "quiet", "--rm"),
-					RESTORE(node, "quiet", "--rm", "--eager") };
+					restore_without_userfaultfd(node, "quiet") };
 
 	assert_string_not_equal(forks[0].api, forks[1].api);
 	pool_await_ready(&pool, 1);
@@ -150,6 +171,27 @@ static void forks_diverge(struct node *node)
 	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
 }
 
+static void another_cpu_is_refused_by_name(struct node *node)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	struct saved_machine *saved;
+	const char *volumes;
+	struct sandbox box;
+	size_t len;
+	const char *state = temp_read(FIXTURE_STATE, &len);
+
+	assert_return_code(saved_decode(state, len, &saved, NULL), 0);
+	memcpy(&saved->cpus[0].leaves.each[0].ebx, "Odd!", 4);
+	saved_encode(saved, &bytes);
+	saved_free(saved);
+	snapshot_assemble(node, "odd", bytes.data, bytes.len);
+	volumes = CTL_OK(node, "list");
+	box = RESTORE(node, "odd");
+	assert_int_equal(process_wait(box.process), 1);
+	assert_contains(process_log(box.process), "cannot restore odd@1: it was taken on an incompatible CPU: that was Odd!");
+	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
+}
+
 static void a_sandbox_outlives_its_node_with_its_memory(void)
 {
 	struct node *node = NODE(.name = "a", .store = store = store_dir_url(), .cache_size = "256M");
@@ -165,6 +207,7 @@ static void a_sandbox_outlives_its_node_with_its_memory(void)
 	node = NODE(.name = "b", .store = store, .cache_size = "256M");
 	STEP(counts_on_elsewhere(node, count, mac));
 	STEP(forks_diverge(node));
+	STEP(another_cpu_is_refused_by_name(node));
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,6 @@
 /* The vsock device between real unix sockets and a scripted guest. */
 #include <linux/virtio_vsock.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 enum {
 	RECEIVE,
 	TRANSMIT,
+	EVENT,
 	GUEST_CID = 7,
 	GUEST_PORT = 52,
 	SERVED_PORT = 80,
@@ -261,6 +263,79 @@ static void a_packet_shorter_than_it_claims_stops_the_device(void **state)
 	assert_true(puppet_is_broken(&guest));
 }
 
+/* The puppet keeps its rings, and the device is replaced by one that has only its saved state. */
+static void restore(void)
+{
+	struct virtio_saved saved;
+
+	virtio_save(guest.device, &saved);
+	virtio_free(guest.device);
+	assert_return_code(vsock_new(guest.loop, &guest.ram, &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial }, &guest.device, NULL), 0);
+	assert_return_code(virtio_restore(guest.device, &saved, NULL), 0);
+}
+
+static void after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones(void **state)
+{
+	AUTO_CLOSE int old_fd = open_connection("CONNECT 52\n");
+	AUTO_CLOSE int fd = -1;
+	struct puppet_used event;
+
+	(void)state;
+	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
+	restore();
+	assert_true(puppet_take(&guest, EVENT, &event));
+	assert_int_equal(event.len, sizeof(struct virtio_vsock_event));
+	fd = call("CONNECT 52\n");
+	assert_null(hear());
+	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
+	puppet_kick(&guest, EVENT);
+	expect(VIRTIO_VSOCK_OP_REQUEST);
+}
+
+static void a_gate_holds_back_the_calls_to_one_port(void **state)
+{
+	AUTO_CLOSE int held_fd = -1;
+	AUTO_CLOSE int other_fd = -1;
+	int pair[2];
+
+	(void)state;
+	vsock_close_gate(guest.device, GUEST_PORT);
+	held_fd = call("CONNECT 52\n");
+	close(call("CONNECT 52\n"));
+	assert_null(hear());
+	other_fd = call("CONNECT 53\n");
+	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, 53);
+	assert_return_code(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+	dprintf(pair[0], "CONNECT 52\n");
+	vsock_adopt_past_gate(guest.device, pair[1]);
+	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, GUEST_PORT);
+	assert_null(hear());
+	vsock_open_gate(guest.device);
+	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, GUEST_PORT);
+	assert_null(hear());
+	close(pair[0]);
+}
+
+static void a_held_device_leaves_memory_alone_and_what_it_writes_is_logged(void **state)
+{
+	AUTO_CLOSE int fd = open_connection("CONNECT 52\n");
+	struct pageset written = pageset_new(PUPPET_RAM_BYTES / 4096);
+	const uint8_t *packet;
+
+	(void)state;
+	guest.next_buffer = 2 * MIB - sizeof(own) - 2;
+	virtio_hold(guest.device, true);
+	dprintf(fd, "hello");
+	assert_null(hear());
+	ram_take_written(&guest.ram, &written);
+	assert_int_equal(pageset_find(&written, 2 * MIB / 4096 - 1, written.page_count), written.page_count);
+	virtio_hold(guest.device, false);
+	packet = (const uint8_t *)expect(VIRTIO_VSOCK_OP_RW);
+	ram_take_written(&guest.ram, &written);
+	assert_int_equal(pageset_run(&written, (packet - guest.ram.base) / 4096, written.page_count, 9).count, 2);
+	pageset_free(&written);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -274,6 +349,9 @@ int main(void)
 		TEST(connections_are_limited),
 		TEST(every_stray_packet_gets_its_reset),
 		TEST(a_packet_shorter_than_it_claims_stops_the_device),
+		TEST(after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones),
+		TEST(a_gate_holds_back_the_calls_to_one_port),
+		TEST(a_held_device_leaves_memory_alone_and_what_it_writes_is_logged),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

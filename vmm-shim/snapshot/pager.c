@@ -133,9 +133,9 @@ static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
 						page, pageset_find(&pager->ram->absent, page, end) - page });
 		return;
 	}
+	note_fault(pager->config.faults, page / PAGER_CLUSTER_PAGES);
 	if (pageset_has(&pager->asked, page))
 		return;
-	note_fault(pager->config.faults, page / PAGER_CLUSTER_PAGES);
 	do
 		pages = find_wanted(pager, first, end);
 	while (pages.count && (first = pages.first + pages.count) <= page);
