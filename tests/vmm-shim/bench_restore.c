@@ -193,6 +193,8 @@ int main(int argc, char **argv)
 		restore("small", &small);
 		restore("large", &large);
 		pause_qemu();
+		printf("round %zu of %zu is done\n", round + 1, rounds);
+		fflush(stdout);
 	}
 	pool = pool_start(node, "small", 2);
 	for (size_t round = 0; round < rounds; round++)

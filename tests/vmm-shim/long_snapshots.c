@@ -39,8 +39,8 @@ static struct sandbox boot(struct node *node, const char *image, const char *mem
 	CTL_OK(node, "create", "counts", "--size", "1G");
 	CTL_OK(node, "create", "scratch", "--size", "1G");
 	box = sandbox_run((struct process_spec){ 0 },
-			  LIST("--cpus", "2", "--memory", memory, "--socket", node->socket, "--volume", "root", "--volume",
-			       "counts", "--volume", "scratch"));
+			  LIST("--cpus", "2", "--memory", memory, "--socket", node->socket, "--volume",
+			       "root", "--volume", "counts", "--volume", "scratch"));
 	sandbox_await_boot(&box);
 	counter_start(&box);
 	return box;
@@ -159,6 +159,27 @@ static void kill_during_one(struct node *node, struct sandbox *box, enum victim 
 	take_whole(box);
 }
 
+static struct sandbox lose_the_daemon_while_loading(struct node *node)
+{
+	struct sandbox box = RESTORE(node, "series", "--rm");
+
+	WAIT_UNTIL(strstr(process_log(box.process), "restored"));
+	node_kill(node);
+	return box;
+}
+
+static void a_restore_waits_for_its_daemon_but_heeds_a_signal(struct node *node)
+{
+	struct sandbox box = lose_the_daemon_while_loading(node);
+
+	assert_int_equal(process_stop(box.process, SIGTERM), 128 + SIGTERM);
+	node_start(node);
+	box = lose_the_daemon_while_loading(node);
+	node_start(node);
+	counter_await_progress(&box);
+	sandbox_halt(&box);
+}
+
 static void a_kill_at_any_point_leaves_a_whole_snapshot(void)
 {
 	unsigned points = 8;
@@ -172,6 +193,7 @@ static void a_kill_at_any_point_leaves_a_whole_snapshot(void)
 	}
 	kill_during_one(node, &box, KILL_CLIENT, 60);
 	sandbox_halt(&box);
+	STEP(a_restore_waits_for_its_daemon_but_heeds_a_signal(node));
 	CTL_OK(node, "checkpoint", "series");
 	CTL_OK(node, "verify", "series");
 }

@@ -21,8 +21,11 @@ void snapshot_assemble(struct node *node, const char *name, const void *state, s
 	assert_return_code(ftruncate(fd, 131 * MIB), 0);
 	CTL_OK(node, "import", volume, image);
 	CTL_OK(node, "create", disk, "--size", "32M");
-	RUN_OK("curl", "-sSf", "--unix-socket", node->socket, rig_format("http://blkd/v1/sandboxes/%s", name), "-d",
-	       rig_format("{\"parts\": [{\"name\": \"memory\", \"ref\": \"%s\"}, {\"name\": \"disk0\", \"ref\": \"%s\"}]}", volume, disk));
+	RUN_OK("curl", "-sSf", "--unix-socket", node->socket, rig_format("http://blkd/v1/sandboxes/%s", name),
+	       "-d",
+	       rig_format("{\"parts\": [{\"name\": \"memory\", \"ref\": \"%s\"}, {\"name\": \"disk0\", "
+			  "\"ref\": \"%s\"}]}",
+			  volume, disk));
 }
 
 struct process_spec snapshot_command(const struct sandbox *box, const char *const *args)

@@ -47,11 +47,13 @@ static void every_option_is_in_the_manual_page(void)
 	const char *manual = temp_read("docs/man/blkvm.1.scd", NULL);
 	size_t count = 0;
 
-	for (const char *line = strstr(RUN_OK("blkvm", "--help"), "\n\n  "); (line = strstr(line + 1, "\n  "));) {
+	for (const char *line = strstr(RUN_OK("blkvm", "--help"), "\n\n  ");
+	     (line = strstr(line + 1, "\n  "));) {
 		const char *command = rig_format("%.*s", (int)strcspn(line + 3, " "), line + 3);
 
 		assert_contains(manual, rig_format("\n*%s*", command));
-		for (const char *at = RUN_OK("blkvm", command, "--help"); (at = strstr(at + 1, "\n  --")); count++)
+		for (const char *at = RUN_OK("blkvm", command, "--help"); (at = strstr(at + 1, "\n  --"));
+		     count++)
 			assert_contains(manual, rig_format("*%.*s*", (int)strcspn(at + 3, " "), at + 3));
 	}
 	assert_true(count > 50);

@@ -1,4 +1,5 @@
-/* The saved state of a machine, with no KVM: a fixture that must open for good, and what is refused by name. */
+/* The saved state of a machine, with no KVM: a fixture that must open for good, and what is refused by name.
+ */
 #include <string.h>
 
 #include "base/mem.h"
@@ -74,7 +75,13 @@ static void the_fixture_opens_from_a_daemon(void)
 	assert_return_code(ram_init(&ram, saved->spec.memory_bytes, NULL), 0);
 	image_init(&image, &ram, (struct image_source){ NULL, dial }, 0);
 	pageset_add(&ram.absent, (struct page_run){ 0, 256 });
-	assert_return_code(pager_new(&(struct pager_config){ .image = &image, .eager = true, .faults = &faults, .finished = ignore, .tick = ignore }, &pager, NULL), 0);
+	assert_return_code(pager_new(&(struct pager_config){ .image = &image,
+							     .eager = true,
+							     .faults = &faults,
+							     .finished = ignore,
+							     .tick = ignore },
+				     &pager, NULL),
+			   0);
 	assert_return_code(pager_start(pager, NULL), 0);
 	assert_memory_equal(ram_at(&ram, BOOT_PARAMS_ADDR + 0x202, 4), "HdrS", 4);
 	assert_memory_equal(ram_at(&ram, ACPI_ADDR, 8), "RSD PTR ", 8);
@@ -152,7 +159,8 @@ static void what_a_cpu_lacks_is_named(void)
 	find_leaf(now, 1)->ecx &= ~(1U << 20);
 	find_leaf(then, 7)->ebx |= 1U << 16 | 1U << 22 | 1U << 31;
 	assert_int_equal(features_check(then, now, &why), -ENOTSUP);
-	assert_string_equal(why.text, "it was taken on an incompatible CPU: this one lacks sse4_2, avx512f, bit 22 of EBX in CPUID leaf 0x7.0, avx512vl");
+	assert_string_equal(why.text, "it was taken on an incompatible CPU: this one lacks sse4_2, avx512f, "
+				      "bit 22 of EBX in CPUID leaf 0x7.0, avx512vl");
 	memcpy(&find_leaf(now, 0)->ebx, "Genu", 4);
 	assert_int_equal(features_check(then, now, &why), -ENOTSUP);
 	assert_contains(why.text, "that was AuthenticAMD, and this is Genu");
@@ -161,7 +169,8 @@ static void what_a_cpu_lacks_is_named(void)
 
 static void expect_refusal(struct node *node, const char *complaint, const char *const *args)
 {
-	struct output output = command_run((struct process_spec){ .argv = list_join(list_join(LIST("blkvm"), args), LIST("--socket", node->socket)) });
+	struct output output = command_run((struct process_spec){
+		.argv = list_join(list_join(LIST("blkvm"), args), LIST("--socket", node->socket)) });
 
 	assert_contains(output.err, complaint);
 	assert_int_equal(output.status, 1);

@@ -136,9 +136,12 @@ static struct sandbox restore_without_userfaultfd(struct node *node, const char 
 {
 	struct sandbox box = { .api = temp_path("api.sock") };
 
-	box.process = process_start((struct process_spec){ .argv = LIST("unshare", "--mount", "sh", "-ec",
-		("[ ! -e /dev/userfaultfd ] || mount --bind /dev/null /dev/userfaultfd; exec setpriv --bounding-set=-all \"$@\""),
-		"sh", program_need("blkvm"), "restore", name, "--rm", "--run-as", "0", "--socket", node->socket, "--api-sock", box.api) });
+	box.process = process_start((struct process_spec){
+		.argv = LIST("unshare", "--mount", "sh", "-ec",
+			     ("[ ! -e /dev/userfaultfd ] || mount --bind /dev/null /dev/userfaultfd; exec "
+			      "setpriv --bounding-set=-all \"$@\""),
+			     "sh", program_need("blkvm"), "restore", name, "--rm", "--run-as", "0",
+			     "--socket", node->socket, "--api-sock", box.api) });
 	WAIT_UNTIL((process_check(box.process), strstr(process_log(box.process), "restored")));
 	if (temp_read("/proc/sys/vm/unprivileged_userfaultfd", NULL)[0] == '0')
 		assert_contains(process_log(box.process), "userfaultfd is not permitted");
@@ -188,7 +191,8 @@ static void another_cpu_is_refused_by_name(struct node *node)
 	volumes = CTL_OK(node, "list");
 	box = RESTORE(node, "odd");
 	assert_int_equal(process_wait(box.process), 1);
-	assert_contains(process_log(box.process), "cannot restore odd@1: it was taken on an incompatible CPU: that was Odd!");
+	assert_contains(process_log(box.process),
+			"cannot restore odd@1: it was taken on an incompatible CPU: that was Odd!");
 	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
 }
 

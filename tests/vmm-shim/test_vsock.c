@@ -270,15 +270,18 @@ static void restore(void)
 
 	virtio_save(guest.device, &saved);
 	virtio_free(guest.device);
-	assert_return_code(vsock_new(guest.loop, &guest.ram, &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial }, &guest.device, NULL), 0);
+	assert_return_code(vsock_new(guest.loop, &guest.ram,
+				     &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial },
+				     &guest.device, NULL),
+			   0);
 	assert_return_code(virtio_restore(guest.device, &saved, NULL), 0);
 }
 
 static void after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones(void **state)
 {
 	AUTO_CLOSE int old_fd = open_connection("CONNECT 52\n");
-	AUTO_CLOSE int fd = -1;
 	struct puppet_used event;
+	int fd;
 
 	(void)state;
 	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
@@ -290,13 +293,12 @@ static void after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones(
 	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
 	puppet_kick(&guest, EVENT);
 	expect(VIRTIO_VSOCK_OP_REQUEST);
+	close(fd);
 }
 
 static void a_gate_holds_back_the_calls_to_one_port(void **state)
 {
-	AUTO_CLOSE int held_fd = -1;
-	AUTO_CLOSE int other_fd = -1;
-	int pair[2];
+	int held_fd, other_fd, pair[2];
 
 	(void)state;
 	vsock_close_gate(guest.device, GUEST_PORT);
@@ -314,6 +316,8 @@ static void a_gate_holds_back_the_calls_to_one_port(void **state)
 	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, GUEST_PORT);
 	assert_null(hear());
 	close(pair[0]);
+	close(held_fd);
+	close(other_fd);
 }
 
 static void a_held_device_leaves_memory_alone_and_what_it_writes_is_logged(void **state)
@@ -332,7 +336,8 @@ static void a_held_device_leaves_memory_alone_and_what_it_writes_is_logged(void 
 	virtio_hold(guest.device, false);
 	packet = (const uint8_t *)expect(VIRTIO_VSOCK_OP_RW);
 	ram_take_written(&guest.ram, &written);
-	assert_int_equal(pageset_run(&written, (packet - guest.ram.base) / 4096, written.page_count, 9).count, 2);
+	assert_int_equal(pageset_run(&written, (packet - guest.ram.base) / 4096, written.page_count, 9).count,
+			 2);
 	pageset_free(&written);
 }
 
