@@ -27,18 +27,22 @@ void *mem_zalloc(size_t count, size_t each)
 	return checked(calloc(MAX(count, 1), each));
 }
 
+/* Fewer misses in the TLB, and a pack's buffer takes two page faults in place of a thousand. */
+static void *on_huge_pages(uint8_t *memory, size_t len)
+{
+	if (len >= 4 * MIB)
+		madvise(memory - (uintptr_t)memory % 4096, len, MADV_HUGEPAGE);
+	return memory;
+}
+
 void *mem_zalloc_table(size_t count, size_t each)
 {
-	uint8_t *table = mem_zalloc(count, each);
-
-	if (count * each >= 4 * MIB)
-		madvise(table - (uintptr_t)table % 4096, count * each, MADV_HUGEPAGE);
-	return table;
+	return on_huge_pages(mem_zalloc(count, each), count * each);
 }
 
 void *mem_resize(void *old, size_t count, size_t each)
 {
-	return checked(reallocarray(old, MAX(count, 1), each));
+	return on_huge_pages(checked(reallocarray(old, MAX(count, 1), each)), count * each);
 }
 
 void *mem_dup(const void *data, size_t len)
@@ -48,7 +52,7 @@ void *mem_dup(const void *data, size_t len)
 
 void *mem_alloc_pages(size_t len)
 {
-	return checked(aligned_alloc(4096, div_round_up(MAX(len, 1), 4096) * 4096));
+	return on_huge_pages(checked(aligned_alloc(4096, div_round_up(MAX(len, 1), 4096) * 4096)), len);
 }
 
 void *mem_map_aligned(size_t len)

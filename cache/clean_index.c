@@ -17,8 +17,9 @@
 enum {
 	SAVES_AT_ONCE = 32,
 	LOADS_AT_ONCE = 32,
+	FORESIGHT = 32,
 	LOADS_AT_START_MAX = 8192,
-	FOUND_AT_START_MAX = 512,
+	FOUND_AT_START_MAX = 256,
 };
 
 struct stored_slot {
@@ -84,28 +85,30 @@ void clean_save(struct clean *clean)
 		save_segment(clean, segment);
 }
 
+static struct block_addr addr_of(const struct stored_slot *stored)
+{
+	return (struct block_addr){ le64toh(stored->node), le64toh(stored->number) };
+}
+
 static void load_segment(struct clean *clean, uint32_t place, const struct buf *value)
 {
 	size_t summed = value->len - MIN(value->len, sizeof(uint64_t));
 	uint32_t blocks = clean->space->segment_blocks;
 	struct reader in = reader_of(value->data, summed), trailer = reader_of(value->data, value->len);
-	struct stored_slot stored;
 
 	read_span(&trailer, summed);
 	if (read_u32(&in) != INDEX_MAGIC || read_u64(&trailer) != checksum(value->data, summed))
 		return;
 	clean->segments[place].queue = read_u8(&in) == QUEUE_MAIN ? QUEUE_MAIN : QUEUE_PROBATION;
-	while (in.left >= sizeof(stored)) {
-		uint32_t slot;
+	for (size_t i = 0, count = in.left / sizeof(struct stored_slot); i < count; i++) {
+		const struct stored_slot *stored = (const struct stored_slot *)in.at + i;
+		uint32_t slot = place * blocks + le16toh(stored->index) % blocks;
 
-		read_bytes(&in, &stored, sizeof(stored));
-		slot = place * blocks + le16toh(stored.index) % blocks;
-		clean_adopt(clean,
-			    &(struct clean_block){ { le64toh(stored.node), le64toh(stored.number) },
-						   le64toh(stored.sum) },
-			    slot);
-		clean->slots[slot].uses = stored.uses & 3;
-		clean_set_pin(clean, slot, stored.pinned ? PIN_SET | PIN_LASTING : 0);
+		if (i + FORESIGHT < count)
+			clean_foresee_chain(clean, addr_of(stored + FORESIGHT));
+		clean_adopt(clean, &(struct clean_block){ addr_of(stored), le64toh(stored->sum) }, slot);
+		clean->slots[slot].uses = stored->uses & 3;
+		clean_set_pin(clean, slot, stored->pinned ? PIN_SET | PIN_LASTING : 0);
 	}
 	link_remove(&clean->segments[place].unsaved);
 }

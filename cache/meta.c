@@ -18,7 +18,8 @@ enum change_kind {
 	CHANGE_DELETE_RANGE
 };
 enum {
-	KEY_BYTES = sizeof(struct meta_key)
+	KEY_BYTES = sizeof(struct meta_key),
+	CHECKSUM_XXH3 = 4 /* the C API has no name for it */
 };
 
 struct meta {
@@ -169,6 +170,8 @@ static rocksdb_options_t *options_new(void)
 	rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
 
 	rocksdb_block_based_options_set_no_block_cache(table, 1);
+	/* Debian's build computes the default, CRC32C, without the processor's help. */
+	rocksdb_block_based_options_set_checksum(table, CHECKSUM_XXH3);
 	rocksdb_options_set_block_based_table_factory(options, table);
 	rocksdb_block_based_options_destroy(table);
 	rocksdb_options_set_create_if_missing(options, 1);

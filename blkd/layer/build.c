@@ -14,8 +14,8 @@
 
 enum {
 	STOPS_MAX = 256,
-	PACKS_PER_BUILD = 12,
-	PACKS_PER_NODE = 24,
+	PACKS_PER_BUILD = 24,
+	PACKS_PER_NODE = 28,
 	READS_PER_PACK = 8,
 	RUN_BLOCKS = 32,
 	STEPS_PER_TURN = 256,
@@ -244,6 +244,7 @@ static int write_maps(struct build *build, struct err *err)
 	int rc = 0;
 
 	for (size_t stop = 0, first = 0; stop < build->stop_count && rc == 0; first = build->ends[stop++]) {
+		build->writer.is_last = stop + 1 == build->stop_count;
 		if (build->ends[stop] > first)
 			rc = map_update(&build->writer, &root, build->changes.items + first,
 					build->ends[stop] - first, err);

@@ -11,7 +11,7 @@ enum {
 	LOOKUPS_AT_ONCE = 32,
 	LOOKERS_MAX = 4,
 	SAVES_AT_ONCE = 32,
-	TASK_SHARE = 4,
+	TASK_SHARE = 6,
 	TASK_PAGES_MIN = 8,
 };
 
@@ -340,7 +340,8 @@ struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t me
 		.loop = fiber_loop(),
 		.meta = meta,
 		.fetcher = fetcher,
-		.memory_budget = memory_budget,
+		/* Eviction waits for the end of a round, so the rest is for what arrives within one. */
+		.memory_budget = memory_budget / 4 * 3,
 		.disk_budget = disk_budget,
 		.keeper.run = keeper_run,
 	};

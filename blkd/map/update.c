@@ -83,8 +83,10 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 		rc = packer_add_frames(&writer->packer, frames, count, refs, err);
 	for (size_t i = 0; i < count; i++) {
 		refs[i].addr = pages[i]->addr;
-		pages[i]->holds++;
-		vec_push(&writer->held, pages[i]);
+		if (!writer->is_last) {
+			pages[i]->holds++;
+			vec_push(&writer->held, pages[i]);
+		}
 		pages_add(writer->pages, pages[i], &encoded[i]);
 		buf_free(&encoded[i]);
 	}

@@ -15,6 +15,7 @@ struct map_writer {
 	struct pages *pages;
 	struct packer packer;
 	VEC(struct page *) held;
+	bool is_last; /* no further update will read the pages that are added now, so they need not stay */
 };
 
 /* The changes are in order and do not overlap. The result may be used once the writer is finished. */

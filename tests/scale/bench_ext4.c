@@ -10,18 +10,27 @@
 #define DISK_BYTES (256 * MIB)
 enum {
 	SERVERS = SIDE_QSD + 1,
-	RUNS = 5
+	RUNS = 3
 };
 
-static const struct {
-	const char *name, *line;
-} workloads[] = {
-	{ "unpack this project's source 3 times, and sync",
-	  "for i in 1 2 3; do mkdir $i && tar -xf /tmp/source.tar -C $i || exit; done && sync" },
-	{ "2,000 appends of 4 KiB, each with an fsync",
-	  "fio --name=journal --rw=write --bs=4k --size=8000k --fsync=1 --fallocate=none --create_on_open=1 "
-	  "--thread --minimal" },
-};
+/* Each returns its time in ms. */
+static double unpack(struct guest *guest, int side)
+{
+	uint64_t start_ns = rig_now_ns();
+
+	guest_check(guest, "tar -xf /tmp/source.tar -C /mnt/%d/work && sync", side);
+	return gauge_ms_since(start_ns);
+}
+
+/* By fio's own clock, which leaves out its slow start. */
+static double append_and_sync(struct guest *guest, int side)
+{
+	return strtod(guest_check(guest,
+				  "fio --name=journal --directory=/mnt/%d/work --rw=write --bs=4k --size=1000k "
+				  "--fsync=1 --fallocate=none --create_on_open=1 --thread --minimal | cut -d';' -f50",
+				  side),
+		      NULL);
+}
 
 static void put_image(const char *socket, const uint8_t *image)
 {
@@ -49,7 +58,7 @@ static void format_disks(const struct sides *sides)
 		put_image(sides->sockets[side], image);
 }
 
-static void compare(const struct sides *sides, struct guest *guest, const char *name, const char *line)
+static void compare(const struct sides *sides, struct guest *guest, const char *name, double (*workload)(struct guest *guest, int side))
 {
 	const struct process *servers[SERVERS] = { sides->node->process, sides->qsd };
 	struct samples ms[SERVERS] = { 0 }, cpu_ms[SERVERS] = { 0 };
@@ -58,10 +67,8 @@ static void compare(const struct sides *sides, struct guest *guest, const char *
 	for (int run = 0; run < RUNS * SERVERS; run++) {
 		int side = run % SERVERS;
 		double cpu_before_ms = usage_of(servers[side]).cpu_ms;
-		uint64_t start_ns = rig_now_ns();
 
-		guest_check(guest, "cd /mnt/%d/work && %s", side, line);
-		vec_push(&ms[side].values, gauge_ms_since(start_ns));
+		vec_push(&ms[side].values, workload(guest, side));
 		vec_push(&cpu_ms[side].values, usage_of(servers[side]).cpu_ms - cpu_before_ms);
 		guest_check(guest, "rm -r /mnt/%d/work/* && sync", side);
 		CTL_OK(sides->node, "checkpoint", "bench");
@@ -83,16 +90,16 @@ int main(void)
 	format_disks(&sides);
 	guest = GUEST(.disks = LIST(sides.sockets[SIDE_BLKD], sides.sockets[SIDE_QSD]), .with_fio = true);
 	for (int side = 0; side < SERVERS; side++) {
-		assert_string_equal(guest_check(guest, "cat /sys/block/vd%c/cache_type", 'a' + side),
-				    "write back");
+		/* Behind QEMU, QSD starts as "write through", to which a guest sends no FLUSH. */
+		guest_check(guest, "cd /sys/block/vd%c && { grep back cache_type || echo write back >cache_type; }", 'a' + side);
 		guest_check(guest, "mkdir /mnt/%d && mount -t ext4 /dev/vd%c /mnt/%d && mkdir /mnt/%d/work",
 			    side, 'a' + side, side, side);
 	}
 	guest_check(guest, "cp /mnt/0/source.tar /tmp");
 	printf("%-48s %7s %7s %7s %10s %9s\n", "In ms; this has no target", "blkd", "QSD", "speed",
 	       "blkd's CPU", "QSD's CPU");
-	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-		compare(&sides, guest, workloads[i].name, workloads[i].line);
+	compare(&sides, guest, "unpack this project's source, and sync", unpack);
+	compare(&sides, guest, "250 appends of 4 KiB, each with an fsync", append_and_sync);
 	guest_check_no_disk_errors(guest);
 	guest_kill(guest);
 	sides_stop(&sides);

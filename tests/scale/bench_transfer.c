@@ -5,7 +5,7 @@
  */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <time.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include "tests/lineage/gauge.h"
@@ -189,6 +189,9 @@ int main(void)
 {
 	static struct bench bench;
 
+	/* As in the daemon, or plain GETs would be slowed by faulting in each buffer anew. */
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	mallopt(M_TRIM_THRESHOLD, GIB);
 	bench.cluster = cluster_on_s3();
 	bench.client = client_open(bench.cluster->url, proxy_site(bench.cluster->proxy).env);
 	bench.bytes =

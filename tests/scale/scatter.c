@@ -89,9 +89,9 @@ static void visit(struct scatter *scatter, uint32_t type, uint64_t count)
 	client_free(client);
 }
 
-void scatter_write(struct scatter *scatter)
+void scatter_write(struct scatter *scatter, uint64_t count)
 {
-	visit(scatter, VIRTIO_BLK_T_OUT, scatter->count);
+	visit(scatter, VIRTIO_BLK_T_OUT, count);
 }
 
 void scatter_check(struct scatter *scatter, uint64_t count)

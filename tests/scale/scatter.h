@@ -13,7 +13,7 @@ struct scatter {
 	uint64_t peak_map_bytes; /* as the daemon reported it meanwhile */
 };
 
-/* Each block gets its own offset as contents. */
-void scatter_write(struct scatter *scatter);
+/* Writes so many of them. Each has its own offset as contents. */
+void scatter_write(struct scatter *scatter, uint64_t count);
 /* Reads so many of them, and fails the test on a wrong one. */
 void scatter_check(struct scatter *scatter, uint64_t count);

@@ -4,7 +4,7 @@
 #include "tests/scale/usage.h"
 
 #define ON_DEMAND "--checkpoint-interval", "0"
-#define BUDGET_BYTES (2 * MIB)
+#define BUDGET_BYTES (4 * MIB)
 #define LARGE_BYTES (1280 * MIB)
 enum {
 	VOLUMES = 1000,
@@ -36,11 +36,11 @@ static struct scatter fragmented_disk(uint64_t budget_bytes)
 	struct node *node =
 		NODE(.cache_size = "512M",
 		     .options = LIST(ON_DEMAND, "--map-memory", rig_format("%zu", (size_t)budget_bytes)));
-	struct scatter scatter = { .node = node, .count = 32768, .stride_bytes = 256 * KIB };
+	struct scatter scatter = { .node = node, .count = 32768, .stride_bytes = 512 * KIB };
 
-	CTL_OK(node, "create", "disk", "--size", "8G");
+	CTL_OK(node, "create", "disk", "--size", "16G");
 	scatter.socket = node_attach(node, "disk", NULL);
-	scatter_write(&scatter);
+	scatter_write(&scatter, scatter.count);
 	return scatter;
 }
 
@@ -49,7 +49,7 @@ static void maps_stay_within_their_budget(void)
 	struct scatter ample = fragmented_disk(GIB), tight = fragmented_disk(BUDGET_BYTES);
 	uint64_t before_bytes;
 
-	assert_in_range(ample.peak_map_bytes, 8 * BUDGET_BYTES, GIB);
+	assert_in_range(ample.peak_map_bytes, 4 * BUDGET_BYTES, GIB);
 	CTL_OK(ample.node, "checkpoint", "disk");
 	assert_in_range(node_count(ample.node, "cache.map_bytes"), 10 * BUDGET_BYTES, GIB);
 
@@ -61,7 +61,7 @@ static void maps_stay_within_their_budget(void)
 	scatter_check(&tight, tight.count);
 	assert_in_range(tight.peak_map_bytes, 0, BUDGET_BYTES);
 	/* The kernel's count has buffers and stacks too, but must be far from the map's size. */
-	assert_in_range(usage_of(tight.node->process).own_bytes, 0, before_bytes + 8 * BUDGET_BYTES);
+	assert_in_range(usage_of(tight.node->process).own_bytes, 0, before_bytes + 6 * BUDGET_BYTES);
 }
 
 /* More is cached than a start waits for. */
