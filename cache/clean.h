@@ -39,7 +39,8 @@ void clean_forget(struct clean *clean, struct block_addr addr);
 /* For a block that nobody will ask for again. It stays if it is pinned. */
 void clean_discard(struct clean *clean, struct block_addr addr);
 void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t slot);
-/* Waits. data is page-aligned and has the blocks in order. */
+bool clean_takes_unaligned(const struct clean *clean);
+/* Waits. data has the blocks in order, and is page-aligned unless it need not be. */
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);
 uint64_t clean_bytes(const struct clean *clean);
 

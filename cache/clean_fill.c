@@ -108,6 +108,11 @@ static bool is_cached(struct clean *clean, const struct clean_block *block)
 	return clean_find(clean, block->addr, false, &sum);
 }
 
+bool clean_takes_unaligned(const struct clean *clean)
+{
+	return disk_can_peek(clean->disk);
+}
+
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data)
 {
 	for (size_t i = 0; i < count;) {

@@ -64,7 +64,8 @@ void disk_submit(struct disk *disk, struct disk_op *op);
  * valid until the next call on the disk.
  */
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
-/* False if disk_peek never has anything. */
+/* False if disk_peek never has anything. If true, the page cache is in use, and writes need no aligned data.
+ */
 bool disk_can_peek(const struct disk *disk);
 /* A hint that disk_peek will soon want the block at offset: its first len bytes are prefetched. */
 void disk_foresee(struct disk *disk, uint64_t offset, size_t len);

@@ -55,6 +55,7 @@ struct group {
 	enum bucket_priority priority;
 	struct job *jobs[GROUP_JOBS_MAX];
 	size_t count;
+	VEC(uint8_t *) replies; /* that frames borrow from */
 };
 
 /* Jobs that one ranged request serves. */
@@ -64,6 +65,7 @@ struct range {
 	size_t count;
 	uint32_t offset;
 	struct store_reply reply;
+	bool may_borrow, lends;
 };
 
 static uint64_t job_hash(struct pack_id pack, uint64_t offset)
@@ -85,7 +87,8 @@ static struct job *job_find(const struct fetcher *fetcher, struct pack_id pack, 
 static void job_free(struct fetcher *fetcher, struct job *job)
 {
 	table_remove(&fetcher->jobs, &job->by_place);
-	free(job->frame.data);
+	if (!job->frame.is_borrowed)
+		free(job->frame.data);
 	free(job->err);
 	free(job);
 }
@@ -131,13 +134,17 @@ static void decode_range(void *arg)
 
 	for (size_t i = 0; i < range->count; i++) {
 		struct job *job = range->jobs[i];
+		uint8_t *bytes = range->reply.body.data + (job->where.offset - range->offset);
+		const struct keyring *keyring = range->fetcher->keyring;
 		struct err err;
 
-		if (frame_decode(range->reply.body.data + (job->where.offset - range->offset), job->where.len,
-				 range->fetcher->keyring, &job->frame, &err) < 0) {
+		if ((range->may_borrow
+			     ? frame_borrow(bytes, job->where.len, keyring, &job->frame, &err)
+			     : frame_decode(bytes, job->where.len, keyring, &job->frame, &err)) < 0) {
 			job_failed(job, &err);
 			continue;
 		}
+		range->lends |= job->frame.is_borrowed;
 		free(job->err);
 		job->err = NULL;
 		job->settled = true;
@@ -164,13 +171,14 @@ static void fetch_range(struct range *range, uint64_t len, enum bucket_priority 
 		for (size_t i = 0; i < range->count; i++)
 			job_failed(range->jobs[i], &err);
 	}
-	store_reply_free(&range->reply);
 }
 
 /* Tries the unsettled job at index, with those that lie right behind it unless it has failed before. */
 static void try_from(struct group *group, size_t index)
 {
-	struct range range = { .fetcher = group->fetcher, .jobs = group->jobs + index };
+	struct range range = { .fetcher = group->fetcher,
+			       .jobs = group->jobs + index,
+			       .may_borrow = clean_takes_unaligned(group->fetcher->clean) };
 	struct job *first = range.jobs[0];
 	uint64_t end;
 
@@ -186,6 +194,11 @@ static void try_from(struct group *group, size_t index)
 		end = MAX(end, (uint64_t)job->where.offset + job->where.len);
 	}
 	fetch_range(&range, end - range.offset, group->priority);
+	if (range.lends) {
+		vec_push(&group->replies, range.reply.body.data);
+		range.reply.body = (struct buf){ 0 };
+	}
+	store_reply_free(&range.reply);
 }
 
 /* A frame's blocks have consecutive addresses, from a multiple of FRAME_BLOCKS_MAX. */
@@ -290,6 +303,9 @@ static void worker(void *arg)
 			clean_insert(fetcher->clean, job->frame.items, job->frame.count, job->frame.data);
 		job_end(fetcher, job);
 	}
+	while (group->replies.len)
+		free(group->replies.items[--group->replies.len]);
+	free(group->replies.items);
 	free(group);
 	fetcher->workers--;
 	loop_defer(fetcher->loop, &fetcher->dispatcher);

@@ -179,10 +179,12 @@ static bool unpack(const struct header *header, const uint8_t *payload, struct f
 static int read_body(const struct header *header, const uint8_t *body, struct frame *out, struct err *err)
 {
 	struct reader sums = reader_of(body, out->count * sizeof(uint64_t));
-	bool good;
+	bool good = true;
 
-	out->data = mem_alloc_pages(out->len);
-	good = unpack(header, body + sums.left, out);
+	if (!out->is_borrowed) {
+		out->data = mem_alloc_pages(out->len);
+		good = unpack(header, body + sums.left, out);
+	}
 	for (size_t i = 0; good && i < out->count; i++) {
 		out->items[i].sum = item_sum(out, i);
 		good = read_u64(&sums) == bind_sum(out->items[i].sum, out->items[i].addr) ||
@@ -190,8 +192,10 @@ static int read_body(const struct header *header, const uint8_t *body, struct fr
 	}
 	if (good)
 		return 0;
-	free(out->data);
+	if (!out->is_borrowed)
+		free(out->data);
 	out->data = NULL;
+	out->is_borrowed = false;
 	return err_set(err, -EBADMSG, "its data does not match its checksum");
 }
 
@@ -204,6 +208,7 @@ int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring
 	int rc;
 
 	out->data = NULL;
+	out->is_borrowed = false;
 	rc = read_header(&in, &header, out, err);
 	if (rc == 0 && in.left != header.body_len)
 		rc = wrong_length(err);
@@ -219,6 +224,20 @@ int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring
 					    plain + in.left - SEAL_TAG_BYTES }))
 		return err_set(err, -EBADMSG, "its ciphertext does not authenticate");
 	return read_body(&header, plain, out, err);
+}
+
+int frame_borrow(uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
+		 struct err *err)
+{
+	struct reader in = reader_of(bytes, len);
+	struct header header;
+
+	if (read_header(&in, &header, out, NULL) < 0 || out->key_id || header.flags & FLAG_ZSTD ||
+	    header.payload_len != out->len)
+		return frame_decode(bytes, len, keyring, out, err);
+	out->data = bytes + len - out->len;
+	out->is_borrowed = true;
+	return read_body(&header, in.at, out, err);
 }
 
 int frame_find(const struct frame *frame, struct block_addr addr)

@@ -17,6 +17,7 @@ struct frame {
 	struct clean_block items[FRAME_BLOCKS_MAX]; /* the checksums are filled in by decoding */
 	uint8_t *data; /* once decoded it is page-aligned, and the caller's to free */
 	size_t len;
+	bool is_borrowed; /* data is neither of those, but lies within the encoded bytes */
 };
 
 /* Appends it. The salt must never have been used with this key; both are ignored without one. */
@@ -27,5 +28,8 @@ int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring
 		 struct err *err);
 /* Reads only the header of the frame that the bytes begin with, and cuts *len down to that frame. */
 int frame_peek(const uint8_t *bytes, size_t *len, struct frame *out, bool *is_compressed, struct err *err);
+/* Likewise, but it borrows what was stored raw and in the clear, which spares a copy. */
+int frame_borrow(uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
+		 struct err *err);
 /* The item's index, or -1. */
 int frame_find(const struct frame *frame, struct block_addr addr);

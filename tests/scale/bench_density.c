@@ -50,8 +50,7 @@ static double total_iops(const struct crowd *crowd, size_t count, const char *pa
 	cpu_ms = usage_of(crowd->node->process).cpu_ms;
 	iops = gauge_load(crowd->sockets[0], "iops", options);
 	vec_push(&cpu_us->values, (usage_of(crowd->node->process).cpu_ms - cpu_ms) * 1000 / iops);
-	for (size_t i = 0; i < count; i++)
-		CTL_OK(crowd->node, "checkpoint", crowd->names[i]);
+	crowd_checkpoint(crowd, count);
 	return iops;
 }
 
@@ -87,7 +86,7 @@ int main(void)
 	crowd = crowd_attach(node, base, VOLUMES);
 	report_idle(node, "attached", before);
 	crowd_connect(crowd);
-	crowd_checkpoint(crowd);
+	crowd_checkpoint(crowd, VOLUMES);
 	report_idle(node, "connected", before);
 	crowd_disconnect(crowd);
 	compare_busy(crowd, "randread");

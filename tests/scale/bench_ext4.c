@@ -25,11 +25,13 @@ static double unpack(struct guest *guest, int side)
 /* By fio's own clock, which leaves out its slow start. */
 static double append_and_sync(struct guest *guest, int side)
 {
-	return strtod(guest_check(guest,
-				  "fio --name=journal --directory=/mnt/%d/work --rw=write --bs=4k --size=1000k "
-				  "--fsync=1 --fallocate=none --create_on_open=1 --thread --minimal | cut -d';' -f50",
-				  side),
-		      NULL);
+	return strtod(
+		guest_check(
+			guest,
+			"fio --name=journal --directory=/mnt/%d/work --rw=write --bs=4k --size=1000k "
+			"--fsync=1 --fallocate=none --create_on_open=1 --thread --minimal | cut -d';' -f50",
+			side),
+		NULL);
 }
 
 static void put_image(const char *socket, const uint8_t *image)
@@ -58,7 +60,8 @@ static void format_disks(const struct sides *sides)
 		put_image(sides->sockets[side], image);
 }
 
-static void compare(const struct sides *sides, struct guest *guest, const char *name, double (*workload)(struct guest *guest, int side))
+static void compare(const struct sides *sides, struct guest *guest, const char *name,
+		    double (*workload)(struct guest *guest, int side))
 {
 	const struct process *servers[SERVERS] = { sides->node->process, sides->qsd };
 	struct samples ms[SERVERS] = { 0 }, cpu_ms[SERVERS] = { 0 };
@@ -91,7 +94,9 @@ int main(void)
 	guest = GUEST(.disks = LIST(sides.sockets[SIDE_BLKD], sides.sockets[SIDE_QSD]), .with_fio = true);
 	for (int side = 0; side < SERVERS; side++) {
 		/* Behind QEMU, QSD starts as "write through", to which a guest sends no FLUSH. */
-		guest_check(guest, "cd /sys/block/vd%c && { grep back cache_type || echo write back >cache_type; }", 'a' + side);
+		guest_check(guest,
+			    "cd /sys/block/vd%c && { grep back cache_type || echo write back >cache_type; }",
+			    'a' + side);
 		guest_check(guest, "mkdir /mnt/%d && mount -t ext4 /dev/vd%c /mnt/%d && mkdir /mnt/%d/work",
 			    side, 'a' + side, side, side);
 	}

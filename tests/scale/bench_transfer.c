@@ -1,7 +1,7 @@
 /*
  * Bulk transfers with MinIO 40 ms away, against plain requests through the same proxy: objects as large as a
- * pack, 32 at a time, from and to memory. Each moves TRANSFER_MIB (512) that do not compress, and each
- * of blkd's runs has a new node.
+ * pack, 32 at a time, from and to memory. An import fills half a volume with TRANSFER_MIB (512) that do not
+ * compress, a checkpoint the other half, and reads take all of it. Each of blkd's runs has a new node.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -36,7 +36,7 @@ struct bench {
 	struct cluster *cluster;
 	struct client *client;
 	uint64_t bytes;
-	const char *size, *image;
+	const char *size, *half, *image;
 	uint8_t payload[OBJECT_BYTES];
 	enum store_verb verb;
 	struct samples rates[LOADS], cpu_ms[LOADS], requests[LOADS];
@@ -63,16 +63,22 @@ static uint64_t begin(struct bench *bench)
 	return rig_now_ns();
 }
 
+static uint64_t bytes_of(const struct bench *bench, enum load load)
+{
+	return load < LOAD_GET ? bench->bytes : 2 * bench->bytes;
+}
+
 static void end(struct bench *bench, enum load load, uint64_t start_ns)
 {
-	vec_push(&bench->rates[load].values, (double)bench->bytes / MIB * 1000 / gauge_ms_since(start_ns));
+	vec_push(&bench->rates[load].values,
+		 (double)bytes_of(bench, load) / MIB * 1000 / gauge_ms_since(start_ns));
 	vec_push(&bench->requests[load].values, (double)proxy_count(bench->cluster->proxy, 0, NULL).requests);
 }
 
 static int plain_request(void *arg, size_t index, struct err *err)
 {
 	const struct bench *bench = arg;
-	AUTO_FREE char *key = str_format("plain/%zu", index);
+	AUTO_FREE char *key = str_format("plain/%zu", (size_t)(index % (bench->bytes / OBJECT_BYTES)));
 	struct store_request request = {
 		.verb = bench->verb, .key = key, .data = bench->payload, .len = OBJECT_BYTES
 	};
@@ -84,7 +90,8 @@ static int plain_requests(struct client *client, void *arg)
 {
 	const struct bench *bench = arg;
 
-	return fiber_each(bench->bytes / OBJECT_BYTES, PLAIN_AT_ONCE, plain_request, arg, &client->err);
+	return fiber_each(bytes_of(bench, bench->verb == STORE_GET ? LOAD_GET : LOAD_PUT) / OBJECT_BYTES,
+			  PLAIN_AT_ONCE, plain_request, arg, &client->err);
 }
 
 static void run_plain(struct bench *bench, enum store_verb verb)
@@ -113,17 +120,16 @@ static void run_command(struct bench *bench, enum load load, struct node *node, 
 	command_check(command);
 	end(bench, load, start_ns);
 	vec_push(&bench->cpu_ms[load].values,
-		 (usage_of(node->process).cpu_ms - cpu_ms) * MIB / (double)bench->bytes);
+		 (usage_of(node->process).cpu_ms - cpu_ms) * MIB / (double)bytes_of(bench, load));
 	assert_true(node_count(node, load < LOAD_GET ? "store.uploaded_bytes" : "store.downloaded_bytes") >=
-		    (int64_t)bench->bytes);
+		    (int64_t)bytes_of(bench, load));
 }
 
-static struct process_spec sweep(const struct bench *bench, const char *socket, const char *pattern)
+static struct process_spec sweep(const char *socket, const char *const *options)
 {
-	return (struct process_spec){ .argv = list_join(LIST("blkbench", socket, "--pattern", pattern,
-							     "--block-size", "1M", "--depth", "4", "--bytes",
-							     bench->size),
-							NULL) };
+	return (struct process_spec){
+		.argv = list_join(LIST("blkbench", socket, "--block-size", "1M", "--depth", "4"), options)
+	};
 }
 
 static void run_import(struct bench *bench, const char *name)
@@ -131,7 +137,8 @@ static void run_import(struct bench *bench, const char *name)
 	struct node *node = new_node(bench);
 
 	RUN_OK("cksum", bench->image); /* brings it into the page cache */
-	run_command(bench, LOAD_IMPORT, node, node_command(node, LIST("import", name, bench->image)));
+	run_command(bench, LOAD_IMPORT, node,
+		    node_command(node, LIST("import", name, bench->image, "--size", bench->size)));
 	node_wipe(node);
 }
 
@@ -139,8 +146,8 @@ static void run_checkpoint(struct bench *bench, const char *name)
 {
 	struct node *node = new_node(bench);
 
-	CTL_OK(node, "create", name, "--size", bench->size);
-	command_check(sweep(bench, node_attach(node, name, NULL), "write"));
+	command_check(sweep(node_attach(node, name, NULL),
+			    LIST("--pattern", "write", "--offset", bench->half, "--bytes", bench->half)));
 	assert_true(node_count(node, "store.uploaded_bytes") < (int64_t)MIB);
 	run_command(bench, LOAD_CHECKPOINT, node, node_command(node, LIST("checkpoint", name)));
 	node_wipe(node);
@@ -151,7 +158,8 @@ static void run_read(struct bench *bench, const char *name)
 	struct node *node = new_node(bench);
 
 	run_command(bench, LOAD_READ, node,
-		    sweep(bench, node_attach(node, name, LIST("--read-only")), "read"));
+		    sweep(node_attach(node, name, LIST("--read-only")),
+			  LIST("--pattern", "read", "--bytes", bench->size)));
 	node_wipe(node);
 }
 
@@ -196,20 +204,20 @@ int main(void)
 	bench.client = client_open(bench.cluster->url, proxy_site(bench.cluster->proxy).env);
 	bench.bytes =
 		div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
-	bench.size = rig_format("%" PRIu64, bench.bytes);
+	bench.half = rig_format("%" PRIu64, bench.bytes);
+	bench.size = rig_format("%" PRIu64, 2 * bench.bytes);
 	bench.image = temp_path("image.raw");
 	make_image(&bench);
 	proxy_set_latency(bench.cluster->proxy, LATENCY_MS);
 	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++) {
-		const char *imported = rig_format("imported%" PRIu64, run),
-			   *written = rig_format("written%" PRIu64, run);
+		const char *name = rig_format("disk%" PRIu64, run);
 
 		run_plain(&bench, STORE_PUT);
+		run_import(&bench, name);
+		run_checkpoint(&bench, name);
+		run_read(&bench, name);
 		run_plain(&bench, STORE_GET);
-		run_import(&bench, imported);
-		run_read(&bench, imported);
-		run_checkpoint(&bench, written);
-		run_warm(&bench, written);
+		run_warm(&bench, name);
 		run_plain(&bench, STORE_DELETE);
 	}
 	report(&bench);

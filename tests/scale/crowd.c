@@ -71,9 +71,9 @@ void crowd_connect(struct crowd *crowd)
 	}
 }
 
-void crowd_checkpoint(const struct crowd *crowd)
+void crowd_checkpoint(const struct crowd *crowd, size_t count)
 {
-	for (size_t i = 0; i < crowd->count; i++)
+	for (size_t i = 0; i < count; i++)
 		node_ask(crowd->node, "POST", rig_format("/v1/volumes/%s/checkpoint", crowd->names[i]), "{}");
 }
 

@@ -14,7 +14,8 @@ struct crowd {
 struct crowd *crowd_attach(struct node *node, const char *snapshot, size_t count);
 /* Each front end has one queue, on which it reads a block, writes one and flushes. */
 void crowd_connect(struct crowd *crowd);
-void crowd_checkpoint(const struct crowd *crowd);
+/* The first so many. */
+void crowd_checkpoint(const struct crowd *crowd, size_t count);
 void crowd_disconnect(struct crowd *crowd);
 
 /* Makes a volume, writes all of it and takes a durable snapshot, whose ref it returns. */

@@ -1,4 +1,4 @@
-/* Frames that look random skip compression. That shortcut must not take one that would have shrunk. */
+/* Random data takes two shortcuts: it is not compressed, and not copied. Neither may cost space or safety. */
 #include "blkd/pack/frame.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/rig.h"
@@ -57,9 +57,33 @@ static void partly_random_frames_shrink(void **state)
 	check_shrinks(narrow_the_alphabet);
 }
 
+static void a_borrowed_frame_is_verified_too(void **state)
+{
+	struct frame frame = { .count = FRAME_BLOCKS_MAX, .data = data, .len = FRAME_BYTES }, decoded;
+	AUTO_BUF struct buf out = { 0 };
+	struct keyring keyring = { 0 };
+
+	(void)state;
+	prng_fill(&(struct prng){ 1 }, data, FRAME_BYTES);
+	frame_encode(&out, &frame, NULL, NULL);
+	assert_int_equal(frame_borrow(out.data, out.len, &keyring, &decoded, NULL), 0);
+	assert_true(decoded.is_borrowed);
+	assert_memory_equal(decoded.data, data, FRAME_BYTES);
+	assert_int_equal(frame_borrow(out.data, out.len - 1, &keyring, &decoded, NULL), -EBADMSG);
+	for (size_t at = 0; at < out.len; at += at < 512 ? 1 : 509) {
+		out.data[at] ^= 1;
+		assert_int_equal(frame_borrow(out.data, out.len, &keyring, &decoded, NULL), -EBADMSG);
+		assert_null(decoded.data);
+		out.data[at] ^= 1;
+	}
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(partly_random_frames_shrink) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(partly_random_frames_shrink),
+		cmocka_unit_test(a_borrowed_frame_is_verified_too),
+	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

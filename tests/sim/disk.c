@@ -95,7 +95,8 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 {
 	if (op->verb == DISK_SYNC)
 		op->offset = disk->writes;
-	else if (op->offset % BLOCK_BYTES || op->len % BLOCK_BYTES || (uintptr_t)op->data % BLOCK_BYTES ||
+	else if (op->offset % BLOCK_BYTES || op->len % BLOCK_BYTES ||
+		 ((uintptr_t)op->data % BLOCK_BYTES && !(op->verb == DISK_WRITE && disk_can_peek(disk))) ||
 		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
 		violation("a disk op is misaligned or out of range");
 	op->disk = disk;
