@@ -12,5 +12,6 @@ struct store {
 
 bool store_key_is_valid(const char *key);
 
-int dir_store_open(struct loop *loop, const char *root, bool read_only, struct store **out, struct err *err);
+int dir_store_open(struct loop *loop, const char *root, const struct store_config *config, struct store **out,
+		   struct err *err);
 int s3_store_open(struct loop *loop, const struct store_config *config, struct store **out, struct err *err);

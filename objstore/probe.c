@@ -68,7 +68,8 @@ static int expect_refused(struct probe *probe, const char *etag, const char *fau
 
 int bucket_probe(struct bucket *bucket, struct err *err)
 {
-	AUTO_FREE char *key = str_format("probe/%016llx", (unsigned long long)loop_random_u64(fiber_loop()));
+	AUTO_FREE char *key =
+		str_format(STORE_PROBE_PREFIX "%016llx", (unsigned long long)loop_random_u64(fiber_loop()));
 	struct probe probe = { .bucket = bucket, .key = key };
 	int rc = expect_written(&probe, "first", NULL, err);
 

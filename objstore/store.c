@@ -74,7 +74,7 @@ int store_open(struct loop *loop, const struct store_config *config, struct stor
 	const char *url = config->url;
 
 	if (strncasecmp(url, "file:///", strlen("file:///")) == 0)
-		return dir_store_open(loop, url + strlen("file://"), config->read_only, out, err);
+		return dir_store_open(loop, url + strlen("file://"), config, out, err);
 	if (strncasecmp(url, "s3://", strlen("s3://")) == 0)
 		return s3_store_open(loop, config, out, err);
 	/* What comes before an @ may be a password. */

@@ -83,10 +83,13 @@ struct store_op {
 	void *attempt; /* the store's own */
 };
 
+#define STORE_PROBE_PREFIX "probe/"
+
 struct store_config {
 	const char *url;	/* file:///DIR or s3://BUCKET/PREFIX */
 	bool instance_metadata; /* may ask the cloud's metadata service for credentials */
 	bool read_only;		/* no request will write, so a directory store is not prepared for that */
+	bool may_be_known;	/* a missing folder may be an unmounted one, so only the probe makes it */
 };
 
 /* Checks the URL and the settings, and makes a directory store's folder. Makes no request. */

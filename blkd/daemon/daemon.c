@@ -189,7 +189,8 @@ static int open_seams(struct err *err)
 	const struct config *config = self.config;
 	struct store_config store = { .url = config->store_url ? config->store_url : self.default_store_url,
 				      .instance_metadata = config->instance_metadata,
-				      .read_only = config->read_only };
+				      .read_only = config->read_only,
+				      .may_be_known = access(self.cache_path, F_OK) == 0 };
 	struct disk_config disk = { .path = self.cache_path,
 				    .size_bytes = config->cache_bytes / MIB * MIB,
 				    .engine = config->io_engine,

@@ -37,6 +37,14 @@ static int check_root(const struct dir_store *dir, int root, struct err *err)
 	return err_sys(err, "cannot open the store's folder");
 }
 
+static int make_root(const char *path, struct err *err)
+{
+	AUTO_FREE char *drafts = str_format("%s/" DIR_DRAFTS, path);
+	int rc = dir_make(path, 0700, err);
+
+	return rc < 0 ? rc : dir_make(drafts, 0777, err);
+}
+
 static int run_request(const struct dir_store *dir, const struct store_request *request,
 		       struct store_reply *reply)
 {
@@ -64,7 +72,9 @@ static void job_run(struct work *work)
 
 	if (atomic_load(&job->aborted))
 		job->result = err_set(&reply->err, -ECANCELED, "cancelled");
-	else
+	else if (request->verb == STORE_PUT && str_starts(request->key, STORE_PROBE_PREFIX))
+		job->result = make_root(job->dir->root, &reply->err);
+	if (job->result == 0)
 		job->result = run_request(job->dir, request, reply);
 	if (job->result < 0)
 		err_prefix(&reply->err, "%s file://%s/%s", store_verb_name(request->verb), job->dir->root,
@@ -113,36 +123,30 @@ static void dir_store_close(struct store *store)
 	free(dir);
 }
 
-static int prepare_root(const char *path, struct err *err)
+static void sweep_drafts(const char *path)
 {
-	AUTO_FREE char *drafts = str_format("%s/" DIR_DRAFTS, path);
-	AUTO_CLOSE int root = -1;
-	int rc = dir_make(path, 0700, err);
+	AUTO_CLOSE int root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	if (rc == 0)
-		rc = dir_make(drafts, 0777, err);
-	if (rc < 0)
-		return rc;
-	root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (root < 0)
-		return err_sys(err, "cannot open the store's folder %s", path);
-	dir_sweep_drafts(root);
-	return 0;
+	if (root >= 0)
+		dir_sweep_drafts(root);
 }
 
-int dir_store_open(struct loop *loop, const char *root, bool read_only, struct store **out, struct err *err)
+int dir_store_open(struct loop *loop, const char *root, const struct store_config *config, struct store **out,
+		   struct err *err)
 {
 	struct dir_store *dir;
-	int rc = read_only ? 0 : prepare_root(root, err);
+	int rc = config->read_only || config->may_be_known ? 0 : make_root(root, err);
 
 	if (rc < 0)
 		return rc;
+	if (!config->read_only)
+		sweep_drafts(root);
 	dir = NEW(struct dir_store);
 	dir->store = (struct store){
 		.loop = loop, .submit = dir_store_submit, .abort = dir_store_abort, .close = dir_store_close
 	};
 	dir->root = str_dup(root);
-	dir->read_only = read_only;
+	dir->read_only = config->read_only;
 	dir->readers = workers_new(loop, WORK_BLOCKING);
 	dir->writers = workers_new(loop, WORK_BLOCKING);
 	*out = &dir->store;

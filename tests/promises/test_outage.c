@@ -6,6 +6,31 @@ static void cached_io_goes_on_and_cold_reads_wait_through_every_kind_of_outage(v
 	ordeal_of_outages(0);
 }
 
+static void a_folder_that_is_missing_at_a_restart_is_an_outage_and_not_a_new_store(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
+	const char *away = temp_path("unmounted");
+
+	RUN_OK("mv", cluster->dir, away);
+	node_crash_and_restart(node);
+	CTL_REFUSED(node, "mount it again", "checkpoint", "disk", "--timeout", "2s");
+	assert_false(path_exists(cluster->dir));
+	RUN_OK("mv", away, cluster->dir);
+	CTL_OK(node, "checkpoint", "disk");
+	cluster_check_cold(cluster, "disk", sandbox->replica);
+}
+
+static void a_first_start_that_failed_does_not_keep_the_next_from_making_its_store(void)
+{
+	struct node *node = node_new((struct node_spec){ .store = store_dir_url() });
+
+	RUN_OK("mkdir", "-p", node->spec.data_dir);
+	RUN_OK("touch", rig_format("%s/cache", node->spec.data_dir));
+	CTL_OK(node_start(node), "create", "disk", "--size", "1M");
+}
+
 static void list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -136,6 +161,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(cached_io_goes_on_and_cold_reads_wait_through_every_kind_of_outage),
+		rig_test(a_folder_that_is_missing_at_a_restart_is_an_outage_and_not_a_new_store),
+		rig_test(a_first_start_that_failed_does_not_keep_the_next_from_making_its_store),
 		rig_test(list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart),
 		rig_test(unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full),
 		rig_test(a_flooding_volume_leaves_log_room_for_another_even_across_a_restart),
