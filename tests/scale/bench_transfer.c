@@ -24,13 +24,16 @@ enum load {
 	LOAD_IMPORT,
 	LOAD_CHECKPOINT,
 	LOAD_GET,
+	LOAD_GET_TO_FILE, /* the least that a cache has to do; for comparison only */
 	LOAD_READ,
 	LOAD_WARM,
 	LOADS,
 };
 
-static const char *const load_names[LOADS] = { "plain PUTs",	       "import", "checkpoint", "plain GETs",
-					       "cold sequential read", "warm" };
+static const char *const load_names[LOADS] = {
+	"plain PUTs",		"import", "checkpoint", "plain GETs", "plain GETs into a file",
+	"cold sequential read", "warm"
+};
 
 struct bench {
 	struct cluster *cluster;
@@ -39,6 +42,7 @@ struct bench {
 	const char *size, *half, *image;
 	uint8_t payload[OBJECT_BYTES];
 	enum store_verb verb;
+	int sink_fd; /* or -1 */
 	struct samples rates[LOADS], cpu_ms[LOADS], requests[LOADS];
 };
 
@@ -82,8 +86,14 @@ static int plain_request(void *arg, size_t index, struct err *err)
 	struct store_request request = {
 		.verb = bench->verb, .key = key, .data = bench->payload, .len = OBJECT_BYTES
 	};
+	AUTO_REPLY struct store_reply reply = { 0 };
+	int rc = bucket_call(bench->client->bucket, &request, BUCKET_BULK, &reply, err);
 
-	return bucket_call(bench->client->bucket, &request, BUCKET_BULK, NULL, err);
+	if (rc == 0 && bench->sink_fd >= 0 &&
+	    pwrite(bench->sink_fd, reply.body.data, OBJECT_BYTES, (off_t)(index * OBJECT_BYTES)) !=
+		    OBJECT_BYTES)
+		return err_sys(err, "cannot write a file");
+	return rc;
 }
 
 static int plain_requests(struct client *client, void *arg)
@@ -94,15 +104,24 @@ static int plain_requests(struct client *client, void *arg)
 			  PLAIN_AT_ONCE, plain_request, arg, &client->err);
 }
 
-static void run_plain(struct bench *bench, enum store_verb verb)
+static void send_plain(struct bench *bench, enum store_verb verb, int sink_fd)
 {
-	uint64_t start_ns = begin(bench);
-
 	bench->verb = verb;
+	bench->sink_fd = sink_fd;
 	if (client_run(bench->client, plain_requests, bench) < 0)
 		rig_fail("%s", bench->client->err.text);
-	if (verb != STORE_DELETE)
-		end(bench, verb == STORE_PUT ? LOAD_PUT : LOAD_GET, start_ns);
+}
+
+static void run_plain(struct bench *bench, enum load load)
+{
+	AUTO_CLOSE int sink_fd =
+		load == LOAD_GET_TO_FILE ? open(temp_dir(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600) : -1;
+	uint64_t start_ns = begin(bench);
+
+	if (load == LOAD_GET_TO_FILE && sink_fd < 0)
+		rig_fail("cannot make a temporary file: %s", strerror(errno));
+	send_plain(bench, load == LOAD_PUT ? STORE_PUT : STORE_GET, sink_fd);
+	end(bench, load, start_ns);
 }
 
 static struct node *new_node(const struct bench *bench)
@@ -187,7 +206,7 @@ static void report(struct bench *bench)
 	for (enum load load = 0; load < LOADS; load++) {
 		enum load plain = load < LOAD_GET ? LOAD_PUT : LOAD_GET;
 
-		if (load != plain)
+		if (load != plain && load != LOAD_GET_TO_FILE)
 			gauge_verdict(rig_format("%s, to %s", load_names[load], load_names[plain]),
 				      rates[load] / rates[plain], ">", 0.8);
 	}
@@ -212,13 +231,14 @@ int main(void)
 	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++) {
 		const char *name = rig_format("disk%" PRIu64, run);
 
-		run_plain(&bench, STORE_PUT);
+		run_plain(&bench, LOAD_PUT);
 		run_import(&bench, name);
 		run_checkpoint(&bench, name);
 		run_read(&bench, name);
-		run_plain(&bench, STORE_GET);
+		run_plain(&bench, LOAD_GET);
+		run_plain(&bench, LOAD_GET_TO_FILE);
 		run_warm(&bench, name);
-		run_plain(&bench, STORE_DELETE);
+		send_plain(&bench, STORE_DELETE, -1);
 	}
 	report(&bench);
 	client_close(bench.client);
