@@ -2,6 +2,7 @@
  * The directory store: hands each request to a worker thread. The root is opened by name every time and
  * looked at again afterwards, so a folder that was removed or unmounted is an outage, not an empty store.
  */
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -131,11 +132,28 @@ static void sweep_drafts(const char *path)
 		dir_sweep_drafts(root);
 }
 
+/* A copy of a store may lack the drafts, and is still no empty mount point. */
+static bool holds_objects(const char *path)
+{
+	DIR *folder = opendir(path);
+	const struct dirent *entry;
+	bool found = false;
+
+	if (!folder)
+		return false;
+	while (!found && (entry = readdir(folder)))
+		found = entry->d_type != DT_REG && entry->d_name[0] != '.' &&
+			strcmp(entry->d_name, "lost+found") != 0;
+	closedir(folder);
+	return found;
+}
+
 int dir_store_open(struct loop *loop, const char *root, const struct store_config *config, struct store **out,
 		   struct err *err)
 {
 	struct dir_store *dir;
-	int rc = config->read_only || config->may_be_known ? 0 : make_root(root, err);
+	bool unmounted = config->may_be_known && !holds_objects(root);
+	int rc = config->read_only || unmounted ? 0 : make_root(root, err);
 
 	if (rc < 0)
 		return rc;
