@@ -89,7 +89,7 @@ static void damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a
 	node_stop(node);
 	temp_remove(rig_format("%s/meta", node->spec.data_dir));
 	flip_byte(cache_file(node),
-		  replica_find(sandbox->replica, VICTIM, cache_file(node)) + REPLICA_BLOCK + 20);
+		  replica_find(sandbox->replica, VICTIM, cache_file(node)) + (int64_t)REPLICA_BLOCK + 20);
 	spoil(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
 	assert_int_equal(read_in_pieces(sandbox), 0);

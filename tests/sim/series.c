@@ -29,9 +29,13 @@ void series_take(struct series *series, struct model *const models[SERIES_PARTS]
 
 struct take *series_restore(struct series *series, struct host *host, struct command *command)
 {
+	int rc;
+
 	command->verb = DO_RESTORE;
 	command->ref = series->ref;
-	if (expect(host_do(host, command), -ENOENT, command) != 0)
+	rc = host_do(host, command);
+	/* Two hosts may begin a series at once, and until one has committed it is pending. */
+	if ((rc == -EBUSY && !series->durable) || expect(rc, -ENOENT, command) != 0)
 		return NULL;
 	if (command->take >= series->takes.len)
 		violation("%s has a number that was never taken", series->ref.volume);
