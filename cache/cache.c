@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "base/units.h"
+#include "cache/clean_state.h"
 #include "cache/log_state.h"
 
 enum {
@@ -76,6 +77,23 @@ static bool is_shrinking(const struct cache *cache)
 	return cache->space.limit < cache->space.file_segments;
 }
 
+/*
+ * After a crash the saved index may name intact blocks where the log is about to write. A reader of the
+ * mapping could find the sum right, and then copy what the log has put there meanwhile.
+ */
+static void forget_what_lies_ahead(struct cache *cache)
+{
+	const struct log *log = cache->log;
+	uint32_t blocks = cache->space.segment_blocks;
+	uint64_t used = log->end - log_segment_start(log, log->head);
+
+	for (uint32_t i = 0; i < blocks; i++) {
+		clean_drop_slot(cache->clean, log->next_place * blocks + i);
+		if (i >= used)
+			clean_drop_slot(cache->clean, log->head->place * blocks + i);
+	}
+}
+
 static void share_out_segments(struct cache *cache)
 {
 	AUTO_FREE bool *in_log = mem_zalloc(cache->space.file_segments, sizeof(bool));
@@ -85,6 +103,7 @@ static void share_out_segments(struct cache *cache)
 	in_log[cache->log->next_place] = true;
 	cache->space.log_segments++;
 	clean_load(cache->clean, in_log, is_shrinking(cache));
+	forget_what_lies_ahead(cache);
 }
 
 int cache_open(const struct cache_config *config, struct cache *cache, struct err *err)

@@ -126,6 +126,7 @@ static void vouch(struct log *log)
 	log_append_empty(log);
 	log_append_empty(log);
 }
+
 static void idle_fire(struct timer *timer)
 {
 	struct log *log = container_of(timer, struct log, idle);

@@ -4,6 +4,7 @@
 #include "base/checksum.h"
 #include "base/poll.h"
 #include "cache/cache.h"
+#include "cache/log_state.h"
 #include "tests/cache/contract.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
@@ -132,12 +133,44 @@ static void a_scan_of_three_caches_leaves_what_was_used_again(void)
 	run(DISK_ENGINE_AUTO, false, check_scan);
 }
 
+static int check_stale_index(struct bench *bench, struct err *err)
+{
+	struct cache_config config = { bench->disk, bench->meta, CACHE_BYTES, SEGMENT_BLOCKS };
+	struct cache *crashed = &bench->cache, *next = rig_keep(NEW(struct cache));
+	struct clean_block blocks[] = { { { 7, 0 } }, { { 7, 1 } }, { { 7, 2 } } };
+	uint64_t sum;
+	int rc = cache_open(&config, crashed, err);
+
+	if (rc < 0)
+		return rc;
+	clean_adopt(crashed->clean, &blocks[0], (crashed->log->head->place + 1) * SEGMENT_BLOCKS - 1);
+	clean_adopt(crashed->clean, &blocks[1], crashed->log->next_place * SEGMENT_BLOCKS);
+	clean_adopt(crashed->clean, &blocks[2], 9 * SEGMENT_BLOCKS);
+	clean_save(crashed->clean);
+	meta_drain(bench->meta);
+	rc = cache_open(&config, next, err);
+	if (rc < 0)
+		return rc;
+	clean_wait_loaded(next->clean);
+	for (size_t i = 0; i < ARRAY_LEN(blocks); i++) {
+		if ((clean_find(next->clean, blocks[i].addr, false, &sum) != 0) != (i == 2))
+			return err_set(err, -EPROTO, "block %zu is %s", i, i == 2 ? "gone" : "still there");
+	}
+	return 0;
+}
+
+static void a_restart_forgets_blocks_where_the_log_will_write(void)
+{
+	run(DISK_ENGINE_AUTO, false, check_stale_index);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(each_engine_keeps_the_contract),
 		rig_test(rocksdb_keeps_the_contract),
 		rig_test(a_scan_of_three_caches_leaves_what_was_used_again),
+		rig_test(a_restart_forgets_blocks_where_the_log_will_write),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
