@@ -17,7 +17,7 @@ struct log;
 
 struct log_stream {
 	uint64_t id;
-	uint64_t live_blocks;
+	uint64_t live_blocks, live_zeroes;
 	uint64_t refs;
 };
 

@@ -35,6 +35,7 @@ struct log_entry *log_entry_new(struct log *log, struct log_stream *stream, cons
 	if (record->kind == RECORD_ZERO) {
 		entry = &NEW(struct log_zero)->entry;
 		log->zero_count++;
+		stream->live_zeroes++;
 	} else {
 		entry = slab_take(&log->entries);
 		log->live_blocks++;
@@ -86,6 +87,7 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 	log_entry_unplace(log, entry);
 	if (entry->kind == RECORD_ZERO) {
 		log->zero_count--;
+		stream->live_zeroes--;
 		free(entry);
 	} else {
 		log->live_blocks--;

@@ -13,9 +13,12 @@ enum {
 	SHARE_OF_THE_REST = 15
 };
 
+/* A range of zeroes counts as a block, since it takes as much memory. */
 static uint64_t own_bytes(const struct volume *volume)
 {
-	return (volume->tip->stream->live_blocks + volume->frozen_blocks) * BLOCK_BYTES;
+	const struct log_stream *stream = volume->tip->stream;
+
+	return (stream->live_blocks + stream->live_zeroes + volume->frozen_blocks) * BLOCK_BYTES;
 }
 
 static uint64_t delta_memory_max(const struct node *node)
@@ -76,6 +79,13 @@ static bool is_on_pace(struct volume *volume, uint64_t room, uint64_t len)
 	return true;
 }
 
+static bool could_make_room(const struct volume *volume)
+{
+	const struct layer *tip = volume->tip;
+
+	return tip && !volume->committing && (tip->changed_ns || !layer_is_published(tip->parent));
+}
+
 bool pressure_admits(struct volume *volume, uint64_t len)
 {
 	struct node *node = volume->node;
@@ -86,7 +96,7 @@ bool pressure_admits(struct volume *volume, uint64_t len)
 	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns &&
 	    (own >= MIB || usage.reclaiming))
 		room = 0;
-	if (!volume->committing && (!room || (limit && own >= limit / 2)))
+	if ((!room || (limit && own >= limit / 2)) && could_make_room(volume))
 		volume_want_space(volume);
 	if (!room)
 		pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
@@ -126,9 +136,7 @@ static void pressure_fire(struct timer *timer)
 		return;
 	pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
 	list_each(volume, &node->volumes, struct volume, link) {
-		const struct layer *tip = volume->tip;
-
-		if (!tip || volume->committing || (!tip->changed_ns && layer_is_published(tip->parent)))
+		if (!could_make_room(volume))
 			continue;
 		if (is_acute || (!volume->ephemeral && own_bytes(volume) >= usage.live_max_bytes / 64))
 			volume_want_space(volume);

@@ -178,7 +178,7 @@ struct layer *volume_cut(struct volume *volume)
 	struct layer *tip = volume->tip, *cut = layer_cut(&volume->node->layers, &volume->tip);
 
 	if (cut == tip) {
-		volume->frozen_blocks += cut->stream->live_blocks;
+		volume->frozen_blocks += cut->stream->live_blocks + cut->stream->live_zeroes;
 		volume_save(volume);
 	}
 	return cut;

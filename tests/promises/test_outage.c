@@ -124,6 +124,27 @@ static void a_flooding_volume_leaves_log_room_for_another_even_across_a_restart(
 	sandbox_verify(flood);
 }
 
+static void a_flood_of_zeroes_leaves_map_memory_for_another_volume(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, LIST("--map-memory", "1M"));
+	struct sandbox *flood = sandbox_create(node, "flood", GIB, 0);
+	struct sandbox *modest = sandbox_create(node, "modest", MIB, 0);
+	struct errand *zeroes;
+
+	proxy_refuse(cluster->proxy, true);
+	for (uint64_t at = 0;; at += 64 * KIB) {
+		assert_true(at < GIB);
+		zeroes = sandbox_begin(flood, VIRTIO_BLK_T_WRITE_ZEROES, at, REPLICA_BLOCK);
+		if (!sandbox_finishes(flood, zeroes, 1000))
+			break;
+		assert_int_equal(sandbox_finish(flood, zeroes), 0);
+	}
+	sandbox_write(modest, 0, 64 * KIB);
+	proxy_refuse(cluster->proxy, false);
+	assert_int_equal(sandbox_finish(flood, zeroes), 0);
+}
+
 static void with_durability_store_a_flush_waits_for_the_store_and_outlives_the_node(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -166,6 +187,7 @@ int main(void)
 		rig_test(list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart),
 		rig_test(unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full),
 		rig_test(a_flooding_volume_leaves_log_room_for_another_even_across_a_restart),
+		rig_test(a_flood_of_zeroes_leaves_map_memory_for_another_volume),
 		rig_test(with_durability_store_a_flush_waits_for_the_store_and_outlives_the_node),
 		rig_test(a_lost_node_leaves_a_state_that_a_power_cut_could_have_left),
 	};
