@@ -58,11 +58,12 @@ void *mem_alloc_pages(size_t len)
 void *mem_map_aligned(size_t len)
 {
 	uint8_t *wide = mmap(NULL, 2 * len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	size_t skipped = -(uintptr_t)checked(wide == MAP_FAILED ? NULL : wide) & (len - 1);
+	size_t skipped = len - ((uintptr_t)checked(wide == MAP_FAILED ? NULL : wide) & (len - 1));
 
-	if (skipped)
-		munmap(wide, skipped);
-	munmap(wide + skipped + len, len - skipped);
+	/* The upper part adjoins the previous one, so they count as one against vm.max_map_count. */
+	munmap(wide, skipped);
+	if (skipped < len)
+		munmap(wide + skipped + len, len - skipped);
 	return wide + skipped;
 }
 

@@ -194,10 +194,27 @@ static void checksums_are_xxh3_and_heed_the_seed(void)
 	assert_int_not_equal(checksum_seeded(block, sizeof(block), 1), checksum(block, sizeof(block)));
 }
 
+static void aligned_mappings_adjoin(void)
+{
+	size_t adjoining = 0, len = 256 * KIB;
+	uint8_t *chunks[64];
+
+	for (size_t i = 0; i < ARRAY_LEN(chunks); i++) {
+		chunks[i] = mem_map_aligned(len);
+		assert_int_equal((uintptr_t)chunks[i] % len, 0);
+		chunks[i][0] = chunks[i][len - 1] = 1;
+		adjoining += i && chunks[i] + len == chunks[i - 1];
+	}
+	for (size_t i = 0; i < ARRAY_LEN(chunks); i++)
+		munmap(chunks[i], len);
+	assert_true(adjoining > ARRAY_LEN(chunks) / 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(table_finds_exactly_what_was_added),
+		rig_test(aligned_mappings_adjoin),
 		rig_test(slabs_keep_objects_apart_and_give_chunks_back),
 		rig_test(lists_keep_their_order),
 		rig_test(the_heap_always_knows_the_earliest_timer),
