@@ -137,6 +137,15 @@ static void stop_listening(struct vhost_server *server)
 	server->listener.fd = -1;
 }
 
+int vhost_server_listen(struct vhost_server *server, struct err *err)
+{
+	int rc = server->listener.fd >= 0 ? 0 : listen_on_path(server, err);
+
+	if (rc < 0)
+		stop_listening(server);
+	return rc;
+}
+
 static void trim_pools(struct timer *timer)
 {
 	struct vhost_server *server = container_of(timer, struct vhost_server, trim);
@@ -184,9 +193,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	server->finish.run = finish;
 	server->account.keeps_files = envelopes_are_kept();
 	interrupt_prepare();
-	rc = listen_on_path(server, err);
-	if (rc < 0)
-		stop_listening(server);
+	rc = vhost_server_listen(server, err);
 	server_resume(server);
 	if (rc < 0 && list_is_empty(&server->connections)) {
 		server_free(server);

@@ -62,6 +62,8 @@ struct vhost_server_status {
 /* Listens before it returns. Replaces a stale socket, but neither a live one nor another kind of file. */
 int vhost_server_start(struct loop *loop, const struct vhost_server_config *config, struct vhost_server **out,
 		       struct err *err);
+/* Tries again, for a server that resumed its front ends but could not listen. */
+int vhost_server_listen(struct vhost_server *server, struct err *err);
 /* res is 0 or a negative errno, which the guest sees as IOERR. */
 void vhost_io_done(struct vhost_io *io, int res);
 /* Grows the disk, and tells the front ends that can hear it. */

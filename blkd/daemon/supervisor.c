@@ -16,6 +16,7 @@
 #include "base/units.h"
 #include "vhost/keeper.h"
 
+#define KEEP_NOTICE "FDSTORE=1\nFDNAME=%s"
 #define RETRY_NS (2 * NS_PER_MS)
 #define FLUSH_PATIENCE_NS (2 * NS_PER_S)
 enum {
@@ -69,6 +70,15 @@ static int transmit(const struct notice *notice)
 	return sendmsg(self.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
+static void notice_free(struct notice *notice)
+{
+	link_remove(&notice->link);
+	self.notice_count--;
+	cleanup_close(&notice->fd);
+	free(notice->text);
+	free(notice);
+}
+
 static void send_notices(struct timer *retry)
 {
 	list_each(notice, &self.notices, struct notice, link) {
@@ -80,11 +90,7 @@ static void send_notices(struct timer *retry)
 		}
 		if (rc < 0)
 			warn_once(strerror(-rc));
-		link_remove(&notice->link);
-		self.notice_count--;
-		cleanup_close(&notice->fd);
-		free(notice->text);
-		free(notice);
+		notice_free(notice);
 	}
 }
 
@@ -109,11 +115,20 @@ static void post(char *text, int fd)
 
 static void keep(const char *name, int fd)
 {
-	post(str_format("FDSTORE=1\nFDNAME=%s", name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	post(str_format(KEEP_NOTICE, name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
+/* A front end that comes and goes faster than the supervisor reads must not fill the queue. */
 static void drop(const char *name)
 {
+	AUTO_FREE char *unsent = str_format(KEEP_NOTICE, name);
+
+	list_each(notice, &self.notices, struct notice, link) {
+		if (strcmp(notice->text, unsent) == 0) {
+			notice_free(notice);
+			return;
+		}
+	}
 	post(str_format("FDSTOREREMOVE=1\nFDNAME=%s", name), -1);
 }
 

@@ -58,7 +58,7 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 	STR_SET(out->path, attachment->path);
 	if (attachment->volume)
 		out->epoch = attachment->volume->head.epoch;
-	return attachment->server ? 0 : attachment_serve(attachment, err);
+	return attachment_serve(attachment, err);
 }
 
 /* The log has room. It has either a volume or a source. */

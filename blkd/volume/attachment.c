@@ -67,13 +67,14 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.owner = attachment,
 		.submit = serve_submit,
 	};
+	struct err *failure = &attachment->failure;
+	int rc;
 
-	attachment->failure = (struct err){ 0 };
-	if (vhost_server_start(attachment->node->loop, &config, &attachment->server, &attachment->failure) ==
-	    0)
-		return 0;
-	attachment->server = NULL;
-	return err_set(err, attachment->failure.code, "%s", attachment->failure.text);
+	*failure = (struct err){ 0 };
+	rc = attachment->server
+		     ? vhost_server_listen(attachment->server, failure)
+		     : vhost_server_start(attachment->node->loop, &config, &attachment->server, failure);
+	return rc < 0 ? err_set(err, rc, "%s", failure->text) : 0;
 }
 
 static void nobody_waits(void *owner)
@@ -85,6 +86,7 @@ int attachment_restart(struct attachment *attachment, struct err *err)
 {
 	if (attachment->server)
 		vhost_server_stop(attachment->server, nobody_waits);
+	attachment->server = NULL;
 	return attachment_serve(attachment, err);
 }
 

@@ -283,6 +283,21 @@ static void what_cannot_be_resumed_is_hung_up_and_dropped(void)
 	assert_contains(node_log(node), "which is no longer served");
 }
 
+static void come_and_go(const char *path, unsigned times)
+{
+	struct sockaddr_un address;
+
+	MUST(vhost_socket_address(path, &address, &why));
+	while (times--) {
+		AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		char end;
+
+		assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+		shutdown(fd, SHUT_WR);
+		assert_int_equal(read(fd, &end, 1), 0);
+	}
+}
+
 /* More connections than the supervisor's socket has room for notices, while it reads none. */
 static void a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody(void)
 {
@@ -292,7 +307,7 @@ static void a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobod
 	AUTO_FREE struct vhost_driver **drivers = mem_zalloc(count, sizeof(*drivers));
 	char *names;
 
-	CTL_OK(node, "create", "base", "--size", "8M");
+	come_and_go(new_disk(node, "base"), 9000);
 	names = rig_format("%s",
 			   CTL_OK(node, "fork", "base", "--count", rig_format("%zu", count), "--ephemeral"));
 	for (size_t i = 0; i < count; i++) {
@@ -340,7 +355,7 @@ static void another_user_in_a_chroot_can_use_its_socket(void)
 
 	struct node *node = node_new((struct node_spec){ 0 });
 	struct supervisor *supervisor = supervisor_start(node);
-	const char *jail = temp_dir();
+	const char *jail = temp_dir(), *away = temp_path("out of the daemon's reach");
 	struct process *vmm;
 	int ends[2];
 
@@ -358,12 +373,15 @@ static void another_user_in_a_chroot_can_use_its_socket(void)
 		WAIT_UNTIL(strstr(process_log(vmm), rig_format("right %c", *round)));
 		assert_contains(CTL_OK(node, "info", "disk"), "set the drive's cache_type to Writeback");
 		if (*round == 'b')
-			assert_int_equal(rename(jail, temp_path("out of the daemon's reach")), 0);
+			assert_int_equal(rename(jail, away), 0);
 		supervisor_restart(supervisor, *round == 'a' ? SIGKILL : SIGTERM);
 	}
+	assert_int_equal(rename(away, jail), 0);
+	CTL_OK(node, "attach", "disk");
 	close(ends[0]);
 	close(ends[1]);
 	assert_int_equal(process_wait(vmm), 0);
+	bed_check_io(connect_to(node, rig_format("%s/disk.sock", jail), firecracker), 0);
 }
 
 int main(int argc, char **argv)

@@ -34,6 +34,13 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	return 0;
 }
 
+int vhost_server_listen(struct vhost_server *server, struct err *err)
+{
+	(void)server;
+	(void)err;
+	return 0;
+}
+
 static void report_stopped(void *arg)
 {
 	struct vhost_server *server = arg;
