@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "tests/rig/host.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/saving.h"
