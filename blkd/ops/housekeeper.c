@@ -9,6 +9,7 @@
 #define TICK_NS (250 * NS_PER_MS)
 #define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)
 #define RECONNECT_NS (60 * NS_PER_S)
+#define REDIAL_NS (10 * NS_PER_S) /* blkvm may hang up, and then takes up to 3 s to dial again */
 enum {
 	CHORES_MAX = 64
 };
@@ -68,13 +69,31 @@ static int take_automatic(struct volume *volume, struct ref_name *name, struct e
 	return rc < 0 ? rc : drop_oldest(volume, err);
 }
 
+/* A read-only attachment is not the volume's own, and is known only by its name. */
+static const struct attachment *attachment_of(const struct volume *volume)
+{
+	struct ref_name name = { "" };
+
+	STR_SET(name.volume, volume->name);
+	return volume->attachment ? volume->attachment : attachment_find(volume->node, &name);
+}
+
+static void spare(struct volume *volume, uint64_t for_ns)
+{
+	volume->spared_until_ns = MAX(volume->spared_until_ns, loop_now_ns(volume->node->loop) + for_ns);
+}
+
+static bool is_connected(const struct volume *volume)
+{
+	return attachment_status(attachment_of(volume)).connections;
+}
+
 static bool has_expired(const struct volume *volume)
 {
 	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
-	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) &&
-	       !attachment_status(volume->attachment).connections;
+	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_connected(volume);
 }
 
 static bool snapshot_is_due(struct volume *volume)
@@ -118,6 +137,8 @@ static void keep_volumes(void *arg)
 		list_each(volume, &node->volumes, struct volume, link) {
 			if (volume->head.about.is_sandbox && sandbox_tidy(volume))
 				continue;
+			if (volume->head.about.settings.expires_unix_ns && is_connected(volume))
+				spare(volume, REDIAL_NS);
 			if (volume->housekeeping || !volume->tip || volume->tenure >= TENURE_FENCED ||
 			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
 			    !(has_expired(volume) || snapshot_is_due(volume)))
@@ -155,8 +176,8 @@ static void collect_on_schedule(void *arg)
 void housekeeper_start(struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->attachment)
-			volume->spared_until_ns = loop_now_ns(node->loop) + RECONNECT_NS;
+		if (attachment_of(volume))
+			spare(volume, RECONNECT_NS);
 	}
 	fiber_start(node->loop, keep_volumes, node);
 	if (node->config.gc_interval_ns)

@@ -156,11 +156,15 @@ static void expired_forks_go_by_themselves_or_at_gc_but_not_under_a_guest(void)
 	struct cluster *cluster = cluster_on_dir();
 	struct replica *base = cluster_seed(cluster, "base", MIB);
 	struct node *node = cluster_node(cluster, NULL);
-	struct sandbox *busy;
+	struct sandbox *busy, *reader;
 
 	CTL_OK(node, "fork", "base", "busy");
 	busy = diverge(node, "busy", base, 0);
 	CTL_OK(node, "set", "busy", "--expires", "1ms");
+	CTL_OK(node, "fork", "base", "read", "--ephemeral");
+	reader = sandbox_connect(node_attach(node, "read", LIST("--read-only")), replica_copy(base),
+				 (struct vhost_driver_options){ 0 });
+	CTL_OK(node, "set", "read", "--expires", "1ms");
 	CTL_OK(node, "fork", "base", "later", "stored", "--expires", "1h", "--wait");
 	CTL_OK(node, "set", "stored", "--expires", "1ms");
 	CTL_OK(node, "fork", "base", "local", "--ephemeral", "--expires", "100ms");
@@ -169,8 +173,16 @@ static void expired_forks_go_by_themselves_or_at_gc_but_not_under_a_guest(void)
 	assert_int_equal(CTL(node, "info", "stored").status, 1);
 	CTL_OK(node, "info", "later");
 	sandbox_verify(busy);
+	sandbox_verify(reader);
+	CTL_OK(node, "info", "read");
+
+	/* A guest that hangs up has time to dial again. */
+	rig_sleep_ms(500);
 	sandbox_close(busy);
-	WAIT_UNTIL(CTL(node, "info", "busy").status == 1);
+	sandbox_close(reader);
+	rig_sleep_ms(1000);
+	CTL_OK(node, "info", "busy");
+	WAIT_UNTIL(CTL(node, "info", "busy").status == 1 && CTL(node, "info", "read").status == 1);
 }
 
 int main(void)
