@@ -9,6 +9,7 @@
 #include "tests/vhost/killable.h"
 #include "tests/vmm-shim/puppet.h"
 #include "tests/vmm-shim/sandbox.h"
+#include "vhost/driver.h"
 #include "vmm-shim/devices/vdisk.h"
 #include "vmm-shim/unix.h"
 
@@ -140,6 +141,45 @@ static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
 	ramdisk_free(back_end.disk);
 }
 
+static void await_rest(void *is_at_rest)
+{
+	*(bool *)is_at_rest = vdisk_await_rest(guest.device, RIG_PATIENCE_S * NS_PER_S);
+}
+
+static void hold(void)
+{
+	bool is_at_rest = false;
+
+	vdisk_hold(guest.device, true);
+	fiber_start(guest.loop, await_rest, &is_at_rest);
+	WAIT_UNTIL((puppet_turn(&guest), is_at_rest));
+}
+
+static void a_held_disk_is_kept_from_a_second_front_end_until_a_reset(void)
+{
+	struct killable back_end = killable_start();
+	struct vhost_request flush = { .type = VIRTIO_BLK_T_FLUSH }, *done;
+	struct vhost_driver *second;
+
+	plug_in(back_end.path, 2);
+	submit(0, 1, NULL);
+	complete(0, 1);
+	assert_return_code(vhost_driver_open(back_end.path, NULL, &second, NULL), 0);
+	vhost_driver_submit(second, 0, &flush);
+	vhost_driver_kick(second, 0);
+	hold();
+	submit(1, 2, NULL);
+	vdisk_hold(guest.device, false);
+	complete(1, 2);
+	hold();
+	assert_int_equal(vhost_driver_reap(second, 0, &done), 0);
+	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	WAIT_UNTIL(vhost_driver_reap(second, 0, &done) == 1);
+	vhost_driver_close(second);
+	unplug();
+	ramdisk_free(back_end.disk);
+}
+
 static bool has_dialled(unsigned count)
 {
 	puppet_turn(&guest);
@@ -171,6 +211,7 @@ int main(int argc, char **argv)
 		rig_test(it_works_with_qemu_storage_daemon_across_resets),
 		rig_test(a_request_that_was_overtaken_completes_once_after_a_kill),
 		rig_test(a_reset_waits_for_requests_while_the_loop_goes_on),
+		rig_test(a_held_disk_is_kept_from_a_second_front_end_until_a_reset),
 		rig_test(a_ring_that_the_back_end_refuses_is_retried_slowly_until_a_reset),
 	};
 

@@ -35,8 +35,9 @@ struct vdisk {
 	struct virtio_blk_config shown;
 	struct watch hangup_watch, notice_watch;
 	bool tending, stale, away;
-	bool rings_shared; /* the back end may be using guest memory */
-	bool drained;	   /* the rings say all: the back end's record holds no request */
+	bool rings_shared;   /* the back end may be using guest memory */
+	bool rings_disabled; /* but not stopped, so the back end keeps the disk from other front ends */
+	bool drained;	     /* the rings say all: the back end's record holds no request */
 	bool can_log_writes, logs_writes;
 	struct waitq rings_returned;
 	struct shadow *shadow; /* it comes and goes only while drained */
@@ -151,7 +152,7 @@ static int step_start_rings(struct vdisk *disk, struct err *err)
 }
 
 /* This has no time limit, since a late answer from the store must not land in memory that is reused. */
-static int step_stop_rings(struct vdisk *disk, struct err *err)
+static int drain_rings(struct vdisk *disk, bool only_disable, struct err *err)
 {
 	uint16_t base;
 	int rc = 0;
@@ -159,10 +160,22 @@ static int step_stop_rings(struct vdisk *disk, struct err *err)
 	disk->front.timeout_ns = UINT64_MAX;
 	for (unsigned i = 0; rc == 0 && i < disk->device.queue_count; i++) {
 		if (disk->device.queues[i].desc)
-			rc = vhost_front_stop_ring(&disk->front, i, &base, err);
+			rc = only_disable ? vhost_front_enable_ring(&disk->front, i, false, err)
+					  : vhost_front_stop_ring(&disk->front, i, &base, err);
 	}
 	disk->front.timeout_ns = ANSWER_TIMEOUT_NS;
 	return rc;
+}
+
+static int step_stop_rings(struct vdisk *disk, struct err *err)
+{
+	return drain_rings(disk, false, err);
+}
+
+/* Not every back end drains a ring that is disabled. blkd does, and only its disks are held or shadowed. */
+static int step_disable_rings(struct vdisk *disk, struct err *err)
+{
+	return drain_rings(disk, true, err);
 }
 
 static void watch_front(struct vdisk *disk)
@@ -203,6 +216,7 @@ static void hang_up(struct vdisk *disk, const char *reason)
 	disk->away = true;
 	unwatch_front(disk);
 	vhost_front_close(&disk->front);
+	disk->rings_disabled = false;
 	set_rings_shared(disk, false);
 }
 
@@ -221,8 +235,10 @@ static step_fn *choose_step(struct vdisk *disk)
 
 	if (disk->front.fd < 0)
 		return step_connect;
-	if (disk->rings_shared && (!device->started || device->held || is_outdated))
+	if ((disk->rings_shared || disk->rings_disabled) && !device->started)
 		return step_stop_rings;
+	if (disk->rings_shared && (device->held || is_outdated))
+		return step_disable_rings;
 	if (!disk->rings_shared && device->started && !(device->held && disk->drained))
 		return step_start_rings;
 	return disk->stale ? step_read_config : NULL;
@@ -238,7 +254,7 @@ static int prepare_rings(struct vdisk *disk, struct err *err)
 		return rc;
 	disk->step_logs_writes = disk->logs_writes;
 	disk->rings_shared = true;
-	disk->drained = false;
+	disk->rings_disabled = disk->drained = false;
 	return 0;
 }
 
@@ -264,9 +280,11 @@ static void tend(void *arg)
 	struct vdisk *disk = arg;
 
 	while ((disk->step = choose_step(disk))) {
+		bool drains = disk->step == step_stop_rings || disk->step == step_disable_rings;
+
 		if (disk->step == step_connect)
 			fiber_sleep(disk->redial_ns);
-		disk->stale &= disk->step == step_stop_rings;
+		disk->stale &= drains;
 		disk->failure.code = disk->step == step_start_rings ? prepare_rings(disk, &disk->failure) : 0;
 		if (disk->failure.code == 0)
 			fiber_offload(WORK_BLOCKING, run_step, disk);
@@ -276,7 +294,8 @@ static void tend(void *arg)
 		}
 		if (disk->step == step_connect)
 			disk->connected_ns = loop_now_ns(disk->device.loop);
-		if (disk->step == step_stop_rings) {
+		if (drains) {
+			disk->rings_disabled = disk->step == step_disable_rings;
 			set_drained(disk);
 			set_rings_shared(disk, false);
 		}
@@ -364,7 +383,7 @@ static void stop(struct virtio *device)
 	struct vdisk *disk = vdisk_of(device);
 
 	tend_soon(device);
-	while (disk->rings_shared)
+	while (disk->rings_shared || disk->rings_disabled)
 		fiber_wait(&disk->rings_returned);
 	set_drained(disk);
 	waitq_wake(&disk->rings_returned);

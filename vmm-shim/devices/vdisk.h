@@ -24,7 +24,10 @@ void vdisk_refresh(struct virtio *device);
 
 /* Has the back end note in the memory's log what it writes, from when its rings next start. */
 int vdisk_log_writes(struct virtio *device, struct err *err);
-/* A held disk comes to rest: the back end finishes the requests that it has taken, and takes no more. */
+/*
+ * A held disk comes to rest: the back end finishes the requests that it has taken, and takes no more, not
+ * from another front end either. It must be blkd.
+ */
 void vdisk_hold(struct virtio *device, bool held);
 /* Waits, as a fiber, for at most max_ns. Returns whether it is at rest. */
 bool vdisk_await_rest(struct virtio *device, uint64_t max_ns);
