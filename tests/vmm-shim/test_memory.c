@@ -5,6 +5,7 @@
 #include <linux/virtio_blk.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fiber.h"
 #include "base/mem.h"
@@ -256,6 +257,37 @@ static void an_eager_pager_loads_all_before_it_returns(void)
 	end_both(&saved, &original, &image, &ram);
 }
 
+static void a_page_that_another_mapping_filled_is_not_taken_for_loaded(void)
+{
+	struct image saved, image;
+	struct ram original, ram;
+	struct pager *pager;
+
+	save_pattern(&saved, &original);
+	MUST(ram_init(&ram, 16 * MIB, &why));
+	assert_int_equal(pwrite(ram.fd, "", 1, 5 * MIB), 1);
+	pager = load(&image, &ram, &saved, (struct pager_config){ 0 });
+	pager_hurry(pager);
+	WAIT_UNTIL(faults.is_complete || has_failed);
+	pager_stop(pager);
+	pager_free(pager);
+	if (atomic_exchange(&has_failed, false))
+		assert_contains(why.text, "filled before it was loaded");
+	else
+		assert_int_equal(memcmp(ram.base, original.base, 16 * MIB), 0);
+	end_both(&saved, &original, &image, &ram);
+}
+
+static void loading_a_range_leaves_no_hole_for_a_back_end_to_fill(void)
+{
+	struct ram ram;
+
+	MUST(ram_init(&ram, 16 * MIB, &why));
+	ram_load(&ram, ram.base + 2 * MIB - 1, 2);
+	assert_true(resident_pages(&ram) >= 2);
+	ram_destroy(&ram);
+}
+
 /* The data's page is one that we have not touched. */
 static void submit(struct puppet *guest, uint32_t type, uint64_t sector, uint64_t data_addr)
 {
@@ -345,6 +377,8 @@ int main(void)
 		rig_test(what_a_dead_daemon_missed_is_written_the_next_time),
 		rig_test(memory_comes_as_it_is_touched_also_across_a_daemon_s_death),
 		rig_test(an_eager_pager_loads_all_before_it_returns),
+		rig_test(a_page_that_another_mapping_filled_is_not_taken_for_loaded),
+		rig_test(loading_a_range_leaves_no_hole_for_a_back_end_to_fill),
 		rig_test(a_disk_never_meets_a_page_that_is_absent),
 	};
 

@@ -203,7 +203,7 @@ static int64_t put_pages(const struct pager *pager, struct page_run pages, const
 		ioctl(pager->fault_fd, UFFDIO_COPY, &copy);
 	if (copy.copy > 0)
 		return copy.copy / (int64_t)GUEST_PAGE_BYTES;
-	return errno == EEXIST ? 1 : errno == EAGAIN ? 0 : -errno;
+	return errno == EAGAIN ? 0 : -errno;
 }
 
 static int install(struct pager *pager, struct slot *slot, struct err *err)
@@ -219,6 +219,11 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 	     (run = pageset_run(absent, run.first + run.count, end, SLOT_PAGES)).count;) {
 		int64_t done = put_pages(pager, run, data + (run.first - first) * GUEST_PAGE_BYTES);
 
+		/* Only this thread fills our own faults, so the page came by another mapping. */
+		if (done == -EEXIST)
+			return err_set(err, -EEXIST,
+				       "a page was filled before it was loaded, as by the host's huge pages "
+				       "for shared memory; restore with --eager");
 		if (done < 0)
 			return err_set(err, (int)done, "%s", strerrordesc_np((int)-done));
 		run.count = (uint64_t)done;

@@ -113,12 +113,12 @@ void ram_note_written(const struct ram *ram, const void *start, uint64_t len)
 	pageset_add(&log, run);
 }
 
+/* Holes too: a back end's fault on one may get a huge page, which would put zeroes over absent neighbours. */
 void ram_load(const struct ram *ram, const void *start, uint64_t len)
 {
 	struct page_run run = pages_of(ram, start, len);
-	uint64_t end = run.first + run.count;
 
-	for (uint64_t page = run.first; (page = pageset_find(&ram->absent, page, end)) < end; page++)
+	for (uint64_t page = run.first; page < run.first + run.count; page++)
 		(void)*(const volatile uint8_t *)(ram->base + page * GUEST_PAGE_BYTES);
 }
 
