@@ -226,7 +226,7 @@ static int take(struct capture *capture, bool anew, struct err *err)
 	return rc;
 }
 
-/* A keeper that has gone leaves nothing held. */
+/* If the keeper goes while the disks are held, the daemon may have yet to cut them, so they stay held. */
 static void obey(void *arg)
 {
 	struct capture *capture = arg;
@@ -235,7 +235,10 @@ static void obey(void *arg)
 	struct err err;
 
 	if (read(fd, &order, 1) != 1) {
-		release(capture);
+		if (capture->held_since_ns)
+			machine_end(
+				capture->machine, EXIT_FAILURE,
+				"the warden died during a snapshot, which the guest would spoil by going on");
 		return;
 	}
 	if (order == CAPTURE_IS_PAUSED) {
@@ -245,8 +248,8 @@ static void obey(void *arg)
 		frame_send(fd, FRAME_DONE, &capture->report, sizeof(capture->report));
 	} else if (take(capture, order == CAPTURE_ANEW, &err) < 0) {
 		frame_send_text(fd, FRAME_FAILED, err.text);
-	} else {
-		frame_send(fd, FRAME_DONE, NULL, 0);
+	} else if (frame_send(fd, FRAME_DONE, NULL, 0) < 0) {
+		release(capture); /* it went before it could ask for the cut */
 	}
 	watch_start(capture->loop, &capture->link, fd, EPOLLIN);
 }
