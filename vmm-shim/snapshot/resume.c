@@ -97,6 +97,10 @@ static int restore_state(const struct resume *resume, struct err *err)
 
 	for (unsigned i = 0; rc == 0 && i < saved->spec.cpu_count; i++)
 		rc = cpu_restore(vcpus_fd(parts->vcpus, i), &saved->cpus[i], err);
+	for (unsigned i = 0; rc == 0 && i < saved->spec.cpu_count; i++)
+		rc = cpu_restore_tsc(vcpus_fd(parts->vcpus, i), &saved->cpus[i], err);
+	for (unsigned i = 0; rc == 0 && i < saved->spec.cpu_count; i++)
+		rc = cpu_restore_deadline(vcpus_fd(parts->vcpus, i), &saved->cpus[i], err);
 	if (rc == 0)
 		rc = board_restore(&parts->kvm, &saved->board, err);
 	for (unsigned slot = 0; rc == 0 && slot < parts->device_count; slot++)

@@ -223,6 +223,27 @@ int cpu_restore(int vcpu_fd, const struct cpu_state *state, struct err *err)
 	return rc;
 }
 
+static int set_again(int vcpu_fd, const struct cpu_msrs *saved, uint32_t index, struct err *err)
+{
+	for (uint32_t i = 0; i < saved->count; i++) {
+		struct kvm_msr_entry entry = saved->each[i];
+
+		if (entry.index == index && !transfer_msrs(vcpu_fd, KVM_SET_MSRS, &entry, 1))
+			return err_set(err, -EIO, "KVM refuses a vCPU's saved MSR %#x", index);
+	}
+	return 0;
+}
+
+int cpu_restore_tsc(int vcpu_fd, const struct cpu_state *state, struct err *err)
+{
+	return set_again(vcpu_fd, &state->msrs, MSR_TSC, err);
+}
+
+int cpu_restore_deadline(int vcpu_fd, const struct cpu_state *state, struct err *err)
+{
+	return set_again(vcpu_fd, &state->msrs, MSR_TSC_DEADLINE, err);
+}
+
 int board_save(const struct kvm *kvm, struct board_state *out, struct err *err)
 {
 	struct kvm_irqchip chip = { .chip_id = KVM_IRQCHIP_IOAPIC };

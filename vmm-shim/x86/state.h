@@ -50,6 +50,12 @@ int cpu_list_msrs(const struct kvm *kvm, int vcpu_fd, struct cpu_msrs *out, stru
 int cpu_save(int vcpu_fd, const struct cpu_msrs *wanted, struct cpu_state *out, struct err *err);
 /* For a vCPU that has not run. Refuses, by name, what this host cannot give. It touches guest memory. */
 int cpu_restore(int vcpu_fd, const struct cpu_state *state, struct err *err);
+/*
+ * KVM keeps TSCs in step only if they are set within a second, and cpu_restore may wait for a page. So after
+ * it, call the first of these for all vCPUs in a row, and then the second.
+ */
+int cpu_restore_tsc(int vcpu_fd, const struct cpu_state *state, struct err *err);
+int cpu_restore_deadline(int vcpu_fd, const struct cpu_state *state, struct err *err);
 
 /* Both come after the vCPUs. */
 int board_save(const struct kvm *kvm, struct board_state *out, struct err *err);
