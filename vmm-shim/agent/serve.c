@@ -82,8 +82,8 @@ void agent_answer(int fd)
 		rc = carry_out(fd, &request, &err);
 	if (rc < 0)
 		frame_send_text(fd, FRAME_FAILED, err.text);
-	else
-		frame_send(fd, FRAME_DONE, &(uint8_t){ (uint8_t)rc }, 1);
+	else if (frame_send(fd, FRAME_DONE, &(uint8_t){ (uint8_t)rc }, 1) < 0 && request.type == FRAME_FREEZE)
+		agent_thaw(NULL); /* the host has given up, and its thaw may have come too early */
 }
 
 static pid_t fork_plain(void)
