@@ -186,6 +186,17 @@ void monitor_block_ending_signals(sigset_t *set)
 	sigprocmask(SIG_BLOCK, set, NULL);
 }
 
+void monitor_heed_signals(struct monitor *monitor)
+{
+	sigset_t set;
+	int signal;
+
+	monitor_block_ending_signals(&set);
+	signal = sigtimedwait(&set, NULL, &(struct timespec){ 0 });
+	if (signal > 0)
+		monitor_exit(monitor, 128 + signal);
+}
+
 static int watch_signals(struct monitor *monitor, struct err *err)
 {
 	sigset_t set;
@@ -246,6 +257,7 @@ static int commit(struct monitor *monitor, struct err *err)
 		rc = prepare_snapshots(monitor, err);
 	if (rc < 0)
 		return rc;
+	monitor_heed_signals(monitor);
 	console_take_terminal(&monitor->console);
 	rc = confine(&monitor->identity, err);
 	if (rc == 0 && monitor->resume)

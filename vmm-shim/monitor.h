@@ -46,5 +46,10 @@ _Noreturn void monitor_run(struct monitor *monitor);
 _Noreturn void monitor_exit(struct monitor *monitor, int status);
 /* SIGINT, SIGTERM and SIGHUP, but not one that we were told to ignore. */
 void monitor_block_ending_signals(sigset_t *set);
+/*
+ * Before the guest runs: tidies up and exits if one of those has come. From now on they wait for the next
+ * call, or for the loop.
+ */
+void monitor_heed_signals(struct monitor *monitor);
 /* Asks the guest's agent, if there is one, to shut it down. */
 int monitor_request_shutdown(struct monitor *monitor, struct err *err);

@@ -1,5 +1,6 @@
 /* The saved state of a machine, with no KVM: a fixture that must open for good, and what is refused by name.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/mem.h"
@@ -200,6 +201,35 @@ static void a_restore_that_is_refused_says_why_and_leaves_nothing(void)
 	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
 }
 
+static bool blocks_sigterm(const struct process *process)
+{
+	const char *status = temp_read(rig_format("/proc/%d/status", process->pid), NULL);
+
+	return strtoull(strstr(status, "SigBlk:") + strlen("SigBlk:"), NULL, 16) & (1U << (SIGTERM - 1));
+}
+
+static void a_signal_while_the_forks_are_made_leaves_nothing(void)
+{
+	struct node *node = NODE(.cache_size = "64M");
+	struct sandbox box;
+	size_t len, count;
+	const char *state = temp_read(FIXTURE_STATE, &len);
+
+	snapshot_assemble(node, "good", state, len);
+	count = count_lines(CTL_OK(node, "list"));
+	process_signal(node->process, SIGSTOP);
+	box.api = temp_path("api.sock");
+	box.process = process_start((struct process_spec){
+		.argv = LIST("blkvm", "restore", "good", "--socket", node->socket, "--api-sock", box.api) });
+	WAIT_UNTIL(path_exists(box.api) && blocks_sigterm(box.process));
+	rig_sleep_ms(100);
+	process_signal(box.process, SIGTERM);
+	process_signal(node->process, SIGCONT);
+	assert_int_equal(process_wait(box.process), 128 + SIGTERM);
+	assert_false(path_exists(box.api));
+	assert_int_equal(count_lines(CTL_OK(node, "list")), count);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -208,6 +238,7 @@ int main(void)
 		rig_test(the_largest_state_fits_before_the_pages),
 		rig_test(what_a_cpu_lacks_is_named),
 		rig_test(a_restore_that_is_refused_says_why_and_leaves_nothing),
+		rig_test(a_signal_while_the_forks_are_made_leaves_nothing),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

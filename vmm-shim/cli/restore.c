@@ -111,8 +111,12 @@ int launch_restore(struct launch *launch, const char *ref, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
 	struct forks *forks = &monitor->keeper.forks;
-	int rc = forks_make(forks, &monitor->volumes, ref, err);
+	int rc;
 
+	/* A signal must not end us at once while there are forks that nobody else knows of. */
+	monitor_heed_signals(monitor);
+	rc = forks_make(forks, &monitor->volumes, ref, err);
+	monitor_heed_signals(monitor);
 	if (rc == 0)
 		rc = forks->memory[0] ? read_memory_part(launch, err) : prepare_to_boot(launch, err);
 	for (unsigned i = 0; rc == 0 && i < forks->disk_count; i++)
