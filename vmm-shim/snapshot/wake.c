@@ -7,8 +7,15 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vsock.h"
 
+enum {
+	PATIENCE_S = 120
+};
+
 struct call {
 	struct loop *loop;
+	struct machine *machine;
+	struct timer tick;
+	unsigned waited_s;
 	int fd;
 	struct buf request;
 	struct err *err;
@@ -43,6 +50,19 @@ static void run_call(void *arg)
 	call->result = converse(call, call->err);
 }
 
+/* A guest that is paused, or may be waiting for a page, is not to blame. */
+static void tick(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, tick);
+
+	if (!machine_is_paused(call->machine) && !machine_parts(call->machine)->ram.is_loading)
+		call->waited_s++;
+	if (call->waited_s < PATIENCE_S)
+		timer_start(call->loop, timer, NS_PER_S);
+	else
+		shutdown(call->fd, SHUT_RDWR);
+}
+
 static void compose(struct call *call, const struct vm_spec *spec)
 {
 	loop_random(call->loop, buf_reserve(&call->request, WAKE_SEED_BYTES), WAKE_SEED_BYTES);
@@ -57,7 +77,7 @@ static void compose(struct call *call, const struct vm_spec *spec)
 int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *err)
 {
 	struct virtio *vsock = machine_device(machine, VIRTIO_ID_VSOCK, 0);
-	struct call call = { .loop = vsock->loop, .err = err };
+	struct call call = { .loop = vsock->loop, .machine = machine, .tick.fire = tick, .err = err };
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -65,9 +85,14 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 	vsock_adopt_past_gate(vsock, pair[1]);
 	call.fd = pair[0];
 	compose(&call, spec);
+	timer_start(call.loop, &call.tick, NS_PER_S);
 	fiber_offload(WORK_BLOCKING, run_call, &call);
+	timer_stop(call.loop, &call.tick);
 	cleanup_close(&call.fd);
 	buf_free(&call.request);
+	if (call.result < 0 && call.waited_s == PATIENCE_S)
+		return err_set(err, -ETIMEDOUT, "it has not answered in %d seconds, and may have hung",
+			       PATIENCE_S);
 	if (call.result == 0)
 		vsock_open_gate(vsock);
 	return call.result;
