@@ -1,9 +1,11 @@
 #include "vmm-shim/jail/warden.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -93,11 +95,21 @@ static void close_all_but(const int kept_fds[2])
 	closefrom(last + 1);
 }
 
+/* We get a new parent once all its threads are exiting, but the last of them has yet to close its sockets. */
+static void await_end(pid_t monitor_pid, int pid_fd)
+{
+	while (getppid() == monitor_pid)
+		usleep(2000);
+	if (pid_fd >= 0)
+		poll(&(struct pollfd){ .fd = pid_fd, .events = POLLIN }, 1, -1);
+}
+
 static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spec *spec,
 				  const struct warden_duties *duties)
 {
 	static const int ignored[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTTOU };
 	bool announced;
+	int pid_fd;
 
 	prctl(PR_SET_NAME, "blkvm-warden");
 	for (size_t i = 0; i < ARRAY_LEN(ignored); i++)
@@ -105,14 +117,14 @@ static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spe
 	/* It needs no stdout, and must not keep the monitor's sockets listening. */
 	dup2(fd, STDOUT_FILENO);
 	close_all_but(duties->kept_fds);
+	pid_fd = (int)syscall(SYS_pidfd_open, monitor_pid, 0);
 	if (duties->start)
 		duties->start(duties->owner);
 	announced = serve(STDOUT_FILENO, spec, duties);
 	if (announced)
 		duties->before_exit(duties->owner);
 	shutdown(STDOUT_FILENO, SHUT_RDWR);
-	while (getppid() == monitor_pid)
-		usleep(2000);
+	await_end(monitor_pid, pid_fd);
 	duties->after_exit(duties->owner, announced);
 	_exit(EXIT_SUCCESS);
 }
