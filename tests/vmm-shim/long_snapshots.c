@@ -1,18 +1,22 @@
-/* Sandbox snapshots under strain: a chain of them across nodes with fio running, and kills all through one.
- */
+/* Sandbox snapshots at length: a chain across nodes with fio running, kills, a series, forks and a hang. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/rig/host.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/saving.h"
 
 /* Each pass writes, and reads back into pages that the next pass uses for something else. */
-#define FIO_PASS                                                                                       \
-	"fio --name=v --filename=/dev/vdc --size=4m --direct=1 --ioengine=libaio --iodepth=16 "        \
-	"--rw=randwrite "                                                                              \
-	"--bsrange=4k-64k --verify=crc32c --verify_fatal=1 --verify_backlog=32 --verify_state_save=0 " \
+#define FIO_PASS                                                                                             \
+	"fio --max-jobs=2 --name=v --filename=/dev/vdc --size=4m --direct=1 --ioengine=libaio --iodepth=16 " \
+	"--rw=randwrite "                                                                                    \
+	"--bsrange=4k-64k --verify=crc32c --verify_fatal=1 --verify_backlog=32 --verify_state_save=0 "       \
 	"--randseed=$pass"
+
+enum {
+	FORKS = 4
+};
 
 static struct node *start_node(const char *store)
 {
@@ -52,11 +56,21 @@ static const char *count_fio_reads(const struct sandbox *box)
 				  "</sys/block/vdc/stat; echo $((reads / 64))");
 }
 
+/* Under nested emulation fio may need minutes to start, and each look takes the CPU from it. */
 static void await_fio_progress(const struct sandbox *box)
 {
 	const char *before = count_fio_reads(box);
 
-	WAIT_UNTIL(strcmp(count_fio_reads(box), before) != 0);
+	for (unsigned looks = 0; (rig_sleep_ms(3000), strcmp(count_fio_reads(box), before) == 0); looks++)
+		assert_true(looks < 100);
+}
+
+/* The machine goes first: on the nested rig's one CPU it would starve the daemon's uploads. */
+static void destroy_with_its_node(const struct sandbox *box, struct node *node, const char *snapshot)
+{
+	process_stop(box->process, SIGKILL);
+	CTL_OK(node, "checkpoint", snapshot);
+	node_wipe(node);
 }
 
 static void a_chain_of_ten_keeps_memory_and_disks_in_step(void)
@@ -74,11 +88,10 @@ static void a_chain_of_ten_keeps_memory_and_disks_in_step(void)
 	await_fio_progress(&box);
 	for (unsigned link = 1; link <= 10; link++) {
 		const char *name = rig_format("link%u", link);
-		json_t *cost = SNAPSHOT(&box, name, "--wait");
+		json_t *cost = SNAPSHOT(&box, name);
 		unsigned next;
 
-		process_stop(box.process, SIGKILL);
-		node_wipe(node);
+		destroy_with_its_node(&box, node, name);
 		node = start_node(store);
 		box = RESTORE(node, name);
 		next = counter_await_progress(&box);
@@ -212,12 +225,140 @@ static void a_snapshot_of_disks_alone_is_booted(void)
 	sandbox_stop(&box);
 }
 
+static void saves_only_its_disks(const struct sandbox *box, struct node *node)
+{
+	const char *image = temp_path("root.raw");
+
+	sandbox_check(box, "echo 'not synced' >/note");
+	assert_ptr_equal(json_at(SNAPSHOT(box, "disks", "--scope", "disk"), "frozen"), json_true());
+	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "info", "disks"), "parts")), 3);
+	CTL_OK(node, "export", "disks@disk0", image);
+	assert_string_equal(RUN_OK("debugfs", "-R", "cat /note", image), "not synced\n");
+	sandbox_check(box, "echo thawed >/note");
+}
+
+static void stays_paused_if_it_was(const struct sandbox *box)
+{
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
+	SNAPSHOT(box, "paused", "--wait");
+	assert_contains(sandbox_request(box, "GET", "/", NULL), "Paused");
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
+}
+
+/* With no capabilities and no such device, unless the kernel lets anybody have a userfaultfd. */
+static struct sandbox restore_without_userfaultfd(struct node *node, const char *name)
+{
+	struct sandbox box = { .api = temp_path("api.sock") };
+
+	box.process = process_start((struct process_spec){
+		.argv = LIST("unshare", "--mount", "sh", "-ec",
+			     ("[ ! -e /dev/userfaultfd ] || mount --bind /dev/null /dev/userfaultfd; exec "
+			      "setpriv --bounding-set=-all \"$@\""),
+			     "sh", program_need("blkvm"), "restore", name, "--rm", "--run-as", "0",
+			     "--socket", node->socket, "--api-sock", box.api) });
+	WAIT_UNTIL((process_check(box.process), strstr(process_log(box.process), "restored")));
+	if (temp_read("/proc/sys/vm/unprivileged_userfaultfd", NULL)[0] == '0')
+		assert_contains(process_log(box.process), "userfaultfd is not permitted");
+	return box;
+}
+
+static void forks_diverge(struct node *node)
+{
+	const char *volumes = CTL_OK(node, "list"), *drawn[FORKS];
+	struct sandbox pool = pool_start(node, "quiet", 1);
+	struct sandbox forks[FORKS] = { pool_claim(&pool), pool_claim(&pool), RESTORE(node, "quiet", "--rm"),
+					restore_without_userfaultfd(node, "quiet") };
+
+	assert_string_not_equal(forks[0].api, forks[1].api);
+	pool_await_ready(&pool, 1);
+	sandbox_stop(&pool);
+	for (size_t i = 0; i < FORKS; i++) {
+		drawn[i] = sandbox_check(&forks[i],
+					 "tee -a /drawn /dev/shm/drawn </proc/sys/kernel/random/uuid");
+		for (size_t other = 0; other < i; other++)
+			assert_string_not_equal(drawn[i], drawn[other]);
+	}
+	for (size_t i = 0; i < FORKS; i++) {
+		assert_string_equal(sandbox_check(&forks[i],
+						  "cd /dev/shm; md5sum -cs sums; dd if=/drawn iflag=direct "
+						  "status=none | cmp - drawn; cat drawn"),
+				    drawn[i]);
+		sandbox_halt(&forks[i]);
+	}
+	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
+}
+
+static void is_saved_again_and_again_until_its_node_dies(const struct sandbox *box, struct node *node)
+{
+	SNAPSHOT(box, "series", "--every", "1s", "--keep", "2");
+	WAIT_UNTIL((rig_sleep_ms(1000), count_taken(node) >= 3));
+	destroy_with_its_node(box, node, "series");
+	WAIT_UNTIL(!path_exists(box->api) && !path_exists(rig_format("%s.snap", box->api)));
+}
+
+static void a_series_is_resumed_and_forked_on_another_node(void)
+{
+	const char *store = store_dir_url();
+	struct node *node = start_node(store);
+	struct sandbox box = boot(node, sandbox_root_image(NULL), "256M");
+	unsigned count;
+
+	sandbox_check(&box, "cd /dev/shm; dd if=/dev/urandom of=noise bs=1M count=2; md5sum noise >sums");
+	STEP(saves_only_its_disks(&box, node));
+	STEP(stays_paused_if_it_was(&box));
+	count = counter_await_progress(&box);
+	STEP(is_saved_again_and_again_until_its_node_dies(&box, node));
+	node = start_node(store);
+	box = RESTORE(node, "series", "--rm");
+	assert_true(counter_await_progress(&box) > count);
+	counter_stop(&box);
+	SNAPSHOT(&box, "quiet");
+	sandbox_halt(&box);
+	STEP(forks_diverge(node));
+}
+
+/* With its daemon stopped, the freeze cannot end before its client has. */
+static void an_abandoned_freeze_is_undone(struct node *node, const struct sandbox *box)
+{
+	struct process *client;
+
+	sandbox_check(box, "echo dirty >/note");
+	process_signal(node->process, SIGSTOP);
+	client = process_start(sandbox_command(box, "freeze", NULL));
+	rig_sleep_ms(10000);
+	assert_int_equal(process_stop(client, SIGKILL), 128 + SIGKILL);
+	rig_sleep_ms(1000);
+	process_signal(node->process, SIGCONT);
+	BLKVM_OK(box, "exec", "--timeout", "60s", "--", "sh", "-c", "echo thawed >/note");
+}
+
+static void a_hung_guest_is_not_waited_for_without_end(void)
+{
+	struct node *node = start_node(store_dir_url());
+	struct sandbox box = boot(node, sandbox_root_image(NULL), "256M");
+
+	STEP(an_abandoned_freeze_is_undone(node, &box));
+	process_start(sandbox_command(
+		&box, "exec",
+		LIST("--", "sh", "-c", "echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger")));
+	WAIT_UNTIL(strstr(process_log(box.process), "Kernel panic"));
+	SNAPSHOT(&box, "hung");
+	process_stop(box.process, SIGKILL);
+	box = RESTORE(node, "hung", "--rm");
+	rig_sleep_ms(100000);
+	process_check(box.process);
+	assert_int_equal(process_wait(box.process), 1);
+	assert_contains(process_log(box.process), "it has not answered in 120 seconds");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_chain_of_ten_keeps_memory_and_disks_in_step),
 		rig_test(a_kill_at_any_point_leaves_a_whole_snapshot),
 		rig_test(a_snapshot_of_disks_alone_is_booted),
+		rig_test(a_series_is_resumed_and_forked_on_another_node),
+		rig_test(a_hung_guest_is_not_waited_for_without_end),
 	};
 
 	kvm_enter(argv);

@@ -1,13 +1,12 @@
 /*
  * Whole-sandbox snapshots on real KVM with real daemons. A boot is dear under emulation, so there is one: the
- * guest is saved on node A, that node is destroyed, and it goes on, many times over, on node B.
+ * guest is saved on node A, that node is destroyed, and it goes on from node B. long_snapshots has the rest.
  */
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/rig/host.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/saving.h"
@@ -15,10 +14,6 @@
 
 #define NEW_ADDRESS "192.0.2.3"
 #define READ_MAC "cat /sys/class/net/eth0/address"
-
-enum {
-	FORKS = 4
-};
 
 static const char *store;
 
@@ -46,14 +41,23 @@ static struct sandbox boot(struct node *node)
 	return box;
 }
 
-static void uploads_only_what_has_changed(const struct sandbox *box)
+/* Paused meanwhile, since on the nested rig's one CPU the guest would starve the daemon's uploads. */
+static void save_durably(const struct sandbox *box, struct node *node, const char *name)
+{
+	SNAPSHOT(box, name);
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
+	CTL_OK(node, "checkpoint", name);
+	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
+}
+
+static void uploads_only_what_has_changed(const struct sandbox *box, struct node *node)
 {
 	uint64_t empty = stored_bytes(), whole, change;
 
-	SNAPSHOT(box, "first", "--wait");
+	save_durably(box, node, "first");
 	whole = stored_bytes() - empty;
 	sandbox_check(box, "cd /dev/shm; dd if=/dev/urandom of=noise bs=1M count=8; md5sum noise >sums");
-	SNAPSHOT(box, "second", "--wait");
+	save_durably(box, node, "second");
 	change = stored_bytes() - empty - whole;
 	printf("    %.1f MiB for the first, %.1f MiB for the next\n", (double)whole / MIB,
 	       (double)change / MIB);
@@ -61,34 +65,12 @@ static void uploads_only_what_has_changed(const struct sandbox *box)
 	assert_contains(command_run(snapshot_command(box, LIST("second"))).err, "exists");
 }
 
-static void saves_only_its_disks(const struct sandbox *box, struct node *node)
+static void is_destroyed_with_its_node(const struct sandbox *box, struct node *node)
 {
-	const char *image = temp_path("root.raw");
-
-	sandbox_check(box, "echo 'not synced' >/note");
-	assert_ptr_equal(json_at(SNAPSHOT(box, "disks", "--scope", "disk"), "frozen"), json_true());
-	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "info", "disks"), "parts")), 2);
-	CTL_OK(node, "export", "disks@disk0", image);
-	assert_string_equal(RUN_OK("debugfs", "-R", "cat /note", image), "not synced\n");
-	sandbox_check(box, "echo thawed >/note");
-}
-
-static void stays_paused_if_it_was(const struct sandbox *box)
-{
-	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
-	SNAPSHOT(box, "paused");
-	assert_contains(sandbox_request(box, "GET", "/", NULL), "Paused");
-	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
-}
-
-static void is_saved_again_and_again_until_its_node_dies(const struct sandbox *box, struct node *node)
-{
-	SNAPSHOT(box, "series", "--every", "1s", "--keep", "2");
-	WAIT_UNTIL((rig_sleep_ms(1000), json_integer_at(CTL_JSON(node, "info", "series"), "number") >= 3));
-	CTL_OK(node, "checkpoint", "series");
 	process_stop(box->process, SIGKILL);
 	node_wipe(node);
-	WAIT_UNTIL(!path_exists(box->api) && !path_exists(rig_format("%s.snap", box->api)));
+	WAIT_UNTIL(!path_exists(box->api));
+	WAIT_UNTIL(!path_exists(rig_format("%s.snap", box->api)));
 }
 
 static void has_a_new_identity(const struct sandbox *box, const char *old_mac)
@@ -106,7 +88,7 @@ static void has_a_new_identity(const struct sandbox *box, const char *old_mac)
 /* Its restore is lazy and its disks are busy, so its first requests pass through the shadow rings. */
 static void counts_on_elsewhere(struct node *node, unsigned count, const char *old_mac)
 {
-	struct sandbox box = RESTORE(node, "series", "--tap", "tap0", "--ip",
+	struct sandbox box = RESTORE(node, "second", "--tap", "tap0", "--ip",
 				     (NEW_ADDRESS "::" HOST_ADDRESS ":255.255.255.0"));
 	const char *volume;
 	json_t *next;
@@ -130,49 +112,6 @@ static void counts_on_elsewhere(struct node *node, unsigned count, const char *o
 	assert_true(json_is_null(
 		json_at(CTL_JSON(node, "info", rig_format("%.*s", (int)strcspn(volume, "\n"), volume)),
 			"attachment")));
-}
-
-/* With no capabilities and no such device, unless the kernel lets anybody have a userfaultfd. */
-static struct sandbox restore_without_userfaultfd(struct node *node, const char *name)
-{
-	struct sandbox box = { .api = temp_path("api.sock") };
-
-	box.process = process_start((struct process_spec){
-		.argv = LIST("unshare", "--mount", "sh", "-ec",
-			     ("[ ! -e /dev/userfaultfd ] || mount --bind /dev/null /dev/userfaultfd; exec "
-			      "setpriv --bounding-set=-all \"$@\""),
-			     "sh", program_need("blkvm"), "restore", name, "--rm", "--run-as", "0",
-			     "--socket", node->socket, "--api-sock", box.api) });
-	WAIT_UNTIL((process_check(box.process), strstr(process_log(box.process), "restored")));
-	if (temp_read("/proc/sys/vm/unprivileged_userfaultfd", NULL)[0] == '0')
-		assert_contains(process_log(box.process), "userfaultfd is not permitted");
-	return box;
-}
-
-static void forks_diverge(struct node *node)
-{
-	const char *volumes = CTL_OK(node, "list"), *drawn[FORKS];
-	struct sandbox pool = pool_start(node, "quiet", 1);
-	struct sandbox forks[FORKS] = { pool_claim(&pool), pool_claim(&pool), RESTORE(node, "quiet", "--rm"),
-					restore_without_userfaultfd(node, "quiet") };
-
-	assert_string_not_equal(forks[0].api, forks[1].api);
-	pool_await_ready(&pool, 1);
-	sandbox_stop(&pool);
-	for (size_t i = 0; i < FORKS; i++) {
-		drawn[i] = sandbox_check(&forks[i],
-					 "tee -a /drawn /dev/shm/drawn </proc/sys/kernel/random/uuid");
-		for (size_t other = 0; other < i; other++)
-			assert_string_not_equal(drawn[i], drawn[other]);
-	}
-	for (size_t i = 0; i < FORKS; i++) {
-		assert_string_equal(sandbox_check(&forks[i],
-						  "cd /dev/shm; md5sum -cs sums; dd if=/drawn iflag=direct "
-						  "status=none | cmp - drawn; cat drawn"),
-				    drawn[i]);
-		sandbox_halt(&forks[i]);
-	}
-	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
 }
 
 static void another_cpu_is_refused_by_name(struct node *node)
@@ -202,16 +141,12 @@ static void a_sandbox_outlives_its_node_with_its_memory(void)
 	struct node *node = NODE(.name = "a", .store = store = store_dir_url(), .cache_size = "256M");
 	struct sandbox box = STEP(boot(node));
 	const char *mac = sandbox_check(&box, READ_MAC);
-	unsigned count;
+	unsigned count = counter_await_progress(&box);
 
-	STEP(uploads_only_what_has_changed(&box));
-	STEP(saves_only_its_disks(&box, node));
-	STEP(stays_paused_if_it_was(&box));
-	count = counter_await_progress(&box);
-	STEP(is_saved_again_and_again_until_its_node_dies(&box, node));
+	STEP(uploads_only_what_has_changed(&box, node));
+	STEP(is_destroyed_with_its_node(&box, node));
 	node = NODE(.name = "b", .store = store, .cache_size = "256M");
 	STEP(counts_on_elsewhere(node, count, mac));
-	STEP(forks_diverge(node));
 	STEP(another_cpu_is_refused_by_name(node));
 }
 
