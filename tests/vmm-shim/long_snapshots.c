@@ -65,7 +65,7 @@ static void await_fio_progress(const struct sandbox *box)
 		assert_true(looks < 100);
 }
 
-/* The machine goes first: on the nested rig's one CPU it would starve the daemon's uploads. */
+/* The machine goes first: the nested rig has one CPU, and the daemon's uploads yield to it. */
 static void destroy_with_its_node(const struct sandbox *box, struct node *node, const char *snapshot)
 {
 	process_stop(box->process, SIGKILL);
@@ -77,7 +77,7 @@ static void a_chain_of_ten_keeps_memory_and_disks_in_step(void)
 {
 	const char *store = store_dir_url();
 	struct node *node = start_node(store);
-	struct sandbox box = boot(node, image_with_fio(), "4G");
+	struct sandbox box = boot(node, image_with_fio(), "256M");
 	unsigned count = 0;
 
 	sandbox_check(

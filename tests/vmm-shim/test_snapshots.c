@@ -41,23 +41,14 @@ static struct sandbox boot(struct node *node)
 	return box;
 }
 
-/* Paused meanwhile, since on the nested rig's one CPU the guest would starve the daemon's uploads. */
-static void save_durably(const struct sandbox *box, struct node *node, const char *name)
-{
-	SNAPSHOT(box, name);
-	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Paused'}");
-	CTL_OK(node, "checkpoint", name);
-	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
-}
-
-static void uploads_only_what_has_changed(const struct sandbox *box, struct node *node)
+static void uploads_only_what_has_changed(const struct sandbox *box)
 {
 	uint64_t empty = stored_bytes(), whole, change;
 
-	save_durably(box, node, "first");
+	SNAPSHOT(box, "first", "--wait");
 	whole = stored_bytes() - empty;
 	sandbox_check(box, "cd /dev/shm; dd if=/dev/urandom of=noise bs=1M count=8; md5sum noise >sums");
-	save_durably(box, node, "second");
+	SNAPSHOT(box, "second", "--wait");
 	change = stored_bytes() - empty - whole;
 	printf("    %.1f MiB for the first, %.1f MiB for the next\n", (double)whole / MIB,
 	       (double)change / MIB);
@@ -143,7 +134,7 @@ static void a_sandbox_outlives_its_node_with_its_memory(void)
 	const char *mac = sandbox_check(&box, READ_MAC);
 	unsigned count = counter_await_progress(&box);
 
-	STEP(uploads_only_what_has_changed(&box, node));
+	STEP(uploads_only_what_has_changed(&box));
 	STEP(is_destroyed_with_its_node(&box, node));
 	node = NODE(.name = "b", .store = store, .cache_size = "256M");
 	STEP(counts_on_elsewhere(node, count, mac));
