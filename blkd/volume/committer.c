@@ -337,8 +337,11 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	volume->retry_ns = 0;
 	committer_review(volume_ref(volume));
 	while (rc == 0 && volume->tenure != TENURE_FENCED && (volume->committing || !volume->gone)) {
-		if (volume->committed >= changes && !is_unused(volume) && !volume->gone &&
-		    volume->rounds >= rounds)
+		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
+		bool stays =
+			!is_unused(volume) || (volume->head.about.is_sandbox && volume->changes > changes);
+
+		if (volume->committed >= changes && stays && !volume->gone && volume->rounds >= rounds)
 			break;
 		if (volume->committed < changes)
 			rounds = volume->rounds + 1;

@@ -75,7 +75,7 @@ struct volume {
 
 	uint64_t auto_mark, auto_ns; /* as of the last automatic snapshot */
 	uint64_t reserved_until_ns;  /* of a sandbox snapshot; a reservation counts as a user */
-	uint64_t spared_until_ns;    /* from expiry, while its guest reconnects after a restart */
+	uint64_t spared_until_ns;    /* from expiry, while its guest may reconnect */
 	bool housekeeping, index_loaded;
 };
 

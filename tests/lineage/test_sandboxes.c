@@ -97,6 +97,21 @@ static void it_outlives_its_sources_and_its_node(void)
 	assert_int_equal(cluster_stored(cluster, "packs").count, 0);
 }
 
+static void a_checkpoint_does_not_wait_for_later_snapshots(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct guest guest = guest_start(node, MIB);
+	struct process *checkpoint;
+
+	proxy_set_latency(cluster->proxy, 100);
+	take(node, "box", ", \"keep\": 2");
+	checkpoint = node_begin(node, LIST("checkpoint", "box"));
+	WAIT_UNTIL((sandbox_write(guest.memory, 0, REPLICA_BLOCK), take(node, "box", ", \"keep\": 2"),
+		    !process_is_running(checkpoint)));
+	assert_int_equal(process_wait(checkpoint), 0);
+}
+
 static void commands_take_its_name(void)
 {
 	struct cluster *cluster = cluster_on_dir();
@@ -327,6 +342,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(it_outlives_its_sources_and_its_node),
 		rig_test(commands_take_its_name),
+		rig_test(a_checkpoint_does_not_wait_for_later_snapshots),
 		rig_test(a_series_keeps_its_newest_and_goes_on_elsewhere),
 		rig_test(a_reserved_one_is_cut_and_forked_in_an_outage),
 		rig_test(a_kill_at_any_write_leaves_a_whole_one),
