@@ -10,6 +10,7 @@
 #define YIELD_MAX_NS (60 * NS_PER_S) /* which bounds what pacing adds to the time not yet durable */
 #define JUDGE_NS (10 * NS_PER_MS)
 #define BUSY_WORK_PER_S 2000
+#define BUSY_LINGERS_NS (250 * NS_PER_MS) /* a guest that an upload has stalled looks idle */
 #define PAUSE_MAX_NS (100 * NS_PER_MS)
 #define PAUSE_PER_FILL 8
 
@@ -28,12 +29,12 @@ static bool must_yield(struct pace *pace)
 	uint64_t since_ns = now_ns() - pace->judged_ns;
 
 	if (since_ns >= JUDGE_NS) {
-		pace->guests_are_busy =
-			pace->guest_work - pace->judged_work >= since_ns / (NS_PER_S / BUSY_WORK_PER_S);
+		if (pace->guest_work - pace->judged_work >= since_ns / (NS_PER_S / BUSY_WORK_PER_S))
+			pace->busy_until_ns = now_ns() + BUSY_LINGERS_NS;
 		pace->judged_ns = now_ns();
 		pace->judged_work = pace->guest_work;
 	}
-	return (pace->guests_are_busy && now_ns() >= pace->urgent_until_ns &&
+	return (now_ns() < pace->busy_until_ns && now_ns() >= pace->urgent_until_ns &&
 		now_ns() - pace->backlog_since_ns < YIELD_MAX_NS) ||
 	       ONE_TIME_IN(8);
 }

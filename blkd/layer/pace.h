@@ -12,7 +12,7 @@ struct pace {
 	uint64_t urgent_until_ns;
 
 	uint64_t judged_ns, judged_work;
-	bool guests_are_busy;
+	uint64_t busy_until_ns;
 	uint64_t next_fill_ns;
 	unsigned filling;
 
