@@ -57,6 +57,8 @@ build/packages.ok:
 	@[ '$(CHECK_PACKAGES)' = no ] || tools/setup/packages.sh --check build
 	@mkdir -p $(@D) && touch $@
 
+$(OUT)/obj/%_avx2.o: ALL_CFLAGS += -mavx2
+
 $(OUT)/obj/%.o: %.c | build/packages.ok
 	@echo "CC $<" && mkdir -p $(@D) && $(CC) $(CPPFLAGS) $(ALL_CFLAGS) $(STRICT) -MMD -MP -c -o $@ $<
 

@@ -83,6 +83,8 @@ const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 	block = peek->wary_reads ? peek_warily(peek, offset) : peek->mapping + offset;
 	if (!block)
 		return NULL;
-	*sum = checksum(block, BLOCK_BYTES);
+	*sum = offset == peek->last_offset + BLOCK_BYTES ? checksum_streaming(block, BLOCK_BYTES)
+							 : checksum(block, BLOCK_BYTES);
+	peek->last_offset = offset;
 	return block;
 }

@@ -11,6 +11,7 @@ struct peek {
 	unsigned wary_reads; /* until the mapping is trusted again */
 	unsigned unchecked_reads;
 	long major_faults;
+	uint64_t last_offset;
 	_Alignas(64) uint8_t block[BLOCK_BYTES];
 };
 

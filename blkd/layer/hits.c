@@ -107,7 +107,7 @@ size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in
 	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
 		if (i + FAR_BLOCKS < count)
 			disk_foresee(disk, slot_offset(found[i + FAR_BLOCKS].slot), FAR_BYTES);
-		if (i + 1 < count)
+		if (i + 1 < count && found[i + 1].slot != found[i].slot + 1)
 			disk_foresee(disk, slot_offset(found[i + 1].slot), NEAR_BYTES);
 		hits[i].served = serve(layers, &hits[i], &found[i]);
 		served += hits[i].served;

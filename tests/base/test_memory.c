@@ -191,6 +191,7 @@ static void checksums_are_xxh3_and_heed_the_seed(void)
 
 	assert_int_equal(checksum("", 0), UINT64_C(0x2d06800538d394c2));
 	assert_int_equal(checksum_seeded(block, sizeof(block), 0), checksum(block, sizeof(block)));
+	assert_int_equal(checksum_streaming(block, sizeof(block)), checksum(block, sizeof(block)));
 	assert_int_not_equal(checksum_seeded(block, sizeof(block), 1), checksum(block, sizeof(block)));
 }
 
