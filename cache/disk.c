@@ -24,6 +24,7 @@
 #define POLLED_OPS_MAX 8
 #define POLL_NS (150 * NS_PER_US)
 #define INLINE_WRITE_MAX_BYTES (256 * KIB)
+#define UNHURRIED_INLINE_MAX_BYTES (16 * KIB)
 #define INLINE_SYNC_MAX_BYTES (256 * KIB)
 #define INLINE_SYNC_MAX_NS (2 * NS_PER_MS)
 #define LOCK_WAIT_NS (10 * NS_PER_S)
@@ -176,7 +177,8 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	if (op->verb == DISK_SYNC) {
 		submit_sync(disk, op);
 	} else if (!disk->direct && op->verb == DISK_WRITE &&
-		   (op->len <= INLINE_WRITE_MAX_BYTES || !disk->engine->async_if_cached)) {
+		   (op->len <= (op->unhurried ? UNHURRIED_INLINE_MAX_BYTES : INLINE_WRITE_MAX_BYTES) ||
+		    !disk->engine->async_if_cached)) {
 		run_inline(disk, op);
 	} else if (!disk->direct && !disk->engine->async_if_cached) {
 		loop_offload(disk->loop, &op->work, WORK_BLOCKING);

@@ -24,7 +24,8 @@ enum disk_verb {
 
 struct disk_op {
 	enum disk_verb verb;
-	bool awaited; /* a hint: a guest waits for this op and for nothing else */
+	bool awaited;	/* a hint: a guest waits for this op and for nothing else */
+	bool unhurried; /* a hint: no guest waits for it */
 	void *data;
 	size_t len;
 	uint64_t offset;
