@@ -96,6 +96,8 @@ int log_sync(struct log *log, struct err *err);
 int log_wait_for_room(struct log *log, struct err *err);
 
 struct log_usage {
+	uint64_t headroom_bytes; /* what guests may append before reclaim has to give segments back */
+	uint64_t stuck_ns;	 /* how long the sync has been running that reclaim may be waiting for */
 	uint64_t span_bytes, live_bytes, live_max_bytes;
 	bool full; /* writes wait for something to be published */
 	bool failed;

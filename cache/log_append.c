@@ -338,7 +338,13 @@ bool log_can_move(const struct log *log)
 
 struct log_usage log_usage(const struct log *log)
 {
+	uint32_t limit = log->space->log_segments_max - log->reserve_segments - 1;
+
 	return (struct log_usage){
+		.headroom_bytes =
+			(limit - MIN(log->space->log_segments, limit)) * space_segment_bytes(log->space),
+		.stuck_ns =
+			log->reclaiming && log->syncing_to ? loop_now_ns(log->loop) - log->sync_began_ns : 0,
 		.span_bytes = log->space->log_segments * space_segment_bytes(log->space),
 		.live_bytes = weight_blocks(log) * BLOCK_BYTES,
 		.live_max_bytes = log->live_blocks_max * BLOCK_BYTES,

@@ -88,6 +88,7 @@ struct log {
 	struct list written_waiters, sync_waiters, room_waiters;
 	struct disk_op sync_op;
 	uint64_t syncing_to; /* 0 while no sync runs */
+	uint64_t sync_began_ns;
 	struct timer idle;
 	struct waitq changed;
 	struct task *on_growth;

@@ -109,6 +109,7 @@ static void sync_if_wanted(struct log *log)
 	if (!first || log->syncing_to || log->failed || first->mark > log->written)
 		return;
 	log->syncing_to = log->written;
+	log->sync_began_ns = loop_now_ns(log->loop);
 	log->head->syncs++;
 	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .awaited = first->alone, .done = sync_done };
 	if (PLANTED("skipped sync"))

@@ -62,20 +62,35 @@ static uint64_t room_bytes(const struct volume *volume, const struct log_usage *
  * Room comes back only when a whole checkpoint has been uploaded. A volume that has used half of its own
  * spreads the rest over that time, rather than run into the end and stall.
  */
-static bool is_on_pace(struct volume *volume, uint64_t room, uint64_t len)
+static uint64_t block_ns_for_uploads(struct volume *volume, uint64_t room)
 {
 	struct node *node = volume->node;
-	uint64_t now_ns = loop_now_ns(node->loop), own = own_bytes(volume);
-	uint64_t wait_ns = pace_backlog_ns(&node->layers.pace) + own / TURNAROUND_BYTES_PER_NS;
+	uint64_t own = own_bytes(volume);
 
 	if (room > own || bucket_stats(node->bucket)->failing_since_ns)
-		return true;
-	pace_hurry(&node->layers.pace, now_ns);
-	if (volume->paced_until_ns > now_ns + PACED_BURST_NS)
+		return 0;
+	pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
+	return (pace_backlog_ns(&node->layers.pace) + own / TURNAROUND_BYTES_PER_NS) /
+	       div_round_up(room, BLOCK_BYTES);
+}
+
+/* Segments come back only after a sync. The longer that has taken, the longer the rest is made to last. */
+static uint64_t block_ns_for_reclaim(const struct volume *volume, const struct log_usage *usage)
+{
+	return own_bytes(volume) < MIB ? 0 : 2 * usage->stuck_ns / (usage->headroom_bytes / BLOCK_BYTES + 1);
+}
+
+static bool is_on_pace(struct volume *volume, const struct log_usage *usage, uint64_t room, uint64_t len)
+{
+	uint64_t now_ns = loop_now_ns(volume->node->loop);
+	uint64_t uploads_ns = block_ns_for_uploads(volume, room),
+		 reclaim_ns = block_ns_for_reclaim(volume, usage);
+	uint64_t block_ns = MIN(MAX(uploads_ns, reclaim_ns), PACED_BLOCK_MAX_NS);
+
+	if (block_ns && volume->paced_until_ns > now_ns + PACED_BURST_NS)
 		return false;
-	volume->paced_until_ns = MAX(volume->paced_until_ns, now_ns) +
-				 MIN(wait_ns / div_round_up(room, BLOCK_BYTES), PACED_BLOCK_MAX_NS) *
-					 div_round_up(len, BLOCK_BYTES);
+	volume->paced_until_ns =
+		MAX(volume->paced_until_ns, now_ns) + block_ns * div_round_up(len, BLOCK_BYTES);
 	return true;
 }
 
@@ -100,7 +115,7 @@ bool pressure_admits(struct volume *volume, uint64_t len)
 		volume_want_space(volume);
 	if (!room)
 		pace_hurry(&node->layers.pace, loop_now_ns(node->loop));
-	return room && is_on_pace(volume, room, len);
+	return room && is_on_pace(volume, &usage, room, len);
 }
 
 /* What an export or a read-only attachment holds belongs to no volume, once that has moved on or gone. */
