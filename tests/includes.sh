@@ -20,13 +20,18 @@ vmm-shim base vhost
 tools base vhost
 LAYERS
 
-# Within the daemon, a folder includes only those before it.
-above="pack|map|layer|hot|fleet|volume|lineage|ops|api|daemon"
-while [[ $above == *"|"* ]]; do
-	folder=blkd/${above%%|*} above=${above#*|}
-	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s+\"blkd/($above)/" "$folder"; then
-		echo "$folder/ may include none of blkd/{${above//|/,}}"
-		status=1
-	fi
-done
+# Usage: check_order PROGRAM FOLDERS. Within a program, a folder includes only those before it.
+check_order() {
+	local above=$2 folder
+	while [[ $above == *"|"* ]]; do
+		folder=$1/${above%%|*} above=${above#*|}
+		if grep -rnE --include='*.[ch]' "^\s*#\s*include\s+\"$1/($above)/" "$folder"; then
+			echo "$folder/ may include none of $1/{${above//|/,}}"
+			status=1
+		fi
+	done
+}
+
+check_order blkd "pack|map|layer|hot|fleet|volume|lineage|ops|api|daemon"
+check_order vmm-shim "channel|agent|kvm|x86|devices|vm|jail|api|snapshot|cli"
 exit $status

@@ -1,5 +1,4 @@
-/* Counts the store requests of each step in a sandbox's life, from which docs/scale.md estimates a fleet's.
- */
+/* Counts the store requests of each step in a sandbox's life, for the estimate in docs/performance.md. */
 #include <inttypes.h>
 
 #include "tests/scale/crowd.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 /* Queues of features that are not offered take no number. */
 enum {

@@ -7,7 +7,7 @@
 #include <linux/virtio_ring.h>
 
 #include "base/iov.h"
-#include "vmm-shim/vm/ram.h"
+#include "vmm-shim/kvm/ram.h"
 
 enum {
 	DEVQ_SIZE_MAX = 256

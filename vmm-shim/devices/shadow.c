@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "base/mem.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 #define REGION_ADDR (UINT64_C(1) << 46) /* far above any guest's memory */
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)

@@ -6,7 +6,7 @@
 
 #include "base/diag.h"
 #include "base/mem.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 enum {
 	MAGIC = 0x74726976,  /* "virt" */

@@ -6,8 +6,8 @@
 
 #include "base/wire.h"
 #include "vmm-shim/devices/uart.h"
+#include "vmm-shim/kvm/layout.h"
 #include "vmm-shim/vm/spec.h"
-#include "vmm-shim/x86/layout.h"
 #include "vmm-shim/x86/state.h"
 
 enum {

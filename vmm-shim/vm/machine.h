@@ -5,9 +5,9 @@
 #pragma once
 
 #include "vmm-shim/devices/uart.h"
+#include "vmm-shim/kvm/layout.h"
 #include "vmm-shim/vm/spec.h"
 #include "vmm-shim/vm/vcpus.h"
-#include "vmm-shim/x86/layout.h"
 
 /* What a machine needs from outside. */
 struct machine_host {

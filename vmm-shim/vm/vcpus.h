@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm-shim/vm/kvm.h"
+#include "vmm-shim/kvm/kvm.h"
 
 /* Called on the vCPUs' threads. */
 struct vcpu_bus {

@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/wire.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 enum {
 	AML_BYTE = 0x0a,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm-shim/vm/ram.h"
+#include "vmm-shim/kvm/ram.h"
 
 /* Writes them at ACPI_ADDR. */
 void acpi_install(const struct ram *ram, unsigned cpu_count, unsigned virtio_count);

@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "base/mem.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 enum {
 	LEAVES_MAX = 256,

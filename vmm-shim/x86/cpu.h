@@ -1,7 +1,7 @@
 /* What a vCPU is, and the state in which it enters Linux. Called before the vCPU's thread exists. */
 #pragma once
 
-#include "vmm-shim/vm/kvm.h"
+#include "vmm-shim/kvm/kvm.h"
 
 /* The host's features, as one core in a package of cpu_count. */
 int cpu_identify(const struct kvm *kvm, int vcpu_fd, unsigned index, unsigned cpu_count, struct err *err);

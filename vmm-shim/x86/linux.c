@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/units.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 enum {
 	BOOT_FLAG = 0xaa55,

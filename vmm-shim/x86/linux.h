@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm-shim/vm/ram.h"
+#include "vmm-shim/kvm/ram.h"
 
 struct linux_files {
 	const char *kernel;

@@ -3,7 +3,7 @@
 
 #include <linux/kvm.h>
 
-#include "vmm-shim/vm/kvm.h"
+#include "vmm-shim/kvm/kvm.h"
 
 enum {
 	CPU_LEAVES_MAX = 256,

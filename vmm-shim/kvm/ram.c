@@ -1,11 +1,11 @@
-#include "vmm-shim/vm/ram.h"
+#include "vmm-shim/kvm/ram.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/units.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 int shared_file_make(struct shared_file *file, const char *name, uint64_t size_bytes, struct err *err)
 {

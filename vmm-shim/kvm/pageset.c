@@ -1,4 +1,4 @@
-#include "vmm-shim/vm/pageset.h"
+#include "vmm-shim/kvm/pageset.h"
 
 #include "base/mem.h"
 

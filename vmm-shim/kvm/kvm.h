@@ -1,7 +1,7 @@
 /* The VM's KVM objects: interrupt controllers, memory slots and eventfds. Set up before any vCPU runs. */
 #pragma once
 
-#include "vmm-shim/vm/ram.h"
+#include "vmm-shim/kvm/ram.h"
 
 struct kvm {
 	int fd, vm_fd;

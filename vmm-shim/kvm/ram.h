@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/err.h"
-#include "vmm-shim/vm/pageset.h"
+#include "vmm-shim/kvm/pageset.h"
 
 struct ram_bank {
 	uint64_t guest_addr;

@@ -1,4 +1,4 @@
-#include "vmm-shim/vm/kvm.h"
+#include "vmm-shim/kvm/kvm.h"
 
 #include <fcntl.h>
 #include <linux/kvm.h>
@@ -8,7 +8,7 @@
 
 #include "base/mem.h"
 #include "base/units.h"
-#include "vmm-shim/x86/layout.h"
+#include "vmm-shim/kvm/layout.h"
 
 /* Some hosts have a /dev/kvm that emulates every instruction, under which a boot looks like a hang. */
 static bool cpu_lacks_virtualisation(void)
