@@ -193,7 +193,7 @@ static void reclaim(void *arg)
 	struct log *log = arg;
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
 
-	while (log->space->log_segments < log->space->log_segments_max / 2 && !is_pressed(log, 0) &&
+	while (log->space->log_segments < log->space->log_segments_max / 4 * 3 && !is_pressed(log, 0) &&
 	       !log_is_bloated(log, 0) && !clean_pins_are_crowded(log->clean) &&
 	       loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);

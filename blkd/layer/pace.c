@@ -12,7 +12,7 @@
 #define BUSY_WORK_PER_S 2000
 #define BUSY_LINGERS_NS (250 * NS_PER_MS) /* a guest that an upload has stalled looks idle */
 #define PAUSE_MAX_NS (100 * NS_PER_MS)
-#define PAUSE_PER_FILL 8
+#define PAUSE_PER_FILL 12
 
 static uint64_t now_ns(void)
 {

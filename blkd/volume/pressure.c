@@ -77,7 +77,9 @@ static uint64_t block_ns_for_uploads(struct volume *volume, uint64_t room)
 /* Segments come back only after a sync. The longer that has taken, the longer the rest is made to last. */
 static uint64_t block_ns_for_reclaim(const struct volume *volume, const struct log_usage *usage)
 {
-	return own_bytes(volume) < MIB ? 0 : 2 * usage->stuck_ns / (usage->headroom_bytes / BLOCK_BYTES + 1);
+	if (own_bytes(volume) < MIB || usage->headroom_bytes > usage->live_max_bytes / 4)
+		return 0;
+	return 2 * usage->stuck_ns / (usage->headroom_bytes / BLOCK_BYTES + 1);
 }
 
 static bool is_on_pace(struct volume *volume, const struct log_usage *usage, uint64_t room, uint64_t len)
