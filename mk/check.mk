@@ -22,6 +22,8 @@ BENCHES := $(patsubst %.c,$(OUT)/%,$(call named,bench))
 FUZZERS := $(patsubst %.c,$(OUT)/%,$(call named,fuzz))
 SUPPORT := $(filter-out $(call named,test long bench fuzz),$(TEST_SOURCES))
 JOBS := -j$(shell nproc)
+# Many tests spend their time waiting.
+TEST_JOBS := -j$(shell expr $$(nproc) + 1)
 SUBMAKE = $(MAKE) -s --no-print-directory
 needs = $(NEEDS_$(notdir $(patsubst %/,%,$(dir $(1)))))
 
@@ -68,7 +70,8 @@ lint: $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 # first lists the results that it owes; one that is missing in the end did not build, and is a failure.
 
 RESULTS := build/results
-ALL_VARIANTS := asan tsan fuzz release
+# The longest tests are in the release build, so that begins first.
+ALL_VARIANTS := release asan tsan fuzz
 THIS_VARIANT := $(or $(VARIANT),release)
 THESE_RESULTS := $(RESULTS)/$(THIS_VARIANT)
 LIMIT_S := $(if $(LONG),14400,420)
@@ -115,7 +118,7 @@ test test-long: setup
 	@rm -rf $(RESULTS) && mkdir -p $(RESULTS)
 	+@for variant in $(ALL_VARIANTS); do \
 		$(SUBMAKE) VARIANT=$${variant#release} LONG=$(filter test-long,$@) owed-list || exit; done
-	+@$(SUBMAKE) -k $(JOBS) LONG=$(filter test-long,$@) $(ALL_VARIANTS:%=results-%) | \
+	+@$(SUBMAKE) -k $(TEST_JOBS) LONG=$(filter test-long,$@) $(ALL_VARIANTS:%=results-%) | \
 		grep --line-buffered -vE '^(CC|LD) ' || true
 	@tests/run.sh sum $(RESULTS)
 
