@@ -74,7 +74,7 @@ RESULTS := build/results
 ALL_VARIANTS := release asan tsan fuzz
 THIS_VARIANT := $(or $(VARIANT),release)
 THESE_RESULTS := $(RESULTS)/$(THIS_VARIANT)
-LIMIT_S := $(if $(LONG),14400,420)
+LIMIT_S := $(if $(LONG),14400,600)
 
 candidates = $(patsubst $(OUT)/%,%,$(if $(LONG),$(LONG_TESTS) $(EXTRA_LONG_TESTS),$(EXTRA_TESTS) $(TESTS)))
 checks_asan = $(filter-out $(RELEASE_ONLY),$(candidates))

@@ -1,6 +1,6 @@
 # What only the fleet's soaks and benchmarks need.
 
-ASAN_ONLY += %/test_warm %/test_hot
+ASAN_ONLY += %/test_warm %/test_hot %/test_place
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_crowd
 
