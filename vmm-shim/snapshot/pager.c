@@ -35,6 +35,7 @@ struct slot {
 	struct vhost_request request;
 	struct page_run pages; /* empty while the slot is free */
 	uint64_t started_ns;
+	bool is_alone; /* it waits behind no other read, so its time tells of the store */
 };
 
 struct pager {
@@ -79,6 +80,7 @@ static void ask(struct pager *pager, struct slot *slot, struct page_run pages)
 			     .data = pager->driver->buffer + (size_t)(slot - pager->slots) * SLOT_BYTES },
 		.pages = pages,
 		.started_ns = clock_now_ns(),
+		.is_alone = !pager->busy_count,
 	};
 	pageset_add(&pager->asked, pages);
 	pager->busy_count++;
@@ -235,7 +237,7 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 		if (pageset_has(&pager->config.image->stored, page))
 			image_note_page(pager->config.image, page, data + (page - first) * GUEST_PAGE_BYTES);
 	}
-	if (slot < pager->slots + FAULT_SLOTS && pager->slow_reads < SLOW_READS_MAX)
+	if (slot->is_alone && pager->slow_reads < SLOW_READS_MAX)
 		pager->slow_reads =
 			clock_now_ns() - slot->started_ns > SLOW_READ_NS ? pager->slow_reads + 1 : 0;
 	slot->pages.count = 0;
