@@ -46,7 +46,8 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 	static const char *const machine[] = {
 		"qemu-system-x86_64",
 		"-accel", "tcg",
-		"-cpu", "max",
+		/* With these two features, Linux copies by an instruction that is emulated byte by byte. */
+		"-cpu", "max,-erms,-fsrm",
 		"-nodefaults", "-no-user-config", "-no-reboot",
 		"-display", "none",
 		"-numa", "node,memdev=memory",
