@@ -330,8 +330,8 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	uint64_t changes = volume->changes, rounds = volume->rounds + 1;
 	int rc = 0;
 
-	/* A round that is under way may have read the head before this call. */
-	if (!volume_is_dirty(volume) && volume->committing)
+	/* A round that is under way may have read or written the head before this call. */
+	if (volume->committing && (!volume_is_dirty(volume) || volume->commit_open))
 		rounds++;
 	volume->wants_commit = true;
 	volume->retry_ns = 0;
@@ -344,7 +344,7 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 		if (volume->committed >= changes && stays && !volume->gone && volume->rounds >= rounds)
 			break;
 		if (volume->committed < changes)
-			rounds = volume->rounds + 1;
+			rounds = MAX(rounds, volume->rounds + 1);
 		/* The round that was under way may have used up the wish for another. */
 		if (!volume->committing && !volume->wants_commit) {
 			volume->wants_commit = true;

@@ -75,6 +75,28 @@ static void a_commit_that_is_under_way_at_the_takeover_loses(void)
 	replica_check_export(winner->replica, new, "disk");
 }
 
+static void a_checkpoint_after_the_takeover_is_not_answered_by_a_commit_from_before_it(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *old = cluster_node(cluster, NULL), *new = cluster_bystander(cluster);
+	struct sandbox *loser = sandbox_create(old, "disk", MIB, 0);
+	struct proxy_rule *held;
+	struct process *late;
+
+	CTL_OK(old, "checkpoint", "disk");
+	sandbox_write(loser, 0, MIB);
+	held = PROXY_RULE(cluster->proxy, PROXY_HOLD_REPLY, .verbs = PROXY_PUT, .prefix = "heads/");
+	node_begin(old, LIST("checkpoint", "disk"));
+	WAIT_UNTIL(proxy_hits(held) > 0);
+	sandbox_verify(take_over(new, loser->replica));
+	late = node_begin(old, LIST("checkpoint", "disk"));
+	rig_sleep_ms(300); /* if it comes later still, the answer is the same */
+	proxy_remove(held);
+
+	assert_int_equal(process_wait(late), 1);
+	assert_contains(process_log(late), "fenced");
+}
+
 static void an_owner_recognises_its_own_commit_when_the_reply_is_lost(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -140,6 +162,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(a_paused_owner_is_fenced_and_keeps_its_state_through_the_new_owners_gc),
 		rig_test(a_commit_that_is_under_way_at_the_takeover_loses),
+		rig_test(a_checkpoint_after_the_takeover_is_not_answered_by_a_commit_from_before_it),
 		rig_test(an_owner_recognises_its_own_commit_when_the_reply_is_lost),
 		rig_test(of_two_takeovers_from_one_epoch_only_the_first_succeeds),
 		rig_test(a_stale_owner_cannot_commit_to_a_new_volume_of_the_same_name),
