@@ -52,8 +52,8 @@ static int size_space(struct cache *cache, const struct cache_config *config, co
 	return 0;
 }
 
-/* What RocksDB says of another cache file, or of none, is of no use. */
-static void claim_meta(struct cache *cache, bool fresh)
+/* What RocksDB says of another cache file, or of none, is of no use. Returns whether records were lost. */
+static bool claim_meta(struct cache *cache, bool fresh)
 {
 	struct meta_key key = meta_key_of(META_OWNER, 0, 0, 0), first = { { 0 } }, end = { { 0xff } };
 	AUTO_BUF struct buf value = { 0 };
@@ -62,7 +62,7 @@ static void claim_meta(struct cache *cache, bool fresh)
 	meta_get(cache->meta, &key, &value, 1);
 	in = reader_of(value.data, value.len);
 	if (read_u64(&in) == cache->identity)
-		return;
+		return false;
 	if (!fresh)
 		diag_warn("RocksDB's records are lost; rebuilding them from the log and the store");
 	meta_delete_range(cache->meta, first, end);
@@ -70,6 +70,7 @@ static void claim_meta(struct cache *cache, bool fresh)
 	buf_put_u64(&value, cache->identity);
 	meta_put(cache->meta, key, value.data, value.len);
 	meta_drain(cache->meta);
+	return !fresh;
 }
 
 static bool is_shrinking(const struct cache *cache)
@@ -111,7 +112,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	struct super super;
 	struct log *log;
 	int rc = super_load(config->disk, &super, err);
-	bool fresh = rc == -ENOENT;
+	bool fresh = rc == -ENOENT, meta_was_lost;
 
 	if (fresh)
 		super_make(config, &super);
@@ -124,7 +125,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 		rc = store_durably(config->disk, &super, err);
 	if (rc < 0)
 		return rc;
-	claim_meta(cache, fresh);
+	meta_was_lost = claim_meta(cache, fresh);
 	cache->clean = clean_new(config->disk, config->meta, &cache->space);
 	log = cache->log = NEW(struct log);
 	*log = (struct log){
@@ -140,7 +141,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	log_append_init(log);
 	log_sync_init(log);
 	cache->space.on_freed = &log->notifier;
-	log_recover(log);
+	log_recover(log, meta_was_lost);
 	share_out_segments(cache);
 	return 0;
 }

@@ -197,12 +197,18 @@ static void batch_open(struct log *log)
 	loop_defer(log->loop, &log->closer);
 }
 
+/* Only a segment's headers lead to the next segment, so it has at least two. */
+static uint32_t batch_blocks_max(const struct log *log)
+{
+	return MIN(BATCH_BLOCKS_MAX, log->space->segment_blocks - 4);
+}
+
 struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool block)
 {
 	struct log_batch *batch = log->open;
 
 	if (batch && (manifest_room(&batch->writer) < manifest_bytes || (!block && ONE_TIME_IN(4)) ||
-		      (block && (batch->data_blocks == BATCH_BLOCKS_MAX || head_is_full(log)))))
+		      (block && (batch->data_blocks == batch_blocks_max(log) || head_is_full(log)))))
 		log_batch_close(log);
 	if (!log->open)
 		batch_open(log);
@@ -365,7 +371,7 @@ void log_append_init(struct log *log)
 	log->by_place = mem_zalloc(log->space->file_segments, sizeof(*log->by_place));
 	log->entries = SLAB_OF(sizeof(struct log_entry), 256 * KIB, 8);
 	log->batches = POOL_OF(sizeof(struct log_batch), BATCHES_IN_FLIGHT_MAX);
-	log->buffers = SLAB_OF((size_t)(1 + MIN(BATCH_BLOCKS_MAX, blocks)) * BLOCK_BYTES, HUGE_PAGE_BYTES,
+	log->buffers = SLAB_OF((size_t)(1 + batch_blocks_max(log)) * BLOCK_BYTES, HUGE_PAGE_BYTES,
 			       BATCHES_IN_FLIGHT_MAX / 3);
 	log->closer.run = closer_run;
 }

@@ -26,6 +26,7 @@ struct candidate {
 struct recovery {
 	struct log *log;
 	VEC(struct candidate) candidates;
+	VEC(struct manifest) strays;
 	uint64_t synced;
 	uint32_t boot;
 	bool *visited;
@@ -200,6 +201,43 @@ static void find_candidates(struct recovery *recovery)
 	}
 }
 
+/* Notes a segment that begins beyond all that was found. */
+static int look_at_segment(void *arg, size_t place, struct err *err)
+{
+	struct recovery *recovery = arg;
+	const struct log *log = recovery->log;
+	const struct manifest *last = last_found(recovery);
+	AUTO_FREE uint8_t *header = mem_alloc_pages(BLOCK_BYTES);
+	struct manifest first;
+
+	(void)err;
+	if (!recovery->visited[place] &&
+	    disk_call(log->disk, DISK_READ, header, BLOCK_BYTES,
+		      slot_offset((uint32_t)place * log->space->segment_blocks)) == 0 &&
+	    decode(log, header, MANIFEST_BYTES_MAX, &first) && first.segment == place &&
+	    (!last || first.position > last->position))
+		vec_push(&recovery->strays, first);
+	return 0;
+}
+
+/*
+ * A segment without a sound header breaks the chain, and only RocksDB could bridge that. Without it, the
+ * segments behind the break must be looked for, to learn how far the log was synced.
+ */
+static void hear_strays(struct recovery *recovery)
+{
+	size_t known = recovery->candidates.len;
+	uint32_t boot = recovery->boot;
+
+	fiber_each(recovery->log->space->file_segments, LOOKUPS_AT_ONCE, look_at_segment, recovery, NULL);
+	for (size_t i = 0; i < recovery->strays.len; i++) {
+		add_scanned(recovery, recovery->strays.items[i].segment, recovery->strays.items[i].position);
+		recovery->candidates.len = known;
+		recovery->boot = boot;
+	}
+	free(recovery->strays.items);
+}
+
 static void accept_records(struct log *log, const struct candidate *batch)
 {
 	struct reader records = manifest_records(batch->bytes, &batch->manifest);
@@ -241,8 +279,7 @@ static void accept(struct log *log, const struct candidate *batch)
 static void report_gap(struct log *log, uint64_t end)
 {
 	COVER("the log has a gap");
-	diag_error("the log is damaged: the records of blocks %" PRIu64 " to %" PRIu64 " are gone", log->end,
-		   end);
+	diag_error("the log is damaged: records are missing at block %" PRIu64, log->end);
 	log->gap = end;
 }
 
@@ -267,7 +304,7 @@ static void accept_candidates(struct recovery *recovery)
 		accept(log, batch);
 	}
 	/* The superblock only ever moves to a segment that has a synced batch. */
-	if (log->super.tail_number > 1 && !log->last_manifest_len)
+	if (log->end < recovery->synced || (log->super.tail_number > 1 && !log->last_manifest_len))
 		report_gap(log, log->end);
 }
 
@@ -281,7 +318,7 @@ static int compare_found(const void *a, const void *b)
 					      : compare_u64(x->position, y->position);
 }
 
-void log_recover(struct log *log)
+void log_recover(struct log *log, bool meta_was_lost)
 {
 	struct recovery recovery = {
 		.log = log,
@@ -290,6 +327,8 @@ void log_recover(struct log *log)
 	};
 
 	find_candidates(&recovery);
+	if (meta_was_lost)
+		hear_strays(&recovery);
 	accept_candidates(&recovery);
 	log->written = log->mark = log->end;
 	vec_sort(&log->found, compare_found);

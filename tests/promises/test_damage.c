@@ -1,4 +1,8 @@
 /* Bytes that change on the cache device, in the store or on the way: never wrong, stale or zero data. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/mem.h"
 #include "cache/batch.h"
 #include "tests/promises/cluster.h"
 
@@ -141,6 +145,38 @@ static void a_gap_in_the_log_sets_the_volume_aside_instead_of_serving_old_data(v
 	sandbox_verify(sandbox_open(node, "disk", checkpointed));
 }
 
+static void a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_lost_too(void)
+{
+	static const uint8_t segment[2 * MIB];
+	struct node *node = cluster_node(cluster_on_dir(), NULL);
+	struct sandbox *sandbox = sandbox_create(node, "disk", 8 * MIB, 0);
+	struct replica *checkpointed = replica_copy(sandbox->replica);
+	AUTO_CLOSE int fd = open(cache_file(node), O_WRONLY | O_CLOEXEC);
+	int64_t at;
+
+	CTL_OK(node, "checkpoint", "disk");
+	for (uint64_t offset = 0; offset < 8 * MIB; offset += MIB)
+		sandbox_write(sandbox, offset, MIB);
+	sandbox_flush(sandbox);
+	node_stop(node);
+	temp_remove(rig_format("%s/meta", node->spec.data_dir));
+	at = replica_find(sandbox->replica, 3 * MIB, cache_file(node));
+	assert_int_equal(pwrite(fd, segment, sizeof(segment), at - at % (int64_t)sizeof(segment)),
+			 sizeof(segment));
+	node_start(node);
+	assert_contains(node_log(node), "damage to the log");
+	assert_int_equal(node_count(node, "fenced_volumes"), 1);
+
+	/* What lies behind the break must not count against the log that has replaced it. */
+	sandbox = sandbox_open(node, "disk", checkpointed);
+	sandbox_write(sandbox, 0, MIB);
+	node_stop(node);
+	temp_remove(rig_format("%s/meta", node->spec.data_dir));
+	node_start(node);
+	assert_int_equal(node_count(node, "fenced_volumes"), 1);
+	sandbox_verify(sandbox);
+}
+
 static const char *pack_with(const struct cluster *cluster, const struct replica *replica,
 			     uint64_t offset_bytes)
 {
@@ -259,6 +295,7 @@ int main(void)
 		rig_test(damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a_tear),
 		rig_test(one_damaged_log_header_or_superblock_loses_nothing),
 		rig_test(a_gap_in_the_log_sets_the_volume_aside_instead_of_serving_old_data),
+		rig_test(a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_lost_too),
 		rig_test(damage_in_the_store_is_an_error_and_verify_names_it),
 		rig_test(a_missing_pack_or_damaged_head_is_an_error_and_stops_gc),
 		rig_test(damage_in_transit_is_retried_five_times_in_either_direction),
