@@ -122,6 +122,7 @@ int config_load(struct config *config, int argc, char **argv, struct err *err)
 
 	*config = (struct config){ .checkpoint_interval_ns = 10 * NS_PER_S,
 				   .gc_grace_ns = 600 * NS_PER_S,
+				   .stop_timeout_ns = 20 * NS_PER_S,
 				   .log_level = DIAG_INFO };
 	rc = read_arguments(config, argv + MIN(argc, 1), base_dir, &given, err);
 	if (rc < 0 || config->help || config->version || config->capabilities)

@@ -15,8 +15,8 @@ struct config {
 	bool help, version, capabilities; /* these and `file` come first: the file cannot set them */
 	char *file;
 	char *data_dir, *store_url, *socket, *socket_dir, *node, *zone, *region;
-	uint64_t cache_bytes, map_memory_bytes, hot_bytes; /* 0 picks the default */
-	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns;
+	uint64_t cache_bytes, memory_bytes, map_memory_bytes, hot_bytes; /* 0 picks the default */
+	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns, stop_timeout_ns;
 	unsigned io_engine; /* enum disk_engine */
 	unsigned log_level; /* enum diag_level */
 	bool direct, log_json, instance_metadata, read_only, no_seccomp;
@@ -26,6 +26,7 @@ struct config {
 };
 
 #define CACHE_BYTES_MIN (64 * MIB)
+#define MEMORY_BYTES_MIN (256 * MIB)
 
 /* The command line wins over the file. Every failure is wrong usage. */
 int config_load(struct config *config, int argc, char **argv, struct err *err);
