@@ -167,8 +167,10 @@ static void load_end(struct load *load, struct page *page, const struct err *err
 	table_remove(&load->pages->loads, &load->by_addr);
 	if (page)
 		admit(load->pages, page);
-	while ((waiter = list_pop(&load->waiters, struct page_waiter, link)))
+	while ((waiter = list_pop(&load->waiters, struct page_waiter, link))) {
+		waiter->is_missing = load->fetch.is_missing;
 		waiter->done(waiter, page, err);
+	}
 	free(load);
 }
 
@@ -291,10 +293,13 @@ static void getter_done(struct page_waiter *waiter, struct page *page, const str
 	getter->page = page;
 	if (page)
 		page->holds++;
-	latch_open(&getter->latch, page ? 0 : err_set(getter->err, err->code, "%s", err->text));
+	latch_open(&getter->latch,
+		   page ? 0
+			: err_set(getter->err, waiter->is_missing ? -ENOENT : err->code, "%s", err->text));
 }
 
-int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out, struct err *err)
+int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+			 struct err *err)
 {
 	struct getter getter = { .waiter.done = getter_done, .err = err };
 
@@ -314,6 +319,15 @@ int pages_get(struct pages *pages, const struct block_ref *ref, int level, struc
 	}
 	*out = getter.page;
 	return getter.latch.result;
+}
+
+int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out, struct err *err)
+{
+	int rc = pages_get_if_present(pages, ref, level, out, err);
+
+	if (rc == -ENOENT && err)
+		err->code = -EBADMSG;
+	return rc == -ENOENT ? -EBADMSG : rc;
 }
 
 uint64_t pages_memory_bytes(const struct pages *pages)

@@ -13,6 +13,7 @@ struct pages;
 struct page_waiter {
 	/* Runs once, later, with either a page or an error. */
 	void (*done)(struct page_waiter *waiter, struct page *page, const struct err *err);
+	bool is_missing; /* as in a fetch_waiter */
 	struct link link;
 };
 
@@ -33,6 +34,9 @@ void pages_load(struct pages *pages, const struct block_ref *ref, int level, enu
 /* Waits, with the fiber's patience. The page is held. */
 int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
 	      struct err *err);
+/* Likewise, but gives -ENOENT in place of -EBADMSG if the store certainly lacks the page. */
+int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+			 struct err *err);
 /* Takes a page that was just written, with its encoded form. */
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
 

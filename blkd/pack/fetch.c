@@ -27,7 +27,7 @@ struct job {
 	struct list unserved; /* waiters for blocks that a peer's frame lacks */
 	bool from_peer;
 	int tries;
-	bool settled;
+	bool settled, is_missing;
 	struct frame frame;
 	struct err *err; /* of the last try, if it failed */
 };
@@ -97,6 +97,7 @@ static void job_failed(struct job *job, const struct err *err)
 {
 	free(job->err);
 	job->err = mem_dup(err, sizeof(*err));
+	job->is_missing = false;
 	job->settled = ++job->tries == TRIES || err->code == -ENOKEY;
 }
 
@@ -115,17 +116,20 @@ static void locate(struct fetcher *fetcher, struct job *job)
 	job->where = entry ? entry->to : job->ref;
 }
 
-static void learn_forward(struct fetcher *fetcher, struct pack_id pack)
+/* Returns false if the forwarding object exists but cannot be understood. */
+static bool learn_forward(struct fetcher *fetcher, struct pack_id pack)
 {
 	struct known_forward *known = known_forward(fetcher, pack);
 	struct forward forward = { 0 };
+	int rc = forward_get(fetcher->bucket, pack, &forward, NULL);
 
-	if (forward_get(fetcher->bucket, pack, &forward, NULL) < 0)
+	if (rc < 0)
 		forward.entries.len = 0;
 	else
 		COVER("a reader followed a compacted pack");
 	free(known->forward.entries.items);
 	*known = (struct known_forward){ pack, forward };
+	return rc == 0 || rc == -ENOENT;
 }
 
 static void decode_range(void *arg)
@@ -164,12 +168,19 @@ static void fetch_range(struct range *range, uint64_t len, enum bucket_priority 
 		/* A guest or a peer is about to wait for what is fetched ahead, also on a busy machine. */
 		fiber_offload(priority == BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
 	} else {
+		struct pack_id tried = pack_of(range->jobs[0]->where.addr);
+		bool is_certain =
+			rc == -ENOENT && learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
+
 		err_format(&err, -EBADMSG,
 			   rc == -ENOENT ? "the object is missing" : "the object is cut short");
-		if (rc == -ENOENT)
-			learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
-		for (size_t i = 0; i < range->count; i++)
-			job_failed(range->jobs[i], &err);
+		for (size_t i = 0; i < range->count; i++) {
+			struct job *job = range->jobs[i];
+
+			job_failed(job, &err);
+			locate(range->fetcher, job);
+			job->is_missing = is_certain && pack_equal(pack_of(job->where.addr), tried);
+		}
 	}
 }
 
@@ -249,6 +260,7 @@ static void answer(struct job *job, struct fetch_waiter *waiter)
 	err_format(&err, job->err ? job->err->code : -EBADMSG, "cannot read %s at byte %u: %s",
 		   pack_key(PACKS_PREFIX, pack_of(job->where.addr)).text, job->where.offset,
 		   job->err ? job->err->text : "another frame is in its place");
+	waiter->is_missing = job->err && job->is_missing;
 	waiter->done(waiter, NULL, err.code, &err);
 }
 

@@ -25,6 +25,8 @@ struct fetch_waiter {
 	bool bypass;		       /* do not fill the read cache for this waiter's sake */
 	uint16_t needs;		       /* addr_bit of each further block that it wants from the frame */
 	enum fetch_route route;
+	/* Set before done gets -EBADMSG: the pack is certainly absent, and no forwarding object leads on. */
+	bool is_missing;
 	struct link link;
 };
 
