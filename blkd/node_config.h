@@ -29,4 +29,7 @@ struct node_config {
 	/* 0 picks the default. Tests make these small. */
 	uint64_t map_memory_bytes, hot_bytes;
 	uint32_t segment_blocks, pack_blocks, frame_blocks;
+	/* Sizes of pools: fetches, requests to the store and commits under way. See base/fair.h. */
+	uint32_t fetch_slots, store_slots, commit_slots;
+	uint64_t fetch_memory_bytes; /* for the replies and decoded frames of fetches under way */
 };
