@@ -1,7 +1,7 @@
 /*
- * The real disk, on the loop's thread. Through the page cache, small writes are plain pwrite calls, which
- * beat io_uring there. Large ones, reads that miss it, and all O_DIRECT transfers go to the engine. A sync
- * runs on a worker, unless it is small and its guest is the only one waiting.
+ * The real disk, on the loop's thread. Through the page cache, a few small writes in each turn are plain
+ * pwrite calls, which beat io_uring there. Other writes, reads that miss it, and all O_DIRECT transfers go
+ * to the engine, or to a worker where the engine would block. A sync always runs on a worker.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/fiber.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/poll.h"
@@ -25,8 +26,13 @@
 #define POLL_NS (150 * NS_PER_US)
 #define INLINE_WRITE_MAX_BYTES (256 * KIB)
 #define UNHURRIED_INLINE_MAX_BYTES (16 * KIB)
-#define INLINE_SYNC_MAX_BYTES (256 * KIB)
-#define INLINE_SYNC_MAX_NS (2 * NS_PER_MS)
+/* The page cache takes this much in about a millisecond. */
+#define INLINE_TURN_MAX_BYTES MIB
+/* A write that took this long was made to wait by the kernel, and the next ones probably will be too. */
+#define INLINE_WRITE_SLOW_NS (10 * NS_PER_MS)
+#define INLINE_PAUSE_NS (250 * NS_PER_MS)
+/* A quick device syncs in this time, and a loop that is awake answers the guest sooner. */
+#define SYNC_POLL_NS (500 * NS_PER_US)
 #define LOCK_WAIT_NS (10 * NS_PER_S)
 
 struct disk {
@@ -36,12 +42,17 @@ struct disk {
 	uint64_t size_bytes;
 	struct engine *engine;
 	struct list backlog; /* ops that wait for room in the engine */
+	struct list held;    /* ops that the engine has, which may be known to nobody else but the kernel */
 	unsigned unstarted, running;
+	unsigned offloaded; /* ops that workers have */
+	bool stopping;
+	struct waitq drained;
 	struct task starter;
 	struct watch completions;
 	struct poller poller;
 	uint64_t poll_until_ns;
-	uint64_t unsynced_bytes, last_sync_ns;
+	uint64_t inline_turn_ns, inline_bytes; /* the turn that last wrote inline, and how much */
+	uint64_t inline_paused_until_ns;
 	struct peek peek;
 };
 
@@ -60,40 +71,68 @@ static int transfer(const struct disk_op *op)
 	return 0;
 }
 
-/* A sync leaves how long it took in its offset. */
 static void blocking_run(struct work *work)
 {
 	struct disk_op *op = container_of(work, struct disk_op, work);
-	uint64_t start_ns;
 
-	if (op->verb != DISK_SYNC) {
+	if (op->verb == DISK_SYNC)
+		op->result = fdatasync(op->disk->fd) < 0 ? -errno : 0;
+	else
 		op->result = transfer(op);
-		return;
-	}
-	start_ns = clock_now_ns();
-	op->result = fdatasync(op->disk->fd) < 0 ? -errno : 0;
-	op->offset = clock_now_ns() - start_ns;
 }
 
 static void blocking_done(struct work *work)
 {
 	struct disk_op *op = container_of(work, struct disk_op, work);
 
-	if (op->verb == DISK_SYNC)
-		op->disk->last_sync_ns = op->offset;
+	op->disk->offloaded--;
+	waitq_wake(&op->disk->drained);
 	op->done(op, op->result);
+}
+
+static void offload(struct disk *disk, struct disk_op *op)
+{
+	disk->offloaded++;
+	loop_offload(disk->loop, &op->work, WORK_BLOCKING);
 }
 
 static void inline_done(struct task *task)
 {
-	blocking_done(container_of(task, struct work, task));
+	struct disk_op *op = container_of(task, struct disk_op, work.task);
+
+	op->done(op, op->result);
 }
 
-static void run_inline(struct disk *disk, struct disk_op *op)
+static bool may_write_inline(struct disk *disk, const struct disk_op *op)
 {
-	blocking_run(&op->work);
+	uint64_t turn_ns = loop_now_ns(disk->loop);
+
+	if (disk->inline_turn_ns != turn_ns) {
+		disk->inline_turn_ns = turn_ns;
+		disk->inline_bytes = 0;
+	}
+	return op->len <= (op->unhurried ? UNHURRIED_INLINE_MAX_BYTES : INLINE_WRITE_MAX_BYTES) &&
+	       disk->inline_bytes + op->len <= INLINE_TURN_MAX_BYTES &&
+	       turn_ns >= disk->inline_paused_until_ns;
+}
+
+static void write_inline(struct disk *disk, struct disk_op *op)
+{
+	uint64_t start_ns = clock_now_ns(), end_ns;
+
+	op->result = transfer(op);
+	end_ns = clock_now_ns();
+	if (end_ns - start_ns > INLINE_WRITE_SLOW_NS)
+		disk->inline_paused_until_ns = end_ns + INLINE_PAUSE_NS;
+	disk->inline_bytes += op->len;
 	op->work.task.run = inline_done;
 	loop_defer(disk->loop, &op->work.task);
+}
+
+static void poll_for(struct disk *disk, uint64_t ns)
+{
+	disk->poll_until_ns = loop_now_ns(disk->loop) + ns;
+	poller_start(disk->loop, &disk->poller);
 }
 
 static void engine_start(struct task *task)
@@ -102,12 +141,16 @@ static void engine_start(struct task *task)
 
 	task_cancel(task);
 	disk->unstarted = 0;
-	for (; disk->running < ENGINE_DEPTH && !list_is_empty(&disk->backlog); disk->running++)
-		disk->engine->queue(disk->engine, list_pop(&disk->backlog, struct disk_op, work.task.link));
+	for (; disk->running < ENGINE_DEPTH && !disk->stopping && !list_is_empty(&disk->backlog);
+	     disk->running++) {
+		struct disk_op *op = list_pop(&disk->backlog, struct disk_op, work.task.link);
+
+		list_push(&disk->held, &op->work.task.link);
+		disk->engine->queue(disk->engine, op);
+	}
 	if (!disk->engine->start(disk->engine))
 		loop_defer(disk->loop, task);
-	disk->poll_until_ns = loop_now_ns(disk->loop) + POLL_NS;
-	poller_start(disk->loop, &disk->poller);
+	poll_for(disk, POLL_NS);
 }
 
 static void engine_submit(struct disk *disk, struct disk_op *op)
@@ -127,14 +170,16 @@ static bool engine_reap(struct disk *disk)
 
 		if (!op)
 			return false;
+		link_remove(&op->work.task.link);
 		disk->running--;
+		waitq_wake(&disk->drained);
 		if (!list_is_empty(&disk->backlog))
 			loop_defer(disk->loop, &disk->starter);
 		/* A short or refused transfer is tried the plain way, which also yields the true errno. */
 		if (op->result == (int)op->len)
 			op->done(op, 0);
 		else
-			loop_offload(disk->loop, &op->work, WORK_BLOCKING);
+			offload(disk, op);
 	}
 	return true;
 }
@@ -151,40 +196,35 @@ static void engine_poll(struct poller *poller)
 {
 	struct disk *disk = container_of(poller, struct disk, poller);
 
-	if (!engine_reap(disk) && (disk->running == 0 || disk->running > POLLED_OPS_MAX ||
+	if (!engine_reap(disk) && (disk->running + disk->offloaded == 0 || disk->running > POLLED_OPS_MAX ||
 				   loop_now_ns(disk->loop) > disk->poll_until_ns))
 		poller_stop(poller);
-}
-
-static void submit_sync(struct disk *disk, struct disk_op *op)
-{
-	bool quick =
-		disk->unsynced_bytes <= INLINE_SYNC_MAX_BYTES && disk->last_sync_ns <= INLINE_SYNC_MAX_NS;
-
-	disk->unsynced_bytes = 0;
-	if (op->awaited && quick)
-		run_inline(disk, op);
-	else
-		loop_offload(disk->loop, &op->work, WORK_BLOCKING);
 }
 
 void disk_submit(struct disk *disk, struct disk_op *op)
 {
 	op->disk = disk;
 	op->work = (struct work){ .run = blocking_run, .done = blocking_done };
-	if (op->verb == DISK_WRITE)
-		disk->unsynced_bytes += op->len;
-	if (op->verb == DISK_SYNC) {
-		submit_sync(disk, op);
-	} else if (!disk->direct && op->verb == DISK_WRITE &&
-		   (op->len <= (op->unhurried ? UNHURRIED_INLINE_MAX_BYTES : INLINE_WRITE_MAX_BYTES) ||
-		    !disk->engine->async_if_cached)) {
-		run_inline(disk, op);
+	if (disk->stopping) {
+		list_push(&disk->backlog, &op->work.task.link);
+	} else if (op->verb == DISK_SYNC) {
+		offload(disk, op);
+		if (op->awaited)
+			poll_for(disk, SYNC_POLL_NS);
+	} else if (!disk->direct && op->verb == DISK_WRITE && may_write_inline(disk, op)) {
+		write_inline(disk, op);
 	} else if (!disk->direct && !disk->engine->async_if_cached) {
-		loop_offload(disk->loop, &op->work, WORK_BLOCKING);
+		offload(disk, op);
 	} else {
 		engine_submit(disk, op);
 	}
+}
+
+void disk_stop(struct disk *disk)
+{
+	disk->stopping = true;
+	while (disk->running || disk->offloaded)
+		fiber_wait(&disk->drained);
 }
 
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)

@@ -51,6 +51,11 @@ struct disk_config {
 };
 
 int disk_open(struct loop *loop, const struct disk_config *config, struct disk **out, struct err *err);
+/*
+ * For a process that is about to end. Waits, on a fiber, until the kernel has finished every op that it
+ * was given. No further op starts, so those that have not started never complete.
+ */
+void disk_stop(struct disk *disk);
 /* Only when no op is pending. */
 void disk_close(struct disk *disk);
 const char *disk_engine_name(const struct disk *disk);

@@ -11,7 +11,7 @@ struct engine {
 	const char *name;
 	int ready_fd;	      /* readable when something has completed */
 	bool async_if_cached; /* it does not block on a file that goes through the page cache */
-	/* Never more than ENGINE_DEPTH ops are queued or running. */
+	/* Never more than ENGINE_DEPTH ops are queued or running. It may move an op to a list of its own. */
 	void (*queue)(struct engine *engine, struct disk_op *op);
 	/* Starts what is queued. Returns false if it has to be called again. */
 	bool (*start)(struct engine *engine);

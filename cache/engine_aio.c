@@ -46,6 +46,7 @@ static bool aio_start(struct engine *engine)
 			struct disk_op *op = aio->queued[started++].data;
 
 			op->result = rc < 0 ? rc : -EIO;
+			link_remove(&op->work.task.link);
 			list_push(&aio->refused, &op->work.task.link);
 			eventfd_write(engine->ready_fd, 1);
 		}

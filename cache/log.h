@@ -79,7 +79,7 @@ bool log_notes_fit(const struct log *log, size_t more_bytes);
 struct log_waiter {
 	void (*done)(struct log_waiter *waiter, int res);
 	uint64_t mark;
-	bool alone; /* a hint: nobody else is being served, so a sync may hold up the thread */
+	bool alone; /* a hint: nobody else is being served, so the thread may poll for the sync */
 	struct link link;
 };
 
