@@ -6,33 +6,54 @@
 #include "base/checksum.h"
 #include "base/mem.h"
 
+enum {
+	FIRST_BUCKETS = 16,
+	MOVES_PER_ADD = 8 /* any number ends the move before the table is full again */
+};
+
 static void chain(struct table *table, struct table_link *link)
 {
-	struct table_link **bucket = &table->buckets[link->hash & (table->bucket_count - 1)];
+	struct table_link **bucket = table_place(table, link->hash);
 
 	link->next = *bucket;
 	*bucket = link;
 }
 
+/* The new buckets are cleared only as they come into use. */
 static void grow(struct table *table)
 {
-	struct table old = *table;
+	ASSERT(!table->old_buckets);
+	table->old_buckets = table->buckets;
+	table->unmoved_count = table->bucket_count;
+	table->bucket_count *= 2;
+	table->buckets = mem_resize(NULL, table->bucket_count, sizeof(*table->buckets));
+}
 
-	table->bucket_count = MAX(old.bucket_count * 2, 16);
-	table->buckets = mem_zalloc(table->bucket_count, sizeof(*table->buckets));
-	for (size_t i = 0; i < old.bucket_count; i++) {
-		for (struct table_link *link = old.buckets[i], *next; link; link = next) {
-			next = link->next;
-			chain(table, link);
-		}
+static void move_bucket(struct table *table)
+{
+	size_t index = --table->unmoved_count;
+
+	table->buckets[index] = table->buckets[index + table->bucket_count / 2] = NULL;
+	for (struct table_link *link = table->old_buckets[index], *next; link; link = next) {
+		next = link->next;
+		chain(table, link);
 	}
-	free(old.buckets);
+	if (index == 0) {
+		free(table->old_buckets);
+		table->old_buckets = NULL;
+	}
 }
 
 void table_add(struct table *table, struct table_link *link, uint64_t hash)
 {
+	if (!table->buckets) {
+		table->bucket_count = FIRST_BUCKETS;
+		table->buckets = mem_zalloc(FIRST_BUCKETS, sizeof(*table->buckets));
+	}
 	if (table->len == table->bucket_count)
 		grow(table);
+	for (int i = 0; i < MOVES_PER_ADD && table->unmoved_count; i++)
+		move_bucket(table);
 	link->hash = hash;
 	chain(table, link);
 	table->len++;
@@ -40,7 +61,7 @@ void table_add(struct table *table, struct table_link *link, uint64_t hash)
 
 void table_remove(struct table *table, struct table_link *link)
 {
-	struct table_link **place = &table->buckets[link->hash & (table->bucket_count - 1)];
+	struct table_link **place = table_place(table, link->hash);
 
 	while (*place != link) {
 		ASSERT(*place);
@@ -53,6 +74,7 @@ void table_remove(struct table *table, struct table_link *link)
 void table_free(struct table *table)
 {
 	free(table->buckets);
+	free(table->old_buckets);
 	*table = (struct table){ 0 };
 }
 

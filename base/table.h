@@ -1,4 +1,7 @@
-/* An intrusive hash table that grows by itself; zero is empty. Callers compare the keys. */
+/*
+ * An intrusive hash table; zero is empty. Callers compare the keys. It doubles when it is full, and each
+ * later addition moves a few of the old buckets, so that no call takes long.
+ */
 #pragma once
 
 #include "base/util.h"
@@ -12,6 +15,8 @@ struct table {
 	struct table_link **buckets;
 	size_t bucket_count;
 	size_t len;
+	struct table_link **old_buckets; /* half as many */
+	size_t unmoved_count;		 /* the first so many old buckets are still in use */
 };
 
 void table_add(struct table *table, struct table_link *link, uint64_t hash);
@@ -25,12 +30,21 @@ static inline void *table_match_at(struct table_link *link, uint64_t hash, size_
 	return link ? (char *)link - offset : NULL;
 }
 
-static inline struct table_link *table_bucket(const struct table *table, uint64_t hash)
+static inline struct table_link **table_place(const struct table *table, uint64_t hash)
 {
-	return table->len ? table->buckets[hash & (table->bucket_count - 1)] : NULL;
+	size_t old_index = hash & (table->bucket_count / 2 - 1);
+
+	if (old_index < table->unmoved_count)
+		return &table->old_buckets[old_index];
+	return &table->buckets[hash & (table->bucket_count - 1)];
 }
 
-/* Declares item, and visits those that were added with this hash. The body must not remove any. */
+static inline struct table_link *table_bucket(const struct table *table, uint64_t hash)
+{
+	return table->len ? *table_place(table, hash) : NULL;
+}
+
+/* Declares item, and visits those that were added with this hash. The body must not add or remove any. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define table_each(item, table, key_hash, type, member)                                                    \
 	for (type *item = table_match_at(table_bucket(table, key_hash), key_hash, offsetof(type, member)); \
