@@ -10,7 +10,10 @@
 
 enum {
 	ROUND_SEGMENTS_MAX = 256,
+	/* Each of these takes well under a millisecond. */
 	MOVES_PER_TURN = 32,
+	ZEROES_PER_TURN = 512,
+	DROPS_PER_TURN = 16,
 	READ_TRIES = 5
 };
 #define LAZY_NS (500 * NS_PER_MS)
@@ -93,6 +96,12 @@ static bool first_live_is_resident(struct log *log, const struct log_segment *se
 	return disk_peek(log->disk, slot_offset(segment->place * log->space->segment_blocks + index), &sum);
 }
 
+static void yield_every(uint32_t steps_per_turn, uint32_t steps)
+{
+	if (steps % steps_per_turn == 0)
+		fiber_yield();
+}
+
 static void empty_segment(struct log *log, struct log_segment *segment, uint8_t *data)
 {
 	uint32_t blocks = log->space->segment_blocks;
@@ -107,15 +116,17 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 		if (!segment->entries[i])
 			continue;
 		move_block(log, segment, i, data + (size_t)i * BLOCK_BYTES, loaded);
-		if (++moved % MOVES_PER_TURN == 0)
-			fiber_yield();
+		yield_every(MOVES_PER_TURN, ++moved);
 	}
-	while (wait_to_move(log) && !list_is_empty(&segment->zeroes))
+	for (uint32_t moved = 0; wait_to_move(log) && !list_is_empty(&segment->zeroes);) {
 		log_move_zero(log, list_first(&segment->zeroes, struct log_zero, link));
-	while (wait_to_move(log) && !list_is_empty(&segment->notes)) {
+		yield_every(ZEROES_PER_TURN, ++moved);
+	}
+	for (uint32_t moved = 0; wait_to_move(log) && !list_is_empty(&segment->notes);) {
 		struct log_note *note = list_first(&segment->notes, struct log_note, link);
 
 		log_note_put(log, note->key, &note->value);
+		yield_every(MOVES_PER_TURN, ++moved);
 	}
 }
 
@@ -165,7 +176,7 @@ static void reclaim_round(struct log *log)
 	for (;
 	     segment->number < stop && round_may_go_on(log, gone) && is_worth_reclaiming(log, segment, gone);
 	     gone++) {
-		bool copies = segment->live_blocks > 0;
+		bool copies = !is_dead(segment);
 
 		empty_segment(log, segment, data);
 		segment = list_next(&log->segments, segment, struct log_segment, link);
@@ -181,10 +192,13 @@ static void reclaim_round(struct log *log)
 		log->super.tail_segment = segment->place;
 		if (store_super(log) < 0)
 			return;
+		log_wait_applied(log);
 	}
 	COVER("the log was reclaimed");
-	while (tail_of(log) != segment)
+	for (uint32_t dropped = 0; tail_of(log) != segment;) {
 		drop_tail(log);
+		yield_every(DROPS_PER_TURN, ++dropped);
+	}
 }
 
 /* When nothing presses it waits a little first, so that one pair of syncs frees many segments. */

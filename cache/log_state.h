@@ -89,7 +89,7 @@ struct log {
 	struct disk_op sync_op;
 	uint64_t syncing_to; /* 0 while no sync runs */
 	uint64_t sync_began_ns;
-	struct timer idle;
+	struct timer idle, applier;
 	struct waitq changed;
 	struct task *on_growth;
 
@@ -140,6 +140,8 @@ void log_note_keep(struct log *log, struct log_segment *segment, uint64_t key, c
 void log_sync_init(struct log *log);
 void log_notify(struct log *log);
 void log_fail(struct log *log, const char *doing, int res);
+/* Waits until RocksDB has been given the manifests of every full segment that is synced. */
+void log_wait_applied(struct log *log);
 /* Syncs, and leaves RocksDB with every manifest. Waits. */
 void log_settle(struct log *log);
 

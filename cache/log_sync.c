@@ -11,6 +11,8 @@
 #include "cache/log_state.h"
 
 #define SETTLE_TRIES 8
+/* One sync may cover thousands of segments, and the manifests of each can be tens of KiB to copy. */
+#define APPLIES_PER_TURN 16
 #define IDLE_NS (250 * NS_PER_MS)
 
 uint64_t log_mark(const struct log *log)
@@ -75,14 +77,32 @@ static void save_manifests(struct log *log, const struct log_segment *segment)
 			 segment->manifests.len);
 }
 
+static bool has_segment_to_apply(const struct log *log)
+{
+	return log->unapplied != log->head &&
+	       log->synced >= log_segment_start(log, log->unapplied) + log->space->segment_blocks;
+}
+
 static void apply_synced_segments(struct log *log)
 {
-	while (log->unapplied != log->head &&
-	       log->synced >= log_segment_start(log, log->unapplied) + log->space->segment_blocks) {
+	for (int count = 0; count < APPLIES_PER_TURN && has_segment_to_apply(log); count++) {
 		save_manifests(log, log->unapplied);
 		buf_free(&log->unapplied->manifests);
 		log->unapplied = list_next(&log->segments, log->unapplied, struct log_segment, link);
 	}
+	if (has_segment_to_apply(log))
+		timer_start(log->loop, &log->applier, 0);
+}
+
+static void applier_fire(struct timer *timer)
+{
+	apply_synced_segments(container_of(timer, struct log, applier));
+}
+
+void log_wait_applied(struct log *log)
+{
+	while (has_segment_to_apply(log))
+		fiber_yield();
 }
 
 static void sync_done(struct disk_op *op, int res)
@@ -226,6 +246,7 @@ int log_wait_for_room(struct log *log, struct err *err)
 void log_settle(struct log *log)
 {
 	for (int tries = 0; tries < SETTLE_TRIES && sync_to(log, log->end) == 0; tries++) {
+		log_wait_applied(log);
 		if (log->synced < log->end)
 			continue;
 		save_manifests(log, log->head);
@@ -239,4 +260,5 @@ void log_sync_init(struct log *log)
 {
 	log->notifier.run = notifier_run;
 	log->idle.fire = idle_fire;
+	log->applier.fire = applier_fire;
 }

@@ -124,10 +124,23 @@ bool layer_forks(const struct layer *layer)
 	return layer->children.ends.next != layer->children.ends.prev;
 }
 
+void layer_set_guard(struct layers *layers, struct layer *layer, uint64_t guard)
+{
+	layer->protection.guard = guard;
+	if (layer->indexed_guard == guard)
+		return;
+	if (layer->indexed_guard)
+		table_remove(&layers->by_guard, &layer->by_guard);
+	if (guard)
+		table_add(&layers->by_guard, &layer->by_guard, hash_u64(guard));
+	layer->indexed_guard = guard;
+}
+
 static void layer_free(struct layers *layers, struct layer *layer)
 {
 	if (layer->protection.pinned || layer->protection.pinning || layer->protection.maybe_pinned)
 		loop_defer(layers->loop, layers->on_pin_unused);
+	layer_set_guard(layers, layer, 0);
 	log_note_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
 	log_stream_release(layer->stream);
@@ -195,7 +208,8 @@ static void become_root(struct layers *layers, struct layer *layer, const struct
 	list_push(&layers->published, &layer->listed);
 	layer->parent = NULL;
 	layer->base = *root;
-	layer->protection = (struct protection){ .guard = guard };
+	layer->protection = (struct protection){ 0 };
+	layer_set_guard(layers, layer, guard);
 	put_note(layers, layer);
 	tidy(layers, parent);
 }
@@ -226,11 +240,12 @@ static void trimmer_fire(struct timer *timer)
 	size_t budget = TRIMS_PER_ROUND;
 
 	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
-		if (!delta_trim(&layers->deltas, &layer->delta, layer->floor, &budget)) {
+		if (budget == 0 || !delta_trim(&layers->deltas, &layer->delta, layer->floor, &budget)) {
 			timer_start(layers->loop, timer, 0);
 			return;
 		}
 		link_remove(&layer->untrimmed);
+		budget -= MIN(budget, 1);
 	}
 }
 
@@ -268,6 +283,6 @@ struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *n
 
 void layers_init(struct layers *layers)
 {
-	deltas_init(&layers->deltas, layers->cache->log);
+	deltas_init(&layers->deltas, layers->loop, layers->cache->log);
 	layers->trimmer.fire = trimmer_fire;
 }

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "base/slab.h"
+#include "base/table.h"
 #include "blkd/layer/pace.h"
 #include "blkd/map/delta.h"
 #include "blkd/map/map.h"
@@ -62,6 +63,8 @@ struct layer {
 	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
 				*/
 	struct protection protection;
+	struct table_link by_guard;
+	uint64_t indexed_guard; /* what by_guard was added with; 0 if it is in no table */
 };
 
 struct layers {
@@ -73,6 +76,7 @@ struct layers {
 	struct packs packs;
 	struct deltas deltas;
 	struct list published, unpublished, untrimmed;
+	struct table by_guard; /* the layers that have a guard, under hash_u64 of it */
 	struct timer trimmer;
 	struct task *on_pin_unused;
 	struct waitq built;
@@ -110,6 +114,9 @@ static inline bool layer_is_published(const struct layer *layer)
 {
 	return !layer->parent;
 }
+
+/* Sets protection.guard, and keeps layers->by_guard in step. */
+void layer_set_guard(struct layers *layers, struct layer *layer, uint64_t guard);
 
 bool layer_forks(const struct layer *layer);
 /* What it and its ancestors have in the log, and since when. */

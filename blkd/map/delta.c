@@ -10,7 +10,8 @@
 
 enum {
 	FAN_BITS = 6,
-	FAN = 1 << FAN_BITS
+	FAN = 1 << FAN_BITS,
+	NODES_FREED_PER_TURN = 32 /* up to 2,048 entries, which take well under a millisecond */
 };
 enum slot_tag {
 	TAG_NODE,
@@ -20,7 +21,10 @@ enum slot_tag {
 };
 
 struct delta_node {
-	uint64_t refs;
+	union {
+		uint64_t refs;
+		struct delta_node *next_dead; /* once there are none */
+	};
 	uint64_t min_seq, max_seq; /* bounds on what is below */
 	uintptr_t slots[FAN];
 };
@@ -80,10 +84,28 @@ static void slot_drop(struct deltas *deltas, uintptr_t slot)
 		}
 		pool_give(&deltas->patches, patch);
 	} else if (node && --node->refs == 0) {
+		node->next_dead = deltas->dead;
+		deltas->dead = node;
+		if (!timer_is_running(&deltas->freer))
+			timer_start(deltas->loop, &deltas->freer, 0);
+	}
+}
+
+/* A timer, since a task could run several times before guests get their turn. */
+static void freer_fire(struct timer *timer)
+{
+	struct deltas *deltas = container_of(timer, struct deltas, freer);
+
+	for (size_t count = 0; deltas->dead && count < NODES_FREED_PER_TURN; count++) {
+		struct delta_node *node = deltas->dead;
+
+		deltas->dead = node->next_dead;
 		for (size_t i = 0; i < FAN; i++)
 			slot_drop(deltas, node->slots[i]);
 		pool_give(&deltas->nodes, node);
 	}
+	if (deltas->dead)
+		timer_start(deltas->loop, timer, 0);
 }
 
 static void slot_replace(struct deltas *deltas, uintptr_t *slot, uintptr_t value)
@@ -333,6 +355,11 @@ static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t floor
 		if (min_seq)
 			node->min_seq = min_seq;
 		*budget -= MIN(*budget, FAN);
+		/* It is empty, so nothing is left for later. */
+		if (min_seq == UINT64_MAX && node->refs == 1) {
+			pool_give(&deltas->nodes, node);
+			*slot = 0;
+		}
 	}
 	if (min_seq == UINT64_MAX)
 		slot_replace(deltas, slot, 0);
@@ -355,10 +382,13 @@ void delta_drop(struct deltas *deltas, struct delta *delta)
 	*delta = (struct delta){ 0 };
 }
 
-void deltas_init(struct deltas *deltas, struct log *log)
+void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log)
 {
-	*deltas = (struct deltas){ log, POOL_OF(sizeof(struct delta_node), 4096),
-				   POOL_OF(sizeof(struct patch), 4096) };
+	*deltas = (struct deltas){ .loop = loop,
+				   .log = log,
+				   .nodes = POOL_OF(sizeof(struct delta_node), 4096),
+				   .patches = POOL_OF(sizeof(struct patch), 4096),
+				   .freer.fire = freer_fire };
 }
 
 uint64_t deltas_memory_bytes(const struct deltas *deltas)

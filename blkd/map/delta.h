@@ -2,6 +2,9 @@
  * A delta maps blocks to the log entries that lie over a published map. It is a copy-on-write radix
  * tree, wholly in memory, so a write never waits for a page and a copy costs one reference. Entries at
  * or below a floor have been published: lookups ignore them, and trimming lets them go.
+ *
+ * A subtree that is dropped or zeroed is freed a slice in each turn of the loop. Until then its entries
+ * count as living, as do those that a reader holds.
  */
 #pragma once
 
@@ -10,8 +13,11 @@
 
 /* What all of a node's deltas share. */
 struct deltas {
+	struct loop *loop;
 	struct log *log;
 	struct pool nodes, patches;
+	struct delta_node *dead; /* nodes that no delta has, but that still hold what is below them */
+	struct timer freer;
 };
 
 /* Zero is empty. */
@@ -20,7 +26,7 @@ struct delta {
 	uint8_t height;
 };
 
-void deltas_init(struct deltas *deltas, struct log *log);
+void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log);
 /* With the entries that they point at. */
 uint64_t deltas_memory_bytes(const struct deltas *deltas);
 
