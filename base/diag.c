@@ -1,16 +1,36 @@
 #include "base/diag.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
 	TEXT_MAX = 1024,
-	ESCAPE_MAX = 6
+	ESCAPE_MAX = 6,
+	LINE_BYTES_MAX = TEXT_MAX * ESCAPE_MAX + 128,
+	BACKLOG_BYTES = 256 * KIB /* a few thousand lines */
 };
 
 static enum diag_level lowest_shown = DIAG_INFO;
 static bool json_lines;
+static atomic_bool never_waits;
+
+/* Lines that stderr had no room for. */
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t emptied;
+	bool has_writer;
+	size_t dropped_lines;
+	size_t len;
+	char bytes[BACKLOG_BYTES];
+} backlog = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER };
 
 void diag_configure(enum diag_level lowest, bool as_json)
 {
@@ -32,12 +52,112 @@ static void escape(char *out, const char *text)
 	*out = '\0';
 }
 
-void diag_print(enum diag_level level, const char *format, ...)
+static size_t line_format(char line[LINE_BYTES_MAX], enum diag_level level, const char *text)
 {
 	static const char *const names[] = { "debug", "info", "warning", "error" };
-	char text[TEXT_MAX], escaped[TEXT_MAX * ESCAPE_MAX], stamp[32];
+	char escaped[TEXT_MAX * ESCAPE_MAX], stamp[32];
 	struct timespec now;
 	struct tm utc;
+
+	escape(escaped, text);
+	clock_gettime(CLOCK_REALTIME, &now);
+	strftime(stamp, sizeof(stamp), "%FT%T", gmtime_r(&now.tv_sec, &utc));
+	return (size_t)snprintf(line, LINE_BYTES_MAX,
+				json_lines ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":\"%s\"}\n"
+					   : "%s.%03ldZ %s: %s\n",
+				stamp, now.tv_nsec / 1000000, names[level], escaped);
+}
+
+/* If so, a pipe or a socket takes PIPE_BUF bytes without waiting. */
+static bool stderr_is_ready(int timeout_ms)
+{
+	return poll(&(struct pollfd){ .fd = STDERR_FILENO, .events = POLLOUT }, 1, timeout_ms) > 0;
+}
+
+/* Returns how many bytes need no further attempt, which is all of them if stderr is broken. */
+static size_t write_some(const char *bytes, size_t len)
+{
+	ssize_t step = write(STDERR_FILENO, bytes, len);
+
+	if (step >= 0)
+		return (size_t)step;
+	return errno == EAGAIN || errno == EINTR ? 0 : len;
+}
+
+static void backlog_tell_of_dropped(void)
+{
+	char text[TEXT_MAX];
+
+	snprintf(text, sizeof(text), "dropped %zu log lines, because nothing was reading them from stderr",
+		 backlog.dropped_lines);
+	backlog.len = line_format(backlog.bytes, DIAG_WARN, text);
+	backlog.dropped_lines = 0;
+}
+
+/* Others only append, so the bytes that are being written need no lock. */
+static void *backlog_write(void *arg)
+{
+	pthread_mutex_lock(&backlog.lock);
+	while (backlog.len) {
+		size_t len = backlog.len;
+
+		pthread_mutex_unlock(&backlog.lock);
+		len = stderr_is_ready(-1) ? write_some(backlog.bytes, len) : 0;
+		pthread_mutex_lock(&backlog.lock);
+		backlog.len -= len;
+		memmove(backlog.bytes, backlog.bytes + len, backlog.len);
+		if (backlog.len == 0 && backlog.dropped_lines)
+			backlog_tell_of_dropped();
+	}
+	backlog.has_writer = false;
+	pthread_cond_broadcast(&backlog.emptied);
+	pthread_mutex_unlock(&backlog.lock);
+	return arg;
+}
+
+/* A line is written at once if it can be, so that a crash does not lose it. */
+static void write_or_keep(const char *line, size_t len)
+{
+	size_t done = 0;
+	pthread_t writer;
+
+	pthread_mutex_lock(&backlog.lock);
+	if (backlog.len == 0 && len <= PIPE_BUF && stderr_is_ready(0))
+		done = write_some(line, len);
+	if (backlog.dropped_lines || backlog.len + len - done > BACKLOG_BYTES) {
+		backlog.dropped_lines++;
+	} else {
+		memcpy(backlog.bytes + backlog.len, line + done, len - done);
+		backlog.len += len - done;
+	}
+	if (backlog.len && !backlog.has_writer && pthread_create(&writer, NULL, backlog_write, NULL) == 0) {
+		backlog.has_writer = true;
+		pthread_detach(writer);
+	}
+	pthread_mutex_unlock(&backlog.lock);
+}
+
+void diag_never_wait(void)
+{
+	never_waits = true;
+}
+
+void diag_flush(void)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	pthread_mutex_lock(&backlog.lock);
+	for (int error = 0; backlog.has_writer && !error;)
+		error = pthread_cond_timedwait(&backlog.emptied, &backlog.lock, &deadline);
+	pthread_mutex_unlock(&backlog.lock);
+}
+
+void diag_print(enum diag_level level, const char *format, ...)
+{
+	char text[TEXT_MAX], line[LINE_BYTES_MAX];
+	size_t len;
 	va_list args;
 
 	if (level < lowest_shown)
@@ -45,11 +165,9 @@ void diag_print(enum diag_level level, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	escape(escaped, text);
-	clock_gettime(CLOCK_REALTIME, &now);
-	strftime(stamp, sizeof(stamp), "%FT%T", gmtime_r(&now.tv_sec, &utc));
-	fprintf(stderr,
-		json_lines ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":\"%s\"}\n"
-			   : "%s.%03ldZ %s: %s\n",
-		stamp, now.tv_nsec / 1000000, names[level], escaped);
+	len = line_format(line, level, text);
+	if (never_waits)
+		write_or_keep(line, len);
+	else
+		fputs(line, stderr);
 }

@@ -14,6 +14,14 @@ enum diag_level {
 /* Call before any thread starts. The default is plain text from DIAG_INFO up. */
 void diag_configure(enum diag_level lowest, bool as_json);
 
+/*
+ * From now on no caller waits for whoever reads stderr. Lines that it has no room for are kept for a thread
+ * to write, and beyond a bound they are dropped, which a later line says.
+ */
+void diag_never_wait(void);
+/* Before the process ends: waits a second at most for the lines that are kept. */
+void diag_flush(void);
+
 void diag_print(enum diag_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define diag_debug(...) diag_print(DIAG_DEBUG, __VA_ARGS__)

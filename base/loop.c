@@ -13,6 +13,7 @@
 
 #include "base/check.h"
 #include "base/timers.h"
+#include "base/watchdog.h"
 #include "base/workers.h"
 
 enum {
@@ -165,15 +166,19 @@ static void run_watches(struct loop *loop, uint64_t sleep_ns)
 		epoll_wait(loop->epoll_fd, loop->events, EVENTS_MAX, (int)div_round_up(sleep_ns, NS_PER_MS));
 
 	atomic_store_explicit(&loop->sleeping, false, memory_order_relaxed);
-	if (sleep_ns)
+	if (sleep_ns) {
 		loop->now_ns = clock_now_ns();
+		watchdog_turn_begins(loop->now_ns);
+	}
 	loop->epoll_due_ns = loop->now_ns + BUSY_EPOLL_INTERVAL_NS;
 	loop->event_count = MAX(count, 0);
 	for (int i = 0; i < loop->event_count; i++) {
 		struct watch *watch = loop->events[i].data.ptr;
 
-		if (watch)
-			watch->ready(watch, loop->events[i].events);
+		if (!watch)
+			continue;
+		WATCHDOG_NOTE(watch->ready);
+		watch->ready(watch, loop->events[i].events);
 	}
 	loop->event_count = 0;
 }
@@ -187,6 +192,7 @@ static void run_pollers(struct loop *loop)
 	list_splice(&round, &loop->pollers);
 	while ((poller = list_pop(&round, struct poller, link))) {
 		list_push(&loop->pollers, &poller->link);
+		WATCHDOG_NOTE(poller->poll);
 		poller->poll(poller);
 	}
 }
@@ -205,8 +211,10 @@ static void run_tasks(struct loop *loop)
 		struct task *task;
 
 		list_splice(&round, &loop->tasks);
-		while ((task = list_pop(&round, struct task, link)))
+		while ((task = list_pop(&round, struct task, link))) {
+			WATCHDOG_NOTE(task->run);
 			task->run(task);
+		}
 	}
 }
 
@@ -215,7 +223,10 @@ void loop_turn(struct loop *loop, uint64_t max_wait_ns)
 	uint64_t sleep_ns;
 
 	loop->now_ns = clock_now_ns();
+	watchdog_turn_ends(loop->now_ns);
 	sleep_ns = allowed_sleep_ns(loop, max_wait_ns);
+	if (sleep_ns == 0)
+		watchdog_turn_begins(loop->now_ns);
 	if (list_is_empty(&loop->pollers) || loop->now_ns >= loop->epoll_due_ns)
 		run_watches(loop, sleep_ns);
 	run_pollers(loop);

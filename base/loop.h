@@ -51,6 +51,7 @@ enum work_lane {
 	WORK_BACKGROUND, /* computation that yields the CPU to guests */
 	WORK_BLOCKING,	 /* system calls that sleep */
 	WORK_SERIAL,	 /* one at a time, in order */
+	WORK_CLEANUP,	 /* slow releases that must not take a thread from the others */
 	WORK_LANES,
 };
 

@@ -1,5 +1,7 @@
 #include "base/timers.h"
 
+#include "base/watchdog.h"
+
 static struct timer *at(const struct timers *timers, size_t place)
 {
 	return timers->heap.items[place - 1];
@@ -58,6 +60,7 @@ void timers_fire(struct timers *timers, uint64_t now_ns)
 		struct timer *timer = at(timers, 1);
 
 		timers_remove(timers, timer);
+		WATCHDOG_NOTE(timer->fire);
 		timer->fire(timer);
 	}
 }

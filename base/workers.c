@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "base/mem.h"
+#include "base/watchdog.h"
 
 enum {
 	THREADS_MAX = 16
@@ -29,12 +30,13 @@ static void work_report(struct task *task)
 {
 	struct work *work = container_of(task, struct work, task);
 
+	WATCHDOG_NOTE(work->done);
 	work->done(work);
 }
 
 static void thread_set_up(enum work_lane lane)
 {
-	static const char *const names[] = { "urgent", "background", "blocking", "serial" };
+	static const char *const names[] = { "urgent", "background", "blocking", "serial", "cleanup" };
 	sigset_t outside;
 
 	pthread_setname_np(pthread_self(), names[lane]);
@@ -80,7 +82,9 @@ struct workers *workers_new(struct loop *loop, enum work_lane lane)
 
 	workers->loop = loop;
 	workers->lane = lane;
-	workers->thread_limit = lane == WORK_SERIAL ? 1 : lane == WORK_BLOCKING ? THREADS_MAX : cpus;
+	workers->thread_limit = lane == WORK_SERIAL || lane == WORK_CLEANUP ? 1
+				: lane == WORK_BLOCKING			    ? THREADS_MAX
+									    : cpus;
 	pthread_mutex_init(&workers->lock, NULL);
 	pthread_cond_init(&workers->wake, NULL);
 	return workers;

@@ -1,0 +1,33 @@
+/*
+ * Watches the I/O thread: measures the turns of its loop, and logs one that does not end. Every guest waits
+ * for the whole of a turn, so the longest turn bounds the delay that one disk can cause another.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+/* A guest with a deadline of its own begins to notice a turn of this length. */
+#define LONG_TURN_NS (20 * NS_PER_MS)
+
+struct turn_stats {
+	uint64_t longest_ns;
+	uint64_t longest_cpu_ns; /* of any turn; up to a millisecond too high */
+	uint64_t long_count;
+};
+
+/* Watches the calling thread's loop until the process ends. Call it once. */
+void watchdog_start(void);
+/* From any thread. */
+struct turn_stats watchdog_stats(void);
+
+/* For the loop, with the times that it has read anyway. They do nothing on a thread that is not watched. */
+void watchdog_turn_begins(uint64_t now_ns);
+void watchdog_turn_ends(uint64_t now_ns);
+
+extern __thread _Atomic uintptr_t watchdog_function;
+
+/* Records the function that this thread is about to run, so that the log can name it. */
+#define WATCHDOG_NOTE(function) \
+	atomic_store_explicit(&watchdog_function, (uintptr_t)(function), memory_order_relaxed)
