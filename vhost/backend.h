@@ -23,6 +23,7 @@ struct vhost_server {
 	struct list connections;   /* oldest first, with those that are closed and still draining */
 	struct connection *runner; /* the one whose rings may run */
 	struct mapping_account account;
+	uint64_t last_left_ns;
 
 	struct pool requests, long_iovs;
 	struct timer trim; /* empties the pools of an idle disk */

@@ -220,6 +220,7 @@ static void connection_free(struct connection *connection)
 	cleanup_close(&connection->backend_fd);
 	cleanup_close(&connection->socket.fd);
 	link_remove(&connection->link);
+	server->last_left_ns = loop_now_ns(server->loop);
 	if (server->runner == connection)
 		server->runner = NULL;
 	free(connection);

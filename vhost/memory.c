@@ -16,6 +16,8 @@
 /* Half of what Linux gives a process, so that malloc always has the rest. */
 #define PROCESS_BYTES_MAX (64 * TIB)
 #define PROCESS_MAPPINGS_MAX 32768
+/* The kernel takes about a millisecond to drop so much, and any mmap in the process waits meanwhile. */
+#define UNMAP_STEP_BYTES (32 * MIB)
 
 static _Atomic uint64_t process_bytes;
 static atomic_uint process_mappings;
@@ -88,15 +90,36 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 	return rc;
 }
 
+/* If the front end has gone, this is also where the kernel frees all of the guest's pages. */
+static void unmapping_run(struct work *work)
+{
+	struct mapping *mapping = container_of(work, struct mapping, unmapping);
+	uint8_t *start = (uint8_t *)mapping->guard.start;
+
+	for (size_t done = 0; mapping->guard.len - done > UNMAP_STEP_BYTES; done += UNMAP_STEP_BYTES)
+		madvise(start + done, UNMAP_STEP_BYTES, MADV_DONTNEED);
+	munmap(start, mapping->guard.len);
+	cleanup_close(&mapping->fd);
+}
+
+static void unmapping_done(struct work *work)
+{
+	struct mapping *mapping = container_of(work, struct mapping, unmapping);
+	struct mapping_account *account = mapping->account;
+
+	refund(account, mapping->guard.len);
+	free(mapping);
+	if (account->count == 0 && account->on_empty)
+		loop_defer(account->loop, account->on_empty);
+}
+
 void mapping_release(struct mapping *mapping)
 {
 	if (!mapping || --mapping->refs)
 		return;
 	busguard_remove(&mapping->guard);
-	munmap(mapping->guard.start, mapping->guard.len);
-	refund(mapping->account, mapping->guard.len);
-	cleanup_close(&mapping->fd);
-	free(mapping);
+	mapping->unmapping = (struct work){ .run = unmapping_run, .done = unmapping_done };
+	loop_offload(mapping->account->loop, &mapping->unmapping, WORK_CLEANUP);
 }
 
 static struct memory *memory_with_room(size_t count)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/busguard.h"
+#include "base/loop.h"
 #include "vhost/protocol.h"
 
 enum {
@@ -10,6 +11,8 @@ enum {
 
 /* What one disk's front ends have mapped, counting what only unfinished requests still hold. */
 struct mapping_account {
+	struct loop *loop;
+	struct task *on_empty; /* or NULL; deferred when the last mapping has gone */
 	uint64_t bytes;
 	unsigned count;
 	bool keeps_files;
@@ -24,12 +27,13 @@ struct mapping {
 	unsigned refs;
 	struct mapping_account *account;
 	struct busguard guard;
+	struct work unmapping;
 };
 
 /* fd stays the caller's. */
 int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, uint64_t size_bytes,
 		 struct mapping **out, struct err *err);
-/* Takes NULL. */
+/* Takes NULL. A worker unmaps it, and the account is charged until then. */
 void mapping_release(struct mapping *mapping);
 
 static inline bool mapping_is_lost(const struct mapping *mapping)

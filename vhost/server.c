@@ -191,6 +191,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	server->long_iovs = POOL_OF(REQUEST_POOLED_IOVS * sizeof(struct iovec), VHOST_INFLIGHT_MAX);
 	server->trim.fire = trim_pools;
 	server->finish.run = finish;
+	server->account.loop = loop;
 	server->account.keeps_files = envelopes_are_kept();
 	interrupt_prepare();
 	rc = vhost_server_listen(server, err);
@@ -209,8 +210,11 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 
 void server_review(struct vhost_server *server)
 {
-	if (server->stopped && list_is_empty(&server->connections))
-		loop_defer(server->loop, &server->finish);
+	if (server->stopped && list_is_empty(&server->connections)) {
+		server->account.on_empty = &server->finish;
+		if (server->account.count == 0)
+			loop_defer(server->loop, &server->finish);
+	}
 	list_each(connection, &server->connections, struct connection, link) {
 		if (server->runner)
 			return;
@@ -229,7 +233,7 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 
 void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out)
 {
-	*out = (struct vhost_server_status){ 0 };
+	*out = (struct vhost_server_status){ .last_left_ns = server->last_left_ns };
 	STR_SET(out->last_fault, server->last_fault);
 	list_each(connection, &server->connections, struct connection, link) {
 		out->connections++;

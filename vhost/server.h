@@ -56,7 +56,8 @@ struct vhost_server_status {
 	unsigned connections;
 	unsigned running_queues;
 	bool write_through;
-	char last_fault[160]; /* why a connection was last stopped, or empty */
+	uint64_t last_left_ns; /* when a connection last ended, on the loop's clock; 0 if none has */
+	char last_fault[160];  /* why a connection was last stopped, or empty */
 };
 
 /* Listens before it returns. Replaces a stale socket, but neither a live one nor another kind of file. */
@@ -71,6 +72,6 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes);
 void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out);
 /*
  * Removes the socket and stops fetching at once. When every submitted io is done it closes the
- * connections, frees the server and calls stopped, always after this has returned.
+ * connections, unmaps their memory, frees the server and calls stopped, always after this has returned.
  */
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner));
