@@ -9,6 +9,14 @@
 
 struct node;
 
+/* Times that the filesystem keeps of the data directory, and that no copy of its files can keep. 0 is
+ * unknown. */
+struct file_times {
+	uint64_t created_ns; /* of the cache file */
+	uint64_t
+		changed_ns; /* of an inode that the daemon never changes; a chown does too, so it is a hint */
+};
+
 /* What it points to outlives the node. */
 struct node_config {
 	const char *name;
@@ -16,6 +24,7 @@ struct node_config {
 	bool store_is_embedded; /* it lies in the data directory, and moves with it */
 	bool read_only;		/* it only looks at the store, and is no member of it */
 	const char *socket_dir; /* it exists; attachments without a path go there */
+	struct file_times files;
 	struct disk *disk;
 	struct meta *meta;
 	struct store *store;

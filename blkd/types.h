@@ -138,11 +138,26 @@ struct latency {
 	uint64_t total_ns;
 };
 
+/* Whether the store takes this data directory for the node that it claims to be. */
+enum membership_state {
+	MEMBERSHIP_CONFIRMING, /* not checked since the start; the node serves, and writes nothing to the
+				  store */
+	MEMBERSHIP_MEMBER,
+	MEMBERSHIP_RETIRED,
+	MEMBERSHIP_UNKNOWN, /* only reported: the store has no record of the node */
+};
+
 struct node_status {
 	char name[NAME_SIZE];
 	uint64_t id;
 	const char *store_url, *io_engine;
 	uint64_t key_id;
+	enum membership_state membership;
+	uint64_t former_id;	   /* if it has gone on as a new node since it started; else 0 */
+	char identity_notice[640]; /* why, and what to do */
+	char commit_problem[640];  /* what keeps some or all commits from the store; or empty */
+	bool cannot_commit;	   /* that problem is the whole node's */
+	uint64_t failing_volumes;
 	uint64_t store_failing_ns; /* how long; 0 while healthy */
 	char store_problem[640];
 	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */

@@ -58,6 +58,12 @@ static void put_node(struct buf *out, const struct node_status *status)
 	gauge(out, "local_volumes", "Volumes that this node holds.", (double)status->local_volumes);
 	gauge(out, "attachments", "Disks that this node serves.", (double)status->attachments);
 	gauge(out, "fenced_volumes", "Volumes that another node took over.", (double)status->fenced_volumes);
+	gauge(out, "commits_failing", "1 while something other than an outage keeps commits from the store.",
+	      *status->commit_problem != '\0');
+	gauge(out, "failing_volumes", "Volumes whose commits fail.", (double)status->failing_volumes);
+	gauge(out, "retired", "1 if this node has been retired.", status->membership == MEMBERSHIP_RETIRED);
+	gauge(out, "identity_changed", "1 if this node has taken a new id since it started.",
+	      status->former_id != 0);
 	counter(out, "commits_total", "Commits to the store.", status->commits);
 	counter(out, "damaged_blocks_total", "Blocks that failed their checksum.", status->damaged_blocks);
 }

@@ -15,9 +15,12 @@ int api_node_status(struct api_request *request, struct node_status *out)
 	return api_run(request, run_status, out);
 }
 
+static const char *const membership_names[] = { "confirming", "member", "retired", "unknown" };
+
 static json_t *render_health(const struct node_status *status)
 {
-	bool degraded = status->store_failing_ns || *status->store_problem || *status->local_problem;
+	bool degraded = status->store_failing_ns || *status->store_problem || *status->local_problem ||
+			*status->commit_problem;
 
 	return json_string(degraded ? "degraded" : "ok");
 }
@@ -78,6 +81,11 @@ static json_t *render_status(const struct node_status *status, const struct keyr
 	put(out, "node_id", render_hex(status->id));
 	put(out, "version", json_string(BLKD_VERSION));
 	put(out, "health", render_health(status));
+	put(out, "membership", json_string(membership_names[status->membership]));
+	put(out, "commit_problem", render_text(status->commit_problem));
+	put_count(out, "failing_volumes", status->failing_volumes);
+	put(out, "former_node_id", render_hex(status->former_id));
+	put(out, "identity_notice", render_text(status->identity_notice));
 	put(out, "key_id", render_hex(status->key_id));
 	put(out, "key_ids", key_ids);
 	put_count(out, "unsent_bytes", status->unsent_bytes);
@@ -107,5 +115,32 @@ int handle_health(struct api_request *request)
 	struct node_status status;
 	int rc = api_node_status(request, &status);
 
-	return rc < 0 ? rc : api_reply(request, 200, json_pack("{s:o}", "health", render_health(&status)));
+	if (rc < 0)
+		return rc;
+	return api_reply(request, 200,
+			 json_pack("{s:o, s:o}", "health", render_health(&status), "commit_problem",
+				   render_text(status.commit_problem)));
+}
+
+static int run_rejoin(struct api_call *call, void *arg)
+{
+	return ops_rejoin(call->node, arg, call->err);
+}
+
+int handle_rejoin(struct api_request *request);
+
+int handle_rejoin(struct api_request *request)
+{
+	struct rejoin_report report;
+	int rc = api_run(request, run_rejoin, &report);
+	json_t *reply;
+
+	if (rc < 0)
+		return rc;
+	reply = json_object();
+	put(reply, "rejoined", json_boolean(report.rejoined));
+	put(reply, "node_id", render_hex(report.node_id));
+	put(reply, "former_node_id", render_hex(report.former_id));
+	put_count(reply, "set_aside_volumes", report.set_aside_volumes);
+	return api_reply(request, 200, reply);
 }

@@ -69,3 +69,22 @@ int data_dir_default_cache_bytes(const char *dir, const char *cache_path, uint64
 			       size_text(free_bytes).text, dir);
 	return 0;
 }
+
+/* 0 if the filesystem does not keep that time. */
+static uint64_t file_time_ns(const char *path, unsigned which)
+{
+	struct statx file;
+	const struct statx_timestamp *time = which == STATX_BTIME ? &file.stx_btime : &file.stx_ctime;
+
+	if (statx(AT_FDCWD, path, 0, which, &file) < 0 || !(file.stx_mask & which))
+		return 0;
+	return (uint64_t)time->tv_sec * NS_PER_S + time->tv_nsec;
+}
+
+struct file_times data_dir_file_times(const char *dir, const char *cache_path)
+{
+	AUTO_FREE char *lock_path = str_format("%s/lock", dir);
+
+	return (struct file_times){ file_time_ns(cache_path, STATX_BTIME),
+				    file_time_ns(lock_path, STATX_CTIME) };
+}

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "blkd/volume/membership.h"
+
 enum {
 	NOTE_BYTES_TYPICAL = 400
 };
@@ -19,7 +21,7 @@ int check_size(uint64_t size_bytes, struct err *err)
 int check_catalogue(struct node *node, size_t more_names, struct err *err)
 {
 	if (log_notes_fit(node->log, more_names * NOTE_BYTES_TYPICAL))
-		return 0;
+		return membership_check(node, err);
 	return err_set(err, -ENOSPC,
 		       "this node has too many volumes and snapshots that are attached or not yet in the "
 		       "store; remove some, "
@@ -48,5 +50,9 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	if (rc == 0 && volume->gone)
 		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
 					    : no_such_volume(volume->name, err);
+	if (rc == 0 && volume_is_orphan(volume))
+		return membership_check(volume->node, err) < 0
+			       ? err->code
+			       : err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
 	return rc;
 }

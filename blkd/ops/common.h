@@ -5,7 +5,7 @@
 #include "blkd/volume/lookup.h"
 
 int check_size(uint64_t size_bytes, struct err *err);
-/* Refuses to make more names when the catalogue would crowd the log. */
+/* Refuses to make more names when the catalogue would crowd the log, or the node is retired. */
 int check_catalogue(struct node *node, size_t more_names, struct err *err);
 /* A new volume's `about`, with the default key unless the settings name one. */
 int about_new(struct node *node, const struct settings *settings, struct about *out, struct err *err);

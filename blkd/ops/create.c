@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/tenure.h"
 
 static int check_repeat(const char *name, const struct about *found, const struct about *wanted,
@@ -38,6 +39,8 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 		rc = volume_lookup(node, name, &volume, err);
 	if (volume)
 		return check_repeat(name, &volume->head.about, &head.about, err);
+	if (rc == 0)
+		rc = membership_wait_for_look(node, membership_look(node), err);
 	while (rc == 0 && found.state == HEAD_TOMBSTONE) {
 		head_succeed(&head, &found);
 		rc = head_swap(node->bucket, name, &head, &etag, err);
@@ -64,6 +67,8 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 	about.size_bytes = size_bytes;
 	while (rc == 0 && (rc = volume_lookup(node, name, &volume, err)) == 0 && !volume) {
 		rc = log_wait_for_room(node->log, err);
+		if (rc == 0)
+			rc = membership_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {
 			volume_new_empty(node, name, TENURE_UNCLAIMED, &about);
 			*created = true;
@@ -159,5 +164,7 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 	rc = head_get_live(node, name, &head, NULL, err);
 	if (rc == 0 && head.about.is_sandbox && head.state == HEAD_LIVE)
 		return 0;
-	return rc == 0 && head.owner_id && head.owner_id != node->id ? owned_elsewhere(name, &head, err) : rc;
+	return rc == 0 && head.owner_id && head.owner_id != node->id
+		       ? refuse_foreign_head(node, name, &head, err)
+		       : rc;
 }

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "blkd/ops/common.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/orphans.h"
 
 enum {
 	FORKS_PER_TURN = 64
@@ -73,6 +75,10 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		if (rc == 0)
 			rc = log_wait_for_room(node->log, err);
 	} while (rc == 0 && volume_find(node, name));
+	if (rc == 0)
+		rc = membership_check(node, err);
+	if (rc == 0 && layer_is_orphan(node, brood->source.layer))
+		rc = err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
 	if (rc < 0)
 		return rc;
 	volume = brood->made[index] =
@@ -141,6 +147,8 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 		rc = source_open(brood->node, source, SOURCE_KEEP, &brood->source, err);
 	if (rc == 0 && options->source_id && !id_equal(*options->source_id, brood->source.id))
 		rc = no_such_ref(source, err);
+	if (rc == 0)
+		rc = orphan_rescue(&brood->source, ref_text(source).text, err);
 	if (rc == 0)
 		rc = about_new(brood->node,
 			       &(struct settings){ brood->source.durability, brood->source.key_id,

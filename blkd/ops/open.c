@@ -5,6 +5,7 @@
 #include "blkd/layer/read.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/pressure.h"
 #include "blkd/volume/restore.h"
@@ -40,7 +41,6 @@ static void assemble(struct node *node)
 	layers->packs = (struct packs){
 		.bucket = node->bucket,
 		.keyring = config->keyring,
-		.node_id = node->id,
 		.pack_blocks = config->pack_blocks ? config->pack_blocks : DEFAULT_PACK_BLOCKS,
 		.frame_blocks = config->frame_blocks ? config->frame_blocks : FRAME_BLOCKS_MAX,
 	};
@@ -52,12 +52,12 @@ static void assemble(struct node *node)
 }
 
 /* It never notes itself, so a later start can still join the store. */
-static int open_read_only(struct node *node, bool known, struct err *err)
+static int open_read_only(struct node *node, struct err *err)
 {
 	AUTO_REPLY struct store_reply nodes = { 0 };
 	int rc;
 
-	if (known)
+	if (node_has_joined(node))
 		return err_set(err, -EINVAL, "--read-only needs a data directory of its own, not a node's");
 	bucket_forbid_writes(node->bucket);
 	rc = bucket_list(node->bucket, NODES_PREFIX, &nodes, err);
@@ -66,16 +66,8 @@ static int open_read_only(struct node *node, bool known, struct err *err)
 	if (rc < 0)
 		return err_prefix(err, "cannot read the store %s", node->config.store_url);
 	node->started = true;
+	node->membership.state = MEMBERSHIP_MEMBER;
 	return cache_start(&node->cache, err);
-}
-
-static int join_store(struct node *node, struct err *err)
-{
-	int rc = bucket_probe(node->bucket, err);
-
-	if (rc == 0)
-		rc = pins_register(node, err);
-	return rc < 0 ? err_prefix(err, "cannot use the store %s", node->config.store_url) : 0;
 }
 
 /* Nobody knows which writes a gap took, so no volume may go on as if it had them all. */
@@ -113,7 +105,6 @@ static void resume(struct node *node)
 int node_open(const struct node_config *config, struct node **out, struct err *err)
 {
 	struct node *node = *out = NEW(struct node);
-	bool known;
 	int rc;
 
 	node->config = *config;
@@ -126,13 +117,13 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc < 0)
 		return rc;
 	assemble(node);
-	rc = node_restore(node, &known, err);
-	/* The clock keeps counters rising even if the node's note was lost. */
-	node->layers.packs.next_counter = MAX(node->counter_limit, loop_wall_ns(node->loop) / NS_PER_US);
+	rc = node_restore(node, err);
+	node->layers.packs.node_id = node->id;
+	node->layers.packs.next_counter = node->counter_limit;
 	if (rc == 0 && config->read_only)
-		return open_read_only(node, known, err);
-	if (rc == 0 && !known)
-		rc = join_store(node, err);
+		return open_read_only(node, err);
+	if (rc == 0 && !node_has_joined(node) && bucket_probe(node->bucket, err) < 0)
+		rc = err_prefix(err, "cannot use the store %s", config->store_url);
 	if (rc == 0)
 		rc = cache_start(&node->cache, err);
 	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
@@ -142,11 +133,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 			sandbox_recover(volume);
 	}
 	if (rc == 0)
-		rc = log_wait_for_room(node->log, err);
-	if (rc < 0)
-		return rc;
-	node_save(node);
-	rc = log_sync(node->log, err);
+		rc = membership_start(node, err);
 	if (rc == 0)
 		resume(node);
 	return rc;
@@ -154,6 +141,6 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 
 void node_stop(struct node *node)
 {
-	node->stopping = true;
+	membership_stop(node);
 	cache_settle(&node->cache);
 }

@@ -25,6 +25,14 @@
 int node_open(const struct node_config *config, struct node **out, struct err *err);
 /* Stops serving and syncs, without waiting for the store. The process then exits; nothing is freed. */
 void node_stop(struct node *node);
+
+struct rejoin_report {
+	bool rejoined; /* false if the node was a member already */
+	uint64_t node_id, former_id, set_aside_volumes;
+};
+
+/* A node that is retired, or that the store has no record of, joins the store under a new id. */
+int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err);
 /* Never waits. */
 void ops_status(struct node *node, struct node_status *out);
 

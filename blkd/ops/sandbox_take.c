@@ -11,6 +11,8 @@
 #include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/orphans.h"
 #include "blkd/volume/tenure.h"
 
 #define RESERVATION_NS (600 * NS_PER_S)
@@ -63,8 +65,10 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 {
 	struct head head;
 	struct etag etag;
-	int rc = head_get(node->bucket, name, &head, &etag, err);
+	int rc = membership_wait(node, err);
 
+	if (rc == 0)
+		rc = head_get(node->bucket, name, &head, &etag, err);
 	if (rc < 0 || volume_find(node, name))
 		return rc;
 	if (head.state == HEAD_TOMBSTONE)
@@ -223,6 +227,9 @@ static int check_parts(const struct taking *taking, struct err *err)
 
 		if (volume && *volume->fenced_from && strcmp(volume->name, taking->parts[i].ref.volume) != 0)
 			return tenure_fenced_error(volume, err);
+		if (orphan_refuse(taking->node, taking->parts[i].source.layer,
+				  ref_text(&taking->parts[i].ref).text, err) < 0)
+			return -ESTALE;
 	}
 	return 0;
 }

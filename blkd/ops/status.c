@@ -1,6 +1,9 @@
+/* `status`, and `rejoin`, which mends what it may report. */
 #include <string.h>
 
 #include "blkd/ops/common.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/standing.h"
 
 static void count_unsent(struct node *node, struct node_status *out)
 {
@@ -14,6 +17,7 @@ static void count_unsent(struct node *node, struct node_status *out)
 	list_each(volume, &node->volumes, struct volume, link) {
 		out->local_volumes++;
 		out->fenced_volumes += volume->tenure == TENURE_FENCED;
+		out->unsent_bytes += volume->uploaded_bytes;
 		if (volume_is_dirty(volume) && volume->tenure == TENURE_OWNED)
 			out->unsent_age_ns = MAX(out->unsent_age_ns, now_ns - volume->dirty_since_ns);
 	}
@@ -43,6 +47,30 @@ static void report_store(struct node *node, struct node_status *out)
 	out->peer_bytes_up = node->shared_bytes;
 }
 
+static void report_standing(const struct node *node, struct node_status *out)
+{
+	struct standing standing = node_standing(node);
+
+	out->membership = membership_reported(node);
+	out->former_id = node->membership.former_id;
+	membership_notice(node, out->identity_notice, sizeof(out->identity_notice));
+	STR_SET(out->commit_problem, standing.problem.text);
+	out->cannot_commit = standing.cannot_commit;
+	out->failing_volumes = standing.failing_volumes;
+}
+
+int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err)
+{
+	int rc = membership_rejoin(node, &out->rejoined, err);
+
+	out->node_id = node->id;
+	out->former_id = node->membership.former_id;
+	out->set_aside_volumes = 0;
+	list_each(volume, &node->volumes, struct volume, link)
+		out->set_aside_volumes += volume_is_orphan(volume) && volume->tenure == TENURE_FENCED;
+	return rc;
+}
+
 void ops_status(struct node *node, struct node_status *out)
 {
 	struct log_usage log = log_usage(node->log);
@@ -70,4 +98,5 @@ void ops_status(struct node *node, struct node_status *out)
 	memcpy(out->blocks_read, node->layers.blocks_read, sizeof(out->blocks_read));
 	count_unsent(node, out);
 	report_store(node, out);
+	report_standing(node, out);
 }

@@ -6,6 +6,8 @@
 #include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/heat.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/orphans.h"
 
 int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err)
 {
@@ -63,6 +65,8 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 	}
 	if (rc == -EAGAIN || (rc == 0 && !id_equal(record.id, source->id)))
 		rc = no_such_ref(part, err);
+	if (rc == 0)
+		rc = orphan_refuse(node, source->layer, ref_text(part).text, err);
 	if (rc == 0) {
 		record.hot = source->hot;
 		/* As if offered, so that a removal does not take it for the only record of its name. */
@@ -90,6 +94,8 @@ int ops_teach(struct node *node, const struct ref_name *part, const struct range
 			     ref_text(part).text);
 	if (rc == 0)
 		rc = source_open(node, &item.name, SOURCE_KEEP, &source, err);
+	if (rc == 0)
+		rc = membership_wait(node, err);
 	if (rc == 0)
 		rc = layer_publish(&node->layers, source.layer, err);
 	before = source.hot;

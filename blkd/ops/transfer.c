@@ -4,6 +4,7 @@
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/common.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/write.h"
 
 #define IMPORT_CHUNK_BYTES (512 * KIB)
@@ -34,10 +35,13 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 {
 	struct layer *empty;
 	struct head head;
+	uint64_t look = membership_look(node);
 	int rc = check_name_free(node, name, err);
 
 	if (rc == 0)
 		rc = head_get(node->bucket, name, &head, NULL, err);
+	if (rc == 0)
+		rc = membership_wait_for_look(node, look, err);
 	if (rc == 0 && head.state != HEAD_TOMBSTONE)
 		rc = err_set(err, -EEXIST,
 			     "the volume %s exists already; choose another name, or rm it first", name);
@@ -90,6 +94,8 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 		if (!is_zero)
 			import->data_end = MAX(import->data_end, offset_bytes + done + run);
 	}
+	if (rc == 0)
+		rc = membership_check(volume->node, err);
 	if (volume->tip->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES && !volume->committing)
 		volume_want_space(volume);
 	return rc;
@@ -120,6 +126,10 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 		if (rc == 0)
 			rc = log_wait_for_room(volume->node->log, err);
 	} while (rc == 0 && volume_find(volume->node, import->name));
+	if (rc == 0)
+		rc = membership_check(volume->node, err);
+	if (rc == 0 && volume_is_orphan(volume))
+		rc = err_set(err, -ESTALE, "this node lost its id during the import; run it again");
 	if (rc < 0)
 		return rc;
 	volume_rename(volume, import->name);

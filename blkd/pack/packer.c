@@ -4,6 +4,10 @@
 
 #include "base/check.h"
 
+enum {
+	READ_BACK_TRIES = 6 /* as many as any read gets, against damage in transit */
+};
+
 void pack_lease_take(struct packs *packs, struct pack_lease *lease)
 {
 	lease->lowest_counter = packs->next_counter;
@@ -31,8 +35,10 @@ bool packer_is_full(const struct packer *packer)
 static struct pack_id open_pack(struct packer *packer)
 {
 	ASSERT(!list_is_empty(&packer->packs->leases));
-	if (!packer->id.counter)
+	if (!packer->id.counter) {
+		ASSERT(packer->packs->next_counter < packer->packs->counter_limit);
 		packer->id = (struct pack_id){ packer->packs->node_id, packer->packs->next_counter++ };
+	}
 	return packer->id;
 }
 
@@ -127,16 +133,42 @@ int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct
 	return rc;
 }
 
+/* The key is taken, most likely by our own attempt whose reply was lost. */
+static int check_stored(const struct packer *packer, const char *key, struct err *err)
+{
+	for (int tries = 0; tries < READ_BACK_TRIES; tries++) {
+		AUTO_REPLY struct store_reply reply = { 0 };
+		int rc = bucket_call(packer->packs->bucket,
+				     &(struct store_request){ .verb = STORE_GET, .key = key }, BUCKET_BULK,
+				     &reply, err);
+
+		if (rc < 0 && rc != -ENOENT)
+			return rc;
+		if (rc == 0 && reply.body.len == packer->bytes.len &&
+		    memcmp(reply.body.data, packer->bytes.data, reply.body.len) == 0)
+			return 0;
+	}
+	return err_set(
+		err, -EEXIST,
+		"the store already has another %s; is a clone of this running daemon using the same store?",
+		key);
+}
+
+/* Counters are never used twice. The condition guards against a clone of the process, memory and all. */
 int packer_upload(struct packer *packer, struct err *err)
 {
 	struct object_key key = pack_key(PACKS_PREFIX, packer->id);
-	struct store_request request = {
-		.verb = STORE_PUT, .key = key.text, .data = packer->bytes.data, .len = packer->bytes.len
-	};
+	struct store_request request = { .verb = STORE_PUT,
+					 .key = key.text,
+					 .data = packer->bytes.data,
+					 .len = packer->bytes.len,
+					 .condition = STORE_IF_ABSENT };
 	int rc = 0;
 
 	if (packer->bytes.len && !(PLANTED("commit before upload") && packer->id.counter % 4 == 0))
 		rc = bucket_call(packer->packs->bucket, &request, BUCKET_BULK, NULL, err);
+	if (rc == -ESTALE)
+		rc = check_stored(packer, key.text, err);
 	packer_free(packer);
 	return rc;
 }

@@ -10,6 +10,7 @@ struct packs {
 	const struct keyring *keyring;
 	uint64_t node_id;
 	uint64_t next_counter;
+	uint64_t counter_limit; /* the store has reserved the counters below it for this run of the daemon */
 	uint32_t pack_blocks, frame_blocks;
 	struct list leases; /* oldest first */
 };

@@ -29,12 +29,16 @@ struct draft {
 
 static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
 {
-	int rc = node_wait_to_note(volume->node, err);
+	int rc = tenure_wait_to_write(volume, err);
 
+	if (rc == 0)
+		rc = pins_reserve_counters(volume->node, err);
+	if (rc == 0)
+		rc = node_wait_to_note(volume->node, err);
 	pack_lease_take(&volume->node->layers.packs, &draft->lease);
 	draft->scope.volume = volume;
-	if (rc < 0 || !volume->tip)
-		return rc < 0 ? rc : TENURE_CHANGED;
+	if (rc != 0 || !volume->tip)
+		return rc != 0 ? rc : TENURE_CHANGED;
 	draft->scope.root = volume_cut(volume);
 	draft->changes = volume->changes;
 	draft->frozen_blocks = volume->frozen_blocks;
@@ -73,8 +77,12 @@ static int draft_publish(struct draft *draft, struct err *err)
 	struct volume *volume = draft->scope.volume;
 	int rc = layer_publish(&volume->node->layers, draft->scope.root, err);
 
-	if (rc == 0)
-		volume->frozen_blocks -= MIN(draft->frozen_blocks, volume->frozen_blocks);
+	if (rc == 0) {
+		uint64_t blocks = MIN(draft->frozen_blocks, volume->frozen_blocks);
+
+		volume->frozen_blocks -= blocks;
+		volume->uploaded_bytes += volume->tenure == TENURE_OWNED ? blocks * BLOCK_BYTES : 0;
+	}
 	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
 		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
 	return rc;
@@ -115,38 +123,42 @@ static int draft_index(struct draft *draft, struct err *err)
 static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct err *err)
 {
 	struct volume *volume = scope->volume;
-	int rc = volume->vouched ? 0 : pins_vouch(volume->node, err);
+	struct node *node = volume->node;
+	int rc = 0;
 
-	volume->vouched = rc == 0;
-	while (rc == 0 && (rc = node_wait_to_note(volume->node, err)) == 0) {
-		if (volume->removing && scope->root)
+	while (rc == 0 && (rc = node_wait_to_note(node, err)) == 0) {
+		if ((volume->removing && scope->root) || volume_is_orphan(volume))
 			return TENURE_CHANGED;
 		scope->releases =
 			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
-		if (!pins_block(scope))
+		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
+		if (!pins_block(scope) && (!scope->root || pins_have_vouched(volume)))
 			return 0;
-		rc = pins_update(volume->node, err);
+		rc = pins_update(node, err);
 	}
-	return rc;
+	return volume_is_orphan(volume) ? TENURE_CHANGED : rc;
 }
 
 static int send(struct commit_scope *scope, struct head *head, struct err *err)
 {
 	struct volume *volume = scope->volume;
+	struct node *node = volume->node;
 	int rc;
 
+	ASSERT(volume->tenure == TENURE_OWNED && !volume->doubtful && !volume->unconfirmed);
 	volume->commit_open = true;
 	volume->releasing = scope->releases;
 	volume->open_root = head->root;
 	volume->open_index = head->snapshots;
+	volume->open_commit_id = loop_random_u64(node->loop) | 1;
 	volume_save(volume);
-	rc = tenure_swap(volume, head, err);
+	rc = tenure_commit(volume, head, err);
 	if (rc != 0)
 		return rc;
-	volume->node->commits++;
-	volume->last_commit_ns = loop_now_ns(volume->node->loop);
-	volume->commit_open = false;
-	volume->open_root = volume->open_index = (struct map_root){ 0 };
+	node->commits++;
+	node->last_commit_ns = volume->last_commit_ns = loop_now_ns(node->loop);
+	volume->uploaded_bytes = 0;
+	volume_close_commit(volume);
 	return 0;
 }
 
@@ -229,10 +241,10 @@ int commit_removal(struct volume *volume, struct err *err)
 {
 	struct commit_scope scope = { .volume = volume };
 	struct head head = volume->head;
-	int rc;
+	int rc = tenure_wait_to_write(volume, err);
 
-	volume->vouched = true; /* a tombstone names nothing that the collector could have taken */
-	rc = clear_the_way(&scope, 0, err);
+	if (rc == 0)
+		rc = clear_the_way(&scope, 0, err);
 	if (rc != 0)
 		return rc;
 	head_entomb(&head);

@@ -112,15 +112,42 @@ int head_get(struct bucket *bucket, const char *name, struct head *out, struct e
 
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err)
 {
+	return head_swap_as(bucket, name, head, loop_random_u64(fiber_loop()), etag, err);
+}
+
+int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
+		 struct etag *etag, struct err *err)
+{
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	AUTO_BUF struct buf out = { 0 };
 
 	head->serial++;
-	head->commit_id = loop_random_u64(fiber_loop());
+	head->commit_id = commit_id;
 	object_begin(&out, &format);
 	head_encode(&out, head);
 	object_end(&out, key);
 	return object_swap(bucket, key, &out, etag, err);
+}
+
+int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
+		   struct err *err)
+{
+	int rc = -ESTALE;
+
+	while (rc == -ESTALE) {
+		struct etag etag;
+		struct head head;
+
+		rc = head_get(bucket, name, before, &etag, err);
+		if (rc < 0 || before->owner_id != owner_id)
+			return rc;
+		head = *before;
+		head_next_epoch(&head);
+		if (head.state == HEAD_PENDING)
+			head_entomb(&head);
+		rc = head_swap(bucket, name, &head, &etag, err);
+	}
+	return rc < 0 ? rc : 1;
 }
 
 int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err)

@@ -52,6 +52,15 @@ void head_decode(struct reader *in, struct head *out);
 int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err);
 /* Gives the head its next serial and a new commit id, and swaps it in. */
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err);
+/* Likewise, with a commit id that the caller can recognise later. */
+int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
+		 struct etag *etag, struct err *err);
+/*
+ * Takes the head from a retired owner, and removes it if it is pending. Returns 1 if it did, with *before as
+ * the head was, and 0 if that node does not own it.
+ */
+int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
+		   struct err *err);
 /* Every name that has a head, tombstones too, sorted. Each key in out->objects is cut down to the name. */
 int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err);
 

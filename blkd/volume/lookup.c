@@ -2,8 +2,11 @@
 #include "blkd/volume/lookup.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/check.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
@@ -23,17 +26,41 @@ int no_such_ref(const struct ref_name *ref, struct err *err)
 	return err_set(err, -ENOENT, "%s has no snapshot %s", ref->volume, ref->snapshot);
 }
 
-int owned_elsewhere(const char *name, const struct head *head, struct err *err)
+struct owner_text owner_text(const struct node *node, const char *owner, uint64_t owner_id)
 {
+	struct owner_text out;
+
+	if (strcmp(owner, node->config.name) == 0)
+		snprintf(out.text, sizeof(out.text), "another node called %s, with the id %016" PRIx64, owner,
+			 owner_id);
+	else
+		snprintf(out.text, sizeof(out.text), "node %s", owner);
+	return out;
+}
+
+int refuse_foreign_head(const struct node *node, const char *name, const struct head *head, struct err *err)
+{
+	struct owner_text owner = owner_text(node, head->owner, head->owner_id);
+
 	if (head->state == HEAD_PENDING)
 		return err_set(
 			err, -EBUSY,
-			"%s is pending: node %s has made it and not yet committed it; wait, or use it there",
-			name, head->owner);
-	return err_set(err, -EBUSY,
-		       "%s is %s node %s; %s there, or use `attach --force` if that node is gone", name,
-		       head->attached ? "attached on" : "owned by", head->owner,
+			"%s is pending: %s has made it and not yet committed it; wait, or use it there", name,
+			owner.text);
+	if (strcmp(head->owner, node->config.name) == 0)
+		return err_set(err, -EBUSY,
+			       "%s belongs to %s; if that was this host before it was rebuilt or restored, "
+			       "use `attach "
+			       "--force`",
+			       name, owner.text);
+	return err_set(err, -EBUSY, "%s is %s %s; %s there, or use `attach --force` if that node is gone",
+		       name, head->attached ? "attached on" : "owned by", owner.text,
 		       head->attached ? "detach it" : "checkpoint it");
+}
+
+int owned_elsewhere(const char *name, const struct head *head, struct err *err)
+{
+	return err_set(err, -EBUSY, "%s is owned by node %s", name, head->owner);
 }
 
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err)
@@ -77,7 +104,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 		return rc;
 	if (head->state == HEAD_PENDING ||
 	    (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
-		return owned_elsewhere(name, head, err);
+		return refuse_foreign_head(node, name, head, err);
 	if (takeover && keyring_require(node->config.keyring, head->about.settings.key_id, err) < 0)
 		return err_prefix(err, "cannot open %s", name);
 	return 0;
@@ -114,8 +141,13 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	struct volume *volume;
 	struct head head;
 	struct etag etag;
-	int rc = head_get_live(node, name, &head, &etag, err);
+	int rc = membership_wait(node, err);
+	uint64_t id = node->id, look = membership_look(node);
 
+	if (rc == 0)
+		rc = head_get_live(node, name, &head, &etag, err);
+	if (rc == 0)
+		rc = membership_wait_for_look(node, look, err);
 	if (rc == 0 && disk_only)
 		rc = check_is_disk(&head.about, name, "", err);
 	if (rc == 0)
@@ -134,7 +166,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		rc = pins_update(node, err);
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
-	if (rc < 0 || volume_find(node, name))
+	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
 	volume = start_acquiring(node, name, &head, &etag, takeover && !head.about.is_sandbox);
 	while (rc == 0 && !volume->gone && volume->tenure == TENURE_ACQUIRING)
@@ -198,6 +230,8 @@ int volume_ready(struct volume *volume, struct err *err)
 
 	if (rc == 0 && !volume->tip)
 		return no_such_volume(volume->name, err);
+	if (rc == 0 && volume_is_orphan(volume))
+		tenure_abandon(volume);
 	return rc == 0 && volume->tenure == TENURE_FENCED ? tenure_fenced_error(volume, err) : rc;
 }
 

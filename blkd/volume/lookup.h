@@ -5,7 +5,16 @@
 
 int no_such_ref(const struct ref_name *ref, struct err *err);
 int no_such_volume(const char *name, struct err *err);
+
+struct owner_text {
+	char text[NAME_SIZE + 64];
+};
+
+/* "node NAME"; or, for a namesake of this node such as the host before it was rebuilt, its id too. */
+struct owner_text owner_text(const struct node *node, const char *owner, uint64_t owner_id);
 int owned_elsewhere(const char *name, const struct head *head, struct err *err);
+/* -EBUSY, with a sentence that says which node has the head and what to do. */
+int refuse_foreign_head(const struct node *node, const char *name, const struct head *head, struct err *err);
 /* -ENOENT for a tombstone. */
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err);
 

@@ -1,17 +1,77 @@
+/* The node's own note in the log, and the small calls that all of blkd/volume shares. */
 #include "blkd/volume/node.h"
 
-#define COUNTERS_RESERVED (UINT64_C(1) << 32)
+#include <string.h>
 
+enum {
+	FLAG_REGISTERED = 1,
+	FLAG_STOPPED_CLEANLY = 2
+};
+
+/*
+ * A reader of version 1 stops after the store's URL, and takes the id from the cache file. The note says
+ * version 2, which such a reader refuses, only when that would mislead it; so an upgrade can be undone.
+ */
 void node_save(struct node *node)
 {
+	const struct identity *identity = &node->identity;
 	AUTO_BUF struct buf note = { 0 };
 
-	node->counter_limit = node->layers.packs.next_counter + COUNTERS_RESERVED;
-	note_begin(&note, NOTE_NODE);
+	buf_put_u8(&note, NOTE_NODE);
+	buf_put_u8(&note,
+		   identity->is_registered && !identity->first_seq ? NOTE_VERSION : NODE_NOTE_VERSION_MAX);
 	buf_put_u64(&note, node->counter_limit);
 	buf_put_u64(&note, node->handled_gap);
 	buf_put_str(&note, node_store_identity(node));
+	buf_put_u64(&note, node->id);
+	buf_put_u64(&note, identity->stamp);
+	buf_put_u64(&note, identity->next_stamp);
+	buf_put_u64(&note, identity->first_seq);
+	buf_put_u64(&note, identity->name_hash);
+	buf_put_u64(&note, identity->files.created_ns);
+	buf_put_u64(&note, identity->files.changed_ns);
+	buf_put_u8(&note, (identity->is_registered ? FLAG_REGISTERED : 0) |
+				  (identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0));
 	log_note_put(node->log, NODE_NOTE_KEY, &note);
+}
+
+int node_load(struct node *node, struct reader *note, struct err *err)
+{
+	struct identity *identity = &node->identity;
+	uint8_t flags = FLAG_REGISTERED;
+	char url[NOTE_BYTES_MAX];
+
+	node->counter_limit = read_u64(note);
+	node->handled_gap = read_u64(note);
+	read_str(note, url, sizeof(url));
+	if (note->left) {
+		node->id = read_u64(note);
+		identity->stamp = read_u64(note);
+		identity->next_stamp = read_u64(note);
+		identity->first_seq = read_u64(note);
+		identity->name_hash = read_u64(note);
+		identity->files.created_ns = read_u64(note);
+		identity->files.changed_ns = read_u64(note);
+		flags = read_u8(note);
+	}
+	identity->is_registered = flags & FLAG_REGISTERED;
+	identity->stopped_cleanly = flags & FLAG_STOPPED_CLEANLY;
+	if (!node_has_joined(node) || strcmp(url, node_store_identity(node)) == 0)
+		return 0;
+	return err_set(
+		err, -EINVAL,
+		"this data directory belongs to the store %s, not %s; use that store, or another --data-dir",
+		url, node->config.store_url);
+}
+
+int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err)
+{
+	int rc = fiber_wait_patiently(queue, "the store", err);
+	const struct bucket_stats *store = bucket_stats(node->bucket);
+
+	if (rc < 0 && err && store->failing_since_ns)
+		err_format(err, rc, "%s (%s)", err->text, store->last_error.text);
+	return rc;
 }
 
 struct id node_new_id(struct node *node)
@@ -26,8 +86,6 @@ int node_wait_to_note(struct node *node, struct err *err)
 {
 	int rc = log_wait_for_room(node->log, err);
 
-	if (rc == 0 && node->counter_limit - node->layers.packs.next_counter < COUNTERS_RESERVED / 2)
-		node_save(node);
 	return log_usage(node->log).failed ? 0 : rc;
 }
 

@@ -14,11 +14,36 @@ struct pins {
 	bool unvetted;		   /* layers came back from the log, and it may lack some */
 	bool updating;
 	uint64_t wanted, written; /* counts of requests */
+	uint64_t begun, landed;	  /* the numbers of the latest write that was composed, and that succeeded */
 	uint64_t failures;
 	struct err failure;
 	struct waitq changed;
 	struct task unused;
 	struct timer tidy;
+};
+
+/* What the log keeps of the node's identity, beside its id; see membership.h. */
+struct identity {
+	uint64_t stamp;	     /* of the last write of its record that is known to have landed */
+	uint64_t next_stamp; /* of a write that may have landed, or may yet; or 0 */
+	uint64_t first_seq;  /* volumes and layers with lower keys are orphans */
+	uint64_t name_hash;
+	struct file_times files;
+	bool is_registered; /* the store has had its record */
+	bool stopped_cleanly;
+};
+
+struct membership {
+	enum membership_state state;
+	bool was_stopped_cleanly, is_confirming, is_looking;
+	unsigned setting_aside; /* fibers */
+	uint64_t former_id;
+	char reason[160]; /* why the orphans are orphans */
+	uint64_t looks_begun, looks_wanted, looks_ended;
+	uint64_t failures;
+	struct err failure; /* of the last use of the record; code 0 if that succeeded */
+	struct waitq changed, retry;
+	struct timer next_look;
 };
 
 struct node {
@@ -32,7 +57,9 @@ struct node {
 	struct prefetches prefetches;
 	struct keeps keeps;
 	uint64_t id;
-	uint64_t counter_limit; /* of pack counters; a later start begins here */
+	struct identity identity;
+	struct membership membership;
+	uint64_t counter_limit; /* the highest that the node has asked the store for */
 	uint64_t handled_gap;
 	bool started, stopping;
 
@@ -55,12 +82,14 @@ struct node {
 	unsigned requests; /* guests', in flight */
 	const void *last_served;
 	uint64_t shared_until_ns; /* more than one disk has been busy lately */
-	uint64_t commits, shared_bytes;
+	uint64_t commits, last_commit_ns, shared_bytes;
+	struct err commit_refusal; /* the text that node_commit_refusal last returned */
 	struct latency read_latency, write_latency, flush_latency;
 };
 
 enum {
-	NODE_NOTE_KEY = 1
+	NODE_NOTE_KEY = 1,
+	NODE_NOTE_VERSION_MAX = 2
 };
 
 /* What the data directory is bound to. */
@@ -69,8 +98,28 @@ static inline const char *node_store_identity(const struct node *node)
 	return node->config.store_is_embedded ? "embedded in it" : node->config.store_url;
 }
 
-/* Puts the node's own note, with pack counters reserved well ahead. */
+/* Puts the node's own note. */
 void node_save(struct node *node);
+/* Reads it back. -EINVAL if the data directory belongs to another store. */
+int node_load(struct node *node, struct reader *note, struct err *err);
+
+/* Whether the data directory has ever been a member of its store. */
+static inline bool node_has_joined(const struct node *node)
+{
+	return node->identity.is_registered || node->identity.first_seq;
+}
+
+/*
+ * Whether it dates from an identity that the node has lost. Nothing has kept the collector from such a
+ * layer's map, so no head may ever name it.
+ */
+static inline bool layer_is_orphan(const struct node *node, const struct layer *layer)
+{
+	return layer->id < node->identity.first_seq;
+}
+
+/* As fiber_wait_patiently, but a timeout names what is wrong with the store. */
+int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err);
 struct id node_new_id(struct node *node);
 /* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */
 int node_wait_to_note(struct node *node, struct err *err);

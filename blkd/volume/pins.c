@@ -1,9 +1,18 @@
 #include "blkd/volume/pins.h"
 
 #include "base/check.h"
+#include "blkd/volume/confirm.h"
+#include "blkd/volume/membership.h"
 
 #define TIDY_DELAY_NS (2 * NS_PER_S)
 #define SETTLE_PATIENCE_NS (5 * NS_PER_S)
+/* Release 1 took pack counters from the clock, in microseconds. This is beyond its reach until the year 2077.
+ */
+#define FIRST_COUNTER (UINT64_C(3) << 50)
+/* Where a start still has room for its packs; an address has 52 bits for the counter. */
+#define LAST_FIRST_COUNTER ((UINT64_C(1) << 52) - (UINT64_C(1) << 40))
+/* At each start, and again when half are used. It is four times the packs of the largest disk. */
+#define COUNTERS_RESERVED (UINT64_C(1) << 26)
 enum {
 	WATERMARK_LAG_MAX = 256
 };
@@ -27,14 +36,12 @@ static void add_pin(struct node_record *record, const struct map_root *root, boo
 		vec_push(&record->pins, (struct pin){ .root = *root, .is_index = is_index });
 }
 
-static void compose(struct node *node, struct node_record *record)
+static void compose(const struct node *node, struct node_record *record)
 {
 	size_t kept = 0;
 
 	list_each(layer, &node->layers.published, struct layer, listed) {
-		layer->protection.pinning = !is_anchored(&layer->protection);
-		layer->protection.pinned &= layer->protection.pinning;
-		if (layer->protection.pinning)
+		if (!is_anchored(&layer->protection))
 			add_pin(record, &layer->base, false);
 	}
 	list_each(volume, &node->volumes, struct volume, link) {
@@ -50,14 +57,21 @@ static void compose(struct node *node, struct node_record *record)
 	}
 	record->pins.len = kept;
 	record->watermark = packs_watermark(&node->layers.packs);
-	node->pins.stale = false;
+}
+
+static void begin_pinning(struct node *node)
+{
+	list_each(layer, &node->layers.published, struct layer, listed) {
+		layer->protection.pinning = !is_anchored(&layer->protection);
+		layer->protection.pinned &= layer->protection.pinning;
+	}
 }
 
 /*
  * A running collector may have read a head before a pinned root moved into it, so it has to see the pin
  * still. One that starts later will find the root in the head.
  */
-static int keep_released(struct node *node, struct node_record *record, struct err *err)
+static int keep_released(struct node *node, struct node_record *record, bool keeps_all, struct err *err)
 {
 	const struct node_record *stored = &node->pins.stored;
 	size_t in_use = record->pins.len;
@@ -69,8 +83,7 @@ static int keep_released(struct node *node, struct node_record *record, struct e
 
 		if (in_use && bsearch(&pin, record->pins.items, in_use, sizeof(pin), compare_pins))
 			continue;
-		/* A log that has failed takes no notes, so a restart would need the old roots. */
-		if (!pin.released_in && log_usage(node->log).failed) {
+		if (!pin.released_in && keeps_all) {
 			vec_push(&record->pins, pin);
 			continue;
 		}
@@ -86,58 +99,141 @@ static int keep_released(struct node *node, struct node_record *record, struct e
 	return 0;
 }
 
-static int read_own(struct node *node, struct node_record *out, struct err *err)
-{
-	int rc = record_get(node->bucket, node->id, out, err);
-
-	if (rc == -ENOENT)
-		return err_set(err, -ENXIO,
-			       "%s has no record of this node, so it is not the store that this data "
-			       "directory has used",
-			       node->config.store_url);
-	if (rc == 0 && out->state != RECORD_ACTIVE)
-		return err_set(err, -EPERM,
-			       "node %s has been retired; export what you need from it, then delete its data "
-			       "directory",
-			       node->config.name);
-	return rc;
-}
-
-int pins_vouch(struct node *node, struct err *err)
-{
-	struct node_record record = { 0 };
-	int rc = read_own(node, &record, err);
-
-	free(record.pins.items);
-	return rc;
-}
-
-static void confirm(struct node *node, bool written)
+static void end_pinning(struct node *node, bool written)
 {
 	list_each(layer, &node->layers.published, struct layer, listed) {
-		if (written && layer->protection.pinning)
+		if (written && layer->protection.pinning) {
+			layer_set_guard(&node->layers, layer, 0);
 			layer->protection = (struct protection){ .pinned = true };
+		}
 		layer->protection.pinning = false;
 	}
+}
+
+static bool counters_run_low(const struct node *node, uint64_t below)
+{
+	const struct packs *packs = &node->layers.packs;
+
+	return packs->node_id != node->id || packs->counter_limit < packs->next_counter + below;
+}
+
+/* No other run of a daemon, on this data directory or a copy, has had the counters that this one goes on
+ * with. */
+static int skip_used_counters(struct node *node, struct err *err)
+{
+	struct packs *packs = &node->layers.packs;
+
+	if (packs->counter_limit)
+		return 0;
+	packs->next_counter = MAX(MAX(packs->next_counter, node->pins.stored.counter_limit), FIRST_COUNTER);
+	if (PLANTED("reused pack address"))
+		packs->next_counter = FIRST_COUNTER;
+	if (packs->next_counter <= LAST_FIRST_COUNTER)
+		return 0;
+	packs->next_counter = node->counter_limit = 0;
+	membership_renounce(node, "its pack counters are used up, as happens if a clock was centuries ahead");
+	return err_set(err, -ESTALE, "this node has a new id");
+}
+
+static void note_stamp_landed(struct node *node, const struct node_record *record)
+{
+	struct identity *identity = &node->identity;
+
+	identity->is_registered |= *record->etag.text != '\0';
+	identity->stamp = record->stamp;
+	if (identity->next_stamp == record->stamp)
+		identity->next_stamp = 0;
+}
+
+/* -ESTALE also if the node has lost the id since the record was composed. */
+static int swap_own(struct node *node, struct node_record *record, struct err *err)
+{
+	int rc = record->id == node->id ? record_swap(node->bucket, record, err) : 0;
+
+	if (record->id != node->id)
+		return err_set(err, -ESTALE, "this node has a new id");
+	if (rc == 0)
+		note_stamp_landed(node, record);
+	return rc;
+}
+
+/*
+ * An earlier write may still land, and the log has room for only its stamp. So that stamp is used once more,
+ * to shut the write out. A copy of the data directory knows the stamp too, so nothing else may change with
+ * it.
+ */
+static int shut_out_earlier_write(struct node *node, struct err *err)
+{
+	struct node_record record = node->pins.stored;
+	int rc;
+
+	COVER("a record's write of unknown outcome was shut out");
+	STR_SET(record.name, node->config.name);
+	record.stamp = node->identity.next_stamp;
+	node_sync_notes(node);
+	rc = swap_own(node, &record, err);
+	if (rc == 0)
+		node->pins.stored = record;
+	return rc;
+}
+
+static int write_record(struct node *node, struct node_record *record, struct err *err)
+{
+	struct pins *pins = &node->pins;
+	struct packs *packs = &node->layers.packs;
+	bool may_have_twin = confirm_has_work(node);
+	uint64_t number = ++pins->begun;
+	int rc;
+
+	*record = (struct node_record){ .id = node->id, .etag = pins->stored.etag };
+	STR_SET(record->name, node->config.name);
+	compose(node, record);
+	begin_pinning(node);
+	pins->stale = may_have_twin;
+	if (may_have_twin)
+		record->watermark = pins->stored.watermark;
+	record->counter_limit = node->counter_limit = counters_run_low(node, COUNTERS_RESERVED / 2)
+							      ? packs->next_counter + COUNTERS_RESERVED
+							      : packs->counter_limit;
+	record->stamp = node->identity.next_stamp = loop_random_u64(node->loop) | 1;
+	node_save(node);
+	/* After a power cut the node must know the stamp, and not go back to a map that it no longer pins. */
+	node_sync_notes(node);
+	/* A log that has failed takes no notes, so a restart would need the old stamp and the old roots. */
+	if (log_usage(node->log).failed) {
+		record->stamp = pins->stored.stamp;
+		node->identity.next_stamp = 0;
+	}
+	rc = keep_released(node, record, may_have_twin || log_usage(node->log).failed, err);
+	if (rc == 0)
+		rc = swap_own(node, record, err);
+	end_pinning(node, rc == 0);
+	if (rc < 0)
+		return rc;
+	packs->node_id = node->id;
+	packs->counter_limit = record->counter_limit;
+	pins->landed = number;
+	return 0;
 }
 
 static int update_once(struct node *node, struct err *err)
 {
 	struct pins *pins = &node->pins;
-	struct node_record record = { .id = node->id };
-	int rc = *pins->stored.etag.text ? 0 : read_own(node, &pins->stored, err);
+	struct node_record record = { 0 };
+	uint64_t id = node->id;
+	bool was_registered = node->identity.is_registered;
+	int rc = membership_check(node, err);
 
-	if (rc == 0) {
-		STR_SET(record.name, node->config.name);
-		record.etag = pins->stored.etag;
-		compose(node, &record);
-		/* After a power cut the node must not go back to a map that it no longer pins. */
-		node_sync_notes(node);
-		rc = keep_released(node, &record, err);
-	}
+	if (rc == 0 && !*pins->stored.etag.text && (rc = membership_read(node, &pins->stored, err)) == 0)
+		note_stamp_landed(node, &pins->stored);
+	if (rc == 0 && node->identity.next_stamp)
+		rc = shut_out_earlier_write(node, err);
 	if (rc == 0)
-		rc = record_swap(node->bucket, &record, err);
-	confirm(node, rc == 0);
+		rc = node_wait_to_note(node, err);
+	if (rc == 0)
+		rc = node->id == id ? skip_used_counters(node, err) : -ESTALE;
+	if (rc == 0)
+		rc = write_record(node, &record, err);
 	if (rc < 0) {
 		pins->stored.etag = (struct etag){ 0 };
 		pins->stale = true;
@@ -147,6 +243,11 @@ static int update_once(struct node *node, struct err *err)
 	free(pins->stored.pins.items);
 	pins->stored = record;
 	pins->unvetted = false;
+	/* From now on the data directory keeps to this store. */
+	if (!was_registered && node_wait_to_note(node, NULL) == 0) {
+		node_save(node);
+		node_sync_notes(node);
+	}
 	return 0;
 }
 
@@ -154,7 +255,9 @@ static void updater(void *arg)
 {
 	struct node *node = arg;
 	struct pins *pins = &node->pins;
+	struct patience patience = { 0 }; /* with no deadline; it only lets the store's refusals through */
 
+	fiber_set_patience(&patience);
 	while (pins->written < pins->wanted) {
 		uint64_t wanted = pins->wanted;
 		struct err err;
@@ -166,6 +269,7 @@ static void updater(void *arg)
 			pins->failure = err;
 			pins->failures++;
 		}
+		membership_note_result(node, rc, &err);
 		pins->written = wanted;
 		waitq_wake(&pins->changed);
 	}
@@ -181,17 +285,58 @@ static uint64_t request_update(struct node *node)
 	return ++node->pins.wanted;
 }
 
-int pins_update(struct node *node, struct err *err)
+int pins_write(struct node *node, struct err *err)
 {
 	struct pins *pins = &node->pins;
 	uint64_t failures = pins->failures, ticket = request_update(node);
 	int rc = 0;
 
 	while (rc == 0 && pins->written < ticket)
-		rc = fiber_wait_patiently(&pins->changed, "the store", err);
+		rc = node_wait_for_store(node, &pins->changed, err);
 	return rc == 0 && pins->failures != failures
 		       ? err_set(err, pins->failure.code, "%s", pins->failure.text)
 		       : rc;
+}
+
+int pins_update(struct node *node, struct err *err)
+{
+	int rc = membership_wait(node, err);
+
+	return rc < 0 ? rc : pins_write(node, err);
+}
+
+int pins_reserve_counters(struct node *node, struct err *err)
+{
+	return counters_run_low(node, COUNTERS_RESERVED / 4) ? pins_update(node, err) : 0;
+}
+
+void pins_want_vouching(struct volume *volume)
+{
+	volume->vouching_write = volume->node->pins.begun + 1;
+}
+
+bool pins_have_vouched(const struct volume *volume)
+{
+	return volume->node->pins.landed >= volume->vouching_write;
+}
+
+void pins_preview(struct node *node, struct node_record *record)
+{
+	struct node_record now = { 0 };
+
+	if (record->id != node->id || record->stamp != node->identity.stamp ||
+	    record->state != RECORD_ACTIVE || node->membership.state != MEMBERSHIP_MEMBER ||
+	    confirm_has_work(node))
+		return;
+	compose(node, &now);
+	node_sync_notes(node);
+	if (log_usage(node->log).failed) {
+		free(now.pins.items);
+		return;
+	}
+	free(record->pins.items);
+	record->pins = now.pins;
+	record->watermark = now.watermark;
 }
 
 void pins_settle(struct node *node, bool thorough)
@@ -211,7 +356,7 @@ static void tidy_fire(struct timer *timer)
 {
 	struct node *node = container_of(timer, struct node, pins.tidy);
 
-	if (node->pins.stale)
+	if (node->pins.stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
 		request_update(node);
 }
 
@@ -229,17 +374,6 @@ void pins_init(struct node *node)
 	node->pins.unused.run = unused_run;
 	node->pins.tidy.fire = tidy_fire;
 	node->layers.on_pin_unused = &node->pins.unused;
-}
-
-int pins_register(struct node *node, struct err *err)
-{
-	struct node_record *record = &node->pins.stored;
-	int rc;
-
-	*record = (struct node_record){ .id = node->id, .watermark = packs_watermark(&node->layers.packs) };
-	STR_SET(record->name, node->config.name);
-	rc = record_swap(node->bucket, record, err);
-	return rc == -ESTALE ? 0 : rc; /* an earlier start got this far */
 }
 
 static bool is_still_held(const struct node *node, const char *key)
@@ -271,15 +405,20 @@ int pins_clear_holds(struct node *node, struct err *err)
 	return rc;
 }
 
-/* Counts the holds that the commit and its volume's edits have on each layer. */
-static void count_own_holds(const struct commit_scope *scope)
+#define each_guarded(layer, volume)                                                                          \
+	table_each(layer, &(volume)->node->layers.by_guard, hash_u64((volume)->key), struct layer, by_guard) \
+		if (layer->protection.guard == (volume)->key)
+
+/* Counts the holds that the commit and its volume's edits have on each layer; with 0 it clears the counts. */
+static void count_own_holds(const struct commit_scope *scope, unsigned each)
 {
-	list_each(layer, &scope->volume->node->layers.published, struct layer, listed)
-		layer->protection.own_holds = 0;
 	if (scope->root)
-		scope->root->protection.own_holds++;
-	for (size_t i = 0; i < scope->snapshot_count; i++)
-		scope->snapshots[i]->protection.own_holds++;
+		scope->root->protection.own_holds = each ? scope->root->protection.own_holds + each : 0;
+	for (size_t i = 0; i < scope->snapshot_count; i++) {
+		struct protection *protection = &scope->snapshots[i]->protection;
+
+		protection->own_holds = each ? protection->own_holds + each : 0;
+	}
 }
 
 static bool has_other_users(const struct layer *layer, const struct commit_scope *scope)
@@ -306,18 +445,26 @@ static bool needs_pin(const struct layer *layer, const struct commit_scope *scop
 	return scope->removes_snapshots || (!is_committed && !protection->in_snapshot);
 }
 
+/* Returns whether the layer needs a pin, and then leaves it unanchored, so that the next update pins it. */
+static bool unanchor_if_needed(struct layer *layer, const struct commit_scope *scope)
+{
+	if (!layer || !needs_pin(layer, scope))
+		return false;
+	layer->protection.in_root = layer->protection.in_snapshot = false;
+	return true;
+}
+
+/* Only the layers that it commits, and those that its head guards, can be affected. */
 bool pins_block(const struct commit_scope *scope)
 {
-	struct node *node = scope->volume->node;
-	bool blocked = node->pins.unvetted;
+	bool blocked = scope->volume->node->pins.unvetted;
 
-	count_own_holds(scope);
-	list_each(layer, &node->layers.published, struct layer, listed) {
-		if (!needs_pin(layer, scope))
-			continue;
-		layer->protection.in_root = layer->protection.in_snapshot = false;
-		blocked = true;
-	}
+	count_own_holds(scope, 1);
+	blocked |= unanchor_if_needed(scope->root, scope);
+	for (size_t i = 0; i < scope->snapshot_count; i++)
+		blocked |= unanchor_if_needed(scope->snapshots[i], scope);
+	each_guarded(layer, scope->volume) blocked |= unanchor_if_needed(layer, scope);
+	count_own_holds(scope, 0);
 	return blocked;
 }
 
@@ -331,29 +478,41 @@ static void anchor(struct layer *layer, const struct commit_scope *scope, bool a
 		return;
 	if (protection->pinned || protection->pinning)
 		loop_defer(node->loop, &node->pins.unused);
-	protection->guard = scope->volume->key;
+	layer_set_guard(&node->layers, layer, scope->volume->key);
 	protection->in_root |= as_root;
 	protection->in_snapshot |= !as_root && !scope->removes_snapshots;
 }
 
 void pins_committed(const struct commit_scope *scope)
 {
-	count_own_holds(scope);
-	list_each(layer, &scope->volume->node->layers.published, struct layer, listed) {
-		if (layer->protection.guard != scope->volume->key)
-			continue;
+	count_own_holds(scope, 1);
+	each_guarded(layer, scope->volume)
+	{
 		layer->protection.in_root = false;
 		layer->protection.in_snapshot &= !scope->removes_snapshots;
 	}
 	anchor(scope->root, scope, true);
 	for (size_t i = 0; i < scope->snapshot_count; i++)
 		anchor(scope->snapshots[i], scope, false);
+	count_own_holds(scope, 0);
+}
+
+void pins_guard(struct volume *volume, struct layer *layer, enum guard_place place)
+{
+	layer_set_guard(&volume->node->layers, layer, volume->key);
+	layer->protection.in_root |= place == IN_ROOT;
+	layer->protection.in_snapshot |= place == IN_SNAPSHOT;
 }
 
 void pins_lose_guard(struct volume *volume)
 {
-	list_each(layer, &volume->node->layers.published, struct layer, listed) {
-		if (layer->protection.guard == volume->key)
-			layer->protection.in_root = layer->protection.in_snapshot = false;
+	each_guarded(layer, volume) layer->protection.in_root = layer->protection.in_snapshot = false;
+}
+
+void pins_forget(struct node *node)
+{
+	list_each(layer, &node->layers.published, struct layer, listed) {
+		layer_set_guard(&node->layers, layer, 0);
+		layer->protection = (struct protection){ .maybe_pinned = true };
 	}
 }

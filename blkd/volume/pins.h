@@ -18,19 +18,39 @@ struct commit_scope {
 };
 
 void pins_init(struct node *node);
-/* Makes the record, at a data directory's first use. Waits. */
-int pins_register(struct node *node, struct err *err);
-/* Waits until the record has all that is needed as of now. */
+/* Waits until the record has all that is needed as of now, and first until the node may write to the store.
+ */
 int pins_update(struct node *node, struct err *err);
+/* Likewise, but without that first wait. The first write after a start also reserves pack counters. */
+int pins_write(struct node *node, struct err *err);
+/*
+ * Waits. If `record`, just read from the store, is this node's own, gives it the watermark and the pins that
+ * an update would write now. It writes nothing, and so works on a store that is full.
+ */
+void pins_preview(struct node *node, struct node_record *record);
+/* Before new packs are made. Waits for an update if few reserved pack counters are left. */
+int pins_reserve_counters(struct node *node, struct err *err);
 /* Waits a little for an update if that would let the collector free something. thorough: however little. */
 void pins_settle(struct node *node, bool thorough);
-/* Reads the record. -EPERM if the node has been retired. */
-int pins_vouch(struct node *node, struct err *err);
+/* From now on the volume's head may be written only after a new write of the record. */
+void pins_want_vouching(struct volume *volume);
+/* Whether that write has landed, which shows that the node was not retired and had no twin. */
+bool pins_have_vouched(const struct volume *volume);
 /* Waits. Deletes the holds that other nodes left for this one, once it has pinned what it needs. */
 int pins_clear_holds(struct node *node, struct err *err);
 
 /* Whether the record must be updated before this commit is sent. */
 bool pins_block(const struct commit_scope *scope);
 void pins_committed(const struct commit_scope *scope);
+
+enum guard_place {
+	IN_ROOT,
+	IN_SNAPSHOT,
+};
+
+/* For a new published layer whose map the volume's head has. */
+void pins_guard(struct volume *volume, struct layer *layer, enum guard_place place);
+/* The node has lost its id, so neither its heads nor its record protect anything. */
+void pins_forget(struct node *node);
 /* The volume's head no longer protects anything. */
 void pins_lose_guard(struct volume *volume);

@@ -42,6 +42,8 @@ void node_record_decode(struct reader *in, struct node_record *out)
 	out->watermark = read_u64(in);
 	out->written_unix_ns = read_u64(in);
 	pins_decode(in, out);
+	out->stamp = in->left ? read_u64(in) : 0;
+	out->counter_limit = in->left ? read_u64(in) : 0;
 	in->bad |= out->state > RECORD_RETIRED;
 }
 
@@ -74,6 +76,8 @@ int record_swap(struct bucket *bucket, struct node_record *record, struct err *e
 	buf_put_varint(&out, record->pins.len);
 	for (size_t i = 0; i < record->pins.len; i++)
 		pin_encode(&out, &record->pins.items[i]);
+	buf_put_u64(&out, record->stamp);
+	buf_put_u64(&out, record->counter_limit);
 	object_end(&out, key);
 	return object_swap(bucket, key, &out, &record->etag, err);
 }
@@ -168,6 +172,21 @@ int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out,
 	AUTO_FREE char *prefix = str_format(HOLDS_PREFIX "%016" PRIx64 "/", node_id);
 
 	return bucket_list(bucket, prefix, out, err);
+}
+
+int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct node_record *out,
+		 struct err *err)
+{
+	struct gathering gathering = { .bucket = bucket, .into = out };
+	int rc = holds_list(bucket, node_id, &gathering.listing, err);
+	struct id held;
+
+	for (size_t i = 0; i < gathering.listing.objects.len && rc == 0; i++) {
+		if (hold_volume(gathering.listing.objects.items[i].key, &held) && id_equal(held, volume))
+			rc = get_listed_hold(&gathering, i, err);
+	}
+	store_reply_free(&gathering.listing);
+	return rc;
 }
 
 bool hold_volume(const char *key, struct id *out)

@@ -30,6 +30,8 @@ struct node_record {
 	uint64_t watermark; /* its packs from this counter up are safe */
 	uint64_t written_unix_ns;
 	VEC(struct pin) pins;
+	uint64_t stamp; /* random, and known only to the data directory that wrote it; 0 from version 1 */
+	uint64_t counter_limit; /* the node has reserved the pack counters below it */
 	struct etag etag;
 };
 
@@ -55,6 +57,10 @@ int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const st
 int holds_get(struct bucket *bucket, struct node_record *pins, struct err *err);
 /* The keys of one node's holds. */
 int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
+/* Appends the node's holds on one volume to out->pins, three pins for each: the index, the map and a spare.
+ */
+int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct node_record *out,
+		 struct err *err);
 bool hold_volume(const char *key, struct id *out);
 
 /* An absent one comes back as run 0, not running. */

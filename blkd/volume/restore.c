@@ -1,11 +1,9 @@
 /* Notes come in order of key, so a parent comes before its children, and a volume before what it has. */
 #include "blkd/volume/restore.h"
 
-#include <inttypes.h>
-#include <string.h>
-
 #include "base/diag.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/pins.h"
 
 struct keyed {
 	uint64_t key;
@@ -17,7 +15,7 @@ struct restoration {
 	struct node *node;
 	VEC(struct keyed) layers, volumes;
 	VEC(uint64_t) useless;
-	bool layers_done, known;
+	bool layers_done;
 	struct err failure;
 };
 
@@ -53,29 +51,13 @@ static struct layer *find_parent(void *arg, uint64_t id)
 	return find_layer(arg, id);
 }
 
-static void restore_node(struct restoration *state, struct reader *note)
-{
-	struct node *node = state->node;
-	char url[NOTE_BYTES_MAX];
-
-	node->counter_limit = read_u64(note);
-	node->handled_gap = read_u64(note);
-	read_str(note, url, sizeof(url));
-	state->known = true;
-	if (strcmp(url, node_store_identity(node)) != 0)
-		err_format(&state->failure, -EINVAL,
-			   "this data directory belongs to the store %s, not %s; use that store, or another "
-			   "--data-dir",
-			   url, node->config.store_url);
-}
-
 static bool restore_note(struct restoration *state, enum note_kind kind, uint64_t key, struct reader *note)
 {
 	struct keyed made = { key };
 
 	switch (kind) {
 	case NOTE_NODE:
-		restore_node(state, note);
+		node_load(state->node, note, &state->failure);
 		return true;
 	case NOTE_LAYER:
 		made.item = layer_restore(&state->node->layers, key, note, find_parent, &state->restorer);
@@ -104,7 +86,7 @@ static void visit_note(void *arg, uint64_t key, struct reader note)
 	enum note_kind kind = read_u8(&note);
 	uint8_t version = read_u8(&note);
 
-	if (version != NOTE_VERSION)
+	if (version != NOTE_VERSION && !(kind == NOTE_NODE && version == NODE_NOTE_VERSION_MAX))
 		err_format(&state->failure, -EPROTO,
 			   "the log has records of format version %d, which needs a newer blkd", version);
 	if (state->failure.code || (kind == NOTE_LAYER) == state->layers_done)
@@ -125,9 +107,9 @@ static void restore_protection(struct node *node)
 		volume->frozen_blocks = layer_unsent_bytes(root->parent, &since_ns) / BLOCK_BYTES;
 		while (root->parent)
 			root = root->parent;
-		if (volume->tenure == TENURE_OWNED && !volume->doubtful &&
+		if (volume->tenure == TENURE_OWNED && !volume->doubtful && !volume_is_orphan(volume) &&
 		    root_equal(&root->base, &volume->head.root))
-			root->protection = (struct protection){ .guard = volume->key, .in_root = true };
+			pins_guard(volume, root, IN_ROOT);
 	}
 	list_each(layer, &node->layers.published, struct layer, listed) {
 		layer->protection.maybe_pinned = layer->base.height && !layer->protection.guard;
@@ -135,7 +117,7 @@ static void restore_protection(struct node *node)
 	}
 }
 
-int node_restore(struct node *node, bool *known, struct err *err)
+int node_restore(struct node *node, struct err *err)
 {
 	struct restoration state = { .restorer = { find_layer, find_volume }, .node = node };
 
@@ -150,6 +132,5 @@ int node_restore(struct node *node, bool *known, struct err *err)
 	free(state.useless.items);
 	free(state.layers.items);
 	free(state.volumes.items);
-	*known = state.known;
 	return state.failure.code ? err_set(err, state.failure.code, "%s", state.failure.text) : 0;
 }

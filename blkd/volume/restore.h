@@ -4,6 +4,6 @@
 
 /*
  * Rebuilds the node's layers, volumes and attachments from the log's notes, between cache_open and
- * cache_start. *known is false if the log has no note of the node itself.
+ * cache_start.
  */
-int node_restore(struct node *node, bool *known, struct err *err);
+int node_restore(struct node *node, struct err *err);

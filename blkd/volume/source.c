@@ -1,25 +1,29 @@
 /* Finding the state that a REF names, on this node or in the store. */
 #include "base/check.h"
 #include "blkd/volume/lookup.h"
+#include "blkd/volume/orphans.h"
 #include "blkd/volume/pins.h"
 
 enum {
 	PIN_TRIES = 20
 };
 
-/* The index that the node knows is safe from the collector only while the node owns the head. */
-static int wait_for_index(struct volume *volume, struct err *err)
+/*
+ * A doubtful commit may have replaced the index that the node knows. With the edits on top, that index still
+ * gives the right answers, so the doubt is waited out only if the collector has taken its pages.
+ */
+static int wait_for_index(struct volume *volume, bool is_unreadable, struct err *err)
 {
 	int rc = 0;
 
-	while (rc == 0 && volume->doubtful && !volume->gone)
+	while (rc == 0 && is_unreadable && volume->doubtful && !volume->gone)
 		rc = volume_wait(volume, err);
 	return rc == 0 && (!volume->tip || volume->releasing) ? -EAGAIN : rc;
 }
 
-static bool index_is(const struct volume *volume, const struct map_root *index)
+static bool index_is(const struct volume *volume, const struct map_root *index, bool is_unreadable)
 {
-	return volume->tip && !volume->releasing && !volume->doubtful &&
+	return volume->tip && !volume->releasing && !(is_unreadable && volume->doubtful) &&
 	       root_equal(index, &volume->head.snapshots);
 }
 
@@ -33,14 +37,14 @@ int volume_find_snapshot(struct volume *volume, const char *name, struct snapsho
 	while (!(*edit = edit_find(volume, name))) {
 		struct map_root index;
 
-		rc = wait_for_index(volume, err);
+		rc = wait_for_index(volume, rc == -EBADMSG, err);
 		if (rc < 0)
 			return rc == -EAGAIN ? err_set(err, rc, "%s was removed meanwhile", volume->name)
 					     : rc;
 		index = volume->head.snapshots;
 		rc = index_find(volume->node->layers.pages, &index, name, out, err);
 		if (rc == -ETIMEDOUT || rc == -ECANCELED ||
-		    (index_is(volume, &index) && !edit_find(volume, name)))
+		    (index_is(volume, &index, rc == -EBADMSG) && !edit_find(volume, name)))
 			break;
 	}
 	if (*edit) {
@@ -122,6 +126,9 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 		   : node_wait_to_note(volume->node, err);
 	if (rc < 0 || !volume->tip || volume->releasing)
 		return rc < 0 ? rc : -EAGAIN;
+	/* Its head no longer protects the snapshots in its index. */
+	if (volume_is_orphan(volume) && *name && !edit)
+		return orphans_wait(volume->node, err) < 0 ? err->code : -EAGAIN;
 	describe_volume(out, &volume->head);
 	if (!*name) {
 		out->layer = volume_cut(volume);
@@ -130,7 +137,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	describe_snapshot(out, &snapshot);
 	out->layer = edit ? layer_hold(edit->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
 	if (!edit)
-		out->layer->protection = (struct protection){ .guard = volume->key, .in_snapshot = true };
+		pins_guard(volume, out->layer, IN_SNAPSHOT);
 	return 0;
 }
 
@@ -148,7 +155,7 @@ static int read_stored(const struct ref_name *ref, struct source *out, struct ma
 		if (rc == 0)
 			rc = check_is_disk(&head.about, ref->volume, name, err);
 		if (rc < 0 || head.state == HEAD_PENDING)
-			return rc < 0 ? rc : owned_elsewhere(ref->volume, &head, err);
+			return rc < 0 ? rc : refuse_foreign_head(out->node, ref->volume, &head, err);
 		describe_volume(out, &head);
 		*root = head.root;
 		if (!*ref->snapshot)
@@ -170,8 +177,8 @@ static int read_stored(const struct ref_name *ref, struct source *out, struct ma
 static struct layer *find_pinned(struct node *node, const struct map_root *root)
 {
 	list_each(layer, &node->layers.published, struct layer, listed) {
-		if (layer->protection.pinned && !list_is_empty(&layer->children) &&
-		    root_equal(&layer->base, root))
+		if (layer->protection.pinned && !layer_is_orphan(node, layer) &&
+		    !list_is_empty(&layer->children) && root_equal(&layer->base, root))
 			return layer_hold(layer);
 	}
 	return NULL;
@@ -202,7 +209,8 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 		rc = pins_update(out->node, err);
 		if (rc == 0)
 			rc = read_stored(ref, out, &root, err);
-		if (rc == 0 && root_equal(&root, &out->layer->base))
+		if (rc == 0 && root_equal(&root, &out->layer->base) &&
+		    !layer_is_orphan(out->node, out->layer))
 			return 0;
 		COVER("a root moved while it was being pinned");
 		source_close(out);

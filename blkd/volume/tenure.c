@@ -2,17 +2,22 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/check.h"
 #include "base/diag.h"
+#include "base/table.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 
 int tenure_fenced_error(const struct volume *volume, struct err *err)
 {
+	bool is_retired = volume->node->membership.state == MEMBERSHIP_RETIRED;
+
 	return err_set(err, -ESTALE,
-		       "%s is fenced: this node has lost it, and what it held is now the local volume %s, "
+		       "%s is fenced: this node has %s, and what it held is now the local volume %s, "
 		       "which you can export, fork or rm",
-		       volume->fenced_from, volume->name);
+		       volume->fenced_from, is_retired ? "been retired" : "lost it", volume->name);
 }
 
 void tenure_fence(struct volume *volume, const char *reason)
@@ -27,10 +32,11 @@ void tenure_fence(struct volume *volume, const char *reason)
 	STR_SET(volume->fenced_from, volume->name);
 	volume_rename(volume, name);
 	volume->tenure = TENURE_FENCED;
-	volume->head.snapshots = volume->open_root = volume->open_index = (struct map_root){ 0 };
+	volume->head.snapshots = (struct map_root){ 0 };
 	volume->head.snapshot_count = 0;
-	volume->commit_open = volume->releasing = volume->doubtful = volume->detaching = volume->unreported =
-		false;
+	volume_close_commit(volume);
+	volume->releasing = volume->detaching = volume->unreported = volume->unconfirmed = false;
+	volume->retry_ns = 0;
 	volume->wants_hold_cleared = true;
 	volume_save(volume);
 	waitq_wake(&volume->changed);
@@ -51,14 +57,39 @@ static void adopt(struct volume *volume, const struct head *head, const struct e
 	volume->etag = *etag;
 }
 
-static int swap_patiently(struct volume *volume, struct head *head, struct etag *etag, struct err *err)
+/*
+ * Takes a head that was read, where a twin of this node may have written it. A twin writes the record before
+ * any head, so a write of the record that begins after this moment succeeds only if there is none.
+ */
+static void adopt_as_read(struct volume *volume, const struct head *head, const struct etag *etag)
 {
-	struct patience *before = fiber_set_patience(NULL);
-	int rc;
+	if (strcmp(volume->etag.text, etag->text) != 0)
+		pins_want_vouching(volume);
+	adopt(volume, head, etag);
+}
+
+/* The node may lose its id during any wait, and the volume is then fenced from outside its committer. */
+static bool is_overtaken(const struct volume *volume)
+{
+	return volume->gone || volume_is_orphan(volume);
+}
+
+/* Neither a timeout nor a cancelled command ends it, but a refusal by the store does. */
+static int swap_patiently(struct volume *volume, struct head *head, uint64_t commit_id, struct etag *etag,
+			  struct err *err)
+{
+	struct patience endless = { 0 }, *before = fiber_set_patience(&endless);
+	struct node *node = volume->node;
+	int rc = 0;
 
 	/* So that the node never goes back to a state older than the store's. */
-	node_sync_notes(volume->node);
-	rc = head_swap(volume->node->bucket, volume->name, head, etag, err);
+	node_sync_notes(node);
+	if (node->stopping)
+		rc = membership_wait(node, err);
+	if (rc == 0)
+		rc = is_overtaken(volume)
+			     ? TENURE_CHANGED
+			     : head_swap_as(node->bucket, volume->name, head, commit_id, etag, err);
 	fiber_set_patience(before);
 	return rc;
 }
@@ -72,6 +103,33 @@ static void wait_to_note(struct volume *volume)
 	fiber_set_patience(before);
 }
 
+void tenure_abandon(struct volume *volume)
+{
+	wait_to_note(volume);
+	if (volume->gone || volume->tenure == TENURE_FENCED)
+		return;
+	if (volume->tenure == TENURE_ACQUIRING) {
+		err_format(&volume->failure, -ESTALE, "%s", volume->node->membership.reason);
+		volume_drop(volume);
+	} else {
+		tenure_fence(volume, volume->node->membership.reason);
+	}
+}
+
+int tenure_wait_to_write(struct volume *volume, struct err *err)
+{
+	enum tenure tenure = volume->tenure;
+	bool waits = volume->node->membership.state == MEMBERSHIP_CONFIRMING;
+	int rc;
+
+	if (volume_is_orphan(volume) && tenure != TENURE_FENCED && tenure != TENURE_IMPORT) {
+		tenure_abandon(volume);
+		return TENURE_CHANGED;
+	}
+	rc = membership_wait(volume->node, err);
+	return volume->gone || volume->tenure != tenure || (rc == 0 && waits) ? TENURE_CHANGED : rc;
+}
+
 static int lose(struct volume *volume, const struct head *head)
 {
 	AUTO_FREE char *reason = head->state == HEAD_TOMBSTONE ? str_dup("another node removed it")
@@ -82,25 +140,88 @@ static int lose(struct volume *volume, const struct head *head)
 	return TENURE_CHANGED;
 }
 
-int tenure_refresh(struct volume *volume, struct err *err)
+/* A head that is rewritten unchanged gets a commit id which follows from its last, so that needs no note. */
+static uint64_t rewrite_id(const struct head *head)
 {
+	return hash_u64(head->commit_id + 1);
+}
+
+static bool is_as_we_left_it(const struct volume *volume, const struct head *head)
+{
+	const struct head *known = &volume->head;
+
+	if (!is_ours(volume, head) || head->epoch != known->epoch)
+		return false;
+	if (head->commit_id == known->commit_id || head->commit_id == rewrite_id(known))
+		return true;
+	return volume->commit_open && head->serial == known->serial + 1 &&
+	       (!volume->open_commit_id || head->commit_id == volume->open_commit_id);
+}
+
+/* Whoever takes a head by force leaves a hold on what it had then. Any other maps there came from a twin. */
+static int check_holds(struct volume *volume, bool *has_twin, struct err *err)
+{
+	struct node_record holds = { 0 };
+	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.about.id, &holds, err);
+
+	*has_twin = holds.pins.len == 0;
+	for (size_t i = 0; i + 1 < holds.pins.len; i += 3) {
+		const struct map_root *index = &holds.pins.items[i].root,
+				      *root = &holds.pins.items[i + 1].root;
+
+		*has_twin |= !(root_equal(index, &volume->head.snapshots) &&
+			       root_equal(root, &volume->head.root)) &&
+			     !(volume->commit_open && root_equal(index, &volume->open_index) &&
+			       root_equal(root, &volume->open_root));
+	}
+	free(holds.pins.items);
+	return rc;
+}
+
+/* For a head that is not as we left it: whether this node's own id has changed it, unknown to this log. */
+static int look_for_twin(struct volume *volume, const struct head *head, bool *has_twin, struct err *err)
+{
+	const struct head *known = &volume->head;
+	struct node_record record = { 0 };
+	int rc;
+
+	*has_twin = head->epoch < known->epoch || (head->epoch == known->epoch && head->owner_id) ||
+		    (!volume->releasing && head_was_released(head, known->epoch));
+	if (*has_twin || !volume->unconfirmed || volume->node->membership.was_stopped_cleanly ||
+	    volume->releasing || known->state != HEAD_LIVE)
+		return 0;
+	rc = check_holds(volume, has_twin, err);
+	/* `retire` takes heads and leaves no hold. */
+	if (rc == 0 && *has_twin)
+		rc = membership_read(volume->node, &record, err);
+	free(record.pins.items);
+	return rc;
+}
+
+static int refresh(struct volume *volume, struct err *err)
+{
+	bool has_twin = false;
 	struct head head;
 	struct etag etag;
 	int rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
 
-	if (rc < 0)
-		return rc;
+	if (rc == 0 && !is_overtaken(volume) && !is_as_we_left_it(volume, &head))
+		rc = look_for_twin(volume, &head, &has_twin, err);
+	wait_to_note(volume);
+	if (is_overtaken(volume) || rc < 0)
+		return is_overtaken(volume) ? TENURE_CHANGED : rc;
 	if (!*etag.text)
 		return err_set(err, -ENXIO, "the head of %s is missing from %s; is that the right store?",
 			       volume->name, volume->node->config.store_url);
-	wait_to_note(volume);
-	/* A head that is ahead by more than an open commit means that the data directory has gone back in
-	 * time. */
-	if ((is_ours(volume, &head) && head.epoch == volume->head.epoch &&
-	     head.serial - volume->head.serial <= volume->commit_open) ||
-	    PLANTED("no fence")) {
-		adopt(volume, &head, &etag);
+	if (is_as_we_left_it(volume, &head) || PLANTED("no fence")) {
+		adopt_as_read(volume, &head, &etag);
 		return 0;
+	}
+	if (has_twin && !PLANTED("unnoticed copy")) {
+		COVER("a head showed a twin");
+		membership_renounce(volume->node,
+				    "its data directory is a copy, or is older or newer than the store");
+		return TENURE_CHANGED;
 	}
 	if (!volume->releasing || !head_was_released(&head, volume->head.epoch))
 		return lose(volume, &head);
@@ -110,44 +231,90 @@ int tenure_refresh(struct volume *volume, struct err *err)
 	return TENURE_CHANGED;
 }
 
-int tenure_swap(struct volume *volume, struct head *head, struct err *err)
+int tenure_refresh(struct volume *volume, struct err *err)
+{
+	int rc = tenure_wait_to_write(volume, err);
+
+	return rc != 0 ? rc : refresh(volume, err);
+}
+
+static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_id, struct err *err)
 {
 	struct etag etag = volume->etag;
-	int rc = swap_patiently(volume, head, &etag, err);
+	int rc = swap_patiently(volume, head, commit_id, &etag, err);
 
 	wait_to_note(volume);
+	if (is_overtaken(volume))
+		return TENURE_CHANGED;
 	if (rc == 0) {
 		adopt(volume, head, &etag);
 		return 0;
 	}
 	volume->etag = (struct etag){ 0 };
-	volume->doubtful = volume->commit_open;
+	volume->doubtful |= volume->commit_open;
 	return rc == -ESTALE ? TENURE_CHANGED : rc;
 }
 
-int tenure_dispel_doubt(struct volume *volume, struct err *err)
+int tenure_commit(struct volume *volume, struct head *head, struct err *err)
+{
+	return swap_owned(volume, head, volume->open_commit_id, err);
+}
+
+/* The head is read again for its `about`, which the volume may have changed since. */
+static int rewrite(struct volume *volume, struct err *err)
 {
 	struct head head;
-	struct etag etag;
-	int rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
+	int rc = pins_have_vouched(volume) ? 0 : pins_write(volume->node, err);
 
-	if (rc < 0)
-		return rc;
+	if (rc == 0 && !is_overtaken(volume))
+		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
 	wait_to_note(volume);
+	if (is_overtaken(volume) || rc < 0)
+		return is_overtaken(volume) ? TENURE_CHANGED : rc;
 	if (head.commit_id != volume->head.commit_id) {
 		volume->etag = (struct etag){ 0 };
 		return TENURE_CHANGED;
 	}
 	volume_save(volume);
-	rc = tenure_swap(volume, &head, err);
+	rc = swap_owned(volume, &head, rewrite_id(&head), err);
 	if (rc != 0)
 		return rc;
-	COVER("a doubtful commit was settled");
-	volume->commit_open = volume->doubtful = volume->releasing = false;
-	volume->open_root = volume->open_index = (struct map_root){ 0 };
+	if (volume->commit_open)
+		COVER("a doubtful commit was settled");
+	/* A twin's rewrite has the same bytes, and would have been taken for ours. */
+	pins_want_vouching(volume);
+	volume_close_commit(volume);
+	volume->releasing = volume->unconfirmed = false;
 	volume_save(volume);
 	waitq_wake(&volume->changed);
 	return TENURE_CHANGED;
+}
+
+int tenure_dispel_doubt(struct volume *volume, struct err *err)
+{
+	int rc = tenure_wait_to_write(volume, err);
+
+	return rc != 0 ? rc : rewrite(volume, err);
+}
+
+int tenure_confirm_by_reading(struct volume *volume, struct err *err)
+{
+	int rc = refresh(volume, err);
+
+	if (rc == 0 && volume->node->membership.was_stopped_cleanly)
+		volume->unconfirmed = false;
+	return rc;
+}
+
+int tenure_confirm_by_writing(struct volume *volume, struct err *err)
+{
+	int rc = *volume->etag.text ? 0 : refresh(volume, err);
+
+	if (rc == 0)
+		rc = rewrite(volume, err);
+	/* The committer rewrites a doubtful head, for as long as that takes. */
+	volume->doubtful |= rc < 0 && !is_overtaken(volume);
+	return rc;
 }
 
 static int become_owner(struct volume *volume, const struct head *head, const struct etag *etag)
@@ -155,10 +322,11 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 	struct layers *layers = &volume->node->layers;
 
 	adopt(volume, head, etag);
+	pins_want_vouching(volume);
 	if (volume->tenure == TENURE_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
-		root->protection = (struct protection){ .guard = volume->key, .in_root = true };
+		pins_guard(volume, root, IN_ROOT);
 		volume->tenure = TENURE_OWNED;
 		volume_set_tip(volume, root);
 		layer_release(layers, root);
@@ -167,6 +335,19 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 		volume_save(volume);
 	}
 	waitq_wake(&volume->changed);
+	return TENURE_CHANGED;
+}
+
+/* A claim that lands after `retire` has listed the heads would be the retired node's for good. */
+static int give_back(struct volume *volume, const char *name, const struct head *head, struct err *err)
+{
+	struct patience endless = { 0 }, *patience = fiber_set_patience(&endless);
+	struct node *node = volume->node;
+	struct head before;
+
+	if (node->membership.state == MEMBERSHIP_RETIRED && head->owner_id == node->id)
+		head_take_from(node->bucket, name, node->id, &before, err);
+	fiber_set_patience(patience);
 	return TENURE_CHANGED;
 }
 
@@ -182,33 +363,44 @@ static int claim_refused(struct volume *volume, const struct head *found)
 	return TENURE_CHANGED;
 }
 
-/* The first try assumes that the name is new, which saves a round trip. */
+/*
+ * The first try assumes that the name is new, which saves a round trip. If a command waits, the node's record
+ * is read at the same time, so that a retired node reports no new volume.
+ */
 int tenure_claim(struct volume *volume, struct err *err)
 {
+	struct node *node = volume->node;
 	struct head found = { .state = HEAD_TOMBSTONE };
 	struct etag etag = { 0 };
+	char name[NAME_SIZE];
+	int rc = tenure_wait_to_write(volume, err);
+	uint64_t look = rc == 0 && volume->unreported ? membership_look(node) : 0;
 
-	for (;;) {
+	STR_SET(name, volume->name);
+	while (rc == 0) {
 		struct head claim = { .state = HEAD_PENDING,
 				      .about = volume->head.about,
-				      .owner_id = volume->node->id,
+				      .owner_id = node->id,
 				      .hot = volume->head.hot };
-		int rc;
 
-		STR_SET(claim.owner, volume->node->config.name);
+		STR_SET(claim.owner, node->config.name);
 		head_succeed(&claim, &found);
-		rc = swap_patiently(volume, &claim, &etag, err);
+		rc = swap_patiently(volume, &claim, loop_random_u64(node->loop), &etag, err);
 		found = claim;
 		if (rc == -ESTALE)
-			rc = head_get(volume->node->bucket, volume->name, &found, &etag, err);
-		if (rc < 0)
-			return rc;
+			rc = head_get(node->bucket, name, &found, &etag, err);
+		if (rc == 0 && look)
+			membership_wait_for_look(node, look, NULL);
 		wait_to_note(volume);
-		if (is_ours(volume, &found))
+		if (is_overtaken(volume))
+			return give_back(volume, name, &found, err);
+		if (rc == 0 && is_ours(volume, &found))
 			return become_owner(volume, &found, &etag);
-		if (found.state != HEAD_TOMBSTONE || id_equal(found.about.id, volume->head.about.id))
+		if (rc == 0 &&
+		    (found.state != HEAD_TOMBSTONE || id_equal(found.about.id, volume->head.about.id)))
 			return claim_refused(volume, &found);
 	}
+	return rc;
 }
 
 /* Without an etag it comes from before a restart, and is only looked for. */
@@ -216,14 +408,20 @@ int tenure_acquire(struct volume *volume, struct err *err)
 {
 	struct head head = volume->head;
 	struct etag etag = volume->etag;
-	int rc = *etag.text ? swap_patiently(volume, &head, &etag, err) : -ESTALE;
+	int rc = tenure_wait_to_write(volume, err);
 
+	if (rc != 0)
+		return rc;
+	rc = *etag.text ? swap_patiently(volume, &head, loop_random_u64(volume->node->loop), &etag, err)
+			: -ESTALE;
 	volume->etag = (struct etag){ 0 };
 	if (rc == -ESTALE)
 		rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
+	wait_to_note(volume);
+	if (is_overtaken(volume))
+		return give_back(volume, volume->name, &head, err);
 	if (rc < 0)
 		return rc;
-	wait_to_note(volume);
 	if (is_ours(volume, &head) && head.epoch == volume->head.epoch) {
 		volume->head.about = head.about;
 		return become_owner(volume, &head, &etag);

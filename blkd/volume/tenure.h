@@ -1,5 +1,4 @@
-/* How a volume becomes this node's, and stops being so. But for tenure_fence these are the committer's steps.
- */
+/* How a volume becomes this node's, and stops being so. The first group are the committer's steps. */
 #pragma once
 
 #include "blkd/volume/volume.h"
@@ -9,15 +8,23 @@ enum {
 	TENURE_CHANGED = 1
 };
 
+/* Waits until the node may write to the store. Each step begins with it. */
+int tenure_wait_to_write(struct volume *volume, struct err *err);
 int tenure_claim(struct volume *volume, struct err *err);
 int tenure_acquire(struct volume *volume, struct err *err);
 /* Reads the head of an owned volume. Returns 0 if it is still ours. */
 int tenure_refresh(struct volume *volume, struct err *err);
-/* Makes sure that a commit from before a restart can no longer land. */
+/* Makes sure that no commit which was sent earlier, also before a restart, can land any more. */
 int tenure_dispel_doubt(struct volume *volume, struct err *err);
-/* Replaces the volume's head by this one, and never gives up on learning the outcome. */
-int tenure_swap(struct volume *volume, struct head *head, struct err *err);
+/* Sends the open commit, and never gives up on a store that is only away. */
+int tenure_commit(struct volume *volume, struct head *head, struct err *err);
 
+/* confirm.c's steps, which run while the committer waits in tenure_wait_to_write. */
+int tenure_confirm_by_reading(struct volume *volume, struct err *err);
+int tenure_confirm_by_writing(struct volume *volume, struct err *err);
+
+/* Waits for room in the log, and fences an orphan unless that has been done. */
+void tenure_abandon(struct volume *volume);
 /* Turns it into a local volume with a generated name. The log must have room for a note. */
 void tenure_fence(struct volume *volume, const char *reason);
 /* -ESTALE, with the sentence for a volume that has been fenced. */

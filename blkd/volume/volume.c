@@ -122,6 +122,8 @@ void volume_save(struct volume *volume)
 	root_encode(&note, &volume->open_root);
 	root_encode(&note, &volume->open_index);
 	head_encode(&note, &volume->head);
+	buf_put_varint(&note, volume->open_commit_id);
+	buf_put_varint(&note, volume->uploaded_bytes);
 	log_note_put(volume->node->log, volume->key, &note);
 }
 
@@ -165,12 +167,21 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	volume->open_root = root_decode(note);
 	volume->open_index = root_decode(note);
 	head_decode(note, &volume->head);
+	volume->open_commit_id = note->left ? read_varint(note) : 0;
+	volume->uploaded_bytes = note->left ? read_varint(note) : 0;
 	if (tip) {
 		volume->tip = layer_hold(tip);
 		tip->frozen = false;
 	}
 	restore_flags(volume, flags);
 	return volume;
+}
+
+void volume_close_commit(struct volume *volume)
+{
+	volume->commit_open = volume->doubtful = false;
+	volume->open_root = volume->open_index = (struct map_root){ 0 };
+	volume->open_commit_id = 0;
 }
 
 struct layer *volume_cut(struct volume *volume)

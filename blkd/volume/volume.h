@@ -39,6 +39,7 @@ struct volume {
 	uint64_t dirty_since_ns;
 	uint64_t mark;		 /* in the log, of its last write */
 	uint64_t frozen_blocks;	 /* its own writes that are cut and not yet published */
+	uint64_t uploaded_bytes; /* published, and not yet named by its head */
 	uint64_t slice_round;	 /* in which a large write of its own last went on */
 	uint64_t paced_until_ns; /* its writes have used up the time until then */
 	struct attachment *attachment;
@@ -59,11 +60,14 @@ struct volume {
 	bool ephemeral, detaching, removing;
 	bool unreported; /* the command that made it still waits for its claim */
 	bool gone;
-	bool vouched; /* the node's record was seen in good standing during this tenure */
+	uint64_t vouching_write; /* its head is not written until the record's write of this number has landed
+				  */
+	bool unconfirmed; /* since the start, a twin of this node may still be able to write its head */
 
 	/* A commit that has been sent. After a restart it is doubtful: it may have landed, or may yet. */
 	bool commit_open, releasing, doubtful;
 	struct map_root open_root, open_index;
+	uint64_t open_commit_id; /* 0 in a note of version 1 */
 
 	bool wants_commit, wants_space, wants_hold_cleared, committing;
 	struct link queued;
@@ -101,6 +105,12 @@ static inline bool volume_is_dirty(const struct volume *volume)
 	return volume->changes != volume->committed;
 }
 
+/* As layer_is_orphan. An orphan is soon fenced, and can never be committed. */
+static inline bool volume_is_orphan(const struct volume *volume)
+{
+	return volume->key < volume->node->identity.first_seq;
+}
+
 /* Whether commands have to wait before they use it. */
 static inline bool volume_is_in_transit(const struct volume *volume)
 {
@@ -109,6 +119,8 @@ static inline bool volume_is_in_transit(const struct volume *volume)
 }
 
 void volume_save(struct volume *volume);
+/* No commit that has been sent can land any more. */
+void volume_close_commit(struct volume *volume);
 /* Its state as of now: a held, frozen layer. */
 struct layer *volume_cut(struct volume *volume);
 /* Goes on from a frozen layer, under the volume's present key. */

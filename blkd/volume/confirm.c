@@ -1,0 +1,85 @@
+/*
+ * The order is the protocol. Reading the record and the heads shows a twin that has been ahead of this log.
+ * Writing the record stops a twin that still runs from changing it, or from starting on another head.
+ * Rewriting the heads stops that twin's commits, even those on their way; only then may the watermark pass
+ * its packs. After a clean stop no daemon can have been running when the directory was copied, so nothing is
+ * rewritten.
+ */
+#include "blkd/volume/confirm.h"
+
+#include "blkd/volume/committer.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/pins.h"
+#include "blkd/volume/tenure.h"
+
+enum {
+	HEADS_AT_ONCE =
+		64 /* half of the requests that the store gets at once; the rest is for guests' reads */
+};
+
+struct check {
+	VEC(struct volume *) volumes;
+	int (*step)(struct volume *volume, struct err *err);
+};
+
+static bool is_unconfirmed(const struct volume *volume)
+{
+	return volume->unconfirmed && volume->tenure == TENURE_OWNED && !volume->gone &&
+	       !volume_is_orphan(volume);
+}
+
+void confirm_prepare(struct node *node)
+{
+	list_each(volume, &node->volumes, struct volume, link)
+		volume->unconfirmed = volume->tenure == TENURE_OWNED;
+}
+
+bool confirm_has_work(const struct node *node)
+{
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (is_unconfirmed(volume))
+			return true;
+	}
+	return false;
+}
+
+static int check_one(void *arg, size_t index, struct err *err)
+{
+	const struct check *check = arg;
+	struct volume *volume = check->volumes.items[index];
+
+	while (is_unconfirmed(volume) && check->step(volume, err) == TENURE_CHANGED)
+		continue;
+	committer_review(volume);
+	return 0;
+}
+
+static void check_each(struct node *node, int (*step)(struct volume *volume, struct err *err),
+		       struct err *err)
+{
+	struct check check = { .step = step };
+
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (is_unconfirmed(volume))
+			vec_push(&check.volumes, volume_ref(volume));
+	}
+	fiber_each(check.volumes.len, HEADS_AT_ONCE, check_one, &check, err);
+	for (size_t i = 0; i < check.volumes.len; i++)
+		volume_unref(check.volumes.items[i]);
+	free(check.volumes.items);
+}
+
+int confirm_identity(struct node *node, struct err *err)
+{
+	struct node_record record = { 0 };
+	int rc = confirm_has_work(node) ? membership_read(node, &record, err) : 0;
+
+	free(record.pins.items);
+	if (rc < 0)
+		return rc;
+	check_each(node, tenure_confirm_by_reading, err);
+	rc = pins_write(node, err);
+	if (rc == 0)
+		check_each(node, tenure_confirm_by_writing, err);
+	return rc;
+}

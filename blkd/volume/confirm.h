@@ -1,0 +1,14 @@
+/* What a node does with the store at each start, before it writes anything else there; see membership.h. */
+#pragma once
+
+#include "blkd/volume/node.h"
+
+/* Marks the volumes whose heads have to be checked. It never waits. */
+void confirm_prepare(struct node *node);
+/*
+ * Waits. One attempt, which may end in a new id or in retirement whatever it returns. A head that cannot be
+ * read or written is left to its volume's committer, so that it holds up no other volume.
+ */
+int confirm_identity(struct node *node, struct err *err);
+/* Whether some head is still to be checked. Until then the record must keep its pins and its watermark. */
+bool confirm_has_work(const struct node *node);

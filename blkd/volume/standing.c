@@ -1,0 +1,56 @@
+#include "blkd/volume/standing.h"
+
+#include "blkd/volume/membership.h"
+#include "blkd/volume/volume.h"
+
+/* The node may have been started without the key, and then the volume fails before its first commit is due.
+ */
+static int volume_problem(const struct volume *volume, struct err *err)
+{
+	if (volume->tenure == TENURE_FENCED)
+		return 0;
+	if (keyring_require(volume->node->config.keyring, volume->head.about.settings.key_id, err) < 0 &&
+	    volume_is_dirty(volume))
+		return -ENOKEY;
+	return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text) : 0;
+}
+
+struct standing node_standing(const struct node *node)
+{
+	const struct err *record_failure = &node->membership.failure;
+	struct standing standing = { 0 };
+	struct err err;
+
+	list_each(volume, &node->volumes, struct volume, link) {
+		int rc = volume_problem(volume, &err);
+
+		if (rc == 0)
+			continue;
+		standing.failing_volumes++;
+		if (standing.cannot_commit)
+			continue;
+		/* If another volume has been committed since this one was changed, the store takes our
+		 * writes. */
+		standing.cannot_commit = rc == -ENOKEY || node->last_commit_ns <= volume->dirty_since_ns;
+		err_format(&standing.problem, rc, "cannot commit %s: %s",
+			   *volume->name ? volume->name : "an import", err.text);
+	}
+	if (log_usage(node->log).failed) {
+		standing.cannot_commit = true;
+		err_format(&standing.problem, -EIO, "%s", log_usage(node->log).problem);
+	}
+	if (record_failure->code) {
+		standing.cannot_commit = true;
+		standing.problem = *record_failure;
+	}
+	standing.cannot_commit |= membership_check(node, &standing.problem) < 0;
+	return standing;
+}
+
+const char *node_commit_refusal(struct node *node)
+{
+	struct standing standing = node_standing(node);
+
+	node->commit_refusal = standing.problem;
+	return standing.cannot_commit ? node->commit_refusal.text : NULL;
+}

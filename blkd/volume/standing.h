@@ -1,0 +1,15 @@
+/* Whether the node's commits reach the store, for operators and for placement. Nothing here waits. */
+#pragma once
+
+#include "blkd/volume/node.h"
+
+struct standing {
+	uint64_t failing_volumes;
+	bool cannot_commit; /* the problem is not one volume's alone */
+	struct err problem; /* code 0 if there is none */
+};
+
+/* A store that is only away is no problem here: commits wait for it. */
+struct standing node_standing(const struct node *node);
+/* Why new volumes should not be placed here, valid until the next wait; or NULL. */
+const char *node_commit_refusal(struct node *node);
