@@ -742,6 +742,25 @@ paths:
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/rejoin:
+    post:
+      summary: Lets this retired node join the store again, under a new id.
+      parameters:
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200":
+          description: The node is a member of the store.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [rejoined, node_id, former_node_id, set_aside_volumes]
+                properties:
+                  rejoined: {type: boolean, description: False if it was a member already.}
+                  node_id: {type: string}
+                  former_node_id: {type: string, nullable: true}
+                  set_aside_volumes: {type: integer, description: Volumes of the former id that are kept as fenced.}
+        default: {$ref: "#/components/responses/Error"}
   /v1/jobs:
     get:
       summary: Running and recent jobs, oldest first.

@@ -48,6 +48,7 @@ int handle_export(struct api_request *request);
 int api_node_status(struct api_request *request, struct node_status *out);
 int handle_status(struct api_request *request);
 int handle_health(struct api_request *request);
+int handle_rejoin(struct api_request *request);
 int handle_metrics(struct api_request *request);
 
 /* fleet.c */

@@ -51,6 +51,7 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG },
 	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_LONG },
+	{ "POST", "/v1/rejoin", handle_rejoin, 0 },
 	{ "GET", "/v1/jobs", handle_jobs, ROUTE_LOOKS },
 	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_LOOKS },
 	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READS },

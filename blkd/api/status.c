@@ -127,8 +127,6 @@ static int run_rejoin(struct api_call *call, void *arg)
 	return ops_rejoin(call->node, arg, call->err);
 }
 
-int handle_rejoin(struct api_request *request);
-
 int handle_rejoin(struct api_request *request)
 {
 	struct rejoin_report report;
