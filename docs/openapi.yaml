@@ -20,7 +20,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /v1/health:
     get:
-      summary: Succeeds while the node serves. A store outage only makes it degraded.
+      summary: Succeeds while the node serves. A store outage, or commits that fail, only make it degraded.
       responses:
         "200":
           description: It serves.
@@ -31,6 +31,7 @@ paths:
                 required: [health]
                 properties:
                   health: {$ref: "#/components/schemas/Health"}
+                  commit_problem: {type: string, nullable: true, description: As in the status.}
         default: {$ref: "#/components/responses/Error"}
   /v1/status:
     get:
@@ -943,6 +944,16 @@ components:
         node_id: {type: string}
         version: {type: string}
         health: {$ref: "#/components/schemas/Health"}
+        membership:
+          type: string
+          enum: [confirming, member, retired, unknown]
+          description: >
+            confirming: it has yet to check its id against the store, and commits wait for that. retired, and unknown
+            (the store has no record of it): it commits nothing until it rejoins.
+        commit_problem: {type: string, nullable: true, description: "Why commits fail, unless the store is only away."}
+        failing_volumes: {type: integer, description: Volumes whose commits fail.}
+        former_node_id: {type: string, nullable: true, description: Set if it has taken a new id since it started.}
+        identity_notice: {type: string, nullable: true, description: "Why it did, and what to do about the former id."}
         key_id: {type: string, nullable: true, description: The key of new volumes.}
         key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file."}
         unsent_bytes: {type: integer}

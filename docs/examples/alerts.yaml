@@ -20,6 +20,15 @@ groups:
         expr: blkd_store_failing_seconds > 60
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot use its store; see blkctl status."}
+      - alert: BlkdCommitsFailing
+        expr: blkd_commits_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot commit what its guests write; see blkctl status."}
+      - alert: BlkdIdentityChanged
+        expr: blkd_identity_changed == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has taken a new id; see blkctl status."}
       - alert: BlkdUploadsLag
         expr: blkd_unsent_age_seconds > 300
         for: 1m
