@@ -88,6 +88,7 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 	volume->head.hot = brood->source.hot;
 	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = brood->options->ephemeral;
+	volume->borrows_unconfirmed = brood->source.is_unconfirmed;
 	volume->unreported = true;
 	volume_changed(volume);
 	volume_set_tip(volume, brood->source.layer);

@@ -277,6 +277,7 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 		snprintf(record.name, NAME_SIZE, "%.20s.%s", manifest.name, spec->parts[i].name);
 		cut_part(&taking->parts[i], &record);
 		edit_add(volume, &record, layer_hold(taking->parts[i].source.layer));
+		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
 	}

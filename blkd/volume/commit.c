@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "blkd/layer/build.h"
+#include "blkd/volume/confirm.h"
 #include "blkd/volume/heat.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
@@ -35,6 +36,8 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		rc = pins_reserve_counters(volume->node, err);
 	if (rc == 0)
 		rc = node_wait_to_note(volume->node, err);
+	if (rc == 0)
+		rc = confirm_check_borrower(volume, err);
 	pack_lease_take(&volume->node->layers.packs, &draft->lease);
 	draft->scope.volume = volume;
 	if (rc != 0 || !volume->tip)
@@ -243,7 +246,10 @@ int commit_removal(struct volume *volume, struct err *err)
 	struct head head = volume->head;
 	int rc = tenure_wait_to_write(volume, err);
 
+	/* A twin may have forked the volume. A read shows that too, and works in a store that is full. */
 	if (rc == 0)
+		rc = pins_check_by_reading(volume, err);
+	if (rc == 0 || volume_is_orphan(volume))
 		rc = clear_the_way(&scope, 0, err);
 	if (rc != 0)
 		return rc;

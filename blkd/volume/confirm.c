@@ -30,17 +30,44 @@ static bool is_unconfirmed(const struct volume *volume)
 
 void confirm_prepare(struct node *node)
 {
-	list_each(volume, &node->volumes, struct volume, link)
+	list_each(volume, &node->volumes, struct volume, link) {
+		const struct head *head = &volume->head;
+
 		volume->unconfirmed = volume->tenure == TENURE_OWNED;
+		volume->was_in_claim =
+			volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING;
+		volume->borrows_unconfirmed = (head->state == HEAD_PENDING && *head->about.parent) ||
+					      (head->about.is_sandbox && !list_is_empty(&volume->edits));
+	}
+}
+
+static const struct volume *first_unconfirmed(const struct node *node)
+{
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (is_unconfirmed(volume))
+			return volume;
+	}
+	return NULL;
 }
 
 bool confirm_has_work(const struct node *node)
 {
-	list_each(volume, &node->volumes, struct volume, link) {
-		if (is_unconfirmed(volume))
-			return true;
-	}
-	return false;
+	return first_unconfirmed(node) != NULL;
+}
+
+int confirm_check_borrower(struct volume *volume, struct err *err)
+{
+	struct node *node = volume->node;
+
+	if (volume->borrows_unconfirmed && volume->tenure == TENURE_OWNED && confirm_has_work(node))
+		return err_set(
+			err, -EAGAIN,
+			"it may share data with %s, whose head this node has not been able to check since it "
+			"started",
+			first_unconfirmed(node)->name);
+	if (volume->tenure == TENURE_OWNED)
+		volume->borrows_unconfirmed = false;
+	return 0;
 }
 
 static int check_one(void *arg, size_t index, struct err *err)

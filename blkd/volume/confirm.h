@@ -1,7 +1,7 @@
 /* What a node does with the store at each start, before it writes anything else there; see membership.h. */
 #pragma once
 
-#include "blkd/volume/node.h"
+#include "blkd/volume/volume.h"
 
 /* Marks the volumes whose heads have to be checked. It never waits. */
 void confirm_prepare(struct node *node);
@@ -12,3 +12,8 @@ void confirm_prepare(struct node *node);
 int confirm_identity(struct node *node, struct err *err);
 /* Whether some head is still to be checked. Until then the record must keep its pins and its watermark. */
 bool confirm_has_work(const struct node *node);
+/*
+ * Before a commit; it never waits. If this directory is older than the store, the map of an unconfirmed
+ * volume may have been collected. So a fork or a sandbox snapshot that may have such a map gets -EAGAIN.
+ */
+int confirm_check_borrower(struct volume *volume, struct err *err);

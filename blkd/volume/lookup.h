@@ -57,6 +57,7 @@ struct source {
 	uint64_t size_bytes, key_id, taken_unix_ns;
 	enum durability durability;
 	struct map_root hot;
+	bool is_unconfirmed; /* see confirm_check_borrower */
 	struct layer loose;
 };
 

@@ -320,23 +320,21 @@ bool pins_have_vouched(const struct volume *volume)
 	return volume->node->pins.landed >= volume->vouching_write;
 }
 
-void pins_preview(struct node *node, struct node_record *record)
+int pins_check_by_reading(struct volume *volume, struct err *err)
 {
-	struct node_record now = { 0 };
+	struct node *node = volume->node;
+	uint64_t begun = UINT64_MAX;
+	int rc = 0;
 
-	if (record->id != node->id || record->stamp != node->identity.stamp ||
-	    record->state != RECORD_ACTIVE || node->membership.state != MEMBERSHIP_MEMBER ||
-	    confirm_has_work(node))
-		return;
-	compose(node, &now);
-	node_sync_notes(node);
-	if (log_usage(node->log).failed) {
-		free(now.pins.items);
-		return;
+	/* A read that a write overtakes checks nothing. */
+	while (rc == 0 && !pins_have_vouched(volume) && begun != node->pins.begun) {
+		struct node_record record = { 0 };
+
+		begun = node->pins.begun;
+		rc = membership_read(node, &record, err);
+		free(record.pins.items);
 	}
-	free(record->pins.items);
-	record->pins = now.pins;
-	record->watermark = now.watermark;
+	return rc;
 }
 
 void pins_settle(struct node *node, bool thorough)

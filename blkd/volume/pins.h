@@ -23,11 +23,6 @@ void pins_init(struct node *node);
 int pins_update(struct node *node, struct err *err);
 /* Likewise, but without that first wait. The first write after a start also reserves pack counters. */
 int pins_write(struct node *node, struct err *err);
-/*
- * Waits. If `record`, just read from the store, is this node's own, gives it the watermark and the pins that
- * an update would write now. It writes nothing, and so works on a store that is full.
- */
-void pins_preview(struct node *node, struct node_record *record);
 /* Before new packs are made. Waits for an update if few reserved pack counters are left. */
 int pins_reserve_counters(struct node *node, struct err *err);
 /* Waits a little for an update if that would let the collector free something. thorough: however little. */
@@ -36,6 +31,8 @@ void pins_settle(struct node *node, bool thorough);
 void pins_want_vouching(struct volume *volume);
 /* Whether that write has landed, which shows that the node was not retired and had no twin. */
 bool pins_have_vouched(const struct volume *volume);
+/* Waits. If that write has not landed, reads the record, which is enough before a tombstone. */
+int pins_check_by_reading(struct volume *volume, struct err *err);
 /* Waits. Deletes the holds that other nodes left for this one, once it has pinned what it needs. */
 int pins_clear_holds(struct node *node, struct err *err);
 

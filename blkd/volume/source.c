@@ -130,6 +130,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	if (volume_is_orphan(volume) && *name && !edit)
 		return orphans_wait(volume->node, err) < 0 ? err->code : -EAGAIN;
 	describe_volume(out, &volume->head);
+	out->is_unconfirmed = volume->unconfirmed || volume->borrows_unconfirmed;
 	if (!*name) {
 		out->layer = volume_cut(volume);
 		return 0;

@@ -108,6 +108,8 @@ void tenure_abandon(struct volume *volume)
 	wait_to_note(volume);
 	if (volume->gone || volume->tenure == TENURE_FENCED)
 		return;
+	/* The new id goes first, as this volume may be the only sign of a twin. */
+	node_save(volume->node);
 	if (volume->tenure == TENURE_ACQUIRING) {
 		err_format(&volume->failure, -ESTALE, "%s", volume->node->membership.reason);
 		volume_drop(volume);
@@ -198,6 +200,13 @@ static int look_for_twin(struct volume *volume, const struct head *head, bool *h
 	return rc;
 }
 
+static int give_way_to_twin(struct node *node)
+{
+	COVER("a head showed a twin");
+	membership_renounce(node, "its data directory is a copy, or is older or newer than the store");
+	return TENURE_CHANGED;
+}
+
 static int refresh(struct volume *volume, struct err *err)
 {
 	bool has_twin = false;
@@ -217,12 +226,8 @@ static int refresh(struct volume *volume, struct err *err)
 		adopt_as_read(volume, &head, &etag);
 		return 0;
 	}
-	if (has_twin && !PLANTED("unnoticed copy")) {
-		COVER("a head showed a twin");
-		membership_renounce(volume->node,
-				    "its data directory is a copy, or is older or newer than the store");
-		return TENURE_CHANGED;
-	}
+	if (has_twin && !PLANTED("unnoticed copy"))
+		return give_way_to_twin(volume->node);
 	if (!volume->releasing || !head_was_released(&head, volume->head.epoch))
 		return lose(volume, &head);
 	COVER("a release was found to have landed");
@@ -323,6 +328,8 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 
 	adopt(volume, head, etag);
 	pins_want_vouching(volume);
+	volume->unconfirmed = volume->doubtful =
+		volume->was_in_claim && !volume->node->membership.was_stopped_cleanly;
 	if (volume->tenure == TENURE_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
@@ -394,6 +401,8 @@ int tenure_claim(struct volume *volume, struct err *err)
 		wait_to_note(volume);
 		if (is_overtaken(volume))
 			return give_back(volume, name, &found, err);
+		if (rc == 0 && is_ours(volume, &found) && found.state != HEAD_PENDING)
+			return give_way_to_twin(node);
 		if (rc == 0 && is_ours(volume, &found))
 			return become_owner(volume, &found, &etag);
 		if (rc == 0 &&

@@ -62,6 +62,8 @@ struct volume {
 	bool gone;
 	uint64_t vouching_write; /* its head is not written until the record's write of this number has landed
 				  */
+	bool was_in_claim;	 /* at the start, so a twin may have gone on to own its head */
+	bool borrows_unconfirmed; /* it may have a map that came from an unconfirmed volume */
 	bool unconfirmed; /* since the start, a twin of this node may still be able to write its head */
 
 	/* A commit that has been sent. After a restart it is doubtful: it may have landed, or may yet. */
