@@ -712,6 +712,7 @@ paths:
                   compacted_packs: {type: integer}
                   freed_bytes: {type: integer}
                   expired_volumes: {type: integer}
+                  warnings: {type: array, items: {type: string}, description: "Such as a pinned map that is missing, or a store that is still full."}
                   dry_run: {type: boolean}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
@@ -740,6 +741,9 @@ paths:
                 properties:
                   node: {type: string}
                   released_volumes: {type: integer}
+                  deleted_volumes: {type: array, items: {type: string}, description: Those that had no checkpoint in the store.}
+                  already_retired: {type: boolean}
+                  warnings: {type: array, items: {type: string}, description: Such as an active node of the same name.}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
 

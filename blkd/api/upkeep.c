@@ -1,6 +1,16 @@
 /* Routes that look after the store and the fleet: gc, drain and retire. */
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
+#include "blkd/ops/retire.h"
+
+static json_t *render_warnings(const struct warnings *warnings)
+{
+	json_t *texts = json_array();
+
+	for (size_t i = 0; i < warnings->count; i++)
+		json_array_append_new(texts, render_text(warnings->texts[i]));
+	return texts;
+}
 
 struct collection {
 	uint64_t grace_ns;
@@ -35,6 +45,7 @@ int handle_gc(struct api_request *request)
 	put_count(reply, "freed_bytes", gc.report.freed_bytes);
 	put_count(reply, "expired_volumes", gc.report.expired_volumes);
 	put(reply, "dry_run", json_boolean(gc.dry_run));
+	put(reply, "warnings", render_warnings(&gc.report.warnings));
 	return api_reply(request, 200, reply);
 }
 
@@ -53,14 +64,29 @@ int handle_drain(struct api_request *request)
 
 struct retirement {
 	const char *who;
-	uint64_t released_volumes;
+	struct retire_report report;
 };
 
 static int run_retire(struct api_call *call, void *arg)
 {
 	struct retirement *retirement = arg;
 
-	return ops_retire(call->node, retirement->who, &retirement->released_volumes, call->err);
+	return ops_retire_node(call->node, retirement->who, &retirement->report, call->err);
+}
+
+static json_t *render_retirement(const struct retirement *retirement)
+{
+	const struct retire_report *report = &retirement->report;
+	json_t *reply = json_object(), *deleted = json_array();
+
+	for (size_t i = 0; i < report->deleted.len; i++)
+		json_array_append_new(deleted, json_string(report->deleted.items[i].volume));
+	put(reply, "node", json_string(retirement->who));
+	put_count(reply, "released_volumes", report->released_volumes);
+	put(reply, "deleted_volumes", deleted);
+	put(reply, "already_retired", json_boolean(report->was_retired));
+	put(reply, "warnings", render_warnings(&report->warnings));
+	return reply;
 }
 
 int handle_retire(struct api_request *request)
@@ -68,9 +94,8 @@ int handle_retire(struct api_request *request)
 	struct retirement retirement = { .who = request->id };
 	int rc = api_run(request, run_retire, &retirement);
 
-	if (rc < 0)
-		return rc;
-	return api_reply(request, 200,
-			 json_pack("{s:s, s:I}", "node", request->id, "released_volumes",
-				   (json_int_t)retirement.released_volumes));
+	if (rc == 0)
+		rc = api_reply(request, 200, render_retirement(&retirement));
+	retire_report_free(&retirement.report);
+	return rc;
 }

@@ -1,14 +1,22 @@
 /*
  * The order is the protocol: take the collector's record; read the nodes' watermarks and pins; list the
- * objects; mark from the heads; read holds and pins again; make sure that no other collector has started;
+ * objects; read the heads; read holds and pins again; mark; make sure that no other collector has started;
  * compact, and make sure again; delete. Any failure ends the run before anything is deleted.
+ *
+ * A run that cannot write has no record to take. It reads all heads and records twice instead, and goes on
+ * only if none has changed.
  */
 #include "blkd/lineage/collect.h"
 
+#include <string.h>
+
 #include "base/check.h"
 #include "blkd/lineage/compact.h"
-#include "blkd/volume/head.h"
+#include "blkd/lineage/roots.h"
+#include "blkd/volume/pins.h"
 
+#define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
+#define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */
 enum {
 	CALLS_AT_ONCE = 32,
 	VICTIMS_AT_ONCE = 2048
@@ -18,10 +26,9 @@ struct run {
 	struct node *node;
 	struct collection *collection;
 	struct collector collector;
-	struct node_records nodes; /* as first read */
-	struct store_reply heads;
+	uint64_t heartbeat_due_ns;
+	struct roots roots;
 	struct survey survey;
-	struct marks marks;
 	VEC(struct stored_pack *) victims;
 	VEC(struct object_key) garbage;
 };
@@ -31,131 +38,149 @@ static void phase(struct run *run, const char *name, uint64_t total)
 	*run->collection->progress = (struct progress){ .phase = name, .total = total };
 }
 
+static int overtaken(struct err *err)
+{
+	return err_set(err, -ESTALE, "another collector has started, and takes over from this one");
+}
+
 static int swap_collector(struct run *run, bool running, struct err *err)
 {
 	int rc;
 
 	run->collector.running = running;
 	rc = run->collection->dry_run ? 0 : collector_swap(run->node->bucket, &run->collector, err);
-	return rc == -ESTALE ? err_set(err, rc, "another collector has started, and takes over from this one")
-			     : rc;
+	return rc == -ESTALE ? overtaken(err) : rc;
 }
 
-/* A collector that was killed cannot say so, so a new one always takes over. */
+/* Shows other nodes' schedules that this run gets on. If it was overtaken, its next swap says so too. */
+static void send_heartbeat(struct marks *marks)
+{
+	struct run *run = container_of(marks, struct run, roots.marks);
+
+	if (loop_now_ns(run->node->loop) < run->heartbeat_due_ns)
+		return;
+	run->heartbeat_due_ns = UINT64_MAX;
+	if (swap_collector(run, true, NULL) != -ESTALE)
+		run->heartbeat_due_ns = loop_now_ns(run->node->loop) + HEARTBEAT_NS;
+}
+
+/* A collector that was killed cannot say so, so a new one always takes over, also from a heartbeat. */
 static int begin(struct run *run, struct err *err)
 {
-	int rc = collector_get(run->node->bucket, &run->collector, err);
+	int rc = -ESTALE;
 
-	run->collector.run++;
-	return rc < 0 ? rc : swap_collector(run, true, err);
-}
-
-static void mark_pins(struct run *run, const struct node_record *record)
-{
-	for (const struct pin *pin = record->pins.items; pin && pin < record->pins.items + record->pins.len;
-	     pin++) {
-		if ((!pin->released_in || pin->released_in >= run->collector.run) &&
-		    !PLANTED("gc ignores pins"))
-			marks_add_root(&run->marks, &pin->root, pin->is_index);
+	for (uint64_t wanted = 0; rc == -ESTALE; wanted = run->collector.run) {
+		rc = collector_get(run->node->bucket, &run->collector, err);
+		if (rc < 0)
+			return rc;
+		if (++run->collector.run != wanted && wanted)
+			return overtaken(err);
+		rc = swap_collector(run, true, err);
 	}
-}
-
-/* Holds first, since a hold is deleted only after its node has pinned what it needs. */
-static int read_pins(struct run *run, struct node_records *nodes, struct err *err)
-{
-	struct node_record holds = { 0 };
-	int rc = holds_get(run->node->bucket, &holds, err);
-
-	if (rc == 0)
-		rc = records_get(run->node->bucket, nodes, err);
-	mark_pins(run, &holds);
-	free(holds.pins.items);
-	for (size_t i = 0; i < nodes->list.len; i++)
-		mark_pins(run, &nodes->list.items[i]);
+	run->heartbeat_due_ns = loop_now_ns(run->node->loop) + HEARTBEAT_NS;
+	run->roots.marks.on_progress = send_heartbeat;
 	return rc;
 }
 
-static int mark_head(void *arg, size_t index, struct err *err)
+/* Holds first, since a hold is deleted only after its node has pinned what it needs. */
+static int read_pins(struct roots *roots, struct node_records *nodes, struct err *err)
 {
-	struct run *run = arg;
-	struct ref_name name = { "" };
-	struct head head;
-	int rc;
+	int rc = roots_read_holds(roots, err);
 
-	STR_SET(name.volume, run->heads.objects.items[index].key);
-	rc = head_get(run->node->bucket, name.volume, &head, NULL, err);
-	if (rc < 0)
-		return rc;
-	if (head.epoch == 0)
-		return err_set(err, -EBADMSG, "the head of %s is listed but missing", name.volume);
-	marks_add_head(&run->marks, &head);
-	if (!head.owner_id && head.about.settings.expires_unix_ns &&
-	    head.about.settings.expires_unix_ns <= loop_wall_ns(run->node->loop))
-		vec_push(&run->collection->expired, name);
-	run->collection->progress->done++;
-	return 0;
+	return rc < 0 ? rc : roots_read_records(roots, nodes, err);
 }
 
 static int mark_all(struct run *run, struct err *err)
 {
-	struct node_records again = { 0 };
-	int rc = read_pins(run, &run->nodes, err);
+	struct roots *roots = &run->roots;
+	int rc = read_pins(roots, &roots->nodes, err);
 
 	if (rc == 0)
 		rc = survey_read(&run->survey, run->node->bucket, err);
 	if (rc == 0)
-		rc = heads_list(run->node->bucket, "", &run->heads, err);
-	phase(run, "reading heads", run->heads.objects.len);
+		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
-		rc = fiber_each(run->heads.objects.len, CALLS_AT_ONCE, mark_head, run, err);
-	if (rc == 0)
-		rc = read_pins(run, &again, err);
-	records_free(&again);
-	phase(run, "marking", 0);
-	if (rc == 0)
-		rc = marks_follow(&run->marks, err);
-	marks_end(&run->marks);
-	return rc;
-}
-
-static int compare_records(const void *a, const void *b)
-{
-	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
+		rc = read_pins(roots, &roots->nodes_again, err);
+	return rc < 0 ? rc : roots_mark(roots, run->collector.run, err);
 }
 
 /* A node that had no record yet started during this run, so all its packs are new. */
-static bool is_spared(const struct run *run, const struct stored_pack *pack)
+static bool is_above_watermark(const struct run *run, struct pack_id id)
 {
-	const struct node_record key = { .id = pack->id.node };
-	const struct node_record *record = run->nodes.list.len
-						   ? bsearch(&key, run->nodes.list.items, run->nodes.list.len,
-							     sizeof(key), compare_records)
-						   : NULL;
-	uint64_t grace_ns = run->collection->grace_ns;
+	const struct node_record *record = roots_node(&run->roots, id.node);
 
-	if (!record || (record->state != RECORD_RETIRED && pack->id.counter >= record->watermark))
-		return true;
-	return grace_ns && pack->modified_unix_ns + grace_ns > loop_wall_ns(run->node->loop);
+	return !record || (record->state != RECORD_RETIRED && id.counter >= record->watermark);
+}
+
+/* A date far ahead comes from a wrong clock, and says nothing of the pack's age. */
+static bool is_within_grace(const struct run *run, const struct stored_pack *pack)
+{
+	uint64_t grace_ns = run->collection->grace_ns, now_ns = loop_wall_ns(run->node->loop);
+
+	return grace_ns && pack->modified_unix_ns + grace_ns > now_ns &&
+	       pack->modified_unix_ns < now_ns + CLOCK_SKEW_NS;
+}
+
+static uint64_t dead_bytes(const struct stored_pack *pack)
+{
+	return pack->size_bytes - pack->live_bytes;
+}
+
+static void plan_pack(struct run *run, struct stored_pack *pack)
+{
+	struct leftovers *left = &run->collection->left;
+	const struct node_record *record = roots_node(&run->roots, pack->id.node);
+
+	if (pack->is_suspect ||
+	    (pack->tenants.len && !pack->must_move && pack->live_bytes + KIB >= pack->size_bytes / 4 * 3))
+		return;
+	if (is_above_watermark(run, pack->id)) {
+		left->recent_bytes += record ? dead_bytes(pack) : 0;
+		if (record)
+			STR_SET(left->recent_node, record->name);
+	} else if (is_within_grace(run, pack)) {
+		left->young_bytes += dead_bytes(pack);
+	} else if (pack->tenants.len) {
+		vec_push(&run->victims, pack);
+	} else {
+		pack->is_doomed = true;
+	}
+}
+
+/* A map's pages may all be there, or in this node's cache, while packs of its blocks are not. */
+static void warn_of_missing_packs(struct run *run)
+{
+	list_each(use, &run->roots.marks.uses, struct pack_use, link) {
+		if (use->optional_for && !is_above_watermark(run, use->id) &&
+		    !survey_pack(&run->survey, use->id) && !survey_forward(&run->survey, use->id))
+			roots_warn_missing(&run->roots, use->optional_for);
+	}
 }
 
 static void plan(struct run *run)
 {
 	struct collection *collection = run->collection;
+	bool is_first = collection->packs == 0;
 
-	survey_weigh(&run->survey, &run->marks);
+	survey_weigh(&run->survey, &run->roots.marks);
+	warn_of_missing_packs(run);
 	for (size_t i = 0; i < run->survey.packs.len; i++) {
 		struct stored_pack *pack = &run->survey.packs.items[i];
 
+		pack->live_bytes = MIN(pack->live_bytes, pack->size_bytes);
+		plan_pack(run, pack);
+		if (!is_first)
+			continue;
 		collection->packs++;
 		collection->stored_bytes += pack->size_bytes;
-		collection->live_bytes += pack->live_bytes = MIN(pack->live_bytes, pack->size_bytes);
-		if (pack->is_suspect || is_spared(run, pack))
-			continue;
-		pack->is_doomed = pack->tenants.len == 0;
-		if (!pack->is_doomed &&
-		    (pack->must_move || pack->live_bytes + KIB < pack->size_bytes / 4 * 3))
-			vec_push(&run->victims, pack);
+		collection->live_bytes += pack->live_bytes;
 	}
+}
+
+static int compare_live_bytes(const void *a, const void *b)
+{
+	return compare_u64((*(struct stored_pack *const *)a)->live_bytes,
+			   (*(struct stored_pack *const *)b)->live_bytes);
 }
 
 static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err)
@@ -163,14 +188,16 @@ static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err
 	int rc = 0;
 
 	phase(run, "compacting", run->victims.len);
+	if (run->collection->is_short_of_room)
+		vec_sort(&run->victims, compare_live_bytes);
 	for (size_t i = 0; run->collection->dry_run && i < run->victims.len; i++) {
 		run->victims.items[i]->is_doomed = true;
 		*written_bytes += run->victims.items[i]->live_bytes;
 	}
 	for (size_t i = 0; !run->collection->dry_run && i < run->victims.len && rc == 0; i += VICTIMS_AT_ONCE)
-		rc = compact_packs(&run->marks, &run->survey, run->victims.items + i,
-				   MIN(run->victims.len - i, VICTIMS_AT_ONCE), written_bytes,
-				   run->collection->progress, err);
+		rc = compact_packs(&run->roots.marks, &run->survey, run->victims.items + i,
+				   MIN(run->victims.len - i, VICTIMS_AT_ONCE), written_bytes, run->collection,
+				   err);
 	return rc;
 }
 
@@ -179,6 +206,7 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	struct run *run = arg;
 
 	run->collection->progress->done++;
+	marks_note_progress(&run->roots.marks);
 	return object_delete(run->node->bucket, run->garbage.items[index].text, err);
 }
 
@@ -196,8 +224,12 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 		*(pack->tenants.len ? &collection->compacted_packs : &collection->deleted_packs) += 1;
 	}
 	for (size_t i = 0; i < run->survey.forwards.len; i++) {
-		if (!marks_find(&run->marks, run->survey.forwards.items[i].id))
+		if (!marks_find(&run->roots.marks, run->survey.forwards.items[i].id))
 			vec_push(&run->garbage, pack_key(FORWARDS_PREFIX, run->survey.forwards.items[i].id));
+	}
+	for (size_t i = 0; i < run->victims.len; i++) {
+		if (!run->victims.items[i]->is_doomed)
+			collection->left.uncompacted_bytes += dead_bytes(run->victims.items[i]);
 	}
 	collection->freed_bytes += deleted_bytes - MIN(deleted_bytes, written_bytes);
 	phase(run, "deleting", run->garbage.len);
@@ -210,7 +242,7 @@ static int fence_forward(void *arg, size_t index, struct err *err)
 	struct run *run = arg;
 	struct stored_forward *stored = &run->survey.forwards.items[index];
 
-	return *stored->forward.etag.text && marks_find(&run->marks, stored->id)
+	return *stored->forward.etag.text && marks_find(&run->roots.marks, stored->id)
 		       ? forward_swap(run->node->bucket, stored->id, &stored->forward, err)
 		       : 0;
 }
@@ -240,22 +272,116 @@ static int collect_marked(struct run *run, struct err *err)
 	return rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(run, written_bytes, err);
 }
 
+static struct run run_of(struct node *node, struct collection *collection)
+{
+	collection->lacked_room = false;
+	collection->left = (struct leftovers){ 0 };
+	collection->expired.len = 0;
+	*collection->progress = (struct progress){ .phase = "listing" };
+	return (struct run){ node, collection, .roots = { collection, .marks.node = node } };
+}
+
+static void run_free(struct run *run)
+{
+	roots_free(&run->roots);
+	survey_free(&run->survey);
+	free(run->victims.items);
+	free(run->garbage.items);
+}
+
 int collect(struct node *node, struct collection *collection, struct err *err)
 {
-	struct run run = { .node = node, .collection = collection, .marks.node = node };
-	int rc;
+	struct run run = run_of(node, collection);
+	int rc = begin(&run, err);
 
-	phase(&run, "listing", 0);
-	rc = begin(&run, err);
 	if (rc == 0) {
 		rc = collect_marked(&run, err);
 		swap_collector(&run, false, NULL);
 	}
-	records_free(&run.nodes);
-	store_reply_free(&run.heads);
-	survey_free(&run.survey);
-	marks_free(&run.marks);
-	free(run.victims.items);
-	free(run.garbage.items);
+	run_free(&run);
+	return rc;
+}
+
+static bool same_versions(const struct node_records *a, const struct node_records *b)
+{
+	for (size_t i = 0; i < MIN(a->list.len, b->list.len); i++) {
+		if (a->list.items[i].id != b->list.items[i].id ||
+		    strcmp(a->list.items[i].etag.text, b->list.items[i].etag.text) != 0)
+			return false;
+	}
+	return a->list.len == b->list.len;
+}
+
+/* No version of a head or a record ever comes back, so one that is read twice was there all the while. */
+static int check_unchanged(struct run *run, uint64_t head_versions, struct err *err)
+{
+	struct roots *roots = &run->roots;
+	struct collector collector;
+	uint64_t head_versions_again;
+	int rc = roots_read_heads(roots, &head_versions_again, err);
+
+	if (rc == 0)
+		rc = roots_read_records(roots, &roots->nodes_again, err);
+	if (rc == 0)
+		rc = collector_get(run->node->bucket, &collector, err);
+	if (rc == 0 &&
+	    (head_versions != head_versions_again || !same_versions(&roots->nodes, &roots->nodes_again) ||
+	     strcmp(collector.etag.text, run->collector.etag.text) != 0))
+		rc = err_set(
+			err, -EAGAIN,
+			"the store is too full for this node's writes, but other writes keep landing; run gc "
+			"again");
+	records_free(&roots->nodes_again);
+	return rc;
+}
+
+static int mark_one_instant(struct run *run, struct err *err)
+{
+	struct roots *roots = &run->roots;
+	uint64_t head_versions;
+	int rc = collector_get(run->node->bucket, &run->collector, err);
+
+	if (rc == 0)
+		rc = roots_read_records(roots, &roots->nodes, err);
+	if (rc == 0)
+		rc = roots_read_heads(roots, &head_versions, err);
+	if (rc == 0)
+		rc = roots_read_holds(roots, err);
+	if (rc == 0)
+		rc = survey_read(&run->survey, run->node->bucket, err);
+	/* This stands for the write of its own record that a run begins with, so it belongs to the instant
+	 * too. */
+	if (rc == 0 && roots_node(roots, run->node->id))
+		pins_preview(run->node, roots_node(roots, run->node->id));
+	if (rc == 0 && !PLANTED("read-only gc reads once"))
+		rc = check_unchanged(run, head_versions, err);
+	/* No map moves between heads within an instant, so no released pin counts. */
+	return rc < 0 ? rc : roots_mark(roots, UINT64_MAX, err);
+}
+
+/* An unfinished compaction may yet point a forwarding object at its copy, and this run cannot fence that. */
+static int spare_copy(void *arg, size_t index, struct err *err)
+{
+	struct run *run = arg;
+	struct stored_pack *pack = &run->survey.packs.items[index];
+	int rc = pack->is_doomed ? survey_may_be_copy(run->node->bucket, pack, err) : 0;
+
+	if (rc > 0)
+		pack->is_doomed = false;
+	return MIN(rc, 0);
+}
+
+int collect_without_writing(struct node *node, struct collection *collection, struct err *err)
+{
+	struct run run = run_of(node, collection);
+	int rc = mark_one_instant(&run, err);
+
+	if (rc == 0)
+		plan(&run);
+	if (rc == 0 && run.collector.compacting && !PLANTED("read-only gc deletes copies"))
+		rc = fiber_each(run.survey.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
+	rc = rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(&run, 0, err);
+	collection->expired.len = 0; /* removing them takes writes */
+	run_free(&run);
 	return rc;
 }

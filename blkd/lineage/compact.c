@@ -32,18 +32,19 @@ struct victim {
 	struct stored_pack *pack;
 	struct store_reply object;
 	VEC(struct piece) pieces;
+	bool is_cut; /* into pieces that hold all its live blocks */
 	struct err failure;
 };
 
 struct compaction {
-	const struct marks *marks;
+	struct marks *marks;
 	struct survey *survey;
 	struct victim *victims;
 	VEC(size_t) group_starts;
 	VEC(struct stored_forward) fresh;
 	VEC(struct stored_forward *) changed;
 	uint64_t written_bytes;
-	struct progress *progress;
+	struct collection *collection;
 };
 
 static void victim_clear(struct victim *victim)
@@ -72,6 +73,16 @@ static void keep_live(struct frame *frame, const struct marks *marks)
 	frame->data = mem_resize(frame->data, kept, BLOCK_BYTES);
 }
 
+static bool may_be_missing(const struct piece *piece)
+{
+	for (size_t i = 0; i < piece->tenant_count; i++) {
+		if (!piece->tenants[i].may_be_missing)
+			return false;
+	}
+	return true;
+}
+
+/* A pin that came too late may name blocks that an earlier compaction left out. Their piece is empty. */
 static int cut_piece(struct victim *victim, struct piece *piece)
 {
 	const struct block_ref *at = &piece->tenants->at;
@@ -87,7 +98,7 @@ static int cut_piece(struct victim *victim, struct piece *piece)
 	}
 	if (rc == 0)
 		keep_live(&piece->frame, victim->marks);
-	return rc == 0 && piece->frame.count == 0
+	return rc == 0 && piece->frame.count == 0 && !may_be_missing(piece)
 		       ? err_set(&victim->failure, -EBADMSG, "a frame lacks its blocks")
 		       : rc;
 }
@@ -105,13 +116,14 @@ static void cut_victim(void *arg)
 	int rc = 0;
 
 	vec_sort(&victim->pack->tenants, compare_tenants);
-	for (size_t i = 0; i < victim->pack->tenants.len && rc == 0; i++) {
-		if (i == 0 || tenants[i].at.offset != tenants[i - 1].at.offset) {
+	for (size_t i = 0; i < victim->pack->tenants.len; i++) {
+		if (i == 0 || tenants[i].at.offset != tenants[i - 1].at.offset)
 			vec_push(&victim->pieces, (struct piece){ .tenants = &tenants[i] });
-			rc = cut_piece(victim, &victim->pieces.items[victim->pieces.len - 1]);
-		}
 		victim->pieces.items[victim->pieces.len - 1].tenant_count++;
 	}
+	for (size_t i = 0; i < victim->pieces.len && rc == 0; i++)
+		rc = cut_piece(victim, &victim->pieces.items[i]);
+	victim->is_cut = rc == 0;
 	if (rc < 0) {
 		victim_clear(victim);
 		victim->pieces.len = 0;
@@ -124,7 +136,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 	struct object_key key = pack_key(PACKS_PREFIX, victim->pack->id);
 	int rc = 0;
 
-	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->pieces.len; tries++) {
+	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->is_cut; tries++) {
 		rc = bucket_call(victim->marks->node->bucket,
 				 &(struct store_request){ .verb = STORE_GET, .key = key.text }, BUCKET_BULK,
 				 &victim->object, err);
@@ -132,7 +144,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 			fiber_offload(WORK_BACKGROUND, cut_victim, victim);
 		store_reply_free(&victim->object);
 	}
-	if (rc == 0 && !victim->pieces.len)
+	if (rc == 0 && !victim->is_cut)
 		diag_error("%s is damaged, and is left as it is: %s", key.text, victim->failure.text);
 	return rc == -ENOENT ? err_set(err, -ESTALE, "another collector has moved %s; run gc again", key.text)
 			     : rc;
@@ -169,6 +181,8 @@ static int filler_add(struct filler *filler, struct piece *piece, struct err *er
 		piece->to = packer_copy_frame(&filler->packer, &piece->tenants->at, piece->raw);
 		return 0;
 	}
+	if (piece->frame.count == 0)
+		return 0;
 	if (frame->count + piece->frame.count > filler->packer.packs->frame_blocks ||
 	    frame->key_id != piece->frame.key_id)
 		rc = filler_flush(filler, err);
@@ -189,7 +203,10 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	AUTO_FREE uint8_t *data = mem_alloc(FRAME_BLOCKS_MAX * BLOCK_BYTES);
 	struct filler filler = { .packer = packer_of(&compaction->marks->node->layers.packs, 0),
 				 .frame.data = data };
-	int rc = fiber_each(count, GETS_AT_ONCE, load_victim, victims, err);
+	struct collection *collection = compaction->collection;
+	int rc = collection->lacked_room ? -ENOSPC
+					 : fiber_each(count, GETS_AT_ONCE, load_victim, victims, err);
+	size_t copy_bytes;
 
 	for (size_t i = 0; i < count; i++) {
 		for (size_t j = 0; j < victims[i].pieces.len && rc == 0; j++)
@@ -198,22 +215,28 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	}
 	if (rc == 0)
 		rc = filler_flush(&filler, err);
-	compaction->written_bytes += filler.packer.bytes.len;
+	copy_bytes = filler.packer.bytes.len;
 	if (rc == 0)
 		rc = packer_upload(&filler.packer, err);
 	packer_free(&filler.packer);
 	free(filler.pieces.items);
-	compaction->progress->done += count;
-	return rc;
+	for (size_t i = 0; i < count; i++)
+		victims[i].pack->is_doomed = rc == 0 && victims[i].is_cut;
+	compaction->written_bytes += rc == 0 ? copy_bytes : 0;
+	collection->lacked_room |= rc == -ENOSPC;
+	collection->progress->done += count;
+	marks_note_progress(compaction->marks);
+	return rc == -ENOSPC ? 0 : rc;
 }
 
 static void form_groups(struct compaction *compaction, size_t count)
 {
 	uint64_t pack_bytes = (uint64_t)compaction->marks->node->layers.packs.pack_blocks * BLOCK_BYTES,
 		 bytes = 0;
+	size_t members_max = compaction->collection->is_short_of_room ? 1 : GROUP_VICTIMS_MAX;
 
 	for (size_t i = 0, members = 0; i < count; i++, members++) {
-		if (i == 0 || bytes >= pack_bytes || members == GROUP_VICTIMS_MAX) {
+		if (i == 0 || bytes >= pack_bytes || members == members_max) {
 			vec_push(&compaction->group_starts, i);
 			bytes = members = 0;
 		}
@@ -231,7 +254,7 @@ static void redirect(struct compaction *compaction, const struct victim *victim)
 	for (const struct piece *piece = victim->pieces.items;
 	     piece < victim->pieces.items + victim->pieces.len; piece++) {
 		for (const struct tenant *tenant = piece->tenants;
-		     tenant < piece->tenants + piece->tenant_count; tenant++) {
+		     ref_is_stored(&piece->to) && tenant < piece->tenants + piece->tenant_count; tenant++) {
 			struct stored_forward *moved = survey_forward(compaction->survey, tenant->original);
 
 			if (pack_equal(tenant->original, fresh.id)) {
@@ -267,11 +290,12 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 	int rc;
 
 	form_groups(compaction, count);
-	rc = fiber_each(compaction->group_starts.len - 1, GROUPS_AT_ONCE, copy_group, compaction, err);
+	rc = fiber_each(compaction->group_starts.len - 1,
+			compaction->collection->is_short_of_room ? 1 : GROUPS_AT_ONCE, copy_group, compaction,
+			err);
 	if (rc < 0)
 		return rc;
 	for (size_t i = 0; i < count; i++) {
-		compaction->victims[i].pack->is_doomed = compaction->victims[i].pieces.len > 0;
 		if (compaction->victims[i].pack->is_doomed)
 			redirect(compaction, &compaction->victims[i]);
 	}
@@ -279,11 +303,11 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 			  compaction, err);
 }
 
-int compact_packs(const struct marks *marks, struct survey *survey, struct stored_pack **victims,
-		  size_t count, uint64_t *written_bytes, struct progress *progress, struct err *err)
+int compact_packs(struct marks *marks, struct survey *survey, struct stored_pack **victims, size_t count,
+		  uint64_t *written_bytes, struct collection *collection, struct err *err)
 {
 	struct compaction compaction = { marks, survey, mem_zalloc(count, sizeof(struct victim)),
-					 .progress = progress };
+					 .collection = collection };
 	struct pack_lease lease;
 	int rc;
 

@@ -31,7 +31,7 @@ bool marks_has(const struct marks *marks, struct block_addr addr)
 }
 
 /* Returns whether it is newly marked. */
-static bool mark(struct marks *marks, const struct block_ref *ref)
+static bool mark(struct marks *marks, const struct block_ref *ref, const void *origin)
 {
 	struct pack_use *use = ref_is_stored(ref) ? marks_find(marks, pack_of(ref->addr)) : NULL;
 
@@ -42,21 +42,22 @@ static bool mark(struct marks *marks, const struct block_ref *ref)
 	if (!use) {
 		use = NEW(struct pack_use);
 		use->id = pack_of(ref->addr);
+		use->optional_for = marks->may_be_missing ? origin : NULL;
 		table_add(&marks->by_id, &use->by_id, pack_hash(use->id));
 		list_push(&marks->uses, &use->link);
 	}
 	use->live[addr_index(ref->addr) / 8] |= (uint8_t)(1 << addr_index(ref->addr) % 8);
 	if (!use->frames.len || use->frames.items[use->frames.len - 1].offset != ref->offset)
-		vec_push(&use->frames,
-			 (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1), 0 });
+		vec_push(&use->frames, (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1),
+							   0, marks->may_be_missing });
 	use->frames.items[use->frames.len - 1].live++;
 	return true;
 }
 
 static void mark_page(struct marks *marks, const struct block_ref *ref, int level, bool in_index)
 {
-	if (mark(marks, ref))
-		vec_push(&marks->backlog, (struct page_to_mark){ *ref, level, in_index });
+	if (mark(marks, ref, marks->origin))
+		vec_push(&marks->backlog, (struct page_to_mark){ *ref, marks->origin, level, in_index });
 }
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index)
@@ -67,8 +68,8 @@ void marks_add_root(struct marks *marks, const struct map_root *root, bool is_in
 /* Pins do not cover hot sets, so one that cannot be read is passed over. */
 static void marks_add_hot(struct marks *marks, const struct map_root *hot)
 {
-	if (mark(marks, &hot->ref))
-		vec_push(&marks->backlog, (struct page_to_mark){ .ref = hot->ref, .is_hint = true });
+	if (mark(marks, &hot->ref, NULL))
+		vec_push(&marks->backlog, (struct page_to_mark){ hot->ref, .is_hint = true });
 }
 
 void marks_add_head(struct marks *marks, const struct head *head)
@@ -89,27 +90,44 @@ struct round {
 	struct page_to_mark pages[PAGES_PER_ROUND];
 };
 
+void marks_note_progress(struct marks *marks)
+{
+	if (marks->on_progress)
+		marks->on_progress(marks);
+}
+
+static int page_failed(struct marks *marks, const struct page_to_mark *page, int rc, struct err *err)
+{
+	if (page->is_hint && (rc == -EBADMSG || rc == -ENOENT))
+		return 0;
+	if (marks->page_failed)
+		return marks->page_failed(marks, page->origin, err);
+	return err_set(err, rc == -ENOENT ? -EBADMSG : rc, "%s", err->text);
+}
+
 static int follow_page(void *arg, size_t index, struct err *err)
 {
 	struct round *round = arg;
 	const struct page_to_mark *next = &round->pages[index];
 	struct page *page;
-	int rc = pages_get(round->marks->node->layers.pages, &next->ref, next->level, &page, err);
+	int rc = pages_get_if_present(round->marks->node->layers.pages, &next->ref, next->level, &page, err);
 
 	if (rc < 0)
-		return rc == -EBADMSG && next->is_hint ? 0 : rc;
+		return page_failed(round->marks, next, rc, err);
+	round->marks->origin = next->origin;
 	if (next->level == PAGE_BLOB)
 		rc = index_bucket_each(page, mark_snapshot, round->marks, err);
 	for (size_t i = 0; next->level != PAGE_BLOB && i < page->len; i++) {
 		if (next->level > 0 || next->in_index)
 			mark_page(round->marks, &page->entries[i], next->level - 1, next->in_index);
 		else
-			mark(round->marks, &page->entries[i]);
+			mark(round->marks, &page->entries[i], next->origin);
 	}
 	page_release(page);
 	if (index % 16 == 15)
 		fiber_yield();
-	return rc;
+	marks_note_progress(round->marks);
+	return rc < 0 ? page_failed(round->marks, next, rc, err) : 0;
 }
 
 int marks_follow(struct marks *marks, struct err *err)
@@ -144,10 +162,12 @@ void marks_end(struct marks *marks)
 
 		vec_sort(&use->frames, compare_frames);
 		for (size_t i = 0; i < use->frames.len; i++) {
-			if (kept && frames[kept - 1].offset == frames[i].offset)
-				frames[kept - 1].live += frames[i].live;
-			else
+			if (!kept || frames[kept - 1].offset != frames[i].offset) {
 				frames[kept++] = frames[i];
+				continue;
+			}
+			frames[kept - 1].live += frames[i].live;
+			frames[kept - 1].may_be_missing &= frames[i].may_be_missing;
 		}
 		use->frames.len = kept;
 		if (++steps % 64 == 0)

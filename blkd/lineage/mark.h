@@ -7,6 +7,7 @@
 struct frame_use {
 	uint32_t offset, len;
 	uint16_t items, live;
+	bool may_be_missing; /* no head reaches it */
 };
 
 /* Of a pack as it was first written, wherever its blocks are now. */
@@ -14,12 +15,14 @@ struct pack_use {
 	struct table_link by_id;
 	struct link link;
 	struct pack_id id;
+	const void *optional_for;     /* if no head reaches the pack, the origin that first did */
 	VEC(struct frame_use) frames; /* by offset, once marking has ended */
 	uint8_t live[PACK_ITEMS_MAX / 8];
 };
 
 struct page_to_mark {
 	struct block_ref ref;
+	const void *origin;
 	int level;
 	bool in_index;
 	bool is_hint; /* nothing depends on it, so it may be gone */
@@ -30,6 +33,13 @@ struct marks {
 	struct node *node;
 	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
 	bool (*mark)(struct marks *marks, const struct block_ref *ref);
+	/* Or NULL. err says why, with -ENOENT if the page is certainly missing. Returns 0 to pass over it. */
+	int (*page_failed)(struct marks *marks, const void *origin, struct err *err);
+	/* Or NULL. Called often, from any of the fibers that work on the marks, and it may wait. */
+	void (*on_progress)(struct marks *marks);
+	const void *origin;  /* the caller's name for the roots that it adds next */
+	bool may_be_missing; /* all that heads reach has been marked, and the rest may have been collected */
+
 	struct table by_id;
 	struct list uses;
 	VEC(struct page_to_mark) backlog;
@@ -37,8 +47,9 @@ struct marks {
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index);
 void marks_add_head(struct marks *marks, const struct head *head);
-/* Waits while it follows the roots added so far. A page that cannot be read fails it. */
+/* Waits while it follows the roots added so far. A page that cannot be read fails it, by default. */
 int marks_follow(struct marks *marks, struct err *err);
+void marks_note_progress(struct marks *marks);
 void marks_end(struct marks *marks);
 void marks_free(struct marks *marks);
 

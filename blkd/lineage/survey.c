@@ -1,5 +1,6 @@
 #include "blkd/lineage/survey.h"
 
+#define FIRST_FRAME_BYTES (80 * KIB) /* more than any frame of blocks takes */
 enum {
 	GETS_AT_ONCE = 32
 };
@@ -12,7 +13,7 @@ static int compare_ids(const void *a, const void *b)
 	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->counter, y->counter);
 }
 
-static struct stored_pack *survey_pack(const struct survey *survey, struct pack_id id)
+struct stored_pack *survey_pack(const struct survey *survey, struct pack_id id)
 {
 	return survey->packs.len ? bsearch(&id, survey->packs.items, survey->packs.len,
 					   sizeof(struct stored_pack), compare_ids)
@@ -72,7 +73,7 @@ static void lodge(struct stored_pack *pack, const struct pack_use *use, const st
 		  struct block_ref at)
 {
 	pack->live_bytes += div_round_up((uint64_t)at.len * frame->live, at.others + 1U);
-	vec_push(&pack->tenants, (struct tenant){ use->id, frame->offset, at });
+	vec_push(&pack->tenants, (struct tenant){ use->id, frame->offset, at, frame->may_be_missing });
 }
 
 static void weigh_use(struct survey *survey, const struct pack_use *use)
@@ -108,6 +109,24 @@ void survey_weigh(struct survey *survey, const struct marks *marks)
 		if (++steps % 256 == 0)
 			fiber_yield();
 	}
+}
+
+/* Blocks keep their addresses, so a copy holds only those of other packs. */
+int survey_may_be_copy(struct bucket *bucket, const struct stored_pack *pack, struct err *err)
+{
+	struct object_key key = pack_key(PACKS_PREFIX, pack->id);
+	struct store_request request = { STORE_GET, key.text,
+					 .len = MIN(pack->size_bytes, FIRST_FRAME_BYTES) };
+	AUTO_REPLY struct store_reply reply = { 0 };
+	struct frame frame;
+	bool is_compressed;
+	int rc = bucket_call(bucket, &request, BUCKET_BULK, &reply, err);
+	size_t len = reply.body.len;
+
+	if (rc < 0)
+		return rc == -ENOENT || rc == -ERANGE ? 1 : rc;
+	return frame_peek(reply.body.data, &len, &frame, &is_compressed, NULL) < 0 ||
+	       !pack_equal(pack_of(frame.items[0].addr), pack->id);
 }
 
 void survey_free(struct survey *survey)

@@ -9,6 +9,7 @@ struct tenant {
 	struct pack_id original;
 	uint32_t original_offset;
 	struct block_ref at;
+	bool may_be_missing;
 };
 
 struct stored_pack {
@@ -36,5 +37,8 @@ struct survey {
 int survey_read(struct survey *survey, struct bucket *bucket, struct err *err);
 /* Finds each pack's tenants and live bytes. */
 void survey_weigh(struct survey *survey, const struct marks *marks);
+struct stored_pack *survey_pack(const struct survey *survey, struct pack_id id);
 struct stored_forward *survey_forward(const struct survey *survey, struct pack_id id);
+/* Waits while it reads the pack's first frame. Returns 1 unless that proves it to be no compaction's copy. */
+int survey_may_be_copy(struct bucket *bucket, const struct stored_pack *pack, struct err *err);
 void survey_free(struct survey *survey);

@@ -4,10 +4,10 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/ops/common.h"
+#include "blkd/ops/gc_schedule.h"
 #include "blkd/volume/attachment.h"
 
 #define TICK_NS (250 * NS_PER_MS)
-#define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)
 #define RECONNECT_NS (60 * NS_PER_S)
 #define REDIAL_NS (10 * NS_PER_S) /* blkvm may hang up, and then takes up to 3 s to dial again */
 enum {
@@ -150,29 +150,6 @@ static void keep_volumes(void *arg)
 	}
 }
 
-/* Many nodes may have the same schedule; whoever comes first does the work. */
-static void collect_on_schedule(void *arg)
-{
-	struct node *node = arg;
-	uint64_t interval_ns = node->config.gc_interval_ns;
-
-	for (fiber_sleep(interval_ns); !node->stopping; fiber_sleep(interval_ns)) {
-		struct collector last;
-		struct gc_report report;
-		struct err err;
-		int rc = collector_get(node->bucket, &last, &err);
-
-		if (rc == 0 &&
-		    last.written_unix_ns + (last.running ? COLLECTOR_PRESUMED_DEAD_NS : interval_ns / 2) >
-			    loop_wall_ns(node->loop))
-			continue;
-		if (rc < 0 || ops_gc(node, node->config.gc_grace_ns, false, &report, NULL, &err) < 0)
-			diag_warn("the scheduled gc failed: %s", err.text);
-		else if (report.freed_bytes)
-			diag_info("gc freed %s", size_text(report.freed_bytes).text);
-	}
-}
-
 void housekeeper_start(struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {
@@ -180,6 +157,5 @@ void housekeeper_start(struct node *node)
 			spare(volume, RECONNECT_NS);
 	}
 	fiber_start(node->loop, keep_volumes, node);
-	if (node->config.gc_interval_ns)
-		fiber_start(node->loop, collect_on_schedule, node);
+	gc_schedule_start(node);
 }

@@ -18,6 +18,7 @@
 #include <sys/types.h>
 
 #include "base/fiber.h"
+#include "blkd/lineage/warnings.h"
 #include "blkd/node_config.h"
 #include "blkd/types.h"
 
@@ -165,6 +166,7 @@ int ops_verify(struct node *node, const struct ref_name *ref, struct verify_repo
 struct gc_report {
 	uint64_t packs, stored_bytes, live_bytes; /* before */
 	uint64_t deleted_packs, compacted_packs, freed_bytes, expired_volumes;
+	struct warnings warnings;
 };
 
 int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out,

@@ -141,25 +141,38 @@ int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const st
 }
 
 /* One that is gone since the listing has become a pin, or was never needed. */
-static int get_listed_hold(void *arg, size_t index, struct err *err)
+static int hold_get(struct bucket *bucket, const char *key, struct node_record *into, struct err *err)
 {
-	struct gathering *gathering = arg;
-	const char *key = gathering->listing.objects.items[index].key;
 	AUTO_BUF struct buf bytes = { 0 };
 	struct reader in;
-	int rc = object_get(gathering->bucket, &hold_format, key, &bytes, &in, NULL, err);
+	int rc = object_get(bucket, &hold_format, key, &bytes, &in, NULL, err);
 
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
-	pins_decode(&in, gathering->into);
+	pins_decode(&in, into);
 	return in.bad ? object_damaged(&hold_format, key, err) : 0;
 }
 
-int holds_get(struct bucket *bucket, struct node_record *pins, struct err *err)
+static int get_listed_hold(void *arg, size_t index, struct err *err)
 {
-	struct gathering gathering = { .bucket = bucket, .into = pins };
+	struct gathering *gathering = arg;
+
+	return hold_get(gathering->bucket, gathering->listing.objects.items[index].key,
+			&gathering->into[index], err);
+}
+
+int holds_get(struct bucket *bucket, struct node_records *out, struct err *err)
+{
+	struct gathering gathering = { .bucket = bucket };
+	size_t first = out->list.len;
 	int rc = bucket_list(bucket, HOLDS_PREFIX, &gathering.listing, err);
 
+	for (size_t i = 0; i < gathering.listing.objects.len; i++) {
+		const char *digits = gathering.listing.objects.items[i].key + strlen(HOLDS_PREFIX);
+
+		vec_push(&out->list, (struct node_record){ .id = strtoull(digits, NULL, 16) });
+	}
+	gathering.into = out->list.len ? out->list.items + first : NULL;
 	if (rc == 0)
 		rc = fiber_each(gathering.listing.objects.len, GETS_AT_ONCE, get_listed_hold, &gathering,
 				err);
@@ -177,15 +190,14 @@ int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out,
 int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct node_record *out,
 		 struct err *err)
 {
-	struct gathering gathering = { .bucket = bucket, .into = out };
-	int rc = holds_list(bucket, node_id, &gathering.listing, err);
+	AUTO_REPLY struct store_reply holds = { 0 };
+	int rc = holds_list(bucket, node_id, &holds, err);
 	struct id held;
 
-	for (size_t i = 0; i < gathering.listing.objects.len && rc == 0; i++) {
-		if (hold_volume(gathering.listing.objects.items[i].key, &held) && id_equal(held, volume))
-			rc = get_listed_hold(&gathering, i, err);
+	for (size_t i = 0; i < holds.objects.len && rc == 0; i++) {
+		if (hold_volume(holds.objects.items[i].key, &held) && id_equal(held, volume))
+			rc = hold_get(bucket, holds.objects.items[i].key, out, err);
 	}
-	store_reply_free(&gathering.listing);
 	return rc;
 }
 

@@ -53,8 +53,8 @@ struct hold_key {
 
 int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct map_root roots[3],
 	     struct hold_key *key, struct err *err);
-/* Appends the roots of every hold to pins->pins. */
-int holds_get(struct bucket *bucket, struct node_record *pins, struct err *err);
+/* Appends every hold, as a record that has only its node's id and the roots as pins. */
+int holds_get(struct bucket *bucket, struct node_records *out, struct err *err);
 /* The keys of one node's holds. */
 int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
 /* Appends the node's holds on one volume to out->pins, three pins for each: the index, the map and a spare.

@@ -18,10 +18,12 @@
 
 #include "base/file.h"
 #include "base/table.h"
+#include "objstore/dir/reserve.h"
 
 enum {
 	LOCK_TRIES = 2000,
 	LOCK_PAUSE_US = 1000,
+	DRAWS_MAX = 32,	  /* twice the reserve, which other writers may refill meanwhile */
 	WRITEBACK_S = 60, /* by when the kernel has synced a rename unasked */
 };
 
@@ -35,12 +37,20 @@ static bool names_no_file(int error)
 	return error == ENOENT || error == ENOTDIR;
 }
 
+static int no_room(struct err *err)
+{
+	return err_set(err, -ENOSPC,
+		       "the store is full; run `blkctl gc`, or add space or quota to its filesystem");
+}
+
 /* The system's own ENOENT or ESTALE must not pass for the store's verdict on a key. */
 static int fail(struct err *err, const char *action)
 {
 	int error = errno;
 	bool passing = error == ENOENT || error == ESTALE || error == ERANGE || error == EMFILE;
 
+	if (error == ENOSPC || error == EDQUOT)
+		return no_room(err);
 	return err_set(err, passing || error <= 0 ? -EAGAIN : -error, "cannot %s: %s", action,
 		       strerror(error));
 }
@@ -180,7 +190,7 @@ static int write_draft(int fd, const struct store_request *request, struct err *
 	return 0;
 }
 
-int dir_put(int root, const struct store_request *request, struct store_reply *reply)
+static int put_once(int root, const struct store_request *request, struct store_reply *reply)
 {
 	AUTO_FREE char *name = NULL;
 	AUTO_CLOSE int fd = -1;
@@ -210,6 +220,26 @@ int dir_put(int root, const struct store_request *request, struct store_reply *r
 	}
 	format_etag(reply->etag, &draft);
 	return sync_parent(root, request->key, err);
+}
+
+/* Returns 0 if the change succeeded, and otherwise that the store is full. */
+static int change_reserve(int root, bool (*change)(int root, const struct store_request *request),
+			  const struct store_request *request, struct err *err)
+{
+	AUTO_CLOSE int lock = lock_key(root, DIR_RESERVE, err);
+
+	return lock < 0 ? lock : change(root, request) ? 0 : no_room(err);
+}
+
+int dir_put(int root, const struct store_request *request, struct store_reply *reply)
+{
+	int rc = reserve_is_short(root, request) ? change_reserve(root, reserve_refill, request, &reply->err)
+						 : 0;
+
+	for (int draws = 0; rc == 0 && (rc = put_once(root, request, reply)) == -ENOSPC && draws < DRAWS_MAX;
+	     draws++)
+		rc = change_reserve(root, reserve_draw, request, &reply->err);
+	return rc;
 }
 
 int dir_delete(int root, const struct store_request *request, struct store_reply *reply)

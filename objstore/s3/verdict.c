@@ -122,7 +122,7 @@ static int explain_trouble(const struct s3_settings *settings, long status, cons
 			       "the bucket \"%s\" does not exist; create it, or correct the store URL",
 			       settings->bucket);
 	if (status == 507 || CODE_IS(fault, "QuotaExceeded", "XMinioAdminBucketQuotaExceeded"))
-		return err_set(err, -ENOSPC, "the store is full; free space or raise its quota");
+		return err_set(err, -ENOSPC, "the store is full; run `blkctl gc`, or raise its quota");
 	if (is_passing(status, fault))
 		return err_set(err, -EAGAIN, "the store cannot serve this now");
 	if (fault_blames_clock(fault))

@@ -45,16 +45,16 @@ static size_t discard(char *data, size_t size, size_t count, void *arg)
 	return size * count;
 }
 
-static struct curl_slist *sign_empty_put(const struct server *server, const char *path)
+static struct curl_slist *sign_put(const struct server *server, const char *path, const char *query)
 {
 	char now[SIGV4_TIME_SIZE];
 	const struct sigv4_header headers[] = { { "host", rig_format("127.0.0.1:%u", server->port) },
 						{ "x-amz-content-sha256", SIGV4_UNSIGNED_PAYLOAD },
 						{ "x-amz-date", now } };
 	const struct sigv4_request request = {
-		"PUT", path, "", headers, ARRAY_LEN(headers), SIGV4_UNSIGNED_PAYLOAD, now, server->region
+		"PUT", path, query, headers, ARRAY_LEN(headers), SIGV4_UNSIGNED_PAYLOAD, now, server->region
 	};
-	struct curl_slist *lines = curl_slist_append(NULL, "content-length: 0");
+	struct curl_slist *lines = curl_slist_append(NULL, "content-type:");
 	AUTO_FREE char *authorization = NULL;
 
 	sigv4_time(now, time(NULL));
@@ -64,16 +64,19 @@ static struct curl_slist *sign_empty_put(const struct server *server, const char
 	return curl_slist_append(lines, rig_format("authorization: %s", authorization));
 }
 
-static bool make_bucket(const struct server *server, const char *bucket)
+/* Returns the status. */
+static long put(const struct server *server, const char *path, const char *query, const char *body)
 {
 	struct curl_slist *headers;
 	long status = 0;
 	CURL *easy;
 
 	process_check(server->process);
-	headers = sign_empty_put(server, rig_format("/%s", bucket));
+	headers = sign_put(server, path, query);
 	easy = curl_easy_init();
-	curl_easy_setopt(easy, CURLOPT_URL, rig_format("%s/%s", server_url(server), bucket));
+	curl_easy_setopt(easy, CURLOPT_URL,
+			 rig_format("%s%s%s%s", server_url(server), path, *query ? "?" : "", query));
+	curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body);
 	curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, "PUT");
 	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, discard);
@@ -85,6 +88,13 @@ static bool make_bucket(const struct server *server, const char *bucket)
 	curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
 	curl_easy_cleanup(easy);
 	curl_slist_free_all(headers);
+	return status;
+}
+
+static bool make_bucket(const struct server *server, const char *bucket)
+{
+	long status = put(server, rig_format("/%s", bucket), "", "");
+
 	return status == 200 || status == 409;
 }
 
@@ -104,16 +114,26 @@ static void minio_start(struct server *server, const char *certs_dir, bool share
 	});
 }
 
+static struct server shared_minio = { .region = "us-east-1" };
+
 struct s3_site minio_site(const char *prefix)
 {
-	static struct server server = { .region = "us-east-1" };
 	static unsigned buckets;
 	const char *bucket = rig_format("bucket-%u", ++buckets);
 
-	if (!server.process)
-		minio_start(&server, temp_dir(), true);
-	WAIT_UNTIL(make_bucket(&server, bucket));
-	return site_of(&server, bucket, prefix);
+	if (!shared_minio.process)
+		minio_start(&shared_minio, temp_dir(), true);
+	WAIT_UNTIL(make_bucket(&shared_minio, bucket));
+	return site_of(&shared_minio, bucket, prefix);
+}
+
+void minio_set_quota(struct s3_site site, unsigned bytes)
+{
+	const char *quota = rig_format("{\"quota\":%u,\"size\":%u,\"quotatype\":\"hard\"}", bytes, bytes);
+
+	assert_int_equal(put(&shared_minio, "/minio/admin/v3/set-bucket-quota",
+			     rig_format("bucket=%s", site.bucket), quota),
+			 200);
 }
 
 struct s3_site minio_tls_site(void)

@@ -22,6 +22,9 @@ struct s3_site {
 
 /* On one MinIO that the whole test program shares. The prefix may be "". */
 struct s3_site minio_site(const char *prefix);
+/* For a bucket of that MinIO, which counts usage only minutes later. 1 refuses all writes at once; 0 lifts
+ * it. */
+void minio_set_quota(struct s3_site site, unsigned bytes);
 /* On a MinIO of its own, with TLS, an AWS_CA_BUNDLE in env, and the region eu-west-3. */
 struct s3_site minio_tls_site(void);
 /* On a Garage of its own, which ignores conditional writes. */

@@ -1,0 +1,207 @@
+/*
+ * Heads are followed first, so a page that a head needs is never taken for one that only a pin reaches. The
+ * origin of a page in the marks is a volume's name while heads are followed, and a node's record after that.
+ */
+#include "blkd/lineage/roots.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "base/checksum.h"
+
+enum {
+	GETS_AT_ONCE = 32
+};
+
+static int add_remedy(int rc, const char *remedy, struct err *err)
+{
+	return rc == -EBADMSG ? err_set(err, rc, "%s; %s", err->text, remedy) : rc;
+}
+
+int roots_read_holds(struct roots *roots, struct err *err)
+{
+	return add_remedy(
+		holds_get(roots->marks.node->bucket, &roots->holds, err),
+		"put it back from the bucket's versions, or `blkctl retire` the node whose id is in "
+		"its name",
+		err);
+}
+
+int roots_read_records(struct roots *roots, struct node_records *into, struct err *err)
+{
+	return add_remedy(records_get(roots->marks.node->bucket, into, err),
+			  "put its last version back from the bucket's versions or a replica", err);
+}
+
+struct head_reading {
+	struct roots *roots;
+	struct store_reply names;
+	bool adds_roots;
+	uint64_t versions;
+};
+
+static void add_head(struct roots *roots, const char *volume, const struct head *head)
+{
+	uint64_t expires_unix_ns = head->about.settings.expires_unix_ns;
+	struct ref_name name = { "" };
+
+	roots->marks.origin = volume;
+	marks_add_head(&roots->marks, head);
+	STR_SET(name.volume, volume);
+	if (!head->owner_id && expires_unix_ns && expires_unix_ns <= loop_wall_ns(roots->marks.node->loop))
+		vec_push(&roots->collection->expired, name);
+}
+
+static int read_head(void *arg, size_t index, struct err *err)
+{
+	struct head_reading *reading = arg;
+	struct roots *roots = reading->roots;
+	const char *volume = reading->names.objects.items[index].key;
+	struct head head;
+	struct etag etag;
+	int rc = head_get(roots->marks.node->bucket, volume, &head, &etag, err);
+
+	if (rc < 0)
+		return add_remedy(rc,
+				  "put it back from the bucket's versions, or give the volume up by deleting "
+				  "that object",
+				  err);
+	if (head.epoch == 0)
+		return err_set(err, -EBADMSG, "the head of %s is listed but missing; run gc again", volume);
+	reading->versions += checksum_seeded(etag.text, strlen(etag.text), hash_str(volume));
+	if (reading->adds_roots)
+		add_head(roots, volume, &head);
+	roots->collection->progress->done++;
+	marks_note_progress(&roots->marks);
+	return 0;
+}
+
+int roots_read_heads(struct roots *roots, uint64_t *versions, struct err *err)
+{
+	struct head_reading reading = { roots, .adds_roots = roots->heads.objects.len == 0 };
+	int rc = heads_list(roots->marks.node->bucket, "", &reading.names, err);
+
+	*roots->collection->progress =
+		(struct progress){ .phase = "reading heads", .total = reading.names.objects.len };
+	if (rc == 0)
+		rc = fiber_each(reading.names.objects.len, GETS_AT_ONCE, read_head, &reading, err);
+	if (versions)
+		*versions = reading.versions;
+	store_reply_free(reading.adds_roots ? &roots->heads : &reading.names);
+	if (reading.adds_roots)
+		roots->heads = reading.names;
+	return rc;
+}
+
+static int compare_records(const void *a, const void *b)
+{
+	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
+}
+
+struct node_record *roots_node(const struct roots *roots, uint64_t id)
+{
+	const struct node_record key = { .id = id };
+
+	return roots->nodes.list.len ? bsearch(&key, roots->nodes.list.items, roots->nodes.list.len,
+					       sizeof(key), compare_records)
+				     : NULL;
+}
+
+/* A dry run, or a run beside one that cannot write, may also miss a map that the head no longer has. */
+static int head_page_failed(struct marks *marks, const void *origin, struct err *err)
+{
+	const char *volume = origin;
+
+	(void)marks;
+	err_prefix(err, "cannot read a map of the volume %s", volume);
+	if (err->code != -ENOENT && err->code != -EBADMSG)
+		return err->code;
+	return err_set(
+		err, -EBADMSG,
+		"%s; if the next gc stops there too, put that object back from the bucket's versions or a "
+		"replica, or give the volume up with `blkctl rm --recursive %s`",
+		err->text, volume);
+}
+
+/* A hold has only its node's id. */
+static const char *name_of(const struct roots *roots, const struct node_record *record)
+{
+	const struct node_record *known = *record->name ? record : roots_node(roots, record->id);
+
+	return known ? known->name : "without a record";
+}
+
+#define PIN_REMEDY                                                                                         \
+	"remove the local or fenced volumes there that `blkctl verify` finds damaged, or if that node is " \
+	"gone, run `blkctl retire %016" PRIx64 "`"
+
+void roots_warn_missing(struct roots *roots, const void *origin)
+{
+	const struct node_record *record = origin;
+
+	COVER("a pinned map was not whole in the store");
+	warnings_add(roots->collection->warnings,
+		     "part of a map that is kept for node %s is missing from the store, and gc passed over "
+		     "it; " PIN_REMEDY,
+		     name_of(roots, record), record->id);
+}
+
+static int pinned_page_failed(struct marks *marks, const void *origin, struct err *err)
+{
+	struct roots *roots = container_of(marks, struct roots, marks);
+	const struct node_record *record = origin;
+
+	if (err->code == -ENOENT) {
+		roots_warn_missing(roots, origin);
+		return 0;
+	}
+	err_prefix(err, "cannot read a map that is kept for node %s", name_of(roots, record));
+	return err->code == -EBADMSG ? err_set(err, -EBADMSG, "%s; " PIN_REMEDY, err->text, record->id)
+				     : err->code;
+}
+
+static void add_pins(struct marks *marks, const struct node_records *records, uint64_t first_run)
+{
+	for (size_t i = 0; i < records->list.len; i++) {
+		const struct node_record *record = &records->list.items[i];
+
+		marks->origin = record;
+		for (size_t j = 0; j < record->pins.len; j++) {
+			const struct pin *pin = &record->pins.items[j];
+
+			if ((!pin->released_in || pin->released_in >= first_run) &&
+			    !PLANTED("gc ignores pins"))
+				marks_add_root(marks, &pin->root, pin->is_index);
+		}
+	}
+}
+
+int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
+{
+	struct marks *marks = &roots->marks;
+	int rc;
+
+	*roots->collection->progress = (struct progress){ .phase = "marking" };
+	marks->page_failed = head_page_failed;
+	rc = marks_follow(marks, err);
+	if (rc < 0)
+		return rc;
+	marks->page_failed = pinned_page_failed;
+	marks->may_be_missing = true;
+	add_pins(marks, &roots->nodes, first_run);
+	add_pins(marks, &roots->nodes_again, first_run);
+	add_pins(marks, &roots->holds, first_run);
+	rc = marks_follow(marks, err);
+	marks_end(marks);
+	return rc;
+}
+
+void roots_free(struct roots *roots)
+{
+	marks_free(&roots->marks);
+	store_reply_free(&roots->heads);
+	records_free(&roots->nodes);
+	records_free(&roots->nodes_again);
+	records_free(&roots->holds);
+}

@@ -1,0 +1,209 @@
+/* A node's pins and its watermark count until none of its heads can take another commit from it. */
+#include "blkd/ops/retire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/diag.h"
+#include "blkd/ops/common.h"
+#include "blkd/volume/membership.h"
+
+enum {
+	CALLS_AT_ONCE = 32
+};
+
+struct retirement {
+	struct node *node;
+	struct retire_report *report;
+	VEC(uint64_t) ids; /* several only if all were retired before, or half retired */
+	struct store_reply listing;
+};
+
+static bool is_called(const struct node_record *record, const char *who)
+{
+	char digits[17];
+
+	snprintf(digits, sizeof(digits), "%016" PRIx64, record->id);
+	return strcmp(record->name, who) == 0 || strcasecmp(digits, who) == 0;
+}
+
+/* A host that is rebuilt under its old name is a new node, so a name may have several records. */
+static int find_nodes(struct retirement *retirement, const struct node_records *records, const char *who,
+		      struct err *err)
+{
+	AUTO_BUF struct buf active = { 0 };
+	uint64_t active_id = 0;
+	size_t active_count = 0;
+	bool is_self = false, is_half_done = false;
+
+	for (size_t i = 0; i < records->list.len; i++) {
+		const struct node_record *record = &records->list.items[i];
+
+		if (!is_called(record, who))
+			continue;
+		if (record->id == retirement->node->id) {
+			is_self = true;
+		} else if (record->state == RECORD_ACTIVE) {
+			active_id = record->id;
+			buf_printf(&active, "%s`blkctl retire %016" PRIx64 "`", active_count++ ? " or " : "",
+				   record->id);
+		} else {
+			vec_push(&retirement->ids, record->id);
+			is_half_done |= record->state == RECORD_RETIRING;
+		}
+	}
+	retirement->report->was_retired = retirement->ids.len && !is_half_done;
+	if (retirement->ids.len && active_count)
+		warnings_add(&retirement->report->warnings,
+			     "another node called %s is active, and was left alone; if it is gone too, "
+			     "retire it by "
+			     "its id: %s",
+			     who, (char *)active.data);
+	if (!retirement->ids.len && active_count == 1)
+		vec_push(&retirement->ids, active_id);
+	if (retirement->ids.len)
+		return 0;
+	if (active_count)
+		return err_set(err, -EINVAL, "several nodes are called %s; name the dead one by its id: %s",
+			       who, (char *)active.data);
+	if (is_self)
+		return err_set(err, -EINVAL, "%s is this node; drain and stop it, and retire it from another",
+			       who);
+	return err_set(err, -ENOENT, "the store knows no node %s", who);
+}
+
+/* A running collector may have read a head before one of these roots moved into it. */
+static int release_pins(struct node *node, struct node_record *record, struct err *err)
+{
+	struct collector collector;
+	int rc = collector_get(node->bucket, &collector, err);
+
+	if (!collector.running)
+		record->pins.len = 0;
+	for (size_t i = 0; i < record->pins.len; i++) {
+		if (!record->pins.items[i].released_in)
+			record->pins.items[i].released_in = collector.run;
+	}
+	return rc;
+}
+
+static int advance_record(struct node *node, uint64_t id, enum record_state state, struct err *err)
+{
+	struct node_record record = { 0 };
+	int rc = -ESTALE;
+
+	while (rc == -ESTALE && (rc = record_get(node->bucket, id, &record, err)) == 0 &&
+	       record.state < state) {
+		record.state = state;
+		rc = state == RECORD_RETIRED ? release_pins(node, &record, err) : 0;
+		if (rc == 0)
+			rc = record_swap(node->bucket, &record, err);
+	}
+	free(record.pins.items);
+	return rc;
+}
+
+static bool is_retiring(const struct retirement *retirement, uint64_t id)
+{
+	for (size_t i = 0; i < retirement->ids.len; i++) {
+		if (retirement->ids.items[i] == id)
+			return true;
+	}
+	return false;
+}
+
+static int fence_head(void *arg, size_t index, struct err *err)
+{
+	struct retirement *retirement = arg;
+	struct head before = { .owner_id = retirement->ids.items[0] };
+	struct ref_name name = { "" };
+	int rc = 0;
+
+	STR_SET(name.volume, retirement->listing.objects.items[index].key);
+	/* The first try also tells who the owner is. */
+	while (rc == 0 && is_retiring(retirement, before.owner_id))
+		rc = head_take_from(retirement->node->bucket, name.volume, before.owner_id, &before, err);
+	if (rc <= 0)
+		return rc;
+	retirement->report->released_volumes++;
+	if (before.state == HEAD_PENDING) {
+		diag_info("retire deleted %s, which had no checkpoint in the store", name.volume);
+		vec_push(&retirement->report->deleted, name);
+	}
+	return 0;
+}
+
+static int fence_heads(struct retirement *retirement, struct err *err)
+{
+	int rc = heads_list(retirement->node->bucket, "", &retirement->listing, err);
+
+	if (rc == 0)
+		rc = fiber_each(retirement->listing.objects.len, CALLS_AT_ONCE, fence_head, retirement, err);
+	store_reply_free(&retirement->listing);
+	return rc;
+}
+
+static int delete_hold(void *arg, size_t index, struct err *err)
+{
+	struct retirement *retirement = arg;
+
+	return object_delete(retirement->node->bucket, retirement->listing.objects.items[index].key, err);
+}
+
+static int finish(struct retirement *retirement, uint64_t id, struct err *err)
+{
+	int rc = advance_record(retirement->node, id, RECORD_RETIRED, err);
+
+	if (rc == 0)
+		rc = holds_list(retirement->node->bucket, id, &retirement->listing, err);
+	if (rc == 0)
+		rc = fiber_each(retirement->listing.objects.len, CALLS_AT_ONCE, delete_hold, retirement, err);
+	store_reply_free(&retirement->listing);
+	return rc;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(((const struct ref_name *)a)->volume, ((const struct ref_name *)b)->volume);
+}
+
+int ops_retire_node(struct node *node, const char *who, struct retire_report *out, struct err *err)
+{
+	struct retirement retirement = { node, out };
+	struct node_records records = { 0 };
+	int rc;
+
+	*out = (struct retire_report){ 0 };
+	rc = membership_wait(node, err);
+	if (rc == 0)
+		rc = records_get(node->bucket, &records, err);
+	if (rc == 0)
+		rc = find_nodes(&retirement, &records, who, err);
+	records_free(&records);
+	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
+		rc = advance_record(node, retirement.ids.items[i], RECORD_RETIRING, err);
+	if (rc == 0)
+		rc = fence_heads(&retirement, err);
+	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
+		rc = finish(&retirement, retirement.ids.items[i], err);
+	vec_sort(&out->deleted, compare_names);
+	free(retirement.ids.items);
+	return rc;
+}
+
+void retire_report_free(struct retire_report *report)
+{
+	free(report->deleted.items);
+}
+
+int ops_retire(struct node *node, const char *who, uint64_t *released_volumes, struct err *err)
+{
+	struct retire_report report;
+	int rc = ops_retire_node(node, who, &report, err);
+
+	*released_volumes = report.released_volumes;
+	retire_report_free(&report);
+	return rc;
+}

@@ -1,0 +1,161 @@
+/* gc beside pins, holds and heads whose maps are not whole in the store. */
+#include <string.h>
+
+#include "tests/promises/cluster.h"
+
+#define GC "gc", "--grace", "0"
+
+/* Leaves a pack that nothing needs, so that a run has something to free. */
+static void make_garbage(struct node *node)
+{
+	sandbox_close(sandbox_create(node, "garbage", MIB, MIB));
+	CTL_OK(node, "detach", "garbage");
+	CTL_OK(node, "rm", "garbage");
+}
+
+/* A dead node pins the map of "image", whose name is gone. Returns that node, and the map's packs. */
+static struct node *leave_a_pin(struct cluster *cluster, struct stored *packs)
+{
+	struct node *pinner = cluster_node(cluster, NULL);
+
+	cluster_seed(cluster, "image", MIB);
+	*packs = cluster_stored(cluster, "packs/");
+	CTL_OK(pinner, "fork", "image", "scratch", "--ephemeral");
+	CTL_OK(pinner, "rm", "image");
+	node_kill(pinner);
+	return pinner;
+}
+
+static void remove_all(struct stored objects)
+{
+	for (size_t i = 0; i < objects.count; i++)
+		temp_remove(objects.paths[i]);
+}
+
+static void expect_freed_with_a_warning(struct node *collector, const struct node *culprit)
+{
+	json_t *report;
+
+	make_garbage(collector);
+	report = CTL_JSON(collector, GC);
+	assert_true(json_integer_at(report, "freed_bytes") >= (int64_t)MIB);
+	assert_int_equal(json_array_size(json_at(report, "warnings")), 1);
+	assert_contains(json_text_at(report, "warnings.0"), rig_format("node %s", culprit->spec.name));
+	assert_contains(node_log(collector), json_text_at(report, "warnings.0"));
+}
+
+static void a_pin_on_a_missing_map_is_passed_over_with_a_warning(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct stored packs;
+	struct node *pinner = leave_a_pin(cluster, &packs), *informed = cluster_node(cluster, NULL);
+
+	assert_int_equal(json_array_size(json_at(CTL_JSON(informed, GC), "warnings")), 0);
+	remove_all(packs);
+	expect_freed_with_a_warning(cluster_node(cluster, NULL), pinner);
+	/* This node has the map's pages in its cache, and misses only the blocks. */
+	expect_freed_with_a_warning(informed, pinner);
+}
+
+static void a_hold_on_a_missing_map_is_passed_over_with_a_warning(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *dead = cluster_node(cluster, NULL), *taker = cluster_node(cluster, NULL);
+
+	sandbox_close(sandbox_create(dead, "disk", MIB, MIB));
+	CTL_OK(dead, "checkpoint", "disk");
+	node_kill(dead);
+	CTL_OK(taker, "attach", "disk", "--force");
+	CTL_OK(taker, "rm", "disk", "--force");
+	assert_int_equal(cluster_stored(cluster, "holds/").count, 1);
+	remove_all(cluster_stored(cluster, "packs/"));
+	expect_freed_with_a_warning(cluster_node(cluster, NULL), dead);
+}
+
+static void a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct stored packs;
+	struct node *pinner = leave_a_pin(cluster, &packs), *collector = cluster_node(cluster, NULL);
+
+	for (size_t i = 0; i < packs.count; i++) {
+		size_t len;
+		char *bytes = temp_read(packs.paths[i], &len);
+
+		temp_write(packs.paths[i], memset(bytes, 'x', len), len);
+	}
+	CTL_REFUSED(collector, rig_format("node %s", pinner->spec.name), GC);
+	CTL_REFUSED(collector, "blkctl retire", GC);
+	CTL_OK(collector, "retire", pinner->spec.name);
+	CTL_OK(collector, GC);
+	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
+}
+
+static void a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *pinner = cluster_node(cluster, NULL), *collector = cluster_node(cluster, NULL);
+
+	cluster_seed(cluster, "image", MIB);
+	CTL_OK(pinner, "fork", "image", "scratch", "--ephemeral");
+	remove_all(cluster_stored(cluster, "packs/"));
+	make_garbage(collector);
+	CTL_REFUSED(collector, "the volume image", GC);
+	CTL_REFUSED(collector, "blkctl rm --recursive image", GC);
+	assert_true(cluster_stored(cluster, "packs/").bytes >= MIB);
+	CTL_OK(collector, "rm", "--recursive", "image");
+	CTL_OK(collector, GC);
+	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
+}
+
+/* Putting an old record back revives a pin on blocks that a compaction has left out meanwhile. */
+static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *pinner = cluster_node(cluster, NULL), *node;
+	const char *record = cluster_stored(cluster, "nodes/").paths[0], *unpinned, *pinned;
+	size_t unpinned_len, pinned_len;
+	struct sandbox *disk, *fork;
+
+	unpinned = temp_read(record, &unpinned_len);
+	node = cluster_node(cluster, NULL);
+	disk = sandbox_create(node, "disk", 2 * MIB, 2 * MIB);
+	CTL_OK(node, "fork", "disk", "fork", "--wait");
+
+	/* Of the first pack, the pinned fork keeps only block 0. */
+	fork = sandbox_open(node, "fork", replica_copy(disk->replica));
+	sandbox_write(fork, REPLICA_BLOCK, 2 * MIB - REPLICA_BLOCK);
+	CTL_OK(node, "checkpoint", "fork");
+	CTL_OK(pinner, "fork", "fork", "scratch", "--ephemeral");
+	node_kill(pinner);
+	pinned = temp_read(record, &pinned_len);
+	temp_write(record, unpinned, unpinned_len);
+	CTL_OK(node, "rm", "--force", "fork");
+
+	/* The disk loses block 0 before the first compaction, and the rest of that frame before the second.
+	 */
+	sandbox_write(disk, 0, REPLICA_BLOCK);
+	sandbox_write(disk, MIB, MIB);
+	CTL_OK(node, "checkpoint", "disk");
+	assert_true(json_integer_at(CTL_JSON(node, GC), "compacted_packs") > 0);
+	temp_write(record, pinned, pinned_len);
+	sandbox_write(disk, 0, 512 * KIB);
+	CTL_OK(node, "checkpoint", "disk");
+	assert_true(json_integer_at(CTL_JSON(node, GC), "compacted_packs") > 0);
+	assert_null(strstr(node_log(node), "is damaged"));
+	CTL_OK(node, GC);
+	cluster_check_cold(cluster, "disk", disk->replica);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(a_pin_on_a_missing_map_is_passed_over_with_a_warning),
+		rig_test(a_hold_on_a_missing_map_is_passed_over_with_a_warning),
+		rig_test(a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired),
+		rig_test(a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too),
+		rig_test(a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
