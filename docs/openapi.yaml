@@ -721,7 +721,16 @@ paths:
       summary: Detaches, publishes and releases every volume on this node.
       parameters: *long
       responses:
-        "200": {description: Nothing is left., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        "200":
+          description: Nothing is left.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - {$ref: "#/components/schemas/Status"}
+                  - type: object
+                    properties:
+                      disconnected: {type: array, items: {type: string}, description: The disks whose running guests were cut off.}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/nodes/{node}/retire:

@@ -1,4 +1,4 @@
-/* Routes that start and stop serving a disk. */
+/* Routes that start and stop serving disks: attach, detach and drain. */
 #include <string.h>
 
 #include "base/control.h"
@@ -84,4 +84,29 @@ int handle_detach(struct api_request *request)
 	int rc = api_run(request, run_detach, NULL);
 
 	return rc < 0 ? rc : api_reply_done(request);
+}
+
+static int run_drain(struct api_call *call, void *arg)
+{
+	return ops_drain(call->node, arg, &call->progress, call->err);
+}
+
+/* The reply is the node's status, with one more field. */
+int handle_drain(struct api_request *request)
+{
+	struct drain_report report = { 0 };
+	int rc = api_run(request, run_drain, &report);
+
+	if (rc == 0)
+		rc = handle_status(request);
+	if (rc == 0) {
+		json_t *refs = json_array();
+
+		for (size_t i = 0; i < report.disconnected.len; i++)
+			json_array_append_new(refs,
+					      render_text(ref_text(&report.disconnected.items[i]).text));
+		put(request->reply, "disconnected", refs);
+	}
+	free(report.disconnected.items);
+	return rc;
 }

@@ -1,4 +1,4 @@
-/* Routes that look after the store and the fleet: gc, drain and retire. */
+/* Routes that look after the store and the fleet: gc and retire. */
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/ops/retire.h"
@@ -47,19 +47,6 @@ int handle_gc(struct api_request *request)
 	put(reply, "dry_run", json_boolean(gc.dry_run));
 	put(reply, "warnings", render_warnings(&gc.report.warnings));
 	return api_reply(request, 200, reply);
-}
-
-static int run_drain(struct api_call *call, void *arg)
-{
-	(void)arg;
-	return ops_drain(call->node, &call->progress, call->err);
-}
-
-int handle_drain(struct api_request *request)
-{
-	int rc = api_run(request, run_drain, NULL);
-
-	return rc < 0 ? rc : handle_status(request);
 }
 
 struct retirement {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/diag.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/heat.h"
 #include "blkd/volume/pins.h"
@@ -189,10 +190,14 @@ static int detach_unattached(struct node *node, const struct ref_name *ref, stru
 	if (volume && volume->detaching)
 		return volume_wait_durable(volume, err);
 	rc = ops_info(node, ref, &item, err);
-	if (rc == 0 && !item.local && item.state == ITEM_ATTACHED && item.owner_id != node->id)
-		return err_set(err, -EBUSY, "%s is attached on node %s, not here; detach it there",
-			       ref->volume, item.owner);
-	return rc;
+	if (rc < 0 || item.local || item.state != ITEM_ATTACHED || item.owner_id == node->id)
+		return rc;
+	return err_set(
+		err, -EBUSY, "%s is attached on %s, not here; %s", ref->volume,
+		owner_text(node, item.owner, item.owner_id).text,
+		strcmp(item.owner, node->config.name) != 0
+			? "detach it there"
+			: "if that was this host before it was rebuilt or restored, use `attach --force`");
 }
 
 int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
@@ -224,16 +229,28 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 struct drain {
 	struct node *node;
 	VEC(struct ref_name) names;
+	struct drain_report *report;
 	struct progress *progress;
 	struct err failure;
 };
+
+static int drain_attachment(struct drain *drain, const struct ref_name *ref, struct err *err)
+{
+	const struct attachment *attachment = attachment_find(drain->node, ref);
+
+	if (attachment_status(attachment).connections) {
+		diag_warn("drain cuts off the running guest of %s", ref_text(ref).text);
+		vec_push(&drain->report->disconnected, *ref);
+	}
+	return attachment ? ops_detach(drain->node, ref, err) : 0;
+}
 
 /* One volume's failure does not keep the others here. */
 static int drain_one(void *arg, size_t index, struct err *err)
 {
 	struct drain *drain = arg;
 	const struct ref_name *ref = &drain->names.items[index];
-	int rc = attachment_find(drain->node, ref) ? ops_detach(drain->node, ref, err) : 0;
+	int rc = drain_attachment(drain, ref, err);
 	struct volume *volume = *ref->snapshot ? NULL : volume_find(drain->node, ref->volume);
 
 	if (volume)
@@ -249,9 +266,9 @@ static int drain_one(void *arg, size_t index, struct err *err)
 	return 0;
 }
 
-int ops_drain(struct node *node, struct progress *progress, struct err *err)
+int ops_drain(struct node *node, struct drain_report *out, struct progress *progress, struct err *err)
 {
-	struct drain drain = { .node = node, .progress = progress };
+	struct drain drain = { .node = node, .report = out, .progress = progress };
 
 	list_each(attachment, &node->attachments, struct attachment, link)
 		vec_push(&drain.names, attachment->name);

@@ -71,8 +71,13 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 	       struct attach_result *out, struct err *err);
 /* Succeeds on something that exists and is not attached here. */
 int ops_detach(struct node *node, const struct ref_name *ref, struct err *err);
-/* Detaches, publishes and releases everything on this node. */
-int ops_drain(struct node *node, struct progress *progress, struct err *err);
+
+struct drain_report {
+	VEC(struct ref_name) disconnected; /* the disks that had a front end; the caller frees the items */
+};
+
+/* Detaches, publishes and releases everything on this node. out starts zeroed. */
+int ops_drain(struct node *node, struct drain_report *out, struct progress *progress, struct err *err);
 
 /* All are cut at one instant. A name that exists is -EEXIST, and then none is made. */
 int ops_snapshot(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait,

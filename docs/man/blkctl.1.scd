@@ -197,7 +197,8 @@ Every command takes these, before or after its arguments.
 	_{ip}_ or _{name}_ filled in; without one, its annotation _blkd/url_.
 
 *drain*
-	Detach, publish and release every volume on this node.
+	Detach, publish and release every volume on this node. Guests that still run
+	lose their disks, and those disks are named.
 
 *retire* _NODE_
 	Give up a dead node's volumes and pins. _NODE_ is its name or its id.

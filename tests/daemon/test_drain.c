@@ -1,0 +1,47 @@
+/* What drain and detach tell the operator about guests and owners. */
+#include "tests/promises/cluster.h"
+
+static void drain_names_the_guests_that_it_cuts_off(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *sandbox = sandbox_create(node, "busy", MIB, MIB);
+	json_t *reply;
+
+	CTL_OK(node, "create", "idle", "--size", "1M");
+	node_attach(node, "idle", NULL);
+	reply = CTL_JSON(node, "drain");
+	assert_int_equal(json_array_size(json_at(reply, "disconnected")), 1);
+	assert_string_equal(json_text_at(reply, "disconnected.0"), "busy");
+	assert_int_equal(json_integer_at(reply, "local_volumes"), 0);
+	WAIT_UNTIL(strstr(node_log(node), "cuts off the running guest of busy"));
+	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "drain"), "disconnected")), 0);
+
+	sandbox_verify(sandbox_open(node, "busy", sandbox_close(sandbox)));
+}
+
+static void a_rebuilt_node_does_not_send_the_operator_to_itself(void)
+{
+	struct node *node = NODE(.name = "c", .store = store_dir_url());
+	const char *old_id = json_text_at(CTL_JSON(node, "status"), "node_id");
+	struct output output;
+
+	CTL_OK(node, "create", "disk", "--size", "1M");
+	node_attach(node, "disk", NULL);
+	CTL_OK(node, "checkpoint", "disk");
+	node_wipe(node);
+	output = CTL(node_start(node), "detach", "disk");
+	assert_int_equal(output.status, 1);
+	assert_null(strstr(output.err, "detach it there"));
+	assert_contains(output.err, old_id);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(drain_names_the_guests_that_it_cuts_off),
+		rig_test(a_rebuilt_node_does_not_send_the_operator_to_itself),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
