@@ -1,5 +1,6 @@
 #include "blkd/daemon/daemon.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -11,6 +12,7 @@
 #include "base/poll.h"
 #include "base/units.h"
 #include "base/version.h"
+#include "base/watchdog.h"
 #include "blkd/api/api.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
@@ -18,6 +20,7 @@
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
 #include "blkd/daemon/supervisor.h"
+#include "blkd/ops/stop.h"
 #include "objstore/s3/settings.h"
 #include "vhost/keeper.h"
 
@@ -27,6 +30,13 @@
 
 #define OPEN_PATIENCE_NS (20 * NS_PER_S)
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
+
+enum phase {
+	PHASE_STARTING,
+	PHASE_SERVING,
+	PHASE_LAST_CHECKPOINT, /* it still serves guests and commands */
+	PHASE_STOPPING,	       /* guests wait for the next daemon, so this must be short */
+};
 
 /* Static, so that all of it stays reachable until the end. */
 static struct {
@@ -38,7 +48,9 @@ static struct {
 	struct node_config node;
 	struct api api;
 	struct api_listener local, tcp;
-	bool owns_socket, serving;
+	bool owns_socket;
+	enum phase phase;
+	uint32_t first_signal;
 	struct watch signals;
 	struct timer stop_deadline;
 } self;
@@ -46,13 +58,10 @@ static struct {
 /* Other threads are still running, so no destructor may. */
 static _Noreturn void leave(int status)
 {
+	diag_flush();
 	supervisor_flush();
 	if (self.owns_socket)
 		unlink(self.config->socket);
-#ifdef __SANITIZE_ADDRESS__
-	if (status == 0 && self.serving)
-		__lsan_do_leak_check();
-#endif
 #ifdef BLKD_TESTING
 	/* Every test that stops a daemon thereby checks the seccomp list too. */
 	if (confine_has_refused())
@@ -71,16 +80,82 @@ static void stop_fiber(void *arg)
 {
 	(void)arg;
 	node_stop(self.api.node);
+	disk_stop(self.node.disk);
+	node_log_unsent(self.api.node);
 	diag_info("stopped");
+#ifdef __SANITIZE_ADDRESS__
+	__lsan_do_leak_check();
+#endif
 	leave(0);
 }
 
 static void on_stop_deadline(struct timer *timer)
 {
 	(void)timer;
+	node_log_unsent(self.api.node);
 	diag_warn(
 		"stopping without waiting longer for the cache device; the next start recovers from the log");
 	leave(0);
+}
+
+static void stop_serving(void)
+{
+	self.phase = PHASE_STOPPING;
+	self.api.stopping = true;
+	self.stop_deadline.fire = on_stop_deadline;
+	timer_start(self.loop, &self.stop_deadline, STOP_PATIENCE_NS);
+	fiber_start(self.loop, stop_fiber, NULL);
+}
+
+static void last_checkpoint_fiber(void *arg)
+{
+	struct err err;
+
+	(void)arg;
+	if (self.phase == PHASE_LAST_CHECKPOINT && self.config->stop_timeout_ns &&
+	    node_checkpoint_last(self.api.node, self.config->stop_timeout_ns, &err) < 0)
+		diag_warn("the last checkpoint is incomplete: %s", err.text);
+	/* A second signal may have come meanwhile. */
+	if (self.phase == PHASE_LAST_CHECKPOINT)
+		stop_serving();
+}
+
+static void begin_last_checkpoint(void)
+{
+	/* So that systemd waits even for a --stop-timeout that is longer than the unit's TimeoutStopSec. */
+	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * STOP_PATIENCE_NS / NS_PER_US;
+	AUTO_FREE char *notice = str_format("STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, needed_us);
+
+	self.phase = PHASE_LAST_CHECKPOINT;
+	supervisor_tell(notice);
+	fiber_start(self.loop, last_checkpoint_fiber, NULL);
+}
+
+static void heed_signal(uint32_t number)
+{
+	const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
+
+	switch (self.phase) {
+	case PHASE_STARTING:
+		/* Recovery is safe to interrupt at any point. */
+		diag_info("stopping on %s", name);
+		leave(0);
+	case PHASE_SERVING:
+		diag_info("stopping on %s%s", name,
+			  self.config->stop_timeout_ns ? ", after a last checkpoint; SIGINT skips it" : "");
+		self.first_signal = number;
+		begin_last_checkpoint();
+		break;
+	case PHASE_LAST_CHECKPOINT:
+		/* Wrappers and supervisors may repeat a SIGTERM, and that must not cost any data. */
+		if (number == SIGTERM && self.first_signal == SIGTERM)
+			break;
+		diag_info("stopping at once on a second signal");
+		stop_serving();
+		break;
+	case PHASE_STOPPING:
+		break;
+	}
 }
 
 static void on_signal(struct watch *watch, uint32_t events)
@@ -88,17 +163,8 @@ static void on_signal(struct watch *watch, uint32_t events)
 	struct signalfd_siginfo info;
 
 	(void)events;
-	if (read(watch->fd, &info, sizeof(info)) != sizeof(info) || self.api.stopping)
-		return;
-	diag_info("stopping on %s", info.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
-	/* Recovery is safe to interrupt at any point. */
-	if (!self.serving)
-		leave(0);
-	self.api.stopping = true;
-	supervisor_tell("STOPPING=1");
-	self.stop_deadline.fire = on_stop_deadline;
-	timer_start(self.loop, &self.stop_deadline, STOP_PATIENCE_NS);
-	fiber_start(self.loop, stop_fiber, NULL);
+	while (read(watch->fd, &info, sizeof(info)) == sizeof(info))
+		heed_signal(info.ssi_signo);
 }
 
 /* Before any thread starts, so that all inherit the mask. */
@@ -208,6 +274,7 @@ static int open_seams(struct err *err)
 		rc = meta_open(self.loop, self.meta_path, &self.node.meta, err);
 	if (rc == 0 && peers.count)
 		rc = peer_http_open(self.loop, &peers, &self.node.peer_link, err);
+	self.node.files = data_dir_file_times(self.data_dir, self.cache_path);
 	self.node.store_url = store.url;
 	self.node.store_is_embedded = strcmp(store.url, self.default_store_url) == 0;
 	self.node.cache_bytes = disk.size_bytes;
@@ -272,7 +339,9 @@ static void start_fiber(void *arg)
 	    open_node(&err) < 0 || api_serve(&self.local, &err) < 0 ||
 	    (config->listen && api_serve(&self.tcp, &err) < 0))
 		fail(&err);
-	self.serving = true;
+	self.phase = PHASE_SERVING;
+	watchdog_start();
+	diag_never_wait();
 	supervisor_tell("READY=1");
 	diag_info("blkd %s serves as node %s on %s%s%s, over %s with a cache of %s", BLKD_VERSION,
 		  config->node, config->socket, config->listen ? " and " : "",

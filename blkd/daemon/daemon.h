@@ -1,4 +1,7 @@
-/* The daemon's life, on the main thread, which is also the node's loop: start, serve, stop on a signal. */
+/*
+ * The daemon's life, on the main thread, which is also the node's loop: start, serve, and on a signal
+ * checkpoint and stop.
+ */
 #pragma once
 
 #include "blkd/daemon/config.h"

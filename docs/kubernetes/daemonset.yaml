@@ -17,6 +17,8 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
+      # At least --stop-timeout (20s), for the last checkpoint, and 10 s more.
+      terminationGracePeriodSeconds: 45
       containers:
         - name: blkd
           image: blkd # set it to an image that has blkd and blkctl

@@ -15,9 +15,12 @@ the store in checkpoints; any node with access to the store can then serve the
 volume. It runs in the foreground, logs to stderr, and needs no option and no
 root. *blkctl*(1) controls it.
 
-SIGTERM or SIGINT stops it within a few seconds, without waiting for the store.
-The next start resumes attachments and uploads. To hand volumes over to other
-nodes, run *blkctl drain* first.
+On SIGTERM or SIGINT it checkpoints its volumes, while it goes on serving, for
+at most *--stop-timeout*. It gives up sooner if the store is failing or refuses
+the node, or on a second signal, unless both are SIGTERM. Then it stops within a
+few seconds, and logs what the store still lacks. The next start resumes
+attachments and uploads. To hand volumes over to other nodes, run *blkctl drain*
+first.
 
 # OPTIONS
 
@@ -65,6 +68,10 @@ or _0_.
 *--checkpoint-interval* _TIME_
 	How often a changed volume is committed; _10s_. With _0_, only on demand
 	and when the log fills.
+
+*--stop-timeout* _TIME_
+	How long a stop may spend on its last checkpoint; _20s_. With _0_ it makes
+	none.
 
 *--gc-interval* _TIME_
 	How often this node collects garbage in the store. The default, _0_,

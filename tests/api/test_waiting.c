@@ -29,7 +29,7 @@ static struct node *node_in_an_outage(void)
 
 static void end(struct node *node)
 {
-	node_stop(node);
+	node_stop_at_once(node);
 	proxy_stop(proxy);
 }
 

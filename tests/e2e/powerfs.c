@@ -19,6 +19,13 @@ enum {
 };
 #define CACHED_S 3600.0
 
+struct held_read {
+	fuse_req_t req;
+	fuse_ino_t inode;
+	size_t len;
+	off_t off;
+};
+
 static struct {
 	pthread_mutex_t lock;
 	const char *path;
@@ -26,7 +33,8 @@ static struct {
 	pthread_t threads[THREADS];
 	int stop_fd;
 	struct prng prng;
-	bool off, full;
+	bool off, full, holds_reads;
+	VEC(struct held_read) held_reads;
 	VEC(struct volatile_file *) files; /* the root comes first */
 } fs = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
@@ -165,7 +173,9 @@ static void on_read(fuse_req_t req, fuse_ino_t inode, size_t len, off_t off, str
 	const struct buf *bytes = &file_of(inode)->now;
 
 	(void)open;
-	if ((size_t)off >= bytes->len)
+	if (fs.holds_reads)
+		vec_push(&fs.held_reads, (struct held_read){ req, inode, len, off });
+	else if ((size_t)off >= bytes->len)
 		fuse_reply_buf(req, NULL, 0);
 	else
 		fuse_reply_buf(req, (char *)bytes->data + off, MIN(len, bytes->len - off));
@@ -296,6 +306,7 @@ static void stop_serving(void)
 {
 	if (!fs.session)
 		return;
+	powerfs_hold_reads(false);
 	eventfd_write(fs.stop_fd, 1);
 	for (size_t i = 0; i < THREADS; i++)
 		pthread_join(fs.threads[i], NULL);
@@ -345,4 +356,26 @@ void powerfs_set_full(bool full)
 	pthread_mutex_lock(&fs.lock);
 	fs.full = full;
 	pthread_mutex_unlock(&fs.lock);
+}
+
+void powerfs_hold_reads(bool holds)
+{
+	pthread_mutex_lock(&fs.lock);
+	fs.holds_reads = holds;
+	while (!holds && fs.held_reads.len) {
+		struct held_read read = fs.held_reads.items[--fs.held_reads.len];
+
+		on_read(read.req, read.inode, read.len, read.off, NULL);
+	}
+	pthread_mutex_unlock(&fs.lock);
+}
+
+size_t powerfs_held_reads(void)
+{
+	size_t count;
+
+	pthread_mutex_lock(&fs.lock);
+	count = fs.held_reads.len;
+	pthread_mutex_unlock(&fs.lock);
+	return count;
 }

@@ -21,3 +21,7 @@ size_t powerfs_cut(struct process *victim, enum survival survival);
 
 /* While it is full, no file can grow or be made. */
 void powerfs_set_full(bool full);
+
+/* While reads are held, none is answered. A process with such a read cannot end, even if it is killed. */
+void powerfs_hold_reads(bool holds);
+size_t powerfs_held_reads(void);

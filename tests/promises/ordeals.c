@@ -35,7 +35,7 @@ void ordeal_of_restarts(enum vhost_reconnect way, unsigned restarts)
 		begin_cold_and_hot(sandbox, &cold_at, &hot_at);
 		sandbox_flush(sandbox);
 		WAIT_UNTIL(proxy_hits(slow) > 0);
-		(round % 2 ? node_stop : node_kill)(node);
+		(round % 2 ? node_stop_at_once : node_kill)(node);
 		begin_cold_and_hot(sandbox, &cold_at, &hot_at);
 		node_start(node);
 		sandbox_flush(sandbox);

@@ -67,7 +67,7 @@ static void a_damaged_unsent_block_is_an_error_everywhere_until_it_is_rewritten(
 	CTL_OK(node, "checkpoint", "disk");
 	sandbox_write(sandbox, VICTIM - 64 * KIB, 128 * KIB);
 	sandbox_flush(sandbox);
-	node_stop(node);
+	node_stop_at_once(node);
 	spoil(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
 	assert_int_equal(read_in_pieces(sandbox), 0);
@@ -90,7 +90,7 @@ static void damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a
 
 	CTL_OK(node, "checkpoint", "disk");
 	sandbox_write(sandbox, VICTIM, REPLICA_BLOCK);
-	node_stop(node);
+	node_stop_at_once(node);
 	temp_remove(rig_format("%s/meta", node->spec.data_dir));
 	flip_byte(cache_file(node),
 		  replica_find(sandbox->replica, VICTIM, cache_file(node)) + (int64_t)REPLICA_BLOCK + 20);
@@ -158,7 +158,7 @@ static void a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_l
 	for (uint64_t offset = 0; offset < 8 * MIB; offset += MIB)
 		sandbox_write(sandbox, offset, MIB);
 	sandbox_flush(sandbox);
-	node_stop(node);
+	node_stop_at_once(node);
 	temp_remove(rig_format("%s/meta", node->spec.data_dir));
 	at = replica_find(sandbox->replica, 3 * MIB, cache_file(node));
 	assert_int_equal(pwrite(fd, segment, sizeof(segment), at - at % (int64_t)sizeof(segment)),
@@ -170,7 +170,7 @@ static void a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_l
 	/* What lies behind the break must not count against the log that has replaced it. */
 	sandbox = sandbox_open(node, "disk", checkpointed);
 	sandbox_write(sandbox, 0, MIB);
-	node_stop(node);
+	node_stop_at_once(node);
 	temp_remove(rig_format("%s/meta", node->spec.data_dir));
 	node_start(node);
 	assert_int_equal(node_count(node, "fenced_volumes"), 1);
@@ -278,7 +278,7 @@ static void a_lost_or_corrupt_rocksdb_is_reported_and_loses_nothing(void)
 		then = replica_copy(sandbox->replica);
 		CTL_OK(node, "fork", "disk", rig_format("fork%zu", i), "--ephemeral");
 		sandbox_write(sandbox, i * MIB, 8 * KIB);
-		node_stop(node);
+		node_stop_at_once(node);
 		RUN_OK("sh", "-c", harms[i], rig_format("%s/meta", node->spec.data_dir));
 		node_start(node);
 		sandbox_verify(sandbox);

@@ -79,7 +79,7 @@ static void a_data_directory_refuses_another_store(void)
 	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
 	struct output refusal;
 
-	node_stop(node);
+	node_stop_at_once(node);
 	node->spec.store = other->url;
 	refusal = node_run(node);
 	assert_int_equal(refusal.status, 1);

@@ -46,6 +46,7 @@ void node_spawn(struct node *node)
 
 	command.graceful = true;
 	node->process = process_start(command);
+	node->process->lingers = true;
 	node->process->name = rig_format("blkd %s", node->spec.name);
 }
 
@@ -71,6 +72,12 @@ void node_stop(struct node *node)
 {
 	process_check(node->process);
 	assert_int_equal(process_stop(node->process, SIGTERM), 0);
+}
+
+void node_stop_at_once(struct node *node)
+{
+	process_check(node->process);
+	assert_int_equal(process_stop_twice(node->process), 0);
 }
 
 void node_wipe(struct node *node)

@@ -38,8 +38,10 @@ struct node *node_start(struct node *node);
 struct output node_run(struct node *node);
 /* SIGKILL. */
 void node_kill(struct node *node);
-/* SIGTERM, to which it must answer with exit status 0. */
+/* SIGTERM, to which it must answer with a last checkpoint and exit status 0. */
 void node_stop(struct node *node);
+/* Likewise, but a second signal spares it the checkpoint, so what is unsent stays in its log. */
+void node_stop_at_once(struct node *node);
 /* Kills it if it runs, and deletes its data directory. */
 void node_wipe(struct node *node);
 /* Since the latest start. */

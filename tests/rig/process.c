@@ -189,6 +189,20 @@ int process_stop(struct process *process, int signal)
 	return process_wait(process);
 }
 
+int process_stop_twice(struct process *process)
+{
+	siginfo_t info;
+
+	/* Halted meanwhile, so that it can do nothing between the two. */
+	process_signal(process, SIGSTOP);
+	if (!process->ended)
+		waitid(P_PID, (id_t)process->pid, &info, WSTOPPED | WEXITED | WNOWAIT);
+	process_signal(process, SIGTERM);
+	process_signal(process, SIGINT);
+	process_signal(process, SIGCONT);
+	return process_wait(process);
+}
+
 static void forget(const struct process *process)
 {
 	size_t len = 0;
@@ -244,7 +258,7 @@ void processes_stop_all(void)
 			continue;
 		}
 		process_check(process);
-		if (process_stop(process, SIGTERM) != 0)
+		if ((process->lingers ? process_stop_twice(process) : process_stop(process, SIGTERM)) != 0)
 			rig_fail("%s answered SIGTERM with status %d", process->name, process->status);
 	}
 }

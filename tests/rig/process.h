@@ -37,7 +37,8 @@ struct process {
 	const char *name;
 	const char *log_path;
 	bool shared, graceful, ended;
-	int status; /* once ended: the exit code, or 128 plus the signal */
+	bool lingers; /* after SIGTERM, until a second signal; the end of its rig_test sends both */
+	int status;   /* once ended: the exit code, or 128 plus the signal */
 };
 
 struct process *process_start(struct process_spec spec);
@@ -49,6 +50,8 @@ void process_signal(struct process *process, int signal);
 int process_wait(struct process *process);
 /* Signals it and waits. */
 int process_stop(struct process *process, int signal);
+/* SIGTERM and SIGINT, which unlike two of one kind cannot merge into one. Then waits. */
+int process_stop_twice(struct process *process);
 const char *process_log(const struct process *process);
 
 struct output {

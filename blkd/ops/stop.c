@@ -1,0 +1,140 @@
+/* The last checkpoint before a stop. It runs on a fiber, and a timer beside it decides when to give up. */
+#include "blkd/ops/stop.h"
+
+#include "base/diag.h"
+#include "base/units.h"
+#include "blkd/ops/common.h"
+
+#define REVIEW_NS (100 * NS_PER_MS)
+/* Long enough for several retries, so that a passing failure of the store costs no data. */
+#define OUTAGE_NS (5 * NS_PER_S)
+/* A store that fails some requests may still take uploads, and one that was down may be back. */
+#define NO_UPLOAD_NS (2 * NS_PER_S)
+enum {
+	/* Each pass sends what guests wrote during the one before. A busy guest would never let that end. */
+	PASSES_MAX = 3,
+	/* As many as can commit at once, so that volumes which are stuck do not hold up the others. */
+	VOLUMES_AT_ONCE = 256,
+	NAMES_SHOWN = 10,
+};
+
+struct last_checkpoint {
+	struct node *node;
+	VEC(struct volume *) volumes; /* of this pass, each with a reference */
+	struct patience patience;
+	struct timer review;
+	uint64_t uploaded_bytes, uploaded_ns; /* the store's count, and when it last rose */
+	struct err failure;		      /* the first */
+};
+
+/* An ephemeral volume goes to the store only for the sake of its snapshots. */
+static bool is_owed_to_store(const struct volume *volume)
+{
+	if (volume->gone || volume->tenure == TENURE_FENCED || volume->tenure == TENURE_IMPORT ||
+	    volume->unreported || about_is_reservation(&volume->head.about))
+		return false;
+	return !list_is_empty(&volume->edits) || volume->detaching ||
+	       (volume_is_dirty(volume) && !volume->ephemeral);
+}
+
+static void review_fire(struct timer *timer)
+{
+	struct last_checkpoint *last = container_of(timer, struct last_checkpoint, review);
+	struct node *node = last->node;
+	const struct bucket_stats *store = bucket_stats(node->bucket);
+	uint64_t now_ns = loop_now_ns(node->loop);
+
+	if (store->bytes_up != last->uploaded_bytes) {
+		last->uploaded_bytes = store->bytes_up;
+		last->uploaded_ns = now_ns;
+	}
+	if (store->failing_since_ns && now_ns - store->failing_since_ns >= OUTAGE_NS &&
+	    now_ns - last->uploaded_ns >= NO_UPLOAD_NS) {
+		err_format(&last->failure, -EAGAIN, "the store has been failing for %s: %s",
+			   duration_text(now_ns - store->failing_since_ns).text, store->last_error.text);
+		last->patience.cancelled = true;
+		return;
+	}
+	pace_hurry(&node->layers.pace, now_ns);
+	timer_start(node->loop, timer, REVIEW_NS);
+}
+
+/* One volume's failure does not end the wait for the others. */
+static int checkpoint_one(void *arg, size_t index, struct err *err)
+{
+	struct last_checkpoint *last = arg;
+	struct volume *volume = last->volumes.items[index];
+	struct err failure;
+	int rc = fiber_check_patience("the store", err);
+
+	if (rc < 0 || !is_owed_to_store(volume))
+		return rc;
+	rc = volume_wait_durable(volume, &failure);
+	if (rc == -ETIMEDOUT || rc == -ECANCELED)
+		return rc;
+	if (rc < 0 && !volume->gone && !last->failure.code)
+		err_format(&last->failure, rc, "%s: %s", volume->name, failure.text);
+	return 0;
+}
+
+static int checkpoint_all(struct last_checkpoint *last, struct err *err)
+{
+	int rc;
+
+	last->volumes.len = 0;
+	list_each(volume, &last->node->volumes, struct volume, link) {
+		if (is_owed_to_store(volume))
+			vec_push(&last->volumes, volume_ref(volume));
+	}
+	rc = fiber_each(last->volumes.len, VOLUMES_AT_ONCE, checkpoint_one, last, err);
+	for (size_t i = 0; i < last->volumes.len; i++)
+		volume_unref(last->volumes.items[i]);
+	return rc;
+}
+
+int node_checkpoint_last(struct node *node, uint64_t timeout_ns, struct err *err)
+{
+	uint64_t now_ns = loop_now_ns(node->loop);
+	struct last_checkpoint last = {
+		.node = node,
+		.patience.deadline_ns = now_ns + MIN(timeout_ns, UINT64_MAX - now_ns),
+		.review.fire = review_fire,
+		.uploaded_ns = now_ns,
+	};
+	struct patience *before = fiber_set_patience(&last.patience);
+	int rc = 0;
+
+	review_fire(&last.review);
+	for (int pass = 0; pass < PASSES_MAX && rc == 0; pass++)
+		rc = checkpoint_all(&last, err);
+	timer_stop(node->loop, &last.review);
+	fiber_set_patience(before);
+	free(last.volumes.items);
+	if (rc == -ETIMEDOUT)
+		return err_set(err, rc, "it took longer than the --stop-timeout of %s",
+			       duration_text(timeout_ns).text);
+	return last.failure.code ? err_set(err, last.failure.code, "%s", last.failure.text) : rc;
+}
+
+void node_log_unsent(struct node *node)
+{
+	AUTO_BUF struct buf names = { 0 };
+	struct node_status status;
+	size_t count = 0;
+
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (is_owed_to_store(volume) && count++ < NAMES_SHOWN)
+			buf_printf(&names, "%s%s", count > 1 ? ", " : "", volume->name);
+	}
+	if (count > NAMES_SHOWN)
+		buf_printf(&names, " and %zu more", count - NAMES_SHOWN);
+	ops_status(node, &status);
+	if (count)
+		diag_warn("the store lacks changes to %.*s; %s of writes are only in the data directory, "
+			  "so keep it and start blkd again to upload them",
+			  (int)names.len, (const char *)names.data, size_text(status.unsent_bytes).text);
+	else if (status.unsent_bytes)
+		diag_info("%s of writes to volumes that are not checkpointed, such as ephemeral ones, "
+			  "are only in the data directory",
+			  size_text(status.unsent_bytes).text);
+}
