@@ -52,25 +52,65 @@ static int size_space(struct cache *cache, const struct cache_config *config, co
 	return 0;
 }
 
-/* What RocksDB says of another cache file, or of none, is of no use. Returns whether records were lost. */
-static bool claim_meta(struct cache *cache, bool fresh)
+/* From now on RocksDB's records of the log count, so the older ones go in the same batch. */
+static void claim_meta(struct meta *meta, const struct super *super)
 {
-	struct meta_key key = meta_key_of(META_OWNER, 0, 0, 0), first = { { 0 } }, end = { { 0xff } };
+	AUTO_BUF struct buf value = { 0 };
+
+	buf_put_u64(&value, super->identity);
+	buf_put_u32(&value, super->meta_boot);
+	meta_delete_range(meta, meta_key_of(META_LOG, 0, 0, 0), meta_key_of(META_LOG, UINT64_MAX, 0, 0));
+	meta_put(meta, meta_key_of(META_OWNER, 0, 0, 0), value.data, value.len);
+	meta_drain(meta);
+}
+
+/*
+ * What RocksDB says of another cache file, or of none, is of no use. A database that cannot be opened at the
+ * moment is not emptied, but once a start has gone without its records of the log, those may be outdated.
+ */
+static void open_meta(struct cache *cache, const struct super *super, bool fresh)
+{
+	struct meta_key key = meta_key_of(META_OWNER, 0, 0, 0);
+	bool is_failing = *meta_problem(cache->meta), is_ours;
 	AUTO_BUF struct buf value = { 0 };
 	struct reader in;
 
 	meta_get(cache->meta, &key, &value, 1);
 	in = reader_of(value.data, value.len);
-	if (read_u64(&in) == cache->identity)
-		return false;
-	if (!fresh)
-		diag_warn("RocksDB's records are lost; rebuilding them from the log and the store");
-	meta_delete_range(cache->meta, first, end);
-	value.len = 0;
-	buf_put_u64(&value, cache->identity);
-	meta_put(cache->meta, key, value.data, value.len);
-	meta_drain(cache->meta);
-	return !fresh;
+	is_ours = read_u64(&in) == super->identity;
+	/* The first release wrote no boot, which reads as 0. */
+	if (is_ours && read_u32(&in) >= super->meta_boot)
+		return;
+	cache->meta_was_lost = !fresh;
+	if (!is_ours && !is_failing) {
+		if (!fresh)
+			diag_warn("RocksDB's records are lost; rebuilding them from the log and the store");
+		meta_delete_range(cache->meta, (struct meta_key){ { 0 } }, (struct meta_key){ { 0xff } });
+		meta_drain(cache->meta);
+	}
+	if (fresh)
+		claim_meta(cache->meta, super);
+}
+
+/*
+ * A start may fail at any point, and the next one must still learn of a gap. So a lost RocksDB, which makes
+ * recovery search for gaps, is claimed only once the superblock has the result; and that is before the log's
+ * first new batch, which hides the gap.
+ */
+static int record_recovery(struct cache *cache, struct err *err)
+{
+	struct log *log = cache->log;
+	int rc = 0;
+
+	if (cache->meta_was_lost)
+		log->super.meta_boot = log->super.boot;
+	if (cache->meta_was_lost || log->gap != log->super.gap) {
+		log->super.gap = log->gap;
+		rc = store_durably(cache->disk, &log->super, err);
+	}
+	if (rc == 0 && cache->meta_was_lost)
+		claim_meta(cache->meta, &log->super);
+	return rc;
 }
 
 static bool is_shrinking(const struct cache *cache)
@@ -112,7 +152,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	struct super super;
 	struct log *log;
 	int rc = super_load(config->disk, &super, err);
-	bool fresh = rc == -ENOENT, meta_was_lost;
+	bool fresh = rc == -ENOENT;
 
 	if (fresh)
 		super_make(config, &super);
@@ -125,7 +165,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 		rc = store_durably(config->disk, &super, err);
 	if (rc < 0)
 		return rc;
-	meta_was_lost = claim_meta(cache, fresh);
+	open_meta(cache, &super, fresh);
 	cache->clean = clean_new(config->disk, config->meta, &cache->space);
 	log = cache->log = NEW(struct log);
 	*log = (struct log){
@@ -141,7 +181,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	log_append_init(log);
 	log_sync_init(log);
 	cache->space.on_freed = &log->notifier;
-	log_recover(log, meta_was_lost);
+	log_recover(log, cache->meta_was_lost);
 	share_out_segments(cache);
 	return 0;
 }
@@ -226,6 +266,9 @@ int cache_start(struct cache *cache, struct err *err)
 	log_recovery_end(log);
 	if (is_shrinking(cache) && usage.live_bytes * 2 >= usage.live_max_bytes)
 		return too_much_to_shrink(cache, err);
+	rc = record_recovery(cache, err);
+	if (rc < 0)
+		return rc;
 	if (is_cluttered)
 		widen(cache);
 	log->started = true;

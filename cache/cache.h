@@ -16,7 +16,8 @@ struct cache {
 	struct meta *meta;
 	struct log *log;
 	struct clean *clean;
-	uint64_t identity; /* random, and fixed when the file is made */
+	uint64_t identity;  /* random, and fixed when the file is made */
+	bool meta_was_lost; /* this start has to do without RocksDB's records of the log */
 	struct space space;
 };
 

@@ -29,6 +29,7 @@ struct recovery {
 	VEC(struct manifest) strays;
 	uint64_t synced;
 	uint32_t boot;
+	bool meta_was_lost;
 	bool *visited;
 	uint8_t *segment_data;
 	struct buf saved[LOOKUPS_AT_ONCE];
@@ -171,7 +172,8 @@ static const struct buf *saved_manifests(struct recovery *recovery, uint64_t num
 	size_t index = (number - recovery->log->super.tail_number) % LOOKUPS_AT_ONCE;
 	struct meta_key keys[LOOKUPS_AT_ONCE];
 
-	if (index == 0) {
+	/* A RocksDB that an earlier start could not read may describe a log that has been replaced since. */
+	if (index == 0 && !recovery->meta_was_lost) {
 		for (size_t i = 0; i < LOOKUPS_AT_ONCE; i++)
 			keys[i] = meta_key_of(META_LOG, number + i, 0, 0);
 		meta_get(recovery->log->meta, keys, recovery->saved, LOOKUPS_AT_ONCE);
@@ -322,14 +324,17 @@ void log_recover(struct log *log, bool meta_was_lost)
 {
 	struct recovery recovery = {
 		.log = log,
+		.meta_was_lost = meta_was_lost,
 		.visited = mem_zalloc(log->space->file_segments, sizeof(bool)),
 		.segment_data = mem_alloc_pages(space_segment_bytes(log->space)),
 	};
 
 	find_candidates(&recovery);
-	if (meta_was_lost)
+	if (meta_was_lost || *meta_problem(log->meta))
 		hear_strays(&recovery);
 	accept_candidates(&recovery);
+	/* Newer damage may have cut the log before the remembered gap. */
+	log->gap = MAX(log->gap, MIN(log->super.gap, log->end));
 	log->written = log->mark = log->end;
 	vec_sort(&log->found, compare_found);
 	for (size_t i = 0; i < LOOKUPS_AT_ONCE; i++)
@@ -381,6 +386,9 @@ void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *
 
 void log_recovery_end(struct log *log)
 {
+	/* Reclaim deletes these one by one, but a crash or a failing RocksDB drops some of its deletions. */
+	meta_delete_range(log->meta, meta_key_of(META_LOG, 0, 0, 0),
+			  meta_key_of(META_LOG, log->super.tail_number, 0, 0));
 	for (size_t i = 0; i < log->found_manifests.len; i++)
 		free(log->found_manifests.items[i]);
 	free(log->found_manifests.items);

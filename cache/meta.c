@@ -1,16 +1,25 @@
 /*
  * The metadata seam over RocksDB. The loop's thread only gathers changes in a buffer; the serial worker
- * writes them, and blocking workers read. Nothing is synced, since every value can be rebuilt.
+ * writes them, and blocking workers read. Nothing is synced, since every value can be rebuilt. For the same
+ * reason changes are dropped while RocksDB cannot write, or has stalled with the buffer full.
  */
 #include "cache/meta.h"
 
-#include <rocksdb/c.h>
-#include <string.h>
-#include <unistd.h>
-
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/fiber.h"
 #include "base/mem.h"
+#include "cache/database.h"
+
+/* Two of RocksDB's write buffers. A burst may pass it: changes are dropped only in a stall. */
+#define QUEUE_BYTES_MAX (16 * MIB)
+/* A batch of that size takes some tens of milliseconds. */
+#define STALLED_NS NS_PER_S
+#define STALL_PROBLEM \
+	"RocksDB has stalled, so changes to it are dropped; check the device of the data directory"
+/* Opening replays RocksDB's own log, so the pause doubles with each attempt. */
+#define REOPEN_MIN_NS (250 * NS_PER_MS)
+#define REOPEN_MAX_NS (30 * NS_PER_S)
 
 enum change_kind {
 	CHANGE_PUT,
@@ -18,31 +27,52 @@ enum change_kind {
 	CHANGE_DELETE_RANGE
 };
 enum {
-	KEY_BYTES = sizeof(struct meta_key),
-	CHECKSUM_XXH3 = 4 /* the C API has no name for it */
+	KEY_BYTES = sizeof(struct meta_key)
 };
 
 struct meta {
 	struct loop *loop;
-	rocksdb_t *db;
-	rocksdb_readoptions_t *reading;
-	rocksdb_writeoptions_t *writing;
+	struct database database; /* apart from reads, the worker's while `writing` */
 	struct buf gathered, in_flight;
 	uint64_t changes_made, changes_sent, changes_written;
 	struct task sender;
 	struct work writer;
-	char *write_failure;
+	bool writing, dropping;
+	uint64_t sent_ns;
 	struct waitq written;
-	char problem[256];
+
+	struct timer reopen_timer;
+	uint64_t reopen_pause_ns;
+	bool wants_reopen, reopening;
+	struct err write_problem, read_problem;
 };
 
-static void report(struct meta *meta, const char *doing, char *failure)
+/* Reports whether RocksDB can write, and plans the next attempt if it cannot. */
+static void review_database(struct meta *meta)
 {
-	if (!*meta->problem)
-		diag_error("RocksDB failed while %s: %s; going on from the log and the store", doing,
-			   failure);
-	STR_SET(meta->problem, failure);
-	rocksdb_free(failure);
+	bool was_writable = !meta->write_problem.code;
+
+	if (meta->database.state == DATABASE_WRITABLE) {
+		if (!was_writable)
+			diag_info("RocksDB can write again");
+		meta->write_problem = (struct err){ 0 };
+		return;
+	}
+	err_format(&meta->write_problem, -EIO, "RocksDB cannot write: %s", meta->database.failure.text);
+	if (was_writable)
+		diag_error("%s; going on from the log and the store until it can", meta->write_problem.text);
+	if (!timer_is_running(&meta->reopen_timer) && !meta->wants_reopen) {
+		timer_start(meta->loop, &meta->reopen_timer, meta->reopen_pause_ns);
+		meta->reopen_pause_ns = MIN(2 * meta->reopen_pause_ns, REOPEN_MAX_NS);
+	}
+}
+
+static void reopen_fire(struct timer *timer)
+{
+	struct meta *meta = container_of(timer, struct meta, reopen_timer);
+
+	meta->wants_reopen = true;
+	loop_defer(meta->loop, &meta->sender);
 }
 
 static void writer_run(struct work *work)
@@ -51,6 +81,8 @@ static void writer_run(struct work *work)
 	struct reader in = reader_of(meta->in_flight.data, meta->in_flight.len);
 	rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
 
+	if (meta->reopening)
+		database_reopen(&meta->database);
 	while (in.left) {
 		enum change_kind kind = read_u8(&in);
 		const char *key = (const char *)read_span(&in, KEY_BYTES);
@@ -64,7 +96,7 @@ static void writer_run(struct work *work)
 		else
 			rocksdb_writebatch_delete_range(batch, key, KEY_BYTES, value, len);
 	}
-	rocksdb_write(meta->db, meta->writing, batch, &meta->write_failure);
+	database_write(&meta->database, batch);
 	rocksdb_writebatch_destroy(batch);
 }
 
@@ -72,31 +104,51 @@ static void writer_done(struct work *work)
 {
 	struct meta *meta = container_of(work, struct meta, writer);
 
-	if (meta->write_failure)
-		report(meta, "writing", meta->write_failure);
-	meta->write_failure = NULL;
+	meta->writing = meta->dropping = false;
+	review_database(meta);
 	buf_free(&meta->in_flight);
 	meta->changes_written = meta->changes_sent;
 	waitq_wake(&meta->written);
-	if (meta->gathered.len)
-		loop_defer(meta->loop, &meta->sender);
+	loop_defer(meta->loop, &meta->sender);
 }
 
 static void sender_run(struct task *task)
 {
 	struct meta *meta = container_of(task, struct meta, sender);
 
-	if (meta->in_flight.len || !meta->gathered.len)
+	if (meta->writing || (!meta->gathered.len && !meta->wants_reopen))
 		return;
 	meta->in_flight = meta->gathered;
 	meta->gathered = (struct buf){ 0 };
 	meta->changes_sent = meta->changes_made;
+	meta->reopening = meta->wants_reopen;
+	meta->wants_reopen = false;
+	meta->writing = true;
+	meta->sent_ns = loop_now_ns(meta->loop);
 	loop_offload(meta->loop, &meta->writer, WORK_SERIAL);
+}
+
+static bool is_stalled(const struct meta *meta)
+{
+	return meta->gathered.len >= QUEUE_BYTES_MAX && meta->writing &&
+	       loop_now_ns(meta->loop) - meta->sent_ns >= STALLED_NS;
+}
+
+/* These are few and small, and no later change would make up for them. */
+static bool is_essential(enum change_kind kind, struct meta_key key)
+{
+	return kind == CHANGE_DELETE_RANGE || key.bytes[0] == META_KEEPS || key.bytes[0] == META_OWNER;
 }
 
 static void gather(struct meta *meta, enum change_kind kind, struct meta_key key, const void *value,
 		   size_t len)
 {
+	if (is_stalled(meta) && !is_essential(kind, key)) {
+		if (!meta->dropping)
+			diag_warn("%s", STALL_PROBLEM);
+		meta->dropping = true;
+		return;
+	}
 	buf_put_u8(&meta->gathered, (uint8_t)kind);
 	buf_put(&meta->gathered, &key, KEY_BYTES);
 	buf_put_u64(&meta->gathered, len);
@@ -131,22 +183,16 @@ struct lookup {
 	const struct meta_key *keys;
 	struct buf *values;
 	size_t count;
-	char *failure;
+	struct err failure;
 };
 
 static void lookup_run(void *arg)
 {
 	struct lookup *lookup = arg;
 
-	for (size_t i = 0; i < lookup->count; i++) {
-		size_t len = 0;
-		char *value = rocksdb_get(lookup->meta->db, lookup->meta->reading,
-					  (const char *)&lookup->keys[i], KEY_BYTES, &len, &lookup->failure);
-
-		lookup->values[i].len = 0;
-		buf_put(&lookup->values[i], value, value ? len : 0);
-		rocksdb_free(value);
-	}
+	for (size_t i = 0; i < lookup->count; i++)
+		database_read(&lookup->meta->database, &lookup->keys[i], KEY_BYTES, &lookup->values[i],
+			      &lookup->failure);
 }
 
 void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values, size_t count)
@@ -154,73 +200,37 @@ void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values
 	struct lookup lookup = { .meta = meta, .keys = keys, .values = values, .count = count };
 
 	fiber_offload(WORK_BLOCKING, lookup_run, &lookup);
-	if (lookup.failure)
-		report(meta, "reading", lookup.failure);
+	if (!lookup.failure.code || meta->read_problem.code)
+		return;
+	err_format(&meta->read_problem, -EIO, "RocksDB failed while reading: %s", lookup.failure.text);
+	diag_error("%s; going on from the log and the store", meta->read_problem.text);
 }
 
 const char *meta_problem(const struct meta *meta)
 {
-	return meta->problem;
-}
-
-/* Small buffers and no block cache: the map has its own, and the kernel caches the files. */
-static rocksdb_options_t *options_new(void)
-{
-	rocksdb_options_t *options = rocksdb_options_create();
-	rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
-
-	rocksdb_block_based_options_set_no_block_cache(table, 1);
-	/* Debian's build computes the default, CRC32C, without the processor's help. */
-	rocksdb_block_based_options_set_checksum(table, CHECKSUM_XXH3);
-	rocksdb_options_set_block_based_table_factory(options, table);
-	rocksdb_block_based_options_destroy(table);
-	rocksdb_options_set_create_if_missing(options, 1);
-	rocksdb_options_set_write_buffer_size(options, 8 * MIB);
-	rocksdb_options_set_compression(options, rocksdb_no_compression);
-	rocksdb_options_set_max_file_opening_threads(options, 1);
-	rocksdb_options_set_stats_dump_period_sec(options, 0);
-	rocksdb_options_set_stats_persist_period_sec(options, 0);
-	rocksdb_options_set_info_log_level(options, 2);
-	rocksdb_options_set_keep_log_file_num(options, 2);
-	return options;
-}
-
-static void discard(const char *path, const rocksdb_options_t *options)
-{
-	char *failure = NULL;
-
-	rocksdb_destroy_db(options, path, &failure);
-	rocksdb_free(failure);
+	if (meta->write_problem.code)
+		return meta->write_problem.text;
+	return meta->dropping ? STALL_PROBLEM : meta->read_problem.text;
 }
 
 int meta_open(struct loop *loop, const char *path, struct meta **out, struct err *err)
 {
-	rocksdb_options_t *options = options_new();
-	char *failure = NULL;
-	rocksdb_t *db = rocksdb_open(options, path, &failure);
-	struct meta *meta;
+	struct meta *meta = NEW(struct meta);
+	int rc;
 
-	if (!db && !strstr(failure, "No space left") && !strstr(failure, "Permission denied")) {
-		diag_error("RocksDB in %s is corrupt (%s); rebuilding it from the log and the store", path,
-			   failure);
-		discard(path, options);
-		db = rocksdb_open(options, path, &failure);
-	}
-	rocksdb_options_destroy(options);
-	if (!db)
-		err_format(err, -EIO, "cannot open RocksDB in %s: %s", path, failure);
-	rocksdb_free(failure);
-	if (!db)
-		return -EIO;
-	meta = NEW(struct meta);
 	*meta = (struct meta){
 		.loop = loop,
-		.db = db,
-		.reading = rocksdb_readoptions_create(),
-		.writing = rocksdb_writeoptions_create(),
 		.sender.run = sender_run,
 		.writer = { .run = writer_run, .done = writer_done },
+		.reopen_timer.fire = reopen_fire,
+		.reopen_pause_ns = REOPEN_MIN_NS,
 	};
+	rc = database_open(&meta->database, path, err);
+	if (rc < 0) {
+		free(meta);
+		return rc;
+	}
+	review_database(meta);
 	*out = meta;
 	return 0;
 }
@@ -229,10 +239,10 @@ void meta_close(struct meta *meta)
 {
 	if (!meta)
 		return;
+	ASSERT(!meta->writing);
 	task_cancel(&meta->sender);
-	rocksdb_close(meta->db);
-	rocksdb_readoptions_destroy(meta->reading);
-	rocksdb_writeoptions_destroy(meta->writing);
+	timer_stop(meta->loop, &meta->reopen_timer);
+	database_close(&meta->database);
 	buf_free(&meta->gathered);
 	free(meta);
 }

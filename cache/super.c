@@ -36,6 +36,8 @@ static int decode(const uint8_t *copy, struct super *out, struct err *err)
 	out->segment_blocks = read_u32(&in);
 	out->tail_number = read_u64(&in);
 	out->tail_segment = read_u32(&in);
+	out->gap = read_u64(&in);
+	out->meta_boot = read_u32(&in);
 	return 0;
 }
 
@@ -88,6 +90,8 @@ int super_store(struct disk *disk, struct super *super)
 	buf_put_u32(&out, super->segment_blocks);
 	buf_put_u64(&out, super->tail_number);
 	buf_put_u32(&out, super->tail_segment);
+	buf_put_u64(&out, super->gap);
+	buf_put_u32(&out, super->meta_boot);
 	while (out.len < SUMMED_BYTES)
 		buf_put_u8(&out, 0);
 	buf_put_u64(&out, checksum(out.data, out.len));

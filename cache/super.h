@@ -11,6 +11,8 @@ struct super {
 	uint32_t segment_blocks;
 	uint64_t tail_number;
 	uint32_t tail_segment;
+	uint64_t gap;	    /* as log_last_gap, since a log that has grown over a gap no longer shows it */
+	uint32_t meta_boot; /* the last boot that found RocksDB lost or unreadable */
 };
 
 /* -ENOENT for a file that was never formatted. */

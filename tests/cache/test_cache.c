@@ -1,4 +1,5 @@
 /* The real disk and RocksDB against their contracts, and the read cache's policy on top of them. */
+#include <semaphore.h>
 #include <string.h>
 
 #include "base/checksum.h"
@@ -76,6 +77,57 @@ static int check_meta(struct bench *bench, struct err *err)
 static void rocksdb_keeps_the_contract(void)
 {
 	run(DISK_ENGINE_AUTO, false, check_meta);
+}
+
+static void block_worker(void *arg)
+{
+	sem_wait(arg);
+}
+
+static void stall_writes(void *arg)
+{
+	fiber_offload(WORK_SERIAL, block_worker, arg);
+}
+
+static bool has_value(struct meta *meta, struct meta_key key)
+{
+	AUTO_BUF struct buf value = { 0 };
+
+	meta_get(meta, &key, &value, 1);
+	return value.len > 0;
+}
+
+static int check_stall(struct bench *bench, struct err *err)
+{
+	static const uint8_t value[MIB];
+	const uint64_t count = 40;
+	struct meta *meta = bench->meta;
+	static sem_t resume;
+	bool was_reported;
+	uint64_t kept = 0;
+
+	sem_init(&resume, 0, 0);
+	fiber_start(bench->loop, stall_writes, &resume);
+	fiber_yield();
+	meta_put(meta, meta_key_of(META_LOG, 0, 0, 0), value, 1);
+	fiber_yield();
+	fiber_sleep(1100 * NS_PER_MS);
+	for (uint64_t i = 0; i < count; i++)
+		meta_put(meta, meta_key_of(META_PAGE, i, 0, 0), value, sizeof(value));
+	meta_put(meta, meta_key_of(META_KEEPS, 0, 0, 0), value, 1);
+	was_reported = *meta_problem(meta);
+	sem_post(&resume);
+	meta_drain(meta);
+	for (uint64_t i = 0; i < count; i++)
+		kept += has_value(meta, meta_key_of(META_PAGE, i, 0, 0));
+	if (kept != 16 || !has_value(meta, meta_key_of(META_KEEPS, 0, 0, 0)))
+		return err_set(err, -EPROTO, "%ju MiB were queued, or the pins were not", (uintmax_t)kept);
+	return was_reported && !*meta_problem(meta) ? 0 : err_set(err, -EPROTO, "the stall was misreported");
+}
+
+static void the_queue_of_a_stalled_rocksdb_is_bounded(void)
+{
+	run(DISK_ENGINE_AUTO, false, check_stall);
 }
 
 /* Reads a run of blocks as the node does. Returns how many were cached, with the right bytes. */
@@ -169,6 +221,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(each_engine_keeps_the_contract),
 		rig_test(rocksdb_keeps_the_contract),
+		rig_test(the_queue_of_a_stalled_rocksdb_is_bounded),
 		rig_test(a_scan_of_three_caches_leaves_what_was_used_again),
 		rig_test(a_restart_forgets_blocks_where_the_log_will_write),
 	};

@@ -87,7 +87,7 @@ static void a_data_directory_keeps_to_its_store(void)
 	struct node *node = NODE(.store = store);
 	struct model *model = fill_disk(node);
 
-	node_stop(node);
+	node_stop_at_once(node);
 	node->spec.store = store_dir_url();
 	assert_one_message(node_run(node), store);
 	node->spec.store = store;
@@ -145,9 +145,8 @@ static void a_full_disk_under_the_data_directory(void)
 	powerfs_set_full(true);
 	assert_one_message(CTL(node, "export", "disk", "/dev/full"), "space");
 	node_kill(node);
-	assert_one_message(node_run(node), "space");
-	powerfs_set_full(false);
 	assert_nothing_lost(node_start(node), model);
+	powerfs_set_full(false);
 }
 
 static void a_full_disk_under_the_store(void)

@@ -1,0 +1,41 @@
+/*
+ * Keeps RocksDB open, for meta.c: for writing if it can, else for reading only, as on a full filesystem, and
+ * else not at all. Every call blocks. Reads may run on any threads, and the rest on one thread at a time.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <rocksdb/c.h>
+
+#include "base/err.h"
+#include "base/wire.h"
+
+enum database_state {
+	DATABASE_WRITABLE,
+	DATABASE_FAILED, /* a write failed, after which RocksDB takes no more until it is opened again */
+	DATABASE_READ_ONLY,
+	DATABASE_CLOSED,
+};
+
+struct database {
+	char *path;
+	rocksdb_options_t *options;
+	rocksdb_readoptions_t *reading;
+	rocksdb_writeoptions_t *writing;
+	pthread_rwlock_t lock; /* keeps readers from a handle that is being replaced */
+	rocksdb_t *handle;
+	enum database_state state;
+	struct err failure; /* why it is not writable */
+};
+
+/* Replaces a corrupt database by an empty one. Fails, leaving it closed, only for lack of permission. */
+int database_open(struct database *database, const char *path, struct err *err);
+/* Tries to make it writable again. */
+void database_reopen(struct database *database);
+void database_close(struct database *database);
+
+/* Does nothing unless it is writable. */
+void database_write(struct database *database, rocksdb_writebatch_t *batch);
+/* Leaves value empty if there is none. */
+int database_read(struct database *database, const void *key, size_t key_len, struct buf *value,
+		  struct err *err);
