@@ -13,7 +13,6 @@
 #include "base/check.h"
 #include "blkd/lineage/compact.h"
 #include "blkd/lineage/roots.h"
-#include "blkd/volume/pins.h"
 
 #define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
 #define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */
@@ -349,10 +348,6 @@ static int mark_one_instant(struct run *run, struct err *err)
 		rc = roots_read_holds(roots, err);
 	if (rc == 0)
 		rc = survey_read(&run->survey, run->node->bucket, err);
-	/* This stands for the write of its own record that a run begins with, so it belongs to the instant
-	 * too. */
-	if (rc == 0 && roots_node(roots, run->node->id))
-		pins_preview(run->node, roots_node(roots, run->node->id));
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions, err);
 	/* No map moves between heads within an instant, so no released pin counts. */

@@ -155,27 +155,6 @@ static void gc_frees_a_bucket_over_its_quota_also_after_a_restart(void)
 	replica_check_export(pinned, other, "scratch");
 }
 
-/* The node's record, which it cannot write, still has a watermark that spares its second pack. */
-static void gc_frees_the_latest_packs_of_its_own_node_in_a_bucket_over_its_quota(void)
-{
-	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_node(cluster, NULL);
-	struct sandbox *disk = sandbox_create(node, "disk", MIB, MIB);
-
-	CTL_OK(node, "checkpoint", "disk");
-	CTL_OK(node, "gc", "--grace", "1h");
-	sandbox_write(disk, 0, MIB);
-	CTL_OK(node, "checkpoint", "disk");
-	sandbox_write(disk, 0, MIB);
-	CTL_OK(node, "checkpoint", "disk");
-	minio_set_quota(cluster->site, 1);
-	assert_contains(json_text_at(CTL_JSON(other, GC), "warnings.0"),
-			rig_format("node %s", node->spec.name));
-	assert_true(json_integer_at(CTL_JSON(node, GC), "freed_bytes") >= (int64_t)MIB);
-	minio_set_quota(cluster->site, 0);
-	cluster_check_cold(cluster, "disk", disk->replica);
-}
-
 /* Nothing can be written, so not a tombstone either. A wait for the timeout would fail the test. */
 static void rm_in_a_bucket_over_its_quota_says_what_to_do(void)
 {
@@ -249,7 +228,6 @@ int main(void)
 		rig_test(gc_frees_a_full_directory_that_has_no_reserve),
 		rig_test(gc_compacts_in_steps_when_there_is_little_room_and_says_so_when_there_is_none),
 		rig_test(gc_frees_a_bucket_over_its_quota_also_after_a_restart),
-		rig_test(gc_frees_the_latest_packs_of_its_own_node_in_a_bucket_over_its_quota),
 		rig_test(rm_in_a_bucket_over_its_quota_says_what_to_do),
 		rig_test(gc_that_cannot_write_misses_no_fork_that_is_made_while_it_reads),
 		rig_test(gc_that_cannot_write_spares_the_copy_of_a_paused_compaction),
