@@ -22,7 +22,7 @@ static const char *back_up(struct node *node)
 {
 	const char *copy;
 
-	node_stop(node);
+	node_stop_at_once(node);
 	copy = copy_of(node);
 	node_start(node);
 	return copy;
@@ -32,7 +32,7 @@ static void put_back(struct node *node, const char *copy, enum restore how)
 {
 	const char *dir = node->spec.data_dir;
 
-	node_stop(node);
+	node_stop_at_once(node);
 	if (how == RESTORE_FILES) {
 		temp_remove(dir);
 		RUN_OK("cp", "-a", copy, dir);
@@ -148,7 +148,7 @@ static void a_node_keeps_its_id_and_volumes_through_stops_crashes_and_a_move(voi
 	node_crash_and_restart(node);
 	CTL_OK(node, "checkpoint", "disk");
 	sandbox_write(guest, 0, 64 * KIB);
-	node_stop(node);
+	node_stop_at_once(node);
 	node->spec.data_dir = copy_of(node);
 	node_start(node);
 	sandbox_write(guest, 64 * KIB, 64 * KIB);
@@ -224,7 +224,7 @@ static void of_two_copies_of_a_stopped_node_the_later_one_gives_way(void)
 	const char *id = id_of(original);
 	struct sandbox *guest;
 
-	node_stop(original);
+	node_stop_at_once(original);
 	clone = start_clone(original, copy_of(original), original->spec.name);
 	CTL_OK(clone, "detach", "disk");
 	guest = sandbox_open(clone, "disk", replica);
@@ -286,7 +286,7 @@ static void a_node_whose_pack_counters_are_used_up_goes_on_under_a_new_id(void)
 	struct replica *before = commit_new_volume(node, "before"), *after;
 	const char *id = id_of(node);
 
-	node_stop(node);
+	node_stop_at_once(node);
 	set_counter_limit(cluster, id, (UINT64_C(1) << 52) - 1);
 	after = commit_new_volume(node_start(node), "after");
 	check_says_it_has_a_new_id(node, id);
