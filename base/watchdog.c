@@ -14,6 +14,8 @@
 
 /* Reading the thread's CPU clock is a system call, which would be felt if every turn made it. */
 #define CPU_SAMPLE_NS NS_PER_MS
+/* A turn that uses more is logged with its times, so that it can be found in a profile. */
+#define NOTABLE_CPU_NS (5 * NS_PER_MS)
 #define LOOK_NS (250 * NS_PER_MS)
 /* Looks are counted, not time, so that a process that was suspended as a whole is not taken for stuck. */
 #define STUCK_LOOKS 4
@@ -66,6 +68,9 @@ void watchdog_turn_ends(uint64_t now_ns)
 	STORE(watched.longest_cpu_ns, MAX(LOAD(watched.longest_cpu_ns), turn_ns));
 	STORE(watched.sampled_cpu_ns, cpu_ns);
 	watched.sampled_at_ns = now_ns;
+	if (turn_ns > NOTABLE_CPU_NS)
+		diag_debug("a turn used %.1f ms of CPU, from %.6f to %.6f on the monotonic clock",
+			   (double)turn_ns / NS_PER_MS, (double)began_ns / NS_PER_S, (double)now_ns / NS_PER_S);
 }
 
 struct turn_stats watchdog_stats(void)
@@ -84,9 +89,8 @@ static void report_stuck(void)
 	uint64_t sampled_ns = LOAD(watched.sampled_cpu_ns), cpu_ns = cpu_now_ns() - sampled_ns;
 	AUTO_FREE char *function = symbol_describe(LOAD(*watched.function));
 
-	diag_warn("the I/O thread has been stuck for a second, and all guests wait: it is in %s, has used %u "
-		  "ms "
-		  "of CPU%s%s",
+	diag_warn("the I/O thread has been stuck for a second, and all guests wait: "
+		  "it is in %s, has used %u ms of CPU%s%s",
 		  function, (unsigned)(cpu_ns / NS_PER_MS), sleeps ? ", and sleeps in the kernel's " : "",
 		  sleeps ? kernel_function : "");
 }
