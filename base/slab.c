@@ -27,7 +27,7 @@ static void chunk_add(struct slab *slab)
 {
 	struct chunk *chunk = mem_map_aligned(slab->chunk_bytes);
 
-	if (slab->chunk_bytes >= HUGE_PAGE_BYTES)
+	if (slab->chunk_bytes >= HUGE_PAGE_BYTES && !slab->on_small_pages)
 		madvise(chunk, slab->chunk_bytes, MADV_HUGEPAGE);
 	chunk->untouched_at = is_paged(slab) ? 4096 : sizeof(*chunk);
 	list_push(&slab->roomy, &chunk->link);

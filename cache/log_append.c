@@ -373,5 +373,6 @@ void log_append_init(struct log *log)
 	log->batches = POOL_OF(sizeof(struct log_batch), BATCHES_IN_FLIGHT_MAX);
 	log->buffers = SLAB_OF((size_t)(1 + batch_blocks_max(log)) * BLOCK_BYTES, HUGE_PAGE_BYTES,
 			       BATCHES_IN_FLIGHT_MAX / 3);
+	log->buffers.on_small_pages = disk_can_peek(log->disk);
 	log->closer.run = closer_run;
 }
