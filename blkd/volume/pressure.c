@@ -158,7 +158,7 @@ static void pressure_fire(struct timer *timer)
 		if (is_acute || (!volume->ephemeral && own_bytes(volume) >= usage.live_max_bytes / 64))
 			volume_want_space(volume);
 	}
-	if (is_acute && !node->relieving) {
+	if (is_acute && !node->relieving && node->membership.state == MEMBERSHIP_MEMBER) {
 		node->relieving = true;
 		fiber_start(node->loop, publish_strays, node);
 	}
