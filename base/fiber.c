@@ -16,6 +16,7 @@ struct fiber {
 	void (*body)(void *arg); /* NULL once it has returned */
 	void *arg;
 	struct patience *patience;
+	const void *owner;
 	struct link waiting; /* in a waitq, or among the spares */
 	struct task resume;
 	struct timer alarm;
@@ -85,6 +86,7 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg)
 	fiber->body = body;
 	fiber->arg = arg;
 	fiber->patience = NULL;
+	fiber->owner = fiber;
 	loop_defer(loop, &fiber->resume);
 }
 
@@ -113,6 +115,16 @@ struct patience *fiber_set_patience(struct patience *patience)
 
 	current->patience = patience;
 	return before;
+}
+
+const void *fiber_owner(void)
+{
+	return current ? current->owner : NULL;
+}
+
+void fiber_set_owner(const void *owner)
+{
+	current->owner = owner;
 }
 
 int fiber_check_patience(const char *waiting_for, struct err *err)
@@ -215,6 +227,7 @@ struct crew {
 	int (*step)(void *arg, size_t index, struct err *err);
 	void *arg;
 	struct patience *patience;
+	const void *owner;
 	size_t next, count, running, width;
 	bool is_hiring;
 	struct err failure;
@@ -239,6 +252,7 @@ static void crew_member(void *arg)
 	struct crew *crew = arg;
 
 	fiber_set_patience(crew->patience);
+	fiber_set_owner(crew->owner);
 	crew_hire(crew);
 	while (crew->next < crew->count && crew->failure.code == 0) {
 		struct err err = { 0 };
@@ -263,6 +277,7 @@ int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, 
 	struct crew crew = { .step = step,
 			     .arg = arg,
 			     .patience = current->patience,
+			     .owner = current->owner,
 			     .count = count,
 			     .running = 1,
 			     .width = width };

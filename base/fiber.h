@@ -12,6 +12,7 @@
 struct patience {
 	uint64_t deadline_ns; /* on the loop's clock; 0 for none */
 	bool cancelled;
+	bool tries_once; /* a request to the store is not retried, because the caller does that itself */
 };
 
 /* Fibers that wait for something to change; zero is empty. */
@@ -30,6 +31,13 @@ struct patience *fiber_set_patience(struct patience *patience);
 struct patience *fiber_patience(void);
 /* 0, or -ECANCELED or -ETIMEDOUT with a sentence that names what was being waited for. */
 int fiber_check_patience(const char *waiting_for, struct err *err);
+
+/*
+ * In whose name the fiber takes turns with others; see base/fair.h. A fiber starts as its own owner, and those
+ * of fiber_each have their parent's. Outside a fiber it is NULL.
+ */
+const void *fiber_owner(void);
+void fiber_set_owner(const void *owner);
 
 /* Waits for the next waitq_wake. */
 void fiber_wait(struct waitq *queue);

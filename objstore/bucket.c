@@ -5,12 +5,13 @@
  */
 #include "objstore/bucket.h"
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "objstore/health.h"
 
 enum {
 	OPERATOR_TRIES = 3,
-	STUCK_KEY_FAILURES = 8,
+	STUCK_FAILURES = 4,
 	HEDGE_COST = 20, /* in reads: hedges add at most 5% */
 	HEDGE_CREDIT_MAX = 16 * HEDGE_COST,
 };
@@ -20,6 +21,9 @@ enum {
 #define SILENCE_NS (3 * NS_PER_S)
 #define SILENCE_NS_PER_BYTE 4000
 #define PATIENCE_CHECK_NS (100 * NS_PER_MS)
+#define CHECK_KEY STORE_PROBE_PREFIX "absent"
+#define CHECK_SILENCE_NS (2 * NS_PER_S)
+#define STUCK_WARNING_GAP_NS (60 * NS_PER_S)
 
 struct bucket {
 	bool read_only;
@@ -30,11 +34,13 @@ struct bucket {
 	struct bucket_stats stats;
 	uint64_t read_mean_ns, read_spread_ns;
 	unsigned hedge_credit;
+	uint64_t next_stuck_warning_ns;
 };
 
 struct attempt {
 	struct store_op op;
 	struct call *call;
+	struct fair_hold slot;
 	uint64_t started_ns;
 	bool pending, aborted;
 	int result;
@@ -46,15 +52,17 @@ struct call {
 	enum bucket_priority priority;
 	enum direction direction;
 	bool impatient; /* so it is told of a failure that needs an operator */
-	struct attempt first, hedge;
+	struct attempt first, hedge, check;
 	struct attempt *answered;
 	struct waitq progress;
+	struct bucket_retry retry;
+	bool may_retry;
 	unsigned failures, operator_failures;
 	uint64_t answers_at_first_failure;
 	struct err failure;
 };
 
-struct bucket *bucket_new(struct loop *loop, struct store *store)
+struct bucket *bucket_new(struct loop *loop, struct store *store, unsigned slots)
 {
 	struct bucket *bucket = NEW(struct bucket);
 
@@ -62,7 +70,7 @@ struct bucket *bucket_new(struct loop *loop, struct store *store)
 	bucket->store = store;
 	bucket->health = (struct health){ .loop = loop, .stats = &bucket->stats };
 	bucket->hedge_credit = HEDGE_CREDIT_MAX;
-	gate_init(&bucket->gate, loop);
+	gate_init(&bucket->gate, loop, slots);
 	return bucket;
 }
 
@@ -126,6 +134,12 @@ static void note_answer(struct attempt *attempt)
 	gate_note_answer(&bucket->gate, call->direction);
 }
 
+/* Whether the caller will report the last failure itself. */
+static bool is_quiet(const struct call *call)
+{
+	return call->impatient && call->failure.code != -EAGAIN;
+}
+
 static void note_failure(struct attempt *attempt)
 {
 	struct call *call = attempt->call;
@@ -140,10 +154,7 @@ static void note_failure(struct attempt *attempt)
 		call->answers_at_first_failure = answers;
 	/* If others got through meanwhile, the trouble is with this key and not with the store. */
 	if (answers == call->answers_at_first_failure)
-		health_note_failure(&bucket->health, call->direction,
-				    call->impatient && attempt->result != -EAGAIN);
-	else if (call->failures == STUCK_KEY_FAILURES && !bucket->stats.failing_since_ns)
-		diag_warn("one request to the store keeps failing, and is retried: %s", call->failure.text);
+		health_note_failure(&bucket->health, call->direction, call->request->key, is_quiet(call));
 }
 
 static void attempt_done(struct store_op *op, int res)
@@ -157,18 +168,18 @@ static void attempt_done(struct store_op *op, int res)
 		note_answer(attempt);
 	else if (!attempt->aborted)
 		note_failure(attempt);
-	gate_leave(&call->bucket->gate, call->priority);
+	gate_leave(&call->bucket->gate, &attempt->slot);
 	waitq_wake(&call->progress);
 }
 
-/* The caller has taken a slot. */
-static void attempt_start(struct call *call, struct attempt *attempt)
+static void attempt_start(struct call *call, struct attempt *attempt, struct fair_hold slot)
 {
 	struct bucket *bucket = call->bucket;
 
 	store_reply_free(&attempt->op.reply);
 	*attempt = (struct attempt){ .op = { .request = *call->request, .done = attempt_done },
 				     .call = call,
+				     .slot = slot,
 				     .started_ns = loop_now_ns(bucket->loop),
 				     .pending = true };
 	bucket->stats.requests[call->request->verb]++;
@@ -186,14 +197,15 @@ static void attempt_abort(struct attempt *attempt)
 static void try_hedge(struct call *call)
 {
 	struct bucket *bucket = call->bucket;
+	struct fair_hold slot;
 
 	if (call->request->verb != STORE_GET || call->priority == BUCKET_BULK ||
 	    bucket->health.of[DIRECTION_READ].failing || bucket->hedge_credit < HEDGE_COST ||
-	    !gate_try_enter(&bucket->gate, call->priority))
+	    !gate_try_enter(&bucket->gate, call->priority, &slot))
 		return;
 	bucket->hedge_credit -= HEDGE_COST;
 	bucket->stats.hedges++;
-	attempt_start(call, &call->hedge);
+	attempt_start(call, &call->hedge, slot);
 }
 
 static bool round_is_open(const struct call *call)
@@ -215,23 +227,141 @@ static bool round_outlasts(struct call *call, uint64_t due_ns)
 	return false;
 }
 
-static void run_round(struct call *call)
+static void check_done(struct store_op *op, int res)
+{
+	struct attempt *check = container_of(op, struct attempt, op);
+
+	check->pending = false;
+	check->result = res;
+	store_reply_free(&op->reply);
+	waitq_wake(&check->call->progress);
+}
+
+/*
+ * Waits while it asks for a key that belongs to no volume, and returns whether that shows an outage. It takes
+ * no slot, since requests that hang may have them all.
+ */
+static bool check_finds_outage(struct call *call)
+{
+	struct bucket *bucket = call->bucket;
+	struct attempt *check = &call->check;
+	uint64_t due_ns = loop_now_ns(bucket->loop) + CHECK_SILENCE_NS;
+	uint64_t answers = bucket->health.of[call->direction].answers;
+	bool is_conclusive;
+
+	if (!health_begin_check(&bucket->health, call->direction))
+		return false;
+	*check = (struct attempt){ .op = { .request = { STORE_GET, CHECK_KEY }, .done = check_done },
+				   .call = call,
+				   .pending = true };
+	bucket->stats.requests[STORE_GET]++;
+	store_submit(bucket->store, &check->op);
+	while (check->pending && !call->answered && loop_now_ns(bucket->loop) < due_ns &&
+	       fiber_check_patience("the store", NULL) == 0)
+		fiber_wait_for(&call->progress, PATIENCE_CHECK_NS);
+	is_conclusive = !check->pending || loop_now_ns(bucket->loop) >= due_ns;
+	attempt_abort(check);
+	if (!check->pending && is_answer(check->result)) {
+		COVER("the store worked, although some requests kept failing");
+		health_end_check(&bucket->health, call->direction, true);
+		gate_note_answer(&bucket->gate, DIRECTION_READ);
+		return false;
+	}
+	health_end_check(&bucket->health, call->direction, false);
+	return is_conclusive && bucket->health.of[call->direction].answers == answers;
+}
+
+static void await_attempts(struct call *call)
+{
+	while (call->first.pending || call->hedge.pending || call->check.pending)
+		fiber_wait(&call->progress);
+}
+
+static void run_round(struct call *call, struct fair_hold slot)
 {
 	struct health *health = &call->bucket->health;
 	uint64_t start_ns = loop_now_ns(call->bucket->loop);
 	uint64_t answers = health->of[call->direction].answers;
 
-	attempt_start(call, &call->first);
+	attempt_start(call, &call->first, slot);
 	if (round_outlasts(call, start_ns + hedge_delay_ns(call)))
 		try_hedge(call);
 	if (round_outlasts(call, start_ns + SILENCE_NS + call->request->len * SILENCE_NS_PER_BYTE) &&
-	    health->of[call->direction].answers == answers)
+	    health->of[call->direction].answers == answers &&
+	    (call->direction == DIRECTION_WRITE || check_finds_outage(call)))
 		health_note_silence(health, call->direction, start_ns);
 	round_outlasts(call, UINT64_MAX);
 	attempt_abort(&call->first);
 	attempt_abort(&call->hedge);
-	while (call->first.pending || call->hedge.pending)
-		fiber_wait(&call->progress);
+	await_attempts(call);
+	if (!call->answered && call->failures && health_is_in_doubt(health, call->direction) &&
+	    check_finds_outage(call) && health_is_in_doubt(health, call->direction))
+		health_note_outage(health, call->direction, is_quiet(call));
+	await_attempts(call);
+}
+
+/* Between its tries, a request still counts as under way. */
+static void retry_later(struct bucket *bucket, struct bucket_retry *retry, enum direction direction,
+			enum bucket_priority priority)
+{
+	uint64_t now_ns = loop_now_ns(bucket->loop);
+
+	bucket->health.of[direction].calls += ++retry->failures == 1;
+	bucket->stats.stuck_requests += retry->failures == STUCK_FAILURES;
+	if (retry->failures > STUCK_FAILURES && !bucket->stats.failing_since_ns &&
+	    now_ns >= bucket->next_stuck_warning_ns) {
+		bucket->next_stuck_warning_ns = now_ns + STUCK_WARNING_GAP_NS;
+		diag_warn("the store works, but some requests keep failing and are retried: %s",
+			  bucket->stats.last_error.text);
+	}
+	gate_pace_retry(&bucket->gate, direction, priority, retry);
+}
+
+static void retry_end(struct bucket *bucket, struct bucket_retry *retry, enum direction direction)
+{
+	gate_cancel_retry(retry);
+	bucket->health.of[direction].calls -= retry->failures > 0;
+	bucket->stats.stuck_requests -= retry->failures >= STUCK_FAILURES;
+	retry->failures = 0;
+}
+
+void bucket_retry_later(struct bucket *bucket, struct bucket_retry *retry, enum bucket_priority priority)
+{
+	retry_later(bucket, retry, DIRECTION_READ, priority);
+}
+
+void bucket_retry_cancel(struct bucket_retry *retry)
+{
+	gate_cancel_retry(retry);
+}
+
+void bucket_retry_end(struct bucket *bucket, struct bucket_retry *retry)
+{
+	retry_end(bucket, retry, DIRECTION_READ);
+}
+
+static void call_may_retry(struct bucket_retry *retry)
+{
+	struct call *call = container_of(retry, struct call, retry);
+
+	call->may_retry = true;
+	waitq_wake(&call->progress);
+}
+
+static int wait_to_retry(struct call *call)
+{
+	int rc = 0;
+
+	call->may_retry = false;
+	retry_later(call->bucket, &call->retry, call->direction, call->priority);
+	while (rc == 0 && !call->may_retry)
+		rc = fiber_wait_patiently(&call->progress, "the store", NULL);
+	return rc;
+}
+
+static bool tries_once(void)
+{
+	return fiber_patience() && fiber_patience()->tries_once;
 }
 
 static int give_up(const struct call *call, int rc, struct err *err)
@@ -247,18 +377,19 @@ static int give_up(const struct call *call, int rc, struct err *err)
 
 static int run_call(struct call *call, struct err *err)
 {
-	struct gate *gate = &call->bucket->gate;
-
 	for (;;) {
+		struct fair_hold slot;
 		int rc = fiber_check_patience("the store", NULL);
 
+		if (rc == 0 && call->failures && tries_once())
+			return err_set(err, -EAGAIN, "%s", call->failure.text);
 		if (rc == 0 && call->failures)
-			rc = gate_pace_retry(gate, call->direction, call->priority, call->failures, NULL);
+			rc = wait_to_retry(call);
 		if (rc == 0)
-			rc = gate_enter(gate, call->priority, NULL);
+			rc = gate_enter(&call->bucket->gate, call->priority, &slot);
 		if (rc < 0)
 			return give_up(call, rc, err);
-		run_round(call);
+		run_round(call, slot);
 		if (call->answered && call->answered->result == 0)
 			return 0;
 		if (call->answered)
@@ -276,13 +407,15 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 	struct call call = { .bucket = bucket,
 			     .request = request,
 			     .priority = priority,
-			     .impatient = fiber_patience() != NULL,
+			     .impatient = fiber_patience() && !tries_once(),
+			     .retry = { call_may_retry, fiber_owner() },
 			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
 	int rc;
 
 	bucket->health.of[call.direction].calls++;
 	rc = writes && bucket->read_only ? err_set(err, -EROFS, "this daemon only reads the store")
 					 : run_call(&call, err);
+	retry_end(bucket, &call.retry, call.direction);
 	bucket->health.of[call.direction].calls--;
 	if (reply)
 		*reply = (struct store_reply){ 0 };

@@ -2,10 +2,7 @@
 #include "objstore/gate.h"
 
 enum {
-	SLOTS_ASSURED = 4, /* for each priority, so that a flood of reads cannot stop uploads */
-	SLOTS_SHARED = 120,
-	SLOTS_BACKGROUND = 88, /* the rest is for demand alone */
-	SLOTS_BULK = 32,
+	DEFAULT_SLOTS = 128,
 	CREDIT_MAX = 32,
 	CREDIT_AT_REST = 8,
 	CREDIT_PER_ANSWER = 2,
@@ -13,72 +10,77 @@ enum {
 #define TRICKLE_NS (200 * NS_PER_MS)
 #define BACKOFF_FIRST_NS (50 * NS_PER_MS)
 #define BACKOFF_MAX_NS (2 * NS_PER_S)
-#define NAP_MAX_NS (100 * NS_PER_MS)
 
-struct ticket {
-	struct link link; /* listed until granted */
-	struct waitq granted;
+static const struct fair_share slot_shares[BUCKET_PRIORITIES] = {
+	[BUCKET_DEMAND] = { .assured = 10, .most = FAIR_WHOLE },
+	[BUCKET_PREFETCH] = { .assured = 1, .most = FAIR_WHOLE },
+	[BUCKET_BULK] = { .assured = 1, .most = 8 },
 };
 
-static int ticket_wait(struct ticket *ticket, struct err *err)
+/* A request that failed once is likelier to succeed than those that keep failing, so it goes first. */
+enum retry_class {
+	RETRY_FIRST,
+	RETRY_LATER,
+	RETRY_CLASSES
+};
+
+static const struct fair_share retry_shares[RETRY_CLASSES];
+
+struct entrant {
+	struct fair_ticket ticket;
+	struct fair_hold *slot;
+	struct waitq admitted;
+};
+
+static void admit(struct gate *gate)
 {
+	for (struct fair_ticket *ticket; (ticket = fair_next(&gate->slots));) {
+		struct entrant *entrant = container_of(ticket, struct entrant, ticket);
+
+		*entrant->slot = fair_take(ticket, 1);
+		waitq_wake(&entrant->admitted);
+	}
+}
+
+static int enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot, bool may_wait)
+{
+	struct entrant entrant = { .slot = slot };
 	int rc = 0;
 
-	while (rc == 0 && link_is_listed(&ticket->link))
-		rc = fiber_wait_patiently(&ticket->granted, "the store", err);
-	link_remove(&ticket->link);
+	fair_enqueue(&gate->slots, &entrant.ticket, priority, fiber_owner());
+	admit(gate);
+	while (rc == 0 && fair_is_waiting(&entrant.ticket))
+		rc = may_wait ? fiber_wait_patiently(&entrant.admitted, "the store", NULL) : -EBUSY;
+	fair_withdraw(&entrant.ticket);
 	return rc;
 }
 
-static void grant_first(struct list *waiting)
+int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot)
 {
-	waitq_wake(&list_pop(waiting, struct ticket, link)->granted);
+	return enter(gate, priority, slot, true);
 }
 
-static bool has_slot(const struct gate *gate, enum bucket_priority priority)
+bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot)
 {
-	const unsigned *used = gate->in_flight;
-	unsigned total = used[BUCKET_DEMAND] + used[BUCKET_PREFETCH] + used[BUCKET_BULK];
-
-	if (used[priority] < SLOTS_ASSURED)
-		return true;
-	if (priority == BUCKET_BULK && used[priority] >= SLOTS_BULK)
-		return false;
-	return total < (priority == BUCKET_DEMAND ? SLOTS_SHARED : SLOTS_BACKGROUND);
+	return enter(gate, priority, slot, false) == 0;
 }
 
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority)
+void gate_leave(struct gate *gate, struct fair_hold *slot)
 {
-	if (!has_slot(gate, priority))
-		return false;
-	gate->in_flight[priority]++;
-	return true;
-}
-
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct err *err)
-{
-	AUTO_FREE struct ticket *ticket = NULL;
-
-	if (gate_try_enter(gate, priority))
-		return 0;
-	ticket = NEW(struct ticket);
-	list_push(&gate->waiting[priority], &ticket->link);
-	return ticket_wait(ticket, err);
-}
-
-void gate_leave(struct gate *gate, enum bucket_priority priority)
-{
-	gate->in_flight[priority]--;
-	for (enum bucket_priority next = 0; next < BUCKET_PRIORITIES; next++) {
-		while (!list_is_empty(&gate->waiting[next]) && gate_try_enter(gate, next))
-			grant_first(&gate->waiting[next]);
-	}
+	fair_release(slot);
+	admit(gate);
 }
 
 static void lane_spend(struct retry_lane *lane)
 {
-	for (; lane->credit > 0 && !list_is_empty(&lane->waiting); lane->credit--)
-		grant_first(&lane->waiting);
+	for (struct fair_ticket *ticket; lane->credit > 0 && (ticket = fair_next(&lane->turns));) {
+		struct bucket_retry *retry = container_of(ticket, struct bucket_retry, ticket);
+		struct fair_hold turn = fair_take(ticket, 1);
+
+		fair_release(&turn);
+		lane->credit--;
+		retry->ready(retry);
+	}
 	if (lane->credit < CREDIT_AT_REST && !timer_is_running(&lane->trickle))
 		timer_start(lane->loop, &lane->trickle, TRICKLE_NS);
 }
@@ -101,56 +103,58 @@ void gate_note_answer(struct gate *gate, enum direction direction)
 	}
 }
 
-static int back_off(struct loop *loop, unsigned failures, struct err *err)
+static void backoff_over(struct timer *timer)
 {
-	uint64_t span_ns = MIN(BACKOFF_FIRST_NS << MIN(failures - 1, 16), BACKOFF_MAX_NS);
-	uint64_t due_ns = loop_now_ns(loop) + span_ns / 2 + loop_random_u64(loop) % (span_ns / 2);
+	struct bucket_retry *retry = container_of(timer, struct bucket_retry, backoff);
 
-	while (loop_now_ns(loop) < due_ns) {
-		int rc = fiber_check_patience("the store", err);
-
-		if (rc < 0)
-			return rc;
-		fiber_sleep(MIN(due_ns - loop_now_ns(loop), fiber_patience() ? NAP_MAX_NS : UINT64_MAX));
-	}
-	return 0;
+	fair_enqueue(&retry->lane->turns, &retry->ticket, retry->failures == 1 ? RETRY_FIRST : RETRY_LATER,
+		     retry->owner);
+	lane_spend(retry->lane);
 }
 
-int gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
-		    unsigned failures, struct err *err)
+void gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
+		     struct bucket_retry *retry)
 {
 	struct retry_lane *lane = &gate->lanes[direction][priority];
-	AUTO_FREE struct ticket *ticket = NEW(struct ticket);
-	int rc = back_off(lane->loop, failures, err);
+	uint64_t span_ns = MIN(BACKOFF_FIRST_NS << MIN(retry->failures - 1, 16), BACKOFF_MAX_NS);
 
-	if (rc < 0)
-		return rc;
-	/* A request that failed once is likelier to succeed than those that keep failing. */
-	if (failures == 1)
-		list_push_front(&lane->waiting, &ticket->link);
-	else
-		list_push(&lane->waiting, &ticket->link);
-	lane_spend(lane);
-	return ticket_wait(ticket, err);
+	gate_cancel_retry(retry);
+	retry->lane = lane;
+	retry->backoff.fire = backoff_over;
+	timer_start(lane->loop, &retry->backoff, span_ns / 2 + loop_random_u64(lane->loop) % (span_ns / 2));
 }
 
-void gate_init(struct gate *gate, struct loop *loop)
+void gate_cancel_retry(struct bucket_retry *retry)
 {
+	if (retry->lane)
+		timer_stop(retry->lane->loop, &retry->backoff);
+	fair_withdraw(&retry->ticket);
+}
+
+void gate_init(struct gate *gate, struct loop *loop, unsigned slots)
+{
+	fair_init(&gate->slots, slots ? slots : DEFAULT_SLOTS, slot_shares, BUCKET_PRIORITIES);
 	for (size_t direction = 0; direction < DIRECTIONS; direction++) {
-		for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++)
-			gate->lanes[direction][priority] = (struct retry_lane){
-				.loop = loop, .credit = CREDIT_AT_REST, .trickle.fire = lane_trickle
-			};
+		for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
+			struct retry_lane *lane = &gate->lanes[direction][priority];
+
+			*lane = (struct retry_lane){ .loop = loop,
+						     .credit = CREDIT_AT_REST,
+						     .trickle.fire = lane_trickle };
+			fair_init(&lane->turns, RETRY_CLASSES, retry_shares, RETRY_CLASSES);
+		}
 	}
 }
 
 void gate_stop(struct gate *gate)
 {
+	fair_free(&gate->slots);
 	for (size_t direction = 0; direction < DIRECTIONS; direction++) {
 		for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
 			struct retry_lane *lane = &gate->lanes[direction][priority];
 
 			timer_stop(lane->loop, &lane->trickle);
+			fair_free(&lane->turns);
 		}
 	}
 }

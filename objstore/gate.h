@@ -1,8 +1,9 @@
 /*
- * Decides when a request may go to the store. Slots bound the requests in flight, and go to the highest
- * priority first. Retries also need credit, which trickles in with time and pours in with successes: an
- * outage sees a few requests a second however many wait, and its end releases them all in a few round
- * trips. First tries need no credit, so a key that keeps failing delays no other.
+ * Decides when a request may go to the store. Slots bound the requests in flight, and are shared by priority
+ * and by owner, as base/fair.h says. Retries also need credit, which trickles in with time and pours in with
+ * successes: an outage sees a few requests a second however many wait, and its end releases them all in a few
+ * round trips. Owners take turns at the credit. A first try needs no credit and a retry waits without a slot,
+ * so keys that keep failing delay no other.
  */
 #pragma once
 
@@ -17,26 +18,29 @@ enum direction {
 
 struct retry_lane {
 	struct loop *loop;
-	struct list waiting;
+	struct fair turns; /* only its order counts: a slot is released as soon as it is taken */
 	unsigned credit;
 	struct timer trickle;
 };
 
 struct gate {
-	struct list waiting[BUCKET_PRIORITIES];
-	unsigned in_flight[BUCKET_PRIORITIES];
+	struct fair slots;
 	struct retry_lane lanes[DIRECTIONS][BUCKET_PRIORITIES];
 };
 
-void gate_init(struct gate *gate, struct loop *loop);
+/* With 0 slots it has the default number. */
+void gate_init(struct gate *gate, struct loop *loop, unsigned slots);
+/* Only when no request waits or is in flight. */
 void gate_stop(struct gate *gate);
 
-/* Waits for a slot, unless patience runs out. */
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct err *err);
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority);
-void gate_leave(struct gate *gate, enum bucket_priority priority);
+/* Waits for a slot in the name of the fiber's owner, unless patience runs out. */
+int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot);
+/* Takes a slot only if that needs no wait. */
+bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot);
+void gate_leave(struct gate *gate, struct fair_hold *slot);
 
-/* Waits out the backoff after this many failures, and then for credit, unless patience runs out. */
-int gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
-		    unsigned failures, struct err *err);
+/* Calls retry->ready after the backoff for its failures, once there is credit. */
+void gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
+		     struct bucket_retry *retry);
+void gate_cancel_retry(struct bucket_retry *retry);
 void gate_note_answer(struct gate *gate, enum direction direction);

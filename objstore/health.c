@@ -7,6 +7,7 @@
 enum {
 	OUTAGE_FAILURES = 3
 };
+#define CHECK_GAP_NS NS_PER_S
 
 static void start_outage(struct health *health, enum direction direction, uint64_t since_ns, bool quiet)
 {
@@ -19,14 +20,24 @@ static void start_outage(struct health *health, enum direction direction, uint64
 	diag_warn("the store is failing; requests wait and are retried: %s", health->stats->last_error.text);
 }
 
-void health_note_failure(struct health *health, enum direction direction, bool quiet)
+void health_note_outage(struct health *health, enum direction direction, bool quiet)
+{
+	start_outage(health, direction, health->of[direction].first_failure_ns, quiet);
+}
+
+/* A check only reads, so it cannot show that the store takes writes. */
+void health_note_failure(struct health *health, enum direction direction, const char *key, bool quiet)
 {
 	struct direction_health *state = &health->of[direction];
 
-	if (state->failures_in_row++ == 0)
+	if (state->failures_in_row++ == 0) {
 		state->first_failure_ns = loop_now_ns(health->loop);
-	if (state->failures_in_row >= OUTAGE_FAILURES)
-		start_outage(health, direction, state->first_failure_ns, quiet);
+		state->first_key_hash = hash_str(key);
+	}
+	state->is_general |= direction == DIRECTION_WRITE && (health->stats->last_error.code != -EACCES ||
+							      hash_str(key) != state->first_key_hash);
+	if (state->is_general && state->failures_in_row >= OUTAGE_FAILURES)
+		health_note_outage(health, direction, quiet);
 }
 
 void health_note_silence(struct health *health, enum direction direction, uint64_t since_ns)
@@ -35,6 +46,12 @@ void health_note_silence(struct health *health, enum direction direction, uint64
 		err_format(&health->stats->last_error, -EAGAIN, "the store has not answered for %s",
 			   duration_text(loop_now_ns(health->loop) - since_ns).text);
 	start_outage(health, direction, since_ns, false);
+}
+
+static void acquit(struct direction_health *state)
+{
+	state->failing = state->is_general = false;
+	state->failures_in_row = 0;
 }
 
 void health_note_answer(struct health *health, enum direction direction)
@@ -46,10 +63,8 @@ void health_note_answer(struct health *health, enum direction direction)
 		struct direction_health *state = &health->of[each];
 
 		/* With no call under way, nothing else would ever clear the other direction. */
-		if (each == direction || state->calls == 0) {
-			state->failing = false;
-			state->failures_in_row = 0;
-		}
+		if (each == direction || state->calls == 0)
+			acquit(state);
 		failing |= state->failing;
 	}
 	if (failing || !health->stats->failing_since_ns)
@@ -59,4 +74,27 @@ void health_note_answer(struct health *health, enum direction direction)
 			  duration_text(loop_now_ns(health->loop) - health->stats->failing_since_ns).text);
 	health->stats->failing_since_ns = 0;
 	health->logged = false;
+}
+
+bool health_is_in_doubt(const struct health *health, enum direction direction)
+{
+	return health->of[direction].failures_in_row >= OUTAGE_FAILURES && !health->of[direction].is_general;
+}
+
+bool health_begin_check(struct health *health, enum direction direction)
+{
+	if (loop_now_ns(health->loop) < health->of[direction].next_check_ns)
+		return false;
+	health->of[direction].next_check_ns = UINT64_MAX;
+	return true;
+}
+
+void health_end_check(struct health *health, enum direction direction, bool was_answered)
+{
+	health->of[direction].next_check_ns = loop_now_ns(health->loop) + CHECK_GAP_NS;
+	if (!was_answered)
+		return;
+	if (!health->of[direction].is_general)
+		acquit(&health->of[direction]);
+	health_note_answer(health, DIRECTION_READ);
 }

@@ -42,7 +42,7 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 		if (map_find(layers->pages, &layer->base, block, &answer))
 			break;
 		pages_load(layers->pages, &answer.ref, answer.missing_level, BUCKET_DEMAND, NULL);
-		map_load_ahead(layers->pages, &answer, ahead, BUCKET_DEMAND);
+		map_load_ahead(layers->pages, &answer, ahead, BUCKET_DEMAND, fiber_owner());
 		rc = map_wait(layers->pages, &answer, err);
 		if (rc < 0 && (rc != -EBADMSG || addr_equal(base, layer->base.ref.addr)))
 			return rc;

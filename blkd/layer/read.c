@@ -231,7 +231,8 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 		part->base = (*read->view)->base.ref.addr;
 		part->fetch = (struct fetch_waiter){ .done = frame_fetched,
 						     .ref = *ref,
-						     .priority = read->priority };
+						     .priority = read->priority,
+.owner = read->owner };
 	}
 	part->fetch.needs |= addr_bit(ref->addr);
 	part->wants[part->count++] = *want;
@@ -302,13 +303,13 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 		read->paused = true;
 		layers->read_misses++;
 		read->asked_base = (*read->view)->base.ref.addr;
-		read->page_waiter.done = page_loaded;
+		read->page_waiter = (struct page_waiter){ page_loaded, read->owner };
 		read->path = answer.path;
 		map_path_hold(&read->path);
 		pages_load(layers->pages, &answer.ref, answer.missing_level, read->priority,
 			   &read->page_waiter);
 		map_load_ahead(layers->pages, &answer, (read->len - read->done_len) / BLOCK_BYTES,
-			       read->priority);
+			       read->priority, read->owner);
 		return TIER_STORE;
 	}
 	if (!ref_is_stored(&answer.ref))
@@ -420,7 +421,7 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 	struct iovec iov = { .iov_base = out, .iov_len = len };
 	struct sleeper sleeper = {
 		.read = { layers, &layer, offset, len, iov_cursor_of(out ? &iov : NULL, 1), priority,
-			  sleeper_done, err },
+			  sleeper_done, err, fiber_owner() },
 	};
 
 	read_start(&sleeper.read);

@@ -14,6 +14,7 @@ struct read {
 	/* Once, perhaps before read_start returns. */
 	void (*done)(struct read *read, int res);
 	struct err *err; /* may be NULL; failures are logged too */
+	const void *owner; /* whose turn its fetches take */
 
 	/* Zero at the start. */
 	bool paused;

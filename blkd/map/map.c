@@ -81,7 +81,7 @@ int map_wait(struct pages *pages, struct map_answer *miss, struct err *err)
 }
 
 void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
-		    enum bucket_priority priority)
+		    enum bucket_priority priority, const void *owner)
 {
 	if (miss->path.len == 0 || miss->missing_level != 0)
 		return;
@@ -93,7 +93,7 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 			page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
 
 		if (ref_is_stored(ref) && !pages_find(pages, ref, 0))
-			pages_load(pages, ref, 0, priority, NULL);
+			pages_load_ahead(pages, ref, 0, priority, owner);
 	}
 }
 

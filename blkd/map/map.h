@@ -28,7 +28,7 @@ const struct block_ref *map_foresee_leaf(struct pages *pages, const struct map_r
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err);
 /* Starts loading the pages that follow a missing leaf, for a reader that will want this many blocks. */
 void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
-		    enum bucket_priority priority);
+		    enum bucket_priority priority, const void *owner);
 
 /* The held page at a level that covers a block; NULL if that is all holes, or above the root. */
 int map_get_page(struct pages *pages, const struct map_root *root, unsigned level, uint64_t block,

@@ -49,7 +49,7 @@ struct page {
 	uint32_t holds;
 	uint32_t len; /* entries, past which all are holes; or a blob's bytes */
 	int8_t level; /* or PAGE_BLOB */
-	bool used;
+	bool used, is_replaced, is_unsaved;
 	struct block_ref entries[];
 };
 

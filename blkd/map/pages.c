@@ -1,6 +1,9 @@
 /*
  * Memory is evicted by CLOCK. RocksDB holds two generations: pages in use are saved again into the
  * current one, and when that is full the older one is dropped whole, so dead pages need no tracking.
+ *
+ * A lookup never waits for RocksDB's writes. So it may miss a page that was evicted before it was written: it
+ * then asks the store, and looks again once the writes are done, in case the store is down.
  */
 #include "blkd/map/pages.h"
 
@@ -13,15 +16,27 @@ enum {
 	SAVES_AT_ONCE = 32,
 	TASK_SHARE = 6,
 	TASK_PAGES_MIN = 8,
+	SWEEP_STEPS_PER_TURN = 1024,
 };
+#define SWEEP_GAP_NS (2 * NS_PER_S)
 
+/* A page that is being looked for. It ends when its last ask does. */
 struct load {
 	struct table_link by_addr;
-	struct link queued;
+	struct link queued; /* for a lookup in RocksDB */
 	struct pages *pages;
+	struct block_ref ref;
 	int level;
+	struct list asks;
+	bool is_fetching, is_ending;
+};
+
+/* One caller's interest in a load. Each fetches in its own name, and the fetcher makes one request of them. */
+struct page_ask {
+	struct link link;
+	struct load *load;
+	struct page_waiter *waiter; /* NULL if the page is loaded ahead */
 	struct fetch_waiter fetch;
-	struct list waiters;
 };
 
 struct pages {
@@ -29,7 +44,10 @@ struct pages {
 	struct meta *meta;
 	struct fetcher *fetcher;
 	struct table resident, loads;
-	struct list clock, unsaved, lookups;
+	struct list clock, replaced, sweeping, unsaved; /* each page in memory is in one of these */
+	struct list lookups, second_lookups, draining; /* of loads */
+	uint64_t evictions, written_evictions; /* RocksDB has the pages of the first so many */
+	bool is_draining, is_sweeping;
 	uint64_t memory_bytes, memory_budget;
 	uint64_t generation, generation_bytes, disk_budget;
 	unsigned lookers;
@@ -74,23 +92,73 @@ static void save(struct pages *pages, struct page *page, const uint8_t *encoded,
 	save_generation(pages);
 }
 
+static void shelve(struct pages *pages, struct page *page)
+{
+	list_push(page->is_replaced ? &pages->replaced : &pages->clock, &page->link);
+}
+
+/* For a page that is in no list. One that has been used since the last call gets another chance. */
+static void evict_if_unused(struct pages *pages, struct page *page)
+{
+	if (page->holds || page->used) {
+		page->used = false;
+		shelve(pages, page);
+		return;
+	}
+	pages->memory_bytes -= page_memory_bytes(page);
+	pages->evictions++;
+	table_remove(&pages->resident, &page->by_addr);
+	free(page);
+}
+
 static void evict(struct pages *pages)
 {
-	for (size_t turns = 2 * pages->resident.len; turns && pages->memory_bytes > pages->memory_budget;
+	for (size_t turns = 3 * pages->resident.len; turns && pages->memory_bytes > pages->memory_budget;
 	     turns--) {
-		struct page *page = list_pop(&pages->clock, struct page, link);
+		struct page *page = list_pop(&pages->replaced, struct page, link);
 
-		if (!page)
+		if (!page && !(page = list_pop(&pages->clock, struct page, link)))
 			return;
-		if (page->holds || page->used) {
-			page->used = false;
-			list_push(&pages->clock, &page->link);
-			continue;
-		}
-		pages->memory_bytes -= page_memory_bytes(page);
-		table_remove(&pages->resident, &page->by_addr);
-		free(page);
+		/* A replaced page that is still in use belongs to other maps too. */
+		page->is_replaced = false;
+		evict_if_unused(pages, page);
 	}
+}
+
+static void sweeper(void *arg)
+{
+	struct pages *pages = arg;
+
+	while (!list_is_empty(&pages->replaced)) {
+		struct page *page;
+
+		list_splice(&pages->sweeping, &pages->replaced);
+		for (size_t steps = 1; (page = list_pop(&pages->sweeping, struct page, link)); steps++) {
+			evict_if_unused(pages, page);
+			if (steps % SWEEP_STEPS_PER_TURN == 0)
+				fiber_yield();
+		}
+		fiber_sleep(SWEEP_GAP_NS);
+	}
+	pages->is_sweeping = false;
+}
+
+/* It counts as used, so that it outlasts the first sweep: readers have yet to move to the new map. */
+void pages_note_replaced(struct pages *pages, struct block_addr addr)
+{
+	uint64_t hash = addr_hash(addr);
+
+	table_each(page, &pages->resident, hash, struct page, by_addr) {
+		/* One that is not saved yet stays in that list. */
+		if (!addr_equal(page->addr, addr) || page->is_unsaved)
+			continue;
+		page->is_replaced = page->used = true;
+		link_remove(&page->link);
+		shelve(pages, page);
+	}
+	if (!pages->is_sweeping)
+		fiber_start(pages->loop, sweeper, pages);
+	pages->is_sweeping = true;
 }
 
 static void keeper_run(struct task *task)
@@ -103,7 +171,8 @@ static void keeper_run(struct task *task)
 
 		page_encode(&encoded, page);
 		save(pages, page, encoded.data, encoded.len);
-		list_push(&pages->clock, &page->link);
+		page->is_unsaved = false;
+		shelve(pages, page);
 	}
 	if (!list_is_empty(&pages->unsaved))
 		loop_defer(pages->loop, task);
@@ -116,6 +185,7 @@ static void touch(struct pages *pages, struct page *page)
 	if (page->saved_in == pages->generation)
 		return;
 	page->saved_in = pages->generation;
+	page->is_unsaved = true;
 	link_remove(&page->link);
 	list_push(&pages->unsaved, &page->link);
 	loop_defer(pages->loop, &pages->keeper);
@@ -160,35 +230,80 @@ struct page *pages_find(struct pages *pages, const struct block_ref *ref, int le
 	return NULL;
 }
 
-static void load_end(struct load *load, struct page *page, const struct err *err)
+static struct load *load_find(const struct pages *pages, struct block_addr addr, int level)
 {
-	struct page_waiter *waiter;
+	uint64_t hash = addr_hash(addr);
 
+	table_each(load, &pages->loads, hash, struct load, by_addr) {
+		if (addr_equal(load->ref.addr, addr) && load->level == level)
+			return load;
+	}
+	return NULL;
+}
+
+static void ask_free(struct page_ask *ask)
+{
+	if (ask->waiter)
+		ask->waiter->ask = NULL;
+	fetch_cancel(&ask->fetch);
+	link_remove(&ask->link);
+	free(ask);
+}
+
+/* A callback may cancel any other waiter. */
+static void load_end(struct load *load, struct page *page, const struct err *err, bool is_missing)
+{
+	struct page_ask *ask;
+
+	load->is_ending = true;
 	table_remove(&load->pages->loads, &load->by_addr);
+	link_remove(&load->queued);
 	if (page)
 		admit(load->pages, page);
-	while ((waiter = list_pop(&load->waiters, struct page_waiter, link))) {
-		waiter->is_missing = load->fetch.is_missing;
-		waiter->done(waiter, page, err);
+	while ((ask = list_pop(&load->asks, struct page_ask, link))) {
+		struct page_waiter *waiter = ask->waiter;
+
+		ask_free(ask);
+		if (waiter) {
+			waiter->is_missing = is_missing;
+			waiter->done(waiter, page, err);
+		}
 	}
 	free(load);
 }
 
-static void load_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item,
-			 const struct err *err)
+static void ask_withdraw(struct page_ask *ask)
 {
-	struct load *load = container_of(fetch, struct load, fetch);
+	struct load *load = ask->load;
+
+	ask_free(ask);
+	if (list_is_empty(&load->asks) && !load->is_ending)
+		load_end(load, NULL, NULL, false);
+}
+
+void page_cancel(struct page_waiter *waiter)
+{
+	if (waiter->ask)
+		ask_withdraw(waiter->ask);
+}
+
+static void ask_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item, const struct err *err)
+{
+	struct page_ask *ask = container_of(fetch, struct page_ask, fetch);
+	struct load *load = ask->load;
 	struct page *page;
 	struct err malformed;
 
-	if (item < 0) {
-		load_end(load, NULL, err);
+	if (item == -EAGAIN && fetch->is_hint) {
+		ask_withdraw(ask);
+	} else if (item < 0) {
+		load_end(load, NULL, err, fetch->is_missing);
 	} else if (page_decode(frame->data, frame->len, load->level, &page, &malformed) < 0) {
-		load_end(load, NULL, &malformed);
+		load_end(load, NULL, &malformed, false);
 	} else {
-		page->addr = fetch->ref.addr;
+		page->addr = load->ref.addr;
 		save(load->pages, page, frame->data, frame->len);
-		load_end(load, page, NULL);
+		load_end(load, page, NULL, false);
 	}
 }
 
@@ -198,35 +313,75 @@ static bool load_saved(struct load *load, const struct buf *value, uint64_t gene
 	uint64_t sum = read_u64(&in);
 	struct page *page;
 
-	if (in.bad || sum != checksum_seeded(in.at, in.left, addr_hash(load->fetch.ref.addr)) ||
+	if (in.bad || sum != checksum_seeded(in.at, in.left, addr_hash(load->ref.addr)) ||
 	    page_decode(in.at, in.left, load->level, &page, NULL) < 0)
 		return false;
 	COVER("a map page came from RocksDB");
-	page->addr = load->fetch.ref.addr;
+	page->addr = load->ref.addr;
 	page->saved_in = generation;
-	load_end(load, page, NULL);
+	load_end(load, page, NULL, false);
 	return true;
+}
+
+static void start_looker(struct pages *pages);
+
+static void drainer(void *arg)
+{
+	struct pages *pages = arg;
+
+	while (!list_is_empty(&pages->second_lookups)) {
+		uint64_t evictions = pages->evictions;
+
+		list_splice(&pages->draining, &pages->second_lookups);
+		meta_drain(pages->meta);
+		pages->written_evictions = evictions;
+		list_splice(&pages->lookups, &pages->draining);
+		start_looker(pages);
+	}
+	pages->is_draining = false;
+}
+
+static void load_missed(struct load *load, bool may_be_unwritten)
+{
+	struct pages *pages = load->pages;
+
+	if (load->is_fetching)
+		return;
+	load->is_fetching = true;
+	list_each(ask, &load->asks, struct page_ask, link)
+		fetch_submit(pages->fetcher, &ask->fetch);
+	if (!may_be_unwritten)
+		return;
+	list_push(&pages->second_lookups, &load->queued);
+	if (!pages->is_draining)
+		fiber_start(pages->loop, drainer, pages);
+	pages->is_draining = true;
 }
 
 static void look_up_some(struct pages *pages)
 {
-	struct load *loads[LOOKUPS_AT_ONCE];
+	struct block_addr addrs[LOOKUPS_AT_ONCE];
+	int levels[LOOKUPS_AT_ONCE];
 	struct meta_key keys[2 * LOOKUPS_AT_ONCE];
 	struct buf values[2 * LOOKUPS_AT_ONCE] = { 0 };
 	uint64_t generation = pages->generation;
+	bool may_be_unwritten = pages->evictions != pages->written_evictions;
+	struct load *load;
 	size_t count = 0;
 
-	for (; count < LOOKUPS_AT_ONCE && (loads[count] = list_pop(&pages->lookups, struct load, queued));
-	     count++) {
-		keys[2 * count] = page_key(generation, loads[count]->fetch.ref.addr);
-		keys[2 * count + 1] = page_key(generation - 1, loads[count]->fetch.ref.addr);
+	for (; count < LOOKUPS_AT_ONCE && (load = list_pop(&pages->lookups, struct load, queued)); count++) {
+		addrs[count] = load->ref.addr;
+		levels[count] = load->level;
+		keys[2 * count] = page_key(generation, load->ref.addr);
+		keys[2 * count + 1] = page_key(generation - 1, load->ref.addr);
 	}
-	meta_drain(pages->meta);
 	meta_get(pages->meta, keys, values, 2 * count);
 	for (size_t i = 0; i < count; i++) {
-		if (!load_saved(loads[i], &values[2 * i], generation) &&
-		    !load_saved(loads[i], &values[2 * i + 1], generation - 1))
-			fetch_submit(pages->fetcher, &loads[i]->fetch);
+		/* It may have ended meanwhile, and another may be queued in its place. */
+		load = load_find(pages, addrs[i], levels[i]);
+		if (load && !link_is_listed(&load->queued) && !load_saved(load, &values[2 * i], generation) &&
+		    !load_saved(load, &values[2 * i + 1], generation - 1))
+			load_missed(load, may_be_unwritten);
 		buf_free(&values[2 * i]);
 		buf_free(&values[2 * i + 1]);
 	}
@@ -241,42 +396,51 @@ static void looker(void *arg)
 	pages->lookers--;
 }
 
-static struct load *load_find(const struct pages *pages, const struct block_ref *ref, int level)
+static void start_looker(struct pages *pages)
 {
-	uint64_t hash = addr_hash(ref->addr);
+	if (pages->lookers == LOOKERS_MAX)
+		return;
+	pages->lookers++;
+	fiber_start(pages->loop, looker, pages);
+}
 
-	table_each(load, &pages->loads, hash, struct load, by_addr) {
-		if (addr_equal(load->fetch.ref.addr, ref->addr) && load->level == level)
-			return load;
+static void ask_for(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+		    const void *owner, struct page_waiter *waiter)
+{
+	struct load *load = load_find(pages, ref->addr, level);
+	struct page_ask *ask = NEW(struct page_ask);
+
+	if (!load) {
+		load = NEW(struct load);
+		*load = (struct load){ .pages = pages, .ref = *ref, .level = level };
+		table_add(&pages->loads, &load->by_addr, addr_hash(ref->addr));
+		list_push(&pages->lookups, &load->queued);
+		start_looker(pages);
 	}
-	return NULL;
+	*ask = (struct page_ask){ .load = load,
+				  .waiter = waiter,
+				  .fetch = { ask_fetched, load->ref, priority, .owner = owner, .is_hint = !waiter } };
+	list_push(&load->asks, &ask->link);
+	if (waiter)
+		waiter->ask = ask;
+	if (load->is_fetching)
+		fetch_submit(pages->fetcher, &ask->fetch);
+}
+
+void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+		      const void *owner)
+{
+	if (!load_find(pages, ref->addr, level))
+		ask_for(pages, ref, level, priority, owner, NULL);
 }
 
 void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
 		struct page_waiter *waiter)
 {
-	struct load *load = load_find(pages, ref, level);
-
-	if (!load) {
-		load = NEW(struct load);
-		*load = (struct load){ .pages = pages,
-				       .level = level,
-				       .fetch = { load_fetched, *ref, priority } };
-		table_add(&pages->loads, &load->by_addr, addr_hash(ref->addr));
-		list_push(&pages->lookups, &load->queued);
-		if (pages->lookers < LOOKERS_MAX) {
-			pages->lookers++;
-			fiber_start(pages->loop, looker, pages);
-		}
-	} else if (priority < load->fetch.priority) {
-		load->fetch.priority = priority;
-		if (link_is_listed(&load->fetch.link)) {
-			fetch_cancel(&load->fetch);
-			fetch_submit(pages->fetcher, &load->fetch);
-		}
-	}
 	if (waiter)
-		list_push(&load->waiters, &waiter->link);
+		ask_for(pages, ref, level, priority, waiter->owner, waiter);
+	else
+		pages_load_ahead(pages, ref, level, priority, fiber_owner());
 }
 
 struct getter {
@@ -301,7 +465,7 @@ static void getter_done(struct page_waiter *waiter, struct page *page, const str
 int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
 			 struct err *err)
 {
-	struct getter getter = { .waiter.done = getter_done, .err = err };
+	struct getter getter = { .waiter = { getter_done, fiber_owner() }, .err = err };
 
 	*out = pages_find(pages, ref, level);
 	if (*out) {

@@ -13,8 +13,9 @@ struct pages;
 struct page_waiter {
 	/* Runs once, later, with either a page or an error. */
 	void (*done)(struct page_waiter *waiter, struct page *page, const struct err *err);
+	const void *owner;
 	bool is_missing; /* as in a fetch_waiter */
-	struct link link;
+	struct page_ask *ask; /* NULL at the start */
 };
 
 /* Waits. RocksDB keeps between one and two times disk_budget of pages. */
@@ -28,9 +29,14 @@ size_t pages_at_once(const struct pages *pages, size_t wanted);
 struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);
 /* Prefetches for pages_find, and one entry of the page. */
 void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_t index);
-/* For a page that is not. waiter may be NULL. */
+/* For a page that is not. Without a waiter it is pages_load_ahead for the fiber's owner. */
 void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
 		struct page_waiter *waiter);
+/* For a page that nobody waits for yet. The load is given up if the store fails. */
+void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+		      const void *owner);
+/* done will not run. Does nothing to a waiter that does not wait. */
+void page_cancel(struct page_waiter *waiter);
 /* Waits, with the fiber's patience. The page is held. */
 int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
 	      struct err *err);
@@ -39,11 +45,8 @@ int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int l
 			 struct err *err);
 /* Takes a page that was just written, with its encoded form. */
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
-
-static inline void page_cancel(struct page_waiter *waiter)
-{
-	link_remove(&waiter->link);
-}
+/* A newer map has a page in its place. It leaves memory within seconds, unless other maps keep using it. */
+void pages_note_replaced(struct pages *pages, struct block_addr addr);
 
 static inline void page_release(struct page *page)
 {

@@ -6,7 +6,8 @@
 
 enum {
 	PAGES_AT_ONCE = 128,
-	LOADS_AT_ONCE = 64
+	LOADS_AT_ONCE = 64,
+	STEPS_PER_TURN = 1024
 };
 
 /* One page, and the changes that touch it. */
@@ -39,6 +40,12 @@ int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
 	packer_free(&writer->packer);
 	release_held(writer);
 	free(writer->held.items);
+	for (size_t i = 0; i < writer->replaced.len && rc == 0; i++) {
+		pages_note_replaced(writer->pages, writer->replaced.items[i]);
+		if ((i + 1) % STEPS_PER_TURN == 0)
+			fiber_yield();
+	}
+	free(writer->replaced.items);
 	return rc;
 }
 
@@ -137,6 +144,8 @@ static int rewrite_edits(struct level *level, struct err *err)
 
 	for (size_t i = 0; i < level->edit_count; i++) {
 		if (rc == 0 && apply(level, &level->edits[i], &fresh[count])) {
+			if (level->edits[i].old)
+				vec_push(&level->writer->replaced, level->edits[i].old->addr);
 			places[count] = level->above.len;
 			count += fresh[count] != NULL;
 			vec_push(&level->above, (struct map_change){ level->edits[i].index, 1, REF_HOLE });

@@ -15,6 +15,7 @@ struct map_writer {
 	struct pages *pages;
 	struct packer packer;
 	VEC(struct page *) held;
+	VEC(struct block_addr) replaced; /* the pages that the new maps no longer have */
 	bool is_last; /* no further update will read the pages that are added now, so they need not stay */
 };
 
@@ -24,5 +25,5 @@ int map_update(struct map_writer *writer, struct map_root *root, const struct ma
 /* Takes the new pages, and yields their refs. At most PACK_ITEMS_MAX / 4 at once. */
 int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ref *refs,
 		   struct err *err);
-/* Uploads the rest unless rc is a failure already, and frees the writer. Returns the outcome. */
+/* Waits. Uploads the rest unless rc is a failure already, and frees the writer. Returns the outcome. */
 int map_writer_finish(struct map_writer *writer, int rc, struct err *err);

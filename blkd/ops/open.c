@@ -28,11 +28,12 @@ static void assemble(struct node *node)
 		node->config.map_memory_bytes = MAX(config->cache_bytes / 16, DEFAULT_MAP_MEMORY_MIN);
 	node->log = node->cache.log;
 	node->id = node->cache.identity;
-	node->bucket = bucket_new(node->loop, config->store);
+	node->bucket = bucket_new(node->loop, config->store, config->store_slots);
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
-	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean);
-	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, node->id);
+	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean,
+(struct fetch_limits){ config->fetch_slots, config->fetch_memory_bytes });
+	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, &layers->packs.node_id);
 	fetcher_set_peers(layers->fetcher, layers->peers);
 	/* Half is for published pages, and half for deltas. */
 	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes / 2,
@@ -47,6 +48,7 @@ static void assemble(struct node *node)
 	layers_init(layers);
 	reads_init(layers);
 	writes_init(node);
+	committers_init(node);
 	pins_init(node);
 	pressure_init(node);
 }

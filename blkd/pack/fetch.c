@@ -1,6 +1,10 @@
 /*
- * A job is one frame. A bounded set of fibers takes jobs by priority, each with the queued jobs that
- * follow it in its pack. A pack that is gone has been compacted, and its forwarding object says where to.
+ * A job is one frame, and each of its waiters queues for a slot in its own name. When the turn of any of them
+ * comes, a fiber takes the job, and as a group the jobs that follow it in its pack. A slot stands for an equal
+ * part of the memory, so a large group takes several. If the store fails, the fiber ends, and each job backs
+ * off without a slot before its waiters queue again.
+ *
+ * A pack that is gone has been compacted, and its forwarding object says where to.
  */
 #include "blkd/pack/fetch.h"
 
@@ -9,17 +13,37 @@
 #include "blkd/pack/forward.h"
 
 enum {
-	WORKERS_MAX = 96,
-	LESSER_WORKERS_MAX = 48,
+	DEFAULT_SLOTS = 96,
+	BLOB_EXPANSION = 4, /* a guess, since a ref does not tell a blob's decoded size */
 	GROUP_JOBS_MAX = 64,
 	TRIES = 6,
 	FORWARDS_KEPT = 1024
 };
 #define GROUP_BYTES_MAX (4 * MIB)
+#define DEFAULT_MEMORY_BYTES (512 * MIB)
+/* A full frame of blocks fits in one slot, both as it is stored and decoded. */
+#define SLOT_BYTES_MIN (132 * KIB)
 
-struct job {
+enum fetch_class {
+	CLASS_DEMAND,
+	CLASS_PEER,
+	CLASS_PREFETCH,
+	CLASS_BULK,
+	CLASSES
+};
+
+static const struct fair_share shares[CLASSES] = {
+	[CLASS_DEMAND] = { .assured = 8, .most = FAIR_WHOLE },
+	[CLASS_PEER] = { .assured = 2, .most = FAIR_WHOLE },
+	[CLASS_PREFETCH] = { .assured = 2, .most = FAIR_WHOLE },
+	[CLASS_BULK] = { .assured = 1, .most = 16 },
+};
+
+struct fetch_job {
 	struct table_link by_place;
-	struct link queued;
+	struct fetcher *fetcher;
+	struct group *group; /* NULL while it queues or backs off; it then has a waiter */
+	struct bucket_retry retry;
 	struct block_ref ref, where;
 	enum bucket_priority priority;
 	enum fetch_route route;
@@ -44,16 +68,20 @@ struct fetcher {
 	struct clean *clean;
 	struct table jobs;
 	struct peers *peers;
-	struct list queues[BUCKET_PRIORITIES], for_peers;
+	struct fair slots;
+	uint64_t slot_bytes, memory_bytes;
 	struct task dispatcher;
-	unsigned workers;
 	struct known_forward forwards[FORWARDS_KEPT];
 };
 
 struct group {
 	struct fetcher *fetcher;
+	const void *owner;
+	struct fair_hold slots;
+	uint64_t memory_bytes;
+	struct patience patience; /* cancelled while nobody waits for what is still to be fetched */
 	enum bucket_priority priority;
-	struct job *jobs[GROUP_JOBS_MAX];
+	struct fetch_job *jobs[GROUP_JOBS_MAX];
 	size_t count;
 	VEC(uint8_t *) replies; /* that frames borrow from */
 };
@@ -61,7 +89,7 @@ struct group {
 /* Jobs that one ranged request serves. */
 struct range {
 	struct fetcher *fetcher;
-	struct job **jobs;
+	struct fetch_job **jobs;
 	size_t count;
 	uint32_t offset;
 	struct store_reply reply;
@@ -73,19 +101,20 @@ static uint64_t job_hash(struct pack_id pack, uint64_t offset)
 	return hash_u64(pack_hash(pack) + offset);
 }
 
-static struct job *job_find(const struct fetcher *fetcher, struct pack_id pack, uint64_t offset)
+static struct fetch_job *job_find(const struct fetcher *fetcher, struct pack_id pack, uint64_t offset)
 {
 	uint64_t hash = job_hash(pack, offset);
 
-	table_each(job, &fetcher->jobs, hash, struct job, by_place) {
+	table_each(job, &fetcher->jobs, hash, struct fetch_job, by_place) {
 		if (pack_equal(pack_of(job->ref.addr), pack) && job->ref.offset == offset)
 			return job;
 	}
 	return NULL;
 }
 
-static void job_free(struct fetcher *fetcher, struct job *job)
+static void job_free(struct fetcher *fetcher, struct fetch_job *job)
 {
+	bucket_retry_end(fetcher->bucket, &job->retry);
 	table_remove(&fetcher->jobs, &job->by_place);
 	if (!job->frame.is_borrowed)
 		free(job->frame.data);
@@ -93,7 +122,7 @@ static void job_free(struct fetcher *fetcher, struct job *job)
 	free(job);
 }
 
-static void job_failed(struct job *job, const struct err *err)
+static void job_failed(struct fetch_job *job, const struct err *err)
 {
 	free(job->err);
 	job->err = mem_dup(err, sizeof(*err));
@@ -106,7 +135,7 @@ static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_
 	return &fetcher->forwards[pack_hash(pack) % FORWARDS_KEPT];
 }
 
-static void locate(struct fetcher *fetcher, struct job *job)
+static void locate(struct fetcher *fetcher, struct fetch_job *job)
 {
 	const struct known_forward *known = known_forward(fetcher, pack_of(job->ref.addr));
 	const struct forward_entry *entry = pack_equal(known->pack, pack_of(job->ref.addr))
@@ -116,20 +145,28 @@ static void locate(struct fetcher *fetcher, struct job *job)
 	job->where = entry ? entry->to : job->ref;
 }
 
-/* Returns false if the forwarding object exists but cannot be understood. */
-static bool learn_forward(struct fetcher *fetcher, struct pack_id pack)
+/* Whether the store failed, or the request was given up. Either says nothing about the object. */
+static bool is_unanswered(int rc)
+{
+	return rc == -EAGAIN || rc == -ECANCELED;
+}
+
+/* Fails if the forwarding object may exist, but cannot be read or understood. */
+static int learn_forward(struct fetcher *fetcher, struct pack_id pack)
 {
 	struct known_forward *known = known_forward(fetcher, pack);
 	struct forward forward = { 0 };
 	int rc = forward_get(fetcher->bucket, pack, &forward, NULL);
 
+	if (is_unanswered(rc))
+		return rc;
 	if (rc < 0)
 		forward.entries.len = 0;
 	else
 		COVER("a reader followed a compacted pack");
 	free(known->forward.entries.items);
 	*known = (struct known_forward){ pack, forward };
-	return rc == 0 || rc == -ENOENT;
+	return rc == -ENOENT ? 0 : rc;
 }
 
 static void decode_range(void *arg)
@@ -137,7 +174,7 @@ static void decode_range(void *arg)
 	struct range *range = arg;
 
 	for (size_t i = 0; i < range->count; i++) {
-		struct job *job = range->jobs[i];
+		struct fetch_job *job = range->jobs[i];
 		uint8_t *bytes = range->reply.body.data + (job->where.offset - range->offset);
 		const struct keyring *keyring = range->fetcher->keyring;
 		struct err err;
@@ -155,48 +192,52 @@ static void decode_range(void *arg)
 	}
 }
 
-static void fetch_range(struct range *range, uint64_t len, enum bucket_priority priority)
+/* Fails only if the store gave no answer. */
+static int fetch_range(struct range *range, uint64_t len, enum bucket_priority priority)
 {
-	struct object_key key = pack_key(PACKS_PREFIX, pack_of(range->jobs[0]->where.addr));
+	struct pack_id tried = pack_of(range->jobs[0]->where.addr);
+	struct object_key key = pack_key(PACKS_PREFIX, tried);
 	struct store_request request = {
 		.verb = STORE_GET, .key = key.text, .offset = range->offset, .len = len
 	};
 	struct err err;
 	int rc = bucket_call(range->fetcher->bucket, &request, priority, &range->reply, &err);
+	bool is_absent = rc == -ENOENT;
 
 	if (rc == 0 && range->reply.body.len == len) {
 		/* A guest or a peer is about to wait for what is fetched ahead, also on a busy machine. */
 		fiber_offload(priority == BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
-	} else {
-		struct pack_id tried = pack_of(range->jobs[0]->where.addr);
-		bool is_certain =
-			rc == -ENOENT && learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
-
-		err_format(&err, -EBADMSG,
-			   rc == -ENOENT ? "the object is missing" : "the object is cut short");
-		for (size_t i = 0; i < range->count; i++) {
-			struct job *job = range->jobs[i];
-
-			job_failed(job, &err);
-			locate(range->fetcher, job);
-			job->is_missing = is_certain && pack_equal(pack_of(job->where.addr), tried);
-		}
+		return 0;
 	}
+	if (is_absent)
+		rc = learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
+	if (is_unanswered(rc))
+		return rc;
+	err_format(&err, -EBADMSG, is_absent ? "the object is missing" : "the object is cut short");
+	for (size_t i = 0; i < range->count; i++) {
+		struct fetch_job *job = range->jobs[i];
+
+		job_failed(job, &err);
+		locate(range->fetcher, job);
+		job->is_missing = is_absent && rc == 0 && pack_equal(pack_of(job->where.addr), tried);
+	}
+	return 0;
 }
 
 /* Tries the unsettled job at index, with those that lie right behind it unless it has failed before. */
-static void try_from(struct group *group, size_t index)
+static int try_from(struct group *group, size_t index)
 {
 	struct range range = { .fetcher = group->fetcher,
 			       .jobs = group->jobs + index,
 			       .may_borrow = clean_takes_unaligned(group->fetcher->clean) };
-	struct job *first = range.jobs[0];
+	struct fetch_job *first = range.jobs[0];
 	uint64_t end;
+	int rc;
 
 	locate(group->fetcher, first);
 	end = range.offset = first->where.offset;
 	for (; index + range.count < group->count && (range.count == 0 || first->tries < 2); range.count++) {
-		struct job *job = range.jobs[range.count];
+		struct fetch_job *job = range.jobs[range.count];
 
 		locate(group->fetcher, job);
 		if (job->settled || !pack_equal(pack_of(job->where.addr), pack_of(first->where.addr)) ||
@@ -204,12 +245,13 @@ static void try_from(struct group *group, size_t index)
 			break;
 		end = MAX(end, (uint64_t)job->where.offset + job->where.len);
 	}
-	fetch_range(&range, end - range.offset, group->priority);
+	rc = fetch_range(&range, end - range.offset, group->priority);
 	if (range.lends) {
 		vec_push(&group->replies, range.reply.body.data);
 		range.reply.body = (struct buf){ 0 };
 	}
 	store_reply_free(&range.reply);
+	return rc;
 }
 
 /* A frame's blocks have consecutive addresses, from a multiple of FRAME_BLOCKS_MAX. */
@@ -226,10 +268,11 @@ static void ask_peers(struct group *group)
 	}
 	peers_get(group->fetcher->peers, wishes, group->count, true);
 	for (size_t i = 0; i < group->count; i++) {
-		struct job *job = group->jobs[i];
+		struct fetch_job *job = group->jobs[i];
 
 		job->frame = wishes[i].frame;
 		job->settled = job->from_peer = job->frame.data != NULL;
+		job->route = FETCH_FROM_STORE;
 	}
 }
 
@@ -242,7 +285,7 @@ static bool serves(const struct frame *frame, const struct fetch_waiter *waiter)
 	return !lacking && frame_find(frame, waiter->ref.addr) >= 0;
 }
 
-static void answer(struct job *job, struct fetch_waiter *waiter)
+static void answer(struct fetch_job *job, struct fetch_waiter *waiter)
 {
 	int item = job->err ? -1 : frame_find(&job->frame, waiter->ref.addr);
 	struct err err;
@@ -253,6 +296,7 @@ static void answer(struct job *job, struct fetch_waiter *waiter)
 		list_push(&job->unserved, &waiter->link);
 		return;
 	}
+	waiter->job = NULL;
 	if (item >= 0 && (job->frame.key_id || !waiter->ref.sealed)) {
 		waiter->done(waiter, &job->frame, item, NULL);
 		return;
@@ -265,7 +309,7 @@ static void answer(struct job *job, struct fetch_waiter *waiter)
 }
 
 /* Returns whether any waiter wants the frame cached. A callback may cancel any other waiter. */
-static bool answer_demands(struct job *job)
+static bool answer_demands(struct fetch_job *job)
 {
 	struct list later = { 0 };
 	struct fetch_waiter *waiter;
@@ -282,7 +326,7 @@ static bool answer_demands(struct job *job)
 	return wanted;
 }
 
-static void job_end(struct fetcher *fetcher, struct job *job)
+static void job_end(struct fetcher *fetcher, struct fetch_job *job)
 {
 	struct list unserved = { 0 };
 	struct fetch_waiter *waiter;
@@ -295,95 +339,239 @@ static void job_end(struct fetcher *fetcher, struct job *job)
 		fetch_submit(fetcher, waiter);
 }
 
+static void enqueue(struct fetcher *fetcher, struct fetch_waiter *waiter)
+{
+	static const enum fetch_class classes[BUCKET_PRIORITIES] = {
+		[BUCKET_DEMAND] = CLASS_DEMAND, [BUCKET_PREFETCH] = CLASS_PREFETCH, [BUCKET_BULK] = CLASS_BULK
+	};
+
+	fair_enqueue(&fetcher->slots, &waiter->ticket,
+		     waiter->route == FETCH_FOR_PEER ? CLASS_PEER : classes[waiter->priority], waiter->owner);
+	loop_defer(fetcher->loop, &fetcher->dispatcher);
+}
+
+static void job_enqueue(struct bucket_retry *retry)
+{
+	struct fetch_job *job = container_of(retry, struct fetch_job, retry);
+
+	list_each(waiter, &job->waiters, struct fetch_waiter, link)
+		enqueue(job->fetcher, waiter);
+}
+
+/* A callback may cancel any other waiter. */
+static void drop_hints(struct fetch_job *job)
+{
+	static const struct err failure = { -EAGAIN, "the store has failed" };
+	struct list hints = { 0 };
+	struct fetch_waiter *hint;
+
+	list_each(waiter, &job->waiters, struct fetch_waiter, link) {
+		if (!waiter->is_hint)
+			continue;
+		link_remove(&waiter->link);
+		list_push(&hints, &waiter->link);
+	}
+	while ((hint = list_pop(&hints, struct fetch_waiter, link))) {
+		hint->job = NULL;
+		hint->done(hint, NULL, failure.code, &failure);
+	}
+}
+
+/* Takes a job that the store did not answer out of its group. */
+static void job_postpone(struct fetcher *fetcher, struct fetch_job *job, bool has_failed)
+{
+	if (has_failed)
+		drop_hints(job);
+	job->group = NULL;
+	if (list_is_empty(&job->waiters)) {
+		COVER("a fetch that nobody waited for was given up");
+		job_free(fetcher, job);
+	} else if (has_failed) {
+		job->retry.owner = list_first(&job->waiters, struct fetch_waiter, link)->owner;
+		bucket_retry_later(fetcher->bucket, &job->retry, job->priority);
+	} else {
+		job_enqueue(&job->retry);
+	}
+}
+
+static void review_interest(struct group *group)
+{
+	group->patience.cancelled = true;
+	for (size_t i = 0; i < group->count && group->patience.cancelled; i++) {
+		const struct fetch_job *job = group->jobs[i];
+
+		/* The jobs that have left the group are NULL. */
+		group->patience.cancelled = !job || list_is_empty(&job->waiters);
+	}
+}
+
+/* Answers the demands, and postpones the jobs that the store leaves unanswered. */
+static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
+{
+	int rc = 0;
+
+	if (group->fetcher->peers && group->jobs[0]->route == FETCH_ANYWHERE)
+		ask_peers(group);
+	fiber_set_patience(PLANTED("unfair queue") ? NULL : &group->patience);
+	for (size_t i = 0; i < group->count; i++) {
+		struct fetch_job *job = group->jobs[i];
+
+		while (rc == 0 && !job->settled)
+			rc = try_from(group, i);
+		if (job->settled) {
+			wanted[i] = answer_demands(job);
+		} else {
+			group->jobs[i] = NULL;
+			job_postpone(group->fetcher, job, rc == -EAGAIN);
+		}
+	}
+	fiber_set_patience(NULL);
+}
+
 static void worker(void *arg)
 {
 	struct group *group = arg;
 	struct fetcher *fetcher = group->fetcher;
 	bool wanted[GROUP_JOBS_MAX] = { false };
 
-	if (fetcher->peers && group->jobs[0]->route == FETCH_ANYWHERE)
-		ask_peers(group);
+	fiber_set_owner(group->owner);
+	fetch_group(group, wanted);
 	for (size_t i = 0; i < group->count; i++) {
-		while (!group->jobs[i]->settled)
-			try_from(group, i);
-		wanted[i] = answer_demands(group->jobs[i]);
-	}
-	for (size_t i = 0; i < group->count; i++) {
-		struct job *job = group->jobs[i];
+		struct fetch_job *job = group->jobs[i];
 
+		if (!job)
+			continue;
 		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ref.sealed))
 			clean_insert(fetcher->clean, job->frame.items, job->frame.count, job->frame.data);
+		group->jobs[i] = NULL;
 		job_end(fetcher, job);
 	}
 	while (group->replies.len)
 		free(group->replies.items[--group->replies.len]);
 	free(group->replies.items);
+	fetcher->memory_bytes -= group->memory_bytes;
+	fair_release(&group->slots);
 	free(group);
-	fetcher->workers--;
 	loop_defer(fetcher->loop, &fetcher->dispatcher);
 }
 
-static void start_group(struct fetcher *fetcher, struct job *job)
+/* For the frame as it is stored, and for its decoded copy unless it can do without one. */
+static uint64_t job_memory_bytes(const struct fetch_job *job)
 {
-	struct group *group = NEW(struct group);
-	uint64_t bytes = 0;
+	const struct fetcher *fetcher = job->fetcher;
+	uint64_t stored = job->ref.len, blocks = (job->ref.others + 1U) * (uint64_t)BLOCK_BYTES;
 
-	*group = (struct group){ .fetcher = fetcher, .priority = job->priority };
+	if (!job->ref.others)
+		return stored + MAX(blocks, MIN(stored * BLOB_EXPANSION, BLOB_BYTES_MAX));
+	if (stored >= blocks && !job->ref.sealed && clean_takes_unaligned(fetcher->clean) &&
+	    !(fetcher->peers && job->route == FETCH_ANYWHERE))
+		return stored;
+	return stored + blocks;
+}
+
+/* Fills the group from its first job on. Returns false if it had to stop for want of memory. */
+static bool gather(struct group *group, struct fetch_job *job, uint64_t memory_max_bytes)
+{
+	uint64_t stored_bytes = 0;
+
 	do {
-		link_remove(&job->queued);
+		if (group->count && group->memory_bytes + job_memory_bytes(job) > memory_max_bytes)
+			return false;
 		group->jobs[group->count++] = job;
-		bytes += job->ref.len;
-		job = job_find(fetcher, pack_of(job->ref.addr), (uint64_t)job->ref.offset + job->ref.len);
-	} while (job && link_is_listed(&job->queued) && job->priority == group->priority &&
+		group->memory_bytes += job_memory_bytes(job);
+		stored_bytes += job->ref.len;
+		job = job_find(group->fetcher, pack_of(job->ref.addr), (uint64_t)job->ref.offset + job->ref.len);
+	} while (job && job != group->jobs[group->count - 1] && !job->group && job->priority == group->priority &&
 		 job->route == group->jobs[0]->route && group->count < GROUP_JOBS_MAX &&
-		 bytes < GROUP_BYTES_MAX);
-	fetcher->workers++;
+		 stored_bytes < GROUP_BYTES_MAX);
+	return group->memory_bytes <= memory_max_bytes;
+}
+
+/* Returns false if the owner had better wait for its own fetches to end than make a smaller request now. */
+static bool start_group(struct fetcher *fetcher, struct fair_ticket *ticket)
+{
+	const struct fetch_waiter *first = container_of(ticket, struct fetch_waiter, ticket);
+	struct group plan = { .fetcher = fetcher,
+			      .owner = first->owner,
+			      .patience.tries_once = true,
+			      .priority = first->job->priority };
+	struct group *group;
+
+	if (!gather(&plan, first->job, fair_room(ticket) * fetcher->slot_bytes) && fair_owner_is_busy(ticket))
+		return false;
+	group = mem_dup(&plan, sizeof(plan));
+	group->slots = fair_take(ticket, (unsigned)div_round_up(group->memory_bytes, fetcher->slot_bytes));
+	fetcher->memory_bytes += group->memory_bytes;
+	for (size_t i = 0; i < group->count; i++) {
+		group->jobs[i]->group = group;
+		bucket_retry_cancel(&group->jobs[i]->retry);
+		list_each(waiter, &group->jobs[i]->waiters, struct fetch_waiter, link)
+			fair_withdraw(&waiter->ticket);
+	}
 	fiber_start(fetcher->loop, worker, group);
+	return true;
 }
 
 static void dispatch(struct task *task)
 {
 	struct fetcher *fetcher = container_of(task, struct fetcher, dispatcher);
 
-	while (!list_is_empty(&fetcher->for_peers))
-		start_group(fetcher, list_first(&fetcher->for_peers, struct job, queued));
-	for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
-		unsigned limit = priority == BUCKET_DEMAND ? WORKERS_MAX : LESSER_WORKERS_MAX;
-		struct job *job;
+	for (size_t i = 0; i < CLASSES; i++) {
+		struct fair_ticket *ticket;
 
-		while (fetcher->workers < limit &&
-		       (job = list_pop(&fetcher->queues[priority], struct job, queued))) {
-			if (list_is_empty(&job->waiters))
-				job_free(fetcher, job);
-			else
-				start_group(fetcher, job);
-		}
+		while ((ticket = fair_next_of(&fetcher->slots, i)) && start_group(fetcher, ticket))
+			continue;
 	}
 }
 
+/* A new waiter gets a try of its own, even if the job is backing off for others. */
 void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 {
 	struct pack_id pack = pack_of(waiter->ref.addr);
-	struct job *job = job_find(fetcher, pack, waiter->ref.offset);
-	/* A peer's ref may be false, and must not spoil the job of a true one. */
-	bool is_new = !job || job->ref.len != waiter->ref.len;
+	struct fetch_job *job = job_find(fetcher, pack, waiter->ref.offset);
 
-	if (is_new) {
-		job = NEW(struct job);
+	/* A peer's ref may be false, and must not spoil the job of a true one. */
+	if (!job || job->ref.len != waiter->ref.len) {
+		job = NEW(struct fetch_job);
+		job->fetcher = fetcher;
 		job->ref = waiter->ref;
+		job->priority = waiter->priority;
+		job->retry.ready = job_enqueue;
 		table_add(&fetcher->jobs, &job->by_place, job_hash(pack, waiter->ref.offset));
 	}
-	if (is_new || (link_is_listed(&job->queued) &&
-		       (waiter->priority < job->priority || waiter->route > job->route))) {
-		job->priority = is_new ? waiter->priority : MIN(waiter->priority, job->priority);
-		job->route = MAX(waiter->route, job->route);
-		link_remove(&job->queued);
-		list_push(job->route == FETCH_FOR_PEER ? &fetcher->for_peers
-						       : &fetcher->queues[job->priority],
-			  &job->queued);
-		loop_defer(fetcher->loop, &fetcher->dispatcher);
-	}
+	if (!waiter->owner)
+		waiter->owner = fiber_owner();
+	waiter->job = job;
 	list_push(&job->waiters, &waiter->link);
+	job->priority = MIN(waiter->priority, job->priority);
+	job->route = MAX(waiter->route, job->route);
+	if (job->group)
+		job->group->patience.cancelled = false;
+	else
+		enqueue(fetcher, waiter);
+}
+
+void fetch_cancel(struct fetch_waiter *waiter)
+{
+	struct fetch_job *job = waiter->job;
+
+	if (!job)
+		return;
+	waiter->job = NULL;
+	link_remove(&waiter->link);
+	/* Smaller groups may have been waiting behind this one. */
+	if (fair_is_waiting(&waiter->ticket))
+		loop_defer(job->fetcher->loop, &job->fetcher->dispatcher);
+	fair_withdraw(&waiter->ticket);
+	if (job->group && !job->settled)
+		review_interest(job->group);
+	else if (!job->group && list_is_empty(&job->waiters))
+		job_free(job->fetcher, job);
+}
+
+uint64_t fetcher_memory_bytes(const struct fetcher *fetcher)
+{
+	return fetcher->memory_bytes;
 }
 
 void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers)
@@ -392,10 +580,15 @@ void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers)
 }
 
 struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,
-			    struct clean *clean)
+			    struct clean *clean, struct fetch_limits limits)
 {
 	struct fetcher *fetcher = NEW(struct fetcher);
+	uint64_t memory_bytes = limits.memory_bytes ? limits.memory_bytes : DEFAULT_MEMORY_BYTES;
+	uint64_t slots = MIN(limits.slots ? limits.slots : DEFAULT_SLOTS, memory_bytes / SLOT_BYTES_MIN);
 
+	slots = MAX(slots, CLASSES);
+	fair_init(&fetcher->slots, (unsigned)slots, shares, CLASSES);
+	fetcher->slot_bytes = MAX(memory_bytes / slots, 1);
 	fetcher->loop = loop;
 	fetcher->bucket = bucket;
 	fetcher->keyring = keyring;

@@ -36,7 +36,7 @@ struct peers {
 	struct loop *loop;
 	struct peer_link *link;
 	const struct keyring *keyring;
-	uint64_t node_id;
+	const uint64_t *node_id;
 	struct peer *favourite;
 	struct peer_stats stats;
 	struct peer each[];
@@ -59,7 +59,7 @@ static size_t index_of(const struct peer *peer)
 
 static bool is_usable(const struct peer *peer)
 {
-	return !peer->failing && peer->id != peer->peers->node_id;
+	return !peer->failing && peer->id != *peer->peers->node_id;
 }
 
 static void peer_failed(struct peer *peer, const struct err *err)
@@ -240,7 +240,7 @@ static struct peer *take_best(struct poll *poll)
 /* NULL for this node. */
 static struct peer *home_of(struct peers *peers, struct pack_id pack)
 {
-	uint64_t best = hash_u64(peers->node_id ^ pack_hash(pack));
+	uint64_t best = hash_u64(*peers->node_id ^ pack_hash(pack));
 	struct peer *home = NULL;
 
 	for (struct peer *peer = peers->each; peer < peers->each + peers->link->count; peer++) {
@@ -292,7 +292,7 @@ struct peer_stats peers_stats(const struct peers *peers)
 }
 
 struct peers *peers_new(struct loop *loop, struct peer_link *link, const struct keyring *keyring,
-			uint64_t node_id)
+			const uint64_t *node_id)
 {
 	struct peers *peers;
 

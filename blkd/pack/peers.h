@@ -20,9 +20,9 @@ struct peer_stats {
 	uint64_t bytes_down, errors;
 };
 
-/* NULL if there is no link. */
+/* NULL if there is no link. The node's id is read at each use, since it can change. */
 struct peers *peers_new(struct loop *loop, struct peer_link *link, const struct keyring *keyring,
-			uint64_t node_id);
+			const uint64_t *node_id);
 /* Takes NULL too. */
 struct peer_stats peers_stats(const struct peers *peers);
 

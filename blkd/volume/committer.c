@@ -9,13 +9,33 @@
 #include "blkd/volume/tenure.h"
 
 enum {
-	COMMITTERS_MAX = 256,
-	UNHURRIED_COMMITTERS_MAX = 48
+	DEFAULT_SLOTS = 256,
+	OVERDUE_IN_OUTAGE_MAX = 256
 };
+#define SLOT_NS (2 * NS_PER_S)
 #define NEVER UINT64_MAX
 #define COMMIT_GAP_NS NS_PER_S
 #define FORK_DELAY_NS (10 * NS_PER_S)
 #define RETRY_MIN_NS (500 * NS_PER_MS)
+
+enum commit_class {
+	COMMIT_HURRIED, /* a guest's flush or a command waits for it */
+	COMMIT_ROUTINE,
+	COMMIT_CLASSES
+};
+
+static const struct fair_share shares[COMMIT_CLASSES] = {
+	[COMMIT_HURRIED] = { .assured = 8, .most = FAIR_WHOLE },
+	[COMMIT_ROUTINE] = { .assured = 2, .most = 6 },
+};
+
+/* One run of a volume's committer. */
+struct round {
+	struct volume *volume;
+	struct fair_hold slot;
+	struct timer slot_timer;
+	bool is_overdue; /* it goes on without a slot */
+};
 
 static bool has_head(const struct volume *volume)
 {
@@ -70,6 +90,9 @@ static int start_claim(struct volume *volume, struct err *err)
 
 	if (rc < 0 || volume->gone)
 		return rc;
+	/* It may have been set aside during the wait. */
+	if (volume->tenure != TENURE_UNCLAIMED)
+		return TENURE_CHANGED;
 	volume->tenure = TENURE_CLAIMING;
 	volume_save(volume);
 	return TENURE_CHANGED;
@@ -163,14 +186,49 @@ static void step_failed(struct volume *volume, const struct err *err)
 
 static void start_committers(struct node *node);
 
+/*
+ * A commit can take any time: it may be large, or need an object that the store refuses. So after SLOT_NS it
+ * leaves its slot to the next volume, and goes on without. In an outage that would only pile up commits and
+ * their buffers, so then few may do it.
+ */
+static void slot_expired(struct timer *timer)
+{
+	struct round *round = container_of(timer, struct round, slot_timer);
+	struct node *node = round->volume->node;
+
+	if (PLANTED("unfair queue"))
+		return;
+	if (bucket_stats(node->bucket)->failing_since_ns && node->overdue_commits >= OVERDUE_IN_OUTAGE_MAX) {
+		timer_start(node->loop, timer, SLOT_NS);
+		return;
+	}
+	COVER("a slow commit left its slot to others");
+	round->is_overdue = true;
+	node->overdue_commits++;
+	fair_release(&round->slot);
+	start_committers(node);
+}
+
+static void round_end(struct round *round)
+{
+	struct node *node = round->volume->node;
+
+	timer_stop(node->loop, &round->slot_timer);
+	node->overdue_commits -= round->is_overdue;
+	fair_release(&round->slot);
+	free(round);
+}
+
 static void committer(void *arg)
 {
-	struct volume *volume = arg;
+	struct round *round = arg;
+	struct volume *volume = round->volume;
 	struct node *node = volume->node;
 	uint64_t commits = node->commits;
 	struct err err;
 	int rc = TENURE_CHANGED;
 
+	fiber_set_owner(volume);
 	fiber_set_patience(&volume->patience);
 	while (rc == TENURE_CHANGED && !volume->gone) {
 		volume->patience.cancelled = false;
@@ -186,7 +244,7 @@ static void committer(void *arg)
 		pins_settle(node, volume->gone);
 	volume->committing = false;
 	volume->rounds++;
-	node->committers--;
+	round_end(round);
 	waitq_wake(&volume->changed);
 	committer_review(volume);
 	volume_unref(volume);
@@ -195,15 +253,22 @@ static void committer(void *arg)
 
 static void start_committers(struct node *node)
 {
-	struct volume *volume;
+	for (struct fair_ticket *ticket; (ticket = fair_next(&node->commit_slots));) {
+		struct round *round = NEW(struct round);
 
-	while ((volume = list_first(&node->commit_queue, struct volume, queued)) &&
-	       node->committers < (is_hurried(volume) ? COMMITTERS_MAX : UNHURRIED_COMMITTERS_MAX)) {
-		link_remove(&volume->queued);
-		volume->committing = true;
-		node->committers++;
-		fiber_start(node->loop, committer, volume_ref(volume));
+		round->volume = volume_ref(container_of(ticket, struct volume, queued));
+		round->volume->committing = true;
+		round->slot = fair_take(ticket, 1);
+		round->slot_timer.fire = slot_expired;
+		timer_start(node->loop, &round->slot_timer, SLOT_NS);
+		fiber_start(node->loop, committer, round);
 	}
+}
+
+void committers_init(struct node *node)
+{
+	fair_init(&node->commit_slots, node->config.commit_slots ? node->config.commit_slots : DEFAULT_SLOTS,
+		  shares, COMMIT_CLASSES);
 }
 
 static void timer_fire(struct timer *timer)
@@ -221,17 +286,12 @@ void committer_review(struct volume *volume)
 	volume->timer.fire = timer_fire;
 	timer_stop(node->loop, &volume->timer);
 	if (due_ns > now_ns) {
-		link_remove(&volume->queued);
+		fair_withdraw(&volume->queued);
 		if (due_ns != NEVER)
 			timer_start(node->loop, &volume->timer, due_ns - now_ns);
 		return;
 	}
-	if (is_hurried(volume)) {
-		link_remove(&volume->queued);
-		list_push_front(&node->commit_queue, &volume->queued);
-	} else if (!link_is_listed(&volume->queued)) {
-		list_push(&node->commit_queue, &volume->queued);
-	}
+	fair_enqueue(&node->commit_slots, &volume->queued, is_hurried(volume) ? COMMIT_HURRIED : COMMIT_ROUTINE, volume);
 	start_committers(node);
 }
 

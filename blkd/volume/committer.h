@@ -14,6 +14,7 @@ struct store_flush {
 	struct link link;
 };
 
+void committers_init(struct node *node);
 /* After any change to a volume's state or wishes. */
 void committer_review(struct volume *volume);
 

@@ -66,8 +66,8 @@ struct node {
 	struct table volumes_by_name, edits_by_name, attachments_by_name;
 	struct list volumes, attachments;
 
-	struct list commit_queue;
-	unsigned committers;
+	struct fair commit_slots;
+	unsigned overdue_commits; /* under way without a slot */
 	struct task log_grew;
 	struct timer pressure, held_retry, next_slice;
 	struct list held_writes, sliced_writes;

@@ -78,6 +78,7 @@ static struct read read_of(struct attachment *attachment, uint64_t offset, uint6
 		.view = view_of(attachment),
 		.offset = offset,
 		.len = len,
+		.owner = attachment,
 	};
 }
 

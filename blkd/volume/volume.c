@@ -95,7 +95,7 @@ void volume_drop(struct volume *volume)
 	if (*volume->name)
 		table_remove(&node->volumes_by_name, &volume->by_name);
 	link_remove(&volume->link);
-	link_remove(&volume->queued);
+	fair_withdraw(&volume->queued);
 	timer_stop(node->loop, &volume->timer);
 	volume->patience.cancelled = true;
 	waitq_wake(&volume->changed);

@@ -72,7 +72,7 @@ struct volume {
 	uint64_t open_commit_id; /* 0 in a note of version 1 */
 
 	bool wants_commit, wants_space, wants_hold_cleared, committing;
-	struct link queued;
+	struct fair_ticket queued;
 	struct timer timer;
 	struct patience patience;
 	uint64_t last_commit_ns, retry_ns, failures, rounds;

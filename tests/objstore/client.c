@@ -41,7 +41,7 @@ int client_try_open(struct store_config config, struct client **out, struct err 
 		client_close(client);
 		return rc;
 	}
-	client->bucket = bucket_new(client->loop, client->store);
+	client->bucket = bucket_new(client->loop, client->store, 0);
 	*out = client;
 	return 0;
 }
