@@ -3,9 +3,11 @@
 #include "base/check.h"
 #include "base/mem.h"
 #include "base/stack.h"
+#include "base/watchdog.h"
 
 enum {
-	SPARE_FIBERS_MAX = 64
+	SPARE_FIBERS_MAX = 64,
+	STEPS_PER_TURN = 256
 };
 /* A cancellation sets a flag and wakes nobody, so patient waits look at it this often. */
 #define PATIENCE_CHECK_NS (100 * NS_PER_MS)
@@ -45,6 +47,7 @@ static void fiber_resume(struct task *task)
 
 	ASSERT(!current);
 	current = fiber;
+	WATCHDOG_NOTE(fiber->body);
 	stack_enter(fiber->stack);
 	current = NULL;
 	if (fiber->body)
@@ -247,6 +250,18 @@ static void crew_hire(struct crew *crew)
 	fiber_start(current->loop, crew_recruit, crew);
 }
 
+/* Steps that never wait would all run in one turn of the loop. So all crews together get only so many. */
+static void crew_yield_if_due(void)
+{
+	static __thread uint64_t turn_ns, steps;
+
+	if (turn_ns != loop_now_ns(current->loop))
+		steps = 0;
+	turn_ns = loop_now_ns(current->loop);
+	if (++steps >= STEPS_PER_TURN)
+		fiber_yield();
+}
+
 static void crew_member(void *arg)
 {
 	struct crew *crew = arg;
@@ -260,6 +275,8 @@ static void crew_member(void *arg)
 
 		if (rc < 0 && crew->failure.code == 0)
 			err_format(&crew->failure, rc, "%s", err.text);
+		if (crew->next < crew->count)
+			crew_yield_if_due();
 	}
 	if (--crew->running == 0)
 		latch_open(&crew->finished, crew->failure.code);

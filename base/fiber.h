@@ -33,8 +33,8 @@ struct patience *fiber_patience(void);
 int fiber_check_patience(const char *waiting_for, struct err *err);
 
 /*
- * In whose name the fiber takes turns with others; see base/fair.h. A fiber starts as its own owner, and those
- * of fiber_each have their parent's. Outside a fiber it is NULL.
+ * In whose name the fiber takes turns with others; see base/fair.h. A fiber starts as its own owner, and
+ * those of fiber_each have their parent's. Outside a fiber it is NULL.
  */
 const void *fiber_owner(void);
 void fiber_set_owner(const void *owner);
@@ -57,7 +57,7 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
 
 /*
  * Waits while step runs for each index below count, on up to width fibers. After a failure no further
- * index starts, and the first failure is returned.
+ * index starts, and the first failure is returned. It may wait between steps even if they never do.
  */
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err);

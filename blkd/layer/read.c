@@ -229,10 +229,9 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 	    !pack_equal(pack_of(part->fetch.ref.addr), pack_of(ref->addr))) {
 		part = part_open(read, 0);
 		part->base = (*read->view)->base.ref.addr;
-		part->fetch = (struct fetch_waiter){ .done = frame_fetched,
-						     .ref = *ref,
-						     .priority = read->priority,
-.owner = read->owner };
+		part->fetch = (struct fetch_waiter){
+			.done = frame_fetched, .ref = *ref, .priority = read->priority, .owner = read->owner
+		};
 	}
 	part->fetch.needs |= addr_bit(ref->addr);
 	part->wants[part->count++] = *want;

@@ -13,7 +13,7 @@ struct read {
 	enum bucket_priority priority;
 	/* Once, perhaps before read_start returns. */
 	void (*done)(struct read *read, int res);
-	struct err *err; /* may be NULL; failures are logged too */
+	struct err *err;   /* may be NULL; failures are logged too */
 	const void *owner; /* whose turn its fetches take */
 
 	/* Zero at the start. */

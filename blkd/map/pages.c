@@ -16,7 +16,7 @@ enum {
 	SAVES_AT_ONCE = 32,
 	TASK_SHARE = 6,
 	TASK_PAGES_MIN = 8,
-	SWEEP_STEPS_PER_TURN = 1024,
+	VISITS_PER_TURN = 2048, /* to pages that may be evicted */
 };
 #define SWEEP_GAP_NS (2 * NS_PER_S)
 
@@ -31,7 +31,8 @@ struct load {
 	bool is_fetching, is_ending;
 };
 
-/* One caller's interest in a load. Each fetches in its own name, and the fetcher makes one request of them. */
+/* One caller's interest in a load. Each fetches in its own name, and the fetcher makes one request of them.
+ */
 struct page_ask {
 	struct link link;
 	struct load *load;
@@ -45,12 +46,13 @@ struct pages {
 	struct fetcher *fetcher;
 	struct table resident, loads;
 	struct list clock, replaced, sweeping, unsaved; /* each page in memory is in one of these */
-	struct list lookups, second_lookups, draining; /* of loads */
-	uint64_t evictions, written_evictions; /* RocksDB has the pages of the first so many */
+	struct list lookups, second_lookups, draining;	/* of loads */
+	uint64_t evictions, written_evictions;		/* RocksDB has the pages of the first so many */
 	bool is_draining, is_sweeping;
 	uint64_t memory_bytes, memory_budget;
 	uint64_t generation, generation_bytes, disk_budget;
 	unsigned lookers;
+	size_t visits_left; /* before eviction gives up, since all pages may be held */
 	struct task keeper;
 };
 
@@ -113,16 +115,25 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 
 static void evict(struct pages *pages)
 {
-	for (size_t turns = 3 * pages->resident.len; turns && pages->memory_bytes > pages->memory_budget;
-	     turns--) {
-		struct page *page = list_pop(&pages->replaced, struct page, link);
+	if (!pages->visits_left)
+		pages->visits_left = 2 * pages->resident.len;
+	for (size_t visits = 0; pages->visits_left && pages->memory_bytes > pages->memory_budget;
+	     pages->visits_left--) {
+		struct list *from = list_is_empty(&pages->replaced) ? &pages->clock : &pages->replaced;
+		struct page *page;
 
-		if (!page && !(page = list_pop(&pages->clock, struct page, link)))
+		if (visits++ == VISITS_PER_TURN) {
+			loop_defer(pages->loop, &pages->keeper);
 			return;
-		/* A replaced page that is still in use belongs to other maps too. */
+		}
+		page = list_pop(from, struct page, link);
+		if (!page)
+			break;
+		/* A replaced page that is spared goes to the clock, or the hand would never get there. */
 		page->is_replaced = false;
 		evict_if_unused(pages, page);
 	}
+	pages->visits_left = 0;
 }
 
 static void sweeper(void *arg)
@@ -135,7 +146,7 @@ static void sweeper(void *arg)
 		list_splice(&pages->sweeping, &pages->replaced);
 		for (size_t steps = 1; (page = list_pop(&pages->sweeping, struct page, link)); steps++) {
 			evict_if_unused(pages, page);
-			if (steps % SWEEP_STEPS_PER_TURN == 0)
+			if (steps % VISITS_PER_TURN == 0)
 				fiber_yield();
 		}
 		fiber_sleep(SWEEP_GAP_NS);
@@ -149,10 +160,11 @@ void pages_note_replaced(struct pages *pages, struct block_addr addr)
 	uint64_t hash = addr_hash(addr);
 
 	table_each(page, &pages->resident, hash, struct page, by_addr) {
-		/* One that is not saved yet stays in that list. */
-		if (!addr_equal(page->addr, addr) || page->is_unsaved)
+		if (!addr_equal(page->addr, addr))
 			continue;
 		page->is_replaced = page->used = true;
+		if (page->is_unsaved)
+			continue;
 		link_remove(&page->link);
 		shelve(pages, page);
 	}
@@ -287,7 +299,8 @@ void page_cancel(struct page_waiter *waiter)
 		ask_withdraw(waiter->ask);
 }
 
-static void ask_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item, const struct err *err)
+static void ask_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item,
+			const struct err *err)
 {
 	struct page_ask *ask = container_of(fetch, struct page_ask, fetch);
 	struct load *load = ask->load;
@@ -404,8 +417,8 @@ static void start_looker(struct pages *pages)
 	fiber_start(pages->loop, looker, pages);
 }
 
-static void ask_for(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
-		    const void *owner, struct page_waiter *waiter)
+static void ask_for(struct pages *pages, const struct block_ref *ref, int level,
+		    enum bucket_priority priority, const void *owner, struct page_waiter *waiter)
 {
 	struct load *load = load_find(pages, ref->addr, level);
 	struct page_ask *ask = NEW(struct page_ask);
@@ -419,7 +432,8 @@ static void ask_for(struct pages *pages, const struct block_ref *ref, int level,
 	}
 	*ask = (struct page_ask){ .load = load,
 				  .waiter = waiter,
-				  .fetch = { ask_fetched, load->ref, priority, .owner = owner, .is_hint = !waiter } };
+				  .fetch = { ask_fetched, load->ref, priority, .owner = owner,
+					     .is_hint = !waiter } };
 	list_push(&load->asks, &ask->link);
 	if (waiter)
 		waiter->ask = ask;
@@ -427,8 +441,8 @@ static void ask_for(struct pages *pages, const struct block_ref *ref, int level,
 		fetch_submit(pages->fetcher, &ask->fetch);
 }
 
-void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
-		      const void *owner)
+void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level,
+		      enum bucket_priority priority, const void *owner)
 {
 	if (!load_find(pages, ref->addr, level))
 		ask_for(pages, ref, level, priority, owner, NULL);

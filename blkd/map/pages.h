@@ -14,7 +14,7 @@ struct page_waiter {
 	/* Runs once, later, with either a page or an error. */
 	void (*done)(struct page_waiter *waiter, struct page *page, const struct err *err);
 	const void *owner;
-	bool is_missing; /* as in a fetch_waiter */
+	bool is_missing;      /* as in a fetch_waiter */
 	struct page_ask *ask; /* NULL at the start */
 };
 
@@ -33,8 +33,8 @@ void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_
 void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
 		struct page_waiter *waiter);
 /* For a page that nobody waits for yet. The load is given up if the store fails. */
-void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
-		      const void *owner);
+void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level,
+		      enum bucket_priority priority, const void *owner);
 /* done will not run. Does nothing to a waiter that does not wait. */
 void page_cancel(struct page_waiter *waiter);
 /* Waits, with the fiber's patience. The page is held. */

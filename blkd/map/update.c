@@ -7,7 +7,7 @@
 enum {
 	PAGES_AT_ONCE = 128,
 	LOADS_AT_ONCE = 64,
-	STEPS_PER_TURN = 1024
+	CHANGES_PER_TURN = 8192 /* going through them, or sorting them, takes about a millisecond */
 };
 
 /* One page, and the changes that touch it. */
@@ -42,7 +42,7 @@ int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
 	free(writer->held.items);
 	for (size_t i = 0; i < writer->replaced.len && rc == 0; i++) {
 		pages_note_replaced(writer->pages, writer->replaced.items[i]);
-		if ((i + 1) % STEPS_PER_TURN == 0)
+		if ((i + 1) % CHANGES_PER_TURN == 0)
 			fiber_yield();
 	}
 	free(writer->replaced.items);
@@ -180,6 +180,21 @@ static int compare_changes(const void *a, const void *b)
 	return compare_u64(((const struct map_change *)a)->first, ((const struct map_change *)b)->first);
 }
 
+static void sort_changes(void *arg)
+{
+	struct level *level = arg;
+
+	vec_sort(&level->above, compare_changes);
+}
+
+static void sort_above(struct level *level)
+{
+	if (level->above.len > CHANGES_PER_TURN)
+		fiber_offload(WORK_BACKGROUND, sort_changes, level);
+	else
+		sort_changes(level);
+}
+
 /* Pages that a hole covers wholly are never read: they become one hole in the level above. */
 static int rewrite_level(struct level *level, const struct map_change *changes, size_t count, uint64_t limit,
 			 struct err *err)
@@ -199,10 +214,12 @@ static int rewrite_level(struct level *level, const struct map_change *changes, 
 				rc = add_edit(level, at / width, &changes[i], err);
 			at = (at / width + MAX(whole, 1)) * width;
 		}
+		if ((i + 1) % CHANGES_PER_TURN == 0)
+			fiber_yield();
 	}
 	if (rc == 0)
 		rc = rewrite_edits(level, err);
-	vec_sort(&level->above, compare_changes);
+	sort_above(level);
 	return rc;
 }
 
@@ -233,7 +250,7 @@ int map_update(struct map_writer *writer, struct map_root *root, const struct ma
 		/* A map that grows taller hangs its old root, if that stays, under the new one. */
 		if (number + 1 == old.height && (!level->above.len || level->above.items[0].first > 0)) {
 			vec_push(&level->above, (struct map_change){ 0, 1, old.ref });
-			vec_sort(&level->above, compare_changes);
+			sort_above(level);
 		}
 		free(below);
 		changes = below = level->above.items;

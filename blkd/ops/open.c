@@ -31,8 +31,9 @@ static void assemble(struct node *node)
 	node->bucket = bucket_new(node->loop, config->store, config->store_slots);
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
-	layers->fetcher = fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean,
-(struct fetch_limits){ config->fetch_slots, config->fetch_memory_bytes });
+	layers->fetcher =
+		fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean,
+			    (struct fetch_limits){ config->fetch_slots, config->fetch_memory_bytes });
 	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, &layers->packs.node_id);
 	fetcher_set_peers(layers->fetcher, layers->peers);
 	/* Half is for published pages, and half for deltas. */

@@ -1,8 +1,8 @@
 /*
  * A job is one frame, and each of its waiters queues for a slot in its own name. When the turn of any of them
- * comes, a fiber takes the job, and as a group the jobs that follow it in its pack. A slot stands for an equal
- * part of the memory, so a large group takes several. If the store fails, the fiber ends, and each job backs
- * off without a slot before its waiters queue again.
+ * comes, a fiber takes the job, and as a group the jobs that follow it in its pack. A slot stands for an
+ * equal part of the memory, so a large group takes several. If the store fails, the fiber ends, and each job
+ * backs off without a slot before its waiters queue again.
  *
  * A pack that is gone has been compacted, and its forwarding object says where to.
  */
@@ -480,10 +480,11 @@ static bool gather(struct group *group, struct fetch_job *job, uint64_t memory_m
 		group->jobs[group->count++] = job;
 		group->memory_bytes += job_memory_bytes(job);
 		stored_bytes += job->ref.len;
-		job = job_find(group->fetcher, pack_of(job->ref.addr), (uint64_t)job->ref.offset + job->ref.len);
-	} while (job && job != group->jobs[group->count - 1] && !job->group && job->priority == group->priority &&
-		 job->route == group->jobs[0]->route && group->count < GROUP_JOBS_MAX &&
-		 stored_bytes < GROUP_BYTES_MAX);
+		job = job_find(group->fetcher, pack_of(job->ref.addr),
+			       (uint64_t)job->ref.offset + job->ref.len);
+	} while (job && job != group->jobs[group->count - 1] && !job->group &&
+		 job->priority == group->priority && job->route == group->jobs[0]->route &&
+		 group->count < GROUP_JOBS_MAX && stored_bytes < GROUP_BYTES_MAX);
 	return group->memory_bytes <= memory_max_bytes;
 }
 

@@ -10,7 +10,8 @@
 
 enum {
 	DEFAULT_SLOTS = 256,
-	OVERDUE_IN_OUTAGE_MAX = 256
+	OVERDUE_IN_OUTAGE_MAX = 256,
+	STARTS_PER_TURN = 32
 };
 #define SLOT_NS (2 * NS_PER_S)
 #define NEVER UINT64_MAX
@@ -198,13 +199,14 @@ static void slot_expired(struct timer *timer)
 
 	if (PLANTED("unfair queue"))
 		return;
-	if (bucket_stats(node->bucket)->failing_since_ns && node->overdue_commits >= OVERDUE_IN_OUTAGE_MAX) {
+	if (bucket_stats(node->bucket)->failing_since_ns &&
+	    node->committers.overdue >= OVERDUE_IN_OUTAGE_MAX) {
 		timer_start(node->loop, timer, SLOT_NS);
 		return;
 	}
 	COVER("a slow commit left its slot to others");
 	round->is_overdue = true;
-	node->overdue_commits++;
+	node->committers.overdue++;
 	fair_release(&round->slot);
 	start_committers(node);
 }
@@ -214,7 +216,7 @@ static void round_end(struct round *round)
 	struct node *node = round->volume->node;
 
 	timer_stop(node->loop, &round->slot_timer);
-	node->overdue_commits -= round->is_overdue;
+	node->committers.overdue -= round->is_overdue;
 	fair_release(&round->slot);
 	free(round);
 }
@@ -253,9 +255,14 @@ static void committer(void *arg)
 
 static void start_committers(struct node *node)
 {
-	for (struct fair_ticket *ticket; (ticket = fair_next(&node->commit_slots));) {
+	struct committers *all = &node->committers;
+	struct fair_ticket *ticket;
+
+	while (all->started < STARTS_PER_TURN && (ticket = fair_next(&all->slots))) {
 		struct round *round = NEW(struct round);
 
+		if (all->started++ == 0)
+			timer_start(node->loop, &all->next_turn, 0);
 		round->volume = volume_ref(container_of(ticket, struct volume, queued));
 		round->volume->committing = true;
 		round->slot = fair_take(ticket, 1);
@@ -265,10 +272,20 @@ static void start_committers(struct node *node)
 	}
 }
 
+static void next_turn_fire(struct timer *timer)
+{
+	struct node *node = container_of(timer, struct node, committers.next_turn);
+
+	node->committers.started = 0;
+	start_committers(node);
+}
+
 void committers_init(struct node *node)
 {
-	fair_init(&node->commit_slots, node->config.commit_slots ? node->config.commit_slots : DEFAULT_SLOTS,
-		  shares, COMMIT_CLASSES);
+	node->committers.next_turn.fire = next_turn_fire;
+	fair_init(&node->committers.slots,
+		  node->config.commit_slots ? node->config.commit_slots : DEFAULT_SLOTS, shares,
+		  COMMIT_CLASSES);
 }
 
 static void timer_fire(struct timer *timer)
@@ -291,7 +308,8 @@ void committer_review(struct volume *volume)
 			timer_start(node->loop, &volume->timer, due_ns - now_ns);
 		return;
 	}
-	fair_enqueue(&node->commit_slots, &volume->queued, is_hurried(volume) ? COMMIT_HURRIED : COMMIT_ROUTINE, volume);
+	fair_enqueue(&node->committers.slots, &volume->queued,
+		     is_hurried(volume) ? COMMIT_HURRIED : COMMIT_ROUTINE, volume);
 	start_committers(node);
 }
 

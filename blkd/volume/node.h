@@ -46,6 +46,14 @@ struct membership {
 	struct timer next_look;
 };
 
+/* The commits under way and those that queue; see committer.h. */
+struct committers {
+	struct fair slots;
+	unsigned overdue; /* under way without a slot */
+	unsigned started; /* since next_turn was set */
+	struct timer next_turn;
+};
+
 struct node {
 	struct node_config config;
 	struct loop *loop;
@@ -66,8 +74,7 @@ struct node {
 	struct table volumes_by_name, edits_by_name, attachments_by_name;
 	struct list volumes, attachments;
 
-	struct fair commit_slots;
-	unsigned overdue_commits; /* under way without a slot */
+	struct committers committers;
 	struct task log_grew;
 	struct timer pressure, held_retry, next_slice;
 	struct list held_writes, sliced_writes;
