@@ -2,6 +2,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/lineage/collect.h"
+#include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/pins.h"
 
@@ -53,8 +54,8 @@ static int explain_fullness(const struct collection *collection, struct err *err
 			   size_text(left->young_bytes).text);
 	if (left->recent_bytes)
 		buf_printf(&text,
-			   "; %s may be uploads in progress, and only gc on the node that wrote them, such "
-			   "as node %s, can free those, unless it has restarted since the store filled",
+			   "; %s may be uploads in progress until their node, such as %s, has room to write "
+			   "its record",
 			   size_text(left->recent_bytes).text, left->recent_node);
 	if (left->uncompacted_bytes)
 		buf_printf(&text,
@@ -81,7 +82,9 @@ static int collect_making_room(struct node *node, struct collection *collection,
 		rc = collect_once(node, collection, err);
 		if (rc != -ENOSPC && (rc < 0 || !collection->lacked_room))
 			return rc;
-		may_do_more = rc == 0 && !collection->is_short_of_room;
+		/* The first run to lack room leaves the next the reserve, and has it compact in small steps.
+		 */
+		may_do_more = !collection->is_short_of_room && (reserve_object_delete(node) || rc == 0);
 		collection->is_short_of_room = true;
 		if (rc == -ENOSPC)
 			rc = collect_without_writing(node, collection, err);
@@ -95,6 +98,17 @@ static int collect_making_room(struct node *node, struct collection *collection,
 		return rc;
 	warnings_add(collection->warnings, "%s", err->text);
 	return 0;
+}
+
+/* The reserve comes back only out of room that was freed, since until then `rm` needs it. */
+static void restore_reserve(struct node *node, struct collection *collection)
+{
+	if (!collection->is_short_of_room || collection->freed_bytes > RESERVE_OBJECT_BYTES)
+		reserve_object_keep(node);
+	else if (!collection->warnings->count)
+		warnings_add(collection->warnings,
+			     "the store is nearly full, and held little garbage; add space or raise its "
+			     "quota, or remove volumes and run gc again");
 }
 
 int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out,
@@ -118,7 +132,9 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 	out->compacted_packs = collection.compacted_packs;
 	out->freed_bytes = collection.freed_bytes;
 	free(collection.expired.items);
-	if (rc == 0 && !dry_run)
-		pins_settle(node, true);
-	return rc;
+	if (rc < 0 || dry_run)
+		return rc;
+	pins_settle(node, true);
+	restore_reserve(node, &collection);
+	return 0;
 }

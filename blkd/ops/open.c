@@ -3,6 +3,7 @@
 
 #include "base/diag.h"
 #include "blkd/layer/read.h"
+#include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
@@ -127,6 +128,8 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 		return open_read_only(node, err);
 	if (rc == 0 && !node_has_joined(node) && bucket_probe(node->bucket, err) < 0)
 		rc = err_prefix(err, "cannot use the store %s", config->store_url);
+	if (rc == 0 && !node_has_joined(node))
+		reserve_object_keep(node);
 	if (rc == 0)
 		rc = cache_start(&node->cache, err);
 	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)

@@ -15,6 +15,7 @@ struct pins {
 	bool updating;
 	uint64_t wanted, written; /* counts of requests */
 	uint64_t begun, landed;	  /* the numbers of the latest write that was composed, and that succeeded */
+	uint64_t bytes_up;	  /* all that the node had sent to the store by then */
 	uint64_t failures;
 	struct err failure;
 	struct waitq changed;

@@ -13,6 +13,8 @@
 #define LAST_FIRST_COUNTER ((UINT64_C(1) << 52) - (UINT64_C(1) << 40))
 /* At each start, and again when half are used. It is four times the packs of the largest disk. */
 #define COUNTERS_RESERVED (UINT64_C(1) << 26)
+/* Garbage above the watermark cannot be freed while the store refuses all writes, so there must be little. */
+#define WATERMARK_LAG_BYTES_MAX (8 * MIB)
 enum {
 	WATERMARK_LAG_MAX = 256
 };
@@ -213,6 +215,7 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	packs->node_id = node->id;
 	packs->counter_limit = record->counter_limit;
 	pins->landed = number;
+	pins->bytes_up = bucket_stats(node->bucket)->bytes_up;
 	return 0;
 }
 
@@ -341,9 +344,11 @@ void pins_settle(struct node *node, bool thorough)
 {
 	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + SETTLE_PATIENCE_NS }, *before;
 	uint64_t lag = packs_watermark(&node->layers.packs) - node->pins.stored.watermark;
+	bool has_sent_much =
+		bucket_stats(node->bucket)->bytes_up - node->pins.bytes_up >= WATERMARK_LAG_BYTES_MAX;
 
 	if (!node->pins.stale && !link_is_listed(&node->pins.unused.link) &&
-	    lag <= (thorough ? 0 : WATERMARK_LAG_MAX))
+	    lag <= (thorough || has_sent_much ? 0 : WATERMARK_LAG_MAX))
 		return;
 	before = fiber_set_patience(&patience);
 	pins_update(node, NULL);

@@ -172,7 +172,9 @@ Every command takes these, before or after its arguments.
 	exits with 1.
 
 *gc* [*--grace* _TIME_] [*--dry-run*]
-	Free and compact store space. Safe beside anything, at any grace.
+	Free and compact store space. Safe beside anything, at any grace. It works
+	in a full store too, and fails there only if it can free nothing. If it
+	cannot read a map it deletes nothing, and names the volume or the node.
 
 *warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
 	Fetch what this node's cache lacks of a disk, or with *--hot* of what it
@@ -202,6 +204,9 @@ Every command takes these, before or after its arguments.
 
 *retire* _NODE_
 	Give up a dead node's volumes and pins. _NODE_ is its name or its id.
+	Volumes that had no checkpoint in the store are deleted, and listed. It can
+	be repeated: once a name is retired, a later node of that name is retired
+	only by its id.
 
 *completion* bash|zsh
 	Print a completion script: *source <(blkctl completion bash)*.

@@ -155,6 +155,59 @@ static void gc_frees_a_bucket_over_its_quota_also_after_a_restart(void)
 	replica_check_export(pinned, other, "scratch");
 }
 
+/* Refuses writes until the command has deleted the reserve, as a bucket would that counts exactly. */
+static void run_in_a_bucket_just_at_its_quota(struct cluster *cluster, struct node *node,
+					      const char *const *args)
+{
+	struct proxy_rule *full = exceed_quota(cluster);
+	struct proxy_rule *held =
+		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_DELETE, .prefix = "reserve");
+	struct process *command = node_begin(node, args);
+
+	WAIT_UNTIL(proxy_hits(held) > 0 || !process_is_running(command));
+	proxy_remove(full);
+	proxy_remove(held);
+	assert_int_equal(process_wait(command), 0);
+}
+
+/* The watermark in the node's record spares the garbage, so nothing can be freed without a write. */
+static void gc_uses_the_reserve_of_a_bucket_and_then_puts_it_back(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *disk;
+
+	assert_int_equal(proxy_count(cluster->proxy, PROXY_PUT, "reserve").bytes_up, MIB);
+	disk = sandbox_create(node, "disk", MIB, MIB);
+	for (int round = 0; round < 3; round++) {
+		sandbox_write(disk, 0, MIB);
+		CTL_OK(node, "checkpoint", "disk");
+	}
+	proxy_reset_counts(cluster->proxy);
+	run_in_a_bucket_just_at_its_quota(cluster, node, LIST(GC));
+	assert_int_equal(proxy_count(cluster->proxy, PROXY_DELETE, "packs/").requests, 2);
+	assert_int_equal(json_integer_at(CTL_JSON(node, GC), "freed_bytes"), 0);
+	assert_int_equal(proxy_count(cluster->proxy, PROXY_PUT, "reserve").bytes_up, MIB);
+	cluster_check_cold(cluster, "disk", disk->replica);
+}
+
+static void gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *disk = sandbox_create(node, "disk", 8 * MIB, MIB);
+
+	CTL_OK(node, "checkpoint", "disk");
+	for (int round = 0; round < 2; round++) {
+		sandbox_write(disk, 0, 8 * MIB);
+		CTL_OK(node, "checkpoint", "disk");
+	}
+	minio_set_quota(cluster->site, 1);
+	assert_true(json_integer_at(CTL_JSON(node, GC), "freed_bytes") >= 9 * (int64_t)MIB);
+	minio_set_quota(cluster->site, 0);
+	cluster_check_cold(cluster, "disk", disk->replica);
+}
+
 /* Nothing can be written, so not a tombstone either. A wait for the timeout would fail the test. */
 static void rm_in_a_bucket_over_its_quota_says_what_to_do(void)
 {
@@ -228,6 +281,8 @@ int main(void)
 		rig_test(gc_frees_a_full_directory_that_has_no_reserve),
 		rig_test(gc_compacts_in_steps_when_there_is_little_room_and_says_so_when_there_is_none),
 		rig_test(gc_frees_a_bucket_over_its_quota_also_after_a_restart),
+		rig_test(gc_uses_the_reserve_of_a_bucket_and_then_puts_it_back),
+		rig_test(gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota),
 		rig_test(rm_in_a_bucket_over_its_quota_says_what_to_do),
 		rig_test(gc_that_cannot_write_misses_no_fork_that_is_made_while_it_reads),
 		rig_test(gc_that_cannot_write_spares_the_copy_of_a_paused_compaction),

@@ -18,16 +18,18 @@ static void make_garbage(struct cluster *cluster)
 	assert_true(cluster_stored(cluster, "packs/").bytes >= MIB);
 }
 
-/* The time at which it was written is the record's last field, before the checksum. */
-static void date_collectors_record_tomorrow(const struct cluster *cluster)
+/* The record ends with `running`, `compacting`, the time at which it was written, and the checksum. */
+static void redate_collectors_record(const struct cluster *cluster, bool running, int days_ahead)
 {
 	const char *path = rig_format("%s/nodes/collector", cluster->dir);
 	AUTO_BUF struct buf out = { 0 };
 	size_t len;
 	const char *record = temp_read(path, &len);
 
-	buf_put(&out, record, len - 2 * sizeof(uint64_t));
-	buf_put_u64(&out, (uint64_t)(time(NULL) + DAY_S) * NS_PER_S);
+	buf_put(&out, record, len - 2 - 2 * sizeof(uint64_t));
+	buf_put_u8(&out, running);
+	buf_put_u8(&out, false);
+	buf_put_u64(&out, (uint64_t)(time(NULL) + days_ahead * DAY_S) * NS_PER_S);
 	object_end(&out, "nodes/collector");
 	temp_write(path, out.data, out.len);
 }
@@ -38,10 +40,24 @@ static void scheduled_gc_runs_although_the_last_run_is_dated_tomorrow(void)
 	struct node *node;
 
 	make_garbage(cluster);
-	date_collectors_record_tomorrow(cluster);
+	redate_collectors_record(cluster, false, 1);
 	node = cluster_node(cluster, LIST("--gc-interval", "50ms", "--gc-grace", "0"));
 	WAIT_UNTIL(strstr(node_log(node), "gc freed"));
 	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
+}
+
+static void scheduled_gc_does_not_cancel_a_run_for_having_begun_yesterday(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node;
+	int64_t gets;
+
+	make_garbage(cluster);
+	redate_collectors_record(cluster, true, -1);
+	node = cluster_node(cluster, LIST("--gc-interval", "50ms", "--gc-grace", "0"));
+	gets = node_count(node, "store.gets");
+	WAIT_UNTIL(node_count(node, "store.gets") > gets + 30);
+	assert_true(cluster_stored(cluster, "packs/").bytes >= MIB);
 }
 
 static int64_t freed_with_packs_dated(struct cluster *cluster, struct node *node, const char *date)
@@ -84,6 +100,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(scheduled_gc_runs_although_the_last_run_is_dated_tomorrow),
+		rig_test(scheduled_gc_does_not_cancel_a_run_for_having_begun_yesterday),
 		rig_test(grace_allows_for_skew_but_does_not_spare_packs_dated_tomorrow),
 		rig_test(a_slow_run_rewrites_its_record_while_it_gets_on),
 	};
