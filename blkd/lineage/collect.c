@@ -69,7 +69,7 @@ static int begin(struct run *run, struct err *err)
 	int rc = -ESTALE;
 
 	for (uint64_t wanted = 0; rc == -ESTALE; wanted = run->collector.run) {
-		rc = collector_get(run->node->bucket, &run->collector, err);
+		rc = advise_restoring(collector_get(run->node->bucket, &run->collector, err), err);
 		if (rc < 0)
 			return rc;
 		if (++run->collector.run != wanted && wanted)
@@ -95,7 +95,7 @@ static int mark_all(struct run *run, struct err *err)
 	int rc = read_pins(roots, &roots->nodes, err);
 
 	if (rc == 0)
-		rc = survey_read(&run->survey, run->node->bucket, err);
+		rc = advise_restoring(survey_read(&run->survey, run->node->bucket, err), err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
@@ -338,7 +338,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 {
 	struct roots *roots = &run->roots;
 	uint64_t head_versions;
-	int rc = collector_get(run->node->bucket, &run->collector, err);
+	int rc = advise_restoring(collector_get(run->node->bucket, &run->collector, err), err);
 
 	if (rc == 0)
 		rc = roots_read_records(roots, &roots->nodes, err);
@@ -347,7 +347,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 	if (rc == 0)
 		rc = roots_read_holds(roots, err);
 	if (rc == 0)
-		rc = survey_read(&run->survey, run->node->bucket, err);
+		rc = advise_restoring(survey_read(&run->survey, run->node->bucket, err), err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions, err);
 	/* No map moves between heads within an instant, so no released pin counts. */

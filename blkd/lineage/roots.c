@@ -28,10 +28,14 @@ int roots_read_holds(struct roots *roots, struct err *err)
 		err);
 }
 
+int advise_restoring(int rc, struct err *err)
+{
+	return add_remedy(rc, "put its last version back from the bucket's versions or a replica", err);
+}
+
 int roots_read_records(struct roots *roots, struct node_records *into, struct err *err)
 {
-	return add_remedy(records_get(roots->marks.node->bucket, into, err),
-			  "put its last version back from the bucket's versions or a replica", err);
+	return advise_restoring(records_get(roots->marks.node->bucket, into, err), err);
 }
 
 struct head_reading {

@@ -13,6 +13,8 @@ struct roots {
 	struct node_records nodes_again, holds;
 };
 
+/* Returns rc. If that says that an object is damaged, it adds the remedy to err. */
+int advise_restoring(int rc, struct err *err);
 /* Appends every hold. */
 int roots_read_holds(struct roots *roots, struct err *err);
 /* into is roots->nodes or roots->nodes_again. */

@@ -108,6 +108,36 @@ static void a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too(void)
 	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
 }
 
+static void any_other_damaged_object_that_stops_gc_is_named_with_a_remedy(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *dead = cluster_node(cluster, NULL), *node;
+	const char *record = cluster_stored(cluster, "nodes/").paths[0];
+	struct sandbox *disk = sandbox_create(dead, "disk", MIB, MIB);
+
+	CTL_OK(dead, "checkpoint", "disk");
+	sandbox_write(disk, 0, MIB / 2);
+	CTL_OK(dead, "checkpoint", "disk");
+	CTL_OK(dead, GC);
+	node_kill(dead);
+	node = cluster_node(cluster, NULL);
+	CTL_OK(node, "attach", "disk", "--force");
+
+	const char *const *paths =
+		LIST(record, cluster_stored(cluster, "nodes/collector").paths[0],
+		     cluster_stored(cluster, "moved/").paths[0], cluster_stored(cluster, "holds/").paths[0],
+		     cluster_stored(cluster, "heads/").paths[0]);
+	for (; *paths; paths++) {
+		flip_byte(*paths, 8);
+		CTL_REFUSED(
+			node,
+			rig_format("%s in the store is damaged; put it", *paths + strlen(cluster->dir) + 1),
+			GC);
+		flip_byte(*paths, 8);
+	}
+	CTL_OK(node, GC);
+}
+
 /* Putting an old record back revives a pin on blocks that a compaction has left out meanwhile. */
 static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(void)
 {
@@ -154,6 +184,7 @@ int main(void)
 		rig_test(a_hold_on_a_missing_map_is_passed_over_with_a_warning),
 		rig_test(a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired),
 		rig_test(a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too),
+		rig_test(any_other_damaged_object_that_stops_gc_is_named_with_a_remedy),
 		rig_test(a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks),
 	};
 

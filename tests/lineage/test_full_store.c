@@ -87,6 +87,23 @@ static void rm_and_gc_free_a_full_directory(void)
 	unmount(cluster);
 }
 
+static void a_checkpoint_that_filled_the_directory_succeeds_after_rm_and_gc(void)
+{
+	struct cluster *cluster = cluster_on_tmpfs();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *disk;
+
+	make_volume(node, "old", 12 * MIB);
+	disk = sandbox_create(node, "disk", 12 * MIB, 12 * MIB);
+	CTL_REFUSED(node, "blkctl gc", "checkpoint", "disk", "--timeout", "1h");
+	CTL_OK(node, "rm", "old");
+	CTL_OK(node, GC);
+	/* An attempt that began before the room was there may fail once more. */
+	WAIT_UNTIL(CTL(node, "checkpoint", "disk").status == 0);
+	cluster_check_cold(cluster, "disk", disk->replica);
+	unmount(cluster);
+}
+
 static void gc_frees_a_full_directory_that_has_no_reserve(void)
 {
 	struct cluster *cluster = cluster_on_tmpfs();
@@ -278,6 +295,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(rm_and_gc_free_a_full_directory),
+		rig_test(a_checkpoint_that_filled_the_directory_succeeds_after_rm_and_gc),
 		rig_test(gc_frees_a_full_directory_that_has_no_reserve),
 		rig_test(gc_compacts_in_steps_when_there_is_little_room_and_says_so_when_there_is_none),
 		rig_test(gc_frees_a_bucket_over_its_quota_also_after_a_restart),
