@@ -50,7 +50,8 @@ static void a_pin_on_a_missing_map_is_passed_over_with_a_warning(void)
 	struct stored packs;
 	struct node *pinner = leave_a_pin(cluster, &packs), *informed = cluster_node(cluster, NULL);
 
-	assert_int_equal(json_array_size(json_at(CTL_JSON(informed, GC), "warnings")), 0);
+	CTL_OK(informed, GC);
+	assert_null(strstr(node_log(informed), "passed over"));
 	remove_all(packs);
 	expect_freed_with_a_warning(cluster_node(cluster, NULL), pinner);
 	/* This node has the map's pages in its cache, and misses only the blocks. */

@@ -17,8 +17,7 @@ static void repeating_it_spares_a_successor_which_only_its_id_retires(void)
 	json_t *report;
 
 	node_wipe(start_host7(cluster));
-	report = CTL_JSON(admin, "retire", "host7");
-	assert_true(json_is_false(json_at(report, "already_retired")));
+	CTL_OK(admin, "retire", "host7");
 	successor = start_host7(cluster);
 	id = json_text_at(CTL_JSON(successor, "status"), "node_id");
 	sandbox_create(successor, "disk", MIB, MIB);
@@ -55,6 +54,7 @@ static void repeating_it_finishes_a_retirement_and_names_the_volumes_that_it_del
 
 	report = CTL_JSON(admin, "retire", "host7");
 	assert_int_equal(json_integer_at(report, "released_volumes"), 2);
+	assert_true(json_is_false(json_at(report, "already_retired")));
 	assert_int_equal(json_array_size(json_at(report, "deleted_volumes")), 1);
 	assert_string_equal(json_text_at(report, "deleted_volumes.0"), "pending");
 	CTL_OK(admin, "attach", "saved");
