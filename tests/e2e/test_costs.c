@@ -77,7 +77,7 @@ static uint64_t bytes_up_after_checkpoint(struct node *node)
 
 static void scattered_writes_upload_little_more_than_themselves(void)
 {
-	struct node *node = start_on_new_bucket("10s", 256 * MIB);
+	struct node *node = start_on_new_bucket("0", 256 * MIB);
 	const char *socket = node_attach(node, "disk", NULL);
 	struct model *model = model_new(256 * MIB, 1);
 
@@ -99,7 +99,7 @@ static void scattered_writes_upload_little_more_than_themselves(void)
 
 static void zeroes_upload_no_data(void)
 {
-	struct node *node = start_on_new_bucket("10s", 4 * GIB);
+	struct node *node = start_on_new_bucket("0", 4 * GIB);
 	struct vhost_driver *driver = connect_to(node_attach(node, "disk", NULL));
 	static const uint8_t zeroes[8 * MIB];
 
@@ -131,9 +131,30 @@ static void an_idle_volume_makes_no_request(void)
 	assert_int_equal(proxy_count(proxy, 0, NULL).requests, 0);
 }
 
+/* Takes the volume over on a new node, and reads one block. */
+static uint64_t round_trips_to_restore(unsigned latency_ms)
+{
+	struct node *node;
+	struct vhost_driver *driver;
+	struct proxy_count count;
+
+	proxy_set_latency(proxy, 0);
+	node = start_node("0");
+	proxy_set_latency(proxy, latency_ms);
+	proxy_reset_counts(proxy);
+	driver = connect_to(node_attach(node, "disk", LIST("--force")));
+	check_scattered(driver, 0);
+	count = proxy_count(proxy, 0, NULL);
+	node_wipe(node);
+	vhost_driver_close(driver);
+	print_message("%ju round trips, %ju requests, %ju bytes down\n", (uintmax_t)count.round_trips,
+		      (uintmax_t)count.requests, (uintmax_t)count.bytes_down);
+	return count.round_trips;
+}
+
 static void restore_takes_few_round_trips(uint64_t size_bytes)
 {
-	struct node *node = start_on_new_bucket("10s", size_bytes);
+	struct node *node = start_on_new_bucket("0", size_bytes);
 	struct vhost_driver *driver = connect_to(node_attach(node, "disk", NULL));
 
 	/* Enough, and in enough commits, that the block read below is found only at the bottom of the map. */
@@ -144,19 +165,13 @@ static void restore_takes_few_round_trips(uint64_t size_bytes)
 	vhost_driver_close(driver);
 	node_wipe(node);
 
-	node = start_node("10s");
-	/* So that requests sent side by side are seen to overlap. */
-	proxy_set_latency(proxy, 150);
-	proxy_reset_counts(proxy);
-	driver = connect_to(node_attach(node, "disk", LIST("--force")));
-	check_scattered(driver, 0);
+	/* Requests that are sent side by side are seen to overlap only if the latency exceeds the machine's
+	 * pauses. */
+	uint64_t trips = UINT64_MAX;
 
-	struct proxy_count count = proxy_count(proxy, 0, NULL);
-
-	vhost_driver_close(driver);
-	print_message("%ju round trips, %ju requests, %ju bytes down\n", (uintmax_t)count.round_trips,
-		      (uintmax_t)count.requests, (uintmax_t)count.bytes_down);
-	assert_in_range(count.round_trips, 2, 6);
+	for (unsigned latency_ms = 150; trips > 6 && latency_ms < 3000; latency_ms *= 4)
+		trips = round_trips_to_restore(latency_ms);
+	assert_in_range(trips, 2, 6);
 }
 
 static void restoring_a_gibibyte_takes_six_round_trips(void)

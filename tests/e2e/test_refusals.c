@@ -151,12 +151,13 @@ static void a_full_disk_under_the_data_directory(void)
 
 static void a_full_disk_under_the_store(void)
 {
-	struct node_spec spec = { .store = rig_format("file://%s", powerfs_mount(1)) };
+	struct node_spec spec = { .store = rig_format("file://%s", powerfs_mount(1)),
+				  .options = LIST("--checkpoint-interval", "0") };
 	struct node *node = node_start(node_new(spec));
 	struct model *model = fill_disk(node);
 
 	powerfs_set_full(true);
-	assert_one_message(CTL(node, "checkpoint", "disk", "--timeout", "3s"), "space");
+	assert_one_message(CTL_TIMES_OUT(node, "space", "checkpoint", "disk"), "space");
 	assert_contains(json_text_at(CTL_JSON(node, "status"), "store.problem"), "space");
 	powerfs_set_full(false);
 	CTL_OK(node, "detach", "disk");

@@ -178,11 +178,14 @@ static void expired_forks_go_by_themselves_or_at_gc_but_not_under_a_guest(void)
 
 	/* A guest that hangs up has time to dial again. */
 	rig_sleep_ms(500);
+
+	uint64_t hung_up_ns = rig_now_ns();
+
 	sandbox_close(busy);
 	sandbox_close(reader);
-	rig_sleep_ms(1000);
-	CTL_OK(node, "info", "busy");
-	WAIT_UNTIL(CTL(node, "info", "busy").status == 1 && CTL(node, "info", "read").status == 1);
+	WAIT_UNTIL(CTL(node, "info", "busy").status == 1);
+	assert_true(rig_now_ns() - hung_up_ns >= NS_PER_S);
+	WAIT_UNTIL(CTL(node, "info", "read").status == 1);
 }
 
 int main(void)

@@ -52,10 +52,15 @@ static void a_damaged_cached_block_is_fetched_again_once(void)
 	node_stop(node);
 	spoil(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
+	/* That waits for the requests with which a start confirms the node's identity. */
+	CTL_OK(node, "checkpoint", "disk");
+
+	int64_t gets = node_count(node, "store.gets");
+
 	sandbox_read(sandbox, 0, REPLICA_BLOCK);
 	assert_int_equal(read_in_pieces(sandbox), REPLICA_BLOCK / SECTOR);
 	sandbox_verify(sandbox);
-	assert_int_equal(node_count(node, "store.gets"), 1);
+	assert_int_equal(node_count(node, "store.gets"), gets + 1);
 }
 
 static void a_damaged_unsent_block_is_an_error_everywhere_until_it_is_rewritten(void)

@@ -70,14 +70,19 @@ static struct sockaddr_in loopback(uint16_t port)
 				     .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 }
 
+/*
+ * The socket stays open, so the kernel gives the port to no other test and to no outgoing connection. It
+ * never listens, so a server that sets SO_REUSEADDR as well can bind the port by its number.
+ */
 uint16_t port_free(void)
 {
-	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct sockaddr_in address = loopback(0);
 	socklen_t len = sizeof(address);
 
 	if (bind(fd, (struct sockaddr *)&address, len) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&address, &len) < 0)
+	    getsockname(fd, (struct sockaddr *)&address, &len) < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0)
 		rig_fail("cannot bind a loopback port: %s", strerror(errno));
 	return ntohs(address.sin_port);
 }

@@ -11,7 +11,7 @@ const char *program_need(const char *name);
 /* Skips the test where io_uring is blocked, as by Docker's default profile. */
 void need_io_uring(void);
 
-/* A TCP port on 127.0.0.1 that was free a moment ago. */
+/* A TCP port on 127.0.0.1 that nothing listens on. It is reserved for this program's servers until exit. */
 uint16_t port_free(void);
 bool port_is_listening(uint16_t port);
 

@@ -116,6 +116,20 @@ json_t *node_json(struct node *node, const char *const *args)
 	return reply;
 }
 
+struct output node_times_out(struct node *node, const char *cause, const char *const *args)
+{
+	for (uint64_t since_ns = rig_now_ns();;) {
+		struct output output =
+			command_run(node_command(node, list_join(args, LIST("--timeout", "300ms"))));
+
+		if (output.status != 1)
+			rig_fail("blkctl %s exited with %d, not 1:\n%s", args[0], output.status, output.err);
+		if (strstr(output.err, cause))
+			return output;
+		rig_wait_more(since_ns, rig_format("\"%s\" in %s", cause, output.err));
+	}
+}
+
 const char *node_attach(struct node *node, const char *ref, const char *const *options)
 {
 	const char *path = rig_format("%s.%s", node->socket, ref);

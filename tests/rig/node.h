@@ -52,6 +52,11 @@ const char *node_log(const struct node *node);
 /* The command that runs blkctl against the node, to be changed or started in the background. */
 struct process_spec node_command(struct node *node, const char *const *args);
 json_t *node_json(struct node *node, const char *const *args);
+/*
+ * For a command that cannot finish and may be repeated. Runs it with a short --timeout until its error names
+ * the cause, which the daemon may not have met yet the first time. Every run must exit with 1.
+ */
+struct output node_times_out(struct node *node, const char *cause, const char *const *args);
 /* Attaches at a path that stays the same for this node and ref, and returns it. options may be NULL. */
 const char *node_attach(struct node *node, const char *ref, const char *const *options);
 
@@ -59,6 +64,7 @@ const char *node_attach(struct node *node, const char *ref, const char *const *o
 #define CTL(node, ...) command_run(node_command(node, LIST(__VA_ARGS__)))
 /* Must succeed; yields stdout. */
 #define CTL_OK(node, ...) command_check(node_command(node, LIST(__VA_ARGS__)))
+#define CTL_TIMES_OUT(node, cause, ...) node_times_out(node, cause, LIST(__VA_ARGS__))
 /* Adds --json and must succeed; yields the parsed reply. */
 #define CTL_JSON(node, ...) node_json(node, LIST(__VA_ARGS__))
 

@@ -1,4 +1,6 @@
 /* The rig's own promises, on which other tests rely to notice a failure. */
+#include <arpa/inet.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -89,6 +91,24 @@ static void folders_are_removed_at_exit(void)
 	assert_false(path_exists(path));
 }
 
+static int bind_port(uint16_t port, int reuses)
+{
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof(reuses));
+	return bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 1) < 0 ? -errno : 0;
+}
+
+static void a_free_port_stays_reserved_for_a_server(void)
+{
+	uint16_t port = port_free();
+
+	assert_false(port_is_listening(port));
+	assert_int_equal(bind_port(port, false), -EADDRINUSE);
+	assert_int_equal(bind_port(port, true), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest scenes[] = {
@@ -102,6 +122,7 @@ int main(int argc, char **argv)
 		rig_test(an_unexpected_exit_fails_and_shows_the_log),
 		rig_test(a_skip_fails_only_under_ci),
 		rig_test(folders_are_removed_at_exit),
+		rig_test(a_free_port_stays_reserved_for_a_server),
 	};
 
 	if (argc == 1)
