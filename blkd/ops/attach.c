@@ -259,6 +259,9 @@ static int drain_one(void *arg, size_t index, struct err *err)
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
 	else if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
 		rc = ops_checkpoint(drain->node, ref->volume, err);
+	/* It may have expired or been removed meanwhile. */
+	if (rc == -ENOENT && !volume_find(drain->node, ref->volume))
+		rc = 0;
 	if (rc < 0 && !drain->failure.code)
 		drain->failure = *err;
 	if (drain->progress)

@@ -20,6 +20,24 @@ static void drain_names_the_guests_that_it_cuts_off(void)
 	sandbox_verify(sandbox_open(node, "busy", sandbox_close(sandbox)));
 }
 
+static void a_volume_that_is_removed_meanwhile_does_not_fail_a_drain(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct proxy_rule *held;
+	struct process *drain;
+
+	sandbox_close(sandbox_create(node, "disk", MIB, MIB));
+	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "packs/");
+	drain = node_begin(node, LIST("drain"));
+	WAIT_UNTIL(proxy_hits(held) > 0);
+	CTL_OK(node, "rm", "--force", "disk");
+	assert_int_equal(process_wait(drain), 0);
+	assert_int_equal(node_count(node, "local_volumes"), 0);
+	node_stop(node);
+	proxy_stop(cluster->proxy);
+}
+
 static void a_rebuilt_node_does_not_send_the_operator_to_itself(void)
 {
 	struct node *node = NODE(.name = "c", .store = store_dir_url());
@@ -40,6 +58,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(drain_names_the_guests_that_it_cuts_off),
+		rig_test(a_volume_that_is_removed_meanwhile_does_not_fail_a_drain),
 		rig_test(a_rebuilt_node_does_not_send_the_operator_to_itself),
 	};
 
