@@ -1,5 +1,7 @@
 #include "base/mem.h"
 
+#include <malloc.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,6 +9,105 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define KEEPS_SPARES false /* that would hide a use after free */
+#else
+#define KEEPS_SPARES true
+#endif
+
+enum {
+	SPARES_MAX = 64 /* few enough to search one by one */
+};
+
+struct spare {
+	void *memory;
+	size_t len;
+	bool is_old;
+};
+
+static struct {
+	pthread_mutex_t lock;
+	struct spare each[SPARES_MAX]; /* oldest first */
+	size_t count, bytes, max_bytes;
+} spares = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void *spare_remove(size_t index)
+{
+	void *memory = spares.each[index].memory;
+
+	spares.bytes -= spares.each[index].len;
+	memmove(spares.each + index, spares.each + index + 1,
+		(--spares.count - index) * sizeof(*spares.each));
+	return memory;
+}
+
+/* The newest spare that is at most half as large again, or NULL. */
+static void *spare_take(size_t len, size_t alignment)
+{
+	void *memory = NULL;
+
+	if (len < MEM_LARGE_BYTES)
+		return NULL;
+	pthread_mutex_lock(&spares.lock);
+	for (size_t i = spares.count; !memory && i--;) {
+		const struct spare *spare = &spares.each[i];
+
+		if (spare->len >= len && spare->len - len <= len / 2 &&
+		    (uintptr_t)spare->memory % alignment == 0)
+			memory = spare_remove(i);
+	}
+	pthread_mutex_unlock(&spares.lock);
+	return memory;
+}
+
+void mem_free(void *memory)
+{
+	size_t len = KEEPS_SPARES ? malloc_usable_size(memory) : 0, dropped_count = 0;
+	void *dropped[SPARES_MAX];
+
+	if (len < MEM_LARGE_BYTES) {
+		free(memory);
+		return;
+	}
+	pthread_mutex_lock(&spares.lock);
+	if (len > spares.max_bytes / 2) {
+		dropped[dropped_count++] = memory;
+	} else {
+		while (spares.count == SPARES_MAX || spares.bytes + len > spares.max_bytes)
+			dropped[dropped_count++] = spare_remove(0);
+		spares.each[spares.count++] = (struct spare){ memory, len };
+		spares.bytes += len;
+	}
+	pthread_mutex_unlock(&spares.lock);
+	while (dropped_count)
+		free(dropped[--dropped_count]);
+}
+
+void mem_keep_spares(size_t max_bytes)
+{
+	pthread_mutex_lock(&spares.lock);
+	spares.max_bytes = max_bytes;
+	pthread_mutex_unlock(&spares.lock);
+}
+
+bool mem_age_spares(void)
+{
+	void *dropped[SPARES_MAX];
+	size_t dropped_count = 0;
+	bool any_left;
+
+	pthread_mutex_lock(&spares.lock);
+	while (spares.count && spares.each[0].is_old)
+		dropped[dropped_count++] = spare_remove(0);
+	for (size_t i = 0; i < spares.count; i++)
+		spares.each[i].is_old = true;
+	any_left = spares.count > 0;
+	pthread_mutex_unlock(&spares.lock);
+	while (dropped_count)
+		free(dropped[--dropped_count]);
+	return any_left;
+}
 
 static void *checked(void *memory)
 {
@@ -27,11 +128,16 @@ void *mem_zalloc(size_t count, size_t each)
 	return checked(calloc(MAX(count, 1), each));
 }
 
-/* Fewer misses in the TLB, and a pack's buffer takes two page faults in place of a thousand. */
+/*
+ * Fewer misses in the TLB, and fewer page faults. But the first touch of a huge page can take milliseconds,
+ * so arrays that grow on the I/O thread go without.
+ */
 static void *on_huge_pages(uint8_t *memory, size_t len)
 {
+	size_t before = (uintptr_t)memory % 4096;
+
 	if (len >= 4 * MIB)
-		madvise(memory - (uintptr_t)memory % 4096, len, MADV_HUGEPAGE);
+		madvise(memory - before, before + malloc_usable_size(memory), MADV_HUGEPAGE);
 	return memory;
 }
 
@@ -42,7 +148,10 @@ void *mem_zalloc_table(size_t count, size_t each)
 
 void *mem_resize(void *old, size_t count, size_t each)
 {
-	return on_huge_pages(checked(reallocarray(old, MAX(count, 1), each)), count * each);
+	size_t len;
+	void *spare = old || __builtin_mul_overflow(count, each, &len) ? NULL : spare_take(len, 1);
+
+	return spare ? spare : checked(reallocarray(old, MAX(count, 1), each));
 }
 
 void *mem_dup(const void *data, size_t len)
@@ -52,7 +161,10 @@ void *mem_dup(const void *data, size_t len)
 
 void *mem_alloc_pages(size_t len)
 {
-	return on_huge_pages(checked(aligned_alloc(4096, div_round_up(MAX(len, 1), 4096) * 4096)), len);
+	size_t whole_len = div_round_up(MAX(len, 1), 4096) * 4096;
+	void *spare = spare_take(whole_len, 4096);
+
+	return spare ? spare : on_huge_pages(checked(aligned_alloc(4096, whole_len)), len);
 }
 
 void *mem_map_aligned(size_t len)
@@ -108,7 +220,7 @@ bool mem_is_zero(const void *data, size_t len)
 
 void cleanup_free(void *pointer_to_pointer)
 {
-	free(*(void **)pointer_to_pointer);
+	mem_free(*(void **)pointer_to_pointer);
 }
 
 void cleanup_close(int *fd)

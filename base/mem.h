@@ -16,12 +16,22 @@ MEM_RESULT void *mem_zalloc(size_t count, size_t each);
 MEM_RESULT void *mem_zalloc_table(size_t count, size_t each);
 MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);
 MEM_RESULT void *mem_dup(const void *data, size_t len);
-/* Aligned to 4 KiB, as O_DIRECT needs. Released with free. */
+/* Aligned to 4 KiB, as O_DIRECT needs. Released with mem_free or free. */
 MEM_RESULT void *mem_alloc_pages(size_t len);
 /* Zeroes, aligned to their length, which is a power of two. Released with munmap. */
 MEM_RESULT void *mem_map_aligned(size_t len);
 MEM_RESULT char *str_dup(const char *text);
 MEM_RESULT char *str_format(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* The daemon has malloc map a buffer of this size or more by itself, so a new one has to be faulted in. */
+#define MEM_LARGE_BYTES (256 * KIB)
+
+/* As free, but a large buffer may be kept as a spare, for mem_alloc_pages and mem_resize to use again. */
+void mem_free(void *memory);
+/* Spares may add up to this much. At first none are kept. */
+void mem_keep_spares(size_t max_bytes);
+/* Frees the spares that have been unused since the last call. Returns whether any are left. */
+bool mem_age_spares(void);
 
 /* Copies as much as fits, always terminated. Returns whether all of it did. */
 bool str_copy(char *out, size_t size, const char *text);

@@ -80,7 +80,7 @@ void buf_printf(struct buf *buf, const char *format, ...)
 
 void buf_free(struct buf *buf)
 {
-	free(buf->data);
+	mem_free(buf->data);
 	*buf = (struct buf){ 0 };
 }
 

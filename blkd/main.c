@@ -1,19 +1,15 @@
 /* blkd: reads its options and runs the daemon. Exit 2 is wrong usage. */
-#include <malloc.h>
-
 #include "base/diag.h"
 #include "base/version.h"
 #include "blkd/daemon/daemon.h"
+#include "blkd/daemon/heap.h"
 
-/*
- * Packs' buffers are a few MiB, and pass from thread to thread. By default each thread's arena would keep
- * its own, or each use would fault its pages in afresh.
- */
-static void tune_malloc(void)
+static void run(struct config *config)
 {
-	mallopt(M_ARENA_MAX, 1);
-	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-	mallopt(M_TRIM_THRESHOLD, 64 * MIB);
+	diag_configure(config->log_level, config->log_json);
+	for (size_t i = 0; i < config->warnings.len; i++)
+		diag_warn("%s", config->warnings.items[i]);
+	daemon_run(config);
 }
 
 int main(int argc, char **argv)
@@ -21,7 +17,7 @@ int main(int argc, char **argv)
 	static struct config config;
 	struct err err;
 
-	tune_malloc();
+	heap_configure();
 	if (config_load(&config, argc, argv, &err) < 0) {
 		diag_error("%s", err.text);
 		return 2;
@@ -33,6 +29,6 @@ int main(int argc, char **argv)
 	else if (config.capabilities)
 		puts("{\"type\": \"block\", \"features\": []}");
 	else
-		daemon_run(&config);
+		run(&config);
 	return 0;
 }

@@ -35,8 +35,11 @@ struct node_config {
 	uint64_t gc_interval_ns;	 /* 0: only on demand */
 	uint64_t gc_grace_ns;		 /* for scheduled runs */
 
+	uint64_t map_memory_bytes;
+	uint64_t upload_memory_bytes; /* for the buffers of packs; 0: no bound */
+
 	/* 0 picks the default. Tests make these small. */
-	uint64_t map_memory_bytes, hot_bytes;
+	uint64_t hot_bytes;
 	uint32_t segment_blocks, pack_blocks, frame_blocks;
 	/* Sizes of pools: fetches, requests to the store and commits under way. See base/fair.h. */
 	uint32_t fetch_slots, store_slots, commit_slots;

@@ -147,6 +147,17 @@ enum membership_state {
 	MEMBERSHIP_UNKNOWN, /* only reported: the store has no record of the node */
 };
 
+/* What --memory is divided into. */
+enum memory_part {
+	MEMORY_MAPS,
+	MEMORY_INDEX, /* of the read cache */
+	MEMORY_UPLOADS,
+	MEMORY_FETCHES,
+	MEMORY_API,
+	MEMORY_OTHER,
+	MEMORY_PARTS
+};
+
 struct node_status {
 	char name[NAME_SIZE];
 	uint64_t id;
@@ -162,6 +173,7 @@ struct node_status {
 	char store_problem[640];
 	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */
 	uint64_t cache_bytes, log_bytes, cached_bytes, map_bytes;
+	uint64_t memory_bytes[MEMORY_PARTS]; /* as ops_memory fills it */
 	uint64_t unsent_bytes, unsent_age_ns;
 	bool writes_waiting; /* the log is full */
 	uint64_t local_volumes, attachments, fenced_volumes;

@@ -116,6 +116,7 @@ void clean_adopt(struct clean *clean, const struct clean_block *block, uint32_t 
 	clean_drop_slot(clean, slot);
 	clean->slots[slot] = (struct clean_slot){ .block = *block, .next = *chain, .valid = true };
 	*chain = slot;
+	clean->top_slot = MAX(clean->top_slot, slot);
 	clean_set_pin(clean, slot, pin);
 	clean->valid_blocks++;
 	segment_of(clean, slot)->valid_blocks++;
@@ -127,13 +128,39 @@ uint64_t clean_bytes(const struct clean *clean)
 	return clean->valid_blocks * BLOCK_BYTES;
 }
 
-struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space)
+static size_t chain_count(size_t slots)
 {
-	struct clean *clean = NEW(struct clean);
-	size_t slots = (size_t)space->file_segments * space->segment_blocks, chains = NEIGHBOURS;
+	size_t chains = NEIGHBOURS;
 
 	while (chains < slots)
 		chains *= 2;
+	return chains;
+}
+
+/* Each chain has a head and a ghost. */
+static uint64_t index_bytes(uint64_t slots, uint64_t chains)
+{
+	return slots * sizeof(struct clean_slot) + chains * (sizeof(uint32_t) + sizeof(uint16_t));
+}
+
+/* Slots are used from the bottom up, but chains at random. */
+uint64_t clean_index_bytes(const struct clean *clean)
+{
+	uint64_t slots = clean->top_slot;
+
+	return index_bytes(slots, MIN(slots * BLOCK_BYTES / sizeof(uint32_t), clean->chain_mask + 1));
+}
+
+uint64_t clean_index_bytes_max(uint64_t cache_bytes)
+{
+	return index_bytes(cache_bytes / BLOCK_BYTES, chain_count(cache_bytes / BLOCK_BYTES));
+}
+
+struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space)
+{
+	struct clean *clean = NEW(struct clean);
+	size_t slots = (size_t)space->file_segments * space->segment_blocks, chains = chain_count(slots);
+
 	clean->disk = disk;
 	clean->meta = meta;
 	clean->space = space;

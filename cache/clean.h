@@ -43,6 +43,9 @@ bool clean_takes_unaligned(const struct clean *clean);
 /* Waits. data has the blocks in order, and is page-aligned unless it need not be. */
 void clean_insert(struct clean *clean, const struct clean_block *blocks, size_t count, uint8_t *data);
 uint64_t clean_bytes(const struct clean *clean);
+/* The memory that the index takes now, and the most that it takes for a cache of that size. */
+uint64_t clean_index_bytes(const struct clean *clean);
+uint64_t clean_index_bytes_max(uint64_t cache_bytes);
 
 struct clean_waiter {
 	void (*done)(struct clean_waiter *waiter);

@@ -45,6 +45,7 @@ struct clean {
 	uint16_t *ghosts; /* fingerprints of what left probation lately */
 	size_t chain_mask;
 	uint32_t found_slot;
+	uint32_t top_slot; /* the highest that has been used */
 	struct clean_segment *segments;
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];

@@ -1009,6 +1009,19 @@ components:
             cached_bytes: {type: integer}
             map_bytes: {type: integer}
             writes_waiting: {type: boolean, description: The log is full.}
+        memory:
+          type: object
+          properties:
+            used_bytes: {type: integer, description: "The heap, as the kernel counts it."}
+            limit_bytes: {type: integer, description: "--memory, or its default."}
+            parts:
+              type: object
+              description: maps, index, uploads, fetches, api and other. Their limits add up to the whole.
+              additionalProperties:
+                type: object
+                properties:
+                  used_bytes: {type: integer}
+                  limit_bytes: {type: integer}
     Job:
       type: object
       required: [id, command, state, started_at, progress, result, error]

@@ -9,8 +9,12 @@
 #include "base/sparse.h"
 #include "blkd/api/handlers.h"
 
-#define BATCH_BYTES (16 * MIB)
 #define PIECE_BYTES_MAX MIB
+#define BATCH_BYTES_MAX (16 * MIB)
+/* When memory is short, exports go on more slowly, a piece at a time. */
+#define BATCH_BYTES_MIN (PIECE_BYTES_MAX + 64 * KIB)
+/* More than a piece's header and the stream's end. */
+#define FRAMING_BYTES KIB
 enum {
 	PIECES_MAX = 256,
 	PIECES_AT_ONCE = 16 /* so that reads from the store overlap */
@@ -28,6 +32,7 @@ struct download {
 	uint64_t sought_bytes; /* where the next batch starts */
 	bool is_last;
 	struct buf batch;
+	size_t batch_bytes; /* the most that it holds */
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
 	size_t given;	      /* sparse: bytes of the batch. raw: pieces */
@@ -54,7 +59,8 @@ static int run_fill(struct api_call *call, void *arg)
 	struct buf *batch = &download->batch;
 	int rc = fiber_check_patience("the export to end", call->err);
 
-	while (rc == 0 && download->piece_count < PIECES_MAX && batch->len + PIECE_BYTES_MAX < BATCH_BYTES) {
+	while (rc == 0 && download->piece_count < PIECES_MAX &&
+	       batch->len + PIECE_BYTES_MAX + FRAMING_BYTES <= download->batch_bytes) {
 		uint64_t len = 0;
 
 		rc = ops_export_seek(download->export, &download->sought_bytes, PIECE_BYTES_MAX, &len,
@@ -169,11 +175,13 @@ int handle_export(struct api_request *request)
 	download->stream =
 		(struct api_stream){ .give = is_sparse ? give_sparse : give_raw, .close = download_close };
 	request->stream = &download->stream;
+	download->batch_bytes = api_budget_is_ample(BATCH_BYTES_MAX) ? BATCH_BYTES_MAX : BATCH_BYTES_MIN;
+	request->gather_bytes = download->batch_bytes + API_DOWNLOAD_BLOCK_BYTES;
 	rc = api_run(request, run_open, download);
 	if (rc < 0)
 		return rc;
 	/* All of it now, so that the node's thread never has to move it. */
-	buf_reserve(&download->batch, BATCH_BYTES);
+	buf_reserve(&download->batch, download->batch_bytes);
 	sparse_put_magic(&download->batch);
 	download->stream.len_bytes = is_sparse ? 0 : download->stream.disk_bytes;
 	return api_reply(request, 200, NULL);

@@ -78,6 +78,16 @@ static void read_question(struct fields *query, const char *digits, struct peer_
 		field_refuse(query, "question", "%s", mistake.text);
 }
 
+/* Each block or page is held twice: as it was read, and framed in the answer. */
+static uint64_t answer_cost_bytes(const struct peer_question *question)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; question->verb != PEER_HAVE && i < question->wants.len; i++)
+		bytes += 2 * (uint64_t)__builtin_popcount(question->wants.items[i].blocks) * BLOCK_BYTES;
+	return bytes + question->wants.len * KIB;
+}
+
 int handle_peer(struct api_request *request)
 {
 	struct asking asking = { .answer = &request->text };
@@ -87,6 +97,7 @@ int handle_peer(struct api_request *request)
 	field_require(&request->query, "question");
 	if (field_text(&request->query, "question", &digits))
 		read_question(&request->query, digits, &asking.question);
+	request->gather_bytes = answer_cost_bytes(&asking.question);
 	rc = api_run(request, run_share, &asking);
 	free(asking.question.wants.items);
 	request->text_is_binary = rc == 0;

@@ -190,13 +190,14 @@ int handle_import(struct api_request *request)
 	static const char *const formats[] = { [FORMAT_RAW] = "raw", [FORMAT_SPARSE] = "sparse", NULL };
 	struct upload *upload = NEW(struct upload);
 	struct fields *query = &request->query;
+	int rc;
 
 	upload->stream =
 		(struct api_stream){ .take = upload_take, .finish = upload_finish, .close = upload_close };
 	upload->request = request;
 	upload->format = FORMAT_UNSTATED;
 	upload->decoder = (struct sparse_decoder){ .on_data = gather, .arg = upload };
-	upload->window = mem_alloc_pages(WINDOW_BYTES);
+	request->gather_bytes = WINDOW_BYTES;
 	request->stream = &upload->stream;
 	field_choice(query, "format", formats, &upload->format);
 	/* Checked here too, so that the refusal does not wait for the whole image. */
@@ -206,5 +207,8 @@ int handle_import(struct api_request *request)
 		field_refuse(query, "size_bytes", "%" PRIu64 " is not a multiple of %d bytes, up to %s",
 			     upload->size_bytes, SECTOR_BYTES, size_text(VOLUME_BYTES_MAX).text);
 	field_settings(query, &upload->settings);
-	return api_run(request, run_begin, upload);
+	rc = api_run(request, run_begin, upload);
+	if (rc == 0)
+		upload->window = mem_alloc_pages(WINDOW_BYTES);
+	return rc;
 }

@@ -81,6 +81,7 @@ int handle_extents(struct api_request *request)
 	if (field_size(&request->query, "end_bytes", &survey.end_bytes) &&
 	    survey.end_bytes < survey.offset_bytes)
 		field_refuse(&request->query, "end_bytes", "it lies before offset_bytes");
+	request->gather_bytes = survey.limit * sizeof(struct extent);
 	rc = api_run(request, run_extents, &survey);
 	if (rc == 0)
 		api_reply(request, 200,
@@ -121,6 +122,7 @@ int handle_diff(struct api_request *request)
 
 	field_require(&request->query, "to");
 	field_ref(&request->query, "to", &survey.other);
+	request->gather_bytes = survey.limit * sizeof(struct extent);
 	rc = api_run(request, run_diff, &survey);
 	if (rc == 0)
 		api_reply(request, 200, render_changes(&survey.found));

@@ -12,6 +12,8 @@
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
 
+/* What a running job touches of its thread's and its fiber's stacks. */
+#define JOB_STACKS_BYTES (64 * KIB)
 enum {
 	JOBS_RUNNING_MAX = 64,
 	JOBS_KEPT_MAX = 256
@@ -30,7 +32,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t some_job_ended = PTHREAD_COND_INITIALIZER;
 static struct list jobs; /* oldest first */
 static size_t running_count, ended_count;
-static uint64_t latest_start_ns;
+static uint64_t ended_bytes, latest_start_ns;
 
 static const char *state_name(const struct job *job)
 {
@@ -75,6 +77,7 @@ static void forget_oldest_result(void)
 		if (!job->ended)
 			continue;
 		link_remove(&job->link);
+		ended_bytes -= job->request->account.drawn_bytes;
 		api_request_free(job->request);
 		free(job);
 		ended_count--;
@@ -82,16 +85,27 @@ static void forget_oldest_result(void)
 	}
 }
 
+/* Results must leave most of the memory for new requests. */
+static bool results_take_too_much(void)
+{
+	return ended_count && ended_bytes > api_budget_pool_bytes() / 4;
+}
+
 static void *job_thread(void *arg)
 {
 	struct job *job = arg;
 	struct api_request *request = job->request;
-	int result = request->route->handle(request);
+	int result;
 
+	api_account_enter(&request->account);
+	result = request->route->handle(request);
+	api_request_drop_fields(request);
+	api_account_set(&request->account, sizeof(*request));
 	request->err.code = result;
 	diag_debug("job %s, %s: %s", job->id, request->command, result < 0 ? request->err.text : "done");
 	pthread_mutex_lock(&lock);
-	if (ended_count == JOBS_KEPT_MAX)
+	ended_bytes += request->account.drawn_bytes;
+	while (ended_count == JOBS_KEPT_MAX || results_take_too_much())
 		forget_oldest_result();
 	job->result = result;
 	job->ended = true;
@@ -121,10 +135,18 @@ static int start_locked(struct api_request **request)
 	struct api *api = (*request)->api;
 	struct job *job;
 	pthread_t thread;
+	int rc;
 
 	if (running_count == JOBS_RUNNING_MAX)
 		return err_set(&(*request)->err, -EUSERS,
 			       "%d jobs are running, which is the limit; try again later", JOBS_RUNNING_MAX);
+	/* The newest result is kept whatever its size, but it must not keep out every later job. */
+	while (results_take_too_much() && !api_budget_is_ample(0))
+		forget_oldest_result();
+	(*request)->account.is_job = true;
+	rc = api_account_claim(&(*request)->account, JOB_STACKS_BYTES, &(*request)->err);
+	if (rc < 0)
+		return rc;
 	job = job_new(*request);
 	job->request->client_fd = -1;
 	if (pthread_create(&thread, NULL, job_thread, job) != 0) {
@@ -204,8 +226,8 @@ static int watch_job(struct api_request *request, bool cancel)
 		rc = api_reply(request, 200, render_job(job));
 	else
 		rc = err_set(&request->err, -ENOENT,
-			     "there is no job %s; the daemon keeps its last %d until it stops", request->id,
-			     JOBS_KEPT_MAX);
+			     "there is no job %s; the daemon keeps at most its last %d, until it stops",
+			     request->id, JOBS_KEPT_MAX);
 	pthread_mutex_unlock(&lock);
 	return rc;
 }

@@ -150,6 +150,7 @@ int handle_fork(struct api_request *request)
 	field_expiry(&request->body, &options.expires_unix_ns);
 	field_flag(&request->body, "ephemeral", &options.ephemeral);
 	field_flag(&request->body, "wait", &options.wait);
+	request->gather_bytes = options.count * NAME_SIZE;
 	rc = api_run(request, run_fork, &options);
 	for (size_t i = 0; rc == 0 && i < options.count; i++)
 		json_array_append_new(names, json_string(options.names[i]));

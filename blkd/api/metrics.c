@@ -3,6 +3,7 @@
 
 #include "base/version.h"
 #include "blkd/api/handlers.h"
+#include "blkd/api/memory.h"
 #include "blkd/api/render.h"
 
 static double seconds(uint64_t ns)
@@ -114,5 +115,6 @@ int handle_metrics(struct api_request *request)
 	put_node(&request->text, &status);
 	put_cache(&request->text, &status);
 	put_store(&request->text, &status);
+	memory_put_metrics(&request->text, &request->api->memory, &status);
 	return api_reply(request, 200, NULL);
 }

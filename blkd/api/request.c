@@ -26,6 +26,7 @@ struct api_request *api_request_new(struct api *api)
 {
 	struct api_request *request = NEW(struct api_request);
 
+	api_account_enter(&request->account);
 	request->api = api;
 	request->client_fd = -1;
 	request->query = (struct fields){ .object = json_object(), .is_query = true };
@@ -34,14 +35,24 @@ struct api_request *api_request_new(struct api *api)
 	return request;
 }
 
-void api_request_free(struct api_request *request)
+void api_request_drop_fields(struct api_request *request)
 {
-	if (request->stream)
-		request->stream->close(request);
 	json_decref(request->query.object);
 	json_decref(request->body.object);
+	request->query.object = request->body.object = NULL;
+}
+
+void api_request_free(struct api_request *request)
+{
+	struct api_account *before = api_account_enter(NULL);
+
+	if (request->stream)
+		request->stream->close(request);
+	api_request_drop_fields(request);
 	json_decref(request->reply);
 	buf_free(&request->text);
+	api_account_close(&request->account);
+	api_account_enter(before == &request->account ? NULL : before);
 	free(request->command);
 	pthread_cond_destroy(&request->changed);
 	pthread_mutex_destroy(&request->lock);
@@ -145,7 +156,11 @@ int api_run(struct api_request *request, int (*command)(struct api_call *call, v
 
 	if (rc < 0)
 		return rc;
-	return request->rehearsal ? -EINPROGRESS : hand_over(&errand);
+	if (request->rehearsal)
+		return -EINPROGRESS;
+	rc = api_account_claim(&request->account, request->gather_bytes, &request->err);
+	request->gather_bytes = 0;
+	return rc < 0 ? rc : hand_over(&errand);
 }
 
 void api_run_always(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg)

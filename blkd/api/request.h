@@ -9,9 +9,13 @@
 
 #include "base/client.h"
 #include "blkd/api/api.h"
+#include "blkd/api/budget.h"
 #include "blkd/api/fields.h"
 
 struct api_request;
+
+/* The transport's own buffer for a download. */
+#define API_DOWNLOAD_BLOCK_BYTES (256 * KIB)
 
 /* A body that is too large to hold. A failure leaves its sentence in the request. */
 struct api_stream {
@@ -34,9 +38,11 @@ struct api_request {
 	char id[NAME_SIZE];  /* of a job or a node, from the path */
 	struct fields query, body;
 	uint64_t deadline_ns;
-	bool rehearsal;	     /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
-	int client_fd;	     /* whose hang-up cancels the command; or -1 */
-	short hangup_events; /* what poll calls that, besides POLLHUP */
+	struct api_account account;
+	uint64_t gather_bytes; /* what the command may gather, if that is much; api_run claims it first */
+	bool rehearsal;	       /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
+	int client_fd;	       /* whose hang-up cancels the command; or -1 */
+	short hangup_events;   /* what poll calls that, besides POLLHUP */
 
 	unsigned status;
 	json_t *reply;
@@ -51,7 +57,10 @@ struct api_request {
 	struct progress progress;
 };
 
+/* The thread enters its account. */
 struct api_request *api_request_new(struct api *api);
+/* Frees the query and the body, once the handler has ended. */
+void api_request_drop_fields(struct api_request *request);
 void api_request_free(struct api_request *request);
 
 /* Refuses unknown and mistaken fields. api_run does it too. */

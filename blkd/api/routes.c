@@ -4,16 +4,21 @@
 #include <string.h>
 
 #include "base/poll.h"
+#include "base/units.h"
 #include "blkd/api/handlers.h"
 
+/* Four times what the largest useful body takes, which is a hot set of 20,000 ranges. */
+#define PARSED_BYTES_MAX (16 * MIB)
+/* The stacks of a walk's fibers and the objects that they are reading. */
+#define WALK_BYTES (2 * MIB)
 enum {
 	SEGMENTS_MAX = 8
 };
 
 const struct api_route api_routes[] = {
-	{ "GET", "/metrics", handle_metrics, ROUTE_LOOKS },
-	{ "GET", "/v1/health", handle_health, ROUTE_LOOKS },
-	{ "GET", "/v1/status", handle_status, ROUTE_LOOKS },
+	{ "GET", "/metrics", handle_metrics, ROUTE_LOOKS | ROUTE_PROBE },
+	{ "GET", "/v1/health", handle_health, ROUTE_LOOKS | ROUTE_PROBE },
+	{ "GET", "/v1/status", handle_status, ROUTE_LOOKS | ROUTE_PROBE },
 	{ "GET", "/v1/volumes", handle_list, ROUTE_LOOKS },
 	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_LOOKS },
 	{ "PUT", "/v1/volumes/{volume}", handle_create, 0 },
@@ -40,15 +45,15 @@ const struct api_route api_routes[] = {
 	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READS },
 	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_LOOKS },
 	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_LOOKS },
-	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG | ROUTE_READS },
-	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_LONG },
+	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
+	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_LONG | ROUTE_WALKS },
 	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_LONG },
 	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_LOOKS },
 	{ "GET", "/v1/peer", handle_peer, ROUTE_LOOKS },
-	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS },
-	{ "POST", "/v1/usage", handle_usage, ROUTE_LONG | ROUTE_READS },
-	{ "POST", "/v1/pack", handle_pack, ROUTE_LONG | ROUTE_READS },
-	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG },
+	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS | ROUTE_WALKS },
+	{ "POST", "/v1/usage", handle_usage, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
+	{ "POST", "/v1/pack", handle_pack, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
+	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG | ROUTE_WALKS },
 	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_LONG },
 	{ "POST", "/v1/rejoin", handle_rejoin, 0 },
@@ -163,23 +168,51 @@ int api_route(struct api_request *request, const char *method, const char *path)
 	return err_set(&request->err, -EBADRQC, "there is no route %.200s; openapi.yaml lists them", path);
 }
 
+struct parsing {
+	struct reader in;
+	const struct api_account *account;
+	bool was_stopped;
+};
+
+/* The parser does not survive a failed allocation, so it is stopped by ending its input. */
+static size_t feed_parser(void *out, size_t room, void *arg)
+{
+	struct parsing *parsing = arg;
+	size_t len = MIN(room, parsing->in.left);
+
+	parsing->was_stopped |=
+		parsing->account->short_of_bytes || parsing->account->json_bytes > PARSED_BYTES_MAX;
+	if (parsing->was_stopped)
+		return 0;
+	memcpy(out, read_span(&parsing->in, len), len);
+	return len;
+}
+
 static int parse_body(struct api_request *request, const void *body, size_t len)
 {
+	struct parsing parsing = { reader_of(body, len), &request->account };
 	json_error_t error;
+	int rc;
 
-	if (len >= 3 && memcmp(body, "\xef\xbb\xbf", 3) == 0) {
-		body = (const char *)body + 3;
-		len -= 3;
-	}
-	if (len == 0)
+	if (len >= 3 && memcmp(body, "\xef\xbb\xbf", 3) == 0)
+		read_span(&parsing.in, 3);
+	if (parsing.in.left == 0)
 		return 0;
-	request->body.object = json_loadb(body, len, JSON_REJECT_DUPLICATES, &error);
+	request->body.object = json_load_callback(feed_parser, &parsing, JSON_REJECT_DUPLICATES, &error);
+	rc = api_account_check(&request->account, &request->err);
+	if (rc < 0)
+		return rc;
+	if (parsing.was_stopped)
+		return err_set(&request->err, -EMSGSIZE,
+			       "the body holds too many values: parsed, it takes more than %s",
+			       size_text(PARSED_BYTES_MAX).text);
 	if (!request->body.object)
 		return err_set(&request->err, -EINVAL, "the body is not valid JSON: line %d, column %d: %s",
 			       error.line, error.column, error.text);
 	if (!json_is_object(request->body.object))
 		return err_set(&request->err, -EINVAL, "the body must be a JSON object");
-	return 0;
+	/* Handlers copy what the body names, and replies repeat it. */
+	return api_account_claim(&request->account, 2 * request->account.json_bytes, &request->err);
 }
 
 int api_dispatch(struct api_request **request, const void *body, size_t len)
@@ -187,10 +220,15 @@ int api_dispatch(struct api_request **request, const void *body, size_t len)
 	struct api_request *given = *request;
 	uint64_t timeout_ns = 0;
 	bool as_job = false;
-	int rc = parse_body(given, body, len);
+	int rc = api_account_check(&given->account, &given->err);
 
+	if (rc == 0)
+		rc = parse_body(given, body, len);
 	if (rc < 0)
 		return rc;
+	/* The reply of a command that has changed something is never refused. */
+	given->account.json_may_fail = given->route->flags & ROUTE_LOOKS;
+	given->gather_bytes = given->route->flags & ROUTE_WALKS ? WALK_BYTES : 0;
 	if (field_duration(&given->query, "timeout", &timeout_ns) && timeout_ns)
 		given->deadline_ns = clock_now_ns() + timeout_ns;
 	if (given->route->flags & ROUTE_LONG)

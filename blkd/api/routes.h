@@ -12,6 +12,8 @@ enum api_route_flag {
 	ROUTE_UPLOAD =
 		1 << 2, /* its handler runs before the body arrives, and leaves a stream that takes it */
 	ROUTE_READS = 1 << 3, /* needs the full token, but changes nothing: a read-only daemon will do */
+	ROUTE_PROBE = 1 << 4, /* answers at once, and is served however many other requests are running */
+	ROUTE_WALKS = 1 << 5, /* reads many heads or pages side by side, which takes memory */
 };
 
 struct api_route {

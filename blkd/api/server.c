@@ -13,17 +13,16 @@
 #include "base/control.h"
 #include "base/diag.h"
 #include "base/units.h"
+#include "blkd/api/connections.h"
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
 
-#define CONNECTION_MEMORY_BYTES ((size_t)(128 * KIB))
-#define DOWNLOAD_BLOCK_BYTES (256 * KIB)
 enum {
-	CONNECTIONS_MAX = 512,
 	IDLE_S_MAX = 60
 };
 
 struct visit {
+	struct MHD_Connection *connection;
 	struct api_request *request;
 	struct buf body;
 	int result;
@@ -59,23 +58,89 @@ static int authorize(const struct api_listener *listener, struct MHD_Connection 
 	return 0;
 }
 
+static struct connection *tracked(struct MHD_Connection *connection)
+{
+	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static int dispatch(struct visit *visit)
+{
+	struct api_request *request = visit->request;
+	int rc = connection_begin_work(tracked(visit->connection), request->route->flags & ROUTE_PROBE,
+				       &request->err);
+
+	if (rc < 0)
+		return rc;
+	/* A command, or the pipe behind an import, may be silent for long. */
+	MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+	return api_dispatch(&visit->request, visit->body.data, visit->body.len);
+}
+
+static void end_work(struct MHD_Connection *connection)
+{
+	connection_end_work(tracked(connection));
+	MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_S_MAX);
+}
+
+static int put_text(const char *text, size_t len, void *arg)
+{
+	struct api_request *request = arg;
+
+	if (request->account.json_may_fail && api_account_claim(&request->account, len, &request->err) < 0)
+		return -1;
+	buf_put(&request->text, text, len);
+	return 0;
+}
+
+/* Turns a JSON reply into text. Fails if the reply is incomplete for lack of memory. */
+static int dump_reply(struct api_request *request)
+{
+	int rc = 0;
+
+	if (request->reply) {
+		request->err.code = 0;
+		request->text.len = 0;
+		if (json_dump_callback(request->reply, put_text, request,
+				       JSON_COMPACT | JSON_REAL_PRECISION(15)) < 0)
+			rc = request->err.code;
+		buf_printf(&request->text, "\n");
+	}
+	return rc == 0 && request->account.json_may_fail ? api_account_check(&request->account, &request->err)
+							 : rc;
+}
+
 static void make_error_reply(struct api_request *request, int result)
 {
 	request->err.code = result;
+	request->account.json_may_fail = false;
 	json_decref(request->reply);
+	buf_free(&request->text);
 	api_reply(request, control_error_of_errno(result)->status, render_error(&request->err));
 	diag_print(request->status >= 500 ? DIAG_WARN : DIAG_DEBUG, "%s: %s", request->command,
 		   request->err.text);
 	if (request->stream)
 		request->stream->close(request);
+	dump_reply(request);
 }
 
-static void dump_reply(struct api_request *request)
+/* A client may be slow to read its reply, and meanwhile only that text is held for it. */
+static void keep_only_text(struct visit *visit)
 {
-	AUTO_FREE char *text = json_dumps(request->reply, JSON_COMPACT | JSON_REAL_PRECISION(15));
+	struct api_request *request = visit->request;
 
-	request->text.len = 0;
-	buf_printf(&request->text, "%s\n", text ? text : "");
+	if (request->stream)
+		request->stream->close(request);
+	buf_free(&visit->body);
+	api_request_drop_fields(request);
+	json_decref(request->reply);
+	request->reply = NULL;
+	api_account_set(&request->account, request->text.len);
+	end_work(visit->connection);
+}
+
+static bool is_download(const struct api_request *request)
+{
+	return request->stream && request->stream->give;
 }
 
 static ssize_t on_download_room(void *arg, uint64_t position, char *out, size_t room)
@@ -98,19 +163,17 @@ static struct MHD_Response *make_response(struct api_request *request)
 						     : "text/plain; version=0.0.4";
 	char size[24];
 
-	if (stream && stream->give) {
+	if (is_download(request)) {
 		type = "application/octet-stream";
 		response = MHD_create_response_from_callback(
-			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN, DOWNLOAD_BLOCK_BYTES,
+			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN, API_DOWNLOAD_BLOCK_BYTES,
 			on_download_room, request, NULL);
 		snprintf(size, sizeof(size), "%" PRIu64, stream->disk_bytes);
 		if (response)
 			MHD_add_response_header(response, "Blkd-Size-Bytes", size);
 	} else {
-		if (request->reply)
-			dump_reply(request);
 		response = MHD_create_response_from_buffer(request->text.len, request->text.data,
-							   MHD_RESPMEM_MUST_COPY);
+							   MHD_RESPMEM_PERSISTENT);
 	}
 	if (response)
 		MHD_add_response_header(response, "Content-Type", type);
@@ -124,11 +187,15 @@ static enum MHD_Result answer(struct MHD_Connection *connection, struct visit *v
 	struct MHD_Response *response;
 	enum MHD_Result queued;
 
+	if (visit->result == 0)
+		visit->result = dump_reply(visit->request);
 	if (visit->result < 0)
 		make_error_reply(visit->request, visit->result);
 	else
 		diag_debug("%s: %u", visit->request->command, visit->request->status);
 	response = make_response(visit->request);
+	if (!is_download(visit->request))
+		keep_only_text(visit);
 	if (!response)
 		return MHD_NO;
 	queued = MHD_queue_response(connection, visit->request->status, response);
@@ -146,7 +213,7 @@ static void refuse_midway(struct visit *visit)
 	AUTO_BUF struct buf out = { 0 };
 
 	make_error_reply(request, visit->result);
-	dump_reply(request);
+	keep_only_text(visit);
 	buf_printf(&out,
 		   "HTTP/1.1 %u %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
 		   "Connection: close\r\n\r\n%s",
@@ -180,6 +247,7 @@ static bool visit_begin(struct visit *visit, const struct api_listener *listener
 	const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
 	int rc;
 
+	visit->connection = connection;
 	visit->request = request;
 	request->client_fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -188,14 +256,10 @@ static bool visit_begin(struct visit *visit, const struct api_listener *listener
 	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
 	visit->result = api_route(request, method, path);
 	rc = authorize(listener, connection, request);
-	if (rc == 0) {
-		/* A command, or the pipe behind an import, may be silent for long. */
-		MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-		if (request->route && request->route->flags & ROUTE_UPLOAD)
-			rc = visit->result < 0 ? visit->result : api_dispatch(&visit->request, NULL, 0);
-		else
-			rc = check_body_size(request, length ? strtoull(length, NULL, 10) : 0);
-	}
+	if (rc == 0 && request->route && request->route->flags & ROUTE_UPLOAD)
+		rc = visit->result < 0 ? visit->result : dispatch(visit);
+	else if (rc == 0)
+		rc = check_body_size(request, length ? strtoull(length, NULL, 10) : 0);
 	if (rc < 0)
 		visit->result = rc;
 	return rc < 0;
@@ -211,7 +275,13 @@ static void visit_take(struct visit *visit, const char *data, size_t len)
 	}
 	visit->result = check_body_size(request, visit->body.len + len);
 	if (visit->result == 0)
+		visit->result = api_account_claim(&request->account, len, &request->err);
+	if (visit->result == 0) {
 		buf_put(&visit->body, data, len);
+		return;
+	}
+	buf_free(&visit->body);
+	api_account_set(&request->account, 0);
 }
 
 static enum MHD_Result on_request(void *arg, struct MHD_Connection *connection, const char *path,
@@ -240,7 +310,7 @@ static enum MHD_Result on_request(void *arg, struct MHD_Connection *connection, 
 	if (visit->result == 0 && visit->request->stream)
 		visit->result = visit->request->stream->finish(visit->request);
 	else if (visit->result == 0)
-		visit->result = api_dispatch(&visit->request, visit->body.data, visit->body.len);
+		visit->result = dispatch(visit);
 	return answer(connection, visit);
 }
 
@@ -253,11 +323,25 @@ static void on_request_end(void *arg, struct MHD_Connection *connection, void **
 	if (!visit)
 		return;
 	if (why == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-		MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_S_MAX);
+		end_work(connection);
 	api_request_free(visit->request);
 	buf_free(&visit->body);
 	free(visit);
 	*state = NULL;
+}
+
+/* On the listener's thread, which closes the socket only afterwards. */
+static void on_connection(void *arg, struct MHD_Connection *connection, void **state,
+			  enum MHD_ConnectionNotificationCode what)
+{
+	const struct api_listener *listener = arg;
+
+	if (what == MHD_CONNECTION_NOTIFY_STARTED)
+		*state = connection_new(
+			listener->connections,
+			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+	else
+		connection_free(*state);
 }
 
 /* routes.c does it, once the path is split. */
@@ -271,11 +355,13 @@ static size_t leave_escaped(void *arg, struct MHD_Connection *connection, char *
 int api_serve(struct api_listener *listener, struct err *err)
 {
 	unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC;
+	unsigned connections_max = api_budget_add_listener(listener->api->memory.limit_bytes[MEMORY_API]);
 	struct MHD_OptionItem options[] = {
 		{ MHD_OPTION_LISTEN_SOCKET, listener->fd, NULL },
-		{ MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL },
+		{ MHD_OPTION_CONNECTION_LIMIT, connections_max, NULL },
 		{ MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S_MAX, NULL },
-		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES, NULL },
+		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, API_CONNECTION_BUFFER_BYTES, NULL },
+		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, listener },
 		{ MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_request_end, NULL },
 		{ MHD_OPTION_UNESCAPE_CALLBACK, (intptr_t)leave_escaped, NULL },
 		{ listener->cert_pem ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
@@ -286,6 +372,7 @@ int api_serve(struct api_listener *listener, struct err *err)
 	};
 
 	json_object_seed(0);
+	listener->connections = connections_new(connections_max);
 	listener->server = MHD_start_daemon(flags | (listener->cert_pem ? MHD_USE_TLS : 0), 0, NULL, NULL,
 					    on_request, listener, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
 	if (!listener->server)

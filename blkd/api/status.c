@@ -1,6 +1,7 @@
 /* Routes that report on the node. They pass through its loop, so an answer shows that it turns. */
 #include "base/version.h"
 #include "blkd/api/handlers.h"
+#include "blkd/api/memory.h"
 #include "blkd/api/render.h"
 
 static int run_status(struct api_call *call, void *arg)
@@ -69,8 +70,9 @@ static json_t *render_cache(const struct node_status *status)
 	return out;
 }
 
-static json_t *render_status(const struct node_status *status, const struct keyring *keyring)
+static json_t *render_status(const struct node_status *status, const struct api *api)
 {
+	const struct keyring *keyring = api->keyring;
 	json_t *out = json_object(), *key_ids = json_array(), *blocks_read = json_object();
 
 	for (size_t i = 0; i < keyring->keys.len; i++)
@@ -99,6 +101,7 @@ static json_t *render_status(const struct node_status *status, const struct keyr
 	put(out, "store", render_store(status));
 	put(out, "peers", render_peers(status));
 	put(out, "cache", render_cache(status));
+	put(out, "memory", memory_render(&api->memory, status));
 	return out;
 }
 
@@ -107,7 +110,7 @@ int handle_status(struct api_request *request)
 	struct node_status status;
 	int rc = api_node_status(request, &status);
 
-	return rc < 0 ? rc : api_reply(request, 200, render_status(&status, request->api->keyring));
+	return rc < 0 ? rc : api_reply(request, 200, render_status(&status, request->api));
 }
 
 int handle_health(struct api_request *request)

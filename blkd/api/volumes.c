@@ -34,6 +34,7 @@ int handle_list(struct api_request *request)
 	field_flag(&request->query, "local", &listing.options.local_only);
 	field_count(&request->query, "limit", 1, PAGE_ITEMS_MAX, &limit);
 	listing.options.limit = limit;
+	request->gather_bytes = limit * sizeof(struct item);
 	rc = api_run(request, run_list, &listing);
 	for (size_t i = 0; rc == 0 && i < listing.found.list.len; i++)
 		json_array_append_new(items, render_item(&listing.found.list.items[i]));

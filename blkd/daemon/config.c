@@ -10,14 +10,28 @@
 #include "base/node_url.h"
 #include "blkd/daemon/options.h"
 
+/* The last value counts, so that a wrapper's options can be overridden; but it is never meant as "both". */
+static void note_override(struct config *config, const struct daemon_option *option, const char *before,
+			  const char *value)
+{
+	if (!before || strcmp(before, value) == 0 || option->kind == OPTION_PATHS ||
+	    option->kind == OPTION_TEXTS)
+		return;
+	vec_push(&config->warnings,
+		 str_format("--%s takes one value but is given again, so \"%s\" replaces \"%s\"",
+			    option->name, value, before));
+}
+
 /* Sets the bit of each option in *given. */
 static int read_arguments(struct config *config, char **argv, const char *work_dir, uint64_t *given,
 			  struct err *err)
 {
+	const char *values[64] = { 0 }; /* the latest of each option */
+
 	for (; *argv; argv++) {
 		AUTO_FREE char *copy = str_dup(strcmp(*argv, "-h") == 0 ? "--help" : *argv);
-		char *value = copy;
-		const char *name = strsep(&value, "=");
+		char *rest = copy;
+		const char *name = strsep(&rest, "="), *value = rest ? strchr(*argv, '=') + 1 : NULL;
 		const struct daemon_option *option;
 
 		if (!str_starts(name, "--"))
@@ -32,6 +46,8 @@ static int read_arguments(struct config *config, char **argv, const char *work_d
 			value = option->kind == OPTION_FLAG ? "true" : *++argv;
 		if (daemon_option_set(option, value, work_dir, config, err) < 0)
 			return err_prefix(err, "%s", name);
+		note_override(config, option, values[option - daemon_options], value);
+		values[option - daemon_options] = value;
 		*given |= UINT64_C(1) << (option - daemon_options);
 	}
 	return 0;

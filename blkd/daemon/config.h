@@ -23,10 +23,10 @@ struct config {
 	struct paths key_files, peers;
 	char *peer_token_file;
 	char *listen, *token_file, *read_token_file, *tls_cert, *tls_key, *tls_ca;
+	VEC(char *) warnings; /* about the options, to be logged once the log has its format */
 };
 
 #define CACHE_BYTES_MIN (64 * MIB)
-#define MEMORY_BYTES_MIN (256 * MIB)
 
 /* The command line wins over the file. Every failure is wrong usage. */
 int config_load(struct config *config, int argc, char **argv, struct err *err);

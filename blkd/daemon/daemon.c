@@ -16,6 +16,8 @@
 #include "blkd/api/api.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
+#include "blkd/daemon/heap.h"
+#include "blkd/daemon/memory.h"
 #include "blkd/daemon/peer_http.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
@@ -46,6 +48,7 @@ static struct {
 	char *data_dir, *cache_path, *meta_path, *default_store_url;
 	char *token, *read_token, *peer_token, *cert_pem, *key_pem;
 	struct node_config node;
+	struct memory_plan memory;
 	struct api api;
 	struct api_listener local, tcp;
 	bool owns_socket;
@@ -269,6 +272,8 @@ static int open_seams(struct err *err)
 	if (rc == 0 && !disk.size_bytes)
 		rc = data_dir_default_cache_bytes(self.data_dir, self.cache_path, &disk.size_bytes, err);
 	if (rc == 0)
+		rc = memory_plan_make(config, disk.size_bytes, memory_host_read(""), &self.memory, err);
+	if (rc == 0)
 		rc = disk_open(self.loop, &disk, &self.node.disk, err);
 	if (rc == 0)
 		rc = meta_open(self.loop, self.meta_path, &self.node.meta, err);
@@ -294,11 +299,14 @@ static int open_node(struct err *err)
 	self.node.checkpoint_interval_ns = config->checkpoint_interval_ns;
 	self.node.gc_interval_ns = config->gc_interval_ns;
 	self.node.gc_grace_ns = config->gc_grace_ns;
-	self.node.map_memory_bytes = config->map_memory_bytes;
+	self.node.map_memory_bytes = self.memory.limit_bytes[MEMORY_MAPS];
+	self.node.upload_memory_bytes = self.memory.limit_bytes[MEMORY_UPLOADS];
+	self.node.fetch_memory_bytes = self.memory.limit_bytes[MEMORY_FETCHES];
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.keyring,
 				 .read_only = config->read_only,
+				 .memory = self.memory,
 				 .zone = config->zone,
 				 .region = config->region,
 				 .gc_grace_ns = config->gc_grace_ns };
@@ -342,6 +350,7 @@ static void start_fiber(void *arg)
 	self.phase = PHASE_SERVING;
 	watchdog_start();
 	diag_never_wait();
+	heap_start_trimming(&self.api);
 	supervisor_tell("READY=1");
 	diag_info("blkd %s serves as node %s on %s%s%s, over %s with a cache of %s", BLKD_VERSION,
 		  config->node, config->socket, config->listen ? " and " : "",
@@ -354,7 +363,6 @@ void daemon_run(const struct config *config)
 	struct err err = { 0 };
 
 	self.config = config;
-	diag_configure(config->log_level, config->log_json);
 	if (prepare_process(&err) < 0 || read_secrets(&err) < 0 || claim_data_dir(&err) < 0 ||
 	    open_sockets(&err) < 0)
 		fail(&err);

@@ -20,6 +20,7 @@ enum {
 	RUN_BLOCKS = 32,
 	STEPS_PER_TURN = 256,
 	MERGE_TRIES = 3,
+	CHANGES_FREED_INLINE_MAX = 256 * 1024, /* unmapping more would hold up guests for milliseconds */
 };
 
 /* A change whose block has to be uploaded. */
@@ -38,6 +39,7 @@ struct build {
 	VEC(struct upload) uploads;
 	struct map_writer writer;
 	uint64_t backlog_packs;
+	uint64_t queued_bytes, last_pack_bytes; /* its part of those in struct pace */
 };
 
 /* The uploads that go in one pack. */
@@ -203,28 +205,65 @@ static int fill_pack(struct build *build, size_t first, struct packer *packer, s
 	return rc < 0 ? rc : pack_load(&load, packer, err);
 }
 
+/* The last pack takes no turn while there is memory for it, so a small checkpoint never queues behind a large
+ * one. */
+static bool skips_queue(const struct build *build, size_t first, uint64_t memory_bytes)
+{
+	size_t left = build->uploads.len - first;
+
+	return left <= build->layers->packs.pack_blocks &&
+	       (left <= RUN_BLOCKS || pace_fits_last(&build->layers->pace, memory_bytes));
+}
+
+/* A build that has packs under way leaves room for another build's first, in case its own are stuck. */
+static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
+{
+	const struct layers *layers = build->layers;
+	uint64_t kept_bytes = build->queued_bytes ? 2 * (uint64_t)layers->packs.pack_blocks * BLOCK_BYTES : 0;
+
+	return layers->packing < PACKS_PER_NODE && pace_fits_queued(&layers->pace, memory_bytes + kept_bytes);
+}
+
+/* Changes what one pack holds of the memory for uploads. */
+static void hold_memory(struct build *build, uint64_t *held_bytes, uint64_t bytes)
+{
+	struct layers *layers = build->layers;
+
+	layers->pace.queued_bytes = layers->pace.queued_bytes - *held_bytes + bytes;
+	build->queued_bytes = build->queued_bytes - *held_bytes + bytes;
+	if (bytes < *held_bytes)
+		waitq_wake(&layers->built);
+	*held_bytes = bytes;
+}
+
 static int upload_pack(void *arg, size_t index, struct err *err)
 {
 	struct build *build = arg;
 	struct layers *layers = build->layers;
 	size_t first = index * layers->packs.pack_blocks;
 	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
-	uint64_t began_ns;
+	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
+	uint64_t memory_bytes = 2 * MIN(build->uploads.len - first, layers->packs.pack_blocks) * BLOCK_BYTES;
+	uint64_t held_bytes = 0, began_ns;
 	int rc = 0;
 
-	/* The last one takes no turn, so a small checkpoint never queues behind a large one. */
-	if (build->uploads.len - first <= layers->packs.pack_blocks)
+	if (skips_queue(build, first, memory_bytes)) {
+		build->last_pack_bytes = memory_bytes;
+		layers->pace.last_bytes += memory_bytes;
 		return fill_pack(build, first, &build->writer.packer, err);
-	while (rc == 0 && layers->packing >= PACKS_PER_NODE)
+	}
+	while (rc == 0 && !may_take_turn(build, memory_bytes))
 		rc = fiber_wait_patiently(&layers->built, "other uploads", err);
 	if (rc < 0)
 		return rc;
 	layers->packing++;
+	hold_memory(build, &held_bytes, memory_bytes);
 	rc = pace_begin_fill(&layers->pace, &began_ns, err);
 	if (rc == 0) {
 		rc = fill_pack(build, first, &packer, err);
 		pace_end_fill(&layers->pace, began_ns);
 	}
+	hold_memory(build, &held_bytes, memory_bytes / 2);
 	if (rc == 0)
 		rc = packer_upload(&packer, err);
 	if (rc == 0) {
@@ -233,7 +272,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	}
 	packer_free(&packer);
 	layers->packing--;
-	waitq_wake(&layers->built);
+	hold_memory(build, &held_bytes, 0);
 	fiber_yield(); /* lets other builds take the turn */
 	return rc;
 }
@@ -297,6 +336,7 @@ static int build_run(struct build *build, struct err *err)
 	if (rc == 0)
 		rc = write_maps(build, err);
 	rc = map_writer_finish(&build->writer, rc, err);
+	layers->pace.last_bytes -= build->last_pack_bytes;
 	if (rc == 0)
 		adopt_uploads(build);
 	/* A log that has failed takes no notes, but what it holds should still reach the store. */
@@ -331,6 +371,14 @@ static bool choose_stops(struct build *build, struct layer *layer)
 	return build->stop_count > 0;
 }
 
+static void free_lists(void *arg)
+{
+	struct build *build = arg;
+
+	free(build->changes.items);
+	free(build->uploads.items);
+}
+
 int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 {
 	int rc = 0;
@@ -349,9 +397,11 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 			build->stops[i]->building = false;
 			layer_release(layers, build->stops[i]);
 		}
-		free(build->changes.items);
-		free(build->uploads.items);
 		waitq_wake(&layers->built);
+		if (build->changes.len > CHANGES_FREED_INLINE_MAX)
+			fiber_offload(WORK_BLOCKING, free_lists, build);
+		else
+			free_lists(build);
 	}
 	return rc;
 }

@@ -18,6 +18,10 @@ struct pace {
 
 	uint64_t backlog_packs, backlog_since_ns;
 	uint64_t pack_ns, last_pack_ns; /* between one upload's end and the next */
+
+	uint64_t memory_max_bytes; /* for packs' buffers; 0 for no bound */
+	uint64_t queued_bytes;	   /* held by packs that took a turn */
+	uint64_t last_bytes;	   /* held by builds' last packs, which took none */
 };
 
 static inline void pace_note_guest(struct pace *pace, uint64_t bytes)
@@ -40,4 +44,22 @@ void pace_drop_backlog(struct pace *pace, uint64_t packs);
 static inline uint64_t pace_backlog_ns(const struct pace *pace)
 {
 	return pace->backlog_packs * pace->pack_ns;
+}
+
+static inline uint64_t pace_memory_bytes(const struct pace *pace)
+{
+	return pace->queued_bytes + pace->last_bytes;
+}
+
+/* Three quarters of the memory are for packs that take turns. One of them may always go. */
+static inline bool pace_fits_queued(const struct pace *pace, uint64_t bytes)
+{
+	return !pace->memory_max_bytes || !pace->queued_bytes ||
+	       pace->queued_bytes + bytes <= pace->memory_max_bytes / 4 * 3;
+}
+
+/* The rest is for last packs. They stay until their build ends, so they must not use up the others' share. */
+static inline bool pace_fits_last(const struct pace *pace, uint64_t bytes)
+{
+	return !pace->memory_max_bytes || pace->last_bytes + bytes <= pace->memory_max_bytes / 4;
 }

@@ -13,7 +13,6 @@
 #include "blkd/volume/tenure.h"
 #include "blkd/volume/write.h"
 
-#define DEFAULT_MAP_MEMORY_MIN (512 * MIB)
 #define PAGES_ON_DISK_MIN (64 * MIB)
 enum {
 	DEFAULT_PACK_BLOCKS = 1024,
@@ -25,8 +24,6 @@ static void assemble(struct node *node)
 	const struct node_config *config = &node->config;
 	struct layers *layers = &node->layers;
 
-	if (!config->map_memory_bytes)
-		node->config.map_memory_bytes = MAX(config->cache_bytes / 16, DEFAULT_MAP_MEMORY_MIN);
 	node->log = node->cache.log;
 	node->id = node->cache.identity;
 	node->bucket = bucket_new(node->loop, config->store, config->store_slots);
@@ -47,6 +44,7 @@ static void assemble(struct node *node)
 		.pack_blocks = config->pack_blocks ? config->pack_blocks : DEFAULT_PACK_BLOCKS,
 		.frame_blocks = config->frame_blocks ? config->frame_blocks : FRAME_BLOCKS_MAX,
 	};
+	layers->pace.memory_max_bytes = config->upload_memory_bytes;
 	layers_init(layers);
 	reads_init(layers);
 	writes_init(node);

@@ -71,6 +71,15 @@ int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err)
 	return rc;
 }
 
+void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
+{
+	const struct layers *layers = &node->layers;
+
+	used_bytes[MEMORY_MAPS] = pages_memory_bytes(layers->pages) + deltas_memory_bytes(&layers->deltas);
+	used_bytes[MEMORY_INDEX] = clean_index_bytes(node->cache.clean);
+	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
+}
+
 void ops_status(struct node *node, struct node_status *out)
 {
 	struct log_usage log = log_usage(node->log);
@@ -83,8 +92,6 @@ void ops_status(struct node *node, struct node_status *out)
 		.cache_bytes = node->config.cache_bytes,
 		.log_bytes = log.span_bytes,
 		.cached_bytes = clean_bytes(node->cache.clean),
-		.map_bytes =
-			pages_memory_bytes(node->layers.pages) + deltas_memory_bytes(&node->layers.deltas),
 		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
 		.attachments = node->attachments_by_name.len,
 		.damaged_blocks = node->layers.damaged_blocks,
@@ -96,6 +103,8 @@ void ops_status(struct node *node, struct node_status *out)
 	STR_SET(out->name, node->config.name);
 	STR_SET(out->local_problem, *log.problem ? log.problem : meta_problem(node->cache.meta));
 	memcpy(out->blocks_read, node->layers.blocks_read, sizeof(out->blocks_read));
+	ops_memory(node, out->memory_bytes);
+	out->map_bytes = out->memory_bytes[MEMORY_MAPS];
 	count_unsent(node, out);
 	report_store(node, out);
 	report_standing(node, out);

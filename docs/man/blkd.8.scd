@@ -24,6 +24,9 @@ first.
 
 # OPTIONS
 
+If an option that takes one value is repeated, the last counts and a warning
+is logged.
+
 Sizes are binary (_512M_, _10GiB_, _1.5T_). Times are like _500ms_, _10s_, _2h_
 or _0_.
 
@@ -53,10 +56,17 @@ or _0_.
 	The bound on log plus read cache; 64M or more. The default is what it
 	was before; at first 10G, or half the free space if that is less.
 
+*--memory* _SIZE_
+	The bound on the heap: maps, the cache's index, buffers and API clients.
+	The index takes about a hundredth of *--cache-size*, and the rest needs
+	_112M_ or more. The default follows the RAM and the cgroup's limit.
+	*blkctl status* shows the parts.
+
 *--map-memory* _SIZE_
-	The budget for extent maps in memory; a sixteenth of the cache, and at
-	least _512M_. Half is for published maps. The other half is for writes that
-	the store lacks: as it fills, checkpoints start, and then writers wait.
+	The part of *--memory* for extent maps; by default, what the other parts
+	leave. Without *--memory*, it raises or lowers that default. Half is for
+	published maps. The other half is for writes that the store lacks: as it
+	fills, checkpoints start, and then writers wait.
 
 *--hot-size* _SIZE_
 	The most that a hot set saved by this node holds; _256M_. More than _512M_

@@ -48,6 +48,14 @@ static void expect_refusal(int status, const char *part, struct node_spec spec)
 	expect_one_message(node_run(node_new(spec)), status, part);
 }
 
+static void expect_socket_refusal(int status, const char *part, const char *data_dir, const char *socket)
+{
+	struct node *node = node_new((struct node_spec){ .data_dir = data_dir });
+
+	node->socket = socket;
+	expect_one_message(node_run(node), status, part);
+}
+
 static void an_untidy_file_reads_like_a_clean_one(void)
 {
 	const char *dir = temp_dir(), *path = rig_format("%s/blkd.ini", dir);
@@ -94,11 +102,26 @@ static void mistakes_are_named_with_their_line(void)
 	expect_refusal(2, "auto|uring|aio", (struct node_spec){ .options = LIST("--io-engine", "fast") });
 	expect_refusal(2, "64 MiB or more", (struct node_spec){ .cache_size = "63M" });
 	expect_refusal(2, "not a valid node name", (struct node_spec){ .name = "a\nb" });
-	expect_refusal(
-		2, "longer than 107",
-		(struct node_spec){ .options = LIST("--socket", rig_format("%s/%0108d", temp_dir(), 0)) });
+	expect_socket_refusal(2, "longer than 107", NULL, rig_format("%s/%0108d", temp_dir(), 0));
 	expect_refusal(1, "not a store URL", (struct node_spec){ .store = "ftp://x" });
 	expect_refusal(1, "not a folder", (struct node_spec){ .data_dir = file_with("") });
+}
+
+static void a_repeated_option_is_warned_of_and_its_last_value_counts(void)
+{
+	const char *last = temp_path("last"), *key = file_with(HEX_KEY);
+	struct node *node =
+		NODE(.name = "same",
+		     .options = LIST(rig_format("--data-dir=%s", last), "--node", "same", "--key-file", key,
+				     "--key-file", file_with(rig_format("%064d", 1)), "--log-json"));
+	const char *log = node_log(node);
+
+	assert_contains(log, "--data-dir takes one value");
+	assert_contains(log, rig_format("%s\\u0022 replaces \\u0022%s", last, node->spec.data_dir));
+	assert_int_equal(*log, '{');
+	assert_null(strstr(log, "--node"));
+	assert_null(strstr(log, "--key-file"));
+	assert_true(path_exists(rig_format("%s/cache", last)));
 }
 
 static void what_is_in_use_is_left_alone(void)
@@ -106,12 +129,9 @@ static void what_is_in_use_is_left_alone(void)
 	struct node *node = NODE();
 	const char *precious = file_with("precious");
 
-	expect_refusal(1, "in use by another blkd",
-		       (struct node_spec){ .data_dir = node->spec.data_dir,
-					   .options = LIST("--socket", node->socket) });
-	expect_refusal(1, "is in use; stop that daemon",
-		       (struct node_spec){ .options = LIST("--socket", node->socket) });
-	expect_refusal(1, "not a socket", (struct node_spec){ .options = LIST("--socket", precious) });
+	expect_socket_refusal(1, "in use by another blkd", node->spec.data_dir, node->socket);
+	expect_socket_refusal(1, "is in use; stop that daemon", NULL, node->socket);
+	expect_socket_refusal(1, "not a socket", NULL, precious);
 	assert_string_equal(temp_read(precious, NULL), "precious");
 	CTL_OK(node, "status");
 	node_kill(node);
@@ -183,6 +203,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(an_untidy_file_reads_like_a_clean_one),
 		rig_test(mistakes_are_named_with_their_line),
+		rig_test(a_repeated_option_is_warned_of_and_its_last_value_counts),
 		rig_test(what_is_in_use_is_left_alone),
 		rig_test(a_restart_keeps_the_cache_size_and_the_store),
 		rig_test(a_data_directory_moves_with_its_embedded_store),

@@ -133,7 +133,7 @@ static void connections_are_bounded_and_nonsense_is_survived(void)
 {
 	const char *request = "GET /v1/health HTTP/1.1\r\nHost: blkd\r\n\r\n";
 	struct node *node = NODE();
-	int fds[513], served = 0;
+	int fds[600], served = 0;
 
 	close(http_open_raw(node, "\x16\x03\x01 not HTTP\r\n\r\n"));
 	close(http_open_raw(node, rig_format("GET /%0200000d", 0)));
@@ -141,7 +141,9 @@ static void connections_are_bounded_and_nonsense_is_survived(void)
 		fds[i] = http_open_raw(node, request);
 		served += strstr(http_read_raw(fds[i], "}"), "200 OK") != NULL;
 	}
-	assert_in_range(served, 500, 512);
+	/* The oldest were closed to make room. */
+	assert_in_range(served, 500, ARRAY_LEN(fds));
+	assert_string_equal(http_read_raw(fds[0], "never"), "");
 	for (size_t i = 0; i < ARRAY_LEN(fds); i++)
 		close(fds[i]);
 	WAIT_UNTIL(HTTP(node, "GET", "/v1/health").status == 200);

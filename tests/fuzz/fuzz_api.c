@@ -19,7 +19,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
 static struct keyring keyring;
 static struct api api = { .keyring = &keyring };
-static struct node_config config = { .name = "fuzz", .keyring = &keyring, .cache_bytes = 64 * MIB };
+static struct node_config config = {
+	.name = "fuzz", .keyring = &keyring, .cache_bytes = 64 * MIB, .map_memory_bytes = 64 * MIB
+};
 static const char *cache_path, *meta_path;
 static sem_t opened;
 

@@ -27,6 +27,8 @@ struct usage usage_of(const struct process *process)
 		rig_fail("%s has ended:\n%s", process->name, process_log(process));
 	return (struct usage){
 		.resident_bytes = field(status, "VmRSS:") * KIB,
+		.peak_resident_bytes = field(status, "VmHWM:") * KIB,
+		.heap_bytes = field(status, "RssAnon:") * KIB,
 		.own_bytes =
 			(field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmPTE:")) *
 			KIB,

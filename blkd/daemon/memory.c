@@ -1,0 +1,179 @@
+/*
+ * The read cache's index comes first, as the cache's size fixes it. Of the rest, a fixed amount is for what
+ * has no bound of its own, two thirds of the remainder are for buffers until more would not help, and all
+ * that is left is for maps.
+ */
+#include "blkd/daemon/memory.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "cache/clean.h"
+
+/* RocksDB's write buffers, threads' stacks, compression contexts and the log's batches, as measured. */
+#define FIXED_BYTES (40 * MIB)
+/* With less, a pack no longer fits in the uploads' share, nor a 4 MiB body in the API's. */
+#define BUFFERS_BYTES_MIN (48 * MIB)
+/* Enough for 24 packs in flight and 512 busy connections on each listener. */
+#define BUFFERS_BYTES_MAX GIB
+/* Beside the index. */
+#define REST_BYTES_MIN (FIXED_BYTES + BUFFERS_BYTES_MIN / 2 * 3)
+/* With this much beside the index, the API's largest pages fit. */
+#define REST_BYTES_AMPLE (512 * MIB)
+#define DEFAULT_MAPS_BYTES_MIN (512 * MIB)
+
+/* The limit in one cgroup's file. "max", or no such file, means none. */
+static uint64_t read_limit(const char *mount, const char *group, const char *name)
+{
+	AUTO_FREE char *path = str_format("%s%s/%s", mount, group, name);
+	AUTO_BUF struct buf text = { 0 };
+	struct err ignored;
+	uint64_t bytes = file_read(path, 64, &text, &ignored) < 0 ? 0 : strtoull((char *)text.data, NULL, 10);
+
+	return bytes ? bytes : UINT64_MAX;
+}
+
+/* Shortens group step by step. In a container the group's path may not exist, and the top has its limit. */
+static uint64_t lowest_limit(const char *root, const char *hierarchy, char *group, const char *name)
+{
+	AUTO_FREE char *mount = str_format("%s/sys/fs/cgroup%s", root, hierarchy);
+	uint64_t lowest = UINT64_MAX;
+
+	for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+		uint64_t bytes;
+
+		*end = '\0';
+		bytes = read_limit(mount, group, name);
+		lowest = MIN(lowest, bytes);
+	}
+	return lowest;
+}
+
+/* The line is "ID:CONTROLLERS:PATH", with no controllers in version 2. */
+static uint64_t limit_of_line(const char *root, char *line)
+{
+	const char *controllers;
+	AUTO_FREE char *copy = NULL;
+	uint64_t max_bytes, high_bytes;
+
+	strsep(&line, ":");
+	controllers = strsep(&line, ":");
+	if (!line || (*controllers && strcmp(controllers, "memory") != 0))
+		return UINT64_MAX;
+	if (*controllers)
+		return lowest_limit(root, "/memory", line, "memory.limit_in_bytes");
+	copy = str_dup(line);
+	max_bytes = lowest_limit(root, "", line, "memory.max");
+	high_bytes = lowest_limit(root, "", copy, "memory.high");
+	return MIN(max_bytes, high_bytes);
+}
+
+struct memory_host memory_host_read(const char *root)
+{
+	struct memory_host host = { (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+				    UINT64_MAX };
+	AUTO_FREE char *path = str_format("%s/proc/self/cgroup", root);
+	AUTO_BUF struct buf text = { 0 };
+	struct err ignored;
+
+	if (file_read(path, 64 * KIB, &text, &ignored) < 0)
+		return host;
+	for (char *rest = (char *)text.data; rest;) {
+		uint64_t bytes = limit_of_line(root, strsep(&rest, "\n"));
+
+		host.cgroup_bytes = MIN(host.cgroup_bytes, bytes);
+	}
+	return host;
+}
+
+/* Checkpoints list what they change, which takes up to a third as much again as the maps. */
+static uint64_t with_change_lists(uint64_t maps_bytes)
+{
+	return maps_bytes + maps_bytes / 3;
+}
+
+/*
+ * Guests and the page cache need most of the RAM, so the daemon takes a quarter. A cgroup is usually the
+ * daemon's own, so it takes half of that. Where these are small, it takes up to three quarters.
+ */
+static uint64_t default_rest_bytes(uint64_t cache_bytes, uint64_t index_bytes, struct memory_host host)
+{
+	uint64_t ram_bytes = host.ram_bytes - MIN(index_bytes, host.ram_bytes);
+	uint64_t cgroup_bytes = host.cgroup_bytes - MIN(index_bytes, host.cgroup_bytes);
+	uint64_t share_bytes = MIN(ram_bytes / 4, cgroup_bytes / 2);
+	uint64_t least_bytes = MIN(REST_BYTES_AMPLE, MIN(ram_bytes, cgroup_bytes) / 4 * 3);
+	uint64_t useful_bytes = FIXED_BYTES + BUFFERS_BYTES_MAX +
+				with_change_lists(MAX(cache_bytes / 16, DEFAULT_MAPS_BYTES_MIN));
+
+	return MAX(MAX(MIN(share_bytes, useful_bytes), least_bytes), REST_BYTES_MIN);
+}
+
+static void divide(struct memory_plan *plan, uint64_t maps_bytes)
+{
+	uint64_t *limits = plan->limit_bytes;
+	uint64_t free_bytes = plan->total_bytes - limits[MEMORY_INDEX] - FIXED_BYTES;
+	uint64_t buffers_bytes =
+		MIN(maps_bytes ? free_bytes - with_change_lists(maps_bytes) : free_bytes / 3 * 2,
+		    BUFFERS_BYTES_MAX);
+
+	limits[MEMORY_MAPS] = maps_bytes ? maps_bytes : (free_bytes - buffers_bytes) / 4 * 3;
+	limits[MEMORY_API] = buffers_bytes / 2;
+	limits[MEMORY_UPLOADS] = buffers_bytes / 4;
+	limits[MEMORY_FETCHES] = buffers_bytes / 16 * 3;
+	plan->spare_bytes = buffers_bytes / 16;
+	limits[MEMORY_OTHER] = plan->total_bytes;
+	for (size_t part = 0; part < MEMORY_OTHER; part++)
+		limits[MEMORY_OTHER] -= limits[part];
+}
+
+static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t needed_bytes, struct err *err)
+{
+	return err_set(err, -EINVAL,
+		       "--memory %s is too small: the index of a cache of %s takes %s%s; give --memory %zuM "
+		       "or more, "
+		       "or lower --cache-size%s",
+		       size_text(config->memory_bytes).text, size_text(cache_bytes).text,
+		       size_text(clean_index_bytes_max(cache_bytes)).text,
+		       config->map_memory_bytes ? ", and --map-memory has to fit too" : "",
+		       (size_t)div_round_up(needed_bytes, MIB),
+		       config->map_memory_bytes ? " or --map-memory" : "");
+}
+
+int memory_plan_make(const struct config *config, uint64_t cache_bytes, struct memory_host host,
+		     struct memory_plan *out, struct err *err)
+{
+	uint64_t index_bytes = clean_index_bytes_max(cache_bytes);
+	uint64_t maps_bytes = MIN(config->map_memory_bytes, UINT64_MAX / 2); /* so that no sum overflows */
+	uint64_t needed_bytes =
+		index_bytes + (maps_bytes ? FIXED_BYTES + BUFFERS_BYTES_MIN + with_change_lists(maps_bytes)
+					  : REST_BYTES_MIN);
+	uint64_t offered_bytes = MIN(host.ram_bytes, host.cgroup_bytes);
+
+	if (config->memory_bytes && config->memory_bytes < needed_bytes)
+		return refuse(config, cache_bytes, needed_bytes, err);
+	*out = (struct memory_plan){ .total_bytes = config->memory_bytes,
+				     .limit_bytes[MEMORY_INDEX] = index_bytes };
+	if (!config->memory_bytes)
+		out->total_bytes = index_bytes + default_rest_bytes(cache_bytes, index_bytes, host);
+	/* Without --memory, --map-memory replaces the maps' default share, and the buffers keep theirs. */
+	if (!config->memory_bytes && maps_bytes) {
+		divide(out, 0);
+		out->total_bytes +=
+			with_change_lists(maps_bytes) - with_change_lists(out->limit_bytes[MEMORY_MAPS]);
+	}
+	divide(out, maps_bytes);
+	if (out->total_bytes > offered_bytes)
+		diag_warn("the daemon may need %s of memory, of which %s for the index of a full cache, but "
+			  "%s only %s; "
+			  "it may be killed for that, so lower %s",
+			  size_text(out->total_bytes).text, size_text(index_bytes).text,
+			  host.cgroup_bytes < host.ram_bytes ? "its cgroup allows" : "this machine has",
+			  size_text(offered_bytes).text,
+			  config->memory_bytes ? "--memory"
+			  : maps_bytes	       ? "--map-memory or --cache-size"
+					       : "--cache-size");
+	return 0;
+}

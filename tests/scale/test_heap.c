@@ -1,0 +1,59 @@
+/* The heap as the kernel counts it, against --memory. It runs in the release build, as sanitizers add their
+ * own. */
+#include "base/client.h"
+#include "tests/scale/stream.h"
+#include "tests/scale/usage.h"
+
+#define STREAM_BYTES (768 * MIB)
+
+/* Returns the heap's peak. */
+static uint64_t write_a_disk(struct node *node)
+{
+	uint64_t writing_bytes, ending_bytes;
+
+	CTL_OK(node, "create", "disk", "--size", "1G");
+	writing_bytes = stream_write(node, node_attach(node, "disk", NULL), STREAM_BYTES);
+	ending_bytes = stream_checkpoint(node, "disk");
+	return MAX(writing_bytes, ending_bytes);
+}
+
+static void the_heap_shrinks_after_a_checkpoint(void)
+{
+	struct node *node = NODE(.cache_size = "1G");
+
+	assert_in_range(write_a_disk(node), 0, 384 * MIB);
+	CTL_OK(node, "rm", "disk", "--force");
+	WAIT_UNTIL(usage_of(node->process).heap_bytes < 80 * MIB);
+}
+
+static void a_checkpoint_stays_within_a_small_budget(void)
+{
+	struct node *node = NODE(.cache_size = "1G", .options = LIST("--memory", "128M"));
+
+	assert_in_range(write_a_disk(node), 0, 128 * MIB);
+}
+
+static void a_body_of_many_values_costs_little(void)
+{
+	struct node *node = NODE();
+	struct client *client = client_new(node->socket);
+	AUTO_JSON json_t *body = json_array(), *empty = json_object(), *reply = NULL;
+	struct err err;
+
+	for (size_t i = 0; i < 1000000; i++)
+		json_array_append(body, empty);
+	assert_true(client_call(client, "POST", body, &reply, &err, "/v1/remove") < 0);
+	client_free(client);
+	assert_in_range(usage_of(node->process).peak_resident_bytes, 0, 96 * MIB);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(the_heap_shrinks_after_a_checkpoint),
+		rig_test(a_checkpoint_stays_within_a_small_budget),
+		rig_test(a_body_of_many_values_costs_little),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
