@@ -36,7 +36,7 @@ struct node_config {
 	uint64_t gc_grace_ns;		 /* for scheduled runs */
 
 	uint64_t map_memory_bytes;
-	uint64_t upload_memory_bytes; /* for the buffers of packs; 0: no bound */
+	uint64_t upload_memory_bytes, read_memory_bytes; /* 0: no bound */
 
 	/* 0 picks the default. Tests make these small. */
 	uint64_t hot_bytes;

@@ -153,6 +153,7 @@ enum memory_part {
 	MEMORY_INDEX, /* of the read cache */
 	MEMORY_UPLOADS,
 	MEMORY_FETCHES,
+	MEMORY_READS, /* from the cache device */
 	MEMORY_API,
 	MEMORY_OTHER,
 	MEMORY_PARTS

@@ -1016,7 +1016,7 @@ components:
             limit_bytes: {type: integer, description: "--memory, or its default."}
             parts:
               type: object
-              description: maps, index, uploads, fetches, api and other. Their limits add up to the whole.
+              description: maps, index, uploads, fetches, reads, api and other. Their limits add up to the whole.
               additionalProperties:
                 type: object
                 properties:

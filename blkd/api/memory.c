@@ -11,7 +11,8 @@
 
 static const char *const part_names[MEMORY_PARTS] = {
 	[MEMORY_MAPS] = "maps",	      [MEMORY_INDEX] = "index", [MEMORY_UPLOADS] = "uploads",
-	[MEMORY_FETCHES] = "fetches", [MEMORY_API] = "api",	[MEMORY_OTHER] = "other",
+	[MEMORY_FETCHES] = "fetches", [MEMORY_READS] = "reads", [MEMORY_API] = "api",
+	[MEMORY_OTHER] = "other",
 };
 
 /* statm begins with three counts of pages: mapped, resident, and resident but shared. 0 without /proc. */

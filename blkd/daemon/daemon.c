@@ -302,6 +302,7 @@ static int open_node(struct err *err)
 	self.node.map_memory_bytes = self.memory.limit_bytes[MEMORY_MAPS];
 	self.node.upload_memory_bytes = self.memory.limit_bytes[MEMORY_UPLOADS];
 	self.node.fetch_memory_bytes = self.memory.limit_bytes[MEMORY_FETCHES];
+	self.node.read_memory_bytes = self.memory.limit_bytes[MEMORY_READS];
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.keyring,

@@ -58,7 +58,7 @@ static void warn_if_over(uint64_t heap_bytes)
 static void trim(struct work *work)
 {
 	uint64_t *used = self.used_bytes, heap_bytes;
-	bool is_busy = mem_age_spares() || used[MEMORY_UPLOADS] || used[MEMORY_FETCHES];
+	bool is_busy = mem_age_spares() || used[MEMORY_UPLOADS] || used[MEMORY_FETCHES] || used[MEMORY_READS];
 
 	(void)work;
 	heap_bytes = memory_measure(used);

@@ -18,7 +18,7 @@
 /* With less, a pack no longer fits in the uploads' share, nor a 4 MiB body in the API's. */
 #define BUFFERS_BYTES_MIN (48 * MIB)
 /* Enough for 24 packs in flight and 512 busy connections on each listener. */
-#define BUFFERS_BYTES_MAX GIB
+#define BUFFERS_BYTES_MAX (1152 * MIB)
 /* Beside the index. */
 #define REST_BYTES_MIN (FIXED_BYTES + BUFFERS_BYTES_MIN / 2 * 3)
 /* With this much beside the index, the API's largest pages fit. */
@@ -120,9 +120,10 @@ static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 		    BUFFERS_BYTES_MAX);
 
 	limits[MEMORY_MAPS] = maps_bytes ? maps_bytes : (free_bytes - buffers_bytes) / 4 * 3;
-	limits[MEMORY_API] = buffers_bytes / 2;
+	limits[MEMORY_API] = buffers_bytes / 16 * 7;
 	limits[MEMORY_UPLOADS] = buffers_bytes / 4;
 	limits[MEMORY_FETCHES] = buffers_bytes / 16 * 3;
+	limits[MEMORY_READS] = buffers_bytes / 16;
 	plan->spare_bytes = buffers_bytes / 16;
 	limits[MEMORY_OTHER] = plan->total_bytes;
 	for (size_t part = 0; part < MEMORY_OTHER; part++)

@@ -86,6 +86,9 @@ struct layers {
 	uint64_t read_misses;
 	struct pool parts;
 	struct slab small_parts, large_parts; /* their buffers */
+	uint64_t part_buffer_bytes;	      /* in use */
+	uint64_t read_memory_max_bytes;	      /* for parts and their buffers; 0 for no bound */
+	struct list bufferless_parts;	      /* they wait for a buffer, oldest first */
 	uint64_t blocks_read[TIERS], damaged_blocks;
 };
 

@@ -3,6 +3,10 @@
  * parts: neighbouring slots for one disk read, or the blocks of one frame. A part lands in a private
  * buffer, so a guest sees only verified bytes. Nothing is pinned meanwhile: when a slot turns out to have
  * been reused, or a map to have been replaced, the read looks those blocks up again.
+ *
+ * Three quarters of the memory for reads are for buffers, and parts queue for those: the device soon gives
+ * them back. The rest is for the parts themselves. Nobody may wait for that, as a fetch can last a whole
+ * outage; while it is used up, scattered reads just keep fewer parts under way.
  */
 #include "blkd/layer/read.h"
 
@@ -114,6 +118,26 @@ static bool slot_mismatched(struct read *read, const struct want *want, uint32_t
 	return false;
 }
 
+static bool has_buffer_for(const struct layers *layers, const struct read_part *part)
+{
+	return !layers->read_memory_max_bytes || !layers->part_buffer_bytes ||
+	       layers->part_buffer_bytes + buffers_for(part)->object_bytes <=
+		       layers->read_memory_max_bytes / 4 * 3;
+}
+
+static void submit_bufferless_parts(struct layers *layers)
+{
+	struct read_part *part;
+
+	while ((part = list_first(&layers->bufferless_parts, struct read_part, link)) &&
+	       has_buffer_for(layers, part)) {
+		link_remove(&part->link);
+		layers->part_buffer_bytes += buffers_for(part)->object_bytes;
+		part->op.data = slab_take(buffers_for(part));
+		disk_submit(layers->cache->disk, &part->op);
+	}
+}
+
 static void slots_read(struct disk_op *op, int res)
 {
 	struct read_part *part = container_of(op, struct read_part, op);
@@ -130,7 +154,9 @@ static void slots_read(struct disk_op *op, int res)
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
 	}
 	slab_give(buffers_for(part), op->data);
+	read->layers->part_buffer_bytes -= buffers_for(part)->object_bytes;
 	part_end(part);
+	submit_bufferless_parts(read->layers);
 	advance(read);
 }
 
@@ -161,12 +187,12 @@ static void part_submit(struct read *read)
 	if (part && part->slot) {
 		part->op = (struct disk_op){
 			.verb = DISK_READ,
-			.data = slab_take(buffers_for(part)),
 			.len = (size_t)part->count * BLOCK_BYTES,
 			.offset = slot_offset(part->slot),
 			.done = slots_read,
 		};
-		disk_submit(read->layers->cache->disk, &part->op);
+		list_push(&read->layers->bufferless_parts, &part->link);
+		submit_bufferless_parts(read->layers);
 	} else if (part) {
 		list_push(&read->fetches, &part->link);
 		fetch_submit(read->layers->fetcher, &part->fetch);
@@ -343,6 +369,17 @@ static void step(struct read *read)
 	read->done_len += sectors_len(want.sectors);
 }
 
+/* How many parts the read may have under way. It can always have one for each frame of its length. */
+static uint64_t parts_max(const struct read *read)
+{
+	const struct layers *layers = read->layers;
+
+	if (!layers->read_memory_max_bytes ||
+	    layers->parts.used_count * sizeof(struct read_part) < layers->read_memory_max_bytes / 4)
+		return PARTS_MAX;
+	return MIN(read->len / BLOCK_BYTES / FRAME_BLOCKS_MAX + 2, PARTS_MAX);
+}
+
 static void advance(struct read *read)
 {
 	read->leaf = NULL;
@@ -353,9 +390,9 @@ static void advance(struct read *read)
 		read->redo_from = NO_REDO;
 		read->bad_reads++;
 	}
-	if (read->pending <= PARTS_MAX / 2) {
+	if (read->pending <= parts_max(read) / 2) {
 		while (!read->paused && !read->result && read->done_len < read->len &&
-		       read->pending < PARTS_MAX)
+		       read->pending < parts_max(read))
 			step(read);
 		part_submit(read);
 	}
@@ -434,6 +471,11 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 		}
 	}
 	return sleeper.finished.result;
+}
+
+uint64_t reads_memory_bytes(const struct layers *layers)
+{
+	return layers->part_buffer_bytes + layers->parts.used_count * sizeof(struct read_part);
 }
 
 void reads_init(struct layers *layers)

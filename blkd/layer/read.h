@@ -33,6 +33,7 @@ struct read {
 };
 
 void reads_init(struct layers *layers);
+uint64_t reads_memory_bytes(const struct layers *layers);
 void read_start(struct read *read);
 /* Stops waiting for the store. done follows soon, perhaps before this returns, with -ECANCELED. */
 void read_abort(struct read *read);

@@ -45,6 +45,7 @@ static void assemble(struct node *node)
 		.frame_blocks = config->frame_blocks ? config->frame_blocks : FRAME_BLOCKS_MAX,
 	};
 	layers->pace.memory_max_bytes = config->upload_memory_bytes;
+	layers->read_memory_max_bytes = config->read_memory_bytes;
 	layers_init(layers);
 	reads_init(layers);
 	writes_init(node);

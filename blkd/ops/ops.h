@@ -36,7 +36,7 @@ struct rejoin_report {
 int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err);
 /* Never waits. */
 void ops_status(struct node *node, struct node_status *out);
-/* Sets the parts that the node holds: maps, the index, uploads and fetches. */
+/* Sets the parts that the node holds: maps, the index, uploads, fetches and reads. */
 void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS]);
 
 /* Repeating it with the same size and durability succeeds, with *created false. */

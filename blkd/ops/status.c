@@ -1,6 +1,7 @@
 /* `status`, and `rejoin`, which mends what it may report. */
 #include <string.h>
 
+#include "blkd/layer/read.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/standing.h"
@@ -78,6 +79,7 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	used_bytes[MEMORY_MAPS] = pages_memory_bytes(layers->pages) + deltas_memory_bytes(&layers->deltas);
 	used_bytes[MEMORY_INDEX] = clean_index_bytes(node->cache.clean);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
+	used_bytes[MEMORY_READS] = reads_memory_bytes(layers);
 }
 
 void ops_status(struct node *node, struct node_status *out)

@@ -94,21 +94,18 @@ static void unfinished_bodies_share_the_bound(void)
 	EXPECT(node, 200, "GET", "/v1/health", body);
 }
 
-/* Begins imports that send nothing, until one is refused. */
+/* Begins exports and leaves them unread, until one is refused. */
 static void use_up_the_memory(struct node *node, struct clients *clients)
 {
 	const char *answer;
 
 	do {
-		int fd =
-			http_open_raw(node, rig_format("PUT /v1/volumes/v%zu/image HTTP/1.1\r\nHost: blkd\r\n"
-						       "Content-Length: 512\r\nExpect: 100-continue\r\n\r\n",
-						       clients->count));
+		int fd = http_open_raw(node, "GET /v1/volumes/striped/image HTTP/1.1\r\nHost: blkd\r\n\r\n");
 
 		assert_true(clients->count < CLIENTS_MAX);
 		clients->fds[clients->count++] = fd;
 		answer = http_read_raw(fd, "\r\n");
-	} while (strstr(answer, " 100 "));
+	} while (strstr(answer, " 200 "));
 	assert_contains(answer, " 429 ");
 }
 

@@ -33,6 +33,19 @@ static void a_checkpoint_stays_within_a_small_budget(void)
 	assert_in_range(write_a_disk(node), 0, 128 * MIB);
 }
 
+/* Pairs of blocks lie apart in the log, and each pair is read into a buffer with room for 32. */
+static void deep_reads_of_a_fragmented_disk_stay_within_a_small_budget(void)
+{
+	struct node *node = NODE(.cache_size = "256M", .options = LIST("--memory", "128M", "--direct"));
+	const char *socket;
+
+	CTL_OK(node, "create", "disk", "--size", "16M");
+	socket = node_attach(node, "disk", NULL);
+	RUN_OK("blkbench", socket, "--pattern", "randwrite", "--block-size", "8K", "--bytes", "32M");
+	RUN_OK("blkbench", socket, "--block-size", "1M", "--depth", "32", "--bytes", "32M");
+	assert_in_range(usage_of(node->process).peak_resident_bytes, 0, 128 * MIB);
+}
+
 static void a_body_of_many_values_costs_little(void)
 {
 	struct node *node = NODE();
@@ -52,6 +65,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(the_heap_shrinks_after_a_checkpoint),
 		rig_test(a_checkpoint_stays_within_a_small_budget),
+		rig_test(deep_reads_of_a_fragmented_disk_stay_within_a_small_budget),
 		rig_test(a_body_of_many_values_costs_little),
 	};
 
