@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "tests/sim/progress.h"
+
 enum {
 	LIVE_MODELS_MAX = 4
 };
@@ -43,7 +45,8 @@ static void create(struct actor *actor)
 	if (expect(host_do(host, &command), 0, &command) != 0)
 		return;
 	track_reset(&model->track, &image);
-	model->is_seen = model->has_head = true;
+	model->is_seen = true;
+	model_stored(model, 0, 0);
 	vec_push(&actor->models, model);
 }
 
@@ -118,9 +121,10 @@ static void fork_into(struct actor *actor, struct host *host, struct ref_name so
 	if ((may_be_gone && *may_be_gone && (rc == -ENOENT || rc == -EBUSY)) || expect(rc, 0, &command) != 0)
 		return;
 	fork->ref = command.other;
-	fork->has_head = command.wait;
-	if (command.wait)
+	if (command.wait) {
+		model_stored(fork, 0, 0);
 		fork->home = NULL;
+	}
 	vec_push(&actor->models, fork);
 }
 
@@ -218,7 +222,7 @@ static void check_diff(struct model *model, const struct shot *shot)
 	struct image changed;
 	struct command command = { DO_DIFF, model->ref, shot->ref, .image = &changed };
 
-	if (!shot->is_seen || !model->is_seen || !model->is_attached || cluster_has_damage ||
+	if (!shot->is_seen || !model->is_seen || !model->is_attached || weather.has_damaged_disks ||
 	    !model_do(model, &command))
 		return;
 	for (size_t sector = 0; sector < SECTORS; sector++) {
@@ -230,8 +234,8 @@ static void check_diff(struct model *model, const struct shot *shot)
 
 static void use_shot(struct actor *actor, struct model *model, struct shot *shot)
 {
-	struct command remove = command_on(DO_REMOVE, shot->ref);
-	uint64_t choice = chance_below(10);
+	struct command remove = command_on(DO_REMOVE, shot->ref), info = { DO_INFO, shot->ref };
+	uint64_t choice = chance_below(11);
 
 	if (choice < 2) {
 		read_shot(model, shot);
@@ -239,7 +243,10 @@ static void use_shot(struct actor *actor, struct model *model, struct shot *shot
 		roll_back(model, shot);
 	} else if (choice < 5) {
 		check_diff(model, shot);
-	} else if (choice < 8) {
+	} else if (choice < 6) {
+		if (model->home && model_do(model, &info) && info.item.state == ITEM_DURABLE)
+			shot_stored(shot);
+	} else if (choice < 9) {
 		shot->is_gone = true;
 		model_do(model, &remove);
 	} else if (model->home) {
@@ -256,6 +263,18 @@ static void take_elsewhere(struct model *model)
 		model_take(model, host);
 }
 
+static bool io_succeeded(const struct model *model, int rc)
+{
+	if (rc != 0 && rc != CRASHED)
+		violation("a request to %s failed with %d", model->ref.volume, rc);
+	return rc == 0;
+}
+
+static bool is_ready_for_io(const struct model *model)
+{
+	return !model->is_unsure && model->home->life == model->home_life;
+}
+
 /* Some commands run in the middle of the burst. */
 static void do_io(struct actor *actor, struct model *model)
 {
@@ -264,7 +283,6 @@ static void do_io(struct actor *actor, struct model *model)
 	size_t acked = latest_index(model);
 	bool write_through = chance(100);
 	struct burst burst;
-	int rc;
 
 	burst_start(&burst, host, server, &model->track, write_through);
 	if (chance(50))
@@ -275,16 +293,73 @@ static void do_io(struct actor *actor, struct model *model)
 		fork_live(actor, model, false);
 	else if (chance(40))
 		save_sandbox(actor, model);
-	rc = burst_finish(&burst, &model->track);
-	if (rc == 0)
-		track_raise(&model->track, FLOOR_ACKED, latest_index(model));
-	if (rc == 0 && chance(300) && (rc = guest_flush(host, server)) == 0)
-		track_raise(&model->track, model->is_store_durable ? FLOOR_STORED : FLOOR_FLUSHED,
-			    latest_index(model));
-	if (rc == 0 && burst.is_durable)
-		track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
-	if (rc != 0 && rc != CRASHED)
-		violation("a request to %s failed with %d", model->ref.volume, rc);
+	if (!io_succeeded(model, burst_finish(&burst, &model->track)))
+		return;
+	track_raise(&model->track, burst.is_durable ? FLOOR_FLUSHED : FLOOR_ACKED, latest_index(model));
+	if (!chance(300) || !io_succeeded(model, guest_flush(host, server)))
+		return;
+	track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+	if (model->is_store_durable)
+		model_stored(model, latest_index(model), 0);
+}
+
+/* While a read waits for the store, its blocks are overwritten and their pack is collected. */
+static void overtake_read(struct model *model)
+{
+	struct host *host = model->home;
+	struct vhost_server *server = host_server(host, model->ref.volume);
+	struct burst read, wipe;
+
+	fake_store_delay_read(host->config.store, 2 * NS_PER_S);
+	long_read_start(&read, host, server, &model->track);
+	fiber_sleep(chance_below(100 * NS_PER_MS));
+	if (is_ready_for_io(model)) {
+		burst_start_wipe(&wipe, host, server, &model->track);
+		if (io_succeeded(model, burst_finish(&wipe, &model->track))) {
+			track_raise(&model->track, FLOOR_ACKED, latest_index(model));
+			checkpoint_up_to(model, latest_index(model));
+			host_do(host, &(struct command){ DO_GC });
+		}
+	}
+	io_succeeded(model, long_read_finish(&read, &model->track));
+}
+
+/* The host may have none of the volume's blocks yet. */
+static void attach_cold(struct model *model)
+{
+	attach(model);
+	if (!model->is_attached || !is_ready_for_io(model))
+		return;
+	if (chance(150))
+		overtake_read(model);
+	else if (chance(100))
+		io_succeeded(model, guest_scan(model->home, host_server(model->home, model->ref.volume),
+					       &model->track));
+}
+
+/* Believes the host when it says that nothing is left to send. False if it says otherwise. */
+static bool ask_if_stored(struct model *model)
+{
+	struct command command = { DO_INFO, model->ref };
+
+	if (!model_do(model, &command))
+		return true;
+	if (command.item.unsent_bytes || command.item.unsent_age_ns)
+		return false;
+	model_stored(model, latest_index(model), 0);
+	return true;
+}
+
+/* With a checkpoint interval, writes reach the store though nobody asks for that. */
+static void await_checkpoint(struct model *model)
+{
+	bool comes_unasked = model->home->config.checkpoint_interval_ns && !model->is_ephemeral;
+	struct wait wait;
+
+	progress_expect(&wait, "the next checkpoint", model->home->name);
+	while (!ask_if_stored(model) && comes_unasked)
+		fiber_sleep(NS_PER_S / 2);
+	progress_made(&wait);
 }
 
 static void remove_volume(struct model *model)
@@ -305,10 +380,12 @@ static void step(struct actor *actor, struct model *model, size_t live)
 	else if (actor->series.takes.len && chance(60))
 		restore_sandbox(actor);
 	else if (choice < 50 && (!model->is_attached || !model->is_seen))
-		attach(model);
+		attach_cold(model);
+	else if (choice < 3)
+		await_checkpoint(model);
 	else if (choice < 50)
 		for (uint64_t bursts = 1 + chance_below(chance(200) ? 12 : 2);
-		     bursts-- && !model->is_unsure && model->home->life == model->home_life;)
+		     bursts-- && is_ready_for_io(model);)
 			do_io(actor, model);
 	else if (choice < 56)
 		checkpoint_up_to(model, model->track.floors[FLOOR_ACKED]);

@@ -4,11 +4,14 @@
 #include <string.h>
 
 #include "blkd/ops/sandbox.h"
+#include "tests/sim/audit.h"
+#include "tests/sim/peers.h"
+#include "tests/sim/progress.h"
 
 struct host hosts[HOSTS];
-bool cluster_has_damage;
 
 static struct keyring keyring;
+static bool has_peers;
 
 static void host_format(struct host *host)
 {
@@ -19,6 +22,7 @@ static void host_format(struct host *host)
 		.store_url = "fake://",
 		.socket_dir = "/",
 		.keyring = &keyring,
+		.peer_link = has_peers ? &fake_peer_link : NULL,
 		.cache_bytes = (24 + chance_below(chance(500) ? 1 : 16)) * segment_blocks * BLOCK_BYTES,
 		.checkpoint_interval_ns = chance(300) ? 0 : (1 + chance_below(3000)) * NS_PER_MS,
 		.map_memory_bytes = chance(500) ? 8 * KIB : MIB,
@@ -36,6 +40,8 @@ void cluster_begin(void)
 {
 	if (chance(100))
 		keyring_add(&keyring, (const uint8_t[KEY_BYTES]){ 1 });
+	has_peers = chance(300);
+	audit_begin(&keyring);
 	for (size_t i = 0; i < HOSTS; i++) {
 		snprintf(hosts[i].name, sizeof(hosts[i].name), "n%zu", i);
 		host_format(&hosts[i]);
@@ -43,16 +49,26 @@ void cluster_begin(void)
 	}
 }
 
+static bool is_refusal(int rc, uint64_t since_ns)
+{
+	/* A request may have been refused a while before its answer arrives, or is passed on. */
+	since_ns -= MIN(since_ns, 5 * NS_PER_S);
+	return (rc == -EACCES && weather.refusal_until_ns > since_ns) ||
+	       (rc == -ENOSPC && weather.full_until_ns > since_ns);
+}
+
 static void host_open(void *arg)
 {
 	struct host *host = arg;
+	uint64_t since_ns = world_now_ns();
 	struct node_status status;
 	struct node *node;
 	struct err err;
 
 	while (node_open(&host->config, &node, &err) < 0) {
-		/* Only writing the superblock may fail, and an operator would start it again. */
-		if (!str_starts(err.text, "cannot write the cache file"))
+		/* Only writing the superblock or joining the store may fail, and an operator would try again.
+		 */
+		if (!str_starts(err.text, "cannot write the cache file") && !is_refusal(err.code, since_ns))
 			violation("%s does not start: %s", host->name, err.text);
 	}
 	ops_status(node, &status);
@@ -65,6 +81,7 @@ static void host_open(void *arg)
 void host_start(struct host *host)
 {
 	host->loop = fake_loop_new();
+	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
 	host->config.store = fake_store_new(host->loop);
 	fake_disk_connect(host->config.disk, host->loop);
 	fiber_start(host->loop, host_open, host);
@@ -142,7 +159,7 @@ static int export_all(struct export *export, struct command *command)
 	*command->image = (struct image){ { 0 } };
 	while ((rc = ops_export_seek(export, &offset, sizeof(data), &len, &command->err)) == 0 && len) {
 		rc = ops_export_read(export, offset, data, len, &command->err);
-		if (rc < 0 && !(rc == -EBADMSG && cluster_has_damage))
+		if (rc < 0 && !(rc == -EBADMSG && weather.has_damaged_disks))
 			return rc;
 		for (uint64_t at = 0; at < len; at += BLOCK_BYTES)
 			image_parse(command->image, sector_at(offset + at), BLOCK_SECTORS,
@@ -171,7 +188,7 @@ static int do_verify(struct node *node, struct command *command)
 	int rc = ops_verify(node, &command->ref, &report, NULL, &command->err);
 
 	free(report.damaged.list.items);
-	return rc == 0 && report.damaged_bytes && !cluster_has_damage
+	return rc == 0 && report.damaged_bytes && !weather.has_damaged_disks
 		       ? err_set(&command->err, -EBADMSG, "it is damaged")
 		       : rc;
 }
@@ -257,9 +274,10 @@ static int perform(struct node *node, struct command *command)
 		return ops_snapshot(node, ref, 1, settings.labels, command->wait, err);
 	case DO_FORK:
 		return ops_fork(node, ref,
-				&(struct fork_options){ 1, &command->other.volume, .labels = settings.labels,
-							.ephemeral = command->ephemeral,
-							.wait = command->wait },
+				&(struct fork_options){
+					1, &command->other.volume, .labels = settings.labels,
+					.request_id = *command->request_id ? command->request_id : NULL,
+					.ephemeral = command->ephemeral, .wait = command->wait },
 				err);
 	case DO_ROLLBACK:
 		return ops_rollback(node, ref, err);
@@ -276,6 +294,8 @@ static int perform(struct node *node, struct command *command)
 				&(struct list_options){ .volume = *ref->volume ? ref->volume : NULL,
 							.local_only = command->force },
 				&command->items, err);
+	case DO_INFO:
+		return ops_info(node, ref, &command->item, err);
 	case DO_GC:
 		return ops_gc(node, 0, false, &out.collected, NULL, err);
 	case DO_RETIRE:
@@ -293,9 +313,38 @@ static int perform(struct node *node, struct command *command)
 	return 0;
 }
 
+static const struct {
+	const char *name;
+	bool may_repeat;
+	int done_already; /* what the repeat may return instead of 0 */
+} verbs[] = {
+	[DO_CREATE] = { "create", true },
+	[DO_IMPORT] = { "import" },
+	[DO_ATTACH] = { "attach", true },
+	[DO_DETACH] = { "detach", true },
+	[DO_CHECKPOINT] = { "checkpoint", true },
+	[DO_SNAPSHOT] = { "snapshot", true, -EEXIST },
+	[DO_FORK] = { "fork", true },
+	[DO_ROLLBACK] = { "rollback", true },
+	[DO_REMOVE] = { "rm", true, -ENOENT },
+	[DO_EXPORT] = { "export" },
+	[DO_VERIFY] = { "verify" },
+	[DO_DIFF] = { "diff" },
+	[DO_LIST] = { "list" },
+	[DO_INFO] = { "info" },
+	[DO_GC] = { "gc" },
+	[DO_RETIRE] = { "retire", true },
+	[DO_RESERVE] = { "reserve" },
+	[DO_TAKE] = { "take" },
+	[DO_RESTORE] = { "restore" },
+	[DO_TEACH] = { "teach" },
+	[DO_STOP] = { "stop" },
+};
+
 struct call {
 	struct host *host;
 	struct command *command;
+	uint64_t delay_ns;
 	struct patience patience;
 	bool ended;
 	int result;
@@ -304,39 +353,98 @@ struct call {
 static void call_run(void *arg)
 {
 	struct call *call = arg;
+	struct command *command = call->command;
+	const char *host = call->host->name, *verb = verbs[command->verb].name;
+	uint64_t since_ns = world_now_ns();
 
+	if (call->delay_ns)
+		fiber_sleep(call->delay_ns);
+	if (world_is_verbose)
+		trace("%s: %s %s %s%s%s%s...", host, verb, ref_text(&command->ref).text,
+		      command->other.volume, command->force ? " --force" : "", command->wait ? " --wait" : "",
+		      command->ephemeral ? " --ephemeral" : "");
 	fiber_set_patience(&call->patience);
-	call->result = perform(call->host->node, call->command);
+	command->err = (struct err){ 0 };
+	call->result = perform(call->host->node, command);
+	if (world_is_verbose)
+		trace("%s: %s %s %s: %d %s", host, verb, ref_text(&command->ref).text, command->other.volume,
+		      call->result, call->result ? command->err.text : "");
+	if (is_refusal(call->result, since_ns))
+		call->result = REFUSED;
 	call->ended = true;
 	waitq_wake(&call->host->changed);
 }
 
+static void call_wait(const struct call *call, const struct loop *loop)
+{
+	while (!call->ended && call->host->loop == loop)
+		fiber_wait(&call->host->changed);
+}
+
+/* Either of the two may be the one that did the work. */
+static int judge_repeat(const struct call *first, const struct call *repeat)
+{
+	struct command *command = first->command;
+	int done_already = verbs[command->verb].done_already;
+
+	if (first->result == 0 && repeat->result == 0 &&
+	    strcmp(command->other.volume, repeat->command->other.volume) != 0)
+		violation("a repeated fork made both %s and %s", command->other.volume,
+			  repeat->command->other.volume);
+	if (first->result != 0 && first->result != done_already)
+		return first->result;
+	if (repeat->result == done_already)
+		return first->result;
+	command->err = repeat->command->err;
+	return repeat->result;
+}
+
+/* The repeat comes while the first is still at work, or after it. */
+static int call_twice(struct call *first)
+{
+	struct host *host = first->host;
+	const struct loop *loop = host->loop;
+	struct command *command = first->command;
+	AUTO_FREE struct command *copy = NULL;
+	struct call repeat = { host, .delay_ns = chance_below(40 * NS_PER_MS) };
+
+	if (command->verb == DO_FORK)
+		snprintf(command->request_id, NAME_SIZE, "%llx",
+			 (unsigned long long)chance_below(UINT64_MAX));
+	repeat.command = copy = mem_dup(command, sizeof(*command));
+	fiber_start(host->loop, call_run, first);
+	if (chance(400))
+		call_wait(first, loop);
+	if (host->loop == loop)
+		fiber_start(host->loop, call_run, &repeat);
+	call_wait(first, loop);
+	call_wait(&repeat, loop);
+	return host->loop == loop ? judge_repeat(first, &repeat) : CRASHED;
+}
+
+static int call_once(struct call *call)
+{
+	const struct loop *loop = call->host->loop;
+
+	if (call->command->impatient)
+		call->patience.deadline_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
+	fiber_start(call->host->loop, call_run, call);
+	call_wait(call, loop);
+	return call->result;
+}
+
 int host_do(struct host *host, struct command *command)
 {
-	static const char *const names[] = { "create",	 "import", "attach",   "detach", "checkpoint",
-					     "snapshot", "fork",   "rollback", "rm",	 "export",
-					     "verify",	 "diff",   "list",     "gc",	 "retire",
-					     "reserve",	 "take",   "restore",  "teach",	 "stop" };
 	struct call call = { host, command };
-	const struct loop *loop = host->loop;
 	uint64_t life = host->life;
+	struct wait wait;
+	int rc;
 
 	if (!host->node || host->is_given_up)
 		return CRASHED;
-	if (command->impatient)
-		call.patience.deadline_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
-	command->err = (struct err){ 0 };
-	if (world_is_verbose)
-		trace("%s: %s %s %s%s%s...", host->name, names[command->verb], ref_text(&command->ref).text,
-		      command->other.volume, command->force ? " --force" : "",
-		      command->wait ? " --wait" : "");
-	fiber_start(host->loop, call_run, &call);
-	while (!call.ended && host->loop == loop)
-		fiber_wait(&host->changed);
-	if (host->life != life)
-		call.result = CRASHED;
-	if (world_is_verbose)
-		trace("%s: %s %s %s: %d %s", host->name, names[command->verb], ref_text(&command->ref).text,
-		      command->other.volume, call.result, call.result ? command->err.text : "");
-	return call.result;
+	progress_expect(&wait, verbs[command->verb].name, host->name);
+	rc = verbs[command->verb].may_repeat && !command->impatient && chance(60) ? call_twice(&call)
+										  : call_once(&call);
+	progress_made(&wait);
+	return host->life == life ? rc : CRASHED;
 }

@@ -8,7 +8,9 @@
 enum {
 	HOSTS = 3,
 	SERIES_PARTS = 2,
-	CRASHED = -1000
+	/* Results of a command that leave its outcome unknown. */
+	CRASHED = -1000,
+	REFUSED = -1001 /* by the store, which did refuse requests meanwhile */
 };
 
 enum blow {
@@ -27,12 +29,11 @@ struct host {
 	uint64_t life;		   /* counts blows */
 	uint64_t last_blow[BLOWS]; /* the life that each kind began */
 	bool is_given_up;
+	int64_t clock_ahead_ns;
 	struct waitq changed;
 };
 
 extern struct host hosts[HOSTS];
-/* Whether bytes on some disk have been damaged, so that a read may fail. */
-extern bool cluster_has_damage;
 
 void cluster_begin(void);
 void host_start(struct host *host);
@@ -56,6 +57,7 @@ enum verb {
 	DO_VERIFY,
 	DO_DIFF,
 	DO_LIST,
+	DO_INFO,
 	DO_GC,
 	DO_RETIRE,
 	DO_RESERVE,
@@ -73,11 +75,16 @@ struct command {
 	struct image *image; /* in for an import, out for an export; a diff marks what changed */
 	struct ref_name parts[SERIES_PARTS]; /* in for a take, and the forks of a restore */
 	size_t take;			     /* likewise */
+	char request_id[NAME_SIZE];	     /* of a fork, or empty */
+	struct item item;
 	struct items items;
 	struct err err;
 };
 
-/* Waits until it has ended, or the host has crashed. CRASHED if the host took any blow meanwhile. */
+/*
+ * Waits until it has ended, or the host has crashed. CRASHED if the host took any blow meanwhile. Some
+ * commands are given twice, as by a client that retries, and the repeat must change nothing.
+ */
 int host_do(struct host *host, struct command *command);
 /* Where `attach` serves it. */
 struct vhost_server *host_server(const struct host *host, const char *volume);

@@ -1,41 +1,59 @@
 #include "tests/sim/guest.h"
 
-enum {
-	RUN_SECTORS = RUN_CELLS * BLOCK_SECTORS
-};
+#include "tests/sim/progress.h"
 
-static void burst_begin(struct burst *burst, struct host *host)
+static void burst_begin(struct burst *burst, struct host *host, struct vhost_server *server,
+			const struct track *track)
 {
-	*burst = (struct burst){ host, host->loop, host->life };
+	*burst = (struct burst){ host, host->loop, host->life, server, track ? track->images.len - 1 : 0 };
 }
 
 /* The buffer is cut in two anywhere, as a guest's descriptors may be. */
-static struct fake_io *add_io(struct burst *burst, enum vhost_io_kind kind, size_t sector, size_t count)
+static struct request *add_bytes(struct burst *burst, enum vhost_io_kind kind, uint64_t offset, uint64_t len)
 {
-	struct fake_io *io = &burst->ios[burst->count++];
-	size_t len = count * SECTOR_BYTES;
+	struct request *request = &burst->requests[burst->count++];
+	struct fake_io *fake = &request->fake;
 
-	*io = (struct fake_io){ .io = { .kind = kind, .iov = io->iov }, .finished = &burst->host->changed };
-	if (kind == VHOST_IO_FLUSH)
-		return io;
-	io->io.offset_bytes = sector_offset(sector);
-	io->io.len_bytes = sector_offset(sector + count - 1) + SECTOR_BYTES - io->io.offset_bytes;
-	if (kind != VHOST_IO_ZERO) {
-		io->iov[0] = (struct iovec){ mem_alloc(len), chance_below(len) };
-		io->iov[1] = (struct iovec){ (uint8_t *)io->iov[0].iov_base + io->iov[0].iov_len,
-					     len - io->iov[0].iov_len };
-		io->io.iov_count = 2;
+	*fake = (struct fake_io){
+		.io = { .kind = kind, .offset_bytes = offset, .len_bytes = len, .iov = fake->iov },
+		.finished = &burst->host->changed
+	};
+	if (kind == VHOST_IO_READ || kind == VHOST_IO_WRITE) {
+		fake->iov[0] = (struct iovec){ mem_alloc(len), chance_below(len) };
+		fake->iov[1] = (struct iovec){ (uint8_t *)fake->iov[0].iov_base + fake->iov[0].iov_len,
+					       len - fake->iov[0].iov_len };
+		fake->io.iov_count = 2;
 	}
-	return io;
+	return request;
+}
+
+static struct request *add_sectors(struct burst *burst, enum vhost_io_kind kind, size_t sector, size_t count)
+{
+	uint64_t offset = sector_offset(sector);
+	struct request *request =
+		add_bytes(burst, kind, offset, sector_offset(sector + count - 1) + SECTOR_BYTES - offset);
+
+	request->sector = sector;
+	request->count = count;
+	return request;
+}
+
+static void submit(const struct burst *burst, struct request *request)
+{
+	trace("  %s io %d, sectors %zu+%zu, stamp %u", burst->host->name, request->fake.io.kind,
+	      request->sector, request->count, request->stamp);
+	fake_server_submit(burst->server, &request->fake);
 }
 
 void burst_start(struct burst *burst, struct host *host, struct vhost_server *server, struct track *track,
 		 bool write_through)
 {
-	struct image *image = track_extend(track);
 	size_t unit = chance(600) ? BLOCK_SECTORS : 1, reach = chance(300) ? RUN_SECTORS : 16;
+	bool overlaps = chance(200), is_written[SECTORS] = { false };
+	struct image *image;
 
-	burst_begin(burst, host);
+	burst_begin(burst, host, server, track);
+	image = track_extend(track);
 	for (size_t sector = chance_below(SECTORS / 2 / unit) * unit;
 	     sector < SECTORS && burst->count < BURST_IOS_MAX;) {
 		enum vhost_io_kind kind = chance(250)	? VHOST_IO_READ
@@ -43,73 +61,228 @@ void burst_start(struct burst *burst, struct host *host, struct vhost_server *se
 							: VHOST_IO_WRITE;
 		size_t room = kind == VHOST_IO_ZERO ? SECTORS - sector : RUN_SECTORS - sector % RUN_SECTORS;
 		size_t wanted = (1 + chance_below(reach / unit)) * unit, count = MIN(wanted, room);
-		uint32_t stamp = kind == VHOST_IO_ZERO || chance(30) ? 0 : stamp_new();
-		struct fake_io *io = add_io(burst, kind, sector, count);
+		struct request *request = add_sectors(burst, kind, sector, count);
 
-		for (size_t i = 0; i < count && kind != VHOST_IO_READ; i++)
-			image->stamps[sector + i] = stamp;
+		request->stamp = kind != VHOST_IO_WRITE || chance(30) ? 0 : stamp_new();
+		for (size_t i = sector; i < sector + count && kind != VHOST_IO_READ; i++) {
+			image->stamps[i] = is_written[i] ? stamp_either(image->stamps[i], request->stamp)
+							 : request->stamp;
+			is_written[i] = true;
+		}
 		if (kind == VHOST_IO_WRITE)
-			image_render(image, sector, count, io->iov[0].iov_base);
-		io->io.write_through = write_through;
+			stamp_render(request->stamp, sector, count, request->fake.iov[0].iov_base);
+		request->fake.io.write_through = write_through;
 		burst->is_durable |= write_through && kind != VHOST_IO_READ;
-		trace("  %s io %d, sectors %zu+%zu, stamp %u", host->name, kind, sector, count, stamp);
-		fake_server_submit(server, io);
-		sector += count + chance_below(SECTORS / 4 / unit) * unit;
+		submit(burst, request);
+		sector += overlaps && chance(700) ? chance_below(count / unit) * unit
+						  : count + chance_below(SECTORS / 4 / unit) * unit;
 	}
 }
 
-/* Fills in what was read. */
-static int burst_wait(struct burst *burst, struct image *found)
+void burst_start_wipe(struct burst *burst, struct host *host, struct vhost_server *server,
+		      struct track *track)
 {
+	burst_begin(burst, host, server, track);
+	*track_extend(track) = (struct image){ { 0 } };
+	submit(burst, add_sectors(burst, VHOST_IO_ZERO, 0, SECTORS));
+}
+
+static bool is_unreadable(const struct request *request)
+{
+	return request->fake.io.kind == VHOST_IO_READ && request->fake.result == -EBADMSG &&
+	       weather.has_damaged_disks;
+}
+
+static int burst_wait(struct burst *burst)
+{
+	struct wait wait;
 	int rc = 0;
 
-	for (struct fake_io *io = burst->ios; io < burst->ios + burst->count; io++) {
-		while (!io->done && burst->host->loop == burst->loop)
+	progress_expect(&wait, "a guest's request", burst->host->name);
+	for (struct request *request = burst->requests; request < burst->requests + burst->count; request++) {
+		while (!request->fake.done && burst->host->loop == burst->loop)
 			fiber_wait(&burst->host->changed);
+		if (request->fake.result < 0 && !is_unreadable(request))
+			rc = request->fake.result;
 	}
-	for (struct fake_io *io = burst->ios; io < burst->ios + burst->count; io++) {
-		bool is_read = io->io.kind == VHOST_IO_READ && io->done && burst->host->life == burst->life;
-
-		if (is_read && (io->result == 0 || (io->result == -EBADMSG && cluster_has_damage)))
-			image_parse(found, sector_at(io->io.offset_bytes), io->io.len_bytes / SECTOR_BYTES,
-				    io->result ? NULL : io->iov[0].iov_base);
-		else if (io->result < 0)
-			rc = io->result;
-		/* A dead node's disk and store may still be handed its buffers, but never a guest's. */
-		free(io->iov[0].iov_base);
-	}
+	progress_made(&wait);
 	return burst->host->life != burst->life ? CRASHED : rc;
 }
 
-int burst_finish(struct burst *burst, const struct track *track)
+/* A dead node's disk and store may still be handed its buffers, but never a guest's. */
+static int burst_end(struct burst *burst, int rc)
 {
-	const struct image *expected = track_latest(track);
-	struct image found = *expected;
-	int rc = burst_wait(burst, &found);
-
-	for (size_t sector = 0; sector < SECTORS; sector++) {
-		if (!stamps_agree(expected->stamps[sector], found.stamps[sector]))
-			violation("a guest read stamp %u in sector %zu, not %u", found.stamps[sector], sector,
-				  expected->stamps[sector]);
-	}
+	for (size_t i = 0; i < burst->count; i++)
+		free(burst->requests[i].fake.iov[0].iov_base);
 	return rc;
+}
+
+static void parse_read(const struct request *read, struct image *found)
+{
+	image_parse(found, read->sector, read->count, read->fake.result ? NULL : read->fake.iov[0].iov_base);
+}
+
+static bool writes_to(const struct request *request, size_t sector)
+{
+	return request->fake.io.kind != VHOST_IO_READ && sector - request->sector < request->count;
+}
+
+/* Whether some write to the sector began after one instant, and had completed before another. */
+static bool is_written_between(const struct burst *burst, size_t sector, uint64_t after, uint64_t before)
+{
+	for (const struct request *write = burst->requests; write < burst->requests + burst->count; write++) {
+		if (writes_to(write, sector) && write->fake.result == 0 && write->fake.began > after &&
+		    write->fake.ended < before)
+			return true;
+	}
+	return false;
+}
+
+/* Requests that are in flight together may take effect in any order, and all others in their own. */
+static bool may_see(const struct burst *burst, const struct request *read, size_t sector, uint32_t old,
+		    uint32_t found)
+{
+	for (const struct request *write = burst->requests; write < burst->requests + burst->count; write++) {
+		if (writes_to(write, sector) && stamps_agree(write->stamp, found) &&
+		    write->fake.began < read->fake.ended &&
+		    !is_written_between(burst, sector, write->fake.ended, read->fake.began))
+			return true;
+	}
+	return stamps_agree(old, found) && !is_written_between(burst, sector, 0, read->fake.began);
+}
+
+static void check_read(const struct burst *burst, const struct request *read, const struct track *track,
+		       struct image *found)
+{
+	const struct image *old = &track->images.items[burst->first_image];
+
+	parse_read(read, found);
+	for (size_t sector = read->sector; sector < read->sector + read->count; sector++) {
+		if (!may_see(burst, read, sector, old->stamps[sector], found->stamps[sector]))
+			violation("a guest read stamp %u in sector %zu, which had %u before the burst",
+				  found->stamps[sector], sector, old->stamps[sector]);
+	}
+}
+
+static int learn_winners(const struct burst *burst, struct track *track)
+{
+	struct image settled = *track_latest(track), found;
+	struct burst reads;
+	int rc;
+
+	burst_begin(&reads, burst->host, burst->server, track);
+	for (size_t first = 0; first < SECTORS; first += RUN_SECTORS) {
+		if (image_is_undecided(&settled, first, RUN_SECTORS))
+			submit(&reads, add_sectors(&reads, VHOST_IO_READ, first, RUN_SECTORS));
+	}
+	rc = burst_wait(&reads);
+	for (const struct request *read = reads.requests; rc == 0 && read < reads.requests + reads.count;
+	     read++) {
+		check_read(burst, read, track, &found);
+		for (size_t i = read->sector; i < read->sector + read->count && read->fake.result == 0; i++)
+			settled.stamps[i] = found.stamps[i];
+	}
+	if (rc == 0 && reads.count)
+		*track_extend(track) = settled;
+	return burst_end(&reads, rc);
+}
+
+int burst_finish(struct burst *burst, struct track *track)
+{
+	struct image found;
+	int rc = burst_wait(burst);
+
+	for (const struct request *read = burst->requests; read < burst->requests + burst->count; read++) {
+		if (rc != CRASHED && read->fake.io.kind == VHOST_IO_READ && read->fake.result == 0)
+			check_read(burst, read, track, &found);
+	}
+	return burst_end(burst, rc == 0 ? learn_winners(burst, track) : rc);
+}
+
+void long_read_start(struct burst *burst, struct host *host, struct vhost_server *server,
+		     const struct track *track)
+{
+	burst_begin(burst, host, server, track);
+	submit(burst, add_sectors(burst, VHOST_IO_READ, chance_below(RUNS) * RUN_SECTORS, RUN_SECTORS));
+}
+
+int long_read_finish(struct burst *burst, const struct track *track)
+{
+	const struct request *read = burst->requests;
+	struct image found;
+	int rc = burst_wait(burst);
+
+	if (rc == 0)
+		parse_read(read, &found);
+	for (size_t sector = read->sector; rc == 0 && sector < read->sector + read->count; sector++) {
+		size_t index = burst->first_image;
+
+		while (!stamps_agree(track->images.items[index].stamps[sector], found.stamps[sector])) {
+			if (++index == track->images.len)
+				violation("a guest read stamp %u in sector %zu, which never had it during "
+					  "the read",
+					  found.stamps[sector], sector);
+		}
+	}
+	return burst_end(burst, rc);
 }
 
 int guest_flush(struct host *host, struct vhost_server *server)
 {
 	struct burst burst;
 
-	burst_begin(&burst, host);
-	fake_server_submit(server, add_io(&burst, VHOST_IO_FLUSH, 0, 0));
-	return burst_wait(&burst, &(struct image){ { 0 } });
+	burst_begin(&burst, host, server, NULL);
+	submit(&burst, add_bytes(&burst, VHOST_IO_FLUSH, 0, 0));
+	return burst_wait(&burst);
 }
 
 int guest_read_all(struct host *host, struct vhost_server *server, struct image *out)
 {
 	struct burst burst;
+	int rc;
 
-	burst_begin(&burst, host);
-	for (size_t run = 0; run < RUNS; run++)
-		fake_server_submit(server, add_io(&burst, VHOST_IO_READ, run * RUN_SECTORS, RUN_SECTORS));
-	return burst_wait(&burst, out);
+	burst_begin(&burst, host, server, NULL);
+	for (size_t first = 0; first < SECTORS; first += RUN_SECTORS)
+		submit(&burst, add_sectors(&burst, VHOST_IO_READ, first, RUN_SECTORS));
+	rc = burst_wait(&burst);
+	for (size_t i = 0; i < burst.count && rc == 0; i++)
+		parse_read(&burst.requests[i], out);
+	return burst_end(&burst, rc);
+}
+
+static int scan_run(struct host *host, struct vhost_server *server, const struct track *track, size_t run)
+{
+	struct burst burst;
+	struct image found;
+	int rc;
+
+	burst_begin(&burst, host, server, track);
+	submit(&burst, add_sectors(&burst, VHOST_IO_READ, run * RUN_SECTORS, RUN_SECTORS));
+	rc = burst_wait(&burst);
+	if (rc == 0)
+		check_read(&burst, burst.requests, track, &found);
+	return burst_end(&burst, rc);
+}
+
+static int scan_hole(struct host *host, struct vhost_server *server, uint64_t offset, uint64_t len)
+{
+	struct burst burst;
+	int rc;
+
+	burst_begin(&burst, host, server, NULL);
+	submit(&burst, add_bytes(&burst, VHOST_IO_READ, offset, len));
+	rc = burst_wait(&burst);
+	if (rc == 0 && !mem_is_zero(burst.requests[0].fake.iov[0].iov_base, len))
+		violation("a guest read data where nothing was written");
+	return burst_end(&burst, rc);
+}
+
+int guest_scan(struct host *host, struct vhost_server *server, const struct track *track)
+{
+	uint64_t offset = RUN_SECTORS * SECTOR_BYTES, end = sector_offset(RUN_SECTORS);
+	int rc = scan_run(host, server, track, 0);
+
+	for (; rc == 0 && offset < end; offset += 128 * KIB)
+		rc = scan_hole(host, server, offset, MIN(128 * KIB, end - offset));
+	return rc == 0 ? scan_run(host, server, track, 1) : rc;
 }

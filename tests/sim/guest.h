@@ -1,4 +1,4 @@
-/* A simulated guest: bursts of concurrent requests that do not overlap, checked against a track. */
+/* A simulated guest: bursts of concurrent requests, which may overlap, checked against a track. */
 #pragma once
 
 #include "tests/sim/cluster.h"
@@ -7,11 +7,19 @@ enum {
 	BURST_IOS_MAX = 6
 };
 
+struct request {
+	struct fake_io fake;
+	size_t sector, count;
+	uint32_t stamp; /* of a write */
+};
+
 struct burst {
 	struct host *host;
 	const struct loop *loop;
 	uint64_t life;
-	struct fake_io ios[BURST_IOS_MAX];
+	struct vhost_server *server;
+	size_t first_image; /* the track's latest before it began */
+	struct request requests[BURST_IOS_MAX];
 	size_t count;
 	bool is_durable; /* it has a write that completes only when synced */
 };
@@ -19,7 +27,21 @@ struct burst {
 /* Extends the track by the burst's writes. */
 void burst_start(struct burst *burst, struct host *host, struct vhost_server *server, struct track *track,
 		 bool write_through);
-/* Waits, and checks what was read. Returns 0, CRASHED, or a request's failure. */
-int burst_finish(struct burst *burst, const struct track *track);
+/* Likewise, but it zeroes the whole disk. */
+void burst_start_wipe(struct burst *burst, struct host *host, struct vhost_server *server,
+		      struct track *track);
+/*
+ * Waits, and checks what was read. Where writes overlapped it reads which one won, and extends the track by
+ * that. Returns 0, CRASHED, or a request's failure.
+ */
+int burst_finish(struct burst *burst, struct track *track);
+
+/* One read, which stays in flight beside later bursts and may see any of them. */
+void long_read_start(struct burst *burst, struct host *host, struct vhost_server *server,
+		     const struct track *track);
+int long_read_finish(struct burst *burst, const struct track *track);
+
 int guest_flush(struct host *host, struct vhost_server *server);
 int guest_read_all(struct host *host, struct vhost_server *server, struct image *out);
+/* Reads the first two runs and the hole between them in order, as a copy of the disk would. */
+int guest_scan(struct host *host, struct vhost_server *server, const struct track *track);

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "tests/sim/actor.h"
+#include "tests/sim/progress.h"
 
 enum {
 	ACTORS_MAX = 3
@@ -57,11 +58,11 @@ static void damage(struct host *host)
 	host_crash(host, BLOW_KILL);
 	if (!is_synced)
 		return;
-	cluster_has_damage = true;
+	weather.has_damaged_disks = true;
 	for (int flips = 0; flips < 6; flips++)
 		fake_disk_damage(host->config.disk);
 	if (chance(500))
-		weather.outage_until_ns = world_now_ns() + 2 * NS_PER_S;
+		weather.outage_until_ns = progress_excuse(2 * NS_PER_S);
 	if (loses_meta)
 		host->config.meta = fake_meta_new();
 }
@@ -100,6 +101,43 @@ static void strike(struct host *host)
 	}
 }
 
+/* Mostly a day or so either way; but also to 1970, and to near the end of what 64 bits can hold. */
+static void step_clock(struct host *host)
+{
+	const int64_t day_ns = 86400 * (int64_t)NS_PER_S;
+	const int64_t steps_ns[] = {
+		0, day_ns, -day_ns, -day_ns / 24, -(int64_t)loop_wall_ns(NULL) + 1, 20 * 365 * day_ns
+	};
+
+	host->clock_ahead_ns = steps_ns[chance_below(ARRAY_LEN(steps_ns))];
+	trace("%s: its clock is %" PRId64 " s ahead", host->name, host->clock_ahead_ns / (int64_t)NS_PER_S);
+	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
+}
+
+static void pause_host(struct host *host)
+{
+	uint64_t ns = chance_below(3 * NS_PER_S);
+
+	progress_excuse(ns);
+	fake_loop_pause(host->loop, ns);
+}
+
+static void upset_store(void)
+{
+	uint64_t until_ns = progress_excuse(chance_below(4 * NS_PER_S)), choice = chance_below(4);
+
+	if (choice == 0) {
+		weather.refusal_until_ns = until_ns;
+		weather.refusal_salt = chance_below(UINT64_MAX);
+		weather.refused_verbs = 1 + (unsigned)chance_below((1 << STORE_VERBS) - 1);
+	} else if (choice == 1) {
+		weather.full_until_ns = until_ns;
+		weather.quota_bytes = fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
+	} else {
+		weather.outage_until_ns = until_ns;
+	}
+}
+
 static void make_trouble(void)
 {
 	uint64_t pace_ns = (1 + chance_below(12)) * 300 * NS_PER_MS;
@@ -108,10 +146,13 @@ static void make_trouble(void)
 	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
 		struct host *host = any_host();
 
-		if (chance(100))
-			weather.outage_until_ns = world_now_ns() + chance_below(4 * NS_PER_S);
+		progress_await_verdict();
+		if (chance(150))
+			step_clock(host);
+		if (chance(180))
+			upset_store();
 		else if (chance(150))
-			fake_loop_pause(host->loop, chance_below(3 * NS_PER_S));
+			pause_host(host);
 		else if (chance(100) && dead_ids.len)
 			retire(host, dead_ids.items[chance_below(dead_ids.len)]);
 		else
@@ -207,7 +248,7 @@ static void reckon(void)
 	for_each_model(NULL);
 	for (size_t i = 0; i < HOSTS; i++)
 		wipe(&hosts[i]);
-	weather = (struct weather){ 0 };
+	weather = (struct weather){ .has_damaged_disks = weather.has_damaged_disks };
 	fiber_sleep(10 * NS_PER_S);
 	host_start(heir);
 	host_wait_up(heir);
@@ -238,6 +279,7 @@ static void direct(void *arg)
 	weather.store_stalls = sometimes_up_to(60);
 	weather.disk_fails = sometimes_up_to(4);
 	weather.disk_garbles = sometimes_up_to(4);
+	weather.bundles_rot = chance(100);
 	layout_choose();
 	cluster_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
@@ -253,6 +295,7 @@ uint64_t history_run(uint64_t seed)
 	for (uint64_t steps = 0; !finished; steps++) {
 		if (!world_step() || world_now_ns() > TIME_LIMIT_NS || steps > STEPS_MAX)
 			violation("the history is stuck");
+		progress_check();
 	}
 	return world_digest();
 }

@@ -14,6 +14,7 @@ struct loop {
 	struct list tasks;
 	struct timers timers;
 	uint64_t paused_until_ns, serial_free_ns;
+	int64_t clock_ahead_ns;
 };
 
 struct event {
@@ -56,6 +57,11 @@ void fake_loop_kill(struct loop *loop)
 void fake_loop_pause(struct loop *loop, uint64_t ns)
 {
 	loop->paused_until_ns = now_ns + ns;
+}
+
+void fake_loop_set_clock(struct loop *loop, int64_t ahead_ns)
+{
+	loop->clock_ahead_ns = ahead_ns;
 }
 
 struct loop *world_begin(uint64_t seed)
@@ -170,8 +176,7 @@ uint64_t loop_now_ns(const struct loop *loop)
 
 uint64_t loop_wall_ns(const struct loop *loop)
 {
-	(void)loop;
-	return WALL_START_NS + now_ns;
+	return WALL_START_NS + now_ns + (uint64_t)(loop ? loop->clock_ahead_ns : 0);
 }
 
 void loop_random(struct loop *loop, void *out, size_t len)

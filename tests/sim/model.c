@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tests/sim/audit.h"
+
 struct host *any_host(void)
 {
 	return &hosts[chance_below(HOSTS)];
@@ -9,7 +11,8 @@ struct host *any_host(void)
 
 int expect(int rc, int allowed, const struct command *command)
 {
-	if (rc != 0 && rc != CRASHED && rc != allowed && !(rc == -ETIMEDOUT && command->impatient))
+	if (rc != 0 && rc != CRASHED && rc != REFUSED && rc != allowed &&
+	    !(rc == -ETIMEDOUT && command->impatient))
 		violation("command %d on %s failed with %d: %s", command->verb, ref_text(&command->ref).text,
 			  rc, command->err.text);
 	return rc;
@@ -22,12 +25,30 @@ void model_forget(struct model *model)
 		model->shots.items[i]->is_gone = true;
 }
 
+static void check_stored(const struct ref_name *ref, const struct track *track, enum floor floor)
+{
+	AUTO_FREE char *name = str_format("the store's %s", ref_text(ref).text);
+	struct image found;
+
+	if (!audit_read(ref, &found))
+		violation("%s was reported durable, but the store lacks it", ref_text(ref).text);
+	track_check(track, floor, &found, name);
+}
+
+void shot_stored(struct shot *shot)
+{
+	if (!shot->is_durable && !shot->is_gone)
+		check_stored(&shot->ref, &shot->track, FLOOR_ACKED);
+	shot->is_durable = true;
+}
+
 void model_stored(struct model *model, size_t index, size_t shots)
 {
 	model->has_head = true;
 	track_raise(&model->track, FLOOR_STORED, index);
+	check_stored(&model->ref, &model->track, FLOOR_STORED);
 	for (size_t i = 0; i < shots; i++)
-		model->shots.items[i]->is_durable = true;
+		shot_stored(model->shots.items[i]);
 }
 
 void model_check(struct model *model, enum floor floor, const struct image *found)
@@ -51,8 +72,9 @@ static void move_home(struct model *model, struct host *host)
 	model->home_life = host->life;
 }
 
-/* The old guest writes on, and the host must not claim that the store has that. */
-static int provoke(struct model *model, struct host *host, struct loser *loser)
+/* The old guest writes on, and the host must not claim that the store has that. False if it may not know yet.
+ */
+static bool provoke(struct model *model, struct host *host, struct loser *loser)
 {
 	struct vhost_server *server = host_server(host, model->ref.volume);
 	struct command command = { DO_CHECKPOINT, model->ref };
@@ -69,7 +91,7 @@ static int provoke(struct model *model, struct host *host, struct loser *loser)
 	rc = host_do(host, &command);
 	if (rc == 0 && server && loser->is_attached)
 		violation("%s says that it stored %s, which it has lost", host->name, model->ref.volume);
-	return rc == -EBUSY ? 0 : expect(rc, -ESTALE, &command);
+	return rc == 0 || rc == -EBUSY || expect(rc, -ESTALE, &command) == -ESTALE;
 }
 
 static int clear_leftover(struct host *host, struct loser *loser, const struct item *item)
@@ -93,7 +115,7 @@ bool model_cleanse(struct model *model, struct host *host)
 	if (!loser->is_stale || host->last_blow[BLOW_LOSS] > loser->life)
 		return !(loser->is_stale = false);
 	host_wait_up(host);
-	if (host->last_blow[BLOW_LOSS] > loser->life || provoke(model, host, loser) == CRASHED)
+	if (host->last_blow[BLOW_LOSS] > loser->life || !provoke(model, host, loser))
 		return false;
 	rc = expect(host_do(host, &list), 0, &list);
 	for (size_t i = 0; i < list.items.list.len && rc == 0; i++) {

@@ -35,7 +35,7 @@ struct model {
 };
 
 struct host *any_host(void);
-/* Returns rc, after making sure that it is 0, CRASHED, a timeout, or the one allowed failure. */
+/* Returns rc, after making sure that it is 0, CRASHED, REFUSED, a timeout, or the one allowed failure. */
 int expect(int rc, int allowed, const struct command *command);
 
 /* Gives a command to the volume's home, choosing one if it has none. False if the outcome is unknown. */
@@ -47,7 +47,9 @@ bool model_cleanse(struct model *model, struct host *host);
 /* Starts to move it by force; model_catch_up finishes. */
 void model_take(struct model *model, struct host *host);
 void model_check(struct model *model, enum floor floor, const struct image *found);
-/* The store has the image with this index, and the first so many snapshots. */
+/* A node has reported that the store has the image with this index, and the first so many snapshots. */
 void model_stored(struct model *model, size_t index, size_t shots);
+/* Likewise for one snapshot. */
+void shot_stored(struct shot *shot);
 void model_forget(struct model *model);
 void shot_check(struct shot *shot, const struct image *found);

@@ -6,12 +6,18 @@
 #include "tests/sim/world.h"
 
 enum {
-	WORDS = SECTOR_BYTES / sizeof(uint64_t),
-	RUN_SECTORS = RUN_CELLS * BLOCK_SECTORS
+	WORDS = SECTOR_BYTES / sizeof(uint64_t)
+};
+#define FIRST_CHOICE (UINT32_C(1) << 31)
+
+/* What stamp_either has made, numbered from FIRST_CHOICE. */
+struct choice {
+	uint32_t a, b;
 };
 
 static uint64_t run_starts[RUNS]; /* in blocks */
-static uint32_t stamps;
+static uint32_t last_stamp;
+static VEC(struct choice) choices;
 
 void layout_choose(void)
 {
@@ -44,18 +50,45 @@ size_t sector_at(uint64_t offset)
 
 uint32_t stamp_new(void)
 {
-	return ++stamps;
+	return ++last_stamp;
+}
+
+uint32_t stamp_either(uint32_t a, uint32_t b)
+{
+	const struct choice *last = vec_last(&choices);
+
+	if (!last || last->a != a || last->b != b)
+		vec_push(&choices, (struct choice){ a, b });
+	return FIRST_CHOICE + (uint32_t)choices.len - 1;
+}
+
+static bool is_choice(uint32_t stamp)
+{
+	return stamp >= FIRST_CHOICE && stamp != STAMP_UNREADABLE;
+}
+
+bool image_is_undecided(const struct image *image, size_t sector, size_t count)
+{
+	while (count && !is_choice(image->stamps[sector + count - 1]))
+		count--;
+	return count > 0;
 }
 
 /* Two stamps in three make data that does not compress, so that packs have some weight. */
 __attribute__((no_sanitize("address", "undefined"))) static void sector_render(uint32_t stamp, size_t sector,
 									       uint8_t *out)
 {
-	uint64_t word = stamp ? hash_u64((uint64_t)stamp * SECTORS + sector) << 32 | stamp : 0;
+	uint64_t word = stamp ? (uint64_t)sector << 32 | stamp : 0;
 	uint64_t factor = stamp % 3 ? UINT64_C(0x9e3779b97f4a7c15) : 1;
 
 	for (size_t i = 0; i < WORDS; i++, word *= factor)
 		__builtin_memcpy(out + i * sizeof(word), &word, sizeof(word));
+}
+
+void stamp_render(uint32_t stamp, size_t sector, size_t count, uint8_t *out)
+{
+	for (size_t i = 0; i < count; i++)
+		sector_render(stamp, sector + i, out + i * SECTOR_BYTES);
 }
 
 void image_render(const struct image *image, size_t sector, size_t count, uint8_t *out)
@@ -80,9 +113,29 @@ void image_parse(struct image *image, size_t sector, size_t count, const uint8_t
 	}
 }
 
+size_t block_parse(const uint8_t *data, uint32_t stamps[BLOCK_SECTORS])
+{
+	size_t cell = CELLS;
+	struct image image;
+
+	for (size_t i = 0; i < BLOCK_SECTORS; i++) {
+		uint64_t word;
+
+		memcpy(&word, data + i * SECTOR_BYTES, sizeof(word));
+		if (word)
+			cell = (word >> 32) / BLOCK_SECTORS % CELLS;
+	}
+	image_parse(&image, cell % CELLS * BLOCK_SECTORS, BLOCK_SECTORS, data);
+	memcpy(stamps, &image.stamps[cell % CELLS * BLOCK_SECTORS], BLOCK_SECTORS * sizeof(*stamps));
+	return cell;
+}
+
 bool stamps_agree(uint32_t expected, uint32_t found)
 {
-	return expected == found || expected == STAMP_UNREADABLE || found == STAMP_UNREADABLE;
+	if (expected == found || expected == STAMP_UNREADABLE || found == STAMP_UNREADABLE)
+		return true;
+	return is_choice(expected) && (choices.items[expected - FIRST_CHOICE].b == found ||
+				       stamps_agree(choices.items[expected - FIRST_CHOICE].a, found));
 }
 
 void track_reset(struct track *track, const struct image *image)
@@ -126,30 +179,45 @@ static size_t first_misfit(const struct image *before, const struct image *after
 	return sector;
 }
 
-/* Of the bursts that fit it keeps the latest, since the store may hold any image up to the true one. */
-void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name)
+/* Of the images that fit it returns the latest, since the store may hold any image up to the true one. */
+static size_t latest_fit(const struct track *track, enum floor floor, const struct image *found,
+			 const char *name)
 {
 	const struct image *images = track->images.items;
-	size_t last = track->images.len - 1,
-	       misfit = first_misfit(&images[track->floors[floor]], &images[last], found);
+	size_t last = track->images.len - 1, misfit;
 
 	for (size_t index = last + 1; index-- > track->floors[floor];) {
-		const struct image *after = &images[MIN(index + 1, last)];
-		struct image settled = *found;
-
-		if (first_misfit(&images[index], after, found) < SECTORS)
-			continue;
-		for (size_t sector = 0; sector < SECTORS && track->floors[floor] == last; sector++)
-			settled.stamps[sector] = found->stamps[sector] == STAMP_UNREADABLE
-							 ? after->stamps[sector]
-							 : found->stamps[sector];
-		track->images.len = index + 1;
-		vec_push(&track->images, settled);
-		for (size_t i = 0; i < FLOORS; i++)
-			track->floors[i] = i <= floor ? index + 1 : MIN(track->floors[i], index);
-		return;
+		if (first_misfit(&images[index], &images[MIN(index + 1, last)], found) == SECTORS)
+			return index;
 	}
+	misfit = first_misfit(&images[track->floors[floor]], &images[last], found);
 	violation("%s fits none of images %zu to %zu: sector %zu has stamp %u, and the latest is %u", name,
 		  track->floors[floor], last, misfit, found->stamps[misfit % SECTORS],
 		  images[last].stamps[misfit % SECTORS]);
+}
+
+void track_check(const struct track *track, enum floor floor, const struct image *found, const char *name)
+{
+	latest_fit(track, floor, found, name);
+}
+
+void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name)
+{
+	size_t last = track->images.len - 1, index = latest_fit(track, floor, found, name);
+	const struct image *after = &track->images.items[MIN(index + 1, last)];
+	struct image settled = *found, undecided = *found;
+
+	for (size_t sector = 0; sector < SECTORS; sector++) {
+		if (found->stamps[sector] == STAMP_UNREADABLE && track->floors[floor] == last)
+			settled.stamps[sector] = after->stamps[sector];
+		undecided.stamps[sector] =
+			is_choice(after->stamps[sector]) ? after->stamps[sector] : settled.stamps[sector];
+	}
+	track->images.len = index + 1;
+	/* The store may have a cut from between two writes that overlapped. */
+	if (image_is_undecided(&undecided, 0, SECTORS))
+		vec_push(&track->images, undecided);
+	vec_push(&track->images, settled);
+	for (size_t i = 0; i < FLOORS; i++)
+		track->floors[i] = i <= floor ? track->images.len - 1 : MIN(track->floors[i], index);
 }

@@ -11,6 +11,7 @@
 enum {
 	RUNS = 3,
 	RUN_CELLS = 12,
+	RUN_SECTORS = RUN_CELLS * BLOCK_SECTORS,
 	CELLS = RUNS * RUN_CELLS,
 	SECTORS = CELLS * BLOCK_SECTORS
 };
@@ -27,9 +28,15 @@ struct image {
 };
 
 uint32_t stamp_new(void);
+/* Stands in an image for either of two stamps, where writes overlap and nobody has looked which one won. */
+uint32_t stamp_either(uint32_t a, uint32_t b);
+bool image_is_undecided(const struct image *image, size_t sector, size_t count);
+void stamp_render(uint32_t stamp, size_t sector, size_t count, uint8_t *out);
 void image_render(const struct image *image, size_t sector, size_t count, uint8_t *out);
 /* Bytes that no write of that sector ever had are a violation. NULL data is unreadable. */
 void image_parse(struct image *image, size_t sector, size_t count, const uint8_t *data);
+/* Likewise for a block from anywhere. Returns the cell that it was written to, or CELLS if it is zeroes. */
+size_t block_parse(const uint8_t *data, uint32_t stamps[BLOCK_SECTORS]);
 bool stamps_agree(uint32_t expected, uint32_t found);
 
 /* The oldest image that may be found after each kind of event. */
@@ -63,3 +70,5 @@ void track_raise(struct track *track, enum floor floor, size_t index);
  * next, and nothing else. The track then goes on from found.
  */
 void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name);
+/* Demands the same of found, but leaves the track as it is. */
+void track_check(const struct track *track, enum floor floor, const struct image *found, const char *name);

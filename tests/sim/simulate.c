@@ -1,11 +1,13 @@
 /*
  * Runs simulated histories, each in a child process:
  *
- *   simulate COUNT [FIRST]    the tests below, with COUNT histories from seed FIRST
- *   simulate --replay SEED    one history, with its trace
+ *   simulate COUNT [FIRST]                the tests below, with COUNT histories from seed FIRST
+ *   simulate --histories COUNT [FIRST]    those histories alone
+ *   simulate --replay SEED [BUG]          one history with its trace, and perhaps a planted bug
  */
 #include <inttypes.h>
 #include <malloc.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -35,12 +37,14 @@
 enum {
 	MARKS_MAX = 256,
 	PLANTED_TRIES_MAX = 10000,
-	FAILURES_SHOWN = 10
+	FAILURES_SHOWN = 10,
+	LONG_RUN_MIN = 10000 /* a shorter run has other tests beside it, and keeps to one core */
 };
 
 static struct {
 	uint64_t digest;
-	uint64_t reached[MARKS_MAX];
+	_Atomic uint64_t started, failures; /* histories */
+	_Atomic uint64_t reached[MARKS_MAX];
 } * shared;
 
 static uint64_t history_count = 100, first_seed = 1;
@@ -97,15 +101,44 @@ static bool history_passes(uint64_t seed)
 	return passes;
 }
 
+static void take_histories(void)
+{
+	uint64_t index;
+
+	while (shared->failures < FAILURES_SHOWN && (index = shared->started++) < history_count)
+		shared->failures += !history_passes(first_seed + index);
+}
+
+static int count_workers(void)
+{
+	cpu_set_t cores;
+
+	return history_count >= LONG_RUN_MIN && sched_getaffinity(0, sizeof(cores), &cores) == 0
+		       ? CPU_COUNT(&cores)
+		       : 1;
+}
+
 static void histories_keep_every_promise(void **state)
 {
-	uint64_t failures = 0;
+	int workers = count_workers(), status;
 
 	(void)state;
-	for (uint64_t seed = first_seed; seed < first_seed + history_count && failures < FAILURES_SHOWN;
-	     seed++)
-		failures += !history_passes(seed);
-	assert_int_equal(failures, 0);
+	fflush(NULL);
+	for (int i = 0; i < workers; i++) {
+		pid_t worker = fork();
+
+		assert_true(worker >= 0);
+		if (worker == 0) {
+			prctl(PR_SET_PDEATHSIG, SIGKILL);
+			take_histories();
+			_exit(0);
+		}
+	}
+	for (int i = 0; i < workers; i++) {
+		assert_true(wait(&status) > 0);
+		assert_int_equal(status, 0);
+	}
+	assert_int_equal(shared->failures, 0);
 	printf("%" PRIu64 " histories, no violation\n", history_count);
 }
 
@@ -178,11 +211,10 @@ static void note_mark(const struct cover_mark *mark)
 	shared->reached[mark - __start_cover_marks]++;
 }
 
-/* These need what the guests and the oracle do not model: lost records, long runs, overlapping requests. */
+/* This needs what the oracle does not model: lost records. */
 static bool is_beyond_reach(const struct cover_mark *mark)
 {
-	return strstr(mark->text, "has a gap") || strstr(mark->text, "fetched ahead") ||
-	       strstr(mark->text, "outlived its map") || str_starts(mark->file, "blkd/hot/");
+	return strstr(mark->text, "has a gap");
 }
 
 static const struct cover_mark *first_unreached(void)
@@ -240,7 +272,13 @@ int main(int argc, char **argv)
 		cmocka_unit_test(planted_bugs_are_caught),
 #endif
 	};
+	const struct CMUnitTest histories[] = { cmocka_unit_test(histories_keep_every_promise) };
+	const char *option = argc > 2 && argv[1][0] == '-' ? argv[1] : "";
 
+	if (*option) {
+		argc--;
+		argv++;
+	}
 	if (argc > 1)
 		history_count = strtoull(argv[1], NULL, 10);
 	if (argc > 2)
@@ -253,11 +291,16 @@ int main(int argc, char **argv)
 	check_on_cover = note_mark;
 	check_one_time_in = one_time_in;
 #endif
-	if (argc == 3 && strcmp(argv[1], "--replay") == 0) {
+	if (strcmp(option, "--replay") == 0) {
+#ifdef WITH_MARKS
+		check_planted_bug = argv[2];
+#endif
 		world_is_verbose = true;
-		history_run(strtoull(argv[2], NULL, 10));
+		history_run(strtoull(argv[1], NULL, 10));
 		_exit(0);
 	}
 	diag_configure(DIAG_SILENT, false);
+	if (strcmp(option, "--histories") == 0)
+		return cmocka_run_group_tests(histories, NULL, NULL);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,16 +1,20 @@
 /*
  * The fake of objstore/store.h. A request takes effect at one moment and is answered at another. It may
  * fail before, or lose its answer after, or be reported as failed and take effect long afterwards; and
- * it takes effect even if its node has crashed meanwhile.
+ * it takes effect even if its node has crashed meanwhile. The store may also refuse keys, or be full.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/table.h"
+#include "blkd/pack/ref.h"
 #include "tests/sim/world.h"
 
 struct store {
 	struct loop *loop;
+	uint64_t slow_until_ns;
+	uint64_t slow_range; /* a hash of its key and offset; 0 until one has been asked for */
 };
 
 struct object {
@@ -18,6 +22,7 @@ struct object {
 	void *data;
 	size_t len;
 	uint64_t version, modified_unix_ns;
+	bool is_rotten;
 };
 
 struct attempt {
@@ -29,8 +34,16 @@ struct attempt {
 	bool loses_answer;
 };
 
+struct refusal {
+	uint64_t key_hash;
+	enum store_verb verb;
+};
+
+struct store_observer fake_store_observer;
+
 static VEC(struct object) objects; /* by key */
-static uint64_t versions;
+static VEC(struct refusal) refusals;
+static uint64_t versions, stored_bytes;
 
 struct store *fake_store_new(struct loop *loop)
 {
@@ -64,6 +77,43 @@ static size_t first_from(const char *key)
 	return low;
 }
 
+static struct object *object_at(size_t at, const char *key)
+{
+	return at < objects.len && strcmp(objects.items[at].key, key) == 0 ? &objects.items[at] : NULL;
+}
+
+const void *fake_store_peek(const char *key, size_t *len)
+{
+	const struct object *object = object_at(first_from(key), key);
+
+	*len = object ? object->len : 0;
+	return object ? object->data : NULL;
+}
+
+uint64_t fake_store_bytes(void)
+{
+	return stored_bytes;
+}
+
+void fake_store_refuse(const char *key, enum store_verb verb)
+{
+	if (key)
+		vec_push(&refusals, (struct refusal){ hash_str(key), verb });
+	else
+		refusals.len = 0;
+}
+
+static bool is_refused(const struct store_request *request)
+{
+	for (size_t i = 0; i < refusals.len; i++) {
+		if (refusals.items[i].verb == request->verb &&
+		    refusals.items[i].key_hash == hash_str(request->key))
+			return true;
+	}
+	return world_now_ns() < weather.refusal_until_ns && weather.refused_verbs >> request->verb & 1 &&
+	       hash_u64(hash_str(request->key) ^ weather.refusal_salt) % 3 == 0;
+}
+
 static void tag(const struct object *object, struct store_reply *reply)
 {
 	snprintf(reply->etag, sizeof(reply->etag), "\"%" PRIu64 "\"", object->version);
@@ -78,7 +128,8 @@ static int get(const struct object *object, const struct store_request *request,
 	buf_put(&reply->body, (uint8_t *)object->data + (request->len ? request->offset : 0),
 		request->len ? request->len : object->len);
 	tag(object, reply);
-	if (reply->body.len && !str_starts(request->key, "probe/") && chance(weather.store_garbles))
+	if (reply->body.len && !str_starts(request->key, "probe/") &&
+	    (chance(weather.store_garbles) || (object->is_rotten && weather.bundles_rot)))
 		reply->body.data[chance_below(reply->body.len)] ^= 0x20;
 	return 0;
 }
@@ -86,15 +137,16 @@ static int get(const struct object *object, const struct store_request *request,
 static int put(struct object *object, size_t at, const struct store_request *request,
 	       struct store_reply *reply)
 {
+	if (world_now_ns() < weather.full_until_ns && stored_bytes + request->len > weather.quota_bytes)
+		return -ENOSPC;
 	if (object)
 		tag(object, reply);
 	if (request->condition == STORE_IF_ABSENT
 		    ? object != NULL
 		    : request->condition == STORE_IF_MATCH && strcmp(reply->etag, request->etag) != 0)
 		return -ESTALE;
-	if (object && str_starts(request->key, "packs/") &&
-	    (object->len != request->len || memcmp(object->data, request->data, object->len) != 0))
-		violation("the key %s was used twice", request->key);
+	if (fake_store_observer.landing)
+		fake_store_observer.landing(request);
 	if (!object) {
 		vec_push(&objects, (struct object){ 0 });
 		object = &objects.items[at];
@@ -103,7 +155,9 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	}
 	free(object->data);
 	object->data = mem_dup(request->data, request->len);
+	stored_bytes += request->len - object->len;
 	object->len = request->len;
+	object->is_rotten = weather.bundles_rot && fake_store_observer.is_bundle(object->data, object->len);
 	object->version = ++versions;
 	object->modified_unix_ns = loop_wall_ns(NULL);
 	tag(object, reply);
@@ -129,10 +183,10 @@ static void list(const struct store_request *request, struct store_reply *reply)
 static int perform(const struct store_request *request, struct store_reply *reply)
 {
 	size_t at = first_from(request->key);
-	struct object *object = at < objects.len && strcmp(objects.items[at].key, request->key) == 0
-					? &objects.items[at]
-					: NULL;
+	struct object *object = object_at(at, request->key);
 
+	if (is_refused(request))
+		return -EACCES;
 	if (request->verb == STORE_GET)
 		return get(object, request, reply);
 	if (request->verb == STORE_PUT)
@@ -140,6 +194,7 @@ static int perform(const struct store_request *request, struct store_reply *repl
 	if (request->verb == STORE_LIST) {
 		list(request, reply);
 	} else if (object) {
+		stored_bytes -= object->len;
 		free(object->key);
 		free(object->data);
 		memmove(object, object + 1, (--objects.len - at) * sizeof(*object));
@@ -198,6 +253,26 @@ static void take_effect(void *arg)
 	world_later(attempt->store->loop, latency_ns(), answer_result, attempt);
 }
 
+void fake_store_delay_read(struct store *store, uint64_t ns)
+{
+	store->slow_until_ns = world_now_ns() + ns;
+	store->slow_range = 0;
+}
+
+static uint64_t delay_ns(struct store *store, const struct store_request *request)
+{
+	uint64_t range;
+
+	if (world_now_ns() >= store->slow_until_ns || request->verb != STORE_GET ||
+	    !str_starts(request->key, PACKS_PREFIX))
+		return latency_ns();
+	range = hash_str(request->key) + request->offset;
+	/* Map pages are shorter, and a commit would wait for them too. */
+	if (!store->slow_range && request->len >= BLOCK_BYTES)
+		store->slow_range = range;
+	return store->slow_range == range ? store->slow_until_ns - world_now_ns() : latency_ns();
+}
+
 void store_submit(struct store *store, struct store_op *op)
 {
 	struct attempt *attempt = op->attempt = NEW(struct attempt);
@@ -210,13 +285,16 @@ void store_submit(struct store *store, struct store_op *op)
 	request->etag = request->etag ? str_dup(request->etag) : NULL;
 	request->token = request->token ? str_dup(request->token) : NULL;
 	request->data = request->verb == STORE_PUT ? mem_dup(request->data, request->len) : NULL;
+	if (fake_store_observer.sent)
+		fake_store_observer.sent(request);
 	if (world_now_ns() < weather.outage_until_ns || (fails && !is_late && !attempt->loses_answer)) {
 		world_later(store->loop, latency_ns(), answer_failure, attempt);
 		return;
 	}
 	if (is_late)
 		world_later(store->loop, latency_ns(), answer_failure, attempt);
-	world_later(NULL, is_late ? chance_below(5 * NS_PER_S) : latency_ns(), take_effect, attempt);
+	world_later(NULL, is_late ? chance_below(5 * NS_PER_S) : delay_ns(store, request), take_effect,
+		    attempt);
 }
 
 void store_abort(struct store *store, struct store_op *op)

@@ -12,6 +12,7 @@ struct vhost_server {
 };
 
 static struct list servers;
+static uint64_t events;
 
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path)
 {
@@ -53,6 +54,7 @@ static void io_end(struct fake_io *io, int res)
 	if (io->done)
 		violation("a request completed twice");
 	io->done = true;
+	io->ended = ++events;
 	io->result = res;
 	waitq_wake(io->finished);
 }
@@ -72,6 +74,7 @@ static void deliver(void *arg)
 	struct fake_io *io = arg;
 	struct vhost_server *server = io->server;
 
+	io->began = ++events;
 	if (server->stopped) {
 		io_end(io, -ECANCELED);
 		return;

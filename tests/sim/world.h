@@ -15,7 +15,14 @@
 struct weather {
 	unsigned store_fails, store_garbles, store_stalls;
 	unsigned disk_fails, disk_garbles;
+	bool has_damaged_disks; /* so a read may fail */
+	bool bundles_rot;	/* the store returns hot sets' bundles damaged, every time */
 	uint64_t outage_until_ns;
+	/* Until then the store refuses a third of its keys, chosen by the salt, for this set of verbs. */
+	uint64_t refusal_until_ns, refusal_salt;
+	unsigned refused_verbs;
+	/* Until then it refuses a write that would take it past the quota. */
+	uint64_t full_until_ns, quota_bytes;
 };
 
 extern struct weather weather;
@@ -33,6 +40,8 @@ bool chance(unsigned thousandths);
 /* On the world's own loop if loop is NULL. */
 void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), void *arg);
 struct loop *fake_loop_new(void);
+/* How far its wall clock is from the true time. */
+void fake_loop_set_clock(struct loop *loop, int64_t ahead_ns);
 void fake_loop_kill(struct loop *loop);
 void fake_loop_pause(struct loop *loop, uint64_t ns);
 
@@ -59,6 +68,20 @@ void fake_meta_crash(struct meta *meta, bool power_cut);
 /* store.c. All handles share the one bucket. */
 struct store *fake_store_new(struct loop *loop);
 size_t fake_store_count(const char *prefix);
+uint64_t fake_store_bytes(void);
+/* The object's bytes, or NULL. */
+const void *fake_store_peek(const char *key, size_t *len);
+/* Until the next call with a NULL key, this verb on this key fails with -EACCES. */
+void fake_store_refuse(const char *key, enum store_verb verb);
+/* The next range of a pack that this handle asks for takes that long, however often it is asked for. */
+void fake_store_delay_read(struct store *store, uint64_t ns);
+
+/* All may be NULL. */
+extern struct store_observer {
+	void (*sent)(const struct store_request *request);
+	void (*landing)(const struct store_request *put); /* just before it replaces the object */
+	bool (*is_bundle)(const void *data, size_t len);
+} fake_store_observer;
 
 /* vhost.c */
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path);
@@ -68,6 +91,7 @@ struct fake_io {
 	struct iovec iov[2];
 	struct vhost_server *server;
 	struct waitq *finished;
+	uint64_t began, ended; /* in one count of all such events, from 1 */
 	bool done;
 	int result;
 };

@@ -1,0 +1,346 @@
+#include "tests/sim/audit.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checksum.h"
+#include "blkd/pack/forward.h"
+#include "blkd/pack/frame.h"
+#include "blkd/volume/head.h"
+#include "blkd/volume/index.h"
+#include "blkd/volume/record.h"
+#include "tests/sim/world.h"
+
+static const struct object_format head_format = { "BKH", '1', "head" };
+static const struct object_format forward_format = { "BKW", '1', "forwarding object" };
+
+/* The bytes that a key was first sent with. */
+struct first_write {
+	struct table_link by_key;
+	uint64_t sum;
+};
+
+/* What an address holds. That never changes, so it is decoded only once. */
+struct contents {
+	struct table_link by_addr;
+	struct page *page;
+	size_t cell; /* of a data block */
+	uint32_t stamps[BLOCK_SECTORS];
+};
+
+struct walk {
+	const char *volume;
+	struct image *image;		/* to fill in, or NULL */
+	void (*visit)(const char *key); /* or NULL */
+	struct pack_id last_seen;	/* a pack that was just found to exist */
+	const char *snapshot;		/* to look for; NULL walks them all */
+	bool has_snapshot;
+};
+
+static const struct keyring *keys;
+static struct table first_writes, decoded;
+
+static bool open_object(const struct object_format *format, const char *key, const void *data, size_t len,
+			struct reader *out)
+{
+	struct err err;
+
+	if (data &&
+	    object_open(&(struct buf){ .data = (uint8_t *)data, .len = len }, format, key, out, &err) < 0)
+		violation("%s", err.text);
+	return data != NULL;
+}
+
+/* Where compaction has put the frame, or a hole. */
+static struct block_ref follow_forward(const struct block_ref *ref)
+{
+	struct object_key key = pack_key(FORWARDS_PREFIX, pack_of(ref->addr));
+	struct block_ref place = REF_HOLE;
+	struct forward forward = { 0 };
+	size_t len;
+	const void *data = fake_store_peek(key.text, &len);
+	struct reader in;
+
+	if (!open_object(&forward_format, key.text, data, len, &in))
+		return place;
+	read_u64(&in);
+	forward_decode(&in, &forward);
+	if (forward_find(&forward, ref->offset))
+		place = forward_find(&forward, ref->offset)->to;
+	free(forward.entries.items);
+	return place;
+}
+
+/* The encoded frame that has the ref's item. */
+static struct reader find_frame(struct walk *walk, const struct block_ref *ref)
+{
+	struct object_key key = pack_key(PACKS_PREFIX, pack_of(ref->addr));
+	struct block_ref place = *ref;
+	size_t pack_len, frame_len;
+	const uint8_t *pack = fake_store_peek(key.text, &pack_len);
+	struct frame frame;
+	bool is_compressed;
+
+	if (pack) {
+		walk->last_seen = pack_of(ref->addr);
+	} else {
+		place = follow_forward(ref);
+		pack = fake_store_peek(pack_key(PACKS_PREFIX, pack_of(place.addr)).text, &pack_len);
+	}
+	frame_len = place.len;
+	if (!pack || !range_fits(place.offset, place.len, pack_len) ||
+	    frame_peek(pack + place.offset, &frame_len, &frame, &is_compressed, NULL) < 0 ||
+	    frame_find(&frame, ref->addr) < 0)
+		violation("the head of %s reaches item %zu of %s, which the store lacks", walk->volume,
+			  addr_index(ref->addr), key.text);
+	return reader_of(pack + place.offset, place.len);
+}
+
+static uint64_t addr_key(struct block_addr addr)
+{
+	return hash_u64(addr.node ^ hash_u64(addr.number));
+}
+
+static struct contents *contents_find(struct block_addr addr)
+{
+	table_each(contents, &decoded, addr_key(addr), struct contents, by_addr)
+		return contents;
+	return NULL;
+}
+
+static struct contents *contents_add(struct block_addr addr)
+{
+	struct contents *contents = NEW(struct contents);
+
+	table_add(&decoded, &contents->by_addr, addr_key(addr));
+	return contents;
+}
+
+static void decode_frame(struct reader bytes, struct frame *out)
+{
+	struct err err;
+
+	if (frame_decode(bytes.at, bytes.left, keys, out, &err) < 0)
+		violation("a frame in the store is bad: %s", err.text);
+}
+
+static const struct page *load_page(struct walk *walk, const struct block_ref *ref, int level)
+{
+	struct reader bytes = find_frame(walk, ref);
+	struct contents *contents = contents_find(ref->addr);
+	struct frame frame;
+	struct err err;
+
+	if (contents)
+		return contents->page;
+	contents = contents_add(ref->addr);
+	decode_frame(bytes, &frame);
+	if (page_decode(frame.data, frame.len, level, &contents->page, &err) < 0)
+		violation("a map page of %s is bad: %s", walk->volume, err.text);
+	free(frame.data);
+	return contents->page;
+}
+
+/* A block's bytes name the cell that they were written to, so all of the frame's can be checked at once. */
+static void decode_blocks(struct reader bytes)
+{
+	struct frame frame;
+
+	decode_frame(bytes, &frame);
+	for (size_t i = 0; i < frame.count; i++) {
+		struct contents *contents = contents_add(frame.items[i].addr);
+
+		contents->cell = block_parse(frame.data + i * BLOCK_BYTES, contents->stamps);
+	}
+	free(frame.data);
+}
+
+static void walk_block(struct walk *walk, const struct block_ref *ref, uint64_t block)
+{
+	size_t sector = sector_at(block * BLOCK_BYTES);
+	const struct contents *contents;
+
+	if (!ref_is_stored(ref)) {
+		if (!weather.has_damaged_disks)
+			violation("the head of %s has lost a block, though no disk was damaged",
+				  walk->volume);
+		if (walk->image)
+			image_parse(walk->image, sector, BLOCK_SECTORS, NULL);
+		return;
+	}
+	if (!pack_equal(walk->last_seen, pack_of(ref->addr)))
+		find_frame(walk, ref);
+	if (walk->visit)
+		walk->visit(pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
+	if (!walk->image)
+		return;
+	if (!contents_find(ref->addr))
+		decode_blocks(find_frame(walk, ref));
+	contents = contents_find(ref->addr);
+	if (contents->cell != CELLS && contents->cell != sector / BLOCK_SECTORS)
+		violation("the store has the bytes of another place in sector %zu of %s", sector,
+			  walk->volume);
+	memcpy(&walk->image->stamps[sector], contents->stamps, sizeof(contents->stamps));
+}
+
+static void walk_page(struct walk *walk, const struct block_ref *ref, int level, uint64_t first_block)
+{
+	const struct page *page = load_page(walk, ref, level);
+
+	for (uint64_t i = 0; i < page->len; i++) {
+		uint64_t block = first_block + (i << level_shift((unsigned)level));
+
+		if (ref_is_hole(&page->entries[i]))
+			continue;
+		if (level > 0)
+			walk_page(walk, &page->entries[i], level - 1, block);
+		else
+			walk_block(walk, &page->entries[i], block);
+	}
+}
+
+static void walk_map(struct walk *walk, const struct map_root *root)
+{
+	if (root->height && !ref_is_hole(&root->ref))
+		walk_page(walk, &root->ref, root->height - 1, 0);
+}
+
+static void walk_snapshot(void *arg, const struct snapshot *snapshot)
+{
+	struct walk *walk = arg;
+
+	if (walk->snapshot && strcmp(walk->snapshot, snapshot->name) != 0)
+		return;
+	walk->has_snapshot = true;
+	walk_map(walk, &snapshot->root);
+}
+
+static void walk_index(struct walk *walk, const struct map_root *index)
+{
+	const struct page *leaf = index->height ? load_page(walk, &index->ref, 0) : NULL;
+	struct err err;
+
+	for (size_t i = 0; leaf && i < leaf->len; i++) {
+		if (!ref_is_hole(&leaf->entries[i]) &&
+		    index_bucket_each(load_page(walk, &leaf->entries[i], PAGE_BLOB), walk_snapshot, walk,
+				      &err) < 0)
+			violation("the snapshots of %s are unreadable: %s", walk->volume, err.text);
+	}
+}
+
+static bool decode_live_head(const char *key, const void *data, size_t len, struct head *out)
+{
+	struct reader in;
+
+	if (!open_object(&head_format, key, data, len, &in))
+		return false;
+	head_decode(&in, out);
+	return out->state == HEAD_LIVE;
+}
+
+static bool find_live_head(const char *volume, struct head *out)
+{
+	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", volume);
+	size_t len;
+	const void *data = fake_store_peek(key, &len);
+
+	return decode_live_head(key, data, len, out);
+}
+
+bool audit_read(const struct ref_name *ref, struct image *out)
+{
+	struct walk walk = { ref->volume, out, .snapshot = ref->snapshot };
+	struct head head;
+
+	*out = (struct image){ { 0 } };
+	if (!find_live_head(ref->volume, &head))
+		return false;
+	if (*ref->snapshot)
+		walk_index(&walk, &head.snapshots);
+	else
+		walk_map(&walk, &head.root);
+	return !*ref->snapshot || walk.has_snapshot;
+}
+
+void audit_each_pack(const char *volume, void (*visit)(const char *key))
+{
+	struct head head;
+
+	if (find_live_head(volume, &head))
+		walk_map(&(struct walk){ volume, .visit = visit }, &head.root);
+}
+
+bool audit_is_bundle(const void *data, size_t len)
+{
+	size_t frame_len = len;
+	struct frame frame;
+	bool is_compressed, is_bundle;
+
+	if (frame_peek(data, &frame_len, &frame, &is_compressed, NULL) < 0 || !frame.is_blob ||
+	    frame_len != len)
+		return false;
+	decode_frame(reader_of(data, len), &frame);
+	is_bundle = memcmp(frame.data, "BKB1", 4) == 0;
+	free(frame.data);
+	return is_bundle;
+}
+
+/*
+ * The head that goes is checked as well as the one that comes. What is deleted stays deleted, so that
+ * shows whether it was whole all the while.
+ */
+static void check_heads(const struct store_request *request)
+{
+	struct walk walk = { request->key + strlen(HEADS_PREFIX) };
+	struct head before = { 0 }, after;
+
+	if (find_live_head(walk.volume, &before)) {
+		walk_map(&walk, &before.root);
+		walk_index(&walk, &before.snapshots);
+	}
+	if (!decode_live_head(request->key, request->data, request->len, &after))
+		return;
+	if (!root_equal(&before.root, &after.root))
+		walk_map(&walk, &after.root);
+	if (!root_equal(&before.snapshots, &after.snapshots))
+		walk_index(&walk, &after.snapshots);
+}
+
+static void check_same_bytes(const struct store_request *request)
+{
+	uint64_t sum = checksum(request->data, request->len);
+	struct first_write *first;
+
+	table_each(earlier, &first_writes, hash_str(request->key), struct first_write, by_key) {
+		if (earlier->sum != sum)
+			violation("the key %s was used for different bytes", request->key);
+		return;
+	}
+	first = NEW(struct first_write);
+	first->sum = sum;
+	table_add(&first_writes, &first->by_key, hash_str(request->key));
+}
+
+/* A request that has been sent may land at any time, so these are judged before they do. */
+static void check_sent(const struct store_request *request)
+{
+	bool is_permanent = str_starts(request->key, HEADS_PREFIX) || str_starts(request->key, NODES_PREFIX);
+
+	if (request->verb == STORE_DELETE && is_permanent)
+		violation("%s is being deleted", request->key);
+	if (request->verb == STORE_PUT && !str_starts(request->key, STORE_PROBE_PREFIX) &&
+	    (request->condition == STORE_ALWAYS || str_starts(request->key, PACKS_PREFIX)))
+		check_same_bytes(request);
+}
+
+static void check_landing(const struct store_request *request)
+{
+	if (str_starts(request->key, HEADS_PREFIX))
+		check_heads(request);
+}
+
+void audit_begin(const struct keyring *keyring)
+{
+	keys = keyring;
+	fake_store_observer = (struct store_observer){ check_sent, check_landing, audit_is_bundle };
+}

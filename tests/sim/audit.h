@@ -1,0 +1,22 @@
+/*
+ * The oracle's own view of the bucket. It reads the fake store's objects directly, past every node and
+ * cache, and takes no simulated time. So it can check a promise at the instant when it is made.
+ */
+#pragma once
+
+#include "base/names.h"
+#include "blkd/pack/keyring.h"
+#include "blkd/pack/ref.h"
+#include "tests/sim/oracle.h"
+
+/*
+ * From now on it is a violation if a key that is written without a condition ever gets other bytes, even
+ * after a delete; if a head or a node's record is deleted; or if a head reaches a block that is missing.
+ */
+void audit_begin(const struct keyring *keyring);
+/* What a new node would find under this name. False if the store has no commit of it. */
+bool audit_read(const struct ref_name *ref, struct image *out);
+/* Visits the pack of each data block that the volume's head reaches, perhaps more than once. */
+void audit_each_pack(const char *volume, void (*visit)(const char *key));
+/* Whether the object is a bundle of a hot set: a copy of blocks, whose loss may cost only time. */
+bool audit_is_bundle(const void *data, size_t len);

@@ -1,0 +1,61 @@
+/* Questions and answers are delayed, lost and garbled as the store's requests are. */
+#include "tests/sim/peers.h"
+
+#include "blkd/ops/fleet.h"
+#include "tests/sim/cluster.h"
+
+/* Never freed, since either end may crash or give up while the other still uses it. */
+struct exchange {
+	struct host *peer;
+	struct buf question, answer;
+	struct patience patience;
+	struct err err;
+	struct latch answered;
+};
+
+static void travel(void)
+{
+	fiber_sleep(chance_below(chance(weather.store_stalls) ? 2 * NS_PER_S : 2 * NS_PER_MS));
+}
+
+static void answer_question(void *arg)
+{
+	struct exchange *exchange = arg;
+	struct peer_question question = { 0 };
+	int rc;
+
+	travel();
+	fiber_set_patience(&exchange->patience);
+	if (question_decode(reader_of(exchange->question.data, exchange->question.len), &question,
+			    &exchange->err) < 0)
+		violation("a peer cannot read a question: %s", exchange->err.text);
+	rc = ops_share(exchange->peer->node, &question, &exchange->answer, &exchange->err);
+	free(question.wants.items);
+	travel();
+	if (rc == 0 && chance(weather.store_garbles))
+		exchange->answer.data[chance_below(exchange->answer.len)] ^= 0x20;
+	latch_open(&exchange->answered, rc < 0 ? -EIO : 0);
+}
+
+static int exchange_with(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
+			 struct buf *answer, struct err *err)
+{
+	struct exchange *exchange = NEW(struct exchange);
+
+	(void)link;
+	exchange->peer = &hosts[peer];
+	exchange->patience.deadline_ns = world_now_ns() + timeout_ns;
+	buf_put(&exchange->question, question->data, question->len);
+	if (!exchange->peer->node || chance(weather.store_fails)) {
+		travel();
+		return err_set(err, -EAGAIN, "the connection failed");
+	}
+	fiber_start(exchange->peer->loop, answer_question, exchange);
+	fiber_wait_for(&exchange->answered.queue, timeout_ns);
+	if (!exchange->answered.open)
+		return err_set(err, -EAGAIN, "it did not answer in time");
+	*answer = exchange->answer;
+	return exchange->answered.result < 0 ? err_set(err, -EIO, "%s", exchange->err.text) : 0;
+}
+
+struct peer_link fake_peer_link = { HOSTS, (const char *const[HOSTS]){ "n0", "n1", "n2" }, exchange_with };

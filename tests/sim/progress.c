@@ -1,0 +1,49 @@
+#include "tests/sim/progress.h"
+
+#include "tests/sim/world.h"
+
+/* A command makes dozens of requests in a row, and in the worst weather one in eight stalls or backs off. */
+#define LIMIT_NS (90 * NS_PER_S)
+#define SUSPICIOUS_NS (5 * NS_PER_S)
+
+static struct list waits; /* the oldest first */
+static uint64_t excused_until_ns;
+
+void progress_expect(struct wait *wait, const char *what, const char *where)
+{
+	*wait = (struct wait){ .since_ns = world_now_ns(), .what = what, .where = where };
+	list_push(&waits, &wait->link);
+}
+
+void progress_made(struct wait *wait)
+{
+	link_remove(&wait->link);
+}
+
+uint64_t progress_excuse(uint64_t for_ns)
+{
+	excused_until_ns = MAX(excused_until_ns, world_now_ns() + for_ns);
+	return world_now_ns() + for_ns;
+}
+
+static const struct wait *find_older_than(uint64_t ns)
+{
+	const struct wait *oldest = list_first(&waits, struct wait, link);
+
+	return oldest && MAX(oldest->since_ns, excused_until_ns) + ns < world_now_ns() ? oldest : NULL;
+}
+
+void progress_check(void)
+{
+	const struct wait *late = find_older_than(LIMIT_NS);
+
+	if (late)
+		violation("no progress: %s on %s has waited since %.6f", late->what, late->where,
+			  (double)late->since_ns / NS_PER_S);
+}
+
+void progress_await_verdict(void)
+{
+	while (find_older_than(SUSPICIOUS_NS))
+		fiber_sleep(NS_PER_S);
+}
