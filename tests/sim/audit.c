@@ -270,7 +270,8 @@ void audit_each_pack(const char *volume, void (*visit)(const char *key))
 		walk_map(&(struct walk){ volume, .visit = visit }, &head.root);
 }
 
-bool audit_is_bundle(const void *data, size_t len)
+/* A bundle of a hot set is a copy of blocks, whose loss may cost only time. */
+static bool is_bundle_object(const void *data, size_t len)
 {
 	size_t frame_len = len;
 	struct frame frame;
@@ -342,5 +343,7 @@ static void check_landing(const struct store_request *request)
 void audit_begin(const struct keyring *keyring)
 {
 	keys = keyring;
-	fake_store_observer = (struct store_observer){ check_sent, check_landing, audit_is_bundle };
+	fake_store_observer.sent = check_sent;
+	fake_store_observer.landing = check_landing;
+	fake_store_observer.is_bundle = is_bundle_object;
 }

@@ -18,5 +18,3 @@ void audit_begin(const struct keyring *keyring);
 bool audit_read(const struct ref_name *ref, struct image *out);
 /* Visits the pack of each data block that the volume's head reaches, perhaps more than once. */
 void audit_each_pack(const char *volume, void (*visit)(const char *key));
-/* Whether the object is a bundle of a hot set: a copy of blocks, whose loss may cost only time. */
-bool audit_is_bundle(const void *data, size_t len);

@@ -4,14 +4,20 @@
 #include <string.h>
 
 #include "blkd/ops/sandbox.h"
+#include "blkd/volume/node.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/peers.h"
 #include "tests/sim/progress.h"
 
-struct host hosts[HOSTS];
+struct host hosts[HOSTS + 1];
 
 static struct keyring keyring;
 static bool has_peers;
+
+struct file_times new_file_times(void)
+{
+	return (struct file_times){ world_now_ns(), world_now_ns() };
+}
 
 static void host_format(struct host *host)
 {
@@ -21,6 +27,7 @@ static void host_format(struct host *host)
 		.name = host->name,
 		.store_url = "fake://",
 		.socket_dir = "/",
+		.files = new_file_times(),
 		.keyring = &keyring,
 		.peer_link = has_peers ? &fake_peer_link : NULL,
 		.cache_bytes = (24 + chance_below(chance(500) ? 1 : 16)) * segment_blocks * BLOCK_BYTES,
@@ -32,8 +39,6 @@ static void host_format(struct host *host)
 		.meta = fake_meta_new(),
 	};
 	host->config.disk = fake_disk_new(host->config.cache_bytes);
-	host->is_given_up = false;
-	host->id = 0;
 }
 
 void cluster_begin(void)
@@ -44,7 +49,6 @@ void cluster_begin(void)
 	audit_begin(&keyring);
 	for (size_t i = 0; i < HOSTS; i++) {
 		snprintf(hosts[i].name, sizeof(hosts[i].name), "n%zu", i);
-		host_format(&hosts[i]);
 		host_start(&hosts[i]);
 	}
 }
@@ -57,11 +61,34 @@ static bool is_refusal(int rc, uint64_t since_ns)
 	       (rc == -ENOSPC && weather.full_until_ns > since_ns);
 }
 
+static void watch_identity(struct host *host)
+{
+	const struct node *node = host->node;
+	bool is_retired = node->membership.state == MEMBERSHIP_RETIRED;
+
+	if (node->id == host->id && !(is_retired && host->duty == DUTY_SERVING))
+		return;
+	if (host->id && host->duty == DUTY_SERVING && !host->is_usurped)
+		violation("%s has lost its id for no reason: %s", host->name, node->membership.reason);
+	if (host->id || is_retired)
+		host_give_up(host, DUTY_MENDING);
+	trace("%s has the id %016llx", host->name, (unsigned long long)node->id);
+	host->is_usurped &= node->id == host->id;
+	host->id = node->id;
+}
+
+void cluster_watch(void)
+{
+	for (size_t i = 0; i < ARRAY_LEN(hosts); i++) {
+		if (hosts[i].node)
+			watch_identity(&hosts[i]);
+	}
+}
+
 static void host_open(void *arg)
 {
 	struct host *host = arg;
 	uint64_t since_ns = world_now_ns();
-	struct node_status status;
 	struct node *node;
 	struct err err;
 
@@ -71,33 +98,58 @@ static void host_open(void *arg)
 		if (!str_starts(err.text, "cannot write the cache file") && !is_refusal(err.code, since_ns))
 			violation("%s does not start: %s", host->name, err.text);
 	}
-	ops_status(node, &status);
-	trace("%s is up as %016llx", host->name, (unsigned long long)status.id);
-	host->id = status.id;
+	trace("%s is up", host->name);
 	host->node = node;
+	watch_identity(host);
 	waitq_wake(&host->changed);
 }
 
 void host_start(struct host *host)
 {
+	if (!host->config.disk)
+		host_format(host);
 	host->loop = fake_loop_new();
 	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
-	host->config.store = fake_store_new(host->loop);
+	host->config.store = fake_store_new(host->loop, host->config.disk);
 	fake_disk_connect(host->config.disk, host->loop);
 	fiber_start(host->loop, host_open, host);
 }
 
+void host_start_shakily(struct host *host)
+{
+	fiber_sleep(chance_below(300 * NS_PER_MS));
+	host_start(host);
+	while (chance(250)) {
+		fiber_sleep(chance_below(chance(500) ? 60 * NS_PER_MS : 200 * NS_PER_MS));
+		host_crash(host, chance(500) ? BLOW_POWER : BLOW_KILL);
+		host_start(host);
+	}
+}
+
+bool host_is_serving(const struct host *host)
+{
+	return host->node && host->duty == DUTY_SERVING;
+}
+
 void host_wait_up(struct host *host)
 {
-	while (!host->node || host->is_given_up)
+	while (!host_is_serving(host))
 		fiber_wait(&host->changed);
 }
 
-void host_give_up(struct host *host)
+void host_give_up(struct host *host, enum duty duty)
 {
 	trace("%s is given up", host->name);
-	host->is_given_up = true;
+	host->duty = MAX(host->duty, duty);
 	host->last_blow[BLOW_LOSS] = ++host->life;
+	waitq_wake(&host->needs_mending);
+}
+
+int host_result(struct host *host, uint64_t life, int rc)
+{
+	if (rc < 0 && host->life == life && host->is_usurped)
+		host_give_up(host, DUTY_MENDING);
+	return host->life == life ? rc : CRASHED;
 }
 
 void host_crash(struct host *host, enum blow blow)
@@ -109,8 +161,13 @@ void host_crash(struct host *host, enum blow blow)
 	host->last_blow[blow] = ++host->life;
 	fake_disk_crash(host->config.disk, blow == BLOW_POWER);
 	fake_meta_crash(host->config.meta, blow == BLOW_POWER);
-	if (blow == BLOW_LOSS)
-		host_format(host);
+	if (blow == BLOW_LOSS) {
+		fake_disk_free(host->config.disk);
+		host->config.disk = NULL;
+		host->duty = DUTY_SERVING;
+		host->is_usurped = false;
+		host->id = 0;
+	}
 	waitq_wake(&host->changed);
 }
 
@@ -253,6 +310,7 @@ static int perform(struct node *node, struct command *command)
 		bool created;
 		struct attach_result attached;
 		struct gc_report collected;
+		struct rejoin_report rejoined;
 		uint64_t released;
 	} out;
 
@@ -307,6 +365,10 @@ static int perform(struct node *node, struct command *command)
 		return do_restore(node, command);
 	case DO_TEACH:
 		return do_teach(node, command);
+	case DO_REJOIN:
+		return ops_rejoin(node, &out.rejoined, err);
+	case DO_DRAIN:
+		return ops_drain(node, NULL, err);
 	case DO_STOP:
 		node_stop(node);
 	}
@@ -338,6 +400,8 @@ static const struct {
 	[DO_TAKE] = { "take" },
 	[DO_RESTORE] = { "restore" },
 	[DO_TEACH] = { "teach" },
+	[DO_REJOIN] = { "rejoin", true },
+	[DO_DRAIN] = { "drain" },
 	[DO_STOP] = { "stop" },
 };
 
@@ -433,18 +497,33 @@ static int call_once(struct call *call)
 	return call->result;
 }
 
-int host_do(struct host *host, struct command *command)
+static bool needs_every_volume(const struct command *command)
+{
+	return command->verb == DO_GC || command->verb == DO_DRAIN;
+}
+
+int host_operate(struct host *host, struct command *command)
 {
 	struct call call = { host, command };
-	uint64_t life = host->life;
-	struct wait wait;
+	const struct loop *loop = host->loop;
+	struct wait wait = { 0 };
 	int rc;
 
-	if (!host->node || host->is_given_up)
+	if (!host->node)
 		return CRASHED;
-	progress_expect(&wait, verbs[command->verb].name, host->name);
+	if (!(weather.has_sick_volume && needs_every_volume(command)))
+		progress_expect(&wait, verbs[command->verb].name, host->name);
+	host->commands++;
 	rc = verbs[command->verb].may_repeat && !command->impatient && chance(60) ? call_twice(&call)
 										  : call_once(&call);
+	host->commands--;
 	progress_made(&wait);
-	return host->life == life ? rc : CRASHED;
+	return host->loop == loop ? rc : CRASHED;
+}
+
+int host_do(struct host *host, struct command *command)
+{
+	uint64_t life = host->life;
+
+	return host_is_serving(host) ? host_result(host, life, host_operate(host, command)) : CRASHED;
 }

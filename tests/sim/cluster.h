@@ -20,6 +20,12 @@ enum blow {
 	BLOWS,
 };
 
+enum duty {
+	DUTY_SERVING,
+	DUTY_MENDING, /* what it held counts as lost, and users keep away until the operator has seen to it */
+	DUTY_NONE,    /* likewise, but for good */
+};
+
 struct host {
 	char name[8];
 	struct loop *loop;
@@ -28,20 +34,34 @@ struct host {
 	uint64_t id;
 	uint64_t life;		   /* counts blows */
 	uint64_t last_blow[BLOWS]; /* the life that each kind began */
-	bool is_given_up;
+	enum duty duty;
+	bool is_usurped;    /* another has written its record, so it may fail at anything, but must not lie */
+	bool has_copy;	    /* its data directory was copied at some time */
+	unsigned commands;  /* under way */
 	int64_t clock_ahead_ns;
-	struct waitq changed;
+	struct waitq changed, needs_mending;
 };
 
-extern struct host hosts[HOSTS];
+/* The last is no user's. It runs copies of the others. */
+extern struct host hosts[HOSTS + 1];
 
 void cluster_begin(void);
+/* After each step of the world: notices hosts that have lost their ids. */
+void cluster_watch(void);
+/* On a new data directory, if it has none. */
 void host_start(struct host *host);
+/* Waits a little first, and often crashes it again during its recovery. */
+void host_start_shakily(struct host *host);
+bool host_is_serving(const struct host *host);
 void host_wait_up(struct host *host);
 /* It stays down until host_start. */
 void host_crash(struct host *host, enum blow blow);
-/* Nobody counts on it any more, though it runs on. */
-void host_give_up(struct host *host);
+/* Nobody counts on what it holds any more, though it runs on. */
+void host_give_up(struct host *host, enum duty duty);
+/* What a user makes of a result from a host that was in this life when it was asked: rc or CRASHED. */
+int host_result(struct host *host, uint64_t life, int rc);
+/* Times for a data directory whose files have just been made. */
+struct file_times new_file_times(void);
 
 enum verb {
 	DO_CREATE,
@@ -64,6 +84,8 @@ enum verb {
 	DO_TAKE,
 	DO_RESTORE,
 	DO_TEACH,
+	DO_REJOIN,
+	DO_DRAIN,
 	DO_STOP
 };
 
@@ -86,5 +108,7 @@ struct command {
  * commands are given twice, as by a client that retries, and the repeat must change nothing.
  */
 int host_do(struct host *host, struct command *command);
+/* The same for the operator, whatever the host's duty. CRASHED only if it did crash. */
+int host_operate(struct host *host, struct command *command);
 /* Where `attach` serves it. */
 struct vhost_server *host_server(const struct host *host, const char *volume);

@@ -1,7 +1,6 @@
 /* The fake of cache/disk.h. It keeps what each unsynced write replaced, so that a power cut can put it back.
  */
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/checksum.h"
 #include "tests/sim/world.h"
@@ -31,9 +30,34 @@ struct disk *fake_disk_new(uint64_t size_bytes)
 {
 	struct disk *disk = NEW(struct disk);
 
-	disk->bytes = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	disk->bytes = memset(mem_alloc_pages(size_bytes), 0, size_bytes);
 	disk->size_bytes = size_bytes;
 	return disk;
+}
+
+void fake_disk_free(struct disk *disk)
+{
+	list_each(undo, &disk->undos, struct undo, link)
+		free(undo);
+	free(disk->bytes);
+	*disk = (struct disk){ 0 };
+}
+
+struct disk *fake_disk_copy(const struct disk *disk)
+{
+	struct disk *copy = NEW(struct disk);
+
+	*copy = (struct disk){ .bytes = memcpy(mem_alloc_pages(disk->size_bytes), disk->bytes, disk->size_bytes),
+			       .size_bytes = disk->size_bytes,
+			       .writes = disk->writes,
+			       .lost_a_header = disk->lost_a_header };
+	list_each(undo, &disk->undos, struct undo, link) {
+		struct undo *twin = mem_dup(undo, sizeof(*undo) + undo->len);
+
+		twin->link = (struct link){ 0 };
+		list_push(&copy->undos, &twin->link);
+	}
+	return copy;
 }
 
 void fake_disk_connect(struct disk *disk, struct loop *loop)
@@ -159,6 +183,14 @@ void fake_disk_damage(struct disk *disk)
 	disk->lost_a_header |= is_header;
 
 	disk->bytes[block + chance_below(chance(500) ? 64 : BLOCK_BYTES)] ^= 0x04;
+}
+
+void fake_disk_ruin(struct disk *disk)
+{
+	uint64_t first = MAX(disk->recent[chance_below(RECENT_WRITES)], 2 * BLOCK_BYTES);
+
+	memset(disk->bytes + first, 0, MIN((2 + chance_below(12)) * BLOCK_BYTES, disk->size_bytes - first));
+	disk->lost_a_header = true;
 }
 
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)

@@ -106,7 +106,7 @@ static int burst_wait(struct burst *burst)
 			rc = request->fake.result;
 	}
 	progress_made(&wait);
-	return burst->host->life != burst->life ? CRASHED : rc;
+	return host_result(burst->host, burst->life, rc);
 }
 
 /* A dead node's disk and store may still be handed its buffers, but never a guest's. */
@@ -225,6 +225,20 @@ int long_read_finish(struct burst *burst, const struct track *track)
 		}
 	}
 	return burst_end(burst, rc);
+}
+
+int guest_scribble(struct host *host, struct vhost_server *server, size_t count)
+{
+	size_t sector = chance_below(CELLS) * BLOCK_SECTORS;
+	struct request *write;
+	struct burst burst;
+
+	burst_begin(&burst, host, server, NULL);
+	write = add_sectors(&burst, VHOST_IO_WRITE, sector, count);
+	write->stamp = stamp_new();
+	stamp_render(write->stamp, sector, count, write->fake.iov[0].iov_base);
+	submit(&burst, write);
+	return burst_end(&burst, burst_wait(&burst));
 }
 
 int guest_flush(struct host *host, struct vhost_server *server)

@@ -41,6 +41,8 @@ void long_read_start(struct burst *burst, struct host *host, struct vhost_server
 		     const struct track *track);
 int long_read_finish(struct burst *burst, const struct track *track);
 
+/* One write of at most a block's sectors, which no track follows. */
+int guest_scribble(struct host *host, struct vhost_server *server, size_t count);
 int guest_flush(struct host *host, struct vhost_server *server);
 int guest_read_all(struct host *host, struct vhost_server *server, struct image *out);
 /* Reads the first two runs and the hole between them in order, as a copy of the disk would. */

@@ -5,11 +5,9 @@
  */
 #include "tests/sim/history.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-
 #include "tests/sim/actor.h"
+#include "tests/sim/mend.h"
+#include "tests/sim/operator.h"
 #include "tests/sim/progress.h"
 
 enum {
@@ -19,7 +17,6 @@ enum {
 #define STEPS_MAX 3000000
 
 static struct actor actors[ACTORS_MAX];
-static VEC(uint64_t) dead_ids;
 static bool actors_done, finished;
 
 static int act(void *arg, size_t index, struct err *err)
@@ -28,21 +25,6 @@ static int act(void *arg, size_t index, struct err *err)
 	(void)err;
 	actor_run(&actors[index]);
 	return 0;
-}
-
-static void retire(struct host *by, uint64_t id)
-{
-	struct command command = { DO_RETIRE };
-
-	snprintf(command.ref.volume, sizeof(command.ref.volume), "%016" PRIx64, id);
-	expect(host_do(by, &command), 0, &command);
-}
-
-static void wipe(struct host *host)
-{
-	if (host->id)
-		vec_push(&dead_ids, host->id);
-	host_crash(host, BLOW_LOSS);
 }
 
 /* Damage to the last unsynced write could not be told from a torn one, so the node stops cleanly first. */
@@ -63,6 +45,11 @@ static void damage(struct host *host)
 		fake_disk_damage(host->config.disk);
 	if (chance(500))
 		weather.outage_until_ns = progress_excuse(2 * NS_PER_S);
+	/* With more than one header gone, nobody can tell which writes are left. */
+	if (loses_meta && chance(400)) {
+		fake_disk_ruin(host->config.disk);
+		host_give_up(host, DUTY_MENDING);
+	}
 	if (loses_meta)
 		host->config.meta = fake_meta_new();
 }
@@ -71,17 +58,14 @@ static void strike(struct host *host)
 {
 	uint64_t choice = chance_below(100);
 
-	if (choice < 8 && host->node) {
-		/* Retired while it is only slow, or its device fails. It runs on for a while. */
-		host_give_up(host);
-		if (choice < 2)
-			fake_disk_fail_syncs(host->config.disk);
-		else
-			retire(any_host(), host->id);
+	if (choice < 3 && host->node) {
+		/* Its device fails. It runs on for a while. */
+		host_give_up(host, DUTY_NONE);
+		fake_disk_fail_syncs(host->config.disk);
 		fiber_sleep(chance_below(3 * NS_PER_S));
-		wipe(host);
-	} else if (choice < 16 && host->id) {
-		wipe(host);
+		operator_wipe(host);
+	} else if (choice < 14 && host->id) {
+		operator_wipe(host);
 	} else if (choice < 22 && host->node) {
 		damage(host);
 	} else {
@@ -91,27 +75,7 @@ static void strike(struct host *host)
 		if (choice % 10 == 0)
 			host->config.meta = fake_meta_new();
 	}
-	fiber_sleep(chance_below(300 * NS_PER_MS));
-	host_start(host);
-	/* Often again during its recovery. */
-	while (chance(250)) {
-		fiber_sleep(chance_below(60 * NS_PER_MS));
-		host_crash(host, chance(500) ? BLOW_POWER : BLOW_KILL);
-		host_start(host);
-	}
-}
-
-/* Mostly a day or so either way; but also to 1970, and to near the end of what 64 bits can hold. */
-static void step_clock(struct host *host)
-{
-	const int64_t day_ns = 86400 * (int64_t)NS_PER_S;
-	const int64_t steps_ns[] = {
-		0, day_ns, -day_ns, -day_ns / 24, -(int64_t)loop_wall_ns(NULL) + 1, 20 * 365 * day_ns
-	};
-
-	host->clock_ahead_ns = steps_ns[chance_below(ARRAY_LEN(steps_ns))];
-	trace("%s: its clock is %" PRId64 " s ahead", host->name, host->clock_ahead_ns / (int64_t)NS_PER_S);
-	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
+	host_start_shakily(host);
 }
 
 static void pause_host(struct host *host)
@@ -141,6 +105,7 @@ static void upset_store(void)
 static void make_trouble(void)
 {
 	uint64_t pace_ns = (1 + chance_below(12)) * 300 * NS_PER_MS;
+	unsigned copying = chance(350) ? 600 : 0;
 
 	for (fiber_sleep(chance_below(pace_ns)); !actors_done;
 	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
@@ -148,13 +113,15 @@ static void make_trouble(void)
 
 		progress_await_verdict();
 		if (chance(150))
-			step_clock(host);
-		if (chance(180))
+			operator_step_clock(host);
+		if (chance(copying))
+			operator_copy(host);
+		else if (chance(180))
 			upset_store();
 		else if (chance(150))
 			pause_host(host);
-		else if (chance(100) && dead_ids.len)
-			retire(host, dead_ids.items[chance_below(dead_ids.len)]);
+		else if (chance(180))
+			operator_retire(host);
 		else
 			strike(host);
 	}
@@ -243,17 +210,17 @@ static void reckon(void)
 {
 	struct host *heir = &hosts[0];
 
+	operator_end();
 	for (size_t i = 0; i < HOSTS; i++)
 		host_wait_up(&hosts[i]);
 	for_each_model(NULL);
 	for (size_t i = 0; i < HOSTS; i++)
-		wipe(&hosts[i]);
+		host_crash(&hosts[i], BLOW_LOSS);
 	weather = (struct weather){ .has_damaged_disks = weather.has_damaged_disks };
 	fiber_sleep(10 * NS_PER_S);
 	host_start(heir);
 	host_wait_up(heir);
-	for (size_t i = 0; i < dead_ids.len; i++)
-		retire(heir, dead_ids.items[i]);
+	operator_retire_others(heir);
 	must(heir, &(struct command){ DO_GC });
 	for_each_model(heir);
 	for (size_t i = 0; i < ACTORS_MAX; i++)
@@ -282,6 +249,8 @@ static void direct(void *arg)
 	weather.bundles_rot = chance(100);
 	layout_choose();
 	cluster_begin();
+	operator_begin();
+	mend_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		actors[i].steps = steps;
 	fiber_each(3 + chance(300), 4, play, arg, NULL);
@@ -295,6 +264,7 @@ uint64_t history_run(uint64_t seed)
 	for (uint64_t steps = 0; !finished; steps++) {
 		if (!world_step() || world_now_ns() > TIME_LIMIT_NS || steps > STEPS_MAX)
 			violation("the history is stuck");
+		cluster_watch();
 		progress_check();
 	}
 	return world_digest();

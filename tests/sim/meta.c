@@ -20,6 +20,16 @@ struct meta *fake_meta_new(void)
 	return NEW(struct meta);
 }
 
+struct meta *fake_meta_copy(const struct meta *meta)
+{
+	struct meta *copy = fake_meta_new();
+
+	for (size_t i = 0; i < meta->journal.len; i++)
+		vec_push(&copy->journal, meta->journal.items[i]);
+	copy->drained = meta->drained;
+	return copy;
+}
+
 void fake_meta_crash(struct meta *meta, bool power_cut)
 {
 	size_t kept = power_cut ? 0 : meta->drained, reach = chance(100) ? 1000 : 20;

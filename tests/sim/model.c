@@ -42,17 +42,23 @@ void shot_stored(struct shot *shot)
 	shot->is_durable = true;
 }
 
+void model_check_stored(const struct model *model, enum floor floor)
+{
+	check_stored(&model->ref, &model->track, floor);
+}
+
 void model_stored(struct model *model, size_t index, size_t shots)
 {
 	model->has_head = true;
 	track_raise(&model->track, FLOOR_STORED, index);
-	check_stored(&model->ref, &model->track, FLOOR_STORED);
+	model_check_stored(model, FLOOR_STORED);
 	for (size_t i = 0; i < shots; i++)
 		shot_stored(model->shots.items[i]);
 }
 
 void model_check(struct model *model, enum floor floor, const struct image *found)
 {
+	model->track.has_copy = model->home && model->home->has_copy;
 	track_settle(&model->track, floor, found, model->ref.volume);
 	if (!model->is_seen)
 		track_reset(&model->track, found);
@@ -146,7 +152,7 @@ bool model_do(struct model *model, struct command *command)
 		struct host *host = any_host();
 
 		host_wait_up(host);
-		if (model_cleanse(model, host) && host->node && !host->is_given_up)
+		if (model_cleanse(model, host) && host_is_serving(host))
 			move_home(model, host);
 	}
 	if (model->home_life != model->home->life)

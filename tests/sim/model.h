@@ -47,6 +47,8 @@ bool model_cleanse(struct model *model, struct host *host);
 /* Starts to move it by force; model_catch_up finishes. */
 void model_take(struct model *model, struct host *host);
 void model_check(struct model *model, enum floor floor, const struct image *found);
+/* Demands that the store has an image from that floor on. */
+void model_check_stored(const struct model *model, enum floor floor);
 /* A node has reported that the store has the image with this index, and the first so many snapshots. */
 void model_stored(struct model *model, size_t index, size_t shots);
 /* Likewise for one snapshot. */

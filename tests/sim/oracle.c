@@ -213,7 +213,8 @@ void track_settle(struct track *track, enum floor floor, const struct image *fou
 		undecided.stamps[sector] =
 			is_choice(after->stamps[sector]) ? after->stamps[sector] : settled.stamps[sector];
 	}
-	track->images.len = index + 1;
+	if (!track->has_copy)
+		track->images.len = index + 1;
 	/* The store may have a cut from between two writes that overlapped. */
 	if (image_is_undecided(&undecided, 0, SECTORS))
 		vec_push(&track->images, undecided);

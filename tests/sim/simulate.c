@@ -34,6 +34,7 @@
 #define CPU_SECONDS_MAX 5
 #define WITH_MARKS
 #endif
+#define HUGE_HEAP_BYTES (16 * MIB)
 enum {
 	MARKS_MAX = 256,
 	PLANTED_TRIES_MAX = 10000,
@@ -49,7 +50,10 @@ static struct {
 
 static uint64_t history_count = 100, first_seed = 1;
 
-/* Page faults would be nearly half of a history's time. */
+/*
+ * Page faults would be a third of a history's time, so the heap that most histories need is made of huge pages.
+ * Nothing else may have them, as each simulated start would clear several.
+ */
 static void use_huge_pages(void)
 {
 #ifndef __SANITIZE_ADDRESS__
@@ -57,10 +61,13 @@ static void use_huge_pages(void)
 
 	mallopt(M_MMAP_THRESHOLD, 32 * MIB);
 	mallopt(M_TRIM_THRESHOLD, GIB);
-	heap = mem_alloc(30 * MIB);
-	madvise(heap + 4096 - (uintptr_t)heap % 4096, 29 * MIB, MADV_HUGEPAGE);
+	heap = mem_alloc(HUGE_HEAP_BYTES + 4096);
+	madvise(heap + 4096 - (uintptr_t)heap % 4096, HUGE_HEAP_BYTES, MADV_HUGEPAGE);
+	for (size_t at = 0; at < HUGE_HEAP_BYTES; at += MIB)
+		((volatile uint8_t *)heap)[at] = 0;
 	free(heap);
 #endif
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 }
 
 static void child_set_up(bool quiet)
@@ -165,7 +172,7 @@ static void check_fakes(void *arg)
 	struct err err;
 
 	fake_disk_connect(disk, fiber_loop());
-	if (store_contract_check(fake_store_new(fiber_loop()), 250, &err) < 0 ||
+	if (store_contract_check(fake_store_new(fiber_loop(), NULL), 250, &err) < 0 ||
 	    disk_contract_check(disk, &err) < 0 || meta_contract_check(fake_meta_new(), &err) < 0)
 		violation("%s", err.text);
 	*(bool *)arg = true;
@@ -211,16 +218,10 @@ static void note_mark(const struct cover_mark *mark)
 	shared->reached[mark - __start_cover_marks]++;
 }
 
-/* This needs what the oracle does not model: lost records. */
-static bool is_beyond_reach(const struct cover_mark *mark)
-{
-	return strstr(mark->text, "has a gap");
-}
-
 static const struct cover_mark *first_unreached(void)
 {
 	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
-		if (!shared->reached[mark - __start_cover_marks] && !is_beyond_reach(mark))
+		if (!shared->reached[mark - __start_cover_marks])
 			return mark;
 	}
 	return NULL;
@@ -243,7 +244,7 @@ static void histories_reach_every_marked_path(void **state)
 static void planted_bugs_are_caught(void **state)
 {
 	static const char *const bugs[] = { "skipped sync", "early log reuse", "commit before upload",
-					    "no fence",	    "no checksum",     "gc ignores pins" };
+					    "no fence",	    "no checksum",     "gc ignores pins", "reused pack address", "unnoticed copy" };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
@@ -284,7 +285,6 @@ int main(int argc, char **argv)
 	if (argc > 2)
 		first_seed = strtoull(argv[2], NULL, 10);
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* each simulated start would clear some */
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 #ifdef WITH_MARKS
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);

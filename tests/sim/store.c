@@ -13,6 +13,7 @@
 
 struct store {
 	struct loop *loop;
+	const void *user;
 	uint64_t slow_until_ns;
 	uint64_t slow_range; /* a hash of its key and offset; 0 until one has been asked for */
 };
@@ -45,11 +46,12 @@ static VEC(struct object) objects; /* by key */
 static VEC(struct refusal) refusals;
 static uint64_t versions, stored_bytes;
 
-struct store *fake_store_new(struct loop *loop)
+struct store *fake_store_new(struct loop *loop, const void *user)
 {
 	struct store *store = NEW(struct store);
 
 	store->loop = loop;
+	store->user = user;
 	return store;
 }
 
@@ -88,6 +90,14 @@ const void *fake_store_peek(const char *key, size_t *len)
 
 	*len = object ? object->len : 0;
 	return object ? object->data : NULL;
+}
+
+const char *fake_store_next(const char *prefix, const char *after)
+{
+	size_t at = first_from(after ? after : prefix);
+
+	at += after && object_at(at, after);
+	return at < objects.len && str_starts(objects.items[at].key, prefix) ? objects.items[at].key : NULL;
 }
 
 uint64_t fake_store_bytes(void)
@@ -249,6 +259,8 @@ static void take_effect(void *arg)
 	if (world_is_verbose)
 		trace("    %s %s: %d", store_verb_name(attempt->request.verb), attempt->request.key,
 		      attempt->result);
+	if (attempt->request.verb == STORE_PUT && attempt->result == 0 && fake_store_observer.landed)
+		fake_store_observer.landed(attempt->request.key, attempt->store->user);
 	free((void *)attempt->request.data);
 	world_later(attempt->store->loop, latency_ns(), answer_result, attempt);
 }

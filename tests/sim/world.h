@@ -17,6 +17,7 @@ struct weather {
 	unsigned disk_fails, disk_garbles;
 	bool has_damaged_disks; /* so a read may fail */
 	bool bundles_rot;	/* the store returns hot sets' bundles damaged, every time */
+	bool has_sick_volume;	/* the store may refuse its packs for any time, so what needs them may wait */
 	uint64_t outage_until_ns;
 	/* Until then the store refuses a third of its keys, chosen by the salt, for this set of verbs. */
 	uint64_t refusal_until_ns, refusal_salt;
@@ -50,6 +51,10 @@ _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* disk.c. A disk outlives its loop. */
 struct disk *fake_disk_new(uint64_t size_bytes);
+/* Frees its contents. Its address is never that of another disk. */
+void fake_disk_free(struct disk *disk);
+/* Of this instant, without the ops in flight. */
+struct disk *fake_disk_copy(const struct disk *disk);
 void fake_disk_connect(struct disk *disk, struct loop *loop);
 /* Ends what is in flight. A power cut also tears or drops what was not synced. */
 void fake_disk_crash(struct disk *disk, bool power_cut);
@@ -59,15 +64,20 @@ bool fake_disk_is_synced(const struct disk *disk);
 /* Flips a bit in a block written lately; not in the superblock or a second header, which the oracle cannot
  * follow. */
 void fake_disk_damage(struct disk *disk);
+/* Zeroes a run of blocks written lately, whatever they hold. */
+void fake_disk_ruin(struct disk *disk);
 void fake_disk_fail_syncs(struct disk *disk);
 
 /* meta.c */
 struct meta *fake_meta_new(void);
+struct meta *fake_meta_copy(const struct meta *meta);
 void fake_meta_crash(struct meta *meta, bool power_cut);
 
-/* store.c. All handles share the one bucket. */
-struct store *fake_store_new(struct loop *loop);
+/* store.c. All handles share the one bucket. The observer is told a handle's user. */
+struct store *fake_store_new(struct loop *loop, const void *user);
 size_t fake_store_count(const char *prefix);
+/* The first key with this prefix that sorts after the other, or NULL. It lasts until the object is deleted. */
+const char *fake_store_next(const char *prefix, const char *after);
 uint64_t fake_store_bytes(void);
 /* The object's bytes, or NULL. */
 const void *fake_store_peek(const char *key, size_t *len);
@@ -80,11 +90,14 @@ void fake_store_delay_read(struct store *store, uint64_t ns);
 extern struct store_observer {
 	void (*sent)(const struct store_request *request);
 	void (*landing)(const struct store_request *put); /* just before it replaces the object */
+	void (*landed)(const char *key, const void *user);
 	bool (*is_bundle)(const void *data, size_t len);
 } fake_store_observer;
 
 /* vhost.c */
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path);
+/* The path of the loop's server with this index, or NULL. */
+const char *fake_server_path(const struct loop *loop, size_t index);
 
 struct fake_io {
 	struct vhost_io io;

@@ -1,0 +1,157 @@
+#include "tests/sim/mend.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/sim/audit.h"
+#include "tests/sim/model.h"
+
+struct inherited {
+	struct ref_name ref;
+	const struct disk *disk; /* of the data directory that has it */
+	bool is_outdated;
+};
+
+static VEC(struct inherited) inherited;
+static unsigned imports;
+
+void mend_note_attached(const struct host *host, const struct ref_name *volume, bool is_outdated)
+{
+	vec_push(&inherited, (struct inherited){ *volume, host->config.disk, is_outdated });
+}
+
+/* Reading it checks that the store has every block. */
+static void check_durable(const struct ref_name *ref, struct image *found)
+{
+	if (!audit_read(ref, found))
+		violation("%s was reported durable, but the store lacks it", ref->volume);
+}
+
+static int fork_durably(struct host *host, const struct ref_name *source)
+{
+	struct command command = { DO_FORK, *source, .wait = true };
+	struct image found;
+	int rc = weather.has_sick_volume ? 0 : host_operate(host, &command);
+
+	if (rc == 0 && *command.other.volume)
+		check_durable(&command.other, &found);
+	return rc;
+}
+
+static void import_something(struct host *host)
+{
+	struct image image = { { 0 } }, found;
+	struct command command = { DO_IMPORT, .image = &image };
+
+	snprintf(command.ref.volume, NAME_SIZE, "stray%u", ++imports);
+	image.stamps[0] = stamp_new();
+	if (host_operate(host, &command) != 0)
+		return;
+	check_durable(&command.ref, &found);
+	if (!stamps_agree(image.stamps[0], found.stamps[0]))
+		violation("the store has other bytes in %s than were imported", command.ref.volume);
+}
+
+static void write_to_outdated(struct host *host, const struct ref_name *ref)
+{
+	struct vhost_server *server = host->node ? host_server(host, ref->volume) : NULL;
+
+	if (server && guest_scribble(host, server, BLOCK_SECTORS) == 0 &&
+	    host_operate(host, &(struct command){ DO_CHECKPOINT, *ref }) == 0)
+		violation("%s says that it stored a write to an outdated copy of %s", host->name, ref->volume);
+}
+
+void mend_misuse(struct host *host)
+{
+	const struct disk *disk = host->config.disk;
+
+	for (size_t i = 0; i < inherited.len && host->config.disk == disk; i++) {
+		struct inherited volume = inherited.items[i];
+
+		if (volume.disk != disk)
+			continue;
+		inherited.items[i].disk = NULL;
+		if (volume.is_outdated && chance(700))
+			write_to_outdated(host, &volume.ref);
+		else if (chance(400))
+			fork_durably(host, &volume.ref);
+	}
+	if (chance(300))
+		import_something(host);
+	if (chance(200))
+		host_operate(host, &(struct command){ DO_GC });
+}
+
+static bool succeeds(struct host *host, uint64_t life, struct command *command)
+{
+	return host->life == life && expect(host_result(host, life, host_operate(host, command)), 0, command) == 0;
+}
+
+/* The collector may have taken some of a leftover, and then a fork of it has to fail. */
+static bool clear_leftovers(struct host *host, uint64_t life)
+{
+	struct command list = { DO_LIST, .force = true };
+	bool is_clear = succeeds(host, life, &list);
+
+	for (size_t i = 0; i < list.items.list.len && is_clear; i++) {
+		const struct item *item = &list.items.list.items[i];
+
+		if (item->state != ITEM_FENCED)
+			continue;
+		if (chance(200))
+			fork_durably(host, &item->name);
+		is_clear = succeeds(host, life, &(struct command){ DO_REMOVE, item->name, .recursive = true });
+	}
+	free(list.items.list.items);
+	return is_clear;
+}
+
+/* -ESTALE says that a volume turned out to be another node's. */
+static bool drain(struct host *host, uint64_t life)
+{
+	struct command command = { DO_DRAIN };
+
+	return host->life == life &&
+	       expect(host_result(host, life, host_operate(host, &command)), -ESTALE, &command) == 0;
+}
+
+static bool try_to_mend(struct host *host)
+{
+	uint64_t life = host->life;
+
+	/* Rejoining finds out whatever has happened to the record so far. */
+	host->is_usurped = false;
+	if (!succeeds(host, life, &(struct command){ DO_REJOIN }) || !clear_leftovers(host, life) ||
+	    !drain(host, life) || !clear_leftovers(host, life))
+		return false;
+	trace("%s is mended", host->name);
+	host->duty = DUTY_SERVING;
+	waitq_wake(&host->changed);
+	return true;
+}
+
+static void look_after(void *arg)
+{
+	struct host *host = arg;
+	const struct disk *misused = NULL;
+
+	for (;;) {
+		while (host->duty != DUTY_MENDING)
+			fiber_wait(&host->needs_mending);
+		if (!host->node) {
+			fiber_wait(&host->changed);
+		} else if (misused != host->config.disk) {
+			misused = host->config.disk;
+			mend_misuse(host);
+		} else if (host->commands || !try_to_mend(host)) {
+			/* A user's command that is under way could still attach something. */
+			fiber_sleep(200 * NS_PER_MS);
+		}
+	}
+}
+
+void mend_begin(void)
+{
+	for (size_t i = 0; i < HOSTS; i++)
+		fiber_start(fiber_loop(), look_after, &hosts[i]);
+}

@@ -1,0 +1,14 @@
+/*
+ * What the operator does with a host that has lost its id, or whose data directory cannot be trusted. It is first used
+ * as if nothing were wrong, which must do no harm. Then it is made a member again, and emptied.
+ */
+#pragma once
+
+#include "tests/sim/cluster.h"
+
+/* From now on, each host whose duty becomes DUTY_MENDING is brought back into service. */
+void mend_begin(void);
+/* The host's new data directory has this volume attached, and perhaps the store has later writes to it. */
+void mend_note_attached(const struct host *host, const struct ref_name *volume, bool is_outdated);
+/* Waits. The first of the two steps. */
+void mend_misuse(struct host *host);
