@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/ops/retire.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/node.h"
 #include "tests/sim/audit.h"
@@ -300,6 +301,15 @@ static int do_teach(struct node *node, struct command *command)
 			 &command->err);
 }
 
+static int do_retire(struct node *node, struct command *command)
+{
+	struct retire_report report;
+	int rc = ops_retire_node(node, command->ref.volume, &report, &command->err);
+
+	retire_report_free(&report);
+	return rc;
+}
+
 static int perform(struct node *node, struct command *command)
 {
 	const struct ref_name *ref = &command->ref;
@@ -311,7 +321,6 @@ static int perform(struct node *node, struct command *command)
 		struct attach_result attached;
 		struct gc_report collected;
 		struct rejoin_report rejoined;
-		uint64_t released;
 	} out;
 
 	switch (command->verb) {
@@ -357,7 +366,7 @@ static int perform(struct node *node, struct command *command)
 	case DO_GC:
 		return ops_gc(node, 0, false, &out.collected, NULL, err);
 	case DO_RETIRE:
-		return ops_retire(node, ref->volume, &out.released, err);
+		return do_retire(node, command);
 	case DO_RESERVE:
 	case DO_TAKE:
 		return do_take(node, command);

@@ -116,7 +116,7 @@ void operator_retire(struct host *by)
 {
 	struct host *host = any_host();
 
-	if (has_retired_namesake[host - hosts] && false && chance(700))
+	if (has_retired_namesake[host - hosts] && chance(700))
 		retire_by_name(by, host);
 	else if (condemned.list.len && chance(700))
 		retire(by, condemned.list.items[chance_below(condemned.list.len)]);
