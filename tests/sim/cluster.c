@@ -5,6 +5,7 @@
 
 #include "blkd/ops/retire.h"
 #include "blkd/ops/sandbox.h"
+#include "blkd/ops/stop.h"
 #include "blkd/volume/node.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/peers.h"
@@ -321,6 +322,7 @@ static int perform(struct node *node, struct command *command)
 		struct attach_result attached;
 		struct gc_report collected;
 		struct rejoin_report rejoined;
+		struct drain_report drained;
 	} out;
 
 	switch (command->verb) {
@@ -377,8 +379,11 @@ static int perform(struct node *node, struct command *command)
 	case DO_REJOIN:
 		return ops_rejoin(node, &out.rejoined, err);
 	case DO_DRAIN:
-		return ops_drain(node, NULL, err);
+		out.drained = (struct drain_report){ 0 };
+		return ops_drain(node, &out.drained, NULL, err);
 	case DO_STOP:
+		if (chance(300))
+			node_checkpoint_last(node, chance_below(3 * NS_PER_S), err);
 		node_stop(node);
 	}
 	return 0;

@@ -51,15 +51,19 @@ static void condemn(uint64_t id)
 		vec_push(&condemned.list, id);
 }
 
+/* 0 unless it is the key of a node's record. */
 static uint64_t id_in_key(const char *key)
 {
-	return strtoull(key + strlen(NODES_PREFIX), NULL, 16);
+	char *end;
+	uint64_t id = str_starts(key, NODES_PREFIX) ? strtoull(key + strlen(NODES_PREFIX), &end, 16) : 0;
+
+	return id && !*end ? id : 0;
 }
 
 /* The user of a host's handle on the store is its disk. */
 static void watch_records(const char *key, const void *writer)
 {
-	uint64_t id = str_starts(key, NODES_PREFIX) ? id_in_key(key) : 0;
+	uint64_t id = id_in_key(key);
 
 	if (id && writer == plain_copy.disk && id == plain_copy.id)
 		violation("a copy that could tell what it was has written the record of its original");
@@ -127,7 +131,7 @@ void operator_retire(struct host *by)
 void operator_retire_others(struct host *by)
 {
 	for (const char *key = NULL; (key = fake_store_next(NODES_PREFIX, key));) {
-		if (id_in_key(key) != by->id && retire(by, id_in_key(key)) != 0)
+		if (id_in_key(key) && id_in_key(key) != by->id && retire(by, id_in_key(key)) != 0)
 			violation("cannot retire %s in calm weather", key);
 	}
 }
