@@ -12,6 +12,7 @@
 #include "blkd/volume/pins.h"
 #include "blkd/volume/tenure.h"
 
+#define BORROWER_RETRY_NS (200 * NS_PER_MS)
 enum {
 	HEADS_AT_ONCE =
 		64 /* half of the requests that the store gets at once; the rest is for guests' reads */
@@ -57,17 +58,21 @@ bool confirm_has_work(const struct node *node)
 
 int confirm_check_borrower(struct volume *volume, struct err *err)
 {
-	struct node *node = volume->node;
+	const struct volume *lender;
 
-	if (volume->borrows_unconfirmed && volume->tenure == TENURE_OWNED && confirm_has_work(node))
-		return err_set(
-			err, -EAGAIN,
-			"it may share data with %s, whose head this node has not been able to check since it "
-			"started",
-			first_unconfirmed(node)->name);
-	if (volume->tenure == TENURE_OWNED)
+	if (!volume->borrows_unconfirmed || volume->tenure != TENURE_OWNED)
+		return 0;
+	lender = first_unconfirmed(volume->node);
+	if (!lender) {
 		volume->borrows_unconfirmed = false;
-	return 0;
+		return 0;
+	}
+	/* Waiting here could keep the lender from its turn to commit. */
+	volume->retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
+	return err_set(err, lender->failure.code ? lender->failure.code : -ECANCELED,
+		       "it may share data with %s, whose head this node has not been able to check since it "
+		       "started: %s",
+		       lender->name, lender->failure.text);
 }
 
 static int check_one(void *arg, size_t index, struct err *err)

@@ -14,6 +14,7 @@ int confirm_identity(struct node *node, struct err *err);
 bool confirm_has_work(const struct node *node);
 /*
  * Before a commit; it never waits. If this directory is older than the store, the map of an unconfirmed
- * volume may have been collected. So a fork or a sandbox snapshot that may have such a map gets -EAGAIN.
+ * volume may have been collected. So a fork or a sandbox snapshot that may have such a map is put off: with
+ * -ECANCELED, which nobody is told of, or with that volume's own failure if it has one.
  */
 int confirm_check_borrower(struct volume *volume, struct err *err);
