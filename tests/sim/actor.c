@@ -346,7 +346,8 @@ static bool ask_if_stored(struct model *model)
 		return true;
 	if (command.item.unsent_bytes || command.item.unsent_age_ns)
 		return false;
-	/* The host has not asked the store, so a copy of it may still commit what a power cut took from it. */
+	/* The host has not asked the store, so a copy of it may still commit what a power cut took from it.
+	 */
 	if (model->home->has_copy)
 		model_check_stored(model, FLOOR_ACKED);
 	else

@@ -34,7 +34,7 @@ static void host_format(struct host *host)
 		.peer_link = has_peers ? &fake_peer_link : NULL,
 		.cache_bytes = (24 + chance_below(chance(500) ? 1 : 16)) * segment_blocks * BLOCK_BYTES,
 		.checkpoint_interval_ns = chance(300) ? 0 : (1 + chance_below(3000)) * NS_PER_MS,
-		.map_memory_bytes = chance(500) ? 8 * KIB : MIB,
+		.map_memory_bytes = chance(300) ? 8 * KIB : MIB,
 		.segment_blocks = segment_blocks,
 		.pack_blocks = 4 + (uint32_t)chance_below(28),
 		.frame_blocks = 4,
@@ -94,11 +94,14 @@ static void host_open(void *arg)
 	struct node *node;
 	struct err err;
 
-	while (node_open(&host->config, &node, &err) < 0) {
-		/* Only writing the superblock or joining the store may fail, and an operator would try again.
-		 */
+	if (node_open(&host->config, &node, &err) < 0) {
+		/* Only writing the superblock or joining the store may fail. The daemon exits, and is started
+		 * again. */
 		if (!str_starts(err.text, "cannot write the cache file") && !is_refusal(err.code, since_ns))
 			violation("%s does not start: %s", host->name, err.text);
+		host_crash(host, BLOW_KILL);
+		host_start(host);
+		return;
 	}
 	trace("%s is up", host->name);
 	host->node = node;

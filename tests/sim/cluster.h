@@ -35,9 +35,9 @@ struct host {
 	uint64_t life;		   /* counts blows */
 	uint64_t last_blow[BLOWS]; /* the life that each kind began */
 	enum duty duty;
-	bool is_usurped;    /* another has written its record, so it may fail at anything, but must not lie */
-	bool has_copy;	    /* its data directory was copied at some time */
-	unsigned commands;  /* under way */
+	bool is_usurped;   /* another has written its record, so it may fail at anything, but must not lie */
+	bool has_copy;	   /* its data directory was copied at some time */
+	unsigned commands; /* under way */
 	int64_t clock_ahead_ns;
 	struct waitq changed, needs_mending;
 };

@@ -47,7 +47,8 @@ struct disk *fake_disk_copy(const struct disk *disk)
 {
 	struct disk *copy = NEW(struct disk);
 
-	*copy = (struct disk){ .bytes = memcpy(mem_alloc_pages(disk->size_bytes), disk->bytes, disk->size_bytes),
+	*copy = (struct disk){ .bytes = memcpy(mem_alloc_pages(disk->size_bytes), disk->bytes,
+					       disk->size_bytes),
 			       .size_bytes = disk->size_bytes,
 			       .writes = disk->writes,
 			       .lost_a_header = disk->lost_a_header };

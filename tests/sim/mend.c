@@ -58,7 +58,8 @@ static void write_to_outdated(struct host *host, const struct ref_name *ref)
 
 	if (server && guest_scribble(host, server, BLOCK_SECTORS) == 0 &&
 	    host_operate(host, &(struct command){ DO_CHECKPOINT, *ref }) == 0)
-		violation("%s says that it stored a write to an outdated copy of %s", host->name, ref->volume);
+		violation("%s says that it stored a write to an outdated copy of %s", host->name,
+			  ref->volume);
 }
 
 void mend_misuse(struct host *host)
@@ -84,7 +85,8 @@ void mend_misuse(struct host *host)
 
 static bool succeeds(struct host *host, uint64_t life, struct command *command)
 {
-	return host->life == life && expect(host_result(host, life, host_operate(host, command)), 0, command) == 0;
+	return host->life == life &&
+	       expect(host_result(host, life, host_operate(host, command)), 0, command) == 0;
 }
 
 /* The collector may have taken some of a leftover, and then a fork of it has to fail. */
@@ -100,7 +102,8 @@ static bool clear_leftovers(struct host *host, uint64_t life)
 			continue;
 		if (chance(200))
 			fork_durably(host, &item->name);
-		is_clear = succeeds(host, life, &(struct command){ DO_REMOVE, item->name, .recursive = true });
+		is_clear =
+			succeeds(host, life, &(struct command){ DO_REMOVE, item->name, .recursive = true });
 	}
 	free(list.items.list.items);
 	return is_clear;

@@ -1,6 +1,6 @@
 /*
- * What the operator does with a host that has lost its id, or whose data directory cannot be trusted. It is first used
- * as if nothing were wrong, which must do no harm. Then it is made a member again, and emptied.
+ * What the operator does with a host that has lost its id, or whose data directory cannot be trusted. It is
+ * first used as if nothing were wrong, which must do no harm. Then it is made a member again, and emptied.
  */
 #pragma once
 

@@ -158,7 +158,8 @@ static void note_attached(const struct host *host)
 	}
 }
 
-/* The copy of a running node is like what a kill leaves, or a power cut if it is taken below the page cache. */
+/* The copy of a running node is like what a kill leaves, or a power cut if it is taken below the page cache.
+ */
 static void back_up(struct host *host)
 {
 	bool stops = chance(400), misses_unsynced = !stops && chance(500);
@@ -204,9 +205,11 @@ static void install_backup(struct host *host, bool by_files)
 	if (by_files)
 		host->config.files = new_file_times();
 	for (size_t i = 0; i < backup.attached.len; i++)
-		mend_note_attached(host, &backup.attached.items[i], store_is_ahead(&backup.attached.items[i]));
+		mend_note_attached(host, &backup.attached.items[i],
+				   store_is_ahead(&backup.attached.items[i]));
 	if (chance(300))
-		weather.outage_until_ns = progress_excuse(chance_below(chance(300) ? 8 * NS_PER_S : NS_PER_S));
+		weather.outage_until_ns =
+			progress_excuse(chance_below(chance(300) ? 8 * NS_PER_S : NS_PER_S));
 }
 
 static void restore(struct host *host)

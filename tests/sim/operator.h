@@ -1,6 +1,7 @@
 /*
- * The operator's accidents: data directories that are copied and put back, nodes that are retired while they run,
- * names that are used again, and wrong clocks. They crash and start hosts, so one fiber makes all of these calls.
+ * The operator's accidents: data directories that are copied and put back, nodes that are retired while they
+ * run, names that are used again, and wrong clocks. They crash and start hosts, so one fiber makes all of
+ * these calls.
  */
 #pragma once
 

@@ -50,7 +50,8 @@ enum floor {
 struct track {
 	VEC(struct image) images;
 	size_t floors[FLOORS];
-	bool has_copy; /* of a data directory, which may yet commit images that a power cut took from the original */
+	bool has_copy; /* of a data directory, which may yet commit images that a power cut took from the
+			  original */
 };
 
 void track_reset(struct track *track, const struct image *image);

@@ -17,6 +17,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #include <cmocka.h>
 
@@ -37,6 +38,7 @@
 #define HUGE_HEAP_BYTES (16 * MIB)
 enum {
 	MARKS_MAX = 256,
+	FAST_ZSTD_LEVEL = -5,
 	PLANTED_TRIES_MAX = 10000,
 	FAILURES_SHOWN = 10,
 	LONG_RUN_MIN = 10000 /* a shorter run has other tests beside it, and keeps to one core */
@@ -51,8 +53,8 @@ static struct {
 static uint64_t history_count = 100, first_seed = 1;
 
 /*
- * Page faults would be a third of a history's time, so the heap that most histories need is made of huge pages.
- * Nothing else may have them, as each simulated start would clear several.
+ * Page faults would be a third of a history's time, so the heap that most histories need is made of huge
+ * pages. Nothing else may have them, as each simulated start would clear several.
  */
 static void use_huge_pages(void)
 {
@@ -208,6 +210,19 @@ static void the_fakes_keep_the_contracts(void **state)
 #ifdef WITH_MARKS
 extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
 
+size_t __real_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level);
+size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level);
+
+/* At the daemon's level, compression would be a quarter of a history's time. */
+size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level)
+{
+	(void)level;
+	return __real_ZSTD_compressCCtx(context, out, room, in, len, FAST_ZSTD_LEVEL);
+}
+
 static bool one_time_in(unsigned count)
 {
 	return chance_below(count) == 0;
@@ -243,8 +258,10 @@ static void histories_reach_every_marked_path(void **state)
 
 static void planted_bugs_are_caught(void **state)
 {
-	static const char *const bugs[] = { "skipped sync", "early log reuse", "commit before upload",
-					    "no fence",	    "no checksum",     "gc ignores pins", "reused pack address", "unnoticed copy" };
+	static const char *const bugs[] = { "skipped sync",	    "early log reuse",
+					    "commit before upload", "no fence",
+					    "no checksum",	    "gc ignores pins",
+					    "reused pack address",  "unnoticed copy" };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {

@@ -76,7 +76,8 @@ void fake_meta_crash(struct meta *meta, bool power_cut);
 /* store.c. All handles share the one bucket. The observer is told a handle's user. */
 struct store *fake_store_new(struct loop *loop, const void *user);
 size_t fake_store_count(const char *prefix);
-/* The first key with this prefix that sorts after the other, or NULL. It lasts until the object is deleted. */
+/* The first key with this prefix that sorts after the other, or NULL. It lasts until the object is deleted.
+ */
 const char *fake_store_next(const char *prefix, const char *after);
 uint64_t fake_store_bytes(void);
 /* The object's bytes, or NULL. */
