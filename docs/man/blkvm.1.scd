@@ -72,7 +72,8 @@ take to start.
 	Run a command, with its streams and exit status as ours.
 
 *cp* _SOURCE_ _DEST_
-	Copy files and folders. The guest's path starts with _guest:_.
+	Copy files and folders. The guest's path starts with _guest:_. For one file, the other path may be _-_, which is
+	standard input or output.
 
 *freeze*
 	Flush the guest's filesystems, and hold their writes.

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -136,6 +137,16 @@ int tree_send(int fd, const char *path, struct err *err)
 	return send_place(fd, &(struct place){ AT_FDCWD, path, path, 0 }, err);
 }
 
+int tree_send_stream(int fd, int stream_fd, const char *what, struct err *err)
+{
+	struct stat status = { .st_mode = S_IFREG | 0644, .st_mtim.tv_sec = time(NULL) };
+	int rc = send_entry(fd, &(struct place){ AT_FDCWD, what, what, 0 }, &status, err);
+
+	if (rc == 0)
+		rc = send_data(fd, stream_fd, what, err);
+	return rc < 0 ? rc : emit(fd, FRAME_END, NULL, 0, err);
+}
+
 /* Returns 1 for a frame of this type, 0 for END, or a negative errno. */
 static int receive_next(struct receiver *in, enum frame_type type, struct err *err)
 {
@@ -261,6 +272,32 @@ int tree_receive(int fd, const struct tree_target *target, struct err *err)
 {
 	struct receiver in = { .fd = fd, .mode_mask = target->trusted ? ALLPERMS : ACCESSPERMS };
 	int rc = receive_top(&in, target, err);
+
+	frame_free(&in.frame);
+	return rc;
+}
+
+static int receive_stream(struct receiver *in, int stream_fd, const char *what, struct err *err)
+{
+	const struct buf *data = &in->frame.payload;
+	int rc = receive_entry(in, err);
+
+	if (rc <= 0)
+		return rc < 0 ? rc : frame_refuse(&in->frame, err);
+	if (!S_ISREG(in->entry.mode))
+		return err_set(err, -EISDIR, "only a file can be copied to %s; give a path for a folder",
+			       what);
+	while ((rc = receive_next(in, FRAME_DATA, err)) > 0) {
+		if (fd_write_all(stream_fd, data->data, data->len) < 0)
+			return err_sys(err, "cannot write to %s", what);
+	}
+	return rc;
+}
+
+int tree_receive_stream(int fd, int stream_fd, const char *what, struct err *err)
+{
+	struct receiver in = { .fd = fd };
+	int rc = receive_stream(&in, stream_fd, what, err);
 
 	frame_free(&in.frame);
 	return rc;

@@ -24,5 +24,10 @@ struct tree_target {
 };
 
 int tree_receive(int fd, const struct tree_target *target, struct err *err);
+
+/* One file's bytes, from or to an open descriptor such as a pipe. `what` names that in messages. */
+int tree_send_stream(int fd, int stream_fd, const char *what, struct err *err);
+int tree_receive_stream(int fd, int stream_fd, const char *what, struct err *err);
+
 /* What a copy of source is called in a folder. The caller frees it. */
 char *tree_name_of(const char *source);

@@ -1,5 +1,6 @@
 /* `blkvm cp`. The agent does the guest's half, so the guest needs no tool. */
 #include <string.h>
+#include <unistd.h>
 
 #include "base/mem.h"
 #include "vmm-shim/channel/frame.h"
@@ -9,16 +10,23 @@
 
 #define GUEST_PREFIX "guest:"
 
+static bool is_stream(const char *path)
+{
+	return strcmp(path, "-") == 0;
+}
+
 static int copy_in(int fd, const char *source, const char *dest, struct err *err)
 {
-	AUTO_FREE char *name = tree_name_of(source);
+	/* Standard input has no name to take in a folder, and the agent refuses a file called ".". */
+	AUTO_FREE char *name = tree_name_of(is_stream(source) ? "." : source);
 	AUTO_BUF struct buf request = { 0 };
 	int rc;
 
 	buf_put_str(&request, dest);
 	buf_put_str(&request, name);
 	frame_send(fd, FRAME_PUT, request.data, request.len);
-	rc = tree_send(fd, source, err);
+	rc = is_stream(source) ? tree_send_stream(fd, STDIN_FILENO, "standard input", err)
+			       : tree_send(fd, source, err);
 	/* An agent that hangs up has said why. */
 	return rc < 0 && rc != -EPIPE ? rc : frame_await_done(fd, err);
 }
@@ -29,7 +37,8 @@ static int copy_out(int fd, const char *source, const char *dest, struct err *er
 	int rc;
 
 	frame_send_text(fd, FRAME_GET, source);
-	rc = tree_receive(fd, &(struct tree_target){ .path = dest, .name = name }, err);
+	rc = is_stream(dest) ? tree_receive_stream(fd, STDOUT_FILENO, "standard output", err)
+			     : tree_receive(fd, &(struct tree_target){ .path = dest, .name = name }, err);
 	return rc < 0 ? rc : frame_await_done(fd, err);
 }
 
@@ -39,7 +48,8 @@ int command_copy(int argc, char **argv)
 	const struct arg args[] = { REMOTE_ARGS(remote), { 0 } };
 	struct usage usage = {
 		"cp --api-sock PATH SOURCE DEST",
-		"Copies a file or folder to or from the guest, whose path starts with \"guest:\".",
+		"Copies a file or folder to or from the guest, whose path starts with \"guest:\".\n"
+		"For one file, the other path may be -, which is standard input or output.",
 		args,
 		NULL,
 		2,
