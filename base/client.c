@@ -72,6 +72,12 @@ uint64_t reply_count(const json_t *object, const char *name)
 	return (uint64_t)json_integer_value(json_object_get(object, name));
 }
 
+int reply_error(const json_t *error, struct err *err)
+{
+	return err_set(err, control_error_of_code(reply_text(error, "code"))->errno_code, "%s",
+		       reply_text(error, *reply_text(error, "cli_message") ? "cli_message" : "message"));
+}
+
 static size_t on_reply_bytes(char *data, size_t one, size_t len, void *arg)
 {
 	struct exchange *exchange = arg;
@@ -160,8 +166,7 @@ static int exchange_finish(struct exchange *exchange, json_t **reply, struct err
 	if (exchange->failure.code)
 		return err_set(err, exchange->failure.code, "%s", exchange->failure.text);
 	if (client->status >= 400 && *reply_text(parsed, "code"))
-		return err_set(err, control_error_of_code(reply_text(parsed, "code"))->errno_code, "%s",
-			       reply_text(parsed, "message"));
+		return reply_error(parsed, err);
 	if (code != CURLE_OK)
 		return explain_transport(client, code, err);
 	if (client->status >= 300 || (reply && !parsed))

@@ -51,3 +51,5 @@ int client_transfer(struct client *client, const char *path, const struct client
 /* Members of a reply: "" or 0 where one is absent or null. */
 const char *reply_text(const json_t *object, const char *name);
 uint64_t reply_count(const json_t *object, const char *name);
+/* Yields the errno of an error object, with its message in the words of the command line. */
+int reply_error(const json_t *error, struct err *err);

@@ -563,6 +563,7 @@ paths:
                   cache_bytes: {type: integer}
                   free_cache_bytes: {type: integer}
                   pinned_bytes: {type: integer}
+                  commit_problem: {type: string, nullable: true, description: Why this node should get no new volumes.}
                   attachments: {type: integer}
         default: {$ref: "#/components/responses/Error"}
   /v1/peer:
@@ -866,7 +867,8 @@ components:
           enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
                  fenced, cancelled, too_large, too_many, failed, wrong_key, damaged, newer_format, access_denied,
                  stopping, unavailable, timeout, no_space]
-        message: {type: string}
+        message: {type: string, description: "Names fields, parameters and routes of this API."}
+        cli_message: {type: string, description: "The message with blkctl's flags and commands, if that differs."}
     Settings:
       type: object
       description: 0 turns off a limit, an expiry or automatic snapshots. Labels are replaced as a whole.

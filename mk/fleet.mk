@@ -1,8 +1,10 @@
 # What only the fleet's soaks and benchmarks need.
 
-ASAN_ONLY += %/test_warm %/test_hot %/test_place
+ASAN_ONLY += %/test_warm %/test_hot %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_crowd
+
+$(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
 
 .PHONY: setup-kubernetes setup-boot
 

@@ -43,7 +43,8 @@ static int parse_reply(const struct http_call *call, const char *text, json_t **
 	if (!body || !status || !str_starts(text, "HTTP/1."))
 		return err_set(err, -ECONNRESET, "%s hung up without an HTTP reply", call->socket_path);
 	if (status[1] != '2') {
-		json_unpack(json, "{s?s s?s}", "message", &message, "fault_message", &message);
+		json_unpack(json, "{s?s s?s s?s}", "message", &message, "cli_message", &message,
+			    "fault_message", &message);
 		return err_set(err, -EREMOTEIO, "%s", message);
 	}
 	if (reply)

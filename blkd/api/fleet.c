@@ -131,5 +131,6 @@ int handle_residency(struct api_request *request)
 	put_count(reply, "free_cache_bytes", residency.free_cache_bytes);
 	put_count(reply, "pinned_bytes", residency.pinned_bytes);
 	put_count(reply, "attachments", residency.attachments);
+	put(reply, "commit_problem", render_text(residency.commit_problem));
 	return 0;
 }

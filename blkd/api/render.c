@@ -6,6 +6,7 @@
 #include "base/control.h"
 #include "base/units.h"
 #include "blkd/api/settings.h"
+#include "blkd/api/wording.h"
 
 const char *const tier_names[TIERS] = {
 	[TIER_ZERO] = "zero",	[TIER_LOG] = "log",	    [TIER_CACHE] = "cache",
@@ -187,6 +188,12 @@ json_t *render_extents(const struct extents *extents)
 
 json_t *render_error(const struct err *err)
 {
-	return json_pack("{s:s, s:o}", "code", control_error_of_errno(err->code)->code, "message",
-			 lenient_string(*err->text ? err->text : strerror(-err->code)));
+	const char *text = *err->text ? err->text : strerror(-err->code);
+	AUTO_FREE char *message = wording_for_api(text);
+	json_t *out = json_pack("{s:s, s:o}", "code", control_error_of_errno(err->code)->code, "message",
+				lenient_string(message));
+
+	if (strcmp(message, text) != 0)
+		put(out, "cli_message", lenient_string(text));
+	return out;
 }

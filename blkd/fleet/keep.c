@@ -3,19 +3,28 @@
 
 #include <string.h>
 
+#include "base/diag.h"
+
 #define KEEPS_MAGIC UINT32_C(0x314b4b42) /* "BKK1"; the last byte is the version */
-#define MARK_PATIENCE_NS (60 * NS_PER_S)
+/* For each batch of map pages. Giving up costs little, as the work is only put off. */
+#define MARK_PATIENCE_NS (5 * NS_PER_S)
+/* In an outage only RocksDB can give them. */
+#define OUTAGE_PATIENCE_NS (500 * NS_PER_MS)
 enum {
 	NAMES_SHOWN = 3
 };
 
-static void load(struct keeps *keeps, struct meta *meta)
+void keeps_load(struct keeps *keeps, struct layers *layers)
 {
 	struct meta_key key = meta_key_of(META_KEEPS, 0, 0, 0);
 	AUTO_BUF struct buf value = { 0 };
 	struct reader in;
 
-	meta_get(meta, &key, &value, 1);
+	if (!keeps->loaded)
+		meta_get(layers->cache->meta, &key, &value, 1);
+	/* Another fiber may have loaded them meanwhile. */
+	if (keeps->loaded)
+		return;
 	in = reader_of(value.data, value.len);
 	in.bad = read_u32(&in) != KEEPS_MAGIC;
 	while (in.left && !in.bad) {
@@ -53,8 +62,7 @@ static void lock(struct keeps *keeps, struct layers *layers)
 	while (keeps->busy)
 		fiber_wait(&keeps->idle);
 	keeps->busy = true;
-	if (!keeps->loaded)
-		load(keeps, layers->cache->meta);
+	keeps_load(keeps, layers);
 }
 
 static void unlock(struct keeps *keeps)
@@ -64,55 +72,106 @@ static void unlock(struct keeps *keeps)
 }
 
 struct marking {
-	struct clean *clean;
+	struct layers *layers;
 	bool lasting;
+	struct patience patience;
 };
+
+static void renew_patience(struct marking *marking)
+{
+	const struct layers *layers = marking->layers;
+	bool is_outage = bucket_stats(layers->packs.bucket)->failing_since_ns;
+
+	marking->patience.deadline_ns =
+		loop_now_ns(layers->loop) + (is_outage ? OUTAGE_PATIENCE_NS : MARK_PATIENCE_NS);
+}
 
 static int mark_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
 {
-	const struct marking *marking = arg;
+	struct marking *marking = arg;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++)
-		clean_pin(marking->clean, refs[i].addr, marking->lasting);
+		clean_pin(marking->layers->cache->clean, refs[i].addr, marking->lasting);
+	renew_patience(marking);
 	return 0;
 }
 
-/* A map that can no longer be read, as after its removal, pins nothing. */
-static void mark(struct layers *layers, const struct keep *keep)
+/* A map that is damaged or has been collected pins nothing. Any other failure may pass, and is returned. */
+static int mark(struct layers *layers, const struct keep *keep, struct err *err)
 {
-	struct patience patience = { loop_now_ns(layers->loop) + MARK_PATIENCE_NS };
-	struct patience *before = fiber_set_patience(&patience);
-	struct marking marking = { layers->cache->clean, *keep->name != '\0' };
+	struct marking marking = { layers, *keep->name != '\0' };
+	struct patience *before = fiber_set_patience(&marking.patience);
+	struct stock_name what = keep->what;
 	AUTO_STOCK struct stock stock = { 0 };
-	struct err err;
+	int rc;
 
-	if (stock_open(layers, &keep->what, &stock, &err) == 0 &&
-	    stock_resolve(&stock, &keep->what, &err) == 0)
-		stock_each(&stock, &(struct stock_visit){ mark_blocks, &marking, 16, 1 }, &err);
+	renew_patience(&marking);
+	if (!what.hot_only)
+		what.hot = (struct map_root){ 0 };
+	rc = stock_open(layers, &what, &stock, err);
+	if (rc == 0 && what.hot.height && !stock.set.entries.len)
+		rc = err_set(err, -EBADMSG, "its hot set is gone");
+	if (rc == 0)
+		rc = stock_resolve(&stock, &what, err);
+	if (rc == 0)
+		rc = stock_each(&stock, &(struct stock_visit){ mark_blocks, &marking, 16, 1 }, err);
 	fiber_set_patience(before);
+	if (rc == -EBADMSG && marking.lasting)
+		diag_warn("the cache pin of %s has lost blocks: %s; warm it again, or evict it", keep->name,
+			  err->text);
+	if (rc < 0 && rc != -EBADMSG)
+		return err_prefix(err, "cannot read the map of %s", marking.lasting ? keep->name : "a warm");
+	return 0;
 }
 
-static void settle(struct keeps *keeps, struct layers *layers)
+/* A new pin is marked first, so that it lasts even if the map of another cannot be read. It may be NULL. */
+static void settle(struct keeps *keeps, struct layers *layers, const struct keep *new_pin)
 {
 	struct cache *cache = layers->cache;
+	struct err err;
+	int rc;
 
 	clean_pins_doubt(cache->clean);
-	list_each(keep, &keeps->list, struct keep, link)
-		mark(layers, keep);
-	clean_pins_sweep(cache->clean);
+	rc = new_pin ? mark(layers, new_pin, &err) : 0;
+	list_each(keep, &keeps->list, struct keep, link) {
+		if (rc == 0 && keep != new_pin)
+			rc = mark(layers, keep, &err);
+	}
+	if (rc == 0)
+		clean_pins_sweep(cache->clean);
+	else if (keeps->sweep != SWEEP_PUT_OFF)
+		diag_warn("%s; all pinned blocks stay pinned until it can be read", err.text);
+	/* Only an outage is worth a prompt second try. */
+	keeps->wants_review |= rc == -ETIMEDOUT;
+	keeps->sweep = rc == 0 ? SWEEP_DONE : SWEEP_PUT_OFF;
 	save(keeps, cache->meta);
 	clean_save(cache->clean);
 	meta_drain(cache->meta);
 }
 
-static bool forget(struct keeps *keeps, const char *name)
+bool keep_name_is_under(const char *pin_name, const char *name)
 {
 	size_t len = strlen(name);
+
+	return str_starts(pin_name, name) && (!pin_name[len] || pin_name[len] == '/' || name[len - 1] == '@');
+}
+
+bool keep_exists(const struct keeps *keeps, const char *name)
+{
+	list_each(keep, &keeps->list, struct keep, link) {
+		if (keep_name_is_under(keep->name, name))
+			return true;
+	}
+	return false;
+}
+
+static bool forget(struct keeps *keeps, const char *name)
+{
 	bool found = false;
 
 	list_each(keep, &keeps->list, struct keep, link) {
-		if (str_starts(keep->name, name) && (!keep->name[len] || keep->name[len] == '/')) {
+		if (keep_name_is_under(keep->name, name)) {
 			link_remove(&keep->link);
 			free(keep);
 			found = true;
@@ -130,16 +189,18 @@ void keep_begin(struct keeps *keeps, struct layers *layers, struct keep *keep)
 
 void keep_end(struct keeps *keeps, struct layers *layers, struct keep *keep, const char *name)
 {
+	struct keep *lasting = NULL;
+
 	lock(keeps, layers);
 	link_remove(&keep->link);
 	if (name) {
-		struct keep *lasting = mem_dup(keep, sizeof(*keep));
-
+		lasting = mem_dup(keep, sizeof(*keep));
+		keeps->pins_made++;
 		forget(keeps, name);
 		STR_SET(lasting->name, name);
 		list_push(&keeps->list, &lasting->link);
 	}
-	settle(keeps, layers);
+	settle(keeps, layers, lasting);
 	unlock(keeps);
 }
 
@@ -147,12 +208,44 @@ bool keep_drop(struct keeps *keeps, struct layers *layers, const char *name)
 {
 	bool found;
 
+	/* Every `rm` comes here, and should not queue behind work on other pins. */
+	keeps_load(keeps, layers);
+	if (!keep_exists(keeps, name))
+		return false;
 	lock(keeps, layers);
 	found = forget(keeps, name);
 	if (found)
-		settle(keeps, layers);
+		settle(keeps, layers, NULL);
 	unlock(keeps);
 	return found;
+}
+
+void keeps_catch_up(struct keeps *keeps, struct layers *layers)
+{
+	lock(keeps, layers);
+	if (keeps->sweep != SWEEP_DONE && clean_pinned_bytes(layers->cache->clean))
+		settle(keeps, layers, NULL);
+	unlock(keeps);
+}
+
+/* The pins of a sandbox snapshot's parts are neighbours in the list, and count as one. */
+struct keep_refs keeps_refs(struct keeps *keeps, struct layers *layers)
+{
+	struct keep_refs refs = { 0 };
+	char text[REF_SIZE] = "";
+
+	keeps_load(keeps, layers);
+	list_each(keep, &keeps->list, struct keep, link) {
+		struct ref_name ref;
+
+		if (*text && keep_name_is_under(keep->name, text))
+			continue;
+		STR_SET(text, keep->name);
+		text[strcspn(text, "/")] = '\0';
+		if (ref_parse(text, &ref, NULL) == 0)
+			vec_push(&refs.list, ref);
+	}
+	return refs;
 }
 
 void keeps_describe(const struct keeps *keeps, struct buf *out)

@@ -28,6 +28,7 @@ enum note_kind {
 	NOTE_VOLUME = 'V',
 	NOTE_EDIT = 'S',
 	NOTE_ATTACHMENT = 'A',
+	NOTE_TEMPLATE = 'T',
 };
 
 enum {

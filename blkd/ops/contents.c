@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "blkd/lineage/census.h"
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/space.h"
 #include "blkd/pack/forward.h"
@@ -114,8 +115,8 @@ static int follow(struct node *node, struct pack_id id, struct pack_report *out,
 	return rc == -ENOENT ? err_set(err, rc, "the store has no %s", pack_key(PACKS_PREFIX, id).text) : rc;
 }
 
-int ops_pack(struct node *node, const char *key, bool with_users, struct pack_report *out,
-	     struct progress *progress, struct err *err)
+static int read_pack(struct node *node, const char *key, bool with_users, struct pack_report *out,
+		     struct progress *progress, struct err *err)
 {
 	AUTO_REPLY struct store_reply reply = { 0 };
 	struct inspection inspection = { { .marks.node = node, .progress = progress, .found = note_user },
@@ -125,7 +126,7 @@ int ops_pack(struct node *node, const char *key, bool with_users, struct pack_re
 	struct pack_id id;
 	int rc;
 
-	*out = (struct pack_report){ 0 };
+	out->size_bytes = out->frames.len = out->moved_to.len = 0;
 	if (!pack_key_parse(PACKS_PREFIX, key, &id) && !pack_key_parse("", key, &id))
 		return err_set(err, -EINVAL, "\"%.64s\" is not a pack's key; `blkctl extents` shows some",
 			       key);
@@ -139,4 +140,11 @@ int ops_pack(struct node *node, const char *key, bool with_users, struct pack_re
 		rc = find_users(&inspection, err);
 	free(inspection.tenants.items);
 	return rc;
+}
+
+int ops_pack(struct node *node, const char *key, bool with_users, struct pack_report *out,
+	     struct progress *progress, struct err *err)
+{
+	*out = (struct pack_report){ 0 };
+	return BESIDE_GC(read_pack(node, key, with_users, out, progress, err));
 }

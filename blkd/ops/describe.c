@@ -1,6 +1,7 @@
 /* `info` and `list`: the store's heads, overlaid with what this node holds. */
 #include <string.h>
 
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 
@@ -119,7 +120,8 @@ void describe_record(const struct node *node, const char *name, const struct abo
 		.state = record->durable ? ITEM_DURABLE : ITEM_LOCAL,
 		.size_bytes = snapshot->size_bytes,
 		.created_unix_ns = snapshot->created_unix_ns,
-		.settings.key_id = snapshot->key_id,
+		.settings = { .key_id = snapshot->key_id,
+			      .expires_unix_ns = about->settings.expires_unix_ns },
 		.local = volume != NULL,
 		.unsent_bytes = edit ? layer_unsent_bytes(edit->layer, &since_ns) : 0,
 	};
@@ -151,10 +153,18 @@ static void add_durable_record(void *arg, const struct snapshot *snapshot)
 	add_record(arg, snapshot, true);
 }
 
+static int read_stored_roster(struct node *node, const char *name, struct roster *out, struct err *err)
+{
+	int rc = head_get_live(node, name, &out->head, NULL, err);
+
+	out->list.len = 0;
+	return rc < 0 ? rc
+		      : index_each(node->layers.pages, &out->head.snapshots, add_durable_record, out, err);
+}
+
 int roster_read(struct node *node, const char *name, struct roster *out, struct err *err)
 {
 	struct volume *volume = find_shown(node, name);
-	struct map_root failed;
 	int rc;
 
 	if (volume && volume->removing)
@@ -165,16 +175,7 @@ int roster_read(struct node *node, const char *name, struct roster *out, struct 
 		volume_unref(volume);
 		return rc;
 	}
-	/* The index may have been replaced, and collected, since the head was read. */
-	do {
-		failed = out->head.snapshots;
-		out->list.len = 0;
-		rc = head_get_live(node, name, &out->head, NULL, err);
-		if (rc == 0)
-			rc = index_each(node->layers.pages, &out->head.snapshots, add_durable_record, out,
-					err);
-	} while (rc == -EBADMSG && !root_equal(&failed, &out->head.snapshots));
-	return rc;
+	return BESIDE_GC(read_stored_roster(node, name, out, err));
 }
 
 void roster_free(struct roster *roster)
@@ -218,7 +219,7 @@ int ops_info(struct node *node, const struct ref_name *ref, struct item *out, st
 	if (volume && volume->removing)
 		return no_such_volume(ref->volume, err);
 	if (*ref->snapshot)
-		return info_snapshot(node, ref, out, err);
+		return BESIDE_GC(info_snapshot(node, ref, out, err));
 	if (!volume && attachment)
 		volume = attachment->volume; /* it has been fenced, and so renamed */
 	if (volume) {

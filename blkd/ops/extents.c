@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "blkd/layer/probe.h"
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 
 struct page_of_extents {
@@ -53,19 +54,26 @@ static int add_place(void *arg, uint64_t block, const struct probe *probe, struc
 			  is_stored ? placing->key.text : "");
 }
 
-int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,
-		size_t limit, struct extents *out, struct err *err)
+static int read_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes,
+			uint64_t end_bytes, size_t limit, struct extents *out, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
 	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
 	struct placing placing = { { out, offset_bytes, MIN(end_bytes, source.size_bytes), limit } };
 
-	*out = (struct extents){ 0 };
+	out->list.len = out->next_bytes = 0;
 	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
 		return rc;
 	clean_wait_loaded(node->cache.clean);
 	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES,
 			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
+}
+
+int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,
+		size_t limit, struct extents *out, struct err *err)
+{
+	*out = (struct extents){ 0 };
+	return BESIDE_GC(read_extents(node, ref, offset_bytes, end_bytes, limit, out, err));
 }
 
 static int add_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)
@@ -74,14 +82,14 @@ static int add_difference(void *arg, uint64_t block, const struct probe *from, c
 	return add_extent(arg, block, to->span, to->tier == TIER_ZERO ? TIER_ZERO : TIER_STORE, "");
 }
 
-int ops_diff(struct node *node, const struct ref_name *from, const struct ref_name *to, uint64_t offset_bytes,
-	     size_t limit, struct extents *out, struct err *err)
+static int read_diff(struct node *node, const struct ref_name *from, const struct ref_name *to,
+		     uint64_t offset_bytes, size_t limit, struct extents *out, struct err *err)
 {
 	AUTO_SOURCE struct source before = { 0 }, after = { 0 };
 	struct page_of_extents page = { out, offset_bytes, 0, limit };
 	int rc = source_open(node, from, SOURCE_GLANCE, &before, err);
 
-	*out = (struct extents){ 0 };
+	out->list.len = out->next_bytes = 0;
 	if (rc == 0)
 		rc = source_open(node, to, SOURCE_GLANCE, &after, err);
 	page.end_bytes = MAX(before.size_bytes, after.size_bytes);
@@ -89,4 +97,11 @@ int ops_diff(struct node *node, const struct ref_name *from, const struct ref_na
 		return rc;
 	return layer_diff(&node->layers, before.layer, after.layer, offset_bytes / BLOCK_BYTES,
 			  div_round_up(page.end_bytes, BLOCK_BYTES), add_difference, &page, err);
+}
+
+int ops_diff(struct node *node, const struct ref_name *from, const struct ref_name *to, uint64_t offset_bytes,
+	     size_t limit, struct extents *out, struct err *err)
+{
+	*out = (struct extents){ 0 };
+	return BESIDE_GC(read_diff(node, from, to, offset_bytes, limit, out, err));
 }

@@ -16,7 +16,7 @@ struct warm_report {
 /* -ENOSPC, before any block is fetched, if it cannot fit. */
 int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
 	     struct warm_report *out, struct progress *progress, struct err *err);
-/* Blocks that another pin needs stay. The pin of a REF that has been removed is ended too. */
+/* Blocks that another pin needs stay. It ends the pin even if the REF is gone. */
 int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err);
 
 /* Answers a peer. */
@@ -29,6 +29,8 @@ struct residency {
 	/* Of the whole node. */
 	char node[NAME_SIZE];
 	uint64_t cache_bytes, free_cache_bytes, pinned_bytes, attachments;
+	char commit_problem[sizeof(
+		((struct err *)0)->text)]; /* why new volumes should go elsewhere; or empty */
 };
 
 int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err);

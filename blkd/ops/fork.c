@@ -142,10 +142,12 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	bool is_named = *options->names[0];
 	int rc = is_named ? check_distinct(options, err) : 0;
 
+	brood->claims = !options->ephemeral && (is_named || options->request_id);
 	if (rc == 0)
 		rc = check_catalogue(brood->node, options->count, err);
 	if (rc == 0)
-		rc = source_open(brood->node, source, SOURCE_KEEP, &brood->source, err);
+		rc = (brood->claims ? source_open : source_open_template)(brood->node, source, SOURCE_KEEP,
+									  &brood->source, err);
 	if (rc == 0 && options->source_id && !id_equal(*options->source_id, brood->source.id))
 		rc = no_such_ref(source, err);
 	if (rc == 0)
@@ -163,7 +165,6 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	STR_SET(about->settings.labels, options->labels ? options->labels : "");
 	if (options->request_id)
 		about->request = (hash_str(options->request_id) ^ hash_u64(hash_str(about->parent))) | 1;
-	brood->claims = !options->ephemeral && (is_named || options->request_id);
 	if (!is_named)
 		generate_names(brood, source->volume);
 	return 0;

@@ -1,9 +1,10 @@
 /* What the node does by the clock: automatic snapshots, expiry, and scheduled collection. */
-#include <string.h>
-
 #include "base/diag.h"
 #include "base/units.h"
+#include "blkd/ops/automatic.h"
+#include "blkd/ops/cache_pins.h"
 #include "blkd/ops/common.h"
+#include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"
 #include "blkd/volume/attachment.h"
 
@@ -13,61 +14,6 @@
 enum {
 	CHORES_MAX = 64
 };
-
-struct automatics {
-	const char *volume;
-	VEC(struct ref_name) names;
-};
-
-static void gather_automatic(void *arg, const struct snapshot *snapshot, bool durable)
-{
-	struct automatics *automatics = arg;
-	struct ref_name name;
-
-	(void)durable;
-	STR_SET(name.volume, automatics->volume);
-	STR_SET(name.snapshot, snapshot->name);
-	if (snapshot->automatic)
-		vec_push(&automatics->names, name);
-}
-
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(((const struct ref_name *)a)->snapshot, ((const struct ref_name *)b)->snapshot);
-}
-
-/* Their names sort by time. One that is attached stays until a later round. */
-static int drop_oldest(struct volume *volume, struct err *err)
-{
-	uint32_t keep = volume->head.about.settings.snapshot_keep;
-	struct automatics automatics = { volume->name };
-	int rc = keep ? volume_each_snapshot(volume, gather_automatic, &automatics, err) : 0;
-
-	vec_sort(&automatics.names, compare_names);
-	for (size_t i = 0; rc == 0 && i + keep < automatics.names.len; i++) {
-		if (!attachment_find(volume->node, &automatics.names.items[i]))
-			rc = ops_remove(volume->node, &automatics.names.items[i], 1, false, false, err);
-	}
-	free(automatics.names.items);
-	return rc;
-}
-
-static int take_automatic(struct volume *volume, struct ref_name *name, struct err *err)
-{
-	struct short_text now = time_text(loop_wall_ns(volume->node->loop));
-	char *end = stpcpy(name->snapshot, "auto-");
-	int rc;
-
-	for (const char *c = now.text; *c; c++) {
-		if (*c != '-' && *c != ':')
-			*end++ = *c;
-	}
-	*end = '\0';
-	volume->auto_ns = loop_now_ns(volume->node->loop);
-	volume->auto_mark = volume->mark;
-	rc = snapshot_automatically(volume->node, name, err);
-	return rc < 0 ? rc : drop_oldest(volume, err);
-}
 
 /* A read-only attachment is not the volume's own, and is known only by its name. */
 static const struct attachment *attachment_of(const struct volume *volume)
@@ -88,12 +34,21 @@ static bool is_connected(const struct volume *volume)
 	return attachment_status(attachment_of(volume)).connections;
 }
 
+/* A guest that is thrown out for a fault, and dials again, may never be connected when we look. */
+static bool has_just_left(const struct volume *volume)
+{
+	uint64_t left_ns = attachment_status(attachment_of(volume)).last_left_ns;
+
+	return left_ns && loop_now_ns(volume->node->loop) < left_ns + REDIAL_NS;
+}
+
 static bool has_expired(const struct volume *volume)
 {
 	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
-	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_connected(volume);
+	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_connected(volume) &&
+	       !has_just_left(volume);
 }
 
 static bool snapshot_is_due(struct volume *volume)
@@ -108,6 +63,17 @@ static bool snapshot_is_due(struct volume *volume)
 	return volume->mark != volume->auto_mark && now_ns - volume->auto_ns >= every_ns;
 }
 
+static int remove_expired(struct volume *volume, const struct ref_name *name, struct err *err)
+{
+	uint64_t snapshots = volume_snapshot_count(volume),
+		 expires_unix_ns = volume->head.about.settings.expires_unix_ns;
+	int rc = ops_remove(volume->node, name, 1, true, true, err);
+
+	if (rc == 0)
+		expiry_log(name->volume, snapshots, expires_unix_ns);
+	return rc;
+}
+
 static void do_chore(void *arg)
 {
 	struct volume *volume = arg;
@@ -117,9 +83,9 @@ static void do_chore(void *arg)
 
 	STR_SET(name.volume, volume->name);
 	if (volume->tip && has_expired(volume))
-		rc = ops_remove(volume->node, &name, 1, true, true, &err);
+		rc = remove_expired(volume, &name, &err);
 	else if (volume->tip && snapshot_is_due(volume))
-		rc = take_automatic(volume, &name, &err);
+		rc = automatic_take(volume, &err);
 	volume->node->chores--;
 	if (rc < 0) {
 		diag_warn("%s: %s", name.volume, err.text);
@@ -156,6 +122,7 @@ void housekeeper_start(struct node *node)
 		if (attachment_of(volume))
 			spare(volume, RECONNECT_NS);
 	}
+	cache_pins_start(node);
 	fiber_start(node->loop, keep_volumes, node);
 	gc_schedule_start(node);
 }

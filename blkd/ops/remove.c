@@ -2,8 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "blkd/ops/cache_pins.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 
 enum {
@@ -105,8 +107,8 @@ static int check_target(void *arg, size_t index, struct err *err)
 			       target->name, item.name.volume);
 	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING)
 		return err_set(err, -EBUSY,
-			       "%s is owned by node %s; remove it there, or `retire` that node if it is gone",
-			       target->name, item.owner);
+			       "%s is owned by %s; remove it there, or `retire` that node if it is gone",
+			       target->name, owner_text(removal->node, item.owner, item.owner_id).text);
 	return check_empty(removal, target, item.kind == KIND_SANDBOX, item.snapshot_count, err);
 }
 
@@ -128,6 +130,14 @@ static int disconnect(const struct removal *removal, const struct target *target
 	}
 }
 
+static void unpin_volume(const struct removal *removal, const struct target *target)
+{
+	struct ref_name ref = { "" };
+
+	STR_SET(ref.volume, target->name);
+	cache_pins_end_removed(removal->node, &ref);
+}
+
 static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume,
 			struct err *err)
 {
@@ -142,6 +152,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	if (rc == 0) {
 		volume_start_removal(volume);
 		rc = log_sync(removal->node->log, err);
+		unpin_volume(removal, target);
 	}
 	while (rc == 0 && (!volume->gone || volume->committing) && !was_fenced)
 		rc = volume_wait(volume, err);
@@ -159,24 +170,31 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 	struct node *node = removal->node;
 	struct head head;
 	struct etag etag;
+	uint64_t id = node->id;
 	int rc = disconnect(removal, target, err);
 
+	if (rc == 0)
+		rc = membership_wait(node, err);
 	if (rc == 0)
 		rc = head_get_live(node, target->name, &head, &etag, err);
 	if (rc != 0 || volume_find(node, target->name))
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
-		return owned_elsewhere(target->name, &head, err);
+		return refuse_foreign_head(node, target->name, &head, err);
 	rc = check_empty(removal, target, head.about.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
 		rc = pins_update(node, err);
-	if (rc < 0)
-		return rc;
+	if (rc == 0)
+		rc = membership_check(node, err);
+	if (rc < 0 || node->id != id)
+		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id)
 		head_next_epoch(&head);
 	head_entomb(&head);
 	rc = head_swap(node->bucket, target->name, &head, &etag, err);
+	if (rc == 0)
+		unpin_volume(removal, target);
 	return rc == -ESTALE ? -EAGAIN : rc;
 }
 
@@ -216,6 +234,7 @@ static int remove_parts(struct volume *volume, const char *manifest, struct err 
 static int remove_snapshots(const struct removal *removal, const struct target *target, struct err *err)
 {
 	struct volume *volume;
+	size_t removed = 0;
 	int rc = volume_use(removal->node, target->name, NULL, &volume, err);
 
 	if (rc == 0)
@@ -224,7 +243,10 @@ static int remove_snapshots(const struct removal *removal, const struct target *
 		rc = remove_snapshot(volume, target->snapshots[i]->snapshot, err);
 		if (rc == 0 && volume->head.about.is_sandbox)
 			rc = remove_parts(volume, target->snapshots[i]->snapshot, err);
+		removed += rc == 0;
 	}
+	for (size_t i = 0; i < removed; i++)
+		cache_pins_end_removed(removal->node, target->snapshots[i]);
 	if (rc == 0 && volume->tenure == TENURE_FENCED) {
 		volume_done(volume);
 		return log_sync(removal->node->log, err);

@@ -4,8 +4,11 @@
  */
 #include "blkd/hot/batch.h"
 #include "blkd/layer/probe.h"
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/volume/membership.h"
+#include "blkd/volume/standing.h"
 
 enum {
 	EXACT_LEAVES_MAX = 1024,
@@ -103,7 +106,10 @@ static void count_hot(const struct source *source, const struct stock *stock, st
 static void describe_node(struct node *node, struct residency *out)
 {
 	uint64_t used = clean_bytes(node->cache.clean) + log_usage(node->log).live_bytes;
+	const char *refusal = node->config.read_only ? "this daemon is read-only, and can commit nothing"
+						     : node_commit_refusal(node);
 
+	STR_SET(out->commit_problem, refusal ? refusal : "");
 	STR_SET(out->node, node->config.name);
 	out->cache_bytes = node->config.cache_bytes;
 	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);
@@ -122,7 +128,7 @@ static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 	struct residency *out = ((struct census *)arg)->out;
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_STOCK struct stock stock = { 0 };
-	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+	int rc = source_open_template(node, ref, SOURCE_GLANCE, &source, err);
 
 	if (rc == 0)
 		rc = stock_open(&node->layers, &(struct stock_name){ source.layer->base, source.hot }, &stock,
@@ -134,12 +140,19 @@ static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 	return rc;
 }
 
+static int count_parts(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
+{
+	*out = (struct residency){ 0 };
+	return each_part(node, ref, count_disk, &(struct census){ node, out }, err);
+}
+
 int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
 {
 	int rc;
 
-	*out = (struct residency){ 0 };
-	rc = each_part(node, ref, count_disk, &(struct census){ node, out }, err);
+	/* An idle node may not have noticed yet that it is retired. */
+	membership_glance(node);
+	rc = BESIDE_GC(count_parts(node, ref, out, err));
 	describe_node(node, out);
 	return rc;
 }

@@ -3,6 +3,7 @@
 
 #include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
+#include "blkd/volume/template.h"
 
 enum {
 	FORK_TRIES = 5
@@ -51,12 +52,12 @@ void sandbox_describe_new(const struct volume *volume, const struct snapshot *ma
 	describe_manifest(volume->node, &ref, &roster, &(struct roster_entry){ *manifest }, out, NULL);
 }
 
-int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out, struct err *err)
+/* rc is what reading the roster gave. */
+static int describe_in(struct node *node, const struct ref_name *ref, const struct roster *roster, int rc,
+		       struct sandbox_item *out, struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
-	const struct about *about = &roster.head.about;
+	const struct about *about = &roster->head.about;
 	const struct volume *volume;
-	int rc = roster_read(node, ref->volume, &roster, err);
 
 	if (rc == -ENOENT || (rc == 0 && about_is_reservation(about)))
 		return err_set(err, -ENOENT,
@@ -65,17 +66,54 @@ int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandb
 	if (rc == 0 &&
 	    (!about->is_sandbox || (*ref->snapshot && (part_of(ref->snapshot) || !number_of(ref->snapshot)))))
 		return err_set(err, -EINVAL, "%s is a disk, not a sandbox snapshot", ref_text(ref).text);
-	for (size_t i = 0; i < roster.list.len && rc == 0; i++) {
-		if (strcmp(roster.list.items[i].snapshot.name,
+	for (size_t i = 0; i < roster->list.len && rc == 0; i++) {
+		if (strcmp(roster->list.items[i].snapshot.name,
 			   *ref->snapshot ? ref->snapshot : about->basis) != 0)
 			continue;
-		rc = describe_manifest(node, ref, &roster, &roster.list.items[i], out, err);
+		rc = describe_manifest(node, ref, roster, &roster->list.items[i], out, err);
 		volume = volume_find(node, ref->volume);
 		if (volume && volume->failure.code)
 			STR_SET(out->item.problem, volume->failure.text);
 		return rc;
 	}
 	return rc < 0 ? rc : no_such_ref(ref, err);
+}
+
+int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out, struct err *err)
+{
+	AUTO_ROSTER struct roster roster = { 0 };
+
+	return describe_in(node, ref, &roster, roster_read(node, ref->volume, &roster, err), out, err);
+}
+
+struct recollection {
+	struct node *node;
+	const char *name;
+	struct roster *roster;
+};
+
+static void add_if_pinned(void *arg, const struct snapshot *snapshot)
+{
+	const struct recollection *recollection = arg;
+
+	if (!part_of(snapshot->name) ||
+	    template_find_layer(recollection->node, recollection->name, &snapshot->root))
+		vec_push(&recollection->roster->list, (struct roster_entry){ *snapshot, true });
+}
+
+/* As ops_sandbox_info, but if the store is away, one whose parts are all pinned is as the node last saw it.
+ */
+static int template_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out,
+			 struct err *err)
+{
+	AUTO_ROSTER struct roster roster = { 0 };
+
+	if (template_get_head(node, ref->volume, &roster.head) != TEMPLATE_HEAD_NONE &&
+	    index_each(node->layers.pages, &roster.head.snapshots, add_if_pinned,
+		       &(struct recollection){ node, ref->volume, &roster }, err) == 0 &&
+	    describe_in(node, ref, &roster, 0, out, err) == 0)
+		return 0;
+	return ops_sandbox_info(node, ref, out, err);
 }
 
 int each_part(struct node *node, const struct ref_name *ref,
@@ -88,7 +126,7 @@ int each_part(struct node *node, const struct ref_name *ref,
 	if (rc != -EISDIR)
 		return rc;
 	manifest = NEW(struct sandbox_item);
-	rc = ops_sandbox_info(node, ref, manifest, err);
+	rc = template_info(node, ref, manifest, err);
 	for (size_t i = 0; i < manifest->part_count && rc == 0; i++)
 		rc = visit(arg, &manifest->parts[i].name, err);
 	return rc;
@@ -151,7 +189,7 @@ int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandb
 
 	/* A series may move on, and drop the number that was its latest. */
 	for (int tries = 0; rc == -ENOENT && tries < FORK_TRIES; tries++) {
-		rc = ops_sandbox_info(node, ref, &fork->source, err);
+		rc = template_info(node, ref, &fork->source, err);
 		if (rc < 0)
 			return rc;
 		rc = fiber_each(fork->source.part_count, SANDBOX_PARTS_MAX, fork_part,

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "blkd/layer/probe.h"
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 
 enum {
@@ -161,9 +162,10 @@ static int add_household(void *arg, size_t index, struct err *err)
 	STR_SET(name.volume, household.name);
 	if (volume && volume->tip && !volume->unreported) {
 		rc = ops_info(family->node, &name, &item, err);
+		if (rc < 0)
+			return rc;
 		head = volume->head;
-		if (rc == 0)
-			rc = volume_each_snapshot(volume_ref(volume), add_snapshot, &household, err);
+		rc = volume_each_snapshot(volume_ref(volume), add_snapshot, &household, err);
 		settle_household(family, &household, &head, item.state, true);
 		volume_unref(volume);
 		return rc;
@@ -293,7 +295,7 @@ static void report(const struct family *family, struct tree *out)
 	}
 }
 
-int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
+static int read_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
 {
 	struct family family = { .node = node };
 	int rc = gather(&family, err);
@@ -317,4 +319,9 @@ int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, st
 	table_free(&family.by_id);
 	store_reply_free(&family.heads);
 	return rc;
+}
+
+int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
+{
+	return BESIDE_GC(read_tree(node, ref, out, err));
 }

@@ -1,5 +1,6 @@
 /* Space by volume. */
 #include "blkd/lineage/census.h"
+#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/space.h"
 
@@ -109,13 +110,14 @@ static int add_volume(struct scales *scales, const struct census_volume *volume,
 	return rc;
 }
 
-int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
+static int read_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
 {
 	struct census census = { .marks.node = node, .progress = progress };
 	struct scales scales = { node->layers.pages };
 	AUTO_REPLY struct store_reply packs = { 0 };
 	int rc = census_take(&census, err);
 
+	free(out->volumes.items);
 	*out = (struct usage){ .shared_bytes = census.shared_bytes };
 	for (size_t i = 0; i < census.volumes.len && rc == 0; i++)
 		rc = add_volume(&scales, &census.volumes.items[i], out, err);
@@ -129,4 +131,10 @@ int ops_usage(struct node *node, struct usage *out, struct progress *progress, s
 	table_free(&scales.by_addr);
 	census_free(&census);
 	return rc;
+}
+
+int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
+{
+	*out = (struct usage){ 0 };
+	return BESIDE_GC(read_usage(node, out, progress, err));
 }

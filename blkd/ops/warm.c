@@ -6,9 +6,12 @@
 #include "base/units.h"
 #include "blkd/hot/batch.h"
 #include "blkd/layer/build.h"
+#include "blkd/ops/beside_gc.h"
+#include "blkd/ops/cache_pins.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
 #include "blkd/volume/pins.h"
+#include "blkd/volume/template.h"
 
 enum {
 	FILL_TRIES = 8,
@@ -214,7 +217,9 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 		return rc;
 	call->report->bytes += warming.report.bytes;
 	call->report->fetched_bytes += warming.report.fetched_bytes;
-	return 0;
+	if (!options->pin || node->config.read_only)
+		return 0;
+	return template_put(node, pin_name(call->ref, ref).text, ref->volume, &source, err);
 }
 
 int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
@@ -227,7 +232,7 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 	rc = each_part(node, ref, warm_disk,
 		       &(struct warm_call){ node, ref, options, out, progress ? progress : &unwatched }, err);
 	if (rc < 0 && options->pin && out->bytes)
-		keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
+		cache_pins_end(node, ref);
 	/* So that the node is silent once it has reported the work done. */
 	if (rc == 0)
 		pins_settle(node, false);
@@ -274,9 +279,9 @@ static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 
 int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err)
 {
-	bool was_pinned = keep_drop(&node->keeps, &node->layers, ref_text(ref).text);
+	bool was_pinned = cache_pins_end(node, ref);
 	struct eviction eviction = { &node->layers };
-	int rc = each_part(node, ref, evict_disk, &eviction, err);
+	int rc = BESIDE_GC(each_part(node, ref, evict_disk, &eviction, err));
 
 	*evicted_bytes = eviction.bytes;
 	return rc == -ENOENT && was_pinned ? 0 : rc;

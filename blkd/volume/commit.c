@@ -10,6 +10,7 @@
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/heat.h"
 #include "blkd/volume/pins.h"
+#include "blkd/volume/template.h"
 #include "blkd/volume/tenure.h"
 
 enum {
@@ -200,6 +201,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 	volume->committed = draft->changes;
 	heat_committed(&draft->heat, volume, draft->records.items, draft->records.len);
 	if (draft->scope.releases) {
+		templates_see_head(volume->node, volume->name, head);
 		volume_drop(volume);
 		return 0;
 	}

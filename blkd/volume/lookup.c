@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
+#include "blkd/volume/template.h"
 #include "blkd/volume/tenure.h"
 
 enum {
@@ -56,11 +57,6 @@ int refuse_foreign_head(const struct node *node, const char *name, const struct 
 	return err_set(err, -EBUSY, "%s is %s %s; %s there, or use `attach --force` if that node is gone",
 		       name, head->attached ? "attached on" : "owned by", owner.text,
 		       head->attached ? "detach it" : "checkpoint it");
-}
-
-int owned_elsewhere(const char *name, const struct head *head, struct err *err)
-{
-	return err_set(err, -EBUSY, "%s is owned by node %s", name, head->owner);
 }
 
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err)
@@ -123,6 +119,7 @@ static struct volume *start_acquiring(struct node *node, const char *name, const
 	volume->head.attached = to_attach;
 	STR_SET(volume->head.owner, node->config.name);
 	volume_save(volume);
+	templates_see_head(node, name, NULL);
 	committer_review(volume);
 	return volume;
 }

@@ -12,7 +12,6 @@ struct owner_text {
 
 /* "node NAME"; or, for a namesake of this node such as the host before it was rebuilt, its id too. */
 struct owner_text owner_text(const struct node *node, const char *owner, uint64_t owner_id);
-int owned_elsewhere(const char *name, const struct head *head, struct err *err);
 /* -EBUSY, with a sentence that says which node has the head and what to do. */
 int refuse_foreign_head(const struct node *node, const char *name, const struct head *head, struct err *err);
 /* -ENOENT for a tombstone. */
@@ -68,6 +67,9 @@ enum source_use {
 
 int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
 		struct err *err);
+/* Likewise, but if the store is away, a REF that is pinned in the cache opens as the node last saw it. */
+int source_open_template(struct node *node, const struct ref_name *ref, enum source_use use,
+			 struct source *out, struct err *err);
 /* Takes one that is zeroed or failed to open too. */
 void source_close(struct source *source);
 

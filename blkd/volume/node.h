@@ -65,6 +65,7 @@ struct node {
 	struct pins pins;
 	struct prefetches prefetches;
 	struct keeps keeps;
+	struct list templates;
 	uint64_t id;
 	struct identity identity;
 	struct membership membership;

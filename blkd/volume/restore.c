@@ -4,6 +4,7 @@
 #include "base/diag.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/pins.h"
+#include "blkd/volume/template.h"
 
 struct keyed {
 	uint64_t key;
@@ -76,6 +77,8 @@ static bool restore_note(struct restoration *state, enum note_kind kind, uint64_
 		return edit_restore(key, note, &state->restorer);
 	case NOTE_ATTACHMENT:
 		return attachment_restore(state->node, key, note, &state->restorer);
+	case NOTE_TEMPLATE:
+		return template_restore(state->node, key, note, &state->restorer);
 	}
 	return false;
 }

@@ -3,6 +3,7 @@
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/pins.h"
+#include "blkd/volume/template.h"
 
 enum {
 	PIN_TRIES = 20
@@ -142,37 +143,63 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	return 0;
 }
 
+static int read_from_head(const struct ref_name *ref, const struct head *head, struct source *out,
+			  struct map_root *root, struct err *err)
+{
+	char name[NAME_SIZE];
+	struct snapshot snapshot;
+	int rc;
+
+	part_resolve(&head->about, ref->snapshot, name);
+	rc = check_is_disk(&head->about, ref->volume, name, err);
+	if (rc < 0 || head->state == HEAD_PENDING)
+		return rc < 0 ? rc : refuse_foreign_head(out->node, ref->volume, head, err);
+	describe_volume(out, head);
+	*root = head->root;
+	if (!*ref->snapshot)
+		return 0;
+	rc = index_find(out->node->layers.pages, &head->snapshots, name, &snapshot, err);
+	if (rc < 0)
+		return rc == -ENOENT ? no_such_ref(ref, err) : rc;
+	describe_snapshot(out, &snapshot);
+	*root = snapshot.root;
+	return 0;
+}
+
 static int read_stored(const struct ref_name *ref, struct source *out, struct map_root *root, struct err *err)
 {
 	struct map_root failed = { 0 };
 
 	for (;;) {
-		char name[NAME_SIZE];
-		struct snapshot snapshot;
 		struct head head;
 		int rc = head_get_live(out->node, ref->volume, &head, NULL, err);
 
-		part_resolve(&head.about, ref->snapshot, name);
-		if (rc == 0)
-			rc = check_is_disk(&head.about, ref->volume, name, err);
-		if (rc < 0 || head.state == HEAD_PENDING)
-			return rc < 0 ? rc : refuse_foreign_head(out->node, ref->volume, &head, err);
-		describe_volume(out, &head);
-		*root = head.root;
-		if (!*ref->snapshot)
-			return 0;
-		rc = index_find(out->node->layers.pages, &head.snapshots, name, &snapshot, err);
-		/* The index may have been replaced, and collected, since the head was read. */
-		if (rc == -EBADMSG && !root_equal(&failed, &head.snapshots)) {
-			failed = head.snapshots;
-			continue;
-		}
 		if (rc < 0)
-			return rc == -ENOENT ? no_such_ref(ref, err) : rc;
-		describe_snapshot(out, &snapshot);
-		*root = snapshot.root;
-		return 0;
+			return rc;
+		rc = read_from_head(ref, &head, out, root, err);
+		/* The index may have been replaced, and collected, since the head was read. */
+		if (rc != -EBADMSG || root_equal(&failed, &head.snapshots))
+			return rc;
+		failed = head.snapshots;
 	}
+}
+
+/* Leaves out->layer NULL, and returns 0, if no template can answer. */
+static int open_template(const struct ref_name *ref, struct source *out, struct err *err)
+{
+	struct map_root root;
+	struct head head;
+	enum template_head found = template_get_head(out->node, ref->volume, &head);
+	int rc;
+
+	/* The volume of another node changes all the time, so only its snapshots can be known from memory. */
+	if (found == TEMPLATE_HEAD_NONE ||
+	    (found == TEMPLATE_HEAD_REMEMBERED && head.owner_id && !*ref->snapshot && !head.about.is_sandbox))
+		return 0;
+	rc = read_from_head(ref, &head, out, &root, err);
+	if (rc == 0 && (out->layer = template_find_layer(out->node, ref->volume, &root)))
+		layer_hold(out->layer);
+	return rc == -EISDIR ? rc : 0;
 }
 
 static struct layer *find_pinned(struct node *node, const struct map_root *root)
@@ -219,8 +246,8 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	return rc;
 }
 
-int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
-		struct err *err)
+static int open_source(struct node *node, const struct ref_name *ref, enum source_use use,
+		       bool tries_template, struct source *out, struct err *err)
 {
 	int rc = -EAGAIN;
 
@@ -233,7 +260,9 @@ int source_open(struct node *node, const struct ref_name *ref, enum source_use u
 		rc = volume_lookup(node, ref->volume, &volume, err);
 		if (rc == 0 && volume)
 			rc = open_local(volume_ref(volume), ref->snapshot, out, err);
-		else if (rc == 0)
+		else if (rc == 0 && tries_template)
+			rc = open_template(ref, out, err);
+		if (rc == 0 && !out->layer)
 			rc = open_stored(ref, use, out, err);
 		volume_unref(volume);
 	}
@@ -242,6 +271,18 @@ int source_open(struct node *node, const struct ref_name *ref, enum source_use u
 	if (rc < 0)
 		source_close(out);
 	return rc;
+}
+
+int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
+		struct err *err)
+{
+	return open_source(node, ref, use, false, out, err);
+}
+
+int source_open_template(struct node *node, const struct ref_name *ref, enum source_use use,
+			 struct source *out, struct err *err)
+{
+	return open_source(node, ref, use, true, out, err);
 }
 
 void source_close(struct source *source)

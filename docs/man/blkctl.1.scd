@@ -107,7 +107,7 @@ Every command takes these, before or after its arguments.
 	Add a label. Repeatable.
 
 *--expires* _TIME_
-	Let *gc* remove the volume after this long; 0 for never.
+	Remove the volume, with its snapshots, after this long; 0 for never.
 
 *--snapshot-every* _TIME_, *--snapshot-keep* _N_
 	Take snapshots while it is attached and changing, and keep the last _N_.
@@ -116,7 +116,7 @@ Every command takes these, before or after its arguments.
 
 *snapshot* _VOLUME@NAME_... [*--wait*] [*--label* _KEY=VALUE_]...
 	Take snapshots, all at one instant. Returns at once; with *--wait*, when
-	they are durable.
+	they are durable. It warns if the volume expires, as they then go with it.
 
 *fork* _REF_ _NAME_...|*--count* _N_ [*--wait*] [*--request-id* _ID_] [*--ephemeral*] [*--label* _KEY=VALUE_]... [*--expires* _TIME_]
 	Make writable copies, and print their names. A retry with the same
@@ -130,12 +130,15 @@ Every command takes these, before or after its arguments.
 # LOOKING
 
 *status* [*--wait*]
-	The node, its store's health, its cache, and the bytes not yet durable.
+	The node, its membership of the store, anything that keeps it from
+	committing, its store's health, its cache, its memory, and the bytes not
+	yet durable.
 	*--wait* waits up to 30s for a daemon that is just starting.
 
 *list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
 	The volumes, or one volume's snapshots; with *--all*, both. *--local*
-	lists what this node holds, as does any *list* in an outage.
+	lists what this node holds. In an outage any *list* does so, but exits
+	with 1.
 
 *info* _REF_
 	One volume or snapshot.
@@ -179,7 +182,8 @@ Every command takes these, before or after its arguments.
 *warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
 	Fetch what this node's cache lacks of a disk, or with *--hot* of what it
 	reads at start-up, at no more than _SIZE_ a second. *--pin* keeps it there
-	until *evict*, across restarts too. Refused if it cannot fit.
+	until *evict* or *rm*, across restarts too, and lets it be forked with
+	generated names during an outage. Refused if it cannot fit.
 
 *evict* _REF_
 	End its pin, and drop its cached data except what another pin needs.
@@ -190,8 +194,8 @@ Every command takes these, before or after its arguments.
 *place* _REF_ *--node* _URL_... [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
 	Ask the nodes at once, and list them best first, with the reasons for each
 	score: the hot set held, other data held, zone or region, free cache and
-	load. One that has not answered after _TIME_, by default _2s_, is skipped.
-	It needs no daemon on this machine.
+	load. One that has not answered after _TIME_, by default _2s_, is skipped,
+	as is one that cannot commit. It needs no daemon on this machine.
 
 *extender* [*--port* _N_] [*--node-url* _PATTERN_] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
 	Serve that ranking to kube-scheduler on 127.0.0.1, by default on port 7071,
@@ -207,6 +211,10 @@ Every command takes these, before or after its arguments.
 	Volumes that had no checkpoint in the store are deleted, and listed. It can
 	be repeated: once a name is retired, a later node of that name is retired
 	only by its id.
+
+*rejoin*
+	Let this node join the store again under a new id, after it was retired.
+	The volumes that it held are set aside, as after fencing.
 
 *completion* bash|zsh
 	Print a completion script: *source <(blkctl completion bash)*.

@@ -129,11 +129,40 @@ static void the_extender_filters_and_prioritizes(void)
 	assert_string_equal(json_text_at(reply, "NodeNames.0"), "127.0.0.1");
 }
 
+/* The node is idle, so only the question itself can make it notice. */
+static void a_retired_node_is_not_offered_until_it_rejoins(void)
+{
+	struct member *nodes = members_start(ZONED, (struct node_spec){ 0 }, false);
+	struct node *other = nodes[COLD].node, *retired = nodes[ALL].node;
+	const char *const *place = LIST("place", "base", "--token-file", token_file(FLEET_READ_TOKEN),
+					"--patience", "60s", "--node", nodes[ALL].url, nodes[COLD].url);
+	const char *id = json_text_at(CTL_JSON(retired, "status"), "node_id"), *status;
+	uint16_t port = extender_start(LIST("--patience", "60s"));
+
+	scene_import(retired, "base", MIB);
+	assert_contains(CTL_OK(retired, "rejoin"), "nothing has changed");
+	assert_order(node_json(other, place), nodes, (int[]){ ALL, COLD }, 2);
+	CTL_OK(other, "retire", id);
+	WAIT_UNTIL(strstr(command_run(node_command(other, place)).err, "has been retired"));
+	assert_order(node_json(other, place), nodes, (int[]){ COLD }, 1);
+	assert_contains(
+		json_text_at(call(port, "filter", arguments(nodes, "base")), "FailedAndUnresolvableNodes.n0"),
+		"has been retired");
+	assert_contains(CTL_OK(retired, "status"), "has been retired, and can commit nothing");
+
+	assert_contains(CTL_OK(retired, "rejoin"), rig_format("in place of %s", id));
+	status = CTL_OK(retired, "status");
+	assert_contains(status, "this node has a new id");
+	assert_null(strstr(status, "Problem"));
+	assert_order(node_json(other, place), nodes, (int[]){ ALL, COLD }, 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(nodes_rank_by_hot_set_data_zone_and_load),
 		rig_test(the_extender_filters_and_prioritizes),
+		rig_test(a_retired_node_is_not_offered_until_it_rejoins),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,7 +42,8 @@ static void list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_res
 	proxy_refuse(cluster->proxy, true);
 	CTL_TIMES_OUT(node, "store", "detach", "leaving");
 	WAIT_UNTIL(!node_is_healthy(node));
-	list = CTL_JSON(node, "list");
+	CTL_REFUSED(node, "only what this node holds", "list");
+	list = node_ask(node, "GET", "/v1/volumes", NULL);
 	assert_true(json_is_true(json_at(list, "local_only")));
 	assert_string_equal(json_text_at(list, "items.0.state"), "detaching");
 	assert_int_equal(json_integer_at(list, "items.0.unsent_bytes"), MIB);

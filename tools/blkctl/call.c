@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "base/control.h"
 #include "tools/blkctl/leave.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/print.h"
@@ -75,8 +74,7 @@ int call_as_job(struct cli *cli, json_t *body, json_t **result, const char *path
 		return rc;
 	error = json_object_get(job, "error");
 	if (json_is_object(error))
-		return err_set(&cli->err, control_error_of_code(reply_text(error, "code"))->errno_code, "%s",
-			       reply_text(error, "message"));
+		return reply_error(error, &cli->err);
 	return deliver(cli, json_object_get(job, "result"), result);
 }
 

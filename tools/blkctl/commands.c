@@ -9,8 +9,9 @@
 #define SWITCH(name, field, help) FLAG(name, SWITCH, field, NULL, help)
 
 #define LABEL FLAG("label", LABEL, "labels", "KEY=VALUE", "add a label; repeatable")
-#define EXPIRES \
-	FLAG("expires", TIME, "expires_in_seconds", "TIME", "let gc remove it after this long; 0 for never")
+#define EXPIRES                                             \
+	FLAG("expires", TIME, "expires_in_seconds", "TIME", \
+	     "remove it and its snapshots after this long; 0 for never")
 #define WAIT SWITCH("wait", "wait", "return when durable")
 #define SETTINGS                                                                                            \
 	FLAG("durability", CHOICE, "durability", "local|store", "with store, a FLUSH waits for the store"), \
@@ -120,6 +121,8 @@ const struct command commands[] = {
 	{ "set", "VOLUME", 1, 1, "Change labels, expiry, automatic snapshots, durability or key", run_set,
 	  FLAGS(SETTINGS, FLAG("unlabel", LIST, "unlabel", "KEY", "remove a label; repeatable")) },
 	{ "retire", "NODE", 1, 1, "Give up a dead node's volumes and pins", run_retire, NULL },
+	{ "rejoin", "", 0, 0, "Let this retired node join the store again, under a new id", run_rejoin,
+	  NULL },
 	{ "drain", "", 0, 0, "Detach, publish and release every volume on this node", run_drain, NULL },
 	{ "top", "", 0, 0, "Watch this node's disks", run_top,
 	  FLAGS(FLAG("interval", TIME, "interval", "TIME", "between views; 1s"),

@@ -14,7 +14,10 @@ enum {
 
 int run_snapshot(struct cli *cli)
 {
-	json_t *refs = json_array();
+	AUTO_JSON json_t *reply = NULL;
+	json_t *refs = json_array(), *item;
+	size_t index;
+	int rc;
 
 	json_object_set_new(cli->options, "refs", refs);
 	for (size_t i = 0; i < cli->args.len; i++) {
@@ -22,7 +25,15 @@ int run_snapshot(struct cli *cli)
 
 		json_array_append_new(refs, json_string(ref_text(&ref).text));
 	}
-	return call_daemon(cli, "POST", json_incref(cli->options), NULL, "/v1/snapshots");
+	rc = call_daemon(cli, "POST", json_incref(cli->options), &reply, "/v1/snapshots");
+	json_array_foreach(json_object_get(reply, "items"), index, item) {
+		if (*reply_text(item, "expires_at"))
+			print_note("warning: %s expires with its volume at %s; to keep it, fork it or run "
+				   "`blkctl set %s --expires 0`",
+				   reply_text(item, "ref"), reply_text(item, "expires_at"),
+				   reply_text(item, "volume"));
+	}
+	return rc;
 }
 
 int run_fork(struct cli *cli)

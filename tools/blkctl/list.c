@@ -135,7 +135,10 @@ int run_list(struct cli *cli)
 	if (!cli->json && *reply_text(last, "next"))
 		print_note("there may be more; go on with --after %s", reply_text(last, "next"));
 	if (json_is_true(json_object_get(last, "local_only")) && !cli_has(cli, "local"))
-		print_note("the store does not answer, so this is only what this node holds");
+		return err_set(
+			&cli->err, -EAGAIN,
+			"the store does not answer, so this is only what this node holds; `blkctl status` "
+			"says why, and --local asks for no more than this");
 	return 0;
 }
 
@@ -145,11 +148,13 @@ static void print_settings(const json_t *item)
 
 	print_field("Key", "%s", reply_text(item, "key_id"));
 	print_field("Labels", "%s", labels);
+	if (*reply_text(item, "expires_at"))
+		print_field("Expires", "%s%s", reply_text(item, "expires_at"),
+			    *reply_text(item, "snapshot") ? ", with its volume" : "");
 	if (*reply_text(item, "snapshot") || is_sandbox(item))
 		return;
 	print_field("Durability", "%s%s", reply_text(item, "durability"),
 		    json_is_true(json_object_get(item, "ephemeral")) ? ", ephemeral" : "");
-	print_field("Expires", "%s", reply_text(item, "expires_at"));
 	print_field("Snapshots", "%" PRIu64, reply_count(item, "snapshot_count"));
 	if (json_number_value(json_object_get(item, "snapshot_every_seconds")) > 0)
 		print_field("Automatic", "a snapshot every %s, keeping %" PRIu64,
@@ -168,7 +173,6 @@ static void print_sandbox(const json_t *item)
 	json_t *part;
 	size_t i;
 
-	print_field("Expires", "%s", reply_text(item, "expires_at"));
 	if (reply_count(item, "snapshot_keep"))
 		print_field("Series", "number %" PRIu64 "; the newest %" PRIu64 " stay",
 			    reply_count(item, "number"), reply_count(item, "snapshot_keep"));

@@ -7,7 +7,6 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "base/control.h"
 #include "base/file.h"
 
 #define HOT_POINTS 60.0
@@ -96,11 +95,12 @@ static void question_end(struct question *question, struct candidate *candidate)
 	if (question->outcome != CURLE_OK)
 		err_format(&candidate->problem, -EAGAIN, "no answer: %s",
 			   *question->detail ? question->detail : curl_easy_strerror(question->outcome));
+	else if (status == 200 && *reply_text(reply, "commit_problem"))
+		err_format(&candidate->problem, -EPERM, "%s", reply_text(reply, "commit_problem"));
 	else if (status == 200 && json_is_integer(json_object_get(reply, "cached_bytes")))
 		candidate->residency = json_incref(reply);
 	else if (*reply_text(error, "message"))
-		err_format(&candidate->problem, control_error_of_code(reply_text(error, "code"))->errno_code,
-			   "%s", reply_text(error, "message"));
+		reply_error(error, &candidate->problem);
 	else
 		err_format(&candidate->problem, -EPROTO, "its answer, with HTTP status %ld, is not blkd's",
 			   status);

@@ -13,7 +13,7 @@ struct ranker {
 
 struct candidate {
 	const char *url;    /* it has passed node_url_check; NULL if `problem` says why there is none */
-	json_t *residency;  /* NULL if it gave none */
+	json_t *residency;  /* NULL if it gave none, or cannot commit */
 	struct err problem; /* -ENOENT if it answered, but does not know the REF */
 	double hot, data, place, room, calm, score;
 };

@@ -44,6 +44,7 @@ int run_verify(struct cli *cli);
 int run_gc(struct cli *cli);
 int run_drain(struct cli *cli);
 int run_retire(struct cli *cli);
+int run_rejoin(struct cli *cli);
 
 /* One file each. */
 int run_status(struct cli *cli);

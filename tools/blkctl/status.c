@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/wire.h"
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
@@ -31,6 +32,31 @@ static void print_cache(const json_t *cache)
 		print_field("Problem", "the log is full, so writes wait for the store");
 }
 
+static void print_standing(const json_t *status)
+{
+	print_field("Membership", "%s", reply_text(status, "membership"));
+	print_field("Former id", "%s", reply_text(status, "former_node_id"));
+	print_field("Notice", "%s", reply_text(status, "identity_notice"));
+	print_field("Problem", "%s", reply_text(status, "commit_problem"));
+	if (reply_count(status, "failing_volumes"))
+		print_field("Failing", "commits of %" PRIu64 " volume(s); `blkctl list --local` says why",
+			    reply_count(status, "failing_volumes"));
+}
+
+static void print_memory(const json_t *memory)
+{
+	AUTO_BUF struct buf parts = { 0 };
+	const char *name;
+	json_t *part;
+
+	json_object_foreach(json_object_get(memory, "parts"), name, part)
+		buf_printf(&parts, "%s %s %s", parts.len ? "," : "", name,
+			   reply_size(part, "used_bytes").text);
+	if (parts.len)
+		print_field("Memory", "%s of %s:%s", reply_size(memory, "used_bytes").text,
+			    reply_size(memory, "limit_bytes").text, (char *)parts.data);
+}
+
 int run_status(struct cli *cli)
 {
 	AUTO_JSON json_t *status = NULL;
@@ -46,10 +72,12 @@ int run_status(struct cli *cli)
 		return rc;
 	print_field("Node", "%s (%s), blkd %s", reply_text(status, "node"), reply_text(status, "node_id"),
 		    reply_text(status, "version"));
+	print_standing(status);
 	print_store(json_object_get(status, "store"));
 	json_array_foreach(json_object_get(status, "key_ids"), i, key)
 		print_field("Key", "%s%s", json_string_value(key), i ? "" : " (seals new volumes)");
 	print_cache(json_object_get(status, "cache"));
+	print_memory(json_object_get(status, "memory"));
 	print_field("Volumes", "%" PRIu64 " on this node, %" PRIu64 " attached, %" PRIu64 " fenced",
 		    reply_count(status, "local_volumes"), reply_count(status, "attachments"),
 		    reply_count(status, "fenced_volumes"));

@@ -90,6 +90,26 @@ static json_t *make_view(const struct sample *before, const struct sample *after
 	return view;
 }
 
+/* Says nothing of a member that can commit. Returns the number of lines. */
+static unsigned print_standing(const json_t *status)
+{
+	const char *membership = reply_text(status, "membership"),
+		   *problem = reply_text(status, "commit_problem");
+	const char *notice = reply_text(status, "identity_notice");
+	uintmax_t failing = reply_count(status, "failing_volumes");
+	bool in_doubt = *membership && strcmp(membership, "member") != 0;
+
+	if (in_doubt)
+		print_line("Membership: %s.", membership);
+	if (*notice)
+		print_line("Formerly %s: %s", reply_text(status, "former_node_id"), notice);
+	if (*problem)
+		print_line("Problem: %s", problem);
+	if (failing)
+		print_line("Volumes whose commits fail: %ju.", failing);
+	return (unsigned)(in_doubt + !!*notice + !!*problem + !!failing);
+}
+
 static void print_view(const json_t *view)
 {
 	struct sheet sheet = SHEET("NAME", "STATE", ">READS/S", ">WRITES/S", ">FLUSHES/S", ">READ/S",
@@ -98,18 +118,22 @@ static void print_view(const json_t *view)
 	const json_t *rows = json_object_get(view, "volumes");
 	struct winsize window = { 0 };
 	size_t rows_max = SIZE_MAX;
+	unsigned other_lines = 5; /* two of status, a gap, the headings and the cursor's */
 
 	if (is_terminal(stdout))
 		fputs("\033[H\033[J", stdout);
-	if (is_terminal(stdout) && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 5)
-		rows_max = window.ws_row - 5U;
 	print_line("Node %s: %s. Store: %s/s up, %s/s down. Not durable: %s.", reply_text(status, "node"),
 		   reply_text(status, "health"), reply_size(view, "uploaded_bytes_per_second").text,
 		   reply_size(view, "downloaded_bytes_per_second").text,
 		   reply_size(status, "unsent_bytes").text);
 	print_line("Cache: %s log and %s read cache of %s.", reply_size(cache, "log_bytes").text,
 		   reply_size(cache, "cached_bytes").text, reply_size(cache, "size_bytes").text);
+	/* A sentence may wrap, so each gets two lines. */
+	other_lines += 2 * print_standing(status);
 	putchar('\n');
+	if (is_terminal(stdout) && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 &&
+	    window.ws_row > other_lines)
+		rows_max = window.ws_row - other_lines;
 	for (size_t i = 0; i < MIN(json_array_size(rows), rows_max); i++) {
 		const json_t *row = json_array_get(rows, i);
 

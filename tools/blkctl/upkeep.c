@@ -26,6 +26,19 @@ int run_verify(struct cli *cli)
 	return 0;
 }
 
+/* For each string of a reply's array, with text before and after it. An older daemon may lack the array. */
+static void print_each(void (*print)(const char *format, ...), const char *before, const json_t *array,
+		       const char *after)
+{
+	for (size_t i = 0; i < json_array_size(array); i++)
+		print("%s%s%s", before, json_string_value(json_array_get(array, i)), after);
+}
+
+static void print_warnings(const json_t *report)
+{
+	print_each(print_note, "warning: ", json_object_get(report, "warnings"), "");
+}
+
 int run_gc(struct cli *cli)
 {
 	AUTO_JSON json_t *report = NULL;
@@ -43,12 +56,19 @@ int run_gc(struct cli *cli)
 		    reply_count(report, "compacted_packs"));
 	if (reply_count(report, "expired_volumes"))
 		print_field("Expired", "%" PRIu64 " volumes", reply_count(report, "expired_volumes"));
+	print_warnings(report);
 	return 0;
 }
 
 int run_drain(struct cli *cli)
 {
-	return call_as_job(cli, NULL, NULL, "/v1/drain");
+	AUTO_JSON json_t *report = NULL;
+	int rc = call_as_job(cli, NULL, &report, "/v1/drain");
+
+	if (!cli->json)
+		print_each(print_note, "warning: cut off the running guest of ",
+			   json_object_get(report, "disconnected"), "");
+	return rc;
 }
 
 int run_retire(struct cli *cli)
@@ -60,8 +80,34 @@ int run_retire(struct cli *cli)
 	if (name_check(node, "node", &cli->err) < 0)
 		cli_misuse(cli, "%s", cli->err.text);
 	rc = call_as_job(cli, NULL, &report, "/v1/nodes/%s/retire", node);
-	if (rc == 0 && !cli->json)
-		print_line("Retired %s; volumes released: %" PRIu64, node,
-			   reply_count(report, "released_volumes"));
-	return rc;
+	if (rc < 0 || cli->json)
+		return rc;
+	print_line(json_is_true(json_object_get(report, "already_retired"))
+			   ? "%s was retired already; volumes released: %" PRIu64
+			   : "Retired %s; volumes released: %" PRIu64,
+		   node, reply_count(report, "released_volumes"));
+	print_each(print_line, "Deleted ", json_object_get(report, "deleted_volumes"),
+		   ", which had no checkpoint in the store");
+	print_warnings(report);
+	return 0;
+}
+
+int run_rejoin(struct cli *cli)
+{
+	AUTO_JSON json_t *report = NULL;
+	int rc = call_daemon(cli, "POST", NULL, &report, "/v1/rejoin");
+
+	if (rc < 0 || cli->json)
+		return rc;
+	if (!json_is_true(json_object_get(report, "rejoined"))) {
+		print_line("This node (%s) is not retired, so nothing has changed",
+			   reply_text(report, "node_id"));
+		return 0;
+	}
+	print_line("Joined the store again as %s, in place of %s; volumes set aside: %" PRIu64,
+		   reply_text(report, "node_id"), reply_text(report, "former_node_id"),
+		   reply_count(report, "set_aside_volumes"));
+	if (reply_count(report, "set_aside_volumes"))
+		print_note("`blkctl list --local` shows them as fenced; you can export, fork or rm them");
+	return 0;
 }

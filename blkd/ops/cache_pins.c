@@ -1,0 +1,104 @@
+#include "blkd/ops/cache_pins.h"
+
+#include <string.h>
+
+#include "base/diag.h"
+#include "blkd/ops/common.h"
+#include "blkd/volume/template.h"
+
+/* Each review costs two small requests for a pin. */
+#define REVIEW_EVERY_NS (60 * NS_PER_S)
+#define REVIEW_PATIENCE_NS (10 * NS_PER_S)
+#define TICK_NS NS_PER_S
+
+static bool end_under(struct node *node, const char *name)
+{
+	templates_drop(node, name);
+	return keep_drop(&node->keeps, &node->layers, name);
+}
+
+bool cache_pins_end(struct node *node, const struct ref_name *ref)
+{
+	return end_under(node, ref_text(ref).text);
+}
+
+static void log_removal(const struct ref_name *ref)
+{
+	diag_info("%s was removed, so it is no longer pinned in the cache", ref_text(ref).text);
+}
+
+void cache_pins_end_removed(struct node *node, const struct ref_name *ref)
+{
+	AUTO_FREE char *snapshots = str_format("%s@", ref->volume);
+	bool ended = cache_pins_end(node, ref);
+
+	if (!*ref->snapshot)
+		ended |= end_under(node, snapshots);
+	if (ended)
+		log_removal(ref);
+}
+
+/* A name that has been used again counts too. The latest of a series changes its id, so that does not. */
+static bool is_removed(struct node *node, const struct ref_name *ref)
+{
+	const struct id *pinned_id;
+	struct item item;
+	struct err err;
+	int rc = ops_info(node, ref, &item, &err);
+
+	if (rc < 0 || item.kind == KIND_SANDBOX || item.kind == KIND_PART)
+		return rc == -ENOENT;
+	pinned_id = template_source_id(node, ref_text(ref).text);
+	return pinned_id && !id_equal(*pinned_id, item.id);
+}
+
+static int review_pin(struct node *node, const struct ref_name *ref)
+{
+	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + REVIEW_PATIENCE_NS };
+	uint64_t pins_made = node->keeps.pins_made;
+	struct err err;
+	bool removed;
+	int rc;
+
+	fiber_set_patience(&patience);
+	rc = templates_refresh(node, ref->volume, &err);
+	removed = rc == 0 && is_removed(node, ref);
+	fiber_set_patience(NULL);
+	/* A pin that was made meanwhile may be of a new REF with this name. */
+	if (removed && pins_made == node->keeps.pins_made && cache_pins_end(node, ref))
+		log_removal(ref);
+	return rc;
+}
+
+static void review_pins(struct node *node)
+{
+	struct keep_refs refs = keeps_refs(&node->keeps, &node->layers);
+	int rc = 0;
+
+	for (size_t i = 0; i < refs.list.len && rc != -ETIMEDOUT && !node->stopping; i++)
+		rc = review_pin(node, &refs.list.items[i]);
+	node->keeps.wants_review |= rc == -ETIMEDOUT;
+	free(refs.list.items);
+}
+
+static void review_for_ever(void *arg)
+{
+	struct node *node = arg;
+	uint64_t due_ns = loop_now_ns(node->loop) + REVIEW_EVERY_NS;
+
+	for (; !node->stopping; fiber_sleep(TICK_NS)) {
+		if (!node->keeps.wants_review && loop_now_ns(node->loop) < due_ns)
+			continue;
+		node->keeps.wants_review = false;
+		templates_prune(node);
+		review_pins(node);
+		if (!node->stopping)
+			keeps_catch_up(&node->keeps, &node->layers);
+		due_ns = loop_now_ns(node->loop) + REVIEW_EVERY_NS;
+	}
+}
+
+void cache_pins_start(struct node *node)
+{
+	fiber_start(node->loop, review_for_ever, node);
+}

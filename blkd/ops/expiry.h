@@ -1,0 +1,13 @@
+/* The log's record of a volume that expired, whether its owner removed it or the collector did. */
+#pragma once
+
+#include <inttypes.h>
+
+#include "base/diag.h"
+#include "base/units.h"
+
+static inline void expiry_log(const char *volume, uint64_t snapshot_count, uint64_t expires_unix_ns)
+{
+	diag_info("%s expired at %s, and was removed with its %" PRIu64 " snapshot(s)", volume,
+		  time_text(expires_unix_ns).text, snapshot_count);
+}

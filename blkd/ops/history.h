@@ -1,0 +1,25 @@
+/*
+ * The order in which a volume's snapshots were taken. Their names and times come from a clock that may have
+ * been wrong. But each also names its parent, the snapshot that the volume had last taken or rolled back to,
+ * and is certainly younger than that. So parents decide, and times order only what parents leave open.
+ */
+#pragma once
+
+#include "blkd/volume/index.h"
+
+struct history_entry {
+	struct id id, parent_id;
+	char name[NAME_SIZE];
+	bool automatic;
+	uint64_t unix_ns; /* history_sort corrects it */
+	bool corrected;
+};
+
+/* Zero is empty. The caller frees list.items. */
+struct history {
+	VEC(struct history_entry) list;
+};
+
+void history_add(struct history *history, const struct snapshot *snapshot);
+/* Oldest first. */
+void history_sort(struct history *history, uint64_t now_unix_ns);

@@ -1,0 +1,230 @@
+#include "blkd/volume/template.h"
+
+#include <string.h>
+
+#include "base/check.h"
+
+/* Placement gives a node two seconds for its whole answer, and a look at its own record comes first. */
+#define HEAD_PATIENCE_NS (700 * NS_PER_MS)
+/* Until the bucket, which takes longer, has noticed the outage too. */
+#define SILENT_NS (3 * NS_PER_S)
+
+struct template
+{
+	struct link link;
+	uint64_t key;
+	char pin_name[REF_SIZE], volume[NAME_SIZE];
+	struct id source_id;
+	struct layer *layer;
+	struct head head; /* a tombstone if none is known */
+	bool is_saved;
+	uint64_t silent_until_ns; /* the store has just failed to give the head, and is not asked again */
+};
+
+static void save(struct node *node, struct template *template)
+{
+	AUTO_BUF struct buf note = { 0 };
+
+	layer_note(&node->layers, template->layer);
+	note_begin(&note, NOTE_TEMPLATE);
+	buf_put_str(&note, template->pin_name);
+	buf_put_str(&note, template->volume);
+	buf_put(&note, &template->source_id, sizeof(struct id));
+	buf_put_varint(&note, template->layer->id);
+	head_encode(&note, &template->head);
+	log_note_put(node->log, template->key, &note);
+	template->is_saved = true;
+}
+
+bool template_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
+{
+	struct template read = { .key = key, .is_saved = true }, *template;
+
+	read_str(note, read.pin_name, sizeof(read.pin_name));
+	read_str(note, read.volume, sizeof(read.volume));
+	read_bytes(note, &read.source_id, sizeof(struct id));
+	read.layer = restorer->layer(restorer, read_varint(note));
+	head_decode(note, &read.head);
+	if (note->bad || !read.layer || !layer_is_published(read.layer))
+		return false;
+	template = mem_dup(&read, sizeof(read));
+	layer_hold(template->layer);
+	list_push(&node->templates, &template->link);
+	return true;
+}
+
+/* The note is erased, not forgotten: it must not come back once the collector may have taken its map. */
+static void drop(struct node *node, struct template *template)
+{
+	log_note_erase(node->log, template->key);
+	layer_release(&node->layers, template->layer);
+	link_remove(&template->link);
+	free(template);
+}
+
+static struct template *find(const struct node *node, const char *pin_name)
+{
+	list_each(template, &node->templates, struct template, link) {
+		if (strcmp(template->pin_name, pin_name) == 0)
+			return template;
+	}
+	return NULL;
+}
+
+int template_put(struct node *node, const char *pin_name, const char *volume, const struct source *source,
+		 struct err *err)
+{
+	int rc = log_wait_for_room(node->log, err);
+	struct template *template, *earlier = find(node, pin_name);
+
+	if (rc < 0)
+		return rc;
+	ASSERT(layer_is_published(source->layer));
+	template = NEW(struct template);
+	*template = (struct template){ .key = log_next_seq(node->log),
+				       .source_id = source->id,
+				       .layer = layer_hold(source->layer),
+				       .head.state = HEAD_TOMBSTONE };
+	STR_SET(template->pin_name, pin_name);
+	STR_SET(template->volume, volume);
+	if (earlier)
+		drop(node, earlier);
+	list_push(&node->templates, &template->link);
+	save(node, template);
+	rc = templates_refresh(node, volume, err);
+	return rc < 0 ? rc : log_sync(node->log, err);
+}
+
+static void drop_each(struct node *node, bool (*is_hit)(struct node *, const struct template *, const void *),
+		      const void *arg)
+{
+	struct patience *before = fiber_set_patience(NULL);
+	bool lacks_room = true;
+
+	while (lacks_room) {
+		lacks_room = false;
+		list_each(template, &node->templates, struct template, link) {
+			if (!is_hit(node, template, arg))
+				continue;
+			if (log_has_room(node->log, LOG_CONTROL) || log_usage(node->log).failed)
+				drop(node, template);
+			else
+				lacks_room = true;
+		}
+		if (lacks_room)
+			node_wait_to_note(node, NULL);
+	}
+	fiber_set_patience(before);
+}
+
+static bool is_under(struct node *node, const struct template *template, const void *name)
+{
+	(void)node;
+	return keep_name_is_under(template->pin_name, name);
+}
+
+void templates_drop(struct node *node, const char *name)
+{
+	drop_each(node, is_under, name);
+}
+
+static bool is_useless(struct node *node, const struct template *template, const void *arg)
+{
+	(void)arg;
+	return layer_is_orphan(node, template->layer) || !keep_exists(&node->keeps, template->pin_name);
+}
+
+void templates_prune(struct node *node)
+{
+	keeps_load(&node->keeps, &node->layers);
+	drop_each(node, is_useless, NULL);
+}
+
+const struct id *template_source_id(const struct node *node, const char *pin_name)
+{
+	const struct template *template = find(node, pin_name);
+
+	return template ? &template->source_id : NULL;
+}
+
+void templates_see_head(struct node *node, const char *volume, const struct head *head)
+{
+	static const struct head unknown = { .state = HEAD_TOMBSTONE };
+
+	list_each(template, &node->templates, struct template, link) {
+		const struct head *seen = head ? head : &unknown;
+
+		if (strcmp(template->volume, volume) != 0)
+			continue;
+		if (seen->commit_id != template->head.commit_id || seen->state != template->head.state) {
+			/* The REF may be gone, and then its cache pin should end. */
+			if (head && template->head.state == HEAD_LIVE &&
+			    (head->state != HEAD_LIVE ||
+			     !root_equal(&head->snapshots, &template->head.snapshots)))
+				node->keeps.wants_review = true;
+			template->head = *seen;
+			template->is_saved = false;
+		}
+		if (!template->is_saved && log_has_room(node->log, LOG_CONTROL))
+			save(node, template);
+	}
+}
+
+static struct template *find_of_volume(const struct node *node, const char *volume)
+{
+	list_each(template, &node->templates, struct template, link) {
+		if (strcmp(template->volume, volume) == 0)
+			return template;
+	}
+	return NULL;
+}
+
+int templates_refresh(struct node *node, const char *volume, struct err *err)
+{
+	struct head head;
+	int rc;
+
+	if (!find_of_volume(node, volume) || volume_find(node, volume))
+		return 0;
+	rc = head_get(node->bucket, volume, &head, NULL, err);
+	if (rc == 0 && !volume_find(node, volume))
+		templates_see_head(node, volume, &head);
+	return rc;
+}
+
+enum template_head template_get_head(struct node *node, const char *volume, struct head *out)
+{
+	struct patience brief = { .deadline_ns = loop_now_ns(node->loop) + HEAD_PATIENCE_NS }, *before;
+	struct template *template = find_of_volume(node, volume);
+	bool asks, is_fresh;
+	struct err err;
+
+	if (!template)
+		return TEMPLATE_HEAD_NONE;
+	asks = !bucket_stats(node->bucket)->failing_since_ns &&
+	       template->silent_until_ns <= loop_now_ns(node->loop);
+	before = fiber_set_patience(&brief);
+	is_fresh = asks && templates_refresh(node, volume, &err) == 0;
+	fiber_set_patience(before);
+	template = find_of_volume(node, volume);
+	if (!template || template->head.state != HEAD_LIVE || volume_find(node, volume))
+		return TEMPLATE_HEAD_NONE;
+	*out = template->head;
+	if (is_fresh)
+		return TEMPLATE_HEAD_FRESH;
+	if (asks)
+		template->silent_until_ns = loop_now_ns(node->loop) + SILENT_NS;
+	/* The review goes on asking, so that the head is fresh again as soon as the store is back. */
+	node->keeps.wants_review = true;
+	return TEMPLATE_HEAD_REMEMBERED;
+}
+
+struct layer *template_find_layer(const struct node *node, const char *volume, const struct map_root *root)
+{
+	list_each(template, &node->templates, struct template, link) {
+		if (strcmp(template->volume, volume) == 0 && root_equal(&template->layer->base, root) &&
+		    !layer_is_orphan(node, template->layer))
+			return template->layer;
+	}
+	return NULL;
+}
