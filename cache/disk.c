@@ -232,6 +232,11 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
 }
 
+bool disk_peek_has_failed(const struct disk *disk)
+{
+	return peek_has_failed(&disk->peek);
+}
+
 bool disk_can_peek(const struct disk *disk)
 {
 	return !disk->direct;

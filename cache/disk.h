@@ -70,6 +70,8 @@ void disk_submit(struct disk *disk, struct disk_op *op);
  * valid until the next call on the disk.
  */
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
+/* To be asked after that block has been copied: if the device failed meanwhile, the copy may be zeroes. */
+bool disk_peek_has_failed(const struct disk *disk);
 /* False if disk_peek never has anything. If true, the page cache is in use, and writes need no aligned data.
  */
 bool disk_can_peek(const struct disk *disk);

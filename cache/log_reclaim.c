@@ -3,6 +3,8 @@
  * sequence number. Then a sync makes the copies durable, and with them whatever killed the rest; then
  * the superblock moves past those segments; and only then do they go to the read cache or the pool.
  */
+#include <string.h>
+
 #include "base/check.h"
 #include "base/checksum.h"
 #include "base/diag.h"
@@ -63,13 +65,16 @@ static void move_block(struct log *log, struct log_segment *segment, uint32_t in
 		       bool loaded)
 {
 	uint64_t offset = slot_offset(segment->place * log->space->segment_blocks + index);
+	uint8_t copy[BLOCK_BYTES];
 	struct log_entry *entry;
 
 	for (int tries = 0; wait_to_move(log) && (entry = segment->entries[index]); tries++) {
 		uint64_t sum = 0;
 		const void *block = disk_peek(log->disk, offset, &sum);
 
-		if (!block || tries > 0) {
+		if (block)
+			block = memcpy(copy, block, BLOCK_BYTES);
+		if (!block || tries > 0 || disk_peek_has_failed(log->disk)) {
 			block = data;
 			sum = loaded ? checksum(data, BLOCK_BYTES) : ~entry->word;
 		}

@@ -70,11 +70,16 @@ void peek_foresee(const struct peek *peek, uint64_t offset, size_t len)
 		__builtin_prefetch(peek->mapping + offset + at, 0, 2);
 }
 
+bool peek_has_failed(const struct peek *peek)
+{
+	return peek->guard.tripped && peek->mapping;
+}
+
 const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 {
 	const void *block;
 
-	if (peek->guard.tripped && peek->mapping) {
+	if (peek_has_failed(peek)) {
 		peek_close(peek);
 		peek->wary_reads = WARY_READS;
 	}

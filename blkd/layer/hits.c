@@ -85,6 +85,8 @@ static bool serve(struct layers *layers, const struct hit *hit, const struct whe
 	if (!block || sum != where->sum)
 		return false;
 	iov_scatter(hit->to, hit->at, block, BLOCK_BYTES);
+	if (disk_peek_has_failed(layers->cache->disk))
+		return false;
 	if (where->ref)
 		clean_use(layers->cache->clean, where->slot);
 	layers->blocks_read[where->ref ? TIER_CACHE : TIER_LOG] += hit->is_demand;

@@ -221,7 +221,8 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 
 	if (block && sum == want->source.sum) {
 		deliver(read, want, block);
-		return;
+		if (!disk_peek_has_failed(read->layers->cache->disk))
+			return;
 	}
 	if (!carries_on)
 		part = part_open(read, slot);

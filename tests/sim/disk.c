@@ -202,6 +202,12 @@ const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 	return disk->bytes + offset;
 }
 
+bool disk_peek_has_failed(const struct disk *disk)
+{
+	(void)disk;
+	return chance(10);
+}
+
 bool disk_can_peek(const struct disk *disk)
 {
 	return disk->can_peek;
