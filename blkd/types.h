@@ -181,6 +181,7 @@ struct node_status {
 
 	/* Counters since the start. */
 	uint64_t store_gets, store_puts, store_deletes, store_lists, store_errors, store_hedges;
+	uint64_t store_stuck_requests;
 	uint64_t store_bytes_down, store_bytes_up;
 	uint64_t peers, failing_peers, peer_errors, peer_bytes_down, peer_bytes_up;
 	uint64_t blocks_read[TIERS];

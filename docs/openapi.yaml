@@ -985,6 +985,7 @@ components:
             url: {type: string}
             problem: {type: string, nullable: true}
             failing_seconds: {type: number}
+            stuck_requests: {type: integer, description: Those that keep failing and are retried.}
             gets: {type: integer}
             puts: {type: integer}
             deletes: {type: integer}

@@ -91,6 +91,8 @@ static void put_store(struct buf *out, const struct node_status *status)
 {
 	gauge(out, "store_failing_seconds", "How long the store has been failing.",
 	      seconds(status->store_failing_ns));
+	gauge(out, "store_stuck_requests", "Requests to the store that keep failing and are retried.",
+	      (double)status->store_stuck_requests);
 	family(out, "counter", "store_requests_total", "Requests to the store.");
 	labelled(out, "store_requests_total", "verb", "get", status->store_gets);
 	labelled(out, "store_requests_total", "verb", "put", status->store_puts);

@@ -33,6 +33,7 @@ static json_t *render_store(const struct node_status *status)
 	put(out, "url", render_text(status->store_url));
 	put(out, "problem", render_text(status->store_problem));
 	put(out, "failing_seconds", render_seconds(status->store_failing_ns));
+	put_count(out, "stuck_requests", status->store_stuck_requests);
 	put_count(out, "gets", status->store_gets);
 	put_count(out, "puts", status->store_puts);
 	put_count(out, "deletes", status->store_deletes);

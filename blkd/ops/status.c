@@ -38,6 +38,7 @@ static void report_store(struct node *node, struct node_status *out)
 	out->store_deletes = stats->requests[STORE_DELETE];
 	out->store_lists = stats->requests[STORE_LIST];
 	out->store_errors = stats->errors;
+	out->store_stuck_requests = stats->stuck_requests;
 	out->store_hedges = stats->hedges;
 	out->store_bytes_down = stats->bytes_down;
 	out->store_bytes_up = stats->bytes_up;

@@ -20,6 +20,11 @@ groups:
         expr: blkd_store_failing_seconds > 60
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot use its store; see blkctl status."}
+      - alert: BlkdRequestsStuck
+        expr: blkd_store_stuck_requests > 0 and blkd_store_failing_seconds == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The store keeps refusing some objects to {{ $labels.instance }}; see its log."}
       - alert: BlkdCommitsFailing
         expr: blkd_commits_failing == 1
         for: 1m

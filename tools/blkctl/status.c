@@ -16,6 +16,11 @@ static void print_store(const json_t *store)
 	if (*reply_text(store, "problem"))
 		print_field("Store health", "failing for %s: %s",
 			    reply_duration(store, "failing_seconds").text, reply_text(store, "problem"));
+	else if (reply_count(store, "stuck_requests"))
+		print_field("Store health",
+			    "it answers, but some requests keep failing (%" PRIu64
+			    " now); the daemon's log says why",
+			    reply_count(store, "stuck_requests"));
 	else
 		print_field("Store health", "ok");
 	print_field("Traffic", "%s up, %s down, %" PRIu64 " errors", reply_size(store, "uploaded_bytes").text,
