@@ -260,7 +260,8 @@ static int drain_one(void *arg, size_t index, struct err *err)
 	else if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
 		rc = ops_checkpoint(drain->node, ref->volume, err);
 	/* It may have expired or been removed meanwhile. */
-	if (rc == -ENOENT && !volume_find(drain->node, ref->volume))
+	volume = volume_find(drain->node, ref->volume);
+	if (rc == -ENOENT && (!volume || volume->removing))
 		rc = 0;
 	if (rc < 0 && !drain->failure.code)
 		drain->failure = *err;
