@@ -722,16 +722,7 @@ paths:
       summary: Detaches, publishes and releases every volume on this node.
       parameters: *long
       responses:
-        "200":
-          description: Nothing is left.
-          content:
-            application/json:
-              schema:
-                allOf:
-                  - {$ref: "#/components/schemas/Status"}
-                  - type: object
-                    properties:
-                      disconnected: {type: array, items: {type: string}, description: The disks whose running guests were cut off.}
+        "200": {description: Nothing is left., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/nodes/{node}/retire:
@@ -958,6 +949,7 @@ components:
         node: {type: string}
         node_id: {type: string}
         version: {type: string}
+        disconnected: {type: array, items: {type: string}, description: Only after a drain. The disks whose running guests it cut off.}
         health: {$ref: "#/components/schemas/Health"}
         membership:
           type: string

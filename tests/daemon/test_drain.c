@@ -18,6 +18,11 @@ static void drain_names_the_guests_that_it_cuts_off(void)
 	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "drain"), "disconnected")), 0);
 
 	sandbox_verify(sandbox_open(node, "busy", sandbox_close(sandbox)));
+
+	struct output output = CTL(node, "drain");
+
+	assert_int_equal(output.status, 0);
+	assert_contains(output.err, "running guest of busy");
 }
 
 static void a_volume_that_is_removed_meanwhile_does_not_fail_a_drain(void)
