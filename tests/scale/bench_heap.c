@@ -16,11 +16,10 @@ enum {
 
 static void print_parts(struct node *node)
 {
+	json_t *parts = json_at(CTL_JSON(node, "status"), "memory.parts"), *part;
 	const char *name;
-	json_t *part;
 
-	json_object_foreach(json_object_get(json_object_get(CTL_JSON(node, "status"), "memory"), "parts"),
-			    name, part)
+	json_object_foreach(parts, name, part)
 		printf("  %s: %" PRId64 " MiB of %" PRId64 "\n", name,
 		       json_integer_at(part, "used_bytes") >> 20, json_integer_at(part, "limit_bytes") >> 20);
 }
