@@ -195,6 +195,25 @@ static int filler_add(struct filler *filler, struct piece *piece, struct err *er
 	return rc;
 }
 
+/* How many packs' worth of memory compaction may hold: half as much as uploads may. */
+static size_t packs_held_max(const struct node *node)
+{
+	uint64_t bytes = node->config.upload_memory_bytes;
+
+	return bytes ? bytes / 2 / BLOCK_BYTES / node->layers.packs.pack_blocks : SIZE_MAX;
+}
+
+static size_t groups_at_once(const struct node *node)
+{
+	return MAX(MIN(packs_held_max(node) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
+}
+
+/* Beside the victims that it is reading, a group holds their survivors and its new pack. */
+static size_t gets_at_once(const struct node *node)
+{
+	return MIN(MAX(packs_held_max(node) / groups_at_once(node), 3) - 2, GETS_AT_ONCE);
+}
+
 static int copy_group(void *arg, size_t index, struct err *err)
 {
 	struct compaction *compaction = arg;
@@ -205,7 +224,8 @@ static int copy_group(void *arg, size_t index, struct err *err)
 				 .frame.data = data };
 	struct collection *collection = compaction->collection;
 	int rc = collection->lacked_room ? -ENOSPC
-					 : fiber_each(count, GETS_AT_ONCE, load_victim, victims, err);
+					 : fiber_each(count, gets_at_once(compaction->marks->node),
+						      load_victim, victims, err);
 	size_t copy_bytes;
 
 	for (size_t i = 0; i < count; i++) {
@@ -291,8 +311,9 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 
 	form_groups(compaction, count);
 	rc = fiber_each(compaction->group_starts.len - 1,
-			compaction->collection->is_short_of_room ? 1 : GROUPS_AT_ONCE, copy_group, compaction,
-			err);
+			compaction->collection->is_short_of_room ? 1
+								 : groups_at_once(compaction->marks->node),
+			copy_group, compaction, err);
 	if (rc < 0)
 		return rc;
 	for (size_t i = 0; i < count; i++) {

@@ -80,6 +80,7 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	used_bytes[MEMORY_MAPS] = pages_memory_bytes(layers->pages) + deltas_memory_bytes(&layers->deltas);
 	used_bytes[MEMORY_INDEX] = clean_index_bytes(node->cache.clean);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
+	used_bytes[MEMORY_FETCHES] = fetcher_memory_bytes(layers->fetcher);
 	used_bytes[MEMORY_READS] = reads_memory_bytes(layers);
 }
 
