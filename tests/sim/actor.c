@@ -265,9 +265,7 @@ static void take_elsewhere(struct model *model)
 
 static bool io_succeeded(const struct model *model, int rc)
 {
-	if (rc != 0 && rc != CRASHED)
-		violation("a request to %s failed with %d", model->ref.volume, rc);
-	return rc == 0;
+	return guest_expect(rc, model->ref.volume) == 0;
 }
 
 static bool is_ready_for_io(const struct model *model)

@@ -40,6 +40,12 @@ static void host_format(struct host *host)
 		.frame_blocks = 4,
 		.meta = fake_meta_new(),
 	};
+	if (chance(500)) {
+		host->config.fetch_slots = 1 + (uint32_t)chance_below(8);
+		host->config.store_slots = 1 + (uint32_t)chance_below(12);
+		host->config.commit_slots = 1 + (uint32_t)chance_below(4);
+		host->config.fetch_memory_bytes = chance(500) ? 0 : 1 + chance_below(256 * KIB);
+	}
 	host->config.disk = fake_disk_new(host->config.cache_bytes);
 }
 

@@ -87,6 +87,22 @@ void burst_start_wipe(struct burst *burst, struct host *host, struct vhost_serve
 	submit(burst, add_sectors(burst, VHOST_IO_ZERO, 0, SECTORS));
 }
 
+void burst_start_reads(struct burst *burst, struct host *host, struct vhost_server *server,
+		       const struct track *track)
+{
+	burst_begin(burst, host, server, track);
+	while (burst->count < BURST_IOS_MAX)
+		submit(burst,
+		       add_sectors(burst, VHOST_IO_READ, chance_below(CELLS) * BLOCK_SECTORS, BLOCK_SECTORS));
+}
+
+int guest_expect(int rc, const char *volume)
+{
+	if (rc != 0 && rc != CRASHED)
+		violation("a request to %s failed with %d", volume, rc);
+	return rc;
+}
+
 static bool is_unreadable(const struct request *request)
 {
 	return request->fake.io.kind == VHOST_IO_READ && request->fake.result == -EBADMSG &&

@@ -30,6 +30,9 @@ void burst_start(struct burst *burst, struct host *host, struct vhost_server *se
 /* Likewise, but it zeroes the whole disk. */
 void burst_start_wipe(struct burst *burst, struct host *host, struct vhost_server *server,
 		      struct track *track);
+/* Reads of scattered blocks. */
+void burst_start_reads(struct burst *burst, struct host *host, struct vhost_server *server,
+		       const struct track *track);
 /*
  * Waits, and checks what was read. Where writes overlapped it reads which one won, and extends the track by
  * that. Returns 0, CRASHED, or a request's failure.
@@ -40,6 +43,9 @@ int burst_finish(struct burst *burst, struct track *track);
 void long_read_start(struct burst *burst, struct host *host, struct vhost_server *server,
 		     const struct track *track);
 int long_read_finish(struct burst *burst, const struct track *track);
+
+/* Returns rc, after making sure that it is 0 or CRASHED. */
+int guest_expect(int rc, const char *volume);
 
 /* One write of at most a block's sectors, which no track follows. */
 int guest_scribble(struct host *host, struct vhost_server *server, size_t count);

@@ -7,6 +7,7 @@
 
 #include "tests/sim/actor.h"
 #include "tests/sim/mend.h"
+#include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/progress.h"
 
@@ -146,6 +147,11 @@ static int play(void *arg, size_t role, struct err *err)
 		actors_done = true;
 	} else if (role == 1) {
 		make_trouble();
+	} else if (role == 2) {
+		if (weather.has_sick_volume)
+			neighbour_fall_sick();
+		else if (chance(30))
+			neighbour_flood();
 	} else {
 		collect_often();
 	}
@@ -247,13 +253,14 @@ static void direct(void *arg)
 	weather.disk_fails = sometimes_up_to(4);
 	weather.disk_garbles = sometimes_up_to(4);
 	weather.bundles_rot = chance(100);
+	weather.has_sick_volume = chance(100);
 	layout_choose();
 	cluster_begin();
 	operator_begin();
 	mend_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		actors[i].steps = steps;
-	fiber_each(3 + chance(300), 4, play, arg, NULL);
+	fiber_each(4 + chance(300), 5, play, arg, NULL);
 	reckon();
 	finished = true;
 }

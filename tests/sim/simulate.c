@@ -261,7 +261,8 @@ static void planted_bugs_are_caught(void **state)
 	static const char *const bugs[] = { "skipped sync",	    "early log reuse",
 					    "commit before upload", "no fence",
 					    "no checksum",	    "gc ignores pins",
-					    "reused pack address",  "unnoticed copy" };
+					    "reused pack address",  "unnoticed copy",
+					    "unfair queue" };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
