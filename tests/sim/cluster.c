@@ -21,7 +21,7 @@ struct file_times new_file_times(void)
 	return (struct file_times){ world_now_ns(), world_now_ns() };
 }
 
-static void host_format(struct host *host)
+void host_format(struct host *host)
 {
 	uint32_t segment_blocks = chance(700) ? 16 : 32;
 

@@ -48,6 +48,8 @@ extern struct host hosts[HOSTS + 1];
 void cluster_begin(void);
 /* After each step of the world: notices hosts that have lost their ids. */
 void cluster_watch(void);
+/* Gives it a new data directory, and chooses its configuration. */
+void host_format(struct host *host);
 /* On a new data directory, if it has none. */
 void host_start(struct host *host);
 /* Waits a little first, and often crashes it again during its recovery. */

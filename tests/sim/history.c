@@ -98,6 +98,8 @@ static void upset_store(void)
 	} else if (choice == 1) {
 		weather.full_until_ns = until_ns;
 		weather.quota_bytes = fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
+		if (chance(500))
+			host_do(any_host(), &(struct command){ DO_GC });
 	} else {
 		weather.outage_until_ns = until_ns;
 	}
@@ -181,7 +183,7 @@ static void check_from_scratch(struct host *host, struct model *model)
 	}
 }
 
-/* Also those that no actor knows of. */
+/* Also those that no actor knows of. The audit walks each head that is removed, so `verify` sees a sample. */
 static void verify_and_remove_all(struct host *host)
 {
 	struct command volumes = { DO_LIST };
@@ -190,8 +192,10 @@ static void verify_and_remove_all(struct host *host)
 	for (size_t i = 0; i < volumes.items.list.len; i++) {
 		struct command shots = { DO_LIST, volumes.items.list.items[i].name };
 
-		must(host, &(struct command){ DO_VERIFY, shots.ref });
-		must(host, &shots);
+		if (chance(200)) {
+			must(host, &(struct command){ DO_VERIFY, shots.ref });
+			must(host, &shots);
+		}
 		for (size_t j = 0; j < shots.items.list.len; j++)
 			must(host, &(struct command){ DO_VERIFY, shots.items.list.items[j].name });
 		must(host, &(struct command){ DO_REMOVE, shots.ref, .recursive = true });
@@ -224,6 +228,8 @@ static void reckon(void)
 		host_crash(&hosts[i], BLOW_LOSS);
 	weather = (struct weather){ .has_damaged_disks = weather.has_damaged_disks };
 	fiber_sleep(10 * NS_PER_S);
+	host_format(heir);
+	heir->config.map_memory_bytes = MIB;
 	host_start(heir);
 	host_wait_up(heir);
 	operator_retire_others(heir);

@@ -9,6 +9,7 @@
 struct inherited {
 	struct ref_name ref;
 	const struct disk *disk; /* of the data directory that has it */
+	uint64_t since_ns;
 	bool is_outdated;
 };
 
@@ -17,7 +18,7 @@ static unsigned imports;
 
 void mend_note_attached(const struct host *host, const struct ref_name *volume, bool is_outdated)
 {
-	vec_push(&inherited, (struct inherited){ *volume, host->config.disk, is_outdated });
+	vec_push(&inherited, (struct inherited){ *volume, host->config.disk, world_now_ns(), is_outdated });
 }
 
 /* Reading it checks that the store has every block. */
@@ -71,7 +72,6 @@ void mend_misuse(struct host *host)
 
 		if (volume.disk != disk)
 			continue;
-		inherited.items[i].disk = NULL;
 		if (volume.is_outdated && chance(700))
 			write_to_outdated(host, &volume.ref);
 		else if (chance(400))
@@ -89,6 +89,18 @@ static bool succeeds(struct host *host, uint64_t life, struct command *command)
 	       expect(host_result(host, life, host_operate(host, command)), 0, command) == 0;
 }
 
+/* A member has read the heads of all that it holds, unless the store refused that. */
+static void check_not_outdated(const struct host *host, const char *name)
+{
+	for (size_t i = 0; i < inherited.len; i++) {
+		const struct inherited *volume = &inherited.items[i];
+
+		if (volume->disk == host->config.disk && volume->is_outdated &&
+		    volume->since_ns > weather.refusal_until_ns && strcmp(volume->ref.volume, name) == 0)
+			violation("%s is a member, and still holds an outdated copy of %s", host->name, name);
+	}
+}
+
 /* The collector may have taken some of a leftover, and then a fork of it has to fail. */
 static bool clear_leftovers(struct host *host, uint64_t life)
 {
@@ -98,8 +110,10 @@ static bool clear_leftovers(struct host *host, uint64_t life)
 	for (size_t i = 0; i < list.items.list.len && is_clear; i++) {
 		const struct item *item = &list.items.list.items[i];
 
-		if (item->state != ITEM_FENCED)
+		if (item->state != ITEM_FENCED) {
+			check_not_outdated(host, item->name.volume);
 			continue;
+		}
 		if (chance(200))
 			fork_durably(host, &item->name);
 		is_clear =
@@ -128,6 +142,10 @@ static bool try_to_mend(struct host *host)
 	    !drain(host, life) || !clear_leftovers(host, life))
 		return false;
 	trace("%s is mended", host->name);
+	for (size_t i = 0; i < inherited.len; i++) {
+		if (inherited.items[i].disk == host->config.disk)
+			inherited.items[i].disk = NULL;
+	}
 	host->duty = DUTY_SERVING;
 	waitq_wake(&host->changed);
 	return true;

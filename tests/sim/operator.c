@@ -15,6 +15,7 @@ struct backup {
 	struct node_config config;
 	uint64_t id;
 	bool was_running;
+	bool is_torn; /* its two files are from different instants */
 	uint32_t stamp; /* newer than any that it holds */
 	VEC(struct ref_name) attached;
 };
@@ -158,6 +159,19 @@ static void note_attached(const struct host *host)
 	}
 }
 
+/* As `cp` does, which comes to one of the two files later. */
+static void tear_backup(const struct host *host)
+{
+	fiber_sleep(chance_below(NS_PER_S));
+	if (chance(500)) {
+		backup.config.meta = fake_meta_copy(host->config.meta);
+	} else {
+		fake_disk_free(backup.config.disk);
+		backup.config.disk = fake_disk_copy(host->config.disk);
+	}
+	backup.stamp = stamp_new();
+}
+
 /* The copy of a running node is like what a kill leaves, or a power cut if it is taken below the page cache.
  */
 static void back_up(struct host *host)
@@ -181,6 +195,9 @@ static void back_up(struct host *host)
 		host_crash(host, BLOW_KILL);
 		host_start_shakily(host);
 	}
+	backup.is_torn = !stops && chance(250);
+	if (backup.is_torn)
+		tear_backup(host);
 }
 
 static bool store_is_ahead(const struct ref_name *ref)
@@ -202,6 +219,7 @@ static void install_backup(struct host *host, bool by_files)
 	host->config = copy_directory(&backup.config);
 	host->config.name = host->name;
 	host->id = backup.id;
+	weather.has_damaged_disks |= backup.is_torn;
 	if (by_files)
 		host->config.files = new_file_times();
 	for (size_t i = 0; i < backup.attached.len; i++)
@@ -219,7 +237,7 @@ static void restore(struct host *host)
 	if (host->id != backup.id)
 		condemn(host->id);
 	host_crash(host, BLOW_LOSS);
-	install_backup(host, chance(500));
+	install_backup(host, backup.is_torn || chance(500));
 	host_give_up(host, DUTY_MENDING);
 	host_start_shakily(host);
 }
@@ -240,7 +258,7 @@ static void run_twin(void *arg)
 
 static void start_twin(void)
 {
-	bool by_files = chance(350), is_renamed = chance(500);
+	bool by_files = backup.is_torn || chance(300), is_renamed = chance(500);
 
 	STR_SET(twin->name, is_renamed ? "twin" : backup.of->name);
 	install_backup(twin, by_files);
