@@ -160,21 +160,24 @@ static bool is_as_we_left_it(const struct volume *volume, const struct head *hea
 	       (!volume->open_commit_id || head->commit_id == volume->open_commit_id);
 }
 
-/* Whoever takes a head by force leaves a hold on what it had then. Any other maps there came from a twin. */
+/*
+ * Whoever takes a head by force leaves a hold on what it had then, and a takeover that failed may have left
+ * one on earlier maps. If no hold has the maps that this node knows, a twin had changed them.
+ */
 static int check_holds(struct volume *volume, bool *has_twin, struct err *err)
 {
 	struct node_record holds = { 0 };
 	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.about.id, &holds, err);
 
-	*has_twin = holds.pins.len == 0;
+	*has_twin = true;
 	for (size_t i = 0; i + 1 < holds.pins.len; i += 3) {
 		const struct map_root *index = &holds.pins.items[i].root,
 				      *root = &holds.pins.items[i + 1].root;
 
-		*has_twin |= !(root_equal(index, &volume->head.snapshots) &&
-			       root_equal(root, &volume->head.root)) &&
-			     !(volume->commit_open && root_equal(index, &volume->open_index) &&
-			       root_equal(root, &volume->open_root));
+		if ((root_equal(index, &volume->head.snapshots) && root_equal(root, &volume->head.root)) ||
+		    (volume->commit_open && root_equal(index, &volume->open_index) &&
+		     root_equal(root, &volume->open_root)))
+			*has_twin = false;
 	}
 	free(holds.pins.items);
 	return rc;
