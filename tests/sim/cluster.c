@@ -46,6 +46,10 @@ void host_format(struct host *host)
 		host->config.commit_slots = 1 + (uint32_t)chance_below(4);
 		host->config.fetch_memory_bytes = chance(500) ? 0 : 1 + chance_below(256 * KIB);
 	}
+	if (chance(300)) {
+		host->config.upload_memory_bytes = 1 + chance_below(chance(500) ? 1 : 512 * KIB);
+		host->config.read_memory_bytes = 1 + chance_below(chance(500) ? 1 : 256 * KIB);
+	}
 	host->config.disk = fake_disk_new(host->config.cache_bytes);
 }
 
