@@ -40,10 +40,10 @@ void host_format(struct host *host)
 		.frame_blocks = 4,
 		.meta = fake_meta_new(),
 	};
-	if (chance(500)) {
-		host->config.fetch_slots = 1 + (uint32_t)chance_below(8);
+	if (chance(weather.has_sick_volume ? 900 : 400)) {
+		host->config.fetch_slots = 1 + (uint32_t)chance_below(chance(500) ? 4 : 12);
 		host->config.store_slots = 1 + (uint32_t)chance_below(12);
-		host->config.commit_slots = 1 + (uint32_t)chance_below(4);
+		host->config.commit_slots = 1 + (uint32_t)chance_below(chance(500) ? 2 : 6);
 		host->config.fetch_memory_bytes = chance(500) ? 0 : 1 + chance_below(256 * KIB);
 	}
 	if (chance(300)) {
