@@ -119,8 +119,8 @@ static inline bool node_has_joined(const struct node *node)
 }
 
 /*
- * Whether it dates from an identity that the node has lost. Nothing has kept the collector from such a
- * layer's map, so no head may ever name it.
+ * Whether it dates from an identity that the node has lost, or from before a gap in its log. Nothing has kept
+ * the collector from such a layer's map, so no head may ever name it.
  */
 static inline bool layer_is_orphan(const struct node *node, const struct layer *layer)
 {

@@ -131,11 +131,11 @@ int orphan_refuse(const struct node *node, const struct layer *layer, const char
 {
 	if (!layer_is_orphan(node, layer))
 		return 0;
-	return err_set(
-		err, -ESTALE,
-		"%s dates from before this node lost its id, so the store may no longer have all of it; fork "
-		"it, and use the fork",
-		what);
+	return err_set(err, -ESTALE,
+		       "%s dates from before this node lost its id or part of its log, so the store may no "
+		       "longer have all of it; fork "
+		       "it, and use the fork",
+		       what);
 }
 
 struct copy {
@@ -208,10 +208,9 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 	}
 	volume_start_removal(copy.to);
 	if (rc == -EBADMSG)
-		return err_prefix(
-			err,
-			"cannot fork %s, as part of it was collected after this node lost its id; `attach "
-			"--read-only` serves what is left",
-			name);
+		return err_prefix(err,
+				  "cannot fork %s, as part of it has been collected; `attach "
+				  "--read-only` serves what is left",
+				  name);
 	return rc;
 }
