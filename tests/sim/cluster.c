@@ -540,6 +540,8 @@ int host_operate(struct host *host, struct command *command)
 		return CRASHED;
 	if (!(weather.has_sick_volume && needs_every_volume(command)))
 		progress_expect(&wait, verbs[command->verb].name, host->name);
+	if (needs_every_volume(command) || command->verb == DO_RETIRE)
+		wait.extra_ns = fake_store_count("") * NS_PER_S;
 	host->commands++;
 	rc = verbs[command->verb].may_repeat && !command->impatient && chance(60) ? call_twice(&call)
 										  : call_once(&call);

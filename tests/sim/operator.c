@@ -15,7 +15,7 @@ struct backup {
 	struct node_config config;
 	uint64_t id;
 	bool was_running;
-	bool is_torn; /* its two files are from different instants */
+	bool is_torn;	/* its two files are from different instants */
 	uint32_t stamp; /* newer than any that it holds */
 	VEC(struct ref_name) attached;
 };

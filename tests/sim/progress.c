@@ -28,9 +28,15 @@ uint64_t progress_excuse(uint64_t for_ns)
 
 static const struct wait *find_older_than(uint64_t ns)
 {
-	const struct wait *oldest = list_first(&waits, struct wait, link);
+	list_each(wait, &waits, struct wait, link) {
+		uint64_t due_ns = MAX(wait->since_ns, excused_until_ns) + ns;
 
-	return oldest && MAX(oldest->since_ns, excused_until_ns) + ns < world_now_ns() ? oldest : NULL;
+		if (due_ns >= world_now_ns())
+			break;
+		if (due_ns + wait->extra_ns < world_now_ns())
+			return wait;
+	}
+	return NULL;
 }
 
 void progress_check(void)

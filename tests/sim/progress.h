@@ -10,6 +10,7 @@
 struct wait {
 	struct link link;
 	uint64_t since_ns;
+	uint64_t extra_ns; /* on top of the limit, for work that grows with the bucket; set it afterwards */
 	const char *what, *where;
 };
 
