@@ -17,7 +17,8 @@ void reserve_object_keep(struct node *node)
 
 	if (!is_bucket(node) || bucket_call(node->bucket, &look, BUCKET_BULK, NULL, NULL) != -ENOENT)
 		return;
-	put.data = zeroes = mem_zalloc(RESERVE_OBJECT_BYTES, 1);
+	zeroes = mem_zalloc(RESERVE_OBJECT_BYTES, 1);
+	put.data = zeroes;
 	bucket_call(node->bucket, &put, BUCKET_BULK, NULL, NULL);
 }
 

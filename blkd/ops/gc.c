@@ -4,6 +4,7 @@
 #include "blkd/lineage/collect.h"
 #include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
+#include "blkd/ops/expiry.h"
 #include "blkd/volume/pins.h"
 
 enum {
@@ -23,10 +24,13 @@ static uint64_t remove_expired(struct node *node, const struct collection *colle
 		if (ops_info(node, name, &item, &err) < 0 || !item.settings.expires_unix_ns ||
 		    item.settings.expires_unix_ns > loop_wall_ns(node->loop))
 			continue;
-		if (collection->dry_run || ops_remove(node, name, 1, false, true, &err) == 0)
-			removed++;
-		else
+		if (!collection->dry_run && ops_remove(node, name, 1, false, true, &err) < 0) {
 			diag_warn("cannot remove the expired volume %s: %s", name->volume, err.text);
+			continue;
+		}
+		if (!collection->dry_run)
+			expiry_log(name->volume, item.snapshot_count, item.settings.expires_unix_ns);
+		removed++;
 	}
 	return removed;
 }

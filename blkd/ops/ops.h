@@ -178,5 +178,3 @@ struct gc_report {
 
 int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out,
 	   struct progress *progress, struct err *err);
-/* who is a node's name, or its id in 16 hex digits. */
-int ops_retire(struct node *node, const char *who, uint64_t *released_volumes, struct err *err);

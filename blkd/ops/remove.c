@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "blkd/lineage/reserve.h"
 #include "blkd/ops/cache_pins.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
@@ -258,6 +259,7 @@ static int remove_target(void *arg, size_t index, struct err *err)
 {
 	const struct removal *removal = arg;
 	const struct target *target = &removal->targets.items[index];
+	bool has_made_room = false;
 	int rc = -EAGAIN;
 
 	if (!target->whole)
@@ -269,6 +271,10 @@ static int remove_target(void *arg, size_t index, struct err *err)
 		if (rc == 0)
 			rc = volume ? remove_local(removal, target, volume, err)
 				    : remove_stored(removal, target, err);
+		if (rc == -ENOSPC && !has_made_room && reserve_object_delete(removal->node)) {
+			has_made_room = true;
+			rc = -EAGAIN;
+		}
 	}
 	return rc;
 }

@@ -197,13 +197,3 @@ void retire_report_free(struct retire_report *report)
 {
 	free(report->deleted.items);
 }
-
-int ops_retire(struct node *node, const char *who, uint64_t *released_volumes, struct err *err)
-{
-	struct retire_report report;
-	int rc = ops_retire_node(node, who, &report, err);
-
-	*released_volumes = report.released_volumes;
-	retire_report_free(&report);
-	return rc;
-}

@@ -186,6 +186,7 @@ static void expired_forks_go_by_themselves_or_at_gc_but_not_under_a_guest(void)
 	WAIT_UNTIL(CTL(node, "info", "busy").status == 1);
 	assert_true(rig_now_ns() - hung_up_ns >= NS_PER_S);
 	WAIT_UNTIL(CTL(node, "info", "read").status == 1);
+	assert_contains(node_log(node), "stored expired at");
 }
 
 int main(void)

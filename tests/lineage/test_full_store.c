@@ -208,6 +208,16 @@ static void gc_uses_the_reserve_of_a_bucket_and_then_puts_it_back(void)
 	cluster_check_cold(cluster, "disk", disk->replica);
 }
 
+static void rm_uses_the_reserve_of_a_bucket(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+
+	make_volume(node, "disk", MIB);
+	run_in_a_bucket_just_at_its_quota(cluster, node, LIST("rm", "disk"));
+	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "list"), "items")), 0);
+}
+
 static void gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -300,6 +310,7 @@ int main(void)
 		rig_test(gc_compacts_in_steps_when_there_is_little_room_and_says_so_when_there_is_none),
 		rig_test(gc_frees_a_bucket_over_its_quota_also_after_a_restart),
 		rig_test(gc_uses_the_reserve_of_a_bucket_and_then_puts_it_back),
+		rig_test(rm_uses_the_reserve_of_a_bucket),
 		rig_test(gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota),
 		rig_test(rm_in_a_bucket_over_its_quota_says_what_to_do),
 		rig_test(gc_that_cannot_write_misses_no_fork_that_is_made_while_it_reads),
