@@ -87,8 +87,7 @@ static void set_aside_volumes(struct node *node)
 			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it "
 					     "again for its last checkpoint");
 	}
-	/* The gap may have taken the end of a volume whose map was collected long ago, so they are orphans.
-	 */
+	/* The gap may hide the removal of a volume whose map is long collected, so all are orphans. */
 	node->identity.first_seq = log_next_seq(node->log);
 	node->handled_gap = log_last_gap(node->log);
 }

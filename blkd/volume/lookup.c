@@ -156,7 +156,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
 		rc = hold_put(node->bucket, head.owner_id, head.about.id,
-			      (struct map_root[3]){ head.snapshots, head.root }, &hold, err);
+			      &(struct hold){ head.snapshots, head.root, head.serial }, &hold, err);
 	}
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)

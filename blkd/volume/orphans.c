@@ -133,8 +133,7 @@ int orphan_refuse(const struct node *node, const struct layer *layer, const char
 		return 0;
 	return err_set(err, -ESTALE,
 		       "%s dates from before this node lost its id or part of its log, so the store may no "
-		       "longer have all of it; fork "
-		       "it, and use the fork",
+		       "longer have all of it; fork it, and use the fork",
 		       what);
 }
 

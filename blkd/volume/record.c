@@ -120,7 +120,7 @@ void records_free(struct node_records *records)
 	*records = (struct node_records){ 0 };
 }
 
-int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct map_root roots[3],
+int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct hold *hold,
 	     struct hold_key *key, struct err *err)
 {
 	AUTO_BUF struct buf out = { 0 };
@@ -130,9 +130,10 @@ int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const st
 	snprintf(key->text, sizeof(key->text), HOLDS_PREFIX "%016" PRIx64 "/%s-%016" PRIx64, node_id, digits,
 		 loop_random_u64(fiber_loop()));
 	object_begin(&out, &hold_format);
-	buf_put_varint(&out, 3);
-	for (size_t i = 0; i < 3; i++)
-		pin_encode(&out, &(struct pin){ .root = roots[i], .is_index = i == 0 });
+	buf_put_varint(&out, 2);
+	pin_encode(&out, &(struct pin){ .root = hold->index, .is_index = true });
+	pin_encode(&out, &(struct pin){ .root = hold->root });
+	buf_put_varint(&out, hold->serial);
 	object_end(&out, key->text);
 	return bucket_call(bucket,
 			   &(struct store_request){
@@ -141,7 +142,8 @@ int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const st
 }
 
 /* One that is gone since the listing has become a pin, or was never needed. */
-static int hold_get(struct bucket *bucket, const char *key, struct node_record *into, struct err *err)
+static int hold_get(struct bucket *bucket, const char *key, struct node_record *into, uint64_t *serial,
+		    struct err *err)
 {
 	AUTO_BUF struct buf bytes = { 0 };
 	struct reader in;
@@ -150,15 +152,17 @@ static int hold_get(struct bucket *bucket, const char *key, struct node_record *
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
 	pins_decode(&in, into);
+	*serial = in.left ? read_varint(&in) : 0;
 	return in.bad ? object_damaged(&hold_format, key, err) : 0;
 }
 
 static int get_listed_hold(void *arg, size_t index, struct err *err)
 {
 	struct gathering *gathering = arg;
+	uint64_t serial;
 
 	return hold_get(gathering->bucket, gathering->listing.objects.items[index].key,
-			&gathering->into[index], err);
+			&gathering->into[index], &serial, err);
 }
 
 int holds_get(struct bucket *bucket, struct node_records *out, struct err *err)
@@ -187,7 +191,7 @@ int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out,
 	return bucket_list(bucket, prefix, out, err);
 }
 
-int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct node_record *out,
+int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct holds *out,
 		 struct err *err)
 {
 	AUTO_REPLY struct store_reply holds = { 0 };
@@ -195,8 +199,15 @@ int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, stru
 	struct id held;
 
 	for (size_t i = 0; i < holds.objects.len && rc == 0; i++) {
+		struct node_record read = { 0 };
+		uint64_t serial = 0;
+
 		if (hold_volume(holds.objects.items[i].key, &held) && id_equal(held, volume))
-			rc = hold_get(bucket, holds.objects.items[i].key, out, err);
+			rc = hold_get(bucket, holds.objects.items[i].key, &read, &serial, err);
+		if (rc == 0 && read.pins.len >= 2)
+			vec_push(&out->list,
+				 (struct hold){ read.pins.items[0].root, read.pins.items[1].root, serial });
+		free(read.pins.items);
 	}
 	return rc;
 }

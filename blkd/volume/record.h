@@ -51,15 +51,23 @@ struct hold_key {
 	char text[96];
 };
 
-int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct map_root roots[3],
+struct hold {
+	struct map_root index, root;
+	uint64_t serial; /* the head's; 0 from version 1 */
+};
+
+struct holds {
+	VEC(struct hold) list;
+};
+
+int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct hold *hold,
 	     struct hold_key *key, struct err *err);
 /* Appends every hold, as a record that has only its node's id and the roots as pins. */
 int holds_get(struct bucket *bucket, struct node_records *out, struct err *err);
 /* The keys of one node's holds. */
 int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
-/* Appends the node's holds on one volume to out->pins, three pins for each: the index, the map and a spare.
- */
-int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct node_record *out,
+/* Appends the node's holds on one volume. The caller frees the items. */
+int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct holds *out,
 		 struct err *err);
 bool hold_volume(const char *key, struct id *out);
 

@@ -160,26 +160,34 @@ static bool is_as_we_left_it(const struct volume *volume, const struct head *hea
 	       (!volume->open_commit_id || head->commit_id == volume->open_commit_id);
 }
 
+static bool knows_maps_of(const struct volume *volume, const struct hold *hold)
+{
+	return (root_equal(&hold->index, &volume->head.snapshots) &&
+		root_equal(&hold->root, &volume->head.root)) ||
+	       (volume->commit_open && root_equal(&hold->index, &volume->open_index) &&
+		root_equal(&hold->root, &volume->open_root));
+}
+
 /*
- * Whoever takes a head by force leaves a hold on what it had then, and a takeover that failed may have left
- * one on earlier maps. If no hold has the maps that this node knows, a twin had changed them.
+ * Whoever takes a head by force leaves a hold on what it had then. Maps that this node does not know came
+ * from a twin, unless they are older than its own: such a hold is left over from a takeover that failed.
  */
 static int check_holds(struct volume *volume, bool *has_twin, struct err *err)
 {
-	struct node_record holds = { 0 };
+	struct holds holds = { 0 };
 	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.about.id, &holds, err);
+	bool has_known = false, has_newer = false;
 
-	*has_twin = true;
-	for (size_t i = 0; i + 1 < holds.pins.len; i += 3) {
-		const struct map_root *index = &holds.pins.items[i].root,
-				      *root = &holds.pins.items[i + 1].root;
+	for (size_t i = 0; i < holds.list.len; i++) {
+		const struct hold *hold = &holds.list.items[i];
 
-		if ((root_equal(index, &volume->head.snapshots) && root_equal(root, &volume->head.root)) ||
-		    (volume->commit_open && root_equal(index, &volume->open_index) &&
-		     root_equal(root, &volume->open_root)))
-			*has_twin = false;
+		if (knows_maps_of(volume, hold))
+			has_known = true;
+		else
+			has_newer |= !hold->serial || hold->serial >= volume->head.serial;
 	}
-	free(holds.pins.items);
+	*has_twin = has_newer || !has_known;
+	free(holds.list.items);
 	return rc;
 }
 
