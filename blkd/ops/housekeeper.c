@@ -42,13 +42,17 @@ static bool has_just_left(const struct volume *volume)
 	return left_ns && loop_now_ns(volume->node->loop) < left_ns + REDIAL_NS;
 }
 
+static bool is_in_use(const struct volume *volume)
+{
+	return volume->users || volume->commit_waiters || is_connected(volume) || has_just_left(volume);
+}
+
 static bool has_expired(const struct volume *volume)
 {
 	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
-	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_connected(volume) &&
-	       !has_just_left(volume);
+	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_in_use(volume);
 }
 
 static bool snapshot_is_due(struct volume *volume)

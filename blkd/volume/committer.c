@@ -413,6 +413,7 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 		rounds++;
 	volume->wants_commit = true;
 	volume->retry_ns = 0;
+	volume->commit_waiters++;
 	committer_review(volume_ref(volume));
 	while (rc == 0 && volume->tenure != TENURE_FENCED && (volume->committing || !volume->gone)) {
 		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
@@ -434,6 +435,7 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 		rc = tenure_fenced_error(volume, err);
 	else if (rc == 0 && volume->committed < changes)
 		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
+	volume->commit_waiters--;
 	volume_unref(volume);
 	return rc;
 }

@@ -50,7 +50,8 @@ struct volume {
 	struct table_link by_name;
 	struct link link;
 	unsigned refs;
-	unsigned users; /* commands that need it to stay owned */
+	unsigned users;		 /* commands that need it to stay owned */
+	unsigned commit_waiters; /* commands in volume_wait_durable */
 	struct waitq changed;
 
 	struct head head; /* as last written, but with the `about` that the next commit will have */

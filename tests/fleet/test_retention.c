@@ -124,10 +124,33 @@ static void a_snapshot_says_when_its_volume_takes_it_along(void)
 	assert_true(json_is_null(json_at(CTL_JSON(other, "info", "best"), "expires_at")));
 }
 
+static void a_volume_does_not_expire_under_a_command_that_waits_for_its_commit(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct proxy_rule *held;
+	struct process *waiting;
+
+	CTL_OK(node, "create", "disk", "--size", "1M");
+	node_attach(node, "disk", NULL);
+	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT);
+	waiting = node_begin(node, LIST("snapshot", "disk@s", "--wait"));
+	WAIT_UNTIL(proxy_hits(held) > 0);
+	CTL_OK(node, "set", "disk", "--expires", "1ms");
+	/* Once this one has gone, the node has had its chance to remove the other. */
+	node_ask(node, "PUT", "/v1/volumes/witness",
+		 "{\"size_bytes\": 4096, \"ephemeral\": true, \"expires_in_seconds\": 0.5}");
+	WAIT_UNTIL(strstr(node_log(node), "witness expired at"));
+	proxy_remove(held);
+	assert_int_equal(process_wait(waiting), 0);
+	WAIT_UNTIL(strstr(node_log(node), "disk expired at"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_snapshot_says_when_its_volume_takes_it_along),
+		rig_test(a_volume_does_not_expire_under_a_command_that_waits_for_its_commit),
 		rig_test(parents_order_snapshots_and_times_do_the_rest),
 		rig_test(the_latest_snapshots_stay_whatever_the_clock_said),
 	};
