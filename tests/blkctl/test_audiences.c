@@ -50,11 +50,34 @@ static void a_listing_without_the_store_prints_what_it_has_and_fails(void)
 	proxy_refuse(cluster->proxy, false);
 }
 
+static void blkctl_names_what_drain_cuts_off_and_what_retire_deletes(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL),
+		    *dead = cluster_node(cluster, LIST("--node", "dead"));
+	const char *status = CTL_OK(node, "status");
+	struct output drained;
+
+	assert_contains(status, "member");
+	assert_contains(status, "Memory:");
+	assert_contains(status, "maps");
+	sandbox_create(node, "busy", MIB, MIB);
+	drained = CTL(node, "drain");
+	assert_int_equal(drained.status, 0);
+	assert_contains(drained.err, "cut off the running guest of busy");
+
+	CTL_OK(dead, "fork", "busy", "unsent");
+	node_kill(dead);
+	assert_contains(CTL_OK(node, "retire", "dead"), "Deleted unsent,");
+	assert_contains(CTL_OK(node, "retire", "dead"), "dead was retired already");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(the_api_names_fields_and_blkctl_names_flags),
 		rig_test(a_listing_without_the_store_prints_what_it_has_and_fails),
+		rig_test(blkctl_names_what_drain_cuts_off_and_what_retire_deletes),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
