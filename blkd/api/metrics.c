@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/version.h"
+#include "base/watchdog.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/memory.h"
 #include "blkd/api/render.h"
@@ -107,6 +108,20 @@ static void put_store(struct buf *out, const struct node_status *status)
 	counter(out, "peer_shared_bytes_total", "Bytes to peers.", status->peer_bytes_up);
 }
 
+static void put_io_thread(struct buf *out)
+{
+	struct turn_stats turns = watchdog_stats();
+
+	gauge(out, "io_thread_longest_turn_seconds",
+	      "The longest that the I/O thread has kept all guests waiting since the start.",
+	      seconds(turns.longest_ns));
+	gauge(out, "io_thread_longest_turn_cpu_seconds",
+	      "The most CPU time that one turn of the I/O thread has used since the start.",
+	      seconds(turns.longest_cpu_ns));
+	counter(out, "io_thread_long_turns_total", "Turns of the I/O thread that took over 20 ms.",
+		turns.long_count);
+}
+
 int handle_metrics(struct api_request *request)
 {
 	struct node_status status;
@@ -118,5 +133,6 @@ int handle_metrics(struct api_request *request)
 	put_cache(&request->text, &status);
 	put_store(&request->text, &status);
 	memory_put_metrics(&request->text, &request->api->memory, &status);
+	put_io_thread(&request->text);
 	return api_reply(request, 200, NULL);
 }

@@ -9,7 +9,8 @@ root=$work/debian/blkd
 umask 022
 
 DESTDIR=$root PREFIX=/usr SYSCONFDIR=/etc ZSH_FUNCTIONS=vendor-completions tools/package/install.sh install "$build"
-strip "$root"/usr/bin/*
+# The symbol table stays, since the watchdog names functions from it.
+strip --strip-debug "$root"/usr/bin/*
 gzip -9n "$root"/usr/share/man/*/*
 mv "$root/usr/share/doc/blkd/LICENSE" "$root/usr/share/doc/blkd/copyright"
 
