@@ -98,8 +98,7 @@ void vhost_target_hang_up(void)
 {
 	close(target.socket_fd);
 	disk->state->stall_below_bytes = 0;
-	while (!list_is_empty(&disk->server->connections))
+	while (!list_is_empty(&disk->server->connections) || disk->server->account.count)
 		loop_turn(host.loop, NS_PER_MS);
-	ASSERT(!disk->server->account.count && !disk->server->inflight_count &&
-	       !disk->server->inflight_bytes && !disk->server->runner);
+	ASSERT(!disk->server->inflight_count && !disk->server->inflight_bytes && !disk->server->runner);
 }
