@@ -1,6 +1,7 @@
 #include "blkd/volume/heat.h"
 
 #include "base/diag.h"
+#include "blkd/volume/forks.h"
 
 #define DEFAULT_HOT_BYTES (256 * MIB)
 
@@ -43,6 +44,16 @@ int heat_prepare(struct heat *heat, struct volume *volume, struct layer *root, b
 	return 0;
 }
 
+static void pass_to_forks(const struct heat *heat, const struct node *node, struct id parent_id)
+{
+	const struct list *forks = forks_of(node, parent_id);
+
+	list_each(fork, forks, struct volume, sibling) {
+		if (root_equal(&fork->head.hot, &heat->before))
+			fork->head.hot = heat->after;
+	}
+}
+
 void heat_committed(const struct heat *heat, struct volume *volume, const struct snapshot *snapshots,
 		    size_t count)
 {
@@ -50,13 +61,7 @@ void heat_committed(const struct heat *heat, struct volume *volume, const struct
 		trace_saved(&volume->trace, heat->runs, loop_now_ns(volume->node->loop));
 	if (root_equal(&heat->before, &heat->after))
 		return;
-	list_each(fork, &volume->node->volumes, struct volume, link) {
-		struct id parent = fork->head.about.parent_id;
-		bool descends = id_equal(parent, volume->head.about.id);
-
-		for (size_t i = 0; i < count && !descends; i++)
-			descends = id_equal(parent, snapshots[i].id);
-		if (descends && root_equal(&fork->head.hot, &heat->before))
-			fork->head.hot = heat->after;
-	}
+	pass_to_forks(heat, volume->node, volume->head.about.id);
+	for (size_t i = 0; i < count; i++)
+		pass_to_forks(heat, volume->node, snapshots[i].id);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/volume/forks.h"
 
 enum {
 	FLAG_EPHEMERAL = 1,
@@ -96,6 +97,7 @@ void volume_drop(struct volume *volume)
 		table_remove(&node->volumes_by_name, &volume->by_name);
 	link_remove(&volume->link);
 	fair_withdraw(&volume->queued);
+	forks_leave(volume);
 	timer_stop(node->loop, &volume->timer);
 	volume->patience.cancelled = true;
 	waitq_wake(&volume->changed);
@@ -108,6 +110,7 @@ void volume_save(struct volume *volume)
 
 	if (volume->tenure == TENURE_IMPORT || volume->gone)
 		return;
+	forks_enter(volume);
 	note_begin(&note, NOTE_VOLUME);
 	buf_put_str(&note, volume->name);
 	buf_put_u8(&note, (uint8_t)volume->tenure);
@@ -174,6 +177,7 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 		tip->frozen = false;
 	}
 	restore_flags(volume, flags);
+	forks_enter(volume);
 	return volume;
 }
 

@@ -48,7 +48,8 @@ struct volume {
 	char name[NAME_SIZE];
 	uint64_t key;
 	struct table_link by_name;
-	struct link link;
+	struct link link, sibling;
+	struct forks *siblings; /* all that have its parent; NULL until it is first saved */
 	unsigned refs;
 	unsigned users;		 /* commands that need it to stay owned */
 	unsigned commit_waiters; /* commands in volume_wait_durable */
