@@ -27,26 +27,15 @@ struct removal {
 	VEC(struct target) targets;
 };
 
-static bool is_hit(const struct target *target, const struct attachment *attachment)
-{
-	const char *name = attachment->volume ? attachment->volume->name : attachment->name.volume;
-
-	if (strcmp(name, target->name) != 0)
-		return false;
-	for (size_t i = 0; i < target->snapshot_count && !target->whole; i++) {
-		if (strcmp(target->snapshots[i]->snapshot, attachment->name.snapshot) == 0)
-			return true;
-	}
-	return target->whole;
-}
-
 static struct attachment *find_hit(const struct removal *removal, const struct target *target)
 {
-	list_each(attachment, &removal->node->attachments, struct attachment, link) {
-		if (is_hit(target, attachment))
-			return attachment;
-	}
-	return NULL;
+	struct attachment *attachment = NULL;
+
+	if (target->whole)
+		return attachment_find_any(removal->node, target->name);
+	for (size_t i = 0; i < target->snapshot_count && !attachment; i++)
+		attachment = attachment_find(removal->node, target->snapshots[i]);
+	return attachment;
 }
 
 static int check_detached(const struct removal *removal, const struct target *target, struct err *err)

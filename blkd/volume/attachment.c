@@ -6,18 +6,28 @@
 
 #define DRAIN_PATIENCE_NS (2 * NS_PER_S)
 
-static uint64_t name_hash(const struct ref_name *name)
-{
-	return hash_str(ref_text(name).text);
-}
-
+/* The table is by the volume's name alone, so that the attachments of its snapshots can be found by that. */
 struct attachment *attachment_find(const struct node *node, const struct ref_name *name)
 {
-	uint64_t hash = name_hash(name);
+	uint64_t hash = hash_str(name->volume);
 
 	table_each(attachment, &node->attachments_by_name, hash, struct attachment, by_name) {
 		if (strcmp(attachment->name.volume, name->volume) == 0 &&
 		    strcmp(attachment->name.snapshot, name->snapshot) == 0)
+			return attachment;
+	}
+	return NULL;
+}
+
+struct attachment *attachment_find_any(const struct node *node, const char *volume_name)
+{
+	const struct volume *volume = volume_find(node, volume_name);
+	uint64_t hash = hash_str(volume_name);
+
+	if (volume && volume->attachment)
+		return volume->attachment;
+	table_each(attachment, &node->attachments_by_name, hash, struct attachment, by_name) {
+		if (!attachment->volume && strcmp(attachment->name.volume, volume_name) == 0)
 			return attachment;
 	}
 	return NULL;
@@ -30,7 +40,7 @@ struct attachment *attachment_new(struct node *node, const struct ref_name *name
 	attachment->node = node;
 	attachment->name = *name;
 	attachment->key = log_next_seq(node->log);
-	table_add(&node->attachments_by_name, &attachment->by_name, name_hash(name));
+	table_add(&node->attachments_by_name, &attachment->by_name, hash_str(name->volume));
 	list_push(&node->attachments, &attachment->link);
 	return attachment;
 }

@@ -33,6 +33,8 @@ struct attachment {
 };
 
 struct attachment *attachment_find(const struct node *node, const struct ref_name *name);
+/* One attachment of the volume that has this name now, or of a snapshot of it; or NULL. */
+struct attachment *attachment_find_any(const struct node *node, const char *volume_name);
 /* The caller fills in the disk and the socket, and then serves or frees it. */
 struct attachment *attachment_new(struct node *node, const struct ref_name *name);
 int attachment_serve(struct attachment *attachment, struct err *err);
