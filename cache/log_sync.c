@@ -101,7 +101,8 @@ static void applier_fire(struct timer *timer)
 
 void log_wait_applied(struct log *log)
 {
-	while (has_segment_to_apply(log))
+	/* The applier does not run for a segment that was synced while it was still the head. */
+	for (apply_synced_segments(log); has_segment_to_apply(log); apply_synced_segments(log))
 		fiber_yield();
 }
 
