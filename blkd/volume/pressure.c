@@ -21,6 +21,12 @@ static uint64_t own_bytes(const struct volume *volume)
 	return (stream->live_blocks + stream->live_zeroes + volume->frozen_blocks) * BLOCK_BYTES;
 }
 
+/* The dirty limit is on what the store lacks, and a pack is of no use there until a head names it. */
+static uint64_t unnamed_bytes(const struct volume *volume)
+{
+	return volume->tenure == TENURE_OWNED ? volume->uploaded_bytes : 0;
+}
+
 static uint64_t delta_memory_max(const struct node *node)
 {
 	return MAX(node->config.map_memory_bytes / 2, DELTA_MEMORY_MIN);
@@ -55,7 +61,7 @@ static uint64_t room_bytes(const struct volume *volume, const struct log_usage *
 		return 0;
 	if (own >= MIB && memory > memory_max / 2)
 		room = MIN(room, own / BLOCK_BYTES * (memory_max - memory) / memory * BLOCK_BYTES + 1);
-	return limit ? MIN(room, limit - MIN(own, limit)) : room;
+	return limit ? MIN(room, limit - MIN(own + unnamed_bytes(volume), limit)) : room;
 }
 
 /*
@@ -114,6 +120,9 @@ bool pressure_admits(struct volume *volume, uint64_t len)
 	    (own >= MIB || usage.reclaiming))
 		room = 0;
 	if ((!room || (limit && own >= limit / 2)) && could_make_room(volume))
+		volume_want_space(volume);
+	/* After a restart, nothing else may be due to write the head that those packs wait for. */
+	if (!room && limit && unnamed_bytes(volume) && !volume->committing)
 		volume_want_space(volume);
 	if (!room)
 		pace_hurry(&node->layers.pace, loop_now_ns(node->loop));

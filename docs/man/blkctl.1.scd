@@ -89,8 +89,8 @@ Every command takes these, before or after its arguments.
 	drops unsent data. *--recursive* removes a volume's snapshots too.
 
 *limit* _VOLUME_ [*--iops* _N_] [*--bandwidth* _SIZE_] [*--dirty* _SIZE_]
-	Cap its requests and bytes a second, and its data in the log; print the
-	caps. 0 lifts one.
+	Cap its requests and bytes a second, and its data that is not yet
+	durable in the store; print the caps. 0 lifts one.
 
 *set* _VOLUME_ [_SETTING_]... [*--unlabel* _KEY_]...
 	Change settings, or remove a label.

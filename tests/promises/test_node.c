@@ -67,8 +67,7 @@ static void a_dirty_limit_bounds_what_the_store_lacks(void)
 	CTL_OK(node, "limit", "disk", "--dirty", "1M");
 	for (uint64_t at = 0; at < 8 * MIB; at += 512 * KIB) {
 		sandbox_write(sandbox, at, 512 * KIB);
-		/* The limit is on the log. As much again may be uploaded, and wait for its head. */
-		assert_in_range(node_count(node, "unsent_bytes"), 0, 2 * (MIB + ERRAND_BYTES_MAX));
+		assert_in_range(node_count(node, "unsent_bytes"), 0, MIB + ERRAND_BYTES_MAX);
 	}
 	sandbox_verify(sandbox);
 }

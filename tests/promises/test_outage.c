@@ -86,6 +86,27 @@ static struct errand *keep_the_log_full(struct node *node, struct sandbox *sandb
 	return fill_the_log(node, sandbox, at);
 }
 
+static void a_dirty_limit_counts_packs_that_no_head_names(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *writer = sandbox_create(node, "disk", 8 * MIB, 0);
+	struct proxy_rule *heads;
+	struct errand *waiting;
+	uint64_t at = MIB;
+
+	CTL_OK(node, "limit", "disk", "--dirty", "1M");
+	CTL_OK(node, "checkpoint", "disk");
+	heads = PROXY_RULE(cluster->proxy, PROXY_FAIL, .verbs = PROXY_PUT, .prefix = "heads/");
+	sandbox_write(writer, 0, at);
+	WAIT_UNTIL(proxy_hits(heads) > 0);
+	waiting = fill_the_log(node, writer, &at);
+	assert_int_equal(node_count(node, "unsent_bytes"), MIB);
+	proxy_remove(heads);
+	assert_int_equal(sandbox_finish(writer, waiting), 0);
+	sandbox_verify(writer);
+}
+
 static void unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -197,6 +218,7 @@ int main(void)
 		rig_test(a_folder_that_is_missing_at_a_restart_is_an_outage_and_not_a_new_store),
 		rig_test(a_first_start_that_failed_does_not_keep_the_next_from_making_its_store),
 		rig_test(list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_restart),
+		rig_test(a_dirty_limit_counts_packs_that_no_head_names),
 		rig_test(unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_full),
 		rig_test(a_flooding_volume_leaves_log_room_for_another_even_across_a_restart),
 		rig_test(a_flood_of_zeroes_leaves_map_memory_for_another_volume),
