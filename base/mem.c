@@ -146,6 +146,15 @@ void *mem_zalloc_table(size_t count, size_t each)
 	return on_huge_pages(mem_zalloc(count, each), count * each);
 }
 
+/* A step at a time, since any mmap in the process waits for a step. */
+void mem_prefault(void *memory, size_t len)
+{
+	uint8_t *end = (uint8_t *)memory + len;
+
+	for (uint8_t *at = (uint8_t *)memory - (uintptr_t)memory % 4096; at < end; at += MIB)
+		madvise(at, MIN((size_t)(end - at), MIB), MADV_POPULATE_WRITE);
+}
+
 void *mem_resize(void *old, size_t count, size_t each)
 {
 	size_t len;

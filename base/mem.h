@@ -14,6 +14,8 @@ MEM_RESULT void *mem_alloc(size_t len);
 MEM_RESULT void *mem_zalloc(size_t count, size_t each);
 /* For a large array that is read at random: on huge pages where it can be, against misses in the TLB. */
 MEM_RESULT void *mem_zalloc_table(size_t count, size_t each);
+/* Faults the pages in, where the kernel can. Their contents stay, so other threads may be using them. */
+void mem_prefault(void *memory, size_t len);
 MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);
 MEM_RESULT void *mem_dup(const void *data, size_t len);
 /* Aligned to 4 KiB, as O_DIRECT needs. Released with mem_free or free. */

@@ -156,6 +156,12 @@ uint64_t clean_index_bytes_max(uint64_t cache_bytes)
 	return index_bytes(cache_bytes / BLOCK_BYTES, chain_count(cache_bytes / BLOCK_BYTES));
 }
 
+static void space_taken(struct task *task)
+{
+	clean_prefault_if_due(container_of(task, struct clean, space_taken));
+	clean_evict_if_short(task);
+}
+
 struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *space)
 {
 	struct clean *clean = NEW(struct clean);
@@ -169,7 +175,7 @@ struct clean *clean_new(struct disk *disk, struct meta *meta, struct space *spac
 	clean->ghosts = mem_zalloc(chains, sizeof(*clean->ghosts));
 	clean->chain_mask = chains - 1;
 	clean->segments = mem_zalloc(space->file_segments, sizeof(*clean->segments));
-	clean->space_taken.run = clean_evict_if_short;
+	clean->space_taken.run = space_taken;
 	space->on_taken = &clean->space_taken;
 	return clean;
 }

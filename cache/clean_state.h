@@ -36,6 +36,11 @@ struct clean_filler {
 	uint32_t used;
 };
 
+struct clean_prefault {
+	struct work work;
+	size_t from_slot, to_slot; /* equal unless a worker is at them */
+};
+
 struct clean {
 	struct disk *disk;
 	struct meta *meta;
@@ -53,6 +58,7 @@ struct clean {
 	uint64_t valid_blocks, pinned_blocks, pin_round;
 	struct task space_taken;
 	struct timer saver;
+	struct clean_prefault prefault;
 	bool evicting;
 	VEC(uint32_t) unloaded; /* segments whose index is yet to be read */
 	struct waitq loaded;
@@ -80,6 +86,9 @@ bool clean_remembers(const struct clean *clean, struct block_addr addr);
 /* clean_fill.c */
 void clean_enqueue(struct clean *clean, uint32_t place, enum clean_queue queue);
 void clean_evict_if_short(struct task *task);
+
+/* clean_prefault.c */
+void clean_prefault_if_due(struct clean *clean);
 
 /* clean_index.c */
 void clean_changed(struct clean *clean, struct clean_segment *segment);

@@ -484,4 +484,6 @@ void reads_init(struct layers *layers)
 	layers->parts = POOL_OF(sizeof(struct read_part), 512);
 	layers->small_parts = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
 	layers->large_parts = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
+	layers->small_parts.on_small_pages = layers->large_parts.on_small_pages =
+		disk_can_peek(layers->cache->disk);
 }

@@ -1,0 +1,50 @@
+/*
+ * Has a worker fault in the read cache's table, ahead of its use. The table is on huge pages, and in a
+ * virtual machine whose memory is backed lazily, the first touch of one can hold up the loop for 20 ms.
+ */
+#include "base/slab.h"
+#include "cache/clean_state.h"
+
+#define SLOTS_PER_HUGE_PAGE (HUGE_PAGE_BYTES / sizeof(struct clean_slot))
+enum {
+	/* A node that has used fewer stays small. */
+	SEGMENTS_MIN = 8,
+	/* Chains are used at random, so this many blocks for each of their pages touch most pages. */
+	SLOTS_PER_CHAIN_PAGE = 16
+};
+
+static void prefault_run(struct work *work)
+{
+	const struct clean *clean = container_of(work, struct clean, prefault.work);
+	size_t from = clean->prefault.from_slot, to = clean->prefault.to_slot;
+	size_t chain_bytes = (clean->chain_mask + 1) * sizeof(*clean->chains);
+	size_t chains_at = chain_bytes / HUGE_PAGE_BYTES * SLOTS_PER_CHAIN_PAGE;
+
+	if (from <= chains_at && chains_at < to)
+		mem_prefault(clean->chains, chain_bytes);
+	mem_prefault(clean->slots + from, (to - from) * sizeof(*clean->slots));
+}
+
+static void prefault_done(struct work *work)
+{
+	struct clean *clean = container_of(work, struct clean, prefault.work);
+
+	clean->prefault.from_slot = clean->prefault.to_slot;
+	clean->top_slot = MAX(clean->top_slot, (uint32_t)(clean->prefault.to_slot - 1));
+}
+
+void clean_prefault_if_due(struct clean *clean)
+{
+	const struct space *space = clean->space;
+	struct clean_prefault *prefault = &clean->prefault;
+	size_t slots = (size_t)space->limit * space->segment_blocks;
+	size_t next_place = space->free.len ? *vec_last(&space->free) : 0;
+	size_t wanted = MIN((next_place + 1) * space->segment_blocks + SLOTS_PER_HUGE_PAGE, slots);
+
+	if (slots < 2 * SLOTS_PER_HUGE_PAGE || next_place < SEGMENTS_MIN || wanted <= prefault->to_slot ||
+	    prefault->from_slot != prefault->to_slot)
+		return;
+	prefault->to_slot = MIN(wanted + SLOTS_PER_HUGE_PAGE / 4, slots);
+	prefault->work = (struct work){ .run = prefault_run, .done = prefault_done };
+	loop_offload(space->loop, &prefault->work, WORK_BLOCKING);
+}
