@@ -1,6 +1,7 @@
 /* `info` and `list`: the store's heads, overlaid with what this node holds. */
 #include <string.h>
 
+#include "base/bulk.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
@@ -236,6 +237,7 @@ struct listing {
 	struct node *node;
 	const struct list_options *options;
 	struct items *out;
+	struct store_reply heads;
 	VEC(char *) names;
 	size_t first; /* of the names being read */
 };
@@ -279,12 +281,11 @@ static int compare_items(const void *a, const void *b)
 }
 
 /* An outage should not hide what this node holds, so the store gets only so long. */
-static int add_stored_names(struct listing *listing, struct err *err)
+static int list_heads(struct listing *listing, struct err *err)
 {
 	struct node *node = listing->node;
 	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + LISTING_PATIENCE_NS },
 			*before = fiber_patience();
-	AUTO_REPLY struct store_reply heads = { 0 };
 	const char *prefix = listing->options->prefix;
 	int rc;
 
@@ -294,16 +295,49 @@ static int add_stored_names(struct listing *listing, struct err *err)
 	if (bucket_stats(node->bucket)->failing_since_ns)
 		patience.deadline_ns = MIN(patience.deadline_ns, loop_now_ns(node->loop) + NS_PER_S);
 	fiber_set_patience(&patience);
-	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "", &heads,
-			err);
+	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "",
+			&listing->heads, err);
 	fiber_set_patience(before);
-	for (size_t i = 0; i < heads.objects.len && rc == 0; i++) {
-		const char *name = heads.objects.items[i].key;
+	return rc;
+}
 
-		if (name_is_wanted(listing->options, name) && !find_shown(node, name))
+/* Adds the store's names to this node's, and leaves them in order, each once. */
+static void merge_names(void *arg)
+{
+	struct listing *listing = arg;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < listing->heads.objects.len; i++) {
+		const char *name = listing->heads.objects.items[i].key;
+
+		if (name_is_wanted(listing->options, name))
 			vec_push(&listing->names, str_dup(name));
 	}
-	return rc;
+	store_reply_free(&listing->heads);
+	vec_sort(&listing->names, compare_strings);
+	for (size_t i = 0; i < listing->names.len; i++) {
+		if (kept && strcmp(listing->names.items[kept - 1], listing->names.items[i]) == 0)
+			free(listing->names.items[i]);
+		else
+			listing->names.items[kept++] = listing->names.items[i];
+	}
+	listing->names.len = kept;
+}
+
+static void free_names(void *arg)
+{
+	struct listing *listing = arg;
+
+	for (size_t i = 0; i < listing->names.len; i++)
+		free(listing->names.items[i]);
+	free(listing->names.items);
+}
+
+static void sort_items(void *arg)
+{
+	struct items *items = arg;
+
+	vec_sort(&items->list, compare_items);
 }
 
 static int add_volume(void *arg, size_t index, struct err *err)
@@ -333,13 +367,13 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 {
 	int rc = 0;
 
-	listing->out->local_only = listing->options->local_only || add_stored_names(listing, err) < 0;
+	listing->out->local_only = listing->options->local_only || list_heads(listing, err) < 0;
 	list_each(volume, &listing->node->volumes, struct volume, link) {
 		if (*volume->name && name_is_wanted(listing->options, volume->name) &&
 		    find_shown(listing->node, volume->name))
 			vec_push(&listing->names, str_dup(volume->name));
 	}
-	vec_sort(&listing->names, compare_strings);
+	bulk_run(listing->names.len + listing->heads.objects.len, merge_names, listing);
 	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit;
 	     listing->first += count) {
 		count = MIN(listing->names.len - listing->first,
@@ -347,9 +381,7 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 		rc = fiber_each(count, GETS_AT_ONCE, add_volume, listing, err);
 		fiber_yield();
 	}
-	for (size_t i = 0; i < listing->names.len; i++)
-		free(listing->names.items[i]);
-	free(listing->names.items);
+	bulk_run(listing->names.len, free_names, listing);
 	return rc;
 }
 
@@ -368,6 +400,8 @@ static int list_snapshots(struct listing *listing, struct err *err)
 			continue;
 		describe_record(listing->node, name, &roster.head.about, &roster.list.items[i], &item);
 		offer(listing, &item);
+		if ((i + 1) % BULK_INLINE_ITEMS_MAX == 0)
+			fiber_yield();
 	}
 	return rc;
 }
@@ -380,7 +414,7 @@ int ops_list(struct node *node, const struct list_options *options, struct items
 
 	*out = (struct items){ 0 };
 	rc = options->volume ? list_snapshots(&listing, err) : list_volumes(&listing, limit, err);
-	vec_sort(&out->list, compare_items);
+	bulk_run(out->list.len, sort_items, out);
 	if (out->list.len > limit) {
 		const struct ref_name *last = &out->list.items[limit - 1].name;
 

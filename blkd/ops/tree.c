@@ -5,6 +5,7 @@
  */
 #include <string.h>
 
+#include "base/bulk.h"
 #include "blkd/layer/probe.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
@@ -29,6 +30,7 @@ struct member {
 
 struct family {
 	struct node *node;
+	struct tree *out;
 	struct store_reply heads;
 	VEC(struct member *) members, shown;
 	struct table by_id;
@@ -201,8 +203,10 @@ static int gather(struct family *family, struct err *err)
 }
 
 /* A parent's id is older than its child's, so only a forged store could make a loop; that is left unshown. */
-static void link_members(struct family *family)
+static void link_members(void *arg)
 {
+	struct family *family = arg;
+
 	vec_sort(&family->members, compare_age);
 	for (size_t i = 0; i < family->members.len; i++) {
 		struct member *member = family->members.items[i];
@@ -281,8 +285,10 @@ static int measure(void *arg, size_t index, struct err *err)
 				   VOLUME_BYTES_MAX / BLOCK_BYTES, count_difference, member, err);
 }
 
-static void report(const struct family *family, struct tree *out)
+static void report(void *arg)
 {
+	const struct family *family = arg;
+
 	for (size_t i = 0; i < family->shown.len; i++) {
 		struct member *member = family->shown.items[i];
 		const struct tree_item *parent = member->parent ? &member->parent->item : NULL;
@@ -291,17 +297,29 @@ static void report(const struct family *family, struct tree *out)
 
 		member->item.parent = parent ? member->parent->index : -1;
 		member->item.shared_bytes = (uint64_t)MAX(total - (int64_t)member->item.own_bytes, 0);
-		vec_push(&out->list, member->item);
+		vec_push(&family->out->list, member->item);
 	}
+}
+
+static void family_free(void *arg)
+{
+	struct family *family = arg;
+
+	for (size_t i = 0; i < family->members.len; i++)
+		free(family->members.items[i]);
+	free(family->members.items);
+	free(family->shown.items);
+	table_free(&family->by_id);
+	store_reply_free(&family->heads);
 }
 
 static int read_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
 {
-	struct family family = { .node = node };
+	struct family family = { .node = node, .out = out };
 	int rc = gather(&family, err);
 
 	*out = (struct tree){ 0 };
-	link_members(&family);
+	bulk_run(family.members.len, link_members, &family);
 	for (size_t i = 0; i < family.members.len && rc == 0; i++) {
 		if (!family.members.items[i]->parent)
 			show_lineage(&family, family.members.items[i], ref);
@@ -311,13 +329,8 @@ static int read_tree(struct node *node, const struct ref_name *ref, struct tree 
 	if (rc == 0)
 		rc = fiber_each(family.shown.len, CALLS_AT_ONCE, measure, &family, err);
 	if (rc == 0)
-		report(&family, out);
-	for (size_t i = 0; i < family.members.len; i++)
-		free(family.members.items[i]);
-	free(family.members.items);
-	free(family.shown.items);
-	table_free(&family.by_id);
-	store_reply_free(&family.heads);
+		bulk_run(family.shown.len, report, &family);
+	bulk_run(family.members.len, family_free, &family);
 	return rc;
 }
 

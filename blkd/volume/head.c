@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/bulk.h"
+
 static const struct object_format format = { "BKH", '1', "head" };
 
 static void settings_encode(struct buf *out, const struct settings *settings)
@@ -150,10 +152,9 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 	return rc < 0 ? rc : 1;
 }
 
-int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err)
+static void keys_to_names(void *arg)
 {
-	AUTO_FREE char *start = str_format(HEADS_PREFIX "%s", prefix);
-	int rc = bucket_list(bucket, start, out, err);
+	struct store_reply *out = arg;
 	size_t kept = 0;
 
 	for (size_t i = 0; i < out->objects.len; i++) {
@@ -168,6 +169,14 @@ int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *ou
 		}
 	}
 	out->objects.len = kept;
+}
+
+int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err)
+{
+	AUTO_FREE char *start = str_format(HEADS_PREFIX "%s", prefix);
+	int rc = bucket_list(bucket, start, out, err);
+
+	bulk_run(out->objects.len, keys_to_names, out);
 	return rc;
 }
 
