@@ -75,6 +75,17 @@ static const char *const *options_with_interval(const char *interval)
 	return list_join(LIST("--log-level", "debug", "--checkpoint-interval", interval), NULL);
 }
 
+/* These commands may take longer than the rig waits for one. */
+static void run_long(struct node *node, const char *const *args)
+{
+	struct process *command = node_begin(node, args);
+
+	while (process_is_running(command))
+		rig_sleep_ms(50);
+	if (command->status != 0)
+		rig_fail("blkctl %s failed: %s", args[0], process_log(command));
+}
+
 static struct vhost_driver *connect_to(const char *socket)
 {
 	struct vhost_driver *driver;
@@ -127,7 +138,7 @@ static void measure_delta(uint64_t len)
 	report(node, "discarding them");
 	for (int round = 0; round < 2; round++) {
 		write_unsent(&scatter, len);
-		CTL_OK(node, "checkpoint", "disk");
+		run_long(node, LIST("checkpoint", "disk"));
 		wait_for_empty_log(node);
 		report(node, round ? "a checkpoint that replaces them" : "a checkpoint of them");
 	}
@@ -173,8 +184,8 @@ static void measure_volumes(size_t count)
 	CTL_OK(node, "list");
 	CTL_OK(node, "status");
 	report(node, "a write to each, list and status");
-	CTL_OK(node, "tree");
-	CTL_OK(node, "gc", "--grace", "0");
+	run_long(node, LIST("tree"));
+	run_long(node, LIST("gc", "--grace", "0"));
 	report(node, "tree and gc");
 	/* After a restart, all of their checkpoints fall due in the same instant. */
 	node_kill(node);
@@ -182,10 +193,10 @@ static void measure_volumes(size_t count)
 	wait_for_commits(node_start(node), count);
 	report(node, "a restart and a commit of all at once");
 	use_each(crowd);
-	CTL_OK(node, "drain");
+	run_long(node, LIST("drain"));
 	report(node, "more writes and drain");
 	crowd = crowd_attach(node, base, count);
-	command_check(node_command(node, list_join(LIST("rm", "--force"), crowd->names)));
+	run_long(node, list_join(LIST("rm", "--force"), crowd->names));
 	report(node, "removing as many attached ones");
 	node_wipe(node);
 }
