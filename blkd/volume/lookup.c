@@ -136,7 +136,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 {
 	struct hold_key hold = { "" };
 	struct volume *volume;
-	struct head head;
+	struct head head = { 0 };
 	struct etag etag;
 	int rc = membership_wait(node, err);
 	uint64_t id = node->id, look = membership_look(node);
