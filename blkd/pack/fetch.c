@@ -117,7 +117,7 @@ static void job_free(struct fetcher *fetcher, struct fetch_job *job)
 	bucket_retry_end(fetcher->bucket, &job->retry);
 	table_remove(&fetcher->jobs, &job->by_place);
 	if (!job->frame.is_borrowed)
-		free(job->frame.data);
+		mem_free(job->frame.data);
 	free(job->err);
 	free(job);
 }
@@ -447,7 +447,7 @@ static void worker(void *arg)
 		job_end(fetcher, job);
 	}
 	while (group->replies.len)
-		free(group->replies.items[--group->replies.len]);
+		mem_free(group->replies.items[--group->replies.len]);
 	free(group->replies.items);
 	fetcher->memory_bytes -= group->memory_bytes;
 	fair_release(&group->slots);

@@ -152,6 +152,27 @@ static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
 	WAIT_UNTIL(node_count(node, "unsent_bytes") == 0);
 }
 
+/* The memory has room for one full pack at a time, and each of these checkpoints has one. */
+static void an_upload_that_needs_a_refused_block_holds_up_no_other(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct seed sick = seed(cluster, "sick", 5 * MIB);
+	struct node *node = cluster_node(cluster, LIST("--memory", "128M"));
+	struct sandbox *stuck = sandbox_open(node, "sick", sick.replica);
+	struct proxy_rule *refused = refuse(cluster, PROXY_GET, sick.packs);
+	struct process *checkpoint;
+
+	/* The rest of this block has to come from the store. */
+	assert_int_equal(sandbox_try(stuck, VIRTIO_BLK_T_OUT, 0, 512), 0);
+	sandbox_write(stuck, REPLICA_BLOCK, 4 * MIB);
+	sandbox_create(node, "healthy", 5 * MIB, 4 * MIB + REPLICA_BLOCK);
+	checkpoint = node_begin(node, LIST("checkpoint", "sick"));
+	WAIT_UNTIL(node_count(node, "store.stuck_requests") > 0);
+	CTL_OK(node, "checkpoint", "healthy");
+	proxy_remove(refused);
+	assert_int_equal(process_wait(checkpoint), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -160,6 +181,7 @@ int main(void)
 		rig_test(a_refused_head_is_no_outage),
 		rig_test(flushes_that_wait_for_the_store_starve_no_checkpoint),
 		rig_test(commits_that_need_a_refused_map_page_starve_no_checkpoint),
+		rig_test(an_upload_that_needs_a_refused_block_holds_up_no_other),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
