@@ -26,7 +26,8 @@ enum {
 /* A change whose block has to be uploaded. */
 struct upload {
 	uint32_t change;
-	uint32_t stop;
+	uint16_t stop;
+	bool is_partial; /* no one write covers the block, so some of it may have to come from the store */
 };
 
 struct build {
@@ -67,8 +68,9 @@ static void list_changes(struct build *build, uint32_t stop)
 		const struct log_entry *entry = delta_find(&layer->delta, floor, block, &sectors, &span);
 
 		if (!entry || span == 0 || entry->kind != RECORD_ZERO) {
+			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len,
+								   (uint16_t)stop, !entry || span == 0 });
 			span = 1;
-			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len, stop });
 		}
 		vec_push(&build->changes, (struct map_change){ block, span, REF_HOLE });
 		if (steps++ % STEPS_PER_TURN == 0)
@@ -236,6 +238,36 @@ static void hold_memory(struct build *build, uint64_t *held_bytes, uint64_t byte
 	*held_bytes = bytes;
 }
 
+/* Damage is left for read_run to deal with. */
+static int fetch_remainder(void *arg, size_t index, struct err *err)
+{
+	const struct load *load = arg;
+	const struct upload *upload = &load->uploads[load->runs.items[index]];
+	int rc = layer_read(load->build->layers, load->build->stops[upload->stop],
+			    change_of(load->build, upload)->first * BLOCK_BYTES, NULL, BLOCK_BYTES,
+			    BUCKET_BULK, err);
+
+	return rc == -EBADMSG ? 0 : rc;
+}
+
+/*
+ * Brings into the read cache what a pack's partly written blocks lack. The store may refuse that for ever, so
+ * it is done before the pack takes a turn that other volumes need.
+ */
+static int fetch_remainders(struct build *build, size_t first, struct err *err)
+{
+	struct load load = { .build = build, .uploads = build->uploads.items + first };
+	int rc;
+
+	for (size_t i = 0; i < MIN(build->uploads.len - first, build->layers->packs.pack_blocks); i++) {
+		if (load.uploads[i].is_partial)
+			vec_push(&load.runs, i);
+	}
+	rc = fiber_each(load.runs.len, READS_PER_PACK, fetch_remainder, &load, err);
+	free(load.runs.items);
+	return rc;
+}
+
 static int upload_pack(void *arg, size_t index, struct err *err)
 {
 	struct build *build = arg;
@@ -245,13 +277,14 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
 	uint64_t memory_bytes = 2 * MIN(build->uploads.len - first, layers->packs.pack_blocks) * BLOCK_BYTES;
 	uint64_t held_bytes = 0, began_ns;
-	int rc = 0;
+	int rc;
 
 	if (skips_queue(build, first, memory_bytes)) {
 		build->last_pack_bytes = memory_bytes;
 		layers->pace.last_bytes += memory_bytes;
 		return fill_pack(build, first, &build->writer.packer, err);
 	}
+	rc = fetch_remainders(build, first, err);
 	while (rc == 0 && !may_take_turn(build, memory_bytes))
 		rc = fiber_wait_patiently(&layers->built, "other uploads", err);
 	if (rc < 0)
