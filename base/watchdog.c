@@ -70,7 +70,8 @@ void watchdog_turn_ends(uint64_t now_ns)
 	watched.sampled_at_ns = now_ns;
 	if (turn_ns > NOTABLE_CPU_NS)
 		diag_debug("a turn used %.1f ms of CPU, from %.6f to %.6f on the monotonic clock",
-			   (double)turn_ns / NS_PER_MS, (double)began_ns / NS_PER_S, (double)now_ns / NS_PER_S);
+			   (double)turn_ns / NS_PER_MS, (double)began_ns / NS_PER_S,
+			   (double)now_ns / NS_PER_S);
 }
 
 struct turn_stats watchdog_stats(void)
