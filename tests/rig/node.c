@@ -27,11 +27,17 @@ struct node *node_new(struct node_spec spec)
 	return node;
 }
 
+static const char *program_of(const struct node *node, const char *name)
+{
+	return node->spec.bin_dir ? rig_format("%s/%s", node->spec.bin_dir, name) : name;
+}
+
 static struct process_spec daemon_command(const struct node *node)
 {
 	const struct node_spec *spec = &node->spec;
-	const char *const *argv = LIST("blkd", "--node", spec->name, "--data-dir", spec->data_dir, "--socket",
-				       node->socket, "--cache-size", spec->cache_size);
+	const char *const *argv =
+		LIST(program_of(node, "blkd"), "--node", spec->name, "--data-dir", spec->data_dir, "--socket",
+		     node->socket, "--cache-size", spec->cache_size);
 
 	if (spec->store)
 		argv = list_join(argv, LIST("--store", spec->store));
@@ -96,7 +102,7 @@ struct process_spec node_command(struct node *node, const char *const *args)
 {
 	if (node->process && node->process->graceful)
 		process_check(node->process);
-	return (struct process_spec){ .argv = list_join(LIST("blkctl"), args),
+	return (struct process_spec){ .argv = list_join(LIST(program_of(node, "blkctl")), args),
 				      .env = list_join(LIST(rig_format("BLKD_SOCKET=%s", node->socket)),
 						       NULL) };
 }

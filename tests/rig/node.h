@@ -14,6 +14,7 @@ struct node_spec {
 	const char *data_dir;
 	const char *store;	/* a URL; else the daemon's default, inside its data directory */
 	const char *cache_size; /* 64M */
+	const char *bin_dir;	/* which has the blkd and blkctl to run; else this build's */
 	const char *const *options;
 	const char *const *env;
 	struct process_hook prepare;
