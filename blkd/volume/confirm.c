@@ -56,6 +56,16 @@ bool confirm_has_work(const struct node *node)
 	return first_unconfirmed(node) != NULL;
 }
 
+bool confirm_is_complete(const struct node *node)
+{
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (volume->was_in_claim &&
+		    (volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING))
+			return false;
+	}
+	return !confirm_has_work(node);
+}
+
 int confirm_check_borrower(struct volume *volume, struct err *err)
 {
 	const struct volume *lender;

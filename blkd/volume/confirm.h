@@ -12,6 +12,8 @@ void confirm_prepare(struct node *node);
 int confirm_identity(struct node *node, struct err *err);
 /* Whether some head is still to be checked. Until then the record must keep its pins and its watermark. */
 bool confirm_has_work(const struct node *node);
+/* Whether there is no such head, and no claim from before the start that could turn into one. */
+bool confirm_is_complete(const struct node *node);
 /*
  * Before a commit; it never waits. If this directory is older than the store, the map of an unconfirmed
  * volume may have been collected. So a fork or a sandbox snapshot that may have such a map is put off: with

@@ -324,6 +324,6 @@ void membership_stop(struct node *node)
 	node->stopping = true;
 	if (node->config.read_only || !log_has_room(node->log, LOG_CONTROL))
 		return;
-	node->identity.stopped_cleanly = node->membership.was_stopped_cleanly || !confirm_has_work(node);
+	node->identity.stopped_cleanly = node->membership.was_stopped_cleanly || confirm_is_complete(node);
 	node_save(node);
 }

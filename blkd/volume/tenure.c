@@ -276,7 +276,11 @@ int tenure_commit(struct volume *volume, struct head *head, struct err *err)
 	return swap_owned(volume, head, volume->open_commit_id, err);
 }
 
-/* The head is read again for its `about`, which the volume may have changed since. */
+/*
+ * The head is read again for its `about`, which the volume may have changed since. That read must follow the
+ * write of the record: a twin that had rewritten the head before then could still remove it, and its rewrite
+ * would pass for ours.
+ */
 static int rewrite(struct volume *volume, struct err *err)
 {
 	struct head head;

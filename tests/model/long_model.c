@@ -11,7 +11,8 @@
 
 struct search {
 	const char *model;
-	unsigned commands, crashes, rivals, retires;
+	unsigned commands, crashes, rivals, retires, takeovers;
+	bool unowned;	  /* the volume, at the start */
 	const char *flaw; /* the model's name for a safeguard taken away, or NULL */
 };
 
@@ -21,6 +22,12 @@ static const struct search sound[] = {
 	{ "collection", .commands = 3, .crashes = 1 },
 	{ "collection", .commands = 3, .rivals = 1 },
 	{ "collection", .commands = 3, .retires = 1 },
+	{ "twins", .commands = 3 },
+	{ "twins", .commands = 2, .takeovers = 2 },
+	{ "twins", .commands = 2, .crashes = 1 },
+	{ "twins", .commands = 2, .crashes = 1, .unowned = true },
+	{ "twins", .commands = 1, .crashes = 1, .takeovers = 2 },
+	{ "twins", .commands = 1, .crashes = 2 },
 };
 
 /* Each within the bounds of a sound search. */
@@ -47,7 +54,40 @@ static const struct search flawed[] = {
 	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_VOUCH" },
 	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_RETIRE_FENCE" },
 	{ "collection", .commands = 3, .retires = 1, .flaw = "RETIRE_ERASES" },
+	{ "twins", .commands = 2, .flaw = "NO_STAMP" },
+	{ "twins", .commands = 2, .flaw = "REUSE_STAMP" },
+	{ "twins", .commands = 2, .flaw = "SAME_COUNTERS" },
+	{ "twins", .commands = 2, .flaw = "NO_FIRST_READ" },
+	{ "twins", .commands = 2, .flaw = "NO_HEAD_CHECK" },
+	{ "twins", .commands = 2, .flaw = "FENCE_ONE_VOLUME" },
+	{ "twins", .commands = 2, .flaw = "NO_RELEASE_CHECK" },
+	{ "twins", .commands = 2, .flaw = "NO_REWRITE" },
+	{ "twins", .commands = 2, .flaw = "EARLY_WATERMARK" },
+	{ "twins", .commands = 2, .flaw = "NO_VOUCH_AFTER_READ" },
+	{ "twins", .commands = 2, .flaw = "UNCHECKED_TOMBSTONE" },
+	{ "twins", .commands = 2, .flaw = "TRUST_ORPHANS" },
+	{ "twins", .commands = 3, .flaw = "EARLY_UNPINNING" },
+	{ "twins", .commands = 1, .takeovers = 2, .flaw = "NO_HOLD_CHECK" },
+	{ "twins", .commands = 1, .takeovers = 2, .flaw = "ANY_HOLD" },
+	{ "twins", .commands = 1, .crashes = 1, .takeovers = 2, .flaw = "NO_HOLD_SERIAL" },
+	{ "twins", .commands = 1, .crashes = 1, .flaw = "NO_SHUT_OUT" },
+	{ "twins", .commands = 1, .crashes = 1, .flaw = "EARLY_CLEAN_MARK" },
+	{ "twins", .commands = 1, .crashes = 1, .flaw = "KEEP_CLEAN_MARK" },
+	{ "twins", .commands = 1, .crashes = 1, .flaw = "NO_READ_BEFORE_REWRITE" },
+	{ "twins", .commands = 1, .crashes = 1, .flaw = "NO_VOUCH_AFTER_REWRITE" },
+	{ "twins", .commands = 2, .crashes = 1, .flaw = "EARLY_UPLOAD" },
+	{ "twins", .commands = 2, .crashes = 1, .flaw = "EARLY_FORK" },
+	{ "twins", .commands = 2, .unowned = true, .flaw = "NO_VOUCH_FOR_NEW_HEAD" },
+	{ "twins", .commands = 2, .unowned = true, .flaw = "TRUST_ACQUISITION" },
+	{ "twins", .commands = 2, .crashes = 1, .unowned = true, .flaw = "CLEAN_MARK_IN_CLAIM" },
 };
+
+static const char *only_model;
+
+static bool is_chosen(const struct search *search)
+{
+	return !only_model || strcmp(search->model, only_model) == 0;
+}
 
 /* A search may outlast the rig's patience; the test runner has a limit of its own. */
 static const char *run_in(const char *dir, const char *const *argv)
@@ -68,7 +108,9 @@ static const char *const *definitions(const struct search *search)
 		list_join(LIST("-DRUNS=3"), LIST(rig_format("-DCOMMANDS=%u", search->commands),
 						 rig_format("-DCRASHES=%u", search->crashes),
 						 rig_format("-DRIVALS=%u", search->rivals),
-						 rig_format("-DRETIRES=%u", search->retires)));
+						 rig_format("-DRETIRES=%u", search->retires),
+						 rig_format("-DTAKEOVERS=%u", search->takeovers),
+						 rig_format("-DUNOWNED=%d", search->unowned)));
 
 	for (size_t i = 0; i < ARRAY_LEN(flawed); i++)
 		list = list_join(list, LIST(rig_format("-D%s=%d", flawed[i].flaw, search == &flawed[i])));
@@ -90,8 +132,9 @@ static const char *verify(const struct search *search)
 	assert_non_null(count);
 	while (count > report && count[-1] != '\n')
 		count--;
-	print_message("%s, commands %u, crashes %u, rivals %u, retires %u, %s: %.0f states\n", search->model,
-		      search->commands, search->crashes, search->rivals, search->retires,
+	print_message("%s, commands %u, crashes %u, rivals %u, retires %u, takeovers %u%s, %s: %.0f states\n",
+		      search->model, search->commands, search->crashes, search->rivals, search->retires,
+		      search->takeovers, search->unowned ? ", unowned" : "",
 		      search->flaw ? search->flaw : "as it is", strtod(count, NULL));
 	temp_remove(dir);
 	return report;
@@ -100,8 +143,11 @@ static const char *verify(const struct search *search)
 static void the_protocol_holds(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(sound); i++) {
-		const char *report = verify(&sound[i]);
+		const char *report;
 
+		if (!is_chosen(&sound[i]))
+			continue;
+		report = verify(&sound[i]);
 		assert_contains(report, "errors: 0");
 		if (strstr(report, "not completed") || strstr(report, "too small") ||
 		    strstr(report, "MEMLIM"))
@@ -112,19 +158,24 @@ static void the_protocol_holds(void)
 static void each_safeguard_is_needed(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(flawed); i++) {
-		const char *report = verify(&flawed[i]);
+		const char *report;
 
+		if (!is_chosen(&flawed[i]))
+			continue;
+		report = verify(&flawed[i]);
 		assert_contains(report, "assertion violated");
 		assert_null(strstr(report, "invalid array index"));
 	}
 }
 
-int main(void)
+/* An argument picks one model. */
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(the_protocol_holds),
 		rig_test(each_safeguard_is_needed),
 	};
 
+	only_model = argc > 1 ? argv[1] : NULL;
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
