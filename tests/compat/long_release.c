@@ -17,7 +17,7 @@ static const char *release(void)
 
 	if (is_built)
 		return RELEASE_DIR "/build/bin";
-	if (RUN("git", "cat-file", "-e", RELEASE_COMMIT "^{commit}").status != 0)
+	if (RUN("git", "cat-file", "-e", RELEASE_COMMIT).status != 0)
 		rig_skip("the git history here lacks the release, commit %.7s; use a full clone",
 			 RELEASE_COMMIT);
 	RUN_OK("mkdir", "-p", RELEASE_DIR);
