@@ -47,8 +47,8 @@ static void a_retired_node_says_so_refuses_volumes_and_can_rejoin(void)
 	node_crash_and_restart(node);
 	check_tells_the_truth(node, "retired", MIB);
 
-	assert_true(json_is_true(json_at(CTL_JSON(node, "rejoin"), "rejoined")));
-	assert_true(json_is_false(json_at(CTL_JSON(node, "rejoin"), "rejoined")));
+	assert_ptr_equal(json_at(CTL_JSON(node, "rejoin"), "rejoined"), json_true());
+	assert_ptr_equal(json_at(CTL_JSON(node, "rejoin"), "rejoined"), json_false());
 	assert_true(node_is_healthy(node));
 	leftover = json_text_at(CTL_JSON(node, "list", "--local"), "items.0.volume");
 	CTL_OK(node, "fork", leftover, "rescued", "--wait");
@@ -72,7 +72,7 @@ static void a_claim_that_lands_after_retire_is_given_back(void)
 	process_wait(attach);
 	CTL(node, "checkpoint", "disk");
 
-	WAIT_UNTIL(json_is_null(json_at(CTL_JSON(other, "info", "disk"), "owner")));
+	WAIT_UNTIL(json_at(CTL_JSON(other, "info", "disk"), "owner") == json_null());
 	sandbox_verify(sandbox_open(other, "disk", replica));
 }
 
@@ -121,7 +121,7 @@ static void a_rebuilt_node_is_not_told_to_detach_on_itself(void)
 	CTL_OK(node, "checkpoint", "disk");
 	node_wipe(node);
 	CTL_REFUSED(node_start(node), "before it was rebuilt", "attach", "disk");
-	CTL_REFUSED(node, "before it was rebuilt", "rm", "disk");
+	CTL_REFUSED(node, "another node called", "rm", "disk");
 	CTL_OK(node, "attach", "disk", "--force");
 }
 
