@@ -124,6 +124,20 @@ static void a_repeated_option_is_warned_of_and_its_last_value_counts(void)
 	assert_true(path_exists(rig_format("%s/cache", last)));
 }
 
+static void too_small_a_budget_is_refused_with_one_that_works(void)
+{
+	struct node *node = node_new((struct node_spec){ .options = LIST("--memory", "50M") });
+	struct output output = node_run(node);
+	char advice[16];
+
+	assert_int_equal(output.status, 1);
+	assert_contains(output.err, "give --memory ");
+	assert_int_equal(sscanf(strstr(output.err, "give --memory "), "give --memory %15s", advice), 1);
+	node->spec.options = LIST("--memory", advice);
+	CTL_OK(node_start(node), "create", "a", "--size", "1M");
+	CTL_OK(node, "list");
+}
+
 static void what_is_in_use_is_left_alone(void)
 {
 	struct node *node = NODE();
@@ -204,6 +218,7 @@ int main(void)
 		rig_test(an_untidy_file_reads_like_a_clean_one),
 		rig_test(mistakes_are_named_with_their_line),
 		rig_test(a_repeated_option_is_warned_of_and_its_last_value_counts),
+		rig_test(too_small_a_budget_is_refused_with_one_that_works),
 		rig_test(what_is_in_use_is_left_alone),
 		rig_test(a_restart_keeps_the_cache_size_and_the_store),
 		rig_test(a_data_directory_moves_with_its_embedded_store),

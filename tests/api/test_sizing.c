@@ -4,7 +4,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/daemon/memory.h"
-#include "tests/rig/node.h"
+#include "tests/rig/process.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
@@ -57,20 +57,6 @@ static void map_memory_is_granted_as_given(void)
 		assert_int_equal(within.limit_bytes[MEMORY_MAPS], bytes);
 		assert_int_equal(within.total_bytes, 2 * bytes + GIB);
 	}
-}
-
-static void too_small_a_budget_is_refused_with_one_that_works(void)
-{
-	struct node *node = node_new((struct node_spec){ .options = LIST("--memory", "50M") });
-	struct output output = node_run(node);
-	char advice[16];
-
-	assert_int_equal(output.status, 1);
-	assert_contains(output.err, "give --memory ");
-	assert_int_equal(sscanf(strstr(output.err, "give --memory "), "give --memory %15s", advice), 1);
-	node->spec.options = LIST("--memory", advice);
-	CTL_OK(node_start(node), "create", "a", "--size", "1M");
-	CTL_OK(node, "list");
 }
 
 /* files has a path below /sys/fs/cgroup and then its text, by turns. */
@@ -128,7 +114,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(the_default_fits_the_machine_and_the_cgroup),
 		rig_test(map_memory_is_granted_as_given),
-		rig_test(too_small_a_budget_is_refused_with_one_that_works),
 		rig_test(the_lowest_limit_on_the_way_up_counts),
 		rig_test(the_manual_has_the_defaults),
 	};

@@ -40,10 +40,9 @@ static void submit(struct vhost_driver *driver, struct vhost_request *request)
 	assert_int_equal(vhost_driver_submit(driver, 0, request), 0);
 }
 
-static void reap(struct vhost_driver *driver)
+struct vhost_request *scatter_await(struct vhost_driver *driver)
 {
 	struct vhost_request *request;
-	const uint64_t *words;
 	struct err err;
 	int rc;
 
@@ -53,7 +52,14 @@ static void reap(struct vhost_driver *driver)
 	}
 	assert_int_equal(rc, 1);
 	assert_int_equal(request->res, 0);
-	words = request->data;
+	return request;
+}
+
+static void reap(struct vhost_driver *driver)
+{
+	const struct vhost_request *request = scatter_await(driver);
+	const uint64_t *words = request->data;
+
 	assert_int_equal(words[0], request->offset_bytes + 1);
 	assert_int_equal(words[BLOCK / sizeof(*words) - 1], request->offset_bytes + 1);
 }

@@ -17,3 +17,5 @@ struct scatter {
 void scatter_write(struct scatter *scatter, uint64_t count);
 /* Reads so many of them, and fails the test on a wrong one. */
 void scatter_check(struct scatter *scatter, uint64_t count);
+/* Waits for the next request of queue 0 to end, which must be a success. */
+struct vhost_request *scatter_await(struct vhost_driver *driver);

@@ -4,26 +4,13 @@
 #include <string.h>
 
 #include "tests/rig/prng.h"
+#include "tests/scale/scatter.h"
 #include "tests/scale/usage.h"
 
 #define BLOCK (4 * KIB)
 enum {
 	DEPTH = 16
 };
-
-static void await_write(struct vhost_driver *driver)
-{
-	struct vhost_request *request;
-	struct err err;
-	int rc;
-
-	while ((rc = vhost_driver_reap(driver, 0, &request)) == 0) {
-		if (vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &err) < 0)
-			rig_fail("%s", err.text);
-	}
-	assert_int_equal(rc, 1);
-	assert_int_equal(request->res, 0);
-}
 
 uint64_t stream_write(struct node *node, const char *socket, uint64_t len_bytes)
 {
@@ -53,7 +40,7 @@ uint64_t stream_write(struct node *node, const char *socket, uint64_t len_bytes)
 		}
 		vhost_driver_kick(driver, 0);
 		while (count--)
-			await_write(driver);
+			scatter_await(driver);
 		heap_bytes = usage_of(node->process).heap_bytes;
 		peak_bytes = MAX(peak_bytes, heap_bytes);
 	}
