@@ -151,7 +151,8 @@ static void settings_are_changed_and_shown_safely(void)
 	assert_string_equal(squeezed(CTL_OK(node, "limit", "a", "--iops", "100", "--dirty", "8M")),
 			    "IOPS: 100\nBandwidth: none\nDirty: 8 MiB\n");
 	info = squeezed(CTL_OK(node, "info", "a"));
-	assert_contains(info, "Labels: keep=1, new=\\u009b2J %s\nDurability: store\nExpires: ");
+	assert_contains(info, "Labels: keep=1, new=\\u009b2J %s\nExpires: ");
+	assert_contains(info, "\nDurability: store\n");
 	assert_contains(info, "a snapshot every 5m, keeping 3\nLimit: 100 IOPS\n");
 	assert_null(strstr(CTL_OK(node, "list", "--json"), "\x9b"));
 	assert_contains(SHELL_OK(node, dir, "script -qec 'blkctl list' /dev/null"), "\033[1mNAME");

@@ -42,6 +42,7 @@ static void a_missing_daemon_is_a_failure(void)
 
 	CTL_FAILS(node, rig_format("cannot reach the daemon at %s", node->socket), "status");
 	CTL_FAILS(node, other, "--socket", other, "gc");
+	CTL_FAILS(node, "--socket takes one value", "--socket", node->socket, "--socket", other, "gc");
 	CTL_FAILS(node, "longer than 107", "list", "--socket", rig_format("%s%0108d", other, 0));
 }
 

@@ -27,6 +27,7 @@ static void wrong_usage_is_named(void)
 	REFUSED(2, "no command \"walk\"", "walk");
 	REFUSED(2, "unknown option --cpuz", "run", "--cpuz", "2");
 	REFUSED(2, "--cpus", "run", "--cpus", "65");
+	REFUSED(2, "--cpus takes one value", "run", "--cpus", "1", "--cpus", "65");
 	REFUSED(2, "give a unit", "run", "--memory", "512");
 	REFUSED(2, "--kernel needs a value", "run", "--kernel");
 	REFUSED(2, "--volume", "run", "--volume", "a/../b");

@@ -151,6 +151,7 @@ static size_t take_flag(struct cli *cli, char *const *words)
 		global || !cli->command ? global : find_flag(cli->command->flags, &spelling);
 	json_t *into = global ? cli->globals : cli->options;
 	bool takes_next = flag && flag->kind != FLAG_SWITCH && !attached;
+	json_t *earlier, *value;
 
 	if (!flag && spelling.best)
 		cli_misuse(cli, "unknown option %.64s; did you mean --%s?", name, spelling.best);
@@ -160,9 +161,11 @@ static size_t take_flag(struct cli *cli, char *const *words)
 		cli_misuse(cli, "%s takes no value", name);
 	if (takes_next && (!words[1] || str_starts(words[1], "--")))
 		cli_misuse(cli, "%s needs a value: %s", name, flag->value);
-	json_object_set_new(
-		into, flag->field,
-		parse_value(cli, flag, attached ? attached : words[1], json_object_get(into, flag->field)));
+	earlier = json_object_get(into, flag->field);
+	value = parse_value(cli, flag, attached ? attached : words[1], earlier);
+	if (earlier && flag->kind != FLAG_LIST && flag->kind != FLAG_LABEL && !json_equal(earlier, value))
+		print_note("%s takes one value but is given again, so the last one counts", name);
+	json_object_set_new(into, flag->field, value);
 	return takes_next ? 2 : 1;
 }
 

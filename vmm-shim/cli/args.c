@@ -43,11 +43,14 @@ static _Noreturn void print_help(const struct usage *usage)
 	exit(EXIT_SUCCESS);
 }
 
-static void take(const struct usage *usage, const struct arg *arg, const char *value)
+static void take(const struct usage *usage, const struct arg *arg, const char *value, bool is_repeat)
 {
 	struct err err;
 	int rc = 0;
 
+	if (is_repeat && !arg->flag && !arg->repeats)
+		fprintf(stderr, "blkvm: --%s takes one value but is given again, so the last one counts\n",
+			arg->name);
 	if (arg->flag)
 		*arg->flag = true;
 	else if (arg->text)
@@ -65,6 +68,7 @@ static void take(const struct usage *usage, const struct arg *arg, const char *v
 char **args_parse(const struct usage *usage, int argc, char **argv)
 {
 	struct option options[ARGS_MAX] = { { "help", no_argument, NULL, 'h' } };
+	bool was_given[ARGS_MAX] = { false };
 	int code;
 
 	for (int i = 0; usage->args[i].name; i++) {
@@ -82,7 +86,8 @@ char **args_parse(const struct usage *usage, int argc, char **argv)
 			args_refuse(usage, "unknown option -%c; --help lists the options", optopt);
 		if (code < FIRST_CODE)
 			args_refuse(usage, "unknown option %s; --help lists the options", argv[optind - 1]);
-		take(usage, &usage->args[code - FIRST_CODE], optarg);
+		take(usage, &usage->args[code - FIRST_CODE], optarg, was_given[code - FIRST_CODE]);
+		was_given[code - FIRST_CODE] = true;
 	}
 	if (usage->operands >= 0 && argc - optind > usage->operands)
 		args_refuse(usage, "unexpected argument \"%s\"", argv[optind + usage->operands]);

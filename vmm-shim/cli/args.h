@@ -17,6 +17,7 @@ struct arg {
 	uint64_t *size_bytes;
 	uint64_t *duration_ns;
 	int (*take)(void *context, const char *value, struct err *err);
+	bool repeats; /* each use adds something; for any other, the last use counts */
 };
 
 struct usage {

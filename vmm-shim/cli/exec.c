@@ -137,7 +137,7 @@ int command_exec(int argc, char **argv)
 	const struct arg args[] = {
 		REMOTE_ARGS(remote),
 		{ "cwd", "DIR", "the command's folder (/)", .take = take_folder },
-		{ "env", "NAME=VALUE", "one more variable", .take = take_variable },
+		{ "env", "NAME=VALUE", "one more variable", .take = take_variable, .repeats = true },
 		{ "user", "USER[:GROUP]", "the guest's names or numbers (root)", .take = take_user },
 		{ "timeout", "TIME", "kill the command after this long, and exit 124",
 		  .duration_ns = &timeout_ns },

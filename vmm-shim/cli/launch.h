@@ -31,7 +31,7 @@ launch_take_fn launch_take_cpus, launch_take_memory, launch_take_cmdline, launch
 #define DAEMON_ARG(launch) \
 	{ "socket", "PATH", "blkd's API ($BLKD_SOCKET)", .text = &(launch).monitor.volumes.daemon_socket }
 #define LINK_ARGS \
-	{ "tap", "NAME", "a tap device as the next network interface", .take = launch_take_tap }, \
+	{ "tap", "NAME", "a tap device as the next network interface", .take = launch_take_tap, .repeats = true }, \
 	{ "vsock", "PATH", "the host's end of vsock (the API's path with .vsock)", .take = launch_take_vsock }
 #define API_ARGS(launch) \
 	{ "api-sock", "PATH", "serve the API there; exec, cp, snapshot and stop need it", .text = &(launch).api_path }, \

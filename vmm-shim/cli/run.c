@@ -8,8 +8,9 @@ int command_run_machine(int argc, char **argv)
 	const struct arg args[] = {
 		BOOT_ARGS(launch),
 		{ "volume", "REF", "a blkd volume as the next disk; the first disk is the root",
-		  .take = launch_take_volume },
-		{ "disk", "SOCKET", "a vhost-user-blk socket as the next disk", .take = launch_take_disk },
+		  .take = launch_take_volume, .repeats = true },
+		{ "disk", "SOCKET", "a vhost-user-blk socket as the next disk", .take = launch_take_disk,
+		  .repeats = true },
 		DAEMON_ARG(launch),
 		LINK_ARGS,
 		{ "no-balloon", NULL, "keep memory that the guest has freed", .flag = &launch.no_balloon },

@@ -38,7 +38,8 @@ int command_setup(int argc, char **argv)
 	bool generic = false, keep_kernel = false;
 	const struct arg args[] = {
 		{ "generic", NULL, "the generic kernel, not the smaller cloud one", .flag = &generic },
-		{ "module", "NAME", "one more module to load at boot, such as overlay", .take = take_module },
+		{ "module", "NAME", "one more module to load at boot, such as overlay", .take = take_module,
+		  .repeats = true },
 		{ "keep-kernel", NULL, "only build the initramfs again", .flag = &keep_kernel },
 		{ "dir", "DIR", "where they go ($BLKVM_GUEST_DIR)", .text = &dir },
 		{ 0 },
