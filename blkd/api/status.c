@@ -1,11 +1,18 @@
 /* Routes that report on the node. They pass through its loop, so an answer shows that it turns. */
+#include "base/fiber.h"
 #include "base/version.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/memory.h"
 #include "blkd/api/render.h"
 
+/* A status looks at every volume, so however many clients ask, a turn of the loop makes only one. */
 static int run_status(struct api_call *call, void *arg)
 {
+	static uint64_t last_turn_ns;
+
+	while (last_turn_ns == loop_now_ns(fiber_loop()))
+		fiber_yield();
+	last_turn_ns = loop_now_ns(fiber_loop());
 	ops_status(call->node, arg);
 	return 0;
 }
