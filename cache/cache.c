@@ -65,6 +65,21 @@ static void claim_meta(struct meta *meta, const struct super *super)
 }
 
 /*
+ * As when a running daemon's files were copied one after the other. RocksDB would then put new segments of
+ * the log in places where the cache file still has old ones.
+ */
+static bool meta_is_ahead(struct meta *meta, const struct super *super)
+{
+	struct meta_key key = meta_key_of(META_TAIL, 0, 0, 0);
+	AUTO_BUF struct buf value = { 0 };
+	struct reader in;
+
+	meta_get(meta, &key, &value, 1);
+	in = reader_of(value.data, value.len);
+	return read_u64(&in) > super->tail_number;
+}
+
+/*
  * What RocksDB says of another cache file, or of none, is of no use. A database that cannot be opened at the
  * moment is not emptied, but once a start has gone without its records of the log, those may be outdated.
  */
@@ -77,7 +92,7 @@ static void open_meta(struct cache *cache, const struct super *super, bool fresh
 
 	meta_get(cache->meta, &key, &value, 1);
 	in = reader_of(value.data, value.len);
-	is_ours = read_u64(&in) == super->identity;
+	is_ours = read_u64(&in) == super->identity && !meta_is_ahead(cache->meta, super);
 	/* The first release wrote no boot, which reads as 0. */
 	if (is_ours && read_u32(&in) >= super->meta_boot)
 		return;

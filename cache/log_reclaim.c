@@ -146,6 +146,15 @@ static int store_super(struct log *log)
 	return log_sync(log, NULL);
 }
 
+/* After the superblock has it, and before any segment is used again. cache.c compares the two. */
+static void note_tail(const struct log *log)
+{
+	AUTO_BUF struct buf value = { 0 };
+
+	buf_put_u64(&value, log->super.tail_number);
+	meta_put(log->meta, meta_key_of(META_TAIL, 0, 0, 0), value.data, value.len);
+}
+
 static void drop_tail(struct log *log)
 {
 	struct log_segment *segment = tail_of(log);
@@ -197,6 +206,7 @@ static void reclaim_round(struct log *log)
 		log->super.tail_segment = segment->place;
 		if (store_super(log) < 0)
 			return;
+		note_tail(log);
 		log_wait_applied(log);
 	}
 	COVER("the log was reclaimed");
