@@ -8,7 +8,14 @@ enum {
 	LIVE_MODELS_MAX = 4
 };
 
+/* A snapshot that a host has been told to pin. */
+struct cache_pin {
+	struct host *host;
+	struct shot *shot;
+};
+
 static VEC(struct shot *) all_shots;
+static VEC(struct cache_pin) cache_pins;
 static unsigned names;
 
 static struct command command_on(enum verb verb, struct ref_name ref)
@@ -128,25 +135,102 @@ static void fork_into(struct actor *actor, struct host *host, struct ref_name so
 	vec_push(&actor->models, fork);
 }
 
+static void fork_live_on(struct actor *actor, struct model *model, struct host *host)
+{
+	struct track track;
+	bool is_home;
+
+	if (!model_cleanse(model, host) || (host == model->home && host->life != model->home_life))
+		return;
+	track = model->track;
+	is_home = host == model->home;
+	if (model->is_pinned[host - hosts] && !(is_home && model->is_attached))
+		track.floors[FLOOR_ACKED] = track.floors[FLOOR_STORED] = model->oldest_pinned;
+	fork_into(actor, host, model->ref, &track, is_home ? FLOOR_ACKED : FLOOR_STORED, NULL);
+}
+
 static void fork_live(struct actor *actor, struct model *model, bool may_be_elsewhere)
 {
-	struct host *host = model->home && !(may_be_elsewhere && model->has_head && chance(400)) ? model->home
-												 : any_host();
+	bool stays = model->home && !(may_be_elsewhere && model->has_head && chance(400));
 
-	if (model_cleanse(model, host) && (host != model->home || host->life == model->home_life))
-		fork_into(actor, host, model->ref, &model->track,
-			  host == model->home ? FLOOR_ACKED : FLOOR_STORED, NULL);
+	fork_live_on(actor, model, stays ? model->home : any_host());
+}
+
+static struct shot *any_recent_shot(void)
+{
+	return all_shots.len ? all_shots.items[all_shots.len - 1 - chance_below(MIN(all_shots.len, 6))]
+			     : NULL;
+}
+
+/* A pinned REF is then forked from memory. */
+static void maybe_lose_store(void)
+{
+	if (chance(500))
+		weather.outage_until_ns = progress_excuse(NS_PER_S + chance_below(NS_PER_S));
 }
 
 /* Of any actor's, on any host. A host that has not heard of it may say so, but must never be wrong. */
 static void fork_any_shot(struct actor *actor)
 {
-	struct shot *shot = all_shots.len
-				    ? all_shots.items[all_shots.len - 1 - chance_below(MIN(all_shots.len, 6))]
-				    : NULL;
+	struct shot *shot = any_recent_shot();
 
 	if (shot)
 		fork_into(actor, any_host(), shot->ref, &shot->track, FLOOR_ACKED, &(bool){ true });
+}
+
+/* The REF may be gone, pending or damaged, or may not fit. What counts is what the forks hold. */
+static bool pin(struct host *host, struct ref_name ref)
+{
+	struct command command = command_on(DO_PIN, ref);
+
+	return host_do(host, &command) == 0;
+}
+
+static void pin_and_fork_volume(struct actor *actor, struct model *model)
+{
+	struct host *host = any_host();
+	bool was_pinned = false;
+
+	if (!model->is_seen || !model->has_head)
+		return;
+	for (size_t i = 0; i < HOSTS; i++)
+		was_pinned |= model->is_pinned[i];
+	if (!was_pinned)
+		model->oldest_pinned = model->track.floors[FLOOR_STORED];
+	if (!model->is_pinned[host - hosts]) {
+		model->is_pinned[host - hosts] = true;
+		if (!pin(host, model->ref) || chance(500))
+			return;
+	}
+	maybe_lose_store();
+	fork_live_on(actor, model, host);
+}
+
+/* Its snapshot may have been removed and collected since, and its host restarted or restored. */
+static void use_cache_pin(struct actor *actor, struct cache_pin used)
+{
+	struct command evict = command_on(DO_EVICT, used.shot->ref);
+
+	if (chance(200)) {
+		host_do(used.host, &evict);
+		return;
+	}
+	maybe_lose_store();
+	fork_into(actor, used.host, used.shot->ref, &used.shot->track, FLOOR_ACKED, &(bool){ true });
+}
+
+static void work_with_pins(struct actor *actor, struct model *model)
+{
+	struct cache_pin wanted = { any_host(), any_recent_shot() };
+
+	if (cache_pins.len && chance(600))
+		use_cache_pin(actor, cache_pins.items[chance_below(cache_pins.len)]);
+	else if (actor->series.takes.len && chance(300))
+		pin(wanted.host, actor->series.ref);
+	else if (!wanted.shot || chance(300))
+		pin_and_fork_volume(actor, model);
+	else if (pin(wanted.host, wanted.shot->ref))
+		vec_push(&cache_pins, wanted);
 }
 
 static void save_sandbox(struct actor *actor, struct model *model)
@@ -382,6 +466,8 @@ static void step(struct actor *actor, struct model *model, size_t live)
 		save_sandbox(actor, model);
 	else if (actor->series.takes.len && chance(60))
 		restore_sandbox(actor);
+	else if (actor->uses_pins && chance(200))
+		work_with_pins(actor, model);
 	else if (choice < 50 && (!model->is_attached || !model->is_seen))
 		attach_cold(model);
 	else if (choice < 3)

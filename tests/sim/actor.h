@@ -5,6 +5,7 @@
 
 struct actor {
 	size_t steps;
+	bool uses_pins; /* in the cache */
 	VEC(struct model *) models;
 	struct series series;
 };

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/ops/fleet.h"
 #include "blkd/ops/retire.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/ops/stop.h"
@@ -336,6 +337,8 @@ static int perform(struct node *node, struct command *command)
 		struct gc_report collected;
 		struct rejoin_report rejoined;
 		struct drain_report drained;
+		struct warm_report warmed;
+		uint64_t evicted_bytes;
 	} out;
 
 	switch (command->verb) {
@@ -389,6 +392,10 @@ static int perform(struct node *node, struct command *command)
 		return do_restore(node, command);
 	case DO_TEACH:
 		return do_teach(node, command);
+	case DO_PIN:
+		return ops_warm(node, ref, &(struct warm_options){ .pin = true }, &out.warmed, NULL, err);
+	case DO_EVICT:
+		return ops_evict(node, ref, &out.evicted_bytes, err);
 	case DO_REJOIN:
 		return ops_rejoin(node, &out.rejoined, err);
 	case DO_DRAIN:
@@ -427,6 +434,8 @@ static const struct {
 	[DO_TAKE] = { "take" },
 	[DO_RESTORE] = { "restore" },
 	[DO_TEACH] = { "teach" },
+	[DO_PIN] = { "warm --pin", true },
+	[DO_EVICT] = { "evict" },
 	[DO_REJOIN] = { "rejoin", true },
 	[DO_DRAIN] = { "drain" },
 	[DO_STOP] = { "stop" },

@@ -86,6 +86,8 @@ enum verb {
 	DO_TAKE,
 	DO_RESTORE,
 	DO_TEACH,
+	DO_PIN,
+	DO_EVICT,
 	DO_REJOIN,
 	DO_DRAIN,
 	DO_STOP

@@ -87,6 +87,19 @@ static void pause_host(struct host *host)
 	fake_loop_pause(host->loop, ns);
 }
 
+/* If only one host is refused, its collector has to do without writes while the others go on. */
+static void fill_store(uint64_t until_ns)
+{
+	struct host *host = any_host();
+
+	weather.full_until_ns = until_ns;
+	weather.quota_user = chance(500) ? host->config.disk : NULL;
+	weather.quota_bytes =
+		weather.quota_user ? 0 : fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
+	for (uint64_t runs = chance_below(5); runs-- && world_now_ns() < until_ns;)
+		host_do(host, &(struct command){ DO_GC });
+}
+
 static void upset_store(void)
 {
 	uint64_t until_ns = progress_excuse(chance_below(4 * NS_PER_S)), choice = chance_below(4);
@@ -96,10 +109,7 @@ static void upset_store(void)
 		weather.refusal_salt = chance_below(UINT64_MAX);
 		weather.refused_verbs = 1 + (unsigned)chance_below((1 << STORE_VERBS) - 1);
 	} else if (choice == 1) {
-		weather.full_until_ns = until_ns;
-		weather.quota_bytes = fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
-		if (chance(500))
-			host_do(any_host(), &(struct command){ DO_GC });
+		fill_store(until_ns);
 	} else {
 		weather.outage_until_ns = until_ns;
 	}
@@ -252,6 +262,7 @@ static unsigned sometimes_up_to(unsigned limit)
 static void direct(void *arg)
 {
 	size_t steps = 6 + chance_below(chance(20) ? 200 : chance(200) ? 40 : 12);
+	bool uses_pins = chance(250);
 
 	weather.store_fails = sometimes_up_to(80);
 	weather.store_garbles = sometimes_up_to(15);
@@ -265,7 +276,7 @@ static void direct(void *arg)
 	operator_begin();
 	mend_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
-		actors[i].steps = steps;
+		actors[i] = (struct actor){ steps, uses_pins };
 	fiber_each(4 + chance(300), 5, play, arg, NULL);
 	reckon();
 	finished = true;

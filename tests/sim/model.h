@@ -30,6 +30,8 @@ struct model {
 	bool is_unsure; /* of the last command's outcome */
 	bool is_taking; /* by force, so only what was stored counts */
 	bool is_gone;
+	bool is_pinned[HOSTS]; /* or may be, so a fork there may be of the image that was pinned */
+	size_t oldest_pinned;
 	struct loser losers[HOSTS];
 	VEC(struct shot *) shots;
 };

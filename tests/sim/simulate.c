@@ -1,9 +1,9 @@
 /*
  * Runs simulated histories, each in a child process:
  *
- *   simulate COUNT [FIRST]                the tests below, with COUNT histories from seed FIRST
- *   simulate --histories COUNT [FIRST]    those histories alone
- *   simulate --replay SEED [BUG]          one history with its trace, and perhaps a planted bug
+ *   simulate COUNT [FIRST]                    the tests below, with COUNT histories from seed FIRST
+ *   simulate --histories COUNT [FIRST [BUG]]  those histories alone, perhaps with a planted bug
+ *   simulate --replay SEED [BUG]              one history with its trace
  */
 #include <inttypes.h>
 #include <malloc.h>
@@ -98,6 +98,8 @@ static bool passes_in_child(uint64_t (*run)(uint64_t seed), uint64_t seed, bool 
 		_exit(0);
 	}
 	assert_int_equal(waitpid(child, &status, 0), child);
+	if (WIFSIGNALED(status) && !quiet)
+		fprintf(stderr, "violation: the history ended with \"%s\"\n", strsignal(WTERMSIG(status)));
 	return status == 0;
 }
 
@@ -308,11 +310,10 @@ int main(int argc, char **argv)
 	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
 	check_on_cover = note_mark;
 	check_one_time_in = one_time_in;
+	if (*option && argc > (strcmp(option, "--replay") == 0 ? 2 : 3))
+		check_planted_bug = argv[argc - 1];
 #endif
 	if (strcmp(option, "--replay") == 0) {
-#ifdef WITH_MARKS
-		check_planted_bug = argv[2];
-#endif
 		world_is_verbose = true;
 		history_run(strtoull(argv[1], NULL, 10));
 		_exit(0);

@@ -147,8 +147,6 @@ static int get(const struct object *object, const struct store_request *request,
 static int put(struct object *object, size_t at, const struct store_request *request,
 	       struct store_reply *reply)
 {
-	if (world_now_ns() < weather.full_until_ns && stored_bytes + request->len > weather.quota_bytes)
-		return -ENOSPC;
 	if (object)
 		tag(object, reply);
 	if (request->condition == STORE_IF_ABSENT
@@ -190,13 +188,22 @@ static void list(const struct store_request *request, struct store_reply *reply)
 	}
 }
 
-static int perform(const struct store_request *request, struct store_reply *reply)
+static bool exceeds_quota(const struct store *store, const struct store_request *request)
+{
+	return request->verb == STORE_PUT && world_now_ns() < weather.full_until_ns &&
+	       (!weather.quota_user || weather.quota_user == store->user) &&
+	       stored_bytes + request->len > weather.quota_bytes;
+}
+
+static int perform(const struct store *store, const struct store_request *request, struct store_reply *reply)
 {
 	size_t at = first_from(request->key);
 	struct object *object = object_at(at, request->key);
 
 	if (is_refused(request))
 		return -EACCES;
+	if (exceeds_quota(store, request))
+		return -ENOSPC;
 	if (request->verb == STORE_GET)
 		return get(object, request, reply);
 	if (request->verb == STORE_PUT)
@@ -255,7 +262,7 @@ static void take_effect(void *arg)
 {
 	struct attempt *attempt = arg;
 
-	attempt->result = perform(&attempt->request, &attempt->reply);
+	attempt->result = perform(attempt->store, &attempt->request, &attempt->reply);
 	if (world_is_verbose)
 		trace("    %s %s: %d", store_verb_name(attempt->request.verb), attempt->request.key,
 		      attempt->result);
