@@ -259,9 +259,9 @@ static int drain_one(void *arg, size_t index, struct err *err)
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
 	else if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
 		rc = ops_checkpoint(drain->node, ref->volume, err);
-	/* It may have expired or been removed meanwhile. */
+	/* It may have expired, been removed or turned out to be another node's meanwhile. */
 	volume = volume_find(drain->node, ref->volume);
-	if (rc == -ENOENT && (!volume || volume->removing))
+	if ((rc == -ENOENT || rc == -EBUSY) && (!volume || volume->removing))
 		rc = 0;
 	if (rc < 0 && !drain->failure.code)
 		drain->failure = *err;
