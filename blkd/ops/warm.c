@@ -10,6 +10,7 @@
 #include "blkd/ops/cache_pins.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
 
@@ -199,6 +200,8 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
 
 	/* Only a published block has an address to pin. */
+	if (rc == 0 && options->pin && !layer_is_published(source.layer))
+		rc = membership_wait(node, err);
 	if (rc == 0 && options->pin)
 		rc = layer_publish(&node->layers, source.layer, err);
 	if (rc < 0)
