@@ -183,7 +183,10 @@ static bool pin(struct host *host, struct ref_name ref)
 {
 	struct command command = command_on(DO_PIN, ref);
 
-	return host_do(host, &command) == 0;
+	if (host_do(host, &command) != 0)
+		return false;
+	host->last_pinned = ref;
+	return true;
 }
 
 static void pin_and_fork_volume(struct actor *actor, struct model *model)

@@ -39,6 +39,7 @@ struct host {
 	bool has_copy;	   /* its data directory was copied at some time */
 	unsigned commands; /* under way */
 	int64_t clock_ahead_ns;
+	struct ref_name last_pinned; /* in its cache; or empty */
 	struct waitq changed, needs_mending;
 };
 

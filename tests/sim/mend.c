@@ -67,6 +67,8 @@ void mend_misuse(struct host *host)
 {
 	const struct disk *disk = host->config.disk;
 
+	if (*host->last_pinned.volume && chance(700))
+		fork_durably(host, &host->last_pinned);
 	for (size_t i = 0; i < inherited.len && host->config.disk == disk; i++) {
 		struct inherited volume = inherited.items[i];
 

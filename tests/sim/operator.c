@@ -17,6 +17,7 @@ struct backup {
 	bool was_running;
 	bool is_torn;	/* its two files are from different instants */
 	uint32_t stamp; /* newer than any that it holds */
+	struct ref_name last_pinned;
 	VEC(struct ref_name) attached;
 };
 
@@ -184,6 +185,7 @@ static void back_up(struct host *host)
 	note_attached(host);
 	backup.of = host;
 	backup.id = host->id;
+	backup.last_pinned = host->last_pinned;
 	backup.was_running = !stops;
 	backup.stamp = stamp_new();
 	backup.config = copy_directory(&host->config);
@@ -219,6 +221,7 @@ static void install_backup(struct host *host, bool by_files)
 	host->config = copy_directory(&backup.config);
 	host->config.name = host->name;
 	host->id = backup.id;
+	host->last_pinned = backup.last_pinned;
 	weather.has_damaged_disks |= backup.is_torn;
 	if (by_files)
 		host->config.files = new_file_times();
