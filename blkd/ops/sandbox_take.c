@@ -63,7 +63,7 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 static int take_from_store(struct node *node, const char *name, uint32_t keep, struct volume **out,
 			   struct err *err)
 {
-	struct head head;
+	struct head head = { 0 };
 	struct etag etag;
 	int rc = membership_wait(node, err);
 

@@ -1,5 +1,7 @@
 #include "blkd/volume/pins.h"
 
+#include <string.h>
+
 #include "base/check.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/membership.h"
@@ -379,17 +381,26 @@ void pins_init(struct node *node)
 	node->layers.on_pin_unused = &node->pins.unused;
 }
 
-static bool is_still_held(const struct node *node, const char *key)
+static int compare_ids(const void *a, const void *b)
 {
+	return memcmp(a, b, sizeof(struct id));
+}
+
+/* A hold is needed until the node has noticed that it has lost the volume. */
+static void find_needed_holds(const struct node *node, const struct store_reply *holds, bool *needed)
+{
+	VEC(struct id) held = { 0 };
 	struct id id;
 
-	if (!hold_volume(key, &id))
-		return true;
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->tenure != TENURE_FENCED && id_equal(volume->head.about.id, id))
-			return true;
+		if (volume->tenure != TENURE_FENCED)
+			vec_push(&held, volume->head.about.id);
 	}
-	return false;
+	vec_sort(&held, compare_ids);
+	for (size_t i = 0; i < holds->objects.len; i++)
+		needed[i] = !hold_volume(holds->objects.items[i].key, &id) ||
+			    (held.len && bsearch(&id, held.items, held.len, sizeof(id), compare_ids));
+	free(held.items);
 }
 
 int pins_clear_holds(struct node *node, struct err *err)
@@ -398,8 +409,8 @@ int pins_clear_holds(struct node *node, struct err *err)
 	int rc = holds_list(node->bucket, node->id, &holds, err);
 	AUTO_FREE bool *needed = mem_zalloc(holds.objects.len, sizeof(bool));
 
-	for (size_t i = 0; i < holds.objects.len; i++)
-		needed[i] = is_still_held(node, holds.objects.items[i].key);
+	if (holds.objects.len)
+		find_needed_holds(node, &holds, needed);
 	if (rc == 0)
 		rc = pins_update(node, err);
 	for (size_t i = 0; i < holds.objects.len && rc == 0; i++)
@@ -410,7 +421,7 @@ int pins_clear_holds(struct node *node, struct err *err)
 
 #define each_guarded(layer, volume)                                                                          \
 	table_each(layer, &(volume)->node->layers.by_guard, hash_u64((volume)->key), struct layer, by_guard) \
-		if (layer->protection.guard == (volume)->key)
+		if ((layer)->protection.guard == (volume)->key)
 
 /* Counts the holds that the commit and its volume's edits have on each layer; with 0 it clears the counts. */
 static void count_own_holds(const struct commit_scope *scope, unsigned each)

@@ -283,7 +283,7 @@ int tenure_commit(struct volume *volume, struct head *head, struct err *err)
  */
 static int rewrite(struct volume *volume, struct err *err)
 {
-	struct head head;
+	struct head head = { 0 };
 	int rc = pins_have_vouched(volume) ? 0 : pins_write(volume->node, err);
 
 	if (rc == 0 && !is_overtaken(volume))
