@@ -67,6 +67,37 @@ proctype collector() WHILE_IN_DOUBT
 	}
 }
 
+inline read_and_watch(watch, packs)
+{
+	unread = unread & ~(watch);
+	watched = watched | (READ_ONCE -> 0 : watch);
+	KEEP(packs)
+}
+
+#define PROTECTED_BY(n) (record[n].pins | record[n].spared)
+
+/* collect_without_writing. It takes no run number, so no node keeps a released pin for it. */
+proctype writeless_collector() WHILE_IN_DOUBT
+{
+	byte unread = 15;
+
+	do
+	:: d_step { unread & WATCH_RECORD(0) -> read_and_watch(WATCH_RECORD(0), PROTECTED_BY(0)) }
+	:: d_step { unread & WATCH_RECORD(1) -> read_and_watch(WATCH_RECORD(1), PROTECTED_BY(1)) }
+	:: d_step {
+		!(unread & 3) && unread & WATCH_HEAD(ORIGIN) ->
+		read_and_watch(WATCH_HEAD(ORIGIN), head[ORIGIN].root)
+	}
+	:: d_step {
+		!(unread & 3) && unread & WATCH_HEAD(FORK) ->
+		read_and_watch(WATCH_HEAD(FORK), head[FORK].root)
+	}
+	:: !unread -> break
+	od;
+	KEEP(hold);
+	d_step { stored = stored & ~garbage; watched = 0 }
+}
+
 /* Another run, earlier or later. What it deletes is judged when it is the one above. */
 proctype rival() WHILE_IN_DOUBT
 {
@@ -124,7 +155,11 @@ init
 		node[1].unused = PACKS_OF(1);
 		record[0].spared = PACKS_OF(0);
 		record[1].spared = PACKS_OF(1);
+#if WRITELESS
+		run writeless_collector();
+#else
 		run collector();
+#endif
 #if RIVALS
 		run rival();
 #endif

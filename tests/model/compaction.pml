@@ -13,6 +13,7 @@ byte stored = 1 << HOME;
 byte forward, forward_version; /* HOME while there is no forwarding object */
 byte gc_run;
 bool compacting;
+bool record_is_as_read; /* by the run that cannot write */
 
 #define IS_READABLE (HAS(stored, HOME) || forward != HOME && HAS(stored, forward))
 
@@ -34,7 +35,13 @@ active [RUNS] proctype collector()
 	byte this_run, pack, listed, away, version, victim, doomed;
 	bool follows_unfinished, compacts;
 
-	atomic { gc_run == _pid -> gc_run++; this_run = gc_run; follows_unfinished = compacting };
+	atomic {
+		gc_run == _pid ->
+		gc_run++;
+		this_run = gc_run;
+		follows_unfinished = compacting;
+		record_is_as_read = false
+	};
 	for (pack : 0 .. RUNS) {
 		listed = listed | stored & 1 << pack
 	};
@@ -48,7 +55,7 @@ active [RUNS] proctype collector()
 		fi;
 		listed = 0;
 		if
-		:: gc_run == this_run -> compacting = follows_unfinished || compacts
+		:: gc_run == this_run -> compacting = follows_unfinished || compacts; record_is_as_read = false
 		:: else -> goto done
 		fi
 	};
@@ -71,7 +78,7 @@ active [RUNS] proctype collector()
 		:: !follows_unfinished && !compacts
 		:: else ->
 			if
-			:: gc_run == this_run -> compacting = false
+			:: gc_run == this_run -> compacting = false; record_is_as_read = false
 			:: gc_run != this_run && NO_LAST_CONFIRMATION
 			:: else -> goto done
 			fi
@@ -90,6 +97,25 @@ done:	atomic {
 		compacts = false
 	}
 }
+
+#if WRITELESS
+/* collect_without_writing. The frame's home is alive, so all that it could delete here is copies. */
+active proctype writeless_collector()
+{
+	byte pack, listed, doomed;
+	bool spares_copies;
+
+	atomic { record_is_as_read = true; spares_copies = compacting && !DELETE_COPIES };
+	for (pack : 0 .. RUNS) {
+		listed = listed | stored & 1 << pack
+	};
+	atomic { doomed = listed & ~(1 << HOME) & ~(1 << forward); listed = 0 };
+	(record_is_as_read || READ_RECORD_ONCE) && !spares_copies;
+	for (pack : 0 .. RUNS) {
+		atomic { stored = stored & ~(doomed & 1 << pack); assert(IS_READABLE) }
+	}
+}
+#endif
 
 /* fetch.c */
 active proctype reader()

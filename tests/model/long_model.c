@@ -13,15 +13,18 @@ struct search {
 	const char *model;
 	unsigned commands, crashes, rivals, retires, takeovers;
 	bool unowned;	  /* the volume, at the start */
+	bool writeless;	  /* a run of the collector cannot write */
 	const char *flaw; /* the model's name for a safeguard taken away, or NULL */
 };
 
 static const struct search sound[] = {
 	{ "compaction" },
+	{ "compaction", .writeless = true },
 	{ "collection", .commands = 4 },
 	{ "collection", .commands = 3, .crashes = 1 },
 	{ "collection", .commands = 3, .rivals = 1 },
 	{ "collection", .commands = 3, .retires = 1 },
+	{ "collection", .commands = 3, .writeless = true },
 	{ "twins", .commands = 3 },
 	{ "twins", .commands = 2, .takeovers = 2 },
 	{ "twins", .commands = 2, .crashes = 1 },
@@ -36,6 +39,8 @@ static const struct search flawed[] = {
 	{ "compaction", .flaw = "NO_SUSPECTS" },
 	{ "compaction", .flaw = "NO_FORWARD_FENCE" },
 	{ "compaction", .flaw = "NO_LAST_CONFIRMATION" },
+	{ "compaction", .writeless = true, .flaw = "DELETE_COPIES" },
+	{ "compaction", .writeless = true, .flaw = "READ_RECORD_ONCE" },
 	{ "collection", .commands = 3, .flaw = "NO_FENCE" },
 	{ "collection", .commands = 3, .flaw = "NO_PINS" },
 	{ "collection", .commands = 3, .flaw = "NO_SECOND_READ" },
@@ -54,6 +59,7 @@ static const struct search flawed[] = {
 	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_VOUCH" },
 	{ "collection", .commands = 3, .retires = 1, .flaw = "NO_RETIRE_FENCE" },
 	{ "collection", .commands = 3, .retires = 1, .flaw = "RETIRE_ERASES" },
+	{ "collection", .commands = 3, .writeless = true, .flaw = "READ_ONCE" },
 	{ "twins", .commands = 2, .flaw = "NO_STAMP" },
 	{ "twins", .commands = 2, .flaw = "REUSE_STAMP" },
 	{ "twins", .commands = 2, .flaw = "SAME_COUNTERS" },
@@ -102,19 +108,19 @@ static const char *run_in(const char *dir, const char *const *argv)
 	return process_log(process);
 }
 
-static const char *const *definitions(const struct search *search)
+/* The model, after its bounds. They are too many for spin's command line. */
+static void write_search(const char *path, const struct search *search, const char *model)
 {
-	const char *const *list =
-		list_join(LIST("-DRUNS=3"), LIST(rig_format("-DCOMMANDS=%u", search->commands),
-						 rig_format("-DCRASHES=%u", search->crashes),
-						 rig_format("-DRIVALS=%u", search->rivals),
-						 rig_format("-DRETIRES=%u", search->retires),
-						 rig_format("-DTAKEOVERS=%u", search->takeovers),
-						 rig_format("-DUNOWNED=%d", search->unowned)));
+	const char *text = rig_format(
+		"#define RUNS %d\n#define COMMANDS %u\n#define CRASHES %u\n#define RIVALS %u\n"
+		"#define RETIRES %u\n#define TAKEOVERS %u\n#define UNOWNED %d\n#define WRITELESS %d\n",
+		3 - search->writeless, search->commands, search->crashes, search->rivals, search->retires,
+		search->takeovers, search->unowned, search->writeless);
 
 	for (size_t i = 0; i < ARRAY_LEN(flawed); i++)
-		list = list_join(list, LIST(rig_format("-D%s=%d", flawed[i].flaw, search == &flawed[i])));
-	return list;
+		text = rig_format("%s#define %s %d\n", text, flawed[i].flaw, search == &flawed[i]);
+	text = rig_format("%s#include \"%s\"\n", text, model);
+	temp_write(path, text, strlen(text));
 }
 
 /* Returns the verifier's report. Histories that the model leaves unfinished are no errors, hence -E. */
@@ -124,7 +130,8 @@ static const char *verify(const struct search *search)
 	const char *model = rig_keep(realpath(rig_format("tests/model/%s.pml", search->model), NULL));
 
 	assert_non_null(model);
-	run_in(dir, list_join(list_join(LIST("spin"), definitions(search)), LIST("-a", model)));
+	write_search(rig_format("%s/search.pml", dir), search, model);
+	run_in(dir, LIST("spin", "-a", "search.pml"));
 	run_in(dir, LIST("cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", "-DHC4", "-DMEMLIM=2048",
 			 "-o", "pan", "pan.c"));
 	report = run_in(dir, LIST("./pan", "-E", "-n", "-w25"));
@@ -132,10 +139,11 @@ static const char *verify(const struct search *search)
 	assert_non_null(count);
 	while (count > report && count[-1] != '\n')
 		count--;
-	print_message("%s, commands %u, crashes %u, rivals %u, retires %u, takeovers %u%s, %s: %.0f states\n",
-		      search->model, search->commands, search->crashes, search->rivals, search->retires,
-		      search->takeovers, search->unowned ? ", unowned" : "",
-		      search->flaw ? search->flaw : "as it is", strtod(count, NULL));
+	print_message(
+		"%s, commands %u, crashes %u, rivals %u, retires %u, takeovers %u%s%s, %s: %.0f states\n",
+		search->model, search->commands, search->crashes, search->rivals, search->retires,
+		search->takeovers, search->unowned ? ", unowned" : "", search->writeless ? ", writeless" : "",
+		search->flaw ? search->flaw : "as it is", strtod(count, NULL));
 	temp_remove(dir);
 	return report;
 }

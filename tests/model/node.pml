@@ -331,7 +331,8 @@ inline record_write()
 	record[n].spared = ME.draft.spared;
 	record[n].pins = ME.draft.pins;
 	record[n].released = ME.draft.released;
-	record[n].released_in = ME.draft.released_in
+	record[n].released_in = ME.draft.released_in;
+	note_change(WATCH_RECORD(n))
 }
 
 inline restart()

@@ -38,6 +38,12 @@ bool gc_running;
 byte garbage = OLD_PACK | PACKS_OF(0) | PACKS_OF(1);
 #define WHILE_IN_DOUBT provided (garbage)
 
+/* What a run that cannot write has read once. It gives up if its second reading shows a change. */
+#define WATCH_RECORD(n) (1 << (n))
+#define WATCH_HEAD(v) (4 << (v))
+byte watched;
+#define note_change(watch) garbage = (watched & (watch) -> 0 : garbage)
+
 #define PINS_IN_RUN(n, number) (record[n].pins | (record[n].released_in == number -> record[n].released : 0))
 
 inline head_write(volume, new_state, new_owner, new_root)
@@ -46,7 +52,8 @@ inline head_write(volume, new_state, new_owner, new_root)
 	head[volume].owner = new_owner;
 	head[volume].root = new_root;
 	head[volume].fresh = (new_owner == NOBODY -> 0 : 1 << new_owner);
-	head[volume].flying = 0
+	head[volume].flying = 0;
+	note_change(WATCH_HEAD(volume))
 }
 
 inline hold_delete()
