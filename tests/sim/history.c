@@ -261,7 +261,7 @@ static unsigned sometimes_up_to(unsigned limit)
 
 static void direct(void *arg)
 {
-	size_t steps = 6 + chance_below(chance(20) ? 200 : chance(200) ? 40 : 12);
+	size_t steps = 5 + chance_below(chance(5) ? 200 : chance(150) ? 40 : 12);
 	bool uses_pins = chance(250);
 
 	weather.store_fails = sometimes_up_to(80);

@@ -35,7 +35,7 @@
 #define CPU_SECONDS_MAX 5
 #define WITH_MARKS
 #endif
-#define HUGE_HEAP_BYTES (16 * MIB)
+#define HUGE_HEAP_BYTES (64 * MIB)
 enum {
 	MARKS_MAX = 256,
 	FAST_ZSTD_LEVEL = -5,
@@ -52,25 +52,46 @@ static struct {
 
 static uint64_t history_count = 100, first_seed = 1;
 
-/*
- * Page faults would be a third of a history's time, so the heap that most histories need is made of huge
- * pages. Nothing else may have them, as each simulated start would clear several.
- */
-static void use_huge_pages(void)
+#ifdef WITH_MARKS
+/* The linker sends two of the daemon's calls here, for speed; see mk/sim.mk. */
+int __real_madvise(void *start, size_t len, int advice);
+int __wrap_madvise(void *start, size_t len, int advice);
+size_t __real_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level);
+size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level);
+
+/* Each simulated start would clear several huge pages for its buffers. */
+int __wrap_madvise(void *start, size_t len, int advice)
 {
-#ifndef __SANITIZE_ADDRESS__
+	return advice == MADV_HUGEPAGE ? 0 : __real_madvise(start, len, advice);
+}
+
+/* At the daemon's level, compression would be a quarter of a history's time. */
+size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
+				int level)
+{
+	(void)level;
+	return __real_ZSTD_compressCCtx(context, out, room, in, len, FAST_ZSTD_LEVEL);
+}
+
+/* For the heap, whose page faults would be a third of that time. */
+static void choose_page_size(void)
+{
 	uint8_t *heap;
 
-	mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+	mallopt(M_MMAP_MAX, 0);
 	mallopt(M_TRIM_THRESHOLD, GIB);
-	heap = mem_alloc(HUGE_HEAP_BYTES + 4096);
-	madvise(heap + 4096 - (uintptr_t)heap % 4096, HUGE_HEAP_BYTES, MADV_HUGEPAGE);
-	for (size_t at = 0; at < HUGE_HEAP_BYTES; at += MIB)
-		((volatile uint8_t *)heap)[at] = 0;
+	heap = mem_alloc_pages(HUGE_HEAP_BYTES);
+	__real_madvise(heap, HUGE_HEAP_BYTES, MADV_HUGEPAGE);
 	free(heap);
-#endif
-	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 }
+#else
+static void choose_page_size(void)
+{
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* each simulated start would clear some */
+}
+#endif
 
 static void child_set_up(bool quiet)
 {
@@ -79,7 +100,7 @@ static void child_set_up(bool quiet)
 			signal(number, SIG_DFL);
 	}
 	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS_MAX, CPU_SECONDS_MAX });
-	use_huge_pages();
+	choose_page_size();
 	if (quiet)
 		close(STDERR_FILENO);
 }
@@ -211,19 +232,6 @@ static void the_fakes_keep_the_contracts(void **state)
 
 #ifdef WITH_MARKS
 extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
-
-size_t __real_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
-				int level);
-size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
-				int level);
-
-/* At the daemon's level, compression would be a quarter of a history's time. */
-size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, const void *in, size_t len,
-				int level)
-{
-	(void)level;
-	return __real_ZSTD_compressCCtx(context, out, room, in, len, FAST_ZSTD_LEVEL);
-}
 
 static bool one_time_in(unsigned count)
 {
