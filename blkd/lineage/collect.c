@@ -373,7 +373,7 @@ int collect_without_writing(struct node *node, struct collection *collection, st
 
 	if (rc == 0)
 		plan(&run);
-	if (rc == 0 && run.collector.compacting && !PLANTED("read-only gc deletes copies"))
+	if (rc == 0 && run.collector.compacting)
 		rc = fiber_each(run.survey.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
 	rc = rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(&run, 0, err);
 	collection->expired.len = 0; /* removing them takes writes */

@@ -272,7 +272,7 @@ static void planted_bugs_are_caught(void **state)
 					    "commit before upload", "no fence",
 					    "no checksum",	    "gc ignores pins",
 					    "reused pack address",  "unnoticed copy",
-					    "unfair queue" };
+					    "unfair queue",	    "read-only gc reads once" };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
