@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "tests/sim/command.h"
 #include "tests/sim/guest.h"
 
 struct shot {

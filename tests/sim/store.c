@@ -113,6 +113,14 @@ void fake_store_refuse(const char *key, enum store_verb verb)
 		refusals.len = 0;
 }
 
+bool fake_store_explains(int rc, uint64_t since_ns)
+{
+	/* A request may have been refused a while before its answer arrives, or is passed on. */
+	since_ns -= MIN(since_ns, 5 * NS_PER_S);
+	return (rc == -EACCES && weather.refusal_until_ns > since_ns) ||
+	       (rc == -ENOSPC && weather.full_until_ns > since_ns);
+}
+
 static bool is_refused(const struct store_request *request)
 {
 	for (size_t i = 0; i < refusals.len; i++) {

@@ -85,6 +85,8 @@ uint64_t fake_store_bytes(void);
 const void *fake_store_peek(const char *key, size_t *len);
 /* Until the next call with a NULL key, this verb on this key fails with -EACCES. */
 void fake_store_refuse(const char *key, enum store_verb verb);
+/* Whether the weather has had the store refuse requests with this error since that time. */
+bool fake_store_explains(int rc, uint64_t since_ns);
 /* The next range of a pack that this handle asks for takes that long, however often it is asked for. */
 void fake_store_delay_read(struct store *store, uint64_t ns);
 

@@ -1,0 +1,54 @@
+/* The commands that users and the operator give to a simulated host. */
+#pragma once
+
+#include "tests/sim/cluster.h"
+
+enum verb {
+	DO_CREATE,
+	DO_IMPORT,
+	DO_ATTACH,
+	DO_DETACH,
+	DO_CHECKPOINT,
+	DO_SNAPSHOT,
+	DO_FORK,
+	DO_ROLLBACK,
+	DO_REMOVE,
+	DO_EXPORT,
+	DO_VERIFY,
+	DO_DIFF,
+	DO_LIST,
+	DO_INFO,
+	DO_GC,
+	DO_RETIRE,
+	DO_RESERVE,
+	DO_TAKE,
+	DO_RESTORE,
+	DO_TEACH,
+	DO_PIN,
+	DO_EVICT,
+	DO_REJOIN,
+	DO_DRAIN,
+	DO_STOP
+};
+
+struct command {
+	enum verb verb;
+	struct ref_name ref, other;
+	bool force, wait, ephemeral, store_durable, recursive;
+	bool impatient;	     /* it may time out */
+	struct image *image; /* in for an import, out for an export; a diff marks what changed */
+	struct ref_name parts[SERIES_PARTS]; /* in for a take, and the forks of a restore */
+	size_t take;			     /* likewise */
+	char request_id[NAME_SIZE];	     /* of a fork, or empty */
+	struct item item;
+	struct items items;
+	struct err err;
+};
+
+/*
+ * Waits until it has ended, or the host has crashed. CRASHED if the host took any blow meanwhile. Some
+ * commands are given twice, as by a client that retries, and the repeat must change nothing.
+ */
+int host_do(struct host *host, struct command *command);
+/* The same for the operator, whatever the host's duty. CRASHED only if it did crash. */
+int host_operate(struct host *host, struct command *command);
