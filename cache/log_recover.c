@@ -66,14 +66,19 @@ static const struct manifest *last_found(const struct recovery *recovery)
 					: NULL;
 }
 
-/* Returns the position from which the segment still has to be read. */
+/*
+ * Returns the position from which the segment still has to be read. What was saved may skip a gap that an
+ * earlier start found. Reading on from there could miss a header's copy in the next segment, and so widen the
+ * gap.
+ */
 static uint64_t add_saved(struct recovery *recovery, const struct buf *saved, uint64_t position)
 {
+	uint64_t end = position + recovery->log->space->segment_blocks;
 	struct manifest manifest;
 
 	for (size_t at = 0;
 	     at < saved->len && decode(recovery->log, saved->data + at, saved->len - at, &manifest) &&
-	     manifest.position == position;
+	     manifest.position >= position && manifest.position < end;
 	     at += manifest.len) {
 		add(recovery, &manifest, saved->data + at);
 		position = end_of(recovery->log, &manifest);
