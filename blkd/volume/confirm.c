@@ -79,7 +79,7 @@ int confirm_check_borrower(struct volume *volume, struct err *err)
 	}
 	/* Waiting here could keep the lender from its turn to commit. */
 	volume->retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
-	return err_set(err, lender->failure.code ? lender->failure.code : -ECANCELED,
+	return err_set(err, lender->failure.code && !lender->committing ? lender->failure.code : -ECANCELED,
 		       "it may share data with %s, whose head this node has not been able to check since it "
 		       "started: %s",
 		       lender->name, lender->failure.text);

@@ -115,8 +115,9 @@ void fake_store_refuse(const char *key, enum store_verb verb)
 
 bool fake_store_explains(int rc, uint64_t since_ns)
 {
-	/* A request may have been refused a while before its answer arrives, or is passed on. */
-	since_ns -= MIN(since_ns, 5 * NS_PER_S);
+	/* An answer may take two seconds to arrive, and a volume then keeps the failure for four until it
+	 * tries again. */
+	since_ns -= MIN(since_ns, 7 * NS_PER_S);
 	return (rc == -EACCES && weather.refusal_until_ns > since_ns) ||
 	       (rc == -ENOSPC && weather.full_until_ns > since_ns);
 }
