@@ -119,8 +119,9 @@ static int record_recovery(struct cache *cache, struct err *err)
 
 	if (cache->meta_was_lost)
 		log->super.meta_boot = log->super.boot;
-	if (cache->meta_was_lost || log->gap != log->super.gap) {
+	if (cache->meta_was_lost || log->gap != log->super.gap || log->end < log->super.synced) {
 		log->super.gap = log->gap;
+		log->super.synced = MIN(log->super.synced, log->end);
 		rc = store_durably(cache->disk, &log->super, err);
 	}
 	if (rc == 0 && cache->meta_was_lost)

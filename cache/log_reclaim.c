@@ -204,6 +204,7 @@ static void reclaim_round(struct log *log)
 			return;
 		log->super.tail_number = segment->number;
 		log->super.tail_segment = segment->place;
+		log->super.synced = log->synced;
 		if (store_super(log) < 0)
 			return;
 		note_tail(log);

@@ -329,6 +329,7 @@ void log_recover(struct log *log, bool meta_was_lost)
 {
 	struct recovery recovery = {
 		.log = log,
+		.synced = log->super.synced,
 		.meta_was_lost = meta_was_lost,
 		.visited = mem_zalloc(log->space->file_segments, sizeof(bool)),
 		.segment_data = mem_alloc_pages(space_segment_bytes(log->space)),

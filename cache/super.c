@@ -38,6 +38,7 @@ static int decode(const uint8_t *copy, struct super *out, struct err *err)
 	out->tail_segment = read_u32(&in);
 	out->gap = read_u64(&in);
 	out->meta_boot = read_u32(&in);
+	out->synced = read_u64(&in);
 	return 0;
 }
 
@@ -92,6 +93,7 @@ int super_store(struct disk *disk, struct super *super)
 	buf_put_u32(&out, super->tail_segment);
 	buf_put_u64(&out, super->gap);
 	buf_put_u32(&out, super->meta_boot);
+	buf_put_u64(&out, super->synced);
 	while (out.len < SUMMED_BYTES)
 		buf_put_u8(&out, 0);
 	buf_put_u64(&out, checksum(out.data, out.len));

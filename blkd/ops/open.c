@@ -89,6 +89,7 @@ static void set_aside_volumes(struct node *node)
 	}
 	/* The gap may hide the removal of a volume whose map is long collected, so all are orphans. */
 	node->identity.first_seq = log_next_seq(node->log);
+	node->identity.may_own_unknown_heads = true;
 	node->handled_gap = log_last_gap(node->log);
 }
 

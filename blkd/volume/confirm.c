@@ -53,7 +53,7 @@ static const struct volume *first_unconfirmed(const struct node *node)
 
 bool confirm_has_work(const struct node *node)
 {
-	return first_unconfirmed(node) != NULL;
+	return node->identity.may_own_unknown_heads || first_unconfirmed(node);
 }
 
 bool confirm_is_complete(const struct node *node)
@@ -111,6 +111,42 @@ static void check_each(struct node *node, int (*step)(struct volume *volume, str
 	free(check.volumes.items);
 }
 
+struct release {
+	struct node *node;
+	uint64_t id;
+	struct store_reply names;
+};
+
+/* No commit can land on a head that is damaged. */
+static int release_head(void *arg, size_t index, struct err *err)
+{
+	const struct release *release = arg;
+	struct head before;
+	int rc = head_take_from(release->node->bucket, release->names.objects.items[index].key, release->id,
+				&before, err);
+
+	return rc == -EBADMSG ? 0 : MIN(rc, 0);
+}
+
+/* A commit from before the gap may still land, and nothing but the old watermark protects its packs. */
+static int release_unknown_heads(struct node *node, struct err *err)
+{
+	struct release release = { node, node->id };
+	int rc = heads_list(node->bucket, "", &release.names, err);
+
+	if (rc == 0)
+		rc = fiber_each(release.names.objects.len, HEADS_AT_ONCE, release_head, &release, err);
+	store_reply_free(&release.names);
+	if (rc == 0)
+		rc = node_wait_to_note(node, err);
+	if (rc < 0)
+		return rc;
+	node->identity.may_own_unknown_heads = false;
+	node_save(node);
+	node_sync_notes(node);
+	return 0;
+}
+
 int confirm_identity(struct node *node, struct err *err)
 {
 	struct node_record record = { 0 };
@@ -123,5 +159,5 @@ int confirm_identity(struct node *node, struct err *err)
 	rc = pins_write(node, err);
 	if (rc == 0)
 		check_each(node, tenure_confirm_by_writing, err);
-	return rc;
+	return rc == 0 && node->identity.may_own_unknown_heads ? release_unknown_heads(node, err) : rc;
 }

@@ -56,8 +56,8 @@ int head_swap(struct bucket *bucket, const char *name, struct head *head, struct
 int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
 		 struct etag *etag, struct err *err);
 /*
- * Takes the head from a retired owner, and removes it if it is pending. Returns 1 if it did, with *before as
- * the head was, and 0 if that node does not own it.
+ * Takes the head from an owner that can commit no more, and removes it if it is pending. Returns 1 if it did,
+ * with *before as the head was, and 0 if that node does not own it.
  */
 int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
 		   struct err *err);

@@ -105,7 +105,7 @@ void membership_renounce(struct node *node, const char *reason)
 	membership->former_id = node->id;
 	node->id = loop_random_u64(node->loop) | 2;
 	node->identity.stamp = node->identity.next_stamp = 0;
-	node->identity.is_registered = false;
+	node->identity.is_registered = node->identity.may_own_unknown_heads = false;
 	node->pins.stored.etag = (struct etag){ 0 };
 	membership_notice(node, notice, sizeof(notice));
 	diag_error("%s", notice);
@@ -246,9 +246,13 @@ static bool is_outside(const struct node *node)
 
 int membership_rejoin(struct node *node, bool *rejoined, struct err *err)
 {
+	const struct err *failure = &node->membership.failure;
 	int rc = membership_wait_for_look(node, membership_look(node), err);
 
 	*rejoined = false;
+	/* A node that cannot read its record does not know whether it is a member. */
+	if (rc == 0 && !is_outside(node) && failure->code)
+		return err_set(err, failure->code, "%s", failure->text);
 	if (!is_outside(node))
 		return rc;
 	rc = bucket_probe(node->bucket, err);

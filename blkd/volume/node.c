@@ -5,7 +5,8 @@
 
 enum {
 	FLAG_REGISTERED = 1,
-	FLAG_STOPPED_CLEANLY = 2
+	FLAG_STOPPED_CLEANLY = 2,
+	FLAG_MAY_OWN_UNKNOWN_HEADS = 4
 };
 
 /*
@@ -31,7 +32,8 @@ void node_save(struct node *node)
 	buf_put_u64(&note, identity->files.created_ns);
 	buf_put_u64(&note, identity->files.changed_ns);
 	buf_put_u8(&note, (identity->is_registered ? FLAG_REGISTERED : 0) |
-				  (identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0));
+				  (identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0) |
+				  (identity->may_own_unknown_heads ? FLAG_MAY_OWN_UNKNOWN_HEADS : 0));
 	log_note_put(node->log, NODE_NOTE_KEY, &note);
 }
 
@@ -56,6 +58,7 @@ int node_load(struct node *node, struct reader *note, struct err *err)
 	}
 	identity->is_registered = flags & FLAG_REGISTERED;
 	identity->stopped_cleanly = flags & FLAG_STOPPED_CLEANLY;
+	identity->may_own_unknown_heads = flags & FLAG_MAY_OWN_UNKNOWN_HEADS;
 	if (!node_has_joined(node) || strcmp(url, node_store_identity(node)) == 0)
 		return 0;
 	return err_set(

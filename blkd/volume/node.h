@@ -32,6 +32,7 @@ struct identity {
 	struct file_times files;
 	bool is_registered; /* the store has had its record */
 	bool stopped_cleanly;
+	bool may_own_unknown_heads; /* a gap in the log has taken what the node knew of them */
 };
 
 struct membership {

@@ -406,14 +406,16 @@ static void find_needed_holds(const struct node *node, const struct store_reply 
 int pins_clear_holds(struct node *node, struct err *err)
 {
 	struct store_reply holds = { 0 };
-	int rc = holds_list(node->bucket, node->id, &holds, err);
+	uint64_t id = node->id;
+	int rc = holds_list(node->bucket, id, &holds, err);
 	AUTO_FREE bool *needed = mem_zalloc(holds.objects.len, sizeof(bool));
 
 	if (holds.objects.len)
 		find_needed_holds(node, &holds, needed);
 	if (rc == 0)
 		rc = pins_update(node, err);
-	for (size_t i = 0; i < holds.objects.len && rc == 0; i++)
+	/* If the node has lost that id meanwhile, the holds are its twin's. */
+	for (size_t i = 0; i < holds.objects.len && rc == 0 && node->id == id; i++)
 		rc = needed[i] ? 0 : object_delete(node->bucket, holds.objects.items[i].key, err);
 	store_reply_free(&holds);
 	return rc;

@@ -112,7 +112,7 @@ static void memory_changes_under_a_stalled_read(void)
 	struct vhost_request *stalled = stall_a_read(disk, driver), *meanwhile;
 	AUTO_CLOSE int fd = memfd_create("hotplug", MFD_CLOEXEC);
 	struct vhost_front_region regions[] = { driver->memory, { { 0, MIB, 4096, 0 }, fd } };
-	unsigned mappings;
+	unsigned mappings = bed_count_mappings();
 
 	assert_int_equal(ftruncate(fd, MIB), 0);
 	MUST(vhost_front_set_memory(front, regions, 2, &why));
@@ -122,10 +122,11 @@ static void memory_changes_under_a_stalled_read(void)
 	bed_let_loop_run();
 	MUST(vhost_front_add_region(front, &driver->memory, &why));
 	expect_read(disk, driver, meanwhile);
-	mappings = bed_count_mappings();
+	/* The two regions of now, and the one that the stalled read still has. A worker unmaps the rest. */
+	WAIT_UNTIL(bed_count_mappings() == mappings + 2);
 	disk->state->stall_below_bytes = 0;
 	expect_read(disk, driver, stalled);
-	WAIT_UNTIL(bed_count_mappings() == mappings - 1);
+	WAIT_UNTIL(bed_count_mappings() == mappings + 1);
 
 	stall_a_read(disk, driver);
 	bed_close(driver);
