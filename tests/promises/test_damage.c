@@ -171,6 +171,8 @@ static void a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_l
 	node_start(node);
 	assert_contains(node_log(node), "damage to the log");
 	assert_int_equal(node_count(node, "fenced_volumes"), 1);
+	/* The head is released, so that no commit which the log has forgotten can still land. */
+	WAIT_UNTIL(json_at(CTL_JSON(node, "info", "disk"), "owner") == json_null());
 
 	/* What lies behind the break must not count against the log that has replaced it. */
 	sandbox = sandbox_open(node, "disk", checkpointed);

@@ -76,6 +76,19 @@ static void a_claim_that_lands_after_retire_is_given_back(void)
 	sandbox_verify(sandbox_open(other, "disk", replica));
 }
 
+static void a_node_that_cannot_read_its_record_does_not_claim_to_be_a_member(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = cluster_node(cluster, NULL);
+	struct proxy_rule *refusal =
+		PROXY_RULE(cluster->proxy, PROXY_ANSWER, .verbs = PROXY_GET, .prefix = "nodes/",
+			   .status = 403, .body = "<Error><Code>AccessDenied</Code></Error>");
+
+	CTL_REFUSED(node, "nodes/", "rejoin");
+	proxy_remove(refusal);
+	CTL_OK(node, "rejoin");
+}
+
 static void a_store_that_refuses_heads_is_reported_with_the_bytes_at_risk(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -160,6 +173,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(a_retired_node_says_so_refuses_volumes_and_can_rejoin),
 		rig_test(a_claim_that_lands_after_retire_is_given_back),
+		rig_test(a_node_that_cannot_read_its_record_does_not_claim_to_be_a_member),
 		rig_test(a_store_that_refuses_heads_is_reported_with_the_bytes_at_risk),
 		rig_test(a_node_that_lacks_a_volumes_key_says_so_before_a_commit_is_due),
 		rig_test(a_rebuilt_node_is_not_told_to_detach_on_itself),
