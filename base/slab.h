@@ -13,8 +13,8 @@ struct slab {
 	size_t chunk_bytes;  /* a power of two */
 	size_t empty_max;    /* further empty chunks go back to the system */
 	/*
-	 * For buffers that no device sees. In a virtual machine whose memory is backed lazily, the first touch
-	 * of a huge page can hold up the thread for 20 ms.
+	 * For buffers that no device sees. In a virtual machine whose memory is backed lazily, the first
+	 * touch of a huge page can hold up the thread for 20 ms.
 	 */
 	bool on_small_pages;
 	size_t empty_count;
