@@ -83,8 +83,7 @@ static int refuse(uint64_t needed_bytes, struct err *err)
 	if (needed_bytes > pool_bytes)
 		return err_set(err, -EMSGSIZE,
 			       "this request needs more than the %s of memory that the daemon has for "
-			       "requests; ask for "
-			       "less at a time, or give the daemon more memory",
+			       "requests; ask for less at a time, or give the daemon more memory",
 			       size_text(pool_bytes).text);
 	return err_set(
 		err, -EUSERS,

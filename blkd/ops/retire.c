@@ -58,8 +58,7 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 	if (retirement->ids.len && active_count)
 		warnings_add(&retirement->report->warnings,
 			     "another node called %s is active, and was left alone; if it is gone too, "
-			     "retire it by "
-			     "its id: %s",
+			     "retire it by its id: %s",
 			     who, (char *)active.data);
 	if (!retirement->ids.len && active_count == 1)
 		vec_push(&retirement->ids, active_id);

@@ -14,8 +14,8 @@
 
 #define BORROWER_RETRY_NS (200 * NS_PER_MS)
 enum {
-	HEADS_AT_ONCE =
-		64 /* half of the requests that the store gets at once; the rest is for guests' reads */
+	/* Half of the requests that the store gets at once. The other half is for guests' reads. */
+	HEADS_AT_ONCE = 64
 };
 
 struct check {

@@ -89,8 +89,7 @@ void membership_notice(const struct node *node, char *out, size_t size)
 	if (membership->former_id)
 		snprintf(out, size,
 			 "this node has a new id, because %s. Any volumes that it held are set aside as "
-			 "fenced. If no "
-			 "other node runs as %016" PRIx64 ", run `blkctl retire %016" PRIx64
+			 "fenced. If no other node runs as %016" PRIx64 ", run `blkctl retire %016" PRIx64
 			 "` and attach them again",
 			 membership->reason, membership->former_id, membership->former_id);
 }
@@ -129,9 +128,9 @@ static int become_retired(struct node *node, struct err *err)
 }
 
 /*
- * Version 1 of the log has no stamps, but each start reserves higher pack counters there. So the record shows
- * a later start by its counters; and if the log's are the higher, this is the directory that stamped the
- * record, and an older release has run on it since.
+ * A log that the first release wrote has no stamps, so the pack counters decide instead. Every start reserves
+ * higher counters in the log. If the record has counters beyond the log's, a later start has written it, and
+ * this directory is out of date.
  */
 static bool is_own_record(const struct node *node, const struct identity *known,
 			  const struct node_record *record)
@@ -293,6 +292,7 @@ int membership_start(struct node *node, struct err *err)
 	struct identity before = node->identity;
 	struct patience brief = { .deadline_ns = loop_now_ns(node->loop) + START_PATIENCE_NS }, *patience;
 	bool is_first_use = !node_has_joined(node);
+	const char *copy_reason;
 	int rc = log_wait_for_room(node->log, err);
 
 	if (rc < 0)
@@ -304,8 +304,9 @@ int membership_start(struct node *node, struct err *err)
 	node->identity.files = node->config.files;
 	node->identity.name_hash = hash_str(node->config.name) | 1;
 	confirm_prepare(node);
-	if (sign_of_copying(node, &before))
-		membership_renounce(node, sign_of_copying(node, &before));
+	copy_reason = sign_of_copying(node, &before);
+	if (copy_reason)
+		membership_renounce(node, copy_reason);
 	else
 		orphans_resume(node);
 	node_save(node);

@@ -31,10 +31,11 @@ static void drop_attachments(struct node *node)
 {
 	struct attachment *attachment;
 
-	while (node_wait_to_note(node, NULL),
-	       !node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
+	node_wait_to_note(node, NULL);
+	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
 		log_note_erase(node->log, attachment->key);
 		attachment_free(attachment);
+		node_wait_to_note(node, NULL);
 	}
 }
 

@@ -10,6 +10,7 @@
 #include "base/client.h"
 #include "base/mem.h"
 #include "tests/lineage/gauge.h"
+#include "tests/rig/front_end.h"
 #include "tests/scale/crowd.h"
 #include "tests/scale/scatter.h"
 
@@ -86,16 +87,6 @@ static void run_long(struct node *node, const char *const *args)
 		rig_fail("blkctl %s failed: %s", args[0], process_log(command));
 }
 
-static struct vhost_driver *connect_to(const char *socket)
-{
-	struct vhost_driver *driver;
-	struct err err;
-
-	if (vhost_driver_open(socket, NULL, &driver, &err) < 0)
-		rig_fail("%s", err.text);
-	return driver;
-}
-
 static void write_unsent(struct scatter *scatter, uint64_t len)
 {
 	scatter_write(scatter, len / BLOCK);
@@ -105,7 +96,7 @@ static void write_unsent(struct scatter *scatter, uint64_t len)
 
 static void discard_all(const struct scatter *scatter)
 {
-	struct vhost_driver *driver = connect_to(scatter->socket);
+	struct vhost_driver *driver = front_end_connect(scatter->socket);
 	struct err err;
 
 	if (vhost_driver_discard(driver, 0, scatter->count * STRIDE, &err) < 0)
@@ -156,7 +147,7 @@ static void use_each(const struct crowd *crowd)
 	struct err err;
 
 	for (size_t i = 0; i < crowd->count; i++) {
-		struct vhost_driver *driver = connect_to(crowd->sockets[i]);
+		struct vhost_driver *driver = front_end_connect(crowd->sockets[i]);
 
 		if (vhost_driver_read(driver, BLOCK, block, sizeof(block), &err) < 0 ||
 		    vhost_driver_write(driver, 0, block, sizeof(block), &err) < 0)

@@ -1,6 +1,7 @@
 /* What the daemon asks of the store, as counted by a proxy in front of MinIO. */
 #include "tests/e2e/model.h"
 #include "tests/objstore/proxy.h"
+#include "tests/rig/front_end.h"
 #include "tests/rig/node.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/rig.h"
@@ -27,16 +28,6 @@ static struct node *start_on_new_bucket(const char *checkpoint_interval, uint64_
 
 	CTL_OK(node, "create", "disk", "--size", rig_format("%ju", (uintmax_t)size_bytes));
 	return node;
-}
-
-static struct vhost_driver *connect_to(const char *socket)
-{
-	struct vhost_driver *driver;
-	struct err err;
-
-	if (vhost_driver_open(socket, NULL, &driver, &err) < 0)
-		rig_fail("%s", err.text);
-	return driver;
 }
 
 /* An odd stride visits each block once, as disk sizes here are powers of two. */
@@ -86,7 +77,7 @@ static void scattered_writes_upload_little_more_than_themselves(void)
 	model_disconnect(model);
 	bytes_up_after_checkpoint(node);
 
-	struct vhost_driver *driver = connect_to(socket);
+	struct vhost_driver *driver = front_end_connect(socket);
 
 	write_scattered(driver, 0, 1000);
 	vhost_driver_close(driver);
@@ -100,7 +91,7 @@ static void scattered_writes_upload_little_more_than_themselves(void)
 static void zeroes_upload_no_data(void)
 {
 	struct node *node = start_on_new_bucket("0", 4 * GIB);
-	struct vhost_driver *driver = connect_to(node_attach(node, "disk", NULL));
+	struct vhost_driver *driver = front_end_connect(node_attach(node, "disk", NULL));
 	static const uint8_t zeroes[8 * MIB];
 
 	write_scattered(driver, 0, 10);
@@ -117,7 +108,7 @@ static void zeroes_upload_no_data(void)
 static void an_idle_volume_makes_no_request(void)
 {
 	struct node *node = start_on_new_bucket("50ms", GIB);
-	struct vhost_driver *driver = connect_to(node_attach(node, "disk", NULL));
+	struct vhost_driver *driver = front_end_connect(node_attach(node, "disk", NULL));
 
 	write_scattered(driver, 0, 10);
 	bytes_up_after_checkpoint(node);
@@ -142,7 +133,7 @@ static uint64_t round_trips_to_restore(unsigned latency_ms)
 	node = start_node("0");
 	proxy_set_latency(proxy, latency_ms);
 	proxy_reset_counts(proxy);
-	driver = connect_to(node_attach(node, "disk", LIST("--force")));
+	driver = front_end_connect(node_attach(node, "disk", LIST("--force")));
 	check_scattered(driver, 0);
 	count = proxy_count(proxy, 0, NULL);
 	node_wipe(node);
@@ -155,7 +146,7 @@ static uint64_t round_trips_to_restore(unsigned latency_ms)
 static void restore_takes_few_round_trips(uint64_t size_bytes)
 {
 	struct node *node = start_on_new_bucket("0", size_bytes);
-	struct vhost_driver *driver = connect_to(node_attach(node, "disk", NULL));
+	struct vhost_driver *driver = front_end_connect(node_attach(node, "disk", NULL));
 
 	/* Enough, and in enough commits, that the block read below is found only at the bottom of the map. */
 	for (uint64_t first = 0; first < 6000; first += 2000) {
