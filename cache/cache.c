@@ -115,15 +115,13 @@ static void open_meta(struct cache *cache, const struct super *super, bool fresh
 static int record_recovery(struct cache *cache, struct err *err)
 {
 	struct log *log = cache->log;
-	int rc = 0;
+	int rc;
 
 	if (cache->meta_was_lost)
 		log->super.meta_boot = log->super.boot;
-	if (cache->meta_was_lost || log->gap != log->super.gap || log->end < log->super.synced) {
-		log->super.gap = log->gap;
-		log->super.synced = MIN(log->super.synced, log->end);
-		rc = store_durably(cache->disk, &log->super, err);
-	}
+	log->super.gap = log->gap;
+	log->super.synced = MIN(log->super.synced, log->end);
+	rc = store_durably(cache->disk, &log->super, err);
 	if (rc == 0 && cache->meta_was_lost)
 		claim_meta(cache->meta, &log->super);
 	return rc;

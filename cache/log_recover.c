@@ -13,12 +13,14 @@
 
 enum {
 	LOOKUPS_AT_ONCE = 64,
-	SCAN_TRIES = 3
+	SCAN_TRIES = 3,
+	WRITE_TRIES = 3
 };
 
 struct candidate {
 	struct manifest manifest;
 	const uint8_t *bytes;
+	bool is_saved; /* from RocksDB, so the segment was not read for it */
 	bool data_is_whole;
 	bool is_copy; /* from the next batch's header, so it counts only if it was synced */
 };
@@ -80,7 +82,7 @@ static uint64_t add_saved(struct recovery *recovery, const struct buf *saved, ui
 	     at < saved->len && decode(recovery->log, saved->data + at, saved->len - at, &manifest) &&
 	     manifest.position >= position && manifest.position < end;
 	     at += manifest.len) {
-		add(recovery, &manifest, saved->data + at);
+		add(recovery, &manifest, saved->data + at)->is_saved = true;
 		position = end_of(recovery->log, &manifest);
 		recovery->synced = MAX(recovery->synced, position);
 	}
@@ -315,6 +317,54 @@ static void accept_candidates(struct recovery *recovery)
 		report_gap(log, log->end);
 }
 
+static void rewrite_header(const struct recovery *recovery, const struct candidate *batch, uint8_t *header)
+{
+	const struct log *log = recovery->log;
+	uint32_t blocks = log->space->segment_blocks;
+	uint32_t slot = batch->manifest.segment * blocks + (uint32_t)(batch->manifest.position % blocks);
+	int rc = -EIO;
+
+	COVER("a header was written again from RocksDB");
+	memset(header, 0, BLOCK_BYTES);
+	memcpy(header, batch->bytes, batch->manifest.len);
+	if (batch > recovery->candidates.items)
+		memcpy(header + MANIFEST_BYTES_MAX, batch[-1].bytes, batch[-1].manifest.len);
+	for (int tries = 0; rc < 0 && tries < WRITE_TRIES; tries++)
+		rc = disk_call(log->disk, DISK_WRITE, header, BLOCK_BYTES, slot_offset(slot));
+	if (rc < 0)
+		diag_warn("cannot restore a header in the log: %s", strerror(-rc));
+}
+
+/*
+ * A RocksDB that was copied later than the cache file knows batches that the file lacks. The log goes on
+ * behind them, and must still be found if RocksDB forgets them, so their headers are put into the file. Their
+ * data stays lost, and fails its checksums. This looks back only as far as the file's own headers say that it
+ * was synced, which is seldom more than a segment.
+ */
+static void restore_newest_headers(struct recovery *recovery)
+{
+	struct log *log = recovery->log;
+	uint64_t synced_in_file = log->super.synced;
+	uint32_t place_read = 0;
+
+	for (size_t i = recovery->candidates.len; i-- > 0;) {
+		const struct candidate *batch = &recovery->candidates.items[i];
+		uint8_t *header = recovery->segment_data +
+				  batch->manifest.position % log->space->segment_blocks * BLOCK_BYTES;
+
+		if (batch->manifest.position < synced_in_file)
+			break;
+		if (batch->is_saved && batch->manifest.segment != place_read) {
+			place_read = batch->manifest.segment;
+			space_read_segment(log->space, log->disk, place_read, recovery->segment_data);
+		}
+		if (batch->is_saved && memcmp(header, batch->bytes, batch->manifest.len) != 0)
+			rewrite_header(recovery, batch, header);
+		else
+			synced_in_file = MAX(synced_in_file, batch->manifest.synced);
+	}
+}
+
 static int compare_found(const void *a, const void *b)
 {
 	const struct found_record *x = a, *y = b;
@@ -339,6 +389,9 @@ void log_recover(struct log *log, bool meta_was_lost)
 	if (meta_was_lost || *meta_problem(log->meta))
 		hear_strays(&recovery);
 	accept_candidates(&recovery);
+	restore_newest_headers(&recovery);
+	/* Such a RocksDB may know of later boots too, and a batch counts only if its boot is no older. */
+	log->super.boot = MAX(log->super.boot, recovery.boot + 1);
 	/* Newer damage may have cut the log before the remembered gap. */
 	log->gap = MAX(log->gap, MIN(log->super.gap, log->end));
 	log->written = log->mark = log->end;
