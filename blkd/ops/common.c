@@ -47,9 +47,13 @@ int wait_for_claim(struct volume *volume, struct err *err)
 
 	while (rc == 0 && !volume->gone && volume->tenure == TENURE_CLAIMING)
 		rc = volume_wait(volume, err);
-	if (rc == 0 && volume->gone)
+	if (rc == 0 && volume->gone) {
+		/* A refused volume must not come back after a power cut, in place of the one that has its
+		 * name. */
+		node_sync_notes(volume->node);
 		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
 					    : no_such_volume(volume->name, err);
+	}
 	if (rc == 0 && volume_is_orphan(volume))
 		return membership_check(volume->node, err) < 0
 			       ? err->code
