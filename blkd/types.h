@@ -168,7 +168,6 @@ struct node_status {
 	uint64_t former_id;	   /* if it has gone on as a new node since it started; else 0 */
 	char identity_notice[640]; /* why, and what to do */
 	char commit_problem[640];  /* what keeps some or all commits from the store; or empty */
-	bool cannot_commit;	   /* that problem is the whole node's */
 	uint64_t failing_volumes;
 	uint64_t store_failing_ns; /* how long; 0 while healthy */
 	char store_problem[640];

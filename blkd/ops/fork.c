@@ -116,13 +116,11 @@ static int make_all(struct brood *brood, struct err *err)
 /* All of them come to be, or none. */
 static void report_all(struct brood *brood, bool succeeded)
 {
-	struct patience *before = fiber_set_patience(NULL);
-
 	for (size_t i = 0; i < brood->options->count; i++) {
 		struct volume *volume = brood->made[i];
 
 		if (volume && !succeeded) {
-			node_wait_to_note(brood->node, NULL);
+			node_insist_on_room(brood->node);
 			volume_start_removal(volume);
 		} else if (volume) {
 			volume->unreported = false;
@@ -132,7 +130,6 @@ static void report_all(struct brood *brood, bool succeeded)
 		}
 		volume_unref(volume);
 	}
-	fiber_set_patience(before);
 }
 
 static int prepare(struct brood *brood, const struct ref_name *source, struct err *err)

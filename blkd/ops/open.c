@@ -76,13 +76,9 @@ static int open_read_only(struct node *node, struct err *err)
 /* Nobody knows which writes a gap took, so no volume may go on as if it had them all. */
 static void set_aside_volumes(struct node *node)
 {
-	list_each(attachment, &node->attachments, struct attachment, link) {
-		node_wait_to_note(node, NULL);
-		log_note_erase(node->log, attachment->key);
-		attachment_free(attachment);
-	}
+	attachments_drop_unserved(node);
 	list_each(volume, &node->volumes, struct volume, link) {
-		node_wait_to_note(node, NULL);
+		node_insist_on_room(node);
 		if (volume->tip && volume->tenure != TENURE_FENCED)
 			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it "
 					     "again for its last checkpoint");

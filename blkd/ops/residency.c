@@ -106,10 +106,12 @@ static void count_hot(const struct source *source, const struct stock *stock, st
 static void describe_node(struct node *node, struct residency *out)
 {
 	uint64_t used = clean_bytes(node->cache.clean) + log_usage(node->log).live_bytes;
-	const char *refusal = node->config.read_only ? "this daemon is read-only, and can commit nothing"
-						     : node_commit_refusal(node);
+	struct standing standing = node_standing(node);
 
-	STR_SET(out->commit_problem, refusal ? refusal : "");
+	if (node->config.read_only)
+		STR_SET(out->commit_problem, "this daemon is read-only, and can commit nothing");
+	else
+		STR_SET(out->commit_problem, standing.cannot_commit ? standing.problem.text : "");
 	STR_SET(out->node, node->config.name);
 	out->cache_bytes = node->config.cache_bytes;
 	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);

@@ -174,7 +174,7 @@ void sandbox_recover(struct volume *volume)
 		if (number_of(edit->snapshot.name) <= number_of(volume->head.about.basis))
 			continue;
 		COVER("a crash tore a sandbox snapshot");
-		node_wait_to_note(volume->node, NULL);
+		node_insist_on_room(volume->node);
 		edit_drop(edit);
 	}
 }

@@ -168,18 +168,15 @@ static int fork_part(void *arg, size_t index, struct err *err)
 
 static void undo_forks(struct node *node, struct sandbox_fork *fork)
 {
-	struct patience *before = fiber_set_patience(NULL);
-
 	for (size_t i = 0; i < SANDBOX_PARTS_MAX; i++) {
 		struct volume *volume;
 
-		node_wait_to_note(node, NULL);
+		node_insist_on_room(node);
 		volume = volume_find(node, fork->names[i]);
 		if (volume && !volume->attachment)
 			volume_start_removal(volume);
 		*fork->names[i] = '\0';
 	}
-	fiber_set_patience(before);
 }
 
 int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandbox_fork *fork,

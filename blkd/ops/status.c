@@ -57,7 +57,6 @@ static void report_standing(const struct node *node, struct node_status *out)
 	out->former_id = node->membership.former_id;
 	membership_notice(node, out->identity_notice, sizeof(out->identity_notice));
 	STR_SET(out->commit_problem, standing.problem.text);
-	out->cannot_commit = standing.cannot_commit;
 	out->failing_volumes = standing.failing_volumes;
 }
 

@@ -103,10 +103,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 
 void ops_import_abort(struct import *import)
 {
-	struct patience *before = fiber_set_patience(NULL);
-
-	node_wait_to_note(import->volume->node, NULL);
-	fiber_set_patience(before);
+	node_insist_on_room(import->volume->node);
 	volume_start_removal(import->volume);
 	volume_unref(import->volume);
 	free(import);

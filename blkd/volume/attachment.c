@@ -182,3 +182,15 @@ struct vhost_server_status attachment_status(const struct attachment *attachment
 		vhost_server_status(attachment->server, &status);
 	return status;
 }
+
+void attachments_drop_unserved(struct node *node)
+{
+	struct attachment *attachment;
+
+	node_insist_on_room(node);
+	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
+		log_note_erase(node->log, attachment->key);
+		attachment_free(attachment);
+		node_insist_on_room(node);
+	}
+}

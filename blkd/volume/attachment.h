@@ -42,6 +42,8 @@ int attachment_serve(struct attachment *attachment, struct err *err);
 int attachment_restart(struct attachment *attachment, struct err *err);
 void attachment_save(struct attachment *attachment);
 void attachment_free(struct attachment *attachment);
+/* Drops them all if the node has not started yet, so that no guest starts on a disk that is out of date. */
+void attachments_drop_unserved(struct node *node);
 /*
  * Erases its note, for which the log must have room, waits while it stops and drains, and frees it.
  * Requests that still wait for the store after a moment are failed.

@@ -168,16 +168,14 @@ static int send(struct commit_scope *scope, struct head *head, struct err *err)
 
 static void drop_committed_edits(struct volume *volume, uint64_t last_key)
 {
-	struct patience *before = fiber_set_patience(NULL);
 	struct edit *edit;
 
 	for (size_t count = 1;
 	     (edit = list_first(&volume->edits, struct edit, link)) && edit->key <= last_key; count++) {
 		edit_drop(edit);
 		if (count % EDITS_PER_NOTE_WAIT == 0)
-			node_wait_to_note(volume->node, NULL);
+			node_insist_on_room(volume->node);
 	}
-	fiber_set_patience(before);
 }
 
 static int draft_commit(struct draft *draft, struct err *err)

@@ -92,6 +92,14 @@ int node_wait_to_note(struct node *node, struct err *err)
 	return log_usage(node->log).failed ? 0 : rc;
 }
 
+void node_insist_on_room(struct node *node)
+{
+	struct patience *before = fiber_set_patience(NULL);
+
+	node_wait_to_note(node, NULL);
+	fiber_set_patience(before);
+}
+
 void node_sync_notes(struct node *node)
 {
 	log_sync(node->log, NULL);

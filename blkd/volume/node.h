@@ -93,7 +93,6 @@ struct node {
 	const void *last_served;
 	uint64_t shared_until_ns; /* more than one disk has been busy lately */
 	uint64_t commits, last_commit_ns, shared_bytes;
-	struct err commit_refusal; /* the text that node_commit_refusal last returned */
 	struct latency read_latency, write_latency, flush_latency;
 };
 
@@ -134,3 +133,5 @@ struct id node_new_id(struct node *node);
 /* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */
 int node_wait_to_note(struct node *node, struct err *err);
 void node_sync_notes(struct node *node);
+/* For what must be noted in any case: neither a timeout nor a cancelled command ends this wait. */
+void node_insist_on_room(struct node *node);

@@ -26,19 +26,6 @@ struct setting_aside {
 	VEC(struct orphan) orphans;
 };
 
-/* Before any guest is served, so that none starts on a disk that is out of date. */
-static void drop_attachments(struct node *node)
-{
-	struct attachment *attachment;
-
-	node_wait_to_note(node, NULL);
-	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
-		log_note_erase(node->log, attachment->key);
-		attachment_free(attachment);
-		node_wait_to_note(node, NULL);
-	}
-}
-
 /* `retire` has taken the heads that it saw, but a claim may have landed after it looked. */
 static int give_head_back(void *arg, size_t index, struct err *err)
 {
@@ -58,9 +45,9 @@ static void set_aside(void *arg)
 	struct patience patience = { 0 };
 	struct err err;
 
-	node_wait_to_note(node, NULL);
+	node_insist_on_room(node);
 	node_save(node);
-	drop_attachments(node);
+	attachments_drop_unserved(node);
 	for (size_t i = 0; i < job->orphans.len; i++) {
 		tenure_abandon(job->orphans.items[i].volume);
 		committer_review(job->orphans.items[i].volume);
@@ -178,7 +165,6 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 {
 	struct node *node = source->node;
 	struct copy copy = { source };
-	struct patience *before;
 	int rc;
 
 	if (!layer_is_orphan(node, source->layer))
@@ -196,9 +182,7 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 	if (rc == 0)
 		rc = copy_run(&copy, err);
 	free(copy.data);
-	before = fiber_set_patience(NULL);
-	node_wait_to_note(node, NULL);
-	fiber_set_patience(before);
+	node_insist_on_room(node);
 	if (rc == 0 && volume_is_orphan(copy.to))
 		rc = err_set(err, -ESTALE, "this node lost its id while it copied %s; try again", name);
 	if (rc == 0) {

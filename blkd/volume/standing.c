@@ -46,11 +46,3 @@ struct standing node_standing(const struct node *node)
 	standing.cannot_commit |= membership_check(node, &standing.problem) < 0;
 	return standing;
 }
-
-const char *node_commit_refusal(struct node *node)
-{
-	struct standing standing = node_standing(node);
-
-	node->commit_refusal = standing.problem;
-	return standing.cannot_commit ? node->commit_refusal.text : NULL;
-}

@@ -11,5 +11,3 @@ struct standing {
 
 /* A store that is only away is no problem here: commits wait for it. */
 struct standing node_standing(const struct node *node);
-/* Why new volumes should not be placed here, valid until the next wait; or NULL. */
-const char *node_commit_refusal(struct node *node);

@@ -98,7 +98,6 @@ int template_put(struct node *node, const char *pin_name, const char *volume, co
 static void drop_each(struct node *node, bool (*is_hit)(struct node *, const struct template *, const void *),
 		      const void *arg)
 {
-	struct patience *before = fiber_set_patience(NULL);
 	bool lacks_room = true;
 
 	while (lacks_room) {
@@ -112,9 +111,8 @@ static void drop_each(struct node *node, bool (*is_hit)(struct node *, const str
 				lacks_room = true;
 		}
 		if (lacks_room)
-			node_wait_to_note(node, NULL);
+			node_insist_on_room(node);
 	}
-	fiber_set_patience(before);
 }
 
 static bool is_under(struct node *node, const struct template *template, const void *name)

@@ -94,18 +94,9 @@ static int swap_patiently(struct volume *volume, struct head *head, uint64_t com
 	return rc;
 }
 
-/* What follows a head's write or read must be noted, even if the volume's commands have been cancelled. */
-static void wait_to_note(struct volume *volume)
-{
-	struct patience *before = fiber_set_patience(NULL);
-
-	node_wait_to_note(volume->node, NULL);
-	fiber_set_patience(before);
-}
-
 void tenure_abandon(struct volume *volume)
 {
-	wait_to_note(volume);
+	node_insist_on_room(volume->node);
 	if (volume->gone || volume->tenure == TENURE_FENCED)
 		return;
 	/* The new id goes first, as this volume may be the only sign of a twin. */
@@ -227,7 +218,7 @@ static int refresh(struct volume *volume, struct err *err)
 
 	if (rc == 0 && !is_overtaken(volume) && !is_as_we_left_it(volume, &head))
 		rc = look_for_twin(volume, &head, &has_twin, err);
-	wait_to_note(volume);
+	node_insist_on_room(volume->node);
 	if (is_overtaken(volume) || rc < 0)
 		return is_overtaken(volume) ? TENURE_CHANGED : rc;
 	if (!*etag.text)
@@ -259,7 +250,7 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 	struct etag etag = volume->etag;
 	int rc = swap_patiently(volume, head, commit_id, &etag, err);
 
-	wait_to_note(volume);
+	node_insist_on_room(volume->node);
 	if (is_overtaken(volume))
 		return TENURE_CHANGED;
 	if (rc == 0) {
@@ -288,7 +279,7 @@ static int rewrite(struct volume *volume, struct err *err)
 
 	if (rc == 0 && !is_overtaken(volume))
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
-	wait_to_note(volume);
+	node_insist_on_room(volume->node);
 	if (is_overtaken(volume) || rc < 0)
 		return is_overtaken(volume) ? TENURE_CHANGED : rc;
 	if (head.commit_id != volume->head.commit_id) {
@@ -413,7 +404,7 @@ int tenure_claim(struct volume *volume, struct err *err)
 			rc = head_get(node->bucket, name, &found, &etag, err);
 		if (rc == 0 && look)
 			membership_wait_for_look(node, look, NULL);
-		wait_to_note(volume);
+		node_insist_on_room(volume->node);
 		if (is_overtaken(volume))
 			return give_back(volume, name, &found, err);
 		if (rc == 0 && is_ours(volume, &found) && found.state != HEAD_PENDING)
@@ -441,7 +432,7 @@ int tenure_acquire(struct volume *volume, struct err *err)
 	volume->etag = (struct etag){ 0 };
 	if (rc == -ESTALE)
 		rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
-	wait_to_note(volume);
+	node_insist_on_room(volume->node);
 	if (is_overtaken(volume))
 		return give_back(volume, volume->name, &head, err);
 	if (rc < 0)
