@@ -28,6 +28,12 @@ static const char *back_up(struct node *node)
 	return copy;
 }
 
+static void put_back_rocksdb(const struct node *node, const char *copy)
+{
+	temp_remove(rig_format("%s/meta", node->spec.data_dir));
+	RUN_OK("cp", "-a", rig_format("%s/meta", copy), node->spec.data_dir);
+}
+
 static void put_back(struct node *node, const char *copy, enum restore how)
 {
 	const char *dir = node->spec.data_dir;
@@ -38,8 +44,7 @@ static void put_back(struct node *node, const char *copy, enum restore how)
 		RUN_OK("cp", "-a", copy, dir);
 		return;
 	}
-	temp_remove(rig_format("%s/meta", dir));
-	RUN_OK("cp", "-a", rig_format("%s/meta", copy), dir);
+	put_back_rocksdb(node, copy);
 	RUN_OK("dd", rig_format("if=%s/cache", copy), rig_format("of=%s/cache", dir), "bs=1M",
 	       "conv=notrunc");
 }
@@ -279,6 +284,27 @@ static void set_counter_limit(const struct cluster *cluster, const char *id, uin
 	temp_write(path, out.data, out.len);
 }
 
+/* RocksDB is two starts and a few segments ahead of the cache file, and later falls back. */
+static void a_directory_whose_rocksdb_was_copied_later_keeps_what_is_flushed_from_then_on(void)
+{
+	struct node *node = cluster_node(cluster_on_dir(), LIST("--checkpoint-interval", "0"));
+	const char *early = back_up(node), *late;
+	struct sandbox *sandbox;
+
+	node_crash_and_restart(node);
+	sandbox_close(sandbox_create(node, "old", 6 * MIB, 6 * MIB));
+	late = back_up(node);
+	put_back(node, early, RESTORE_FILES);
+	put_back_rocksdb(node, late);
+	sandbox = sandbox_create(node_start(node), "new", MIB, MIB);
+	sandbox_flush(sandbox);
+
+	node_kill(node);
+	put_back_rocksdb(node, early);
+	node_start(node);
+	replica_check_export(sandbox->replica, node, "new");
+}
+
 static void a_node_whose_pack_counters_are_used_up_goes_on_under_a_new_id(void)
 {
 	struct cluster *cluster = cluster_on_dir();
@@ -307,6 +333,7 @@ int main(void)
 		rig_test(of_two_copies_of_a_stopped_node_the_later_one_gives_way),
 		rig_test(
 			a_directory_older_than_the_store_serves_nothing_stale_and_calls_nothing_durable_that_is_not),
+		rig_test(a_directory_whose_rocksdb_was_copied_later_keeps_what_is_flushed_from_then_on),
 		rig_test(a_node_whose_pack_counters_are_used_up_goes_on_under_a_new_id),
 	};
 
