@@ -13,13 +13,18 @@ enum {
 	SEGMENTS_MIN = 24
 };
 
+static int write_failed(int rc, struct err *err)
+{
+	return err_set(err, rc, "cannot write the cache file: %s", strerror(-rc));
+}
+
 static int store_durably(struct disk *disk, struct super *super, struct err *err)
 {
 	int rc = super_store(disk, super);
 
 	if (rc == 0)
 		rc = disk_call(disk, DISK_SYNC, NULL, 0, 0);
-	return rc < 0 ? err_set(err, rc, "cannot write the cache file: %s", strerror(-rc)) : 0;
+	return rc < 0 ? write_failed(rc, err) : 0;
 }
 
 static void super_make(const struct cache_config *config, struct super *super)
@@ -195,7 +200,9 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	log_append_init(log);
 	log_sync_init(log);
 	cache->space.on_freed = &log->notifier;
-	log_recover(log, cache->meta_was_lost);
+	rc = log_recover(log, cache->meta_was_lost);
+	if (rc < 0)
+		return write_failed(rc, err);
 	share_out_segments(cache);
 	return 0;
 }

@@ -13,14 +13,14 @@
 
 enum {
 	LOOKUPS_AT_ONCE = 64,
-	SCAN_TRIES = 3,
-	WRITE_TRIES = 3
+	SCAN_TRIES = 3
 };
 
 struct candidate {
 	struct manifest manifest;
 	const uint8_t *bytes;
-	bool is_saved; /* from RocksDB, so the segment was not read for it */
+	bool is_saved;	 /* from RocksDB, so the segment was not read for it */
+	bool is_missing; /* saved, but the file does not have its header */
 	bool data_is_whole;
 	bool is_copy; /* from the next batch's header, so it counts only if it was synced */
 };
@@ -317,40 +317,16 @@ static void accept_candidates(struct recovery *recovery)
 		report_gap(log, log->end);
 }
 
-static void rewrite_header(const struct recovery *recovery, const struct candidate *batch, uint8_t *header)
-{
-	const struct log *log = recovery->log;
-	uint32_t blocks = log->space->segment_blocks;
-	uint32_t slot = batch->manifest.segment * blocks + (uint32_t)(batch->manifest.position % blocks);
-	int rc = -EIO;
-
-	COVER("a header was written again from RocksDB");
-	memset(header, 0, BLOCK_BYTES);
-	memcpy(header, batch->bytes, batch->manifest.len);
-	if (batch > recovery->candidates.items)
-		memcpy(header + MANIFEST_BYTES_MAX, batch[-1].bytes, batch[-1].manifest.len);
-	for (int tries = 0; rc < 0 && tries < WRITE_TRIES; tries++)
-		rc = disk_call(log->disk, DISK_WRITE, header, BLOCK_BYTES, slot_offset(slot));
-	if (rc < 0)
-		diag_warn("cannot restore a header in the log: %s", strerror(-rc));
-}
-
-/*
- * A RocksDB that was copied later than the cache file knows batches that the file lacks. The log goes on
- * behind them, and must still be found if RocksDB forgets them, so their headers are put into the file. Their
- * data stays lost, and fails its checksums. This looks back only as far as the file's own headers say that it
- * was synced, which is seldom more than a segment.
- */
-static void restore_newest_headers(struct recovery *recovery)
+/* Looks back only as far as the file's own headers say that it was synced: seldom more than a segment. */
+static void find_missing_headers(struct recovery *recovery)
 {
 	struct log *log = recovery->log;
 	uint64_t synced_in_file = log->super.synced;
 	uint32_t place_read = 0;
 
 	for (size_t i = recovery->candidates.len; i-- > 0;) {
-		const struct candidate *batch = &recovery->candidates.items[i];
-		uint8_t *header = recovery->segment_data +
-				  batch->manifest.position % log->space->segment_blocks * BLOCK_BYTES;
+		struct candidate *batch = &recovery->candidates.items[i];
+		size_t offset = batch->manifest.position % log->space->segment_blocks * BLOCK_BYTES;
 
 		if (batch->manifest.position < synced_in_file)
 			break;
@@ -358,11 +334,53 @@ static void restore_newest_headers(struct recovery *recovery)
 			place_read = batch->manifest.segment;
 			space_read_segment(log->space, log->disk, place_read, recovery->segment_data);
 		}
-		if (batch->is_saved && memcmp(header, batch->bytes, batch->manifest.len) != 0)
-			rewrite_header(recovery, batch, header);
-		else
+		batch->is_missing = batch->is_saved && memcmp(recovery->segment_data + offset, batch->bytes,
+							      batch->manifest.len) != 0;
+		if (!batch->is_missing)
 			synced_in_file = MAX(synced_in_file, batch->manifest.synced);
 	}
+}
+
+static int write_header(const struct recovery *recovery, const struct candidate *batch)
+{
+	const struct log *log = recovery->log;
+	uint32_t blocks = log->space->segment_blocks;
+	uint32_t slot = batch->manifest.segment * blocks + (uint32_t)(batch->manifest.position % blocks);
+	uint8_t *header = memset(recovery->segment_data, 0, BLOCK_BYTES);
+
+	COVER("a header was written again from RocksDB");
+	memcpy(header, batch->bytes, batch->manifest.len);
+	if (batch > recovery->candidates.items)
+		memcpy(header + MANIFEST_BYTES_MAX, batch[-1].bytes, batch[-1].manifest.len);
+	return disk_call(log->disk, DISK_WRITE, header, BLOCK_BYTES, slot_offset(slot));
+}
+
+/*
+ * A RocksDB that was copied later than the cache file knows batches that the file lacks. The log goes on
+ * behind them, and must still be found if RocksDB forgets them, so their headers are put into the file. Their
+ * data stays lost, and fails its checksums. What a header calls synced is synced before it is written, so
+ * that a start which follows a crash here finds the rest.
+ */
+static int restore_missing_headers(struct recovery *recovery)
+{
+	uint64_t first_unsynced = UINT64_MAX;
+	int rc = 0;
+
+	find_missing_headers(recovery);
+	for (size_t i = 0; i < recovery->candidates.len && rc == 0; i++) {
+		const struct candidate *batch = &recovery->candidates.items[i];
+
+		if (!batch->is_missing)
+			continue;
+		if (batch->manifest.synced > first_unsynced) {
+			rc = disk_call(recovery->log->disk, DISK_SYNC, NULL, 0, 0);
+			first_unsynced = UINT64_MAX;
+		}
+		first_unsynced = MIN(first_unsynced, batch->manifest.position);
+		if (rc == 0)
+			rc = write_header(recovery, batch);
+	}
+	return rc;
 }
 
 static int compare_found(const void *a, const void *b)
@@ -375,7 +393,7 @@ static int compare_found(const void *a, const void *b)
 					      : compare_u64(x->position, y->position);
 }
 
-void log_recover(struct log *log, bool meta_was_lost)
+int log_recover(struct log *log, bool meta_was_lost)
 {
 	struct recovery recovery = {
 		.log = log,
@@ -384,13 +402,15 @@ void log_recover(struct log *log, bool meta_was_lost)
 		.visited = mem_zalloc(log->space->file_segments, sizeof(bool)),
 		.segment_data = mem_alloc_pages(space_segment_bytes(log->space)),
 	};
+	int rc;
 
 	find_candidates(&recovery);
 	if (meta_was_lost || *meta_problem(log->meta))
 		hear_strays(&recovery);
 	accept_candidates(&recovery);
-	restore_newest_headers(&recovery);
-	/* Such a RocksDB may know of later boots too, and a batch counts only if its boot is no older. */
+	rc = restore_missing_headers(&recovery);
+	/* A RocksDB that is ahead may know of later boots too, and a batch counts only if its boot is no
+	 * older. */
 	log->super.boot = MAX(log->super.boot, recovery.boot + 1);
 	/* Newer damage may have cut the log before the remembered gap. */
 	log->gap = MAX(log->gap, MIN(log->super.gap, log->end));
@@ -401,6 +421,7 @@ void log_recover(struct log *log, bool meta_was_lost)
 	free(recovery.candidates.items);
 	free(recovery.segment_data);
 	free(recovery.visited);
+	return rc;
 }
 
 uint64_t log_last_gap(const struct log *log)

@@ -149,5 +149,6 @@ void log_settle(struct log *log);
 void log_reclaim_if_due(struct log *log);
 
 /* log_recover.c */
-void log_recover(struct log *log, bool meta_was_lost);
+/* Fails only if the cache file cannot be written. */
+int log_recover(struct log *log, bool meta_was_lost);
 void log_recovery_end(struct log *log);
