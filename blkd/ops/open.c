@@ -107,6 +107,7 @@ static void resume(struct node *node)
 int node_open(const struct node_config *config, struct node **out, struct err *err)
 {
 	struct node *node = *out = NEW(struct node);
+	AUTO_BUF struct buf refused_keys = { 0 };
 	int rc;
 
 	node->config = *config;
@@ -119,7 +120,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc < 0)
 		return rc;
 	assemble(node);
-	rc = node_restore(node, err);
+	rc = node_restore(node, &refused_keys, err);
 	node->layers.packs.node_id = node->id;
 	node->layers.packs.next_counter = node->counter_limit;
 	if (rc == 0 && config->read_only)
@@ -130,6 +131,8 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 		reserve_object_keep(node);
 	if (rc == 0)
 		rc = cache_start(&node->cache, err);
+	if (rc == 0)
+		node_erase_refused(node, &refused_keys);
 	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
 		set_aside_volumes(node);
 	list_each(volume, &node->volumes, struct volume, link) {

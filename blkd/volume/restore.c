@@ -16,6 +16,7 @@ struct restoration {
 	struct node *node;
 	VEC(struct keyed) layers, volumes;
 	VEC(uint64_t) useless;
+	struct buf *refused_keys;
 	bool layers_done;
 	struct err failure;
 };
@@ -94,8 +95,12 @@ static void visit_note(void *arg, uint64_t key, struct reader note)
 			   "the log has records of format version %d, which needs a newer blkd", version);
 	if (state->failure.code || (kind == NOTE_LAYER) == state->layers_done)
 		return;
-	if (!restore_note(state, kind, key, &note))
+	if (restore_note(state, kind, key, &note))
+		return;
+	if (kind == NOTE_LAYER || kind == NOTE_EDIT)
 		vec_push(&state->useless, key);
+	else
+		buf_put_u64(state->refused_keys, key);
 }
 
 /* Only a root that a head certainly has is known to be safe. The rest are pinned before the next commit. */
@@ -120,9 +125,11 @@ static void restore_protection(struct node *node)
 	}
 }
 
-int node_restore(struct node *node, struct err *err)
+int node_restore(struct node *node, struct buf *refused_keys, struct err *err)
 {
-	struct restoration state = { .restorer = { find_layer, find_volume }, .node = node };
+	struct restoration state = { .restorer = { find_layer, find_volume },
+				     .node = node,
+				     .refused_keys = refused_keys };
 
 	log_notes_each(node->log, visit_note, &state);
 	state.layers_done = true;
@@ -136,4 +143,14 @@ int node_restore(struct node *node, struct err *err)
 	free(state.layers.items);
 	free(state.volumes.items);
 	return state.failure.code ? err_set(err, state.failure.code, "%s", state.failure.text) : 0;
+}
+
+void node_erase_refused(struct node *node, const struct buf *refused_keys)
+{
+	struct reader keys = reader_of(refused_keys->data, refused_keys->len);
+
+	while (keys.left) {
+		node_insist_on_room(node);
+		log_note_erase(node->log, read_u64(&keys));
+	}
 }

@@ -149,7 +149,7 @@ static void restore_flags(struct volume *volume, uint64_t flags)
 struct volume *volume_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
 {
 	char name[NAME_SIZE];
-	struct volume *volume;
+	struct volume *volume, *namesake;
 	struct layer *tip;
 	enum tenure tenure;
 	uint64_t flags, tip_id;
@@ -160,11 +160,14 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	tip_id = read_varint(note);
 	tip = restorer->layer(restorer, tip_id);
 	/* The tip may have a child that nothing holds: a crash came between the two notes of a cut. */
-	if (note->bad || tenure >= TENURE_IMPORT || volume_find(node, name) ||
-	    (tip_id && (!tip || layer_is_published(tip))))
+	if (note->bad || tenure >= TENURE_IMPORT || (tip_id && (!tip || layer_is_published(tip))))
 		return NULL;
 	if (tip && !list_is_empty(&tip->children))
 		COVER("a crash tore a cut");
+	/* A gap took the note that dropped the older one. It is an orphan, so it is renamed before use. */
+	namesake = volume_find(node, name);
+	if (namesake)
+		node->identity.first_seq = MAX(node->identity.first_seq, namesake->key + 1);
 	volume = volume_make(node, key, name, tenure);
 	read_str(note, volume->fenced_from, sizeof(volume->fenced_from));
 	volume->open_root = root_decode(note);

@@ -175,6 +175,40 @@ static void nor_does_one_that_has_written_over_the_break(void)
 	assert_int_equal(node_count(node, "fenced_volumes"), 1);
 }
 
+/* The log then has two volumes and two attachments of one name. */
+static void a_gap_that_takes_a_detach_costs_nothing_that_is_attached_afterwards(void)
+{
+	struct node *node = cluster_node(cluster_on_dir(), NULL);
+	struct replica *replica = sandbox_close(sandbox_create(node, "twice", MIB, 0));
+	struct sandbox *markers = sandbox_create(node, "markers", MIB, 0), *sandbox;
+	const char *cache = path_in(node, "cache");
+	AUTO_CLOSE int fd = open(cache, O_WRONLY | O_CLOEXEC);
+	int64_t first, last;
+	json_t *item;
+	size_t i;
+
+	CTL_OK(node, "checkpoint", "twice");
+	sandbox_write(markers, 0, 4 * KIB);
+	CTL_OK(node, "detach", "twice");
+	sandbox_write(markers, 4 * KIB, 4 * KIB);
+	sandbox_write(markers, 8 * KIB, 4 * KIB);
+	sandbox_close(sandbox_open(node, "twice", replica));
+	node_stop_at_once(node);
+	temp_remove(path_in(node, "meta"));
+	first = replica_find(markers->replica, 0, cache);
+	last = replica_find(sandbox_close(markers), 8 * KIB, cache);
+	assert_int_equal(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, first, last - first), 0);
+
+	assert_int_equal(node_count(node_start(node), "fenced_volumes"), 3);
+	json_array_foreach(json_at(CTL_JSON(node, "list", "--local"), "items"), i, item)
+		CTL_OK(node, "rm", json_text_at(item, "volume"));
+	sandbox = sandbox_open(node, "twice", replica);
+	sandbox_write(sandbox, 0, MIB);
+	node_crash_and_restart(node);
+	assert_int_equal(node_count(node, "attachments"), 1);
+	sandbox_verify(sandbox);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -183,6 +217,7 @@ int main(void)
 		rig_test(an_error_that_is_not_corruption_destroys_nothing),
 		rig_test(a_start_that_fails_does_not_hide_a_break_in_the_log),
 		rig_test(nor_does_one_that_has_written_over_the_break),
+		rig_test(a_gap_that_takes_a_detach_costs_nothing_that_is_attached_afterwards),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
