@@ -164,6 +164,8 @@ static int play(void *arg, size_t role, struct err *err)
 			neighbour_fall_sick();
 		else if (chance(30))
 			neighbour_flood();
+		else if (chance(50))
+			neighbour_rename();
 	} else {
 		collect_often();
 	}

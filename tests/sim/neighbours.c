@@ -10,10 +10,11 @@
 enum {
 	SICK_BURSTS = 2,
 	SICK_FORKS_MAX = 3,
-	FLOODERS_MAX = 4
+	FLOODERS_MAX = 4,
+	RENAMES = 6
 };
 
-/* Both kinds of trouble end early when their host takes a blow. */
+/* Each kind of trouble ends early when its host takes a blow. */
 struct scene {
 	struct host *host;
 	uint64_t life;
@@ -26,12 +27,17 @@ static bool performs(const struct scene *scene, struct command command)
 	return scene->host->life == scene->life && expect(host_do(scene->host, &command), 0, &command) == 0;
 }
 
+static struct host *next_door(const struct scene *scene)
+{
+	return &hosts[(scene->host - hosts + 1) % HOSTS];
+}
+
 /* On another host, so that the scene's own has none of it. */
 static bool import_cold(struct scene *scene, struct ref_name ref)
 {
 	struct command command = { DO_IMPORT, ref, .image = &scene->image };
 
-	return expect(host_do(&hosts[(scene->host - hosts + 1) % HOSTS], &command), 0, &command) == 0;
+	return expect(host_do(next_door(scene), &command), 0, &command) == 0;
 }
 
 static struct vhost_server *attach(const struct scene *scene, struct ref_name ref)
@@ -168,4 +174,50 @@ void neighbour_flood(void)
 
 	if (scene_begin(&scene))
 		fiber_each(parts, parts, take_part, &scene, NULL);
+}
+
+static void rename_again_and_again(struct scene *scene)
+{
+	struct command fork = { DO_FORK, { "well" }, .wait = true };
+
+	for (int i = 0; i < RENAMES; i++, fork.ref = fork.other) {
+		fiber_sleep(chance_below(NS_PER_S));
+		snprintf(fork.other.volume, NAME_SIZE, "well%d", i);
+		if (!performs(scene, fork) || !performs(scene, (struct command){ DO_REMOVE, fork.ref }))
+			break;
+	}
+	scene->is_over = true;
+}
+
+static void collect_over_quota(const struct scene *scene)
+{
+	struct host *host = next_door(scene);
+
+	for (int runs = 0; runs < RENAMES && !scene->is_over; runs++) {
+		weather.full_until_ns = progress_excuse(4 * NS_PER_S);
+		weather.quota_user = host->config.disk;
+		weather.quota_bytes = 0;
+		host_do(host, &(struct command){ DO_GC });
+	}
+}
+
+static int rename_or_collect(void *arg, size_t index, struct err *err)
+{
+	(void)err;
+	if (index == 0)
+		rename_again_and_again(arg);
+	else
+		collect_over_quota(arg);
+	return 0;
+}
+
+void neighbour_rename(void)
+{
+	struct scene scene;
+
+	if (!scene_begin(&scene))
+		return;
+	/* This raises the importer's watermark, so that only heads keep the packs alive. */
+	host_do(next_door(&scene), &(struct command){ DO_GC });
+	fiber_each(2, 2, rename_or_collect, &scene, NULL);
 }

@@ -291,6 +291,8 @@ static uint64_t delay_ns(struct store *store, const struct store_request *reques
 {
 	uint64_t range;
 
+	if (world_now_ns() < weather.full_until_ns && weather.quota_user == store->user && chance(150))
+		return chance_below(NS_PER_S);
 	if (world_now_ns() >= store->slow_until_ns || request->verb != STORE_GET ||
 	    !str_starts(request->key, PACKS_PREFIX))
 		return latency_ns();

@@ -24,7 +24,7 @@ struct weather {
 	unsigned refused_verbs;
 	/* Until then it refuses a write that would take it past the quota. */
 	uint64_t full_until_ns, quota_bytes;
-	const void *quota_user; /* the one user that the quota applies to, or NULL for all */
+	const void *quota_user; /* the one user that the quota applies to, and slows; or NULL for all */
 };
 
 extern struct weather weather;
