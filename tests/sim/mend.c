@@ -103,6 +103,18 @@ static void check_not_outdated(const struct host *host, const char *name)
 	}
 }
 
+/* The node itself clears away a fenced series that has nothing unsent, and may get there first. */
+static bool remove_leftover(struct host *host, uint64_t life, const struct item *item)
+{
+	struct command command = { DO_REMOVE, item->name, .recursive = true };
+	int gone = item->kind == KIND_SANDBOX ? -ENOENT : 0, rc;
+
+	if (host->life != life)
+		return false;
+	rc = expect(host_result(host, life, host_operate(host, &command)), gone, &command);
+	return rc == 0 || rc == gone;
+}
+
 /* The collector may have taken some of a leftover, and then a fork of it has to fail. */
 static bool clear_leftovers(struct host *host, uint64_t life)
 {
@@ -118,8 +130,7 @@ static bool clear_leftovers(struct host *host, uint64_t life)
 		}
 		if (chance(200))
 			fork_durably(host, &item->name);
-		is_clear =
-			succeeds(host, life, &(struct command){ DO_REMOVE, item->name, .recursive = true });
+		is_clear = remove_leftover(host, life, item);
 	}
 	free(list.items.list.items);
 	return is_clear;
