@@ -74,8 +74,8 @@ RESULTS := build/results
 ALL_VARIANTS := release asan tsan fuzz
 THIS_VARIANT := $(or $(VARIANT),release)
 THESE_RESULTS := $(RESULTS)/$(THIS_VARIANT)
-# The longest test boots guests under emulation, and takes about eight minutes if other work has half of the cores.
-LIMIT_S := $(if $(LONG),14400,900)
+# The longest test boots guests under emulation, and takes up to twelve minutes if other work has half of the cores.
+LIMIT_S := $(if $(LONG),14400,1800)
 
 candidates = $(patsubst $(OUT)/%,%,$(if $(LONG),$(LONG_TESTS) $(EXTRA_LONG_TESTS),$(EXTRA_TESTS) $(TESTS)))
 checks_asan = $(filter-out $(RELEASE_ONLY),$(candidates))

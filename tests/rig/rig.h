@@ -13,6 +13,10 @@
 /* Generous, since tests must pass on a loaded machine. */
 #define RIG_PATIENCE_S 90
 
+/* A test that runs inside a guest has this variable set. All its processes share one emulated CPU. */
+#define RIG_NESTED_MARK "BLKVM_TEST_NESTED"
+#define RIG_NESTED_PATIENCE_S (5 * RIG_PATIENCE_S)
+
 /*
  * In place of cmocka_unit_test, for a `void test(void)` that starts processes. Afterwards they are stopped
  * and checked as process.h says; if the test failed, their logs are printed.

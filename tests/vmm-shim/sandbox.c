@@ -15,8 +15,6 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-#define NESTED_MARK "BLKVM_TEST_NESTED"
-
 static bool put(const char *path, const char *text)
 {
 	AUTO_CLOSE int fd = open(path, O_WRONLY);
@@ -62,12 +60,12 @@ void kvm_enter_nested(char **argv)
 {
 	const char *line;
 
-	if (getenv(NESTED_MARK)) {
+	if (getenv(RIG_NESTED_MARK)) {
 		assert_true(enter_namespaces());
 		return;
 	}
 	line = rig_format("chroot /mnt /usr/bin/env -C %s PATH=/usr/bin:/usr/sbin:/bin:/sbin "
-			  "TMPDIR=/dev/shm " NESTED_MARK "=1",
+			  "TMPDIR=/dev/shm " RIG_NESTED_MARK "=1",
 			  quoted(rig_keep(get_current_dir_name())));
 	for (; *argv; argv++)
 		line = rig_format("%s %s", line, quoted(*argv));
@@ -76,7 +74,7 @@ void kvm_enter_nested(char **argv)
 
 void kvm_enter(char **argv)
 {
-	if (!getenv(NESTED_MARK) && host_will_do())
+	if (!getenv(RIG_NESTED_MARK) && host_will_do())
 		assert_true(enter_namespaces());
 	else
 		kvm_enter_nested(argv);
