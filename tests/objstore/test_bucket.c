@@ -175,8 +175,9 @@ static void a_long_outage_is_paced_and_ends_unaided(void)
 	assert_contains(stats->last_error.text, "SlowDown");
 	proxy_refuse(proxy, true);
 	proxy_remove_all(proxy);
+	/* Any number of the earlier answers may still be unread. */
+	CLIENT_WAIT(client, strstr(stats->last_error.text, "cannot reach"));
 	expect_paced_retries(since_ns);
-	assert_contains(stats->last_error.text, "cannot reach");
 	for (size_t i = 0; i < CROWD; i++)
 		assert_false(reads[i].finished);
 	proxy_refuse(proxy, false);
