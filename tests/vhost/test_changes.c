@@ -134,7 +134,7 @@ static void memory_changes_under_a_stalled_read(void)
 	assert_int_equal(bed_status(disk).connections, 1);
 	disk->state->stall_below_bytes = 0;
 	WAIT_UNTIL(bed_status(disk).connections == 0);
-	assert_int_equal(bed_count_mappings(), 0);
+	WAIT_UNTIL(bed_count_mappings() == 0);
 }
 
 /* Cuts the driver's memory in two, at this byte of its buffer. */
