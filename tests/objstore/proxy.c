@@ -15,6 +15,8 @@ enum {
 	BIND_TRIES = 20
 };
 
+static struct list running;
+
 static void lock(struct proxy *proxy)
 {
 	pthread_mutex_lock(&proxy->lock);
@@ -83,10 +85,20 @@ static uint16_t listen_on_loopback(int fd)
 	rig_fail("the proxy cannot listen: %s", strerror(errno));
 }
 
+/* exit() takes the buffers from all streams, which crashes a relay that is still reading one. */
+static void stop_all(void)
+{
+	list_each(proxy, &running, struct proxy, link)
+		proxy_stop(proxy);
+}
+
 struct proxy *proxy_start(struct s3_site upstream)
 {
+	static bool stops_at_exit;
 	struct proxy *proxy = NEW(struct proxy);
 
+	if (!stops_at_exit)
+		stops_at_exit = atexit(stop_all) == 0;
 	pthread_mutex_init(&proxy->lock, NULL);
 	pthread_cond_init(&proxy->changed, NULL);
 	proxy->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -96,6 +108,7 @@ struct proxy *proxy_start(struct s3_site upstream)
 	proxy->site.env = list_join(upstream.env, LIST(rig_format("AWS_ENDPOINT_URL=%s", proxy->url)));
 	proxy->key_root = upstream.prefix && *upstream.prefix ? rig_format("%s/", upstream.prefix) : "";
 	ASSERT(pthread_create(&proxy->acceptor, NULL, acceptor_main, proxy) == 0);
+	list_push(&running, &proxy->link);
 	return proxy;
 }
 
@@ -115,6 +128,7 @@ void proxy_refuse(struct proxy *proxy, bool refusing)
 
 void proxy_stop(struct proxy *proxy)
 {
+	link_remove(&proxy->link);
 	proxy_refuse(proxy, true);
 	lock(proxy);
 	proxy->stopping = true;

@@ -67,7 +67,7 @@ struct proxy_count {
 
 /* With a zeroed site it is a mock: keys are whole paths, and what no rule answers gets a 502. */
 struct proxy *proxy_start(struct s3_site upstream);
-/* Drops what is held, and frees the proxy and its rules. */
+/* Drops what is held, and frees the proxy and its rules. A proxy that still runs at exit stops then. */
 void proxy_stop(struct proxy *proxy);
 /* The upstream site, as reached through the proxy. */
 struct s3_site proxy_site(const struct proxy *proxy);

@@ -20,6 +20,7 @@ struct proxy {
 	const char *key_root; /* the site's prefix, with its slash */
 	int listener;
 	pthread_t acceptor;
+	struct link link; /* among the proxies that run */
 
 	pthread_mutex_t lock; /* over all below, and the rules */
 	pthread_cond_t changed;
