@@ -7,6 +7,13 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 
 if [ -z "${ON_DISK:-}" ]; then
+	# KVM keeps the TSC's rate from when it was loaded. If Linux then corrects its first estimate, which is
+	# poor on a busy host, the timers of KVM's guests fire late by this machine's whole uptime.
+	if grep -q kvm /load-modules; then
+		while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/current_clocksource; do
+			sleep 0.1
+		done
+	fi
 	sh /load-modules
 	if [ -e /dev/kvm ]; then
 		mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /mnt
