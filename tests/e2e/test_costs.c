@@ -184,9 +184,6 @@ int main(void)
 		rig_test(restoring_a_gibibyte_takes_six_round_trips),
 		rig_test(restoring_a_tebibyte_takes_no_more),
 	};
-	int failed = cmocka_run_group_tests(tests, NULL, NULL);
 
-	if (proxy)
-		proxy_stop(proxy);
-	return failed;
+	return cmocka_run_group_tests(tests, NULL, NULL);
 }
