@@ -7,8 +7,9 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 
 if [ -z "${ON_DISK:-}" ]; then
-	# KVM keeps the TSC's rate from when it was loaded. If Linux then corrects its first estimate, which is
-	# poor on a busy host, the timers of KVM's guests fire late by this machine's whole uptime.
+	# Linux uses the clock source tsc-early until it has corrected its first estimate of the TSC's rate,
+	# which is poor on a busy host. If KVM is loaded before then, it keeps the wrong rate, and the timers
+	# of its guests fire late by this kernel's whole uptime.
 	if grep -q kvm /load-modules; then
 		while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/current_clocksource; do
 			sleep 0.1
