@@ -66,9 +66,9 @@ void manifest_add_zero(struct manifest_writer *writer, const struct record *reco
 	add_word(writer, sector_count);
 }
 
-void manifest_add_note(struct manifest_writer *writer, uint64_t key, const void *value, size_t len)
+void manifest_add_catalogue(struct manifest_writer *writer, uint64_t key, const void *value, size_t len)
 {
-	add_head(writer, &(struct record){ .kind = RECORD_NOTE, .count = (uint16_t)len, .stream = key });
+	add_head(writer, &(struct record){ .kind = RECORD_CATALOGUE, .count = (uint16_t)len, .stream = key });
 	if (len)
 		memcpy(writer->bytes + writer->len, value, len);
 	writer->len += len;
@@ -110,7 +110,7 @@ static bool record_is_sound(const struct record *record)
 		       range_fits(record->at, record->count, SECTORS_MAX / BLOCK_SECTORS);
 	if (record->kind == RECORD_ZERO)
 		return record_word(record, 0) && range_fits(record->at, record_word(record, 0), SECTORS_MAX);
-	return record->kind == RECORD_NOTE;
+	return record->kind == RECORD_CATALOGUE;
 }
 
 bool record_next(struct reader *records, struct record *out)
@@ -123,9 +123,9 @@ bool record_next(struct reader *records, struct record *out)
 	out->stream = read_u64(records);
 	out->seq = read_u64(records);
 	out->at = read_u64(records);
-	out->payload = read_span(records, out->kind == RECORD_NOTE   ? out->count
-					  : out->kind == RECORD_ZERO ? 8
-								     : 8 * (size_t)out->count);
+	out->payload = read_span(records, out->kind == RECORD_CATALOGUE ? out->count
+					  : out->kind == RECORD_ZERO	? 8
+									: 8 * (size_t)out->count);
 	records->bad |= !out->payload || !record_is_sound(out);
 	return !records->bad;
 }

@@ -12,7 +12,7 @@ enum {
 	MANIFEST_BYTES_MAX = BLOCK_BYTES / 2,
 	MANIFEST_HEAD_BYTES = 56,
 	RECORD_HEAD_BYTES = 28,
-	NOTE_BYTES_MAX = MANIFEST_BYTES_MAX - MANIFEST_HEAD_BYTES - RECORD_HEAD_BYTES,
+	CATALOGUE_RECORD_BYTES_MAX = MANIFEST_BYTES_MAX - MANIFEST_HEAD_BYTES - RECORD_HEAD_BYTES,
 	BATCH_BLOCKS_MAX = 128, /* of data */
 	ALL_SECTORS = 0xff,
 };
@@ -23,10 +23,10 @@ static inline uint8_t sector_mask(uint64_t first, uint64_t count)
 }
 
 enum record_kind {
-	RECORD_DATA = 1, /* count blocks from `at`; the payload has their checksums */
-	RECORD_LOST,	 /* the same, for blocks found damaged when they were moved */
-	RECORD_ZERO,	 /* sectors from `at`; the payload has their number */
-	RECORD_NOTE,	 /* count bytes, under the key in `stream`; none erases it */
+	RECORD_DATA = 1,  /* count blocks from `at`; the payload has their checksums */
+	RECORD_LOST,	  /* the same, for blocks found damaged when they were moved */
+	RECORD_ZERO,	  /* sectors from `at`; the payload has their number */
+	RECORD_CATALOGUE, /* count bytes, under the key in `stream`; none erases it */
 };
 
 struct record {
@@ -64,7 +64,7 @@ void manifest_begin(struct manifest_writer *writer, uint8_t *bytes);
 /* One block, joined to the record before if it carries that on. Needs room for a head and a checksum. */
 void manifest_add_block(struct manifest_writer *writer, const struct record *record, uint64_t sum);
 void manifest_add_zero(struct manifest_writer *writer, const struct record *record, uint64_t sector_count);
-void manifest_add_note(struct manifest_writer *writer, uint64_t key, const void *value, size_t len);
+void manifest_add_catalogue(struct manifest_writer *writer, uint64_t key, const void *value, size_t len);
 void manifest_finish(struct manifest_writer *writer, const struct manifest *manifest, uint64_t secret);
 
 /* True only if the checksum holds and every record is well formed. */

@@ -4,8 +4,8 @@
 
 #include "base/diag.h"
 #include "base/units.h"
-#include "cache/clean_state.h"
 #include "cache/log_state.h"
+#include "cache/read_cache_state.h"
 
 enum {
 	DEFAULT_SEGMENT_BLOCKS = 512,
@@ -149,9 +149,9 @@ static void forget_what_lies_ahead(struct cache *cache)
 	uint64_t used = log->end - log_segment_start(log, log->head);
 
 	for (uint32_t i = 0; i < blocks; i++) {
-		clean_drop_slot(cache->clean, log->next_place * blocks + i);
+		read_cache_drop_slot(cache->read_cache, log->next_place * blocks + i);
 		if (i >= used)
-			clean_drop_slot(cache->clean, log->head->place * blocks + i);
+			read_cache_drop_slot(cache->read_cache, log->head->place * blocks + i);
 	}
 }
 
@@ -163,7 +163,7 @@ static void share_out_segments(struct cache *cache)
 		in_log[segment->place] = true;
 	in_log[cache->log->next_place] = true;
 	cache->space.log_segments++;
-	clean_load(cache->clean, in_log, is_shrinking(cache));
+	read_cache_load(cache->read_cache, in_log, is_shrinking(cache));
 	forget_what_lies_ahead(cache);
 }
 
@@ -186,14 +186,14 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	if (rc < 0)
 		return rc;
 	open_meta(cache, &super, fresh);
-	cache->clean = clean_new(config->disk, config->meta, &cache->space);
+	cache->read_cache = read_cache_new(config->disk, config->meta, &cache->space);
 	log = cache->log = NEW(struct log);
 	*log = (struct log){
 		.loop = fiber_loop(),
 		.disk = config->disk,
 		.meta = config->meta,
 		.space = &cache->space,
-		.clean = cache->clean,
+		.read_cache = cache->read_cache,
 		.super = super,
 		.next_seq = 16, /* lower keys are the owner's to fix */
 		.next_place = super.tail_segment == 1 ? 2 : 1,
@@ -311,6 +311,6 @@ int cache_start(struct cache *cache, struct err *err)
 void cache_settle(struct cache *cache)
 {
 	log_settle(cache->log);
-	clean_save(cache->clean);
+	read_cache_save(cache->read_cache);
 	meta_drain(cache->meta);
 }

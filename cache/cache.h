@@ -1,8 +1,8 @@
 /* The local device as a whole: opens the log and the read cache in one file. Every call waits. */
 #pragma once
 
-#include "cache/clean.h"
 #include "cache/log.h"
+#include "cache/read_cache.h"
 
 struct cache_config {
 	struct disk *disk;
@@ -15,7 +15,7 @@ struct cache {
 	struct disk *disk;
 	struct meta *meta;
 	struct log *log;
-	struct clean *clean;
+	struct read_cache *read_cache;
 	uint64_t identity;  /* random, and fixed when the file is made */
 	uint64_t store_sum; /* set it before cache_start, which records it for `blkd --check` */
 	bool meta_was_lost; /* this start has to do without RocksDB's records of the log */

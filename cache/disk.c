@@ -246,9 +246,9 @@ bool disk_can_peek(const struct disk *disk)
 	return !disk->direct;
 }
 
-void disk_foresee(struct disk *disk, uint64_t offset, size_t len)
+void disk_prefetch(struct disk *disk, uint64_t offset, size_t len)
 {
-	peek_foresee(&disk->peek, offset, len);
+	peek_prefetch(&disk->peek, offset, len);
 }
 
 struct writeback {

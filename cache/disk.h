@@ -84,7 +84,7 @@ bool disk_peek_has_failed(const struct disk *disk);
  */
 bool disk_can_peek(const struct disk *disk);
 /* A hint that disk_peek will soon want the block at offset: its first len bytes are prefetched. */
-void disk_foresee(struct disk *disk, uint64_t offset, size_t len);
+void disk_prefetch(struct disk *disk, uint64_t offset, size_t len);
 /* A hint that this range will be synced, so that writing it back may start now. */
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
 

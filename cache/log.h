@@ -65,29 +65,30 @@ struct log_entry *log_append_block(struct log *log, struct log_stream *stream, u
 struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector,
 				  uint64_t count);
 
-/* At most NOTE_BYTES_MAX, and not empty. */
-void log_note_put(struct log *log, uint64_t key, const struct buf *value);
-void log_note_erase(struct log *log, uint64_t key);
+/* At most CATALOGUE_RECORD_BYTES_MAX, and not empty. */
+void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value);
+void log_catalogue_erase(struct log *log, uint64_t key);
 /* Stops keeping it, with no record of that: it may reappear after a restart. */
-void log_note_forget(struct log *log, uint64_t key);
+void log_catalogue_forget(struct log *log, uint64_t key);
 /* In order of key. The visitor must not put notes. */
-void log_notes_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value), void *arg);
+void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value),
+			void *arg);
 /* False when notes take so much of the log that no new names should be made. */
-bool log_notes_fit(const struct log *log, size_t more_bytes);
+bool log_catalogue_fits(const struct log *log, size_t more_bytes);
 
 /* done runs once, later: with 0, or with -EIO when the log has failed for good. */
 struct log_waiter {
 	void (*done)(struct log_waiter *waiter, int res);
-	uint64_t mark;
+	uint64_t lsn;
 	bool alone; /* a hint: nobody else is being served, so the thread may poll for the sync */
 	struct link link;
 };
 
 /* Stands for all that has been appended so far. */
-uint64_t log_mark(const struct log *log);
-bool log_is_synced(const struct log *log, uint64_t mark);
-void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t mark);
-void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t mark);
+uint64_t log_lsn(const struct log *log);
+bool log_is_synced(const struct log *log, uint64_t lsn);
+void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t lsn);
+void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t lsn);
 /* For LOG_GUEST, in turn with other waiters. */
 void log_await_room(struct log *log, struct log_waiter *waiter);
 

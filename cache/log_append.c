@@ -212,7 +212,7 @@ struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool blo
 		log_batch_close(log);
 	if (!log->open)
 		batch_open(log);
-	log->mark = log->open->position + 1;
+	log->lsn = log->open->position + 1;
 	return log->open;
 }
 
@@ -309,7 +309,7 @@ static bool has_segments(const struct log *log, uint32_t under_the_limit, size_t
 /* What would be left if all garbage were reclaimed. Notes and zeroes take a share of a header block. */
 static uint64_t weight_blocks(const struct log *log)
 {
-	return log->live_blocks + log->zero_count / 16 + log->note_bytes * 4 / BLOCK_BYTES;
+	return log->live_blocks + log->zero_count / 16 + log->catalogue_bytes * 4 / BLOCK_BYTES;
 }
 
 bool log_is_bloated(const struct log *log, uint32_t slack_segments)

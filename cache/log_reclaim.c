@@ -27,7 +27,8 @@ static struct log_segment *tail_of(const struct log *log)
 
 static bool is_dead(const struct log_segment *segment)
 {
-	return segment->live_blocks == 0 && list_is_empty(&segment->notes) && list_is_empty(&segment->zeroes);
+	return segment->live_blocks == 0 && list_is_empty(&segment->catalogue) &&
+	       list_is_empty(&segment->zeroes);
 }
 
 /* The counts leave out `gone` segments that are already emptied. */
@@ -49,8 +50,8 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 	if (is_pressed(log, gone) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
 	/* Moving much would itself take the pins' room, before it gave any back. */
-	return is_dead(segment) ||
-	       (clean_pins_are_crowded(log->clean) && segment->live_blocks < log->space->segment_blocks / 8);
+	return is_dead(segment) || (read_cache_pins_are_crowded(log->read_cache) &&
+				    segment->live_blocks < log->space->segment_blocks / 8);
 }
 
 static bool wait_to_move(struct log *log)
@@ -127,10 +128,11 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 		log_move_zero(log, list_first(&segment->zeroes, struct log_zero, link));
 		yield_every(ZEROES_PER_TURN, ++moved);
 	}
-	for (uint32_t moved = 0; wait_to_move(log) && !list_is_empty(&segment->notes);) {
-		struct log_note *note = list_first(&segment->notes, struct log_note, link);
+	for (uint32_t moved = 0; wait_to_move(log) && !list_is_empty(&segment->catalogue);) {
+		struct catalogue_record *record =
+			list_first(&segment->catalogue, struct catalogue_record, link);
 
-		log_note_put(log, note->key, &note->value);
+		log_catalogue_put(log, record->key, &record->value);
 		yield_every(MOVES_PER_TURN, ++moved);
 	}
 }
@@ -159,7 +161,7 @@ static void drop_tail(struct log *log)
 {
 	struct log_segment *segment = tail_of(log);
 
-	ASSERT(segment->live_blocks == 0 && list_is_empty(&segment->notes) &&
+	ASSERT(segment->live_blocks == 0 && list_is_empty(&segment->catalogue) &&
 	       list_is_empty(&segment->zeroes));
 	ASSERT(segment != log->unapplied || PLANTED("early log reuse"));
 	if (segment == log->unapplied)
@@ -168,7 +170,7 @@ static void drop_tail(struct log *log)
 	log->by_place[segment->place] = NULL;
 	log->space->log_segments--;
 	meta_delete(log->meta, meta_key_of(META_LOG, segment->number, 0, 0));
-	clean_inherit(log->clean, segment->place);
+	read_cache_inherit(log->read_cache, segment->place);
 	buf_free(&segment->manifests);
 	free(segment);
 }
@@ -224,7 +226,7 @@ static void reclaim(void *arg)
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
 
 	while (log->space->log_segments < log->space->log_segments_max / 4 * 3 && !is_pressed(log, 0) &&
-	       !log_is_bloated(log, 0) && !clean_pins_are_crowded(log->clean) &&
+	       !log_is_bloated(log, 0) && !read_cache_pins_are_crowded(log->read_cache) &&
 	       loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);
 	reclaim_round(log);

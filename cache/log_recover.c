@@ -257,10 +257,10 @@ static void accept_records(struct log *log, const struct candidate *batch)
 	while (record_next(&records, &record)) {
 		uint64_t at = position + record_has_blocks(&record);
 
-		if (record.kind == RECORD_NOTE && record.count)
-			log_note_keep(log, log->head, record.stream, record.payload, record.count);
-		else if (record.kind == RECORD_NOTE)
-			log_note_forget(log, record.stream);
+		if (record.kind == RECORD_CATALOGUE && record.count)
+			log_catalogue_keep(log, log->head, record.stream, record.payload, record.count);
+		else if (record.kind == RECORD_CATALOGUE)
+			log_catalogue_forget(log, record.stream);
 		else
 			vec_push(&log->found,
 				 (struct found_record){
@@ -414,7 +414,7 @@ int log_recover(struct log *log, bool meta_was_lost)
 	log->super.boot = MAX(log->super.boot, recovery.boot + 1);
 	/* Newer damage may have cut the log before the remembered gap. */
 	log->gap = MAX(log->gap, MIN(log->super.gap, log->end));
-	log->written = log->mark = log->end;
+	log->written = log->lsn = log->end;
 	vec_sort(&log->found, compare_found);
 	for (size_t i = 0; i < LOOKUPS_AT_ONCE; i++)
 		buf_free(&recovery.saved[i]);

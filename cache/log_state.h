@@ -4,8 +4,8 @@
 #include "base/pool.h"
 #include "base/slab.h"
 #include "base/table.h"
-#include "cache/clean.h"
 #include "cache/log.h"
+#include "cache/read_cache.h"
 #include "cache/super.h"
 
 /* Reclaim lets the log span so many times its live blocks, and so many segments more. */
@@ -20,7 +20,7 @@ struct log_segment {
 	uint32_t place; /* in the file */
 	uint32_t live_blocks;
 	uint32_t syncs, records;
-	struct list zeroes, notes;
+	struct list zeroes, catalogue;
 	struct buf manifests; /* until they have gone to RocksDB */
 	struct log_entry *entries[];
 };
@@ -30,7 +30,7 @@ struct log_zero {
 	struct link link;
 };
 
-struct log_note {
+struct catalogue_record {
 	struct table_link by_key;
 	struct link link;
 	uint64_t key;
@@ -60,7 +60,7 @@ struct log {
 	struct disk *disk;
 	struct meta *meta;
 	struct space *space;
-	struct clean *clean;
+	struct read_cache *read_cache;
 	struct super super;
 	uint64_t next_seq;
 
@@ -70,14 +70,14 @@ struct log {
 	struct log_segment **by_place;
 	uint32_t next_place;
 	uint32_t reserve_segments;
-	uint64_t live_blocks, live_blocks_max, zero_count, note_bytes;
-	struct table notes;
+	uint64_t live_blocks, live_blocks_max, zero_count, catalogue_bytes;
+	struct table catalogue;
 	struct pool batches;
 	struct slab entries, buffers;
 
 	/* Positions, with synced <= written <= end. */
 	uint64_t end, written, synced;
-	uint64_t mark;	  /* just past the start of the last batch that has records */
+	uint64_t lsn;	  /* just past the start of the last batch that has records */
 	uint64_t vouched; /* the highest `synced` that a batch has recorded */
 	struct log_batch *open;
 	struct list in_flight;
@@ -134,7 +134,8 @@ void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot);
 void log_entry_unplace(struct log *log, struct log_entry *entry);
 
 /* log_notes.c */
-void log_note_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value, size_t len);
+void log_catalogue_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
+			size_t len);
 
 /* log_sync.c */
 void log_sync_init(struct log *log);

@@ -15,14 +15,14 @@
 #define APPLIES_PER_TURN 16
 #define IDLE_NS (250 * NS_PER_MS)
 
-uint64_t log_mark(const struct log *log)
+uint64_t log_lsn(const struct log *log)
 {
-	return log->mark;
+	return log->lsn;
 }
 
-bool log_is_synced(const struct log *log, uint64_t mark)
+bool log_is_synced(const struct log *log, uint64_t lsn)
 {
-	return log->synced >= mark && !log->failed;
+	return log->synced >= lsn && !log->failed;
 }
 
 void log_notify(struct log *log)
@@ -35,21 +35,21 @@ void log_watch_growth(struct log *log, struct task *task)
 	log->on_growth = task;
 }
 
-static void await(struct log *log, struct list *waiters, struct log_waiter *waiter, uint64_t mark)
+static void await(struct log *log, struct list *waiters, struct log_waiter *waiter, uint64_t lsn)
 {
-	waiter->mark = mark;
+	waiter->lsn = lsn;
 	list_push(waiters, &waiter->link);
 	log_notify(log);
 }
 
-void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t mark)
+void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t lsn)
 {
-	await(log, &log->written_waiters, waiter, mark);
+	await(log, &log->written_waiters, waiter, lsn);
 }
 
-void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t mark)
+void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t lsn)
 {
-	await(log, &log->sync_waiters, waiter, mark);
+	await(log, &log->sync_waiters, waiter, lsn);
 }
 
 void log_await_room(struct log *log, struct log_waiter *waiter)
@@ -127,7 +127,7 @@ static void sync_if_wanted(struct log *log)
 {
 	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
 
-	if (!first || log->syncing_to || log->failed || first->mark > log->written)
+	if (!first || log->syncing_to || log->failed || first->lsn > log->written)
 		return;
 	log->syncing_to = log->written;
 	log->sync_began_ns = loop_now_ns(log->loop);
@@ -153,7 +153,7 @@ static void idle_fire(struct timer *timer)
 {
 	struct log *log = container_of(timer, struct log, idle);
 
-	if (log->failed || log->synced < log->mark || log->vouched >= log->mark ||
+	if (log->failed || log->synced < log->lsn || log->vouched >= log->lsn ||
 	    !log_has_room(log, LOG_CONTROL))
 		return;
 	if (log->synced == log->end)
@@ -167,7 +167,7 @@ static void release_waiters(struct log *log, struct list *waiters, uint64_t reac
 	struct log_waiter *waiter;
 
 	list_each(each, waiters, struct log_waiter, link) {
-		if (each->mark > reached && !log->failed)
+		if (each->lsn > reached && !log->failed)
 			continue;
 		link_remove(&each->link);
 		list_push(&ready, &each->link);
@@ -215,19 +215,19 @@ static void sleeper_done(struct log_waiter *waiter, int res)
 	latch_open(&container_of(waiter, struct sleeper, waiter)->woken, res);
 }
 
-static int sync_to(struct log *log, uint64_t mark)
+static int sync_to(struct log *log, uint64_t lsn)
 {
 	struct sleeper sleeper = { .waiter.done = sleeper_done };
 
-	if (log_is_synced(log, mark))
+	if (log_is_synced(log, lsn))
 		return 0;
-	log_await_synced(log, &sleeper.waiter, mark);
+	log_await_synced(log, &sleeper.waiter, lsn);
 	return latch_wait(&sleeper.woken);
 }
 
 int log_sync(struct log *log, struct err *err)
 {
-	return sync_to(log, log->mark) < 0 ? err_set(err, -EIO, "%s", log->problem) : 0;
+	return sync_to(log, log->lsn) < 0 ? err_set(err, -EIO, "%s", log->problem) : 0;
 }
 
 int log_wait_for_room(struct log *log, struct err *err)
@@ -251,7 +251,7 @@ void log_settle(struct log *log)
 		if (log->synced < log->end)
 			continue;
 		save_manifests(log, log->head);
-		if (log->vouched >= log->mark || !log_can_move(log))
+		if (log->vouched >= log->lsn || !log_can_move(log))
 			return;
 		vouch(log);
 	}

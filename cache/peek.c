@@ -97,7 +97,7 @@ static const void *peek_warily(struct peek *peek, uint64_t offset)
 	return block;
 }
 
-void peek_foresee(const struct peek *peek, uint64_t offset, size_t len)
+void peek_prefetch(const struct peek *peek, uint64_t offset, size_t len)
 {
 	if (!peek->mapping || peek->wary_reads)
 		return;

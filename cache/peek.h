@@ -25,7 +25,7 @@ struct peek {
 
 void peek_open(struct peek *peek, int fd, uint64_t size_bytes);
 void peek_close(struct peek *peek);
-void peek_foresee(const struct peek *peek, uint64_t offset, size_t len);
+void peek_prefetch(const struct peek *peek, uint64_t offset, size_t len);
 const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum);
 /* Whether the mapping has turned into zeroes since the last peek_block. */
 bool peek_has_failed(const struct peek *peek);

@@ -11,7 +11,7 @@
 #include "base/diag.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "cache/clean.h"
+#include "cache/read_cache.h"
 
 /* RocksDB's write buffers, threads' stacks, compression contexts and the log's batches, as measured. */
 #define FIXED_BYTES (40 * MIB)
@@ -137,7 +137,7 @@ static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t ne
 		       "or more, "
 		       "or lower --cache-size%s",
 		       size_text(config->memory_bytes).text, size_text(cache_bytes).text,
-		       size_text(clean_index_bytes_max(cache_bytes)).text,
+		       size_text(read_cache_index_bytes_max(cache_bytes)).text,
 		       config->map_memory_bytes ? ", and --map-memory has to fit too" : "",
 		       (size_t)div_round_up(needed_bytes, MIB),
 		       config->map_memory_bytes ? " or --map-memory" : "");
@@ -146,7 +146,7 @@ static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t ne
 int memory_plan_make(const struct config *config, uint64_t cache_bytes, struct memory_host host,
 		     struct memory_plan *out, struct err *err)
 {
-	uint64_t index_bytes = clean_index_bytes_max(cache_bytes);
+	uint64_t index_bytes = read_cache_index_bytes_max(cache_bytes);
 	uint64_t maps_bytes = MIN(config->map_memory_bytes, UINT64_MAX / 2); /* so that no sum overflows */
 	uint64_t needed_bytes =
 		index_bytes + (maps_bytes ? FIXED_BYTES + BUFFERS_BYTES_MIN + with_change_lists(maps_bytes)

@@ -58,7 +58,7 @@ static void save(const struct keeps *keeps, struct meta *meta)
 
 static void lock(struct keeps *keeps, struct layers *layers)
 {
-	clean_wait_loaded(layers->cache->clean);
+	read_cache_wait_loaded(layers->cache->read_cache);
 	while (keeps->busy)
 		fiber_wait(&keeps->idle);
 	keeps->busy = true;
@@ -92,7 +92,7 @@ static int mark_blocks(void *arg, const struct block_ref *refs, size_t count, st
 
 	(void)err;
 	for (size_t i = 0; i < count; i++)
-		clean_pin(marking->layers->cache->clean, refs[i].addr, marking->lasting);
+		read_cache_pin(marking->layers->cache->read_cache, refs[i].addr, marking->lasting);
 	renew_patience(marking);
 	return 0;
 }
@@ -132,21 +132,21 @@ static void settle(struct keeps *keeps, struct layers *layers, const struct keep
 	struct err err;
 	int rc;
 
-	clean_pins_doubt(cache->clean);
+	read_cache_pins_doubt(cache->read_cache);
 	rc = new_pin ? mark(layers, new_pin, &err) : 0;
 	list_each(keep, &keeps->list, struct keep, link) {
 		if (rc == 0 && keep != new_pin)
 			rc = mark(layers, keep, &err);
 	}
 	if (rc == 0)
-		clean_pins_sweep(cache->clean);
+		read_cache_pins_sweep(cache->read_cache);
 	else if (keeps->sweep != SWEEP_PUT_OFF)
 		diag_warn("%s; all pinned blocks stay pinned until it can be read", err.text);
 	/* Only an outage is worth a prompt second try. */
 	keeps->wants_review |= rc == -ETIMEDOUT;
 	keeps->sweep = rc == 0 ? SWEEP_DONE : SWEEP_PUT_OFF;
 	save(keeps, cache->meta);
-	clean_save(cache->clean);
+	read_cache_save(cache->read_cache);
 	meta_drain(cache->meta);
 }
 
@@ -223,7 +223,7 @@ bool keep_drop(struct keeps *keeps, struct layers *layers, const char *name)
 void keeps_catch_up(struct keeps *keeps, struct layers *layers)
 {
 	lock(keeps, layers);
-	if (keeps->sweep != SWEEP_DONE && clean_pinned_bytes(layers->cache->clean))
+	if (keeps->sweep != SWEEP_DONE && read_cache_pinned_bytes(layers->cache->read_cache))
 		settle(keeps, layers, NULL);
 	unlock(keeps);
 }

@@ -108,11 +108,11 @@ static int read_offer(void *arg, size_t index, struct err *err)
 
 	(void)err;
 	for (unsigned i = 0; offer->unchecked && i < FRAME_BLOCKS_MAX; i++) {
-		struct clean_block *item = &frame->items[frame->count];
+		struct read_cache_block *item = &frame->items[frame->count];
 
 		item->addr = want_block(offer->want, i);
 		if (offer->want->blocks >> i & 1 &&
-		    (slots[frame->count] = clean_find(cache->clean, item->addr, false, &item->sum)))
+		    (slots[frame->count] = read_cache_find(cache->read_cache, item->addr, false, &item->sum)))
 			frame->count++;
 	}
 	if (!offer->unchecked || !frame->count)

@@ -48,7 +48,7 @@ int stock_open(struct layers *layers, const struct stock_name *name, struct stoc
 	int rc;
 
 	*out = (struct stock){ .layers = layers };
-	clean_wait_loaded(layers->cache->clean);
+	read_cache_wait_loaded(layers->cache->read_cache);
 	rc = hot_set_load(layers, &name->hot, &out->set, err);
 	if (name->hot_only || !name->map.height)
 		return rc;

@@ -62,7 +62,7 @@ static size_t borrow_some(struct layers *layers, const struct block_addr *addrs,
 {
 	AUTO_FREE struct peer_wish *wishes = mem_zalloc(count, sizeof(*wishes));
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
-	struct clean_block blocks[BORROWED_AT_ONCE];
+	struct read_cache_block blocks[BORROWED_AT_ONCE];
 	size_t granted = 0;
 
 	/* A peer's cache goes by the address alone. */
@@ -79,7 +79,7 @@ static size_t borrow_some(struct layers *layers, const struct block_addr *addrs,
 		}
 		free(frame->data);
 	}
-	clean_insert(layers->cache->clean, blocks, granted, data);
+	read_cache_insert(layers->cache->read_cache, blocks, granted, data);
 	return granted;
 }
 

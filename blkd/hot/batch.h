@@ -16,5 +16,5 @@ static inline bool is_cached(const struct layers *layers, struct block_addr addr
 {
 	uint64_t sum;
 
-	return clean_find(layers->cache->clean, addr, false, &sum) != 0;
+	return read_cache_find(layers->cache->read_cache, addr, false, &sum) != 0;
 }

@@ -130,7 +130,7 @@ struct arrival {
 	struct buf bytes;
 	struct reader rest; /* its pages */
 	size_t count;
-	struct clean_block blocks[BUNDLE_BLOCKS_MAX];
+	struct read_cache_block blocks[BUNDLE_BLOCKS_MAX];
 	uint8_t *data;
 };
 
@@ -201,7 +201,7 @@ int bundle_install(struct layers *layers, const struct block_ref *ref, struct er
 	if (rc == 0 && (rc = arrival->latch.result) == 0)
 		fiber_offload(WORK_URGENT, unpack, arrival);
 	if (arrival->data) {
-		clean_insert(layers->cache->clean, arrival->blocks, arrival->count, arrival->data);
+		read_cache_insert(layers->cache->read_cache, arrival->blocks, arrival->count, arrival->data);
 		install_pages(layers->pages, &arrival->rest);
 	} else if (rc == 0) {
 		rc = err_set(err, -EBADMSG, "a bundle is malformed");

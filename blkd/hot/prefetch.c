@@ -114,7 +114,7 @@ static void run(void *arg)
 	int rc;
 
 	fiber_set_patience(&prefetch->patience);
-	clean_wait_loaded(prefetch->layers->cache->clean);
+	read_cache_wait_loaded(prefetch->layers->cache->read_cache);
 	rc = hot_set_load(prefetch->layers, &prefetch->hot, set, &err);
 	trim(set, prefetch->blocks_max);
 	if (rc == 0)

@@ -176,9 +176,10 @@ static int pack_load(struct load *load, struct packer *packer, struct err *err)
 
 		change_of(build, kept[i])->ref = refs[i];
 		if (!whole_entry(build, kept[i]))
-			clean_insert(build->layers->cache->clean,
-				     &(struct clean_block){ refs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
-				     block);
+			read_cache_insert(
+				build->layers->cache->read_cache,
+				&(struct read_cache_block){ refs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
+				block);
 	}
 	return rc;
 }
@@ -333,8 +334,8 @@ static void adopt_uploads(const struct build *build)
 		const struct log_entry *entry = whole_entry(build, &build->uploads.items[i]);
 
 		if (entry && ref_is_stored(ref))
-			clean_adopt(build->layers->cache->clean,
-				    &(struct clean_block){ ref->addr, entry->word }, entry->slot);
+			read_cache_adopt(build->layers->cache->read_cache,
+					 &(struct read_cache_block){ ref->addr, entry->word }, entry->slot);
 		if ((i + 1) % STEPS_PER_TURN == 0)
 			fiber_yield();
 	}

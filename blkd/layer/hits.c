@@ -39,7 +39,7 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		if (!entry && i && out[i - 1].ref && shares_leaf(&hits[i - 1], &hits[i]))
 			out[i].ref = out[i - 1].ref;
 		else if (!entry)
-			out[i].ref = map_foresee_leaf(layers->pages, &layer->base, hits[i].block);
+			out[i].ref = map_prefetch_leaf(layers->pages, &layer->base, hits[i].block);
 		else if (entry->kind == RECORD_DATA && log_entry_is_readable(layers->cache->log, entry))
 			out[i] = (struct whereabouts){ .slot = entry->slot, .sum = entry->word };
 	}
@@ -58,21 +58,21 @@ static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t
 			leaf = pages_find(layers->pages, leaf_ref = out[i].ref, 0);
 		out[i].ref = page_entry(leaf, hits[i].block % level_entries(0));
 		if (ref_is_stored(out[i].ref))
-			clean_foresee_chain(layers->cache->clean, out[i].ref->addr);
+			read_cache_prefetch_chain(layers->cache->read_cache, out[i].ref->addr);
 		else
 			out[i].ref = NULL;
 	}
 }
 
-static void look_in_cache(struct clean *clean, size_t count, struct whereabouts *out)
+static void look_in_cache(struct read_cache *read_cache, size_t count, struct whereabouts *out)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (out[i].ref)
-			clean_foresee_slot(clean, out[i].ref->addr);
+			read_cache_prefetch_slot(read_cache, out[i].ref->addr);
 	}
 	for (size_t i = 0; i < count; i++) {
 		if (out[i].ref)
-			out[i].slot = clean_find(clean, out[i].ref->addr, false, &out[i].sum);
+			out[i].slot = read_cache_find(read_cache, out[i].ref->addr, false, &out[i].sum);
 	}
 }
 
@@ -88,7 +88,7 @@ static bool serve(struct layers *layers, const struct hit *hit, const struct whe
 	if (disk_peek_has_failed(layers->cache->disk))
 		return false;
 	if (where->ref)
-		clean_use(layers->cache->clean, where->slot);
+		read_cache_use(layers->cache->read_cache, where->slot);
 	layers->blocks_read[where->ref ? TIER_CACHE : TIER_LOG] += hit->is_demand;
 	return true;
 }
@@ -103,14 +103,14 @@ size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in
 		return 0;
 	look_in_deltas(layers, hits, count, found);
 	look_in_leaves(layers, hits, count, found);
-	look_in_cache(layers->cache->clean, count, found);
+	look_in_cache(layers->cache->read_cache, count, found);
 	for (size_t i = 0; i < MIN(count, FAR_BLOCKS); i++)
-		disk_foresee(disk, slot_offset(found[i].slot), FAR_BYTES);
+		disk_prefetch(disk, slot_offset(found[i].slot), FAR_BYTES);
 	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
 		if (i + FAR_BLOCKS < count)
-			disk_foresee(disk, slot_offset(found[i + FAR_BLOCKS].slot), FAR_BYTES);
+			disk_prefetch(disk, slot_offset(found[i + FAR_BLOCKS].slot), FAR_BYTES);
 		if (i + 1 < count && found[i + 1].slot != found[i].slot + 1)
-			disk_foresee(disk, slot_offset(found[i + 1].slot), NEAR_BYTES);
+			disk_prefetch(disk, slot_offset(found[i + 1].slot), NEAR_BYTES);
 		hits[i].served = serve(layers, &hits[i], &found[i]);
 		served += hits[i].served;
 	}

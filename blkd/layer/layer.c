@@ -6,30 +6,30 @@ enum {
 	TRIMS_PER_ROUND = 1024
 };
 
-void note_begin(struct buf *out, enum note_kind kind)
+void catalogue_record_begin(struct buf *out, enum catalogue_kind kind)
 {
 	buf_put_u8(out, (uint8_t)kind);
-	buf_put_u8(out, NOTE_VERSION);
+	buf_put_u8(out, CATALOGUE_VERSION);
 }
 
-static void put_note(struct layers *layers, struct layer *layer)
+static void layer_save(struct layers *layers, struct layer *layer)
 {
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
-	note_begin(&note, NOTE_LAYER);
-	buf_put_varint(&note, layer->parent ? layer->parent->id : 0);
+	catalogue_record_begin(&record, CATALOGUE_LAYER);
+	buf_put_varint(&record, layer->parent ? layer->parent->id : 0);
 	if (layer->parent)
-		buf_put_varint(&note, layer->key_id);
+		buf_put_varint(&record, layer->key_id);
 	else
-		root_encode(&note, &layer->base);
-	log_note_put(layers->cache->log, layer->id, &note);
-	layer->noted = true;
+		root_encode(&record, &layer->base);
+	log_catalogue_put(layers->cache->log, layer->id, &record);
+	layer->is_saved = true;
 }
 
-void layer_note(struct layers *layers, struct layer *layer)
+void layer_ensure_saved(struct layers *layers, struct layer *layer)
 {
-	if (!layer->noted)
-		put_note(layers, layer);
+	if (!layer->is_saved)
+		layer_save(layers, layer);
 }
 
 static struct layer *root_new(struct layers *layers, uint64_t id, const struct map_root *root)
@@ -82,8 +82,8 @@ struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_
 	struct layer *tip = child_new(layers, log_next_seq(layers->cache->log), parent, key_id);
 
 	ASSERT(parent->frozen);
-	layer_note(layers, parent);
-	put_note(layers, tip);
+	layer_ensure_saved(layers, parent);
+	layer_save(layers, tip);
 	return tip;
 }
 
@@ -141,7 +141,7 @@ static void layer_free(struct layers *layers, struct layer *layer)
 	if (layer->protection.pinned || layer->protection.pinning || layer->protection.maybe_pinned)
 		loop_defer(layers->loop, layers->on_pin_unused);
 	layer_set_guard(layers, layer, 0);
-	log_note_forget(layers->cache->log, layer->id);
+	log_catalogue_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
 	log_stream_release(layer->stream);
 	link_remove(&layer->sibling);
@@ -210,7 +210,7 @@ static void become_root(struct layers *layers, struct layer *layer, const struct
 	layer->base = *root;
 	layer->protection = (struct protection){ 0 };
 	layer_set_guard(layers, layer, guard);
-	put_note(layers, layer);
+	layer_save(layers, layer);
 	tidy(layers, parent);
 }
 
@@ -261,23 +261,23 @@ static void replay_entry(void *arg, struct log_entry *entry)
 	layer_apply(replay->layers, replay->layer, entry);
 }
 
-struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *note,
+struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *record,
 			    struct layer *(*find)(void *arg, uint64_t id), void *arg)
 {
-	uint64_t parent_id = read_varint(note);
+	uint64_t parent_id = read_varint(record);
 	struct layer *parent = find(arg, parent_id), *layer = NULL;
 
 	if (parent) {
-		layer = child_new(layers, id, parent, read_varint(note));
+		layer = child_new(layers, id, parent, read_varint(record));
 		log_replay(layers->cache->log, layer->stream, replay_entry,
 			   &(struct replay){ layers, layer });
 	} else if (parent_id == 0) {
-		struct map_root root = root_decode(note);
+		struct map_root root = root_decode(record);
 
-		layer = note->bad ? NULL : root_new(layers, id, &root);
+		layer = record->bad ? NULL : root_new(layers, id, &root);
 	}
 	if (layer)
-		layer->frozen = layer->noted = true;
+		layer->frozen = layer->is_saved = true;
 	return layer;
 }
 

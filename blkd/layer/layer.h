@@ -21,21 +21,21 @@
 #include "blkd/types.h"
 #include "cache/cache.h"
 
-/* The first byte of each note; the second is NOTE_VERSION. */
-enum note_kind {
-	NOTE_NODE = 'N',
-	NOTE_LAYER = 'L',
-	NOTE_VOLUME = 'V',
-	NOTE_EDIT = 'S',
-	NOTE_ATTACHMENT = 'A',
-	NOTE_TEMPLATE = 'T',
+/* The first byte of each note; the second is CATALOGUE_VERSION. */
+enum catalogue_kind {
+	CATALOGUE_NODE = 'N',
+	CATALOGUE_LAYER = 'L',
+	CATALOGUE_VOLUME = 'V',
+	CATALOGUE_SNAPSHOT_CHANGE = 'S',
+	CATALOGUE_ATTACHMENT = 'A',
+	CATALOGUE_TEMPLATE = 'T',
 };
 
 enum {
-	NOTE_VERSION = 1
+	CATALOGUE_VERSION = 1
 };
 
-void note_begin(struct buf *out, enum note_kind kind);
+void catalogue_record_begin(struct buf *out, enum catalogue_kind kind);
 
 /* What keeps the collector off a published layer's map. blkd/volume/pins.c maintains it. */
 struct protection {
@@ -59,7 +59,7 @@ struct layer {
 	struct list children;
 	struct link sibling, listed, untrimmed;
 	unsigned holds;
-	bool frozen, building, noted;
+	bool frozen, building, is_saved;
 	bool was_shared;       /* with a snapshot or a fork */
 	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
 				*/
@@ -101,7 +101,7 @@ struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_
 /* The tip's state as of now, frozen. It may replace *tip, whose owner must then note that at once. */
 struct layer *layer_cut(struct layers *layers, struct layer **tip);
 /* Makes sure that a note may name it. */
-void layer_note(struct layers *layers, struct layer *layer);
+void layer_ensure_saved(struct layers *layers, struct layer *layer);
 
 static inline struct layer *layer_hold(struct layer *layer)
 {
@@ -130,5 +130,5 @@ uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
 void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count);
 
 /* Recovery: makes a held layer from its note, and replays its stream. NULL if its parent is not found. */
-struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *note,
+struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *record,
 			    struct layer *(*find)(void *arg, uint64_t id), void *arg);

@@ -50,8 +50,9 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 	out->ref = answer.ref;
 	out->span = MIN(out->span, answer.span);
 	if (ref_is_stored(&answer.ref))
-		out->tier = clean_find(layers->cache->clean, answer.ref.addr, false, &sum) ? TIER_CACHE
-											   : TIER_STORE;
+		out->tier = read_cache_find(layers->cache->read_cache, answer.ref.addr, false, &sum)
+				    ? TIER_CACHE
+				    : TIER_STORE;
 	else if (!ref_is_hole(&answer.ref))
 		out->tier = TIER_DAMAGED;
 	return 0;

@@ -30,7 +30,7 @@ struct want {
 	uint64_t at; /* in the read */
 	uint8_t sectors;
 	bool from_log;
-	struct clean_block source;
+	struct read_cache_block source;
 };
 
 struct read_part {
@@ -110,10 +110,10 @@ static bool slot_mismatched(struct read *read, const struct want *want, uint32_t
 	redo(read, want->at);
 	if (want->from_log)
 		return log_slot_holds(cache->log, slot, want->source.sum);
-	if (clean_find(cache->clean, want->source.addr, false, &sum) == slot) {
+	if (read_cache_find(cache->read_cache, want->source.addr, false, &sum) == slot) {
 		COVER("a cached block was bad");
 		diag_warn("a block in the read cache is stale or damaged; fetching it again");
-		clean_forget(cache->clean, want->source.addr);
+		read_cache_forget(cache->read_cache, want->source.addr);
 	}
 	return false;
 }
@@ -230,7 +230,7 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 }
 
 /* What it is fetching may have been in the cache all along, and the store may be down. */
-static void index_loaded(struct clean_waiter *waiter)
+static void index_loaded(struct read_cache_waiter *waiter)
 {
 	struct read *read = container_of(waiter, struct read, index_waiter);
 
@@ -247,9 +247,10 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 {
 	struct read_part *part = read->open;
 
-	if (clean_is_loading(read->layers->cache->clean) && !link_is_listed(&read->index_waiter.link)) {
+	if (read_cache_is_loading(read->layers->cache->read_cache) &&
+	    !link_is_listed(&read->index_waiter.link)) {
 		read->index_waiter.done = index_loaded;
-		clean_await_loaded(read->layers->cache->clean, &read->index_waiter);
+		read_cache_await_loaded(read->layers->cache->read_cache, &read->index_waiter);
 	}
 	read->layers->read_misses++;
 	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ref.offset != ref->offset ||
@@ -294,7 +295,7 @@ static enum tier from_log(struct read *read, struct want *want, const struct log
 	if (read->to.iov && !log_entry_is_readable(log, entry)) {
 		read->paused = true;
 		read->log_waiter.done = batch_written;
-		log_await_written(log, &read->log_waiter, log_mark(log));
+		log_await_written(log, &read->log_waiter, log_lsn(log));
 	} else if (read->to.iov) {
 		want->from_log = true;
 		want->source.sum = entry->word;
@@ -341,7 +342,8 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 	if (!ref_is_stored(&answer.ref))
 		return ref_is_hole(&answer.ref) ? TIER_ZERO : TIER_DAMAGED;
 	want->source.addr = answer.ref.addr;
-	slot = clean_find(layers->cache->clean, answer.ref.addr, read->to.iov != NULL, &want->source.sum);
+	slot = read_cache_find(layers->cache->read_cache, answer.ref.addr, read->to.iov != NULL,
+			       &want->source.sum);
 	if (!slot)
 		want_fetch(read, want, &answer.ref);
 	else if (read->to.iov)

@@ -29,7 +29,7 @@ struct read {
 	struct page_waiter page_waiter;
 	struct map_path path;
 	struct log_waiter log_waiter;
-	struct clean_waiter index_waiter;
+	struct read_cache_waiter index_waiter;
 };
 
 void reads_init(struct layers *layers);

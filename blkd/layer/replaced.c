@@ -32,7 +32,7 @@ void replaced_discard(struct layers *layers, const struct replaced *old, const s
 			} else if (found.ref.addr.node == layers->packs.node_id &&
 				   pack_of(found.ref.addr).counter >= old->private_from) {
 				COVER("an overwritten block left the read cache");
-				clean_discard(layers->cache->clean, found.ref.addr);
+				read_cache_discard(layers->cache->read_cache, found.ref.addr);
 			}
 			if (steps++ % STEPS_PER_TURN == 0)
 				fiber_yield();

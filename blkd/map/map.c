@@ -42,7 +42,7 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 	return true;
 }
 
-const struct block_ref *map_foresee_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
+const struct block_ref *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
 {
 	const struct block_ref *ref = &root->ref;
 
@@ -52,7 +52,7 @@ const struct block_ref *map_foresee_leaf(struct pages *pages, const struct map_r
 		ref = page_entry(pages_find(pages, ref, (int)level), index_in(level, block));
 	if (ref_is_hole(ref))
 		return NULL;
-	pages_foresee(pages, ref, index_in(0, block));
+	pages_prefetch(pages, ref, index_in(0, block));
 	return ref;
 }
 

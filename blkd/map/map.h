@@ -23,7 +23,7 @@ struct map_answer {
 /* False if a page has to be loaded first. */
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out);
 /* Names the block's leaf, and prefetches its entry there. NULL if it has none, or a page above is missing. */
-const struct block_ref *map_foresee_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
+const struct block_ref *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
 /* Waits for the missing page. map_find then gets further, if it is called before the next wait. */
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err);
 /* Starts loading the pages that follow a missing leaf, for a reader that will want this many blocks. */

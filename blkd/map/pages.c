@@ -219,7 +219,7 @@ void pages_add(struct pages *pages, struct page *page, const struct buf *encoded
 	admit(pages, page);
 }
 
-void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_t index)
+void pages_prefetch(const struct pages *pages, const struct block_ref *ref, size_t index)
 {
 	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ref->addr));
 

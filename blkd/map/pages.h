@@ -28,7 +28,7 @@ size_t pages_at_once(const struct pages *pages, size_t wanted);
 /* NULL unless it is in memory. */
 struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);
 /* Prefetches for pages_find, and one entry of the page. */
-void pages_foresee(const struct pages *pages, const struct block_ref *ref, size_t index);
+void pages_prefetch(const struct pages *pages, const struct block_ref *ref, size_t index);
 /* For a page that is not. Without a waiter it is pages_load_ahead for the fiber's owner. */
 void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
 		struct page_waiter *waiter);

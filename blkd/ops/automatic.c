@@ -54,7 +54,7 @@ static void choose_name(uint64_t now_unix_ns, unsigned attempt, char name[NAME_S
 int automatic_take(struct volume *volume, struct err *err)
 {
 	struct loop *loop = volume->node->loop;
-	uint64_t mark = volume->mark;
+	uint64_t lsn = volume->lsn;
 	struct ref_name ref;
 	int rc = -EEXIST;
 
@@ -66,6 +66,6 @@ int automatic_take(struct volume *volume, struct err *err)
 	}
 	if (rc < 0)
 		return rc;
-	volume->auto_mark = mark;
+	volume->auto_snapshot_lsn = lsn;
 	return drop_oldest(volume, &ref, err);
 }

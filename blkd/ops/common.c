@@ -5,7 +5,7 @@
 #include "blkd/volume/membership.h"
 
 enum {
-	NOTE_BYTES_TYPICAL = 400
+	CATALOGUE_RECORD_BYTES_TYPICAL = 400
 };
 
 int check_size(uint64_t size_bytes, struct err *err)
@@ -20,7 +20,7 @@ int check_size(uint64_t size_bytes, struct err *err)
 
 int check_catalogue(struct node *node, size_t more_names, struct err *err)
 {
-	if (log_notes_fit(node->log, more_names * NOTE_BYTES_TYPICAL))
+	if (log_catalogue_fits(node->log, more_names * CATALOGUE_RECORD_BYTES_TYPICAL))
 		return membership_check(node, err);
 	return err_set(err, -ENOSPC,
 		       "this node has too many volumes and snapshots that are attached or not yet in the "
@@ -50,7 +50,7 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	if (rc == 0 && volume->gone) {
 		/* A refused volume must not come back after a power cut, in place of the one that has its
 		 * name. */
-		node_sync_notes(volume->node);
+		node_sync_catalogue(volume->node);
 		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
 					    : no_such_volume(volume->name, err);
 	}

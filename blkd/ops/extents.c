@@ -64,7 +64,7 @@ static int read_extents(struct node *node, const struct ref_name *ref, uint64_t 
 	out->list.len = out->next_bytes = 0;
 	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
 		return rc;
-	clean_wait_loaded(node->cache.clean);
+	read_cache_wait_loaded(node->cache.read_cache);
 	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES,
 			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
 }

@@ -64,7 +64,7 @@ static bool snapshot_is_due(struct volume *volume)
 		return false;
 	if (!volume->auto_ns)
 		volume->auto_ns = now_ns;
-	return volume->mark != volume->auto_mark && now_ns - volume->auto_ns >= every_ns;
+	return volume->lsn != volume->auto_snapshot_lsn && now_ns - volume->auto_ns >= every_ns;
 }
 
 static int remove_expired(struct volume *volume, const struct ref_name *name, struct err *err)

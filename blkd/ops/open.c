@@ -30,7 +30,7 @@ static void assemble(struct node *node)
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
 	layers->fetcher =
-		fetcher_new(node->loop, node->bucket, config->keyring, node->cache.clean,
+		fetcher_new(node->loop, node->bucket, config->keyring, node->cache.read_cache,
 			    (struct fetch_limits){ config->fetch_slots, config->fetch_memory_bytes });
 	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, &layers->packs.node_id);
 	fetcher_set_peers(layers->fetcher, layers->peers);

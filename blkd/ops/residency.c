@@ -105,7 +105,7 @@ static void count_hot(const struct source *source, const struct stock *stock, st
 
 static void describe_node(struct node *node, struct residency *out)
 {
-	uint64_t used = clean_bytes(node->cache.clean) + log_usage(node->log).live_bytes;
+	uint64_t used = read_cache_bytes(node->cache.read_cache) + log_usage(node->log).live_bytes;
 	struct standing standing = node_standing(node);
 
 	if (node->config.read_only)
@@ -115,7 +115,7 @@ static void describe_node(struct node *node, struct residency *out)
 	STR_SET(out->node, node->config.name);
 	out->cache_bytes = node->config.cache_bytes;
 	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);
-	out->pinned_bytes = clean_pinned_bytes(node->cache.clean);
+	out->pinned_bytes = read_cache_pinned_bytes(node->cache.read_cache);
 	out->attachments = node->attachments_by_name.len;
 }
 

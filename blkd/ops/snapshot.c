@@ -178,7 +178,7 @@ static int go_back(struct volume *volume, const struct ref_name *ref, const stru
 	STR_SET(about->basis, ref->snapshot);
 	volume_changed(volume);
 	volume_set_tip(volume, source->layer);
-	volume->mark = log_mark(volume->node->log);
+	volume->lsn = log_lsn(volume->node->log);
 	return resizes && volume->attachment ? attachment_restart(volume->attachment, err) : 0;
 }
 

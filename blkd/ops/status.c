@@ -77,7 +77,7 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	const struct layers *layers = &node->layers;
 
 	used_bytes[MEMORY_MAPS] = pages_memory_bytes(layers->pages) + deltas_memory_bytes(&layers->deltas);
-	used_bytes[MEMORY_INDEX] = clean_index_bytes(node->cache.clean);
+	used_bytes[MEMORY_INDEX] = read_cache_index_bytes(node->cache.read_cache);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
 	used_bytes[MEMORY_FETCHES] = fetcher_memory_bytes(layers->fetcher);
 	used_bytes[MEMORY_READS] = reads_memory_bytes(layers);
@@ -94,7 +94,7 @@ void ops_status(struct node *node, struct node_status *out)
 		.key_id = keyring_default_id(node->config.keyring),
 		.cache_bytes = node->config.cache_bytes,
 		.log_bytes = log.span_bytes,
-		.cached_bytes = clean_bytes(node->cache.clean),
+		.cached_bytes = read_cache_bytes(node->cache.read_cache),
 		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
 		.attachments = node->attachments_by_name.len,
 		.damaged_blocks = node->layers.damaged_blocks,

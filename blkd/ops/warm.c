@@ -36,7 +36,7 @@ struct warming {
 
 static int refuse(const struct warming *warming, struct err *err)
 {
-	uint64_t pinned = clean_pinned_bytes(warming->node->cache.clean);
+	uint64_t pinned = read_cache_pinned_bytes(warming->node->cache.read_cache);
 	AUTO_BUF struct buf others = { 0 };
 
 	if (pinned) {
@@ -55,16 +55,16 @@ static int refuse(const struct warming *warming, struct err *err)
 static int count_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
 {
 	struct warming *warming = arg;
-	struct clean *clean = warming->node->cache.clean;
+	struct read_cache *read_cache = warming->node->cache.read_cache;
 
 	warming->report.bytes += count * BLOCK_BYTES;
 	for (size_t i = 0; i < count; i++) {
-		warming->unpinned_bytes += clean_is_pinned(clean, refs[i].addr) ? 0 : BLOCK_BYTES;
+		warming->unpinned_bytes += read_cache_is_pinned(read_cache, refs[i].addr) ? 0 : BLOCK_BYTES;
 		warming->report.fetched_bytes +=
 			is_cached(&warming->node->layers, refs[i].addr) ? 0 : BLOCK_BYTES;
 	}
-	return warming->unpinned_bytes >
-			       warming->room_bytes - MIN(warming->room_bytes, clean_pinned_bytes(clean))
+	return warming->unpinned_bytes > warming->room_bytes -
+						 MIN(warming->room_bytes, read_cache_pinned_bytes(read_cache))
 		       ? refuse(warming, err)
 		       : 0;
 }
@@ -86,30 +86,31 @@ static int pay(struct warming *warming, uint64_t bytes, struct err *err)
 	return rc;
 }
 
-static size_t pin_blocks(struct clean *clean, const struct block_ref *refs, size_t count)
+static size_t pin_blocks(struct read_cache *read_cache, const struct block_ref *refs, size_t count)
 {
 	size_t missing = 0;
 
 	for (size_t i = 0; i < count; i++)
-		missing += !clean_pin(clean, refs[i].addr, false);
+		missing += !read_cache_pin(read_cache, refs[i].addr, false);
 	return missing;
 }
 
 static int fill_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
 {
 	struct warming *warming = arg;
-	struct clean *clean = warming->node->cache.clean;
-	size_t missing = pin_blocks(clean, refs, count);
+	struct read_cache *read_cache = warming->node->cache.read_cache;
+	size_t missing = pin_blocks(read_cache, refs, count);
 	int rc = pay(warming, missing * BLOCK_BYTES, err);
 
 	for (int tries = 0; rc == 0 && missing; tries++) {
-		if (tries == FILL_TRIES || clean_pinned_bytes(clean) > clean_pin_room_bytes(clean))
+		if (tries == FILL_TRIES ||
+		    read_cache_pinned_bytes(read_cache) > read_cache_pin_room_bytes(read_cache))
 			return err_set(err, -ENOSPC,
 				       "%s does not fit beside the log and other warms; try again when they "
 				       "are done",
 				       ref_text(warming->ref).text);
 		rc = batch_fetch(&warming->node->layers, refs, count, err);
-		missing = pin_blocks(clean, refs, count);
+		missing = pin_blocks(read_cache, refs, count);
 	}
 	warming->progress->done += count * BLOCK_BYTES;
 	return rc;
@@ -195,7 +196,7 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 	const struct warm_options *options = call->options;
 	struct node *node = call->node;
 	struct warming warming = { node, call->ref, options, .progress = call->progress,
-				   .room_bytes = clean_pin_room_bytes(node->cache.clean) };
+				   .room_bytes = read_cache_pin_room_bytes(node->cache.read_cache) };
 	AUTO_SOURCE struct source source = { 0 };
 	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
 
@@ -250,13 +251,14 @@ struct eviction {
 static int drop_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
 {
 	struct eviction *eviction = arg;
-	struct clean *clean = eviction->layers->cache->clean;
+	struct read_cache *read_cache = eviction->layers->cache->read_cache;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++) {
-		if (!is_cached(eviction->layers, refs[i].addr) || clean_is_pinned(clean, refs[i].addr))
+		if (!is_cached(eviction->layers, refs[i].addr) ||
+		    read_cache_is_pinned(read_cache, refs[i].addr))
 			continue;
-		clean_forget(clean, refs[i].addr);
+		read_cache_forget(read_cache, refs[i].addr);
 		eviction->bytes += BLOCK_BYTES;
 	}
 	return 0;
@@ -275,7 +277,7 @@ static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 	rc = stock_open(&node->layers, &(struct stock_name){ .map = source.layer->base }, &stock, err);
 	if (rc == 0)
 		rc = stock_each(&stock, &(struct stock_visit){ drop_blocks, eviction, 16, 4 }, err);
-	clean_save(node->cache.clean);
+	read_cache_save(node->cache.read_cache);
 	meta_drain(node->cache.meta);
 	return rc;
 }

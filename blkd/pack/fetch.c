@@ -65,7 +65,7 @@ struct fetcher {
 	struct loop *loop;
 	struct bucket *bucket;
 	const struct keyring *keyring;
-	struct clean *clean;
+	struct read_cache *read_cache;
 	struct table jobs;
 	struct peers *peers;
 	struct fair slots;
@@ -229,7 +229,7 @@ static int try_from(struct group *group, size_t index)
 {
 	struct range range = { .fetcher = group->fetcher,
 			       .jobs = group->jobs + index,
-			       .may_borrow = clean_takes_unaligned(group->fetcher->clean) };
+			       .may_borrow = read_cache_takes_unaligned(group->fetcher->read_cache) };
 	struct fetch_job *first = range.jobs[0];
 	uint64_t end;
 	int rc;
@@ -442,7 +442,8 @@ static void worker(void *arg)
 		if (!job)
 			continue;
 		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ref.sealed))
-			clean_insert(fetcher->clean, job->frame.items, job->frame.count, job->frame.data);
+			read_cache_insert(fetcher->read_cache, job->frame.items, job->frame.count,
+					  job->frame.data);
 		group->jobs[i] = NULL;
 		job_end(fetcher, job);
 	}
@@ -463,7 +464,7 @@ static uint64_t job_memory_bytes(const struct fetch_job *job)
 
 	if (!job->ref.others)
 		return stored + MAX(blocks, MIN(stored * BLOB_EXPANSION, BLOB_BYTES_MAX));
-	if (stored >= blocks && !job->ref.sealed && clean_takes_unaligned(fetcher->clean) &&
+	if (stored >= blocks && !job->ref.sealed && read_cache_takes_unaligned(fetcher->read_cache) &&
 	    !(fetcher->peers && job->route == FETCH_ANYWHERE))
 		return stored;
 	return stored + blocks;
@@ -581,7 +582,7 @@ void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers)
 }
 
 struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,
-			    struct clean *clean, struct fetch_limits limits)
+			    struct read_cache *read_cache, struct fetch_limits limits)
 {
 	struct fetcher *fetcher = NEW(struct fetcher);
 	uint64_t memory_bytes = limits.memory_bytes ? limits.memory_bytes : DEFAULT_MEMORY_BYTES;
@@ -593,7 +594,7 @@ struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const stru
 	fetcher->loop = loop;
 	fetcher->bucket = bucket;
 	fetcher->keyring = keyring;
-	fetcher->clean = clean;
+	fetcher->read_cache = read_cache;
 	fetcher->dispatcher.run = dispatch;
 	return fetcher;
 }

@@ -44,7 +44,7 @@ struct fetch_limits {
 };
 
 struct fetcher *fetcher_new(struct loop *loop, struct bucket *bucket, const struct keyring *keyring,
-			    struct clean *clean, struct fetch_limits limits);
+			    struct read_cache *read_cache, struct fetch_limits limits);
 /* peers may be NULL. */
 void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers);
 /* What the fetches under way may come to hold, in replies and decoded frames. */

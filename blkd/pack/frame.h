@@ -14,7 +14,7 @@ struct frame {
 	bool is_blob;
 	uint64_t key_id;
 	size_t count;
-	struct clean_block items[FRAME_BLOCKS_MAX]; /* the checksums are filled in by decoding */
+	struct read_cache_block items[FRAME_BLOCKS_MAX]; /* the checksums are filled in by decoding */
 	uint8_t *data; /* once decoded it is page-aligned, and the caller's to free */
 	size_t len;
 	bool is_borrowed; /* data is neither of those, but lies within the encoded bytes */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/wire.h"
-#include "cache/clean.h"
+#include "cache/read_cache.h"
 
 enum {
 	PACK_INDEX_BITS = 12,

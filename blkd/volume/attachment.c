@@ -102,34 +102,34 @@ int attachment_restart(struct attachment *attachment, struct err *err)
 
 void attachment_save(struct attachment *attachment)
 {
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
 	if (attachment->layer)
-		layer_note(&attachment->node->layers, attachment->layer);
-	note_begin(&note, NOTE_ATTACHMENT);
-	buf_put_str(&note, attachment->name.volume);
-	buf_put_str(&note, attachment->name.snapshot);
-	buf_put_varint(&note, attachment->volume ? attachment->volume->key : 0);
-	buf_put_varint(&note, attachment->layer ? attachment->layer->id : 0);
-	buf_put_varint(&note, attachment->size_bytes);
-	buf_put_str(&note, attachment->path);
-	buf_put_u32(&note, attachment->mode);
-	buf_put_u32(&note, attachment->group);
-	log_note_put(attachment->node->log, attachment->key, &note);
+		layer_ensure_saved(&attachment->node->layers, attachment->layer);
+	catalogue_record_begin(&record, CATALOGUE_ATTACHMENT);
+	buf_put_str(&record, attachment->name.volume);
+	buf_put_str(&record, attachment->name.snapshot);
+	buf_put_varint(&record, attachment->volume ? attachment->volume->key : 0);
+	buf_put_varint(&record, attachment->layer ? attachment->layer->id : 0);
+	buf_put_varint(&record, attachment->size_bytes);
+	buf_put_str(&record, attachment->path);
+	buf_put_u32(&record, attachment->mode);
+	buf_put_u32(&record, attachment->group);
+	log_catalogue_put(attachment->node->log, attachment->key, &record);
 }
 
-bool attachment_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
+bool attachment_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer)
 {
 	struct attachment *attachment;
 	struct ref_name name;
 	struct volume *volume;
 	struct layer *layer;
 
-	read_str(note, name.volume, sizeof(name.volume));
-	read_str(note, name.snapshot, sizeof(name.snapshot));
-	volume = restorer->volume(restorer, read_varint(note));
-	layer = restorer->layer(restorer, read_varint(note));
-	if (note->bad || attachment_find(node, &name) ||
+	read_str(record, name.volume, sizeof(name.volume));
+	read_str(record, name.snapshot, sizeof(name.snapshot));
+	volume = restorer->volume(restorer, read_varint(record));
+	layer = restorer->layer(restorer, read_varint(record));
+	if (record->bad || attachment_find(node, &name) ||
 	    (volume ? !volume->tip || volume->attachment : !layer || !layer->frozen))
 		return false;
 	attachment = attachment_new(node, &name);
@@ -139,10 +139,10 @@ bool attachment_restore(struct node *node, uint64_t key, struct reader *note, st
 		volume->attachment = attachment;
 	else
 		attachment->layer = layer_hold(layer);
-	attachment->size_bytes = read_varint(note);
-	read_str(note, attachment->path, sizeof(attachment->path));
-	attachment->mode = read_u32(note);
-	attachment->group = read_u32(note);
+	attachment->size_bytes = read_varint(record);
+	read_str(record, attachment->path, sizeof(attachment->path));
+	attachment->mode = read_u32(record);
+	attachment->group = read_u32(record);
 	return true;
 }
 
@@ -160,7 +160,7 @@ void attachment_close(struct attachment *attachment)
 	uint64_t deadline_ns = loop_now_ns(loop) + DRAIN_PATIENCE_NS;
 
 	attachment->closing = true;
-	log_note_erase(attachment->node->log, attachment->key);
+	log_catalogue_erase(attachment->node->log, attachment->key);
 	attachment->server_stopped = !attachment->server;
 	if (attachment->server)
 		vhost_server_stop(attachment->server, server_stopped);
@@ -189,7 +189,7 @@ void attachments_drop_unserved(struct node *node)
 
 	node_insist_on_room(node);
 	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
-		log_note_erase(node->log, attachment->key);
+		log_catalogue_erase(node->log, attachment->key);
 		attachment_free(attachment);
 		node_insist_on_room(node);
 	}

@@ -51,4 +51,4 @@ void attachments_drop_unserved(struct node *node);
 void attachment_close(struct attachment *attachment);
 struct vhost_server_status attachment_status(const struct attachment *attachment);
 
-bool attachment_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer);
+bool attachment_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer);

@@ -143,7 +143,7 @@ static int release_unknown_heads(struct node *node, struct err *err)
 		return rc;
 	node->identity.may_own_unknown_heads = false;
 	node_save(node);
-	node_sync_notes(node);
+	node_sync_catalogue(node);
 	return 0;
 }
 

@@ -18,45 +18,45 @@ enum {
 void node_save(struct node *node)
 {
 	const struct identity *identity = &node->identity;
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
-	buf_put_u8(&note, NOTE_NODE);
-	buf_put_u8(&note,
-		   identity->is_registered && !identity->first_seq ? NOTE_VERSION : NODE_NOTE_VERSION_MAX);
-	buf_put_u64(&note, node->counter_limit);
-	buf_put_u64(&note, node->handled_gap);
-	buf_put_str(&note, store_identity(&node->config));
-	buf_put_u64(&note, node->id);
-	buf_put_u64(&note, identity->stamp);
-	buf_put_u64(&note, identity->next_stamp);
-	buf_put_u64(&note, identity->first_seq);
-	buf_put_u64(&note, identity->name_hash);
-	buf_put_u64(&note, identity->files.created_ns);
-	buf_put_u64(&note, identity->files.changed_ns);
-	buf_put_u8(&note, (identity->is_registered ? FLAG_REGISTERED : 0) |
-				  (identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0) |
-				  (identity->may_own_unknown_heads ? FLAG_MAY_OWN_UNKNOWN_HEADS : 0));
-	log_note_put(node->log, NODE_NOTE_KEY, &note);
+	buf_put_u8(&record, CATALOGUE_NODE);
+	buf_put_u8(&record, identity->is_registered && !identity->first_seq ? CATALOGUE_VERSION
+									    : CATALOGUE_NODE_VERSION_MAX);
+	buf_put_u64(&record, node->counter_limit);
+	buf_put_u64(&record, node->handled_gap);
+	buf_put_str(&record, store_identity(&node->config));
+	buf_put_u64(&record, node->id);
+	buf_put_u64(&record, identity->stamp);
+	buf_put_u64(&record, identity->next_stamp);
+	buf_put_u64(&record, identity->first_seq);
+	buf_put_u64(&record, identity->name_hash);
+	buf_put_u64(&record, identity->files.created_ns);
+	buf_put_u64(&record, identity->files.changed_ns);
+	buf_put_u8(&record, (identity->is_registered ? FLAG_REGISTERED : 0) |
+				    (identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0) |
+				    (identity->may_own_unknown_heads ? FLAG_MAY_OWN_UNKNOWN_HEADS : 0));
+	log_catalogue_put(node->log, CATALOGUE_NODE_KEY, &record);
 }
 
-int node_load(struct node *node, struct reader *note, struct err *err)
+int node_load(struct node *node, struct reader *record, struct err *err)
 {
 	struct identity *identity = &node->identity;
 	uint8_t flags = FLAG_REGISTERED;
-	char url[NOTE_BYTES_MAX];
+	char url[CATALOGUE_RECORD_BYTES_MAX];
 
-	node->counter_limit = read_u64(note);
-	node->handled_gap = read_u64(note);
-	read_str(note, url, sizeof(url));
-	if (note->left) {
-		node->id = read_u64(note);
-		identity->stamp = read_u64(note);
-		identity->next_stamp = read_u64(note);
-		identity->first_seq = read_u64(note);
-		identity->name_hash = read_u64(note);
-		identity->files.created_ns = read_u64(note);
-		identity->files.changed_ns = read_u64(note);
-		flags = read_u8(note);
+	node->counter_limit = read_u64(record);
+	node->handled_gap = read_u64(record);
+	read_str(record, url, sizeof(url));
+	if (record->left) {
+		node->id = read_u64(record);
+		identity->stamp = read_u64(record);
+		identity->next_stamp = read_u64(record);
+		identity->first_seq = read_u64(record);
+		identity->name_hash = read_u64(record);
+		identity->files.created_ns = read_u64(record);
+		identity->files.changed_ns = read_u64(record);
+		flags = read_u8(record);
 	}
 	identity->is_registered = flags & FLAG_REGISTERED;
 	identity->stopped_cleanly = flags & FLAG_STOPPED_CLEANLY;
@@ -109,7 +109,7 @@ void node_insist_on_room(struct node *node)
 	fiber_set_patience(before);
 }
 
-void node_sync_notes(struct node *node)
+void node_sync_catalogue(struct node *node)
 {
 	log_sync(node->log, NULL);
 }

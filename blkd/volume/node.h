@@ -97,8 +97,8 @@ struct node {
 };
 
 enum {
-	NODE_NOTE_KEY = 1,
-	NODE_NOTE_VERSION_MAX = 2
+	CATALOGUE_NODE_KEY = 1,
+	CATALOGUE_NODE_VERSION_MAX = 2
 };
 
 /* What the data directory is bound to. */
@@ -113,7 +113,7 @@ uint64_t store_identity_sum(const struct node_config *config);
 /* Puts the node's own note. */
 void node_save(struct node *node);
 /* Reads it back. -EINVAL if the data directory belongs to another store. */
-int node_load(struct node *node, struct reader *note, struct err *err);
+int node_load(struct node *node, struct reader *record, struct err *err);
 
 /* Whether the data directory has ever been a member of its store. */
 static inline bool node_has_joined(const struct node *node)
@@ -135,6 +135,6 @@ int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err)
 struct id node_new_id(struct node *node);
 /* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */
 int node_wait_to_note(struct node *node, struct err *err);
-void node_sync_notes(struct node *node);
+void node_sync_catalogue(struct node *node);
 /* For what must be noted in any case: neither a timeout nor a cancelled command ends this wait. */
 void node_insist_on_room(struct node *node);

@@ -174,7 +174,7 @@ static int shut_out_earlier_write(struct node *node, struct err *err)
 	COVER("a record's write of unknown outcome was shut out");
 	STR_SET(record.name, node->config.name);
 	record.stamp = node->identity.next_stamp;
-	node_sync_notes(node);
+	node_sync_catalogue(node);
 	rc = swap_own(node, &record, err);
 	if (rc == 0)
 		node->pins.stored = record;
@@ -202,7 +202,7 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	record->stamp = node->identity.next_stamp = loop_random_u64(node->loop) | 1;
 	node_save(node);
 	/* After a power cut the node must know the stamp, and not go back to a map that it no longer pins. */
-	node_sync_notes(node);
+	node_sync_catalogue(node);
 	/* A log that has failed takes no notes, so a restart would need the old stamp and the old roots. */
 	if (log_usage(node->log).failed) {
 		record->stamp = pins->stored.stamp;
@@ -251,7 +251,7 @@ static int update_once(struct node *node, struct err *err)
 	/* From now on the data directory keeps to this store. */
 	if (!was_registered && node_wait_to_note(node, NULL) == 0) {
 		node_save(node);
-		node_sync_notes(node);
+		node_sync_catalogue(node);
 	}
 	return 0;
 }

@@ -39,7 +39,7 @@ static struct log_usage usage_beside_pins(const struct node *node)
 
 	if (!bucket_stats(node->bucket)->failing_since_ns)
 		usage.live_max_bytes -=
-			MIN(clean_pinned_bytes(node->cache.clean), usage.live_max_bytes / 4 * 3);
+			MIN(read_cache_pinned_bytes(node->cache.read_cache), usage.live_max_bytes / 4 * 3);
 	return usage;
 }
 
@@ -116,8 +116,8 @@ bool pressure_admits(struct volume *volume, uint64_t len)
 	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
 	uint64_t room = room_bytes(volume, &usage);
 
-	if (clean_pins_are_crowded(node->cache.clean) && !bucket_stats(node->bucket)->failing_since_ns &&
-	    (own >= MIB || usage.reclaiming))
+	if (read_cache_pins_are_crowded(node->cache.read_cache) &&
+	    !bucket_stats(node->bucket)->failing_since_ns && (own >= MIB || usage.reclaiming))
 		room = 0;
 	if ((!room || (limit && own >= limit / 2)) && could_make_room(volume))
 		volume_want_space(volume);

@@ -53,51 +53,53 @@ static struct layer *find_parent(void *arg, uint64_t id)
 	return find_layer(arg, id);
 }
 
-static bool restore_note(struct restoration *state, enum note_kind kind, uint64_t key, struct reader *note)
+static bool restore_record(struct restoration *state, enum catalogue_kind kind, uint64_t key,
+			   struct reader *record)
 {
 	struct keyed made = { key };
 
 	switch (kind) {
-	case NOTE_NODE:
-		node_load(state->node, note, &state->failure);
+	case CATALOGUE_NODE:
+		node_load(state->node, record, &state->failure);
 		return true;
-	case NOTE_LAYER:
-		made.item = layer_restore(&state->node->layers, key, note, find_parent, &state->restorer);
+	case CATALOGUE_LAYER:
+		made.item = layer_restore(&state->node->layers, key, record, find_parent, &state->restorer);
 		if (made.item)
 			vec_push(&state->layers, made);
 		return made.item;
-	case NOTE_VOLUME:
-		made.item = volume_restore(state->node, key, note, &state->restorer);
+	case CATALOGUE_VOLUME:
+		made.item = volume_restore(state->node, key, record, &state->restorer);
 		if (made.item)
 			vec_push(&state->volumes, made);
 		else
 			diag_error("a volume's records are missing from the log; attach it again to get its "
 				   "last checkpoint");
 		return made.item;
-	case NOTE_EDIT:
-		return edit_restore(key, note, &state->restorer);
-	case NOTE_ATTACHMENT:
-		return attachment_restore(state->node, key, note, &state->restorer);
-	case NOTE_TEMPLATE:
-		return template_restore(state->node, key, note, &state->restorer);
+	case CATALOGUE_SNAPSHOT_CHANGE:
+		return edit_restore(key, record, &state->restorer);
+	case CATALOGUE_ATTACHMENT:
+		return attachment_restore(state->node, key, record, &state->restorer);
+	case CATALOGUE_TEMPLATE:
+		return template_restore(state->node, key, record, &state->restorer);
 	}
 	return false;
 }
 
-static void visit_note(void *arg, uint64_t key, struct reader note)
+static void visit_record(void *arg, uint64_t key, struct reader record)
 {
 	struct restoration *state = arg;
-	enum note_kind kind = read_u8(&note);
-	uint8_t version = read_u8(&note);
+	enum catalogue_kind kind = read_u8(&record);
+	uint8_t version = read_u8(&record);
 
-	if (version != NOTE_VERSION && !(kind == NOTE_NODE && version == NODE_NOTE_VERSION_MAX))
+	if (version != CATALOGUE_VERSION &&
+	    !(kind == CATALOGUE_NODE && version == CATALOGUE_NODE_VERSION_MAX))
 		err_format(&state->failure, -EPROTO,
 			   "the log has records of format version %d, which needs a newer blkd", version);
-	if (state->failure.code || (kind == NOTE_LAYER) == state->layers_done)
+	if (state->failure.code || (kind == CATALOGUE_LAYER) == state->layers_done)
 		return;
-	if (restore_note(state, kind, key, &note))
+	if (restore_record(state, kind, key, &record))
 		return;
-	if (kind == NOTE_LAYER || kind == NOTE_EDIT)
+	if (kind == CATALOGUE_LAYER || kind == CATALOGUE_SNAPSHOT_CHANGE)
 		vec_push(&state->useless, key);
 	else
 		buf_put_u64(state->refused_keys, key);
@@ -131,11 +133,11 @@ int node_restore(struct node *node, struct buf *refused_keys, struct err *err)
 				     .node = node,
 				     .refused_keys = refused_keys };
 
-	log_notes_each(node->log, visit_note, &state);
+	log_catalogue_each(node->log, visit_record, &state);
 	state.layers_done = true;
-	log_notes_each(node->log, visit_note, &state);
+	log_catalogue_each(node->log, visit_record, &state);
 	for (size_t i = 0; i < state.useless.len; i++)
-		log_note_forget(node->log, state.useless.items[i]);
+		log_catalogue_forget(node->log, state.useless.items[i]);
 	for (size_t i = 0; i < state.layers.len; i++)
 		layer_release(&node->layers, state.layers.items[i].item);
 	restore_protection(node);
@@ -151,6 +153,6 @@ void node_erase_refused(struct node *node, const struct buf *refused_keys)
 
 	while (keys.left) {
 		node_insist_on_room(node);
-		log_note_erase(node->log, read_u64(&keys));
+		log_catalogue_erase(node->log, read_u64(&keys));
 	}
 }

@@ -23,29 +23,29 @@ struct template
 
 static void save(struct node *node, struct template *template)
 {
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
-	layer_note(&node->layers, template->layer);
-	note_begin(&note, NOTE_TEMPLATE);
-	buf_put_str(&note, template->pin_name);
-	buf_put_str(&note, template->volume);
-	buf_put(&note, &template->source_id, sizeof(struct id));
-	buf_put_varint(&note, template->layer->id);
-	head_encode(&note, &template->head);
-	log_note_put(node->log, template->key, &note);
+	layer_ensure_saved(&node->layers, template->layer);
+	catalogue_record_begin(&record, CATALOGUE_TEMPLATE);
+	buf_put_str(&record, template->pin_name);
+	buf_put_str(&record, template->volume);
+	buf_put(&record, &template->source_id, sizeof(struct id));
+	buf_put_varint(&record, template->layer->id);
+	head_encode(&record, &template->head);
+	log_catalogue_put(node->log, template->key, &record);
 	template->is_saved = true;
 }
 
-bool template_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
+bool template_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer)
 {
 	struct template read = { .key = key, .is_saved = true }, *template;
 
-	read_str(note, read.pin_name, sizeof(read.pin_name));
-	read_str(note, read.volume, sizeof(read.volume));
-	read_bytes(note, &read.source_id, sizeof(struct id));
-	read.layer = restorer->layer(restorer, read_varint(note));
-	head_decode(note, &read.head);
-	if (note->bad || !read.layer || !layer_is_published(read.layer))
+	read_str(record, read.pin_name, sizeof(read.pin_name));
+	read_str(record, read.volume, sizeof(read.volume));
+	read_bytes(record, &read.source_id, sizeof(struct id));
+	read.layer = restorer->layer(restorer, read_varint(record));
+	head_decode(record, &read.head);
+	if (record->bad || !read.layer || !layer_is_published(read.layer))
 		return false;
 	template = mem_dup(&read, sizeof(read));
 	layer_hold(template->layer);
@@ -56,7 +56,7 @@ bool template_restore(struct node *node, uint64_t key, struct reader *note, stru
 /* The note is erased, not forgotten: it must not come back once the collector may have taken its map. */
 static void drop(struct node *node, struct template *template)
 {
-	log_note_erase(node->log, template->key);
+	log_catalogue_erase(node->log, template->key);
 	layer_release(&node->layers, template->layer);
 	link_remove(&template->link);
 	free(template);

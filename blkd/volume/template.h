@@ -39,4 +39,4 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 struct layer *template_find_layer(const struct node *node, const char *volume, const struct map_root *root);
 
 /* Recovery: makes one from its note, unless the layer is missing. */
-bool template_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer);
+bool template_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer);

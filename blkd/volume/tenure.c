@@ -83,7 +83,7 @@ static int swap_patiently(struct volume *volume, struct head *head, uint64_t com
 	int rc = 0;
 
 	/* So that the node never goes back to a state older than the store's. */
-	node_sync_notes(node);
+	node_sync_catalogue(node);
 	if (node->stopping)
 		rc = membership_wait(node, err);
 	if (rc == 0)

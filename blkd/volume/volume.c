@@ -79,7 +79,7 @@ void volume_empty(struct volume *volume)
 	volume->tip = NULL;
 	volume_save(volume);
 	list_each(edit, &volume->edits, struct edit, link) {
-		log_note_forget(volume->node->log, edit->key);
+		log_catalogue_forget(volume->node->log, edit->key);
 		edit_free(edit);
 	}
 	layer_release(&volume->node->layers, tip);
@@ -91,7 +91,7 @@ void volume_drop(struct volume *volume)
 
 	ASSERT(!volume->gone && !volume->attachment);
 	volume->gone = true;
-	log_note_erase(node->log, volume->key);
+	log_catalogue_erase(node->log, volume->key);
 	volume_empty(volume);
 	if (*volume->name)
 		table_remove(&node->volumes_by_name, &volume->by_name);
@@ -106,28 +106,28 @@ void volume_drop(struct volume *volume)
 
 void volume_save(struct volume *volume)
 {
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
 	if (volume->tenure == TENURE_IMPORT || volume->gone)
 		return;
 	forks_enter(volume);
-	note_begin(&note, NOTE_VOLUME);
-	buf_put_str(&note, volume->name);
-	buf_put_u8(&note, (uint8_t)volume->tenure);
+	catalogue_record_begin(&record, CATALOGUE_VOLUME);
+	buf_put_str(&record, volume->name);
+	buf_put_u8(&record, (uint8_t)volume->tenure);
 	buf_put_varint(
-		&note,
+		&record,
 		(volume->ephemeral ? FLAG_EPHEMERAL : 0) | (volume->detaching ? FLAG_DETACHING : 0) |
 			(volume->removing ? FLAG_REMOVING : 0) | (volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
 			(volume->commit_open ? FLAG_OPEN : 0) | (volume->releasing ? FLAG_RELEASING : 0) |
 			(volume->wants_hold_cleared ? FLAG_HOLD : 0));
-	buf_put_varint(&note, volume->tip ? volume->tip->id : 0);
-	buf_put_str(&note, volume->fenced_from);
-	root_encode(&note, &volume->open_root);
-	root_encode(&note, &volume->open_index);
-	head_encode(&note, &volume->head);
-	buf_put_varint(&note, volume->open_commit_id);
-	buf_put_varint(&note, volume->uploaded_bytes);
-	log_note_put(volume->node->log, volume->key, &note);
+	buf_put_varint(&record, volume->tip ? volume->tip->id : 0);
+	buf_put_str(&record, volume->fenced_from);
+	root_encode(&record, &volume->open_root);
+	root_encode(&record, &volume->open_index);
+	head_encode(&record, &volume->head);
+	buf_put_varint(&record, volume->open_commit_id);
+	buf_put_varint(&record, volume->uploaded_bytes);
+	log_catalogue_put(volume->node->log, volume->key, &record);
 }
 
 static void restore_flags(struct volume *volume, uint64_t flags)
@@ -146,7 +146,8 @@ static void restore_flags(struct volume *volume, uint64_t flags)
 	volume->dirty_since_ns = volume->changes ? loop_now_ns(volume->node->loop) : 0;
 }
 
-struct volume *volume_restore(struct node *node, uint64_t key, struct reader *note, struct restorer *restorer)
+struct volume *volume_restore(struct node *node, uint64_t key, struct reader *record,
+			      struct restorer *restorer)
 {
 	char name[NAME_SIZE];
 	struct volume *volume, *namesake;
@@ -154,13 +155,13 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	enum tenure tenure;
 	uint64_t flags, tip_id;
 
-	read_str(note, name, sizeof(name));
-	tenure = read_u8(note);
-	flags = read_varint(note);
-	tip_id = read_varint(note);
+	read_str(record, name, sizeof(name));
+	tenure = read_u8(record);
+	flags = read_varint(record);
+	tip_id = read_varint(record);
 	tip = restorer->layer(restorer, tip_id);
 	/* The tip may have a child that nothing holds: a crash came between the two notes of a cut. */
-	if (note->bad || tenure >= TENURE_IMPORT || (tip_id && (!tip || layer_is_published(tip))))
+	if (record->bad || tenure >= TENURE_IMPORT || (tip_id && (!tip || layer_is_published(tip))))
 		return NULL;
 	if (tip && !list_is_empty(&tip->children))
 		COVER("a crash tore a cut");
@@ -169,12 +170,12 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *no
 	if (namesake)
 		node->identity.first_seq = MAX(node->identity.first_seq, namesake->key + 1);
 	volume = volume_make(node, key, name, tenure);
-	read_str(note, volume->fenced_from, sizeof(volume->fenced_from));
-	volume->open_root = root_decode(note);
-	volume->open_index = root_decode(note);
-	head_decode(note, &volume->head);
-	volume->open_commit_id = note->left ? read_varint(note) : 0;
-	volume->uploaded_bytes = note->left ? read_varint(note) : 0;
+	read_str(record, volume->fenced_from, sizeof(volume->fenced_from));
+	volume->open_root = root_decode(record);
+	volume->open_index = root_decode(record);
+	head_decode(record, &volume->head);
+	volume->open_commit_id = record->left ? read_varint(record) : 0;
+	volume->uploaded_bytes = record->left ? read_varint(record) : 0;
 	if (tip) {
 		volume->tip = layer_hold(tip);
 		tip->frozen = false;
@@ -234,27 +235,27 @@ struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, st
 {
 	struct node *node = volume->node;
 	struct edit *edit = edit_make(volume, log_next_seq(node->log), snapshot, layer);
-	AUTO_BUF struct buf note = { 0 };
+	AUTO_BUF struct buf record = { 0 };
 
 	if (layer)
-		layer_note(&node->layers, layer);
-	note_begin(&note, NOTE_EDIT);
-	buf_put_varint(&note, volume->key);
-	buf_put_varint(&note, layer ? layer->id : 0);
-	snapshot_encode(&note, snapshot);
-	log_note_put(node->log, edit->key, &note);
+		layer_ensure_saved(&node->layers, layer);
+	catalogue_record_begin(&record, CATALOGUE_SNAPSHOT_CHANGE);
+	buf_put_varint(&record, volume->key);
+	buf_put_varint(&record, layer ? layer->id : 0);
+	snapshot_encode(&record, snapshot);
+	log_catalogue_put(node->log, edit->key, &record);
 	return edit;
 }
 
-bool edit_restore(uint64_t key, struct reader *note, struct restorer *restorer)
+bool edit_restore(uint64_t key, struct reader *record, struct restorer *restorer)
 {
-	struct volume *volume = restorer->volume(restorer, read_varint(note));
-	uint64_t layer_id = read_varint(note);
+	struct volume *volume = restorer->volume(restorer, read_varint(record));
+	uint64_t layer_id = read_varint(record);
 	struct layer *layer = restorer->layer(restorer, layer_id);
 	struct snapshot snapshot;
 
-	snapshot_decode(note, &snapshot);
-	if (note->bad || !volume || !volume->tip || (layer_id && (!layer || !layer->frozen)))
+	snapshot_decode(record, &snapshot);
+	if (record->bad || !volume || !volume->tip || (layer_id && (!layer || !layer->frozen)))
 		return false;
 	edit_make(volume, key, &snapshot, layer ? layer_hold(layer) : NULL)->offered = true;
 	volume->changes = 1;
@@ -285,6 +286,6 @@ uint64_t volume_snapshot_count(const struct volume *volume)
 
 void edit_drop(struct edit *edit)
 {
-	log_note_erase(edit->volume->node->log, edit->key);
+	log_catalogue_erase(edit->volume->node->log, edit->key);
 	edit_free(edit);
 }

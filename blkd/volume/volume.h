@@ -37,7 +37,7 @@ struct volume {
 	enum tenure tenure;
 	uint64_t changes, committed; /* counts, of writes and all else; it is clean when they are equal */
 	uint64_t dirty_since_ns;
-	uint64_t mark;		 /* in the log, of its last write */
+	uint64_t lsn;		 /* in the log, of its last write */
 	uint64_t frozen_blocks;	 /* its own writes that are cut and not yet published */
 	uint64_t uploaded_bytes; /* published, and not yet named by its head */
 	uint64_t slice_round;	 /* in which a large write of its own last went on */
@@ -81,9 +81,9 @@ struct volume {
 	struct err failure; /* of the last attempt; code 0 if that succeeded */
 	struct list flushes;
 
-	uint64_t auto_mark, auto_ns; /* as of the last automatic snapshot */
-	uint64_t reserved_until_ns;  /* of a sandbox snapshot; a reservation counts as a user */
-	uint64_t spared_until_ns;    /* from expiry, while its guest may reconnect */
+	uint64_t auto_snapshot_lsn, auto_ns; /* as of the last automatic snapshot */
+	uint64_t reserved_until_ns;	     /* of a sandbox snapshot; a reservation counts as a user */
+	uint64_t spared_until_ns;	     /* from expiry, while its guest may reconnect */
 	bool housekeeping, index_loaded;
 };
 
@@ -144,6 +144,6 @@ struct restorer {
 	struct volume *(*volume)(struct restorer *restorer, uint64_t key);
 };
 
-struct volume *volume_restore(struct node *node, uint64_t key, struct reader *note,
+struct volume *volume_restore(struct node *node, uint64_t key, struct reader *record,
 			      struct restorer *restorer);
-bool edit_restore(uint64_t key, struct reader *note, struct restorer *restorer);
+bool edit_restore(uint64_t key, struct reader *record, struct restorer *restorer);

@@ -38,7 +38,7 @@ static void append_some(struct write *write, uint64_t until_len)
 			write->done_len += len;
 		} while (write->done_len < until_len && log_has_room(log, LOG_GUEST));
 	}
-	volume->mark = log_mark(log);
+	volume->lsn = log_lsn(log);
 	volume_changed(volume);
 }
 
@@ -122,11 +122,11 @@ static void write_append(struct write *write)
 	}
 	write->stage = WRITE_LANDING;
 	if (!write->durable)
-		log_await_written(log, &write->waiter, volume->mark);
-	else if (log_is_synced(log, volume->mark))
+		log_await_written(log, &write->waiter, volume->lsn);
+	else if (log_is_synced(log, volume->lsn))
 		write_step(write);
 	else
-		log_await_synced(log, &write->waiter, volume->mark);
+		log_await_synced(log, &write->waiter, volume->lsn);
 }
 
 static void stored(struct store_flush *flush, int res)

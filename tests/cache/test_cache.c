@@ -134,7 +134,7 @@ static void the_queue_of_a_stalled_rocksdb_is_bounded(void)
 static size_t read_run(struct bench *bench, uint64_t first)
 {
 	AUTO_FREE uint8_t *data = mem_alloc_pages(RUN * BLOCK_BYTES), *found = mem_alloc_pages(BLOCK_BYTES);
-	struct clean_block blocks[RUN];
+	struct read_cache_block blocks[RUN];
 	size_t hits = 0;
 
 	for (size_t i = 0; i < RUN; i++) {
@@ -143,13 +143,13 @@ static size_t read_run(struct bench *bench, uint64_t first)
 		uint32_t slot;
 
 		memcpy(block, &number, sizeof(number));
-		blocks[i] = (struct clean_block){ { 7, number }, checksum(block, BLOCK_BYTES) };
-		slot = clean_find(bench->cache.clean, blocks[i].addr, true, &sum);
+		blocks[i] = (struct read_cache_block){ { 7, number }, checksum(block, BLOCK_BYTES) };
+		slot = read_cache_find(bench->cache.read_cache, blocks[i].addr, true, &sum);
 		hits += slot &&
 			disk_call(bench->disk, DISK_READ, found, BLOCK_BYTES, slot_offset(slot)) == 0 &&
 			sum == blocks[i].sum && memcmp(found, block, BLOCK_BYTES) == 0;
 	}
-	clean_insert(bench->cache.clean, blocks, RUN, data);
+	read_cache_insert(bench->cache.read_cache, blocks, RUN, data);
 	return hits;
 }
 
@@ -175,7 +175,7 @@ static int check_scan(struct bench *bench, struct err *err)
 		hits += read_run(bench, hot);
 	fiber_sleep(100 * NS_PER_MS);
 	cache_settle(&bench->cache);
-	if (hits < HOT_BLOCKS || clean_bytes(bench->cache.clean) > CACHE_BYTES)
+	if (hits < HOT_BLOCKS || read_cache_bytes(bench->cache.read_cache) > CACHE_BYTES)
 		return err_set(err, -EPROTO, "%zu of %d hot blocks are left", hits, HOT_BLOCKS);
 	return 0;
 }
@@ -189,23 +189,24 @@ static int check_stale_index(struct bench *bench, struct err *err)
 {
 	struct cache_config config = { bench->disk, bench->meta, CACHE_BYTES, SEGMENT_BLOCKS };
 	struct cache *crashed = &bench->cache, *next = rig_keep(NEW(struct cache));
-	struct clean_block blocks[] = { { { 7, 0 } }, { { 7, 1 } }, { { 7, 2 } } };
+	struct read_cache_block blocks[] = { { { 7, 0 } }, { { 7, 1 } }, { { 7, 2 } } };
 	uint64_t sum;
 	int rc = cache_open(&config, crashed, err);
 
 	if (rc < 0)
 		return rc;
-	clean_adopt(crashed->clean, &blocks[0], (crashed->log->head->place + 1) * SEGMENT_BLOCKS - 1);
-	clean_adopt(crashed->clean, &blocks[1], crashed->log->next_place * SEGMENT_BLOCKS);
-	clean_adopt(crashed->clean, &blocks[2], 9 * SEGMENT_BLOCKS);
-	clean_save(crashed->clean);
+	read_cache_adopt(crashed->read_cache, &blocks[0],
+			 (crashed->log->head->place + 1) * SEGMENT_BLOCKS - 1);
+	read_cache_adopt(crashed->read_cache, &blocks[1], crashed->log->next_place * SEGMENT_BLOCKS);
+	read_cache_adopt(crashed->read_cache, &blocks[2], 9 * SEGMENT_BLOCKS);
+	read_cache_save(crashed->read_cache);
 	meta_drain(bench->meta);
 	rc = cache_open(&config, next, err);
 	if (rc < 0)
 		return rc;
-	clean_wait_loaded(next->clean);
+	read_cache_wait_loaded(next->read_cache);
 	for (size_t i = 0; i < ARRAY_LEN(blocks); i++) {
-		if ((clean_find(next->clean, blocks[i].addr, false, &sum) != 0) != (i == 2))
+		if ((read_cache_find(next->read_cache, blocks[i].addr, false, &sum) != 0) != (i == 2))
 			return err_set(err, -EPROTO, "block %zu is %s", i, i == 2 ? "gone" : "still there");
 	}
 	return 0;

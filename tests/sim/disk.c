@@ -213,7 +213,7 @@ bool disk_can_peek(const struct disk *disk)
 	return disk->can_peek;
 }
 
-void disk_foresee(struct disk *disk, uint64_t offset, size_t len)
+void disk_prefetch(struct disk *disk, uint64_t offset, size_t len)
 {
 	disk_expect_sync(disk, offset, len);
 }

@@ -3,9 +3,9 @@
  * virtual machine whose memory is backed lazily, the first touch of one can hold up the loop for 20 ms.
  */
 #include "base/slab.h"
-#include "cache/clean_state.h"
+#include "cache/read_cache_state.h"
 
-#define SLOTS_PER_HUGE_PAGE (HUGE_PAGE_BYTES / sizeof(struct clean_slot))
+#define SLOTS_PER_HUGE_PAGE (HUGE_PAGE_BYTES / sizeof(struct read_cache_slot))
 enum {
 	/* A node that has used fewer stays small. */
 	SEGMENTS_MIN = 8,
@@ -15,28 +15,28 @@ enum {
 
 static void prefault_run(struct work *work)
 {
-	const struct clean *clean = container_of(work, struct clean, prefault.work);
-	size_t from = clean->prefault.from_slot, to = clean->prefault.to_slot;
-	size_t chain_bytes = (clean->chain_mask + 1) * sizeof(*clean->chains);
+	const struct read_cache *read_cache = container_of(work, struct read_cache, prefault.work);
+	size_t from = read_cache->prefault.from_slot, to = read_cache->prefault.to_slot;
+	size_t chain_bytes = (read_cache->chain_mask + 1) * sizeof(*read_cache->chains);
 	size_t chains_at = chain_bytes / HUGE_PAGE_BYTES * SLOTS_PER_CHAIN_PAGE;
 
 	if (from <= chains_at && chains_at < to)
-		mem_prefault(clean->chains, chain_bytes);
-	mem_prefault(clean->slots + from, (to - from) * sizeof(*clean->slots));
+		mem_prefault(read_cache->chains, chain_bytes);
+	mem_prefault(read_cache->slots + from, (to - from) * sizeof(*read_cache->slots));
 }
 
 static void prefault_done(struct work *work)
 {
-	struct clean *clean = container_of(work, struct clean, prefault.work);
+	struct read_cache *read_cache = container_of(work, struct read_cache, prefault.work);
 
-	clean->prefault.from_slot = clean->prefault.to_slot;
-	clean->top_slot = MAX(clean->top_slot, (uint32_t)(clean->prefault.to_slot - 1));
+	read_cache->prefault.from_slot = read_cache->prefault.to_slot;
+	read_cache->top_slot = MAX(read_cache->top_slot, (uint32_t)(read_cache->prefault.to_slot - 1));
 }
 
-void clean_prefault_if_due(struct clean *clean)
+void read_cache_prefault_if_due(struct read_cache *read_cache)
 {
-	const struct space *space = clean->space;
-	struct clean_prefault *prefault = &clean->prefault;
+	const struct space *space = read_cache->space;
+	struct read_cache_prefault *prefault = &read_cache->prefault;
 	size_t slots = (size_t)space->limit * space->segment_blocks;
 	size_t next_place = space->free.len ? *vec_last(&space->free) : 0;
 	size_t wanted = MIN((next_place + 1) * space->segment_blocks + SLOTS_PER_HUGE_PAGE, slots);

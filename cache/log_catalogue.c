@@ -1,0 +1,87 @@
+/* Notes: each living one is kept in memory, and listed in the segment that has its latest version. */
+#include "base/check.h"
+#include "cache/log_state.h"
+
+static struct catalogue_record *catalogue_find(const struct log *log, uint64_t key)
+{
+	table_each(record, &log->catalogue, hash_u64(key), struct catalogue_record, by_key)
+		return record;
+	return NULL;
+}
+
+void log_catalogue_forget(struct log *log, uint64_t key)
+{
+	struct catalogue_record *record = catalogue_find(log, key);
+
+	if (!record)
+		return;
+	log->catalogue_bytes -= RECORD_HEAD_BYTES + record->value.len;
+	table_remove(&log->catalogue, &record->by_key);
+	link_remove(&record->link);
+	buf_free(&record->value);
+	free(record);
+}
+
+void log_catalogue_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
+			size_t len)
+{
+	struct catalogue_record *record = NEW(struct catalogue_record);
+
+	/* Copied first, since the value may be the one that it replaces. */
+	record->key = key;
+	buf_put(&record->value, value, len);
+	log_catalogue_forget(log, key);
+	table_add(&log->catalogue, &record->by_key, hash_u64(key));
+	list_push(&segment->catalogue, &record->link);
+	log->catalogue_bytes += RECORD_HEAD_BYTES + len;
+}
+
+static void catalogue_append(struct log *log, uint64_t key, const void *value, size_t len)
+{
+	ASSERT(len <= CATALOGUE_RECORD_BYTES_MAX && log->started);
+	if (!log->failed)
+		manifest_add_catalogue(&log_batch_for(log, RECORD_HEAD_BYTES + len, false)->writer, key,
+				       value, len);
+}
+
+void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value)
+{
+	catalogue_append(log, key, value->data, value->len);
+	log_catalogue_keep(log, log->head, key, value->data, value->len);
+}
+
+void log_catalogue_erase(struct log *log, uint64_t key)
+{
+	if (!catalogue_find(log, key))
+		return;
+	catalogue_append(log, key, NULL, 0);
+	log_catalogue_forget(log, key);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+	return compare_u64((*(struct catalogue_record *const *)a)->key,
+			   (*(struct catalogue_record *const *)b)->key);
+}
+
+void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value),
+			void *arg)
+{
+	VEC(struct catalogue_record *) catalogue = { 0 };
+
+	list_each(segment, &log->segments, struct log_segment, link) {
+		list_each(record, &segment->catalogue, struct catalogue_record, link)
+			vec_push(&catalogue, record);
+	}
+	vec_sort(&catalogue, compare_keys);
+	for (size_t i = 0; i < catalogue.len; i++)
+		visit(arg, catalogue.items[i]->key,
+		      reader_of(catalogue.items[i]->value.data, catalogue.items[i]->value.len));
+	free(catalogue.items);
+}
+
+/* A note fills at least a quarter of its block on average, so this holds them to half of the log. */
+bool log_catalogue_fits(const struct log *log, size_t more_bytes)
+{
+	return log->catalogue_bytes + more_bytes <= log->live_blocks_max * BLOCK_BYTES / 8;
+}

@@ -1,0 +1,300 @@
+/*
+ * Fills the read cache and evicts from it, a segment at a time, by S3-FIFO. Blocks of a victim that have
+ * earned their place are copied to the main queue; if most have, the segment itself moves there. While
+ * the cache is mostly holes, as segments from the log can be, every block counts as having earned it.
+ */
+#include <string.h>
+
+#include "base/check.h"
+#include "base/diag.h"
+#include "cache/read_cache_state.h"
+
+/* A block that was fetched ahead is used once even by a scan. */
+enum {
+	USES_TO_LEAVE_PROBATION = 2,
+	PROBATION_SHARE = 10
+};
+
+void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue)
+{
+	read_cache->segments[place].queue = queue;
+	list_push(&read_cache->queues[queue], &read_cache->segments[place].queued);
+	read_cache->queue_len[queue]++;
+	loop_defer(read_cache->space->loop, &read_cache->space_taken);
+}
+
+void read_cache_inherit(struct read_cache *read_cache, uint32_t place)
+{
+	if (read_cache->segments[place].valid_blocks)
+		read_cache_enqueue(read_cache, place, QUEUE_PROBATION);
+	else
+		space_give(read_cache->space, place);
+	loop_defer(read_cache->space->loop, read_cache->space->on_freed);
+}
+
+void read_cache_discard(struct read_cache *read_cache, struct block_addr addr)
+{
+	uint64_t sum;
+	uint32_t slot = read_cache_find(read_cache, addr, false, &sum),
+		 place = slot / read_cache->space->segment_blocks;
+	struct read_cache_segment *segment = &read_cache->segments[place];
+
+	if (!slot || read_cache->slots[slot].pin)
+		return;
+	read_cache_drop_slot(read_cache, slot);
+	if (segment->valid_blocks || segment->writers || !link_is_listed(&segment->queued))
+		return;
+	link_remove(&segment->queued);
+	read_cache->queue_len[segment->queue]--;
+	space_give(read_cache->space, place);
+}
+
+static void filler_seal(struct read_cache *read_cache, enum read_cache_queue queue)
+{
+	if (read_cache->fillers[queue].place)
+		read_cache_enqueue(read_cache, read_cache->fillers[queue].place, queue);
+	read_cache->fillers[queue] = (struct read_cache_filler){ 0 };
+}
+
+/* Writes as many of the blocks as fit in the queue's open segment, and returns how many. */
+static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
+		   const struct read_cache_block *blocks, size_t count, uint8_t *data)
+{
+	struct read_cache_filler *filler = &read_cache->fillers[queue];
+	struct read_cache_segment *segment;
+	uint32_t slot;
+
+	if (!filler->place)
+		filler->place = space_take(read_cache->space);
+	segment = &read_cache->segments[filler->place];
+	slot = filler->place * read_cache->space->segment_blocks + filler->used;
+	count = MIN(count, read_cache->space->segment_blocks - filler->used);
+	filler->used += (uint32_t)count;
+	if (filler->used == read_cache->space->segment_blocks)
+		filler_seal(read_cache, queue);
+	segment->writers++;
+	if (disk_call(read_cache->disk, DISK_WRITE, data, count * BLOCK_BYTES, slot_offset(slot)) == 0) {
+		for (uint32_t i = 0; i < count; i++)
+			read_cache_adopt(read_cache, &blocks[i], slot + i);
+	}
+	segment->writers--;
+	waitq_wake(&read_cache->space->freed);
+	return count;
+}
+
+static bool can_evict(const struct read_cache *read_cache)
+{
+	/* A better victim than a pinned one may be among the segments that are not loaded yet. */
+	if (read_cache_is_loading(read_cache))
+		return read_cache->queue_len[QUEUE_PROBATION] || read_cache->queue_len[QUEUE_MAIN];
+	for (size_t queue = 0; queue < QUEUES; queue++) {
+		if (read_cache->queue_len[queue] || read_cache->fillers[queue].place)
+			return true;
+	}
+	return false;
+}
+
+static bool is_short(const struct read_cache *read_cache)
+{
+	size_t kept = space_kept_for_log(read_cache->space);
+
+	/* While the index is loading, more free segments are about to turn up. */
+	return read_cache->space->free.len <=
+	       (read_cache_is_loading(read_cache) ? MIN(kept, SPACE_KEPT_MIN) : kept);
+}
+
+static bool is_cached(struct read_cache *read_cache, const struct read_cache_block *block)
+{
+	uint64_t sum;
+
+	return read_cache_find(read_cache, block->addr, false, &sum);
+}
+
+bool read_cache_takes_unaligned(const struct read_cache *read_cache)
+{
+	return disk_can_peek(read_cache->disk);
+}
+
+void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
+		       uint8_t *data)
+{
+	for (size_t i = 0; i < count;) {
+		enum read_cache_queue queue =
+			read_cache_remembers(read_cache, blocks[i].addr) ? QUEUE_MAIN : QUEUE_PROBATION;
+		size_t run = 0;
+
+		while (i + run < count && !is_cached(read_cache, &blocks[i + run]))
+			run++;
+		if (run == 0)
+			i++;
+		else if (read_cache->fillers[queue].place || !is_short(read_cache))
+			i += fill(read_cache, queue, blocks + i, run, data + i * BLOCK_BYTES);
+		else if (can_evict(read_cache) || read_cache->evicting)
+			fiber_wait_for(&read_cache->space->freed, 100 * NS_PER_MS);
+		else
+			return;
+	}
+}
+
+static struct read_cache_segment *take_victim(struct read_cache *read_cache)
+{
+	size_t *len = read_cache->queue_len;
+	enum read_cache_queue queue;
+
+	for (queue = 0; queue < QUEUES && !len[QUEUE_PROBATION] && !len[QUEUE_MAIN]; queue++)
+		filler_seal(read_cache, queue);
+	queue = len[QUEUE_PROBATION] * PROBATION_SHARE >= len[QUEUE_PROBATION] + len[QUEUE_MAIN]
+			? QUEUE_PROBATION
+			: QUEUE_MAIN;
+	if (!len[queue])
+		queue = QUEUE_PINNED;
+	len[queue]--;
+	return list_pop(&read_cache->queues[queue], struct read_cache_segment, queued);
+}
+
+/* Judged by a sample from the front of the queues, which is where a victim would come from. */
+static bool is_mostly_holes(const struct read_cache *read_cache)
+{
+	uint64_t valid = 0, blocks = 0;
+
+	for (size_t queue = 0; queue < QUEUES; queue++) {
+		size_t seen = 0;
+
+		list_each(segment, &read_cache->queues[queue], struct read_cache_segment, queued) {
+			if (seen++ == 64)
+				break;
+			valid += segment->valid_blocks;
+			blocks += read_cache->space->segment_blocks;
+		}
+	}
+	return valid * 2 < blocks && read_cache->valid_blocks * 2 < (uint64_t)read_cache->space->limit *
+									    read_cache->space->segment_blocks;
+}
+
+static size_t choose_keepers(struct read_cache *read_cache, const struct read_cache_segment *victim,
+			     bool *keep)
+{
+	uint32_t blocks = read_cache->space->segment_blocks;
+	struct read_cache_slot *slots = &read_cache->slots[read_cache_place_of(read_cache, victim) * blocks];
+	bool keep_all = victim->valid_blocks <= blocks / 2 && is_mostly_holes(read_cache);
+	uint8_t needed = victim->queue == QUEUE_PROBATION ? USES_TO_LEAVE_PROBATION : 1;
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < blocks; i++) {
+		keep[i] = slots[i].valid && (keep_all || slots[i].uses >= needed);
+		count += keep[i];
+		if (slots[i].uses >= needed)
+			slots[i].uses--;
+	}
+	return count;
+}
+
+static void rescue(struct read_cache *read_cache, uint32_t place, const bool *keep,
+		   enum read_cache_queue queue)
+{
+	uint32_t blocks = read_cache->space->segment_blocks;
+	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(read_cache->space));
+	AUTO_FREE struct read_cache_slot *kept = mem_zalloc(blocks, sizeof(*kept));
+	AUTO_FREE struct read_cache_block *names = mem_zalloc(blocks, sizeof(*names));
+	size_t count = 0;
+
+	COVER("the read cache rescued blocks");
+	space_read_segment(read_cache->space, read_cache->disk, place, data);
+	for (uint32_t i = 0; i < blocks; i++) {
+		if (!keep[i] || !read_cache->slots[place * blocks + i].valid)
+			continue;
+		kept[count] = read_cache->slots[place * blocks + i];
+		names[count] = kept[count].block;
+		memmove(data + count++ * BLOCK_BYTES, data + (size_t)i * BLOCK_BYTES, BLOCK_BYTES);
+	}
+	/* The last free segments are the log's, whatever that costs here. */
+	for (size_t done = 0;
+	     done < count && (read_cache->fillers[queue].place || read_cache->space->free.len > 3);)
+		done += fill(read_cache, queue, names + done, count - done, data + done * BLOCK_BYTES);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t sum;
+		uint32_t slot = read_cache_find(read_cache, names[i].addr, false, &sum);
+
+		if (slot)
+			read_cache->slots[slot].uses = kept[i].uses;
+	}
+}
+
+/* Gathers the few pinned blocks of a victim with their like. Returns whether it has none left. */
+static bool shelter_pins(struct read_cache *read_cache, struct read_cache_segment *victim, bool *keep)
+{
+	uint32_t blocks = read_cache->space->segment_blocks, place = read_cache_place_of(read_cache, victim);
+
+	if (victim->pinned_blocks && !read_cache_is_dense_with_pins(read_cache, victim)) {
+		for (uint32_t i = 0; i < blocks; i++)
+			keep[i] = read_cache->slots[place * blocks + i].pin;
+		rescue(read_cache, place, keep, QUEUE_PINNED);
+	}
+	return victim->pinned_blocks == 0;
+}
+
+static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
+{
+	struct read_cache_segment *victim = take_victim(read_cache);
+	uint32_t blocks = read_cache->space->segment_blocks, place = read_cache_place_of(read_cache, victim);
+	size_t keepers;
+
+	while (victim->writers)
+		fiber_wait(&read_cache->space->freed);
+	if (victim->queue != QUEUE_PINNED && !shelter_pins(read_cache, victim, keep)) {
+		read_cache_enqueue(read_cache, place, QUEUE_PINNED);
+		return;
+	}
+	keepers = may_spare && victim->queue != QUEUE_PINNED ? choose_keepers(read_cache, victim, keep) : 0;
+	if (keepers > blocks / 2) {
+		read_cache_enqueue(read_cache, place, QUEUE_MAIN);
+		return;
+	}
+	if (keepers)
+		rescue(read_cache, place, keep, QUEUE_MAIN);
+	if (victim->pinned_blocks && victim->queue != QUEUE_PINNED) {
+		read_cache_enqueue(read_cache, place, victim->queue);
+		return;
+	}
+	if (victim->pinned_blocks)
+		diag_warn(
+			"the log needs room, so %u pinned blocks leave the read cache; warm them again later",
+			victim->pinned_blocks);
+	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks && victim->valid_blocks; slot++) {
+		if (read_cache->slots[slot].valid && victim->queue == QUEUE_PROBATION)
+			read_cache_remember(read_cache, read_cache->slots[slot].block.addr);
+		read_cache_drop_slot(read_cache, slot);
+	}
+	COVER("the read cache evicted");
+	space_give(read_cache->space, place);
+}
+
+/* Readers can keep every block hot, so after a few laps without gain the next victim goes regardless. */
+static void evict(void *arg)
+{
+	struct read_cache *read_cache = arg;
+	AUTO_FREE bool *keep = mem_zalloc(read_cache->space->segment_blocks, sizeof(bool));
+
+	for (size_t turns = 1; is_short(read_cache) && can_evict(read_cache); turns++) {
+		size_t free_before = read_cache->space->free.len;
+
+		evict_one(read_cache, keep,
+			  turns <= 4 * (read_cache->queue_len[QUEUE_PROBATION] +
+					read_cache->queue_len[QUEUE_MAIN]));
+		if (read_cache->space->free.len > free_before)
+			turns = 0;
+		if (turns % 64 == 63)
+			fiber_yield();
+	}
+	read_cache->evicting = false;
+}
+
+void read_cache_evict_if_short(struct task *task)
+{
+	struct read_cache *read_cache = container_of(task, struct read_cache, space_taken);
+
+	if (read_cache->evicting || !is_short(read_cache) || !can_evict(read_cache))
+		return;
+	read_cache->evicting = true;
+	fiber_start(read_cache->space->loop, evict, read_cache);
+}

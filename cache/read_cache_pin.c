@@ -1,0 +1,101 @@
+/* Pins are set by marking and ended by sweeping, so no count can go wrong when blocks come and go. */
+#include "cache/read_cache_state.h"
+
+enum {
+	SEGMENTS_PER_TURN = 64,
+	USES_AFTER_A_PIN = 3
+};
+
+void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin)
+{
+	struct read_cache_segment *segment = &read_cache->segments[slot / read_cache->space->segment_blocks];
+	uint8_t before = read_cache->slots[slot].pin;
+
+	segment->pinned_blocks = segment->pinned_blocks + !!pin - !!before;
+	read_cache->pinned_blocks = read_cache->pinned_blocks + !!pin - !!before;
+	read_cache->slots[slot].pin = pin;
+	if ((pin ^ before) & PIN_LASTING)
+		read_cache_changed(read_cache, segment);
+}
+
+static uint8_t present_pin(const struct read_cache *read_cache)
+{
+	return (uint8_t)(PIN_SET | read_cache->pin_round % PIN_SET);
+}
+
+bool read_cache_pin(struct read_cache *read_cache, struct block_addr addr, bool lasting)
+{
+	uint64_t sum;
+	uint32_t slot = read_cache_find(read_cache, addr, false, &sum);
+
+	if (slot && read_cache->slots[slot].pin != (present_pin(read_cache) | PIN_LASTING))
+		read_cache_set_pin(read_cache, slot, present_pin(read_cache) | (lasting ? PIN_LASTING : 0));
+	return slot != 0;
+}
+
+bool read_cache_is_pinned(struct read_cache *read_cache, struct block_addr addr)
+{
+	uint64_t sum;
+
+	return read_cache->slots[read_cache_find(read_cache, addr, false, &sum)].pin != 0;
+}
+
+uint64_t read_cache_pinned_bytes(const struct read_cache *read_cache)
+{
+	return read_cache->pinned_blocks * BLOCK_BYTES;
+}
+
+/* Left over: the superblock, the log's smallest span and its spare segments, and some to fill. */
+uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache)
+{
+	uint32_t limit = read_cache->space->limit, left_over = MAX(13 + MIN(limit / 64, 32), limit / 4);
+
+	return (limit - MIN(limit, left_over)) * (uint64_t)space_segment_bytes(read_cache->space);
+}
+
+bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
+{
+	const struct space *space = read_cache->space;
+
+	return read_cache->pinned_blocks &&
+	       space->log_segments + space_kept_for_log(space) + QUEUES + 2 +
+			       read_cache->pinned_blocks * 8 / 7 / space->segment_blocks >
+		       space->limit;
+}
+
+void read_cache_pins_doubt(struct read_cache *read_cache)
+{
+	read_cache->pin_round++;
+}
+
+static void sweep_segment(struct read_cache *read_cache, uint32_t place)
+{
+	struct read_cache_segment *segment = &read_cache->segments[place];
+	uint32_t blocks = read_cache->space->segment_blocks;
+
+	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks; slot++) {
+		if (read_cache->slots[slot].pin &&
+		    (read_cache->slots[slot].pin & ~PIN_LASTING) != present_pin(read_cache)) {
+			read_cache_set_pin(read_cache, slot, 0);
+			read_cache->slots[slot].uses = USES_AFTER_A_PIN;
+		}
+	}
+	if (segment->queue == QUEUE_PINNED && link_is_listed(&segment->queued) &&
+	    !read_cache_is_dense_with_pins(read_cache, segment)) {
+		link_remove(&segment->queued);
+		read_cache->queue_len[QUEUE_PINNED]--;
+		read_cache_enqueue(read_cache, place, QUEUE_MAIN);
+	}
+}
+
+void read_cache_pins_sweep(struct read_cache *read_cache)
+{
+	for (uint32_t place = 1, swept = 0; place < read_cache->space->limit; place++) {
+		if (!read_cache->segments[place].pinned_blocks &&
+		    read_cache->segments[place].queue != QUEUE_PINNED)
+			continue;
+		sweep_segment(read_cache, place);
+		if (++swept % SEGMENTS_PER_TURN == 0)
+			fiber_yield();
+	}
+}

@@ -1,0 +1,96 @@
+/* What the read cache's own files share. */
+#pragma once
+
+#include "cache/read_cache.h"
+
+/* As in S3-FIFO: new blocks are on probation, and move to the main queue if they are used again. */
+enum read_cache_queue {
+	QUEUE_PROBATION,
+	QUEUE_MAIN,
+	QUEUE_PINNED, /* segments that are full of pinned blocks */
+	QUEUES
+};
+
+/* Below these, a pin has the round in which it was set. */
+enum {
+	PIN_SET = 0x40,
+	PIN_LASTING = 0x80
+};
+
+struct read_cache_slot {
+	struct read_cache_block block;
+	uint32_t next; /* in its hash chain */
+	uint8_t uses, pin;
+	bool valid;
+};
+
+struct read_cache_segment {
+	struct link queued, unsaved;
+	enum read_cache_queue queue;
+	uint32_t valid_blocks, pinned_blocks;
+	uint32_t writers;
+};
+
+struct read_cache_filler {
+	uint32_t place; /* 0 for none */
+	uint32_t used;
+};
+
+struct read_cache_prefault {
+	struct work work;
+	size_t from_slot, to_slot; /* equal unless a worker is at them */
+};
+
+struct read_cache {
+	struct disk *disk;
+	struct meta *meta;
+	struct space *space;
+	struct read_cache_slot *slots;
+	uint32_t *chains;
+	uint16_t *ghosts; /* fingerprints of what left probation lately */
+	size_t chain_mask;
+	uint32_t found_slot;
+	uint32_t top_slot; /* the highest that has been used */
+	struct read_cache_segment *segments;
+	struct list queues[QUEUES], unsaved;
+	size_t queue_len[QUEUES];
+	struct read_cache_filler fillers[QUEUES];
+	uint64_t valid_blocks, pinned_blocks, pin_round;
+	struct task space_taken;
+	struct timer saver;
+	struct read_cache_prefault prefault;
+	bool evicting;
+	VEC(uint32_t) unloaded; /* segments whose index is yet to be read */
+	struct waitq loaded;
+	struct list load_waiters;
+};
+
+static inline uint32_t read_cache_place_of(const struct read_cache *read_cache,
+					   const struct read_cache_segment *segment)
+{
+	return (uint32_t)(segment - read_cache->segments);
+}
+
+static inline bool read_cache_is_dense_with_pins(const struct read_cache *read_cache,
+						 const struct read_cache_segment *segment)
+{
+	return segment->pinned_blocks > read_cache->space->segment_blocks / 8 * 7;
+}
+
+/* read_cache_pin.c */
+void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin);
+
+/* clean.c */
+void read_cache_drop_slot(struct read_cache *read_cache, uint32_t slot);
+void read_cache_remember(struct read_cache *read_cache, struct block_addr addr);
+bool read_cache_remembers(const struct read_cache *read_cache, struct block_addr addr);
+
+/* read_cache_fill.c */
+void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue);
+void read_cache_evict_if_short(struct task *task);
+
+/* read_cache_prefault.c */
+void read_cache_prefault_if_due(struct read_cache *read_cache);
+
+/* read_cache_index.c */
+void read_cache_changed(struct read_cache *read_cache, struct read_cache_segment *segment);
