@@ -60,12 +60,13 @@ static struct map_change *change_of(const struct build *build, const struct uplo
 static void list_changes(struct build *build, uint32_t stop)
 {
 	const struct layer *layer = build->stops[stop];
-	uint64_t floor = stop ? build->stops[stop - 1]->top_seq : layer->floor, span;
+	uint64_t published_seq = stop ? build->stops[stop - 1]->top_seq : layer->published_seq, span;
 
-	for (uint64_t block = 0, steps = 1; (block = delta_next(&layer->delta, floor, block)) != UINT64_MAX;
-	     block += span) {
+	for (uint64_t block = 0, steps = 1;
+	     (block = delta_next(&layer->delta, published_seq, block)) != UINT64_MAX; block += span) {
 		uint8_t sectors = ALL_SECTORS;
-		const struct log_entry *entry = delta_find(&layer->delta, floor, block, &sectors, &span);
+		const struct log_entry *entry =
+			delta_find(&layer->delta, published_seq, block, &sectors, &span);
 
 		if (!entry || span == 0 || entry->kind != RECORD_ZERO) {
 			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len,
@@ -146,8 +147,8 @@ static const struct log_entry *whole_entry(const struct build *build, const stru
 	const struct layer *layer = build->stops[upload->stop];
 	uint8_t sectors = ALL_SECTORS;
 	uint64_t span;
-	const struct log_entry *entry =
-		delta_find(&layer->delta, layer->floor, change_of(build, upload)->first, &sectors, &span);
+	const struct log_entry *entry = delta_find(&layer->delta, layer->published_seq,
+						   change_of(build, upload)->first, &sectors, &span);
 
 	return entry && span && entry->kind == RECORD_DATA ? entry : NULL;
 }

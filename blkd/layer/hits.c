@@ -31,7 +31,7 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		uint8_t sectors = ALL_SECTORS;
 		uint64_t span;
 		const struct log_entry *entry =
-			delta_find(&layer->delta, layer->floor, hits[i].block, &sectors, &span);
+			delta_find(&layer->delta, layer->published_seq, hits[i].block, &sectors, &span);
 
 		out[i] = (struct whereabouts){ 0 };
 		if (span == 0)

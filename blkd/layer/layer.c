@@ -56,7 +56,7 @@ static struct layer *child_new(struct layers *layers, uint64_t id, struct layer 
 	*layer = (struct layer){
 		.base = parent->base,
 		.delta = layer_is_published(parent) ? (struct delta){ 0 } : delta_share(&parent->delta),
-		.floor = parent->floor,
+		.published_seq = parent->published_seq,
 		.top_seq = parent->top_seq,
 		.stream = log_stream_new(id),
 		.id = id,
@@ -77,46 +77,46 @@ struct layer *layer_new_root(struct layers *layers, const struct map_root *root)
 	return root_new(layers, log_next_seq(layers->cache->log), root);
 }
 
-struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_t key_id)
+struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint64_t key_id)
 {
-	struct layer *tip = child_new(layers, log_next_seq(layers->cache->log), parent, key_id);
+	struct layer *active = child_new(layers, log_next_seq(layers->cache->log), parent, key_id);
 
 	ASSERT(parent->frozen);
 	layer_ensure_saved(layers, parent);
-	layer_save(layers, tip);
-	return tip;
+	layer_save(layers, active);
+	return active;
 }
 
 /* An unchanged tip equals its parent, and so can give back the delta that tidy has dropped. */
-static struct layer *hold_parent(struct layers *layers, const struct layer *tip)
+static struct layer *hold_parent(struct layers *layers, const struct layer *active)
 {
-	struct layer *parent = tip->parent;
+	struct layer *parent = active->parent;
 
 	if (!layer_is_published(parent) && !parent->delta.root) {
 		COVER("a cut was taken again");
-		parent->delta = delta_share(&tip->delta);
+		parent->delta = delta_share(&active->delta);
 		want_trim(layers, parent);
 	}
 	return layer_hold(parent);
 }
 
-struct layer *layer_cut(struct layers *layers, struct layer **tip)
+struct layer *layer_freeze(struct layers *layers, struct layer **active)
 {
-	struct layer *cut = *tip;
+	struct layer *frozen = *active;
 
-	if (!cut->changed_ns)
-		return hold_parent(layers, cut);
-	cut->frozen = true;
-	*tip = layer_new_tip(layers, cut, cut->key_id);
-	return cut;
+	if (!frozen->changed_ns)
+		return hold_parent(layers, frozen);
+	frozen->frozen = true;
+	*active = layer_new_active(layers, frozen, frozen->key_id);
+	return frozen;
 }
 
-void layer_apply(struct layers *layers, struct layer *tip, struct log_entry *entry)
+void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry)
 {
-	if (!tip->changed_ns)
-		tip->changed_ns = loop_now_ns(layers->loop);
-	tip->top_seq = entry->seq;
-	delta_apply(&layers->deltas, &tip->delta, entry);
+	if (!active->changed_ns)
+		active->changed_ns = loop_now_ns(layers->loop);
+	active->top_seq = entry->seq;
+	delta_apply(&layers->deltas, &active->delta, entry);
 }
 
 bool layer_forks(const struct layer *layer)
@@ -227,7 +227,7 @@ void layers_rebase(struct layers *layers, struct layer **stops, const struct map
 	for (size_t i = 0; i < count; i++) {
 		for (struct layer *layer = stops[i]; layer; layer = next_below(stops[i], layer)) {
 			layer->base = roots[i];
-			layer->floor = stops[i]->top_seq;
+			layer->published_seq = stops[i]->top_seq;
 			want_trim(layers, layer);
 		}
 	}
@@ -240,7 +240,8 @@ static void trimmer_fire(struct timer *timer)
 	size_t budget = TRIMS_PER_ROUND;
 
 	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
-		if (budget == 0 || !delta_trim(&layers->deltas, &layer->delta, layer->floor, &budget)) {
+		if (budget == 0 ||
+		    !delta_trim(&layers->deltas, &layer->delta, layer->published_seq, &budget)) {
 			timer_start(layers->loop, timer, 0);
 			return;
 		}

@@ -49,8 +49,8 @@ struct protection {
 struct layer {
 	struct map_root base;
 	struct delta delta;
-	uint64_t floor;	  /* the base has every entry up to this one */
-	uint64_t top_seq; /* of its newest entry, own or inherited */
+	uint64_t published_seq; /* the base has every entry up to this one */
+	uint64_t top_seq;	/* of its newest entry, own or inherited */
 	struct log_stream *stream;
 	uint64_t changed_ns; /* when it got its first own entry; 0 if it has none */
 
@@ -97,9 +97,9 @@ void layers_init(struct layers *layers);
 
 /* Each of these three returns a held layer. The last two put notes in the log, so it must have room. */
 struct layer *layer_new_root(struct layers *layers, const struct map_root *root);
-struct layer *layer_new_tip(struct layers *layers, struct layer *parent, uint64_t key_id);
+struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint64_t key_id);
 /* The tip's state as of now, frozen. It may replace *tip, whose owner must then note that at once. */
-struct layer *layer_cut(struct layers *layers, struct layer **tip);
+struct layer *layer_freeze(struct layers *layers, struct layer **active);
 /* Makes sure that a note may name it. */
 void layer_ensure_saved(struct layers *layers, struct layer *layer);
 
@@ -112,7 +112,7 @@ static inline struct layer *layer_hold(struct layer *layer)
 /* Takes NULL too. */
 void layer_release(struct layers *layers, struct layer *layer);
 /* Takes over the reference to the entry, which is in the tip's stream. */
-void layer_apply(struct layers *layers, struct layer *tip, struct log_entry *entry);
+void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry);
 
 static inline bool layer_is_published(const struct layer *layer)
 {

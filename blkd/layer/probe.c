@@ -10,7 +10,7 @@ static bool probe_delta(const struct layer *layer, uint64_t block, struct probe 
 	for (uint8_t left = ALL_SECTORS; left;) {
 		uint8_t sectors = left;
 		const struct log_entry *entry =
-			delta_find(&layer->delta, layer->floor, block, &sectors, &out->span);
+			delta_find(&layer->delta, layer->published_seq, block, &sectors, &out->span);
 
 		left &= (uint8_t)~sectors;
 		if (!entry)
@@ -87,9 +87,11 @@ int layer_walk(struct layers *layers, const struct layer *layer, uint64_t block,
 static int shared_span(struct layers *layers, const struct layer *a, const struct layer *b, uint64_t block,
 		       uint64_t *span, struct err *err)
 {
-	uint64_t bare =
-		MIN(delta_next(&a->delta, a->floor, block), delta_next(&b->delta, b->floor, block)) - block;
-	uint64_t same = a->floor == b->floor ? delta_shared_span(&a->delta, &b->delta, block) : 0;
+	uint64_t bare = MIN(delta_next(&a->delta, a->published_seq, block),
+			    delta_next(&b->delta, b->published_seq, block)) -
+			block;
+	uint64_t same =
+		a->published_seq == b->published_seq ? delta_shared_span(&a->delta, &b->delta, block) : 0;
 	int rc = 0;
 
 	*span = 0;
@@ -115,7 +117,7 @@ int layer_diff(struct layers *layers, const struct layer *from, const struct lay
 	int rc = 0;
 
 	for (uint64_t steps = 1; rc == 0 && block < end; block += span) {
-		uint64_t floors = from->floor + to->floor;
+		uint64_t floors = from->published_seq + to->published_seq;
 		struct probe before, after;
 
 		rc = take_turns(steps++, err);
@@ -126,7 +128,7 @@ int layer_diff(struct layers *layers, const struct layer *from, const struct lay
 		if (rc == 0 && span == 0)
 			rc = probe_ahead(layers, to, block, 0, &after, err);
 		/* A layer that was published meanwhile has new names for the same blocks. */
-		if (floors != from->floor + to->floor) {
+		if (floors != from->published_seq + to->published_seq) {
 			rc = rc == -EBADMSG ? 0 : rc;
 			span = 0;
 		} else if (rc == 0 && span == 0) {

@@ -359,7 +359,8 @@ static void step(struct read *read)
 			     .sectors =
 				     sector_mask(offset % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES) };
 	const struct layer *layer = *read->view;
-	const struct log_entry *entry = delta_find(&layer->delta, layer->floor, block, &want.sectors, &span);
+	const struct log_entry *entry =
+		delta_find(&layer->delta, layer->published_seq, block, &want.sectors, &span);
 	enum tier tier = entry ? from_log(read, &want, entry) : from_map(read, &want, block);
 
 	if (read->paused)

@@ -47,7 +47,7 @@ struct head_reading {
 
 static void add_head(struct roots *roots, const char *volume, const struct head *head)
 {
-	uint64_t expires_unix_ns = head->about.settings.expires_unix_ns;
+	uint64_t expires_unix_ns = head->attrs.settings.expires_unix_ns;
 	struct ref_name name = { "" };
 
 	roots->marks.origin = volume;

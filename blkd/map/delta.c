@@ -232,24 +232,24 @@ void delta_apply(struct deltas *deltas, struct delta *delta, struct log_entry *e
 	log_entry_release(deltas->log, entry);
 }
 
-static struct log_entry *above(struct log_entry *entry, uint64_t floor)
+static struct log_entry *above(struct log_entry *entry, uint64_t published_seq)
 {
-	return entry && entry->seq > floor ? entry : NULL;
+	return entry && entry->seq > published_seq ? entry : NULL;
 }
 
-static struct log_entry *find_in_patch(const struct patch *patch, uint64_t floor, uint8_t *sectors)
+static struct log_entry *find_in_patch(const struct patch *patch, uint64_t published_seq, uint8_t *sectors)
 {
 	size_t first = (size_t)__builtin_ctz(*sectors), end = first + 1;
-	struct log_entry *entry = above(patch->sectors[first], floor);
+	struct log_entry *entry = above(patch->sectors[first], published_seq);
 
-	while (end < BLOCK_SECTORS && above(patch->sectors[end], floor) == entry)
+	while (end < BLOCK_SECTORS && above(patch->sectors[end], published_seq) == entry)
 		end++;
 	*sectors &= sector_mask(first, end - first);
 	return entry;
 }
 
-struct log_entry *delta_find(const struct delta *delta, uint64_t floor, uint64_t block, uint8_t *sectors,
-			     uint64_t *span)
+struct log_entry *delta_find(const struct delta *delta, uint64_t published_seq, uint64_t block,
+			     uint8_t *sectors, uint64_t *span)
 {
 	unsigned height = delta->height;
 	uintptr_t slot = delta->root;
@@ -258,34 +258,34 @@ struct log_entry *delta_find(const struct delta *delta, uint64_t floor, uint64_t
 	*span = SPAN_ENDLESS;
 	if (!slot || block >> height * FAN_BITS)
 		return NULL;
-	for (const struct delta_node *node; (node = node_in(slot)) && node->max_seq > floor; height--)
+	for (const struct delta_node *node; (node = node_in(slot)) && node->max_seq > published_seq; height--)
 		slot = node->slots[index_at(height, block)];
 	*span = span_from(block, height * FAN_BITS);
 	if (!patch_in(slot))
-		return above(entry_in(slot), floor);
-	entry = find_in_patch(patch_in(slot), floor, sectors);
+		return above(entry_in(slot), published_seq);
+	entry = find_in_patch(patch_in(slot), published_seq, sectors);
 	*span = *sectors == ALL_SECTORS;
 	return entry;
 }
 
-static bool holds_entry_above(uintptr_t slot, uint64_t floor)
+static bool holds_entry_above(uintptr_t slot, uint64_t published_seq)
 {
 	for (size_t i = 0; i < (patch_in(slot) ? BLOCK_SECTORS : 1); i++) {
-		if (above(sector_entry(slot, i), floor))
+		if (above(sector_entry(slot, i), published_seq))
 			return true;
 	}
 	return false;
 }
 
-static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t floor, uint64_t block)
+static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t published_seq, uint64_t block)
 {
 	const struct delta_node *node = node_in(slot);
 
 	if (!node)
-		return holds_entry_above(slot, floor) ? block : UINT64_MAX;
-	for (size_t i = index_at(height, block); i < FAN && node->max_seq > floor; i++) {
-		uint64_t found =
-			node->slots[i] ? next_under(node->slots[i], height - 1, floor, block) : UINT64_MAX;
+		return holds_entry_above(slot, published_seq) ? block : UINT64_MAX;
+	for (size_t i = index_at(height, block); i < FAN && node->max_seq > published_seq; i++) {
+		uint64_t found = node->slots[i] ? next_under(node->slots[i], height - 1, published_seq, block)
+						: UINT64_MAX;
 
 		if (found != UINT64_MAX)
 			return found;
@@ -294,10 +294,11 @@ static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t floor, uint
 	return UINT64_MAX;
 }
 
-uint64_t delta_next(const struct delta *delta, uint64_t floor, uint64_t block)
+uint64_t delta_next(const struct delta *delta, uint64_t published_seq, uint64_t block)
 {
-	return block >> delta->height * FAN_BITS ? UINT64_MAX
-						 : next_under(delta->root, delta->height, floor, block);
+	return block >> delta->height * FAN_BITS
+		       ? UINT64_MAX
+		       : next_under(delta->root, delta->height, published_seq, block);
 }
 
 uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_t block)
@@ -317,12 +318,12 @@ uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_
 }
 
 /* Returns the lowest sequence number that is left. */
-static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t floor)
+static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t published_seq)
 {
 	uint64_t min_seq = UINT64_MAX;
 
 	for (size_t i = 0; i < BLOCK_SECTORS; i++) {
-		if (above(patch->sectors[i], floor)) {
+		if (above(patch->sectors[i], published_seq)) {
 			min_seq = MIN(min_seq, patch->sectors[i]->seq);
 		} else if (patch->sectors[i]) {
 			log_entry_release(deltas->log, patch->sectors[i]);
@@ -333,22 +334,22 @@ static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t 
 }
 
 /* Likewise; 0 if the budget ran out. */
-static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t floor, size_t *budget)
+static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t published_seq, size_t *budget)
 {
 	struct delta_node *node = node_in(*slot);
 	uint64_t min_seq = UINT64_MAX;
 
 	if (patch_in(*slot)) {
-		min_seq = trim_patch(deltas, patch_in(*slot), floor);
-	} else if (above(entry_in(*slot), floor)) {
+		min_seq = trim_patch(deltas, patch_in(*slot), published_seq);
+	} else if (above(entry_in(*slot), published_seq)) {
 		min_seq = entry_in(*slot)->seq;
-	} else if (node && node->min_seq > floor) {
+	} else if (node && node->min_seq > published_seq) {
 		min_seq = node->min_seq;
 	} else if (node) {
 		if (*budget == 0)
 			return 0;
 		for (size_t i = 0; i < FAN && min_seq; i++) {
-			uint64_t left = trim_slot(deltas, &node->slots[i], floor, budget);
+			uint64_t left = trim_slot(deltas, &node->slots[i], published_seq, budget);
 
 			min_seq = MIN(min_seq, left);
 		}
@@ -366,9 +367,9 @@ static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t floor
 	return min_seq;
 }
 
-bool delta_trim(struct deltas *deltas, struct delta *delta, uint64_t floor, size_t *budget)
+bool delta_trim(struct deltas *deltas, struct delta *delta, uint64_t published_seq, size_t *budget)
 {
-	return trim_slot(deltas, &delta->root, floor, budget) != 0;
+	return trim_slot(deltas, &delta->root, published_seq, budget) != 0;
 }
 
 struct delta delta_share(const struct delta *delta)

@@ -40,10 +40,10 @@ void delta_apply(struct deltas *deltas, struct delta *delta, struct log_entry *e
  * *sectors shrinks to the run with the same answer. *span receives the blocks, from this one on, that
  * have this answer in every sector; 0 if this block's sectors differ.
  */
-struct log_entry *delta_find(const struct delta *delta, uint64_t floor, uint64_t block, uint8_t *sectors,
-			     uint64_t *span);
+struct log_entry *delta_find(const struct delta *delta, uint64_t published_seq, uint64_t block,
+			     uint8_t *sectors, uint64_t *span);
 /* The first block from this one on that has an entry, or UINT64_MAX. */
-uint64_t delta_next(const struct delta *delta, uint64_t floor, uint64_t block);
+uint64_t delta_next(const struct delta *delta, uint64_t published_seq, uint64_t block);
 /* How many blocks from this one on lie in a subtree that both share. */
 uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_t block);
 
@@ -51,4 +51,4 @@ uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_
  * Returns false if the budget of entries ran out first. It changes shared nodes in place, so the
  * entries must have been published for every delta that has them.
  */
-bool delta_trim(struct deltas *deltas, struct delta *delta, uint64_t floor, size_t *budget);
+bool delta_trim(struct deltas *deltas, struct delta *delta, uint64_t published_seq, size_t *budget);

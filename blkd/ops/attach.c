@@ -6,8 +6,8 @@
 #include "base/diag.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/heat.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
-#include "blkd/volume/tenure.h"
 
 enum {
 	DRAINS_AT_ONCE = 64
@@ -45,8 +45,8 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 static int repeat(struct attachment *attachment, const struct attach_options *options,
 		  struct attach_result *out, struct err *err)
 {
-	if (attachment->volume && attachment->volume->tenure == TENURE_FENCED) {
-		tenure_fenced_error(attachment->volume, err);
+	if (attachment->volume && attachment->volume->ownership == OWNERSHIP_FENCED) {
+		ownership_fenced_error(attachment->volume, err);
 		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
 	}
 	if (out->read_only == (attachment->volume != NULL) ||
@@ -137,11 +137,11 @@ static int check_still_owned(struct node *node, const char *name, struct err *er
 	struct head head;
 	int rc;
 
-	if (!volume || volume->tenure != TENURE_OWNED)
+	if (!volume || volume->ownership != OWNERSHIP_OWNED)
 		return 0;
 	rc = head_get(node->bucket, name, &head, NULL, err);
 	volume = volume_find(node, name);
-	if (rc == 0 && volume && volume->tenure == TENURE_OWNED && head.epoch > volume->head.epoch)
+	if (rc == 0 && volume && volume->ownership == OWNERSHIP_OWNED && head.epoch > volume->head.epoch)
 		rc = volume_wait_durable(volume, err);
 	return rc == -ESTALE ? 0 : rc;
 }
@@ -170,7 +170,8 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 
 static bool stays_local(const struct volume *volume)
 {
-	return volume->ephemeral && volume->tenure == TENURE_UNCLAIMED && list_is_empty(&volume->edits);
+	return volume->ephemeral && volume->ownership == OWNERSHIP_UNCLAIMED &&
+	       list_is_empty(&volume->snapshot_changes);
 }
 
 static int hand_back(struct volume *volume, struct err *err)
@@ -216,7 +217,7 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 	if (rc < 0 || !attachment)
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
 	volume = attachment->volume ? volume_ref(attachment->volume) : NULL;
-	if (volume && volume->tenure != TENURE_FENCED && !stays_local(volume)) {
+	if (volume && volume->ownership != OWNERSHIP_FENCED && !stays_local(volume)) {
 		volume->detaching = true;
 		volume_save(volume);
 	}
@@ -255,9 +256,9 @@ static int drain_one(void *arg, size_t index, struct err *err)
 
 	if (volume)
 		sandbox_lapse(volume);
-	if (rc == 0 && volume && about_is_reservation(&volume->head.about))
+	if (rc == 0 && volume && attributes_are_reservation(&volume->head.attrs))
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
-	else if (rc == 0 && volume && volume->tenure != TENURE_FENCED && !volume->removing)
+	else if (rc == 0 && volume && volume->ownership != OWNERSHIP_FENCED && !volume->removing)
 		rc = ops_checkpoint(drain->node, ref->volume, err);
 	/* It may have expired, been removed or turned out to be another node's meanwhile. */
 	volume = volume_find(drain->node, ref->volume);

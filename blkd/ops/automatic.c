@@ -17,7 +17,7 @@ static void gather(void *arg, const struct snapshot *snapshot, bool durable)
 /* The newest always stays. One that is attached stays until a later round. */
 static int drop_oldest(struct volume *volume, const struct ref_name *newest, struct err *err)
 {
-	uint32_t keep = volume->head.about.settings.snapshot_keep;
+	uint32_t keep = volume->head.attrs.settings.snapshot_keep;
 	struct history history = { 0 };
 	struct ref_name ref = *newest;
 	int rc = keep ? volume_each_snapshot(volume, gather, &history, err) : 0;

@@ -28,9 +28,10 @@ int check_catalogue(struct node *node, size_t more_names, struct err *err)
 		       "wait until they are durable, or raise --cache-size");
 }
 
-int about_new(struct node *node, const struct settings *settings, struct about *out, struct err *err)
+int attributes_new(struct node *node, const struct settings *settings, struct attributes *out,
+		   struct err *err)
 {
-	*out = (struct about){ .id = node_new_id(node), .created_unix_ns = loop_wall_ns(node->loop) };
+	*out = (struct attributes){ .id = node_new_id(node), .created_unix_ns = loop_wall_ns(node->loop) };
 	if (settings)
 		out->settings = *settings;
 	if (!out->settings.key_id)
@@ -45,7 +46,7 @@ int wait_for_claim(struct volume *volume, struct err *err)
 {
 	int rc = 0;
 
-	while (rc == 0 && !volume->gone && volume->tenure == TENURE_CLAIMING)
+	while (rc == 0 && !volume->gone && volume->ownership == OWNERSHIP_CLAIMING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && volume->gone) {
 		/* A refused volume must not come back after a power cut, in place of the one that has its

@@ -8,7 +8,8 @@ int check_size(uint64_t size_bytes, struct err *err);
 /* Refuses to make more names when the catalogue would crowd the log, or the node is retired. */
 int check_catalogue(struct node *node, size_t more_names, struct err *err);
 /* A new volume's `about`, with the default key unless the settings name one. */
-int about_new(struct node *node, const struct settings *settings, struct about *out, struct err *err);
+int attributes_new(struct node *node, const struct settings *settings, struct attributes *out,
+		   struct err *err);
 /* Waits until the store has accepted or refused a new volume's name. -EALREADY if its request made it before.
  */
 int wait_for_claim(struct volume *volume, struct err *err);
@@ -27,7 +28,7 @@ struct roster {
 int roster_read(struct node *node, const char *name, struct roster *out, struct err *err);
 void roster_free(struct roster *roster);
 #define AUTO_ROSTER __attribute__((cleanup(roster_free)))
-void describe_record(const struct node *node, const char *name, const struct about *about,
+void describe_record(const struct node *node, const char *name, const struct attributes *attrs,
 		     const struct roster_entry *record, struct item *out);
 
 /* Visits the REF, and if that turns out to be a sandbox snapshot, its parts in turn. */

@@ -5,9 +5,9 @@
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/tenure.h"
+#include "blkd/volume/ownership.h"
 
-static int check_repeat(const char *name, const struct about *found, const struct about *wanted,
+static int check_repeat(const char *name, const struct attributes *found, const struct attributes *wanted,
 			struct err *err)
 {
 	if (found->size_bytes == wanted->size_bytes &&
@@ -33,12 +33,12 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 
 	*created = false;
 	if (rc == 0)
-		rc = about_new(node, settings, &head.about, err);
-	head.about.size_bytes = size_bytes;
+		rc = attributes_new(node, settings, &head.attrs, err);
+	head.attrs.size_bytes = size_bytes;
 	if (rc == 0)
 		rc = volume_lookup(node, name, &volume, err);
 	if (volume)
-		return check_repeat(name, &volume->head.about, &head.about, err);
+		return check_repeat(name, &volume->head.attrs, &head.attrs, err);
 	if (rc == 0)
 		rc = membership_wait_for_look(node, membership_look(node), err);
 	while (rc == 0 && found.state == HEAD_TOMBSTONE) {
@@ -48,34 +48,34 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 		if (rc == -ESTALE)
 			rc = head_get(node->bucket, name, &found, &etag, err);
 	}
-	*created = rc == 0 && id_equal(found.about.id, head.about.id);
-	return rc < 0 || *created ? rc : check_repeat(name, &found.about, &head.about, err);
+	*created = rc == 0 && id_equal(found.attrs.id, head.attrs.id);
+	return rc < 0 || *created ? rc : check_repeat(name, &found.attrs, &head.attrs, err);
 }
 
 int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_bytes,
 			 const struct settings *settings, bool *created, struct err *err)
 {
 	struct volume *volume = NULL;
-	struct about about;
+	struct attributes attrs;
 	int rc = check_size(size_bytes, err);
 
 	*created = false;
 	if (rc == 0)
 		rc = check_catalogue(node, 1, err);
 	if (rc == 0)
-		rc = about_new(node, settings, &about, err);
-	about.size_bytes = size_bytes;
+		rc = attributes_new(node, settings, &attrs, err);
+	attrs.size_bytes = size_bytes;
 	while (rc == 0 && (rc = volume_lookup(node, name, &volume, err)) == 0 && !volume) {
 		rc = log_wait_for_room(node->log, err);
 		if (rc == 0)
 			rc = membership_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {
-			volume_new_empty(node, name, TENURE_UNCLAIMED, &about);
+			volume_new_empty(node, name, OWNERSHIP_UNCLAIMED, &attrs);
 			*created = true;
 			return log_sync(node->log, err);
 		}
 	}
-	return rc < 0 ? rc : check_repeat(name, &volume->head.about, &about, err);
+	return rc < 0 ? rc : check_repeat(name, &volume->head.attrs, &attrs, err);
 }
 
 static void merge_settings(struct settings *into, const struct settings *from, unsigned fields)
@@ -103,23 +103,23 @@ static void merge_settings(struct settings *into, const struct settings *from, u
 int ops_configure(struct node *node, const char *name, const struct settings *settings, unsigned fields,
 		  struct err *err)
 {
-	struct about wanted = { .settings = *settings };
+	struct attributes wanted = { .settings = *settings };
 	struct volume *volume = NULL;
-	int rc = fields & SET_KEY ? about_new(node, settings, &wanted, err) : 0;
+	int rc = fields & SET_KEY ? attributes_new(node, settings, &wanted, err) : 0;
 
 	if (rc == 0)
 		rc = volume_use(node, name, NULL, &volume, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
-	if (rc == 0 && about_is_reservation(&volume->head.about))
+	if (rc == 0 && attributes_are_reservation(&volume->head.attrs))
 		rc = no_such_volume(name, err);
 	if (rc == 0) {
-		merge_settings(&volume->head.about.settings, &wanted.settings, fields);
-		if (volume->tip->key_id != volume->head.about.settings.key_id) {
-			struct layer *cut = volume_cut(volume);
+		merge_settings(&volume->head.attrs.settings, &wanted.settings, fields);
+		if (volume->active->key_id != volume->head.attrs.settings.key_id) {
+			struct layer *frozen = volume_freeze(volume);
 
-			volume_set_tip(volume, cut);
-			layer_release(&node->layers, cut);
+			volume_set_active(volume, frozen);
+			layer_release(&node->layers, frozen);
 		}
 		volume_amend(volume);
 	}
@@ -135,11 +135,11 @@ int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct 
 		rc = volume_use_disk(node, name, NULL, &volume, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
-	if (rc == 0 && size_bytes < volume->head.about.size_bytes)
+	if (rc == 0 && size_bytes < volume->head.attrs.size_bytes)
 		rc = err_set(err, -EINVAL, "%s has %s, and a disk can only grow", name,
-			     size_text(volume->head.about.size_bytes).text);
-	if (rc == 0 && size_bytes > volume->head.about.size_bytes) {
-		volume->head.about.size_bytes = size_bytes;
+			     size_text(volume->head.attrs.size_bytes).text);
+	if (rc == 0 && size_bytes > volume->head.attrs.size_bytes) {
+		volume->head.attrs.size_bytes = size_bytes;
 		volume_amend(volume);
 		if (volume->attachment && volume->attachment->server)
 			vhost_server_resize(volume->attachment->server, size_bytes);
@@ -153,16 +153,16 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 	struct head head;
 	int rc = volume && volume->releasing ? 0 : volume_lookup(node, name, &volume, err);
 
-	if (volume && about_is_reservation(&volume->head.about))
+	if (volume && attributes_are_reservation(&volume->head.attrs))
 		return no_such_volume(name, err);
 	if (volume || rc < 0)
 		return rc < 0 ? rc : volume_wait_durable(volume, err);
 	list_each(other, &node->volumes, struct volume, link) {
 		if (strcmp(other->fenced_from, name) == 0 && !other->removing)
-			return tenure_fenced_error(other, err);
+			return ownership_fenced_error(other, err);
 	}
 	rc = head_get_live(node, name, &head, NULL, err);
-	if (rc == 0 && head.about.is_sandbox && head.state == HEAD_LIVE)
+	if (rc == 0 && head.attrs.is_sandbox && head.state == HEAD_LIVE)
 		return 0;
 	return rc == 0 && head.owner_id && head.owner_id != node->id
 		       ? refuse_foreign_head(node, name, &head, err)

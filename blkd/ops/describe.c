@@ -35,23 +35,23 @@ static void describe_head(const struct node *node, const char *name, const struc
 			  struct item *out)
 {
 	*out = (struct item){
-		.id = head->about.id,
-		.parent_id = head->about.parent_id,
+		.id = head->attrs.id,
+		.parent_id = head->attrs.parent_id,
 		.state = head_item_state(head),
-		.size_bytes = head->about.size_bytes,
-		.created_unix_ns = head->about.created_unix_ns,
+		.size_bytes = head->attrs.size_bytes,
+		.created_unix_ns = head->attrs.created_unix_ns,
 		.committed_unix_ns = head->committed_unix_ns,
 		.owner_id = head->owner_id,
 		.epoch = head->epoch,
 		.snapshot_count = head->snapshot_count,
-		.settings = head->about.settings,
+		.settings = head->attrs.settings,
 	};
 	STR_SET(out->name.volume, name);
-	STR_SET(out->parent, head->about.parent);
+	STR_SET(out->parent, head->attrs.parent);
 	STR_SET(out->owner, head->owner);
-	if (head->about.is_sandbox) {
+	if (head->attrs.is_sandbox) {
 		out->kind = KIND_SANDBOX;
-		out->number = number_of(head->about.basis);
+		out->number = number_of(head->attrs.basis);
 		out->state = head->state == HEAD_LIVE ? ITEM_DURABLE : ITEM_PENDING;
 	}
 	describe_attachment(attachment_find(node, &out->name), out);
@@ -59,10 +59,10 @@ static void describe_head(const struct node *node, const char *name, const struc
 
 static enum item_state local_state(const struct volume *volume)
 {
-	if (volume->tenure == TENURE_FENCED)
+	if (volume->ownership == OWNERSHIP_FENCED)
 		return ITEM_FENCED;
-	if (volume->head.about.is_sandbox)
-		return edit_find(volume, volume->head.about.basis) ? ITEM_LOCAL : ITEM_DURABLE;
+	if (volume->head.attrs.is_sandbox)
+		return snapshot_change_find(volume, volume->head.attrs.basis) ? ITEM_LOCAL : ITEM_DURABLE;
 	if (volume->detaching)
 		return ITEM_DETACHING;
 	if (volume->attachment)
@@ -75,9 +75,9 @@ static uint64_t unsent_in_parts(const struct volume *volume)
 {
 	uint64_t bytes = 0, since_ns;
 
-	list_each(edit, &volume->edits, struct edit, link) {
-		if (number_of(edit->snapshot.name) == number_of(volume->head.about.basis))
-			bytes += layer_unsent_bytes(edit->layer, &since_ns);
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		if (number_of(change->snapshot.name) == number_of(volume->head.attrs.basis))
+			bytes += layer_unsent_bytes(change->layer, &since_ns);
 	}
 	return bytes;
 }
@@ -91,7 +91,7 @@ static void describe_local(const struct volume *volume, struct item *out)
 	out->local = true;
 	out->ephemeral = volume->ephemeral;
 	out->snapshot_count = volume_snapshot_count(volume);
-	out->unsent_bytes = layer_unsent_bytes(volume->tip, &since_ns);
+	out->unsent_bytes = layer_unsent_bytes(volume->active, &since_ns);
 	if (out->kind == KIND_SANDBOX)
 		out->unsent_bytes = unsent_in_parts(volume);
 	if (volume_is_dirty(volume))
@@ -103,30 +103,31 @@ static void describe_local(const struct volume *volume, struct item *out)
 	describe_attachment(volume->attachment, out);
 }
 
-void describe_record(const struct node *node, const char *name, const struct about *about,
+void describe_record(const struct node *node, const char *name, const struct attributes *attrs,
 		     const struct roster_entry *record, struct item *out)
 {
 	const struct snapshot *snapshot = &record->snapshot;
 	const struct volume *volume = volume_find(node, name);
-	const struct edit *edit = volume && !record->durable ? edit_find(volume, snapshot->name) : NULL;
+	const struct snapshot_change *change =
+		volume && !record->durable ? snapshot_change_find(volume, snapshot->name) : NULL;
 	uint64_t since_ns;
 
 	*out = (struct item){
-		.kind = !about->is_sandbox	  ? KIND_SNAPSHOT
+		.kind = !attrs->is_sandbox	  ? KIND_SNAPSHOT
 			: part_of(snapshot->name) ? KIND_PART
 						  : KIND_SANDBOX,
-		.number = about->is_sandbox ? number_of(snapshot->name) : 0,
+		.number = attrs->is_sandbox ? number_of(snapshot->name) : 0,
 		.id = snapshot->id,
 		.parent_id = snapshot->parent_id,
 		.state = record->durable ? ITEM_DURABLE : ITEM_LOCAL,
 		.size_bytes = snapshot->size_bytes,
 		.created_unix_ns = snapshot->created_unix_ns,
 		.settings = { .key_id = snapshot->key_id,
-			      .expires_unix_ns = about->settings.expires_unix_ns },
+			      .expires_unix_ns = attrs->settings.expires_unix_ns },
 		.local = volume != NULL,
-		.unsent_bytes = edit ? layer_unsent_bytes(edit->layer, &since_ns) : 0,
+		.unsent_bytes = change ? layer_unsent_bytes(change->layer, &since_ns) : 0,
 	};
-	if (edit)
+	if (change)
 		out->unsent_age_ns =
 			loop_wall_ns(node->loop) - MIN(loop_wall_ns(node->loop), snapshot->created_unix_ns);
 	STR_SET(out->name.volume, name);
@@ -141,7 +142,7 @@ static struct volume *find_shown(const struct node *node, const char *name)
 {
 	struct volume *volume = volume_find(node, name);
 
-	return volume && volume->tenure != TENURE_ACQUIRING && !volume->unreported ? volume : NULL;
+	return volume && volume->ownership != OWNERSHIP_ACQUIRING && !volume->unreported ? volume : NULL;
 }
 
 static void add_record(void *arg, const struct snapshot *snapshot, bool durable)
@@ -189,24 +190,24 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 	struct volume *volume = find_shown(node, ref->volume);
 	char name[NAME_SIZE];
 	struct roster_entry record;
-	struct edit *edit = NULL;
+	struct snapshot_change *change = NULL;
 	struct head head;
 	int rc = -EAGAIN;
 
 	if (volume) {
 		head = volume->head;
-		part_resolve(&head.about, ref->snapshot, name);
-		rc = volume_find_snapshot(volume_ref(volume), name, &record.snapshot, &edit, err);
+		part_resolve(&head.attrs, ref->snapshot, name);
+		rc = volume_find_snapshot(volume_ref(volume), name, &record.snapshot, &change, err);
 		volume_unref(volume);
 	}
 	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
-		part_resolve(&head.about, ref->snapshot, name);
+		part_resolve(&head.attrs, ref->snapshot, name);
 		rc = index_find(node->layers.pages, &head.snapshots, name, &record.snapshot, err);
 		rc = rc == -ENOENT ? no_such_ref(ref, err) : rc;
 	}
-	record.durable = !edit;
+	record.durable = !change;
 	if (rc == 0)
-		describe_record(node, ref->volume, &head.about, &record, out);
+		describe_record(node, ref->volume, &head.attrs, &record, out);
 	return rc;
 }
 
@@ -391,14 +392,14 @@ static int list_snapshots(struct listing *listing, struct err *err)
 	const char *name = listing->options->volume;
 	int rc = roster_read(listing->node, name, &roster, err);
 
-	if (rc == 0 && about_is_reservation(&roster.head.about))
+	if (rc == 0 && attributes_are_reservation(&roster.head.attrs))
 		return no_such_volume(name, err);
 	for (size_t i = 0; i < roster.list.len && rc == 0; i++) {
 		struct item item;
 
 		if (!name_is_wanted(listing->options, roster.list.items[i].snapshot.name))
 			continue;
-		describe_record(listing->node, name, &roster.head.about, &roster.list.items[i], &item);
+		describe_record(listing->node, name, &roster.head.attrs, &roster.list.items[i], &item);
 		offer(listing, &item);
 		if ((i + 1) % BULK_INLINE_ITEMS_MAX == 0)
 			fiber_yield();

@@ -16,7 +16,7 @@ struct brood {
 	struct node *node;
 	const struct fork_options *options;
 	struct source source;
-	struct about about;
+	struct attributes attrs;
 	bool claims;
 	struct volume **made; /* NULL where an earlier call with the request id made it */
 };
@@ -43,7 +43,7 @@ static int check_distinct(const struct fork_options *options, struct err *err)
 /* Named after the first of the line, so that names do not grow with depth. */
 static void generate_names(const struct brood *brood, const char *parent)
 {
-	uint64_t seed = brood->about.request ? brood->about.request : loop_random_u64(brood->node->loop);
+	uint64_t seed = brood->attrs.request ? brood->attrs.request : loop_random_u64(brood->node->loop);
 	const char *dash = strrchr(parent, '-');
 	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16
 			     ? (size_t)(dash - parent)
@@ -66,9 +66,9 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		 */
 		volume = volume_find(node, name);
 		if (!volume || !volume->unreported ||
-		    (brood->about.request && volume->head.about.request == brood->about.request))
+		    (brood->attrs.request && volume->head.attrs.request == brood->attrs.request))
 			rc = volume_lookup(node, name, &volume, err);
-		if (volume && brood->about.request && volume->head.about.request == brood->about.request)
+		if (volume && brood->attrs.request && volume->head.attrs.request == brood->attrs.request)
 			return 0;
 		if (volume)
 			return err_set(err, -EEXIST, "the volume %s exists already", name);
@@ -82,16 +82,16 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 	if (rc < 0)
 		return rc;
 	volume = brood->made[index] =
-		volume_ref(volume_new(node, name, brood->claims ? TENURE_CLAIMING : TENURE_UNCLAIMED));
-	volume->head = (struct head){ .state = HEAD_PENDING, .about = brood->about, .owner_id = node->id };
-	volume->head.about.id = node_new_id(node);
+		volume_ref(volume_new(node, name, brood->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
+	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = brood->attrs, .owner_id = node->id };
+	volume->head.attrs.id = node_new_id(node);
 	volume->head.hot = brood->source.hot;
 	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = brood->options->ephemeral;
 	volume->borrows_unconfirmed = brood->source.is_unconfirmed;
 	volume->unreported = true;
 	volume_changed(volume);
-	volume_set_tip(volume, brood->source.layer);
+	volume_set_active(volume, brood->source.layer);
 	return 0;
 }
 
@@ -135,7 +135,7 @@ static void report_all(struct brood *brood, bool succeeded)
 static int prepare(struct brood *brood, const struct ref_name *source, struct err *err)
 {
 	const struct fork_options *options = brood->options;
-	struct about *about = &brood->about;
+	struct attributes *attrs = &brood->attrs;
 	bool is_named = *options->names[0];
 	int rc = is_named ? check_distinct(options, err) : 0;
 
@@ -150,18 +150,18 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	if (rc == 0)
 		rc = orphan_rescue(&brood->source, ref_text(source).text, err);
 	if (rc == 0)
-		rc = about_new(brood->node,
-			       &(struct settings){ brood->source.durability, brood->source.key_id,
-						   options->expires_unix_ns },
-			       about, err);
+		rc = attributes_new(brood->node,
+				    &(struct settings){ brood->source.durability, brood->source.key_id,
+							options->expires_unix_ns },
+				    attrs, err);
 	if (rc < 0)
 		return rc;
-	about->parent_id = brood->source.id;
-	about->size_bytes = brood->source.size_bytes;
-	STR_SET(about->parent, ref_text(source).text);
-	STR_SET(about->settings.labels, options->labels ? options->labels : "");
+	attrs->parent_id = brood->source.id;
+	attrs->size_bytes = brood->source.size_bytes;
+	STR_SET(attrs->parent, ref_text(source).text);
+	STR_SET(attrs->settings.labels, options->labels ? options->labels : "");
 	if (options->request_id)
-		about->request = (hash_str(options->request_id) ^ hash_u64(hash_str(about->parent))) | 1;
+		attrs->request = (hash_str(options->request_id) ^ hash_u64(hash_str(attrs->parent))) | 1;
 	if (!is_named)
 		generate_names(brood, source->volume);
 	return 0;

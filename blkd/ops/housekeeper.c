@@ -49,7 +49,7 @@ static bool is_in_use(const struct volume *volume)
 
 static bool has_expired(const struct volume *volume)
 {
-	uint64_t expires_unix_ns = volume->head.about.settings.expires_unix_ns;
+	uint64_t expires_unix_ns = volume->head.attrs.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
 	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_in_use(volume);
@@ -57,7 +57,7 @@ static bool has_expired(const struct volume *volume)
 
 static bool snapshot_is_due(struct volume *volume)
 {
-	uint64_t every_ns = volume->head.about.settings.snapshot_every_ns,
+	uint64_t every_ns = volume->head.attrs.settings.snapshot_every_ns,
 		 now_ns = loop_now_ns(volume->node->loop);
 
 	if (!every_ns || !volume->attachment)
@@ -70,7 +70,7 @@ static bool snapshot_is_due(struct volume *volume)
 static int remove_expired(struct volume *volume, const struct ref_name *name, struct err *err)
 {
 	uint64_t snapshots = volume_snapshot_count(volume),
-		 expires_unix_ns = volume->head.about.settings.expires_unix_ns;
+		 expires_unix_ns = volume->head.attrs.settings.expires_unix_ns;
 	int rc = ops_remove(volume->node, name, 1, true, true, err);
 
 	if (rc == 0)
@@ -86,9 +86,9 @@ static void do_chore(void *arg)
 	int rc = 0;
 
 	STR_SET(name.volume, volume->name);
-	if (volume->tip && has_expired(volume))
+	if (volume->active && has_expired(volume))
 		rc = remove_expired(volume, &name, &err);
-	else if (volume->tip && snapshot_is_due(volume))
+	else if (volume->active && snapshot_is_due(volume))
 		rc = automatic_take(volume, &err);
 	volume->node->chores--;
 	if (rc < 0) {
@@ -105,13 +105,13 @@ static void keep_volumes(void *arg)
 
 	for (; !node->stopping; fiber_sleep(TICK_NS)) {
 		list_each(volume, &node->volumes, struct volume, link) {
-			if (volume->head.about.is_sandbox && sandbox_tidy(volume))
+			if (volume->head.attrs.is_sandbox && sandbox_tidy(volume))
 				continue;
-			if (volume->head.about.settings.expires_unix_ns && is_connected(volume))
+			if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
 				spare(volume, REDIAL_NS);
-			if (volume->housekeeping || !volume->tip || volume->tenure >= TENURE_FENCED ||
-			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
-			    !(has_expired(volume) || snapshot_is_due(volume)))
+			if (volume->housekeeping || !volume->active ||
+			    volume->ownership >= OWNERSHIP_FENCED || volume_is_in_transit(volume) ||
+			    node->chores == CHORES_MAX || !(has_expired(volume) || snapshot_is_due(volume)))
 				continue;
 			volume->housekeeping = true;
 			node->chores++;

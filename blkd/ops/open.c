@@ -7,10 +7,10 @@
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/pressure.h"
 #include "blkd/volume/restore.h"
-#include "blkd/volume/tenure.h"
 #include "blkd/volume/write.h"
 
 enum {
@@ -79,9 +79,10 @@ static void set_aside_volumes(struct node *node)
 	attachments_drop_unserved(node);
 	list_each(volume, &node->volumes, struct volume, link) {
 		node_insist_on_room(node);
-		if (volume->tip && volume->tenure != TENURE_FENCED)
-			tenure_fence(volume, "damage to the log may have taken some of its writes; attach it "
-					     "again for its last checkpoint");
+		if (volume->active && volume->ownership != OWNERSHIP_FENCED)
+			ownership_fence(volume,
+					"damage to the log may have taken some of its writes; attach it "
+					"again for its last checkpoint");
 	}
 	/* The gap may hide the removal of a volume whose map is long collected, so all are orphans. */
 	node->identity.first_seq = log_next_seq(node->log);
@@ -136,7 +137,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
 		set_aside_volumes(node);
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (rc == 0 && volume->head.about.is_sandbox)
+		if (rc == 0 && volume->head.attrs.is_sandbox)
 			sandbox_recover(volume);
 	}
 	if (rc == 0)

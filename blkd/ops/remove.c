@@ -131,13 +131,13 @@ static void unpin_volume(const struct removal *removal, const struct target *tar
 static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume,
 			struct err *err)
 {
-	bool was_fenced = volume->tenure == TENURE_FENCED;
+	bool was_fenced = volume->ownership == OWNERSHIP_FENCED;
 	int rc;
 
 	volume_ref(volume)->users++;
 	rc = disconnect(removal, target, err);
 	if (rc == 0)
-		rc = check_empty(removal, target, volume->head.about.is_sandbox,
+		rc = check_empty(removal, target, volume->head.attrs.is_sandbox,
 				 volume_snapshot_count(volume), err);
 	if (rc == 0) {
 		volume_start_removal(volume);
@@ -146,7 +146,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	}
 	while (rc == 0 && (!volume->gone || volume->committing) && !was_fenced)
 		rc = volume_wait(volume, err);
-	if (rc == 0 && !was_fenced && volume->tenure == TENURE_FENCED)
+	if (rc == 0 && !was_fenced && volume->ownership == OWNERSHIP_FENCED)
 		rc = err_set(err, -ESTALE,
 			     "%s is fenced: another node had taken it, so only this node's state was removed",
 			     target->name);
@@ -171,7 +171,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
 		return refuse_foreign_head(node, target->name, &head, err);
-	rc = check_empty(removal, target, head.about.is_sandbox, head.snapshot_count, err);
+	rc = check_empty(removal, target, head.attrs.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
 		rc = pins_update(node, err);
@@ -192,11 +192,11 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 {
 	for (;;) {
 		struct snapshot snapshot;
-		struct edit *edit;
+		struct snapshot_change *change;
 		int rc = node_wait_to_note(volume->node, err);
 
 		if (rc == 0)
-			rc = volume_find_snapshot(volume, name, &snapshot, &edit, err);
+			rc = volume_find_snapshot(volume, name, &snapshot, &change, err);
 		if (rc != 0)
 			return rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
 		if (!log_has_room(volume->node->log, LOG_CONTROL) && !log_usage(volume->node->log).failed)
@@ -231,13 +231,13 @@ static int remove_snapshots(const struct removal *removal, const struct target *
 		rc = disconnect(removal, target, err);
 	for (size_t i = 0; i < target->snapshot_count && rc == 0; i++) {
 		rc = remove_snapshot(volume, target->snapshots[i]->snapshot, err);
-		if (rc == 0 && volume->head.about.is_sandbox)
+		if (rc == 0 && volume->head.attrs.is_sandbox)
 			rc = remove_parts(volume, target->snapshots[i]->snapshot, err);
 		removed += rc == 0;
 	}
 	for (size_t i = 0; i < removed; i++)
 		cache_pins_end_removed(removal->node, target->snapshots[i]);
-	if (rc == 0 && volume->tenure == TENURE_FENCED) {
+	if (rc == 0 && volume->ownership == OWNERSHIP_FENCED) {
 		volume_done(volume);
 		return log_sync(removal->node->log, err);
 	}

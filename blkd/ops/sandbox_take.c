@@ -13,20 +13,20 @@
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
-#include "blkd/volume/tenure.h"
+#include "blkd/volume/ownership.h"
 
 #define RESERVATION_NS (600 * NS_PER_S)
 enum {
 	OPEN_TRIES = 20
 };
 
-static int check_extensible(const char *name, const struct about *about, uint32_t keep, struct err *err)
+static int check_extensible(const char *name, const struct attributes *attrs, uint32_t keep, struct err *err)
 {
-	if (about_is_reservation(about) || (about->is_sandbox && keep && about->settings.snapshot_keep))
+	if (attributes_are_reservation(attrs) || (attrs->is_sandbox && keep && attrs->settings.snapshot_keep))
 		return 0;
 	return err_set(err, -EEXIST, "the %s %s exists already; choose another name, or rm it first",
-		       !about->is_sandbox	       ? "volume"
-		       : about->settings.snapshot_keep ? "series of sandbox snapshots"
+		       !attrs->is_sandbox	       ? "volume"
+		       : attrs->settings.snapshot_keep ? "series of sandbox snapshots"
 						       : "sandbox snapshot",
 		       name);
 }
@@ -35,15 +35,15 @@ static int check_extensible(const char *name, const struct about *about, uint32_
 static int claim(struct node *node, const char *name, struct volume **out, struct err *err)
 {
 	struct volume *volume;
-	struct about about;
-	int rc = about_new(node, NULL, &about, err);
+	struct attributes attrs;
+	int rc = attributes_new(node, NULL, &attrs, err);
 
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0 || volume_find(node, name))
 		return rc;
-	about.is_sandbox = true;
-	volume = volume_ref(volume_new_empty(node, name, TENURE_CLAIMING, &about));
+	attrs.is_sandbox = true;
+	volume = volume_ref(volume_new_empty(node, name, OWNERSHIP_CLAIMING, &attrs));
 	volume->users = 1;
 	volume->unreported = true;
 	rc = wait_for_claim(volume, err);
@@ -73,12 +73,12 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 		return rc;
 	if (head.state == HEAD_TOMBSTONE)
 		return claim(node, name, out, err);
-	if (head.state == HEAD_PENDING && head.about.is_sandbox) {
+	if (head.state == HEAD_PENDING && head.attrs.is_sandbox) {
 		COVER("a reservation was taken from another node");
 		head_next_epoch(&head);
 		head_entomb(&head);
 		rc = head_swap(node->bucket, name, &head, &etag, err);
-	} else if ((rc = check_extensible(name, &head.about, keep, err)) == 0) {
+	} else if ((rc = check_extensible(name, &head.attrs, keep, err)) == 0) {
 		rc = volume_use(node, name, &(struct takeover){ true, true, head.epoch }, out, err);
 	}
 	return rc == -ESTALE || rc == -ENOENT ? 0 : rc;
@@ -102,7 +102,7 @@ static int open_head(struct node *node, const char *name, const struct sandbox_s
 	}
 	if (rc == 0)
 		rc = wait_for_claim(*out, err);
-	return rc < 0 ? rc : check_extensible(name, &(*out)->head.about, spec->keep, err);
+	return rc < 0 ? rc : check_extensible(name, &(*out)->head.attrs, spec->keep, err);
 }
 
 static struct attachment *find_attachment(const struct node *node, const struct part_spec *spec)
@@ -156,13 +156,13 @@ void sandbox_lapse(struct volume *volume)
 
 bool sandbox_tidy(struct volume *volume)
 {
-	bool is_fenced = volume->tenure == TENURE_FENCED;
+	bool is_fenced = volume->ownership == OWNERSHIP_FENCED;
 
 	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
 		sandbox_lapse(volume);
-	if (!volume->tip || volume->users || !log_has_room(volume->node->log, LOG_CONTROL) ||
-	    !(about_is_reservation(&volume->head.about) ||
-	      (is_fenced && !edit_find(volume, volume->head.about.basis))))
+	if (!volume->active || volume->users || !log_has_room(volume->node->log, LOG_CONTROL) ||
+	    !(attributes_are_reservation(&volume->head.attrs) ||
+	      (is_fenced && !snapshot_change_find(volume, volume->head.attrs.basis))))
 		return false;
 	volume_start_removal(volume);
 	return true;
@@ -170,12 +170,12 @@ bool sandbox_tidy(struct volume *volume)
 
 void sandbox_recover(struct volume *volume)
 {
-	list_each(edit, &volume->edits, struct edit, link) {
-		if (number_of(edit->snapshot.name) <= number_of(volume->head.about.basis))
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		if (number_of(change->snapshot.name) <= number_of(volume->head.attrs.basis))
 			continue;
 		COVER("a crash tore a sandbox snapshot");
 		node_insist_on_room(volume->node);
-		edit_drop(edit);
+		snapshot_change_drop(change);
 	}
 }
 
@@ -226,7 +226,7 @@ static int check_parts(const struct taking *taking, struct err *err)
 		const struct volume *volume = taking->parts[i].volume;
 
 		if (volume && *volume->fenced_from && strcmp(volume->name, taking->parts[i].ref.volume) != 0)
-			return tenure_fenced_error(volume, err);
+			return ownership_fenced_error(volume, err);
 		if (orphan_refuse(taking->node, taking->parts[i].source.layer,
 				  ref_text(&taking->parts[i].ref).text, err) < 0)
 			return -ESTALE;
@@ -240,15 +240,15 @@ static void cut_part(struct part *part, struct snapshot *record)
 	struct source *source = &part->source;
 	struct volume *volume = part->volume;
 
-	if (volume && volume->tip) {
-		struct layer *cut = volume_cut(volume);
+	if (volume && volume->active) {
+		struct layer *cut = volume_freeze(volume);
 
 		source_close(source);
 		source->layer = cut;
-		source->size_bytes = volume->head.about.size_bytes;
-		source->key_id = volume->head.about.settings.key_id;
+		source->size_bytes = volume->head.attrs.size_bytes;
+		source->key_id = volume->head.attrs.settings.key_id;
 	}
-	record->parent_id = volume && volume->ephemeral ? volume->head.about.parent_id : source->id;
+	record->parent_id = volume && volume->ephemeral ? volume->head.attrs.parent_id : source->id;
 	STR_SET(record->parent, ref_text(&part->ref).text);
 	record->size_bytes = source->size_bytes;
 	record->key_id = source->key_id;
@@ -262,13 +262,13 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 	const struct sandbox_spec *spec = taking->spec;
 	struct volume *volume = taking->volume;
 	struct node *node = taking->node;
-	struct about *about = &volume->head.about;
+	struct attributes *attrs = &volume->head.attrs;
 	struct snapshot manifest = { .id = node_new_id(node),
 				     .created_unix_ns = loop_wall_ns(node->loop),
-				     .key_id = about->settings.key_id,
+				     .key_id = attrs->settings.key_id,
 				     .part_count = (uint8_t)spec->part_count };
 
-	snprintf(manifest.name, NAME_SIZE, "%" PRIu64, number_of(about->basis) + 1);
+	snprintf(manifest.name, NAME_SIZE, "%" PRIu64, number_of(attrs->basis) + 1);
 	STR_SET(manifest.labels, spec->labels);
 	for (size_t i = 0; i < spec->part_count; i++) {
 		struct snapshot record = { .id = node_new_id(node),
@@ -276,17 +276,17 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 
 		snprintf(record.name, NAME_SIZE, "%.20s.%s", manifest.name, spec->parts[i].name);
 		cut_part(&taking->parts[i], &record);
-		edit_add(volume, &record, layer_hold(taking->parts[i].source.layer));
+		snapshot_change_add(volume, &record, layer_hold(taking->parts[i].source.layer));
 		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
 	}
-	edit_add(volume, &manifest, volume_cut(volume));
-	about->basis_id = manifest.id;
-	STR_SET(about->basis, manifest.name);
-	about->size_bytes = manifest.size_bytes;
-	about->settings.snapshot_keep = spec->keep;
-	STR_SET(about->settings.labels, spec->labels);
+	snapshot_change_add(volume, &manifest, volume_freeze(volume));
+	attrs->basis_id = manifest.id;
+	STR_SET(attrs->basis, manifest.name);
+	attrs->size_bytes = manifest.size_bytes;
+	attrs->settings.snapshot_keep = spec->keep;
+	STR_SET(attrs->settings.labels, spec->labels);
 	volume_amend(volume);
 	sandbox_describe_new(volume, &manifest, out);
 }
@@ -295,7 +295,7 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 static void drop_oldest(const struct taking *taking)
 {
 	struct volume *volume = taking->volume;
-	uint64_t latest = number_of(volume->head.about.basis);
+	uint64_t latest = number_of(volume->head.attrs.basis);
 
 	for (int parts = 0; parts < 2; parts++) {
 		for (size_t i = 0; i < taking->earlier.list.len; i++) {
@@ -321,7 +321,7 @@ static int take(struct taking *taking, const char *name, struct sandbox_item *ou
 	if (rc == 0)
 		rc = volume_ready(taking->volume, err);
 	if (rc == 0)
-		rc = check_extensible(name, &taking->volume->head.about, spec->keep, err);
+		rc = check_extensible(name, &taking->volume->head.attrs, spec->keep, err);
 	if (rc == 0)
 		rc = check_parts(taking, err);
 	if (rc < 0)

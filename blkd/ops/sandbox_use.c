@@ -21,10 +21,10 @@ static const struct roster_entry *find_record(const struct roster *roster, struc
 static int describe_manifest(const struct node *node, const struct ref_name *ref, const struct roster *roster,
 			     const struct roster_entry *manifest, struct sandbox_item *out, struct err *err)
 {
-	describe_record(node, ref->volume, &roster->head.about, manifest, &out->item);
+	describe_record(node, ref->volume, &roster->head.attrs, manifest, &out->item);
 	out->item.name = *ref;
-	out->item.settings.snapshot_keep = roster->head.about.settings.snapshot_keep;
-	out->item.settings.expires_unix_ns = roster->head.about.settings.expires_unix_ns;
+	out->item.settings.snapshot_keep = roster->head.attrs.settings.snapshot_keep;
+	out->item.settings.expires_unix_ns = roster->head.attrs.settings.expires_unix_ns;
 	out->part_count = manifest->snapshot.part_count;
 	for (size_t i = 0; i < out->part_count; i++) {
 		const struct roster_entry *part = find_record(roster, manifest->snapshot.parts[i]);
@@ -32,7 +32,7 @@ static int describe_manifest(const struct node *node, const struct ref_name *ref
 		if (!part || !part_of(part->snapshot.name))
 			return err_set(err, -EBADMSG, "a part of the sandbox snapshot %s is missing",
 				       ref_text(ref).text);
-		describe_record(node, ref->volume, &roster->head.about, part, &out->parts[i]);
+		describe_record(node, ref->volume, &roster->head.attrs, part, &out->parts[i]);
 		out->item.unsent_bytes += out->parts[i].unsent_bytes;
 	}
 	return 0;
@@ -45,9 +45,9 @@ void sandbox_describe_new(const struct volume *volume, const struct snapshot *ma
 	struct ref_name ref = { "" };
 
 	STR_SET(ref.volume, volume->name);
-	list_each(edit, &volume->edits, struct edit, link) {
-		if (number_of(edit->snapshot.name) == number_of(manifest->name))
-			vec_push(&roster.list, (struct roster_entry){ edit->snapshot });
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		if (number_of(change->snapshot.name) == number_of(manifest->name))
+			vec_push(&roster.list, (struct roster_entry){ change->snapshot });
 	}
 	describe_manifest(volume->node, &ref, &roster, &(struct roster_entry){ *manifest }, out, NULL);
 }
@@ -56,19 +56,19 @@ void sandbox_describe_new(const struct volume *volume, const struct snapshot *ma
 static int describe_in(struct node *node, const struct ref_name *ref, const struct roster *roster, int rc,
 		       struct sandbox_item *out, struct err *err)
 {
-	const struct about *about = &roster->head.about;
+	const struct attributes *attrs = &roster->head.attrs;
 	const struct volume *volume;
 
-	if (rc == -ENOENT || (rc == 0 && about_is_reservation(about)))
+	if (rc == -ENOENT || (rc == 0 && attributes_are_reservation(attrs)))
 		return err_set(err, -ENOENT,
 			       "there is no sandbox snapshot %s; `blkctl list` shows those that exist",
 			       ref->volume);
 	if (rc == 0 &&
-	    (!about->is_sandbox || (*ref->snapshot && (part_of(ref->snapshot) || !number_of(ref->snapshot)))))
+	    (!attrs->is_sandbox || (*ref->snapshot && (part_of(ref->snapshot) || !number_of(ref->snapshot)))))
 		return err_set(err, -EINVAL, "%s is a disk, not a sandbox snapshot", ref_text(ref).text);
 	for (size_t i = 0; i < roster->list.len && rc == 0; i++) {
 		if (strcmp(roster->list.items[i].snapshot.name,
-			   *ref->snapshot ? ref->snapshot : about->basis) != 0)
+			   *ref->snapshot ? ref->snapshot : attrs->basis) != 0)
 			continue;
 		rc = describe_manifest(node, ref, roster, &roster->list.items[i], out, err);
 		volume = volume_find(node, ref->volume);

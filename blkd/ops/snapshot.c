@@ -31,8 +31,8 @@ static int check_free(struct shot *shot, struct err *err)
 {
 	struct volume *volume = shot->volume;
 	struct snapshot found;
-	struct edit *edit;
-	int rc = volume_find_snapshot(volume, shot->ref->snapshot, &found, &edit, err);
+	struct snapshot_change *change;
+	int rc = volume_find_snapshot(volume, shot->ref->snapshot, &found, &change, err);
 
 	shot->index = volume->head.snapshots;
 	if (!volume->index_loaded && shot->index.height)
@@ -48,10 +48,10 @@ static int check_free(struct shot *shot, struct err *err)
 static bool is_still_free(const struct shot *shot)
 {
 	const struct volume *volume = shot->volume;
-	const struct edit *edit = edit_find(volume, shot->ref->snapshot);
+	const struct snapshot_change *change = snapshot_change_find(volume, shot->ref->snapshot);
 
-	return volume->tip && volume->tenure != TENURE_FENCED &&
-	       root_equal(&shot->index, &volume->head.snapshots) && !(edit && edit->layer);
+	return volume->active && volume->ownership != OWNERSHIP_FENCED &&
+	       root_equal(&shot->index, &volume->head.snapshots) && !(change && change->layer);
 }
 
 /* Returns with every name free and the log ready, so the caller must not wait before it cuts. */
@@ -72,29 +72,29 @@ static int prepare(struct shot *shots, size_t count, struct err *err)
 	}
 }
 
-static void cut(const struct shot *shot, const char *labels, bool automatic)
+static void frozen(const struct shot *shot, const char *labels, bool automatic)
 {
 	struct volume *volume = shot->volume;
-	struct about *about = &volume->head.about;
+	struct attributes *attrs = &volume->head.attrs;
 	struct snapshot snapshot = {
 		.id = node_new_id(volume->node),
-		.parent_id = *about->basis ? about->basis_id : about->parent_id,
-		.size_bytes = about->size_bytes,
+		.parent_id = *attrs->basis ? attrs->basis_id : attrs->parent_id,
+		.size_bytes = attrs->size_bytes,
 		.created_unix_ns = loop_wall_ns(volume->node->loop),
-		.key_id = about->settings.key_id,
+		.key_id = attrs->settings.key_id,
 		.automatic = automatic,
 		.hot = volume->head.hot,
 	};
 
 	STR_SET(snapshot.name, shot->ref->snapshot);
 	STR_SET(snapshot.labels, labels ? labels : "");
-	if (*about->basis)
-		snprintf(snapshot.parent, sizeof(snapshot.parent), "%s@%s", volume->name, about->basis);
+	if (*attrs->basis)
+		snprintf(snapshot.parent, sizeof(snapshot.parent), "%s@%s", volume->name, attrs->basis);
 	else
-		STR_SET(snapshot.parent, about->parent);
-	edit_add(volume, &snapshot, volume_cut(volume));
-	about->basis_id = snapshot.id;
-	STR_SET(about->basis, snapshot.name);
+		STR_SET(snapshot.parent, attrs->parent);
+	snapshot_change_add(volume, &snapshot, volume_freeze(volume));
+	attrs->basis_id = snapshot.id;
+	STR_SET(attrs->basis, snapshot.name);
 	volume_amend(volume);
 }
 
@@ -135,7 +135,7 @@ static int take(struct node *node, const struct ref_name *refs, size_t count, co
 	if (rc == 0)
 		rc = prepare(shots, count, err);
 	for (size_t i = 0; i < count && rc == 0; i++)
-		cut(&shots[i], labels, automatic);
+		frozen(&shots[i], labels, automatic);
 	for (size_t i = 0; i < count && shots[i].volume; i++)
 		volume_done(volume_ref(shots[i].volume));
 	if (rc == 0)
@@ -170,14 +170,14 @@ static int check_idle(const struct volume *volume, struct err *err)
 static int go_back(struct volume *volume, const struct ref_name *ref, const struct source *source,
 		   struct err *err)
 {
-	struct about *about = &volume->head.about;
-	bool resizes = about->size_bytes != source->size_bytes;
+	struct attributes *attrs = &volume->head.attrs;
+	bool resizes = attrs->size_bytes != source->size_bytes;
 
-	about->size_bytes = source->size_bytes;
-	about->basis_id = source->id;
-	STR_SET(about->basis, ref->snapshot);
+	attrs->size_bytes = source->size_bytes;
+	attrs->basis_id = source->id;
+	STR_SET(attrs->basis, ref->snapshot);
 	volume_changed(volume);
-	volume_set_tip(volume, source->layer);
+	volume_set_active(volume, source->layer);
 	volume->lsn = log_lsn(volume->node->log);
 	return resizes && volume->attachment ? attachment_restart(volume->attachment, err) : 0;
 }

@@ -30,10 +30,10 @@ struct last_checkpoint {
 /* An ephemeral volume goes to the store only for the sake of its snapshots. */
 static bool is_owed_to_store(const struct volume *volume)
 {
-	if (volume->gone || volume->tenure == TENURE_FENCED || volume->tenure == TENURE_IMPORT ||
-	    volume->unreported || about_is_reservation(&volume->head.about))
+	if (volume->gone || volume->ownership == OWNERSHIP_FENCED || volume->ownership == OWNERSHIP_IMPORT ||
+	    volume->unreported || attributes_are_reservation(&volume->head.attrs))
 		return false;
-	return !list_is_empty(&volume->edits) || volume->detaching ||
+	return !list_is_empty(&volume->snapshot_changes) || volume->detaching ||
 	       (volume_is_dirty(volume) && !volume->ephemeral);
 }
 

@@ -53,13 +53,13 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 {
 	struct volume *volume;
 	struct snapshot record;
-	struct edit *edit;
+	struct snapshot_change *change;
 	int rc = volume_use(node, part->volume, NULL, &volume, err);
 
 	while (rc == 0) {
 		rc = volume_ready(volume, err);
 		if (rc == 0)
-			rc = volume_find_snapshot(volume, part->snapshot, &record, &edit, err);
+			rc = volume_find_snapshot(volume, part->snapshot, &record, &change, err);
 		if (log_has_room(node->log, LOG_CONTROL))
 			break;
 	}
@@ -70,7 +70,7 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 	if (rc == 0) {
 		record.hot = source->hot;
 		/* As if offered, so that a removal does not take it for the only record of its name. */
-		edit_add(volume, &record, layer_hold(source->layer))->offered = true;
+		snapshot_change_add(volume, &record, layer_hold(source->layer))->offered = true;
 		volume_amend(volume);
 	}
 	return volume_conclude(volume, rc, err);

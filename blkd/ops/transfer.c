@@ -47,7 +47,7 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 			     "the volume %s exists already; choose another name, or rm it first", name);
 	head = (struct head){ .state = HEAD_PENDING, .owner_id = node->id };
 	if (rc == 0)
-		rc = about_new(node, settings, &head.about, err);
+		rc = attributes_new(node, settings, &head.attrs, err);
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0)
@@ -55,10 +55,10 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	STR_SET(head.owner, node->config.name);
 	*out = NEW(struct import);
 	STR_SET((*out)->name, name);
-	(*out)->volume = volume_ref(volume_new(node, NULL, TENURE_IMPORT));
+	(*out)->volume = volume_ref(volume_new(node, NULL, OWNERSHIP_IMPORT));
 	(*out)->volume->head = head;
 	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
-	volume_set_tip((*out)->volume, empty);
+	volume_set_active((*out)->volume, empty);
 	layer_release(&node->layers, empty);
 	return 0;
 }
@@ -96,7 +96,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 	}
 	if (rc == 0)
 		rc = membership_check(volume->node, err);
-	if (volume->tip->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES && !volume->committing)
+	if (volume->active->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES && !volume->committing)
 		volume_want_space(volume);
 	return rc;
 }
@@ -130,8 +130,8 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 	if (rc < 0)
 		return rc;
 	volume_rename(volume, import->name);
-	volume->head.about.size_bytes = size_bytes;
-	volume->tenure = TENURE_CLAIMING;
+	volume->head.attrs.size_bytes = size_bytes;
+	volume->ownership = OWNERSHIP_CLAIMING;
 	volume->unreported = true;
 	volume_amend(volume);
 	return wait_for_claim(volume, err);

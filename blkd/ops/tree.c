@@ -123,10 +123,10 @@ static void settle_volume(struct family *family, struct household *household, co
 {
 	struct member *self = NEW(struct member);
 
-	self->item = (struct tree_item){ .id = head->about.id,
+	self->item = (struct tree_item){ .id = head->attrs.id,
 					 .state = state,
-					 .created_unix_ns = head->about.created_unix_ns };
-	self->candidates[0] = head->about.basis_id;
+					 .created_unix_ns = head->attrs.created_unix_ns };
+	self->candidates[0] = head->attrs.basis_id;
 	self->root = head->root;
 	self->is_local = is_local;
 	vec_push(&household->members, self);
@@ -135,7 +135,7 @@ static void settle_volume(struct family *family, struct household *household, co
 
 		if (i > 0)
 			member->candidates[1] = household->members.items[i - 1]->item.id;
-		member->candidates[2] = head->about.parent_id;
+		member->candidates[2] = head->attrs.parent_id;
 		admit(family, member, household->name);
 	}
 }
@@ -144,7 +144,7 @@ static void settle_household(struct family *family, struct household *household,
 			     enum item_state state, bool is_local)
 {
 	vec_sort(&household->members, compare_age);
-	if (head->about.is_sandbox)
+	if (head->attrs.is_sandbox)
 		settle_parts(family, household);
 	else
 		settle_volume(family, household, head, state, is_local);
@@ -162,7 +162,7 @@ static int add_household(void *arg, size_t index, struct err *err)
 	int rc;
 
 	STR_SET(name.volume, household.name);
-	if (volume && volume->tip && !volume->unreported) {
+	if (volume && volume->active && !volume->unreported) {
 		rc = ops_info(family->node, &name, &item, err);
 		if (rc < 0)
 			return rc;

@@ -90,12 +90,12 @@ static void gather_latest(void *arg, const struct snapshot *snapshot)
 static int add_volume(struct scales *scales, const struct census_volume *volume, struct usage *out,
 		      struct err *err)
 {
-	const struct about *about = &volume->head.about;
-	struct volume_usage usage = { "", about->is_sandbox, about->size_bytes,
+	const struct attributes *attrs = &volume->head.attrs;
+	struct volume_usage usage = { "", attrs->is_sandbox, attrs->size_bytes,
 				      .own_bytes = volume->own_bytes };
-	struct latest latest = { number_of(about->basis) };
+	struct latest latest = { number_of(attrs->basis) };
 	uint64_t blocks = 0;
-	int rc = about->is_sandbox
+	int rc = attrs->is_sandbox
 			 ? index_each(scales->pages, &volume->head.snapshots, gather_latest, &latest, err)
 			 : 0;
 

@@ -70,7 +70,7 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.path = attachment->path,
 		.mode = attachment->mode,
 		.group = attachment->group,
-		.size_bytes = attachment->volume ? attachment->volume->head.about.size_bytes
+		.size_bytes = attachment->volume ? attachment->volume->head.attrs.size_bytes
 						 : attachment->size_bytes,
 		.read_only = !attachment->volume,
 		.scratch_bytes = serve_scratch_bytes(),
@@ -130,7 +130,7 @@ bool attachment_restore(struct node *node, uint64_t key, struct reader *record, 
 	volume = restorer->volume(restorer, read_varint(record));
 	layer = restorer->layer(restorer, read_varint(record));
 	if (record->bad || attachment_find(node, &name) ||
-	    (volume ? !volume->tip || volume->attachment : !layer || !layer->frozen))
+	    (volume ? !volume->active || volume->attachment : !layer || !layer->frozen))
 		return false;
 	attachment = attachment_new(node, &name);
 	attachment->key = key;

@@ -9,18 +9,18 @@
 #include "blkd/layer/build.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/heat.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
-#include "blkd/volume/tenure.h"
 
 enum {
-	EDITS_PER_NOTE_WAIT = 32
+	CHANGES_PER_RESERVATION = 32
 };
 
 struct draft {
 	struct commit_scope scope;
 	uint64_t changes, frozen_blocks;
-	uint64_t last_edit_key;
+	uint64_t last_change_key;
 	struct head head;
 	VEC(struct snapshot) records; /* copies, since the volume may be emptied meanwhile */
 	VEC(struct layer *) layers;   /* held, for each record; NULL for a removal */
@@ -31,7 +31,7 @@ struct draft {
 
 static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
 {
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 
 	if (rc == 0)
 		rc = pins_reserve_counters(volume->node, err);
@@ -41,22 +41,22 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		rc = confirm_check_borrower(volume, err);
 	pack_lease_take(&volume->node->layers.packs, &draft->lease);
 	draft->scope.volume = volume;
-	if (rc != 0 || !volume->tip)
-		return rc != 0 ? rc : TENURE_CHANGED;
-	draft->scope.root = volume_cut(volume);
+	if (rc != 0 || !volume->active)
+		return rc != 0 ? rc : STEP_AGAIN;
+	draft->scope.root = volume_freeze(volume);
 	draft->changes = volume->changes;
 	draft->frozen_blocks = volume->frozen_blocks;
 	draft->head = volume->head;
 	draft->head.committed_unix_ns = loop_wall_ns(volume->node->loop);
-	list_each(edit, &volume->edits, struct edit, link) {
-		edit->offered = true;
-		draft->last_edit_key = edit->key;
-		draft->scope.removes_snapshots |= !edit->layer;
-		vec_push(&draft->records, edit->snapshot);
-		vec_push(&draft->layers, edit->layer ? layer_hold(edit->layer) : NULL);
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		change->offered = true;
+		draft->last_change_key = change->key;
+		draft->scope.removes_snapshots |= !change->layer;
+		vec_push(&draft->records, change->snapshot);
+		vec_push(&draft->layers, change->layer ? layer_hold(change->layer) : NULL);
 		/* Twice, for the draft's hold and the edit's. */
-		for (int holds = 0; edit->layer && holds < 2; holds++)
-			vec_push(&draft->added, edit->layer);
+		for (int holds = 0; change->layer && holds < 2; holds++)
+			vec_push(&draft->added, change->layer);
 	}
 	draft->scope.snapshots = draft->added.items;
 	draft->scope.snapshot_count = draft->added.len;
@@ -85,7 +85,7 @@ static int draft_publish(struct draft *draft, struct err *err)
 		uint64_t blocks = MIN(draft->frozen_blocks, volume->frozen_blocks);
 
 		volume->frozen_blocks -= blocks;
-		volume->uploaded_bytes += volume->tenure == TENURE_OWNED ? blocks * BLOCK_BYTES : 0;
+		volume->uploaded_bytes += volume->ownership == OWNERSHIP_OWNED ? blocks * BLOCK_BYTES : 0;
 	}
 	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
 		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
@@ -98,7 +98,7 @@ static int draft_heat(struct draft *draft, struct err *err)
 
 	draft->head.hot = draft->heat.after;
 	/* Each part of a sandbox snapshot has a set of its own. */
-	for (size_t i = 0; i < draft->records.len && !draft->head.about.is_sandbox; i++)
+	for (size_t i = 0; i < draft->records.len && !draft->head.attrs.is_sandbox; i++)
 		draft->records.items[i].hot = draft->heat.after;
 	return rc;
 }
@@ -107,19 +107,19 @@ static int draft_index(struct draft *draft, struct err *err)
 {
 	struct layers *layers = &draft->scope.volume->node->layers;
 	struct map_writer writer = { .pages = layers->pages,
-				     .packer = packer_of(&layers->packs, draft->head.about.settings.key_id) };
-	AUTO_FREE struct index_edit *edits = mem_zalloc(draft->records.len, sizeof(*edits));
+				     .packer = packer_of(&layers->packs, draft->head.attrs.settings.key_id) };
+	AUTO_FREE struct index_change *index_changes = mem_zalloc(draft->records.len, sizeof(*index_changes));
 
 	if (draft->records.len == 0)
 		return 0;
 	for (size_t i = 0; i < draft->records.len; i++) {
-		edits[i] = (struct index_edit){ &draft->records.items[i], !draft->layers.items[i] };
+		index_changes[i] = (struct index_change){ &draft->records.items[i], !draft->layers.items[i] };
 		if (draft->layers.items[i])
 			draft->records.items[i].root = draft->layers.items[i]->base;
 	}
 	return map_writer_finish(&writer,
 				 index_update(&writer, &draft->head.snapshots, &draft->head.snapshot_count,
-					      edits, draft->records.len, err),
+					      index_changes, draft->records.len, err),
 				 err);
 }
 
@@ -132,7 +132,7 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 
 	while (rc == 0 && (rc = node_wait_to_note(node, err)) == 0) {
 		if ((volume->removing && scope->root) || volume_is_orphan(volume))
-			return TENURE_CHANGED;
+			return STEP_AGAIN;
 		scope->releases =
 			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
 		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
@@ -140,7 +140,7 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 			return 0;
 		rc = pins_update(node, err);
 	}
-	return volume_is_orphan(volume) ? TENURE_CHANGED : rc;
+	return volume_is_orphan(volume) ? STEP_AGAIN : rc;
 }
 
 static int send(struct commit_scope *scope, struct head *head, struct err *err)
@@ -149,14 +149,14 @@ static int send(struct commit_scope *scope, struct head *head, struct err *err)
 	struct node *node = volume->node;
 	int rc;
 
-	ASSERT(volume->tenure == TENURE_OWNED && !volume->doubtful && !volume->unconfirmed);
+	ASSERT(volume->ownership == OWNERSHIP_OWNED && !volume->in_doubt && !volume->unconfirmed);
 	volume->commit_open = true;
 	volume->releasing = scope->releases;
 	volume->open_root = head->root;
 	volume->open_index = head->snapshots;
 	volume->open_commit_id = loop_random_u64(node->loop) | 1;
 	volume_save(volume);
-	rc = tenure_commit(volume, head, err);
+	rc = ownership_commit(volume, head, err);
 	if (rc != 0)
 		return rc;
 	node->commits++;
@@ -166,14 +166,16 @@ static int send(struct commit_scope *scope, struct head *head, struct err *err)
 	return 0;
 }
 
-static void drop_committed_edits(struct volume *volume, uint64_t last_key)
+static void drop_committed_changes(struct volume *volume, uint64_t last_key)
 {
-	struct edit *edit;
+	struct snapshot_change *change;
 
 	for (size_t count = 1;
-	     (edit = list_first(&volume->edits, struct edit, link)) && edit->key <= last_key; count++) {
-		edit_drop(edit);
-		if (count % EDITS_PER_NOTE_WAIT == 0)
+	     (change = list_first(&volume->snapshot_changes, struct snapshot_change, link)) &&
+	     change->key <= last_key;
+	     count++) {
+		snapshot_change_drop(change);
+		if (count % CHANGES_PER_RESERVATION == 0)
 			node_insist_on_room(volume->node);
 	}
 }
@@ -203,12 +205,12 @@ static int draft_commit(struct draft *draft, struct err *err)
 		volume_drop(volume);
 		return 0;
 	}
-	volume->dirty_since_ns = !volume_is_dirty(volume)		  ? 0
-				 : volume->tip && volume->tip->changed_ns ? volume->tip->changed_ns
-									  : volume->last_commit_ns;
+	volume->dirty_since_ns = !volume_is_dirty(volume)			? 0
+				 : volume->active && volume->active->changed_ns ? volume->active->changed_ns
+										: volume->last_commit_ns;
 	pins_committed(&draft->scope);
 	volume_save(volume);
-	drop_committed_edits(volume, draft->last_edit_key);
+	drop_committed_changes(volume, draft->last_change_key);
 	return 0;
 }
 
@@ -244,7 +246,7 @@ int commit_removal(struct volume *volume, struct err *err)
 {
 	struct commit_scope scope = { .volume = volume };
 	struct head head = volume->head;
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 
 	/* A twin may have forked the volume. A read shows that too, and works in a store that is full. */
 	if (rc == 0)

@@ -5,8 +5,8 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "blkd/volume/commit.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
-#include "blkd/volume/tenure.h"
 
 enum {
 	DEFAULT_SLOTS = 256,
@@ -40,7 +40,7 @@ struct round {
 
 static bool has_head(const struct volume *volume)
 {
-	return volume->tenure != TENURE_FENCED && volume->tenure != TENURE_IMPORT;
+	return volume->ownership != OWNERSHIP_FENCED && volume->ownership != OWNERSHIP_IMPORT;
 }
 
 static bool is_unused(const struct volume *volume)
@@ -54,13 +54,13 @@ static uint64_t commit_due_ns(const struct volume *volume)
 	uint64_t interval_ns = volume->node->config.checkpoint_interval_ns, due_ns = NEVER;
 	bool is_new = volume->head.state == HEAD_PENDING;
 
-	if (!has_head(volume) || volume->unreported || about_is_reservation(&volume->head.about))
+	if (!has_head(volume) || volume->unreported || attributes_are_reservation(&volume->head.attrs))
 		return NEVER;
 	if (volume->wants_commit || volume->releasing)
 		return 0;
-	if (!list_is_empty(&volume->edits))
+	if (!list_is_empty(&volume->snapshot_changes))
 		due_ns = volume->last_commit_ns ? volume->last_commit_ns + COMMIT_GAP_NS : 0;
-	if (volume->ephemeral && volume->tenure == TENURE_UNCLAIMED)
+	if (volume->ephemeral && volume->ownership == OWNERSHIP_UNCLAIMED)
 		return due_ns;
 	if (is_unused(volume) && (!is_new || volume->detaching))
 		return 0;
@@ -73,14 +73,14 @@ static uint64_t commit_due_ns(const struct volume *volume)
 
 static bool is_hurried(const struct volume *volume)
 {
-	return volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING ||
+	return volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING ||
 	       volume->wants_commit || volume->removing;
 }
 
 static uint64_t work_due_ns(const struct volume *volume)
 {
-	bool now = volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING ||
-		   volume->removing || volume->doubtful || volume->wants_space || volume->wants_hold_cleared;
+	bool now = volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING ||
+		   volume->removing || volume->in_doubt || volume->wants_space || volume->wants_hold_cleared;
 
 	return MAX(now ? 0 : commit_due_ns(volume), volume->retry_ns);
 }
@@ -92,11 +92,11 @@ static int start_claim(struct volume *volume, struct err *err)
 	if (rc < 0 || volume->gone)
 		return rc;
 	/* It may have been set aside during the wait. */
-	if (volume->tenure != TENURE_UNCLAIMED)
-		return TENURE_CHANGED;
-	volume->tenure = TENURE_CLAIMING;
+	if (volume->ownership != OWNERSHIP_UNCLAIMED)
+		return STEP_AGAIN;
+	volume->ownership = OWNERSHIP_CLAIMING;
 	volume_save(volume);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 static int clear_hold(struct volume *volume, struct err *err)
@@ -110,19 +110,19 @@ static int clear_hold(struct volume *volume, struct err *err)
 		return rc;
 	volume->wants_hold_cleared = false;
 	volume_save(volume);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 static int step_owned(struct volume *volume, bool due, struct err *err)
 {
-	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) && !volume->doubtful &&
+	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) && !volume->in_doubt &&
 			!volume->removing;
-	int rc = !*volume->etag.text || is_check ? tenure_refresh(volume, err) : 0;
+	int rc = !*volume->etag.text || is_check ? ownership_refresh(volume, err) : 0;
 
 	if (rc != 0 || is_check)
 		return rc;
-	if (volume->doubtful)
-		return tenure_dispel_doubt(volume, err);
+	if (volume->in_doubt)
+		return ownership_resolve_doubt(volume, err);
 	return volume->removing ? commit_removal(volume, err) : commit_volume(volume, err);
 }
 
@@ -141,18 +141,18 @@ static int step(struct volume *volume, struct err *err)
 	bool wanted_commit = volume->wants_commit, wanted_space = volume->wants_space;
 	int rc;
 
-	if (volume->tenure == TENURE_ACQUIRING)
-		return tenure_acquire(volume, err);
-	if (volume->tenure == TENURE_CLAIMING)
-		return tenure_claim(volume, err);
+	if (volume->ownership == OWNERSHIP_ACQUIRING)
+		return ownership_acquire(volume, err);
+	if (volume->ownership == OWNERSHIP_CLAIMING)
+		return ownership_claim(volume, err);
 	if (volume->wants_hold_cleared)
 		return clear_hold(volume, err);
-	if (volume->tenure == TENURE_UNCLAIMED && due && !volume->removing)
+	if (volume->ownership == OWNERSHIP_UNCLAIMED && due && !volume->removing)
 		return start_claim(volume, err);
-	if (!due && !wanted_space && !volume->removing && !volume->doubtful)
+	if (!due && !wanted_space && !volume->removing && !volume->in_doubt)
 		return 0;
 	volume->wants_commit = volume->wants_space = false;
-	if (volume->tenure == TENURE_OWNED)
+	if (volume->ownership == OWNERSHIP_OWNED)
 		rc = step_owned(volume, due && !wanted_space, err);
 	else
 		rc = step_without_head(volume, err);
@@ -165,7 +165,7 @@ static int step(struct volume *volume, struct err *err)
 
 static void answer_flushes(struct volume *volume)
 {
-	bool is_lost = volume->tenure == TENURE_FENCED || volume->gone;
+	bool is_lost = volume->ownership == OWNERSHIP_FENCED || volume->gone;
 	struct store_flush *flush;
 
 	while ((flush = list_first(&volume->flushes, struct store_flush, link)) &&
@@ -228,11 +228,11 @@ static void committer(void *arg)
 	struct node *node = volume->node;
 	uint64_t commits = node->commits;
 	struct err err;
-	int rc = TENURE_CHANGED;
+	int rc = STEP_AGAIN;
 
 	fiber_set_owner(volume);
 	fiber_set_patience(&volume->patience);
-	while (rc == TENURE_CHANGED && !volume->gone) {
+	while (rc == STEP_AGAIN && !volume->gone) {
 		volume->patience.cancelled = false;
 		rc = step(volume, &err);
 		answer_flushes(volume);
@@ -326,31 +326,31 @@ void volume_amend(struct volume *volume)
 	committer_review(volume);
 }
 
-struct volume *volume_new_empty(struct node *node, const char *name, enum tenure tenure,
-				const struct about *about)
+struct volume *volume_new_empty(struct node *node, const char *name, enum ownership ownership,
+				const struct attributes *attrs)
 {
-	struct volume *volume = volume_new(node, name, tenure);
+	struct volume *volume = volume_new(node, name, ownership);
 	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 
-	volume->head = (struct head){ .state = HEAD_PENDING, .about = *about, .owner_id = node->id };
+	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
 	STR_SET(volume->head.owner, node->config.name);
-	volume->ephemeral = tenure == TENURE_UNCLAIMED;
+	volume->ephemeral = ownership == OWNERSHIP_UNCLAIMED;
 	volume_changed(volume);
-	volume_set_tip(volume, empty);
+	volume_set_active(volume, empty);
 	layer_release(&node->layers, empty);
 	return volume;
 }
 
 void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapshot)
 {
-	struct edit *edit = edit_find(volume, snapshot->name);
+	struct snapshot_change *change = snapshot_change_find(volume, snapshot->name);
 
-	if (edit && !edit->layer)
+	if (change && !change->layer)
 		return;
-	if (edit && (!edit->offered || volume->tenure == TENURE_FENCED))
-		edit_drop(edit);
+	if (change && (!change->offered || volume->ownership == OWNERSHIP_FENCED))
+		snapshot_change_drop(change);
 	else
-		edit_add(volume, snapshot, NULL);
+		snapshot_change_add(volume, snapshot, NULL);
 	volume_amend(volume);
 }
 
@@ -358,7 +358,7 @@ void volume_start_removal(struct volume *volume)
 {
 	if (volume->gone)
 		return;
-	if ((volume->tenure == TENURE_UNCLAIMED || !has_head(volume)) && !volume->committing &&
+	if ((volume->ownership == OWNERSHIP_UNCLAIMED || !has_head(volume)) && !volume->committing &&
 	    !volume->wants_hold_cleared) {
 		volume_drop(volume);
 		return;
@@ -372,7 +372,7 @@ void volume_start_removal(struct volume *volume)
 
 void volume_want_space(struct volume *volume)
 {
-	if (volume->wants_space || !volume->tip)
+	if (volume->wants_space || !volume->active)
 		return;
 	volume->wants_space = true;
 	committer_review(volume);
@@ -382,7 +382,7 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 {
 	struct layers *layers = &volume->node->layers;
 
-	if (volume->tip->stream->live_blocks + volume->frozen_blocks > layers->packs.pack_blocks)
+	if (volume->active->stream->live_blocks + volume->frozen_blocks > layers->packs.pack_blocks)
 		pace_hurry(&layers->pace, loop_now_ns(layers->loop));
 	flush->changes = volume->changes;
 	list_push(&volume->flushes, &flush->link);
@@ -415,10 +415,10 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	volume->retry_ns = 0;
 	volume->commit_waiters++;
 	committer_review(volume_ref(volume));
-	while (rc == 0 && volume->tenure != TENURE_FENCED && (volume->committing || !volume->gone)) {
+	while (rc == 0 && volume->ownership != OWNERSHIP_FENCED && (volume->committing || !volume->gone)) {
 		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
 		bool stays =
-			!is_unused(volume) || (volume->head.about.is_sandbox && volume->changes > changes);
+			!is_unused(volume) || (volume->head.attrs.is_sandbox && volume->changes > changes);
 
 		if (volume->committed >= changes && stays && !volume->gone && volume->rounds >= rounds)
 			break;
@@ -431,8 +431,8 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 		}
 		rc = volume_wait(volume, err);
 	}
-	if (rc == 0 && volume->tenure == TENURE_FENCED)
-		rc = tenure_fenced_error(volume, err);
+	if (rc == 0 && volume->ownership == OWNERSHIP_FENCED)
+		rc = ownership_fenced_error(volume, err);
 	else if (rc == 0 && volume->committed < changes)
 		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
 	volume->commit_waiters--;

@@ -29,8 +29,8 @@ static inline void volume_changed(struct volume *volume)
 /* Counts a change other than a write, and notes the volume. */
 void volume_amend(struct volume *volume);
 /* A volume that the store has not heard of, with no data. The log must have room for notes. */
-struct volume *volume_new_empty(struct node *node, const char *name, enum tenure tenure,
-				const struct about *about);
+struct volume *volume_new_empty(struct node *node, const char *name, enum ownership ownership,
+				const struct attributes *attrs);
 /* The log must have room for notes. */
 void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapshot);
 /* Drops its data at once, and its head as soon as the store allows. The log must have room for notes. */

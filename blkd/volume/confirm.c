@@ -9,8 +9,8 @@
 
 #include "blkd/volume/committer.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
-#include "blkd/volume/tenure.h"
 
 #define BORROWER_RETRY_NS (200 * NS_PER_MS)
 enum {
@@ -25,7 +25,7 @@ struct check {
 
 static bool is_unconfirmed(const struct volume *volume)
 {
-	return volume->unconfirmed && volume->tenure == TENURE_OWNED && !volume->gone &&
+	return volume->unconfirmed && volume->ownership == OWNERSHIP_OWNED && !volume->gone &&
 	       !volume_is_orphan(volume);
 }
 
@@ -34,11 +34,12 @@ void confirm_prepare(struct node *node)
 	list_each(volume, &node->volumes, struct volume, link) {
 		const struct head *head = &volume->head;
 
-		volume->unconfirmed = volume->tenure == TENURE_OWNED;
+		volume->unconfirmed = volume->ownership == OWNERSHIP_OWNED;
 		volume->was_in_claim =
-			volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING;
-		volume->borrows_unconfirmed = (head->state == HEAD_PENDING && *head->about.parent) ||
-					      (head->about.is_sandbox && !list_is_empty(&volume->edits));
+			volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING;
+		volume->borrows_unconfirmed =
+			(head->state == HEAD_PENDING && *head->attrs.parent) ||
+			(head->attrs.is_sandbox && !list_is_empty(&volume->snapshot_changes));
 	}
 }
 
@@ -60,7 +61,7 @@ bool confirm_is_complete(const struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {
 		if (volume->was_in_claim &&
-		    (volume->tenure == TENURE_CLAIMING || volume->tenure == TENURE_ACQUIRING))
+		    (volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING))
 			return false;
 	}
 	return !confirm_has_work(node);
@@ -70,7 +71,7 @@ int confirm_check_borrower(struct volume *volume, struct err *err)
 {
 	const struct volume *lender;
 
-	if (!volume->borrows_unconfirmed || volume->tenure != TENURE_OWNED)
+	if (!volume->borrows_unconfirmed || volume->ownership != OWNERSHIP_OWNED)
 		return 0;
 	lender = first_unconfirmed(volume->node);
 	if (!lender) {
@@ -90,7 +91,7 @@ static int check_one(void *arg, size_t index, struct err *err)
 	const struct check *check = arg;
 	struct volume *volume = check->volumes.items[index];
 
-	while (is_unconfirmed(volume) && check->step(volume, err) == TENURE_CHANGED)
+	while (is_unconfirmed(volume) && check->step(volume, err) == STEP_AGAIN)
 		continue;
 	committer_review(volume);
 	return 0;
@@ -155,9 +156,9 @@ int confirm_identity(struct node *node, struct err *err)
 	free(record.pins.items);
 	if (rc < 0)
 		return rc;
-	check_each(node, tenure_confirm_by_reading, err);
+	check_each(node, ownership_confirm_by_reading, err);
 	rc = pins_write(node, err);
 	if (rc == 0)
-		check_each(node, tenure_confirm_by_writing, err);
+		check_each(node, ownership_confirm_by_writing, err);
 	return rc == 0 && node->identity.may_own_unknown_heads ? release_unknown_heads(node, err) : rc;
 }

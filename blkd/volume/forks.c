@@ -27,7 +27,7 @@ static struct forks *forks_find(const struct node *node, struct id parent_id)
 
 void forks_enter(struct volume *volume)
 {
-	struct id parent_id = volume->head.about.parent_id;
+	struct id parent_id = volume->head.attrs.parent_id;
 	struct forks *forks = forks_find(volume->node, parent_id);
 
 	if (forks && forks == volume->siblings)

@@ -32,21 +32,21 @@ static void settings_decode(struct reader *in, struct settings *out)
 	read_str(in, out->labels, sizeof(out->labels));
 }
 
-static void about_encode(struct buf *out, const struct about *about)
+static void attributes_encode(struct buf *out, const struct attributes *attrs)
 {
-	buf_put(out, &about->id, sizeof(struct id));
-	buf_put(out, &about->parent_id, sizeof(struct id));
-	buf_put_str(out, about->parent);
-	buf_put(out, &about->basis_id, sizeof(struct id));
-	buf_put_str(out, about->basis);
-	buf_put_varint(out, about->size_bytes);
-	buf_put_varint(out, about->created_unix_ns);
-	buf_put_varint(out, about->request);
-	settings_encode(out, &about->settings);
-	buf_put_u8(out, about->is_sandbox);
+	buf_put(out, &attrs->id, sizeof(struct id));
+	buf_put(out, &attrs->parent_id, sizeof(struct id));
+	buf_put_str(out, attrs->parent);
+	buf_put(out, &attrs->basis_id, sizeof(struct id));
+	buf_put_str(out, attrs->basis);
+	buf_put_varint(out, attrs->size_bytes);
+	buf_put_varint(out, attrs->created_unix_ns);
+	buf_put_varint(out, attrs->request);
+	settings_encode(out, &attrs->settings);
+	buf_put_u8(out, attrs->is_sandbox);
 }
 
-static void about_decode(struct reader *in, struct about *out)
+static void attributes_decode(struct reader *in, struct attributes *out)
 {
 	read_bytes(in, &out->id, sizeof(struct id));
 	read_bytes(in, &out->parent_id, sizeof(struct id));
@@ -64,7 +64,7 @@ static void about_decode(struct reader *in, struct about *out)
 void head_encode(struct buf *out, const struct head *head)
 {
 	buf_put_u8(out, (uint8_t)head->state);
-	about_encode(out, &head->about);
+	attributes_encode(out, &head->attrs);
 	buf_put_varint(out, head->epoch);
 	buf_put_varint(out, head->fenced_epochs);
 	buf_put_varint(out, head->serial);
@@ -82,7 +82,7 @@ void head_encode(struct buf *out, const struct head *head)
 void head_decode(struct reader *in, struct head *out)
 {
 	out->state = read_u8(in);
-	about_decode(in, &out->about);
+	attributes_decode(in, &out->attrs);
 	out->epoch = read_varint(in);
 	out->fenced_epochs = read_varint(in);
 	out->serial = read_varint(in);
@@ -207,7 +207,7 @@ void head_entomb(struct head *head)
 {
 	*head = (struct head){
 		.state = HEAD_TOMBSTONE,
-		.about.id = head->about.id,
+		.attrs.id = head->attrs.id,
 		.epoch = head->epoch,
 		.fenced_epochs = head->fenced_epochs,
 		.serial = head->serial,

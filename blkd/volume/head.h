@@ -17,7 +17,7 @@ enum head_state {
 };
 
 /* What a volume is, apart from its data. */
-struct about {
+struct attributes {
 	struct id id;
 	struct id parent_id; /* what it was forked from */
 	char parent[REF_SIZE];
@@ -31,7 +31,7 @@ struct about {
 
 struct head {
 	enum head_state state;
-	struct about about;
+	struct attributes attrs;
 	uint64_t epoch;		/* rises with each new owner of the name */
 	uint64_t fenced_epochs; /* bit i: epoch - 1 - i was ended by force, not by its owner */
 	uint64_t serial;	/* rises with each write */

@@ -17,7 +17,7 @@ void heat_attached(struct attachment *attachment, const struct map_root *hot)
 	struct volume *volume = attachment->volume;
 
 	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
-					     volume ? &volume->tip->base : &attachment->layer->base,
+					     volume ? &volume->active->base : &attachment->layer->base,
 					     node->config.cache_bytes / 2 / BLOCK_BYTES);
 	if (volume)
 		trace_open(&volume->trace, &node->layers, heat_blocks_max(node));
@@ -27,7 +27,7 @@ int heat_prepare(struct heat *heat, struct volume *volume, struct layer *root, b
 		 struct err *err)
 {
 	struct node *node = volume->node;
-	struct hot_save save = { &node->layers, root, volume->head.about.settings.key_id,
+	struct hot_save save = { &node->layers, root, volume->head.attrs.settings.key_id,
 				 heat_blocks_max(node),
 				 volume->head.hot.height &&
 					 root_equal(&volume->head.hot, &node->prefetches.broken) };
@@ -61,7 +61,7 @@ void heat_committed(const struct heat *heat, struct volume *volume, const struct
 		trace_saved(&volume->trace, heat->runs, loop_now_ns(volume->node->loop));
 	if (root_equal(&heat->before, &heat->after))
 		return;
-	pass_to_forks(heat, volume->node, volume->head.about.id);
+	pass_to_forks(heat, volume->node, volume->head.attrs.id);
 	for (size_t i = 0; i < count; i++)
 		pass_to_forks(heat, volume->node, snapshots[i].id);
 }

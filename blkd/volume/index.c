@@ -161,7 +161,7 @@ struct update {
 	struct pages *pages;
 	const struct map_root *index;
 	uint64_t *count;
-	VEC(const struct index_edit *) edits[BUCKETS];
+	VEC(const struct index_change *) index_changes[BUCKETS];
 	size_t touched[BUCKETS], touched_count;
 	struct buf blobs[BUCKETS];
 };
@@ -172,10 +172,10 @@ static void put_record(struct buf *out, const void *record, size_t len)
 	buf_put(out, record, len);
 }
 
-static bool is_edited(const struct index_edit *const *edits, size_t count, const char *name)
+static bool is_changed(const struct index_change *const *index_changes, size_t count, const char *name)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (strcmp(edits[i]->snapshot->name, name) == 0)
+		if (strcmp(index_changes[i]->snapshot->name, name) == 0)
 			return true;
 	}
 	return false;
@@ -184,8 +184,8 @@ static bool is_edited(const struct index_edit *const *edits, size_t count, const
 static int rewrite_bucket(void *arg, size_t index, struct err *err)
 {
 	struct update *update = arg;
-	size_t bucket = update->touched[index], count = update->edits[bucket].len;
-	const struct index_edit *const *edits = update->edits[bucket].items;
+	size_t bucket = update->touched[index], count = update->index_changes[bucket].len;
+	const struct index_change *const *index_changes = update->index_changes[bucket].items;
 	struct reader blob = { 0 }, record;
 	char name[NAME_SIZE];
 	struct page *page;
@@ -194,7 +194,7 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 	if (page)
 		blob = page_blob(page);
 	while (record_of(&blob, &record, name)) {
-		if (is_edited(edits, count, name))
+		if (is_changed(index_changes, count, name))
 			(*update->count)--;
 		else
 			put_record(&update->blobs[bucket], record.at, record.left);
@@ -203,9 +203,10 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 	for (size_t i = 0; i < count; i++) {
 		AUTO_BUF struct buf fresh = { 0 };
 
-		if (edits[i]->remove || is_edited(edits + i + 1, count - i - 1, edits[i]->snapshot->name))
+		if (index_changes[i]->remove ||
+		    is_changed(index_changes + i + 1, count - i - 1, index_changes[i]->snapshot->name))
 			continue;
-		snapshot_encode(&fresh, edits[i]->snapshot);
+		snapshot_encode(&fresh, index_changes[i]->snapshot);
 		put_record(&update->blobs[bucket], fresh.data, fresh.len);
 		(*update->count)++;
 	}
@@ -239,7 +240,7 @@ static int write_buckets(struct update *update, struct map_writer *writer, struc
 }
 
 int index_update(struct map_writer *writer, struct map_root *index, uint64_t *count,
-		 const struct index_edit *edits, size_t edit_count, struct err *err)
+		 const struct index_change *index_changes, size_t change_count, struct err *err)
 {
 	AUTO_FREE struct update *update = NEW(struct update);
 	int rc;
@@ -247,20 +248,20 @@ int index_update(struct map_writer *writer, struct map_root *index, uint64_t *co
 	update->pages = writer->pages;
 	update->index = index;
 	update->count = count;
-	for (size_t i = 0; i < edit_count; i++) {
-		size_t bucket = bucket_of(edits[i].snapshot->name);
+	for (size_t i = 0; i < change_count; i++) {
+		size_t bucket = bucket_of(index_changes[i].snapshot->name);
 
-		vec_push(&update->edits[bucket], &edits[i]);
+		vec_push(&update->index_changes[bucket], &index_changes[i]);
 	}
 	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-		if (update->edits[bucket].len)
+		if (update->index_changes[bucket].len)
 			update->touched[update->touched_count++] = bucket;
 	}
 	rc = fiber_each(update->touched_count, LOADS_AT_ONCE, rewrite_bucket, update, err);
 	if (rc == 0)
 		rc = write_buckets(update, writer, index, err);
 	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-		free(update->edits[bucket].items);
+		free(update->index_changes[bucket].items);
 		buf_free(&update->blobs[bucket]);
 	}
 	return rc;

@@ -35,11 +35,11 @@ int index_each(struct pages *pages, const struct map_root *index,
 int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
 		      void *arg, struct err *err);
 
-struct index_edit {
+struct index_change {
 	const struct snapshot *snapshot;
 	bool remove; /* the one of its name, if any; else it takes that one's place */
 };
 
 /* Applies the edits in order, and keeps *count right. Repeating them changes nothing. */
 int index_update(struct map_writer *writer, struct map_root *index, uint64_t *count,
-		 const struct index_edit *edits, size_t edit_count, struct err *err);
+		 const struct index_change *index_changes, size_t change_count, struct err *err);

@@ -7,9 +7,9 @@
 
 #include "base/check.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
-#include "blkd/volume/tenure.h"
 
 enum {
 	ACQUIRE_TRIES = 20
@@ -101,7 +101,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 	if (head->state == HEAD_PENDING ||
 	    (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
 		return refuse_foreign_head(node, name, head, err);
-	if (takeover && keyring_require(node->config.keyring, head->about.settings.key_id, err) < 0)
+	if (takeover && keyring_require(node->config.keyring, head->attrs.settings.key_id, err) < 0)
 		return err_prefix(err, "cannot open %s", name);
 	return 0;
 }
@@ -109,7 +109,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
 				      const struct etag *etag, bool to_attach)
 {
-	struct volume *volume = volume_ref(volume_new(node, name, TENURE_ACQUIRING));
+	struct volume *volume = volume_ref(volume_new(node, name, OWNERSHIP_ACQUIRING));
 
 	volume->users = 1;
 	volume->etag = *etag;
@@ -146,7 +146,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	if (rc == 0)
 		rc = membership_wait_for_look(node, look, err);
 	if (rc == 0 && disk_only)
-		rc = check_is_disk(&head.about, name, "", err);
+		rc = check_is_disk(&head.attrs, name, "", err);
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
 	if (rc == 0 && takeover) {
@@ -155,7 +155,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	}
 	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
-		rc = hold_put(node->bucket, head.owner_id, head.about.id,
+		rc = hold_put(node->bucket, head.owner_id, head.attrs.id,
 			      &(struct hold){ head.snapshots, head.root, head.serial }, &hold, err);
 	}
 	/* A volume that was set aside here may still lean on this head. */
@@ -165,8 +165,8 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
-	volume = start_acquiring(node, name, &head, &etag, takeover && !head.about.is_sandbox);
-	while (rc == 0 && !volume->gone && volume->tenure == TENURE_ACQUIRING)
+	volume = start_acquiring(node, name, &head, &etag, takeover && !head.attrs.is_sandbox);
+	while (rc == 0 && !volume->gone && volume->ownership == OWNERSHIP_ACQUIRING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && !volume->gone) {
 		*out = volume;
@@ -185,7 +185,7 @@ static int use(struct node *node, const char *name, struct takeover *takeover, b
 		int rc = volume_lookup(node, name, out, err);
 
 		if (rc == 0 && *out && disk_only)
-			rc = check_is_disk(&(*out)->head.about, name, "", err);
+			rc = check_is_disk(&(*out)->head.attrs, name, "", err);
 		if (rc == 0 && *out)
 			rc = check_epoch(name, (*out)->head.epoch, takeover, err);
 		if (rc == 0 && *out)
@@ -225,11 +225,11 @@ int volume_ready(struct volume *volume, struct err *err)
 {
 	int rc = log_wait_for_room(volume->node->log, err);
 
-	if (rc == 0 && !volume->tip)
+	if (rc == 0 && !volume->active)
 		return no_such_volume(volume->name, err);
 	if (rc == 0 && volume_is_orphan(volume))
-		tenure_abandon(volume);
-	return rc == 0 && volume->tenure == TENURE_FENCED ? tenure_fenced_error(volume, err) : rc;
+		ownership_abandon(volume);
+	return rc == 0 && volume->ownership == OWNERSHIP_FENCED ? ownership_fenced_error(volume, err) : rc;
 }
 
 int volume_conclude(struct volume *volume, int rc, struct err *err)

@@ -41,8 +41,8 @@ int volume_ready(struct volume *volume, struct err *err);
 int volume_conclude(struct volume *volume, int rc, struct err *err);
 
 /* A snapshot of a local volume. *edit is set if it is not durable yet, and is valid until the next wait. */
-int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit,
-			 struct err *err);
+int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out,
+			 struct snapshot_change **change, struct err *err);
 /* All of them, in no order. */
 int volume_each_snapshot(struct volume *volume,
 			 void (*visit)(void *arg, const struct snapshot *snapshot, bool durable), void *arg,

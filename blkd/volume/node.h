@@ -74,7 +74,7 @@ struct node {
 	uint64_t handled_gap;
 	bool started, stopping;
 
-	struct table volumes_by_name, edits_by_name, attachments_by_name, forks_by_parent;
+	struct table volumes_by_name, snapshot_changes_by_name, attachments_by_name, forks_by_parent;
 	struct list volumes, attachments;
 
 	struct committers committers;

@@ -5,8 +5,8 @@
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/ownership.h"
 #include "blkd/volume/pins.h"
-#include "blkd/volume/tenure.h"
 #include "blkd/volume/write.h"
 
 enum {
@@ -49,7 +49,7 @@ static void set_aside(void *arg)
 	node_save(node);
 	attachments_drop_unserved(node);
 	for (size_t i = 0; i < job->orphans.len; i++) {
-		tenure_abandon(job->orphans.items[i].volume);
+		ownership_abandon(job->orphans.items[i].volume);
 		committer_review(job->orphans.items[i].volume);
 		volume_unref(job->orphans.items[i].volume);
 		if ((i + 1) % FENCES_PER_TURN == 0)
@@ -66,7 +66,8 @@ static void set_aside(void *arg)
 
 static bool awaits_fence(const struct volume *volume)
 {
-	return volume_is_orphan(volume) && volume->tenure != TENURE_FENCED && volume->tenure != TENURE_IMPORT;
+	return volume_is_orphan(volume) && volume->ownership != OWNERSHIP_FENCED &&
+	       volume->ownership != OWNERSHIP_IMPORT;
 }
 
 static void start_setting_aside(struct node *node)
@@ -80,7 +81,7 @@ static void start_setting_aside(struct node *node)
 
 		if (!awaits_fence(volume))
 			continue;
-		if (volume->tenure != TENURE_UNCLAIMED)
+		if (volume->ownership != OWNERSHIP_UNCLAIMED)
 			STR_SET(orphan.name, volume->name);
 		volume_ref(volume);
 		vec_push(&job->orphans, orphan);
@@ -175,8 +176,8 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 	COVER("an orphan was copied for a fork");
 	copy.data = mem_alloc_pages(MIN(COPY_BLOCKS, div_round_up(source->size_bytes, BLOCK_BYTES)) *
 				    BLOCK_BYTES);
-	copy.to = volume_new_empty(node, NULL, TENURE_IMPORT,
-				   &(struct about){ .settings.key_id = source->key_id });
+	copy.to = volume_new_empty(node, NULL, OWNERSHIP_IMPORT,
+				   &(struct attributes){ .settings.key_id = source->key_id });
 	rc = layer_walk(&node->layers, source->layer, 0, div_round_up(source->size_bytes, BLOCK_BYTES),
 			copy_block, &copy, err);
 	if (rc == 0)
@@ -187,7 +188,7 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 		rc = err_set(err, -ESTALE, "this node lost its id while it copied %s; try again", name);
 	if (rc == 0) {
 		source_close(source);
-		source->layer = volume_cut(copy.to);
+		source->layer = volume_freeze(copy.to);
 		source->hot = (struct map_root){ 0 };
 	}
 	volume_start_removal(copy.to);

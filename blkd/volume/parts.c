@@ -19,17 +19,17 @@ const char *part_of(const char *name)
 	return dot ? dot + 1 : NULL;
 }
 
-void part_resolve(const struct about *about, const char *given, char out[NAME_SIZE])
+void part_resolve(const struct attributes *attrs, const char *given, char out[NAME_SIZE])
 {
-	if (about->is_sandbox && *given && !number_of(given))
-		snprintf(out, NAME_SIZE, "%.20s.%.100s", about->basis, given);
+	if (attrs->is_sandbox && *given && !number_of(given))
+		snprintf(out, NAME_SIZE, "%.20s.%.100s", attrs->basis, given);
 	else
 		str_copy(out, NAME_SIZE, given);
 }
 
-int check_is_disk(const struct about *about, const char *name, const char *record, struct err *err)
+int check_is_disk(const struct attributes *attrs, const char *name, const char *record, struct err *err)
 {
-	if (!about->is_sandbox || part_of(record))
+	if (!attrs->is_sandbox || part_of(record))
 		return 0;
 	return err_set(err, -EISDIR,
 		       "%s is a sandbox snapshot, not a disk; use `blkvm restore`, or name one of the parts "

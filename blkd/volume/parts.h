@@ -12,13 +12,13 @@ uint64_t number_of(const char *name);
 /* What follows the number; NULL for a manifest. */
 const char *part_of(const char *name);
 /* The record that NAME@given means. In a sandbox snapshot, a bare part is that of the latest number. */
-void part_resolve(const struct about *about, const char *given, char out[NAME_SIZE]);
+void part_resolve(const struct attributes *attrs, const char *given, char out[NAME_SIZE]);
 
 /* Its name is claimed, but it has never been taken. Nobody is shown it. */
-static inline bool about_is_reservation(const struct about *about)
+static inline bool attributes_are_reservation(const struct attributes *attrs)
 {
-	return about->is_sandbox && !*about->basis;
+	return attrs->is_sandbox && !*attrs->basis;
 }
 
 /* -EISDIR for a sandbox snapshot, unless the record is a part. */
-int check_is_disk(const struct about *about, const char *name, const char *record, struct err *err);
+int check_is_disk(const struct attributes *attrs, const char *name, const char *record, struct err *err);

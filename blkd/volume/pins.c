@@ -49,7 +49,7 @@ static void compose(const struct node *node, struct node_record *record)
 			add_pin(record, &layer->base, false);
 	}
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->doubtful) {
+		if (volume->in_doubt) {
 			add_pin(record, &volume->open_root, false);
 			add_pin(record, &volume->open_index, true);
 		}
@@ -393,8 +393,8 @@ static void find_needed_holds(const struct node *node, const struct store_reply 
 	struct id id;
 
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->tenure != TENURE_FENCED)
-			vec_push(&held, volume->head.about.id);
+		if (volume->ownership != OWNERSHIP_FENCED)
+			vec_push(&held, volume->head.attrs.id);
 	}
 	vec_sort(&held, compare_ids);
 	for (size_t i = 0; i < holds->objects.len; i++)
@@ -442,7 +442,7 @@ static bool has_other_users(const struct layer *layer, const struct commit_scope
 	const struct layer *child = list_first(&layer->children, struct layer, sibling);
 
 	return layer->holds > layer->protection.own_holds || layer_forks(layer) ||
-	       (child && child != scope->volume->tip);
+	       (child && child != scope->volume->active);
 }
 
 static bool needs_pin(const struct layer *layer, const struct commit_scope *scope)

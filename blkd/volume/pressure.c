@@ -16,7 +16,7 @@ enum {
 /* A range of zeroes counts as a block, since it takes as much memory. */
 static uint64_t own_bytes(const struct volume *volume)
 {
-	const struct log_stream *stream = volume->tip->stream;
+	const struct log_stream *stream = volume->active->stream;
 
 	return (stream->live_blocks + stream->live_zeroes + volume->frozen_blocks) * BLOCK_BYTES;
 }
@@ -24,7 +24,7 @@ static uint64_t own_bytes(const struct volume *volume)
 /* The dirty limit is on what the store lacks, and a pack is of no use there until a head names it. */
 static uint64_t unnamed_bytes(const struct volume *volume)
 {
-	return volume->tenure == TENURE_OWNED ? volume->uploaded_bytes : 0;
+	return volume->ownership == OWNERSHIP_OWNED ? volume->uploaded_bytes : 0;
 }
 
 static uint64_t delta_memory_max(const struct node *node)
@@ -50,7 +50,7 @@ static struct log_usage usage_beside_pins(const struct node *node)
 static uint64_t room_bytes(const struct volume *volume, const struct log_usage *usage)
 {
 	const struct node *node = volume->node;
-	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
+	uint64_t limit = volume->head.attrs.settings.dirty_limit_bytes, own = own_bytes(volume);
 	uint64_t share =
 		(usage->live_max_bytes - MIN(usage->live_bytes, usage->live_max_bytes)) * SHARE_OF_THE_REST;
 	uint64_t room = own ? div_round_up(share - MIN(own, share), SHARE_OF_THE_REST + 1) : UINT64_MAX;
@@ -104,16 +104,16 @@ static bool is_on_pace(struct volume *volume, const struct log_usage *usage, uin
 
 static bool could_make_room(const struct volume *volume)
 {
-	const struct layer *tip = volume->tip;
+	const struct layer *active = volume->active;
 
-	return tip && !volume->committing && (tip->changed_ns || !layer_is_published(tip->parent));
+	return active && !volume->committing && (active->changed_ns || !layer_is_published(active->parent));
 }
 
 bool pressure_admits(struct volume *volume, uint64_t len)
 {
 	struct node *node = volume->node;
 	struct log_usage usage = usage_beside_pins(node);
-	uint64_t limit = volume->head.about.settings.dirty_limit_bytes, own = own_bytes(volume);
+	uint64_t limit = volume->head.attrs.settings.dirty_limit_bytes, own = own_bytes(volume);
 	uint64_t room = room_bytes(volume, &usage);
 
 	if (read_cache_pins_are_crowded(node->cache.read_cache) &&

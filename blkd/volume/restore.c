@@ -76,7 +76,7 @@ static bool restore_record(struct restoration *state, enum catalogue_kind kind, 
 				   "last checkpoint");
 		return made.item;
 	case CATALOGUE_SNAPSHOT_CHANGE:
-		return edit_restore(key, record, &state->restorer);
+		return snapshot_change_restore(key, record, &state->restorer);
 	case CATALOGUE_ATTACHMENT:
 		return attachment_restore(state->node, key, record, &state->restorer);
 	case CATALOGUE_TEMPLATE:
@@ -109,7 +109,7 @@ static void visit_record(void *arg, uint64_t key, struct reader record)
 static void restore_protection(struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {
-		struct layer *root = volume->tip;
+		struct layer *root = volume->active;
 		uint64_t since_ns;
 
 		if (!root)
@@ -117,7 +117,7 @@ static void restore_protection(struct node *node)
 		volume->frozen_blocks = layer_unsent_bytes(root->parent, &since_ns) / BLOCK_BYTES;
 		while (root->parent)
 			root = root->parent;
-		if (volume->tenure == TENURE_OWNED && !volume->doubtful && !volume_is_orphan(volume) &&
+		if (volume->ownership == OWNERSHIP_OWNED && !volume->in_doubt && !volume_is_orphan(volume) &&
 		    root_equal(&root->base, &volume->head.root))
 			pins_guard(volume, root, IN_ROOT);
 	}

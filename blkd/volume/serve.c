@@ -69,7 +69,7 @@ static void write_done(struct write *write, int res)
 
 static struct layer *const *view_of(const struct attachment *attachment)
 {
-	return attachment->volume ? &attachment->volume->tip : &attachment->layer;
+	return attachment->volume ? &attachment->volume->active : &attachment->layer;
 }
 
 static struct read read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
@@ -97,7 +97,7 @@ static void ahead_done(struct read *read, int res)
 static void read_ahead(struct attachment *attachment)
 {
 	uint64_t size =
-		attachment->volume ? attachment->volume->head.about.size_bytes : attachment->size_bytes;
+		attachment->volume ? attachment->volume->head.attrs.size_bytes : attachment->size_bytes;
 	uint64_t window = MIN(MIN(attachment->run_bytes * 4, AHEAD_BYTES_MAX),
 			      attachment->node->config.cache_bytes / 8);
 	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
@@ -240,7 +240,7 @@ static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *io
 static void throttle_fire(struct timer *timer)
 {
 	struct attachment *attachment = container_of(timer, struct attachment, throttle);
-	const struct settings *limits = &attachment->volume->head.about.settings;
+	const struct settings *limits = &attachment->volume->head.attrs.settings;
 	uint64_t now_ns = loop_now_ns(attachment->node->loop);
 	struct request *request;
 
@@ -258,7 +258,7 @@ static void throttle_fire(struct timer *timer)
 
 static bool is_limited(const struct attachment *attachment)
 {
-	const struct settings *limits = attachment->volume ? &attachment->volume->head.about.settings : NULL;
+	const struct settings *limits = attachment->volume ? &attachment->volume->head.attrs.settings : NULL;
 
 	return limits && (limits->iops_limit || limits->bandwidth_limit_bytes ||
 			  !list_is_empty(&attachment->throttled));

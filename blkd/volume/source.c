@@ -17,25 +17,25 @@ static int wait_for_index(struct volume *volume, bool is_unreadable, struct err 
 {
 	int rc = 0;
 
-	while (rc == 0 && is_unreadable && volume->doubtful && !volume->gone)
+	while (rc == 0 && is_unreadable && volume->in_doubt && !volume->gone)
 		rc = volume_wait(volume, err);
-	return rc == 0 && (!volume->tip || volume->releasing) ? -EAGAIN : rc;
+	return rc == 0 && (!volume->active || volume->releasing) ? -EAGAIN : rc;
 }
 
 static bool index_is(const struct volume *volume, const struct map_root *index, bool is_unreadable)
 {
-	return volume->tip && !volume->releasing && !(is_unreadable && volume->doubtful) &&
+	return volume->active && !volume->releasing && !(is_unreadable && volume->in_doubt) &&
 	       root_equal(index, &volume->head.snapshots);
 }
 
 /* -EAGAIN if the volume has left the node, which it cannot while it has users. */
-int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out, struct edit **edit,
-			 struct err *err)
+int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out,
+			 struct snapshot_change **change, struct err *err)
 {
 	struct ref_name ref;
 	int rc = -ENOENT;
 
-	while (!(*edit = edit_find(volume, name))) {
+	while (!(*change = snapshot_change_find(volume, name))) {
 		struct map_root index;
 
 		rc = wait_for_index(volume, rc == -EBADMSG, err);
@@ -45,12 +45,12 @@ int volume_find_snapshot(struct volume *volume, const char *name, struct snapsho
 		index = volume->head.snapshots;
 		rc = index_find(volume->node->layers.pages, &index, name, out, err);
 		if (rc == -ETIMEDOUT || rc == -ECANCELED ||
-		    (index_is(volume, &index, rc == -EBADMSG) && !edit_find(volume, name)))
+		    (index_is(volume, &index, rc == -EBADMSG) && !snapshot_change_find(volume, name)))
 			break;
 	}
-	if (*edit) {
-		*out = (*edit)->snapshot;
-		rc = (*edit)->layer ? 0 : -ENOENT;
+	if (*change) {
+		*out = (*change)->snapshot;
+		rc = (*change)->layer ? 0 : -ENOENT;
 	}
 	STR_SET(ref.volume, volume->name);
 	STR_SET(ref.snapshot, name);
@@ -80,12 +80,12 @@ int volume_each_snapshot(struct volume *volume,
 		rc = index_each(volume->node->layers.pages, &index, gather, &stored, err);
 	} while ((rc == 0 || rc == -EBADMSG) && !root_equal(&index, &volume->head.snapshots));
 	for (size_t i = 0; i < stored.list.len && rc == 0; i++) {
-		if (!edit_find(volume, stored.list.items[i].name))
+		if (!snapshot_change_find(volume, stored.list.items[i].name))
 			visit(arg, &stored.list.items[i], true);
 	}
-	list_each(edit, &volume->edits, struct edit, link) {
-		if (rc == 0 && edit->layer && edit_find(volume, edit->snapshot.name) == edit)
-			visit(arg, &edit->snapshot, false);
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		if (rc == 0 && change->layer && snapshot_change_find(volume, change->snapshot.name) == change)
+			visit(arg, &change->snapshot, false);
 	}
 	free(stored.list.items);
 	return rc;
@@ -93,11 +93,11 @@ int volume_each_snapshot(struct volume *volume,
 
 static void describe_volume(struct source *source, const struct head *head)
 {
-	source->id = head->about.id;
+	source->id = head->attrs.id;
 	source->hot = head->hot;
-	source->size_bytes = head->about.size_bytes;
-	source->key_id = head->about.settings.key_id;
-	source->durability = head->about.settings.durability;
+	source->size_bytes = head->attrs.size_bytes;
+	source->key_id = head->attrs.settings.key_id;
+	source->durability = head->attrs.settings.durability;
 	source->taken_unix_ns = head->committed_unix_ns;
 }
 
@@ -116,29 +116,30 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 {
 	char name[NAME_SIZE];
 	struct snapshot snapshot;
-	struct edit *edit = NULL;
+	struct snapshot_change *change = NULL;
 	int rc;
 
-	part_resolve(&volume->head.about, given, name);
-	rc = check_is_disk(&volume->head.about, volume->name, name, err);
+	part_resolve(&volume->head.attrs, given, name);
+	rc = check_is_disk(&volume->head.attrs, volume->name, name, err);
 	if (rc < 0)
 		return rc;
-	rc = *name ? volume_find_snapshot(volume, name, &snapshot, &edit, err)
+	rc = *name ? volume_find_snapshot(volume, name, &snapshot, &change, err)
 		   : node_wait_to_note(volume->node, err);
-	if (rc < 0 || !volume->tip || volume->releasing)
+	if (rc < 0 || !volume->active || volume->releasing)
 		return rc < 0 ? rc : -EAGAIN;
 	/* Its head no longer protects the snapshots in its index. */
-	if (volume_is_orphan(volume) && *name && !edit)
+	if (volume_is_orphan(volume) && *name && !change)
 		return orphans_wait(volume->node, err) < 0 ? err->code : -EAGAIN;
 	describe_volume(out, &volume->head);
 	out->is_unconfirmed = volume->unconfirmed || volume->borrows_unconfirmed;
 	if (!*name) {
-		out->layer = volume_cut(volume);
+		out->layer = volume_freeze(volume);
 		return 0;
 	}
 	describe_snapshot(out, &snapshot);
-	out->layer = edit ? layer_hold(edit->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
-	if (!edit)
+	out->layer =
+		change ? layer_hold(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
+	if (!change)
 		pins_guard(volume, out->layer, IN_SNAPSHOT);
 	return 0;
 }
@@ -150,8 +151,8 @@ static int read_from_head(const struct ref_name *ref, const struct head *head, s
 	struct snapshot snapshot;
 	int rc;
 
-	part_resolve(&head->about, ref->snapshot, name);
-	rc = check_is_disk(&head->about, ref->volume, name, err);
+	part_resolve(&head->attrs, ref->snapshot, name);
+	rc = check_is_disk(&head->attrs, ref->volume, name, err);
 	if (rc < 0 || head->state == HEAD_PENDING)
 		return rc < 0 ? rc : refuse_foreign_head(out->node, ref->volume, head, err);
 	describe_volume(out, head);
@@ -194,7 +195,7 @@ static int open_template(const struct ref_name *ref, struct source *out, struct 
 
 	/* The volume of another node changes all the time, so only its snapshots can be known from memory. */
 	if (found == TEMPLATE_HEAD_NONE ||
-	    (found == TEMPLATE_HEAD_REMEMBERED && head.owner_id && !*ref->snapshot && !head.about.is_sandbox))
+	    (found == TEMPLATE_HEAD_REMEMBERED && head.owner_id && !*ref->snapshot && !head.attrs.is_sandbox))
 		return 0;
 	rc = read_from_head(ref, &head, out, &root, err);
 	if (rc == 0 && (out->layer = template_find_layer(out->node, ref->volume, &root)))

@@ -7,9 +7,9 @@
  */
 static int volume_problem(const struct volume *volume, struct err *err)
 {
-	if (volume->tenure == TENURE_FENCED)
+	if (volume->ownership == OWNERSHIP_FENCED)
 		return 0;
-	if (keyring_require(volume->node->config.keyring, volume->head.about.settings.key_id, err) < 0 &&
+	if (keyring_require(volume->node->config.keyring, volume->head.attrs.settings.key_id, err) < 0 &&
 	    volume_is_dirty(volume))
 		return -ENOKEY;
 	return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text) : 0;

@@ -15,13 +15,13 @@ enum {
 	FLAG_HOLD = 64
 };
 
-static struct volume *volume_make(struct node *node, uint64_t key, const char *name, enum tenure tenure)
+static struct volume *volume_make(struct node *node, uint64_t key, const char *name, enum ownership ownership)
 {
 	struct volume *volume = NEW(struct volume);
 
 	volume->node = node;
 	volume->key = key;
-	volume->tenure = tenure;
+	volume->ownership = ownership;
 	volume->refs = 1;
 	list_push(&node->volumes, &volume->link);
 	if (name)
@@ -29,9 +29,9 @@ static struct volume *volume_make(struct node *node, uint64_t key, const char *n
 	return volume;
 }
 
-struct volume *volume_new(struct node *node, const char *name, enum tenure tenure)
+struct volume *volume_new(struct node *node, const char *name, enum ownership ownership)
 {
-	return volume_make(node, log_next_seq(node->log), name, tenure);
+	return volume_make(node, log_next_seq(node->log), name, ownership);
 }
 
 struct volume *volume_find(const struct node *node, const char *name)
@@ -61,28 +61,28 @@ void volume_unref(struct volume *volume)
 	free(volume);
 }
 
-static void edit_free(struct edit *edit)
+static void snapshot_change_free(struct snapshot_change *change)
 {
-	struct node *node = edit->volume->node;
+	struct node *node = change->volume->node;
 
-	table_remove(&node->edits_by_name, &edit->by_name);
-	link_remove(&edit->link);
-	layer_release(&node->layers, edit->layer);
-	free(edit);
+	table_remove(&node->snapshot_changes_by_name, &change->by_name);
+	link_remove(&change->link);
+	layer_release(&node->layers, change->layer);
+	free(change);
 }
 
 /* The edits need no erasing, which could take much of the log: without a tip or a volume they are ignored. */
 void volume_empty(struct volume *volume)
 {
-	struct layer *tip = volume->tip;
+	struct layer *active = volume->active;
 
-	volume->tip = NULL;
+	volume->active = NULL;
 	volume_save(volume);
-	list_each(edit, &volume->edits, struct edit, link) {
-		log_catalogue_forget(volume->node->log, edit->key);
-		edit_free(edit);
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
+		log_catalogue_forget(volume->node->log, change->key);
+		snapshot_change_free(change);
 	}
-	layer_release(&volume->node->layers, tip);
+	layer_release(&volume->node->layers, active);
 }
 
 void volume_drop(struct volume *volume)
@@ -108,19 +108,19 @@ void volume_save(struct volume *volume)
 {
 	AUTO_BUF struct buf record = { 0 };
 
-	if (volume->tenure == TENURE_IMPORT || volume->gone)
+	if (volume->ownership == OWNERSHIP_IMPORT || volume->gone)
 		return;
 	forks_enter(volume);
 	catalogue_record_begin(&record, CATALOGUE_VOLUME);
 	buf_put_str(&record, volume->name);
-	buf_put_u8(&record, (uint8_t)volume->tenure);
+	buf_put_u8(&record, (uint8_t)volume->ownership);
 	buf_put_varint(
 		&record,
 		(volume->ephemeral ? FLAG_EPHEMERAL : 0) | (volume->detaching ? FLAG_DETACHING : 0) |
 			(volume->removing ? FLAG_REMOVING : 0) | (volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
 			(volume->commit_open ? FLAG_OPEN : 0) | (volume->releasing ? FLAG_RELEASING : 0) |
 			(volume->wants_hold_cleared ? FLAG_HOLD : 0));
-	buf_put_varint(&record, volume->tip ? volume->tip->id : 0);
+	buf_put_varint(&record, volume->active ? volume->active->id : 0);
 	buf_put_str(&record, volume->fenced_from);
 	root_encode(&record, &volume->open_root);
 	root_encode(&record, &volume->open_index);
@@ -132,17 +132,17 @@ void volume_save(struct volume *volume)
 
 static void restore_flags(struct volume *volume, uint64_t flags)
 {
-	const struct layer *tip = volume->tip;
+	const struct layer *active = volume->active;
 
 	volume->ephemeral = flags & FLAG_EPHEMERAL;
 	volume->detaching = flags & FLAG_DETACHING;
 	volume->removing = flags & FLAG_REMOVING;
-	volume->commit_open = volume->doubtful = flags & FLAG_OPEN;
+	volume->commit_open = volume->in_doubt = flags & FLAG_OPEN;
 	volume->releasing = flags & FLAG_RELEASING;
 	volume->wants_hold_cleared = flags & FLAG_HOLD;
 	volume->changes = flags & (FLAG_DIRTY | FLAG_OPEN) ||
-			  (tip && (tip->changed_ns || !layer_is_published(tip->parent) ||
-				   !root_equal(&tip->base, &volume->head.root)));
+			  (active && (active->changed_ns || !layer_is_published(active->parent) ||
+				      !root_equal(&active->base, &volume->head.root)));
 	volume->dirty_since_ns = volume->changes ? loop_now_ns(volume->node->loop) : 0;
 }
 
@@ -151,34 +151,35 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *re
 {
 	char name[NAME_SIZE];
 	struct volume *volume, *namesake;
-	struct layer *tip;
-	enum tenure tenure;
-	uint64_t flags, tip_id;
+	struct layer *active;
+	enum ownership ownership;
+	uint64_t flags, active_id;
 
 	read_str(record, name, sizeof(name));
-	tenure = read_u8(record);
+	ownership = read_u8(record);
 	flags = read_varint(record);
-	tip_id = read_varint(record);
-	tip = restorer->layer(restorer, tip_id);
+	active_id = read_varint(record);
+	active = restorer->layer(restorer, active_id);
 	/* The tip may have a child that nothing holds: a crash came between the two notes of a cut. */
-	if (record->bad || tenure >= TENURE_IMPORT || (tip_id && (!tip || layer_is_published(tip))))
+	if (record->bad || ownership >= OWNERSHIP_IMPORT ||
+	    (active_id && (!active || layer_is_published(active))))
 		return NULL;
-	if (tip && !list_is_empty(&tip->children))
+	if (active && !list_is_empty(&active->children))
 		COVER("a crash tore a cut");
 	/* A gap took the note that dropped the older one. It is an orphan, so it is renamed before use. */
 	namesake = volume_find(node, name);
 	if (namesake)
 		node->identity.first_seq = MAX(node->identity.first_seq, namesake->key + 1);
-	volume = volume_make(node, key, name, tenure);
+	volume = volume_make(node, key, name, ownership);
 	read_str(record, volume->fenced_from, sizeof(volume->fenced_from));
 	volume->open_root = root_decode(record);
 	volume->open_index = root_decode(record);
 	head_decode(record, &volume->head);
 	volume->open_commit_id = record->left ? read_varint(record) : 0;
 	volume->uploaded_bytes = record->left ? read_varint(record) : 0;
-	if (tip) {
-		volume->tip = layer_hold(tip);
-		tip->frozen = false;
+	if (active) {
+		volume->active = layer_hold(active);
+		active->frozen = false;
 	}
 	restore_flags(volume, flags);
 	forks_enter(volume);
@@ -187,54 +188,59 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *re
 
 void volume_close_commit(struct volume *volume)
 {
-	volume->commit_open = volume->doubtful = false;
+	volume->commit_open = volume->in_doubt = false;
 	volume->open_root = volume->open_index = (struct map_root){ 0 };
 	volume->open_commit_id = 0;
 }
 
-struct layer *volume_cut(struct volume *volume)
+struct layer *volume_freeze(struct volume *volume)
 {
-	struct layer *tip = volume->tip, *cut = layer_cut(&volume->node->layers, &volume->tip);
+	struct layer *active = volume->active, *frozen = layer_freeze(&volume->node->layers, &volume->active);
 
-	if (cut == tip) {
-		volume->frozen_blocks += cut->stream->live_blocks + cut->stream->live_zeroes;
+	if (frozen == active) {
+		volume->frozen_blocks += frozen->stream->live_blocks + frozen->stream->live_zeroes;
 		volume_save(volume);
 	}
-	return cut;
+	return frozen;
 }
 
-void volume_set_tip(struct volume *volume, struct layer *from)
+void volume_set_active(struct volume *volume, struct layer *from)
 {
 	struct layers *layers = &volume->node->layers;
-	struct layer *old = volume->tip;
+	struct layer *old = volume->active;
 
-	volume->tip = layer_new_tip(layers, from, volume->head.about.settings.key_id);
+	volume->active = layer_new_active(layers, from, volume->head.attrs.settings.key_id);
 	volume_save(volume);
 	layer_release(layers, old);
 }
 
-static uint64_t edit_hash(const struct volume *volume, const char *name)
+static uint64_t snapshot_change_hash(const struct volume *volume, const char *name)
 {
 	return hash_str(name) ^ hash_u64(volume->key);
 }
 
-static struct edit *edit_make(struct volume *volume, uint64_t key, const struct snapshot *snapshot,
-			      struct layer *layer)
+static struct snapshot_change *snapshot_change_make(struct volume *volume, uint64_t key,
+						    const struct snapshot *snapshot, struct layer *layer)
 {
-	struct edit *edit = NEW(struct edit);
+	struct snapshot_change *change = NEW(struct snapshot_change);
 
-	*edit = (struct edit){ .key = key, .volume = volume, .layer = layer, .snapshot = *snapshot };
+	*change = (struct snapshot_change){
+		.key = key, .volume = volume, .layer = layer, .snapshot = *snapshot
+	};
 	if (layer)
 		layer->was_shared = true;
-	list_push(&volume->edits, &edit->link);
-	table_add(&volume->node->edits_by_name, &edit->by_name, edit_hash(volume, snapshot->name));
-	return edit;
+	list_push(&volume->snapshot_changes, &change->link);
+	table_add(&volume->node->snapshot_changes_by_name, &change->by_name,
+		  snapshot_change_hash(volume, snapshot->name));
+	return change;
 }
 
-struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, struct layer *layer)
+struct snapshot_change *snapshot_change_add(struct volume *volume, const struct snapshot *snapshot,
+					    struct layer *layer)
 {
 	struct node *node = volume->node;
-	struct edit *edit = edit_make(volume, log_next_seq(node->log), snapshot, layer);
+	struct snapshot_change *change =
+		snapshot_change_make(volume, log_next_seq(node->log), snapshot, layer);
 	AUTO_BUF struct buf record = { 0 };
 
 	if (layer)
@@ -243,11 +249,11 @@ struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, st
 	buf_put_varint(&record, volume->key);
 	buf_put_varint(&record, layer ? layer->id : 0);
 	snapshot_encode(&record, snapshot);
-	log_catalogue_put(node->log, edit->key, &record);
-	return edit;
+	log_catalogue_put(node->log, change->key, &record);
+	return change;
 }
 
-bool edit_restore(uint64_t key, struct reader *record, struct restorer *restorer)
+bool snapshot_change_restore(uint64_t key, struct reader *record, struct restorer *restorer)
 {
 	struct volume *volume = restorer->volume(restorer, read_varint(record));
 	uint64_t layer_id = read_varint(record);
@@ -255,22 +261,22 @@ bool edit_restore(uint64_t key, struct reader *record, struct restorer *restorer
 	struct snapshot snapshot;
 
 	snapshot_decode(record, &snapshot);
-	if (record->bad || !volume || !volume->tip || (layer_id && (!layer || !layer->frozen)))
+	if (record->bad || !volume || !volume->active || (layer_id && (!layer || !layer->frozen)))
 		return false;
-	edit_make(volume, key, &snapshot, layer ? layer_hold(layer) : NULL)->offered = true;
+	snapshot_change_make(volume, key, &snapshot, layer ? layer_hold(layer) : NULL)->offered = true;
 	volume->changes = 1;
 	return true;
 }
 
-struct edit *edit_find(const struct volume *volume, const char *name)
+struct snapshot_change *snapshot_change_find(const struct volume *volume, const char *name)
 {
-	uint64_t hash = edit_hash(volume, name);
-	struct edit *latest = NULL;
+	uint64_t hash = snapshot_change_hash(volume, name);
+	struct snapshot_change *latest = NULL;
 
-	table_each(edit, &volume->node->edits_by_name, hash, struct edit, by_name) {
-		if (edit->volume == volume && strcmp(edit->snapshot.name, name) == 0 &&
-		    (!latest || edit->key > latest->key))
-			latest = edit;
+	table_each(change, &volume->node->snapshot_changes_by_name, hash, struct snapshot_change, by_name) {
+		if (change->volume == volume && strcmp(change->snapshot.name, name) == 0 &&
+		    (!latest || change->key > latest->key))
+			latest = change;
 	}
 	return latest;
 }
@@ -279,13 +285,13 @@ uint64_t volume_snapshot_count(const struct volume *volume)
 {
 	int64_t count = (int64_t)volume->head.snapshot_count;
 
-	list_each(edit, &volume->edits, struct edit, link)
-		count += edit->layer ? 1 : -1;
+	list_each(change, &volume->snapshot_changes, struct snapshot_change, link)
+		count += change->layer ? 1 : -1;
 	return (uint64_t)MAX(count, 0);
 }
 
-void edit_drop(struct edit *edit)
+void snapshot_change_drop(struct snapshot_change *change)
 {
-	log_catalogue_erase(edit->volume->node->log, edit->key);
-	edit_free(edit);
+	log_catalogue_erase(change->volume->node->log, change->key);
+	snapshot_change_free(change);
 }

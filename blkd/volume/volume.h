@@ -9,17 +9,18 @@
 #include "blkd/volume/node.h"
 #include "blkd/volume/parts.h"
 
-enum tenure {
-	TENURE_UNCLAIMED, /* a fork that the store has not heard of */
-	TENURE_CLAIMING,  /* its pending head may be on its way */
-	TENURE_ACQUIRING, /* a head that makes this node the owner may be on its way; there is no tip yet */
-	TENURE_OWNED,
-	TENURE_FENCED, /* local only, and read-only, under a generated name */
-	TENURE_IMPORT, /* nameless and without a note */
+enum ownership {
+	OWNERSHIP_UNCLAIMED, /* a fork that the store has not heard of */
+	OWNERSHIP_CLAIMING,  /* its pending head may be on its way */
+	OWNERSHIP_ACQUIRING, /* a head that makes this node the owner may be on its way; there is no tip yet
+			      */
+	OWNERSHIP_OWNED,
+	OWNERSHIP_FENCED, /* local only, and read-only, under a generated name */
+	OWNERSHIP_IMPORT, /* nameless and without a note */
 };
 
 /* A change to the index of snapshots that awaits a commit. */
-struct edit {
+struct snapshot_change {
 	struct link link;
 	struct table_link by_name;
 	uint64_t key;
@@ -33,8 +34,8 @@ struct attachment;
 
 struct volume {
 	struct node *node;
-	struct layer *tip; /* NULL while it is acquired or removed */
-	enum tenure tenure;
+	struct layer *active; /* NULL while it is acquired or removed */
+	enum ownership ownership;
 	uint64_t changes, committed; /* counts, of writes and all else; it is clean when they are equal */
 	uint64_t dirty_since_ns;
 	uint64_t lsn;		 /* in the log, of its last write */
@@ -57,7 +58,7 @@ struct volume {
 
 	struct head head; /* as last written, but with the `about` that the next commit will have */
 	struct etag etag; /* empty until the head has been read or written */
-	struct list edits;
+	struct list snapshot_changes;
 	char fenced_from[NAME_SIZE];
 	bool ephemeral, detaching, removing;
 	bool unreported; /* the command that made it still waits for its claim */
@@ -69,7 +70,7 @@ struct volume {
 	bool unconfirmed; /* since the start, a twin of this node may still be able to write its head */
 
 	/* A commit that has been sent. After a restart it is doubtful: it may have landed, or may yet. */
-	bool commit_open, releasing, doubtful;
+	bool commit_open, releasing, in_doubt;
 	struct map_root open_root, open_index;
 	uint64_t open_commit_id; /* 0 in a note of version 1 */
 
@@ -88,7 +89,7 @@ struct volume {
 };
 
 /* It starts with one reference, which volume_drop ends. name is NULL for an import. */
-struct volume *volume_new(struct node *node, const char *name, enum tenure tenure);
+struct volume *volume_new(struct node *node, const char *name, enum ownership ownership);
 struct volume *volume_find(const struct node *node, const char *name);
 void volume_rename(struct volume *volume, const char *name);
 /* Forgets all that the node has of it. */
@@ -118,7 +119,7 @@ static inline bool volume_is_orphan(const struct volume *volume)
 /* Whether commands have to wait before they use it. */
 static inline bool volume_is_in_transit(const struct volume *volume)
 {
-	return volume->tenure == TENURE_ACQUIRING || volume->unreported || volume->releasing ||
+	return volume->ownership == OWNERSHIP_ACQUIRING || volume->unreported || volume->releasing ||
 	       volume->removing;
 }
 
@@ -126,15 +127,16 @@ void volume_save(struct volume *volume);
 /* No commit that has been sent can land any more. */
 void volume_close_commit(struct volume *volume);
 /* Its state as of now: a held, frozen layer. */
-struct layer *volume_cut(struct volume *volume);
+struct layer *volume_freeze(struct volume *volume);
 /* Goes on from a frozen layer, under the volume's present key. */
-void volume_set_tip(struct volume *volume, struct layer *from);
+void volume_set_active(struct volume *volume, struct layer *from);
 
 /* Takes over the hold on the layer. */
-struct edit *edit_add(struct volume *volume, const struct snapshot *snapshot, struct layer *layer);
+struct snapshot_change *snapshot_change_add(struct volume *volume, const struct snapshot *snapshot,
+					    struct layer *layer);
 /* The latest for the name. */
-struct edit *edit_find(const struct volume *volume, const char *name);
-void edit_drop(struct edit *edit);
+struct snapshot_change *snapshot_change_find(const struct volume *volume, const char *name);
+void snapshot_change_drop(struct snapshot_change *change);
 /* Counting the edits. It may be too high just after a restart. */
 uint64_t volume_snapshot_count(const struct volume *volume);
 
@@ -146,4 +148,4 @@ struct restorer {
 
 struct volume *volume_restore(struct node *node, uint64_t key, struct reader *record,
 			      struct restorer *restorer);
-bool edit_restore(uint64_t key, struct reader *record, struct restorer *restorer);
+bool snapshot_change_restore(uint64_t key, struct reader *record, struct restorer *restorer);

@@ -17,11 +17,11 @@ static void append_some(struct write *write, uint64_t until_len)
 	struct volume *volume = write->volume;
 	struct layers *layers = &volume->node->layers;
 	struct log *log = volume->node->log;
-	struct layer *tip = volume->tip;
+	struct layer *active = volume->active;
 
 	if (!write->from.iov) {
-		layer_apply(layers, tip,
-			    log_append_zero(log, tip->stream, write->offset / SECTOR_BYTES,
+		layer_apply(layers, active,
+			    log_append_zero(log, active->stream, write->offset / SECTOR_BYTES,
 					    write->len / SECTOR_BYTES));
 		write->done_len = write->len;
 	} else {
@@ -32,8 +32,8 @@ static void append_some(struct write *write, uint64_t until_len)
 			uint64_t len = MIN(write->len - write->done_len, BLOCK_BYTES - at % BLOCK_BYTES);
 			uint8_t sectors = sector_mask(at % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES);
 
-			layer_apply(layers, tip,
-				    log_append_block(log, tip->stream, seq, at / BLOCK_BYTES, sectors,
+			layer_apply(layers, active,
+				    log_append_block(log, active->stream, seq, at / BLOCK_BYTES, sectors,
 						     &write->from, write->done_len));
 			write->done_len += len;
 		} while (write->done_len < until_len && log_has_room(log, LOG_GUEST));
@@ -140,7 +140,7 @@ static void write_landed(struct write *write)
 {
 	struct volume *volume = write->volume;
 
-	if (!write->durable || volume->head.about.settings.durability != DURABILITY_STORE ||
+	if (!write->durable || volume->head.attrs.settings.durability != DURABILITY_STORE ||
 	    !volume_is_dirty(volume)) {
 		write->done(write, 0);
 		return;
@@ -154,7 +154,7 @@ static void write_step(struct write *write)
 {
 	const struct volume *volume = write->volume;
 
-	if (volume->tenure == TENURE_FENCED || !volume->tip)
+	if (volume->ownership == OWNERSHIP_FENCED || !volume->active)
 		write->done(write, -ESTALE);
 	else if (write->stage == WRITE_APPENDING)
 		write_append(write); /* -> LANDING */

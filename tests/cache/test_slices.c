@@ -23,7 +23,7 @@ static struct stage {
 	struct cache cache;
 	struct layers layers;
 	struct log *log;
-	struct layer *tip;
+	struct layer *active;
 	uint64_t entries_made;
 	void (*story)(void);
 	bool is_over;
@@ -58,7 +58,7 @@ static void open_and_play(void *arg)
 	stage->layers.cache = &stage->cache;
 	layers_init(&stage->layers);
 	root = layer_new_root(&stage->layers, &(struct map_root){ 0 });
-	stage->tip = layer_new_tip(&stage->layers, root, 0);
+	stage->active = layer_new_active(&stage->layers, root, 0);
 	layer_release(&stage->layers, root);
 	stage->story();
 	while (stage->log->reclaiming)
@@ -100,9 +100,10 @@ static struct log_entry *zero(uint64_t block, uint64_t count)
 	struct log_entry *entry;
 
 	log_wait_for_room(stage->log, NULL);
-	entry = log_append_zero(stage->log, stage->tip->stream, block * BLOCK_SECTORS, count * BLOCK_SECTORS);
+	entry = log_append_zero(stage->log, stage->active->stream, block * BLOCK_SECTORS,
+				count * BLOCK_SECTORS);
 	stage->entries_made++;
-	layer_apply(&stage->layers, stage->tip, entry);
+	layer_apply(&stage->layers, stage->active, entry);
 	return entry;
 }
 
@@ -116,9 +117,9 @@ static void write_blocks(uint64_t count)
 
 		log_wait_for_room(stage->log, NULL);
 		stage->entries_made++;
-		layer_apply(&stage->layers, stage->tip,
-			    log_append_block(stage->log, stage->tip->stream, log_next_seq(stage->log), block,
-					     ALL_SECTORS, &from, 0));
+		layer_apply(&stage->layers, stage->active,
+			    log_append_block(stage->log, stage->active->stream, log_next_seq(stage->log),
+					     block, ALL_SECTORS, &from, 0));
 	}
 }
 
@@ -131,7 +132,7 @@ static void scatter_zeroes(void)
 static void remove_a_scattered_disk(void)
 {
 	scatter_zeroes();
-	layer_release(&stage->layers, stage->tip);
+	layer_release(&stage->layers, stage->active);
 	while (deltas_memory_bytes(&stage->layers.deltas))
 		fiber_yield();
 }
@@ -178,7 +179,7 @@ static void synced_segments_go_to_rocksdb_in_slices(void)
 static void empty_a_long_log(void)
 {
 	write_blocks(BLOCKS);
-	layer_release(&stage->layers, stage->tip);
+	layer_release(&stage->layers, stage->active);
 	reclaim_all_but_the_head();
 }
 

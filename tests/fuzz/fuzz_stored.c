@@ -134,7 +134,7 @@ static void fuzz_head(struct reader *in)
 	head_decode(in, &head);
 	if (in->bad)
 		return;
-	ASSERT(head.about.size_bytes <= VOLUME_BYTES_MAX && head.root.height <= MAP_HEIGHT_MAX);
+	ASSERT(head.attrs.size_bytes <= VOLUME_BYTES_MAX && head.root.height <= MAP_HEIGHT_MAX);
 	head_was_released(&head, head.serial);
 	head_encode(&first, &head);
 	again = reader_of(first.data, first.len);

@@ -1,4 +1,4 @@
-#include "blkd/volume/tenure.h"
+#include "blkd/volume/ownership.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include "blkd/volume/membership.h"
 #include "blkd/volume/pins.h"
 
-int tenure_fenced_error(const struct volume *volume, struct err *err)
+int ownership_fenced_error(const struct volume *volume, struct err *err)
 {
 	bool is_retired = volume->node->membership.state == MEMBERSHIP_RETIRED;
 
@@ -20,7 +20,7 @@ int tenure_fenced_error(const struct volume *volume, struct err *err)
 		       volume->fenced_from, is_retired ? "been retired" : "lost it", volume->name);
 }
 
-void tenure_fence(struct volume *volume, const char *reason)
+void ownership_fence(struct volume *volume, const char *reason)
 {
 	char name[NAME_SIZE];
 
@@ -31,7 +31,7 @@ void tenure_fence(struct volume *volume, const char *reason)
 	diag_error("%s is fenced: %s; its state here is now the local volume %s", volume->name, reason, name);
 	STR_SET(volume->fenced_from, volume->name);
 	volume_rename(volume, name);
-	volume->tenure = TENURE_FENCED;
+	volume->ownership = OWNERSHIP_FENCED;
 	volume->head.snapshots = (struct map_root){ 0 };
 	volume->head.snapshot_count = 0;
 	volume_close_commit(volume);
@@ -45,15 +45,15 @@ void tenure_fence(struct volume *volume, const char *reason)
 static bool is_ours(const struct volume *volume, const struct head *head)
 {
 	return head->state != HEAD_TOMBSTONE && head->owner_id == volume->node->id &&
-	       id_equal(head->about.id, volume->head.about.id);
+	       id_equal(head->attrs.id, volume->head.attrs.id);
 }
 
 static void adopt(struct volume *volume, const struct head *head, const struct etag *etag)
 {
-	struct about about = volume->head.about;
+	struct attributes attrs = volume->head.attrs;
 
 	volume->head = *head;
-	volume->head.about = about;
+	volume->head.attrs = attrs;
 	volume->etag = *etag;
 }
 
@@ -88,39 +88,39 @@ static int swap_patiently(struct volume *volume, struct head *head, uint64_t com
 		rc = membership_wait(node, err);
 	if (rc == 0)
 		rc = is_overtaken(volume)
-			     ? TENURE_CHANGED
+			     ? STEP_AGAIN
 			     : head_swap_as(node->bucket, volume->name, head, commit_id, etag, err);
 	fiber_set_patience(before);
 	return rc;
 }
 
-void tenure_abandon(struct volume *volume)
+void ownership_abandon(struct volume *volume)
 {
 	node_insist_on_room(volume->node);
-	if (volume->gone || volume->tenure == TENURE_FENCED)
+	if (volume->gone || volume->ownership == OWNERSHIP_FENCED)
 		return;
 	/* The new id goes first, as this volume may be the only sign of a twin. */
 	node_save(volume->node);
-	if (volume->tenure == TENURE_ACQUIRING) {
+	if (volume->ownership == OWNERSHIP_ACQUIRING) {
 		err_format(&volume->failure, -ESTALE, "%s", volume->node->membership.reason);
 		volume_drop(volume);
 	} else {
-		tenure_fence(volume, volume->node->membership.reason);
+		ownership_fence(volume, volume->node->membership.reason);
 	}
 }
 
-int tenure_wait_to_write(struct volume *volume, struct err *err)
+int ownership_wait_to_write(struct volume *volume, struct err *err)
 {
-	enum tenure tenure = volume->tenure;
+	enum ownership ownership = volume->ownership;
 	bool waits = volume->node->membership.state == MEMBERSHIP_CONFIRMING;
 	int rc;
 
-	if (volume_is_orphan(volume) && tenure != TENURE_FENCED && tenure != TENURE_IMPORT) {
-		tenure_abandon(volume);
-		return TENURE_CHANGED;
+	if (volume_is_orphan(volume) && ownership != OWNERSHIP_FENCED && ownership != OWNERSHIP_IMPORT) {
+		ownership_abandon(volume);
+		return STEP_AGAIN;
 	}
 	rc = membership_wait(volume->node, err);
-	return volume->gone || volume->tenure != tenure || (rc == 0 && waits) ? TENURE_CHANGED : rc;
+	return volume->gone || volume->ownership != ownership || (rc == 0 && waits) ? STEP_AGAIN : rc;
 }
 
 static int lose(struct volume *volume, const struct head *head)
@@ -129,8 +129,8 @@ static int lose(struct volume *volume, const struct head *head)
 				 : head->owner_id	       ? str_format("node %s has it now", head->owner)
 							       : str_dup("another node took it over");
 
-	tenure_fence(volume, reason);
-	return TENURE_CHANGED;
+	ownership_fence(volume, reason);
+	return STEP_AGAIN;
 }
 
 /* A head that is rewritten unchanged gets a commit id which follows from its last, so that needs no note. */
@@ -166,7 +166,7 @@ static bool knows_maps_of(const struct volume *volume, const struct hold *hold)
 static int check_holds(struct volume *volume, bool *has_twin, struct err *err)
 {
 	struct holds holds = { 0 };
-	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.about.id, &holds, err);
+	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.attrs.id, &holds, err);
 	bool has_known = false, has_newer = false;
 
 	for (size_t i = 0; i < holds.list.len; i++) {
@@ -206,7 +206,7 @@ static int give_way_to_twin(struct node *node)
 {
 	COVER("a head showed a twin");
 	membership_renounce(node, "its data directory is a copy, or is older or newer than the store");
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 static int refresh(struct volume *volume, struct err *err)
@@ -220,7 +220,7 @@ static int refresh(struct volume *volume, struct err *err)
 		rc = look_for_twin(volume, &head, &has_twin, err);
 	node_insist_on_room(volume->node);
 	if (is_overtaken(volume) || rc < 0)
-		return is_overtaken(volume) ? TENURE_CHANGED : rc;
+		return is_overtaken(volume) ? STEP_AGAIN : rc;
 	if (!*etag.text)
 		return err_set(err, -ENXIO, "the head of %s is missing from %s; is that the right store?",
 			       volume->name, volume->node->config.store_url);
@@ -235,12 +235,12 @@ static int refresh(struct volume *volume, struct err *err)
 	COVER("a release was found to have landed");
 	volume->committed = volume->changes;
 	volume_drop(volume);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
-int tenure_refresh(struct volume *volume, struct err *err)
+int ownership_refresh(struct volume *volume, struct err *err)
 {
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 
 	return rc != 0 ? rc : refresh(volume, err);
 }
@@ -252,17 +252,17 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 
 	node_insist_on_room(volume->node);
 	if (is_overtaken(volume))
-		return TENURE_CHANGED;
+		return STEP_AGAIN;
 	if (rc == 0) {
 		adopt(volume, head, &etag);
 		return 0;
 	}
 	volume->etag = (struct etag){ 0 };
-	volume->doubtful |= volume->commit_open;
-	return rc == -ESTALE ? TENURE_CHANGED : rc;
+	volume->in_doubt |= volume->commit_open;
+	return rc == -ESTALE ? STEP_AGAIN : rc;
 }
 
-int tenure_commit(struct volume *volume, struct head *head, struct err *err)
+int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 {
 	return swap_owned(volume, head, volume->open_commit_id, err);
 }
@@ -281,10 +281,10 @@ static int rewrite(struct volume *volume, struct err *err)
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
 	node_insist_on_room(volume->node);
 	if (is_overtaken(volume) || rc < 0)
-		return is_overtaken(volume) ? TENURE_CHANGED : rc;
+		return is_overtaken(volume) ? STEP_AGAIN : rc;
 	if (head.commit_id != volume->head.commit_id) {
 		volume->etag = (struct etag){ 0 };
-		return TENURE_CHANGED;
+		return STEP_AGAIN;
 	}
 	volume_save(volume);
 	rc = swap_owned(volume, &head, rewrite_id(&head), err);
@@ -298,17 +298,17 @@ static int rewrite(struct volume *volume, struct err *err)
 	volume->releasing = volume->unconfirmed = false;
 	volume_save(volume);
 	waitq_wake(&volume->changed);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
-int tenure_dispel_doubt(struct volume *volume, struct err *err)
+int ownership_resolve_doubt(struct volume *volume, struct err *err)
 {
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 
 	return rc != 0 ? rc : rewrite(volume, err);
 }
 
-int tenure_confirm_by_reading(struct volume *volume, struct err *err)
+int ownership_confirm_by_reading(struct volume *volume, struct err *err)
 {
 	int rc = refresh(volume, err);
 
@@ -317,14 +317,14 @@ int tenure_confirm_by_reading(struct volume *volume, struct err *err)
 	return rc;
 }
 
-int tenure_confirm_by_writing(struct volume *volume, struct err *err)
+int ownership_confirm_by_writing(struct volume *volume, struct err *err)
 {
 	int rc = *volume->etag.text ? 0 : refresh(volume, err);
 
 	if (rc == 0)
 		rc = rewrite(volume, err);
 	/* The committer rewrites a doubtful head, for as long as that takes. */
-	volume->doubtful |= rc < 0 && !is_overtaken(volume);
+	volume->in_doubt |= rc < 0 && !is_overtaken(volume);
 	return rc;
 }
 
@@ -334,21 +334,21 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 
 	adopt(volume, head, etag);
 	pins_want_vouching(volume);
-	volume->unconfirmed = volume->doubtful =
+	volume->unconfirmed = volume->in_doubt =
 		volume->was_in_claim && !volume->node->membership.was_stopped_cleanly;
-	if (volume->tenure == TENURE_ACQUIRING) {
+	if (volume->ownership == OWNERSHIP_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
 		pins_guard(volume, root, IN_ROOT);
-		volume->tenure = TENURE_OWNED;
-		volume_set_tip(volume, root);
+		volume->ownership = OWNERSHIP_OWNED;
+		volume_set_active(volume, root);
 		layer_release(layers, root);
 	} else {
-		volume->tenure = TENURE_OWNED;
+		volume->ownership = OWNERSHIP_OWNED;
 		volume_save(volume);
 	}
 	waitq_wake(&volume->changed);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 /* A claim that lands after `retire` has listed the heads would be the retired node's for good. */
@@ -361,38 +361,38 @@ static int give_back(struct volume *volume, const char *name, const struct head 
 	if (node->membership.state == MEMBERSHIP_RETIRED && head->owner_id == node->id)
 		head_take_from(node->bucket, name, node->id, &before, err);
 	fiber_set_patience(patience);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 static int claim_refused(struct volume *volume, const struct head *found)
 {
-	bool is_repeat = volume->head.about.request && found->about.request == volume->head.about.request;
+	bool is_repeat = volume->head.attrs.request && found->attrs.request == volume->head.attrs.request;
 
 	if (!volume->unreported && !volume->removing)
 		return lose(volume, found);
 	err_format(&volume->failure, is_repeat ? -EALREADY : -EEXIST, "the volume %s exists already",
 		   volume->name);
 	volume_drop(volume);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
 
 /*
  * The first try assumes that the name is new, which saves a round trip. If a command waits, the node's record
  * is read at the same time, so that a retired node reports no new volume.
  */
-int tenure_claim(struct volume *volume, struct err *err)
+int ownership_claim(struct volume *volume, struct err *err)
 {
 	struct node *node = volume->node;
 	struct head found = { .state = HEAD_TOMBSTONE };
 	struct etag etag = { 0 };
 	char name[NAME_SIZE];
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 	uint64_t look = rc == 0 && volume->unreported ? membership_look(node) : 0;
 
 	STR_SET(name, volume->name);
 	while (rc == 0) {
 		struct head claim = { .state = HEAD_PENDING,
-				      .about = volume->head.about,
+				      .attrs = volume->head.attrs,
 				      .owner_id = node->id,
 				      .hot = volume->head.hot };
 
@@ -412,18 +412,18 @@ int tenure_claim(struct volume *volume, struct err *err)
 		if (rc == 0 && is_ours(volume, &found))
 			return become_owner(volume, &found, &etag);
 		if (rc == 0 &&
-		    (found.state != HEAD_TOMBSTONE || id_equal(found.about.id, volume->head.about.id)))
+		    (found.state != HEAD_TOMBSTONE || id_equal(found.attrs.id, volume->head.attrs.id)))
 			return claim_refused(volume, &found);
 	}
 	return rc;
 }
 
 /* Without an etag it comes from before a restart, and is only looked for. */
-int tenure_acquire(struct volume *volume, struct err *err)
+int ownership_acquire(struct volume *volume, struct err *err)
 {
 	struct head head = volume->head;
 	struct etag etag = volume->etag;
-	int rc = tenure_wait_to_write(volume, err);
+	int rc = ownership_wait_to_write(volume, err);
 
 	if (rc != 0)
 		return rc;
@@ -438,12 +438,12 @@ int tenure_acquire(struct volume *volume, struct err *err)
 	if (rc < 0)
 		return rc;
 	if (is_ours(volume, &head) && head.epoch == volume->head.epoch) {
-		volume->head.about = head.about;
+		volume->head.attrs = head.attrs;
 		return become_owner(volume, &head, &etag);
 	}
 	/* Whether the write landed before another node's, nobody can tell from here. */
 	err_format(&volume->failure, head.epoch < volume->head.epoch ? -EAGAIN : -ESTALE,
 		   "another node changed %s", volume->name);
 	volume_drop(volume);
-	return TENURE_CHANGED;
+	return STEP_AGAIN;
 }
