@@ -150,7 +150,7 @@ struct fair_ticket *fair_next(struct fair *fair)
 	return ticket;
 }
 
-struct fair_hold fair_take(struct fair_ticket *ticket, unsigned slots)
+struct fair_grant fair_take(struct fair_ticket *ticket, unsigned slots)
 {
 	struct fair_account *account = ticket->account;
 
@@ -160,19 +160,19 @@ struct fair_hold fair_take(struct fair_ticket *ticket, unsigned slots)
 	account->held += slots;
 	account->class->held += slots;
 	account_file(account);
-	return (struct fair_hold){ account, slots };
+	return (struct fair_grant){ account, slots };
 }
 
-void fair_release(struct fair_hold *hold)
+void fair_release(struct fair_grant *grant)
 {
-	struct fair_account *account = hold->account;
+	struct fair_account *account = grant->account;
 
 	if (!account)
 		return;
-	ASSERT(account->held >= hold->slots);
-	account->held -= hold->slots;
-	account->class->held -= hold->slots;
-	*hold = (struct fair_hold){ 0 };
+	ASSERT(account->held >= grant->slots);
+	account->held -= grant->slots;
+	account->class->held -= grant->slots;
+	*grant = (struct fair_grant){ 0 };
 	if (!account->held)
 		account_file(account);
 }

@@ -43,7 +43,7 @@ struct fair_ticket {
 };
 
 /* Slots that have been taken; zero is none. */
-struct fair_hold {
+struct fair_grant {
 	struct fair_account *account;
 	unsigned slots;
 };
@@ -68,9 +68,9 @@ unsigned fair_room(const struct fair_ticket *ticket);
 bool fair_owner_is_busy(const struct fair_ticket *ticket);
 
 /* Ends the ticket's wait. Slots beyond fair_room are a debt, which holds back later tickets. */
-struct fair_hold fair_take(struct fair_ticket *ticket, unsigned slots);
+struct fair_grant fair_take(struct fair_ticket *ticket, unsigned slots);
 /* Does nothing to a hold that has no slots. */
-void fair_release(struct fair_hold *hold);
+void fair_release(struct fair_grant *grant);
 
 static inline bool fair_is_waiting(const struct fair_ticket *ticket)
 {

@@ -10,14 +10,14 @@ enum {
 	STEPS_PER_TURN = 256
 };
 /* A cancellation sets a flag and wakes nobody, so patient waits look at it this often. */
-#define PATIENCE_CHECK_NS (100 * NS_PER_MS)
+#define DEADLINE_CHECK_NS (100 * NS_PER_MS)
 
 struct fiber {
 	struct loop *loop;
 	struct stack *stack;
 	void (*body)(void *arg); /* NULL once it has returned */
 	void *arg;
-	struct patience *patience;
+	struct deadline *deadline;
 	const void *owner;
 	struct link waiting; /* in a waitq, or among the spares */
 	struct task resume;
@@ -88,7 +88,7 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg)
 	fiber->loop = loop;
 	fiber->body = body;
 	fiber->arg = arg;
-	fiber->patience = NULL;
+	fiber->deadline = NULL;
 	fiber->owner = fiber;
 	loop_defer(loop, &fiber->resume);
 }
@@ -107,16 +107,16 @@ struct loop *fiber_loop(void)
 	return current->loop;
 }
 
-struct patience *fiber_patience(void)
+struct deadline *fiber_deadline(void)
 {
-	return current->patience;
+	return current->deadline;
 }
 
-struct patience *fiber_set_patience(struct patience *patience)
+struct deadline *fiber_set_deadline(struct deadline *deadline)
 {
-	struct patience *before = current->patience;
+	struct deadline *before = current->deadline;
 
-	current->patience = patience;
+	current->deadline = deadline;
 	return before;
 }
 
@@ -130,13 +130,13 @@ void fiber_set_owner(const void *owner)
 	current->owner = owner;
 }
 
-int fiber_check_patience(const char *waiting_for, struct err *err)
+int fiber_check_deadline(const char *waiting_for, struct err *err)
 {
-	const struct patience *patience = current->patience;
+	const struct deadline *deadline = current->deadline;
 
-	if (patience && patience->cancelled)
+	if (deadline && deadline->cancelled)
 		return err_set(err, -ECANCELED, "cancelled while waiting for %s", waiting_for);
-	if (patience && patience->deadline_ns && loop_now_ns(current->loop) >= patience->deadline_ns)
+	if (deadline && deadline->at_ns && loop_now_ns(current->loop) >= deadline->at_ns)
 		return err_set(err, -ETIMEDOUT, "timed out waiting for %s", waiting_for);
 	return 0;
 }
@@ -154,14 +154,14 @@ void fiber_wait_for(struct waitq *queue, uint64_t max_ns)
 	fiber_wait(queue);
 }
 
-int fiber_wait_patiently(struct waitq *queue, const char *waiting_for, struct err *err)
+int fiber_wait_until_deadline(struct waitq *queue, const char *waiting_for, struct err *err)
 {
-	int rc = fiber_check_patience(waiting_for, err);
+	int rc = fiber_check_deadline(waiting_for, err);
 
 	if (rc < 0)
 		return rc;
-	if (current->patience)
-		fiber_wait_for(queue, PATIENCE_CHECK_NS);
+	if (current->deadline)
+		fiber_wait_for(queue, DEADLINE_CHECK_NS);
 	else
 		fiber_wait(queue);
 	return 0;
@@ -229,7 +229,7 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
 struct crew {
 	int (*step)(void *arg, size_t index, struct err *err);
 	void *arg;
-	struct patience *patience;
+	struct deadline *deadline;
 	const void *owner;
 	size_t next, count, running, width;
 	bool is_hiring;
@@ -266,7 +266,7 @@ static void crew_member(void *arg)
 {
 	struct crew *crew = arg;
 
-	fiber_set_patience(crew->patience);
+	fiber_set_deadline(crew->deadline);
 	fiber_set_owner(crew->owner);
 	crew_hire(crew);
 	while (crew->next < crew->count && crew->failure.code == 0) {
@@ -293,7 +293,7 @@ int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, 
 {
 	struct crew crew = { .step = step,
 			     .arg = arg,
-			     .patience = current->patience,
+			     .deadline = current->deadline,
 			     .owner = current->owner,
 			     .count = count,
 			     .running = 1,

@@ -9,8 +9,8 @@
 #include "base/loop.h"
 
 /* Lets a command's caller give up. Fibers of fiber_each share their parent's. */
-struct patience {
-	uint64_t deadline_ns; /* on the loop's clock; 0 for none */
+struct deadline {
+	uint64_t at_ns; /* on the loop's clock; 0 for none */
 	bool cancelled;
 	bool tries_once; /* a request to the store is not retried, because the caller does that itself */
 };
@@ -27,10 +27,10 @@ void fiber_free_spares(void);
 
 struct loop *fiber_loop(void);
 /* NULL is endless. Returns the one that was set before. */
-struct patience *fiber_set_patience(struct patience *patience);
-struct patience *fiber_patience(void);
+struct deadline *fiber_set_deadline(struct deadline *deadline);
+struct deadline *fiber_deadline(void);
 /* 0, or -ECANCELED or -ETIMEDOUT with a sentence that names what was being waited for. */
-int fiber_check_patience(const char *waiting_for, struct err *err);
+int fiber_check_deadline(const char *waiting_for, struct err *err);
 
 /*
  * In whose name the fiber takes turns with others; see base/fair.h. A fiber starts as its own owner, and
@@ -44,7 +44,7 @@ void fiber_wait(struct waitq *queue);
 /* Waits likewise, but for at most max_ns. */
 void fiber_wait_for(struct waitq *queue, uint64_t max_ns);
 /* Waits likewise, unless patience has run out; it may return 0 early, so call it in a loop. */
-int fiber_wait_patiently(struct waitq *queue, const char *waiting_for, struct err *err);
+int fiber_wait_until_deadline(struct waitq *queue, const char *waiting_for, struct err *err);
 /* From a fiber or a callback. The woken fibers run later. */
 void waitq_wake(struct waitq *queue);
 

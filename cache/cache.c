@@ -220,7 +220,7 @@ static int rotate_log(struct log *log, struct err *err)
 			log_append_empty(log);
 		else
 			rc = log->failed ? log_sync(log, err)
-					 : fiber_wait_patiently(&log->changed, "the log to move", err);
+					 : fiber_wait_until_deadline(&log->changed, "the log to move", err);
 	}
 	while (log->reclaiming)
 		fiber_wait(&log->changed);

@@ -18,7 +18,7 @@ struct log;
 struct log_stream {
 	uint64_t id;
 	uint64_t live_blocks, live_zeroes;
-	uint64_t refs;
+	uint64_t refcount;
 };
 
 struct log_entry {
@@ -27,7 +27,7 @@ struct log_entry {
 	uint64_t word; /* the block's checksum; of a zeroed range, its number of sectors */
 	struct log_stream *stream;
 	uint32_t slot; /* it changes when the entry is moved */
-	uint32_t refs;
+	uint32_t refcount;
 	uint8_t kind;	 /* enum record_kind */
 	uint8_t sectors; /* the valid ones of the block */
 };
@@ -36,14 +36,14 @@ struct log_entry {
 uint64_t log_next_seq(struct log *log);
 
 struct log_stream *log_stream_new(uint64_t id);
-void log_stream_release(struct log_stream *stream);
+void log_stream_decref(struct log_stream *stream);
 
 void log_entry_free(struct log *log, struct log_entry *entry);
 uint64_t log_entries_memory_bytes(const struct log *log);
 
-static inline void log_entry_release(struct log *log, struct log_entry *entry)
+static inline void log_entry_decref(struct log *log, struct log_entry *entry)
 {
-	if (--entry->refs == 0)
+	if (--entry->refcount == 0)
 		log_entry_free(log, entry);
 }
 

@@ -12,13 +12,13 @@ struct log_stream *log_stream_new(uint64_t id)
 	struct log_stream *stream = NEW(struct log_stream);
 
 	stream->id = id;
-	stream->refs = 1;
+	stream->refcount = 1;
 	return stream;
 }
 
-void log_stream_release(struct log_stream *stream)
+void log_stream_decref(struct log_stream *stream)
 {
-	if (stream && --stream->refs == 0)
+	if (stream && --stream->refcount == 0)
 		free(stream);
 }
 
@@ -46,11 +46,11 @@ struct log_entry *log_entry_new(struct log *log, struct log_stream *stream, cons
 		.at = record->at,
 		.word = word,
 		.stream = stream,
-		.refs = 1,
+		.refcount = 1,
 		.kind = (uint8_t)record->kind,
 		.sectors = record->sectors,
 	};
-	stream->refs++;
+	stream->refcount++;
 	return entry;
 }
 
@@ -94,7 +94,7 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 		stream->live_blocks--;
 		slab_give(&log->entries, entry);
 	}
-	log_stream_release(stream);
+	log_stream_decref(stream);
 	log_notify(log);
 }
 

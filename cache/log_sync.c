@@ -237,7 +237,7 @@ int log_wait_for_room(struct log *log, struct err *err)
 	while (rc == 0 && !log_has_room(log, LOG_CONTROL)) {
 		if (log->failed)
 			return err_set(err, -EIO, "%s", log->problem);
-		rc = fiber_wait_patiently(&log->changed, "room in the log", err);
+		rc = fiber_wait_until_deadline(&log->changed, "room in the log", err);
 	}
 	return rc;
 }

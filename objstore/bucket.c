@@ -22,7 +22,7 @@ enum {
 #define HEDGE_NS_PER_BYTE 50 /* a quarter of what one connection to S3 carries */
 #define SILENCE_NS (3 * NS_PER_S)
 #define SILENCE_NS_PER_BYTE 4000
-#define PATIENCE_CHECK_NS (100 * NS_PER_MS)
+#define DEADLINE_CHECK_NS (100 * NS_PER_MS)
 #define THROTTLED_WRITE_PAUSE_NS (500 * NS_PER_MS) /* R2 takes one write a second for each key */
 #define CHECK_KEY STORE_PROBE_PREFIX "absent"
 #define CHECK_SILENCE_NS (2 * NS_PER_S)
@@ -46,7 +46,7 @@ struct bucket {
 struct attempt {
 	struct store_op op;
 	struct call *call;
-	struct fair_hold slot;
+	struct fair_grant slot;
 	uint64_t started_ns;
 	bool pending, aborted;
 	int result;
@@ -191,7 +191,7 @@ static void attempt_done(struct store_op *op, int res)
 	waitq_wake(&call->progress);
 }
 
-static void attempt_start(struct call *call, struct attempt *attempt, struct fair_hold slot)
+static void attempt_start(struct call *call, struct attempt *attempt, struct fair_grant slot)
 {
 	struct bucket *bucket = call->bucket;
 
@@ -218,7 +218,7 @@ static void attempt_abort(struct attempt *attempt)
 static void try_hedge(struct call *call)
 {
 	struct bucket *bucket = call->bucket;
-	struct fair_hold slot;
+	struct fair_grant slot;
 
 	if (call->request->verb != STORE_GET || call->priority == BUCKET_BULK ||
 	    bucket->health.of[DIRECTION_READ].failing || bucket->hedge_credit < HEDGE_COST ||
@@ -239,11 +239,11 @@ static bool round_outlasts(struct call *call, uint64_t due_ns)
 {
 	struct loop *loop = call->bucket->loop;
 
-	while (round_is_open(call) && fiber_check_patience("the store", NULL) == 0) {
+	while (round_is_open(call) && fiber_check_deadline("the store", NULL) == 0) {
 		if (loop_now_ns(loop) >= due_ns)
 			return true;
 		fiber_wait_for(&call->progress, MIN(due_ns - loop_now_ns(loop),
-						    fiber_patience() ? PATIENCE_CHECK_NS : SILENCE_NS));
+						    fiber_deadline() ? DEADLINE_CHECK_NS : SILENCE_NS));
 	}
 	return false;
 }
@@ -278,8 +278,8 @@ static bool check_finds_outage(struct call *call)
 	bucket->stats.requests[STORE_GET]++;
 	store_submit(bucket->store, &check->op);
 	while (check->pending && !call->answered && loop_now_ns(bucket->loop) < due_ns &&
-	       fiber_check_patience("the store", NULL) == 0)
-		fiber_wait_for(&call->progress, PATIENCE_CHECK_NS);
+	       fiber_check_deadline("the store", NULL) == 0)
+		fiber_wait_for(&call->progress, DEADLINE_CHECK_NS);
 	is_conclusive = !check->pending || loop_now_ns(bucket->loop) >= due_ns;
 	attempt_abort(check);
 	if (!check->pending && is_answer(check->result)) {
@@ -298,7 +298,7 @@ static void await_attempts(struct call *call)
 		fiber_wait(&call->progress);
 }
 
-static void run_round(struct call *call, struct fair_hold slot)
+static void run_round(struct call *call, struct fair_grant slot)
 {
 	struct health *health = &call->bucket->health;
 	uint64_t start_ns = loop_now_ns(call->bucket->loop);
@@ -378,13 +378,13 @@ static int wait_to_retry(struct call *call)
 	call->may_retry = false;
 	retry_later(call->bucket, &call->retry, call->direction, call->priority);
 	while (rc == 0 && !call->may_retry)
-		rc = fiber_wait_patiently(&call->progress, "the store", NULL);
+		rc = fiber_wait_until_deadline(&call->progress, "the store", NULL);
 	return rc;
 }
 
 static bool tries_once(void)
 {
-	return fiber_patience() && fiber_patience()->tries_once;
+	return fiber_deadline() && fiber_deadline()->tries_once;
 }
 
 static int give_up(const struct call *call, int rc, struct err *err)
@@ -401,8 +401,8 @@ static int give_up(const struct call *call, int rc, struct err *err)
 static int run_call(struct call *call, struct err *err)
 {
 	for (;;) {
-		struct fair_hold slot;
-		int rc = fiber_check_patience("the store", NULL);
+		struct fair_grant slot;
+		int rc = fiber_check_deadline("the store", NULL);
 
 		if (rc == 0 && call->failures && tries_once())
 			return err_set(err, -EAGAIN, "%s", call->failure.text);
@@ -431,7 +431,7 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 			     .request = request,
 			     .priority = priority,
 			     .key_hash = hash_str(request->key),
-			     .impatient = fiber_patience() && !tries_once(),
+			     .impatient = fiber_deadline() && !tries_once(),
 			     .retry = { call_may_retry, fiber_owner() },
 			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
 	int rc;

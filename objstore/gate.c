@@ -28,7 +28,7 @@ static const struct fair_share retry_shares[RETRY_CLASSES];
 
 struct entrant {
 	struct fair_ticket ticket;
-	struct fair_hold *slot;
+	struct fair_grant *slot;
 	struct waitq admitted;
 };
 
@@ -42,7 +42,7 @@ static void admit(struct gate *gate)
 	}
 }
 
-static int enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot, bool may_wait)
+static int enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot, bool may_wait)
 {
 	struct entrant entrant = { .slot = slot };
 	int rc = 0;
@@ -50,22 +50,22 @@ static int enter(struct gate *gate, enum bucket_priority priority, struct fair_h
 	fair_enqueue(&gate->slots, &entrant.ticket, priority, fiber_owner());
 	admit(gate);
 	while (rc == 0 && fair_is_waiting(&entrant.ticket))
-		rc = may_wait ? fiber_wait_patiently(&entrant.admitted, "the store", NULL) : -EBUSY;
+		rc = may_wait ? fiber_wait_until_deadline(&entrant.admitted, "the store", NULL) : -EBUSY;
 	fair_withdraw(&entrant.ticket);
 	return rc;
 }
 
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot)
+int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot)
 {
 	return enter(gate, priority, slot, true);
 }
 
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot)
+bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot)
 {
 	return enter(gate, priority, slot, false) == 0;
 }
 
-void gate_leave(struct gate *gate, struct fair_hold *slot)
+void gate_leave(struct gate *gate, struct fair_grant *slot)
 {
 	fair_release(slot);
 	admit(gate);
@@ -75,7 +75,7 @@ static void lane_spend(struct retry_lane *lane)
 {
 	for (struct fair_ticket *ticket; lane->credit > 0 && (ticket = fair_next(&lane->turns));) {
 		struct bucket_retry *retry = container_of(ticket, struct bucket_retry, ticket);
-		struct fair_hold turn = fair_take(ticket, 1);
+		struct fair_grant turn = fair_take(ticket, 1);
 
 		fair_release(&turn);
 		lane->credit--;

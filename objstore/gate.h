@@ -34,10 +34,10 @@ void gate_init(struct gate *gate, struct loop *loop, unsigned slots);
 void gate_stop(struct gate *gate);
 
 /* Waits for a slot in the name of the fiber's owner, unless patience runs out. */
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot);
+int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot);
 /* Takes a slot only if that needs no wait. */
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_hold *slot);
-void gate_leave(struct gate *gate, struct fair_hold *slot);
+bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot);
+void gate_leave(struct gate *gate, struct fair_grant *slot);
 
 /* Calls retry->ready after the backoff for its failures, once there is credit. */
 void gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,

@@ -79,7 +79,7 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 				  .size_bytes = size_bytes,
 				  .file_offset = file_offset,
 				  .fd = -1,
-				  .refs = 1,
+				  .refcount = 1,
 				  .account = account };
 	busguard_add(&(*out)->guard, start, len);
 	if (!account->keeps_files || ((*out)->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0)
@@ -115,7 +115,7 @@ static void unmapping_done(struct work *work)
 
 void mapping_release(struct mapping *mapping)
 {
-	if (!mapping || --mapping->refs)
+	if (!mapping || --mapping->refcount)
 		return;
 	busguard_remove(&mapping->guard);
 	mapping->unmapping = (struct work){ .run = unmapping_run, .done = unmapping_done };
@@ -126,7 +126,7 @@ static struct memory *memory_with_room(size_t count)
 {
 	struct memory *memory = mem_zalloc(1, sizeof(*memory) + count * sizeof(memory->regions[0]));
 
-	memory->refs = 1;
+	memory->refcount = 1;
 	return memory;
 }
 
@@ -146,7 +146,7 @@ static void copy_regions(struct memory *to, const struct memory *from, size_t fi
 {
 	for (size_t i = first; i < end; i++) {
 		to->regions[to->count++] = from->regions[i];
-		from->regions[i].mapping->refs++;
+		from->regions[i].mapping->refcount++;
 	}
 }
 

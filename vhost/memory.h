@@ -24,7 +24,7 @@ struct mapping {
 	uint64_t size_bytes;
 	uint64_t file_offset;
 	int fd; /* -1 unless the account keeps files */
-	unsigned refs;
+	unsigned refcount;
 	struct mapping_account *account;
 	struct busguard guard;
 	struct work unmapping;
@@ -49,7 +49,7 @@ struct memory_region {
 
 /* The guest's memory at one time. A change makes a new one, so a request keeps what it began with. */
 struct memory {
-	unsigned refs;
+	unsigned refcount;
 	size_t count;
 	struct memory_region regions[]; /* by guest address; none overlap */
 };
@@ -68,14 +68,14 @@ bool memory_read(const struct memory *memory, uint64_t guest_address, void *out,
 
 static inline struct memory *memory_hold(struct memory *memory)
 {
-	memory->refs++;
+	memory->refcount++;
 	return memory;
 }
 
 /* Takes NULL. */
 static inline void memory_release(struct memory *memory)
 {
-	if (memory && --memory->refs == 0)
+	if (memory && --memory->refcount == 0)
 		memory_free(memory);
 }
 

@@ -57,7 +57,7 @@ static int run_fill(struct api_call *call, void *arg)
 {
 	struct download *download = arg;
 	struct buf *batch = &download->batch;
-	int rc = fiber_check_patience("the export to end", call->err);
+	int rc = fiber_check_deadline("the export to end", call->err);
 
 	while (rc == 0 && download->piece_count < PIECES_MAX &&
 	       batch->len + PIECE_BYTES_MAX + FRAMING_BYTES <= download->batch_bytes) {

@@ -17,7 +17,7 @@ struct errand {
 	struct api_call call;
 	struct task start;
 	struct timer exchange;
-	struct patience patience;
+	struct deadline deadline;
 	int result;
 	bool done;
 };
@@ -66,7 +66,7 @@ static void errand_exchange(struct timer *timer)
 
 	pthread_mutex_lock(&request->lock);
 	request->progress = errand->call.progress;
-	errand->patience.cancelled = errand->cancellable && request->cancelled;
+	errand->deadline.cancelled = errand->cancellable && request->cancelled;
 	pthread_mutex_unlock(&request->lock);
 	timer_start(request->api->loop, timer, EXCHANGE_NS);
 }
@@ -77,12 +77,12 @@ static void errand_body(void *arg)
 	struct api_request *request = errand->request;
 
 	errand_exchange(&errand->exchange);
-	fiber_set_patience(&errand->patience);
+	fiber_set_deadline(&errand->deadline);
 	if (request->api->stopping)
 		errand->result = err_set(errand->call.err, -ESHUTDOWN, "the daemon is stopping");
 	else
 		errand->result = errand->command(&errand->call, errand->arg);
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 	timer_stop(request->api->loop, &errand->exchange);
 
 	pthread_mutex_lock(&request->lock);
@@ -151,7 +151,7 @@ int api_run(struct api_request *request, int (*command)(struct api_call *call, v
 				 .arg = arg,
 				 .cancellable = true,
 				 .call.err = &request->err,
-				 .patience.deadline_ns = request->deadline_ns };
+				 .deadline.at_ns = request->deadline_ns };
 	int rc = api_check(request);
 
 	if (rc < 0)

@@ -17,7 +17,7 @@
 #include "blkd/daemon/daemon.h"
 
 /* More than the store's step takes when the store is silent. */
-#define STEP_MAX_NS (3 * DAEMON_OPEN_PATIENCE_NS)
+#define STEP_MAX_NS (3 * DAEMON_OPEN_TIMEOUT_NS)
 
 static const struct step {
 	const char *subject;

@@ -12,7 +12,7 @@
 #include "objstore/backend.h"
 #include "objstore/dir/files.h"
 
-#define CLEANUP_PATIENCE_NS (5 * NS_PER_S)
+#define CLEANUP_TIMEOUT_NS (5 * NS_PER_S)
 /* A reply's date is good to a second, plus the time that the reply took. S3 refuses at 15 minutes. */
 #define CLOCK_SLACK_S 30
 
@@ -49,15 +49,15 @@ void probe_report_no_access(const struct err *err)
 static void clean_up(struct bucket *bucket, const char *key, enum probe_step failed, const char *url)
 {
 	const char *name = findings[PROBE_DELETE].name;
-	struct patience patience = { .deadline_ns = loop_now_ns(fiber_loop()) + CLEANUP_PATIENCE_NS,
+	struct deadline deadline = { .at_ns = loop_now_ns(fiber_loop()) + CLEANUP_TIMEOUT_NS,
 				     .tries_once = failed == PROBE_WRITE };
-	struct patience *before = fiber_set_patience(&patience);
+	struct deadline *before = fiber_set_deadline(&deadline);
 	struct err err;
 	int rc = failed == PROBE_STEPS ? 0
 				       : bucket_call(bucket, &(struct store_request){ STORE_DELETE, key },
 						     BUCKET_DEMAND, NULL, &err);
 
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	if (failed == PROBE_WRITE && rc == 0) {
 		report_untested(name, findings[failed].name);
 	} else if (failed == PROBE_WRITE) {

@@ -125,15 +125,15 @@ static bool check_writing(const struct checkup *checkup, struct store *store, st
 
 static void check_open_store(const struct checkup *checkup, struct store *store, const char *url)
 {
-	struct patience patience = { .deadline_ns = clock_now_ns() + DAEMON_OPEN_PATIENCE_NS };
+	struct deadline deadline = { .at_ns = clock_now_ns() + DAEMON_OPEN_TIMEOUT_NS };
 	struct bucket *bucket = bucket_new(fiber_loop(), store, 0);
 	bool is_usable;
 
 	bucket_forbid_writes(bucket);
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	is_usable = checkup->config->read_only ? check_reading(checkup, bucket, url)
 					       : check_writing(checkup, store, bucket, url);
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 	bucket_free(bucket);
 	/* After a failure, the log only repeats it. */
 	if (is_usable)

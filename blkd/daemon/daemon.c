@@ -30,7 +30,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define STOP_TIMEOUT_NS (5 * NS_PER_S)
 
 enum phase {
 	PHASE_STARTING,
@@ -113,7 +113,7 @@ static void stop_serving(void)
 	self.phase = PHASE_STOPPING;
 	self.api.stopping = true;
 	self.stop_deadline.fire = on_stop_deadline;
-	timer_start(self.loop, &self.stop_deadline, STOP_PATIENCE_NS);
+	timer_start(self.loop, &self.stop_deadline, STOP_TIMEOUT_NS);
 	fiber_start(self.loop, stop_fiber, NULL);
 }
 
@@ -133,7 +133,7 @@ static void last_checkpoint_fiber(void *arg)
 static void begin_last_checkpoint(void)
 {
 	/* So that systemd waits even for a --stop-timeout that is longer than the unit's TimeoutStopSec. */
-	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * STOP_PATIENCE_NS / NS_PER_US;
+	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * STOP_TIMEOUT_NS / NS_PER_US;
 	AUTO_FREE char *notice = str_format("STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, needed_us);
 
 	self.phase = PHASE_LAST_CHECKPOINT;
@@ -269,7 +269,7 @@ static int open_seams(struct err *err)
 static int open_node(struct err *err)
 {
 	const struct config *config = self.config;
-	static struct patience patience;
+	static struct deadline deadline;
 	int rc;
 
 	self.node.name = config->node;
@@ -291,10 +291,10 @@ static int open_node(struct err *err)
 				 .zone = config->zone,
 				 .region = config->region,
 				 .gc_grace_ns = config->gc_grace_ns };
-	patience.deadline_ns = clock_now_ns() + DAEMON_OPEN_PATIENCE_NS;
-	fiber_set_patience(&patience);
+	deadline.at_ns = clock_now_ns() + DAEMON_OPEN_TIMEOUT_NS;
+	fiber_set_deadline(&deadline);
 	rc = node_open(&self.node, &self.api.node, err);
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 	if (rc == 0)
 		vhost_keeper_drop_rest();
 	return rc;

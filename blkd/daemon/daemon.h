@@ -7,7 +7,7 @@
 #include "blkd/daemon/config.h"
 
 /* How long a start waits for the store. */
-#define DAEMON_OPEN_PATIENCE_NS (20 * NS_PER_S)
+#define DAEMON_OPEN_TIMEOUT_NS (20 * NS_PER_S)
 
 /* Raises the limit on open files, and makes a closed pipe or too large a file an error, not a signal. */
 void daemon_prepare_limits(void);

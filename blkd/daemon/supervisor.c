@@ -19,7 +19,7 @@
 
 #define KEEP_NOTICE "FDSTORE=1\nFDNAME=%s"
 #define RETRY_NS (2 * NS_PER_MS)
-#define FLUSH_PATIENCE_NS (2 * NS_PER_S)
+#define FLUSH_TIMEOUT_NS (2 * NS_PER_S)
 enum {
 	FIRST_INHERITED_FD = 3,
 	NOTICES_MAX = 16384,
@@ -228,7 +228,7 @@ int supervisor_failure_status(const struct err *err, int unsupervised)
 
 void supervisor_flush(void)
 {
-	for (uint64_t waited_ns = 0; self.notice_count && waited_ns < FLUSH_PATIENCE_NS;
+	for (uint64_t waited_ns = 0; self.notice_count && waited_ns < FLUSH_TIMEOUT_NS;
 	     waited_ns += RETRY_NS) {
 		usleep(RETRY_NS / NS_PER_US);
 		send_notices(&self.retry);

@@ -7,9 +7,9 @@
 
 #define KEEPS_MAGIC UINT32_C(0x314b4b42) /* "BKK1"; the last byte is the version */
 /* For each batch of map pages. Giving up costs little, as the work is only put off. */
-#define MARK_PATIENCE_NS (5 * NS_PER_S)
+#define MARK_TIMEOUT_NS (5 * NS_PER_S)
 /* In an outage only RocksDB can give them. */
-#define OUTAGE_PATIENCE_NS (500 * NS_PER_MS)
+#define OUTAGE_TIMEOUT_NS (500 * NS_PER_MS)
 enum {
 	NAMES_SHOWN = 3
 };
@@ -74,26 +74,26 @@ static void unlock(struct keeps *keeps)
 struct marking {
 	struct layers *layers;
 	bool lasting;
-	struct patience patience;
+	struct deadline deadline;
 };
 
-static void renew_patience(struct marking *marking)
+static void renew_deadline(struct marking *marking)
 {
 	const struct layers *layers = marking->layers;
 	bool is_outage = bucket_stats(layers->packs.bucket)->failing_since_ns;
 
-	marking->patience.deadline_ns =
-		loop_now_ns(layers->loop) + (is_outage ? OUTAGE_PATIENCE_NS : MARK_PATIENCE_NS);
+	marking->deadline.at_ns =
+		loop_now_ns(layers->loop) + (is_outage ? OUTAGE_TIMEOUT_NS : MARK_TIMEOUT_NS);
 }
 
-static int mark_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+static int mark_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct marking *marking = arg;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++)
-		read_cache_pin(marking->layers->cache->read_cache, refs[i].addr, marking->lasting);
-	renew_patience(marking);
+		read_cache_pin(marking->layers->cache->read_cache, ptrs[i].addr, marking->lasting);
+	renew_deadline(marking);
 	return 0;
 }
 
@@ -101,12 +101,12 @@ static int mark_blocks(void *arg, const struct block_ref *refs, size_t count, st
 static int mark(struct layers *layers, const struct keep *keep, struct err *err)
 {
 	struct marking marking = { layers, *keep->name != '\0' };
-	struct patience *before = fiber_set_patience(&marking.patience);
+	struct deadline *before = fiber_set_deadline(&marking.deadline);
 	struct stock_name what = keep->what;
 	AUTO_STOCK struct stock stock = { 0 };
 	int rc;
 
-	renew_patience(&marking);
+	renew_deadline(&marking);
 	if (!what.hot_only)
 		what.hot = (struct map_root){ 0 };
 	rc = stock_open(layers, &what, &stock, err);
@@ -116,7 +116,7 @@ static int mark(struct layers *layers, const struct keep *keep, struct err *err)
 		rc = stock_resolve(&stock, &what, err);
 	if (rc == 0)
 		rc = stock_each(&stock, &(struct stock_visit){ mark_blocks, &marking, 16, 1 }, err);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	if (rc == -EBADMSG && marking.lasting)
 		diag_warn("the cache pin of %s has lost blocks: %s; warm it again, or evict it", keep->name,
 			  err->text);

@@ -30,12 +30,12 @@ struct sharing {
 	uint8_t salt[SEAL_SALT_BYTES];
 };
 
-static const struct page *find_page(struct pages *pages, const struct block_ref *ref)
+static const struct page *find_page(struct pages *pages, const struct block_ptr *ptr)
 {
 	const struct page *page = NULL;
 
 	for (int level = PAGE_BLOB; level < MAP_HEIGHT_MAX && !page; level++)
-		page = pages_find(pages, ref, level);
+		page = pages_find(pages, ptr, level);
 	return page;
 }
 
@@ -51,7 +51,7 @@ static bool has_all(const struct layers *layers, const struct peer_want *want)
 static void offer_blob(struct offer *offer, void *data, size_t len)
 {
 	offer->frame = (struct frame){ .is_blob = true, .count = 1, .data = data, .len = len };
-	offer->frame.items[0].addr = offer->want->ref.addr;
+	offer->frame.items[0].addr = offer->want->ptr.addr;
 }
 
 static void fetched(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
@@ -79,8 +79,8 @@ static void offer_begin(struct offer *offer, enum peer_verb verb)
 {
 	struct layers *layers = offer->sharing->layers;
 	const struct peer_want *want = offer->want;
-	bool has_block = is_cached(layers, want->ref.addr);
-	const struct page *page = has_block ? NULL : find_page(layers->pages, &want->ref);
+	bool has_block = is_cached(layers, want->ptr.addr);
+	const struct page *page = has_block ? NULL : find_page(layers->pages, &want->ptr);
 	struct buf encoded = { 0 };
 
 	if (verb == PEER_HAVE) {
@@ -90,7 +90,7 @@ static void offer_begin(struct offer *offer, enum peer_verb verb)
 		offer_blob(offer, encoded.data, encoded.len);
 	} else if (verb == PEER_FETCH && !has_all(layers, want)) {
 		offer->waiter =
-			(struct fetch_waiter){ fetched, want->ref, BUCKET_DEMAND, .route = FETCH_FOR_PEER };
+			(struct fetch_waiter){ fetched, want->ptr, BUCKET_DEMAND, .route = FETCH_FOR_PEER };
 		offer->sharing->fetching++;
 		fetch_submit(layers->fetcher, &offer->waiter);
 	} else {
@@ -137,7 +137,7 @@ static bool is_sound(const struct offer *offer)
 		if (checksum(frame->data + i * BLOCK_BYTES, BLOCK_BYTES) != frame->items[i].sum)
 			return false;
 	}
-	return frame_find(frame, offer->want->ref.addr) >= 0;
+	return frame_find(frame, offer->want->ptr.addr) >= 0;
 }
 
 /* On a worker. Each frame's salt is 128 random bits, drawn once for the answer, and its index. */
@@ -162,7 +162,7 @@ static int send_frames(struct sharing *sharing, struct err *err)
 	int rc = fiber_each(sharing->count, READS_AT_ONCE, read_offer, sharing->offers, err);
 
 	while (rc == 0 && sharing->fetching)
-		rc = fiber_wait_patiently(&sharing->fetched, "the store", err);
+		rc = fiber_wait_until_deadline(&sharing->fetched, "the store", err);
 	for (size_t i = 0; i < sharing->count; i++)
 		fetch_cancel(&sharing->offers[i].waiter);
 	loop_random(sharing->layers->loop, sharing->salt, sizeof(sharing->salt));

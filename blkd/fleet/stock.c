@@ -10,8 +10,8 @@ enum {
 static void load_ahead(struct pages *pages, const struct leaf *list, size_t count, int level)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (!pages_find(pages, &list[i].ref, level))
-			pages_load(pages, &list[i].ref, level, BUCKET_PREFETCH, NULL);
+		if (!pages_find(pages, &list[i].ptr, level))
+			pages_load(pages, &list[i].ptr, level, BUCKET_PREFETCH, NULL);
 	}
 }
 
@@ -31,14 +31,14 @@ static int descend(struct stock *stock, unsigned level, struct err *err)
 			load_ahead(stock->layers->pages, above + i, MIN(count - i, PAGES_AHEAD), (int)level);
 			fiber_yield();
 		}
-		rc = pages_get(stock->layers->pages, &above[i].ref, (int)level, &page, err);
+		rc = pages_get(stock->layers->pages, &above[i].ptr, (int)level, &page, err);
 		for (uint64_t j = 0; page && j < page->len; j++) {
-			if (ref_is_stored(&page->entries[j]))
+			if (ptr_is_stored(&page->entries[j]))
 				vec_push(&stock->leaves,
 					 (struct leaf){ page->entries[j],
 							above[i].first_block + (j << level_shift(level)) });
 		}
-		page_release(page);
+		page_decref(page);
 	}
 	return rc;
 }
@@ -52,7 +52,7 @@ int stock_open(struct layers *layers, const struct stock_name *name, struct stoc
 	rc = hot_set_load(layers, &name->hot, &out->set, err);
 	if (name->hot_only || !name->map.height)
 		return rc;
-	vec_push(&out->leaves, (struct leaf){ .ref = name->map.ref });
+	vec_push(&out->leaves, (struct leaf){ .ptr = name->map.ptr });
 	for (unsigned level = name->map.height - 1U; level > 0 && rc == 0; level--)
 		rc = descend(out, level, err);
 	return rc;
@@ -62,15 +62,15 @@ int stock_resolve(struct stock *stock, const struct stock_name *name, struct err
 {
 	size_t count = name->hot_only ? stock->set.entries.len : 0;
 	AUTO_FREE uint64_t *blocks = mem_zalloc(count, sizeof(*blocks));
-	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
 	int rc;
 
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = stock->set.entries.items[i].block;
-	rc = batch_resolve(stock->layers, &name->map, blocks, count, refs, err);
+	rc = batch_resolve(stock->layers, &name->map, blocks, count, ptrs, err);
 	for (size_t i = 0; i < count && rc == 0; i++) {
-		if (ref_is_stored(&refs[i]))
-			vec_push(&stock->blocks, refs[i]);
+		if (ptr_is_stored(&ptrs[i]))
+			vec_push(&stock->blocks, ptrs[i]);
 	}
 	return rc;
 }
@@ -94,22 +94,22 @@ static int visit_leaves(void *arg, size_t index, struct err *err)
 	size_t first = index * tour->how->batch_mib, found = 0;
 	size_t count = MIN(tour->stock->leaves.len - first, tour->how->batch_mib);
 	const struct leaf *leaves = tour->stock->leaves.items + first;
-	AUTO_FREE struct block_ref *refs = mem_zalloc(count * LEAF_BLOCKS, sizeof(*refs));
-	int rc = fiber_check_patience("a walk of the map", err);
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count * LEAF_BLOCKS, sizeof(*ptrs));
+	int rc = fiber_check_deadline("a walk of the map", err);
 
 	load_ahead(pages, leaves, count, 0);
 	fiber_yield();
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		struct page *page;
 
-		rc = pages_get(pages, &leaves[i].ref, 0, &page, err);
+		rc = pages_get(pages, &leaves[i].ptr, 0, &page, err);
 		for (size_t j = 0; page && j < page->len; j++) {
-			if (ref_is_stored(&page->entries[j]))
-				refs[found++] = page->entries[j];
+			if (ptr_is_stored(&page->entries[j]))
+				ptrs[found++] = page->entries[j];
 		}
-		page_release(page);
+		page_decref(page);
 	}
-	return rc < 0 ? rc : tour->how->visit(tour->how->arg, refs, found, err);
+	return rc < 0 ? rc : tour->how->visit(tour->how->arg, ptrs, found, err);
 }
 
 static int visit_blocks(void *arg, size_t index, struct err *err)

@@ -9,7 +9,7 @@ struct stock_name {
 };
 
 struct leaf {
-	struct block_ref ref;
+	struct block_ptr ptr;
 	uint64_t first_block;
 };
 
@@ -17,7 +17,7 @@ struct stock {
 	struct layers *layers;
 	struct hot_set set;
 	VEC(struct leaf) leaves;      /* of a whole map */
-	VEC(struct block_ref) blocks; /* of a hot set */
+	VEC(struct block_ptr) blocks; /* of a hot set */
 };
 
 /* It has to be closed even if this fails. It loads only the hot set's list, and the map's upper pages. */
@@ -29,7 +29,7 @@ void stock_close(struct stock *stock);
 
 struct stock_visit {
 	/* Gets only refs of stored blocks. */
-	int (*visit)(void *arg, const struct block_ref *refs, size_t count, struct err *err);
+	int (*visit)(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err);
 	void *arg;
 	size_t batch_mib, width; /* the most data in a batch, and batches at once */
 };

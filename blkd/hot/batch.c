@@ -18,7 +18,7 @@ static int load_level(struct pages *pages, const struct map_root *map, const uin
 	for (size_t i = 0; i < count; i++) {
 		if (map_find(pages, map, blocks[i], &answer))
 			continue;
-		pages_load(pages, &answer.ref, answer.missing_level, BUCKET_PREFETCH, NULL);
+		pages_load(pages, &answer.ptr, answer.missing_level, BUCKET_PREFETCH, NULL);
 		answer.path.len = 0; /* it does not outlast a wait */
 		vec_push(&misses, answer);
 	}
@@ -29,7 +29,7 @@ static int load_level(struct pages *pages, const struct map_root *map, const uin
 }
 
 static int resolve_some(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
-			struct block_ref *refs, struct err *err)
+			struct block_ptr *ptrs, struct err *err)
 {
 	struct map_answer answer;
 	int rc = 0;
@@ -40,18 +40,18 @@ static int resolve_some(struct pages *pages, const struct map_root *map, const u
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		while (rc == 0 && !map_find(pages, map, blocks[i], &answer))
 			rc = map_wait(pages, &answer, err);
-		refs[i] = answer.ref;
+		ptrs[i] = answer.ptr;
 	}
 	return rc;
 }
 
 int batch_resolve(struct layers *layers, const struct map_root *map, const uint64_t *blocks, size_t count,
-		  struct block_ref *refs, struct err *err)
+		  struct block_ptr *ptrs, struct err *err)
 {
 	int rc = 0;
 
 	for (size_t i = 0; i < count && rc == 0; i += LOOKUPS_AT_ONCE) {
-		rc = resolve_some(layers->pages, map, blocks + i, MIN(count - i, LOOKUPS_AT_ONCE), refs + i,
+		rc = resolve_some(layers->pages, map, blocks + i, MIN(count - i, LOOKUPS_AT_ONCE), ptrs + i,
 				  err);
 		fiber_yield();
 	}
@@ -113,29 +113,29 @@ static void wish_done(struct fetch_waiter *waiter, const struct frame *frame, in
 		waitq_wake(&batch->done);
 }
 
-static bool share_frame(const struct block_ref *a, const struct block_ref *b)
+static bool share_frame(const struct block_ptr *a, const struct block_ptr *b)
 {
 	return pack_equal(pack_of(a->addr), pack_of(b->addr)) && a->offset == b->offset;
 }
 
-int batch_fetch(struct layers *layers, const struct block_ref *refs, size_t count, struct err *err)
+int batch_fetch(struct layers *layers, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	VEC(struct wish) wishes = { 0 };
 	struct batch batch = { 0 };
-	int rc = fiber_check_patience("the store", err);
+	int rc = fiber_check_deadline("the store", err);
 
-	for (const struct block_ref *ref = refs; rc == 0 && ref < refs + count; ref++) {
-		if (!ref_is_stored(ref) || is_cached(layers, ref->addr))
+	for (const struct block_ptr *ptr = ptrs; rc == 0 && ptr < ptrs + count; ptr++) {
+		if (!ptr_is_stored(ptr) || is_cached(layers, ptr->addr))
 			continue;
-		if (!wishes.len || !share_frame(&wishes.items[wishes.len - 1].waiter.ref, ref))
-			vec_push(&wishes, (struct wish){ { wish_done, *ref, BUCKET_PREFETCH }, &batch });
-		wishes.items[wishes.len - 1].waiter.needs |= addr_bit(ref->addr);
+		if (!wishes.len || !share_frame(&wishes.items[wishes.len - 1].waiter.ptr, ptr))
+			vec_push(&wishes, (struct wish){ { wish_done, *ptr, BUCKET_PREFETCH }, &batch });
+		wishes.items[wishes.len - 1].waiter.needs |= addr_bit(ptr->addr);
 	}
 	batch.pending = wishes.len;
 	for (size_t i = 0; i < wishes.len; i++)
 		fetch_submit(layers->fetcher, &wishes.items[i].waiter);
 	while (rc == 0 && batch.pending)
-		rc = fiber_wait_patiently(&batch.done, "the store", err);
+		rc = fiber_wait_until_deadline(&batch.done, "the store", err);
 	for (size_t i = 0; i < wishes.len; i++)
 		fetch_cancel(&wishes.items[i].waiter);
 	free(wishes.items);

@@ -5,9 +5,9 @@
 
 /* refs[i] receives what the map has for blocks[i]. Missing pages are loaded side by side. */
 int batch_resolve(struct layers *layers, const struct map_root *map, const uint64_t *blocks, size_t count,
-		  struct block_ref *refs, struct err *err);
+		  struct block_ptr *ptrs, struct err *err);
 /* Brings those that the read cache lacks into it, behind guests' reads. Returns the first failure. */
-int batch_fetch(struct layers *layers, const struct block_ref *refs, size_t count, struct err *err);
+int batch_fetch(struct layers *layers, const struct block_ptr *ptrs, size_t count, struct err *err);
 
 /* Brings in those that some peer has cached. It waits for a bounded time. */
 void batch_borrow(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed);

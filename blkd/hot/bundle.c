@@ -76,7 +76,7 @@ static int put_pages(struct buf *out, const struct copying *copying, size_t coun
 			rc = map_get_page(copying->layers->pages, map, level, copying->blocks[i], &page, err);
 			if (page)
 				put_page(out, page);
-			page_release(page);
+			page_decref(page);
 			if (i % STEPS_PER_TURN == 0)
 				fiber_yield();
 		}
@@ -84,7 +84,7 @@ static int put_pages(struct buf *out, const struct copying *copying, size_t coun
 	return rc;
 }
 
-static int upload(struct layers *layers, const struct buf *bytes, uint64_t key_id, struct block_ref *out,
+static int upload(struct layers *layers, const struct buf *bytes, uint64_t key_id, struct block_ptr *out,
 		  struct err *err)
 {
 	struct packer packer = packer_of(&layers->packs, key_id);
@@ -102,25 +102,25 @@ static int upload(struct layers *layers, const struct buf *bytes, uint64_t key_i
 int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blocks, size_t count,
 		 uint64_t key_id, struct hot_bundle *out, struct err *err)
 {
-	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
 	struct copying copying = { layers, layer, blocks };
 	AUTO_BUF struct buf bytes = { 0 };
-	int rc = batch_resolve(layers, &layer->base, blocks, count, refs, err);
+	int rc = batch_resolve(layers, &layer->base, blocks, count, ptrs, err);
 
 	if (rc == 0)
-		rc = batch_fetch(layers, refs, count, err);
+		rc = batch_fetch(layers, ptrs, count, err);
 	if (rc < 0)
 		return rc;
 	buf_put(&bytes, BUNDLE_MAGIC, 4);
 	buf_put_u32(&bytes, out->blocks = (uint32_t)count);
 	for (size_t i = 0; i < count; i++)
-		put_addr(&bytes, refs[i].addr);
+		put_addr(&bytes, ptrs[i].addr);
 	copying.data = buf_reserve(&bytes, count * BLOCK_BYTES);
 	bytes.len += count * BLOCK_BYTES;
 	rc = fiber_each(count, READS_AT_ONCE, copy_block, &copying, err);
 	if (rc == 0)
 		rc = put_pages(&bytes, &copying, count, err);
-	return rc < 0 ? rc : upload(layers, &bytes, key_id, &out->ref, err);
+	return rc < 0 ? rc : upload(layers, &bytes, key_id, &out->ptr, err);
 }
 
 struct arrival {
@@ -168,7 +168,7 @@ static void unpack(void *arg)
 static void install_pages(struct pages *pages, struct reader *in)
 {
 	for (size_t steps = 1; in->left; steps++) {
-		struct block_ref ref = { .addr = read_addr(in) };
+		struct block_ptr ptr = { .addr = read_addr(in) };
 		int level = read_u8(in);
 		size_t len = read_varint(in);
 		const uint8_t *bytes = read_span(in, len);
@@ -177,9 +177,9 @@ static void install_pages(struct pages *pages, struct reader *in)
 
 		if (in->bad || level >= MAP_HEIGHT_MAX)
 			return;
-		if (pages_find(pages, &ref, level) || page_decode(bytes, len, level, &page, NULL) < 0)
+		if (pages_find(pages, &ptr, level) || page_decode(bytes, len, level, &page, NULL) < 0)
 			continue;
-		page->addr = ref.addr;
+		page->addr = ptr.addr;
 		buf_put(&encoded, bytes, len);
 		pages_add(pages, page, &encoded);
 		if (steps % (4 * STEPS_PER_TURN) == 0)
@@ -187,16 +187,16 @@ static void install_pages(struct pages *pages, struct reader *in)
 	}
 }
 
-int bundle_install(struct layers *layers, const struct block_ref *ref, struct err *err)
+int bundle_install(struct layers *layers, const struct block_ptr *ptr, struct err *err)
 {
 	AUTO_FREE struct arrival *arrival = NEW(struct arrival);
 	int rc = 0;
 
-	arrival->waiter = (struct fetch_waiter){ arrived, *ref, BUCKET_PREFETCH, .bypass = true };
+	arrival->waiter = (struct fetch_waiter){ arrived, *ptr, BUCKET_PREFETCH, .bypass = true };
 	arrival->err = err;
 	fetch_submit(layers->fetcher, &arrival->waiter);
 	while (rc == 0 && !arrival->latch.open)
-		rc = fiber_wait_patiently(&arrival->latch.queue, "the store", err);
+		rc = fiber_wait_until_deadline(&arrival->latch.queue, "the store", err);
 	fetch_cancel(&arrival->waiter);
 	if (rc == 0 && (rc = arrival->latch.result) == 0)
 		fiber_offload(WORK_URGENT, unpack, arrival);

@@ -22,7 +22,7 @@ struct prefetch {
 	struct map_root hot, map;
 	uint64_t blocks_max;
 	unsigned users;
-	struct patience patience;
+	struct deadline deadline;
 	struct hot_set set;
 };
 
@@ -31,7 +31,7 @@ static bool is_known_stale(struct layers *layers, const struct map_root *map, co
 	struct map_answer answer;
 
 	return map_find(layers->pages, map, entry->block, &answer) &&
-	       !addr_equal(answer.ref.addr, entry->addr);
+	       !addr_equal(answer.ptr.addr, entry->addr);
 }
 
 int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number,
@@ -49,13 +49,13 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 			vec_push(&missing, entry->addr);
 	}
 	if (missing.len * FRAME_BLOCKS_MAX > bundle->blocks)
-		batch_borrow(layers, missing.items, missing.len, bundle->ref.sealed);
+		batch_borrow(layers, missing.items, missing.len, bundle->ptr.sealed);
 	for (size_t i = 0; i < missing.len; i++)
 		lacking += !is_cached(layers, missing.items[i]);
 	free(missing.items);
 	fiber_yield();
 	/* On its own, each block would cost a whole frame. */
-	return lacking * FRAME_BLOCKS_MAX > bundle->blocks ? bundle_install(layers, &bundle->ref, err) : 0;
+	return lacking * FRAME_BLOCKS_MAX > bundle->blocks ? bundle_install(layers, &bundle->ptr, err) : 0;
 }
 
 static int fetch_bundle(void *arg, size_t index, struct err *err)
@@ -76,13 +76,13 @@ static int fetch_batch(void *arg, size_t index, struct err *err)
 	struct prefetch *prefetch = arg;
 	size_t first = index * BATCH_BLOCKS, count = MIN(prefetch->set.entries.len - first, BATCH_BLOCKS);
 	AUTO_FREE uint64_t *blocks = mem_zalloc(count, sizeof(*blocks));
-	AUTO_FREE struct block_ref *refs = mem_zalloc(count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
 	int rc;
 
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = prefetch->set.entries.items[first + i].block;
-	rc = batch_resolve(prefetch->layers, &prefetch->map, blocks, count, refs, err);
-	return rc < 0 ? rc : batch_fetch(prefetch->layers, refs, count, err);
+	rc = batch_resolve(prefetch->layers, &prefetch->map, blocks, count, ptrs, err);
+	return rc < 0 ? rc : batch_fetch(prefetch->layers, ptrs, count, err);
 }
 
 /* A small cache gets the first bundles, which hold what is read first. */
@@ -113,7 +113,7 @@ static void run(void *arg)
 	struct err err;
 	int rc;
 
-	fiber_set_patience(&prefetch->patience);
+	fiber_set_deadline(&prefetch->deadline);
 	read_cache_wait_loaded(prefetch->layers->cache->read_cache);
 	rc = hot_set_load(prefetch->layers, &prefetch->hot, set, &err);
 	trim(set, prefetch->blocks_max);
@@ -122,7 +122,7 @@ static void run(void *arg)
 	if (rc == 0)
 		fiber_each(div_round_up(set->entries.len, BATCH_BLOCKS), BATCHES_AT_ONCE, fetch_batch,
 			   prefetch, &err);
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 	hot_set_free(set);
 	link_remove(&prefetch->link);
 	if (prefetch->users == 0)
@@ -155,7 +155,7 @@ void prefetch_leave(struct prefetch *prefetch)
 {
 	if (!prefetch || --prefetch->users)
 		return;
-	prefetch->patience.cancelled = true;
+	prefetch->deadline.cancelled = true;
 	if (!link_is_listed(&prefetch->link))
 		free(prefetch);
 }

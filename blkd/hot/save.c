@@ -116,20 +116,20 @@ static int refresh(struct fold *fold, struct err *err)
 {
 	struct hot_set *set = &fold->set;
 	AUTO_FREE uint64_t *blocks = mem_zalloc(set->entries.len, sizeof(*blocks));
-	AUTO_FREE struct block_ref *refs = mem_zalloc(set->entries.len, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(set->entries.len, sizeof(*ptrs));
 	size_t kept = 0;
 	int rc;
 
 	for (size_t i = 0; i < set->entries.len; i++)
 		blocks[i] = set->entries.items[i].block;
-	rc = batch_resolve(fold->save->layers, &fold->save->layer->base, blocks, set->entries.len, refs, err);
+	rc = batch_resolve(fold->save->layers, &fold->save->layer->base, blocks, set->entries.len, ptrs, err);
 	for (size_t i = 0; i < set->entries.len && rc == 0; i++) {
 		struct hot_entry entry = set->entries.items[i];
 
-		if (!ref_is_stored(&refs[i]) || (refs[i].sealed && !fold->save->key_id))
+		if (!ptr_is_stored(&ptrs[i]) || (ptrs[i].sealed && !fold->save->key_id))
 			continue;
-		if (!addr_equal(entry.addr, refs[i].addr) || fold->save->recopy) {
-			entry.addr = refs[i].addr;
+		if (!addr_equal(entry.addr, ptrs[i].addr) || fold->save->recopy) {
+			entry.addr = ptrs[i].addr;
 			entry.bundle = 0;
 			fold->news++;
 		}

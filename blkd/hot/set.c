@@ -68,21 +68,21 @@ int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_
 {
 	struct page *leaf = NULL, *list = NULL;
 	bool good = root->height == 1;
-	int rc = good ? pages_get(layers->pages, &root->ref, 0, &leaf, err) : 0;
+	int rc = good ? pages_get(layers->pages, &root->ptr, 0, &leaf, err) : 0;
 
 	*out = (struct hot_set){ 0 };
 	good = leaf && leaf->len;
 	for (size_t i = 0; good && i < leaf->len; i++) {
-		good = ref_is_stored(&leaf->entries[i]);
+		good = ptr_is_stored(&leaf->entries[i]);
 		if (i)
-			vec_push(&out->bundles, (struct hot_bundle){ .ref = leaf->entries[i] });
+			vec_push(&out->bundles, (struct hot_bundle){ .ptr = leaf->entries[i] });
 	}
 	if (good)
 		rc = pages_get(layers->pages, &leaf->entries[0], PAGE_BLOB, &list, err);
 	if (!list || !hot_list_decode(page_blob(list), out))
 		hot_set_free(out);
-	page_release(list);
-	page_release(leaf);
+	page_decref(list);
+	page_decref(leaf);
 	return rc == -ETIMEDOUT || rc == -ECANCELED ? rc : 0;
 }
 
@@ -90,7 +90,7 @@ int hot_set_store(struct layers *layers, const struct hot_set *set, uint64_t key
 		  struct err *err)
 {
 	struct map_writer writer = { .pages = layers->pages, .packer = packer_of(&layers->packs, key_id) };
-	struct block_ref entries[1 + HOT_BUNDLES_MAX], top = REF_HOLE;
+	struct block_ptr entries[1 + HOT_BUNDLES_MAX], top = PTR_HOLE;
 	AUTO_BUF struct buf list = { 0 };
 	struct page *page;
 	int rc;
@@ -99,7 +99,7 @@ int hot_set_store(struct layers *layers, const struct hot_set *set, uint64_t key
 	page = page_new(PAGE_BLOB, list.data, list.len);
 	rc = map_writer_add(&writer, &page, 1, entries, err);
 	for (size_t i = 0; i < set->bundles.len; i++)
-		entries[1 + i] = set->bundles.items[i].ref;
+		entries[1 + i] = set->bundles.items[i].ptr;
 	if (rc == 0) {
 		page = page_new(0, entries, 1 + set->bundles.len);
 		rc = map_writer_add(&writer, &page, 1, &top, err);

@@ -23,7 +23,7 @@ struct hot_entry {
 };
 
 struct hot_bundle {
-	struct block_ref ref;
+	struct block_ptr ptr;
 	uint32_t blocks;
 };
 

@@ -73,7 +73,7 @@ static void list_changes(struct build *build, uint32_t stop)
 								   (uint16_t)stop, !entry || span == 0 });
 			span = 1;
 		}
-		vec_push(&build->changes, (struct map_change){ block, span, REF_HOLE });
+		vec_push(&build->changes, (struct map_change){ block, span, PTR_HOLE });
 		if (steps++ % STEPS_PER_TURN == 0)
 			fiber_yield();
 	}
@@ -115,7 +115,7 @@ static int read_run(void *arg, size_t index, struct err *err)
 			res = read_blocks(load, i, 1, err);
 		if (res == -EBADMSG) {
 			COVER("a damaged block was published as lost");
-			change_of(load->build, &load->uploads[i])->ref = REF_DAMAGED;
+			change_of(load->build, &load->uploads[i])->ptr = PTR_DAMAGED;
 		} else if (res < 0) {
 			return res;
 		}
@@ -156,7 +156,7 @@ static const struct log_entry *whole_entry(const struct build *build, const stru
 static int pack_load(struct load *load, struct packer *packer, struct err *err)
 {
 	struct build *build = load->build;
-	AUTO_FREE struct block_ref *refs = mem_zalloc(load->count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(load->count, sizeof(*ptrs));
 	AUTO_FREE const struct upload **kept = mem_zalloc(load->count, sizeof(*kept));
 	size_t count = 0;
 	int rc;
@@ -164,22 +164,22 @@ static int pack_load(struct load *load, struct packer *packer, struct err *err)
 	for (size_t i = 0; i < load->count; i++) {
 		const uint8_t *block = load->data + i * BLOCK_BYTES;
 
-		if (!ref_is_hole(&change_of(build, &load->uploads[i])->ref) ||
+		if (!ptr_is_hole(&change_of(build, &load->uploads[i])->ptr) ||
 		    mem_is_zero(block, BLOCK_BYTES))
 			continue;
 		if (count != i)
 			memcpy(load->data + count * BLOCK_BYTES, block, BLOCK_BYTES);
 		kept[count++] = &load->uploads[i];
 	}
-	rc = packer_add_blocks(packer, load->data, count, refs, err);
+	rc = packer_add_blocks(packer, load->data, count, ptrs, err);
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		uint8_t *block = load->data + i * BLOCK_BYTES;
 
-		change_of(build, kept[i])->ref = refs[i];
+		change_of(build, kept[i])->ptr = ptrs[i];
 		if (!whole_entry(build, kept[i]))
 			read_cache_insert(
 				build->layers->cache->read_cache,
-				&(struct read_cache_block){ refs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
+				&(struct read_cache_block){ ptrs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
 				block);
 	}
 	return rc;
@@ -288,7 +288,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	}
 	rc = fetch_remainders(build, first, err);
 	while (rc == 0 && !may_take_turn(build, memory_bytes))
-		rc = fiber_wait_patiently(&layers->built, "other uploads", err);
+		rc = fiber_wait_until_deadline(&layers->built, "other uploads", err);
 	if (rc < 0)
 		return rc;
 	layers->packing++;
@@ -331,12 +331,12 @@ static int write_maps(struct build *build, struct err *err)
 static void adopt_uploads(const struct build *build)
 {
 	for (size_t i = 0; i < build->uploads.len; i++) {
-		const struct block_ref *ref = &change_of(build, &build->uploads.items[i])->ref;
+		const struct block_ptr *ptr = &change_of(build, &build->uploads.items[i])->ptr;
 		const struct log_entry *entry = whole_entry(build, &build->uploads.items[i]);
 
-		if (entry && ref_is_stored(ref))
+		if (entry && ptr_is_stored(ptr))
 			read_cache_adopt(build->layers->cache->read_cache,
-					 &(struct read_cache_block){ ref->addr, entry->word }, entry->slot);
+					 &(struct read_cache_block){ ptr->addr, entry->word }, entry->slot);
 		if ((i + 1) % STEPS_PER_TURN == 0)
 			fiber_yield();
 	}
@@ -394,12 +394,12 @@ static bool choose_stops(struct build *build, struct layer *layer)
 
 	for (; !layer_is_published(layer); layer = layer->parent) {
 		is_free &= !layer->building;
-		if (layer->holds || layer_forks(layer))
+		if (layer->refcount || layer_forks(layer))
 			vec_push(&way, layer);
 	}
 	while (is_free && way.len && build->stop_count < limit &&
 	       (build->stop_count == 0 || way.items[way.len - 1]->key_id == build->stops[0]->key_id)) {
-		layer = build->stops[build->stop_count++] = layer_hold(way.items[--way.len]);
+		layer = build->stops[build->stop_count++] = layer_incref(way.items[--way.len]);
 		layer->building = true;
 	}
 	free(way.items);
@@ -418,19 +418,19 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 {
 	int rc = 0;
 
-	ASSERT(layer->frozen && layer->holds);
+	ASSERT(layer->frozen && layer->refcount);
 	while (rc == 0 && !layer_is_published(layer)) {
 		AUTO_FREE struct build *build = NEW(struct build);
 
 		build->layers = layers;
 		if (!choose_stops(build, layer)) {
-			rc = fiber_wait_patiently(&layers->built, "another upload", err);
+			rc = fiber_wait_until_deadline(&layers->built, "another upload", err);
 			continue;
 		}
 		rc = build_run(build, err);
 		for (size_t i = 0; i < build->stop_count; i++) {
 			build->stops[i]->building = false;
-			layer_release(layers, build->stops[i]);
+			layer_decref(layers, build->stops[i]);
 		}
 		waitq_wake(&layers->built);
 		if (build->changes.len > CHANGES_FREED_INLINE_MAX)

@@ -13,7 +13,7 @@ enum {
 };
 
 struct whereabouts {
-	const struct block_ref *ref; /* of the leaf, and then of the block; NULL unless it is in the map */
+	const struct block_ptr *ptr; /* of the leaf, and then of the block; NULL unless it is in the map */
 	uint32_t slot;		     /* 0 if there is none */
 	uint64_t sum;
 };
@@ -36,10 +36,10 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		out[i] = (struct whereabouts){ 0 };
 		if (span == 0)
 			continue;
-		if (!entry && i && out[i - 1].ref && shares_leaf(&hits[i - 1], &hits[i]))
-			out[i].ref = out[i - 1].ref;
+		if (!entry && i && out[i - 1].ptr && shares_leaf(&hits[i - 1], &hits[i]))
+			out[i].ptr = out[i - 1].ptr;
 		else if (!entry)
-			out[i].ref = map_prefetch_leaf(layers->pages, &layer->base, hits[i].block);
+			out[i].ptr = map_prefetch_leaf(layers->pages, &layer->base, hits[i].block);
 		else if (entry->kind == RECORD_DATA && log_entry_is_readable(layers->cache->log, entry))
 			out[i] = (struct whereabouts){ .slot = entry->slot, .sum = entry->word };
 	}
@@ -48,31 +48,31 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t count,
 			   struct whereabouts *out)
 {
-	const struct block_ref *leaf_ref = NULL;
+	const struct block_ptr *leaf_ptr = NULL;
 	const struct page *leaf = NULL;
 
 	for (size_t i = 0; i < count; i++) {
-		if (!out[i].ref)
+		if (!out[i].ptr)
 			continue;
-		if (out[i].ref != leaf_ref)
-			leaf = pages_find(layers->pages, leaf_ref = out[i].ref, 0);
-		out[i].ref = page_entry(leaf, hits[i].block % level_entries(0));
-		if (ref_is_stored(out[i].ref))
-			read_cache_prefetch_chain(layers->cache->read_cache, out[i].ref->addr);
+		if (out[i].ptr != leaf_ptr)
+			leaf = pages_find(layers->pages, leaf_ptr = out[i].ptr, 0);
+		out[i].ptr = page_entry(leaf, hits[i].block % level_entries(0));
+		if (ptr_is_stored(out[i].ptr))
+			read_cache_prefetch_chain(layers->cache->read_cache, out[i].ptr->addr);
 		else
-			out[i].ref = NULL;
+			out[i].ptr = NULL;
 	}
 }
 
 static void look_in_cache(struct read_cache *read_cache, size_t count, struct whereabouts *out)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (out[i].ref)
-			read_cache_prefetch_slot(read_cache, out[i].ref->addr);
+		if (out[i].ptr)
+			read_cache_prefetch_slot(read_cache, out[i].ptr->addr);
 	}
 	for (size_t i = 0; i < count; i++) {
-		if (out[i].ref)
-			out[i].slot = read_cache_find(read_cache, out[i].ref->addr, false, &out[i].sum);
+		if (out[i].ptr)
+			out[i].slot = read_cache_find(read_cache, out[i].ptr->addr, false, &out[i].sum);
 	}
 }
 
@@ -87,9 +87,9 @@ static bool serve(struct layers *layers, const struct hit *hit, const struct whe
 	iov_scatter(hit->to, hit->at, block, BLOCK_BYTES);
 	if (disk_peek_has_failed(layers->cache->disk))
 		return false;
-	if (where->ref)
+	if (where->ptr)
 		read_cache_use(layers->cache->read_cache, where->slot);
-	layers->blocks_read[where->ref ? TIER_CACHE : TIER_LOG] += hit->is_demand;
+	layers->blocks_read[where->ptr ? TIER_CACHE : TIER_LOG] += hit->is_demand;
 	return true;
 }
 

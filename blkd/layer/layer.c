@@ -36,7 +36,7 @@ static struct layer *root_new(struct layers *layers, uint64_t id, const struct m
 {
 	struct layer *layer = NEW(struct layer);
 
-	*layer = (struct layer){ .base = *root, .id = id, .holds = 1, .frozen = true };
+	*layer = (struct layer){ .base = *root, .id = id, .refcount = 1, .frozen = true };
 	list_push(&layers->published, &layer->listed);
 	return layer;
 }
@@ -62,7 +62,7 @@ static struct layer *child_new(struct layers *layers, uint64_t id, struct layer 
 		.id = id,
 		.key_id = key_id,
 		.parent = parent,
-		.holds = 1,
+		.refcount = 1,
 	};
 	parent->was_shared |= !list_is_empty(&parent->children);
 	list_push(&parent->children, &layer->sibling);
@@ -97,7 +97,7 @@ static struct layer *hold_parent(struct layers *layers, const struct layer *acti
 		parent->delta = delta_share(&active->delta);
 		want_trim(layers, parent);
 	}
-	return layer_hold(parent);
+	return layer_incref(parent);
 }
 
 struct layer *layer_freeze(struct layers *layers, struct layer **active)
@@ -143,7 +143,7 @@ static void layer_free(struct layers *layers, struct layer *layer)
 	layer_set_guard(layers, layer, 0);
 	log_catalogue_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
-	log_stream_release(layer->stream);
+	log_stream_decref(layer->stream);
 	link_remove(&layer->sibling);
 	link_remove(&layer->listed);
 	link_remove(&layer->untrimmed);
@@ -156,22 +156,22 @@ static void layer_free(struct layers *layers, struct layer *layer)
  */
 static void tidy(struct layers *layers, struct layer *layer)
 {
-	while (layer && layer->holds == 0 && list_is_empty(&layer->children)) {
+	while (layer && layer->refcount == 0 && list_is_empty(&layer->children)) {
 		struct layer *parent = layer->parent;
 
 		layer_free(layers, layer);
 		layer = parent;
 	}
-	if (layer && layer->holds == 0 && !layer_is_published(layer) && !layer_forks(layer))
+	if (layer && layer->refcount == 0 && !layer_is_published(layer) && !layer_forks(layer))
 		delta_drop(&layers->deltas, &layer->delta);
 }
 
-void layer_release(struct layers *layers, struct layer *layer)
+void layer_decref(struct layers *layers, struct layer *layer)
 {
 	if (!layer)
 		return;
-	ASSERT(layer->holds > 0);
-	layer->holds--;
+	ASSERT(layer->refcount > 0);
+	layer->refcount--;
 	tidy(layers, layer);
 }
 

@@ -42,7 +42,7 @@ struct protection {
 	uint64_t guard;		   /* the local volume whose head has it, or has what it was made from */
 	bool in_root, in_snapshot; /* where that head has it */
 	bool pinned, pinning;	   /* in the node's record */
-	unsigned own_holds;	   /* scratch */
+	unsigned own_references;   /* scratch */
 	bool maybe_pinned;	   /* by the node's record from before a restart */
 };
 
@@ -58,7 +58,7 @@ struct layer {
 	struct layer *parent; /* NULL if it is published */
 	struct list children;
 	struct link sibling, listed, untrimmed;
-	unsigned holds;
+	unsigned refcount;
 	bool frozen, building, is_saved;
 	bool was_shared;       /* with a snapshot or a fork */
 	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
@@ -103,14 +103,14 @@ struct layer *layer_freeze(struct layers *layers, struct layer **active);
 /* Makes sure that a note may name it. */
 void layer_ensure_saved(struct layers *layers, struct layer *layer);
 
-static inline struct layer *layer_hold(struct layer *layer)
+static inline struct layer *layer_incref(struct layer *layer)
 {
-	layer->holds++;
+	layer->refcount++;
 	return layer;
 }
 
 /* Takes NULL too. */
-void layer_release(struct layers *layers, struct layer *layer);
+void layer_decref(struct layers *layers, struct layer *layer);
 /* Takes over the reference to the entry, which is in the tip's stream. */
 void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry);
 

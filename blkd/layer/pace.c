@@ -42,7 +42,7 @@ static bool must_yield(struct pace *pace)
 int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err)
 {
 	while (must_yield(pace) && (pace->filling || now_ns() < pace->next_fill_ns)) {
-		int rc = fiber_check_patience("its turn to upload", err);
+		int rc = fiber_check_deadline("its turn to upload", err);
 
 		if (rc < 0)
 			return rc;

@@ -33,7 +33,7 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 	uint64_t sum;
 
 	for (;;) {
-		struct block_addr base = layer->base.ref.addr;
+		struct block_addr base = layer->base.ptr.addr;
 		int rc;
 
 		*out = (struct probe){ .tier = TIER_ZERO };
@@ -41,19 +41,19 @@ static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_
 			return 0;
 		if (map_find(layers->pages, &layer->base, block, &answer))
 			break;
-		pages_load(layers->pages, &answer.ref, answer.missing_level, BUCKET_DEMAND, NULL);
+		pages_load(layers->pages, &answer.ptr, answer.missing_level, BUCKET_DEMAND, NULL);
 		map_load_ahead(layers->pages, &answer, ahead, BUCKET_DEMAND, fiber_owner());
 		rc = map_wait(layers->pages, &answer, err);
-		if (rc < 0 && (rc != -EBADMSG || addr_equal(base, layer->base.ref.addr)))
+		if (rc < 0 && (rc != -EBADMSG || addr_equal(base, layer->base.ptr.addr)))
 			return rc;
 	}
-	out->ref = answer.ref;
+	out->ptr = answer.ptr;
 	out->span = MIN(out->span, answer.span);
-	if (ref_is_stored(&answer.ref))
-		out->tier = read_cache_find(layers->cache->read_cache, answer.ref.addr, false, &sum)
+	if (ptr_is_stored(&answer.ptr))
+		out->tier = read_cache_find(layers->cache->read_cache, answer.ptr.addr, false, &sum)
 				    ? TIER_CACHE
 				    : TIER_STORE;
-	else if (!ref_is_hole(&answer.ref))
+	else if (!ptr_is_hole(&answer.ptr))
 		out->tier = TIER_DAMAGED;
 	return 0;
 }
@@ -63,7 +63,7 @@ static int take_turns(uint64_t steps, struct err *err)
 	if (steps % STEPS_PER_TURN)
 		return 0;
 	fiber_yield();
-	return fiber_check_patience("a walk of the map", err);
+	return fiber_check_deadline("a walk of the map", err);
 }
 
 int layer_walk(struct layers *layers, const struct layer *layer, uint64_t block, uint64_t end,
@@ -105,7 +105,7 @@ static bool differ(const struct probe *a, const struct probe *b)
 {
 	if (a->tier == TIER_ZERO || b->tier == TIER_ZERO)
 		return a->tier != b->tier;
-	return a->seq != b->seq || !addr_equal(a->ref.addr, b->ref.addr);
+	return a->seq != b->seq || !addr_equal(a->ptr.addr, b->ptr.addr);
 }
 
 int layer_diff(struct layers *layers, const struct layer *from, const struct layer *to, uint64_t block,

@@ -6,7 +6,7 @@
 struct probe {
 	enum tier tier;
 	uint64_t span;	      /* blocks from here on with the same answer; 1 unless they are zero */
-	struct block_ref ref; /* for TIER_CACHE and TIER_STORE */
+	struct block_ptr ptr; /* for TIER_CACHE and TIER_STORE */
 	uint64_t seq;	      /* for TIER_LOG: of the newest entry in the block */
 };
 

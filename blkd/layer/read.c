@@ -79,7 +79,7 @@ static void redo(struct read *read, uint64_t at)
 /* Only the present map is safe from the collector, so a failure under an older one proves nothing. */
 static void store_failed(struct read *read, uint64_t at, struct block_addr base, const struct err *err)
 {
-	if (*read->view && addr_equal((*read->view)->base.ref.addr, base)) {
+	if (*read->view && addr_equal((*read->view)->base.ptr.addr, base)) {
 		fail(read, at, err->code, err->text);
 		return;
 	}
@@ -243,7 +243,7 @@ static void index_loaded(struct read_cache_waiter *waiter)
 	advance(read);
 }
 
-static void want_fetch(struct read *read, const struct want *want, const struct block_ref *ref)
+static void want_fetch(struct read *read, const struct want *want, const struct block_ptr *ptr)
 {
 	struct read_part *part = read->open;
 
@@ -253,15 +253,15 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 		read_cache_await_loaded(read->layers->cache->read_cache, &read->index_waiter);
 	}
 	read->layers->read_misses++;
-	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ref.offset != ref->offset ||
-	    !pack_equal(pack_of(part->fetch.ref.addr), pack_of(ref->addr))) {
+	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ptr.offset != ptr->offset ||
+	    !pack_equal(pack_of(part->fetch.ptr.addr), pack_of(ptr->addr))) {
 		part = part_open(read, 0);
-		part->base = (*read->view)->base.ref.addr;
+		part->base = (*read->view)->base.ptr.addr;
 		part->fetch = (struct fetch_waiter){
-			.done = frame_fetched, .ref = *ref, .priority = read->priority, .owner = read->owner
+			.done = frame_fetched, .ptr = *ptr, .priority = read->priority, .owner = read->owner
 		};
 	}
-	part->fetch.needs |= addr_bit(ref->addr);
+	part->fetch.needs |= addr_bit(ptr->addr);
 	part->wants[part->count++] = *want;
 }
 
@@ -270,7 +270,7 @@ static void page_loaded(struct page_waiter *waiter, struct page *page, const str
 	struct read *read = container_of(waiter, struct read, page_waiter);
 
 	read->paused = false;
-	map_path_release(&read->path);
+	map_path_decref(&read->path);
 	if (!page)
 		store_failed(read, read->done_len, read->asked_base, err);
 	advance(read);
@@ -309,7 +309,7 @@ static bool find_in_map(struct read *read, uint64_t block, struct map_answer *ou
 	const struct page *last;
 
 	if (read->leaf && read->leaf_index == block >> LEAF_BITS) {
-		out->ref = *page_entry(read->leaf, block % level_entries(0));
+		out->ptr = *page_entry(read->leaf, block % level_entries(0));
 		return true;
 	}
 	if (!map_find(read->layers->pages, &(*read->view)->base, block, out))
@@ -329,23 +329,23 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 	if (!find_in_map(read, block, &answer)) {
 		read->paused = true;
 		layers->read_misses++;
-		read->asked_base = (*read->view)->base.ref.addr;
+		read->asked_base = (*read->view)->base.ptr.addr;
 		read->page_waiter = (struct page_waiter){ page_loaded, read->owner };
 		read->path = answer.path;
-		map_path_hold(&read->path);
-		pages_load(layers->pages, &answer.ref, answer.missing_level, read->priority,
+		map_path_incref(&read->path);
+		pages_load(layers->pages, &answer.ptr, answer.missing_level, read->priority,
 			   &read->page_waiter);
 		map_load_ahead(layers->pages, &answer, (read->len - read->done_len) / BLOCK_BYTES,
 			       read->priority, read->owner);
 		return TIER_STORE;
 	}
-	if (!ref_is_stored(&answer.ref))
-		return ref_is_hole(&answer.ref) ? TIER_ZERO : TIER_DAMAGED;
-	want->source.addr = answer.ref.addr;
-	slot = read_cache_find(layers->cache->read_cache, answer.ref.addr, read->to.iov != NULL,
+	if (!ptr_is_stored(&answer.ptr))
+		return ptr_is_hole(&answer.ptr) ? TIER_ZERO : TIER_DAMAGED;
+	want->source.addr = answer.ptr.addr;
+	slot = read_cache_find(layers->cache->read_cache, answer.ptr.addr, read->to.iov != NULL,
 			       &want->source.sum);
 	if (!slot)
-		want_fetch(read, want, &answer.ref);
+		want_fetch(read, want, &answer.ptr);
 	else if (read->to.iov)
 		want_slot(read, want, slot);
 	return slot ? TIER_CACHE : TIER_STORE;
@@ -439,7 +439,7 @@ void read_abort(struct read *read)
 		part_end(part);
 	}
 	page_cancel(&read->page_waiter);
-	map_path_release(&read->path);
+	map_path_decref(&read->path);
 	link_remove(&read->log_waiter.link);
 	read->paused = false;
 	advance(read);
@@ -466,7 +466,7 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 
 	read_start(&sleeper.read);
 	while (!sleeper.finished.open) {
-		int rc = fiber_wait_patiently(&sleeper.finished.queue, "the store", err);
+		int rc = fiber_wait_until_deadline(&sleeper.finished.queue, "the store", err);
 
 		if (rc < 0) {
 			read_abort(&sleeper.read);

@@ -12,7 +12,7 @@ struct replaced replaced_by(const struct layer *layer)
 
 	do {
 		layer = layer->parent;
-		if (layer->was_shared || layer->holds)
+		if (layer->was_shared || layer->refcount)
 			return old;
 	} while (!layer_is_published(layer));
 	old.private_from = layer->private_from;
@@ -29,10 +29,10 @@ void replaced_discard(struct layers *layers, const struct replaced *old, const s
 		     block += found.span) {
 			if (!map_find(layers->pages, &old->map, block, &found)) {
 				found.span = span_from(block, level_shift((unsigned)found.missing_level + 1));
-			} else if (found.ref.addr.node == layers->packs.node_id &&
-				   pack_of(found.ref.addr).counter >= old->private_from) {
+			} else if (found.ptr.addr.node == layers->packs.node_id &&
+				   pack_of(found.ptr.addr).counter >= old->private_from) {
 				COVER("an overwritten block left the read cache");
-				read_cache_discard(layers->cache->read_cache, found.ref.addr);
+				read_cache_discard(layers->cache->read_cache, found.ptr.addr);
 			}
 			if (steps++ % STEPS_PER_TURN == 0)
 				fiber_yield();

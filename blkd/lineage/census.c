@@ -58,35 +58,35 @@ static struct census_pack *visit(struct census *census, struct block_addr addr)
 	return !bit_test(pack->shared, addr) && bit_set(pack->visited, addr) ? pack : NULL;
 }
 
-static uint64_t stored_bytes(const struct block_ref *ref)
+static uint64_t stored_bytes(const struct block_ptr *ptr)
 {
-	return ref->len / (ref->others + 1U);
+	return ptr->len / (ptr->others + 1U);
 }
 
-static bool find_shared(struct marks *marks, const struct block_ref *ref)
+static bool find_shared(struct marks *marks, const struct block_ptr *ptr)
 {
 	struct census *census = container_of(marks, struct census, marks);
-	struct census_pack *pack = visit(census, ref->addr);
+	struct census_pack *pack = visit(census, ptr->addr);
 
-	if (pack && !bit_set(pack->seen, ref->addr)) {
-		bit_set(pack->shared, ref->addr);
-		census->shared_bytes += stored_bytes(ref);
+	if (pack && !bit_set(pack->seen, ptr->addr)) {
+		bit_set(pack->shared, ptr->addr);
+		census->shared_bytes += stored_bytes(ptr);
 	} else if (pack && census->found) {
-		census->found(census, ref, census->current->name);
+		census->found(census, ptr, census->current->name);
 	}
 	return pack;
 }
 
-static bool add_own(struct marks *marks, const struct block_ref *ref)
+static bool add_own(struct marks *marks, const struct block_ptr *ptr)
 {
 	struct census *census = container_of(marks, struct census, marks);
-	bool is_own = visit(census, ref->addr);
+	bool is_own = visit(census, ptr->addr);
 
-	census->current->own_bytes += is_own ? stored_bytes(ref) : 0;
+	census->current->own_bytes += is_own ? stored_bytes(ptr) : 0;
 	return is_own;
 }
 
-static int pass(struct census *census, bool (*mark)(struct marks *, const struct block_ref *),
+static int pass(struct census *census, bool (*mark)(struct marks *, const struct block_ptr *),
 		struct err *err)
 {
 	int rc = 0;

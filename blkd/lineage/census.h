@@ -18,7 +18,7 @@ struct census {
 	struct marks marks;
 	struct progress *progress;
 	/* Told of each block or page when the first volume reaches it; or NULL. */
-	void (*found)(struct census *census, const struct block_ref *ref, const char *volume);
+	void (*found)(struct census *census, const struct block_ptr *ptr, const char *volume);
 
 	VEC(struct census_volume) volumes; /* by name */
 	uint64_t shared_bytes;

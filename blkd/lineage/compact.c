@@ -24,7 +24,7 @@ struct piece {
 	size_t tenant_count;
 	struct frame frame;
 	uint8_t *raw; /* instead, if it is copied whole */
-	struct block_ref to;
+	struct block_ptr to;
 };
 
 struct victim {
@@ -85,7 +85,7 @@ static bool may_be_missing(const struct piece *piece)
 /* A pin that came too late may name blocks that an earlier compaction left out. Their piece is empty. */
 static int cut_piece(struct victim *victim, struct piece *piece)
 {
-	const struct block_ref *at = &piece->tenants->at;
+	const struct block_ptr *at = &piece->tenants->at;
 	const struct buf *body = &victim->object.body;
 	int rc = range_fits(at->offset, at->len, body->len)
 			 ? frame_decode(body->data + at->offset, at->len, victim->marks->node->config.keyring,
@@ -159,7 +159,7 @@ struct filler {
 
 static int filler_flush(struct filler *filler, struct err *err)
 {
-	struct block_ref to;
+	struct block_ptr to;
 	int rc;
 
 	if (filler->frame.count == 0)
@@ -274,7 +274,7 @@ static void redirect(struct compaction *compaction, const struct victim *victim)
 	for (const struct piece *piece = victim->pieces.items;
 	     piece < victim->pieces.items + victim->pieces.len; piece++) {
 		for (const struct tenant *tenant = piece->tenants;
-		     ref_is_stored(&piece->to) && tenant < piece->tenants + piece->tenant_count; tenant++) {
+		     ptr_is_stored(&piece->to) && tenant < piece->tenants + piece->tenant_count; tenant++) {
 			struct stored_forward *moved = survey_forward(compaction->survey, tenant->original);
 
 			if (pack_equal(tenant->original, fresh.id)) {

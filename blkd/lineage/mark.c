@@ -31,45 +31,45 @@ bool marks_has(const struct marks *marks, struct block_addr addr)
 }
 
 /* Returns whether it is newly marked. */
-static bool mark(struct marks *marks, const struct block_ref *ref, const void *origin)
+static bool mark(struct marks *marks, const struct block_ptr *ptr, const void *origin)
 {
-	struct pack_use *use = ref_is_stored(ref) ? marks_find(marks, pack_of(ref->addr)) : NULL;
+	struct pack_use *use = ptr_is_stored(ptr) ? marks_find(marks, pack_of(ptr->addr)) : NULL;
 
-	if (marks->mark && ref_is_stored(ref))
-		return marks->mark(marks, ref);
-	if (!ref_is_stored(ref) || use_has(use, ref->addr))
+	if (marks->mark && ptr_is_stored(ptr))
+		return marks->mark(marks, ptr);
+	if (!ptr_is_stored(ptr) || use_has(use, ptr->addr))
 		return false;
 	if (!use) {
 		use = NEW(struct pack_use);
-		use->id = pack_of(ref->addr);
+		use->id = pack_of(ptr->addr);
 		use->optional_for = marks->may_be_missing ? origin : NULL;
 		table_add(&marks->by_id, &use->by_id, pack_hash(use->id));
 		list_push(&marks->uses, &use->link);
 	}
-	use->live[addr_index(ref->addr) / 8] |= (uint8_t)(1 << addr_index(ref->addr) % 8);
-	if (!use->frames.len || use->frames.items[use->frames.len - 1].offset != ref->offset)
-		vec_push(&use->frames, (struct frame_use){ ref->offset, ref->len, (uint16_t)(ref->others + 1),
+	use->live[addr_index(ptr->addr) / 8] |= (uint8_t)(1 << addr_index(ptr->addr) % 8);
+	if (!use->frames.len || use->frames.items[use->frames.len - 1].offset != ptr->offset)
+		vec_push(&use->frames, (struct frame_use){ ptr->offset, ptr->len, (uint16_t)(ptr->others + 1),
 							   0, marks->may_be_missing });
 	use->frames.items[use->frames.len - 1].live++;
 	return true;
 }
 
-static void mark_page(struct marks *marks, const struct block_ref *ref, int level, bool in_index)
+static void mark_page(struct marks *marks, const struct block_ptr *ptr, int level, bool in_index)
 {
-	if (mark(marks, ref, marks->origin))
-		vec_push(&marks->backlog, (struct page_to_mark){ *ref, marks->origin, level, in_index });
+	if (mark(marks, ptr, marks->origin))
+		vec_push(&marks->backlog, (struct page_to_mark){ *ptr, marks->origin, level, in_index });
 }
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index)
 {
-	mark_page(marks, &root->ref, root->height - 1, is_index);
+	mark_page(marks, &root->ptr, root->height - 1, is_index);
 }
 
 /* Pins do not cover hot sets, so one that cannot be read is passed over. */
 static void marks_add_hot(struct marks *marks, const struct map_root *hot)
 {
-	if (mark(marks, &hot->ref, NULL))
-		vec_push(&marks->backlog, (struct page_to_mark){ hot->ref, .is_hint = true });
+	if (mark(marks, &hot->ptr, NULL))
+		vec_push(&marks->backlog, (struct page_to_mark){ hot->ptr, .is_hint = true });
 }
 
 void marks_add_head(struct marks *marks, const struct head *head)
@@ -110,7 +110,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 	struct round *round = arg;
 	const struct page_to_mark *next = &round->pages[index];
 	struct page *page;
-	int rc = pages_get_if_present(round->marks->node->layers.pages, &next->ref, next->level, &page, err);
+	int rc = pages_get_if_present(round->marks->node->layers.pages, &next->ptr, next->level, &page, err);
 
 	if (rc < 0)
 		return page_failed(round->marks, next, rc, err);
@@ -123,7 +123,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 		else
 			mark(round->marks, &page->entries[i], next->origin);
 	}
-	page_release(page);
+	page_decref(page);
 	if (index % 16 == 15)
 		fiber_yield();
 	marks_note_progress(round->marks);

@@ -21,7 +21,7 @@ struct pack_use {
 };
 
 struct page_to_mark {
-	struct block_ref ref;
+	struct block_ptr ptr;
 	const void *origin;
 	int level;
 	bool in_index;
@@ -32,7 +32,7 @@ struct page_to_mark {
 struct marks {
 	struct node *node;
 	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
-	bool (*mark)(struct marks *marks, const struct block_ref *ref);
+	bool (*mark)(struct marks *marks, const struct block_ptr *ptr);
 	/* Or NULL. err says why, with -ENOENT if the page is certainly missing. Returns 0 to pass over it. */
 	int (*page_failed)(struct marks *marks, const void *origin, struct err *err);
 	/* Or NULL. Called often, from any of the fibers that work on the marks, and it may wait. */

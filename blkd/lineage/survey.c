@@ -70,7 +70,7 @@ int survey_read(struct survey *survey, struct bucket *bucket, struct err *err)
 }
 
 static void lodge(struct stored_pack *pack, const struct pack_use *use, const struct frame_use *frame,
-		  struct block_ref at)
+		  struct block_ptr at)
 {
 	pack->live_bytes += div_round_up((uint64_t)at.len * frame->live, at.others + 1U);
 	vec_push(&pack->tenants, (struct tenant){ use->id, frame->offset, at, frame->may_be_missing });
@@ -90,7 +90,7 @@ static void weigh_use(struct survey *survey, const struct pack_use *use)
 		if (home) {
 			home->must_move = moved != NULL;
 			lodge(home, use, frame,
-			      (struct block_ref){ pack_item(use->id, 0), frame->offset,
+			      (struct block_ptr){ pack_item(use->id, 0), frame->offset,
 						  frame->len & FRAME_BYTES_MAX, (frame->items - 1U) & 15 });
 		}
 		if (away && home)

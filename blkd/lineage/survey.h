@@ -8,7 +8,7 @@
 struct tenant {
 	struct pack_id original;
 	uint32_t original_offset;
-	struct block_ref at;
+	struct block_ptr at;
 	bool may_be_missing;
 };
 

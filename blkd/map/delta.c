@@ -22,7 +22,7 @@ enum slot_tag {
 
 struct delta_node {
 	union {
-		uint64_t refs;
+		uint64_t refcount;
 		struct delta_node *next_dead; /* once there are none */
 	};
 	uint64_t min_seq, max_seq; /* bounds on what is below */
@@ -30,7 +30,7 @@ struct delta_node {
 };
 
 struct patch {
-	uint64_t refs;
+	uint64_t refcount;
 	struct log_entry *sectors[BLOCK_SECTORS];
 };
 
@@ -62,11 +62,11 @@ static size_t index_at(unsigned height, uint64_t block)
 static uintptr_t slot_share(uintptr_t slot)
 {
 	if (entry_in(slot))
-		entry_in(slot)->refs++;
+		entry_in(slot)->refcount++;
 	else if (patch_in(slot))
-		patch_in(slot)->refs++;
+		patch_in(slot)->refcount++;
 	else if (slot)
-		node_in(slot)->refs++;
+		node_in(slot)->refcount++;
 	return slot;
 }
 
@@ -76,14 +76,14 @@ static void slot_drop(struct deltas *deltas, uintptr_t slot)
 	struct delta_node *node = node_in(slot);
 
 	if (entry_in(slot)) {
-		log_entry_release(deltas->log, entry_in(slot));
-	} else if (patch && --patch->refs == 0) {
+		log_entry_decref(deltas->log, entry_in(slot));
+	} else if (patch && --patch->refcount == 0) {
 		for (size_t i = 0; i < BLOCK_SECTORS; i++) {
 			if (patch->sectors[i])
-				log_entry_release(deltas->log, patch->sectors[i]);
+				log_entry_decref(deltas->log, patch->sectors[i]);
 		}
 		pool_give(&deltas->patches, patch);
-	} else if (node && --node->refs == 0) {
+	} else if (node && --node->refcount == 0) {
 		node->next_dead = deltas->dead;
 		deltas->dead = node;
 		if (!timer_is_running(&deltas->freer))
@@ -122,7 +122,7 @@ static struct delta_node *node_new(struct deltas *deltas, uintptr_t bounds_of)
 	const struct delta_node *model = node_in(bounds_of);
 	const struct log_entry *entry = entry_in(bounds_of);
 
-	node->refs = 1;
+	node->refcount = 1;
 	node->min_seq = model ? model->min_seq : entry ? entry->seq : UINT64_MAX;
 	node->max_seq = model ? model->max_seq : entry ? entry->seq : 0;
 	return node;
@@ -133,7 +133,7 @@ static struct delta_node *node_own(struct deltas *deltas, uintptr_t *slot, uint6
 {
 	struct delta_node *old = node_in(*slot), *node = old;
 
-	if (!old || old->refs > 1) {
+	if (!old || old->refcount > 1) {
 		node = node_new(deltas, *slot);
 		for (size_t i = 0; i < FAN; i++)
 			node->slots[i] = slot_share(old ? old->slots[i] : *slot);
@@ -176,11 +176,11 @@ static void set_sectors(struct deltas *deltas, struct delta *delta, uint64_t blo
 		return;
 	}
 	patch = pool_take(&deltas->patches);
-	patch->refs = 1;
+	patch->refcount = 1;
 	for (size_t i = 0; i < BLOCK_SECTORS; i++) {
 		patch->sectors[i] = sectors >> i & 1 ? entry : sector_entry(*slot, i);
 		if (patch->sectors[i])
-			patch->sectors[i]->refs++;
+			patch->sectors[i]->refcount++;
 	}
 	slot_replace(deltas, slot, (uintptr_t)patch + TAG_PATCH);
 }
@@ -229,7 +229,7 @@ void delta_apply(struct deltas *deltas, struct delta *delta, struct log_entry *e
 		grow_to_cover(deltas, delta, entry->at);
 		set_sectors(deltas, delta, entry->at, entry->sectors, entry);
 	}
-	log_entry_release(deltas->log, entry);
+	log_entry_decref(deltas->log, entry);
 }
 
 static struct log_entry *above(struct log_entry *entry, uint64_t published_seq)
@@ -326,7 +326,7 @@ static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t 
 		if (above(patch->sectors[i], published_seq)) {
 			min_seq = MIN(min_seq, patch->sectors[i]->seq);
 		} else if (patch->sectors[i]) {
-			log_entry_release(deltas->log, patch->sectors[i]);
+			log_entry_decref(deltas->log, patch->sectors[i]);
 			patch->sectors[i] = NULL;
 		}
 	}
@@ -357,7 +357,7 @@ static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t publi
 			node->min_seq = min_seq;
 		*budget -= MIN(*budget, FAN);
 		/* It is empty, so nothing is left for later. */
-		if (min_seq == UINT64_MAX && node->refs == 1) {
+		if (min_seq == UINT64_MAX && node->refcount == 1) {
 			pool_give(&deltas->nodes, node);
 			*slot = 0;
 		}

@@ -17,7 +17,7 @@ static bool covers(const struct map_root *root, uint64_t block)
 
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out)
 {
-	const struct block_ref *ref = &root->ref;
+	const struct block_ptr *ptr = &root->ptr;
 	unsigned level = root->height;
 
 	if (!covers(root, block)) {
@@ -25,47 +25,47 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 		return true;
 	}
 	out->path.len = 0;
-	for (; level > 0 && !ref_is_hole(ref); level--) {
-		struct page *page = pages_find(pages, ref, (int)level - 1);
+	for (; level > 0 && !ptr_is_hole(ptr); level--) {
+		struct page *page = pages_find(pages, ptr, (int)level - 1);
 
 		if (!page) {
-			out->ref = *ref;
+			out->ptr = *ptr;
 			out->missing_level = (int)level - 1;
 			return false;
 		}
 		out->path.pages[out->path.len++] = page;
 		out->index = index_in(level - 1, block);
-		ref = page_entry(page, out->index);
+		ptr = page_entry(page, out->index);
 	}
-	out->ref = *ref;
+	out->ptr = *ptr;
 	out->span = span_from(block, level_shift(level));
 	return true;
 }
 
-const struct block_ref *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
+const struct block_ptr *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
 {
-	const struct block_ref *ref = &root->ref;
+	const struct block_ptr *ptr = &root->ptr;
 
 	if (!covers(root, block))
 		return NULL;
-	for (unsigned level = root->height - 1u; level > 0 && !ref_is_hole(ref); level--)
-		ref = page_entry(pages_find(pages, ref, (int)level), index_in(level, block));
-	if (ref_is_hole(ref))
+	for (unsigned level = root->height - 1u; level > 0 && !ptr_is_hole(ptr); level--)
+		ptr = page_entry(pages_find(pages, ptr, (int)level), index_in(level, block));
+	if (ptr_is_hole(ptr))
 		return NULL;
-	pages_prefetch(pages, ref, index_in(0, block));
-	return ref;
+	pages_prefetch(pages, ptr, index_in(0, block));
+	return ptr;
 }
 
-void map_path_hold(const struct map_path *path)
+void map_path_incref(const struct map_path *path)
 {
 	for (size_t i = 0; i < path->len; i++)
-		path->pages[i]->holds++;
+		path->pages[i]->refcount++;
 }
 
-void map_path_release(struct map_path *path)
+void map_path_decref(struct map_path *path)
 {
 	while (path->len)
-		page_release(path->pages[--path->len]);
+		page_decref(path->pages[--path->len]);
 }
 
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err)
@@ -73,10 +73,10 @@ int map_wait(struct pages *pages, struct map_answer *miss, struct err *err)
 	struct page *page;
 	int rc;
 
-	map_path_hold(&miss->path);
-	rc = pages_get(pages, &miss->ref, miss->missing_level, &page, err);
-	page_release(page);
-	map_path_release(&miss->path);
+	map_path_incref(&miss->path);
+	rc = pages_get(pages, &miss->ptr, miss->missing_level, &page, err);
+	page_decref(page);
+	map_path_decref(&miss->path);
 	return rc;
 }
 
@@ -89,11 +89,11 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 	if (priority == BUCKET_PREFETCH)
 		blocks *= STEPS_AHEAD;
 	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, pages_at_once(pages, AHEAD_PAGES_MAX)); i++) {
-		const struct block_ref *ref =
+		const struct block_ptr *ptr =
 			page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
 
-		if (ref_is_stored(ref) && !pages_find(pages, ref, 0))
-			pages_load_ahead(pages, ref, 0, priority, owner);
+		if (ptr_is_stored(ptr) && !pages_find(pages, ptr, 0))
+			pages_load_ahead(pages, ptr, 0, priority, owner);
 	}
 }
 
@@ -101,11 +101,11 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 static int descend(struct pages *pages, struct map_root *tree, uint64_t block, struct err *err)
 {
 	struct page *page = NULL;
-	int rc = ref_is_hole(&tree->ref) ? 0 : pages_get(pages, &tree->ref, tree->height - 1, &page, err);
+	int rc = ptr_is_hole(&tree->ptr) ? 0 : pages_get(pages, &tree->ptr, tree->height - 1, &page, err);
 
 	tree->height--;
-	tree->ref = *page_entry(page, index_in(tree->height, block));
-	page_release(page);
+	tree->ptr = *page_entry(page, index_in(tree->height, block));
+	page_decref(page);
 	return rc;
 }
 
@@ -120,7 +120,7 @@ int map_get_page(struct pages *pages, const struct map_root *root, unsigned leve
 		return 0;
 	while (rc == 0 && tree.height > level + 1)
 		rc = descend(pages, &tree, block, err);
-	return rc < 0 || ref_is_hole(&tree.ref) ? rc : pages_get(pages, &tree.ref, (int)level, out, err);
+	return rc < 0 || ptr_is_hole(&tree.ptr) ? rc : pages_get(pages, &tree.ptr, (int)level, out, err);
 }
 
 int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, uint64_t block, uint64_t *span,

@@ -9,11 +9,11 @@ struct map_path {
 	size_t len;
 };
 
-void map_path_hold(const struct map_path *path);
-void map_path_release(struct map_path *path);
+void map_path_incref(const struct map_path *path);
+void map_path_decref(struct map_path *path);
 
 struct map_answer {
-	struct block_ref ref; /* the block's; or that of the page which is missing */
+	struct block_ptr ptr; /* the block's; or that of the page which is missing */
 	uint64_t span;	      /* blocks from here on for which the answer holds */
 	int missing_level;
 	struct map_path path;
@@ -23,7 +23,7 @@ struct map_answer {
 /* False if a page has to be loaded first. */
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out);
 /* Names the block's leaf, and prefetches its entry there. NULL if it has none, or a page above is missing. */
-const struct block_ref *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
+const struct block_ptr *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
 /* Waits for the missing page. map_find then gets further, if it is called before the next wait. */
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err);
 /* Starts loading the pages that follow a missing leaf, for a reader that will want this many blocks. */

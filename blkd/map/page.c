@@ -10,22 +10,22 @@ enum {
 void root_encode(struct buf *out, const struct map_root *root)
 {
 	buf_put_u8(out, root->height);
-	ref_encode(out, &root->ref, &REF_HOLE);
+	ptr_encode(out, &root->ptr, &PTR_HOLE);
 }
 
 struct map_root root_decode(struct reader *in)
 {
 	struct map_root root = { .height = read_u8(in) };
 
-	root.ref = ref_decode(in, &REF_HOLE);
+	root.ptr = ptr_decode(in, &PTR_HOLE);
 	in->bad |= root.height > MAP_HEIGHT_MAX ||
-		   (root.height ? !ref_is_stored(&root.ref) : !ref_is_hole(&root.ref));
+		   (root.height ? !ptr_is_stored(&root.ptr) : !ptr_is_hole(&root.ptr));
 	return root;
 }
 
 static size_t content_bytes(int level, size_t len)
 {
-	return level == PAGE_BLOB ? len : len * sizeof(struct block_ref);
+	return level == PAGE_BLOB ? len : len * sizeof(struct block_ptr);
 }
 
 struct page *page_new(int level, const void *contents, size_t len)
@@ -44,7 +44,7 @@ size_t page_memory_bytes(const struct page *page)
 
 void page_encode(struct buf *out, const struct page *page)
 {
-	const struct block_ref *before = page_entry(NULL, 0);
+	const struct block_ptr *before = page_entry(NULL, 0);
 
 	buf_put(out, PAGE_MAGIC, 3);
 	buf_put_u8(out, PAGE_VERSION);
@@ -54,22 +54,22 @@ void page_encode(struct buf *out, const struct page *page)
 		return;
 	}
 	for (size_t i = 0; i < page->len; i++) {
-		ref_encode(out, &page->entries[i], before);
-		if (ref_is_stored(&page->entries[i]))
+		ptr_encode(out, &page->entries[i], before);
+		if (ptr_is_stored(&page->entries[i]))
 			before = &page->entries[i];
 	}
 }
 
 static struct page *decode_entries(struct reader *in, int level)
 {
-	struct block_ref entries[1 << BRANCH_BITS], before = REF_HOLE;
+	struct block_ptr entries[1 << BRANCH_BITS], before = PTR_HOLE;
 	size_t len = 0;
 
 	for (; in->left && !in->bad && len < level_entries((unsigned)level); len++) {
-		entries[len] = ref_decode(in, &before);
-		if (ref_is_stored(&entries[len]))
+		entries[len] = ptr_decode(in, &before);
+		if (ptr_is_stored(&entries[len]))
 			before = entries[len];
-		else if (level > 0 && !ref_is_hole(&entries[len]))
+		else if (level > 0 && !ptr_is_hole(&entries[len]))
 			return NULL;
 	}
 	return in->left || in->bad ? NULL : page_new(level, entries, len);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "blkd/pack/ref.h"
+#include "blkd/pack/block_ptr.h"
 
 enum {
 	LEAF_BITS = 8,
@@ -17,13 +17,13 @@ enum {
 
 /* Height 0 is an empty map. Blocks past a map's span are holes. */
 struct map_root {
-	struct block_ref ref;
+	struct block_ptr ptr;
 	uint8_t height;
 };
 
 static inline bool root_equal(const struct map_root *a, const struct map_root *b)
 {
-	return addr_equal(a->ref.addr, b->ref.addr);
+	return addr_equal(a->ptr.addr, b->ptr.addr);
 }
 
 void root_encode(struct buf *out, const struct map_root *root);
@@ -46,16 +46,16 @@ struct page {
 	struct link link;
 	struct block_addr addr;
 	uint64_t saved_in; /* the generation of RocksDB's pages that has it */
-	uint32_t holds;
+	uint32_t refcount;
 	uint32_t len; /* entries, past which all are holes; or a blob's bytes */
 	int8_t level; /* or PAGE_BLOB */
 	bool used, is_replaced, is_unsaved;
-	struct block_ref entries[];
+	struct block_ptr entries[];
 };
 
-static inline const struct block_ref *page_entry(const struct page *page, size_t index)
+static inline const struct block_ptr *page_entry(const struct page *page, size_t index)
 {
-	static const struct block_ref hole;
+	static const struct block_ptr hole;
 
 	return page && index < page->len ? &page->entries[index] : &hole;
 }

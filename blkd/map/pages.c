@@ -25,7 +25,7 @@ struct load {
 	struct table_link by_addr;
 	struct link queued; /* for a lookup in RocksDB */
 	struct pages *pages;
-	struct block_ref ref;
+	struct block_ptr ptr;
 	int level;
 	struct list asks;
 	bool is_fetching, is_ending;
@@ -102,7 +102,7 @@ static void shelve(struct pages *pages, struct page *page)
 /* For a page that is in no list. One that has been used since the last call gets another chance. */
 static void evict_if_unused(struct pages *pages, struct page *page)
 {
-	if (page->holds || page->used) {
+	if (page->refcount || page->used) {
 		page->used = false;
 		shelve(pages, page);
 		return;
@@ -219,22 +219,22 @@ void pages_add(struct pages *pages, struct page *page, const struct buf *encoded
 	admit(pages, page);
 }
 
-void pages_prefetch(const struct pages *pages, const struct block_ref *ref, size_t index)
+void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr, size_t index)
 {
-	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ref->addr));
+	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ptr->addr));
 
 	page -= offsetof(struct page, by_addr);
 	__builtin_prefetch((const void *)page);
 	__builtin_prefetch((const void *)(page + offsetof(struct page, used)));
-	__builtin_prefetch((const void *)(page + offsetof(struct page, entries) + index * sizeof(*ref)));
+	__builtin_prefetch((const void *)(page + offsetof(struct page, entries) + index * sizeof(*ptr)));
 }
 
-struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level)
+struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level)
 {
-	uint64_t hash = addr_hash(ref->addr);
+	uint64_t hash = addr_hash(ptr->addr);
 
 	table_each(page, &pages->resident, hash, struct page, by_addr) {
-		if (addr_equal(page->addr, ref->addr) && page->level == level) {
+		if (addr_equal(page->addr, ptr->addr) && page->level == level) {
 			touch(pages, page);
 			return page;
 		}
@@ -247,7 +247,7 @@ static struct load *load_find(const struct pages *pages, struct block_addr addr,
 	uint64_t hash = addr_hash(addr);
 
 	table_each(load, &pages->loads, hash, struct load, by_addr) {
-		if (addr_equal(load->ref.addr, addr) && load->level == level)
+		if (addr_equal(load->ptr.addr, addr) && load->level == level)
 			return load;
 	}
 	return NULL;
@@ -314,7 +314,7 @@ static void ask_fetched(struct fetch_waiter *fetch, const struct frame *frame, i
 	} else if (page_decode(frame->data, frame->len, load->level, &page, &malformed) < 0) {
 		load_end(load, NULL, &malformed, false);
 	} else {
-		page->addr = load->ref.addr;
+		page->addr = load->ptr.addr;
 		save(load->pages, page, frame->data, frame->len);
 		load_end(load, page, NULL, false);
 	}
@@ -326,11 +326,11 @@ static bool load_saved(struct load *load, const struct buf *value, uint64_t gene
 	uint64_t sum = read_u64(&in);
 	struct page *page;
 
-	if (in.bad || sum != checksum_seeded(in.at, in.left, addr_hash(load->ref.addr)) ||
+	if (in.bad || sum != checksum_seeded(in.at, in.left, addr_hash(load->ptr.addr)) ||
 	    page_decode(in.at, in.left, load->level, &page, NULL) < 0)
 		return false;
 	COVER("a map page came from RocksDB");
-	page->addr = load->ref.addr;
+	page->addr = load->ptr.addr;
 	page->saved_in = generation;
 	load_end(load, page, NULL, false);
 	return true;
@@ -383,10 +383,10 @@ static void look_up_some(struct pages *pages)
 	size_t count = 0;
 
 	for (; count < LOOKUPS_AT_ONCE && (load = list_pop(&pages->lookups, struct load, queued)); count++) {
-		addrs[count] = load->ref.addr;
+		addrs[count] = load->ptr.addr;
 		levels[count] = load->level;
-		keys[2 * count] = page_key(generation, load->ref.addr);
-		keys[2 * count + 1] = page_key(generation - 1, load->ref.addr);
+		keys[2 * count] = page_key(generation, load->ptr.addr);
+		keys[2 * count + 1] = page_key(generation - 1, load->ptr.addr);
 	}
 	meta_get(pages->meta, keys, values, 2 * count);
 	for (size_t i = 0; i < count; i++) {
@@ -417,22 +417,22 @@ static void start_looker(struct pages *pages)
 	fiber_start(pages->loop, looker, pages);
 }
 
-static void ask_for(struct pages *pages, const struct block_ref *ref, int level,
+static void ask_for(struct pages *pages, const struct block_ptr *ptr, int level,
 		    enum bucket_priority priority, const void *owner, struct page_waiter *waiter)
 {
-	struct load *load = load_find(pages, ref->addr, level);
+	struct load *load = load_find(pages, ptr->addr, level);
 	struct page_ask *ask = NEW(struct page_ask);
 
 	if (!load) {
 		load = NEW(struct load);
-		*load = (struct load){ .pages = pages, .ref = *ref, .level = level };
-		table_add(&pages->loads, &load->by_addr, addr_hash(ref->addr));
+		*load = (struct load){ .pages = pages, .ptr = *ptr, .level = level };
+		table_add(&pages->loads, &load->by_addr, addr_hash(ptr->addr));
 		list_push(&pages->lookups, &load->queued);
 		start_looker(pages);
 	}
 	*ask = (struct page_ask){ .load = load,
 				  .waiter = waiter,
-				  .fetch = { ask_fetched, load->ref, priority, .owner = owner,
+				  .fetch = { ask_fetched, load->ptr, priority, .owner = owner,
 					     .is_hint = !waiter } };
 	list_push(&load->asks, &ask->link);
 	if (waiter)
@@ -441,20 +441,20 @@ static void ask_for(struct pages *pages, const struct block_ref *ref, int level,
 		fetch_submit(pages->fetcher, &ask->fetch);
 }
 
-void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level,
+void pages_load_ahead(struct pages *pages, const struct block_ptr *ptr, int level,
 		      enum bucket_priority priority, const void *owner)
 {
-	if (!load_find(pages, ref->addr, level))
-		ask_for(pages, ref, level, priority, owner, NULL);
+	if (!load_find(pages, ptr->addr, level))
+		ask_for(pages, ptr, level, priority, owner, NULL);
 }
 
-void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+void pages_load(struct pages *pages, const struct block_ptr *ptr, int level, enum bucket_priority priority,
 		struct page_waiter *waiter)
 {
 	if (waiter)
-		ask_for(pages, ref, level, priority, waiter->owner, waiter);
+		ask_for(pages, ptr, level, priority, waiter->owner, waiter);
 	else
-		pages_load_ahead(pages, ref, level, priority, fiber_owner());
+		pages_load_ahead(pages, ptr, level, priority, fiber_owner());
 }
 
 struct getter {
@@ -470,25 +470,25 @@ static void getter_done(struct page_waiter *waiter, struct page *page, const str
 
 	getter->page = page;
 	if (page)
-		page->holds++;
+		page->refcount++;
 	latch_open(&getter->latch,
 		   page ? 0
 			: err_set(getter->err, waiter->is_missing ? -ENOENT : err->code, "%s", err->text));
 }
 
-int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int level, struct page **out,
 			 struct err *err)
 {
 	struct getter getter = { .waiter = { getter_done, fiber_owner() }, .err = err };
 
-	*out = pages_find(pages, ref, level);
+	*out = pages_find(pages, ptr, level);
 	if (*out) {
-		(*out)->holds++;
+		(*out)->refcount++;
 		return 0;
 	}
-	pages_load(pages, ref, level, BUCKET_DEMAND, &getter.waiter);
+	pages_load(pages, ptr, level, BUCKET_DEMAND, &getter.waiter);
 	while (!getter.latch.open) {
-		int rc = fiber_wait_patiently(&getter.latch.queue, "the store", err);
+		int rc = fiber_wait_until_deadline(&getter.latch.queue, "the store", err);
 
 		if (rc < 0) {
 			page_cancel(&getter.waiter);
@@ -499,9 +499,9 @@ int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int l
 	return getter.latch.result;
 }
 
-int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out, struct err *err)
+int pages_get(struct pages *pages, const struct block_ptr *ptr, int level, struct page **out, struct err *err)
 {
-	int rc = pages_get_if_present(pages, ref, level, out, err);
+	int rc = pages_get_if_present(pages, ptr, level, out, err);
 
 	if (rc == -ENOENT && err)
 		err->code = -EBADMSG;
@@ -515,7 +515,7 @@ uint64_t pages_memory_bytes(const struct pages *pages)
 
 size_t pages_at_once(const struct pages *pages, size_t wanted)
 {
-	uint64_t share = pages->memory_budget / TASK_SHARE / (level_entries(0) * sizeof(struct block_ref));
+	uint64_t share = pages->memory_budget / TASK_SHARE / (level_entries(0) * sizeof(struct block_ptr));
 
 	return MIN(wanted, MAX(share, TASK_PAGES_MIN));
 }

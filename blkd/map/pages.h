@@ -26,30 +26,30 @@ uint64_t pages_memory_bytes(const struct pages *pages);
 size_t pages_at_once(const struct pages *pages, size_t wanted);
 
 /* NULL unless it is in memory. */
-struct page *pages_find(struct pages *pages, const struct block_ref *ref, int level);
+struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level);
 /* Prefetches for pages_find, and one entry of the page. */
-void pages_prefetch(const struct pages *pages, const struct block_ref *ref, size_t index);
+void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr, size_t index);
 /* For a page that is not. Without a waiter it is pages_load_ahead for the fiber's owner. */
-void pages_load(struct pages *pages, const struct block_ref *ref, int level, enum bucket_priority priority,
+void pages_load(struct pages *pages, const struct block_ptr *ptr, int level, enum bucket_priority priority,
 		struct page_waiter *waiter);
 /* For a page that nobody waits for yet. The load is given up if the store fails. */
-void pages_load_ahead(struct pages *pages, const struct block_ref *ref, int level,
+void pages_load_ahead(struct pages *pages, const struct block_ptr *ptr, int level,
 		      enum bucket_priority priority, const void *owner);
 /* done will not run. Does nothing to a waiter that does not wait. */
 void page_cancel(struct page_waiter *waiter);
 /* Waits, with the fiber's patience. The page is held. */
-int pages_get(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+int pages_get(struct pages *pages, const struct block_ptr *ptr, int level, struct page **out,
 	      struct err *err);
 /* Likewise, but gives -ENOENT in place of -EBADMSG if the store certainly lacks the page. */
-int pages_get_if_present(struct pages *pages, const struct block_ref *ref, int level, struct page **out,
+int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int level, struct page **out,
 			 struct err *err);
 /* Takes a page that was just written, with its encoded form. */
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
 /* A newer map has a page in its place. It leaves memory within seconds, unless other maps keep using it. */
 void pages_note_replaced(struct pages *pages, struct block_addr addr);
 
-static inline void page_release(struct page *page)
+static inline void page_decref(struct page *page)
 {
 	if (page)
-		page->holds--;
+		page->refcount--;
 }

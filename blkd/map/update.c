@@ -30,7 +30,7 @@ struct level {
 static void release_held(struct map_writer *writer)
 {
 	while (writer->held.len)
-		page_release(writer->held.items[--writer->held.len]);
+		page_decref(writer->held.items[--writer->held.len]);
 }
 
 int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
@@ -63,7 +63,7 @@ static void encode_pages(void *arg)
 		page_encode(&job->encoded[i], job->pages[i]);
 }
 
-int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ref *refs,
+int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ptr *ptrs,
 		   struct err *err)
 {
 	AUTO_FREE struct buf *encoded = mem_zalloc(count, sizeof(*encoded));
@@ -87,11 +87,11 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 		frames[i].items[0].addr = pages[i]->addr = packer_next_addr(&writer->packer);
 	}
 	if (rc == 0)
-		rc = packer_add_frames(&writer->packer, frames, count, refs, err);
+		rc = packer_add_frames(&writer->packer, frames, count, ptrs, err);
 	for (size_t i = 0; i < count; i++) {
-		refs[i].addr = pages[i]->addr;
+		ptrs[i].addr = pages[i]->addr;
 		if (!writer->is_last) {
-			pages[i]->holds++;
+			pages[i]->refcount++;
 			vec_push(&writer->held, pages[i]);
 		}
 		pages_add(writer->pages, pages[i], &encoded[i]);
@@ -114,7 +114,7 @@ static bool apply(const struct level *level, const struct edit *edit, struct pag
 {
 	size_t width = level_entries(level->number), len = edit->old ? edit->old->len : 0;
 	const struct map_change *last = &edit->changes[edit->count - 1];
-	struct block_ref entries[1 << BRANCH_BITS];
+	struct block_ptr entries[1 << BRANCH_BITS];
 	uint64_t start = edit->index * width;
 	bool changed = false;
 
@@ -125,11 +125,11 @@ static bool apply(const struct level *level, const struct edit *edit, struct pag
 	     change++) {
 		for (uint64_t at = MAX(change->first, start);
 		     at < MIN(change->first + change->count, start + width); at++) {
-			changed |= !addr_equal(entries[at - start].addr, change->ref.addr);
-			entries[at - start] = change->ref;
+			changed |= !addr_equal(entries[at - start].addr, change->ptr.addr);
+			entries[at - start] = change->ptr;
 		}
 	}
-	while (len > 0 && ref_is_hole(&entries[len - 1]))
+	while (len > 0 && ptr_is_hole(&entries[len - 1]))
 		len--;
 	*out = changed && len ? page_new((int)level->number, entries, len) : NULL;
 	return changed;
@@ -138,7 +138,7 @@ static bool apply(const struct level *level, const struct edit *edit, struct pag
 static int rewrite_edits(struct level *level, struct err *err)
 {
 	struct page *fresh[PAGES_AT_ONCE];
-	struct block_ref refs[PAGES_AT_ONCE] = { 0 };
+	struct block_ptr ptrs[PAGES_AT_ONCE] = { 0 };
 	size_t places[PAGES_AT_ONCE], count = 0;
 	int rc = fiber_each(level->edit_count, LOADS_AT_ONCE, load_old, level, err);
 
@@ -148,15 +148,15 @@ static int rewrite_edits(struct level *level, struct err *err)
 				vec_push(&level->writer->replaced, level->edits[i].old->addr);
 			places[count] = level->above.len;
 			count += fresh[count] != NULL;
-			vec_push(&level->above, (struct map_change){ level->edits[i].index, 1, REF_HOLE });
+			vec_push(&level->above, (struct map_change){ level->edits[i].index, 1, PTR_HOLE });
 		}
-		page_release(level->edits[i].old);
+		page_decref(level->edits[i].old);
 	}
 	level->edit_count = 0;
 	if (count)
-		rc = map_writer_add(level->writer, fresh, count, refs, err);
+		rc = map_writer_add(level->writer, fresh, count, ptrs, err);
 	for (size_t i = 0; i < count; i++)
-		level->above.items[places[i]].ref = refs[i];
+		level->above.items[places[i]].ptr = ptrs[i];
 	return rc;
 }
 
@@ -209,7 +209,7 @@ static int rewrite_level(struct level *level, const struct map_change *changes, 
 			uint64_t whole = at % width ? 0 : (end - at) / width;
 
 			if (whole)
-				vec_push(&level->above, (struct map_change){ at / width, whole, REF_HOLE });
+				vec_push(&level->above, (struct map_change){ at / width, whole, PTR_HOLE });
 			else
 				rc = add_edit(level, at / width, &changes[i], err);
 			at = (at / width + MAX(whole, 1)) * width;
@@ -227,7 +227,7 @@ static uint8_t height_for(const struct map_root *root, const struct map_change *
 {
 	uint8_t height = root->height;
 
-	while (count && ref_is_hole(&changes[count - 1].ref))
+	while (count && ptr_is_hole(&changes[count - 1].ptr))
 		count--;
 	while (count && (height == 0 || changes[count - 1].first >> level_shift(height)))
 		height++;
@@ -249,7 +249,7 @@ int map_update(struct map_writer *writer, struct map_root *root, const struct ma
 				   UINT64_C(1) << (level_shift(height) - level_shift(number)), err);
 		/* A map that grows taller hangs its old root, if that stays, under the new one. */
 		if (number + 1 == old.height && (!level->above.len || level->above.items[0].first > 0)) {
-			vec_push(&level->above, (struct map_change){ 0, 1, old.ref });
+			vec_push(&level->above, (struct map_change){ 0, 1, old.ptr });
 			sort_above(level);
 		}
 		free(below);
@@ -257,7 +257,7 @@ int map_update(struct map_writer *writer, struct map_root *root, const struct ma
 		count = level->above.len;
 	}
 	if (rc == 0 && height)
-		*root = count && !ref_is_hole(&changes[0].ref) ? (struct map_root){ changes[0].ref, height }
+		*root = count && !ptr_is_hole(&changes[0].ptr) ? (struct map_root){ changes[0].ptr, height }
 							       : (struct map_root){ 0 };
 	return rc;
 }

@@ -7,7 +7,7 @@
 struct map_change {
 	uint64_t first;
 	uint64_t count; /* more than 1 only for holes */
-	struct block_ref ref;
+	struct block_ptr ptr;
 };
 
 /* Several updates may share one writer, and so one pack. Their pages stay in memory until it is uploaded. */
@@ -23,7 +23,7 @@ struct map_writer {
 int map_update(struct map_writer *writer, struct map_root *root, const struct map_change *changes,
 	       size_t count, struct err *err);
 /* Takes the new pages, and yields their refs. At most PACK_ITEMS_MAX / 4 at once. */
-int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ref *refs,
+int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ptr *ptrs,
 		   struct err *err);
 /* Waits. Uploads the rest unless rc is a failure already, and frees the writer. Returns the outcome. */
 int map_writer_finish(struct map_writer *writer, int rc, struct err *err);

@@ -38,7 +38,7 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 	int rc = 0;
 
 	while (rc == 0 && (*out = attachment_find(node, ref)) && (*out)->closing)
-		rc = fiber_wait_patiently(&(*out)->changed, "it to be detached", err);
+		rc = fiber_wait_until_deadline(&(*out)->changed, "it to be detached", err);
 	return rc;
 }
 
@@ -80,7 +80,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	if (volume) {
 		volume->attachment = attachment;
 	} else {
-		attachment->layer = layer_hold(source->layer);
+		attachment->layer = layer_incref(source->layer);
 		attachment->size_bytes = source->size_bytes;
 	}
 	rc = attachment_serve(attachment, err);
@@ -216,14 +216,14 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 	} while (rc == 0 && attachment && attachment->closing);
 	if (rc < 0 || !attachment)
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
-	volume = attachment->volume ? volume_ref(attachment->volume) : NULL;
+	volume = attachment->volume ? volume_incref(attachment->volume) : NULL;
 	if (volume && volume->ownership != OWNERSHIP_FENCED && !stays_local(volume)) {
 		volume->detaching = true;
 		volume_save(volume);
 	}
 	attachment_close(attachment);
 	rc = volume ? hand_back(volume, err) : log_sync(node->log, err);
-	volume_unref(volume);
+	volume_decref(volume);
 	return rc;
 }
 

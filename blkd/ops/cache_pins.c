@@ -8,7 +8,7 @@
 
 /* Each review costs two small requests for a pin. */
 #define REVIEW_EVERY_NS (60 * NS_PER_S)
-#define REVIEW_PATIENCE_NS (10 * NS_PER_S)
+#define REVIEW_TIMEOUT_NS (10 * NS_PER_S)
 #define TICK_NS NS_PER_S
 
 static bool end_under(struct node *node, const char *name)
@@ -54,16 +54,16 @@ static bool is_removed(struct node *node, const struct ref_name *ref)
 
 static int review_pin(struct node *node, const struct ref_name *ref)
 {
-	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + REVIEW_PATIENCE_NS };
+	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + REVIEW_TIMEOUT_NS };
 	uint64_t pins_made = node->keeps.pins_made;
 	struct err err;
 	bool removed;
 	int rc;
 
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	rc = templates_refresh(node, ref->volume, &err);
 	removed = rc == 0 && is_removed(node, ref);
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 	/* A pin that was made meanwhile may be of a new REF with this name. */
 	if (removed && pins_made == node->keeps.pins_made && cache_pins_end(node, ref))
 		log_removal(ref);

@@ -69,10 +69,10 @@ static void read_frames(void *arg)
 	vec_sort(&inspection->tenants, by_address);
 }
 
-static void note_user(struct census *census, const struct block_ref *ref, const char *volume)
+static void note_user(struct census *census, const struct block_ptr *ptr, const char *volume)
 {
 	const struct inspection *inspection = container_of(census, struct inspection, census);
-	const struct tenant *tenant = bsearch(&ref->addr, inspection->tenants.items, inspection->tenants.len,
+	const struct tenant *tenant = bsearch(&ptr->addr, inspection->tenants.items, inspection->tenants.len,
 					      sizeof(*tenant), by_address);
 	struct frame_report *frame = tenant ? &inspection->report->frames.items[tenant->frame] : NULL;
 

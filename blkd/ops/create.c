@@ -119,7 +119,7 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 			struct layer *frozen = volume_freeze(volume);
 
 			volume_set_active(volume, frozen);
-			layer_release(&node->layers, frozen);
+			layer_decref(&node->layers, frozen);
 		}
 		volume_amend(volume);
 	}

@@ -9,7 +9,7 @@
 enum {
 	GETS_AT_ONCE = 64
 };
-#define LISTING_PATIENCE_NS (10 * NS_PER_S)
+#define LISTING_TIMEOUT_NS (10 * NS_PER_S)
 
 static void describe_attachment(const struct attachment *attachment, struct item *item)
 {
@@ -172,9 +172,9 @@ int roster_read(struct node *node, const char *name, struct roster *out, struct 
 	if (volume && volume->removing)
 		return no_such_volume(name, err);
 	if (volume) {
-		rc = volume_each_snapshot(volume_ref(volume), add_record, out, err);
+		rc = volume_each_snapshot(volume_incref(volume), add_record, out, err);
 		out->head = volume->head;
-		volume_unref(volume);
+		volume_decref(volume);
 		return rc;
 	}
 	return BESIDE_GC(read_stored_roster(node, name, out, err));
@@ -197,8 +197,8 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 	if (volume) {
 		head = volume->head;
 		part_resolve(&head.attrs, ref->snapshot, name);
-		rc = volume_find_snapshot(volume_ref(volume), name, &record.snapshot, &change, err);
-		volume_unref(volume);
+		rc = volume_find_snapshot(volume_incref(volume), name, &record.snapshot, &change, err);
+		volume_decref(volume);
 	}
 	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
 		part_resolve(&head.attrs, ref->snapshot, name);
@@ -285,20 +285,19 @@ static int compare_items(const void *a, const void *b)
 static int list_heads(struct listing *listing, struct err *err)
 {
 	struct node *node = listing->node;
-	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + LISTING_PATIENCE_NS },
-			*before = fiber_patience();
+	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + LISTING_TIMEOUT_NS },
+			*before = fiber_deadline();
 	const char *prefix = listing->options->prefix;
 	int rc;
 
-	if (before && before->deadline_ns)
-		patience.deadline_ns =
-			MIN(patience.deadline_ns, (before->deadline_ns + loop_now_ns(node->loop)) / 2);
+	if (before && before->at_ns)
+		deadline.at_ns = MIN(deadline.at_ns, (before->at_ns + loop_now_ns(node->loop)) / 2);
 	if (bucket_stats(node->bucket)->failing_since_ns)
-		patience.deadline_ns = MIN(patience.deadline_ns, loop_now_ns(node->loop) + NS_PER_S);
-	fiber_set_patience(&patience);
+		deadline.at_ns = MIN(deadline.at_ns, loop_now_ns(node->loop) + NS_PER_S);
+	fiber_set_deadline(&deadline);
 	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "",
 			&listing->heads, err);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	return rc;
 }
 

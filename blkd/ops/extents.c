@@ -43,11 +43,11 @@ struct placing {
 static int add_place(void *arg, uint64_t block, const struct probe *probe, struct err *err)
 {
 	struct placing *placing = arg;
-	bool is_stored = ref_is_stored(&probe->ref);
+	bool is_stored = ptr_is_stored(&probe->ptr);
 
 	(void)err;
-	if (is_stored && !pack_equal(placing->pack, pack_of(probe->ref.addr))) {
-		placing->pack = pack_of(probe->ref.addr);
+	if (is_stored && !pack_equal(placing->pack, pack_of(probe->ptr.addr))) {
+		placing->pack = pack_of(probe->ptr.addr);
 		placing->key = pack_key(PACKS_PREFIX, placing->pack);
 	}
 	return add_extent(&placing->page, block, probe->span, probe->tier,

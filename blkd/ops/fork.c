@@ -81,8 +81,8 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		rc = err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
 	if (rc < 0)
 		return rc;
-	volume = brood->made[index] =
-		volume_ref(volume_new(node, name, brood->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
+	volume = brood->made[index] = volume_incref(
+		volume_new(node, name, brood->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
 	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = brood->attrs, .owner_id = node->id };
 	volume->head.attrs.id = node_new_id(node);
 	volume->head.hot = brood->source.hot;
@@ -128,7 +128,7 @@ static void report_all(struct brood *brood, bool succeeded)
 			waitq_wake(&volume->changed);
 			committer_review(volume);
 		}
-		volume_unref(volume);
+		volume_decref(volume);
 	}
 }
 

@@ -52,17 +52,17 @@ static int wait_and_collect(struct node *node, struct watch *watch, struct err *
 static void collect_on_schedule(void *arg)
 {
 	struct node *node = arg;
-	struct patience no_deadline = { 0 };
+	struct deadline no_deadline = { 0 };
 	struct watch watch = { 0 };
 	struct err err;
 
 	/* Only a fiber that has a patience is told that the store is full. Others retry for ever. */
-	fiber_set_patience(&no_deadline);
+	fiber_set_deadline(&no_deadline);
 	while (!node->stopping) {
 		if (wait_and_collect(node, &watch, &err) < 0)
 			diag_warn("the scheduled gc failed: %s", err.text);
 	}
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 }
 
 void gc_schedule_start(struct node *node)

@@ -96,7 +96,7 @@ static void do_chore(void *arg)
 		fiber_sleep(10 * NS_PER_S);
 	}
 	volume->housekeeping = false;
-	volume_unref(volume);
+	volume_decref(volume);
 }
 
 static void keep_volumes(void *arg)
@@ -115,7 +115,7 @@ static void keep_volumes(void *arg)
 				continue;
 			volume->housekeeping = true;
 			node->chores++;
-			fiber_start(node->loop, do_chore, volume_ref(volume));
+			fiber_start(node->loop, do_chore, volume_incref(volume));
 		}
 	}
 }

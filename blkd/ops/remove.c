@@ -134,7 +134,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	bool was_fenced = volume->ownership == OWNERSHIP_FENCED;
 	int rc;
 
-	volume_ref(volume)->users++;
+	volume_incref(volume)->users++;
 	rc = disconnect(removal, target, err);
 	if (rc == 0)
 		rc = check_empty(removal, target, volume->head.attrs.is_sandbox,
@@ -277,7 +277,7 @@ static int compare_refs(const void *a, const void *b)
 	return order ? order : strcmp(x->snapshot, y->snapshot);
 }
 
-static void group_refs(struct removal *removal, const struct ref_name **refs, size_t count)
+static void group_ptrs(struct removal *removal, const struct ref_name **refs, size_t count)
 {
 	size_t kept = 0;
 
@@ -306,7 +306,7 @@ int ops_remove(struct node *node, const struct ref_name *refs, size_t count, boo
 
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = &refs[i];
-	group_refs(&removal, sorted, count);
+	group_ptrs(&removal, sorted, count);
 	rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, check_target, &removal, err);
 	if (rc == 0)
 		rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, remove_target, &removal, err);

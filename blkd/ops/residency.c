@@ -32,14 +32,14 @@ static int count_run(void *arg, uint64_t block, const struct probe *probe, struc
 	return 0;
 }
 
-static int count_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct tally *tally = arg;
 
 	(void)err;
 	tally->blocks += count;
 	for (size_t i = 0; i < count; i++)
-		tally->cached_blocks += is_cached(tally->layers, refs[i].addr);
+		tally->cached_blocks += is_cached(tally->layers, ptrs[i].addr);
 	return 0;
 }
 
@@ -93,7 +93,7 @@ static void count_hot(const struct source *source, const struct stock *stock, st
 		struct map_answer answer;
 		struct block_addr addr =
 			map_find(stock->layers->pages, &source->layer->base, entry->block, &answer)
-				? answer.ref.addr
+				? answer.ptr.addr
 				: entry->addr;
 
 		out->hot_bytes += addr.node ? BLOCK_BYTES : 0;

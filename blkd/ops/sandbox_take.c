@@ -43,7 +43,7 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 	if (rc < 0 || volume_find(node, name))
 		return rc;
 	attrs.is_sandbox = true;
-	volume = volume_ref(volume_new_empty(node, name, OWNERSHIP_CLAIMING, &attrs));
+	volume = volume_incref(volume_new_empty(node, name, OWNERSHIP_CLAIMING, &attrs));
 	volume->users = 1;
 	volume->unreported = true;
 	rc = wait_for_claim(volume, err);
@@ -96,7 +96,7 @@ static int open_head(struct node *node, const char *name, const struct sandbox_s
 			return err_set(err, -EBUSY, "other nodes keep changing %s; try again", name);
 		rc = volume_lookup(node, name, out, err);
 		if (*out)
-			volume_ref(*out)->users++;
+			volume_incref(*out)->users++;
 		else if (rc == 0)
 			rc = take_from_store(node, name, spec->keep, out, err);
 	}
@@ -150,7 +150,7 @@ void sandbox_lapse(struct volume *volume)
 {
 	if (volume->reserved_until_ns) {
 		volume->reserved_until_ns = 0;
-		volume_done(volume_ref(volume));
+		volume_done(volume_incref(volume));
 	}
 }
 
@@ -210,12 +210,12 @@ static int open_part(void *arg, size_t index, struct err *err)
 	attachment = find_attachment(node, spec);
 	if (rc == 0 && attachment && !attachment->volume) {
 		source_close(&part->source);
-		part->source.layer = layer_hold(attachment->layer);
+		part->source.layer = layer_incref(attachment->layer);
 		part->source.size_bytes = attachment->size_bytes;
 	} else if (rc == 0 && !*part->ref.snapshot) {
 		part->volume = attachment ? attachment->volume : volume_find(node, part->ref.volume);
 		if (part->volume)
-			volume_ref(part->volume);
+			volume_incref(part->volume);
 	}
 	return rc;
 }
@@ -276,7 +276,7 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 
 		snprintf(record.name, NAME_SIZE, "%.20s.%s", manifest.name, spec->parts[i].name);
 		cut_part(&taking->parts[i], &record);
-		snapshot_change_add(volume, &record, layer_hold(taking->parts[i].source.layer));
+		snapshot_change_add(volume, &record, layer_incref(taking->parts[i].source.layer));
 		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
@@ -343,18 +343,18 @@ int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_s
 	rc = take(taking, name, out, err);
 	for (size_t i = 0; i < spec->part_count; i++) {
 		source_close(&taking->parts[i].source);
-		volume_unref(taking->parts[i].volume);
+		volume_decref(taking->parts[i].volume);
 	}
 	roster_free(&taking->earlier);
 	if (!taking->volume)
 		return rc;
-	volume_done(volume_ref(taking->volume));
+	volume_done(volume_incref(taking->volume));
 	if (rc == 0)
 		rc = log_sync(node->log, err);
 	if (rc == 0 && spec->wait && (rc = volume_wait_durable(taking->volume, err)) == 0) {
 		out->item.state = ITEM_DURABLE;
 		out->item.unsent_bytes = out->item.unsent_age_ns = 0;
 	}
-	volume_unref(taking->volume);
+	volume_decref(taking->volume);
 	return rc;
 }

@@ -24,7 +24,7 @@ static void load_index(void *arg)
 	struct err err;
 
 	index_each(volume->node->layers.pages, &volume->head.snapshots, ignore_snapshot, NULL, &err);
-	volume_unref(volume);
+	volume_decref(volume);
 }
 
 static int check_free(struct shot *shot, struct err *err)
@@ -36,7 +36,7 @@ static int check_free(struct shot *shot, struct err *err)
 
 	shot->index = volume->head.snapshots;
 	if (!volume->index_loaded && shot->index.height)
-		fiber_start(volume->node->loop, load_index, volume_ref(volume));
+		fiber_start(volume->node->loop, load_index, volume_incref(volume));
 	volume->index_loaded = true;
 	if (rc == 0)
 		return err_set(err, -EEXIST,
@@ -137,13 +137,13 @@ static int take(struct node *node, const struct ref_name *refs, size_t count, co
 	for (size_t i = 0; i < count && rc == 0; i++)
 		frozen(&shots[i], labels, automatic);
 	for (size_t i = 0; i < count && shots[i].volume; i++)
-		volume_done(volume_ref(shots[i].volume));
+		volume_done(volume_incref(shots[i].volume));
 	if (rc == 0)
 		rc = log_sync(node->log, err);
 	if (rc == 0 && wait)
 		rc = fiber_each(count, count, wait_for_one, shots, err);
 	for (size_t i = 0; i < count; i++)
-		volume_unref(shots[i].volume);
+		volume_decref(shots[i].volume);
 	return rc;
 }
 

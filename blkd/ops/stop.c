@@ -21,7 +21,7 @@ enum {
 struct last_checkpoint {
 	struct node *node;
 	VEC(struct volume *) volumes; /* of this pass, each with a reference */
-	struct patience patience;
+	struct deadline deadline;
 	struct timer review;
 	uint64_t uploaded_bytes, uploaded_ns; /* the store's count, and when it last rose */
 	struct err failure;		      /* the first */
@@ -52,7 +52,7 @@ static void review_fire(struct timer *timer)
 	    now_ns - last->uploaded_ns >= NO_UPLOAD_NS) {
 		err_format(&last->failure, -EAGAIN, "the store has been failing for %s: %s",
 			   duration_text(now_ns - store->failing_since_ns).text, store->last_error.text);
-		last->patience.cancelled = true;
+		last->deadline.cancelled = true;
 		return;
 	}
 	pace_hurry(&node->layers.pace, now_ns);
@@ -65,7 +65,7 @@ static int checkpoint_one(void *arg, size_t index, struct err *err)
 	struct last_checkpoint *last = arg;
 	struct volume *volume = last->volumes.items[index];
 	struct err failure;
-	int rc = fiber_check_patience("the store", err);
+	int rc = fiber_check_deadline("the store", err);
 
 	if (rc < 0 || !is_owed_to_store(volume))
 		return rc;
@@ -84,11 +84,11 @@ static int checkpoint_all(struct last_checkpoint *last, struct err *err)
 	last->volumes.len = 0;
 	list_each(volume, &last->node->volumes, struct volume, link) {
 		if (is_owed_to_store(volume))
-			vec_push(&last->volumes, volume_ref(volume));
+			vec_push(&last->volumes, volume_incref(volume));
 	}
 	rc = fiber_each(last->volumes.len, VOLUMES_AT_ONCE, checkpoint_one, last, err);
 	for (size_t i = 0; i < last->volumes.len; i++)
-		volume_unref(last->volumes.items[i]);
+		volume_decref(last->volumes.items[i]);
 	return rc;
 }
 
@@ -97,18 +97,18 @@ int node_checkpoint_last(struct node *node, uint64_t timeout_ns, struct err *err
 	uint64_t now_ns = loop_now_ns(node->loop);
 	struct last_checkpoint last = {
 		.node = node,
-		.patience.deadline_ns = now_ns + MIN(timeout_ns, UINT64_MAX - now_ns),
+		.deadline.at_ns = now_ns + MIN(timeout_ns, UINT64_MAX - now_ns),
 		.review.fire = review_fire,
 		.uploaded_ns = now_ns,
 	};
-	struct patience *before = fiber_set_patience(&last.patience);
+	struct deadline *before = fiber_set_deadline(&last.deadline);
 	int rc = 0;
 
 	review_fire(&last.review);
 	for (int pass = 0; pass < PASSES_MAX && rc == 0; pass++)
 		rc = checkpoint_all(&last, err);
 	timer_stop(node->loop, &last.review);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	free(last.volumes.items);
 	if (rc == -ETIMEDOUT)
 		return err_set(err, rc, "it took longer than the --stop-timeout of %s",

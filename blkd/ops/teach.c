@@ -70,7 +70,7 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 	if (rc == 0) {
 		record.hot = source->hot;
 		/* As if offered, so that a removal does not take it for the only record of its name. */
-		snapshot_change_add(volume, &record, layer_hold(source->layer))->offered = true;
+		snapshot_change_add(volume, &record, layer_incref(source->layer))->offered = true;
 		volume_amend(volume);
 	}
 	return volume_conclude(volume, rc, err);

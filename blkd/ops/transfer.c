@@ -55,11 +55,11 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	STR_SET(head.owner, node->config.name);
 	*out = NEW(struct import);
 	STR_SET((*out)->name, name);
-	(*out)->volume = volume_ref(volume_new(node, NULL, OWNERSHIP_IMPORT));
+	(*out)->volume = volume_incref(volume_new(node, NULL, OWNERSHIP_IMPORT));
 	(*out)->volume->head = head;
 	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 	volume_set_active((*out)->volume, empty);
-	layer_release(&node->layers, empty);
+	layer_decref(&node->layers, empty);
 	return 0;
 }
 
@@ -105,7 +105,7 @@ void ops_import_abort(struct import *import)
 {
 	node_insist_on_room(import->volume->node);
 	volume_start_removal(import->volume);
-	volume_unref(import->volume);
+	volume_decref(import->volume);
 	free(import);
 }
 
@@ -153,7 +153,7 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 		ops_import_abort(import);
 		return rc;
 	}
-	volume_unref(volume);
+	volume_decref(volume);
 	free(import);
 	return rc;
 }

@@ -167,9 +167,9 @@ static int add_household(void *arg, size_t index, struct err *err)
 		if (rc < 0)
 			return rc;
 		head = volume->head;
-		rc = volume_each_snapshot(volume_ref(volume), add_snapshot, &household, err);
+		rc = volume_each_snapshot(volume_incref(volume), add_snapshot, &household, err);
 		settle_household(family, &household, &head, item.state, true);
-		volume_unref(volume);
+		volume_decref(volume);
 		return rc;
 	}
 	rc = volume && volume->removing ? -ENOENT

@@ -28,7 +28,7 @@ struct branch {
 	uint64_t blocks;
 };
 
-static int weigh(struct scales *scales, const struct block_ref *ref, int level, uint64_t *blocks,
+static int weigh(struct scales *scales, const struct block_ptr *ptr, int level, uint64_t *blocks,
 		 struct err *err);
 
 static int weigh_child(void *arg, size_t index, struct err *err)
@@ -39,33 +39,33 @@ static int weigh_child(void *arg, size_t index, struct err *err)
 }
 
 /* Adds to *blocks. */
-static int weigh(struct scales *scales, const struct block_ref *ref, int level, uint64_t *blocks,
+static int weigh(struct scales *scales, const struct block_ptr *ptr, int level, uint64_t *blocks,
 		 struct err *err)
 {
-	uint64_t hash = hash_u64(ref->addr.node ^ ref->addr.number);
+	uint64_t hash = hash_u64(ptr->addr.node ^ ptr->addr.number);
 	struct branch branch = { scales, .level = level };
 	struct weight *weight;
 	struct page *page;
 	int rc;
 
-	if (!ref_is_stored(ref))
+	if (!ptr_is_stored(ptr))
 		return 0;
 	table_each(known, &scales->by_addr, hash, struct weight, by_addr) {
-		if (addr_equal(known->addr, ref->addr)) {
+		if (addr_equal(known->addr, ptr->addr)) {
 			*blocks += known->blocks;
 			return 0;
 		}
 	}
-	rc = pages_get(scales->pages, ref, level, &page, err);
+	rc = pages_get(scales->pages, ptr, level, &page, err);
 	if (rc < 0)
 		return rc;
 	branch.page = page;
 	for (size_t i = 0; level == 0 && i < page->len; i++)
-		branch.blocks += !ref_is_hole(&page->entries[i]);
+		branch.blocks += !ptr_is_hole(&page->entries[i]);
 	if (level > 0)
 		rc = fiber_each(page->len, level == 1 ? LOADS_AT_ONCE : 1, weigh_child, &branch, err);
-	page_release(page);
-	weight = mem_dup(&(struct weight){ .addr = ref->addr, .blocks = branch.blocks }, sizeof(*weight));
+	page_decref(page);
+	weight = mem_dup(&(struct weight){ .addr = ptr->addr, .blocks = branch.blocks }, sizeof(*weight));
 	table_add(&scales->by_addr, &weight->by_addr, hash);
 	vec_push(&scales->weights, weight);
 	*blocks += branch.blocks;
@@ -101,7 +101,7 @@ static int add_volume(struct scales *scales, const struct census_volume *volume,
 
 	vec_push(&latest.roots, volume->head.root);
 	for (size_t i = 0; i < latest.roots.len && rc == 0; i++)
-		rc = weigh(scales, &latest.roots.items[i].ref, latest.roots.items[i].height - 1, &blocks,
+		rc = weigh(scales, &latest.roots.items[i].ptr, latest.roots.items[i].height - 1, &blocks,
 			   err);
 	free(latest.roots.items);
 	STR_SET(usage.name, volume->name);

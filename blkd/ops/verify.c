@@ -35,7 +35,7 @@ struct item_fetch {
 };
 
 static void add_damage(struct verification *verification, uint64_t block, uint64_t blocks,
-		       const struct block_ref *ref, const char *cause)
+		       const struct block_ptr *ptr, const char *cause)
 {
 	struct extents *damaged = &verification->report->damaged;
 	struct extent extent = { .offset_bytes = block * BLOCK_BYTES, .tier = TIER_DAMAGED };
@@ -43,8 +43,8 @@ static void add_damage(struct verification *verification, uint64_t block, uint64
 
 	extent.len_bytes = MIN(blocks * BLOCK_BYTES,
 			       verification->size_bytes - MIN(extent.offset_bytes, verification->size_bytes));
-	if (ref_is_stored(ref))
-		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
+	if (ptr_is_stored(ptr))
+		STR_SET(extent.pack, pack_key(PACKS_PREFIX, pack_of(ptr->addr)).text);
 	verification->report->damaged_bytes += extent.len_bytes;
 	if (last && damaged->list.len > verification->first_damage &&
 	    last->offset_bytes + last->len_bytes == extent.offset_bytes &&
@@ -60,7 +60,7 @@ static void fetch_answered(struct branch *branch, const struct item_fetch *fetch
 			   const struct err *err)
 {
 	if (err && err->code == -EBADMSG)
-		add_damage(branch->verification, fetch->block, blocks, &fetch->waiter.ref, err->text);
+		add_damage(branch->verification, fetch->block, blocks, &fetch->waiter.ptr, err->text);
 	else if (err)
 		branch->failure = *err;
 	if (--branch->pending == 0)
@@ -91,7 +91,7 @@ static void page_fetched(struct fetch_waiter *waiter, const struct frame *frame,
 	fetch_answered(branch, fetch, UINT64_C(1) << level_shift((unsigned)branch->level + 1), err);
 }
 
-static int fetch_all(struct branch *branch, const struct block_ref *refs, size_t count,
+static int fetch_all(struct branch *branch, const struct block_ptr *ptrs, size_t count,
 		     void (*done)(struct fetch_waiter *, const struct frame *, int, const struct err *),
 		     struct err *err)
 {
@@ -99,18 +99,18 @@ static int fetch_all(struct branch *branch, const struct block_ref *refs, size_t
 	int rc = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		fetches[i] = (struct item_fetch){ { done, refs[i], BUCKET_PREFETCH, .bypass = true },
+		fetches[i] = (struct item_fetch){ { done, ptrs[i], BUCKET_PREFETCH, .bypass = true },
 						  branch,
 						  branch->first_block + i };
-		branch->pending += ref_is_stored(&refs[i]);
-		if (ref_is_stored(&refs[i]))
+		branch->pending += ptr_is_stored(&ptrs[i]);
+		if (ptr_is_stored(&ptrs[i]))
 			fetch_submit(branch->verification->node->layers.fetcher, &fetches[i].waiter);
-		else if (!ref_is_hole(&refs[i]))
-			add_damage(branch->verification, fetches[i].block, 1, &refs[i],
+		else if (!ptr_is_hole(&ptrs[i]))
+			add_damage(branch->verification, fetches[i].block, 1, &ptrs[i],
 				   "a block was lost before it reached the store");
 	}
 	while (rc == 0 && branch->pending)
-		rc = fiber_wait_patiently(&branch->answered, "the store", err);
+		rc = fiber_wait_until_deadline(&branch->answered, "the store", err);
 	for (size_t i = 0; i < count; i++)
 		fetch_cancel(&fetches[i].waiter);
 	return rc == 0 && branch->failure.code
@@ -118,7 +118,7 @@ static int fetch_all(struct branch *branch, const struct block_ref *refs, size_t
 		       : rc;
 }
 
-static int verify_page(struct branch *branch, const struct block_ref *ref, struct err *err);
+static int verify_page(struct branch *branch, const struct block_ptr *ptr, struct err *err);
 
 static int verify_child(void *arg, size_t index, struct err *err)
 {
@@ -131,9 +131,9 @@ static int verify_child(void *arg, size_t index, struct err *err)
 	return verify_page(&child, &parent->page->entries[index], err);
 }
 
-static int verify_page(struct branch *branch, const struct block_ref *ref, struct err *err)
+static int verify_page(struct branch *branch, const struct block_ptr *ptr, struct err *err)
 {
-	int rc = ref_is_hole(ref) ? 0 : fetch_all(branch, ref, 1, page_fetched, err);
+	int rc = ptr_is_hole(ptr) ? 0 : fetch_all(branch, ptr, 1, page_fetched, err);
 
 	if (rc == 0 && branch->page && branch->level == 0)
 		rc = fetch_all(branch, branch->page->entries, branch->page->len, block_fetched, err);
@@ -166,9 +166,9 @@ static int verify_disk(void *arg, const struct ref_name *ref, struct err *err)
 	verification->report->unsent_bytes += layer_unsent_bytes(source.layer, &since_ns);
 	for (root = source.layer; root->parent;)
 		root = root->parent;
-	layer_hold(root);
-	rc = verify_page(&(struct branch){ verification, 0, root->base.height - 1 }, &root->base.ref, err);
-	layer_release(&verification->node->layers, root);
+	layer_incref(root);
+	rc = verify_page(&(struct branch){ verification, 0, root->base.height - 1 }, &root->base.ptr, err);
+	layer_decref(&verification->node->layers, root);
 	if (damaged->list.len > verification->first_damage)
 		qsort(damaged->list.items + verification->first_damage,
 		      damaged->list.len - verification->first_damage, sizeof(struct extent), compare_extents);

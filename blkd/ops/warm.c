@@ -52,16 +52,16 @@ static int refuse(const struct warming *warming, struct err *err)
 		pinned ? (char *)others.data : "");
 }
 
-static int count_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct warming *warming = arg;
 	struct read_cache *read_cache = warming->node->cache.read_cache;
 
 	warming->report.bytes += count * BLOCK_BYTES;
 	for (size_t i = 0; i < count; i++) {
-		warming->unpinned_bytes += read_cache_is_pinned(read_cache, refs[i].addr) ? 0 : BLOCK_BYTES;
+		warming->unpinned_bytes += read_cache_is_pinned(read_cache, ptrs[i].addr) ? 0 : BLOCK_BYTES;
 		warming->report.fetched_bytes +=
-			is_cached(&warming->node->layers, refs[i].addr) ? 0 : BLOCK_BYTES;
+			is_cached(&warming->node->layers, ptrs[i].addr) ? 0 : BLOCK_BYTES;
 	}
 	return warming->unpinned_bytes > warming->room_bytes -
 						 MIN(warming->room_bytes, read_cache_pinned_bytes(read_cache))
@@ -81,25 +81,25 @@ static int pay(struct warming *warming, uint64_t bytes, struct err *err)
 		MAX(warming->paid_until_ns, loop_now_ns(loop)) + bytes * NS_PER_S / rate;
 	while (rc == 0 && loop_now_ns(loop) < until_ns) {
 		fiber_sleep(MIN(until_ns - loop_now_ns(loop), 100 * NS_PER_MS));
-		rc = fiber_check_patience("the bandwidth cap", err);
+		rc = fiber_check_deadline("the bandwidth cap", err);
 	}
 	return rc;
 }
 
-static size_t pin_blocks(struct read_cache *read_cache, const struct block_ref *refs, size_t count)
+static size_t pin_blocks(struct read_cache *read_cache, const struct block_ptr *ptrs, size_t count)
 {
 	size_t missing = 0;
 
 	for (size_t i = 0; i < count; i++)
-		missing += !read_cache_pin(read_cache, refs[i].addr, false);
+		missing += !read_cache_pin(read_cache, ptrs[i].addr, false);
 	return missing;
 }
 
-static int fill_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+static int fill_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct warming *warming = arg;
 	struct read_cache *read_cache = warming->node->cache.read_cache;
-	size_t missing = pin_blocks(read_cache, refs, count);
+	size_t missing = pin_blocks(read_cache, ptrs, count);
 	int rc = pay(warming, missing * BLOCK_BYTES, err);
 
 	for (int tries = 0; rc == 0 && missing; tries++) {
@@ -109,8 +109,8 @@ static int fill_blocks(void *arg, const struct block_ref *refs, size_t count, st
 				       "%s does not fit beside the log and other warms; try again when they "
 				       "are done",
 				       ref_text(warming->ref).text);
-		rc = batch_fetch(&warming->node->layers, refs, count, err);
-		missing = pin_blocks(read_cache, refs, count);
+		rc = batch_fetch(&warming->node->layers, ptrs, count, err);
+		missing = pin_blocks(read_cache, ptrs, count);
 	}
 	warming->progress->done += count * BLOCK_BYTES;
 	return rc;
@@ -248,17 +248,17 @@ struct eviction {
 	uint64_t bytes;
 };
 
-static int drop_blocks(void *arg, const struct block_ref *refs, size_t count, struct err *err)
+static int drop_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct eviction *eviction = arg;
 	struct read_cache *read_cache = eviction->layers->cache->read_cache;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++) {
-		if (!is_cached(eviction->layers, refs[i].addr) ||
-		    read_cache_is_pinned(read_cache, refs[i].addr))
+		if (!is_cached(eviction->layers, ptrs[i].addr) ||
+		    read_cache_is_pinned(read_cache, ptrs[i].addr))
 			continue;
-		read_cache_forget(read_cache, refs[i].addr);
+		read_cache_forget(read_cache, ptrs[i].addr);
 		eviction->bytes += BLOCK_BYTES;
 	}
 	return 0;

@@ -44,7 +44,7 @@ struct fetch_job {
 	struct fetcher *fetcher;
 	struct group *group; /* NULL while it queues or backs off; it then has a waiter */
 	struct bucket_retry retry;
-	struct block_ref ref, where;
+	struct block_ptr ptr, where;
 	enum bucket_priority priority;
 	enum fetch_route route;
 	struct list waiters;
@@ -77,9 +77,9 @@ struct fetcher {
 struct group {
 	struct fetcher *fetcher;
 	const void *owner;
-	struct fair_hold slots;
+	struct fair_grant slots;
 	uint64_t memory_bytes;
-	struct patience patience; /* cancelled while nobody waits for what is still to be fetched */
+	struct deadline deadline; /* cancelled while nobody waits for what is still to be fetched */
 	enum bucket_priority priority;
 	struct fetch_job *jobs[GROUP_JOBS_MAX];
 	size_t count;
@@ -106,7 +106,7 @@ static struct fetch_job *job_find(const struct fetcher *fetcher, struct pack_id 
 	uint64_t hash = job_hash(pack, offset);
 
 	table_each(job, &fetcher->jobs, hash, struct fetch_job, by_place) {
-		if (pack_equal(pack_of(job->ref.addr), pack) && job->ref.offset == offset)
+		if (pack_equal(pack_of(job->ptr.addr), pack) && job->ptr.offset == offset)
 			return job;
 	}
 	return NULL;
@@ -137,12 +137,12 @@ static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_
 
 static void locate(struct fetcher *fetcher, struct fetch_job *job)
 {
-	const struct known_forward *known = known_forward(fetcher, pack_of(job->ref.addr));
-	const struct forward_entry *entry = pack_equal(known->pack, pack_of(job->ref.addr))
-						    ? forward_find(&known->forward, job->ref.offset)
+	const struct known_forward *known = known_forward(fetcher, pack_of(job->ptr.addr));
+	const struct forward_entry *entry = pack_equal(known->pack, pack_of(job->ptr.addr))
+						    ? forward_find(&known->forward, job->ptr.offset)
 						    : NULL;
 
-	job->where = entry ? entry->to : job->ref;
+	job->where = entry ? entry->to : job->ptr;
 }
 
 /* Whether the store failed, or the request was given up. Either says nothing about the object. */
@@ -210,7 +210,7 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 		return 0;
 	}
 	if (is_absent)
-		rc = learn_forward(range->fetcher, pack_of(range->jobs[0]->ref.addr));
+		rc = learn_forward(range->fetcher, pack_of(range->jobs[0]->ptr.addr));
 	if (is_unanswered(rc))
 		return rc;
 	err_format(&err, -EBADMSG, is_absent ? "the object is missing" : "the object is cut short");
@@ -260,11 +260,11 @@ static void ask_peers(struct group *group)
 	AUTO_FREE struct peer_wish *wishes = mem_zalloc(group->count, sizeof(*wishes));
 
 	for (size_t i = 0; i < group->count; i++) {
-		const struct block_ref *ref = &group->jobs[i]->ref;
+		const struct block_ptr *ptr = &group->jobs[i]->ptr;
 
-		wishes[i].want = (struct peer_want){ *ref, addr_bit(ref->addr) };
-		if (ref->others)
-			wishes[i].want.blocks |= (uint16_t)((2U << ref->others) - 1);
+		wishes[i].want = (struct peer_want){ *ptr, addr_bit(ptr->addr) };
+		if (ptr->others)
+			wishes[i].want.blocks |= (uint16_t)((2U << ptr->others) - 1);
 	}
 	peers_get(group->fetcher->peers, wishes, group->count, true);
 	for (size_t i = 0; i < group->count; i++) {
@@ -282,12 +282,12 @@ static bool serves(const struct frame *frame, const struct fetch_waiter *waiter)
 
 	for (size_t i = 0; i < frame->count; i++)
 		lacking &= (uint16_t)~addr_bit(frame->items[i].addr);
-	return !lacking && frame_find(frame, waiter->ref.addr) >= 0;
+	return !lacking && frame_find(frame, waiter->ptr.addr) >= 0;
 }
 
 static void answer(struct fetch_job *job, struct fetch_waiter *waiter)
 {
-	int item = job->err ? -1 : frame_find(&job->frame, waiter->ref.addr);
+	int item = job->err ? -1 : frame_find(&job->frame, waiter->ptr.addr);
 	struct err err;
 
 	link_remove(&waiter->link);
@@ -297,7 +297,7 @@ static void answer(struct fetch_job *job, struct fetch_waiter *waiter)
 		return;
 	}
 	waiter->job = NULL;
-	if (item >= 0 && (job->frame.key_id || !waiter->ref.sealed)) {
+	if (item >= 0 && (job->frame.key_id || !waiter->ptr.sealed)) {
 		waiter->done(waiter, &job->frame, item, NULL);
 		return;
 	}
@@ -396,12 +396,12 @@ static void job_postpone(struct fetcher *fetcher, struct fetch_job *job, bool ha
 
 static void review_interest(struct group *group)
 {
-	group->patience.cancelled = true;
-	for (size_t i = 0; i < group->count && group->patience.cancelled; i++) {
+	group->deadline.cancelled = true;
+	for (size_t i = 0; i < group->count && group->deadline.cancelled; i++) {
 		const struct fetch_job *job = group->jobs[i];
 
 		/* The jobs that have left the group are NULL. */
-		group->patience.cancelled = !job || list_is_empty(&job->waiters);
+		group->deadline.cancelled = !job || list_is_empty(&job->waiters);
 	}
 }
 
@@ -412,7 +412,7 @@ static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
 
 	if (group->fetcher->peers && group->jobs[0]->route == FETCH_ANYWHERE)
 		ask_peers(group);
-	fiber_set_patience(PLANTED("unfair queue") ? NULL : &group->patience);
+	fiber_set_deadline(PLANTED("unfair queue") ? NULL : &group->deadline);
 	for (size_t i = 0; i < group->count; i++) {
 		struct fetch_job *job = group->jobs[i];
 
@@ -425,7 +425,7 @@ static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
 			job_postpone(group->fetcher, job, rc == -EAGAIN);
 		}
 	}
-	fiber_set_patience(NULL);
+	fiber_set_deadline(NULL);
 }
 
 static void worker(void *arg)
@@ -441,7 +441,7 @@ static void worker(void *arg)
 
 		if (!job)
 			continue;
-		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ref.sealed))
+		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ptr.sealed))
 			read_cache_insert(fetcher->read_cache, job->frame.items, job->frame.count,
 					  job->frame.data);
 		group->jobs[i] = NULL;
@@ -460,11 +460,11 @@ static void worker(void *arg)
 static uint64_t job_memory_bytes(const struct fetch_job *job)
 {
 	const struct fetcher *fetcher = job->fetcher;
-	uint64_t stored = job->ref.len, blocks = (job->ref.others + 1U) * (uint64_t)BLOCK_BYTES;
+	uint64_t stored = job->ptr.len, blocks = (job->ptr.others + 1U) * (uint64_t)BLOCK_BYTES;
 
-	if (!job->ref.others)
+	if (!job->ptr.others)
 		return stored + MAX(blocks, MIN(stored * BLOB_EXPANSION, BLOB_BYTES_MAX));
-	if (stored >= blocks && !job->ref.sealed && read_cache_takes_unaligned(fetcher->read_cache) &&
+	if (stored >= blocks && !job->ptr.sealed && read_cache_takes_unaligned(fetcher->read_cache) &&
 	    !(fetcher->peers && job->route == FETCH_ANYWHERE))
 		return stored;
 	return stored + blocks;
@@ -480,9 +480,9 @@ static bool gather(struct group *group, struct fetch_job *job, uint64_t memory_m
 			return false;
 		group->jobs[group->count++] = job;
 		group->memory_bytes += job_memory_bytes(job);
-		stored_bytes += job->ref.len;
-		job = job_find(group->fetcher, pack_of(job->ref.addr),
-			       (uint64_t)job->ref.offset + job->ref.len);
+		stored_bytes += job->ptr.len;
+		job = job_find(group->fetcher, pack_of(job->ptr.addr),
+			       (uint64_t)job->ptr.offset + job->ptr.len);
 	} while (job && job != group->jobs[group->count - 1] && !job->group &&
 		 job->priority == group->priority && job->route == group->jobs[0]->route &&
 		 group->count < GROUP_JOBS_MAX && stored_bytes < GROUP_BYTES_MAX);
@@ -495,7 +495,7 @@ static bool start_group(struct fetcher *fetcher, struct fair_ticket *ticket)
 	const struct fetch_waiter *first = container_of(ticket, struct fetch_waiter, ticket);
 	struct group plan = { .fetcher = fetcher,
 			      .owner = first->owner,
-			      .patience.tries_once = true,
+			      .deadline.tries_once = true,
 			      .priority = first->job->priority };
 	struct group *group;
 
@@ -529,17 +529,17 @@ static void dispatch(struct task *task)
 /* A new waiter gets a try of its own, even if the job is backing off for others. */
 void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 {
-	struct pack_id pack = pack_of(waiter->ref.addr);
-	struct fetch_job *job = job_find(fetcher, pack, waiter->ref.offset);
+	struct pack_id pack = pack_of(waiter->ptr.addr);
+	struct fetch_job *job = job_find(fetcher, pack, waiter->ptr.offset);
 
 	/* A peer's ref may be false, and must not spoil the job of a true one. */
-	if (!job || job->ref.len != waiter->ref.len) {
+	if (!job || job->ptr.len != waiter->ptr.len) {
 		job = NEW(struct fetch_job);
 		job->fetcher = fetcher;
-		job->ref = waiter->ref;
+		job->ptr = waiter->ptr;
 		job->priority = waiter->priority;
 		job->retry.ready = job_enqueue;
-		table_add(&fetcher->jobs, &job->by_place, job_hash(pack, waiter->ref.offset));
+		table_add(&fetcher->jobs, &job->by_place, job_hash(pack, waiter->ptr.offset));
 	}
 	if (!waiter->owner)
 		waiter->owner = fiber_owner();
@@ -548,7 +548,7 @@ void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 	job->priority = MIN(waiter->priority, job->priority);
 	job->route = MAX(waiter->route, job->route);
 	if (job->group)
-		job->group->patience.cancelled = false;
+		job->group->deadline.cancelled = false;
 	else
 		enqueue(fetcher, waiter);
 }

@@ -21,7 +21,7 @@ struct fetch_waiter {
 	/* Runs once, later. item is the wanted one's index in the frame, or a negative errno that err
 	 * explains. */
 	void (*done)(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err);
-	struct block_ref ref;
+	struct block_ptr ptr;
 	enum bucket_priority priority; /* below BUCKET_DEMAND, done waits until the read cache has it */
 	bool bypass;		       /* do not fill the read cache for this waiter's sake */
 	uint16_t needs;		       /* addr_bit of each further block that it wants from the frame */

@@ -6,8 +6,8 @@ void forward_decode(struct reader *in, struct forward *out)
 {
 	for (struct forward_entry entry = { 0 }; in->left && !in->bad;) {
 		entry.offset = read_u32(in);
-		entry.to = ref_decode(in, &entry.to);
-		in->bad |= !ref_is_stored(&entry.to);
+		entry.to = ptr_decode(in, &entry.to);
+		in->bad |= !ptr_is_stored(&entry.to);
 		if (!in->bad)
 			vec_push(&out->entries, entry);
 	}
@@ -37,8 +37,8 @@ int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *for
 	buf_put_u64(&out, loop_random_u64(fiber_loop()));
 	for (size_t i = 0; i < forward->entries.len; i++) {
 		buf_put_u32(&out, forward->entries.items[i].offset);
-		ref_encode(&out, &forward->entries.items[i].to,
-			   i ? &forward->entries.items[i - 1].to : &REF_HOLE);
+		ptr_encode(&out, &forward->entries.items[i].to,
+			   i ? &forward->entries.items[i - 1].to : &PTR_HOLE);
 	}
 	object_end(&out, key.text);
 	return object_swap(bucket, key.text, &out, &forward->etag, err);

@@ -1,12 +1,12 @@
 /* A forwarding object: where the frames of a compacted pack went. The calls that take a bucket wait. */
 #pragma once
 
+#include "blkd/pack/block_ptr.h"
 #include "blkd/pack/object.h"
-#include "blkd/pack/ref.h"
 
 struct forward_entry {
 	uint32_t offset;     /* in the original pack */
-	struct block_ref to; /* the frame that has its live blocks; of the address, only the pack counts */
+	struct block_ptr to; /* the frame that has its live blocks; of the address, only the pack counts */
 };
 
 /* Release it with free(entries.items). */

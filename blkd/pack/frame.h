@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "blkd/pack/block_ptr.h"
 #include "blkd/pack/keyring.h"
-#include "blkd/pack/ref.h"
 #include "blkd/pack/seal.h"
 
 #define BLOB_BYTES_MAX (8 * MIB)

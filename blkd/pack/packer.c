@@ -54,7 +54,7 @@ struct encoding {
 	uint8_t salt[SEAL_SALT_BYTES];
 	const struct frame *frames;
 	size_t count;
-	struct block_ref *refs;
+	struct block_ptr *ptrs;
 };
 
 /* Each frame's salt is 128 random bits, drawn once for the call, and its index. */
@@ -72,7 +72,7 @@ static void encode(void *arg)
 
 		memcpy(job->salt + SEAL_SALT_BYTES - sizeof(i), &i, sizeof(i));
 		frame_encode(out, &job->frames[i], job->key, job->salt);
-		job->refs[i] = (struct block_ref){
+		job->ptrs[i] = (struct block_ptr){
 			.addr = pack_item(job->packer->id, 0),
 			.offset = (uint32_t)start,
 			.len = (out->len - start) & FRAME_BYTES_MAX,
@@ -82,12 +82,12 @@ static void encode(void *arg)
 	}
 }
 
-int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ref *refs,
+int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ptr *ptrs,
 		      struct err *err)
 {
 	struct encoding job = { packer, keyring_find(packer->packs->keyring, packer->key_id),
 				{ 0 },	frames,
-				count,	refs };
+				count,	ptrs };
 	int rc = keyring_require(packer->packs->keyring, packer->key_id, err);
 
 	if (rc < 0 || count == 0)
@@ -99,22 +99,22 @@ int packer_add_frames(struct packer *packer, const struct frame *frames, size_t 
 	return 0;
 }
 
-struct block_ref packer_copy_frame(struct packer *packer, const struct block_ref *from, const uint8_t *bytes)
+struct block_ptr packer_copy_frame(struct packer *packer, const struct block_ptr *from, const uint8_t *bytes)
 {
-	struct block_ref ref = *from;
+	struct block_ptr ptr = *from;
 
-	ref.addr = pack_item(open_pack(packer), 0);
-	ref.offset = (uint32_t)packer->bytes.len;
+	ptr.addr = pack_item(open_pack(packer), 0);
+	ptr.offset = (uint32_t)packer->bytes.len;
 	buf_put(&packer->bytes, bytes, from->len);
-	return ref;
+	return ptr;
 }
 
-int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ref *refs,
+int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ptr *ptrs,
 		      struct err *err)
 {
 	size_t each = packer->packs->frame_blocks, frame_count = div_round_up(count, each);
 	AUTO_FREE struct frame *frames = mem_zalloc(frame_count, sizeof(*frames));
-	AUTO_FREE struct block_ref *places = mem_zalloc(frame_count, sizeof(*places));
+	AUTO_FREE struct block_ptr *places = mem_zalloc(frame_count, sizeof(*places));
 	int rc;
 
 	for (size_t i = 0; i < count; i++) {
@@ -127,8 +127,8 @@ int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct
 	}
 	rc = packer_add_frames(packer, frames, frame_count, places, err);
 	for (size_t i = 0; i < count; i++) {
-		refs[i] = places[i / each];
-		refs[i].addr = frames[i / each].items[i % each].addr;
+		ptrs[i] = places[i / each];
+		ptrs[i].addr = frames[i / each].items[i % each].addr;
 	}
 	return rc;
 }

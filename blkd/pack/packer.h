@@ -43,12 +43,12 @@ bool packer_is_full(const struct packer *packer);
 /* The address of a new item in the open pack. */
 struct block_addr packer_next_addr(struct packer *packer);
 /* Waits. refs[i] receives where frames[i] lies, with the address of the pack's item 0. */
-int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ref *refs,
+int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ptr *ptrs,
 		      struct err *err);
 /* Adds an encoded frame as it is. */
-struct block_ref packer_copy_frame(struct packer *packer, const struct block_ref *from, const uint8_t *bytes);
+struct block_ptr packer_copy_frame(struct packer *packer, const struct block_ptr *from, const uint8_t *bytes);
 /* Waits. Gives each block a new address, and yields its ref. */
-int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ref *refs,
+int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ptr *ptrs,
 		      struct err *err);
 /* Waits. Uploads the open pack, if any; the packer can then start another. */
 int packer_upload(struct packer *packer, struct err *err);

@@ -19,7 +19,7 @@ void question_encode(struct buf *out, const struct peer_question *question)
 	buf_put(out, QUESTION_MAGIC, 4);
 	buf_put_u8(out, (uint8_t)question->verb);
 	for (size_t i = 0; i < question->wants.len; i++) {
-		ref_encode(out, &wants[i].ref, i ? &wants[i - 1].ref : &REF_HOLE);
+		ptr_encode(out, &wants[i].ptr, i ? &wants[i - 1].ptr : &PTR_HOLE);
 		buf_put_u16(out, wants[i].blocks);
 	}
 }
@@ -35,11 +35,11 @@ int question_decode(struct reader in, struct peer_question *out, struct err *err
 			       "this is not a peer's question, or it is from another version of blkd");
 	out->verb = read_u8(&in);
 	while (in.left && !in.bad) {
-		want.ref = ref_decode(&in, &want.ref);
+		want.ptr = ptr_decode(&in, &want.ptr);
 		want.blocks = read_u16(&in);
-		in.bad |= !ref_is_stored(&want.ref) || !(want.blocks & addr_bit(want.ref.addr));
+		in.bad |= !ptr_is_stored(&want.ptr) || !(want.blocks & addr_bit(want.ptr.addr));
 		blocks += (unsigned)__builtin_popcount(want.blocks);
-		stored_bytes += want.ref.len;
+		stored_bytes += want.ptr.len;
 		if (blocks > PEER_BLOCKS_MAX || stored_bytes > PEER_STORED_BYTES_MAX)
 			return err_set(err, -EINVAL,
 				       "a peer may ask for at most %d blocks and 16 MiB at once",

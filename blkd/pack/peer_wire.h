@@ -7,7 +7,7 @@
 
 #include "base/err.h"
 #include "base/mem.h"
-#include "blkd/pack/ref.h"
+#include "blkd/pack/block_ptr.h"
 
 enum {
 	PEER_BLOCKS_MAX = 1024
@@ -24,7 +24,7 @@ enum peer_verb {
 
 /* A map page or another blob; or a block, with any of its neighbours. */
 struct peer_want {
-	struct block_ref ref;
+	struct block_ptr ptr;
 	uint16_t blocks; /* a set of addr_bit that has the ref's own */
 };
 
@@ -36,7 +36,7 @@ struct peer_question {
 static inline struct block_addr want_block(const struct peer_want *want, unsigned index)
 {
 	return (struct block_addr){
-		want->ref.addr.node, want->ref.addr.number - want->ref.addr.number % FRAME_BLOCKS_MAX + index
+		want->ptr.addr.node, want->ptr.addr.number - want->ptr.addr.number % FRAME_BLOCKS_MAX + index
 	};
 }
 

@@ -92,13 +92,13 @@ static void home_failed(struct peer *peer)
 static int check_frame(const struct peer_wish *wish, struct err *err)
 {
 	const struct frame *frame = &wish->frame;
-	bool fits = frame_find(frame, wish->want.ref.addr) >= 0;
+	bool fits = frame_find(frame, wish->want.ptr.addr) >= 0;
 
 	for (size_t i = 0; i < frame->count; i++)
 		fits &= want_covers(&wish->want, frame->items[i].addr);
 	if (!fits)
 		return err_set(err, -EBADMSG, "it is not the one that was asked for");
-	return wish->want.ref.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
+	return wish->want.ptr.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
 }
 
 /* On a worker. One bad frame ends the trust in those after it. */
@@ -278,7 +278,7 @@ void peers_get(struct peers *peers, struct peer_wish *wishes, size_t count, bool
 			peers->favourite = peer;
 	}
 	if (may_fetch && !all_granted(wishes, count) &&
-	    (peer = home_of(peers, pack_of(wishes->want.ref.addr))))
+	    (peer = home_of(peers, pack_of(wishes->want.ptr.addr))))
 		ask(peer, PEER_FETCH, wishes, count);
 }
 

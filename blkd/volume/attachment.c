@@ -4,7 +4,7 @@
 
 #include "blkd/volume/serve.h"
 
-#define DRAIN_PATIENCE_NS (2 * NS_PER_S)
+#define DRAIN_TIMEOUT_NS (2 * NS_PER_S)
 
 /* The table is by the volume's name alone, so that the attachments of its snapshots can be found by that. */
 struct attachment *attachment_find(const struct node *node, const struct ref_name *name)
@@ -54,7 +54,7 @@ void attachment_free(struct attachment *attachment)
 		waitq_wake(&attachment->volume->changed);
 	}
 	prefetch_leave(attachment->prefetch);
-	layer_release(&node->layers, attachment->layer);
+	layer_decref(&node->layers, attachment->layer);
 	timer_stop(node->loop, &attachment->throttle);
 	table_remove(&node->attachments_by_name, &attachment->by_name);
 	link_remove(&attachment->link);
@@ -138,7 +138,7 @@ bool attachment_restore(struct node *node, uint64_t key, struct reader *record, 
 	if (volume)
 		volume->attachment = attachment;
 	else
-		attachment->layer = layer_hold(layer);
+		attachment->layer = layer_incref(layer);
 	attachment->size_bytes = read_varint(record);
 	read_str(record, attachment->path, sizeof(attachment->path));
 	attachment->mode = read_u32(record);
@@ -157,7 +157,7 @@ static void server_stopped(void *owner)
 void attachment_close(struct attachment *attachment)
 {
 	struct loop *loop = attachment->node->loop;
-	uint64_t deadline_ns = loop_now_ns(loop) + DRAIN_PATIENCE_NS;
+	uint64_t deadline_ns = loop_now_ns(loop) + DRAIN_TIMEOUT_NS;
 
 	attachment->closing = true;
 	log_catalogue_erase(attachment->node->log, attachment->key);

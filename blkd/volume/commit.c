@@ -53,7 +53,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		draft->last_change_key = change->key;
 		draft->scope.removes_snapshots |= !change->layer;
 		vec_push(&draft->records, change->snapshot);
-		vec_push(&draft->layers, change->layer ? layer_hold(change->layer) : NULL);
+		vec_push(&draft->layers, change->layer ? layer_incref(change->layer) : NULL);
 		/* Twice, for the draft's hold and the edit's. */
 		for (int holds = 0; change->layer && holds < 2; holds++)
 			vec_push(&draft->added, change->layer);
@@ -68,8 +68,8 @@ static void draft_end(struct draft *draft)
 	struct layers *layers = &draft->scope.volume->node->layers;
 
 	for (size_t i = 0; i < draft->layers.len; i++)
-		layer_release(layers, draft->layers.items[i]);
-	layer_release(layers, draft->scope.root);
+		layer_decref(layers, draft->layers.items[i]);
+	layer_decref(layers, draft->scope.root);
 	pack_lease_end(&draft->lease);
 	free(draft->records.items);
 	free(draft->layers.items);

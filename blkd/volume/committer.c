@@ -33,7 +33,7 @@ static const struct fair_share shares[COMMIT_CLASSES] = {
 /* One run of a volume's committer. */
 struct round {
 	struct volume *volume;
-	struct fair_hold slot;
+	struct fair_grant slot;
 	struct timer slot_timer;
 	bool is_overdue; /* it goes on without a slot */
 };
@@ -231,9 +231,9 @@ static void committer(void *arg)
 	int rc = STEP_AGAIN;
 
 	fiber_set_owner(volume);
-	fiber_set_patience(&volume->patience);
+	fiber_set_deadline(&volume->deadline);
 	while (rc == STEP_AGAIN && !volume->gone) {
-		volume->patience.cancelled = false;
+		volume->deadline.cancelled = false;
 		rc = step(volume, &err);
 		answer_flushes(volume);
 	}
@@ -249,7 +249,7 @@ static void committer(void *arg)
 	round_end(round);
 	waitq_wake(&volume->changed);
 	committer_review(volume);
-	volume_unref(volume);
+	volume_decref(volume);
 	start_committers(node);
 }
 
@@ -263,7 +263,7 @@ static void start_committers(struct node *node)
 
 		if (all->started++ == 0)
 			timer_start(node->loop, &all->next_turn, 0);
-		round->volume = volume_ref(container_of(ticket, struct volume, queued));
+		round->volume = volume_incref(container_of(ticket, struct volume, queued));
 		round->volume->committing = true;
 		round->slot = fair_take(ticket, 1);
 		round->slot_timer.fire = slot_expired;
@@ -337,7 +337,7 @@ struct volume *volume_new_empty(struct node *node, const char *name, enum owners
 	volume->ephemeral = ownership == OWNERSHIP_UNCLAIMED;
 	volume_changed(volume);
 	volume_set_active(volume, empty);
-	layer_release(&node->layers, empty);
+	layer_decref(&node->layers, empty);
 	return volume;
 }
 
@@ -363,7 +363,7 @@ void volume_start_removal(struct volume *volume)
 		volume_drop(volume);
 		return;
 	}
-	volume->removing = volume->patience.cancelled = true;
+	volume->removing = volume->deadline.cancelled = true;
 	volume->unreported = false;
 	volume->retry_ns = 0;
 	volume_empty(volume);
@@ -393,7 +393,7 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 int volume_wait(struct volume *volume, struct err *err)
 {
 	uint64_t failures = volume->failures;
-	int rc = fiber_wait_patiently(&volume->changed, "the store", err);
+	int rc = fiber_wait_until_deadline(&volume->changed, "the store", err);
 	const struct bucket_stats *store = bucket_stats(volume->node->bucket);
 
 	if (rc < 0 && err && store->failing_since_ns)
@@ -414,7 +414,7 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	volume->wants_commit = true;
 	volume->retry_ns = 0;
 	volume->commit_waiters++;
-	committer_review(volume_ref(volume));
+	committer_review(volume_incref(volume));
 	while (rc == 0 && volume->ownership != OWNERSHIP_FENCED && (volume->committing || !volume->gone)) {
 		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
 		bool stays =
@@ -436,6 +436,6 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	else if (rc == 0 && volume->committed < changes)
 		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
 	volume->commit_waiters--;
-	volume_unref(volume);
+	volume_decref(volume);
 	return rc;
 }

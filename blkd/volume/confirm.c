@@ -104,11 +104,11 @@ static void check_each(struct node *node, int (*step)(struct volume *volume, str
 
 	list_each(volume, &node->volumes, struct volume, link) {
 		if (is_unconfirmed(volume))
-			vec_push(&check.volumes, volume_ref(volume));
+			vec_push(&check.volumes, volume_incref(volume));
 	}
 	fiber_each(check.volumes.len, HEADS_AT_ONCE, check_one, &check, err);
 	for (size_t i = 0; i < check.volumes.len; i++)
-		volume_unref(check.volumes.items[i]);
+		volume_decref(check.volumes.items[i]);
 	free(check.volumes.items);
 }
 

@@ -62,11 +62,11 @@ static int bucket_get(struct pages *pages, const struct map_root *index, size_t 
 {
 	struct page *leaf;
 	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
-	struct block_ref ref = *page_entry(leaf, bucket);
+	struct block_ptr ptr = *page_entry(leaf, bucket);
 
-	page_release(leaf);
+	page_decref(leaf);
 	*out = NULL;
-	return rc < 0 || !ref_is_stored(&ref) ? rc : pages_get(pages, &ref, PAGE_BLOB, out, err);
+	return rc < 0 || !ptr_is_stored(&ptr) ? rc : pages_get(pages, &ptr, PAGE_BLOB, out, err);
 }
 
 /* Each record follows its length, so a search reads only names and a later version may add fields. */
@@ -97,7 +97,7 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 
 	if (!page)
 		return rc < 0 ? rc : -ENOENT;
-	page_release(page);
+	page_decref(page);
 	for (blob = page_blob(page); record_of(&blob, &record, out->name);) {
 		if (strcmp(out->name, name) != 0)
 			continue;
@@ -111,7 +111,7 @@ struct tour {
 	struct pages *pages;
 	void (*visit)(void *arg, const struct snapshot *snapshot);
 	void *arg;
-	struct block_ref buckets[BUCKETS];
+	struct block_ptr buckets[BUCKETS];
 };
 
 int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
@@ -137,7 +137,7 @@ static int tour_bucket(void *arg, size_t bucket, struct err *err)
 
 	if (page)
 		rc = index_bucket_each(page, tour->visit, tour->arg, err);
-	page_release(page);
+	page_decref(page);
 	return rc;
 }
 
@@ -150,10 +150,10 @@ int index_each(struct pages *pages, const struct map_root *index,
 	size_t used = 0;
 
 	for (size_t i = 0; i < BUCKETS; i++) {
-		if (ref_is_stored(page_entry(leaf, i)))
+		if (ptr_is_stored(page_entry(leaf, i)))
 			tour.buckets[used++] = *page_entry(leaf, i);
 	}
-	page_release(leaf);
+	page_decref(leaf);
 	return rc < 0 ? rc : fiber_each(used, LOADS_AT_ONCE, tour_bucket, &tour, err);
 }
 
@@ -199,7 +199,7 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 		else
 			put_record(&update->blobs[bucket], record.at, record.left);
 	}
-	page_release(page);
+	page_decref(page);
 	for (size_t i = 0; i < count; i++) {
 		AUTO_BUF struct buf fresh = { 0 };
 
@@ -219,7 +219,7 @@ static int write_buckets(struct update *update, struct map_writer *writer, struc
 			 struct err *err)
 {
 	struct map_change changes[BUCKETS];
-	struct block_ref refs[BUCKETS] = { 0 };
+	struct block_ptr ptrs[BUCKETS] = { 0 };
 	struct page *pages[BUCKETS];
 	size_t count = 0;
 	int rc;
@@ -230,12 +230,12 @@ static int write_buckets(struct update *update, struct map_writer *writer, struc
 		if (blob->len)
 			pages[count++] = page_new(PAGE_BLOB, blob->data, blob->len);
 	}
-	rc = map_writer_add(writer, pages, count, refs, err);
+	rc = map_writer_add(writer, pages, count, ptrs, err);
 	count = 0;
 	for (size_t i = 0; i < update->touched_count; i++)
 		changes[i] = (struct map_change){ update->touched[i], 1,
-						  update->blobs[update->touched[i]].len ? refs[count++]
-											: REF_HOLE };
+						  update->blobs[update->touched[i]].len ? ptrs[count++]
+											: PTR_HOLE };
 	return rc < 0 ? rc : map_update(writer, index, changes, update->touched_count, err);
 }
 

@@ -72,9 +72,9 @@ int volume_lookup(struct node *node, const char *name, struct volume **out, stru
 
 	*out = NULL;
 	while ((volume = volume_find(node, name)) && volume_is_in_transit(volume)) {
-		int rc = volume_wait(volume_ref(volume), err);
+		int rc = volume_wait(volume_incref(volume), err);
 
-		volume_unref(volume);
+		volume_decref(volume);
 		if (rc < 0)
 			return rc;
 	}
@@ -109,7 +109,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
 				      const struct etag *etag, bool to_attach)
 {
-	struct volume *volume = volume_ref(volume_new(node, name, OWNERSHIP_ACQUIRING));
+	struct volume *volume = volume_incref(volume_new(node, name, OWNERSHIP_ACQUIRING));
 
 	volume->users = 1;
 	volume->etag = *etag;
@@ -126,8 +126,8 @@ static struct volume *start_acquiring(struct node *node, const char *name, const
 
 static void prefetch_root(struct node *node, const struct map_root *root)
 {
-	if (root->height && !pages_find(node->layers.pages, &root->ref, root->height - 1))
-		pages_load(node->layers.pages, &root->ref, root->height - 1, BUCKET_DEMAND, NULL);
+	if (root->height && !pages_find(node->layers.pages, &root->ptr, root->height - 1))
+		pages_load(node->layers.pages, &root->ptr, root->height - 1, BUCKET_DEMAND, NULL);
 }
 
 /* Leaves *out NULL if another node or command got in between. */
@@ -189,7 +189,7 @@ static int use(struct node *node, const char *name, struct takeover *takeover, b
 		if (rc == 0 && *out)
 			rc = check_epoch(name, (*out)->head.epoch, takeover, err);
 		if (rc == 0 && *out)
-			volume_ref(*out)->users++;
+			volume_incref(*out)->users++;
 		else if (rc == 0)
 			rc = acquire(node, name, takeover, disk_only, out, err);
 		if (rc < 0)
@@ -218,7 +218,7 @@ void volume_done(struct volume *volume)
 		return;
 	volume->users--;
 	committer_review(volume);
-	volume_unref(volume);
+	volume_decref(volume);
 }
 
 int volume_ready(struct volume *volume, struct err *err)
@@ -238,9 +238,9 @@ int volume_conclude(struct volume *volume, int rc, struct err *err)
 		return rc;
 	if (rc == 0)
 		rc = log_sync(volume->node->log, err);
-	volume_done(volume_ref(volume));
+	volume_done(volume_incref(volume));
 	if (rc == 0 && !volume->attachment && volume->head.state == HEAD_LIVE)
 		rc = volume_wait_durable(volume, err);
-	volume_unref(volume);
+	volume_decref(volume);
 	return rc;
 }

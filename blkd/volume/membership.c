@@ -12,9 +12,9 @@
 /* How long an idle node may fail to notice that it is retired. It costs one small request each time. */
 #define LOOK_EVERY_NS (60 * NS_PER_S)
 /* Several round trips to a distant store, yet short enough for a start during an outage. */
-#define START_PATIENCE_NS (5 * NS_PER_S)
+#define START_TIMEOUT_NS (5 * NS_PER_S)
 /* Placement gives a node two seconds for its whole answer. */
-#define GLANCE_PATIENCE_NS (500 * NS_PER_MS)
+#define GLANCE_TIMEOUT_NS (500 * NS_PER_MS)
 #define CONFIRM_RETRY_NS (2 * NS_PER_S)
 
 int membership_check(const struct node *node, struct err *err)
@@ -49,9 +49,9 @@ static void confirm_until_settled(void *arg)
 {
 	struct node *node = arg;
 	struct membership *membership = &node->membership;
-	struct patience patience = { 0 }; /* with no deadline; it only lets the store's refusals through */
+	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
 
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	while (membership->state == MEMBERSHIP_CONFIRMING) {
 		uint64_t id = node->id;
 		struct err err;
@@ -185,9 +185,9 @@ static void look_while_wanted(void *arg)
 {
 	struct node *node = arg;
 	struct membership *membership = &node->membership;
-	struct patience patience = { 0 };
+	struct deadline deadline = { 0 };
 
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	while (membership->looks_ended < membership->looks_wanted) {
 		struct node_record record = { 0 };
 		struct err err;
@@ -223,13 +223,13 @@ int membership_wait_for_look(struct node *node, uint64_t ticket, struct err *err
 
 void membership_glance(struct node *node)
 {
-	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + GLANCE_PATIENCE_NS }, *before;
+	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + GLANCE_TIMEOUT_NS }, *before;
 
 	if (node->config.read_only || bucket_stats(node->bucket)->failing_since_ns)
 		return;
-	before = fiber_set_patience(&patience);
+	before = fiber_set_deadline(&deadline);
 	membership_wait_for_look(node, membership_look(node), NULL);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 }
 
 static void next_look_fire(struct timer *timer)
@@ -290,7 +290,7 @@ static bool may_have_been_restored(const struct node *node, const struct identit
 int membership_start(struct node *node, struct err *err)
 {
 	struct identity before = node->identity;
-	struct patience brief = { .deadline_ns = loop_now_ns(node->loop) + START_PATIENCE_NS }, *patience;
+	struct deadline brief = { .at_ns = loop_now_ns(node->loop) + START_TIMEOUT_NS }, *deadline;
 	bool is_first_use = !node_has_joined(node);
 	const char *copy_reason;
 	int rc = log_wait_for_room(node->log, err);
@@ -317,9 +317,9 @@ int membership_start(struct node *node, struct err *err)
 	if (is_first_use && membership_wait(node, err) < 0 && err->code != -EPERM)
 		return err_prefix(err, "cannot use the store %s", node->config.store_url);
 	if (may_have_been_restored(node, &before)) {
-		patience = fiber_set_patience(&brief);
+		deadline = fiber_set_deadline(&brief);
 		membership_wait(node, NULL);
-		fiber_set_patience(patience);
+		fiber_set_deadline(deadline);
 	}
 	return orphans_wait(node, err);
 }

@@ -78,7 +78,7 @@ uint64_t store_identity_sum(const struct node_config *config)
 
 int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err)
 {
-	int rc = fiber_wait_patiently(queue, "the store", err);
+	int rc = fiber_wait_until_deadline(queue, "the store", err);
 	const struct bucket_stats *store = bucket_stats(node->bucket);
 
 	if (rc < 0 && err && store->failing_since_ns)
@@ -103,10 +103,10 @@ int node_wait_to_note(struct node *node, struct err *err)
 
 void node_insist_on_room(struct node *node)
 {
-	struct patience *before = fiber_set_patience(NULL);
+	struct deadline *before = fiber_set_deadline(NULL);
 
 	node_wait_to_note(node, NULL);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 }
 
 void node_sync_catalogue(struct node *node)

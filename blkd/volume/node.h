@@ -130,7 +130,7 @@ static inline bool layer_is_orphan(const struct node *node, const struct layer *
 	return layer->id < node->identity.first_seq;
 }
 
-/* As fiber_wait_patiently, but a timeout names what is wrong with the store. */
+/* As fiber_wait_until_deadline, but a timeout names what is wrong with the store. */
 int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err);
 struct id node_new_id(struct node *node);
 /* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */

@@ -42,7 +42,7 @@ static void set_aside(void *arg)
 {
 	struct setting_aside *job = arg;
 	struct node *node = job->node;
-	struct patience patience = { 0 };
+	struct deadline deadline = { 0 };
 	struct err err;
 
 	node_insist_on_room(node);
@@ -51,13 +51,13 @@ static void set_aside(void *arg)
 	for (size_t i = 0; i < job->orphans.len; i++) {
 		ownership_abandon(job->orphans.items[i].volume);
 		committer_review(job->orphans.items[i].volume);
-		volume_unref(job->orphans.items[i].volume);
+		volume_decref(job->orphans.items[i].volume);
 		if ((i + 1) % FENCES_PER_TURN == 0)
 			fiber_yield();
 	}
 	node->membership.setting_aside--;
 	waitq_wake(&node->membership.changed);
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	if (job->retired_id)
 		fiber_each(job->orphans.len, HEADS_AT_ONCE, give_head_back, job, &err);
 	free(job->orphans.items);
@@ -83,7 +83,7 @@ static void start_setting_aside(struct node *node)
 			continue;
 		if (volume->ownership != OWNERSHIP_UNCLAIMED)
 			STR_SET(orphan.name, volume->name);
-		volume_ref(volume);
+		volume_incref(volume);
 		vec_push(&job->orphans, orphan);
 	}
 	node->membership.setting_aside++;
@@ -112,7 +112,7 @@ int orphans_wait(struct node *node, struct err *err)
 	int rc = 0;
 
 	while (rc == 0 && node->membership.setting_aside)
-		rc = fiber_wait_patiently(&node->membership.changed, "volumes to be set aside", err);
+		rc = fiber_wait_until_deadline(&node->membership.changed, "volumes to be set aside", err);
 	return rc;
 }
 

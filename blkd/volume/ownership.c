@@ -75,10 +75,10 @@ static bool is_overtaken(const struct volume *volume)
 }
 
 /* Neither a timeout nor a cancelled command ends it, but a refusal by the store does. */
-static int swap_patiently(struct volume *volume, struct head *head, uint64_t commit_id, struct etag *etag,
-			  struct err *err)
+static int swap_without_deadline(struct volume *volume, struct head *head, uint64_t commit_id,
+				 struct etag *etag, struct err *err)
 {
-	struct patience endless = { 0 }, *before = fiber_set_patience(&endless);
+	struct deadline endless = { 0 }, *before = fiber_set_deadline(&endless);
 	struct node *node = volume->node;
 	int rc = 0;
 
@@ -90,7 +90,7 @@ static int swap_patiently(struct volume *volume, struct head *head, uint64_t com
 		rc = is_overtaken(volume)
 			     ? STEP_AGAIN
 			     : head_swap_as(node->bucket, volume->name, head, commit_id, etag, err);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	return rc;
 }
 
@@ -248,7 +248,7 @@ int ownership_refresh(struct volume *volume, struct err *err)
 static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_id, struct err *err)
 {
 	struct etag etag = volume->etag;
-	int rc = swap_patiently(volume, head, commit_id, &etag, err);
+	int rc = swap_without_deadline(volume, head, commit_id, &etag, err);
 
 	node_insist_on_room(volume->node);
 	if (is_overtaken(volume))
@@ -342,7 +342,7 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 		pins_guard(volume, root, IN_ROOT);
 		volume->ownership = OWNERSHIP_OWNED;
 		volume_set_active(volume, root);
-		layer_release(layers, root);
+		layer_decref(layers, root);
 	} else {
 		volume->ownership = OWNERSHIP_OWNED;
 		volume_save(volume);
@@ -354,13 +354,13 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 /* A claim that lands after `retire` has listed the heads would be the retired node's for good. */
 static int give_back(struct volume *volume, const char *name, const struct head *head, struct err *err)
 {
-	struct patience endless = { 0 }, *patience = fiber_set_patience(&endless);
+	struct deadline endless = { 0 }, *deadline = fiber_set_deadline(&endless);
 	struct node *node = volume->node;
 	struct head before;
 
 	if (node->membership.state == MEMBERSHIP_RETIRED && head->owner_id == node->id)
 		head_take_from(node->bucket, name, node->id, &before, err);
-	fiber_set_patience(patience);
+	fiber_set_deadline(deadline);
 	return STEP_AGAIN;
 }
 
@@ -398,7 +398,7 @@ int ownership_claim(struct volume *volume, struct err *err)
 
 		STR_SET(claim.owner, node->config.name);
 		head_succeed(&claim, &found);
-		rc = swap_patiently(volume, &claim, loop_random_u64(node->loop), &etag, err);
+		rc = swap_without_deadline(volume, &claim, loop_random_u64(node->loop), &etag, err);
 		found = claim;
 		if (rc == -ESTALE)
 			rc = head_get(node->bucket, name, &found, &etag, err);
@@ -427,8 +427,9 @@ int ownership_acquire(struct volume *volume, struct err *err)
 
 	if (rc != 0)
 		return rc;
-	rc = *etag.text ? swap_patiently(volume, &head, loop_random_u64(volume->node->loop), &etag, err)
-			: -ESTALE;
+	rc = *etag.text
+		     ? swap_without_deadline(volume, &head, loop_random_u64(volume->node->loop), &etag, err)
+		     : -ESTALE;
 	volume->etag = (struct etag){ 0 };
 	if (rc == -ESTALE)
 		rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);

@@ -7,7 +7,7 @@
 #include "blkd/volume/membership.h"
 
 #define TIDY_DELAY_NS (2 * NS_PER_S)
-#define SETTLE_PATIENCE_NS (5 * NS_PER_S)
+#define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
 /* Release 1 took pack counters from the clock, in microseconds. This is beyond its reach until the year 2077.
  */
 #define FIRST_COUNTER (UINT64_C(3) << 50)
@@ -28,8 +28,8 @@ static bool is_anchored(const struct protection *protection)
 
 static int compare_pins(const void *a, const void *b)
 {
-	const struct block_addr *x = &((const struct pin *)a)->root.ref.addr,
-				*y = &((const struct pin *)b)->root.ref.addr;
+	const struct block_addr *x = &((const struct pin *)a)->root.ptr.addr,
+				*y = &((const struct pin *)b)->root.ptr.addr;
 
 	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->number, y->number);
 }
@@ -260,9 +260,9 @@ static void updater(void *arg)
 {
 	struct node *node = arg;
 	struct pins *pins = &node->pins;
-	struct patience patience = { 0 }; /* with no deadline; it only lets the store's refusals through */
+	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
 
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	while (pins->written < pins->wanted) {
 		uint64_t wanted = pins->wanted;
 		struct err err;
@@ -344,7 +344,7 @@ int pins_check_by_reading(struct volume *volume, struct err *err)
 
 void pins_settle(struct node *node, bool thorough)
 {
-	struct patience patience = { .deadline_ns = loop_now_ns(node->loop) + SETTLE_PATIENCE_NS }, *before;
+	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + SETTLE_TIMEOUT_NS }, *before;
 	uint64_t lag = packs_watermark(&node->layers.packs) - node->pins.stored.watermark;
 	bool has_sent_much =
 		bucket_stats(node->bucket)->bytes_up - node->pins.bytes_up >= WATERMARK_LAG_BYTES_MAX;
@@ -352,9 +352,9 @@ void pins_settle(struct node *node, bool thorough)
 	if (!node->pins.stale && !link_is_listed(&node->pins.unused.link) &&
 	    lag <= (thorough || has_sent_much ? 0 : WATERMARK_LAG_MAX))
 		return;
-	before = fiber_set_patience(&patience);
+	before = fiber_set_deadline(&deadline);
 	pins_update(node, NULL);
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 }
 
 static void tidy_fire(struct timer *timer)
@@ -426,14 +426,15 @@ int pins_clear_holds(struct node *node, struct err *err)
 		if ((layer)->protection.guard == (volume)->key)
 
 /* Counts the holds that the commit and its volume's edits have on each layer; with 0 it clears the counts. */
-static void count_own_holds(const struct commit_scope *scope, unsigned each)
+static void count_own_references(const struct commit_scope *scope, unsigned each)
 {
 	if (scope->root)
-		scope->root->protection.own_holds = each ? scope->root->protection.own_holds + each : 0;
+		scope->root->protection.own_references =
+			each ? scope->root->protection.own_references + each : 0;
 	for (size_t i = 0; i < scope->snapshot_count; i++) {
 		struct protection *protection = &scope->snapshots[i]->protection;
 
-		protection->own_holds = each ? protection->own_holds + each : 0;
+		protection->own_references = each ? protection->own_references + each : 0;
 	}
 }
 
@@ -441,14 +442,14 @@ static bool has_other_users(const struct layer *layer, const struct commit_scope
 {
 	const struct layer *child = list_first(&layer->children, struct layer, sibling);
 
-	return layer->holds > layer->protection.own_holds || layer_forks(layer) ||
+	return layer->refcount > layer->protection.own_references || layer_forks(layer) ||
 	       (child && child != scope->volume->active);
 }
 
 static bool needs_pin(const struct layer *layer, const struct commit_scope *scope)
 {
 	const struct protection *protection = &layer->protection;
-	bool is_committed = protection->own_holds > 0;
+	bool is_committed = protection->own_references > 0;
 
 	if (!layer->base.height || !protection->guard)
 		return false;
@@ -475,12 +476,12 @@ bool pins_block(const struct commit_scope *scope)
 {
 	bool blocked = scope->volume->node->pins.unvetted;
 
-	count_own_holds(scope, 1);
+	count_own_references(scope, 1);
 	blocked |= unanchor_if_needed(scope->root, scope);
 	for (size_t i = 0; i < scope->snapshot_count; i++)
 		blocked |= unanchor_if_needed(scope->snapshots[i], scope);
 	each_guarded(layer, scope->volume) blocked |= unanchor_if_needed(layer, scope);
-	count_own_holds(scope, 0);
+	count_own_references(scope, 0);
 	return blocked;
 }
 
@@ -501,7 +502,7 @@ static void anchor(struct layer *layer, const struct commit_scope *scope, bool a
 
 void pins_committed(const struct commit_scope *scope)
 {
-	count_own_holds(scope, 1);
+	count_own_references(scope, 1);
 	each_guarded(layer, scope->volume)
 	{
 		layer->protection.in_root = false;
@@ -510,7 +511,7 @@ void pins_committed(const struct commit_scope *scope)
 	anchor(scope->root, scope, true);
 	for (size_t i = 0; i < scope->snapshot_count; i++)
 		anchor(scope->snapshots[i], scope, false);
-	count_own_holds(scope, 0);
+	count_own_references(scope, 0);
 }
 
 void pins_guard(struct volume *volume, struct layer *layer, enum guard_place place)

@@ -137,13 +137,13 @@ static void publish_strays(void *arg)
 	struct err err;
 
 	list_each(layer, &node->layers.unpublished, struct layer, listed) {
-		if (layer->frozen && layer->holds && list_is_empty(&layer->children))
-			vec_push(&strays, layer_hold(layer));
+		if (layer->frozen && layer->refcount && list_is_empty(&layer->children))
+			vec_push(&strays, layer_incref(layer));
 	}
 	for (size_t i = 0; i < strays.len; i++) {
-		if (strays.items[i]->holds > 1)
+		if (strays.items[i]->refcount > 1)
 			layer_publish(&node->layers, strays.items[i], &err);
-		layer_release(&node->layers, strays.items[i]);
+		layer_decref(&node->layers, strays.items[i]);
 	}
 	free(strays.items);
 	fiber_sleep(NS_PER_S);

@@ -139,7 +139,7 @@ int node_restore(struct node *node, struct buf *refused_keys, struct err *err)
 	for (size_t i = 0; i < state.useless.len; i++)
 		log_catalogue_forget(node->log, state.useless.items[i]);
 	for (size_t i = 0; i < state.layers.len; i++)
-		layer_release(&node->layers, state.layers.items[i].item);
+		layer_decref(&node->layers, state.layers.items[i].item);
 	restore_protection(node);
 	free(state.useless.items);
 	free(state.layers.items);

@@ -138,7 +138,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	}
 	describe_snapshot(out, &snapshot);
 	out->layer =
-		change ? layer_hold(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
+		change ? layer_incref(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
 	if (!change)
 		pins_guard(volume, out->layer, IN_SNAPSHOT);
 	return 0;
@@ -199,7 +199,7 @@ static int open_template(const struct ref_name *ref, struct source *out, struct 
 		return 0;
 	rc = read_from_head(ref, &head, out, &root, err);
 	if (rc == 0 && (out->layer = template_find_layer(out->node, ref->volume, &root)))
-		layer_hold(out->layer);
+		layer_incref(out->layer);
 	return rc == -EISDIR ? rc : 0;
 }
 
@@ -208,7 +208,7 @@ static struct layer *find_pinned(struct node *node, const struct map_root *root)
 	list_each(layer, &node->layers.published, struct layer, listed) {
 		if (layer->protection.pinned && !layer_is_orphan(node, layer) &&
 		    !list_is_empty(&layer->children) && root_equal(&layer->base, root))
-			return layer_hold(layer);
+			return layer_incref(layer);
 	}
 	return NULL;
 }
@@ -222,7 +222,7 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	int rc = read_stored(ref, out, &root, err);
 
 	if (rc == 0 && (use == SOURCE_GLANCE || out->node->config.read_only)) {
-		out->loose = (struct layer){ .base = root, .holds = 1, .frozen = true };
+		out->loose = (struct layer){ .base = root, .refcount = 1, .frozen = true };
 		out->layer = &out->loose;
 		return 0;
 	}
@@ -260,12 +260,12 @@ static int open_source(struct node *node, const struct ref_name *ref, enum sourc
 			return no_such_volume(ref->volume, err);
 		rc = volume_lookup(node, ref->volume, &volume, err);
 		if (rc == 0 && volume)
-			rc = open_local(volume_ref(volume), ref->snapshot, out, err);
+			rc = open_local(volume_incref(volume), ref->snapshot, out, err);
 		else if (rc == 0 && tries_template)
 			rc = open_template(ref, out, err);
 		if (rc == 0 && !out->layer)
 			rc = open_stored(ref, use, out, err);
-		volume_unref(volume);
+		volume_decref(volume);
 	}
 	if (rc == 0 && keyring_require(node->config.keyring, out->key_id, err) < 0)
 		rc = err_prefix(err, "cannot open %s", ref_text(ref).text);
@@ -289,6 +289,6 @@ int source_open_template(struct node *node, const struct ref_name *ref, enum sou
 void source_close(struct source *source)
 {
 	if (source->layer && source->layer != &source->loose)
-		layer_release(&source->node->layers, source->layer);
+		layer_decref(&source->node->layers, source->layer);
 	source->layer = NULL;
 }

@@ -5,7 +5,7 @@
 #include "base/check.h"
 
 /* Placement gives a node two seconds for its whole answer, and a look at its own record comes first. */
-#define HEAD_PATIENCE_NS (700 * NS_PER_MS)
+#define HEAD_TIMEOUT_NS (700 * NS_PER_MS)
 /* Until the bucket, which takes longer, has noticed the outage too. */
 #define SILENT_NS (3 * NS_PER_S)
 
@@ -48,7 +48,7 @@ bool template_restore(struct node *node, uint64_t key, struct reader *record, st
 	if (record->bad || !read.layer || !layer_is_published(read.layer))
 		return false;
 	template = mem_dup(&read, sizeof(read));
-	layer_hold(template->layer);
+	layer_incref(template->layer);
 	list_push(&node->templates, &template->link);
 	return true;
 }
@@ -57,7 +57,7 @@ bool template_restore(struct node *node, uint64_t key, struct reader *record, st
 static void drop(struct node *node, struct template *template)
 {
 	log_catalogue_erase(node->log, template->key);
-	layer_release(&node->layers, template->layer);
+	layer_decref(&node->layers, template->layer);
 	link_remove(&template->link);
 	free(template);
 }
@@ -83,7 +83,7 @@ int template_put(struct node *node, const char *pin_name, const char *volume, co
 	template = NEW(struct template);
 	*template = (struct template){ .key = log_next_seq(node->log),
 				       .source_id = source->id,
-				       .layer = layer_hold(source->layer),
+				       .layer = layer_incref(source->layer),
 				       .head.state = HEAD_TOMBSTONE };
 	STR_SET(template->pin_name, pin_name);
 	STR_SET(template->volume, volume);
@@ -192,7 +192,7 @@ int templates_refresh(struct node *node, const char *volume, struct err *err)
 
 enum template_head template_get_head(struct node *node, const char *volume, struct head *out)
 {
-	struct patience brief = { .deadline_ns = loop_now_ns(node->loop) + HEAD_PATIENCE_NS }, *before;
+	struct deadline brief = { .at_ns = loop_now_ns(node->loop) + HEAD_TIMEOUT_NS }, *before;
 	struct template *template = find_of_volume(node, volume);
 	bool asks, is_fresh;
 	struct err err;
@@ -201,9 +201,9 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 		return TEMPLATE_HEAD_NONE;
 	asks = !bucket_stats(node->bucket)->failing_since_ns &&
 	       template->silent_until_ns <= loop_now_ns(node->loop);
-	before = fiber_set_patience(&brief);
+	before = fiber_set_deadline(&brief);
 	is_fresh = asks && templates_refresh(node, volume, &err) == 0;
-	fiber_set_patience(before);
+	fiber_set_deadline(before);
 	template = find_of_volume(node, volume);
 	if (!template || template->head.state != HEAD_LIVE || volume_find(node, volume))
 		return TEMPLATE_HEAD_NONE;

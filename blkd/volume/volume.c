@@ -22,7 +22,7 @@ static struct volume *volume_make(struct node *node, uint64_t key, const char *n
 	volume->node = node;
 	volume->key = key;
 	volume->ownership = ownership;
-	volume->refs = 1;
+	volume->refcount = 1;
 	list_push(&node->volumes, &volume->link);
 	if (name)
 		volume_rename(volume, name);
@@ -53,9 +53,9 @@ void volume_rename(struct volume *volume, const char *name)
 	table_add(&volume->node->volumes_by_name, &volume->by_name, hash_str(name));
 }
 
-void volume_unref(struct volume *volume)
+void volume_decref(struct volume *volume)
 {
-	if (!volume || --volume->refs)
+	if (!volume || --volume->refcount)
 		return;
 	free(volume->trace.runs.items);
 	free(volume);
@@ -67,7 +67,7 @@ static void snapshot_change_free(struct snapshot_change *change)
 
 	table_remove(&node->snapshot_changes_by_name, &change->by_name);
 	link_remove(&change->link);
-	layer_release(&node->layers, change->layer);
+	layer_decref(&node->layers, change->layer);
 	free(change);
 }
 
@@ -82,7 +82,7 @@ void volume_empty(struct volume *volume)
 		log_catalogue_forget(volume->node->log, change->key);
 		snapshot_change_free(change);
 	}
-	layer_release(&volume->node->layers, active);
+	layer_decref(&volume->node->layers, active);
 }
 
 void volume_drop(struct volume *volume)
@@ -99,9 +99,9 @@ void volume_drop(struct volume *volume)
 	fair_withdraw(&volume->queued);
 	forks_leave(volume);
 	timer_stop(node->loop, &volume->timer);
-	volume->patience.cancelled = true;
+	volume->deadline.cancelled = true;
 	waitq_wake(&volume->changed);
-	volume_unref(volume);
+	volume_decref(volume);
 }
 
 void volume_save(struct volume *volume)
@@ -178,7 +178,7 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *re
 	volume->open_commit_id = record->left ? read_varint(record) : 0;
 	volume->uploaded_bytes = record->left ? read_varint(record) : 0;
 	if (active) {
-		volume->active = layer_hold(active);
+		volume->active = layer_incref(active);
 		active->frozen = false;
 	}
 	restore_flags(volume, flags);
@@ -211,7 +211,7 @@ void volume_set_active(struct volume *volume, struct layer *from)
 
 	volume->active = layer_new_active(layers, from, volume->head.attrs.settings.key_id);
 	volume_save(volume);
-	layer_release(layers, old);
+	layer_decref(layers, old);
 }
 
 static uint64_t snapshot_change_hash(const struct volume *volume, const char *name)
@@ -263,7 +263,7 @@ bool snapshot_change_restore(uint64_t key, struct reader *record, struct restore
 	snapshot_decode(record, &snapshot);
 	if (record->bad || !volume || !volume->active || (layer_id && (!layer || !layer->frozen)))
 		return false;
-	snapshot_change_make(volume, key, &snapshot, layer ? layer_hold(layer) : NULL)->offered = true;
+	snapshot_change_make(volume, key, &snapshot, layer ? layer_incref(layer) : NULL)->offered = true;
 	volume->changes = 1;
 	return true;
 }

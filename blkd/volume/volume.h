@@ -51,7 +51,7 @@ struct volume {
 	struct table_link by_name;
 	struct link link, sibling;
 	struct forks *siblings; /* all that have its parent; NULL until it is first saved */
-	unsigned refs;
+	unsigned refcount;
 	unsigned users;		 /* commands that need it to stay owned */
 	unsigned commit_waiters; /* commands in volume_wait_durable */
 	struct waitq changed;
@@ -77,7 +77,7 @@ struct volume {
 	bool wants_commit, wants_space, wants_hold_cleared, committing;
 	struct fair_ticket queued;
 	struct timer timer;
-	struct patience patience;
+	struct deadline deadline;
 	uint64_t last_commit_ns, retry_ns, failures, rounds;
 	struct err failure; /* of the last attempt; code 0 if that succeeded */
 	struct list flushes;
@@ -97,13 +97,13 @@ void volume_drop(struct volume *volume);
 /* Lets go of its data and its edits. */
 void volume_empty(struct volume *volume);
 
-static inline struct volume *volume_ref(struct volume *volume)
+static inline struct volume *volume_incref(struct volume *volume)
 {
-	volume->refs++;
+	volume->refcount++;
 	return volume;
 }
 
-void volume_unref(struct volume *volume);
+void volume_decref(struct volume *volume);
 
 static inline bool volume_is_dirty(const struct volume *volume)
 {

@@ -204,7 +204,7 @@ int volume_write(struct volume *volume, uint64_t offset, const void *data, size_
 
 	write_start(&sleeper.write);
 	while (!sleeper.finished.open) {
-		int rc = fiber_wait_patiently(&sleeper.finished.queue, "room in the log", err);
+		int rc = fiber_wait_until_deadline(&sleeper.finished.queue, "room in the log", err);
 
 		if (rc < 0) {
 			write_abort(&sleeper.write);

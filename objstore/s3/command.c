@@ -92,7 +92,7 @@ static int collect(pid_t pid, int fd, struct buf *output, struct err *err)
 		if (output->len > OUTPUT_MAX)
 			killed_for = "printed too much";
 		else if (loop_now_ns(fiber_loop()) > deadline_ns ||
-			 fiber_check_patience("a command", NULL) < 0)
+			 fiber_check_deadline("a command", NULL) < 0)
 			killed_for = "took too long";
 		if (killed_for)
 			kill(pid, SIGKILL);

@@ -253,7 +253,7 @@ static int explain_outcome(const struct http_exchange *exchange, const char *det
 
 int http_perform(struct http *http, struct http_exchange *exchange, struct err *err)
 {
-	const struct patience *patience = fiber_patience();
+	const struct deadline *deadline = fiber_deadline();
 	char detail[CURL_ERROR_SIZE] = "";
 
 	exchange->easy = curl_easy_init();
@@ -262,7 +262,7 @@ int http_perform(struct http *http, struct http_exchange *exchange, struct err *
 	set_request_options(exchange);
 	curl_easy_setopt(exchange->easy, CURLOPT_ERRORBUFFER, detail);
 	ASSERT(curl_multi_add_handle(http->multi, exchange->easy) == CURLM_OK);
-	while (!exchange->finished && !(patience && patience->cancelled))
+	while (!exchange->finished && !(deadline && deadline->cancelled))
 		fiber_wait_for(&exchange->wake, NS_PER_S);
 	curl_multi_remove_handle(http->multi, exchange->easy);
 	curl_easy_setopt(exchange->easy, CURLOPT_ERRORBUFFER, NULL);

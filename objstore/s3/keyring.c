@@ -35,14 +35,14 @@ static void fetch_main(void *arg)
 	AUTO_FREE struct credentials *fresh = NEW(struct credentials);
 	struct err err = { 0 };
 
-	fiber_set_patience(&keyring->patience);
+	fiber_set_deadline(&keyring->deadline);
 	if (provider_fetch(keyring->provider, keyring->http, fresh, &err) == 0) {
 		keyring->generation += !same_keys(fresh, &keyring->keys);
 		keyring->keys = *fresh;
 		keyring->doubted = false;
 		keyring->failure.code = 0;
 	} else {
-		if (keyring->generation && !keyring->failure.code && !keyring->patience.cancelled)
+		if (keyring->generation && !keyring->failure.code && !keyring->deadline.cancelled)
 			diag_warn("%s; trying again, and using the old ones meanwhile", err.text);
 		keyring->failure = err;
 	}
@@ -75,7 +75,7 @@ void keyring_init(struct keyring *keyring, struct loop *loop, struct http *http,
 
 void keyring_stop(struct keyring *keyring)
 {
-	keyring->patience.cancelled = true;
+	keyring->deadline.cancelled = true;
 	while (keyring->fetching)
 		fiber_wait(&keyring->fetched);
 	timer_stop(keyring->loop, &keyring->renewal);
@@ -89,7 +89,7 @@ int keyring_prepare(struct keyring *keyring, struct err *err)
 		start_fetch(keyring);
 	/* Once the source has failed, keys that may still work are better than another wait for it. */
 	while (keyring->fetching && !(keyring->generation && keyring->failure.code)) {
-		int rc = fiber_wait_patiently(&keyring->fetched, "credentials", err);
+		int rc = fiber_wait_until_deadline(&keyring->fetched, "credentials", err);
 
 		if (rc < 0)
 			return rc;

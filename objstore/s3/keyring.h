@@ -13,7 +13,7 @@ struct keyring {
 	bool fetching;
 	uint64_t rested_ns; /* requests start no fetch before this */
 	struct err failure; /* of the latest fetch */
-	struct patience patience;
+	struct deadline deadline;
 	struct waitq fetched;
 	struct timer renewal;
 };

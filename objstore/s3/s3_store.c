@@ -26,7 +26,7 @@ struct job {
 	struct store_op *op;
 	struct task start, abort, finish;
 	atomic_int holders;
-	struct patience patience;
+	struct deadline deadline;
 	struct http_exchange exchange;
 	int result;
 };
@@ -41,7 +41,7 @@ static void job_main(void *arg)
 {
 	struct job *job = arg;
 
-	fiber_set_patience(&job->patience);
+	fiber_set_deadline(&job->deadline);
 	job->result = s3_request(&job->s3->session, &job->op->request, &job->exchange, &job->op->reply);
 	loop_post(job->s3->store.loop, &job->finish);
 }
@@ -57,7 +57,7 @@ static void job_abort(struct task *task)
 {
 	struct job *job = container_of(task, struct job, abort);
 
-	job->patience.cancelled = true;
+	job->deadline.cancelled = true;
 	waitq_wake(&job->exchange.wake);
 	job_release(job);
 }

@@ -35,7 +35,7 @@ static CURL *prepare(const struct node *node, struct http_call call, struct buf 
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, call.origin ? NULL : node->socket);
 	curl_easy_setopt(curl, CURLOPT_PROXY, "");
 	curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-	curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)RIG_PATIENCE_S);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)RIG_TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call.method);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, out);
@@ -98,12 +98,12 @@ void http_expect_error(const struct node *node, const char *code, const char *pa
 int http_open_raw(const struct node *node, const char *text)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval patience = { .tv_sec = RIG_PATIENCE_S };
+	struct timeval deadline = { .tv_sec = RIG_TIMEOUT_S };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	STR_SET(address.sun_path, node->socket);
 	assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &deadline, sizeof(deadline));
 	send(fd, text, strlen(text), MSG_NOSIGNAL);
 	return fd;
 }

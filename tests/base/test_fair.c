@@ -11,7 +11,7 @@ enum {
 
 struct chore {
 	struct fair_ticket ticket;
-	struct fair_hold hold;
+	struct fair_grant grant;
 	const char *owner;
 };
 
@@ -38,7 +38,7 @@ static struct chore *start_one(void)
 	struct chore *chore = ticket ? container_of(ticket, struct chore, ticket) : NULL;
 
 	if (chore)
-		chore->hold = fair_take(ticket, 1);
+		chore->grant = fair_take(ticket, 1);
 	return chore;
 }
 
@@ -55,7 +55,7 @@ static void end(void)
 {
 	while (chore_count) {
 		fair_withdraw(&chores[--chore_count].ticket);
-		fair_release(&chores[chore_count].hold);
+		fair_release(&chores[chore_count].grant);
 	}
 	fair_free(&fair);
 }
@@ -98,7 +98,7 @@ static void a_free_slot_goes_to_the_owner_that_holds_fewest(void)
 	late = add(100, FIRST, 1);
 	assert_int_equal(start_all(), 1);
 	for (size_t i = 0; i < 13; i++) {
-		fair_release(&early[i].hold);
+		fair_release(&early[i].grant);
 		assert_ptr_equal(start_one(), &late[i + 1]);
 	}
 	end();
@@ -114,7 +114,7 @@ static void owners_take_turns_in_the_smallest_pool(void)
 
 		assert_ptr_equal(chore, &chores[turn % 3 * 5 + turn / 3]);
 		assert_null(start_one());
-		fair_release(&chore->hold);
+		fair_release(&chore->grant);
 	}
 	end();
 }
@@ -125,12 +125,12 @@ static void a_debt_holds_back_its_own_class_and_not_the_share_of_another(void)
 
 	fair_init(&fair, 32, shares, CLASSES);
 	large = add(1, FIRST, 0);
-	large->hold = fair_take(&large->ticket, 100);
+	large->grant = fair_take(&large->ticket, 100);
 	add(1, FIRST, 1);
 	assert_int_equal(start_all(), 0);
 	add(1, SECOND, 1);
 	assert_int_equal(start_all(), 1);
-	fair_release(&large->hold);
+	fair_release(&large->grant);
 	assert_int_equal(start_all(), 1);
 	end();
 }

@@ -59,7 +59,7 @@ static void open_and_play(void *arg)
 	layers_init(&stage->layers);
 	root = layer_new_root(&stage->layers, &(struct map_root){ 0 });
 	stage->active = layer_new_active(&stage->layers, root, 0);
-	layer_release(&stage->layers, root);
+	layer_decref(&stage->layers, root);
 	stage->story();
 	while (stage->log->reclaiming)
 		fiber_sleep(NS_PER_MS);
@@ -132,7 +132,7 @@ static void scatter_zeroes(void)
 static void remove_a_scattered_disk(void)
 {
 	scatter_zeroes();
-	layer_release(&stage->layers, stage->active);
+	layer_decref(&stage->layers, stage->active);
 	while (deltas_memory_bytes(&stage->layers.deltas))
 		fiber_yield();
 }
@@ -179,7 +179,7 @@ static void synced_segments_go_to_rocksdb_in_slices(void)
 static void empty_a_long_log(void)
 {
 	write_blocks(BLOCKS);
-	layer_release(&stage->layers, stage->active);
+	layer_decref(&stage->layers, stage->active);
 	reclaim_all_but_the_head();
 }
 

@@ -15,7 +15,7 @@ enum {
 	ZERO_SECTORS_MAX = 8192
 };
 #define SLOT_BYTES ((size_t)SLOT_SECTORS * LEDGER_SECTOR)
-#define PATIENCE_NS (RIG_PATIENCE_S * NS_PER_S)
+#define TIMEOUT_NS (RIG_TIMEOUT_S * NS_PER_S)
 
 struct slot {
 	struct vhost_request request;
@@ -49,7 +49,7 @@ static void open_driver(struct model *model, const char *socket, struct vhost_dr
 
 	options.queue_count = QUEUES;
 	options.buffer_bytes = SLOTS * SLOT_BYTES;
-	options.timeout_ns = PATIENCE_NS;
+	options.timeout_ns = TIMEOUT_NS;
 	if (vhost_driver_open(socket, &options, &model->driver, &err) < 0)
 		rig_fail("%s", err.text);
 	assert_int_equal(model->driver->size_bytes, (uint64_t)model->ledger.sector_count * LEDGER_SECTOR);
@@ -116,7 +116,7 @@ static void wait_for_any(struct model *model)
 {
 	struct err err;
 
-	if (vhost_driver_wait(model->driver, PATIENCE_NS, &err) < 0)
+	if (vhost_driver_wait(model->driver, TIMEOUT_NS, &err) < 0)
 		rig_fail("%s", err.text);
 	reap(model);
 }

@@ -132,7 +132,7 @@ static void put_lie(struct buf *answer, const struct peer_want *want, enum lie l
 {
 	static uint8_t zeroes[SCENE_BLOCK];
 	struct frame frame = {
-		.count = 1, .items = { { want->ref.addr } }, .data = zeroes, .len = SCENE_BLOCK
+		.count = 1, .items = { { want->ptr.addr } }, .data = zeroes, .len = SCENE_BLOCK
 	};
 	AUTO_BUF struct buf bytes = { 0 };
 

@@ -15,7 +15,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
-#define PATIENCE_NS (200 * NS_PER_MS)
+#define TIMEOUT_NS (200 * NS_PER_MS)
 
 static struct keyring keyring;
 static struct api api = { .keyring = &keyring };
@@ -79,7 +79,7 @@ static void serve(char *line, const char *body, size_t len)
 		if (strcmp(name, "timeout") != 0)
 			api_add_query(request, name, value);
 	}
-	request->deadline_ns = clock_now_ns() + PATIENCE_NS;
+	request->deadline_ns = clock_now_ns() + TIMEOUT_NS;
 	rc = api_route(request, method, path);
 	if (rc == 0 && stays_inside(request, body, len)) {
 		rc = api_dispatch(&request, body, request->route->flags & ROUTE_UPLOAD ? 0 : len);

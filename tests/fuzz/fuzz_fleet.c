@@ -27,7 +27,7 @@ static void try_question(const uint8_t *data, size_t len)
 		ASSERT(again.wants.len == question.wants.len && again.wants.len <= PEER_BLOCKS_MAX);
 	}
 	for (size_t i = 0; i < again.wants.len; i++)
-		ASSERT(want_covers(&again.wants.items[i], question.wants.items[i].ref.addr));
+		ASSERT(want_covers(&again.wants.items[i], question.wants.items[i].ptr.addr));
 	free(question.wants.items);
 	free(again.wants.items);
 }

@@ -184,7 +184,7 @@ static void fuzz_forward(struct reader *in)
 	for (size_t i = 0; !in->bad && i < forward.entries.len; i++) {
 		const struct forward_entry *found = forward_find(&forward, forward.entries.items[i].offset);
 
-		ASSERT(!found || ref_is_stored(&found->to));
+		ASSERT(!found || ptr_is_stored(&found->to));
 	}
 	free(forward.entries.items);
 }

@@ -20,7 +20,7 @@
 enum {
 	OUTPUT_END = 1, /* the exit status follows */
 	ANSWER_END = 2,
-	ANSWER_PATIENCE_S = 3 * RIG_PATIENCE_S
+	ANSWER_TIMEOUT_S = 3 * RIG_TIMEOUT_S
 };
 
 struct guest {
@@ -120,11 +120,11 @@ static bool receive(struct guest *guest, int wait_ms)
 
 struct output guest_finish(struct guest *guest)
 {
-	uint64_t deadline_ns = rig_now_ns() + ANSWER_PATIENCE_S * NS_PER_S;
+	uint64_t deadline_ns = rig_now_ns() + ANSWER_TIMEOUT_S * NS_PER_S;
 
 	for (int wait_ms = 0; !receive(guest, wait_ms); wait_ms = 1000)
 		if (rig_now_ns() > deadline_ns)
-			rig_fail("the guest gave no answer in %d s. So far: %.*s", ANSWER_PATIENCE_S,
+			rig_fail("the guest gave no answer in %d s. So far: %.*s", ANSWER_TIMEOUT_S,
 				 (int)guest->answer.len,
 				 (char *)buf_reserve(&guest->answer, 1) - guest->answer.len);
 

@@ -35,7 +35,7 @@ int client_try_open(struct store_config config, struct client **out, struct err 
 	struct client *client = NEW(struct client);
 	int rc = loop_new(&client->loop, err);
 
-	client->patience_ns = RIG_PATIENCE_S * NS_PER_S;
+	client->timeout_ns = RIG_TIMEOUT_S * NS_PER_S;
 	if (rc == 0)
 		rc = store_open(client->loop, &config, &client->store, err);
 	if (rc < 0) {
@@ -69,7 +69,7 @@ void client_close(struct client *client)
 
 void client_turn(struct client *client, uint64_t since_ns, const char *waiting_for)
 {
-	if (rig_now_ns() - since_ns > client->patience_ns)
+	if (rig_now_ns() - since_ns > client->timeout_ns)
 		rig_fail("gave up waiting for %s", waiting_for);
 	loop_turn(client->loop, 5 * NS_PER_MS);
 }
@@ -77,10 +77,9 @@ void client_turn(struct client *client, uint64_t since_ns, const char *waiting_f
 static void errand_main(void *arg)
 {
 	struct errand *errand = arg;
-	struct patience patience = { .deadline_ns =
-					     rig_now_ns() + errand->client->patience_ns - 5 * NS_PER_S };
+	struct deadline deadline = { .at_ns = rig_now_ns() + errand->client->timeout_ns - 5 * NS_PER_S };
 
-	fiber_set_patience(&patience);
+	fiber_set_deadline(&deadline);
 	errand->result = errand->body(errand->client, errand->arg);
 	errand->finished = true;
 }
@@ -169,7 +168,7 @@ static void call_main(void *arg)
 {
 	struct client_call *call = arg;
 
-	fiber_set_patience(call->patience);
+	fiber_set_deadline(call->deadline);
 	call->result =
 		bucket_call(call->client->bucket, &call->request, call->priority, &call->reply, &call->err);
 	call->finished = true;

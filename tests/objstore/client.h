@@ -14,14 +14,14 @@ struct client {
 	struct bucket *bucket;
 	struct store_reply reply; /* of the latest call */
 	struct err err;
-	uint64_t patience_ns; /* of each wait; a test of a slow server may raise it */
+	uint64_t timeout_ns; /* of each wait; a test of a slow server may raise it */
 };
 
 /* A bucket_call in the background. */
 struct client_call {
 	struct store_request request;
 	enum bucket_priority priority;
-	struct patience *patience; /* NULL is endless */
+	struct deadline *deadline; /* NULL is endless */
 	bool finished;
 	int result;
 	struct store_reply reply;

@@ -7,7 +7,7 @@ static void keeps_the_contract(void)
 	struct s3_site site = seaweedfs_site("some/prefix");
 	struct client *client = client_open(site.url, site.env);
 
-	client->patience_ns *= 10; /* writers that race for a key take turns, a second apart */
+	client->timeout_ns *= 10; /* writers that race for a key take turns, a second apart */
 	client_check_contract(client, 1010);
 	client_close(client);
 }

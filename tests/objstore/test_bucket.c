@@ -201,9 +201,9 @@ static void silence_counts_as_an_outage_and_ends_unaided(void)
 	end();
 }
 
-static void patience_ends_every_kind_of_wait(void)
+static void deadline_ends_every_kind_of_wait(void)
 {
-	struct patience patience = { 0 };
+	struct deadline deadline = { 0 };
 	struct client_call *calls = rig_keep(mem_zalloc(200, sizeof(*calls)));
 	struct proxy_rule *silence;
 
@@ -211,20 +211,20 @@ static void patience_ends_every_kind_of_wait(void)
 	PROXY_RULE(proxy, PROXY_FAIL, .times = 60);
 	silence = PROXY_RULE(proxy, PROXY_SILENCE);
 	for (size_t i = 0; i < 200; i++) {
-		calls[i] = (struct client_call){ .request = GET_OF("packs/1"), .patience = &patience };
+		calls[i] = (struct client_call){ .request = GET_OF("packs/1"), .deadline = &deadline };
 		client_start(client, &calls[i]);
 	}
 	CLIENT_WAIT(client, proxy_hits(silence) >= 120);
-	patience.cancelled = true;
+	deadline.cancelled = true;
 	finish_calls(calls, 200, -ECANCELED);
 
 	proxy_remove_all(proxy);
 	PROXY_RULE(proxy, PROXY_FAIL);
-	patience = (struct patience){ 0 };
-	*calls = (struct client_call){ .request = GET_OF("gc"), .patience = &patience };
+	deadline = (struct deadline){ 0 };
+	*calls = (struct client_call){ .request = GET_OF("gc"), .deadline = &deadline };
 	client_start(client, calls);
 	CLIENT_WAIT(client, strstr(stats->last_error.text, "site/gc"));
-	patience.deadline_ns = rig_now_ns();
+	deadline.at_ns = rig_now_ns();
 	finish_calls(calls, 1, -ETIMEDOUT);
 	assert_contains(calls->err.text, "SlowDown");
 	proxy_remove_all(proxy);
@@ -287,7 +287,7 @@ int main(void)
 		rig_test(refused_writes_show_as_an_outage_while_reads_go_on),
 		rig_test(a_long_outage_is_paced_and_ends_unaided),
 		rig_test(silence_counts_as_an_outage_and_ends_unaided),
-		rig_test(patience_ends_every_kind_of_wait),
+		rig_test(deadline_ends_every_kind_of_wait),
 		rig_test(the_proxy_counts_round_trips_and_connections_are_reused),
 		rig_test(throttling_is_an_outage_only_once_nothing_has_got_through_for_seconds),
 	};

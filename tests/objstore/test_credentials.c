@@ -284,8 +284,8 @@ static void credential_process_runs_without_a_shell(void)
 static void closing_ends_a_process_that_hangs(void)
 {
 	const char *started = temp_path("started");
-	struct patience patience = { 0 };
-	struct client_call call = { .request = GET_OF("k"), .patience = &patience };
+	struct deadline deadline = { 0 };
+	struct client_call call = { .request = GET_OF("k"), .deadline = &deadline };
 
 	begin();
 	assert_null(
@@ -293,7 +293,7 @@ static void closing_ends_a_process_that_hangs(void)
 						   started, started, started))));
 	client_start(client, &call);
 	CLIENT_WAIT(client, path_exists(started));
-	patience.cancelled = true;
+	deadline.cancelled = true;
 	CLIENT_WAIT(client, call.finished);
 	end();
 	assert_false(path_exists(rig_format("/proc/%d", atoi(temp_read(started, NULL)))));

@@ -136,7 +136,7 @@ static void a_hedge_opens_a_new_connection(void)
 
 static void retries_leave_an_address_that_fails(void)
 {
-	struct patience once = { .tries_once = true };
+	struct deadline once = { .tries_once = true };
 	struct client_call call;
 	unsigned kept;
 
@@ -149,7 +149,7 @@ static void retries_leave_an_address_that_fails(void)
 	/* A guest's read is retried by its caller, one try at a time. */
 	for (int tries = 0; tries == 0 || call.result < 0; tries++) {
 		assert_true(tries < 30);
-		call = (struct client_call){ .request = GET_OF("packs/1"), .patience = &once };
+		call = (struct client_call){ .request = GET_OF("packs/1"), .deadline = &once };
 		client_start(client, &call);
 		CLIENT_WAIT(client, call.finished);
 		store_reply_free(&call.reply);

@@ -219,7 +219,7 @@ static void the_stores_clock_is_known_from_any_reply(void)
 	PROXY_RULE(proxy, PROXY_SCRIPT, .script = enforce_clock, .arg = &ahead_s);
 	client_expect(client, "gc", "on time");
 	assert_true(clock->is_known);
-	assert_in_range(ahead_s - clock->ahead_s, 0, RIG_PATIENCE_S);
+	assert_in_range(ahead_s - clock->ahead_s, 0, RIG_TIMEOUT_S);
 	end();
 }
 

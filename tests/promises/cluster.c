@@ -94,7 +94,7 @@ json_t *node_ask(struct node *node, const char *method, const char *path, const 
 	int rc;
 
 	assert_true(request || !body);
-	client_set_timeout(client, RIG_PATIENCE_S * NS_PER_S);
+	client_set_timeout(client, RIG_TIMEOUT_S * NS_PER_S);
 	rc = client_call(client, method, request, &reply, &err, "%s", path);
 	client_free(client);
 	if (rc < 0)

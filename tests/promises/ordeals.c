@@ -137,7 +137,7 @@ static void endure(struct outage *outage)
 		sandbox_read(sandbox, 0, FRAME_BYTES);
 		assert_false(sandbox_finishes(sandbox, cold, 20));
 		assert_true(rig_now_ns() - since_ns <
-			    outage->lasts_ms * NS_PER_MS + RIG_PATIENCE_S * NS_PER_S);
+			    outage->lasts_ms * NS_PER_MS + RIG_TIMEOUT_S * NS_PER_S);
 	}
 	assert_true(*json_text_at(CTL_JSON(outage->node, "status"), "store.problem"));
 	seconds = (rig_now_ns() - since_ns) / NS_PER_S;

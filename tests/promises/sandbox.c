@@ -17,7 +17,7 @@ struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
 	struct err err;
 
 	options.buffer_bytes = ERRANDS_MAX * ERRAND_BYTES_MAX;
-	options.timeout_ns = RIG_PATIENCE_S * NS_PER_S;
+	options.timeout_ns = RIG_TIMEOUT_S * NS_PER_S;
 	options.reconnect = options.reconnect ? options.reconnect : VHOST_RECONNECT_LIKE_QEMU;
 	if (vhost_driver_open(socket, &options, &sandbox->driver, &err) < 0)
 		rig_fail("%s", err.text);
@@ -115,7 +115,7 @@ bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsi
 
 int sandbox_finish(struct sandbox *sandbox, struct errand *errand)
 {
-	if (!sandbox_finishes(sandbox, errand, RIG_PATIENCE_S * 1000))
+	if (!sandbox_finishes(sandbox, errand, RIG_TIMEOUT_S * 1000))
 		rig_fail("a request of type %u at %" PRIu64 " never finished", errand->request.type,
 			 errand->request.offset_bytes);
 	errand->state = ERRAND_FREE;

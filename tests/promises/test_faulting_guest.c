@@ -11,7 +11,7 @@ static void connect_and_fault(const char *socket)
 		rig_fail("%s", err.text);
 	driver->rings[0].next_avail += 2 * driver->options.queue_size;
 	vhost_driver_kick(driver, 0);
-	assert_int_equal(vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &err), -ECONNRESET);
+	assert_int_equal(vhost_driver_wait(driver, RIG_TIMEOUT_S * NS_PER_S, &err), -ECONNRESET);
 	vhost_driver_close(driver);
 }
 

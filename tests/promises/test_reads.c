@@ -41,7 +41,7 @@ struct reading {
 	uint64_t offset, len;
 	void *out;
 	const void *owner;
-	struct patience patience;
+	struct deadline deadline;
 	bool finished;
 	int result;
 };
@@ -97,7 +97,7 @@ static int publish_body(struct client *client, void *arg)
 	struct map_writer writer = { .pages = bed->layers->pages,
 				     .packer = packer_of(&bed->layers->packs, 0) };
 	AUTO_FREE struct map_change *changes = mem_zalloc(what->count, sizeof(*changes));
-	AUTO_FREE struct block_ref *refs = mem_zalloc(what->count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *refs = mem_zalloc(what->count, sizeof(*refs));
 	struct pack_lease lease;
 	int rc;
 
@@ -127,7 +127,7 @@ static void reading_body(void *arg)
 
 	if (reading->owner)
 		fiber_set_owner(reading->owner);
-	fiber_set_patience(&reading->patience);
+	fiber_set_deadline(&reading->deadline);
 	reading->result = layer_read(reading->bed->layers, reading->bed->layer, reading->offset, reading->out,
 				     reading->len, BUCKET_DEMAND, &err);
 	reading->finished = true;
@@ -198,7 +198,7 @@ static void a_flood_that_hangs_leaves_a_slot_and_ends_with_its_waiters(void)
 	other = read_begin((struct reading){ bed, last, BLOCK_BYTES });
 	CLIENT_WAIT(bed->client, fetches_under_way(bed) == 5);
 	for (size_t i = 0; i < ARRAY_LEN(flood); i++)
-		flood[i]->patience.cancelled = true;
+		flood[i]->deadline.cancelled = true;
 	CLIENT_WAIT(bed->client, fetches_under_way(bed) == 1);
 	proxy_remove(held);
 	read_finish(other, bed->data + last);

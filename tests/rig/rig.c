@@ -107,10 +107,10 @@ uint64_t rig_now_ns(void)
 void rig_wait_more(uint64_t since_ns, const char *what)
 {
 	uint64_t waited_ms = (rig_now_ns() - since_ns) / NS_PER_MS;
-	unsigned patience_s = getenv(RIG_NESTED_MARK) ? RIG_NESTED_PATIENCE_S : RIG_PATIENCE_S;
+	unsigned timeout_s = getenv(RIG_NESTED_MARK) ? RIG_NESTED_TIMEOUT_S : RIG_TIMEOUT_S;
 
-	if (waited_ms > patience_s * 1000ULL)
-		rig_fail("waited %u s in vain for: %s", patience_s, what);
+	if (waited_ms > timeout_s * 1000ULL)
+		rig_fail("waited %u s in vain for: %s", timeout_s, what);
 	rig_sleep_ms(1 + MIN(waited_ms / 10, 50));
 }
 

@@ -11,11 +11,11 @@
 #include "base/util.h"
 
 /* Generous, since tests must pass on a loaded machine. */
-#define RIG_PATIENCE_S 90
+#define RIG_TIMEOUT_S 90
 
 /* A test that runs inside a guest has this variable set. All its processes share one emulated CPU. */
 #define RIG_NESTED_MARK "BLKVM_TEST_NESTED"
-#define RIG_NESTED_PATIENCE_S (5 * RIG_PATIENCE_S)
+#define RIG_NESTED_TIMEOUT_S (5 * RIG_TIMEOUT_S)
 
 /*
  * In place of cmocka_unit_test, for a `void test(void)` that starts processes. Afterwards they are stopped

@@ -37,7 +37,7 @@ static void wait_for_answer(struct node *node)
 	json_t *reply = NULL;
 	struct err err;
 
-	client_set_timeout(client, RIG_PATIENCE_S * NS_PER_S);
+	client_set_timeout(client, RIG_TIMEOUT_S * NS_PER_S);
 	while (client_call(client, "GET", NULL, &reply, &err, "/v1/status") < 0) {
 		process_check(node->process);
 		rig_sleep_ms(1);

@@ -47,7 +47,7 @@ struct vhost_request *scatter_await(struct vhost_driver *driver)
 	int rc;
 
 	while ((rc = vhost_driver_reap(driver, 0, &request)) == 0) {
-		if (vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &err) < 0)
+		if (vhost_driver_wait(driver, RIG_TIMEOUT_S * NS_PER_S, &err) < 0)
 			rig_fail("%s", err.text);
 	}
 	assert_int_equal(rc, 1);

@@ -52,10 +52,10 @@ static bool open_object(const struct object_format *format, const char *key, con
 }
 
 /* Where compaction has put the frame, or a hole. */
-static struct block_ref follow_forward(const struct block_ref *ref)
+static struct block_ptr follow_forward(const struct block_ptr *ref)
 {
 	struct object_key key = pack_key(FORWARDS_PREFIX, pack_of(ref->addr));
-	struct block_ref place = REF_HOLE;
+	struct block_ptr place = PTR_HOLE;
 	struct forward forward = { 0 };
 	size_t len;
 	const void *data = fake_store_peek(key.text, &len);
@@ -72,10 +72,10 @@ static struct block_ref follow_forward(const struct block_ref *ref)
 }
 
 /* The encoded frame that has the ref's item. */
-static struct reader find_frame(struct walk *walk, const struct block_ref *ref)
+static struct reader find_frame(struct walk *walk, const struct block_ptr *ref)
 {
 	struct object_key key = pack_key(PACKS_PREFIX, pack_of(ref->addr));
-	struct block_ref place = *ref;
+	struct block_ptr place = *ref;
 	size_t pack_len, frame_len;
 	const uint8_t *pack = fake_store_peek(key.text, &pack_len);
 	struct frame frame;
@@ -124,7 +124,7 @@ static void decode_frame(struct reader bytes, struct frame *out)
 		violation("a frame in the store is bad: %s", err.text);
 }
 
-static const struct page *load_page(struct walk *walk, const struct block_ref *ref, int level)
+static const struct page *load_page(struct walk *walk, const struct block_ptr *ref, int level)
 {
 	struct reader bytes = find_frame(walk, ref);
 	struct contents *contents = contents_find(ref->addr);
@@ -155,12 +155,12 @@ static void decode_blocks(struct reader bytes)
 	free(frame.data);
 }
 
-static void walk_block(struct walk *walk, const struct block_ref *ref, uint64_t block)
+static void walk_block(struct walk *walk, const struct block_ptr *ref, uint64_t block)
 {
 	size_t sector = sector_at(block * BLOCK_BYTES);
 	const struct contents *contents;
 
-	if (!ref_is_stored(ref)) {
+	if (!ptr_is_stored(ref)) {
 		if (!weather.has_damaged_disks)
 			violation("the head of %s has lost a block, though no disk was damaged",
 				  walk->volume);
@@ -183,14 +183,14 @@ static void walk_block(struct walk *walk, const struct block_ref *ref, uint64_t 
 	memcpy(&walk->image->stamps[sector], contents->stamps, sizeof(contents->stamps));
 }
 
-static void walk_page(struct walk *walk, const struct block_ref *ref, int level, uint64_t first_block)
+static void walk_page(struct walk *walk, const struct block_ptr *ref, int level, uint64_t first_block)
 {
 	const struct page *page = load_page(walk, ref, level);
 
 	for (uint64_t i = 0; i < page->len; i++) {
 		uint64_t block = first_block + (i << level_shift((unsigned)level));
 
-		if (ref_is_hole(&page->entries[i]))
+		if (ptr_is_hole(&page->entries[i]))
 			continue;
 		if (level > 0)
 			walk_page(walk, &page->entries[i], level - 1, block);
@@ -201,8 +201,8 @@ static void walk_page(struct walk *walk, const struct block_ref *ref, int level,
 
 static void walk_map(struct walk *walk, const struct map_root *root)
 {
-	if (root->height && !ref_is_hole(&root->ref))
-		walk_page(walk, &root->ref, root->height - 1, 0);
+	if (root->height && !ptr_is_hole(&root->ptr))
+		walk_page(walk, &root->ptr, root->height - 1, 0);
 }
 
 static void walk_snapshot(void *arg, const struct snapshot *snapshot)
@@ -217,11 +217,11 @@ static void walk_snapshot(void *arg, const struct snapshot *snapshot)
 
 static void walk_index(struct walk *walk, const struct map_root *index)
 {
-	const struct page *leaf = index->height ? load_page(walk, &index->ref, 0) : NULL;
+	const struct page *leaf = index->height ? load_page(walk, &index->ptr, 0) : NULL;
 	struct err err;
 
 	for (size_t i = 0; leaf && i < leaf->len; i++) {
-		if (!ref_is_hole(&leaf->entries[i]) &&
+		if (!ptr_is_hole(&leaf->entries[i]) &&
 		    index_bucket_each(load_page(walk, &leaf->entries[i], PAGE_BLOB), walk_snapshot, walk,
 				      &err) < 0)
 			violation("the snapshots of %s are unreadable: %s", walk->volume, err.text);

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/names.h"
+#include "blkd/pack/block_ptr.h"
 #include "blkd/pack/keyring.h"
-#include "blkd/pack/ref.h"
 #include "tests/sim/oracle.h"
 
 /*

@@ -260,7 +260,7 @@ struct call {
 	struct host *host;
 	struct command *command;
 	uint64_t delay_ns;
-	struct patience patience;
+	struct deadline deadline;
 	bool ended;
 	int result;
 };
@@ -278,7 +278,7 @@ static void call_run(void *arg)
 		trace("%s: %s %s %s%s%s%s...", host, verb, ref_text(&command->ref).text,
 		      command->other.volume, command->force ? " --force" : "", command->wait ? " --wait" : "",
 		      command->ephemeral ? " --ephemeral" : "");
-	fiber_set_patience(&call->patience);
+	fiber_set_deadline(&call->deadline);
 	command->err = (struct err){ 0 };
 	call->result = perform(call->host->node, command);
 	if (world_is_verbose)
@@ -343,7 +343,7 @@ static int call_once(struct call *call)
 	const struct loop *loop = call->host->loop;
 
 	if (call->command->impatient)
-		call->patience.deadline_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
+		call->deadline.at_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
 	fiber_start(call->host->loop, call_run, call);
 	call_wait(call, loop);
 	return call->result;

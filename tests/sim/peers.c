@@ -8,7 +8,7 @@
 struct exchange {
 	struct host *peer;
 	struct buf question, answer;
-	struct patience patience;
+	struct deadline deadline;
 	struct err err;
 	struct latch answered;
 };
@@ -25,7 +25,7 @@ static void answer_question(void *arg)
 	int rc;
 
 	travel();
-	fiber_set_patience(&exchange->patience);
+	fiber_set_deadline(&exchange->deadline);
 	if (question_decode(reader_of(exchange->question.data, exchange->question.len), &question,
 			    &exchange->err) < 0)
 		violation("a peer cannot read a question: %s", exchange->err.text);
@@ -44,7 +44,7 @@ static int exchange_with(struct peer_link *link, size_t peer, const struct buf *
 
 	(void)link;
 	exchange->peer = &hosts[peer];
-	exchange->patience.deadline_ns = world_now_ns() + timeout_ns;
+	exchange->deadline.at_ns = world_now_ns() + timeout_ns;
 	buf_put(&exchange->question, question->data, question->len);
 	if (!exchange->peer->node || chance(weather.store_fails)) {
 		travel();

@@ -272,7 +272,7 @@ struct vhost_request *bed_reap(struct vhost_driver *driver, unsigned queue)
 	int rc;
 
 	while ((rc = vhost_driver_reap(driver, queue, &request)) == 0)
-		MUST(vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &why));
+		MUST(vhost_driver_wait(driver, RIG_TIMEOUT_S * NS_PER_S, &why));
 	assert_int_equal(rc, 1);
 	return request;
 }
@@ -368,7 +368,7 @@ void bed_expect_fault(struct ramdisk *disk, struct vhost_driver *driver, const c
 	struct pollfd hang_up = { .fd = driver->front.fd, .events = POLLRDHUP };
 	struct vhost_server_status status;
 
-	if (poll(&hang_up, 1, RIG_PATIENCE_S * 1000) != 1)
+	if (poll(&hang_up, 1, RIG_TIMEOUT_S * 1000) != 1)
 		rig_fail("the back end did not hang up for: %s", reason);
 	status = bed_status(disk);
 	assert_contains(status.last_fault, reason);

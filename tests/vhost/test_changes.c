@@ -262,7 +262,7 @@ static void a_stopping_server_finishes_what_it_fetched(void)
 	assert_false(disk->stopped || fd_is_readable(driver->front.fd));
 	disk->state->stall_below_bytes = 0;
 	expect_read(disk, driver, request);
-	assert_int_equal(vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &why), -ECONNRESET);
+	assert_int_equal(vhost_driver_wait(driver, RIG_TIMEOUT_S * NS_PER_S, &why), -ECONNRESET);
 	WAIT_UNTIL(disk->stopped);
 	assert_int_equal(disk->state->submitted, 1);
 }

@@ -112,7 +112,7 @@ static void refill(struct vhost_driver *driver, struct prng *prng)
 
 static void reap_some(struct vhost_driver *driver)
 {
-	MUST(vhost_driver_wait(driver, RIG_PATIENCE_S * NS_PER_S, &why));
+	MUST(vhost_driver_wait(driver, RIG_TIMEOUT_S * NS_PER_S, &why));
 	for (unsigned queue = 0; queue < QUEUES; queue++) {
 		struct vhost_request *request;
 		int rc;

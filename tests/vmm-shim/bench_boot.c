@@ -67,7 +67,7 @@ static void await_init(int console_fd, struct process *vmm)
 		ssize_t got = 0;
 
 		if (poll(&(struct pollfd){ .fd = console_fd, .events = POLLIN }, 1,
-			 3 * RIG_PATIENCE_S * 1000) > 0)
+			 3 * RIG_TIMEOUT_S * 1000) > 0)
 			got = read(console_fd, buf_reserve(&console, 4096), 4096);
 		if (got <= 0)
 			rig_fail("%s did not reach init:\n%.*s%s", vmm->name, (int)console.len,

@@ -22,7 +22,7 @@ static int accept_request(int listener, const char *end)
 	char request[1024] = "";
 	int fd;
 
-	poll(&(struct pollfd){ listener, POLLIN }, 1, RIG_PATIENCE_S * 1000);
+	poll(&(struct pollfd){ listener, POLLIN }, 1, RIG_TIMEOUT_S * 1000);
 	fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	for (size_t len = 0; !strstr(request, end); len++) {
 		if (len == sizeof(request) - 1 || read(fd, request + len, 1) != 1)

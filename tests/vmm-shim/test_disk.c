@@ -143,7 +143,7 @@ static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
 
 static void await_rest(void *is_at_rest)
 {
-	*(bool *)is_at_rest = vdisk_await_rest(guest.device, RIG_PATIENCE_S * NS_PER_S);
+	*(bool *)is_at_rest = vdisk_await_rest(guest.device, RIG_TIMEOUT_S * NS_PER_S);
 }
 
 static void hold(void)

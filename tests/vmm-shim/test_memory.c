@@ -312,7 +312,7 @@ static bool is_at_rest;
 
 static void await_rest(void *device)
 {
-	is_at_rest = vdisk_await_rest(device, RIG_PATIENCE_S * NS_PER_S);
+	is_at_rest = vdisk_await_rest(device, RIG_TIMEOUT_S * NS_PER_S);
 }
 
 static void a_disk_never_meets_a_page_that_is_absent(void)

@@ -16,7 +16,7 @@
 #define ROOM_POINTS 2.5
 #define CALM_POINTS 1.5
 #define HALF_CALM_ATTACHMENTS 16.0
-#define DEFAULT_PATIENCE_S 2.0
+#define DEFAULT_TIMEOUT_S 2.0
 #define BODY_BYTES_MAX (64 * KIB)
 
 struct question {
@@ -33,13 +33,13 @@ static const char *option_text(const struct cli *cli, const char *field)
 
 int ranker_init(struct ranker *ranker, struct cli *cli)
 {
-	double patience_s = json_number_value(json_object_get(cli->options, "patience"));
+	double timeout_s = json_number_value(json_object_get(cli->options, "patience"));
 	const char *path = option_text(cli, "token_file");
 	AUTO_FREE char *token = NULL;
 
 	*ranker = (struct ranker){
 		NULL, option_text(cli, "tls_ca"), option_text(cli, "zone"), option_text(cli, "region"),
-		(uint64_t)((patience_s > 0 ? MIN(patience_s, 3600) : DEFAULT_PATIENCE_S) * 1e9)
+		(uint64_t)((timeout_s > 0 ? MIN(timeout_s, 3600) : DEFAULT_TIMEOUT_S) * 1e9)
 	};
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
 		return err_set(&cli->err, -EIO, "cannot start libcurl");
@@ -76,7 +76,7 @@ static void question_begin(struct question *question, const struct ranker *ranke
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(ranker->patience_ns / NS_PER_MS, 1));
+	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(ranker->timeout_ns / NS_PER_MS, 1));
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &question->body);
 	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, question->detail);

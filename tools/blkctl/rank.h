@@ -8,7 +8,7 @@
 struct ranker {
 	char *authorization;
 	const char *ca_path, *zone, *region; /* each may be NULL */
-	uint64_t patience_ns;
+	uint64_t timeout_ns;
 };
 
 struct candidate {

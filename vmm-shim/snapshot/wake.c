@@ -8,7 +8,7 @@
 #include "vmm-shim/devices/vsock.h"
 
 enum {
-	PATIENCE_S = 120
+	TIMEOUT_S = 120
 };
 
 struct call {
@@ -57,7 +57,7 @@ static void tick(struct timer *timer)
 
 	if (!machine_is_paused(call->machine) && !machine_parts(call->machine)->ram.is_loading)
 		call->waited_s++;
-	if (call->waited_s < PATIENCE_S)
+	if (call->waited_s < TIMEOUT_S)
 		timer_start(call->loop, timer, NS_PER_S);
 	else
 		shutdown(call->fd, SHUT_RDWR);
@@ -90,9 +90,9 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 	timer_stop(call.loop, &call.tick);
 	cleanup_close(&call.fd);
 	buf_free(&call.request);
-	if (call.result < 0 && call.waited_s == PATIENCE_S)
+	if (call.result < 0 && call.waited_s == TIMEOUT_S)
 		return err_set(err, -ETIMEDOUT, "it has not answered in %d seconds, and may have hung",
-			       PATIENCE_S);
+			       TIMEOUT_S);
 	if (call.result == 0)
 		vsock_open_gate(vsock);
 	return call.result;

@@ -1,4 +1,4 @@
-#include "blkd/pack/ref.h"
+#include "blkd/pack/block_ptr.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -39,54 +39,54 @@ bool pack_key_parse(const char *prefix, const char *key, struct pack_id *out)
 	return strcmp(pack_key(prefix, *out).text, key) == 0;
 }
 
-static uint64_t shape_of(const struct block_ref *ref)
+static uint64_t shape_of(const struct block_ptr *ptr)
 {
-	return (uint64_t)ref->len << 5 | (uint64_t)ref->others << 1 | ref->sealed;
+	return (uint64_t)ptr->len << 5 | (uint64_t)ptr->others << 1 | ptr->sealed;
 }
 
-void ref_encode(struct buf *out, const struct block_ref *ref, const struct block_ref *before)
+void ptr_encode(struct buf *out, const struct block_ptr *ptr, const struct block_ptr *before)
 {
-	bool same_node = ref->addr.node == before->addr.node;
-	uint64_t step = ref->addr.number - before->addr.number;
+	bool same_node = ptr->addr.node == before->addr.node;
+	uint64_t step = ptr->addr.number - before->addr.number;
 
-	if (!ref_is_stored(ref)) {
-		buf_put_u8(out, ref_is_hole(ref) ? TAG_HOLE : TAG_DAMAGED);
-	} else if (same_node && step == 1 && ref->offset == before->offset &&
-		   shape_of(ref) == shape_of(before)) {
+	if (!ptr_is_stored(ptr)) {
+		buf_put_u8(out, ptr_is_hole(ptr) ? TAG_HOLE : TAG_DAMAGED);
+	} else if (same_node && step == 1 && ptr->offset == before->offset &&
+		   shape_of(ptr) == shape_of(before)) {
 		buf_put_u8(out, TAG_NEXT_IN_FRAME);
 	} else {
 		buf_put_u8(out, same_node ? TAG_SAME_NODE : TAG_OTHER_NODE);
 		if (!same_node)
-			buf_put_u64(out, ref->addr.node);
+			buf_put_u64(out, ptr->addr.node);
 		buf_put_varint(out, step << 1 ^ -(step >> 63)); /* so that a small step back is small too */
-		buf_put_varint(out, ref->offset);
-		buf_put_varint(out, shape_of(ref));
+		buf_put_varint(out, ptr->offset);
+		buf_put_varint(out, shape_of(ptr));
 	}
 }
 
-struct block_ref ref_decode(struct reader *in, const struct block_ref *before)
+struct block_ptr ptr_decode(struct reader *in, const struct block_ptr *before)
 {
 	enum ref_tag tag = read_u8(in);
-	struct block_ref ref = *before;
+	struct block_ptr ptr = *before;
 	uint64_t step, offset, shape;
 
 	if (tag == TAG_HOLE || tag == TAG_DAMAGED)
-		return tag == TAG_HOLE ? REF_HOLE : REF_DAMAGED;
+		return tag == TAG_HOLE ? PTR_HOLE : PTR_DAMAGED;
 	if (tag == TAG_NEXT_IN_FRAME) {
-		ref.addr.number++;
+		ptr.addr.number++;
 	} else {
 		if (tag == TAG_OTHER_NODE)
-			ref.addr.node = read_u64(in);
+			ptr.addr.node = read_u64(in);
 		step = read_varint(in);
 		offset = read_varint(in);
 		shape = read_varint(in);
-		ref.addr.number += step >> 1 ^ -(step & 1);
-		ref.offset = (uint32_t)offset;
-		ref.len = shape >> 5 & FRAME_BYTES_MAX;
-		ref.others = shape >> 1 & 15;
-		ref.sealed = shape & 1;
+		ptr.addr.number += step >> 1 ^ -(step & 1);
+		ptr.offset = (uint32_t)offset;
+		ptr.len = shape >> 5 & FRAME_BYTES_MAX;
+		ptr.others = shape >> 1 & 15;
+		ptr.sealed = shape & 1;
 		in->bad |= tag > TAG_OTHER_NODE || offset > UINT32_MAX || shape >> 5 > FRAME_BYTES_MAX;
 	}
-	in->bad |= !ref_is_stored(&ref) || ref.len == 0;
-	return ref;
+	in->bad |= !ptr_is_stored(&ptr) || ptr.len == 0;
+	return ptr;
 }

@@ -12,7 +12,7 @@ enum {
 };
 
 /* With node 0 it is a hole, or if the number is 1, a block that was lost. */
-struct block_ref {
+struct block_ptr {
 	struct block_addr addr;
 	uint32_t offset;
 	uint32_t len : 24;
@@ -20,17 +20,17 @@ struct block_ref {
 	uint32_t sealed : 1;
 };
 
-#define REF_HOLE ((struct block_ref){ .len = 0 })
-#define REF_DAMAGED ((struct block_ref){ .addr.number = 1 })
+#define PTR_HOLE ((struct block_ptr){ .len = 0 })
+#define PTR_DAMAGED ((struct block_ptr){ .addr.number = 1 })
 
-static inline bool ref_is_stored(const struct block_ref *ref)
+static inline bool ptr_is_stored(const struct block_ptr *ptr)
 {
-	return ref->addr.node != 0;
+	return ptr->addr.node != 0;
 }
 
-static inline bool ref_is_hole(const struct block_ref *ref)
+static inline bool ptr_is_hole(const struct block_ptr *ptr)
 {
-	return ref->addr.node == 0 && ref->addr.number == 0;
+	return ptr->addr.node == 0 && ptr->addr.number == 0;
 }
 
 struct pack_id {
@@ -76,5 +76,5 @@ struct object_key pack_key(const char *prefix, struct pack_id pack);
 bool pack_key_parse(const char *prefix, const char *key, struct pack_id *out);
 
 /* Each is coded against the one before, which starts as a hole. */
-void ref_encode(struct buf *out, const struct block_ref *ref, const struct block_ref *before);
-struct block_ref ref_decode(struct reader *in, const struct block_ref *before);
+void ptr_encode(struct buf *out, const struct block_ptr *ptr, const struct block_ptr *before);
+struct block_ptr ptr_decode(struct reader *in, const struct block_ptr *before);
