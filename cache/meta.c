@@ -137,7 +137,7 @@ static bool is_stalled(const struct meta *meta)
 /* These are few and small, and no later change would make up for them. */
 static bool is_essential(enum change_kind kind, struct meta_key key)
 {
-	return kind == CHANGE_DELETE_RANGE || key.bytes[0] == META_KEEPS || key.bytes[0] == META_OWNER;
+	return kind == CHANGE_DELETE_RANGE || key.bytes[0] == META_CACHE_PINS || key.bytes[0] == META_OWNER;
 }
 
 static void gather(struct meta *meta, enum change_kind kind, struct meta_key key, const void *value,

@@ -18,7 +18,7 @@ enum meta_space {
 	META_CACHE = 'C',      /* for each segment, what the read cache holds there */
 	META_PAGE = 'P',       /* pages of the extent maps */
 	META_PAGE_STATE = 'G', /* which generation of pages is current */
-	META_KEEPS = 'K',      /* the REFs that are pinned in the read cache */
+	META_CACHE_PINS = 'K', /* the REFs that are pinned in the read cache */
 	META_TAIL = 'T',       /* how far the log had been reclaimed */
 	META_OWNER = 'O',      /* the identity of the cache file that all this describes */
 };

@@ -32,12 +32,12 @@ static bool has_other_url(const struct checkup *checkup, const char *url)
 static int find_namesake(struct bucket *bucket, const char *name, struct err *err)
 {
 	struct node_records records = { 0 };
-	int rc = records_get(bucket, &records, err);
+	int rc = node_records_get(bucket, &records, err);
 
 	for (size_t i = 0; rc == 0 && i < records.list.len; i++)
 		rc = records.list.items[i].state == RECORD_ACTIVE &&
 		     strcmp(records.list.items[i].name, name) == 0;
-	records_free(&records);
+	node_records_free(&records);
 	return rc;
 }
 
@@ -47,10 +47,10 @@ static void check_node(const struct checkup *checkup, struct bucket *bucket, con
 	const char *name = checkup->config->node;
 	struct node_record record = { 0 };
 	struct err err;
-	int rc = record_get(bucket, checkup->super.identity, &record, &err);
+	int rc = node_record_get(bucket, checkup->super.identity, &record, &err);
 	bool is_retired = rc == 0 && record.state != RECORD_ACTIVE;
 
-	free(record.pins.items);
+	free(record.gc_roots.items);
 	if (rc == 0 && has_other_url(checkup, url)) {
 		report(FINDING_FAILURE, "store.node",
 		       "the data directory belongs to the store under another URL, not %s; " USE_ITS_STORE,
@@ -89,7 +89,7 @@ static bool check_reading(const struct checkup *checkup, struct bucket *bucket, 
 {
 	struct node_records records = { 0 };
 	struct err err;
-	int rc = records_get(bucket, &records, &err);
+	int rc = node_records_get(bucket, &records, &err);
 	bool is_a_node = false;
 
 	if (rc == 0 && records.list.len == 0)
@@ -106,7 +106,7 @@ static bool check_reading(const struct checkup *checkup, struct bucket *bucket, 
 		       "--data-dir");
 	if (str_starts(url, "s3://"))
 		probe_report_clock(bucket);
-	records_free(&records);
+	node_records_free(&records);
 	return rc == 0;
 }
 

@@ -37,7 +37,7 @@ enum {
 
 void catalogue_record_begin(struct buf *out, enum catalogue_kind kind);
 
-/* What keeps the collector off a published layer's map. blkd/volume/pins.c maintains it. */
+/* What keeps the collector off a published layer's map. blkd/volume/gc_roots.c maintains it. */
 struct protection {
 	uint64_t guard;		   /* the local volume whose head has it, or has what it was made from */
 	bool in_root, in_snapshot; /* where that head has it */

@@ -84,7 +84,7 @@ static int begin(struct run *run, struct err *err)
 /* Holds first, since a hold is deleted only after its node has pinned what it needs. */
 static int read_pins(struct roots *roots, struct node_records *nodes, struct err *err)
 {
-	int rc = roots_read_holds(roots, err);
+	int rc = roots_read_takeovers(roots, err);
 
 	return rc < 0 ? rc : roots_read_records(roots, nodes, err);
 }
@@ -330,7 +330,7 @@ static int check_unchanged(struct run *run, uint64_t head_versions, struct err *
 			err, -EAGAIN,
 			"the store is too full for this node's writes, but other writes keep landing; run gc "
 			"again");
-	records_free(&roots->nodes_again);
+	node_records_free(&roots->nodes_again);
 	return rc;
 }
 
@@ -345,7 +345,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 	if (rc == 0)
 		rc = roots_read_heads(roots, &head_versions, err);
 	if (rc == 0)
-		rc = roots_read_holds(roots, err);
+		rc = roots_read_takeovers(roots, err);
 	if (rc == 0)
 		rc = advise_restoring(survey_read(&run->survey, run->node->bucket, err), err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))

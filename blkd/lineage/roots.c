@@ -19,10 +19,10 @@ static int add_remedy(int rc, const char *remedy, struct err *err)
 	return rc == -EBADMSG ? err_set(err, rc, "%s; %s", err->text, remedy) : rc;
 }
 
-int roots_read_holds(struct roots *roots, struct err *err)
+int roots_read_takeovers(struct roots *roots, struct err *err)
 {
 	return add_remedy(
-		holds_get(roots->marks.node->bucket, &roots->holds, err),
+		takeover_roots_get(roots->marks.node->bucket, &roots->takeover_roots, err),
 		"put it back from the bucket's versions, or `blkctl retire` the node whose id is in "
 		"its name",
 		err);
@@ -35,7 +35,7 @@ int advise_restoring(int rc, struct err *err)
 
 int roots_read_records(struct roots *roots, struct node_records *into, struct err *err)
 {
-	return advise_restoring(records_get(roots->marks.node->bucket, into, err), err);
+	return advise_restoring(node_records_get(roots->marks.node->bucket, into, err), err);
 }
 
 struct head_reading {
@@ -165,18 +165,18 @@ static int pinned_page_failed(struct marks *marks, const void *origin, struct er
 				     : err->code;
 }
 
-static void add_pins(struct marks *marks, const struct node_records *records, uint64_t first_run)
+static void add_gc_roots(struct marks *marks, const struct node_records *records, uint64_t first_run)
 {
 	for (size_t i = 0; i < records->list.len; i++) {
 		const struct node_record *record = &records->list.items[i];
 
 		marks->origin = record;
-		for (size_t j = 0; j < record->pins.len; j++) {
-			const struct pin *pin = &record->pins.items[j];
+		for (size_t j = 0; j < record->gc_roots.len; j++) {
+			const struct gc_root *gc_root = &record->gc_roots.items[j];
 
-			if ((!pin->released_in || pin->released_in >= first_run) &&
+			if ((!gc_root->released_in || gc_root->released_in >= first_run) &&
 			    !PLANTED("gc ignores pins"))
-				marks_add_root(marks, &pin->root, pin->is_index);
+				marks_add_root(marks, &gc_root->root, gc_root->is_index);
 		}
 	}
 }
@@ -193,9 +193,9 @@ int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
 		return rc;
 	marks->page_failed = pinned_page_failed;
 	marks->may_be_missing = true;
-	add_pins(marks, &roots->nodes, first_run);
-	add_pins(marks, &roots->nodes_again, first_run);
-	add_pins(marks, &roots->holds, first_run);
+	add_gc_roots(marks, &roots->nodes, first_run);
+	add_gc_roots(marks, &roots->nodes_again, first_run);
+	add_gc_roots(marks, &roots->takeover_roots, first_run);
 	rc = marks_follow(marks, err);
 	marks_end(marks);
 	return rc;
@@ -205,7 +205,7 @@ void roots_free(struct roots *roots)
 {
 	marks_free(&roots->marks);
 	store_reply_free(&roots->heads);
-	records_free(&roots->nodes);
-	records_free(&roots->nodes_again);
-	records_free(&roots->holds);
+	node_records_free(&roots->nodes);
+	node_records_free(&roots->nodes_again);
+	node_records_free(&roots->takeover_roots);
 }

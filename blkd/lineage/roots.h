@@ -10,13 +10,13 @@ struct roots {
 	struct marks marks;
 	struct store_reply heads;
 	struct node_records nodes; /* by id, as first read. Their watermarks count. */
-	struct node_records nodes_again, holds;
+	struct node_records nodes_again, takeover_roots;
 };
 
 /* Returns rc. If that says that an object is damaged, it adds the remedy to err. */
 int advise_restoring(int rc, struct err *err);
 /* Appends every hold. */
-int roots_read_holds(struct roots *roots, struct err *err);
+int roots_read_takeovers(struct roots *roots, struct err *err);
 /* into is roots->nodes or roots->nodes_again. */
 int roots_read_records(struct roots *roots, struct node_records *into, struct err *err);
 /* Reads every head, and yields a hash of their names and versions. Only the first call adds them as roots. */

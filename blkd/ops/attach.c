@@ -5,9 +5,9 @@
 
 #include "base/diag.h"
 #include "blkd/ops/common.h"
-#include "blkd/volume/heat.h"
+#include "blkd/volume/gc_roots.h"
+#include "blkd/volume/hot_set.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 
 enum {
 	DRAINS_AT_ONCE = 64
@@ -89,7 +89,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return rc;
 	}
 	attachment_save(attachment);
-	heat_attached(attachment, volume ? &volume->head.hot : &source->hot);
+	hot_set_attached(attachment, volume ? &volume->head.hot : &source->hot);
 	return 0;
 }
 
@@ -97,7 +97,7 @@ static int attach_read_only(struct node *node, const struct ref_name *ref,
 			    const struct attach_options *options, struct attach_result *out, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
-	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+	int rc = source_open(node, ref, SOURCE_PROTECTED, &source, err);
 
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
@@ -288,6 +288,6 @@ int ops_drain(struct node *node, struct drain_report *out, struct progress *prog
 		*progress = (struct progress){ .phase = "draining", .total = drain.names.len };
 	fiber_each(drain.names.len, DRAINS_AT_ONCE, drain_one, &drain, err);
 	free(drain.names.items);
-	pins_settle(node, true);
+	gc_roots_settle(node, true);
 	return drain.failure.code ? err_set(err, drain.failure.code, "%s", drain.failure.text) : 0;
 }

@@ -58,7 +58,7 @@ static int read_extents(struct node *node, const struct ref_name *ref, uint64_t 
 			uint64_t end_bytes, size_t limit, struct extents *out, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
-	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
 	struct placing placing = { { out, offset_bytes, MIN(end_bytes, source.size_bytes), limit } };
 
 	out->list.len = out->next_bytes = 0;
@@ -87,11 +87,11 @@ static int read_diff(struct node *node, const struct ref_name *from, const struc
 {
 	AUTO_SOURCE struct source before = { 0 }, after = { 0 };
 	struct page_of_extents page = { out, offset_bytes, 0, limit };
-	int rc = source_open(node, from, SOURCE_GLANCE, &before, err);
+	int rc = source_open(node, from, SOURCE_UNPROTECTED, &before, err);
 
 	out->list.len = out->next_bytes = 0;
 	if (rc == 0)
-		rc = source_open(node, to, SOURCE_GLANCE, &after, err);
+		rc = source_open(node, to, SOURCE_UNPROTECTED, &after, err);
 	page.end_bytes = MAX(before.size_bytes, after.size_bytes);
 	if (rc < 0 || offset_bytes >= page.end_bytes)
 		return rc;

@@ -143,8 +143,8 @@ static int prepare(struct brood *brood, const struct ref_name *source, struct er
 	if (rc == 0)
 		rc = check_catalogue(brood->node, options->count, err);
 	if (rc == 0)
-		rc = (brood->claims ? source_open : source_open_template)(brood->node, source, SOURCE_KEEP,
-									  &brood->source, err);
+		rc = (brood->claims ? source_open : source_open_template)(
+			brood->node, source, SOURCE_PROTECTED, &brood->source, err);
 	if (rc == 0 && options->source_id && !id_equal(*options->source_id, brood->source.id))
 		rc = no_such_ref(source, err);
 	if (rc == 0)

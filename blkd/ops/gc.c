@@ -5,7 +5,7 @@
 #include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/expiry.h"
-#include "blkd/volume/pins.h"
+#include "blkd/volume/gc_roots.h"
 
 enum {
 	RUNS_MAX = 16 /* each that compacts leaves the next a third more room at least; writers may take it */
@@ -41,7 +41,7 @@ static int collect_once(struct node *node, struct collection *collection, struct
 	 * This waits until the node may write to the store. It writes the node's own record too, so that
 	 * nothing is spared for its sake in vain.
 	 */
-	int rc = collection->dry_run ? 0 : pins_clear_holds(node, err);
+	int rc = collection->dry_run ? 0 : gc_roots_clear_takeovers(node, err);
 
 	return rc < 0 ? rc : collect(node, collection, err);
 }
@@ -138,7 +138,7 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 	free(collection.expired.items);
 	if (rc < 0 || dry_run)
 		return rc;
-	pins_settle(node, true);
+	gc_roots_settle(node, true);
 	restore_reserve(node, &collection);
 	return 0;
 }

@@ -2,7 +2,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/ops/automatic.h"
-#include "blkd/ops/cache_pins.h"
+#include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"

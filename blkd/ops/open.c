@@ -6,9 +6,9 @@
 #include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/pressure.h"
 #include "blkd/volume/restore.h"
 #include "blkd/volume/write.h"
@@ -50,7 +50,7 @@ static void assemble(struct node *node)
 	reads_init(layers);
 	writes_init(node);
 	committers_init(node);
-	pins_init(node);
+	gc_roots_init(node);
 	pressure_init(node);
 }
 

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "blkd/lineage/reserve.h"
-#include "blkd/ops/cache_pins.h"
+#include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/pins.h"
 
 enum {
 	VOLUMES_AT_ONCE = 64
@@ -174,7 +174,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 	rc = check_empty(removal, target, head.attrs.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
-		rc = pins_update(node, err);
+		rc = gc_roots_update(node, err);
 	if (rc == 0)
 		rc = membership_check(node, err);
 	if (rc < 0 || node->id != id)

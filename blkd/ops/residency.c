@@ -44,41 +44,42 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 }
 
 /* One leaf of each stretch, and the same one on every node, so that their answers compare. */
-static void take_sample(struct stock *stock)
+static void take_sample(struct block_set *block_set)
 {
-	size_t count = stock->leaves.len;
+	size_t count = block_set->leaves.len;
 
 	for (size_t i = 0; i < SAMPLED_LEAVES; i++)
-		stock->leaves.items[i] =
-			stock->leaves
+		block_set->leaves.items[i] =
+			block_set->leaves
 				.items[i * count / SAMPLED_LEAVES + hash_u64(i) % (count / SAMPLED_LEAVES)];
-	stock->leaves.len = SAMPLED_LEAVES;
+	block_set->leaves.len = SAMPLED_LEAVES;
 }
 
-static int count_data(const struct source *source, struct stock *stock, struct residency *out,
+static int count_data(const struct source *source, struct block_set *block_set, struct residency *out,
 		      struct err *err)
 {
-	uint64_t leaves = stock->leaves.len, since_ns;
+	uint64_t leaves = block_set->leaves.len, since_ns;
 	uint64_t unsent = layer_unsent_bytes(source->layer, &since_ns);
-	struct tally tally = { stock->layers };
+	struct tally tally = { block_set->layers };
 	int rc;
 
 	if (leaves > EXACT_LEAVES_MAX) {
 		out->estimated = true;
-		take_sample(stock);
+		take_sample(block_set);
 	}
 	if (leaves <= EXACT_LEAVES_MAX && !layer_is_published(source->layer) &&
 	    unsent <= EXACT_LEAVES_MAX * MIB) {
-		rc = layer_walk(stock->layers, source->layer, 0,
+		rc = layer_walk(block_set->layers, source->layer, 0,
 				div_round_up(source->size_bytes, BLOCK_BYTES), count_run, &tally, err);
 		leaves = unsent = 0;
 	} else {
-		rc = stock_each(stock, &(struct stock_visit){ count_blocks, &tally, 16, 16 }, err);
+		rc = block_set_each(block_set, &(struct block_set_visit){ count_blocks, &tally, 16, 16 },
+				    err);
 		out->estimated |= unsent != 0;
 	}
 	if (leaves) {
-		tally.blocks = tally.blocks * leaves / stock->leaves.len;
-		tally.cached_blocks = tally.cached_blocks * leaves / stock->leaves.len;
+		tally.blocks = tally.blocks * leaves / block_set->leaves.len;
+		tally.cached_blocks = tally.cached_blocks * leaves / block_set->leaves.len;
 	}
 	out->bytes += tally.blocks * BLOCK_BYTES + unsent;
 	out->cached_bytes += tally.cached_blocks * BLOCK_BYTES + unsent;
@@ -86,18 +87,18 @@ static int count_data(const struct source *source, struct stock *stock, struct r
 }
 
 /* The list may be older than the map, which decides where its page is at hand. */
-static void count_hot(const struct source *source, const struct stock *stock, struct residency *out)
+static void count_hot(const struct source *source, const struct block_set *block_set, struct residency *out)
 {
-	for (size_t i = 0; i < stock->set.entries.len; i++) {
-		const struct hot_entry *entry = &stock->set.entries.items[i];
+	for (size_t i = 0; i < block_set->set.entries.len; i++) {
+		const struct hot_entry *entry = &block_set->set.entries.items[i];
 		struct map_answer answer;
 		struct block_addr addr =
-			map_find(stock->layers->pages, &source->layer->base, entry->block, &answer)
+			map_find(block_set->layers->pages, &source->layer->base, entry->block, &answer)
 				? answer.ptr.addr
 				: entry->addr;
 
 		out->hot_bytes += addr.node ? BLOCK_BYTES : 0;
-		out->hot_cached_bytes += addr.node && is_cached(stock->layers, addr) ? BLOCK_BYTES : 0;
+		out->hot_cached_bytes += addr.node && is_cached(block_set->layers, addr) ? BLOCK_BYTES : 0;
 		if (i % STEPS_PER_TURN == STEPS_PER_TURN - 1)
 			fiber_yield();
 	}
@@ -129,16 +130,16 @@ static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 	struct node *node = ((struct census *)arg)->node;
 	struct residency *out = ((struct census *)arg)->out;
 	AUTO_SOURCE struct source source = { 0 };
-	AUTO_STOCK struct stock stock = { 0 };
-	int rc = source_open_template(node, ref, SOURCE_GLANCE, &source, err);
+	AUTO_BLOCK_SET struct block_set block_set = { 0 };
+	int rc = source_open_template(node, ref, SOURCE_UNPROTECTED, &source, err);
 
 	if (rc == 0)
-		rc = stock_open(&node->layers, &(struct stock_name){ source.layer->base, source.hot }, &stock,
-				err);
+		rc = block_set_open(&node->layers, &(struct block_set_name){ source.layer->base, source.hot },
+				    &block_set, err);
 	if (rc == 0)
-		rc = count_data(&source, &stock, out, err);
+		rc = count_data(&source, &block_set, out, err);
 	if (rc == 0)
-		count_hot(&source, &stock, out);
+		count_hot(&source, &block_set, out);
 	return rc;
 }
 

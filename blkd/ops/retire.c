@@ -74,16 +74,16 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 }
 
 /* A running collector may have read a head before one of these roots moved into it. */
-static int release_pins(struct node *node, struct node_record *record, struct err *err)
+static int release_gc_roots(struct node *node, struct node_record *record, struct err *err)
 {
 	struct collector collector;
 	int rc = collector_get(node->bucket, &collector, err);
 
 	if (!collector.running)
-		record->pins.len = 0;
-	for (size_t i = 0; i < record->pins.len; i++) {
-		if (!record->pins.items[i].released_in)
-			record->pins.items[i].released_in = collector.run;
+		record->gc_roots.len = 0;
+	for (size_t i = 0; i < record->gc_roots.len; i++) {
+		if (!record->gc_roots.items[i].released_in)
+			record->gc_roots.items[i].released_in = collector.run;
 	}
 	return rc;
 }
@@ -93,14 +93,14 @@ static int advance_record(struct node *node, uint64_t id, enum record_state stat
 	struct node_record record = { 0 };
 	int rc = -ESTALE;
 
-	while (rc == -ESTALE && (rc = record_get(node->bucket, id, &record, err)) == 0 &&
+	while (rc == -ESTALE && (rc = node_record_get(node->bucket, id, &record, err)) == 0 &&
 	       record.state < state) {
 		record.state = state;
-		rc = state == RECORD_RETIRED ? release_pins(node, &record, err) : 0;
+		rc = state == RECORD_RETIRED ? release_gc_roots(node, &record, err) : 0;
 		if (rc == 0)
-			rc = record_swap(node->bucket, &record, err);
+			rc = node_record_swap(node->bucket, &record, err);
 	}
-	free(record.pins.items);
+	free(record.gc_roots.items);
 	return rc;
 }
 
@@ -144,7 +144,7 @@ static int fence_heads(struct retirement *retirement, struct err *err)
 	return rc;
 }
 
-static int delete_hold(void *arg, size_t index, struct err *err)
+static int delete_takeover_root(void *arg, size_t index, struct err *err)
 {
 	struct retirement *retirement = arg;
 
@@ -156,9 +156,10 @@ static int finish(struct retirement *retirement, uint64_t id, struct err *err)
 	int rc = advance_record(retirement->node, id, RECORD_RETIRED, err);
 
 	if (rc == 0)
-		rc = holds_list(retirement->node->bucket, id, &retirement->listing, err);
+		rc = takeover_roots_list(retirement->node->bucket, id, &retirement->listing, err);
 	if (rc == 0)
-		rc = fiber_each(retirement->listing.objects.len, CALLS_AT_ONCE, delete_hold, retirement, err);
+		rc = fiber_each(retirement->listing.objects.len, CALLS_AT_ONCE, delete_takeover_root,
+				retirement, err);
 	store_reply_free(&retirement->listing);
 	return rc;
 }
@@ -177,10 +178,10 @@ int ops_retire_node(struct node *node, const char *who, struct retire_report *ou
 	*out = (struct retire_report){ 0 };
 	rc = membership_wait(node, err);
 	if (rc == 0)
-		rc = records_get(node->bucket, &records, err);
+		rc = node_records_get(node->bucket, &records, err);
 	if (rc == 0)
 		rc = find_nodes(&retirement, &records, who, err);
-	records_free(&records);
+	node_records_free(&records);
 	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
 		rc = advance_record(node, retirement.ids.items[i], RECORD_RETIRING, err);
 	if (rc == 0)

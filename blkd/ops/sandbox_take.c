@@ -206,7 +206,7 @@ static int open_part(void *arg, size_t index, struct err *err)
 	if (spec->socket && !attachment)
 		return no_such_socket(spec, err);
 	part->ref = attachment ? attachment->name : spec->ref;
-	rc = source_open(node, &part->ref, SOURCE_KEEP, &part->source, err);
+	rc = source_open(node, &part->ref, SOURCE_PROTECTED, &part->source, err);
 	attachment = find_attachment(node, spec);
 	if (rc == 0 && attachment && !attachment->volume) {
 		source_close(&part->source);

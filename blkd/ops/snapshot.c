@@ -191,7 +191,7 @@ int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
 	if (rc == 0)
 		rc = volume_use_disk(node, ref->volume, NULL, &volume, err);
 	if (rc == 0)
-		rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+		rc = source_open(node, ref, SOURCE_PROTECTED, &source, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
 	if (rc == 0)

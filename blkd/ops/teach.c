@@ -5,7 +5,7 @@
 #include "blkd/layer/build.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
-#include "blkd/volume/heat.h"
+#include "blkd/volume/hot_set.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 
@@ -13,7 +13,7 @@ int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges 
 {
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_HOT_SET struct hot_set set = { 0 };
-	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
 
 	if (rc == 0)
 		rc = hot_set_load(&node->layers, &source.hot, &set, err);
@@ -37,7 +37,7 @@ static int make_trace(struct node *node, const struct ranges *ranges, const char
 	if (from && !fork)
 		return err_set(err, -ENOENT,
 			       "this node does not hold %s, and so cannot tell what it has read", from);
-	trace_open(out, &node->layers, heat_blocks_max(node));
+	trace_open(out, &node->layers, hot_set_blocks_max(node));
 	for (size_t i = 0; fork && i < fork->trace.runs.len; i++)
 		vec_push(&out->runs, fork->trace.runs.items[i]);
 	for (const struct range *range = ranges->list.items;
@@ -93,7 +93,7 @@ int ops_teach(struct node *node, const struct ref_name *part, const struct range
 			     "%s is not a part of a sandbox snapshot; other disks learn by themselves",
 			     ref_text(part).text);
 	if (rc == 0)
-		rc = source_open(node, &item.name, SOURCE_KEEP, &source, err);
+		rc = source_open(node, &item.name, SOURCE_PROTECTED, &source, err);
 	if (rc == 0)
 		rc = membership_wait(node, err);
 	if (rc == 0)
@@ -103,7 +103,7 @@ int ops_teach(struct node *node, const struct ref_name *part, const struct range
 	pack_lease_take(&node->layers.packs, &lease);
 	if (rc == 0 && trace.runs.len)
 		rc = hot_save(&(struct hot_save){ &node->layers, source.layer, source.key_id,
-						  heat_blocks_max(node) },
+						  hot_set_blocks_max(node) },
 			      &trace, &source.hot, err);
 	if (rc == 0 && !root_equal(&before, &source.hot))
 		rc = record_hot(node, &item.name, &source, err);

@@ -167,7 +167,7 @@ int ops_export_open(struct node *node, const struct ref_name *ref, struct export
 		    struct err *err)
 {
 	struct export *export = NEW(struct export);
-	int rc = source_open(node, ref, SOURCE_KEEP, &export->source, err);
+	int rc = source_open(node, ref, SOURCE_PROTECTED, &export->source, err);
 
 	if (rc < 0) {
 		free(export);

@@ -249,8 +249,9 @@ static void show_lineage(struct family *family, struct member *top, const struct
 
 static int open_member(struct node *node, const struct member *member, struct source *out, struct err *err)
 {
-	int rc = member && member->is_local ? source_open(node, &member->item.name, SOURCE_GLANCE, out, err)
-					    : -ENOENT;
+	int rc = member && member->is_local
+			 ? source_open(node, &member->item.name, SOURCE_UNPROTECTED, out, err)
+			 : -ENOENT;
 
 	if (rc != -ENOENT)
 		return rc;

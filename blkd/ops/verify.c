@@ -157,7 +157,7 @@ static int verify_disk(void *arg, const struct ref_name *ref, struct err *err)
 	AUTO_SOURCE struct source source = { 0 };
 	struct layer *root;
 	uint64_t since_ns;
-	int rc = source_open(verification->node, ref, SOURCE_KEEP, &source, err);
+	int rc = source_open(verification->node, ref, SOURCE_PROTECTED, &source, err);
 
 	if (rc < 0)
 		return rc;

@@ -7,11 +7,11 @@
 #include "blkd/hot/batch.h"
 #include "blkd/layer/build.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/cache_pins.h"
+#include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -26,8 +26,8 @@ struct warming {
 	struct node *node;
 	const struct ref_name *ref;
 	const struct warm_options *options;
-	struct keep keep;
-	struct stock stock;
+	struct cache_pin cache_pin;
+	struct block_set block_set;
 	struct warm_report report;
 	struct progress *progress;
 	uint64_t room_bytes, unpinned_bytes;
@@ -41,7 +41,7 @@ static int refuse(const struct warming *warming, struct err *err)
 
 	if (pinned) {
 		buf_printf(&others, ", and %s is pinned by ", size_text(pinned).text);
-		keeps_describe(&warming->node->keeps, &others);
+		cache_pins_describe(&warming->node->cache_pins, &others);
 	}
 	return err_set(
 		err, -ENOSPC,
@@ -130,13 +130,13 @@ static uint64_t count_missing(const struct layers *layers, const struct hot_set 
 static int fill_bundle(void *arg, size_t index, struct err *err)
 {
 	struct warming *warming = arg;
-	const struct hot_set *set = &warming->stock.set;
+	const struct hot_set *set = &warming->block_set.set;
 	struct layers *layers = &warming->node->layers;
 	uint64_t missing = count_missing(layers, set, index + 1);
 	int rc = pay(warming, missing * BLOCK_BYTES, err);
 
 	if (rc == 0)
-		rc = prefetch_bundle(layers, set, index + 1, &warming->keep.what.map, err);
+		rc = prefetch_bundle(layers, set, index + 1, &warming->cache_pin.what.map, err);
 	warming->report.fetched_bytes +=
 		(missing - MIN(missing, count_missing(layers, set, index + 1))) * BLOCK_BYTES;
 	return rc == -EBADMSG ? 0 : rc;
@@ -148,26 +148,28 @@ static int fill(struct warming *warming, struct err *err)
 	size_t flight_mib = MAX(warming->node->config.cache_bytes / 16 / MIB, 1);
 	size_t batch_mib = warming->options->bandwidth_bytes || flight_mib < 4 * BATCH_MIB ? 1 : BATCH_MIB;
 	size_t width = MIN(flight_mib / batch_mib, BATCHES_AT_ONCE);
-	struct stock *stock = &warming->stock;
-	int rc = stock_open(&warming->node->layers, &warming->keep.what, stock, err);
+	struct block_set *block_set = &warming->block_set;
+	int rc = block_set_open(&warming->node->layers, &warming->cache_pin.what, block_set, err);
 
 	if (rc == 0 && warming->options->hot) {
-		warming->unpinned_bytes = stock->set.entries.len * BLOCK_BYTES;
+		warming->unpinned_bytes = block_set->set.entries.len * BLOCK_BYTES;
 		rc = warming->unpinned_bytes > warming->room_bytes
 			     ? refuse(warming, err)
-			     : fiber_each(stock->set.bundles.len, width, fill_bundle, warming, err);
+			     : fiber_each(block_set->set.bundles.len, width, fill_bundle, warming, err);
 		warming->unpinned_bytes = 0;
 	}
 	if (rc == 0)
-		rc = stock_resolve(stock, &warming->keep.what, err);
+		rc = block_set_resolve(block_set, &warming->cache_pin.what, err);
 	if (rc == 0)
-		rc = stock_each(
-			stock,
-			&(struct stock_visit){ count_blocks, warming, COUNT_BATCH_MIB, COUNTS_AT_ONCE }, err);
+		rc = block_set_each(
+			block_set,
+			&(struct block_set_visit){ count_blocks, warming, COUNT_BATCH_MIB, COUNTS_AT_ONCE },
+			err);
 	*warming->progress = (struct progress){ "warming", 0, warming->report.bytes, true };
 	if (rc == 0)
-		rc = stock_each(stock, &(struct stock_visit){ fill_blocks, warming, batch_mib, width }, err);
-	stock_close(stock);
+		rc = block_set_each(block_set,
+				    &(struct block_set_visit){ fill_blocks, warming, batch_mib, width }, err);
+	block_set_close(block_set);
 	return rc;
 }
 
@@ -198,7 +200,7 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 	struct warming warming = { node, call->ref, options, .progress = call->progress,
 				   .room_bytes = read_cache_pin_room_bytes(node->cache.read_cache) };
 	AUTO_SOURCE struct source source = { 0 };
-	int rc = source_open(node, ref, SOURCE_KEEP, &source, err);
+	int rc = source_open(node, ref, SOURCE_PROTECTED, &source, err);
 
 	/* Only a published block has an address to pin. */
 	if (rc == 0 && options->pin && !layer_is_published(source.layer))
@@ -212,11 +214,11 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 	else /* the parts before this one have to stay */
 		warming.room_bytes -= MIN(warming.room_bytes, call->report->bytes);
 	*warming.progress = (struct progress){ .phase = "reading the map" };
-	warming.keep.what = (struct stock_name){ source.layer->base, source.hot, options->hot };
-	keep_begin(&node->keeps, &node->layers, &warming.keep);
+	warming.cache_pin.what = (struct block_set_name){ source.layer->base, source.hot, options->hot };
+	cache_pin_begin(&node->cache_pins, &node->layers, &warming.cache_pin);
 	rc = fill(&warming, err);
-	keep_end(&node->keeps, &node->layers, &warming.keep,
-		 rc == 0 && options->pin ? pin_name(call->ref, ref).text : NULL);
+	cache_pin_end(&node->cache_pins, &node->layers, &warming.cache_pin,
+		      rc == 0 && options->pin ? pin_name(call->ref, ref).text : NULL);
 	if (rc < 0)
 		return rc;
 	call->report->bytes += warming.report.bytes;
@@ -239,7 +241,7 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 		cache_pins_end(node, ref);
 	/* So that the node is silent once it has reported the work done. */
 	if (rc == 0)
-		pins_settle(node, false);
+		gc_roots_settle(node, false);
 	return rc;
 }
 
@@ -269,14 +271,16 @@ static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 	struct eviction *eviction = arg;
 	struct node *node = container_of(eviction->layers, struct node, layers);
 	AUTO_SOURCE struct source source = { 0 };
-	AUTO_STOCK struct stock stock = { 0 };
-	int rc = source_open(node, ref, SOURCE_GLANCE, &source, err);
+	AUTO_BLOCK_SET struct block_set block_set = { 0 };
+	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
 
 	if (rc < 0)
 		return rc;
-	rc = stock_open(&node->layers, &(struct stock_name){ .map = source.layer->base }, &stock, err);
+	rc = block_set_open(&node->layers, &(struct block_set_name){ .map = source.layer->base }, &block_set,
+			    err);
 	if (rc == 0)
-		rc = stock_each(&stock, &(struct stock_visit){ drop_blocks, eviction, 16, 4 }, err);
+		rc = block_set_each(&block_set, &(struct block_set_visit){ drop_blocks, eviction, 16, 4 },
+				    err);
 	read_cache_save(node->cache.read_cache);
 	meta_drain(node->cache.meta);
 	return rc;

@@ -8,9 +8,9 @@
 #include "base/check.h"
 #include "blkd/layer/build.h"
 #include "blkd/volume/confirm.h"
-#include "blkd/volume/heat.h"
+#include "blkd/volume/gc_roots.h"
+#include "blkd/volume/hot_set.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -26,7 +26,7 @@ struct draft {
 	VEC(struct layer *) layers;   /* held, for each record; NULL for a removal */
 	VEC(struct layer *) added;
 	struct pack_lease lease;
-	struct heat heat;
+	struct hot_update hot_update;
 };
 
 static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
@@ -34,7 +34,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 	int rc = ownership_wait_to_write(volume, err);
 
 	if (rc == 0)
-		rc = pins_reserve_counters(volume->node, err);
+		rc = gc_roots_reserve_counters(volume->node, err);
 	if (rc == 0)
 		rc = node_wait_to_note(volume->node, err);
 	if (rc == 0)
@@ -92,14 +92,15 @@ static int draft_publish(struct draft *draft, struct err *err)
 	return rc;
 }
 
-static int draft_heat(struct draft *draft, struct err *err)
+static int draft_hot_set(struct draft *draft, struct err *err)
 {
-	int rc = heat_prepare(&draft->heat, draft->scope.volume, draft->scope.root, draft->added.len, err);
+	int rc = hot_set_prepare(&draft->hot_update, draft->scope.volume, draft->scope.root, draft->added.len,
+				 err);
 
-	draft->head.hot = draft->heat.after;
+	draft->head.hot = draft->hot_update.after;
 	/* Each part of a sandbox snapshot has a set of its own. */
 	for (size_t i = 0; i < draft->records.len && !draft->head.attrs.is_sandbox; i++)
-		draft->records.items[i].hot = draft->heat.after;
+		draft->records.items[i].hot = draft->hot_update.after;
 	return rc;
 }
 
@@ -136,9 +137,9 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 		scope->releases =
 			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
 		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
-		if (!pins_block(scope) && (!scope->root || pins_have_vouched(volume)))
+		if (!gc_roots_block(scope) && (!scope->root || gc_roots_have_vouched(volume)))
 			return 0;
-		rc = pins_update(node, err);
+		rc = gc_roots_update(node, err);
 	}
 	return volume_is_orphan(volume) ? STEP_AGAIN : rc;
 }
@@ -199,7 +200,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 	if (rc != 0)
 		return rc;
 	volume->committed = draft->changes;
-	heat_committed(&draft->heat, volume, draft->records.items, draft->records.len);
+	hot_set_committed(&draft->hot_update, volume, draft->records.items, draft->records.len);
 	if (draft->scope.releases) {
 		templates_see_head(volume->node, volume->name, head);
 		volume_drop(volume);
@@ -208,7 +209,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 	volume->dirty_since_ns = !volume_is_dirty(volume)			? 0
 				 : volume->active && volume->active->changed_ns ? volume->active->changed_ns
 										: volume->last_commit_ns;
-	pins_committed(&draft->scope);
+	gc_roots_committed(&draft->scope);
 	volume_save(volume);
 	drop_committed_changes(volume, draft->last_change_key);
 	return 0;
@@ -222,7 +223,7 @@ int commit_volume(struct volume *volume, struct err *err)
 	if (rc == 0)
 		rc = draft_publish(draft, err);
 	if (rc == 0)
-		rc = draft_heat(draft, err);
+		rc = draft_hot_set(draft, err);
 	if (rc == 0)
 		rc = draft_index(draft, err);
 	if (rc == 0)
@@ -250,7 +251,7 @@ int commit_removal(struct volume *volume, struct err *err)
 
 	/* A twin may have forked the volume. A read shows that too, and works in a store that is full. */
 	if (rc == 0)
-		rc = pins_check_by_reading(volume, err);
+		rc = gc_roots_check_by_reading(volume, err);
 	if (rc == 0 || volume_is_orphan(volume))
 		rc = clear_the_way(&scope, 0, err);
 	if (rc != 0)

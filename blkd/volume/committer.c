@@ -5,8 +5,8 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "blkd/volume/commit.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 
 enum {
 	DEFAULT_SLOTS = 256,
@@ -80,7 +80,8 @@ static bool is_hurried(const struct volume *volume)
 static uint64_t work_due_ns(const struct volume *volume)
 {
 	bool now = volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING ||
-		   volume->removing || volume->in_doubt || volume->wants_space || volume->wants_hold_cleared;
+		   volume->removing || volume->in_doubt || volume->wants_space ||
+		   volume->wants_takeover_cleared;
 
 	return MAX(now ? 0 : commit_due_ns(volume), volume->retry_ns);
 }
@@ -99,16 +100,16 @@ static int start_claim(struct volume *volume, struct err *err)
 	return STEP_AGAIN;
 }
 
-static int clear_hold(struct volume *volume, struct err *err)
+static int clear_takeover_root(struct volume *volume, struct err *err)
 {
-	int rc = pins_clear_holds(volume->node, err);
+	int rc = gc_roots_clear_takeovers(volume->node, err);
 
 	/* A retired node has no holds and no pins. */
 	if (rc == 0 || rc == -EPERM)
 		rc = node_wait_to_note(volume->node, err);
 	if (rc < 0)
 		return rc;
-	volume->wants_hold_cleared = false;
+	volume->wants_takeover_cleared = false;
 	volume_save(volume);
 	return STEP_AGAIN;
 }
@@ -145,8 +146,8 @@ static int step(struct volume *volume, struct err *err)
 		return ownership_acquire(volume, err);
 	if (volume->ownership == OWNERSHIP_CLAIMING)
 		return ownership_claim(volume, err);
-	if (volume->wants_hold_cleared)
-		return clear_hold(volume, err);
+	if (volume->wants_takeover_cleared)
+		return clear_takeover_root(volume, err);
 	if (volume->ownership == OWNERSHIP_UNCLAIMED && due && !volume->removing)
 		return start_claim(volume, err);
 	if (!due && !wanted_space && !volume->removing && !volume->in_doubt)
@@ -243,7 +244,7 @@ static void committer(void *arg)
 		volume->failure = (struct err){ 0 };
 	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
 	if (rc >= 0 && (node->commits != commits || volume->gone))
-		pins_settle(node, volume->gone);
+		gc_roots_settle(node, volume->gone);
 	volume->committing = false;
 	volume->rounds++;
 	round_end(round);
@@ -359,7 +360,7 @@ void volume_start_removal(struct volume *volume)
 	if (volume->gone)
 		return;
 	if ((volume->ownership == OWNERSHIP_UNCLAIMED || !has_head(volume)) && !volume->committing &&
-	    !volume->wants_hold_cleared) {
+	    !volume->wants_takeover_cleared) {
 		volume_drop(volume);
 		return;
 	}

@@ -8,9 +8,9 @@
 #include "blkd/volume/confirm.h"
 
 #include "blkd/volume/committer.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 
 #define BORROWER_RETRY_NS (200 * NS_PER_MS)
 enum {
@@ -153,11 +153,11 @@ int confirm_identity(struct node *node, struct err *err)
 	struct node_record record = { 0 };
 	int rc = confirm_has_work(node) ? membership_read(node, &record, err) : 0;
 
-	free(record.pins.items);
+	free(record.gc_roots.items);
 	if (rc < 0)
 		return rc;
 	check_each(node, ownership_confirm_by_reading, err);
-	rc = pins_write(node, err);
+	rc = gc_roots_write(node, err);
 	if (rc == 0)
 		check_each(node, ownership_confirm_by_writing, err);
 	return rc == 0 && node->identity.may_own_unknown_heads ? release_unknown_heads(node, err) : rc;

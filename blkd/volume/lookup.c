@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -134,7 +134,7 @@ static void prefetch_root(struct node *node, const struct map_root *root)
 static int acquire(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
 		   struct volume **out, struct err *err)
 {
-	struct hold_key hold = { "" };
+	struct takeover_root_key takeover_root = { "" };
 	struct volume *volume;
 	struct head head = { 0 };
 	struct etag etag;
@@ -155,12 +155,13 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	}
 	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
-		rc = hold_put(node->bucket, head.owner_id, head.attrs.id,
-			      &(struct hold){ head.snapshots, head.root, head.serial }, &hold, err);
+		rc = takeover_root_put(node->bucket, head.owner_id, head.attrs.id,
+				       &(struct takeover_root){ head.snapshots, head.root, head.serial },
+				       &takeover_root, err);
 	}
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
-		rc = pins_update(node, err);
+		rc = gc_roots_update(node, err);
 	if (rc == 0)
 		rc = log_wait_for_room(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)
@@ -172,8 +173,8 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		*out = volume;
 		return 0;
 	}
-	if (rc == 0 && *hold.text && volume->failure.code == -EAGAIN)
-		rc = object_delete(node->bucket, hold.text, err);
+	if (rc == 0 && *takeover_root.text && volume->failure.code == -EAGAIN)
+		rc = object_delete(node->bucket, takeover_root.text, err);
 	volume_done(volume);
 	return rc;
 }

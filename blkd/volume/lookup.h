@@ -61,8 +61,8 @@ struct source {
 };
 
 enum source_use {
-	SOURCE_KEEP,   /* safe from the collector, which for another node's takes a write to the store */
-	SOURCE_GLANCE, /* not so; a read may fail if the REF is removed meanwhile */
+	SOURCE_PROTECTED,   /* safe from the collector, which for another node's takes a write to the store */
+	SOURCE_UNPROTECTED, /* not so; a read may fail if the REF is removed meanwhile */
 };
 
 int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,

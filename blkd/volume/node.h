@@ -1,14 +1,14 @@
 /* The state of a node. All of it belongs to the loop's thread. */
 #pragma once
 
-#include "blkd/fleet/keep.h"
+#include "blkd/fleet/cache_pin.h"
 #include "blkd/hot/prefetch.h"
 #include "blkd/layer/layer.h"
 #include "blkd/node_config.h"
 #include "blkd/volume/record.h"
 
 /* This node's side of its record in the store; see pins.h. */
-struct pins {
+struct gc_roots {
 	struct node_record stored; /* its etag is empty until it has been read */
 	bool stale;		   /* it has pins that are no longer needed */
 	bool unvetted;		   /* layers came back from the log, and it may lack some */
@@ -63,9 +63,9 @@ struct node {
 	struct log *log;
 	struct bucket *bucket;
 	struct layers layers;
-	struct pins pins;
+	struct gc_roots gc_roots;
 	struct prefetches prefetches;
-	struct keeps keeps;
+	struct cache_pins cache_pins;
 	struct list templates;
 	uint64_t id;
 	struct identity identity;

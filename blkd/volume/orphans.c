@@ -5,8 +5,8 @@
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/ownership.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/write.h"
 
 enum {
@@ -93,7 +93,7 @@ static void start_setting_aside(struct node *node)
 void orphans_make(struct node *node)
 {
 	node->identity.first_seq = log_next_seq(node->log);
-	pins_forget(node);
+	gc_roots_forget(node);
 	start_setting_aside(node);
 }
 

@@ -7,8 +7,8 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/table.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/pins.h"
 
 int ownership_fenced_error(const struct volume *volume, struct err *err)
 {
@@ -25,7 +25,7 @@ void ownership_fence(struct volume *volume, const char *reason)
 	char name[NAME_SIZE];
 
 	COVER("a volume was fenced");
-	pins_lose_guard(volume);
+	gc_roots_lose_guard(volume);
 	snprintf(name, sizeof(name), "%.100s.fenced-%012" PRIx64, volume->name,
 		 loop_random_u64(volume->node->loop) >> 16);
 	diag_error("%s is fenced: %s; its state here is now the local volume %s", volume->name, reason, name);
@@ -37,7 +37,7 @@ void ownership_fence(struct volume *volume, const char *reason)
 	volume_close_commit(volume);
 	volume->releasing = volume->detaching = volume->unreported = volume->unconfirmed = false;
 	volume->retry_ns = 0;
-	volume->wants_hold_cleared = true;
+	volume->wants_takeover_cleared = true;
 	volume_save(volume);
 	waitq_wake(&volume->changed);
 }
@@ -64,7 +64,7 @@ static void adopt(struct volume *volume, const struct head *head, const struct e
 static void adopt_as_read(struct volume *volume, const struct head *head, const struct etag *etag)
 {
 	if (strcmp(volume->etag.text, etag->text) != 0)
-		pins_want_vouching(volume);
+		gc_roots_want_vouching(volume);
 	adopt(volume, head, etag);
 }
 
@@ -151,34 +151,35 @@ static bool is_as_we_left_it(const struct volume *volume, const struct head *hea
 	       (!volume->open_commit_id || head->commit_id == volume->open_commit_id);
 }
 
-static bool knows_maps_of(const struct volume *volume, const struct hold *hold)
+static bool knows_maps_of(const struct volume *volume, const struct takeover_root *takeover_root)
 {
-	return (root_equal(&hold->index, &volume->head.snapshots) &&
-		root_equal(&hold->root, &volume->head.root)) ||
-	       (volume->commit_open && root_equal(&hold->index, &volume->open_index) &&
-		root_equal(&hold->root, &volume->open_root));
+	return (root_equal(&takeover_root->index, &volume->head.snapshots) &&
+		root_equal(&takeover_root->root, &volume->head.root)) ||
+	       (volume->commit_open && root_equal(&takeover_root->index, &volume->open_index) &&
+		root_equal(&takeover_root->root, &volume->open_root));
 }
 
 /*
  * Whoever takes a head by force leaves a hold on what it had then. Maps that this node does not know came
  * from a twin, unless they are older than its own: such a hold is left over from a takeover that failed.
  */
-static int check_holds(struct volume *volume, bool *has_twin, struct err *err)
+static int check_takeover_roots(struct volume *volume, bool *has_twin, struct err *err)
 {
-	struct holds holds = { 0 };
-	int rc = holds_get_of(volume->node->bucket, volume->node->id, volume->head.attrs.id, &holds, err);
+	struct takeover_roots takeover_roots = { 0 };
+	int rc = takeover_roots_get_of(volume->node->bucket, volume->node->id, volume->head.attrs.id,
+				       &takeover_roots, err);
 	bool has_known = false, has_newer = false;
 
-	for (size_t i = 0; i < holds.list.len; i++) {
-		const struct hold *hold = &holds.list.items[i];
+	for (size_t i = 0; i < takeover_roots.list.len; i++) {
+		const struct takeover_root *takeover_root = &takeover_roots.list.items[i];
 
-		if (knows_maps_of(volume, hold))
+		if (knows_maps_of(volume, takeover_root))
 			has_known = true;
 		else
-			has_newer |= !hold->serial || hold->serial >= volume->head.serial;
+			has_newer |= !takeover_root->serial || takeover_root->serial >= volume->head.serial;
 	}
 	*has_twin = has_newer || !has_known;
-	free(holds.list.items);
+	free(takeover_roots.list.items);
 	return rc;
 }
 
@@ -194,11 +195,11 @@ static int look_for_twin(struct volume *volume, const struct head *head, bool *h
 	if (*has_twin || !volume->unconfirmed || volume->node->membership.was_stopped_cleanly ||
 	    volume->releasing || known->state != HEAD_LIVE)
 		return 0;
-	rc = check_holds(volume, has_twin, err);
+	rc = check_takeover_roots(volume, has_twin, err);
 	/* `retire` takes heads and leaves no hold. */
 	if (rc == 0 && *has_twin)
 		rc = membership_read(volume->node, &record, err);
-	free(record.pins.items);
+	free(record.gc_roots.items);
 	return rc;
 }
 
@@ -275,7 +276,7 @@ int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 static int rewrite(struct volume *volume, struct err *err)
 {
 	struct head head = { 0 };
-	int rc = pins_have_vouched(volume) ? 0 : pins_write(volume->node, err);
+	int rc = gc_roots_have_vouched(volume) ? 0 : gc_roots_write(volume->node, err);
 
 	if (rc == 0 && !is_overtaken(volume))
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
@@ -293,7 +294,7 @@ static int rewrite(struct volume *volume, struct err *err)
 	if (volume->commit_open)
 		COVER("a doubtful commit was settled");
 	/* A twin's rewrite has the same bytes, and would have been taken for ours. */
-	pins_want_vouching(volume);
+	gc_roots_want_vouching(volume);
 	volume_close_commit(volume);
 	volume->releasing = volume->unconfirmed = false;
 	volume_save(volume);
@@ -333,13 +334,13 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 	struct layers *layers = &volume->node->layers;
 
 	adopt(volume, head, etag);
-	pins_want_vouching(volume);
+	gc_roots_want_vouching(volume);
 	volume->unconfirmed = volume->in_doubt =
 		volume->was_in_claim && !volume->node->membership.was_stopped_cleanly;
 	if (volume->ownership == OWNERSHIP_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
-		pins_guard(volume, root, IN_ROOT);
+		gc_roots_guard(volume, root, IN_ROOT);
 		volume->ownership = OWNERSHIP_OWNED;
 		volume_set_active(volume, root);
 		layer_decref(layers, root);

@@ -10,7 +10,7 @@
 
 #define NODES_PREFIX "nodes/"
 
-struct pin {
+struct gc_root {
 	struct map_root root;
 	bool is_index;
 	uint64_t released_in; /* the collector's run during which it was released; 0 while it is in use */
@@ -29,7 +29,7 @@ struct node_record {
 	char name[NAME_SIZE];
 	uint64_t watermark; /* its packs from this counter up are safe */
 	uint64_t written_unix_ns;
-	VEC(struct pin) pins;
+	VEC(struct gc_root) gc_roots;
 	uint64_t stamp; /* random, and known only to the data directory that wrote it; 0 from version 1 */
 	uint64_t counter_limit; /* the node has reserved the pack counters below it */
 	struct etag etag;
@@ -41,35 +41,36 @@ struct node_records {
 
 /* It never waits. */
 void node_record_decode(struct reader *in, struct node_record *out);
-int record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
-int record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
-int records_get(struct bucket *bucket, struct node_records *out, struct err *err);
-void records_free(struct node_records *records);
+int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
+int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
+int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err);
+void node_records_free(struct node_records *records);
 
 /* A hold keeps a head's roots alive for the node that it was taken from, until that node pins them. */
-struct hold_key {
+struct takeover_root_key {
 	char text[96];
 };
 
-struct hold {
+struct takeover_root {
 	struct map_root index, root;
 	uint64_t serial; /* the head's; 0 from version 1 */
 };
 
-struct holds {
-	VEC(struct hold) list;
+struct takeover_roots {
+	VEC(struct takeover_root) list;
 };
 
-int hold_put(struct bucket *bucket, uint64_t node_id, struct id volume, const struct hold *hold,
-	     struct hold_key *key, struct err *err);
+int takeover_root_put(struct bucket *bucket, uint64_t node_id, struct id volume,
+		      const struct takeover_root *takeover_root, struct takeover_root_key *key,
+		      struct err *err);
 /* Appends every hold, as a record that has only its node's id and the roots as pins. */
-int holds_get(struct bucket *bucket, struct node_records *out, struct err *err);
+int takeover_roots_get(struct bucket *bucket, struct node_records *out, struct err *err);
 /* The keys of one node's holds. */
-int holds_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
+int takeover_roots_list(struct bucket *bucket, uint64_t node_id, struct store_reply *out, struct err *err);
 /* Appends the node's holds on one volume. The caller frees the items. */
-int holds_get_of(struct bucket *bucket, uint64_t node_id, struct id volume, struct holds *out,
-		 struct err *err);
-bool hold_volume(const char *key, struct id *out);
+int takeover_roots_get_of(struct bucket *bucket, uint64_t node_id, struct id volume,
+			  struct takeover_roots *out, struct err *err);
+bool takeover_root_volume(const char *key, struct id *out);
 
 /* An absent one comes back as run 0, not running. */
 struct collector {

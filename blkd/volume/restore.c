@@ -3,7 +3,7 @@
 
 #include "base/diag.h"
 #include "blkd/volume/attachment.h"
-#include "blkd/volume/pins.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/template.h"
 
 struct keyed {
@@ -119,11 +119,11 @@ static void restore_protection(struct node *node)
 			root = root->parent;
 		if (volume->ownership == OWNERSHIP_OWNED && !volume->in_doubt && !volume_is_orphan(volume) &&
 		    root_equal(&root->base, &volume->head.root))
-			pins_guard(volume, root, IN_ROOT);
+			gc_roots_guard(volume, root, IN_ROOT);
 	}
 	list_each(layer, &node->layers.published, struct layer, listed) {
 		layer->protection.maybe_pinned = layer->base.height && !layer->protection.guard;
-		node->pins.unvetted |= layer->protection.maybe_pinned;
+		node->gc_roots.unvetted |= layer->protection.maybe_pinned;
 	}
 }
 

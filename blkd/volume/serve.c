@@ -5,7 +5,7 @@
 #include "base/check.h"
 #include "blkd/layer/hits.h"
 #include "blkd/layer/read.h"
-#include "blkd/volume/heat.h"
+#include "blkd/volume/hot_set.h"
 #include "blkd/volume/write.h"
 
 #define BURST_NS (50 * NS_PER_MS)
@@ -130,7 +130,7 @@ static void note_read(struct attachment *attachment, const struct vhost_io *io)
 		attachment->run_bytes += io->len_bytes;
 	}
 	attachment->next_offset = io->offset_bytes + io->len_bytes;
-	heat_note_read(attachment, io->offset_bytes, io->len_bytes);
+	hot_set_trace_read(attachment, io->offset_bytes, io->len_bytes);
 	attachment->reads += !io->has_previous;
 	attachment->read_bytes += io->len_bytes;
 }

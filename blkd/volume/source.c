@@ -1,8 +1,8 @@
 /* Finding the state that a REF names, on this node or in the store. */
 #include "base/check.h"
+#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/orphans.h"
-#include "blkd/volume/pins.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -140,7 +140,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	out->layer =
 		change ? layer_incref(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
 	if (!change)
-		pins_guard(volume, out->layer, IN_SNAPSHOT);
+		gc_roots_guard(volume, out->layer, IN_SNAPSHOT);
 	return 0;
 }
 
@@ -221,7 +221,7 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 	struct map_root root;
 	int rc = read_stored(ref, out, &root, err);
 
-	if (rc == 0 && (use == SOURCE_GLANCE || out->node->config.read_only)) {
+	if (rc == 0 && (use == SOURCE_UNPROTECTED || out->node->config.read_only)) {
 		out->loose = (struct layer){ .base = root, .refcount = 1, .frozen = true };
 		out->layer = &out->loose;
 		return 0;
@@ -235,7 +235,7 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 		if (out->layer)
 			return 0;
 		out->layer = layer_new_root(layers, &root);
-		rc = pins_update(out->node, err);
+		rc = gc_roots_update(out->node, err);
 		if (rc == 0)
 			rc = read_stored(ref, out, &root, err);
 		if (rc == 0 && root_equal(&root, &out->layer->base) &&

@@ -118,7 +118,7 @@ static void drop_each(struct node *node, bool (*is_hit)(struct node *, const str
 static bool is_under(struct node *node, const struct template *template, const void *name)
 {
 	(void)node;
-	return keep_name_is_under(template->pin_name, name);
+	return cache_pin_name_is_under(template->pin_name, name);
 }
 
 void templates_drop(struct node *node, const char *name)
@@ -129,12 +129,13 @@ void templates_drop(struct node *node, const char *name)
 static bool is_useless(struct node *node, const struct template *template, const void *arg)
 {
 	(void)arg;
-	return layer_is_orphan(node, template->layer) || !keep_exists(&node->keeps, template->pin_name);
+	return layer_is_orphan(node, template->layer) ||
+	       !cache_pin_exists(&node->cache_pins, template->pin_name);
 }
 
 void templates_prune(struct node *node)
 {
-	keeps_load(&node->keeps, &node->layers);
+	cache_pins_load(&node->cache_pins, &node->layers);
 	drop_each(node, is_useless, NULL);
 }
 
@@ -159,7 +160,7 @@ void templates_see_head(struct node *node, const char *volume, const struct head
 			if (head && template->head.state == HEAD_LIVE &&
 			    (head->state != HEAD_LIVE ||
 			     !root_equal(&head->snapshots, &template->head.snapshots)))
-				node->keeps.wants_review = true;
+				node->cache_pins.wants_review = true;
 			template->head = *seen;
 			template->is_saved = false;
 		}
@@ -213,7 +214,7 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 	if (asks)
 		template->silent_until_ns = loop_now_ns(node->loop) + SILENT_NS;
 	/* The review goes on asking, so that the head is fresh again as soon as the store is back. */
-	node->keeps.wants_review = true;
+	node->cache_pins.wants_review = true;
 	return TEMPLATE_HEAD_REMEMBERED;
 }
 

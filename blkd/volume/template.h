@@ -10,11 +10,12 @@
 
 #include "blkd/volume/lookup.h"
 
-/* Waits. Holds the published layer of a source that was opened with SOURCE_KEEP, in place of an earlier one.
+/* Waits. Holds the published layer of a source that was opened with SOURCE_PROTECTED, in place of an earlier
+ * one.
  */
 int template_put(struct node *node, const char *pin_name, const char *volume, const struct source *source,
 		 struct err *err);
-/* Waits for room in the log. Ends the templates whose names keep_name_is_under this one. */
+/* Waits for room in the log. Ends the templates whose names cache_pin_name_is_under this one. */
 void templates_drop(struct node *node, const char *name);
 /* Waits likewise. Ends those that have lost their cache pin, or whose layer nothing has protected. */
 void templates_prune(struct node *node);

@@ -119,7 +119,7 @@ void volume_save(struct volume *volume)
 		(volume->ephemeral ? FLAG_EPHEMERAL : 0) | (volume->detaching ? FLAG_DETACHING : 0) |
 			(volume->removing ? FLAG_REMOVING : 0) | (volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
 			(volume->commit_open ? FLAG_OPEN : 0) | (volume->releasing ? FLAG_RELEASING : 0) |
-			(volume->wants_hold_cleared ? FLAG_HOLD : 0));
+			(volume->wants_takeover_cleared ? FLAG_HOLD : 0));
 	buf_put_varint(&record, volume->active ? volume->active->id : 0);
 	buf_put_str(&record, volume->fenced_from);
 	root_encode(&record, &volume->open_root);
@@ -139,7 +139,7 @@ static void restore_flags(struct volume *volume, uint64_t flags)
 	volume->removing = flags & FLAG_REMOVING;
 	volume->commit_open = volume->in_doubt = flags & FLAG_OPEN;
 	volume->releasing = flags & FLAG_RELEASING;
-	volume->wants_hold_cleared = flags & FLAG_HOLD;
+	volume->wants_takeover_cleared = flags & FLAG_HOLD;
 	volume->changes = flags & (FLAG_DIRTY | FLAG_OPEN) ||
 			  (active && (active->changed_ns || !layer_is_published(active->parent) ||
 				      !root_equal(&active->base, &volume->head.root)));

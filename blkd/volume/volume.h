@@ -74,7 +74,7 @@ struct volume {
 	struct map_root open_root, open_index;
 	uint64_t open_commit_id; /* 0 in a note of version 1 */
 
-	bool wants_commit, wants_space, wants_hold_cleared, committing;
+	bool wants_commit, wants_space, wants_takeover_cleared, committing;
 	struct fair_ticket queued;
 	struct timer timer;
 	struct deadline deadline;

@@ -114,13 +114,13 @@ static int check_stall(struct bench *bench, struct err *err)
 	fiber_sleep(1100 * NS_PER_MS);
 	for (uint64_t i = 0; i < count; i++)
 		meta_put(meta, meta_key_of(META_PAGE, i, 0, 0), value, sizeof(value));
-	meta_put(meta, meta_key_of(META_KEEPS, 0, 0, 0), value, 1);
+	meta_put(meta, meta_key_of(META_CACHE_PINS, 0, 0, 0), value, 1);
 	was_reported = *meta_problem(meta);
 	sem_post(&resume);
 	meta_drain(meta);
 	for (uint64_t i = 0; i < count; i++)
 		kept += has_value(meta, meta_key_of(META_PAGE, i, 0, 0));
-	if (kept != 16 || !has_value(meta, meta_key_of(META_KEEPS, 0, 0, 0)))
+	if (kept != 16 || !has_value(meta, meta_key_of(META_CACHE_PINS, 0, 0, 0)))
 		return err_set(err, -EPROTO, "%ju MiB were queued, or the pins were not", (uintmax_t)kept);
 	return was_reported && !*meta_problem(meta) ? 0 : err_set(err, -EPROTO, "the stall was misreported");
 }

@@ -171,9 +171,9 @@ static void fuzz_node_record(struct reader *in)
 	struct node_record record = { 0 };
 
 	node_record_decode(in, &record);
-	for (size_t i = 0; !in->bad && i < record.pins.len; i++)
-		ASSERT(record.pins.items[i].root.height <= MAP_HEIGHT_MAX);
-	free(record.pins.items);
+	for (size_t i = 0; !in->bad && i < record.gc_roots.len; i++)
+		ASSERT(record.gc_roots.items[i].root.height <= MAP_HEIGHT_MAX);
+	free(record.gc_roots.items);
 }
 
 static void fuzz_forward(struct reader *in)
@@ -198,7 +198,7 @@ static void fuzz_wrapping(struct reader *in)
 
 	buf_printf(&bytes, PACKS_PREFIX "%.*s", (int)in->left, (const char *)in->at);
 	pack_key_parse(PACKS_PREFIX, (const char *)bytes.data, &pack);
-	hold_volume((const char *)bytes.data, &(struct id){ 0 });
+	takeover_root_volume((const char *)bytes.data, &(struct id){ 0 });
 	bytes.len = 0;
 	buf_put(&bytes, in->at, in->left);
 	object_end(&bytes, "key");

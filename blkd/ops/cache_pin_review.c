@@ -1,4 +1,4 @@
-#include "blkd/ops/cache_pins.h"
+#include "blkd/ops/cache_pin_review.h"
 
 #include <string.h>
 
@@ -14,7 +14,7 @@
 static bool end_under(struct node *node, const char *name)
 {
 	templates_drop(node, name);
-	return keep_drop(&node->keeps, &node->layers, name);
+	return cache_pin_drop(&node->cache_pins, &node->layers, name);
 }
 
 bool cache_pins_end(struct node *node, const struct ref_name *ref)
@@ -55,7 +55,7 @@ static bool is_removed(struct node *node, const struct ref_name *ref)
 static int review_pin(struct node *node, const struct ref_name *ref)
 {
 	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + REVIEW_TIMEOUT_NS };
-	uint64_t pins_made = node->keeps.pins_made;
+	uint64_t pins_made = node->cache_pins.pins_made;
 	struct err err;
 	bool removed;
 	int rc;
@@ -65,19 +65,19 @@ static int review_pin(struct node *node, const struct ref_name *ref)
 	removed = rc == 0 && is_removed(node, ref);
 	fiber_set_deadline(NULL);
 	/* A pin that was made meanwhile may be of a new REF with this name. */
-	if (removed && pins_made == node->keeps.pins_made && cache_pins_end(node, ref))
+	if (removed && pins_made == node->cache_pins.pins_made && cache_pins_end(node, ref))
 		log_removal(ref);
 	return rc;
 }
 
 static void review_pins(struct node *node)
 {
-	struct keep_refs refs = keeps_refs(&node->keeps, &node->layers);
+	struct cache_pin_refs refs = cache_pins_refs(&node->cache_pins, &node->layers);
 	int rc = 0;
 
 	for (size_t i = 0; i < refs.list.len && rc != -ETIMEDOUT && !node->stopping; i++)
 		rc = review_pin(node, &refs.list.items[i]);
-	node->keeps.wants_review |= rc == -ETIMEDOUT;
+	node->cache_pins.wants_review |= rc == -ETIMEDOUT;
 	free(refs.list.items);
 }
 
@@ -87,13 +87,13 @@ static void review_for_ever(void *arg)
 	uint64_t due_ns = loop_now_ns(node->loop) + REVIEW_EVERY_NS;
 
 	for (; !node->stopping; fiber_sleep(TICK_NS)) {
-		if (!node->keeps.wants_review && loop_now_ns(node->loop) < due_ns)
+		if (!node->cache_pins.wants_review && loop_now_ns(node->loop) < due_ns)
 			continue;
-		node->keeps.wants_review = false;
+		node->cache_pins.wants_review = false;
 		templates_prune(node);
 		review_pins(node);
 		if (!node->stopping)
-			keeps_catch_up(&node->keeps, &node->layers);
+			cache_pins_catch_up(&node->cache_pins, &node->layers);
 		due_ns = loop_now_ns(node->loop) + REVIEW_EVERY_NS;
 	}
 }

@@ -3,7 +3,7 @@
 
 #include "blkd/hot/set.h"
 
-struct stock_name {
+struct block_set_name {
 	struct map_root map, hot;
 	bool hot_only;
 };
@@ -13,7 +13,7 @@ struct leaf {
 	uint64_t first_block;
 };
 
-struct stock {
+struct block_set {
 	struct layers *layers;
 	struct hot_set set;
 	VEC(struct leaf) leaves;      /* of a whole map */
@@ -21,17 +21,18 @@ struct stock {
 };
 
 /* It has to be closed even if this fails. It loads only the hot set's list, and the map's upper pages. */
-int stock_open(struct layers *layers, const struct stock_name *name, struct stock *out, struct err *err);
-/* For a hot set: looks its blocks up in the map, which stock_each needs. */
-int stock_resolve(struct stock *stock, const struct stock_name *name, struct err *err);
-void stock_close(struct stock *stock);
-#define AUTO_STOCK __attribute__((cleanup(stock_close)))
+int block_set_open(struct layers *layers, const struct block_set_name *name, struct block_set *out,
+		   struct err *err);
+/* For a hot set: looks its blocks up in the map, which block_set_each needs. */
+int block_set_resolve(struct block_set *block_set, const struct block_set_name *name, struct err *err);
+void block_set_close(struct block_set *block_set);
+#define AUTO_BLOCK_SET __attribute__((cleanup(block_set_close)))
 
-struct stock_visit {
+struct block_set_visit {
 	/* Gets only refs of stored blocks. */
 	int (*visit)(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err);
 	void *arg;
 	size_t batch_mib, width; /* the most data in a batch, and batches at once */
 };
 
-int stock_each(const struct stock *stock, const struct stock_visit *how, struct err *err);
+int block_set_each(const struct block_set *block_set, const struct block_set_visit *how, struct err *err);

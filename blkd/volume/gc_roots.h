@@ -17,28 +17,28 @@ struct commit_scope {
 	bool removes_snapshots, releases;
 };
 
-void pins_init(struct node *node);
+void gc_roots_init(struct node *node);
 /* Waits until the record has all that is needed as of now, and first until the node may write to the store.
  */
-int pins_update(struct node *node, struct err *err);
+int gc_roots_update(struct node *node, struct err *err);
 /* Likewise, but without that first wait. The first write after a start also reserves pack counters. */
-int pins_write(struct node *node, struct err *err);
+int gc_roots_write(struct node *node, struct err *err);
 /* Before new packs are made. Waits for an update if few reserved pack counters are left. */
-int pins_reserve_counters(struct node *node, struct err *err);
+int gc_roots_reserve_counters(struct node *node, struct err *err);
 /* Waits a little for an update if that would let the collector free something. thorough: however little. */
-void pins_settle(struct node *node, bool thorough);
+void gc_roots_settle(struct node *node, bool thorough);
 /* From now on the volume's head may be written only after a new write of the record. */
-void pins_want_vouching(struct volume *volume);
+void gc_roots_want_vouching(struct volume *volume);
 /* Whether that write has landed, which shows that the node was not retired and had no twin. */
-bool pins_have_vouched(const struct volume *volume);
+bool gc_roots_have_vouched(const struct volume *volume);
 /* Waits. If that write has not landed, reads the record, which is enough before a tombstone. */
-int pins_check_by_reading(struct volume *volume, struct err *err);
+int gc_roots_check_by_reading(struct volume *volume, struct err *err);
 /* Waits. Deletes the holds that other nodes left for this one, once it has pinned what it needs. */
-int pins_clear_holds(struct node *node, struct err *err);
+int gc_roots_clear_takeovers(struct node *node, struct err *err);
 
 /* Whether the record must be updated before this commit is sent. */
-bool pins_block(const struct commit_scope *scope);
-void pins_committed(const struct commit_scope *scope);
+bool gc_roots_block(const struct commit_scope *scope);
+void gc_roots_committed(const struct commit_scope *scope);
 
 enum guard_place {
 	IN_ROOT,
@@ -46,8 +46,8 @@ enum guard_place {
 };
 
 /* For a new published layer whose map the volume's head has. */
-void pins_guard(struct volume *volume, struct layer *layer, enum guard_place place);
+void gc_roots_guard(struct volume *volume, struct layer *layer, enum guard_place place);
 /* The node has lost its id, so neither its heads nor its record protect anything. */
-void pins_forget(struct node *node);
+void gc_roots_forget(struct node *node);
 /* The volume's head no longer protects anything. */
-void pins_lose_guard(struct volume *volume);
+void gc_roots_lose_guard(struct volume *volume);

@@ -5,12 +5,12 @@
  */
 #pragma once
 
-#include "blkd/fleet/stock.h"
+#include "blkd/fleet/block_set.h"
 
-struct keep {
+struct cache_pin {
 	struct link link;
 	char name[REF_SIZE]; /* empty while its warm is under way */
-	struct stock_name what;
+	struct block_set_name what;
 };
 
 /* Whether the cache pins only blocks that the list needs. */
@@ -21,36 +21,37 @@ enum sweep {
 };
 
 /* Zero at the start. */
-struct keeps {
+struct cache_pins {
 	struct list list;
 	bool loaded, busy;
 	enum sweep sweep;
-	bool wants_review; /* see blkd/ops/cache_pins.h */
+	bool wants_review; /* see blkd/ops/cache_pin_review.h */
 	uint64_t pins_made;
 	struct waitq idle;
 };
 
 /* Whether a pin is called NAME or NAME/PART. A name such as "base@" stands for all snapshots of that volume.
  */
-bool keep_name_is_under(const char *pin_name, const char *name);
+bool cache_pin_name_is_under(const char *pin_name, const char *name);
 
 /* The calls that take `layers` wait, and cannot be cancelled. */
-void keeps_load(struct keeps *keeps, struct layers *layers);
-void keep_begin(struct keeps *keeps, struct layers *layers, struct keep *keep);
+void cache_pins_load(struct cache_pins *cache_pins, struct layers *layers);
+void cache_pin_begin(struct cache_pins *cache_pins, struct layers *layers, struct cache_pin *cache_pin);
 /* With a name its pin lasts, across restarts too, in place of an earlier one of that name. */
-void keep_end(struct keeps *keeps, struct layers *layers, struct keep *keep, const char *name);
+void cache_pin_end(struct cache_pins *cache_pins, struct layers *layers, struct cache_pin *cache_pin,
+		   const char *name);
 /* Ends each pin under the name. Returns whether there was one. */
-bool keep_drop(struct keeps *keeps, struct layers *layers, const char *name);
+bool cache_pin_drop(struct cache_pins *cache_pins, struct layers *layers, const char *name);
 /* Frees the blocks that had to stay pinned because some map could not be read, in this run or the last. */
-void keeps_catch_up(struct keeps *keeps, struct layers *layers);
+void cache_pins_catch_up(struct cache_pins *cache_pins, struct layers *layers);
 
-struct keep_refs {
+struct cache_pin_refs {
 	VEC(struct ref_name) list;
 };
 
 /* The REFs that are pinned. The caller frees list.items. */
-struct keep_refs keeps_refs(struct keeps *keeps, struct layers *layers);
-/* Whether there is a pin under the name. Only after keeps_load. */
-bool keep_exists(const struct keeps *keeps, const char *name);
+struct cache_pin_refs cache_pins_refs(struct cache_pins *cache_pins, struct layers *layers);
+/* Whether there is a pin under the name. Only after cache_pins_load. */
+bool cache_pin_exists(const struct cache_pins *cache_pins, const char *name);
 /* The first few names, for a message. */
-void keeps_describe(const struct keeps *keeps, struct buf *out);
+void cache_pins_describe(const struct cache_pins *cache_pins, struct buf *out);

@@ -1,4 +1,4 @@
-#include "blkd/volume/pins.h"
+#include "blkd/volume/gc_roots.h"
 
 #include <string.h>
 
@@ -26,18 +26,18 @@ static bool is_anchored(const struct protection *protection)
 	return protection->guard && (protection->in_root || protection->in_snapshot);
 }
 
-static int compare_pins(const void *a, const void *b)
+static int compare_gc_roots(const void *a, const void *b)
 {
-	const struct block_addr *x = &((const struct pin *)a)->root.ptr.addr,
-				*y = &((const struct pin *)b)->root.ptr.addr;
+	const struct block_addr *x = &((const struct gc_root *)a)->root.ptr.addr,
+				*y = &((const struct gc_root *)b)->root.ptr.addr;
 
 	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->number, y->number);
 }
 
-static void add_pin(struct node_record *record, const struct map_root *root, bool is_index)
+static void add_gc_root(struct node_record *record, const struct map_root *root, bool is_index)
 {
 	if (root->height)
-		vec_push(&record->pins, (struct pin){ .root = *root, .is_index = is_index });
+		vec_push(&record->gc_roots, (struct gc_root){ .root = *root, .is_index = is_index });
 }
 
 static void compose(const struct node *node, struct node_record *record)
@@ -46,20 +46,21 @@ static void compose(const struct node *node, struct node_record *record)
 
 	list_each(layer, &node->layers.published, struct layer, listed) {
 		if (!is_anchored(&layer->protection))
-			add_pin(record, &layer->base, false);
+			add_gc_root(record, &layer->base, false);
 	}
 	list_each(volume, &node->volumes, struct volume, link) {
 		if (volume->in_doubt) {
-			add_pin(record, &volume->open_root, false);
-			add_pin(record, &volume->open_index, true);
+			add_gc_root(record, &volume->open_root, false);
+			add_gc_root(record, &volume->open_index, true);
 		}
 	}
-	vec_sort(&record->pins, compare_pins);
-	for (size_t i = 0; i < record->pins.len; i++) {
-		if (kept == 0 || compare_pins(&record->pins.items[kept - 1], &record->pins.items[i]))
-			record->pins.items[kept++] = record->pins.items[i];
+	vec_sort(&record->gc_roots, compare_gc_roots);
+	for (size_t i = 0; i < record->gc_roots.len; i++) {
+		if (kept == 0 ||
+		    compare_gc_roots(&record->gc_roots.items[kept - 1], &record->gc_roots.items[i]))
+			record->gc_roots.items[kept++] = record->gc_roots.items[i];
 	}
-	record->pins.len = kept;
+	record->gc_roots.len = kept;
 	record->watermark = packs_watermark(&node->layers.packs);
 }
 
@@ -77,28 +78,29 @@ static void begin_pinning(struct node *node)
  */
 static int keep_released(struct node *node, struct node_record *record, bool keeps_all, struct err *err)
 {
-	const struct node_record *stored = &node->pins.stored;
-	size_t in_use = record->pins.len;
+	const struct node_record *stored = &node->gc_roots.stored;
+	size_t in_use = record->gc_roots.len;
 	struct collector collector;
 	bool asked = false;
 
-	for (size_t i = 0; i < stored->pins.len; i++) {
-		struct pin pin = stored->pins.items[i];
+	for (size_t i = 0; i < stored->gc_roots.len; i++) {
+		struct gc_root gc_root = stored->gc_roots.items[i];
 
-		if (in_use && bsearch(&pin, record->pins.items, in_use, sizeof(pin), compare_pins))
+		if (in_use &&
+		    bsearch(&gc_root, record->gc_roots.items, in_use, sizeof(gc_root), compare_gc_roots))
 			continue;
-		if (!pin.released_in && keeps_all) {
-			vec_push(&record->pins, pin);
+		if (!gc_root.released_in && keeps_all) {
+			vec_push(&record->gc_roots, gc_root);
 			continue;
 		}
 		if (!asked && collector_get(node->bucket, &collector, err) < 0)
 			return err->code;
 		asked = true;
-		if (!collector.running || (pin.released_in && pin.released_in != collector.run))
+		if (!collector.running || (gc_root.released_in && gc_root.released_in != collector.run))
 			continue;
 		COVER("a pin was released while a collector ran");
-		pin.released_in = collector.run;
-		vec_push(&record->pins, pin);
+		gc_root.released_in = collector.run;
+		vec_push(&record->gc_roots, gc_root);
 	}
 	return 0;
 }
@@ -129,7 +131,8 @@ static int skip_used_counters(struct node *node, struct err *err)
 
 	if (packs->counter_limit)
 		return 0;
-	packs->next_counter = MAX(MAX(packs->next_counter, node->pins.stored.counter_limit), FIRST_COUNTER);
+	packs->next_counter =
+		MAX(MAX(packs->next_counter, node->gc_roots.stored.counter_limit), FIRST_COUNTER);
 	if (PLANTED("reused pack address"))
 		packs->next_counter = FIRST_COUNTER;
 	if (packs->next_counter <= LAST_FIRST_COUNTER)
@@ -152,7 +155,7 @@ static void note_stamp_landed(struct node *node, const struct node_record *recor
 /* -ESTALE also if the node has lost the id since the record was composed. */
 static int swap_own(struct node *node, struct node_record *record, struct err *err)
 {
-	int rc = record->id == node->id ? record_swap(node->bucket, record, err) : 0;
+	int rc = record->id == node->id ? node_record_swap(node->bucket, record, err) : 0;
 
 	if (record->id != node->id)
 		return err_set(err, -ESTALE, "this node has a new id");
@@ -168,7 +171,7 @@ static int swap_own(struct node *node, struct node_record *record, struct err *e
  */
 static int shut_out_earlier_write(struct node *node, struct err *err)
 {
-	struct node_record record = node->pins.stored;
+	struct node_record record = node->gc_roots.stored;
 	int rc;
 
 	COVER("a record's write of unknown outcome was shut out");
@@ -177,25 +180,25 @@ static int shut_out_earlier_write(struct node *node, struct err *err)
 	node_sync_catalogue(node);
 	rc = swap_own(node, &record, err);
 	if (rc == 0)
-		node->pins.stored = record;
+		node->gc_roots.stored = record;
 	return rc;
 }
 
 static int write_record(struct node *node, struct node_record *record, struct err *err)
 {
-	struct pins *pins = &node->pins;
+	struct gc_roots *gc_roots = &node->gc_roots;
 	struct packs *packs = &node->layers.packs;
 	bool may_have_twin = confirm_has_work(node);
-	uint64_t number = ++pins->begun;
+	uint64_t number = ++gc_roots->begun;
 	int rc;
 
-	*record = (struct node_record){ .id = node->id, .etag = pins->stored.etag };
+	*record = (struct node_record){ .id = node->id, .etag = gc_roots->stored.etag };
 	STR_SET(record->name, node->config.name);
 	compose(node, record);
 	begin_pinning(node);
-	pins->stale = may_have_twin;
+	gc_roots->stale = may_have_twin;
 	if (may_have_twin)
-		record->watermark = pins->stored.watermark;
+		record->watermark = gc_roots->stored.watermark;
 	record->counter_limit = node->counter_limit = counters_run_low(node, COUNTERS_RESERVED / 2)
 							      ? packs->next_counter + COUNTERS_RESERVED
 							      : packs->counter_limit;
@@ -205,7 +208,7 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	node_sync_catalogue(node);
 	/* A log that has failed takes no notes, so a restart would need the old stamp and the old roots. */
 	if (log_usage(node->log).failed) {
-		record->stamp = pins->stored.stamp;
+		record->stamp = gc_roots->stored.stamp;
 		node->identity.next_stamp = 0;
 	}
 	rc = keep_released(node, record, may_have_twin || log_usage(node->log).failed, err);
@@ -216,21 +219,22 @@ static int write_record(struct node *node, struct node_record *record, struct er
 		return rc;
 	packs->node_id = node->id;
 	packs->counter_limit = record->counter_limit;
-	pins->landed = number;
-	pins->bytes_up = bucket_stats(node->bucket)->bytes_up;
+	gc_roots->landed = number;
+	gc_roots->bytes_up = bucket_stats(node->bucket)->bytes_up;
 	return 0;
 }
 
 static int update_once(struct node *node, struct err *err)
 {
-	struct pins *pins = &node->pins;
+	struct gc_roots *gc_roots = &node->gc_roots;
 	struct node_record record = { 0 };
 	uint64_t id = node->id;
 	bool was_registered = node->identity.is_registered;
 	int rc = membership_check(node, err);
 
-	if (rc == 0 && !*pins->stored.etag.text && (rc = membership_read(node, &pins->stored, err)) == 0)
-		note_stamp_landed(node, &pins->stored);
+	if (rc == 0 && !*gc_roots->stored.etag.text &&
+	    (rc = membership_read(node, &gc_roots->stored, err)) == 0)
+		note_stamp_landed(node, &gc_roots->stored);
 	if (rc == 0 && node->identity.next_stamp)
 		rc = shut_out_earlier_write(node, err);
 	if (rc == 0)
@@ -240,14 +244,14 @@ static int update_once(struct node *node, struct err *err)
 	if (rc == 0)
 		rc = write_record(node, &record, err);
 	if (rc < 0) {
-		pins->stored.etag = (struct etag){ 0 };
-		pins->stale = true;
-		free(record.pins.items);
+		gc_roots->stored.etag = (struct etag){ 0 };
+		gc_roots->stale = true;
+		free(record.gc_roots.items);
 		return rc;
 	}
-	free(pins->stored.pins.items);
-	pins->stored = record;
-	pins->unvetted = false;
+	free(gc_roots->stored.gc_roots.items);
+	gc_roots->stored = record;
+	gc_roots->unvetted = false;
 	/* From now on the data directory keeps to this store. */
 	if (!was_registered && node_wait_to_note(node, NULL) == 0) {
 		node_save(node);
@@ -259,126 +263,126 @@ static int update_once(struct node *node, struct err *err)
 static void updater(void *arg)
 {
 	struct node *node = arg;
-	struct pins *pins = &node->pins;
+	struct gc_roots *gc_roots = &node->gc_roots;
 	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
 
 	fiber_set_deadline(&deadline);
-	while (pins->written < pins->wanted) {
-		uint64_t wanted = pins->wanted;
+	while (gc_roots->written < gc_roots->wanted) {
+		uint64_t wanted = gc_roots->wanted;
 		struct err err;
 		int rc = update_once(node, &err);
 
 		if (rc == -ESTALE)
 			continue;
 		if (rc < 0) {
-			pins->failure = err;
-			pins->failures++;
+			gc_roots->failure = err;
+			gc_roots->failures++;
 		}
 		membership_note_result(node, rc, &err);
-		pins->written = wanted;
-		waitq_wake(&pins->changed);
+		gc_roots->written = wanted;
+		waitq_wake(&gc_roots->changed);
 	}
-	pins->updating = false;
+	gc_roots->updating = false;
 }
 
 static uint64_t request_update(struct node *node)
 {
-	timer_stop(node->loop, &node->pins.tidy);
-	if (!node->pins.updating)
+	timer_stop(node->loop, &node->gc_roots.tidy);
+	if (!node->gc_roots.updating)
 		fiber_start(node->loop, updater, node);
-	node->pins.updating = true;
-	return ++node->pins.wanted;
+	node->gc_roots.updating = true;
+	return ++node->gc_roots.wanted;
 }
 
-int pins_write(struct node *node, struct err *err)
+int gc_roots_write(struct node *node, struct err *err)
 {
-	struct pins *pins = &node->pins;
-	uint64_t failures = pins->failures, ticket = request_update(node);
+	struct gc_roots *gc_roots = &node->gc_roots;
+	uint64_t failures = gc_roots->failures, ticket = request_update(node);
 	int rc = 0;
 
-	while (rc == 0 && pins->written < ticket)
-		rc = node_wait_for_store(node, &pins->changed, err);
-	return rc == 0 && pins->failures != failures
-		       ? err_set(err, pins->failure.code, "%s", pins->failure.text)
+	while (rc == 0 && gc_roots->written < ticket)
+		rc = node_wait_for_store(node, &gc_roots->changed, err);
+	return rc == 0 && gc_roots->failures != failures
+		       ? err_set(err, gc_roots->failure.code, "%s", gc_roots->failure.text)
 		       : rc;
 }
 
-int pins_update(struct node *node, struct err *err)
+int gc_roots_update(struct node *node, struct err *err)
 {
 	int rc = membership_wait(node, err);
 
-	return rc < 0 ? rc : pins_write(node, err);
+	return rc < 0 ? rc : gc_roots_write(node, err);
 }
 
-int pins_reserve_counters(struct node *node, struct err *err)
+int gc_roots_reserve_counters(struct node *node, struct err *err)
 {
-	return counters_run_low(node, COUNTERS_RESERVED / 4) ? pins_update(node, err) : 0;
+	return counters_run_low(node, COUNTERS_RESERVED / 4) ? gc_roots_update(node, err) : 0;
 }
 
-void pins_want_vouching(struct volume *volume)
+void gc_roots_want_vouching(struct volume *volume)
 {
-	volume->vouching_write = volume->node->pins.begun + 1;
+	volume->vouching_write = volume->node->gc_roots.begun + 1;
 }
 
-bool pins_have_vouched(const struct volume *volume)
+bool gc_roots_have_vouched(const struct volume *volume)
 {
-	return volume->node->pins.landed >= volume->vouching_write;
+	return volume->node->gc_roots.landed >= volume->vouching_write;
 }
 
-int pins_check_by_reading(struct volume *volume, struct err *err)
+int gc_roots_check_by_reading(struct volume *volume, struct err *err)
 {
 	struct node *node = volume->node;
 	uint64_t begun = UINT64_MAX;
 	int rc = 0;
 
 	/* A read that a write overtakes checks nothing. */
-	while (rc == 0 && !pins_have_vouched(volume) && begun != node->pins.begun) {
+	while (rc == 0 && !gc_roots_have_vouched(volume) && begun != node->gc_roots.begun) {
 		struct node_record record = { 0 };
 
-		begun = node->pins.begun;
+		begun = node->gc_roots.begun;
 		rc = membership_read(node, &record, err);
-		free(record.pins.items);
+		free(record.gc_roots.items);
 	}
 	return rc;
 }
 
-void pins_settle(struct node *node, bool thorough)
+void gc_roots_settle(struct node *node, bool thorough)
 {
 	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + SETTLE_TIMEOUT_NS }, *before;
-	uint64_t lag = packs_watermark(&node->layers.packs) - node->pins.stored.watermark;
+	uint64_t lag = packs_watermark(&node->layers.packs) - node->gc_roots.stored.watermark;
 	bool has_sent_much =
-		bucket_stats(node->bucket)->bytes_up - node->pins.bytes_up >= WATERMARK_LAG_BYTES_MAX;
+		bucket_stats(node->bucket)->bytes_up - node->gc_roots.bytes_up >= WATERMARK_LAG_BYTES_MAX;
 
-	if (!node->pins.stale && !link_is_listed(&node->pins.unused.link) &&
+	if (!node->gc_roots.stale && !link_is_listed(&node->gc_roots.unused.link) &&
 	    lag <= (thorough || has_sent_much ? 0 : WATERMARK_LAG_MAX))
 		return;
 	before = fiber_set_deadline(&deadline);
-	pins_update(node, NULL);
+	gc_roots_update(node, NULL);
 	fiber_set_deadline(before);
 }
 
 static void tidy_fire(struct timer *timer)
 {
-	struct node *node = container_of(timer, struct node, pins.tidy);
+	struct node *node = container_of(timer, struct node, gc_roots.tidy);
 
-	if (node->pins.stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
+	if (node->gc_roots.stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
 		request_update(node);
 }
 
 static void unused_run(struct task *task)
 {
-	struct node *node = container_of(task, struct node, pins.unused);
+	struct node *node = container_of(task, struct node, gc_roots.unused);
 
-	node->pins.stale = true;
-	if (!timer_is_running(&node->pins.tidy))
-		timer_start(node->loop, &node->pins.tidy, TIDY_DELAY_NS);
+	node->gc_roots.stale = true;
+	if (!timer_is_running(&node->gc_roots.tidy))
+		timer_start(node->loop, &node->gc_roots.tidy, TIDY_DELAY_NS);
 }
 
-void pins_init(struct node *node)
+void gc_roots_init(struct node *node)
 {
-	node->pins.unused.run = unused_run;
-	node->pins.tidy.fire = tidy_fire;
-	node->layers.on_pin_unused = &node->pins.unused;
+	node->gc_roots.unused.run = unused_run;
+	node->gc_roots.tidy.fire = tidy_fire;
+	node->layers.on_pin_unused = &node->gc_roots.unused;
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -387,7 +391,8 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* A hold is needed until the node has noticed that it has lost the volume. */
-static void find_needed_holds(const struct node *node, const struct store_reply *holds, bool *needed)
+static void find_needed_takeover_roots(const struct node *node, const struct store_reply *takeover_roots,
+				       bool *needed)
 {
 	VEC(struct id) held = { 0 };
 	struct id id;
@@ -397,27 +402,27 @@ static void find_needed_holds(const struct node *node, const struct store_reply 
 			vec_push(&held, volume->head.attrs.id);
 	}
 	vec_sort(&held, compare_ids);
-	for (size_t i = 0; i < holds->objects.len; i++)
-		needed[i] = !hold_volume(holds->objects.items[i].key, &id) ||
+	for (size_t i = 0; i < takeover_roots->objects.len; i++)
+		needed[i] = !takeover_root_volume(takeover_roots->objects.items[i].key, &id) ||
 			    (held.len && bsearch(&id, held.items, held.len, sizeof(id), compare_ids));
 	free(held.items);
 }
 
-int pins_clear_holds(struct node *node, struct err *err)
+int gc_roots_clear_takeovers(struct node *node, struct err *err)
 {
-	struct store_reply holds = { 0 };
+	struct store_reply takeover_roots = { 0 };
 	uint64_t id = node->id;
-	int rc = holds_list(node->bucket, id, &holds, err);
-	AUTO_FREE bool *needed = mem_zalloc(holds.objects.len, sizeof(bool));
+	int rc = takeover_roots_list(node->bucket, id, &takeover_roots, err);
+	AUTO_FREE bool *needed = mem_zalloc(takeover_roots.objects.len, sizeof(bool));
 
-	if (holds.objects.len)
-		find_needed_holds(node, &holds, needed);
+	if (takeover_roots.objects.len)
+		find_needed_takeover_roots(node, &takeover_roots, needed);
 	if (rc == 0)
-		rc = pins_update(node, err);
+		rc = gc_roots_update(node, err);
 	/* If the node has lost that id meanwhile, the holds are its twin's. */
-	for (size_t i = 0; i < holds.objects.len && rc == 0 && node->id == id; i++)
-		rc = needed[i] ? 0 : object_delete(node->bucket, holds.objects.items[i].key, err);
-	store_reply_free(&holds);
+	for (size_t i = 0; i < takeover_roots.objects.len && rc == 0 && node->id == id; i++)
+		rc = needed[i] ? 0 : object_delete(node->bucket, takeover_roots.objects.items[i].key, err);
+	store_reply_free(&takeover_roots);
 	return rc;
 }
 
@@ -472,9 +477,9 @@ static bool unanchor_if_needed(struct layer *layer, const struct commit_scope *s
 }
 
 /* Only the layers that it commits, and those that its head guards, can be affected. */
-bool pins_block(const struct commit_scope *scope)
+bool gc_roots_block(const struct commit_scope *scope)
 {
-	bool blocked = scope->volume->node->pins.unvetted;
+	bool blocked = scope->volume->node->gc_roots.unvetted;
 
 	count_own_references(scope, 1);
 	blocked |= unanchor_if_needed(scope->root, scope);
@@ -494,13 +499,13 @@ static void anchor(struct layer *layer, const struct commit_scope *scope, bool a
 	if (protection->guard != scope->volume->key && (protection->guard || has_other_users(layer, scope)))
 		return;
 	if (protection->pinned || protection->pinning)
-		loop_defer(node->loop, &node->pins.unused);
+		loop_defer(node->loop, &node->gc_roots.unused);
 	layer_set_guard(&node->layers, layer, scope->volume->key);
 	protection->in_root |= as_root;
 	protection->in_snapshot |= !as_root && !scope->removes_snapshots;
 }
 
-void pins_committed(const struct commit_scope *scope)
+void gc_roots_committed(const struct commit_scope *scope)
 {
 	count_own_references(scope, 1);
 	each_guarded(layer, scope->volume)
@@ -514,19 +519,19 @@ void pins_committed(const struct commit_scope *scope)
 	count_own_references(scope, 0);
 }
 
-void pins_guard(struct volume *volume, struct layer *layer, enum guard_place place)
+void gc_roots_guard(struct volume *volume, struct layer *layer, enum guard_place place)
 {
 	layer_set_guard(&volume->node->layers, layer, volume->key);
 	layer->protection.in_root |= place == IN_ROOT;
 	layer->protection.in_snapshot |= place == IN_SNAPSHOT;
 }
 
-void pins_lose_guard(struct volume *volume)
+void gc_roots_lose_guard(struct volume *volume)
 {
 	each_guarded(layer, volume) layer->protection.in_root = layer->protection.in_snapshot = false;
 }
 
-void pins_forget(struct node *node)
+void gc_roots_forget(struct node *node)
 {
 	list_each(layer, &node->layers.published, struct layer, listed) {
 		layer_set_guard(&node->layers, layer, 0);

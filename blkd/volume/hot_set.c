@@ -1,0 +1,67 @@
+#include "blkd/volume/hot_set.h"
+
+#include "base/diag.h"
+#include "blkd/volume/forks.h"
+
+#define DEFAULT_HOT_BYTES (256 * MIB)
+
+uint64_t hot_set_blocks_max(const struct node *node)
+{
+	return MIN((node->config.hot_bytes ? node->config.hot_bytes : DEFAULT_HOT_BYTES) / BLOCK_BYTES,
+		   HOT_BLOCKS_MAX);
+}
+
+void hot_set_attached(struct attachment *attachment, const struct map_root *hot)
+{
+	struct node *node = attachment->node;
+	struct volume *volume = attachment->volume;
+
+	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
+					     volume ? &volume->active->base : &attachment->layer->base,
+					     node->config.cache_bytes / 2 / BLOCK_BYTES);
+	if (volume)
+		trace_open(&volume->trace, &node->layers, hot_set_blocks_max(node));
+}
+
+int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct layer *root,
+		    bool has_snapshots, struct err *err)
+{
+	struct node *node = volume->node;
+	struct hot_save save = { &node->layers, root, volume->head.attrs.settings.key_id,
+				 hot_set_blocks_max(node),
+				 volume->head.hot.height &&
+					 root_equal(&volume->head.hot, &node->prefetches.broken) };
+	int rc;
+
+	*hot_update = (struct hot_update){ .before = volume->head.hot, .after = volume->head.hot };
+	if (!trace_has_news(&volume->trace) || (volume->attachment && !has_snapshots))
+		return 0;
+	hot_update->runs = volume->trace.runs.len;
+	rc = hot_save(&save, &volume->trace, &hot_update->after, err);
+	if (rc == 0 || rc == -ECANCELED || rc == -ETIMEDOUT)
+		return rc;
+	diag_warn("%s goes without a new hot set: %s", volume->name, err->text);
+	return 0;
+}
+
+static void pass_to_forks(const struct hot_update *hot_update, const struct node *node, struct id parent_id)
+{
+	const struct list *forks = forks_of(node, parent_id);
+
+	list_each(fork, forks, struct volume, sibling) {
+		if (root_equal(&fork->head.hot, &hot_update->before))
+			fork->head.hot = hot_update->after;
+	}
+}
+
+void hot_set_committed(const struct hot_update *hot_update, struct volume *volume,
+		       const struct snapshot *snapshots, size_t count)
+{
+	if (hot_update->runs)
+		trace_saved(&volume->trace, hot_update->runs, loop_now_ns(volume->node->loop));
+	if (root_equal(&hot_update->before, &hot_update->after))
+		return;
+	pass_to_forks(hot_update, volume->node, volume->head.attrs.id);
+	for (size_t i = 0; i < count; i++)
+		pass_to_forks(hot_update, volume->node, snapshots[i].id);
+}
