@@ -5,8 +5,8 @@
 #include "blkd/check/probe.h"
 #include "blkd/check/steps.h"
 #include "blkd/daemon/daemon.h"
+#include "blkd/schema/node_record.h"
 #include "blkd/volume/node.h"
-#include "blkd/volume/record.h"
 
 #define USE_ITS_STORE "use the store that it has used, or another --data-dir"
 

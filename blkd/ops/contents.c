@@ -1,7 +1,7 @@
 /* The contents of a pack: its frames, whether they are sound, and who uses them. */
 #include <string.h>
 
-#include "blkd/lineage/census.h"
+#include "blkd/gc/census.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/space.h"

@@ -1,8 +1,8 @@
 /* `gc`: runs the collector, as often as a full store or the expiry of volumes calls for. */
 #include "base/diag.h"
 #include "base/units.h"
-#include "blkd/lineage/collect.h"
-#include "blkd/lineage/reserve.h"
+#include "blkd/gc/collect.h"
+#include "blkd/gc/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/volume/gc_roots.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "blkd/volume/index.h"
+#include "blkd/schema/snapshot_index.h"
 
 struct history_entry {
 	struct id id, parent_id;

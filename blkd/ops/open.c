@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "blkd/gc/reserve.h"
 #include "blkd/layer/read.h"
-#include "blkd/lineage/reserve.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/gc_roots.h"

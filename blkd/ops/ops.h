@@ -18,7 +18,7 @@
 #include <sys/types.h>
 
 #include "base/fiber.h"
-#include "blkd/lineage/warnings.h"
+#include "blkd/gc/warnings.h"
 #include "blkd/node_config.h"
 #include "blkd/types.h"
 

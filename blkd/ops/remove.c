@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "blkd/lineage/reserve.h"
+#include "blkd/gc/reserve.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/common.h"
 #include "blkd/volume/attachment.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/mem.h"
-#include "blkd/lineage/warnings.h"
+#include "blkd/gc/warnings.h"
 #include "blkd/ops/ops.h"
 
 struct retire_report {

@@ -1,4 +1,4 @@
-/* The commands about sandbox snapshots (see blkd/volume/parts.h). They run and fail as ops.h says. */
+/* The commands about sandbox snapshots (see blkd/schema/sandbox_parts.h). They run and fail as ops.h says. */
 #pragma once
 
 #include "blkd/ops/ops.h"

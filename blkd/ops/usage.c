@@ -1,5 +1,5 @@
 /* Space by volume. */
-#include "blkd/lineage/census.h"
+#include "blkd/gc/census.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/space.h"

@@ -5,7 +5,7 @@
 #include "blkd/hot/prefetch.h"
 #include "blkd/layer/layer.h"
 #include "blkd/node_config.h"
-#include "blkd/volume/record.h"
+#include "blkd/schema/node_record.h"
 
 /* This node's side of its record in the store; see pins.h. */
 struct gc_roots {

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "blkd/hot/trace.h"
-#include "blkd/volume/index.h"
+#include "blkd/schema/sandbox_parts.h"
+#include "blkd/schema/snapshot_index.h"
 #include "blkd/volume/node.h"
-#include "blkd/volume/parts.h"
 
 enum ownership {
 	OWNERSHIP_UNCLAIMED, /* a fork that the store has not heard of */

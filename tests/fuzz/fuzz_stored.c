@@ -8,9 +8,9 @@
 #include "base/checksum.h"
 #include "blkd/pack/forward.h"
 #include "blkd/pack/frame.h"
-#include "blkd/volume/head.h"
-#include "blkd/volume/index.h"
-#include "blkd/volume/record.h"
+#include "blkd/schema/head.h"
+#include "blkd/schema/node_record.h"
+#include "blkd/schema/snapshot_index.h"
 #include "cache/batch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);

@@ -6,9 +6,9 @@
 #include "base/checksum.h"
 #include "blkd/pack/forward.h"
 #include "blkd/pack/frame.h"
-#include "blkd/volume/head.h"
-#include "blkd/volume/index.h"
-#include "blkd/volume/record.h"
+#include "blkd/schema/head.h"
+#include "blkd/schema/node_record.h"
+#include "blkd/schema/snapshot_index.h"
 #include "tests/sim/world.h"
 
 static const struct object_format head_format = { "BKH", '1', "head" };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "blkd/volume/record.h"
+#include "blkd/schema/node_record.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/mend.h"
 #include "tests/sim/model.h"

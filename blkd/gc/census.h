@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "blkd/lineage/mark.h"
-#include "blkd/volume/head.h"
+#include "blkd/gc/mark.h"
+#include "blkd/schema/head.h"
 
 struct census_volume {
 	char name[NAME_SIZE];

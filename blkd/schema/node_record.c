@@ -1,4 +1,4 @@
-#include "blkd/volume/record.h"
+#include "blkd/schema/node_record.h"
 
 #include <endian.h>
 #include <inttypes.h>

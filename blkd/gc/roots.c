@@ -2,7 +2,7 @@
  * Heads are followed first, so a page that a head needs is never taken for one that only a pin reaches. The
  * origin of a page in the marks is a volume's name while heads are followed, and a node's record after that.
  */
-#include "blkd/lineage/roots.h"
+#include "blkd/gc/roots.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "blkd/lineage/collect.h"
-#include "blkd/lineage/survey.h"
+#include "blkd/gc/collect.h"
+#include "blkd/gc/survey.h"
 
 /*
  * Waits while it copies the victims' live blocks to new packs and points forwarding objects at those. It

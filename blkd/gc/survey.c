@@ -1,4 +1,4 @@
-#include "blkd/lineage/survey.h"
+#include "blkd/gc/survey.h"
 
 #define FIRST_FRAME_BYTES (80 * KIB) /* more than any frame of blocks takes */
 enum {

@@ -1,7 +1,7 @@
 /* Runs of the collector, on a fiber. docs/collection.md explains why they are safe. */
 #pragma once
 
-#include "blkd/lineage/warnings.h"
+#include "blkd/gc/warnings.h"
 #include "blkd/volume/node.h"
 
 /* Garbage that a run could not free, by the reason. */

@@ -1,4 +1,4 @@
-#include "blkd/lineage/reserve.h"
+#include "blkd/gc/reserve.h"
 
 #include "blkd/pack/object.h"
 

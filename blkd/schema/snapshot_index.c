@@ -1,4 +1,4 @@
-#include "blkd/volume/index.h"
+#include "blkd/schema/snapshot_index.h"
 
 #include <string.h>
 

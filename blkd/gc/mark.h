@@ -1,7 +1,7 @@
 /* The collector's first half: finds every block and page that some root reaches. */
 #pragma once
 
-#include "blkd/volume/head.h"
+#include "blkd/schema/head.h"
 #include "blkd/volume/node.h"
 
 struct frame_use {

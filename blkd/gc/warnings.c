@@ -1,4 +1,4 @@
-#include "blkd/lineage/warnings.h"
+#include "blkd/gc/warnings.h"
 
 #include <stdarg.h>
 #include <stdio.h>

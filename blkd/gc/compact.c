@@ -3,7 +3,7 @@
  * needs only an entry for each frame. Blobs, and frames under a key that this node lacks, are copied
  * whole. Victims are taken in groups that fill about one new pack.
  */
-#include "blkd/lineage/compact.h"
+#include "blkd/gc/compact.h"
 
 #include <string.h>
 

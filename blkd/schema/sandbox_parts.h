@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "blkd/volume/head.h"
+#include "blkd/schema/head.h"
 
 /* Of a manifest or a part; 0 for any other name. */
 uint64_t number_of(const char *name);

@@ -1,8 +1,8 @@
 /* Reads the collector's roots, which are heads, pins and holds, and marks from them. Its calls wait. */
 #pragma once
 
-#include "blkd/lineage/collect.h"
-#include "blkd/lineage/mark.h"
+#include "blkd/gc/collect.h"
+#include "blkd/gc/mark.h"
 
 /* Zero, with the collection and marks.node, is empty. */
 struct roots {

@@ -1,7 +1,7 @@
 /* What the store holds, set against what is marked. */
 #pragma once
 
-#include "blkd/lineage/mark.h"
+#include "blkd/gc/mark.h"
 #include "blkd/pack/forward.h"
 
 /* A frame that is in use, under the name that maps know it by, and where it lies now. */

@@ -1,4 +1,4 @@
-#include "blkd/volume/head.h"
+#include "blkd/schema/head.h"
 
 #include <string.h>
 

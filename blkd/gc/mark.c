@@ -1,8 +1,8 @@
-#include "blkd/lineage/mark.h"
+#include "blkd/gc/mark.h"
 
 #include <string.h>
 
-#include "blkd/volume/index.h"
+#include "blkd/schema/snapshot_index.h"
 
 enum {
 	PAGES_PER_ROUND = 256,

@@ -6,13 +6,13 @@
  * A run that cannot write has no record to take. It reads all heads and records twice instead, and goes on
  * only if none has changed.
  */
-#include "blkd/lineage/collect.h"
+#include "blkd/gc/collect.h"
 
 #include <string.h>
 
 #include "base/check.h"
-#include "blkd/lineage/compact.h"
-#include "blkd/lineage/roots.h"
+#include "blkd/gc/compact.h"
+#include "blkd/gc/roots.h"
 
 #define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
 #define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */

@@ -1,6 +1,6 @@
 /* A first pass finds what is shared, and a second adds up the rest. Neither goes below a shared page again.
  */
-#include "blkd/lineage/census.h"
+#include "blkd/gc/census.h"
 
 enum {
 	GETS_AT_ONCE = 32,

@@ -1,4 +1,4 @@
-#include "blkd/volume/parts.h"
+#include "blkd/schema/sandbox_parts.h"
 
 #include <stdio.h>
 #include <string.h>
