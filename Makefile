@@ -63,9 +63,9 @@ endif
 endef
 
 .DEFAULT_GOAL := all
-$(foreach folder,base vhost cache objstore,$(eval $(call archive,$(folder),$(folder))))
-$(eval $(call program,blkd,blkd,vhost cache objstore base))
-$(eval $(call program,blkctl,tools/blkctl,base))
+$(foreach folder,base client vhost cache objstore,$(eval $(call archive,$(folder),$(folder))))
+$(eval $(call program,blkd,blkd,vhost cache objstore client base))
+$(eval $(call program,blkctl,tools/blkctl,client base))
 $(eval $(call program,blkbench,tools/blkbench,vhost base))
 
 deps:

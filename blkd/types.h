@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/mem.h"
-#include "base/names.h"
 #include "base/wire.h"
+#include "client/names.h"
 
 #define VOLUME_BYTES_MAX (64 * TIB)
 enum {

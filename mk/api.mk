@@ -10,7 +10,7 @@ examples: $(EXAMPLES)
 $(OUT)/man/%: docs/man/%.scd | build/packages.ok
 	@mkdir -p $(@D) && scdoc <$< >$@
 
-$(EXAMPLES): $(OUT)/%: $(OUT)/obj/docs/%.o $(call library,vhost base)
+$(EXAMPLES): $(OUT)/%: $(OUT)/obj/docs/%.o $(call library,vhost client base)
 	@echo "LD $@" && $(LINK)
 
 $(OUT)/tests/api/%: LDLIBS += -lyaml

@@ -50,7 +50,7 @@ setup:
 
 # Linting
 
-C_FILES = $(shell find base vhost cache objstore blkd tools vmm-shim tests docs -name '*.[ch]' 2>/dev/null)
+C_FILES = $(shell find base client vhost cache objstore blkd tools vmm-shim tests docs -name '*.[ch]' 2>/dev/null)
 SHELL_FILES = .ci/run $(shell find tools tests docs vmm-shim -name '*.sh' 2>/dev/null)
 
 build/tidy/%.ok: %.c .clang-tidy

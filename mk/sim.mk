@@ -5,7 +5,7 @@
 SIM_SOURCES := $(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c tests/objstore/contract.c
 SIM_MARKED := $(patsubst %.c,$(OUT)/obj/marked/%.o,tests/sim/simulate.c base/check.c \
 	$(shell grep -rlE 'COVER|PLANTED|ONE_TIME_IN' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
-SIM_LIBRARIES := $(call library,blkd cache objstore base)
+SIM_LIBRARIES := $(call library,blkd cache objstore client base)
 EXTRA_TESTS += tests/sim/simulate tests/sim/simulate_many
 EXTRA_LONG_TESTS += tests/sim/simulate_many
 RELEASE_ONLY += tests/sim/simulate_many

@@ -1,6 +1,6 @@
 # blkvm, and what `blkvm setup` finds in ../libexec/blkvm: the guest's agent and the scripts.
 
-$(eval $(call program,blkvm,vmm-shim,vhost base))
+$(eval $(call program,blkvm,vmm-shim,vhost client base))
 # Not the daemon's HTTP server, whose TLS libraries would double the memory that each machine costs.
 LDLIBS += -levent
 

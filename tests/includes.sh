@@ -12,12 +12,13 @@ while read -r folder allowed; do
 	fi
 done <<'LAYERS'
 base base
+client base
 vhost base
 cache base
 objstore base
-blkd base vhost cache objstore
-vmm-shim base vhost
-tools base vhost
+blkd base client vhost cache objstore
+vmm-shim base client vhost
+tools base client vhost
 LAYERS
 
 # Usage: check_order PROGRAM FOLDERS. Within a program, a folder includes only those before it.

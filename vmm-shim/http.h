@@ -1,5 +1,5 @@
 /*
- * One blocking JSON request to a unix socket: the daemon's, or another blkvm's. This is not base/client.h,
+ * One blocking JSON request to a unix socket: the daemon's, or another blkvm's. This is not client/client.h,
  * because loading curl's libraries would take several times the memory of all the rest of a monitor.
  */
 #pragma once

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/control.h"
 #include "base/diag.h"
 #include "base/mem.h"
+#include "client/control.h"
 
 /* The daemon gives up first, so that it can say what it waited for. */
 #define DAEMON_TIMEOUT "timeout=60s"

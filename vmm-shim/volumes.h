@@ -1,7 +1,7 @@
 /* blkd's volumes, through the daemon's API. Calls block. */
 #pragma once
 
-#include "base/names.h"
+#include "client/names.h"
 #include "vmm-shim/http.h"
 #include "vmm-shim/vm/spec.h"
 

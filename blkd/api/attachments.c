@@ -1,9 +1,9 @@
 /* Routes that start and stop serving disks: attach, detach and drain. */
 #include <string.h>
 
-#include "base/control.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
+#include "client/control.h"
 
 struct attaching {
 	struct attach_options options;

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "base/sparse.h"
 #include "blkd/api/handlers.h"
+#include "client/sparse.h"
 
 #define PIECE_BYTES_MAX MIB
 #define BATCH_BYTES_MAX (16 * MIB)

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "base/client.h"
 #include "base/units.h"
+#include "client/client.h"
 
 /* A century, so that adding it to the date cannot wrap. */
 #define DURATION_S_MAX 3.2e9

@@ -6,12 +6,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/sniff.h"
-#include "base/sparse.h"
 #include "base/units.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
+#include "client/sniff.h"
+#include "client/sparse.h"
 
 #define WINDOW_BYTES MIB
 /* A smaller hole is cheaper to pass as zeroes than with a call of its own. */

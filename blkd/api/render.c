@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/control.h"
 #include "base/units.h"
 #include "blkd/api/settings.h"
 #include "blkd/api/wording.h"
+#include "client/control.h"
 
 const char *const tier_names[TIERS] = {
 	[TIER_ZERO] = "zero",	[TIER_LOG] = "log",	    [TIER_CACHE] = "cache",

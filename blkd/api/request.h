@@ -7,10 +7,10 @@
 
 #include <pthread.h>
 
-#include "base/client.h"
 #include "blkd/api/api.h"
 #include "blkd/api/budget.h"
 #include "blkd/api/fields.h"
+#include "client/client.h"
 
 struct api_request;
 

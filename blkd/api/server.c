@@ -10,12 +10,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/control.h"
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/api/connections.h"
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
+#include "client/control.h"
 
 enum {
 	IDLE_S_MAX = 60

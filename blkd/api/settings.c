@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/client.h"
+#include "client/client.h"
 
 #define LABEL_KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/"
 

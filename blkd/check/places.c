@@ -5,13 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/control.h"
 #include "base/proc.h"
 #include "blkd/check/folder.h"
 #include "blkd/check/steps.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
 #include "blkd/types.h"
+#include "client/control.h"
 
 /* What `attach` falls back on if a volume's own name does not fit. */
 #define DISK_SOCKET_NAME "/0123456789ab.sock"

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/control.h"
 #include "base/diag.h"
-#include "base/names.h"
-#include "base/node_url.h"
 #include "blkd/daemon/options.h"
+#include "client/control.h"
+#include "client/names.h"
+#include "client/node_url.h"
 
 /* The last value counts, so that a wrapper's options can be overridden; but it is never meant as "both". */
 static void note_override(struct config *config, const struct daemon_option *option, const char *before,

@@ -1,7 +1,7 @@
 /*
  * The node's commands: all that the API, and the simulator, can ask of it. Each runs on a fiber of the
  * node's loop and may wait; the fiber's patience bounds how long, and after a timeout a change that was
- * already made locally is still published. Names have been checked with base/names.h.
+ * already made locally is still published. Names have been checked with client/names.h.
  *
  * Results, each with a sentence in err:
  *   -EINVAL     a bad argument              -ENOENT     no such volume, snapshot or node

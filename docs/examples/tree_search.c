@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "vhost/driver.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <yaml.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 

@@ -1,8 +1,8 @@
 /* The daemon's table of routes and error codes, against the documents. */
 #include <string.h>
 
-#include "base/control.h"
 #include "blkd/api/routes.h"
+#include "client/control.h"
 #include "tests/api/spec.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"

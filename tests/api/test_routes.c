@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/client.h"
 #include "base/mem.h"
+#include "client/client.h"
 #include "tests/api/http.h"
 #include "tests/api/spec.h"
 #include "tests/rig/temp.h"

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/mem.h"
-#include "base/sparse.h"
+#include "client/sparse.h"
 #include "tests/api/http.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/temp.h"

@@ -1,7 +1,7 @@
 /* The API over TCP, on loopback: tokens, TLS, and the options that must go together. */
 #include <string.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/api/http.h"
 #include "tests/api/spec.h"
 #include "tests/rig/host.h"

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/api/http.h"
 #include "tests/objstore/proxy.h"
 #include "vhost/driver.h"

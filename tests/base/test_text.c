@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/diag.h"
-#include "base/names.h"
 #include "base/units.h"
+#include "client/names.h"
 #include "tests/rig/process.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"

@@ -7,8 +7,8 @@
  */
 #include <inttypes.h>
 
-#include "base/client.h"
 #include "base/mem.h"
+#include "client/client.h"
 #include "tests/lineage/gauge.h"
 #include "tests/rig/front_end.h"
 #include "tests/scale/crowd.h"

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/lineage/gauge.h"
 
 enum {

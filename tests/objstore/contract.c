@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/fiber.h"
-#include "base/names.h"
+#include "client/names.h"
 
 #define EXPECT(condition)                                                                           \
 	do {                                                                                        \

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/control.h"
+#include "client/control.h"
 #include "tests/objstore/client.h"
 #include "tests/objstore/proxy.h"
 

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/client.h"
 #include "base/mem.h"
+#include "client/client.h"
 
 struct cluster *cluster_on_dir(void)
 {

@@ -51,8 +51,8 @@ static void format_disks(const struct sides *sides)
 	const char *tree = temp_dir(), *path = temp_path("ext4.raw");
 	const uint8_t *image;
 
-	RUN_OK("tar", "-cf", rig_format("%s/source.tar", tree), "base", "blkd", "cache", "docs", "objstore",
-	       "tests", "tools", "vhost", "vmm-shim");
+	RUN_OK("tar", "-cf", rig_format("%s/source.tar", tree), "base", "blkd", "cache", "client", "docs",
+	       "objstore", "tests", "tools", "vhost", "vmm-shim");
 	RUN_OK("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0",
 	       "-d", tree, path, rig_format("%zuK", (size_t)(DISK_BYTES / KIB)));
 	image = (uint8_t *)temp_read(path, NULL);

@@ -5,7 +5,7 @@
  */
 #include <inttypes.h>
 
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/lineage/gauge.h"
 #include "tests/scale/crowd.h"
 

@@ -1,7 +1,7 @@
 /* Requests go in rounds, and while every few rounds are in flight the daemon is asked about its memory. */
 #include "tests/scale/scatter.h"
 
-#include "base/client.h"
+#include "client/client.h"
 
 #define BLOCK (4 * KIB)
 enum {

@@ -1,6 +1,6 @@
 /* The heap as the kernel counts it, against --memory. It runs in the release build, as sanitizers add their
  * own. */
-#include "base/client.h"
+#include "client/client.h"
 #include "tests/scale/stream.h"
 #include "tests/scale/usage.h"
 

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/names.h"
 #include "blkd/pack/block_ptr.h"
 #include "blkd/pack/keyring.h"
+#include "client/names.h"
 #include "tests/sim/oracle.h"
 
 /*

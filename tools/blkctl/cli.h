@@ -1,9 +1,9 @@
 /* blkctl's command line: what a command declares, and what it is given. */
 #pragma once
 
-#include "base/client.h"
 #include "base/mem.h"
-#include "base/names.h"
+#include "client/client.h"
+#include "client/names.h"
 
 enum flag_kind {
 	FLAG_SWITCH,

@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "base/client.h"
 #include "base/mem.h"
+#include "client/client.h"
 #include "tools/blkctl/source.h"
 
 /* The program gets the very file that was checked, as its standard input. */

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/sparse.h"
+#include "client/sparse.h"
 #include "tools/blkctl/leave.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/print.h"

@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/node_url.h"
+#include "client/node_url.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 #include "tools/blkctl/schedule.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/sparse.h"
+#include "client/sparse.h"
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/print.h"

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/node_url.h"
+#include "client/node_url.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/rank.h"
 #include "tools/blkctl/run.h"

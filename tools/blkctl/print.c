@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/client.h"
+#include "client/client.h"
 
 enum {
 	COLUMNS_MAX = 16,

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "base/node_url.h"
+#include "client/node_url.h"
 
 #define PRIORITY_MAX 10.0
 

@@ -1,7 +1,7 @@
 /* Turns whatever is to be imported into the bytes of a raw disk. */
 #pragma once
 
-#include "base/sniff.h"
+#include "client/sniff.h"
 #include "tools/blkctl/tool.h"
 
 enum {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/mem.h"
-#include "base/names.h"
 #include "base/units.h"
+#include "client/names.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/x86/model.h"
 

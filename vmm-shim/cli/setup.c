@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/control.h"
 #include "base/mem.h"
 #include "base/wire.h"
+#include "client/control.h"
 #include "vmm-shim/cli/args.h"
 #include "vmm-shim/cli/commands.h"
 

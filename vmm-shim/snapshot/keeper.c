@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/control.h"
 #include "base/diag.h"
+#include "client/control.h"
 #include "vmm-shim/api/fields.h"
 #include "vmm-shim/channel/frame.h"
 

@@ -2,7 +2,7 @@
  * A blocking client of the daemon's HTTP API (docs/openapi.yaml) on its unix socket. One thread uses it
  * at a time, and it keeps its connection between calls.
  *
- * A refusal yields the errno of its code (base/control.h) and the daemon's message. -ECONNREFUSED means
+ * A refusal yields the errno of its code (client/control.h) and the daemon's message. -ECONNREFUSED means
  * that no daemon listens, and -ECONNRESET that it went away during the call.
  */
 #pragma once
@@ -27,7 +27,7 @@ void client_set_timeout(struct client *client, uint64_t timeout_ns);
  * client_call(client, "PUT", json_pack("{s:I}", "size_bytes", size), &reply, err, "/v1/volumes/%s", name)
  *
  * It takes over body, which may be NULL. So may reply; else the caller releases *reply. Names that passed
- * base/names.h need no escaping in the path.
+ * client/names.h need no escaping in the path.
  */
 int client_call(struct client *client, const char *method, json_t *body, json_t **reply, struct err *err,
 		const char *path_format, ...) PRINTF_LIKE(6, 7);

@@ -1,4 +1,4 @@
-#include "base/names.h"
+#include "client/names.h"
 
 #include <stdio.h>
 #include <string.h>

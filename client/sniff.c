@@ -1,8 +1,8 @@
-#include "base/sniff.h"
+#include "client/sniff.h"
 
 #include <string.h>
 
-#include "base/sparse.h"
+#include "client/sparse.h"
 
 #define MAGIC(format, offset, bytes)                     \
 	{                                                \

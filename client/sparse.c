@@ -1,4 +1,4 @@
-#include "base/sparse.h"
+#include "client/sparse.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "base/control.h"
+#include "client/control.h"
 
 #include <pwd.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "base/node_url.h"
+#include "client/node_url.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>

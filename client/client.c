@@ -1,4 +1,4 @@
-#include "base/client.h"
+#include "client/client.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/control.h"
 #include "base/mem.h"
 #include "base/poll.h"
+#include "client/control.h"
 
 #define REPLY_BYTES_MAX GIB
 #define TRANSFER_BUFFER_BYTES (512L * 1024)
