@@ -32,7 +32,7 @@ struct bucket {
 	bool read_only;
 	struct loop *loop;
 	struct store *store;
-	struct gate gate;
+	struct limiter limiter;
 	struct health health;
 	struct bucket_stats stats;
 	uint64_t read_mean_ns, read_spread_ns;
@@ -57,7 +57,7 @@ struct call {
 	const struct store_request *request;
 	enum bucket_priority priority;
 	enum direction direction;
-	bool impatient; /* so it is told of a failure that needs an operator */
+	bool may_give_up; /* so it is told of a failure that needs an operator */
 	struct attempt first, hedge, check;
 	struct attempt *answered;
 	struct waitq progress;
@@ -77,7 +77,7 @@ struct bucket *bucket_new(struct loop *loop, struct store *store, unsigned slots
 	bucket->store = store;
 	bucket->health = (struct health){ .loop = loop, .stats = &bucket->stats };
 	bucket->hedge_credit = HEDGE_CREDIT_MAX;
-	gate_init(&bucket->gate, loop, slots);
+	limiter_init(&bucket->limiter, loop, slots);
 	return bucket;
 }
 
@@ -90,7 +90,7 @@ void bucket_free(struct bucket *bucket)
 {
 	if (!bucket)
 		return;
-	gate_stop(&bucket->gate);
+	limiter_stop(&bucket->limiter);
 	free(bucket);
 }
 
@@ -105,7 +105,7 @@ static bool is_answer(int result)
 }
 
 /* The estimator that TCP uses for its retransmission timer (RFC 6298). */
-static void note_read_time(struct bucket *bucket, uint64_t took_ns)
+static void record_read_time(struct bucket *bucket, uint64_t took_ns)
 {
 	uint64_t mean_ns = bucket->read_mean_ns ? bucket->read_mean_ns : took_ns;
 	uint64_t off_ns = MAX(took_ns, mean_ns) - MIN(took_ns, mean_ns);
@@ -130,7 +130,7 @@ static uint64_t *failed_key_of(const struct call *call)
 	return &call->bucket->failed_keys[call->key_hash % FAILED_KEYS];
 }
 
-static void note_answer(struct attempt *attempt)
+static void record_answer(struct attempt *attempt)
 {
 	struct call *call = attempt->call;
 	struct bucket *bucket = call->bucket;
@@ -143,18 +143,18 @@ static void note_answer(struct attempt *attempt)
 	if (call->request->verb == STORE_PUT && attempt->result == 0)
 		bucket->stats.bytes_up += call->request->len;
 	if (call->request->verb == STORE_GET)
-		note_read_time(bucket, MIN(loop_now_ns(bucket->loop) - attempt->started_ns, HEDGE_MAX_NS));
-	health_note_answer(&bucket->health, call->direction);
-	gate_note_answer(&bucket->gate, call->direction);
+		record_read_time(bucket, MIN(loop_now_ns(bucket->loop) - attempt->started_ns, HEDGE_MAX_NS));
+	health_record_answer(&bucket->health, call->direction);
+	limiter_record_answer(&bucket->limiter, call->direction);
 }
 
 /* Whether the caller will report the last failure itself. */
 static bool is_quiet(const struct call *call)
 {
-	return call->impatient && call->failure.code != -EAGAIN;
+	return call->may_give_up && call->failure.code != -EAGAIN;
 }
 
-static void note_failure(struct attempt *attempt)
+static void record_failure(struct attempt *attempt)
 {
 	struct call *call = attempt->call;
 	struct bucket *bucket = call->bucket;
@@ -169,9 +169,9 @@ static void note_failure(struct attempt *attempt)
 	*failed_key_of(call) = call->key_hash;
 	call->was_throttled = attempt->op.reply.is_throttled;
 	/* If others got through meanwhile, the trouble is with this key and not with the store. */
-	if (call->was_throttled ? !health_excuses_throttling(&bucket->health, call->direction)
+	if (call->was_throttled ? !health_tolerates_throttling(&bucket->health, call->direction)
 				: answers == call->answers_at_first_failure)
-		health_note_failure(&bucket->health, call->direction, call->request->key, is_quiet(call));
+		health_record_failure(&bucket->health, call->direction, call->request->key, is_quiet(call));
 }
 
 static void attempt_done(struct store_op *op, int res)
@@ -184,10 +184,10 @@ static void attempt_done(struct store_op *op, int res)
 	if (op->reply.clock.is_known)
 		call->bucket->stats.clock = op->reply.clock;
 	if (is_answer(res))
-		note_answer(attempt);
+		record_answer(attempt);
 	else if (!attempt->aborted)
-		note_failure(attempt);
-	gate_leave(&call->bucket->gate, &attempt->slot);
+		record_failure(attempt);
+	limiter_release(&call->bucket->limiter, &attempt->slot);
 	waitq_wake(&call->progress);
 }
 
@@ -222,7 +222,7 @@ static void try_hedge(struct call *call)
 
 	if (call->request->verb != STORE_GET || call->priority == BUCKET_BULK ||
 	    bucket->health.of[DIRECTION_READ].failing || bucket->hedge_credit < HEDGE_COST ||
-	    !gate_try_enter(&bucket->gate, call->priority, &slot))
+	    !limiter_try_acquire(&bucket->limiter, call->priority, &slot))
 		return;
 	bucket->hedge_credit -= HEDGE_COST;
 	bucket->stats.hedges++;
@@ -285,7 +285,7 @@ static bool check_finds_outage(struct call *call)
 	if (!check->pending && is_answer(check->result)) {
 		COVER("the store worked, although some requests kept failing");
 		health_end_check(&bucket->health, call->direction, true);
-		gate_note_answer(&bucket->gate, DIRECTION_READ);
+		limiter_record_answer(&bucket->limiter, DIRECTION_READ);
 		return false;
 	}
 	health_end_check(&bucket->health, call->direction, false);
@@ -310,14 +310,14 @@ static void run_round(struct call *call, struct fair_grant slot)
 	if (round_outlasts(call, start_ns + SILENCE_NS + call->request->len * SILENCE_NS_PER_BYTE) &&
 	    health->of[call->direction].answers == answers &&
 	    (call->direction == DIRECTION_WRITE || check_finds_outage(call)))
-		health_note_silence(health, call->direction, start_ns);
+		health_record_silence(health, call->direction, start_ns);
 	round_outlasts(call, UINT64_MAX);
 	attempt_abort(&call->first);
 	attempt_abort(&call->hedge);
 	await_attempts(call);
-	if (!call->answered && call->failures && health_is_in_doubt(health, call->direction) &&
-	    check_finds_outage(call) && health_is_in_doubt(health, call->direction))
-		health_note_outage(health, call->direction, is_quiet(call));
+	if (!call->answered && call->failures && health_needs_check(health, call->direction) &&
+	    check_finds_outage(call) && health_needs_check(health, call->direction))
+		health_record_outage(health, call->direction, is_quiet(call));
 	await_attempts(call);
 }
 
@@ -335,12 +335,12 @@ static void retry_later(struct bucket *bucket, struct bucket_retry *retry, enum 
 		diag_warn("the store works, but some requests keep failing and are retried: %s",
 			  bucket->stats.last_error.text);
 	}
-	gate_pace_retry(&bucket->gate, direction, priority, retry);
+	limiter_pace_retry(&bucket->limiter, direction, priority, retry);
 }
 
 static void retry_end(struct bucket *bucket, struct bucket_retry *retry, enum direction direction)
 {
-	gate_cancel_retry(retry);
+	limiter_cancel_retry(retry);
 	bucket->health.of[direction].calls -= retry->failures > 0;
 	bucket->stats.stuck_requests -= retry->failures >= STUCK_FAILURES;
 	retry->failures = 0;
@@ -353,7 +353,7 @@ void bucket_retry_later(struct bucket *bucket, struct bucket_retry *retry, enum 
 
 void bucket_retry_cancel(struct bucket_retry *retry)
 {
-	gate_cancel_retry(retry);
+	limiter_cancel_retry(retry);
 }
 
 void bucket_retry_end(struct bucket *bucket, struct bucket_retry *retry)
@@ -409,7 +409,7 @@ static int run_call(struct call *call, struct err *err)
 		if (rc == 0 && call->failures)
 			rc = wait_to_retry(call);
 		if (rc == 0)
-			rc = gate_enter(&call->bucket->gate, call->priority, &slot);
+			rc = limiter_acquire(&call->bucket->limiter, call->priority, &slot);
 		if (rc < 0)
 			return give_up(call, rc, err);
 		run_round(call, slot);
@@ -417,7 +417,7 @@ static int run_call(struct call *call, struct err *err)
 			return 0;
 		if (call->answered)
 			return err_set(err, call->answered->result, "%s", call->answered->op.reply.err.text);
-		if (call->impatient && call->failure.code != -EAGAIN &&
+		if (call->may_give_up && call->failure.code != -EAGAIN &&
 		    call->operator_failures >= OPERATOR_TRIES)
 			return err_set(err, call->failure.code, "%s", call->failure.text);
 	}
@@ -431,7 +431,7 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 			     .request = request,
 			     .priority = priority,
 			     .key_hash = hash_str(request->key),
-			     .impatient = fiber_deadline() && !tries_once(),
+			     .may_give_up = fiber_deadline() && !tries_once(),
 			     .retry = { call_may_retry, fiber_owner() },
 			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
 	int rc;

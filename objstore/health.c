@@ -8,7 +8,7 @@ enum {
 	OUTAGE_FAILURES = 3
 };
 #define CHECK_GAP_NS NS_PER_S
-#define THROTTLING_EXCUSED_NS (5 * NS_PER_S)
+#define THROTTLING_TOLERATED_NS (5 * NS_PER_S)
 
 static void start_outage(struct health *health, enum direction direction, uint64_t since_ns, bool quiet)
 {
@@ -21,13 +21,13 @@ static void start_outage(struct health *health, enum direction direction, uint64
 	diag_warn("the store is failing; requests wait and are retried: %s", health->stats->last_error.text);
 }
 
-void health_note_outage(struct health *health, enum direction direction, bool quiet)
+void health_record_outage(struct health *health, enum direction direction, bool quiet)
 {
 	start_outage(health, direction, health->of[direction].first_failure_ns, quiet);
 }
 
 /* A check only reads, so it cannot show that the store takes writes. */
-void health_note_failure(struct health *health, enum direction direction, const char *key, bool quiet)
+void health_record_failure(struct health *health, enum direction direction, const char *key, bool quiet)
 {
 	struct direction_health *state = &health->of[direction];
 
@@ -35,22 +35,22 @@ void health_note_failure(struct health *health, enum direction direction, const 
 		state->first_failure_ns = loop_now_ns(health->loop);
 		state->first_key_hash = hash_str(key);
 	}
-	state->is_general |= direction == DIRECTION_WRITE && (health->stats->last_error.code != -EACCES ||
-							      hash_str(key) != state->first_key_hash);
-	if (state->is_general && state->failures_in_row >= OUTAGE_FAILURES)
-		health_note_outage(health, direction, quiet);
+	state->is_store_wide |= direction == DIRECTION_WRITE && (health->stats->last_error.code != -EACCES ||
+								 hash_str(key) != state->first_key_hash);
+	if (state->is_store_wide && state->failures_in_row >= OUTAGE_FAILURES)
+		health_record_outage(health, direction, quiet);
 }
 
-bool health_excuses_throttling(struct health *health, enum direction direction)
+bool health_tolerates_throttling(struct health *health, enum direction direction)
 {
 	struct direction_health *state = &health->of[direction];
 
 	if (!state->throttled_since_ns)
 		state->throttled_since_ns = loop_now_ns(health->loop);
-	return loop_now_ns(health->loop) - state->throttled_since_ns < THROTTLING_EXCUSED_NS;
+	return loop_now_ns(health->loop) - state->throttled_since_ns < THROTTLING_TOLERATED_NS;
 }
 
-void health_note_silence(struct health *health, enum direction direction, uint64_t since_ns)
+void health_record_silence(struct health *health, enum direction direction, uint64_t since_ns)
 {
 	if (!health->stats->failing_since_ns)
 		err_format(&health->stats->last_error, -EAGAIN, "the store has not answered for %s",
@@ -58,14 +58,14 @@ void health_note_silence(struct health *health, enum direction direction, uint64
 	start_outage(health, direction, since_ns, false);
 }
 
-static void acquit(struct direction_health *state)
+static void clear_failures(struct direction_health *state)
 {
-	state->failing = state->is_general = false;
+	state->failing = state->is_store_wide = false;
 	state->failures_in_row = 0;
 	state->throttled_since_ns = 0;
 }
 
-void health_note_answer(struct health *health, enum direction direction)
+void health_record_answer(struct health *health, enum direction direction)
 {
 	bool failing = false;
 
@@ -75,7 +75,7 @@ void health_note_answer(struct health *health, enum direction direction)
 
 		/* With no call under way, nothing else would ever clear the other direction. */
 		if (each == direction || state->calls == 0)
-			acquit(state);
+			clear_failures(state);
 		failing |= state->failing;
 	}
 	if (failing || !health->stats->failing_since_ns)
@@ -87,9 +87,10 @@ void health_note_answer(struct health *health, enum direction direction)
 	health->logged = false;
 }
 
-bool health_is_in_doubt(const struct health *health, enum direction direction)
+bool health_needs_check(const struct health *health, enum direction direction)
 {
-	return health->of[direction].failures_in_row >= OUTAGE_FAILURES && !health->of[direction].is_general;
+	return health->of[direction].failures_in_row >= OUTAGE_FAILURES &&
+	       !health->of[direction].is_store_wide;
 }
 
 bool health_begin_check(struct health *health, enum direction direction)
@@ -105,7 +106,7 @@ void health_end_check(struct health *health, enum direction direction, bool was_
 	health->of[direction].next_check_ns = loop_now_ns(health->loop) + CHECK_GAP_NS;
 	if (!was_answered)
 		return;
-	if (!health->of[direction].is_general)
-		acquit(&health->of[direction]);
-	health_note_answer(health, DIRECTION_READ);
+	if (!health->of[direction].is_store_wide)
+		clear_failures(&health->of[direction]);
+	health_record_answer(health, DIRECTION_READ);
 }

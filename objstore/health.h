@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "objstore/gate.h"
+#include "objstore/limiter.h"
 
 struct direction_health {
 	size_t calls;	  /* under way */
@@ -13,7 +13,7 @@ struct direction_health {
 	unsigned failures_in_row;
 	uint64_t first_failure_ns;
 	uint64_t first_key_hash;     /* of those failures */
-	bool is_general;	     /* one refused object cannot explain them, so they need no check */
+	bool is_store_wide;	     /* one refused object cannot explain them, so they need no check */
 	uint64_t throttled_since_ns; /* 0 if the store has not throttled since its last answer */
 	uint64_t next_check_ns;	     /* UINT64_MAX during a check */
 	bool failing;
@@ -26,18 +26,18 @@ struct health {
 	bool logged; /* the start of this outage */
 };
 
-void health_note_answer(struct health *health, enum direction direction);
+void health_record_answer(struct health *health, enum direction direction);
 /* The cause is in stats->last_error. A quiet failure is one that the caller will report itself. */
-void health_note_failure(struct health *health, enum direction direction, const char *key, bool quiet);
+void health_record_failure(struct health *health, enum direction direction, const char *key, bool quiet);
 /* The cause is in stats->last_error. */
-void health_note_outage(struct health *health, enum direction direction, bool quiet);
+void health_record_outage(struct health *health, enum direction direction, bool quiet);
 /* The store has throttled a request. That is no failure, until it has let nothing through for some seconds.
  */
-bool health_excuses_throttling(struct health *health, enum direction direction);
-void health_note_silence(struct health *health, enum direction direction, uint64_t since_ns);
+bool health_tolerates_throttling(struct health *health, enum direction direction);
+void health_record_silence(struct health *health, enum direction direction, uint64_t since_ns);
 
 /* Whether so many requests have failed that a check is called for. */
-bool health_is_in_doubt(const struct health *health, enum direction direction);
+bool health_needs_check(const struct health *health, enum direction direction);
 /* False if another check is under way, or has just been made. */
 bool health_begin_check(struct health *health, enum direction direction);
 void health_end_check(struct health *health, enum direction direction, bool was_answered);

@@ -7,9 +7,9 @@
 #include "base/poll.h"
 #include "base/pool.h"
 #include "vhost/device_state.h"
-#include "vhost/envelope.h"
 #include "vhost/inflight.h"
 #include "vhost/interrupt.h"
+#include "vhost/saved_connection.h"
 #include "vhost/virtq.h"
 
 struct vhost_server {
@@ -22,7 +22,7 @@ struct vhost_server {
 	ino_t socket_inode;
 
 	struct list connections;   /* oldest first, with those that are closed and still draining */
-	struct connection *runner; /* the one whose rings may run */
+	struct connection *active; /* the one whose rings may run */
 	struct mapping_account account;
 	uint64_t last_left_ns;
 
@@ -45,8 +45,8 @@ struct connection {
 	bool message_waits; /* it is whole, and is handled again when a queue has drained */
 	bool has_spoken;
 	bool ending; /* takes no more messages and starts no more rings */
-	struct task settle;
-	struct envelope *envelope; /* NULL unless it is kept across restarts */
+	struct task after_drain;
+	struct saved_connection *saved; /* NULL unless it is kept across restarts */
 
 	uint64_t features, protocol;
 	struct memory *memory;
@@ -86,7 +86,7 @@ struct queue {
 	struct vhost_ring_addresses addresses;
 	bool has_addresses;
 	enum {
-		ENABLE_UNSAID,
+		ENABLE_UNSET,
 		ENABLE_ON,
 		ENABLE_OFF
 	} enable;	   /* letters have these numbers */
@@ -104,7 +104,7 @@ struct queue {
 
 	struct link busy;
 	uint64_t idle_since_ns; /* 0 unless it is polled while empty */
-	unsigned vain_polls;	/* in a row */
+	unsigned empty_polls;	/* in a row */
 	unsigned polls_to_skip;
 };
 
@@ -154,12 +154,12 @@ static inline struct mapping *connection_dirty_log(const struct connection *conn
 /* After a burst, at most a line a second, so that a front end cannot flood the log. */
 void server_warn(struct vhost_server *server, const char *text);
 /* Call it when a connection is gone, or has given up the disk. */
-void server_review(struct vhost_server *server);
+void server_update(struct vhost_server *server);
 
 /* connection.c */
 struct connection *connection_open(struct vhost_server *server, int fd);
 /* Starts the rings of one that was resumed, and takes up a message that was waiting. */
-void connection_carry_on(struct connection *connection);
+void connection_resume(struct connection *connection);
 /* Drains the queues, and only then hangs up. */
 void connection_end(struct connection *connection);
 /* Hangs up at once and records why. */
@@ -177,9 +177,9 @@ void connection_expect_remap(struct connection *connection);
 
 /* resume.c */
 /* Gives a new connection an envelope, if there is a keeper. */
-void connection_keep(struct connection *connection);
+void connection_start_saving(struct connection *connection);
 /* Writes its present state into its envelope, if it has one. */
-void connection_seal(struct connection *connection);
+void connection_save(struct connection *connection);
 /* Opens the connections that our predecessor had on this disk. */
 void server_resume(struct vhost_server *server);
 

@@ -17,13 +17,13 @@ void connection_end(struct connection *connection)
 	struct loop *loop = connection->server->loop;
 
 	connection->ending = true;
-	envelope_discard(connection->envelope);
-	connection->envelope = NULL;
+	saved_connection_discard(connection->saved);
+	connection->saved = NULL;
 	watch_stop(loop, &connection->socket);
 	device_state_release(connection);
 	list_each(queue, &connection->queues, struct queue, link)
 		queue_halt(queue);
-	loop_defer(loop, &connection->settle);
+	loop_defer(loop, &connection->after_drain);
 }
 
 static void hang_up(struct connection *connection)
@@ -78,8 +78,8 @@ static int update_queue(struct connection *connection, struct queue *queue, stru
 
 	if (starting && (connection->ending || connection->message_waits || !queue_is_ready(queue)))
 		return 0;
-	if (starting && server->runner && server->runner != connection) {
-		if (!server->runner->ending)
+	if (starting && server->active && server->active != connection) {
+		if (!server->active->ending)
 			server_warn(server,
 				    "a second front end waits until the first has stopped using the disk");
 		return 0;
@@ -92,8 +92,8 @@ static int update_queue(struct connection *connection, struct queue *queue, stru
 		return 0;
 	}
 	if (rc == 0 && starting) {
-		server->runner = connection;
-		device_state_note_running(connection);
+		server->active = connection;
+		device_state_ring_started(connection);
 		timer_start(server->loop, &connection->resize_notice, RESIZE_NOTICE_DELAY_NS);
 	}
 	return rc;
@@ -111,9 +111,9 @@ void connection_update(struct connection *connection)
 			connection_fail(connection, err.text);
 		claims_disk |= queue->claims_disk;
 	}
-	if (server->runner == connection && !claims_disk) {
-		server->runner = NULL;
-		server_review(server);
+	if (server->active == connection && !claims_disk) {
+		server->active = NULL;
+		server_update(server);
 	}
 }
 
@@ -163,9 +163,9 @@ static void handle_message(struct connection *connection)
 
 static void handle_waiting_message(struct connection *connection)
 {
-	envelope_empty(connection->envelope);
+	saved_connection_clear(connection->saved);
 	handle_message(connection);
-	connection_seal(connection);
+	connection_save(connection);
 }
 
 static void read_messages(struct connection *connection)
@@ -192,12 +192,12 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		hang_up(connection);
 		return;
 	}
-	envelope_empty(connection->envelope);
+	saved_connection_clear(connection->saved);
 	read_messages(connection);
-	connection_seal(connection);
+	connection_save(connection);
 }
 
-void connection_carry_on(struct connection *connection)
+void connection_resume(struct connection *connection)
 {
 	const struct vhost_message *message = &connection->message;
 
@@ -217,22 +217,22 @@ static void connection_free(struct connection *connection)
 	timer_stop(server->loop, &connection->remap_grace);
 	timer_stop(server->loop, &connection->resize_notice);
 	vhost_message_clear(&connection->message);
-	memory_release(connection->memory);
-	mapping_release(connection->log);
-	mapping_release(connection->inflight);
+	memory_decref(connection->memory);
+	mapping_decref(connection->log);
+	mapping_decref(connection->inflight);
 	cleanup_close(&connection->backend_fd);
 	cleanup_close(&connection->socket.fd);
 	link_remove(&connection->link);
 	server->last_left_ns = loop_now_ns(server->loop);
-	if (server->runner == connection)
-		server->runner = NULL;
+	if (server->active == connection)
+		server->active = NULL;
 	free(connection);
-	server_review(server);
+	server_update(server);
 }
 
-static void settle(struct task *task)
+static void after_drain(struct task *task)
 {
-	struct connection *connection = container_of(task, struct connection, settle);
+	struct connection *connection = container_of(task, struct connection, after_drain);
 
 	if (!connection->ending) {
 		if (connection->message_waits)
@@ -252,7 +252,7 @@ struct connection *connection_open(struct vhost_server *server, int fd)
 
 	connection->server = server;
 	connection->socket = (struct watch){ .ready = socket_ready, .fd = fd };
-	connection->settle.run = settle;
+	connection->after_drain.run = after_drain;
 	connection->memory = memory_new();
 	connection->remap_grace.fire = remap_grace_over;
 	connection->backend_fd = -1;

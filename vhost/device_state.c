@@ -63,7 +63,7 @@ static void channel_ready(struct watch *watch, uint32_t events)
 
 	(void)events;
 	look_at_channel(connection);
-	connection_seal(connection);
+	connection_save(connection);
 }
 
 /* Unlike fstat or poll, these two calls do not ask the filesystem of any other kind of file, which may hang.
@@ -170,7 +170,7 @@ bool device_state_check(struct connection *connection)
 	return state->stage != TRANSFER_REFUSED;
 }
 
-void device_state_note_running(struct connection *connection)
+void device_state_ring_started(struct connection *connection)
 {
 	if (connection->device_state.stage == TRANSFER_SAVED)
 		end_transfer(connection, TRANSFER_NONE);

@@ -27,6 +27,6 @@ void device_state_release(struct connection *connection);
 bool device_state_begin(struct connection *connection, uint32_t direction, uint32_t phase, int fd);
 bool device_state_check(struct connection *connection);
 /* Call it when a ring starts. */
-void device_state_note_running(struct connection *connection);
+void device_state_ring_started(struct connection *connection);
 /* Carries on where the daemon before us was. fd is taken over. */
 void device_state_resume(struct connection *connection, enum transfer_stage stage, int fd);

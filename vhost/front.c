@@ -180,7 +180,7 @@ int vhost_front_get_config(struct vhost_front *front, uint32_t offset, void *out
 
 	if (len > VHOST_CONFIG_BYTES_MAX)
 		return err_set(err, -EINVAL, "a configuration has at most %d bytes", VHOST_CONFIG_BYTES_MAX);
-	rc = ask(front, VHOST_USER_GET_CONFIG, &wanted, VHOST_CONFIG_HEAD_BYTES + len, &reply, err);
+	rc = ask(front, VHOST_USER_GET_CONFIG, &wanted, VHOST_CONFIG_HEADER_BYTES + len, &reply, err);
 	if (rc < 0)
 		return rc;
 	if (reply.payload.config.offset != offset || reply.payload.config.size != len)
@@ -202,8 +202,8 @@ int vhost_front_set_memory(struct vhost_front *front, const struct vhost_front_r
 		fds[i] = regions[i].fd;
 	}
 	return vhost_front_tell(front, VHOST_USER_SET_MEM_TABLE, &payload,
-				VHOST_TABLE_HEAD_BYTES + (uint32_t)(count * sizeof(struct vhost_region)), fds,
-				count, err);
+				VHOST_TABLE_HEADER_BYTES + (uint32_t)(count * sizeof(struct vhost_region)),
+				fds, count, err);
 }
 
 int vhost_front_add_region(struct vhost_front *front, const struct vhost_front_region *region,

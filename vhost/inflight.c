@@ -54,7 +54,7 @@ int inflight_create(struct vhost_inflight_shape *shape, struct err *err)
 	return rc;
 }
 
-void inflight_note_published(struct inflight *inflight, uint32_t ring_size, uint16_t used_index)
+void inflight_record_published(struct inflight *inflight, uint32_t ring_size, uint16_t used_index)
 {
 	volatile struct inflight_block *block = inflight->block;
 	uint32_t left;
@@ -64,7 +64,7 @@ void inflight_note_published(struct inflight *inflight, uint32_t ring_size, uint
 	left = (uint16_t)(used_index - block->used_index);
 	left = MIN(left, ring_size);
 	for (uint16_t head = block->last_finished; left && head < ring_size; left--) {
-		block->entries[head].marked = 0;
+		block->entries[head].in_flight = 0;
 		head = block->entries[head].next;
 	}
 	block->used_index = used_index;
@@ -81,7 +81,7 @@ static void list_replays(struct inflight *inflight, uint32_t ring_size)
 	VEC(struct inflight_replay) found = { 0 };
 
 	for (uint32_t head = 0; head < ring_size; head++) {
-		if (inflight->block->entries[head].marked)
+		if (inflight->block->entries[head].in_flight)
 			vec_push(&found, (struct inflight_replay){ inflight->block->entries[head].order,
 								   (uint16_t)head });
 	}
@@ -112,7 +112,7 @@ int inflight_recover(struct inflight *inflight, const struct mapping *region,
 		block->version = VERSION;
 	}
 	inflight->block = block;
-	inflight_note_published(inflight, ring_size, used_index);
+	inflight_record_published(inflight, ring_size, used_index);
 	list_replays(inflight, ring_size);
 	return 0;
 }

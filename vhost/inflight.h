@@ -8,7 +8,7 @@
 #include "vhost/memory.h"
 
 struct inflight_entry {
-	uint8_t marked;
+	uint8_t in_flight;
 	uint8_t padding[5];
 	uint16_t next; /* in the last batch */
 	uint64_t order;
@@ -48,16 +48,16 @@ static inline bool inflight_has_replays(const struct inflight *inflight)
 	return inflight->replayed_count < inflight->replay_count;
 }
 
-static inline void inflight_note_fetched(struct inflight *inflight, uint16_t head)
+static inline void inflight_record_fetched(struct inflight *inflight, uint16_t head)
 {
 	if (!inflight->block)
 		return;
 	inflight->block->entries[head].order = inflight->next_order++;
-	inflight->block->entries[head].marked = 1;
+	inflight->block->entries[head].in_flight = 1;
 }
 
 /* For each head of a batch, before used.idx moves. */
-static inline void inflight_note_finished(struct inflight *inflight, uint16_t head)
+static inline void inflight_record_finished(struct inflight *inflight, uint16_t head)
 {
 	if (!inflight->block)
 		return;
@@ -66,4 +66,4 @@ static inline void inflight_note_finished(struct inflight *inflight, uint16_t he
 }
 
 /* After used.idx has moved. */
-void inflight_note_published(struct inflight *inflight, uint32_t ring_size, uint16_t used_index);
+void inflight_record_published(struct inflight *inflight, uint32_t ring_size, uint16_t used_index);

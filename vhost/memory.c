@@ -82,10 +82,10 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 				  .refcount = 1,
 				  .account = account };
 	busguard_add(&(*out)->guard, start, len);
-	if (!account->keeps_files || ((*out)->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0)
+	if (!account->retains_fds || ((*out)->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0)
 		return 0;
 	rc = err_sys(err, "cannot keep the file of shared memory");
-	mapping_release(*out);
+	mapping_decref(*out);
 	*out = NULL;
 	return rc;
 }
@@ -113,7 +113,7 @@ static void unmapping_done(struct work *work)
 		loop_defer(account->loop, account->on_empty);
 }
 
-void mapping_release(struct mapping *mapping)
+void mapping_decref(struct mapping *mapping)
 {
 	if (!mapping || --mapping->refcount)
 		return;
@@ -138,7 +138,7 @@ struct memory *memory_new(void)
 void memory_free(struct memory *memory)
 {
 	for (size_t i = 0; i < memory->count; i++)
-		mapping_release(memory->regions[i].mapping);
+		mapping_decref(memory->regions[i].mapping);
 	free(memory);
 }
 
@@ -180,7 +180,7 @@ int memory_add(struct memory **memory, struct mapping_account *account, const st
 	copy_regions(*memory, old, 0, before);
 	(*memory)->regions[(*memory)->count++] = (struct memory_region){ *place, mapping->data, mapping };
 	copy_regions(*memory, old, before, old->count);
-	memory_release(old);
+	memory_decref(old);
 	return 0;
 }
 
@@ -197,7 +197,7 @@ int memory_remove(struct memory **memory, const struct vhost_region *place, stru
 		*memory = memory_with_room(old->count - 1);
 		copy_regions(*memory, old, 0, i);
 		copy_regions(*memory, old, i + 1, old->count);
-		memory_release(old);
+		memory_decref(old);
 		return 0;
 	}
 	return err_set(err, -ENOENT, "there is no memory region to remove at %#" PRIx64,
@@ -239,7 +239,7 @@ bool memory_read(const struct memory *memory, uint64_t guest_address, void *out,
 	return true;
 }
 
-void dirty_log_mark(struct mapping *log, uint64_t guest_address, uint64_t len)
+void dirty_log_set(struct mapping *log, uint64_t guest_address, uint64_t len)
 {
 	uint64_t last_page = (guest_address + len - 1) / VHOST_LOG_PAGE_BYTES;
 
@@ -250,13 +250,13 @@ void dirty_log_mark(struct mapping *log, uint64_t guest_address, uint64_t len)
 		__atomic_fetch_or(&log->data[page / 8], (uint8_t)(1u << page % 8), __ATOMIC_RELEASE);
 }
 
-void dirty_log_mark_buffer(struct mapping *log, const struct memory *memory, const void *data, size_t len)
+void dirty_log_set_buffer(struct mapping *log, const struct memory *memory, const void *data, size_t len)
 {
 	for (size_t i = 0; i < memory->count; i++) {
 		const struct memory_region *region = &memory->regions[i];
 		uint64_t within = (uintptr_t)data - (uintptr_t)region->data;
 
 		if (within < region->place.size_bytes)
-			dirty_log_mark(log, region->place.guest_address + within, len);
+			dirty_log_set(log, region->place.guest_address + within, len);
 	}
 }

@@ -15,7 +15,7 @@ struct mapping_account {
 	struct task *on_empty; /* or NULL; deferred when the last mapping has gone */
 	uint64_t bytes;
 	unsigned count;
-	bool keeps_files;
+	bool retains_fds;
 };
 
 /* Part of a file. If the file shrinks it reads as zeroes, and guard.tripped is set. */
@@ -34,7 +34,7 @@ struct mapping {
 int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, uint64_t size_bytes,
 		 struct mapping **out, struct err *err);
 /* Takes NULL. A worker unmaps it, and the account is charged until then. */
-void mapping_release(struct mapping *mapping);
+void mapping_decref(struct mapping *mapping);
 
 static inline bool mapping_is_lost(const struct mapping *mapping)
 {
@@ -66,14 +66,14 @@ void *memory_at_front_address(const struct memory *memory, uint64_t address, uin
 /* Returns whether all of the range is guest memory. */
 bool memory_read(const struct memory *memory, uint64_t guest_address, void *out, size_t len);
 
-static inline struct memory *memory_hold(struct memory *memory)
+static inline struct memory *memory_incref(struct memory *memory)
 {
 	memory->refcount++;
 	return memory;
 }
 
 /* Takes NULL. */
-static inline void memory_release(struct memory *memory)
+static inline void memory_decref(struct memory *memory)
 {
 	if (memory && --memory->refcount == 0)
 		memory_free(memory);
@@ -99,5 +99,5 @@ static inline uint8_t *memory_at(const struct memory *memory, uint64_t guest_add
 }
 
 /* Call these after the write. Pages beyond the log's end are left out. */
-void dirty_log_mark(struct mapping *log, uint64_t guest_address, uint64_t len);
-void dirty_log_mark_buffer(struct mapping *log, const struct memory *memory, const void *data, size_t len);
+void dirty_log_set(struct mapping *log, uint64_t guest_address, uint64_t len);
+void dirty_log_set_buffer(struct mapping *log, const struct memory *memory, const void *data, size_t len);

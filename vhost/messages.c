@@ -44,7 +44,7 @@ static int need_fds(struct exchange *x, size_t count)
 	return 0;
 }
 
-static int keep_fd(struct exchange *x)
+static int take_fd(struct exchange *x)
 {
 	int fd = x->message->fd_count ? x->message->fds[0] : -1;
 
@@ -96,7 +96,7 @@ static int set_backend_channel(struct exchange *x)
 	if (need_fds(x, 1) < 0)
 		return x->err->code;
 	cleanup_close(&x->connection->backend_fd);
-	x->connection->backend_fd = keep_fd(x);
+	x->connection->backend_fd = take_fd(x);
 	return 0;
 }
 
@@ -117,7 +117,7 @@ static int get_config(struct exchange *x)
 		       MIN(size, sizeof(config) - offset));
 	if (offset == 0)
 		x->connection->told_size_bytes = server->config.size_bytes;
-	x->reply_bytes = VHOST_CONFIG_HEAD_BYTES + size;
+	x->reply_bytes = VHOST_CONFIG_HEADER_BYTES + size;
 	return 0;
 }
 
@@ -130,13 +130,13 @@ static int set_memory_table(struct exchange *x)
 
 	if (rc < 0)
 		return rc;
-	if (x->message->header.payload_bytes < VHOST_TABLE_HEAD_BYTES + count * sizeof(struct vhost_region))
+	if (x->message->header.payload_bytes < VHOST_TABLE_HEADER_BYTES + count * sizeof(struct vhost_region))
 		return err_set(x->err, -EINVAL, "it is too short for %u regions", count);
 	memory = memory_new();
 	for (uint32_t i = 0; i < count && rc == 0; i++)
 		rc = memory_add(&memory, &connection->server->account, &x->payload->table.regions[i],
 				x->message->fds[i], x->err);
-	memory_release(rc < 0 ? memory : connection->memory);
+	memory_decref(rc < 0 ? memory : connection->memory);
 	if (rc == 0)
 		connection->memory = memory;
 	return rc;
@@ -165,7 +165,7 @@ static int replace_mapping(struct exchange *x, struct mapping **mapping, uint64_
 	    (need_fds(x, 1) < 0 || mapping_open(&x->connection->server->account, x->message->fds[0],
 						file_offset, size_bytes, &fresh, x->err) < 0))
 		return x->err->code;
-	mapping_release(*mapping);
+	mapping_decref(*mapping);
 	*mapping = fresh;
 	return 0;
 }
@@ -258,7 +258,7 @@ static int set_kick(struct exchange *x)
 {
 	if (x->payload->number & VHOST_RING_NO_FD)
 		return err_set(x->err, -EOPNOTSUPP, "a ring needs a kick descriptor");
-	return need_fds(x, 1) < 0 ? x->err->code : queue_replace_kick(x->queue, keep_fd(x), x->err);
+	return need_fds(x, 1) < 0 ? x->err->code : queue_replace_kick(x->queue, take_fd(x), x->err);
 }
 
 static int set_call(struct exchange *x)
@@ -266,7 +266,7 @@ static int set_call(struct exchange *x)
 	int rc = need_fds(x, !(x->payload->number & VHOST_RING_NO_FD));
 
 	if (rc == 0)
-		rc = interrupt_replace(&x->queue->call, keep_fd(x), x->err);
+		rc = interrupt_replace(&x->queue->call, take_fd(x), x->err);
 	/* An interrupt may have gone to the old one, or to none. */
 	if (x->queue->state != QUEUE_STOPPED)
 		interrupt_signal(&x->queue->call);
@@ -281,7 +281,7 @@ static int begin_transfer(struct exchange *x)
 	if (need_fds(x, 1) < 0)
 		return x->err->code;
 	begun = device_state_begin(x->connection, x->payload->transfer.direction, x->payload->transfer.phase,
-				   keep_fd(x));
+				   take_fd(x));
 	return reply_number(x, VHOST_STATE_NO_FD | (begun ? 0 : VHOST_STATE_FAILED));
 }
 
@@ -301,7 +301,7 @@ static const struct handler {
 	ON(SET_FEATURES, set_features, PAYLOAD_BYTES(number), 0),
 	ON(SET_OWNER, ignore, 0, 0),
 	ON(RESET_OWNER, ignore, 0, 0),
-	ON(SET_MEM_TABLE, set_memory_table, VHOST_TABLE_HEAD_BYTES, 0),
+	ON(SET_MEM_TABLE, set_memory_table, VHOST_TABLE_HEADER_BYTES, 0),
 	ON(SET_LOG_BASE, set_log, PAYLOAD_BYTES(log), 0),
 	ON(SET_LOG_FD, ignore, 0, 0),
 	ON(SET_VRING_NUM, set_ring_size, PAYLOAD_BYTES(state), UINT32_MAX),
@@ -316,8 +316,8 @@ static const struct handler {
 	ON(GET_QUEUE_NUM, get_queue_count, 0, 0),
 	ON(SET_VRING_ENABLE, enable_ring, PAYLOAD_BYTES(state), UINT32_MAX),
 	ON(SET_BACKEND_REQ_FD, set_backend_channel, 0, 0),
-	ON(GET_CONFIG, get_config, VHOST_CONFIG_HEAD_BYTES, 0),
-	ON(SET_CONFIG, ignore, VHOST_CONFIG_HEAD_BYTES, 0), /* without CONFIG_WCE no field is writable */
+	ON(GET_CONFIG, get_config, VHOST_CONFIG_HEADER_BYTES, 0),
+	ON(SET_CONFIG, ignore, VHOST_CONFIG_HEADER_BYTES, 0), /* without CONFIG_WCE no field is writable */
 	ON(GET_INFLIGHT_FD, get_inflight, INFLIGHT_UNPADDED_BYTES, 0),
 	ON(SET_INFLIGHT_FD, set_inflight, INFLIGHT_UNPADDED_BYTES, 0),
 	ON(GET_MAX_MEM_SLOTS, get_slot_count, 0, 0),

@@ -17,22 +17,23 @@
 struct pieces {
 	uint64_t end_bytes; /* of the whole request, on the disk */
 	bool write_through;
-	struct iovec *next; /* the first buffer of the next piece */
-	struct iovec cut;   /* what the present piece left of its last buffer */
+	struct iovec *next;	/* the first buffer of the next piece */
+	struct iovec remainder; /* what the present piece left of its last buffer */
 	struct iovec iov[];
 };
 
 /* Shortens the piece's last buffer in place, and keeps the rest of that buffer for the next piece. */
 static void take_buffers(struct pieces *pieces, struct vhost_io *io)
 {
-	if (pieces->cut.iov_len)
-		*--pieces->next = pieces->cut;
+	if (pieces->remainder.iov_len)
+		*--pieces->next = pieces->remainder;
 	io->iov = pieces->next;
 	for (uint64_t left = io->len_bytes; left; pieces->next++) {
 		struct iovec *buffer = pieces->next;
 		size_t len = MIN(left, buffer->iov_len);
 
-		pieces->cut = (struct iovec){ (uint8_t *)buffer->iov_base + len, buffer->iov_len - len };
+		pieces->remainder =
+			(struct iovec){ (uint8_t *)buffer->iov_base + len, buffer->iov_len - len };
 		buffer->iov_len = len;
 		left -= len;
 	}

@@ -13,7 +13,7 @@ union fd_space {
 };
 
 /* Returns whether there was room for all of them. */
-static bool keep_fds(struct vhost_message *message, struct msghdr *received)
+static bool collect_fds(struct vhost_message *message, struct msghdr *received)
 {
 	bool all = !(received->msg_flags & MSG_CTRUNC);
 
@@ -53,7 +53,7 @@ static int receive_part(int socket_fd, struct vhost_message *message, void *part
 			return -EAGAIN;
 		if (step <= 0)
 			return err_set(err, -ECONNRESET, "the other end closed the connection");
-		if (!keep_fds(message, &received))
+		if (!collect_fds(message, &received))
 			return err_set(
 				err, -EPROTO,
 				"a message carries more than %d descriptors, or too many files are open",

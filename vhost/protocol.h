@@ -141,8 +141,8 @@ union vhost_payload {
 	} config;
 };
 
-#define VHOST_CONFIG_HEAD_BYTES ((uint32_t)offsetof(union vhost_payload, config.bytes))
-#define VHOST_TABLE_HEAD_BYTES ((uint32_t)offsetof(union vhost_payload, table.regions))
+#define VHOST_CONFIG_HEADER_BYTES ((uint32_t)offsetof(union vhost_payload, config.bytes))
+#define VHOST_TABLE_HEADER_BYTES ((uint32_t)offsetof(union vhost_payload, table.regions))
 
 /* A message on its way in. Zero is empty. */
 struct vhost_message {

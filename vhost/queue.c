@@ -18,7 +18,7 @@
 #define POLL_NS (64 * NS_PER_US)
 /* A queue that has more than this under way is in no hurry for its next request. */
 #define POLLED_REQUESTS_MAX 8
-#define VAIN_POLLS_MAX 11
+#define EMPTY_POLLS_MAX 11
 #define TRIM_AFTER_NS (2 * NS_PER_S)
 
 struct budget {
@@ -67,7 +67,7 @@ static void stop_if_drained(struct queue *queue)
 	inflight_forget(&queue->inflight);
 	queue->state = QUEUE_STOPPED;
 	timer_start(loop_of(queue), &queue->connection->server->trim, TRIM_AFTER_NS);
-	loop_defer(loop_of(queue), &queue->connection->settle);
+	loop_defer(loop_of(queue), &queue->connection->after_drain);
 }
 
 bool queue_halt(struct queue *queue)
@@ -85,10 +85,10 @@ static void show_finished(struct queue *queue)
 
 	list_each(request, &queue->finished, struct request, link) {
 		virtq_push(&queue->virtq, request->head, request_answer(request, log));
-		inflight_note_finished(&queue->inflight, request->head);
+		inflight_record_finished(&queue->inflight, request->head);
 	}
 	wants_interrupt = virtq_publish(&queue->virtq);
-	inflight_note_published(&queue->inflight, queue->size, queue->virtq.next_used);
+	inflight_record_published(&queue->inflight, queue->size, queue->virtq.next_used);
 	if (wants_interrupt)
 		interrupt_signal(&queue->call);
 }
@@ -159,7 +159,7 @@ static inline int start_chain(struct queue *queue, uint16_t head, struct chain *
 	if (inflight_has_replays(&queue->inflight)) {
 		queue->inflight.replayed_count++;
 	} else {
-		inflight_note_fetched(&queue->inflight, head);
+		inflight_record_fetched(&queue->inflight, head);
 		queue->virtq.next_avail++;
 	}
 	len = request_start(queue, head, chain);
@@ -206,10 +206,10 @@ static bool has_room(const struct queue *queue)
 					 server->inflight_bytes < VHOST_INFLIGHT_BYTES_MAX);
 }
 
-static void note_work(struct queue *queue)
+static void reset_poll_backoff(struct queue *queue)
 {
 	if (queue->idle_since_ns)
-		queue->vain_polls = 0;
+		queue->empty_polls = 0;
 	queue->idle_since_ns = 0;
 }
 
@@ -232,8 +232,8 @@ static bool keeps_waiting(struct queue *queue)
 	if (now_ns - queue->idle_since_ns < POLL_NS)
 		return true;
 	queue->idle_since_ns = 0;
-	queue->vain_polls = MIN(queue->vain_polls + 1, VAIN_POLLS_MAX);
-	queue->polls_to_skip = (1u << queue->vain_polls) / 4;
+	queue->empty_polls = MIN(queue->empty_polls + 1, EMPTY_POLLS_MAX);
+	queue->polls_to_skip = (1u << queue->empty_polls) / 4;
 	return false;
 }
 
@@ -287,7 +287,7 @@ static void serve(struct queue *queue, struct budget *budget)
 		if (rc <= 0)
 			return;
 		if (first)
-			note_work(queue);
+			reset_poll_backoff(queue);
 		if (queue->finished_count >= PUBLISH_BATCH)
 			publish(&queue->publish);
 	}
@@ -331,7 +331,7 @@ int queue_replace_kick(struct queue *queue, int fd, struct err *err)
 
 bool queue_is_ready(const struct queue *queue)
 {
-	bool enabled = queue->enable == ENABLE_UNSAID
+	bool enabled = queue->enable == ENABLE_UNSET
 			       ? !connection_has_feature(queue->connection, VHOST_FEATURE_PROTOCOL)
 			       : queue->enable == ENABLE_ON;
 

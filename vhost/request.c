@@ -93,7 +93,7 @@ static uint8_t *take_last_byte(struct span *span)
 	return (uint8_t *)last->iov_base + last->iov_len;
 }
 
-static void keep_buffers(struct vhost_server *server, struct request *request, struct span data)
+static void copy_buffer_list(struct vhost_server *server, struct request *request, struct span data)
 {
 	struct iovec *iov = request->inline_iov;
 
@@ -134,7 +134,7 @@ static inline uint8_t parse_transfer(struct vhost_server *server, struct request
 	if (data.len > VHOST_IO_BYTES_MAX)
 		pieces_begin(request, data.iov, data.count);
 	else
-		keep_buffers(server, request, data);
+		copy_buffer_list(server, request, data);
 	request->charged_bytes = (uint32_t)MIN(data.len, VHOST_IO_BYTES_MAX);
 	request->fills_data = kind == VHOST_IO_READ;
 	if (request->fills_data)
@@ -172,7 +172,7 @@ static uint8_t answer_id(struct vhost_server *server, struct request *request, s
 	if (room.len > VHOST_IO_BYTES_MAX)
 		return VIRTIO_BLK_S_IOERR;
 	iov_scatter(&cursor, 0, server->id, len);
-	keep_buffers(server, request, room);
+	copy_buffer_list(server, request, room);
 	request->fills_data = true;
 	request->written_bytes = (uint32_t)len + (len == room.len);
 	return VIRTIO_BLK_S_OK;
@@ -219,7 +219,7 @@ uint64_t request_start(struct queue *queue, uint16_t head, struct chain *chain)
 		.scratch = request->scratch,
 	};
 	request->queue = queue;
-	request->memory = memory_hold(queue->virtq.memory);
+	request->memory = memory_incref(queue->virtq.memory);
 	request->head = head;
 	request->status_byte = take_last_byte(&writable);
 	request->fills_data = false;
@@ -257,8 +257,8 @@ void vhost_io_done(struct vhost_io *io, int res)
 void request_log_data(const struct request *request, struct mapping *log)
 {
 	for (size_t i = 0; log && request->fills_data && i < request->io.iov_count; i++)
-		dirty_log_mark_buffer(log, request->memory, request->io.iov[i].iov_base,
-				      request->io.iov[i].iov_len);
+		dirty_log_set_buffer(log, request->memory, request->io.iov[i].iov_base,
+				     request->io.iov[i].iov_len);
 }
 
 uint32_t request_answer(struct request *request, struct mapping *log)
@@ -267,7 +267,7 @@ uint32_t request_answer(struct request *request, struct mapping *log)
 	if (log) {
 		/* Also for a read that failed, which may have filled some of its buffers. */
 		request_log_data(request, log);
-		dirty_log_mark_buffer(log, request->memory, request->status_byte, 1);
+		dirty_log_set_buffer(log, request->memory, request->status_byte, 1);
 	}
 	return request->written_bytes;
 }
@@ -285,6 +285,6 @@ void request_free(struct request *request)
 		free((void *)request->io.iov);
 	else if (request->io.iov_count > REQUEST_INLINE_IOVS)
 		pool_give(&server->long_iovs, (void *)request->io.iov);
-	memory_release(request->memory);
+	memory_decref(request->memory);
 	pool_give(&server->requests, request);
 }

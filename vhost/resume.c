@@ -10,32 +10,32 @@
 
 #include "base/mem.h"
 
-static void put_mapping(struct letter *letter, const struct mapping *mapping)
+static void put_mapping(struct saved_state *state, const struct mapping *mapping)
 {
-	letter_put_fd(letter, mapping ? mapping->fd : -1);
-	buf_put_varint(&letter->text, mapping ? mapping->file_offset : 0);
-	buf_put_varint(&letter->text, mapping ? mapping->size_bytes : 0);
+	saved_state_put_fd(state, mapping ? mapping->fd : -1);
+	buf_put_varint(&state->text, mapping ? mapping->file_offset : 0);
+	buf_put_varint(&state->text, mapping ? mapping->size_bytes : 0);
 }
 
 /* The protocol's own structures go in as they are, since their layout cannot change. */
-static void put_memory(struct letter *letter, const struct connection *connection)
+static void put_memory(struct saved_state *state, const struct connection *connection)
 {
 	const struct memory *memory = connection->memory;
 
-	buf_put_varint(&letter->text, memory->count);
+	buf_put_varint(&state->text, memory->count);
 	for (size_t i = 0; i < memory->count; i++) {
-		buf_put(&letter->text, &memory->regions[i].place, sizeof(struct vhost_region));
-		letter_put_fd(letter, memory->regions[i].mapping->fd);
+		buf_put(&state->text, &memory->regions[i].place, sizeof(struct vhost_region));
+		saved_state_put_fd(state, memory->regions[i].mapping->fd);
 	}
-	put_mapping(letter, connection->log);
-	put_mapping(letter, connection->inflight);
-	buf_put(&letter->text, &connection->inflight_shape, sizeof(connection->inflight_shape));
-	buf_put_u8(&letter->text, timer_is_running(&connection->remap_grace));
+	put_mapping(state, connection->log);
+	put_mapping(state, connection->inflight);
+	buf_put(&state->text, &connection->inflight_shape, sizeof(connection->inflight_shape));
+	buf_put_u8(&state->text, timer_is_running(&connection->remap_grace));
 }
 
-static void put_queues(struct letter *letter, const struct connection *connection)
+static void put_queues(struct saved_state *state, const struct connection *connection)
 {
-	struct buf *text = &letter->text;
+	struct buf *text = &state->text;
 
 	list_each(queue, &connection->queues, struct queue, link) {
 		buf_put_u8(text, true);
@@ -46,57 +46,57 @@ static void put_queues(struct letter *letter, const struct connection *connectio
 		buf_put_u8(text, (uint8_t)queue->enable);
 		buf_put_u8(text, queue->claims_disk);
 		buf_put_u16(text, queue->virtq.next_avail);
-		letter_put_fd(letter, queue->kick.fd);
-		letter_put_fd(letter, queue->call.kind == INTERRUPT_NONE ? -1 : queue->call.fd);
+		saved_state_put_fd(state, queue->kick.fd);
+		saved_state_put_fd(state, queue->call.kind == INTERRUPT_NONE ? -1 : queue->call.fd);
 	}
 	buf_put_u8(text, false);
 }
 
 /* One that has arrived in part, or that waits for a queue to drain. */
-static void put_message(struct letter *letter, const struct vhost_message *message)
+static void put_message(struct saved_state *state, const struct vhost_message *message)
 {
 	size_t header_bytes = MIN(message->received_bytes, sizeof(message->header));
 
-	buf_put_varint(&letter->text, message->received_bytes);
-	buf_put(&letter->text, &message->header, header_bytes);
-	buf_put(&letter->text, &message->payload, message->received_bytes - header_bytes);
-	buf_put_varint(&letter->text, message->fd_count);
+	buf_put_varint(&state->text, message->received_bytes);
+	buf_put(&state->text, &message->header, header_bytes);
+	buf_put(&state->text, &message->payload, message->received_bytes - header_bytes);
+	buf_put_varint(&state->text, message->fd_count);
 	for (size_t i = 0; i < message->fd_count; i++)
-		letter_put_fd(letter, message->fds[i]);
+		saved_state_put_fd(state, message->fds[i]);
 }
 
-static void warn_not_kept(struct vhost_server *server, struct err *err)
+static void warn_not_saved(struct vhost_server *server, struct err *err)
 {
 	err_prefix(err, "a front end's connection will not outlive a restart");
 	server_warn(server, err->text);
 }
 
-void connection_seal(struct connection *connection)
+void connection_save(struct connection *connection)
 {
 	const struct vhost_server_config *config = &connection->server->config;
-	struct letter letter;
+	struct saved_state state;
 	struct err err;
 
-	if (!connection->envelope)
+	if (!connection->saved)
 		return;
-	letter = (struct letter){ 0 };
-	letter_address(&letter, config->name, config->path);
-	letter_put_fd(&letter, connection->socket.fd);
-	letter_put_fd(&letter, connection->backend_fd);
-	buf_put_u64(&letter.text, connection->features);
-	buf_put_u64(&letter.text, connection->protocol);
-	buf_put_u64(&letter.text, connection->told_size_bytes);
-	buf_put_u8(&letter.text, connection->has_spoken);
-	put_memory(&letter, connection);
-	put_queues(&letter, connection);
-	put_message(&letter, &connection->message);
+	state = (struct saved_state){ 0 };
+	saved_state_begin(&state, config->name, config->path);
+	saved_state_put_fd(&state, connection->socket.fd);
+	saved_state_put_fd(&state, connection->backend_fd);
+	buf_put_u64(&state.text, connection->features);
+	buf_put_u64(&state.text, connection->protocol);
+	buf_put_u64(&state.text, connection->told_size_bytes);
+	buf_put_u8(&state.text, connection->has_spoken);
+	put_memory(&state, connection);
+	put_queues(&state, connection);
+	put_message(&state, &connection->message);
 	/* Last, since the first release does not write these, and ignores what follows the message. */
-	buf_put_u8(&letter.text, (uint8_t)connection->device_state.stage);
-	letter_put_fd(&letter, connection->device_state.channel.fd);
-	envelope_empty(connection->envelope);
-	if (envelope_seal(connection->envelope, &letter, &err) < 0)
-		warn_not_kept(connection->server, &err);
-	buf_free(&letter.text);
+	buf_put_u8(&state.text, (uint8_t)connection->device_state.stage);
+	saved_state_put_fd(&state, connection->device_state.channel.fd);
+	saved_connection_clear(connection->saved);
+	if (saved_connection_write(connection->saved, &state, &err) < 0)
+		warn_not_saved(connection->server, &err);
+	buf_free(&state.text);
 }
 
 /* It has room for any ring, and only the pages that rings use take memory. */
@@ -114,27 +114,27 @@ static int make_own_inflight(struct connection *connection, struct err *err)
 			    err);
 }
 
-void connection_keep(struct connection *connection)
+void connection_start_saving(struct connection *connection)
 {
 	struct err err;
 
-	if (!envelopes_are_kept() || connection->ending)
+	if (!saved_connections_are_enabled() || connection->ending)
 		return;
-	if (make_own_inflight(connection, &err) < 0 || envelope_new(&connection->envelope, &err) < 0)
-		warn_not_kept(connection->server, &err);
-	connection_seal(connection);
+	if (make_own_inflight(connection, &err) < 0 || saved_connection_new(&connection->saved, &err) < 0)
+		warn_not_saved(connection->server, &err);
+	connection_save(connection);
 }
 
 struct resumption {
 	struct connection *connection;
-	struct letter letter;
+	struct saved_state state;
 	struct reader in;
 	struct err err;
 };
 
 static int take_fd(struct resumption *r)
 {
-	return letter_take_fd(&r->letter, &r->in);
+	return saved_state_take_fd(&r->state, &r->in);
 }
 
 static int take_mapping(struct resumption *r, struct mapping **out)
@@ -181,8 +181,8 @@ static int take_queues(struct resumption *r)
 		queue->enable = read_u8(in);
 		queue->claims_disk = read_u8(in);
 		queue->virtq.next_avail = read_u16(in);
-		if (queue->claims_disk && !r->connection->server->runner)
-			r->connection->server->runner = r->connection;
+		if (queue->claims_disk && !r->connection->server->active)
+			r->connection->server->active = r->connection;
 		if (queue_replace_kick(queue, take_fd(r), &r->err) < 0 ||
 		    interrupt_replace(&queue->call, take_fd(r), &r->err) < 0)
 			return r->err.code;
@@ -227,21 +227,21 @@ static int take_connection(struct resumption *r)
 void server_resume(struct vhost_server *server)
 {
 	struct resumption r;
-	struct envelope *envelope;
+	struct saved_connection *saved;
 
-	while ((envelope = envelope_claim(server->config.name, server->config.path, &r.letter))) {
-		r.in = reader_of(r.letter.text.data, r.letter.text.len);
+	while ((saved = saved_connection_claim(server->config.name, server->config.path, &r.state))) {
+		r.in = reader_of(r.state.text.data, r.state.text.len);
 		r.connection = connection_open(server, take_fd(&r));
-		r.connection->envelope = envelope;
+		r.connection->saved = saved;
 		if (r.connection->ending) {
 			connection_end(r.connection);
 		} else if (take_connection(&r) < 0) {
 			err_prefix(&r.err, "cannot resume it after the restart");
 			connection_fail(r.connection, r.err.text);
 		}
-		letter_release(&r.letter);
+		saved_state_release(&r.state);
 	}
 	/* Only now is it known which of them had the disk. */
 	list_each(connection, &server->connections, struct connection, link)
-		connection_carry_on(connection);
+		connection_resume(connection);
 }

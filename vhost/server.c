@@ -68,7 +68,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 		if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
 			pause_accepting(server, "cannot accept a front end: out of open files or memory");
 	} else if (make_room(server)) {
-		connection_keep(connection_open(server, fd));
+		connection_start_saving(connection_open(server, fd));
 	} else {
 		close(fd);
 		server_warn(server, "refused a front end: the disk has too many connections");
@@ -192,7 +192,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	server->trim.fire = trim_pools;
 	server->finish.run = finish;
 	server->account.loop = loop;
-	server->account.keeps_files = envelopes_are_kept();
+	server->account.retains_fds = saved_connections_are_enabled();
 	interrupt_prepare();
 	rc = vhost_server_listen(server, err);
 	server_resume(server);
@@ -208,7 +208,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	return 0;
 }
 
-void server_review(struct vhost_server *server)
+void server_update(struct vhost_server *server)
 {
 	if (server->stopped && list_is_empty(&server->connections)) {
 		server->account.on_empty = &server->finish;
@@ -216,11 +216,11 @@ void server_review(struct vhost_server *server)
 			loop_defer(server->loop, &server->finish);
 	}
 	list_each(connection, &server->connections, struct connection, link) {
-		if (server->runner)
+		if (server->active)
 			return;
 		connection_update(connection);
-		if (server->runner == connection)
-			connection_seal(connection);
+		if (server->active == connection)
+			connection_save(connection);
 	}
 }
 
@@ -240,7 +240,7 @@ void vhost_server_status(const struct vhost_server *server, struct vhost_server_
 		list_each(queue, &connection->queues, struct queue, link)
 			out->running_queues += queue->state == QUEUE_RUNNING;
 	}
-	out->write_through = server->runner && !connection_has_feature(server->runner, VIRTIO_BLK_F_FLUSH);
+	out->write_through = server->active && !connection_has_feature(server->active, VIRTIO_BLK_F_FLUSH);
 }
 
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner))
@@ -250,5 +250,5 @@ void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner)
 	stop_listening(server);
 	list_each(connection, &server->connections, struct connection, link)
 		connection_end(connection);
-	server_review(server);
+	server_update(server);
 }

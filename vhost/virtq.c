@@ -12,7 +12,7 @@ enum {
 };
 
 /* The ring's descriptors, or an indirect table. */
-struct table {
+struct descriptor_table {
 	const uint8_t *data; /* NULL if it spans regions */
 	uint64_t guest_address;
 	uint32_t count;
@@ -23,20 +23,20 @@ int virtq_map(struct virtq *virtq, struct memory *memory, const struct vhost_rin
 	      uint32_t size, struct err *err)
 {
 	/* Both rings have flags and an index in front, and an event index behind. */
-	const uint64_t frame_bytes = 3 * sizeof(uint16_t);
+	const uint64_t fixed_bytes = 3 * sizeof(uint16_t);
 	void *desc = memory_at_front_address(memory, addresses->desc, size * sizeof(struct vring_desc));
 	void *avail =
-		memory_at_front_address(memory, addresses->avail, frame_bytes + size * sizeof(uint16_t));
+		memory_at_front_address(memory, addresses->avail, fixed_bytes + size * sizeof(uint16_t));
 	void *used = memory_at_front_address(memory, addresses->used,
-					     frame_bytes + size * sizeof(struct vring_used_elem));
+					     fixed_bytes + size * sizeof(struct vring_used_elem));
 
 	if (!desc || !avail || !used)
 		return err_set(err, -EFAULT, "the ring is outside the guest's memory");
 	if ((uintptr_t)desc % VRING_DESC_ALIGN_SIZE || (uintptr_t)avail % VRING_AVAIL_ALIGN_SIZE ||
 	    (uintptr_t)used % VRING_USED_ALIGN_SIZE)
 		return err_set(err, -EINVAL, "the ring is misaligned");
-	memory_hold(memory);
-	memory_release(virtq->memory);
+	memory_incref(memory);
+	memory_decref(virtq->memory);
 	virtq->memory = memory;
 	virtq->vring = (struct vring){ size, desc, avail, used };
 	virtq->used_guest_address = addresses->used_guest_address;
@@ -45,7 +45,7 @@ int virtq_map(struct virtq *virtq, struct memory *memory, const struct vhost_rin
 
 void virtq_unmap(struct virtq *virtq)
 {
-	memory_release(virtq->memory);
+	memory_decref(virtq->memory);
 	virtq->memory = NULL;
 	virtq->vring = (struct vring){ 0 };
 }
@@ -105,7 +105,7 @@ static int too_long(const struct chain *chain, struct err *err)
 	return err_set(err, -E2BIG, "a descriptor chain loops, or has over %u buffers", chain->capacity);
 }
 
-static int read_descriptor(const struct memory *memory, const struct table *table, uint32_t index,
+static int read_descriptor(const struct memory *memory, const struct descriptor_table *table, uint32_t index,
 			   struct vring_desc *desc, struct err *err)
 {
 	uint64_t within = index * sizeof(*desc);
@@ -121,8 +121,8 @@ static int read_descriptor(const struct memory *memory, const struct table *tabl
 	return 0;
 }
 
-static int enter_table(const struct memory *memory, const struct vring_desc *desc, struct table *table,
-		       struct err *err)
+static int enter_table(const struct memory *memory, const struct vring_desc *desc,
+		       struct descriptor_table *table, struct err *err)
 {
 	uint64_t len = desc->len;
 	const uint8_t *data = memory_at(memory, desc->addr, &len);
@@ -134,8 +134,8 @@ static int enter_table(const struct memory *memory, const struct vring_desc *des
 		return err_set(err, -EINVAL, "an indirect table cannot have %u bytes", desc->len);
 	if (!data)
 		return outside_memory(desc->addr, err);
-	*table = (struct table){ len == desc->len ? data : NULL, desc->addr,
-				 (uint32_t)(desc->len / sizeof(*desc)), true };
+	*table = (struct descriptor_table){ len == desc->len ? data : NULL, desc->addr,
+					    (uint32_t)(desc->len / sizeof(*desc)), true };
 	return 0;
 }
 
@@ -168,7 +168,8 @@ static int add_buffer(const struct memory *memory, const struct vring_desc *desc
 
 int virtq_walk(const struct virtq *virtq, uint16_t head, struct chain *chain, struct err *err)
 {
-	struct table table = { .data = (const uint8_t *)virtq->vring.desc, .count = virtq->vring.num };
+	struct descriptor_table table = { .data = (const uint8_t *)virtq->vring.desc,
+					  .count = virtq->vring.num };
 	uint32_t index = head;
 
 	chain->readable_count = chain->count = 0;
@@ -197,9 +198,9 @@ int virtq_walk(const struct virtq *virtq, uint16_t head, struct chain *chain, st
 static void log_used(const struct virtq *virtq, const void *field, size_t len)
 {
 	if (virtq->log)
-		dirty_log_mark(virtq->log,
-			       virtq->used_guest_address + ((uintptr_t)field - (uintptr_t)virtq->vring.used),
-			       len);
+		dirty_log_set(virtq->log,
+			      virtq->used_guest_address + ((uintptr_t)field - (uintptr_t)virtq->vring.used),
+			      len);
 }
 
 void virtq_push(struct virtq *virtq, uint16_t head, uint32_t written_bytes)

@@ -24,7 +24,7 @@
 #include "blkd/daemon/supervisor.h"
 #include "blkd/ops/stop.h"
 #include "objstore/s3/settings.h"
-#include "vhost/keeper.h"
+#include "vhost/fd_store.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -296,7 +296,7 @@ static int open_node(struct err *err)
 	rc = node_open(&self.node, &self.api.node, err);
 	fiber_set_deadline(NULL);
 	if (rc == 0)
-		vhost_keeper_drop_rest();
+		vhost_fd_store_drop_unclaimed();
 	return rc;
 }
 
@@ -312,7 +312,7 @@ static bool store_may_run_program(void)
 			    settings.provider.source == SOURCE_PROFILE;
 
 	if (uses_profile)
-		profile_load(&settings.provider.place, &profile, &err);
+		profile_load(&settings.provider.location, &profile, &err);
 	s3_settings_free(&settings);
 	return profile.values[PROFILE_PROCESS] != NULL;
 }

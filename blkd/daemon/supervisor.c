@@ -15,9 +15,9 @@
 #include "base/mem.h"
 #include "base/poll.h"
 #include "base/units.h"
-#include "vhost/keeper.h"
+#include "vhost/fd_store.h"
 
-#define KEEP_NOTICE "FDSTORE=1\nFDNAME=%s"
+#define FD_STORE_NOTICE "FDSTORE=1\nFDNAME=%s"
 #define RETRY_NS (2 * NS_PER_MS)
 #define FLUSH_TIMEOUT_NS (2 * NS_PER_S)
 enum {
@@ -115,15 +115,15 @@ static void post(char *text, int fd)
 		send_notices(&self.retry);
 }
 
-static void keep(const char *name, int fd)
+static void fd_store_add(const char *name, int fd)
 {
-	post(str_format(KEEP_NOTICE, name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	post(str_format(FD_STORE_NOTICE, name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
 /* A front end that comes and goes faster than the supervisor reads must not fill the queue. */
-static void drop(const char *name)
+static void fd_store_remove(const char *name)
 {
-	AUTO_FREE char *unsent = str_format(KEEP_NOTICE, name);
+	AUTO_FREE char *unsent = str_format(FD_STORE_NOTICE, name);
 
 	list_each(notice, &self.notices, struct notice, link) {
 		if (strcmp(notice->text, unsent) == 0) {
@@ -149,7 +149,7 @@ static void inherit(void)
 	for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + count; fd++) {
 		if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
 			return;
-		self.inherited_front_ends += vhost_keeper_inherit(fd);
+		self.inherited_front_ends += vhost_fd_store_inherit(fd);
 	}
 }
 
@@ -173,14 +173,14 @@ static bool find_supervisor(void)
 
 void supervisor_join(struct loop *loop)
 {
-	static const struct vhost_keeper keeper = { keep, drop };
+	static const struct vhost_fd_store fd_store = { fd_store_add, fd_store_remove };
 
 	if (!find_supervisor())
 		return;
 	self.loop = loop;
 	self.fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	self.retry.fire = send_notices;
-	vhost_keeper_set(&keeper);
+	vhost_fd_store_set(&fd_store);
 	inherit();
 	/* They are not meant for a credential_process. */
 	unsetenv("NOTIFY_SOCKET");

@@ -124,12 +124,12 @@ static void dir_store_close(struct store *store)
 	free(dir);
 }
 
-static void sweep_drafts(const char *path)
+static void remove_stale_drafts(const char *path)
 {
 	AUTO_CLOSE int root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (root >= 0)
-		dir_sweep_drafts(root);
+		dir_remove_stale_drafts(root);
 }
 
 /* A copy of a store may lack the drafts, and is still no empty mount point. */
@@ -158,7 +158,7 @@ int dir_store_open(struct loop *loop, const char *root, const struct store_confi
 	if (rc < 0)
 		return rc;
 	if (!config->read_only)
-		sweep_drafts(root);
+		remove_stale_drafts(root);
 	dir = NEW(struct dir_store);
 	dir->store = (struct store){
 		.loop = loop, .submit = dir_store_submit, .abort = dir_store_abort, .close = dir_store_close

@@ -47,15 +47,15 @@ static int no_room(struct err *err)
 static int fail(struct err *err, const char *action)
 {
 	int error = errno;
-	bool passing =
+	bool transient =
 		error == ENOENT || error == ESTALE || error == ERANGE || error == EMFILE || error == EAGAIN;
 
 	if (error == ENOSPC || error == EDQUOT)
 		return no_room(err);
 	return err_set(err,
-		       passing || error <= 0 ? -EAGAIN
-		       : error == EACCES     ? -EACCES
-					     : -EIO,
+		       transient || error <= 0 ? -EAGAIN
+		       : error == EACCES       ? -EACCES
+					       : -EIO,
 		       "cannot %s: %s", action, strerror(error));
 }
 
@@ -172,8 +172,8 @@ static int stamp_draft(int fd, uint64_t old_ns, struct stat *draft, struct err *
 	return err_set(err, -ENOTSUP, "the filesystem does not keep the times of files");
 }
 
-static int publish(int root, const char *name, int fd, struct stat *draft,
-		   const struct store_request *request, struct err *err)
+static int move_into_place(int root, const char *name, int fd, struct stat *draft,
+			   const struct store_request *request, struct err *err)
 {
 	AUTO_CLOSE int lock = lock_key(root, request->key, err);
 	uint64_t old_ns = 0;
@@ -217,7 +217,7 @@ static int put_once(int root, const struct store_request *request, struct store_
 	if (rc == 0)
 		rc = stamp_draft(fd, old_ns, &draft, err);
 	if (rc == 0)
-		rc = publish(root, name, fd, &draft, request, err);
+		rc = move_into_place(root, name, fd, &draft, request, err);
 	if (rc < 0) {
 		unlinkat(root, name, 0);
 		return rc;
@@ -253,7 +253,7 @@ int dir_delete(int root, const struct store_request *request, struct store_reply
 	return names_no_file(errno) || errno == EISDIR ? 0 : fail(&reply->err, "remove it");
 }
 
-void dir_sweep_drafts(int root)
+void dir_remove_stale_drafts(int root)
 {
 	AUTO_CLOSE int drafts = openat(root, DIR_DRAFTS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct dirent **entries = NULL;

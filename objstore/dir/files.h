@@ -18,7 +18,7 @@ int dir_delete(int root, const struct store_request *request, struct store_reply
 int dir_list(int root, const struct store_request *request, struct store_reply *reply);
 
 /* Removes the drafts of writers that died. */
-void dir_sweep_drafts(int root);
+void dir_remove_stale_drafts(int root);
 
 static inline uint64_t modified_ns(const struct stat *file)
 {

@@ -14,7 +14,7 @@
 #define RESERVE_BYTES MIB /* half holds the drafts of 128 heads, twice as many as `rm` writes at once */
 #define SMALL_BYTES (64 * KIB)
 
-static uint64_t floor_bytes(const struct store_request *request)
+static uint64_t must_leave_bytes(const struct store_request *request)
 {
 	if (request->condition == STORE_IF_MATCH)
 		return 0;
@@ -30,14 +30,14 @@ static uint64_t reserved_bytes(int root)
 
 bool reserve_is_short(int root, const struct store_request *request)
 {
-	return floor_bytes(request) && reserved_bytes(root) < floor_bytes(request);
+	return must_leave_bytes(request) && reserved_bytes(root) < must_leave_bytes(request);
 }
 
 /* Any other failure leaves the store without a reserve, which is no reason to refuse a write. */
 bool reserve_refill(int root, const struct store_request *request)
 {
 	AUTO_CLOSE int fd = openat(root, DIR_RESERVE, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-	int error = fd < 0 ? errno : posix_fallocate(fd, 0, (off_t)floor_bytes(request));
+	int error = fd < 0 ? errno : posix_fallocate(fd, 0, (off_t)must_leave_bytes(request));
 
 	return error != ENOSPC && error != EDQUOT;
 }
@@ -45,7 +45,7 @@ bool reserve_refill(int root, const struct store_request *request)
 bool reserve_draw(int root, const struct store_request *request)
 {
 	AUTO_CLOSE int fd = openat(root, DIR_RESERVE, O_WRONLY | O_CLOEXEC);
-	uint64_t size = reserved_bytes(root), least = floor_bytes(request);
+	uint64_t size = reserved_bytes(root), least = must_leave_bytes(request);
 
 	return fd >= 0 && size > least && ftruncate(fd, (off_t)(size - MIN(size - least, SMALL_BYTES))) == 0;
 }

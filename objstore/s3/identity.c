@@ -50,7 +50,7 @@ void provider_free(struct provider *provider)
 	for (size_t i = 0; i < provider->roles.len; i++)
 		role_free(&provider->roles.items[i]);
 	free(provider->roles.items);
-	profile_place_free(&provider->place);
+	profile_location_free(&provider->location);
 }
 
 static int choose_environment(struct provider *provider, struct err *err)
@@ -118,7 +118,7 @@ static int read_role(const struct choice *choice, char *const *values, struct ro
 	    count_parse(role->duration_s, DURATION_MIN_S, DURATION_MAX_S, &duration_s, NULL) < 0)
 		return err_set(choice->err, -EINVAL,
 			       "duration_seconds in the profile \"%s\" is not a number from %d to %d",
-			       choice->provider->place.name, DURATION_MIN_S, DURATION_MAX_S);
+			       choice->provider->location.name, DURATION_MIN_S, DURATION_MAX_S);
 	return 0;
 }
 
@@ -162,7 +162,7 @@ static bool has_keys(const struct profile *profile)
 static int choose_own(const struct choice *choice, const struct profile *profile)
 {
 	char *const *values = profile->values;
-	const char *name = choice->provider->place.name;
+	const char *name = choice->provider->location.name;
 	int rc = choose_web_identity(choice, profile);
 
 	if (rc != 0)
@@ -204,7 +204,7 @@ static int choose_credential_source(const struct choice *choice, const struct pr
 		return rc;
 	return err_set(choice->err, -EACCES,
 		       "the profile \"%s\" has credential_source = %.40s, which gives no credentials; %s",
-		       choice->provider->place.name, source, remedy);
+		       choice->provider->location.name, source, remedy);
 }
 
 static bool assumes_role(const struct profile *profile)
@@ -219,7 +219,7 @@ static int add_role(const struct choice *choice, const struct profile *profile)
 {
 	char *const *values = profile->values;
 	struct provider *provider = choice->provider;
-	const char *name = provider->place.name;
+	const char *name = provider->location.name;
 
 	if (values[PROFILE_SOURCE_PROFILE] && values[PROFILE_CREDENTIAL_SOURCE])
 		return err_set(choice->err, -EINVAL,
@@ -245,7 +245,7 @@ static int add_role(const struct choice *choice, const struct profile *profile)
  */
 static int choose_role(const struct choice *choice, const struct profile *profile)
 {
-	struct profile_place *place = &choice->provider->place;
+	struct profile_location *location = &choice->provider->location;
 	AUTO_PROFILE struct profile source = { 0 };
 	int rc = add_role(choice, profile);
 
@@ -253,17 +253,17 @@ static int choose_role(const struct choice *choice, const struct profile *profil
 		return rc;
 	if (profile->values[PROFILE_CREDENTIAL_SOURCE])
 		return choose_credential_source(choice, profile);
-	free(place->name);
-	place->name = str_dup(profile->values[PROFILE_SOURCE_PROFILE]);
-	rc = profile_load(place, &source, choice->err);
+	free(location->name);
+	location->name = str_dup(profile->values[PROFILE_SOURCE_PROFILE]);
+	rc = profile_load(location, &source, choice->err);
 	if (rc == 0)
 		rc = assumes_role(&source) && !has_keys(&source) ? choose_role(choice, &source)
 								 : choose_own(choice, &source);
 	if (rc != 0)
 		return rc;
 	return err_set(choice->err, -EACCES,
-		       "the source_profile \"%s\" %s; correct its name, or give it credentials", place->name,
-		       source.found ? "has no credentials" : "does not exist");
+		       "the source_profile \"%s\" %s; correct its name, or give it credentials",
+		       location->name, source.found ? "has no credentials" : "does not exist");
 }
 
 /* Keys in the environment come first, unless the user names a profile that assumes a role with those very
@@ -274,9 +274,9 @@ static bool role_builds_on_environment(const struct choice *choice)
 	struct err ignored;
 	bool builds;
 
-	profile_place_from_env(&trial.place);
+	profile_location_from_env(&trial.location);
 	builds =
-		trial.place.named_by && assumes_role(choice->first) &&
+		trial.location.named_by && assumes_role(choice->first) &&
 		choose_role(&(struct choice){ choice->first, false, &trial, &ignored }, choice->first) == 1 &&
 		trial.source == SOURCE_ENVIRONMENT;
 	provider_free(&trial);
@@ -285,16 +285,16 @@ static bool role_builds_on_environment(const struct choice *choice)
 
 static int choose_first(const struct choice *choice)
 {
-	const struct profile_place *place = &choice->provider->place;
+	const struct profile_location *location = &choice->provider->location;
 	int rc = role_builds_on_environment(choice) ? 0 : choose_environment(choice->provider, choice->err);
 
 	if (rc == 0)
 		rc = assumes_role(choice->first) ? choose_role(choice, choice->first)
 						 : choose_own(choice, choice->first);
-	if (rc == 0 && place->named_by && !choice->first->found)
+	if (rc == 0 && location->named_by && !choice->first->found)
 		return err_set(choice->err, -EACCES,
 			       "%s names \"%s\", but the credentials and config files have no such profile",
-			       place->named_by, place->name);
+			       location->named_by, location->name);
 	if (rc == 0)
 		rc = choose_container(choice->provider, choice->err);
 	return rc == 0 ? choose_instance(choice) : rc;
@@ -334,11 +334,12 @@ int identity_choose(const struct profile *profile, bool instance_metadata, struc
 	    (profile->values[PROFILE_SOURCE_PROFILE] || profile->values[PROFILE_CREDENTIAL_SOURCE]))
 		s3_settings_warn(settings, "source_profile and credential_source have no effect, as the "
 					   "profile has no role_arn");
-	if (provider->place.named_by && !profile->found)
+	if (provider->location.named_by && !profile->found)
 		s3_settings_warn(settings,
 				 "%s names \"%s\", but there is no such profile; the credentials "
 				 "come from %s",
-				 provider->place.named_by, provider->place.name, provider_name(provider));
+				 provider->location.named_by, provider->location.name,
+				 provider_name(provider));
 	return 0;
 }
 

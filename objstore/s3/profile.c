@@ -113,7 +113,7 @@ static void set_value(struct profile *profile, size_t key, const char *value)
 	profile->values[key] = str_dup(value);
 }
 
-static void note_unused(struct profile *profile, const char *name)
+static void record_unused(struct profile *profile, const char *name)
 {
 	buf_put(&profile->others, name, strlen(name) + 1);
 }
@@ -132,7 +132,7 @@ static void take_setting(const struct scan *scan, const char *name, char *text)
 	if (key == PROFILE_KEYS) {
 		AUTO_FREE char *whole = is_ours ? str_dup(name) : str_format("%s.%s", group, name);
 
-		note_unused(profile, whole);
+		record_unused(profile, whole);
 	} else if (*value) {
 		set_value(profile, key, value);
 	}
@@ -202,10 +202,11 @@ static void overlay(struct profile *profile, struct profile *above)
 	profile->found |= above->found;
 }
 
-static int add_credentials_file(const struct profile_place *place, struct profile *profile, struct err *err)
+static int add_credentials_file(const struct profile_location *location, struct profile *profile,
+				struct err *err)
 {
 	AUTO_PROFILE struct profile shared = { 0 };
-	int rc = read_file(place->credentials_path, (struct scan){ false, place->name, &shared }, err);
+	int rc = read_file(location->credentials_path, (struct scan){ false, location->name, &shared }, err);
 
 	/* The config file's keys come last of all, and never lend a token to other keys. */
 	if ((shared.values[PROFILE_KEY_ID] && shared.values[PROFILE_SECRET]) ||
@@ -219,25 +220,25 @@ static int add_credentials_file(const struct profile_place *place, struct profil
 	return rc;
 }
 
-static int add_services(const struct profile_place *place, struct profile *profile, struct err *err)
+static int add_services(const struct profile_location *location, struct profile *profile, struct err *err)
 {
 	const char *name = profile->values[PROFILE_SERVICES];
 	AUTO_PROFILE struct profile services = { 0 };
-	int rc = read_file(place->config_path, (struct scan){ true, name, &services }, err);
+	int rc = read_file(location->config_path, (struct scan){ true, name, &services }, err);
 
 	if (rc == 0 && !services.found)
-		note_unused(profile, keys[PROFILE_SERVICES].name);
+		record_unused(profile, keys[PROFILE_SERVICES].name);
 	overlay(profile, &services);
 	return rc;
 }
 
-int profile_load(const struct profile_place *place, struct profile *out, struct err *err)
+int profile_load(const struct profile_location *location, struct profile *out, struct err *err)
 {
-	int rc = read_file(place->config_path, (struct scan){ false, place->name, out }, err);
+	int rc = read_file(location->config_path, (struct scan){ false, location->name, out }, err);
 
 	if (rc == 0)
-		rc = add_credentials_file(place, out, err);
-	return rc == 0 && out->values[PROFILE_SERVICES] ? add_services(place, out, err) : rc;
+		rc = add_credentials_file(location, out, err);
+	return rc == 0 && out->values[PROFILE_SERVICES] ? add_services(location, out, err) : rc;
 }
 
 void profile_free(struct profile *profile)
@@ -307,7 +308,7 @@ static char *file_path(const char *variable, const char *usual_name)
 	return path || !home ? path : str_format("%s/.aws/%s", home, usual_name);
 }
 
-void profile_place_from_env(struct profile_place *place)
+void profile_location_from_env(struct profile_location *location)
 {
 	const char *variable = "AWS_PROFILE";
 	char *name = setting_from_env(variable);
@@ -316,7 +317,7 @@ void profile_place_from_env(struct profile_place *place)
 		variable = "AWS_DEFAULT_PROFILE";
 		name = setting_from_env(variable);
 	}
-	*place = (struct profile_place){
+	*location = (struct profile_location){
 		.name = name ? name : str_dup("default"),
 		.named_by = name ? variable : NULL,
 		.credentials_path = file_path("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
@@ -324,9 +325,9 @@ void profile_place_from_env(struct profile_place *place)
 	};
 }
 
-void profile_place_free(struct profile_place *place)
+void profile_location_free(struct profile_location *location)
 {
-	free(place->name);
-	free(place->credentials_path);
-	free(place->config_path);
+	free(location->name);
+	free(location->credentials_path);
+	free(location->config_path);
 }

@@ -36,7 +36,7 @@ enum profile_key {
 };
 
 /* Where to look, taken from the environment once. A path may be NULL. */
-struct profile_place {
+struct profile_location {
 	char *name, *credentials_path, *config_path;
 	const char *named_by; /* the variable, if the user named the profile; then it must exist */
 };
@@ -47,11 +47,11 @@ struct profile {
 	bool found;
 };
 
-void profile_place_from_env(struct profile_place *place);
-void profile_place_free(struct profile_place *place);
+void profile_location_from_env(struct profile_location *location);
+void profile_location_free(struct profile_location *location);
 
 /* A missing file is an empty one. The endpoints of the profile's `services` section count as its own. */
-int profile_load(const struct profile_place *place, struct profile *out, struct err *err);
+int profile_load(const struct profile_location *location, struct profile *out, struct err *err);
 void profile_free(struct profile *profile);
 
 /* A copy of the value of the key's variable, else of the profile's, else NULL. */

@@ -6,10 +6,10 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "objstore/s3/classify.h"
 #include "objstore/s3/command.h"
 #include "objstore/s3/identity.h"
 #include "objstore/s3/sigv4.h"
-#include "objstore/s3/verdict.h"
 
 #define ANSWER_MAX (64 * KIB)
 #define AGENT_TIMEOUT_MS 5000L
@@ -30,7 +30,7 @@ static void load_profile(void *arg)
 {
 	struct fetch *fetch = arg;
 
-	fetch->file_result = profile_load(&fetch->provider->place, &fetch->profile, fetch->err);
+	fetch->file_result = profile_load(&fetch->provider->location, &fetch->profile, fetch->err);
 }
 
 static void load_token(void *arg)
@@ -127,7 +127,7 @@ static int assume_role(struct fetch *fetch, const struct role *role, const char 
 		return xml_read_credentials(&exchange.body, fetch->keys, fetch->err);
 	}
 	fault_read(&exchange, web_token ? web_token : fetch->keys->token, &fault);
-	err_format(fetch->err, fault_is_passing(exchange.status, &fault) ? -EAGAIN : -EACCES,
+	err_format(fetch->err, fault_is_transient(exchange.status, &fault) ? -EAGAIN : -EACCES,
 		   "STS at %s did not grant %.200s", sts->authority, role->arn);
 	return fault_append(exchange.status, &fault, fetch->err);
 }

@@ -25,15 +25,15 @@ struct job {
 	struct s3_store *s3;
 	struct store_op *op;
 	struct task start, abort, finish;
-	atomic_int holders;
+	atomic_int refcount;
 	struct deadline deadline;
 	struct http_exchange exchange;
 	int result;
 };
 
-static void job_release(struct job *job)
+static void job_decref(struct job *job)
 {
-	if (atomic_fetch_sub(&job->holders, 1) == 1)
+	if (atomic_fetch_sub(&job->refcount, 1) == 1)
 		free(job);
 }
 
@@ -59,7 +59,7 @@ static void job_abort(struct task *task)
 
 	job->deadline.cancelled = true;
 	waitq_wake(&job->exchange.wake);
-	job_release(job);
+	job_decref(job);
 }
 
 static void job_finish(struct task *task)
@@ -68,7 +68,7 @@ static void job_finish(struct task *task)
 	struct store_op *op = job->op;
 	int result = job->result;
 
-	job_release(job);
+	job_decref(job);
 	op->attempt = NULL;
 	op->done(op, result);
 }
@@ -82,7 +82,7 @@ static void s3_store_submit(struct store *store, struct store_op *op)
 			     .start.run = job_start,
 			     .abort.run = job_abort,
 			     .finish.run = job_finish,
-			     .holders = 1 };
+			     .refcount = 1 };
 	op->attempt = job;
 	loop_post(job->s3->own_loop, &job->start);
 }
@@ -92,7 +92,7 @@ static void s3_store_abort(struct store *store, struct store_op *op)
 	struct job *job = op->attempt;
 
 	op->attempt = NULL; /* so that it is aborted only once */
-	atomic_fetch_add(&job->holders, 1);
+	atomic_fetch_add(&job->refcount, 1);
 	loop_post(container_of(store, struct s3_store, store)->own_loop, &job->abort);
 }
 
@@ -100,7 +100,7 @@ static void stop_main(void *arg)
 {
 	struct s3_store *s3 = arg;
 
-	keyring_stop(&s3->session.keyring);
+	credential_cache_stop(&s3->session.credentials);
 	loop_stop(s3->own_loop);
 }
 
@@ -132,7 +132,8 @@ static void *thread_main(void *arg)
 	STR_SET(session->region, session->settings.region);
 	session->sends_md5 = session->settings.prefers_md5;
 	session->http = http_new(s3->own_loop, session->settings.ca_bundle);
-	keyring_init(&session->keyring, s3->own_loop, session->http, &session->settings.provider);
+	credential_cache_init(&session->credentials, s3->own_loop, session->http,
+			      &session->settings.provider);
 	loop_run(s3->own_loop);
 	http_free(session->http);
 	fiber_free_spares();

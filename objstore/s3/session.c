@@ -12,8 +12,8 @@
 #include "base/diag.h"
 #include "objstore/s3/address.h"
 #include "objstore/s3/checksum.h"
+#include "objstore/s3/classify.h"
 #include "objstore/s3/sigv4.h"
-#include "objstore/s3/verdict.h"
 
 enum {
 	SENDS_MAX = 5,
@@ -106,7 +106,7 @@ static char *format_if_match(const struct sending *sending)
 
 static void add_signed_headers(const struct sending *sending, const char *path, const char *query)
 {
-	const struct credentials *keys = &sending->session->keyring.keys;
+	const struct credentials *keys = &sending->session->credentials.keys;
 	AUTO_FREE char *range = format_range(sending->request);
 	AUTO_FREE char *if_match = format_if_match(sending);
 	bool has_crc = *sending->checksum && !sending->sends_md5;
@@ -147,14 +147,14 @@ static size_t body_limit(const struct store_request *request)
 	return request->verb == STORE_LIST ? LIST_BODY_MAX : FAULT_BODY_MAX;
 }
 
-static void take_bearings(struct sending *sending)
+static void copy_session_state(struct sending *sending)
 {
 	const struct s3_session *session = sending->session;
 
 	STR_SET(sending->region, session->region);
 	sending->endpoint = s3_bucket_endpoint(&session->settings, session->region);
 	sending->clock_offset_s = session->clock_offset_s;
-	sending->generation = session->keyring.generation;
+	sending->generation = session->credentials.generation;
 }
 
 static int send_once(struct sending *sending, struct err *err)
@@ -164,7 +164,7 @@ static int send_once(struct sending *sending, struct err *err)
 	AUTO_BUF struct buf query = { 0 };
 	AUTO_FREE char *url = NULL;
 
-	take_bearings(sending);
+	copy_session_state(sending);
 	format_target(sending, &path, &query);
 	url = str_format("%s://%s%s%s%s", sending->endpoint.tls ? "https" : "http",
 			 sending->endpoint.authority, (const char *)path.data, query.len ? "?" : "",
@@ -223,10 +223,11 @@ static bool correct_region(const struct sending *sending, const struct s3_fault 
 
 static bool correct_keys(const struct sending *sending)
 {
-	struct keyring *keyring = &sending->session->keyring;
+	struct credential_cache *credentials = &sending->session->credentials;
 
-	keyring_doubt(keyring, sending->generation);
-	return keyring_prepare(keyring, NULL) == 0 && keyring->generation != sending->generation;
+	credential_cache_invalidate(credentials, sending->generation);
+	return credential_cache_prepare(credentials, NULL) == 0 &&
+	       credentials->generation != sending->generation;
 }
 
 static bool correct_checksum(struct sending *sending)
@@ -274,14 +275,14 @@ static int send_until_settled(struct sending *sending, struct store_reply *reply
 		if (rc < 0)
 			return rc;
 		if (succeeded)
-			return verdict_on_success(&session->settings, sending->request, exchange, reply);
-		fault_read(exchange, session->keyring.keys.token, &fault);
+			return classify_success(&session->settings, sending->request, exchange, reply);
+		fault_read(exchange, session->credentials.keys.token, &fault);
 		reply->is_throttled = fault_is_throttling(exchange->status, &fault);
 		/* It may be our own doing, so a refusal counts only when there was nothing left to correct.
 		 */
 		if (!correct(sending, &fault))
-			return verdict_on_fault(&session->settings, sending->request, exchange->status,
-						&fault, &reply->err);
+			return classify_fault(&session->settings, sending->request, exchange->status, &fault,
+					      &reply->err);
 		if (sends == SENDS_MAX)
 			return err_set(&reply->err, -EAGAIN,
 				       "the store refused every correction (HTTP %ld %s)", exchange->status,
@@ -302,9 +303,9 @@ int s3_request(struct s3_session *session, const struct store_request *request,
 	/* An empty If-Match header would be dropped, and the write become unconditional. */
 	if (matches && (!*request->etag || !is_header_word(request->etag) || strchr(request->etag, '*')))
 		return err_set(&reply->err, -ESTALE, "no object has such an ETag");
-	take_bearings(&sending);
+	copy_session_state(&sending);
 	prepare_payload(&sending);
-	rc = keyring_prepare(&session->keyring, &reply->err);
+	rc = credential_cache_prepare(&session->credentials, &reply->err);
 	if (rc < 0)
 		return rc;
 	rc = send_until_settled(&sending, reply);
@@ -312,8 +313,8 @@ int s3_request(struct s3_session *session, const struct store_request *request,
 	http_exchange_clear(exchange);
 	if (rc == 0 && matches)
 		session->etag_form = sending.bare_etag ? ETAG_BARE : ETAG_QUOTED;
-	if (rc == -EACCES && session->keyring.failure.code)
-		err_format(&reply->err, rc, "%s; %s", reply->err.text, session->keyring.failure.text);
+	if (rc == -EACCES && session->credentials.failure.code)
+		err_format(&reply->err, rc, "%s; %s", reply->err.text, session->credentials.failure.text);
 	if (rc < 0)
 		err_prefix(&reply->err, "%s s3://%s/%s%s at %s", store_verb_name(request->verb),
 			   session->settings.bucket, session->settings.prefix, request->key,

@@ -1,7 +1,7 @@
 /* The S3 protocol: what the store's thread knows of the server, and one request to it. */
 #pragma once
 
-#include "objstore/s3/keyring.h"
+#include "objstore/s3/credential_cache.h"
 
 enum etag_form {
 	ETAG_UNTRIED,
@@ -12,7 +12,7 @@ enum etag_form {
 struct s3_session {
 	struct s3_settings settings;
 	struct http *http;
-	struct keyring keyring;
+	struct credential_cache credentials;
 	char region[64];
 	int64_t clock_offset_s;
 	enum etag_form etag_form;

@@ -136,9 +136,9 @@ int s3_settings_load(const struct store_config *config, struct s3_settings *out,
 	AUTO_PROFILE struct profile profile = { 0 };
 	int rc = parse_url(config->url, out, err);
 
-	profile_place_from_env(&out->provider.place);
+	profile_location_from_env(&out->provider.location);
 	if (rc == 0)
-		rc = profile_load(&out->provider.place, &profile, err);
+		rc = profile_load(&out->provider.location, &profile, err);
 	warn_of_unread(&profile, out);
 	if (rc == 0)
 		rc = address_load(&profile, out, err);

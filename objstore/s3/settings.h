@@ -24,8 +24,8 @@ struct provider {
 	char *key_id, *secret;
 	char *token, *token_path; /* the session's, or what the service asks for */
 	struct role web_role;
-	struct endpoint service;    /* of a container or an instance */
-	struct profile_place place; /* of the profile that has the keys */
+	struct endpoint service;	  /* of a container or an instance */
+	struct profile_location location; /* of the profile that has the keys */
 	/* The store sees the first. Each is assumed with the keys of the next, and the last with the
 	 * source's. */
 	VEC(struct role) roles;

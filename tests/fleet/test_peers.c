@@ -144,7 +144,7 @@ static void put_lie(struct buf *answer, const struct peer_want *want, enum lie l
 
 static bool tell_lies(void *arg, const struct message *request, struct message *reply)
 {
-	const char *digits = strchr((const char *)request->head.data, '=') + 1;
+	const char *digits = strchr((const char *)request->headers.data, '=') + 1;
 	size_t len = strcspn(digits, " ") / 2;
 	AUTO_FREE uint8_t *bytes = mem_alloc(len);
 	AUTO_BUF struct buf answer = { 0 };

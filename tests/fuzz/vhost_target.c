@@ -116,5 +116,5 @@ void vhost_target_hang_up(void)
 	disk->state->stall_below_bytes = 0;
 	while (!list_is_empty(&disk->server->connections) || disk->server->account.count)
 		loop_turn(host.loop, NS_PER_MS);
-	ASSERT(!disk->server->inflight_count && !disk->server->inflight_bytes && !disk->server->runner);
+	ASSERT(!disk->server->inflight_count && !disk->server->inflight_bytes && !disk->server->active);
 }

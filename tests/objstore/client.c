@@ -6,7 +6,7 @@
 #include "tests/objstore/contract.h"
 #include "tests/rig/host.h"
 
-struct errand {
+struct fiber_call {
 	struct client *client;
 	int (*body)(struct client *client, void *arg);
 	void *arg;
@@ -74,25 +74,25 @@ void client_turn(struct client *client, uint64_t since_ns, const char *waiting_f
 	loop_turn(client->loop, 5 * NS_PER_MS);
 }
 
-static void errand_main(void *arg)
+static void fiber_call_main(void *arg)
 {
-	struct errand *errand = arg;
-	struct deadline deadline = { .at_ns = rig_now_ns() + errand->client->timeout_ns - 5 * NS_PER_S };
+	struct fiber_call *fiber_call = arg;
+	struct deadline deadline = { .at_ns = rig_now_ns() + fiber_call->client->timeout_ns - 5 * NS_PER_S };
 
 	fiber_set_deadline(&deadline);
-	errand->result = errand->body(errand->client, errand->arg);
-	errand->finished = true;
+	fiber_call->result = fiber_call->body(fiber_call->client, fiber_call->arg);
+	fiber_call->finished = true;
 }
 
 int client_run(struct client *client, int (*body)(struct client *client, void *arg), void *arg)
 {
-	struct errand errand = { .client = client, .body = body, .arg = arg };
+	struct fiber_call fiber_call = { .client = client, .body = body, .arg = arg };
 
 	store_reply_free(&client->reply);
 	client->err = (struct err){ 0 };
-	fiber_start(client->loop, errand_main, &errand);
-	CLIENT_WAIT(client, errand.finished);
-	return errand.result;
+	fiber_start(client->loop, fiber_call_main, &fiber_call);
+	CLIENT_WAIT(client, fiber_call.finished);
+	return fiber_call.result;
 }
 
 static int try_body(struct client *client, void *request)

@@ -46,17 +46,17 @@ bool message_read(FILE *in, struct message *message)
 	bool chunked = false;
 	size_t len = 0;
 
-	message->head.len = message->body.len = 0;
+	message->headers.len = message->body.len = 0;
 	while (fgets(line, sizeof(line), in)) {
 		if (strcmp(line, "\r\n") == 0)
-			return message->head.len && (chunked ? read_chunks(in, &message->body)
-							     : read_exactly(in, &message->body, len));
+			return message->headers.len && (chunked ? read_chunks(in, &message->body)
+								: read_exactly(in, &message->body, len));
 		if (has_name(line, "Content-Length"))
 			len = strtoul(strchr(line, ':') + 1, NULL, 10);
 		else if (has_name(line, "Transfer-Encoding"))
 			chunked = true;
 		else
-			buf_printf(&message->head, "%s", line);
+			buf_printf(&message->headers, "%s", line);
 	}
 	return false;
 }
@@ -75,8 +75,8 @@ static bool send_all(int fd, const void *data, size_t len, int flags)
 
 bool message_send(int fd, const struct message *message, size_t body_len)
 {
-	AUTO_FREE char *head = str_format("%sContent-Length: %zu\r\n\r\n", (const char *)message->head.data,
-					  message->body.len);
+	AUTO_FREE char *head = str_format("%sContent-Length: %zu\r\n\r\n",
+					  (const char *)message->headers.data, message->body.len);
 
 	return send_all(fd, head, strlen(head), body_len ? MSG_MORE : 0) &&
 	       send_all(fd, message->body.data, body_len, 0);
@@ -84,7 +84,7 @@ bool message_send(int fd, const struct message *message, size_t body_len)
 
 void message_free(struct message *message)
 {
-	buf_free(&message->head);
+	buf_free(&message->headers);
 	buf_free(&message->body);
 }
 
@@ -92,7 +92,7 @@ struct header_value message_header(const struct message *message, const char *na
 {
 	struct header_value value = { "" };
 
-	for (const char *line = (const char *)message->head.data; (line = strchr(line, '\n'));) {
+	for (const char *line = (const char *)message->headers.data; (line = strchr(line, '\n'));) {
 		if (!has_name(++line, name))
 			continue;
 		line += strlen(name) + 1;
@@ -105,8 +105,8 @@ struct header_value message_header(const struct message *message, const char *na
 
 void message_answer(struct message *reply, int status, const char *headers, const char *body)
 {
-	reply->head.len = reply->body.len = 0;
-	buf_printf(&reply->head, "HTTP/1.1 %d Scripted\r\n%s", status, headers ? headers : "");
+	reply->headers.len = reply->body.len = 0;
+	buf_printf(&reply->headers, "HTTP/1.1 %d Scripted\r\n%s", status, headers ? headers : "");
 	buf_printf(&reply->body, "%s", body ? body : "");
 }
 

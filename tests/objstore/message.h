@@ -6,8 +6,8 @@
 #include "base/wire.h"
 
 struct message {
-	struct buf head; /* text: the first line and headers, without Content-Length or the blank line */
-	struct buf body; /* with a NUL after it */
+	struct buf headers; /* text: the first line and headers, without Content-Length or the blank line */
+	struct buf body;    /* with a NUL after it */
 };
 
 struct header_value {

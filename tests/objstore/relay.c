@@ -26,7 +26,7 @@ static const char *after(const char *text, const char *start)
 
 static struct proxy_record describe(const struct proxy *proxy, const struct message *request)
 {
-	const char *head = (const char *)request->head.data;
+	const char *head = (const char *)request->headers.data;
 	const char *listed = strstr(head, "list-type=2&prefix=");
 	const char *path = head + strcspn(head, "/");
 	struct proxy_record record = { .bytes_up = request->body.len, .ended = UINT64_MAX };
@@ -129,7 +129,7 @@ static void defer_page(struct relay *relay)
 static bool answer_locally(struct relay *relay, const struct proxy_rule *rule)
 {
 	struct proxy *proxy = relay->proxy;
-	const char *token = strstr((const char *)relay->request.head.data, "token=" DEFERRED_TOKEN);
+	const char *token = strstr((const char *)relay->request.headers.data, "token=" DEFERRED_TOKEN);
 	size_t page = token ? strtoul(after(token, "token=" DEFERRED_TOKEN), NULL, 10) : SIZE_MAX;
 	bool answered = true;
 

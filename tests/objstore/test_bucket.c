@@ -48,7 +48,7 @@ static void finish_calls(struct client_call *calls, size_t count, int result)
 	}
 }
 
-static void passing_failures_are_retried_and_are_no_outage(void)
+static void transient_failures_are_retried_and_are_no_outage(void)
 {
 	const enum proxy_action actions[] = { PROXY_FAIL, PROXY_TRUNCATE_REPLY, PROXY_RESET,
 					      PROXY_DROP_REPLY };
@@ -279,7 +279,7 @@ static void throttling_is_an_outage_only_once_nothing_has_got_through_for_second
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(passing_failures_are_retried_and_are_no_outage),
+		rig_test(transient_failures_are_retried_and_are_no_outage),
 		rig_test(background_work_leaves_slots_for_demand),
 		rig_test(a_flood_of_reads_is_bounded_and_spares_uploads),
 		rig_test(a_slow_read_is_hedged),

@@ -39,7 +39,7 @@ static void issue(struct message *reply, bool as_xml)
 /* An object holds the key id and the token that it was asked for with. */
 static void serve_s3(const struct message *request, struct message *reply)
 {
-	const char *head = (const char *)request->head.data;
+	const char *head = (const char *)request->headers.data;
 	struct header_value token = message_header(request, "x-amz-security-token");
 	char key_id[64] = "";
 	int serial = 0;
@@ -98,7 +98,7 @@ static bool has_header(const struct message *request, const char *name, const ch
 
 static bool serve(void *arg, const struct message *request, struct message *reply)
 {
-	const char *head = (const char *)request->head.data;
+	const char *head = (const char *)request->headers.data;
 	bool in_session = has_header(request, "x-aws-ec2-metadata-token", "session");
 
 	(void)arg;

@@ -139,7 +139,7 @@ static void a_vanished_root_is_not_an_empty_store(void)
 	client_close(client);
 }
 
-static void opening_sweeps_only_dead_writers_drafts(void)
+static void opening_removes_only_dead_writers_drafts(void)
 {
 	const char *root = temp_dir();
 	const char *dead = rig_format("%s/.drafts/dead", root), *live = rig_format("%s/.drafts/live", root);
@@ -182,7 +182,7 @@ int main(int argc, char **argv)
 		rig_test(etags_never_repeat_even_if_the_clock_steps_back),
 		rig_test(processes_lose_no_conditional_update),
 		rig_test(a_vanished_root_is_not_an_empty_store),
-		rig_test(opening_sweeps_only_dead_writers_drafts),
+		rig_test(opening_removes_only_dead_writers_drafts),
 		rig_test(refuses_bad_keys_and_urls),
 	};
 

@@ -36,7 +36,7 @@ static void answer_once(int status, const char *headers, const char *body)
 	PROXY_RULE(proxy, PROXY_ANSWER, .times = 1, .status = status, .headers = headers, .body = body);
 }
 
-static void each_reply_has_its_verdict(void)
+static void each_reply_is_classified(void)
 {
 	const struct store_request whole = GET_OF("k"), range = GET_OF("k", .offset = 2, .len = 3);
 	const struct store_request put = PUT_OF("k", "x", .condition = STORE_IF_MATCH, .etag = "e");
@@ -340,7 +340,7 @@ static bool play_express(void *arg, const struct message *request, struct messag
 {
 	(void)arg;
 	if (strstr(message_header(request, "authorization").text, "/s3express/aws4_request") &&
-	    strstr((const char *)request->head.data, "prefix=site%2Fheads%2F "))
+	    strstr((const char *)request->headers.data, "prefix=site%2Fheads%2F "))
 		message_answer(
 			reply, 200, NULL,
 			PAGE(OBJECT("site/heads/ab") OBJECT("site/heads/b") OBJECT("site/heads/aa") LAST));
@@ -365,7 +365,7 @@ static void s3_express_is_signed_for_and_listed_by_whole_folders(void)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(each_reply_has_its_verdict),
+		rig_test(each_reply_is_classified),
 		rig_test(a_lost_reply_leaves_our_own_write_to_read_back),
 		rig_test(an_upload_damaged_in_transit_is_sent_again),
 		rig_test(a_listing_is_complete_or_fails),

@@ -181,7 +181,7 @@ static void a_bucket_with_object_lock_keeps_the_contract_with_either_checksum(vo
 	}
 }
 
-static bool note_token(void *has_token, const struct message *request, struct message *reply)
+static bool record_token(void *has_token, const struct message *request, struct message *reply)
 {
 	(void)reply;
 	*(_Atomic bool *)has_token = *message_header(request, "x-amz-security-token").text;
@@ -199,7 +199,7 @@ static void minios_sts_grants_a_role(void)
 	struct client *client;
 
 	temp_write(config, text, strlen(text));
-	PROXY_RULE(proxy, PROXY_SCRIPT, .script = note_token, .arg = &has_token);
+	PROXY_RULE(proxy, PROXY_SCRIPT, .script = record_token, .arg = &has_token);
 	client = open_with(proxy_site(proxy),
 			   LIST(rig_format("AWS_CONFIG_FILE=%s", config), "AWS_PROFILE=default",
 				rig_format("AWS_ENDPOINT_URL_STS=http://127.0.0.1:%u", site.port)));

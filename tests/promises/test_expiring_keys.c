@@ -83,7 +83,7 @@ static bool enforce(void *arg, const struct message *request, struct message *re
 	static bool has_cut_a_listing;
 
 	(void)arg;
-	if (strstr((char *)request->head.data, "continuation-token=") && !has_cut_a_listing) {
+	if (strstr((char *)request->headers.data, "continuation-token=") && !has_cut_a_listing) {
 		has_cut_a_listing = true;
 		oldest_valid++;
 	}

@@ -131,7 +131,7 @@ void bed_test_run(void **state)
 	assert_int_equal(bed_count_mappings(), mapping_count);
 }
 
-struct errand {
+struct disk_call {
 	struct ramdisk *disk;
 	int rc;
 	uint64_t number;
@@ -142,24 +142,24 @@ struct errand {
 
 static void serve(void *argument)
 {
-	struct errand *errand = argument;
+	struct disk_call *disk_call = argument;
 
-	errand->rc = ramdisk_serve(errand->disk, &host, &why);
+	disk_call->rc = ramdisk_serve(disk_call->disk, &host, &why);
 }
 
 int bed_try_disk(struct ramdisk_spec spec, struct ramdisk **out)
 {
-	struct errand errand = { 0 };
+	struct disk_call disk_call = { 0 };
 
 	spec.path = spec.path ? spec.path : temp_path("disk.sock");
-	errand.disk = ramdisk_new(spec);
-	bed_call(serve, &errand);
-	if (errand.rc < 0) {
-		ramdisk_free(errand.disk);
-		return errand.rc;
+	disk_call.disk = ramdisk_new(spec);
+	bed_call(serve, &disk_call);
+	if (disk_call.rc < 0) {
+		ramdisk_free(disk_call.disk);
+		return disk_call.rc;
 	}
-	vec_push(&disks, errand.disk);
-	*out = errand.disk;
+	vec_push(&disks, disk_call.disk);
+	*out = disk_call.disk;
 	return 0;
 }
 
@@ -173,57 +173,58 @@ struct ramdisk *bed_disk(struct ramdisk_spec spec)
 
 static void get_status(void *argument)
 {
-	struct errand *errand = argument;
+	struct disk_call *disk_call = argument;
 
-	vhost_server_status(errand->disk->server, &errand->status);
+	vhost_server_status(disk_call->disk->server, &disk_call->status);
 }
 
 struct vhost_server_status bed_status(struct ramdisk *disk)
 {
-	struct errand errand = { disk };
+	struct disk_call disk_call = { disk };
 
-	bed_call(get_status, &errand);
-	return errand.status;
+	bed_call(get_status, &disk_call);
+	return disk_call.status;
 }
 
 static void resize(void *argument)
 {
-	struct errand *errand = argument;
+	struct disk_call *disk_call = argument;
 
-	errand->disk->config.size_bytes = errand->number;
-	vhost_server_resize(errand->disk->server, errand->number);
+	disk_call->disk->config.size_bytes = disk_call->number;
+	vhost_server_resize(disk_call->disk->server, disk_call->number);
 }
 
 void bed_resize(struct ramdisk *disk, uint64_t size_bytes)
 {
-	bed_call(resize, &(struct errand){ disk, .number = size_bytes });
+	bed_call(resize, &(struct disk_call){ disk, .number = size_bytes });
 }
 
 static void fill(void *argument)
 {
-	struct errand *errand = argument;
+	struct disk_call *disk_call = argument;
 
-	prng_fill(&(struct prng){ errand->number }, errand->disk->state->data, errand->len);
+	prng_fill(&(struct prng){ disk_call->number }, disk_call->disk->state->data, disk_call->len);
 }
 
 void bed_fill(struct ramdisk *disk, size_t len, uint64_t seed)
 {
-	bed_call(fill, &(struct errand){ disk, .number = seed, .len = len });
+	bed_call(fill, &(struct disk_call){ disk, .number = seed, .len = len });
 }
 
 static void compare(void *argument)
 {
-	struct errand *errand = argument;
+	struct disk_call *disk_call = argument;
 
-	errand->rc = memcmp(errand->disk->state->data + errand->number, errand->data, errand->len);
+	disk_call->rc =
+		memcmp(disk_call->disk->state->data + disk_call->number, disk_call->data, disk_call->len);
 }
 
 bool bed_disk_has(struct ramdisk *disk, uint64_t offset_bytes, const void *data, size_t len)
 {
-	struct errand errand = { disk, .number = offset_bytes, .data = data, .len = len };
+	struct disk_call disk_call = { disk, .number = offset_bytes, .data = data, .len = len };
 
-	bed_call(compare, &errand);
-	return errand.rc == 0;
+	bed_call(compare, &disk_call);
+	return disk_call.rc == 0;
 }
 
 struct vhost_driver *bed_driver(const char *path, struct vhost_driver_options options, bool connect)

@@ -23,7 +23,7 @@ int munmap(void *start, size_t len)
 	return real(start, len);
 }
 
-static void note_loop_thread(void *argument)
+static void record_loop_thread(void *argument)
 {
 	(void)argument;
 	loop_thread = gettid();
@@ -34,7 +34,7 @@ static void a_guests_memory_is_unmapped_off_the_loops_thread(void)
 	struct ramdisk *disk = DISK();
 	struct vhost_driver *driver = DRIVER(disk, .buffer_bytes = GUEST_BYTES);
 
-	bed_call(note_loop_thread, NULL);
+	bed_call(record_loop_thread, NULL);
 	bed_check_io(driver, 0);
 	bed_close(driver);
 	WAIT_UNTIL(guests_unmapped > 0);

@@ -124,7 +124,7 @@ static void small_requests_pass_it_and_a_stopping_ring_waits_for_it(void)
 	expect_whole(disk, driver, large);
 }
 
-static void each_piece_is_marked_in_the_dirty_log_of_its_time(void)
+static void each_piece_is_recorded_in_the_dirty_log_of_its_time(void)
 {
 	struct ramdisk *disk = DISK();
 	struct vhost_driver *driver =
@@ -358,7 +358,7 @@ int main(void)
 		bed_test(without_flush_a_write_is_synced_once_at_its_end),
 		bed_test(a_failed_piece_ends_its_request),
 		bed_test(small_requests_pass_it_and_a_stopping_ring_waits_for_it),
-		bed_test(each_piece_is_marked_in_the_dirty_log_of_its_time),
+		bed_test(each_piece_is_recorded_in_the_dirty_log_of_its_time),
 		bed_test(a_front_end_that_leaves_and_comes_back_gets_it_replayed),
 		bed_test(it_fails_if_a_front_end_without_an_inflight_region_leaves),
 		bed_test(memory_that_shrinks_ends_it_unanswered),

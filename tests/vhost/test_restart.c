@@ -68,7 +68,7 @@ static void a_batch_that_was_published_is_not_replayed(void)
 	bed_reap(driver, 0);
 	bed_reap(driver, 0);
 	process_stop(back.process, SIGKILL);
-	region->entries[1].marked = region->entries[2].marked = 1;
+	region->entries[1].in_flight = region->entries[2].in_flight = 1;
 	region->used_index = 65535;
 	munmap(region, BLOCK);
 

@@ -20,27 +20,27 @@ struct retry_lane {
 	struct loop *loop;
 	struct fair turns; /* only its order counts: a slot is released as soon as it is taken */
 	unsigned credit;
-	struct timer trickle;
+	struct timer refill;
 };
 
-struct gate {
+struct limiter {
 	struct fair slots;
 	struct retry_lane lanes[DIRECTIONS][BUCKET_PRIORITIES];
 };
 
 /* With 0 slots it has the default number. */
-void gate_init(struct gate *gate, struct loop *loop, unsigned slots);
+void limiter_init(struct limiter *limiter, struct loop *loop, unsigned slots);
 /* Only when no request waits or is in flight. */
-void gate_stop(struct gate *gate);
+void limiter_stop(struct limiter *limiter);
 
 /* Waits for a slot in the name of the fiber's owner, unless patience runs out. */
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot);
+int limiter_acquire(struct limiter *limiter, enum bucket_priority priority, struct fair_grant *slot);
 /* Takes a slot only if that needs no wait. */
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot);
-void gate_leave(struct gate *gate, struct fair_grant *slot);
+bool limiter_try_acquire(struct limiter *limiter, enum bucket_priority priority, struct fair_grant *slot);
+void limiter_release(struct limiter *limiter, struct fair_grant *slot);
 
 /* Calls retry->ready after the backoff for its failures, once there is credit. */
-void gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
-		     struct bucket_retry *retry);
-void gate_cancel_retry(struct bucket_retry *retry);
-void gate_note_answer(struct gate *gate, enum direction direction);
+void limiter_pace_retry(struct limiter *limiter, enum direction direction, enum bucket_priority priority,
+			struct bucket_retry *retry);
+void limiter_cancel_retry(struct bucket_retry *retry);
+void limiter_record_answer(struct limiter *limiter, enum direction direction);

@@ -1,5 +1,5 @@
 /* Slots and retry credit for requests to the store. On the loop's thread; only patience can fail a wait. */
-#include "objstore/gate.h"
+#include "objstore/limiter.h"
 
 enum {
 	DEFAULT_SLOTS = 128,
@@ -7,7 +7,7 @@ enum {
 	CREDIT_AT_REST = 8,
 	CREDIT_PER_ANSWER = 2,
 };
-#define TRICKLE_NS (200 * NS_PER_MS)
+#define REFILL_NS (200 * NS_PER_MS)
 #define BACKOFF_FIRST_NS (50 * NS_PER_MS)
 #define BACKOFF_MAX_NS (2 * NS_PER_S)
 
@@ -26,49 +26,50 @@ enum retry_class {
 
 static const struct fair_share retry_shares[RETRY_CLASSES];
 
-struct entrant {
+struct slot_waiter {
 	struct fair_ticket ticket;
 	struct fair_grant *slot;
 	struct waitq admitted;
 };
 
-static void admit(struct gate *gate)
+static void admit(struct limiter *limiter)
 {
-	for (struct fair_ticket *ticket; (ticket = fair_next(&gate->slots));) {
-		struct entrant *entrant = container_of(ticket, struct entrant, ticket);
+	for (struct fair_ticket *ticket; (ticket = fair_next(&limiter->slots));) {
+		struct slot_waiter *slot_waiter = container_of(ticket, struct slot_waiter, ticket);
 
-		*entrant->slot = fair_take(ticket, 1);
-		waitq_wake(&entrant->admitted);
+		*slot_waiter->slot = fair_take(ticket, 1);
+		waitq_wake(&slot_waiter->admitted);
 	}
 }
 
-static int enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot, bool may_wait)
+static int acquire(struct limiter *limiter, enum bucket_priority priority, struct fair_grant *slot,
+		   bool may_wait)
 {
-	struct entrant entrant = { .slot = slot };
+	struct slot_waiter slot_waiter = { .slot = slot };
 	int rc = 0;
 
-	fair_enqueue(&gate->slots, &entrant.ticket, priority, fiber_owner());
-	admit(gate);
-	while (rc == 0 && fair_is_waiting(&entrant.ticket))
-		rc = may_wait ? fiber_wait_until_deadline(&entrant.admitted, "the store", NULL) : -EBUSY;
-	fair_withdraw(&entrant.ticket);
+	fair_enqueue(&limiter->slots, &slot_waiter.ticket, priority, fiber_owner());
+	admit(limiter);
+	while (rc == 0 && fair_is_waiting(&slot_waiter.ticket))
+		rc = may_wait ? fiber_wait_until_deadline(&slot_waiter.admitted, "the store", NULL) : -EBUSY;
+	fair_withdraw(&slot_waiter.ticket);
 	return rc;
 }
 
-int gate_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot)
+int limiter_acquire(struct limiter *limiter, enum bucket_priority priority, struct fair_grant *slot)
 {
-	return enter(gate, priority, slot, true);
+	return acquire(limiter, priority, slot, true);
 }
 
-bool gate_try_enter(struct gate *gate, enum bucket_priority priority, struct fair_grant *slot)
+bool limiter_try_acquire(struct limiter *limiter, enum bucket_priority priority, struct fair_grant *slot)
 {
-	return enter(gate, priority, slot, false) == 0;
+	return acquire(limiter, priority, slot, false) == 0;
 }
 
-void gate_leave(struct gate *gate, struct fair_grant *slot)
+void limiter_release(struct limiter *limiter, struct fair_grant *slot)
 {
 	fair_release(slot);
-	admit(gate);
+	admit(limiter);
 }
 
 static void lane_spend(struct retry_lane *lane)
@@ -81,22 +82,22 @@ static void lane_spend(struct retry_lane *lane)
 		lane->credit--;
 		retry->ready(retry);
 	}
-	if (lane->credit < CREDIT_AT_REST && !timer_is_running(&lane->trickle))
-		timer_start(lane->loop, &lane->trickle, TRICKLE_NS);
+	if (lane->credit < CREDIT_AT_REST && !timer_is_running(&lane->refill))
+		timer_start(lane->loop, &lane->refill, REFILL_NS);
 }
 
-static void lane_trickle(struct timer *timer)
+static void lane_refill(struct timer *timer)
 {
-	struct retry_lane *lane = container_of(timer, struct retry_lane, trickle);
+	struct retry_lane *lane = container_of(timer, struct retry_lane, refill);
 
 	lane->credit++;
 	lane_spend(lane);
 }
 
-void gate_note_answer(struct gate *gate, enum direction direction)
+void limiter_record_answer(struct limiter *limiter, enum direction direction)
 {
 	for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
-		struct retry_lane *lane = &gate->lanes[direction][priority];
+		struct retry_lane *lane = &limiter->lanes[direction][priority];
 
 		lane->credit = MIN(lane->credit + CREDIT_PER_ANSWER, CREDIT_MAX);
 		lane_spend(lane);
@@ -112,48 +113,48 @@ static void backoff_over(struct timer *timer)
 	lane_spend(retry->lane);
 }
 
-void gate_pace_retry(struct gate *gate, enum direction direction, enum bucket_priority priority,
-		     struct bucket_retry *retry)
+void limiter_pace_retry(struct limiter *limiter, enum direction direction, enum bucket_priority priority,
+			struct bucket_retry *retry)
 {
-	struct retry_lane *lane = &gate->lanes[direction][priority];
+	struct retry_lane *lane = &limiter->lanes[direction][priority];
 	uint64_t span_ns = MIN(BACKOFF_FIRST_NS << MIN(retry->failures - 1, 16), BACKOFF_MAX_NS);
 
-	gate_cancel_retry(retry);
+	limiter_cancel_retry(retry);
 	retry->lane = lane;
 	retry->backoff.fire = backoff_over;
 	timer_start(lane->loop, &retry->backoff, span_ns / 2 + loop_random_u64(lane->loop) % (span_ns / 2));
 }
 
-void gate_cancel_retry(struct bucket_retry *retry)
+void limiter_cancel_retry(struct bucket_retry *retry)
 {
 	if (retry->lane)
 		timer_stop(retry->lane->loop, &retry->backoff);
 	fair_withdraw(&retry->ticket);
 }
 
-void gate_init(struct gate *gate, struct loop *loop, unsigned slots)
+void limiter_init(struct limiter *limiter, struct loop *loop, unsigned slots)
 {
-	fair_init(&gate->slots, slots ? slots : DEFAULT_SLOTS, slot_shares, BUCKET_PRIORITIES);
+	fair_init(&limiter->slots, slots ? slots : DEFAULT_SLOTS, slot_shares, BUCKET_PRIORITIES);
 	for (size_t direction = 0; direction < DIRECTIONS; direction++) {
 		for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
-			struct retry_lane *lane = &gate->lanes[direction][priority];
+			struct retry_lane *lane = &limiter->lanes[direction][priority];
 
 			*lane = (struct retry_lane){ .loop = loop,
 						     .credit = CREDIT_AT_REST,
-						     .trickle.fire = lane_trickle };
+						     .refill.fire = lane_refill };
 			fair_init(&lane->turns, RETRY_CLASSES, retry_shares, RETRY_CLASSES);
 		}
 	}
 }
 
-void gate_stop(struct gate *gate)
+void limiter_stop(struct limiter *limiter)
 {
-	fair_free(&gate->slots);
+	fair_free(&limiter->slots);
 	for (size_t direction = 0; direction < DIRECTIONS; direction++) {
 		for (size_t priority = 0; priority < BUCKET_PRIORITIES; priority++) {
-			struct retry_lane *lane = &gate->lanes[direction][priority];
+			struct retry_lane *lane = &limiter->lanes[direction][priority];
 
-			timer_stop(lane->loop, &lane->trickle);
+			timer_stop(lane->loop, &lane->refill);
 			fair_free(&lane->turns);
 		}
 	}

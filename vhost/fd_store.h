@@ -9,17 +9,17 @@
 #include "base/util.h"
 
 /* Neither call may block. fd stays ours. */
-struct vhost_keeper {
-	void (*keep)(const char *name, int fd);
-	void (*drop)(const char *name);
+struct vhost_fd_store {
+	void (*add)(const char *name, int fd);
+	void (*remove)(const char *name);
 };
 
 /* Call it before any server starts. */
-void vhost_keeper_set(const struct vhost_keeper *keeper);
+void vhost_fd_store_set(const struct vhost_fd_store *fd_store);
 /*
  * Takes over what our predecessor had kept. The server with the same name and path resumes it as it starts.
  * Returns whether its front end is still connected.
  */
-bool vhost_keeper_inherit(int fd);
+bool vhost_fd_store_inherit(int fd);
 /* Hangs up on the inherited connections that no server has resumed. */
-void vhost_keeper_drop_rest(void);
+void vhost_fd_store_drop_unclaimed(void);

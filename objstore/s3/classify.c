@@ -1,6 +1,6 @@
 /* Judges replies. A key is absent only if S3 says NoSuchKey, and a range is whole only if S3 says which it
  * is. */
-#include "objstore/s3/verdict.h"
+#include "objstore/s3/classify.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -67,7 +67,7 @@ bool fault_is_throttling(long status, const struct s3_fault *fault)
 							  "ProvisionedThroughputExceededException")));
 }
 
-bool fault_is_passing(long status, const struct s3_fault *fault)
+bool fault_is_transient(long status, const struct s3_fault *fault)
 {
 	return (status >= 500 && status != 501) || status == 408 || status == 409 ||
 	       fault_is_throttling(status, fault) ||
@@ -164,8 +164,8 @@ static int take_listing(const struct s3_settings *settings, const struct store_r
 	return rc;
 }
 
-int verdict_on_success(const struct s3_settings *settings, const struct store_request *request,
-		       struct http_exchange *exchange, struct store_reply *reply)
+int classify_success(const struct s3_settings *settings, const struct store_request *request,
+		     struct http_exchange *exchange, struct store_reply *reply)
 {
 	struct s3_fault fault = { 0 };
 
@@ -214,7 +214,7 @@ static int explain_trouble(const struct s3_settings *settings, long status, cons
 		return err_set(err, -ENOSPC, "the store is full; run `blkctl gc`, or raise its quota");
 	if (fault_is_throttling(status, fault))
 		return err_set(err, -EAGAIN, "the store limits the rate of requests");
-	if (fault_is_passing(status, fault))
+	if (fault_is_transient(status, fault))
 		return err_set(err, -EAGAIN, "the store cannot serve this now");
 	if (fault_blames_clock(fault))
 		return err_set(err, -EAGAIN, "this machine's clock differs from the store's; set it right");
@@ -236,8 +236,8 @@ static int explain_trouble(const struct s3_settings *settings, long status, cons
 		       *fault->code ? "the store refuses the request" : "unexpected reply; " NOT_S3);
 }
 
-int verdict_on_fault(const struct s3_settings *settings, const struct store_request *request, long status,
-		     const struct s3_fault *fault, struct err *err)
+int classify_fault(const struct s3_settings *settings, const struct store_request *request, long status,
+		   const struct s3_fault *fault, struct err *err)
 {
 	bool absent = status == 404 && CODE_IS(fault, "NoSuchKey");
 
