@@ -5,16 +5,16 @@
 #include "blkd/api/render.h"
 #include "client/control.h"
 
-struct attaching {
+struct attach_args {
 	struct attach_options options;
 	struct attach_result result;
 };
 
 static int run_attach(struct api_call *call, void *arg)
 {
-	struct attaching *attaching = arg;
+	struct attach_args *args = arg;
 
-	return ops_attach(call->node, call->ref, &attaching->options, &attaching->result, call->err);
+	return ops_attach(call->node, call->ref, &args->options, &args->result, call->err);
 }
 
 static void field_socket_path(struct fields *body, const char **path)
@@ -46,9 +46,9 @@ static void field_mode(struct fields *body, mode_t *mode)
 
 int handle_attach(struct api_request *request)
 {
-	struct attaching attaching = { 0 };
-	struct attach_options *options = &attaching.options;
-	const struct attach_result *result = &attaching.result;
+	struct attach_args args = { 0 };
+	struct attach_options *options = &args.options;
+	const struct attach_result *result = &args.result;
 	uint64_t group = (gid_t)-1;
 	json_t *reply;
 	int rc;
@@ -60,7 +60,7 @@ int handle_attach(struct api_request *request)
 	field_flag(&request->body, "force", &options->force);
 	options->has_if_epoch = field_count(&request->body, "if_epoch", 0, INT64_MAX, &options->if_epoch);
 	options->group = (gid_t)group;
-	rc = api_run(request, run_attach, &attaching);
+	rc = api_run(request, run_attach, &args);
 	if (rc < 0)
 		return rc;
 	reply = json_object();

@@ -107,7 +107,7 @@ void api_account_set(struct api_account *account, uint64_t other_bytes)
 
 int api_account_check(const struct api_account *account, struct err *err)
 {
-	return account->short_of_bytes ? refuse(account->short_of_bytes, err) : 0;
+	return account->overdrawn_at_bytes ? refuse(account->overdrawn_at_bytes, err) : 0;
 }
 
 void api_account_close(struct api_account *account)
@@ -134,13 +134,13 @@ static void *counted_malloc(size_t len)
 	struct api_account *account = entered;
 	void *memory;
 
-	if (account && account->json_may_fail && account->short_of_bytes)
+	if (account && account->json_may_fail && account->overdrawn_at_bytes)
 		return NULL;
 	memory = malloc(len);
 	if (!account || !memory)
 		return memory;
 	if (!draw(account, cost_bytes(memory), true))
-		account->short_of_bytes = account->drawn_bytes;
+		account->overdrawn_at_bytes = account->drawn_bytes;
 	account->json_bytes += cost_bytes(memory);
 	return memory;
 }

@@ -15,10 +15,10 @@
 /* What one request or job holds. It belongs to the request's thread. Zero is empty. */
 struct api_account {
 	uint64_t json_bytes, other_bytes;
-	uint64_t drawn_bytes;	 /* from the pool */
-	uint64_t short_of_bytes; /* what it had drawn when JSON overdrew the pool; or 0 */
-	bool is_job;		 /* so it has no connection, and no allowance */
-	bool json_may_fail;	 /* once it is short; else it goes on overdrawing */
+	uint64_t drawn_bytes;	     /* from the pool */
+	uint64_t overdrawn_at_bytes; /* what it had drawn when JSON overdrew the pool; or 0 */
+	bool is_job;		     /* so it has no connection, and no allowance */
+	bool json_may_fail;	     /* once it is short; else it goes on overdrawing */
 };
 
 /* Before any thread starts. From then on, JSON is charged to the account that its thread has entered. */

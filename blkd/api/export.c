@@ -23,20 +23,20 @@ enum {
 struct piece {
 	uint64_t offset_bytes;
 	size_t len;
-	size_t place; /* of its data in the batch */
+	size_t batch_offset; /* of its data in the batch */
 };
 
 struct download {
 	struct api_stream stream;
 	struct export *export;
-	uint64_t sought_bytes; /* where the next batch starts */
+	uint64_t next_offset_bytes; /* where the next batch starts */
 	bool is_last;
 	struct buf batch;
 	size_t batch_bytes; /* the most that it holds */
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	size_t given;	      /* sparse: bytes of the batch. raw: pieces */
-	uint64_t given_bytes; /* raw: of the image */
+	size_t sent;	     /* sparse: bytes of the batch. raw: pieces */
+	uint64_t sent_bytes; /* raw: of the image */
 };
 
 static struct download *download_of(const struct api_request *request)
@@ -49,8 +49,8 @@ static int read_piece(void *arg, size_t index, struct err *err)
 	struct download *download = arg;
 	const struct piece *piece = &download->pieces[index];
 
-	return ops_export_read(download->export, piece->offset_bytes, download->batch.data + piece->place,
-			       piece->len, err);
+	return ops_export_read(download->export, piece->offset_bytes,
+			       download->batch.data + piece->batch_offset, piece->len, err);
 }
 
 static int run_fill(struct api_call *call, void *arg)
@@ -63,17 +63,17 @@ static int run_fill(struct api_call *call, void *arg)
 	       batch->len + PIECE_BYTES_MAX + FRAMING_BYTES <= download->batch_bytes) {
 		uint64_t len = 0;
 
-		rc = ops_export_seek(download->export, &download->sought_bytes, PIECE_BYTES_MAX, &len,
+		rc = ops_export_seek(download->export, &download->next_offset_bytes, PIECE_BYTES_MAX, &len,
 				     call->err);
 		download->is_last = len == 0;
 		if (rc < 0 || download->is_last)
 			break;
-		sparse_put_frame(batch, download->sought_bytes, len);
+		sparse_put_frame(batch, download->next_offset_bytes, len);
 		download->pieces[download->piece_count++] =
-			(struct piece){ download->sought_bytes, len, batch->len };
+			(struct piece){ download->next_offset_bytes, len, batch->len };
 		buf_reserve(batch, len);
 		batch->len += len;
-		download->sought_bytes += len;
+		download->next_offset_bytes += len;
 	}
 	return rc < 0 ? rc
 		      : fiber_each(download->piece_count, PIECES_AT_ONCE, read_piece, download, call->err);
@@ -84,7 +84,7 @@ static int refill(struct api_request *request)
 	struct download *download = download_of(request);
 	int rc;
 
-	download->piece_count = download->batch.len = download->given = 0;
+	download->piece_count = download->batch.len = download->sent = 0;
 	rc = api_run(request, run_fill, download);
 	if (rc < 0) {
 		diag_warn("the export of %s failed: %s", ref_text(&request->ref).text, request->err.text);
@@ -98,26 +98,26 @@ static int refill(struct api_request *request)
 	return rc;
 }
 
-static ssize_t give_sparse(struct api_request *request, void *out, size_t room)
+static ssize_t produce_sparse(struct api_request *request, void *out, size_t room)
 {
 	struct download *download = download_of(request);
 	size_t len;
 
-	if (download->given == download->batch.len && !download->is_last)
+	if (download->sent == download->batch.len && !download->is_last)
 		refill(request);
-	len = MIN(room, download->batch.len - download->given);
-	memcpy(out, download->batch.data + download->given, len);
-	download->given += len;
+	len = MIN(room, download->batch.len - download->sent);
+	memcpy(out, download->batch.data + download->sent, len);
+	download->sent += len;
 	return (ssize_t)len;
 }
 
-static ssize_t give_raw(struct api_request *request, void *out, size_t room)
+static ssize_t produce_raw(struct api_request *request, void *out, size_t room)
 {
 	struct download *download = download_of(request);
-	int rc = download->given == download->piece_count && !download->is_last ? refill(request) : 0;
+	int rc = download->sent == download->piece_count && !download->is_last ? refill(request) : 0;
 	const struct piece *piece =
-		download->given < download->piece_count ? &download->pieces[download->given] : NULL;
-	uint64_t at = download->given_bytes;
+		download->sent < download->piece_count ? &download->pieces[download->sent] : NULL;
+	uint64_t at = download->sent_bytes;
 	size_t len;
 
 	if (rc < 0)
@@ -129,10 +129,10 @@ static ssize_t give_raw(struct api_request *request, void *out, size_t room)
 		size_t skip = at - piece->offset_bytes;
 
 		len = MIN(room, piece->len - skip);
-		memcpy(out, download->batch.data + piece->place + skip, len);
-		download->given += skip + len == piece->len;
+		memcpy(out, download->batch.data + piece->batch_offset + skip, len);
+		download->sent += skip + len == piece->len;
 	}
-	download->given_bytes += len;
+	download->sent_bytes += len;
 	return (ssize_t)len;
 }
 
@@ -172,11 +172,11 @@ int handle_export(struct api_request *request)
 	int rc;
 
 	field_choice(&request->query, "format", formats, &is_sparse);
-	download->stream =
-		(struct api_stream){ .give = is_sparse ? give_sparse : give_raw, .close = download_close };
+	download->stream = (struct api_stream){ .produce = is_sparse ? produce_sparse : produce_raw,
+						.close = download_close };
 	request->stream = &download->stream;
 	download->batch_bytes = api_budget_is_ample(BATCH_BYTES_MAX) ? BATCH_BYTES_MAX : BATCH_BYTES_MIN;
-	request->gather_bytes = download->batch_bytes + API_DOWNLOAD_BLOCK_BYTES;
+	request->working_bytes = download->batch_bytes + API_DOWNLOAD_BLOCK_BYTES;
 	rc = api_run(request, run_open, download);
 	if (rc < 0)
 		return rc;

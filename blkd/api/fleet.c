@@ -6,34 +6,33 @@
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 
-struct warming {
+struct warm_args {
 	struct warm_options options;
 	struct warm_report report;
 };
 
 static int run_warm(struct api_call *call, void *arg)
 {
-	struct warming *warming = arg;
+	struct warm_args *args = arg;
 
-	return ops_warm(call->node, call->ref, &warming->options, &warming->report, &call->progress,
-			call->err);
+	return ops_warm(call->node, call->ref, &args->options, &args->report, &call->progress, call->err);
 }
 
 int handle_warm(struct api_request *request)
 {
-	struct warming warming = { 0 };
+	struct warm_args args = { 0 };
 	int rc;
 
-	field_flag(&request->body, "hot", &warming.options.hot);
-	field_flag(&request->body, "pin", &warming.options.pin);
-	field_size(&request->body, "bandwidth_limit_bytes", &warming.options.bandwidth_bytes);
-	rc = api_run(request, run_warm, &warming);
+	field_flag(&request->body, "hot", &args.options.hot);
+	field_flag(&request->body, "pin", &args.options.pin);
+	field_size(&request->body, "bandwidth_limit_bytes", &args.options.bandwidth_bytes);
+	rc = api_run(request, run_warm, &args);
 	if (rc < 0)
 		return rc;
 	api_reply_done(request);
-	put_count(request->reply, "bytes", warming.report.bytes);
-	put_count(request->reply, "fetched_bytes", warming.report.fetched_bytes);
-	put(request->reply, "pinned", json_boolean(warming.options.pin));
+	put_count(request->reply, "bytes", args.report.bytes);
+	put_count(request->reply, "fetched_bytes", args.report.fetched_bytes);
+	put(request->reply, "pinned", json_boolean(args.options.pin));
 	return 0;
 }
 
@@ -54,16 +53,16 @@ int handle_evict(struct api_request *request)
 	return 0;
 }
 
-struct asking {
+struct peer_args {
 	struct peer_question question;
 	struct buf *answer;
 };
 
 static int run_share(struct api_call *call, void *arg)
 {
-	struct asking *asking = arg;
+	struct peer_args *args = arg;
 
-	return ops_share(call->node, &asking->question, asking->answer, call->err);
+	return ops_share(call->node, &args->question, args->answer, call->err);
 }
 
 static void read_question(struct fields *query, const char *digits, struct peer_question *out)
@@ -90,16 +89,16 @@ static uint64_t answer_cost_bytes(const struct peer_question *question)
 
 int handle_peer(struct api_request *request)
 {
-	struct asking asking = { .answer = &request->text };
+	struct peer_args args = { .answer = &request->text };
 	const char *digits;
 	int rc;
 
 	field_require(&request->query, "question");
 	if (field_text(&request->query, "question", &digits))
-		read_question(&request->query, digits, &asking.question);
-	request->gather_bytes = answer_cost_bytes(&asking.question);
-	rc = api_run(request, run_share, &asking);
-	free(asking.question.wants.items);
+		read_question(&request->query, digits, &args.question);
+	request->working_bytes = answer_cost_bytes(&args.question);
+	rc = api_run(request, run_share, &args);
+	free(args.question.wants.items);
 	request->text_is_binary = rc == 0;
 	return rc < 0 ? rc : api_reply(request, 200, NULL);
 }

@@ -28,7 +28,7 @@ int handle_sandbox_reserve(struct api_request *request);
 int handle_sandbox_take(struct api_request *request);
 int handle_sandbox_fork(struct api_request *request);
 int handle_hot(struct api_request *request);
-int handle_teach(struct api_request *request);
+int handle_hot_add(struct api_request *request);
 
 /* inspect.c */
 int handle_tree(struct api_request *request);
@@ -57,7 +57,7 @@ int handle_evict(struct api_request *request);
 int handle_residency(struct api_request *request);
 int handle_peer(struct api_request *request);
 
-/* upkeep.c */
+/* maintenance.c */
 int handle_gc(struct api_request *request);
 int handle_drain(struct api_request *request);
 int handle_retire(struct api_request *request);

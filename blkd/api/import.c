@@ -117,7 +117,7 @@ static int gather(void *arg, uint64_t offset_bytes, const void *data, size_t len
 	return rc;
 }
 
-static int upload_take(struct api_request *request, const void *data, size_t len)
+static int upload_consume(struct api_request *request, const void *data, size_t len)
 {
 	struct upload *upload = upload_of(request);
 
@@ -192,12 +192,13 @@ int handle_import(struct api_request *request)
 	struct fields *query = &request->query;
 	int rc;
 
-	upload->stream =
-		(struct api_stream){ .take = upload_take, .finish = upload_finish, .close = upload_close };
+	upload->stream = (struct api_stream){ .consume = upload_consume,
+					      .finish = upload_finish,
+					      .close = upload_close };
 	upload->request = request;
 	upload->format = FORMAT_UNSTATED;
 	upload->decoder = (struct sparse_decoder){ .on_data = gather, .arg = upload };
-	request->gather_bytes = WINDOW_BYTES;
+	request->working_bytes = WINDOW_BYTES;
 	request->stream = &upload->stream;
 	field_choice(query, "format", formats, &upload->format);
 	/* Checked here too, so that the refusal does not wait for the whole image. */

@@ -50,53 +50,52 @@ int handle_tree(struct api_request *request)
 	return rc;
 }
 
-struct survey {
+struct extent_args {
 	struct ref_name other;
 	uint64_t offset_bytes, end_bytes, limit;
 	struct extents found;
 };
 
-static struct survey field_survey(struct fields *query)
+static struct extent_args field_extent_args(struct fields *query)
 {
-	struct survey survey = { .end_bytes = VOLUME_BYTES_MAX, .limit = PAGE_EXTENTS_DEFAULT };
+	struct extent_args args = { .end_bytes = VOLUME_BYTES_MAX, .limit = PAGE_EXTENTS_DEFAULT };
 
-	field_size(query, "offset_bytes", &survey.offset_bytes);
-	field_count(query, "limit", 1, PAGE_EXTENTS_MAX, &survey.limit);
-	return survey;
+	field_size(query, "offset_bytes", &args.offset_bytes);
+	field_count(query, "limit", 1, PAGE_EXTENTS_MAX, &args.limit);
+	return args;
 }
 
 static int run_extents(struct api_call *call, void *arg)
 {
-	struct survey *survey = arg;
+	struct extent_args *args = arg;
 
-	return ops_extents(call->node, call->ref, survey->offset_bytes, survey->end_bytes, survey->limit,
-			   &survey->found, call->err);
+	return ops_extents(call->node, call->ref, args->offset_bytes, args->end_bytes, args->limit,
+			   &args->found, call->err);
 }
 
 int handle_extents(struct api_request *request)
 {
-	struct survey survey = field_survey(&request->query);
+	struct extent_args args = field_extent_args(&request->query);
 	int rc;
 
-	if (field_size(&request->query, "end_bytes", &survey.end_bytes) &&
-	    survey.end_bytes < survey.offset_bytes)
+	if (field_size(&request->query, "end_bytes", &args.end_bytes) && args.end_bytes < args.offset_bytes)
 		field_refuse(&request->query, "end_bytes", "it lies before offset_bytes");
-	request->gather_bytes = survey.limit * sizeof(struct extent);
-	rc = api_run(request, run_extents, &survey);
+	request->working_bytes = args.limit * sizeof(struct extent);
+	rc = api_run(request, run_extents, &args);
 	if (rc == 0)
 		api_reply(request, 200,
-			  json_pack("{s:o, s:o}", "extents", render_extents(&survey.found), "next_bytes",
-				    render_next(survey.found.next_bytes)));
-	free(survey.found.list.items);
+			  json_pack("{s:o, s:o}", "extents", render_extents(&args.found), "next_bytes",
+				    render_next(args.found.next_bytes)));
+	free(args.found.list.items);
 	return rc;
 }
 
 static int run_diff(struct api_call *call, void *arg)
 {
-	struct survey *survey = arg;
+	struct extent_args *args = arg;
 
-	return ops_diff(call->node, call->ref, &survey->other, survey->offset_bytes, survey->limit,
-			&survey->found, call->err);
+	return ops_diff(call->node, call->ref, &args->other, args->offset_bytes, args->limit, &args->found,
+			call->err);
 }
 
 static json_t *render_changes(const struct extents *found)
@@ -117,16 +116,16 @@ static json_t *render_changes(const struct extents *found)
 
 int handle_diff(struct api_request *request)
 {
-	struct survey survey = field_survey(&request->query);
+	struct extent_args args = field_extent_args(&request->query);
 	int rc;
 
 	field_require(&request->query, "to");
-	field_ref(&request->query, "to", &survey.other);
-	request->gather_bytes = survey.limit * sizeof(struct extent);
-	rc = api_run(request, run_diff, &survey);
+	field_ref(&request->query, "to", &args.other);
+	request->working_bytes = args.limit * sizeof(struct extent);
+	rc = api_run(request, run_diff, &args);
 	if (rc == 0)
-		api_reply(request, 200, render_changes(&survey.found));
-	free(survey.found.list.items);
+		api_reply(request, 200, render_changes(&args.found));
+	free(args.found.list.items);
 	return rc;
 }
 

@@ -166,9 +166,9 @@ int api_start_job(struct api_request **request)
 	int rc;
 
 	/* So that a mistaken request is refused now, not in the job's result. */
-	(*request)->rehearsal = true;
+	(*request)->validate_only = true;
 	rc = (*request)->route->handle(*request);
-	(*request)->rehearsal = false;
+	(*request)->validate_only = false;
 	if (rc != -EINPROGRESS)
 		return rc;
 	pthread_mutex_lock(&lock);

@@ -5,7 +5,7 @@
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
 
-struct cut {
+struct snapshot_args {
 	const struct ref_name *refs;
 	size_t count;
 	char labels[LABELS_SIZE];
@@ -15,37 +15,37 @@ struct cut {
 
 static int run_describe(struct api_call *call, void *arg)
 {
-	struct cut *cut = arg;
+	struct snapshot_args *args = arg;
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < cut->count; i++)
-		rc = ops_info(call->node, &cut->refs[i], &cut->items[i], call->err);
+	for (size_t i = 0; rc == 0 && i < args->count; i++)
+		rc = ops_info(call->node, &args->refs[i], &args->items[i], call->err);
 	return rc;
 }
 
 static int run_snapshot(struct api_call *call, void *arg)
 {
-	struct cut *cut = arg;
-	int rc = ops_snapshot(call->node, cut->refs, cut->count, cut->labels, cut->wait, call->err);
+	struct snapshot_args *args = arg;
+	int rc = ops_snapshot(call->node, args->refs, args->count, args->labels, args->wait, call->err);
 
-	return rc < 0 ? rc : run_describe(call, cut);
+	return rc < 0 ? rc : run_describe(call, args);
 }
 
-static int run_find_earlier(struct api_call *call, void *arg)
+static int run_find_existing(struct api_call *call, void *arg)
 {
-	struct cut *cut = arg;
-	int rc = run_describe(call, cut);
+	struct snapshot_args *args = arg;
+	int rc = run_describe(call, args);
 
-	if (rc < 0 || !cut->wait || cut->items->state == ITEM_DURABLE)
+	if (rc < 0 || !args->wait || args->items->state == ITEM_DURABLE)
 		return rc;
 	rc = ops_checkpoint(call->node, call->ref->volume, call->err);
-	return rc < 0 ? rc : run_describe(call, cut);
+	return rc < 0 ? rc : run_describe(call, args);
 }
 
-static void field_cut(struct fields *body, struct cut *cut)
+static void field_snapshot_args(struct fields *body, struct snapshot_args *args)
 {
-	cut->has_labels = field_labels(body, cut->labels);
-	field_flag(body, "wait", &cut->wait);
+	args->has_labels = field_labels(body, args->labels);
+	field_flag(body, "wait", &args->wait);
 }
 
 static bool same_labels(const char *first, const char *second)
@@ -58,15 +58,15 @@ static bool same_labels(const char *first, const char *second)
 int handle_snapshot(struct api_request *request)
 {
 	struct item item = { 0 };
-	struct cut cut = { .refs = &request->ref, .count = 1, .items = &item };
+	struct snapshot_args args = { .refs = &request->ref, .count = 1, .items = &item };
 	int rc;
 
-	field_cut(&request->body, &cut);
-	rc = api_run(request, run_snapshot, &cut);
+	field_snapshot_args(&request->body, &args);
+	rc = api_run(request, run_snapshot, &args);
 	if (rc != -EEXIST)
 		return rc < 0 ? rc : api_reply(request, 201, render_item(&item));
-	rc = api_run(request, run_find_earlier, &cut);
-	if (rc == 0 && cut.has_labels && !same_labels(cut.labels, item.settings.labels))
+	rc = api_run(request, run_find_existing, &args);
+	if (rc == 0 && args.has_labels && !same_labels(args.labels, item.settings.labels))
 		return err_set(&request->err, -EEXIST, "%s exists with other labels; choose another name",
 			       ref_text(&request->ref).text);
 	return rc < 0 ? rc : api_reply(request, 200, render_item(&item));
@@ -74,25 +74,25 @@ int handle_snapshot(struct api_request *request)
 
 int handle_snapshot_many(struct api_request *request)
 {
-	struct cut cut = { 0 };
+	struct snapshot_args args = { 0 };
 	AUTO_FREE struct ref_name *refs =
-		field_refs(&request->body, "refs", SNAPSHOTS_AT_ONCE_MAX, &cut.count);
-	AUTO_FREE struct item *items = mem_zalloc(cut.count + 1, sizeof(*items));
+		field_refs(&request->body, "refs", SNAPSHOTS_AT_ONCE_MAX, &args.count);
+	AUTO_FREE struct item *items = mem_zalloc(args.count + 1, sizeof(*items));
 	json_t *rendered;
 	int rc;
 
-	for (size_t i = 0; i < cut.count; i++)
+	for (size_t i = 0; i < args.count; i++)
 		if (!*refs[i].snapshot)
 			field_refuse(&request->body, "refs", "%s names no snapshot; write VOLUME@NAME",
 				     refs[i].volume);
-	field_cut(&request->body, &cut);
-	cut.refs = refs;
-	cut.items = items;
-	rc = api_run(request, run_snapshot, &cut);
+	field_snapshot_args(&request->body, &args);
+	args.refs = refs;
+	args.items = items;
+	rc = api_run(request, run_snapshot, &args);
 	if (rc < 0)
 		return rc;
 	rendered = json_array();
-	for (size_t i = 0; i < cut.count; i++)
+	for (size_t i = 0; i < args.count; i++)
 		json_array_append_new(rendered, render_item(&items[i]));
 	return api_reply(request, 201, json_pack("{s:o}", "items", rendered));
 }
@@ -150,7 +150,7 @@ int handle_fork(struct api_request *request)
 	field_expiry(&request->body, &options.expires_unix_ns);
 	field_flag(&request->body, "ephemeral", &options.ephemeral);
 	field_flag(&request->body, "wait", &options.wait);
-	request->gather_bytes = options.count * NAME_SIZE;
+	request->working_bytes = options.count * NAME_SIZE;
 	rc = api_run(request, run_fork, &options);
 	for (size_t i = 0; rc == 0 && i < options.count; i++)
 		json_array_append_new(names, json_string(options.names[i]));

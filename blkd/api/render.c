@@ -150,12 +150,11 @@ json_t *render_item(const struct item *item)
 	return out;
 }
 
-json_t *render_sandbox(const struct sandbox_item *manifest)
+json_t *render_sandbox(const struct sandbox_item *sandbox)
 {
-	json_t *out = render_item(&manifest->item), *parts = json_array();
+	json_t *out = render_item(&sandbox->item), *parts = json_array();
 
-	for (const struct item *part = manifest->parts; part < manifest->parts + manifest->part_count;
-	     part++) {
+	for (const struct item *part = sandbox->parts; part < sandbox->parts + sandbox->part_count; part++) {
 		json_t *entry = json_object();
 
 		put(entry, "name", render_text(strchr(part->name.snapshot, '.') + 1));

@@ -18,7 +18,7 @@ json_t *render_seconds(uint64_t ns);
 json_t *render_state(enum item_state state);
 json_t *render_labels(const char *lines);
 json_t *render_item(const struct item *item);
-json_t *render_sandbox(const struct sandbox_item *manifest);
+json_t *render_sandbox(const struct sandbox_item *sandbox);
 json_t *render_extents(const struct extents *extents);
 json_t *render_error(const struct err *err);
 

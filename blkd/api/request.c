@@ -8,8 +8,8 @@
 /* How often progress goes one way between the threads, and cancellation the other. */
 #define EXCHANGE_NS (50 * NS_PER_MS)
 
-/* On the stack of the request's thread, which stays in hand_over until `done`. */
-struct errand {
+/* On the stack of the request's thread, which stays in offload_and_wait until `done`. */
+struct offloaded_call {
 	struct api_request *request;
 	int (*command)(struct api_call *call, void *arg);
 	void *arg;
@@ -59,44 +59,44 @@ void api_request_free(struct api_request *request)
 	free(request);
 }
 
-static void errand_exchange(struct timer *timer)
+static void offload_exchange(struct timer *timer)
 {
-	struct errand *errand = container_of(timer, struct errand, exchange);
-	struct api_request *request = errand->request;
+	struct offloaded_call *offload = container_of(timer, struct offloaded_call, exchange);
+	struct api_request *request = offload->request;
 
 	pthread_mutex_lock(&request->lock);
-	request->progress = errand->call.progress;
-	errand->deadline.cancelled = errand->cancellable && request->cancelled;
+	request->progress = offload->call.progress;
+	offload->deadline.cancelled = offload->cancellable && request->cancelled;
 	pthread_mutex_unlock(&request->lock);
 	timer_start(request->api->loop, timer, EXCHANGE_NS);
 }
 
-static void errand_body(void *arg)
+static void offload_body(void *arg)
 {
-	struct errand *errand = arg;
-	struct api_request *request = errand->request;
+	struct offloaded_call *offload = arg;
+	struct api_request *request = offload->request;
 
-	errand_exchange(&errand->exchange);
-	fiber_set_deadline(&errand->deadline);
+	offload_exchange(&offload->exchange);
+	fiber_set_deadline(&offload->deadline);
 	if (request->api->stopping)
-		errand->result = err_set(errand->call.err, -ESHUTDOWN, "the daemon is stopping");
+		offload->result = err_set(offload->call.err, -ESHUTDOWN, "the daemon is stopping");
 	else
-		errand->result = errand->command(&errand->call, errand->arg);
+		offload->result = offload->command(&offload->call, offload->arg);
 	fiber_set_deadline(NULL);
-	timer_stop(request->api->loop, &errand->exchange);
+	timer_stop(request->api->loop, &offload->exchange);
 
 	pthread_mutex_lock(&request->lock);
-	request->progress = errand->call.progress;
-	errand->done = true;
+	request->progress = offload->call.progress;
+	offload->done = true;
 	pthread_cond_broadcast(&request->changed);
 	pthread_mutex_unlock(&request->lock);
 }
 
-static void errand_start(struct task *task)
+static void offload_start(struct task *task)
 {
-	struct errand *errand = container_of(task, struct errand, start);
+	struct offloaded_call *offload = container_of(task, struct offloaded_call, start);
 
-	fiber_start(errand->request->api->loop, errand_body, errand);
+	fiber_start(offload->request->api->loop, offload_body, offload);
 }
 
 void api_wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock)
@@ -118,23 +118,23 @@ bool api_client_is_gone(const struct api_request *request)
 	return poll(&client, 1, 0) > 0;
 }
 
-static int hand_over(struct errand *errand)
+static int offload_and_wait(struct offloaded_call *offload)
 {
-	struct api_request *request = errand->request;
+	struct api_request *request = offload->request;
 
-	errand->call.node = request->api->node;
-	errand->call.ref = &request->ref;
-	errand->start.run = errand_start;
-	errand->exchange.fire = errand_exchange;
-	loop_post(request->api->loop, &errand->start);
+	offload->call.node = request->api->node;
+	offload->call.ref = &request->ref;
+	offload->start.run = offload_start;
+	offload->exchange.fire = offload_exchange;
+	loop_post(request->api->loop, &offload->start);
 	pthread_mutex_lock(&request->lock);
-	while (!errand->done) {
+	while (!offload->done) {
 		api_wait_briefly(&request->changed, &request->lock);
-		if (!errand->done && api_client_is_gone(request))
+		if (!offload->done && api_client_is_gone(request))
 			request->cancelled = true;
 	}
 	pthread_mutex_unlock(&request->lock);
-	return errand->result;
+	return offload->result;
 }
 
 int api_check(struct api_request *request)
@@ -146,29 +146,31 @@ int api_check(struct api_request *request)
 
 int api_run(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg)
 {
-	struct errand errand = { .request = request,
-				 .command = command,
-				 .arg = arg,
-				 .cancellable = true,
-				 .call.err = &request->err,
-				 .deadline.at_ns = request->deadline_ns };
+	struct offloaded_call offload = { .request = request,
+					  .command = command,
+					  .arg = arg,
+					  .cancellable = true,
+					  .call.err = &request->err,
+					  .deadline.at_ns = request->deadline_ns };
 	int rc = api_check(request);
 
 	if (rc < 0)
 		return rc;
-	if (request->rehearsal)
+	if (request->validate_only)
 		return -EINPROGRESS;
-	rc = api_account_claim(&request->account, request->gather_bytes, &request->err);
-	request->gather_bytes = 0;
-	return rc < 0 ? rc : hand_over(&errand);
+	rc = api_account_claim(&request->account, request->working_bytes, &request->err);
+	request->working_bytes = 0;
+	return rc < 0 ? rc : offload_and_wait(&offload);
 }
 
 void api_run_always(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg)
 {
 	struct err ignored;
-	struct errand errand = { .request = request, .command = command, .arg = arg, .call.err = &ignored };
+	struct offloaded_call offload = {
+		.request = request, .command = command, .arg = arg, .call.err = &ignored
+	};
 
-	hand_over(&errand);
+	offload_and_wait(&offload);
 }
 
 int api_reply(struct api_request *request, unsigned status, json_t *reply)

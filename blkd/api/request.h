@@ -20,10 +20,10 @@ struct api_request;
 /* A body that is too large to hold. A failure leaves its sentence in the request. */
 struct api_stream {
 	/* Of an upload: takes its next bytes, then its end, which leaves the reply. */
-	int (*take)(struct api_request *request, const void *data, size_t len);
+	int (*consume)(struct api_request *request, const void *data, size_t len);
 	int (*finish)(struct api_request *request);
 	/* Of a download: yields its next bytes, and 0 at the end. */
-	ssize_t (*give)(struct api_request *request, void *out, size_t room);
+	ssize_t (*produce)(struct api_request *request, void *out, size_t room);
 	uint64_t len_bytes; /* of a download; 0 if unknown */
 	uint64_t disk_bytes;
 	/* Ends it at any stage. */
@@ -39,10 +39,10 @@ struct api_request {
 	struct fields query, body;
 	uint64_t deadline_ns;
 	struct api_account account;
-	uint64_t gather_bytes; /* what the command may gather, if that is much; api_run claims it first */
-	bool rehearsal;	       /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
-	int client_fd;	       /* whose hang-up cancels the command; or -1 */
-	short hangup_events;   /* what poll calls that, besides POLLHUP */
+	uint64_t working_bytes; /* what the command may gather, if that is much; api_run claims it first */
+	bool validate_only;  /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
+	int client_fd;	     /* whose hang-up cancels the command; or -1 */
+	short hangup_events; /* what poll calls that, besides POLLHUP */
 
 	unsigned status;
 	json_t *reply;

@@ -16,50 +16,50 @@ enum {
 };
 
 const struct api_route api_routes[] = {
-	{ "GET", "/metrics", handle_metrics, ROUTE_LOOKS | ROUTE_PROBE },
-	{ "GET", "/v1/health", handle_health, ROUTE_LOOKS | ROUTE_PROBE },
-	{ "GET", "/v1/status", handle_status, ROUTE_LOOKS | ROUTE_PROBE },
-	{ "GET", "/v1/volumes", handle_list, ROUTE_LOOKS },
-	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_LOOKS },
+	{ "GET", "/metrics", handle_metrics, ROUTE_READ_TOKEN | ROUTE_PROBE },
+	{ "GET", "/v1/health", handle_health, ROUTE_READ_TOKEN | ROUTE_PROBE },
+	{ "GET", "/v1/status", handle_status, ROUTE_READ_TOKEN | ROUTE_PROBE },
+	{ "GET", "/v1/volumes", handle_list, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_READ_TOKEN },
 	{ "PUT", "/v1/volumes/{volume}", handle_create, 0 },
 	{ "PATCH", "/v1/volumes/{volume}", handle_configure, 0 },
 	{ "DELETE", "/v1/volumes/{ref}", handle_remove, 0 },
-	{ "POST", "/v1/remove", handle_remove_many, ROUTE_LONG },
+	{ "POST", "/v1/remove", handle_remove_many, ROUTE_ASYNC },
 	{ "POST", "/v1/volumes/{volume}/resize", handle_resize, 0 },
-	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_LONG },
+	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_ASYNC },
 	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0 },
-	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_LONG },
-	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_LOOKS },
-	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_LOOKS },
+	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_ASYNC },
+	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_READ_TOKEN },
 	{ "PUT", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_snapshot, 0 },
 	{ "DELETE", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_remove, 0 },
 	{ "POST", "/v1/volumes/{volume}/snapshots/{snapshot}/rollback", handle_rollback, 0 },
-	{ "POST", "/v1/snapshots", handle_snapshot_many, ROUTE_LONG },
-	{ "POST", "/v1/volumes/{ref}/forks", handle_fork, ROUTE_LONG },
+	{ "POST", "/v1/snapshots", handle_snapshot_many, ROUTE_ASYNC },
+	{ "POST", "/v1/volumes/{ref}/forks", handle_fork, ROUTE_ASYNC },
 	{ "POST", "/v1/sandboxes/{volume}/reservation", handle_sandbox_reserve, 0 },
-	{ "POST", "/v1/sandboxes/{volume}", handle_sandbox_take, ROUTE_LONG },
-	{ "POST", "/v1/sandboxes/{ref}/forks", handle_sandbox_fork, ROUTE_LONG },
-	{ "GET", "/v1/volumes/{ref}/hot", handle_hot, ROUTE_LOOKS },
-	{ "POST", "/v1/volumes/{ref}/hot", handle_teach, ROUTE_LONG },
+	{ "POST", "/v1/sandboxes/{volume}", handle_sandbox_take, ROUTE_ASYNC },
+	{ "POST", "/v1/sandboxes/{ref}/forks", handle_sandbox_fork, ROUTE_ASYNC },
+	{ "GET", "/v1/volumes/{ref}/hot", handle_hot, ROUTE_READ_TOKEN },
+	{ "POST", "/v1/volumes/{ref}/hot", handle_hot_add, ROUTE_ASYNC },
 	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD },
-	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READS },
-	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_LOOKS },
-	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_LOOKS },
-	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
-	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_LONG | ROUTE_WALKS },
-	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_LONG },
-	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_LOOKS },
-	{ "GET", "/v1/peer", handle_peer, ROUTE_LOOKS },
-	{ "GET", "/v1/tree", handle_tree, ROUTE_LOOKS | ROUTE_WALKS },
-	{ "POST", "/v1/usage", handle_usage, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
-	{ "POST", "/v1/pack", handle_pack, ROUTE_LONG | ROUTE_READS | ROUTE_WALKS },
-	{ "POST", "/v1/gc", handle_gc, ROUTE_LONG | ROUTE_WALKS },
-	{ "POST", "/v1/drain", handle_drain, ROUTE_LONG },
-	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_LONG },
+	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READ_ONLY },
+	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_READ_TOKEN },
+	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
+	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_ASYNC | ROUTE_WALKS },
+	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_ASYNC },
+	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/peer", handle_peer, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/tree", handle_tree, ROUTE_READ_TOKEN | ROUTE_WALKS },
+	{ "POST", "/v1/usage", handle_usage, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
+	{ "POST", "/v1/pack", handle_pack, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
+	{ "POST", "/v1/gc", handle_gc, ROUTE_ASYNC | ROUTE_WALKS },
+	{ "POST", "/v1/drain", handle_drain, ROUTE_ASYNC },
+	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_ASYNC },
 	{ "POST", "/v1/rejoin", handle_rejoin, 0 },
-	{ "GET", "/v1/jobs", handle_jobs, ROUTE_LOOKS },
-	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_LOOKS },
-	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READS },
+	{ "GET", "/v1/jobs", handle_jobs, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_READ_TOKEN },
+	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READ_ONLY },
 	{ 0 },
 };
 
@@ -153,7 +153,7 @@ int api_route(struct api_request *request, const char *method, const char *path)
 			buf_printf(&others, "%s%s", others.len ? ", " : "", route->method);
 			continue;
 		}
-		if (request->api->read_only && !(route->flags & (ROUTE_LOOKS | ROUTE_READS)))
+		if (request->api->read_only && !(route->flags & (ROUTE_READ_TOKEN | ROUTE_READ_ONLY)))
 			return err_set(&request->err, -EKEYREVOKED,
 				       "this daemon only reads the store, and so refuses %s",
 				       request->command);
@@ -181,7 +181,7 @@ static size_t feed_parser(void *out, size_t room, void *arg)
 	size_t len = MIN(room, parsing->in.left);
 
 	parsing->was_stopped |=
-		parsing->account->short_of_bytes || parsing->account->json_bytes > PARSED_BYTES_MAX;
+		parsing->account->overdrawn_at_bytes || parsing->account->json_bytes > PARSED_BYTES_MAX;
 	if (parsing->was_stopped)
 		return 0;
 	memcpy(out, read_span(&parsing->in, len), len);
@@ -227,11 +227,11 @@ int api_dispatch(struct api_request **request, const void *body, size_t len)
 	if (rc < 0)
 		return rc;
 	/* The reply of a command that has changed something is never refused. */
-	given->account.json_may_fail = given->route->flags & ROUTE_LOOKS;
-	given->gather_bytes = given->route->flags & ROUTE_WALKS ? WALK_BYTES : 0;
+	given->account.json_may_fail = given->route->flags & ROUTE_READ_TOKEN;
+	given->working_bytes = given->route->flags & ROUTE_WALKS ? WALK_BYTES : 0;
 	if (field_duration(&given->query, "timeout", &timeout_ns) && timeout_ns)
 		given->deadline_ns = clock_now_ns() + timeout_ns;
-	if (given->route->flags & ROUTE_LONG)
+	if (given->route->flags & ROUTE_ASYNC)
 		field_flag(&given->query, "async", &as_job);
 	return as_job ? api_start_job(request) : given->route->handle(given);
 }

@@ -6,14 +6,14 @@
 #define API_BODY_BYTES_MAX (4 * MIB)
 
 enum api_route_flag {
-	ROUTE_LOOKS =
+	ROUTE_READ_TOKEN =
 		1 << 0, /* changes nothing, and shows blocks only as to peers: the read-only token will do */
-	ROUTE_LONG = 1 << 1, /* may run as a job */
+	ROUTE_ASYNC = 1 << 1, /* may run as a job */
 	ROUTE_UPLOAD =
 		1 << 2, /* its handler runs before the body arrives, and leaves a stream that takes it */
-	ROUTE_READS = 1 << 3, /* needs the full token, but changes nothing: a read-only daemon will do */
-	ROUTE_PROBE = 1 << 4, /* answers at once, and is served however many other requests are running */
-	ROUTE_WALKS = 1 << 5, /* reads many heads or pages side by side, which takes memory */
+	ROUTE_READ_ONLY = 1 << 3, /* needs the full token, but changes nothing: a read-only daemon will do */
+	ROUTE_PROBE = 1 << 4,	  /* answers at once, and is served however many other requests are running */
+	ROUTE_WALKS = 1 << 5,	  /* reads many heads or pages side by side, which takes memory */
 };
 
 struct api_route {

@@ -72,30 +72,30 @@ int handle_sandbox_reserve(struct api_request *request)
 	return rc < 0 ? rc : api_reply_done(request);
 }
 
-struct taking {
+struct take_args {
 	struct sandbox_spec spec;
 	struct sandbox_item made;
 };
 
 static int run_take(struct api_call *call, void *arg)
 {
-	struct taking *taking = arg;
+	struct take_args *args = arg;
 
-	return ops_sandbox_take(call->node, call->ref->volume, &taking->spec, &taking->made, call->err);
+	return ops_sandbox_take(call->node, call->ref->volume, &args->spec, &args->made, call->err);
 }
 
 int handle_sandbox_take(struct api_request *request)
 {
-	AUTO_FREE struct taking *taking = NEW(struct taking);
+	AUTO_FREE struct take_args *args = NEW(struct take_args);
 	struct fields *body = &request->body;
 	int rc;
 
 	field_require(body, "parts");
-	field_spec(body, &taking->spec);
-	field_labels(body, taking->spec.labels);
-	field_flag(body, "wait", &taking->spec.wait);
-	rc = api_run(request, run_take, taking);
-	return rc < 0 ? rc : api_reply(request, 201, render_sandbox(&taking->made));
+	field_spec(body, &args->spec);
+	field_labels(body, args->spec.labels);
+	field_flag(body, "wait", &args->spec.wait);
+	rc = api_run(request, run_take, args);
+	return rc < 0 ? rc : api_reply(request, 201, render_sandbox(&args->made));
 }
 
 static void field_kind(struct fields *fields, struct part_fork *kind)
@@ -166,7 +166,7 @@ int handle_hot(struct api_request *request)
 	return rc < 0 ? rc : api_reply(request, 200, json_pack("{s:O}", "ranges", pairs));
 }
 
-struct lesson {
+struct hot_add_args {
 	struct ranges ranges;
 	const char *from;
 };
@@ -190,23 +190,23 @@ static void field_ranges(struct fields *body, struct ranges *out)
 			     RANGES_MAX);
 }
 
-static int run_teach(struct api_call *call, void *arg)
+static int run_hot_add(struct api_call *call, void *arg)
 {
-	const struct lesson *lesson = arg;
+	const struct hot_add_args *args = arg;
 
-	return ops_teach(call->node, call->ref, &lesson->ranges, lesson->from, call->err);
+	return ops_teach(call->node, call->ref, &args->ranges, args->from, call->err);
 }
 
-int handle_teach(struct api_request *request)
+int handle_hot_add(struct api_request *request)
 {
-	struct lesson lesson = { 0 };
+	struct hot_add_args args = { 0 };
 	struct err err;
 	int rc;
 
-	field_ranges(&request->body, &lesson.ranges);
-	if (field_text(&request->body, "from", &lesson.from) && name_check(lesson.from, "volume", &err) < 0)
+	field_ranges(&request->body, &args.ranges);
+	if (field_text(&request->body, "from", &args.from) && name_check(args.from, "volume", &err) < 0)
 		field_refuse(&request->body, "from", "%s", err.text);
-	rc = api_run(request, run_teach, &lesson);
-	free(lesson.ranges.list.items);
+	rc = api_run(request, run_hot_add, &args);
+	free(args.ranges.list.items);
 	return rc < 0 ? rc : api_reply_done(request);
 }

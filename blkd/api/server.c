@@ -21,7 +21,7 @@ enum {
 	IDLE_S_MAX = 60
 };
 
-struct visit {
+struct transaction {
 	struct MHD_Connection *connection;
 	struct api_request *request;
 	struct buf body;
@@ -52,7 +52,7 @@ static int authorize(const struct api_listener *listener, struct MHD_Connection 
 		return err_set(
 			&request->err, -EKEYREJECTED,
 			"the token is missing or wrong; send the header \"Authorization: Bearer TOKEN\"");
-	if (request->route && !(request->route->flags & ROUTE_LOOKS))
+	if (request->route && !(request->route->flags & ROUTE_READ_TOKEN))
 		return err_set(&request->err, -EKEYREVOKED, "the read-only token does not allow %s",
 			       request->command);
 	return 0;
@@ -63,17 +63,17 @@ static struct connection *tracked(struct MHD_Connection *connection)
 	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-static int dispatch(struct visit *visit)
+static int dispatch(struct transaction *transaction)
 {
-	struct api_request *request = visit->request;
-	int rc = connection_begin_work(tracked(visit->connection), request->route->flags & ROUTE_PROBE,
+	struct api_request *request = transaction->request;
+	int rc = connection_begin_work(tracked(transaction->connection), request->route->flags & ROUTE_PROBE,
 				       &request->err);
 
 	if (rc < 0)
 		return rc;
 	/* A command, or the pipe behind an import, may be silent for long. */
-	MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-	return api_dispatch(&visit->request, visit->body.data, visit->body.len);
+	MHD_set_connection_option(transaction->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+	return api_dispatch(&transaction->request, transaction->body.data, transaction->body.len);
 }
 
 static void end_work(struct MHD_Connection *connection)
@@ -124,29 +124,29 @@ static void make_error_reply(struct api_request *request, int result)
 }
 
 /* A client may be slow to read its reply, and meanwhile only that text is held for it. */
-static void keep_only_text(struct visit *visit)
+static void keep_only_text(struct transaction *transaction)
 {
-	struct api_request *request = visit->request;
+	struct api_request *request = transaction->request;
 
 	if (request->stream)
 		request->stream->close(request);
-	buf_free(&visit->body);
+	buf_free(&transaction->body);
 	api_request_drop_fields(request);
 	json_decref(request->reply);
 	request->reply = NULL;
 	api_account_set(&request->account, request->text.len);
-	end_work(visit->connection);
+	end_work(transaction->connection);
 }
 
 static bool is_download(const struct api_request *request)
 {
-	return request->stream && request->stream->give;
+	return request->stream && request->stream->produce;
 }
 
 static ssize_t on_download_room(void *arg, uint64_t position, char *out, size_t room)
 {
 	struct api_request *request = arg;
-	ssize_t len = request->stream->give(request, out, room);
+	ssize_t len = request->stream->produce(request, out, room);
 
 	(void)position;
 	if (len < 0)
@@ -182,23 +182,23 @@ static struct MHD_Response *make_response(struct api_request *request)
 	return response;
 }
 
-static enum MHD_Result answer(struct MHD_Connection *connection, struct visit *visit)
+static enum MHD_Result answer(struct MHD_Connection *connection, struct transaction *transaction)
 {
 	struct MHD_Response *response;
 	enum MHD_Result queued;
 
-	if (visit->result == 0)
-		visit->result = dump_reply(visit->request);
-	if (visit->result < 0)
-		make_error_reply(visit->request, visit->result);
+	if (transaction->result == 0)
+		transaction->result = dump_reply(transaction->request);
+	if (transaction->result < 0)
+		make_error_reply(transaction->request, transaction->result);
 	else
-		diag_debug("%s: %u", visit->request->command, visit->request->status);
-	response = make_response(visit->request);
-	if (!is_download(visit->request))
-		keep_only_text(visit);
+		diag_debug("%s: %u", transaction->request->command, transaction->request->status);
+	response = make_response(transaction->request);
+	if (!is_download(transaction->request))
+		keep_only_text(transaction);
 	if (!response)
 		return MHD_NO;
-	queued = MHD_queue_response(connection, visit->request->status, response);
+	queued = MHD_queue_response(connection, transaction->request->status, response);
 	MHD_destroy_response(response);
 	return queued;
 }
@@ -207,20 +207,20 @@ static enum MHD_Result answer(struct MHD_Connection *connection, struct visit *v
  * The library cannot answer while a body is arriving, and that may take hours. So the refusal is written to
  * the socket directly, and what still comes is dropped until the client has read it and hangs up.
  */
-static void refuse_midway(struct visit *visit)
+static void refuse_midway(struct transaction *transaction)
 {
-	struct api_request *request = visit->request;
+	struct api_request *request = transaction->request;
 	AUTO_BUF struct buf out = { 0 };
 
-	make_error_reply(request, visit->result);
-	keep_only_text(visit);
+	make_error_reply(request, transaction->result);
+	keep_only_text(transaction);
 	buf_printf(&out,
 		   "HTTP/1.1 %u %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
 		   "Connection: close\r\n\r\n%s",
 		   request->status, MHD_get_reason_phrase_for(request->status), request->text.len,
 		   (char *)request->text.data);
 	send(request->client_fd, out.data, out.len, MSG_NOSIGNAL);
-	visit->answered = true;
+	transaction->answered = true;
 }
 
 static int check_body_size(struct api_request *request, uint64_t len)
@@ -240,47 +240,47 @@ static enum MHD_Result on_query(void *request, enum MHD_ValueKind kind, const ch
 }
 
 /* Returns whether to refuse at once, without reading the body. */
-static bool visit_begin(struct visit *visit, const struct api_listener *listener,
-			struct MHD_Connection *connection, const char *method, const char *path)
+static bool transaction_begin(struct transaction *transaction, const struct api_listener *listener,
+			      struct MHD_Connection *connection, const char *method, const char *path)
 {
 	struct api_request *request = api_request_new(listener->api);
 	const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
 	int rc;
 
-	visit->connection = connection;
-	visit->request = request;
+	transaction->connection = connection;
+	transaction->request = request;
 	request->client_fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 	/* TCP cannot tell a client that is gone from one that has only finished sending. */
 	request->hangup_events = listener->token ? POLLRDHUP : 0;
 	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
-	visit->result = api_route(request, method, path);
+	transaction->result = api_route(request, method, path);
 	rc = authorize(listener, connection, request);
 	if (rc == 0 && request->route && request->route->flags & ROUTE_UPLOAD)
-		rc = visit->result < 0 ? visit->result : dispatch(visit);
+		rc = transaction->result < 0 ? transaction->result : dispatch(transaction);
 	else if (rc == 0)
 		rc = check_body_size(request, length ? strtoull(length, NULL, 10) : 0);
 	if (rc < 0)
-		visit->result = rc;
+		transaction->result = rc;
 	return rc < 0;
 }
 
-static void visit_take(struct visit *visit, const char *data, size_t len)
+static void transaction_receive(struct transaction *transaction, const char *data, size_t len)
 {
-	struct api_request *request = visit->request;
+	struct api_request *request = transaction->request;
 
 	if (request->stream) {
-		visit->result = request->stream->take(request, data, len);
+		transaction->result = request->stream->consume(request, data, len);
 		return;
 	}
-	visit->result = check_body_size(request, visit->body.len + len);
-	if (visit->result == 0)
-		visit->result = api_account_claim(&request->account, len, &request->err);
-	if (visit->result == 0) {
-		buf_put(&visit->body, data, len);
+	transaction->result = check_body_size(request, transaction->body.len + len);
+	if (transaction->result == 0)
+		transaction->result = api_account_claim(&request->account, len, &request->err);
+	if (transaction->result == 0) {
+		buf_put(&transaction->body, data, len);
 		return;
 	}
-	buf_free(&visit->body);
+	buf_free(&transaction->body);
 	api_account_set(&request->account, 0);
 }
 
@@ -289,44 +289,45 @@ static enum MHD_Result on_request(void *arg, struct MHD_Connection *connection, 
 				  void **state)
 {
 	const struct api_listener *listener = arg;
-	struct visit *visit = *state;
+	struct transaction *transaction = *state;
 
 	(void)version;
-	if (!visit) {
-		*state = visit = NEW(struct visit);
-		return visit_begin(visit, listener, connection, method, path) ? answer(connection, visit)
-									      : MHD_YES;
+	if (!transaction) {
+		*state = transaction = NEW(struct transaction);
+		return transaction_begin(transaction, listener, connection, method, path)
+			       ? answer(connection, transaction)
+			       : MHD_YES;
 	}
 	if (*len) {
-		if (visit->result == 0)
-			visit_take(visit, data, *len);
-		if (visit->result < 0 && !visit->answered && !listener->cert_pem)
-			refuse_midway(visit);
+		if (transaction->result == 0)
+			transaction_receive(transaction, data, *len);
+		if (transaction->result < 0 && !transaction->answered && !listener->cert_pem)
+			refuse_midway(transaction);
 		*len = 0;
 		return MHD_YES;
 	}
-	if (visit->answered)
+	if (transaction->answered)
 		return MHD_NO;
-	if (visit->result == 0 && visit->request->stream)
-		visit->result = visit->request->stream->finish(visit->request);
-	else if (visit->result == 0)
-		visit->result = dispatch(visit);
-	return answer(connection, visit);
+	if (transaction->result == 0 && transaction->request->stream)
+		transaction->result = transaction->request->stream->finish(transaction->request);
+	else if (transaction->result == 0)
+		transaction->result = dispatch(transaction);
+	return answer(connection, transaction);
 }
 
 static void on_request_end(void *arg, struct MHD_Connection *connection, void **state,
 			   enum MHD_RequestTerminationCode why)
 {
-	struct visit *visit = *state;
+	struct transaction *transaction = *state;
 
 	(void)arg;
-	if (!visit)
+	if (!transaction)
 		return;
 	if (why == MHD_REQUEST_TERMINATED_COMPLETED_OK)
 		end_work(connection);
-	api_request_free(visit->request);
-	buf_free(&visit->body);
-	free(visit);
+	api_request_free(transaction->request);
+	buf_free(&transaction->body);
+	free(transaction);
 	*state = NULL;
 }
 

@@ -47,7 +47,7 @@ int handle_usage(struct api_request *request)
 	return rc;
 }
 
-struct opening {
+struct pack_args {
 	const char *key;
 	bool with_users;
 	struct pack_report report;
@@ -55,10 +55,9 @@ struct opening {
 
 static int run_pack(struct api_call *call, void *arg)
 {
-	struct opening *opening = arg;
+	struct pack_args *args = arg;
 
-	return ops_pack(call->node, opening->key, opening->with_users, &opening->report, &call->progress,
-			call->err);
+	return ops_pack(call->node, args->key, args->with_users, &args->report, &call->progress, call->err);
 }
 
 static json_t *render_frame(const struct frame_report *frame, bool with_users)
@@ -85,16 +84,16 @@ static json_t *render_frame(const struct frame_report *frame, bool with_users)
 int handle_pack(struct api_request *request)
 {
 	AUTO_JSON json_t *frames = json_array(), *moved_to = json_array();
-	struct opening opening = { 0 };
-	const struct pack_report *report = &opening.report;
+	struct pack_args args = { 0 };
+	const struct pack_report *report = &args.report;
 	int rc;
 
 	field_require(&request->body, "key");
-	field_text(&request->body, "key", &opening.key);
-	field_flag(&request->body, "users", &opening.with_users);
-	rc = api_run(request, run_pack, &opening);
+	field_text(&request->body, "key", &args.key);
+	field_flag(&request->body, "users", &args.with_users);
+	rc = api_run(request, run_pack, &args);
 	for (size_t i = 0; i < report->frames.len; i++)
-		json_array_append_new(frames, render_frame(&report->frames.items[i], opening.with_users));
+		json_array_append_new(frames, render_frame(&report->frames.items[i], args.with_users));
 	for (size_t i = 0; i < report->moved_to.len; i++)
 		json_array_append_new(moved_to, json_string(report->moved_to.items[i].text));
 	free(report->frames.items);

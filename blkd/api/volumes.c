@@ -34,7 +34,7 @@ int handle_list(struct api_request *request)
 	field_flag(&request->query, "local", &listing.options.local_only);
 	field_count(&request->query, "limit", 1, PAGE_ITEMS_MAX, &limit);
 	listing.options.limit = limit;
-	request->gather_bytes = limit * sizeof(struct item);
+	request->working_bytes = limit * sizeof(struct item);
 	rc = api_run(request, run_list, &listing);
 	for (size_t i = 0; rc == 0 && i < listing.found.list.len; i++)
 		json_array_append_new(items, render_item(&listing.found.list.items[i]));
@@ -53,7 +53,7 @@ struct change {
 	unsigned fields;
 	bool ephemeral, created;
 	struct item item;
-	struct sandbox_item *manifest; /* if the item is a sandbox snapshot */
+	struct sandbox_item *sandbox; /* if the item is a sandbox snapshot */
 };
 
 static int run_info(struct api_call *call, void *arg)
@@ -63,8 +63,8 @@ static int run_info(struct api_call *call, void *arg)
 
 	if (rc < 0 || change->item.kind != KIND_SANDBOX)
 		return rc;
-	change->manifest = NEW(struct sandbox_item);
-	return ops_sandbox_info(call->node, call->ref, change->manifest, call->err);
+	change->sandbox = NEW(struct sandbox_item);
+	return ops_sandbox_info(call->node, call->ref, change->sandbox, call->err);
 }
 
 static int reply_with_item(struct api_request *request, int (*command)(struct api_call *call, void *arg),
@@ -74,8 +74,8 @@ static int reply_with_item(struct api_request *request, int (*command)(struct ap
 
 	if (rc == 0)
 		api_reply(request, change->created ? 201 : 200,
-			  change->manifest ? render_sandbox(change->manifest) : render_item(&change->item));
-	free(change->manifest);
+			  change->sandbox ? render_sandbox(change->sandbox) : render_item(&change->item));
+	free(change->sandbox);
 	return rc;
 }
 

@@ -62,10 +62,10 @@ static void check_type(const char *folder, const struct statfs *found)
 }
 
 /* A seek beyond the largest file that the filesystem can hold fails. */
-static int try_size(const struct checkup *checkup, struct err *err)
+static int try_size(const struct check_state *state, struct err *err)
 {
-	uint64_t bytes = checkup->cache_bytes;
-	AUTO_CLOSE int fd = folder_open_scratch(checkup->folder, err);
+	uint64_t bytes = state->cache_bytes;
+	AUTO_CLOSE int fd = folder_open_scratch(state->folder, err);
 	struct rlimit limit;
 
 	if (bytes / BLOCK_BYTES > UINT32_MAX)
@@ -80,52 +80,51 @@ static int try_size(const struct checkup *checkup, struct err *err)
 	return MIN(fd, 0);
 }
 
-static int choose_size(struct checkup *checkup, struct err *err)
+static int choose_size(struct check_state *state, struct err *err)
 {
-	uint64_t bytes = checkup->cache_bytes;
-	int rc = bytes ? 0
-		       : data_dir_default_cache_bytes(checkup->folder, checkup->dir.cache_path, &bytes, err);
+	uint64_t bytes = state->cache_bytes;
+	int rc = bytes ? 0 : data_dir_default_cache_bytes(state->folder, state->dir.cache_path, &bytes, err);
 
 	if (rc < 0)
 		return rc;
-	checkup->cache_bytes = bytes;
-	return try_size(checkup, err);
+	state->cache_bytes = bytes;
+	return try_size(state, err);
 }
 
-static void check_room(struct checkup *checkup, const struct statfs *found)
+static void check_room(struct check_state *state, const struct statfs *found)
 {
 	uint64_t free_bytes = found->f_bavail * (uint64_t)found->f_frsize, growth_bytes, rocksdb_bytes;
 	struct stat file = { 0 };
 	struct err err;
 
-	if (choose_size(checkup, &err) < 0) {
+	if (choose_size(state, &err) < 0) {
 		report_err(FINDING_FAILURE, "cache.room", &err, "lower --cache-size");
 		return;
 	}
-	stat(checkup->dir.cache_path, &file);
-	growth_bytes = checkup->cache_bytes - MIN((uint64_t)file.st_size, checkup->cache_bytes);
-	rocksdb_bytes = pages_on_disk_bytes(checkup->cache_bytes);
+	stat(state->dir.cache_path, &file);
+	growth_bytes = state->cache_bytes - MIN((uint64_t)file.st_size, state->cache_bytes);
+	rocksdb_bytes = pages_on_disk_bytes(state->cache_bytes);
 	if (growth_bytes > free_bytes)
 		report(FINDING_FAILURE, "cache.room",
 		       "a cache of %s needs %s more, and %s is free; free some space or lower --cache-size",
-		       size_text(checkup->cache_bytes).text, size_text(growth_bytes).text,
+		       size_text(state->cache_bytes).text, size_text(growth_bytes).text,
 		       size_text(free_bytes).text);
 	else if (free_bytes - growth_bytes < rocksdb_bytes)
 		report(FINDING_WARNING, "cache.room",
 		       "a cache of %s leaves %s free, and RocksDB may take %s; free some space or lower "
 		       "--cache-size",
-		       size_text(checkup->cache_bytes).text, size_text(free_bytes - growth_bytes).text,
+		       size_text(state->cache_bytes).text, size_text(free_bytes - growth_bytes).text,
 		       size_text(rocksdb_bytes).text);
 	else
 		report(FINDING_OK, "cache.room", "a cache of %s leaves %s free",
-		       size_text(checkup->cache_bytes).text, size_text(free_bytes - growth_bytes).text);
+		       size_text(state->cache_bytes).text, size_text(free_bytes - growth_bytes).text);
 }
 
 /* With whichever engine works, so that a wrong --io-engine hides nothing else. It takes over fd. */
-static int adopt(const struct checkup *checkup, int fd, struct disk_config config, struct disk **out,
+static int adopt(const struct check_state *state, int fd, struct disk_config config, struct disk **out,
 		 struct err *err)
 {
-	config.engine = checkup->has_uring ? DISK_ENGINE_URING : DISK_ENGINE_AIO;
+	config.engine = state->has_uring ? DISK_ENGINE_URING : DISK_ENGINE_AIO;
 	return disk_adopt(fiber_loop(), fd, &config, out, err);
 }
 
@@ -146,9 +145,9 @@ static void check_reserved(const struct disk *disk, int fd, const char *path, co
 }
 
 /* Returns whether there is such a file, in which case cache.preallocation is about that one. */
-static bool check_old_file(struct checkup *checkup)
+static bool check_old_file(struct check_state *state)
 {
-	const char *path = checkup->dir.cache_path;
+	const char *path = state->dir.cache_path;
 	struct disk *disk = NULL;
 	struct stat file;
 	struct err err;
@@ -161,11 +160,11 @@ static bool check_old_file(struct checkup *checkup)
 	else if ((fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
 		rc = err_sys(&err, "cannot open %s", path);
 	else
-		rc = adopt(checkup, fd, (struct disk_config){ .path = path }, &disk, &err);
+		rc = adopt(state, fd, (struct disk_config){ .path = path }, &disk, &err);
 	if (rc == 0) {
 		check_reserved(disk, fd, path,
 			       "stop the daemon and fill its holes with fallocate(1), or " USE_LOCAL);
-		rc = super_load(disk, &checkup->super, &err);
+		rc = super_load(disk, &state->super, &err);
 		if (rc == -ENOENT)
 			rc = 0;
 	}
@@ -174,7 +173,7 @@ static bool check_old_file(struct checkup *checkup)
 			   "put that right, or choose another --data-dir");
 	else
 		report(FINDING_OK, "cache.file", "%s is %s", path,
-		       checkup->super.serial ? "in a format that this blkd reads" : "not formatted yet");
+		       state->super.serial ? "in a format that this blkd reads" : "not formatted yet");
 	disk_close(disk);
 	return disk != NULL;
 }
@@ -205,63 +204,63 @@ static void check_fast_reads(const struct disk *disk, const char *path)
 		report(FINDING_OK, "cache.fast_reads", "reads from the page cache take the fast path");
 }
 
-static void report_io(const struct checkup *checkup, const struct disk *disk, int rc, const struct err *err)
+static void report_io(const struct check_state *state, const struct disk *disk, int rc, const struct err *err)
 {
 	/* A daemon whose cache file is allocated already runs on a full filesystem. */
-	if ((rc == -ENOSPC || rc == -EDQUOT) && checkup->super.serial)
+	if ((rc == -ENOSPC || rc == -EDQUOT) && state->super.serial)
 		report(FINDING_WARNING, "cache.io", "not tested, as no scratch file fits; free some space");
 	else if (rc < 0)
 		report_err(FINDING_FAILURE, "cache.io", err, "check the device, or " USE_LOCAL);
 	else
 		report(FINDING_OK, "cache.io",
 		       "a file was written, synced and read back, with the engine %s%s",
-		       disk_engine_name(disk), checkup->config->direct ? " and O_DIRECT" : "");
+		       disk_engine_name(disk), state->config->direct ? " and O_DIRECT" : "");
 }
 
-static void check_new_file(const struct checkup *checkup, bool has_old_file)
+static void check_new_file(const struct check_state *state, bool has_old_file)
 {
-	AUTO_FREE char *path = str_format("%s/cache", checkup->folder);
-	struct disk_config config = { path, SCRATCH_BYTES, .direct = checkup->config->direct };
+	AUTO_FREE char *path = str_format("%s/cache", state->folder);
+	struct disk_config config = { path, SCRATCH_BYTES, .direct = state->config->direct };
 	struct disk *disk = NULL;
 	struct err err;
-	int fd = folder_open_scratch(checkup->folder, &err);
-	int rc = fd < 0 ? fd : adopt(checkup, fd, config, &disk, &err);
+	int fd = folder_open_scratch(state->folder, &err);
+	int rc = fd < 0 ? fd : adopt(state, fd, config, &disk, &err);
 
 	if (!has_old_file && disk)
-		check_reserved(disk, fd, checkup->dir.cache_path, USE_LOCAL);
+		check_reserved(disk, fd, state->dir.cache_path, USE_LOCAL);
 	else if (!has_old_file)
 		report_untested("cache.preallocation", "cache.io");
-	report_io(checkup, disk, rc < 0 ? rc : write_and_read(disk, &err), &err);
+	report_io(state, disk, rc < 0 ? rc : write_and_read(disk, &err), &err);
 	if (!config.direct && disk)
-		check_fast_reads(disk, checkup->folder);
+		check_fast_reads(disk, state->folder);
 	else if (!config.direct)
 		report_untested("cache.fast_reads", "cache.io");
 	disk_close(disk);
 }
 
-static void report_files_untested(const struct checkup *checkup, const char *other_name)
+static void report_files_untested(const struct check_state *state, const char *other_name)
 {
 	report_untested("cache.preallocation", other_name);
 	report_untested("cache.io", other_name);
-	if (!checkup->config->direct)
+	if (!state->config->direct)
 		report_untested("cache.fast_reads", other_name);
 }
 
-void check_cache(struct checkup *checkup)
+void check_cache(struct check_state *state)
 {
 	struct statfs found;
 
-	checkup->cache_bytes = checkup->config->cache_bytes / MIB * MIB;
-	if (!checkup->folder || statfs(checkup->folder, &found) < 0) {
+	state->cache_bytes = state->config->cache_bytes / MIB * MIB;
+	if (!state->folder || statfs(state->folder, &found) < 0) {
 		report_untested("cache.filesystem", "data_dir.rights");
 		report_untested("cache.room", "data_dir.rights");
-		report_files_untested(checkup, "data_dir.rights");
+		report_files_untested(state, "data_dir.rights");
 		return;
 	}
-	check_type(checkup->folder, &found);
-	check_room(checkup, &found);
-	if (checkup->has_uring || checkup->has_aio)
-		check_new_file(checkup, check_old_file(checkup));
+	check_type(state->folder, &found);
+	check_room(state, &found);
+	if (state->has_uring || state->has_aio)
+		check_new_file(state, check_old_file(state));
 	else
-		report_files_untested(checkup, "engine.aio");
+		report_files_untested(state, "engine.aio");
 }

@@ -21,7 +21,7 @@
 
 static const struct step {
 	const char *subject;
-	void (*run)(struct checkup *checkup);
+	void (*run)(struct check_state *state);
 } steps[] = {
 	{ "KVM", check_kvm },
 	{ "seccomp", check_seccomp },
@@ -36,7 +36,7 @@ static const struct step {
 };
 
 static struct {
-	struct checkup checkup;
+	struct check_state state;
 	sigset_t stops;
 	atomic_size_t step;
 	_Atomic uint64_t step_began_ns;
@@ -64,7 +64,7 @@ static bool has_scratch_to_remove(void)
 }
 
 /* The run ends with the step that is under way. Only a second SIGINT does not wait for that. */
-static void heed_signal(int number)
+static void handle_signal(int number)
 {
 	int earlier = atomic_exchange(&self.stop_signal, number);
 
@@ -82,7 +82,7 @@ static void *supervise(void *arg)
 		uint64_t began_ns = self.step_began_ns;
 
 		if (number > 0)
-			heed_signal(number);
+			handle_signal(number);
 		else if (self.stop_signal && !has_scratch_to_remove())
 			die_of(self.stop_signal);
 		if (clock_now_ns() - began_ns < STEP_MAX_NS)
@@ -113,7 +113,7 @@ static int start_supervising(struct err *err)
 
 static void run_steps(void *arg)
 {
-	const struct config *config = self.checkup.config;
+	const struct config *config = self.state.config;
 
 	(void)arg;
 	for (size_t i = 0; i < config->warnings.len; i++)
@@ -121,7 +121,7 @@ static void run_steps(void *arg)
 	for (size_t i = 0; i < ARRAY_LEN(steps) && !self.stop_signal; i++) {
 		self.step_began_ns = clock_now_ns();
 		self.step = i;
-		steps[i].run(&self.checkup);
+		steps[i].run(&self.state);
 	}
 	if (self.stop_signal)
 		die_of(self.stop_signal);
@@ -134,8 +134,8 @@ void check_run(const struct config *config)
 	struct loop *loop;
 	struct err err;
 
-	self.checkup = (struct checkup){ .config = config,
-					 .dir = data_dir_at(real_dir ? real_dir : config->data_dir) };
+	self.state = (struct check_state){ .config = config,
+					   .dir = data_dir_at(real_dir ? real_dir : config->data_dir) };
 	daemon_prepare_limits();
 	/* If it came ignored, no child's end could be waited for. */
 	signal(SIGCHLD, SIG_DFL);

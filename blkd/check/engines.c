@@ -52,14 +52,14 @@ static const char *uring_remedy(int rc)
 }
 
 /* Returns whether the daemon would go on to libaio. */
-static bool check_uring(struct checkup *checkup)
+static bool check_uring(struct check_state *state)
 {
 	struct err err;
 	int rc = trial_run(try_uring, &err);
-	bool falls_back = rc < 0 && rc != TRIAL_KILLED && checkup->config->io_engine == DISK_ENGINE_AUTO;
+	bool falls_back = rc < 0 && rc != TRIAL_KILLED && state->config->io_engine == DISK_ENGINE_AUTO;
 
-	checkup->has_uring = rc == 0;
-	checkup->uring_lacks_memory = rc == -ENOMEM;
+	state->has_uring = rc == 0;
+	state->uring_lacks_memory = rc == -ENOMEM;
 	if (rc == 0)
 		report(FINDING_OK, "engine.io_uring", "the daemon will use io_uring");
 	else if (falls_back)
@@ -87,15 +87,15 @@ static void report_aio_failure(enum finding_status status, const struct err *err
 }
 
 /* Where io_uring works, libaio and its limit do not matter. */
-void check_engines(struct checkup *checkup)
+void check_engines(struct check_state *state)
 {
-	bool is_needed = checkup->config->io_engine == DISK_ENGINE_AIO || check_uring(checkup);
+	bool is_needed = state->config->io_engine == DISK_ENGINE_AIO || check_uring(state);
 	struct err err;
 
-	if (checkup->has_uring)
+	if (state->has_uring)
 		return;
-	checkup->has_aio = trial_run(try_aio, &err) == 0;
-	if (checkup->has_aio)
+	state->has_aio = trial_run(try_aio, &err) == 0;
+	if (state->has_aio)
 		report(FINDING_OK, "engine.aio", "libaio can be set up, within fs.aio-max-nr");
 	else
 		report_aio_failure(is_needed ? FINDING_FAILURE : FINDING_WARNING, &err);

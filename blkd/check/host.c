@@ -48,9 +48,9 @@ static void check_kvm_hardware(void)
 		report(FINDING_OK, "kvm.hardware", "the CPU shows %s", flag);
 }
 
-void check_kvm(struct checkup *checkup)
+void check_kvm(struct check_state *state)
 {
-	(void)checkup;
+	(void)state;
 	check_kvm_device();
 	check_kvm_hardware();
 }
@@ -60,11 +60,11 @@ static int try_confinement(struct err *err)
 	return confine_process(false, err);
 }
 
-void check_seccomp(struct checkup *checkup)
+void check_seccomp(struct check_state *state)
 {
 	struct err err;
 
-	if (checkup->config->no_seccomp)
+	if (state->config->no_seccomp)
 		report(FINDING_WARNING, "seccomp",
 		       "the daemon's system calls are not filtered; leave out --no-seccomp");
 	else if (trial_run(try_confinement, &err) < 0)
@@ -81,16 +81,16 @@ static int read_clock_state(struct err *err)
 	return state < 0 ? err_sys(err, "adjtimex fails") : state;
 }
 
-void check_clock(struct checkup *checkup)
+void check_clock(struct check_state *state)
 {
 	struct err err;
-	int state = trial_run(read_clock_state, &err);
+	int clock_state = trial_run(read_clock_state, &err);
 
-	(void)checkup;
-	if (state < 0)
+	(void)state;
+	if (clock_state < 0)
 		report(FINDING_WARNING, "clock.sync", "not tested, as %s; run `timedatectl` on the host",
 		       err.text);
-	else if (state == TIME_ERROR)
+	else if (clock_state == TIME_ERROR)
 		report(FINDING_WARNING, "clock.sync",
 		       "the kernel's clock is not synchronised, so snapshots may be dated and expired "
 		       "wrongly; "

@@ -60,31 +60,31 @@ static void check_mappings(void)
 }
 
 /* The daemon locks no memory itself, but some kernels count an io_uring's rings. */
-static void check_locked_memory(const struct checkup *checkup)
+static void check_locked_memory(const struct check_state *state)
 {
 	rlim_t bytes = limit_of(RLIMIT_MEMLOCK);
 
-	if (checkup->uring_lacks_memory && bytes != RLIM_INFINITY)
+	if (state->uring_lacks_memory && bytes != RLIM_INFINITY)
 		report(FINDING_WARNING, "limits.locked_memory",
 		       "io_uring got no memory, and this user may lock only %s; raise `ulimit -l` or the "
 		       "unit's LimitMEMLOCK=",
 		       size_text(bytes).text);
 	else
 		report(FINDING_OK, "limits.locked_memory", "%s",
-		       checkup->has_uring
+		       state->has_uring
 			       ? "the limit allows io_uring's rings, and the daemon locks nothing else"
 			       : "without io_uring, the daemon locks no memory");
 }
 
-static void check_memory(const struct checkup *checkup)
+static void check_memory(const struct check_state *state)
 {
 	struct memory_host host = memory_host_read("");
 	struct memory_plan plan;
 	struct err err;
 
-	if (!checkup->cache_bytes)
+	if (!state->cache_bytes)
 		report_untested("limits.memory", "cache.room");
-	else if (memory_plan_make(checkup->config, checkup->cache_bytes, host, &plan, &err) < 0)
+	else if (memory_plan_make(state->config, state->cache_bytes, host, &plan, &err) < 0)
 		report_err(FINDING_FAILURE, "limits.memory", &err, "raise --memory");
 	else if (!report_logged("limits.memory", "lower --memory"))
 		report(FINDING_OK, "limits.memory", "the daemon takes up to %s of the %s that %s",
@@ -93,10 +93,10 @@ static void check_memory(const struct checkup *checkup)
 		       host.cgroup_bytes < host.ram_bytes ? "its cgroup allows" : "this machine has");
 }
 
-void check_limits(struct checkup *checkup)
+void check_limits(struct check_state *state)
 {
 	check_open_files();
 	check_mappings();
-	check_locked_memory(checkup);
-	check_memory(checkup);
+	check_locked_memory(state);
+	check_memory(state);
 }

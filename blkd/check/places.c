@@ -16,10 +16,10 @@
 /* What `attach` falls back on if a volume's own name does not fit. */
 #define DISK_SOCKET_NAME "/0123456789ab.sock"
 
-static int try_data_dir(struct checkup *checkup, struct err *err)
+static int try_data_dir(struct check_state *state, struct err *err)
 {
-	const struct data_dir *dir = &checkup->dir;
-	int rc = folder_try(dir->path, &checkup->folder, err);
+	const struct data_dir *dir = &state->dir;
+	int rc = folder_try(dir->path, &state->folder, err);
 
 	if (rc == 0)
 		rc = folder_try_entry(dir->lock_path, err);
@@ -44,28 +44,28 @@ static bool warn_of_other_owner(const char *path)
 	return true;
 }
 
-void check_data_dir(struct checkup *checkup)
+void check_data_dir(struct check_state *state)
 {
-	const char *path = checkup->dir.path;
+	const char *path = state->dir.path;
 	struct err err;
 
-	if (try_data_dir(checkup, &err) < 0)
+	if (try_data_dir(state, &err) < 0)
 		report_err(FINDING_FAILURE, "data_dir.rights", &err,
 			   "make it a folder that this user can write in, or choose another --data-dir");
 	else if (!warn_of_other_owner(path))
 		report(FINDING_OK, "data_dir.rights", "this user can %s %s",
-		       strcmp(checkup->folder, path) == 0 ? "write in" : "make", path);
-	checkup->has_daemon = proc_shows_flock(checkup->dir.lock_path);
-	if (checkup->has_daemon)
+		       strcmp(state->folder, path) == 0 ? "write in" : "make", path);
+	state->has_daemon = proc_shows_flock(state->dir.lock_path);
+	if (state->has_daemon)
 		report(FINDING_WARNING, "data_dir.in_use",
 		       "a daemon is running on %s; stop it before you start another there", path);
 }
 
 /* A daemon that runs on this data directory is taken to be the one that listens. */
-static void report_listener(const struct checkup *checkup, const char *name, const char *address, int rc,
+static void report_listener(const struct check_state *state, const char *name, const char *address, int rc,
 			    const struct err *err, const char *remedy)
 {
-	if (rc == -EADDRINUSE && checkup->has_daemon)
+	if (rc == -EADDRINUSE && state->has_daemon)
 		report(FINDING_WARNING, name,
 		       "%s is in use, presumably by the daemon that is running; if not, %s", address, remedy);
 	else if (rc < 0)
@@ -101,23 +101,23 @@ static void check_socket_dir(const char *path)
 		report(FINDING_OK, "socket.disks", "disks' sockets can go in %s", path);
 }
 
-void check_sockets(struct checkup *checkup)
+void check_sockets(struct check_state *state)
 {
-	const struct config *config = checkup->config;
+	const struct config *config = state->config;
 	struct err err;
 
-	report_listener(checkup, "socket.control", config->socket, try_control_socket(config->socket, &err),
+	report_listener(state, "socket.control", config->socket, try_control_socket(config->socket, &err),
 			&err, "choose another --socket");
 	check_socket_dir(config->socket_dir);
 	if (config->listen)
-		report_listener(checkup, "socket.tcp", config->listen,
+		report_listener(state, "socket.tcp", config->listen,
 				listen_try_tcp(config->listen, config->tls_cert != NULL, &err), &err,
 				"choose another --listen");
 }
 
-void check_secrets(struct checkup *checkup)
+void check_secrets(struct check_state *state)
 {
-	const struct config *config = checkup->config;
+	const struct config *config = state->config;
 	static struct secrets secrets;
 	struct err err;
 

@@ -174,7 +174,7 @@ static bool become_owner(const char *folder)
 	return false;
 }
 
-bool probe_beside(const char *root, const char *url)
+bool probe_directory_store(const char *root, const char *url)
 {
 	AUTO_FREE char *folder = NULL;
 	gid_t group = getegid();

@@ -9,7 +9,7 @@ bool probe_in_place(struct store *store, const char *url);
  * For a directory store, in which the probe would make folders, take locks and claim a reserve. So it runs in
  * a store of its own, in a hidden folder at that place, which it removes.
  */
-bool probe_beside(const char *root, const char *url);
+bool probe_directory_store(const char *root, const char *url);
 /* The findings for a store that cannot even be opened. */
 void probe_report_no_access(const struct err *err);
 /* For "clock.store", if the store has told its time. */

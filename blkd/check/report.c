@@ -9,7 +9,7 @@
 #include "base/diag.h"
 #include "blkd/api/render.h"
 
-#define REMEDY_MARK "; "
+#define REMEDY_SEPARATOR "; "
 
 struct lines {
 	VEC(char *) list;
@@ -55,13 +55,13 @@ static void print_line(enum finding_status status, const char *name, const char 
 
 static json_t *render_finding(enum finding_status status, const char *name, const char *text)
 {
-	const char *mark = status == FINDING_OK ? NULL : strstr(text, REMEDY_MARK);
+	const char *separator = status == FINDING_OK ? NULL : strstr(text, REMEDY_SEPARATOR);
 	AUTO_FREE char *message =
-		str_format("%.*s", (int)(mark ? (size_t)(mark - text) : strlen(text)), text);
+		str_format("%.*s", (int)(separator ? (size_t)(separator - text) : strlen(text)), text);
 
 	return json_pack("{s:s, s:s, s:o, s:o}", "name", name, "status", status_names[status], "message",
 			 render_text(message), "remedy",
-			 render_text(mark ? mark + strlen(REMEDY_MARK) : NULL));
+			 render_text(separator ? separator + strlen(REMEDY_SEPARATOR) : NULL));
 }
 
 void report(enum finding_status status, const char *name, const char *format, ...)
@@ -84,10 +84,10 @@ void report(enum finding_status status, const char *name, const char *format, ..
 static void report_with_remedy(enum finding_status status, const char *name, const char *text,
 			       const char *remedy)
 {
-	if (strstr(text, REMEDY_MARK))
+	if (strstr(text, REMEDY_SEPARATOR))
 		report(status, name, "%s", text);
 	else
-		report(status, name, "%s" REMEDY_MARK "%s", text, remedy);
+		report(status, name, "%s" REMEDY_SEPARATOR "%s", text, remedy);
 }
 
 void report_err(enum finding_status status, const char *name, const struct err *err, const char *remedy)

@@ -10,7 +10,7 @@
 #include "cache/super.h"
 
 /* What a step leaves for later ones. */
-struct checkup {
+struct check_state {
 	const struct config *config;
 	struct data_dir dir;
 
@@ -27,13 +27,13 @@ struct checkup {
 	struct super super;   /* of the cache file that is there; zeroes if none could be read */
 };
 
-void check_kvm(struct checkup *checkup);
-void check_seccomp(struct checkup *checkup);
-void check_clock(struct checkup *checkup);
-void check_engines(struct checkup *checkup);
-void check_data_dir(struct checkup *checkup);
-void check_sockets(struct checkup *checkup);
-void check_secrets(struct checkup *checkup);
-void check_cache(struct checkup *checkup);
-void check_limits(struct checkup *checkup);
-void check_store(struct checkup *checkup);
+void check_kvm(struct check_state *state);
+void check_seccomp(struct check_state *state);
+void check_clock(struct check_state *state);
+void check_engines(struct check_state *state);
+void check_data_dir(struct check_state *state);
+void check_sockets(struct check_state *state);
+void check_secrets(struct check_state *state);
+void check_cache(struct check_state *state);
+void check_limits(struct check_state *state);
+void check_store(struct check_state *state);

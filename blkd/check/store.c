@@ -21,15 +21,15 @@ static bool is_bound(const struct super *super)
 }
 
 /* A copy of the store has the node's record too, but the daemon insists on the URL that it first used. */
-static bool has_other_url(const struct checkup *checkup, const char *url)
+static bool has_other_url(const struct check_state *state, const char *url)
 {
 	struct node_config node = { .store_url = url,
-				    .store_is_embedded = strcmp(url, checkup->dir.store_url) == 0 };
+				    .store_is_embedded = strcmp(url, state->dir.store_url) == 0 };
 
-	return checkup->super.store_sum && checkup->super.store_sum != store_identity_sum(&node);
+	return state->super.store_sum && state->super.store_sum != store_identity_sum(&node);
 }
 
-static int find_namesake(struct bucket *bucket, const char *name, struct err *err)
+static int find_node_by_name(struct bucket *bucket, const char *name, struct err *err)
 {
 	struct node_records records = { 0 };
 	int rc = node_records_get(bucket, &records, err);
@@ -42,31 +42,31 @@ static int find_namesake(struct bucket *bucket, const char *name, struct err *er
 }
 
 /* The superblock has the node's first id. Only the log has a later one, so such a node is sought by name. */
-static void check_node(const struct checkup *checkup, struct bucket *bucket, const char *url)
+static void check_node(const struct check_state *state, struct bucket *bucket, const char *url)
 {
-	const char *name = checkup->config->node;
+	const char *name = state->config->node;
 	struct node_record record = { 0 };
 	struct err err;
-	int rc = node_record_get(bucket, checkup->super.identity, &record, &err);
+	int rc = node_record_get(bucket, state->super.identity, &record, &err);
 	bool is_retired = rc == 0 && record.state != RECORD_ACTIVE;
 
 	free(record.gc_roots.items);
-	if (rc == 0 && has_other_url(checkup, url)) {
+	if (rc == 0 && has_other_url(state, url)) {
 		report(FINDING_FAILURE, "store.node",
 		       "the data directory belongs to the store under another URL, not %s; " USE_ITS_STORE,
 		       url);
 		return;
 	}
 	if (rc == 0 && !is_retired) {
-		report(checkup->super.store_sum ? FINDING_OK : FINDING_WARNING, "store.node",
+		report(state->super.store_sum ? FINDING_OK : FINDING_WARNING, "store.node",
 		       "the data directory is that of the store's node %s%s", record.name,
-		       checkup->super.store_sum ? ""
-						: "; the store's URL is not tested, as the first release ran "
-						  "here last, so keep it as it was");
+		       state->super.store_sum ? ""
+					      : "; the store's URL is not tested, as the first release ran "
+						"here last, so keep it as it was");
 		return;
 	}
 	if (is_retired || rc == -ENOENT)
-		rc = find_namesake(bucket, name, &err);
+		rc = find_node_by_name(bucket, name, &err);
 	if (rc < 0)
 		report_err(FINDING_FAILURE, "store.node", &err, USE_ITS_STORE);
 	else if (rc > 0)
@@ -85,7 +85,7 @@ static void check_node(const struct checkup *checkup, struct bucket *bucket, con
 }
 
 /* What a daemon with --read-only asks of the store. */
-static bool check_reading(const struct checkup *checkup, struct bucket *bucket, const char *url)
+static bool check_reading(const struct check_state *state, struct bucket *bucket, const char *url)
 {
 	struct node_records records = { 0 };
 	struct err err;
@@ -99,7 +99,7 @@ static bool check_reading(const struct checkup *checkup, struct bucket *bucket, 
 	else
 		report(FINDING_OK, "store.access", "%s can be listed and read", url);
 	for (size_t i = 0; i < records.list.len; i++)
-		is_a_node |= records.list.items[i].id == checkup->super.identity;
+		is_a_node |= records.list.items[i].id == state->super.identity;
 	if (is_a_node)
 		report(FINDING_FAILURE, "store.node",
 		       "--read-only needs a data directory of its own, not a node's; choose another "
@@ -110,20 +110,20 @@ static bool check_reading(const struct checkup *checkup, struct bucket *bucket, 
 	return rc == 0;
 }
 
-static bool check_writing(const struct checkup *checkup, struct store *store, struct bucket *bucket,
+static bool check_writing(const struct check_state *state, struct store *store, struct bucket *bucket,
 			  const char *url)
 {
-	bool is_usable = str_starts(url, "file://") ? probe_beside(url + strlen("file://"), url)
+	bool is_usable = str_starts(url, "file://") ? probe_directory_store(url + strlen("file://"), url)
 						    : probe_in_place(store, url);
 
-	if (is_bound(&checkup->super) && is_usable)
-		check_node(checkup, bucket, url);
-	else if (is_bound(&checkup->super))
+	if (is_bound(&state->super) && is_usable)
+		check_node(state, bucket, url);
+	else if (is_bound(&state->super))
 		report_untested("store.node", "the store");
 	return is_usable;
 }
 
-static void check_open_store(const struct checkup *checkup, struct store *store, const char *url)
+static void check_open_store(const struct check_state *state, struct store *store, const char *url)
 {
 	struct deadline deadline = { .at_ns = clock_now_ns() + DAEMON_OPEN_TIMEOUT_NS };
 	struct bucket *bucket = bucket_new(fiber_loop(), store, 0);
@@ -131,8 +131,8 @@ static void check_open_store(const struct checkup *checkup, struct store *store,
 
 	bucket_forbid_writes(bucket);
 	fiber_set_deadline(&deadline);
-	is_usable = checkup->config->read_only ? check_reading(checkup, bucket, url)
-					       : check_writing(checkup, store, bucket, url);
+	is_usable = state->config->read_only ? check_reading(state, bucket, url)
+					     : check_writing(state, store, bucket, url);
 	fiber_set_deadline(NULL);
 	bucket_free(bucket);
 	/* After a failure, the log only repeats it. */
@@ -141,10 +141,10 @@ static void check_open_store(const struct checkup *checkup, struct store *store,
 	report_forget_logged();
 }
 
-void check_store(struct checkup *checkup)
+void check_store(struct check_state *state)
 {
-	const struct config *config = checkup->config;
-	const char *url = config->store_url ? config->store_url : checkup->dir.store_url;
+	const struct config *config = state->config;
+	const char *url = config->store_url ? config->store_url : state->dir.store_url;
 	/* Opened for writing, a directory store would be made. */
 	struct store_config settings = { .url = url,
 					 .instance_metadata = config->instance_metadata,
@@ -157,5 +157,5 @@ void check_store(struct checkup *checkup)
 	if (rc < 0)
 		probe_report_no_access(&err);
 	else
-		check_open_store(checkup, store, url);
+		check_open_store(state, store, url);
 }

@@ -30,7 +30,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#define STOP_TIMEOUT_NS (5 * NS_PER_S)
+#define FINAL_SYNC_TIMEOUT_NS (5 * NS_PER_S)
 
 enum phase {
 	PHASE_STARTING,
@@ -57,7 +57,7 @@ static struct {
 } self;
 
 /* Other threads are still running, so no destructor may. */
-static _Noreturn void leave(int status)
+static _Noreturn void exit_now(int status)
 {
 	diag_flush();
 	supervisor_flush();
@@ -74,7 +74,7 @@ static _Noreturn void leave(int status)
 static _Noreturn void fail(const struct err *err)
 {
 	diag_error("%s", err->text);
-	leave(supervisor_failure_status(err, STATUS_CANNOT_START));
+	exit_now(supervisor_failure_status(err, STATUS_CANNOT_START));
 }
 
 /* A store's refusal may pass: a new node's credentials or bucket can be late. An unfit store stays unfit. */
@@ -83,7 +83,7 @@ static _Noreturn void fail_to_join(const struct err *err)
 	if (err->code == -EINVAL || err->code == -ENOTSUP)
 		fail(err);
 	diag_error("%s", err->text);
-	leave(STATUS_CANNOT_START);
+	exit_now(STATUS_CANNOT_START);
 }
 
 static void stop_fiber(void *arg)
@@ -96,7 +96,7 @@ static void stop_fiber(void *arg)
 #ifdef __SANITIZE_ADDRESS__
 	__lsan_do_leak_check();
 #endif
-	leave(0);
+	exit_now(0);
 }
 
 static void on_stop_deadline(struct timer *timer)
@@ -105,7 +105,7 @@ static void on_stop_deadline(struct timer *timer)
 	node_log_unsent(self.api.node);
 	diag_warn(
 		"stopping without waiting longer for the cache device; the next start recovers from the log");
-	leave(0);
+	exit_now(0);
 }
 
 static void stop_serving(void)
@@ -113,7 +113,7 @@ static void stop_serving(void)
 	self.phase = PHASE_STOPPING;
 	self.api.stopping = true;
 	self.stop_deadline.fire = on_stop_deadline;
-	timer_start(self.loop, &self.stop_deadline, STOP_TIMEOUT_NS);
+	timer_start(self.loop, &self.stop_deadline, FINAL_SYNC_TIMEOUT_NS);
 	fiber_start(self.loop, stop_fiber, NULL);
 }
 
@@ -133,7 +133,7 @@ static void last_checkpoint_fiber(void *arg)
 static void begin_last_checkpoint(void)
 {
 	/* So that systemd waits even for a --stop-timeout that is longer than the unit's TimeoutStopSec. */
-	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * STOP_TIMEOUT_NS / NS_PER_US;
+	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * FINAL_SYNC_TIMEOUT_NS / NS_PER_US;
 	AUTO_FREE char *notice = str_format("STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, needed_us);
 
 	self.phase = PHASE_LAST_CHECKPOINT;
@@ -141,7 +141,7 @@ static void begin_last_checkpoint(void)
 	fiber_start(self.loop, last_checkpoint_fiber, NULL);
 }
 
-static void heed_signal(uint32_t number)
+static void handle_signal(uint32_t number)
 {
 	const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
 
@@ -149,7 +149,7 @@ static void heed_signal(uint32_t number)
 	case PHASE_STARTING:
 		/* Recovery is safe to interrupt at any point. */
 		diag_info("stopping on %s", name);
-		leave(0);
+		exit_now(0);
 	case PHASE_SERVING:
 		diag_info("stopping on %s%s", name,
 			  self.config->stop_timeout_ns ? ", after a last checkpoint; SIGINT skips it" : "");
@@ -174,7 +174,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 
 	(void)events;
 	while (read(watch->fd, &info, sizeof(info)) == sizeof(info))
-		heed_signal(info.ssi_signo);
+		handle_signal(info.ssi_signo);
 }
 
 void daemon_prepare_limits(void)
@@ -352,5 +352,5 @@ void daemon_run(const struct config *config)
 	supervisor_join(self.loop);
 	fiber_start(self.loop, start_fiber, NULL);
 	loop_run(self.loop);
-	leave(1);
+	exit_now(1);
 }

@@ -15,7 +15,7 @@
 #include "blkd/api/memory.h"
 
 /* A spare buffer lasts between one and two of these. */
-#define LOOK_NS (2 * NS_PER_S)
+#define SAMPLE_INTERVAL_NS (2 * NS_PER_S)
 /* Less is not worth a pause, nor the page faults that follow when it is used again. */
 #define TRIM_BYTES_MIN (32 * MIB)
 
@@ -73,24 +73,24 @@ static void trim(struct work *work)
 	warn_if_over(heap_bytes);
 }
 
-static void look(struct timer *timer)
+static void sample(struct timer *timer)
 {
 	(void)timer;
 	ops_memory(self.api->node, self.used_bytes);
 	loop_offload(self.api->loop, &self.work, WORK_BLOCKING);
 }
 
-static void look_later(struct work *work)
+static void sample_later(struct work *work)
 {
 	(void)work;
-	timer_start(self.api->loop, &self.timer, LOOK_NS);
+	timer_start(self.api->loop, &self.timer, SAMPLE_INTERVAL_NS);
 }
 
 void heap_start_trimming(const struct api *api)
 {
 	self.api = api;
-	self.timer.fire = look;
-	self.work = (struct work){ .run = trim, .done = look_later };
+	self.timer.fire = sample;
+	self.work = (struct work){ .run = trim, .done = sample_later };
 	mem_keep_spares(api->memory.spare_bytes);
-	look_later(&self.work);
+	sample_later(&self.work);
 }

@@ -16,7 +16,7 @@ struct peer_http {
 };
 
 /* On the stack of the node's fiber, which waits until `finish` has run. */
-struct errand {
+struct offloaded_call {
 	struct peer_http *peers;
 	size_t peer;
 	const struct buf *question;
@@ -28,7 +28,7 @@ struct errand {
 	struct latch finished;
 };
 
-static int judge(const struct http_exchange *exchange, int rc, struct err *err)
+static int classify_response(const struct http_exchange *exchange, int rc, struct err *err)
 {
 	if (rc == -EREMOTEIO)
 		return err_set(err, rc, "its TLS certificate is not trusted; check its name, and --tls-ca");
@@ -39,62 +39,63 @@ static int judge(const struct http_exchange *exchange, int rc, struct err *err)
 	return rc;
 }
 
-static int perform(const struct errand *errand)
+static int perform(const struct offloaded_call *offload)
 {
-	const char *base = errand->peers->link.names[errand->peer];
-	AUTO_FREE char *digits = mem_alloc(2 * errand->question->len + 1), *url = NULL;
+	const char *base = offload->peers->link.names[offload->peer];
+	AUTO_FREE char *digits = mem_alloc(2 * offload->question->len + 1), *url = NULL;
 	AUTO_EXCHANGE struct http_exchange exchange = { .method = "GET",
 							.body_max = PEER_ANSWER_BYTES_MAX,
-							.timeout_ms = (long)(errand->timeout_ns / NS_PER_MS),
+							.timeout_ms = (long)(offload->timeout_ns / NS_PER_MS),
 							.no_proxy = true };
 	int rc;
 
-	hex_encode(digits, errand->question->data, errand->question->len);
+	hex_encode(digits, offload->question->data, offload->question->len);
 	url = str_format("%s%sv1/peer?question=%s", base, base[strlen(base) - 1] == '/' ? "" : "/", digits);
 	exchange.url = url;
-	http_add_header(&exchange, "Authorization", errand->peers->authorization);
-	rc = judge(&exchange, http_perform(errand->peers->http, &exchange, errand->err), errand->err);
-	*errand->answer = exchange.body;
+	http_add_header(&exchange, "Authorization", offload->peers->authorization);
+	rc = classify_response(&exchange, http_perform(offload->peers->http, &exchange, offload->err),
+			       offload->err);
+	*offload->answer = exchange.body;
 	exchange.body = (struct buf){ 0 };
 	return rc;
 }
 
-static void errand_body(void *arg)
+static void offload_body(void *arg)
 {
-	struct errand *errand = arg;
+	struct offloaded_call *offload = arg;
 
-	errand->result = perform(errand);
-	loop_post(errand->peers->node_loop, &errand->finish);
+	offload->result = perform(offload);
+	loop_post(offload->peers->node_loop, &offload->finish);
 }
 
-static void errand_start(struct task *task)
+static void offload_start(struct task *task)
 {
-	struct errand *errand = container_of(task, struct errand, start);
+	struct offloaded_call *offload = container_of(task, struct offloaded_call, start);
 
-	fiber_start(errand->peers->own_loop, errand_body, errand);
+	fiber_start(offload->peers->own_loop, offload_body, offload);
 }
 
-static void errand_finish(struct task *task)
+static void offload_finish(struct task *task)
 {
-	struct errand *errand = container_of(task, struct errand, finish);
+	struct offloaded_call *offload = container_of(task, struct offloaded_call, finish);
 
-	latch_open(&errand->finished, errand->result);
+	latch_open(&offload->finished, offload->result);
 }
 
 static int exchange(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
 		    struct buf *answer, struct err *err)
 {
-	struct errand errand = { container_of(link, struct peer_http, link),
-				 peer,
-				 question,
-				 timeout_ns,
-				 answer,
-				 err,
-				 .start.run = errand_start,
-				 .finish.run = errand_finish };
+	struct offloaded_call offload = { container_of(link, struct peer_http, link),
+					  peer,
+					  question,
+					  timeout_ns,
+					  answer,
+					  err,
+					  .start.run = offload_start,
+					  .finish.run = offload_finish };
 
-	loop_post(errand.peers->own_loop, &errand.start);
-	return latch_wait(&errand.finished);
+	loop_post(offload.peers->own_loop, &offload.start);
+	return latch_wait(&offload.finished);
 }
 
 static void *thread_main(void *arg)

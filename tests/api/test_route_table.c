@@ -17,8 +17,8 @@ static void the_routes_are_those_of_openapi_yaml(void)
 		if (!operation)
 			rig_fail("openapi.yaml lacks %s %s", route->method, route->path);
 		assert_int_equal(json_object_get(json_object_get(operation, "query"), "async") != NULL,
-				 (route->flags & ROUTE_LONG) != 0);
-		if (route->flags & ROUTE_LOOKS)
+				 (route->flags & ROUTE_ASYNC) != 0);
+		if (route->flags & ROUTE_READ_TOKEN)
 			assert_string_equal(route->method, "GET");
 	}
 	assert_int_equal(count, json_array_size(spec_operations()));

@@ -299,7 +299,7 @@ static void come_and_go(const char *path, unsigned times)
 }
 
 /* More connections than the supervisor's socket has room for notices, while it reads none. */
-static void a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody(void)
+static void many_front_ends_take_one_descriptor_each_and_a_busy_supervisor_stalls_nobody(void)
 {
 	size_t count = rig_setting("DISKS", 40);
 	struct node *node = node_new((struct node_spec){ 0 });
@@ -461,7 +461,7 @@ int main(int argc, char **argv)
 		rig_test(what_cannot_be_resumed_is_hung_up_and_dropped),
 		rig_test(a_wrong_setting_is_final_unless_a_front_end_waits),
 		rig_test(a_store_or_credentials_that_are_late_are_tried_again),
-		rig_test(a_crowd_takes_one_descriptor_each_and_a_busy_supervisor_stalls_nobody),
+		rig_test(many_front_ends_take_one_descriptor_each_and_a_busy_supervisor_stalls_nobody),
 		rig_test(another_user_in_a_chroot_can_use_its_socket),
 	};
 	struct rlimit files;

@@ -60,10 +60,10 @@ static int use_stream(struct api_request *request, const char *body, size_t len)
 	static char out[64 * KIB];
 	int rc = 0;
 
-	if (request->stream->give)
-		return (int)MIN(request->stream->give(request, out, sizeof(out)), 0);
+	if (request->stream->produce)
+		return (int)MIN(request->stream->produce(request, out, sizeof(out)), 0);
 	for (size_t done = 0, step = 1; rc == 0 && done < len; done += step, step = step * 3 + 1)
-		rc = request->stream->take(request, body + done, MIN(step, len - done));
+		rc = request->stream->consume(request, body + done, MIN(step, len - done));
 	return rc < 0 ? rc : request->stream->finish(request);
 }
 
