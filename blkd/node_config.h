@@ -1,8 +1,8 @@
 /* What a node is made from. */
 #pragma once
 
-#include "blkd/pack/keyring.h"
 #include "blkd/pack/peer_link.h"
+#include "blkd/schema/keyring.h"
 #include "cache/disk.h"
 #include "cache/meta.h"
 #include "objstore/store.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blkd/daemon/config.h"
-#include "blkd/pack/keyring.h"
+#include "blkd/schema/keyring.h"
 
 /* Its texts are never freed, and are NULL where the option was not given. */
 struct secrets {

@@ -13,6 +13,7 @@
 #include "base/check.h"
 #include "blkd/gc/compact.h"
 #include "blkd/gc/roots.h"
+#include "blkd/schema/collector_record.h"
 
 #define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
 #define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */

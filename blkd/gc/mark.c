@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "blkd/schema/snapshot_index.h"
+#include "blkd/map/snapshot_index.h"
 
 enum {
 	PAGES_PER_ROUND = 256,

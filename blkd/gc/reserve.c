@@ -1,6 +1,6 @@
 #include "blkd/gc/reserve.h"
 
-#include "blkd/pack/object.h"
+#include "blkd/schema/object.h"
 
 #define RESERVE_KEY "reserve"
 

@@ -9,6 +9,7 @@
 
 #include "base/check.h"
 #include "base/checksum.h"
+#include "blkd/schema/takeover_root.h"
 
 enum {
 	GETS_AT_ONCE = 32

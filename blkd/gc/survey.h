@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blkd/gc/mark.h"
-#include "blkd/pack/forward.h"
+#include "blkd/schema/forward.h"
 
 /* A frame that is in use, under the name that maps know it by, and where it lies now. */
 struct tenant {

@@ -1,7 +1,3 @@
-/*
- * Layout: magic, a count of blocks, their addresses and their data; then map pages up to the end, each
- * with its address, level and length. The frame around it compresses, seals and verifies it.
- */
 #include "blkd/hot/bundle.h"
 
 #include <string.h>
@@ -10,26 +6,11 @@
 #include "blkd/hot/batch.h"
 #include "blkd/layer/read.h"
 
-#define BUNDLE_MAGIC "BKB1"
 #define PAGES_BYTES_MAX (2 * MIB)
 enum {
 	READS_AT_ONCE = 8,
 	STEPS_PER_TURN = 32
 };
-
-static void put_addr(struct buf *out, struct block_addr addr)
-{
-	buf_put_u64(out, addr.node);
-	buf_put_u64(out, addr.number);
-}
-
-static struct block_addr read_addr(struct reader *in)
-{
-	struct block_addr addr = { .node = read_u64(in) };
-
-	addr.number = read_u64(in);
-	return addr;
-}
 
 struct copying {
 	struct layers *layers;
@@ -48,17 +29,6 @@ static int copy_block(void *arg, size_t index, struct err *err)
 			  copying->data + index * BLOCK_BYTES, BLOCK_BYTES, BUCKET_BULK, err);
 }
 
-static void put_page(struct buf *out, const struct page *page)
-{
-	AUTO_BUF struct buf encoded = { 0 };
-
-	page_encode(&encoded, page);
-	put_addr(out, page->addr);
-	buf_put_u8(out, (uint8_t)page->level);
-	buf_put_varint(out, encoded.len);
-	buf_put(out, encoded.data, encoded.len);
-}
-
 /* The blocks are in order, so those below one page are neighbours. */
 static int put_pages(struct buf *out, const struct copying *copying, size_t count, struct err *err)
 {
@@ -75,7 +45,7 @@ static int put_pages(struct buf *out, const struct copying *copying, size_t coun
 				continue;
 			rc = map_get_page(copying->layers->pages, map, level, copying->blocks[i], &page, err);
 			if (page)
-				put_page(out, page);
+				bundle_put_page(out, page);
 			page_decref(page);
 			if (i % STEPS_PER_TURN == 0)
 				fiber_yield();
@@ -111,12 +81,8 @@ int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blo
 		rc = batch_fetch(layers, ptrs, count, err);
 	if (rc < 0)
 		return rc;
-	buf_put(&bytes, BUNDLE_MAGIC, 4);
-	buf_put_u32(&bytes, out->blocks = (uint32_t)count);
-	for (size_t i = 0; i < count; i++)
-		put_addr(&bytes, ptrs[i].addr);
-	copying.data = buf_reserve(&bytes, count * BLOCK_BYTES);
-	bytes.len += count * BLOCK_BYTES;
+	out->blocks = (uint32_t)count;
+	copying.data = bundle_put_blocks(&bytes, ptrs, count);
 	rc = fiber_each(count, READS_AT_ONCE, copy_block, &copying, err);
 	if (rc == 0)
 		rc = put_pages(&bytes, &copying, count, err);
@@ -148,15 +114,9 @@ static void unpack(void *arg)
 {
 	struct arrival *arrival = arg;
 	struct reader in = reader_of(arrival->bytes.data, arrival->bytes.len);
-	const uint8_t *magic = read_span(&in, 4), *data;
+	const uint8_t *data = bundle_read_blocks(&in, arrival->blocks, &arrival->count);
 
-	arrival->count = read_u32(&in);
-	if (in.bad || memcmp(magic, BUNDLE_MAGIC, 4) != 0 || arrival->count - 1 >= BUNDLE_BLOCKS_MAX)
-		return;
-	for (size_t i = 0; i < arrival->count; i++)
-		arrival->blocks[i].addr = read_addr(&in);
-	data = read_span(&in, arrival->count * BLOCK_BYTES);
-	if (in.bad)
+	if (!data)
 		return;
 	arrival->data =
 		memcpy(mem_alloc_pages(arrival->count * BLOCK_BYTES), data, arrival->count * BLOCK_BYTES);
@@ -167,20 +127,17 @@ static void unpack(void *arg)
 
 static void install_pages(struct pages *pages, struct reader *in)
 {
-	for (size_t steps = 1; in->left; steps++) {
-		struct block_ptr ptr = { .addr = read_addr(in) };
-		int level = read_u8(in);
-		size_t len = read_varint(in);
-		const uint8_t *bytes = read_span(in, len);
+	struct bundle_page copy;
+
+	for (size_t steps = 1; bundle_read_page(in, &copy); steps++) {
 		AUTO_BUF struct buf encoded = { 0 };
 		struct page *page;
 
-		if (in->bad || level >= MAP_HEIGHT_MAX)
-			return;
-		if (pages_find(pages, &ptr, level) || page_decode(bytes, len, level, &page, NULL) < 0)
+		if (pages_find(pages, &(struct block_ptr){ .addr = copy.addr }, copy.level) ||
+		    page_decode(copy.bytes, copy.len, copy.level, &page, NULL) < 0)
 			continue;
-		page->addr = ptr.addr;
-		buf_put(&encoded, bytes, len);
+		page->addr = copy.addr;
+		buf_put(&encoded, copy.bytes, copy.len);
 		pages_add(pages, page, &encoded);
 		if (steps % (4 * STEPS_PER_TURN) == 0)
 			fiber_yield();

@@ -3,10 +3,6 @@
 
 #include "blkd/hot/set.h"
 
-enum {
-	BUNDLE_BLOCKS_MAX = 1024
-};
-
 /* Copies these blocks of a published layer into an object of their own. The caller holds a pack lease. */
 int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blocks, size_t count,
 		 uint64_t key_id, struct hot_bundle *out, struct err *err);

@@ -1,68 +1,6 @@
 #include "blkd/hot/set.h"
 
-#include <string.h>
-
 #include "blkd/map/update.h"
-
-#define LIST_MAGIC "BKT1"
-enum {
-	NEW_NODE = 0x80
-};
-
-void hot_set_free(struct hot_set *set)
-{
-	free(set->entries.items);
-	free(set->bundles.items);
-	*set = (struct hot_set){ 0 };
-}
-
-void hot_list_encode(struct buf *out, const struct hot_set *set)
-{
-	struct hot_entry before = { 0 };
-
-	buf_put(out, LIST_MAGIC, 4);
-	for (size_t i = 0; i < set->bundles.len; i++)
-		buf_put_varint(out, set->bundles.items[i].blocks);
-	for (size_t i = 0; i < set->entries.len; before = set->entries.items[i++]) {
-		const struct hot_entry *entry = &set->entries.items[i];
-		uint64_t step = entry->addr.number - before.addr.number;
-
-		buf_put_varint(out, entry->block - before.block);
-		buf_put_u8(out, entry->bundle);
-		buf_put_u8(out, entry->age | (entry->addr.node != before.addr.node ? NEW_NODE : 0));
-		if (entry->addr.node != before.addr.node)
-			buf_put_u64(out, entry->addr.node);
-		buf_put_varint(out, step << 1 ^ -(step >> 63));
-	}
-}
-
-bool hot_list_decode(struct reader in, struct hot_set *set)
-{
-	const uint8_t *magic = read_span(&in, 4);
-	struct hot_entry entry = { 0 };
-
-	if (!magic || memcmp(magic, LIST_MAGIC, 4) != 0)
-		return false;
-	for (size_t i = 0; i < set->bundles.len; i++)
-		set->bundles.items[i].blocks = (uint32_t)read_varint(&in);
-	while (in.left && !in.bad && set->entries.len < HOT_BLOCKS_MAX) {
-		uint64_t gap = read_varint(&in), step;
-		uint8_t flags;
-
-		entry.block += gap;
-		entry.bundle = read_u8(&in);
-		flags = read_u8(&in);
-		entry.age = flags & (NEW_NODE - 1);
-		if (flags & NEW_NODE)
-			entry.addr.node = read_u64(&in);
-		step = read_varint(&in);
-		entry.addr.number += step >> 1 ^ -(step & 1);
-		in.bad |= entry.bundle > set->bundles.len || (gap == 0 && set->entries.len) ||
-			  MAX(gap, entry.block) >= VOLUME_BYTES_MAX / BLOCK_BYTES;
-		vec_push(&set->entries, entry);
-	}
-	return !in.left && !in.bad;
-}
 
 int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_set *out, struct err *err)
 {

@@ -1,47 +1,11 @@
-/*
- * A hot set lists the blocks that a lineage reads at start-up. In the store it is a map of one leaf, whose
- * first entry is the list and whose others are bundles: large blobs with copies of scattered blocks and of
- * the map pages above them. Copies keep their addresses, so a stale one is useless but never wrong.
- *
- * It is a hint. Heads keep it from the collector, but pins do not, and whoever cannot read it does without.
- */
+/* Loads and stores hot sets. blkd/schema/hot_set.h says what they are. */
 #pragma once
 
 #include "blkd/layer/layer.h"
-
-enum {
-	HOT_BUNDLES_MAX = (1 << LEAF_BITS) - 1,
-	HOT_BLOCKS_MAX = 128 * 1024,
-};
-
-struct hot_entry {
-	uint64_t block;
-	struct block_addr addr; /* what the block was when the set was saved */
-	uint32_t rank;		/* not stored: while saving, the order of first use */
-	uint8_t age;		/* start-ups since one read it */
-	uint8_t bundle;		/* from 1; 0 if it has no copy */
-};
-
-struct hot_bundle {
-	struct block_ptr ptr;
-	uint32_t blocks;
-};
-
-/* Zero is empty. */
-struct hot_set {
-	VEC(struct hot_entry) entries; /* by block */
-	VEC(struct hot_bundle) bundles;
-};
-
-void hot_set_free(struct hot_set *set);
-#define AUTO_HOT_SET __attribute__((cleanup(hot_set_free)))
+#include "blkd/schema/hot_set.h"
 
 /* Waits. A set that is damaged or gone comes back empty. */
 int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_set *out, struct err *err);
 /* Waits. The bundles are in the store already, and the caller holds a pack lease. */
 int hot_set_store(struct layers *layers, const struct hot_set *set, uint64_t key_id, struct map_root *root,
 		  struct err *err);
-
-/* The list's stored form. Decoding expects the bundles' refs to be there. */
-void hot_list_encode(struct buf *out, const struct hot_set *set);
-bool hot_list_decode(struct reader in, struct hot_set *set);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "blkd/map/page.h"
 #include "blkd/pack/fetch.h"
+#include "blkd/schema/page.h"
 #include "cache/meta.h"
 
 struct pages;

@@ -5,8 +5,8 @@
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/common.h"
 #include "blkd/ops/space.h"
-#include "blkd/pack/forward.h"
-#include "blkd/pack/frame.h"
+#include "blkd/schema/forward.h"
+#include "blkd/schema/frame.h"
 
 struct tenant {
 	struct block_addr addr;

@@ -9,6 +9,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/ops/ops.h"
+#include "blkd/schema/collector_record.h"
 
 /* A run rewrites its record every few seconds, but not while it lists a bucket, which can take long. */
 #define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "blkd/schema/snapshot_index.h"
+#include "blkd/map/snapshot_index.h"
 
 struct history_entry {
 	struct id id, parent_id;

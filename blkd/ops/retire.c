@@ -8,6 +8,8 @@
 
 #include "base/diag.h"
 #include "blkd/ops/common.h"
+#include "blkd/schema/collector_record.h"
+#include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 
 enum {

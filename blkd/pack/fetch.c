@@ -10,7 +10,7 @@
 
 #include "base/check.h"
 #include "base/table.h"
-#include "blkd/pack/forward.h"
+#include "blkd/schema/forward.h"
 
 enum {
 	DEFAULT_SLOTS = 96,

@@ -1,7 +1,7 @@
 /* Writes packs, on fibers: frames are encoded on a background worker, and the pack is uploaded whole. */
 #pragma once
 
-#include "blkd/pack/frame.h"
+#include "blkd/schema/frame.h"
 #include "objstore/bucket.h"
 
 /* What all of a node's packers share. */

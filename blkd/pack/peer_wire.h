@@ -7,7 +7,7 @@
 
 #include "base/err.h"
 #include "base/mem.h"
-#include "blkd/pack/block_ptr.h"
+#include "blkd/schema/block_ptr.h"
 
 enum {
 	PEER_BLOCKS_MAX = 1024

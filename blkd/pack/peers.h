@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/fiber.h"
-#include "blkd/pack/frame.h"
 #include "blkd/pack/peer_link.h"
 #include "blkd/pack/peer_wire.h"
+#include "blkd/schema/frame.h"
 
 struct peers;
 

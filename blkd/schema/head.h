@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "blkd/map/page.h"
-#include "blkd/pack/object.h"
+#include "blkd/schema/object.h"
+#include "blkd/schema/page.h"
 #include "blkd/types.h"
 
 #define HEADS_PREFIX "heads/"
@@ -41,7 +41,7 @@ struct head {
 	bool attached;
 	uint64_t committed_unix_ns;
 	struct map_root root, snapshots;
-	struct map_root hot; /* see blkd/hot/set.h */
+	struct map_root hot; /* see blkd/schema/hot_set.h */
 	uint64_t snapshot_count;
 };
 

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/schema/collector_record.h"
+#include "blkd/schema/takeover_root.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/membership.h"
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/schema/takeover_root.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"

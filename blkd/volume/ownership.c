@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/table.h"
+#include "blkd/schema/takeover_root.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 

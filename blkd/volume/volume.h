@@ -5,8 +5,8 @@
 #pragma once
 
 #include "blkd/hot/trace.h"
+#include "blkd/map/snapshot_index.h"
 #include "blkd/schema/sandbox_parts.h"
-#include "blkd/schema/snapshot_index.h"
 #include "blkd/volume/node.h"
 
 enum ownership {

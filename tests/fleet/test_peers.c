@@ -1,8 +1,8 @@
 /* The peer tier, between real daemons, and against a peer that hangs or lies. */
 #include <string.h>
 
-#include "blkd/pack/frame.h"
 #include "blkd/pack/peer_wire.h"
+#include "blkd/schema/frame.h"
 #include "tests/fleet/scene.h"
 #include "tests/objstore/proxy.h"
 #include "tests/rig/temp.h"

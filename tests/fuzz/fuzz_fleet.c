@@ -1,8 +1,8 @@
 /* What a peer or the store may send to the fleet's parsers. What they accept must encode back to its meaning.
  */
 #include "base/check.h"
-#include "blkd/hot/set.h"
 #include "blkd/pack/peer_wire.h"
+#include "blkd/schema/hot_set.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

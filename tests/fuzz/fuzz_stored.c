@@ -6,11 +6,12 @@
 
 #include "base/check.h"
 #include "base/checksum.h"
-#include "blkd/pack/forward.h"
-#include "blkd/pack/frame.h"
+#include "blkd/map/snapshot_index.h"
+#include "blkd/schema/forward.h"
+#include "blkd/schema/frame.h"
 #include "blkd/schema/head.h"
 #include "blkd/schema/node_record.h"
-#include "blkd/schema/snapshot_index.h"
+#include "blkd/schema/takeover_root.h"
 #include "cache/batch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);

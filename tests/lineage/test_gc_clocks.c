@@ -2,7 +2,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "blkd/pack/object.h"
+#include "blkd/schema/object.h"
 #include "tests/promises/cluster.h"
 
 #define DAY_S 86400

@@ -1,7 +1,7 @@
 /* Data directories that are copied, cloned or put back from a backup. */
 #include <string.h>
 
-#include "blkd/pack/object.h"
+#include "blkd/schema/object.h"
 #include "tests/promises/cluster.h"
 
 /* A copy of the files shows in their times. One of the device, as in a disk's snapshot, does not. */

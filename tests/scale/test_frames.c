@@ -1,5 +1,5 @@
 /* Random data takes two shortcuts: it is not compressed, and not copied. Neither may cost space or safety. */
-#include "blkd/pack/frame.h"
+#include "blkd/schema/frame.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/rig.h"
 

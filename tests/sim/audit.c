@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/checksum.h"
-#include "blkd/pack/forward.h"
-#include "blkd/pack/frame.h"
+#include "blkd/map/snapshot_index.h"
+#include "blkd/schema/forward.h"
+#include "blkd/schema/frame.h"
 #include "blkd/schema/head.h"
 #include "blkd/schema/node_record.h"
-#include "blkd/schema/snapshot_index.h"
 #include "tests/sim/world.h"
 
 static const struct object_format head_format = { "BKH", '1', "head" };

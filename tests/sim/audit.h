@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "blkd/pack/block_ptr.h"
-#include "blkd/pack/keyring.h"
+#include "blkd/schema/block_ptr.h"
+#include "blkd/schema/keyring.h"
 #include "client/names.h"
 #include "tests/sim/oracle.h"
 

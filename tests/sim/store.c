@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/table.h"
-#include "blkd/pack/block_ptr.h"
+#include "blkd/schema/block_ptr.h"
 #include "tests/sim/world.h"
 
 struct store {

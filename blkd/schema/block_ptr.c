@@ -1,4 +1,4 @@
-#include "blkd/pack/block_ptr.h"
+#include "blkd/schema/block_ptr.h"
 
 #include <endian.h>
 #include <inttypes.h>

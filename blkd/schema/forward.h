@@ -1,8 +1,8 @@
 /* A forwarding object: where the frames of a compacted pack went. The calls that take a bucket wait. */
 #pragma once
 
-#include "blkd/pack/block_ptr.h"
-#include "blkd/pack/object.h"
+#include "blkd/schema/block_ptr.h"
+#include "blkd/schema/object.h"
 
 struct forward_entry {
 	uint32_t offset;     /* in the original pack */

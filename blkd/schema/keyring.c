@@ -1,10 +1,10 @@
-#include "blkd/pack/keyring.h"
+#include "blkd/schema/keyring.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/wire.h"
-#include "blkd/pack/seal.h"
+#include "blkd/schema/seal.h"
 
 uint64_t keyring_add(struct keyring *ring, const uint8_t secret[KEY_BYTES])
 {

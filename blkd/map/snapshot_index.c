@@ -1,55 +1,11 @@
-#include "blkd/schema/snapshot_index.h"
+#include "blkd/map/snapshot_index.h"
 
 #include <string.h>
 
 enum {
 	BUCKETS = 1 << LEAF_BITS,
-	LOADS_AT_ONCE = 64,
-	FLAG_AUTOMATIC = 1,
-	FLAG_STORE_DURABILITY = 2
+	LOADS_AT_ONCE = 64
 };
-
-void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
-{
-	buf_put_str(out, snapshot->name);
-	buf_put(out, &snapshot->id, sizeof(struct id));
-	buf_put(out, &snapshot->parent_id, sizeof(struct id));
-	buf_put_str(out, snapshot->parent);
-	buf_put_varint(out, snapshot->size_bytes);
-	buf_put_varint(out, snapshot->created_unix_ns);
-	buf_put_varint(out, snapshot->key_id);
-	buf_put_u8(out, (snapshot->automatic ? FLAG_AUTOMATIC : 0) |
-				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0));
-	root_encode(out, &snapshot->root);
-	root_encode(out, &snapshot->hot);
-	buf_put_str(out, snapshot->labels);
-	buf_put_u8(out, snapshot->part_count);
-	buf_put(out, snapshot->parts, snapshot->part_count * sizeof(struct id));
-}
-
-void snapshot_decode(struct reader *in, struct snapshot *out)
-{
-	uint8_t flags;
-
-	read_str(in, out->name, sizeof(out->name));
-	read_bytes(in, &out->id, sizeof(struct id));
-	read_bytes(in, &out->parent_id, sizeof(struct id));
-	read_str(in, out->parent, sizeof(out->parent));
-	out->size_bytes = read_varint(in);
-	out->created_unix_ns = read_varint(in);
-	out->key_id = read_varint(in);
-	flags = read_u8(in);
-	out->automatic = flags & FLAG_AUTOMATIC;
-	out->store_durability = flags & FLAG_STORE_DURABILITY;
-	out->root = root_decode(in);
-	out->hot = root_decode(in);
-	read_str(in, out->labels, sizeof(out->labels));
-	out->part_count = read_u8(in);
-	in->bad |= out->part_count > SANDBOX_PARTS_MAX;
-	if (!in->bad)
-		read_bytes(in, out->parts, out->part_count * sizeof(struct id));
-	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
-}
 
 static size_t bucket_of(const char *name)
 {
@@ -69,25 +25,6 @@ static int bucket_get(struct pages *pages, const struct map_root *index, size_t 
 	return rc < 0 || !ptr_is_stored(&ptr) ? rc : pages_get(pages, &ptr, PAGE_BLOB, out, err);
 }
 
-/* Each record follows its length, so a search reads only names and a later version may add fields. */
-static bool record_of(struct reader *blob, struct reader *record, char name[NAME_SIZE])
-{
-	size_t len = blob->left ? read_varint(blob) : 0;
-	struct reader start;
-
-	if (len == 0)
-		return false;
-	start = *record = reader_of(read_span(blob, len), len);
-	read_str(&start, name, NAME_SIZE);
-	blob->bad |= start.bad;
-	return !blob->bad;
-}
-
-static int malformed(struct err *err)
-{
-	return err_set(err, -EBADMSG, "the index of snapshots is malformed");
-}
-
 int index_find(struct pages *pages, const struct map_root *index, const char *name, struct snapshot *out,
 	       struct err *err)
 {
@@ -98,13 +35,13 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 	if (!page)
 		return rc < 0 ? rc : -ENOENT;
 	page_decref(page);
-	for (blob = page_blob(page); record_of(&blob, &record, out->name);) {
+	for (blob = page_blob(page); index_record_next(&blob, &record, out->name);) {
 		if (strcmp(out->name, name) != 0)
 			continue;
 		snapshot_decode(&record, out);
-		return record.bad ? malformed(err) : 0;
+		return record.bad ? index_malformed(err) : 0;
 	}
-	return blob.bad ? malformed(err) : -ENOENT;
+	return blob.bad ? index_malformed(err) : -ENOENT;
 }
 
 struct tour {
@@ -113,21 +50,6 @@ struct tour {
 	void *arg;
 	struct block_ptr buckets[BUCKETS];
 };
-
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
-		      void *arg, struct err *err)
-{
-	struct reader blob = page_blob(page), record;
-	struct snapshot snapshot;
-
-	while (record_of(&blob, &record, snapshot.name)) {
-		snapshot_decode(&record, &snapshot);
-		if (record.bad)
-			return malformed(err);
-		visit(arg, &snapshot);
-	}
-	return blob.bad ? malformed(err) : 0;
-}
 
 static int tour_bucket(void *arg, size_t bucket, struct err *err)
 {
@@ -166,12 +88,6 @@ struct update {
 	struct buf blobs[BUCKETS];
 };
 
-static void put_record(struct buf *out, const void *record, size_t len)
-{
-	buf_put_varint(out, len);
-	buf_put(out, record, len);
-}
-
 static bool is_changed(const struct index_change *const *index_changes, size_t count, const char *name)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -193,11 +109,11 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 
 	if (page)
 		blob = page_blob(page);
-	while (record_of(&blob, &record, name)) {
+	while (index_record_next(&blob, &record, name)) {
 		if (is_changed(index_changes, count, name))
 			(*update->count)--;
 		else
-			put_record(&update->blobs[bucket], record.at, record.left);
+			index_record_put(&update->blobs[bucket], record.at, record.left);
 	}
 	page_decref(page);
 	for (size_t i = 0; i < count; i++) {
@@ -207,12 +123,12 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 		    is_changed(index_changes + i + 1, count - i - 1, index_changes[i]->snapshot->name))
 			continue;
 		snapshot_encode(&fresh, index_changes[i]->snapshot);
-		put_record(&update->blobs[bucket], fresh.data, fresh.len);
+		index_record_put(&update->blobs[bucket], fresh.data, fresh.len);
 		(*update->count)++;
 	}
 	if (update->blobs[bucket].len > BLOB_BYTES_MAX - KIB)
 		return err_set(err, -ENOSPC, "the index of snapshots is full; remove some");
-	return blob.bad ? malformed(err) : rc;
+	return blob.bad ? index_malformed(err) : rc;
 }
 
 static int write_buckets(struct update *update, struct map_writer *writer, struct map_root *index,

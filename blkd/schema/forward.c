@@ -1,4 +1,4 @@
-#include "blkd/pack/forward.h"
+#include "blkd/schema/forward.h"
 
 static const struct object_format format = { "BKW", '1', "forwarding object" };
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "blkd/pack/block_ptr.h"
+#include "blkd/schema/block_ptr.h"
 
 enum {
 	LEAF_BITS = 8,

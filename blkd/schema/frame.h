@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "blkd/pack/block_ptr.h"
-#include "blkd/pack/keyring.h"
-#include "blkd/pack/seal.h"
+#include "blkd/schema/block_ptr.h"
+#include "blkd/schema/keyring.h"
+#include "blkd/schema/seal.h"
 
 #define BLOB_BYTES_MAX (8 * MIB)
 

@@ -6,23 +6,7 @@
 #pragma once
 
 #include "blkd/map/update.h"
-#include "blkd/types.h"
-
-struct snapshot {
-	char name[NAME_SIZE];
-	struct id id, parent_id;
-	char parent[REF_SIZE];
-	uint64_t size_bytes, created_unix_ns, key_id;
-	bool automatic;
-	bool store_durability; /* of a part: its forks get that */
-	struct map_root root, hot;
-	char labels[LABELS_SIZE];
-	uint8_t part_count; /* of a manifest */
-	struct id parts[SANDBOX_PARTS_MAX];
-};
-
-void snapshot_encode(struct buf *out, const struct snapshot *snapshot);
-void snapshot_decode(struct reader *in, struct snapshot *out);
+#include "blkd/schema/snapshot.h"
 
 /* -ENOENT, with no sentence, if there is none. */
 int index_find(struct pages *pages, const struct map_root *index, const char *name, struct snapshot *out,
@@ -30,10 +14,6 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 /* In no order. */
 int index_each(struct pages *pages, const struct map_root *index,
 	       void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err);
-
-/* The same for one blob. It never waits. */
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
-		      void *arg, struct err *err);
 
 struct index_change {
 	const struct snapshot *snapshot;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "blkd/pack/keyring.h"
+#include "blkd/schema/keyring.h"
 
 enum {
 	SEAL_SALT_BYTES = 24,

@@ -1,4 +1,4 @@
-#include "blkd/pack/object.h"
+#include "blkd/schema/object.h"
 
 #include <string.h>
 

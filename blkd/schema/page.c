@@ -1,4 +1,4 @@
-#include "blkd/map/page.h"
+#include "blkd/schema/page.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
  * all that. Then the body: a checksum for each item, bound to its address, and the payload. Sealing
  * encrypts the body, binds it to the header, and adds a tag.
  */
-#include "blkd/pack/frame.h"
+#include "blkd/schema/frame.h"
 
 #include <string.h>
 #include <zstd.h>

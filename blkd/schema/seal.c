@@ -1,4 +1,4 @@
-#include "blkd/pack/seal.h"
+#include "blkd/schema/seal.h"
 
 #include <openssl/evp.h>
 #include <openssl/hmac.h>

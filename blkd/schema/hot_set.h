@@ -1,0 +1,60 @@
+/*
+ * A hot set lists the blocks that a lineage reads at start-up. In the store it is a map of one leaf, whose
+ * first entry is the list and whose others are bundles: large blobs with copies of scattered blocks and of
+ * the map pages above them. Copies keep their addresses, so a stale one is useless but never wrong.
+ *
+ * It is a hint. Heads keep it from the collector, but pins do not, and whoever cannot read it does without.
+ */
+#pragma once
+
+#include "blkd/schema/page.h"
+#include "blkd/types.h"
+
+enum {
+	HOT_BUNDLES_MAX = (1 << LEAF_BITS) - 1,
+	HOT_BLOCKS_MAX = 128 * 1024,
+	BUNDLE_BLOCKS_MAX = 1024,
+};
+
+struct hot_entry {
+	uint64_t block;
+	struct block_addr addr; /* what the block was when the set was saved */
+	uint32_t rank;		/* not stored: while saving, the order of first use */
+	uint8_t age;		/* start-ups since one read it */
+	uint8_t bundle;		/* from 1; 0 if it has no copy */
+};
+
+struct hot_bundle {
+	struct block_ptr ptr;
+	uint32_t blocks;
+};
+
+/* Zero is empty. */
+struct hot_set {
+	VEC(struct hot_entry) entries; /* by block */
+	VEC(struct hot_bundle) bundles;
+};
+
+void hot_set_free(struct hot_set *set);
+#define AUTO_HOT_SET __attribute__((cleanup(hot_set_free)))
+
+/* The list's stored form. Decoding expects the bundles' refs to be there. */
+void hot_list_encode(struct buf *out, const struct hot_set *set);
+bool hot_list_decode(struct reader in, struct hot_set *set);
+
+/* A map page as a bundle carries it, still encoded. */
+struct bundle_page {
+	struct block_addr addr;
+	int level;
+	const uint8_t *bytes;
+	size_t len;
+};
+
+/* Begins a bundle. Returns the space in out that the caller fills with the blocks before adding pages. */
+uint8_t *bundle_put_blocks(struct buf *out, const struct block_ptr *ptrs, size_t count);
+void bundle_put_page(struct buf *out, const struct page *page);
+/* Fills in the blocks' addresses, and returns their data, or NULL if the bundle is malformed. */
+const uint8_t *bundle_read_blocks(struct reader *in, struct read_cache_block blocks[BUNDLE_BLOCKS_MAX],
+				  size_t *count);
+/* Returns false at the end of the bundle, or if the rest is malformed. */
+bool bundle_read_page(struct reader *in, struct bundle_page *out);

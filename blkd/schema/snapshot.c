@@ -1,0 +1,88 @@
+#include "blkd/schema/snapshot.h"
+
+enum {
+	FLAG_AUTOMATIC = 1,
+	FLAG_STORE_DURABILITY = 2
+};
+
+void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
+{
+	buf_put_str(out, snapshot->name);
+	buf_put(out, &snapshot->id, sizeof(struct id));
+	buf_put(out, &snapshot->parent_id, sizeof(struct id));
+	buf_put_str(out, snapshot->parent);
+	buf_put_varint(out, snapshot->size_bytes);
+	buf_put_varint(out, snapshot->created_unix_ns);
+	buf_put_varint(out, snapshot->key_id);
+	buf_put_u8(out, (snapshot->automatic ? FLAG_AUTOMATIC : 0) |
+				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0));
+	root_encode(out, &snapshot->root);
+	root_encode(out, &snapshot->hot);
+	buf_put_str(out, snapshot->labels);
+	buf_put_u8(out, snapshot->part_count);
+	buf_put(out, snapshot->parts, snapshot->part_count * sizeof(struct id));
+}
+
+void snapshot_decode(struct reader *in, struct snapshot *out)
+{
+	uint8_t flags;
+
+	read_str(in, out->name, sizeof(out->name));
+	read_bytes(in, &out->id, sizeof(struct id));
+	read_bytes(in, &out->parent_id, sizeof(struct id));
+	read_str(in, out->parent, sizeof(out->parent));
+	out->size_bytes = read_varint(in);
+	out->created_unix_ns = read_varint(in);
+	out->key_id = read_varint(in);
+	flags = read_u8(in);
+	out->automatic = flags & FLAG_AUTOMATIC;
+	out->store_durability = flags & FLAG_STORE_DURABILITY;
+	out->root = root_decode(in);
+	out->hot = root_decode(in);
+	read_str(in, out->labels, sizeof(out->labels));
+	out->part_count = read_u8(in);
+	in->bad |= out->part_count > SANDBOX_PARTS_MAX;
+	if (!in->bad)
+		read_bytes(in, out->parts, out->part_count * sizeof(struct id));
+	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
+}
+
+void index_record_put(struct buf *out, const void *record, size_t len)
+{
+	buf_put_varint(out, len);
+	buf_put(out, record, len);
+}
+
+/* Each record follows its length, so a search reads only names and a later version may add fields. */
+bool index_record_next(struct reader *blob, struct reader *record, char name[NAME_SIZE])
+{
+	size_t len = blob->left ? read_varint(blob) : 0;
+	struct reader start;
+
+	if (len == 0)
+		return false;
+	start = *record = reader_of(read_span(blob, len), len);
+	read_str(&start, name, NAME_SIZE);
+	blob->bad |= start.bad;
+	return !blob->bad;
+}
+
+int index_malformed(struct err *err)
+{
+	return err_set(err, -EBADMSG, "the index of snapshots is malformed");
+}
+
+int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
+		      void *arg, struct err *err)
+{
+	struct reader blob = page_blob(page), record;
+	struct snapshot snapshot;
+
+	while (index_record_next(&blob, &record, snapshot.name)) {
+		snapshot_decode(&record, &snapshot);
+		if (record.bad)
+			return index_malformed(err);
+		visit(arg, &snapshot);
+	}
+	return blob.bad ? index_malformed(err) : 0;
+}
