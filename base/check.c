@@ -12,14 +12,14 @@ void check_fail(const char *condition, const char *file, int line)
 }
 
 #ifdef BLKD_TESTING
-void (*check_on_cover)(const struct cover_mark *mark);
+void (*check_on_cover)(const struct cover_point *point);
 const char *check_planted_bug;
 bool (*check_one_time_in)(unsigned count);
 
-void check_cover(const struct cover_mark *mark)
+void check_cover(const struct cover_point *point)
 {
 	if (check_on_cover)
-		check_on_cover(mark);
+		check_on_cover(point);
 }
 
 bool check_planted(const char *bug)

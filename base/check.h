@@ -10,24 +10,24 @@
 _Noreturn void check_fail(const char *condition, const char *file, int line);
 
 #ifdef BLKD_TESTING
-struct cover_mark {
+struct cover_point {
 	const char *text, *file;
 };
 
 /* The simulator sets these: the first hears of each mark, the second names the bug to plant. */
-extern void (*check_on_cover)(const struct cover_mark *mark);
+extern void (*check_on_cover)(const struct cover_point *point);
 extern const char *check_planted_bug;
 /* And this decides where the code may take a rare but lawful turn. */
 extern bool (*check_one_time_in)(unsigned count);
 
-void check_cover(const struct cover_mark *mark);
+void check_cover(const struct cover_point *point);
 bool check_planted(const char *bug);
 /* The linker gathers the marks in one section, so that those never reached can be found. */
-#define COVER(text)                                                                                \
-	({                                                                                         \
-		static const struct cover_mark mark_                                               \
-			__attribute__((section("cover_marks"), aligned(16))) = { text, __FILE__ }; \
-		check_cover(&mark_);                                                               \
+#define COVER(text)                                                                                 \
+	({                                                                                          \
+		static const struct cover_point point_                                              \
+			__attribute__((section("cover_points"), aligned(16))) = { text, __FILE__ }; \
+		check_cover(&point_);                                                               \
 	})
 #define PLANTED(bug) check_planted(bug)
 #define ONE_TIME_IN(count) (check_one_time_in && check_one_time_in(count))

@@ -62,7 +62,7 @@ static struct fair_account *account_of(struct fair *fair, struct fair_class *cla
 }
 
 /* Puts the account at the end of the list that it now belongs in, or frees it. */
-static void account_file(struct fair_account *account)
+static void account_requeue(struct fair_account *account)
 {
 	link_remove(&account->turn);
 	if (!list_is_empty(&account->tickets)) {
@@ -82,7 +82,7 @@ void fair_enqueue(struct fair *fair, struct fair_ticket *ticket, size_t class, c
 	ticket->account = account_of(fair, &fair->classes[class], owner);
 	list_push(&ticket->account->tickets, &ticket->link);
 	if (!link_is_listed(&ticket->account->turn))
-		account_file(ticket->account);
+		account_requeue(ticket->account);
 }
 
 void fair_withdraw(struct fair_ticket *ticket)
@@ -92,7 +92,7 @@ void fair_withdraw(struct fair_ticket *ticket)
 	link_remove(&ticket->link);
 	ticket->account = NULL;
 	if (account && list_is_empty(&account->tickets))
-		account_file(account);
+		account_requeue(account);
 }
 
 static unsigned class_room(const struct fair *fair, const struct fair_class *class)
@@ -159,7 +159,7 @@ struct fair_grant fair_take(struct fair_ticket *ticket, unsigned slots)
 	ticket->account = NULL;
 	account->held += slots;
 	account->class->held += slots;
-	account_file(account);
+	account_requeue(account);
 	return (struct fair_grant){ account, slots };
 }
 
@@ -174,5 +174,5 @@ void fair_release(struct fair_grant *grant)
 	account->class->held -= grant->slots;
 	*grant = (struct fair_grant){ 0 };
 	if (!account->held)
-		account_file(account);
+		account_requeue(account);
 }

@@ -47,7 +47,7 @@ static void fiber_resume(struct task *task)
 
 	ASSERT(!current);
 	current = fiber;
-	WATCHDOG_NOTE(fiber->body);
+	WATCHDOG_RECORD(fiber->body);
 	stack_enter(fiber->stack);
 	current = NULL;
 	if (fiber->body)
@@ -199,59 +199,61 @@ int latch_wait(struct latch *latch)
 	return latch->result;
 }
 
-struct errand {
+struct offloaded_call {
 	struct work work;
 	void (*run)(void *arg);
 	void *arg;
 	struct latch finished;
 };
 
-static void errand_run(struct work *work)
+static void offloaded_call_run(struct work *work)
 {
-	struct errand *errand = container_of(work, struct errand, work);
+	struct offloaded_call *call = container_of(work, struct offloaded_call, work);
 
-	errand->run(errand->arg);
+	call->run(call->arg);
 }
 
-static void errand_done(struct work *work)
+static void offloaded_call_done(struct work *work)
 {
-	latch_open(&container_of(work, struct errand, work)->finished, 0);
+	latch_open(&container_of(work, struct offloaded_call, work)->finished, 0);
 }
 
 void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
 {
-	struct errand errand = { .work = { .run = errand_run, .done = errand_done }, .run = run, .arg = arg };
+	struct offloaded_call call = { .work = { .run = offloaded_call_run, .done = offloaded_call_done },
+				       .run = run,
+				       .arg = arg };
 
-	loop_offload(current->loop, &errand.work, lane);
-	latch_wait(&errand.finished);
+	loop_offload(current->loop, &call.work, lane);
+	latch_wait(&call.finished);
 }
 
-struct crew {
+struct parallel_loop {
 	int (*step)(void *arg, size_t index, struct err *err);
 	void *arg;
 	struct deadline *deadline;
 	const void *owner;
 	size_t next, count, running, width;
-	bool is_hiring;
+	bool is_adding_fiber;
 	struct err failure;
 	struct latch finished;
 };
 
-static void crew_recruit(void *arg);
+static void parallel_fiber_main(void *arg);
 
 /* A recruit starts only once the others wait, so steps that never wait cost at most one more fiber. */
-static void crew_hire(struct crew *crew)
+static void parallel_add_fiber(struct parallel_loop *parallel)
 {
-	if (crew->is_hiring || crew->failure.code || crew->running >= crew->width ||
-	    crew->next + 1 >= crew->count)
+	if (parallel->is_adding_fiber || parallel->failure.code || parallel->running >= parallel->width ||
+	    parallel->next + 1 >= parallel->count)
 		return;
-	crew->is_hiring = true;
-	crew->running++;
-	fiber_start(current->loop, crew_recruit, crew);
+	parallel->is_adding_fiber = true;
+	parallel->running++;
+	fiber_start(current->loop, parallel_fiber_main, parallel);
 }
 
 /* Steps that never wait would all run in one turn of the loop. So all crews together get only so many. */
-static void crew_yield_if_due(void)
+static void parallel_yield_if_due(void)
 {
 	static __thread uint64_t turn_ns, steps;
 
@@ -262,45 +264,45 @@ static void crew_yield_if_due(void)
 		fiber_yield();
 }
 
-static void crew_member(void *arg)
+static void parallel_run_steps(void *arg)
 {
-	struct crew *crew = arg;
+	struct parallel_loop *parallel = arg;
 
-	fiber_set_deadline(crew->deadline);
-	fiber_set_owner(crew->owner);
-	crew_hire(crew);
-	while (crew->next < crew->count && crew->failure.code == 0) {
+	fiber_set_deadline(parallel->deadline);
+	fiber_set_owner(parallel->owner);
+	parallel_add_fiber(parallel);
+	while (parallel->next < parallel->count && parallel->failure.code == 0) {
 		struct err err = { 0 };
-		int rc = crew->step(crew->arg, crew->next++, &err);
+		int rc = parallel->step(parallel->arg, parallel->next++, &err);
 
-		if (rc < 0 && crew->failure.code == 0)
-			err_format(&crew->failure, rc, "%s", err.text);
-		if (crew->next < crew->count)
-			crew_yield_if_due();
+		if (rc < 0 && parallel->failure.code == 0)
+			err_format(&parallel->failure, rc, "%s", err.text);
+		if (parallel->next < parallel->count)
+			parallel_yield_if_due();
 	}
-	if (--crew->running == 0)
-		latch_open(&crew->finished, crew->failure.code);
+	if (--parallel->running == 0)
+		latch_open(&parallel->finished, parallel->failure.code);
 }
 
-static void crew_recruit(void *arg)
+static void parallel_fiber_main(void *arg)
 {
-	((struct crew *)arg)->is_hiring = false;
-	crew_member(arg);
+	((struct parallel_loop *)arg)->is_adding_fiber = false;
+	parallel_run_steps(arg);
 }
 
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err)
 {
-	struct crew crew = { .step = step,
-			     .arg = arg,
-			     .deadline = current->deadline,
-			     .owner = current->owner,
-			     .count = count,
-			     .running = 1,
-			     .width = width };
+	struct parallel_loop parallel = { .step = step,
+					  .arg = arg,
+					  .deadline = current->deadline,
+					  .owner = current->owner,
+					  .count = count,
+					  .running = 1,
+					  .width = width };
 
-	crew_member(&crew);
-	if (latch_wait(&crew.finished) < 0 && err)
-		*err = crew.failure;
-	return crew.failure.code;
+	parallel_run_steps(&parallel);
+	if (latch_wait(&parallel.finished) < 0 && err)
+		*err = parallel.failure;
+	return parallel.failure.code;
 }

@@ -177,7 +177,7 @@ static void run_watches(struct loop *loop, uint64_t sleep_ns)
 
 		if (!watch)
 			continue;
-		WATCHDOG_NOTE(watch->ready);
+		WATCHDOG_RECORD(watch->ready);
 		watch->ready(watch, loop->events[i].events);
 	}
 	loop->event_count = 0;
@@ -192,7 +192,7 @@ static void run_pollers(struct loop *loop)
 	list_splice(&round, &loop->pollers);
 	while ((poller = list_pop(&round, struct poller, link))) {
 		list_push(&loop->pollers, &poller->link);
-		WATCHDOG_NOTE(poller->poll);
+		WATCHDOG_RECORD(poller->poll);
 		poller->poll(poller);
 	}
 }
@@ -212,7 +212,7 @@ static void run_tasks(struct loop *loop)
 
 		list_splice(&round, &loop->tasks);
 		while ((task = list_pop(&round, struct task, link))) {
-			WATCHDOG_NOTE(task->run);
+			WATCHDOG_RECORD(task->run);
 			task->run(task);
 		}
 	}

@@ -60,7 +60,7 @@ void timers_fire(struct timers *timers, uint64_t now_ns)
 		struct timer *timer = at(timers, 1);
 
 		timers_remove(timers, timer);
-		WATCHDOG_NOTE(timer->fire);
+		WATCHDOG_RECORD(timer->fire);
 		timer->fire(timer);
 	}
 }

@@ -29,5 +29,5 @@ void watchdog_turn_ends(uint64_t now_ns);
 extern __thread _Atomic uintptr_t watchdog_function;
 
 /* Records the function that this thread is about to run, so that the log can name it. */
-#define WATCHDOG_NOTE(function) \
+#define WATCHDOG_RECORD(function) \
 	atomic_store_explicit(&watchdog_function, (uintptr_t)(function), memory_order_relaxed)

@@ -30,7 +30,7 @@ static void work_report(struct task *task)
 {
 	struct work *work = container_of(task, struct work, task);
 
-	WATCHDOG_NOTE(work->done);
+	WATCHDOG_RECORD(work->done);
 	work->done(work);
 }
 

@@ -23,12 +23,12 @@ static uint8_t *put(uint8_t *to, uint64_t value, size_t len)
 
 void manifest_begin(struct manifest_writer *writer, uint8_t *bytes)
 {
-	*writer = (struct manifest_writer){ .bytes = bytes, .len = MANIFEST_HEAD_BYTES };
+	*writer = (struct manifest_writer){ .bytes = bytes, .len = MANIFEST_HEADER_BYTES };
 }
 
-static void add_head(struct manifest_writer *writer, const struct record *record)
+static void add_record_header(struct manifest_writer *writer, const struct record *record)
 {
-	uint8_t *to = writer->last_head = writer->bytes + writer->len;
+	uint8_t *to = writer->last_header = writer->bytes + writer->len;
 
 	writer->last = *record;
 	to = put(to, record->count, 2);
@@ -37,7 +37,7 @@ static void add_head(struct manifest_writer *writer, const struct record *record
 	to = put(to, record->stream, 8);
 	to = put(to, record->seq, 8);
 	put(to, record->at, 8);
-	writer->len += RECORD_HEAD_BYTES;
+	writer->len += RECORD_HEADER_BYTES;
 }
 
 static void add_word(struct manifest_writer *writer, uint64_t word)
@@ -52,23 +52,24 @@ void manifest_add_block(struct manifest_writer *writer, const struct record *rec
 
 	if (last->seq == record->seq && last->kind == record->kind && last->sectors == record->sectors &&
 	    last->at + last->count == record->at) {
-		put(writer->last_head, ++last->count, 2);
+		put(writer->last_header, ++last->count, 2);
 	} else {
-		add_head(writer, record);
-		put(writer->last_head, last->count = 1, 2);
+		add_record_header(writer, record);
+		put(writer->last_header, last->count = 1, 2);
 	}
 	add_word(writer, sum);
 }
 
 void manifest_add_zero(struct manifest_writer *writer, const struct record *record, uint64_t sector_count)
 {
-	add_head(writer, record);
+	add_record_header(writer, record);
 	add_word(writer, sector_count);
 }
 
 void manifest_add_catalogue(struct manifest_writer *writer, uint64_t key, const void *value, size_t len)
 {
-	add_head(writer, &(struct record){ .kind = RECORD_CATALOGUE, .count = (uint16_t)len, .stream = key });
+	add_record_header(
+		writer, &(struct record){ .kind = RECORD_CATALOGUE, .count = (uint16_t)len, .stream = key });
 	if (len)
 		memcpy(writer->bytes + writer->len, value, len);
 	writer->len += len;
@@ -92,7 +93,7 @@ void manifest_finish(struct manifest_writer *writer, const struct manifest *mani
 
 struct reader manifest_records(const uint8_t *bytes, const struct manifest *manifest)
 {
-	return reader_of(bytes + MANIFEST_HEAD_BYTES, manifest->len - MANIFEST_HEAD_BYTES);
+	return reader_of(bytes + MANIFEST_HEADER_BYTES, manifest->len - MANIFEST_HEADER_BYTES);
 }
 
 uint64_t record_word(const struct record *record, size_t index)
@@ -140,7 +141,7 @@ bool manifest_decode(const uint8_t *bytes, size_t available, uint64_t secret, st
 	if (read_u32(&in) != MANIFEST_MAGIC)
 		return false;
 	out->len = read_u16(&in);
-	if (out->len < MANIFEST_HEAD_BYTES || out->len > MIN(available, MANIFEST_BYTES_MAX) ||
+	if (out->len < MANIFEST_HEADER_BYTES || out->len > MIN(available, MANIFEST_BYTES_MAX) ||
 	    sum != checksum_seeded(bytes + AT_MAGIC, out->len - AT_MAGIC, secret))
 		return false;
 	out->data_blocks = read_u16(&in);

@@ -10,9 +10,9 @@
 
 enum {
 	MANIFEST_BYTES_MAX = BLOCK_BYTES / 2,
-	MANIFEST_HEAD_BYTES = 56,
-	RECORD_HEAD_BYTES = 28,
-	CATALOGUE_RECORD_BYTES_MAX = MANIFEST_BYTES_MAX - MANIFEST_HEAD_BYTES - RECORD_HEAD_BYTES,
+	MANIFEST_HEADER_BYTES = 56,
+	RECORD_HEADER_BYTES = 28,
+	CATALOGUE_RECORD_BYTES_MAX = MANIFEST_BYTES_MAX - MANIFEST_HEADER_BYTES - RECORD_HEADER_BYTES,
 	BATCH_BLOCKS_MAX = 128, /* of data */
 	ALL_SECTORS = 0xff,
 };
@@ -51,7 +51,7 @@ struct manifest {
 struct manifest_writer {
 	uint8_t *bytes;
 	size_t len;
-	uint8_t *last_head;
+	uint8_t *last_header;
 	struct record last;
 };
 

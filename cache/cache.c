@@ -142,16 +142,16 @@ static bool is_shrinking(const struct cache *cache)
  * After a crash the saved index may name intact blocks where the log is about to write. A reader of the
  * mapping could find the sum right, and then copy what the log has put there meanwhile.
  */
-static void forget_what_lies_ahead(struct cache *cache)
+static void forget_slots_ahead_of_log(struct cache *cache)
 {
 	const struct log *log = cache->log;
 	uint32_t blocks = cache->space.segment_blocks;
-	uint64_t used = log->end - log_segment_start(log, log->head);
+	uint64_t used = log->end - log_segment_start(log, log->newest);
 
 	for (uint32_t i = 0; i < blocks; i++) {
 		read_cache_drop_slot(cache->read_cache, log->next_place * blocks + i);
 		if (i >= used)
-			read_cache_drop_slot(cache->read_cache, log->head->place * blocks + i);
+			read_cache_drop_slot(cache->read_cache, log->newest->place * blocks + i);
 	}
 }
 
@@ -164,7 +164,7 @@ static void share_out_segments(struct cache *cache)
 	in_log[cache->log->next_place] = true;
 	cache->space.log_segments++;
 	read_cache_load(cache->read_cache, in_log, is_shrinking(cache));
-	forget_what_lies_ahead(cache);
+	forget_slots_ahead_of_log(cache);
 }
 
 int cache_open(const struct cache_config *config, struct cache *cache, struct err *err)
@@ -211,12 +211,12 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 /* Pushes the log on until it has left every segment that it has now. */
 static int rotate_log(struct log *log, struct err *err)
 {
-	uint64_t fresh_number = log->head->number + 2;
+	uint64_t fresh_number = log->newest->number + 2;
 	int rc = 0;
 
 	log->reclaim_below = fresh_number;
 	while (rc == 0 && log->super.tail_number < fresh_number) {
-		if (log->head->number < fresh_number && log_can_move(log))
+		if (log->newest->number < fresh_number && log_can_move(log))
 			log_append_empty(log);
 		else
 			rc = log->failed ? log_sync(log, err)
@@ -282,7 +282,7 @@ int cache_start(struct cache *cache, struct err *err)
 	uint32_t limit = cache->space.limit;
 	/* By garbage, as after a stop right behind a checkpoint. One turn of the log at its old size clears
 	 * it. */
-	bool is_cluttered = is_shrinking(cache) && !has_room_to_move(cache);
+	bool needs_old_size = is_shrinking(cache) && !has_room_to_move(cache);
 	int rc;
 
 	log_recovery_end(log);
@@ -291,7 +291,7 @@ int cache_start(struct cache *cache, struct err *err)
 	rc = record_recovery(cache, err);
 	if (rc < 0)
 		return rc;
-	if (is_cluttered)
+	if (needs_old_size)
 		widen(cache);
 	log->started = true;
 	while (cache->space.free.len == 0)
@@ -299,7 +299,7 @@ int cache_start(struct cache *cache, struct err *err)
 	/* A batch of this boot, made durable before anything is served, cuts off what a crash left behind. */
 	log_batch_for(log, 0, false);
 	rc = log_sync(log, err);
-	if (rc == 0 && is_cluttered) {
+	if (rc == 0 && needs_old_size) {
 		rc = rotate_log(log, err);
 		narrow(&cache->space, limit);
 		if (rc == 0 && !has_room_to_move(cache))

@@ -14,7 +14,7 @@
 enum {
 	BATCHES_IN_FLIGHT_MAX = 32,
 	GATHER_WHILE_IN_FLIGHT = 2, /* with this many being written, the open batch waits for more records */
-	SYNCS_WORTH_PRIMING = 8,
+	SYNCS_WORTH_PREWRITING = 8,
 	STREAMING_BLOCKS_PER_RECORD = 16,
 };
 #define WRITE_RETRY_NS (200 * NS_PER_MS)
@@ -27,15 +27,15 @@ struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t p
 	segment->number = number;
 	segment->place = place;
 	list_push(&log->segments, &segment->link);
-	log->by_place[place] = log->head = segment;
-	if (!log->unapplied)
-		log->unapplied = segment;
+	log->by_place[place] = log->newest = segment;
+	if (!log->first_unsaved)
+		log->first_unsaved = segment;
 	log->space->log_segments++;
 	return segment;
 }
 
 /* A sync over blocks that were written before is twice as fast as one over fresh space. */
-static void prime_segment(void *arg)
+static void prewrite_segment(void *arg)
 {
 	struct log *log = arg;
 	struct space *space = log->space;
@@ -51,18 +51,18 @@ static void prime_segment(void *arg)
 				  slot_offset(place * space->segment_blocks) + done);
 		space_give(space, place);
 	}
-	log->priming = false;
+	log->prewriting = false;
 }
 
 static void start_next_segment(struct log *log)
 {
-	struct log_segment *full = log->head;
+	struct log_segment *full = log->newest;
 
 	log_segment_add(log, full->number + 1, log->next_place);
 	log->next_place = space_take(log->space);
-	if (full->syncs >= SYNCS_WORTH_PRIMING && !log->priming) {
-		log->priming = true;
-		fiber_start(log->loop, prime_segment, log);
+	if (full->syncs >= SYNCS_WORTH_PREWRITING && !log->prewriting) {
+		log->prewriting = true;
+		fiber_start(log->loop, prewrite_segment, log);
 	}
 	if (log->on_growth)
 		loop_defer(log->loop, log->on_growth);
@@ -138,7 +138,7 @@ void log_batch_close(struct log *log)
 	manifest_finish(&batch->writer,
 			&(struct manifest){
 				.boot = log->super.boot,
-				.segment = log->head->place,
+				.segment = log->newest->place,
 				.next_segment = log->next_place,
 				.data_blocks = batch->data_blocks,
 				.position = batch->position,
@@ -150,8 +150,8 @@ void log_batch_close(struct log *log)
 	memcpy(header + MANIFEST_BYTES_MAX, log->last_manifest, log->last_manifest_len);
 	memcpy(log->last_manifest, header, len);
 	log->last_manifest_len = len;
-	buf_put(&log->head->manifests, header, len);
-	log->vouched = log->synced;
+	buf_put(&log->newest->manifests, header, len);
+	log->recorded_synced = log->synced;
 	log->end = log_align(log, log->end);
 	log->open = NULL;
 	batch->op.len = (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
@@ -169,20 +169,20 @@ static void closer_run(struct task *task)
 
 static uint32_t end_slot(const struct log *log)
 {
-	return log->head->place * log->space->segment_blocks +
-	       (uint32_t)(log->end - log_segment_start(log, log->head));
+	return log->newest->place * log->space->segment_blocks +
+	       (uint32_t)(log->end - log_segment_start(log, log->newest));
 }
 
-static bool head_is_full(const struct log *log)
+static bool newest_is_full(const struct log *log)
 {
-	return log->end == log_segment_start(log, log->head) + log->space->segment_blocks;
+	return log->end == log_segment_start(log, log->newest) + log->space->segment_blocks;
 }
 
 static void batch_open(struct log *log)
 {
 	struct log_batch *batch = pool_take(&log->batches);
 
-	if (head_is_full(log))
+	if (newest_is_full(log))
 		start_next_segment(log);
 	*batch = (struct log_batch){
 		.op = { .verb = DISK_WRITE,
@@ -208,7 +208,7 @@ struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool blo
 	struct log_batch *batch = log->open;
 
 	if (batch && (manifest_room(&batch->writer) < manifest_bytes || (!block && ONE_TIME_IN(4)) ||
-		      (block && (batch->data_blocks == batch_blocks_max(log) || head_is_full(log)))))
+		      (block && (batch->data_blocks == batch_blocks_max(log) || newest_is_full(log)))))
 		log_batch_close(log);
 	if (!log->open)
 		batch_open(log);
@@ -234,7 +234,7 @@ static struct record record_of(const struct log_entry *entry)
 
 static uint8_t *next_block(struct log *log)
 {
-	struct log_batch *batch = log_batch_for(log, RECORD_HEAD_BYTES + sizeof(uint64_t), true);
+	struct log_batch *batch = log_batch_for(log, RECORD_HEADER_BYTES + sizeof(uint64_t), true);
 
 	return (uint8_t *)batch->op.data + (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
 }
@@ -244,7 +244,7 @@ static void commit_block(struct log *log, struct log_entry *entry)
 	struct record record = record_of(entry);
 
 	manifest_add_block(&log->open->writer, &record, entry->word);
-	log->head->records += log->open->writer.last.count == 1;
+	log->newest->records += log->open->writer.last.count == 1;
 	log_entry_place(log, entry, end_slot(log));
 	log->open->data_blocks++;
 	log->end++;
@@ -278,9 +278,9 @@ static void commit_zero(struct log *log, struct log_entry *entry)
 {
 	struct record record = record_of(entry);
 
-	manifest_add_zero(&log_batch_for(log, RECORD_HEAD_BYTES + sizeof(uint64_t), false)->writer, &record,
+	manifest_add_zero(&log_batch_for(log, RECORD_HEADER_BYTES + sizeof(uint64_t), false)->writer, &record,
 			  entry->word);
-	log_entry_place(log, entry, log->head->place * log->space->segment_blocks);
+	log_entry_place(log, entry, log->newest->place * log->space->segment_blocks);
 }
 
 struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector, uint64_t count)

@@ -15,15 +15,15 @@ void log_catalogue_forget(struct log *log, uint64_t key)
 
 	if (!record)
 		return;
-	log->catalogue_bytes -= RECORD_HEAD_BYTES + record->value.len;
+	log->catalogue_bytes -= RECORD_HEADER_BYTES + record->value.len;
 	table_remove(&log->catalogue, &record->by_key);
 	link_remove(&record->link);
 	buf_free(&record->value);
 	free(record);
 }
 
-void log_catalogue_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
-			size_t len)
+void log_catalogue_remember(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
+			    size_t len)
 {
 	struct catalogue_record *record = NEW(struct catalogue_record);
 
@@ -33,21 +33,21 @@ void log_catalogue_keep(struct log *log, struct log_segment *segment, uint64_t k
 	log_catalogue_forget(log, key);
 	table_add(&log->catalogue, &record->by_key, hash_u64(key));
 	list_push(&segment->catalogue, &record->link);
-	log->catalogue_bytes += RECORD_HEAD_BYTES + len;
+	log->catalogue_bytes += RECORD_HEADER_BYTES + len;
 }
 
 static void catalogue_append(struct log *log, uint64_t key, const void *value, size_t len)
 {
 	ASSERT(len <= CATALOGUE_RECORD_BYTES_MAX && log->started);
 	if (!log->failed)
-		manifest_add_catalogue(&log_batch_for(log, RECORD_HEAD_BYTES + len, false)->writer, key,
+		manifest_add_catalogue(&log_batch_for(log, RECORD_HEADER_BYTES + len, false)->writer, key,
 				       value, len);
 }
 
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value)
 {
 	catalogue_append(log, key, value->data, value->len);
-	log_catalogue_keep(log, log->head, key, value->data, value->len);
+	log_catalogue_remember(log, log->newest, key, value->data, value->len);
 }
 
 void log_catalogue_erase(struct log *log, uint64_t key)

@@ -32,22 +32,22 @@ static bool is_dead(const struct log_segment *segment)
 }
 
 /* The counts leave out `gone` segments that are already emptied. */
-static bool is_pressed(const struct log *log, uint32_t gone)
+static bool is_under_pressure(const struct log *log, uint32_t emptied)
 {
 	uint32_t limit = log->space->log_segments_max - log->reserve_segments;
 
-	return log->space->log_segments - gone + 1 + limit / 16 >= limit ||
-	       tail_of(log)->number + gone < log->reclaim_below;
+	return log->space->log_segments - emptied + 1 + limit / 16 >= limit ||
+	       tail_of(log)->number + emptied < log->reclaim_below;
 }
 
-static bool is_worth_reclaiming(const struct log *log, const struct log_segment *segment, uint32_t gone)
+static bool is_worth_reclaiming(const struct log *log, const struct log_segment *segment, uint32_t emptied)
 {
-	uint64_t span = log->space->log_segments - gone;
+	uint64_t span = log->space->log_segments - emptied;
 	uint64_t live = div_round_up(log_usage(log).live_bytes, space_segment_bytes(log->space));
 
-	if (segment == log->head)
+	if (segment == log->newest)
 		return false;
-	if (is_pressed(log, gone) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
+	if (is_under_pressure(log, emptied) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
 	/* Moving much would itself take the pins' room, before it gave any back. */
 	return is_dead(segment) || (read_cache_pins_are_crowded(log->read_cache) &&
@@ -149,7 +149,7 @@ static int store_super(struct log *log)
 }
 
 /* After the superblock has it, and before any segment is used again. cache.c compares the two. */
-static void note_tail(const struct log *log)
+static void save_tail(const struct log *log)
 {
 	AUTO_BUF struct buf value = { 0 };
 
@@ -163,9 +163,9 @@ static void drop_tail(struct log *log)
 
 	ASSERT(segment->live_blocks == 0 && list_is_empty(&segment->catalogue) &&
 	       list_is_empty(&segment->zeroes));
-	ASSERT(segment != log->unapplied || PLANTED("early log reuse"));
-	if (segment == log->unapplied)
-		log->unapplied = list_next(&log->segments, segment, struct log_segment, link);
+	ASSERT(segment != log->first_unsaved || PLANTED("early log reuse"));
+	if (segment == log->first_unsaved)
+		log->first_unsaved = list_next(&log->segments, segment, struct log_segment, link);
 	link_remove(&segment->link);
 	log->by_place[segment->place] = NULL;
 	log->space->log_segments--;
@@ -176,22 +176,22 @@ static void drop_tail(struct log *log)
 }
 
 /* Moving must not eat the reserve before the round gives its segments back. */
-static bool round_may_go_on(const struct log *log, uint32_t gone)
+static bool round_may_go_on(const struct log *log, uint32_t emptied)
 {
-	return gone == 0 || (gone < ROUND_SEGMENTS_MAX && log->space->free.len >= 3 &&
-			     log->space->log_segments + 3 <= log->space->log_segments_max);
+	return emptied == 0 || (emptied < ROUND_SEGMENTS_MAX && log->space->free.len >= 3 &&
+				log->space->log_segments + 3 <= log->space->log_segments_max);
 }
 
 static void reclaim_round(struct log *log)
 {
 	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(log->space));
 	struct log_segment *segment = tail_of(log);
-	uint64_t stop = log->head->number;
-	uint32_t gone = 0;
+	uint64_t stop = log->newest->number;
+	uint32_t emptied = 0;
 
-	for (;
-	     segment->number < stop && round_may_go_on(log, gone) && is_worth_reclaiming(log, segment, gone);
-	     gone++) {
+	for (; segment->number < stop && round_may_go_on(log, emptied) &&
+	       is_worth_reclaiming(log, segment, emptied);
+	     emptied++) {
 		bool copies = !is_dead(segment);
 
 		empty_segment(log, segment, data);
@@ -199,7 +199,7 @@ static void reclaim_round(struct log *log)
 		if (copies)
 			fiber_yield();
 	}
-	if (gone == 0)
+	if (emptied == 0)
 		return;
 	if (!PLANTED("early log reuse")) {
 		if (log_sync(log, NULL) < 0)
@@ -209,8 +209,8 @@ static void reclaim_round(struct log *log)
 		log->super.synced = log->synced;
 		if (store_super(log) < 0)
 			return;
-		note_tail(log);
-		log_wait_applied(log);
+		save_tail(log);
+		log_wait_manifests_saved(log);
 	}
 	COVER("the log was reclaimed");
 	for (uint32_t dropped = 0; tail_of(log) != segment;) {
@@ -225,9 +225,9 @@ static void reclaim(void *arg)
 	struct log *log = arg;
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
 
-	while (log->space->log_segments < log->space->log_segments_max / 4 * 3 && !is_pressed(log, 0) &&
-	       !log_is_bloated(log, 0) && !read_cache_pins_are_crowded(log->read_cache) &&
-	       loop_now_ns(log->loop) < start_ns)
+	while (log->space->log_segments < log->space->log_segments_max / 4 * 3 &&
+	       !is_under_pressure(log, 0) && !log_is_bloated(log, 0) &&
+	       !read_cache_pins_are_crowded(log->read_cache) && loop_now_ns(log->loop) < start_ns)
 		fiber_sleep(LAZY_NS / 50);
 	reclaim_round(log);
 	log->reclaiming = log->eager = false;

@@ -28,7 +28,7 @@ struct candidate {
 struct recovery {
 	struct log *log;
 	VEC(struct candidate) candidates;
-	VEC(struct manifest) strays;
+	VEC(struct manifest) unchained;
 	uint64_t synced;
 	uint32_t boot;
 	bool meta_was_lost;
@@ -119,7 +119,7 @@ static void add_copy_if_missed(struct recovery *recovery, const uint8_t *header,
 }
 
 /* A second read that differs means that the first was garbled on its way, not that the log ends there. */
-static void read_steadily(struct recovery *recovery, uint32_t place)
+static void read_until_stable(struct recovery *recovery, uint32_t place)
 {
 	struct log *log = recovery->log;
 	uint64_t before = 0;
@@ -170,7 +170,7 @@ static void add_scanned(struct recovery *recovery, uint32_t place, uint64_t posi
 		return;
 	recovery->candidates.len = known;
 	recovery->boot = boot;
-	read_steadily(recovery, place);
+	read_until_stable(recovery, place);
 	scan(recovery, position);
 }
 
@@ -225,7 +225,7 @@ static int look_at_segment(void *arg, size_t place, struct err *err)
 		      slot_offset((uint32_t)place * log->space->segment_blocks)) == 0 &&
 	    decode(log, header, MANIFEST_BYTES_MAX, &first) && first.segment == place &&
 	    (!last || first.position > last->position))
-		vec_push(&recovery->strays, first);
+		vec_push(&recovery->unchained, first);
 	return 0;
 }
 
@@ -233,18 +233,19 @@ static int look_at_segment(void *arg, size_t place, struct err *err)
  * A segment without a sound header breaks the chain, and only RocksDB could bridge that. Without it, the
  * segments behind the break must be looked for, to learn how far the log was synced.
  */
-static void hear_strays(struct recovery *recovery)
+static void scan_unchained_segments(struct recovery *recovery)
 {
 	size_t known = recovery->candidates.len;
 	uint32_t boot = recovery->boot;
 
 	fiber_each(recovery->log->space->file_segments, LOOKUPS_AT_ONCE, look_at_segment, recovery, NULL);
-	for (size_t i = 0; i < recovery->strays.len; i++) {
-		add_scanned(recovery, recovery->strays.items[i].segment, recovery->strays.items[i].position);
+	for (size_t i = 0; i < recovery->unchained.len; i++) {
+		add_scanned(recovery, recovery->unchained.items[i].segment,
+			    recovery->unchained.items[i].position);
 		recovery->candidates.len = known;
 		recovery->boot = boot;
 	}
-	free(recovery->strays.items);
+	free(recovery->unchained.items);
 }
 
 static void accept_records(struct log *log, const struct candidate *batch)
@@ -258,13 +259,13 @@ static void accept_records(struct log *log, const struct candidate *batch)
 		uint64_t at = position + record_has_blocks(&record);
 
 		if (record.kind == RECORD_CATALOGUE && record.count)
-			log_catalogue_keep(log, log->head, record.stream, record.payload, record.count);
+			log_catalogue_remember(log, log->newest, record.stream, record.payload, record.count);
 		else if (record.kind == RECORD_CATALOGUE)
 			log_catalogue_forget(log, record.stream);
 		else
 			vec_push(&log->found,
 				 (struct found_record){
-					 record, at, log->head->place * blocks + (uint32_t)(at % blocks) });
+					 record, at, log->newest->place * blocks + (uint32_t)(at % blocks) });
 		position += record_has_blocks(&record) ? record.count : 0;
 	}
 }
@@ -274,10 +275,10 @@ static void accept(struct log *log, const struct candidate *batch)
 	const struct manifest *manifest = &batch->manifest;
 	uint64_t number = manifest->position / log->space->segment_blocks;
 
-	if (number != log->head->number)
+	if (number != log->newest->number)
 		log_segment_add(log, number, manifest->segment);
 	accept_records(log, batch);
-	buf_put(&log->head->manifests, batch->bytes, manifest->len);
+	buf_put(&log->newest->manifests, batch->bytes, manifest->len);
 	memcpy(log->last_manifest, batch->bytes, manifest->len);
 	log->last_manifest_len = manifest->len;
 	log->next_place = manifest->next_segment;
@@ -406,7 +407,7 @@ int log_recover(struct log *log, bool meta_was_lost)
 
 	find_candidates(&recovery);
 	if (meta_was_lost || *meta_problem(log->meta))
-		hear_strays(&recovery);
+		scan_unchained_segments(&recovery);
 	accept_candidates(&recovery);
 	rc = restore_missing_headers(&recovery);
 	/* A RocksDB that is ahead may know of later boots too, and a batch counts only if its boot is no

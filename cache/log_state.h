@@ -65,8 +65,8 @@ struct log {
 	uint64_t next_seq;
 
 	struct list segments; /* oldest first */
-	struct log_segment *head;
-	struct log_segment *unapplied; /* the first whose manifests RocksDB lacks */
+	struct log_segment *newest;
+	struct log_segment *first_unsaved; /* the first whose manifests RocksDB lacks */
 	struct log_segment **by_place;
 	uint32_t next_place;
 	uint32_t reserve_segments;
@@ -77,8 +77,8 @@ struct log {
 
 	/* Positions, with synced <= written <= end. */
 	uint64_t end, written, synced;
-	uint64_t lsn;	  /* just past the start of the last batch that has records */
-	uint64_t vouched; /* the highest `synced` that a batch has recorded */
+	uint64_t lsn;		  /* just past the start of the last batch that has records */
+	uint64_t recorded_synced; /* the highest `synced` that a batch has recorded */
 	struct log_batch *open;
 	struct list in_flight;
 	uint8_t last_manifest[MANIFEST_BYTES_MAX];
@@ -89,11 +89,11 @@ struct log {
 	struct disk_op sync_op;
 	uint64_t syncing_to; /* 0 while no sync runs */
 	uint64_t sync_began_ns;
-	struct timer idle, applier;
+	struct timer idle, saver;
 	struct waitq changed;
 	struct task *on_growth;
 
-	bool started, failed, reclaiming, priming;
+	bool started, failed, reclaiming, prewriting;
 	bool eager;		/* the next round takes all that it can */
 	uint64_t reclaim_below; /* segment numbers that have to go, whatever it costs */
 	uint64_t gap;
@@ -134,15 +134,15 @@ void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot);
 void log_entry_unplace(struct log *log, struct log_entry *entry);
 
 /* log_notes.c */
-void log_catalogue_keep(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
-			size_t len);
+void log_catalogue_remember(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
+			    size_t len);
 
 /* log_sync.c */
 void log_sync_init(struct log *log);
 void log_notify(struct log *log);
 void log_fail(struct log *log, const char *doing, int res);
 /* Waits until RocksDB has been given the manifests of every full segment that is synced. */
-void log_wait_applied(struct log *log);
+void log_wait_manifests_saved(struct log *log);
 /* Syncs, and leaves RocksDB with every manifest. Waits. */
 void log_settle(struct log *log);
 

@@ -12,7 +12,7 @@
 
 #define SETTLE_TRIES 8
 /* One sync may cover thousands of segments, and the manifests of each can be tens of KiB to copy. */
-#define APPLIES_PER_TURN 16
+#define SAVES_PER_TURN 16
 #define IDLE_NS (250 * NS_PER_MS)
 
 uint64_t log_lsn(const struct log *log)
@@ -77,32 +77,32 @@ static void save_manifests(struct log *log, const struct log_segment *segment)
 			 segment->manifests.len);
 }
 
-static bool has_segment_to_apply(const struct log *log)
+static bool has_segment_to_save(const struct log *log)
 {
-	return log->unapplied != log->head &&
-	       log->synced >= log_segment_start(log, log->unapplied) + log->space->segment_blocks;
+	return log->first_unsaved != log->newest &&
+	       log->synced >= log_segment_start(log, log->first_unsaved) + log->space->segment_blocks;
 }
 
-static void apply_synced_segments(struct log *log)
+static void save_synced_segments(struct log *log)
 {
-	for (int count = 0; count < APPLIES_PER_TURN && has_segment_to_apply(log); count++) {
-		save_manifests(log, log->unapplied);
-		buf_free(&log->unapplied->manifests);
-		log->unapplied = list_next(&log->segments, log->unapplied, struct log_segment, link);
+	for (int count = 0; count < SAVES_PER_TURN && has_segment_to_save(log); count++) {
+		save_manifests(log, log->first_unsaved);
+		buf_free(&log->first_unsaved->manifests);
+		log->first_unsaved = list_next(&log->segments, log->first_unsaved, struct log_segment, link);
 	}
-	if (has_segment_to_apply(log))
-		timer_start(log->loop, &log->applier, 0);
+	if (has_segment_to_save(log))
+		timer_start(log->loop, &log->saver, 0);
 }
 
-static void applier_fire(struct timer *timer)
+static void saver_fire(struct timer *timer)
 {
-	apply_synced_segments(container_of(timer, struct log, applier));
+	save_synced_segments(container_of(timer, struct log, saver));
 }
 
-void log_wait_applied(struct log *log)
+void log_wait_manifests_saved(struct log *log)
 {
 	/* The applier does not run for a segment that was synced while it was still the head. */
-	for (apply_synced_segments(log); has_segment_to_apply(log); apply_synced_segments(log))
+	for (save_synced_segments(log); has_segment_to_save(log); save_synced_segments(log))
 		fiber_yield();
 }
 
@@ -114,7 +114,7 @@ static void sync_done(struct disk_op *op, int res)
 		log_fail(log, "sync", res);
 	} else if (!log->failed) {
 		log->synced = log->syncing_to;
-		apply_synced_segments(log);
+		save_synced_segments(log);
 		if (!timer_is_running(&log->idle))
 			timer_start(log->loop, &log->idle, IDLE_NS);
 	}
@@ -131,7 +131,7 @@ static void sync_if_wanted(struct log *log)
 		return;
 	log->syncing_to = log->written;
 	log->sync_began_ns = loop_now_ns(log->loop);
-	log->head->syncs++;
+	log->newest->syncs++;
 	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .awaited = first->alone, .done = sync_done };
 	if (PLANTED("skipped sync"))
 		sync_done(&log->sync_op, 0);
@@ -143,7 +143,7 @@ static void sync_if_wanted(struct log *log)
  * Without a later batch to say that it was synced, damage to the last one would look like a torn write.
  * There are two, since the same damage may take one of them.
  */
-static void vouch(struct log *log)
+static void record_sync(struct log *log)
 {
 	log_append_empty(log);
 	log_append_empty(log);
@@ -153,12 +153,12 @@ static void idle_fire(struct timer *timer)
 {
 	struct log *log = container_of(timer, struct log, idle);
 
-	if (log->failed || log->synced < log->lsn || log->vouched >= log->lsn ||
+	if (log->failed || log->synced < log->lsn || log->recorded_synced >= log->lsn ||
 	    !log_has_room(log, LOG_CONTROL))
 		return;
 	if (log->synced == log->end)
-		save_manifests(log, log->head);
-	vouch(log);
+		save_manifests(log, log->newest);
+	record_sync(log);
 }
 
 static void release_waiters(struct log *log, struct list *waiters, uint64_t reached)
@@ -247,13 +247,13 @@ int log_wait_for_room(struct log *log, struct err *err)
 void log_settle(struct log *log)
 {
 	for (int tries = 0; tries < SETTLE_TRIES && sync_to(log, log->end) == 0; tries++) {
-		log_wait_applied(log);
+		log_wait_manifests_saved(log);
 		if (log->synced < log->end)
 			continue;
-		save_manifests(log, log->head);
-		if (log->vouched >= log->lsn || !log_can_move(log))
+		save_manifests(log, log->newest);
+		if (log->recorded_synced >= log->lsn || !log_can_move(log))
 			return;
-		vouch(log);
+		record_sync(log);
 	}
 }
 
@@ -261,5 +261,5 @@ void log_sync_init(struct log *log)
 {
 	log->notifier.run = notifier_run;
 	log->idle.fire = idle_fire;
-	log->applier.fire = applier_fire;
+	log->saver.fire = saver_fire;
 }

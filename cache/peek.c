@@ -18,7 +18,7 @@
 #include "base/checksum.h"
 
 enum {
-	WARY_READS = 2048,
+	PROBING_READS = 2048,
 	READS_PER_FAULT_CHECK = 64
 };
 
@@ -45,7 +45,7 @@ void peek_open(struct peek *peek, int fd, uint64_t size_bytes)
 	void *mapping = mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, fd, 0);
 
 	peek->fd = fd;
-	peek->wary_reads = WARY_READS;
+	peek->probing_reads = PROBING_READS;
 	peek->method = choose_method(peek, mapping != MAP_FAILED);
 	if (mapping == MAP_FAILED)
 		return;
@@ -82,7 +82,7 @@ static bool is_resident(const struct peek *peek, uint64_t offset)
 	return peek->mapping && mincore(peek->mapping + page_offset, 1, &state) == 0 && state & 1;
 }
 
-static const void *peek_warily(struct peek *peek, uint64_t offset)
+static const void *peek_by_probing(struct peek *peek, uint64_t offset)
 {
 	const void *block = NULL;
 
@@ -91,15 +91,15 @@ static const void *peek_warily(struct peek *peek, uint64_t offset)
 	else if (peek->method == PEEK_BY_MINCORE && is_resident(peek, offset))
 		block = peek->mapping + offset;
 	if (!block)
-		peek->wary_reads = WARY_READS;
+		peek->probing_reads = PROBING_READS;
 	else if (peek->mapping)
-		peek->wary_reads--;
+		peek->probing_reads--;
 	return block;
 }
 
 void peek_prefetch(const struct peek *peek, uint64_t offset, size_t len)
 {
-	if (!peek->mapping || peek->wary_reads)
+	if (!peek->mapping || peek->probing_reads)
 		return;
 	for (size_t at = 0; at < len; at += 64)
 		__builtin_prefetch(peek->mapping + offset + at, 0, 2);
@@ -116,11 +116,12 @@ const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
 
 	if (peek_has_failed(peek)) {
 		peek_close(peek);
-		peek->wary_reads = WARY_READS;
+		peek->probing_reads = PROBING_READS;
 	}
-	if (!peek->wary_reads && ++peek->unchecked_reads % READS_PER_FAULT_CHECK == 0 && faulted_lately(peek))
-		peek->wary_reads = WARY_READS;
-	block = peek->wary_reads ? peek_warily(peek, offset) : peek->mapping + offset;
+	if (!peek->probing_reads && ++peek->unchecked_reads % READS_PER_FAULT_CHECK == 0 &&
+	    faulted_lately(peek))
+		peek->probing_reads = PROBING_READS;
+	block = peek->probing_reads ? peek_by_probing(peek, offset) : peek->mapping + offset;
 	if (!block)
 		return NULL;
 	*sum = offset == peek->last_offset + BLOCK_BYTES ? checksum_streaming(block, BLOCK_BYTES)

@@ -16,7 +16,7 @@ struct peek {
 	enum peek_method method;
 	uint8_t *mapping; /* or NULL */
 	struct busguard guard;
-	unsigned wary_reads; /* until the mapping is trusted again */
+	unsigned probing_reads; /* until the mapping is trusted again */
 	unsigned unchecked_reads;
 	long major_faults;
 	uint64_t last_offset;

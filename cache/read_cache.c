@@ -24,12 +24,12 @@ static uint16_t fingerprint(struct block_addr addr)
 	return (uint16_t)(addr_hash(addr) >> 48 | 1);
 }
 
-void read_cache_remember(struct read_cache *read_cache, struct block_addr addr)
+void read_cache_add_ghost(struct read_cache *read_cache, struct block_addr addr)
 {
 	read_cache->ghosts[addr_hash(addr) & read_cache->chain_mask] = fingerprint(addr);
 }
 
-bool read_cache_remembers(const struct read_cache *read_cache, struct block_addr addr)
+bool read_cache_has_ghost(const struct read_cache *read_cache, struct block_addr addr)
 {
 	return read_cache->ghosts[addr_hash(addr) & read_cache->chain_mask] == fingerprint(addr);
 }

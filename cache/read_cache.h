@@ -72,8 +72,8 @@ uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache);
 /* Whether pinned blocks will have to go if the log grows much more. */
 bool read_cache_pins_are_crowded(const struct read_cache *read_cache);
 /* The sweep waits, and ends every pin that has not been set again since the doubt. */
-void read_cache_pins_doubt(struct read_cache *read_cache);
-void read_cache_pins_sweep(struct read_cache *read_cache);
+void read_cache_pins_begin_renewal(struct read_cache *read_cache);
+void read_cache_pins_end_renewal(struct read_cache *read_cache);
 
 /* For the cache's own files. */
 struct read_cache *read_cache_new(struct disk *disk, struct meta *meta, struct space *space);

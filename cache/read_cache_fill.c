@@ -120,7 +120,7 @@ void read_cache_insert(struct read_cache *read_cache, const struct read_cache_bl
 {
 	for (size_t i = 0; i < count;) {
 		enum read_cache_queue queue =
-			read_cache_remembers(read_cache, blocks[i].addr) ? QUEUE_MAIN : QUEUE_PROBATION;
+			read_cache_has_ghost(read_cache, blocks[i].addr) ? QUEUE_MAIN : QUEUE_PROBATION;
 		size_t run = 0;
 
 		while (i + run < count && !is_cached(read_cache, &blocks[i + run]))
@@ -171,8 +171,8 @@ static bool is_mostly_holes(const struct read_cache *read_cache)
 									    read_cache->space->segment_blocks;
 }
 
-static size_t choose_keepers(struct read_cache *read_cache, const struct read_cache_segment *victim,
-			     bool *keep)
+static size_t choose_survivors(struct read_cache *read_cache, const struct read_cache_segment *victim,
+			       bool *keep)
 {
 	uint32_t blocks = read_cache->space->segment_blocks;
 	struct read_cache_slot *slots = &read_cache->slots[read_cache_place_of(read_cache, victim) * blocks];
@@ -189,8 +189,8 @@ static size_t choose_keepers(struct read_cache *read_cache, const struct read_ca
 	return count;
 }
 
-static void rescue(struct read_cache *read_cache, uint32_t place, const bool *keep,
-		   enum read_cache_queue queue)
+static void copy_survivors(struct read_cache *read_cache, uint32_t place, const bool *keep,
+			   enum read_cache_queue queue)
 {
 	uint32_t blocks = read_cache->space->segment_blocks;
 	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(read_cache->space));
@@ -221,14 +221,14 @@ static void rescue(struct read_cache *read_cache, uint32_t place, const bool *ke
 }
 
 /* Gathers the few pinned blocks of a victim with their like. Returns whether it has none left. */
-static bool shelter_pins(struct read_cache *read_cache, struct read_cache_segment *victim, bool *keep)
+static bool relocate_pins(struct read_cache *read_cache, struct read_cache_segment *victim, bool *keep)
 {
 	uint32_t blocks = read_cache->space->segment_blocks, place = read_cache_place_of(read_cache, victim);
 
 	if (victim->pinned_blocks && !read_cache_is_dense_with_pins(read_cache, victim)) {
 		for (uint32_t i = 0; i < blocks; i++)
 			keep[i] = read_cache->slots[place * blocks + i].pin;
-		rescue(read_cache, place, keep, QUEUE_PINNED);
+		copy_survivors(read_cache, place, keep, QUEUE_PINNED);
 	}
 	return victim->pinned_blocks == 0;
 }
@@ -237,21 +237,22 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 {
 	struct read_cache_segment *victim = take_victim(read_cache);
 	uint32_t blocks = read_cache->space->segment_blocks, place = read_cache_place_of(read_cache, victim);
-	size_t keepers;
+	size_t survivors;
 
 	while (victim->writers)
 		fiber_wait(&read_cache->space->freed);
-	if (victim->queue != QUEUE_PINNED && !shelter_pins(read_cache, victim, keep)) {
+	if (victim->queue != QUEUE_PINNED && !relocate_pins(read_cache, victim, keep)) {
 		read_cache_enqueue(read_cache, place, QUEUE_PINNED);
 		return;
 	}
-	keepers = may_spare && victim->queue != QUEUE_PINNED ? choose_keepers(read_cache, victim, keep) : 0;
-	if (keepers > blocks / 2) {
+	survivors =
+		may_spare && victim->queue != QUEUE_PINNED ? choose_survivors(read_cache, victim, keep) : 0;
+	if (survivors > blocks / 2) {
 		read_cache_enqueue(read_cache, place, QUEUE_MAIN);
 		return;
 	}
-	if (keepers)
-		rescue(read_cache, place, keep, QUEUE_MAIN);
+	if (survivors)
+		copy_survivors(read_cache, place, keep, QUEUE_MAIN);
 	if (victim->pinned_blocks && victim->queue != QUEUE_PINNED) {
 		read_cache_enqueue(read_cache, place, victim->queue);
 		return;
@@ -262,7 +263,7 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 			victim->pinned_blocks);
 	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks && victim->valid_blocks; slot++) {
 		if (read_cache->slots[slot].valid && victim->queue == QUEUE_PROBATION)
-			read_cache_remember(read_cache, read_cache->slots[slot].block.addr);
+			read_cache_add_ghost(read_cache, read_cache->slots[slot].block.addr);
 		read_cache_drop_slot(read_cache, slot);
 	}
 	COVER("the read cache evicted");

@@ -17,7 +17,7 @@
 enum {
 	SAVES_AT_ONCE = 32,
 	LOADS_AT_ONCE = 32,
-	FORESIGHT = 32,
+	PREFETCH_AHEAD_SLOTS = 32,
 	LOADS_AT_START_MAX = 8192,
 	FOUND_AT_START_MAX = 256,
 };
@@ -105,8 +105,8 @@ static void load_segment(struct read_cache *read_cache, uint32_t place, const st
 		const struct stored_slot *stored = (const struct stored_slot *)in.at + i;
 		uint32_t slot = place * blocks + le16toh(stored->index) % blocks;
 
-		if (i + FORESIGHT < count)
-			read_cache_prefetch_chain(read_cache, addr_of(stored + FORESIGHT));
+		if (i + PREFETCH_AHEAD_SLOTS < count)
+			read_cache_prefetch_chain(read_cache, addr_of(stored + PREFETCH_AHEAD_SLOTS));
 		read_cache_adopt(read_cache,
 				 &(struct read_cache_block){ addr_of(stored), le64toh(stored->sum) }, slot);
 		read_cache->slots[slot].uses = stored->uses & 3;

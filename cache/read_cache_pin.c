@@ -18,7 +18,7 @@ void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pi
 		read_cache_changed(read_cache, segment);
 }
 
-static uint8_t present_pin(const struct read_cache *read_cache)
+static uint8_t current_pin(const struct read_cache *read_cache)
 {
 	return (uint8_t)(PIN_SET | read_cache->pin_round % PIN_SET);
 }
@@ -28,8 +28,8 @@ bool read_cache_pin(struct read_cache *read_cache, struct block_addr addr, bool 
 	uint64_t sum;
 	uint32_t slot = read_cache_find(read_cache, addr, false, &sum);
 
-	if (slot && read_cache->slots[slot].pin != (present_pin(read_cache) | PIN_LASTING))
-		read_cache_set_pin(read_cache, slot, present_pin(read_cache) | (lasting ? PIN_LASTING : 0));
+	if (slot && read_cache->slots[slot].pin != (current_pin(read_cache) | PIN_LASTING))
+		read_cache_set_pin(read_cache, slot, current_pin(read_cache) | (lasting ? PIN_LASTING : 0));
 	return slot != 0;
 }
 
@@ -63,19 +63,19 @@ bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
 		       space->limit;
 }
 
-void read_cache_pins_doubt(struct read_cache *read_cache)
+void read_cache_pins_begin_renewal(struct read_cache *read_cache)
 {
 	read_cache->pin_round++;
 }
 
-static void sweep_segment(struct read_cache *read_cache, uint32_t place)
+static void end_stale_pins(struct read_cache *read_cache, uint32_t place)
 {
 	struct read_cache_segment *segment = &read_cache->segments[place];
 	uint32_t blocks = read_cache->space->segment_blocks;
 
 	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks; slot++) {
 		if (read_cache->slots[slot].pin &&
-		    (read_cache->slots[slot].pin & ~PIN_LASTING) != present_pin(read_cache)) {
+		    (read_cache->slots[slot].pin & ~PIN_LASTING) != current_pin(read_cache)) {
 			read_cache_set_pin(read_cache, slot, 0);
 			read_cache->slots[slot].uses = USES_AFTER_A_PIN;
 		}
@@ -88,14 +88,14 @@ static void sweep_segment(struct read_cache *read_cache, uint32_t place)
 	}
 }
 
-void read_cache_pins_sweep(struct read_cache *read_cache)
+void read_cache_pins_end_renewal(struct read_cache *read_cache)
 {
-	for (uint32_t place = 1, swept = 0; place < read_cache->space->limit; place++) {
+	for (uint32_t place = 1, visited = 0; place < read_cache->space->limit; place++) {
 		if (!read_cache->segments[place].pinned_blocks &&
 		    read_cache->segments[place].queue != QUEUE_PINNED)
 			continue;
-		sweep_segment(read_cache, place);
-		if (++swept % SEGMENTS_PER_TURN == 0)
+		end_stale_pins(read_cache, place);
+		if (++visited % SEGMENTS_PER_TURN == 0)
 			fiber_yield();
 	}
 }

@@ -82,8 +82,8 @@ void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pi
 
 /* clean.c */
 void read_cache_drop_slot(struct read_cache *read_cache, uint32_t slot);
-void read_cache_remember(struct read_cache *read_cache, struct block_addr addr);
-bool read_cache_remembers(const struct read_cache *read_cache, struct block_addr addr);
+void read_cache_add_ghost(struct read_cache *read_cache, struct block_addr addr);
+bool read_cache_has_ghost(const struct read_cache *read_cache, struct block_addr addr);
 
 /* read_cache_fill.c */
 void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue);

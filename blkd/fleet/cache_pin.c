@@ -135,14 +135,14 @@ static void settle(struct cache_pins *cache_pins, struct layers *layers, const s
 	struct err err;
 	int rc;
 
-	read_cache_pins_doubt(cache->read_cache);
+	read_cache_pins_begin_renewal(cache->read_cache);
 	rc = new_pin ? mark(layers, new_pin, &err) : 0;
 	list_each(cache_pin, &cache_pins->list, struct cache_pin, link) {
 		if (rc == 0 && cache_pin != new_pin)
 			rc = mark(layers, cache_pin, &err);
 	}
 	if (rc == 0)
-		read_cache_pins_sweep(cache->read_cache);
+		read_cache_pins_end_renewal(cache->read_cache);
 	else if (cache_pins->sweep != SWEEP_PUT_OFF)
 		diag_warn("%s; all pinned blocks stay pinned until it can be read", err.text);
 	/* Only an outage is worth a prompt second try. */

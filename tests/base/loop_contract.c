@@ -19,14 +19,14 @@ struct actor {
 	size_t run_number;
 };
 
-static void note(char letter)
+static void record(char letter)
 {
 	trace[strlen(trace)] = letter;
 }
 
 static void task_ran(struct task *task)
 {
-	note(container_of(task, struct actor, task)->letter);
+	record(container_of(task, struct actor, task)->letter);
 }
 
 static void timer_fired(struct timer *timer)
@@ -34,7 +34,7 @@ static void timer_fired(struct timer *timer)
 	struct actor *actor = container_of(timer, struct actor, timer);
 
 	actor->fired_ns = loop_now_ns(loop);
-	note(actor->letter);
+	record(actor->letter);
 }
 
 static void work_ran(struct work *work)
@@ -49,7 +49,7 @@ static void work_done(struct work *work)
 	struct actor *actor = container_of(work, struct actor, work);
 
 	assert_true(actor->run_number > 0);
-	note(actor->letter);
+	record(actor->letter);
 }
 
 static struct actor actor_of(char letter)

@@ -110,58 +110,58 @@ static void deadline_ends_the_waits_of_helpers_too(void)
 	assert_int_equal(failure.code, -ECANCELED);
 }
 
-struct chores {
+struct steps {
 	size_t count, fails_at;
 	size_t started, running, most_running;
 	int result;
 };
 
-static int do_chore(void *arg, size_t index, struct err *err)
+static int do_step(void *arg, size_t index, struct err *err)
 {
-	struct chores *chores = arg;
+	struct steps *steps = arg;
 
-	chores->started++;
-	chores->running++;
-	chores->most_running = MAX(chores->most_running, chores->running);
-	fiber_sleep(index == chores->fails_at ? 0 : NS_PER_MS);
-	chores->running--;
-	return index >= chores->fails_at ? err_set(err, -EIO, "chore %zu", index) : 0;
+	steps->started++;
+	steps->running++;
+	steps->most_running = MAX(steps->most_running, steps->running);
+	fiber_sleep(index == steps->fails_at ? 0 : NS_PER_MS);
+	steps->running--;
+	return index >= steps->fails_at ? err_set(err, -EIO, "chore %zu", index) : 0;
 }
 
-static void do_chores(void *arg)
+static void do_steps(void *arg)
 {
-	struct chores *chores = arg;
+	struct steps *steps = arg;
 
-	chores->result = fiber_each(chores->count, 4, do_chore, chores, &failure);
+	steps->result = fiber_each(steps->count, 4, do_step, steps, &failure);
 	finished++;
 }
 
-static struct chores run_chores(size_t count, size_t fails_at)
+static struct steps run_steps(size_t count, size_t fails_at)
 {
-	struct chores chores = { .count = count, .fails_at = fails_at };
+	struct steps steps = { .count = count, .fails_at = fails_at };
 
-	fiber_start(loop, do_chores, &chores);
+	fiber_start(loop, do_steps, &steps);
 	run_until_finished(1);
-	assert_int_equal(chores.running, 0);
-	return chores;
+	assert_int_equal(steps.running, 0);
+	return steps;
 }
 
 static void each_keeps_to_its_width_and_stops_at_a_failure(void)
 {
-	struct chores chores = run_chores(20, SIZE_MAX);
+	struct steps steps = run_steps(20, SIZE_MAX);
 
-	assert_int_equal(chores.result, 0);
-	assert_int_equal(chores.started, 20);
-	assert_int_equal(chores.most_running, 4);
-	assert_int_equal(run_chores(0, 0).result, 0);
+	assert_int_equal(steps.result, 0);
+	assert_int_equal(steps.started, 20);
+	assert_int_equal(steps.most_running, 4);
+	assert_int_equal(run_steps(0, 0).result, 0);
 
-	chores = run_chores(20, 0);
-	assert_int_equal(chores.result, -EIO);
-	assert_int_equal(chores.started, 4);
+	steps = run_steps(20, 0);
+	assert_int_equal(steps.result, -EIO);
+	assert_int_equal(steps.started, 4);
 	assert_string_equal(failure.text, "chore 0");
 }
 
-static void note_thread(void *thread)
+static void record_thread(void *thread)
 {
 	*(pthread_t *)thread = pthread_self();
 }
@@ -170,7 +170,7 @@ static void offload(void *threads)
 {
 	pthread_t on_stack;
 
-	fiber_offload(WORK_URGENT, note_thread, &on_stack);
+	fiber_offload(WORK_URGENT, record_thread, &on_stack);
 	((pthread_t *)threads)[0] = on_stack;
 	((pthread_t *)threads)[1] = pthread_self();
 	finished++;

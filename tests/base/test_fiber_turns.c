@@ -11,7 +11,7 @@ enum {
 
 static struct loop *loop;
 static size_t steps;
-static uintptr_t noted;
+static uintptr_t recorded_function;
 
 static int count_step(void *arg, size_t index, struct err *err)
 {
@@ -22,7 +22,7 @@ static int count_step(void *arg, size_t index, struct err *err)
 
 static void run_steps(void *finished)
 {
-	noted = watchdog_function;
+	recorded_function = watchdog_function;
 	fiber_each(STEPS, 64, count_step, NULL, NULL);
 	*(bool *)finished = true;
 }
@@ -39,7 +39,7 @@ static void steps_that_never_wait_are_spread_over_turns(void)
 		assert_in_range(steps - before, 0, STEPS_IN_A_TURN_MAX);
 	}
 	assert_int_equal(steps, STEPS);
-	assert_int_equal(noted, (uintptr_t)run_steps);
+	assert_int_equal(recorded_function, (uintptr_t)run_steps);
 	fiber_free_spares();
 }
 

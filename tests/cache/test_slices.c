@@ -39,7 +39,7 @@ static struct tally tally_now(void)
 	if (!log)
 		return now;
 	now.entries_freed = stage->entries_made - log->live_blocks - log->zero_count;
-	now.segments_saved = log->unapplied->number;
+	now.segments_saved = log->first_unsaved->number;
 	now.segments_dropped = list_first(&log->segments, struct log_segment, link)->number;
 	for (size_t i = 0; i < stage->watched.len; i++)
 		now.zeroes_moved += stage->watched.items[i]->slot != stage->first_slots.items[i];
@@ -157,7 +157,7 @@ static void what_a_discard_covers_is_freed_in_slices(void)
 
 static void reclaim_all_but_the_head(void)
 {
-	stage->log->reclaim_below = stage->log->head->number;
+	stage->log->reclaim_below = stage->log->newest->number;
 	log_notify(stage->log);
 	while (tally_now().segments_dropped < stage->log->reclaim_below)
 		fiber_sleep(NS_PER_MS);
@@ -167,7 +167,7 @@ static void sync_a_long_log(void)
 {
 	write_blocks(BLOCKS);
 	log_sync(stage->log, NULL);
-	while (tally_now().segments_saved + 1 < stage->log->head->number)
+	while (tally_now().segments_saved + 1 < stage->log->newest->number)
 		fiber_yield();
 }
 

@@ -26,12 +26,12 @@ static void check_same(const struct buf *first, const struct buf *second)
 static void fuzz_manifest(struct reader *in)
 {
 	uint16_t data_blocks = read_u8(in);
-	size_t len = MANIFEST_HEAD_BYTES + MIN(in->left, MANIFEST_BYTES_MAX - MANIFEST_HEAD_BYTES);
+	size_t len = MANIFEST_HEADER_BYTES + MIN(in->left, MANIFEST_BYTES_MAX - MANIFEST_HEADER_BYTES);
 	AUTO_FREE uint8_t *bytes = mem_alloc(len);
 	struct manifest manifest = { .data_blocks = data_blocks };
 	struct record record;
 
-	read_bytes(in, bytes + MANIFEST_HEAD_BYTES, len - MANIFEST_HEAD_BYTES);
+	read_bytes(in, bytes + MANIFEST_HEADER_BYTES, len - MANIFEST_HEADER_BYTES);
 	manifest_finish(&(struct manifest_writer){ .bytes = bytes, .len = len }, &manifest, 1);
 	ASSERT(!manifest_decode(bytes, len, 2, &manifest) && !manifest_decode(bytes, len - 1, 1, &manifest));
 	if (!manifest_decode(bytes, len, 1, &manifest))

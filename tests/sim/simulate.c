@@ -231,22 +231,22 @@ static void the_fakes_keep_the_contracts(void **state)
 }
 
 #ifdef WITH_MARKS
-extern const struct cover_mark __start_cover_marks[], __stop_cover_marks[];
+extern const struct cover_point __start_cover_points[], __stop_cover_points[];
 
 static bool one_time_in(unsigned count)
 {
 	return chance_below(count) == 0;
 }
 
-static void note_mark(const struct cover_mark *mark)
+static void note_mark(const struct cover_point *mark)
 {
-	shared->reached[mark - __start_cover_marks]++;
+	shared->reached[mark - __start_cover_points]++;
 }
 
-static const struct cover_mark *first_unreached(void)
+static const struct cover_point *first_unreached(void)
 {
-	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++) {
-		if (!shared->reached[mark - __start_cover_marks])
+	for (const struct cover_point *mark = __start_cover_points; mark < __stop_cover_points; mark++) {
+		if (!shared->reached[mark - __start_cover_points])
 			return mark;
 	}
 	return NULL;
@@ -258,8 +258,8 @@ static void histories_reach_every_marked_path(void **state)
 	uint64_t seed = first_seed + history_count;
 
 	(void)state;
-	for (const struct cover_mark *mark = __start_cover_marks; mark < __stop_cover_marks; mark++)
-		printf("%10" PRIu64 " times: %s\n", shared->reached[mark - __start_cover_marks], mark->text);
+	for (const struct cover_point *mark = __start_cover_points; mark < __stop_cover_points; mark++)
+		printf("%10" PRIu64 " times: %s\n", shared->reached[mark - __start_cover_points], mark->text);
 	for (uint64_t end = seed + PLANTED_TRIES_MAX; first_unreached() && seed < end; seed++)
 		assert_true(history_passes(seed));
 	if (first_unreached())
@@ -315,7 +315,7 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 #ifdef WITH_MARKS
-	ASSERT(__stop_cover_marks - __start_cover_marks <= MARKS_MAX);
+	ASSERT(__stop_cover_points - __start_cover_points <= MARKS_MAX);
 	check_on_cover = note_mark;
 	check_one_time_in = one_time_in;
 	if (*option && argc > (strcmp(option, "--replay") == 0 ? 2 : 3))
