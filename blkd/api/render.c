@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "blkd/api/settings.h"
 #include "blkd/api/wording.h"
+#include "blkd/schema/sandbox_parts.h"
 #include "client/control.h"
 
 const char *const tier_names[TIERS] = {
@@ -157,7 +158,7 @@ json_t *render_sandbox(const struct sandbox_item *sandbox)
 	for (const struct item *part = sandbox->parts; part < sandbox->parts + sandbox->part_count; part++) {
 		json_t *entry = json_object();
 
-		put(entry, "name", render_text(strchr(part->name.snapshot, '.') + 1));
+		put(entry, "name", render_text(sandbox_record_part(part->name.snapshot)));
 		put(entry, "ref", render_text(ref_text(&part->name).text));
 		put(entry, "id", render_id(&part->id));
 		put_count(entry, "size_bytes", part->size_bytes);

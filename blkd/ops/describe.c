@@ -51,7 +51,7 @@ static void describe_head(const struct node *node, const char *name, const struc
 	STR_SET(out->owner, head->owner);
 	if (head->attrs.is_sandbox) {
 		out->kind = KIND_SANDBOX;
-		out->number = number_of(head->attrs.basis);
+		out->number = sandbox_latest_number(&head->attrs);
 		out->state = head->state == HEAD_LIVE ? ITEM_DURABLE : ITEM_PENDING;
 	}
 	describe_attachment(attachment_find(node, &out->name), out);
@@ -76,7 +76,7 @@ static uint64_t unsent_in_parts(const struct volume *volume)
 	uint64_t bytes = 0, since_ns;
 
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
-		if (number_of(change->snapshot.name) == number_of(volume->head.attrs.basis))
+		if (sandbox_record_is_latest(&volume->head.attrs, change->snapshot.name))
 			bytes += layer_unsent_bytes(change->layer, &since_ns);
 	}
 	return bytes;
@@ -113,10 +113,10 @@ void describe_record(const struct node *node, const char *name, const struct att
 	uint64_t since_ns;
 
 	*out = (struct item){
-		.kind = !attrs->is_sandbox	  ? KIND_SNAPSHOT
-			: part_of(snapshot->name) ? KIND_PART
-						  : KIND_SANDBOX,
-		.number = attrs->is_sandbox ? number_of(snapshot->name) : 0,
+		.kind = !attrs->is_sandbox		      ? KIND_SNAPSHOT
+			: sandbox_record_part(snapshot->name) ? KIND_PART
+							      : KIND_SANDBOX,
+		.number = attrs->is_sandbox ? sandbox_record_number(snapshot->name) : 0,
 		.id = snapshot->id,
 		.parent_id = snapshot->parent_id,
 		.state = record->durable ? ITEM_DURABLE : ITEM_LOCAL,
@@ -196,12 +196,12 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 
 	if (volume) {
 		head = volume->head;
-		part_resolve(&head.attrs, ref->snapshot, name);
+		sandbox_record_resolve(&head.attrs, ref->snapshot, name);
 		rc = volume_find_snapshot(volume_incref(volume), name, &record.snapshot, &change, err);
 		volume_decref(volume);
 	}
 	if (rc == -EAGAIN && (rc = head_get_live(node, ref->volume, &head, NULL, err)) == 0) {
-		part_resolve(&head.attrs, ref->snapshot, name);
+		sandbox_record_resolve(&head.attrs, ref->snapshot, name);
 		rc = index_find(node->layers.pages, &head.snapshots, name, &record.snapshot, err);
 		rc = rc == -ENOENT ? no_such_ref(ref, err) : rc;
 	}

@@ -65,10 +65,10 @@ static int check_number(const struct target *target, uint64_t latest, struct err
 	for (size_t i = 0; i < target->snapshot_count && !target->whole; i++) {
 		const struct ref_name *ref = target->snapshots[i];
 
-		if (part_of(ref->snapshot) || !number_of(ref->snapshot))
+		if (!sandbox_record_is_manifest(ref->snapshot))
 			return err_set(err, -EINVAL, "%s is a part, and goes only with its sandbox snapshot",
 				       ref_text(ref).text);
-		if (number_of(ref->snapshot) == latest)
+		if (sandbox_record_number(ref->snapshot) == latest)
 			return err_set(err, -EINVAL, "%s is the latest, and goes only with the whole: rm %s",
 				       ref_text(ref).text, ref->volume);
 	}
@@ -215,7 +215,7 @@ static int remove_parts(struct volume *volume, const char *manifest, struct err 
 	for (size_t i = 0; i < roster.list.len && (rc == 0 || rc == -ENOENT); i++) {
 		const char *name = roster.list.items[i].snapshot.name;
 
-		if (number_of(name) == number_of(manifest))
+		if (sandbox_record_number(name) == sandbox_record_number(manifest))
 			rc = remove_snapshot(volume, name, err);
 	}
 	return rc == -ENOENT ? 0 : rc;

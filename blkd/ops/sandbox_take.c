@@ -3,8 +3,6 @@
  * with its new basis, and the removals. So after a crash, whatever is numbered above the basis is half
  * made, and nothing has been removed for its sake.
  */
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/check.h"
@@ -171,7 +169,8 @@ bool sandbox_tidy(struct volume *volume)
 void sandbox_recover(struct volume *volume)
 {
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
-		if (number_of(change->snapshot.name) <= number_of(volume->head.attrs.basis))
+		if (sandbox_record_number(change->snapshot.name) <=
+		    sandbox_latest_number(&volume->head.attrs))
 			continue;
 		COVER("a crash tore a sandbox snapshot");
 		node_insist_on_room(volume->node);
@@ -263,18 +262,19 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 	struct volume *volume = taking->volume;
 	struct node *node = taking->node;
 	struct attributes *attrs = &volume->head.attrs;
+	uint64_t number = sandbox_latest_number(attrs) + 1;
 	struct snapshot manifest = { .id = node_new_id(node),
 				     .created_unix_ns = loop_wall_ns(node->loop),
 				     .key_id = attrs->settings.key_id,
 				     .part_count = (uint8_t)spec->part_count };
 
-	snprintf(manifest.name, NAME_SIZE, "%" PRIu64, number_of(attrs->basis) + 1);
+	sandbox_record_name(number, NULL, manifest.name);
 	STR_SET(manifest.labels, spec->labels);
 	for (size_t i = 0; i < spec->part_count; i++) {
 		struct snapshot record = { .id = node_new_id(node),
 					   .created_unix_ns = manifest.created_unix_ns };
 
-		snprintf(record.name, NAME_SIZE, "%.20s.%s", manifest.name, spec->parts[i].name);
+		sandbox_record_name(number, spec->parts[i].name, record.name);
 		cut_part(&taking->parts[i], &record);
 		snapshot_change_add(volume, &record, layer_incref(taking->parts[i].source.layer));
 		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
@@ -295,14 +295,14 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 static void drop_oldest(const struct taking *taking)
 {
 	struct volume *volume = taking->volume;
-	uint64_t latest = number_of(volume->head.attrs.basis);
+	uint64_t latest = sandbox_latest_number(&volume->head.attrs);
 
 	for (int parts = 0; parts < 2; parts++) {
 		for (size_t i = 0; i < taking->earlier.list.len; i++) {
 			const struct snapshot *record = &taking->earlier.list.items[i].snapshot;
 
-			if ((part_of(record->name) != NULL) == parts &&
-			    number_of(record->name) + taking->spec->keep <= latest &&
+			if ((sandbox_record_part(record->name) != NULL) == parts &&
+			    sandbox_record_number(record->name) + taking->spec->keep <= latest &&
 			    log_has_room(taking->node->log, LOG_CONTROL))
 				volume_remove_snapshot(volume, record);
 		}

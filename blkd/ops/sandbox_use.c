@@ -29,7 +29,7 @@ static int describe_manifest(const struct node *node, const struct ref_name *ref
 	for (size_t i = 0; i < out->part_count; i++) {
 		const struct roster_entry *part = find_record(roster, manifest->snapshot.parts[i]);
 
-		if (!part || !part_of(part->snapshot.name))
+		if (!part || !sandbox_record_part(part->snapshot.name))
 			return err_set(err, -EBADMSG, "a part of the sandbox snapshot %s is missing",
 				       ref_text(ref).text);
 		describe_record(node, ref->volume, &roster->head.attrs, part, &out->parts[i]);
@@ -46,7 +46,7 @@ void sandbox_describe_new(const struct volume *volume, const struct snapshot *ma
 
 	STR_SET(ref.volume, volume->name);
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
-		if (number_of(change->snapshot.name) == number_of(manifest->name))
+		if (sandbox_record_number(change->snapshot.name) == sandbox_record_number(manifest->name))
 			vec_push(&roster.list, (struct roster_entry){ change->snapshot });
 	}
 	describe_manifest(volume->node, &ref, &roster, &(struct roster_entry){ *manifest }, out, NULL);
@@ -63,8 +63,7 @@ static int describe_in(struct node *node, const struct ref_name *ref, const stru
 		return err_set(err, -ENOENT,
 			       "there is no sandbox snapshot %s; `blkctl list` shows those that exist",
 			       ref->volume);
-	if (rc == 0 &&
-	    (!attrs->is_sandbox || (*ref->snapshot && (part_of(ref->snapshot) || !number_of(ref->snapshot)))))
+	if (rc == 0 && (!attrs->is_sandbox || (*ref->snapshot && !sandbox_record_is_manifest(ref->snapshot))))
 		return err_set(err, -EINVAL, "%s is a disk, not a sandbox snapshot", ref_text(ref).text);
 	for (size_t i = 0; i < roster->list.len && rc == 0; i++) {
 		if (strcmp(roster->list.items[i].snapshot.name,
@@ -96,7 +95,7 @@ static void add_if_pinned(void *arg, const struct snapshot *snapshot)
 {
 	const struct recollection *recollection = arg;
 
-	if (!part_of(snapshot->name) ||
+	if (!sandbox_record_part(snapshot->name) ||
 	    template_find_layer(recollection->node, recollection->name, &snapshot->root))
 		vec_push(&recollection->roster->list, (struct roster_entry){ *snapshot, true });
 }
@@ -139,7 +138,7 @@ struct forking {
 
 static bool is_for(const struct part_fork *kind, const struct item *part)
 {
-	return strcmp(kind->part, part_of(part->name.snapshot)) == 0;
+	return strcmp(kind->part, sandbox_record_part(part->name.snapshot)) == 0;
 }
 
 static int fork_part(void *arg, size_t index, struct err *err)

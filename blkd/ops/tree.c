@@ -101,7 +101,7 @@ static void settle_parts(struct family *family, struct household *household)
 
 	for (size_t i = 0; i < household->members.len; i++) {
 		struct member *member = members[i];
-		const char *part = part_of(member->item.name.snapshot);
+		const char *part = sandbox_record_part(member->item.name.snapshot);
 
 		if (!part) {
 			free(member);
@@ -109,7 +109,7 @@ static void settle_parts(struct family *family, struct household *household)
 		}
 		member->candidates[1] = member->candidates[0];
 		for (size_t j = kept - MIN(kept, SANDBOX_PARTS_MAX); j < kept; j++) {
-			if (strcmp(part_of(members[j]->item.name.snapshot), part) == 0)
+			if (strcmp(sandbox_record_part(members[j]->item.name.snapshot), part) == 0)
 				member->candidates[0] = members[j]->item.id;
 		}
 		member->is_part = true;
@@ -224,10 +224,8 @@ static bool is_meant(const struct member *member, const struct ref_name *ref)
 
 	if (strcmp(member->item.name.volume, ref->volume) != 0)
 		return false;
-	if (!member->is_part || strcmp(name, ref->snapshot) == 0)
-		return strcmp(name, ref->snapshot) == 0;
-	return !*ref->snapshot || strcmp(part_of(name), ref->snapshot) == 0 ||
-	       (!part_of(ref->snapshot) && number_of(ref->snapshot) == number_of(name));
+	return member->is_part ? sandbox_part_is_selected(name, ref->snapshot)
+			       : strcmp(name, ref->snapshot) == 0;
 }
 
 static void show_lineage(struct family *family, struct member *top, const struct ref_name *ref)

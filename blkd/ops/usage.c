@@ -83,7 +83,7 @@ static void gather_latest(void *arg, const struct snapshot *snapshot)
 {
 	struct latest *latest = arg;
 
-	if (number_of(snapshot->name) == latest->number)
+	if (sandbox_record_number(snapshot->name) == latest->number)
 		vec_push(&latest->roots, snapshot->root);
 }
 
@@ -93,7 +93,7 @@ static int add_volume(struct scales *scales, const struct census_volume *volume,
 	const struct attributes *attrs = &volume->head.attrs;
 	struct volume_usage usage = { "", attrs->is_sandbox, attrs->size_bytes,
 				      .own_bytes = volume->own_bytes };
-	struct latest latest = { number_of(attrs->basis) };
+	struct latest latest = { sandbox_latest_number(attrs) };
 	uint64_t blocks = 0;
 	int rc = attrs->is_sandbox
 			 ? index_each(scales->pages, &volume->head.snapshots, gather_latest, &latest, err)

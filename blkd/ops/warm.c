@@ -188,7 +188,8 @@ static struct ref_text pin_name(const struct ref_name *given, const struct ref_n
 	size_t len = strlen(name.text);
 
 	if (disk != given)
-		snprintf(name.text + len, sizeof(name.text) - len, "/%s", part_of(disk->snapshot));
+		snprintf(name.text + len, sizeof(name.text) - len, "/%s",
+			 sandbox_record_part(disk->snapshot));
 	return name;
 }
 

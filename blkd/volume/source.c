@@ -119,7 +119,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	struct snapshot_change *change = NULL;
 	int rc;
 
-	part_resolve(&volume->head.attrs, given, name);
+	sandbox_record_resolve(&volume->head.attrs, given, name);
 	rc = check_is_disk(&volume->head.attrs, volume->name, name, err);
 	if (rc < 0)
 		return rc;
@@ -151,7 +151,7 @@ static int read_from_head(const struct ref_name *ref, const struct head *head, s
 	struct snapshot snapshot;
 	int rc;
 
-	part_resolve(&head->attrs, ref->snapshot, name);
+	sandbox_record_resolve(&head->attrs, ref->snapshot, name);
 	rc = check_is_disk(&head->attrs, ref->volume, name, err);
 	if (rc < 0 || head->state == HEAD_PENDING)
 		return rc < 0 ? rc : refuse_foreign_head(out->node, ref->volume, head, err);
