@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/ownership.h"

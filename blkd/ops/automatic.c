@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/history.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/attachment.h"
+#include "blkd/volume/lookup.h"
 
 static void gather(void *arg, const struct snapshot *snapshot, bool durable)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/template.h"
 
 /* Each review costs two small requests for a pin. */

@@ -3,10 +3,10 @@
 
 #include "blkd/gc/census.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/space.h"
 #include "blkd/schema/forward.h"
 #include "blkd/schema/frame.h"
+#include "blkd/volume/node.h"
 
 struct tenant {
 	struct block_addr addr;

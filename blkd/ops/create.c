@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"

@@ -3,7 +3,7 @@
 
 #include "base/bulk.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/describe.h"
 #include "blkd/volume/attachment.h"
 
 enum {

@@ -3,7 +3,8 @@
 
 #include "blkd/layer/probe.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/ops.h"
+#include "blkd/volume/lookup.h"
 
 struct page_of_extents {
 	struct extents *out;

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "blkd/ops/common.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 

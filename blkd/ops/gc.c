@@ -3,8 +3,8 @@
 #include "base/units.h"
 #include "blkd/gc/collect.h"
 #include "blkd/gc/reserve.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/expiry.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/gc_roots.h"
 
 enum {

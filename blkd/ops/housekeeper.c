@@ -1,11 +1,12 @@
 /* What the node does by the clock: automatic snapshots, expiry, and scheduled collection. */
+#include "blkd/ops/housekeeper.h"
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/ops/automatic.h"
 #include "blkd/ops/cache_pin_review.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"
+#include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/attachment.h"
 
 #define TICK_NS (250 * NS_PER_MS)

@@ -4,7 +4,7 @@
 
 #include "blkd/gc/reserve.h"
 #include "blkd/ops/cache_pin_review.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/describe.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"

@@ -5,8 +5,9 @@
 #include "blkd/hot/batch.h"
 #include "blkd/layer/probe.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/ops/sandbox_internal.h"
+#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/standing.h"
 

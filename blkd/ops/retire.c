@@ -7,8 +7,8 @@
 #include <strings.h>
 
 #include "base/diag.h"
-#include "blkd/ops/common.h"
 #include "blkd/schema/collector_record.h"
+#include "blkd/schema/head.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 

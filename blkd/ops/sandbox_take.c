@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "blkd/ops/common.h"
-#include "blkd/ops/sandbox.h"
+#include "blkd/ops/describe.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"

@@ -1,8 +1,8 @@
 /* Reading a sandbox snapshot's manifest, and working on all of its parts. */
 #include <string.h>
 
-#include "blkd/ops/common.h"
-#include "blkd/ops/sandbox.h"
+#include "blkd/ops/describe.h"
+#include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/template.h"
 
 enum {

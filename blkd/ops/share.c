@@ -1,8 +1,8 @@
 /* A peer's question, as a command. */
 #include "blkd/fleet/share.h"
 
-#include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/volume/node.h"
 
 int ops_share(struct node *node, const struct peer_question *question, struct buf *answer, struct err *err)
 {

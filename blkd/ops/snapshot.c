@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "blkd/ops/common.h"
+#include "blkd/ops/automatic.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/attachment.h"
 
 struct shot {

@@ -2,9 +2,10 @@
 #include <string.h>
 
 #include "blkd/layer/read.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/standing.h"
+#include "blkd/volume/volume.h"
 
 static void count_unsent(struct node *node, struct node_status *out)
 {

@@ -3,7 +3,7 @@
 
 #include "base/diag.h"
 #include "base/units.h"
-#include "blkd/ops/common.h"
+#include "blkd/volume/lookup.h"
 
 #define REVIEW_NS (100 * NS_PER_MS)
 /* Long enough for several retries, so that a passing failure of the store costs no data. */

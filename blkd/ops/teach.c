@@ -3,9 +3,9 @@
  * set is saved first, and the head is taken only if that changed anything.
  */
 #include "blkd/layer/build.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/hot_set.h"
+#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 

@@ -3,7 +3,8 @@
 #include "base/units.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/new_volume.h"
+#include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/write.h"
 

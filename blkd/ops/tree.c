@@ -8,7 +8,8 @@
 #include "base/bulk.h"
 #include "blkd/layer/probe.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/ops.h"
+#include "blkd/volume/lookup.h"
 
 enum {
 	CALLS_AT_ONCE = 32,

@@ -1,8 +1,8 @@
 /* Space by volume. */
 #include "blkd/gc/census.h"
 #include "blkd/ops/beside_gc.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/space.h"
+#include "blkd/volume/volume.h"
 
 enum {
 	LOADS_AT_ONCE = 16

@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "blkd/ops/common.h"
+#include "blkd/ops/sandbox_internal.h"
+#include "blkd/volume/lookup.h"
 
 enum {
 	LEAVES_AT_ONCE = 16,

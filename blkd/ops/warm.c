@@ -8,9 +8,10 @@
 #include "blkd/layer/build.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/cache_pin_review.h"
-#include "blkd/ops/common.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/gc_roots.h"
+#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/template.h"
 

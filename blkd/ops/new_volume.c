@@ -1,4 +1,4 @@
-#include "blkd/ops/common.h"
+#include "blkd/ops/new_volume.h"
 
 #include <inttypes.h>
 

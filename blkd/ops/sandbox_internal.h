@@ -1,0 +1,25 @@
+/* What the other commands, the housekeeper and a restart need to do with sandbox snapshots. */
+#pragma once
+
+#include "blkd/ops/sandbox.h"
+#include "blkd/volume/volume.h"
+
+/*
+ * Lets a command that works on disks accept a sandbox snapshot. Visits the REF, and if that fails with
+ * -EISDIR, visits each of the sandbox snapshot's parts in turn. May wait.
+ */
+int each_part(struct node *node, const struct ref_name *ref,
+	      int (*visit)(void *arg, const struct ref_name *disk, struct err *err), void *arg,
+	      struct err *err);
+/* Describes the sandbox snapshot that has just been taken, from its pending changes. Never waits. */
+void sandbox_describe_new(const struct volume *volume, const struct snapshot *manifest,
+			  struct sandbox_item *out);
+/* Ends the reservation that ops_sandbox_reserve made, if there is one. */
+void sandbox_lapse(struct volume *volume);
+/*
+ * Ends a reservation that has run out. Then, if the sandbox snapshot is unused and holds nothing of value,
+ * starts its removal and returns true. Never waits.
+ */
+bool sandbox_tidy(struct volume *volume);
+/* After a restart, drops the records of a snapshot that a crash interrupted. */
+void sandbox_recover(struct volume *volume);
