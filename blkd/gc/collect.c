@@ -28,7 +28,7 @@ struct run {
 	struct collector collector;
 	uint64_t heartbeat_due_ns;
 	struct roots roots;
-	struct survey survey;
+	struct inventory inventory;
 	VEC(struct stored_pack *) victims;
 	VEC(struct object_key) garbage;
 };
@@ -83,7 +83,7 @@ static int begin(struct run *run, struct err *err)
 }
 
 /* Holds first, since a hold is deleted only after its node has pinned what it needs. */
-static int read_pins(struct roots *roots, struct node_records *nodes, struct err *err)
+static int read_gc_roots(struct roots *roots, struct node_records *nodes, struct err *err)
 {
 	int rc = roots_read_takeovers(roots, err);
 
@@ -93,14 +93,14 @@ static int read_pins(struct roots *roots, struct node_records *nodes, struct err
 static int mark_all(struct run *run, struct err *err)
 {
 	struct roots *roots = &run->roots;
-	int rc = read_pins(roots, &roots->nodes, err);
+	int rc = read_gc_roots(roots, &roots->nodes, err);
 
 	if (rc == 0)
-		rc = advise_restoring(survey_read(&run->survey, run->node->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->node->bucket, err), err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
-		rc = read_pins(roots, &roots->nodes_again, err);
+		rc = read_gc_roots(roots, &roots->nodes_again, err);
 	return rc < 0 ? rc : roots_mark(roots, run->collector.run, err);
 }
 
@@ -131,8 +131,8 @@ static void plan_pack(struct run *run, struct stored_pack *pack)
 	struct leftovers *left = &run->collection->left;
 	const struct node_record *record = roots_node(&run->roots, pack->id.node);
 
-	if (pack->is_suspect ||
-	    (pack->tenants.len && !pack->must_move && pack->live_bytes + KIB >= pack->size_bytes / 4 * 3))
+	if (pack->is_unfinished_copy ||
+	    (pack->live_frames.len && !pack->must_move && pack->live_bytes + KIB >= pack->size_bytes / 4 * 3))
 		return;
 	if (is_above_watermark(run, pack->id)) {
 		left->recent_bytes += record ? dead_bytes(pack) : 0;
@@ -140,10 +140,10 @@ static void plan_pack(struct run *run, struct stored_pack *pack)
 			STR_SET(left->recent_node, record->name);
 	} else if (is_within_grace(run, pack)) {
 		left->young_bytes += dead_bytes(pack);
-	} else if (pack->tenants.len) {
+	} else if (pack->live_frames.len) {
 		vec_push(&run->victims, pack);
 	} else {
-		pack->is_doomed = true;
+		pack->is_garbage = true;
 	}
 }
 
@@ -151,9 +151,9 @@ static void plan_pack(struct run *run, struct stored_pack *pack)
 static void warn_of_missing_packs(struct run *run)
 {
 	list_each(use, &run->roots.marks.uses, struct pack_use, link) {
-		if (use->optional_for && !is_above_watermark(run, use->id) &&
-		    !survey_pack(&run->survey, use->id) && !survey_forward(&run->survey, use->id))
-			roots_warn_missing(&run->roots, use->optional_for);
+		if (use->first_origin && !is_above_watermark(run, use->id) &&
+		    !inventory_pack(&run->inventory, use->id) && !inventory_forward(&run->inventory, use->id))
+			roots_warn_missing(&run->roots, use->first_origin);
 	}
 }
 
@@ -162,10 +162,10 @@ static void plan(struct run *run)
 	struct collection *collection = run->collection;
 	bool is_first = collection->packs == 0;
 
-	survey_weigh(&run->survey, &run->roots.marks);
+	inventory_account(&run->inventory, &run->roots.marks);
 	warn_of_missing_packs(run);
-	for (size_t i = 0; i < run->survey.packs.len; i++) {
-		struct stored_pack *pack = &run->survey.packs.items[i];
+	for (size_t i = 0; i < run->inventory.packs.len; i++) {
+		struct stored_pack *pack = &run->inventory.packs.items[i];
 
 		pack->live_bytes = MIN(pack->live_bytes, pack->size_bytes);
 		plan_pack(run, pack);
@@ -191,11 +191,11 @@ static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err
 	if (run->collection->is_short_of_room)
 		vec_sort(&run->victims, compare_live_bytes);
 	for (size_t i = 0; run->collection->dry_run && i < run->victims.len; i++) {
-		run->victims.items[i]->is_doomed = true;
+		run->victims.items[i]->is_garbage = true;
 		*written_bytes += run->victims.items[i]->live_bytes;
 	}
 	for (size_t i = 0; !run->collection->dry_run && i < run->victims.len && rc == 0; i += VICTIMS_AT_ONCE)
-		rc = compact_packs(&run->roots.marks, &run->survey, run->victims.items + i,
+		rc = compact_packs(&run->roots.marks, &run->inventory, run->victims.items + i,
 				   MIN(run->victims.len - i, VICTIMS_AT_ONCE), written_bytes, run->collection,
 				   err);
 	return rc;
@@ -206,7 +206,7 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	struct run *run = arg;
 
 	run->collection->progress->done++;
-	marks_note_progress(&run->roots.marks);
+	marks_report_progress(&run->roots.marks);
 	return object_delete(run->node->bucket, run->garbage.items[index].text, err);
 }
 
@@ -215,20 +215,21 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 	struct collection *collection = run->collection;
 	uint64_t deleted_bytes = 0;
 
-	for (const struct stored_pack *pack = run->survey.packs.items;
-	     pack && pack < run->survey.packs.items + run->survey.packs.len; pack++) {
-		if (!pack->is_doomed)
+	for (const struct stored_pack *pack = run->inventory.packs.items;
+	     pack && pack < run->inventory.packs.items + run->inventory.packs.len; pack++) {
+		if (!pack->is_garbage)
 			continue;
 		vec_push(&run->garbage, pack_key(PACKS_PREFIX, pack->id));
 		deleted_bytes += pack->size_bytes;
-		*(pack->tenants.len ? &collection->compacted_packs : &collection->deleted_packs) += 1;
+		*(pack->live_frames.len ? &collection->compacted_packs : &collection->deleted_packs) += 1;
 	}
-	for (size_t i = 0; i < run->survey.forwards.len; i++) {
-		if (!marks_find(&run->roots.marks, run->survey.forwards.items[i].id))
-			vec_push(&run->garbage, pack_key(FORWARDS_PREFIX, run->survey.forwards.items[i].id));
+	for (size_t i = 0; i < run->inventory.forwards.len; i++) {
+		if (!marks_find(&run->roots.marks, run->inventory.forwards.items[i].id))
+			vec_push(&run->garbage,
+				 pack_key(FORWARDS_PREFIX, run->inventory.forwards.items[i].id));
 	}
 	for (size_t i = 0; i < run->victims.len; i++) {
-		if (!run->victims.items[i]->is_doomed)
+		if (!run->victims.items[i]->is_garbage)
 			collection->left.uncompacted_bytes += dead_bytes(run->victims.items[i]);
 	}
 	collection->freed_bytes += deleted_bytes - MIN(deleted_bytes, written_bytes);
@@ -240,7 +241,7 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 static int fence_forward(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
-	struct stored_forward *stored = &run->survey.forwards.items[index];
+	struct stored_forward *stored = &run->inventory.forwards.items[index];
 
 	return *stored->forward.etag.text && marks_find(&run->roots.marks, stored->id)
 		       ? forward_swap(run->node->bucket, stored->id, &stored->forward, err)
@@ -261,7 +262,7 @@ static int collect_marked(struct run *run, struct err *err)
 	if (confirmed < 0)
 		return confirmed;
 	if (rc == 0 && follows_unfinished)
-		rc = fiber_each(run->survey.forwards.len, CALLS_AT_ONCE, fence_forward, run, err);
+		rc = fiber_each(run->inventory.forwards.len, CALLS_AT_ONCE, fence_forward, run, err);
 	if (rc == 0)
 		rc = compact_all(run, &written_bytes, err);
 	/* A later run that has missed the new forwarding objects may delete the copies. */
@@ -284,7 +285,7 @@ static struct run run_of(struct node *node, struct collection *collection)
 static void run_free(struct run *run)
 {
 	roots_free(&run->roots);
-	survey_free(&run->survey);
+	inventory_free(&run->inventory);
 	free(run->victims.items);
 	free(run->garbage.items);
 }
@@ -348,7 +349,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 	if (rc == 0)
 		rc = roots_read_takeovers(roots, err);
 	if (rc == 0)
-		rc = advise_restoring(survey_read(&run->survey, run->node->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->node->bucket, err), err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions, err);
 	/* No map moves between heads within an instant, so no released pin counts. */
@@ -359,11 +360,11 @@ static int mark_one_instant(struct run *run, struct err *err)
 static int spare_copy(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
-	struct stored_pack *pack = &run->survey.packs.items[index];
-	int rc = pack->is_doomed ? survey_may_be_copy(run->node->bucket, pack, err) : 0;
+	struct stored_pack *pack = &run->inventory.packs.items[index];
+	int rc = pack->is_garbage ? inventory_may_be_copy(run->node->bucket, pack, err) : 0;
 
 	if (rc > 0)
-		pack->is_doomed = false;
+		pack->is_garbage = false;
 	return MIN(rc, 0);
 }
 
@@ -375,7 +376,7 @@ int collect_without_writing(struct node *node, struct collection *collection, st
 	if (rc == 0)
 		plan(&run);
 	if (rc == 0 && run.collector.compacting)
-		rc = fiber_each(run.survey.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
+		rc = fiber_each(run.inventory.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
 	rc = rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(&run, 0, err);
 	collection->expired.len = 0; /* removing them takes writes */
 	run_free(&run);

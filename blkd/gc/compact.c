@@ -19,9 +19,9 @@ enum {
 };
 
 /* One frame of a victim, cut down to what lives. */
-struct piece {
-	const struct tenant *tenants;
-	size_t tenant_count;
+struct extract {
+	const struct live_frame *live_frames;
+	size_t live_frame_count;
 	struct frame frame;
 	uint8_t *raw; /* instead, if it is copied whole */
 	struct block_ptr to;
@@ -31,14 +31,14 @@ struct victim {
 	const struct marks *marks;
 	struct stored_pack *pack;
 	struct store_reply object;
-	VEC(struct piece) pieces;
-	bool is_cut; /* into pieces that hold all its live blocks */
+	VEC(struct extract) extracts;
+	bool is_extracted; /* into pieces that hold all its live blocks */
 	struct err failure;
 };
 
 struct compaction {
 	struct marks *marks;
-	struct survey *survey;
+	struct inventory *inventory;
 	struct victim *victims;
 	VEC(size_t) group_starts;
 	VEC(struct stored_forward) fresh;
@@ -49,16 +49,16 @@ struct compaction {
 
 static void victim_clear(struct victim *victim)
 {
-	for (size_t i = 0; i < victim->pieces.len; i++) {
-		struct piece *piece = &victim->pieces.items[i];
+	for (size_t i = 0; i < victim->extracts.len; i++) {
+		struct extract *extract = &victim->extracts.items[i];
 
-		free(piece->frame.data);
-		free(piece->raw);
-		piece->frame.data = piece->raw = NULL;
+		free(extract->frame.data);
+		free(extract->raw);
+		extract->frame.data = extract->raw = NULL;
 	}
 }
 
-static void keep_live(struct frame *frame, const struct marks *marks)
+static void drop_dead_blocks(struct frame *frame, const struct marks *marks)
 {
 	size_t kept = 0;
 
@@ -73,60 +73,61 @@ static void keep_live(struct frame *frame, const struct marks *marks)
 	frame->data = mem_resize(frame->data, kept, BLOCK_BYTES);
 }
 
-static bool may_be_missing(const struct piece *piece)
+static bool may_be_missing(const struct extract *extract)
 {
-	for (size_t i = 0; i < piece->tenant_count; i++) {
-		if (!piece->tenants[i].may_be_missing)
+	for (size_t i = 0; i < extract->live_frame_count; i++) {
+		if (!extract->live_frames[i].may_be_missing)
 			return false;
 	}
 	return true;
 }
 
 /* A pin that came too late may name blocks that an earlier compaction left out. Their piece is empty. */
-static int cut_piece(struct victim *victim, struct piece *piece)
+static int extract_frame(struct victim *victim, struct extract *extract)
 {
-	const struct block_ptr *at = &piece->tenants->at;
+	const struct block_ptr *at = &extract->live_frames->at;
 	const struct buf *body = &victim->object.body;
 	int rc = range_fits(at->offset, at->len, body->len)
 			 ? frame_decode(body->data + at->offset, at->len, victim->marks->node->config.keyring,
-					&piece->frame, &victim->failure)
+					&extract->frame, &victim->failure)
 			 : err_set(&victim->failure, -EBADMSG, "it is cut short");
 
-	if (rc == -ENOKEY || (rc == 0 && piece->frame.is_blob)) {
-		piece->raw = mem_dup(body->data + at->offset, at->len);
+	if (rc == -ENOKEY || (rc == 0 && extract->frame.is_blob)) {
+		extract->raw = mem_dup(body->data + at->offset, at->len);
 		return 0;
 	}
 	if (rc == 0)
-		keep_live(&piece->frame, victim->marks);
-	return rc == 0 && piece->frame.count == 0 && !may_be_missing(piece)
+		drop_dead_blocks(&extract->frame, victim->marks);
+	return rc == 0 && extract->frame.count == 0 && !may_be_missing(extract)
 		       ? err_set(&victim->failure, -EBADMSG, "a frame lacks its blocks")
 		       : rc;
 }
 
-static int compare_tenants(const void *a, const void *b)
+static int compare_live_frames(const void *a, const void *b)
 {
-	return compare_u64(((const struct tenant *)a)->at.offset, ((const struct tenant *)b)->at.offset);
+	return compare_u64(((const struct live_frame *)a)->at.offset,
+			   ((const struct live_frame *)b)->at.offset);
 }
 
 /* On a worker: the marks no longer change. */
-static void cut_victim(void *arg)
+static void extract_victim(void *arg)
 {
 	struct victim *victim = arg;
-	const struct tenant *tenants = victim->pack->tenants.items;
+	const struct live_frame *live_frames = victim->pack->live_frames.items;
 	int rc = 0;
 
-	vec_sort(&victim->pack->tenants, compare_tenants);
-	for (size_t i = 0; i < victim->pack->tenants.len; i++) {
-		if (i == 0 || tenants[i].at.offset != tenants[i - 1].at.offset)
-			vec_push(&victim->pieces, (struct piece){ .tenants = &tenants[i] });
-		victim->pieces.items[victim->pieces.len - 1].tenant_count++;
+	vec_sort(&victim->pack->live_frames, compare_live_frames);
+	for (size_t i = 0; i < victim->pack->live_frames.len; i++) {
+		if (i == 0 || live_frames[i].at.offset != live_frames[i - 1].at.offset)
+			vec_push(&victim->extracts, (struct extract){ .live_frames = &live_frames[i] });
+		victim->extracts.items[victim->extracts.len - 1].live_frame_count++;
 	}
-	for (size_t i = 0; i < victim->pieces.len && rc == 0; i++)
-		rc = cut_piece(victim, &victim->pieces.items[i]);
-	victim->is_cut = rc == 0;
+	for (size_t i = 0; i < victim->extracts.len && rc == 0; i++)
+		rc = extract_frame(victim, &victim->extracts.items[i]);
+	victim->is_extracted = rc == 0;
 	if (rc < 0) {
 		victim_clear(victim);
-		victim->pieces.len = 0;
+		victim->extracts.len = 0;
 	}
 }
 
@@ -136,67 +137,68 @@ static int load_victim(void *arg, size_t index, struct err *err)
 	struct object_key key = pack_key(PACKS_PREFIX, victim->pack->id);
 	int rc = 0;
 
-	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->is_cut; tries++) {
+	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->is_extracted; tries++) {
 		rc = bucket_call(victim->marks->node->bucket,
 				 &(struct store_request){ .verb = STORE_GET, .key = key.text }, BUCKET_BULK,
 				 &victim->object, err);
 		if (rc == 0)
-			fiber_offload(WORK_BACKGROUND, cut_victim, victim);
+			fiber_offload(WORK_BACKGROUND, extract_victim, victim);
 		store_reply_free(&victim->object);
 	}
-	if (rc == 0 && !victim->is_cut)
+	if (rc == 0 && !victim->is_extracted)
 		diag_error("%s is damaged, and is left as it is: %s", key.text, victim->failure.text);
 	return rc == -ENOENT ? err_set(err, -ESTALE, "another collector has moved %s; run gc again", key.text)
 			     : rc;
 }
 
 /* Gathers neighbouring pieces into frames. */
-struct filler {
+struct merger {
 	struct packer packer;
 	struct frame frame;
-	VEC(struct piece *) pieces;
+	VEC(struct extract *) extracts;
 };
 
-static int filler_flush(struct filler *filler, struct err *err)
+static int merger_flush(struct merger *merger, struct err *err)
 {
 	struct block_ptr to;
 	int rc;
 
-	if (filler->frame.count == 0)
+	if (merger->frame.count == 0)
 		return 0;
-	filler->packer.key_id = filler->frame.key_id;
-	rc = packer_add_frames(&filler->packer, &filler->frame, 1, &to, err);
-	while (filler->pieces.len)
-		filler->pieces.items[--filler->pieces.len]->to = to;
-	filler->frame.count = filler->frame.len = 0;
+	merger->packer.key_id = merger->frame.key_id;
+	rc = packer_add_frames(&merger->packer, &merger->frame, 1, &to, err);
+	while (merger->extracts.len)
+		merger->extracts.items[--merger->extracts.len]->to = to;
+	merger->frame.count = merger->frame.len = 0;
 	return rc;
 }
 
-static int filler_add(struct filler *filler, struct piece *piece, struct err *err)
+static int merger_add(struct merger *merger, struct extract *extract, struct err *err)
 {
-	struct frame *frame = &filler->frame;
+	struct frame *frame = &merger->frame;
 	int rc = 0;
 
-	if (piece->raw) {
-		piece->to = packer_copy_frame(&filler->packer, &piece->tenants->at, piece->raw);
+	if (extract->raw) {
+		extract->to = packer_copy_frame(&merger->packer, &extract->live_frames->at, extract->raw);
 		return 0;
 	}
-	if (piece->frame.count == 0)
+	if (extract->frame.count == 0)
 		return 0;
-	if (frame->count + piece->frame.count > filler->packer.packs->frame_blocks ||
-	    frame->key_id != piece->frame.key_id)
-		rc = filler_flush(filler, err);
-	frame->key_id = piece->frame.key_id;
-	memcpy(frame->items + frame->count, piece->frame.items, piece->frame.count * sizeof(*frame->items));
-	memcpy(frame->data + frame->len, piece->frame.data, piece->frame.len);
-	frame->count += piece->frame.count;
-	frame->len += piece->frame.len;
-	vec_push(&filler->pieces, piece);
+	if (frame->count + extract->frame.count > merger->packer.packs->frame_blocks ||
+	    frame->key_id != extract->frame.key_id)
+		rc = merger_flush(merger, err);
+	frame->key_id = extract->frame.key_id;
+	memcpy(frame->items + frame->count, extract->frame.items,
+	       extract->frame.count * sizeof(*frame->items));
+	memcpy(frame->data + frame->len, extract->frame.data, extract->frame.len);
+	frame->count += extract->frame.count;
+	frame->len += extract->frame.len;
+	vec_push(&merger->extracts, extract);
 	return rc;
 }
 
 /* How many packs' worth of memory compaction may hold: half as much as uploads may. */
-static size_t packs_held_max(const struct node *node)
+static size_t packs_in_memory_max(const struct node *node)
 {
 	uint64_t bytes = node->config.upload_memory_bytes;
 
@@ -205,13 +207,13 @@ static size_t packs_held_max(const struct node *node)
 
 static size_t groups_at_once(const struct node *node)
 {
-	return MAX(MIN(packs_held_max(node) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
+	return MAX(MIN(packs_in_memory_max(node) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
 }
 
 /* Beside the victims that it is reading, a group holds their survivors and its new pack. */
 static size_t gets_at_once(const struct node *node)
 {
-	return MIN(MAX(packs_held_max(node) / groups_at_once(node), 3) - 2, GETS_AT_ONCE);
+	return MIN(MAX(packs_in_memory_max(node) / groups_at_once(node), 3) - 2, GETS_AT_ONCE);
 }
 
 static int copy_group(void *arg, size_t index, struct err *err)
@@ -220,7 +222,7 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	struct victim *victims = compaction->victims + compaction->group_starts.items[index];
 	size_t count = compaction->group_starts.items[index + 1] - compaction->group_starts.items[index];
 	AUTO_FREE uint8_t *data = mem_alloc(FRAME_BLOCKS_MAX * BLOCK_BYTES);
-	struct filler filler = { .packer = packer_of(&compaction->marks->node->layers.packs, 0),
+	struct merger merger = { .packer = packer_of(&compaction->marks->node->layers.packs, 0),
 				 .frame.data = data };
 	struct collection *collection = compaction->collection;
 	int rc = collection->lacked_room ? -ENOSPC
@@ -229,23 +231,23 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	size_t copy_bytes;
 
 	for (size_t i = 0; i < count; i++) {
-		for (size_t j = 0; j < victims[i].pieces.len && rc == 0; j++)
-			rc = filler_add(&filler, &victims[i].pieces.items[j], err);
+		for (size_t j = 0; j < victims[i].extracts.len && rc == 0; j++)
+			rc = merger_add(&merger, &victims[i].extracts.items[j], err);
 		victim_clear(&victims[i]);
 	}
 	if (rc == 0)
-		rc = filler_flush(&filler, err);
-	copy_bytes = filler.packer.bytes.len;
+		rc = merger_flush(&merger, err);
+	copy_bytes = merger.packer.bytes.len;
 	if (rc == 0)
-		rc = packer_upload(&filler.packer, err);
-	packer_free(&filler.packer);
-	free(filler.pieces.items);
+		rc = packer_upload(&merger.packer, err);
+	packer_free(&merger.packer);
+	free(merger.extracts.items);
 	for (size_t i = 0; i < count; i++)
-		victims[i].pack->is_doomed = rc == 0 && victims[i].is_cut;
+		victims[i].pack->is_garbage = rc == 0 && victims[i].is_extracted;
 	compaction->written_bytes += rc == 0 ? copy_bytes : 0;
 	collection->lacked_room |= rc == -ENOSPC;
 	collection->progress->done += count;
-	marks_note_progress(compaction->marks);
+	marks_report_progress(compaction->marks);
 	return rc == -ENOSPC ? 0 : rc;
 }
 
@@ -269,21 +271,24 @@ static void form_groups(struct compaction *compaction, size_t count)
 static void redirect(struct compaction *compaction, const struct victim *victim)
 {
 	struct stored_forward fresh = { .id = victim->pack->id },
-			      *own = survey_forward(compaction->survey, fresh.id);
+			      *own = inventory_forward(compaction->inventory, fresh.id);
 
-	for (const struct piece *piece = victim->pieces.items;
-	     piece < victim->pieces.items + victim->pieces.len; piece++) {
-		for (const struct tenant *tenant = piece->tenants;
-		     ptr_is_stored(&piece->to) && tenant < piece->tenants + piece->tenant_count; tenant++) {
-			struct stored_forward *moved = survey_forward(compaction->survey, tenant->original);
+	for (const struct extract *extract = victim->extracts.items;
+	     extract < victim->extracts.items + victim->extracts.len; extract++) {
+		for (const struct live_frame *live_frame = extract->live_frames;
+		     ptr_is_stored(&extract->to) &&
+		     live_frame < extract->live_frames + extract->live_frame_count;
+		     live_frame++) {
+			struct stored_forward *moved =
+				inventory_forward(compaction->inventory, live_frame->original);
 
-			if (pack_equal(tenant->original, fresh.id)) {
+			if (pack_equal(live_frame->original, fresh.id)) {
 				vec_push(&fresh.forward.entries,
-					 (struct forward_entry){ tenant->original_offset, piece->to });
+					 (struct forward_entry){ live_frame->original_offset, extract->to });
 				continue;
 			}
 			COVER("a compacted pack was compacted again");
-			forward_find(&moved->forward, tenant->original_offset)->to = piece->to;
+			forward_find(&moved->forward, live_frame->original_offset)->to = extract->to;
 			if (!moved->changed)
 				vec_push(&compaction->changed, moved);
 			moved->changed = true;
@@ -317,17 +322,17 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 	if (rc < 0)
 		return rc;
 	for (size_t i = 0; i < count; i++) {
-		if (compaction->victims[i].pack->is_doomed)
+		if (compaction->victims[i].pack->is_garbage)
 			redirect(compaction, &compaction->victims[i]);
 	}
 	return fiber_each(compaction->fresh.len + compaction->changed.len, SWAPS_AT_ONCE, swap_forward,
 			  compaction, err);
 }
 
-int compact_packs(struct marks *marks, struct survey *survey, struct stored_pack **victims, size_t count,
-		  uint64_t *written_bytes, struct collection *collection, struct err *err)
+int compact_packs(struct marks *marks, struct inventory *inventory, struct stored_pack **victims,
+		  size_t count, uint64_t *written_bytes, struct collection *collection, struct err *err)
 {
-	struct compaction compaction = { marks, survey, mem_zalloc(count, sizeof(struct victim)),
+	struct compaction compaction = { marks, inventory, mem_zalloc(count, sizeof(struct victim)),
 					 .collection = collection };
 	struct pack_lease lease;
 	int rc;
@@ -339,7 +344,7 @@ int compact_packs(struct marks *marks, struct survey *survey, struct stored_pack
 	pack_lease_end(&lease);
 	*written_bytes += compaction.written_bytes;
 	for (size_t i = 0; i < count; i++)
-		free(compaction.victims[i].pieces.items);
+		free(compaction.victims[i].extracts.items);
 	for (size_t i = 0; i < compaction.fresh.len; i++)
 		free(compaction.fresh.items[i].forward.entries.items);
 	for (size_t i = 0; i < compaction.changed.len; i++)

@@ -42,7 +42,7 @@ static bool mark(struct marks *marks, const struct block_ptr *ptr, const void *o
 	if (!use) {
 		use = NEW(struct pack_use);
 		use->id = pack_of(ptr->addr);
-		use->optional_for = marks->may_be_missing ? origin : NULL;
+		use->first_origin = marks->may_be_missing ? origin : NULL;
 		table_add(&marks->by_id, &use->by_id, pack_hash(use->id));
 		list_push(&marks->uses, &use->link);
 	}
@@ -90,7 +90,7 @@ struct round {
 	struct page_to_mark pages[PAGES_PER_ROUND];
 };
 
-void marks_note_progress(struct marks *marks)
+void marks_report_progress(struct marks *marks)
 {
 	if (marks->on_progress)
 		marks->on_progress(marks);
@@ -116,7 +116,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 		return page_failed(round->marks, next, rc, err);
 	round->marks->origin = next->origin;
 	if (next->level == PAGE_BLOB)
-		rc = index_bucket_each(page, mark_snapshot, round->marks, err);
+		rc = index_shard_each(page, mark_snapshot, round->marks, err);
 	for (size_t i = 0; next->level != PAGE_BLOB && i < page->len; i++) {
 		if (next->level > 0 || next->in_index)
 			mark_page(round->marks, &page->entries[i], next->level - 1, next->in_index);
@@ -126,7 +126,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 	page_decref(page);
 	if (index % 16 == 15)
 		fiber_yield();
-	marks_note_progress(round->marks);
+	marks_report_progress(round->marks);
 	return rc < 0 ? page_failed(round->marks, next, rc, err) : 0;
 }
 

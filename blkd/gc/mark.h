@@ -15,7 +15,7 @@ struct pack_use {
 	struct table_link by_id;
 	struct link link;
 	struct pack_id id;
-	const void *optional_for;     /* if no head reaches the pack, the origin that first did */
+	const void *first_origin;     /* if no head reaches the pack, the origin that first did */
 	VEC(struct frame_use) frames; /* by offset, once marking has ended */
 	uint8_t live[PACK_ITEMS_MAX / 8];
 };
@@ -49,7 +49,7 @@ void marks_add_root(struct marks *marks, const struct map_root *root, bool is_in
 void marks_add_head(struct marks *marks, const struct head *head);
 /* Waits while it follows the roots added so far. A page that cannot be read fails it, by default. */
 int marks_follow(struct marks *marks, struct err *err);
-void marks_note_progress(struct marks *marks);
+void marks_report_progress(struct marks *marks);
 void marks_end(struct marks *marks);
 void marks_free(struct marks *marks);
 

@@ -9,7 +9,7 @@ static bool is_bucket(const struct node *node)
 	return str_starts(node->config.store_url, "s3://");
 }
 
-void reserve_object_keep(struct node *node)
+void reserve_object_ensure(struct node *node)
 {
 	struct store_request look = { STORE_GET, RESERVE_KEY, .len = 1 };
 	struct store_request put = { STORE_PUT, RESERVE_KEY, .len = RESERVE_OBJECT_BYTES };

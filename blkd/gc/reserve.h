@@ -10,6 +10,6 @@
 #define RESERVE_OBJECT_BYTES MIB /* thousands of records and tombstones */
 
 /* Writes it if it is absent. */
-void reserve_object_keep(struct node *node);
+void reserve_object_ensure(struct node *node);
 /* After a write failed with -ENOSPC. Returns whether that write is worth another try. */
 bool reserve_object_delete(struct node *node);

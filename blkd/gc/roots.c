@@ -78,7 +78,7 @@ static int read_head(void *arg, size_t index, struct err *err)
 	if (reading->adds_roots)
 		add_head(roots, volume, &head);
 	roots->collection->progress->done++;
-	marks_note_progress(&roots->marks);
+	marks_report_progress(&roots->marks);
 	return 0;
 }
 
@@ -137,7 +137,7 @@ static const char *name_of(const struct roots *roots, const struct node_record *
 	return known ? known->name : "without a record";
 }
 
-#define PIN_REMEDY                                                                                         \
+#define GC_ROOT_REMEDY                                                                                     \
 	"remove the local or fenced volumes there that `blkctl verify` finds damaged, or if that node is " \
 	"gone, run `blkctl retire %016" PRIx64 "`"
 
@@ -148,11 +148,11 @@ void roots_warn_missing(struct roots *roots, const void *origin)
 	COVER("a pinned map was not whole in the store");
 	warnings_add(roots->collection->warnings,
 		     "part of a map that is kept for node %s is missing from the store, and gc passed over "
-		     "it; " PIN_REMEDY,
+		     "it; " GC_ROOT_REMEDY,
 		     name_of(roots, record), record->id);
 }
 
-static int pinned_page_failed(struct marks *marks, const void *origin, struct err *err)
+static int gc_root_page_failed(struct marks *marks, const void *origin, struct err *err)
 {
 	struct roots *roots = container_of(marks, struct roots, marks);
 	const struct node_record *record = origin;
@@ -162,7 +162,7 @@ static int pinned_page_failed(struct marks *marks, const void *origin, struct er
 		return 0;
 	}
 	err_prefix(err, "cannot read a map that is kept for node %s", name_of(roots, record));
-	return err->code == -EBADMSG ? err_set(err, -EBADMSG, "%s; " PIN_REMEDY, err->text, record->id)
+	return err->code == -EBADMSG ? err_set(err, -EBADMSG, "%s; " GC_ROOT_REMEDY, err->text, record->id)
 				     : err->code;
 }
 
@@ -192,7 +192,7 @@ int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
 	rc = marks_follow(marks, err);
 	if (rc < 0)
 		return rc;
-	marks->page_failed = pinned_page_failed;
+	marks->page_failed = gc_root_page_failed;
 	marks->may_be_missing = true;
 	add_gc_roots(marks, &roots->nodes, first_run);
 	add_gc_roots(marks, &roots->nodes_again, first_run);

@@ -60,7 +60,7 @@ int batch_resolve(struct layers *layers, const struct map_root *map, const uint6
 
 static size_t borrow_some(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed)
 {
-	AUTO_FREE struct peer_wish *wishes = mem_zalloc(count, sizeof(*wishes));
+	AUTO_FREE struct peer_request *wishes = mem_zalloc(count, sizeof(*wishes));
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
 	struct read_cache_block blocks[BORROWED_AT_ONCE];
 	size_t granted = 0;

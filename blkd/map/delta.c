@@ -268,7 +268,7 @@ struct log_entry *delta_find(const struct delta *delta, uint64_t published_seq, 
 	return entry;
 }
 
-static bool holds_entry_above(uintptr_t slot, uint64_t published_seq)
+static bool has_entry_above(uintptr_t slot, uint64_t published_seq)
 {
 	for (size_t i = 0; i < (patch_in(slot) ? BLOCK_SECTORS : 1); i++) {
 		if (above(sector_entry(slot, i), published_seq))
@@ -282,7 +282,7 @@ static uint64_t next_under(uintptr_t slot, unsigned height, uint64_t published_s
 	const struct delta_node *node = node_in(slot);
 
 	if (!node)
-		return holds_entry_above(slot, published_seq) ? block : UINT64_MAX;
+		return has_entry_above(slot, published_seq) ? block : UINT64_MAX;
 	for (size_t i = index_at(height, block); i < FAN && node->max_seq > published_seq; i++) {
 		uint64_t found = node->slots[i] ? next_under(node->slots[i], height - 1, published_seq, block)
 						: UINT64_MAX;

@@ -12,7 +12,7 @@
 
 enum {
 	LOOKUPS_AT_ONCE = 32,
-	LOOKERS_MAX = 4,
+	LOOKUP_FIBERS_MAX = 4,
 	SAVES_AT_ONCE = 32,
 	TASK_SHARE = 6,
 	TASK_PAGES_MIN = 8,
@@ -27,13 +27,13 @@ struct load {
 	struct pages *pages;
 	struct block_ptr ptr;
 	int level;
-	struct list asks;
+	struct list requests;
 	bool is_fetching, is_ending;
 };
 
 /* One caller's interest in a load. Each fetches in its own name, and the fetcher makes one request of them.
  */
-struct page_ask {
+struct page_request {
 	struct link link;
 	struct load *load;
 	struct page_waiter *waiter; /* NULL if the page is loaded ahead */
@@ -51,9 +51,9 @@ struct pages {
 	bool is_draining, is_sweeping;
 	uint64_t memory_bytes, memory_budget;
 	uint64_t generation, generation_bytes, disk_budget;
-	unsigned lookers;
+	unsigned lookup_fibers;
 	size_t visits_left; /* before eviction gives up, since all pages may be held */
-	struct task keeper;
+	struct task maintenance;
 };
 
 static uint64_t addr_hash(struct block_addr addr)
@@ -94,7 +94,7 @@ static void save(struct pages *pages, struct page *page, const uint8_t *encoded,
 	save_generation(pages);
 }
 
-static void shelve(struct pages *pages, struct page *page)
+static void list_for_eviction(struct pages *pages, struct page *page)
 {
 	list_push(page->is_replaced ? &pages->replaced : &pages->clock, &page->link);
 }
@@ -104,7 +104,7 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 {
 	if (page->refcount || page->used) {
 		page->used = false;
-		shelve(pages, page);
+		list_for_eviction(pages, page);
 		return;
 	}
 	pages->memory_bytes -= page_memory_bytes(page);
@@ -123,7 +123,7 @@ static void evict(struct pages *pages)
 		struct page *page;
 
 		if (visits++ == VISITS_PER_TURN) {
-			loop_defer(pages->loop, &pages->keeper);
+			loop_defer(pages->loop, &pages->maintenance);
 			return;
 		}
 		page = list_pop(from, struct page, link);
@@ -155,7 +155,7 @@ static void sweeper(void *arg)
 }
 
 /* It counts as used, so that it outlasts the first sweep: readers have yet to move to the new map. */
-void pages_note_replaced(struct pages *pages, struct block_addr addr)
+void pages_set_replaced(struct pages *pages, struct block_addr addr)
 {
 	uint64_t hash = addr_hash(addr);
 
@@ -166,16 +166,16 @@ void pages_note_replaced(struct pages *pages, struct block_addr addr)
 		if (page->is_unsaved)
 			continue;
 		link_remove(&page->link);
-		shelve(pages, page);
+		list_for_eviction(pages, page);
 	}
 	if (!pages->is_sweeping)
 		fiber_start(pages->loop, sweeper, pages);
 	pages->is_sweeping = true;
 }
 
-static void keeper_run(struct task *task)
+static void maintenance_run(struct task *task)
 {
-	struct pages *pages = container_of(task, struct pages, keeper);
+	struct pages *pages = container_of(task, struct pages, maintenance);
 
 	for (int i = 0; i < SAVES_AT_ONCE && !list_is_empty(&pages->unsaved); i++) {
 		struct page *page = list_pop(&pages->unsaved, struct page, link);
@@ -184,7 +184,7 @@ static void keeper_run(struct task *task)
 		page_encode(&encoded, page);
 		save(pages, page, encoded.data, encoded.len);
 		page->is_unsaved = false;
-		shelve(pages, page);
+		list_for_eviction(pages, page);
 	}
 	if (!list_is_empty(&pages->unsaved))
 		loop_defer(pages->loop, task);
@@ -200,7 +200,7 @@ static void touch(struct pages *pages, struct page *page)
 	page->is_unsaved = true;
 	link_remove(&page->link);
 	list_push(&pages->unsaved, &page->link);
-	loop_defer(pages->loop, &pages->keeper);
+	loop_defer(pages->loop, &pages->maintenance);
 }
 
 static void admit(struct pages *pages, struct page *page)
@@ -210,7 +210,7 @@ static void admit(struct pages *pages, struct page *page)
 	pages->memory_bytes += page_memory_bytes(page);
 	touch(pages, page);
 	if (pages->memory_bytes > pages->memory_budget)
-		loop_defer(pages->loop, &pages->keeper);
+		loop_defer(pages->loop, &pages->maintenance);
 }
 
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded)
@@ -253,29 +253,29 @@ static struct load *load_find(const struct pages *pages, struct block_addr addr,
 	return NULL;
 }
 
-static void ask_free(struct page_ask *ask)
+static void request_free(struct page_request *request)
 {
-	if (ask->waiter)
-		ask->waiter->ask = NULL;
-	fetch_cancel(&ask->fetch);
-	link_remove(&ask->link);
-	free(ask);
+	if (request->waiter)
+		request->waiter->request = NULL;
+	fetch_cancel(&request->fetch);
+	link_remove(&request->link);
+	free(request);
 }
 
 /* A callback may cancel any other waiter. */
 static void load_end(struct load *load, struct page *page, const struct err *err, bool is_missing)
 {
-	struct page_ask *ask;
+	struct page_request *request;
 
 	load->is_ending = true;
 	table_remove(&load->pages->loads, &load->by_addr);
 	link_remove(&load->queued);
 	if (page)
 		admit(load->pages, page);
-	while ((ask = list_pop(&load->asks, struct page_ask, link))) {
-		struct page_waiter *waiter = ask->waiter;
+	while ((request = list_pop(&load->requests, struct page_request, link))) {
+		struct page_waiter *waiter = request->waiter;
 
-		ask_free(ask);
+		request_free(request);
 		if (waiter) {
 			waiter->is_missing = is_missing;
 			waiter->done(waiter, page, err);
@@ -284,31 +284,31 @@ static void load_end(struct load *load, struct page *page, const struct err *err
 	free(load);
 }
 
-static void ask_withdraw(struct page_ask *ask)
+static void request_withdraw(struct page_request *request)
 {
-	struct load *load = ask->load;
+	struct load *load = request->load;
 
-	ask_free(ask);
-	if (list_is_empty(&load->asks) && !load->is_ending)
+	request_free(request);
+	if (list_is_empty(&load->requests) && !load->is_ending)
 		load_end(load, NULL, NULL, false);
 }
 
 void page_cancel(struct page_waiter *waiter)
 {
-	if (waiter->ask)
-		ask_withdraw(waiter->ask);
+	if (waiter->request)
+		request_withdraw(waiter->request);
 }
 
-static void ask_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item,
-			const struct err *err)
+static void request_fetched(struct fetch_waiter *fetch, const struct frame *frame, int item,
+			    const struct err *err)
 {
-	struct page_ask *ask = container_of(fetch, struct page_ask, fetch);
-	struct load *load = ask->load;
+	struct page_request *request = container_of(fetch, struct page_request, fetch);
+	struct load *load = request->load;
 	struct page *page;
 	struct err malformed;
 
 	if (item == -EAGAIN && fetch->is_hint) {
-		ask_withdraw(ask);
+		request_withdraw(request);
 	} else if (item < 0) {
 		load_end(load, NULL, err, fetch->is_missing);
 	} else if (page_decode(frame->data, frame->len, load->level, &page, &malformed) < 0) {
@@ -336,7 +336,7 @@ static bool load_saved(struct load *load, const struct buf *value, uint64_t gene
 	return true;
 }
 
-static void start_looker(struct pages *pages);
+static void start_lookup_fiber(struct pages *pages);
 
 static void drainer(void *arg)
 {
@@ -349,7 +349,7 @@ static void drainer(void *arg)
 		meta_drain(pages->meta);
 		pages->written_evictions = evictions;
 		list_splice(&pages->lookups, &pages->draining);
-		start_looker(pages);
+		start_lookup_fiber(pages);
 	}
 	pages->is_draining = false;
 }
@@ -361,8 +361,8 @@ static void load_missed(struct load *load, bool may_be_unwritten)
 	if (load->is_fetching)
 		return;
 	load->is_fetching = true;
-	list_each(ask, &load->asks, struct page_ask, link)
-		fetch_submit(pages->fetcher, &ask->fetch);
+	list_each(request, &load->requests, struct page_request, link)
+		fetch_submit(pages->fetcher, &request->fetch);
 	if (!may_be_unwritten)
 		return;
 	list_push(&pages->second_lookups, &load->queued);
@@ -400,59 +400,59 @@ static void look_up_some(struct pages *pages)
 	}
 }
 
-static void looker(void *arg)
+static void lookup_fiber(void *arg)
 {
 	struct pages *pages = arg;
 
 	while (!list_is_empty(&pages->lookups))
 		look_up_some(pages);
-	pages->lookers--;
+	pages->lookup_fibers--;
 }
 
-static void start_looker(struct pages *pages)
+static void start_lookup_fiber(struct pages *pages)
 {
-	if (pages->lookers == LOOKERS_MAX)
+	if (pages->lookup_fibers == LOOKUP_FIBERS_MAX)
 		return;
-	pages->lookers++;
-	fiber_start(pages->loop, looker, pages);
+	pages->lookup_fibers++;
+	fiber_start(pages->loop, lookup_fiber, pages);
 }
 
-static void ask_for(struct pages *pages, const struct block_ptr *ptr, int level,
-		    enum bucket_priority priority, const void *owner, struct page_waiter *waiter)
+static void request_page(struct pages *pages, const struct block_ptr *ptr, int level,
+			 enum bucket_priority priority, const void *owner, struct page_waiter *waiter)
 {
 	struct load *load = load_find(pages, ptr->addr, level);
-	struct page_ask *ask = NEW(struct page_ask);
+	struct page_request *request = NEW(struct page_request);
 
 	if (!load) {
 		load = NEW(struct load);
 		*load = (struct load){ .pages = pages, .ptr = *ptr, .level = level };
 		table_add(&pages->loads, &load->by_addr, addr_hash(ptr->addr));
 		list_push(&pages->lookups, &load->queued);
-		start_looker(pages);
+		start_lookup_fiber(pages);
 	}
-	*ask = (struct page_ask){ .load = load,
-				  .waiter = waiter,
-				  .fetch = { ask_fetched, load->ptr, priority, .owner = owner,
-					     .is_hint = !waiter } };
-	list_push(&load->asks, &ask->link);
+	*request = (struct page_request){ .load = load,
+					  .waiter = waiter,
+					  .fetch = { request_fetched, load->ptr, priority, .owner = owner,
+						     .is_hint = !waiter } };
+	list_push(&load->requests, &request->link);
 	if (waiter)
-		waiter->ask = ask;
+		waiter->request = request;
 	if (load->is_fetching)
-		fetch_submit(pages->fetcher, &ask->fetch);
+		fetch_submit(pages->fetcher, &request->fetch);
 }
 
 void pages_load_ahead(struct pages *pages, const struct block_ptr *ptr, int level,
 		      enum bucket_priority priority, const void *owner)
 {
 	if (!load_find(pages, ptr->addr, level))
-		ask_for(pages, ptr, level, priority, owner, NULL);
+		request_page(pages, ptr, level, priority, owner, NULL);
 }
 
 void pages_load(struct pages *pages, const struct block_ptr *ptr, int level, enum bucket_priority priority,
 		struct page_waiter *waiter)
 {
 	if (waiter)
-		ask_for(pages, ptr, level, priority, waiter->owner, waiter);
+		request_page(pages, ptr, level, priority, waiter->owner, waiter);
 	else
 		pages_load_ahead(pages, ptr, level, priority, fiber_owner());
 }
@@ -535,7 +535,7 @@ struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t me
 		/* Eviction waits for the end of a round, so the rest is for what arrives within one. */
 		.memory_budget = memory_budget / 4 * 3,
 		.disk_budget = disk_budget,
-		.keeper.run = keeper_run,
+		.maintenance.run = maintenance_run,
 	};
 	meta_get(meta, &key, &value, 1);
 	in = reader_of(value.data, value.len);

@@ -14,8 +14,8 @@ struct page_waiter {
 	/* Runs once, later, with either a page or an error. */
 	void (*done)(struct page_waiter *waiter, struct page *page, const struct err *err);
 	const void *owner;
-	bool is_missing;      /* as in a fetch_waiter */
-	struct page_ask *ask; /* NULL at the start */
+	bool is_missing;	      /* as in a fetch_waiter */
+	struct page_request *request; /* NULL at the start */
 };
 
 /* Waits. RocksDB keeps between one and two times disk_budget of pages. */
@@ -46,7 +46,7 @@ int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int l
 /* Takes a page that was just written, with its encoded form. */
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
 /* A newer map has a page in its place. It leaves memory within seconds, unless other maps keep using it. */
-void pages_note_replaced(struct pages *pages, struct block_addr addr);
+void pages_set_replaced(struct pages *pages, struct block_addr addr);
 
 static inline void page_decref(struct page *page)
 {

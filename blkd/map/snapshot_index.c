@@ -3,22 +3,22 @@
 #include <string.h>
 
 enum {
-	BUCKETS = 1 << LEAF_BITS,
+	SHARDS = 1 << LEAF_BITS,
 	LOADS_AT_ONCE = 64
 };
 
-static size_t bucket_of(const char *name)
+static size_t shard_of(const char *name)
 {
-	return hash_str(name) % BUCKETS;
+	return hash_str(name) % SHARDS;
 }
 
 /* *out is held, or NULL for an empty bucket. */
-static int bucket_get(struct pages *pages, const struct map_root *index, size_t bucket, struct page **out,
-		      struct err *err)
+static int shard_get(struct pages *pages, const struct map_root *index, size_t shard, struct page **out,
+		     struct err *err)
 {
 	struct page *leaf;
 	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
-	struct block_ptr ptr = *page_entry(leaf, bucket);
+	struct block_ptr ptr = *page_entry(leaf, shard);
 
 	page_decref(leaf);
 	*out = NULL;
@@ -30,7 +30,7 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 {
 	struct page *page;
 	struct reader blob, record;
-	int rc = bucket_get(pages, index, bucket_of(name), &page, err);
+	int rc = shard_get(pages, index, shard_of(name), &page, err);
 
 	if (!page)
 		return rc < 0 ? rc : -ENOENT;
@@ -44,21 +44,21 @@ int index_find(struct pages *pages, const struct map_root *index, const char *na
 	return blob.bad ? index_malformed(err) : -ENOENT;
 }
 
-struct tour {
+struct listing {
 	struct pages *pages;
 	void (*visit)(void *arg, const struct snapshot *snapshot);
 	void *arg;
-	struct block_ptr buckets[BUCKETS];
+	struct block_ptr shards[SHARDS];
 };
 
-static int tour_bucket(void *arg, size_t bucket, struct err *err)
+static int list_shard(void *arg, size_t shard, struct err *err)
 {
-	struct tour *tour = arg;
+	struct listing *listing = arg;
 	struct page *page;
-	int rc = pages_get(tour->pages, &tour->buckets[bucket], PAGE_BLOB, &page, err);
+	int rc = pages_get(listing->pages, &listing->shards[shard], PAGE_BLOB, &page, err);
 
 	if (page)
-		rc = index_bucket_each(page, tour->visit, tour->arg, err);
+		rc = index_shard_each(page, listing->visit, listing->arg, err);
 	page_decref(page);
 	return rc;
 }
@@ -66,26 +66,26 @@ static int tour_bucket(void *arg, size_t bucket, struct err *err)
 int index_each(struct pages *pages, const struct map_root *index,
 	       void (*visit)(void *arg, const struct snapshot *snapshot), void *arg, struct err *err)
 {
-	struct tour tour = { pages, visit, arg };
+	struct listing listing = { pages, visit, arg };
 	struct page *leaf;
 	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
 	size_t used = 0;
 
-	for (size_t i = 0; i < BUCKETS; i++) {
+	for (size_t i = 0; i < SHARDS; i++) {
 		if (ptr_is_stored(page_entry(leaf, i)))
-			tour.buckets[used++] = *page_entry(leaf, i);
+			listing.shards[used++] = *page_entry(leaf, i);
 	}
 	page_decref(leaf);
-	return rc < 0 ? rc : fiber_each(used, LOADS_AT_ONCE, tour_bucket, &tour, err);
+	return rc < 0 ? rc : fiber_each(used, LOADS_AT_ONCE, list_shard, &listing, err);
 }
 
 struct update {
 	struct pages *pages;
 	const struct map_root *index;
 	uint64_t *count;
-	VEC(const struct index_change *) index_changes[BUCKETS];
-	size_t touched[BUCKETS], touched_count;
-	struct buf blobs[BUCKETS];
+	VEC(const struct index_change *) index_changes[SHARDS];
+	size_t touched[SHARDS], touched_count;
+	struct buf blobs[SHARDS];
 };
 
 static bool is_changed(const struct index_change *const *index_changes, size_t count, const char *name)
@@ -97,15 +97,15 @@ static bool is_changed(const struct index_change *const *index_changes, size_t c
 	return false;
 }
 
-static int rewrite_bucket(void *arg, size_t index, struct err *err)
+static int rewrite_shard(void *arg, size_t index, struct err *err)
 {
 	struct update *update = arg;
-	size_t bucket = update->touched[index], count = update->index_changes[bucket].len;
-	const struct index_change *const *index_changes = update->index_changes[bucket].items;
+	size_t shard = update->touched[index], count = update->index_changes[shard].len;
+	const struct index_change *const *index_changes = update->index_changes[shard].items;
 	struct reader blob = { 0 }, record;
 	char name[NAME_SIZE];
 	struct page *page;
-	int rc = bucket_get(update->pages, update->index, bucket, &page, err);
+	int rc = shard_get(update->pages, update->index, shard, &page, err);
 
 	if (page)
 		blob = page_blob(page);
@@ -113,7 +113,7 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 		if (is_changed(index_changes, count, name))
 			(*update->count)--;
 		else
-			index_record_put(&update->blobs[bucket], record.at, record.left);
+			index_record_put(&update->blobs[shard], record.at, record.left);
 	}
 	page_decref(page);
 	for (size_t i = 0; i < count; i++) {
@@ -123,20 +123,20 @@ static int rewrite_bucket(void *arg, size_t index, struct err *err)
 		    is_changed(index_changes + i + 1, count - i - 1, index_changes[i]->snapshot->name))
 			continue;
 		snapshot_encode(&fresh, index_changes[i]->snapshot);
-		index_record_put(&update->blobs[bucket], fresh.data, fresh.len);
+		index_record_put(&update->blobs[shard], fresh.data, fresh.len);
 		(*update->count)++;
 	}
-	if (update->blobs[bucket].len > BLOB_BYTES_MAX - KIB)
+	if (update->blobs[shard].len > BLOB_BYTES_MAX - KIB)
 		return err_set(err, -ENOSPC, "the index of snapshots is full; remove some");
 	return blob.bad ? index_malformed(err) : rc;
 }
 
-static int write_buckets(struct update *update, struct map_writer *writer, struct map_root *index,
-			 struct err *err)
+static int write_shards(struct update *update, struct map_writer *writer, struct map_root *index,
+			struct err *err)
 {
-	struct map_change changes[BUCKETS];
-	struct block_ptr ptrs[BUCKETS] = { 0 };
-	struct page *pages[BUCKETS];
+	struct map_change changes[SHARDS];
+	struct block_ptr ptrs[SHARDS] = { 0 };
+	struct page *pages[SHARDS];
 	size_t count = 0;
 	int rc;
 
@@ -165,20 +165,20 @@ int index_update(struct map_writer *writer, struct map_root *index, uint64_t *co
 	update->index = index;
 	update->count = count;
 	for (size_t i = 0; i < change_count; i++) {
-		size_t bucket = bucket_of(index_changes[i].snapshot->name);
+		size_t shard = shard_of(index_changes[i].snapshot->name);
 
-		vec_push(&update->index_changes[bucket], &index_changes[i]);
+		vec_push(&update->index_changes[shard], &index_changes[i]);
 	}
-	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-		if (update->index_changes[bucket].len)
-			update->touched[update->touched_count++] = bucket;
+	for (size_t shard = 0; shard < SHARDS; shard++) {
+		if (update->index_changes[shard].len)
+			update->touched[update->touched_count++] = shard;
 	}
-	rc = fiber_each(update->touched_count, LOADS_AT_ONCE, rewrite_bucket, update, err);
+	rc = fiber_each(update->touched_count, LOADS_AT_ONCE, rewrite_shard, update, err);
 	if (rc == 0)
-		rc = write_buckets(update, writer, index, err);
-	for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-		free(update->index_changes[bucket].items);
-		buf_free(&update->blobs[bucket]);
+		rc = write_shards(update, writer, index, err);
+	for (size_t shard = 0; shard < SHARDS; shard++) {
+		free(update->index_changes[shard].items);
+		buf_free(&update->blobs[shard]);
 	}
 	return rc;
 }

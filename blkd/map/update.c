@@ -11,7 +11,7 @@ enum {
 };
 
 /* One page, and the changes that touch it. */
-struct edit {
+struct rewrite {
 	uint64_t index;
 	const struct map_change *changes;
 	size_t count;
@@ -22,15 +22,15 @@ struct level {
 	struct map_writer *writer;
 	const struct map_root *old_root;
 	unsigned number;
-	struct edit edits[PAGES_AT_ONCE];
-	size_t edit_count;
+	struct rewrite rewrites[PAGES_AT_ONCE];
+	size_t rewrite_count;
 	VEC(struct map_change) above;
 };
 
-static void release_held(struct map_writer *writer)
+static void release_pages(struct map_writer *writer)
 {
-	while (writer->held.len)
-		page_decref(writer->held.items[--writer->held.len]);
+	while (writer->referenced.len)
+		page_decref(writer->referenced.items[--writer->referenced.len]);
 }
 
 int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
@@ -38,10 +38,10 @@ int map_writer_finish(struct map_writer *writer, int rc, struct err *err)
 	if (rc == 0)
 		rc = packer_upload(&writer->packer, err);
 	packer_free(&writer->packer);
-	release_held(writer);
-	free(writer->held.items);
+	release_pages(writer);
+	free(writer->referenced.items);
 	for (size_t i = 0; i < writer->replaced.len && rc == 0; i++) {
-		pages_note_replaced(writer->pages, writer->replaced.items[i]);
+		pages_set_replaced(writer->pages, writer->replaced.items[i]);
 		if ((i + 1) % CHANGES_PER_TURN == 0)
 			fiber_yield();
 	}
@@ -72,9 +72,9 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 	int rc = 0;
 
 	if (packer_is_full(&writer->packer) ||
-	    writer->held.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
+	    writer->referenced.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
 		rc = packer_upload(&writer->packer, err);
-		release_held(writer);
+		release_pages(writer);
 	}
 	if (count > 4)
 		fiber_offload(WORK_BACKGROUND, encode_pages, &job);
@@ -92,7 +92,7 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 		ptrs[i].addr = pages[i]->addr;
 		if (!writer->is_last) {
 			pages[i]->refcount++;
-			vec_push(&writer->held, pages[i]);
+			vec_push(&writer->referenced, pages[i]);
 		}
 		pages_add(writer->pages, pages[i], &encoded[i]);
 		buf_free(&encoded[i]);
@@ -103,25 +103,25 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 static int load_old(void *arg, size_t index, struct err *err)
 {
 	struct level *level = arg;
-	struct edit *edit = &level->edits[index];
+	struct rewrite *rewrite = &level->rewrites[index];
 
 	return map_get_page(level->writer->pages, level->old_root, level->number,
-			    edit->index << level_shift(level->number + 1), &edit->old, err);
+			    rewrite->index << level_shift(level->number + 1), &rewrite->old, err);
 }
 
 /* Returns false if nothing changes. *out is NULL if the page ends up empty. */
-static bool apply(const struct level *level, const struct edit *edit, struct page **out)
+static bool apply(const struct level *level, const struct rewrite *rewrite, struct page **out)
 {
-	size_t width = level_entries(level->number), len = edit->old ? edit->old->len : 0;
-	const struct map_change *last = &edit->changes[edit->count - 1];
+	size_t width = level_entries(level->number), len = rewrite->old ? rewrite->old->len : 0;
+	const struct map_change *last = &rewrite->changes[rewrite->count - 1];
 	struct block_ptr entries[1 << BRANCH_BITS];
-	uint64_t start = edit->index * width;
+	uint64_t start = rewrite->index * width;
 	bool changed = false;
 
 	len = MIN(MAX(len, last->first + last->count - start), width);
 	for (size_t i = 0; i < len; i++)
-		entries[i] = *page_entry(edit->old, i);
-	for (const struct map_change *change = edit->changes; change < edit->changes + edit->count;
+		entries[i] = *page_entry(rewrite->old, i);
+	for (const struct map_change *change = rewrite->changes; change < rewrite->changes + rewrite->count;
 	     change++) {
 		for (uint64_t at = MAX(change->first, start);
 		     at < MIN(change->first + change->count, start + width); at++) {
@@ -135,24 +135,24 @@ static bool apply(const struct level *level, const struct edit *edit, struct pag
 	return changed;
 }
 
-static int rewrite_edits(struct level *level, struct err *err)
+static int flush_rewrites(struct level *level, struct err *err)
 {
 	struct page *fresh[PAGES_AT_ONCE];
 	struct block_ptr ptrs[PAGES_AT_ONCE] = { 0 };
 	size_t places[PAGES_AT_ONCE], count = 0;
-	int rc = fiber_each(level->edit_count, LOADS_AT_ONCE, load_old, level, err);
+	int rc = fiber_each(level->rewrite_count, LOADS_AT_ONCE, load_old, level, err);
 
-	for (size_t i = 0; i < level->edit_count; i++) {
-		if (rc == 0 && apply(level, &level->edits[i], &fresh[count])) {
-			if (level->edits[i].old)
-				vec_push(&level->writer->replaced, level->edits[i].old->addr);
+	for (size_t i = 0; i < level->rewrite_count; i++) {
+		if (rc == 0 && apply(level, &level->rewrites[i], &fresh[count])) {
+			if (level->rewrites[i].old)
+				vec_push(&level->writer->replaced, level->rewrites[i].old->addr);
 			places[count] = level->above.len;
 			count += fresh[count] != NULL;
-			vec_push(&level->above, (struct map_change){ level->edits[i].index, 1, PTR_HOLE });
+			vec_push(&level->above, (struct map_change){ level->rewrites[i].index, 1, PTR_HOLE });
 		}
-		page_decref(level->edits[i].old);
+		page_decref(level->rewrites[i].old);
 	}
-	level->edit_count = 0;
+	level->rewrite_count = 0;
 	if (count)
 		rc = map_writer_add(level->writer, fresh, count, ptrs, err);
 	for (size_t i = 0; i < count; i++)
@@ -160,18 +160,18 @@ static int rewrite_edits(struct level *level, struct err *err)
 	return rc;
 }
 
-static int add_edit(struct level *level, uint64_t index, const struct map_change *change, struct err *err)
+static int add_rewrite(struct level *level, uint64_t index, const struct map_change *change, struct err *err)
 {
-	struct edit *last = level->edit_count ? &level->edits[level->edit_count - 1] : NULL;
+	struct rewrite *last = level->rewrite_count ? &level->rewrites[level->rewrite_count - 1] : NULL;
 	int rc = 0;
 
 	if (last && last->index == index) {
 		last->count++;
 		return 0;
 	}
-	if (level->edit_count == pages_at_once(level->writer->pages, PAGES_AT_ONCE))
-		rc = rewrite_edits(level, err);
-	level->edits[level->edit_count++] = (struct edit){ index, change, 1, NULL };
+	if (level->rewrite_count == pages_at_once(level->writer->pages, PAGES_AT_ONCE))
+		rc = flush_rewrites(level, err);
+	level->rewrites[level->rewrite_count++] = (struct rewrite){ index, change, 1, NULL };
 	return rc;
 }
 
@@ -211,14 +211,14 @@ static int rewrite_level(struct level *level, const struct map_change *changes, 
 			if (whole)
 				vec_push(&level->above, (struct map_change){ at / width, whole, PTR_HOLE });
 			else
-				rc = add_edit(level, at / width, &changes[i], err);
+				rc = add_rewrite(level, at / width, &changes[i], err);
 			at = (at / width + MAX(whole, 1)) * width;
 		}
 		if ((i + 1) % CHANGES_PER_TURN == 0)
 			fiber_yield();
 	}
 	if (rc == 0)
-		rc = rewrite_edits(level, err);
+		rc = flush_rewrites(level, err);
 	sort_above(level);
 	return rc;
 }

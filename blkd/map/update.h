@@ -14,7 +14,7 @@ struct map_change {
 struct map_writer {
 	struct pages *pages;
 	struct packer packer;
-	VEC(struct page *) held;
+	VEC(struct page *) referenced;
 	VEC(struct block_addr) replaced; /* the pages that the new maps no longer have */
 	bool is_last; /* no further update will read the pages that are added now, so they need not stay */
 };

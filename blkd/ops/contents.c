@@ -1,7 +1,7 @@
 /* The contents of a pack: its frames, whether they are sound, and who uses them. */
 #include <string.h>
 
-#include "blkd/gc/census.h"
+#include "blkd/gc/usage_scan.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/schema/forward.h"
@@ -14,7 +14,7 @@ struct tenant {
 };
 
 struct inspection {
-	struct census census;
+	struct usage_scan scan;
 	const struct buf *bytes;
 	const struct keyring *keyring;
 	struct pack_report *report;
@@ -69,9 +69,9 @@ static void read_frames(void *arg)
 	vec_sort(&inspection->tenants, by_address);
 }
 
-static void note_user(struct census *census, const struct block_ptr *ptr, const char *volume)
+static void note_user(struct usage_scan *scan, const struct block_ptr *ptr, const char *volume)
 {
-	const struct inspection *inspection = container_of(census, struct inspection, census);
+	const struct inspection *inspection = container_of(scan, struct inspection, scan);
 	const struct tenant *tenant = bsearch(&ptr->addr, inspection->tenants.items, inspection->tenants.len,
 					      sizeof(*tenant), by_address);
 	struct frame_report *frame = tenant ? &inspection->report->frames.items[tenant->frame] : NULL;
@@ -84,15 +84,15 @@ static void note_user(struct census *census, const struct block_ptr *ptr, const 
 
 static int find_users(struct inspection *inspection, struct err *err)
 {
-	int rc = census_take(&inspection->census, err);
+	int rc = usage_scan_run(&inspection->scan, err);
 
 	for (size_t i = 0; i < inspection->tenants.len; i++) {
 		const struct tenant *tenant = &inspection->tenants.items[i];
 
 		inspection->report->frames.items[tenant->frame].is_shared |=
-			census_is_shared(&inspection->census, tenant->addr);
+			usage_scan_is_shared(&inspection->scan, tenant->addr);
 	}
-	census_free(&inspection->census);
+	usage_scan_free(&inspection->scan);
 	return rc;
 }
 

@@ -108,7 +108,7 @@ static int collect_making_room(struct node *node, struct collection *collection,
 static void restore_reserve(struct node *node, struct collection *collection)
 {
 	if (!collection->is_short_of_room || collection->freed_bytes > RESERVE_OBJECT_BYTES)
-		reserve_object_keep(node);
+		reserve_object_ensure(node);
 	else if (!collection->warnings->count)
 		warnings_add(collection->warnings,
 			     "the store is nearly full, and held little garbage; add space or raise its "

@@ -181,7 +181,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id)
 		head_next_epoch(&head);
-	head_entomb(&head);
+	head_make_tombstone(&head);
 	rc = head_swap(node->bucket, target->name, &head, &etag, err);
 	if (rc == 0)
 		unpin_volume(removal, target);

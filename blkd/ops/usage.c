@@ -1,5 +1,5 @@
 /* Space by volume. */
-#include "blkd/gc/census.h"
+#include "blkd/gc/usage_scan.h"
 #include "blkd/ops/beside_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/volume/volume.h"
@@ -87,7 +87,7 @@ static void gather_latest(void *arg, const struct snapshot *snapshot)
 		vec_push(&latest->roots, snapshot->root);
 }
 
-static int add_volume(struct scales *scales, const struct census_volume *volume, struct usage *out,
+static int add_volume(struct scales *scales, const struct scanned_volume *volume, struct usage *out,
 		      struct err *err)
 {
 	const struct attributes *attrs = &volume->head.attrs;
@@ -112,15 +112,15 @@ static int add_volume(struct scales *scales, const struct census_volume *volume,
 
 static int read_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
 {
-	struct census census = { .marks.node = node, .progress = progress };
+	struct usage_scan scan = { .marks.node = node, .progress = progress };
 	struct scales scales = { node->layers.pages };
 	AUTO_REPLY struct store_reply packs = { 0 };
-	int rc = census_take(&census, err);
+	int rc = usage_scan_run(&scan, err);
 
 	free(out->volumes.items);
-	*out = (struct usage){ .shared_bytes = census.shared_bytes };
-	for (size_t i = 0; i < census.volumes.len && rc == 0; i++)
-		rc = add_volume(&scales, &census.volumes.items[i], out, err);
+	*out = (struct usage){ .shared_bytes = scan.shared_bytes };
+	for (size_t i = 0; i < scan.volumes.len && rc == 0; i++)
+		rc = add_volume(&scales, &scan.volumes.items[i], out, err);
 	if (rc == 0)
 		rc = bucket_list(node->bucket, PACKS_PREFIX, &packs, err);
 	for (; out->packs < packs.objects.len; out->packs++)
@@ -129,7 +129,7 @@ static int read_usage(struct node *node, struct usage *out, struct progress *pro
 		free(scales.weights.items[i]);
 	free(scales.weights.items);
 	table_free(&scales.by_addr);
-	census_free(&census);
+	usage_scan_free(&scan);
 	return rc;
 }
 

@@ -17,7 +17,7 @@ enum {
 	BLOB_EXPANSION = 4, /* a guess, since a ref does not tell a blob's decoded size */
 	GROUP_JOBS_MAX = 64,
 	TRIES = 6,
-	FORWARDS_KEPT = 1024
+	FORWARDS_CACHED = 1024
 };
 #define GROUP_BYTES_MAX (4 * MIB)
 #define DEFAULT_MEMORY_BYTES (512 * MIB)
@@ -71,7 +71,7 @@ struct fetcher {
 	struct fair slots;
 	uint64_t slot_bytes, memory_bytes;
 	struct task dispatcher;
-	struct known_forward forwards[FORWARDS_KEPT];
+	struct known_forward forwards[FORWARDS_CACHED];
 };
 
 struct group {
@@ -132,7 +132,7 @@ static void job_failed(struct fetch_job *job, const struct err *err)
 
 static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_id pack)
 {
-	return &fetcher->forwards[pack_hash(pack) % FORWARDS_KEPT];
+	return &fetcher->forwards[pack_hash(pack) % FORWARDS_CACHED];
 }
 
 static void locate(struct fetcher *fetcher, struct fetch_job *job)
@@ -257,20 +257,20 @@ static int try_from(struct group *group, size_t index)
 /* A frame's blocks have consecutive addresses, from a multiple of FRAME_BLOCKS_MAX. */
 static void ask_peers(struct group *group)
 {
-	AUTO_FREE struct peer_wish *wishes = mem_zalloc(group->count, sizeof(*wishes));
+	AUTO_FREE struct peer_request *requests = mem_zalloc(group->count, sizeof(*requests));
 
 	for (size_t i = 0; i < group->count; i++) {
 		const struct block_ptr *ptr = &group->jobs[i]->ptr;
 
-		wishes[i].want = (struct peer_want){ *ptr, addr_bit(ptr->addr) };
+		requests[i].want = (struct peer_want){ *ptr, addr_bit(ptr->addr) };
 		if (ptr->others)
-			wishes[i].want.blocks |= (uint16_t)((2U << ptr->others) - 1);
+			requests[i].want.blocks |= (uint16_t)((2U << ptr->others) - 1);
 	}
-	peers_get(group->fetcher->peers, wishes, group->count, true);
+	peers_get(group->fetcher->peers, requests, group->count, true);
 	for (size_t i = 0; i < group->count; i++) {
 		struct fetch_job *job = group->jobs[i];
 
-		job->frame = wishes[i].frame;
+		job->frame = requests[i].frame;
 		job->settled = job->from_peer = job->frame.data != NULL;
 		job->route = FETCH_FROM_STORE;
 	}

@@ -11,8 +11,8 @@
 #include "base/diag.h"
 #include "base/table.h"
 
-#define REST_MIN_NS NS_PER_S
-#define REST_MAX_NS (60 * NS_PER_S)
+#define BACKOFF_MIN_NS NS_PER_S
+#define BACKOFF_MAX_NS (60 * NS_PER_S)
 enum {
 	SOURCES_MAX = 3
 };
@@ -28,8 +28,8 @@ struct peer {
 	uint64_t id; /* 0 until it has answered */
 	uint64_t answers;
 	bool failing, probing;
-	uint64_t rest_ns, retry_ns;
-	uint64_t home_rest_ns, home_retry_ns; /* likewise, but only for fetching through it */
+	uint64_t backoff_ns, retry_ns;
+	uint64_t home_backoff_ns, home_retry_ns; /* likewise, but only for fetching through it */
 };
 
 struct peers {
@@ -37,7 +37,7 @@ struct peers {
 	struct peer_link *link;
 	const struct keyring *keyring;
 	const uint64_t *node_id;
-	struct peer *favourite;
+	struct peer *last_source;
 	struct peer_stats stats;
 	struct peer each[];
 };
@@ -46,9 +46,9 @@ struct peers {
 struct inquiry {
 	struct peer *peer;
 	enum peer_verb verb;
-	VEC(struct peer_wish *) wishes;
+	VEC(struct peer_request *) requests;
 	struct reader *parts;
-	size_t granted;
+	size_t supplied;
 	struct err failure;
 };
 
@@ -69,12 +69,12 @@ static void peer_failed(struct peer *peer, const struct err *err)
 	peers->stats.errors++;
 	if (peer->failing && !peer->probing)
 		return;
-	if (!peer->failing && peer->rest_ns < REST_MAX_NS)
+	if (!peer->failing && peer->backoff_ns < BACKOFF_MAX_NS)
 		diag_warn("doing without the peer %s for now: %s", peers->link->names[index_of(peer)],
 			  err->text);
 	peer->failing = true;
-	peer->rest_ns = MIN(MAX(2 * peer->rest_ns, REST_MIN_NS), REST_MAX_NS);
-	peer->retry_ns = loop_now_ns(peers->loop) + peer->rest_ns;
+	peer->backoff_ns = MIN(MAX(2 * peer->backoff_ns, BACKOFF_MIN_NS), BACKOFF_MAX_NS);
+	peer->retry_ns = loop_now_ns(peers->loop) + peer->backoff_ns;
 }
 
 /* The store may be what is slow, so its cache stays in use. */
@@ -85,20 +85,20 @@ static void home_failed(struct peer *peer)
 	peer->peers->stats.errors++;
 	if (peer->home_retry_ns > now_ns)
 		return;
-	peer->home_rest_ns = MIN(MAX(4 * peer->home_rest_ns, REST_MIN_NS), REST_MAX_NS);
-	peer->home_retry_ns = now_ns + peer->home_rest_ns;
+	peer->home_backoff_ns = MIN(MAX(4 * peer->home_backoff_ns, BACKOFF_MIN_NS), BACKOFF_MAX_NS);
+	peer->home_retry_ns = now_ns + peer->home_backoff_ns;
 }
 
-static int check_frame(const struct peer_wish *wish, struct err *err)
+static int check_frame(const struct peer_request *request, struct err *err)
 {
-	const struct frame *frame = &wish->frame;
-	bool fits = frame_find(frame, wish->want.ptr.addr) >= 0;
+	const struct frame *frame = &request->frame;
+	bool fits = frame_find(frame, request->want.ptr.addr) >= 0;
 
 	for (size_t i = 0; i < frame->count; i++)
-		fits &= want_covers(&wish->want, frame->items[i].addr);
+		fits &= want_covers(&request->want, frame->items[i].addr);
 	if (!fits)
 		return err_set(err, -EBADMSG, "it is not the one that was asked for");
-	return wish->want.ptr.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
+	return request->want.ptr.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
 }
 
 /* On a worker. One bad frame ends the trust in those after it. */
@@ -106,30 +106,30 @@ static void decode_frames(void *arg)
 {
 	struct inquiry *inquiry = arg;
 
-	for (size_t i = 0; i < inquiry->wishes.len; i++) {
-		struct peer_wish *wish = inquiry->wishes.items[i];
+	for (size_t i = 0; i < inquiry->requests.len; i++) {
+		struct peer_request *request = inquiry->requests.items[i];
 		const struct reader *part = &inquiry->parts[i];
 
 		if (!part->left)
 			continue;
-		if (frame_decode(part->at, part->left, inquiry->peer->peers->keyring, &wish->frame,
+		if (frame_decode(part->at, part->left, inquiry->peer->peers->keyring, &request->frame,
 				 &inquiry->failure) < 0 ||
-		    check_frame(wish, &inquiry->failure) < 0) {
+		    check_frame(request, &inquiry->failure) < 0) {
 			err_prefix(&inquiry->failure, "it sent a bad frame");
-			free(wish->frame.data);
-			wish->frame.data = NULL;
+			free(request->frame.data);
+			request->frame.data = NULL;
 			return;
 		}
-		inquiry->granted++;
+		inquiry->supplied++;
 	}
 }
 
 static void take_answer(struct inquiry *inquiry, const struct buf *answer)
 {
-	AUTO_FREE struct reader *parts = mem_zalloc(inquiry->wishes.len, sizeof(*parts));
+	AUTO_FREE struct reader *parts = mem_zalloc(inquiry->requests.len, sizeof(*parts));
 	uint64_t id;
 
-	if (!answer_decode(reader_of(answer->data, answer->len), &id, parts, inquiry->wishes.len)) {
+	if (!answer_decode(reader_of(answer->data, answer->len), &id, parts, inquiry->requests.len)) {
 		err_format(&inquiry->failure, -EBADMSG, "its answer is malformed");
 		return;
 	}
@@ -137,15 +137,15 @@ static void take_answer(struct inquiry *inquiry, const struct buf *answer)
 	inquiry->peer->answers++;
 	inquiry->peer->peers->stats.bytes_down += answer->len;
 	inquiry->parts = parts;
-	for (size_t i = 0; inquiry->verb == PEER_HAVE && i < inquiry->wishes.len; i++)
-		inquiry->granted += parts[i].left != 0;
+	for (size_t i = 0; inquiry->verb == PEER_HAVE && i < inquiry->requests.len; i++)
+		inquiry->supplied += parts[i].left != 0;
 	if (inquiry->verb != PEER_HAVE)
 		fiber_offload(WORK_URGENT, decode_frames, inquiry);
 	inquiry->parts = NULL;
 }
 
 /* Returns how many of the open wishes it has, or has granted; -1 if it failed. */
-static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wishes, size_t count)
+static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_request *requests, size_t count)
 {
 	struct peer_link *link = peer->peers->link;
 	struct inquiry inquiry = { .peer = peer, .verb = verb };
@@ -154,16 +154,16 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wis
 	AUTO_BUF struct buf sent = { 0 }, answer = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
-		if (wishes[i].frame.data)
+		if (requests[i].frame.data)
 			continue;
-		vec_push(&question.wants, wishes[i].want);
-		vec_push(&inquiry.wishes, &wishes[i]);
+		vec_push(&question.wants, requests[i].want);
+		vec_push(&inquiry.requests, &requests[i]);
 	}
 	question_encode(&sent, &question);
 	if (link->exchange(link, index_of(peer), &sent, timeouts_ns[verb], &answer, &inquiry.failure) == 0)
 		take_answer(&inquiry, &answer);
 	free(question.wants.items);
-	free(inquiry.wishes.items);
+	free(inquiry.requests.items);
 	if (inquiry.failure.code == -EAGAIN && verb == PEER_FETCH) {
 		home_failed(peer);
 		return -1;
@@ -179,10 +179,10 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_wish *wis
 		return -1;
 	}
 	if (verb == PEER_FETCH)
-		peer->home_rest_ns = 0;
-	if (verb != PEER_HAVE && inquiry.granted && !peer->failing)
-		peer->rest_ns = 0;
-	return (ssize_t)inquiry.granted;
+		peer->home_backoff_ns = 0;
+	if (verb != PEER_HAVE && inquiry.supplied && !peer->failing)
+		peer->backoff_ns = 0;
+	return (ssize_t)inquiry.supplied;
 }
 
 static void probe(void *arg)
@@ -194,7 +194,7 @@ static void probe(void *arg)
 	peer->probing = false;
 }
 
-static void probe_the_rested(struct peers *peers)
+static void probe_failing_peers(struct peers *peers)
 {
 	for (struct peer *peer = peers->each; peer < peers->each + peers->link->count; peer++) {
 		if (!peer->failing || peer->probing || peer->retry_ns > loop_now_ns(peers->loop))
@@ -206,9 +206,9 @@ static void probe_the_rested(struct peers *peers)
 
 struct poll {
 	struct peers *peers;
-	struct peer_wish *wishes;
+	struct peer_request *requests;
 	size_t count;
-	ssize_t *holdings; /* for each peer */
+	ssize_t *offered; /* for each peer */
 };
 
 static int poll_one(void *arg, size_t index, struct err *err)
@@ -217,7 +217,7 @@ static int poll_one(void *arg, size_t index, struct err *err)
 	struct peer *peer = &poll->peers->each[index];
 
 	(void)err;
-	poll->holdings[index] = is_usable(peer) ? ask(peer, PEER_HAVE, poll->wishes, poll->count) : -1;
+	poll->offered[index] = is_usable(peer) ? ask(peer, PEER_HAVE, poll->requests, poll->count) : -1;
 	return 0;
 }
 
@@ -228,12 +228,12 @@ static struct peer *take_best(struct poll *poll)
 	       best = start;
 
 	for (size_t i = 1; i < count; i++) {
-		if (poll->holdings[(start + i) % count] > poll->holdings[best])
+		if (poll->offered[(start + i) % count] > poll->offered[best])
 			best = (start + i) % count;
 	}
-	if (poll->holdings[best] <= 0)
+	if (poll->offered[best] <= 0)
 		return NULL;
-	poll->holdings[best] = 0;
+	poll->offered[best] = 0;
 	return &poll->peers->each[best];
 }
 
@@ -253,33 +253,33 @@ static struct peer *home_of(struct peers *peers, struct pack_id pack)
 	return home;
 }
 
-static bool all_granted(const struct peer_wish *wishes, size_t count)
+static bool all_supplied(const struct peer_request *requests, size_t count)
 {
-	while (count && wishes[count - 1].frame.data)
+	while (count && requests[count - 1].frame.data)
 		count--;
 	return count == 0;
 }
 
-void peers_get(struct peers *peers, struct peer_wish *wishes, size_t count, bool may_fetch)
+void peers_get(struct peers *peers, struct peer_request *requests, size_t count, bool may_fetch)
 {
-	AUTO_FREE ssize_t *holdings = mem_zalloc(peers->link->count, sizeof(*holdings));
-	struct poll poll = { peers, wishes, count, holdings };
-	struct peer *peer = peers->favourite;
+	AUTO_FREE ssize_t *offered = mem_zalloc(peers->link->count, sizeof(*offered));
+	struct poll poll = { peers, requests, count, offered };
+	struct peer *peer = peers->last_source;
 	struct err unused;
 
-	probe_the_rested(peers);
-	if (peer && is_usable(peer) && ask(peer, PEER_GET, wishes, count) <= 0)
-		peers->favourite = NULL;
-	if (all_granted(wishes, count))
+	probe_failing_peers(peers);
+	if (peer && is_usable(peer) && ask(peer, PEER_GET, requests, count) <= 0)
+		peers->last_source = NULL;
+	if (all_supplied(requests, count))
 		return;
 	fiber_each(peers->link->count, peers->link->count, poll_one, &poll, &unused);
-	for (int i = 0; i < SOURCES_MAX && !all_granted(wishes, count) && (peer = take_best(&poll)); i++) {
-		if (is_usable(peer) && ask(peer, PEER_GET, wishes, count) > 0)
-			peers->favourite = peer;
+	for (int i = 0; i < SOURCES_MAX && !all_supplied(requests, count) && (peer = take_best(&poll)); i++) {
+		if (is_usable(peer) && ask(peer, PEER_GET, requests, count) > 0)
+			peers->last_source = peer;
 	}
-	if (may_fetch && !all_granted(wishes, count) &&
-	    (peer = home_of(peers, pack_of(wishes->want.ptr.addr))))
-		ask(peer, PEER_FETCH, wishes, count);
+	if (may_fetch && !all_supplied(requests, count) &&
+	    (peer = home_of(peers, pack_of(requests->want.ptr.addr))))
+		ask(peer, PEER_FETCH, requests, count);
 }
 
 struct peer_stats peers_stats(const struct peers *peers)

@@ -8,7 +8,7 @@
 
 struct peers;
 
-struct peer_wish {
+struct peer_request {
 	struct peer_want want;
 	/* If its data is not NULL afterwards, it is verified and has the ref's own item. The caller frees
 	 * that. */
@@ -30,4 +30,4 @@ struct peer_stats peers_stats(const struct peers *peers);
  * Waits, for a bounded time. The wishes stay within one question's limits. With may_fetch they are of one
  * pack, and what nobody has is asked of the node that fetches that pack for all, unless that is this one.
  */
-void peers_get(struct peers *peers, struct peer_wish *wishes, size_t count, bool may_fetch);
+void peers_get(struct peers *peers, struct peer_request *requests, size_t count, bool may_fetch);

@@ -7,7 +7,7 @@
 
 #include "base/table.h"
 
-enum ref_tag {
+enum ptr_tag {
 	TAG_HOLE,
 	TAG_DAMAGED,
 	TAG_NEXT_IN_FRAME,
@@ -66,7 +66,7 @@ void ptr_encode(struct buf *out, const struct block_ptr *ptr, const struct block
 
 struct block_ptr ptr_decode(struct reader *in, const struct block_ptr *before)
 {
-	enum ref_tag tag = read_u8(in);
+	enum ptr_tag tag = read_u8(in);
 	struct block_ptr ptr = *before;
 	uint64_t step, offset, shape;
 

@@ -146,7 +146,7 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 		head = *before;
 		head_next_epoch(&head);
 		if (head.state == HEAD_PENDING)
-			head_entomb(&head);
+			head_make_tombstone(&head);
 		rc = head_swap(bucket, name, &head, &etag, err);
 	}
 	return rc < 0 ? rc : 1;
@@ -203,7 +203,7 @@ void head_succeed(struct head *head, const struct head *tombstone)
 	head->serial = tombstone->serial;
 }
 
-void head_entomb(struct head *head)
+void head_make_tombstone(struct head *head)
 {
 	*head = (struct head){
 		.state = HEAD_TOMBSTONE,

@@ -71,6 +71,6 @@ void head_next_epoch(struct head *head);
 /* Starts a new epoch for a new volume, in place of a tombstone. */
 void head_succeed(struct head *head, const struct head *tombstone);
 /* Keeps only what later volumes of the name, and a former owner, need. */
-void head_entomb(struct head *head);
+void head_make_tombstone(struct head *head);
 /* Whether the owner of an earlier epoch gave the volume up itself. */
 bool head_was_released(const struct head *head, uint64_t epoch);

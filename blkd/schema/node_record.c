@@ -72,16 +72,16 @@ int node_record_swap(struct bucket *bucket, struct node_record *record, struct e
 	return object_swap(bucket, key, &out, &record->etag, err);
 }
 
-struct gathering {
+struct reading {
 	struct bucket *bucket;
 	struct node_record *into;
 };
 
 static int get_listed_record(void *arg, size_t index, struct err *err)
 {
-	struct gathering *gathering = arg;
+	struct reading *reading = arg;
 
-	return node_record_get(gathering->bucket, gathering->into[index].id, &gathering->into[index], err);
+	return node_record_get(reading->bucket, reading->into[index].id, &reading->into[index], err);
 }
 
 int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err)
@@ -100,7 +100,7 @@ int node_records_get(struct bucket *bucket, struct node_records *out, struct err
 	if (rc < 0)
 		return rc;
 	return fiber_each(out->list.len, RECORD_GETS_AT_ONCE, get_listed_record,
-			  &(struct gathering){ bucket, out->list.items }, err);
+			  &(struct reading){ bucket, out->list.items }, err);
 }
 
 void node_records_free(struct node_records *records)

@@ -27,7 +27,7 @@ int object_damaged(const struct object_format *format, const char *key, struct e
 	return err_set(err, -EBADMSG, "the %s %s in the store is damaged", format->what, key);
 }
 
-static bool sum_holds(const struct buf *bytes, const char *key)
+static bool sum_matches(const struct buf *bytes, const char *key)
 {
 	size_t summed = bytes->len - sizeof(uint64_t);
 	struct reader trailer;
@@ -41,7 +41,7 @@ static bool sum_holds(const struct buf *bytes, const char *key)
 int object_open(const struct buf *bytes, const struct object_format *format, const char *key,
 		struct reader *out, struct err *err)
 {
-	if (!sum_holds(bytes, key) || memcmp(bytes->data, format->magic, strlen(format->magic)) != 0)
+	if (!sum_matches(bytes, key) || memcmp(bytes->data, format->magic, strlen(format->magic)) != 0)
 		return object_damaged(format, key, err);
 	if (bytes->data[3] != (uint8_t)format->version)
 		return err_set(err, -EPROTO, "the %s %s has format version %d, which needs a newer blkd",
@@ -66,7 +66,7 @@ static int get_whole(struct bucket *bucket, const char *key, struct buf *bytes, 
 		if (etag)
 			STR_SET(etag->text, rc == 0 ? reply.etag : "");
 		store_reply_free(&reply);
-		if (sum_holds(bytes, key))
+		if (sum_matches(bytes, key))
 			break;
 	}
 	return rc;

@@ -78,15 +78,15 @@ static struct page *decode_entries(struct reader *in, int level)
 int page_decode(const uint8_t *bytes, size_t len, int level, struct page **out, struct err *err)
 {
 	struct reader in = reader_of(bytes, len);
-	const uint8_t *head = read_span(&in, 5);
+	const uint8_t *header = read_span(&in, 5);
 
 	*out = NULL;
-	if (head && memcmp(head, PAGE_MAGIC, 3) == 0) {
-		if (head[3] != PAGE_VERSION)
+	if (header && memcmp(header, PAGE_MAGIC, 3) == 0) {
+		if (header[3] != PAGE_VERSION)
 			return err_set(err, -EPROTO,
 				       "a map page has format version %d, which needs a newer blkd",
-				       head[3] - '0');
-		if (head[4] == (uint8_t)level)
+				       header[3] - '0');
+		if (header[4] == (uint8_t)level)
 			*out = level == PAGE_BLOB ? page_new(level, in.at, in.left)
 						  : decode_entries(&in, level);
 	}

@@ -72,8 +72,8 @@ int index_malformed(struct err *err)
 	return err_set(err, -EBADMSG, "the index of snapshots is malformed");
 }
 
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
-		      void *arg, struct err *err)
+int index_shard_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
+		     void *arg, struct err *err)
 {
 	struct reader blob = page_blob(page), record;
 	struct snapshot snapshot;

@@ -24,5 +24,5 @@ void index_record_put(struct buf *out, const void *record, size_t len);
 bool index_record_next(struct reader *blob, struct reader *record, char name[NAME_SIZE]);
 int index_malformed(struct err *err);
 /* The same for one blob. It never waits. */
-int index_bucket_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
-		      void *arg, struct err *err);
+int index_shard_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
+		     void *arg, struct err *err);

@@ -45,7 +45,7 @@ static int takeover_root_get(struct bucket *bucket, const char *key, struct node
 	return in.bad ? object_damaged(&takeover_root_format, key, err) : 0;
 }
 
-struct gathering {
+struct reading {
 	struct bucket *bucket;
 	struct store_reply listing;
 	struct node_record *into;
@@ -53,29 +53,29 @@ struct gathering {
 
 static int get_listed_takeover_root(void *arg, size_t index, struct err *err)
 {
-	struct gathering *gathering = arg;
+	struct reading *reading = arg;
 	uint64_t serial;
 
-	return takeover_root_get(gathering->bucket, gathering->listing.objects.items[index].key,
-				 &gathering->into[index], &serial, err);
+	return takeover_root_get(reading->bucket, reading->listing.objects.items[index].key,
+				 &reading->into[index], &serial, err);
 }
 
 int takeover_roots_get(struct bucket *bucket, struct node_records *out, struct err *err)
 {
-	struct gathering gathering = { .bucket = bucket };
+	struct reading reading = { .bucket = bucket };
 	size_t first = out->list.len;
-	int rc = bucket_list(bucket, TAKEOVER_ROOTS_PREFIX, &gathering.listing, err);
+	int rc = bucket_list(bucket, TAKEOVER_ROOTS_PREFIX, &reading.listing, err);
 
-	for (size_t i = 0; i < gathering.listing.objects.len; i++) {
-		const char *digits = gathering.listing.objects.items[i].key + strlen(TAKEOVER_ROOTS_PREFIX);
+	for (size_t i = 0; i < reading.listing.objects.len; i++) {
+		const char *digits = reading.listing.objects.items[i].key + strlen(TAKEOVER_ROOTS_PREFIX);
 
 		vec_push(&out->list, (struct node_record){ .id = strtoull(digits, NULL, 16) });
 	}
-	gathering.into = out->list.len ? out->list.items + first : NULL;
+	reading.into = out->list.len ? out->list.items + first : NULL;
 	if (rc == 0)
-		rc = fiber_each(gathering.listing.objects.len, RECORD_GETS_AT_ONCE, get_listed_takeover_root,
-				&gathering, err);
-	store_reply_free(&gathering.listing);
+		rc = fiber_each(reading.listing.objects.len, RECORD_GETS_AT_ONCE, get_listed_takeover_root,
+				&reading, err);
+	store_reply_free(&reading.listing);
 	return rc;
 }
 
@@ -91,14 +91,14 @@ int takeover_roots_get_of(struct bucket *bucket, uint64_t node_id, struct id vol
 {
 	AUTO_REPLY struct store_reply takeover_roots = { 0 };
 	int rc = takeover_roots_list(bucket, node_id, &takeover_roots, err);
-	struct id held;
+	struct id named;
 
 	for (size_t i = 0; i < takeover_roots.objects.len && rc == 0; i++) {
 		struct node_record read = { 0 };
 		uint64_t serial = 0;
 
-		if (takeover_root_volume(takeover_roots.objects.items[i].key, &held) &&
-		    id_equal(held, volume))
+		if (takeover_root_volume(takeover_roots.objects.items[i].key, &named) &&
+		    id_equal(named, volume))
 			rc = takeover_root_get(bucket, takeover_roots.objects.items[i].key, &read, &serial,
 					       err);
 		if (rc == 0 && read.gc_roots.len >= 2)

@@ -256,7 +256,7 @@ int commit_removal(struct volume *volume, struct err *err)
 		rc = clear_the_way(&scope, 0, err);
 	if (rc != 0)
 		return rc;
-	head_entomb(&head);
+	head_make_tombstone(&head);
 	rc = send(&scope, &head, err);
 	if (rc == 0)
 		volume_drop(volume);

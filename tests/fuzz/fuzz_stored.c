@@ -164,7 +164,7 @@ static void fuzz_index_bucket(struct reader *in)
 {
 	AUTO_FREE struct page *page = page_new(PAGE_BLOB, in->at, in->left);
 
-	index_bucket_each(page, check_snapshot, NULL, NULL);
+	index_shard_each(page, check_snapshot, NULL, NULL);
 }
 
 static void fuzz_node_record(struct reader *in)

@@ -222,8 +222,8 @@ static void walk_index(struct walk *walk, const struct map_root *index)
 
 	for (size_t i = 0; leaf && i < leaf->len; i++) {
 		if (!ptr_is_hole(&leaf->entries[i]) &&
-		    index_bucket_each(load_page(walk, &leaf->entries[i], PAGE_BLOB), walk_snapshot, walk,
-				      &err) < 0)
+		    index_shard_each(load_page(walk, &leaf->entries[i], PAGE_BLOB), walk_snapshot, walk,
+				     &err) < 0)
 			violation("the snapshots of %s are unreadable: %s", walk->volume, err.text);
 	}
 }

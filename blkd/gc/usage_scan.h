@@ -7,28 +7,28 @@
 #include "blkd/gc/mark.h"
 #include "blkd/schema/head.h"
 
-struct census_volume {
+struct scanned_volume {
 	char name[NAME_SIZE];
 	struct head head;
 	uint64_t own_bytes; /* stored, of all that no other head reaches */
 };
 
 /* Zero, with marks.node and progress, is ready. */
-struct census {
+struct usage_scan {
 	struct marks marks;
 	struct progress *progress;
 	/* Told of each block or page when the first volume reaches it; or NULL. */
-	void (*found)(struct census *census, const struct block_ptr *ptr, const char *volume);
+	void (*found)(struct usage_scan *scan, const struct block_ptr *ptr, const char *volume);
 
-	VEC(struct census_volume) volumes; /* by name */
+	VEC(struct scanned_volume) volumes; /* by name */
 	uint64_t shared_bytes;
 
-	struct census_volume *current;
+	struct scanned_volume *current;
 	struct table packs;
-	VEC(struct census_pack *) all;
+	VEC(struct scanned_pack *) all;
 };
 
 /* Waits. It reads every map at most three times, however many forks share it. */
-int census_take(struct census *census, struct err *err);
-bool census_is_shared(const struct census *census, struct block_addr addr);
-void census_free(struct census *census);
+int usage_scan_run(struct usage_scan *scan, struct err *err);
+bool usage_scan_is_shared(const struct usage_scan *scan, struct block_addr addr);
+void usage_scan_free(struct usage_scan *scan);

@@ -1,0 +1,155 @@
+/* A first pass finds what is shared, and a second adds up the rest. Neither goes below a shared page again.
+ */
+#include "blkd/gc/usage_scan.h"
+
+enum {
+	GETS_AT_ONCE = 32,
+	WORDS = PACK_ITEMS_MAX / 64
+};
+
+/* A bit for each item. */
+struct scanned_pack {
+	struct table_link by_id;
+	struct pack_id id;
+	const struct scanned_volume *visited_by;
+	uint64_t visited[WORDS]; /* by that volume */
+	uint64_t seen[WORDS], shared[WORDS];
+};
+
+static struct scanned_pack *pack_find(const struct usage_scan *scan, struct pack_id id)
+{
+	uint64_t hash = pack_hash(id);
+
+	table_each(pack, &scan->packs, hash, struct scanned_pack, by_id) {
+		if (pack_equal(pack->id, id))
+			return pack;
+	}
+	return NULL;
+}
+
+static bool bit_test(const uint64_t *bits, struct block_addr addr)
+{
+	return bits[addr_index(addr) / 64] >> addr_index(addr) % 64 & 1;
+}
+
+/* Returns whether it was clear. */
+static bool bit_set(uint64_t *bits, struct block_addr addr)
+{
+	bool was_set = bit_test(bits, addr);
+
+	bits[addr_index(addr) / 64] |= UINT64_C(1) << addr_index(addr) % 64;
+	return !was_set;
+}
+
+/* NULL if the item is known to be shared, or the current volume has come by already. */
+static struct scanned_pack *visit(struct usage_scan *scan, struct block_addr addr)
+{
+	struct scanned_pack *pack = pack_find(scan, pack_of(addr));
+
+	if (!pack) {
+		pack = NEW(struct scanned_pack);
+		pack->id = pack_of(addr);
+		table_add(&scan->packs, &pack->by_id, pack_hash(pack->id));
+		vec_push(&scan->all, pack);
+	}
+	for (size_t i = 0; pack->visited_by != scan->current && i < WORDS; i++)
+		pack->visited[i] = 0;
+	pack->visited_by = scan->current;
+	return !bit_test(pack->shared, addr) && bit_set(pack->visited, addr) ? pack : NULL;
+}
+
+static uint64_t stored_bytes(const struct block_ptr *ptr)
+{
+	return ptr->len / (ptr->others + 1U);
+}
+
+static bool find_shared(struct marks *marks, const struct block_ptr *ptr)
+{
+	struct usage_scan *scan = container_of(marks, struct usage_scan, marks);
+	struct scanned_pack *pack = visit(scan, ptr->addr);
+
+	if (pack && !bit_set(pack->seen, ptr->addr)) {
+		bit_set(pack->shared, ptr->addr);
+		scan->shared_bytes += stored_bytes(ptr);
+	} else if (pack && scan->found) {
+		scan->found(scan, ptr, scan->current->name);
+	}
+	return pack;
+}
+
+static bool add_own(struct marks *marks, const struct block_ptr *ptr)
+{
+	struct usage_scan *scan = container_of(marks, struct usage_scan, marks);
+	bool is_own = visit(scan, ptr->addr);
+
+	scan->current->own_bytes += is_own ? stored_bytes(ptr) : 0;
+	return is_own;
+}
+
+static int pass(struct usage_scan *scan, bool (*mark)(struct marks *, const struct block_ptr *),
+		struct err *err)
+{
+	int rc = 0;
+
+	scan->marks.mark = mark;
+	for (size_t i = 0; i < scan->all.len; i++)
+		scan->all.items[i]->visited_by = NULL;
+	for (size_t i = 0; i < scan->volumes.len && rc == 0; i++, scan->progress->done++) {
+		scan->current = &scan->volumes.items[i];
+		marks_add_head(&scan->marks, &scan->current->head);
+		if (marks_follow(&scan->marks, err) < 0)
+			rc = err_prefix(err, "cannot read the maps of %s", scan->current->name);
+		fiber_yield();
+	}
+	return rc;
+}
+
+static int read_head(void *arg, size_t index, struct err *err)
+{
+	struct usage_scan *scan = arg;
+	struct scanned_volume *volume = &scan->volumes.items[index];
+
+	scan->progress->done++;
+	return head_get(scan->marks.node->bucket, volume->name, &volume->head, NULL, err);
+}
+
+int usage_scan_run(struct usage_scan *scan, struct err *err)
+{
+	AUTO_REPLY struct store_reply heads = { 0 };
+	int rc = heads_list(scan->marks.node->bucket, "", &heads, err);
+	size_t kept = 0;
+
+	for (size_t i = 0; i < heads.objects.len; i++) {
+		vec_push(&scan->volumes, (struct scanned_volume){ "" });
+		STR_SET(scan->volumes.items[i].name, heads.objects.items[i].key);
+	}
+	*scan->progress = (struct progress){ .phase = "reading heads", .total = scan->volumes.len };
+	if (rc == 0)
+		rc = fiber_each(scan->volumes.len, GETS_AT_ONCE, read_head, scan, err);
+	for (size_t i = 0; i < scan->volumes.len && rc == 0; i++) {
+		if (scan->volumes.items[i].head.state == HEAD_LIVE)
+			scan->volumes.items[kept++] = scan->volumes.items[i];
+	}
+	scan->volumes.len = kept;
+	*scan->progress = (struct progress){ .phase = "reading maps", .total = 2 * kept };
+	if (rc == 0)
+		rc = pass(scan, find_shared, err);
+	return rc < 0 ? rc : pass(scan, add_own, err);
+}
+
+bool usage_scan_is_shared(const struct usage_scan *scan, struct block_addr addr)
+{
+	const struct scanned_pack *pack = pack_find(scan, pack_of(addr));
+
+	return pack && bit_test(pack->shared, addr);
+}
+
+void usage_scan_free(struct usage_scan *scan)
+{
+	for (size_t i = 0; i < scan->all.len; i++)
+		free(scan->all.items[i]);
+	free(scan->all.items);
+	free(scan->volumes.items);
+	table_free(&scan->packs);
+	marks_free(&scan->marks);
+}
