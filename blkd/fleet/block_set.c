@@ -51,7 +51,7 @@ int block_set_open(struct layers *layers, const struct block_set_name *name, str
 
 	*out = (struct block_set){ .layers = layers };
 	read_cache_wait_loaded(layers->cache->read_cache);
-	rc = hot_set_load(layers, &name->hot, &out->set, err);
+	rc = hot_set_load(layers->pages, &name->hot, &out->set, err);
 	if (name->hot_only || !name->map.height)
 		return rc;
 	vec_push(&out->leaves, (struct leaf){ .ptr = name->map.ptr });
@@ -69,7 +69,7 @@ int block_set_resolve(struct block_set *block_set, const struct block_set_name *
 
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = block_set->set.entries.items[i].block;
-	rc = batch_resolve(block_set->layers, &name->map, blocks, count, ptrs, err);
+	rc = batch_resolve(block_set->layers->pages, &name->map, blocks, count, ptrs, err);
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		if (ptr_is_stored(&ptrs[i]))
 			vec_push(&block_set->blocks, ptrs[i]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/hot/set.h"
+#include "blkd/layer/layer.h"
 
 struct block_set_name {
 	struct map_root map, hot;

@@ -14,14 +14,14 @@ enum {
 	NAMES_SHOWN = 3
 };
 
-void cache_pins_load(struct cache_pins *cache_pins, struct layers *layers)
+void cache_pins_load(struct cache_pins *cache_pins, struct meta *meta)
 {
 	struct meta_key key = meta_key_of(META_CACHE_PINS, 0, 0, 0);
 	AUTO_BUF struct buf value = { 0 };
 	struct reader in;
 
 	if (!cache_pins->loaded)
-		meta_get(layers->cache->meta, &key, &value, 1);
+		meta_get(meta, &key, &value, 1);
 	/* Another fiber may have loaded them meanwhile. */
 	if (cache_pins->loaded)
 		return;
@@ -57,13 +57,13 @@ static void save(const struct cache_pins *cache_pins, struct meta *meta)
 	meta_put(meta, meta_key_of(META_CACHE_PINS, 0, 0, 0), value.data, value.len);
 }
 
-static void lock(struct cache_pins *cache_pins, struct layers *layers)
+static void lock(struct cache_pins *cache_pins, struct cache *cache)
 {
-	read_cache_wait_loaded(layers->cache->read_cache);
+	read_cache_wait_loaded(cache->read_cache);
 	while (cache_pins->busy)
 		fiber_wait(&cache_pins->idle);
 	cache_pins->busy = true;
-	cache_pins_load(cache_pins, layers);
+	cache_pins_load(cache_pins, cache->meta);
 }
 
 static void unlock(struct cache_pins *cache_pins)
@@ -183,9 +183,9 @@ static bool forget(struct cache_pins *cache_pins, const char *name)
 	return found;
 }
 
-void cache_pin_begin(struct cache_pins *cache_pins, struct layers *layers, struct cache_pin *cache_pin)
+void cache_pin_begin(struct cache_pins *cache_pins, struct cache *cache, struct cache_pin *cache_pin)
 {
-	lock(cache_pins, layers);
+	lock(cache_pins, cache);
 	list_push(&cache_pins->list, &cache_pin->link);
 	unlock(cache_pins);
 }
@@ -195,7 +195,7 @@ void cache_pin_end(struct cache_pins *cache_pins, struct layers *layers, struct 
 {
 	struct cache_pin *lasting = NULL;
 
-	lock(cache_pins, layers);
+	lock(cache_pins, layers->cache);
 	link_remove(&cache_pin->link);
 	if (name) {
 		lasting = mem_dup(cache_pin, sizeof(*cache_pin));
@@ -213,10 +213,10 @@ bool cache_pin_drop(struct cache_pins *cache_pins, struct layers *layers, const 
 	bool found;
 
 	/* Every `rm` comes here, and should not queue behind work on other pins. */
-	cache_pins_load(cache_pins, layers);
+	cache_pins_load(cache_pins, layers->cache->meta);
 	if (!cache_pin_exists(cache_pins, name))
 		return false;
-	lock(cache_pins, layers);
+	lock(cache_pins, layers->cache);
 	found = forget(cache_pins, name);
 	if (found)
 		settle(cache_pins, layers, NULL);
@@ -226,19 +226,19 @@ bool cache_pin_drop(struct cache_pins *cache_pins, struct layers *layers, const 
 
 void cache_pins_catch_up(struct cache_pins *cache_pins, struct layers *layers)
 {
-	lock(cache_pins, layers);
+	lock(cache_pins, layers->cache);
 	if (cache_pins->sweep != SWEEP_DONE && read_cache_pinned_bytes(layers->cache->read_cache))
 		settle(cache_pins, layers, NULL);
 	unlock(cache_pins);
 }
 
 /* The pins of a sandbox snapshot's parts are neighbours in the list, and count as one. */
-struct cache_pin_refs cache_pins_refs(struct cache_pins *cache_pins, struct layers *layers)
+struct cache_pin_refs cache_pins_refs(struct cache_pins *cache_pins, struct meta *meta)
 {
 	struct cache_pin_refs refs = { 0 };
 	char text[REF_SIZE] = "";
 
-	cache_pins_load(cache_pins, layers);
+	cache_pins_load(cache_pins, meta);
 	list_each(cache_pin, &cache_pins->list, struct cache_pin, link) {
 		struct ref_name ref;
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "blkd/fleet/block_set.h"
+#include "blkd/layer/layer.h"
 
 struct cache_pin {
 	struct link link;
@@ -35,8 +36,8 @@ struct cache_pins {
 bool cache_pin_name_is_under(const char *pin_name, const char *name);
 
 /* The calls that take `layers` wait, and cannot be cancelled. */
-void cache_pins_load(struct cache_pins *cache_pins, struct layers *layers);
-void cache_pin_begin(struct cache_pins *cache_pins, struct layers *layers, struct cache_pin *cache_pin);
+void cache_pins_load(struct cache_pins *cache_pins, struct meta *meta);
+void cache_pin_begin(struct cache_pins *cache_pins, struct cache *cache, struct cache_pin *cache_pin);
 /* With a name its pin lasts, across restarts too, in place of an earlier one of that name. */
 void cache_pin_end(struct cache_pins *cache_pins, struct layers *layers, struct cache_pin *cache_pin,
 		   const char *name);
@@ -50,7 +51,7 @@ struct cache_pin_refs {
 };
 
 /* The REFs that are pinned. The caller frees list.items. */
-struct cache_pin_refs cache_pins_refs(struct cache_pins *cache_pins, struct layers *layers);
+struct cache_pin_refs cache_pins_refs(struct cache_pins *cache_pins, struct meta *meta);
 /* Whether there is a pin under the name. Only after cache_pins_load. */
 bool cache_pin_exists(const struct cache_pins *cache_pins, const char *name);
 /* The first few names, for a message. */

@@ -39,10 +39,10 @@ static const struct page *find_page(struct pages *pages, const struct block_ptr 
 	return page;
 }
 
-static bool has_all(const struct layers *layers, const struct peer_want *want)
+static bool has_all(struct read_cache *read_cache, const struct peer_want *want)
 {
 	for (unsigned i = 0; i < FRAME_BLOCKS_MAX; i++) {
-		if (want->blocks >> i & 1 && !is_cached(layers, want_block(want, i)))
+		if (want->blocks >> i & 1 && !is_cached(read_cache, want_block(want, i)))
 			return false;
 	}
 	return true;
@@ -79,7 +79,7 @@ static void offer_begin(struct offer *offer, enum peer_verb verb)
 {
 	struct layers *layers = offer->sharing->layers;
 	const struct peer_want *want = offer->want;
-	bool has_block = is_cached(layers, want->ptr.addr);
+	bool has_block = is_cached(layers->cache->read_cache, want->ptr.addr);
 	const struct page *page = has_block ? NULL : find_page(layers->pages, &want->ptr);
 	struct buf encoded = { 0 };
 
@@ -88,7 +88,7 @@ static void offer_begin(struct offer *offer, enum peer_verb verb)
 	} else if (page) {
 		page_encode(&encoded, page);
 		offer_blob(offer, encoded.data, encoded.len);
-	} else if (verb == PEER_FETCH && !has_all(layers, want)) {
+	} else if (verb == PEER_FETCH && !has_all(layers->cache->read_cache, want)) {
 		offer->waiter =
 			(struct fetch_waiter){ fetched, want->ptr, BUCKET_DEMAND, .route = FETCH_FOR_PEER };
 		offer->sharing->fetching++;

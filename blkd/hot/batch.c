@@ -45,20 +45,20 @@ static int resolve_some(struct pages *pages, const struct map_root *map, const u
 	return rc;
 }
 
-int batch_resolve(struct layers *layers, const struct map_root *map, const uint64_t *blocks, size_t count,
+int batch_resolve(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
 		  struct block_ptr *ptrs, struct err *err)
 {
 	int rc = 0;
 
 	for (size_t i = 0; i < count && rc == 0; i += LOOKUPS_AT_ONCE) {
-		rc = resolve_some(layers->pages, map, blocks + i, MIN(count - i, LOOKUPS_AT_ONCE), ptrs + i,
-				  err);
+		rc = resolve_some(pages, map, blocks + i, MIN(count - i, LOOKUPS_AT_ONCE), ptrs + i, err);
 		fiber_yield();
 	}
 	return rc;
 }
 
-static size_t borrow_some(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed)
+static size_t borrow_some(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
+			  size_t count, bool sealed)
 {
 	AUTO_FREE struct peer_request *wishes = mem_zalloc(count, sizeof(*wishes));
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
@@ -69,7 +69,7 @@ static size_t borrow_some(struct layers *layers, const struct block_addr *addrs,
 	for (size_t i = 0; i < count; i++)
 		wishes[i].want =
 			(struct peer_want){ { addrs[i], .len = 1, .sealed = sealed }, addr_bit(addrs[i]) };
-	peers_get(layers->peers, wishes, count, false);
+	peers_get(peers, wishes, count, false);
 	for (size_t i = 0; i < count; i++) {
 		struct frame *frame = &wishes[i].frame;
 
@@ -79,14 +79,15 @@ static size_t borrow_some(struct layers *layers, const struct block_addr *addrs,
 		}
 		free(frame->data);
 	}
-	read_cache_insert(layers->cache->read_cache, blocks, granted, data);
+	read_cache_insert(read_cache, blocks, granted, data);
 	return granted;
 }
 
-void batch_borrow(struct layers *layers, const struct block_addr *addrs, size_t count, bool sealed)
+void batch_borrow(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
+		  size_t count, bool sealed)
 {
-	for (size_t i = 0; layers->peers && i < count; i += BORROWED_AT_ONCE) {
-		if (borrow_some(layers, addrs + i, MIN(count - i, BORROWED_AT_ONCE), sealed) == 0)
+	for (size_t i = 0; peers && i < count; i += BORROWED_AT_ONCE) {
+		if (borrow_some(peers, read_cache, addrs + i, MIN(count - i, BORROWED_AT_ONCE), sealed) == 0)
 			break;
 	}
 }
@@ -118,14 +119,15 @@ static bool share_frame(const struct block_ptr *a, const struct block_ptr *b)
 	return pack_equal(pack_of(a->addr), pack_of(b->addr)) && a->offset == b->offset;
 }
 
-int batch_fetch(struct layers *layers, const struct block_ptr *ptrs, size_t count, struct err *err)
+int batch_fetch(struct fetcher *fetcher, struct read_cache *read_cache, const struct block_ptr *ptrs,
+		size_t count, struct err *err)
 {
 	VEC(struct wish) wishes = { 0 };
 	struct batch batch = { 0 };
 	int rc = fiber_check_deadline("the store", err);
 
 	for (const struct block_ptr *ptr = ptrs; rc == 0 && ptr < ptrs + count; ptr++) {
-		if (!ptr_is_stored(ptr) || is_cached(layers, ptr->addr))
+		if (!ptr_is_stored(ptr) || is_cached(read_cache, ptr->addr))
 			continue;
 		if (!wishes.len || !share_frame(&wishes.items[wishes.len - 1].waiter.ptr, ptr))
 			vec_push(&wishes, (struct wish){ { wish_done, *ptr, BUCKET_PREFETCH }, &batch });
@@ -133,7 +135,7 @@ int batch_fetch(struct layers *layers, const struct block_ptr *ptrs, size_t coun
 	}
 	batch.pending = wishes.len;
 	for (size_t i = 0; i < wishes.len; i++)
-		fetch_submit(layers->fetcher, &wishes.items[i].waiter);
+		fetch_submit(fetcher, &wishes.items[i].waiter);
 	while (rc == 0 && batch.pending)
 		rc = fiber_wait_until_deadline(&batch.done, "the store", err);
 	for (size_t i = 0; i < wishes.len; i++)

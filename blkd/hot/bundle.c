@@ -54,10 +54,10 @@ static int put_pages(struct buf *out, const struct copying *copying, size_t coun
 	return rc;
 }
 
-static int upload(struct layers *layers, const struct buf *bytes, uint64_t key_id, struct block_ptr *out,
+static int upload(struct packs *packs, const struct buf *bytes, uint64_t key_id, struct block_ptr *out,
 		  struct err *err)
 {
-	struct packer packer = packer_of(&layers->packs, key_id);
+	struct packer packer = packer_of(packs, key_id);
 	struct frame frame = { .is_blob = true, .count = 1, .data = bytes->data, .len = bytes->len };
 	int rc;
 
@@ -75,10 +75,10 @@ int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blo
 	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
 	struct copying copying = { layers, layer, blocks };
 	AUTO_BUF struct buf bytes = { 0 };
-	int rc = batch_resolve(layers, &layer->base, blocks, count, ptrs, err);
+	int rc = batch_resolve(layers->pages, &layer->base, blocks, count, ptrs, err);
 
 	if (rc == 0)
-		rc = batch_fetch(layers, ptrs, count, err);
+		rc = batch_fetch(layers->fetcher, layers->cache->read_cache, ptrs, count, err);
 	if (rc < 0)
 		return rc;
 	out->blocks = (uint32_t)count;
@@ -86,7 +86,7 @@ int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blo
 	rc = fiber_each(count, READS_AT_ONCE, copy_block, &copying, err);
 	if (rc == 0)
 		rc = put_pages(&bytes, &copying, count, err);
-	return rc < 0 ? rc : upload(layers, &bytes, key_id, &out->ptr, err);
+	return rc < 0 ? rc : upload(&layers->packs, &bytes, key_id, &out->ptr, err);
 }
 
 struct arrival {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/hot/set.h"
+#include "blkd/layer/layer.h"
 
 /* Copies these blocks of a published layer into an object of their own. The caller holds a pack lease. */
 int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blocks, size_t count,

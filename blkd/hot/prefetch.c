@@ -26,12 +26,11 @@ struct prefetch {
 	struct hot_set set;
 };
 
-static bool is_known_stale(struct layers *layers, const struct map_root *map, const struct hot_entry *entry)
+static bool is_known_stale(struct pages *pages, const struct map_root *map, const struct hot_entry *entry)
 {
 	struct map_answer answer;
 
-	return map_find(layers->pages, map, entry->block, &answer) &&
-	       !addr_equal(answer.ptr.addr, entry->addr);
+	return map_find(pages, map, entry->block, &answer) && !addr_equal(answer.ptr.addr, entry->addr);
 }
 
 int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number,
@@ -44,14 +43,15 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 	for (size_t i = 0; i < set->entries.len; i++) {
 		const struct hot_entry *entry = &set->entries.items[i];
 
-		if (entry->bundle == number && !is_cached(layers, entry->addr) &&
-		    !is_known_stale(layers, map, entry))
+		if (entry->bundle == number && !is_cached(layers->cache->read_cache, entry->addr) &&
+		    !is_known_stale(layers->pages, map, entry))
 			vec_push(&missing, entry->addr);
 	}
 	if (missing.len * FRAME_BLOCKS_MAX > bundle->blocks)
-		batch_borrow(layers, missing.items, missing.len, bundle->ptr.sealed);
+		batch_borrow(layers->peers, layers->cache->read_cache, missing.items, missing.len,
+			     bundle->ptr.sealed);
 	for (size_t i = 0; i < missing.len; i++)
-		lacking += !is_cached(layers, missing.items[i]);
+		lacking += !is_cached(layers->cache->read_cache, missing.items[i]);
 	free(missing.items);
 	fiber_yield();
 	/* On its own, each block would cost a whole frame. */
@@ -81,8 +81,10 @@ static int fetch_batch(void *arg, size_t index, struct err *err)
 
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = prefetch->set.entries.items[first + i].block;
-	rc = batch_resolve(prefetch->layers, &prefetch->map, blocks, count, ptrs, err);
-	return rc < 0 ? rc : batch_fetch(prefetch->layers, ptrs, count, err);
+	rc = batch_resolve(prefetch->layers->pages, &prefetch->map, blocks, count, ptrs, err);
+	return rc < 0 ? rc
+		      : batch_fetch(prefetch->layers->fetcher, prefetch->layers->cache->read_cache, ptrs,
+				    count, err);
 }
 
 /* A small cache gets the first bundles, which hold what is read first. */
@@ -115,7 +117,7 @@ static void run(void *arg)
 
 	fiber_set_deadline(&prefetch->deadline);
 	read_cache_wait_loaded(prefetch->layers->cache->read_cache);
-	rc = hot_set_load(prefetch->layers, &prefetch->hot, set, &err);
+	rc = hot_set_load(prefetch->layers->pages, &prefetch->hot, set, &err);
 	trim(set, prefetch->blocks_max);
 	if (rc == 0)
 		rc = fiber_each(set->bundles.len, BUNDLES_AT_ONCE, fetch_bundle, prefetch, &err);

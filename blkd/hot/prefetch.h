@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/hot/set.h"
+#include "blkd/layer/layer.h"
 
 /* Zero is idle. */
 struct prefetches {

@@ -122,7 +122,8 @@ static int refresh(struct fold *fold, struct err *err)
 
 	for (size_t i = 0; i < set->entries.len; i++)
 		blocks[i] = set->entries.items[i].block;
-	rc = batch_resolve(fold->save->layers, &fold->save->layer->base, blocks, set->entries.len, ptrs, err);
+	rc = batch_resolve(fold->save->layers->pages, &fold->save->layer->base, blocks, set->entries.len,
+			   ptrs, err);
 	for (size_t i = 0; i < set->entries.len && rc == 0; i++) {
 		struct hot_entry entry = set->entries.items[i];
 
@@ -218,7 +219,9 @@ static int store(struct fold *fold, struct map_root *hot, struct err *err)
 	for (size_t i = 0; i < count; i++)
 		vec_push(&fold->set.bundles, (struct hot_bundle){ 0 });
 	rc = fiber_each(count, WRITES_AT_ONCE, write_bundle, fold, err);
-	return rc < 0 ? rc : hot_set_store(fold->save->layers, &fold->set, fold->save->key_id, hot, err);
+	return rc < 0 ? rc
+		      : hot_set_store(fold->save->layers->pages, &fold->save->layers->packs, &fold->set,
+				      fold->save->key_id, hot, err);
 }
 
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err)
@@ -227,7 +230,7 @@ int hot_save(const struct hot_save *save, const struct trace *trace, struct map_
 			     .first_counter = trace->first_counter,
 			     .may_age = !trace->aged,
 			     .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
-	int rc = hot_set_load(save->layers, hot, &fold.set, err);
+	int rc = hot_set_load(save->layers->pages, hot, &fold.set, err);
 
 	if (rc == 0) {
 		add_trace(&fold, trace);

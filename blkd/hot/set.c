@@ -1,12 +1,13 @@
 #include "blkd/hot/set.h"
 
 #include "blkd/map/update.h"
+#include "blkd/types.h"
 
-int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_set *out, struct err *err)
+int hot_set_load(struct pages *pages, const struct map_root *root, struct hot_set *out, struct err *err)
 {
 	struct page *leaf = NULL, *list = NULL;
 	bool good = root->height == 1;
-	int rc = good ? pages_get(layers->pages, &root->ptr, 0, &leaf, err) : 0;
+	int rc = good ? pages_get(pages, &root->ptr, 0, &leaf, err) : 0;
 
 	*out = (struct hot_set){ 0 };
 	good = leaf && leaf->len;
@@ -16,7 +17,7 @@ int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_
 			vec_push(&out->bundles, (struct hot_bundle){ .ptr = leaf->entries[i] });
 	}
 	if (good)
-		rc = pages_get(layers->pages, &leaf->entries[0], PAGE_BLOB, &list, err);
+		rc = pages_get(pages, &leaf->entries[0], PAGE_BLOB, &list, err);
 	if (!list || !hot_list_decode(page_blob(list), out))
 		hot_set_free(out);
 	page_decref(list);
@@ -24,10 +25,10 @@ int hot_set_load(struct layers *layers, const struct map_root *root, struct hot_
 	return rc == -ETIMEDOUT || rc == -ECANCELED ? rc : 0;
 }
 
-int hot_set_store(struct layers *layers, const struct hot_set *set, uint64_t key_id, struct map_root *root,
-		  struct err *err)
+int hot_set_store(struct pages *pages, struct packs *packs, const struct hot_set *set, uint64_t key_id,
+		  struct map_root *root, struct err *err)
 {
-	struct map_writer writer = { .pages = layers->pages, .packer = packer_of(&layers->packs, key_id) };
+	struct map_writer writer = { .pages = pages, .packer = packer_of(packs, key_id) };
 	struct block_ptr entries[1 + HOT_BUNDLES_MAX], top = PTR_HOLE;
 	AUTO_BUF struct buf list = { 0 };
 	struct page *page;

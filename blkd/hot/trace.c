@@ -3,13 +3,13 @@
 #define COUNT_MAX ((UINT64_C(1) << TRACE_COUNT_BITS) - 1)
 
 /* Repeats are weeded out only at a save, so there is room for some. */
-void trace_open(struct trace *trace, const struct layers *layers, uint64_t blocks_max)
+void trace_open(struct trace *trace, const struct packs *packs, uint64_t blocks_max)
 {
 	if (trace->runs.len > blocks_max)
 		return;
 	trace->room_blocks = 2 * blocks_max;
 	trace->until_ns = 0;
-	trace->first_counter = layers->packs.next_counter;
+	trace->first_counter = packs->next_counter;
 	trace->aged = false;
 }
 

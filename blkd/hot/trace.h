@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/hot/set.h"
+#include "blkd/layer/layer.h"
 
 #define TRACE_WINDOW_NS (120 * NS_PER_S)
 enum {
@@ -19,7 +20,7 @@ struct trace {
 };
 
 /* What earlier guests read, and no commit has saved, stays. */
-void trace_open(struct trace *trace, const struct layers *layers, uint64_t blocks_max);
+void trace_open(struct trace *trace, const struct packs *packs, uint64_t blocks_max);
 void trace_add(struct trace *trace, uint64_t offset, uint64_t len, uint64_t now_ns);
 /* A commit has saved that many runs. */
 void trace_saved(struct trace *trace, size_t runs, uint64_t now_ns);

@@ -23,6 +23,13 @@ enum {
 	CHANGES_FREED_INLINE_MAX = 256 * 1024, /* unmapping more would hold up guests for milliseconds */
 };
 
+struct builds {
+	struct waitq changed; /* woken when a build ends, or gives back memory */
+	unsigned packing;     /* packs that hold a turn, while they are filled or uploaded */
+	/* The time of the loop's last round in which builds copied blocks, and how many they copied. */
+	uint64_t copied_ns, copied_blocks;
+};
+
 /* A change whose block has to be uploaded. */
 struct upload {
 	uint32_t change;
@@ -90,13 +97,12 @@ static int read_blocks(struct load *load, size_t first, size_t count, struct err
 }
 
 /* All builds together copy one run in each round of the loop, so that guests' requests come in between. */
-static void take_turn(struct layers *layers, size_t blocks)
+static void take_turn(struct builds *builds, struct loop *loop, size_t blocks)
 {
-	while (layers->copied_ns == loop_now_ns(layers->loop) && layers->copied_blocks >= RUN_BLOCKS)
+	while (builds->copied_ns == loop_now_ns(loop) && builds->copied_blocks >= RUN_BLOCKS)
 		fiber_yield();
-	layers->copied_blocks =
-		blocks + (layers->copied_ns == loop_now_ns(layers->loop) ? layers->copied_blocks : 0);
-	layers->copied_ns = loop_now_ns(layers->loop);
+	builds->copied_blocks = blocks + (builds->copied_ns == loop_now_ns(loop) ? builds->copied_blocks : 0);
+	builds->copied_ns = loop_now_ns(loop);
 }
 
 /* A block that cannot be read is published as lost, so that it never reads as an older one. */
@@ -106,7 +112,7 @@ static int read_run(void *arg, size_t index, struct err *err)
 	size_t first = load->runs.items[index], end = load->runs.items[index + 1];
 	int rc;
 
-	take_turn(load->build->layers, end - first);
+	take_turn(load->build->layers->builds, load->build->layers->loop, end - first);
 	rc = read_blocks(load, first, end - first, err);
 	for (size_t i = first; rc == -EBADMSG && i < end; i++) {
 		int res = -EBADMSG;
@@ -225,7 +231,8 @@ static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
 	const struct layers *layers = build->layers;
 	uint64_t kept_bytes = build->queued_bytes ? 2 * (uint64_t)layers->packs.pack_blocks * BLOCK_BYTES : 0;
 
-	return layers->packing < PACKS_PER_NODE && pace_fits_queued(&layers->pace, memory_bytes + kept_bytes);
+	return layers->builds->packing < PACKS_PER_NODE &&
+	       pace_fits_queued(&layers->pace, memory_bytes + kept_bytes);
 }
 
 /* Changes what one pack holds of the memory for uploads. */
@@ -236,7 +243,7 @@ static void hold_memory(struct build *build, uint64_t *held_bytes, uint64_t byte
 	layers->pace.queued_bytes = layers->pace.queued_bytes - *held_bytes + bytes;
 	build->queued_bytes = build->queued_bytes - *held_bytes + bytes;
 	if (bytes < *held_bytes)
-		waitq_wake(&layers->built);
+		waitq_wake(&layers->builds->changed);
 	*held_bytes = bytes;
 }
 
@@ -288,10 +295,10 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	}
 	rc = fetch_remainders(build, first, err);
 	while (rc == 0 && !may_take_turn(build, memory_bytes))
-		rc = fiber_wait_until_deadline(&layers->built, "other uploads", err);
+		rc = fiber_wait_until_deadline(&layers->builds->changed, "other uploads", err);
 	if (rc < 0)
 		return rc;
-	layers->packing++;
+	layers->builds->packing++;
 	hold_memory(build, &held_bytes, memory_bytes);
 	rc = pace_begin_fill(&layers->pace, &began_ns, err);
 	if (rc == 0) {
@@ -306,7 +313,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 		build->backlog_packs--;
 	}
 	packer_free(&packer);
-	layers->packing--;
+	layers->builds->packing--;
 	hold_memory(build, &held_bytes, 0);
 	fiber_yield(); /* lets other builds take the turn */
 	return rc;
@@ -414,6 +421,11 @@ static void free_lists(void *arg)
 	free(build->uploads.items);
 }
 
+struct builds *builds_new(void)
+{
+	return NEW(struct builds);
+}
+
 int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 {
 	int rc = 0;
@@ -424,7 +436,7 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 
 		build->layers = layers;
 		if (!choose_stops(build, layer)) {
-			rc = fiber_wait_until_deadline(&layers->built, "another upload", err);
+			rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
 			continue;
 		}
 		rc = build_run(build, err);
@@ -432,7 +444,7 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 			build->stops[i]->building = false;
 			layer_decref(layers, build->stops[i]);
 		}
-		waitq_wake(&layers->built);
+		waitq_wake(&layers->builds->changed);
 		if (build->changes.len > CHANGES_FREED_INLINE_MAX)
 			fiber_offload(WORK_BLOCKING, free_lists, build);
 		else

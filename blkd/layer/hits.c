@@ -89,7 +89,7 @@ static bool serve(struct layers *layers, const struct hit *hit, const struct whe
 		return false;
 	if (where->ptr)
 		read_cache_use(layers->cache->read_cache, where->slot);
-	layers->blocks_read[where->ptr ? TIER_CACHE : TIER_LOG] += hit->is_demand;
+	layers->read_stats.blocks_read[where->ptr ? TIER_CACHE : TIER_LOG] += hit->is_demand;
 	return true;
 }
 

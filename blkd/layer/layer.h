@@ -12,9 +12,9 @@
  */
 #pragma once
 
-#include "base/slab.h"
 #include "base/table.h"
 #include "blkd/layer/pace.h"
+#include "blkd/layer/read_state.h"
 #include "blkd/map/delta.h"
 #include "blkd/map/map.h"
 #include "blkd/pack/packer.h"
@@ -80,17 +80,10 @@ struct layers {
 	struct table by_guard; /* the layers that have a guard, under hash_u64 of it */
 	struct timer trimmer;
 	struct task *on_pin_unused;
-	struct waitq built;
 	struct pace pace;
-	unsigned packing;		   /* packs being filled or uploaded */
-	uint64_t copied_ns, copied_blocks; /* by builds, in that round of the loop */
-	uint64_t read_misses;
-	struct pool parts;
-	struct slab small_parts, large_parts; /* their buffers */
-	uint64_t part_buffer_bytes;	      /* in use */
-	uint64_t read_memory_max_bytes;	      /* for parts and their buffers; 0 for no bound */
-	struct list bufferless_parts;	      /* they wait for a buffer, oldest first */
-	uint64_t blocks_read[TIERS], damaged_blocks;
+	struct builds *builds; /* private to build.c */
+	struct read_memory read_memory;
+	struct read_stats read_stats;
 };
 
 void layers_init(struct layers *layers);

@@ -67,7 +67,8 @@ static void fail(struct read *read, uint64_t at, int code, const char *cause)
 		return;
 	read->result = err_set(read->err, code, "cannot read byte %" PRIu64 ": %s", read->offset + at, cause);
 	/* A guest can repeat the read for ever, so the lines thin out. */
-	if (++read->layers->damaged_blocks <= 100 || __builtin_popcountll(read->layers->damaged_blocks) == 1)
+	if (++read->layers->read_stats.damaged_blocks <= 100 ||
+	    __builtin_popcountll(read->layers->read_stats.damaged_blocks) == 1)
 		diag_error("cannot read byte %" PRIu64 " of a disk: %s", read->offset + at, cause);
 }
 
@@ -87,9 +88,9 @@ static void store_failed(struct read *read, uint64_t at, struct block_addr base,
 	redo(read, at);
 }
 
-static struct slab *buffers_for(const struct read_part *part)
+static struct slab *buffers_for(struct read_memory *memory, const struct read_part *part)
 {
-	return part->count == 1 ? &part->read->layers->small_parts : &part->read->layers->large_parts;
+	return part->count == 1 ? &memory->small_buffers : &memory->large_buffers;
 }
 
 static void part_end(struct read_part *part)
@@ -97,7 +98,7 @@ static void part_end(struct read_part *part)
 	struct read *read = part->read;
 
 	link_remove(&part->link);
-	pool_give(&read->layers->parts, part);
+	pool_give(&read->layers->read_memory.parts, part);
 	read->pending--;
 }
 
@@ -118,23 +119,22 @@ static bool slot_mismatched(struct read *read, const struct want *want, uint32_t
 	return false;
 }
 
-static bool has_buffer_for(const struct layers *layers, const struct read_part *part)
+static bool has_buffer_for(struct read_memory *memory, const struct read_part *part)
 {
-	return !layers->read_memory_max_bytes || !layers->part_buffer_bytes ||
-	       layers->part_buffer_bytes + buffers_for(part)->object_bytes <=
-		       layers->read_memory_max_bytes / 4 * 3;
+	return !memory->max_bytes || !memory->buffer_bytes ||
+	       memory->buffer_bytes + buffers_for(memory, part)->object_bytes <= memory->max_bytes / 4 * 3;
 }
 
-static void submit_bufferless_parts(struct layers *layers)
+static void submit_bufferless_parts(struct read_memory *memory, struct disk *disk)
 {
 	struct read_part *part;
 
-	while ((part = list_first(&layers->bufferless_parts, struct read_part, link)) &&
-	       has_buffer_for(layers, part)) {
+	while ((part = list_first(&memory->bufferless_parts, struct read_part, link)) &&
+	       has_buffer_for(memory, part)) {
 		link_remove(&part->link);
-		layers->part_buffer_bytes += buffers_for(part)->object_bytes;
-		part->op.data = slab_take(buffers_for(part));
-		disk_submit(layers->cache->disk, &part->op);
+		memory->buffer_bytes += buffers_for(memory, part)->object_bytes;
+		part->op.data = slab_take(buffers_for(memory, part));
+		disk_submit(disk, &part->op);
 	}
 }
 
@@ -142,6 +142,7 @@ static void slots_read(struct disk_op *op, int res)
 {
 	struct read_part *part = container_of(op, struct read_part, op);
 	struct read *read = part->read;
+	struct read_memory *memory = &read->layers->read_memory;
 
 	for (uint32_t i = 0; i < part->count; i++) {
 		const uint8_t *block = (uint8_t *)op->data + (size_t)i * BLOCK_BYTES;
@@ -153,10 +154,10 @@ static void slots_read(struct disk_op *op, int res)
 			fail(read, want->at, -EBADMSG,
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
 	}
-	slab_give(buffers_for(part), op->data);
-	read->layers->part_buffer_bytes -= buffers_for(part)->object_bytes;
+	slab_give(buffers_for(memory, part), op->data);
+	memory->buffer_bytes -= buffers_for(memory, part)->object_bytes;
 	part_end(part);
-	submit_bufferless_parts(read->layers);
+	submit_bufferless_parts(memory, read->layers->cache->disk);
 	advance(read);
 }
 
@@ -191,8 +192,8 @@ static void part_submit(struct read *read)
 			.offset = slot_offset(part->slot),
 			.done = slots_read,
 		};
-		list_push(&read->layers->bufferless_parts, &part->link);
-		submit_bufferless_parts(read->layers);
+		list_push(&read->layers->read_memory.bufferless_parts, &part->link);
+		submit_bufferless_parts(&read->layers->read_memory, read->layers->cache->disk);
 	} else if (part) {
 		list_push(&read->fetches, &part->link);
 		fetch_submit(read->layers->fetcher, &part->fetch);
@@ -201,7 +202,7 @@ static void part_submit(struct read *read)
 
 static struct read_part *part_open(struct read *read, uint32_t slot)
 {
-	struct read_part *part = pool_take(&read->layers->parts);
+	struct read_part *part = pool_take(&read->layers->read_memory.parts);
 
 	part_submit(read);
 	part->read = read;
@@ -252,7 +253,7 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 		read->index_waiter.done = index_loaded;
 		read_cache_await_loaded(read->layers->cache->read_cache, &read->index_waiter);
 	}
-	read->layers->read_misses++;
+	read->layers->read_stats.misses++;
 	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ptr.offset != ptr->offset ||
 	    !pack_equal(pack_of(part->fetch.ptr.addr), pack_of(ptr->addr))) {
 		part = part_open(read, 0);
@@ -328,7 +329,7 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 
 	if (!find_in_map(read, block, &answer)) {
 		read->paused = true;
-		layers->read_misses++;
+		layers->read_stats.misses++;
 		read->asked_base = (*read->view)->base.ptr.addr;
 		read->page_waiter = (struct page_waiter){ page_loaded, read->owner };
 		read->path = answer.path;
@@ -369,17 +370,16 @@ static void step(struct read *read)
 		deliver(read, &want, NULL);
 	else if (tier == TIER_DAMAGED && read->to.iov)
 		fail(read, want.at, -EBADMSG, "it was lost to damage before it reached the store");
-	read->layers->blocks_read[tier] += read->priority == BUCKET_DEMAND;
+	read->layers->read_stats.blocks_read[tier] += read->priority == BUCKET_DEMAND;
 	read->done_len += sectors_len(want.sectors);
 }
 
 /* How many parts the read may have under way. It can always have one for each frame of its length. */
 static uint64_t parts_max(const struct read *read)
 {
-	const struct layers *layers = read->layers;
+	const struct read_memory *memory = &read->layers->read_memory;
 
-	if (!layers->read_memory_max_bytes ||
-	    layers->parts.used_count * sizeof(struct read_part) < layers->read_memory_max_bytes / 4)
+	if (!memory->max_bytes || memory->parts.used_count * sizeof(struct read_part) < memory->max_bytes / 4)
 		return PARTS_MAX;
 	return MIN(read->len / BLOCK_BYTES / FRAME_BLOCKS_MAX + 2, PARTS_MAX);
 }
@@ -477,16 +477,16 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 	return sleeper.finished.result;
 }
 
-uint64_t reads_memory_bytes(const struct layers *layers)
+uint64_t read_memory_bytes(const struct read_memory *memory)
 {
-	return layers->part_buffer_bytes + layers->parts.used_count * sizeof(struct read_part);
+	return memory->buffer_bytes + memory->parts.used_count * sizeof(struct read_part);
 }
 
-void reads_init(struct layers *layers)
+void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk)
 {
-	layers->parts = POOL_OF(sizeof(struct read_part), 512);
-	layers->small_parts = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
-	layers->large_parts = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
-	layers->small_parts.on_small_pages = layers->large_parts.on_small_pages =
-		disk_can_peek(layers->cache->disk);
+	memory->max_bytes = max_bytes;
+	memory->parts = POOL_OF(sizeof(struct read_part), 512);
+	memory->small_buffers = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
+	memory->large_buffers = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
+	memory->small_buffers.on_small_pages = memory->large_buffers.on_small_pages = disk_can_peek(disk);
 }

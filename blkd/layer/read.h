@@ -32,8 +32,8 @@ struct read {
 	struct read_cache_waiter index_waiter;
 };
 
-void reads_init(struct layers *layers);
-uint64_t reads_memory_bytes(const struct layers *layers);
+void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk);
+uint64_t read_memory_bytes(const struct read_memory *memory);
 void read_start(struct read *read);
 /* Stops waiting for the store. done follows soon, perhaps before this returns, with -ECANCELED. */
 void read_abort(struct read *read);

@@ -72,7 +72,7 @@ static int review_pin(struct node *node, const struct ref_name *ref)
 
 static void review_pins(struct node *node)
 {
-	struct cache_pin_refs refs = cache_pins_refs(&node->cache_pins, &node->layers);
+	struct cache_pin_refs refs = cache_pins_refs(&node->cache_pins, node->cache.meta);
 	int rc = 0;
 
 	for (size_t i = 0; i < refs.list.len && rc != -ETIMEDOUT && !node->stopping; i++)

@@ -3,6 +3,7 @@
 
 #include "base/diag.h"
 #include "blkd/gc/reserve.h"
+#include "blkd/layer/build.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/sandbox_internal.h"
@@ -46,9 +47,9 @@ static void assemble(struct node *node)
 		.frame_blocks = config->frame_blocks ? config->frame_blocks : FRAME_BLOCKS_MAX,
 	};
 	layers->pace.memory_max_bytes = config->upload_memory_bytes;
-	layers->read_memory_max_bytes = config->read_memory_bytes;
+	layers->builds = builds_new();
 	layers_init(layers);
-	reads_init(layers);
+	read_memory_init(&layers->read_memory, config->read_memory_bytes, node->cache.disk);
 	writes_init(node);
 	committers_init(node);
 	gc_roots_init(node);

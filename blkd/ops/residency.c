@@ -18,7 +18,7 @@ enum {
 };
 
 struct tally {
-	struct layers *layers;
+	struct read_cache *read_cache;
 	uint64_t blocks, cached_blocks;
 };
 
@@ -40,7 +40,7 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 	(void)err;
 	tally->blocks += count;
 	for (size_t i = 0; i < count; i++)
-		tally->cached_blocks += is_cached(tally->layers, ptrs[i].addr);
+		tally->cached_blocks += is_cached(tally->read_cache, ptrs[i].addr);
 	return 0;
 }
 
@@ -61,7 +61,7 @@ static int count_data(const struct source *source, struct block_set *block_set, 
 {
 	uint64_t leaves = block_set->leaves.len, since_ns;
 	uint64_t unsent = layer_unsent_bytes(source->layer, &since_ns);
-	struct tally tally = { block_set->layers };
+	struct tally tally = { block_set->layers->cache->read_cache };
 	int rc;
 
 	if (leaves > EXACT_LEAVES_MAX) {
@@ -99,7 +99,8 @@ static void count_hot(const struct source *source, const struct block_set *block
 				: entry->addr;
 
 		out->hot_bytes += addr.node ? BLOCK_BYTES : 0;
-		out->hot_cached_bytes += addr.node && is_cached(block_set->layers, addr) ? BLOCK_BYTES : 0;
+		out->hot_cached_bytes +=
+			addr.node && is_cached(block_set->layers->cache->read_cache, addr) ? BLOCK_BYTES : 0;
 		if (i % STEPS_PER_TURN == STEPS_PER_TURN - 1)
 			fiber_yield();
 	}

@@ -81,7 +81,7 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	used_bytes[MEMORY_INDEX] = read_cache_index_bytes(node->cache.read_cache);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
 	used_bytes[MEMORY_FETCHES] = fetcher_memory_bytes(layers->fetcher);
-	used_bytes[MEMORY_READS] = reads_memory_bytes(layers);
+	used_bytes[MEMORY_READS] = read_memory_bytes(&layers->read_memory);
 }
 
 void ops_status(struct node *node, struct node_status *out)
@@ -98,7 +98,7 @@ void ops_status(struct node *node, struct node_status *out)
 		.cached_bytes = read_cache_bytes(node->cache.read_cache),
 		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
 		.attachments = node->attachments_by_name.len,
-		.damaged_blocks = node->layers.damaged_blocks,
+		.damaged_blocks = node->layers.read_stats.damaged_blocks,
 		.commits = node->commits,
 		.read_latency = node->read_latency,
 		.write_latency = node->write_latency,
@@ -106,7 +106,7 @@ void ops_status(struct node *node, struct node_status *out)
 	};
 	STR_SET(out->name, node->config.name);
 	STR_SET(out->local_problem, *log.problem ? log.problem : meta_problem(node->cache.meta));
-	memcpy(out->blocks_read, node->layers.blocks_read, sizeof(out->blocks_read));
+	memcpy(out->blocks_read, node->layers.read_stats.blocks_read, sizeof(out->blocks_read));
 	ops_memory(node, out->memory_bytes);
 	out->map_bytes = out->memory_bytes[MEMORY_MAPS];
 	count_unsent(node, out);

@@ -16,7 +16,7 @@ int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges 
 	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
 
 	if (rc == 0)
-		rc = hot_set_load(&node->layers, &source.hot, &set, err);
+		rc = hot_set_load(node->layers.pages, &source.hot, &set, err);
 	for (size_t i = 0; i < set.entries.len && rc == 0; i++) {
 		struct range next = { set.entries.items[i].block * BLOCK_BYTES, BLOCK_BYTES };
 		struct range *last = vec_last(&out->list);
@@ -37,7 +37,7 @@ static int make_trace(struct node *node, const struct ranges *ranges, const char
 	if (from && !fork)
 		return err_set(err, -ENOENT,
 			       "this node does not hold %s, and so cannot tell what it has read", from);
-	trace_open(out, &node->layers, hot_set_blocks_max(node));
+	trace_open(out, &node->layers.packs, hot_set_blocks_max(node));
 	for (size_t i = 0; fork && i < fork->trace.runs.len; i++)
 		vec_push(&out->runs, fork->trace.runs.items[i]);
 	for (const struct range *range = ranges->list.items;

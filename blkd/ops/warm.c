@@ -61,8 +61,7 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 	warming->report.bytes += count * BLOCK_BYTES;
 	for (size_t i = 0; i < count; i++) {
 		warming->unpinned_bytes += read_cache_is_pinned(read_cache, ptrs[i].addr) ? 0 : BLOCK_BYTES;
-		warming->report.fetched_bytes +=
-			is_cached(&warming->node->layers, ptrs[i].addr) ? 0 : BLOCK_BYTES;
+		warming->report.fetched_bytes += is_cached(read_cache, ptrs[i].addr) ? 0 : BLOCK_BYTES;
 	}
 	return warming->unpinned_bytes > warming->room_bytes -
 						 MIN(warming->room_bytes, read_cache_pinned_bytes(read_cache))
@@ -110,20 +109,20 @@ static int fill_blocks(void *arg, const struct block_ptr *ptrs, size_t count, st
 				       "%s does not fit beside the log and other warms; try again when they "
 				       "are done",
 				       ref_text(warming->ref).text);
-		rc = batch_fetch(&warming->node->layers, ptrs, count, err);
+		rc = batch_fetch(warming->node->layers.fetcher, read_cache, ptrs, count, err);
 		missing = pin_blocks(read_cache, ptrs, count);
 	}
 	warming->progress->done += count * BLOCK_BYTES;
 	return rc;
 }
 
-static uint64_t count_missing(const struct layers *layers, const struct hot_set *set, size_t bundle)
+static uint64_t count_missing(struct read_cache *read_cache, const struct hot_set *set, size_t bundle)
 {
 	uint64_t missing = 0;
 
 	for (size_t i = 0; i < set->entries.len; i++)
 		missing += set->entries.items[i].bundle == bundle &&
-			   !is_cached(layers, set->entries.items[i].addr);
+			   !is_cached(read_cache, set->entries.items[i].addr);
 	return missing;
 }
 
@@ -133,13 +132,14 @@ static int fill_bundle(void *arg, size_t index, struct err *err)
 	struct warming *warming = arg;
 	const struct hot_set *set = &warming->block_set.set;
 	struct layers *layers = &warming->node->layers;
-	uint64_t missing = count_missing(layers, set, index + 1);
+	uint64_t missing = count_missing(layers->cache->read_cache, set, index + 1);
 	int rc = pay(warming, missing * BLOCK_BYTES, err);
 
 	if (rc == 0)
 		rc = prefetch_bundle(layers, set, index + 1, &warming->cache_pin.what.map, err);
 	warming->report.fetched_bytes +=
-		(missing - MIN(missing, count_missing(layers, set, index + 1))) * BLOCK_BYTES;
+		(missing - MIN(missing, count_missing(layers->cache->read_cache, set, index + 1))) *
+		BLOCK_BYTES;
 	return rc == -EBADMSG ? 0 : rc;
 }
 
@@ -217,7 +217,7 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 		warming.room_bytes -= MIN(warming.room_bytes, call->report->bytes);
 	*warming.progress = (struct progress){ .phase = "reading the map" };
 	warming.cache_pin.what = (struct block_set_name){ source.layer->base, source.hot, options->hot };
-	cache_pin_begin(&node->cache_pins, &node->layers, &warming.cache_pin);
+	cache_pin_begin(&node->cache_pins, &node->cache, &warming.cache_pin);
 	rc = fill(&warming, err);
 	cache_pin_end(&node->cache_pins, &node->layers, &warming.cache_pin,
 		      rc == 0 && options->pin ? pin_name(call->ref, ref).text : NULL);
@@ -248,19 +248,18 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 }
 
 struct eviction {
-	struct layers *layers;
+	struct node *node;
 	uint64_t bytes;
 };
 
 static int drop_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct eviction *eviction = arg;
-	struct read_cache *read_cache = eviction->layers->cache->read_cache;
+	struct read_cache *read_cache = eviction->node->cache.read_cache;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++) {
-		if (!is_cached(eviction->layers, ptrs[i].addr) ||
-		    read_cache_is_pinned(read_cache, ptrs[i].addr))
+		if (!is_cached(read_cache, ptrs[i].addr) || read_cache_is_pinned(read_cache, ptrs[i].addr))
 			continue;
 		read_cache_forget(read_cache, ptrs[i].addr);
 		eviction->bytes += BLOCK_BYTES;
@@ -271,7 +270,7 @@ static int drop_blocks(void *arg, const struct block_ptr *ptrs, size_t count, st
 static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
 	struct eviction *eviction = arg;
-	struct node *node = container_of(eviction->layers, struct node, layers);
+	struct node *node = eviction->node;
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_BLOCK_SET struct block_set block_set = { 0 };
 	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
@@ -291,7 +290,7 @@ static int evict_disk(void *arg, const struct ref_name *ref, struct err *err)
 int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err)
 {
 	bool was_pinned = cache_pins_end(node, ref);
-	struct eviction eviction = { &node->layers };
+	struct eviction eviction = { node };
 	int rc = BESIDE_GC(each_part(node, ref, evict_disk, &eviction, err));
 
 	*evicted_bytes = eviction.bytes;

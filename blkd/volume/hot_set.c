@@ -20,7 +20,7 @@ void hot_set_attached(struct attachment *attachment, const struct map_root *hot)
 					     volume ? &volume->active->base : &attachment->layer->base,
 					     node->config.cache_bytes / 2 / BLOCK_BYTES);
 	if (volume)
-		trace_open(&volume->trace, &node->layers, hot_set_blocks_max(node));
+		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
 }
 
 int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct layer *root,

@@ -139,7 +139,7 @@ static void start_read(struct request *request, bool is_served)
 {
 	struct attachment *attachment = request->attachment;
 	const struct vhost_io *io = request->io;
-	uint64_t misses = attachment->node->layers.read_misses;
+	uint64_t misses = attachment->node->layers.read_stats.misses;
 
 	note_read(attachment, io);
 	if (is_served) {
@@ -150,7 +150,7 @@ static void start_read(struct request *request, bool is_served)
 		request->read.done = read_done;
 		read_start(&request->read);
 	}
-	attachment->run_missed |= attachment->node->layers.read_misses != misses;
+	attachment->run_missed |= attachment->node->layers.read_stats.misses != misses;
 	if (attachment->run_missed && attachment->run_bytes >= RUN_BYTES_MIN && !attachment->closing)
 		read_ahead(attachment);
 }

@@ -135,7 +135,7 @@ static bool is_useless(struct node *node, const struct template *template, const
 
 void templates_prune(struct node *node)
 {
-	cache_pins_load(&node->cache_pins, &node->layers);
+	cache_pins_load(&node->cache_pins, node->cache.meta);
 	drop_each(node, is_useless, NULL);
 }
 

@@ -321,9 +321,9 @@ static void fail_the_device_during_a_copy(size_t len)
 	publish(bed, FRAME_BLOCKS_MAX, 1);
 	/* The mapping is trusted only after a long run of hits. */
 	while (!reads_through_mapping(bed->config.disk) || !hits) {
-		if (bed->layers->blocks_read[TIER_CACHE] > 50000)
+		if (bed->layers->read_stats.blocks_read[TIER_CACHE] > 50000)
 			rig_skip("this filesystem cannot tell which blocks are in the page cache");
-		hits = bed->layers->blocks_read[TIER_CACHE];
+		hits = bed->layers->read_stats.blocks_read[TIER_CACHE];
 		read_finish(read_begin((struct reading){ bed, 0, FRAME_BYTES }), bed->data);
 	}
 	trap.cache_path = bed->cache_path;
