@@ -25,6 +25,7 @@ struct fiber {
 };
 
 static __thread struct fiber *current;
+static __thread uint64_t resumptions;
 static __thread struct list spares;
 static __thread size_t spare_count;
 
@@ -47,6 +48,7 @@ static void fiber_resume(struct task *task)
 
 	ASSERT(!current);
 	current = fiber;
+	resumptions++;
 	WATCHDOG_RECORD(fiber->body);
 	stack_enter(fiber->stack);
 	current = NULL;
@@ -100,6 +102,12 @@ void fiber_free_spares(void)
 		free(fiber);
 	}
 	spare_count = 0;
+}
+
+uint64_t fiber_run_id(void)
+{
+	ASSERT(current);
+	return resumptions;
 }
 
 struct loop *fiber_loop(void)

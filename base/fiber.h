@@ -26,6 +26,8 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg);
 void fiber_free_spares(void);
 
 struct loop *fiber_loop(void);
+/* Identifies the calling fiber's present run, which ends when it next waits. It is never 0. */
+uint64_t fiber_run_id(void);
 /* NULL is endless. Returns the one that was set before. */
 struct deadline *fiber_set_deadline(struct deadline *deadline);
 struct deadline *fiber_deadline(void);

@@ -65,7 +65,24 @@ struct log_entry *log_append_block(struct log *log, struct log_stream *stream, u
 struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector,
 				  uint64_t count);
 
-/* At most CATALOGUE_RECORD_BYTES_MAX, and not empty. */
+/*
+ * Putting or erasing a catalogue record cannot fail or wait, so a fiber first reserves room. A reservation is
+ * good for half a segment of records, and ends when the fiber next waits, because others may use the room
+ * meanwhile. Appending without one fails an assertion. A log that has failed writes nothing, and needs none.
+ */
+
+/* Waits for room. It fails at the fiber's deadline, and with -EIO if the log has failed and is full. */
+int log_reserve(struct log *log, struct err *err);
+/* Like log_reserve, but succeeds on a failed log. Commits use it, to get data off a dying device. */
+int log_reserve_unless_failed(struct log *log, struct err *err);
+/* Waits for room however long that takes, for a record of something that has already happened. */
+void log_reserve_without_deadline(struct log *log);
+/* Reserves room if there is some now. It never waits. */
+bool log_try_reserve(struct log *log);
+/* Whether the calling fiber may append records now. */
+bool log_is_reserved(const struct log *log);
+
+/* The value is not empty, and has at most CATALOGUE_RECORD_BYTES_MAX bytes. */
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value);
 void log_catalogue_erase(struct log *log, uint64_t key);
 /* Stops keeping it, with no record of that: it may reappear after a restart. */
@@ -92,9 +109,8 @@ void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t lsn);
 /* For LOG_GUEST, in turn with other waiters. */
 void log_await_room(struct log *log, struct log_waiter *waiter);
 
-/* These two wait on a fiber. */
+/* Waits until all that has been appended so far is synced. */
 int log_sync(struct log *log, struct err *err);
-int log_wait_for_room(struct log *log, struct err *err);
 
 struct log_usage {
 	uint64_t headroom_bytes; /* what guests may append before reclaim has to give segments back */

@@ -44,7 +44,53 @@ static void catalogue_append(struct log *log, uint64_t key, const void *value, s
 				       value, len);
 }
 
+bool log_try_reserve(struct log *log)
+{
+	if (!log_has_room(log, LOG_CONTROL))
+		return false;
+	log->reserved_run = fiber_run_id();
+	return true;
+}
+
+int log_reserve(struct log *log, struct err *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && !log_try_reserve(log)) {
+		if (log->failed)
+			return err_set(err, -EIO, "%s", log->problem);
+		rc = fiber_wait_until_deadline(&log->changed, "room in the log", err);
+	}
+	return rc;
+}
+
+int log_reserve_unless_failed(struct log *log, struct err *err)
+{
+	int rc = log_reserve(log, err);
+
+	return log->failed ? 0 : rc;
+}
+
+void log_reserve_without_deadline(struct log *log)
+{
+	struct deadline *before = fiber_set_deadline(NULL);
+
+	log_reserve(log, NULL);
+	fiber_set_deadline(before);
+}
+
+bool log_is_reserved(const struct log *log)
+{
+	return log->reserved_run == fiber_run_id() || log->failed;
+}
+
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value)
+{
+	ASSERT(log_is_reserved(log));
+	log_catalogue_move(log, key, value);
+}
+
+void log_catalogue_move(struct log *log, uint64_t key, const struct buf *value)
 {
 	catalogue_append(log, key, value->data, value->len);
 	log_catalogue_remember(log, log->newest, key, value->data, value->len);
@@ -54,6 +100,7 @@ void log_catalogue_erase(struct log *log, uint64_t key)
 {
 	if (!catalogue_find(log, key))
 		return;
+	ASSERT(log_is_reserved(log));
 	catalogue_append(log, key, NULL, 0);
 	log_catalogue_forget(log, key);
 }

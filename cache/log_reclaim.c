@@ -132,7 +132,7 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 		struct catalogue_record *record =
 			list_first(&segment->catalogue, struct catalogue_record, link);
 
-		log_catalogue_put(log, record->key, &record->value);
+		log_catalogue_move(log, record->key, &record->value);
 		yield_every(MOVES_PER_TURN, ++moved);
 	}
 }

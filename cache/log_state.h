@@ -72,6 +72,7 @@ struct log {
 	uint32_t reserve_segments;
 	uint64_t live_blocks, live_blocks_max, zero_count, catalogue_bytes;
 	struct table catalogue;
+	uint64_t reserved_run; /* the fiber_run_id for which room was last reserved */
 	struct pool batches;
 	struct slab entries, buffers;
 
@@ -134,6 +135,8 @@ void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot);
 void log_entry_unplace(struct log *log, struct log_entry *entry);
 
 /* log_notes.c */
+/* Appends a record with no reservation, for reclaim, which has segments of its own to move records into. */
+void log_catalogue_move(struct log *log, uint64_t key, const struct buf *value);
 void log_catalogue_remember(struct log *log, struct log_segment *segment, uint64_t key, const void *value,
 			    size_t len);
 

@@ -230,18 +230,6 @@ int log_sync(struct log *log, struct err *err)
 	return sync_to(log, log->lsn) < 0 ? err_set(err, -EIO, "%s", log->problem) : 0;
 }
 
-int log_wait_for_room(struct log *log, struct err *err)
-{
-	int rc = 0;
-
-	while (rc == 0 && !log_has_room(log, LOG_CONTROL)) {
-		if (log->failed)
-			return err_set(err, -EIO, "%s", log->problem);
-		rc = fiber_wait_until_deadline(&log->changed, "room in the log", err);
-	}
-	return rc;
-}
-
 /* Writes that were under way may still come in, so it takes a few tries to end on a batch that vouches for
  * all. */
 void log_settle(struct log *log)

@@ -382,11 +382,10 @@ static int build_run(struct build *build, struct err *err)
 	if (rc == 0)
 		adopt_uploads(build);
 	/* A log that has failed takes no notes, but what it holds should still reach the store. */
-	if (rc == 0 &&
-	    (log_wait_for_room(layers->cache->log, err) == 0 || log_usage(layers->cache->log).failed))
+	if (rc == 0)
+		rc = log_reserve_unless_failed(layers->cache->log, err);
+	if (rc == 0)
 		rebase(build, lease.lowest_counter);
-	else if (rc == 0)
-		rc = err->code;
 	pace_drop_backlog(&layers->pace, build->backlog_packs);
 	pack_lease_end(&lease);
 	return rc;

@@ -101,7 +101,7 @@ static int attach_read_only(struct node *node, const struct ref_name *ref,
 	int rc = source_open(node, ref, SOURCE_PROTECTED, &source, err);
 
 	if (rc == 0)
-		rc = log_wait_for_room(node->log, err);
+		rc = log_reserve(node->log, err);
 	out->recovered_unix_ns = source.taken_unix_ns;
 	return rc < 0 ? rc : serve(node, ref, options, NULL, &source, out, err);
 }
@@ -212,7 +212,7 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 	do {
 		rc = wait_while_closing(node, &name, &attachment, err);
 		if (rc == 0)
-			rc = node_wait_to_note(node, err);
+			rc = log_reserve_unless_failed(node->log, err);
 		attachment = attachment_find(node, &name);
 	} while (rc == 0 && attachment && attachment->closing);
 	if (rc < 0 || !attachment)

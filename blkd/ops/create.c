@@ -67,7 +67,7 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 		rc = attributes_new(node, settings, &attrs, err);
 	attrs.size_bytes = size_bytes;
 	while (rc == 0 && (rc = volume_lookup(node, name, &volume, err)) == 0 && !volume) {
-		rc = log_wait_for_room(node->log, err);
+		rc = log_reserve(node->log, err);
 		if (rc == 0)
 			rc = membership_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {

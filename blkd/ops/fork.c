@@ -74,7 +74,7 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		if (volume)
 			return err_set(err, -EEXIST, "the volume %s exists already", name);
 		if (rc == 0)
-			rc = log_wait_for_room(node->log, err);
+			rc = log_reserve(node->log, err);
 	} while (rc == 0 && volume_find(node, name));
 	if (rc == 0)
 		rc = membership_check(node, err);
@@ -121,7 +121,7 @@ static void report_all(struct brood *brood, bool succeeded)
 		struct volume *volume = brood->made[i];
 
 		if (volume && !succeeded) {
-			node_insist_on_room(brood->node);
+			log_reserve_without_deadline(brood->node->log);
 			volume_start_removal(volume);
 		} else if (volume) {
 			volume->unreported = false;

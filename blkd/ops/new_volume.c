@@ -51,7 +51,7 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	if (rc == 0 && volume->gone) {
 		/* A refused volume must not come back after a power cut, in place of the one that has its
 		 * name. */
-		node_sync_catalogue(volume->node);
+		log_sync(volume->node->log, NULL);
 		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
 					    : no_such_volume(volume->name, err);
 	}

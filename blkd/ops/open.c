@@ -80,7 +80,7 @@ static void set_aside_volumes(struct node *node)
 {
 	attachments_drop_unserved(node);
 	list_each(volume, &node->volumes, struct volume, link) {
-		node_insist_on_room(node);
+		log_reserve_without_deadline(node->log);
 		if (volume->active && volume->ownership != OWNERSHIP_FENCED)
 			ownership_fence(volume,
 					"damage to the log may have taken some of its writes; attach it "

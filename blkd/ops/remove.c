@@ -107,7 +107,7 @@ static int disconnect(const struct removal *removal, const struct target *target
 {
 	for (;;) {
 		struct attachment *attachment;
-		int rc = node_wait_to_note(removal->node, err);
+		int rc = log_reserve_unless_failed(removal->node->log, err);
 
 		if (rc == 0)
 			rc = check_detached(removal, target, err);
@@ -193,13 +193,13 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 	for (;;) {
 		struct snapshot snapshot;
 		struct snapshot_change *change;
-		int rc = node_wait_to_note(volume->node, err);
+		int rc = log_reserve_unless_failed(volume->node->log, err);
 
 		if (rc == 0)
 			rc = volume_find_snapshot(volume, name, &snapshot, &change, err);
 		if (rc != 0)
 			return rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
-		if (!log_has_room(volume->node->log, LOG_CONTROL) && !log_usage(volume->node->log).failed)
+		if (!log_try_reserve(volume->node->log) && !log_usage(volume->node->log).failed)
 			continue;
 		volume_remove_snapshot(volume, &snapshot);
 		return 0;

@@ -38,7 +38,7 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 	int rc = attributes_new(node, NULL, &attrs, err);
 
 	if (rc == 0)
-		rc = log_wait_for_room(node->log, err);
+		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name))
 		return rc;
 	attrs.is_sandbox = true;
@@ -159,7 +159,7 @@ bool sandbox_tidy(struct volume *volume)
 
 	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
 		sandbox_lapse(volume);
-	if (!volume->active || volume->users || !log_has_room(volume->node->log, LOG_CONTROL) ||
+	if (!volume->active || volume->users || !log_try_reserve(volume->node->log) ||
 	    !(attributes_are_reservation(&volume->head.attrs) ||
 	      (is_fenced && !snapshot_change_find(volume, volume->head.attrs.basis))))
 		return false;
@@ -174,7 +174,7 @@ void sandbox_recover(struct volume *volume)
 		    sandbox_latest_number(&volume->head.attrs))
 			continue;
 		COVER("a crash tore a sandbox snapshot");
-		node_insist_on_room(volume->node);
+		log_reserve_without_deadline(volume->node->log);
 		snapshot_change_drop(change);
 	}
 }
@@ -304,7 +304,7 @@ static void drop_oldest(const struct taking *taking)
 
 			if ((sandbox_record_part(record->name) != NULL) == parts &&
 			    sandbox_record_number(record->name) + taking->spec->keep <= latest &&
-			    log_has_room(taking->node->log, LOG_CONTROL))
+			    log_try_reserve(taking->node->log))
 				volume_remove_snapshot(volume, record);
 		}
 	}

@@ -170,7 +170,7 @@ static void undo_forks(struct node *node, struct sandbox_fork *fork)
 	for (size_t i = 0; i < SANDBOX_PARTS_MAX; i++) {
 		struct volume *volume;
 
-		node_insist_on_room(node);
+		log_reserve_without_deadline(node->log);
 		volume = volume_find(node, fork->names[i]);
 		if (volume && !volume->attachment)
 			volume_start_removal(volume);

@@ -60,7 +60,7 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 		rc = volume_ready(volume, err);
 		if (rc == 0)
 			rc = volume_find_snapshot(volume, part->snapshot, &record, &change, err);
-		if (log_has_room(node->log, LOG_CONTROL))
+		if (log_try_reserve(node->log))
 			break;
 	}
 	if (rc == -EAGAIN || (rc == 0 && !id_equal(record.id, source->id)))

@@ -50,7 +50,7 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	if (rc == 0)
 		rc = attributes_new(node, settings, &head.attrs, err);
 	if (rc == 0)
-		rc = log_wait_for_room(node->log, err);
+		rc = log_reserve(node->log, err);
 	if (rc < 0)
 		return rc;
 	STR_SET(head.owner, node->config.name);
@@ -104,7 +104,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 
 void ops_import_abort(struct import *import)
 {
-	node_insist_on_room(import->volume->node);
+	log_reserve_without_deadline(import->volume->node->log);
 	volume_start_removal(import->volume);
 	volume_decref(import->volume);
 	free(import);
@@ -122,7 +122,7 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 		if (rc == 0)
 			rc = check_name_free(volume->node, import->name, err);
 		if (rc == 0)
-			rc = log_wait_for_room(volume->node->log, err);
+			rc = log_reserve(volume->node->log, err);
 	} while (rc == 0 && volume_find(volume->node, import->name));
 	if (rc == 0)
 		rc = membership_check(volume->node, err);

@@ -187,10 +187,10 @@ void attachments_drop_unserved(struct node *node)
 {
 	struct attachment *attachment;
 
-	node_insist_on_room(node);
+	log_reserve_without_deadline(node->log);
 	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
 		log_catalogue_erase(node->log, attachment->key);
 		attachment_free(attachment);
-		node_insist_on_room(node);
+		log_reserve_without_deadline(node->log);
 	}
 }

@@ -36,7 +36,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 	if (rc == 0)
 		rc = gc_roots_reserve_counters(volume->node, err);
 	if (rc == 0)
-		rc = node_wait_to_note(volume->node, err);
+		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc == 0)
 		rc = confirm_check_borrower(volume, err);
 	pack_lease_take(&volume->node->layers.packs, &draft->lease);
@@ -131,7 +131,7 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 	struct node *node = volume->node;
 	int rc = 0;
 
-	while (rc == 0 && (rc = node_wait_to_note(node, err)) == 0) {
+	while (rc == 0 && (rc = log_reserve_unless_failed(node->log, err)) == 0) {
 		if ((volume->removing && scope->root) || volume_is_orphan(volume))
 			return STEP_AGAIN;
 		scope->releases =
@@ -177,7 +177,7 @@ static void drop_committed_changes(struct volume *volume, uint64_t last_key)
 	     count++) {
 		snapshot_change_drop(change);
 		if (count % CHANGES_PER_RESERVATION == 0)
-			node_insist_on_room(volume->node);
+			log_reserve_without_deadline(volume->node->log);
 	}
 }
 

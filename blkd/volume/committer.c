@@ -88,7 +88,7 @@ static uint64_t work_due_ns(const struct volume *volume)
 
 static int start_claim(struct volume *volume, struct err *err)
 {
-	int rc = node_wait_to_note(volume->node, err);
+	int rc = log_reserve_unless_failed(volume->node->log, err);
 
 	if (rc < 0 || volume->gone)
 		return rc;
@@ -106,7 +106,7 @@ static int clear_takeover_root(struct volume *volume, struct err *err)
 
 	/* A retired node has no holds and no pins. */
 	if (rc == 0 || rc == -EPERM)
-		rc = node_wait_to_note(volume->node, err);
+		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc < 0)
 		return rc;
 	volume->wants_takeover_cleared = false;
@@ -129,8 +129,10 @@ static int step_owned(struct volume *volume, bool due, struct err *err)
 
 static int step_without_head(struct volume *volume, struct err *err)
 {
-	int rc = volume->removing ? node_wait_to_note(volume->node, err) : commit_data(volume, err);
+	int rc = volume->removing ? 0 : commit_data(volume, err);
 
+	if (rc == 0 && volume->removing)
+		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc == 0 && volume->removing && !volume->gone)
 		volume_drop(volume);
 	return rc;

@@ -139,12 +139,12 @@ static int release_unknown_heads(struct node *node, struct err *err)
 		rc = fiber_each(release.names.objects.len, HEADS_AT_ONCE, release_head, &release, err);
 	store_reply_free(&release.names);
 	if (rc == 0)
-		rc = node_wait_to_note(node, err);
+		rc = log_reserve_unless_failed(node->log, err);
 	if (rc < 0)
 		return rc;
 	node->identity.may_own_unknown_heads = false;
 	node_save(node);
-	node_sync_catalogue(node);
+	log_sync(node->log, NULL);
 	return 0;
 }
 

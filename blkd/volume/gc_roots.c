@@ -179,7 +179,7 @@ static int shut_out_earlier_write(struct node *node, struct err *err)
 	COVER("a record's write of unknown outcome was shut out");
 	STR_SET(record.name, node->config.name);
 	record.stamp = node->identity.next_stamp;
-	node_sync_catalogue(node);
+	log_sync(node->log, NULL);
 	rc = swap_own(node, &record, err);
 	if (rc == 0)
 		node->gc_roots.stored = record;
@@ -207,7 +207,7 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	record->stamp = node->identity.next_stamp = loop_random_u64(node->loop) | 1;
 	node_save(node);
 	/* After a power cut the node must know the stamp, and not go back to a map that it no longer pins. */
-	node_sync_catalogue(node);
+	log_sync(node->log, NULL);
 	/* A log that has failed takes no notes, so a restart would need the old stamp and the old roots. */
 	if (log_usage(node->log).failed) {
 		record->stamp = gc_roots->stored.stamp;
@@ -240,7 +240,7 @@ static int update_once(struct node *node, struct err *err)
 	if (rc == 0 && node->identity.next_stamp)
 		rc = shut_out_earlier_write(node, err);
 	if (rc == 0)
-		rc = node_wait_to_note(node, err);
+		rc = log_reserve_unless_failed(node->log, err);
 	if (rc == 0)
 		rc = node->id == id ? skip_used_counters(node, err) : -ESTALE;
 	if (rc == 0)
@@ -255,9 +255,9 @@ static int update_once(struct node *node, struct err *err)
 	gc_roots->stored = record;
 	gc_roots->unvetted = false;
 	/* From now on the data directory keeps to this store. */
-	if (!was_registered && node_wait_to_note(node, NULL) == 0) {
+	if (!was_registered && log_reserve_unless_failed(node->log, NULL) == 0) {
 		node_save(node);
-		node_sync_catalogue(node);
+		log_sync(node->log, NULL);
 	}
 	return 0;
 }

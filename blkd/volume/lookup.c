@@ -164,7 +164,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	if (rc == 0 && head.owner_id == node->id)
 		rc = gc_roots_update(node, err);
 	if (rc == 0)
-		rc = log_wait_for_room(node->log, err);
+		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
 	volume = start_acquiring(node, name, &head, &etag, takeover && !head.attrs.is_sandbox);
@@ -225,7 +225,7 @@ void volume_done(struct volume *volume)
 
 int volume_ready(struct volume *volume, struct err *err)
 {
-	int rc = log_wait_for_room(volume->node->log, err);
+	int rc = log_reserve(volume->node->log, err);
 
 	if (rc == 0 && !volume->active)
 		return no_such_volume(volume->name, err);

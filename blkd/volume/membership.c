@@ -293,7 +293,7 @@ int membership_start(struct node *node, struct err *err)
 	struct deadline brief = { .at_ns = loop_now_ns(node->loop) + START_TIMEOUT_NS }, *deadline;
 	bool is_first_use = !node_has_joined(node);
 	const char *copy_reason;
-	int rc = log_wait_for_room(node->log, err);
+	int rc = log_reserve(node->log, err);
 
 	if (rc < 0)
 		return rc;
@@ -327,7 +327,7 @@ int membership_start(struct node *node, struct err *err)
 void membership_stop(struct node *node)
 {
 	node->stopping = true;
-	if (node->config.read_only || !log_has_room(node->log, LOG_CONTROL))
+	if (node->config.read_only || !log_try_reserve(node->log))
 		return;
 	node->identity.stopped_cleanly = node->membership.was_stopped_cleanly || confirm_is_complete(node);
 	node_save(node);

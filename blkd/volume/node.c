@@ -93,23 +93,3 @@ struct id node_new_id(struct node *node)
 	loop_random(node->loop, &id, sizeof(id));
 	return id;
 }
-
-int node_wait_to_note(struct node *node, struct err *err)
-{
-	int rc = log_wait_for_room(node->log, err);
-
-	return log_usage(node->log).failed ? 0 : rc;
-}
-
-void node_insist_on_room(struct node *node)
-{
-	struct deadline *before = fiber_set_deadline(NULL);
-
-	node_wait_to_note(node, NULL);
-	fiber_set_deadline(before);
-}
-
-void node_sync_catalogue(struct node *node)
-{
-	log_sync(node->log, NULL);
-}

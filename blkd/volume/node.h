@@ -133,8 +133,3 @@ static inline bool layer_is_orphan(const struct node *node, const struct layer *
 /* As fiber_wait_until_deadline, but a timeout names what is wrong with the store. */
 int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err);
 struct id node_new_id(struct node *node);
-/* As log_wait_for_room and log_sync, except that a log which has failed does not hold up a commit. */
-int node_wait_to_note(struct node *node, struct err *err);
-void node_sync_catalogue(struct node *node);
-/* For what must be noted in any case: neither a timeout nor a cancelled command ends this wait. */
-void node_insist_on_room(struct node *node);

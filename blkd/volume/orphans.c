@@ -45,7 +45,7 @@ static void set_aside(void *arg)
 	struct deadline deadline = { 0 };
 	struct err err;
 
-	node_insist_on_room(node);
+	log_reserve_without_deadline(node->log);
 	node_save(node);
 	attachments_drop_unserved(node);
 	for (size_t i = 0; i < job->orphans.len; i++) {
@@ -170,7 +170,7 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 
 	if (!layer_is_orphan(node, source->layer))
 		return 0;
-	rc = log_wait_for_room(node->log, err);
+	rc = log_reserve(node->log, err);
 	if (rc < 0)
 		return rc;
 	COVER("an orphan was copied for a fork");
@@ -183,7 +183,7 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 	if (rc == 0)
 		rc = copy_run(&copy, err);
 	free(copy.data);
-	node_insist_on_room(node);
+	log_reserve_without_deadline(node->log);
 	if (rc == 0 && volume_is_orphan(copy.to))
 		rc = err_set(err, -ESTALE, "this node lost its id while it copied %s; try again", name);
 	if (rc == 0) {

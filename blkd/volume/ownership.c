@@ -84,7 +84,7 @@ static int swap_without_deadline(struct volume *volume, struct head *head, uint6
 	int rc = 0;
 
 	/* So that the node never goes back to a state older than the store's. */
-	node_sync_catalogue(node);
+	log_sync(node->log, NULL);
 	if (node->stopping)
 		rc = membership_wait(node, err);
 	if (rc == 0)
@@ -97,7 +97,7 @@ static int swap_without_deadline(struct volume *volume, struct head *head, uint6
 
 void ownership_abandon(struct volume *volume)
 {
-	node_insist_on_room(volume->node);
+	log_reserve_without_deadline(volume->node->log);
 	if (volume->gone || volume->ownership == OWNERSHIP_FENCED)
 		return;
 	/* The new id goes first, as this volume may be the only sign of a twin. */
@@ -220,7 +220,7 @@ static int refresh(struct volume *volume, struct err *err)
 
 	if (rc == 0 && !is_overtaken(volume) && !is_as_we_left_it(volume, &head))
 		rc = look_for_twin(volume, &head, &has_twin, err);
-	node_insist_on_room(volume->node);
+	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume) || rc < 0)
 		return is_overtaken(volume) ? STEP_AGAIN : rc;
 	if (!*etag.text)
@@ -252,7 +252,7 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 	struct etag etag = volume->etag;
 	int rc = swap_without_deadline(volume, head, commit_id, &etag, err);
 
-	node_insist_on_room(volume->node);
+	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume))
 		return STEP_AGAIN;
 	if (rc == 0) {
@@ -281,7 +281,7 @@ static int rewrite(struct volume *volume, struct err *err)
 
 	if (rc == 0 && !is_overtaken(volume))
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
-	node_insist_on_room(volume->node);
+	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume) || rc < 0)
 		return is_overtaken(volume) ? STEP_AGAIN : rc;
 	if (head.commit_id != volume->head.commit_id) {
@@ -406,7 +406,7 @@ int ownership_claim(struct volume *volume, struct err *err)
 			rc = head_get(node->bucket, name, &found, &etag, err);
 		if (rc == 0 && look)
 			membership_wait_for_look(node, look, NULL);
-		node_insist_on_room(volume->node);
+		log_reserve_without_deadline(volume->node->log);
 		if (is_overtaken(volume))
 			return give_back(volume, name, &found, err);
 		if (rc == 0 && is_ours(volume, &found) && found.state != HEAD_PENDING)
@@ -435,7 +435,7 @@ int ownership_acquire(struct volume *volume, struct err *err)
 	volume->etag = (struct etag){ 0 };
 	if (rc == -ESTALE)
 		rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
-	node_insist_on_room(volume->node);
+	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume))
 		return give_back(volume, volume->name, &head, err);
 	if (rc < 0)

@@ -152,7 +152,7 @@ void node_erase_refused(struct node *node, const struct buf *refused_keys)
 	struct reader keys = reader_of(refused_keys->data, refused_keys->len);
 
 	while (keys.left) {
-		node_insist_on_room(node);
+		log_reserve_without_deadline(node->log);
 		log_catalogue_erase(node->log, read_u64(&keys));
 	}
 }

@@ -124,7 +124,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	if (rc < 0)
 		return rc;
 	rc = *name ? volume_find_snapshot(volume, name, &snapshot, &change, err)
-		   : node_wait_to_note(volume->node, err);
+		   : log_reserve_unless_failed(volume->node->log, err);
 	if (rc < 0 || !volume->active || volume->releasing)
 		return rc < 0 ? rc : -EAGAIN;
 	/* Its head no longer protects the snapshots in its index. */

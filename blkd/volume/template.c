@@ -74,7 +74,7 @@ static struct template *find(const struct node *node, const char *pin_name)
 int template_put(struct node *node, const char *pin_name, const char *volume, const struct source *source,
 		 struct err *err)
 {
-	int rc = log_wait_for_room(node->log, err);
+	int rc = log_reserve(node->log, err);
 	struct template *template, *earlier = find(node, pin_name);
 
 	if (rc < 0)
@@ -105,13 +105,13 @@ static void drop_each(struct node *node, bool (*is_hit)(struct node *, const str
 		list_each(template, &node->templates, struct template, link) {
 			if (!is_hit(node, template, arg))
 				continue;
-			if (log_has_room(node->log, LOG_CONTROL) || log_usage(node->log).failed)
+			if (log_try_reserve(node->log) || log_usage(node->log).failed)
 				drop(node, template);
 			else
 				lacks_room = true;
 		}
 		if (lacks_room)
-			node_insist_on_room(node);
+			log_reserve_without_deadline(node->log);
 	}
 }
 
@@ -164,7 +164,7 @@ void templates_see_head(struct node *node, const char *volume, const struct head
 			template->head = *seen;
 			template->is_saved = false;
 		}
-		if (!template->is_saved && log_has_room(node->log, LOG_CONTROL))
+		if (!template->is_saved && log_try_reserve(node->log))
 			save(node, template);
 	}
 }

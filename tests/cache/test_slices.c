@@ -99,7 +99,7 @@ static struct log_entry *zero(uint64_t block, uint64_t count)
 {
 	struct log_entry *entry;
 
-	log_wait_for_room(stage->log, NULL);
+	log_reserve(stage->log, NULL);
 	entry = log_append_zero(stage->log, stage->active->stream, block * BLOCK_SECTORS,
 				count * BLOCK_SECTORS);
 	stage->entries_made++;
@@ -115,7 +115,7 @@ static void write_blocks(uint64_t count)
 	for (uint64_t block = 0; block < count; block++) {
 		struct iov_cursor from = iov_cursor_of(&iov, 1);
 
-		log_wait_for_room(stage->log, NULL);
+		log_reserve(stage->log, NULL);
 		stage->entries_made++;
 		layer_apply(&stage->layers, stage->active,
 			    log_append_block(stage->log, stage->active->stream, log_next_seq(stage->log),
