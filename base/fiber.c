@@ -207,8 +207,18 @@ int latch_wait(struct latch *latch)
 	return latch->result;
 }
 
+int latch_wait_until_deadline(struct latch *latch, const char *waiting_for, struct err *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && !latch->open)
+		rc = fiber_wait_until_deadline(&latch->queue, waiting_for, err);
+	return rc < 0 ? rc : latch->result;
+}
+
 struct offloaded_call {
 	struct work work;
+	struct loop *from, *to; /* only for a call to another loop */
 	void (*run)(void *arg);
 	void *arg;
 	struct latch finished;
@@ -233,6 +243,35 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
 				       .arg = arg };
 
 	loop_offload(current->loop, &call.work, lane);
+	latch_wait(&call.finished);
+}
+
+static void loop_call_return(struct task *task)
+{
+	offloaded_call_done(container_of(task, struct work, task));
+}
+
+static void loop_call_run(void *arg)
+{
+	struct offloaded_call *call = arg;
+
+	call->run(call->arg);
+	call->work.task.run = loop_call_return;
+	loop_post(call->from, &call->work.task);
+}
+
+static void loop_call_arrive(struct task *task)
+{
+	struct offloaded_call *call = container_of(task, struct offloaded_call, work.task);
+
+	fiber_start(call->to, loop_call_run, call);
+}
+
+void fiber_offload_to_loop(struct loop *loop, void (*run)(void *arg), void *arg)
+{
+	struct offloaded_call call = { { .task.run = loop_call_arrive }, fiber_loop(), loop, run, arg };
+
+	loop_post(loop, &call.work.task);
 	latch_wait(&call.finished);
 }
 

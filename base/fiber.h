@@ -56,6 +56,8 @@ void fiber_sleep(uint64_t ns);
 void fiber_yield(void);
 /* Waits while run(arg) runs on a worker thread. */
 void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
+/* Waits while run(arg) runs on a new fiber of another thread's loop. */
+void fiber_offload_to_loop(struct loop *loop, void (*run)(void *arg), void *arg);
 
 /*
  * Waits while step runs for each index below count, on up to width fibers. After a failure no further
@@ -64,7 +66,10 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err);
 
-/* The bridge from a callback: it calls latch_open, and a fiber waits for that. Zero is closed. */
+/*
+ * A latch is the bridge from a callback to a fiber: the fiber starts an operation and waits at the latch, and
+ * the operation's callback opens it with a result. A zeroed latch is closed.
+ */
 struct latch {
 	struct waitq queue;
 	bool open;
@@ -72,4 +77,25 @@ struct latch {
 };
 
 void latch_open(struct latch *latch, int result);
+/* Waits until the latch is open, and returns its result. */
 int latch_wait(struct latch *latch);
+/*
+ * Like latch_wait, but gives up with the error of fiber_check_deadline. The latch is then still closed, and
+ * the caller must cancel the operation before the latch goes out of scope.
+ */
+int latch_wait_until_deadline(struct latch *latch, const char *waiting_for, struct err *err);
+
+/*
+ * For an operation whose callback is done(op_type *op, int res): defines struct `name`, which pairs the
+ * operation with a latch, and the callback `name`_done, which opens that latch. See cache/disk_call.c.
+ */
+#define DEFINE_LATCHED(name, op_type)                                       \
+	struct name {                                                       \
+		op_type op;                                                 \
+		struct latch latch;                                         \
+	};                                                                  \
+	static void name##_done(op_type *op, int res)                       \
+	{                                                                   \
+		latch_open(&container_of(op, struct name, op)->latch, res); \
+	}                                                                   \
+	struct name /* takes the caller's semicolon */

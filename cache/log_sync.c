@@ -205,24 +205,16 @@ static void notifier_run(struct task *task)
 	log_reclaim_if_due(log);
 }
 
-struct sleeper {
-	struct log_waiter waiter;
-	struct latch woken;
-};
-
-static void sleeper_done(struct log_waiter *waiter, int res)
-{
-	latch_open(&container_of(waiter, struct sleeper, waiter)->woken, res);
-}
+DEFINE_LATCHED(latched_waiter, struct log_waiter);
 
 static int sync_to(struct log *log, uint64_t lsn)
 {
-	struct sleeper sleeper = { .waiter.done = sleeper_done };
+	struct latched_waiter call = { .op.done = latched_waiter_done };
 
 	if (log_is_synced(log, lsn))
 		return 0;
-	log_await_synced(log, &sleeper.waiter, lsn);
-	return latch_wait(&sleeper.woken);
+	log_await_synced(log, &call.op, lsn);
+	return latch_wait(&call.latch);
 }
 
 int log_sync(struct log *log, struct err *err)

@@ -62,7 +62,8 @@ struct call {
 	struct attempt *answered;
 	struct waitq progress;
 	struct bucket_retry retry;
-	bool may_retry, was_throttled;
+	struct latch may_retry;
+	bool was_throttled;
 	uint64_t key_hash;
 	unsigned failures, operator_failures;
 	uint64_t answers_at_first_failure;
@@ -363,23 +364,16 @@ void bucket_retry_end(struct bucket *bucket, struct bucket_retry *retry)
 
 static void call_may_retry(struct bucket_retry *retry)
 {
-	struct call *call = container_of(retry, struct call, retry);
-
-	call->may_retry = true;
-	waitq_wake(&call->progress);
+	latch_open(&container_of(retry, struct call, retry)->may_retry, 0);
 }
 
 static int wait_to_retry(struct call *call)
 {
-	int rc = 0;
-
 	if (call->was_throttled && call->direction == DIRECTION_WRITE)
 		fiber_sleep(THROTTLED_WRITE_PAUSE_NS);
-	call->may_retry = false;
+	call->may_retry.open = false;
 	retry_later(call->bucket, &call->retry, call->direction, call->priority);
-	while (rc == 0 && !call->may_retry)
-		rc = fiber_wait_until_deadline(&call->progress, "the store", NULL);
-	return rc;
+	return latch_wait_until_deadline(&call->may_retry, "the store", NULL);
 }
 
 static bool tries_once(void)

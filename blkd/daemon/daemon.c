@@ -258,7 +258,7 @@ static int open_seams(struct err *err)
 	if (rc == 0)
 		rc = meta_open(self.loop, self.dir.meta_path, &self.node.meta, err);
 	if (rc == 0 && peers.count)
-		rc = peer_http_open(self.loop, &peers, &self.node.peer_link, err);
+		rc = peer_http_open(&peers, &self.node.peer_link, err);
 	self.node.files = data_dir_file_times(&self.dir);
 	self.node.store_url = store.url;
 	self.node.store_is_embedded = strcmp(store.url, self.dir.store_url) == 0;

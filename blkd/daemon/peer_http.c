@@ -9,13 +9,13 @@
 
 struct peer_http {
 	struct peer_link link;
-	struct loop *node_loop, *own_loop;
+	struct loop *own_loop;
 	const char *ca_path;
 	char *authorization;
 	struct http *http;
 };
 
-/* On the stack of the node's fiber, which waits until `finish` has run. */
+/* On the stack of the node's fiber, which waits while the peers' thread performs it. */
 struct offloaded_call {
 	struct peer_http *peers;
 	size_t peer;
@@ -24,8 +24,6 @@ struct offloaded_call {
 	struct buf *answer;
 	struct err *err;
 	int result;
-	struct task start, finish;
-	struct latch finished;
 };
 
 static int classify_response(const struct http_exchange *exchange, int rc, struct err *err)
@@ -65,37 +63,17 @@ static void offload_body(void *arg)
 	struct offloaded_call *offload = arg;
 
 	offload->result = perform(offload);
-	loop_post(offload->peers->node_loop, &offload->finish);
-}
-
-static void offload_start(struct task *task)
-{
-	struct offloaded_call *offload = container_of(task, struct offloaded_call, start);
-
-	fiber_start(offload->peers->own_loop, offload_body, offload);
-}
-
-static void offload_finish(struct task *task)
-{
-	struct offloaded_call *offload = container_of(task, struct offloaded_call, finish);
-
-	latch_open(&offload->finished, offload->result);
 }
 
 static int exchange(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
 		    struct buf *answer, struct err *err)
 {
-	struct offloaded_call offload = { container_of(link, struct peer_http, link),
-					  peer,
-					  question,
-					  timeout_ns,
-					  answer,
-					  err,
-					  .start.run = offload_start,
-					  .finish.run = offload_finish };
+	struct offloaded_call offload = {
+		container_of(link, struct peer_http, link), peer, question, timeout_ns, answer, err
+	};
 
-	loop_post(offload.peers->own_loop, &offload.start);
-	return latch_wait(&offload.finished);
+	fiber_offload_to_loop(offload.peers->own_loop, offload_body, &offload);
+	return offload.result;
 }
 
 static void *thread_main(void *arg)
@@ -108,15 +86,13 @@ static void *thread_main(void *arg)
 	return NULL;
 }
 
-int peer_http_open(struct loop *loop, const struct peer_http_config *config, struct peer_link **out,
-		   struct err *err)
+int peer_http_open(const struct peer_http_config *config, struct peer_link **out, struct err *err)
 {
 	struct peer_http *peers = NEW(struct peer_http);
 	pthread_t thread;
 	int rc;
 
 	*peers = (struct peer_http){ .link = { config->count, config->urls, exchange },
-				     .node_loop = loop,
 				     .ca_path = config->ca_path,
 				     .authorization = str_format("Bearer %s", config->token) };
 	*out = &peers->link;

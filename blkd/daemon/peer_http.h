@@ -1,7 +1,6 @@
 /* The peer link over HTTP. curl and TLS have a thread of their own, which lasts until the process exits. */
 #pragma once
 
-#include "base/loop.h"
 #include "blkd/pack/peer_link.h"
 
 /* What it points to lasts until exit. */
@@ -12,5 +11,4 @@ struct peer_http_config {
 	const char *ca_path; /* or NULL for the system's authorities */
 };
 
-int peer_http_open(struct loop *loop, const struct peer_http_config *config, struct peer_link **out,
-		   struct err *err);
+int peer_http_open(const struct peer_http_config *config, struct peer_link **out, struct err *err);

@@ -147,15 +147,14 @@ static void install_pages(struct pages *pages, struct reader *in)
 int bundle_install(struct layers *layers, const struct block_ptr *ptr, struct err *err)
 {
 	AUTO_FREE struct arrival *arrival = NEW(struct arrival);
-	int rc = 0;
+	int rc;
 
 	arrival->waiter = (struct fetch_waiter){ arrived, *ptr, BUCKET_PREFETCH, .bypass = true };
 	arrival->err = err;
 	fetch_submit(layers->fetcher, &arrival->waiter);
-	while (rc == 0 && !arrival->latch.open)
-		rc = fiber_wait_until_deadline(&arrival->latch.queue, "the store", err);
+	rc = latch_wait_until_deadline(&arrival->latch, "the store", err);
 	fetch_cancel(&arrival->waiter);
-	if (rc == 0 && (rc = arrival->latch.result) == 0)
+	if (rc == 0)
 		fiber_offload(WORK_URGENT, unpack, arrival);
 	if (arrival->data) {
 		read_cache_insert(layers->cache->read_cache, arrival->blocks, arrival->count, arrival->data);

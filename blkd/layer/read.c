@@ -445,36 +445,25 @@ void read_abort(struct read *read)
 	advance(read);
 }
 
-struct sleeper {
-	struct read read;
-	struct latch finished;
-};
-
-static void sleeper_done(struct read *read, int res)
-{
-	latch_open(&container_of(read, struct sleeper, read)->finished, res);
-}
+DEFINE_LATCHED(latched_read, struct read);
 
 int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void *out, size_t len,
 	       enum bucket_priority priority, struct err *err)
 {
 	struct iovec iov = { .iov_base = out, .iov_len = len };
-	struct sleeper sleeper = {
-		.read = { layers, &layer, offset, len, iov_cursor_of(out ? &iov : NULL, 1), priority,
-			  sleeper_done, err, fiber_owner() },
+	struct latched_read call = {
+		.op = { layers, &layer, offset, len, iov_cursor_of(out ? &iov : NULL, 1), priority,
+			latched_read_done, err, fiber_owner() },
 	};
+	int rc;
 
-	read_start(&sleeper.read);
-	while (!sleeper.finished.open) {
-		int rc = fiber_wait_until_deadline(&sleeper.finished.queue, "the store", err);
-
-		if (rc < 0) {
-			read_abort(&sleeper.read);
-			latch_wait(&sleeper.finished);
-			return rc;
-		}
+	read_start(&call.op);
+	rc = latch_wait_until_deadline(&call.latch, "the store", err);
+	if (!call.latch.open) {
+		read_abort(&call.op);
+		latch_wait(&call.latch);
 	}
-	return sleeper.finished.result;
+	return rc;
 }
 
 uint64_t read_memory_bytes(const struct read_memory *memory)

@@ -480,6 +480,7 @@ int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int l
 			 struct err *err)
 {
 	struct getter getter = { .waiter = { getter_done, fiber_owner() }, .err = err };
+	int rc;
 
 	*out = pages_find(pages, ptr, level);
 	if (*out) {
@@ -487,16 +488,10 @@ int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int l
 		return 0;
 	}
 	pages_load(pages, ptr, level, BUCKET_DEMAND, &getter.waiter);
-	while (!getter.latch.open) {
-		int rc = fiber_wait_until_deadline(&getter.latch.queue, "the store", err);
-
-		if (rc < 0) {
-			page_cancel(&getter.waiter);
-			return rc;
-		}
-	}
+	rc = latch_wait_until_deadline(&getter.latch, "the store", err);
+	page_cancel(&getter.waiter);
 	*out = getter.page;
-	return getter.latch.result;
+	return rc;
 }
 
 int pages_get(struct pages *pages, const struct block_ptr *ptr, int level, struct page **out, struct err *err)

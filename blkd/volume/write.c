@@ -186,33 +186,22 @@ void write_abort(struct write *write)
 	write->done(write, -ECANCELED);
 }
 
-struct sleeper {
-	struct write write;
-	struct latch finished;
-};
-
-static void sleeper_done(struct write *write, int res)
-{
-	latch_open(&container_of(write, struct sleeper, write)->finished, res);
-}
+DEFINE_LATCHED(latched_write, struct write);
 
 int volume_write(struct volume *volume, uint64_t offset, const void *data, size_t len, struct err *err)
 {
 	struct iovec iov = { .iov_base = (void *)data, .iov_len = len };
-	struct sleeper sleeper = { .write = { volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
-					      .done = sleeper_done } };
+	struct latched_write call = { .op = { volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
+					      .done = latched_write_done } };
+	int rc;
 
-	write_start(&sleeper.write);
-	while (!sleeper.finished.open) {
-		int rc = fiber_wait_until_deadline(&sleeper.finished.queue, "room in the log", err);
-
-		if (rc < 0) {
-			write_abort(&sleeper.write);
-			return rc;
-		}
+	write_start(&call.op);
+	rc = latch_wait_until_deadline(&call.latch, "room in the log", err);
+	if (!call.latch.open) {
+		write_abort(&call.op);
+		return rc;
 	}
-	return sleeper.finished.result < 0 ? err_set(err, -EIO, "%s", log_usage(volume->node->log).problem)
-					   : 0;
+	return rc < 0 ? err_set(err, -EIO, "%s", log_usage(volume->node->log).problem) : 0;
 }
 
 void writes_init(struct node *node)

@@ -211,6 +211,68 @@ static void a_latch_works_opened_early_or_late(void)
 	assert_int_equal(failure.code, 2);
 }
 
+static struct latch slow_latch;
+
+static void wait_at_slow_latch(void *deadline)
+{
+	fiber_set_deadline(deadline);
+	failure.code = latch_wait_until_deadline(&slow_latch, "the store", &failure);
+	finished++;
+}
+
+static void a_wait_at_a_latch_gives_up_at_the_deadline(void)
+{
+	struct deadline deadline = { .at_ns = loop_now_ns(loop) + NS_PER_MS };
+
+	fiber_start(loop, wait_at_slow_latch, &deadline);
+	run_until_finished(1);
+	assert_int_equal(failure.code, -ETIMEDOUT);
+	assert_false(slow_latch.open);
+
+	/* A result that is already there counts, even after the deadline. */
+	latch_open(&slow_latch, 3);
+	fiber_start(loop, wait_at_slow_latch, &deadline);
+	run_until_finished(1);
+	assert_int_equal(failure.code, 3);
+}
+
+static void *run_other_loop(void *other)
+{
+	loop_run(other);
+	fiber_free_spares();
+	return NULL;
+}
+
+static void record_loop_after_a_wait(void *seen)
+{
+	fiber_sleep(NS_PER_MS);
+	*(struct loop **)seen = fiber_loop();
+}
+
+static void offload_to_other_loop(void *other)
+{
+	struct loop *seen = NULL;
+
+	fiber_offload_to_loop(other, record_loop_after_a_wait, &seen);
+	failure.code = seen == other && fiber_loop() == loop ? 0 : -EINVAL;
+	finished++;
+}
+
+static void a_call_runs_on_another_loop_and_comes_back(void)
+{
+	struct loop *other;
+	pthread_t thread;
+
+	assert_int_equal(loop_new(&other, NULL), 0);
+	assert_int_equal(pthread_create(&thread, NULL, run_other_loop, other), 0);
+	fiber_start(loop, offload_to_other_loop, other);
+	run_until_finished(1);
+	assert_int_equal(failure.code, 0);
+	loop_stop(other);
+	pthread_join(thread, NULL);
+	loop_free(other);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -220,6 +282,8 @@ int main(void)
 		rig_test(each_keeps_to_its_width_and_stops_at_a_failure),
 		rig_test(offloaded_work_runs_elsewhere_and_comes_back),
 		rig_test(a_latch_works_opened_early_or_late),
+		rig_test(a_wait_at_a_latch_gives_up_at_the_deadline),
+		rig_test(a_call_runs_on_another_loop_and_comes_back),
 	};
 	int failed = loop_new(&loop, NULL) < 0 || cmocka_run_group_tests(tests, NULL, NULL);
 

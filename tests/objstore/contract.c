@@ -20,10 +20,7 @@ enum {
 	PASSING_FAILURES_MAX = 20
 };
 
-struct waited_op {
-	struct store_op op;
-	struct latch finished;
-};
+DEFINE_LATCHED(waited_op, struct store_op);
 
 struct race {
 	struct store *store;
@@ -32,18 +29,13 @@ struct race {
 	char winning_text[32];
 };
 
-static void waited_op_done(struct store_op *op, int res)
-{
-	latch_open(&container_of(op, struct waited_op, op)->finished, res);
-}
-
 int store_try(struct store *store, struct store_request request, struct store_reply *reply)
 {
 	struct waited_op waited = { .op = { .request = request, .done = waited_op_done } };
 	int rc;
 
 	store_submit(store, &waited.op);
-	rc = latch_wait(&waited.finished);
+	rc = latch_wait(&waited.latch);
 	store_reply_free(reply ? reply : &waited.op.reply);
 	if (reply)
 		*reply = waited.op.reply;
@@ -251,8 +243,8 @@ static int check_abort(struct store *store, struct err *err)
 
 	store_submit(store, &waited.op);
 	store_abort(store, &waited.op);
-	finished_early = waited.finished.open;
-	rc = latch_wait(&waited.finished);
+	finished_early = waited.latch.open;
+	rc = latch_wait(&waited.latch);
 	reply = waited.op.reply;
 	EXPECT(!finished_early && (rc == 0 || rc == -ECANCELED));
 	return 0;
