@@ -194,7 +194,7 @@ static int run_hot_add(struct api_call *call, void *arg)
 {
 	const struct hot_add_args *args = arg;
 
-	return ops_teach(call->node, call->ref, &args->ranges, args->from, call->err);
+	return ops_hot_extend(call->node, call->ref, &args->ranges, args->from, call->err);
 }
 
 int handle_hot_add(struct api_request *request)

@@ -7,7 +7,7 @@
 
 #define CACHE_PINS_MAGIC UINT32_C(0x314b4b42) /* "BKK1"; the last byte is the version */
 /* For each batch of map pages. Giving up costs little, as the work is only put off. */
-#define MARK_TIMEOUT_NS (5 * NS_PER_S)
+#define BATCH_TIMEOUT_NS (5 * NS_PER_S)
 /* In an outage only RocksDB can give them. */
 #define OUTAGE_TIMEOUT_NS (500 * NS_PER_MS)
 enum {
@@ -72,42 +72,42 @@ static void unlock(struct cache_pins *cache_pins)
 	waitq_wake(&cache_pins->idle);
 }
 
-struct marking {
+struct pinning {
 	struct layers *layers;
 	bool lasting;
 	struct deadline deadline;
 };
 
-static void renew_deadline(struct marking *marking)
+static void renew_deadline(struct pinning *pinning)
 {
-	const struct layers *layers = marking->layers;
+	const struct layers *layers = pinning->layers;
 	bool is_outage = bucket_stats(layers->packs.bucket)->failing_since_ns;
 
-	marking->deadline.at_ns =
-		loop_now_ns(layers->loop) + (is_outage ? OUTAGE_TIMEOUT_NS : MARK_TIMEOUT_NS);
+	pinning->deadline.at_ns =
+		loop_now_ns(layers->loop) + (is_outage ? OUTAGE_TIMEOUT_NS : BATCH_TIMEOUT_NS);
 }
 
-static int mark_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
+static int pin_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
-	struct marking *marking = arg;
+	struct pinning *pinning = arg;
 
 	(void)err;
 	for (size_t i = 0; i < count; i++)
-		read_cache_pin(marking->layers->cache->read_cache, ptrs[i].addr, marking->lasting);
-	renew_deadline(marking);
+		read_cache_pin(pinning->layers->cache->read_cache, ptrs[i].addr, pinning->lasting);
+	renew_deadline(pinning);
 	return 0;
 }
 
 /* A map that is damaged or has been collected pins nothing. Any other failure may pass, and is returned. */
-static int mark(struct layers *layers, const struct cache_pin *cache_pin, struct err *err)
+static int pin_map(struct layers *layers, const struct cache_pin *cache_pin, struct err *err)
 {
-	struct marking marking = { layers, *cache_pin->name != '\0' };
-	struct deadline *before = fiber_set_deadline(&marking.deadline);
+	struct pinning pinning = { layers, *cache_pin->name != '\0' };
+	struct deadline *before = fiber_set_deadline(&pinning.deadline);
 	struct block_set_name what = cache_pin->what;
 	AUTO_BLOCK_SET struct block_set block_set = { 0 };
 	int rc;
 
-	renew_deadline(&marking);
+	renew_deadline(&pinning);
 	if (!what.hot_only)
 		what.hot = (struct map_root){ 0 };
 	rc = block_set_open(layers, &what, &block_set, err);
@@ -116,30 +116,31 @@ static int mark(struct layers *layers, const struct cache_pin *cache_pin, struct
 	if (rc == 0)
 		rc = block_set_resolve(&block_set, &what, err);
 	if (rc == 0)
-		rc = block_set_each(&block_set, &(struct block_set_visit){ mark_blocks, &marking, 16, 1 },
+		rc = block_set_each(&block_set, &(struct block_set_visit){ pin_blocks, &pinning, 16, 1 },
 				    err);
 	fiber_set_deadline(before);
-	if (rc == -EBADMSG && marking.lasting)
+	if (rc == -EBADMSG && pinning.lasting)
 		diag_warn("the cache pin of %s has lost blocks: %s; warm it again, or evict it",
 			  cache_pin->name, err->text);
 	if (rc < 0 && rc != -EBADMSG)
 		return err_prefix(err, "cannot read the map of %s",
-				  marking.lasting ? cache_pin->name : "a warm");
+				  pinning.lasting ? cache_pin->name : "a warm");
 	return 0;
 }
 
 /* A new pin is marked first, so that it lasts even if the map of another cannot be read. It may be NULL. */
-static void settle(struct cache_pins *cache_pins, struct layers *layers, const struct cache_pin *new_pin)
+static void recompute_pins(struct cache_pins *cache_pins, struct layers *layers,
+			   const struct cache_pin *new_pin)
 {
 	struct cache *cache = layers->cache;
 	struct err err;
 	int rc;
 
 	read_cache_pins_begin_renewal(cache->read_cache);
-	rc = new_pin ? mark(layers, new_pin, &err) : 0;
+	rc = new_pin ? pin_map(layers, new_pin, &err) : 0;
 	list_each(cache_pin, &cache_pins->list, struct cache_pin, link) {
 		if (rc == 0 && cache_pin != new_pin)
-			rc = mark(layers, cache_pin, &err);
+			rc = pin_map(layers, cache_pin, &err);
 	}
 	if (rc == 0)
 		read_cache_pins_end_renewal(cache->read_cache);
@@ -204,7 +205,7 @@ void cache_pin_end(struct cache_pins *cache_pins, struct layers *layers, struct 
 		STR_SET(lasting->name, name);
 		list_push(&cache_pins->list, &lasting->link);
 	}
-	settle(cache_pins, layers, lasting);
+	recompute_pins(cache_pins, layers, lasting);
 	unlock(cache_pins);
 }
 
@@ -219,7 +220,7 @@ bool cache_pin_drop(struct cache_pins *cache_pins, struct layers *layers, const 
 	lock(cache_pins, layers->cache);
 	found = forget(cache_pins, name);
 	if (found)
-		settle(cache_pins, layers, NULL);
+		recompute_pins(cache_pins, layers, NULL);
 	unlock(cache_pins);
 	return found;
 }
@@ -228,7 +229,7 @@ void cache_pins_catch_up(struct cache_pins *cache_pins, struct layers *layers)
 {
 	lock(cache_pins, layers->cache);
 	if (cache_pins->sweep != SWEEP_DONE && read_cache_pinned_bytes(layers->cache->read_cache))
-		settle(cache_pins, layers, NULL);
+		recompute_pins(cache_pins, layers, NULL);
 	unlock(cache_pins);
 }
 

@@ -4,7 +4,7 @@
 
 enum {
 	LOOKUPS_AT_ONCE = 2048,
-	BORROWED_AT_ONCE = 256
+	PEER_BLOCKS_AT_ONCE = 256
 };
 
 /* Asks for all the pages that are missing at once, and waits for them: that is one level further down. */
@@ -57,21 +57,21 @@ int batch_resolve(struct pages *pages, const struct map_root *map, const uint64_
 	return rc;
 }
 
-static size_t borrow_some(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
-			  size_t count, bool sealed)
+static size_t ask_peers(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
+			size_t count, bool sealed)
 {
-	AUTO_FREE struct peer_request *wishes = mem_zalloc(count, sizeof(*wishes));
+	AUTO_FREE struct peer_request *requests = mem_zalloc(count, sizeof(*requests));
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
-	struct read_cache_block blocks[BORROWED_AT_ONCE];
+	struct read_cache_block blocks[PEER_BLOCKS_AT_ONCE];
 	size_t granted = 0;
 
 	/* A peer's cache goes by the address alone. */
 	for (size_t i = 0; i < count; i++)
-		wishes[i].want =
+		requests[i].want =
 			(struct peer_want){ { addrs[i], .len = 1, .sealed = sealed }, addr_bit(addrs[i]) };
-	peers_get(peers, wishes, count, false);
+	peers_get(peers, requests, count, false);
 	for (size_t i = 0; i < count; i++) {
-		struct frame *frame = &wishes[i].frame;
+		struct frame *frame = &requests[i].frame;
 
 		if (frame->data && !frame->is_blob) {
 			memcpy(data + granted * BLOCK_BYTES, frame->data, BLOCK_BYTES);
@@ -83,11 +83,11 @@ static size_t borrow_some(struct peers *peers, struct read_cache *read_cache, co
 	return granted;
 }
 
-void batch_borrow(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
-		  size_t count, bool sealed)
+void batch_fetch_from_peers(struct peers *peers, struct read_cache *read_cache,
+			    const struct block_addr *addrs, size_t count, bool sealed)
 {
-	for (size_t i = 0; peers && i < count; i += BORROWED_AT_ONCE) {
-		if (borrow_some(peers, read_cache, addrs + i, MIN(count - i, BORROWED_AT_ONCE), sealed) == 0)
+	for (size_t i = 0; peers && i < count; i += PEER_BLOCKS_AT_ONCE) {
+		if (ask_peers(peers, read_cache, addrs + i, MIN(count - i, PEER_BLOCKS_AT_ONCE), sealed) == 0)
 			break;
 	}
 }
@@ -98,14 +98,15 @@ struct batch {
 	struct err failure;
 };
 
-struct wish {
+struct frame_request {
 	struct fetch_waiter waiter;
 	struct batch *batch;
 };
 
-static void wish_done(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+static void request_done(struct fetch_waiter *waiter, const struct frame *frame, int item,
+			 const struct err *err)
 {
-	struct batch *batch = container_of(waiter, struct wish, waiter)->batch;
+	struct batch *batch = container_of(waiter, struct frame_request, waiter)->batch;
 
 	(void)frame;
 	if (item < 0 && !batch->failure.code)
@@ -122,25 +123,26 @@ static bool share_frame(const struct block_ptr *a, const struct block_ptr *b)
 int batch_fetch(struct fetcher *fetcher, struct read_cache *read_cache, const struct block_ptr *ptrs,
 		size_t count, struct err *err)
 {
-	VEC(struct wish) wishes = { 0 };
+	VEC(struct frame_request) requests = { 0 };
 	struct batch batch = { 0 };
 	int rc = fiber_check_deadline("the store", err);
 
 	for (const struct block_ptr *ptr = ptrs; rc == 0 && ptr < ptrs + count; ptr++) {
 		if (!ptr_is_stored(ptr) || is_cached(read_cache, ptr->addr))
 			continue;
-		if (!wishes.len || !share_frame(&wishes.items[wishes.len - 1].waiter.ptr, ptr))
-			vec_push(&wishes, (struct wish){ { wish_done, *ptr, BUCKET_PREFETCH }, &batch });
-		wishes.items[wishes.len - 1].waiter.needs |= addr_bit(ptr->addr);
+		if (!requests.len || !share_frame(&requests.items[requests.len - 1].waiter.ptr, ptr))
+			vec_push(&requests,
+				 (struct frame_request){ { request_done, *ptr, BUCKET_PREFETCH }, &batch });
+		requests.items[requests.len - 1].waiter.needs |= addr_bit(ptr->addr);
 	}
-	batch.pending = wishes.len;
-	for (size_t i = 0; i < wishes.len; i++)
-		fetch_submit(fetcher, &wishes.items[i].waiter);
+	batch.pending = requests.len;
+	for (size_t i = 0; i < requests.len; i++)
+		fetch_submit(fetcher, &requests.items[i].waiter);
 	while (rc == 0 && batch.pending)
 		rc = fiber_wait_until_deadline(&batch.done, "the store", err);
-	for (size_t i = 0; i < wishes.len; i++)
-		fetch_cancel(&wishes.items[i].waiter);
-	free(wishes.items);
+	for (size_t i = 0; i < requests.len; i++)
+		fetch_cancel(&requests.items[i].waiter);
+	free(requests.items);
 	return rc == 0 && batch.failure.code ? err_set(err, batch.failure.code, "%s", batch.failure.text)
 					     : rc;
 }

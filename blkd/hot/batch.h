@@ -11,8 +11,8 @@ int batch_fetch(struct fetcher *fetcher, struct read_cache *read_cache, const st
 		size_t count, struct err *err);
 
 /* Brings in those that some peer has cached. It waits for a bounded time. */
-void batch_borrow(struct peers *peers, struct read_cache *read_cache, const struct block_addr *addrs,
-		  size_t count, bool sealed);
+void batch_fetch_from_peers(struct peers *peers, struct read_cache *read_cache,
+			    const struct block_addr *addrs, size_t count, bool sealed);
 
 static inline bool is_cached(struct read_cache *read_cache, struct block_addr addr)
 {

@@ -89,7 +89,7 @@ int bundle_write(struct layers *layers, struct layer *layer, const uint64_t *blo
 	return rc < 0 ? rc : upload(&layers->packs, &bytes, key_id, &out->ptr, err);
 }
 
-struct arrival {
+struct bundle_fetch {
 	struct fetch_waiter waiter;
 	struct latch latch;
 	struct err *err;
@@ -100,29 +100,29 @@ struct arrival {
 	uint8_t *data;
 };
 
-static void arrived(struct fetch_waiter *waiter, const struct frame *frame, int item, const struct err *err)
+static void bundle_fetched(struct fetch_waiter *waiter, const struct frame *frame, int item,
+			   const struct err *err)
 {
-	struct arrival *arrival = container_of(waiter, struct arrival, waiter);
+	struct bundle_fetch *fetch = container_of(waiter, struct bundle_fetch, waiter);
 
 	if (item >= 0)
-		buf_put(&arrival->bytes, frame->data, frame->len);
-	latch_open(&arrival->latch, item < 0 ? err_set(arrival->err, item, "%s", err->text) : 0);
+		buf_put(&fetch->bytes, frame->data, frame->len);
+	latch_open(&fetch->latch, item < 0 ? err_set(fetch->err, item, "%s", err->text) : 0);
 }
 
 /* On a worker. It leaves no data if the bundle is malformed. */
 static void unpack(void *arg)
 {
-	struct arrival *arrival = arg;
-	struct reader in = reader_of(arrival->bytes.data, arrival->bytes.len);
-	const uint8_t *data = bundle_read_blocks(&in, arrival->blocks, &arrival->count);
+	struct bundle_fetch *fetch = arg;
+	struct reader in = reader_of(fetch->bytes.data, fetch->bytes.len);
+	const uint8_t *data = bundle_read_blocks(&in, fetch->blocks, &fetch->count);
 
 	if (!data)
 		return;
-	arrival->data =
-		memcpy(mem_alloc_pages(arrival->count * BLOCK_BYTES), data, arrival->count * BLOCK_BYTES);
-	for (size_t i = 0; i < arrival->count; i++)
-		arrival->blocks[i].sum = checksum(data + i * BLOCK_BYTES, BLOCK_BYTES);
-	arrival->rest = in;
+	fetch->data = memcpy(mem_alloc_pages(fetch->count * BLOCK_BYTES), data, fetch->count * BLOCK_BYTES);
+	for (size_t i = 0; i < fetch->count; i++)
+		fetch->blocks[i].sum = checksum(data + i * BLOCK_BYTES, BLOCK_BYTES);
+	fetch->rest = in;
 }
 
 static void install_pages(struct pages *pages, struct reader *in)
@@ -146,23 +146,23 @@ static void install_pages(struct pages *pages, struct reader *in)
 
 int bundle_install(struct layers *layers, const struct block_ptr *ptr, struct err *err)
 {
-	AUTO_FREE struct arrival *arrival = NEW(struct arrival);
+	AUTO_FREE struct bundle_fetch *fetch = NEW(struct bundle_fetch);
 	int rc;
 
-	arrival->waiter = (struct fetch_waiter){ arrived, *ptr, BUCKET_PREFETCH, .bypass = true };
-	arrival->err = err;
-	fetch_submit(layers->fetcher, &arrival->waiter);
-	rc = latch_wait_until_deadline(&arrival->latch, "the store", err);
-	fetch_cancel(&arrival->waiter);
+	fetch->waiter = (struct fetch_waiter){ bundle_fetched, *ptr, BUCKET_PREFETCH, .bypass = true };
+	fetch->err = err;
+	fetch_submit(layers->fetcher, &fetch->waiter);
+	rc = latch_wait_until_deadline(&fetch->latch, "the store", err);
+	fetch_cancel(&fetch->waiter);
 	if (rc == 0)
-		fiber_offload(WORK_URGENT, unpack, arrival);
-	if (arrival->data) {
-		read_cache_insert(layers->cache->read_cache, arrival->blocks, arrival->count, arrival->data);
-		install_pages(layers->pages, &arrival->rest);
+		fiber_offload(WORK_URGENT, unpack, fetch);
+	if (fetch->data) {
+		read_cache_insert(layers->cache->read_cache, fetch->blocks, fetch->count, fetch->data);
+		install_pages(layers->pages, &fetch->rest);
 	} else if (rc == 0) {
 		rc = err_set(err, -EBADMSG, "a bundle is malformed");
 	}
-	free(arrival->data);
-	buf_free(&arrival->bytes);
+	free(fetch->data);
+	buf_free(&fetch->bytes);
 	return rc;
 }

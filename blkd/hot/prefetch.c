@@ -48,8 +48,8 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 			vec_push(&missing, entry->addr);
 	}
 	if (missing.len * FRAME_BLOCKS_MAX > bundle->blocks)
-		batch_borrow(layers->peers, layers->cache->read_cache, missing.items, missing.len,
-			     bundle->ptr.sealed);
+		batch_fetch_from_peers(layers->peers, layers->cache->read_cache, missing.items, missing.len,
+				       bundle->ptr.sealed);
 	for (size_t i = 0; i < missing.len; i++)
 		lacking += !is_cached(layers->cache->read_cache, missing.items[i]);
 	free(missing.items);

@@ -14,15 +14,15 @@ enum {
 	BUNDLE_BLOCKS = 512,
 	SMALL_BUNDLES_MAX = 8,
 	WRITES_AT_ONCE = 4,
-	NEWS_SHARE = 256, /* of the list, which every save uploads whole */
+	CHANGED_ONE_IN = 256, /* of the list, which every save uploads whole */
 };
 
-struct fold {
+struct update {
 	const struct hot_save *save;
 	struct hot_set set;
 	uint64_t first_counter;
 	bool may_age;
-	size_t old_count, news;
+	size_t old_count, changed_count;
 	VEC(struct hot_entry *) copies;
 	size_t bundle_blocks, kept_bundles;
 };
@@ -34,7 +34,7 @@ static int by_block(const void *a, const void *b)
 	return x->block != y->block ? compare_u64(x->block, y->block) : compare_u64(x->rank, y->rank);
 }
 
-static int by_worth(const void *a, const void *b)
+static int by_age_and_rank(const void *a, const void *b)
 {
 	const struct hot_entry *x = a, *y = b;
 
@@ -43,7 +43,7 @@ static int by_worth(const void *a, const void *b)
 
 static int by_first_use(const void *a, const void *b)
 {
-	return by_worth(*(struct hot_entry *const *)a, *(struct hot_entry *const *)b);
+	return by_age_and_rank(*(struct hot_entry *const *)a, *(struct hot_entry *const *)b);
 }
 
 static int by_number(const void *a, const void *b)
@@ -52,18 +52,18 @@ static int by_number(const void *a, const void *b)
 }
 
 /* The old entries rank after all that were read now. */
-static void add_trace(struct fold *fold, const struct trace *trace)
+static void add_trace(struct update *update, const struct trace *trace)
 {
 	uint32_t rank = 0;
 
-	fold->old_count = fold->set.entries.len;
-	for (size_t i = 0; i < fold->old_count; i++)
-		fold->set.entries.items[i].rank = UINT32_MAX;
+	update->old_count = update->set.entries.len;
+	for (size_t i = 0; i < update->old_count; i++)
+		update->set.entries.items[i].rank = UINT32_MAX;
 	for (size_t i = 0; i < trace->runs.len; i++) {
 		uint64_t first = trace->runs.items[i] >> TRACE_COUNT_BITS;
 
 		for (uint64_t j = 0; j < trace->runs.items[i] % (1 << TRACE_COUNT_BITS); j++)
-			vec_push(&fold->set.entries,
+			vec_push(&update->set.entries,
 				 (struct hot_entry){ .block = first + j, .rank = rank++ });
 	}
 }
@@ -91,9 +91,9 @@ static size_t merge_repeats(struct hot_set *set)
 /* On a worker. Only a start-up of some size says anything about the blocks that it left alone. */
 static void merge(void *arg)
 {
-	struct fold *fold = arg;
-	struct hot_set *set = &fold->set;
-	bool ages = merge_repeats(set) * 4 >= fold->old_count && fold->may_age;
+	struct update *update = arg;
+	struct hot_set *set = &update->set;
+	bool ages = merge_repeats(set) * 4 >= update->old_count && update->may_age;
 	size_t kept = 0;
 
 	for (size_t i = 0; i < set->entries.len; i++) {
@@ -104,17 +104,17 @@ static void merge(void *arg)
 		set->entries.items[kept++] = entry;
 	}
 	set->entries.len = kept;
-	if (kept <= fold->save->blocks_max)
+	if (kept <= update->save->blocks_max)
 		return;
-	vec_sort(&set->entries, by_worth);
-	set->entries.len = fold->save->blocks_max;
+	vec_sort(&set->entries, by_age_and_rank);
+	set->entries.len = update->save->blocks_max;
 	vec_sort(&set->entries, by_block);
 }
 
 /* Drops holes, and forgets the copies of blocks that have been overwritten. */
-static int refresh(struct fold *fold, struct err *err)
+static int refresh(struct update *update, struct err *err)
 {
-	struct hot_set *set = &fold->set;
+	struct hot_set *set = &update->set;
 	AUTO_FREE uint64_t *blocks = mem_zalloc(set->entries.len, sizeof(*blocks));
 	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(set->entries.len, sizeof(*ptrs));
 	size_t kept = 0;
@@ -122,17 +122,17 @@ static int refresh(struct fold *fold, struct err *err)
 
 	for (size_t i = 0; i < set->entries.len; i++)
 		blocks[i] = set->entries.items[i].block;
-	rc = batch_resolve(fold->save->layers->pages, &fold->save->layer->base, blocks, set->entries.len,
+	rc = batch_resolve(update->save->layers->pages, &update->save->layer->base, blocks, set->entries.len,
 			   ptrs, err);
 	for (size_t i = 0; i < set->entries.len && rc == 0; i++) {
 		struct hot_entry entry = set->entries.items[i];
 
-		if (!ptr_is_stored(&ptrs[i]) || (ptrs[i].sealed && !fold->save->key_id))
+		if (!ptr_is_stored(&ptrs[i]) || (ptrs[i].sealed && !update->save->key_id))
 			continue;
-		if (!addr_equal(entry.addr, ptrs[i].addr) || fold->save->recopy) {
+		if (!addr_equal(entry.addr, ptrs[i].addr) || update->save->recopy) {
 			entry.addr = ptrs[i].addr;
 			entry.bundle = 0;
-			fold->news++;
+			update->changed_count++;
 		}
 		set->entries.items[kept++] = entry;
 	}
@@ -141,108 +141,108 @@ static int refresh(struct fold *fold, struct err *err)
 }
 
 /* Gives up the bundles that are mostly stale, and the small ones once they are many. */
-static void prune_bundles(struct fold *fold)
+static void prune_bundles(struct update *update)
 {
-	struct hot_set *set = &fold->set;
+	struct hot_set *set = &update->set;
 	uint32_t live[1 + HOT_BUNDLES_MAX] = { 0 };
 	uint8_t renamed[1 + HOT_BUNDLES_MAX] = { 0 };
 	size_t small = 0, kept = 0;
 	bool crowded =
-		set->bundles.len + div_round_up(set->entries.len, fold->bundle_blocks) > HOT_BUNDLES_MAX;
+		set->bundles.len + div_round_up(set->entries.len, update->bundle_blocks) > HOT_BUNDLES_MAX;
 
 	for (size_t i = 0; i < set->entries.len; i++)
 		live[set->entries.items[i].bundle]++;
 	for (size_t i = 0; i < set->bundles.len; i++)
-		small += live[1 + i] < fold->bundle_blocks / 2;
+		small += live[1 + i] < update->bundle_blocks / 2;
 	for (size_t i = 0; i < set->bundles.len; i++) {
 		if (live[1 + i] * 3 < set->bundles.items[i].blocks * 2 || live[1 + i] == 0 ||
-		    (small > SMALL_BUNDLES_MAX && live[1 + i] < fold->bundle_blocks / 2) ||
-		    (crowded && live[1 + i] < fold->bundle_blocks * 3 / 4))
+		    (small > SMALL_BUNDLES_MAX && live[1 + i] < update->bundle_blocks / 2) ||
+		    (crowded && live[1 + i] < update->bundle_blocks * 3 / 4))
 			continue;
 		set->bundles.items[kept++] = set->bundles.items[i];
 		renamed[1 + i] = (uint8_t)kept;
 	}
-	set->bundles.len = fold->kept_bundles = kept;
+	set->bundles.len = update->kept_bundles = kept;
 	for (size_t i = 0; i < set->entries.len; i++)
 		set->entries.items[i].bundle = renamed[set->entries.items[i].bundle];
 }
 
-static bool is_own_write(const struct fold *fold, const struct hot_entry *entry)
+static bool is_own_write(const struct update *update, const struct hot_entry *entry)
 {
-	return entry->addr.node == fold->save->layers->packs.node_id &&
-	       pack_of(entry->addr).counter >= fold->first_counter;
+	return entry->addr.node == update->save->layers->packs.node_id &&
+	       pack_of(entry->addr).counter >= update->first_counter;
 }
 
 /* On a worker. */
 static void choose_copies(void *arg)
 {
-	struct fold *fold = arg;
-	struct hot_entry *entries = fold->set.entries.items;
+	struct update *update = arg;
+	struct hot_entry *entries = update->set.entries.items;
 
-	prune_bundles(fold);
-	for (size_t first = 0, end = 1; first < fold->set.entries.len; first = end++) {
-		while (end < fold->set.entries.len && entries[end].addr.node == entries[first].addr.node &&
+	prune_bundles(update);
+	for (size_t first = 0, end = 1; first < update->set.entries.len; first = end++) {
+		while (end < update->set.entries.len && entries[end].addr.node == entries[first].addr.node &&
 		       entries[end].addr.number == entries[first].addr.number + (end - first))
 			end++;
 		for (size_t i = first; i < end && end - first < LONG_RUN_BLOCKS; i++) {
-			if (!entries[i].bundle && !is_own_write(fold, &entries[i]))
-				vec_push(&fold->copies, &entries[i]);
+			if (!entries[i].bundle && !is_own_write(update, &entries[i]))
+				vec_push(&update->copies, &entries[i]);
 		}
 	}
-	vec_sort(&fold->copies, by_first_use);
-	fold->copies.len =
-		MIN(fold->copies.len, (HOT_BUNDLES_MAX - fold->kept_bundles) * fold->bundle_blocks);
+	vec_sort(&update->copies, by_first_use);
+	update->copies.len =
+		MIN(update->copies.len, (HOT_BUNDLES_MAX - update->kept_bundles) * update->bundle_blocks);
 }
 
 static int write_bundle(void *arg, size_t index, struct err *err)
 {
-	struct fold *fold = arg;
-	size_t first = index * fold->bundle_blocks,
-	       count = MIN(fold->copies.len - first, fold->bundle_blocks);
+	struct update *update = arg;
+	size_t first = index * update->bundle_blocks,
+	       count = MIN(update->copies.len - first, update->bundle_blocks);
 	AUTO_FREE uint64_t *blocks = mem_zalloc(count, sizeof(*blocks));
 
 	for (size_t i = 0; i < count; i++) {
-		blocks[i] = fold->copies.items[first + i]->block;
-		fold->copies.items[first + i]->bundle = (uint8_t)(1 + fold->kept_bundles + index);
+		blocks[i] = update->copies.items[first + i]->block;
+		update->copies.items[first + i]->bundle = (uint8_t)(1 + update->kept_bundles + index);
 	}
 	qsort(blocks, count, sizeof(*blocks), by_number);
-	return bundle_write(fold->save->layers, fold->save->layer, blocks, count, fold->save->key_id,
-			    &fold->set.bundles.items[fold->kept_bundles + index], err);
+	return bundle_write(update->save->layers, update->save->layer, blocks, count, update->save->key_id,
+			    &update->set.bundles.items[update->kept_bundles + index], err);
 }
 
-static int store(struct fold *fold, struct map_root *hot, struct err *err)
+static int store(struct update *update, struct map_root *hot, struct err *err)
 {
-	size_t count = div_round_up(fold->copies.len, fold->bundle_blocks);
+	size_t count = div_round_up(update->copies.len, update->bundle_blocks);
 	int rc;
 
 	COVER("a hot set was saved");
 	for (size_t i = 0; i < count; i++)
-		vec_push(&fold->set.bundles, (struct hot_bundle){ 0 });
-	rc = fiber_each(count, WRITES_AT_ONCE, write_bundle, fold, err);
+		vec_push(&update->set.bundles, (struct hot_bundle){ 0 });
+	rc = fiber_each(count, WRITES_AT_ONCE, write_bundle, update, err);
 	return rc < 0 ? rc
-		      : hot_set_store(fold->save->layers->pages, &fold->save->layers->packs, &fold->set,
-				      fold->save->key_id, hot, err);
+		      : hot_set_store(update->save->layers->pages, &update->save->layers->packs, &update->set,
+				      update->save->key_id, hot, err);
 }
 
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err)
 {
-	struct fold fold = { .save = save,
-			     .first_counter = trace->first_counter,
-			     .may_age = !trace->aged,
-			     .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
-	int rc = hot_set_load(save->layers->pages, hot, &fold.set, err);
+	struct update update = { .save = save,
+				 .first_counter = trace->first_counter,
+				 .may_age = !trace->aged,
+				 .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
+	int rc = hot_set_load(save->layers->pages, hot, &update.set, err);
 
 	if (rc == 0) {
-		add_trace(&fold, trace);
-		fiber_offload(WORK_BACKGROUND, merge, &fold);
-		rc = refresh(&fold, err);
+		add_trace(&update, trace);
+		fiber_offload(WORK_BACKGROUND, merge, &update);
+		rc = refresh(&update, err);
 	}
-	if (rc == 0 && fold.set.entries.len) {
-		fiber_offload(WORK_BACKGROUND, choose_copies, &fold);
-		if (MAX(fold.news, fold.copies.len) * NEWS_SHARE >= fold.set.entries.len)
-			rc = store(&fold, hot, err);
+	if (rc == 0 && update.set.entries.len) {
+		fiber_offload(WORK_BACKGROUND, choose_copies, &update);
+		if (MAX(update.changed_count, update.copies.len) * CHANGED_ONE_IN >= update.set.entries.len)
+			rc = store(&update, hot, err);
 	}
-	hot_set_free(&fold.set);
-	free(fold.copies.items);
+	hot_set_free(&update.set);
+	free(update.copies.items);
 	return rc;
 }

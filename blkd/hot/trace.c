@@ -33,7 +33,7 @@ void trace_saved(struct trace *trace, size_t runs, uint64_t now_ns)
 {
 	trace->saved_runs = runs;
 	trace->aged = true;
-	if (trace_has_news(trace) ||
+	if (trace_has_unsaved(trace) ||
 	    (trace_is_open(trace) && (!trace->until_ns || now_ns <= trace->until_ns)))
 		return;
 	free(trace->runs.items);

@@ -30,7 +30,7 @@ static inline bool trace_is_open(const struct trace *trace)
 	return trace->room_blocks != 0;
 }
 
-static inline bool trace_has_news(const struct trace *trace)
+static inline bool trace_has_unsaved(const struct trace *trace)
 {
 	return trace->runs.len > trace->saved_runs;
 }

@@ -13,7 +13,7 @@
 #include "blkd/layer/replaced.h"
 
 enum {
-	STOPS_MAX = 256,
+	TARGETS_MAX = 256,
 	PACKS_PER_BUILD = 24,
 	PACKS_PER_NODE = 28,
 	READS_PER_PACK = 8,
@@ -33,16 +33,16 @@ struct builds {
 /* A change whose block has to be uploaded. */
 struct upload {
 	uint32_t change;
-	uint16_t stop;
+	uint16_t target;
 	bool is_partial; /* no one write covers the block, so some of it may have to come from the store */
 };
 
 struct build {
 	struct layers *layers;
-	struct layer *stops[STOPS_MAX];
-	size_t ends[STOPS_MAX]; /* of each stop's changes */
-	struct map_root roots[STOPS_MAX];
-	size_t stop_count;
+	struct layer *targets[TARGETS_MAX];
+	size_t ends[TARGETS_MAX]; /* of each stop's changes */
+	struct map_root roots[TARGETS_MAX];
+	size_t target_count;
 	VEC(struct map_change) changes;
 	VEC(struct upload) uploads;
 	struct map_writer writer;
@@ -51,7 +51,7 @@ struct build {
 };
 
 /* The uploads that go in one pack. */
-struct load {
+struct pack_contents {
 	struct build *build;
 	const struct upload *uploads;
 	size_t count;
@@ -64,10 +64,10 @@ static struct map_change *change_of(const struct build *build, const struct uplo
 	return &build->changes.items[upload->change];
 }
 
-static void list_changes(struct build *build, uint32_t stop)
+static void list_changes(struct build *build, uint32_t target)
 {
-	const struct layer *layer = build->stops[stop];
-	uint64_t published_seq = stop ? build->stops[stop - 1]->top_seq : layer->published_seq, span;
+	const struct layer *layer = build->targets[target];
+	uint64_t published_seq = target ? build->targets[target - 1]->top_seq : layer->published_seq, span;
 
 	for (uint64_t block = 0, steps = 1;
 	     (block = delta_next(&layer->delta, published_seq, block)) != UINT64_MAX; block += span) {
@@ -77,27 +77,27 @@ static void list_changes(struct build *build, uint32_t stop)
 
 		if (!entry || span == 0 || entry->kind != RECORD_ZERO) {
 			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len,
-								   (uint16_t)stop, !entry || span == 0 });
+								   (uint16_t)target, !entry || span == 0 });
 			span = 1;
 		}
 		vec_push(&build->changes, (struct map_change){ block, span, PTR_HOLE });
 		if (steps++ % STEPS_PER_TURN == 0)
 			fiber_yield();
 	}
-	build->ends[stop] = build->changes.len;
+	build->ends[target] = build->changes.len;
 }
 
-static int read_blocks(struct load *load, size_t first, size_t count, struct err *err)
+static int read_blocks(struct pack_contents *contents, size_t first, size_t count, struct err *err)
 {
-	const struct upload *upload = &load->uploads[first];
+	const struct upload *upload = &contents->uploads[first];
 
-	return layer_read(load->build->layers, load->build->stops[upload->stop],
-			  change_of(load->build, upload)->first * BLOCK_BYTES,
-			  load->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
+	return layer_read(contents->build->layers, contents->build->targets[upload->target],
+			  change_of(contents->build, upload)->first * BLOCK_BYTES,
+			  contents->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
 }
 
 /* All builds together copy one run in each round of the loop, so that guests' requests come in between. */
-static void take_turn(struct builds *builds, struct loop *loop, size_t blocks)
+static void pace_copy(struct builds *builds, struct loop *loop, size_t blocks)
 {
 	while (builds->copied_ns == loop_now_ns(loop) && builds->copied_blocks >= RUN_BLOCKS)
 		fiber_yield();
@@ -108,20 +108,20 @@ static void take_turn(struct builds *builds, struct loop *loop, size_t blocks)
 /* A block that cannot be read is published as lost, so that it never reads as an older one. */
 static int read_run(void *arg, size_t index, struct err *err)
 {
-	struct load *load = arg;
-	size_t first = load->runs.items[index], end = load->runs.items[index + 1];
+	struct pack_contents *contents = arg;
+	size_t first = contents->runs.items[index], end = contents->runs.items[index + 1];
 	int rc;
 
-	take_turn(load->build->layers->builds, load->build->layers->loop, end - first);
-	rc = read_blocks(load, first, end - first, err);
+	pace_copy(contents->build->layers->builds, contents->build->layers->loop, end - first);
+	rc = read_blocks(contents, first, end - first, err);
 	for (size_t i = first; rc == -EBADMSG && i < end; i++) {
 		int res = -EBADMSG;
 
 		for (int tries = 0; tries < MERGE_TRIES && res == -EBADMSG; tries++)
-			res = read_blocks(load, i, 1, err);
+			res = read_blocks(contents, i, 1, err);
 		if (res == -EBADMSG) {
 			COVER("a damaged block was published as lost");
-			change_of(load->build, &load->uploads[i])->ptr = PTR_DAMAGED;
+			change_of(contents->build, &contents->uploads[i])->ptr = PTR_DAMAGED;
 		} else if (res < 0) {
 			return res;
 		}
@@ -129,28 +129,29 @@ static int read_run(void *arg, size_t index, struct err *err)
 	return rc == -EBADMSG ? 0 : rc;
 }
 
-static int read_load(struct load *load, struct err *err)
+static int read_contents(struct pack_contents *contents, struct err *err)
 {
 	int rc;
 
-	for (size_t i = 0; i < load->count; i++) {
-		const struct upload *upload = &load->uploads[i];
+	for (size_t i = 0; i < contents->count; i++) {
+		const struct upload *upload = &contents->uploads[i];
 
-		if (i == 0 || upload->stop != upload[-1].stop ||
-		    i - load->runs.items[load->runs.len - 1] == RUN_BLOCKS ||
-		    change_of(load->build, upload)->first != change_of(load->build, upload - 1)->first + 1)
-			vec_push(&load->runs, i);
+		if (i == 0 || upload->target != upload[-1].target ||
+		    i - contents->runs.items[contents->runs.len - 1] == RUN_BLOCKS ||
+		    change_of(contents->build, upload)->first !=
+			    change_of(contents->build, upload - 1)->first + 1)
+			vec_push(&contents->runs, i);
 	}
-	vec_push(&load->runs, load->count);
-	rc = fiber_each(load->runs.len - 1, READS_PER_PACK, read_run, load, err);
-	free(load->runs.items);
+	vec_push(&contents->runs, contents->count);
+	rc = fiber_each(contents->runs.len - 1, READS_PER_PACK, read_run, contents, err);
+	free(contents->runs.items);
 	return rc;
 }
 
 /* The entry that has the whole block, if one does. */
 static const struct log_entry *whole_entry(const struct build *build, const struct upload *upload)
 {
-	const struct layer *layer = build->stops[upload->stop];
+	const struct layer *layer = build->targets[upload->target];
 	uint8_t sectors = ALL_SECTORS;
 	uint64_t span;
 	const struct log_entry *entry = delta_find(&layer->delta, layer->published_seq,
@@ -159,27 +160,27 @@ static const struct log_entry *whole_entry(const struct build *build, const stru
 	return entry && span && entry->kind == RECORD_DATA ? entry : NULL;
 }
 
-static int pack_load(struct load *load, struct packer *packer, struct err *err)
+static int encode_contents(struct pack_contents *contents, struct packer *packer, struct err *err)
 {
-	struct build *build = load->build;
-	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(load->count, sizeof(*ptrs));
-	AUTO_FREE const struct upload **kept = mem_zalloc(load->count, sizeof(*kept));
+	struct build *build = contents->build;
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(contents->count, sizeof(*ptrs));
+	AUTO_FREE const struct upload **kept = mem_zalloc(contents->count, sizeof(*kept));
 	size_t count = 0;
 	int rc;
 
-	for (size_t i = 0; i < load->count; i++) {
-		const uint8_t *block = load->data + i * BLOCK_BYTES;
+	for (size_t i = 0; i < contents->count; i++) {
+		const uint8_t *block = contents->data + i * BLOCK_BYTES;
 
-		if (!ptr_is_hole(&change_of(build, &load->uploads[i])->ptr) ||
+		if (!ptr_is_hole(&change_of(build, &contents->uploads[i])->ptr) ||
 		    mem_is_zero(block, BLOCK_BYTES))
 			continue;
 		if (count != i)
-			memcpy(load->data + count * BLOCK_BYTES, block, BLOCK_BYTES);
-		kept[count++] = &load->uploads[i];
+			memcpy(contents->data + count * BLOCK_BYTES, block, BLOCK_BYTES);
+		kept[count++] = &contents->uploads[i];
 	}
-	rc = packer_add_blocks(packer, load->data, count, ptrs, err);
+	rc = packer_add_blocks(packer, contents->data, count, ptrs, err);
 	for (size_t i = 0; i < count && rc == 0; i++) {
-		uint8_t *block = load->data + i * BLOCK_BYTES;
+		uint8_t *block = contents->data + i * BLOCK_BYTES;
 
 		change_of(build, kept[i])->ptr = ptrs[i];
 		if (!whole_entry(build, kept[i]))
@@ -194,25 +195,25 @@ static int pack_load(struct load *load, struct packer *packer, struct err *err)
 /* Faulting a fresh buffer in costs several times the copy, and guests should not wait for that. */
 static void touch_pages(void *arg)
 {
-	const struct load *load = arg;
+	const struct pack_contents *contents = arg;
 
-	for (size_t i = 0; i < load->count; i++)
-		load->data[i * BLOCK_BYTES] = 0;
+	for (size_t i = 0; i < contents->count; i++)
+		contents->data[i * BLOCK_BYTES] = 0;
 }
 
 static int fill_pack(struct build *build, size_t first, struct packer *packer, struct err *err)
 {
 	size_t count = MIN(build->uploads.len - first, build->layers->packs.pack_blocks);
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
-	struct load load = {
+	struct pack_contents contents = {
 		.build = build, .uploads = build->uploads.items + first, .count = count, .data = data
 	};
 	int rc;
 
 	if (count > RUN_BLOCKS)
-		fiber_offload(WORK_BACKGROUND, touch_pages, &load);
-	rc = read_load(&load, err);
-	return rc < 0 ? rc : pack_load(&load, packer, err);
+		fiber_offload(WORK_BACKGROUND, touch_pages, &contents);
+	rc = read_contents(&contents, err);
+	return rc < 0 ? rc : encode_contents(&contents, packer, err);
 }
 
 /* The last pack takes no turn while there is memory for it, so a small checkpoint never queues behind a large
@@ -229,31 +230,32 @@ static bool skips_queue(const struct build *build, size_t first, uint64_t memory
 static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
 {
 	const struct layers *layers = build->layers;
-	uint64_t kept_bytes = build->queued_bytes ? 2 * (uint64_t)layers->packs.pack_blocks * BLOCK_BYTES : 0;
+	uint64_t spare_bytes =
+		build->queued_bytes ? 2 * (uint64_t)layers->packs.pack_blocks * BLOCK_BYTES : 0;
 
 	return layers->builds->packing < PACKS_PER_NODE &&
-	       pace_fits_queued(&layers->pace, memory_bytes + kept_bytes);
+	       pace_fits_queued(&layers->pace, memory_bytes + spare_bytes);
 }
 
 /* Changes what one pack holds of the memory for uploads. */
-static void hold_memory(struct build *build, uint64_t *held_bytes, uint64_t bytes)
+static void charge_memory(struct build *build, uint64_t *charged_bytes, uint64_t bytes)
 {
 	struct layers *layers = build->layers;
 
-	layers->pace.queued_bytes = layers->pace.queued_bytes - *held_bytes + bytes;
-	build->queued_bytes = build->queued_bytes - *held_bytes + bytes;
-	if (bytes < *held_bytes)
+	layers->pace.queued_bytes = layers->pace.queued_bytes - *charged_bytes + bytes;
+	build->queued_bytes = build->queued_bytes - *charged_bytes + bytes;
+	if (bytes < *charged_bytes)
 		waitq_wake(&layers->builds->changed);
-	*held_bytes = bytes;
+	*charged_bytes = bytes;
 }
 
 /* Damage is left for read_run to deal with. */
 static int fetch_remainder(void *arg, size_t index, struct err *err)
 {
-	const struct load *load = arg;
-	const struct upload *upload = &load->uploads[load->runs.items[index]];
-	int rc = layer_read(load->build->layers, load->build->stops[upload->stop],
-			    change_of(load->build, upload)->first * BLOCK_BYTES, NULL, BLOCK_BYTES,
+	const struct pack_contents *contents = arg;
+	const struct upload *upload = &contents->uploads[contents->runs.items[index]];
+	int rc = layer_read(contents->build->layers, contents->build->targets[upload->target],
+			    change_of(contents->build, upload)->first * BLOCK_BYTES, NULL, BLOCK_BYTES,
 			    BUCKET_BULK, err);
 
 	return rc == -EBADMSG ? 0 : rc;
@@ -265,15 +267,15 @@ static int fetch_remainder(void *arg, size_t index, struct err *err)
  */
 static int fetch_remainders(struct build *build, size_t first, struct err *err)
 {
-	struct load load = { .build = build, .uploads = build->uploads.items + first };
+	struct pack_contents contents = { .build = build, .uploads = build->uploads.items + first };
 	int rc;
 
 	for (size_t i = 0; i < MIN(build->uploads.len - first, build->layers->packs.pack_blocks); i++) {
-		if (load.uploads[i].is_partial)
-			vec_push(&load.runs, i);
+		if (contents.uploads[i].is_partial)
+			vec_push(&contents.runs, i);
 	}
-	rc = fiber_each(load.runs.len, READS_PER_PACK, fetch_remainder, &load, err);
-	free(load.runs.items);
+	rc = fiber_each(contents.runs.len, READS_PER_PACK, fetch_remainder, &contents, err);
+	free(contents.runs.items);
 	return rc;
 }
 
@@ -285,7 +287,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
 	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
 	uint64_t memory_bytes = 2 * MIN(build->uploads.len - first, layers->packs.pack_blocks) * BLOCK_BYTES;
-	uint64_t held_bytes = 0, began_ns;
+	uint64_t charged_bytes = 0, began_ns;
 	int rc;
 
 	if (skips_queue(build, first, memory_bytes)) {
@@ -299,37 +301,38 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	if (rc < 0)
 		return rc;
 	layers->builds->packing++;
-	hold_memory(build, &held_bytes, memory_bytes);
+	charge_memory(build, &charged_bytes, memory_bytes);
 	rc = pace_begin_fill(&layers->pace, &began_ns, err);
 	if (rc == 0) {
 		rc = fill_pack(build, first, &packer, err);
 		pace_end_fill(&layers->pace, began_ns);
 	}
-	hold_memory(build, &held_bytes, memory_bytes / 2);
+	charge_memory(build, &charged_bytes, memory_bytes / 2);
 	if (rc == 0)
 		rc = packer_upload(&packer, err);
 	if (rc == 0) {
-		pace_note_upload(&layers->pace);
+		pace_count_upload(&layers->pace);
 		build->backlog_packs--;
 	}
 	packer_free(&packer);
 	layers->builds->packing--;
-	hold_memory(build, &held_bytes, 0);
+	charge_memory(build, &charged_bytes, 0);
 	fiber_yield(); /* lets other builds take the turn */
 	return rc;
 }
 
 static int write_maps(struct build *build, struct err *err)
 {
-	struct map_root root = build->stops[0]->base;
+	struct map_root root = build->targets[0]->base;
 	int rc = 0;
 
-	for (size_t stop = 0, first = 0; stop < build->stop_count && rc == 0; first = build->ends[stop++]) {
-		build->writer.is_last = stop + 1 == build->stop_count;
-		if (build->ends[stop] > first)
+	for (size_t target = 0, first = 0; target < build->target_count && rc == 0;
+	     first = build->ends[target++]) {
+		build->writer.is_last = target + 1 == build->target_count;
+		if (build->ends[target] > first)
 			rc = map_update(&build->writer, &root, build->changes.items + first,
-					build->ends[stop] - first, err);
-		build->roots[stop] = root;
+					build->ends[target] - first, err);
+		build->roots[target] = root;
 	}
 	return rc;
 }
@@ -351,11 +354,11 @@ static void adopt_uploads(const struct build *build)
 
 static void rebase(struct build *build, uint64_t first_counter)
 {
-	struct replaced old = replaced_by(build->stops[0]);
+	struct replaced old = replaced_by(build->targets[0]);
 
-	layers_rebase(build->layers, build->stops, build->roots, build->stop_count);
-	if (build->stop_count == 1)
-		build->stops[0]->private_from = old.private_from ? old.private_from : first_counter;
+	layers_rebase(build->layers, build->targets, build->roots, build->target_count);
+	if (build->target_count == 1)
+		build->targets[0]->private_from = old.private_from ? old.private_from : first_counter;
 	replaced_discard(build->layers, &old, build->changes.items, build->ends[0]);
 }
 
@@ -368,9 +371,9 @@ static int build_run(struct build *build, struct err *err)
 
 	pack_lease_take(&layers->packs, &lease);
 	build->writer = (struct map_writer){ .pages = layers->pages,
-					     .packer = packer_of(&layers->packs, build->stops[0]->key_id) };
-	for (uint32_t stop = 0; stop < build->stop_count; stop++)
-		list_changes(build, stop);
+					     .packer = packer_of(&layers->packs, build->targets[0]->key_id) };
+	for (uint32_t target = 0; target < build->target_count; target++)
+		list_changes(build, target);
 	packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
 	/* The rest stands for the work on the maps. */
 	pace_add_backlog(&layers->pace, build->backlog_packs = packs + packs / 4);
@@ -392,24 +395,25 @@ static int build_run(struct build *build, struct err *err)
 }
 
 /* Chooses the oldest stops on the way to the layer. Returns false if another build is on that way. */
-static bool choose_stops(struct build *build, struct layer *layer)
+static bool choose_targets(struct build *build, struct layer *layer)
 {
-	size_t limit = MIN(STOPS_MAX, build->layers->cache->space.segment_blocks * 8);
-	VEC(struct layer *) way = { 0 };
+	size_t limit = MIN(TARGETS_MAX, build->layers->cache->space.segment_blocks * 8);
+	VEC(struct layer *) chain = { 0 };
 	bool is_free = true;
 
 	for (; !layer_is_published(layer); layer = layer->parent) {
 		is_free &= !layer->building;
 		if (layer->refcount || layer_forks(layer))
-			vec_push(&way, layer);
+			vec_push(&chain, layer);
 	}
-	while (is_free && way.len && build->stop_count < limit &&
-	       (build->stop_count == 0 || way.items[way.len - 1]->key_id == build->stops[0]->key_id)) {
-		layer = build->stops[build->stop_count++] = layer_incref(way.items[--way.len]);
+	while (is_free && chain.len && build->target_count < limit &&
+	       (build->target_count == 0 ||
+		chain.items[chain.len - 1]->key_id == build->targets[0]->key_id)) {
+		layer = build->targets[build->target_count++] = layer_incref(chain.items[--chain.len]);
 		layer->building = true;
 	}
-	free(way.items);
-	return build->stop_count > 0;
+	free(chain.items);
+	return build->target_count > 0;
 }
 
 static void free_lists(void *arg)
@@ -434,14 +438,14 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 		AUTO_FREE struct build *build = NEW(struct build);
 
 		build->layers = layers;
-		if (!choose_stops(build, layer)) {
+		if (!choose_targets(build, layer)) {
 			rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
 			continue;
 		}
 		rc = build_run(build, err);
-		for (size_t i = 0; i < build->stop_count; i++) {
-			build->stops[i]->building = false;
-			layer_decref(layers, build->stops[i]);
+		for (size_t i = 0; i < build->target_count; i++) {
+			build->targets[i]->building = false;
+			layer_decref(layers, build->targets[i]);
 		}
 		waitq_wake(&layers->builds->changed);
 		if (build->changes.len > CHANGES_FREED_INLINE_MAX)

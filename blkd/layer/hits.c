@@ -12,7 +12,7 @@ enum {
 	NEAR_BYTES = 1024
 };
 
-struct whereabouts {
+struct location {
 	const struct block_ptr *ptr; /* of the leaf, and then of the block; NULL unless it is in the map */
 	uint32_t slot;		     /* 0 if there is none */
 	uint64_t sum;
@@ -23,8 +23,7 @@ static bool shares_leaf(const struct hit *a, const struct hit *b)
 	return a->layer == b->layer && a->block >> LEAF_BITS == b->block >> LEAF_BITS;
 }
 
-static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t count,
-			   struct whereabouts *out)
+static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t count, struct location *out)
 {
 	for (size_t i = 0; i < count; i++) {
 		const struct layer *layer = hits[i].layer;
@@ -33,7 +32,7 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		const struct log_entry *entry =
 			delta_find(&layer->delta, layer->published_seq, hits[i].block, &sectors, &span);
 
-		out[i] = (struct whereabouts){ 0 };
+		out[i] = (struct location){ 0 };
 		if (span == 0)
 			continue;
 		if (!entry && i && out[i - 1].ptr && shares_leaf(&hits[i - 1], &hits[i]))
@@ -41,12 +40,11 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		else if (!entry)
 			out[i].ptr = map_prefetch_leaf(layers->pages, &layer->base, hits[i].block);
 		else if (entry->kind == RECORD_DATA && log_entry_is_readable(layers->cache->log, entry))
-			out[i] = (struct whereabouts){ .slot = entry->slot, .sum = entry->word };
+			out[i] = (struct location){ .slot = entry->slot, .sum = entry->word };
 	}
 }
 
-static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t count,
-			   struct whereabouts *out)
+static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t count, struct location *out)
 {
 	const struct block_ptr *leaf_ptr = NULL;
 	const struct page *leaf = NULL;
@@ -64,7 +62,7 @@ static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t
 	}
 }
 
-static void look_in_cache(struct read_cache *read_cache, size_t count, struct whereabouts *out)
+static void look_in_cache(struct read_cache *read_cache, size_t count, struct location *out)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (out[i].ptr)
@@ -76,7 +74,7 @@ static void look_in_cache(struct read_cache *read_cache, size_t count, struct wh
 	}
 }
 
-static bool serve(struct layers *layers, const struct hit *hit, const struct whereabouts *where)
+static bool serve(struct layers *layers, const struct hit *hit, const struct location *where)
 {
 	uint64_t sum;
 	const void *block =
@@ -96,7 +94,7 @@ static bool serve(struct layers *layers, const struct hit *hit, const struct whe
 size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in_order)
 {
 	struct disk *disk = layers->cache->disk;
-	struct whereabouts found[HITS_MAX];
+	struct location found[HITS_MAX];
 	size_t served = 0;
 
 	if (!disk_can_peek(disk))

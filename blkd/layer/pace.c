@@ -8,7 +8,7 @@
 
 #define URGENT_NS (2 * NS_PER_S)
 #define YIELD_MAX_NS (60 * NS_PER_S) /* which bounds what pacing adds to the time not yet durable */
-#define JUDGE_NS (10 * NS_PER_MS)
+#define SAMPLE_NS (10 * NS_PER_MS)
 #define BUSY_WORK_PER_S 2000
 #define BUSY_LINGERS_NS (250 * NS_PER_MS) /* a guest that an upload has stalled looks idle */
 #define PAUSE_MAX_NS (100 * NS_PER_MS)
@@ -26,13 +26,13 @@ void pace_hurry(struct pace *pace, uint64_t at_ns)
 
 static bool must_yield(struct pace *pace)
 {
-	uint64_t since_ns = now_ns() - pace->judged_ns;
+	uint64_t since_ns = now_ns() - pace->sampled_ns;
 
-	if (since_ns >= JUDGE_NS) {
-		if (pace->guest_work - pace->judged_work >= since_ns / (NS_PER_S / BUSY_WORK_PER_S))
+	if (since_ns >= SAMPLE_NS) {
+		if (pace->guest_work - pace->sampled_work >= since_ns / (NS_PER_S / BUSY_WORK_PER_S))
 			pace->busy_until_ns = now_ns() + BUSY_LINGERS_NS;
-		pace->judged_ns = now_ns();
-		pace->judged_work = pace->guest_work;
+		pace->sampled_ns = now_ns();
+		pace->sampled_work = pace->guest_work;
 	}
 	return (now_ns() < pace->busy_until_ns && now_ns() >= pace->urgent_until_ns &&
 		now_ns() - pace->backlog_since_ns < YIELD_MAX_NS) ||
@@ -46,7 +46,7 @@ int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err)
 
 		if (rc < 0)
 			return rc;
-		fiber_sleep(pace->filling ? JUDGE_NS : MIN(pace->next_fill_ns - now_ns(), JUDGE_NS));
+		fiber_sleep(pace->filling ? SAMPLE_NS : MIN(pace->next_fill_ns - now_ns(), SAMPLE_NS));
 	}
 	*began_ns = pace->filling++ ? 0 : now_ns();
 	return 0;
@@ -66,7 +66,7 @@ void pace_add_backlog(struct pace *pace, uint64_t packs)
 }
 
 /* One long outage must not weigh on writers after it has ended. */
-void pace_note_upload(struct pace *pace)
+void pace_count_upload(struct pace *pace)
 {
 	pace->pack_ns = (pace->pack_ns * 31 + MIN(now_ns() - pace->last_pack_ns, NS_PER_S)) / 32;
 	pace->last_pack_ns = now_ns();

@@ -11,7 +11,7 @@ struct pace {
 	uint64_t guest_work; /* requests, with large ones counting as several */
 	uint64_t urgent_until_ns;
 
-	uint64_t judged_ns, judged_work;
+	uint64_t sampled_ns, sampled_work;
 	uint64_t busy_until_ns;
 	uint64_t next_fill_ns;
 	unsigned filling;
@@ -24,7 +24,7 @@ struct pace {
 	uint64_t last_bytes;	   /* held by builds' last packs, which took none */
 };
 
-static inline void pace_note_guest(struct pace *pace, uint64_t bytes)
+static inline void pace_count_guest_request(struct pace *pace, uint64_t bytes)
 {
 	pace->guest_work += 1 + bytes / (64 * KIB);
 }
@@ -37,7 +37,7 @@ int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err);
 void pace_end_fill(struct pace *pace, uint64_t began_ns);
 
 void pace_add_backlog(struct pace *pace, uint64_t packs);
-void pace_note_upload(struct pace *pace);
+void pace_count_upload(struct pace *pace);
 /* For packs that will not be uploaded after all. */
 void pace_drop_backlog(struct pace *pace, uint64_t packs);
 

@@ -256,7 +256,7 @@ static int drain_one(void *arg, size_t index, struct err *err)
 	struct volume *volume = *ref->snapshot ? NULL : volume_find(drain->node, ref->volume);
 
 	if (volume)
-		sandbox_lapse(volume);
+		sandbox_end_reservation(volume);
 	if (rc == 0 && volume && attributes_are_reservation(&volume->head.attrs))
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
 	else if (rc == 0 && volume && volume->ownership != OWNERSHIP_FENCED && !volume->removing)

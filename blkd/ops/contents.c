@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "blkd/gc/usage_scan.h"
-#include "blkd/ops/beside_gc.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/schema/forward.h"
 #include "blkd/schema/frame.h"
@@ -146,5 +146,5 @@ int ops_pack(struct node *node, const char *key, bool with_users, struct pack_re
 	     struct progress *progress, struct err *err)
 {
 	*out = (struct pack_report){ 0 };
-	return BESIDE_GC(read_pack(node, key, with_users, out, progress, err));
+	return RETRY_AFTER_GC(read_pack(node, key, with_users, out, progress, err));
 }

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/bulk.h"
-#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/describe.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/volume/attachment.h"
 
 enum {
@@ -104,7 +104,7 @@ static void describe_local(const struct volume *volume, struct item *out)
 }
 
 void describe_record(const struct node *node, const char *name, const struct attributes *attrs,
-		     const struct roster_entry *record, struct item *out)
+		     const struct listed_snapshot *record, struct item *out)
 {
 	const struct snapshot *snapshot = &record->snapshot;
 	const struct volume *volume = volume_find(node, name);
@@ -147,7 +147,7 @@ static struct volume *find_shown(const struct node *node, const char *name)
 
 static void add_record(void *arg, const struct snapshot *snapshot, bool durable)
 {
-	vec_push(&((struct roster *)arg)->list, (struct roster_entry){ *snapshot, durable });
+	vec_push(&((struct snapshot_list *)arg)->list, (struct listed_snapshot){ *snapshot, durable });
 }
 
 static void add_durable_record(void *arg, const struct snapshot *snapshot)
@@ -155,7 +155,8 @@ static void add_durable_record(void *arg, const struct snapshot *snapshot)
 	add_record(arg, snapshot, true);
 }
 
-static int read_stored_roster(struct node *node, const char *name, struct roster *out, struct err *err)
+static int read_stored_snapshots(struct node *node, const char *name, struct snapshot_list *out,
+				 struct err *err)
 {
 	int rc = head_get_live(node, name, &out->head, NULL, err);
 
@@ -164,7 +165,7 @@ static int read_stored_roster(struct node *node, const char *name, struct roster
 		      : index_each(node->layers.pages, &out->head.snapshots, add_durable_record, out, err);
 }
 
-int roster_read(struct node *node, const char *name, struct roster *out, struct err *err)
+int snapshot_list_read(struct node *node, const char *name, struct snapshot_list *out, struct err *err)
 {
 	struct volume *volume = find_shown(node, name);
 	int rc;
@@ -177,19 +178,19 @@ int roster_read(struct node *node, const char *name, struct roster *out, struct 
 		volume_decref(volume);
 		return rc;
 	}
-	return BESIDE_GC(read_stored_roster(node, name, out, err));
+	return RETRY_AFTER_GC(read_stored_snapshots(node, name, out, err));
 }
 
-void roster_free(struct roster *roster)
+void snapshot_list_free(struct snapshot_list *snapshots)
 {
-	free(roster->list.items);
+	free(snapshots->list.items);
 }
 
 static int info_snapshot(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
 {
 	struct volume *volume = find_shown(node, ref->volume);
 	char name[NAME_SIZE];
-	struct roster_entry record;
+	struct listed_snapshot record;
 	struct snapshot_change *change = NULL;
 	struct head head;
 	int rc = -EAGAIN;
@@ -221,7 +222,7 @@ int ops_info(struct node *node, const struct ref_name *ref, struct item *out, st
 	if (volume && volume->removing)
 		return no_such_volume(ref->volume, err);
 	if (*ref->snapshot)
-		return BESIDE_GC(info_snapshot(node, ref, out, err));
+		return RETRY_AFTER_GC(info_snapshot(node, ref, out, err));
 	if (!volume && attachment)
 		volume = attachment->volume; /* it has been fenced, and so renamed */
 	if (volume) {
@@ -261,7 +262,7 @@ static bool name_is_wanted(const struct list_options *options, const char *name)
 	       (!options->after || strcmp(name, options->after) > 0);
 }
 
-static void offer(struct listing *listing, const struct item *item)
+static void add_if_wanted(struct listing *listing, const struct item *item)
 {
 	if (item->kind == KIND_SANDBOX && !item->number)
 		return;
@@ -352,13 +353,13 @@ static int add_volume(void *arg, size_t index, struct err *err)
 	if (volume) {
 		describe_local(volume, &item);
 		if (!volume->removing)
-			offer(listing, &item);
+			add_if_wanted(listing, &item);
 		return 0;
 	}
 	rc = listing->out->local_only ? -ENOENT : head_get_live(listing->node, name, &head, NULL, err);
 	if (rc == 0) {
 		describe_head(listing->node, name, &head, &item);
-		offer(listing, &item);
+		add_if_wanted(listing, &item);
 	}
 	return rc == -ENOENT ? 0 : rc;
 }
@@ -387,19 +388,19 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 
 static int list_snapshots(struct listing *listing, struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
 	const char *name = listing->options->volume;
-	int rc = roster_read(listing->node, name, &roster, err);
+	int rc = snapshot_list_read(listing->node, name, &snapshots, err);
 
-	if (rc == 0 && attributes_are_reservation(&roster.head.attrs))
+	if (rc == 0 && attributes_are_reservation(&snapshots.head.attrs))
 		return no_such_volume(name, err);
-	for (size_t i = 0; i < roster.list.len && rc == 0; i++) {
+	for (size_t i = 0; i < snapshots.list.len && rc == 0; i++) {
 		struct item item;
 
-		if (!name_is_wanted(listing->options, roster.list.items[i].snapshot.name))
+		if (!name_is_wanted(listing->options, snapshots.list.items[i].snapshot.name))
 			continue;
-		describe_record(listing->node, name, &roster.head.attrs, &roster.list.items[i], &item);
-		offer(listing, &item);
+		describe_record(listing->node, name, &snapshots.head.attrs, &snapshots.list.items[i], &item);
+		add_if_wanted(listing, &item);
 		if ((i + 1) % BULK_INLINE_ITEMS_MAX == 0)
 			fiber_yield();
 	}

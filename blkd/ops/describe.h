@@ -4,22 +4,22 @@
 #include "blkd/ops/ops.h"
 #include "blkd/volume/lookup.h"
 
-struct roster_entry {
+struct listed_snapshot {
 	struct snapshot snapshot;
 	bool durable;
 };
 
 /* A head and its snapshots, including this node's pending snapshot changes. A zeroed struct is empty. */
-struct roster {
+struct snapshot_list {
 	struct head head;
-	VEC(struct roster_entry) list;
+	VEC(struct listed_snapshot) list;
 };
 
 /* May wait for the store. Free the list whatever the result. */
-int roster_read(struct node *node, const char *name, struct roster *out, struct err *err);
-void roster_free(struct roster *roster);
-#define AUTO_ROSTER __attribute__((cleanup(roster_free)))
+int snapshot_list_read(struct node *node, const char *name, struct snapshot_list *out, struct err *err);
+void snapshot_list_free(struct snapshot_list *snapshots);
+#define AUTO_SNAPSHOT_LIST __attribute__((cleanup(snapshot_list_free)))
 
 /* Describes one snapshot of the volume `name`, whose attributes are attrs. Never waits. */
 void describe_record(const struct node *node, const char *name, const struct attributes *attrs,
-		     const struct roster_entry *record, struct item *out);
+		     const struct listed_snapshot *record, struct item *out);

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "blkd/layer/probe.h"
-#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/ops.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/volume/lookup.h"
 
 struct page_of_extents {
@@ -74,7 +74,7 @@ int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_b
 		size_t limit, struct extents *out, struct err *err)
 {
 	*out = (struct extents){ 0 };
-	return BESIDE_GC(read_extents(node, ref, offset_bytes, end_bytes, limit, out, err));
+	return RETRY_AFTER_GC(read_extents(node, ref, offset_bytes, end_bytes, limit, out, err));
 }
 
 static int add_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)
@@ -104,5 +104,5 @@ int ops_diff(struct node *node, const struct ref_name *from, const struct ref_na
 	     size_t limit, struct extents *out, struct err *err)
 {
 	*out = (struct extents){ 0 };
-	return BESIDE_GC(read_diff(node, from, to, offset_bytes, limit, out, err));
+	return RETRY_AFTER_GC(read_diff(node, from, to, offset_bytes, limit, out, err));
 }

@@ -13,7 +13,7 @@ enum {
 	FORKS_PER_TURN = 64
 };
 
-struct brood {
+struct fork_batch {
 	struct node *node;
 	const struct fork_options *options;
 	struct source source;
@@ -42,23 +42,23 @@ static int check_distinct(const struct fork_options *options, struct err *err)
 }
 
 /* Named after the first of the line, so that names do not grow with depth. */
-static void generate_names(const struct brood *brood, const char *parent)
+static void generate_names(const struct fork_batch *batch, const char *parent)
 {
-	uint64_t seed = brood->attrs.request ? brood->attrs.request : loop_random_u64(brood->node->loop);
+	uint64_t seed = batch->attrs.request ? batch->attrs.request : loop_random_u64(batch->node->loop);
 	const char *dash = strrchr(parent, '-');
 	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16
 			     ? (size_t)(dash - parent)
 			     : strlen(parent);
 
-	for (size_t i = 0; i < brood->options->count; i++)
-		snprintf(brood->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent,
+	for (size_t i = 0; i < batch->options->count; i++)
+		snprintf(batch->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent,
 			 hash_u64(seed + i));
 }
 
-static int make_one(struct brood *brood, size_t index, struct err *err)
+static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 {
-	const char *name = brood->options->names[index];
-	struct node *node = brood->node;
+	const char *name = batch->options->names[index];
+	struct node *node = batch->node;
 	struct volume *volume;
 	int rc = 0;
 
@@ -67,9 +67,9 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 		 */
 		volume = volume_find(node, name);
 		if (!volume || !volume->unreported ||
-		    (brood->attrs.request && volume->head.attrs.request == brood->attrs.request))
+		    (batch->attrs.request && volume->head.attrs.request == batch->attrs.request))
 			rc = volume_lookup(node, name, &volume, err);
-		if (volume && brood->attrs.request && volume->head.attrs.request == brood->attrs.request)
+		if (volume && batch->attrs.request && volume->head.attrs.request == batch->attrs.request)
 			return 0;
 		if (volume)
 			return err_set(err, -EEXIST, "the volume %s exists already", name);
@@ -78,54 +78,54 @@ static int make_one(struct brood *brood, size_t index, struct err *err)
 	} while (rc == 0 && volume_find(node, name));
 	if (rc == 0)
 		rc = membership_check(node, err);
-	if (rc == 0 && layer_is_orphan(node, brood->source.layer))
+	if (rc == 0 && layer_is_orphan(node, batch->source.layer))
 		rc = err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
 	if (rc < 0)
 		return rc;
-	volume = brood->made[index] = volume_incref(
-		volume_new(node, name, brood->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
-	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = brood->attrs, .owner_id = node->id };
+	volume = batch->made[index] = volume_incref(
+		volume_new(node, name, batch->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
+	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = batch->attrs, .owner_id = node->id };
 	volume->head.attrs.id = node_new_id(node);
-	volume->head.hot = brood->source.hot;
+	volume->head.hot = batch->source.hot;
 	STR_SET(volume->head.owner, node->config.name);
-	volume->ephemeral = brood->options->ephemeral;
-	volume->borrows_unconfirmed = brood->source.is_unconfirmed;
+	volume->ephemeral = batch->options->ephemeral;
+	volume->borrows_unconfirmed = batch->source.is_unconfirmed;
 	volume->unreported = true;
 	volume_changed(volume);
-	volume_set_active(volume, brood->source.layer);
+	volume_set_active(volume, batch->source.layer);
 	return 0;
 }
 
-static int make_all(struct brood *brood, struct err *err)
+static int make_all(struct fork_batch *batch, struct err *err)
 {
 	int rc = 0;
 
-	for (size_t i = 0; i < brood->options->count && rc == 0; i++) {
-		rc = make_one(brood, i, err);
+	for (size_t i = 0; i < batch->options->count && rc == 0; i++) {
+		rc = make_one(batch, i, err);
 		if ((i + 1) % FORKS_PER_TURN == 0)
 			fiber_yield();
 	}
 	if (rc == 0)
-		rc = log_sync(brood->node->log, err);
-	for (size_t i = 0; i < brood->options->count && rc == 0; i++) {
-		rc = brood->made[i] ? wait_for_claim(brood->made[i], err) : 0;
+		rc = log_sync(batch->node->log, err);
+	for (size_t i = 0; i < batch->options->count && rc == 0; i++) {
+		rc = batch->made[i] ? wait_for_claim(batch->made[i], err) : 0;
 		rc = rc == -EALREADY ? 0 : rc;
 	}
 	return rc;
 }
 
 /* All of them come to be, or none. */
-static void report_all(struct brood *brood, bool succeeded)
+static void finish_all(struct fork_batch *batch, bool succeeded)
 {
-	for (size_t i = 0; i < brood->options->count; i++) {
-		struct volume *volume = brood->made[i];
+	for (size_t i = 0; i < batch->options->count; i++) {
+		struct volume *volume = batch->made[i];
 
 		if (volume && !succeeded) {
-			log_reserve_without_deadline(brood->node->log);
+			log_reserve_without_deadline(batch->node->log);
 			volume_start_removal(volume);
 		} else if (volume) {
 			volume->unreported = false;
-			volume->wants_commit = brood->options->wait;
+			volume->wants_commit = batch->options->wait;
 			waitq_wake(&volume->changed);
 			committer_review(volume);
 		}
@@ -133,56 +133,56 @@ static void report_all(struct brood *brood, bool succeeded)
 	}
 }
 
-static int prepare(struct brood *brood, const struct ref_name *source, struct err *err)
+static int prepare(struct fork_batch *batch, const struct ref_name *source, struct err *err)
 {
-	const struct fork_options *options = brood->options;
-	struct attributes *attrs = &brood->attrs;
+	const struct fork_options *options = batch->options;
+	struct attributes *attrs = &batch->attrs;
 	bool is_named = *options->names[0];
 	int rc = is_named ? check_distinct(options, err) : 0;
 
-	brood->claims = !options->ephemeral && (is_named || options->request_id);
+	batch->claims = !options->ephemeral && (is_named || options->request_id);
 	if (rc == 0)
-		rc = check_catalogue(brood->node, options->count, err);
+		rc = check_catalogue(batch->node, options->count, err);
 	if (rc == 0)
-		rc = (brood->claims ? source_open : source_open_template)(
-			brood->node, source, SOURCE_PROTECTED, &brood->source, err);
-	if (rc == 0 && options->source_id && !id_equal(*options->source_id, brood->source.id))
+		rc = (batch->claims ? source_open : source_open_template)(
+			batch->node, source, SOURCE_PROTECTED, &batch->source, err);
+	if (rc == 0 && options->source_id && !id_equal(*options->source_id, batch->source.id))
 		rc = no_such_ref(source, err);
 	if (rc == 0)
-		rc = orphan_rescue(&brood->source, ref_text(source).text, err);
+		rc = orphan_rescue(&batch->source, ref_text(source).text, err);
 	if (rc == 0)
-		rc = attributes_new(brood->node,
-				    &(struct settings){ brood->source.durability, brood->source.key_id,
+		rc = attributes_new(batch->node,
+				    &(struct settings){ batch->source.durability, batch->source.key_id,
 							options->expires_unix_ns },
 				    attrs, err);
 	if (rc < 0)
 		return rc;
-	attrs->parent_id = brood->source.id;
-	attrs->size_bytes = brood->source.size_bytes;
+	attrs->parent_id = batch->source.id;
+	attrs->size_bytes = batch->source.size_bytes;
 	STR_SET(attrs->parent, ref_text(source).text);
 	STR_SET(attrs->settings.labels, options->labels ? options->labels : "");
 	if (options->request_id)
 		attrs->request = (hash_str(options->request_id) ^ hash_u64(hash_str(attrs->parent))) | 1;
 	if (!is_named)
-		generate_names(brood, source->volume);
+		generate_names(batch, source->volume);
 	return 0;
 }
 
 int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options,
 	     struct err *err)
 {
-	struct brood brood = { .node = node, .options = options };
+	struct fork_batch batch = { .node = node, .options = options };
 	int rc;
 
 	if (options->count == 0 || options->count > FORKS_MAX)
 		return err_set(err, -EINVAL, "from 1 to %d forks can be made at once", FORKS_MAX);
-	brood.made = mem_zalloc(options->count, sizeof(*brood.made));
-	rc = prepare(&brood, source, err);
+	batch.made = mem_zalloc(options->count, sizeof(*batch.made));
+	rc = prepare(&batch, source, err);
 	if (rc == 0)
-		rc = make_all(&brood, err);
-	source_close(&brood.source);
-	report_all(&brood, rc == 0);
-	free(brood.made);
+		rc = make_all(&batch, err);
+	source_close(&batch.source);
+	finish_all(&batch, rc == 0);
+	free(batch.made);
 	for (size_t i = 0; i < options->count && rc == 0 && options->wait; i++) {
 		struct volume *volume = volume_find(node, options->names[i]);
 

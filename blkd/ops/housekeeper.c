@@ -25,7 +25,7 @@ static const struct attachment *attachment_of(const struct volume *volume)
 	return volume->attachment ? volume->attachment : attachment_find(volume->node, &name);
 }
 
-static void spare(struct volume *volume, uint64_t for_ns)
+static void defer_expiry(struct volume *volume, uint64_t for_ns)
 {
 	volume->spared_until_ns = MAX(volume->spared_until_ns, loop_now_ns(volume->node->loop) + for_ns);
 }
@@ -100,7 +100,7 @@ static void do_chore(void *arg)
 	volume_decref(volume);
 }
 
-static void keep_volumes(void *arg)
+static void scan_for_ever(void *arg)
 {
 	struct node *node = arg;
 
@@ -109,7 +109,7 @@ static void keep_volumes(void *arg)
 			if (volume->head.attrs.is_sandbox && sandbox_tidy(volume))
 				continue;
 			if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
-				spare(volume, REDIAL_NS);
+				defer_expiry(volume, REDIAL_NS);
 			if (volume->housekeeping || !volume->active ||
 			    volume->ownership >= OWNERSHIP_FENCED || volume_is_in_transit(volume) ||
 			    node->chores == CHORES_MAX || !(has_expired(volume) || snapshot_is_due(volume)))
@@ -125,9 +125,9 @@ void housekeeper_start(struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {
 		if (attachment_of(volume))
-			spare(volume, RECONNECT_NS);
+			defer_expiry(volume, RECONNECT_NS);
 	}
 	cache_pins_start(node);
-	fiber_start(node->loop, keep_volumes, node);
+	fiber_start(node->loop, scan_for_ever, node);
 	gc_schedule_start(node);
 }

@@ -27,7 +27,7 @@ struct removal {
 	VEC(struct target) targets;
 };
 
-static struct attachment *find_hit(const struct removal *removal, const struct target *target)
+static struct attachment *find_attachment(const struct removal *removal, const struct target *target)
 {
 	struct attachment *attachment = NULL;
 
@@ -40,7 +40,7 @@ static struct attachment *find_hit(const struct removal *removal, const struct t
 
 static int check_detached(const struct removal *removal, const struct target *target, struct err *err)
 {
-	const struct attachment *attachment = removal->force ? NULL : find_hit(removal, target);
+	const struct attachment *attachment = removal->force ? NULL : find_attachment(removal, target);
 
 	if (!attachment)
 		return 0;
@@ -111,7 +111,7 @@ static int disconnect(const struct removal *removal, const struct target *target
 
 		if (rc == 0)
 			rc = check_detached(removal, target, err);
-		if (rc < 0 || !(attachment = find_hit(removal, target)))
+		if (rc < 0 || !(attachment = find_attachment(removal, target)))
 			return rc;
 		if (attachment->closing)
 			fiber_wait(&attachment->changed);
@@ -209,11 +209,11 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 /* Once their manifest is gone. A crash in between leaves parts for the series' retention to find. */
 static int remove_parts(struct volume *volume, const char *manifest, struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
-	int rc = roster_read(volume->node, volume->name, &roster, err);
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
+	int rc = snapshot_list_read(volume->node, volume->name, &snapshots, err);
 
-	for (size_t i = 0; i < roster.list.len && (rc == 0 || rc == -ENOENT); i++) {
-		const char *name = roster.list.items[i].snapshot.name;
+	for (size_t i = 0; i < snapshots.list.len && (rc == 0 || rc == -ENOENT); i++) {
+		const char *name = snapshots.list.items[i].snapshot.name;
 
 		if (sandbox_record_number(name) == sandbox_record_number(manifest))
 			rc = remove_snapshot(volume, name, err);
@@ -277,7 +277,7 @@ static int compare_refs(const void *a, const void *b)
 	return order ? order : strcmp(x->snapshot, y->snapshot);
 }
 
-static void group_ptrs(struct removal *removal, const struct ref_name **refs, size_t count)
+static void group_refs(struct removal *removal, const struct ref_name **refs, size_t count)
 {
 	size_t kept = 0;
 
@@ -306,7 +306,7 @@ int ops_remove(struct node *node, const struct ref_name *refs, size_t count, boo
 
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = &refs[i];
-	group_ptrs(&removal, sorted, count);
+	group_refs(&removal, sorted, count);
 	rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, check_target, &removal, err);
 	if (rc == 0)
 		rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, remove_target, &removal, err);

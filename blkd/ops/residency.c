@@ -4,8 +4,8 @@
  */
 #include "blkd/hot/batch.h"
 #include "blkd/layer/probe.h"
-#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
@@ -122,15 +122,15 @@ static void describe_node(struct node *node, struct residency *out)
 	out->attachments = node->attachments_by_name.len;
 }
 
-struct census {
+struct residency_call {
 	struct node *node;
 	struct residency *out;
 };
 
 static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
-	struct node *node = ((struct census *)arg)->node;
-	struct residency *out = ((struct census *)arg)->out;
+	struct node *node = ((struct residency_call *)arg)->node;
+	struct residency *out = ((struct residency_call *)arg)->out;
 	AUTO_SOURCE struct source source = { 0 };
 	AUTO_BLOCK_SET struct block_set block_set = { 0 };
 	int rc = source_open_template(node, ref, SOURCE_UNPROTECTED, &source, err);
@@ -148,7 +148,7 @@ static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 static int count_parts(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
 {
 	*out = (struct residency){ 0 };
-	return each_part(node, ref, count_disk, &(struct census){ node, out }, err);
+	return each_part(node, ref, count_disk, &(struct residency_call){ node, out }, err);
 }
 
 int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
@@ -157,7 +157,7 @@ int ops_residency(struct node *node, const struct ref_name *ref, struct residenc
 
 	/* An idle node may not have noticed yet that it is retired. */
 	membership_glance(node);
-	rc = BESIDE_GC(count_parts(node, ref, out, err));
+	rc = RETRY_AFTER_GC(count_parts(node, ref, out, err));
 	describe_node(node, out);
 	return rc;
 }

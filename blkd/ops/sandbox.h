@@ -69,5 +69,5 @@ struct ranges {
 /* The hot set of any REF, by offset. The caller frees out->list.items. */
 int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err);
 /* Adds to a part's hot set the ranges, and what the local volume `from` has read, if that is not NULL. */
-int ops_teach(struct node *node, const struct ref_name *part, const struct ranges *ranges, const char *from,
-	      struct err *err);
+int ops_hot_extend(struct node *node, const struct ref_name *part, const struct ranges *ranges,
+		   const char *from, struct err *err);

@@ -15,7 +15,7 @@ int each_part(struct node *node, const struct ref_name *ref,
 void sandbox_describe_new(const struct volume *volume, const struct snapshot *manifest,
 			  struct sandbox_item *out);
 /* Ends the reservation that ops_sandbox_reserve made, if there is one. */
-void sandbox_lapse(struct volume *volume);
+void sandbox_end_reservation(struct volume *volume);
 /*
  * Ends a reservation that has run out. Then, if the sandbox snapshot is unused and holds nothing of value,
  * starts its removal and returns true. Never waits.

@@ -122,7 +122,7 @@ static int no_such_socket(const struct part_spec *spec, struct err *err)
 
 int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbox_spec *spec, struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
 	struct volume *volume = NULL;
 	struct item item;
 	int rc = 0;
@@ -136,7 +136,7 @@ int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbo
 	if (rc == 0)
 		rc = open_head(node, name, spec, &volume, err);
 	if (rc == 0)
-		rc = roster_read(node, name, &roster, err);
+		rc = snapshot_list_read(node, name, &snapshots, err);
 	if (rc == 0) {
 		volume->users += !volume->reserved_until_ns;
 		volume->reserved_until_ns = loop_now_ns(node->loop) + RESERVATION_NS;
@@ -145,7 +145,7 @@ int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbo
 	return rc;
 }
 
-void sandbox_lapse(struct volume *volume)
+void sandbox_end_reservation(struct volume *volume)
 {
 	if (volume->reserved_until_ns) {
 		volume->reserved_until_ns = 0;
@@ -158,7 +158,7 @@ bool sandbox_tidy(struct volume *volume)
 	bool is_fenced = volume->ownership == OWNERSHIP_FENCED;
 
 	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
-		sandbox_lapse(volume);
+		sandbox_end_reservation(volume);
 	if (!volume->active || volume->users || !log_try_reserve(volume->node->log) ||
 	    !(attributes_are_reservation(&volume->head.attrs) ||
 	      (is_fenced && !snapshot_change_find(volume, volume->head.attrs.basis))))
@@ -190,7 +190,7 @@ struct taking {
 	const struct sandbox_spec *spec;
 	struct volume *volume;
 	struct part parts[SANDBOX_PARTS_MAX];
-	struct roster earlier;
+	struct snapshot_list earlier;
 };
 
 /* What is attached is saved as its guest sees it, which for a read-only one may be an earlier state. */
@@ -235,16 +235,16 @@ static int check_parts(const struct taking *taking, struct err *err)
 }
 
 /* A volume that has left the node since it was opened has no guest, so that cut is still its state. */
-static void cut_part(struct part *part, struct snapshot *record)
+static void freeze_part(struct part *part, struct snapshot *record)
 {
 	struct source *source = &part->source;
 	struct volume *volume = part->volume;
 
 	if (volume && volume->active) {
-		struct layer *cut = volume_freeze(volume);
+		struct layer *frozen = volume_freeze(volume);
 
 		source_close(source);
-		source->layer = cut;
+		source->layer = frozen;
 		source->size_bytes = volume->head.attrs.size_bytes;
 		source->key_id = volume->head.attrs.settings.key_id;
 	}
@@ -257,7 +257,7 @@ static void cut_part(struct part *part, struct snapshot *record)
 }
 
 /* It never waits. */
-static void cut_all(struct taking *taking, struct sandbox_item *out)
+static void freeze_all(struct taking *taking, struct sandbox_item *out)
 {
 	const struct sandbox_spec *spec = taking->spec;
 	struct volume *volume = taking->volume;
@@ -276,7 +276,7 @@ static void cut_all(struct taking *taking, struct sandbox_item *out)
 					   .created_unix_ns = manifest.created_unix_ns };
 
 		sandbox_record_name(number, spec->parts[i].name, record.name);
-		cut_part(&taking->parts[i], &record);
+		freeze_part(&taking->parts[i], &record);
 		snapshot_change_add(volume, &record, layer_incref(taking->parts[i].source.layer));
 		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
 		manifest.parts[i] = record.id;
@@ -316,7 +316,7 @@ static int take(struct taking *taking, const char *name, struct sandbox_item *ou
 	int rc = open_head(taking->node, name, spec, &taking->volume, err);
 
 	if (rc == 0)
-		rc = roster_read(taking->node, name, &taking->earlier, err);
+		rc = snapshot_list_read(taking->node, name, &taking->earlier, err);
 	if (rc == 0)
 		rc = fiber_each(spec->part_count, SANDBOX_PARTS_MAX, open_part, taking, err);
 	if (rc == 0)
@@ -327,9 +327,9 @@ static int take(struct taking *taking, const char *name, struct sandbox_item *ou
 		rc = check_parts(taking, err);
 	if (rc < 0)
 		return rc;
-	cut_all(taking, out);
+	freeze_all(taking, out);
 	drop_oldest(taking);
-	sandbox_lapse(taking->volume);
+	sandbox_end_reservation(taking->volume);
 	return 0;
 }
 
@@ -346,7 +346,7 @@ int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_s
 		source_close(&taking->parts[i].source);
 		volume_decref(taking->parts[i].volume);
 	}
-	roster_free(&taking->earlier);
+	snapshot_list_free(&taking->earlier);
 	if (!taking->volume)
 		return rc;
 	volume_done(volume_incref(taking->volume));

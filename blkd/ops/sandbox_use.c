@@ -9,30 +9,31 @@ enum {
 	FORK_TRIES = 5
 };
 
-static const struct roster_entry *find_record(const struct roster *roster, struct id id)
+static const struct listed_snapshot *find_record(const struct snapshot_list *snapshots, struct id id)
 {
-	for (size_t i = 0; i < roster->list.len; i++) {
-		if (id_equal(roster->list.items[i].snapshot.id, id))
-			return &roster->list.items[i];
+	for (size_t i = 0; i < snapshots->list.len; i++) {
+		if (id_equal(snapshots->list.items[i].snapshot.id, id))
+			return &snapshots->list.items[i];
 	}
 	return NULL;
 }
 
-static int describe_manifest(const struct node *node, const struct ref_name *ref, const struct roster *roster,
-			     const struct roster_entry *manifest, struct sandbox_item *out, struct err *err)
+static int describe_manifest(const struct node *node, const struct ref_name *ref,
+			     const struct snapshot_list *snapshots, const struct listed_snapshot *manifest,
+			     struct sandbox_item *out, struct err *err)
 {
-	describe_record(node, ref->volume, &roster->head.attrs, manifest, &out->item);
+	describe_record(node, ref->volume, &snapshots->head.attrs, manifest, &out->item);
 	out->item.name = *ref;
-	out->item.settings.snapshot_keep = roster->head.attrs.settings.snapshot_keep;
-	out->item.settings.expires_unix_ns = roster->head.attrs.settings.expires_unix_ns;
+	out->item.settings.snapshot_keep = snapshots->head.attrs.settings.snapshot_keep;
+	out->item.settings.expires_unix_ns = snapshots->head.attrs.settings.expires_unix_ns;
 	out->part_count = manifest->snapshot.part_count;
 	for (size_t i = 0; i < out->part_count; i++) {
-		const struct roster_entry *part = find_record(roster, manifest->snapshot.parts[i]);
+		const struct listed_snapshot *part = find_record(snapshots, manifest->snapshot.parts[i]);
 
 		if (!part || !sandbox_record_part(part->snapshot.name))
 			return err_set(err, -EBADMSG, "a part of the sandbox snapshot %s is missing",
 				       ref_text(ref).text);
-		describe_record(node, ref->volume, &roster->head.attrs, part, &out->parts[i]);
+		describe_record(node, ref->volume, &snapshots->head.attrs, part, &out->parts[i]);
 		out->item.unsent_bytes += out->parts[i].unsent_bytes;
 	}
 	return 0;
@@ -41,22 +42,22 @@ static int describe_manifest(const struct node *node, const struct ref_name *ref
 void sandbox_describe_new(const struct volume *volume, const struct snapshot *manifest,
 			  struct sandbox_item *out)
 {
-	AUTO_ROSTER struct roster roster = { .head = volume->head };
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { .head = volume->head };
 	struct ref_name ref = { "" };
 
 	STR_SET(ref.volume, volume->name);
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
 		if (sandbox_record_number(change->snapshot.name) == sandbox_record_number(manifest->name))
-			vec_push(&roster.list, (struct roster_entry){ change->snapshot });
+			vec_push(&snapshots.list, (struct listed_snapshot){ change->snapshot });
 	}
-	describe_manifest(volume->node, &ref, &roster, &(struct roster_entry){ *manifest }, out, NULL);
+	describe_manifest(volume->node, &ref, &snapshots, &(struct listed_snapshot){ *manifest }, out, NULL);
 }
 
 /* rc is what reading the roster gave. */
-static int describe_in(struct node *node, const struct ref_name *ref, const struct roster *roster, int rc,
-		       struct sandbox_item *out, struct err *err)
+static int describe_in(struct node *node, const struct ref_name *ref, const struct snapshot_list *snapshots,
+		       int rc, struct sandbox_item *out, struct err *err)
 {
-	const struct attributes *attrs = &roster->head.attrs;
+	const struct attributes *attrs = &snapshots->head.attrs;
 	const struct volume *volume;
 
 	if (rc == -ENOENT || (rc == 0 && attributes_are_reservation(attrs)))
@@ -65,11 +66,11 @@ static int describe_in(struct node *node, const struct ref_name *ref, const stru
 			       ref->volume);
 	if (rc == 0 && (!attrs->is_sandbox || (*ref->snapshot && !sandbox_record_is_manifest(ref->snapshot))))
 		return err_set(err, -EINVAL, "%s is a disk, not a sandbox snapshot", ref_text(ref).text);
-	for (size_t i = 0; i < roster->list.len && rc == 0; i++) {
-		if (strcmp(roster->list.items[i].snapshot.name,
+	for (size_t i = 0; i < snapshots->list.len && rc == 0; i++) {
+		if (strcmp(snapshots->list.items[i].snapshot.name,
 			   *ref->snapshot ? ref->snapshot : attrs->basis) != 0)
 			continue;
-		rc = describe_manifest(node, ref, roster, &roster->list.items[i], out, err);
+		rc = describe_manifest(node, ref, snapshots, &snapshots->list.items[i], out, err);
 		volume = volume_find(node, ref->volume);
 		if (volume && volume->failure.code)
 			STR_SET(out->item.problem, volume->failure.text);
@@ -80,24 +81,25 @@ static int describe_in(struct node *node, const struct ref_name *ref, const stru
 
 int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out, struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
 
-	return describe_in(node, ref, &roster, roster_read(node, ref->volume, &roster, err), out, err);
+	return describe_in(node, ref, &snapshots, snapshot_list_read(node, ref->volume, &snapshots, err), out,
+			   err);
 }
 
-struct recollection {
+struct pinned_filter {
 	struct node *node;
 	const char *name;
-	struct roster *roster;
+	struct snapshot_list *snapshots;
 };
 
 static void add_if_pinned(void *arg, const struct snapshot *snapshot)
 {
-	const struct recollection *recollection = arg;
+	const struct pinned_filter *filter = arg;
 
 	if (!sandbox_record_part(snapshot->name) ||
-	    template_find_layer(recollection->node, recollection->name, &snapshot->root))
-		vec_push(&recollection->roster->list, (struct roster_entry){ *snapshot, true });
+	    template_find_layer(filter->node, filter->name, &snapshot->root))
+		vec_push(&filter->snapshots->list, (struct listed_snapshot){ *snapshot, true });
 }
 
 /* As ops_sandbox_info, but if the store is away, one whose parts are all pinned is as the node last saw it.
@@ -105,12 +107,12 @@ static void add_if_pinned(void *arg, const struct snapshot *snapshot)
 static int template_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out,
 			 struct err *err)
 {
-	AUTO_ROSTER struct roster roster = { 0 };
+	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
 
-	if (template_get_head(node, ref->volume, &roster.head) != TEMPLATE_HEAD_NONE &&
-	    index_each(node->layers.pages, &roster.head.snapshots, add_if_pinned,
-		       &(struct recollection){ node, ref->volume, &roster }, err) == 0 &&
-	    describe_in(node, ref, &roster, 0, out, err) == 0)
+	if (template_get_head(node, ref->volume, &snapshots.head) != TEMPLATE_HEAD_NONE &&
+	    index_each(node->layers.pages, &snapshots.head.snapshots, add_if_pinned,
+		       &(struct pinned_filter){ node, ref->volume, &snapshots }, err) == 0 &&
+	    describe_in(node, ref, &snapshots, 0, out, err) == 0)
 		return 0;
 	return ops_sandbox_info(node, ref, out, err);
 }

@@ -7,7 +7,7 @@
 #include "blkd/ops/ops.h"
 #include "blkd/volume/attachment.h"
 
-struct shot {
+struct snapshot_request {
 	const struct ref_name *ref;
 	struct volume *volume;
 	struct map_root index; /* in which its name was found free */
@@ -29,54 +29,54 @@ static void load_index(void *arg)
 	volume_decref(volume);
 }
 
-static int check_free(struct shot *shot, struct err *err)
+static int check_free(struct snapshot_request *request, struct err *err)
 {
-	struct volume *volume = shot->volume;
+	struct volume *volume = request->volume;
 	struct snapshot found;
 	struct snapshot_change *change;
-	int rc = volume_find_snapshot(volume, shot->ref->snapshot, &found, &change, err);
+	int rc = volume_find_snapshot(volume, request->ref->snapshot, &found, &change, err);
 
-	shot->index = volume->head.snapshots;
-	if (!volume->index_loaded && shot->index.height)
+	request->index = volume->head.snapshots;
+	if (!volume->index_loaded && request->index.height)
 		fiber_start(volume->node->loop, load_index, volume_incref(volume));
 	volume->index_loaded = true;
 	if (rc == 0)
 		return err_set(err, -EEXIST,
 			       "the snapshot %s exists already; choose another name, or rm it first",
-			       ref_text(shot->ref).text);
+			       ref_text(request->ref).text);
 	return rc == -ENOENT ? 0 : rc == -EAGAIN ? no_such_volume(volume->name, err) : rc;
 }
 
-static bool is_still_free(const struct shot *shot)
+static bool is_still_free(const struct snapshot_request *request)
 {
-	const struct volume *volume = shot->volume;
-	const struct snapshot_change *change = snapshot_change_find(volume, shot->ref->snapshot);
+	const struct volume *volume = request->volume;
+	const struct snapshot_change *change = snapshot_change_find(volume, request->ref->snapshot);
 
 	return volume->active && volume->ownership != OWNERSHIP_FENCED &&
-	       root_equal(&shot->index, &volume->head.snapshots) && !(change && change->layer);
+	       root_equal(&request->index, &volume->head.snapshots) && !(change && change->layer);
 }
 
 /* Returns with every name free and the log ready, so the caller must not wait before it cuts. */
-static int prepare(struct shot *shots, size_t count, struct err *err)
+static int prepare(struct snapshot_request *requests, size_t count, struct err *err)
 {
 	for (;;) {
 		size_t free_count = 0;
 		int rc = 0;
 
 		for (size_t i = 0; i < count && rc == 0; i++)
-			rc = check_free(&shots[i], err);
+			rc = check_free(&requests[i], err);
 		for (size_t i = 0; i < count && rc == 0; i++)
-			rc = volume_ready(shots[i].volume, err);
+			rc = volume_ready(requests[i].volume, err);
 		for (size_t i = 0; i < count; i++)
-			free_count += is_still_free(&shots[i]);
+			free_count += is_still_free(&requests[i]);
 		if (rc < 0 || free_count == count)
 			return rc;
 	}
 }
 
-static void frozen(const struct shot *shot, const char *labels, bool automatic)
+static void take_one(const struct snapshot_request *request, const char *labels, bool automatic)
 {
-	struct volume *volume = shot->volume;
+	struct volume *volume = request->volume;
 	struct attributes *attrs = &volume->head.attrs;
 	struct snapshot snapshot = {
 		.id = node_new_id(volume->node),
@@ -88,7 +88,7 @@ static void frozen(const struct shot *shot, const char *labels, bool automatic)
 		.hot = volume->head.hot,
 	};
 
-	STR_SET(snapshot.name, shot->ref->snapshot);
+	STR_SET(snapshot.name, request->ref->snapshot);
 	STR_SET(snapshot.labels, labels ? labels : "");
 	if (*attrs->basis)
 		snprintf(snapshot.parent, sizeof(snapshot.parent), "%s@%s", volume->name, attrs->basis);
@@ -119,33 +119,33 @@ static int check_refs(const struct ref_name *refs, size_t count, struct err *err
 
 static int wait_for_one(void *arg, size_t index, struct err *err)
 {
-	return volume_wait_durable(((struct shot *)arg)[index].volume, err);
+	return volume_wait_durable(((struct snapshot_request *)arg)[index].volume, err);
 }
 
 static int take(struct node *node, const struct ref_name *refs, size_t count, const char *labels, bool wait,
 		bool automatic, struct err *err)
 {
-	struct shot shots[SNAPSHOTS_AT_ONCE_MAX] = { 0 };
+	struct snapshot_request requests[SNAPSHOTS_AT_ONCE_MAX] = { 0 };
 	int rc = check_refs(refs, count, err);
 
 	if (rc < 0 || (rc = check_catalogue(node, count, err)) < 0)
 		return rc;
 	for (size_t i = 0; i < count && rc == 0; i++) {
-		shots[i].ref = &refs[i];
-		rc = volume_use_disk(node, refs[i].volume, NULL, &shots[i].volume, err);
+		requests[i].ref = &refs[i];
+		rc = volume_use_disk(node, refs[i].volume, NULL, &requests[i].volume, err);
 	}
 	if (rc == 0)
-		rc = prepare(shots, count, err);
+		rc = prepare(requests, count, err);
 	for (size_t i = 0; i < count && rc == 0; i++)
-		frozen(&shots[i], labels, automatic);
-	for (size_t i = 0; i < count && shots[i].volume; i++)
-		volume_done(volume_incref(shots[i].volume));
+		take_one(&requests[i], labels, automatic);
+	for (size_t i = 0; i < count && requests[i].volume; i++)
+		volume_done(volume_incref(requests[i].volume));
 	if (rc == 0)
 		rc = log_sync(node->log, err);
 	if (rc == 0 && wait)
-		rc = fiber_each(count, count, wait_for_one, shots, err);
+		rc = fiber_each(count, count, wait_for_one, requests, err);
 	for (size_t i = 0; i < count; i++)
-		volume_decref(shots[i].volume);
+		volume_decref(requests[i].volume);
 	return rc;
 }
 
@@ -169,8 +169,8 @@ static int check_idle(const struct volume *volume, struct err *err)
 	return 0;
 }
 
-static int go_back(struct volume *volume, const struct ref_name *ref, const struct source *source,
-		   struct err *err)
+static int roll_back(struct volume *volume, const struct ref_name *ref, const struct source *source,
+		     struct err *err)
 {
 	struct attributes *attrs = &volume->head.attrs;
 	bool resizes = attrs->size_bytes != source->size_bytes;
@@ -199,7 +199,7 @@ int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
 	if (rc == 0)
 		rc = check_idle(volume, err);
 	if (rc == 0)
-		rc = go_back(volume, ref, &source, err);
+		rc = roll_back(volume, ref, &source, err);
 	source_close(&source);
 	return volume_conclude(volume, rc, err);
 }

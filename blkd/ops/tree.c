@@ -7,8 +7,8 @@
 
 #include "base/bulk.h"
 #include "blkd/layer/probe.h"
-#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/ops.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/volume/lookup.h"
 
 enum {
@@ -29,7 +29,7 @@ struct member {
 	int64_t growth_bytes; /* of its data, over its parent's */
 };
 
-struct family {
+struct forest {
 	struct node *node;
 	struct tree *out;
 	struct store_reply heads;
@@ -37,17 +37,17 @@ struct family {
 	struct table by_id;
 };
 
-struct household {
+struct group {
 	const char *name;
 	VEC(struct member *) members;
 };
 
-static struct member *member_find(const struct family *family, struct id id)
+static struct member *member_find(const struct forest *forest, struct id id)
 {
 	uint64_t hash;
 
 	memcpy(&hash, &id, sizeof(hash));
-	table_each(member, &family->by_id, hash, struct member, by_id) {
+	table_each(member, &forest->by_id, hash, struct member, by_id) {
 		if (id_equal(member->item.id, id))
 			return member;
 	}
@@ -66,7 +66,7 @@ static int compare_age(const void *a, const void *b)
 
 static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durable)
 {
-	struct household *household = arg;
+	struct group *group = arg;
 	struct member *member = NEW(struct member);
 
 	member->item = (struct tree_item){ .id = snapshot->id,
@@ -76,7 +76,7 @@ static void add_snapshot(void *arg, const struct snapshot *snapshot, bool durabl
 	member->candidates[0] = snapshot->parent_id;
 	member->root = snapshot->root;
 	member->is_local = !durable;
-	vec_push(&household->members, member);
+	vec_push(&group->members, member);
 }
 
 static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
@@ -84,23 +84,23 @@ static void add_durable_snapshot(void *arg, const struct snapshot *snapshot)
 	add_snapshot(arg, snapshot, true);
 }
 
-static void admit(struct family *family, struct member *member, const char *volume)
+static void add_member(struct forest *forest, struct member *member, const char *volume)
 {
 	uint64_t hash;
 
 	STR_SET(member->item.name.volume, volume);
 	memcpy(&hash, &member->item.id, sizeof(hash));
-	table_add(&family->by_id, &member->by_id, hash);
-	vec_push(&family->members, member);
+	table_add(&forest->by_id, &member->by_id, hash);
+	vec_push(&forest->members, member);
 }
 
 /* In a series, a part hangs under the one before it of its name. */
-static void settle_parts(struct family *family, struct household *household)
+static void add_parts(struct forest *forest, struct group *group)
 {
-	struct member **members = household->members.items;
+	struct member **members = group->members.items;
 	size_t kept = 0;
 
-	for (size_t i = 0; i < household->members.len; i++) {
+	for (size_t i = 0; i < group->members.len; i++) {
 		struct member *member = members[i];
 		const char *part = sandbox_record_part(member->item.name.snapshot);
 
@@ -115,12 +115,12 @@ static void settle_parts(struct family *family, struct household *household)
 		}
 		member->is_part = true;
 		members[kept++] = member;
-		admit(family, member, household->name);
+		add_member(forest, member, group->name);
 	}
 }
 
-static void settle_volume(struct family *family, struct household *household, const struct head *head,
-			  enum item_state state, bool is_local)
+static void add_volume(struct forest *forest, struct group *group, const struct head *head,
+		       enum item_state state, bool is_local)
 {
 	struct member *self = NEW(struct member);
 
@@ -130,55 +130,54 @@ static void settle_volume(struct family *family, struct household *household, co
 	self->candidates[0] = head->attrs.basis_id;
 	self->root = head->root;
 	self->is_local = is_local;
-	vec_push(&household->members, self);
-	for (size_t i = 0; i < household->members.len; i++) {
-		struct member *member = household->members.items[i];
+	vec_push(&group->members, self);
+	for (size_t i = 0; i < group->members.len; i++) {
+		struct member *member = group->members.items[i];
 
 		if (i > 0)
-			member->candidates[1] = household->members.items[i - 1]->item.id;
+			member->candidates[1] = group->members.items[i - 1]->item.id;
 		member->candidates[2] = head->attrs.parent_id;
-		admit(family, member, household->name);
+		add_member(forest, member, group->name);
 	}
 }
 
-static void settle_household(struct family *family, struct household *household, const struct head *head,
-			     enum item_state state, bool is_local)
+static void add_members(struct forest *forest, struct group *group, const struct head *head,
+			enum item_state state, bool is_local)
 {
-	vec_sort(&household->members, compare_age);
+	vec_sort(&group->members, compare_age);
 	if (head->attrs.is_sandbox)
-		settle_parts(family, household);
+		add_parts(forest, group);
 	else
-		settle_volume(family, household, head, state, is_local);
-	free(household->members.items);
+		add_volume(forest, group, head, state, is_local);
+	free(group->members.items);
 }
 
-static int add_household(void *arg, size_t index, struct err *err)
+static int add_group(void *arg, size_t index, struct err *err)
 {
-	struct family *family = arg;
-	struct household household = { .name = family->heads.objects.items[index].key };
-	struct volume *volume = volume_find(family->node, household.name);
+	struct forest *forest = arg;
+	struct group group = { .name = forest->heads.objects.items[index].key };
+	struct volume *volume = volume_find(forest->node, group.name);
 	struct ref_name name = { "" };
 	struct head head;
 	struct item item;
 	int rc;
 
-	STR_SET(name.volume, household.name);
+	STR_SET(name.volume, group.name);
 	if (volume && volume->active && !volume->unreported) {
-		rc = ops_info(family->node, &name, &item, err);
+		rc = ops_info(forest->node, &name, &item, err);
 		if (rc < 0)
 			return rc;
 		head = volume->head;
-		rc = volume_each_snapshot(volume_incref(volume), add_snapshot, &household, err);
-		settle_household(family, &household, &head, item.state, true);
+		rc = volume_each_snapshot(volume_incref(volume), add_snapshot, &group, err);
+		add_members(forest, &group, &head, item.state, true);
 		volume_decref(volume);
 		return rc;
 	}
-	rc = volume && volume->removing ? -ENOENT
-					: head_get_live(family->node, household.name, &head, NULL, err);
+	rc = volume && volume->removing ? -ENOENT : head_get_live(forest->node, group.name, &head, NULL, err);
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
-	rc = index_each(family->node->layers.pages, &head.snapshots, add_durable_snapshot, &household, err);
-	settle_household(family, &household, &head, head_item_state(&head), false);
+	rc = index_each(forest->node->layers.pages, &head.snapshots, add_durable_snapshot, &group, err);
+	add_members(forest, &group, &head, head_item_state(&head), false);
 	return rc;
 }
 
@@ -187,39 +186,39 @@ static int compare_objects(const void *a, const void *b)
 	return strcmp(((const struct store_object *)a)->key, ((const struct store_object *)b)->key);
 }
 
-static int gather(struct family *family, struct err *err)
+static int gather(struct forest *forest, struct err *err)
 {
-	int rc = heads_list(family->node->bucket, "", &family->heads, err);
-	size_t stored = family->heads.objects.len;
+	int rc = heads_list(forest->node->bucket, "", &forest->heads, err);
+	size_t stored = forest->heads.objects.len;
 
-	list_each(volume, &family->node->volumes, struct volume, link) {
+	list_each(volume, &forest->node->volumes, struct volume, link) {
 		struct store_object name = { .key = volume->name };
 
-		if (*volume->name && !(stored && bsearch(&name, family->heads.objects.items, stored,
+		if (*volume->name && !(stored && bsearch(&name, forest->heads.objects.items, stored,
 							 sizeof(name), compare_objects)))
-			vec_push(&family->heads.objects,
+			vec_push(&forest->heads.objects,
 				 (struct store_object){ .key = str_dup(volume->name) });
 	}
-	return rc < 0 ? rc : fiber_each(family->heads.objects.len, CALLS_AT_ONCE, add_household, family, err);
+	return rc < 0 ? rc : fiber_each(forest->heads.objects.len, CALLS_AT_ONCE, add_group, forest, err);
 }
 
 /* A parent's id is older than its child's, so only a forged store could make a loop; that is left unshown. */
 static void link_members(void *arg)
 {
-	struct family *family = arg;
+	struct forest *forest = arg;
 
-	vec_sort(&family->members, compare_age);
-	for (size_t i = 0; i < family->members.len; i++) {
-		struct member *member = family->members.items[i];
+	vec_sort(&forest->members, compare_age);
+	for (size_t i = 0; i < forest->members.len; i++) {
+		struct member *member = forest->members.items[i];
 
 		for (size_t j = 0; j < CANDIDATES && !member->parent; j++)
-			member->parent = member_find(family, member->candidates[j]);
+			member->parent = member_find(forest, member->candidates[j]);
 		if (member->parent)
 			list_push(&member->parent->children, &member->sibling);
 	}
 }
 
-static bool is_meant(const struct member *member, const struct ref_name *ref)
+static bool is_selected(const struct member *member, const struct ref_name *ref)
 {
 	const char *name = member->item.name.snapshot;
 
@@ -229,21 +228,21 @@ static bool is_meant(const struct member *member, const struct ref_name *ref)
 			       : strcmp(name, ref->snapshot) == 0;
 }
 
-static void show_lineage(struct family *family, struct member *top, const struct ref_name *ref)
+static void show_lineage(struct forest *forest, struct member *top, const struct ref_name *ref)
 {
-	size_t start = family->shown.len;
+	size_t start = forest->shown.len;
 	bool has_ref = !ref;
 
 	for (struct member *member = top, *next; member; member = next) {
-		member->index = (ssize_t)family->shown.len;
-		vec_push(&family->shown, member);
-		has_ref |= ref && is_meant(member, ref);
+		member->index = (ssize_t)forest->shown.len;
+		vec_push(&forest->shown, member);
+		has_ref |= ref && is_selected(member, ref);
 		next = list_first(&member->children, struct member, sibling);
 		for (; !next && member != top; member = member->parent)
 			next = list_next(&member->parent->children, member, struct member, sibling);
 	}
 	if (!has_ref)
-		family->shown.len = start;
+		forest->shown.len = start;
 }
 
 static int open_member(struct node *node, const struct member *member, struct source *out, struct err *err)
@@ -272,69 +271,69 @@ static int count_difference(void *arg, uint64_t block, const struct probe *from,
 
 static int measure(void *arg, size_t index, struct err *err)
 {
-	struct family *family = arg;
-	struct member *member = family->shown.items[index];
+	struct forest *forest = arg;
+	struct member *member = forest->shown.items[index];
 	AUTO_SOURCE struct source own = { 0 }, parent = { 0 };
-	int rc = open_member(family->node, member, &own, err);
+	int rc = open_member(forest->node, member, &own, err);
 
 	if (rc == 0)
-		rc = open_member(family->node, member->parent, &parent, err);
+		rc = open_member(forest->node, member->parent, &parent, err);
 	fiber_yield();
 	return rc < 0 ? rc
-		      : layer_diff(&family->node->layers, parent.layer, own.layer, 0,
+		      : layer_diff(&forest->node->layers, parent.layer, own.layer, 0,
 				   VOLUME_BYTES_MAX / BLOCK_BYTES, count_difference, member, err);
 }
 
 static void report(void *arg)
 {
-	const struct family *family = arg;
+	const struct forest *forest = arg;
 
-	for (size_t i = 0; i < family->shown.len; i++) {
-		struct member *member = family->shown.items[i];
+	for (size_t i = 0; i < forest->shown.len; i++) {
+		struct member *member = forest->shown.items[i];
 		const struct tree_item *parent = member->parent ? &member->parent->item : NULL;
 		int64_t total = member->growth_bytes +
 				(parent ? (int64_t)(parent->own_bytes + parent->shared_bytes) : 0);
 
 		member->item.parent = parent ? member->parent->index : -1;
 		member->item.shared_bytes = (uint64_t)MAX(total - (int64_t)member->item.own_bytes, 0);
-		vec_push(&family->out->list, member->item);
+		vec_push(&forest->out->list, member->item);
 	}
 }
 
-static void family_free(void *arg)
+static void forest_free(void *arg)
 {
-	struct family *family = arg;
+	struct forest *forest = arg;
 
-	for (size_t i = 0; i < family->members.len; i++)
-		free(family->members.items[i]);
-	free(family->members.items);
-	free(family->shown.items);
-	table_free(&family->by_id);
-	store_reply_free(&family->heads);
+	for (size_t i = 0; i < forest->members.len; i++)
+		free(forest->members.items[i]);
+	free(forest->members.items);
+	free(forest->shown.items);
+	table_free(&forest->by_id);
+	store_reply_free(&forest->heads);
 }
 
 static int read_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
 {
-	struct family family = { .node = node, .out = out };
-	int rc = gather(&family, err);
+	struct forest forest = { .node = node, .out = out };
+	int rc = gather(&forest, err);
 
 	*out = (struct tree){ 0 };
-	bulk_run(family.members.len, link_members, &family);
-	for (size_t i = 0; i < family.members.len && rc == 0; i++) {
-		if (!family.members.items[i]->parent)
-			show_lineage(&family, family.members.items[i], ref);
+	bulk_run(forest.members.len, link_members, &forest);
+	for (size_t i = 0; i < forest.members.len && rc == 0; i++) {
+		if (!forest.members.items[i]->parent)
+			show_lineage(&forest, forest.members.items[i], ref);
 	}
-	if (rc == 0 && ref && family.shown.len == 0)
+	if (rc == 0 && ref && forest.shown.len == 0)
 		rc = no_such_ref(ref, err);
 	if (rc == 0)
-		rc = fiber_each(family.shown.len, CALLS_AT_ONCE, measure, &family, err);
+		rc = fiber_each(forest.shown.len, CALLS_AT_ONCE, measure, &forest, err);
 	if (rc == 0)
-		bulk_run(family.shown.len, report, &family);
-	bulk_run(family.members.len, family_free, &family);
+		bulk_run(forest.shown.len, report, &forest);
+	bulk_run(forest.members.len, forest_free, &forest);
 	return rc;
 }
 
 int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
 {
-	return BESIDE_GC(read_tree(node, ref, out, err));
+	return RETRY_AFTER_GC(read_tree(node, ref, out, err));
 }

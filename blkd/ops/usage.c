@@ -1,6 +1,6 @@
 /* Space by volume. */
 #include "blkd/gc/usage_scan.h"
-#include "blkd/ops/beside_gc.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/volume/volume.h"
 
@@ -136,5 +136,5 @@ static int read_usage(struct node *node, struct usage *out, struct progress *pro
 int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
 {
 	*out = (struct usage){ 0 };
-	return BESIDE_GC(read_usage(node, out, progress, err));
+	return RETRY_AFTER_GC(read_usage(node, out, progress, err));
 }

@@ -6,9 +6,9 @@
 #include "base/units.h"
 #include "blkd/hot/batch.h"
 #include "blkd/layer/build.h"
-#include "blkd/ops/beside_gc.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/fleet.h"
+#include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/lookup.h"
@@ -32,7 +32,7 @@ struct warming {
 	struct warm_report report;
 	struct progress *progress;
 	uint64_t room_bytes, unpinned_bytes;
-	uint64_t paid_until_ns;
+	uint64_t throttled_until_ns;
 };
 
 static int refuse(const struct warming *warming, struct err *err)
@@ -69,7 +69,7 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 		       : 0;
 }
 
-static int pay(struct warming *warming, uint64_t bytes, struct err *err)
+static int throttle(struct warming *warming, uint64_t bytes, struct err *err)
 {
 	uint64_t rate = warming->options->bandwidth_bytes, until_ns;
 	struct loop *loop = warming->node->loop;
@@ -77,8 +77,8 @@ static int pay(struct warming *warming, uint64_t bytes, struct err *err)
 
 	if (!rate || !bytes)
 		return 0;
-	until_ns = warming->paid_until_ns =
-		MAX(warming->paid_until_ns, loop_now_ns(loop)) + bytes * NS_PER_S / rate;
+	until_ns = warming->throttled_until_ns =
+		MAX(warming->throttled_until_ns, loop_now_ns(loop)) + bytes * NS_PER_S / rate;
 	while (rc == 0 && loop_now_ns(loop) < until_ns) {
 		fiber_sleep(MIN(until_ns - loop_now_ns(loop), 100 * NS_PER_MS));
 		rc = fiber_check_deadline("the bandwidth cap", err);
@@ -100,7 +100,7 @@ static int fill_blocks(void *arg, const struct block_ptr *ptrs, size_t count, st
 	struct warming *warming = arg;
 	struct read_cache *read_cache = warming->node->cache.read_cache;
 	size_t missing = pin_blocks(read_cache, ptrs, count);
-	int rc = pay(warming, missing * BLOCK_BYTES, err);
+	int rc = throttle(warming, missing * BLOCK_BYTES, err);
 
 	for (int tries = 0; rc == 0 && missing; tries++) {
 		if (tries == FILL_TRIES ||
@@ -133,7 +133,7 @@ static int fill_bundle(void *arg, size_t index, struct err *err)
 	const struct hot_set *set = &warming->block_set.set;
 	struct layers *layers = &warming->node->layers;
 	uint64_t missing = count_missing(layers->cache->read_cache, set, index + 1);
-	int rc = pay(warming, missing * BLOCK_BYTES, err);
+	int rc = throttle(warming, missing * BLOCK_BYTES, err);
 
 	if (rc == 0)
 		rc = prefetch_bundle(layers, set, index + 1, &warming->cache_pin.what.map, err);
@@ -291,7 +291,7 @@ int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_b
 {
 	bool was_pinned = cache_pins_end(node, ref);
 	struct eviction eviction = { node };
-	int rc = BESIDE_GC(each_part(node, ref, evict_disk, &eviction, err));
+	int rc = RETRY_AFTER_GC(each_part(node, ref, evict_disk, &eviction, err));
 
 	*evicted_bytes = eviction.bytes;
 	return rc == -ENOENT && was_pinned ? 0 : rc;

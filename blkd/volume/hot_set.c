@@ -34,7 +34,7 @@ int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct
 	int rc;
 
 	*hot_update = (struct hot_update){ .before = volume->head.hot, .after = volume->head.hot };
-	if (!trace_has_news(&volume->trace) || (volume->attachment && !has_snapshots))
+	if (!trace_has_unsaved(&volume->trace) || (volume->attachment && !has_snapshots))
 		return 0;
 	hot_update->runs = volume->trace.runs.len;
 	rc = hot_save(&save, &volume->trace, &hot_update->after, err);

@@ -284,7 +284,7 @@ void serve_submit(void *owner, struct vhost_io *io)
 	request->aborted = false;
 	list_push(&attachment->requests, &request->link);
 	node->requests++;
-	pace_note_guest(&node->layers.pace, io->iov ? io->len_bytes : 0);
+	pace_count_guest_request(&node->layers.pace, io->iov ? io->len_bytes : 0);
 	if (node->last_served != attachment) {
 		node->shared_until_ns = node->last_served ? now_ns + SHARED_NS : 0;
 		node->last_served = attachment;

@@ -127,8 +127,8 @@ static int do_teach(struct node *node, struct command *command)
 {
 	struct range range = { sector_offset(chance_below(SECTORS)), 4 * BLOCK_BYTES };
 
-	return ops_teach(node, &command->ref, &(struct ranges){ { .items = &range, .len = 1 } }, NULL,
-			 &command->err);
+	return ops_hot_extend(node, &command->ref, &(struct ranges){ { .items = &range, .len = 1 } }, NULL,
+			      &command->err);
 }
 
 static int do_retire(struct node *node, struct command *command)

@@ -76,8 +76,8 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 	return volume_conclude(volume, rc, err);
 }
 
-int ops_teach(struct node *node, const struct ref_name *part, const struct ranges *ranges, const char *from,
-	      struct err *err)
+int ops_hot_extend(struct node *node, const struct ref_name *part, const struct ranges *ranges,
+		   const char *from, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
 	struct trace trace = { 0 };
