@@ -2,7 +2,7 @@
 
 ASAN_ONLY += %/test_warm %/test_hot %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
 # Eight instrumented daemons would measure the machine, not the protocol.
-RELEASE_ONLY += %/long_crowd
+RELEASE_ONLY += %/long_eight_nodes
 
 $(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
 

@@ -11,7 +11,7 @@
 #include "client/client.h"
 #include "tests/lineage/gauge.h"
 #include "tests/rig/front_end.h"
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 #include "tests/scale/scatter.h"
 
 #define BLOCK (4 * KIB)
@@ -141,13 +141,13 @@ static void measure_delta(uint64_t len)
 }
 
 /* The read gives each volume a hot set to save. */
-static void use_each(const struct crowd *crowd)
+static void use_each(const struct fork_set *fork_set)
 {
 	uint8_t block[BLOCK];
 	struct err err;
 
-	for (size_t i = 0; i < crowd->count; i++) {
-		struct vhost_driver *driver = front_end_connect(crowd->sockets[i]);
+	for (size_t i = 0; i < fork_set->count; i++) {
+		struct vhost_driver *driver = front_end_connect(fork_set->sockets[i]);
 
 		if (vhost_driver_read(driver, BLOCK, block, sizeof(block), &err) < 0 ||
 		    vhost_driver_write(driver, 0, block, sizeof(block), &err) < 0)
@@ -165,13 +165,13 @@ static void wait_for_commits(struct node *node, size_t count)
 static void measure_volumes(size_t count)
 {
 	struct node *node = NODE(.cache_size = "2G", .options = options_with_interval("0"));
-	const char *base = crowd_make_base(node, "4M");
-	struct crowd *crowd;
+	const char *base = fork_set_make_base(node, "4M");
+	struct fork_set *fork_set;
 
 	printf("%zu volumes\n", count);
-	crowd = crowd_attach(node, base, count);
+	fork_set = fork_set_attach(node, base, count);
 	report(node, "forking and attaching them");
-	use_each(crowd);
+	use_each(fork_set);
 	CTL_OK(node, "list");
 	CTL_OK(node, "status");
 	report(node, "a write to each, list and status");
@@ -183,11 +183,11 @@ static void measure_volumes(size_t count)
 	node->spec.options = options_with_interval("1s");
 	wait_for_commits(node_start(node), count);
 	report(node, "a restart and a commit of all at once");
-	use_each(crowd);
+	use_each(fork_set);
 	run_long(node, LIST("drain"));
 	report(node, "more writes and drain");
-	crowd = crowd_attach(node, base, count);
-	run_long(node, list_join(LIST("rm", "--force"), crowd->names));
+	fork_set = fork_set_attach(node, base, count);
+	run_long(node, list_join(LIST("rm", "--force"), fork_set->names));
 	report(node, "removing as many attached ones");
 	node_wipe(node);
 }

@@ -30,7 +30,7 @@ static void commands_that_look_start_again_from_the_head(void)
 		LIST("residency", "disk"),     LIST("evict", "disk"),
 	};
 	struct cluster *cluster = cluster_on_s3();
-	struct node *writer = cluster_bystander(cluster);
+	struct node *writer = cluster_direct_node(cluster);
 	struct sandbox *guest = sandbox_create(writer, "disk", MIB, MIB);
 
 	CTL_OK(writer, "create", "empty", "--size", "1M");

@@ -8,11 +8,11 @@
 
 #define DISK_BYTES (2 * MIB)
 /* Only a command that waits for the store comes near it. */
-#define PATIENTLY "--timeout", "20s"
+#define LONG_TIMEOUT "--timeout", "20s"
 
 static const char *fork_unnamed(struct node *node, const char *ref)
 {
-	char *name = rig_format("%s", CTL_OK(node, "fork", ref, "--count", "1", PATIENTLY));
+	char *name = rig_format("%s", CTL_OK(node, "fork", ref, "--count", "1", LONG_TIMEOUT));
 
 	return strsep(&name, "\n");
 }
@@ -21,7 +21,7 @@ static void forks_of_a_pinned_snapshot_need_no_store_and_are_safe_from_gc(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct replica *base = cluster_seed(cluster, "base", DISK_BYTES);
-	struct node *other = cluster_bystander(cluster);
+	struct node *other = cluster_direct_node(cluster);
 	struct member *member = members_start(
 		1, (struct node_spec){ .store = cluster->url, .env = proxy_site(cluster->proxy).env }, false);
 	struct node *node = member->node;
@@ -56,7 +56,7 @@ static void forks_of_a_pinned_snapshot_need_no_store_and_are_safe_from_gc(void)
 static void a_pinned_sandbox_snapshot_is_forked_while_the_store_is_silent(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
 	struct sandbox *memory = sandbox_create(other, "ram", MIB, MIB),
 		       *disk = sandbox_create(other, "root", MIB, MIB);
 	struct proxy_rule *silence;
@@ -70,7 +70,7 @@ static void a_pinned_sandbox_snapshot_is_forked_while_the_store_is_silent(void)
 	forks = node_ask(node, "POST", "/v1/sandboxes/box/forks", "{\"ephemeral\": true}");
 	replica_check_export(memory->replica, node, json_text_at(forks, "parts.0.volume"));
 	replica_check_export(disk->replica, node, json_text_at(forks, "parts.1.volume"));
-	assert_int_equal(json_integer_at(CTL_JSON(node, "residency", "box", PATIENTLY), "cached_bytes"),
+	assert_int_equal(json_integer_at(CTL_JSON(node, "residency", "box", LONG_TIMEOUT), "cached_bytes"),
 			 2 * MIB);
 	proxy_remove(silence);
 }

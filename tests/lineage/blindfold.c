@@ -18,7 +18,7 @@ void gc_on_an_incomplete_view(unsigned fork_count)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct proxy *proxy = cluster->proxy;
-	struct node *writer = cluster_bystander(cluster), *collector = cluster_node(cluster, NULL);
+	struct node *writer = cluster_direct_node(cluster), *collector = cluster_node(cluster, NULL);
 	struct replica *base = sandbox_close(sandbox_create(writer, "base", MIB, MIB));
 	struct sandbox *last = sandbox_create(writer, "z-last", MIB, MIB);
 	struct proxy_rule *held;

@@ -83,13 +83,13 @@ static void a_snapshots_packs_are_compacted_twice_while_a_reader_carries_on(void
 static void a_read_in_flight_follows_its_pack_when_gc_takes_it_away(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_bystander(cluster);
+	struct node *node = cluster_direct_node(cluster);
 	struct replica *replica = make_garbage(node, MIB);
 	struct sandbox *reader = sandbox_open(cluster_node(cluster, NULL), "fork", replica);
 	struct proxy_rule *held =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "packs/", .skip = 1);
 
-	sandbox_begin(reader, VIRTIO_BLK_T_IN, 0, ERRAND_BYTES_MAX);
+	sandbox_begin(reader, VIRTIO_BLK_T_IN, 0, SANDBOX_IO_BYTES_MAX);
 	WAIT_UNTIL(proxy_hits(held) > 0);
 	assert_true(json_integer_at(collect(node), "compacted_packs") > 0);
 	proxy_remove(held);
@@ -127,7 +127,7 @@ static void gc_that_is_killed_at_each_step_harms_nothing_and_the_next_one_finish
 static void a_paused_gc_harms_nothing_after_another_has_overtaken_it(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *slow = cluster_node(cluster, NULL), *fast = cluster_bystander(cluster);
+	struct node *slow = cluster_node(cluster, NULL), *fast = cluster_direct_node(cluster);
 	struct sandbox *sandbox = sandbox_open(fast, "fork", make_garbage(fast, 2 * MIB));
 	struct proxy_rule *held =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "moved/");

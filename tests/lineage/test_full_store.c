@@ -151,7 +151,7 @@ static struct proxy_rule *exceed_quota(struct cluster *cluster)
 static void gc_frees_a_bucket_over_its_quota_also_after_a_restart(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
 	struct replica *kept = make_volume(node, "kept", MIB), *pinned = make_volume(node, "image", MIB);
 	json_t *report;
 
@@ -255,7 +255,7 @@ static void rm_in_a_bucket_over_its_quota_says_what_to_do(void)
 static void gc_that_cannot_write_misses_no_fork_that_is_made_while_it_reads(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *writer = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *writer = cluster_direct_node(cluster);
 	struct replica *replica = make_volume(writer, "disk", MIB);
 	struct proxy_rule *held;
 	struct process *gc;

@@ -184,7 +184,7 @@ static void a_series_keeps_its_newest_and_goes_on_elsewhere(void)
 static void a_reserved_one_is_cut_and_forked_in_an_outage(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
 	struct guest guest = guest_start(node, MIB);
 	struct state saved = guest_run(&guest);
 
@@ -217,7 +217,7 @@ static void check_latest(struct node *node, const struct state *states, int64_t 
 static void a_kill_at_any_write_leaves_a_whole_one(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
 	struct guest guest = guest_start(node, MIB);
 	struct state states[64] = { [1] = guest_run(&guest) };
 	int64_t number = json_integer_at(take(node, "box", ", \"keep\": 1, \"wait\": true"), "number");
@@ -249,7 +249,7 @@ static void a_kill_at_any_write_leaves_a_whole_one(void)
 	}
 	assert_true(kills >= 8);
 	proxy_remove_all(cluster->proxy);
-	check_latest(cluster_bystander(cluster), states, number + 1);
+	check_latest(cluster_direct_node(cluster), states, number + 1);
 	guest_stop(&guest);
 }
 
@@ -313,7 +313,7 @@ static void a_restore_teaches_later_ones(void)
 static void a_lesson_gives_way_to_the_next_of_a_series(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *writer = cluster_bystander(cluster), *teacher = cluster_node(cluster, NULL);
+	struct node *writer = cluster_direct_node(cluster), *teacher = cluster_node(cluster, NULL);
 	struct guest guest = guest_start(writer, MIB);
 	struct proxy_rule *commit =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/box", .skip = 1);

@@ -31,7 +31,7 @@ static void a_takeover_fences_an_owner_whose_commit_is_under_way(void)
 	struct s3_site site = seaweedfs_site("");
 	struct cluster cluster = { .url = site.url, .proxy = proxy_start(site), .site = site };
 	struct replica *seeded = cluster_seed(&cluster, "disk", 8 * MIB);
-	struct node *old = cluster_node(&cluster, NULL), *new = cluster_bystander(&cluster);
+	struct node *old = cluster_node(&cluster, NULL), *new = cluster_direct_node(&cluster);
 	struct sandbox *loser = sandbox_open(old, "disk", replica_copy(seeded)), *winner;
 	struct process *checkpoint;
 	struct proxy_rule *held;

@@ -61,12 +61,12 @@ int main(void)
 
 		vec_push(&calm.values, p99_beside(victim, reader, BUSY_READER));
 		dead = PROXY_RULE(cluster->proxy, PROXY_SILENCE, .verbs = PROXY_GET, .prefix = "packs/");
-		for (uint64_t i = 0; i < ERRANDS_MAX; i++)
-			sandbox_begin(waiter, VIRTIO_BLK_T_IN, (run * ERRANDS_MAX + i) * 128 * KIB,
+		for (uint64_t i = 0; i < SANDBOX_IOS_MAX; i++)
+			sandbox_begin(waiter, VIRTIO_BLK_T_IN, (run * SANDBOX_IOS_MAX + i) * 128 * KIB,
 				      REPLICA_BLOCK);
 		for (size_t i = 0; i < ARRAY_LEN(floods); i++)
 			vec_push(&stormy[i].values, p99_beside(victim, flooder, floods[i].load));
-		assert_false(sandbox_finishes(waiter, waiter->errands, 0));
+		assert_false(sandbox_finishes(waiter, waiter->ios, 0));
 		proxy_remove(dead);
 		sandbox_drain(waiter);
 		CTL_OK(node, "checkpoint", "flooder");

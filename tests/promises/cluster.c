@@ -33,7 +33,7 @@ struct node *cluster_node(const struct cluster *cluster, const char *const *opti
 		    .options = list_join(LIST("--checkpoint-interval", "0"), options));
 }
 
-struct node *cluster_bystander(const struct cluster *cluster)
+struct node *cluster_direct_node(const struct cluster *cluster)
 {
 	return NODE(.store = cluster->url, .env = cluster->site.env,
 		    .options = LIST("--checkpoint-interval", "0"));
@@ -41,7 +41,7 @@ struct node *cluster_bystander(const struct cluster *cluster)
 
 struct replica *cluster_seed(const struct cluster *cluster, const char *name, uint64_t size_bytes)
 {
-	struct node *node = cluster_bystander(cluster);
+	struct node *node = cluster_direct_node(cluster);
 	struct replica *replica = sandbox_close(sandbox_create(node, name, size_bytes, size_bytes));
 
 	CTL_OK(node, "detach", name);
@@ -51,7 +51,7 @@ struct replica *cluster_seed(const struct cluster *cluster, const char *name, ui
 
 void cluster_check_cold(const struct cluster *cluster, const char *ref, const struct replica *replica)
 {
-	struct node *node = cluster_bystander(cluster);
+	struct node *node = cluster_direct_node(cluster);
 
 	replica_check_export(replica, node, ref);
 	CTL_OK(node, "drain");

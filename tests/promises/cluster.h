@@ -18,7 +18,7 @@ struct cluster *cluster_on_s3(void);
 /* A started node with an empty cache. Unless options say otherwise, it checkpoints only when it has to. */
 struct node *cluster_node(const struct cluster *cluster, const char *const *options);
 /* Likewise, out of the proxy's reach. */
-struct node *cluster_bystander(const struct cluster *cluster);
+struct node *cluster_direct_node(const struct cluster *cluster);
 /* Makes a full volume on another node, so that it is cold on all. */
 struct replica *cluster_seed(const struct cluster *cluster, const char *name, uint64_t size_bytes);
 /* A new node must find exactly this in the store. */

@@ -16,7 +16,7 @@ struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
 	struct sandbox *sandbox = rig_keep(NEW(struct sandbox));
 	struct err err;
 
-	options.buffer_bytes = ERRANDS_MAX * ERRAND_BYTES_MAX;
+	options.buffer_bytes = SANDBOX_IOS_MAX * SANDBOX_IO_BYTES_MAX;
 	options.timeout_ns = RIG_TIMEOUT_S * NS_PER_S;
 	options.reconnect = options.reconnect ? options.reconnect : VHOST_RECONNECT_LIKE_QEMU;
 	if (vhost_driver_open(socket, &options, &sandbox->driver, &err) < 0)
@@ -48,51 +48,51 @@ struct replica *sandbox_close(struct sandbox *sandbox)
 	return sandbox->replica;
 }
 
-struct errand *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
+struct sandbox_io *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
 {
 	static uint32_t last_version;
-	struct errand *errand = sandbox->errands;
+	struct sandbox_io *io = sandbox->ios;
 	uint64_t first = offset_bytes / REPLICA_BLOCK;
 	uint8_t *data;
 
-	while (errand->state != ERRAND_FREE)
-		assert_true(++errand < sandbox->errands + ERRANDS_MAX);
-	assert_true(len <= ERRAND_BYTES_MAX);
-	data = sandbox->driver->buffer + (errand - sandbox->errands) * ERRAND_BYTES_MAX;
-	errand->request = (struct vhost_request){ type, offset_bytes, len, data };
-	errand->state = ERRAND_IN_FLIGHT;
-	errand->version = type == VIRTIO_BLK_T_OUT ? ++last_version : 0;
-	memcpy(errand->before, sandbox->replica->versions + first, len / REPLICA_BLOCK * sizeof(uint32_t));
+	while (io->state != SANDBOX_IO_FREE)
+		assert_true(++io < sandbox->ios + SANDBOX_IOS_MAX);
+	assert_true(len <= SANDBOX_IO_BYTES_MAX);
+	data = sandbox->driver->buffer + (io - sandbox->ios) * SANDBOX_IO_BYTES_MAX;
+	io->request = (struct vhost_request){ type, offset_bytes, len, data };
+	io->state = SANDBOX_IO_IN_FLIGHT;
+	io->version = type == VIRTIO_BLK_T_OUT ? ++last_version : 0;
+	memcpy(io->before, sandbox->replica->versions + first, len / REPLICA_BLOCK * sizeof(uint32_t));
 	if (type == VIRTIO_BLK_T_IN)
 		memset(data, 0xee, len);
-	for (uint64_t i = 0; errand->version && i < len / REPLICA_BLOCK; i++)
-		replica_fill(data + i * REPLICA_BLOCK, first + i, errand->version);
-	assert_int_equal(vhost_driver_submit(sandbox->driver, 0, &errand->request), 0);
+	for (uint64_t i = 0; io->version && i < len / REPLICA_BLOCK; i++)
+		replica_fill(data + i * REPLICA_BLOCK, first + i, io->version);
+	assert_int_equal(vhost_driver_submit(sandbox->driver, 0, &io->request), 0);
 	vhost_driver_kick(sandbox->driver, 0);
-	return errand;
+	return io;
 }
 
-static void complete(struct sandbox *sandbox, struct errand *errand)
+static void complete(struct sandbox *sandbox, struct sandbox_io *io)
 {
-	const struct vhost_request *request = &errand->request;
+	const struct vhost_request *request = &io->request;
 	uint64_t first = request->offset_bytes / REPLICA_BLOCK;
 	uint32_t *now = sandbox->replica->versions + first;
 
-	errand->state = ERRAND_DONE;
+	io->state = SANDBOX_IO_DONE;
 	for (uint64_t i = 0; request->res == 0 && i < request->len_bytes / REPLICA_BLOCK; i++) {
 		uint32_t found;
 
 		if (request->type != VIRTIO_BLK_T_IN) {
-			now[i] = errand->version;
+			now[i] = io->version;
 			continue;
 		}
 		found = replica_version_in((uint8_t *)request->data + i * REPLICA_BLOCK, first + i);
-		if (found != now[i] && found != errand->before[i])
+		if (found != now[i] && found != io->before[i])
 			rig_fail("block %" PRIu64 " holds write %u, not %u", first + i, found, now[i]);
 	}
 }
 
-bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsigned ms)
+bool sandbox_finishes(struct sandbox *sandbox, const struct sandbox_io *io, unsigned ms)
 {
 	for (;;) {
 		struct vhost_request *request;
@@ -100,10 +100,10 @@ bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsi
 		int rc;
 
 		while ((rc = vhost_driver_reap(sandbox->driver, 0, &request)) == 1)
-			complete(sandbox, container_of(request, struct errand, request));
+			complete(sandbox, container_of(request, struct sandbox_io, request));
 		if (rc < 0)
 			rig_fail("the daemon completed a request that was not in flight");
-		if (errand->state == ERRAND_DONE)
+		if (io->state == SANDBOX_IO_DONE)
 			return true;
 		rc = vhost_driver_wait(sandbox->driver, ms * NS_PER_MS, &err);
 		if (rc == -ETIMEDOUT)
@@ -113,26 +113,26 @@ bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsi
 	}
 }
 
-int sandbox_finish(struct sandbox *sandbox, struct errand *errand)
+int sandbox_finish(struct sandbox *sandbox, struct sandbox_io *io)
 {
-	if (!sandbox_finishes(sandbox, errand, RIG_TIMEOUT_S * 1000))
-		rig_fail("a request of type %u at %" PRIu64 " never finished", errand->request.type,
-			 errand->request.offset_bytes);
-	errand->state = ERRAND_FREE;
-	return errand->request.res;
+	if (!sandbox_finishes(sandbox, io, RIG_TIMEOUT_S * 1000))
+		rig_fail("a request of type %u at %" PRIu64 " never finished", io->request.type,
+			 io->request.offset_bytes);
+	io->state = SANDBOX_IO_FREE;
+	return io->request.res;
 }
 
-static void succeed(struct sandbox *sandbox, struct errand *errand)
+static void succeed(struct sandbox *sandbox, struct sandbox_io *io)
 {
-	if (errand && sandbox_finish(sandbox, errand) < 0)
-		rig_fail("a request of type %u at %" PRIu64 " failed: %s", errand->request.type,
-			 errand->request.offset_bytes, strerror(-errand->request.res));
+	if (io && sandbox_finish(sandbox, io) < 0)
+		rig_fail("a request of type %u at %" PRIu64 " failed: %s", io->request.type,
+			 io->request.offset_bytes, strerror(-io->request.res));
 }
 
 void sandbox_drain(struct sandbox *sandbox)
 {
-	for (size_t i = 0; i < ERRANDS_MAX; i++)
-		succeed(sandbox, sandbox->errands[i].state == ERRAND_FREE ? NULL : &sandbox->errands[i]);
+	for (size_t i = 0; i < SANDBOX_IOS_MAX; i++)
+		succeed(sandbox, sandbox->ios[i].state == SANDBOX_IO_FREE ? NULL : &sandbox->ios[i]);
 }
 
 int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
@@ -142,12 +142,12 @@ int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, u
 
 static void sweep(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len)
 {
-	struct errand *window[SWEEP_DEPTH] = { 0 };
+	struct sandbox_io *window[SWEEP_DEPTH] = { 0 };
 
-	for (uint64_t done = 0, i = 0; done < len; done += ERRAND_BYTES_MAX, i = (i + 1) % SWEEP_DEPTH) {
+	for (uint64_t done = 0, i = 0; done < len; done += SANDBOX_IO_BYTES_MAX, i = (i + 1) % SWEEP_DEPTH) {
 		succeed(sandbox, window[i]);
-		window[i] =
-			sandbox_begin(sandbox, type, offset_bytes + done, MIN(len - done, ERRAND_BYTES_MAX));
+		window[i] = sandbox_begin(sandbox, type, offset_bytes + done,
+					  MIN(len - done, SANDBOX_IO_BYTES_MAX));
 	}
 	for (size_t i = 0; i < SWEEP_DEPTH; i++)
 		succeed(sandbox, window[i]);
@@ -179,7 +179,7 @@ void sandbox_scatter(struct sandbox *sandbox, struct prng *prng, unsigned percen
 		if (prng_below(prng, 100) >= percent)
 			continue;
 		sandbox_begin(sandbox, VIRTIO_BLK_T_OUT, at, REPLICA_BLOCK);
-		if (++begun % ERRANDS_MAX == 0)
+		if (++begun % SANDBOX_IOS_MAX == 0)
 			sandbox_drain(sandbox);
 	}
 	sandbox_drain(sandbox);

@@ -8,25 +8,25 @@
 #include "tests/rig/prng.h"
 #include "vhost/driver.h"
 
-#define ERRAND_BYTES_MAX (256 * KIB)
-#define ERRANDS_MAX 64
+#define SANDBOX_IO_BYTES_MAX (256 * KIB)
+#define SANDBOX_IOS_MAX 64
 
 /* One request. */
-struct errand {
+struct sandbox_io {
 	struct vhost_request request;
 	enum {
-		ERRAND_FREE,
-		ERRAND_IN_FLIGHT,
-		ERRAND_DONE
+		SANDBOX_IO_FREE,
+		SANDBOX_IO_IN_FLIGHT,
+		SANDBOX_IO_DONE
 	} state;
-	uint32_t version;				   /* of a write */
-	uint32_t before[ERRAND_BYTES_MAX / REPLICA_BLOCK]; /* a read that meets a write may see either */
+	uint32_t version;				       /* of a write */
+	uint32_t before[SANDBOX_IO_BYTES_MAX / REPLICA_BLOCK]; /* a read that meets a write may see either */
 };
 
 struct sandbox {
 	struct vhost_driver *driver;
 	struct replica *replica;
-	struct errand errands[ERRANDS_MAX];
+	struct sandbox_io ios[SANDBOX_IOS_MAX];
 };
 
 struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
@@ -39,11 +39,11 @@ struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t siz
 struct replica *sandbox_close(struct sandbox *sandbox);
 
 /* Leaves it in flight. type is VIRTIO_BLK_T_IN and so on. */
-struct errand *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
+struct sandbox_io *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
 /* Whether it finishes within this time. A test may wait briefly to see that one does not. */
-bool sandbox_finishes(struct sandbox *sandbox, const struct errand *errand, unsigned ms);
+bool sandbox_finishes(struct sandbox *sandbox, const struct sandbox_io *io, unsigned ms);
 /* Waits, and returns its result. */
-int sandbox_finish(struct sandbox *sandbox, struct errand *errand);
+int sandbox_finish(struct sandbox *sandbox, struct sandbox_io *io);
 /* Waits for all, which must succeed. */
 void sandbox_drain(struct sandbox *sandbox);
 int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);

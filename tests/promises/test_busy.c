@@ -1,14 +1,14 @@
 /* The daemon with all its threads at work, which is why these run under TSan too. */
-#include "tests/promises/ordeals.h"
+#include "tests/promises/stress.h"
 
 static void restarts_behind_slow_reads_lose_and_double_nothing(void)
 {
-	ordeal_of_restarts(VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, 3);
+	stress_restarts(VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, 3);
 }
 
 static void reused_cache_space_never_shows_zeroes_or_another_block(void)
 {
-	ordeal_of_reused_space(3);
+	stress_reused_space(3);
 }
 
 int main(void)

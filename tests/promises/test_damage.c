@@ -15,7 +15,7 @@ static const char *cache_file(const struct node *node)
 }
 
 /* Every copy of the block. */
-static void spoil(const struct replica *replica, uint64_t offset_bytes, const char *path)
+static void corrupt(const struct replica *replica, uint64_t offset_bytes, const char *path)
 {
 	int64_t at = replica_find(replica, offset_bytes, path);
 
@@ -50,7 +50,7 @@ static void a_damaged_cached_block_is_fetched_again_once(void)
 
 	CTL_OK(node, "checkpoint", "disk");
 	node_stop(node);
-	spoil(sandbox->replica, VICTIM, cache_file(node));
+	corrupt(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
 	/* That waits for the requests with which a start confirms the node's identity. */
 	CTL_OK(node, "checkpoint", "disk");
@@ -73,7 +73,7 @@ static void a_damaged_unsent_block_is_an_error_everywhere_until_it_is_rewritten(
 	sandbox_write(sandbox, VICTIM - 64 * KIB, 128 * KIB);
 	sandbox_flush(sandbox);
 	node_stop_at_once(node);
-	spoil(sandbox->replica, VICTIM, cache_file(node));
+	corrupt(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
 	assert_int_equal(read_in_pieces(sandbox), 0);
 	assert_contains(node_log(node), "damage");
@@ -99,7 +99,7 @@ static void damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a
 	temp_remove(rig_format("%s/meta", node->spec.data_dir));
 	flip_byte(cache_file(node),
 		  replica_find(sandbox->replica, VICTIM, cache_file(node)) + (int64_t)REPLICA_BLOCK + 20);
-	spoil(sandbox->replica, VICTIM, cache_file(node));
+	corrupt(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
 	assert_int_equal(read_in_pieces(sandbox), 0);
 }

@@ -18,7 +18,7 @@ struct seed {
 
 static struct seed seed(const struct cluster *cluster, const char *name, uint64_t size_bytes)
 {
-	struct node *node = cluster_bystander(cluster);
+	struct node *node = cluster_direct_node(cluster);
 	struct seed made = { sandbox_close(sandbox_create(node, name, size_bytes, size_bytes)) };
 
 	made.packs = rig_format("packs/%s/", json_text_at(CTL_JSON(node, "status"), "node_id"));
@@ -111,7 +111,7 @@ static void flushes_that_wait_for_the_store_starve_no_checkpoint(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *node = eager_node(cluster);
-	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *crowd[CROWD];
+	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *fork_set[CROWD];
 	struct proxy_rule *held;
 
 	for (size_t i = 0; i < CROWD; i++) {
@@ -119,18 +119,18 @@ static void flushes_that_wait_for_the_store_starve_no_checkpoint(void)
 
 		node_ask(node, "PUT", rig_format("/v1/volumes/%s", name),
 			 "{\"size_bytes\": \"1M\", \"durability\": \"store\"}");
-		crowd[i] = sandbox_open(node, name, replica_new(MIB));
+		fork_set[i] = sandbox_open(node, name, replica_new(MIB));
 	}
 	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/busy");
 	for (size_t i = 0; i < CROWD; i++) {
-		sandbox_write(crowd[i], 0, REPLICA_BLOCK);
-		sandbox_begin(crowd[i], VIRTIO_BLK_T_FLUSH, 0, 0);
+		sandbox_write(fork_set[i], 0, REPLICA_BLOCK);
+		sandbox_begin(fork_set[i], VIRTIO_BLK_T_FLUSH, 0, 0);
 	}
 	WAIT_UNTIL(proxy_hits(held) >= CROWD);
 	expect_checkpoint_by_the_interval(node, quiet, "quiet");
 	proxy_remove(held);
 	for (size_t i = 0; i < CROWD; i++)
-		sandbox_drain(crowd[i]);
+		sandbox_drain(fork_set[i]);
 }
 
 static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
@@ -138,13 +138,13 @@ static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
 	struct cluster *cluster = cluster_on_s3();
 	struct seed sick = seed(cluster, "sick", MIB);
 	struct node *node = eager_node(cluster);
-	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *crowd[CROWD];
+	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *fork_set[CROWD];
 	struct proxy_rule *refused = refuse(cluster, PROXY_GET, sick.packs);
 
 	for (size_t i = 0; i < CROWD; i++)
-		crowd[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
+		fork_set[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
 	for (size_t i = 0; i < CROWD; i++)
-		sandbox_write(crowd[i], 0, REPLICA_BLOCK);
+		sandbox_write(fork_set[i], 0, REPLICA_BLOCK);
 	/* The first of these may come before the forks' commits. */
 	for (int i = 0; i < 3; i++)
 		expect_checkpoint_by_the_interval(node, quiet, "quiet");

@@ -52,7 +52,7 @@ static void a_paused_owner_is_fenced_and_keeps_its_state_through_the_new_owners_
 static void a_commit_that_is_under_way_at_the_takeover_loses(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *old = cluster_node(cluster, NULL), *new = cluster_bystander(cluster);
+	struct node *old = cluster_node(cluster, NULL), *new = cluster_direct_node(cluster);
 	struct sandbox *loser = sandbox_create(old, "disk", MIB, 0), *winner;
 	struct proxy_rule *held;
 	struct process *checkpoint;
@@ -78,7 +78,7 @@ static void a_commit_that_is_under_way_at_the_takeover_loses(void)
 static void a_checkpoint_after_the_takeover_is_not_answered_by_a_commit_from_before_it(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *old = cluster_node(cluster, NULL), *new = cluster_bystander(cluster);
+	struct node *old = cluster_node(cluster, NULL), *new = cluster_direct_node(cluster);
 	struct sandbox *loser = sandbox_create(old, "disk", MIB, 0);
 	struct proxy_rule *held;
 	struct process *late;

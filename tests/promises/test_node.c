@@ -21,7 +21,7 @@ static void a_limit_slows_its_own_disk_alone_until_it_is_lifted(void)
 	struct node *node = cluster_node(cluster_on_dir(), NULL);
 	struct sandbox *capped = sandbox_create(node, "capped", MIB, MIB);
 	struct sandbox *other = sandbox_create(node, "other", MIB, MIB);
-	struct errand *last;
+	struct sandbox_io *last;
 
 	CTL_OK(node, "limit", "capped", "--iops", "100");
 	node_crash_and_restart(node);
@@ -67,7 +67,7 @@ static void a_dirty_limit_bounds_what_the_store_lacks(void)
 	CTL_OK(node, "limit", "disk", "--dirty", "1M");
 	for (uint64_t at = 0; at < 8 * MIB; at += 512 * KIB) {
 		sandbox_write(sandbox, at, 512 * KIB);
-		assert_in_range(node_count(node, "unsent_bytes"), 0, MIB + ERRAND_BYTES_MAX);
+		assert_in_range(node_count(node, "unsent_bytes"), 0, MIB + SANDBOX_IO_BYTES_MAX);
 	}
 	sandbox_verify(sandbox);
 }

@@ -1,9 +1,9 @@
 /* What guests and commands see while the store is away, and once it is back. */
-#include "tests/promises/ordeals.h"
+#include "tests/promises/stress.h"
 
 static void cached_io_goes_on_and_cold_reads_wait_through_every_kind_of_outage(void)
 {
-	ordeal_of_outages(0);
+	stress_outages(0);
 }
 
 static void a_folder_that_is_missing_at_a_restart_is_an_outage_and_not_a_new_store(void)
@@ -57,16 +57,17 @@ static void list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_res
 
 	proxy_refuse(cluster->proxy, false);
 	WAIT_UNTIL(node_shows_state(node, "leaving", "durable"));
-	sandbox_verify(sandbox_open(cluster_bystander(cluster), "leaving", leaving->replica));
+	sandbox_verify(sandbox_open(cluster_direct_node(cluster), "leaving", leaving->replica));
 }
 
 /* Writes on from *at until the daemon says that writes wait. Returns the one that does. */
-static struct errand *fill_the_log(struct node *node, struct sandbox *sandbox, uint64_t *at)
+static struct sandbox_io *fill_the_log(struct node *node, struct sandbox *sandbox, uint64_t *at)
 {
 	for (;;) {
-		struct errand *write = sandbox_begin(sandbox, VIRTIO_BLK_T_OUT, *at, ERRAND_BYTES_MAX);
+		struct sandbox_io *write =
+			sandbox_begin(sandbox, VIRTIO_BLK_T_OUT, *at, SANDBOX_IO_BYTES_MAX);
 
-		*at += ERRAND_BYTES_MAX;
+		*at += SANDBOX_IO_BYTES_MAX;
 		assert_true(*at < sandbox->replica->size_bytes);
 		WAIT_UNTIL(sandbox_finishes(sandbox, write, 200) ||
 			   json_is_true(json_at(CTL_JSON(node, "status"), "cache.writes_waiting")));
@@ -77,8 +78,8 @@ static struct errand *fill_the_log(struct node *node, struct sandbox *sandbox, u
 }
 
 /* On a slow machine a write may have waited only for a sync. The log must then fill up after all. */
-static struct errand *keep_the_log_full(struct node *node, struct sandbox *sandbox, uint64_t *at,
-					struct errand *waiting)
+static struct sandbox_io *keep_the_log_full(struct node *node, struct sandbox *sandbox, uint64_t *at,
+					    struct sandbox_io *waiting)
 {
 	if (!sandbox_finishes(sandbox, waiting, 100))
 		return waiting;
@@ -92,7 +93,7 @@ static void a_dirty_limit_counts_packs_that_no_head_names(void)
 	struct node *node = cluster_node(cluster, NULL);
 	struct sandbox *writer = sandbox_create(node, "disk", 8 * MIB, 0);
 	struct proxy_rule *heads;
-	struct errand *waiting;
+	struct sandbox_io *waiting;
 	uint64_t at = MIB;
 
 	CTL_OK(node, "limit", "disk", "--dirty", "1M");
@@ -115,14 +116,14 @@ static void unsent_data_outlives_cache_churn_and_writes_wait_when_the_log_is_ful
 	struct sandbox *reader = sandbox_open(node, "cold", cold);
 	struct sandbox *writer = sandbox_create(node, "disk", 72 * MIB, 0);
 	uint64_t at = 32 * MIB;
-	struct errand *waiting;
+	struct sandbox_io *waiting;
 
 	PROXY_RULE(cluster->proxy, PROXY_FAIL, .verbs = PROXY_PUT);
 	sandbox_write(writer, 0, at);
 	while (node_count(node, "store.downloaded_bytes") < 3 * 64 * (int64_t)MIB)
 		sandbox_verify(reader);
 	waiting = fill_the_log(node, writer, &at);
-	sandbox_read(writer, 0, at - ERRAND_BYTES_MAX);
+	sandbox_read(writer, 0, at - SANDBOX_IO_BYTES_MAX);
 	sandbox_read(reader, 0, 4 * MIB);
 	waiting = keep_the_log_full(node, writer, &at, waiting);
 	assert_in_range(at, 32 * MIB, 64 * MIB);
@@ -140,7 +141,7 @@ static void a_flooding_volume_leaves_log_room_for_another_even_across_a_restart(
 	struct sandbox *flood = sandbox_create(node, "flood", 72 * MIB, 0);
 	struct sandbox *modest = sandbox_create(node, "modest", MIB, 0);
 	uint64_t at = 0;
-	struct errand *waiting;
+	struct sandbox_io *waiting;
 
 	proxy_refuse(cluster->proxy, true);
 	waiting = fill_the_log(node, flood, &at);
@@ -163,7 +164,7 @@ static void a_flood_of_zeroes_leaves_map_memory_for_another_volume(void)
 	struct node *node = cluster_node(cluster, LIST("--map-memory", "1M"));
 	struct sandbox *flood = sandbox_create(node, "flood", GIB, 0);
 	struct sandbox *modest = sandbox_create(node, "modest", MIB, 0);
-	struct errand *zeroes;
+	struct sandbox_io *zeroes;
 
 	proxy_refuse(cluster->proxy, true);
 	for (uint64_t at = 0;; at += 64 * KIB) {
@@ -184,7 +185,7 @@ static void with_durability_store_a_flush_waits_for_the_store_and_outlives_the_n
 	struct node *node = cluster_node(cluster, NULL);
 	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, 0);
 	struct proxy_rule *held;
-	struct errand *flush;
+	struct sandbox_io *flush;
 
 	CTL_OK(node, "set", "disk", "--durability", "store");
 	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/");
@@ -208,7 +209,7 @@ static void with_durability_store_a_flush_waits_for_the_store_and_outlives_the_n
 
 static void a_lost_node_leaves_a_state_that_a_power_cut_could_have_left(void)
 {
-	ordeal_of_a_lost_node(1);
+	stress_lost_node(1);
 }
 
 int main(void)

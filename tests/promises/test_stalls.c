@@ -1,5 +1,5 @@
 /* Guests whose cold reads wait for the store, while rings stop, daemons die and writes overtake them. */
-#include "tests/promises/ordeals.h"
+#include "tests/promises/stress.h"
 
 static struct proxy_rule *hold_reads(const struct cluster *cluster)
 {
@@ -28,7 +28,7 @@ static void stalled_reads_complete_once_across_a_kill_and_the_index_wrap(void)
 
 static void a_stopping_ring_waits_for_its_read_and_delays_no_other_disk(void)
 {
-	ordeal_of_a_stopping_ring(200);
+	stress_stopping_ring(200);
 }
 
 static void overtake(struct sandbox *sandbox, struct proxy_rule *held, uint64_t at)

@@ -61,7 +61,7 @@ static void a_claim_that_lands_after_retire_is_given_back(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct replica *replica = cluster_seed(cluster, "disk", MIB);
-	struct node *node = cluster_node(cluster, NULL), *other = cluster_bystander(cluster);
+	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
 	struct proxy_rule *held =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/");
 	struct process *attach = node_begin(node, LIST("attach", "disk"));

@@ -1,6 +1,6 @@
 /* What an empty daemon and 1,000 attached volumes cost, and what 64 busy ones get beside a single one. */
 #include "tests/lineage/gauge.h"
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 #include "tests/scale/usage.h"
 
 enum {
@@ -37,31 +37,32 @@ static void report_idle(const struct node *node, const char *state, struct usage
 }
 
 /* The disks together cover as much as one alone does, so that the processor's caches favour neither. */
-static double total_iops(const struct crowd *crowd, size_t count, const char *pattern, struct samples *cpu_us)
+static double total_iops(const struct fork_set *fork_set, size_t count, const char *pattern,
+			 struct samples *cpu_us)
 {
 	const char *const *options = LIST("--pattern", pattern, "--time", "1s", "--span",
 					  count > 1 && strcmp(pattern, "randwrite") == 0 ? "4M" : "256M");
 	double cpu_ms, iops;
 
 	for (size_t i = 1; i < count; i++)
-		options = list_join(options, LIST(crowd->sockets[i]));
-	gauge_load(crowd->sockets[BUSY], "iops",
+		options = list_join(options, LIST(fork_set->sockets[i]));
+	gauge_load(fork_set->sockets[BUSY], "iops",
 		   LIST("--pattern", "read", "--block-size", "1M", "--bytes", "256M"));
-	cpu_ms = usage_of(crowd->node->process).cpu_ms;
-	iops = gauge_load(crowd->sockets[0], "iops", options);
-	vec_push(&cpu_us->values, (usage_of(crowd->node->process).cpu_ms - cpu_ms) * 1000 / iops);
-	crowd_checkpoint(crowd, count);
+	cpu_ms = usage_of(fork_set->node->process).cpu_ms;
+	iops = gauge_load(fork_set->sockets[0], "iops", options);
+	vec_push(&cpu_us->values, (usage_of(fork_set->node->process).cpu_ms - cpu_ms) * 1000 / iops);
+	fork_set_checkpoint(fork_set, count);
 	return iops;
 }
 
-static void compare_busy(const struct crowd *crowd, const char *pattern)
+static void compare_busy(const struct fork_set *fork_set, const char *pattern)
 {
 	struct samples iops[2] = { 0 }, cpu_us[2] = { 0 };
 	double one, many;
 
 	for (int run = 0; run < RUNS; run++) {
-		vec_push(&iops[0].values, total_iops(crowd, 1, pattern, &cpu_us[0]));
-		vec_push(&iops[1].values, total_iops(crowd, BUSY, pattern, &cpu_us[1]));
+		vec_push(&iops[0].values, total_iops(fork_set, 1, pattern, &cpu_us[0]));
+		vec_push(&iops[1].values, total_iops(fork_set, BUSY, pattern, &cpu_us[1]));
 	}
 	one = samples_take_median(&iops[0]);
 	many = samples_take_median(&iops[1]);
@@ -75,22 +76,22 @@ int main(void)
 	struct node *node = NODE(.cache_size = "10G", .options = LIST("--checkpoint-interval", "0"));
 	const char *base;
 	struct usage before;
-	struct crowd *crowd;
+	struct fork_set *fork_set;
 
 	gauge_verdict("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB,
 		      "<", 64);
-	base = crowd_make_base(node, "256M");
+	base = fork_set_make_base(node, "256M");
 	/* Else the volumes would be given, for nothing, the memory that the upload has left free. */
 	node_stop(node);
 	before = usage_of(node_start(node)->process);
-	crowd = crowd_attach(node, base, VOLUMES);
+	fork_set = fork_set_attach(node, base, VOLUMES);
 	report_idle(node, "attached", before);
-	crowd_connect(crowd);
-	crowd_checkpoint(crowd, VOLUMES);
+	fork_set_connect(fork_set);
+	fork_set_checkpoint(fork_set, VOLUMES);
 	report_idle(node, "connected", before);
-	crowd_disconnect(crowd);
-	compare_busy(crowd, "randread");
-	compare_busy(crowd, "randwrite");
+	fork_set_disconnect(fork_set);
+	compare_busy(fork_set, "randread");
+	compare_busy(fork_set, "randwrite");
 	node_stop(node);
 	return 0;
 }

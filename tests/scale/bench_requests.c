@@ -1,7 +1,7 @@
 /* Counts the store requests of each step in a sandbox's life, for the estimate in docs/performance.md. */
 #include <inttypes.h>
 
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 
 static struct proxy *proxy;
 
@@ -38,7 +38,7 @@ static void make_image(const struct cluster *cluster)
 {
 	struct node *node = large_node(cluster);
 
-	CTL_OK(node, "fork", crowd_make_base(node, "256M"), "image", "--wait");
+	CTL_OK(node, "fork", fork_set_make_base(node, "256M"), "image", "--wait");
 	node_stop(node);
 	node = large_node(cluster);
 	boot(node_attach(node, "image", NULL));
@@ -90,7 +90,7 @@ int main(void)
 	count("rm");
 	CTL_OK(node, "gc", "--grace", "0");
 	count("gc, with 4 heads and 3 nodes");
-	crowd_attach(node, "image@booted", 100);
+	fork_set_attach(node, "image@booted", 100);
 	proxy_reset_counts(proxy);
 	CTL_OK(node, "gc", "--grace", "0");
 	count("gc, with 100 forks more");

@@ -7,7 +7,7 @@
 
 #include "client/client.h"
 #include "tests/lineage/gauge.h"
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 
 #define UNSENT "512M"
 enum {
@@ -17,18 +17,18 @@ enum {
 
 struct side {
 	uint64_t cached_bytes;
-	struct crowd *crowd;
+	struct fork_set *fork_set;
 	struct samples answer_ms, read_ms, indexed_ms;
 };
 
-static struct crowd *prepare(uint64_t cached_bytes)
+static struct fork_set *prepare(uint64_t cached_bytes)
 {
 	struct node *node = NODE(.cache_size = rig_format("%" PRIu64, cached_bytes / 4 * 5 + 4 * GIB),
 				 .options = LIST("--checkpoint-interval", "0"));
 
 	import_repeated_text(node, "base", cached_bytes);
 	CTL_OK(node, "snapshot", "base@full", "--wait");
-	return crowd_attach(node, "base@full", VOLUMES);
+	return fork_set_attach(node, "base@full", VOLUMES);
 }
 
 static void wait_for_answer(struct node *node)
@@ -48,7 +48,7 @@ static void wait_for_answer(struct node *node)
 
 static void restart(struct side *side)
 {
-	struct node *node = side->crowd->node;
+	struct node *node = side->fork_set->node;
 	struct vhost_driver *driver;
 	uint8_t block[4 * KIB];
 	uint64_t start_ns;
@@ -59,7 +59,7 @@ static void restart(struct side *side)
 	node_spawn(node);
 	wait_for_answer(node);
 	vec_push(&side->answer_ms.values, gauge_ms_since(start_ns));
-	if (vhost_driver_open(side->crowd->sockets[VOLUMES - 1], NULL, &driver, &err) < 0 ||
+	if (vhost_driver_open(side->fork_set->sockets[VOLUMES - 1], NULL, &driver, &err) < 0 ||
 	    vhost_driver_read(driver, 0, block, sizeof(block), &err) < 0)
 		rig_fail("%s", err.text);
 	vec_push(&side->read_ms.values, gauge_ms_since(start_ns));
@@ -74,7 +74,7 @@ static void compare(struct side sides[2])
 	for (int run = 0; run < 2 * RUNS; run++)
 		restart(&sides[run % 2]);
 	for (struct side *side = sides; side < sides + 2; side++) {
-		struct node *node = side->crowd->node;
+		struct node *node = side->fork_set->node;
 
 		printf("%.2f GiB cached, %.0f MiB unsent: it answers after %.0f ms, and finds all of its "
 		       "cache after %.0f\n",
@@ -91,16 +91,16 @@ int main(void)
 	struct side sides[] = { { GIB }, { rig_setting("CACHED_GIB", 10) * GIB } };
 
 	for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
-		sides[i].crowd = prepare(sides[i].cached_bytes);
-		node_stop(sides[i].crowd->node);
-		node_start(sides[i].crowd->node);
+		sides[i].fork_set = prepare(sides[i].cached_bytes);
+		node_stop(sides[i].fork_set->node);
+		node_start(sides[i].fork_set->node);
 	}
 	compare(sides);
 	for (size_t i = 0; i < ARRAY_LEN(sides); i++)
-		gauge_load(sides[i].crowd->sockets[0], "iops",
+		gauge_load(sides[i].fork_set->sockets[0], "iops",
 			   LIST("--pattern", "randwrite", "--span", "4G", "--bytes", UNSENT, "--end-flush"));
 	compare(sides);
 	for (size_t i = 0; i < ARRAY_LEN(sides); i++)
-		node_stop(sides[i].crowd->node);
+		node_stop(sides[i].fork_set->node);
 	return 0;
 }

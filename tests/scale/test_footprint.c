@@ -1,5 +1,5 @@
 /* What the daemon costs in memory and threads. It runs in the release build, as sanitizers add their own. */
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 #include "tests/scale/scatter.h"
 #include "tests/scale/usage.h"
 
@@ -19,15 +19,15 @@ static void an_empty_daemon_is_small(void)
 static void a_connected_volume_costs_little_memory_and_no_thread(void)
 {
 	struct node *node = NODE(.cache_size = "256M", .options = LIST(ON_DEMAND));
-	const char *base = crowd_make_base(node, "1M");
+	const char *base = fork_set_make_base(node, "1M");
 	struct usage before = usage_of(node->process), after;
-	struct crowd *crowd = crowd_attach(node, base, VOLUMES);
+	struct fork_set *fork_set = fork_set_attach(node, base, VOLUMES);
 
-	crowd_connect(crowd);
+	fork_set_connect(fork_set);
 	after = usage_of(node->process);
 	assert_in_range(after.own_bytes, 0, before.own_bytes + VOLUMES * 128 * KIB);
 	assert_in_range(after.threads, 1, WORKERS_MAX);
-	crowd_disconnect(crowd);
+	fork_set_disconnect(fork_set);
 }
 
 /* A page or a node of a map is as large with one block at its end as when it is full, which spares data. */

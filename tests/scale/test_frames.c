@@ -22,12 +22,12 @@ static size_t stored_len(void)
 	return out.len;
 }
 
-static void check_shrinks(void (*spoil)(void))
+static void check_shrinks(void (*corrupt)(void))
 {
 	for (uint64_t seed = 0; seed < SEEDS; seed++) {
 		prng_fill(&(struct prng){ seed }, data, FRAME_BYTES);
 		assert_in_range(stored_len(), FRAME_BYTES, FRAME_BYTES + 512);
-		spoil();
+		corrupt();
 		assert_in_range(stored_len(), 0, FRAME_BYTES / 16 * 15);
 	}
 }

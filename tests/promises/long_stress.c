@@ -1,35 +1,35 @@
 /* The ordeals at full length. */
-#include "tests/promises/ordeals.h"
+#include "tests/promises/stress.h"
 
 static void fifty_restarts_as_qemu_sees_them(void)
 {
-	ordeal_of_restarts(VHOST_RECONNECT_LIKE_QEMU, 50);
+	stress_restarts(VHOST_RECONNECT_LIKE_QEMU, 50);
 }
 
 static void fifty_restarts_as_cloud_hypervisor_sees_them(void)
 {
-	ordeal_of_restarts(VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, 50);
+	stress_restarts(VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, 50);
 }
 
 static void a_stopping_ring_outwaits_every_timeout(void)
 {
-	ordeal_of_a_stopping_ring(15000);
+	stress_stopping_ring(15000);
 }
 
 static void cache_space_is_reused_forty_times(void)
 {
-	ordeal_of_reused_space(40);
+	stress_reused_space(40);
 }
 
 static void outages_outlast_every_timeout(void)
 {
-	ordeal_of_outages(25000);
+	stress_outages(25000);
 }
 
 static void twenty_lost_nodes_each_leave_a_state_in_order(void)
 {
 	for (uint64_t seed = 2; seed < 22; seed++) {
-		ordeal_of_a_lost_node(seed);
+		stress_lost_node(seed);
 		processes_stop_all();
 	}
 }

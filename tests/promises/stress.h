@@ -4,12 +4,12 @@
 #include "tests/promises/cluster.h"
 
 /* Slow cold reads among fast writes, while the daemon is stopped or killed and started again. */
-void ordeal_of_restarts(enum vhost_reconnect way, unsigned restarts);
+void stress_restarts(enum vhost_reconnect way, unsigned restarts);
 /* One disk's ring is stopped behind a stalled read, while another disk is attached and used. */
-void ordeal_of_a_stopping_ring(unsigned stall_ms);
+void stress_stopping_ring(unsigned stall_ms);
 /* Random writes, zeroes, discards and flushes on four queues, until the cache was written this often. */
-void ordeal_of_reused_space(unsigned cache_fills);
+void stress_reused_space(unsigned cache_fills);
 /* The store returns 503, then refuses connections, then is silent, each for at least this long. */
-void ordeal_of_outages(unsigned each_ms);
+void stress_outages(unsigned each_ms);
 /* A node is lost for good while its PUTs overtake each other. */
-void ordeal_of_a_lost_node(uint64_t seed);
+void stress_lost_node(uint64_t seed);

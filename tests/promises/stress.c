@@ -1,5 +1,5 @@
 /* Each ordeal starts its own store and nodes. */
-#include "tests/promises/ordeals.h"
+#include "tests/promises/stress.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -19,7 +19,7 @@ static void begin_cold_and_hot(struct sandbox *sandbox, uint64_t *cold_at, uint6
 	}
 }
 
-void ordeal_of_restarts(enum vhost_reconnect way, unsigned restarts)
+void stress_restarts(enum vhost_reconnect way, unsigned restarts)
 {
 	struct cluster *cluster = cluster_on_s3();
 	uint64_t cold_at = 0, hot_at = restarts * 8 * FRAME_BYTES;
@@ -67,7 +67,7 @@ static void *stop_ring(void *arg)
 	return NULL;
 }
 
-void ordeal_of_a_stopping_ring(unsigned stall_ms)
+void stress_stopping_ring(unsigned stall_ms)
 {
 	static struct ring_stop stop;
 	struct cluster *cluster = cluster_on_s3();
@@ -76,7 +76,7 @@ void ordeal_of_a_stopping_ring(unsigned stall_ms)
 	struct sandbox *stalled = sandbox_open(node, "stalled", replica);
 	struct proxy_rule *held =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "packs/");
-	struct errand *read = sandbox_begin(stalled, VIRTIO_BLK_T_IN, 0, REPLICA_BLOCK);
+	struct sandbox_io *read = sandbox_begin(stalled, VIRTIO_BLK_T_IN, 0, REPLICA_BLOCK);
 	size_t len = stalled->driver->memory.region.size_bytes;
 	const void *memory;
 	pthread_t thread;
@@ -99,7 +99,7 @@ void ordeal_of_a_stopping_ring(unsigned stall_ms)
 	assert_true(memcmp(memory, stalled->driver->mapping, len) == 0);
 }
 
-void ordeal_of_reused_space(unsigned cache_fills)
+void stress_reused_space(unsigned cache_fills)
 {
 	struct node *node = NODE(.options = LIST("--checkpoint-interval", "300ms"));
 	struct model *model = model_new(32 * MIB, cache_fills);
@@ -127,7 +127,7 @@ static void endure(struct outage *outage)
 {
 	struct sandbox *sandbox = outage->sandbox;
 	uint64_t since_ns = rig_now_ns(), seconds;
-	struct errand *cold;
+	struct sandbox_io *cold;
 
 	proxy_reset_counts(outage->cluster->proxy);
 	cold = sandbox_begin(sandbox, VIRTIO_BLK_T_IN, outage->cold_at += MIB, REPLICA_BLOCK);
@@ -149,7 +149,7 @@ static void endure(struct outage *outage)
 	WAIT_UNTIL(node_is_healthy(outage->node) && node_count(outage->node, "unsent_bytes") == 0);
 }
 
-void ordeal_of_outages(unsigned each_ms)
+void stress_outages(unsigned each_ms)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct replica *replica = cluster_seed(cluster, "disk", 4 * MIB);
@@ -174,12 +174,12 @@ enum {
 
 static uint64_t record_at(unsigned number)
 {
-	return number * RECORD_STRIDE % RECORDS * ERRAND_BYTES_MAX;
+	return number * RECORD_STRIDE % RECORDS * SANDBOX_IO_BYTES_MAX;
 }
 
 static unsigned blocks_that_arrived(struct sandbox *sandbox, unsigned number)
 {
-	static uint8_t data[ERRAND_BYTES_MAX];
+	static uint8_t data[SANDBOX_IO_BYTES_MAX];
 	uint64_t first = record_at(number) / REPLICA_BLOCK;
 	unsigned count = 0;
 
@@ -189,12 +189,12 @@ static unsigned blocks_that_arrived(struct sandbox *sandbox, unsigned number)
 	return count;
 }
 
-void ordeal_of_a_lost_node(uint64_t seed)
+void stress_lost_node(uint64_t seed)
 {
 	struct prng prng = { seed };
 	struct cluster *cluster = cluster_on_s3();
 	struct node *node = cluster_node(cluster, LIST("--checkpoint-interval", "50ms"));
-	struct sandbox *sandbox = sandbox_create(node, "disk", RECORDS * ERRAND_BYTES_MAX, 0);
+	struct sandbox *sandbox = sandbox_create(node, "disk", RECORDS * SANDBOX_IO_BYTES_MAX, 0);
 	unsigned reported = 8 + prng_below(&prng, 24), written = RECORDS - prng_below(&prng, 32);
 	bool has_ended = false;
 
@@ -204,13 +204,13 @@ void ordeal_of_a_lost_node(uint64_t seed)
 	for (unsigned number = 0; number < written; number++) {
 		if (number == reported)
 			CTL_OK(node, "checkpoint", "disk");
-		sandbox_write(sandbox, record_at(number), ERRAND_BYTES_MAX);
+		sandbox_write(sandbox, record_at(number), SANDBOX_IO_BYTES_MAX);
 		sandbox_flush(sandbox);
 	}
 	rig_sleep_ms(prng_below(&prng, 300));
 	node_wipe(node);
 
-	node = cluster_bystander(cluster);
+	node = cluster_direct_node(cluster);
 	sandbox = sandbox_connect(node_attach(node, "disk", LIST("--force")), sandbox_close(sandbox),
 				  (struct vhost_driver_options){ 0 });
 	for (unsigned number = 0; number < written; number++) {
@@ -218,7 +218,7 @@ void ordeal_of_a_lost_node(uint64_t seed)
 
 		if (has_ended && arrived)
 			rig_fail("record %u is there without one that was flushed before it", number);
-		has_ended |= arrived < ERRAND_BYTES_MAX / REPLICA_BLOCK;
+		has_ended |= arrived < SANDBOX_IO_BYTES_MAX / REPLICA_BLOCK;
 		assert_false(has_ended && number < reported);
 	}
 }

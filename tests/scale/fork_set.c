@@ -1,12 +1,12 @@
 /* Goes through the API and not blkctl, which would take a process for each volume. */
-#include "tests/scale/crowd.h"
+#include "tests/scale/fork_set.h"
 
 #include <sys/resource.h>
 
 #include "base/mem.h"
 #include "tests/rig/host.h"
 
-const char *crowd_make_base(struct node *node, const char *size)
+const char *fork_set_make_base(struct node *node, const char *size)
 {
 	CTL_OK(node, "create", "base", "--size", size);
 	RUN_OK("blkbench", node_attach(node, "base", NULL), "--pattern", "write", "--block-size", "1M",
@@ -22,24 +22,25 @@ void import_repeated_text(struct node *node, const char *name, uint64_t len_byte
 	       program_need("blkctl"), rig_format("%zu", (size_t)len_bytes), node->socket, name);
 }
 
-struct crowd *crowd_attach(struct node *node, const char *snapshot, size_t count)
+struct fork_set *fork_set_attach(struct node *node, const char *snapshot, size_t count)
 {
-	struct crowd *crowd = rig_keep(NEW(struct crowd));
+	struct fork_set *fork_set = rig_keep(NEW(struct fork_set));
 	char *names = rig_format(
 		"%s", CTL_OK(node, "fork", snapshot, "--count", rig_format("%zu", count), "--wait"));
 
-	*crowd = (struct crowd){ .node = node,
-				 .count = count,
-				 .names = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
-				 .sockets = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
-				 .drivers = rig_keep(mem_zalloc(count, sizeof(void *))) };
+	*fork_set = (struct fork_set){ .node = node,
+				       .count = count,
+				       .names = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
+				       .sockets = rig_keep(mem_zalloc(count + 1, sizeof(char *))),
+				       .drivers = rig_keep(mem_zalloc(count, sizeof(void *))) };
 	for (size_t i = 0; i < count; i++) {
-		crowd->names[i] = strsep(&names, "\n");
-		crowd->sockets[i] = json_text_at(
-			node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", crowd->names[i]), "{}"),
+		fork_set->names[i] = strsep(&names, "\n");
+		fork_set->sockets[i] = json_text_at(
+			node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", fork_set->names[i]),
+				 "{}"),
 			"path");
 	}
-	return crowd;
+	return fork_set;
 }
 
 static void allow_files(size_t count)
@@ -54,33 +55,34 @@ static void allow_files(size_t count)
 	assert_return_code(setrlimit(RLIMIT_NOFILE, &files), errno);
 }
 
-void crowd_connect(struct crowd *crowd)
+void fork_set_connect(struct fork_set *fork_set)
 {
 	uint8_t block[4 * KIB];
 	struct err err;
 
-	allow_files(8 * crowd->count);
-	for (size_t i = 0; i < crowd->count; i++) {
-		struct vhost_driver **driver = &crowd->drivers[i];
+	allow_files(8 * fork_set->count);
+	for (size_t i = 0; i < fork_set->count; i++) {
+		struct vhost_driver **driver = &fork_set->drivers[i];
 
-		if (vhost_driver_open(crowd->sockets[i], NULL, driver, &err) < 0 ||
+		if (vhost_driver_open(fork_set->sockets[i], NULL, driver, &err) < 0 ||
 		    vhost_driver_read(*driver, 0, block, sizeof(block), &err) < 0 ||
 		    vhost_driver_write(*driver, sizeof(block), block, sizeof(block), &err) < 0 ||
 		    vhost_driver_flush(*driver, &err) < 0)
-			rig_fail("%s: %s", crowd->names[i], err.text);
+			rig_fail("%s: %s", fork_set->names[i], err.text);
 	}
 }
 
-void crowd_checkpoint(const struct crowd *crowd, size_t count)
+void fork_set_checkpoint(const struct fork_set *fork_set, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		node_ask(crowd->node, "POST", rig_format("/v1/volumes/%s/checkpoint", crowd->names[i]), "{}");
+		node_ask(fork_set->node, "POST", rig_format("/v1/volumes/%s/checkpoint", fork_set->names[i]),
+			 "{}");
 }
 
-void crowd_disconnect(struct crowd *crowd)
+void fork_set_disconnect(struct fork_set *fork_set)
 {
-	for (size_t i = 0; i < crowd->count; i++) {
-		vhost_driver_close(crowd->drivers[i]);
-		crowd->drivers[i] = NULL;
+	for (size_t i = 0; i < fork_set->count; i++) {
+		vhost_driver_close(fork_set->drivers[i]);
+		fork_set->drivers[i] = NULL;
 	}
 }
