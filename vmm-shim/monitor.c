@@ -32,12 +32,12 @@ void monitor_init(struct monitor *monitor)
 	*monitor = (struct monitor){ .spec = VM_SPEC_DEFAULT,
 				     .id = "anonymous-instance",
 				     .limits.parent = "/sys/fs/cgroup",
-				     .keeper = { .spec = &monitor->spec,
-						 .volumes = &monitor->volumes,
-						 .listen_fd = -1,
-						 .own_fd = -1,
-						 .monitor_fd = -1,
-						 .lock = PTHREAD_MUTEX_INITIALIZER },
+				     .snapshots = { .spec = &monitor->spec,
+						    .volumes = &monitor->volumes,
+						    .listen_fd = -1,
+						    .own_fd = -1,
+						    .monitor_fd = -1,
+						    .lock = PTHREAD_MUTEX_INITIALIZER },
 				     .vsock_fd = -1,
 				     .shutdown_fd = -1 };
 	signal(SIGPIPE, SIG_IGN);
@@ -69,12 +69,12 @@ int monitor_listen(struct monitor *monitor, const char *api_path, struct err *er
 }
 
 /* The API's socket goes last: `blkvm stop` takes that as the sign that all is done. */
-static void leave_host(void *owner)
+static void clean_up_before_exit(void *owner)
 {
 	struct monitor *monitor = owner;
 
 	console_restore_terminal(&monitor->console);
-	keeper_leave(&monitor->keeper);
+	snapshot_service_clean_up(&monitor->snapshots);
 	volume_set_detach(&monitor->volumes);
 	if (monitor->vsock_fd >= 0)
 		unlink(monitor->spec.vsock_path);
@@ -83,7 +83,7 @@ static void leave_host(void *owner)
 }
 
 /* After a kill, a successor may have taken over already, so volumes and live sockets are left alone. */
-static void sweep_up(void *owner, bool announced)
+static void clean_up_after_exit(void *owner, bool announced)
 {
 	struct monitor *monitor = owner;
 
@@ -91,7 +91,7 @@ static void sweep_up(void *owner, bool announced)
 		console_restore_terminal(&monitor->console);
 		unix_remove_stale(monitor->spec.vsock_path);
 		unix_remove_stale(monitor->api_path ? monitor->api_path : "");
-		keeper_sweep_up(&monitor->keeper);
+		snapshot_service_clean_up_after_kill(&monitor->snapshots);
 		if (cgroup_ran_out_of_memory(&monitor->cgroup))
 			diag_error("the machine was killed for going over its --memory-limit of %s",
 				   size_text(monitor->limits.memory_bytes).text);
@@ -101,49 +101,51 @@ static void sweep_up(void *owner, bool announced)
 
 void monitor_exit(struct monitor *monitor, int status)
 {
-	if (monitor->warden.pid)
-		warden_announce_exit(&monitor->warden);
+	if (monitor->privileged.pid)
+		privileged_announce_exit(&monitor->privileged);
 	else
-		leave_host(monitor);
+		clean_up_before_exit(monitor);
 	/* Other threads are still there, and exit handlers would not get past the filter. */
 	_exit(status);
 }
 
-static void start_keeper(void *monitor)
+static void start_snapshot_service(void *monitor)
 {
-	keeper_start(&((struct monitor *)monitor)->keeper);
+	snapshot_service_start(&((struct monitor *)monitor)->snapshots);
 }
 
 static int dial_memory(void *monitor)
 {
-	return keeper_dial_memory(&((struct monitor *)monitor)->keeper);
+	return snapshot_service_dial_memory(&((struct monitor *)monitor)->snapshots);
 }
 
-static int start_warden(struct monitor *monitor, struct err *err)
+static int start_privileged(struct monitor *monitor, struct err *err)
 {
-	struct keeper *keeper = &monitor->keeper;
-	struct warden_duties duties = {
-		monitor,    leave_host, sweep_up, start_keeper, { keeper->listen_fd, keeper->own_fd },
-		dial_memory
-	};
-	int rc = warden_start(&monitor->warden, &monitor->spec, &duties, err);
+	struct snapshot_service *snapshots = &monitor->snapshots;
+	struct privileged_hooks hooks = { monitor,
+					  clean_up_before_exit,
+					  clean_up_after_exit,
+					  start_snapshot_service,
+					  { snapshots->listen_fd, snapshots->own_fd },
+					  dial_memory };
+	int rc = privileged_start(&monitor->privileged, &monitor->spec, &hooks, err);
 
-	keeper_hand_over(keeper);
+	snapshot_service_close_own_fds(snapshots);
 	return rc;
 }
 
 static int prepare(struct monitor *monitor, struct err *err)
 {
-	struct machine_host host = { .owner = &monitor->warden,
-				     .dial_disk = warden_dial_disk,
-				     .dial_vsock = warden_dial_vsock,
+	struct machine_host host = { .owner = &monitor->privileged,
+				     .dial_disk = privileged_dial_disk,
+				     .dial_vsock = privileged_dial_vsock,
 				     .print = console_print };
 	int rc = loop_new(&monitor->loop, err);
 
 	if (!monitor->resume)
 		monitor->spec.has_vsock = monitor->spec.vsock_path[0];
 	if (rc == 0)
-		rc = keeper_open(&monitor->keeper, monitor->api_path, err);
+		rc = snapshot_service_open(&monitor->snapshots, monitor->api_path, err);
 	if (rc == 0)
 		rc = cgroup_make(&monitor->cgroup, &monitor->limits, err);
 	if (rc == 0 && monitor->spec.has_vsock && monitor->spec.vsock_path[0])
@@ -151,7 +153,7 @@ static int prepare(struct monitor *monitor, struct err *err)
 	if (rc < 0)
 		return rc;
 	console_init(&monitor->console);
-	rc = start_warden(monitor, err);
+	rc = start_privileged(monitor, err);
 	host.loop = monitor->loop;
 	host.vsock_listen_fd = monitor->vsock_fd;
 	host.saved_cpus = monitor->resume ? monitor->resume->saved->cpus : NULL;
@@ -160,8 +162,8 @@ static int prepare(struct monitor *monitor, struct err *err)
 
 static void undo_prepare(struct monitor *monitor)
 {
-	warden_dismiss(&monitor->warden);
-	keeper_close(&monitor->keeper);
+	privileged_kill(&monitor->privileged);
+	snapshot_service_close(&monitor->snapshots);
 	if (monitor->vsock_fd >= 0) {
 		unlink(monitor->spec.vsock_path);
 		close(monitor->vsock_fd);
@@ -192,7 +194,7 @@ void monitor_block_ending_signals(sigset_t *set)
 	sigprocmask(SIG_BLOCK, set, NULL);
 }
 
-void monitor_heed_signals(struct monitor *monitor)
+void monitor_exit_if_signalled(struct monitor *monitor)
 {
 	sigset_t set;
 	int signal;
@@ -225,7 +227,7 @@ static void loading_failed(void *owner, const struct err *err)
 }
 
 /* The loop may be waiting for a page that does not come, and then cannot end the process. */
-static void loading_goes_on(void *owner)
+static void loading_tick(void *owner)
 {
 	struct monitor *monitor = owner;
 
@@ -236,20 +238,20 @@ static void loading_goes_on(void *owner)
 
 static int prepare_snapshots(struct monitor *monitor, struct err *err)
 {
-	struct image_source source = { &monitor->warden, warden_dial_memory };
+	struct image_source source = { &monitor->privileged, privileged_dial_memory };
 	struct resume *resume = monitor->resume;
 	int rc;
 
 	monitor->capture = (struct capture){ monitor->loop, monitor->machine, &monitor->spec };
-	rc = capture_init(&monitor->capture, source, monitor->keeper.monitor_fd, err);
+	rc = capture_init(&monitor->capture, source, monitor->snapshots.monitor_fd, err);
 	if (rc < 0 || !resume)
 		return rc;
-	resume->faults = &monitor->keeper.news->faults;
+	resume->faults = &monitor->snapshots.progress->faults;
 	resume->owner = monitor;
 	resume->failed = loading_failed;
-	resume->tick = loading_goes_on;
+	resume->tick = loading_tick;
 	rc = resume_load(resume, &monitor->capture, err);
-	return rc < 0 ? err_prefix(err, "cannot restore %s", monitor->keeper.forks.ref) : 0;
+	return rc < 0 ? err_prefix(err, "cannot restore %s", monitor->snapshots.forks.ref) : 0;
 }
 
 /* None of this can be undone. Memory is loaded within the cgroup, so that it counts there. */
@@ -263,14 +265,14 @@ static int commit(struct monitor *monitor, struct err *err)
 		rc = prepare_snapshots(monitor, err);
 	if (rc < 0)
 		return rc;
-	monitor_heed_signals(monitor);
+	monitor_exit_if_signalled(monitor);
 	console_take_terminal(&monitor->console);
 	rc = confine(&monitor->identity, err);
 	if (rc == 0 && monitor->resume)
 		rc = resume_start(monitor->resume, err);
 	if (rc == 0)
 		rc = console_start_input(&monitor->console, monitor->machine, err);
-	monitor->keeper.news->guest_has_run = rc == 0;
+	monitor->snapshots.progress->guest_has_run = rc == 0;
 	return rc < 0 ? rc : machine_start(monitor->machine, err);
 }
 
@@ -319,7 +321,7 @@ int monitor_request_shutdown(struct monitor *monitor, struct err *err)
 		return err_set(err, -ENOTCONN, NO_AGENT);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(err, "cannot reach the guest's agent");
-	frame_greet(pair[0]);
+	frame_send_connect(pair[0]);
 	frame_send(pair[0], FRAME_SHUT_DOWN, NULL, 0);
 	vsock_adopt(vsock, pair[1]);
 	/* Our end stays open, or the call would be dropped before the guest answers. */

@@ -8,8 +8,8 @@
 
 #include "vmm-shim/jail/cgroup.h"
 #include "vmm-shim/jail/confine.h"
-#include "vmm-shim/jail/warden.h"
-#include "vmm-shim/snapshot/keeper.h"
+#include "vmm-shim/jail/privileged.h"
+#include "vmm-shim/snapshot/service.h"
 #include "vmm-shim/vm/console.h"
 #include "vmm-shim/volumes.h"
 
@@ -20,14 +20,14 @@ struct monitor {
 	struct identity identity;
 	struct cgroup_limits limits;
 	struct volume_set volumes; /* to be detached at exit */
-	struct keeper keeper;
+	struct snapshot_service snapshots;
 	struct resume *resume; /* NULL boots the spec's kernel */
 
 	const char *api_path;	 /* NULL while there is no API socket */
 	struct machine *machine; /* NULL until it has booted */
 
 	struct loop *loop;
-	struct warden warden;
+	struct privileged privileged;
 	struct capture capture;
 	struct console console;
 	struct cgroup cgroup;
@@ -50,6 +50,6 @@ void monitor_block_ending_signals(sigset_t *set);
  * Before the guest runs: tidies up and exits if one of those has come. From now on they wait for the next
  * call, or for the loop.
  */
-void monitor_heed_signals(struct monitor *monitor);
+void monitor_exit_if_signalled(struct monitor *monitor);
 /* Asks the guest's agent to shut it down, and fails if the guest has none. Waits. */
 int monitor_request_shutdown(struct monitor *monitor, struct err *err);

@@ -11,7 +11,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/wire.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "vmm-shim/devices/balloon.h"
 #include "vmm-shim/devices/nic.h"
 #include "vmm-shim/devices/uart.h"
@@ -23,7 +23,7 @@ enum {
 	STEPS_MAX = 200,
 };
 
-static struct puppet guest;
+static struct fake_guest guest;
 static struct uart uart;
 static int quiet_fd;	     /* a listener that nobody calls */
 static int peers[PEERS_MAX]; /* the host's ends of the tap, or of vsock connections */
@@ -61,8 +61,8 @@ static void restart(struct reader *in)
 {
 	uint64_t features = read_u16(in) & guest.device->features;
 
-	puppet_prepare(&guest, features, 256 >> read_u8(in) % 8);
-	puppet_start(&guest);
+	fake_guest_prepare(&guest, features, 256 >> read_u8(in) % 8);
+	fake_guest_start(&guest);
 }
 
 /* The script's own bytes, or filler if it has too few. */
@@ -73,16 +73,16 @@ static const void *read_data(struct reader *in, size_t len)
 
 static void offer_chain(struct reader *in, unsigned queue)
 {
-	struct puppet_part parts[4];
+	struct fake_guest_part parts[4];
 	size_t count = 1 + read_u8(in) % ARRAY_LEN(parts);
 
 	for (size_t i = 0; i < count; i++) {
 		uint16_t len = read_u16(in);
 
-		parts[i] = (struct puppet_part){ len % 2 ? NULL : read_data(in, len / 2), len / 2 };
+		parts[i] = (struct fake_guest_part){ len % 2 ? NULL : read_data(in, len / 2), len / 2 };
 	}
-	puppet_offer(&guest, queue, parts, count);
-	puppet_kick(&guest, queue);
+	fake_guest_offer(&guest, queue, parts, count);
+	fake_guest_kick(&guest, queue);
 }
 
 /* Well addressed, so that it gets as far as a connection. */
@@ -97,8 +97,8 @@ static void send_packet(struct reader *in)
 	header.len = read_u16(in);
 	header.buf_alloc = read_u32(in);
 	header.fwd_cnt = read_u8(in);
-	PUPPET_OFFER(&guest, 1, { &header, sizeof(header) }, { filler, header.len });
-	puppet_kick(&guest, 1);
+	FAKE_GUEST_OFFER(&guest, 1, { &header, sizeof(header) }, { filler, header.len });
+	fake_guest_kick(&guest, 1);
 }
 
 static void act_as_host(struct reader *in)
@@ -117,7 +117,7 @@ static void act_as_host(struct reader *in)
 	} else if (guest.device->kind->id == VIRTIO_ID_VSOCK) {
 		shutdown(fd, len % 3);
 	}
-	puppet_turn(&guest);
+	fake_guest_turn(&guest);
 }
 
 static void use_uart(struct reader *in)
@@ -137,20 +137,20 @@ static void step(struct reader *in)
 	switch (what % 8) {
 	case 0:
 		offset = read_u8(in) * 4;
-		puppet_write(&guest, offset, read_u32(in));
+		fake_guest_write(&guest, offset, read_u32(in));
 		break;
 	case 1:
-		offset = queue * PUPPET_RING_BYTES + read_u8(in) % 3 * 4 * KIB;
+		offset = queue * FAKE_GUEST_RING_BYTES + read_u8(in) % 3 * 4 * KIB;
 		offset += read_u8(in);
-		read_bytes(in, guest.ram.base + PUPPET_RINGS_ADDR + offset, 4);
-		puppet_kick(&guest, queue);
+		read_bytes(in, guest.ram.base + FAKE_GUEST_RINGS_ADDR + offset, 4);
+		fake_guest_kick(&guest, queue);
 		break;
 	case 2:
 		offer_chain(in, queue);
 		break;
 	case 3:
-		PUPPET_OFFER(&guest, 0, { NULL, 1 + 16 * (what / 8) });
-		puppet_kick(&guest, 0);
+		FAKE_GUEST_OFFER(&guest, 0, { NULL, 1 + 16 * (what / 8) });
+		fake_guest_kick(&guest, 0);
 		break;
 	case 4:
 		send_packet(in);
@@ -176,12 +176,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	memset(filler, 0, sizeof(filler));
 	quiet_fd = eventfd(0, EFD_NONBLOCK);
 	uart_init(&uart, -1);
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	ASSERT(make_device(read_u8(&in)) == 0);
 	restart(&in);
 	for (size_t i = 0; i < STEPS_MAX && in.left && !in.bad; i++)
 		step(&in);
-	puppet_destroy(&guest);
+	fake_guest_destroy(&guest);
 	while (peer_count)
 		close(peers[--peer_count]);
 	close(quiet_fd);

@@ -3,7 +3,7 @@
 
 #include "base/check.h"
 #include "base/diag.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "vmm-shim/devices/vsock.h"
 #include "vmm-shim/snapshot/saved.h"
 #include "vmm-shim/x86/compat.h"
@@ -17,22 +17,22 @@ static int refuse_to_dial(void *owner, uint32_t port)
 /* The rings are brought within the puppet's memory, where a real guest's would not be. */
 static void restore_device(const struct saved_machine *saved, struct virtio_saved device)
 {
-	static struct puppet guest;
+	static struct fake_guest guest;
 	struct vsock_config vsock = { VM_CID_MIN, -1, NULL, refuse_to_dial };
 
 	if (!guest.loop)
-		puppet_init(&guest);
+		fake_guest_init(&guest);
 	for (unsigned i = 0; i < device.queue_count; i++) {
-		device.queues[i].desc_addr %= PUPPET_RAM_BYTES + 4096;
-		device.queues[i].avail_addr %= PUPPET_RAM_BYTES + 4096;
-		device.queues[i].used_addr %= PUPPET_RAM_BYTES + 4096;
+		device.queues[i].desc_addr %= FAKE_GUEST_RAM_BYTES + 4096;
+		device.queues[i].avail_addr %= FAKE_GUEST_RAM_BYTES + 4096;
+		device.queues[i].used_addr %= FAKE_GUEST_RAM_BYTES + 4096;
 	}
 	if (device.id == VIRTIO_ID_VSOCK)
 		ASSERT(vsock_new(guest.loop, &guest.ram, &vsock, &guest.device, NULL) == 0);
 	else
 		ASSERT(balloon_new(guest.loop, &guest.ram, &saved->spec.balloon, &guest.device, NULL) == 0);
 	virtio_restore(guest.device, &device, NULL);
-	puppet_turn(&guest);
+	fake_guest_turn(&guest);
 	virtio_free(guest.device);
 }
 
@@ -61,12 +61,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	diag_configure(DIAG_SILENT, false);
 	if (saved_decode(data, size, &saved, &err) == 0)
 		saved_free(saved);
-	if (size <= SAVED_HEAD_BYTES)
+	if (size <= SAVED_HEADER_BYTES)
 		return 0;
 	/* With the right length, so that changes of size get past the head. */
 	buf_put(&input, "BKV1", 4);
-	buf_put_u32(&input, (uint32_t)(size - SAVED_HEAD_BYTES));
-	buf_put(&input, data + SAVED_HEAD_BYTES, size - SAVED_HEAD_BYTES);
+	buf_put_u32(&input, (uint32_t)(size - SAVED_HEADER_BYTES));
+	buf_put(&input, data + SAVED_HEADER_BYTES, size - SAVED_HEADER_BYTES);
 	if (saved_decode(input.data, input.len, &saved, &err) < 0)
 		return 0;
 	compare_cpus(saved);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "tests/rig/rig.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "vmm-shim/devices/balloon.h"
 #include "vmm-shim/devices/nic.h"
 #include "vmm-shim/devices/uart.h"
@@ -24,14 +24,14 @@ enum {
 	NET_HEADER = sizeof(struct virtio_net_hdr_v1),
 };
 
-static struct puppet guest;
+static struct fake_guest guest;
 static int wire_fd; /* the far end of what stands in for a tap */
-static const uint32_t SPARE_PAGE = PUPPET_BUFFERS_END / PAGE;
+static const uint32_t SPARE_PAGE = FAKE_GUEST_BUFFERS_END / PAGE;
 
 static int with_balloon(void **state)
 {
 	(void)state;
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	return balloon_new(guest.loop, &guest.ram, &(struct balloon_spec){ .free_page_reporting = true },
 			   &guest.device, NULL);
 }
@@ -41,7 +41,7 @@ static int with_nic(void **state)
 	int pair[2];
 
 	(void)state;
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	assert_return_code(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair), 0);
 	wire_fd = pair[0];
 	return nic_new(guest.loop, &guest.ram, pair[1], (uint8_t[]){ 6, 0, 1, 2, 3, 4 }, &guest.device, NULL);
@@ -50,15 +50,15 @@ static int with_nic(void **state)
 static int tear_down(void **state)
 {
 	(void)state;
-	puppet_destroy(&guest);
+	fake_guest_destroy(&guest);
 	return 0;
 }
 
 static void start(uint64_t features, uint16_t queue_size)
 {
-	puppet_prepare(&guest, features, queue_size);
-	puppet_start(&guest);
-	assert_false(puppet_is_broken(&guest));
+	fake_guest_prepare(&guest, features, queue_size);
+	fake_guest_start(&guest);
+	assert_false(fake_guest_is_broken(&guest));
 }
 
 static uint64_t resident_bytes(void)
@@ -72,10 +72,10 @@ static uint64_t resident_bytes(void)
 static void features_that_were_not_offered_are_refused(void **state)
 {
 	(void)state;
-	puppet_prepare(&guest, FEATURE(VIRTIO_RING_F_INDIRECT_DESC), 8);
-	assert_false(puppet_read(&guest, VIRTIO_MMIO_STATUS) & VIRTIO_CONFIG_S_FEATURES_OK);
-	puppet_start(&guest);
-	assert_true(puppet_is_broken(&guest));
+	fake_guest_prepare(&guest, FEATURE(VIRTIO_RING_F_INDIRECT_DESC), 8);
+	assert_false(fake_guest_read(&guest, VIRTIO_MMIO_STATUS) & VIRTIO_CONFIG_S_FEATURES_OK);
+	fake_guest_start(&guest);
+	assert_true(fake_guest_is_broken(&guest));
 }
 
 static void a_bad_queue_stops_the_device_at_its_start(void **state)
@@ -86,17 +86,17 @@ static void a_bad_queue_stops_the_device_at_its_start(void **state)
 		{ VIRTIO_MMIO_QUEUE_NUM, 65536 + 8 },
 		{ VIRTIO_MMIO_QUEUE_DESC_LOW, 8 },
 		{ VIRTIO_MMIO_QUEUE_DESC_HIGH, UINT32_MAX },
-		{ VIRTIO_MMIO_QUEUE_AVAIL_LOW, PUPPET_RAM_BYTES - 4 },
-		{ VIRTIO_MMIO_QUEUE_USED_LOW, PUPPET_RAM_BYTES - 64 },
+		{ VIRTIO_MMIO_QUEUE_AVAIL_LOW, FAKE_GUEST_RAM_BYTES - 4 },
+		{ VIRTIO_MMIO_QUEUE_USED_LOW, FAKE_GUEST_RAM_BYTES - 64 },
 	};
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(writes); i++) {
-		puppet_prepare(&guest, 0, 8);
-		assert_false(puppet_is_broken(&guest));
-		puppet_write(&guest, writes[i][0], writes[i][1]);
-		puppet_start(&guest);
-		assert_true(puppet_is_broken(&guest));
+		fake_guest_prepare(&guest, 0, 8);
+		assert_false(fake_guest_is_broken(&guest));
+		fake_guest_write(&guest, writes[i][0], writes[i][1]);
+		fake_guest_start(&guest);
+		assert_true(fake_guest_is_broken(&guest));
 	}
 }
 
@@ -104,7 +104,7 @@ static void a_bad_queue_stops_the_device_at_its_start(void **state)
 static bool spoil(unsigned how, struct vring_desc *first)
 {
 	const struct vring_desc bad[] = {
-		{ PUPPET_RAM_BYTES - 2, 4, 0, 0 },
+		{ FAKE_GUEST_RAM_BYTES - 2, 4, 0, 0 },
 		{ UINT64_MAX - 1, 4, 0, 0 },
 		{ first->addr, 4, VRING_DESC_F_NEXT, 8 },
 		{ first->addr, 4, VRING_DESC_F_NEXT, 0 },
@@ -127,36 +127,37 @@ static bool spoil(unsigned how, struct vring_desc *first)
 
 static void a_bad_chain_stops_the_device_until_a_reset(void **state)
 {
-	struct puppet_used used;
+	struct fake_guest_used used;
 	unsigned how = 0;
 
 	(void)state;
 	for (bool spoilt = true; spoilt;) {
 		start(0, 8);
-		spoilt = spoil(how++, PUPPET_OFFER(&guest, INFLATE, { &SPARE_PAGE, 4 }, { &SPARE_PAGE, 4 }));
-		puppet_kick(&guest, INFLATE);
-		assert_int_equal(puppet_is_broken(&guest), spoilt);
-		assert_true(puppet_was_interrupted(&guest));
+		spoilt = spoil(how++,
+			       FAKE_GUEST_OFFER(&guest, INFLATE, { &SPARE_PAGE, 4 }, { &SPARE_PAGE, 4 }));
+		fake_guest_kick(&guest, INFLATE);
+		assert_int_equal(fake_guest_is_broken(&guest), spoilt);
+		assert_true(fake_guest_was_interrupted(&guest));
 	}
-	assert_true(puppet_take(&guest, INFLATE, &used));
+	assert_true(fake_guest_take(&guest, INFLATE, &used));
 }
 
 static void a_running_queue_cannot_be_changed(void **state)
 {
-	struct puppet_used used;
+	struct fake_guest_used used;
 
 	(void)state;
 	start(0, 8);
-	puppet_write(&guest, VIRTIO_MMIO_QUEUE_SEL, INFLATE);
-	puppet_write(&guest, VIRTIO_MMIO_QUEUE_NUM, 0);
-	PUPPET_OFFER(&guest, INFLATE, { &SPARE_PAGE, 4 });
-	puppet_kick(&guest, INFLATE);
-	assert_true(puppet_take(&guest, INFLATE, &used));
+	fake_guest_write(&guest, VIRTIO_MMIO_QUEUE_SEL, INFLATE);
+	fake_guest_write(&guest, VIRTIO_MMIO_QUEUE_NUM, 0);
+	FAKE_GUEST_OFFER(&guest, INFLATE, { &SPARE_PAGE, 4 });
+	fake_guest_kick(&guest, INFLATE);
+	assert_true(fake_guest_take(&guest, INFLATE, &used));
 }
 
 static void ballooned_and_reported_pages_go_back_to_the_host(void **state)
 {
-	uint8_t *spare = guest.ram.base + PUPPET_BUFFERS_END;
+	uint8_t *spare = guest.ram.base + FAKE_GUEST_BUFFERS_END;
 	uint32_t pages[] = { SPARE_PAGE + 3, SPARE_PAGE, SPARE_PAGE + 1 };
 	struct vring_desc *range;
 	uint64_t before;
@@ -164,40 +165,40 @@ static void ballooned_and_reported_pages_go_back_to_the_host(void **state)
 	(void)state;
 	start(FEATURE(VIRTIO_BALLOON_F_REPORTING), 8);
 	memset(spare, 1, 4 * MIB);
-	PUPPET_OFFER(&guest, INFLATE, { pages, sizeof(pages) });
+	FAKE_GUEST_OFFER(&guest, INFLATE, { pages, sizeof(pages) });
 	before = resident_bytes();
-	puppet_kick(&guest, INFLATE);
+	fake_guest_kick(&guest, INFLATE);
 	assert_int_equal(resident_bytes(), before - 3 * PAGE);
 	assert_int_equal(spare[2 * PAGE], 1);
 
 	/* Pages that are reported only in part are kept. */
-	range = PUPPET_OFFER(&guest, REPORT, { NULL, 0 });
-	range->addr = PUPPET_BUFFERS_END + MIB - 1;
+	range = FAKE_GUEST_OFFER(&guest, REPORT, { NULL, 0 });
+	range->addr = FAKE_GUEST_BUFFERS_END + MIB - 1;
 	range->len = 2 * MIB + 2;
-	puppet_kick(&guest, REPORT);
+	fake_guest_kick(&guest, REPORT);
 	assert_int_equal(resident_bytes(), before - 3 * PAGE - 2 * MIB);
 	assert_memory_equal(spare + MIB - 1, "\1", 2);
 	assert_memory_equal(spare + 3 * MIB - 1, "\0\1", 2);
 
-	PUPPET_OFFER(&guest, INFLATE, { &(uint32_t){ PUPPET_RAM_BYTES / PAGE }, 4 });
-	puppet_kick(&guest, INFLATE);
-	assert_true(puppet_is_broken(&guest));
+	FAKE_GUEST_OFFER(&guest, INFLATE, { &(uint32_t){ FAKE_GUEST_RAM_BYTES / PAGE }, 4 });
+	fake_guest_kick(&guest, INFLATE);
+	assert_true(fake_guest_is_broken(&guest));
 }
 
 static void a_new_target_is_announced_until_it_is_acknowledged(void **state)
 {
 	(void)state;
 	start(0, 8);
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 1);
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 1);
 	balloon_set_target(guest.device, 2 * MIB);
-	assert_true(puppet_was_interrupted(&guest));
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 3);
-	puppet_write(&guest, VIRTIO_MMIO_INTERRUPT_ACK, 3);
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 1);
+	assert_true(fake_guest_was_interrupted(&guest));
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 3);
+	fake_guest_write(&guest, VIRTIO_MMIO_INTERRUPT_ACK, 3);
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_INTERRUPT_STATUS), 1);
 
-	puppet_write(&guest, VIRTIO_MMIO_CONFIG, 7);
-	puppet_write(&guest, VIRTIO_MMIO_CONFIG + 4, 256);
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_CONFIG), 512);
+	fake_guest_write(&guest, VIRTIO_MMIO_CONFIG, 7);
+	fake_guest_write(&guest, VIRTIO_MMIO_CONFIG + 4, 256);
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_CONFIG), 512);
 	assert_int_equal(balloon_actual_bytes(guest.device), MIB);
 }
 
@@ -214,17 +215,17 @@ static uint8_t *send_frame(size_t len)
 static void a_large_frame_waits_for_buffers_and_spans_them(void **state)
 {
 	const uint8_t *frame = send_frame(2500);
-	struct puppet_used used[3];
+	struct fake_guest_used used[3];
 
 	(void)state;
 	start(FEATURE(VIRTIO_NET_F_MRG_RXBUF), 8);
 	for (size_t i = 0; i < 3; i++) {
-		assert_false(puppet_take(&guest, RECEIVE, used));
-		PUPPET_OFFER(&guest, RECEIVE, { NULL, 1000 });
-		puppet_kick(&guest, RECEIVE);
+		assert_false(fake_guest_take(&guest, RECEIVE, used));
+		FAKE_GUEST_OFFER(&guest, RECEIVE, { NULL, 1000 });
+		fake_guest_kick(&guest, RECEIVE);
 	}
 	for (size_t i = 0; i < 3; i++)
-		assert_true(puppet_take(&guest, RECEIVE, &used[i]));
+		assert_true(fake_guest_take(&guest, RECEIVE, &used[i]));
 	assert_int_equal(((struct virtio_net_hdr_v1 *)used[0].data)->num_buffers, 3);
 	assert_int_equal(used[2].len, 500);
 	assert_memory_equal(used[0].data + NET_HEADER, frame + NET_HEADER, 2500 - NET_HEADER);
@@ -232,20 +233,20 @@ static void a_large_frame_waits_for_buffers_and_spans_them(void **state)
 
 static void a_frame_that_can_never_fit_is_dropped(void **state)
 {
-	struct puppet_used used;
+	struct fake_guest_used used;
 
 	(void)state;
 	start(0, 8);
-	PUPPET_OFFER(&guest, RECEIVE, { NULL, 1000 });
+	FAKE_GUEST_OFFER(&guest, RECEIVE, { NULL, 1000 });
 	send_frame(1001);
 	send_frame(100);
-	assert_true(puppet_take(&guest, RECEIVE, &used));
+	assert_true(fake_guest_take(&guest, RECEIVE, &used));
 	assert_int_equal(used.len, 100);
 
-	PUPPET_OFFER(&guest, RECEIVE, { NULL, NET_HEADER - 1 });
+	FAKE_GUEST_OFFER(&guest, RECEIVE, { NULL, NET_HEADER - 1 });
 	send_frame(100);
-	assert_false(puppet_take(&guest, RECEIVE, &used));
-	assert_true(puppet_is_broken(&guest));
+	assert_false(fake_guest_take(&guest, RECEIVE, &used));
+	assert_true(fake_guest_is_broken(&guest));
 }
 
 static void frames_of_a_possible_size_are_sent(void **state)
@@ -255,11 +256,11 @@ static void frames_of_a_possible_size_are_sent(void **state)
 
 	(void)state;
 	start(FEATURE(VIRTIO_NET_F_MAC), 8);
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_CONFIG), 0x02010006);
-	PUPPET_OFFER(&guest, TRANSMIT, { zeroes, NET_HEADER });
-	PUPPET_OFFER(&guest, TRANSMIT, { zeroes, sizeof(zeroes) });
-	PUPPET_OFFER(&guest, TRANSMIT, { zeroes, NET_HEADER }, { "hello", 6 });
-	puppet_kick(&guest, TRANSMIT);
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_CONFIG), 0x02010006);
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { zeroes, NET_HEADER });
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { zeroes, sizeof(zeroes) });
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { zeroes, NET_HEADER }, { "hello", 6 });
+	fake_guest_kick(&guest, TRANSMIT);
 	assert_int_equal(guest.queues[TRANSMIT].ring.used->idx, 3);
 	assert_int_equal(read(wire_fd, got, sizeof(got)), NET_HEADER + 6);
 	assert_string_equal(got + NET_HEADER, "hello");

@@ -7,7 +7,7 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vhost/killable.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "tests/vmm-shim/sandbox.h"
 #include "vhost/driver.h"
 #include "vmm-shim/devices/vdisk.h"
@@ -18,7 +18,7 @@ enum {
 	HEADER = sizeof(struct virtio_blk_outhdr),
 };
 
-static struct puppet guest;
+static struct fake_guest guest;
 static atomic_uint dials;
 
 static int dial(void *owner, const char *path)
@@ -30,13 +30,13 @@ static int dial(void *owner, const char *path)
 
 static void start(void)
 {
-	puppet_prepare(&guest, FEATURE(VIRTIO_BLK_F_MQ) | FEATURE(VIRTIO_BLK_F_FLUSH), 64);
-	puppet_start(&guest);
+	fake_guest_prepare(&guest, FEATURE(VIRTIO_BLK_F_MQ) | FEATURE(VIRTIO_BLK_F_FLUSH), 64);
+	fake_guest_start(&guest);
 }
 
 static void plug_in(const char *path, unsigned cpus)
 {
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	assert_return_code(vdisk_new(guest.loop, &guest.ram, &(struct vdisk_config){ path, cpus, NULL, dial },
 				     &guest.device, NULL),
 			   0);
@@ -45,9 +45,9 @@ static void plug_in(const char *path, unsigned cpus)
 
 static void unplug(void)
 {
-	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
-	puppet_turn(&guest);
-	puppet_destroy(&guest);
+	fake_guest_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	fake_guest_turn(&guest);
+	fake_guest_destroy(&guest);
 }
 
 /* NULL data reads. */
@@ -55,16 +55,16 @@ static void submit(unsigned queue, uint64_t sector, const char data[SECTOR])
 {
 	struct virtio_blk_outhdr header = { data ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN, 0, sector };
 
-	PUPPET_OFFER(&guest, queue, { &header, HEADER }, { data, SECTOR }, { NULL, 1 });
-	puppet_kick(&guest, queue);
+	FAKE_GUEST_OFFER(&guest, queue, { &header, HEADER }, { data, SECTOR }, { NULL, 1 });
+	fake_guest_kick(&guest, queue);
 }
 
 /* The next request to complete must be for this sector. Returns its data. */
 static const char *complete(unsigned queue, uint64_t sector)
 {
-	struct puppet_used used;
+	struct fake_guest_used used;
 
-	WAIT_UNTIL(puppet_take(&guest, queue, &used));
+	WAIT_UNTIL(fake_guest_take(&guest, queue, &used));
 	assert_int_equal(((struct virtio_blk_outhdr *)used.data)->sector, sector);
 	assert_int_equal(used.data[HEADER + SECTOR], VIRTIO_BLK_S_OK);
 	return (const char *)used.data + HEADER;
@@ -72,7 +72,7 @@ static const char *complete(unsigned queue, uint64_t sector)
 
 static bool has_stalled(const struct killable *back_end)
 {
-	puppet_turn(&guest);
+	fake_guest_turn(&guest);
 	return back_end->disk->state->stalled > 0;
 }
 
@@ -83,7 +83,7 @@ static void it_works_with_qemu_storage_daemon_across_resets(void)
 	RUN_OK("truncate", "-s", "1M", image);
 	plug_in(sandbox_serve_image(image), 4);
 	assert_int_equal(guest.device->queue_count, 2);
-	assert_int_equal(puppet_read(&guest, VIRTIO_MMIO_CONFIG), MIB / SECTOR);
+	assert_int_equal(fake_guest_read(&guest, VIRTIO_MMIO_CONFIG), MIB / SECTOR);
 	submit(1, 9, (char[SECTOR]){ "nine" });
 	complete(1, 9);
 	start();
@@ -95,7 +95,7 @@ static void it_works_with_qemu_storage_daemon_across_resets(void)
 static void a_request_that_was_overtaken_completes_once_after_a_kill(void)
 {
 	struct killable back_end = killable_start();
-	struct puppet_used used;
+	struct fake_guest_used used;
 
 	plug_in(back_end.path, 2);
 	back_end.disk->state->stall_below_bytes = MIB;
@@ -110,7 +110,7 @@ static void a_request_that_was_overtaken_completes_once_after_a_kill(void)
 	complete(0, 6000);
 	submit(1, 1, NULL);
 	assert_string_equal(complete(1, 1), "stalled");
-	assert_false(puppet_take(&guest, 1, &used));
+	assert_false(fake_guest_take(&guest, 1, &used));
 	unplug();
 	ramdisk_free(back_end.disk);
 }
@@ -135,7 +135,7 @@ static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
 		loop_turn(guest.loop, 5 * NS_PER_MS);
 	assert_false(done);
 	back_end.disk->state->stall_below_bytes = 0;
-	WAIT_UNTIL((puppet_turn(&guest), done));
+	WAIT_UNTIL((fake_guest_turn(&guest), done));
 	complete(0, 1);
 	unplug();
 	ramdisk_free(back_end.disk);
@@ -143,7 +143,7 @@ static void a_reset_waits_for_requests_while_the_loop_goes_on(void)
 
 static void await_rest(void *is_at_rest)
 {
-	*(bool *)is_at_rest = vdisk_await_rest(guest.device, RIG_TIMEOUT_S * NS_PER_S);
+	*(bool *)is_at_rest = vdisk_await_drained(guest.device, RIG_TIMEOUT_S * NS_PER_S);
 }
 
 static void hold(void)
@@ -152,7 +152,7 @@ static void hold(void)
 
 	vdisk_hold(guest.device, true);
 	fiber_start(guest.loop, await_rest, &is_at_rest);
-	WAIT_UNTIL((puppet_turn(&guest), is_at_rest));
+	WAIT_UNTIL((fake_guest_turn(&guest), is_at_rest));
 }
 
 static void a_held_disk_is_kept_from_a_second_front_end_until_a_reset(void)
@@ -173,7 +173,7 @@ static void a_held_disk_is_kept_from_a_second_front_end_until_a_reset(void)
 	complete(1, 2);
 	hold();
 	assert_int_equal(vhost_driver_reap(second, 0, &done), 0);
-	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	fake_guest_write(&guest, VIRTIO_MMIO_STATUS, 0);
 	WAIT_UNTIL(vhost_driver_reap(second, 0, &done) == 1);
 	vhost_driver_close(second);
 	unplug();
@@ -182,7 +182,7 @@ static void a_held_disk_is_kept_from_a_second_front_end_until_a_reset(void)
 
 static bool has_dialled(unsigned count)
 {
-	puppet_turn(&guest);
+	fake_guest_turn(&guest);
 	return dials >= count;
 }
 
@@ -193,9 +193,9 @@ static void a_ring_that_the_back_end_refuses_is_retried_slowly_until_a_reset(voi
 
 	dials = 0;
 	plug_in(back_end.path, 1);
-	PUPPET_OFFER(&guest, 0, { NULL, 1 })->flags = VRING_DESC_F_NEXT;
+	FAKE_GUEST_OFFER(&guest, 0, { NULL, 1 })->flags = VRING_DESC_F_NEXT;
 	guest.queues[0].ring.desc[0].next = 0;
-	puppet_kick(&guest, 0);
+	fake_guest_kick(&guest, 0);
 	WAIT_UNTIL(has_dialled(5));
 	assert_true(rig_now_ns() - start_ns >= 700 * NS_PER_MS);
 	start();

@@ -12,7 +12,7 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "vmm-shim/jail/confine.h"
-#include "vmm-shim/jail/warden.h"
+#include "vmm-shim/jail/privileged.h"
 
 struct call {
 	long number, args[4];
@@ -74,11 +74,11 @@ static void what_a_newer_library_tries_fails_without_ending_the_machine(void **s
 		assert_int_equal(try_confined((struct call){ calls[i], { -1 } }), ENOSYS);
 }
 
-static void the_warden_dials_only_the_paths_that_it_started_with(void **state)
+static void the_privileged_process_dials_only_the_paths_that_it_started_with(void **state)
 {
 	struct vm_spec spec = { .disk_count = 1 };
 	const char *other = temp_path("other.sock");
-	struct warden warden;
+	struct privileged privileged;
 
 	(void)state;
 	STR_SET(spec.disks[0].socket, temp_path("disk.sock"));
@@ -87,17 +87,17 @@ static void the_warden_dials_only_the_paths_that_it_started_with(void **state)
 	AUTO_CLOSE int port_fd = unix_listen(rig_format("%s_52", spec.vsock_path), NULL);
 	AUTO_CLOSE int other_fd = unix_listen(other, NULL);
 
-	assert_return_code(warden_start(&warden, &spec, &(struct warden_duties){ 0 }, NULL), 0);
-	assert_return_code(close(warden_dial_disk(&warden, spec.disks[0].socket)), 0);
+	assert_return_code(privileged_start(&privileged, &spec, &(struct privileged_hooks){ 0 }, NULL), 0);
+	assert_return_code(close(privileged_dial_disk(&privileged, spec.disks[0].socket)), 0);
 	assert_return_code(close(accept(disk_fd, NULL, NULL)), 0);
-	assert_return_code(close(warden_dial_vsock(&warden, 52)), 0);
+	assert_return_code(close(privileged_dial_vsock(&privileged, 52)), 0);
 	assert_return_code(close(accept(port_fd, NULL, NULL)), 0);
-	assert_int_equal(warden_dial_vsock(&warden, 53), -ENOENT);
+	assert_int_equal(privileged_dial_vsock(&privileged, 53), -ENOENT);
 	STR_SET(spec.disks[1].socket, other);
 	spec.disk_count++;
-	assert_int_equal(warden_dial_disk(&warden, other), -EINVAL);
+	assert_int_equal(privileged_dial_disk(&privileged, other), -EINVAL);
 	assert_int_equal(accept(other_fd, NULL, NULL), -1);
-	warden_dismiss(&warden);
+	privileged_kill(&privileged);
 }
 
 int main(void)
@@ -105,7 +105,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(nothing_outside_the_process_can_be_named),
 		cmocka_unit_test(what_a_newer_library_tries_fails_without_ending_the_machine),
-		cmocka_unit_test(the_warden_dials_only_the_paths_that_it_started_with),
+		cmocka_unit_test(the_privileged_process_dials_only_the_paths_that_it_started_with),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,7 +12,7 @@
 #include "tests/rig/node.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/rig.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "vmm-shim/devices/vdisk.h"
 #include "vmm-shim/snapshot/pager.h"
 
@@ -56,7 +56,7 @@ static void scribble(const struct ram *ram, uint64_t guest_addr, size_t len)
 	void *start = ram_at(ram, guest_addr, len);
 
 	prng_fill(&prng, start, len);
-	ram_note_written(ram, start, len);
+	ram_record_written(ram, start, len);
 }
 
 /* Returns how many pages it wrote. */
@@ -154,7 +154,7 @@ static void only_changed_pages_are_written_and_zeroes_are_holes(void)
 
 	scribble(&ram, 2 * MIB - 8, 16);
 	scribble(&ram, HIGH_RAM_ADDR + PAGE, 8);
-	ram_note_written(&ram, ram.base + 3 * MIB, MIB);
+	ram_record_written(&ram, ram.base + 3 * MIB, MIB);
 	memset(ram.base + 3 * MIB, 0, PAGE);
 	ram_release(&ram, ram.base + 5 * MIB, 2 * MIB + PAGE);
 	assert_int_equal(save(&image), 3);
@@ -236,7 +236,7 @@ static void memory_comes_as_it_is_touched_also_across_a_daemon_s_death(void)
 	assert_int_equal(memcmp(ram.base + 9 * MIB, original.base + 9 * MIB, 7 * MIB), 0);
 
 	/* KVM's log names pages that were only read. */
-	ram_note_written(&ram, ram.base, 8 * MIB);
+	ram_record_written(&ram, ram.base, 8 * MIB);
 	assert_int_equal(save(&image), 1);
 	expect_in_volume(&ram, 0, 16 * MIB);
 	end_both(&saved, &original, &image, &ram);
@@ -289,22 +289,22 @@ static void loading_a_range_leaves_no_hole_for_a_back_end_to_fill(void)
 }
 
 /* The data's page is one that we have not touched. */
-static void submit(struct puppet *guest, uint32_t type, uint64_t sector, uint64_t data_addr)
+static void submit(struct fake_guest *guest, uint32_t type, uint64_t sector, uint64_t data_addr)
 {
 	struct virtio_blk_outhdr header = { type, 0, sector };
-	struct vring_desc *head = PUPPET_OFFER(guest, 0, { &header, sizeof(header) },
-					       { type == VIRTIO_BLK_T_OUT ? "" : NULL, 0 }, { NULL, 1 });
+	struct vring_desc *head = FAKE_GUEST_OFFER(guest, 0, { &header, sizeof(header) },
+						   { type == VIRTIO_BLK_T_OUT ? "" : NULL, 0 }, { NULL, 1 });
 
 	head[1].addr = data_addr;
 	head[1].len = 1024;
-	puppet_kick(guest, 0);
+	fake_guest_kick(guest, 0);
 }
 
-static void complete(struct puppet *guest)
+static void complete(struct fake_guest *guest)
 {
-	struct puppet_used used;
+	struct fake_guest_used used;
 
-	WAIT_UNTIL(puppet_take(guest, 0, &used));
+	WAIT_UNTIL(fake_guest_take(guest, 0, &used));
 	assert_int_equal(used.data[sizeof(struct virtio_blk_outhdr)], VIRTIO_BLK_S_OK);
 }
 
@@ -312,13 +312,13 @@ static bool is_at_rest;
 
 static void await_rest(void *device)
 {
-	is_at_rest = vdisk_await_rest(device, RIG_TIMEOUT_S * NS_PER_S);
+	is_at_rest = vdisk_await_drained(device, RIG_TIMEOUT_S * NS_PER_S);
 }
 
 static void a_disk_never_meets_a_page_that_is_absent(void)
 {
 	struct image saved, image;
-	struct puppet guest;
+	struct fake_guest guest;
 	struct ram original;
 	struct pager *pager;
 	uint8_t *expected;
@@ -326,14 +326,14 @@ static void a_disk_never_meets_a_page_that_is_absent(void)
 	save_pattern(&saved, &original);
 	expected = original.base;
 	CTL_OK(node, "create", "disk", "--size", "1M");
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	MUST(vdisk_new(guest.loop, &guest.ram,
 		       &(struct vdisk_config){ node_attach(node, "disk", NULL), 1, NULL, dial_disk },
 		       &guest.device, &why));
 	MUST(vdisk_log_writes(guest.device, &why));
 	pager = load(&image, &guest.ram, &saved, (struct pager_config){ 0 });
-	puppet_prepare(&guest, FEATURE(VIRTIO_RING_F_EVENT_IDX) | FEATURE(VIRTIO_BLK_F_FLUSH), 64);
-	puppet_start(&guest);
+	fake_guest_prepare(&guest, FEATURE(VIRTIO_RING_F_EVENT_IDX) | FEATURE(VIRTIO_BLK_F_FLUSH), 64);
+	fake_guest_start(&guest);
 
 	/* The first must find its data, and the second must leave the rest of both its pages alone. */
 	submit(&guest, VIRTIO_BLK_T_OUT, 8, 9 * MIB);
@@ -348,13 +348,13 @@ static void a_disk_never_meets_a_page_that_is_absent(void)
 	/* This one is under way while the back end goes over to the guest's own rings. */
 	finish(pager, &guest.ram);
 	submit(&guest, VIRTIO_BLK_T_IN, 8, 11 * MIB);
-	vdisk_note_loaded(guest.device);
+	vdisk_memory_loaded(guest.device);
 	complete(&guest);
 	memcpy(expected + 11 * MIB, expected + 9 * MIB, 1024);
 
 	vdisk_hold(guest.device, true);
 	fiber_start(guest.loop, await_rest, guest.device);
-	WAIT_UNTIL((puppet_turn(&guest), is_at_rest));
+	WAIT_UNTIL((fake_guest_turn(&guest), is_at_rest));
 	submit(&guest, VIRTIO_BLK_T_IN, 8, 12 * MIB);
 	assert_int_equal(memcmp(guest.ram.base + 8 * MIB, expected + 8 * MIB, 8 * MIB), 0);
 	vdisk_hold(guest.device, false);
@@ -364,10 +364,10 @@ static void a_disk_never_meets_a_page_that_is_absent(void)
 	/* Only the back end's log tells of these writes. */
 	save(&image);
 	expect_in_volume(&guest.ram, 8 * MIB, 8 * MIB);
-	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
-	puppet_turn(&guest);
+	fake_guest_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	fake_guest_turn(&guest);
 	end_both(&saved, &original, &image, NULL);
-	puppet_destroy(&guest);
+	fake_guest_destroy(&guest);
 }
 
 int main(void)

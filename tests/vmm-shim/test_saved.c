@@ -102,7 +102,7 @@ static void it_is_written_as_it_was_read_and_never_taken_in_part(void)
 	saved_free(saved);
 	assert_int_equal(bytes.len, len);
 	assert_memory_equal(bytes.data, state, len);
-	for (uint32_t body_len = 0; body_len < len - SAVED_HEAD_BYTES; body_len += 37) {
+	for (uint32_t body_len = 0; body_len < len - SAVED_HEADER_BYTES; body_len += 37) {
 		memcpy(bytes.data + 4, &body_len, sizeof(body_len));
 		assert_int_equal(saved_decode(bytes.data, len, &saved, &why), -EBADMSG);
 		assert_int_equal(saved_decode(state, body_len, &saved, &why), -EBADMSG);

@@ -8,7 +8,7 @@
 #include "base/mem.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
-#include "tests/vmm-shim/puppet.h"
+#include "tests/vmm-shim/fake_guest.h"
 #include "vmm-shim/devices/vsock.h"
 #include "vmm-shim/unix.h"
 
@@ -22,7 +22,7 @@ enum {
 	CHUNK = 32 * 1024,
 };
 
-static struct puppet guest;
+static struct fake_guest guest;
 static const char *path;
 static int listen_fd, dialled_fd;
 /* The guest's view of the connection under test. */
@@ -46,20 +46,20 @@ static int set_up(void **state)
 	listen_fd = unix_listen(path, NULL);
 	own = (struct virtio_vsock_hdr){ GUEST_CID, VSOCK_HOST_CID, GUEST_PORT,
 					 .type = VIRTIO_VSOCK_TYPE_STREAM, .buf_alloc = VSOCK_WINDOW_BYTES };
-	puppet_init(&guest);
+	fake_guest_init(&guest);
 	assert_return_code(vsock_new(guest.loop, &guest.ram,
 				     &(struct vsock_config){ GUEST_CID, listen_fd, NULL, dial },
 				     &guest.device, NULL),
 			   0);
-	puppet_prepare(&guest, 0, 256);
-	puppet_start(&guest);
+	fake_guest_prepare(&guest, 0, 256);
+	fake_guest_start(&guest);
 	return 0;
 }
 
 static int tear_down(void **state)
 {
 	(void)state;
-	puppet_destroy(&guest);
+	fake_guest_destroy(&guest);
 	return close(listen_fd);
 }
 
@@ -70,20 +70,20 @@ static void say(uint16_t op, uint32_t flags, const void *data, uint32_t len)
 	header.op = op;
 	header.flags = flags;
 	header.len = len;
-	PUPPET_OFFER(&guest, TRANSMIT, { &header, sizeof(header) }, { data ? data : "", len });
-	puppet_kick(&guest, TRANSMIT);
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { &header, sizeof(header) }, { data ? data : "", len });
+	fake_guest_kick(&guest, TRANSMIT);
 }
 
 /* Keeps one buffer on offer. Returns NULL if the device has nothing to say. */
 static const struct virtio_vsock_hdr *hear(void)
 {
-	const struct puppet_queue *queue = &guest.queues[RECEIVE];
-	struct puppet_used used;
+	const struct fake_guest_queue *queue = &guest.queues[RECEIVE];
+	struct fake_guest_used used;
 
 	if (queue->ring.avail->idx == queue->next_used)
-		PUPPET_OFFER(&guest, RECEIVE, { NULL, sizeof(own) }, { NULL, 4096 });
-	puppet_kick(&guest, RECEIVE);
-	return puppet_take(&guest, RECEIVE, &used) ? (void *)used.data : NULL;
+		FAKE_GUEST_OFFER(&guest, RECEIVE, { NULL, sizeof(own) }, { NULL, 4096 });
+	fake_guest_kick(&guest, RECEIVE);
+	return fake_guest_take(&guest, RECEIVE, &used) ? (void *)used.data : NULL;
 }
 
 static const struct virtio_vsock_hdr *expect(uint16_t op)
@@ -109,7 +109,7 @@ static int call(const char *words)
 	int fd = unix_dial(path);
 
 	assert_int_equal(write(fd, words, strlen(words)), strlen(words));
-	puppet_turn(&guest);
+	fake_guest_turn(&guest);
 	return fd;
 }
 
@@ -197,7 +197,7 @@ static void a_guest_past_its_credit_is_reset_and_what_was_taken_arrives(void **s
 		sent += CHUNK;
 	} while (!(header = hear()) || header->op != VIRTIO_VSOCK_OP_RST);
 	assert_true(sent > VSOCK_WINDOW_BYTES);
-	for (ssize_t len; (len = read(fd, chunk, CHUNK)) != 0; puppet_turn(&guest)) {
+	for (ssize_t len; (len = read(fd, chunk, CHUNK)) != 0; fake_guest_turn(&guest)) {
 		for (ssize_t i = 0; i < len; i++)
 			assert_int_equal(chunk[i], (uint8_t)(received++ / CHUNK));
 	}
@@ -221,7 +221,7 @@ static void the_guest_reaches_only_ports_that_are_served(void **state)
 	say(VIRTIO_VSOCK_OP_RW, 0, "hello", 5);
 	assert_string_equal(host_reads(dialled_fd), "hello");
 
-	puppet_write(&guest, VIRTIO_MMIO_STATUS, 0);
+	fake_guest_write(&guest, VIRTIO_MMIO_STATUS, 0);
 	assert_string_equal(host_reads(dialled_fd), "");
 	close(dialled_fd);
 }
@@ -258,9 +258,9 @@ static void a_packet_shorter_than_it_claims_stops_the_device(void **state)
 {
 	(void)state;
 	own.len = 1;
-	PUPPET_OFFER(&guest, TRANSMIT, { &own, sizeof(own) });
-	puppet_kick(&guest, TRANSMIT);
-	assert_true(puppet_is_broken(&guest));
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { &own, sizeof(own) });
+	fake_guest_kick(&guest, TRANSMIT);
+	assert_true(fake_guest_is_broken(&guest));
 }
 
 /* The puppet keeps its rings, and the device is replaced by one that has only its saved state. */
@@ -280,28 +280,28 @@ static void restore(void)
 static void after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones(void **state)
 {
 	AUTO_CLOSE int old_fd = open_connection("CONNECT 52\n");
-	struct puppet_used event;
+	struct fake_guest_used event;
 	int fd;
 
 	(void)state;
-	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
+	FAKE_GUEST_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
 	restore();
-	assert_true(puppet_take(&guest, EVENT, &event));
+	assert_true(fake_guest_take(&guest, EVENT, &event));
 	assert_int_equal(event.len, sizeof(struct virtio_vsock_event));
 	fd = call("CONNECT 52\n");
 	assert_null(hear());
-	PUPPET_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
-	puppet_kick(&guest, EVENT);
+	FAKE_GUEST_OFFER(&guest, EVENT, { NULL, sizeof(struct virtio_vsock_event) });
+	fake_guest_kick(&guest, EVENT);
 	expect(VIRTIO_VSOCK_OP_REQUEST);
 	close(fd);
 }
 
-static void a_gate_holds_back_the_calls_to_one_port(void **state)
+static void connections_to_a_deferred_port_wait(void **state)
 {
 	int held_fd, other_fd, pair[2];
 
 	(void)state;
-	vsock_close_gate(guest.device, GUEST_PORT);
+	vsock_defer_port(guest.device, GUEST_PORT);
 	held_fd = call("CONNECT 52\n");
 	close(call("CONNECT 52\n"));
 	assert_null(hear());
@@ -309,10 +309,10 @@ static void a_gate_holds_back_the_calls_to_one_port(void **state)
 	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, 53);
 	assert_return_code(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
 	dprintf(pair[0], "CONNECT 52\n");
-	vsock_adopt_past_gate(guest.device, pair[1]);
+	vsock_adopt_undeferred(guest.device, pair[1]);
 	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, GUEST_PORT);
 	assert_null(hear());
-	vsock_open_gate(guest.device);
+	vsock_admit_deferred(guest.device);
 	assert_int_equal(expect(VIRTIO_VSOCK_OP_REQUEST)->dst_port, GUEST_PORT);
 	assert_null(hear());
 	close(pair[0]);
@@ -323,7 +323,7 @@ static void a_gate_holds_back_the_calls_to_one_port(void **state)
 static void a_held_device_leaves_memory_alone_and_what_it_writes_is_logged(void **state)
 {
 	AUTO_CLOSE int fd = open_connection("CONNECT 52\n");
-	struct pageset written = pageset_new(PUPPET_RAM_BYTES / 4096);
+	struct pageset written = pageset_new(FAKE_GUEST_RAM_BYTES / 4096);
 	const uint8_t *packet;
 
 	(void)state;
@@ -355,7 +355,7 @@ int main(void)
 		TEST(every_stray_packet_gets_its_reset),
 		TEST(a_packet_shorter_than_it_claims_stops_the_device),
 		TEST(after_a_restore_calls_wait_until_the_guest_has_dropped_the_old_ones),
-		TEST(a_gate_holds_back_the_calls_to_one_port),
+		TEST(connections_to_a_deferred_port_wait),
 		TEST(a_held_device_leaves_memory_alone_and_what_it_writes_is_logged),
 	};
 

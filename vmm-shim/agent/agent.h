@@ -17,7 +17,7 @@ const char *agent_option(const char *name);
 /* Moves to the root disk. Returns 1 if it did, 0 if there is none to use, or a negative errno. */
 int agent_enter_root(struct err *err);
 /* What programs expect of a system that has no init to provide it. */
-void agent_furnish(void);
+void agent_set_up_system(void);
 
 /* network.c: brings up loopback, and the interface of an ip= option. */
 int agent_set_up_network(const char *option, struct err *err);
@@ -38,7 +38,7 @@ _Noreturn void agent_power_off(void);
 int agent_exec(int fd, const struct frame *request, struct err *err);
 
 /* user.c: takes on USER[:GROUP] from the guest's /etc files, and sets HOME and USER. */
-int agent_become(const char *user, struct err *err);
+int agent_switch_user(const char *user, struct err *err);
 
 /* serve.c */
 

@@ -227,7 +227,7 @@ int agent_enter_root(struct err *err)
 	return 0;
 }
 
-void agent_furnish(void)
+void agent_set_up_system(void)
 {
 	static const char *const links[][2] = { { "/proc/self/fd", "/dev/fd" },
 						{ "/proc/self/fd/0", "/dev/stdin" },

@@ -82,7 +82,7 @@ static _Noreturn void become_command(const struct invocation *call, int pipes[ST
 	setenv("PATH", AGENT_PATH, 1);
 	for (size_t i = 0; i < call->variables.len; i++)
 		putenv(call->variables.items[i]);
-	rc = agent_become(call->user, &err);
+	rc = agent_switch_user(call->user, &err);
 	if (rc == 0 && chdir(call->folder) < 0)
 		rc = err_sys(&err, "cannot enter %s in the guest", call->folder);
 	if (rc == 0) {

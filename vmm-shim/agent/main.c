@@ -37,7 +37,7 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "%s", problem.text);
 	init = on_disk ? choose_init() : NULL;
 	if (!init)
-		agent_furnish();
+		agent_set_up_system();
 	listen_fd = agent_listen();
 	if (!init || (listen_fd >= 0 && fork() == 0))
 		agent_serve(listen_fd);

@@ -73,7 +73,7 @@ static int set_groups(const struct passwd *user, const char *wanted, struct err 
 	return setgroups(count, groups) < 0 || setgid(groups[0]) < 0 ? err_sys(err, "cannot set groups") : 0;
 }
 
-int agent_become(const char *user, struct err *err)
+int agent_switch_user(const char *user, struct err *err)
 {
 	AUTO_FREE char *copy = str_dup(user);
 	char *group = copy;

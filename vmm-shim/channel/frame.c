@@ -17,7 +17,7 @@ void frame_free(struct frame *frame)
 	buf_free(&frame->payload);
 }
 
-int frame_greet(int fd)
+int frame_send_connect(int fd)
 {
 	char line[32];
 
@@ -25,11 +25,11 @@ int frame_greet(int fd)
 }
 
 /* The device answers "OK PORT\n", or hangs up if nothing in the guest listens. */
-bool frame_call(int fd)
+bool frame_connect(int fd)
 {
 	char byte = 0;
 
-	if (frame_greet(fd) < 0)
+	if (frame_send_connect(fd) < 0)
 		return false;
 	while (byte != '\n' && read(fd, &byte, 1) == 1)
 		continue;

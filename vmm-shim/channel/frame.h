@@ -15,7 +15,7 @@
 #include "base/wire.h"
 
 /* A guest that is busy may take this long to accept or refuse a call. */
-#define FRAME_CALL_TIMEOUT_NS (10 * NS_PER_S)
+#define FRAME_CONNECT_TIMEOUT_NS (10 * NS_PER_S)
 
 enum {
 	AGENT_PORT = 1023, /* only root may listen on it */
@@ -67,11 +67,11 @@ void frame_free(struct frame *frame);
 #define AUTO_FRAME __attribute__((cleanup(frame_free)))
 
 /* Asks the vsock device for the agent's port. These three return 0 or a negative errno. */
-int frame_greet(int fd);
+int frame_send_connect(int fd);
 int frame_send(int fd, enum frame_type type, const void *payload, size_t len);
 int frame_send_text(int fd, enum frame_type type, const char *text);
 /* Greets, and returns whether the agent has taken the call. */
-bool frame_call(int fd);
+bool frame_connect(int fd);
 /* Bounds each read from the socket; 0 for no limit. */
 void frame_set_timeout(int fd, uint64_t timeout_ns);
 /* Reads the DONE or FAILED that ends a request. */

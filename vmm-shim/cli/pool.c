@@ -74,7 +74,7 @@ static _Noreturn void member_main(struct pool *pool, const char *api_path, int f
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	launch->api_path = api_path;
 	launch->resume.pool_fd = MEMBER_FD;
-	launch->monitor.keeper.forks.are_temporary = true;
+	launch->monitor.snapshots.forks.are_temporary = true;
 	rc = launch_open_host(launch, &err);
 	launch_finish(launch, rc < 0 ? rc : launch_restore(launch, pool->ref, &err), &err);
 }

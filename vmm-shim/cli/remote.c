@@ -84,8 +84,8 @@ static bool is_answered(int fd, uint64_t timeout_ns)
 	bool answered;
 
 	fcntl(fd, F_SETFL, 0);
-	frame_set_timeout(fd, MAX(timeout_ns, FRAME_CALL_TIMEOUT_NS));
-	answered = frame_call(fd);
+	frame_set_timeout(fd, MAX(timeout_ns, FRAME_CONNECT_TIMEOUT_NS));
+	answered = frame_connect(fd);
 	frame_set_timeout(fd, 0);
 	return answered;
 }

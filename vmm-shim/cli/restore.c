@@ -60,9 +60,9 @@ static int take_saved_spec(struct launch *launch, struct err *err)
 
 	if (rc < 0)
 		return rc;
-	if (saved->spec.disk_count != launch->monitor.keeper.forks.disk_count)
+	if (saved->spec.disk_count != launch->monitor.snapshots.forks.disk_count)
 		return err_set(err, -EBADMSG, "its machine has %u disks, but it holds %u",
-			       saved->spec.disk_count, launch->monitor.keeper.forks.disk_count);
+			       saved->spec.disk_count, launch->monitor.snapshots.forks.disk_count);
 	if (spec->nic_count > saved->spec.nic_count)
 		return err_set(err, -EINVAL,
 			       "its machine has %u network interfaces, so there is none for --tap %s",
@@ -87,16 +87,17 @@ static int take_saved_spec(struct launch *launch, struct err *err)
 static int read_memory_part(struct launch *launch, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
-	struct keeper *keeper = &monitor->keeper;
-	int rc = volume_attach(&monitor->volumes, keeper->forks.memory, false, keeper->memory_socket, err);
+	struct snapshot_service *snapshots = &monitor->snapshots;
+	int rc = volume_attach(&monitor->volumes, snapshots->forks.memory, false, snapshots->memory_socket,
+			       err);
 
 	if (rc == 0)
-		rc = image_read_state(keeper->memory_socket, &launch->resume.saved, err);
+		rc = image_read_state(snapshots->memory_socket, &launch->resume.saved, err);
 	if (rc == 0)
 		rc = take_saved_spec(launch, err);
 	if (rc < 0)
 		return rc;
-	forks_learn_hot(&keeper->forks, &monitor->volumes, &launch->resume);
+	forks_load_hot_set(&snapshots->forks, &monitor->volumes, &launch->resume);
 	monitor->resume = &launch->resume;
 	return 0;
 }
@@ -112,7 +113,7 @@ static int prepare_to_boot(struct launch *launch, struct err *err)
 			return err_set(err, -EINVAL,
 				       "it has only disks, so the guest boots; give ip= in --cmdline");
 	}
-	while (spec->disk_count < launch->monitor.keeper.forks.disk_count)
+	while (spec->disk_count < launch->monitor.snapshots.forks.disk_count)
 		launch_add_disk(spec, err);
 	return 0;
 }
@@ -120,13 +121,13 @@ static int prepare_to_boot(struct launch *launch, struct err *err)
 int launch_restore(struct launch *launch, const char *ref, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
-	struct forks *forks = &monitor->keeper.forks;
+	struct forks *forks = &monitor->snapshots.forks;
 	int rc;
 
 	/* A signal must not end us at once while there are forks that nobody else knows of. */
-	monitor_heed_signals(monitor);
+	monitor_exit_if_signalled(monitor);
 	rc = forks_make(forks, &monitor->volumes, ref, err);
-	monitor_heed_signals(monitor);
+	monitor_exit_if_signalled(monitor);
 	if (rc == 0)
 		rc = forks->memory[0] ? read_memory_part(launch, err) : prepare_to_boot(launch, err);
 	for (unsigned i = 0; rc == 0 && i < forks->disk_count; i++)
@@ -149,7 +150,7 @@ static int take_ip(void *launch, const char *value, struct err *err)
 
 static void report_volumes(const struct monitor *monitor)
 {
-	const struct forks *forks = &monitor->keeper.forks;
+	const struct forks *forks = &monitor->snapshots.forks;
 
 	if (forks->memory[0])
 		diag_info("restored %s; its memory is the volume %s until it exits", forks->ref,
@@ -164,7 +165,7 @@ int command_restore(int argc, char **argv)
 	struct launch launch = { .resume.pool_fd = -1 };
 	const struct arg args[] = {
 		{ "rm", NULL, "remove the new volumes at exit",
-		  .flag = &launch.monitor.keeper.forks.are_temporary },
+		  .flag = &launch.monitor.snapshots.forks.are_temporary },
 		DAEMON_ARG(launch),
 		LINK_ARGS,
 		{ "ip", "ADDRESS", "after a --tap: its new ADDRESS::GATEWAY:NETMASK", .take = take_ip,

@@ -7,58 +7,58 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/remote.h"
-#include "vmm-shim/snapshot/keeper.h"
+#include "vmm-shim/snapshot/service.h"
 
 #define NOT_GIVEN UINT64_MAX
 
 enum {
-	KEEP_USUALLY = 3
+	KEEP_DEFAULT = 3
 };
 
-struct wishes {
+struct snapshot_options {
 	struct remote remote;
-	struct snapshot_order order;
+	struct snapshot_params params;
 	uint64_t every_ns;
 	const char *daemon_socket;
 	bool wait, as_json;
 };
 
-static int take_scope(void *wishes, const char *value, struct err *err)
+static int take_scope(void *options, const char *value, struct err *err)
 {
 	if (strcmp(value, "all") != 0 && strcmp(value, "disk") != 0)
 		return err_set(err, -EINVAL, "it must be all or disk, not \"%s\"", value);
-	((struct wishes *)wishes)->order.disks_only = strcmp(value, "disk") == 0;
+	((struct snapshot_options *)options)->params.disks_only = strcmp(value, "disk") == 0;
 	return 0;
 }
 
-static int take_keep(void *wishes, const char *value, struct err *err)
+static int take_keep(void *options, const char *value, struct err *err)
 {
-	return count_parse(value, 1, KEEP_MAX, &((struct wishes *)wishes)->order.keep, err);
+	return count_parse(value, 1, KEEP_MAX, &((struct snapshot_options *)options)->params.keep, err);
 }
 
-static char *compose(const struct wishes *wishes)
+static char *compose(const struct snapshot_options *options)
 {
-	const struct snapshot_order *order = &wishes->order;
-	const char *named = wishes->daemon_socket ? wishes->daemon_socket : getenv("BLKD_SOCKET");
+	const struct snapshot_params *params = &options->params;
+	const char *named = options->daemon_socket ? options->daemon_socket : getenv("BLKD_SOCKET");
 	AUTO_FREE char *whole = named ? realpath(named, NULL) : NULL;
-	AUTO_JSON json_t *request = json_pack("{s:s s:b s:I}", "name", order->name, "disks_only",
-					      order->disks_only, "keep", (json_int_t)order->keep);
+	AUTO_JSON json_t *request = json_pack("{s:s s:b s:I}", "name", params->name, "disks_only",
+					      params->disks_only, "keep", (json_int_t)params->keep);
 
 	if (named)
 		json_object_set_new(request, "daemon", json_string(whole && named[0] != '/' ? whole : named));
-	if (wishes->every_ns != NOT_GIVEN)
-		json_object_set_new(request, "every_ns", json_integer((json_int_t)wishes->every_ns));
+	if (options->every_ns != NOT_GIVEN)
+		json_object_set_new(request, "every_ns", json_integer((json_int_t)options->every_ns));
 	return json_dumps(request, 0);
 }
 
-static int ask_keeper(const struct wishes *wishes, json_t **result, struct err *err)
+static int ask_service(const struct snapshot_options *options, json_t **result, struct err *err)
 {
-	AUTO_FREE char *path = str_format("%s" KEEPER_SOCKET_SUFFIX, wishes->remote.api_path);
-	AUTO_FREE char *request = compose(wishes);
+	AUTO_FREE char *path = str_format("%s" SNAPSHOT_SOCKET_SUFFIX, options->remote.api_path);
+	AUTO_FREE char *request = compose(options);
 	AUTO_JSON json_t *instance = NULL;
 	AUTO_FRAME struct frame answer = { 0 };
 	AUTO_CLOSE int fd = -1;
-	int rc = remote_call(&wishes->remote, "GET", "/", NULL, &instance, err);
+	int rc = remote_call(&options->remote, "GET", "/", NULL, &instance, err);
 
 	if (rc < 0)
 		return rc;
@@ -85,68 +85,69 @@ static int await_durable(const char *name, json_t *result, struct err *err)
 	return rc < 0 ? err_prefix(err, "%s is taken, but may not be durable", name) : 0;
 }
 
-static void report(const struct wishes *wishes, json_t *result)
+static void report(const struct snapshot_options *options, json_t *result)
 {
-	json_t *ref = json_sprintf("%s@%lld", wishes->order.name,
+	json_t *ref = json_sprintf("%s@%lld", options->params.name,
 				   json_integer_value(json_object_get(result, "number")));
 
 	json_object_del(result, "daemon");
 	json_object_set_new(result, "ref", ref);
-	if (wishes->as_json) {
+	if (options->as_json) {
 		json_dumpf(result, stdout, JSON_REAL_PRECISION(6));
 		putchar('\n');
 		return;
 	}
-	puts(wishes->order.keep ? json_string_value(ref) : wishes->order.name);
+	puts(options->params.keep ? json_string_value(ref) : options->params.name);
 	if (json_is_false(json_object_get(result, "frozen")))
 		fputs("blkvm: no agent froze the filesystems, so they are as after a power cut\n", stderr);
 }
 
-static int take(const struct wishes *wishes, struct err *err)
+static int take(const struct snapshot_options *options, struct err *err)
 {
 	AUTO_JSON json_t *result = NULL;
-	int rc = ask_keeper(wishes, &result, err);
+	int rc = ask_service(options, &result, err);
 
 	if (rc < 0)
-		return wishes->every_ns ? err_prefix(err, "cannot take the snapshot %s", wishes->order.name)
-					: rc;
-	if (wishes->every_ns == 0)
+		return options->every_ns
+			       ? err_prefix(err, "cannot take the snapshot %s", options->params.name)
+			       : rc;
+	if (options->every_ns == 0)
 		return 0;
-	rc = wishes->wait ? await_durable(wishes->order.name, result, err) : 0;
+	rc = options->wait ? await_durable(options->params.name, result, err) : 0;
 	if (rc == 0)
-		report(wishes, result);
+		report(options, result);
 	return rc;
 }
 
 int command_snapshot(int argc, char **argv)
 {
-	struct wishes wishes = { .every_ns = NOT_GIVEN };
+	struct snapshot_options options = { .every_ns = NOT_GIVEN };
 	const struct arg args[] = {
-		{ "api-sock", "PATH", "the machine's API socket", .text = &wishes.remote.api_path },
+		{ "api-sock", "PATH", "the machine's API socket", .text = &options.remote.api_path },
 		{ "scope", "all|disk", "memory, devices and disks; or only the disks (all)",
 		  .take = take_scope },
-		{ "wait", NULL, "return when it is durable", .flag = &wishes.wait },
+		{ "wait", NULL, "return when it is durable", .flag = &options.wait },
 		{ "keep", "N", "add it to a series of this name, of which the latest N stay",
 		  .take = take_keep },
 		{ "every", "TIME", "and go on adding to the series; 0 only stops that",
-		  .duration_ns = &wishes.every_ns },
-		{ "socket", "PATH", "blkd's API ($BLKD_SOCKET)", .text = &wishes.daemon_socket },
-		{ "json", NULL, "print what it cost as well", .flag = &wishes.as_json },
+		  .duration_ns = &options.every_ns },
+		{ "socket", "PATH", "blkd's API ($BLKD_SOCKET)", .text = &options.daemon_socket },
+		{ "json", NULL, "print what it cost as well", .flag = &options.as_json },
 		{ 0 },
 	};
 	struct usage usage = { "snapshot --api-sock PATH NAME [OPTION]...",
 			       "Saves a running machine, which goes on. Only what has changed is written.",
 			       args,
-			       &wishes,
+			       &options,
 			       1,
 			       EXIT_USAGE };
-	const char *name = remote_parse(&wishes.remote, &usage, argc, argv)[0];
+	const char *name = remote_parse(&options.remote, &usage, argc, argv)[0];
 	struct err err;
 
 	if (name_check(name, "snapshot", &err) < 0)
 		args_refuse(&usage, "%s", err.text);
-	STR_SET(wishes.order.name, name);
-	if (wishes.every_ns != NOT_GIVEN && !wishes.order.keep)
-		wishes.order.keep = KEEP_USUALLY;
-	return take(&wishes, &err) < 0 ? args_fail(&err, EXIT_FAILURE) : EXIT_SUCCESS;
+	STR_SET(options.params.name, name);
+	if (options.every_ns != NOT_GIVEN && !options.params.keep)
+		options.params.keep = KEEP_DEFAULT;
+	return take(&options, &err) < 0 ? args_fail(&err, EXIT_FAILURE) : EXIT_SUCCESS;
 }

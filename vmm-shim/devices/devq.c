@@ -103,7 +103,7 @@ void devq_push(struct devq *queue, const struct devq_chain *chain, size_t writte
 	for (size_t left = MIN(written_bytes, chain->writable_bytes); left > 0; buffer++) {
 		size_t len = MIN(left, buffer->iov_len);
 
-		ram_note_written(queue->ram, buffer->iov_base, len);
+		ram_record_written(queue->ram, buffer->iov_base, len);
 		left -= len;
 	}
 	queue->used->ring[queue->state.next_used++ % queue->state.size] =

@@ -34,7 +34,7 @@ struct vdisk {
 	struct vdisk_config config;
 	struct virtio_blk_config shown;
 	struct watch hangup_watch, notice_watch;
-	bool tending, stale, away;
+	bool reconciling, stale, disconnected;
 	bool rings_shared;   /* the back end may be using guest memory */
 	bool rings_disabled; /* but not stopped, so the back end keeps the disk from other front ends */
 	bool drained;	     /* the rings say all: the back end's record holds no request */
@@ -210,10 +210,10 @@ static void plan_redial(struct vdisk *disk)
 static void hang_up(struct vdisk *disk, const char *reason)
 {
 	plan_redial(disk);
-	if (!disk->away)
+	if (!disk->disconnected)
 		diag_warn("disk %s: %s; its I/O waits until the back end is there again", disk->config.path,
 			  reason);
-	disk->away = true;
+	disk->disconnected = true;
 	unwatch_front(disk);
 	vhost_front_close(&disk->front);
 	disk->rings_disabled = false;
@@ -275,7 +275,7 @@ static void show_size(struct vdisk *disk)
 }
 
 /* Brings the back end in line with what the guest wants, a step at a time. */
-static void tend(void *arg)
+static void reconcile(void *arg)
 {
 	struct vdisk *disk = arg;
 
@@ -301,27 +301,27 @@ static void tend(void *arg)
 		}
 		show_size(disk);
 	}
-	if (disk->away)
+	if (disk->disconnected)
 		diag_info("disk %s: connected again", disk->config.path);
-	disk->away = disk->tending = false;
+	disk->disconnected = disk->reconciling = false;
 	watch_front(disk);
 }
 
-static void tend_soon(struct virtio *device)
+static void reconcile_soon(struct virtio *device)
 {
 	struct vdisk *disk = vdisk_of(device);
 
-	if (disk->tending)
+	if (disk->reconciling)
 		return;
-	disk->tending = true;
+	disk->reconciling = true;
 	unwatch_front(disk);
-	fiber_start(device->loop, tend, disk);
+	fiber_start(device->loop, reconcile, disk);
 }
 
 void vdisk_refresh(struct virtio *device)
 {
 	vdisk_of(device)->stale = true;
-	tend_soon(device);
+	reconcile_soon(device);
 }
 
 int vdisk_log_writes(struct virtio *device, struct err *err)
@@ -338,10 +338,10 @@ int vdisk_log_writes(struct virtio *device, struct err *err)
 void vdisk_hold(struct virtio *device, bool held)
 {
 	device->held = held;
-	tend_soon(device);
+	reconcile_soon(device);
 }
 
-bool vdisk_await_rest(struct virtio *device, uint64_t max_ns)
+bool vdisk_await_drained(struct virtio *device, uint64_t max_ns)
 {
 	struct vdisk *disk = vdisk_of(device);
 	uint64_t deadline_ns = loop_now_ns(device->loop) + max_ns;
@@ -351,9 +351,9 @@ bool vdisk_await_rest(struct virtio *device, uint64_t max_ns)
 	return disk->drained;
 }
 
-void vdisk_note_loaded(struct virtio *device)
+void vdisk_memory_loaded(struct virtio *device)
 {
-	tend_soon(device);
+	reconcile_soon(device);
 }
 
 static void hangup_ready(struct watch *watch, uint32_t events)
@@ -362,7 +362,7 @@ static void hangup_ready(struct watch *watch, uint32_t events)
 
 	(void)events;
 	hang_up(disk, "the back end has gone");
-	tend_soon(&disk->device);
+	reconcile_soon(&disk->device);
 }
 
 static void notice_ready(struct watch *watch, uint32_t events)
@@ -382,7 +382,7 @@ static void stop(struct virtio *device)
 {
 	struct vdisk *disk = vdisk_of(device);
 
-	tend_soon(device);
+	reconcile_soon(device);
 	while (disk->rings_shared || disk->rings_disabled)
 		fiber_wait(&disk->rings_returned);
 	set_drained(disk);
@@ -439,7 +439,7 @@ int vdisk_new(struct loop *loop, const struct ram *ram, const struct vdisk_confi
 	static const struct virtio_kind kind = {
 		.name = "disk",
 		.id = VIRTIO_ID_BLOCK,
-		.start = tend_soon,
+		.start = reconcile_soon,
 		.stop = stop,
 		.restored = restored,
 		.free = release,

@@ -30,6 +30,6 @@ int vdisk_log_writes(struct virtio *device, struct err *err);
  */
 void vdisk_hold(struct virtio *device, bool held);
 /* Waits, as a fiber, for at most max_ns. Returns whether it is at rest. */
-bool vdisk_await_rest(struct virtio *device, uint64_t max_ns);
+bool vdisk_await_drained(struct virtio *device, uint64_t max_ns);
 /* Call it when memory has stopped loading. Until then, requests pass through shadow rings. */
-void vdisk_note_loaded(struct virtio *device);
+void vdisk_memory_loaded(struct virtio *device);

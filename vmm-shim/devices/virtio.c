@@ -140,7 +140,7 @@ void virtio_save(const struct virtio *device, struct virtio_saved *saved)
 
 		saved->queues[i] = queue->state;
 		if (queue->desc)
-			ram_note_written(device->ram, queue->used, devq_used_bytes(queue));
+			ram_record_written(device->ram, queue->used, devq_used_bytes(queue));
 	}
 }
 

@@ -34,8 +34,8 @@ struct vsock {
 	struct port_pair refusals[REFUSALS_MAX]; /* resets owed for packets of no connection */
 	size_t refusal_count;
 	struct task pump;
-	bool gate_is_closed;
-	uint32_t gate_port;
+	bool is_deferring;
+	uint32_t deferred_port;
 	bool is_resetting; /* the guest has yet to drop the connections from before a restore */
 	uint16_t events_offered;
 };
@@ -45,7 +45,7 @@ struct connection {
 	struct vsock *vsock;
 	struct watch watch;
 	struct link link, sender_link;
-	bool passes_gate;
+	bool is_never_deferred;
 };
 
 static struct vsock *vsock_of(struct virtio *device)
@@ -64,18 +64,18 @@ static void connection_free(struct connection *connection)
 	free(connection);
 }
 
-static bool waits_at_gate(const struct connection *connection)
+static bool is_deferred(const struct connection *connection)
 {
-	return connection->vsock->gate_is_closed && !connection->passes_gate &&
-	       connection->stream.phase == VSOCK_CALLING &&
-	       connection->stream.guest_port == connection->vsock->gate_port;
+	return connection->vsock->is_deferring && !connection->is_never_deferred &&
+	       connection->stream.phase == VSOCK_REQUESTING &&
+	       connection->stream.guest_port == connection->vsock->deferred_port;
 }
 
 /* Follows each change to a stream. It may free the connection. */
 static void connection_settle(struct connection *connection)
 {
 	const struct vsock_stream *stream = &connection->stream;
-	bool waits = waits_at_gate(connection);
+	bool waits = is_deferred(connection);
 
 	if (vsock_stream_is_over(stream) || (waits && stream->host_shutdown))
 		connection_free(connection);
@@ -119,7 +119,7 @@ static struct connection *connection_find(struct vsock *vsock, struct port_pair 
 		const struct vsock_stream *stream = &connection->stream;
 
 		if (stream->host_port == ports.host && stream->guest_port == ports.guest &&
-		    stream->phase != VSOCK_GREETING && stream->phase != VSOCK_DRAINING)
+		    stream->phase != VSOCK_READING_CONNECT && stream->phase != VSOCK_DRAINING)
 			return connection;
 	}
 	return NULL;
@@ -137,7 +137,7 @@ static bool host_port_is_used(struct vsock *vsock, uint32_t port)
 static struct connection *adopt(struct virtio *device, int fd)
 {
 	struct vsock *vsock = vsock_of(device);
-	struct vsock_stream stream = { .fd = fd, .phase = VSOCK_GREETING };
+	struct vsock_stream stream = { .fd = fd, .phase = VSOCK_READING_CONNECT };
 
 	if (!virtio_is_running(device)) {
 		close(fd);
@@ -154,25 +154,25 @@ void vsock_adopt(struct virtio *device, int fd)
 	adopt(device, fd);
 }
 
-void vsock_adopt_past_gate(struct virtio *device, int fd)
+void vsock_adopt_undeferred(struct virtio *device, int fd)
 {
 	struct connection *connection = adopt(device, fd);
 
 	if (connection)
-		connection->passes_gate = true;
+		connection->is_never_deferred = true;
 }
 
-void vsock_close_gate(struct virtio *device, uint32_t port)
+void vsock_defer_port(struct virtio *device, uint32_t port)
 {
-	vsock_of(device)->gate_is_closed = true;
-	vsock_of(device)->gate_port = port;
+	vsock_of(device)->is_deferring = true;
+	vsock_of(device)->deferred_port = port;
 }
 
-void vsock_open_gate(struct virtio *device)
+void vsock_admit_deferred(struct virtio *device)
 {
 	struct vsock *vsock = vsock_of(device);
 
-	vsock->gate_is_closed = false;
+	vsock->is_deferring = false;
 	list_each(connection, &vsock->connections, struct connection, link)
 		connection_settle(connection);
 	loop_defer(device->loop, &vsock->pump);
@@ -192,7 +192,7 @@ static struct connection *answer(struct vsock *vsock, const struct virtio_vsock_
 {
 	struct vsock_stream stream = {
 		.fd = vsock->config.dial(vsock->config.owner, request->dst_port),
-		.phase = VSOCK_ANSWERING,
+		.phase = VSOCK_RESPONDING,
 		.host_port = request->dst_port,
 		.guest_port = request->src_port,
 		.guest_window = request->buf_alloc,

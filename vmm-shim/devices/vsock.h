@@ -25,7 +25,8 @@ int vsock_new(struct loop *loop, const struct ram *ram, const struct vsock_confi
 	      struct virtio **out, struct err *err);
 /* Takes over fd as if it had been accepted. */
 void vsock_adopt(struct virtio *device, int fd);
-/* Calls to this port of the guest wait until vsock_open_gate, but for those of vsock_adopt_past_gate. */
-void vsock_close_gate(struct virtio *device, uint32_t port);
-void vsock_open_gate(struct virtio *device);
-void vsock_adopt_past_gate(struct virtio *device, int fd);
+/* Calls to this port of the guest wait until vsock_admit_deferred, but for those of vsock_adopt_undeferred.
+ */
+void vsock_defer_port(struct virtio *device, uint32_t port);
+void vsock_admit_deferred(struct virtio *device);
+void vsock_adopt_undeferred(struct virtio *device, int fd);

@@ -43,7 +43,7 @@ static void read_greeting(struct vsock_stream *stream)
 			break;
 		stream->greeting_len++;
 		if (*next == '\n') {
-			stream->phase = parse_greeting(stream) ? VSOCK_CALLING : VSOCK_DRAINING;
+			stream->phase = parse_greeting(stream) ? VSOCK_REQUESTING : VSOCK_DRAINING;
 			return;
 		}
 	}
@@ -89,9 +89,9 @@ void vsock_stream_poke(struct vsock_stream *stream, uint32_t events)
 		stream->readable = true;
 	if (events & (EPOLLHUP | EPOLLERR))
 		stream->host_shutdown |= NO_MORE_RECEIVING;
-	if (stream->phase == VSOCK_GREETING)
+	if (stream->phase == VSOCK_READING_CONNECT)
 		read_greeting(stream);
-	else if (stream->phase == VSOCK_RINGING && (events & EPOLLHUP))
+	else if (stream->phase == VSOCK_AWAITING_RESPONSE && (events & EPOLLHUP))
 		stream->phase = VSOCK_RESETTING;
 	else if (stream->backlog_len)
 		flush_backlog(stream);
@@ -157,7 +157,7 @@ void vsock_stream_take(struct vsock_stream *stream, const struct virtio_vsock_hd
 		stream->phase = VSOCK_DRAINING;
 		return;
 	}
-	if (stream->phase == VSOCK_RINGING && header->op == VIRTIO_VSOCK_OP_RESPONSE)
+	if (stream->phase == VSOCK_AWAITING_RESPONSE && header->op == VIRTIO_VSOCK_OP_RESPONSE)
 		goes_on = take_response(stream);
 	else if (stream->phase == VSOCK_OPEN)
 		goes_on = take_while_open(stream, header, packet);
@@ -189,7 +189,7 @@ bool vsock_stream_has_packet(const struct vsock_stream *stream)
 	if (stream->phase == VSOCK_OPEN)
 		return sendable_bytes(stream) || stream->host_shutdown != stream->host_shutdown_told ||
 		       owes_credit(stream);
-	return stream->phase == VSOCK_CALLING || stream->phase == VSOCK_ANSWERING ||
+	return stream->phase == VSOCK_REQUESTING || stream->phase == VSOCK_RESPONDING ||
 	       stream->phase == VSOCK_RESETTING;
 }
 
@@ -235,11 +235,11 @@ bool vsock_stream_give(struct vsock_stream *stream, struct virtio_vsock_hdr *hea
 		       const struct iov_cursor *packet)
 {
 	switch (stream->phase) {
-	case VSOCK_CALLING:
+	case VSOCK_REQUESTING:
 		header->op = VIRTIO_VSOCK_OP_REQUEST;
-		stream->phase = VSOCK_RINGING;
+		stream->phase = VSOCK_AWAITING_RESPONSE;
 		break;
-	case VSOCK_ANSWERING:
+	case VSOCK_RESPONDING:
 		header->op = VIRTIO_VSOCK_OP_RESPONSE;
 		stream->phase = VSOCK_OPEN;
 		break;

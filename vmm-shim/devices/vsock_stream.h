@@ -9,13 +9,13 @@
 #include "vmm-shim/devices/devq.h"
 
 enum vsock_phase {
-	VSOCK_GREETING,	 /* reading the CONNECT line -> CALLING */
-	VSOCK_CALLING,	 /* owes the guest a request -> RINGING */
-	VSOCK_RINGING,	 /* waits for its response -> OPEN */
-	VSOCK_ANSWERING, /* owes the guest a response -> OPEN */
-	VSOCK_OPEN,	 /* -> RESETTING, or DRAINING if the guest resets it */
-	VSOCK_RESETTING, /* owes the guest a reset -> DRAINING */
-	VSOCK_DRAINING,	 /* gone for the guest; the host may have yet to read the backlog */
+	VSOCK_READING_CONNECT,	 /* reading the CONNECT line -> CALLING */
+	VSOCK_REQUESTING,	 /* owes the guest a request -> RINGING */
+	VSOCK_AWAITING_RESPONSE, /* waits for its response -> OPEN */
+	VSOCK_RESPONDING,	 /* owes the guest a response -> OPEN */
+	VSOCK_OPEN,		 /* -> RESETTING, or DRAINING if the guest resets it */
+	VSOCK_RESETTING,	 /* owes the guest a reset -> DRAINING */
+	VSOCK_DRAINING,		 /* gone for the guest; the host may have yet to read the backlog */
 };
 
 struct vsock_stream {

@@ -125,14 +125,14 @@ void kvm_close(struct kvm *kvm)
 	*kvm = KVM_CLOSED;
 }
 
-int kvm_show_page(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err)
+int kvm_map_read_only(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err)
 {
 	if (set_slot(kvm, kvm->slot_count++, guest_addr, page, GUEST_PAGE_BYTES, KVM_MEM_READONLY) < 0)
 		return err_sys(err, "KVM cannot map a device's registers");
 	return 0;
 }
 
-int kvm_catch_store(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err)
+int kvm_add_ioeventfd(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err)
 {
 	struct kvm_ioeventfd event = { .datamatch = value,
 				       .addr = guest_addr,
@@ -143,7 +143,7 @@ int kvm_catch_store(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int ev
 	return ioctl(kvm->vm_fd, KVM_IOEVENTFD, &event) < 0 ? err_sys(err, "KVM refuses an ioeventfd") : 0;
 }
 
-int kvm_wire_interrupt(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err)
+int kvm_add_irqfd(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err)
 {
 	struct kvm_irqfd wire = { .fd = (uint32_t)event_fd, .gsi = gsi };
 

@@ -14,10 +14,10 @@ struct kvm {
 int kvm_open(struct kvm *kvm, const struct ram *ram, struct err *err);
 void kvm_close(struct kvm *kvm);
 /* The guest reads the page directly. Its stores leave the guest. */
-int kvm_show_page(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err);
+int kvm_map_read_only(struct kvm *kvm, uint64_t guest_addr, const void *page, struct err *err);
 /* A 32-bit store of value signals the eventfd and stays in the kernel. */
-int kvm_catch_store(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err);
-int kvm_wire_interrupt(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err);
+int kvm_add_ioeventfd(struct kvm *kvm, uint64_t guest_addr, uint32_t value, int event_fd, struct err *err);
+int kvm_add_irqfd(struct kvm *kvm, unsigned gsi, int event_fd, struct err *err);
 
 /* From now on KVM notes which pages the guest writes. Also while it runs. */
 int kvm_log_writes(const struct kvm *kvm, const struct ram *ram, struct err *err);

@@ -100,10 +100,10 @@ void ram_release(const struct ram *ram, const void *start, uint64_t len)
 	if (ram->is_loading)
 		pageset_remove(&ram->absent, pages_of(ram, ram->base + first, end - first));
 	fallocate(ram->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)first, (off_t)(end - first));
-	ram_note_written(ram, ram->base + first, end - first);
+	ram_record_written(ram, ram->base + first, end - first);
 }
 
-void ram_note_written(const struct ram *ram, const void *start, uint64_t len)
+void ram_record_written(const struct ram *ram, const void *start, uint64_t len)
 {
 	struct pageset log = { (uint64_t *)ram->log.base, ram->log.size_bytes * 8 };
 	struct page_run run = pages_of(ram, start, len);

@@ -50,7 +50,7 @@ void *ram_at(const struct ram *ram, uint64_t guest_addr, uint64_t len);
 
 /* Gives its whole pages back to the host. They read as zeroes afterwards. */
 void ram_release(const struct ram *ram, const void *start, uint64_t len);
-void ram_note_written(const struct ram *ram, const void *start, uint64_t len);
+void ram_record_written(const struct ram *ram, const void *start, uint64_t len);
 /* Blocks until none of it is absent, or a hole. */
 void ram_load(const struct ram *ram, const void *start, uint64_t len);
 

@@ -7,7 +7,7 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vdisk.h"
 
-#define REST_TIMEOUT_NS (30 * NS_PER_S)
+#define DRAIN_TIMEOUT_NS (30 * NS_PER_S)
 
 enum {
 	ROUNDS_MAX = 8,
@@ -79,11 +79,11 @@ static int hold_disks(struct capture *capture, struct err *err)
 	for (unsigned i = 0; i < capture->spec->disk_count; i++)
 		vdisk_hold(disk_of(capture, i), true);
 	for (unsigned i = 0; i < capture->spec->disk_count; i++) {
-		if (!vdisk_await_rest(disk_of(capture, i), REST_TIMEOUT_NS))
+		if (!vdisk_await_drained(disk_of(capture, i), DRAIN_TIMEOUT_NS))
 			return err_set(err, -ETIMEDOUT,
 				       "disk %s has not finished its requests within %s; its daemon or the "
 				       "store may be down",
-				       capture->spec->disks[i].id, duration_text(REST_TIMEOUT_NS).text);
+				       capture->spec->disks[i].id, duration_text(DRAIN_TIMEOUT_NS).text);
 	}
 	return 0;
 }
@@ -205,7 +205,7 @@ static void release(struct capture *capture)
 	capture->saved = NULL;
 }
 
-static int take(struct capture *capture, bool anew, struct err *err)
+static int take(struct capture *capture, bool from_scratch, struct err *err)
 {
 	int rc;
 
@@ -213,7 +213,7 @@ static int take(struct capture *capture, bool anew, struct err *err)
 		pager_hurry(capture->pager);
 		fiber_wait(&capture->loaded);
 	}
-	if (anew)
+	if (from_scratch)
 		image_start_over(&capture->image);
 	rc = capture->logs_writes ? 0 : begin_logging(capture, err);
 	if (rc < 0)
@@ -227,26 +227,26 @@ static int take(struct capture *capture, bool anew, struct err *err)
 }
 
 /* If the keeper goes while the disks are held, the daemon may have yet to cut them, so they stay held. */
-static void obey(void *arg)
+static void serve_command(void *arg)
 {
 	struct capture *capture = arg;
 	int fd = capture->link.fd;
-	char order = 0;
+	char command = 0;
 	struct err err;
 
-	if (read(fd, &order, 1) != 1) {
+	if (read(fd, &command, 1) != 1) {
 		if (capture->held_since_ns)
 			machine_end(
 				capture->machine, EXIT_FAILURE,
 				"the warden died during a snapshot, which the guest would spoil by going on");
 		return;
 	}
-	if (order == CAPTURE_IS_PAUSED) {
+	if (command == CAPTURE_IS_PAUSED) {
 		frame_send(fd, FRAME_DONE, &(uint8_t){ machine_is_paused(capture->machine) }, 1);
-	} else if (order == CAPTURE_RELEASE) {
+	} else if (command == CAPTURE_RELEASE) {
 		release(capture);
 		frame_send(fd, FRAME_DONE, &capture->report, sizeof(capture->report));
-	} else if (take(capture, order == CAPTURE_ANEW, &err) < 0) {
+	} else if (take(capture, command == CAPTURE_ALL, &err) < 0) {
 		frame_send_text(fd, FRAME_FAILED, err.text);
 	} else if (frame_send(fd, FRAME_DONE, NULL, 0) < 0) {
 		release(capture); /* it went before it could ask for the cut */
@@ -260,7 +260,7 @@ static void link_ready(struct watch *watch, uint32_t events)
 
 	(void)events;
 	watch_stop(capture->loop, watch);
-	fiber_start(capture->loop, obey, capture);
+	fiber_start(capture->loop, serve_command, capture);
 }
 
 int capture_init(struct capture *capture, struct image_source source, int link_fd, struct err *err)

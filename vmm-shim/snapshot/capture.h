@@ -10,8 +10,8 @@
 #include "vmm-shim/vm/machine.h"
 
 /* The keeper sends one of these bytes, and is answered with a DONE or FAILED frame. */
-enum capture_order {
-	CAPTURE_ANEW = 'n',	/* into a new memory volume */
+enum capture_command {
+	CAPTURE_ALL = 'n',	/* into a new memory volume */
 	CAPTURE_CHANGES = 'c',	/* into the one that was used last */
 	CAPTURE_RELEASE = 'r',	/* after either has succeeded; yields a capture_report */
 	CAPTURE_IS_PAUSED = 'p' /* yields a byte */

@@ -7,7 +7,7 @@
 
 static json_t *temporary(void)
 {
-	return json_pack("{s:b s:s}", "ephemeral", true, "expires_in_seconds", ORPHAN_LIFE);
+	return json_pack("{s:b s:s}", "ephemeral", true, "expires_in_seconds", EPHEMERAL_EXPIRY);
 }
 
 static bool take_part(struct forks *forks, json_t *part)
@@ -60,7 +60,7 @@ void forks_remove_disks(const struct forks *forks, const struct volume_set *volu
 		volume_remove(volumes, forks->disks[i]);
 }
 
-void forks_learn_hot(const struct forks *forks, const struct volume_set *volumes, struct resume *resume)
+void forks_load_hot_set(const struct forks *forks, const struct volume_set *volumes, struct resume *resume)
 {
 	uint64_t memory_bytes = resume->saved->spec.memory_bytes, start = saved_pages_offset(memory_bytes);
 	AUTO_JSON json_t *reply = NULL;
@@ -80,7 +80,8 @@ void forks_learn_hot(const struct forks *forks, const struct volume_set *volumes
 	}
 }
 
-static void teach(const struct forks *forks, const struct volume_set *volumes, const char *part, json_t *body)
+static void save_hot_set(const struct forks *forks, const struct volume_set *volumes, const char *part,
+			 json_t *body)
 {
 	AUTO_FREE char *ref = str_format("%s.%s", forks->ref, part);
 	struct err err;
@@ -89,8 +90,8 @@ static void teach(const struct forks *forks, const struct volume_set *volumes, c
 		    NULL, &err);
 }
 
-void forks_teach_hot(const struct forks *forks, const struct volume_set *volumes, uint64_t memory_bytes,
-		     const struct fault_log *faults)
+void forks_save_hot_sets(const struct forks *forks, const struct volume_set *volumes, uint64_t memory_bytes,
+			 const struct fault_log *faults)
 {
 	uint32_t count = faults->count;
 
@@ -104,11 +105,11 @@ void forks_teach_hot(const struct forks *forks, const struct volume_set *volumes
 			json_array_append_new(
 				ranges, json_pack("[I I]", (json_int_t)offset, (json_int_t)CLUSTER_BYTES));
 		}
-		teach(forks, volumes, PART_MEMORY, json_pack("{s:o}", "ranges", ranges));
+		save_hot_set(forks, volumes, PART_MEMORY, json_pack("{s:o}", "ranges", ranges));
 	}
 	for (unsigned i = 0; i < forks->disk_count; i++) {
 		AUTO_FREE char *part = str_format("disk%u", i);
 
-		teach(forks, volumes, part, json_pack("{s:s}", "from", forks->disks[i]));
+		save_hot_set(forks, volumes, part, json_pack("{s:s}", "from", forks->disks[i]));
 	}
 }

@@ -6,7 +6,7 @@
 
 #define PART_MEMORY "memory"
 /* How long an ephemeral volume of ours outlives a blkvm that was killed. */
-#define ORPHAN_LIFE "60s"
+#define EPHEMERAL_EXPIRY "60s"
 
 struct forks {
 	char ref[REF_SIZE];	/* NAME@NUMBER; empty if this is no restore */
@@ -24,7 +24,7 @@ void forks_remove_disks(const struct forks *forks, const struct volume_set *volu
 /* Hot sets are only hints, so these two cannot fail. */
 
 /* Asks which pages earlier restores needed first. */
-void forks_learn_hot(const struct forks *forks, const struct volume_set *volumes, struct resume *resume);
+void forks_load_hot_set(const struct forks *forks, const struct volume_set *volumes, struct resume *resume);
 /* Tells the snapshot what this one needed. The log is the monitor's, and not trusted. */
-void forks_teach_hot(const struct forks *forks, const struct volume_set *volumes, uint64_t memory_bytes,
-		     const struct fault_log *faults);
+void forks_save_hot_sets(const struct forks *forks, const struct volume_set *volumes, uint64_t memory_bytes,
+			 const struct fault_log *faults);

@@ -51,7 +51,7 @@ static uint64_t sum_of(const struct image *image, const void *data)
 	return MAX(sum, 1);
 }
 
-void image_note_page(struct image *image, uint64_t page, const void *data)
+void image_record_page(struct image *image, uint64_t page, const void *data)
 {
 	image->sums[page] = sum_of(image, data);
 }

@@ -37,7 +37,7 @@ void image_destroy(struct image *image);
 /* The volume is a new, empty one, and any page may be in use. */
 void image_start_over(struct image *image);
 /* The volume's page has these bytes. */
-void image_note_page(struct image *image, uint64_t page, const void *data);
+void image_record_page(struct image *image, uint64_t page, const void *data);
 
 int image_open(struct image *image, struct err *err);
 void image_close(struct image *image);

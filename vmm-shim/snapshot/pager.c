@@ -17,7 +17,7 @@
  * At first the guest needs the CPU more than it needs pages that it has not asked for. But if its faults
  * wait for the store one by one, the rest is better fetched at once, side by side.
  */
-#define SWEEP_AFTER_NS (2 * NS_PER_S)
+#define LOAD_REST_AFTER_NS (2 * NS_PER_S)
 #define SLOW_READ_NS (20 * NS_PER_MS)
 #define SLOW_READS_MAX 4
 #define TICK_NS NS_PER_S
@@ -42,17 +42,17 @@ struct pager {
 	struct pager_config config;
 	const struct ram *ram;
 	struct vhost_driver *driver; /* NULL once it has finished */
-	int fault_fd, bell_fd;
+	int fault_fd, wake_fd;
 	pthread_t thread;
-	bool has_thread, is_away;
+	bool has_thread, is_disconnected;
 	atomic_bool stopping, hurried;
 
 	struct pageset asked;
 	struct slot slots[SLOTS]; /* those for faults come first */
 	unsigned busy_count, slow_reads;
 	size_t hot_index;
-	uint64_t hot_page, sweep_page;
-	uint64_t sweep_due_ns, tick_due_ns;
+	uint64_t hot_page, rest_page;
+	uint64_t rest_due_ns, tick_due_ns;
 };
 
 static struct uffdio_range range_of(const struct pager *pager, struct page_run pages)
@@ -106,7 +106,7 @@ static struct page_run find_wanted(const struct pager *pager, uint64_t from, uin
 	return (struct page_run){ first, end - first };
 }
 
-static void note_fault(struct fault_log *log, uint64_t cluster)
+static void record_fault(struct fault_log *log, uint64_t cluster)
 {
 	uint32_t count = log->count;
 
@@ -135,7 +135,7 @@ static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
 						page, pageset_find(&pager->ram->absent, page, end) - page });
 		return;
 	}
-	note_fault(pager->config.faults, page / PAGER_CLUSTER_PAGES);
+	record_fault(pager->config.faults, page / PAGER_CLUSTER_PAGES);
 	if (pageset_has(&pager->asked, page))
 		return;
 	do
@@ -160,9 +160,9 @@ static void serve_faults(struct pager *pager)
 			    (message.arg.pagefault.address - (uintptr_t)pager->ram->base) / GUEST_PAGE_BYTES);
 }
 
-static bool may_sweep(const struct pager *pager)
+static bool may_load_rest(const struct pager *pager)
 {
-	return pager->hurried || pager->slow_reads >= SLOW_READS_MAX || clock_now_ns() >= pager->sweep_due_ns;
+	return pager->hurried || pager->slow_reads >= SLOW_READS_MAX || clock_now_ns() >= pager->rest_due_ns;
 }
 
 static struct page_run choose_ahead(struct pager *pager)
@@ -177,9 +177,9 @@ static struct page_run choose_ahead(struct pager *pager)
 		if (pages.count)
 			return pages;
 	}
-	if (may_sweep(pager)) {
-		pages = find_wanted(pager, pager->sweep_page, pager->asked.page_count);
-		pager->sweep_page = pages.first + pages.count;
+	if (may_load_rest(pager)) {
+		pages = find_wanted(pager, pager->rest_page, pager->asked.page_count);
+		pager->rest_page = pages.first + pages.count;
 	}
 	return pages;
 }
@@ -235,7 +235,8 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 		ioctl(pager->fault_fd, UFFDIO_WAKE, &range);
 	for (uint64_t page = first; page < end; page++) {
 		if (pageset_has(&pager->config.image->stored, page))
-			image_note_page(pager->config.image, page, data + (page - first) * GUEST_PAGE_BYTES);
+			image_record_page(pager->config.image, page,
+					  data + (page - first) * GUEST_PAGE_BYTES);
 	}
 	if (slot->is_alone && pager->slow_reads < SLOW_READS_MAX)
 		pager->slow_reads =
@@ -261,21 +262,22 @@ static int install_all(struct pager *pager, struct err *err)
 /* The daemon that comes next finds the unfinished requests in the ring. */
 static void redial(struct pager *pager)
 {
-	if (!pager->is_away)
+	if (!pager->is_disconnected)
 		diag_warn("the memory volume's daemon has gone; the guest waits for the pages that it lacks");
-	pager->is_away = vhost_driver_try_reconnect(pager->driver, VHOST_RECONNECT_LIKE_QEMU, NULL) < 0;
-	if (!pager->is_away)
+	pager->is_disconnected =
+		vhost_driver_try_reconnect(pager->driver, VHOST_RECONNECT_LIKE_QEMU, NULL) < 0;
+	if (!pager->is_disconnected)
 		vhost_driver_kick(pager->driver, 0);
 }
 
-static void wait_for_news(struct pager *pager)
+static void wait_for_events(struct pager *pager)
 {
 	struct driver_ring *ring = &pager->driver->rings[0];
 	struct pollfd fds[] = {
 		{ .fd = find_free_slot(pager, 0, FAULT_SLOTS) ? pager->fault_fd : -1, .events = POLLIN },
 		{ .fd = ring->call_fd, .events = POLLIN },
-		{ .fd = pager->bell_fd, .events = POLLIN },
-		{ .fd = pager->is_away ? -1 : pager->driver->front.fd, .events = POLLRDHUP },
+		{ .fd = pager->wake_fd, .events = POLLIN },
+		{ .fd = pager->is_disconnected ? -1 : pager->driver->front.fd, .events = POLLRDHUP },
 	};
 	eventfd_t count;
 
@@ -286,7 +288,7 @@ static void wait_for_news(struct pager *pager)
 		if (fds[i].revents)
 			eventfd_read(fds[i].fd, &count);
 	}
-	if (fds[3].revents || pager->is_away)
+	if (fds[3].revents || pager->is_disconnected)
 		redial(pager);
 }
 
@@ -315,7 +317,7 @@ static void *pager_main(void *arg)
 			break;
 		}
 		read_ahead(pager);
-		if (pager->sweep_page == pager->asked.page_count && !pager->busy_count) {
+		if (pager->rest_page == pager->asked.page_count && !pager->busy_count) {
 			finish(pager);
 			break;
 		}
@@ -324,7 +326,7 @@ static void *pager_main(void *arg)
 			pager->tick_due_ns = clock_now_ns() + TICK_NS;
 			pager->config.tick(pager->config.owner);
 		}
-		wait_for_news(pager);
+		wait_for_events(pager);
 	}
 	return NULL;
 }
@@ -365,9 +367,9 @@ int pager_new(const struct pager_config *config, struct pager **out, struct err 
 	pager->asked = pageset_new(image->stored.page_count);
 	pager->fault_fd = config->eager ? -1 : watch_faults(pager->ram);
 	pager->hurried = pager->fault_fd < 0;
-	pager->sweep_due_ns = clock_now_ns() + SWEEP_AFTER_NS;
-	pager->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (pager->bell_fd < 0)
+	pager->rest_due_ns = clock_now_ns() + LOAD_REST_AFTER_NS;
+	pager->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (pager->wake_fd < 0)
 		rc = err_sys(err, "cannot make an eventfd");
 	else
 		rc = vhost_driver_open("the memory volume", &options, &pager->driver, err);
@@ -382,7 +384,7 @@ void pager_free(struct pager *pager)
 {
 	vhost_driver_close(pager->driver);
 	cleanup_close(&pager->fault_fd);
-	cleanup_close(&pager->bell_fd);
+	cleanup_close(&pager->wake_fd);
 	pageset_free(&pager->asked);
 	free(pager);
 }
@@ -412,12 +414,12 @@ int pager_start(struct pager *pager, struct err *err)
 void pager_stop(struct pager *pager)
 {
 	pager->stopping = true;
-	eventfd_write(pager->bell_fd, 1);
+	eventfd_write(pager->wake_fd, 1);
 	join(pager);
 }
 
 void pager_hurry(struct pager *pager)
 {
 	pager->hurried = true;
-	eventfd_write(pager->bell_fd, 1);
+	eventfd_write(pager->wake_fd, 1);
 }

@@ -28,7 +28,7 @@ static void pool_ready(struct watch *watch, uint32_t events)
 	watch_stop(resume->capture->loop, watch);
 }
 
-static void note_loaded(struct task *task)
+static void on_loaded(struct task *task)
 {
 	struct resume *resume = container_of(task, struct resume, loaded);
 	struct capture *capture = resume->capture;
@@ -38,7 +38,7 @@ static void note_loaded(struct task *task)
 	capture->pager = resume->pager = NULL;
 	machine_parts(capture->machine)->ram.is_loading = false;
 	for (unsigned i = 0; i < capture->spec->disk_count; i++)
-		vdisk_note_loaded(machine_device(capture->machine, VIRTIO_ID_BLOCK, i));
+		vdisk_memory_loaded(machine_device(capture->machine, VIRTIO_ID_BLOCK, i));
 	waitq_wake(&capture->loaded);
 	tell_pool_if_ready(resume);
 }
@@ -108,7 +108,7 @@ static int restore_state(const struct resume *resume, struct err *err)
 	return rc;
 }
 
-static void mark_absent(struct resume *resume)
+static void set_absent(struct resume *resume)
 {
 	struct ram *ram = &machine_parts(resume->capture->machine)->ram;
 	const struct pageset *stored = &resume->saved->stored;
@@ -136,8 +136,8 @@ int resume_load(struct resume *resume, struct capture *capture, struct err *err)
 	int rc = capture_log_writes(capture, err);
 
 	resume->capture = capture;
-	resume->loaded.run = note_loaded;
-	mark_absent(resume);
+	resume->loaded.run = on_loaded;
+	set_absent(resume);
 	if (rc == 0)
 		rc = pager_new(&config, &resume->pager, err);
 	if (rc == 0)
@@ -157,7 +157,7 @@ int resume_start(struct resume *resume, struct err *err)
 	const struct capture *capture = resume->capture;
 
 	if (capture->spec->has_vsock)
-		vsock_close_gate(machine_device(capture->machine, VIRTIO_ID_VSOCK, 0), AGENT_PORT);
+		vsock_defer_port(machine_device(capture->machine, VIRTIO_ID_VSOCK, 0), AGENT_PORT);
 	fiber_start(capture->loop, wake, resume);
 	if (resume->pool_fd >= 0) {
 		resume->pool_watch.ready = pool_ready;

@@ -211,9 +211,9 @@ static int refuse_damage(struct err *err)
 	return err_set(err, -EBADMSG, "its saved state is damaged");
 }
 
-int saved_measure(const void *head, size_t *len, struct err *err)
+int saved_measure(const void *header, size_t *len, struct err *err)
 {
-	struct reader in = reader_of(head, SAVED_HEAD_BYTES);
+	struct reader in = reader_of(header, SAVED_HEADER_BYTES);
 	const uint8_t *magic = read_span(&in, strlen(MAGIC));
 
 	if (memcmp(magic, MAGIC, VERSION_AT) != 0 || !isalnum(magic[VERSION_AT]))
@@ -223,7 +223,7 @@ int saved_measure(const void *head, size_t *len, struct err *err)
 			       "it has the newer format %.4s, and this blkvm reads only " MAGIC
 			       "; upgrade blkvm",
 			       (const char *)magic);
-	*len = SAVED_HEAD_BYTES + (size_t)read_u32(&in);
+	*len = SAVED_HEADER_BYTES + (size_t)read_u32(&in);
 	return *len > saved_pages_offset(VM_MEMORY_MAX) ? refuse_damage(err) : 0;
 }
 
@@ -232,14 +232,14 @@ int saved_decode(const void *data, size_t len, struct saved_machine **out, struc
 	struct saved_machine *saved;
 	struct codec codec = { 0 };
 	size_t whole = 0;
-	int rc = len < SAVED_HEAD_BYTES ? refuse_damage(err) : saved_measure(data, &whole, err);
+	int rc = len < SAVED_HEADER_BYTES ? refuse_damage(err) : saved_measure(data, &whole, err);
 
 	if (rc < 0)
 		return rc;
 	if (whole > len)
 		return refuse_damage(err);
 	saved = NEW(struct saved_machine);
-	codec.in = reader_of((const uint8_t *)data + SAVED_HEAD_BYTES, whole - SAVED_HEAD_BYTES);
+	codec.in = reader_of((const uint8_t *)data + SAVED_HEADER_BYTES, whole - SAVED_HEADER_BYTES);
 	code_machine(&codec, saved);
 	if (codec.in.bad || codec.in.left) {
 		saved_free(saved);

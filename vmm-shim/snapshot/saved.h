@@ -11,7 +11,7 @@
 #include "vmm-shim/x86/state.h"
 
 enum {
-	SAVED_HEAD_BYTES = 8
+	SAVED_HEADER_BYTES = 8
 };
 
 struct saved_machine {
@@ -33,8 +33,8 @@ static inline uint64_t saved_volume_bytes(uint64_t memory_bytes)
 }
 
 void saved_encode(const struct saved_machine *saved, struct buf *out);
-/* Reads the first SAVED_HEAD_BYTES for the length of the whole, which is within bounds. */
-int saved_measure(const void *head, size_t *len, struct err *err);
+/* Reads the first SAVED_HEADER_BYTES for the length of the whole, which is within bounds. */
+int saved_measure(const void *header, size_t *len, struct err *err);
 /* More bytes may follow the state. */
 int saved_decode(const void *data, size_t len, struct saved_machine **out, struct err *err);
 /* Takes NULL. */

@@ -28,7 +28,7 @@ static int converse(const struct call *call, struct err *err)
 	AUTO_FRAME struct frame answer = { 0 };
 	int rc;
 
-	if (!frame_call(call->fd))
+	if (!frame_connect(call->fd))
 		return err_set(err, -ECONNREFUSED, "no agent listens");
 	frame_send(call->fd, FRAME_WAKE, call->request.data, call->request.len);
 	rc = frame_receive(call->fd, &answer, err);
@@ -82,7 +82,7 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(err, "cannot reach the guest's agent");
-	vsock_adopt_past_gate(vsock, pair[1]);
+	vsock_adopt_undeferred(vsock, pair[1]);
 	call.fd = pair[0];
 	compose(&call, spec);
 	timer_start(call.loop, &call.tick, NS_PER_S);
@@ -94,6 +94,6 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 		return err_set(err, -ETIMEDOUT, "it has not answered in %d seconds, and may have hung",
 			       TIMEOUT_S);
 	if (call.result == 0)
-		vsock_open_gate(vsock);
+		vsock_admit_deferred(vsock);
 	return call.result;
 }

@@ -35,15 +35,15 @@ struct machine {
 	atomic_int exit_status;
 };
 
-void machine_end(struct machine *machine, int exit_status, const char *complaint)
+void machine_end(struct machine *machine, int exit_status, const char *error_text)
 {
 	int expected = NOT_ENDED;
 
 	vcpus_pause(machine->parts.vcpus);
 	if (!atomic_compare_exchange_strong(&machine->exit_status, &expected, exit_status))
 		return;
-	if (complaint)
-		diag_error("%s", complaint);
+	if (error_text)
+		diag_error("%s", error_text);
 	loop_stop(machine->host.loop);
 }
 
@@ -219,15 +219,15 @@ static int wire_device(struct machine *machine, unsigned slot, struct err *err)
 	const struct virtio *device = machine->parts.devices[slot];
 	struct kvm *kvm = &machine->parts.kvm;
 	uint64_t addr = virtio_slot_addr(slot);
-	int rc = kvm_show_page(kvm, addr, device->page, err);
+	int rc = kvm_map_read_only(kvm, addr, device->page, err);
 
 	if (rc == 0)
-		rc = kvm_wire_interrupt(kvm, GSI_VIRTIO + slot, device->irq_fd, err);
+		rc = kvm_add_irqfd(kvm, GSI_VIRTIO + slot, device->irq_fd, err);
 	if (rc == 0)
-		rc = kvm_catch_store(kvm, addr + VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING,
-				     machine->ack_fd, err);
+		rc = kvm_add_ioeventfd(kvm, addr + VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING,
+				       machine->ack_fd, err);
 	for (unsigned i = 0; rc == 0 && i < device->queue_count; i++)
-		rc = kvm_catch_store(kvm, addr + VIRTIO_MMIO_QUEUE_NOTIFY, i, device->kicks[i].fd, err);
+		rc = kvm_add_ioeventfd(kvm, addr + VIRTIO_MMIO_QUEUE_NOTIFY, i, device->kicks[i].fd, err);
 	return rc;
 }
 
@@ -237,7 +237,7 @@ static int add_processors(struct machine *machine, struct err *err)
 	int rc = kvm_open(&machine->parts.kvm, &machine->parts.ram, err);
 
 	if (rc == 0)
-		rc = kvm_wire_interrupt(&machine->parts.kvm, GSI_SERIAL, machine->parts.uart.irq_fd, err);
+		rc = kvm_add_irqfd(&machine->parts.kvm, GSI_SERIAL, machine->parts.uart.irq_fd, err);
 	for (unsigned slot = 0; rc == 0 && slot < machine->parts.device_count; slot++)
 		rc = wire_device(machine, slot, err);
 	return rc < 0 ? rc

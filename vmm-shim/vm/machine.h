@@ -49,7 +49,7 @@ void machine_free(struct machine *machine);
 int machine_start(struct machine *machine, struct err *err);
 
 /* From any thread: stops the vCPUs for good, and then the loop. Only the first call counts. */
-void machine_end(struct machine *machine, int exit_status, const char *complaint);
+void machine_end(struct machine *machine, int exit_status, const char *error_text);
 /* Negative until then. */
 int machine_exit_status(struct machine *machine);
 

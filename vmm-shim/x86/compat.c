@@ -160,7 +160,7 @@ static int check_tsc(const struct cpu_features *guest, const struct cpu_features
 int compat_check(const struct cpu_features *guest, uint64_t memory_bytes, const struct cpu_features *host,
 		 struct buf *warning, struct err *err)
 {
-	struct feature_text then = features_maker(guest), now = features_maker(host);
+	struct feature_text then = features_vendor(guest), now = features_vendor(host);
 	struct err cause;
 	enum cpu_model baseline;
 	int rc;

@@ -108,23 +108,23 @@ struct feature_text feature_place(enum feature_word word, unsigned bit)
 	return place;
 }
 
-struct feature_text features_maker(const struct cpu_features *cpu)
+struct feature_text features_vendor(const struct cpu_features *cpu)
 {
 	const struct kvm_cpuid_entry2 *leaf = features_leaf(cpu, 0, 0);
 	const uint32_t letters[] = { leaf ? leaf->ebx : 0, leaf ? leaf->edx : 0, leaf ? leaf->ecx : 0 };
-	struct feature_text maker = { 0 };
+	struct feature_text vendor = { 0 };
 
-	memcpy(maker.text, letters, sizeof(letters));
+	memcpy(vendor.text, letters, sizeof(letters));
 	for (size_t i = 0; i < sizeof(letters); i++)
-		maker.text[i] = isprint((unsigned char)maker.text[i]) ? maker.text[i] : '?';
-	return maker;
+		vendor.text[i] = isprint((unsigned char)vendor.text[i]) ? vendor.text[i] : '?';
+	return vendor;
 }
 
 bool features_are_amd(const struct cpu_features *cpu)
 {
-	struct feature_text maker = features_maker(cpu);
+	struct feature_text vendor = features_vendor(cpu);
 
-	return strcmp(maker.text, "AuthenticAMD") == 0 || strcmp(maker.text, "HygonGenuine") == 0;
+	return strcmp(vendor.text, "AuthenticAMD") == 0 || strcmp(vendor.text, "HygonGenuine") == 0;
 }
 
 unsigned features_address_bits(const struct cpu_features *cpu)

@@ -112,7 +112,7 @@ struct feature_text {
 /* Where a bit is, for one that has no name. */
 struct feature_text feature_place(enum feature_word word, unsigned bit);
 /* Such as GenuineIntel. */
-struct feature_text features_maker(const struct cpu_features *cpu);
+struct feature_text features_vendor(const struct cpu_features *cpu);
 bool features_are_amd(const struct cpu_features *cpu);
 unsigned features_address_bits(const struct cpu_features *cpu);
 /*

@@ -11,12 +11,12 @@
 #include "vmm-shim/x86/features.h"
 
 #define NEEDED(model) FEATURE_REQUIRED, CPU_##model, CPU_##model
-#define BY_MAKER(intel, amd) FEATURE_OPTIONAL, CPU_##intel, CPU_##amd
-#define FROM(model) BY_MAKER(model, model)
+#define BY_VENDOR(intel, amd) FEATURE_OPTIONAL, CPU_##intel, CPU_##amd
+#define FROM(model) BY_VENDOR(model, model)
 #define NEVER FROM(NO_MODEL)
 /* Depending on its version, KVM offers one maker's controls of speculation under the other's bits too. */
-#define ON_INTEL(model) BY_MAKER(model, NO_MODEL)
-#define ON_AMD(model) BY_MAKER(NO_MODEL, model)
+#define ON_INTEL(model) BY_VENDOR(model, NO_MODEL)
+#define ON_AMD(model) BY_VENDOR(NO_MODEL, model)
 #define HINT FEATURE_HINT, CPU_V2, CPU_V2
 /* It mirrors a bit of a control register, and KVM keeps it up to date. */
 #define GUEST_SETS FEATURE_HINT, CPU_NO_MODEL, CPU_NO_MODEL
@@ -34,7 +34,7 @@ const struct feature known_features[] = {
 	{ "fma", WORD_1_ECX, 12, NEEDED(V3), XSTATE_AVX },
 	{ "cx16", WORD_1_ECX, 13, NEEDED(V2) },
 	{ "pdcm", WORD_1_ECX, 15, NEVER },
-	{ "pcid", WORD_1_ECX, 17, BY_MAKER(V3, V4) },
+	{ "pcid", WORD_1_ECX, 17, BY_VENDOR(V3, V4) },
 	{ "sse4_1", WORD_1_ECX, 19, NEEDED(V2) },
 	{ "sse4_2", WORD_1_ECX, 20, NEEDED(V2) },
 	{ "x2apic", WORD_1_ECX, 21, FROM(V2) },
@@ -85,21 +85,21 @@ const struct feature known_features[] = {
 	{ "smep", WORD_7_EBX, 7, FROM(V3) },
 	{ "bmi2", WORD_7_EBX, 8, NEEDED(V3) },
 	{ "erms", WORD_7_EBX, 9, HINT },
-	{ "invpcid", WORD_7_EBX, 10, BY_MAKER(V3, V4) },
+	{ "invpcid", WORD_7_EBX, 10, BY_VENDOR(V3, V4) },
 	{ "rtm", WORD_7_EBX, 11, FROM(HOST) },
 	{ "zero_fcs_fds", WORD_7_EBX, 13, HINT },
 	{ "mpx", WORD_7_EBX, 14, NEVER, XSTATE_MPX },
 	{ "avx512f", WORD_7_EBX, 16, NEEDED(V4), XSTATE_AVX512 },
 	{ "avx512dq", WORD_7_EBX, 17, NEEDED(V4), XSTATE_AVX512 },
 	{ "rdseed", WORD_7_EBX, 18, FROM(HOST) },
-	{ "adx", WORD_7_EBX, 19, BY_MAKER(V4, V3) },
-	{ "smap", WORD_7_EBX, 20, BY_MAKER(V4, V3) },
+	{ "adx", WORD_7_EBX, 19, BY_VENDOR(V4, V3) },
+	{ "smap", WORD_7_EBX, 20, BY_VENDOR(V4, V3) },
 	{ "avx512ifma", WORD_7_EBX, 21, FROM(HOST), XSTATE_AVX512 },
-	{ "clflushopt", WORD_7_EBX, 23, BY_MAKER(V4, V3) },
+	{ "clflushopt", WORD_7_EBX, 23, BY_VENDOR(V4, V3) },
 	{ "clwb", WORD_7_EBX, 24, FROM(V4) },
 	{ "intel_pt", WORD_7_EBX, 25, NEVER },
 	{ "avx512cd", WORD_7_EBX, 28, NEEDED(V4), XSTATE_AVX512 },
-	{ "sha_ni", WORD_7_EBX, 29, BY_MAKER(HOST, V3) },
+	{ "sha_ni", WORD_7_EBX, 29, BY_VENDOR(HOST, V3) },
 	{ "avx512bw", WORD_7_EBX, 30, NEEDED(V4), XSTATE_AVX512 },
 	{ "avx512vl", WORD_7_EBX, 31, NEEDED(V4), XSTATE_AVX512 },
 
@@ -162,8 +162,8 @@ const struct feature known_features[] = {
 	{ "avx10", WORD_7_1_EDX, 19, NEVER },
 
 	{ "xsaveopt", WORD_D_1_EAX, 0, FROM(V3), XSTATE_SSE },
-	{ "xsavec", WORD_D_1_EAX, 1, BY_MAKER(V4, V3), XSTATE_SSE },
-	{ "xgetbv1", WORD_D_1_EAX, 2, BY_MAKER(V4, V3), XSTATE_SSE },
+	{ "xsavec", WORD_D_1_EAX, 1, BY_VENDOR(V4, V3), XSTATE_SSE },
+	{ "xgetbv1", WORD_D_1_EAX, 2, BY_VENDOR(V4, V3), XSTATE_SSE },
 	{ "xsaves", WORD_D_1_EAX, 3, FROM(V4), XSTATE_SSE },
 	{ "xfd", WORD_D_1_EAX, 4, NEVER },
 
@@ -188,7 +188,7 @@ const struct feature known_features[] = {
 	{ "abm", WORD_EXT_1_ECX, 5, NEEDED(V3) },
 	{ "sse4a", WORD_EXT_1_ECX, 6, FROM(V2) },
 	{ "misalignsse", WORD_EXT_1_ECX, 7, FROM(V2) },
-	{ "3dnowprefetch", WORD_EXT_1_ECX, 8, BY_MAKER(V4, V2) },
+	{ "3dnowprefetch", WORD_EXT_1_ECX, 8, BY_VENDOR(V4, V2) },
 	{ "osvw", WORD_EXT_1_ECX, 9, FROM(V2) },
 	{ "topoext", WORD_EXT_1_ECX, 22, HINT },
 	{ "perfctr_core", WORD_EXT_1_ECX, 23, NEVER },

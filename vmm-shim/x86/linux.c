@@ -135,14 +135,14 @@ static int parse_kernel(const struct input *kernel, struct image *image, struct 
 	union {
 		struct boot_params linux_start;
 		Elf64_Ehdr elf;
-	} head = { 0 };
-	const struct setup_header *header = &head.linux_start.hdr;
-	int rc = input_read(kernel, 0, &head, MIN(sizeof(head), kernel->size_bytes), err);
+	} first_bytes = { 0 };
+	const struct setup_header *header = &first_bytes.linux_start.hdr;
+	int rc = input_read(kernel, 0, &first_bytes, MIN(sizeof(first_bytes), kernel->size_bytes), err);
 
 	if (rc < 0)
 		return rc;
-	if (memcmp(head.elf.e_ident, ELFMAG, SELFMAG) == 0)
-		return parse_elf(kernel, &head.elf, image, err);
+	if (memcmp(first_bytes.elf.e_ident, ELFMAG, SELFMAG) == 0)
+		return parse_elf(kernel, &first_bytes.elf, image, err);
 	if (header->boot_flag == BOOT_FLAG && header->header == HEADER_MAGIC)
 		return parse_bzimage(kernel, header, image, err);
 	return err_set(err, -ENOEXEC, "%s is not a Linux kernel: expected a bzImage or an ELF vmlinux",

@@ -13,7 +13,7 @@
 
 enum {
 	COPIED_LEAVES_MAX = CPU_LEAVES_MAX / 2, /* far more than a CPU has, and it leaves room for the rest */
-	XSAVE_HEAD_BYTES = 576,			/* x87, SSE and the header */
+	XSAVE_BASE_BYTES = 576,			/* x87, SSE and the header */
 	XSAVE_FIRST_COMPONENT = 2,
 	XSAVE_ALIGNED = 2,	    /* in a component's ECX */
 	BASELINE_ADDRESS_BITS = 39, /* Intel's desktop CPUs have no more */
@@ -163,7 +163,7 @@ static void copy_leaves(enum cpu_model model, uint64_t memory_bytes, const struc
 static void describe_xsave(const struct cpu_features *host, uint64_t xcr0, struct cpu_leaves *out)
 {
 	struct kvm_cpuid_entry2 *first = &out->each[out->count];
-	uint32_t size_bytes = XSAVE_HEAD_BYTES;
+	uint32_t size_bytes = XSAVE_BASE_BYTES;
 
 	if (!xcr0)
 		return;

@@ -9,8 +9,8 @@
 
 #include "vmm-shim/vm/spec.h"
 
-/* Called in the warden, on its copy of the monitor's memory as it was at warden_start. */
-struct warden_duties {
+/* Called in the warden, on its copy of the monitor's memory as it was at privileged_start. */
+struct privileged_hooks {
 	void *owner;
 	/* The monitor waits for this one, which is left out if it dies unannounced. */
 	void (*before_exit)(void *owner);
@@ -22,7 +22,7 @@ struct warden_duties {
 	int (*dial_memory)(void *owner);
 };
 
-struct warden {
+struct privileged {
 	const struct vm_spec *spec;
 	pid_t pid; /* 0 while there is none */
 	int fd;
@@ -30,14 +30,14 @@ struct warden {
 };
 
 /* Call it before any thread or guest memory exists. */
-int warden_start(struct warden *warden, const struct vm_spec *spec, const struct warden_duties *duties,
-		 struct err *err);
+int privileged_start(struct privileged *privileged, const struct vm_spec *spec,
+		     const struct privileged_hooks *hooks, struct err *err);
 /* Ends it with none of its duties done. Only before the monitor is confined. */
-void warden_dismiss(struct warden *warden);
+void privileged_kill(struct privileged *privileged);
 /* Returns when before_exit has run. */
-void warden_announce_exit(struct warden *warden);
+void privileged_announce_exit(struct privileged *privileged);
 
 /* From any thread. They return a connected socket or a negative errno. */
-int warden_dial_disk(void *warden, const char *path);
-int warden_dial_vsock(void *warden, uint32_t port);
-int warden_dial_memory(void *warden);
+int privileged_dial_disk(void *privileged, const char *path);
+int privileged_dial_vsock(void *privileged, uint32_t port);
+int privileged_dial_memory(void *privileged);

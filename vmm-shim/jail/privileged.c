@@ -1,4 +1,4 @@
-#include "vmm-shim/jail/warden.h"
+#include "vmm-shim/jail/privileged.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -11,15 +11,15 @@
 
 #include "base/mem.h"
 
-enum errand {
-	ERRAND_DIAL_DISK,
-	ERRAND_DIAL_VSOCK,
-	ERRAND_DIAL_MEMORY,
-	ERRAND_EXIT,
+enum request_type {
+	REQUEST_DIAL_DISK,
+	REQUEST_DIAL_VSOCK,
+	REQUEST_DIAL_MEMORY,
+	REQUEST_EXIT,
 };
 
 struct request {
-	uint32_t errand;
+	uint32_t type;
 	uint32_t number;
 };
 
@@ -55,13 +55,13 @@ static void send_answer(int to_fd, int result)
 	sendmsg(to_fd, &answer.message, MSG_NOSIGNAL);
 }
 
-static int dial(const struct vm_spec *spec, const struct warden_duties *duties, struct request request)
+static int dial(const struct vm_spec *spec, const struct privileged_hooks *hooks, struct request request)
 {
-	if (request.errand == ERRAND_DIAL_MEMORY && duties->dial_memory)
-		return duties->dial_memory(duties->owner);
-	if (request.errand == ERRAND_DIAL_DISK && request.number < spec->disk_count)
+	if (request.type == REQUEST_DIAL_MEMORY && hooks->dial_memory)
+		return hooks->dial_memory(hooks->owner);
+	if (request.type == REQUEST_DIAL_DISK && request.number < spec->disk_count)
 		return unix_dial(spec->disks[request.number].socket);
-	if (request.errand == ERRAND_DIAL_VSOCK && spec->vsock_path[0]) {
+	if (request.type == REQUEST_DIAL_VSOCK && spec->vsock_path[0]) {
 		AUTO_FREE char *path = str_format("%s_%u", spec->vsock_path, request.number);
 
 		return unix_dial(path);
@@ -70,14 +70,14 @@ static int dial(const struct vm_spec *spec, const struct warden_duties *duties, 
 }
 
 /* Returns whether the monitor announced its exit. */
-static bool serve(int fd, const struct vm_spec *spec, const struct warden_duties *duties)
+static bool serve(int fd, const struct vm_spec *spec, const struct privileged_hooks *hooks)
 {
 	struct request request;
 
 	while (recv(fd, &request, sizeof(request), 0) == sizeof(request)) {
-		if (request.errand == ERRAND_EXIT)
+		if (request.type == REQUEST_EXIT)
 			return true;
-		AUTO_CLOSE int result = dial(spec, duties, request);
+		AUTO_CLOSE int result = dial(spec, hooks, request);
 
 		send_answer(fd, result);
 	}
@@ -104,8 +104,8 @@ static void await_end(pid_t monitor_pid, int pid_fd)
 		poll(&(struct pollfd){ .fd = pid_fd, .events = POLLIN }, 1, -1);
 }
 
-static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spec *spec,
-				  const struct warden_duties *duties)
+static _Noreturn void privileged_main(int fd, pid_t monitor_pid, const struct vm_spec *spec,
+				      const struct privileged_hooks *hooks)
 {
 	static const int ignored[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTTOU };
 	bool announced;
@@ -116,21 +116,21 @@ static _Noreturn void warden_main(int fd, pid_t monitor_pid, const struct vm_spe
 		signal(ignored[i], SIG_IGN);
 	/* It needs no stdout, and must not keep the monitor's sockets listening. */
 	dup2(fd, STDOUT_FILENO);
-	close_all_but(duties->kept_fds);
+	close_all_but(hooks->kept_fds);
 	pid_fd = (int)syscall(SYS_pidfd_open, monitor_pid, 0);
-	if (duties->start)
-		duties->start(duties->owner);
-	announced = serve(STDOUT_FILENO, spec, duties);
+	if (hooks->start)
+		hooks->start(hooks->owner);
+	announced = serve(STDOUT_FILENO, spec, hooks);
 	if (announced)
-		duties->before_exit(duties->owner);
+		hooks->before_exit(hooks->owner);
 	shutdown(STDOUT_FILENO, SHUT_RDWR);
 	await_end(monitor_pid, pid_fd);
-	duties->after_exit(duties->owner, announced);
+	hooks->after_exit(hooks->owner, announced);
 	_exit(EXIT_SUCCESS);
 }
 
-int warden_start(struct warden *warden, const struct vm_spec *spec, const struct warden_duties *duties,
-		 struct err *err)
+int privileged_start(struct privileged *privileged, const struct vm_spec *spec,
+		     const struct privileged_hooks *hooks, struct err *err)
 {
 	pid_t monitor_pid = getpid(), pid;
 	int pair[2];
@@ -139,39 +139,40 @@ int warden_start(struct warden *warden, const struct vm_spec *spec, const struct
 		return err_sys(err, "cannot make a socket for the warden");
 	pid = fork();
 	if (pid == 0)
-		warden_main(pair[1], monitor_pid, spec, duties);
+		privileged_main(pair[1], monitor_pid, spec, hooks);
 	close(pair[1]);
 	if (pid < 0) {
 		close(pair[0]);
 		return err_sys(err, "cannot start the warden");
 	}
-	*warden =
-		(struct warden){ .spec = spec, .pid = pid, .fd = pair[0], .lock = PTHREAD_MUTEX_INITIALIZER };
+	*privileged = (struct privileged){
+		.spec = spec, .pid = pid, .fd = pair[0], .lock = PTHREAD_MUTEX_INITIALIZER
+	};
 	return 0;
 }
 
-void warden_dismiss(struct warden *warden)
+void privileged_kill(struct privileged *privileged)
 {
-	if (!warden->pid)
+	if (!privileged->pid)
 		return;
-	kill(warden->pid, SIGKILL);
-	waitpid(warden->pid, NULL, 0);
-	close(warden->fd);
-	warden->pid = 0;
+	kill(privileged->pid, SIGKILL);
+	waitpid(privileged->pid, NULL, 0);
+	close(privileged->fd);
+	privileged->pid = 0;
 }
 
-static int ask(struct warden *warden, enum errand errand, uint32_t number)
+static int ask(struct privileged *privileged, enum request_type type, uint32_t number)
 {
-	struct request request = { errand, number };
+	struct request request = { type, number };
 	struct answer answer;
 	ssize_t got = -1;
 	int fd;
 
 	answer_init(&answer);
-	pthread_mutex_lock(&warden->lock);
-	if (send(warden->fd, &request, sizeof(request), MSG_NOSIGNAL) == sizeof(request))
-		got = TEMP_FAILURE_RETRY(recvmsg(warden->fd, &answer.message, MSG_CMSG_CLOEXEC));
-	pthread_mutex_unlock(&warden->lock);
+	pthread_mutex_lock(&privileged->lock);
+	if (send(privileged->fd, &request, sizeof(request), MSG_NOSIGNAL) == sizeof(request))
+		got = TEMP_FAILURE_RETRY(recvmsg(privileged->fd, &answer.message, MSG_CMSG_CLOEXEC));
+	pthread_mutex_unlock(&privileged->lock);
 	if (got != sizeof(answer.result))
 		return -ECHILD;
 	if (answer.result < 0)
@@ -182,27 +183,27 @@ static int ask(struct warden *warden, enum errand errand, uint32_t number)
 	return fd;
 }
 
-void warden_announce_exit(struct warden *warden)
+void privileged_announce_exit(struct privileged *privileged)
 {
-	ask(warden, ERRAND_EXIT, 0);
+	ask(privileged, REQUEST_EXIT, 0);
 }
 
-int warden_dial_disk(void *warden, const char *path)
+int privileged_dial_disk(void *privileged, const char *path)
 {
-	const struct vm_spec *spec = ((struct warden *)warden)->spec;
+	const struct vm_spec *spec = ((struct privileged *)privileged)->spec;
 	uint32_t index = 0;
 
 	while (index < spec->disk_count && strcmp(spec->disks[index].socket, path) != 0)
 		index++;
-	return ask(warden, ERRAND_DIAL_DISK, index);
+	return ask(privileged, REQUEST_DIAL_DISK, index);
 }
 
-int warden_dial_vsock(void *warden, uint32_t port)
+int privileged_dial_vsock(void *privileged, uint32_t port)
 {
-	return ask(warden, ERRAND_DIAL_VSOCK, port);
+	return ask(privileged, REQUEST_DIAL_VSOCK, port);
 }
 
-int warden_dial_memory(void *warden)
+int privileged_dial_memory(void *privileged)
 {
-	return ask(warden, ERRAND_DIAL_MEMORY, 0);
+	return ask(privileged, REQUEST_DIAL_MEMORY, 0);
 }

@@ -1,0 +1,241 @@
+/* The keeper's life, its clients and its timers. take.c takes the snapshots. */
+#include "vmm-shim/snapshot/service.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "client/control.h"
+#include "vmm-shim/api/fields.h"
+#include "vmm-shim/channel/frame.h"
+
+#define SAVE_HOT_SETS_AFTER_NS (15 * NS_PER_S)
+#define CLIENT_TIMEOUT_NS (10 * NS_PER_S)
+#define UNCHANGED INT64_MAX
+
+enum {
+	REDIAL_MS = 500
+};
+
+int snapshot_service_open(struct snapshot_service *service, const char *api_path, struct err *err)
+{
+	AUTO_FREE char *path = api_path ? str_format("%s" SNAPSHOT_SOCKET_SUFFIX, api_path) : NULL;
+	void *progress = mmap(NULL, sizeof(*service->progress), PROT_READ | PROT_WRITE,
+			      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int pair[2];
+
+	service->progress = progress == MAP_FAILED ? NULL : progress;
+	if (!service->progress || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return err_sys(err, "cannot make a link to the keeper");
+	service->own_fd = pair[0];
+	service->monitor_fd = pair[1];
+	if (!path)
+		return 0;
+	service->listen_fd = unix_listen(path, err);
+	return service->listen_fd < 0 ? service->listen_fd : unix_set_path(service->path, path, err);
+}
+
+void snapshot_service_close_own_fds(struct snapshot_service *service)
+{
+	cleanup_close(&service->listen_fd);
+	cleanup_close(&service->own_fd);
+	service->listen_fd = service->own_fd = -1;
+}
+
+void snapshot_service_close(struct snapshot_service *service)
+{
+	snapshot_service_close_own_fds(service);
+	cleanup_close(&service->monitor_fd);
+	if (service->path[0])
+		unlink(service->path);
+	if (service->progress)
+		munmap(service->progress, sizeof(*service->progress));
+	service->path[0] = '\0';
+	service->monitor_fd = -1;
+	service->progress = NULL;
+}
+
+int snapshot_service_dial_memory(struct snapshot_service *service)
+{
+	int fd;
+
+	pthread_mutex_lock(&service->lock);
+	fd = service->memory_socket[0] ? unix_dial(service->memory_socket) : -ENOENT;
+	pthread_mutex_unlock(&service->lock);
+	return fd;
+}
+
+static void save_hot_sets_once(struct snapshot_service *service)
+{
+	if (service->forks.ref[0] && !atomic_exchange(&service->has_saved_hot_sets, true))
+		forks_save_hot_sets(&service->forks, service->volumes, service->spec->memory_bytes,
+				    &service->progress->faults);
+}
+
+/* The lock is kept, so that a snapshot under way makes no new volume. */
+void snapshot_service_clean_up(struct snapshot_service *service)
+{
+	bool has_run = service->progress && service->progress->guest_has_run;
+	const char *memory;
+
+	if (service->path[0])
+		unlink(service->path);
+	if (has_run)
+		save_hot_sets_once(service);
+	pthread_mutex_lock(&service->lock);
+	memory = service->memory[0] ? service->memory : service->forks.memory;
+	if (memory[0])
+		volume_remove(service->volumes, memory);
+	if (service->forks.ref[0] && (service->forks.are_temporary || !has_run)) {
+		forks_remove_disks(&service->forks, service->volumes);
+		service->volumes->count = 0;
+	}
+}
+
+/* A successor may have taken the path, if it was quick. */
+void snapshot_service_clean_up_after_kill(struct snapshot_service *service)
+{
+	shutdown(service->listen_fd, SHUT_RDWR);
+	unix_remove_stale(service->path);
+}
+
+/* A machine that has no volume of the daemon's yet takes the client's word for where that is. */
+static void choose_daemon(struct snapshot_service *service, const char *socket)
+{
+	pthread_mutex_lock(&service->lock);
+	if (!service->volumes->is_in_use && !service->memory[0] && !service->every_ns) {
+		STR_SET(service->clients_daemon, socket);
+		service->volumes->daemon_socket = socket[0] ? service->clients_daemon : service->own_daemon;
+	}
+	pthread_mutex_unlock(&service->lock);
+}
+
+static int carry_out(struct snapshot_service *service, json_t *request, json_t **result, struct err *err)
+{
+	struct snapshot_params params = { 0 };
+	char daemon[UNIX_PATH_BYTES] = "";
+	uint64_t every_ns = UNCHANGED;
+	const struct field fields[] = {
+		{ FIELD_TEXT("name", params.name), .required = true },
+		{ FIELD_FLAG("disks_only", &params.disks_only) },
+		{ FIELD_NUMBER("keep", &params.keep, 0, KEEP_MAX) },
+		{ FIELD_NUMBER("every_ns", &every_ns, 0, UNCHANGED - 1) },
+		{ FIELD_TEXT("daemon", daemon) },
+		{ 0 },
+	};
+	int rc = fields_read(request, fields, err);
+
+	if (rc == 0)
+		rc = name_check(params.name, "snapshot", err);
+	if (rc < 0)
+		return rc;
+	if (every_ns == 0) {
+		if (!service->every_ns || strcmp(service->periodic.name, params.name) != 0)
+			return err_set(err, -ENOENT, "this machine takes no periodic snapshots named %s",
+				       params.name);
+		service->every_ns = 0;
+		*result = json_object();
+		return 0;
+	}
+	choose_daemon(service, daemon);
+	rc = snapshot_service_take(service, &params, result, err);
+	if (rc == 0 && every_ns != UNCHANGED) {
+		service->periodic = params;
+		service->every_ns = every_ns;
+		service->periodic_due_ns = clock_now_ns() + every_ns;
+	}
+	return rc;
+}
+
+static void serve_client(struct snapshot_service *service)
+{
+	AUTO_CLOSE int fd = accept4(service->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+	AUTO_FRAME struct frame frame = { 0 };
+	AUTO_JSON json_t *request = NULL;
+	AUTO_JSON json_t *result = NULL;
+	AUTO_FREE char *text = NULL;
+	struct err err;
+
+	if (fd < 0)
+		return;
+	frame_set_timeout(fd, CLIENT_TIMEOUT_NS);
+	if (frame_receive(fd, &frame, &err) < 0)
+		return;
+	request = json_loads(frame_text(&frame), 0, NULL);
+	if (carry_out(service, request, &result, &err) == 0)
+		text = json_dumps(result, 0);
+	frame_send_text(fd, text ? FRAME_DONE : FRAME_FAILED, text ? text : err.text);
+}
+
+/* The interval runs from the end of the last one, so that slow snapshots leave the guest time to work. */
+static void do_what_is_due(struct snapshot_service *service)
+{
+	if (clock_now_ns() >= service->hot_sets_due_ns)
+		save_hot_sets_once(service);
+	if (service->every_ns && clock_now_ns() >= service->periodic_due_ns) {
+		AUTO_JSON json_t *result = NULL;
+		struct err err;
+
+		if (snapshot_service_take(service, &service->periodic, &result, &err) < 0)
+			diag_warn("cannot take the periodic snapshot %s: %s", service->periodic.name,
+				  err.text);
+		service->periodic_due_ns = clock_now_ns() + service->every_ns;
+	}
+}
+
+static int choose_wait_ms(const struct snapshot_service *service)
+{
+	uint64_t now_ns = clock_now_ns(), due_ns = now_ns + 3600 * NS_PER_S;
+
+	if (service->memory[0] && service->keepalive_fd < 0)
+		due_ns = now_ns + REDIAL_MS * NS_PER_MS;
+	if (service->forks.ref[0] && !service->has_saved_hot_sets)
+		due_ns = MIN(due_ns, service->hot_sets_due_ns);
+	if (service->every_ns)
+		due_ns = MIN(due_ns, service->periodic_due_ns);
+	return due_ns > now_ns ? (int)div_round_up(due_ns - now_ns, NS_PER_MS) : 0;
+}
+
+static void *service_main(void *arg)
+{
+	struct snapshot_service *service = arg;
+
+	pthread_setname_np(pthread_self(), "snapshots");
+	for (;;) {
+		struct pollfd fds[] = { { .fd = service->listen_fd, .events = POLLIN },
+					{ .fd = service->keepalive_fd, .events = POLLRDHUP } };
+
+		poll(fds, ARRAY_LEN(fds), choose_wait_ms(service));
+		if (fds[1].revents) {
+			close(service->keepalive_fd);
+			service->keepalive_fd = -1;
+		} else if (service->memory[0] && service->keepalive_fd < 0) {
+			service->keepalive_fd = snapshot_service_dial_memory(service);
+		}
+		if (fds[0].revents)
+			serve_client(service);
+		do_what_is_due(service);
+	}
+	return NULL;
+}
+
+void snapshot_service_start(struct snapshot_service *service)
+{
+	pthread_t thread;
+	int failure;
+
+	STR_SET(service->memory, service->forks.memory);
+	if (!service->volumes->daemon_socket)
+		service->volumes->daemon_socket = control_default_socket();
+	service->own_daemon = service->volumes->daemon_socket;
+	service->keepalive_fd = -1;
+	service->hot_sets_due_ns = clock_now_ns() + SAVE_HOT_SETS_AFTER_NS;
+	failure = pthread_create(&thread, NULL, service_main, service);
+	if (failure) {
+		diag_warn("snapshots are not possible: cannot start a thread: %s", strerror(failure));
+		close(service->listen_fd);
+	}
+}
