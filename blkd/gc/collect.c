@@ -23,7 +23,7 @@ enum {
 };
 
 struct run {
-	struct node *node;
+	const struct gc_context *gc;
 	struct collection *collection;
 	struct collector collector;
 	uint64_t heartbeat_due_ns;
@@ -48,7 +48,7 @@ static int swap_collector(struct run *run, bool running, struct err *err)
 	int rc;
 
 	run->collector.running = running;
-	rc = run->collection->dry_run ? 0 : collector_swap(run->node->bucket, &run->collector, err);
+	rc = run->collection->dry_run ? 0 : collector_swap(run->gc->bucket, &run->collector, err);
 	return rc == -ESTALE ? overtaken(err) : rc;
 }
 
@@ -57,11 +57,11 @@ static void send_heartbeat(struct marks *marks)
 {
 	struct run *run = container_of(marks, struct run, roots.marks);
 
-	if (loop_now_ns(run->node->loop) < run->heartbeat_due_ns)
+	if (loop_now_ns(fiber_loop()) < run->heartbeat_due_ns)
 		return;
 	run->heartbeat_due_ns = UINT64_MAX;
 	if (swap_collector(run, true, NULL) != -ESTALE)
-		run->heartbeat_due_ns = loop_now_ns(run->node->loop) + HEARTBEAT_NS;
+		run->heartbeat_due_ns = loop_now_ns(fiber_loop()) + HEARTBEAT_NS;
 }
 
 /* A collector that was killed cannot say so, so a new one always takes over, also from a heartbeat. */
@@ -70,14 +70,14 @@ static int begin(struct run *run, struct err *err)
 	int rc = -ESTALE;
 
 	for (uint64_t wanted = 0; rc == -ESTALE; wanted = run->collector.run) {
-		rc = advise_restoring(collector_get(run->node->bucket, &run->collector, err), err);
+		rc = advise_restoring(collector_get(run->gc->bucket, &run->collector, err), err);
 		if (rc < 0)
 			return rc;
 		if (++run->collector.run != wanted && wanted)
 			return overtaken(err);
 		rc = swap_collector(run, true, err);
 	}
-	run->heartbeat_due_ns = loop_now_ns(run->node->loop) + HEARTBEAT_NS;
+	run->heartbeat_due_ns = loop_now_ns(fiber_loop()) + HEARTBEAT_NS;
 	run->roots.marks.on_progress = send_heartbeat;
 	return rc;
 }
@@ -96,7 +96,7 @@ static int mark_all(struct run *run, struct err *err)
 	int rc = read_gc_roots(roots, &roots->nodes, err);
 
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->node->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->gc->bucket, err), err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
@@ -115,7 +115,7 @@ static bool is_above_watermark(const struct run *run, struct pack_id id)
 /* A date far ahead comes from a wrong clock, and says nothing of the pack's age. */
 static bool is_within_grace(const struct run *run, const struct stored_pack *pack)
 {
-	uint64_t grace_ns = run->collection->grace_ns, now_ns = loop_wall_ns(run->node->loop);
+	uint64_t grace_ns = run->collection->grace_ns, now_ns = loop_wall_ns(fiber_loop());
 
 	return grace_ns && pack->modified_unix_ns + grace_ns > now_ns &&
 	       pack->modified_unix_ns < now_ns + CLOCK_SKEW_NS;
@@ -207,7 +207,7 @@ static int delete_one(void *arg, size_t index, struct err *err)
 
 	run->collection->progress->done++;
 	marks_report_progress(&run->roots.marks);
-	return object_delete(run->node->bucket, run->garbage.items[index].text, err);
+	return object_delete(run->gc->bucket, run->garbage.items[index].text, err);
 }
 
 static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
@@ -244,7 +244,7 @@ static int fence_forward(void *arg, size_t index, struct err *err)
 	struct stored_forward *stored = &run->inventory.forwards.items[index];
 
 	return *stored->forward.etag.text && marks_find(&run->roots.marks, stored->id)
-		       ? forward_swap(run->node->bucket, stored->id, &stored->forward, err)
+		       ? forward_swap(run->gc->bucket, stored->id, &stored->forward, err)
 		       : 0;
 }
 
@@ -273,13 +273,13 @@ static int collect_marked(struct run *run, struct err *err)
 	return rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(run, written_bytes, err);
 }
 
-static struct run run_of(struct node *node, struct collection *collection)
+static struct run run_of(const struct gc_context *gc, struct collection *collection)
 {
 	collection->lacked_room = false;
 	collection->left = (struct leftovers){ 0 };
 	collection->expired.len = 0;
 	*collection->progress = (struct progress){ .phase = "listing" };
-	return (struct run){ node, collection, .roots = { collection, .marks.node = node } };
+	return (struct run){ gc, collection, .roots = { collection, .marks.gc = gc } };
 }
 
 static void run_free(struct run *run)
@@ -290,9 +290,9 @@ static void run_free(struct run *run)
 	free(run->garbage.items);
 }
 
-int collect(struct node *node, struct collection *collection, struct err *err)
+int collect(const struct gc_context *gc, struct collection *collection, struct err *err)
 {
-	struct run run = run_of(node, collection);
+	struct run run = run_of(gc, collection);
 	int rc = begin(&run, err);
 
 	if (rc == 0) {
@@ -324,7 +324,7 @@ static int check_unchanged(struct run *run, uint64_t head_versions, struct err *
 	if (rc == 0)
 		rc = roots_read_records(roots, &roots->nodes_again, err);
 	if (rc == 0)
-		rc = collector_get(run->node->bucket, &collector, err);
+		rc = collector_get(run->gc->bucket, &collector, err);
 	if (rc == 0 &&
 	    (head_versions != head_versions_again || !same_versions(&roots->nodes, &roots->nodes_again) ||
 	     strcmp(collector.etag.text, run->collector.etag.text) != 0))
@@ -340,7 +340,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 {
 	struct roots *roots = &run->roots;
 	uint64_t head_versions;
-	int rc = advise_restoring(collector_get(run->node->bucket, &run->collector, err), err);
+	int rc = advise_restoring(collector_get(run->gc->bucket, &run->collector, err), err);
 
 	if (rc == 0)
 		rc = roots_read_records(roots, &roots->nodes, err);
@@ -349,7 +349,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 	if (rc == 0)
 		rc = roots_read_takeovers(roots, err);
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->node->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->gc->bucket, err), err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions, err);
 	/* No map moves between heads within an instant, so no released pin counts. */
@@ -361,16 +361,16 @@ static int spare_copy(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
 	struct stored_pack *pack = &run->inventory.packs.items[index];
-	int rc = pack->is_garbage ? inventory_may_be_copy(run->node->bucket, pack, err) : 0;
+	int rc = pack->is_garbage ? inventory_may_be_copy(run->gc->bucket, pack, err) : 0;
 
 	if (rc > 0)
 		pack->is_garbage = false;
 	return MIN(rc, 0);
 }
 
-int collect_without_writing(struct node *node, struct collection *collection, struct err *err)
+int collect_without_writing(const struct gc_context *gc, struct collection *collection, struct err *err)
 {
-	struct run run = run_of(node, collection);
+	struct run run = run_of(gc, collection);
 	int rc = mark_one_instant(&run, err);
 
 	if (rc == 0)

@@ -1,8 +1,9 @@
 /* Runs of the collector, on a fiber. docs/collection.md explains why they are safe. */
 #pragma once
 
+#include "blkd/gc/context.h"
 #include "blkd/gc/warnings.h"
-#include "blkd/volume/node.h"
+#include "blkd/types.h"
 
 /* Garbage that a run could not free, by the reason. */
 struct leftovers {
@@ -29,6 +30,6 @@ struct collection {
 	VEC(struct ref_name) expired; /* unowned volumes past their time; the caller frees the items */
 };
 
-int collect(struct node *node, struct collection *collection, struct err *err);
+int collect(const struct gc_context *gc, struct collection *collection, struct err *err);
 /* For a store that refuses writes. It does not compact. -EAGAIN if a head or a record changed meanwhile. */
-int collect_without_writing(struct node *node, struct collection *collection, struct err *err);
+int collect_without_writing(const struct gc_context *gc, struct collection *collection, struct err *err);

@@ -88,7 +88,7 @@ static int extract_frame(struct victim *victim, struct extract *extract)
 	const struct block_ptr *at = &extract->live_frames->at;
 	const struct buf *body = &victim->object.body;
 	int rc = range_fits(at->offset, at->len, body->len)
-			 ? frame_decode(body->data + at->offset, at->len, victim->marks->node->config.keyring,
+			 ? frame_decode(body->data + at->offset, at->len, victim->marks->gc->packs->keyring,
 					&extract->frame, &victim->failure)
 			 : err_set(&victim->failure, -EBADMSG, "it is cut short");
 
@@ -138,7 +138,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 	int rc = 0;
 
 	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->is_extracted; tries++) {
-		rc = bucket_call(victim->marks->node->bucket,
+		rc = bucket_call(victim->marks->gc->bucket,
 				 &(struct store_request){ .verb = STORE_GET, .key = key.text }, BUCKET_BULK,
 				 &victim->object, err);
 		if (rc == 0)
@@ -198,22 +198,22 @@ static int merger_add(struct merger *merger, struct extract *extract, struct err
 }
 
 /* How many packs' worth of memory compaction may hold: half as much as uploads may. */
-static size_t packs_in_memory_max(const struct node *node)
+static size_t packs_in_memory_max(const struct gc_context *gc)
 {
-	uint64_t bytes = node->config.upload_memory_bytes;
+	uint64_t bytes = gc->upload_memory_bytes;
 
-	return bytes ? bytes / 2 / BLOCK_BYTES / node->layers.packs.pack_blocks : SIZE_MAX;
+	return bytes ? bytes / 2 / BLOCK_BYTES / gc->packs->pack_blocks : SIZE_MAX;
 }
 
-static size_t groups_at_once(const struct node *node)
+static size_t groups_at_once(const struct gc_context *gc)
 {
-	return MAX(MIN(packs_in_memory_max(node) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
+	return MAX(MIN(packs_in_memory_max(gc) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
 }
 
 /* Beside the victims that it is reading, a group holds their survivors and its new pack. */
-static size_t gets_at_once(const struct node *node)
+static size_t gets_at_once(const struct gc_context *gc)
 {
-	return MIN(MAX(packs_in_memory_max(node) / groups_at_once(node), 3) - 2, GETS_AT_ONCE);
+	return MIN(MAX(packs_in_memory_max(gc) / groups_at_once(gc), 3) - 2, GETS_AT_ONCE);
 }
 
 static int copy_group(void *arg, size_t index, struct err *err)
@@ -222,12 +222,11 @@ static int copy_group(void *arg, size_t index, struct err *err)
 	struct victim *victims = compaction->victims + compaction->group_starts.items[index];
 	size_t count = compaction->group_starts.items[index + 1] - compaction->group_starts.items[index];
 	AUTO_FREE uint8_t *data = mem_alloc(FRAME_BLOCKS_MAX * BLOCK_BYTES);
-	struct merger merger = { .packer = packer_of(&compaction->marks->node->layers.packs, 0),
-				 .frame.data = data };
+	struct merger merger = { .packer = packer_of(compaction->marks->gc->packs, 0), .frame.data = data };
 	struct collection *collection = compaction->collection;
-	int rc = collection->lacked_room ? -ENOSPC
-					 : fiber_each(count, gets_at_once(compaction->marks->node),
-						      load_victim, victims, err);
+	int rc = collection->lacked_room
+			 ? -ENOSPC
+			 : fiber_each(count, gets_at_once(compaction->marks->gc), load_victim, victims, err);
 	size_t copy_bytes;
 
 	for (size_t i = 0; i < count; i++) {
@@ -253,8 +252,7 @@ static int copy_group(void *arg, size_t index, struct err *err)
 
 static void form_groups(struct compaction *compaction, size_t count)
 {
-	uint64_t pack_bytes = (uint64_t)compaction->marks->node->layers.packs.pack_blocks * BLOCK_BYTES,
-		 bytes = 0;
+	uint64_t pack_bytes = (uint64_t)compaction->marks->gc->packs->pack_blocks * BLOCK_BYTES, bytes = 0;
 	size_t members_max = compaction->collection->is_short_of_room ? 1 : GROUP_VICTIMS_MAX;
 
 	for (size_t i = 0, members = 0; i < count; i++, members++) {
@@ -307,7 +305,7 @@ static int swap_forward(void *arg, size_t index, struct err *err)
 						? &compaction->fresh.items[index]
 						: compaction->changed.items[index - compaction->fresh.len];
 
-	return forward_swap(compaction->marks->node->bucket, stored->id, &stored->forward, err);
+	return forward_swap(compaction->marks->gc->bucket, stored->id, &stored->forward, err);
 }
 
 static int run(struct compaction *compaction, size_t count, struct err *err)
@@ -316,8 +314,7 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 
 	form_groups(compaction, count);
 	rc = fiber_each(compaction->group_starts.len - 1,
-			compaction->collection->is_short_of_room ? 1
-								 : groups_at_once(compaction->marks->node),
+			compaction->collection->is_short_of_room ? 1 : groups_at_once(compaction->marks->gc),
 			copy_group, compaction, err);
 	if (rc < 0)
 		return rc;
@@ -339,7 +336,7 @@ int compact_packs(struct marks *marks, struct inventory *inventory, struct store
 
 	for (size_t i = 0; i < count; i++)
 		compaction.victims[i] = (struct victim){ .marks = marks, .pack = victims[i] };
-	pack_lease_take(&marks->node->layers.packs, &lease);
+	pack_lease_take(marks->gc->packs, &lease);
 	rc = run(&compaction, count, err);
 	pack_lease_end(&lease);
 	*written_bytes += compaction.written_bytes;

@@ -110,7 +110,7 @@ static int follow_page(void *arg, size_t index, struct err *err)
 	struct round *round = arg;
 	const struct page_to_mark *next = &round->pages[index];
 	struct page *page;
-	int rc = pages_get_if_present(round->marks->node->layers.pages, &next->ptr, next->level, &page, err);
+	int rc = pages_get_if_present(round->marks->gc->pages, &next->ptr, next->level, &page, err);
 
 	if (rc < 0)
 		return page_failed(round->marks, next, rc, err);

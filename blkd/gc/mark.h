@@ -1,8 +1,8 @@
 /* The collector's first half: finds every block and page that some root reaches. */
 #pragma once
 
+#include "blkd/gc/context.h"
 #include "blkd/schema/head.h"
-#include "blkd/volume/node.h"
 
 struct frame_use {
 	uint32_t offset, len;
@@ -30,7 +30,7 @@ struct page_to_mark {
 
 /* Zero, with the node, is empty. */
 struct marks {
-	struct node *node;
+	const struct gc_context *gc;
 	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
 	bool (*mark)(struct marks *marks, const struct block_ptr *ptr);
 	/* Or NULL. err says why, with -ENOENT if the page is certainly missing. Returns 0 to pass over it. */

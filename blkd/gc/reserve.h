@@ -5,11 +5,11 @@
  */
 #pragma once
 
-#include "blkd/volume/node.h"
+#include "objstore/bucket.h"
 
 #define RESERVE_OBJECT_BYTES MIB /* thousands of records and tombstones */
 
 /* Writes it if it is absent. */
-void reserve_object_ensure(struct node *node);
+void reserve_object_ensure(struct bucket *bucket, const char *store_url);
 /* After a write failed with -ENOSPC. Returns whether that write is worth another try. */
-bool reserve_object_delete(struct node *node);
+bool reserve_object_delete(struct bucket *bucket, const char *store_url);

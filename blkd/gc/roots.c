@@ -23,7 +23,7 @@ static int add_remedy(int rc, const char *remedy, struct err *err)
 int roots_read_takeovers(struct roots *roots, struct err *err)
 {
 	return add_remedy(
-		takeover_roots_get(roots->marks.node->bucket, &roots->takeover_roots, err),
+		takeover_roots_get(roots->marks.gc->bucket, &roots->takeover_roots, err),
 		"put it back from the bucket's versions, or `blkctl retire` the node whose id is in "
 		"its name",
 		err);
@@ -36,7 +36,7 @@ int advise_restoring(int rc, struct err *err)
 
 int roots_read_records(struct roots *roots, struct node_records *into, struct err *err)
 {
-	return advise_restoring(node_records_get(roots->marks.node->bucket, into, err), err);
+	return advise_restoring(node_records_get(roots->marks.gc->bucket, into, err), err);
 }
 
 struct head_reading {
@@ -54,7 +54,7 @@ static void add_head(struct roots *roots, const char *volume, const struct head 
 	roots->marks.origin = volume;
 	marks_add_head(&roots->marks, head);
 	STR_SET(name.volume, volume);
-	if (!head->owner_id && expires_unix_ns && expires_unix_ns <= loop_wall_ns(roots->marks.node->loop))
+	if (!head->owner_id && expires_unix_ns && expires_unix_ns <= loop_wall_ns(fiber_loop()))
 		vec_push(&roots->collection->expired, name);
 }
 
@@ -65,7 +65,7 @@ static int read_head(void *arg, size_t index, struct err *err)
 	const char *volume = reading->names.objects.items[index].key;
 	struct head head;
 	struct etag etag;
-	int rc = head_get(roots->marks.node->bucket, volume, &head, &etag, err);
+	int rc = head_get(roots->marks.gc->bucket, volume, &head, &etag, err);
 
 	if (rc < 0)
 		return add_remedy(rc,
@@ -85,7 +85,7 @@ static int read_head(void *arg, size_t index, struct err *err)
 int roots_read_heads(struct roots *roots, uint64_t *versions, struct err *err)
 {
 	struct head_reading reading = { roots, .adds_roots = roots->heads.objects.len == 0 };
-	int rc = heads_list(roots->marks.node->bucket, "", &reading.names, err);
+	int rc = heads_list(roots->marks.gc->bucket, "", &reading.names, err);
 
 	*roots->collection->progress =
 		(struct progress){ .phase = "reading heads", .total = reading.names.objects.len };

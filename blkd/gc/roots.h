@@ -3,8 +3,9 @@
 
 #include "blkd/gc/collect.h"
 #include "blkd/gc/mark.h"
+#include "blkd/schema/node_record.h"
 
-/* Zero, with the collection and marks.node, is empty. */
+/* Zero, with the collection and marks.gc, is empty. */
 struct roots {
 	struct collection *collection;
 	struct marks marks;

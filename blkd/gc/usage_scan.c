@@ -110,13 +110,13 @@ static int read_head(void *arg, size_t index, struct err *err)
 	struct scanned_volume *volume = &scan->volumes.items[index];
 
 	scan->progress->done++;
-	return head_get(scan->marks.node->bucket, volume->name, &volume->head, NULL, err);
+	return head_get(scan->marks.gc->bucket, volume->name, &volume->head, NULL, err);
 }
 
 int usage_scan_run(struct usage_scan *scan, struct err *err)
 {
 	AUTO_REPLY struct store_reply heads = { 0 };
-	int rc = heads_list(scan->marks.node->bucket, "", &heads, err);
+	int rc = heads_list(scan->marks.gc->bucket, "", &heads, err);
 	size_t kept = 0;
 
 	for (size_t i = 0; i < heads.objects.len; i++) {

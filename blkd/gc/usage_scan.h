@@ -13,7 +13,7 @@ struct scanned_volume {
 	uint64_t own_bytes; /* stored, of all that no other head reaches */
 };
 
-/* Zero, with marks.node and progress, is ready. */
+/* Zero, with marks.gc and progress, is ready. */
 struct usage_scan {
 	struct marks marks;
 	struct progress *progress;

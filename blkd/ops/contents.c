@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "blkd/gc/usage_scan.h"
+#include "blkd/ops/gc_context.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/schema/forward.h"
@@ -119,7 +120,8 @@ static int read_pack(struct node *node, const char *key, bool with_users, struct
 		     struct progress *progress, struct err *err)
 {
 	AUTO_REPLY struct store_reply reply = { 0 };
-	struct inspection inspection = { { .marks.node = node, .progress = progress, .found = note_user },
+	const struct gc_context gc = gc_context_of(node);
+	struct inspection inspection = { { .marks.gc = &gc, .progress = progress, .found = note_user },
 					 &reply.body,
 					 node->config.keyring,
 					 out };

@@ -4,6 +4,7 @@
 #include "blkd/gc/collect.h"
 #include "blkd/gc/reserve.h"
 #include "blkd/ops/expiry.h"
+#include "blkd/ops/gc_context.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/gc_roots.h"
 
@@ -35,7 +36,8 @@ static uint64_t remove_expired(struct node *node, const struct collection *colle
 	return removed;
 }
 
-static int collect_once(struct node *node, struct collection *collection, struct err *err)
+static int collect_once(struct node *node, const struct gc_context *gc, struct collection *collection,
+			struct err *err)
 {
 	/*
 	 * This waits until the node may write to the store. It writes the node's own record too, so that
@@ -43,7 +45,7 @@ static int collect_once(struct node *node, struct collection *collection, struct
 	 */
 	int rc = collection->dry_run ? 0 : gc_roots_clear_takeovers(node, err);
 
-	return rc < 0 ? rc : collect(node, collection, err);
+	return rc < 0 ? rc : collect(gc, collection, err);
 }
 
 /* Says why a full store stays full, and what would help. */
@@ -77,21 +79,23 @@ static uint64_t removed_packs(const struct collection *collection)
 /* In a full store, each run makes room for the next to do more. It fails only if none freed anything. */
 static int collect_making_room(struct node *node, struct collection *collection, struct err *err)
 {
+	const struct gc_context gc = gc_context_of(node);
 	bool may_do_more = true;
 	int rc = 0;
 
 	for (int runs = 0; runs < RUNS_MAX && may_do_more; runs++) {
 		uint64_t removed_before = removed_packs(collection);
 
-		rc = collect_once(node, collection, err);
+		rc = collect_once(node, &gc, collection, err);
 		if (rc != -ENOSPC && (rc < 0 || !collection->lacked_room))
 			return rc;
 		/* The first run to lack room leaves the next the reserve, and has it compact in small steps.
 		 */
-		may_do_more = !collection->is_short_of_room && (reserve_object_delete(node) || rc == 0);
+		may_do_more = !collection->is_short_of_room &&
+			      (reserve_object_delete(node->bucket, node->config.store_url) || rc == 0);
 		collection->is_short_of_room = true;
 		if (rc == -ENOSPC)
-			rc = collect_without_writing(node, collection, err);
+			rc = collect_without_writing(&gc, collection, err);
 		if (rc < 0 && rc != -EAGAIN)
 			return rc;
 		may_do_more |= rc == -EAGAIN || removed_packs(collection) > removed_before;
@@ -108,7 +112,7 @@ static int collect_making_room(struct node *node, struct collection *collection,
 static void restore_reserve(struct node *node, struct collection *collection)
 {
 	if (!collection->is_short_of_room || collection->freed_bytes > RESERVE_OBJECT_BYTES)
-		reserve_object_ensure(node);
+		reserve_object_ensure(node->bucket, node->config.store_url);
 	else if (!collection->warnings->count)
 		warnings_add(collection->warnings,
 			     "the store is nearly full, and held little garbage; add space or raise its "

@@ -131,7 +131,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc == 0 && !node_has_joined(node) && bucket_probe(node->bucket, err) < 0)
 		rc = err_prefix(err, "cannot use the store %s", config->store_url);
 	if (rc == 0 && !node_has_joined(node))
-		reserve_object_ensure(node);
+		reserve_object_ensure(node->bucket, node->config.store_url);
 	if (rc == 0)
 		rc = cache_start(&node->cache, err);
 	if (rc == 0)

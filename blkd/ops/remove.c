@@ -260,7 +260,8 @@ static int remove_target(void *arg, size_t index, struct err *err)
 		if (rc == 0)
 			rc = volume ? remove_local(removal, target, volume, err)
 				    : remove_stored(removal, target, err);
-		if (rc == -ENOSPC && !has_made_room && reserve_object_delete(removal->node)) {
+		if (rc == -ENOSPC && !has_made_room &&
+		    reserve_object_delete(removal->node->bucket, removal->node->config.store_url)) {
 			has_made_room = true;
 			rc = -EAGAIN;
 		}

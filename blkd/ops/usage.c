@@ -1,5 +1,6 @@
 /* Space by volume. */
 #include "blkd/gc/usage_scan.h"
+#include "blkd/ops/gc_context.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/space.h"
 #include "blkd/volume/volume.h"
@@ -112,7 +113,8 @@ static int add_volume(struct scales *scales, const struct scanned_volume *volume
 
 static int read_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
 {
-	struct usage_scan scan = { .marks.node = node, .progress = progress };
+	const struct gc_context gc = gc_context_of(node);
+	struct usage_scan scan = { .marks.gc = &gc, .progress = progress };
 	struct scales scales = { node->layers.pages };
 	AUTO_REPLY struct store_reply packs = { 0 };
 	int rc = usage_scan_run(&scan, err);
