@@ -1,63 +1,64 @@
 #include "blkd/fleet/block_set.h"
 
 #include "blkd/hot/batch.h"
+#include "blkd/map/walk.h"
 
 enum {
 	LEAF_BLOCKS = 1 << LEAF_BITS,
 	PAGES_AHEAD = 64
 };
 
-static void load_ahead(struct pages *pages, const struct leaf *list, size_t count, int level)
+static void load_ahead(struct pages *pages, const struct block_ptr *ptr, int level)
 {
-	for (size_t i = 0; i < count; i++) {
-		if (!pages_find(pages, &list[i].ptr, level))
-			pages_load(pages, &list[i].ptr, level, BUCKET_PREFETCH, NULL);
-	}
+	if (!pages_find(pages, ptr, level))
+		pages_load(pages, ptr, level, BUCKET_PREFETCH, NULL);
 }
 
-/* Replaces the pages of one level by their children. */
-static int descend(struct block_set *block_set, unsigned level, struct err *err)
+/* The leaves are only listed for now. block_set_each reads them. */
+static bool list_leaf(struct map_walk *walk, struct map_step *step)
 {
-	AUTO_FREE struct leaf *above = block_set->leaves.items;
-	size_t count = block_set->leaves.len;
-	int rc = 0;
+	struct block_set *block_set = step->context;
 
-	block_set->leaves.items = NULL;
-	block_set->leaves.len = block_set->leaves.room = 0;
-	for (size_t i = 0; i < count && rc == 0; i++) {
-		struct page *page;
+	(void)walk;
+	if (step->level == 0)
+		vec_push(&block_set->leaves, step->ptr);
+	return step->level > 0;
+}
 
-		if (i % PAGES_AHEAD == 0) {
-			load_ahead(block_set->layers->pages, above + i, MIN(count - i, PAGES_AHEAD),
-				   (int)level);
-			fiber_yield();
-		}
-		rc = pages_get(block_set->layers->pages, &above[i].ptr, (int)level, &page, err);
-		for (uint64_t j = 0; page && j < page->len; j++) {
-			if (ptr_is_stored(&page->entries[j]))
-				vec_push(&block_set->leaves,
-					 (struct leaf){ page->entries[j],
-							above[i].first_block + (j << level_shift(level)) });
-		}
-		page_decref(page);
+static int read_upper_page(struct map_walk *walk, const struct map_step *step, struct err *err)
+{
+	const struct block_set *block_set = step->context;
+	struct pages *pages = block_set->layers->pages;
+	struct page *page;
+	int rc;
+
+	load_ahead(pages, &step->ptr, step->level);
+	for (size_t i = 1; i < PAGES_AHEAD && i <= walk->backlog.len; i++) {
+		const struct map_step *next = &walk->backlog.items[walk->backlog.len - i];
+
+		load_ahead(pages, &next->ptr, next->level);
 	}
+	fiber_yield();
+	rc = pages_get(pages, &step->ptr, step->level, &page, err);
+	if (page)
+		map_walk_descend(walk, step, page);
+	page_decref(page);
 	return rc;
 }
 
 int block_set_open(struct layers *layers, const struct block_set_name *name, struct block_set *out,
 		   struct err *err)
 {
+	struct map_walk walk = { list_leaf, read_upper_page, 1, .in_order = true };
 	int rc;
 
 	*out = (struct block_set){ .layers = layers };
 	read_cache_wait_loaded(layers->cache->read_cache);
 	rc = hot_set_load(layers->pages, &name->hot, &out->set, err);
-	if (name->hot_only || !name->map.height)
+	if (rc < 0 || name->hot_only)
 		return rc;
-	vec_push(&out->leaves, (struct leaf){ .ptr = name->map.ptr });
-	for (unsigned level = name->map.height - 1U; level > 0 && rc == 0; level--)
-		rc = descend(out, level, err);
-	return rc;
+	map_walk_add(&walk, &name->map, 0, out);
+	return map_walk_run(&walk, err);
 }
 
 int block_set_resolve(struct block_set *block_set, const struct block_set_name *name, struct err *err)
@@ -95,16 +96,17 @@ static int visit_leaves(void *arg, size_t index, struct err *err)
 	struct pages *pages = tour->block_set->layers->pages;
 	size_t first = index * tour->how->batch_mib, found = 0;
 	size_t count = MIN(tour->block_set->leaves.len - first, tour->how->batch_mib);
-	const struct leaf *leaves = tour->block_set->leaves.items + first;
+	const struct block_ptr *leaves = tour->block_set->leaves.items + first;
 	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count * LEAF_BLOCKS, sizeof(*ptrs));
 	int rc = fiber_check_deadline("a walk of the map", err);
 
-	load_ahead(pages, leaves, count, 0);
+	for (size_t i = 0; i < count; i++)
+		load_ahead(pages, &leaves[i], 0);
 	fiber_yield();
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		struct page *page;
 
-		rc = pages_get(pages, &leaves[i].ptr, 0, &page, err);
+		rc = pages_get(pages, &leaves[i], 0, &page, err);
 		for (size_t j = 0; page && j < page->len; j++) {
 			if (ptr_is_stored(&page->entries[j]))
 				ptrs[found++] = page->entries[j];

@@ -9,15 +9,10 @@ struct block_set_name {
 	bool hot_only;
 };
 
-struct leaf {
-	struct block_ptr ptr;
-	uint64_t first_block;
-};
-
 struct block_set {
 	struct layers *layers;
 	struct hot_set set;
-	VEC(struct leaf) leaves;      /* of a whole map */
+	VEC(struct block_ptr) leaves; /* of a whole map */
 	VEC(struct block_ptr) blocks; /* of a hot set */
 };
 

@@ -279,7 +279,7 @@ static struct run run_of(const struct gc_context *gc, struct collection *collect
 	collection->left = (struct leftovers){ 0 };
 	collection->expired.len = 0;
 	*collection->progress = (struct progress){ .phase = "listing" };
-	return (struct run){ gc, collection, .roots = { collection, .marks.gc = gc } };
+	return (struct run){ gc, collection, .roots = { collection, marks_of(gc) } };
 }
 
 static void run_free(struct run *run)

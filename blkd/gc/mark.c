@@ -1,12 +1,15 @@
 #include "blkd/gc/mark.h"
 
-#include <string.h>
-
-#include "blkd/map/snapshot_index.h"
+#include "blkd/schema/snapshot.h"
 
 enum {
-	PAGES_PER_ROUND = 256,
 	LOADS_AT_ONCE = 64
+};
+
+enum map_kind {
+	MAP_OF_BLOCKS,
+	MAP_OF_SNAPSHOTS,
+	MAP_OF_HOT_SET
 };
 
 struct pack_use *marks_find(const struct marks *marks, struct pack_id id)
@@ -54,22 +57,20 @@ static bool mark(struct marks *marks, const struct block_ptr *ptr, const void *o
 	return true;
 }
 
-static void mark_page(struct marks *marks, const struct block_ptr *ptr, int level, bool in_index)
+static bool mark_page(struct map_walk *walk, struct map_step *step)
 {
-	if (mark(marks, ptr, marks->origin))
-		vec_push(&marks->backlog, (struct page_to_mark){ *ptr, marks->origin, level, in_index });
+	return mark(container_of(walk, struct marks, walk), &step->ptr, step->context);
 }
 
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index)
 {
-	mark_page(marks, &root->ptr, root->height - 1, is_index);
+	map_walk_add(&marks->walk, root, is_index ? MAP_OF_SNAPSHOTS : MAP_OF_BLOCKS, marks->origin);
 }
 
-/* Pins do not cover hot sets, so one that cannot be read is passed over. */
+/* A hot set is always one leaf, whatever its root says. */
 static void marks_add_hot(struct marks *marks, const struct map_root *hot)
 {
-	if (mark(marks, &hot->ptr, NULL))
-		vec_push(&marks->backlog, (struct page_to_mark){ hot->ptr, .is_hint = true });
+	map_walk_add(&marks->walk, &(struct map_root){ hot->ptr, 1 }, MAP_OF_HOT_SET, NULL);
 }
 
 void marks_add_head(struct marks *marks, const struct head *head)
@@ -85,66 +86,52 @@ static void mark_snapshot(void *arg, const struct snapshot *snapshot)
 	marks_add_hot(arg, &snapshot->hot);
 }
 
-struct round {
-	struct marks *marks;
-	struct page_to_mark pages[PAGES_PER_ROUND];
-};
-
 void marks_report_progress(struct marks *marks)
 {
 	if (marks->on_progress)
 		marks->on_progress(marks);
 }
 
-static int page_failed(struct marks *marks, const struct page_to_mark *page, int rc, struct err *err)
+static int page_failed(struct marks *marks, const struct map_step *step, int rc, struct err *err)
 {
-	if (page->is_hint && (rc == -EBADMSG || rc == -ENOENT))
+	/* GC roots do not protect hot sets, so one may have been collected. Nothing depends on it. */
+	if (step->kind == MAP_OF_HOT_SET && (rc == -EBADMSG || rc == -ENOENT))
 		return 0;
 	if (marks->page_failed)
-		return marks->page_failed(marks, page->origin, err);
+		return marks->page_failed(marks, step->context, err);
 	return err_set(err, rc == -ENOENT ? -EBADMSG : rc, "%s", err->text);
 }
 
-static int follow_page(void *arg, size_t index, struct err *err)
+static int follow_page(struct map_walk *walk, const struct map_step *step, struct err *err)
 {
-	struct round *round = arg;
-	const struct page_to_mark *next = &round->pages[index];
+	struct marks *marks = container_of(walk, struct marks, walk);
 	struct page *page;
-	int rc = pages_get_if_present(round->marks->gc->pages, &next->ptr, next->level, &page, err);
+	int rc = pages_get_if_present(marks->gc->pages, &step->ptr, step->level, &page, err);
 
 	if (rc < 0)
-		return page_failed(round->marks, next, rc, err);
-	round->marks->origin = next->origin;
-	if (next->level == PAGE_BLOB)
-		rc = index_shard_each(page, mark_snapshot, round->marks, err);
-	for (size_t i = 0; next->level != PAGE_BLOB && i < page->len; i++) {
-		if (next->level > 0 || next->in_index)
-			mark_page(round->marks, &page->entries[i], next->level - 1, next->in_index);
-		else
-			mark(round->marks, &page->entries[i], next->origin);
+		return page_failed(marks, step, rc, err);
+	if (step->level == PAGE_BLOB) {
+		marks->origin = step->context;
+		rc = index_shard_each(page, mark_snapshot, marks, err);
+	} else if (step->level > 0 || step->kind == MAP_OF_SNAPSHOTS) {
+		map_walk_descend(walk, step, page);
+	} else {
+		for (size_t i = 0; i < page->len; i++)
+			mark(marks, &page->entries[i], step->context);
 	}
 	page_decref(page);
-	if (index % 16 == 15)
-		fiber_yield();
-	marks_report_progress(round->marks);
-	return rc < 0 ? page_failed(round->marks, next, rc, err) : 0;
+	marks_report_progress(marks);
+	return rc < 0 ? page_failed(marks, step, rc, err) : 0;
+}
+
+struct marks marks_of(const struct gc_context *gc)
+{
+	return (struct marks){ .gc = gc, .walk = { mark_page, follow_page, LOADS_AT_ONCE } };
 }
 
 int marks_follow(struct marks *marks, struct err *err)
 {
-	AUTO_FREE struct round *round = NEW(struct round);
-	int rc = 0;
-
-	round->marks = marks;
-	while (rc == 0 && marks->backlog.len) {
-		size_t count = MIN(marks->backlog.len, PAGES_PER_ROUND);
-
-		marks->backlog.len -= count;
-		memcpy(round->pages, marks->backlog.items + marks->backlog.len,
-		       count * sizeof(*round->pages));
-		rc = fiber_each(count, LOADS_AT_ONCE, follow_page, round, err);
-	}
-	return rc;
+	return map_walk_run(&marks->walk, err);
 }
 
 static int compare_frames(const void *a, const void *b)
@@ -182,5 +169,5 @@ void marks_free(struct marks *marks)
 		free(use);
 	}
 	table_free(&marks->by_id);
-	free(marks->backlog.items);
+	free(marks->walk.backlog.items);
 }

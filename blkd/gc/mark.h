@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blkd/gc/context.h"
+#include "blkd/map/walk.h"
 #include "blkd/schema/head.h"
 
 struct frame_use {
@@ -20,15 +21,6 @@ struct pack_use {
 	uint8_t live[PACK_ITEMS_MAX / 8];
 };
 
-struct page_to_mark {
-	struct block_ptr ptr;
-	const void *origin;
-	int level;
-	bool in_index;
-	bool is_hint; /* nothing depends on it, so it may be gone */
-};
-
-/* Zero, with the node, is empty. */
 struct marks {
 	const struct gc_context *gc;
 	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
@@ -37,14 +29,15 @@ struct marks {
 	int (*page_failed)(struct marks *marks, const void *origin, struct err *err);
 	/* Or NULL. Called often, from any of the fibers that work on the marks, and it may wait. */
 	void (*on_progress)(struct marks *marks);
-	const void *origin;  /* the caller's name for the roots that it adds next */
+	void *origin;	     /* the caller's name for the roots that it adds next */
 	bool may_be_missing; /* all that heads reach has been marked, and the rest may have been collected */
 
 	struct table by_id;
 	struct list uses;
-	VEC(struct page_to_mark) backlog;
+	struct map_walk walk;
 };
 
+struct marks marks_of(const struct gc_context *gc);
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index);
 void marks_add_head(struct marks *marks, const struct head *head);
 /* Waits while it follows the roots added so far. A page that cannot be read fails it, by default. */

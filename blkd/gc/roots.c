@@ -46,7 +46,7 @@ struct head_reading {
 	uint64_t versions;
 };
 
-static void add_head(struct roots *roots, const char *volume, const struct head *head)
+static void add_head(struct roots *roots, char *volume, const struct head *head)
 {
 	uint64_t expires_unix_ns = head->attrs.settings.expires_unix_ns;
 	struct ref_name name = { "" };
@@ -62,7 +62,7 @@ static int read_head(void *arg, size_t index, struct err *err)
 {
 	struct head_reading *reading = arg;
 	struct roots *roots = reading->roots;
-	const char *volume = reading->names.objects.items[index].key;
+	char *volume = reading->names.objects.items[index].key;
 	struct head head;
 	struct etag etag;
 	int rc = head_get(roots->marks.gc->bucket, volume, &head, &etag, err);
@@ -169,7 +169,7 @@ static int gc_root_page_failed(struct marks *marks, const void *origin, struct e
 static void add_gc_roots(struct marks *marks, const struct node_records *records, uint64_t first_run)
 {
 	for (size_t i = 0; i < records->list.len; i++) {
-		const struct node_record *record = &records->list.items[i];
+		struct node_record *record = &records->list.items[i];
 
 		marks->origin = record;
 		for (size_t j = 0; j < record->gc_roots.len; j++) {

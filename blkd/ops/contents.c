@@ -121,7 +121,7 @@ static int read_pack(struct node *node, const char *key, bool with_users, struct
 {
 	AUTO_REPLY struct store_reply reply = { 0 };
 	const struct gc_context gc = gc_context_of(node);
-	struct inspection inspection = { { .marks.gc = &gc, .progress = progress, .found = note_user },
+	struct inspection inspection = { { .marks = marks_of(&gc), .progress = progress, .found = note_user },
 					 &reply.body,
 					 node->config.keyring,
 					 out };

@@ -9,70 +9,64 @@ enum {
 	LOADS_AT_ONCE = 16
 };
 
-/* The blocks below a page, which forks share. */
-struct weight {
+/* The number of blocks below a page. It is remembered, because forks share most of their pages. */
+struct page_count {
 	struct table_link by_addr;
 	struct block_addr addr;
+	struct page_count *parent; /* in the map that reached the page first */
 	uint64_t blocks;
 };
 
-struct scales {
+/* In the walk, a step's context is the page_count of the page, or at first that of its parent. */
+struct block_counter {
+	struct map_walk walk;
 	struct pages *pages;
 	struct table by_addr;
-	VEC(struct weight *) weights;
+	VEC(struct page_count *) counts;
 };
 
-struct branch {
-	struct scales *scales;
-	const struct page *page;
-	int level;
-	uint64_t blocks;
-};
-
-static int weigh(struct scales *scales, const struct block_ptr *ptr, int level, uint64_t *blocks,
-		 struct err *err);
-
-static int weigh_child(void *arg, size_t index, struct err *err)
+static void add_blocks(struct page_count *count, uint64_t blocks)
 {
-	struct branch *branch = arg;
-
-	return weigh(branch->scales, &branch->page->entries[index], branch->level - 1, &branch->blocks, err);
+	for (; count; count = count->parent)
+		count->blocks += blocks;
 }
 
-/* Adds to *blocks. */
-static int weigh(struct scales *scales, const struct block_ptr *ptr, int level, uint64_t *blocks,
-		 struct err *err)
+static bool needs_counting(struct map_walk *walk, struct map_step *step)
 {
-	uint64_t hash = hash_u64(ptr->addr.node ^ ptr->addr.number);
-	struct branch branch = { scales, .level = level };
-	struct weight *weight;
-	struct page *page;
-	int rc;
+	struct block_counter *counter = container_of(walk, struct block_counter, walk);
+	uint64_t hash = hash_u64(step->ptr.addr.node ^ step->ptr.addr.number);
+	struct page_count *count;
 
-	if (!ptr_is_stored(ptr))
-		return 0;
-	table_each(known, &scales->by_addr, hash, struct weight, by_addr) {
-		if (addr_equal(known->addr, ptr->addr)) {
-			*blocks += known->blocks;
-			return 0;
+	table_each(known, &counter->by_addr, hash, struct page_count, by_addr) {
+		if (addr_equal(known->addr, step->ptr.addr)) {
+			add_blocks(step->context, known->blocks);
+			return false;
 		}
 	}
-	rc = pages_get(scales->pages, ptr, level, &page, err);
+	count = mem_dup(&(struct page_count){ .addr = step->ptr.addr, .parent = step->context },
+			sizeof(*count));
+	table_add(&counter->by_addr, &count->by_addr, hash);
+	vec_push(&counter->counts, count);
+	step->context = count;
+	return true;
+}
+
+static int count_page(struct map_walk *walk, const struct map_step *step, struct err *err)
+{
+	struct block_counter *counter = container_of(walk, struct block_counter, walk);
+	struct page *page;
+	uint64_t blocks = 0;
+	int rc = pages_get(counter->pages, &step->ptr, step->level, &page, err);
+
 	if (rc < 0)
 		return rc;
-	branch.page = page;
-	for (size_t i = 0; level == 0 && i < page->len; i++)
-		branch.blocks += !ptr_is_hole(&page->entries[i]);
-	if (level > 0)
-		rc = fiber_each(page->len, level == 1 ? LOADS_AT_ONCE : 1, weigh_child, &branch, err);
+	if (step->level > 0)
+		map_walk_descend(walk, step, page);
+	for (size_t i = 0; step->level == 0 && i < page->len; i++)
+		blocks += !ptr_is_hole(&page->entries[i]);
 	page_decref(page);
-	weight = mem_dup(&(struct weight){ .addr = ptr->addr, .blocks = branch.blocks }, sizeof(*weight));
-	table_add(&scales->by_addr, &weight->by_addr, hash);
-	vec_push(&scales->weights, weight);
-	*blocks += branch.blocks;
-	if (scales->weights.len % LOADS_AT_ONCE == 0)
-		fiber_yield();
-	return rc;
+	add_blocks(step->context, blocks);
+	return 0;
 }
 
 struct latest {
@@ -88,25 +82,28 @@ static void gather_latest(void *arg, const struct snapshot *snapshot)
 		vec_push(&latest->roots, snapshot->root);
 }
 
-static int add_volume(struct scales *scales, const struct scanned_volume *volume, struct usage *out,
+static int add_volume(struct block_counter *counter, const struct scanned_volume *volume, struct usage *out,
 		      struct err *err)
 {
 	const struct attributes *attrs = &volume->head.attrs;
 	struct volume_usage usage = { "", attrs->is_sandbox, attrs->size_bytes,
 				      .own_bytes = volume->own_bytes };
 	struct latest latest = { sandbox_latest_number(attrs) };
-	uint64_t blocks = 0;
+	struct page_count total = { 0 };
 	int rc = attrs->is_sandbox
-			 ? index_each(scales->pages, &volume->head.snapshots, gather_latest, &latest, err)
+			 ? index_each(counter->pages, &volume->head.snapshots, gather_latest, &latest, err)
 			 : 0;
 
 	vec_push(&latest.roots, volume->head.root);
-	for (size_t i = 0; i < latest.roots.len && rc == 0; i++)
-		rc = weigh(scales, &latest.roots.items[i].ptr, latest.roots.items[i].height - 1, &blocks,
-			   err);
+	/* One map at a time, so that a page which is met again has its whole count. */
+	for (size_t i = 0; i < latest.roots.len && rc == 0; i++) {
+		map_walk_add(&counter->walk, &latest.roots.items[i], 0, &total);
+		rc = map_walk_run(&counter->walk, err);
+		fiber_yield();
+	}
 	free(latest.roots.items);
 	STR_SET(usage.name, volume->name);
-	usage.data_bytes = blocks * BLOCK_BYTES;
+	usage.data_bytes = total.blocks * BLOCK_BYTES;
 	vec_push(&out->volumes, usage);
 	return rc;
 }
@@ -114,23 +111,24 @@ static int add_volume(struct scales *scales, const struct scanned_volume *volume
 static int read_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
 {
 	const struct gc_context gc = gc_context_of(node);
-	struct usage_scan scan = { .marks.gc = &gc, .progress = progress };
-	struct scales scales = { node->layers.pages };
+	struct usage_scan scan = { .marks = marks_of(&gc), .progress = progress };
+	struct block_counter counter = { { needs_counting, count_page, LOADS_AT_ONCE, .in_order = true },
+					 gc.pages };
 	AUTO_REPLY struct store_reply packs = { 0 };
 	int rc = usage_scan_run(&scan, err);
 
 	free(out->volumes.items);
 	*out = (struct usage){ .shared_bytes = scan.shared_bytes };
 	for (size_t i = 0; i < scan.volumes.len && rc == 0; i++)
-		rc = add_volume(&scales, &scan.volumes.items[i], out, err);
+		rc = add_volume(&counter, &scan.volumes.items[i], out, err);
 	if (rc == 0)
 		rc = bucket_list(node->bucket, PACKS_PREFIX, &packs, err);
 	for (; out->packs < packs.objects.len; out->packs++)
 		out->stored_bytes += packs.objects.items[out->packs].size_bytes;
-	for (size_t i = 0; i < scales.weights.len; i++)
-		free(scales.weights.items[i]);
-	free(scales.weights.items);
-	table_free(&scales.by_addr);
+	for (size_t i = 0; i < counter.counts.len; i++)
+		free(counter.counts.items[i]);
+	free(counter.counts.items);
+	table_free(&counter.by_addr);
 	usage_scan_free(&scan);
 	return rc;
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "blkd/map/walk.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/lookup.h"
 
@@ -14,6 +15,7 @@ struct verification {
 	struct node *node;
 	struct verify_report *report;
 	struct progress *progress;
+	struct map_walk walk;
 	uint64_t size_bytes;
 	size_t first_damage; /* of the disk that is being read */
 };
@@ -119,29 +121,17 @@ static int fetch_all(struct branch *branch, const struct block_ptr *ptrs, size_t
 		       : rc;
 }
 
-static int verify_page(struct branch *branch, const struct block_ptr *ptr, struct err *err);
-
-static int verify_child(void *arg, size_t index, struct err *err)
+static int verify_page(struct map_walk *walk, const struct map_step *step, struct err *err)
 {
-	const struct branch *parent = arg;
-	struct branch child = { parent->verification,
-				parent->first_block +
-					((uint64_t)index << level_shift((unsigned)parent->level)),
-				parent->level - 1 };
+	struct branch branch = { container_of(walk, struct verification, walk), step->first_block,
+				 step->level };
+	int rc = fetch_all(&branch, &step->ptr, 1, page_fetched, err);
 
-	return verify_page(&child, &parent->page->entries[index], err);
-}
-
-static int verify_page(struct branch *branch, const struct block_ptr *ptr, struct err *err)
-{
-	int rc = ptr_is_hole(ptr) ? 0 : fetch_all(branch, ptr, 1, page_fetched, err);
-
-	if (rc == 0 && branch->page && branch->level == 0)
-		rc = fetch_all(branch, branch->page->entries, branch->page->len, block_fetched, err);
-	else if (rc == 0 && branch->page)
-		rc = fiber_each(branch->page->len, branch->level == 1 ? LEAVES_AT_ONCE : 1, verify_child,
-				branch, err);
-	free(branch->page);
+	if (rc == 0 && branch.page && step->level == 0)
+		rc = fetch_all(&branch, branch.page->entries, branch.page->len, block_fetched, err);
+	else if (rc == 0 && branch.page)
+		map_walk_descend(walk, step, branch.page);
+	free(branch.page);
 	return rc;
 }
 
@@ -168,7 +158,8 @@ static int verify_disk(void *arg, const struct ref_name *ref, struct err *err)
 	for (root = source.layer; root->parent;)
 		root = root->parent;
 	layer_incref(root);
-	rc = verify_page(&(struct branch){ verification, 0, root->base.height - 1 }, &root->base.ptr, err);
+	map_walk_add(&verification->walk, &root->base, 0, NULL);
+	rc = map_walk_run(&verification->walk, err);
 	layer_decref(&verification->node->layers, root);
 	if (damaged->list.len > verification->first_damage)
 		qsort(damaged->list.items + verification->first_damage,
@@ -180,7 +171,12 @@ int ops_verify(struct node *node, const struct ref_name *ref, struct verify_repo
 	       struct progress *progress, struct err *err)
 {
 	struct progress unwatched;
-	struct verification verification = { node, out, progress ? progress : &unwatched };
+	struct verification verification = {
+		node,
+		out,
+		progress ? progress : &unwatched,
+		{ .visit = verify_page, .width = LEAVES_AT_ONCE, .in_order = true }
+	};
 
 	*out = (struct verify_report){ 0 };
 	*verification.progress = (struct progress){ .phase = "verifying", .in_bytes = true };
