@@ -1,7 +1,9 @@
 /*
- * The HTTP API (docs/openapi.yaml). Each connection and each job has a thread of its own, which parses and
- * renders, and hands only the command itself to a fiber of the node's loop. Nothing here is freed: it
- * lasts until the process exits.
+ * The HTTP API, which docs/openapi.yaml describes. server.c speaks HTTP, routes.c picks a handler, and the
+ * handler calls a command of blkd/ops.
+ *
+ * Each connection and each job has a thread of its own, which parses the request and renders the reply. Only
+ * the command itself runs on the I/O thread, as a fiber. The objects here last until the process exits.
  */
 #pragma once
 
@@ -10,30 +12,34 @@
 /* How --memory is divided. */
 struct memory_plan {
 	uint64_t total_bytes;
-	uint64_t limit_bytes[MEMORY_PARTS]; /* they add up to the total */
-	uint64_t spare_bytes;		    /* of MEMORY_OTHER: large buffers that are kept for reuse */
+	uint64_t limit_bytes[MEMORY_PARTS]; /* these add up to total_bytes */
+	uint64_t spare_bytes;		    /* the part of MEMORY_OTHER for large buffers kept for reuse */
 };
 
+/* What all requests share. Only `stopping` changes once the API serves, and only the I/O thread uses it. */
 struct api {
 	struct loop *loop;
 	struct node *node;
 	const struct keyring *keyring;
 	const char *zone, *region; /* or NULL */
-	uint64_t gc_grace_ns;	   /* for a request that names none */
+	uint64_t gc_grace_ns;	   /* for a gc request that gives no grace */
 	struct memory_plan memory;
 	bool read_only;
-	bool stopping; /* set on the loop's thread; later commands are refused */
+	bool stopping; /* once set, new commands are refused */
 };
 
-/* What it points to lasts until exit. */
+/* One socket that the API serves. The listener and everything that it points to must last until exit. */
 struct api_listener {
 	struct api *api;
 	int fd;				/* a listening socket */
-	const char *token;		/* NULL for the unix socket, where permissions do the job */
+	const char *token;		/* NULL on the unix socket, which file permissions protect */
 	const char *read_token;		/* or NULL */
 	const char *cert_pem, *key_pem; /* or NULL */
+
+	/* api_serve sets these. */
 	struct connections *connections;
 	void *server;
 };
 
+/* Starts the listener's thread, and returns. */
 int api_serve(struct api_listener *listener, struct err *err);

@@ -29,7 +29,7 @@ static void field_socket_path(struct fields *body, const char **path)
 		field_refuse(body, "path", "%s is not an absolute path", *path);
 }
 
-/* A string, since a JSON number such as 660 would not mean what its author thinks. */
+/* The mode is a string, because the JSON number 660 would be read as decimal. */
 static void field_mode(struct fields *body, mode_t *mode)
 {
 	const char *text;
@@ -91,7 +91,7 @@ static int run_drain(struct api_call *call, void *arg)
 	return ops_drain(call->node, arg, &call->progress, call->err);
 }
 
-/* The reply is the node's status, with one more field. */
+/* The reply is the node's status, plus the disks whose guests were disconnected. */
 int handle_drain(struct api_request *request)
 {
 	struct drain_report report = { 0 };

@@ -1,21 +1,23 @@
+/* The pool is one atomic counter. JSON is counted by replacing jansson's allocator. */
 #include "blkd/api/budget.h"
 
 #include <jansson.h>
 #include <malloc.h>
 #include <stdatomic.h>
 
+#include "base/check.h"
 #include "base/units.h"
 
-/* Four times what `status` or /metrics takes. */
+/* A connection's allowance for its request: four times what `status` or /metrics takes. */
 #define ALLOWANCE_BYTES (48 * KIB)
-/* What a command touches of its thread's and its fiber's stacks. */
+/* The memory that a command touches on the stacks of its thread and its fiber. */
 #define STACKS_BYTES (48 * KIB)
 #define CONNECTION_BYTES (API_CONNECTION_BUFFER_BYTES + STACKS_BYTES + ALLOWANCE_BYTES)
 /* The pool is drawn on in steps, so that most allocations touch no shared counter. */
 #define STEP_BYTES (4 * KIB)
 enum {
-	CONNECTIONS_MAX = 576, /* 512 at work, and an eighth as many idle */
-	MALLOC_OVERHEAD_BYTES = 8
+	CONNECTIONS_MAX = 576,	  /* 512 running requests, and an eighth as many idle connections */
+	MALLOC_OVERHEAD_BYTES = 8 /* glibc's size field before each allocation */
 };
 
 static _Atomic uint64_t pool_bytes = UINT64_MAX / 2; /* no bound until there is a listener */
@@ -25,6 +27,7 @@ static _Thread_local struct api_account *entered;
 
 unsigned api_budget_add_listener(uint64_t limit_bytes)
 {
+	/* A quarter for each listener, so that with both of them half of the budget is left for the pool. */
 	uint64_t connections = MIN(limit_bytes / 4 / CONNECTION_BYTES, CONNECTIONS_MAX);
 
 	pool_bytes = MIN(pool_bytes, limit_bytes) - connections * CONNECTION_BYTES;
@@ -51,7 +54,7 @@ bool api_budget_is_ample(uint64_t bytes)
 	return drawn_bytes + bytes <= pool_bytes / 2;
 }
 
-/* What the account would have to draw if it held so much more. */
+/* The total that the account would need from the pool if it used more_bytes more. */
 static uint64_t need_bytes(const struct api_account *account, uint64_t more_bytes)
 {
 	uint64_t held_bytes = account->json_bytes + account->other_bytes + more_bytes;
@@ -60,7 +63,10 @@ static uint64_t need_bytes(const struct api_account *account, uint64_t more_byte
 	return div_round_up(held_bytes, STEP_BYTES) * STEP_BYTES;
 }
 
-/* Returns whether the pool covers it. If not, it is drawn only if `overdraw` is set. */
+/*
+ * Adjusts the account's share of the pool to its present use plus more_bytes. Returns whether the pool covers
+ * that. If it does not, the share grows only if `overdraw` is set.
+ */
 static bool draw(struct api_account *account, uint64_t more_bytes, bool overdraw)
 {
 	uint64_t needed = need_bytes(account, more_bytes), before = drawn_bytes, after;
@@ -112,6 +118,7 @@ int api_account_check(const struct api_account *account, struct err *err)
 
 void api_account_close(struct api_account *account)
 {
+	ASSERT(drawn_bytes >= account->drawn_bytes);
 	drawn_bytes -= account->drawn_bytes;
 	*account = (struct api_account){ 0 };
 }

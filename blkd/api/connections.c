@@ -1,14 +1,16 @@
+/* One mutex guards a listener's counts and its queue of idle connections. */
 #include "blkd/api/connections.h"
 
 #include <pthread.h>
 #include <sys/socket.h>
 
+#include "base/check.h"
 #include "base/list.h"
 #include "base/mem.h"
 #include "blkd/api/budget.h"
 
 enum {
-	IDLE_MIN = 8 /* connections that are never given to commands, even under the smallest budget */
+	IDLE_MIN = 8 /* never given to commands, so that probes get in even under the smallest budget */
 };
 
 enum connection_state {
@@ -19,26 +21,30 @@ enum connection_state {
 
 struct connection {
 	struct connections *all;
-	struct link link; /* while it is idle */
+	struct link link; /* in the idle list, while the connection is idle */
 	enum connection_state state;
 	int fd;
 };
 
 struct connections {
 	pthread_mutex_t lock;
-	struct list idle;	       /* longest first */
-	unsigned open_count, open_max; /* without those that are closing */
+	struct list idle;	       /* the one that has been idle longest is first */
+	unsigned open_count, open_max; /* these leave out connections that are closing */
 	unsigned working_count, working_max;
 };
 
 struct connections *connections_new(unsigned max)
 {
 	struct connections *all = NEW(struct connections);
-	unsigned idle = MAX(max / 9, IDLE_MIN);
+	unsigned idle = MAX(max / 9, IDLE_MIN); /* one for every eight that work */
 
+	ASSERT(max > idle);
 	pthread_mutex_init(&all->lock, NULL);
 	all->working_max = max - idle;
-	/* A connection that was told to close keeps its place until its thread has ended. */
+	/*
+	 * A connection that is closing counts against the HTTP library's limit until its thread has ended. So
+	 * start to close idle ones while half of their places are still free.
+	 */
 	all->open_max = max - idle / 2;
 	return all;
 }
@@ -107,6 +113,7 @@ void connection_end_work(struct connection *connection)
 
 	pthread_mutex_lock(&all->lock);
 	if (connection->state == CONNECTION_WORKING) {
+		ASSERT(all->working_count > 0);
 		connection->state = CONNECTION_IDLE;
 		all->working_count--;
 		list_push(&all->idle, &connection->link);

@@ -1,7 +1,10 @@
 /*
- * A listener's open connections, kept so that a new client always gets in. Only so many may be at work on a
- * command or a stream. When the rest are nearly used up, the one that has been idle longest is closed. A
- * client that is still sending its request, or has yet to read its reply, counts as idle. For any thread.
+ * Tracks a listener's open connections, so that a new client can always connect. Any thread may call these
+ * functions.
+ *
+ * A connection is working while it runs a command or streams an image, and only a limited number may work at
+ * once. Any other connection is idle, even one that is still sending its request or has yet to read its
+ * reply. When the listener is nearly full, the connection that has been idle longest is closed.
  */
 #pragma once
 
@@ -10,13 +13,13 @@
 struct connections;
 struct connection;
 
-/* It lasts until exit. */
+/* max counts working and idle connections together. The result lasts until exit. */
 struct connections *connections_new(unsigned max);
 
 /* fd has to stay open until connection_free. */
 struct connection *connection_new(struct connections *all, int fd);
 void connection_free(struct connection *connection);
-/* Fails with -EUSERS if too many are at work, unless this is a probe, which ends at once. */
+/* Fails with -EUSERS if too many connections are working. A probe ends at once, and so is exempt. */
 int connection_begin_work(struct connection *connection, bool is_probe, struct err *err);
-/* Does nothing unless it is at work. */
+/* Makes a working connection idle. It does nothing to any other. */
 void connection_end_work(struct connection *connection);

@@ -1,7 +1,8 @@
 /*
- * Export: the node fills a batch with the next pieces of data, laid out as a sparse stream, and the
- * connection drains it either as it is or as a raw image. A failure ends a sparse stream with its message;
- * a raw one can only stop short of its Content-Length.
+ * The export route. The I/O thread fills a batch with the next pieces of the disk's data, laid out as a
+ * sparse stream. The connection's thread then sends the batch as it is, or as a raw image with the holes
+ * filled in. After a failure, a sparse stream ends with the message; a raw one can only stop short of its
+ * Content-Length.
  */
 #include <string.h>
 
@@ -9,34 +10,35 @@
 #include "blkd/api/handlers.h"
 #include "client/sparse.h"
 
+/* A full batch has room for about PIECES_AT_ONCE of the largest pieces. */
 #define PIECE_BYTES_MAX MIB
 #define BATCH_BYTES_MAX (16 * MIB)
-/* When memory is short, exports go on more slowly, a piece at a time. */
+/* When the API's memory is short, an export gets room for one large piece, and is slower. */
 #define BATCH_BYTES_MIN (PIECE_BYTES_MAX + 64 * KIB)
-/* More than a piece's header and the stream's end. */
+/* Room for a piece's header and the end of the stream, rounded up. */
 #define FRAMING_BYTES KIB
 enum {
-	PIECES_MAX = 256,
+	PIECES_MAX = 256,   /* bounds the work for one batch of a fragmented disk */
 	PIECES_AT_ONCE = 16 /* so that reads from the store overlap */
 };
 
 struct piece {
 	uint64_t offset_bytes;
 	size_t len;
-	size_t batch_offset; /* of its data in the batch */
+	size_t batch_offset; /* where its data lies in the batch */
 };
 
 struct download {
 	struct api_stream stream;
 	struct export *export;
-	uint64_t next_offset_bytes; /* where the next batch starts */
+	uint64_t next_offset_bytes; /* where on the disk the next batch starts */
 	bool is_last;
 	struct buf batch;
-	size_t batch_bytes; /* the most that it holds */
+	size_t batch_bytes; /* the batch's capacity */
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	size_t sent;	     /* sparse: bytes of the batch. raw: pieces */
-	uint64_t sent_bytes; /* raw: of the image */
+	size_t sent;	     /* how much of the batch is sent: in bytes if sparse, in pieces if raw */
+	uint64_t sent_bytes; /* how much of a raw image is sent */
 };
 
 static struct download *download_of(const struct api_request *request)
@@ -180,7 +182,7 @@ int handle_export(struct api_request *request)
 	rc = api_run(request, run_open, download);
 	if (rc < 0)
 		return rc;
-	/* All of it now, so that the node's thread never has to move it. */
+	/* Allocate the whole batch here, so that the I/O thread never has to grow and copy it. */
 	buf_reserve(&download->batch, download->batch_bytes);
 	sparse_put_magic(&download->batch);
 	download->stream.len_bytes = is_sparse ? 0 : download->stream.disk_bytes;

@@ -1,3 +1,4 @@
+/* The getters accept both JSON's own types and the strings that a query or a user gives, such as "10G". */
 #include "blkd/api/fields.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@
 #include "base/units.h"
 #include "client/client.h"
 
-/* A century, so that adding it to the date cannot wrap. */
+/* About a century, so that adding a duration to today's date cannot overflow 64 bits of nanoseconds. */
 #define DURATION_S_MAX 3.2e9
 
 static bool is_known(const struct fields *fields, const char *name)

@@ -1,6 +1,9 @@
 /*
- * Reads typed values from a JSON body or a query. A getter returns whether it stored a value, and the first
- * mistake is kept for fields_finish, which also refuses whatever no getter asked for.
+ * Reads typed values from a JSON body or a query, on the request's thread.
+ *
+ * Each getter returns whether it stored a value. A handler need not check for errors as it goes: the first
+ * mistake is recorded, and fields_finish reports it. fields_finish also refuses any field that no getter has
+ * asked for.
  */
 #pragma once
 
@@ -9,35 +12,35 @@
 #include "blkd/types.h"
 
 enum {
-	FIELDS_KNOWN_MAX = 16
+	FIELDS_KNOWN_MAX = 16 /* more fields than any route takes */
 };
 
 struct fields {
 	json_t *object;
-	bool is_query; /* so every value is a string */
-	const char *known[FIELDS_KNOWN_MAX];
+	bool is_query;			     /* in a query, every value is a string */
+	const char *known[FIELDS_KNOWN_MAX]; /* the names that getters have asked for */
 	size_t known_count;
 	struct err mistake;
 };
 
-/* NULL if absent or null. */
+/* Returns NULL if the field is absent or null. */
 json_t *field_value(struct fields *fields, const char *name);
-/* Notes a mistake in the named field, and returns false. */
+/* Records a mistake in the named field, unless there is an earlier one. Returns false. */
 bool field_refuse(struct fields *fields, const char *name, const char *format, ...) PRINTF_LIKE(3, 4);
 void field_require(struct fields *fields, const char *name);
 
 bool field_flag(struct fields *fields, const char *name, bool *out);
-/* The text lives as long as the object. */
+/* *out points into fields->object. */
 bool field_text(struct fields *fields, const char *name, const char **out);
-/* The index in choices, which ends in NULL. */
+/* Stores the value's index in choices, which ends with NULL. */
 bool field_choice(struct fields *fields, const char *name, const char *const *choices, unsigned *out);
 bool field_count(struct fields *fields, const char *name, uint64_t min, uint64_t max, uint64_t *out);
 bool field_size(struct fields *fields, const char *name, uint64_t *bytes);
 bool field_duration(struct fields *fields, const char *name, uint64_t *ns);
 bool field_ref(struct fields *fields, const char *name, struct ref_name *out);
-/* An array of 1 to max different strings, or NULL. */
+/* Returns an array of 1 to max different strings, or NULL if the field is absent or wrong. */
 json_t *field_texts(struct fields *fields, const char *name, size_t max);
-/* The caller frees the array. */
+/* Reads a required array of REFs. The caller frees the result. */
 struct ref_name *field_refs(struct fields *fields, const char *name, size_t max, size_t *count);
 
 int fields_finish(const struct fields *fields, struct err *err);

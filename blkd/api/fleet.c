@@ -1,4 +1,4 @@
-/* Routes about the read cache: warm, evict, residency, and the peers' questions. */
+/* Routes about the read cache: warm, evict, residency, and the one on which peers ask for blocks. */
 #include "blkd/ops/fleet.h"
 
 #include <string.h>
@@ -72,12 +72,15 @@ static void read_question(struct fields *query, const char *digits, struct peer_
 	struct err mistake;
 
 	if (digits[2 * len] || !hex_decode(bytes, len, digits))
-		field_refuse(query, "question", "it is not hex");
+		field_refuse(query, "question", "expected an even number of hex digits");
 	else if (question_decode(reader_of(bytes, len), out, &mistake) < 0)
 		field_refuse(query, "question", "%s", mistake.text);
 }
 
-/* Each block or page is held twice: as it was read, and framed in the answer. */
+/*
+ * The memory that answering takes. Each block is held twice: as it was read, and framed in the answer. Each
+ * item asked for is charged 1 KiB more for its bookkeeping.
+ */
 static uint64_t answer_cost_bytes(const struct peer_question *question)
 {
 	uint64_t bytes = 0;

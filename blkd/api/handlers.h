@@ -1,4 +1,4 @@
-/* The handlers of routes.c, by the file that holds them. */
+/* The handlers that routes.c calls, grouped by file. request.h says how a handler works. */
 #pragma once
 
 #include "blkd/api/request.h"
@@ -62,7 +62,7 @@ int handle_gc(struct api_request *request);
 int handle_drain(struct api_request *request);
 int handle_retire(struct api_request *request);
 
-/* jobs.c; api_start_job is as api_dispatch says. */
+/* jobs.c. api_start_job replaces *request, as described at api_dispatch. */
 int api_start_job(struct api_request **request);
 int handle_jobs(struct api_request *request);
 int handle_job(struct api_request *request);

@@ -1,7 +1,7 @@
 /*
- * Import: the body arrives in pieces of any length, is gathered into a window of whole sectors, and goes to
- * the node a window at a time. The connection is not read meanwhile, which slows the sender down. An import
- * that does not reach its end is aborted when the request is freed.
+ * The import route. The body arrives in pieces of any length, which are gathered into a window of whole
+ * sectors and written a window at a time. The connection is not read during a write, which slows the sender
+ * to the node's pace. An import that does not reach its end is aborted when the request is freed.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -13,8 +13,9 @@
 #include "client/sniff.h"
 #include "client/sparse.h"
 
+/* Each window costs a round trip to the I/O thread, and each import holds one window of memory. */
 #define WINDOW_BYTES MIB
-/* A smaller hole is cheaper to pass as zeroes than with a call of its own. */
+/* A smaller hole is cheaper to fill with zeroes than to skip by starting a new window. */
 #define HOLE_BYTES_MIN (64 * KIB)
 
 enum format {
@@ -28,7 +29,7 @@ struct upload {
 	struct api_request *request;
 	struct settings settings;
 	unsigned format;
-	uint64_t size_bytes; /* as asked for, or 0; in the end, the volume's */
+	uint64_t size_bytes; /* the size asked for, or 0; at the end, the volume's size */
 	struct sparse_decoder decoder;
 	struct import *import;
 	uint8_t *window;
@@ -63,7 +64,7 @@ static int refuse_containers(const struct upload *upload, struct err *err)
 		return 0;
 	return err_set(err, -EINVAL,
 		       "the image looks like %s, not a raw disk; use `blkctl import`, which converts it, "
-		       "or add format=raw to store these very bytes",
+		       "or add format=raw to store the bytes unchanged",
 		       format);
 }
 
@@ -201,7 +202,7 @@ int handle_import(struct api_request *request)
 	request->working_bytes = WINDOW_BYTES;
 	request->stream = &upload->stream;
 	field_choice(query, "format", formats, &upload->format);
-	/* Checked here too, so that the refusal does not wait for the whole image. */
+	/* The node checks the size only at the end. Check it here too, before the client sends the image. */
 	if (field_size(query, "size_bytes", &upload->size_bytes) &&
 	    (!upload->size_bytes || upload->size_bytes % SECTOR_BYTES ||
 	     upload->size_bytes > VOLUME_BYTES_MAX))

@@ -1,7 +1,8 @@
-/* Routes that look into disks: lineage, extents, differences and damage. */
+/* Routes that inspect disks: tree, extents, diff and verify. */
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 
+/* A page of results is built in memory, so its size trades round trips against the API's budget. */
 enum {
 	PAGE_EXTENTS_DEFAULT = 10000,
 	PAGE_EXTENTS_MAX = 100000
@@ -79,7 +80,7 @@ int handle_extents(struct api_request *request)
 	int rc;
 
 	if (field_size(&request->query, "end_bytes", &args.end_bytes) && args.end_bytes < args.offset_bytes)
-		field_refuse(&request->query, "end_bytes", "it lies before offset_bytes");
+		field_refuse(&request->query, "end_bytes", "this must not be less than offset_bytes");
 	request->working_bytes = args.limit * sizeof(struct extent);
 	rc = api_run(request, run_extents, &args);
 	if (rc == 0)

@@ -1,19 +1,21 @@
 /*
- * A job is a request that goes on without its client, on a thread of its own. The latest results are kept
- * in memory only. One lock guards all jobs; it is taken before a request's.
+ * Jobs: requests that go on without their client, each on a thread of its own. The latest results are kept,
+ * in memory only. One lock guards all jobs. Take it before the lock of a request, never after.
  */
 #include <inttypes.h>
 #include <string.h>
 #include <time.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/poll.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
 
-/* What a running job touches of its thread's and its fiber's stacks. */
+/* The memory that a running job touches on the stacks of its thread and its fiber. */
 #define JOB_STACKS_BYTES (64 * KIB)
+/* Round limits: a running job costs a thread, and each lookup searches all the jobs that are kept. */
 enum {
 	JOBS_RUNNING_MAX = 64,
 	JOBS_KEPT_MAX = 256
@@ -85,7 +87,7 @@ static void forget_oldest_result(void)
 	}
 }
 
-/* Results must leave most of the memory for new requests. */
+/* Kept results may use a quarter of the pool, so that most of it is left for new requests. */
 static bool results_take_too_much(void)
 {
 	return ended_count && ended_bytes > api_budget_pool_bytes() / 4;
@@ -108,6 +110,7 @@ static void *job_thread(void *arg)
 	while (ended_count == JOBS_KEPT_MAX || results_take_too_much())
 		forget_oldest_result();
 	job->result = result;
+	ASSERT(running_count > 0 && !job->ended);
 	job->ended = true;
 	running_count--;
 	ended_count++;
@@ -140,7 +143,7 @@ static int start_locked(struct api_request **request)
 	if (running_count == JOBS_RUNNING_MAX)
 		return err_set(&(*request)->err, -EUSERS,
 			       "%d jobs are running, which is the limit; try again later", JOBS_RUNNING_MAX);
-	/* The newest result is kept whatever its size, but it must not keep out every later job. */
+	/* A job's result is kept whatever its size. Drop it now if it could keep this job from starting. */
 	while (results_take_too_much() && !api_budget_is_ample(0))
 		forget_oldest_result();
 	(*request)->account.is_job = true;
@@ -165,7 +168,7 @@ int api_start_job(struct api_request **request)
 {
 	int rc;
 
-	/* So that a mistaken request is refused now, not in the job's result. */
+	/* Check the fields first, so that a wrong request is refused now and not in the job's result. */
 	(*request)->validate_only = true;
 	rc = (*request)->route->handle(*request);
 	(*request)->validate_only = false;
@@ -226,7 +229,8 @@ static int watch_job(struct api_request *request, bool cancel)
 		rc = api_reply(request, 200, render_job(job));
 	else
 		rc = err_set(&request->err, -ENOENT,
-			     "there is no job %s; the daemon keeps at most its last %d, until it stops",
+			     "there is no job %s; the daemon remembers at most the last %d jobs, and none "
+			     "from before a restart",
 			     request->id, JOBS_KEPT_MAX);
 	pthread_mutex_unlock(&lock);
 	return rc;

@@ -10,7 +10,7 @@ struct snapshot_args {
 	size_t count;
 	char labels[LABELS_SIZE];
 	bool has_labels, wait;
-	struct item *items; /* count of them */
+	struct item *items; /* one for each REF */
 };
 
 static int run_describe(struct api_call *call, void *arg)
@@ -31,6 +31,7 @@ static int run_snapshot(struct api_call *call, void *arg)
 	return rc < 0 ? rc : run_describe(call, args);
 }
 
+/* Answers a repeated PUT with the snapshot that exists, after waiting for it to be durable if asked to. */
 static int run_find_existing(struct api_call *call, void *arg)
 {
 	struct snapshot_args *args = arg;

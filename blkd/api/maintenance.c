@@ -1,4 +1,4 @@
-/* Routes that look after the store and the fleet: gc and retire. */
+/* Routes that maintain the store: gc, and retiring a node. */
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/ops/retire.h"

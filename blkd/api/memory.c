@@ -1,3 +1,4 @@
+/* The parts count their own memory. The total comes from the kernel, and the difference is "other". */
 #include "blkd/api/memory.h"
 
 #include <fcntl.h>
@@ -15,7 +16,10 @@ static const char *const part_names[MEMORY_PARTS] = {
 	[MEMORY_OTHER] = "other",
 };
 
-/* statm begins with three counts of pages: mapped, resident, and resident but shared. 0 without /proc. */
+/*
+ * statm begins with three counts of pages: mapped, resident, and resident but shared. Returns 0 if /proc is
+ * not mounted.
+ */
 static uint64_t read_heap_bytes(void)
 {
 	AUTO_CLOSE int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
@@ -79,7 +83,7 @@ void memory_put_metrics(struct buf *out, const struct memory_plan *plan, const s
 	uint64_t used[MEMORY_PARTS];
 	uint64_t heap_bytes = memory_measure(memcpy(used, status->memory_bytes, sizeof(used)));
 
-	put_gauges(out, "used_bytes", "The daemon's heap", heap_bytes, used);
-	put_gauges(out, "limit_bytes", "The bound on the daemon's heap", plan->total_bytes,
+	put_gauges(out, "used_bytes", "Memory that the daemon's heap uses", heap_bytes, used);
+	put_gauges(out, "limit_bytes", "The limit on the daemon's heap (--memory)", plan->total_bytes,
 		   plan->limit_bytes);
 }

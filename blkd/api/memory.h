@@ -1,4 +1,4 @@
-/* Reports the daemon's memory, part by part. For any thread but the loop's, as it reads /proc. */
+/* Reports the daemon's memory, part by part. It reads /proc, so do not call it on the I/O thread. */
 #pragma once
 
 #include <jansson.h>
@@ -6,11 +6,11 @@
 #include "blkd/api/api.h"
 
 /*
- * Completes the node's own figures with the API's part, and with the rest of the heap as "other". Returns the
- * heap's size: the anonymous memory that the kernel counts for the process.
+ * Takes the parts that ops_memory has filled in, and adds the API's part and, as "other", the rest of the
+ * heap. Returns the size of the heap, which is the anonymous memory that the kernel counts for the process.
  */
 uint64_t memory_measure(uint64_t used_bytes[MEMORY_PARTS]);
-/* For `status`. */
+/* The "memory" member of the node's status. */
 json_t *memory_render(const struct memory_plan *plan, const struct node_status *status);
-/* For /metrics. */
+/* Appends the same figures in the format of /metrics. */
 void memory_put_metrics(struct buf *out, const struct memory_plan *plan, const struct node_status *status);

@@ -52,33 +52,39 @@ static void histogram(struct buf *out, const char *op, const struct latency *lat
 
 static void put_node(struct buf *out, const struct node_status *status)
 {
-	family(out, "gauge", "build_info", "The release.");
+	family(out, "gauge", "build_info", "Always 1. The label gives the version of blkd.");
 	labelled(out, "build_info", "version", BLKD_VERSION, 1);
 	gauge(out, "unsent_bytes", "Written data that the store does not hold yet.",
 	      (double)status->unsent_bytes);
-	gauge(out, "unsent_age_seconds", "The age of the oldest such data.", seconds(status->unsent_age_ns));
-	gauge(out, "local_volumes", "Volumes that this node holds.", (double)status->local_volumes);
+	gauge(out, "unsent_age_seconds", "The age of the oldest write that the store does not hold yet.",
+	      seconds(status->unsent_age_ns));
+	gauge(out, "local_volumes", "Volumes whose state this node keeps in its log.",
+	      (double)status->local_volumes);
 	gauge(out, "attachments", "Disks that this node serves.", (double)status->attachments);
-	gauge(out, "fenced_volumes", "Volumes that another node took over.", (double)status->fenced_volumes);
-	gauge(out, "commits_failing", "1 while something other than an outage keeps commits from the store.",
+	gauge(out, "fenced_volumes", "Local copies of volumes that another node has taken over.",
+	      (double)status->fenced_volumes);
+	gauge(out, "commits_failing", "1 while commits fail for a reason other than an outage of the store.",
 	      *status->commit_problem != '\0');
 	gauge(out, "failing_volumes", "Volumes whose commits fail.", (double)status->failing_volumes);
 	gauge(out, "retired", "1 if this node has been retired.", status->membership == MEMBERSHIP_RETIRED);
 	gauge(out, "identity_changed", "1 if this node has taken a new id since it started.",
 	      status->former_id != 0);
-	counter(out, "commits_total", "Commits to the store.", status->commits);
+	counter(out, "commits_total", "Commits of volumes to the store.", status->commits);
 	counter(out, "damaged_blocks_total", "Blocks that failed their checksum.", status->damaged_blocks);
 }
 
 static void put_cache(struct buf *out, const struct node_status *status)
 {
-	gauge(out, "cache_size_bytes", "The bound on log plus read cache.", (double)status->cache_bytes);
+	gauge(out, "cache_size_bytes",
+	      "The size of the cache file, which holds the write log and the read cache.",
+	      (double)status->cache_bytes);
 	gauge(out, "cache_log_bytes", "Space that the write log uses.", (double)status->log_bytes);
 	gauge(out, "cache_read_bytes", "Space that the read cache uses.", (double)status->cached_bytes);
 	gauge(out, "cache_failing", "1 while the cache device or RocksDB has a problem.",
 	      *status->local_problem != '\0');
 	gauge(out, "writes_waiting", "1 while writes wait for log space.", status->writes_waiting);
-	gauge(out, "map_memory_bytes", "Memory that extent maps use.", (double)status->map_bytes);
+	gauge(out, "map_memory_bytes", "Memory used by the maps that locate each block.",
+	      (double)status->map_bytes);
 	family(out, "counter", "blocks_read_total", "Blocks read, by where they were found.");
 	for (size_t tier = 0; tier < TIERS; tier++)
 		labelled(out, "blocks_read_total", "tier", tier_names[tier], status->blocks_read[tier]);
@@ -90,7 +96,7 @@ static void put_cache(struct buf *out, const struct node_status *status)
 
 static void put_store(struct buf *out, const struct node_status *status)
 {
-	gauge(out, "store_failing_seconds", "How long the store has been failing.",
+	gauge(out, "store_failing_seconds", "How long the store has been failing; 0 while it works.",
 	      seconds(status->store_failing_ns));
 	gauge(out, "store_stuck_requests", "Requests to the store that keep failing and are retried.",
 	      (double)status->store_stuck_requests);
@@ -100,12 +106,14 @@ static void put_store(struct buf *out, const struct node_status *status)
 	labelled(out, "store_requests_total", "verb", "delete", status->store_deletes);
 	labelled(out, "store_requests_total", "verb", "list", status->store_lists);
 	counter(out, "store_errors_total", "Requests to the store that failed.", status->store_errors);
-	counter(out, "store_hedges_total", "Slow reads that were sent a second time.", status->store_hedges);
-	counter(out, "store_downloaded_bytes_total", "Bytes from the store.", status->store_bytes_down);
-	counter(out, "store_uploaded_bytes_total", "Bytes to the store.", status->store_bytes_up);
-	counter(out, "peer_errors_total", "Questions to peers that failed.", status->peer_errors);
-	counter(out, "peer_downloaded_bytes_total", "Bytes from peers.", status->peer_bytes_down);
-	counter(out, "peer_shared_bytes_total", "Bytes to peers.", status->peer_bytes_up);
+	counter(out, "store_hedges_total", "Slow reads from the store that were sent a second time.",
+		status->store_hedges);
+	counter(out, "store_downloaded_bytes_total", "Bytes received from the store.",
+		status->store_bytes_down);
+	counter(out, "store_uploaded_bytes_total", "Bytes sent to the store.", status->store_bytes_up);
+	counter(out, "peer_errors_total", "Requests to peers that failed.", status->peer_errors);
+	counter(out, "peer_downloaded_bytes_total", "Bytes received from peers.", status->peer_bytes_down);
+	counter(out, "peer_shared_bytes_total", "Bytes sent to peers.", status->peer_bytes_up);
 }
 
 static void put_io_thread(struct buf *out)
@@ -116,9 +124,9 @@ static void put_io_thread(struct buf *out)
 	      "The longest that the I/O thread has kept all guests waiting since the start.",
 	      seconds(turns.longest_ns));
 	gauge(out, "io_thread_longest_turn_cpu_seconds",
-	      "The most CPU time that one turn of the I/O thread has used since the start.",
+	      "The most CPU time that one turn of the I/O thread's loop has used since the start.",
 	      seconds(turns.longest_cpu_ns));
-	counter(out, "io_thread_long_turns_total", "Turns of the I/O thread that took over 20 ms.",
+	counter(out, "io_thread_long_turns_total", "Turns of the I/O thread's loop that took over 20 ms.",
 		turns.long_count);
 }
 

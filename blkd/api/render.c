@@ -1,3 +1,4 @@
+/* Renders what several routes reply with. The names of the members are those of docs/openapi.yaml. */
 #include "blkd/api/render.h"
 
 #include <inttypes.h>
@@ -14,6 +15,7 @@ const char *const tier_names[TIERS] = {
 	[TIER_STORE] = "store", [TIER_DAMAGED] = "damaged",
 };
 
+/* JSON must be UTF-8. In a text that is not, such as a path, every byte outside ASCII becomes '?'. */
 static json_t *lenient_string(const char *text)
 {
 	json_t *string = json_string(text);

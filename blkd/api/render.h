@@ -1,4 +1,4 @@
-/* The node's answers as JSON. Each call returns a new reference. */
+/* Turns the results of commands into JSON. Each render_ function returns a new reference. */
 #pragma once
 
 #include <jansson.h>
@@ -7,7 +7,7 @@
 
 extern const char *const tier_names[TIERS];
 
-/* These yield null for an empty text or 0. Text need not be valid UTF-8. */
+/* These return JSON's null for an empty text or for 0. The text need not be valid UTF-8. */
 json_t *render_text(const char *text);
 json_t *render_instant(uint64_t unix_ns);
 json_t *render_hex(uint64_t id);
@@ -22,7 +22,7 @@ json_t *render_sandbox(const struct sandbox_item *sandbox);
 json_t *render_extents(const struct extents *extents);
 json_t *render_error(const struct err *err);
 
-/* Sets a member, and takes over the value. */
+/* Sets a member of the object, which takes over the reference to the value. */
 static inline void put(json_t *object, const char *name, json_t *value)
 {
 	json_object_set_new(object, name, value);

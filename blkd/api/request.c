@@ -1,3 +1,7 @@
+/*
+ * Offloads a command to the I/O thread. While it runs, a timer there copies its progress to the request and
+ * the request's cancellation to its deadline, so that the command itself takes no lock.
+ */
 #include "blkd/api/request.h"
 
 #include <poll.h>
@@ -5,10 +9,13 @@
 
 #include "blkd/api/render.h"
 
-/* How often progress goes one way between the threads, and cancellation the other. */
+/*
+ * How often the threads exchange progress and cancellation: too short for a person to notice, and long enough
+ * that hundreds of waiting commands cost the I/O thread little.
+ */
 #define EXCHANGE_NS (50 * NS_PER_MS)
 
-/* On the stack of the request's thread, which stays in offload_and_wait until `done`. */
+/* Lies on the stack of the request's thread, which stays in offload_and_wait until `done` is set. */
 struct offloaded_call {
 	struct api_request *request;
 	int (*command)(struct api_call *call, void *arg);

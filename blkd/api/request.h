@@ -1,7 +1,9 @@
 /*
- * One request, apart from how it arrived. A handler reads its fields, calls api_run, and leaves a reply;
- * or it returns a negative errno with the sentence in err. The request belongs to one thread at a time,
- * but for the members under its lock.
+ * One API request, independent of the transport that brought it.
+ *
+ * A handler reads the request's fields, runs a command with api_run, and sets the reply with api_reply. If it
+ * fails, it returns a negative errno and leaves the message in request->err. A request belongs to its
+ * connection's thread, or to its job's. Other threads may use only the members under `lock`.
  */
 #pragma once
 
@@ -14,35 +16,35 @@
 
 struct api_request;
 
-/* The transport's own buffer for a download. */
+/* The HTTP library's buffer for a download. A larger one takes fewer writes, and more of the budget. */
 #define API_DOWNLOAD_BLOCK_BYTES (256 * KIB)
 
-/* A body that is too large to hold. A failure leaves its sentence in the request. */
+/* A body that is too large to hold in memory. A function that fails sets request->err. */
 struct api_stream {
-	/* Of an upload: takes its next bytes, then its end, which leaves the reply. */
+	/* For an upload: consume takes the next bytes. finish follows the last, and sets the reply. */
 	int (*consume)(struct api_request *request, const void *data, size_t len);
 	int (*finish)(struct api_request *request);
-	/* Of a download: yields its next bytes, and 0 at the end. */
+	/* For a download: writes the next bytes to out and returns their number, or 0 at the end. */
 	ssize_t (*produce)(struct api_request *request, void *out, size_t room);
-	uint64_t len_bytes; /* of a download; 0 if unknown */
-	uint64_t disk_bytes;
-	/* Ends it at any stage. */
+	uint64_t len_bytes;  /* the length of a download; 0 if unknown */
+	uint64_t disk_bytes; /* the size of the disk that is exported */
+	/* Frees the stream, finished or not, and clears request->stream. */
 	void (*close)(struct api_request *request);
 };
 
 struct api_request {
 	struct api *api;
 	const struct api_route *route;
-	char *command;	     /* its method and path, for the log */
+	char *command;	     /* the method and the path, for messages */
 	struct ref_name ref; /* from the path */
-	char id[NAME_SIZE];  /* of a job or a node, from the path */
+	char id[NAME_SIZE];  /* the job or the node that the path names */
 	struct fields query, body;
 	uint64_t deadline_ns;
 	struct api_account account;
-	uint64_t working_bytes; /* what the command may gather, if that is much; api_run claims it first */
-	bool validate_only;  /* api_run only checks the fields, and yields -EINPROGRESS if they are right */
-	int client_fd;	     /* whose hang-up cancels the command; or -1 */
-	short hangup_events; /* what poll calls that, besides POLLHUP */
+	uint64_t working_bytes; /* memory that the command will need; api_run claims it first */
+	bool validate_only;	/* api_run only checks the fields, and returns -EINPROGRESS if all is well */
+	int client_fd;		/* a hang-up on this socket cancels the command; -1 for none */
+	short hangup_events;	/* poll events that count as a hang-up, besides POLLHUP */
 
 	unsigned status;
 	json_t *reply;
@@ -51,38 +53,46 @@ struct api_request {
 	struct api_stream *stream;
 	struct err err;
 
+	/* The lock guards the members below it. */
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	bool cancelled;
 	struct progress progress;
 };
 
-/* The thread enters its account. */
+/* Also makes the calling thread enter the request's account. */
 struct api_request *api_request_new(struct api *api);
 /* Frees the query and the body, once the handler has ended. */
 void api_request_drop_fields(struct api_request *request);
 void api_request_free(struct api_request *request);
 
-/* Refuses unknown and mistaken fields. api_run does it too. */
+/* Fails if a field is unknown or has a wrong value. Only a handler that never calls api_run needs it. */
 int api_check(struct api_request *request);
 
-/* It runs on a fiber of the node's loop, while the request's thread waits. */
+/* What a command is given. Handlers name their commands run_*. */
 struct api_call {
 	struct node *node;
-	const struct ref_name *ref; /* the request's */
+	const struct ref_name *ref; /* the REF in the request's path */
 	struct progress progress;
 	struct err *err;
 };
 
+/*
+ * Checks the fields, claims working_bytes, and then runs the command on a fiber of the I/O thread. The
+ * calling thread blocks until the command ends. The request's timeout, a hang-up of the client or the
+ * cancelling of the job ends the command's waits.
+ */
 int api_run(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg);
-/* For cleaning up: nothing cancels it, and it leaves the request's error alone. */
+/*
+ * Like api_run, but for cleaning up: it checks nothing, cannot be cancelled, and leaves request->err alone.
+ */
 void api_run_always(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg);
 
-/* Takes over the reply, and returns 0. */
+/* Sets the reply, and takes over the reference to it. Returns 0. */
 int api_reply(struct api_request *request, unsigned status, json_t *reply);
-/* The reply of a command that has nothing to tell but the REF it worked on. */
+/* Replies with 200 and the request's REF, for a command that has no other result. Returns 0. */
 int api_reply_done(struct api_request *request);
 
-/* Waits on the condition until it is signalled or a short while has passed. */
+/* Blocks until the condition is signalled, or for 50 ms, so that the caller can look for a hang-up. */
 void api_wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock);
 bool api_client_is_gone(const struct api_request *request);

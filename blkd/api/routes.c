@@ -1,3 +1,4 @@
+/* The table of routes, the matching of paths against it, and the parsing of JSON bodies. */
 #include "blkd/api/routes.h"
 
 #include <microhttpd.h>
@@ -7,12 +8,12 @@
 #include "base/units.h"
 #include "blkd/api/handlers.h"
 
-/* Four times what the largest useful body takes, which is a hot set of 20,000 ranges. */
+/* The limit on a parsed body: four times what the largest useful one takes, a hot set of 20,000 ranges. */
 #define PARSED_BYTES_MAX (16 * MIB)
-/* The stacks of a walk's fibers and the objects that they are reading. */
+/* What a ROUTE_WALKS command is charged for its fibers' stacks and the objects that they are reading. */
 #define WALK_BYTES (2 * MIB)
 enum {
-	SEGMENTS_MAX = 8
+	SEGMENTS_MAX = 8 /* more than any route has, so a longer path matches none */
 };
 
 const struct api_route api_routes[] = {
@@ -85,7 +86,7 @@ static struct segments split(const char *path)
 	return out;
 }
 
-/* In place. Returns false, and leaves the text alone, if it would hold a NUL. */
+/* Decodes %XX in place. Returns false, and leaves the text alone, if the result would contain a NUL. */
 static bool unescape(char *text)
 {
 	if (strstr(text, "%00"))
@@ -103,7 +104,7 @@ void api_add_query(struct api_request *request, const char *name, const char *va
 	if (is_text && json_object_get(query->object, plain_name))
 		field_refuse(query, plain_name, "this parameter is given twice");
 	else if (!is_text || json_object_set_new(query->object, plain_name, json_string(plain_value)) < 0)
-		field_refuse(query, "the query", "it is not UTF-8 text");
+		field_refuse(query, "the query", "a name or a value is not UTF-8 text");
 }
 
 static bool fits(const struct segments *pattern, const struct segments *path)
@@ -126,7 +127,7 @@ static int take_segment(struct api_request *request, const char *pattern, char *
 
 	if (*pattern != '{')
 		return 0;
-	/* After the split, so that an escaped '/' in a name cannot lead to another route. */
+	/* Decode only after the split, so that an escaped '/' in a name cannot select another route. */
 	unescape(text);
 	if (strcmp(pattern, "{ref}") == 0)
 		return ref_parse(text, &request->ref, err);
@@ -174,7 +175,7 @@ struct parsing {
 	bool was_stopped;
 };
 
-/* The parser does not survive a failed allocation, so it is stopped by ending its input. */
+/* Stops the parser by ending its input when memory runs out, as it does not survive a failed allocation. */
 static size_t feed_parser(void *out, size_t room, void *arg)
 {
 	struct parsing *parsing = arg;
@@ -211,7 +212,10 @@ static int parse_body(struct api_request *request, const void *body, size_t len)
 			       error.line, error.column, error.text);
 	if (!json_is_object(request->body.object))
 		return err_set(&request->err, -EINVAL, "the body must be a JSON object");
-	/* Handlers copy what the body names, and replies repeat it. */
+	/*
+	 * Claim the parsed size twice more: the handler copies the names in the body, and the reply repeats
+	 * them.
+	 */
 	return api_account_claim(&request->account, 2 * request->account.json_bytes, &request->err);
 }
 
@@ -226,7 +230,7 @@ int api_dispatch(struct api_request **request, const void *body, size_t len)
 		rc = parse_body(given, body, len);
 	if (rc < 0)
 		return rc;
-	/* The reply of a command that has changed something is never refused. */
+	/* Only a route that changes nothing may lose its reply for lack of memory. */
 	given->account.json_may_fail = given->route->flags & ROUTE_READ_TOKEN;
 	given->working_bytes = given->route->flags & ROUTE_WALKS ? WALK_BYTES : 0;
 	if (field_duration(&given->query, "timeout", &timeout_ns) && timeout_ns)

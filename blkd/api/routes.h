@@ -1,19 +1,27 @@
-/* From a method and a path to a handler. A transport makes these calls in order, on the request's thread. */
+/*
+ * Finds and calls the handler for a method and a path. On the request's thread, the transport calls
+ * api_add_query for each query parameter, then api_route, and then api_dispatch.
+ */
 #pragma once
 
 #include "blkd/api/request.h"
 
+/* The limit on a JSON body. The longest list, 10,000 REFs of 257 bytes, takes about 2.5 MiB. */
 #define API_BODY_BYTES_MAX (4 * MIB)
 
 enum api_route_flag {
-	ROUTE_READ_TOKEN =
-		1 << 0, /* changes nothing, and shows blocks only as to peers: the read-only token will do */
-	ROUTE_ASYNC = 1 << 1, /* may run as a job */
-	ROUTE_UPLOAD =
-		1 << 2, /* its handler runs before the body arrives, and leaves a stream that takes it */
-	ROUTE_READ_ONLY = 1 << 3, /* needs the full token, but changes nothing: a read-only daemon will do */
-	ROUTE_PROBE = 1 << 4,	  /* answers at once, and is served however many other requests are running */
-	ROUTE_WALKS = 1 << 5,	  /* reads many heads or pages side by side, which takes memory */
+	/* The read-only token is enough: the route changes nothing, and gives out blocks only by address. */
+	ROUTE_READ_TOKEN = 1 << 0,
+	/* The route may run as a job. */
+	ROUTE_ASYNC = 1 << 1,
+	/* The handler runs before the body arrives, and sets up a stream that consumes the body. */
+	ROUTE_UPLOAD = 1 << 2,
+	/* The route needs the full token, but changes no volume, so a --read-only daemon serves it. */
+	ROUTE_READ_ONLY = 1 << 3,
+	/* The route answers at once, and so is served however many other requests are running. */
+	ROUTE_PROBE = 1 << 4,
+	/* The command reads many heads or map pages in parallel, and is charged memory for that. */
+	ROUTE_WALKS = 1 << 5,
 };
 
 struct api_route {
@@ -22,11 +30,14 @@ struct api_route {
 	unsigned flags;
 };
 
-/* Ends with an empty one. */
+/* The last entry is zeroed. */
 extern const struct api_route api_routes[];
 
 /* The path, names and values are still percent-encoded. value may be NULL. */
 void api_add_query(struct api_request *request, const char *name, const char *value);
 int api_route(struct api_request *request, const char *method, const char *path);
-/* If it makes a job, that takes the request over, and *request becomes one that holds the reply. */
+/*
+ * Parses the body and runs the handler. If the request asks for a job, the job takes the request over, and
+ * *request is replaced by a new one that holds the 202 reply.
+ */
 int api_dispatch(struct api_request **request, const void *body, size_t len);

@@ -7,16 +7,16 @@
 #include "blkd/api/settings.h"
 
 enum {
-	RANGES_MAX = 20000
+	RANGES_MAX = 20000 /* in one request; PARSED_BYTES_MAX in routes.c is sized for it */
 };
 
-/* Hands a mistake in one entry of "parts" on to the body. */
+/* Reports a mistake in one entry of "parts" as a mistake in the body. */
 static void finish_entry(struct fields *body, const struct fields *entry)
 {
 	struct err err;
 
 	if (!json_is_object(entry->object))
-		field_refuse(body, "parts", "each must be an object");
+		field_refuse(body, "parts", "each part must be an object");
 	else if (fields_finish(entry, &err) < 0)
 		field_refuse(body, "parts", "%s", err.text);
 }

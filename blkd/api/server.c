@@ -1,6 +1,6 @@
 /*
- * HTTP and TLS, by libmicrohttpd, which streams request bodies. It calls on_request on the connection's
- * thread: first with the headers, then with each piece of the body, then once more for the answer.
+ * HTTP and TLS, through libmicrohttpd, which streams request bodies. The library calls on_request on the
+ * connection's thread: first with the headers, then with each piece of the body, and once more for the reply.
  */
 #include <inttypes.h>
 #include <microhttpd.h>
@@ -18,18 +18,19 @@
 #include "client/control.h"
 
 enum {
-	IDLE_S_MAX = 60
+	IDLE_S_MAX = 60 /* saves a busy client from reconnecting, and frees an abandoned thread soon */
 };
 
+/* One HTTP request and its response. */
 struct transaction {
 	struct MHD_Connection *connection;
 	struct api_request *request;
 	struct buf body;
 	int result;
-	bool answered; /* by refuse_midway */
+	bool answered; /* refuse_midway has already sent the response */
 };
 
-/* Compares digests, so that the time it takes tells nothing of the token, not even its length. */
+/* Compares digests, so that the time taken reveals nothing about the token, not even its length. */
 static bool token_matches(const char *given, const char *token)
 {
 	uint8_t one[SHA256_DIGEST_LENGTH], other[SHA256_DIGEST_LENGTH];
@@ -71,7 +72,7 @@ static int dispatch(struct transaction *transaction)
 
 	if (rc < 0)
 		return rc;
-	/* A command, or the pipe behind an import, may be silent for long. */
+	/* Turn off the idle timeout: a command, or the pipe that feeds an import, may be silent for long. */
 	MHD_set_connection_option(transaction->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
 	return api_dispatch(&transaction->request, transaction->body.data, transaction->body.len);
 }
@@ -123,7 +124,7 @@ static void make_error_reply(struct api_request *request, int result)
 	dump_reply(request);
 }
 
-/* A client may be slow to read its reply, and meanwhile only that text is held for it. */
+/* Frees everything but the text of the reply, since the client may take long to read it. */
 static void keep_only_text(struct transaction *transaction)
 {
 	struct api_request *request = transaction->request;
@@ -204,8 +205,9 @@ static enum MHD_Result answer(struct MHD_Connection *connection, struct transact
 }
 
 /*
- * The library cannot answer while a body is arriving, and that may take hours. So the refusal is written to
- * the socket directly, and what still comes is dropped until the client has read it and hangs up.
+ * Refuses a request whose body is still arriving. The library cannot answer before the body ends, which may
+ * take hours. So this writes the response straight to the socket, which works only without TLS. The rest of
+ * the body is dropped until the client reads the response and hangs up.
  */
 static void refuse_midway(struct transaction *transaction)
 {
@@ -239,7 +241,7 @@ static enum MHD_Result on_query(void *request, enum MHD_ValueKind kind, const ch
 	return MHD_YES;
 }
 
-/* Returns whether to refuse at once, without reading the body. */
+/* Handles the headers. Returns true if the request is to be refused at once, without reading its body. */
 static bool transaction_begin(struct transaction *transaction, const struct api_listener *listener,
 			      struct MHD_Connection *connection, const char *method, const char *path)
 {
@@ -251,7 +253,7 @@ static bool transaction_begin(struct transaction *transaction, const struct api_
 	transaction->request = request;
 	request->client_fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-	/* TCP cannot tell a client that is gone from one that has only finished sending. */
+	/* Over TCP a client that has gone looks like one that has only finished sending, so both cancel. */
 	request->hangup_events = listener->token ? POLLRDHUP : 0;
 	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
 	transaction->result = api_route(request, method, path);
@@ -331,7 +333,7 @@ static void on_request_end(void *arg, struct MHD_Connection *connection, void **
 	*state = NULL;
 }
 
-/* On the listener's thread, which closes the socket only afterwards. */
+/* Runs on the listener's thread. The library closes the socket only after the last call. */
 static void on_connection(void *arg, struct MHD_Connection *connection, void **state,
 			  enum MHD_ConnectionNotificationCode what)
 {
@@ -345,7 +347,7 @@ static void on_connection(void *arg, struct MHD_Connection *connection, void **s
 		connection_free(*state);
 }
 
-/* routes.c does it, once the path is split. */
+/* Keeps the library from decoding %XX. routes.c does that after it has split the path. */
 static size_t leave_escaped(void *arg, struct MHD_Connection *connection, char *text)
 {
 	(void)arg;

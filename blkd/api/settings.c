@@ -1,3 +1,4 @@
+/* Converts settings to their stored form: labels become KEY=VALUE lines, and an expiry becomes a date. */
 #include "blkd/api/settings.h"
 
 #include <endian.h>

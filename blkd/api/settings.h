@@ -1,4 +1,4 @@
-/* A volume's settings and labels, read from a request. Mistakes are kept in the fields. */
+/* Reads a volume's settings and labels from a request. Mistakes are recorded as described in fields.h. */
 #pragma once
 
 #include "blkd/api/fields.h"
@@ -7,5 +7,5 @@ extern const char *const durability_names[];
 
 bool field_labels(struct fields *fields, char labels[LABELS_SIZE]);
 bool field_expiry(struct fields *fields, uint64_t *expires_unix_ns);
-/* Returns the set of enum settings_field that were given. */
+/* Returns the bits of enum settings_field for the settings that the request gives. */
 unsigned field_settings(struct fields *fields, struct settings *out);

@@ -1,11 +1,14 @@
-/* Routes that report on the node. They pass through its loop, so an answer shows that it turns. */
+/*
+ * Routes about the node itself: status, health and rejoin. Even a health probe runs on the I/O thread, so an
+ * answer shows that the thread is not stuck.
+ */
 #include "base/fiber.h"
 #include "base/version.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/memory.h"
 #include "blkd/api/render.h"
 
-/* A status looks at every volume, so however many clients ask, a turn of the loop makes only one. */
+/* A status visits every volume. To keep guests from waiting, each turn of the loop computes only one. */
 static int run_status(struct api_call *call, void *arg)
 {
 	static uint64_t last_turn_ns;

@@ -1,8 +1,9 @@
-/* Routes that list, make, change and remove volumes. Each run_* is the part that runs on the node's loop. */
+/* Routes that list, create, change and remove volumes. */
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
 
+/* Requests and replies are built in memory, so these trade round trips against the API's budget. */
 enum {
 	PAGE_ITEMS_DEFAULT = 1000,
 	PAGE_ITEMS_MAX = 10000,
@@ -46,14 +47,14 @@ int handle_list(struct api_request *request)
 				   "local_only", listing.found.local_only));
 }
 
-/* What a command is told, and the item that it leaves. */
+/* The arguments of a command on one volume, and the description of the volume afterwards. */
 struct change {
 	uint64_t size_bytes;
 	struct settings settings;
 	unsigned fields;
 	bool ephemeral, created;
 	struct item item;
-	struct sandbox_item *sandbox; /* if the item is a sandbox snapshot */
+	struct sandbox_item *sandbox; /* set if the item is a sandbox snapshot */
 };
 
 static int run_info(struct api_call *call, void *arg)

@@ -1,3 +1,4 @@
+/* Replaces whole phrases from a table. A message that names a new flag or command needs an entry there. */
 #include "blkd/api/wording.h"
 
 #include <ctype.h>
@@ -41,8 +42,10 @@ static bool is_in_word(char c)
 	return isalnum((unsigned char)c) || c == '-' || c == '_';
 }
 
-/* If the text starts with the phrase, appends the API's words for it, and returns how much of the text it
- * took. */
+/*
+ * If the text starts with the phrase, appends the API's words for it and returns the length of the match.
+ * Otherwise returns 0.
+ */
 static size_t translate(const struct phrase *phrase, const char *text, struct buf *out)
 {
 	const char *at = text, *word = "";

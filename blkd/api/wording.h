@@ -1,6 +1,7 @@
 /*
- * The daemon's messages name their remedies as a user of blkctl would type them. This puts them in the terms
- * of the API, so that no other code has to know who is asking.
+ * Rewords an error message for a client of the API. The daemon's messages give remedies as blkctl commands
+ * and flags, such as "--force". This replaces them with routes and fields, such as "force=true", so that no
+ * other code has to know who is asking.
  */
 #pragma once
 
