@@ -1,7 +1,7 @@
 /*
- * The step for the cache's filesystem. It runs the daemon's disk on a small scratch file that has no name,
- * and only reads the cache file that may be there. Room is reckoned and not claimed, since claiming it could
- * fill the filesystem under a running daemon.
+ * The step for the cache's filesystem. It runs the daemon's disk code on a small, unnamed scratch file, and
+ * only reads an existing cache file. It calculates whether the cache fits and does not allocate the space,
+ * which could fill the filesystem under a running daemon.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -15,13 +15,14 @@
 #include "blkd/check/folder.h"
 #include "blkd/check/steps.h"
 
+/* Several blocks, and small enough to fit on a filesystem that is nearly full. */
 #define SCRATCH_BYTES (64 * KIB)
 #define USE_LOCAL "put --data-dir on ext4 or XFS on a local device"
 
 #define IN_MEMORY "is in memory, so a reboot loses every write that is not yet in the store, flushed or not"
 #define ON_NETWORK "is not on a local device, so every flush and every miss of the page cache is slow"
 
-/* By statfs's numbers, some of which no header has. ext2 and ext3 have that of ext4. */
+/* Types are statfs's magic numbers, some of which are in no header. ext2 and ext3 share that of ext4. */
 static const struct filesystem {
 	uint32_t type;
 	const char *name, *drawback;
@@ -32,7 +33,7 @@ static const struct filesystem {
 	{ 0x01021994, "tmpfs", IN_MEMORY },
 	{ 0x858458f6, "ramfs", IN_MEMORY },
 	{ 0x794c7630, "overlayfs",
-	  "goes with its container, and so do the writes that are not yet in the store" },
+	  "is deleted with its container, along with the writes that are not yet in the store" },
 	{ 0x2fc12fc1, "ZFS", "copies on write, so the cache's space cannot be reserved" },
 	{ 0x65735546, "FUSE", "keeps flushed writes only if its server does" },
 	{ 0x6969, "NFS", ON_NETWORK },
@@ -76,7 +77,7 @@ static int try_size(const struct check_state *state, struct err *err)
 			"this process may write files of only %s; raise `ulimit -f`, or lower --cache-size",
 			size_text(limit.rlim_cur).text);
 	if (fd >= 0 && lseek(fd, (off_t)bytes, SEEK_SET) < 0)
-		return err_set(err, -EFBIG, "the filesystem holds no file of %s", size_text(bytes).text);
+		return err_set(err, -EFBIG, "the filesystem cannot hold a file of %s", size_text(bytes).text);
 	return MIN(fd, 0);
 }
 
@@ -120,7 +121,10 @@ static void check_room(struct check_state *state, const struct statfs *found)
 		       size_text(state->cache_bytes).text, size_text(free_bytes - growth_bytes).text);
 }
 
-/* With whichever engine works, so that a wrong --io-engine hides nothing else. It takes over fd. */
+/*
+ * Opens fd as a disk, which takes fd over. It uses any engine that works, so that a wrong --io-engine does
+ * not hide other findings.
+ */
 static int adopt(const struct check_state *state, int fd, struct disk_config config, struct disk **out,
 		 struct err *err)
 {
@@ -144,7 +148,7 @@ static void check_reserved(const struct disk *disk, int fd, const char *path, co
 		report(FINDING_OK, "cache.preallocation", "the cache file's space is reserved in advance");
 }
 
-/* Returns whether there is such a file, in which case cache.preallocation is about that one. */
+/* Checks an existing cache file. Returns true if it opened one, and so has reported cache.preallocation. */
 static bool check_old_file(struct check_state *state)
 {
 	const char *path = state->dir.cache_path;
@@ -169,8 +173,7 @@ static bool check_old_file(struct check_state *state)
 			rc = 0;
 	}
 	if (rc < 0)
-		report_err(FINDING_FAILURE, "cache.file", &err,
-			   "put that right, or choose another --data-dir");
+		report_err(FINDING_FAILURE, "cache.file", &err, "fix that, or choose another --data-dir");
 	else
 		report(FINDING_OK, "cache.file", "%s is %s", path,
 		       state->super.serial ? "in a format that this blkd reads" : "not formatted yet");
@@ -191,7 +194,9 @@ static int write_and_read(struct disk *disk, struct err *err)
 		rc = disk_call(disk, DISK_READ, read, SCRATCH_BYTES, 0);
 	if (rc < 0)
 		return err_set(err, rc, "cannot write, sync and read a file: %s", strerror(-rc));
-	return memcmp(written, read, SCRATCH_BYTES) ? err_set(err, -EIO, "a file reads back wrongly") : 0;
+	return memcmp(written, read, SCRATCH_BYTES)
+		       ? err_set(err, -EIO, "a file did not read back as it was written")
+		       : 0;
 }
 
 static void check_fast_reads(const struct disk *disk, const char *path)
@@ -206,7 +211,7 @@ static void check_fast_reads(const struct disk *disk, const char *path)
 
 static void report_io(const struct check_state *state, const struct disk *disk, int rc, const struct err *err)
 {
-	/* A daemon whose cache file is allocated already runs on a full filesystem. */
+	/* A full filesystem is no failure if the cache file is already allocated: the daemon can run. */
 	if ((rc == -ENOSPC || rc == -EDQUOT) && state->super.serial)
 		report(FINDING_WARNING, "cache.io", "not tested, as no scratch file fits; free some space");
 	else if (rc < 0)

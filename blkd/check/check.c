@@ -1,6 +1,6 @@
 /*
- * Runs the steps on the main thread's loop. A second thread takes the signals, and ends the run if a step
- * hangs, as in a dead network mount. The store comes last, as it is the likeliest to be slow.
+ * Runs the steps on the main thread's loop. A second thread receives signals, and ends the run if a step
+ * hangs, as it may on a dead network mount. The store comes last, as it is the likeliest to be slow.
  */
 #include "blkd/check/check.h"
 
@@ -16,7 +16,7 @@
 #include "blkd/check/steps.h"
 #include "blkd/daemon/daemon.h"
 
-/* More than the store's step takes when the store is silent. */
+/* A step that takes this long counts as hung. It is longer than the store's step waits for a silent store. */
 #define STEP_MAX_NS (3 * DAEMON_OPEN_TIMEOUT_NS)
 
 static const struct step {
@@ -43,13 +43,13 @@ static struct {
 	atomic_int stop_signal;
 } self;
 
-/* Other threads are still running, so no destructor may. */
+/* Uses _exit, because destructors must not run while other threads are still running. */
 static _Noreturn void finish(void)
 {
 	_exit(report_end());
 }
 
-/* By the signal itself, so that a shell stops its script too. */
+/* Dies of the signal itself, so that a calling shell stops its script too. */
 static _Noreturn void die_of(int number)
 {
 	signal(number, SIG_DFL);
@@ -63,7 +63,7 @@ static bool has_scratch_to_remove(void)
 	return steps[self.step].run == check_store;
 }
 
-/* The run ends with the step that is under way. Only a second SIGINT does not wait for that. */
+/* Ends the run once the current step is over. A second signal, if it is SIGINT, ends it at once. */
 static void handle_signal(int number)
 {
 	int earlier = atomic_exchange(&self.stop_signal, number);
@@ -88,7 +88,8 @@ static void *supervise(void *arg)
 		if (clock_now_ns() - began_ns < STEP_MAX_NS)
 			continue;
 		report(FINDING_FAILURE, "check",
-		       "the test of %s has not ended in %s, and no later one was made; look for a mount, a "
+		       "the test of %s has not ended in %s, so the later tests were not run; look for a "
+		       "mount, a "
 		       "pipe or a program that hangs",
 		       steps[self.step].subject, duration_text(STEP_MAX_NS).text);
 		finish();
@@ -137,7 +138,7 @@ void check_run(const struct config *config)
 	self.state = (struct check_state){ .config = config,
 					   .dir = data_dir_at(real_dir ? real_dir : config->data_dir) };
 	daemon_prepare_limits();
-	/* If it came ignored, no child's end could be waited for. */
+	/* If the parent left SIGCHLD ignored, waitpid could not report how a trial ended. */
 	signal(SIGCHLD, SIG_DFL);
 	report_begin(config->json);
 	if (start_supervising(&err) < 0 || loop_new(&loop, &err) < 0) {

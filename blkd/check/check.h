@@ -3,5 +3,5 @@
 
 #include "blkd/daemon/config.h"
 
-/* Prints the findings and ends the process: with 1 if any is a failure, and else with 0. */
+/* Prints the findings, and exits with 1 if any of them is a failure, and otherwise with 0. */
 _Noreturn void check_run(const struct config *config);

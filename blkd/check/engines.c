@@ -1,4 +1,4 @@
-/* The step for io_uring and libaio. It sets up each one that the daemon would, with the daemon's code. */
+/* The step for io_uring and libaio. It sets up each engine that the daemon would, with the daemon's code. */
 #include <fcntl.h>
 #include <inttypes.h>
 
@@ -51,7 +51,7 @@ static const char *uring_remedy(int rc)
 	return "use Linux 5.10 or later, built with io_uring";
 }
 
-/* Returns whether the daemon would go on to libaio. */
+/* Returns whether the daemon would fall back to libaio. */
 static bool check_uring(struct check_state *state)
 {
 	struct err err;

@@ -1,3 +1,4 @@
+/* Tests rights with faccessat, and by creating an unnamed file, which also finds a read-only filesystem. */
 #include "blkd/check/folder.h"
 
 #include <dirent.h>
@@ -9,7 +10,7 @@
 
 #include "base/mem.h"
 
-/* The folder itself, or the nearest one above it that exists. It takes the same way up as dir_make. */
+/* Finds the folder, or the nearest one above it that exists. It walks up the path as dir_make does. */
 static int find_nearest(const char *path, char **out, struct err *err)
 {
 	AUTO_FREE char *copy = str_dup(path);

@@ -1,18 +1,18 @@
-/* Learns whether the daemon could use a folder, without making it or leaving anything in it. These block. */
+/* Tests whether the daemon could use a folder, without creating it or leaving anything in it. These block. */
 #pragma once
 
 #include "base/err.h"
 
 #define SCRATCH_NAME ".blkd-check-XXXXXX"
 
-/* Returns an empty file in that folder which has no name, so that it goes when it is closed. */
+/* Returns the descriptor of an empty, unnamed file in the folder. The file vanishes when it is closed. */
 int folder_open_scratch(const char *folder, struct err *err);
 /*
- * Finds the folder itself, or the nearest one above it that exists, and fails unless this user can make files
- * there. The caller frees *nearest.
+ * Sets *nearest to the folder, or if it is missing to the nearest one above it that exists. Fails unless this
+ * user can create files there. The caller frees *nearest.
  */
 int folder_try(const char *path, char **nearest, struct err *err);
-/* Whether this user can read and write the file or folder, if it exists. */
+/* Fails if the file or folder exists and this user cannot read and write it. */
 int folder_try_entry(const char *path, struct err *err);
-/* Likewise for the folder and all that is directly in it, or only for the folders in it. */
+/* Runs folder_try_entry on the folder and on its entries. only_folders leaves out the regular files. */
 int folder_try_entries(const char *path, bool only_folders, struct err *err);

@@ -8,10 +8,11 @@
 #include "blkd/daemon/memory.h"
 
 enum {
-	/* The daemon's own, RocksDB's, and a connection for each of 128 requests to the store. */
+	/* The daemon's own files, RocksDB's, and a connection for each of 128 requests to the store. */
 	FILES_MIN = 256,
-	/* A guest with one disk of four queues, under systemd; docs/operations.md has the sum. */
+	/* What a guest with one disk of four queues needs under systemd; docs/operations.md has the sum. */
 	FILES_PER_GUEST = 16,
+	/* Enough for 240 such guests. A lower limit gets a warning. */
 	FILES_AMPLE = 4096,
 	/* Linux's default. Buffers take up to 5,000 mappings, and each fiber and guest a few. */
 	MAPPINGS_AMPLE = 65530,
@@ -53,13 +54,13 @@ static void check_mappings(void)
 	else if (mappings < MAPPINGS_AMPLE)
 		report(FINDING_WARNING, "limits.mappings",
 		       "vm.max_map_count is only %" PRId64
-		       ", and a daemon that reaches it ends; set that sysctl to %d or more",
+		       ", and a daemon that needs more mappings dies; set that sysctl to %d or more",
 		       mappings, MAPPINGS_AMPLE);
 	else
 		report(FINDING_OK, "limits.mappings", "vm.max_map_count is %" PRId64, mappings);
 }
 
-/* The daemon locks no memory itself, but some kernels count an io_uring's rings. */
+/* The daemon locks no memory itself, but some kernels count an io_uring's rings as locked. */
 static void check_locked_memory(const struct check_state *state)
 {
 	rlim_t bytes = limit_of(RLIMIT_MEMLOCK);

@@ -13,7 +13,7 @@
 #include "blkd/types.h"
 #include "client/control.h"
 
-/* What `attach` falls back on if a volume's own name does not fit. */
+/* The short form of a socket's name, which `attach` uses if the volume's own name does not fit. */
 #define DISK_SOCKET_NAME "/0123456789ab.sock"
 
 static int try_data_dir(struct check_state *state, struct err *err)
@@ -28,7 +28,7 @@ static int try_data_dir(struct check_state *state, struct err *err)
 	return rc < 0 ? rc : folder_try_entries(dir->meta_path, false, err);
 }
 
-/* Root passes every test of rights, which says nothing of the user that runs the daemon. */
+/* Root passes every test of rights, which says nothing about the user who will run the daemon. */
 static bool warn_of_other_owner(const char *path)
 {
 	const struct passwd *user;
@@ -61,7 +61,7 @@ void check_data_dir(struct check_state *state)
 		       "a daemon is running on %s; stop it before you start another there", path);
 }
 
-/* A daemon that runs on this data directory is taken to be the one that listens. */
+/* If a daemon is running on this data directory, an address in use is presumably its own, and no failure. */
 static void report_listener(const struct check_state *state, const char *name, const char *address, int rc,
 			    const struct err *err, const char *remedy)
 {
@@ -124,8 +124,7 @@ void check_secrets(struct check_state *state)
 	if (!config->key_files.list.len && !config->token_file && !config->peer_token_file && !config->tls_ca)
 		return;
 	if (secrets_read(config, &secrets, &err) < 0)
-		report_err(FINDING_FAILURE, "secrets", &err,
-			   "give a file of that kind that this user can read");
+		report_err(FINDING_FAILURE, "secrets", &err, "name a valid file that this user can read");
 	else if (!report_logged("secrets", "renew the certificate, or correct --tls-ca"))
 		report(FINDING_OK, "secrets",
 		       "the key, token and certificate files that are named can be used");

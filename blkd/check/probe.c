@@ -1,3 +1,4 @@
+/* Turns the step at which bucket_examine failed into findings, and removes what the probe has written. */
 #include "blkd/check/probe.h"
 
 #include <ftw.h>
@@ -12,15 +13,19 @@
 #include "objstore/backend.h"
 #include "objstore/dir/files.h"
 
+/* Time for one DELETE and a few retries, without holding up the report for long if the store is silent. */
 #define CLEANUP_TIMEOUT_NS (5 * NS_PER_S)
-/* A reply's date is good to a second, plus the time that the reply took. S3 refuses at 15 minutes. */
+/*
+ * A reply's date is exact only to a second plus the reply's delay, so smaller differences are not reported.
+ * S3 itself refuses requests once the clocks differ by 15 minutes.
+ */
 #define CLOCK_SLACK_S 30
 
 static const struct {
 	const char *name, *passed, *remedy;
 } findings[PROBE_STEPS] = {
-	[PROBE_WRITE] = { "store.access", "takes an object and gives it back",
-			  "check --store, the way to the store, and this user's rights or credentials" },
+	[PROBE_WRITE] = { "store.access", "stores an object and returns it",
+			  "check --store, the network, and this user's rights or credentials" },
 	[PROBE_CONDITIONS] = { "store.conditions", "honours conditional writes",
 			       "use a store that has conditional writes" },
 	[PROBE_LISTING] = { "store.listing", "lists a new object at once",
@@ -45,7 +50,10 @@ void probe_report_no_access(const struct err *err)
 	report_steps(PROBE_WRITE, PROBE_STEPS, err, NULL);
 }
 
-/* With patience of its own, as the probe's may be used up. Like the daemon, it tolerates a refusal. */
+/*
+ * Deletes the probe's object, under a new deadline, since the probe may have used up its own. A refusal is
+ * only a warning, because the daemon can run without deleting.
+ */
 static void clean_up(struct bucket *bucket, const char *key, enum probe_step failed, const char *url)
 {
 	const char *name = findings[PROBE_DELETE].name;
@@ -158,8 +166,9 @@ static void become_root(gid_t group)
 }
 
 /*
- * In another user's folder, root acts as that user, if that user can write there. What a SIGKILL leaves is
- * then that user's, and a link which that user slips in leads root nowhere. Returns whether it does.
+ * If root is testing another user's folder, switches to that user, provided that the user can write there.
+ * Files left by a SIGKILL then belong to that user, and a symbolic link planted by that user cannot misdirect
+ * root's rights. Returns whether it switched.
  */
 static bool become_owner(const char *folder)
 {

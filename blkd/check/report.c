@@ -1,3 +1,4 @@
+/* Lines are printed as the findings come, so that a hang shows where it is. JSON is printed at the end. */
 #include "blkd/check/report.h"
 
 #include <ctype.h>
@@ -100,7 +101,7 @@ void report_untested(const char *name, const char *other_name)
 	report(FINDING_WARNING, name, "not tested; put %s right, and check again", other_name);
 }
 
-/* With no name, it drops them. */
+/* If name is NULL, the lines are dropped. */
 bool report_logged(const char *name, const char *remedy)
 {
 	struct lines logged;

@@ -1,8 +1,8 @@
 /*
- * The findings of --check, as lines on stdout or as one JSON object. From any thread.
+ * Prints the findings of --check, as lines on stdout or as one JSON object. Any thread may call these.
  *
- * A finding's name is stable, and docs/man/blkd.8.scd lists them all. The text of a warning or a failure
- * is "CAUSE; REMEDY", as in a struct err.
+ * A finding's name is stable, and docs/man/blkd.8.scd lists them all. The text of a warning or a failure has
+ * the form "CAUSE; REMEDY", as in a struct err.
  */
 #pragma once
 
@@ -14,16 +14,16 @@ enum finding_status {
 	FINDING_FAILURE,
 };
 
-/* From now on the warnings that the daemon's code logs are kept for report_logged. */
+/* Starts the report. Warnings that the daemon's code logs after this are saved for report_logged. */
 void report_begin(bool as_json);
-/* Returns the exit status. The process must then end, as any further call blocks. */
+/* Prints the end of the report, and returns the exit status. Exit then: any further call blocks for ever. */
 int report_end(void);
 
 void report(enum finding_status status, const char *name, const char *format, ...) PRINTF_LIKE(3, 4);
-/* An error of the daemon's code. The remedy is for one that names none. */
+/* Reports an error of the daemon's code. `remedy` is added if the error's text names none. */
 void report_err(enum finding_status status, const char *name, const struct err *err, const char *remedy);
-/* For what cannot be tested until another finding is put right. */
+/* Reports that `name` cannot be tested until the finding other_name is fixed. */
 void report_untested(const char *name, const char *other_name);
-/* Makes a warning of each line that was logged since the last call. Returns whether there was any. */
+/* Reports each line that was logged since the last call as a warning. Returns whether there was any. */
 bool report_logged(const char *name, const char *remedy);
 void report_forget_logged(void);

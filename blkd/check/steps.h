@@ -1,6 +1,6 @@
 /*
- * The steps of --check. They run one after the other on one fiber, may block, and tell report.h what they
- * find. None takes a lock of the daemon's or opens one of its files for writing.
+ * The steps of --check. They run one after the other on one fiber, may block, and give their findings to
+ * report.h. No step takes one of the daemon's locks or opens one of its files for writing.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "blkd/daemon/data_dir.h"
 #include "cache/super.h"
 
-/* What a step leaves for later ones. */
+/* What earlier steps have learned, for later ones to use. */
 struct check_state {
 	const struct config *config;
 	struct data_dir dir;
@@ -20,11 +20,11 @@ struct check_state {
 
 	/* From check_data_dir. */
 	char *folder; /* the data directory, or the nearest folder above it that exists; NULL if unusable */
-	bool has_daemon; /* a running one holds its lock */
+	bool has_daemon; /* a running daemon holds the directory's lock */
 
 	/* From check_cache. */
 	uint64_t cache_bytes; /* 0 if unknown */
-	struct super super;   /* of the cache file that is there; zeroes if none could be read */
+	struct super super;   /* the existing cache file's superblock; zeroed if none could be read */
 };
 
 void check_kvm(struct check_state *state);

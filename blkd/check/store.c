@@ -8,11 +8,12 @@
 #include "blkd/schema/node_record.h"
 #include "blkd/volume/node.h"
 
-#define USE_ITS_STORE "use the store that it has used, or another --data-dir"
+#define USE_ITS_STORE "use this data directory's original store, or another --data-dir"
 
 /*
- * Each start writes the superblock once, and counts a boot. Only one that gets past the store writes it
- * again, and that binds the data directory to its store, unless it was read-only.
+ * Whether the data directory is bound to a store. Every start writes the superblock once and counts a boot.
+ * Only a start that reaches the store writes it a second time, so that `serial` exceeds `boot`. That binds
+ * the directory, unless the daemon was read-only.
  */
 static bool is_bound(const struct super *super)
 {
@@ -20,7 +21,7 @@ static bool is_bound(const struct super *super)
 	       super->store_sum != store_identity_sum(&(struct node_config){ .read_only = true });
 }
 
-/* A copy of the store has the node's record too, but the daemon insists on the URL that it first used. */
+/* A copy of the store has the node's record too, but the daemon accepts only the URL that it first used. */
 static bool has_other_url(const struct check_state *state, const char *url)
 {
 	struct node_config node = { .store_url = url,
@@ -29,6 +30,7 @@ static bool has_other_url(const struct check_state *state, const char *url)
 	return state->super.store_sum && state->super.store_sum != store_identity_sum(&node);
 }
 
+/* Returns 1 if the store has an active node of that name, 0 if it has none, or a negative errno. */
 static int find_node_by_name(struct bucket *bucket, const char *name, struct err *err)
 {
 	struct node_records records = { 0 };
@@ -41,7 +43,10 @@ static int find_node_by_name(struct bucket *bucket, const char *name, struct err
 	return rc;
 }
 
-/* The superblock has the node's first id. Only the log has a later one, so such a node is sought by name. */
+/*
+ * The superblock holds the node's first id. A later id, such as one from a rejoin, is only in the log, which
+ * is not read here. So if the first id is not active, the node is looked up by name.
+ */
 static void check_node(const struct check_state *state, struct bucket *bucket, const char *url)
 {
 	const char *name = state->config->node;
@@ -59,7 +64,7 @@ static void check_node(const struct check_state *state, struct bucket *bucket, c
 	}
 	if (rc == 0 && !is_retired) {
 		report(state->super.store_sum ? FINDING_OK : FINDING_WARNING, "store.node",
-		       "the data directory is that of the store's node %s%s", record.name,
+		       "the data directory belongs to the store's node %s%s", record.name,
 		       state->super.store_sum ? ""
 					      : "; the store's URL is not tested, as the first release ran "
 						"here last, so keep it as it was");
@@ -84,7 +89,7 @@ static void check_node(const struct check_state *state, struct bucket *bucket, c
 		       url);
 }
 
-/* What a daemon with --read-only asks of the store. */
+/* Tests what a daemon with --read-only needs of the store. Returns whether the store is usable. */
 static bool check_reading(const struct check_state *state, struct bucket *bucket, const char *url)
 {
 	struct node_records records = { 0 };
@@ -135,9 +140,9 @@ static void check_open_store(const struct check_state *state, struct store *stor
 					     : check_writing(state, store, bucket, url);
 	fiber_set_deadline(NULL);
 	bucket_free(bucket);
-	/* After a failure, the log only repeats it. */
+	/* After a failure, the logged warnings would only repeat it. */
 	if (is_usable)
-		report_logged("store.warning", "check the store's settings, and the way to the store");
+		report_logged("store.warning", "check the store's settings, and the network");
 	report_forget_logged();
 }
 
@@ -145,7 +150,7 @@ void check_store(struct check_state *state)
 {
 	const struct config *config = state->config;
 	const char *url = config->store_url ? config->store_url : state->dir.store_url;
-	/* Opened for writing, a directory store would be made. */
+	/* Open a directory store read-only, since opening it for writing would create it. */
 	struct store_config settings = { .url = url,
 					 .instance_metadata = config->instance_metadata,
 					 .read_only = config->read_only || str_starts(url, "file://") };

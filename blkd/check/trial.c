@@ -1,3 +1,4 @@
+/* The child passes its result back through shared memory. */
 #include "blkd/check/trial.h"
 
 #include <string.h>
@@ -17,7 +18,7 @@ static int run_child(int (*attempt)(struct err *err), struct outcome *shared, st
 	int status;
 
 	if (child == 0) {
-		prctl(PR_SET_DUMPABLE, 0); /* or its death would leave a core file */
+		prctl(PR_SET_DUMPABLE, 0); /* so that being killed leaves no core file */
 		shared->result = attempt(&shared->err);
 		_exit(0);
 	}

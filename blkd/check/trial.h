@@ -1,4 +1,5 @@
-/* Tries something in a child process, since a seccomp filter may answer a system call by killing its caller.
+/*
+ * Runs a test in a child process, because the host's seccomp filter may kill whoever makes a forbidden call.
  */
 #pragma once
 
@@ -6,5 +7,5 @@
 
 #define TRIAL_KILLED (-EOWNERDEAD)
 
-/* Returns what attempt does, with its err; or TRIAL_KILLED. It blocks. */
+/* Returns the result and the error of attempt, or TRIAL_KILLED if a signal killed the child. It blocks. */
 int trial_run(int (*attempt)(struct err *err), struct err *err);

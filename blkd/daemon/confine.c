@@ -1,3 +1,4 @@
+/* The lists of allowed system calls, and a thread that the kernel notifies of each call that it refuses. */
 #include "blkd/daemon/confine.h"
 
 #include <asm/termbits.h>
@@ -18,37 +19,30 @@
 #include "base/diag.h"
 #include "base/mem.h"
 
-/* By name, since architectures differ in which of them exist. */
+/* The daemon's own calls. They are listed by name, since not every architecture has all of them. */
 static const char daemon_calls[] =
 	/* Memory and threads. */
 	"brk mmap munmap mremap mprotect madvise mincore msync mlock munlock memfd_create membarrier futex "
 	"set_robust_list rseq sched_yield sched_getaffinity sched_setaffinity sched_getparam "
-	"sched_getscheduler "
-	"sched_setscheduler sched_get_priority_min sched_get_priority_max getpriority setpriority ioprio_get "
-	"ioprio_set getcpu exit exit_group restart_syscall "
+	"sched_getscheduler sched_setscheduler sched_get_priority_min sched_get_priority_max getpriority "
+	"setpriority ioprio_get ioprio_set getcpu exit exit_group restart_syscall "
 	/* Signals, time and identity. */
 	"rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait sigaltstack clock_gettime "
 	"clock_getres clock_nanosleep nanosleep gettimeofday time timerfd_create timerfd_settime setitimer "
-	"getpid "
-	"gettid getppid getuid geteuid getgid getegid getrandom getrlimit prlimit64 getrusage uname sysinfo "
+	"getpid gettid getppid getuid geteuid getgid getegid getrandom getrlimit prlimit64 getrusage uname "
+	"sysinfo "
 	/* Files. */
 	"open openat close read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek "
-	"dup dup2 "
-	"dup3 fcntl flock fsync fdatasync sync_file_range fallocate ftruncate fadvise64 readahead stat lstat "
-	"fstat "
-	"newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getcwd getdents64 "
-	"mkdir "
-	"mkdirat rmdir rename renameat renameat2 link linkat unlink unlinkat chmod fchmod fchmodat chown "
-	"lchown "
-	"fchown fchownat umask utimensat "
+	"dup dup2 dup3 fcntl flock fsync fdatasync sync_file_range fallocate ftruncate fadvise64 readahead "
+	"stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat "
+	"getcwd getdents64 mkdir mkdirat rmdir rename renameat renameat2 link linkat unlink unlinkat "
+	"chmod fchmod fchmodat chown lchown fchown fchownat umask utimensat "
 	/* Waiting, the two disk engines, and interrupts for guests. */
 	"epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6 eventfd2 "
-	"pipe pipe2 "
-	"io_uring_enter io_setup io_destroy io_submit io_getevents io_pgetevents "
+	"pipe pipe2 io_uring_enter io_setup io_destroy io_submit io_getevents io_pgetevents "
 	/* Sockets. */
 	"socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt "
-	"setsockopt "
-	"sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg";
+	"setsockopt sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg";
 
 /*
  * Newer forms of the calls above, to which C libraries move. They go by number, since an older libseccomp
@@ -66,18 +60,19 @@ static const int newer_calls[] = {
 };
 
 /*
- * Libraries try these and do without, so they fail with no warning. A filter cannot see the flags of clone3,
- * nor the requests in a ring that RocksDB would make for itself.
+ * These fail without a warning, because libraries try them and then do without. They cannot be allowed: a
+ * filter sees neither the flags of clone3 nor the requests in an io_uring that RocksDB would create for
+ * itself.
  */
 static const int absent_calls[] = { SCMP_SYS(clone3), SCMP_SYS(io_uring_setup) };
 
+/* What a credential_process, and starting one, needs in addition. */
 static const char program_calls[] =
 	"clone fork vfork execve execveat wait4 waitid kill tgkill tkill close_range pidfd_open "
-	"pidfd_send_signal "
-	"arch_prctl set_tid_address prctl ioctl chdir fchdir getpgrp getpgid setpgid getsid setsid getgroups "
-	"getresuid getresgid capget rt_sigsuspend pause alarm times timer_create timer_settime timer_delete "
-	"setrlimit sendfile splice copy_file_range getxattr lgetxattr fgetxattr symlink symlinkat "
-	"get_mempolicy";
+	"pidfd_send_signal arch_prctl set_tid_address prctl ioctl chdir fchdir getpgrp getpgid setpgid "
+	"getsid setsid getgroups getresuid getresgid capget rt_sigsuspend pause alarm times timer_create "
+	"timer_settime timer_delete setrlimit sendfile splice copy_file_range getxattr lgetxattr fgetxattr "
+	"symlink symlinkat get_mempolicy";
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 /* The leak checker stops the threads from a process of its own. */
@@ -111,7 +106,7 @@ static const struct {
 };
 
 enum {
-	CALL_NUMBERS = 1024
+	CALL_NUMBERS = 1024 /* above the highest system call number */
 };
 
 static atomic_bool has_refused;
@@ -182,7 +177,9 @@ static void log_refusal(const struct seccomp_notif *call, bool is_ours)
 	*was_logged = true;
 }
 
-/* The kernel holds a refused call until this thread answers. A signal handler would not do: threads block it.
+/*
+ * The kernel suspends a refused call until this thread answers. A handler for SIGSYS could not do this job,
+ * because some threads block signals.
  */
 static void *answer_refusals(void *arg)
 {
@@ -227,7 +224,10 @@ int confine_process(bool may_run_programs, struct err *err)
 	pthread_t thread;
 	int rc = load_filter(SCMP_ACT_NOTIFY, may_run_programs);
 
-	/* An old kernel, or a container that listens for refusals itself: they then go unlogged. */
+	/*
+	 * Notification fails on an old kernel, and in a container that listens for refusals itself. Then
+	 * refuse calls without logging them.
+	 */
 	if (rc < 0)
 		rc = load_filter(SCMP_ACT_ERRNO(ENOSYS), may_run_programs);
 	if (rc < 0)

@@ -1,3 +1,8 @@
+/*
+ * Puts the daemon together, and moves it through the phases below, in their order. A start first claims the
+ * data directory and the sockets, then opens the store, the cache file and RocksDB, installs the seccomp
+ * filter, recovers the node from its log, and serves the API.
+ */
 #include "blkd/daemon/daemon.h"
 
 #include <inttypes.h>
@@ -7,6 +12,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/file.h"
 #include "base/poll.h"
@@ -30,12 +36,16 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
+/*
+ * How long a stop waits for the cache device after the last checkpoint. Guests are stalled meanwhile, and
+ * giving up is safe, because the next start recovers from the log.
+ */
 #define FINAL_SYNC_TIMEOUT_NS (5 * NS_PER_S)
 
 enum phase {
 	PHASE_STARTING,
 	PHASE_SERVING,
-	PHASE_LAST_CHECKPOINT, /* it still serves guests and commands */
+	PHASE_LAST_CHECKPOINT, /* guests and commands are still served */
 	PHASE_STOPPING,	       /* guests wait for the next daemon, so this must be short */
 };
 
@@ -56,7 +66,7 @@ static struct {
 	struct timer stop_deadline;
 } self;
 
-/* Other threads are still running, so no destructor may. */
+/* Uses _exit, because destructors must not run while other threads are still running. */
 static _Noreturn void exit_now(int status)
 {
 	diag_flush();
@@ -64,7 +74,7 @@ static _Noreturn void exit_now(int status)
 	if (self.owns_socket)
 		unlink(self.config->socket);
 #ifdef BLKD_TESTING
-	/* Every test that stops a daemon thereby checks the seccomp list too. */
+	/* This makes every test that stops a daemon check the seccomp list too. */
 	if (confine_has_refused())
 		status = 1;
 #endif
@@ -77,7 +87,10 @@ static _Noreturn void fail(const struct err *err)
 	exit_now(supervisor_failure_status(err, STATUS_CANNOT_START));
 }
 
-/* A store's refusal may pass: a new node's credentials or bucket can be late. An unfit store stays unfit. */
+/*
+ * Exits after the node has failed to open. A wrong or unfit store is a wrong setting, which a restart cannot
+ * mend. Any other failure is worth a restart: a new node's credentials or bucket may just be late.
+ */
 static _Noreturn void fail_to_join(const struct err *err)
 {
 	if (err->code == -EINVAL || err->code == -ENOTSUP)
@@ -110,6 +123,7 @@ static void on_stop_deadline(struct timer *timer)
 
 static void stop_serving(void)
 {
+	ASSERT(self.phase == PHASE_LAST_CHECKPOINT);
 	self.phase = PHASE_STOPPING;
 	self.api.stopping = true;
 	self.stop_deadline.fire = on_stop_deadline;
@@ -132,10 +146,14 @@ static void last_checkpoint_fiber(void *arg)
 
 static void begin_last_checkpoint(void)
 {
-	/* So that systemd waits even for a --stop-timeout that is longer than the unit's TimeoutStopSec. */
+	/*
+	 * Ask systemd for enough time, even if --stop-timeout is longer than the unit's TimeoutStopSec. The
+	 * final sync is counted twice, as a margin.
+	 */
 	uint64_t needed_us = self.config->stop_timeout_ns / NS_PER_US + 2 * FINAL_SYNC_TIMEOUT_NS / NS_PER_US;
 	AUTO_FREE char *notice = str_format("STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, needed_us);
 
+	ASSERT(self.phase == PHASE_SERVING);
 	self.phase = PHASE_LAST_CHECKPOINT;
 	supervisor_tell(notice);
 	fiber_start(self.loop, last_checkpoint_fiber, NULL);
@@ -189,7 +207,7 @@ void daemon_prepare_limits(void)
 	signal(SIGXFSZ, SIG_IGN);
 }
 
-/* Before any thread starts, so that all inherit the mask. */
+/* Call this before any thread starts, so that all threads inherit the signal mask. */
 static int prepare_process(struct err *err)
 {
 	sigset_t stops;
@@ -232,6 +250,7 @@ static int open_sockets(struct err *err)
 	return dir_make(config->socket_dir, 0711, err);
 }
 
+/* Opens what the node reaches the outside through: the store, the cache file, RocksDB and the peers. */
 static int open_seams(struct err *err)
 {
 	const struct config *config = self.config;

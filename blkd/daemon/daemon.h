@@ -1,15 +1,17 @@
 /*
- * The daemon's life, on the main thread, which is also the node's loop: start, serve, and on a signal
- * checkpoint and stop.
+ * The daemon's life: it starts, serves, and on a signal makes a last checkpoint and stops. All of this runs
+ * on the main thread, which is the I/O thread.
  */
 #pragma once
 
 #include "blkd/daemon/config.h"
 
-/* How long a start waits for the store. */
+/* How long a start waits for the store: time for several retries, after which a supervisor can try again. */
 #define DAEMON_OPEN_TIMEOUT_NS (20 * NS_PER_S)
 
-/* Raises the limit on open files, and makes a closed pipe or too large a file an error, not a signal. */
+/*
+ * Raises the limit on open files to the hard limit. Ignores SIGPIPE and SIGXFSZ, so that they become errors.
+ */
 void daemon_prepare_limits(void);
-/* Ends the process: with 0 after SIGTERM or SIGINT, or with a message and a status of supervisor.h. */
+/* Exits with 0 after SIGTERM or SIGINT. If it cannot start, it logs why and exits as supervisor.h says. */
 _Noreturn void daemon_run(const struct config *config);

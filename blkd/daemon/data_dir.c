@@ -1,3 +1,4 @@
+/* The lock is a flock on a file of its own, so the kernel releases it however the daemon ends. */
 #include "blkd/daemon/data_dir.h"
 
 #include <fcntl.h>
@@ -10,7 +11,9 @@
 #include "base/units.h"
 #include "blkd/daemon/config.h"
 
+/* The cache file is allocated in full at once, so the default is modest. */
 #define CACHE_BYTES_DEFAULT (10 * GIB)
+/* Two seconds in all, which is also how long a second daemon takes to report that the directory is in use. */
 enum {
 	LOCK_TRIES = 100,
 	LOCK_PAUSE_US = 20000
@@ -81,7 +84,7 @@ int data_dir_default_cache_bytes(const char *dir, const char *cache_path, uint64
 	return 0;
 }
 
-/* 0 if the filesystem does not keep that time. */
+/* Returns 0 if the filesystem does not record that kind of time. */
 static uint64_t file_time_ns(const char *path, unsigned which)
 {
 	struct statx file;

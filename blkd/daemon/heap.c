@@ -1,9 +1,10 @@
 /*
- * Large buffers are mapped one by one. Among small, lasting objects they would leave holes that the next
- * buffer does not quite fit, and the heap would grow without end. base/mem keeps a few for reuse.
+ * malloc maps each large buffer separately. Among small, long-lived objects, large buffers would leave holes
+ * that the next one does not quite fit, and the heap would grow without end. base/mem keeps a few for reuse.
  *
- * Small objects, such as the nodes of maps, leave free pages in the middle of the heap. A worker gives those
- * back now and then. That holds malloc's lock, so it is done only when there is much to gain.
+ * Small objects, such as the nodes of maps, leave free pages in the middle of the heap. A worker thread
+ * returns those to the kernel now and then. It holds malloc's lock meanwhile, so it trims only when there is
+ * much to gain.
  */
 #include "blkd/daemon/heap.h"
 
@@ -14,9 +15,9 @@
 #include "blkd/api/budget.h"
 #include "blkd/api/memory.h"
 
-/* A spare buffer lasts between one and two of these. */
+/* How often the heap is measured. An unused spare buffer is freed after one to two of these intervals. */
 #define SAMPLE_INTERVAL_NS (2 * NS_PER_S)
-/* Less is not worth a pause, nor the page faults that follow when it is used again. */
+/* A smaller gain is not worth the pause, nor the page faults when the memory is used again. */
 #define TRIM_BYTES_MIN (32 * MIB)
 
 static struct {
@@ -24,7 +25,7 @@ static struct {
 	struct timer timer;
 	struct work work;
 	uint64_t used_bytes[MEMORY_PARTS];
-	uint64_t least_other_bytes; /* since the last trim at a quiet time */
+	uint64_t least_other_bytes; /* the lowest "other" since the last trim of an idle node */
 	uint64_t warned_bytes;	    /* the heap's size at the last warning */
 } self;
 
@@ -37,7 +38,9 @@ void heap_configure(void)
 	api_budget_count_json();
 }
 
-/* Nothing is refused for "other", which grows with volumes and guests. It warns again after a quarter more.
+/*
+ * The part "other" grows with volumes and guests, and its limit is not enforced, so warn when the heap
+ * outgrows --memory. The warning is repeated each time the heap has grown by another quarter.
  */
 static void warn_if_over(uint64_t heap_bytes)
 {
@@ -47,14 +50,16 @@ static void warn_if_over(uint64_t heap_bytes)
 		return;
 	self.warned_bytes = heap_bytes;
 	diag_warn("the heap is %s, but --memory is %s: volumes, guests and the like take %s, and have a "
-		  "share of %s; "
-		  "raise --memory, or move volumes to another node",
+		  "share of %s; raise --memory, or move volumes to another node",
 		  size_text(heap_bytes).text, size_text(plan->total_bytes).text,
 		  size_text(self.used_bytes[MEMORY_OTHER]).text,
 		  size_text(plan->limit_bytes[MEMORY_OTHER]).text);
 }
 
-/* Free memory counts as "other". While transfers run it will be used again, so it stays if there is room. */
+/*
+ * Runs on a worker. Free pages count as "other", so growth of that part shows what a trim may gain. A busy
+ * node will use those pages again, so it is trimmed only if its heap exceeds --memory.
+ */
 static void trim(struct work *work)
 {
 	uint64_t *used = self.used_bytes, heap_bytes;

@@ -1,9 +1,11 @@
-/* Keeps the heap near what is in use, by malloc's settings and by giving free memory back to the system. */
+/*
+ * Keeps the heap close to the memory that is in use, by tuning malloc and returning free pages to the kernel.
+ */
 #pragma once
 
 #include "blkd/api/api.h"
 
 /* Call it first in main. */
 void heap_configure(void);
-/* On the loop's thread, once the API has its node. It goes on until exit. */
+/* Call it on the I/O thread, once api->node is set. Trimming goes on until exit. */
 void heap_start_trimming(const struct api *api);

@@ -1,13 +1,19 @@
 /*
- * The read cache's index comes first, as the cache's size fixes it. Of the rest, a fixed amount is for what
- * has no bound of its own, two thirds of the remainder are for buffers until more would not help, and all
- * that is left is for maps.
+ * --memory is divided in this order:
+ *
+ * 1. The read cache's index gets what a full cache needs.
+ * 2. FIXED_BYTES are set aside for what has no limit of its own.
+ * 3. Buffers get two thirds of the remainder, up to BUFFERS_BYTES_MAX, beyond which more would not help.
+ * 4. Maps, with the lists that checkpoints make of their changes, get all that is left.
+ *
+ * With --map-memory, the maps take their part before the buffers. docs/operations.md has a table of examples.
  */
 #include "blkd/daemon/memory.h"
 
 #include <string.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/file.h"
 #include "base/units.h"
@@ -15,17 +21,18 @@
 
 /* RocksDB's write buffers, threads' stacks, compression contexts and the log's batches, as measured. */
 #define FIXED_BYTES (40 * MIB)
-/* With less, a pack no longer fits in the uploads' share, nor a 4 MiB body in the API's. */
+/* With less, a pack would not fit in the uploads' share, nor a 4 MiB request body in the API's. */
 #define BUFFERS_BYTES_MIN (48 * MIB)
-/* Enough for 24 packs in flight and 512 busy connections on each listener. */
+/* Enough for 24 packs in flight, and for 512 running requests on each listener. */
 #define BUFFERS_BYTES_MAX (1152 * MIB)
-/* Beside the index. */
+/* "Rest" is all but the index. This is the least of which the buffers' two thirds are BUFFERS_BYTES_MIN. */
 #define REST_BYTES_MIN (FIXED_BYTES + BUFFERS_BYTES_MIN / 2 * 3)
-/* With this much beside the index, the API's largest pages fit. */
+/* With this much, the API's share has room for the largest page of a listing. */
 #define REST_BYTES_AMPLE (512 * MIB)
+/* A small cache can serve large volumes, so the default allows maps this much however small the cache is. */
 #define DEFAULT_MAPS_BYTES_MIN (512 * MIB)
 
-/* The limit in one cgroup's file. "max", or no such file, means none. */
+/* Reads the limit in one file of a cgroup. Returns UINT64_MAX if the file is missing or says "max". */
 static uint64_t read_limit(const char *mount, const char *group, const char *name)
 {
 	AUTO_FREE char *path = str_format("%s%s/%s", mount, group, name);
@@ -36,7 +43,10 @@ static uint64_t read_limit(const char *mount, const char *group, const char *nam
 	return bytes ? bytes : UINT64_MAX;
 }
 
-/* Shortens group step by step. In a container the group's path may not exist, and the top has its limit. */
+/*
+ * Returns the lowest limit from the group up to the top, and shortens `group` as it goes. In a container the
+ * group's own path may not exist, and the top then has the container's limit.
+ */
 static uint64_t lowest_limit(const char *root, const char *hierarchy, char *group, const char *name)
 {
 	AUTO_FREE char *mount = str_format("%s/sys/fs/cgroup%s", root, hierarchy);
@@ -89,15 +99,18 @@ struct memory_host memory_host_read(const char *root)
 	return host;
 }
 
-/* Checkpoints list what they change, which takes up to a third as much again as the maps. */
+/* A checkpoint lists the changes that it publishes, which takes up to a third as much memory as the maps. */
 static uint64_t with_change_lists(uint64_t maps_bytes)
 {
 	return maps_bytes + maps_bytes / 3;
 }
 
 /*
- * Guests and the page cache need most of the RAM, so the daemon takes a quarter. A cgroup is usually the
- * daemon's own, so it takes half of that. Where these are small, it takes up to three quarters.
+ * The default for all but the index. Guests and the page cache need most of the RAM, so the daemon's share is
+ * a quarter. A cgroup is usually the daemon's own, so there it is half.
+ *
+ * The share is lowered to what is useful: full buffers, and maps of a sixteenth of the cache's size. On a
+ * small host it is raised towards REST_BYTES_AMPLE, but not beyond three quarters of what the host has.
  */
 static uint64_t default_rest_bytes(uint64_t cache_bytes, uint64_t index_bytes, struct memory_host host)
 {
@@ -111,6 +124,7 @@ static uint64_t default_rest_bytes(uint64_t cache_bytes, uint64_t index_bytes, s
 	return MAX(MAX(MIN(share_bytes, useful_bytes), least_bytes), REST_BYTES_MIN);
 }
 
+/* Sets the limit of each part from the plan's total and its index. maps_bytes is --map-memory, or 0. */
 static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 {
 	uint64_t *limits = plan->limit_bytes;
@@ -119,23 +133,31 @@ static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 		MIN(maps_bytes ? free_bytes - with_change_lists(maps_bytes) : free_bytes / 3 * 2,
 		    BUFFERS_BYTES_MAX);
 
+	/* The last quarter is for the change lists, which count as "other". */
 	limits[MEMORY_MAPS] = maps_bytes ? maps_bytes : (free_bytes - buffers_bytes) / 4 * 3;
+	/*
+	 * The buffers go in sixteenths: 7 to the API, 4 to uploads, 3 to fetches, 1 to reads and 1 to spares.
+	 * The API's is largest because a listener spends only a quarter of it on connections: at
+	 * BUFFERS_BYTES_MAX that is 126 MiB, for 576 connections of 224 KiB. Reads wait only for the local
+	 * device, so they need the least.
+	 */
 	limits[MEMORY_API] = buffers_bytes / 16 * 7;
 	limits[MEMORY_UPLOADS] = buffers_bytes / 4;
 	limits[MEMORY_FETCHES] = buffers_bytes / 16 * 3;
 	limits[MEMORY_READS] = buffers_bytes / 16;
 	plan->spare_bytes = buffers_bytes / 16;
 	limits[MEMORY_OTHER] = plan->total_bytes;
-	for (size_t part = 0; part < MEMORY_OTHER; part++)
+	for (size_t part = 0; part < MEMORY_OTHER; part++) {
+		ASSERT(limits[part] <= limits[MEMORY_OTHER]);
 		limits[MEMORY_OTHER] -= limits[part];
+	}
 }
 
 static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t needed_bytes, struct err *err)
 {
 	return err_set(err, -EINVAL,
 		       "--memory %s is too small: the index of a cache of %s takes %s%s; give --memory %zuM "
-		       "or more, "
-		       "or lower --cache-size%s",
+		       "or more, or lower --cache-size%s",
 		       size_text(config->memory_bytes).text, size_text(cache_bytes).text,
 		       size_text(read_cache_index_bytes_max(cache_bytes)).text,
 		       config->map_memory_bytes ? ", and --map-memory has to fit too" : "",
@@ -168,8 +190,7 @@ int memory_plan_make(const struct config *config, uint64_t cache_bytes, struct m
 	divide(out, maps_bytes);
 	if (out->total_bytes > offered_bytes)
 		diag_warn("the daemon may need %s of memory, of which %s for the index of a full cache, but "
-			  "%s only %s; "
-			  "it may be killed for that, so lower %s",
+			  "%s only %s; the kernel may kill it, so lower %s",
 			  size_text(out->total_bytes).text, size_text(index_bytes).text,
 			  host.cgroup_bytes < host.ram_bytes ? "its cgroup allows" : "this machine has",
 			  size_text(offered_bytes).text,

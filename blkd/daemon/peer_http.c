@@ -1,3 +1,4 @@
+/* Each request is offloaded to a fiber of the peers' own loop, which sends it as GET /v1/peer. */
 #include "blkd/daemon/peer_http.h"
 
 #include <pthread.h>
@@ -15,7 +16,7 @@ struct peer_http {
 	struct http *http;
 };
 
-/* On the stack of the node's fiber, which waits while the peers' thread performs it. */
+/* Lies on the stack of the calling fiber, which waits until the result has been posted back. */
 struct offloaded_call {
 	struct peer_http *peers;
 	size_t peer;

@@ -1,9 +1,12 @@
-/* The peer link over HTTP. curl and TLS have a thread of their own, which lasts until the process exits. */
+/*
+ * Sends the node's requests to its peers over HTTP. Fibers of the I/O thread use the link. curl and TLS run
+ * on a thread of their own, which lasts until the process exits.
+ */
 #pragma once
 
 #include "blkd/pack/peer_link.h"
 
-/* What it points to lasts until exit. */
+/* Everything that this points to must last until exit. */
 struct peer_http_config {
 	const char *const *urls; /* each has passed node_url_check */
 	size_t count;

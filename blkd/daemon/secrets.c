@@ -1,3 +1,4 @@
+/* Checks each secret as it reads it, so that a wrong file fails the start and not a later request. */
 #include "blkd/daemon/secrets.h"
 
 #include <ctype.h>
@@ -10,6 +11,7 @@
 
 #define UNREADABLE_AUTHORITY "cannot read a PEM certificate from --tls-ca %s"
 
+/* Far more than any certificate chain. It stops a wrong path, such as a disk image, from filling memory. */
 #define SECRET_BYTES_MAX MIB
 
 static void secret_free(struct buf *secret)
@@ -21,7 +23,7 @@ static void secret_free(struct buf *secret)
 
 #define AUTO_SECRET __attribute__((cleanup(secret_free)))
 
-/* Works on the bytes that were read, since the file may be a pipe. */
+/* Parses the bytes that were already read, since the file may be a pipe and cannot be read twice. */
 static bool parse_hex_key(const struct buf *file, uint8_t secret[KEY_BYTES])
 {
 	AUTO_SECRET struct buf digits = { 0 };
@@ -67,7 +69,9 @@ static int read_pem(const char *path, char **pem, struct err *err)
 	return rc;
 }
 
-/* Only a warning: clients may trust another authority than this node does. */
+/*
+ * A certificate that does not verify is only a warning: clients may trust another authority than this node.
+ */
 static int check_authority(X509 *cert, BIO *rest_of_chain, const char *ca_path, struct err *err)
 {
 	X509_STORE *store = X509_STORE_new();
@@ -111,7 +115,7 @@ static int check_pair(const char *cert_pem, const char *key_pem, const char *ca_
 	return rc;
 }
 
-/* Checks that the two belong together, and to the authority if ca_path is not NULL. */
+/* Checks that the key belongs to the certificate and, if ca_path is set, that the authority has signed it. */
 static int read_tls(const char *cert_path, const char *key_path, const char *ca_path, char **cert_pem,
 		    char **key_pem, struct err *err)
 {
@@ -122,7 +126,7 @@ static int read_tls(const char *cert_path, const char *key_path, const char *ca_
 	return rc < 0 ? rc : check_pair(*cert_pem, *key_pem, ca_path, err);
 }
 
-/* Only a warning: without it the node serves, and reads from the store what its peers would have sent. */
+/* An unreadable authority is only a warning: the node can serve without peers, by reading from the store. */
 static void check_peers_authority(const char *ca_path)
 {
 	X509_STORE *store = X509_STORE_new();
