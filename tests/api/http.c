@@ -1,3 +1,4 @@
+/* Sends requests with libcurl, and checks each reply with spec.h. */
 #include "tests/api/http.h"
 
 #include <curl/curl.h>

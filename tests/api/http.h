@@ -1,4 +1,4 @@
-/* Requests to a node's API. Every reply is held against docs/openapi.yaml, and kept until exit. */
+/* Sends requests to a node's API. Every reply is checked against docs/openapi.yaml, and kept until exit. */
 #pragma once
 
 #include "tests/rig/node.h"
@@ -20,9 +20,9 @@ struct http_answer {
 };
 
 struct http_answer http_ask(const struct node *node, struct http_call call);
-/* Fails unless the status is that one. */
+/* Fails the test unless the reply has that status. Returns the reply's JSON. */
 json_t *http_expect(const struct node *node, long status, struct http_call call);
-/* Fails unless it is an error with that code, whose message holds `part`. */
+/* Fails the test unless the reply is an error with that code, whose message contains `part`. */
 void http_expect_error(const struct node *node, const char *code, const char *part, struct http_call call);
 
 #define HTTP(node, ...) http_ask(node, (struct http_call){ .method = __VA_ARGS__ })
@@ -30,7 +30,7 @@ void http_expect_error(const struct node *node, const char *code, const char *pa
 #define EXPECT_ERROR(node, code, part, ...) \
 	http_expect_error(node, code, part, (struct http_call){ .method = __VA_ARGS__ })
 
-/* A connection to the unix socket on which `text` has been sent, for requests that no library would make. */
+/* Connects to the unix socket and sends `text`, for requests that no library would make. */
 int http_open_raw(const struct node *node, const char *text);
-/* What has arrived once it holds `part`, or the connection has closed. */
+/* Reads until `part` has arrived or the connection closes, and returns all that was read. */
 const char *http_read_raw(int fd, const char *part);

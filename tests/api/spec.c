@@ -1,3 +1,4 @@
+/* Loads docs/openapi.yaml as JSON, and validates replies against the subset of JSON Schema that it uses. */
 #include "tests/api/spec.h"
 
 #include <ctype.h>

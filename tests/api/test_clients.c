@@ -1,4 +1,6 @@
-/* All that API clients can make the daemon hold shares one bound, and no client can lock the others out. */
+/*
+ * The memory that API clients can make the daemon use has one limit, and no client can lock the others out.
+ */
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -70,7 +72,7 @@ static void unfinished_bodies_share_the_bound(void)
 	struct clients clients = { 0 };
 	size_t served = 0;
 
-	/* Each holds back its last byte. */
+	/* Each client withholds the last byte of its body. */
 	for (; clients.count < 12; clients.count++) {
 		clients.fds[clients.count] = http_open_raw(
 			node,
@@ -143,7 +145,7 @@ static void idle_connections_make_room_for_new_ones(void)
 
 		clients.fds[clients.count++] = fd;
 		assert_contains(http_read_raw(fd, "}\n"), " 200 ");
-		/* The one that it replaced has gone. */
+		/* Wait until the connection that made room for it has gone. */
 		WAIT_UNTIL(api_bytes(node, "used_bytes") < api_bytes(node, "limit_bytes") / 9 * 2);
 	}
 	assert_string_equal(http_read_raw(clients.fds[0], "never"), "");

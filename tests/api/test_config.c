@@ -16,7 +16,7 @@ static struct stat stat_of(const char *path)
 	return found;
 }
 
-/* With only these arguments, and not the rig's. */
+/* Starts a daemon with only these arguments, and none of the rig's usual ones. */
 static struct node *start_bare(const char *socket, const char *const *arguments)
 {
 	struct node *node = node_new((struct node_spec){ 0 });

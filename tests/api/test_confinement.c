@@ -47,7 +47,7 @@ static void an_unlisted_call_fails_and_is_logged(void)
 			    "listed=1 refused=0 unlisted=0 family=0 refused=1 ran\n");
 }
 
-/* Likewise. The calls' arguments are invalid, so none has an effect. */
+/* Also runs in a copy of this program. The calls' arguments are invalid, so none has an effect. */
 static _Noreturn void probe_as_newer_libraries(void)
 {
 	if (confine_process(false, NULL) < 0)
@@ -68,7 +68,9 @@ static void what_newer_libraries_call_is_not_refused(void)
 	assert_string_equal(RUN_OK(rig_keep(realpath("/proc/self/exe", NULL)), "newer"), "ring=0 refused=0");
 }
 
-/* Likewise. A process can have one listener for refusals, and some containers have taken that place. */
+/*
+ * Also runs in a copy. A process can have only one listener for refusals, and some containers install theirs.
+ */
 static _Noreturn void probe_beside_a_listener(void)
 {
 	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
@@ -102,7 +104,7 @@ static void expect_confined(const struct process *process)
 	globfree(&threads);
 }
 
-/* From a folder of that user's, since the checkout may be closed to it. */
+/* Runs the program from a folder of the other user's, who may have no access to the checkout. */
 static struct process_spec as_user(const char *home, const char *program, const char *const *arguments)
 {
 	const char *const *drop = geteuid() ? NULL

@@ -1,4 +1,4 @@
-/* The daemon's table of routes and error codes, against the documents. */
+/* Checks the daemon's tables of routes and error codes against docs/openapi.yaml and docs/api.md. */
 #include <string.h>
 
 #include "blkd/api/routes.h"

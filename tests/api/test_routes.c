@@ -1,4 +1,4 @@
-/* Every route of a real daemon, used rightly and wrongly. http.c holds each reply against openapi.yaml. */
+/* Uses every route of a real daemon, rightly and wrongly. http.c checks each reply against openapi.yaml. */
 #include <string.h>
 #include <sys/stat.h>
 
@@ -75,7 +75,7 @@ static void use_sandbox_routes(struct node *node)
 
 static void use_fleet_routes(struct node *node)
 {
-	/* "BKQ1", then the verb that asks what it has, and no wants. */
+	/* The question is "BKQ1", the verb PEER_HAVE, and an empty list of blocks. */
 	struct http_answer answer = HTTP(node, "GET", "/v1/peer?question=424b513100");
 
 	assert_int_equal(answer.status, 200);

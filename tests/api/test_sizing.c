@@ -59,7 +59,7 @@ static void map_memory_is_granted_as_given(void)
 	}
 }
 
-/* files has a path below /sys/fs/cgroup and then its text, by turns. */
+/* `files` lists pairs of a path below /sys/fs/cgroup and that file's text. */
 static uint64_t cgroup_limit(const char *membership, const char *const *files)
 {
 	const char *root = temp_dir();

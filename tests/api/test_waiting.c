@@ -9,7 +9,7 @@
 
 static struct proxy *proxy;
 
-/* Its volume "a" has a write that the store lacks. */
+/* Returns a node whose store is down, and whose volume "a" has a write that the store lacks. */
 static struct node *node_in_an_outage(void)
 {
 	struct vhost_driver *disk;

@@ -1,6 +1,6 @@
 /*
- * Holds this build to the first release: each opens the other's data directories and buckets, and the two
- * work side by side on one bucket. Every story runs on a directory store and on MinIO.
+ * Tests compatibility with the first release: each version opens the other's data directories and buckets,
+ * and the two work side by side on one bucket. Every scenario runs on a directory store and on MinIO.
  */
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,7 +12,7 @@
 
 #define THIS_BUILD NULL
 
-/* One store. That on MinIO is encrypted, so that both kinds of frame are covered. */
+/* One store. The one on MinIO is encrypted, so that both plain and encrypted frames are covered. */
 struct site {
 	struct cluster *cluster;
 	const char *const *options;
@@ -79,7 +79,9 @@ struct expected {
 	const struct replica *replica;
 };
 
-/* A node of each version, with an empty cache, must find these in the store. The list ends in an empty entry.
+/*
+ * Checks that a node of each version, with an empty cache, finds these disks in the store. The list ends with
+ * a zeroed entry.
  */
 static void check_cold(const struct site *site, const struct expected *list)
 {
@@ -121,7 +123,7 @@ static void tell_both_ways(story *tell)
 
 /* Data directories */
 
-/* Its guests stay connected throughout. The second change of version is the way back. */
+/* Changes the node to the other version and back, while its guests stay connected. */
 static void change_version_twice(const struct site *site, const char *first, const char *second,
 				 void (*end)(struct node *node))
 {
@@ -315,7 +317,7 @@ static void a_bucket_opens_unchanged_in_the_other_version(void)
 
 /* Side by side */
 
-/* An ephemeral fork has no head, so only its node's pin keeps the other node's collector off its data. */
+/* An ephemeral fork has no head, so only its node's GC root protects its data from the other node's gc. */
 static void fork_and_collect(const struct site *site, const char *first, const char *second)
 {
 	struct node *owner = node_of(site, first), *forker = node_of(site, second);
@@ -347,7 +349,7 @@ static void each_version_forks_and_collects_beside_the_other(void)
 	tell_both_ways(fork_and_collect);
 }
 
-/* The loser has read nothing, so what it keeps is in the store only by the taker's hold. */
+/* The fenced node has cached nothing, so only the takeover root keeps its data in the store. */
 static void take_over_from(const struct site *site, const char *first, const char *second, bool loser_crashes)
 {
 	struct node *loser = node_of(site, first), *taker = node_of(site, second);

@@ -1,6 +1,7 @@
 /*
- * Holds blkvm to the first release on real KVM. A running guest goes back and forth between the two,
- * whichever of them booted it. That release showed its guests more CPU features, and they must keep them.
+ * Tests blkvm's compatibility with the first release, on real KVM. A running guest goes back and forth
+ * between the two versions, whichever of them booted it. The first release showed its guests more CPU
+ * features, and they must keep them.
  */
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* Finds the first release's programs in the build folder. */
 #include "tests/compat/release.h"
 
 #include "tests/rig/rig.h"

@@ -1,5 +1,5 @@
 /* The first release's programs, which mk/compat.mk builds from the git history. */
 #pragma once
 
-/* Their folder. It skips the test if they are not there. */
+/* Returns the folder of the programs. Skips the test if they have not been built. */
 const char *release(void);

@@ -1,3 +1,4 @@
+/* Besides parsing the findings, this checks that blkd(8) lists the name of each. */
 #include "tests/daemon/findings.h"
 
 #include <string.h>

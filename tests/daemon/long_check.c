@@ -1,4 +1,6 @@
-/* `blkd --check` where it has to wait out its limits, and in a guest, whose sysctls and filesystems are ours.
+/*
+ * The slow tests of `blkd --check`: those that wait out its timeouts, and those that run in a guest, where
+ * the test can change sysctls and make filesystems.
  */
 #include <string.h>
 #include <sys/stat.h>
@@ -17,7 +19,7 @@ static struct process *start_at(struct proxy *proxy)
 		node_new((struct node_spec){ .store = proxy_site(proxy).url, .env = proxy_site(proxy).env }));
 }
 
-/* Side by side, as each only waits. */
+/* The cases run in parallel, since each only waits. */
 static void it_ends_although_the_store_or_a_file_never_answers(void)
 {
 	struct proxy *silent = proxy_start(minio_site("")), *refusing = proxy_start(minio_site(""));
@@ -47,7 +49,7 @@ static void it_ends_although_the_store_or_a_file_never_answers(void)
 	expect_finding(findings_finish(checks[3]), "check", "failure", "key and token files has not ended");
 }
 
-/* The guest's root is ours, read-only, and its /dev/shm is a tmpfs. */
+/* The guest sees the host's root filesystem, read-only, and its /dev/shm is a tmpfs. */
 #define CHROOT "chroot /mnt /usr/bin/env PATH=/usr/bin:/usr/sbin:/bin:/sbin "
 #define OPTIONS " --socket /dev/shm/api.sock --store file:///dev/shm/store --cache-size 64M --data-dir "
 #define OVERWRITE "dd if=/dev/zero bs=1M count=64 conv=notrunc,fsync of=/mnt/dev/shm/b/"

@@ -1,3 +1,4 @@
+/* Receives the daemon's notices on a unix socket, and passes the stored descriptors to its next start. */
 #include "tests/daemon/supervisor.h"
 
 #include <fcntl.h>
@@ -96,7 +97,7 @@ size_t supervisor_count(struct supervisor *supervisor)
 	}
 }
 
-/* In the child. The stored descriptors first move out of the way of the places that they are to have. */
+/* Runs in the child. It first moves the stored descriptors clear of the numbers that they are to get. */
 static void pass_stored(void *arg)
 {
 	struct supervisor *supervisor = arg;

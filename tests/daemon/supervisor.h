@@ -8,13 +8,13 @@
 
 struct supervisor;
 
-/* Starts the node under it. Kept until exit. */
+/* Starts the node under a new supervisor, which is kept until exit. */
 struct supervisor *supervisor_start(struct node *node);
 /* Starts the node's daemon again with the stored descriptors, and returns before it is ready. */
 void supervisor_spawn(struct supervisor *supervisor);
-/* Until the daemon says READY=1. */
+/* Waits until the daemon sends READY=1. */
 void supervisor_await(struct supervisor *supervisor);
-/* SIGTERM or SIGKILL. Then it reads what the daemon had sent. */
+/* Ends the daemon with SIGTERM or SIGKILL, and then reads the notices that it had sent. */
 void supervisor_signal(struct supervisor *supervisor, int signal);
 void supervisor_restart(struct supervisor *supervisor, int signal);
 /* Reads what has been sent, and counts the stored descriptors. */

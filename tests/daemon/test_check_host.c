@@ -21,7 +21,7 @@
 
 #define NEW_NODE(...) node_new((struct node_spec){ __VA_ARGS__ })
 
-/* The hooks below make the conditions in the child alone. One that cannot makes the child exit with 126. */
+/* The hooks below set up each condition in the child process only. If one fails, the child exits with 126. */
 static void must(bool succeeded)
 {
 	if (!succeeded)
@@ -190,7 +190,7 @@ static void a_refused_io_uring_matters_by_the_engine_that_is_chosen(void)
 		       "warning", "locked memory");
 }
 
-/* As the kernel behaves with that sysctl set, for this child alone. */
+/* Imitates, for this child only, a kernel on which kernel.io_uring_disabled is set. */
 static void feign_disabled_io_uring(void *sysctl_dir)
 {
 	apply_mounting(&(struct mounting){ sysctl_dir, "/proc/sys/kernel" });

@@ -17,7 +17,7 @@ static struct node *node_at(struct s3_site site)
 	return node_new((struct node_spec){ .store = site.url, .env = site.env });
 }
 
-/* As the server lists them, with their times and ETags. */
+/* Returns the server's listing of the objects, with their times and ETags. */
 static const char *objects_at(struct s3_site site, const char *prefix)
 {
 	const char *listing = RUN_OK(
@@ -53,7 +53,7 @@ static void what_did_not_exist_is_not_made(void)
 	assert_string_equal(tree_listing(dir), before);
 }
 
-/* As root, the files are another user's, as those of the service are. */
+/* When run as root, this gives the files to another user, as the service's files would be. */
 static void a_stopped_nodes_files_stay_as_they_were(void)
 {
 	struct node *node = NODE(0);
@@ -99,7 +99,7 @@ static void check_under_load(struct node *node, const char *(*listing)(struct no
 	model_verify(model);
 	model_disconnect(model);
 
-	/* Halted, the daemon keeps its locks and changes nothing itself. */
+	/* While it is stopped, the daemon keeps its locks and changes nothing itself. */
 	process_signal(node->process, SIGSTOP);
 	WAIT_UNTIL(
 		RUN("sh", "-c",

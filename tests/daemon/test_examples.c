@@ -1,4 +1,4 @@
-/* The example configuration and alerts, held against the daemon and Prometheus' own checker. */
+/* Checks the example configuration against the daemon, and the example alerts with Prometheus' promtool. */
 #include <fcntl.h>
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "tests/promises/cluster.h"
 #include "tests/rig/host.h"
 
-/* Longer than the rig waits, so a daemon that sits it out fails the test. */
+/* Longer than the rig waits, so the test fails if the daemon waits for this timeout. */
 #define ENDLESS LIST("--stop-timeout", "1h")
 
 static void begin_stop(struct node *node, const struct proxy_rule *held)
@@ -120,7 +120,7 @@ static void without_a_timeout_nothing_is_sent(void)
 	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
 }
 
-/* Leaves the node stopping, while the kernel has the reads of a checkpoint. */
+/* Returns a node that is stopping while the kernel has yet to complete a checkpoint's reads. */
 static struct node *stop_amid_reads(void)
 {
 	struct node *node;

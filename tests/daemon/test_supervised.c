@@ -33,7 +33,7 @@ static const char *new_disk(struct node *node, const char *name)
 	return node_attach(node, name, NULL);
 }
 
-/* A round trip through the daemon's loop, which has thus finished with every message that it has read. */
+/* Makes a round trip through the daemon's loop, after which it has handled every message that it has read. */
 static void settle(struct node *node, struct vhost_driver *driver)
 {
 	int unread = 0;
@@ -104,8 +104,10 @@ static void linux_under_a_qemu_that_never_reconnects_notices_nothing(void)
 	guest_check_no_disk_errors(guest);
 }
 
-/* The flush waits for the locked store, so later requests overtake it, and GET_VRING_BASE waits for it in
- * turn. */
+/*
+ * The flush waits for the locked store, so later requests overtake it, and GET_VRING_BASE waits for the
+ * flush.
+ */
 static void a_stalled_request_and_a_waiting_message_each_finish_once(void)
 {
 	const char *store = temp_path("store");
@@ -324,7 +326,10 @@ static void many_front_ends_take_one_descriptor_each_and_a_busy_supervisor_stall
 	WAIT_UNTIL(supervisor_count(supervisor) == 0);
 }
 
-/* This program again, as a jailed VMM. It writes and reads back a block for each byte on its stdin. */
+/*
+ * The main function of a copy of this program that plays a jailed VMM. It writes and reads back a block for
+ * each byte on its stdin.
+ */
 static int be_jailed(const char *jail, gid_t group)
 {
 	struct vhost_driver_options options = { .without_features = VHOST_FIRECRACKER_LACKS,

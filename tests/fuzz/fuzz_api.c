@@ -47,7 +47,9 @@ static void *run_loop(void *arg)
 	return arg;
 }
 
-/* An attachment may not name a place outside the scratch folder, and a job would outlive its input. */
+/*
+ * Skips inputs that could attach a socket outside the scratch folder, or start a job that outlives the input.
+ */
 static bool stays_inside(const struct api_request *request, const char *body, size_t len)
 {
 	return !json_object_get(request->query.object, "async") &&
