@@ -102,9 +102,9 @@ static void check_cold(const struct site *site, const struct expected *list)
 #define CHECK_COLD(site, ...) check_cold(site, (struct expected[]){ __VA_ARGS__, { NULL } })
 
 /* `first` and `second` are the folders of two versions. */
-typedef void story(const struct site *site, const char *first, const char *second);
+typedef void scenario(const struct site *site, const char *first, const char *second);
 
-static void tell_on_both_stores(story *tell, const char *first, const char *second)
+static void tell_on_both_stores(scenario *tell, const char *first, const char *second)
 {
 	struct site sites[] = { site_on_dir(), site_on_s3() };
 
@@ -115,7 +115,7 @@ static void tell_on_both_stores(story *tell, const char *first, const char *seco
 	}
 }
 
-static void tell_both_ways(story *tell)
+static void tell_both_ways(scenario *tell)
 {
 	tell_on_both_stores(tell, release(), THIS_BUILD);
 	tell_on_both_stores(tell, THIS_BUILD, release());
