@@ -1,4 +1,4 @@
-/* blkvm: picks the command. */
+/* The entry point of blkvm, the virtual machine monitor: picks the command and runs it. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -35,7 +35,7 @@ static void print_usage(FILE *to)
 		fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].help);
 }
 
-/* Else a socket or /dev/kvm could be taken for the console. */
+/* Opens /dev/null in place of closed standard streams, so that no other descriptor is used as the console. */
 static void fill_closed_streams(void)
 {
 	int fd;

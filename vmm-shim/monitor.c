@@ -1,3 +1,8 @@
+/*
+ * A boot has two stages. `prepare` builds the machine and can be undone. `commit` confines the process and
+ * starts the guest, and a failure there ends the process. The confined monitor cannot clean up the host, so
+ * the privileged process runs the clean_up functions.
+ */
 #include "vmm-shim/monitor.h"
 
 #include <signal.h>
@@ -43,7 +48,7 @@ void monitor_init(struct monitor *monitor)
 	signal(SIGPIPE, SIG_IGN);
 }
 
-/* A signal that we were told to ignore, as by nohup, stays ignored. */
+/* A signal that we inherited as ignored, as under nohup, stays ignored. */
 static bool is_ignored(int signal)
 {
 	struct sigaction action;
@@ -68,7 +73,7 @@ int monitor_listen(struct monitor *monitor, const char *api_path, struct err *er
 	return fd;
 }
 
-/* The API's socket goes last: `blkvm stop` takes that as the sign that all is done. */
+/* The API's socket goes last, because `blkvm stop` takes its removal to mean that all is done. */
 static void clean_up_before_exit(void *owner)
 {
 	struct monitor *monitor = owner;
@@ -82,7 +87,7 @@ static void clean_up_before_exit(void *owner)
 		unlink(monitor->api_path);
 }
 
-/* After a kill, a successor may have taken over already, so volumes and live sockets are left alone. */
+/* If the monitor was killed, a new one may have taken over, so volumes and live sockets are left alone. */
 static void clean_up_after_exit(void *owner, bool announced)
 {
 	struct monitor *monitor = owner;
@@ -105,7 +110,10 @@ void monitor_exit(struct monitor *monitor, int status)
 		privileged_announce_exit(&monitor->privileged);
 	else
 		clean_up_before_exit(monitor);
-	/* Other threads are still there, and exit handlers would not get past the filter. */
+	/*
+	 * Skip the exit handlers: other threads still run, and the seccomp filter would not allow their
+	 * calls.
+	 */
 	_exit(status);
 }
 
@@ -226,7 +234,7 @@ static void loading_failed(void *owner, const struct err *err)
 	monitor_exit(monitor, machine_exit_status(monitor->machine));
 }
 
-/* The loop may be waiting for a page that does not come, and then cannot end the process. */
+/* Runs on the pager's thread, and handles signals for the loop, which may be blocked on an absent page. */
 static void loading_tick(void *owner)
 {
 	struct monitor *monitor = owner;
@@ -254,7 +262,7 @@ static int prepare_snapshots(struct monitor *monitor, struct err *err)
 	return rc < 0 ? err_prefix(err, "cannot restore %s", monitor->snapshots.forks.ref) : 0;
 }
 
-/* None of this can be undone. Memory is loaded within the cgroup, so that it counts there. */
+/* None of this can be undone. The cgroup is joined first, so that the loaded memory is charged to it. */
 static int commit(struct monitor *monitor, struct err *err)
 {
 	int rc = cgroup_join(&monitor->cgroup, err);
@@ -297,7 +305,7 @@ void monitor_run(struct monitor *monitor)
 	monitor_exit(monitor, machine_exit_status(monitor->machine));
 }
 
-/* Waits. A guest that is paused or busy may take the call later, so silence is no refusal. */
+/* Waits up to a second. Silence is not a refusal, since a paused or busy guest may accept the call later. */
 static bool call_is_refused(struct loop *loop, int fd)
 {
 	uint64_t deadline_ns = loop_now_ns(loop) + NS_PER_S;
@@ -324,7 +332,7 @@ int monitor_request_shutdown(struct monitor *monitor, struct err *err)
 	frame_send_connect(pair[0]);
 	frame_send(pair[0], FRAME_SHUT_DOWN, NULL, 0);
 	vsock_adopt(vsock, pair[1]);
-	/* Our end stays open, or the call would be dropped before the guest answers. */
+	/* Keep our end open, or the connection would be dropped before the guest accepts it. */
 	cleanup_close(&monitor->shutdown_fd);
 	monitor->shutdown_fd = pair[0];
 	return call_is_refused(monitor->loop, pair[0]) ? err_set(err, -ENOTCONN, NO_AGENT) : 0;

@@ -1,6 +1,7 @@
 /*
- * The life of the process that runs one machine: gather a spec, boot, confine itself, run the loop, tidy
- * up and exit. It belongs to the main thread. A boot that fails leaves it as it was, to be tried again.
+ * The monitor is the process that runs one machine. It gathers a spec, builds the machine, confines itself,
+ * runs the loop, cleans up and exits. The struct is owned by the main thread. A boot that returns an error
+ * leaves the monitor as it was, so that it can be tried again.
  */
 #pragma once
 
@@ -14,14 +15,14 @@
 #include "vmm-shim/volumes.h"
 
 struct monitor {
-	/* Set by whoever makes it. */
+	/* The caller sets these, after monitor_init. */
 	struct vm_spec spec;
 	const char *id;
 	struct identity identity;
 	struct cgroup_limits limits;
 	struct volume_set volumes; /* to be detached at exit */
 	struct snapshot_service snapshots;
-	struct resume *resume; /* NULL boots the spec's kernel */
+	struct resume *resume; /* the restore to carry out, or NULL to boot the spec's kernel */
 
 	const char *api_path;	 /* NULL while there is no API socket */
 	struct machine *machine; /* NULL until it has booted */
@@ -37,19 +38,19 @@ struct monitor {
 };
 
 void monitor_init(struct monitor *monitor);
-/* Returns the API's listening socket, and makes its path with ".vsock" the default for the vsock. */
+/* Returns the API's listening socket. Unless the vsock has a path, it gets the API's with ".vsock" added. */
 int monitor_listen(struct monitor *monitor, const char *api_path, struct err *err);
-/* There must be no other thread. When it succeeds, the process is confined and the guest runs. */
+/* The process must have only one thread. On success it is confined, and the guest is running. */
 int monitor_boot(struct monitor *monitor, struct err *err);
 /* Runs the loop until the machine ends, and exits. */
 _Noreturn void monitor_run(struct monitor *monitor);
 _Noreturn void monitor_exit(struct monitor *monitor, int status);
-/* SIGINT, SIGTERM and SIGHUP, but not one that we were told to ignore. */
+/* Blocks SIGINT, SIGTERM and SIGHUP, except any that we inherited as ignored, and puts them in `set`. */
 void monitor_block_ending_signals(sigset_t *set);
 /*
- * Before the guest runs: tidies up and exits if one of those has come. From now on they wait for the next
- * call, or for the loop.
+ * For use before the guest runs: cleans up and exits if one of those signals is pending. It leaves them
+ * blocked, so later ones wait for the next call or for the loop.
  */
 void monitor_exit_if_signalled(struct monitor *monitor);
-/* Asks the guest's agent to shut it down, and fails if the guest has none. Waits. */
+/* Asks the guest's agent to shut the guest down, and fails if there is no agent. May wait for a second. */
 int monitor_request_shutdown(struct monitor *monitor, struct err *err);

@@ -1,3 +1,4 @@
+/* A socket counts as stale if connecting to it is refused. */
 #include "vmm-shim/unix.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Unix stream sockets by path. No call blocks, and each descriptor that they return is non-blocking. */
+/* Unix stream sockets by path. No call blocks, and every descriptor that they return is non-blocking. */
 #pragma once
 
 #include "base/err.h"
@@ -7,11 +7,14 @@ enum {
 	UNIX_PATH_BYTES = 108
 };
 
-/* Returns the descriptor or a negative errno. */
+/* Connects. Returns the descriptor or a negative errno. */
 int unix_dial(const char *path);
-/* Likewise. Only its owner may connect. Replaces a stale socket, but nothing else. */
+/*
+ * Returns a listening socket that only our user can connect to. It replaces a stale socket, but no other
+ * file.
+ */
 int unix_listen(const char *path, struct err *err);
-/* Removes a socket on which nobody listens. */
+/* Removes the socket at `path` if nobody listens on it. */
 void unix_remove_stale(const char *path);
-/* Refuses a path that no socket can have. */
+/* Copies `path`, unless it is empty or too long for a socket. */
 int unix_set_path(char out[UNIX_PATH_BYTES], const char *path, struct err *err);

@@ -1,6 +1,6 @@
 /*
- * A hostile guest against blkvm's balloon, network device, vsock and serial port. The input is a script of
- * register writes, chains, scribbles on the rings, and acts of the host's peers.
+ * Fuzzes blkvm's balloon, network device, vsock and serial port. The input is a script of register writes,
+ * descriptor chains, corruptions of the rings, and actions of the host's peers.
  */
 #include <linux/virtio_vsock.h>
 #include <string.h>
@@ -25,7 +25,7 @@ enum {
 
 static struct fake_guest guest;
 static struct uart uart;
-static int quiet_fd;	     /* a listener that nobody calls */
+static int quiet_fd;	     /* a listener that nobody connects to */
 static int peers[PEERS_MAX]; /* the host's ends of the tap, or of vsock connections */
 static size_t peer_count;
 static uint8_t filler[UINT16_MAX];
@@ -65,7 +65,7 @@ static void restart(struct reader *in)
 	fake_guest_start(&guest);
 }
 
-/* The script's own bytes, or filler if it has too few. */
+/* Returns the script's next bytes, or filler if too few are left. */
 static const void *read_data(struct reader *in, size_t len)
 {
 	return len <= in->left ? read_span(in, len) : filler;
@@ -85,7 +85,7 @@ static void offer_chain(struct reader *in, unsigned queue)
 	fake_guest_kick(&guest, queue);
 }
 
-/* Well addressed, so that it gets as far as a connection. */
+/* The packet has valid addresses, so that it reaches a connection. */
 static void send_packet(struct reader *in)
 {
 	struct virtio_vsock_hdr header = { GUEST_CID, VSOCK_HOST_CID, .type = VIRTIO_VSOCK_TYPE_STREAM };

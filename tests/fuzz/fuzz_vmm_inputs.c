@@ -1,4 +1,4 @@
-/* What blkvm reads before it is confined: kernel images, and the API's request bodies, one to a line. */
+/* Fuzzes what blkvm parses before it is confined: kernel images, and API request bodies, one to a line. */
 #include <elf.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include "vmm-shim/api/describe.h"
 #include "vmm-shim/x86/linux.h"
 
-/* Puts a header's magic in place, and the input where that header's fields are. */
+/* Writes a valid magic number, and uses the input as the header's other fields. */
 static void load_kernel(const uint8_t *data, size_t size, bool as_elf)
 {
 	AUTO_CLOSE int fd = memfd_create("kernel", 0);

@@ -1,4 +1,4 @@
-/* A machine's saved state: the parser, the check of its CPU, and the devices that take it on. */
+/* Fuzzes a machine's saved state: its decoder, the check of its CPU, and the restore of its devices. */
 #include <string.h>
 
 #include "base/check.h"
@@ -14,7 +14,7 @@ static int refuse_to_dial(void *owner, uint32_t port)
 	return -ECONNREFUSED;
 }
 
-/* The rings are brought within the puppet's memory, where a real guest's would not be. */
+/* Moves the rings into the fake guest's small memory, where a real guest's rings would not lie. */
 static void restore_device(const struct saved_machine *saved, struct virtio_saved device)
 {
 	static struct fake_guest guest;
@@ -36,7 +36,7 @@ static void restore_device(const struct saved_machine *saved, struct virtio_save
 	virtio_free(guest.device);
 }
 
-/* The last vCPU plays the host. */
+/* Uses the last vCPU's features as the host's. */
 static void compare_cpus(const struct saved_machine *saved)
 {
 	static struct cpu_features guest, host;
@@ -63,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		saved_free(saved);
 	if (size <= SAVED_HEADER_BYTES)
 		return 0;
-	/* With the right length, so that changes of size get past the head. */
+	/* Add a header with the right length, so that inputs of any size get past it. */
 	buf_put(&input, "BKV1", 4);
 	buf_put_u32(&input, (uint32_t)(size - SAVED_HEADER_BYTES));
 	buf_put(&input, data + SAVED_HEADER_BYTES, size - SAVED_HEADER_BYTES);

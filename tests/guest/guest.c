@@ -13,7 +13,9 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-/* While it emulates SVM, QEMU now and then overlooks an interrupt until the next. A one-shot timer has none.
+/*
+ * While it emulates SVM, QEMU sometimes overlooks an interrupt until the next one arrives. With a one-shot
+ * timer there would be no next one.
  */
 #define PERIODIC_TICK " nohz=off highres=off"
 
@@ -101,7 +103,7 @@ struct guest *guest_start(struct guest_spec spec)
 	return guest;
 }
 
-/* Returns whether the answer is whole. */
+/* Reads more of the guest's answer. Returns whether the answer is complete. */
 static bool receive(struct guest *guest, int wait_ms)
 {
 	struct pollfd port = { .fd = guest->port_fd, .events = POLLIN };

@@ -1,4 +1,4 @@
-/* The guest rig itself, on disks of qemu-storage-daemon: if this fails, the fault is not blkd's. */
+/* Tests the guest rig itself, on disks of qemu-storage-daemon. If this fails, the fault is not blkd's. */
 #include "tests/guest/guest.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"

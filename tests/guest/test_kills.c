@@ -1,4 +1,4 @@
-/* A guest never learns that the daemon under it was killed. */
+/* Kills the daemon repeatedly under a guest that verifies its I/O. The guest must notice nothing. */
 #include <stdlib.h>
 
 #include "tests/guest/guest.h"

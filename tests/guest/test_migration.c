@@ -1,4 +1,5 @@
-/* QEMU moves a running guest to a second QEMU. What the daemon reads into its memory meanwhile must go along.
+/*
+ * Live migration between two QEMUs. Data that the daemon reads into guest memory meanwhile must migrate too.
  */
 #include <string.h>
 #include <sys/socket.h>
@@ -8,9 +9,9 @@
 #include "tests/promises/cluster.h"
 
 /*
- * In each pass its guest fills its page cache afresh from the first 4 MiB, writes beyond them and reads that
- * back, and prints the checksum of the cached pages. Only the daemon writes to those, so without the dirty
- * log they would arrive stale. The monitor is on stdin.
+ * In each pass the guest refills its page cache from the disk's first 4 MiB, writes beyond them and reads
+ * that back, and prints the checksum of the cached pages. Only the daemon writes to those pages, so without
+ * its dirty log they would arrive stale. QEMU's monitor is on stdin.
  */
 static struct process *start_guest(const char *socket, const char *const *options, int monitor_fd)
 {

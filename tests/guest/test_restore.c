@@ -1,4 +1,4 @@
-/* The main job: a guest's disk outlives its node, and another node serves it from the bucket alone. */
+/* Tests that a guest's disk outlives its node: another node serves it from the bucket alone. */
 #include <libgen.h>
 
 #include "tests/guest/disks.h"

@@ -30,7 +30,7 @@ static void hide_xsave(void *unused)
 		_exit(127);
 }
 
-/* It leads a process group with helpers of its own, which it ends only when it powers off. */
+/* The kernel leads a process group of helper processes, which it ends only if it powers off. */
 static void end_helpers(int status, void *argument)
 {
 	const struct process *kernel = argument;
@@ -42,7 +42,7 @@ static void end_helpers(int status, void *argument)
 
 struct process *user_mode_start(const char *initramfs, const char *const *disks, int port_fd)
 {
-	/* Without a root= it makes one up, which init.sh would try to mount. */
+	/* Without a root= option the kernel invents one, which init.sh would try to mount. */
 	const char *const *argv =
 		LIST("linux.uml", "mem=128M", "quiet", "root=", ONLY_SSE, rig_format("initrd=%s", initramfs),
 		     rig_format("uml_dir=%s", temp_dir()), "con=null", "con0=null,fd:1", "ssl=null",

@@ -1,4 +1,4 @@
-/* User-mode Linux as the machine of a guest; see guest.h. */
+/* Runs a test's guest (guest.h) under user-mode Linux instead of QEMU. */
 #pragma once
 
 #include "tests/rig/process.h"

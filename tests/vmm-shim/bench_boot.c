@@ -1,7 +1,7 @@
 /*
- * blkvm beside QEMU's microvm: the time from starting the process to the root disk's init, and the VMM's
- * own memory. Both get the same kernel, initramfs, disk and balloon. They take turns, and the verdict is
- * the median of the rounds' ratios, so that a load that comes and goes hits both alike.
+ * Compares blkvm with QEMU's microvm: the time from starting the process to the root disk's init, and the
+ * VMM's own memory. Both get the same kernel, initramfs, disk and balloon. They take turns, and the result is
+ * the median of the rounds' ratios, so that a varying load affects both alike.
  *
  * Usage: bench_boot [ROUNDS]
  */
@@ -39,7 +39,9 @@ static const char *const *blkvm_command(void)
 			 NULL);
 }
 
-/* All that is resident but guest memory, in the process and its children. Shared libraries count in each. */
+/*
+ * The resident memory of the process and its children, without guest memory. Shared libraries count in each.
+ */
 static double own_mib(pid_t pid)
 {
 	char *children = temp_read(rig_format("/proc/%d/task/%d/children", pid, pid), NULL);
@@ -109,7 +111,7 @@ int main(int argc, char **argv)
 	kvm_enter(argv);
 	disk = sandbox_serve_image(
 		sandbox_root_image("#!/bin/sh\nmount -o remount,ro /\necho " MARK "\nexec sleep 1000\n"));
-	/* These two warm the caches. For its memory, blkvm has its API and vsock as well. */
+	/* These two boots warm the caches. blkvm's memory is measured with its API and vsock on. */
 	whole = boot(list_join(blkvm_command(), LIST("--api-sock", temp_path("api.sock"))));
 	theirs = boot(sandbox_qemu_command(disk));
 	printf("own memory: blkvm %.1f MiB, QEMU %.1f MiB\n", whole.own_mib, theirs.own_mib);

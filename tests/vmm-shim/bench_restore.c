@@ -79,7 +79,7 @@ static void restore(const char *name, struct series *series)
 	sandbox_halt(&box);
 }
 
-/* The first restore teaches the snapshot its hot pages. */
+/* Makes a snapshot, and restores it once so that it has a hot set. */
 static void prepare(const char *name, const char *memory)
 {
 	struct sandbox box = boot(memory, NULL);
@@ -124,7 +124,7 @@ static void tell_qemu(FILE *monitor, const char *command, const char *awaited)
 	} while (!strstr(line, awaited));
 }
 
-/* It is not held to its usual bandwidth, and tells of its end by an event. */
+/* QEMU's usual bandwidth limit is lifted, and it reports the end of the save by an event. */
 static void pause_qemu(void)
 {
 	const char *socket = temp_path("qmp.sock"), *file = temp_path("saved");

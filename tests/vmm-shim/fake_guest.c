@@ -1,3 +1,4 @@
+/* Lays out the rings and buffers in a small guest memory, and calls the device directly. */
 #include "tests/vmm-shim/fake_guest.h"
 
 #include <string.h>

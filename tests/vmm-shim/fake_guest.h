@@ -1,6 +1,6 @@
 /*
- * Plays the guest's driver for one of blkvm's virtio devices, with no KVM: it writes registers and rings,
- * and turns the device's loop. For tests and fuzzers, on one thread.
+ * A fake guest driver for one of blkvm's virtio devices, for tests and fuzzers. It needs no KVM: it writes
+ * the registers and rings and runs the device's loop, all on one thread.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct fake_guest_queue {
 struct fake_guest {
 	struct loop *loop;
 	struct ram ram;
-	struct virtio *device; /* the test makes it */
+	struct virtio *device; /* the test creates the device */
 	struct fake_guest_queue queues[VIRTIO_QUEUES_MAX];
 	uint64_t next_buffer;
 };
@@ -38,19 +38,19 @@ struct fake_guest_used {
 void fake_guest_init(struct fake_guest *guest);
 void fake_guest_destroy(struct fake_guest *guest);
 uint32_t fake_guest_read(const struct fake_guest *guest, unsigned offset);
-/* As a vCPU's store: it returns when the device has dealt with it. */
+/* Writes a register as a vCPU would, and returns when the device has handled the write. */
 void fake_guest_write(struct fake_guest *guest, unsigned offset, uint32_t value);
-/* All of a driver's set-up but the last step, which fake_guest_start takes. */
+/* Does all of a driver's set-up except the last step, which is fake_guest_start. */
 void fake_guest_prepare(struct fake_guest *guest, uint64_t features, uint16_t queue_size);
 void fake_guest_start(struct fake_guest *guest);
 bool fake_guest_is_broken(const struct fake_guest *guest);
 /* Whether the device has interrupted since the last call. */
 bool fake_guest_was_interrupted(const struct fake_guest *guest);
 
-/* Offers a chain without a kick. Returns its first descriptor, for the test to spoil. */
+/* Offers a chain without a kick. Returns its first descriptor, which the test may corrupt. */
 struct vring_desc *fake_guest_offer(struct fake_guest *guest, unsigned queue,
 				    const struct fake_guest_part *parts, size_t count);
-/* Turns the loop afterwards. */
+/* Kicks the queue, and then turns the loop. */
 void fake_guest_kick(struct fake_guest *guest, unsigned queue);
 void fake_guest_turn(struct fake_guest *guest);
 bool fake_guest_take(struct fake_guest *guest, unsigned queue, struct fake_guest_used *used);

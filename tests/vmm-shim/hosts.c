@@ -1,4 +1,6 @@
-/* The bits are numbered as in the makers' manuals, so that these tables also check the names in ours. */
+/*
+ * Tables of real CPUs' features. Bits are numbered as in the vendors' manuals, to cross-check blkvm's table.
+ */
 #include "tests/vmm-shim/hosts.h"
 
 #include <string.h>
@@ -11,7 +13,7 @@
 
 /* clang-format off */
 static const struct addition {
-	enum generation first_intel, first_amd; /* GENERATION_COUNT for none of that maker's */
+	enum generation first_intel, first_amd; /* GENERATION_COUNT if no CPU of that vendor has it */
 	enum kernel first_kernel;
 	enum feature_word word;
 	uint64_t bits;
@@ -112,7 +114,7 @@ static void add_leaves(struct cpu_features *host, bool is_amd)
 	}
 }
 
-/* What came with one generation or kernel, and went with a later one. */
+/* Adds the features that appeared in one CPU generation or kernel and were dropped in a later one. */
 static void add_passing_features(struct cpu_features *host, enum generation generation, enum kernel kernel)
 {
 	if (generation == CASCADE_LAKE) {

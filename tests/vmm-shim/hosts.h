@@ -1,5 +1,7 @@
-/* What KVM offers on server CPUs of several generations under several kernels, cut down to what tells them
- * apart. */
+/*
+ * Models of what KVM offers on several generations of server CPUs under several kernels, for tests of CPU
+ * models. Only the features that distinguish them are included.
+ */
 #pragma once
 
 #include "vmm-shim/x86/features.h"
@@ -26,7 +28,10 @@ enum kernel {
 
 #define BIT(n) (UINT64_C(1) << (n))
 
-/* It lasts until the test ends. It is also what the first release showed a guest there. */
+/*
+ * Returns what KVM offers there, which the first release also showed its guests. It lasts until the test
+ * ends.
+ */
 struct cpu_features *host_offer(enum generation generation, enum kernel kernel);
-/* The leaf, which is added if it is missing. */
+/* Returns the leaf, adding it if it is missing. */
 struct kvm_cpuid_entry2 *host_leaf(struct cpu_features *host, uint32_t function, uint32_t index);

@@ -1,4 +1,4 @@
-/* The other kernels, sizes, inits and endings of a machine: a boot for each. */
+/* Boots a machine for each variant that test_kvm leaves out: other kernels, sizes, inits and ways to end. */
 #include <pty.h>
 #include <stdio.h>
 #include <stdlib.h>

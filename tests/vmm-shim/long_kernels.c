@@ -10,7 +10,7 @@
 #include "tests/vmm-shim/saving.h"
 #include "tests/vmm-shim/sdk.h"
 
-/* It depends on the newest 6.12. After Debian 12 that series is the default one, or gone. */
+/* This package depends on the newest 6.12. After Debian 12, that series is either the default or gone. */
 #define PACKAGE "linux-image-6.12-cloud-amd64"
 #define DEFAULT_PACKAGE "linux-image-cloud-amd64"
 
@@ -44,7 +44,7 @@ static void runs_the_new_kernel(const struct sandbox *box)
 	assert_true(path_exists(guest_file(rig_format("lib/modules/%s", version))));
 }
 
-/* The sum is of the bytes as they were made, and the check reads them from the disk. */
+/* The checksum is of the bytes as they were generated, and the check reads them back from the disk. */
 #define WRITE_FILE(name) \
 	"dd if=/dev/urandom bs=1M count=4 | tee /" name " | md5sum | sed 's,-,/" name ",' >>/sums;"
 #define CHECK_FILES "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum -c /sums | xargs"
@@ -128,7 +128,7 @@ static void a_guest_with_vsock_but_no_agent_refuses_to_shut_down(void)
 		boot_with("rdinit=/bin/sh -- -c \"sh /load-modules; echo loaded-$?; sleep 9999\"");
 
 	WAIT_UNTIL((process_check(box.process), strstr(process_log(box.process), "loaded-0")));
-	/* A guest that is slow to refuse the call is given the benefit of the doubt. */
+	/* blkvm reports success if the guest is slow to refuse the connection, so retry. */
 	WAIT_UNTIL(strstr(sandbox_request(&box, "PUT", "/actions", "{'action_type':'SendCtrlAltDel'}"),
 			  "it is not running"));
 	sandbox_halt(&box);

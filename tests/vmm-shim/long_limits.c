@@ -1,4 +1,4 @@
-/* blkvm's cgroup limits. Always in a guest, whose cgroups are the test's to change. */
+/* Tests blkvm's cgroup limits. It always runs in a guest, whose cgroups it is free to change. */
 #include <string.h>
 
 #include "tests/rig/rig.h"

@@ -1,4 +1,6 @@
-/* Sandbox snapshots at length: a chain across nodes with fio running, kills, a series, forks and a hang. */
+/*
+ * Long tests of sandbox snapshots: a chain across nodes with fio running, kills, a series, forks and a hang.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +58,7 @@ static const char *count_fio_reads(const struct sandbox *box)
 				  "</sys/block/vdc/stat; echo $((reads / 64))");
 }
 
-/* Under nested emulation fio may need minutes to start, and each look takes the CPU from it. */
+/* Under nested emulation fio may need minutes to start, and each poll takes CPU time from it. */
 static void await_fio_progress(const struct sandbox *box)
 {
 	const char *before = count_fio_reads(box);
@@ -65,7 +67,7 @@ static void await_fio_progress(const struct sandbox *box)
 		assert_true(looks < 100);
 }
 
-/* The machine goes first: the nested rig has one CPU, and the daemon's uploads yield to it. */
+/* Kills the machine first: the nested rig has one CPU, and the daemon's uploads yield to a busy guest. */
 static void destroy_with_its_node(const struct sandbox *box, struct node *node, const char *snapshot)
 {
 	process_stop(box->process, SIGKILL);
@@ -123,7 +125,7 @@ static int64_t count_taken(struct node *node)
 	return json_integer_at(latest, "number");
 }
 
-/* Returns how long that took. */
+/* Takes an undisturbed snapshot, and returns how long that took. */
 static uint64_t take_whole(const struct sandbox *box)
 {
 	uint64_t start_ns;
@@ -134,7 +136,9 @@ static uint64_t take_whole(const struct sandbox *box)
 	return rig_now_ns() - start_ns;
 }
 
-/* A machine that survives must go on, and its next snapshot must be right too. */
+/*
+ * Kills a process during a snapshot. A machine that survives must go on, and its next snapshot must be right.
+ */
 static void kill_during_one(struct node *node, struct sandbox *box, enum victim victim, unsigned percent)
 {
 	uint64_t whole_ns = take_whole(box);
@@ -245,7 +249,7 @@ static void stays_paused_if_it_was(const struct sandbox *box)
 	sandbox_tell(box, "PATCH", "/vm", "{'state': 'Resumed'}");
 }
 
-/* With no capabilities and no such device, unless the kernel lets anybody have a userfaultfd. */
+/* Restores without capabilities or /dev/userfaultfd. The kernel may still allow anybody a userfaultfd. */
 static struct sandbox restore_without_userfaultfd(struct node *node, const char *name)
 {
 	struct sandbox box = { .api = temp_path("api.sock") };
@@ -317,7 +321,7 @@ static void a_series_is_resumed_and_forked_on_another_node(void)
 	STEP(forks_diverge(node));
 }
 
-/* With its daemon stopped, the freeze cannot end before its client has. */
+/* The daemon is stopped, so that the freeze cannot finish before its client has gone. */
 static void an_abandoned_freeze_is_undone(struct node *node, const struct sandbox *box)
 {
 	struct process *client;

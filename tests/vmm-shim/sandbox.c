@@ -1,3 +1,6 @@
+/*
+ * Starts blkvm and its clients through the rig, and moves a test into a nested guest if the host lacks KVM.
+ */
 #include "tests/vmm-shim/sandbox.h"
 
 #include <asm/bootparam.h>
@@ -33,8 +36,10 @@ static bool enter_namespaces(void)
 	return unshare(CLONE_NEWNET) == 0;
 }
 
-/* A /dev/kvm without the CPU's help is of no use. The namespaces are tried in a child, as there is no way
- * back. */
+/*
+ * Whether this host has hardware KVM and namespaces. The namespaces are tried in a child, as there is no way
+ * back.
+ */
 static bool host_will_do(void)
 {
 	int status = 1;
@@ -91,7 +96,7 @@ const char *sandbox_file(const char *flavour, const char *name)
 	return path;
 }
 
-/* The cloud kernel's payload is its vmlinux in LZ4 or, in later ones, zstd; and then four bytes of length. */
+/* The cloud kernel's payload is its vmlinux in LZ4 or, in later versions, zstd, and then a 4-byte length. */
 const char *sandbox_extract_vmlinux(void)
 {
 	const char *image = temp_read(sandbox_file("cloud", "vmlinuz"), NULL);
@@ -155,7 +160,7 @@ struct sandbox sandbox_run(struct process_spec spec, const char *const *options)
 	return box;
 }
 
-/* At its best: the smallest firmware, and no legacy device but the serial port. */
+/* QEMU at its fastest: the smallest firmware, and no legacy device but the serial port. */
 const char *const *sandbox_qemu_command(const char *disk)
 {
 	/* clang-format off */

@@ -1,4 +1,4 @@
-/* Real blkvm processes, for tests and the benchmark, and a KVM to run them on. They need NEEDS_vmm-shim. */
+/* Runs real blkvm processes for tests and benchmarks, and finds a KVM for them. They need NEEDS_vmm-shim. */
 #pragma once
 
 #include <stdio.h>
@@ -11,11 +11,11 @@
 #define GUEST_ADDRESS "192.0.2.2"
 
 /*
- * The first call of a main. It returns as root of a network namespace of its own, with real KVM. Where the
- * host cannot give that, it runs the program again in a guest that can, and exits as that did.
+ * Call it first in main. It returns as root in a new network namespace, with working KVM. If the host cannot
+ * provide that, it runs the program again in a guest that can, and exits with that run's status.
  */
 void kvm_enter(char **argv);
-/* Likewise, but always in a guest, for a test that changes the whole system. */
+/* Like kvm_enter, but always uses a guest. It is for a test that changes the whole system. */
 void kvm_enter_nested(char **argv);
 
 /* A file that `blkvm setup` made for the cloud or generic flavour: vmlinuz or initrd.cpio. */
@@ -35,11 +35,11 @@ struct sandbox {
 	struct process *process;
 };
 
-/* `blkvm run` with the cloud kernel, 256M and SANDBOX_CMDLINE, then the options. It sets spec's argv. */
+/* Starts `blkvm run` with the cloud kernel, 256M, SANDBOX_CMDLINE and the options. It sets spec's argv. */
 struct sandbox sandbox_run(struct process_spec spec, const char *const *options);
 /* QEMU's microvm with the same guest, on that disk's socket, and with its console on stdio. */
 const char *const *sandbox_qemu_command(const char *disk);
-/* `blkvm --api-sock`. Returns once it listens. */
+/* Starts `blkvm --api-sock`, and returns once that listens. */
 struct sandbox sandbox_await_requests(void);
 
 /* The command that runs `blkvm VERB --api-sock ... ARGS`. */
@@ -48,18 +48,18 @@ struct process_spec sandbox_command(const struct sandbox *box, const char *verb,
 #define BLKVM(box, verb, ...) command_run(sandbox_command(box, verb, LIST(__VA_ARGS__)))
 #define BLKVM_OK(box, verb, ...) command_check(sandbox_command(box, verb, LIST(__VA_ARGS__)))
 
-/* Waits for the agent. On a loaded host a nested boot outlasts the patience of a single command. */
+/* Waits for the agent. On a loaded host, a nested boot takes longer than a single command would wait. */
 void sandbox_await_boot(const struct sandbox *box);
 /* Runs a shell script by exec; it must succeed. Returns its output without the last newline. */
 const char *sandbox_check(const struct sandbox *box, const char *script);
-/* By curl. Returns the body and then the status. In the request's body, ' stands for ". */
+/* Sends an API request by curl. Returns the body followed by the status. In `body`, ' stands for ". */
 const char *sandbox_request(const struct sandbox *box, const char *method, const char *path,
 			    const char *body);
-/* Likewise, but the answer must be 204. */
+/* Like sandbox_request, but the status must be 204. */
 void sandbox_tell(const struct sandbox *box, const char *method, const char *path, const char *body);
-/* Orderly, and checks that it exits 0. */
+/* Shuts the guest down, and checks that blkvm exits 0. */
 void sandbox_stop(const struct sandbox *box);
 
 bool terminal_is_raw(int terminal_fd);
-/* A number in /proc/PID/status. */
+/* Returns the named number from /proc/PID/status. */
 uint64_t process_figure(pid_t pid, const char *name);

@@ -1,3 +1,4 @@
+/* Drives blkvm's snapshot commands, and has the shell script of the guest's counter. */
 #include "tests/vmm-shim/saving.h"
 
 #include <fcntl.h>
@@ -90,7 +91,7 @@ void sandbox_halt(const struct sandbox *box)
 		assert_int_equal(process_wait(box->process), 0);
 }
 
-/* The count that it shows is replaced in one step, and each count has a block of its own on the disk. */
+/* The count file is replaced atomically, and each count has a block of its own on the disk. */
 void counter_start(const struct sandbox *box)
 {
 	sandbox_check(

@@ -1,4 +1,6 @@
-/* Snapshots, restores and pools of real machines, and a guest that shows whether memory and disk are in step.
+/*
+ * Helpers for tests of snapshots, restores and pools, with a counter that shows if memory and disk are in
+ * step.
  */
 #pragma once
 
@@ -12,23 +14,23 @@
 /* Makes a sandbox snapshot of this state, the fixture's pages and an empty disk. */
 void snapshot_assemble(struct node *node, const char *name, const void *state, size_t len);
 
-/* `blkvm snapshot --json`, then the arguments. */
+/* Makes the command `blkvm snapshot --json` with these arguments. */
 struct process_spec snapshot_command(const struct sandbox *box, const char *const *args);
 json_t *snapshot_take(const struct sandbox *box, const char *const *args);
 
 #define SNAPSHOT(box, ...) snapshot_take(box, LIST(__VA_ARGS__))
 
-/* `blkvm restore` on that node. Returns once its API's socket is there, or it has ended. */
+/* Starts `blkvm restore` on that node. Returns once the API's socket exists, or the process has ended. */
 struct sandbox sandbox_restore(const struct node *node, const char *const *args);
 
 #define RESTORE(node, ...) sandbox_restore(node, LIST(__VA_ARGS__))
 
-/* `blkvm pool`. Returns once it is full. */
+/* Starts `blkvm pool`, and returns once the pool is full. */
 struct sandbox pool_start(const struct node *node, const char *ref, unsigned size);
 void pool_await_ready(const struct sandbox *pool, unsigned count);
-/* The machine has no process of ours, so end it with sandbox_halt. */
+/* A claimed machine is not the rig's child process, so end it with sandbox_halt. */
 struct sandbox pool_claim(const struct sandbox *pool);
-/* Cuts the power, and returns when it has ended. */
+/* Cuts the power, and returns when the machine has ended. */
 void sandbox_halt(const struct sandbox *box);
 
 /*
@@ -36,6 +38,6 @@ void sandbox_halt(const struct sandbox *box);
  * the disk, and stops if the two differ.
  */
 void counter_start(const struct sandbox *box);
-/* Waits until it has counted on from where it is, and returns that count. Fails if it is out of step. */
+/* Waits until the counter has advanced, and returns the count. Fails the test if it is out of step. */
 unsigned counter_await_progress(const struct sandbox *box);
 void counter_stop(const struct sandbox *box);

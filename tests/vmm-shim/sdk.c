@@ -1,3 +1,4 @@
+/* Replays the SDK's requests with curl. */
 #include "tests/vmm-shim/sdk.h"
 
 #include <sys/stat.h>

@@ -1,5 +1,4 @@
-/* What firecracker-go-sdk does to start a machine: its command line, and the requests of its default
- * handlers. */
+/* Imitates how firecracker-go-sdk starts a machine: its command line, and its default handlers' requests. */
 #pragma once
 
 #include "tests/vmm-shim/sandbox.h"
@@ -11,5 +10,5 @@ struct sdk_config {
 	const char *root_path, *log_path, *tap;
 };
 
-/* All up to InstanceStart, which is left to the caller. */
+/* Starts blkvm and sends every request before InstanceStart, which is left to the caller. */
 struct sandbox sdk_configure(struct sdk_config config);

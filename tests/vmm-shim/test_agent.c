@@ -1,4 +1,6 @@
-/* The agent's requests, answered by its own code in a child process on the host, and copies from a liar. */
+/*
+ * Tests the agent's requests by running its code in a child on the host, and copies from a dishonest sender.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>

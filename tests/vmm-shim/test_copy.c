@@ -1,5 +1,6 @@
-/* `blkvm cp` with standard input and output. The agent's own code answers, on the host, behind a stand-in
- * monitor. */
+/*
+ * Tests `blkvm cp` with standard input and output. The agent's code runs on the host, behind a fake monitor.
+ */
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
@@ -48,7 +49,7 @@ static _Noreturn void play_machine(int api, int vsock)
 	_exit(0);
 }
 
-/* Runs in the folder, with its file "input" on standard input. */
+/* Runs `blkvm cp` in the folder, with the folder's file "input" on standard input. */
 static struct output copy(const char *dir, const char *source, const char *dest)
 {
 	const char *socket = temp_path("api");

@@ -22,7 +22,7 @@ static struct cpu_features *nth_host(unsigned n)
 	return host_offer(n / KERNEL_COUNT, n % KERNEL_COUNT);
 }
 
-/* NULL if the host refuses the model. */
+/* Returns what a guest sees, or NULL if the host refuses the model. */
 static struct cpu_features *boot(const struct cpu_features *host, enum cpu_model model)
 {
 	struct cpu_features *guest = rig_keep(NEW(struct cpu_features));
@@ -40,7 +40,7 @@ static bool restores(const struct cpu_features *guest, const struct cpu_features
 	return rc == 0;
 }
 
-/* Linux turns on all that CPUID lists, and KVM faults it unless these hold. */
+/* Linux enables every XCR0 bit that CPUID lists, and KVM injects a fault unless these rules hold. */
 static bool kvm_accepts_xcr0(uint64_t xcr0)
 {
 	static const uint64_t groups[] = { 0x18, 0xe0, 0x60000 }; /* MPX, AVX-512, AMX */
@@ -167,8 +167,7 @@ static void the_table_has_each_name_and_bit_once(void)
 	}
 }
 
-/* A row for each source and a letter for each target: y restores, a dot is refused, and a dash does not boot.
- */
+/* A row for each source and a letter for each target: y restores, a dot is refused, a dash does not boot. */
 static void expect_restores(enum cpu_model model, enum kernel from, enum kernel to, const char *const *rows)
 {
 	for (enum generation source = 0; source < GENERATION_COUNT; source++) {
@@ -251,7 +250,7 @@ static void a_refusal_names_what_is_lacking(void)
 	assert_contains(why.text, "lacks auto_ibrs; a guest that is booted with --cpu x86-64-v4");
 
 	guest = boot(milan, CPU_HOST);
-	host_leaf(guest, 1, 0)->ecx |= BIT(27); /* OSXSAVE is the guest's own doing. */
+	host_leaf(guest, 1, 0)->ecx |= BIT(27); /* The guest sets OSXSAVE itself. */
 	assert_true(restores(guest, milan));
 	host_leaf(guest, 7, 0)->ebx |= BIT(22);
 	host_leaf(milan, 1, 0)->ecx &= ~BIT(20);
@@ -307,7 +306,7 @@ static void another_tsc_rate_needs_a_cpu_that_scales(void)
 		assert_contains(why.text, "cannot be scaled to that from 2500000");
 		assert_true(restores(guest, host_offer(ICE_LAKE, LINUX_6_1)));
 	}
-	/* The first release took a faster one. */
+	/* The first release accepted a faster TSC. */
 	guest = host_offer(HASWELL, LINUX_6_1);
 	guest->tsc_khz = 3000000;
 	assert_true(restores(guest, fixed));
@@ -341,7 +340,7 @@ static void the_first_release_s_snapshots_restore_wherever_they_did(void)
 	assert_true(restores(host_offer(MILAN, LINUX_6_1), host_offer(MILAN, LINUX_6_18)));
 	assert_false(restores(host_offer(CASCADE_LAKE, LINUX_6_1), host_offer(ICE_LAKE, LINUX_6_1)));
 	assert_contains(why.text, "this one lacks mpx; a guest");
-	/* A leaf that it did not compare. */
+	/* A leaf that the first release did not compare. */
 	fixture = *host_offer(GENOA, LINUX_6_1);
 	host_leaf(&fixture, 0x80000021, 0)->eax |= BIT(27);
 	assert_true(restores(&fixture, host_offer(GENOA, LINUX_6_1)));

@@ -1,5 +1,4 @@
-/* The virtio transport, the balloon, the network device and the serial port, under good and hostile drivers.
- */
+/* Tests the virtio transport, balloon, network device and serial port, with correct and hostile drivers. */
 #include <linux/serial_reg.h>
 #include <linux/virtio_balloon.h>
 #include <linux/virtio_net.h>
@@ -100,7 +99,7 @@ static void a_bad_queue_stops_the_device_at_its_start(void **state)
 	}
 }
 
-/* Returns false when it has run out of ways. */
+/* Corrupts the chain in the way numbered `how`. Returns false if there is no such way. */
 static bool spoil(unsigned how, struct vring_desc *first)
 {
 	const struct vring_desc bad[] = {

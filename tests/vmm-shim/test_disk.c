@@ -50,7 +50,7 @@ static void unplug(void)
 	fake_guest_destroy(&guest);
 }
 
-/* NULL data reads. */
+/* Submits a write, or a read if `data` is NULL. */
 static void submit(unsigned queue, uint64_t sector, const char data[SECTOR])
 {
 	struct virtio_blk_outhdr header = { data ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN, 0, sector };

@@ -1,6 +1,6 @@
 /*
- * blkvm on real KVM with real daemons. A boot is dear under emulation, so one story has many steps: a guest
- * that only curl set up works on node A, that node is destroyed, and a guest on node B finds its file.
+ * Tests blkvm on real KVM with real daemons. Booting is slow under emulation, so one test has many steps: a
+ * guest that curl set up works on node A, that node is destroyed, and a guest on node B finds its file.
  */
 #include <fcntl.h>
 #include <pty.h>
@@ -264,7 +264,7 @@ static void a_sandbox_works_and_outlives_its_node(void)
 	STEP(goes_on_from_another_node(NODE(.name = "b", .store = store)));
 }
 
-/* The script changes the machine's looks, in a mount namespace of its own. */
+/* The script changes how the host appears to blkvm, in a mount namespace of its own. */
 static void expect_complaint(const char *script, const char *complaint)
 {
 	struct output output =

@@ -59,7 +59,7 @@ static void scribble(const struct ram *ram, uint64_t guest_addr, size_t len)
 	ram_record_written(ram, start, len);
 }
 
-/* Returns how many pages it wrote. */
+/* Saves the dirty pages, and returns how many were written. */
 static uint64_t save(struct image *image)
 {
 	ram_take_written(image->ram, &image->dirty);
@@ -82,7 +82,7 @@ static void note_failure(void *owner, const struct err *err)
 	has_failed = true;
 }
 
-/* Makes `image` that of new memory, which is to become what `saved` stored. */
+/* Sets up `image` and `ram` as new memory, and a pager that loads into it what `saved` stored. */
 static struct pager *load(struct image *image, struct ram *ram, const struct image *saved,
 			  struct pager_config config)
 {
@@ -122,7 +122,7 @@ static uint64_t resident_pages(const struct ram *ram)
 	return (uint64_t)status.st_blocks * 512 / PAGE;
 }
 
-/* Also where the image says that there are zeroes. */
+/* Checks the volume against memory, even where the image says that there are only zeroes. */
 static void expect_in_volume(const struct ram *ram, uint64_t guest_addr, size_t len)
 {
 	const uint8_t *start = ram_at(ram, guest_addr, len);
@@ -288,7 +288,7 @@ static void loading_a_range_leaves_no_hole_for_a_back_end_to_fill(void)
 	ram_destroy(&ram);
 }
 
-/* The data's page is one that we have not touched. */
+/* The test must not have touched the page at data_addr. */
 static void submit(struct fake_guest *guest, uint32_t type, uint64_t sector, uint64_t data_addr)
 {
 	struct virtio_blk_outhdr header = { type, 0, sector };

@@ -1,4 +1,5 @@
-/* The saved state of a machine, with no KVM: a fixture that must open for good, and what is refused by name.
+/*
+ * Tests a machine's saved state without KVM: a fixture that must always decode, and states that are refused.
  */
 #include <stdlib.h>
 #include <string.h>

@@ -35,7 +35,7 @@ static void the_sdk_s_requests_are_taken_and_what_has_no_effect_is_logged(void)
 	assert_contains(log, "writes no metrics");
 	assert_int_equal(count_lines(log), 5);
 
-	/* The SDK's models have pointers for these, which its users follow. */
+	/* The SDK's models hold pointers for these fields, which its users dereference. */
 	config = json_loads(sandbox_request(&box, "GET", "/vm/config", NULL), JSON_DISABLE_EOF_CHECK, NULL);
 	assert_string_equal(json_text_at(config, "drives.0.path_on_host"), disk);
 	assert_true(json_is_false(json_at(config, "drives.0.is_read_only")));

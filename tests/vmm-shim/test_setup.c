@@ -11,11 +11,11 @@
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/sandbox.h"
 
-/* It has a space, as do the paths below it, and it is every command's working folder. */
+/* Every command's working folder. Its path contains a space, to test quoting. */
 static const char *work;
 static const char *version;
 
-/* Runs it in the working folder, with $V the kernel's version. */
+/* Runs the script in the working folder, with the kernel's version in $V. */
 static const char *shell(const char *script)
 {
 	return RUN_OK("env", "-C", work, rig_format("V=%s", version), "sh", "-ec", script);
@@ -65,7 +65,7 @@ static void put_package(const char *name, const char *depends)
 		name, depends));
 }
 
-/* Runs setup on the host, with no network and no right to pass over a file's mode, after the script. */
+/* Runs the script and then setup on the fake host, with no network and no right to override file modes. */
 static struct output setup_after(const char *script, const char *const *args)
 {
 	const char *line =
@@ -85,7 +85,7 @@ static struct output setup_after(const char *script, const char *const *args)
 
 #define SETUP(...) setup_after("true", LIST(__VA_ARGS__))
 
-/* It must have made what it makes of the cloud kernel: that image, and the same modules, unpacked. */
+/* Checks that setup produced the cloud kernel's image and the same modules, unpacked. */
 static void expect_cloud_guest(struct output setup)
 {
 	if (setup.status != 0)

@@ -1,6 +1,7 @@
 /*
- * Whole-sandbox snapshots on real KVM with real daemons. A boot is dear under emulation, so there is one: the
- * guest is saved on node A, that node is destroyed, and it goes on from node B. long_snapshots has the rest.
+ * Tests sandbox snapshots on real KVM with real daemons. Booting is slow under emulation, so there is one
+ * boot: the guest is saved on node A, that node is destroyed, and the guest goes on from node B.
+ * long_snapshots has the other cases.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +89,7 @@ static void counts_on_elsewhere(struct node *node, unsigned count, const char *o
 	assert_true(counter_await_progress(&box) > count);
 	STEP(has_a_new_identity(&box, old_mac));
 	counter_stop(&box);
-	/* Its client stayed behind. */
+	/* The command's client stayed on the old node, so the command is killed. */
 	WAIT_UNTIL(BLKVM(&box, "exec", "pidof", "sleep").status == 1);
 	next = SNAPSHOT(&box, "quiet");
 	printf("    %.1f MiB of memory for its next snapshot\n",

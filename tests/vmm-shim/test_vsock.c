@@ -74,7 +74,7 @@ static void say(uint16_t op, uint32_t flags, const void *data, uint32_t len)
 	fake_guest_kick(&guest, TRANSMIT);
 }
 
-/* Keeps one buffer on offer. Returns NULL if the device has nothing to say. */
+/* Returns the device's next packet, or NULL if it has none. Keeps one receive buffer on offer. */
 static const struct virtio_vsock_hdr *hear(void)
 {
 	const struct fake_guest_queue *queue = &guest.queues[RECEIVE];
@@ -263,7 +263,7 @@ static void a_packet_shorter_than_it_claims_stops_the_device(void **state)
 	assert_true(fake_guest_is_broken(&guest));
 }
 
-/* The puppet keeps its rings, and the device is replaced by one that has only its saved state. */
+/* Replaces the device with one restored from its saved state. The fake guest keeps its rings. */
 static void restore(void)
 {
 	struct virtio_saved saved;

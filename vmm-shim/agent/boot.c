@@ -1,4 +1,4 @@
-/* From a bare initramfs to a mounted root. */
+/* Early boot of the guest: loads modules, reads the kernel's command line and mounts the root disk. */
 #include <err.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -22,6 +22,7 @@
 #define DRIVER_REMEDY "; give `blkvm setup` the kernel's modules, or another kernel"
 
 enum {
+	/* The superblock is at byte 1024, and its magic number 56 bytes into it. */
 	EXT_MAGIC_OFFSET = 1080,
 	OPEN_FOLDERS_MAX = 16,
 };
@@ -44,6 +45,7 @@ static void read_options(void)
 		vec_push(&options, word);
 }
 
+/* Returns the position of the option's last use, counted from 1, or 0 if it is absent. */
 static size_t option_position(const char *name)
 {
 	size_t position = options.len, len = strlen(name);
@@ -75,7 +77,7 @@ static void load_modules(void)
 	for (rest = (char *)list.data; (word = strsep(&rest, " \n"));) {
 		AUTO_CLOSE int fd = word[0] == '/' ? open(word, O_RDONLY | O_CLOEXEC) : -1;
 
-		/* ENODEV is from a faster variant of some module, for a CPU that this is not. */
+		/* ENODEV comes from an accelerated variant of a module that this CPU cannot run. */
 		if (fd >= 0 && syscall(SYS_finit_module, fd, "", 0) < 0 && errno != ENODEV && errno != EEXIST)
 			warn("cannot load %s", word);
 	}
@@ -154,7 +156,9 @@ static int mount_as(const char *device, const char *type)
 	return -errno;
 }
 
-/* -EINVAL means that no filesystem took it. ext4 goes first, as it also serves under the names ext2 and ext3.
+/*
+ * Tries rootfstype= if it is given, else each filesystem that the kernel has. ext4 goes first, as its driver
+ * also serves under the names ext2 and ext3. Returns -EINVAL if no filesystem recognised the disk.
  */
 static int mount_any(const char *device)
 {
@@ -196,7 +200,7 @@ static int switch_root(struct err *err)
 		if (mount(kernel_mounts[i].path, moved, NULL, MS_MOVE, NULL) < 0)
 			warn("the root disk has no place for %s", kernel_mounts[i].path);
 	}
-	/* Gives back the initramfs's memory. The walk stays on its filesystem. */
+	/* Empty the initramfs to free its memory. FTW_MOUNT keeps the walk off the new root. */
 	nftw("/", remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_MOUNT | FTW_PHYS);
 	if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
 	    chdir("/") < 0)
@@ -219,7 +223,7 @@ int agent_enter_root(struct err *err)
 	rc = mount_any(device);
 	if (rc == 0)
 		return switch_root(err);
-	/* A new volume is there to be formatted. A damaged root must not pass for one. */
+	/* A blank disk is left for the user to format, but a damaged root must not be taken for blank. */
 	if (chosen || rc != -EINVAL || looks_like_ext4(device))
 		return err_set(err, rc, "cannot mount %s as the root: %s", device, strerror(-rc));
 	warnx("%s has no filesystem that this kernel knows, so the root is in memory and is not kept",

@@ -1,6 +1,7 @@
 /*
- * Runs one command in a process group of its own, and carries its streams. The request is over when the
- * command exits, whatever it left running. A timeout or the loss of the host's end kills the whole group.
+ * The guest's half of `blkvm exec`: runs one command in a process group of its own, and relays its streams.
+ * The request ends when the command exits, even if it left other processes running. A timeout, or the loss of
+ * the connection to the host, kills the whole group.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -18,6 +19,7 @@
 
 enum {
 	STREAMS = 3,
+	/* Bounds how long a command that ignores its input outlives its client. See relay_turn. */
 	PROBE_INTERVAL_MS = 1000,
 };
 
@@ -30,9 +32,9 @@ struct invocation {
 
 struct relay {
 	int host_fd, exit_fd;
-	int streams[STREAMS]; /* our ends, each -1 once it is closed */
+	int streams[STREAMS]; /* our ends of the command's pipes; -1 once closed */
 	struct frame input;
-	size_t input_done; /* how much of that frame the command has taken */
+	size_t input_done; /* bytes of `input` that the command has taken */
 };
 
 /* For the signal handler. */
@@ -94,14 +96,14 @@ static _Noreturn void become_command(const struct invocation *call, int pipes[ST
 	_exit(status);
 }
 
-/* The process itself first, as it may not have made its group yet. */
+/* Kills the process itself first, as it may not have made its group yet. */
 static void kill_command(void)
 {
 	kill(command_pid, SIGKILL);
 	kill(-command_pid, SIGKILL);
 }
 
-/* A signal, since we may be blocked on a host that is not reading. */
+/* The timeout is a signal, because the relay may be blocked on a host that is not reading. */
 static void on_timeout(int signal)
 {
 	int saved_errno = errno;
@@ -155,7 +157,7 @@ static void close_stream(struct relay *relay, int stream)
 	relay->streams[stream] = -1;
 }
 
-/* Returns the count of bytes passed on, or a negative errno if the host is gone. */
+/* Forwards a chunk of output. Returns its length, or a negative errno if the host is gone. */
 static int pass_output(struct relay *relay, int stream)
 {
 	char chunk[FRAME_CHUNK_BYTES];
@@ -200,7 +202,9 @@ static int take_input(struct relay *relay)
 	return 0;
 }
 
-/* Returns 1 once the command has exited, or a negative errno if the host is gone. */
+/*
+ * Waits for events and relays them. Returns 1 once the command has exited, or an error if the host is gone.
+ */
 static int relay_turn(struct relay *relay)
 {
 	enum {
@@ -216,7 +220,10 @@ static int relay_turn(struct relay *relay)
 		[EXIT] = { .fd = relay->exit_fd, .events = POLLIN },
 	};
 
-	/* Behind input that the command does not read, only a write shows that the host has left. */
+	/*
+	 * While the command leaves its input unread we do not read the host's socket, so only a write can
+	 * show that the host has gone. Send an empty frame as a probe.
+	 */
 	if (poll(ready, ARRAY_LEN(ready), held ? PROBE_INTERVAL_MS : -1) == 0)
 		return frame_send(relay->host_fd, FRAME_STDOUT, NULL, 0);
 	if (ready[EXIT].revents)
@@ -232,7 +239,7 @@ static int relay_turn(struct relay *relay)
 	return 0;
 }
 
-/* Only what is there now: a process in the background may write for ever. */
+/* Forwards only the output that is in the pipe already, since a background process may write for ever. */
 static void drain(struct relay *relay, int stream)
 {
 	int left = 0, step;

@@ -1,4 +1,6 @@
-/* Starts the guest: the root disk's own init if it has one, with the agent beside it; else the agent alone.
+/*
+ * The agent's entry point. If the root disk has an init, the agent runs that as process 1 and serves requests
+ * from a child. Otherwise the agent itself stays as process 1.
  */
 #include <err.h>
 #include <stdlib.h>
@@ -27,7 +29,7 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "this is the init of blkvm's guests, and runs only as that");
 	setenv("PATH", AGENT_PATH, 1);
 	agent_boot();
-	/* An exit is a panic, which ends the machine with a failure. */
+	/* When process 1 exits the kernel panics, and blkvm then exits with a failure. */
 	if (agent_check_drivers(&problem) < 0)
 		errx(EXIT_FAILURE, "%s", problem.text);
 	if (agent_set_up_network(agent_option("ip"), &problem) < 0)

@@ -1,4 +1,4 @@
-/* Freezes, thaws and closes the filesystems that are on disks. */
+/* Freezes and thaws the guest's disk-backed filesystems, and leaves them clean at power-off. */
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <mntent.h>
@@ -13,7 +13,9 @@
 
 typedef int visit_fn(const char *path, struct err *err);
 
-/* Visits them all, whatever fails. Freezing goes latest first, since one may be a file within an earlier one.
+/*
+ * Visits every disk-backed mount, even after a failure. Freezing needs latest_first, because a later mount
+ * may be backed by a file on an earlier one.
  */
 static int each_mount(visit_fn *visit, bool latest_first, struct err *err)
 {
@@ -39,7 +41,7 @@ static int each_mount(visit_fn *visit, bool latest_first, struct err *err)
 	return rc;
 }
 
-/* A filesystem that is mounted twice is met twice, so it may be in the wanted state already. */
+/* A filesystem that is mounted twice is visited twice, so `already_errno` counts as success. */
 static int control(const char *path, unsigned long request, int already_errno, struct err *err)
 {
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOATIME | O_NONBLOCK);
@@ -73,7 +75,7 @@ int agent_freeze(struct err *err)
 	return rc;
 }
 
-/* If a file is still open for writing, a freeze leaves the journal just as clean. */
+/* Remounts read-only. That fails while a file is open for writing, but a freeze also empties the journal. */
 static int close_one(const char *path, struct err *err)
 {
 	return syscall(SYS_mount, NULL, path, NULL, MS_REMOUNT | MS_RDONLY, NULL) == 0

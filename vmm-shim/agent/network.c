@@ -1,5 +1,7 @@
-/* Debian's kernels ignore ip=, and a container's image often has no tool to set an address, so the agent
- * does. */
+/*
+ * Configures the guest's network from an ip= option. Debian's kernels ignore that option, and a container's
+ * image often has no tool to set an address, so the agent does it.
+ */
 #include <arpa/inet.h>
 #include <err.h>
 #include <net/if.h>
@@ -11,7 +13,7 @@
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
 
-/* The parts of the kernel's ip=, between colons. */
+/* The fields of the kernel's ip= option, which colons separate. */
 enum {
 	PART_ADDRESS,
 	PART_SERVER,
@@ -74,7 +76,7 @@ int agent_set_address(const char *device, const char *option, struct err *err)
 		parts[i] = rest ? strsep(&rest, ":") : "";
 	if (parts[PART_DEVICE][0])
 		device = parts[PART_DEVICE];
-	/* A kernel that reads ip= itself lists the name servers there. */
+	/* Only a kernel that handles ip= itself has this file, in which it lists the name servers. */
 	if (parts[PART_NAME_SERVER][0] && access("/proc/net/pnp", F_OK) < 0)
 		warnx("the name servers of ip= have no effect; put them in the guest's /etc/resolv.conf");
 	if (set_address(fd, device, SIOCSIFADDR, parts[PART_ADDRESS]) &&

@@ -1,4 +1,6 @@
-/* The agent's main loop: takes the host's requests and, when it is init, reaps, keeps a shell and shuts down.
+/*
+ * The agent's main loop, which forks a process for each request from the host. As process 1 it also reaps
+ * orphans, keeps a shell on the console and carries out shutdowns.
  */
 #include <sys/socket.h>
 
@@ -16,11 +18,15 @@
 #include "vmm-shim/agent/agent.h"
 #include "vmm-shim/channel/tree.h"
 
-#define POWER_OFF_SIGNAL SIGUSR2 /* as busybox's poweroff sends it */
+#define POWER_OFF_SIGNAL SIGUSR2 /* the signal that busybox's poweroff sends */
 
 enum {
+	/* At shutdown, processes get 3 seconds to exit after each signal. */
 	GRACE_POLLS = 300,
 	GRACE_POLL_US = 10000,
+	/*
+	 * Below the 60 seconds after which `blkvm stop` cuts the power, to leave time for our own shutdown.
+	 */
 	INIT_GRACE_S = 45,
 };
 
@@ -83,7 +89,7 @@ void agent_answer(int fd)
 	if (rc < 0)
 		frame_send_text(fd, FRAME_FAILED, err.text);
 	else if (frame_send(fd, FRAME_DONE, &(uint8_t){ (uint8_t)rc }, 1) < 0 && request.type == FRAME_FREEZE)
-		agent_thaw(NULL); /* the host has given up, and its thaw may have come too early */
+		agent_thaw(NULL); /* the host gave up, and may have sent its thaw before we froze */
 }
 
 static pid_t fork_plain(void)
@@ -97,7 +103,7 @@ static pid_t fork_plain(void)
 	return pid;
 }
 
-/* Only the host is served: with vsock's loopback loaded, any user of the guest could connect. */
+/* Serves only the host. With vsock's loopback driver loaded, any user of the guest could connect too. */
 static void take_call(int listen_fd)
 {
 	struct sockaddr_vm peer = { 0 };
@@ -140,7 +146,7 @@ static void end_processes(int signal)
 	}
 }
 
-/* Returns if the system's own init has no way to power off, or takes too long. */
+/* Runs `poweroff`. Returns only if that fails, or if the system is still up after INIT_GRACE_S. */
 static void ask_init_to_power_off(void)
 {
 	pid_t pid = fork_plain();
@@ -174,7 +180,7 @@ static int watch_signals(void)
 	sigemptyset(&set);
 	sigaddset(&set, SIGCHLD);
 	sigaddset(&set, POWER_OFF_SIGNAL);
-	/* busybox's halt and reboot. Under another init, SIGTERM is that init's to end us with. */
+	/* busybox's halt and reboot send these. Under another init, SIGTERM must simply end the agent. */
 	if (getpid() == 1) {
 		sigaddset(&set, SIGUSR1);
 		sigaddset(&set, SIGTERM);

@@ -1,4 +1,4 @@
-/* Users and groups from the guest's own files. A static program cannot load the C library's name services. */
+/* Looks up users and groups by reading /etc directly, as a static program cannot load NSS modules. */
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ static bool parse_id(const char *text, uint32_t *id)
 	return true;
 }
 
-/* The result is the C library's, until the next call. A number need not be listed, nor need root. */
+/* The result is valid until the next call. Root and numeric ids need not be listed in /etc/passwd. */
 static const struct passwd *find_user(const char *name)
 {
 	static struct passwd unlisted = { .pw_name = "", .pw_dir = "/" };
@@ -49,7 +49,7 @@ static bool lists_member(const struct group *group, const char *user)
 	return false;
 }
 
-/* With a group named, the user gets that one alone. */
+/* If `wanted` names a group, the user gets only that group. Otherwise it gets all of its groups. */
 static int set_groups(const struct passwd *user, const char *wanted, struct err *err)
 {
 	gid_t groups[GROUPS_MAX] = { user->pw_gid };
@@ -91,7 +91,7 @@ int agent_switch_user(const char *user, struct err *err)
 	rc = set_groups(entry, group, err);
 	if (rc < 0)
 		return rc;
-	/* Else the command could not open /dev/stdout and its like. */
+	/* The user must own the pipes, or the command could not open /dev/stdout and the like. */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
 		if (fchown(fd, entry->pw_uid, (gid_t)-1) < 0)
 			return err_sys(err, "cannot hand the streams to %s", name);

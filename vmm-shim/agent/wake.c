@@ -1,4 +1,4 @@
-/* Makes a restored guest differ from the other forks of its snapshot: entropy, addresses and the time. */
+/* Runs after a restore: gives the guest the current time, and entropy and addresses unlike other forks'. */
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
@@ -13,7 +13,7 @@
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
 
-/* New entropy would otherwise reach the generator only within a minute. */
+/* Forces a reseed, because the kernel might otherwise take up to a minute to use the new entropy. */
 static int reseed(struct reader *in, struct err *err)
 {
 	AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
@@ -28,7 +28,7 @@ static int reseed(struct reader *in, struct err *err)
 	return 0;
 }
 
-/* An init may have renamed it. */
+/* Finds an interface by its virtio slot, since the guest's init may have renamed it. */
 static bool find_interface(unsigned slot, char name[IFNAMSIZ])
 {
 	AUTO_FREE char *pattern = str_format("/sys/bus/platform/devices/LNRO0005:%02x/virtio*/net/*", slot);
@@ -41,7 +41,7 @@ static bool find_interface(unsigned slot, char name[IFNAMSIZ])
 	return exists;
 }
 
-/* So that neighbours who knew the old address hear of the new one. They would learn it in the end anyway. */
+/* Has the kernel tell neighbours of a new MAC address. It only saves them time, so it may fail. */
 static bool announce_changes(const char *name)
 {
 	AUTO_FREE char *path = str_format("/proc/sys/net/ipv4/conf/%s/arp_notify", name);

@@ -1,3 +1,6 @@
+/*
+ * Each request's body is read by a table of its fields (fields.h) into a copy, and then applied to the spec.
+ */
 #include "vmm-shim/api/describe.h"
 
 #include <netinet/ether.h>
@@ -90,7 +93,7 @@ unsigned describe_find_drive(const struct vm_spec *spec, const char *id)
 	return index;
 }
 
-/* Firecracker's SDK has no field `socket`, so its users name the socket where they would an image. */
+/* Firecracker's SDK has no field `socket`, so its users give the socket in path_on_host. */
 static int take_host_path(struct vm_disk_spec *disk, const char *path, struct err *err)
 {
 	struct stat status;
@@ -163,7 +166,7 @@ int describe_put_drive(struct vm_spec *spec, const char *id, json_t *body, struc
 	if (disk.is_root && index > 0 && spec->disks[0].is_root)
 		return err_set(err, -EEXIST, "drive %s is the root device already", spec->disks[0].id);
 	spec->disk_count = MAX(spec->disk_count, index + 1);
-	/* The root goes first, to be /dev/vda. */
+	/* The root drive goes first, so that the guest sees it as /dev/vda. */
 	if (disk.is_root)
 		memmove(&spec->disks[1], &spec->disks[0], index * sizeof(disk));
 	spec->disks[disk.is_root ? 0 : index] = disk;
@@ -261,7 +264,7 @@ int describe_patch_balloon(struct vm_spec *spec, const char *id, json_t *body, s
 	return rc;
 }
 
-/* Null for what is empty. A path from the command line need not be UTF-8; that gives null too. */
+/* Returns JSON null for an empty string, or for a path from the command line that is not UTF-8. */
 static json_t *text_or_null(const char *text)
 {
 	json_t *string = text[0] ? json_string(text) : NULL;

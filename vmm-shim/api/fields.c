@@ -1,3 +1,6 @@
+/*
+ * Checks for unknown names, then reads the values, and logs warnings only once the whole object is accepted.
+ */
 #include "vmm-shim/api/fields.h"
 
 #include <inttypes.h>

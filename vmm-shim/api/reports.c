@@ -1,3 +1,4 @@
+/* Redirects stderr to the log file, and maps Firecracker's log levels to ours. */
 #include "vmm-shim/api/reports.h"
 
 #include <fcntl.h>
@@ -16,7 +17,7 @@ static const struct {
 
 static int metrics_fd = -1;
 
-/* A FIFO is opened for reading too, so that it needs no reader yet. When it is full, lines are dropped. */
+/* O_RDWR lets a FIFO open before it has a reader. With O_NONBLOCK, lines are dropped while it is full. */
 static int open_report(const char *path, const char *role, struct err *err)
 {
 	int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);

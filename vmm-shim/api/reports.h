@@ -1,19 +1,18 @@
 /*
- * Firecracker's logger and metrics, which its options and its API both configure. The log file takes the
- * place of stderr, so these calls are for the time before the boot, while the process is one thread.
+ * Firecracker's log and metrics files, which can be set by options or through the API. The log file replaces
+ * stderr, so call these only before the boot, while the process has one thread.
  */
 #pragma once
 
 #include "base/err.h"
 
-/* What is NULL or empty stays as it is. */
+/* A field that is NULL or empty leaves its setting unchanged. */
 struct logger_choice {
-	const char *path; /* of a file or a FIFO */
+	const char *path; /* a file or a FIFO */
 	const char *level;
 };
 
-/* A choice that is refused changes nothing. */
+/* Changes nothing if it fails. */
 int reports_set_logger(const struct logger_choice *choice, struct err *err);
-/* Opens the file, so that the reader of a FIFO is not left waiting for a writer, and warns that it stays
- * empty. */
+/* blkvm writes no metrics, and warns of that. It opens the file so that a FIFO's reader does not hang. */
 int reports_set_metrics(const char *path, struct err *err);

@@ -1,3 +1,4 @@
+/* The table of routes and their handlers. A route may change the spec, act on the machine, or do both. */
 #include "vmm-shim/api/routes.h"
 
 #include <string.h>
@@ -9,7 +10,7 @@
 #include "vmm-shim/devices/vdisk.h"
 #include "vmm-shim/http.h"
 
-/* The release of Firecracker whose request bodies these are. Harnesses pick their dialect by it. */
+/* The Firecracker release whose requests we accept. Clients choose their request format by this number. */
 #define API_VERSION "1.14.0"
 
 enum stage {
@@ -27,7 +28,7 @@ struct call {
 
 struct route {
 	const char *method;
-	const char *path; /* an id follows if it is longer than "/" and ends in one */
+	const char *path; /* a trailing slash, except in "/" itself, means that an id follows */
 	enum stage stage;
 	describe_fn *describe;
 	int (*act)(const struct call *call, struct err *err);
@@ -223,7 +224,7 @@ static const struct route routes[] = {
 	{ "PATCH", "/vm", AFTER_BOOT, NULL, patch_vm },
 };
 
-/* Returns the id, which is empty for a route that takes none, or NULL if the route is another. */
+/* Returns the id in the request's path, "" if the route takes no id, or NULL if the route does not match. */
 static const char *match(const struct route *route, const struct vm_request *request)
 {
 	size_t len = strlen(route->path);
@@ -268,7 +269,7 @@ static int dispatch(struct vm_request *request, struct err *err)
 							       : "");
 }
 
-/* The text may quote bytes that are no UTF-8, or have been cut within a character. */
+/* JSON needs valid UTF-8, but the text may quote arbitrary bytes or be truncated within a character. */
 static json_t *fault_of(char *text)
 {
 	json_t *message = json_string(text);

@@ -1,6 +1,6 @@
 /*
- * The part of Firecracker's API that blkvm answers, with no HTTP in it. It runs on the main thread: directly
- * before the boot, and as a fiber on the loop after it.
+ * The routes of Firecracker's API that blkvm serves, apart from HTTP itself (service.h). Requests run on the
+ * main thread: directly before the boot, and in a fiber on the loop after it.
  */
 #pragma once
 
@@ -15,8 +15,8 @@ struct vm_request {
 	size_t body_len;
 
 	int status;
-	json_t *reply;	/* NULL for none; the caller releases it */
-	bool then_halt; /* once the reply is sent */
+	json_t *reply;	/* NULL if there is no body; the caller releases it */
+	bool then_halt; /* end the machine once the reply is sent */
 };
 
 void vm_request_serve(struct vm_request *request);

@@ -1,3 +1,4 @@
+/* Serves HTTP with libevent, and passes each request to routes.c. */
 #include "vmm-shim/api/service.h"
 
 #include <event2/buffer.h>

@@ -1,3 +1,4 @@
+/* Sends and receives frames on a blocking socket. */
 #include "vmm-shim/channel/frame.h"
 
 #include <stdio.h>
@@ -24,7 +25,7 @@ int frame_send_connect(int fd)
 	return fd_write_all(fd, line, (size_t)snprintf(line, sizeof(line), "CONNECT %d\n", AGENT_PORT));
 }
 
-/* The device answers "OK PORT\n", or hangs up if nothing in the guest listens. */
+/* The vsock device answers with a line "OK PORT", or hangs up if nothing in the guest listens. */
 bool frame_connect(int fd)
 {
 	char byte = 0;

@@ -1,3 +1,4 @@
+/* Both ends walk the tree recursively, and open each entry relative to its folder's descriptor. */
 #include "vmm-shim/channel/tree.h"
 
 #include <dirent.h>
@@ -32,7 +33,7 @@ struct receiver {
 	int fd;
 	mode_t mode_mask;
 	struct frame frame;
-	struct entry entry; /* the latest */
+	struct entry entry; /* the entry received last */
 };
 
 static bool is_dots(const char *name)
@@ -147,7 +148,7 @@ int tree_send_stream(int fd, int stream_fd, const char *what, struct err *err)
 	return rc < 0 ? rc : emit(fd, FRAME_END, NULL, 0, err);
 }
 
-/* Returns 1 for a frame of this type, 0 for END, or a negative errno. */
+/* Receives a frame. Returns 1 if it has this type, 0 for END, or a negative errno. */
 static int receive_next(struct receiver *in, enum frame_type type, struct err *err)
 {
 	int rc = frame_receive(in->fd, &in->frame, err);
@@ -157,7 +158,7 @@ static int receive_next(struct receiver *in, enum frame_type type, struct err *e
 	return in->frame.type == type ? 1 : frame_refuse(&in->frame, err);
 }
 
-/* Returns as receive_next does. */
+/* Returns 1 for an entry, 0 for END, or a negative errno. */
 static int receive_entry(struct receiver *in, struct err *err)
 {
 	struct entry *entry = &in->entry;
@@ -176,7 +177,7 @@ static int receive_entry(struct receiver *in, struct err *err)
 	return 1;
 }
 
-/* Runs of zeroes become holes. */
+/* Writes a file's data. Frames of zeroes become holes. */
 static int receive_data(struct receiver *in, int file_fd, const char *path, struct err *err)
 {
 	const struct buf *data = &in->frame.payload;
@@ -209,7 +210,10 @@ static int receive_children(struct receiver *in, int dir_fd, const struct place 
 	return rc;
 }
 
-/* A file or link that is there is replaced, never written through. Returns 1 if a folder was there. */
+/*
+ * Creates the entry. An existing file or link is replaced, never written through. Returns 1 if the entry is a
+ * folder that existed, 0 if it was created, or -1 with errno set.
+ */
 static int make_place(const struct place *place, const struct entry *entry, int *fd)
 {
 	int flags = O_CLOEXEC | O_NOFOLLOW;

@@ -1,3 +1,4 @@
+/* Frees the pages that the guest names by punching holes in its memory file. */
 #include "vmm-shim/devices/balloon.h"
 
 #include <linux/virtio_balloon.h>
@@ -6,7 +7,7 @@
 #include "base/mem.h"
 #include "vmm-shim/kvm/layout.h"
 
-/* Queues of features that are not offered take no number. */
+/* The queues of features that we do not offer get no number, so the reporting queue is the third. */
 enum {
 	QUEUE_INFLATE,
 	QUEUE_DEFLATE,

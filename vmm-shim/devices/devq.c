@@ -1,3 +1,4 @@
+/* Walks descriptor chains. Each descriptor is copied out of guest memory once, and then checked. */
 #include "vmm-shim/devices/devq.h"
 
 static bool refuse(struct devq *queue, const char *fault)
@@ -121,7 +122,10 @@ bool devq_publish(struct devq *queue)
 	if (!queue->desc || queue->published == queue->state.next_used)
 		return false;
 	queue->published = queue->state.next_used;
-	/* The driver clears its flag and then looks at the index, so neither side may reorder the two. */
+	/*
+	 * The driver clears its flag and then reads the index, so we must store the index before we read the
+	 * flag. Otherwise each side could miss the other's write, and an interrupt would be lost.
+	 */
 	__atomic_store_n(&queue->used->idx, queue->published, __ATOMIC_SEQ_CST);
 	return !(__atomic_load_n(&queue->avail->flags, __ATOMIC_SEQ_CST) & VRING_AVAIL_F_NO_INTERRUPT);
 }

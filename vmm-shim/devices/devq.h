@@ -1,6 +1,7 @@
 /*
- * A split virtqueue, as the shim's own devices see it, on the loop's thread. Everything in it is the
- * guest's claim: a bad one sets `fault`, after which the queue yields nothing until it is opened again.
+ * The device's side of a split virtqueue, owned by the loop's thread. The guest controls everything in the
+ * rings, so each value is checked. A bad value sets `fault`, and the queue then yields no request until it is
+ * opened again.
  */
 #pragma once
 
@@ -10,10 +11,11 @@
 #include "vmm-shim/kvm/ram.h"
 
 enum {
+	/* Entries in a queue. Devices also use it to bound the requests that they handle in one turn. */
 	DEVQ_SIZE_MAX = 256
 };
 
-/* Plain data, with no pointer: all there is to know about a queue. */
+/* The part of a queue that a snapshot saves. It must contain no pointer. */
 struct devq_state {
 	uint32_t size;
 	bool ready;
@@ -39,7 +41,7 @@ struct devq_chain {
 	struct iovec iov[DEVQ_SIZE_MAX];
 };
 
-/* Each ring has flags, an index and an event word beside its entries. */
+/* Besides its entries, each ring has three 16-bit words: flags, an index and an event index. */
 static inline size_t devq_avail_bytes(const struct devq *queue)
 {
 	return (3 + (size_t)queue->state.size) * sizeof(uint16_t);
@@ -50,17 +52,20 @@ static inline size_t devq_used_bytes(const struct devq *queue)
 	return 3 * sizeof(uint16_t) + queue->state.size * sizeof(struct vring_used_elem);
 }
 
-/* Checks the size and addresses in `state`. Returns false, with a fault, if they are bad. */
+/* Checks the size and addresses in `state`. If they are bad, sets `fault` and returns false. */
 bool devq_open(struct devq *queue, const struct ram *ram);
 bool devq_pop(struct devq *queue, struct devq_chain *chain);
-/* Takes back the last pop, which must not have been pushed. */
+/* Undoes the last pop, whose chain must not have been pushed. */
 void devq_unpop(struct devq *queue);
-/* Every write of a device to guest memory ends here, with the count of bytes written. */
+/* Completes a request, and records the first written_bytes of its writable buffers as dirty. */
 void devq_push(struct devq *queue, const struct devq_chain *chain, size_t written_bytes);
-/* Takes back the last count chains, each popped and pushed but not yet published. */
+/* Undoes the last `count` requests, which have been popped and pushed but not yet published. */
 void devq_rewind(struct devq *queue, uint16_t count);
-/* Shows the guest what was pushed. Returns whether it wants an interrupt. */
+/* Makes the pushed requests visible to the guest. Returns whether the guest wants an interrupt. */
 bool devq_publish(struct devq *queue);
 
-/* Describes at most len bytes from off in out, which has room for DEVQ_SIZE_MAX. Returns how many it used. */
+/*
+ * Fills `out`, which has room for DEVQ_SIZE_MAX iovecs, with up to `len` bytes of `buffers` from `off` on.
+ * Returns the number of iovecs.
+ */
 int devq_slice(const struct iov_cursor *buffers, size_t off, size_t len, struct iovec *out);

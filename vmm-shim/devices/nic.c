@@ -1,3 +1,4 @@
+/* Transmits straight from guest memory, and receives through a buffer that holds one frame. */
 #include "vmm-shim/devices/nic.h"
 
 #include <fcntl.h>
@@ -17,7 +18,7 @@ enum {
 
 enum {
 	HEADER_BYTES = sizeof(struct virtio_net_hdr_v1),
-	FRAME_BYTES_MAX = HEADER_BYTES + ETH_HLEN + 4 + 65536, /* with a VLAN tag, not yet segmented */
+	FRAME_BYTES_MAX = HEADER_BYTES + ETH_HLEN + 4 + 65536, /* an unsegmented frame with a VLAN tag */
 };
 
 struct nic {
@@ -25,7 +26,7 @@ struct nic {
 	int tap_fd;
 	struct watch tap_watch;
 	struct task receive_more;
-	size_t frame_bytes; /* of a frame that waits for the guest's buffers, or 0 */
+	size_t frame_bytes; /* length of the frame that waits for the guest's buffers, or 0 */
 	uint8_t frame[FRAME_BYTES_MAX];
 };
 
@@ -34,7 +35,9 @@ static struct nic *nic_of(struct virtio *device)
 	return container_of(device, struct nic, device);
 }
 
-/* Returns false if the frame has to wait for more buffers. */
+/*
+ * Copies the frame to the guest, or drops it if it can never fit. Returns false if it must wait for buffers.
+ */
 static bool deliver(struct nic *nic)
 {
 	struct virtio *device = &nic->device;
@@ -75,7 +78,10 @@ static bool fetch_frame(struct nic *nic)
 	return got > 0;
 }
 
-/* The tap is watched for edges, so this goes on until the tap is empty or the guest owes a kick. */
+/*
+ * The tap's watch is edge-triggered, so this must go on until the tap is empty, or until the guest is out of
+ * buffers and will kick us when it adds more.
+ */
 static void receive(struct nic *nic)
 {
 	unsigned turns = 0;
@@ -186,7 +192,7 @@ int tap_open(const char *name, struct err *err)
 	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
 	int header_bytes = HEADER_BYTES, fd, rc;
 
-	/* Else root would get a new device, joined to nothing, for a misspelt name. */
+	/* For a misspelt name, TUNSETIFF would give root a new device that is connected to nothing. */
 	if (!STR_SET(request.ifr_name, name) || if_nametoindex(name) == 0)
 		return err_set(err, -ENODEV,
 			       "there is no tap device %s; make it with `ip tuntap add %s mode tap`", name,

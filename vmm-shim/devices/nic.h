@@ -1,6 +1,6 @@
 /*
- * virtio-net on a tap device, on the loop's thread. Checksums and segmentation are left to the host's
- * kernel, which checks the header that asks for them. A frame that the tap refuses is dropped.
+ * The virtio-net device on a tap, owned by the loop's thread. Checksums and segmentation are offloaded to the
+ * host's kernel, which also validates the header that asks for them. Frames that the tap refuses are dropped.
  */
 #pragma once
 
@@ -9,8 +9,11 @@
 
 #include "vmm-shim/devices/virtio.h"
 
-/* Returns the descriptor, or a negative errno. */
+/* Opens an existing tap device. Returns the descriptor, or a negative errno. */
 int tap_open(const char *name, struct err *err);
-/* Takes over tap_fd, also if it fails; -1 leads nowhere. With a MAC of zeroes the guest makes one up. */
+/*
+ * Takes ownership of tap_fd, even on failure. With -1 the interface is not connected to anything. If `mac` is
+ * all zeroes, the guest chooses its own address.
+ */
 int nic_new(struct loop *loop, const struct ram *ram, int tap_fd, const uint8_t mac[ETH_ALEN],
 	    struct virtio **out, struct err *err);

@@ -1,3 +1,4 @@
+/* Copies ring entries between the guest's rings and the shadows whenever either side signals. */
 #include "vmm-shim/devices/shadow.h"
 
 #include <string.h>
@@ -6,12 +7,13 @@
 #include "base/mem.h"
 #include "vmm-shim/kvm/layout.h"
 
-#define REGION_ADDR (UINT64_C(1) << 46) /* far above any guest's memory */
+#define REGION_ADDR (UINT64_C(1) << 46) /* the shadows' guest address, far above any guest's memory */
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
 
 enum {
 	USED_OFFSET = 1024, /* each queue has a page, with the available ring first */
+	/* Bounds the work for one indirect table, whose length the guest chooses. */
 	TABLE_ENTRIES_MAX = 1024,
 };
 
@@ -32,7 +34,10 @@ struct shadow {
 	struct shadow_queue queues[VIRTIO_QUEUES_MAX];
 };
 
-/* What lies outside memory is the back end's to refuse. A guest that changes a request harms only itself. */
+/*
+ * A buffer outside guest memory is skipped, for the back end to refuse. A guest that changes a request after
+ * we have read it harms only itself.
+ */
 static const void *load_buffer(const struct ram *ram, uint64_t guest_addr, uint64_t len)
 {
 	const void *start = ram_at(ram, guest_addr, len);
@@ -82,7 +87,10 @@ static void pass_requests(struct shadow_queue *queue)
 	queue->next_avail = offered;
 	STORE(queue->avail->idx, offered);
 	eventfd_write(queue->shadow->kick_fd, 1);
-	/* Asks for a kick with the next request, in both of virtio's ways. That may have come already. */
+	/*
+	 * Ask for a kick with the next request, by flag and by event index. That request may have come
+	 * already, and then we kick ourselves.
+	 */
 	STORE(real->used->flags, 0);
 	STORE(*kick_at, offered);
 	if (LOAD(real->avail->idx) != offered)
@@ -127,7 +135,7 @@ static void back_end_called(struct watch *watch, uint32_t events)
 	pass_all_answers(container_of(watch, struct shadow, call));
 }
 
-/* Each write to an eventfd is an edge, so none is ever read. */
+/* The eventfds are watched edge-triggered. Each write is an edge, so we never need to read them. */
 static int add_queue(struct shadow *shadow, unsigned index)
 {
 	struct virtio *device = shadow->device;

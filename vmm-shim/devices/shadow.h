@@ -1,10 +1,14 @@
 /*
- * Shadow rings: what a disk's back end is given while a restore still loads memory. The back end has a
- * mapping of its own, in which an absent page would become zeroes for good, and it must never wait for
- * one, as it also serves the memory. So each request's pages are loaded before it is passed on.
+ * Shadow rings, which stand between a guest and its disk's back end while a restore is still loading memory.
  *
- * The descriptors stay the guest's. The two rings are copies with the same positions, so that the back end
- * can go over to the guest's own once it has drained. It lives on the loop's thread, which it may block.
+ * The back end has its own mapping of guest memory. If it touched a page that is not loaded, the page would
+ * become zeroes for good. Nor can it wait for the page, as it also serves the memory volume. So it is given
+ * copies of the available and used rings, and we load a request's pages before we add the request to the
+ * copy.
+ *
+ * The descriptor table is not copied. The copies keep the same indexes as the guest's rings, so that the back
+ * end can switch to those once it has drained. A shadow is owned by the loop's thread, and blocks that thread
+ * while a page loads.
  */
 #pragma once
 
@@ -13,12 +17,12 @@
 
 struct shadow;
 
-/* For a started disk with no request in flight. The back end must not be told of EVENT_IDX. */
+/* The disk must be started and have no request in flight. The back end must not be given EVENT_IDX. */
 int shadow_new(struct virtio *device, struct shadow **out, struct err *err);
-/* Hands the guest what has finished. Takes NULL. */
+/* Passes the finished requests to the guest first. `shadow` may be NULL. */
 void shadow_free(struct shadow *shadow);
 
-/* These two are for any thread. */
+/* Returns the memory region of the copies, for the back end to map. Any thread may call this and the next. */
 struct vhost_front_region shadow_region(const struct shadow *shadow);
-/* Turns the description of a guest's ring into that of its shadow. */
+/* Changes the description of a guest's ring so that it points at the shadow. */
 void shadow_redirect(const struct shadow *shadow, struct vhost_front_ring *ring);

@@ -1,3 +1,4 @@
+/* Emulates the registers. Output is instant, so the transmitter always reads as empty. */
 #include "vmm-shim/devices/uart.h"
 
 #include <linux/serial_reg.h>
@@ -18,7 +19,7 @@ void uart_init(struct uart *uart, int irq_fd)
 			       .state.divisor = { 1, 0 } };
 }
 
-/* A driver empties the port while it sets it up, so input is held back until it asks for some. */
+/* A driver discards input while it sets the port up, so we hold input back until it is ready to receive. */
 static bool has_input(const struct uart_state *state)
 {
 	return state->input_len && (state->interrupt_enable & UART_IER_RDI) &&

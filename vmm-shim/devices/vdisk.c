@@ -1,3 +1,7 @@
+/*
+ * Events only record what is wanted and start the fiber `reconcile`. That fiber compares the back end's state
+ * with the wanted one (choose_step), and runs one blocking step at a time on a worker until they agree.
+ */
 #include "vmm-shim/devices/vdisk.h"
 
 #include <string.h>
@@ -9,12 +13,18 @@
 #include "vhost/front.h"
 #include "vmm-shim/devices/shadow.h"
 
+/* A back end that leaves a vhost-user message unanswered for this long is treated as gone. */
 #define ANSWER_TIMEOUT_NS (20 * NS_PER_S)
+/* A guest notices a restart of its back end for at most this much longer than the restart takes. */
 #define REDIAL_NS (100 * NS_PER_MS)
+/* After each connection shorter than SHORT_CONNECTION_NS, the delay doubles up to this. See plan_redial. */
 #define REDIAL_MAX_NS (3 * NS_PER_S)
 #define SHORT_CONNECTION_NS NS_PER_S
 
-/* Not CONFIG_WCE: the choice would be lost when the back end restarts. */
+/*
+ * Features that the guest may use. CONFIG_WCE is left out, as a restart of the back end would lose its
+ * setting.
+ */
 #define FEATURES_PASSED_ON                                                                               \
 	(FEATURE(VIRTIO_BLK_F_SIZE_MAX) | FEATURE(VIRTIO_BLK_F_SEG_MAX) | FEATURE(VIRTIO_BLK_F_RO) |     \
 	 FEATURE(VIRTIO_BLK_F_BLK_SIZE) | FEATURE(VIRTIO_BLK_F_FLUSH) | FEATURE(VIRTIO_BLK_F_TOPOLOGY) | \
@@ -23,7 +33,7 @@
 	 FEATURE(VIRTIO_F_VERSION_1))
 
 enum {
-	CONFIG_BYTES = 60 /* up to the fields of WRITE_ZEROES; some back ends refuse more */
+	CONFIG_BYTES = 60 /* through the WRITE_ZEROES fields; some back ends refuse to send more */
 };
 
 struct vdisk;
@@ -35,15 +45,18 @@ struct vdisk {
 	struct virtio_blk_config shown;
 	struct watch hangup_watch, notice_watch;
 	bool reconciling, stale, disconnected;
-	bool rings_shared;   /* the back end may be using guest memory */
-	bool rings_disabled; /* but not stopped, so the back end keeps the disk from other front ends */
-	bool drained;	     /* the rings say all: the back end's record holds no request */
+	bool rings_shared; /* the back end may be using guest memory */
+	/*
+	 * The rings are disabled but not stopped, so the back end still keeps other front ends off the disk.
+	 */
+	bool rings_disabled;
+	bool drained; /* no request is in flight, so the rings alone describe the disk's state */
 	bool can_log_writes, logs_writes;
 	struct waitq rings_returned;
-	struct shadow *shadow; /* it comes and goes only while drained */
+	struct shadow *shadow; /* made and freed only while no request is in flight */
 	uint64_t connected_ns, redial_ns;
 
-	/* These are the worker's while a step runs. */
+	/* The worker owns these while a step runs. */
 	step_fn *step;
 	bool step_logs_writes;
 	struct err failure;
@@ -100,7 +113,7 @@ static int share_memory(struct vdisk *disk, struct err *err)
 	return vhost_front_set_memory(&disk->front, regions, count, err);
 }
 
-/* The one place where the back end learns of a ring. What was in flight it finds in its own record. */
+/* Hands a ring to the back end, which finds the unfinished requests in its in-flight region. */
 static int start_ring(struct vdisk *disk, unsigned index, struct err *err)
 {
 	const struct devq *queue = &disk->device.queues[index];
@@ -121,7 +134,7 @@ static int start_ring(struct vdisk *disk, unsigned index, struct err *err)
 	else
 		ring.base = __atomic_load_n(&queue->used->idx, __ATOMIC_ACQUIRE);
 	rc = vhost_front_start_ring(&disk->front, &ring, err);
-	/* A back end that died may have swallowed a kick, or owed an interrupt. */
+	/* A back end that died may have consumed a kick, or not yet sent an interrupt. */
 	eventfd_write(ring.kick_fd, 1);
 	eventfd_write(ring.call_fd, 1);
 	return rc;
@@ -151,7 +164,10 @@ static int step_start_rings(struct vdisk *disk, struct err *err)
 	return rc < 0 ? rc : step_read_config(disk, err);
 }
 
-/* This has no time limit, since a late answer from the store must not land in memory that is reused. */
+/*
+ * Waits for the back end to finish its requests. There is no timeout, because a late read from the store must
+ * not land in memory that the guest has reused.
+ */
 static int drain_rings(struct vdisk *disk, bool only_disable, struct err *err)
 {
 	uint16_t base;
@@ -172,7 +188,9 @@ static int step_stop_rings(struct vdisk *disk, struct err *err)
 	return drain_rings(disk, false, err);
 }
 
-/* Not every back end drains a ring that is disabled. blkd does, and only its disks are held or shadowed. */
+/*
+ * Not every back end drains a ring when it is disabled. blkd does, and only its disks are held or shadowed.
+ */
 static int step_disable_rings(struct vdisk *disk, struct err *err)
 {
 	return drain_rings(disk, true, err);
@@ -197,7 +215,10 @@ static void set_rings_shared(struct vdisk *disk, bool shared)
 	waitq_wake(&disk->rings_returned);
 }
 
-/* A back end hangs up on a bad ring, again and again. The guest must not be able to make us hammer it. */
+/*
+ * Backs off after short connections. A back end hangs up each time that it is given a bad ring, and a guest
+ * must not be able to make us reconnect in a tight loop.
+ */
 static void plan_redial(struct vdisk *disk)
 {
 	bool was_short = disk->connected_ns &&
@@ -227,7 +248,10 @@ static void set_drained(struct vdisk *disk)
 	disk->drained = true;
 }
 
-/* After a hang-up the rings are started even if they are to be stopped, since only that drains them. */
+/*
+ * Returns the next step, or NULL if nothing is left to do. After a hang-up, a held disk's rings are started
+ * and then disabled again, because only that finishes the requests that were in flight.
+ */
 static step_fn *choose_step(struct vdisk *disk)
 {
 	const struct virtio *device = &disk->device;
@@ -274,7 +298,7 @@ static void show_size(struct vdisk *disk)
 	virtio_announce_config(&disk->device);
 }
 
-/* Brings the back end in line with what the guest wants, a step at a time. */
+/* Runs steps until the back end's state matches what is wanted. */
 static void reconcile(void *arg)
 {
 	struct vdisk *disk = arg;

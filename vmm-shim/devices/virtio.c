@@ -1,3 +1,4 @@
+/* The register file and status handshake of virtio-mmio version 2. */
 #include "vmm-shim/devices/virtio.h"
 
 #include <string.h>
@@ -116,7 +117,7 @@ static void start(struct virtio *device)
 	device->started = true;
 	if (device->kind->start)
 		device->kind->start(device);
-	/* A driver may fill its queues, and kick, before it says that it is ready. */
+	/* A driver may fill its queues and kick before it says that it is ready. */
 	kick_all(device);
 }
 
@@ -159,7 +160,7 @@ int virtio_restore(struct virtio *device, const struct virtio_saved *saved, stru
 	if (device->kind->restored)
 		device->kind->restored(device, saved);
 	show_registers(device);
-	/* An interrupt may have been on its way when the state was taken. */
+	/* An interrupt may have been pending when the state was saved. A spurious one is harmless. */
 	eventfd_write(device->irq_fd, 1);
 	return 0;
 }
@@ -200,7 +201,7 @@ static void write_queue(struct virtio *device, uint64_t offset, uint32_t value)
 {
 	struct devq_state *queue = selected_queue(device);
 
-	/* What was checked at the start must stay as it was. */
+	/* Queues are checked when the device starts, so they must not change after that. */
 	if (!queue || (device->state.status & VIRTIO_CONFIG_S_DRIVER_OK))
 		return;
 	switch (offset) {

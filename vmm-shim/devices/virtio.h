@@ -1,10 +1,11 @@
 /*
- * The virtio-mmio transport, on the loop's thread. It knows nothing of KVM.
+ * The virtio-mmio transport, which all devices share. It is owned by the loop's thread and does not use KVM.
  *
- * A device's registers are a page that the guest maps read-only, so reads never leave the guest, and
- * the page is brought up to date after each write. The interrupt status always claims a used buffer,
- * because a disk's back end signals the guest without telling us. A guest that breaks the rules stops
- * that one device, with a log line, until it resets it.
+ * A device's registers are a page that the guest maps read-only, so reading them causes no VM exit. We update
+ * the page after each write. The interrupt status always reports a used buffer, because a disk's back end
+ * interrupts the guest without telling us.
+ *
+ * If the guest breaks the protocol, that device logs a line and stops until the guest resets it.
  */
 #pragma once
 
@@ -19,7 +20,7 @@
 
 enum {
 	VIRTIO_QUEUES_MAX = 16,
-	VIRTIO_CONFIG_BYTES = 64, /* no device has more */
+	VIRTIO_CONFIG_BYTES = 64, /* no device has a larger configuration */
 };
 
 struct virtio;
@@ -28,21 +29,21 @@ struct virtio_saved;
 struct virtio_kind {
 	const char *name;
 	uint32_t id;
-	/* Optional. The driver is ready, and its queues are checked and open. */
+	/* Optional. Called when the driver is ready, after its queues have been checked and opened. */
 	void (*start)(struct virtio *device);
-	/* Optional. Guest memory must be left alone once it returns. It may wait, as a fiber. */
+	/* Optional. Called on a reset, and may wait. The device must not touch guest memory afterwards. */
 	void (*stop)(struct virtio *device);
-	/* NULL if another process hears the kicks. */
+	/* Handles a kick. NULL if another process receives the kicks. */
 	void (*kicked)(struct virtio *device, unsigned queue);
-	/* Optional. */
+	/* Optional. Called when the guest writes to the device's configuration. */
 	void (*config_written)(struct virtio *device, uint64_t offset, uint32_t value);
-	/* Optional. It has been given a saved state and, if that says so, started. */
+	/* Optional. Called after the saved state is applied, and after `start` if the device was started. */
 	void (*restored)(struct virtio *device, const struct virtio_saved *saved);
-	/* Frees the struct that holds the device. */
+	/* Frees the struct that contains the device. */
 	void (*free)(struct virtio *device);
 };
 
-/* Plain data, with no pointer. */
+/* The transport's registers, which a snapshot saves. They must contain no pointer. */
 struct virtio_state {
 	uint32_t status;
 	uint32_t device_select, driver_select, queue_select;
@@ -51,7 +52,7 @@ struct virtio_state {
 	bool config_changed;
 };
 
-/* A device at rest, as a snapshot holds it. */
+/* A held device, as a snapshot stores it. */
 struct virtio_saved {
 	uint32_t id;
 	uint64_t features;
@@ -77,27 +78,33 @@ struct virtio {
 	uint32_t *page;
 	int irq_fd;
 	bool started;
-	bool held; /* it takes no request */
+	bool held; /* it takes no requests while a snapshot is made */
 	unsigned faults;
 	struct virtio_state state;
 	struct devq queues[VIRTIO_QUEUES_MAX];
 	struct virtio_kick kicks[VIRTIO_QUEUES_MAX];
 };
 
-/* The caller has set the fields up to queue_count. After a failure, too, it calls virtio_free. */
+/* The caller has set the fields up to queue_count, and must call virtio_free even if this fails. */
 int virtio_init(struct virtio *device, struct err *err);
 void virtio_free(struct virtio *device);
-/* A 32-bit store by the guest. One at a time, since it may wait for a disk's back end. */
+/* Handles a 32-bit store by the guest. It may wait for a disk's back end, and calls must not overlap. */
 void virtio_write(struct virtio *device, uint64_t offset, uint32_t value);
 
-/* While it is held, one of our own devices leaves guest memory alone. For a disk, see vdisk_hold. */
+/*
+ * Holds or releases one of blkvm's own devices, which leaves guest memory alone while held. See also
+ * vdisk_hold.
+ */
 void virtio_hold(struct virtio *device, bool held);
-/* For a held device. It notes the rings as written, which nobody does as they change. */
+/* Saves a held device. It also records the used rings as dirty, which is not done each time they change. */
 void virtio_save(const struct virtio *device, struct virtio_saved *saved);
-/* For a new device, once memory can be read and interrupts can be taken. It keeps its own configuration. */
+/*
+ * Gives a new device its saved state. Guest memory must be readable, and interrupts deliverable. The device
+ * keeps its own configuration, such as a new MAC address.
+ */
 int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err);
 
-/* The rest is for devices. */
+/* The rest is for the devices' implementations. */
 
 static inline bool virtio_is_running(const struct virtio *device)
 {
@@ -112,8 +119,9 @@ static inline bool virtio_has(const struct virtio *device, unsigned feature_bit)
 void virtio_set_config(struct virtio *device, const void *config, size_t len);
 /* Tells the driver to read the configuration again. */
 void virtio_announce_config(struct virtio *device);
-/* Yields nothing unless the device is running. */
+/* Takes the next request. Returns false if there is none, or if the device is held or not running. */
 bool virtio_pop(struct virtio *device, unsigned queue, struct devq_chain *chain);
-/* Publishes every queue, and interrupts the guest if it wants that. */
+/* Publishes every queue's completions, and interrupts the guest if it asked for that. */
 void virtio_publish(struct virtio *device);
+/* Stops the device until the guest resets it. `fault` says what the guest did wrong. */
 void virtio_fail(struct virtio *device, const char *fault);

@@ -1,3 +1,4 @@
+/* Moves packets between the virtqueues and the connections. vsock_stream.c has each connection's protocol. */
 #include "vmm-shim/devices/vsock.h"
 
 #include <sys/socket.h>
@@ -15,7 +16,9 @@ enum {
 
 enum {
 	HEADER_BYTES = sizeof(struct virtio_vsock_hdr),
+	/* Connections from the host get ports from here up, far above those that services listen on. */
 	HOST_PORT_FIRST = 1 << 30,
+	/* When this many resets are waiting to be sent, we stop taking the guest's packets. */
 	REFUSALS_MAX = 64,
 };
 
@@ -30,8 +33,8 @@ struct vsock {
 	struct list connections;
 	size_t connection_count;
 	uint32_t calls_made;
-	struct list senders; /* connections with a packet for the guest; they take turns */
-	struct port_pair refusals[REFUSALS_MAX]; /* resets owed for packets of no connection */
+	struct list senders; /* connections with a packet for the guest, in round-robin order */
+	struct port_pair refusals[REFUSALS_MAX]; /* resets to send for packets of unknown connections */
 	size_t refusal_count;
 	struct task pump;
 	bool is_deferring;
@@ -71,7 +74,7 @@ static bool is_deferred(const struct connection *connection)
 	       connection->stream.guest_port == connection->vsock->deferred_port;
 }
 
-/* Follows each change to a stream. It may free the connection. */
+/* Call it after each change to a stream. It updates the list of senders, and may free the connection. */
 static void connection_settle(struct connection *connection)
 {
 	const struct vsock_stream *stream = &connection->stream;
@@ -222,7 +225,7 @@ static void route(struct vsock *vsock, const struct virtio_vsock_hdr *header, st
 		vsock->refusals[vsock->refusal_count++] = ports;
 }
 
-/* Each of the next two moves one packet, and returns false when it can do no more. */
+/* take_packet and give_packet each move one packet, and return false when they cannot. */
 static bool take_packet(struct vsock *vsock)
 {
 	struct virtio_vsock_hdr header = { 0 };
@@ -295,7 +298,7 @@ static void pump(struct task *task)
 	struct vsock *vsock = container_of(task, struct vsock, pump);
 	bool moved = true;
 
-	/* A connection made before the guest has dealt with the reset would be reset too. */
+	/* Wait until the guest has handled the reset event, which would drop any newer connection too. */
 	if (vsock->is_resetting && count_events_offered(vsock) == vsock->events_offered)
 		return;
 	vsock->is_resetting = false;
@@ -325,7 +328,9 @@ static void stop(struct virtio *device)
 	task_cancel(&vsock->pump);
 }
 
-/* The event makes the guest drop its connections and read its new address. It then offers the buffer again.
+/*
+ * Sends the reset event, which makes the guest drop its connections and read its new CID. The guest then
+ * offers the event's buffer again, which is how `pump` knows that it has done so.
  */
 static void restored(struct virtio *device, const struct virtio_saved *saved)
 {
@@ -335,7 +340,7 @@ static void restored(struct virtio *device, const struct virtio_saved *saved)
 	size_t len;
 
 	(void)saved;
-	/* The guest may remember the ports of old connections. */
+	/* Start at a random host port, since the guest may remember the ports of old connections. */
 	loop_random(device->loop, &vsock->calls_made, sizeof(vsock->calls_made));
 	if (!virtio_pop(device, QUEUE_EVENT, &chain))
 		return;

@@ -1,3 +1,4 @@
+/* Data goes straight between guest memory and the socket, and is buffered only while the socket is full. */
 #include "vmm-shim/devices/vsock_stream.h"
 
 #include <stdio.h>
@@ -12,6 +13,7 @@
 
 enum {
 	HEADER_BYTES = sizeof(struct virtio_vsock_hdr),
+	/* The largest packet of Linux's driver. */
 	PAYLOAD_BYTES_MAX = 64 * 1024,
 	NO_MORE_RECEIVING = VIRTIO_VSOCK_SHUTDOWN_RCV,
 	NO_MORE_SENDING = VIRTIO_VSOCK_SHUTDOWN_SEND,
@@ -30,7 +32,7 @@ static bool parse_greeting(struct vsock_stream *stream)
 	return true;
 }
 
-/* Byte by byte, since what follows the line is the guest's. */
+/* Reads byte by byte, since anything after the line is data for the guest. */
 static void read_greeting(struct vsock_stream *stream)
 {
 	while (stream->greeting_len + 1 < sizeof(stream->greeting)) {
@@ -50,7 +52,10 @@ static void read_greeting(struct vsock_stream *stream)
 	stream->phase = VSOCK_DRAINING;
 }
 
-/* Returns how many bytes are dealt with. Once the host stops reading, that is all of them. */
+/*
+ * Sends data to the host. Returns the bytes consumed: all of them, discarded, if the host has stopped
+ * reading.
+ */
 static size_t forward(struct vsock_stream *stream, struct iovec *iov, int count, size_t len)
 {
 	struct msghdr message = { .msg_iov = iov, .msg_iovlen = (size_t)count };
@@ -165,7 +170,7 @@ void vsock_stream_take(struct vsock_stream *stream, const struct virtio_vsock_hd
 		stream->phase = VSOCK_RESETTING;
 }
 
-/* How much the socket may be read for. */
+/* Returns how many bytes we may read from the socket for the next packet, given the guest's credit. */
 static uint32_t sendable_bytes(const struct vsock_stream *stream)
 {
 	uint32_t unread = stream->sent - stream->guest_consumed;
@@ -176,7 +181,10 @@ static uint32_t sendable_bytes(const struct vsock_stream *stream)
 	return MIN(stream->guest_window - unread, (uint32_t)PAYLOAD_BYTES_MAX);
 }
 
-/* A guest may use less than our window, so it hears of progress well before that is used up. */
+/*
+ * Credit is sent after a quarter of the smaller window, as a guest may limit itself to its own window and
+ * would stall if we waited for ours to fill.
+ */
 static bool owes_credit(const struct vsock_stream *stream)
 {
 	uint32_t step = MAX(MIN(stream->guest_window, (uint32_t)VSOCK_WINDOW_BYTES) / 4, 1);

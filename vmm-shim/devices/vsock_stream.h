@@ -1,6 +1,6 @@
 /*
- * One vsock connection: its handshake, credit and shutdown, between a host socket and packets. It is
- * driven by vsock.c, which owns the queues. It never blocks, and never frees itself.
+ * One vsock connection: its handshake, flow control and shutdown, between a host socket and the guest's
+ * packets. vsock.c owns the streams and drives them on the loop's thread. No call blocks or frees the stream.
  */
 #pragma once
 
@@ -9,13 +9,13 @@
 #include "vmm-shim/devices/devq.h"
 
 enum vsock_phase {
-	VSOCK_READING_CONNECT,	 /* reading the CONNECT line -> CALLING */
-	VSOCK_REQUESTING,	 /* owes the guest a request -> RINGING */
-	VSOCK_AWAITING_RESPONSE, /* waits for its response -> OPEN */
-	VSOCK_RESPONDING,	 /* owes the guest a response -> OPEN */
+	VSOCK_READING_CONNECT,	 /* reading the host's CONNECT line -> REQUESTING */
+	VSOCK_REQUESTING,	 /* must send the guest a request -> AWAITING_RESPONSE */
+	VSOCK_AWAITING_RESPONSE, /* waiting for the guest's response -> OPEN */
+	VSOCK_RESPONDING,	 /* must answer the guest's request -> OPEN */
 	VSOCK_OPEN,		 /* -> RESETTING, or DRAINING if the guest resets it */
-	VSOCK_RESETTING,	 /* owes the guest a reset -> DRAINING */
-	VSOCK_DRAINING,		 /* gone for the guest; the host may have yet to read the backlog */
+	VSOCK_RESETTING,	 /* must send the guest a reset -> DRAINING */
+	VSOCK_DRAINING,		 /* closed for the guest; the host may still read the backlog */
 };
 
 struct vsock_stream {
@@ -29,21 +29,21 @@ struct vsock_stream {
 	bool readable; /* the socket may have something for the guest */
 	uint32_t sent, guest_window, guest_consumed;
 
-	uint8_t *backlog; /* what the socket has not yet taken; NULL while there is nothing */
+	uint8_t *backlog; /* data that the socket has not yet accepted; NULL while there is none */
 	size_t backlog_len;
 	uint32_t forwarded, forwarded_told;
 	bool credit_asked;
 };
 
-/* Takes the socket's edge-triggered EPOLL* events. */
+/* Handles the socket's edge-triggered EPOLL* events. */
 void vsock_stream_poke(struct vsock_stream *stream, uint32_t events);
-/* Takes a packet whose payload, as long as the header says, follows the header in `packet`. */
+/* Handles a packet from the guest. In `packet`, header->len bytes of payload follow the header. */
 void vsock_stream_take(struct vsock_stream *stream, const struct virtio_vsock_hdr *header,
 		       struct iov_cursor *packet);
 bool vsock_stream_has_packet(const struct vsock_stream *stream);
 /*
- * Fills in the header, but for its addresses, and puts any payload after the header's place in `packet`.
- * Returns false if there was nothing to send after all.
+ * Makes the next packet for the guest: fills in the header except for its addresses, and writes any payload
+ * to `packet`, after the room for the header. Returns false if there was nothing to send after all.
  */
 bool vsock_stream_give(struct vsock_stream *stream, struct virtio_vsock_hdr *header,
 		       const struct iov_cursor *packet);

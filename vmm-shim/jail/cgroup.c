@@ -1,3 +1,4 @@
+/* Makes and configures the cgroup through the files of cgroupfs. */
 #include "vmm-shim/jail/cgroup.h"
 
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include "base/mem.h"
 
 enum {
+	/* The kernel's default period for cpu.max. */
 	CPU_PERIOD_US = 100000,
 	REMOVE_TRIES = 500,
 	REMOVE_PAUSE_US = 10000,
@@ -54,7 +56,7 @@ int cgroup_make(struct cgroup *cgroup, const struct cgroup_limits *limits, struc
 		return err_set(err, -ENOTSUP,
 			       "limits need cgroup v2, and %s is not that; name one with --cgroup",
 			       limits->parent);
-	/* The pid alone may repeat, among containers that share the parent. */
+	/* The pid alone is not unique among containers that share the parent cgroup. */
 	cgroup->path = str_format("%s/blkvm-%d-XXXXXX", limits->parent, getpid());
 	if (!mkdtemp(cgroup->path) || chmod(cgroup->path, 0755) < 0)
 		rc = err_sys(err, "cannot make a cgroup in %s", limits->parent);
@@ -83,7 +85,7 @@ bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
 
 void cgroup_remove(struct cgroup *cgroup)
 {
-	/* A VM's kernel threads outlive it briefly. */
+	/* A VM's kernel threads outlive it briefly, so retry for up to 5 seconds. */
 	for (int i = 0; cgroup->path && i < REMOVE_TRIES && rmdir(cgroup->path) < 0 && errno == EBUSY; i++)
 		usleep(REMOVE_PAUSE_US);
 	free(cgroup->path);

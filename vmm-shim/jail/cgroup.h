@@ -1,11 +1,11 @@
-/* Limits on the monitor's CPU time and memory, guest included, by a cgroup v2 of its own. Blocking. */
+/* Limits the CPU time and memory of the monitor and its guest, with a cgroup v2 of their own. Calls block. */
 #pragma once
 
 #include "base/err.h"
 
 struct cgroup_limits {
 	const char *parent;
-	uint64_t cpu_percent;  /* of one CPU; 0 for no limit */
+	uint64_t cpu_percent;  /* percent of one CPU; 0 for no limit */
 	uint64_t memory_bytes; /* 0 for no limit */
 };
 
@@ -16,5 +16,5 @@ struct cgroup {
 int cgroup_make(struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err);
 int cgroup_join(const struct cgroup *cgroup, struct err *err);
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup);
-/* Its processes must have ended. */
+/* The cgroup's processes must have ended. */
 void cgroup_remove(struct cgroup *cgroup);

@@ -1,3 +1,4 @@
+/* Changes the user, drops capabilities, and installs a seccomp allow-list. */
 #include "vmm-shim/jail/confine.h"
 
 #include <fcntl.h>
@@ -26,7 +27,7 @@
 enum {
 	NOBODY = 65534,
 	SOCKET_TYPE_MASK = 0xf,
-	/* The calls that Linux has gained since 5.3, and the numbers that are left for more. */
+	/* The system calls that Linux has added since 5.3, and the numbers that are left for more. */
 	FIRST_NEW_CALL = 435,
 	LAST_NEW_CALL = 511,
 };
@@ -53,17 +54,20 @@ static const int allowed_calls[] = {
 };
 
 /*
- * The C library tries these, and does without. Every new call is absent too, as on an older kernel, so that a
- * newer library falls back and the machine goes on. One of them is clone3, whose flags a filter cannot see.
+ * These fail with ENOSYS, because the C library tries them and can do without. So does every new call, as on
+ * an older kernel, so that a newer library falls back and the machine survives. That includes clone3, whose
+ * flags a filter cannot inspect.
  */
 static const int absent_calls[] = { SCMP_SYS(openat), SCMP_SYS(newfstatat), SCMP_SYS(fstat), SCMP_SYS(statx) };
 
-/* A snapshot only reads the state. A restore has set it before the filter is there. */
+/*
+ * No KVM_SET of a vCPU's state is needed: a snapshot only reads it, and a restore sets it before the filter.
+ */
 static const uint32_t allowed_ioctls[] = {
 	KVM_RUN, KVM_KVMCLOCK_CTRL, TUNSETOFFLOAD, FIONREAD,
 	KVM_GET_CPUID2, KVM_GET_TSC_KHZ, KVM_GET_MP_STATE, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_XSAVE, KVM_GET_XCRS,
 	KVM_GET_DEBUGREGS, KVM_GET_LAPIC, KVM_GET_MSRS, KVM_GET_VCPU_EVENTS, KVM_GET_IRQCHIP, KVM_GET_CLOCK,
-	KVM_GET_DIRTY_LOG, KVM_SET_USER_MEMORY_REGION, /* which turns that log on */
+	KVM_GET_DIRTY_LOG, KVM_SET_USER_MEMORY_REGION, /* turns the dirty log on */
 	UFFDIO_COPY, UFFDIO_ZEROPAGE, UFFDIO_WAKE,
 };
 /* clang-format on */
@@ -83,7 +87,10 @@ static int find_by_number(const char *user, struct identity *out)
 	return 0;
 }
 
-/* In a user namespace that has no nobody, root is an ordinary user of the host already. */
+/*
+ * Whether root is the only user of this user namespace. Then there is no `nobody` to become, and root is an
+ * ordinary user of the host already.
+ */
 static bool is_only_user_of_namespace(void)
 {
 	AUTO_BUF struct buf map = { 0 };
@@ -129,7 +136,7 @@ static int drop_privileges(const struct identity *identity, struct err *err)
 		return err_sys(err, "cannot become user %u; name another with --run-as", uid);
 	if (syscall(SYS_capset, &version, none) < 0)
 		return err_sys(err, "cannot drop capabilities");
-	/* A change of user clears it, yet whoever started us may count on it. */
+	/* Changing the user clears the parent-death signal, on which whoever started us may rely. */
 	prctl(PR_SET_PDEATHSIG, death_signal);
 	return 0;
 }
@@ -140,10 +147,10 @@ static int allow_if(scmp_filter_ctx filter, int call, unsigned arg, uint64_t mas
 				SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, mask, value));
 }
 
-/* Returns whether all of them were added. */
+/* Returns whether all the rules were added. */
 static bool add_rules(scmp_filter_ctx filter)
 {
-	/* As a tree, so that KVM_RUN is not compared with every rule. */
+	/* Build the filter as a binary tree, so that KVM_RUN is not compared with every rule. */
 	int rc = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
 
 	for (size_t i = 0; i < ARRAY_LEN(allowed_calls); i++)
@@ -160,7 +167,7 @@ static bool add_rules(scmp_filter_ctx filter)
 	rc |= allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
 	rc |= allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_NAME);
 	rc |= allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid());
-	/* A datagram socket could send to any path. */
+	/* Allow only stream sockets, since a datagram socket could send to any path. */
 	rc |= allow_if(filter, SCMP_SYS(socketpair), 1, SOCKET_TYPE_MASK, SOCK_STREAM);
 	return rc == 0;
 }

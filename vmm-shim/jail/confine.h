@@ -1,6 +1,7 @@
 /*
- * Gives up, for good, all that a running machine does not need: root, capabilities, and every system
- * call that names a file, an address or another process. A forbidden call ends the process with a message.
+ * Confines the monitor before its guest runs, in case the guest takes it over. The process permanently gives
+ * up root, its capabilities, and every system call that names a file, an address or another process. A
+ * forbidden call ends the process with a message.
  */
 #pragma once
 
@@ -13,7 +14,7 @@ struct identity {
 	gid_t gid;
 };
 
-/* A name, UID or UID:GID. NULL is nobody for root, and no change for anyone else. */
+/* Parses a name, UID or UID:GID. NULL chooses `nobody` if we are root, and otherwise the current user. */
 int identity_find(const char *user, struct identity *out, struct err *err);
-/* Call it while there is only one thread. */
+/* Call it while the process has only one thread. */
 int confine(const struct identity *identity, struct err *err);

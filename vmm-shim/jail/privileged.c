@@ -1,3 +1,4 @@
+/* The monitor sends one request at a time over a socket pair, and gets descriptors back by SCM_RIGHTS. */
 #include "vmm-shim/jail/privileged.h"
 
 #include <poll.h>
@@ -23,7 +24,7 @@ struct request {
 	uint32_t number;
 };
 
-/* A result, with a descriptor if it is not negative. */
+/* The reply to a request. If `result` is not negative, a descriptor comes with it. */
 struct answer {
 	int result;
 	struct iovec iov;
@@ -69,7 +70,7 @@ static int dial(const struct vm_spec *spec, const struct privileged_hooks *hooks
 	return -EINVAL;
 }
 
-/* Returns whether the monitor announced its exit. */
+/* Serves requests until the monitor exits. Returns whether it announced its exit. */
 static bool serve(int fd, const struct vm_spec *spec, const struct privileged_hooks *hooks)
 {
 	struct request request;
@@ -95,7 +96,10 @@ static void close_all_but(const int kept_fds[2])
 	closefrom(last + 1);
 }
 
-/* We get a new parent once all its threads are exiting, but the last of them has yet to close its sockets. */
+/*
+ * Waits until the monitor's sockets are closed. We get a new parent as soon as all of its threads are
+ * exiting, which is too early, so we also wait for its pidfd.
+ */
 static void await_end(pid_t monitor_pid, int pid_fd)
 {
 	while (getppid() == monitor_pid)
@@ -114,7 +118,10 @@ static _Noreturn void privileged_main(int fd, pid_t monitor_pid, const struct vm
 	prctl(PR_SET_NAME, "blkvm-warden");
 	for (size_t i = 0; i < ARRAY_LEN(ignored); i++)
 		signal(ignored[i], SIG_IGN);
-	/* It needs no stdout, and must not keep the monitor's sockets listening. */
+	/*
+	 * Put our socket in place of stdout, and close the rest so that the monitor's sockets do not stay
+	 * open.
+	 */
 	dup2(fd, STDOUT_FILENO);
 	close_all_but(hooks->kept_fds);
 	pid_fd = (int)syscall(SYS_pidfd_open, monitor_pid, 0);

@@ -1,7 +1,9 @@
 /*
- * The warden: a child process that keeps the user's rights after the monitor has given them up. It
- * connects to the few paths that were named before the guest started, and tidies the host when the
- * monitor ends, even by SIGKILL. It never maps guest memory, and takes only numbers from the monitor.
+ * The privileged process: a child that keeps the user's rights after the monitor has given them up
+ * (confine.h). It connects to the few sockets that were named before the guest started, and cleans up the
+ * host when the monitor ends, even by SIGKILL. It never maps guest memory, and the monitor's requests to it
+ * hold only numbers, so a guest that takes over the monitor cannot name a path. `ps` shows it as
+ * blkvm-warden.
  */
 #pragma once
 
@@ -9,14 +11,19 @@
 
 #include "vmm-shim/vm/spec.h"
 
-/* Called in the warden, on its copy of the monitor's memory as it was at privileged_start. */
+/* These run in the privileged process, on its copy of the monitor's memory as of privileged_start. */
 struct privileged_hooks {
 	void *owner;
-	/* The monitor waits for this one, which is left out if it dies unannounced. */
+	/*
+	 * Runs while the monitor waits in privileged_announce_exit. It is skipped if the monitor dies without
+	 * that.
+	 */
 	void (*before_exit)(void *owner);
 	void (*after_exit)(void *owner, bool announced);
-	/* Optional: a task that runs beside it, with its descriptors, and the memory volume that that knows
-	 * of. */
+	/*
+	 * Optional. `start` starts a service in the process, for which kept_fds stay open. `dial_memory`
+	 * connects to the memory volume, whose socket only that service knows.
+	 */
 	void (*start)(void *owner);
 	int kept_fds[2];
 	int (*dial_memory)(void *owner);
@@ -24,7 +31,7 @@ struct privileged_hooks {
 
 struct privileged {
 	const struct vm_spec *spec;
-	pid_t pid; /* 0 while there is none */
+	pid_t pid; /* 0 while there is no process */
 	int fd;
 	pthread_mutex_t lock;
 };
@@ -32,12 +39,12 @@ struct privileged {
 /* Call it before any thread or guest memory exists. */
 int privileged_start(struct privileged *privileged, const struct vm_spec *spec,
 		     const struct privileged_hooks *hooks, struct err *err);
-/* Ends it with none of its duties done. Only before the monitor is confined. */
+/* Kills the process without running its hooks. This is possible only before the monitor is confined. */
 void privileged_kill(struct privileged *privileged);
 /* Returns when before_exit has run. */
 void privileged_announce_exit(struct privileged *privileged);
 
-/* From any thread. They return a connected socket or a negative errno. */
+/* Any thread may call these. They return a connected socket or a negative errno. */
 int privileged_dial_disk(void *privileged, const char *path);
 int privileged_dial_vsock(void *privileged, uint32_t port);
 int privileged_dial_memory(void *privileged);

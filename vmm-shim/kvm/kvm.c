@@ -1,3 +1,4 @@
+/* Wraps the ioctls of /dev/kvm and of a VM. */
 #include "vmm-shim/kvm/kvm.h"
 
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 #include "base/units.h"
 #include "vmm-shim/kvm/layout.h"
 
-/* Some hosts have a /dev/kvm that emulates every instruction, under which a boot looks like a hang. */
+/* Some hosts have a /dev/kvm that emulates every instruction, so slowly that a boot looks like a hang. */
 static bool cpu_lacks_virtualisation(void)
 {
 	const char *flag = proc_virtualisation_flag();
@@ -83,7 +84,7 @@ static int set_slot(const struct kvm *kvm, uint32_t slot, uint64_t guest_addr, c
 	return ioctl(kvm->vm_fd, KVM_SET_USER_MEMORY_REGION, &region);
 }
 
-/* The banks have the first slots. */
+/* Each bank of memory uses the KVM slot with its own index. */
 static int set_banks(const struct kvm *kvm, const struct ram *ram, uint32_t flags, struct err *err)
 {
 	for (unsigned i = 0; i < ram->bank_count; i++) {

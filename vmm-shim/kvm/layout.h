@@ -1,11 +1,11 @@
-/* Where things are in the guest's physical address space and among its ports and interrupt lines. */
+/* The guest's hardware layout: its physical addresses, I/O ports and interrupt lines. */
 #pragma once
 
 #include "base/util.h"
 
 #define GUEST_PAGE_BYTES UINT64_C(4096)
 
-#define BOOT_MODE_ADDR UINT64_C(0x472) /* Linux notes here whether a restart is warm */
+#define BOOT_MODE_ADDR UINT64_C(0x472) /* Linux records here whether a restart is warm */
 #define GDT_ADDR UINT64_C(0x500)
 #define BOOT_PARAMS_ADDR UINT64_C(0x7000)
 #define BOOT_STACK_ADDR UINT64_C(0x8ff0)
@@ -15,7 +15,7 @@
 #define ACPI_ADDR UINT64_C(0xe0000)
 #define EXTENDED_RAM_ADDR MIB
 
-/* Memory beyond the first 3 GiB goes on at 4 GiB. Devices have the gap. */
+/* Memory beyond the first 3 GiB continues at 4 GiB, which leaves a gap for the devices. */
 #define LOW_RAM_MAX (3 * GIB)
 #define HIGH_RAM_ADDR (4 * GIB)
 #define VIRTIO_ADDR UINT64_C(0xd0000000) /* a page for each device */
@@ -37,7 +37,7 @@ enum {
 	RESET_VALUE = 1,
 
 	GSI_SERIAL = 4,
-	GSI_VIRTIO = 5, /* a line for each device */
+	GSI_VIRTIO = 5, /* the first of one line for each device */
 	GSI_COUNT = 24,
 	VIRTIO_SLOTS = GSI_COUNT - GSI_VIRTIO,
 };

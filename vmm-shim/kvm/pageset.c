@@ -1,3 +1,4 @@
+/* Works on 64 pages at a time, with atomic operations. */
 #include "vmm-shim/kvm/pageset.h"
 
 #include "base/mem.h"
@@ -37,7 +38,7 @@ void pageset_remove(const struct pageset *set, struct page_run run)
 	change(set, run, false);
 }
 
-/* With `flip` all ones, it finds the first page that is no member. */
+/* Finds the first member or, if `flip` is all ones, the first page that is not a member. */
 static uint64_t find(const struct pageset *set, uint64_t from, uint64_t end, uint64_t flip)
 {
 	for (uint64_t page = from; page < end; page += 64 - page % 64) {

@@ -1,4 +1,7 @@
-/* A set of page numbers, as a bitmap. Single calls are atomic, so threads and processes may share one. */
+/*
+ * A set of page numbers, as a bitmap. Each word is updated atomically, so threads and processes may share a
+ * set.
+ */
 #pragma once
 
 #include "base/util.h"
@@ -12,7 +15,7 @@ struct page_run {
 	uint64_t first, count;
 };
 
-/* Empty. It costs memory only where it is used. */
+/* Returns an empty set. Only the parts that are written take memory. */
 struct pageset pageset_new(uint64_t page_count);
 void pageset_free(struct pageset *set);
 
@@ -23,10 +26,10 @@ static inline bool pageset_has(const struct pageset *set, uint64_t page)
 
 void pageset_add(const struct pageset *set, struct page_run run);
 void pageset_remove(const struct pageset *set, struct page_run run);
-/* The first member in [from, end), or else end. */
+/* Returns the first member in [from, end), or `end` if there is none. */
 uint64_t pageset_find(const struct pageset *set, uint64_t from, uint64_t end);
-/* The first run of members in [from, end), cut to count_max pages. It is empty, at end, if there is none. */
+/* Returns the first run of members in [from, end), of at most count_max pages; or an empty run at `end`. */
 struct page_run pageset_run(const struct pageset *set, uint64_t from, uint64_t end, uint64_t count_max);
 uint64_t pageset_count(const struct pageset *set);
-/* Moves the bits of another bitmap to that place, which begins and ends at multiples of 64. */
+/* Adds the bitmap `words` to the set at `place`, and clears `words`. `place` must be aligned to 64 pages. */
 void pageset_take(const struct pageset *set, struct page_run place, uint64_t *words);

@@ -1,3 +1,4 @@
+/* The memory file has up to two banks: one below the devices' addresses, and one from 4 GiB up. */
 #include "vmm-shim/kvm/ram.h"
 
 #include <fcntl.h>
@@ -80,7 +81,7 @@ void *ram_at(const struct ram *ram, uint64_t guest_addr, uint64_t len)
 	return NULL;
 }
 
-/* Every page that the range touches. */
+/* Returns every page that the range touches. */
 static struct page_run pages_of(const struct ram *ram, const void *start, uint64_t len)
 {
 	uint64_t offset = (uint64_t)((const uint8_t *)start - ram->base), first = offset / GUEST_PAGE_BYTES;
@@ -88,7 +89,7 @@ static struct page_run pages_of(const struct ram *ram, const void *start, uint64
 	return (struct page_run){ first, len ? div_round_up(offset + len, GUEST_PAGE_BYTES) - first : 0 };
 }
 
-/* A hole in the file, unlike MADV_DONTNEED, frees the pages although the back ends map them as well. */
+/* Punches a hole in the file. Unlike MADV_DONTNEED, that frees the pages although back ends map them too. */
 void ram_release(const struct ram *ram, const void *start, uint64_t len)
 {
 	uint64_t offset = (uint64_t)((const uint8_t *)start - ram->base);
@@ -113,7 +114,10 @@ void ram_record_written(const struct ram *ram, const void *start, uint64_t len)
 	pageset_add(&log, run);
 }
 
-/* Holes too: a back end's fault on one may get a huge page, which would put zeroes over absent neighbours. */
+/*
+ * Holes are touched too. If a back end faulted on a hole, the kernel might give it a huge page, which would
+ * put zeroes in place of the absent pages nearby.
+ */
 void ram_load(const struct ram *ram, const void *start, uint64_t len)
 {
 	struct page_run run = pages_of(ram, start, len);

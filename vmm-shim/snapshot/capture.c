@@ -1,3 +1,7 @@
+/*
+ * Each command runs in a fiber on the loop, and offloads the blocking copies to a worker. write_all has the
+ * steps of a snapshot in order.
+ */
 #include "vmm-shim/snapshot/capture.h"
 
 #include <unistd.h>
@@ -7,10 +11,13 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vdisk.h"
 
+/* Bounds how long a snapshot stalls the guest's I/O while the daemon or the store is down. */
 #define DRAIN_TIMEOUT_NS (30 * NS_PER_S)
 
 enum {
+	/* More rounds would shorten the pause of a busy guest, but write its busiest pages more often. */
 	ROUNDS_MAX = 8,
+	/* With only this many dirty pages, 512 KiB, another round would hardly shorten the pause. */
 	FEW_PAGES = 128,
 };
 
@@ -41,7 +48,7 @@ static int step_open(struct capture *capture, struct err *err)
 	return image_open(&capture->image, err);
 }
 
-/* What is synced now need not be while the disks are held. */
+/* Also syncs, so that less is left to sync while the disks are held. */
 static int step_copy_early(struct capture *capture, struct err *err)
 {
 	int rc = image_copy(&capture->image, err);
@@ -72,7 +79,7 @@ static void release_disks(struct capture *capture)
 	capture->held_since_ns = 0;
 }
 
-/* The guest runs meanwhile, since a read may be waiting for the store. */
+/* The guest keeps running while its disks drain, which may take long if a read is waiting for the store. */
 static int hold_disks(struct capture *capture, struct err *err)
 {
 	capture->held_since_ns = clock_now_ns();
@@ -99,6 +106,7 @@ int capture_log_writes(struct capture *capture, struct err *err)
 	return rc;
 }
 
+/* Restarts the disks' rings by holding and releasing them, so that the back ends begin to log. */
 static int begin_logging(struct capture *capture, struct err *err)
 {
 	int rc = capture_log_writes(capture, err);
@@ -111,7 +119,7 @@ static int begin_logging(struct capture *capture, struct err *err)
 	return rc;
 }
 
-/* On the loop, so that none of our devices is between writing a page and noting it. */
+/* Runs on the loop, so that none of our devices is between writing a page and recording it as dirty. */
 static int gather_dirty(struct capture *capture, struct err *err)
 {
 	const struct machine_parts *parts = machine_parts(capture->machine);
@@ -120,7 +128,9 @@ static int gather_dirty(struct capture *capture, struct err *err)
 	return kvm_take_written(&parts->kvm, &parts->ram, &capture->image.dirty, err);
 }
 
-/* Goes on while each round leaves clearly less for the next. */
+/*
+ * Copies dirty pages while the guest runs, for as long as each round shrinks the set by at least a quarter.
+ */
 static int copy_early(struct capture *capture, struct err *err)
 {
 	uint64_t before = UINT64_MAX;
@@ -162,7 +172,7 @@ static int save_state(struct capture *capture, struct err *err)
 	return rc < 0 ? rc : board_save(&parts->kvm, &saved->board, err);
 }
 
-/* KVM writes to guest memory when a vCPU is looked at, so the dirty pages come after the state. */
+/* Reading a vCPU's state makes KVM write to guest memory, so the dirty pages are gathered after that. */
 static int take_instant(struct capture *capture, struct err *err)
 {
 	uint64_t start_ns = clock_now_ns();
@@ -226,7 +236,10 @@ static int take(struct capture *capture, bool from_scratch, struct err *err)
 	return rc;
 }
 
-/* If the keeper goes while the disks are held, the daemon may have yet to cut them, so they stay held. */
+/*
+ * If the service dies while the disks are held, the daemon may still be about to snapshot them. Releasing
+ * them could then put them ahead of the saved memory, so the machine ends instead.
+ */
 static void serve_command(void *arg)
 {
 	struct capture *capture = arg;
@@ -249,7 +262,7 @@ static void serve_command(void *arg)
 	} else if (take(capture, command == CAPTURE_ALL, &err) < 0) {
 		frame_send_text(fd, FRAME_FAILED, err.text);
 	} else if (frame_send(fd, FRAME_DONE, NULL, 0) < 0) {
-		release(capture); /* it went before it could ask for the cut */
+		release(capture); /* the service died before it could ask the daemon for the snapshot */
 	}
 	watch_start(capture->loop, &capture->link, fd, EPOLLIN);
 }

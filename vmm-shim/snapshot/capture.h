@@ -1,7 +1,8 @@
 /*
- * The monitor's part in a snapshot, on the loop's thread, at the word of the keeper (keeper.h). It copies
- * memory while the guest runs, brings the disks to rest, and pauses only to take the state and the last dirty
- * pages. The guest then runs on, but its disks stay held until the keeper has had them cut.
+ * The monitor's part of a snapshot, which it carries out on the loop's thread when the snapshot service
+ * (service.h) commands it. It copies memory while the guest runs, drains the disks, and pauses the vCPUs only
+ * to read their state and the last dirty pages. The guest then runs again, but its disks stay held until the
+ * daemon has snapshotted them.
  */
 #pragma once
 
@@ -9,17 +10,17 @@
 #include "vmm-shim/snapshot/pager.h"
 #include "vmm-shim/vm/machine.h"
 
-/* The keeper sends one of these bytes, and is answered with a DONE or FAILED frame. */
+/* The service sends one of these bytes, and gets a DONE or FAILED frame back. */
 enum capture_command {
-	CAPTURE_ALL = 'n',	/* into a new memory volume */
-	CAPTURE_CHANGES = 'c',	/* into the one that was used last */
-	CAPTURE_RELEASE = 'r',	/* after either has succeeded; yields a capture_report */
-	CAPTURE_IS_PAUSED = 'p' /* yields a byte */
+	CAPTURE_ALL = 'n',	/* save all memory, into a new memory volume */
+	CAPTURE_CHANGES = 'c',	/* save what changed, into the volume that was used last */
+	CAPTURE_RELEASE = 'r',	/* release the disks after a successful save; returns a capture_report */
+	CAPTURE_IS_PAUSED = 'p' /* returns a byte: whether the user has paused the machine */
 };
 
 struct capture_report {
 	uint64_t written_bytes;
-	uint64_t paused_ns, held_ns; /* the vCPUs; the disks */
+	uint64_t paused_ns, held_ns; /* how long the vCPUs were paused, and the disks held */
 };
 
 struct capture {
@@ -30,15 +31,15 @@ struct capture {
 	struct cpu_msrs *msrs;
 	struct watch link;
 	bool logs_writes;
-	struct pager *pager; /* while it has the image */
+	struct pager *pager; /* set while a restore is loading memory, and so owns `image` */
 	struct waitq loaded;
 
 	struct saved_machine *saved;
 	struct capture_report report;
-	uint64_t held_since_ns; /* 0 while the disks run */
+	uint64_t held_since_ns; /* 0 while the disks are not held */
 };
 
-/* Before the process is confined. The caller has set the first three fields. */
+/* Call it before the process is confined, with the first three fields set. link_fd leads to the service. */
 int capture_init(struct capture *capture, struct image_source source, int link_fd, struct err *err);
-/* Turns on every log of dirty pages. It covers disks from when their rings next start. */
+/* Turns on all the dirty logs. A disk's log takes effect when its rings next start. */
 int capture_log_writes(struct capture *capture, struct err *err);

@@ -1,3 +1,4 @@
+/* Builds the daemon's requests for forks and hot sets, and converts between pages and volume offsets. */
 #include "vmm-shim/snapshot/forks.h"
 
 #include <stdio.h>

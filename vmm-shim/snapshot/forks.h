@@ -1,30 +1,33 @@
-/* The volumes that a restore forks from a sandbox snapshot, through the daemon's API. Calls block. */
+/* The volumes that a restore forks from a sandbox snapshot, managed through the daemon's API. Calls block. */
 #pragma once
 
 #include "vmm-shim/snapshot/resume.h"
 #include "vmm-shim/volumes.h"
 
 #define PART_MEMORY "memory"
-/* How long an ephemeral volume of ours outlives a blkvm that was killed. */
+/* How long the daemon keeps our ephemeral volumes after blkvm has been killed. */
 #define EPHEMERAL_EXPIRY "60s"
 
 struct forks {
-	char ref[REF_SIZE];	/* NAME@NUMBER; empty if this is no restore */
+	char ref[REF_SIZE];	/* the snapshot, as NAME@NUMBER; empty if the machine was booted */
 	char memory[NAME_SIZE]; /* empty if the snapshot has only disks */
 	char disks[VM_DISKS_MAX][NAME_SIZE];
 	unsigned disk_count;
-	bool are_temporary; /* the disks too; the memory always is */
+	bool are_temporary; /* whether the disks are removed at exit; the memory volume always is */
 };
 
-/* The caller has set are_temporary. */
+/* Forks every part of the snapshot `ref`. The caller has set are_temporary. */
 int forks_make(struct forks *forks, const struct volume_set *volumes, const char *ref, struct err *err);
-/* Logs what it cannot remove. */
+/* Failures are logged. */
 void forks_remove_disks(const struct forks *forks, const struct volume_set *volumes);
 
-/* Hot sets are only hints, so these two cannot fail. */
+/* Hot sets are only hints, so the next two ignore errors. */
 
-/* Asks which pages earlier restores needed first. */
+/* Fills resume->hot with the pages that earlier restores of the snapshot waited for. */
 void forks_load_hot_set(const struct forks *forks, const struct volume_set *volumes, struct resume *resume);
-/* Tells the snapshot what this one needed. The log is the monitor's, and not trusted. */
+/*
+ * Adds what this machine needed to the snapshot's hot sets. `faults` comes from the monitor, and is not
+ * trusted.
+ */
 void forks_save_hot_sets(const struct forks *forks, const struct volume_set *volumes, uint64_t memory_bytes,
 			 const struct fault_log *faults);

@@ -1,3 +1,6 @@
+/*
+ * Reads dirty pages into a buffer that is shared with the daemon, and writes them in batches over vhost-user.
+ */
 #include "vmm-shim/snapshot/image.h"
 
 #include <string.h>
@@ -6,12 +9,17 @@
 #include "base/checksum.h"
 #include "base/mem.h"
 
+/* This much can be copied during a pause without waiting for the daemon. It costs as much memory. */
 #define BUFFER_BYTES (8 * MIB)
+/* Enough for the saved state of a small machine, which then takes only one read. */
 #define FIRST_READ_BYTES (64 * KIB)
 
 enum {
+	/* Requests in a batch. The buffer has 2,048 pages, so it fills first unless most pages lie alone. */
 	BATCH_MAX = 1024,
+	/* Pages that one system call reads from the memory file. */
 	CHUNK_PAGES = 64,
+	/* Adjacent pages are merged into requests of up to 1 MiB. */
 	WRITE_PAGES_MAX = 256,
 };
 
@@ -90,7 +98,7 @@ void image_close(struct image *image)
 	image->batch_count = image->batch_bytes = 0;
 }
 
-/* Returns how many more have finished, or a negative errno. */
+/* Returns 1 if a request has finished, 0 after waiting for one to finish, or a negative errno. */
 static int await_one(struct vhost_driver *driver, struct err *err)
 {
 	struct vhost_request *finished;
@@ -123,7 +131,7 @@ int image_drain(struct image *image, struct err *err)
 	return 0;
 }
 
-/* NULL data is zeroes. */
+/* Adds a write of one page, merged with the previous request if possible. NULL `data` writes zeroes. */
 static void add_to_batch(struct image *image, uint64_t page, uint8_t *data)
 {
 	struct vhost_request *last = &image->batch[image->batch_count - (image->batch_count > 0)];
@@ -141,7 +149,7 @@ static void add_to_batch(struct image *image, uint64_t page, uint8_t *data)
 		image->batch[image->batch_count++] = next;
 }
 
-/* Returns whether the data is needed. */
+/* Queues a write if the page differs from the volume. Returns whether `data` must stay in the buffer. */
 static bool update_page(struct image *image, uint64_t page, uint8_t *data)
 {
 	bool is_stored = pageset_has(&image->stored, page);
@@ -164,7 +172,7 @@ static bool update_page(struct image *image, uint64_t page, uint8_t *data)
 	return true;
 }
 
-/* Through the file, as a look at a hole through the mapping would fill it. */
+/* Reads through the file, because reading a hole through the mapping would allocate memory for it. */
 static int copy_chunk(struct image *image, struct page_run run, struct err *err)
 {
 	uint8_t *data = image->driver->buffer + image->batch_bytes;
@@ -179,7 +187,7 @@ static int copy_chunk(struct image *image, struct page_run run, struct err *err)
 	return 0;
 }
 
-/* The first page from here on that is no hole. */
+/* Returns the first page at or after `page` that is not a hole in the memory file. */
 static uint64_t find_data(const struct image *image, uint64_t page)
 {
 	off_t offset = lseek(image->ram->fd, (off_t)(page * GUEST_PAGE_BYTES), SEEK_DATA);
@@ -189,7 +197,9 @@ static uint64_t find_data(const struct image *image, uint64_t page)
 	return (uint64_t)offset / GUEST_PAGE_BYTES;
 }
 
-/* Deals with the start of a hole that ends at `end`. Returns the pages that are done. */
+/*
+ * Handles the start of a hole that ends at `end`, zeroing its stored pages. Returns the pages that are done.
+ */
 static struct page_run skip_hole(struct image *image, uint64_t first, uint64_t end)
 {
 	struct page_run stale = pageset_run(&image->stored, first, end, CHUNK_PAGES);

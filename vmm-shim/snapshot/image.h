@@ -1,9 +1,10 @@
 /*
- * A guest's memory as a blkd volume: what we know that volume to hold, and the writes that bring it up to
- * date. It needs no KVM. Calls block, and one thread uses an image at a time.
+ * Saves guest memory to a blkd volume. An image tracks what that volume holds, and makes the writes that
+ * bring it up to date. It does not use KVM. Calls block, and only one thread may use an image at a time.
  *
- * Logs of dirty pages overstate, so each page's sum is kept, and one that has not changed is not written
- * again. A page of zeroes is a hole. After a failure, close it: what may not have arrived is dirty again.
+ * Dirty logs list more pages than have changed, so the image keeps a checksum of each page and skips those
+ * that still match. A page of zeroes is stored as a hole. After a failure, call image_close, which makes the
+ * pages that may not have been written dirty again.
  */
 #pragma once
 
@@ -20,36 +21,37 @@ struct image {
 	const struct ram *ram;
 	struct image_source source;
 	uint64_t pages_offset;
-	struct pageset stored; /* where the volume may hold other than zeroes */
-	struct pageset dirty;  /* where memory may differ from it; the owner adds to this */
-	uint64_t *sums;	       /* of each stored page, or 0 if it is not known */
+	struct pageset stored; /* pages where the volume may hold something other than zeroes */
+	struct pageset dirty;  /* pages where memory may differ from the volume; the owner adds to this */
+	uint64_t *sums;	       /* the checksum of each stored page, or 0 if it is not known */
 	uint64_t seed;
-	uint64_t written_bytes; /* of pages, since it was opened */
+	uint64_t written_bytes; /* bytes of pages written since image_open */
 
-	struct vhost_driver *driver; /* NULL while it is closed */
+	struct vhost_driver *driver; /* NULL while the image is closed */
 	struct vhost_request *batch;
 	size_t batch_count, batch_bytes;
 };
 
-/* It begins as for an empty volume and empty memory. */
+/* The image starts out assuming that both the volume and the memory are empty. */
 void image_init(struct image *image, const struct ram *ram, struct image_source source, uint64_t seed);
 void image_destroy(struct image *image);
-/* The volume is a new, empty one, and any page may be in use. */
+/* Switches to a new, empty volume, so that every page is dirty. */
 void image_start_over(struct image *image);
-/* The volume's page has these bytes. */
+/* Records that the volume holds `data` for this page. */
 void image_record_page(struct image *image, uint64_t page, const void *data);
 
 int image_open(struct image *image, struct err *err);
 void image_close(struct image *image);
-/* Copies the dirty pages. The last few MiB stay in a buffer, so that a paused guest need not wait for them.
+/*
+ * Copies the dirty pages. The last few MiB stay in a buffer, so a paused guest need not wait for the daemon.
  */
 int image_copy(struct image *image, struct err *err);
-/* Writes that buffer out. */
+/* Writes that buffer to the volume. */
 int image_drain(struct image *image, struct err *err);
-/* Drains, and has the daemon sync. */
+/* Drains the buffer, and has the daemon sync the volume. */
 int image_flush(struct image *image, struct err *err);
-/* Drains, and writes the state with the image's own list of stored pages. */
+/* Drains the buffer, and writes the machine's state with the image's own list of stored pages. */
 int image_write_state(struct image *image, const struct saved_machine *saved, struct err *err);
 
-/* Connects to the volume, reads its state, and hangs up. */
+/* Connects to a memory volume, reads the saved state from it, and disconnects. */
 int image_read_state(const char *socket_path, struct saved_machine **out, struct err *err);

@@ -1,3 +1,4 @@
+/* Keeps up to SLOTS reads in flight over vhost-user, and installs their pages with UFFDIO_COPY. */
 #include "vmm-shim/snapshot/pager.h"
 
 #include <fcntl.h>
@@ -14,8 +15,9 @@
 #include "base/mem.h"
 
 /*
- * At first the guest needs the CPU more than it needs pages that it has not asked for. But if its faults
- * wait for the store one by one, the rest is better fetched at once, side by side.
+ * Just after a restore, the guest needs the CPU more than pages that it has not asked for, so the rest of
+ * memory is loaded only after LOAD_REST_AFTER_NS. But SLOW_READS_MAX slow reads in a row suggest that each
+ * fault goes to the store, and then it is better to fetch the rest at once, in parallel.
  */
 #define LOAD_REST_AFTER_NS (2 * NS_PER_S)
 #define SLOW_READ_NS (20 * NS_PER_MS)
@@ -25,7 +27,9 @@
 #define SLOT_BYTES (SLOT_PAGES * GUEST_PAGE_BYTES)
 
 enum {
+	/* A slot holds one read of up to 256 KiB, so all the slots together take 8 MiB. */
 	SLOT_PAGES = 64,
+	/* Faults have slots of their own, so that they never wait for a slot behind prefetching. */
 	FAULT_SLOTS = 16,
 	AHEAD_SLOTS = 16,
 	SLOTS = FAULT_SLOTS + AHEAD_SLOTS,
@@ -35,7 +39,7 @@ struct slot {
 	struct vhost_request request;
 	struct page_run pages; /* empty while the slot is free */
 	uint64_t started_ns;
-	bool is_alone; /* it waits behind no other read, so its time tells of the store */
+	bool is_alone; /* no other read was in flight, so its duration measures the store */
 };
 
 struct pager {
@@ -48,7 +52,7 @@ struct pager {
 	atomic_bool stopping, hurried;
 
 	struct pageset asked;
-	struct slot slots[SLOTS]; /* those for faults come first */
+	struct slot slots[SLOTS]; /* the first FAULT_SLOTS are for faults */
 	unsigned busy_count, slow_reads;
 	size_t hot_index;
 	uint64_t hot_page, rest_page;
@@ -92,7 +96,9 @@ static bool is_wanted(const struct pager *pager, uint64_t page)
 	return pageset_has(&pager->ram->absent, page) && !pageset_has(&pager->asked, page);
 }
 
-/* From the first page that is wanted to the last one within reach. Holes between them cost next to nothing.
+/*
+ * Returns the next run to read: from the first wanted page to the last wanted one that fits in a slot. Holes
+ * between them are read too, as they cost next to nothing.
  */
 static struct page_run find_wanted(const struct pager *pager, uint64_t from, uint64_t end)
 {
@@ -116,7 +122,7 @@ static void record_fault(struct fault_log *log, uint64_t cluster)
 	}
 }
 
-/* A page that is there already is left as it is, and ends the run. */
+/* The kernel stops at the first page that is present, and leaves that page unchanged. */
 static void fill_with_zeroes(struct pager *pager, struct page_run pages)
 {
 	struct uffdio_zeropage zeroes = { .range = range_of(pager, pages) };
@@ -141,14 +147,14 @@ static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
 	do
 		pages = find_wanted(pager, first, end);
 	while (pages.count && (first = pages.first + pages.count) <= page);
-	/* The balloon may have taken the page just now. */
+	/* The balloon may have released the page just now, and then it is no longer wanted. */
 	if (pages.count && pages.first <= page)
 		ask(pager, slot, pages);
 	else
 		fill_with_zeroes(pager, (struct page_run){ page, 1 });
 }
 
-/* Faults for which there is no slot stay with the kernel. */
+/* Faults for which there is no free slot stay queued in the kernel. */
 static void serve_faults(struct pager *pager)
 {
 	struct uffd_msg message;
@@ -193,7 +199,7 @@ static void read_ahead(struct pager *pager)
 		ask(pager, slot, pages);
 }
 
-/* Returns how many pages are dealt with, which may be none, or a negative errno. */
+/* Copies pages into guest memory. Returns how many were copied, which may be none, or a negative errno. */
 static int64_t put_pages(const struct pager *pager, struct page_run pages, const uint8_t *data)
 {
 	struct uffdio_range range = range_of(pager, pages);
@@ -221,7 +227,10 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 	     (run = pageset_run(absent, run.first + run.count, end, SLOT_PAGES)).count;) {
 		int64_t done = put_pages(pager, run, data + (run.first - first) * GUEST_PAGE_BYTES);
 
-		/* Only this thread fills our own faults, so the page came by another mapping. */
+		/*
+		 * Only this thread fills pages through our mapping, so another mapping must have filled this
+		 * one.
+		 */
 		if (done == -EEXIST)
 			return err_set(err, -EEXIST,
 				       "a page was filled before it was loaded, as by the host's huge pages "
@@ -259,7 +268,7 @@ static int install_all(struct pager *pager, struct err *err)
 	return rc < 0 ? err_set(err, rc, "the daemon answered a request that was not made") : 0;
 }
 
-/* The daemon that comes next finds the unfinished requests in the ring. */
+/* Nothing is submitted again: the restarted daemon finds the unfinished requests in the ring. */
 static void redial(struct pager *pager)
 {
 	if (!pager->is_disconnected)
@@ -292,7 +301,7 @@ static void wait_for_events(struct pager *pager)
 		redial(pager);
 }
 
-/* Closing the userfaultfd wakes whoever waits, to find an ordinary hole. */
+/* Closing the userfaultfd wakes any thread that is still faulting, which then finds an ordinary hole. */
 static void finish(struct pager *pager)
 {
 	vhost_driver_close(pager->driver);
@@ -331,7 +340,10 @@ static void *pager_main(void *arg)
 	return NULL;
 }
 
-/* It must catch the kernel's own faults, which takes privilege or the right to open the device. */
+/*
+ * Returns a userfaultfd for guest memory, or -1. It must also catch faults in kernel mode, such as KVM's,
+ * which needs privilege or access to /dev/userfaultfd.
+ */
 static int watch_faults(const struct ram *ram)
 {
 	struct uffdio_register watch = { .range = { (uintptr_t)ram->base, ram->size_bytes },
@@ -355,7 +367,8 @@ static int watch_faults(const struct ram *ram)
 int pager_new(const struct pager_config *config, struct pager **out, struct err *err)
 {
 	const struct image *image = config->image;
-	struct vhost_driver_options options = { .queue_size = 4 * SLOTS, /* a request may take three places */
+	/* A request may take three descriptors. */
+	struct vhost_driver_options options = { .queue_size = 4 * SLOTS,
 						.buffer_bytes = SLOTS * SLOT_BYTES,
 						.dial = image->source.dial,
 						.owner = image->source.owner };

@@ -1,18 +1,20 @@
 /*
- * Loads the absent pages of a restored guest from its memory volume, on a thread that never touches guest
- * memory. With userfaultfd the guest runs meanwhile: what it waits for comes first, then the hot pages, then
- * the rest. It needs no KVM. While the daemon is away it is dialled again without end.
+ * The pager loads a restored guest's absent pages from its memory volume. It has a thread of its own, which
+ * never touches guest memory and so cannot fault. With userfaultfd the guest runs meanwhile, and pages are
+ * loaded in this order: those that the guest waits for, the hot set, and the rest. If the daemon goes away,
+ * the pager keeps trying to reconnect. It does not use KVM.
  */
 #pragma once
 
 #include "vmm-shim/snapshot/image.h"
 
 enum {
-	PAGER_CLUSTER_PAGES = 16, /* a fault loads this many, as the store holds them in one frame */
+	PAGER_CLUSTER_PAGES = 16, /* a fault loads this many pages, since the store holds them in one frame */
+	/* Bounds the fault log, and so what one restore adds to the hot set, to 256 MiB of pages. */
 	PAGER_FAULTS_MAX = 4096,
 };
 
-/* The clusters that the guest waited for, in order. It may lie in memory that another process reads. */
+/* The clusters that the guest waited for, in order. It may be in memory that another process reads. */
 struct fault_log {
 	_Atomic bool is_complete; /* all memory is loaded */
 	_Atomic uint32_t count;
@@ -20,29 +22,29 @@ struct fault_log {
 };
 
 struct pager_config {
-	struct image *image; /* the pager's until it has finished; its stored pages are all absent */
+	struct image *image; /* owned by the pager until it finishes; all its stored pages start out absent */
 	bool eager;
-	const struct page_run *hot; /* within memory; it outlives the pager */
+	const struct page_run *hot; /* must lie within guest memory, and outlive the pager */
 	size_t hot_count;
 	struct fault_log *faults;
 	/* These are called on the pager's thread. */
 	void *owner;
 	void (*finished)(void *owner);
-	/* A page cannot be read. Whoever waits for it waits for ever. */
+	/* Called if a page cannot be read. A thread that is waiting for the page is never woken. */
 	void (*failed)(void *owner, const struct err *err);
-	/* About once a second. */
+	/* Called about once a second. */
 	void (*tick)(void *owner);
 };
 
 struct pager;
 
-/* It is eager after all, with a log line, if userfaultfd is not to be had. */
+/* If userfaultfd is not permitted, the pager logs that and becomes eager. */
 int pager_new(const struct pager_config *config, struct pager **out, struct err *err);
-/* Only once it has been stopped. */
+/* The pager must be stopped. */
 void pager_free(struct pager *pager);
-/* An eager one returns when it has finished. */
+/* An eager pager loads all memory before this returns. */
 int pager_start(struct pager *pager, struct err *err);
-/* Ends the thread, for as long as the process must have only one. It can be started again. */
+/* Ends the pager's thread, as confining the process requires. The pager can be started again. */
 void pager_stop(struct pager *pager);
-/* Loads the rest now, and does not hold back for the guest's sake. */
+/* Loads the remaining pages at once, without the delay that leaves the CPU to the guest. */
 void pager_hurry(struct pager *pager);

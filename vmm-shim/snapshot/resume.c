@@ -1,3 +1,6 @@
+/*
+ * The pager runs twice: while the state is restored, which touches guest memory, and again beside the guest.
+ */
 #include "vmm-shim/snapshot/resume.h"
 
 #include <sys/socket.h>
@@ -8,6 +11,7 @@
 #include "vmm-shim/devices/vsock.h"
 #include "vmm-shim/snapshot/wake.h"
 
+/* The pause doubles: an agent that is about to start is found soon, and a guest without one costs little. */
 #define WAKE_RETRY_MIN_NS (10 * NS_PER_MS)
 #define WAKE_RETRY_MAX_NS NS_PER_S
 
@@ -64,7 +68,7 @@ static void pager_ticked(void *owner)
 	resume->tick(resume->owner);
 }
 
-/* The guest may have been saved before its agent started, so this never gives up. */
+/* The guest may have been saved before its agent started, so this retries for as long as no agent listens. */
 static void wake(void *arg)
 {
 	struct resume *resume = arg;
@@ -88,7 +92,7 @@ static void wake(void *arg)
 	}
 }
 
-/* The devices come last, as their interrupts need the controllers. */
+/* The devices come last, as their interrupts need the interrupt controllers. */
 static int restore_state(const struct resume *resume, struct err *err)
 {
 	struct machine_parts *parts = machine_parts(resume->capture->machine);

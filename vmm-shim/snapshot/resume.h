@@ -1,23 +1,27 @@
-/* The monitor's part in a restore: gives a new machine its saved state, and sees its memory in and its guest
- * woken. */
+/*
+ * The monitor's part of a restore: gives a new machine its saved state, has the pager load its memory, and
+ * has the agent refresh the guest's identity (wake.h). The struct is owned by the loop's thread.
+ */
 #pragma once
 
 #include "base/mem.h"
 #include "vmm-shim/snapshot/capture.h"
 
 struct resume {
-	/* Set by whoever makes it. */
-	struct saved_machine *saved; /* it is taken over */
+	/* The caller sets these. */
+	struct saved_machine *saved; /* freed by resume_load */
 	VEC(struct page_run) hot;
 	bool eager;
 	/*
-	 * A pool's socket, or -1. We send a byte once we are ready, and are sent one when we are claimed. If
-	 * it ends before that, so does the machine.
+	 * The socket to a pool, or -1. We send a byte when the machine is ready, and receive one when it is
+	 * claimed. If the socket closes before that, the machine ends.
 	 */
 	int pool_fd;
 
-	/* Set by the monitor. The calls come from the pager's thread, while the loop may be waiting for a
-	 * page. */
+	/*
+	 * The monitor sets these. The callbacks run on the pager's thread, as the loop may be blocked on a
+	 * page.
+	 */
 	struct fault_log *faults;
 	void *owner;
 	void (*failed)(void *owner, const struct err *err);
@@ -30,7 +34,7 @@ struct resume {
 	bool has_tried_to_wake;
 };
 
-/* Before the process is confined. It leaves no thread. */
+/* Restores the state. Call it before the process is confined; it leaves no thread running. */
 int resume_load(struct resume *resume, struct capture *capture, struct err *err);
-/* After that, and before the vCPUs start. */
+/* Restarts the pager and starts waking the guest. Call it after confinement, before the vCPUs start. */
 int resume_start(struct resume *resume, struct err *err);

@@ -1,4 +1,4 @@
-/* One walk over the fields serves both ways, so that the two cannot drift apart. */
+/* One walk over the fields both encodes and decodes, so that the two cannot drift apart. */
 #include "vmm-shim/snapshot/saved.h"
 
 #include <ctype.h>
@@ -15,13 +15,15 @@ _Static_assert(sizeof(struct kvm_regs) == 144 && sizeof(struct kvm_sregs) == 312
 		       sizeof(struct kvm_ioapic_state) == 216,
 	       "these are stored as they are");
 
-/* It encodes if there is an `out`, and then changes no field. */
+/* If `out` is set, the walk encodes and changes no field. Otherwise it decodes from `in`. */
 struct codec {
 	struct buf *out;
 	struct reader in;
 };
 
-/* A number that is out of bounds reads as the lowest, so the walk can go on. */
+/*
+ * A decoded number that is out of bounds sets in.bad and reads as `min`, so that the walk can safely go on.
+ */
 static uint64_t code_number(struct codec *codec, uint64_t value, uint64_t min, uint64_t max)
 {
 	if (codec->out) {
@@ -41,7 +43,7 @@ static void code_bytes(struct codec *codec, void *data, size_t len)
 		read_bytes(&codec->in, data, len);
 }
 
-/* The API shows ids as JSON, so one that is not plain ASCII is made so. */
+/* The API shows ids in JSON, so decoding replaces any character that is not printable ASCII. */
 static void code_id(struct codec *codec, char id[VM_ID_BYTES])
 {
 	if (codec->out) {
@@ -148,11 +150,14 @@ static void code_device(struct codec *codec, struct virtio_saved *device)
 		NUMBER(queue->next_avail);
 		NUMBER(queue->next_used);
 	}
-	/* Only this bit keeps a guest from changing the rings that were checked at the start. */
+	/*
+	 * A started device needs DRIVER_OK, as only that bit keeps the guest from changing the checked
+	 * queues.
+	 */
 	codec->in.bad |= device->started && !(device->state.status & VIRTIO_CONFIG_S_DRIVER_OK);
 }
 
-/* Gaps and runs take turns, up to the last page. */
+/* The set is stored as alternating lengths of gaps and of runs, up to the last page. */
 static void code_stored(struct codec *codec, const struct pageset *stored)
 {
 	for (uint64_t page = 0, end = stored->page_count; page < end && !codec->in.bad;) {
@@ -190,7 +195,7 @@ static void code_machine(struct codec *codec, struct saved_machine *saved)
 	code_stored(codec, &saved->stored);
 }
 
-/* The list of pages takes at most a byte for each, and the rest under 2 MiB. */
+/* The list of stored pages takes at most a byte for each page, and the rest of the state under 2 MiB. */
 uint64_t saved_pages_offset(uint64_t memory_bytes)
 {
 	return 2 * MIB + div_round_up(memory_bytes / GUEST_PAGE_BYTES, MIB) * MIB;

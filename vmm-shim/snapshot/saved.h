@@ -1,6 +1,6 @@
 /*
- * All of a machine but its pages and disks, as plain data and as the bytes at the start of its memory
- * volume; docs/formats.md has those. It needs no KVM. The bytes may come from anywhere.
+ * A machine's saved state, which is everything but its pages and disks, and the encoding of that state at the
+ * start of the memory volume (docs/formats.md). It does not use KVM. The decoder does not trust its input.
  */
 #pragma once
 
@@ -15,16 +15,16 @@ enum {
 };
 
 struct saved_machine {
-	struct vm_spec spec;	/* with no paths, and none of the host's devices */
-	struct cpu_state *cpus; /* spec.cpu_count */
+	struct vm_spec spec;	/* without paths or the names of host devices */
+	struct cpu_state *cpus; /* spec.cpu_count of them */
 	struct board_state board;
 	struct uart_state uart;
 	struct virtio_saved devices[VIRTIO_SLOTS];
 	unsigned device_count;
-	struct pageset stored; /* the pages that are not zero */
+	struct pageset stored; /* the pages that are not all zeroes */
 };
 
-/* Where in the volume the pages begin. The state always fits before that. */
+/* Returns the offset of the first page in the memory volume. The state always fits before it. */
 uint64_t saved_pages_offset(uint64_t memory_bytes);
 
 static inline uint64_t saved_volume_bytes(uint64_t memory_bytes)
@@ -33,9 +33,9 @@ static inline uint64_t saved_volume_bytes(uint64_t memory_bytes)
 }
 
 void saved_encode(const struct saved_machine *saved, struct buf *out);
-/* Reads the first SAVED_HEADER_BYTES for the length of the whole, which is within bounds. */
+/* Reads the state's total length from its first SAVED_HEADER_BYTES, and refuses one that is too large. */
 int saved_measure(const void *header, size_t *len, struct err *err);
-/* More bytes may follow the state. */
+/* `data` may have more bytes after the state. */
 int saved_decode(const void *data, size_t len, struct saved_machine **out, struct err *err);
-/* Takes NULL. */
+/* `saved` may be NULL. */
 void saved_free(struct saved_machine *saved);

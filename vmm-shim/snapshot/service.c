@@ -1,4 +1,4 @@
-/* The keeper's life, its clients and its timers. take.c takes the snapshots. */
+/* The snapshot service's start and end, its clients and its timers. take.c takes the snapshots. */
 #include "vmm-shim/snapshot/service.h"
 
 #include <poll.h>
@@ -12,11 +12,15 @@
 #include "vmm-shim/api/fields.h"
 #include "vmm-shim/channel/frame.h"
 
+/* A hot set is for start-up, so it is saved this long after a restore, or at exit if that is sooner. */
 #define SAVE_HOT_SETS_AFTER_NS (15 * NS_PER_S)
+/* Clients are served one at a time, so one that sends nothing must not block the others for long. */
 #define CLIENT_TIMEOUT_NS (10 * NS_PER_S)
+/* The value of every_ns for a request that leaves the periodic snapshots as they are. */
 #define UNCHANGED INT64_MAX
 
 enum {
+	/* How often to try to renew keepalive_fd. It is far below EPHEMERAL_EXPIRY. */
 	REDIAL_MS = 500
 };
 
@@ -75,7 +79,7 @@ static void save_hot_sets_once(struct snapshot_service *service)
 				    &service->progress->faults);
 }
 
-/* The lock is kept, so that a snapshot under way makes no new volume. */
+/* Returns with the lock held, so that a snapshot in progress cannot switch to a new memory volume. */
 void snapshot_service_clean_up(struct snapshot_service *service)
 {
 	bool has_run = service->progress && service->progress->guest_has_run;
@@ -95,14 +99,14 @@ void snapshot_service_clean_up(struct snapshot_service *service)
 	}
 }
 
-/* A successor may have taken the path, if it was quick. */
+/* A new monitor may be listening on the path already, so the socket is removed only if it is stale. */
 void snapshot_service_clean_up_after_kill(struct snapshot_service *service)
 {
 	shutdown(service->listen_fd, SHUT_RDWR);
 	unix_remove_stale(service->path);
 }
 
-/* A machine that has no volume of the daemon's yet takes the client's word for where that is. */
+/* A machine that uses no daemon yet takes the daemon's socket from the client's request. */
 static void choose_daemon(struct snapshot_service *service, const char *socket)
 {
 	pthread_mutex_lock(&service->lock);
@@ -170,7 +174,9 @@ static void serve_client(struct snapshot_service *service)
 	frame_send_text(fd, text ? FRAME_DONE : FRAME_FAILED, text ? text : err.text);
 }
 
-/* The interval runs from the end of the last one, so that slow snapshots leave the guest time to work. */
+/*
+ * The interval runs from the end of the last snapshot, so that slow snapshots leave the guest time to work.
+ */
 static void do_what_is_due(struct snapshot_service *service)
 {
 	if (clock_now_ns() >= service->hot_sets_due_ns)

@@ -1,7 +1,12 @@
 /*
- * One snapshot, on the keeper's thread: reserve the name, have the monitor save memory or the guest freeze
- * its filesystems, have the daemon cut all parts at once, and let go. Until the cut nothing is visible, and
- * the cut is all or nothing, so any of the three processes may die at any point.
+ * Takes one snapshot, on the snapshot service's thread:
+ *
+ *   1. Reserve the name with the daemon.
+ *   2. Have the monitor save memory and hold the disks or, for disks alone, have the guest freeze them.
+ *   3. Have the daemon snapshot all the parts at once.
+ *   4. Release or thaw the disks.
+ *
+ * Nothing is visible before step 3, and that step is atomic, so any of the processes may die at any point.
  */
 #include "vmm-shim/snapshot/service.h"
 
@@ -14,6 +19,7 @@
 #include "base/file.h"
 #include "vmm-shim/channel/frame.h"
 
+/* Generous, since a freeze has to write out all of the guest's dirty data. */
 #define AGENT_TIMEOUT_NS (120 * NS_PER_S)
 
 static int command_monitor(const struct snapshot_service *service, enum capture_command command, void *answer,
@@ -33,7 +39,7 @@ static int command_monitor(const struct snapshot_service *service, enum capture_
 	return 0;
 }
 
-/* A disk's path is relative to the folder that the warden shares with the monitor. */
+/* A disk's path may be relative to our working folder, so it is made absolute for the daemon. */
 static json_t *describe_snapshot(const struct snapshot_service *service, const struct snapshot_params *params,
 				 bool with_memory)
 {
@@ -46,7 +52,7 @@ static json_t *describe_snapshot(const struct snapshot_service *service, const s
 		const char *socket = service->spec->disks[i].socket;
 		AUTO_FREE char *whole = socket[0] == '/' ? NULL : realpath(socket, NULL);
 
-		/* A path that is no UTF-8 makes a null, which the daemon refuses. */
+		/* A path that is not UTF-8 becomes null, which the daemon refuses. */
 		json_array_append_new(parts, json_pack("{s:o s:o?}", "name", json_sprintf("disk%u", i),
 						       "socket", json_string(whole ? whole : socket)));
 	}
@@ -68,7 +74,7 @@ static int reserve(const struct snapshot_service *service, const struct snapshot
 		err);
 }
 
-/* We never give up first: a cut that came after the disks were let go would not match the memory. */
+/* There is no timeout. If we gave up and released the disks, a late snapshot would not match the memory. */
 static int create_snapshot(const struct snapshot_service *service, const struct snapshot_params *params,
 			   json_t **result, struct err *err)
 {
@@ -114,7 +120,9 @@ static int make_memory_volume(struct snapshot_service *service, struct err *err)
 	return 0;
 }
 
-/* The volume of the last snapshot holds most of the next, unless somebody has removed it. */
+/*
+ * Reuses the last snapshot's memory volume, which has most pages already. If that is gone, makes a new one.
+ */
 static int find_memory_volume(struct snapshot_service *service, struct err *err)
 {
 	int fd = snapshot_service_dial_memory(service);
@@ -159,7 +167,7 @@ static int take_all(struct snapshot_service *service, const struct snapshot_para
 	return rc;
 }
 
-/* -ECONNREFUSED if there is no agent. */
+/* Returns -ECONNREFUSED if the guest has no agent. */
 static int ask_agent(const struct snapshot_service *service, enum frame_type request, struct err *err)
 {
 	AUTO_CLOSE int fd = unix_dial(service->spec->vsock_path);

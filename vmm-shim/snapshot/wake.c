@@ -1,3 +1,4 @@
+/* Talks to the agent on a worker thread, while a timer on the loop counts the time that the guest has had. */
 #include "vmm-shim/snapshot/wake.h"
 
 #include <sys/socket.h>
@@ -8,6 +9,7 @@
 #include "vmm-shim/devices/vsock.h"
 
 enum {
+	/* A timeout ends the machine, so it is long enough for an overloaded host. */
 	TIMEOUT_S = 120
 };
 
@@ -22,7 +24,7 @@ struct call {
 	int result;
 };
 
-/* The time is sent last, and only when it is asked for, since the guest may be slow to get that far. */
+/* The time is sent last, when the agent asks for it, since a slow guest would otherwise set a stale time. */
 static int converse(const struct call *call, struct err *err)
 {
 	AUTO_FRAME struct frame answer = { 0 };
@@ -50,7 +52,7 @@ static void run_call(void *arg)
 	call->result = converse(call, call->err);
 }
 
-/* A guest that is paused, or may be waiting for a page, is not to blame. */
+/* Time does not count towards the timeout while the guest is paused or its memory is still loading. */
 static void tick(struct timer *timer)
 {
 	struct call *call = container_of(timer, struct call, tick);

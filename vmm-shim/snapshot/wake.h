@@ -1,11 +1,13 @@
 /*
- * Tells a restored guest's agent the time, and gives it entropy and its new addresses. Until that is done,
- * all other calls to the agent wait, so that no command runs with what the other forks have too.
+ * Wakes a restored guest: gives its agent the time, fresh entropy and its new addresses. Other connections to
+ * the agent wait until that is done, so that no command runs with state that the other forks share.
  */
 #pragma once
 
 #include "vmm-shim/vm/machine.h"
 
-/* Waits, as a fiber, for one attempt. It is -ECONNREFUSED if no agent listens; then the calls go on waiting.
+/*
+ * Makes one attempt, in a fiber on the loop, and waits for the agent. Returns -ECONNREFUSED if no agent
+ * listens, and the other connections then keep waiting.
  */
 int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *err);

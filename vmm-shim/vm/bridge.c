@@ -1,3 +1,4 @@
+/* Posts a task to the loop, and blocks on a semaphore until the task's fiber has finished. */
 #include "vmm-shim/vm/bridge.h"
 
 #include <semaphore.h>

@@ -1,7 +1,7 @@
-/* How other threads reach what the loop owns, so that devices need no locks. */
+/* Lets other threads run code on the loop's thread, so that the devices need no locks. */
 #pragma once
 
 #include "base/loop.h"
 
-/* Runs body(arg) as a fiber on the loop, and blocks until it has returned. Not for the loop's thread. */
+/* Runs body(arg) in a fiber on the loop, and blocks until it returns. Do not call it on the loop's thread. */
 void bridge_call(struct loop *loop, void (*body)(void *arg), void *arg);

@@ -1,3 +1,4 @@
+/* Moves one byte at a time between the standard streams and the serial port. */
 #include "vmm-shim/vm/console.h"
 
 #include <poll.h>
@@ -15,7 +16,7 @@ void console_init(struct console *console)
 	bool is_terminal = tcgetattr(STDIN_FILENO, &console->saved) == 0;
 	pid_t foreground = tcgetpgrp(STDIN_FILENO);
 
-	/* A background job that touches its terminal is stopped. */
+	/* A background job that touches its terminal would be stopped, so it takes no input. */
 	console->has_input = !is_terminal || foreground < 0 || foreground == getpgrp();
 	console->is_terminal = is_terminal && console->has_input;
 }
@@ -70,7 +71,7 @@ static void *input_main(void *arg)
 	while (read_key(&key)) {
 		if (console->is_terminal && key == ESCAPE_KEY && read_key(&key) && key == QUIT_KEY)
 			machine_end(console->machine, EXIT_SUCCESS, NULL);
-		/* Keys are dropped when a guest hangs, so that the escape still gets through. */
+		/* On a terminal, drop keys that a hung guest does not read, so that Ctrl-A x still works. */
 		uart_feed(&machine_parts(console->machine)->uart, key, !console->is_terminal);
 	}
 	return NULL;

@@ -1,6 +1,7 @@
 /*
- * The serial console on stdin and stdout. Input has a thread of its own, which ends with stdin. Output
- * that nobody can read is dropped; output that is read slowly holds the guest back.
+ * Connects the guest's serial console to stdin and stdout. Input is read by a thread of its own, which ends
+ * when stdin does. Output is written by the vCPU threads: it is dropped if nobody can read it, and a slow
+ * reader slows the guest.
  */
 #pragma once
 
@@ -15,9 +16,11 @@ struct console {
 	struct machine *machine;
 };
 
-/* Notes the terminal's settings and changes nothing, so that another process can restore them. */
+/* Only saves the terminal's settings, so that a process forked afterwards can restore them. */
 void console_init(struct console *console);
-/* Passes every key to the guest, but for Ctrl-A x, which ends the machine. */
+/*
+ * Puts the terminal in raw mode. Every key then goes to the guest, except Ctrl-A x, which ends the machine.
+ */
 void console_take_terminal(const struct console *console);
 void console_restore_terminal(const struct console *console);
 int console_start_input(struct console *console, struct machine *machine, struct err *err);

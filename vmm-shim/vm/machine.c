@@ -1,3 +1,4 @@
+/* Assembles a machine from its spec, and routes the vCPUs' port and MMIO accesses to the devices. */
 #include "vmm-shim/vm/machine.h"
 
 #include <stdatomic.h>
@@ -17,8 +18,11 @@
 
 _Static_assert(VM_DISKS_MAX + VM_NICS_MAX + 2 <= VIRTIO_SLOTS, "each device needs an interrupt line");
 
-/* A panic restarts at once, and warmly, which tells it from an orderly restart. */
+/*
+ * These make a panic restart the guest at once and warmly, which is how we tell it from an orderly restart.
+ */
 #define CMDLINE_START "console=ttyS0 pci=off panic=-1 reboot=panic_warm"
+/* A vCPU cannot pause while it waits for a back end or the console, which may never answer. */
 #define PAUSE_TIMEOUT_NS (30 * NS_PER_S)
 
 enum {
@@ -29,7 +33,7 @@ struct machine {
 	const struct vm_spec *spec;
 	struct machine_host host;
 	struct machine_parts parts;
-	int ack_fd;		    /* takes acknowledgements of interrupts, which nobody needs */
+	int ack_fd;		    /* absorbs the guest's interrupt acknowledgements, which we do not need */
 	pthread_mutex_t store_lock; /* lets one vCPU at a time write to a device */
 	unsigned pause_reasons;
 	atomic_int exit_status;
@@ -245,7 +249,7 @@ static int add_processors(struct machine *machine, struct err *err)
 				       &machine->parts.vcpus, err);
 }
 
-/* The user's words come last, so that they win. */
+/* The user's command line comes last, so that it overrides ours. */
 static int load_linux(struct machine *machine, uint64_t *entry, struct err *err)
 {
 	const struct vm_spec *spec = machine->spec;
@@ -262,7 +266,7 @@ static int load_linux(struct machine *machine, uint64_t *entry, struct err *err)
 			  err);
 }
 
-/* KVM comes last, so that mistakes in the spec are reported on any host. */
+/* KVM is opened last, so that mistakes in the spec are reported even on a host without KVM. */
 static int assemble(struct machine *machine, struct err *err)
 {
 	uint64_t entry = 0;

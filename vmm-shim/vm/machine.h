@@ -1,6 +1,6 @@
 /*
- * A whole machine: memory, KVM, vCPUs and devices, and the bus between them. It is built before any
- * thread exists. Once started it belongs to the loop's thread, and lasts as long as the process.
+ * A whole machine: memory, KVM, vCPUs, devices, and the bus between them. It is built while the process has
+ * one thread. Once started, it is owned by the loop's thread and lasts as long as the process.
  */
 #pragma once
 
@@ -14,16 +14,19 @@
 struct machine_host {
 	struct loop *loop;
 	int vsock_listen_fd;
-	const struct cpu_state *saved_cpus; /* of a restored machine; only machine_new reads them */
+	/* NULL unless the machine is restored; only machine_new reads it. */
+	const struct cpu_state *saved_cpus;
 	void *owner;
 	/* These two return a connected socket or a negative errno. */
 	int (*dial_disk)(void *owner, const char *path);
 	int (*dial_vsock)(void *owner, uint32_t port);
-	/* On a vCPU's thread. */
+	/* Prints a byte of console output. It is called on a vCPU's thread. */
 	void (*print)(uint8_t byte);
 };
 
-/* What a snapshot saves. The devices are the disks, the network interfaces, the vsock and the balloon. */
+/*
+ * The parts that a snapshot saves. The devices are in this order: disks, network interfaces, vsock, balloon.
+ */
 struct machine_parts {
 	struct ram ram;
 	struct kvm kvm;
@@ -33,7 +36,7 @@ struct machine_parts {
 	unsigned device_count;
 };
 
-/* The vCPUs run while there is none. */
+/* A bit for each reason to pause. The vCPUs run only while no reason is set. */
 enum pause_reason {
 	PAUSE_FOR_USER = 1,
 	PAUSE_FOR_SNAPSHOT = 2,
@@ -44,21 +47,24 @@ struct machine;
 /* The spec must outlive the machine. */
 int machine_new(const struct vm_spec *spec, const struct machine_host *host, struct machine **out,
 		struct err *err);
-/* Only before machine_start. */
+/* Call it only before machine_start. */
 void machine_free(struct machine *machine);
 int machine_start(struct machine *machine, struct err *err);
 
-/* From any thread: stops the vCPUs for good, and then the loop. Only the first call counts. */
+/*
+ * Stops the vCPUs for good, and then the loop. Any thread may call it, and only the first call counts.
+ * error_text is logged unless it is NULL.
+ */
 void machine_end(struct machine *machine, int exit_status, const char *error_text);
-/* Negative until then. */
+/* Returns a negative number until machine_end has been called. */
 int machine_exit_status(struct machine *machine);
 
-/* Waits, as a fiber, until no vCPU runs. */
+/* Pauses the vCPUs, and waits until none of them runs. */
 int machine_pause(struct machine *machine, enum pause_reason reason, struct err *err);
 void machine_resume(struct machine *machine, enum pause_reason reason);
-/* By the user. */
+/* Whether the user has paused the machine. A snapshot's pause does not count. */
 bool machine_is_paused(const struct machine *machine);
 
 struct machine_parts *machine_parts(struct machine *machine);
-/* The device that is the index-th of a VIRTIO_ID_ kind, or NULL. */
+/* Returns the index-th device with this VIRTIO_ID_*, or NULL. */
 struct virtio *machine_device(struct machine *machine, uint32_t id, unsigned index);

@@ -1,3 +1,4 @@
+/* Asks KVM what the host offers, and then applies x86/model.h for a boot or x86/compat.h for a restore. */
 #include "vmm-shim/vm/processors.h"
 
 #include "base/diag.h"
@@ -17,7 +18,7 @@ static int identify_by_model(const struct vcpus *vcpus, const struct vm_spec *sp
 	return rc;
 }
 
-/* Every vCPU is checked, as the saved state may come from anywhere. */
+/* Every vCPU is checked, as the saved state is not trusted. */
 static int identify_as_saved(const struct vcpus *vcpus, const struct vm_spec *spec,
 			     const struct cpu_state *saved, const struct cpu_features *host, struct err *err)
 {
@@ -37,7 +38,10 @@ static int identify_as_saved(const struct vcpus *vcpus, const struct vm_spec *sp
 	return rc;
 }
 
-/* A guest may be using them if the first release booted it, or a kernel that could not take them away. */
+/*
+ * Whether a saved guest may be using performance counters. That is so if the first release booted it, or if
+ * it ran on a host kernel that could not disable them.
+ */
 static bool needs_counters(const struct cpu_state *saved)
 {
 	AUTO_FREE struct cpu_features *guest = NEW(struct cpu_features);

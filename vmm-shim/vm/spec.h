@@ -1,4 +1,4 @@
-/* What a machine is made of, as plain data. The command line and the API both fill it in. */
+/* The description of a machine, as plain data. Both the command line and the API fill it in. */
 #pragma once
 
 #include <limits.h>
@@ -11,10 +11,12 @@
 
 enum {
 	VM_CPUS_MAX = 64,
+	/* Each device needs one of 19 interrupt lines, and the vsock and the balloon take two of those. */
 	VM_DISKS_MAX = 13,
 	VM_NICS_MAX = 4,
 	VM_ID_BYTES = 65,
 	VM_CMDLINE_BYTES = 2048,
+	/* Lower vsock addresses are reserved. */
 	VM_CID_MIN = 3,
 };
 
@@ -24,22 +26,22 @@ struct vm_disk_spec {
 	char id[VM_ID_BYTES];
 	char socket[UNIX_PATH_BYTES];
 	char partuuid[VM_ID_BYTES];
-	bool is_root;	/* only the first can be; the kernel is then told so */
-	bool read_only; /* the back end has to be */
+	bool is_root;	/* only the first disk can be the root; the kernel then gets a root= option */
+	bool read_only; /* the back end must be read-only */
 };
 
 struct vm_nic_spec {
 	char id[VM_ID_BYTES];
-	char tap[IFNAMSIZ]; /* in a restored machine it may be empty, and then leads nowhere */
+	char tap[IFNAMSIZ]; /* may be empty in a restored machine, whose interface is then unconnected */
 	uint8_t mac[ETH_ALEN];
-	char ip[WAKE_IP_BYTES]; /* for a restored guest to take on, or empty */
+	char ip[WAKE_IP_BYTES]; /* the new address of a restored guest, or empty */
 };
 
 struct vm_spec {
 	unsigned cpu_count;
-	enum cpu_model cpu_model; /* a restored machine keeps the features that it was saved with */
+	enum cpu_model cpu_model; /* ignored by a restore, which keeps the saved features */
 	uint64_t memory_bytes;
-	bool is_restored; /* then it has no kernel to load */
+	bool is_restored; /* if so, no kernel is loaded */
 	char kernel[PATH_MAX], initrd[PATH_MAX];
 	char cmdline[VM_CMDLINE_BYTES];
 	struct vm_disk_spec disks[VM_DISKS_MAX];
@@ -47,7 +49,7 @@ struct vm_spec {
 	struct vm_nic_spec nics[VM_NICS_MAX];
 	unsigned nic_count;
 	bool has_vsock;
-	char vsock_path[UNIX_PATH_BYTES]; /* a restored machine may have the device without it */
+	char vsock_path[UNIX_PATH_BYTES]; /* may be empty although a restored machine has the device */
 	uint32_t guest_cid;
 	bool has_balloon;
 	struct balloon_spec balloon;

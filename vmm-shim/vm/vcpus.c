@@ -1,3 +1,4 @@
+/* Each thread loops on KVM_RUN. A pause interrupts that call with a signal, and parks the thread. */
 #include "vmm-shim/vm/vcpus.h"
 
 #include <linux/kvm.h>
@@ -28,7 +29,7 @@ struct vcpus {
 	struct vcpu each[];
 };
 
-/* Ports are a byte wide; wider accesses use their lowest byte. */
+/* Our ports are one byte wide, so a wider access uses only its lowest byte. */
 static void serve_port(const struct vcpu_bus *bus, struct kvm_run *run)
 {
 	uint8_t *data = (uint8_t *)run + run->io.data_offset;
@@ -43,7 +44,9 @@ static void serve_port(const struct vcpu_bus *bus, struct kvm_run *run)
 	}
 }
 
-/* Registers are read from memory, so a load that gets here is of nothing. */
+/*
+ * The guest reads device registers directly from memory, so a load that gets here is of an unmapped address.
+ */
 static void serve_mmio(const struct vcpu_bus *bus, struct kvm_run *run)
 {
 	uint32_t value;
@@ -77,13 +80,13 @@ static int serve_exit(const struct vcpu_bus *bus, struct kvm_run *run, struct er
 	}
 }
 
-/* Only after an interrupted KVM_RUN, which has finished any half-done port or MMIO instruction. */
+/* Call it only after an interrupted or failed KVM_RUN, which leaves no port or MMIO instruction half done. */
 static void park_if_asked(struct vcpu *vcpu)
 {
 	struct vcpus *all = vcpu->all;
 
 	pthread_mutex_lock(&all->lock);
-	/* Tells the guest's watchdog that the gap in time is no lock-up. */
+	/* Tell the guest's watchdog that the gap in time is not a lock-up. */
 	if (all->pausing)
 		ioctl(vcpu->fd, KVM_KVMCLOCK_CTRL, 0);
 	all->parked++;
@@ -123,7 +126,9 @@ void vcpus_pause(struct vcpus *vcpus)
 	pthread_mutex_lock(&vcpus->lock);
 	vcpus->pausing = true;
 	for (unsigned i = 0; i < vcpus->count; i++) {
-		/* The flag catches a vCPU on its way in, and the signal one that is in already. */
+		/*
+		 * The flag stops a vCPU that is about to enter the guest, and the signal one that is inside.
+		 */
 		vcpus->each[i].run->immediate_exit = 1;
 		if (i < vcpus->started)
 			pthread_kill(vcpus->each[i].thread, KICK_SIGNAL);

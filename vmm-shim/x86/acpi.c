@@ -1,4 +1,4 @@
-/* Section numbers are those of ACPI 6.4. */
+/* Encodes the tables and their AML byte by byte. Section numbers refer to ACPI 6.4. */
 #include "vmm-shim/x86/acpi.h"
 
 #include <string.h>
@@ -68,7 +68,9 @@ static void aml_byte(struct buf *out, size_t value)
 	buf_put_u8(out, (uint8_t)value);
 }
 
-/* Ends the resources with an edge-triggered, active-high interrupt (6.4.3.6), and describes the device. */
+/*
+ * Adds an edge-triggered, active-high interrupt (6.4.3.6) to `resources`, and emits a device that has them.
+ */
 static void aml_device(struct buf *out, const char *hardware_id, unsigned gsi, struct buf *resources)
 {
 	size_t device, buffer;
@@ -142,7 +144,7 @@ static void table_open(struct buf *table, const char *signature, uint8_t revisio
 	pad_to(table, HEADER_BYTES);
 }
 
-/* Seals the table and appends it to the area. Returns its guest address. */
+/* Fills in the table's length and checksum, and appends it to the area. Returns its guest address. */
 static uint64_t table_close(struct buf *area, struct buf *table)
 {
 	uint32_t len = (uint32_t)table->len;
@@ -183,7 +185,7 @@ static void put_port(struct buf *table, uint16_t port)
 	buf_put_u64(table, port);
 }
 
-/* 5.2.9 */
+/* The fixed description table (5.2.9). */
 static uint64_t add_fadt(struct buf *area, uint64_t dsdt_addr)
 {
 	enum {
@@ -216,7 +218,7 @@ static uint64_t add_fadt(struct buf *area, uint64_t dsdt_addr)
 	return table_close(area, &table);
 }
 
-/* 5.2.12 */
+/* The table of interrupt controllers (5.2.12). */
 static uint64_t add_madt(struct buf *area, unsigned cpu_count)
 {
 	enum {
@@ -231,7 +233,7 @@ static uint64_t add_madt(struct buf *area, unsigned cpu_count)
 	buf_put_u32(&table, 0);
 	buf_put(&table, (uint8_t[]){ IO_APIC, 12, 0, 0 }, 4);
 	buf_put_u32(&table, IOAPIC_ADDR);
-	buf_put_u32(&table, 0); /* its first line */
+	buf_put_u32(&table, 0); /* the first interrupt line of the I/O APIC */
 	for (unsigned cpu = 0; cpu < cpu_count; cpu++) {
 		buf_put(&table, (uint8_t[]){ LOCAL_APIC, 8, (uint8_t)cpu, (uint8_t)cpu }, 4);
 		buf_put_u32(&table, ENABLED);
@@ -239,7 +241,7 @@ static uint64_t add_madt(struct buf *area, unsigned cpu_count)
 	return table_close(area, &table);
 }
 
-/* 5.2.5.3 */
+/* The root pointer (5.2.5.3). */
 static void fill_rsdp(struct buf *area, uint64_t xsdt_addr)
 {
 	AUTO_BUF struct buf rsdp = { 0 };

@@ -1,6 +1,8 @@
 /*
- * A guest that the first release booted is refused only for what that release refused it for. What that did
- * not compare earns it a warning, so that its snapshots restore wherever they did.
+ * Compares the guest's features with the host's, by the table in known_features.c.
+ *
+ * Snapshots from the first release must restore wherever they did then. So a guest that it booted is refused
+ * only for differences that it checked, and any other difference is a warning.
  */
 #include "vmm-shim/x86/compat.h"
 
@@ -13,7 +15,7 @@
 
 enum {
 	NAMES_MAX = 12,
-	TSC_TOLERANCE_PPM = 250, /* within KVM's default, it runs the counter as it is */
+	TSC_TOLERANCE_PPM = 250, /* KVM's default tolerance, within which it does not scale the TSC */
 };
 
 struct name_list {
@@ -22,8 +24,8 @@ struct name_list {
 };
 
 struct differences {
-	struct name_list lacking;  /* the guest would fault */
-	struct name_list expected; /* it goes on, believing something that is not so */
+	struct name_list lacking;  /* features without which the guest would fault */
+	struct name_list expected; /* differences that the guest survives, but with false assumptions */
 };
 
 static void differences_free(struct differences *found)
@@ -41,7 +43,7 @@ static void add_name(struct name_list *list, const char *prefix, const char *nam
 	list->count++;
 }
 
-/* On AMD, KVM once offered the MSRs of IBRS and IBPB under Intel's bit too. They are there without it. */
+/* On AMD, some versions of KVM also advertise IBRS and IBPB under Intel's bit. The MSRs work without it. */
 static bool host_has(const struct cpu_features *host, const struct feature *feature)
 {
 	return features_have(host, feature) ||
@@ -82,12 +84,12 @@ static void compare(const struct cpu_features *guest, const struct cpu_features 
 
 	for (const struct feature *feature = known_features; feature->name; feature++) {
 		named[feature->word] |= UINT64_C(1) << feature->bit;
-		/* A feature that is lacking speaks for its registers too. */
+		/* Naming a missing feature is enough, so do not list its XSAVE registers as well. */
 		if (features_have(guest, feature) && !features_have(host, feature))
 			named[WORD_XCR0] |= feature->xstate;
 		compare_feature(feature, guest, host, found);
 	}
-	/* Bits with no name come from the first release, or from a later one with a longer table. */
+	/* Bits that are not in our table come from the first release, or from a later one that knows more. */
 	for (enum feature_word word = 0; word < WORD_7_2_EDX; word++) {
 		uint64_t lacking = features_word(guest, word) & ~features_word(host, word) & ~named[word];
 
@@ -98,7 +100,7 @@ static void compare(const struct cpu_features *guest, const struct cpu_features 
 	}
 }
 
-/* The warning may be NULL. */
+/* `warning` may be NULL. */
 static int check_features(const struct cpu_features *guest, const struct cpu_features *host,
 			  struct buf *warning, struct err *err)
 {
@@ -119,7 +121,7 @@ static int check_features(const struct cpu_features *guest, const struct cpu_fea
 	return 0;
 }
 
-/* The highest baseline that the guest could have had, and that this host can restore; or CPU_NO_MODEL. */
+/* Returns the highest baseline that the guest's host had and that this host can restore, or CPU_NO_MODEL. */
 static enum cpu_model find_baseline(const struct cpu_features *guest, uint64_t memory_bytes,
 				    const struct cpu_features *host)
 {
@@ -134,7 +136,7 @@ static enum cpu_model find_baseline(const struct cpu_features *guest, uint64_t m
 	return CPU_NO_MODEL;
 }
 
-/* KVM would not refuse a faster counter that it cannot scale. It would push it forward in jumps. */
+/* We check this ourselves, as KVM accepts a faster TSC that it cannot scale, and advances it in jumps. */
 static int check_tsc(const struct cpu_features *guest, const struct cpu_features *host, struct buf *warning,
 		     struct err *err)
 {

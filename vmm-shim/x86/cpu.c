@@ -1,3 +1,6 @@
+/*
+ * Adds each core's topology to the CPUID leaves, and builds the page tables and segments for a 64-bit boot.
+ */
 #include "vmm-shim/x86/cpu.h"
 
 #include <asm/processor-flags.h>
@@ -32,7 +35,7 @@ enum {
 
 struct core {
 	uint32_t index, count;
-	uint32_t id_bits; /* how many bits of an APIC id number the cores */
+	uint32_t id_bits; /* the bits of an APIC id that number the core */
 };
 
 static void set_bits(uint32_t *word, unsigned first, unsigned count, uint32_t value)
@@ -42,7 +45,7 @@ static void set_bits(uint32_t *word, unsigned first, unsigned count, uint32_t va
 	*word = (*word & ~mask) | (value << first & mask);
 }
 
-/* Only the third level is shared. */
+/* Only the level-3 cache is shared between cores. */
 static void describe_cache(struct kvm_cpuid_entry2 *leaf, const struct core *core)
 {
 	set_bits(&leaf->eax, 14, 12, (leaf->eax >> 5 & 7) < 3 ? 0 : core->count - 1);
@@ -74,7 +77,7 @@ static void place_core(struct kvm_cpuid_entry2 *leaf, const struct core *core)
 	}
 }
 
-/* One thread to a core, then the cores, then the end. */
+/* Adds three subleaves: one thread in each core, the cores in the package, and the end of the list. */
 static void add_topology(struct cpu_leaves *leaves, uint32_t function, const struct core *core)
 {
 	const uint32_t levels[][3] = { { 0, 1, 1 }, { core->id_bits, core->count, 2 }, { 0, 0, 0 } };
@@ -91,7 +94,7 @@ static void add_topology(struct cpu_leaves *leaves, uint32_t function, const str
 		};
 }
 
-/* What firmware would have done. A CPU that lacks one of these does without. */
+/* Sets the MSRs that firmware would have set. Failures are ignored, as a CPU may lack one of them. */
 static void set_firmware_msrs(int vcpu_fd)
 {
 	struct kvm_msr_entry wanted[] = {
@@ -140,13 +143,13 @@ int cpu_ask_host(const struct kvm *kvm, int vcpu_fd, struct cpu_features *host, 
 	set_feature(host, "ht", true);
 	set_feature(host, "tsc_deadline_timer",
 		    ioctl(kvm->fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0);
-	/* Virtualisation is much of KVM's attack surface, so not even a forged snapshot gets it. */
+	/* Nested virtualisation is much of KVM's attack surface, so not even a forged snapshot gets it. */
 	set_feature(host, "vmx", false);
 	set_feature(host, "svm", false);
 	return 0;
 }
 
-/* Before Linux 5.18 it cannot be done. An AMD guest then has four counters, which a snapshot saves. */
+/* This fails before Linux 5.18. An AMD guest then has four counters, which a snapshot saves. */
 void cpu_disable_counters(const struct kvm *kvm)
 {
 	ioctl(kvm->vm_fd, KVM_ENABLE_CAP,
@@ -175,7 +178,9 @@ int cpu_identify(const struct cpu_features *guest, int vcpu_fd, unsigned index, 
 	return 0;
 }
 
-/* Maps the first 4 GiB to themselves: a page for each of the two top levels, then four of large pages. */
+/*
+ * Identity-maps the first 4 GiB, with a table for each of the two top levels and four tables of 2 MiB pages.
+ */
 static void write_page_tables(const struct ram *ram)
 {
 	uint64_t *top = ram_at(ram, PAGE_TABLES_ADDR, 6 * GUEST_PAGE_BYTES);

@@ -1,3 +1,4 @@
+/* Finds feature bits in a list of CPUID leaves. */
 #include "vmm-shim/x86/features.h"
 
 #include <ctype.h>
@@ -134,7 +135,7 @@ unsigned features_address_bits(const struct cpu_features *cpu)
 	return leaf ? leaf->eax & UINT8_MAX : 0;
 }
 
-/* KVM offers this leaf on every CPU, always empty, and no model keeps it. */
+/* KVM offers this leaf, empty, on every CPU. All our models drop it, so only an unfiltered guest has it. */
 bool features_are_unfiltered(const struct cpu_features *guest)
 {
 	return features_leaf(guest, LEAF_SERIAL_NUMBER, 0) != NULL;

@@ -1,6 +1,6 @@
 /*
- * What a CPU tells software about itself, as plain data, and the table of the features that blkvm knows.
- * Nothing here calls KVM. model.h chooses what a guest sees, and compat.h says where it can be restored.
+ * A CPU's features as plain data, and the table of the features that blkvm knows. Nothing here calls KVM.
+ * model.h chooses which features a guest sees, and compat.h decides where the guest can be restored.
  */
 #pragma once
 
@@ -16,7 +16,7 @@
 
 enum {
 	CPU_LEAVES_MAX = 256,
-	CPU_XSAVE_BYTES = 4096, /* what a snapshot has for a vCPU's floating-point and vector registers */
+	CPU_XSAVE_BYTES = 4096, /* a snapshot's room for a vCPU's floating-point and vector registers */
 };
 
 struct cpu_leaves {
@@ -27,7 +27,7 @@ struct cpu_leaves {
 /* What a host's KVM offers, or what a guest has been shown. */
 struct cpu_features {
 	struct cpu_leaves leaves;
-	uint64_t arch_capabilities; /* Intel's MSR of the flaws that the CPU has and lacks */
+	uint64_t arch_capabilities; /* Intel's MSR that lists the CPU's speculation flaws */
 	uint32_t tsc_khz;	    /* 0 if it is not known */
 	bool can_scale_tsc;
 };
@@ -76,28 +76,30 @@ enum {
 
 enum feature_kind {
 	FEATURE_REQUIRED, /* a host without it cannot offer the baseline */
-	FEATURE_OPTIONAL, /* shown if the host has it. A guest that saw it faults without it, as above. */
+	FEATURE_OPTIONAL, /* shown if the host has it; a guest that saw it cannot run without it */
 	FEATURE_HINT,	  /* a guest that saw it runs correctly without it */
-	FEATURE_IMMUNITY, /* the CPU lacks a flaw, so the guest leaves out its defence */
-	FEATURE_FLAW,	  /* the CPU has a flaw, so the guest adds a defence */
+	FEATURE_IMMUNITY, /* says that the CPU lacks a flaw, so the guest omits its mitigation */
+	FEATURE_FLAW,	  /* says that the CPU has a flaw, so the guest adds a mitigation */
 };
 
 struct feature {
-	const char *name; /* mostly as Linux has it */
+	const char *name; /* mostly Linux's name for it */
 	enum feature_word word;
 	unsigned bit;
 	enum feature_kind kind;
 	enum cpu_model on_intel, on_amd; /* the first model that shows it */
-	uint32_t xstate;		 /* the registers that it needs */
+	uint32_t xstate;		 /* the XSTATE_* registers that it needs */
 };
 
-/* In the order of their words. The last has no name. A bit that is not here is never shown to a guest. */
+/*
+ * Sorted by word, and ended by an entry with no name. A feature that is not listed is never shown to a guest.
+ */
 extern const struct feature known_features[];
 
-/* The one that KVM would use, or NULL. */
+/* Returns the leaf that KVM would use for this CPUID query, or NULL. */
 const struct kvm_cpuid_entry2 *features_leaf(const struct cpu_features *cpu, uint32_t function,
 					     uint32_t index);
-/* 0 if the CPU lacks the leaf. */
+/* Returns 0 if the CPU lacks the leaf. */
 uint64_t features_word(const struct cpu_features *cpu, enum feature_word word);
 /* Does nothing if the CPU lacks the leaf. */
 void features_set_word(struct cpu_features *cpu, enum feature_word word, uint64_t bits);
@@ -109,14 +111,14 @@ struct feature_text {
 	char text[48];
 };
 
-/* Where a bit is, for one that has no name. */
+/* Describes a bit by its place in CPUID, for a feature that has no name. */
 struct feature_text feature_place(enum feature_word word, unsigned bit);
-/* Such as GenuineIntel. */
+/* Returns the vendor's string, such as GenuineIntel. */
 struct feature_text features_vendor(const struct cpu_features *cpu);
 bool features_are_amd(const struct cpu_features *cpu);
 unsigned features_address_bits(const struct cpu_features *cpu);
 /*
- * Whether the first release booted this guest. That showed a guest nearly all that KVM offered, and the guest
- * keeps those features through every later snapshot.
+ * Whether blkvm's first release booted this guest. That release showed a guest nearly all that KVM offered,
+ * and the guest keeps those features through every later snapshot.
  */
 bool features_are_unfiltered(const struct cpu_features *guest);

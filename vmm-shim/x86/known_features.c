@@ -1,12 +1,12 @@
 /*
- * The allow-list. A guest sees a feature only if it is here, and a feature is allowed only if a snapshot
- * saves all of its state: in KVM's structures, in CPU_XSAVE_BYTES, or in the MSRs of msrs.c. Those marked
- * NEVER are here only so that a refusal can name them.
+ * The allow-list of CPU features. A guest sees a feature only if it is listed here. Allow a feature only if a
+ * snapshot saves all of its state: in KVM's structures, in CPU_XSAVE_BYTES, or in the MSRs of msrs.c.
+ * Features that are NEVER shown are listed only so that an error can name them.
  *
- * A baseline has the instructions of its level in the x86-64 psABI, which are NEEDED. It also has what all of
- * a maker's server CPUs of that level have besides. For Intel the levels begin with Nehalem, Haswell and
- * Skylake, and for AMD with Bulldozer, Naples and Genoa. Users count on a baseline to stay as it is, so a new
- * feature is FROM(HOST).
+ * A baseline has the instructions of its level in the x86-64 psABI, which are NEEDED. It also has the other
+ * features that all of a vendor's server CPUs of that level share. Intel's levels begin with Nehalem, Haswell
+ * and Skylake, and AMD's with Bulldozer, Naples and Genoa. Users rely on a baseline never changing, so add a
+ * new feature as FROM(HOST).
  */
 #include "vmm-shim/x86/features.h"
 
@@ -14,11 +14,11 @@
 #define BY_VENDOR(intel, amd) FEATURE_OPTIONAL, CPU_##intel, CPU_##amd
 #define FROM(model) BY_VENDOR(model, model)
 #define NEVER FROM(NO_MODEL)
-/* Depending on its version, KVM offers one maker's controls of speculation under the other's bits too. */
+/* Some versions of KVM offer one vendor's speculation controls under the other vendor's bits too. */
 #define ON_INTEL(model) BY_VENDOR(model, NO_MODEL)
 #define ON_AMD(model) BY_VENDOR(NO_MODEL, model)
 #define HINT FEATURE_HINT, CPU_V2, CPU_V2
-/* It mirrors a bit of a control register, and KVM keeps it up to date. */
+/* For a bit that mirrors one in a control register. KVM keeps it up to date. */
 #define GUEST_SETS FEATURE_HINT, CPU_NO_MODEL, CPU_NO_MODEL
 #define IMMUNITY FEATURE_IMMUNITY, CPU_V2, CPU_V2
 #define AMD_IMMUNITY FEATURE_IMMUNITY, CPU_NO_MODEL, CPU_V2
@@ -211,8 +211,7 @@ const struct feature known_features[] = {
 	{ "stibp_always_on", WORD_EXT_8_EBX, 17, HINT },
 	{ "ibrs_same_mode", WORD_EXT_8_EBX, 19, IMMUNITY },
 	{ "ssbd", WORD_EXT_8_EBX, 24, ON_AMD(V4) },
-	/* Naples has only this, and on its successors it does nothing, so a guest must not rely on it alone.
-	 */
+	/* Naples has only this control, and it does nothing on later CPUs, so it is shown only with ssbd. */
 	{ "virt_ssbd", WORD_EXT_8_EBX, 25, ON_AMD(V4) },
 	{ "amd_ssb_no", WORD_EXT_8_EBX, 26, AMD_IMMUNITY },
 	{ "amd_psfd", WORD_EXT_8_EBX, 28, ON_AMD(HOST) },

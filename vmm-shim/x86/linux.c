@@ -1,3 +1,4 @@
+/* Parses either format into a list of segments, checks that they fit, and copies them to guest memory. */
 #include "vmm-shim/x86/linux.h"
 
 #include <asm/bootparam.h>
@@ -16,7 +17,7 @@
 enum {
 	BOOT_FLAG = 0xaa55,
 	HEADER_MAGIC = 0x53726448, /* "HdrS" */
-	PROTOCOL_MIN = 0x20c,	   /* the first to say whether there is a 64-bit entry */
+	PROTOCOL_MIN = 0x20c,	   /* the first protocol that says whether there is a 64-bit entry */
 	ENTRY_64_OFFSET = 0x200,
 	LOADER_UNKNOWN = 0xff,
 	SECTOR_BYTES = 512,
@@ -24,7 +25,7 @@ enum {
 	ELF_CMDLINE_MAX = 2047,
 };
 
-/* What Linux needs beside itself to reach init. With less it may die before it can say so. */
+/* The free memory that Linux needs to reach init. With less, it may die before it can print an error. */
 #define WORKING_BYTES (24 * MIB)
 
 struct input {
@@ -42,7 +43,7 @@ struct image {
 	struct segment segments[SEGMENTS_MAX];
 	size_t segment_count;
 	uint64_t entry;
-	uint64_t end_addr; /* of all that it uses while it starts */
+	uint64_t end_addr; /* the end of the memory that the kernel uses while it starts */
 };
 
 static int input_open(struct input *input, const char *role, struct err *err)
@@ -111,7 +112,7 @@ static int parse_elf(const struct input *kernel, const Elf64_Ehdr *elf, struct i
 		plausible = part.p_paddr >= EXTENDED_RAM_ADDR && part.p_filesz <= part.p_memsz &&
 			    range_fits(part.p_paddr, part.p_memsz, LOW_RAM_MAX);
 		has_entry |= elf->e_entry - part.p_paddr < part.p_filesz;
-		/* This tells a kernel from a static program. */
+		/* Only a kernel, unlike a static program, is linked in the upper half. */
 		linked_high |= part.p_vaddr > INT64_MAX;
 		image->segments[image->segment_count++] =
 			(struct segment){ part.p_offset, part.p_filesz, part.p_paddr };
@@ -149,12 +150,12 @@ static int parse_kernel(const struct input *kernel, struct image *image, struct 
 		       kernel->path);
 }
 
-/* Yields the initramfs's address: as high as it may go, out of the way of the kernel's unpacking. */
+/* Checks that all fits, and places the initramfs as high as possible, clear of the kernel's unpacking. */
 static int plan_memory(const struct ram *ram, const struct image *image, uint64_t initrd_bytes,
 		       uint64_t *initrd_addr, struct err *err)
 {
 	uint64_t top = MIN(ram->banks[0].len_bytes, (uint64_t)image->header.initrd_addr_max + 1);
-	/* The initramfs is there twice while it is unpacked. */
+	/* The initramfs takes twice its size while it is unpacked. */
 	uint64_t needed = roundup(image->end_addr + 2 * MIN(initrd_bytes, TIB) + WORKING_BYTES, MIB);
 
 	if (needed > ram->size_bytes)

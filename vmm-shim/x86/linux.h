@@ -1,6 +1,6 @@
 /*
- * Loads Linux, as a bzImage or an ELF vmlinux, by its 64-bit boot protocol. The files are not trusted:
- * whatever is no kernel, is cut short or does not fit is refused by name.
+ * Loads Linux, as a bzImage or an ELF vmlinux, by its 64-bit boot protocol. The files are not trusted: one
+ * that is not a kernel, is truncated or does not fit in memory is refused with the reason.
  */
 #pragma once
 
@@ -12,5 +12,5 @@ struct linux_files {
 	const char *cmdline;
 };
 
-/* Yields the address at which the first CPU starts, with BOOT_PARAMS_ADDR as its argument. */
+/* Sets *entry to the address at which the first vCPU starts, with BOOT_PARAMS_ADDR as its argument. */
 int linux_load(const struct ram *ram, const struct linux_files *files, uint64_t *entry, struct err *err);

@@ -1,3 +1,4 @@
+/* Builds a guest's CPUID from two allow-lists: leaf_rules below, and the features in known_features.c. */
 #include "vmm-shim/x86/model.h"
 
 #include <strings.h>
@@ -12,8 +13,9 @@
 #define AMD_COPIES_OF_LEAF_1 0x0183f1ff
 
 enum {
-	COPIED_LEAVES_MAX = CPU_LEAVES_MAX / 2, /* far more than a CPU has, and it leaves room for the rest */
-	XSAVE_BASE_BYTES = 576,			/* x87, SSE and the header */
+	/* Far more than a CPU has, and leaves room for those that we add. */
+	COPIED_LEAVES_MAX = CPU_LEAVES_MAX / 2,
+	XSAVE_BASE_BYTES = 576, /* x87, SSE and the header */
 	XSAVE_FIRST_COMPONENT = 2,
 	XSAVE_ALIGNED = 2,	    /* in a component's ECX */
 	BASELINE_ADDRESS_BITS = 39, /* Intel's desktop CPUs have no more */
@@ -23,7 +25,7 @@ static const char *const names[] = {
 	[CPU_V2] = "x86-64-v2", [CPU_V3] = "x86-64-v3", [CPU_V4] = "x86-64-v4", [CPU_HOST] = "host"
 };
 
-/* The leaves that a guest sees, with the bits that it gets from the host as they are. Features come later. */
+/* The leaves that a guest sees, with masks of the bits copied from the host. Feature bits are added later. */
 static const struct leaf_rule {
 	uint32_t function, last_index;
 	uint32_t eax, ebx, ecx, edx;
@@ -69,7 +71,7 @@ const char *model_name(enum cpu_model model)
 	return names[model];
 }
 
-/* The bits of XCR0 that the host offers, and whose registers fit in a snapshot. */
+/* Returns the bits of XCR0 that the host offers and whose registers fit in a snapshot. */
 static uint32_t savable_xstate(const struct cpu_features *host)
 {
 	uint32_t offered = (uint32_t)features_word(host, WORD_XCR0), savable = offered & XSTATE_SSE;
@@ -83,7 +85,9 @@ static uint32_t savable_xstate(const struct cpu_features *host)
 	return features_have(host, feature_named("xsave")) ? savable : 0;
 }
 
-/* Fills in a word for each enum feature_word. XCR0 gets just the registers of the features that are shown. */
+/*
+ * Fills in one word for each enum feature_word. XCR0 gets only the registers that the chosen features need.
+ */
 static int choose_features(enum cpu_model model, const struct cpu_features *host, uint64_t *words,
 			   struct err *err)
 {
@@ -113,8 +117,8 @@ static int choose_features(enum cpu_model model, const struct cpu_features *host
 }
 
 /*
- * A snapshot restores only where addresses have as many bits, so a baseline has few. It has one more than its
- * memory needs, since Linux's defence against L1TF takes the upper half of the address space.
+ * A snapshot restores only on a CPU with at least as many physical address bits, so a baseline shows few. It
+ * shows one more than the memory needs, as Linux's L1TF mitigation reserves the upper half of the addresses.
  */
 static uint32_t baseline_address_sizes(const struct cpu_features *host, uint64_t memory_bytes)
 {
@@ -184,7 +188,7 @@ static void describe_xsave(const struct cpu_features *host, uint64_t xcr0, struc
 		leaf->ecx = from->ecx & XSAVE_ALIGNED;
 		size_bytes = MAX(size_bytes, from->ebx + from->eax);
 	}
-	/* The sizes in EBX of the first two follow the guest's XCR0, and KVM keeps them up to date. */
+	/* EBX of the first two subleaves depends on the guest's XCR0, and KVM keeps it up to date. */
 	first->ecx = size_bytes;
 }
 

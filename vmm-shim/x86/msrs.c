@@ -1,3 +1,4 @@
+/* A snapshot reads every MSR that KVM allows, and keeps those in the table `needed`. */
 #include "vmm-shim/x86/msrs.h"
 
 #include <string.h>
@@ -5,28 +6,30 @@
 
 #include "base/mem.h"
 
-#define AMD_COUNTERS 0xc0010000, 0xc0010007 /* the four that CPUID cannot hide */
+#define AMD_COUNTERS 0xc0010000, 0xc0010007 /* the four counters that CPUID cannot hide */
 
 /* clang-format off */
 struct msr_range {
 	uint32_t first, last;
 };
 
-/* KVM does not list the memory type range registers, nor in all versions TSX_CTRL. */
+/* MSRs that KVM's list omits: the memory type range registers and, in some versions, TSX_CTRL. */
 static const struct msr_range unlisted[] = {
 	{ 0x122, 0x122 }, { 0x200, 0x20f }, { 0x250, 0x250 }, { 0x258, 0x259 }, { 0x268, 0x26f }, { 0x2ff, 0x2ff }
 };
-/* Those of VMX and Hyper-V, which the guest is not offered; and one that has to come last. */
+/*
+ * MSRs that we skip in KVM's list: those of VMX and Hyper-V, which no guest gets, and one that must be last.
+ */
 static const struct msr_range left_out[] = {
 	{ 0x480, 0x491 }, { 0x40000000, 0x400001ff }, { MSR_TSC_DEADLINE, MSR_TSC_DEADLINE }
 };
 
-/* All the state in MSRs of the features that known_features.c allows. Some belong to just one feature. */
+/* All the MSR state of the features in known_features.c. An entry that names a feature depends on it. */
 static const struct needed {
 	struct msr_range range;
 	const char *feature;
 } needed[] = {
-	{ { MSR_TSC, 0x12 } },			/* and the first kvmclock */
+	{ { MSR_TSC, 0x12 } },			/* the TSC and the first kvmclock */
 	{ { 0x3a, 0x3b } },			/* FEATURE_CONTROL, TSC_ADJUST */
 	{ { 0x48, 0x48 } },			/* SPEC_CTRL */
 	{ { 0x8b, 0x8b } },			/* the microcode's revision */
@@ -112,7 +115,7 @@ int msrs_list(const struct kvm *kvm, int vcpu_fd, struct cpu_msrs *out, struct e
 {
 	AUTO_FREE struct kvm_msr_list *list = mem_zalloc(1, sizeof(*list) + CPU_MSRS_MAX * sizeof(uint32_t));
 
-	list->nmsrs = CPU_MSRS_MAX - 32; /* leaves room for the unlisted */
+	list->nmsrs = CPU_MSRS_MAX - 32; /* leaves room for the unlisted MSRs */
 	if (ioctl(kvm->fd, KVM_GET_MSR_INDEX_LIST, list) < 0)
 		return err_sys(err, "cannot ask KVM for its MSRs");
 	out->count = 0;
@@ -124,13 +127,15 @@ int msrs_list(const struct kvm *kvm, int vcpu_fd, struct cpu_msrs *out, struct e
 		for (uint32_t index = unlisted[i].first; index <= unlisted[i].last; index++)
 			add_if_readable(vcpu_fd, out, index);
 	}
-	/* It means nothing until the APIC and the TSC are set. */
+	/* The timer's deadline comes last, as it means nothing until the APIC and the TSC are set. */
 	add_if_readable(vcpu_fd, out, MSR_TSC_DEADLINE);
 	return 0;
 }
 
-/* A timer that has just run out reads as off, with its interrupt not yet in the APIC. One too many is
- * harmless. */
+/*
+ * A timer that has just expired reads as off, although its interrupt may not have reached the APIC. So save a
+ * timer that is off as due now. A spurious timer interrupt is harmless, but a lost one is not.
+ */
 static void keep_timer_due(struct cpu_msrs *msrs)
 {
 	uint64_t tsc = 0;
@@ -176,7 +181,9 @@ void msrs_keep_needed(struct cpu_msrs *msrs, const struct cpu_features *guest)
 	msrs->count = kept;
 }
 
-/* KVM lists MSRs that it does not let us write. That is no loss where they are unused, or right already. */
+/*
+ * KVM lists some MSRs that it does not let us write. That is harmless if the saved value is 0 or already set.
+ */
 int msrs_set(int vcpu_fd, const struct cpu_msrs *saved, struct err *err)
 {
 	AUTO_FREE struct cpu_msrs *msrs = mem_dup(saved, sizeof(*saved));

@@ -1,3 +1,4 @@
+/* Most of a vCPU's state moves through a table of KVM's ioctls. The TSC needs more care: see cpus_restore. */
 #include "vmm-shim/x86/state.h"
 
 #include <sys/ioctl.h>
@@ -10,8 +11,9 @@
 
 /* clang-format off */
 /*
- * In an order that suits both ways. Reading the mode may change the APIC, whose base is among the system
- * registers. Setting the general ones drops pending events, which so come last, after the MSRs too.
+ * This order suits both saving and restoring. Reading the run state may change the APIC, whose base address
+ * is among the system registers. Setting the general registers drops pending events, so the events come last,
+ * even after the MSRs.
  */
 static const struct part {
 	const char *name;
@@ -81,15 +83,17 @@ static int restore_parts(int vcpu_fd, const struct cpu_state *state, struct err 
 	for (const struct part *part = parts; rc == 0 && part < parts + ARRAY_LEN(parts); part++) {
 		if (part->set == KVM_SET_VCPU_EVENTS)
 			rc = msrs_set(vcpu_fd, &state->msrs, err);
-		/* A CPU without XSAVE refuses this request, which a guest that has not used XSAVE can do
-		 * without. */
+		/*
+		 * A CPU without XSAVE refuses this request, and a guest that never used XSAVE does not need
+		 * it.
+		 */
 		if (part->set == KVM_SET_XCRS && state->registers.extended.xcrs[0].value <= XCR0_AT_RESET)
 			continue;
 		if (rc == 0 &&
 		    ioctl(vcpu_fd, part->set, (const uint8_t *)&state->registers + part->offset) < 0)
 			rc = err_sys(err, "KVM refuses a vCPU's saved %s", part->name);
 	}
-	/* Tells the guest's watchdog that the gap in time is no lock-up. */
+	/* Tell the guest's watchdog that the gap in time is not a lock-up. */
 	ioctl(vcpu_fd, KVM_KVMCLOCK_CTRL, 0);
 	return rc;
 }
@@ -108,10 +112,10 @@ static int set_again(int vcpu_fd, const struct cpu_state *state, uint32_t index,
 }
 
 /*
- * When a TSC is set to within a second of the one that was set before it, KVM ignores the value and keeps the
- * two in step. That is right between the vCPUs, so they are set again in a row, with no wait for a page
- * between them. But a young guest's TSC is also within a second of the zero that its new VM began with, and
- * would go back to that. So the row begins with a value that is far from all others.
+ * When a TSC is set to within a second of the previous one that was set, KVM ignores the value and keeps the
+ * two in step. We want that between the vCPUs, so their TSCs are set again back to back, with no wait for a
+ * page in between. But a young guest's TSC is also within a second of the zero at which the new VM began, and
+ * would be reset to that. So we first set a value that is far from all the others.
  */
 int cpus_restore(const int *vcpu_fds, const struct cpu_state *states, unsigned count, struct err *err)
 {
@@ -139,7 +143,7 @@ int board_save(const struct kvm *kvm, struct board_state *out, struct err *err)
 	return 0;
 }
 
-/* The clock goes on from where it stood, so that the guest's timeouts do not all run out at once. */
+/* The clock continues from its saved value, so that the guest's timeouts do not all expire at once. */
 int board_restore(const struct kvm *kvm, const struct board_state *state, struct err *err)
 {
 	struct kvm_irqchip chip = { .chip_id = KVM_IRQCHIP_IOAPIC, .chip.ioapic = state->ioapic };

@@ -1,9 +1,11 @@
-/* The state of vCPUs and of the interrupt controller and clock, to and from KVM. No vCPU may be running. */
+/*
+ * Saves and restores the state of the vCPUs, the interrupt controller and the clock. No vCPU may be running.
+ */
 #pragma once
 
 #include "vmm-shim/x86/msrs.h"
 
-/* Structures of KVM's, whose layout is fixed for good. */
+/* KVM's own structures, whose layout is a stable ABI. */
 struct cpu_registers {
 	struct kvm_mp_state mode;
 	struct kvm_regs general;
@@ -27,15 +29,15 @@ struct board_state {
 	struct kvm_ioapic_state ioapic;
 };
 
-/* What the guest had been shown when it was saved. */
+/* Extracts the features that the saved guest had been shown. */
 void cpu_features_of(const struct cpu_state *state, struct cpu_features *out);
-/* `readable` is from msrs_list. */
+/* `readable` comes from msrs_list. */
 int cpu_save(int vcpu_fd, const struct cpu_msrs *readable, struct cpu_state *out, struct err *err);
 /* Gives a new vCPU its saved CPUID and the rate of its TSC, once compat_check has allowed them. */
 int cpu_identify_as_saved(const struct cpu_state *state, int vcpu_fd, struct err *err);
-/* Gives all of a machine's vCPUs the rest of their state, before they run. It touches guest memory. */
+/* Gives all of a machine's vCPUs the rest of their state, before they run. This touches guest memory. */
 int cpus_restore(const int *vcpu_fds, const struct cpu_state *states, unsigned count, struct err *err);
 
-/* Both come after the vCPUs. */
+/* Call each of these after the matching call for the vCPUs. */
 int board_save(const struct kvm *kvm, struct board_state *out, struct err *err);
 int board_restore(const struct kvm *kvm, const struct board_state *state, struct err *err);
