@@ -25,7 +25,7 @@ int main(int argc, char **argv)
 		return supervisor_failure_status(&err, STATUS_WRONG_SETTING);
 	}
 	if (config.help)
-		config_print_help(stdout);
+		config_print_help();
 	else if (config.version)
 		puts("blkd " BLKD_VERSION);
 	else if (config.capabilities)

@@ -11,11 +11,10 @@
 #include "client/node_url.h"
 
 /* The last value counts, so that a wrapper's options can be overridden; but it is never meant as "both". */
-static void note_override(struct config *config, const struct daemon_option *option, const char *before,
+static void note_override(struct config *config, const struct option_spec *option, const char *before,
 			  const char *value)
 {
-	if (!before || strcmp(before, value) == 0 || option->kind == OPTION_PATHS ||
-	    option->kind == OPTION_TEXTS)
+	if (!before || strcmp(before, value) == 0 || option_repeats(option))
 		return;
 	vec_push(&config->warnings,
 		 str_format("--%s takes one value but is given again, so \"%s\" replaces \"%s\"",
@@ -27,30 +26,24 @@ static int read_arguments(struct config *config, char **argv, const char *work_d
 			  struct err *err)
 {
 	const char *values[64] = { 0 }; /* the latest of each option */
+	struct option_parser parser = { DIALECT_BLKD, argv, { daemon_options } };
+	int rc;
 
-	for (; *argv; argv++) {
-		AUTO_FREE char *copy = str_dup(strcmp(*argv, "-h") == 0 ? "--help" : *argv);
-		char *rest = copy;
-		const char *name = strsep(&rest, "="), *value = rest ? strchr(*argv, '=') + 1 : NULL;
-		const struct daemon_option *option;
+	while ((rc = option_next(&parser, err)) > 0) {
+		const struct option_spec *option = parser.option;
+		const char *value = parser.value ? parser.value : "true";
 
-		if (!str_starts(name, "--"))
+		if (!option)
 			return err_set(err, -EINVAL,
 				       "unexpected argument \"%.64s\"; `blkd --help` lists the options",
-				       *argv);
-		if (daemon_option_find(name + 2, &option, err) < 0)
-			return -EINVAL;
-		if (!value && option->kind != OPTION_FLAG && (!argv[1] || str_starts(argv[1], "--")))
-			return err_set(err, -EINVAL, "%s needs a value: %s", name, option->value);
-		if (!value)
-			value = option->kind == OPTION_FLAG ? "true" : *++argv;
+				       value);
 		if (daemon_option_set(option, value, work_dir, config, err) < 0)
-			return err_prefix(err, "%s", name);
+			return err_prefix(err, "--%s", option->name);
 		note_override(config, option, values[option - daemon_options], value);
 		values[option - daemon_options] = value;
 		*given |= UINT64_C(1) << (option - daemon_options);
 	}
-	return 0;
+	return rc;
 }
 
 static char *host_node_name(void)

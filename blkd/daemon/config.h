@@ -31,4 +31,4 @@ struct config {
 
 /* The command line wins over the file. Every failure is wrong usage. */
 int config_load(struct config *config, int argc, char **argv, struct err *err);
-void config_print_help(FILE *out);
+void config_print_help(void);

@@ -52,7 +52,8 @@ static char *next_line(char *out, int size, void *arg)
 
 static int apply(struct reading *reading, char *section, char *name, char *value, struct err *err)
 {
-	const struct daemon_option *option;
+	struct option_parser parser = { DIALECT_BLKD, .tables = { daemon_options } };
+	const struct option_spec *option;
 	uint64_t bit;
 	int rc;
 
@@ -61,13 +62,14 @@ static int apply(struct reading *reading, char *section, char *name, char *value
 	if (*section && strcasecmp(str_trim(section), "blkd") != 0)
 		return err_set(err, -EINVAL,
 			       "unknown section [%.64s]; put settings under [blkd] or under none", section);
-	rc = daemon_option_find(name + strspn(name, "-"), &option, err);
+	rc = option_find(&parser, name + strspn(name, "-"), err);
 	if (rc < 0)
 		return rc;
+	option = parser.option;
 	if (option->offset <= offsetof(struct config, file))
 		return err_set(err, -EINVAL, "%s is only for the command line", option->name);
 	bit = UINT64_C(1) << (option - daemon_options);
-	if (reading->seen & bit && option->kind != OPTION_PATHS && option->kind != OPTION_TEXTS)
+	if (reading->seen & bit && !option_repeats(option))
 		return err_set(err, -EINVAL, "%s is set a second time; remove one", option->name);
 	reading->seen |= bit;
 	if (reading->given & bit || daemon_option_set(option, setting_bare_value(value), reading->base_dir,

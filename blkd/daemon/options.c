@@ -1,18 +1,13 @@
 #include "blkd/daemon/options.h"
 
 #include <string.h>
-#include <strings.h>
 
-#include "base/spelling.h"
-#include "base/units.h"
-
-#define OPTION(name_, kind_, member, ...)                                                         \
-	{                                                                                         \
-		.name = name_, .kind = OPTION_##kind_, .offset = offsetof(struct config, member), \
-		__VA_ARGS__                                                                       \
+#define OPTION(name, kind, member, ...)                                                     \
+	{                                                                                   \
+		name, OPTION_##kind, .offset = offsetof(struct config, member), __VA_ARGS__ \
 	}
 
-const struct daemon_option daemon_options[] = {
+const struct option_spec daemon_options[] = {
 	OPTION("config", PATH, file, "FILE", "read options from this INI file"),
 	OPTION("data-dir", PATH, data_dir, "DIR", "the log, the read cache and RocksDB"),
 	OPTION("store", TEXT, store_url, "URL", "file:///DIR or s3://BUCKET/PREFIX (in the data directory)"),
@@ -64,51 +59,6 @@ const struct daemon_option daemon_options[] = {
 
 _Static_assert(ARRAY_LEN(daemon_options) <= 64, "each option has a bit in a uint64_t");
 
-int daemon_option_find(const char *name, const struct daemon_option **out, struct err *err)
-{
-	struct spelling spelling = { .typed = name };
-
-	for (*out = daemon_options; (*out)->name; (*out)++) {
-		if (strcmp((*out)->name, name) == 0)
-			return 0;
-		spelling_offer(&spelling, (*out)->name);
-	}
-	if (spelling.best)
-		return err_set(err, -EINVAL, "unknown option \"%.64s\"; did you mean \"%s\"?", name,
-			       spelling.best);
-	return err_set(err, -EINVAL, "unknown option \"%.64s\"; `blkd --help` lists them", name);
-}
-
-static int parse_choice(const char *choices, const char *text, unsigned *out, struct err *err)
-{
-	AUTO_FREE char *copy = str_dup(choices);
-	char *rest = copy;
-
-	for (*out = 0; rest; (*out)++)
-		if (strcasecmp(strsep(&rest, "|"), text) == 0)
-			return 0;
-	return err_set(err, -EINVAL, "\"%.64s\" is not one of %s", text, choices);
-}
-
-static int parse_flag(const char *text, bool *out, struct err *err)
-{
-	unsigned choice;
-	int rc = parse_choice("true|false|yes|no|on|off|1|0", text, &choice, err);
-
-	*out = choice % 2 == 0;
-	return rc;
-}
-
-static int parse_size(const struct daemon_option *option, const char *text, uint64_t *bytes, struct err *err)
-{
-	int rc = size_parse(text, bytes, err);
-
-	if (rc == 0 && *bytes < option->min_bytes)
-		return err_set(err, -EINVAL, "%s is too small; give %s or more", size_text(*bytes).text,
-			       size_text(option->min_bytes).text);
-	return rc;
-}
-
 static char *absolute_path(const char *text, const char *base_dir)
 {
 	const char *home = getenv("HOME");
@@ -119,7 +69,7 @@ static char *absolute_path(const char *text, const char *base_dir)
 			    : str_format("%s/%s", strcmp(base_dir, "/") ? base_dir : "", text);
 }
 
-int daemon_option_set(const struct daemon_option *option, const char *text, const char *base_dir,
+int daemon_option_set(const struct option_spec *option, const char *text, const char *base_dir,
 		      struct config *config, struct err *err)
 {
 	void *member = (char *)config + option->offset;
@@ -127,14 +77,6 @@ int daemon_option_set(const struct daemon_option *option, const char *text, cons
 	if (!*text)
 		return err_set(err, -EINVAL, "the value is empty");
 	switch (option->kind) {
-	case OPTION_FLAG:
-		return parse_flag(text, member, err);
-	case OPTION_SIZE:
-		return parse_size(option, text, member, err);
-	case OPTION_TIME:
-		return duration_parse(text, member, err);
-	case OPTION_CHOICE:
-		return parse_choice(option->value, text, member, err);
 	case OPTION_PATHS:
 		vec_push(&((struct paths *)member)->list, absolute_path(text, base_dir));
 		break;
@@ -147,22 +89,20 @@ int daemon_option_set(const struct daemon_option *option, const char *text, cons
 		*(char **)member =
 			option->kind == OPTION_PATH ? absolute_path(text, base_dir) : str_dup(text);
 		break;
+	default:
+		return option_parse_value(option, text, member, err);
 	}
 	return 0;
 }
 
-void config_print_help(FILE *out)
+void config_print_help(void)
 {
 	fputs("Usage: blkd [OPTION]...\n"
 	      "Serves disks to virtual machines over vhost-user, from a local cache above an object "
 	      "store.\n\n",
-	      out);
-	for (const struct daemon_option *option = daemon_options; option->name; option++) {
-		int len = fprintf(out, "  --%s %s", option->name, option->value ? option->value : "");
-
-		fprintf(out, "%s%*s%s\n", len > 29 ? "\n" : "", len > 29 ? 30 : 30 - len, "", option->help);
-	}
+	      stdout);
+	help_print_options(daemon_options);
 	fputs("\nS3 settings come from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and the like. See "
 	      "blkd(8).\n",
-	      out);
+	      stdout);
 }

@@ -60,6 +60,6 @@ int main(int argc, char **argv)
 	}
 	if (!plan.help)
 		return run(&plan);
-	fputs(plan_usage, stdout);
+	plan_print_help();
 	return EXIT_SUCCESS;
 }

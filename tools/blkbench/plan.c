@@ -1,10 +1,10 @@
 /* Reads and checks the command line. */
 #include "tools/blkbench/plan.h"
 
-#include <getopt.h>
+#include <stdio.h>
 #include <strings.h>
 
-#include "base/units.h"
+#include "base/options.h"
 #include "vhost/protocol.h"
 
 #define DEPTH_MAX 1024
@@ -13,120 +13,74 @@
 #define BUFFER_BYTES_MAX (4 * GIB)
 #define UNSET UINT64_MAX
 
-const char plan_usage[] =
-	"Usage: blkbench [OPTION]... SOCKET...\n"
-	"Puts load on vhost-user-blk disks, all at once, and reports rate and latency.\n"
-	"Patterns that write DESTROY what the disks hold.\n"
-	"\n"
-	"  --pattern NAME       randread (default), randwrite, randrw, read or write\n"
-	"  --read-percent N     the share of reads in randrw (50)\n"
-	"  --block-size SIZE    of a request; a multiple of 512 up to 32M (4K)\n"
-	"  --depth N            requests in flight on each queue, up to 1024 (32)\n"
-	"  --queues N           on each disk (1)\n"
-	"  --time TIME          how long to run (5s, or no limit with --bytes)\n"
-	"  --bytes SIZE         stop once each disk has moved this much\n"
-	"  --offset SIZE        where on the disk to begin (0)\n"
-	"  --span SIZE          how much of the disk to use (the rest)\n"
-	"  --flush-every N      follow every Nth write with a flush, which counts in its latency\n"
-	"  --end-flush          end with a flush, which counts in the time\n"
-	"  --segment-size SIZE  cut requests into buffers of this size (one buffer)\n"
-	"  --firecracker        as Firecracker does by default: one queue, one buffer a request,\n"
-	"                       no indirect descriptors and no FLUSH, so that every write is durable\n"
-	"  --verify             check every read, and at the end read back all that was written;\n"
-	"                       with only reads, check what an earlier --verify run wrote\n"
-	"                       with the same block size and offset\n"
-	"  --poll               spin instead of sleeping until an interrupt\n"
-	"  --reconnect          carry on when the back end restarts\n"
-	"  --timeout TIME       give up when nothing finishes for this long (60s)\n"
-	"  --seed N             for the choice of blocks (1)\n"
-	"  --json               print the result as JSON\n"
-	"  --help               print this\n"
-	"\n"
-	"Exits 0 on success, 1 after an I/O error or a mismatch, and 2 on wrong usage.\n";
-
-enum value_kind {
-	FLAG,
-	TEXT,
-	COUNT,
-	SIZE,
-	TIME,
-};
-
-#define FIELD(name) offsetof(struct plan, name)
-
-static const struct setting {
-	const char *name;
-	enum value_kind kind;
-	size_t field;
-	uint64_t min, max; /* of a COUNT */
-} settings[] = {
-	{ "pattern", TEXT, FIELD(pattern), 0, 0 },
-	{ "read-percent", COUNT, FIELD(read_percent), 0, 100 },
-	{ "block-size", SIZE, FIELD(block_bytes), 0, 0 },
-	{ "depth", COUNT, FIELD(depth), 1, DEPTH_MAX },
-	{ "queues", COUNT, FIELD(queue_count), 1, VHOST_QUEUES_MAX },
-	{ "time", TIME, FIELD(time_ns), 0, 0 },
-	{ "bytes", SIZE, FIELD(total_bytes), 0, 0 },
-	{ "offset", SIZE, FIELD(offset_bytes), 0, 0 },
-	{ "span", SIZE, FIELD(span_bytes), 0, 0 },
-	{ "flush-every", COUNT, FIELD(flush_every), 0, UINT32_MAX },
-	{ "end-flush", FLAG, FIELD(end_flush), 0, 0 },
-	{ "segment-size", SIZE, FIELD(segment_bytes), 0, 0 },
-	{ "firecracker", FLAG, FIELD(firecracker), 0, 0 },
-	{ "verify", FLAG, FIELD(verify), 0, 0 },
-	{ "poll", FLAG, FIELD(poll), 0, 0 },
-	{ "reconnect", FLAG, FIELD(reconnect), 0, 0 },
-	{ "timeout", TIME, FIELD(timeout_ns), 0, 0 },
-	{ "seed", COUNT, FIELD(seed), 0, UINT64_MAX },
-	{ "json", FLAG, FIELD(json), 0, 0 },
-	{ "help", FLAG, FIELD(help), 0, 0 },
-};
-
-static int apply(const struct setting *setting, const char *text, struct plan *plan, struct err *err)
-{
-	void *field = (char *)plan + setting->field;
-
-	switch (setting->kind) {
-	case FLAG:
-		*(bool *)field = true;
-		break;
-	case TEXT:
-		*(const char **)field = text;
-		break;
-	case COUNT:
-		return count_parse(text, setting->min, setting->max, field, err);
-	case SIZE:
-		return size_parse(text, field, err);
-	case TIME:
-		return duration_parse(text, field, err);
+#define OPTION(name, kind, member, ...)                                                   \
+	{                                                                                 \
+		name, OPTION_##kind, .offset = offsetof(struct plan, member), __VA_ARGS__ \
 	}
-	return 0;
+
+static const struct option_spec options[] = {
+	OPTION("pattern", TEXT, pattern, "NAME", "randread (the default), randwrite, randrw, read or write"),
+	OPTION("read-percent", COUNT, read_percent, "N", "the percentage of reads in randrw (default 50)", 0,
+	       100),
+	OPTION("block-size", SIZE, block_bytes, "SIZE",
+	       "the size of a request: a multiple of 512, up to 32M (default 4K)"),
+	OPTION("depth", COUNT, depth, "N", "requests in flight on each queue, up to 1024 (default 32)", 1,
+	       DEPTH_MAX),
+	OPTION("queues", COUNT, queue_count, "N", "queues on each disk (default 1)", 1, VHOST_QUEUES_MAX),
+	OPTION("time", TIME, time_ns, "TIME", "how long to run (default 5s, or no limit with --bytes)"),
+	OPTION("bytes", SIZE, total_bytes, "SIZE",
+	       "stop once this much has been read or written on each disk"),
+	OPTION("offset", SIZE, offset_bytes, "SIZE", "where on the disk to begin (default 0)"),
+	OPTION("span", SIZE, span_bytes, "SIZE",
+	       "how much of the disk to use (default: from --offset to the end)"),
+	OPTION("flush-every", COUNT, flush_every, "N",
+	       "flush after every Nth write, and count that in the write's latency", 0, UINT32_MAX),
+	OPTION("end-flush", FLAG, end_flush, NULL, "flush at the end, and count that in the run's time"),
+	OPTION("segment-size", SIZE, segment_bytes, "SIZE",
+	       "split each request into buffers of this size (default: one buffer)"),
+	OPTION("firecracker", FLAG, firecracker, NULL,
+	       "behave like Firecracker's default drive: one queue, one buffer per\n"
+	       "request, no indirect descriptors, and no FLUSH, so every write syncs"),
+	OPTION("verify", FLAG, verify, NULL,
+	       "check the data of reads, and read back every written block at the end;\n"
+	       "a run that only reads checks what an earlier --verify run wrote with\n"
+	       "the same block size and offset"),
+	OPTION("poll", FLAG, poll, NULL, "spin while waiting for completions, instead of sleeping"),
+	OPTION("reconnect", FLAG, reconnect, NULL, "reconnect and carry on when the back end restarts"),
+	OPTION("timeout", TIME, timeout_ns, "TIME",
+	       "give up if no request finishes for this long (default 60s)"),
+	OPTION("seed", COUNT, seed, "N", "the seed for the random choice of blocks (default 1)", 0,
+	       UINT64_MAX),
+	OPTION("json", FLAG, json, NULL, "print the result as JSON"),
+	OPTION("help", FLAG, help, NULL, "print this help"),
+	{ 0 },
+};
+
+void plan_print_help(void)
+{
+	puts("Usage: blkbench [OPTION]... SOCKET...\n"
+	     "Puts load on vhost-user-blk disks, all at once, and reports rate and latency.\n"
+	     "Patterns that write DESTROY the data on the disks.\n");
+	help_print_options(options);
+	puts("\nExits with 0 on success, 1 after an I/O error or a data mismatch, and 2 on wrong usage.");
 }
 
-static int read_options(int argc, char **argv, struct plan *plan, struct err *err)
+/* Gathers the sockets at the front of words, over words that have been read already. */
+static int read_options(char **words, struct plan *plan, struct err *err)
 {
-	const int first_code = 256; /* past every character that getopt may return */
-	struct option options[ARRAY_LEN(settings) + 1] = { 0 };
-	int code;
+	struct option_parser parser = { DIALECT_GNU, words, { options } };
+	int rc;
 
-	for (size_t i = 0; i < ARRAY_LEN(settings); i++)
-		options[i] = (struct option){ settings[i].name, settings[i].kind != FLAG, NULL,
-					      first_code + (int)i };
-	while ((code = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		if (code == 'h')
-			plan->help = true;
-		else if (code == ':')
-			return err_set(err, -EINVAL, "%s needs a value", argv[optind - 1]);
-		else if (code < first_code && optopt && optopt < first_code)
-			return err_set(err, -EINVAL, "unknown option -%c", optopt);
-		else if (code < first_code)
-			return err_set(err, -EINVAL, "unknown option %s", argv[optind - 1]);
-		else if (apply(&settings[code - first_code], optarg, plan, err) < 0)
-			return err_prefix(err, "--%s", settings[code - first_code].name);
+	plan->sockets = words;
+	while ((rc = option_next(&parser, err)) > 0) {
+		const struct option_spec *option = parser.option;
+
+		if (!option)
+			plan->sockets[plan->socket_count++] = parser.value;
+		else if (option_parse_value(option, parser.value, (char *)plan + option->offset, err) < 0)
+			return err_prefix(err, "--%s", option->name);
 	}
-	plan->sockets = argv + optind;
-	plan->socket_count = (size_t)(argc - optind);
-	return 0;
+	return rc;
 }
 
 static int choose_pattern(struct plan *plan, struct err *err)
@@ -191,7 +145,7 @@ int plan_parse(int argc, char **argv, struct plan *plan, struct err *err)
 			       .time_ns = UNSET,
 			       .seed = 1,
 			       .timeout_ns = 60 * NS_PER_S };
-	rc = read_options(argc, argv, plan, err);
+	rc = read_options(argv + MIN(argc, 1), plan, err);
 	if (rc < 0 || plan->help)
 		return rc;
 	if (plan->time_ns == UNSET)

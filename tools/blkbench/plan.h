@@ -19,6 +19,5 @@ struct plan {
 	bool end_flush, firecracker, verify, poll, reconnect, json, help;
 };
 
-extern const char plan_usage[];
-
+void plan_print_help(void);
 int plan_parse(int argc, char **argv, struct plan *plan, struct err *err);

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/spelling.h"
 #include "base/units.h"
@@ -61,113 +60,79 @@ json_t *cli_size(const struct cli *cli, const char *text)
 	return json_integer((json_int_t)bytes);
 }
 
-static json_t *parse_text(const struct cli *cli, const struct flag *flag, const char *text)
+static json_t *parse_text(const struct cli *cli, const struct option_spec *option, const char *text)
 {
 	json_t *value = json_string(text);
 
 	if (!value)
-		cli_misuse(cli, "the value of --%s is not valid UTF-8", flag->name);
+		cli_misuse(cli, "the value of --%s is not valid UTF-8", option->name);
 	return value;
 }
 
-static json_t *parse_choice(const struct cli *cli, const struct flag *flag, const char *text)
-{
-	for (const char *word = flag->value; *word; word += *word == '|') {
-		size_t len = strcspn(word, "|");
-
-		if (strlen(text) == len && strncasecmp(word, text, len) == 0)
-			return json_stringn(word, len);
-		word += len;
-	}
-	cli_misuse(cli, "--%s takes %s, not \"%.64s\"", flag->name, flag->value, text);
-}
-
-static json_t *parse_label(const struct cli *cli, const struct flag *flag, const char *text, json_t *earlier)
+static json_t *parse_label(const struct cli *cli, const struct option_spec *option, const char *text,
+			   json_t *earlier)
 {
 	const char *equals = strchr(text, '=');
 	AUTO_FREE char *key = str_format("%.*s", (int)strcspn(text, "="), text);
 	json_t *labels;
 
 	if (!equals || equals == text)
-		cli_misuse(cli, "--%s takes KEY=VALUE, not \"%.64s\"", flag->name, text);
-	json_decref(parse_text(cli, flag, text));
+		cli_misuse(cli, "--%s takes KEY=VALUE, not \"%.64s\"", option->name, text);
+	json_decref(parse_text(cli, option, text));
 	labels = earlier ? json_incref(earlier) : json_object();
 	json_object_set_new(labels, key, json_string(equals + 1));
 	return labels;
 }
 
-static json_t *parse_value(const struct cli *cli, const struct flag *flag, const char *text, json_t *earlier)
+/* Returns the value as the API wants it: a size in bytes, a time in seconds, and a choice in lower case. */
+static json_t *parse_value(const struct cli *cli, const struct option_spec *option, const char *text,
+			   json_t *earlier)
 {
-	struct err err = { 0 };
-	uint64_t number;
+	union {
+		uint64_t number;
+		unsigned index;
+		const char *text;
+	} value;
+	const char *word = option->value_name;
+	struct err err;
 	json_t *list;
 
-	switch (flag->kind) {
-	case FLAG_SWITCH:
+	if (option->kind == OPTION_FLAG)
 		return json_true();
-	case FLAG_TEXT:
-		return parse_text(cli, flag, text);
-	case FLAG_CHOICE:
-		return parse_choice(cli, flag, text);
-	case FLAG_SIZE:
+	if (option_parse_value(option, text, &value, &err) < 0)
+		cli_misuse(cli, "--%s: %s", option->name, err.text);
+	switch (option->kind) {
+	case OPTION_CHOICE:
+		while (value.index--)
+			word += strcspn(word, "|") + 1;
+		return json_stringn(word, strcspn(word, "|"));
+	case OPTION_COUNT:
+		return json_integer((json_int_t)value.number);
+	case OPTION_SIZE:
 		return cli_size(cli, text);
-	case FLAG_LABEL:
-		return parse_label(cli, flag, text, earlier);
-	case FLAG_LIST:
+	case OPTION_TIME:
+		return json_real((double)value.number / (double)NS_PER_S);
+	case OPTION_LABELS:
+		return parse_label(cli, option, text, earlier);
+	case OPTION_TEXTS:
 		list = earlier ? json_incref(earlier) : json_array();
-		json_array_append_new(list, parse_text(cli, flag, text));
+		json_array_append_new(list, parse_text(cli, option, text));
 		return list;
-	case FLAG_COUNT:
-		if (count_parse(text, 0, INT64_MAX, &number, NULL) == 0)
-			return json_integer((json_int_t)number);
-		err_format(&err, -EINVAL, "\"%.64s\" is not a whole number", text);
-		break;
-	case FLAG_TIME:
-		if (duration_parse(text, &number, &err) == 0)
-			return json_real((double)number / (double)NS_PER_S);
-		break;
+	default:
+		return parse_text(cli, option, text);
 	}
-	cli_misuse(cli, "--%s: %s", flag->name, err.text);
 }
 
-static const struct flag *find_flag(const struct flag *flags, struct spelling *spelling)
+static void take_option(struct cli *cli, const struct option_parser *parser)
 {
-	for (; flags && flags->name; flags++) {
-		if (strcmp(flags->name, spelling->typed) == 0)
-			return flags;
-		spelling_offer(spelling, flags->name);
-	}
-	return NULL;
-}
+	const struct option_spec *option = parser->option;
+	json_t *into = parser->table == global_options ? cli->globals : cli->options;
+	json_t *earlier = json_object_get(into, option->field);
+	json_t *value = parse_value(cli, option, parser->value, earlier);
 
-/* Returns how many words it took. */
-static size_t take_flag(struct cli *cli, char *const *words)
-{
-	AUTO_FREE char *copy = str_dup(strcmp(*words, "-h") == 0 ? "--help" : *words);
-	char *attached = copy;
-	const char *name = strsep(&attached, "=");
-	struct spelling spelling = { .typed = name + strspn(name, "-") };
-	const struct flag *global = find_flag(global_flags, &spelling);
-	const struct flag *flag =
-		global || !cli->command ? global : find_flag(cli->command->flags, &spelling);
-	json_t *into = global ? cli->globals : cli->options;
-	bool takes_next = flag && flag->kind != FLAG_SWITCH && !attached;
-	json_t *earlier, *value;
-
-	if (!flag && spelling.best)
-		cli_misuse(cli, "unknown option %.64s; did you mean --%s?", name, spelling.best);
-	if (!flag)
-		cli_misuse(cli, "unknown option %.64s", name);
-	if (flag->kind == FLAG_SWITCH && attached)
-		cli_misuse(cli, "%s takes no value", name);
-	if (takes_next && (!words[1] || str_starts(words[1], "--")))
-		cli_misuse(cli, "%s needs a value: %s", name, flag->value);
-	earlier = json_object_get(into, flag->field);
-	value = parse_value(cli, flag, attached ? attached : words[1], earlier);
-	if (earlier && flag->kind != FLAG_LIST && flag->kind != FLAG_LABEL && !json_equal(earlier, value))
-		print_note("%s takes one value but is given again, so the last one counts", name);
-	json_object_set_new(into, flag->field, value);
-	return takes_next ? 2 : 1;
+	if (earlier && !option_repeats(option) && !json_equal(earlier, value))
+		print_note("--%s takes one value but is given again, so the last one counts", option->name);
+	json_object_set_new(into, option->field, value);
 }
 
 static const struct command *find_command(const struct cli *cli, const char *name)
@@ -192,26 +157,24 @@ static const struct command *find_command(const struct cli *cli, const char *nam
 
 void cli_parse(struct cli *cli, char **argv)
 {
-	bool flags_ended = false;
+	struct option_parser parser = { DIALECT_BLKCTL, argv, { global_options } };
+	int rc;
 
 	cli->options = json_object();
 	cli->globals = json_object();
-	while (*argv) {
-		const char *word = *argv;
-
-		if (!flags_ended && word[0] == '-' && word[1] && strcmp(word, "--") != 0) {
-			argv += take_flag(cli, argv);
-			continue;
-		}
-		if (!flags_ended && strcmp(word, "--") == 0)
-			flags_ended = true;
-		else if (cli->command)
-			vec_push(&cli->args, word);
-		else if (strcmp(word, "help") == 0)
+	while ((rc = option_next(&parser, &cli->err)) > 0) {
+		if (parser.option) {
+			take_option(cli, &parser);
+		} else if (cli->command) {
+			vec_push(&cli->args, parser.value);
+		} else if (strcmp(parser.value, "help") == 0) {
 			json_object_set_new(cli->globals, "help", json_true());
-		else
-			cli->command = find_command(cli, word);
-		argv++;
+		} else {
+			cli->command = find_command(cli, parser.value);
+			parser.tables[1] = cli->command->options;
+		}
 	}
+	if (rc < 0)
+		cli_misuse(cli, "%s", cli->err.text);
 	cli->json = json_object_get(cli->globals, "json") != NULL;
 }

@@ -2,26 +2,9 @@
 #pragma once
 
 #include "base/mem.h"
+#include "base/options.h"
 #include "client/client.h"
 #include "client/names.h"
-
-enum flag_kind {
-	FLAG_SWITCH,
-	FLAG_TEXT,
-	FLAG_CHOICE, /* among the words of `value`, parted by '|' */
-	FLAG_COUNT,
-	FLAG_SIZE,  /* becomes bytes */
-	FLAG_TIME,  /* becomes seconds */
-	FLAG_LABEL, /* KEY=VALUE, repeatable; becomes an object */
-	FLAG_LIST,  /* repeatable; becomes an array */
-};
-
-struct flag {
-	const char *name;
-	enum flag_kind kind;
-	const char *field; /* in cli.options; named as in the API, so that most commands just pass them on */
-	const char *value, *help;
-};
 
 struct cli;
 
@@ -29,8 +12,8 @@ struct command {
 	const char *name, *arguments;
 	size_t min_count, max_count; /* of arguments */
 	const char *summary;
-	int (*run)(struct cli *cli); /* a negative errno leaves its sentence in cli->err */
-	const struct flag *flags;    /* ends with an empty one; or NULL */
+	int (*run)(struct cli *cli);	   /* a negative errno leaves its sentence in cli->err */
+	const struct option_spec *options; /* ends with an empty one; or NULL */
 };
 
 struct cli {
@@ -45,7 +28,7 @@ struct cli {
 
 /* Both end with an empty one. */
 extern const struct command commands[];
-extern const struct flag global_flags[];
+extern const struct option_spec global_options[];
 
 /* These exit with status 2 on wrong usage. cli_parse leaves command NULL if there is none. */
 void cli_parse(struct cli *cli, char **argv);

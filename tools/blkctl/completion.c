@@ -4,10 +4,10 @@
 
 #include "tools/blkctl/run.h"
 
-static void print_flag_names(const struct flag *flags)
+static void print_option_names(const struct option_spec *options)
 {
-	for (; flags && flags->name; flags++)
-		printf(" --%s", flags->name);
+	for (; options && options->name; options++)
+		printf(" --%s", options->name);
 }
 
 static void print_script(void)
@@ -24,11 +24,11 @@ static void print_script(void)
 	       "\tcase $command in\n");
 	for (const struct command *command = commands; command->name; command++) {
 		printf("\t%s) words='", command->name);
-		print_flag_names(command->flags);
+		print_option_names(command->options);
 		printf("' ;;\n");
 	}
 	printf("\tesac\n\tif [[ $word == -* ]]; then\n\t\twords+='");
-	print_flag_names(global_flags);
+	print_option_names(global_options);
 	printf("'\n\telif [[ -z $command ]]; then\n\t\twords='");
 	for (const struct command *command = commands; command->name; command++)
 		printf(" %s", command->name);

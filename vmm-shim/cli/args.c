@@ -1,16 +1,15 @@
 #include "vmm-shim/cli/args.h"
 
-#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/check.h"
 #include "base/mem.h"
+#include "base/options.h"
 #include "base/units.h"
 
 enum {
-	ARGS_MAX = 32,
-	FIRST_CODE = 256,
+	ARGS_MAX = 32
 };
 
 int args_fail(const struct err *err, int exit_status)
@@ -31,15 +30,10 @@ void args_refuse(const struct usage *usage, const char *format, ...)
 	exit(usage->exit_status);
 }
 
-static _Noreturn void print_help(const struct usage *usage)
+static _Noreturn void print_help(const struct usage *usage, const struct option_spec *options)
 {
 	printf("usage: blkvm %s\n\n%s\n\n", usage->synopsis, usage->summary);
-	for (const struct arg *arg = usage->args; arg->name; arg++) {
-		AUTO_FREE char *form =
-			str_format("--%s %s", arg->name, arg->value_name ? arg->value_name : "");
-
-		printf("  %-22s%s\n", form, arg->help);
-	}
+	help_print_options(options);
 	exit(EXIT_SUCCESS);
 }
 
@@ -67,31 +61,39 @@ static void take(const struct usage *usage, const struct arg *arg, const char *v
 
 char **args_parse(const struct usage *usage, int argc, char **argv)
 {
-	struct option options[ARGS_MAX] = { { "help", no_argument, NULL, 'h' } };
+	static const struct option_spec help[] = { { "help", OPTION_FLAG }, { 0 } };
+	static VEC(char *) operands; /* the caller uses them until the process ends */
+	struct option_spec options[ARGS_MAX] = { 0 };
+	struct option_parser parser = {
+		DIALECT_GNU, argv + MIN(argc, 1), { help, options }, usage->operands < 0
+	};
 	bool was_given[ARGS_MAX] = { false };
-	int code;
+	struct err err;
+	int rc;
 
-	for (int i = 0; usage->args[i].name; i++) {
-		ASSERT(i + 2 < ARGS_MAX);
-		options[i + 1] = (struct option){ usage->args[i].name,
-						  usage->args[i].flag ? no_argument : required_argument, NULL,
-						  FIRST_CODE + i };
+	for (const struct arg *arg = usage->args; arg->name; arg++) {
+		ASSERT(arg - usage->args + 1 < ARGS_MAX);
+		options[arg - usage->args] =
+			(struct option_spec){ arg->name, arg->flag ? OPTION_FLAG : OPTION_TEXT,
+					      .value_name = arg->value_name, .help = arg->help };
 	}
-	while ((code = getopt_long(argc, argv, usage->operands < 0 ? "+:h" : ":h", options, NULL)) != -1) {
-		if (code == 'h')
-			print_help(usage);
-		if (code == ':')
-			args_refuse(usage, "%s needs a value", argv[optind - 1]);
-		if (code < FIRST_CODE && optopt > 0 && optopt < FIRST_CODE)
-			args_refuse(usage, "unknown option -%c; --help lists the options", optopt);
-		if (code < FIRST_CODE)
-			args_refuse(usage, "unknown option %s; --help lists the options", argv[optind - 1]);
-		take(usage, &usage->args[code - FIRST_CODE], optarg, was_given[code - FIRST_CODE]);
-		was_given[code - FIRST_CODE] = true;
+	while ((rc = option_next(&parser, &err)) > 0) {
+		if (!parser.option) {
+			vec_push(&operands, parser.value);
+			continue;
+		}
+		if (parser.option == help)
+			print_help(usage, options);
+		take(usage, &usage->args[parser.option - options], parser.value,
+		     was_given[parser.option - options]);
+		was_given[parser.option - options] = true;
 	}
-	if (usage->operands >= 0 && argc - optind > usage->operands)
-		args_refuse(usage, "unexpected argument \"%s\"", argv[optind + usage->operands]);
-	if (argc - optind < abs(usage->operands))
+	if (rc < 0)
+		args_refuse(usage, "%s", err.text);
+	if (usage->operands >= 0 && operands.len > (size_t)usage->operands)
+		args_refuse(usage, "unexpected argument \"%s\"", operands.items[usage->operands]);
+	if (operands.len < (size_t)abs(usage->operands))
 		args_refuse(usage, "an argument is missing");
-	return argv + optind;
+	vec_push(&operands, NULL);
+	return operands.items;
 }
