@@ -1,19 +1,10 @@
 #include "client/node_url.h"
 
-#include <arpa/inet.h>
 #include <curl/curl.h>
 #include <string.h>
 
 #include "base/mem.h"
-
-bool host_is_loopback(const char *host)
-{
-	struct in_addr address;
-
-	if (inet_pton(AF_INET, host, &address) == 1)
-		return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
-	return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
-}
+#include "base/net.h"
 
 /* Empty if it has none. */
 static char *part_of(CURLU *url, CURLUPart which)

@@ -5,5 +5,3 @@
 
 /* Accepts https://HOST[:PORT], and http:// only for this machine, since a token will be sent there. */
 int node_url_check(const char *url, struct err *err);
-/* Whether HOST, as it stands in a URL, is this machine for certain. */
-bool host_is_loopback(const char *host);

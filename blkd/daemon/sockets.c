@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/net.h"
 #include "base/units.h"
 #include "vhost/protocol.h"
 
@@ -74,16 +75,6 @@ int listen_on_path(const char *path, struct err *err)
 	return fd < 0 ? fd : start_listening(fd, path, err);
 }
 
-static bool is_loopback(const struct addrinfo *info)
-{
-	const struct sockaddr_in *four = (const void *)info->ai_addr;
-	const struct sockaddr_in6 *six = (const void *)info->ai_addr;
-
-	if (info->ai_family == AF_INET)
-		return ntohl(four->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	return info->ai_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
-}
-
 static int resolve(const char *address, struct addrinfo **out, struct err *err)
 {
 	const struct addrinfo hints = { .ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
@@ -113,7 +104,7 @@ static int bind_tcp(const char *address, bool has_tls, struct err *err)
 
 	if (rc < 0)
 		return rc;
-	if (has_tls || is_loopback(info)) {
+	if (has_tls || address_is_loopback(info->ai_addr)) {
 		int fd = socket(info->ai_family, SOCKET_TYPE, 0);
 
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "base/net.h"
 #include "objstore/s3/classify.h"
 #include "objstore/s3/command.h"
 #include "objstore/s3/identity.h"

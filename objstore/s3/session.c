@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "base/diag.h"
+#include "base/net.h"
 #include "objstore/s3/address.h"
 #include "objstore/s3/checksum.h"
 #include "objstore/s3/classify.h"

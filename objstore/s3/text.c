@@ -1,7 +1,6 @@
 /* Escapes, timestamps and endpoint URLs. All input is untrusted. */
 #include "objstore/s3/text.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <curl/curl.h>
 #include <stdio.h>
@@ -10,22 +9,10 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/net.h"
 
 #define DIGITS "0123456789"
 #define YEAR_MAX 2500 /* nanoseconds overflow soon after */
-
-void percent_encode(struct buf *out, const char *text, const char *keep)
-{
-	for (; *text; text++) {
-		uint8_t c = (uint8_t)*text;
-
-		if ((isascii(c) && isalnum(c)) || strchr("-._~", c) || strchr(keep, c))
-			buf_put_u8(out, c);
-		else
-			buf_printf(out, "%%%02X", c);
-	}
-	*buf_reserve(out, 1) = '\0';
-}
 
 bool timestamp_parse(const char *text, uint64_t *unix_ns)
 {
@@ -84,15 +71,6 @@ static bool url_part(CURLU *url, CURLUPart part, char *out, size_t size)
 	return found;
 }
 
-static bool is_loopback(const char *host)
-{
-	struct in_addr address;
-
-	if (inet_pton(AF_INET, host, &address) == 1)
-		return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
-	return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
-}
-
 int endpoint_parse(const char *url, const char *source, struct endpoint *out, struct err *err)
 {
 	CURLU *parsed = curl_url();
@@ -113,7 +91,7 @@ int endpoint_parse(const char *url, const char *source, struct endpoint *out, st
 	for (size_t len = strlen(out->path); len > 0 && out->path[len - 1] == '/';)
 		out->path[--len] = '\0';
 	snprintf(out->authority, sizeof(out->authority), "%s%s%s", out->host, *port ? ":" : "", port);
-	out->loopback = is_loopback(out->host);
+	out->loopback = host_is_loopback(out->host);
 	return 0;
 }
 

@@ -4,8 +4,6 @@
 #include "base/err.h"
 #include "base/wire.h"
 
-/* Appends text with all but RFC 3986's unreserved characters and those in `keep` escaped. */
-void percent_encode(struct buf *out, const char *text, const char *keep);
 /* RFC 3339, with or without a fraction of a second. */
 bool timestamp_parse(const char *text, uint64_t *unix_ns);
 /* Whether it is visible ASCII alone, and so cannot break out of a header. */
