@@ -22,3 +22,4 @@ $(OUT)/tests/sim/simulate: $(call objects,$(SIM_SOURCES)) $(SIM_LIBRARIES)
 $(OUT)/tests/sim/simulate_many: $(SIM_MARKED) $(call objects,$(filter-out %/simulate.c,$(SIM_SOURCES))) \
 		$(SIM_LIBRARIES)
 	@echo "LD $@" && $(LINK) -lcmocka -Wl,--wrap=ZSTD_compressCCtx,--wrap=madvise
+ASAN_ONLY += tests/volume/%

@@ -46,7 +46,7 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 static int repeat(struct attachment *attachment, const struct attach_options *options,
 		  struct attach_result *out, struct err *err)
 {
-	if (attachment->volume && attachment->volume->ownership == OWNERSHIP_FENCED) {
+	if (attachment->volume && volume_is_fenced(attachment->volume)) {
 		ownership_fenced_error(attachment->volume, err);
 		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
 	}
@@ -121,8 +121,9 @@ static int attach_writable(struct node *node, const struct ref_name *ref,
 		STR_SET(out->fenced_node, takeover.fenced_node);
 		out->epoch = volume->head.epoch;
 		out->recovered_unix_ns = volume->head.committed_unix_ns;
-		if (!volume->head.attached || volume->detaching) {
-			volume->detaching = false;
+		if (!volume->head.attached || volume->state.life == LIFE_DETACHING) {
+			if (volume->state.life == LIFE_DETACHING)
+				volume_move(volume, EVENT_REATTACH);
 			volume_amend(volume);
 		}
 	}
@@ -138,11 +139,12 @@ static int check_still_owned(struct node *node, const char *name, struct err *er
 	struct head head;
 	int rc;
 
-	if (!volume || volume->ownership != OWNERSHIP_OWNED)
+	if (!volume || volume->state.ownership != OWNERSHIP_OWNED)
 		return 0;
 	rc = head_get(node->bucket, name, &head, NULL, err);
 	volume = volume_find(node, name);
-	if (rc == 0 && volume && volume->ownership == OWNERSHIP_OWNED && head.epoch > volume->head.epoch)
+	if (rc == 0 && volume && volume->state.ownership == OWNERSHIP_OWNED &&
+	    head.epoch > volume->head.epoch)
 		rc = volume_wait_durable(volume, err);
 	return rc == -ESTALE ? 0 : rc;
 }
@@ -171,7 +173,7 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 
 static bool stays_local(const struct volume *volume)
 {
-	return volume->ephemeral && volume->ownership == OWNERSHIP_UNCLAIMED &&
+	return volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED &&
 	       list_is_empty(&volume->snapshot_changes);
 }
 
@@ -189,7 +191,7 @@ static int detach_unattached(struct node *node, const struct ref_name *ref, stru
 	struct item item;
 	int rc;
 
-	if (volume && volume->detaching)
+	if (volume && volume->state.life == LIFE_DETACHING)
 		return volume_wait_durable(volume, err);
 	rc = ops_info(node, ref, &item, err);
 	if (rc < 0 || item.local || item.state != ITEM_ATTACHED || item.owner_id == node->id)
@@ -218,8 +220,8 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 	if (rc < 0 || !attachment)
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
 	volume = attachment->volume ? volume_incref(attachment->volume) : NULL;
-	if (volume && volume->ownership != OWNERSHIP_FENCED && !stays_local(volume)) {
-		volume->detaching = true;
+	if (volume && !volume_is_fenced(volume) && !stays_local(volume)) {
+		volume_move(volume, EVENT_DETACH);
 		volume_save(volume);
 	}
 	attachment_close(attachment);
@@ -259,11 +261,11 @@ static int drain_one(void *arg, size_t index, struct err *err)
 		sandbox_end_reservation(volume);
 	if (rc == 0 && volume && attributes_are_reservation(&volume->head.attrs))
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
-	else if (rc == 0 && volume && volume->ownership != OWNERSHIP_FENCED && !volume->removing)
+	else if (rc == 0 && volume && !volume_is_fenced(volume) && !volume_is_removing(volume))
 		rc = ops_checkpoint(drain->node, ref->volume, err);
 	/* It may have expired, been removed or turned out to be another node's meanwhile. */
 	volume = volume_find(drain->node, ref->volume);
-	if ((rc == -ENOENT || rc == -EBUSY) && (!volume || volume->removing))
+	if ((rc == -ENOENT || rc == -EBUSY) && (!volume || volume_is_removing(volume)))
 		rc = 0;
 	if (rc < 0 && !drain->failure.code)
 		drain->failure = *err;

@@ -60,13 +60,13 @@ int automatic_take(struct volume *volume, struct err *err)
 	int rc = -EEXIST;
 
 	STR_SET(ref.volume, volume->name);
-	volume->auto_ns = loop_now_ns(loop);
+	volume->upkeep.auto_snapshot_ns = loop_now_ns(loop);
 	for (unsigned attempt = 1; rc == -EEXIST; attempt++) {
 		choose_name(loop_wall_ns(loop), attempt, ref.snapshot);
 		rc = snapshot_automatically(volume->node, &ref, err);
 	}
 	if (rc < 0)
 		return rc;
-	volume->auto_snapshot_lsn = lsn;
+	volume->upkeep.auto_snapshot_lsn = lsn;
 	return drop_oldest(volume, &ref, err);
 }

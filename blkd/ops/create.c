@@ -152,14 +152,15 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 {
 	struct volume *volume = volume_find(node, name);
 	struct head head;
-	int rc = volume && volume->releasing ? 0 : volume_lookup(node, name, &volume, err);
+	int rc =
+		volume && commit_releases(volume->state.commit) ? 0 : volume_lookup(node, name, &volume, err);
 
 	if (volume && attributes_are_reservation(&volume->head.attrs))
 		return no_such_volume(name, err);
 	if (volume || rc < 0)
 		return rc < 0 ? rc : volume_wait_durable(volume, err);
 	list_each(other, &node->volumes, struct volume, link) {
-		if (strcmp(other->fenced_from, name) == 0 && !other->removing)
+		if (strcmp(other->fenced_from, name) == 0 && !volume_is_removing(other))
 			return ownership_fenced_error(other, err);
 	}
 	rc = head_get_live(node, name, &head, NULL, err);

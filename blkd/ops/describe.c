@@ -59,11 +59,11 @@ static void describe_head(const struct node *node, const char *name, const struc
 
 static enum item_state local_state(const struct volume *volume)
 {
-	if (volume->ownership == OWNERSHIP_FENCED)
+	if (volume_is_fenced(volume))
 		return ITEM_FENCED;
 	if (volume->head.attrs.is_sandbox)
 		return snapshot_change_find(volume, volume->head.attrs.basis) ? ITEM_LOCAL : ITEM_DURABLE;
-	if (volume->detaching)
+	if (volume->state.life == LIFE_DETACHING)
 		return ITEM_DETACHING;
 	if (volume->attachment)
 		return ITEM_ATTACHED;
@@ -142,7 +142,9 @@ static struct volume *find_shown(const struct node *node, const char *name)
 {
 	struct volume *volume = volume_find(node, name);
 
-	return volume && volume->ownership != OWNERSHIP_ACQUIRING && !volume->unreported ? volume : NULL;
+	return volume && volume->state.ownership != OWNERSHIP_ACQUIRING && volume->state.life != LIFE_CREATING
+		       ? volume
+		       : NULL;
 }
 
 static void add_record(void *arg, const struct snapshot *snapshot, bool durable)
@@ -170,7 +172,7 @@ int snapshot_list_read(struct node *node, const char *name, struct snapshot_list
 	struct volume *volume = find_shown(node, name);
 	int rc;
 
-	if (volume && volume->removing)
+	if (volume && volume_is_removing(volume))
 		return no_such_volume(name, err);
 	if (volume) {
 		rc = volume_each_snapshot(volume_incref(volume), add_record, out, err);
@@ -219,7 +221,7 @@ int ops_info(struct node *node, const struct ref_name *ref, struct item *out, st
 	struct head head;
 	int rc;
 
-	if (volume && volume->removing)
+	if (volume && volume_is_removing(volume))
 		return no_such_volume(ref->volume, err);
 	if (*ref->snapshot)
 		return RETRY_AFTER_GC(info_snapshot(node, ref, out, err));
@@ -352,7 +354,7 @@ static int add_volume(void *arg, size_t index, struct err *err)
 
 	if (volume) {
 		describe_local(volume, &item);
-		if (!volume->removing)
+		if (!volume_is_removing(volume))
 			add_if_wanted(listing, &item);
 		return 0;
 	}

@@ -66,7 +66,7 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 		/* Not waiting for another command's fork, since that command may be waiting for one of ours.
 		 */
 		volume = volume_find(node, name);
-		if (!volume || !volume->unreported ||
+		if (!volume || volume->state.life != LIFE_CREATING ||
 		    (batch->attrs.request && volume->head.attrs.request == batch->attrs.request))
 			rc = volume_lookup(node, name, &volume, err);
 		if (volume && batch->attrs.request && volume->head.attrs.request == batch->attrs.request)
@@ -82,15 +82,15 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 		rc = err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
 	if (rc < 0)
 		return rc;
-	volume = batch->made[index] = volume_incref(
-		volume_new(node, name, batch->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED));
+	volume = batch->made[index] = volume_incref(volume_new(
+		node, name, batch->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED, LIFE_CREATING));
 	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = batch->attrs, .owner_id = node->id };
 	volume->head.attrs.id = node_new_id(node);
 	volume->head.hot = batch->source.hot;
 	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = batch->options->ephemeral;
-	volume->borrows_unconfirmed = batch->source.is_unconfirmed;
-	volume->unreported = true;
+	if (batch->source.is_unconfirmed)
+		volume_want(volume, WANT_SOURCE_CONFIRMED);
 	volume_changed(volume);
 	volume_set_active(volume, batch->source.layer);
 	return 0;
@@ -124,9 +124,9 @@ static void finish_all(struct fork_batch *batch, bool succeeded)
 			log_reserve_without_deadline(batch->node->log);
 			volume_start_removal(volume);
 		} else if (volume) {
-			volume->unreported = false;
-			volume->wants_commit = batch->options->wait;
-			waitq_wake(&volume->changed);
+			volume_report(volume);
+			if (batch->options->wait)
+				volume_want(volume, WANT_COMMIT);
 			committer_review(volume);
 		}
 		volume_decref(volume);

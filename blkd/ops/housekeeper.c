@@ -27,7 +27,8 @@ static const struct attachment *attachment_of(const struct volume *volume)
 
 static void defer_expiry(struct volume *volume, uint64_t for_ns)
 {
-	volume->spared_until_ns = MAX(volume->spared_until_ns, loop_now_ns(volume->node->loop) + for_ns);
+	volume->upkeep.spared_until_ns =
+		MAX(volume->upkeep.spared_until_ns, loop_now_ns(volume->node->loop) + for_ns);
 }
 
 static bool is_connected(const struct volume *volume)
@@ -45,7 +46,7 @@ static bool has_just_left(const struct volume *volume)
 
 static bool is_in_use(const struct volume *volume)
 {
-	return volume->users || volume->commit_waiters || is_connected(volume) || has_just_left(volume);
+	return volume->users || volume->committer.waiters || is_connected(volume) || has_just_left(volume);
 }
 
 static bool has_expired(const struct volume *volume)
@@ -53,7 +54,7 @@ static bool has_expired(const struct volume *volume)
 	uint64_t expires_unix_ns = volume->head.attrs.settings.expires_unix_ns;
 
 	return expires_unix_ns && expires_unix_ns <= loop_wall_ns(volume->node->loop) &&
-	       volume->spared_until_ns <= loop_now_ns(volume->node->loop) && !is_in_use(volume);
+	       volume->upkeep.spared_until_ns <= loop_now_ns(volume->node->loop) && !is_in_use(volume);
 }
 
 static bool snapshot_is_due(struct volume *volume)
@@ -63,9 +64,10 @@ static bool snapshot_is_due(struct volume *volume)
 
 	if (!every_ns || !volume->attachment)
 		return false;
-	if (!volume->auto_ns)
-		volume->auto_ns = now_ns;
-	return volume->lsn != volume->auto_snapshot_lsn && now_ns - volume->auto_ns >= every_ns;
+	if (!volume->upkeep.auto_snapshot_ns)
+		volume->upkeep.auto_snapshot_ns = now_ns;
+	return volume->lsn != volume->upkeep.auto_snapshot_lsn &&
+	       now_ns - volume->upkeep.auto_snapshot_ns >= every_ns;
 }
 
 static int remove_expired(struct volume *volume, const struct ref_name *name, struct err *err)
@@ -96,7 +98,7 @@ static void do_chore(void *arg)
 		diag_warn("%s: %s", name.volume, err.text);
 		fiber_sleep(10 * NS_PER_S);
 	}
-	volume->housekeeping = false;
+	volume->upkeep.is_busy = false;
 	volume_decref(volume);
 }
 
@@ -110,11 +112,11 @@ static void scan_for_ever(void *arg)
 				continue;
 			if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
 				defer_expiry(volume, REDIAL_NS);
-			if (volume->housekeeping || !volume->active ||
-			    volume->ownership >= OWNERSHIP_FENCED || volume_is_in_transit(volume) ||
-			    node->chores == CHORES_MAX || !(has_expired(volume) || snapshot_is_due(volume)))
+			if (volume->upkeep.is_busy || !volume->active || !volume_has_head(volume) ||
+			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
+			    !(has_expired(volume) || snapshot_is_due(volume)))
 				continue;
-			volume->housekeeping = true;
+			volume->upkeep.is_busy = true;
 			node->chores++;
 			fiber_start(node->loop, do_chore, volume_incref(volume));
 		}

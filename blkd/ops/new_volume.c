@@ -46,9 +46,9 @@ int wait_for_claim(struct volume *volume, struct err *err)
 {
 	int rc = 0;
 
-	while (rc == 0 && !volume->gone && volume->ownership == OWNERSHIP_CLAIMING)
+	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_CLAIMING)
 		rc = volume_wait(volume, err);
-	if (rc == 0 && volume->gone) {
+	if (rc == 0 && volume_is_gone(volume)) {
 		/* A refused volume must not come back after a power cut, in place of the one that has its
 		 * name. */
 		log_sync(volume->node->log, NULL);

@@ -81,7 +81,7 @@ static void set_aside_volumes(struct node *node)
 	attachments_drop_unserved(node);
 	list_each(volume, &node->volumes, struct volume, link) {
 		log_reserve_without_deadline(node->log);
-		if (volume->active && volume->ownership != OWNERSHIP_FENCED)
+		if (volume->active && !volume_is_fenced(volume))
 			ownership_fence(volume,
 					"damage to the log may have taken some of its writes; attach it "
 					"again for its last checkpoint");

@@ -131,7 +131,7 @@ static void unpin_volume(const struct removal *removal, const struct target *tar
 static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume,
 			struct err *err)
 {
-	bool was_fenced = volume->ownership == OWNERSHIP_FENCED;
+	bool was_fenced = volume_is_fenced(volume);
 	int rc;
 
 	volume_incref(volume)->users++;
@@ -144,9 +144,9 @@ static int remove_local(const struct removal *removal, const struct target *targ
 		rc = log_sync(removal->node->log, err);
 		unpin_volume(removal, target);
 	}
-	while (rc == 0 && (!volume->gone || volume->committing) && !was_fenced)
+	while (rc == 0 && (!volume_is_gone(volume) || volume->committer.round) && !was_fenced)
 		rc = volume_wait(volume, err);
-	if (rc == 0 && !was_fenced && volume->ownership == OWNERSHIP_FENCED)
+	if (rc == 0 && !was_fenced && volume_is_fenced(volume))
 		rc = err_set(err, -ESTALE,
 			     "%s is fenced: another node had taken it, so only this node's state was removed",
 			     target->name);
@@ -237,7 +237,7 @@ static int remove_snapshots(const struct removal *removal, const struct target *
 	}
 	for (size_t i = 0; i < removed; i++)
 		cache_pins_end_removed(removal->node, target->snapshots[i]);
-	if (rc == 0 && volume->ownership == OWNERSHIP_FENCED) {
+	if (rc == 0 && volume_is_fenced(volume)) {
 		volume_done(volume);
 		return log_sync(removal->node->log, err);
 	}

@@ -44,10 +44,8 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 	attrs.is_sandbox = true;
 	volume = volume_incref(volume_new_empty(node, name, OWNERSHIP_CLAIMING, &attrs));
 	volume->users = 1;
-	volume->unreported = true;
 	rc = wait_for_claim(volume, err);
-	volume->unreported = false;
-	waitq_wake(&volume->changed);
+	volume_report(volume);
 	if (rc == 0)
 		*out = volume;
 	else
@@ -138,8 +136,8 @@ int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbo
 	if (rc == 0)
 		rc = snapshot_list_read(node, name, &snapshots, err);
 	if (rc == 0) {
-		volume->users += !volume->reserved_until_ns;
-		volume->reserved_until_ns = loop_now_ns(node->loop) + RESERVATION_NS;
+		volume->users += !volume->upkeep.reserved_until_ns;
+		volume->upkeep.reserved_until_ns = loop_now_ns(node->loop) + RESERVATION_NS;
 	}
 	volume_done(volume);
 	return rc;
@@ -147,17 +145,17 @@ int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbo
 
 void sandbox_end_reservation(struct volume *volume)
 {
-	if (volume->reserved_until_ns) {
-		volume->reserved_until_ns = 0;
+	if (volume->upkeep.reserved_until_ns) {
+		volume->upkeep.reserved_until_ns = 0;
 		volume_done(volume_incref(volume));
 	}
 }
 
 bool sandbox_tidy(struct volume *volume)
 {
-	bool is_fenced = volume->ownership == OWNERSHIP_FENCED;
+	bool is_fenced = volume_is_fenced(volume);
 
-	if (is_fenced || volume->reserved_until_ns <= loop_now_ns(volume->node->loop))
+	if (is_fenced || volume->upkeep.reserved_until_ns <= loop_now_ns(volume->node->loop))
 		sandbox_end_reservation(volume);
 	if (!volume->active || volume->users || !log_try_reserve(volume->node->log) ||
 	    !(attributes_are_reservation(&volume->head.attrs) ||
@@ -278,7 +276,8 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 		sandbox_record_name(number, spec->parts[i].name, record.name);
 		freeze_part(&taking->parts[i], &record);
 		snapshot_change_add(volume, &record, layer_incref(taking->parts[i].source.layer));
-		volume->borrows_unconfirmed |= taking->parts[i].source.is_unconfirmed;
+		if (taking->parts[i].source.is_unconfirmed)
+			volume_want(volume, WANT_SOURCE_CONFIRMED);
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
 	}

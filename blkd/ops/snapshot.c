@@ -37,9 +37,9 @@ static int check_free(struct snapshot_request *request, struct err *err)
 	int rc = volume_find_snapshot(volume, request->ref->snapshot, &found, &change, err);
 
 	request->index = volume->head.snapshots;
-	if (!volume->index_loaded && request->index.height)
+	if (!volume->upkeep.index_loaded && request->index.height)
 		fiber_start(volume->node->loop, load_index, volume_incref(volume));
-	volume->index_loaded = true;
+	volume->upkeep.index_loaded = true;
 	if (rc == 0)
 		return err_set(err, -EEXIST,
 			       "the snapshot %s exists already; choose another name, or rm it first",
@@ -52,7 +52,7 @@ static bool is_still_free(const struct snapshot_request *request)
 	const struct volume *volume = request->volume;
 	const struct snapshot_change *change = snapshot_change_find(volume, request->ref->snapshot);
 
-	return volume->active && volume->ownership != OWNERSHIP_FENCED &&
+	return volume->active && !volume_is_fenced(volume) &&
 	       root_equal(&request->index, &volume->head.snapshots) && !(change && change->layer);
 }
 

@@ -18,9 +18,9 @@ static void count_unsent(struct node *node, struct node_status *out)
 	}
 	list_each(volume, &node->volumes, struct volume, link) {
 		out->local_volumes++;
-		out->fenced_volumes += volume->ownership == OWNERSHIP_FENCED;
+		out->fenced_volumes += volume_is_fenced(volume);
 		out->unsent_bytes += volume->uploaded_bytes;
-		if (volume_is_dirty(volume) && volume->ownership == OWNERSHIP_OWNED)
+		if (volume_is_dirty(volume) && volume->state.ownership == OWNERSHIP_OWNED)
 			out->unsent_age_ns = MAX(out->unsent_age_ns, now_ns - volume->dirty_since_ns);
 	}
 }
@@ -69,7 +69,7 @@ int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err)
 	out->former_id = node->membership.former_id;
 	out->set_aside_volumes = 0;
 	list_each(volume, &node->volumes, struct volume, link)
-		out->set_aside_volumes += volume_is_orphan(volume) && volume->ownership == OWNERSHIP_FENCED;
+		out->set_aside_volumes += volume_is_orphan(volume) && volume_is_fenced(volume);
 	return rc;
 }
 

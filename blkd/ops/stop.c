@@ -30,10 +30,10 @@ struct last_checkpoint {
 /* An ephemeral volume goes to the store only for the sake of its snapshots. */
 static bool is_owed_to_store(const struct volume *volume)
 {
-	if (volume->gone || volume->ownership == OWNERSHIP_FENCED || volume->ownership == OWNERSHIP_IMPORT ||
-	    volume->unreported || attributes_are_reservation(&volume->head.attrs))
+	if (volume_is_gone(volume) || !volume_has_head(volume) || volume->state.life == LIFE_CREATING ||
+	    attributes_are_reservation(&volume->head.attrs))
 		return false;
-	return !list_is_empty(&volume->snapshot_changes) || volume->detaching ||
+	return !list_is_empty(&volume->snapshot_changes) || volume->state.life == LIFE_DETACHING ||
 	       (volume_is_dirty(volume) && !volume->ephemeral);
 }
 
@@ -72,7 +72,7 @@ static int checkpoint_one(void *arg, size_t index, struct err *err)
 	rc = volume_wait_durable(volume, &failure);
 	if (rc == -ETIMEDOUT || rc == -ECANCELED)
 		return rc;
-	if (rc < 0 && !volume->gone && !last->failure.code)
+	if (rc < 0 && !volume_is_gone(volume) && !last->failure.code)
 		err_format(&last->failure, rc, "%s: %s", volume->name, failure.text);
 	return 0;
 }

@@ -56,7 +56,7 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	STR_SET(head.owner, node->config.name);
 	*out = NEW(struct import);
 	STR_SET((*out)->name, name);
-	(*out)->volume = volume_incref(volume_new(node, NULL, OWNERSHIP_IMPORT));
+	(*out)->volume = volume_incref(volume_new(node, NULL, OWNERSHIP_IMPORT, LIFE_LIVE));
 	(*out)->volume->head = head;
 	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 	volume_set_active((*out)->volume, empty);
@@ -97,7 +97,8 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 	}
 	if (rc == 0)
 		rc = membership_check(volume->node, err);
-	if (volume->active->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES && !volume->committing)
+	if (volume->active->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES &&
+	    !volume->committer.round)
 		volume_want_space(volume);
 	return rc;
 }
@@ -132,8 +133,7 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 		return rc;
 	volume_rename(volume, import->name);
 	volume->head.attrs.size_bytes = size_bytes;
-	volume->ownership = OWNERSHIP_CLAIMING;
-	volume->unreported = true;
+	volume_move(volume, EVENT_NAME);
 	volume_amend(volume);
 	return wait_for_claim(volume, err);
 }
@@ -144,12 +144,11 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 	int rc = take_name(import, size_bytes, err);
 
 	if (rc == 0) {
-		volume->unreported = false;
-		waitq_wake(&volume->changed);
+		volume_report(volume);
 		rc = volume_wait_durable(volume, err);
 	}
 	/* One that somebody has begun to use is theirs now, and is published in the background. */
-	if (rc < 0 && !volume->attachment && !volume->users && !volume->releasing &&
+	if (rc < 0 && !volume->attachment && !volume->users && !commit_releases(volume->state.commit) &&
 	    volume->head.state == HEAD_PENDING) {
 		ops_import_abort(import);
 		return rc;

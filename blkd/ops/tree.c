@@ -163,7 +163,7 @@ static int add_group(void *arg, size_t index, struct err *err)
 	int rc;
 
 	STR_SET(name.volume, group.name);
-	if (volume && volume->active && !volume->unreported) {
+	if (volume && volume->active && volume->state.life != LIFE_CREATING) {
 		rc = ops_info(forest->node, &name, &item, err);
 		if (rc < 0)
 			return rc;
@@ -173,7 +173,8 @@ static int add_group(void *arg, size_t index, struct err *err)
 		volume_decref(volume);
 		return rc;
 	}
-	rc = volume && volume->removing ? -ENOENT : head_get_live(forest->node, group.name, &head, NULL, err);
+	rc = volume && volume_is_removing(volume) ? -ENOENT
+						  : head_get_live(forest->node, group.name, &head, NULL, err);
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
 	rc = index_each(forest->node->layers.pages, &head.snapshots, add_durable_snapshot, &group, err);

@@ -85,7 +85,8 @@ static int draft_publish(struct draft *draft, struct err *err)
 		uint64_t blocks = MIN(draft->frozen_blocks, volume->frozen_blocks);
 
 		volume->frozen_blocks -= blocks;
-		volume->uploaded_bytes += volume->ownership == OWNERSHIP_OWNED ? blocks * BLOCK_BYTES : 0;
+		volume->uploaded_bytes +=
+			volume->state.ownership == OWNERSHIP_OWNED ? blocks * BLOCK_BYTES : 0;
 	}
 	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
 		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
@@ -132,7 +133,7 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 	int rc = 0;
 
 	while (rc == 0 && (rc = log_reserve_unless_failed(node->log, err)) == 0) {
-		if ((volume->removing && scope->root) || volume_is_orphan(volume))
+		if ((volume_is_removing(volume) && scope->root) || volume_is_orphan(volume))
 			return STEP_AGAIN;
 		scope->releases =
 			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
@@ -150,20 +151,18 @@ static int send(struct commit_scope *scope, struct head *head, struct err *err)
 	struct node *node = volume->node;
 	int rc;
 
-	ASSERT(volume->ownership == OWNERSHIP_OWNED && !volume->in_doubt && !volume->unconfirmed);
-	volume->commit_open = true;
-	volume->releasing = scope->releases;
-	volume->open_root = head->root;
-	volume->open_index = head->snapshots;
-	volume->open_commit_id = loop_random_u64(node->loop) | 1;
+	ASSERT(!volume_is_unconfirmed(volume) && !volume_is_orphan(volume));
+	volume_move(volume, scope->releases ? EVENT_SEND_RELEASE : EVENT_SEND);
+	volume->open_commit =
+		(struct open_commit){ head->root, head->snapshots, loop_random_u64(node->loop) | 1 };
 	volume_save(volume);
 	rc = ownership_commit(volume, head, err);
 	if (rc != 0)
 		return rc;
 	node->commits++;
-	node->last_commit_ns = volume->last_commit_ns = loop_now_ns(node->loop);
+	node->last_commit_ns = volume->committer.last_commit_ns = loop_now_ns(node->loop);
 	volume->uploaded_bytes = 0;
-	volume_close_commit(volume);
+	volume_move(volume, EVENT_LAND);
 	return 0;
 }
 
@@ -206,9 +205,10 @@ static int draft_commit(struct draft *draft, struct err *err)
 		volume_drop(volume);
 		return 0;
 	}
-	volume->dirty_since_ns = !volume_is_dirty(volume)			? 0
-				 : volume->active && volume->active->changed_ns ? volume->active->changed_ns
-										: volume->last_commit_ns;
+	volume->dirty_since_ns = !volume_is_dirty(volume) ? 0
+				 : volume->active && volume->active->changed_ns
+					 ? volume->active->changed_ns
+					 : volume->committer.last_commit_ns;
 	gc_roots_committed(&draft->scope);
 	volume_save(volume);
 	drop_committed_changes(volume, draft->last_change_key);

@@ -38,11 +38,6 @@ struct round {
 	bool is_overdue; /* it goes on without a slot */
 };
 
-static bool has_head(const struct volume *volume)
-{
-	return volume->ownership != OWNERSHIP_FENCED && volume->ownership != OWNERSHIP_IMPORT;
-}
-
 static bool is_unused(const struct volume *volume)
 {
 	return !volume->attachment && !volume->users;
@@ -54,48 +49,50 @@ static uint64_t commit_due_ns(const struct volume *volume)
 	uint64_t interval_ns = volume->node->config.checkpoint_interval_ns, due_ns = NEVER;
 	bool is_new = volume->head.state == HEAD_PENDING;
 
-	if (!has_head(volume) || volume->unreported || attributes_are_reservation(&volume->head.attrs))
+	if (!volume_has_head(volume) || volume->state.life == LIFE_CREATING ||
+	    attributes_are_reservation(&volume->head.attrs))
 		return NEVER;
-	if (volume->wants_commit || volume->releasing)
+	if (volume->wanted & WANT_COMMIT || commit_releases(volume->state.commit))
 		return 0;
 	if (!list_is_empty(&volume->snapshot_changes))
-		due_ns = volume->last_commit_ns ? volume->last_commit_ns + COMMIT_GAP_NS : 0;
-	if (volume->ephemeral && volume->ownership == OWNERSHIP_UNCLAIMED)
+		due_ns = volume->committer.last_commit_ns ? volume->committer.last_commit_ns + COMMIT_GAP_NS
+							  : 0;
+	if (volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED)
 		return due_ns;
-	if (is_unused(volume) && (!is_new || volume->detaching))
+	if (is_unused(volume) && (!is_new || volume->state.life == LIFE_DETACHING))
 		return 0;
 	if (is_new && (!interval_ns || interval_ns > FORK_DELAY_NS))
 		interval_ns = FORK_DELAY_NS;
 	if (volume_is_dirty(volume) && interval_ns && (is_new || !volume->ephemeral))
-		due_ns = MIN(due_ns, MAX(volume->dirty_since_ns, volume->last_commit_ns) + interval_ns);
+		due_ns = MIN(due_ns,
+			     MAX(volume->dirty_since_ns, volume->committer.last_commit_ns) + interval_ns);
 	return due_ns;
 }
 
 static bool is_hurried(const struct volume *volume)
 {
-	return volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING ||
-	       volume->wants_commit || volume->removing;
+	return volume_is_being_taken(volume) || volume->wanted & WANT_COMMIT || volume_is_removing(volume);
 }
 
 static uint64_t work_due_ns(const struct volume *volume)
 {
-	bool now = volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING ||
-		   volume->removing || volume->in_doubt || volume->wants_space ||
-		   volume->wants_takeover_cleared;
+	bool now = volume_is_being_taken(volume) || volume_is_removing(volume) ||
+		   commit_is_in_doubt(volume->state.commit) || volume->wanted & WANT_SPACE ||
+		   volume->wanted & WANT_TAKEOVER_CLEARED;
 
-	return MAX(now ? 0 : commit_due_ns(volume), volume->retry_ns);
+	return MAX(now ? 0 : commit_due_ns(volume), volume->committer.retry_ns);
 }
 
 static int start_claim(struct volume *volume, struct err *err)
 {
 	int rc = log_reserve_unless_failed(volume->node->log, err);
 
-	if (rc < 0 || volume->gone)
+	if (rc < 0 || volume_is_gone(volume))
 		return rc;
 	/* It may have been set aside during the wait. */
-	if (volume->ownership != OWNERSHIP_UNCLAIMED)
+	if (volume->state.ownership != OWNERSHIP_UNCLAIMED)
 		return STEP_AGAIN;
-	volume->ownership = OWNERSHIP_CLAIMING;
+	volume_move(volume, EVENT_CLAIM);
 	volume_save(volume);
 	return STEP_AGAIN;
 }
@@ -109,31 +106,31 @@ static int clear_takeover_root(struct volume *volume, struct err *err)
 		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc < 0)
 		return rc;
-	volume->wants_takeover_cleared = false;
+	volume_unwant(volume, WANT_TAKEOVER_CLEARED);
 	volume_save(volume);
 	return STEP_AGAIN;
 }
 
 static int step_owned(struct volume *volume, bool due, struct err *err)
 {
-	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) && !volume->in_doubt &&
-			!volume->removing;
+	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) &&
+			!commit_is_in_doubt(volume->state.commit) && !volume_is_removing(volume);
 	int rc = !*volume->etag.text || is_check ? ownership_refresh(volume, err) : 0;
 
 	if (rc != 0 || is_check)
 		return rc;
-	if (volume->in_doubt)
+	if (commit_is_in_doubt(volume->state.commit) && !PLANTED("commit in doubt"))
 		return ownership_resolve_doubt(volume, err);
-	return volume->removing ? commit_removal(volume, err) : commit_volume(volume, err);
+	return volume_is_removing(volume) ? commit_removal(volume, err) : commit_volume(volume, err);
 }
 
 static int step_without_head(struct volume *volume, struct err *err)
 {
-	int rc = volume->removing ? 0 : commit_data(volume, err);
+	int rc = volume_is_removing(volume) ? 0 : commit_data(volume, err);
 
-	if (rc == 0 && volume->removing)
+	if (rc == 0 && volume_is_removing(volume))
 		rc = log_reserve_unless_failed(volume->node->log, err);
-	if (rc == 0 && volume->removing && !volume->gone)
+	if (rc == 0 && volume_is_removing(volume) && !volume_is_gone(volume))
 		volume_drop(volume);
 	return rc;
 }
@@ -141,37 +138,36 @@ static int step_without_head(struct volume *volume, struct err *err)
 static int step(struct volume *volume, struct err *err)
 {
 	bool due = commit_due_ns(volume) <= loop_now_ns(volume->node->loop);
-	bool wanted_commit = volume->wants_commit, wanted_space = volume->wants_space;
+	unsigned wanted = volume->wanted & (WANT_COMMIT | WANT_SPACE);
 	int rc;
 
-	if (volume->ownership == OWNERSHIP_ACQUIRING)
+	if (volume->state.ownership == OWNERSHIP_ACQUIRING)
 		return ownership_acquire(volume, err);
-	if (volume->ownership == OWNERSHIP_CLAIMING)
+	if (volume->state.ownership == OWNERSHIP_CLAIMING)
 		return ownership_claim(volume, err);
-	if (volume->wants_takeover_cleared)
+	if (volume->wanted & WANT_TAKEOVER_CLEARED)
 		return clear_takeover_root(volume, err);
-	if (volume->ownership == OWNERSHIP_UNCLAIMED && due && !volume->removing)
+	if (volume->state.ownership == OWNERSHIP_UNCLAIMED && due && !volume_is_removing(volume))
 		return start_claim(volume, err);
-	if (!due && !wanted_space && !volume->removing && !volume->in_doubt)
+	if (!due && !(wanted & WANT_SPACE) && !volume_is_removing(volume) &&
+	    !commit_is_in_doubt(volume->state.commit))
 		return 0;
-	volume->wants_commit = volume->wants_space = false;
-	if (volume->ownership == OWNERSHIP_OWNED)
-		rc = step_owned(volume, due && !wanted_space, err);
+	volume_unwant(volume, wanted);
+	if (volume->state.ownership == OWNERSHIP_OWNED)
+		rc = step_owned(volume, due && !(wanted & WANT_SPACE), err);
 	else
 		rc = step_without_head(volume, err);
-	if (rc != 0) {
-		volume->wants_commit |= wanted_commit;
-		volume->wants_space |= wanted_space;
-	}
+	if (rc != 0)
+		volume_want(volume, wanted);
 	return rc;
 }
 
 static void answer_flushes(struct volume *volume)
 {
-	bool is_lost = volume->ownership == OWNERSHIP_FENCED || volume->gone;
+	bool is_lost = volume_is_fenced(volume) || volume_is_gone(volume);
 	struct store_flush *flush;
 
-	while ((flush = list_first(&volume->flushes, struct store_flush, link)) &&
+	while ((flush = list_first(&volume->committer.flushes, struct store_flush, link)) &&
 	       (is_lost || flush->changes <= volume->committed)) {
 		link_remove(&flush->link);
 		flush->done(flush, flush->changes <= volume->committed ? 0 : -EIO);
@@ -183,9 +179,10 @@ static void step_failed(struct volume *volume, const struct err *err)
 	if (strcmp(volume->failure.text, err->text) != 0)
 		diag_error("cannot publish %s: %s; trying again", *volume->name ? volume->name : "an import",
 			   err->text);
-	volume->retry_ns = loop_now_ns(volume->node->loop) + (volume->failure.code ? 8 : 1) * RETRY_MIN_NS;
+	volume->committer.retry_ns =
+		loop_now_ns(volume->node->loop) + (volume->failure.code ? 8 : 1) * RETRY_MIN_NS;
 	volume->failure = *err;
-	volume->failures++;
+	volume->committer.failures++;
 }
 
 static void start_committers(struct node *node);
@@ -234,21 +231,21 @@ static void committer(void *arg)
 	int rc = STEP_AGAIN;
 
 	fiber_set_owner(volume);
-	fiber_set_deadline(&volume->deadline);
-	while (rc == STEP_AGAIN && !volume->gone) {
-		volume->deadline.cancelled = false;
+	fiber_set_deadline(&volume->committer.deadline);
+	while (rc == STEP_AGAIN && !volume_is_gone(volume)) {
+		volume->committer.deadline.cancelled = false;
 		rc = step(volume, &err);
 		answer_flushes(volume);
 	}
 	if (rc < 0 && rc != -ECANCELED)
 		step_failed(volume, &err);
-	else if (!volume->gone)
+	else if (!volume_is_gone(volume))
 		volume->failure = (struct err){ 0 };
 	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
-	if (rc >= 0 && (node->commits != commits || volume->gone))
-		gc_roots_settle(node, volume->gone);
-	volume->committing = false;
-	volume->rounds++;
+	if (rc >= 0 && (node->commits != commits || volume_is_gone(volume)))
+		gc_roots_settle(node, volume_is_gone(volume));
+	volume->committer.round = NULL;
+	volume->committer.rounds++;
 	round_end(round);
 	waitq_wake(&volume->changed);
 	committer_review(volume);
@@ -266,8 +263,8 @@ static void start_committers(struct node *node)
 
 		if (all->started++ == 0)
 			timer_start(node->loop, &all->next_turn, 0);
-		round->volume = volume_incref(container_of(ticket, struct volume, queued));
-		round->volume->committing = true;
+		round->volume = volume_incref(container_of(ticket, struct volume, committer.queued));
+		round->volume->committer.round = round;
 		round->slot = fair_take(ticket, 1);
 		round->slot_timer.fire = slot_expired;
 		timer_start(node->loop, &round->slot_timer, SLOT_NS);
@@ -293,7 +290,7 @@ void committers_init(struct node *node)
 
 static void timer_fire(struct timer *timer)
 {
-	committer_review(container_of(timer, struct volume, timer));
+	committer_review(container_of(timer, struct volume, committer.timer));
 }
 
 void committer_review(struct volume *volume)
@@ -301,17 +298,17 @@ void committer_review(struct volume *volume)
 	struct node *node = volume->node;
 	uint64_t due_ns = work_due_ns(volume), now_ns = loop_now_ns(node->loop);
 
-	if (volume->gone || volume->committing || !node->started || node->stopping)
+	if (volume_is_gone(volume) || volume->committer.round || !node->started || node->stopping)
 		return;
-	volume->timer.fire = timer_fire;
-	timer_stop(node->loop, &volume->timer);
+	volume->committer.timer.fire = timer_fire;
+	timer_stop(node->loop, &volume->committer.timer);
 	if (due_ns > now_ns) {
-		fair_withdraw(&volume->queued);
+		fair_withdraw(&volume->committer.queued);
 		if (due_ns != NEVER)
-			timer_start(node->loop, &volume->timer, due_ns - now_ns);
+			timer_start(node->loop, &volume->committer.timer, due_ns - now_ns);
 		return;
 	}
-	fair_enqueue(&node->committers.slots, &volume->queued,
+	fair_enqueue(&node->committers.slots, &volume->committer.queued,
 		     is_hurried(volume) ? COMMIT_HURRIED : COMMIT_ROUTINE, volume);
 	start_committers(node);
 }
@@ -332,7 +329,8 @@ void volume_amend(struct volume *volume)
 struct volume *volume_new_empty(struct node *node, const char *name, enum ownership ownership,
 				const struct attributes *attrs)
 {
-	struct volume *volume = volume_new(node, name, ownership);
+	struct volume *volume = volume_new(node, name, ownership,
+					   ownership == OWNERSHIP_CLAIMING ? LIFE_CREATING : LIFE_LIVE);
 	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 
 	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
@@ -350,7 +348,7 @@ void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapsh
 
 	if (change && !change->layer)
 		return;
-	if (change && (!change->offered || volume->ownership == OWNERSHIP_FENCED))
+	if (change && (!change->offered || volume_is_fenced(volume)))
 		snapshot_change_drop(change);
 	else
 		snapshot_change_add(volume, snapshot, NULL);
@@ -359,25 +357,25 @@ void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapsh
 
 void volume_start_removal(struct volume *volume)
 {
-	if (volume->gone)
+	if (volume_is_gone(volume))
 		return;
-	if ((volume->ownership == OWNERSHIP_UNCLAIMED || !has_head(volume)) && !volume->committing &&
-	    !volume->wants_takeover_cleared) {
+	if ((volume->state.ownership == OWNERSHIP_UNCLAIMED || !volume_has_head(volume)) &&
+	    !volume->committer.round && !(volume->wanted & WANT_TAKEOVER_CLEARED)) {
 		volume_drop(volume);
 		return;
 	}
-	volume->removing = volume->deadline.cancelled = true;
-	volume->unreported = false;
-	volume->retry_ns = 0;
+	volume_move(volume, EVENT_REMOVE);
+	volume->committer.deadline.cancelled = true;
+	volume->committer.retry_ns = 0;
 	volume_empty(volume);
 	committer_review(volume);
 }
 
 void volume_want_space(struct volume *volume)
 {
-	if (volume->wants_space || !volume->active)
+	if (volume->wanted & WANT_SPACE || !volume->active)
 		return;
-	volume->wants_space = true;
+	volume_want(volume, WANT_SPACE);
 	committer_review(volume);
 }
 
@@ -388,57 +386,58 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 	if (volume->active->stream->live_blocks + volume->frozen_blocks > layers->packs.pack_blocks)
 		pace_hurry(&layers->pace, loop_now_ns(layers->loop));
 	flush->changes = volume->changes;
-	list_push(&volume->flushes, &flush->link);
-	volume->wants_commit = true;
+	list_push(&volume->committer.flushes, &flush->link);
+	volume_want(volume, WANT_COMMIT);
 	committer_review(volume);
 }
 
 int volume_wait(struct volume *volume, struct err *err)
 {
-	uint64_t failures = volume->failures;
+	uint64_t failures = volume->committer.failures;
 	int rc = fiber_wait_until_deadline(&volume->changed, "the store", err);
 	const struct bucket_stats *store = bucket_stats(volume->node->bucket);
 
 	if (rc < 0 && err && store->failing_since_ns)
 		err_format(err, rc, "%s (%s)", err->text, store->last_error.text);
-	if (rc == 0 && volume->failures != failures)
+	if (rc == 0 && volume->committer.failures != failures)
 		return err_set(err, volume->failure.code, "%s", volume->failure.text);
 	return rc;
 }
 
 int volume_wait_durable(struct volume *volume, struct err *err)
 {
-	uint64_t changes = volume->changes, rounds = volume->rounds + 1;
+	uint64_t changes = volume->changes, rounds = volume->committer.rounds + 1;
 	int rc = 0;
 
 	/* A round that is under way may have read or written the head before this call. */
-	if (volume->committing && (!volume_is_dirty(volume) || volume->commit_open))
+	if (volume->committer.round && (!volume_is_dirty(volume) || commit_is_open(volume->state.commit)))
 		rounds++;
-	volume->wants_commit = true;
-	volume->retry_ns = 0;
-	volume->commit_waiters++;
+	volume_want(volume, WANT_COMMIT);
+	volume->committer.retry_ns = 0;
+	volume->committer.waiters++;
 	committer_review(volume_incref(volume));
-	while (rc == 0 && volume->ownership != OWNERSHIP_FENCED && (volume->committing || !volume->gone)) {
+	while (rc == 0 && !volume_is_fenced(volume) && (volume->committer.round || !volume_is_gone(volume))) {
 		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
 		bool stays =
 			!is_unused(volume) || (volume->head.attrs.is_sandbox && volume->changes > changes);
 
-		if (volume->committed >= changes && stays && !volume->gone && volume->rounds >= rounds)
+		if (volume->committed >= changes && stays && !volume_is_gone(volume) &&
+		    volume->committer.rounds >= rounds)
 			break;
 		if (volume->committed < changes)
-			rounds = MAX(rounds, volume->rounds + 1);
+			rounds = MAX(rounds, volume->committer.rounds + 1);
 		/* The round that was under way may have used up the wish for another. */
-		if (!volume->committing && !volume->wants_commit) {
-			volume->wants_commit = true;
+		if (!volume->committer.round && !(volume->wanted & WANT_COMMIT)) {
+			volume_want(volume, WANT_COMMIT);
 			committer_review(volume);
 		}
 		rc = volume_wait(volume, err);
 	}
-	if (rc == 0 && volume->ownership == OWNERSHIP_FENCED)
+	if (rc == 0 && volume_is_fenced(volume))
 		rc = ownership_fenced_error(volume, err);
 	else if (rc == 0 && volume->committed < changes)
 		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
-	volume->commit_waiters--;
+	volume->committer.waiters--;
 	volume_decref(volume);
 	return rc;
 }

@@ -25,8 +25,7 @@ struct check {
 
 static bool is_unconfirmed(const struct volume *volume)
 {
-	return volume->unconfirmed && volume->ownership == OWNERSHIP_OWNED && !volume->gone &&
-	       !volume_is_orphan(volume);
+	return volume_is_unconfirmed(volume) && !volume_is_gone(volume) && !volume_is_orphan(volume);
 }
 
 void confirm_prepare(struct node *node)
@@ -34,18 +33,17 @@ void confirm_prepare(struct node *node)
 	list_each(volume, &node->volumes, struct volume, link) {
 		const struct head *head = &volume->head;
 
-		volume->unconfirmed = volume->ownership == OWNERSHIP_OWNED;
-		volume->was_in_claim =
-			volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING;
-		volume->borrows_unconfirmed =
-			(head->state == HEAD_PENDING && *head->attrs.parent) ||
-			(head->attrs.is_sandbox && !list_is_empty(&volume->snapshot_changes));
+		if (volume->state.ownership == OWNERSHIP_OWNED || volume_is_being_taken(volume))
+			volume_want(volume, WANT_HEAD_CONFIRMED);
+		if ((head->state == HEAD_PENDING && *head->attrs.parent) ||
+		    (head->attrs.is_sandbox && !list_is_empty(&volume->snapshot_changes)))
+			volume_want(volume, WANT_SOURCE_CONFIRMED);
 	}
 }
 
 static const struct volume *first_unconfirmed(const struct node *node)
 {
-	list_each(volume, &node->volumes, struct volume, link) {
+	list_each(volume, &node->unconfirmed_volumes, struct volume, unconfirmed) {
 		if (is_unconfirmed(volume))
 			return volume;
 	}
@@ -59,9 +57,8 @@ bool confirm_has_work(const struct node *node)
 
 bool confirm_is_complete(const struct node *node)
 {
-	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->was_in_claim &&
-		    (volume->ownership == OWNERSHIP_CLAIMING || volume->ownership == OWNERSHIP_ACQUIRING))
+	list_each(volume, &node->unconfirmed_volumes, struct volume, unconfirmed) {
+		if (volume_is_being_taken(volume))
 			return false;
 	}
 	return !confirm_has_work(node);
@@ -71,16 +68,17 @@ int confirm_check_borrower(struct volume *volume, struct err *err)
 {
 	const struct volume *lender;
 
-	if (!volume->borrows_unconfirmed || volume->ownership != OWNERSHIP_OWNED)
+	if (!(volume->wanted & WANT_SOURCE_CONFIRMED) || volume->state.ownership != OWNERSHIP_OWNED)
 		return 0;
 	lender = first_unconfirmed(volume->node);
 	if (!lender) {
-		volume->borrows_unconfirmed = false;
+		volume_unwant(volume, WANT_SOURCE_CONFIRMED);
 		return 0;
 	}
 	/* Waiting here could keep the lender from its turn to commit. */
-	volume->retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
-	return err_set(err, lender->failure.code && !lender->committing ? lender->failure.code : -ECANCELED,
+	volume->committer.retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
+	return err_set(err,
+		       lender->failure.code && !lender->committer.round ? lender->failure.code : -ECANCELED,
 		       "it may share data with %s, whose head this node has not been able to check since it "
 		       "started: %s",
 		       lender->name, lender->failure.text);
@@ -102,7 +100,7 @@ static void check_each(struct node *node, int (*step)(struct volume *volume, str
 {
 	struct check check = { .step = step };
 
-	list_each(volume, &node->volumes, struct volume, link) {
+	list_each(volume, &node->unconfirmed_volumes, struct volume, unconfirmed) {
 		if (is_unconfirmed(volume))
 			vec_push(&check.volumes, volume_incref(volume));
 	}

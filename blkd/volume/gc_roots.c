@@ -50,11 +50,9 @@ static void compose(const struct node *node, struct node_record *record)
 		if (!is_anchored(&layer->protection))
 			add_gc_root(record, &layer->base, false);
 	}
-	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->in_doubt) {
-			add_gc_root(record, &volume->open_root, false);
-			add_gc_root(record, &volume->open_index, true);
-		}
+	list_each(volume, &node->volumes_in_doubt, struct volume, in_doubt) {
+		add_gc_root(record, &volume->open_commit.root, false);
+		add_gc_root(record, &volume->open_commit.index, true);
 	}
 	vec_sort(&record->gc_roots, compare_gc_roots);
 	for (size_t i = 0; i < record->gc_roots.len; i++) {
@@ -400,7 +398,7 @@ static void find_needed_takeover_roots(const struct node *node, const struct sto
 	struct id id;
 
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (volume->ownership != OWNERSHIP_FENCED)
+		if (!volume_is_fenced(volume))
 			vec_push(&held, volume->head.attrs.id);
 	}
 	vec_sort(&held, compare_ids);

@@ -110,7 +110,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
 				      const struct etag *etag, bool to_attach)
 {
-	struct volume *volume = volume_incref(volume_new(node, name, OWNERSHIP_ACQUIRING));
+	struct volume *volume = volume_incref(volume_new(node, name, OWNERSHIP_ACQUIRING, LIFE_LIVE));
 
 	volume->users = 1;
 	volume->etag = *etag;
@@ -168,9 +168,9 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
 	volume = start_acquiring(node, name, &head, &etag, takeover && !head.attrs.is_sandbox);
-	while (rc == 0 && !volume->gone && volume->ownership == OWNERSHIP_ACQUIRING)
+	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_ACQUIRING)
 		rc = volume_wait(volume, err);
-	if (rc == 0 && !volume->gone) {
+	if (rc == 0 && !volume_is_gone(volume)) {
 		*out = volume;
 		return 0;
 	}
@@ -231,7 +231,7 @@ int volume_ready(struct volume *volume, struct err *err)
 		return no_such_volume(volume->name, err);
 	if (rc == 0 && volume_is_orphan(volume))
 		ownership_abandon(volume);
-	return rc == 0 && volume->ownership == OWNERSHIP_FENCED ? ownership_fenced_error(volume, err) : rc;
+	return rc == 0 && volume_is_fenced(volume) ? ownership_fenced_error(volume, err) : rc;
 }
 
 int volume_conclude(struct volume *volume, int rc, struct err *err)

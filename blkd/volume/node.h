@@ -76,6 +76,7 @@ struct node {
 
 	struct table volumes_by_name, snapshot_changes_by_name, attachments_by_name, forks_by_parent;
 	struct list volumes, attachments;
+	struct list volumes_in_doubt, unconfirmed_volumes;
 
 	struct committers committers;
 	struct task log_grew;

@@ -66,8 +66,7 @@ static void set_aside(void *arg)
 
 static bool awaits_fence(const struct volume *volume)
 {
-	return volume_is_orphan(volume) && volume->ownership != OWNERSHIP_FENCED &&
-	       volume->ownership != OWNERSHIP_IMPORT;
+	return volume_is_orphan(volume) && volume_has_head(volume);
 }
 
 static void start_setting_aside(struct node *node)
@@ -81,7 +80,7 @@ static void start_setting_aside(struct node *node)
 
 		if (!awaits_fence(volume))
 			continue;
-		if (volume->ownership != OWNERSHIP_UNCLAIMED)
+		if (volume->state.ownership != OWNERSHIP_UNCLAIMED)
 			STR_SET(orphan.name, volume->name);
 		volume_incref(volume);
 		vec_push(&job->orphans, orphan);

@@ -32,13 +32,12 @@ void ownership_fence(struct volume *volume, const char *reason)
 	diag_error("%s is fenced: %s; its state here is now the local volume %s", volume->name, reason, name);
 	STR_SET(volume->fenced_from, volume->name);
 	volume_rename(volume, name);
-	volume->ownership = OWNERSHIP_FENCED;
+	volume_move(volume, EVENT_FENCE);
 	volume->head.snapshots = (struct map_root){ 0 };
 	volume->head.snapshot_count = 0;
-	volume_close_commit(volume);
-	volume->releasing = volume->detaching = volume->unreported = volume->unconfirmed = false;
-	volume->retry_ns = 0;
-	volume->wants_takeover_cleared = true;
+	volume_unwant(volume, WANT_HEAD_CONFIRMED);
+	volume->committer.retry_ns = 0;
+	volume_want(volume, WANT_TAKEOVER_CLEARED);
 	volume_save(volume);
 	waitq_wake(&volume->changed);
 }
@@ -72,7 +71,7 @@ static void adopt_as_read(struct volume *volume, const struct head *head, const 
 /* The node may lose its id during any wait, and the volume is then fenced from outside its committer. */
 static bool is_overtaken(const struct volume *volume)
 {
-	return volume->gone || volume_is_orphan(volume);
+	return volume_is_gone(volume) || volume_is_orphan(volume);
 }
 
 /* Neither a timeout nor a cancelled command ends it, but a refusal by the store does. */
@@ -98,11 +97,11 @@ static int swap_without_deadline(struct volume *volume, struct head *head, uint6
 void ownership_abandon(struct volume *volume)
 {
 	log_reserve_without_deadline(volume->node->log);
-	if (volume->gone || volume->ownership == OWNERSHIP_FENCED)
+	if (volume_is_gone(volume) || volume_is_fenced(volume))
 		return;
 	/* The new id goes first, as this volume may be the only sign of a twin. */
 	node_save(volume->node);
-	if (volume->ownership == OWNERSHIP_ACQUIRING) {
+	if (volume->state.ownership == OWNERSHIP_ACQUIRING) {
 		err_format(&volume->failure, -ESTALE, "%s", volume->node->membership.reason);
 		volume_drop(volume);
 	} else {
@@ -112,7 +111,7 @@ void ownership_abandon(struct volume *volume)
 
 int ownership_wait_to_write(struct volume *volume, struct err *err)
 {
-	enum ownership ownership = volume->ownership;
+	enum ownership ownership = volume->state.ownership;
 	bool waits = volume->node->membership.state == MEMBERSHIP_CONFIRMING;
 	int rc;
 
@@ -121,7 +120,9 @@ int ownership_wait_to_write(struct volume *volume, struct err *err)
 		return STEP_AGAIN;
 	}
 	rc = membership_wait(volume->node, err);
-	return volume->gone || volume->ownership != ownership || (rc == 0 && waits) ? STEP_AGAIN : rc;
+	return volume_is_gone(volume) || volume->state.ownership != ownership || (rc == 0 && waits)
+		       ? STEP_AGAIN
+		       : rc;
 }
 
 static int lose(struct volume *volume, const struct head *head)
@@ -148,16 +149,17 @@ static bool is_as_we_left_it(const struct volume *volume, const struct head *hea
 		return false;
 	if (head->commit_id == known->commit_id || head->commit_id == rewrite_id(known))
 		return true;
-	return volume->commit_open && head->serial == known->serial + 1 &&
-	       (!volume->open_commit_id || head->commit_id == volume->open_commit_id);
+	return commit_is_open(volume->state.commit) && head->serial == known->serial + 1 &&
+	       (!volume->open_commit.id || head->commit_id == volume->open_commit.id);
 }
 
 static bool knows_maps_of(const struct volume *volume, const struct takeover_root *takeover_root)
 {
 	return (root_equal(&takeover_root->index, &volume->head.snapshots) &&
 		root_equal(&takeover_root->root, &volume->head.root)) ||
-	       (volume->commit_open && root_equal(&takeover_root->index, &volume->open_index) &&
-		root_equal(&takeover_root->root, &volume->open_root));
+	       (commit_is_open(volume->state.commit) &&
+		root_equal(&takeover_root->index, &volume->open_commit.index) &&
+		root_equal(&takeover_root->root, &volume->open_commit.root));
 }
 
 /*
@@ -192,9 +194,9 @@ static int look_for_twin(struct volume *volume, const struct head *head, bool *h
 	int rc;
 
 	*has_twin = head->epoch < known->epoch || (head->epoch == known->epoch && head->owner_id) ||
-		    (!volume->releasing && head_was_released(head, known->epoch));
-	if (*has_twin || !volume->unconfirmed || volume->node->membership.was_stopped_cleanly ||
-	    volume->releasing || known->state != HEAD_LIVE)
+		    (!commit_releases(volume->state.commit) && head_was_released(head, known->epoch));
+	if (*has_twin || !volume_is_unconfirmed(volume) || volume->node->membership.was_stopped_cleanly ||
+	    commit_releases(volume->state.commit) || known->state != HEAD_LIVE)
 		return 0;
 	rc = check_takeover_roots(volume, has_twin, err);
 	/* `retire` takes heads and leaves no hold. */
@@ -232,7 +234,7 @@ static int refresh(struct volume *volume, struct err *err)
 	}
 	if (has_twin && !PLANTED("unnoticed copy"))
 		return give_way_to_twin(volume->node);
-	if (!volume->releasing || !head_was_released(&head, volume->head.epoch))
+	if (!commit_releases(volume->state.commit) || !head_was_released(&head, volume->head.epoch))
 		return lose(volume, &head);
 	COVER("a release was found to have landed");
 	volume->committed = volume->changes;
@@ -260,13 +262,14 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 		return 0;
 	}
 	volume->etag = (struct etag){ 0 };
-	volume->in_doubt |= volume->commit_open;
+	if (commit_is_open(volume->state.commit))
+		volume_move(volume, EVENT_DOUBT);
 	return rc == -ESTALE ? STEP_AGAIN : rc;
 }
 
 int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 {
-	return swap_owned(volume, head, volume->open_commit_id, err);
+	return swap_owned(volume, head, volume->open_commit.id, err);
 }
 
 /*
@@ -292,12 +295,12 @@ static int rewrite(struct volume *volume, struct err *err)
 	rc = swap_owned(volume, &head, rewrite_id(&head), err);
 	if (rc != 0)
 		return rc;
-	if (volume->commit_open)
+	if (commit_is_open(volume->state.commit))
 		COVER("a doubtful commit was settled");
 	/* A twin's rewrite has the same bytes, and would have been taken for ours. */
 	gc_roots_want_vouching(volume);
-	volume_close_commit(volume);
-	volume->releasing = volume->unconfirmed = false;
+	volume_move(volume, EVENT_REWRITE);
+	volume_unwant(volume, WANT_HEAD_CONFIRMED);
 	volume_save(volume);
 	waitq_wake(&volume->changed);
 	return STEP_AGAIN;
@@ -315,7 +318,7 @@ int ownership_confirm_by_reading(struct volume *volume, struct err *err)
 	int rc = refresh(volume, err);
 
 	if (rc == 0 && volume->node->membership.was_stopped_cleanly)
-		volume->unconfirmed = false;
+		volume_unwant(volume, WANT_HEAD_CONFIRMED);
 	return rc;
 }
 
@@ -326,7 +329,8 @@ int ownership_confirm_by_writing(struct volume *volume, struct err *err)
 	if (rc == 0)
 		rc = rewrite(volume, err);
 	/* The committer rewrites a doubtful head, for as long as that takes. */
-	volume->in_doubt |= rc < 0 && !is_overtaken(volume);
+	if (rc < 0 && !is_overtaken(volume))
+		volume_move(volume, EVENT_DOUBT);
 	return rc;
 }
 
@@ -336,19 +340,20 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 
 	adopt(volume, head, etag);
 	gc_roots_want_vouching(volume);
-	volume->unconfirmed = volume->in_doubt =
-		volume->was_in_claim && !volume->node->membership.was_stopped_cleanly;
-	if (volume->ownership == OWNERSHIP_ACQUIRING) {
+	if (volume->node->membership.was_stopped_cleanly)
+		volume_unwant(volume, WANT_HEAD_CONFIRMED);
+	if (volume->state.ownership == OWNERSHIP_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
 		gc_roots_guard(volume, root, IN_ROOT);
-		volume->ownership = OWNERSHIP_OWNED;
-		volume_set_active(volume, root);
+		volume->active = layer_new_active(layers, root, volume->head.attrs.settings.key_id);
 		layer_decref(layers, root);
-	} else {
-		volume->ownership = OWNERSHIP_OWNED;
-		volume_save(volume);
 	}
+	volume_move(volume, EVENT_OWN);
+	/* The claim dates from before a crash, so a twin may have gone on to commit. */
+	if (volume_is_unconfirmed(volume))
+		volume_move(volume, EVENT_DOUBT);
+	volume_save(volume);
 	waitq_wake(&volume->changed);
 	return STEP_AGAIN;
 }
@@ -370,7 +375,7 @@ static int claim_refused(struct volume *volume, const struct head *found)
 {
 	bool is_repeat = volume->head.attrs.request && found->attrs.request == volume->head.attrs.request;
 
-	if (!volume->unreported && !volume->removing)
+	if (volume->state.life != LIFE_CREATING && !volume_is_removing(volume))
 		return lose(volume, found);
 	err_format(&volume->failure, is_repeat ? -EALREADY : -EEXIST, "the volume %s exists already",
 		   volume->name);
@@ -389,7 +394,7 @@ int ownership_claim(struct volume *volume, struct err *err)
 	struct etag etag = { 0 };
 	char name[NAME_SIZE];
 	int rc = ownership_wait_to_write(volume, err);
-	uint64_t look = rc == 0 && volume->unreported ? membership_look(node) : 0;
+	uint64_t look = rc == 0 && volume->state.life == LIFE_CREATING ? membership_look(node) : 0;
 
 	STR_SET(name, volume->name);
 	while (rc == 0) {

@@ -24,7 +24,7 @@ static uint64_t own_bytes(const struct volume *volume)
 /* The dirty limit is on what the store lacks, and a pack is of no use there until a head names it. */
 static uint64_t unnamed_bytes(const struct volume *volume)
 {
-	return volume->ownership == OWNERSHIP_OWNED ? volume->uploaded_bytes : 0;
+	return volume->state.ownership == OWNERSHIP_OWNED ? volume->uploaded_bytes : 0;
 }
 
 static uint64_t delta_memory_max(const struct node *node)
@@ -106,7 +106,8 @@ static bool could_make_room(const struct volume *volume)
 {
 	const struct layer *active = volume->active;
 
-	return active && !volume->committing && (active->changed_ns || !layer_is_published(active->parent));
+	return active && !volume->committer.round &&
+	       (active->changed_ns || !layer_is_published(active->parent));
 }
 
 bool pressure_admits(struct volume *volume, uint64_t len)
@@ -122,7 +123,7 @@ bool pressure_admits(struct volume *volume, uint64_t len)
 	if ((!room || (limit && own >= limit / 2)) && could_make_room(volume))
 		volume_want_space(volume);
 	/* After a restart, nothing else may be due to write the head that those packs wait for. */
-	if (!room && limit && unnamed_bytes(volume) && !volume->committing)
+	if (!room && limit && unnamed_bytes(volume) && !volume->committer.round)
 		volume_want_space(volume);
 	if (!room)
 		pace_hurry(&node->layers.pace, loop_now_ns(node->loop));

@@ -117,8 +117,8 @@ static void restore_protection(struct node *node)
 		volume->frozen_blocks = layer_unsent_bytes(root->parent, &since_ns) / BLOCK_BYTES;
 		while (root->parent)
 			root = root->parent;
-		if (volume->ownership == OWNERSHIP_OWNED && !volume->in_doubt && !volume_is_orphan(volume) &&
-		    root_equal(&root->base, &volume->head.root))
+		if (volume->state.ownership == OWNERSHIP_OWNED && !commit_is_in_doubt(volume->state.commit) &&
+		    !volume_is_orphan(volume) && root_equal(&root->base, &volume->head.root))
 			gc_roots_guard(volume, root, IN_ROOT);
 	}
 	list_each(layer, &node->layers.published, struct layer, listed) {

@@ -17,14 +17,16 @@ static int wait_for_index(struct volume *volume, bool is_unreadable, struct err 
 {
 	int rc = 0;
 
-	while (rc == 0 && is_unreadable && volume->in_doubt && !volume->gone)
+	while (rc == 0 && is_unreadable && commit_is_in_doubt(volume->state.commit) &&
+	       !volume_is_gone(volume))
 		rc = volume_wait(volume, err);
-	return rc == 0 && (!volume->active || volume->releasing) ? -EAGAIN : rc;
+	return rc == 0 && (!volume->active || commit_releases(volume->state.commit)) ? -EAGAIN : rc;
 }
 
 static bool index_is(const struct volume *volume, const struct map_root *index, bool is_unreadable)
 {
-	return volume->active && !volume->releasing && !(is_unreadable && volume->in_doubt) &&
+	return volume->active && !commit_releases(volume->state.commit) &&
+	       !(is_unreadable && commit_is_in_doubt(volume->state.commit)) &&
 	       root_equal(index, &volume->head.snapshots);
 }
 
@@ -125,13 +127,13 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 		return rc;
 	rc = *name ? volume_find_snapshot(volume, name, &snapshot, &change, err)
 		   : log_reserve_unless_failed(volume->node->log, err);
-	if (rc < 0 || !volume->active || volume->releasing)
+	if (rc < 0 || !volume->active || commit_releases(volume->state.commit))
 		return rc < 0 ? rc : -EAGAIN;
 	/* Its head no longer protects the snapshots in its index. */
 	if (volume_is_orphan(volume) && *name && !change)
 		return orphans_wait(volume->node, err) < 0 ? err->code : -EAGAIN;
 	describe_volume(out, &volume->head);
-	out->is_unconfirmed = volume->unconfirmed || volume->borrows_unconfirmed;
+	out->is_unconfirmed = volume_is_unconfirmed(volume) || volume->wanted & WANT_SOURCE_CONFIRMED;
 	if (!*name) {
 		out->layer = volume_freeze(volume);
 		return 0;
@@ -256,7 +258,7 @@ static int open_source(struct node *node, const struct ref_name *ref, enum sourc
 	while (rc == -EAGAIN) {
 		struct volume *volume = volume_find(node, ref->volume);
 
-		if (volume && volume->removing)
+		if (volume && volume_is_removing(volume))
 			return no_such_volume(ref->volume, err);
 		rc = volume_lookup(node, ref->volume, &volume, err);
 		if (rc == 0 && volume)

@@ -7,7 +7,7 @@
  */
 static int volume_problem(const struct volume *volume, struct err *err)
 {
-	if (volume->ownership == OWNERSHIP_FENCED)
+	if (volume_is_fenced(volume))
 		return 0;
 	if (keyring_require(volume->node->config.keyring, volume->head.attrs.settings.key_id, err) < 0 &&
 	    volume_is_dirty(volume))

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "base/diag.h"
 #include "blkd/volume/forks.h"
 
 enum {
@@ -15,23 +16,92 @@ enum {
 	FLAG_HOLD = 64
 };
 
-static struct volume *volume_make(struct node *node, uint64_t key, const char *name, enum ownership ownership)
+static void check_invariants(const struct volume *volume)
+{
+	struct volume_state state = volume->state;
+
+	ASSERT(volume->refcount > 0 && volume->committed <= volume->changes);
+	ASSERT(state.commit == COMMIT_NONE || state.ownership == OWNERSHIP_OWNED);
+	ASSERT(commit_is_open(state.commit) || !volume->open_commit.id);
+	ASSERT(state.ownership != OWNERSHIP_ACQUIRING || list_is_empty(&volume->snapshot_changes));
+	ASSERT(volume->active || state.ownership == OWNERSHIP_ACQUIRING || state.life == LIFE_REMOVING ||
+	       state.life == LIFE_GONE);
+	ASSERT(!volume->active || !volume->active->frozen);
+	ASSERT(!volume->attachment || state.life == LIFE_LIVE || state.life == LIFE_DETACHING);
+}
+
+static void set_listed(struct list *list, struct link *link, bool is_listed)
+{
+	if (!is_listed)
+		link_remove(link);
+	else if (!link_is_listed(link))
+		list_push(list, link);
+}
+
+/* Keeps the node's lists in step with the state, so that nobody has to search all volumes for these few. */
+static void reindex(struct volume *volume)
+{
+	struct node *node = volume->node;
+
+	set_listed(&node->volumes_in_doubt, &volume->in_doubt, commit_is_in_doubt(volume->state.commit));
+	set_listed(&node->unconfirmed_volumes, &volume->unconfirmed,
+		   volume->wanted & WANT_HEAD_CONFIRMED && !volume_is_gone(volume));
+}
+
+void volume_move(struct volume *volume, enum volume_event event)
+{
+	struct volume_state *state = &volume->state;
+	bool is_in_table = volume_state_apply(state, event);
+
+	if (!is_in_table)
+		diag_error("bug: the volume %s got event %d with ownership %d, life %d and commit %d; see "
+			   "blkd/volume/state.h",
+			   volume->name, event, state->ownership, state->life, state->commit);
+	ASSERT(is_in_table);
+	if (!commit_is_open(state->commit))
+		volume->open_commit = (struct open_commit){ 0 };
+	reindex(volume);
+	check_invariants(volume);
+}
+
+void volume_want(struct volume *volume, unsigned work)
+{
+	volume->wanted |= work;
+	reindex(volume);
+}
+
+void volume_unwant(struct volume *volume, unsigned work)
+{
+	volume->wanted &= ~work;
+	reindex(volume);
+}
+
+void volume_report(struct volume *volume)
+{
+	if (volume->state.life == LIFE_CREATING)
+		volume_move(volume, EVENT_REPORT);
+	waitq_wake(&volume->changed);
+}
+
+static struct volume *volume_make(struct node *node, uint64_t key, const char *name,
+				  struct volume_state state)
 {
 	struct volume *volume = NEW(struct volume);
 
 	volume->node = node;
 	volume->key = key;
-	volume->ownership = ownership;
+	volume->state = state;
 	volume->refcount = 1;
 	list_push(&node->volumes, &volume->link);
+	reindex(volume);
 	if (name)
 		volume_rename(volume, name);
 	return volume;
 }
 
-struct volume *volume_new(struct node *node, const char *name, enum ownership ownership)
+struct volume *volume_new(struct node *node, const char *name, enum ownership ownership, enum life life)
 {
-	return volume_make(node, log_next_seq(node->log), name, ownership);
+	return volume_make(node, log_next_seq(node->log), name, (struct volume_state){ ownership, life });
 }
 
 struct volume *volume_find(const struct node *node, const char *name)
@@ -89,17 +159,16 @@ void volume_drop(struct volume *volume)
 {
 	struct node *node = volume->node;
 
-	ASSERT(!volume->gone && !volume->attachment);
-	volume->gone = true;
+	volume_move(volume, EVENT_DROP);
 	log_catalogue_erase(node->log, volume->key);
 	volume_empty(volume);
 	if (*volume->name)
 		table_remove(&node->volumes_by_name, &volume->by_name);
 	link_remove(&volume->link);
-	fair_withdraw(&volume->queued);
+	fair_withdraw(&volume->committer.queued);
 	forks_leave(volume);
-	timer_stop(node->loop, &volume->timer);
-	volume->deadline.cancelled = true;
+	timer_stop(node->loop, &volume->committer.timer);
+	volume->committer.deadline.cancelled = true;
 	waitq_wake(&volume->changed);
 	volume_decref(volume);
 }
@@ -108,24 +177,25 @@ void volume_save(struct volume *volume)
 {
 	AUTO_BUF struct buf record = { 0 };
 
-	if (volume->ownership == OWNERSHIP_IMPORT || volume->gone)
+	if (volume->state.ownership == OWNERSHIP_IMPORT || volume_is_gone(volume))
 		return;
 	forks_enter(volume);
 	catalogue_record_begin(&record, CATALOGUE_VOLUME);
 	buf_put_str(&record, volume->name);
-	buf_put_u8(&record, (uint8_t)volume->ownership);
-	buf_put_varint(
-		&record,
-		(volume->ephemeral ? FLAG_EPHEMERAL : 0) | (volume->detaching ? FLAG_DETACHING : 0) |
-			(volume->removing ? FLAG_REMOVING : 0) | (volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
-			(volume->commit_open ? FLAG_OPEN : 0) | (volume->releasing ? FLAG_RELEASING : 0) |
-			(volume->wants_takeover_cleared ? FLAG_HOLD : 0));
+	buf_put_u8(&record, (uint8_t)volume->state.ownership);
+	buf_put_varint(&record, (volume->ephemeral ? FLAG_EPHEMERAL : 0) |
+					(volume->state.life == LIFE_DETACHING ? FLAG_DETACHING : 0) |
+					(volume_is_removing(volume) ? FLAG_REMOVING : 0) |
+					(volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
+					(commit_is_open(volume->state.commit) ? FLAG_OPEN : 0) |
+					(commit_releases(volume->state.commit) ? FLAG_RELEASING : 0) |
+					(volume->wanted & WANT_TAKEOVER_CLEARED ? FLAG_HOLD : 0));
 	buf_put_varint(&record, volume->active ? volume->active->id : 0);
 	buf_put_str(&record, volume->fenced_from);
-	root_encode(&record, &volume->open_root);
-	root_encode(&record, &volume->open_index);
+	root_encode(&record, &volume->open_commit.root);
+	root_encode(&record, &volume->open_commit.index);
 	head_encode(&record, &volume->head);
-	buf_put_varint(&record, volume->open_commit_id);
+	buf_put_varint(&record, volume->open_commit.id);
 	buf_put_varint(&record, volume->uploaded_bytes);
 	log_catalogue_put(volume->node->log, volume->key, &record);
 }
@@ -135,11 +205,7 @@ static void restore_flags(struct volume *volume, uint64_t flags)
 	const struct layer *active = volume->active;
 
 	volume->ephemeral = flags & FLAG_EPHEMERAL;
-	volume->detaching = flags & FLAG_DETACHING;
-	volume->removing = flags & FLAG_REMOVING;
-	volume->commit_open = volume->in_doubt = flags & FLAG_OPEN;
-	volume->releasing = flags & FLAG_RELEASING;
-	volume->wants_takeover_cleared = flags & FLAG_HOLD;
+	volume->wanted = flags & FLAG_HOLD ? WANT_TAKEOVER_CLEARED : 0;
 	volume->changes = flags & (FLAG_DIRTY | FLAG_OPEN) ||
 			  (active && (active->changed_ns || !layer_is_published(active->parent) ||
 				      !root_equal(&active->base, &volume->head.root)));
@@ -170,12 +236,19 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *re
 	namesake = volume_find(node, name);
 	if (namesake)
 		node->identity.first_seq = MAX(node->identity.first_seq, namesake->key + 1);
-	volume = volume_make(node, key, name, ownership);
+	volume = volume_make(node, key, name,
+			     (struct volume_state){ ownership,
+						    flags & FLAG_REMOVING    ? LIFE_REMOVING
+						    : flags & FLAG_DETACHING ? LIFE_DETACHING
+									     : LIFE_LIVE,
+						    !(flags & FLAG_OPEN)     ? COMMIT_NONE
+						    : flags & FLAG_RELEASING ? COMMIT_RELEASE_IN_DOUBT
+									     : COMMIT_IN_DOUBT });
 	read_str(record, volume->fenced_from, sizeof(volume->fenced_from));
-	volume->open_root = root_decode(record);
-	volume->open_index = root_decode(record);
+	volume->open_commit.root = root_decode(record);
+	volume->open_commit.index = root_decode(record);
 	head_decode(record, &volume->head);
-	volume->open_commit_id = record->left ? read_varint(record) : 0;
+	volume->open_commit.id = record->left ? read_varint(record) : 0;
 	volume->uploaded_bytes = record->left ? read_varint(record) : 0;
 	if (active) {
 		volume->active = layer_incref(active);
@@ -184,13 +257,6 @@ struct volume *volume_restore(struct node *node, uint64_t key, struct reader *re
 	restore_flags(volume, flags);
 	forks_enter(volume);
 	return volume;
-}
-
-void volume_close_commit(struct volume *volume)
-{
-	volume->commit_open = volume->in_doubt = false;
-	volume->open_root = volume->open_index = (struct map_root){ 0 };
-	volume->open_commit_id = 0;
 }
 
 struct layer *volume_freeze(struct volume *volume)

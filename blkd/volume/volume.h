@@ -8,15 +8,15 @@
 #include "blkd/map/snapshot_index.h"
 #include "blkd/schema/sandbox_parts.h"
 #include "blkd/volume/node.h"
+#include "blkd/volume/state.h"
 
-enum ownership {
-	OWNERSHIP_UNCLAIMED, /* a fork that the store has not heard of */
-	OWNERSHIP_CLAIMING,  /* its pending head may be on its way */
-	OWNERSHIP_ACQUIRING, /* a head that makes this node the owner may be on its way; there is no tip yet
-			      */
-	OWNERSHIP_OWNED,
-	OWNERSHIP_FENCED, /* local only, and read-only, under a generated name */
-	OWNERSHIP_IMPORT, /* nameless and without a note */
+/* What a volume's committer has been asked to do, beside the checkpoints that come by the clock. */
+enum volume_work {
+	WANT_COMMIT = 1 << 0,		/* commit now; with no changes, check that the head is still ours */
+	WANT_SPACE = 1 << 1,		/* upload now, to free room in the log */
+	WANT_TAKEOVER_CLEARED = 1 << 2, /* it was fenced: delete the takeover root that the new owner left */
+	WANT_HEAD_CONFIRMED = 1 << 3,	/* since the start, a twin may still be able to write its head */
+	WANT_SOURCE_CONFIRMED = 1 << 4, /* it may share a map with a volume that has WANT_HEAD_CONFIRMED */
 };
 
 /* A change to the index of snapshots that awaits a commit. */
@@ -32,64 +32,80 @@ struct snapshot_change {
 
 struct attachment;
 
-struct volume {
-	struct node *node;
-	struct layer *active; /* NULL while it is acquired or removed */
-	enum ownership ownership;
-	uint64_t changes, committed; /* counts, of writes and all else; it is clean when they are equal */
-	uint64_t dirty_since_ns;
-	uint64_t lsn;		 /* in the log, of its last write */
-	uint64_t frozen_blocks;	 /* its own writes that are cut and not yet published */
-	uint64_t uploaded_bytes; /* published, and not yet named by its head */
-	uint64_t slice_round;	 /* in which a large write of its own last went on */
-	uint64_t paced_until_ns; /* its writes have used up the time until then */
-	struct attachment *attachment;
-	struct trace trace;
+/* The commit that the node has sent, while commit_is_open; otherwise zero. */
+struct open_commit {
+	struct map_root root, index;
+	uint64_t id; /* 0 if the first release sent it */
+};
 
-	char name[NAME_SIZE];
-	uint64_t key;
-	struct table_link by_name;
-	struct link link, sibling;
-	struct forks *siblings; /* all that have its parent; NULL until it is first saved */
-	unsigned refcount;
-	unsigned users;		 /* commands that need it to stay owned */
-	unsigned commit_waiters; /* commands in volume_wait_durable */
-	struct waitq changed;
-
-	struct head head; /* as last written, but with the `about` that the next commit will have */
-	struct etag etag; /* empty until the head has been read or written */
-	struct list snapshot_changes;
-	char fenced_from[NAME_SIZE];
-	bool ephemeral, detaching, removing;
-	bool unreported; /* the command that made it still waits for its claim */
-	bool gone;
-	uint64_t vouching_write; /* its head is not written until the record's write of this number has landed
-				  */
-	bool was_in_claim;	 /* at the start, so a twin may have gone on to own its head */
-	bool borrows_unconfirmed; /* it may have a map that came from an unconfirmed volume */
-	bool unconfirmed; /* since the start, a twin of this node may still be able to write its head */
-
-	/* A commit that has been sent. After a restart it is doubtful: it may have landed, or may yet. */
-	bool commit_open, releasing, in_doubt;
-	struct map_root open_root, open_index;
-	uint64_t open_commit_id; /* 0 in a note of version 1 */
-
-	bool wants_commit, wants_space, wants_takeover_cleared, committing;
+/* The scheduling of one volume's commits, which committer.c does. */
+struct committer {
+	struct round *round; /* NULL unless the committer's fiber is running */
 	struct fair_ticket queued;
 	struct timer timer;
-	struct deadline deadline;
+	struct deadline deadline; /* cancelled to interrupt the present step */
 	uint64_t last_commit_ns, retry_ns, failures, rounds;
-	struct err failure; /* of the last attempt; code 0 if that succeeded */
-	struct list flushes;
+	unsigned waiters;    /* commands in volume_wait_durable */
+	struct list flushes; /* of struct store_flush, oldest first */
+};
 
-	uint64_t auto_snapshot_lsn, auto_ns; /* as of the last automatic snapshot */
-	uint64_t reserved_until_ns;	     /* of a sandbox snapshot; a reservation counts as a user */
-	uint64_t spared_until_ns;	     /* from expiry, while its guest may reconnect */
-	bool housekeeping, index_loaded;
+/* What the commands that run by the clock remember of a volume. Times are on the loop's clock. */
+struct upkeep {
+	uint64_t auto_snapshot_lsn, auto_snapshot_ns; /* as of the last automatic snapshot */
+	uint64_t reserved_until_ns; /* a sandbox snapshot's name is reserved, which counts as a user */
+	uint64_t spared_until_ns;   /* it does not expire before then, as its guest may reconnect */
+	bool is_busy;		    /* an automatic snapshot or an expiry is under way */
+	bool index_loaded;	    /* its snapshot index has been fetched ahead of need */
+};
+
+struct volume {
+	struct node *node;
+	struct volume_state state;     /* only volume_move changes it */
+	unsigned wanted;	       /* a set of enum volume_work */
+	struct layer *active;	       /* NULL while it is being acquired or removed */
+	struct attachment *attachment; /* the writable one, or NULL */
+
+	/* Every write and every other change counts one. The store has all of them when the two are equal. */
+	uint64_t changes, committed;
+	uint64_t dirty_since_ns;
+	uint64_t lsn;		 /* the log position of its last write */
+	uint64_t frozen_blocks;	 /* its own writes that are frozen and not yet published */
+	uint64_t uploaded_bytes; /* published, but not yet named by its head */
+	uint64_t slice_round;	 /* the round in which one of its large writes last appended a slice */
+	uint64_t paced_until_ns; /* while its writes are slowed, they have used up the time until then */
+	struct trace trace;	 /* its guest's first reads, from which its hot set is made */
+
+	char name[NAME_SIZE];
+	char fenced_from[NAME_SIZE]; /* its name before it was fenced, or empty */
+	bool ephemeral;		     /* it is committed only on demand, or for the sake of its snapshots */
+	uint64_t key;		     /* of its catalogue record */
+	struct table_link by_name;
+	struct link link, sibling, in_doubt, unconfirmed; /* in the node's lists */
+	struct forks *siblings; /* all that have its parent; NULL until it is first saved */
+	unsigned refcount;
+	unsigned users;	      /* commands that need it to stay owned */
+	struct waitq changed; /* woken when its state changes, and after each round of its committer */
+
+	struct head head; /* as last written, but with the attributes that the next commit will have */
+	struct etag etag; /* empty until the head has been read or written */
+	struct list snapshot_changes;
+	struct open_commit open_commit;
+	uint64_t vouching_write; /* see own_record_want_vouching */
+	struct err failure;	 /* of its committer's last round; code 0 if that succeeded */
+
+	struct committer committer;
+	struct upkeep upkeep;
 };
 
 /* It starts with one reference, which volume_drop ends. name is NULL for an import. */
-struct volume *volume_new(struct node *node, const char *name, enum ownership ownership);
+struct volume *volume_new(struct node *node, const char *name, enum ownership ownership, enum life life);
+/* The only way to change a volume's state. It aborts if the move is not in the table of state.c. */
+void volume_move(struct volume *volume, enum volume_event event);
+/* Add to and take from the wanted work. A caller that adds some then calls committer_review. */
+void volume_want(struct volume *volume, unsigned work);
+void volume_unwant(struct volume *volume, unsigned work);
+/* Ends LIFE_CREATING, unless fencing or a refused claim has ended it, and wakes the commands that waited. */
+void volume_report(struct volume *volume);
 struct volume *volume_find(const struct node *node, const char *name);
 void volume_rename(struct volume *volume, const char *name);
 /* Forgets all that the node has of it. */
@@ -105,6 +121,39 @@ static inline struct volume *volume_incref(struct volume *volume)
 
 void volume_decref(struct volume *volume);
 
+static inline bool volume_is_gone(const struct volume *volume)
+{
+	return volume->state.life == LIFE_GONE;
+}
+
+static inline bool volume_is_removing(const struct volume *volume)
+{
+	return volume->state.life == LIFE_REMOVING;
+}
+
+static inline bool volume_is_fenced(const struct volume *volume)
+{
+	return volume->state.ownership == OWNERSHIP_FENCED;
+}
+
+/* Whether the node is writing the head that would make it the owner. */
+static inline bool volume_is_being_taken(const struct volume *volume)
+{
+	return volume->state.ownership == OWNERSHIP_CLAIMING ||
+	       volume->state.ownership == OWNERSHIP_ACQUIRING;
+}
+
+/* Whether it has a head in the store, or is to get one. */
+static inline bool volume_has_head(const struct volume *volume)
+{
+	return !volume_is_fenced(volume) && volume->state.ownership != OWNERSHIP_IMPORT;
+}
+
+static inline bool volume_is_unconfirmed(const struct volume *volume)
+{
+	return volume->wanted & WANT_HEAD_CONFIRMED && volume->state.ownership == OWNERSHIP_OWNED;
+}
+
 static inline bool volume_is_dirty(const struct volume *volume)
 {
 	return volume->changes != volume->committed;
@@ -119,13 +168,11 @@ static inline bool volume_is_orphan(const struct volume *volume)
 /* Whether commands have to wait before they use it. */
 static inline bool volume_is_in_transit(const struct volume *volume)
 {
-	return volume->ownership == OWNERSHIP_ACQUIRING || volume->unreported || volume->releasing ||
-	       volume->removing;
+	return volume->state.ownership == OWNERSHIP_ACQUIRING || volume->state.life == LIFE_CREATING ||
+	       commit_releases(volume->state.commit) || volume_is_removing(volume);
 }
 
 void volume_save(struct volume *volume);
-/* No commit that has been sent can land any more. */
-void volume_close_commit(struct volume *volume);
 /* Its state as of now: a held, frozen layer. */
 struct layer *volume_freeze(struct volume *volume);
 /* Goes on from a frozen layer, under the volume's present key. */

@@ -154,7 +154,7 @@ static void write_step(struct write *write)
 {
 	const struct volume *volume = write->volume;
 
-	if (volume->ownership == OWNERSHIP_FENCED || !volume->active)
+	if (volume_is_fenced(volume) || !volume->active)
 		write->done(write, -ESTALE);
 	else if (write->stage == WRITE_APPENDING)
 		write_append(write); /* -> LANDING */

@@ -268,11 +268,11 @@ static void histories_reach_every_marked_path(void **state)
 
 static void planted_bugs_are_caught(void **state)
 {
-	static const char *const bugs[] = { "skipped sync",	    "early log reuse",
-					    "commit before upload", "no fence",
-					    "no checksum",	    "gc ignores pins",
-					    "reused pack address",  "unnoticed copy",
-					    "unfair queue",	    "read-only gc reads once" };
+	static const char *const bugs[] = {
+		"skipped sync", "early log reuse",	   "commit before upload", "no fence",
+		"no checksum",	"gc ignores pins",	   "reused pack address",  "unnoticed copy",
+		"unfair queue", "read-only gc reads once", "commit in doubt"
+	};
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
