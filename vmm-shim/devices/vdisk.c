@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/fiber.h"
 #include "base/mem.h"
@@ -272,6 +273,7 @@ static int prepare_rings(struct vdisk *disk, struct err *err)
 {
 	int rc = 0;
 
+	ASSERT(!disk->drained || !disk->shadow);
 	if (disk->drained && disk->device.ram->is_loading)
 		rc = shadow_new(&disk->device, &disk->shadow, err);
 	if (rc < 0)

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/mem.h"
 #include "vmm-shim/kvm/layout.h"
@@ -45,6 +46,7 @@ static void show_registers(struct virtio *device)
 
 void virtio_set_config(struct virtio *device, const void *config, size_t len)
 {
+	ASSERT(len <= VIRTIO_CONFIG_BYTES);
 	memcpy((uint8_t *)device->page + VIRTIO_MMIO_CONFIG, config, len);
 	device->state.config_generation++;
 	show_registers(device);

@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/mem.h"
 #include "base/units.h"
 #include "vmm-shim/channel/frame.h"
@@ -180,6 +181,7 @@ static int take_instant(struct capture *capture, struct err *err)
 
 	if (rc < 0)
 		return rc;
+	ASSERT(capture->held_since_ns); /* the disks must not change memory or get ahead of it */
 	hold_own_devices(capture, true);
 	rc = save_state(capture, err);
 	if (rc == 0)
@@ -228,6 +230,7 @@ static int take(struct capture *capture, bool from_scratch, struct err *err)
 	rc = capture->logs_writes ? 0 : begin_logging(capture, err);
 	if (rc < 0)
 		return rc;
+	ASSERT(!machine_parts(capture->machine)->ram.is_loading); /* absent pages would be saved as zeroes */
 	capture->saved = NEW(struct saved_machine);
 	capture->saved->cpus = mem_zalloc(capture->spec->cpu_count, sizeof(*capture->saved->cpus));
 	rc = write_all(capture, err);

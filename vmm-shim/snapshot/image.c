@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/checksum.h"
 #include "base/mem.h"
 
@@ -140,6 +141,7 @@ static void add_to_batch(struct image *image, uint64_t page, uint8_t *data)
 				      .len_bytes = GUEST_PAGE_BYTES,
 				      .data = data };
 
+	ASSERT(image->batch_count < BATCH_MAX);
 	if (image->batch_count && last->type == next.type &&
 	    last->offset_bytes + last->len_bytes == next.offset_bytes &&
 	    last->len_bytes < WRITE_PAGES_MAX * GUEST_PAGE_BYTES &&
@@ -178,6 +180,7 @@ static int copy_chunk(struct image *image, struct page_run run, struct err *err)
 	uint8_t *data = image->driver->buffer + image->batch_bytes;
 	size_t len = run.count * GUEST_PAGE_BYTES;
 
+	ASSERT(range_fits(image->batch_bytes, len, BUFFER_BYTES));
 	if (pread(image->ram->fd, data, len, (off_t)(run.first * GUEST_PAGE_BYTES)) != (ssize_t)len)
 		return err_sys(err, "cannot read the guest's memory");
 	for (uint64_t i = 0; i < run.count; i++, data += GUEST_PAGE_BYTES) {
@@ -254,6 +257,7 @@ int image_write_state(struct image *image, const struct saved_machine *saved, st
 	saved_encode(whole, &bytes);
 	while (bytes.len % GUEST_PAGE_BYTES)
 		buf_put_u8(&bytes, 0);
+	ASSERT(bytes.len <= image->pages_offset); /* the state must not overwrite the first pages */
 	return vhost_driver_write(image->driver, 0, bytes.data, bytes.len, err);
 }
 

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/mem.h"
 
@@ -76,6 +77,7 @@ static struct slot *find_free_slot(struct pager *pager, unsigned first, unsigned
 
 static void ask(struct pager *pager, struct slot *slot, struct page_run pages)
 {
+	ASSERT(!slot->pages.count && pages.count <= SLOT_PAGES);
 	*slot = (struct slot){
 		.request = { .type = VIRTIO_BLK_T_IN,
 			     .offset_bytes =
@@ -395,6 +397,7 @@ int pager_new(const struct pager_config *config, struct pager **out, struct err 
 
 void pager_free(struct pager *pager)
 {
+	ASSERT(!pager->has_thread);
 	vhost_driver_close(pager->driver);
 	cleanup_close(&pager->fault_fd);
 	cleanup_close(&pager->wake_fd);

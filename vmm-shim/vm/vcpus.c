@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/check.h"
 #include "base/mem.h"
 
 #define KICK_SIGNAL SIGRTMIN
@@ -214,6 +215,7 @@ int vcpus_new(const struct kvm *kvm, unsigned count, const struct vcpu_bus *bus,
 
 void vcpus_free(struct vcpus *vcpus)
 {
+	ASSERT(!vcpus || !vcpus->started);
 	for (unsigned i = 0; vcpus && i < vcpus->count; i++) {
 		if (vcpus->each[i].run)
 			munmap(vcpus->each[i].run, vcpus->run_bytes);
