@@ -1,6 +1,6 @@
-# Debian's kernels, the initramfs of the tests' guests, and the demo.
+# Downloads Debian's kernels, builds the initramfs images for the tests' guests, and runs the demo.
 
-# The flavour is cloud or generic. The lock is for builds of two variants at once.
+# The flavour is cloud or generic. The lock lets two build variants run at once.
 build/kernel/%/vmlinuz:
 	@mkdir -p $(@D) && flock $(@D) sh -c '[ -e $@ ] || tools/setup/kernel.sh $* $(@D)'
 

@@ -1,7 +1,7 @@
-# blkvm, and what `blkvm setup` finds in ../libexec/blkvm: the guest's agent and the scripts.
+# Builds blkvm, and the agent and scripts that `blkvm setup` needs in ../libexec/blkvm.
 
 $(eval $(call program,blkvm,vmm-shim,vhost client base))
-# Not the daemon's HTTP server, whose TLS libraries would double the memory that each machine costs.
+# blkvm uses libevent, as the TLS libraries of the daemon's HTTP server would double its own memory.
 LDLIBS += -levent
 
 # The agent is static, so it is built without sanitizers in every variant.
@@ -9,7 +9,7 @@ AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \
 	$(patsubst %,base/%.c,check diag err file mem units wire)
 BLKVM_LIBEXEC := $(addprefix $(OUT)/libexec/blkvm/,agent guest-image.sh kernel.sh initramfs.sh apt.sh)
 
-# Without the user's CFLAGS, which may ask for features of this CPU that a guest is not shown.
+# The user's CFLAGS are left out, as they may enable CPU features that a guest does not have.
 $(OUT)/obj/static/%.o: %.c | build/packages.ok
 	@$(call compile,-std=gnu11 $(WARNINGS) $(STRICT) -O2 $(call hardening,-O2))
 
@@ -25,7 +25,7 @@ $(OUT)/libexec/blkvm/%.sh: tools/setup/%.sh
 $(OUT)/bin/blkvm: | $(BLKVM_LIBEXEC)
 all: $(BLKVM_LIBEXEC)
 
-# What `blkvm setup` makes, but from a kernel that is here already. The stem is cloud or generic.
+# Runs `blkvm setup` on a kernel that is downloaded already. The stem is cloud or generic.
 $(OUT)/blkvm-guest/%/initrd.cpio: build/kernel/%/vmlinuz $(BLKVM_LIBEXEC) | $(OUT)/bin/blkvm
 	@mkdir -p $(@D) && ln -sfr $< $(<D)/lib $(@D)
 	@$(OUT)/bin/blkvm setup --keep-kernel --dir $(@D) >/dev/null

@@ -1,8 +1,8 @@
 #!/bin/bash
 # Usage: guest-image.sh DIR 'MODULE...' keep|SOURCE [ARGUMENT]...
-# The work of `blkvm setup`: puts a kernel in DIR/vmlinuz, and the agent, busybox and the modules in
-# DIR/initrd.cpio. SOURCE and its arguments are those of kernel.sh. All is made in a draft first, so a failure
-# leaves DIR as it was. The build puts the agent and the scripts that this one calls beside it.
+# Does the work of `blkvm setup`: puts a kernel in DIR/vmlinuz, and the agent, busybox and the modules in
+# DIR/initrd.cpio. SOURCE and its arguments are passed to kernel.sh. Everything is built in a draft folder
+# first, so a failure leaves DIR as it was. The agent and the other scripts are installed beside this one.
 set -euo pipefail
 shopt -s nullglob
 here=$(dirname "$0")
@@ -47,7 +47,7 @@ choose_modules() {
 	done
 }
 
-# A kernel's own build can leave vmlinuz and lib/modules too, but not beside our initramfs.
+# Whether an earlier setup made DIR. A kernel build also leaves vmlinuz and lib/modules, but no initrd.cpio.
 is_from_setup() {
 	local trees=("$dir"/lib/modules/*)
 	[ -e "$dir/vmlinuz" ] && [ -e "$dir/initrd.cpio" ] && [ "$(ls -A "$dir/lib")" = modules ] &&
@@ -89,7 +89,7 @@ fi
 mkdir -p "$draft/new"
 "$here/initramfs.sh" "$draft/new/initrd.cpio" "$kernel" "$here/agent" "${modules[*]}"
 
-# Only renames are left. The kernel and its initramfs must not be parted by a signal.
+# Only renames are left. Ignore signals, so that the kernel and its initramfs are replaced together.
 trap '' HUP INT TERM
 [ "$source" = keep ] || [ ! -e "$dir/lib" ] || mv "$dir/lib" "$draft/former"
 mv -f -t "$dir" "$draft"/new/*

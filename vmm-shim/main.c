@@ -12,23 +12,22 @@ static const struct {
 	int (*run)(int argc, char **argv);
 } commands[] = {
 	{ "setup", "get a kernel and build an initramfs with the agent", command_setup },
-	{ "run", "boot a machine, with its console here", command_run_machine },
+	{ "run", "boot a machine, with its console on this terminal", command_run_machine },
 	{ "exec", "run a command in the guest", command_exec },
 	{ "cp", "copy files and folders to or from the guest", command_copy },
-	{ "freeze", "flush the guest's filesystems and hold their writes", command_freeze },
-	{ "thaw", "let them go on", command_thaw },
+	{ "freeze", "flush the guest's filesystems and block writes to them", command_freeze },
+	{ "thaw", "allow writes to frozen filesystems again", command_thaw },
 	{ "stop", "shut the guest down", command_stop },
 	{ "snapshot", "save a running machine's memory and disks", command_snapshot },
-	{ "restore", "go on from a snapshot, as a new fork of it", command_restore },
+	{ "restore", "start a new machine from a snapshot", command_restore },
 	{ "pool", "keep restored machines ready", command_pool },
-	{ "claim", "take one from a pool", command_claim },
+	{ "claim", "take a ready machine from a pool", command_claim },
 };
 
 static void print_usage(FILE *to)
 {
 	fputs("usage: blkvm COMMAND [OPTION]...\n"
-	      "       blkvm --api-sock PATH      a machine that Firecracker's requests configure and "
-	      "start\n\n"
+	      "       blkvm --api-sock PATH      wait to be configured through Firecracker's API\n\n"
 	      "Boots Linux under KVM on blkd's disks. Each command takes --help.\n\n",
 	      to);
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)

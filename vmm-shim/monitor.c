@@ -17,8 +17,8 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vsock.h"
 
-#define NO_AGENT                                                                                         \
-	"the guest's agent shuts it down, and it is not running; it comes with the initramfs of `blkvm " \
+#define NO_AGENT                                                                                            \
+	"a shutdown needs the guest's agent, but it is not running; it comes with the initramfs of `blkvm " \
 	"setup`. InstanceHalt cuts the power"
 
 static const int ending_signals[] = { SIGINT, SIGTERM, SIGHUP };

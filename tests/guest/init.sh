@@ -1,6 +1,6 @@
 #!/bin/sh
 # The first process of a test's guest. Runs each line that arrives on the second serial port, and answers
-# with its output and a closing mark. With root=DEVICE, it first moves to the copy of itself on that disk.
+# with its output and its exit status. With root=DEVICE, it first moves to the copy of itself on that disk.
 export PATH=/bin
 # Under systemd it is a service, and finds these mounted.
 if [ $$ = 1 ]; then

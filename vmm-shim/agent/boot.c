@@ -198,7 +198,7 @@ static int switch_root(struct err *err)
 
 		mkdir(moved, 0755);
 		if (mount(kernel_mounts[i].path, moved, NULL, MS_MOVE, NULL) < 0)
-			warn("the root disk has no place for %s", kernel_mounts[i].path);
+			warn("cannot move %s to the root disk", kernel_mounts[i].path);
 	}
 	/* Empty the initramfs to free its memory. FTW_MOUNT keeps the walk off the new root. */
 	nftw("/", remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_MOUNT | FTW_PHYS);

@@ -26,7 +26,7 @@ int main(int argc, char **argv)
 
 	program_invocation_short_name = "blkvm-agent";
 	if (getpid() != 1 || argc < 1)
-		errx(EXIT_FAILURE, "this is the init of blkvm's guests, and runs only as that");
+		errx(EXIT_FAILURE, "this program runs only as the init of a blkvm guest");
 	setenv("PATH", AGENT_PATH, 1);
 	agent_boot();
 	/* When process 1 exits the kernel panics, and blkvm then exits with a failure. */

@@ -71,7 +71,7 @@ int fields_read(json_t *object, const struct field *fields, struct err *err)
 		for (field = fields; field->name && strcmp(field->name, json_object_iter_key(at)) != 0;)
 			field++;
 		if (!field->name)
-			return err_set(err, -EINVAL, "blkvm knows no field \"%.64s\" here",
+			return err_set(err, -EINVAL, "blkvm knows no field \"%.64s\" in this request",
 				       json_object_iter_key(at));
 	}
 	for (field = fields; field->name; field++) {

@@ -65,6 +65,6 @@ int reports_set_metrics(const char *path, struct err *err)
 		return fd;
 	cleanup_close(&metrics_fd);
 	metrics_fd = fd;
-	diag_warn("blkvm writes no metrics to %s; those of its disks are at blkd's /metrics", path);
+	diag_warn("blkvm writes no metrics to %s; its disks' metrics are at blkd's /metrics", path);
 	return 0;
 }

@@ -102,7 +102,7 @@ int frame_receive(int fd, struct frame *frame, struct err *err)
 int frame_refuse(const struct frame *frame, struct err *err)
 {
 	return err_set(err, -EPROTO,
-		       "frame type %u was not expected; are blkvm and its agent of one version?",
+		       "frame type %u was not expected; are blkvm and its agent the same version?",
 		       frame->type);
 }
 

@@ -1,4 +1,4 @@
-/* blkvm's commands. Each takes its own arguments, with its name first, and returns the exit status. */
+/* blkvm's commands. Each takes an argv that starts with its own name, and returns the exit status. */
 #pragma once
 
 int command_run_machine(int argc, char **argv);
@@ -14,5 +14,5 @@ int command_pool(int argc, char **argv);
 int command_claim(int argc, char **argv);
 int command_setup(int argc, char **argv);
 
-/* Where `blkvm setup` puts the default kernel and initramfs. The caller frees it. */
+/* Returns the folder where `blkvm setup` puts the default kernel and initramfs. The caller frees it. */
 char *default_guest_dir(void);

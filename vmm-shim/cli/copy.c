@@ -1,4 +1,4 @@
-/* `blkvm cp`. The agent does the guest's half, so the guest needs no tool. */
+/* `blkvm cp`. The agent does the guest's half of the copy, so the guest needs no tool of its own. */
 #include <string.h>
 #include <unistd.h>
 
@@ -17,7 +17,7 @@ static bool is_stream(const char *path)
 
 static int copy_in(int fd, const char *source, const char *dest, struct err *err)
 {
-	/* Standard input has no name to take in a folder, and the agent refuses a file called ".". */
+	/* Standard input has no name to use in a folder, so send ".", which the agent refuses for a file. */
 	AUTO_FREE char *name = tree_name_of(is_stream(source) ? "." : source);
 	AUTO_BUF struct buf request = { 0 };
 	int rc;
@@ -27,7 +27,7 @@ static int copy_in(int fd, const char *source, const char *dest, struct err *err
 	frame_send(fd, FRAME_PUT, request.data, request.len);
 	rc = is_stream(source) ? tree_send_stream(fd, STDIN_FILENO, "standard input", err)
 			       : tree_send(fd, source, err);
-	/* An agent that hangs up has said why. */
+	/* If the agent hung up, it sent the reason first. */
 	return rc < 0 && rc != -EPIPE ? rc : frame_await_done(fd, err);
 }
 

@@ -1,6 +1,6 @@
 /*
- * `blkvm exec`. One thread sends stdin while the main one writes out what comes back. If this process
- * dies, the agent sees the connection end and kills the command.
+ * `blkvm exec`. One thread sends stdin to the agent, while the main thread writes out the command's output.
+ * If this process dies, the agent sees the connection close and kills the command.
  */
 #include <poll.h>
 #include <pthread.h>
@@ -15,7 +15,9 @@
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/remote.h"
 
-/* The agent enforces the timeout. This much later we do, in case the guest hangs or lies. */
+/*
+ * The agent enforces the timeout. We exit this much later regardless, in case the guest hangs or ignores it.
+ */
 #define TIMEOUT_GRACE_S 10
 
 static void add_word(struct buf *words, enum exec_word kind, const char *text)
@@ -46,7 +48,7 @@ static int take_user(void *words, const char *value, struct err *err)
 	return 0;
 }
 
-/* Our streams may have been made non-blocking by another process that shares them. */
+/* Returns whether to retry. Another process that shares our streams may have made them non-blocking. */
 static bool await_stream(int fd, short events)
 {
 	return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){ fd, events, 0 }, 1, -1) > 0);
@@ -78,7 +80,7 @@ static int pass_on(int fd, const struct buf *data, struct err *err)
 	return 0;
 }
 
-/* Returns the exit status, or a negative errno. */
+/* Relays the command's output. Returns its exit status, or a negative errno. */
 static int receive_output(int fd, struct err *err)
 {
 	AUTO_FRAME struct frame frame = { 0 };
@@ -105,7 +107,7 @@ static void on_overdue(int signal)
 static int converse(const struct remote *remote, const struct buf *words, uint64_t timeout_ns,
 		    struct err *err)
 {
-	static int fd; /* the input thread may outlive this call */
+	static int fd; /* static, as the input thread may outlive this call */
 	struct itimerval overdue = { .it_value.tv_sec = (time_t)(timeout_ns / NS_PER_S) + TIMEOUT_GRACE_S };
 	AUTO_BUF struct buf request = { 0 };
 	pthread_t thread;
@@ -136,15 +138,17 @@ int command_exec(int argc, char **argv)
 	uint64_t timeout_ns = 0;
 	const struct arg args[] = {
 		REMOTE_ARGS(remote),
-		{ "cwd", "DIR", "the command's folder (/)", .take = take_folder },
-		{ "env", "NAME=VALUE", "one more variable", .take = take_variable, .repeats = true },
-		{ "user", "USER[:GROUP]", "the guest's names or numbers (root)", .take = take_user },
+		{ "cwd", "DIR", "the command's working folder (/)", .take = take_folder },
+		{ "env", "NAME=VALUE", "set an environment variable; repeatable", .take = take_variable,
+		  .repeats = true },
+		{ "user", "USER[:GROUP]", "run as this user of the guest, by name or number (root)",
+		  .take = take_user },
 		{ "timeout", "TIME", "kill the command after this long, and exit 124",
 		  .duration_ns = &timeout_ns },
 		{ 0 },
 	};
 	struct usage usage = { "exec --api-sock PATH [OPTION]... -- COMMAND [ARGUMENT]...",
-			       "Runs a command in the guest, with its streams and exit status as ours.",
+			       "Runs a command in the guest, passing on its input, output and exit status.",
 			       args,
 			       &words,
 			       -1,
@@ -154,8 +158,7 @@ int command_exec(int argc, char **argv)
 
 	for (char **word = remote_parse(&remote, &usage, argc, argv); *word; word++)
 		add_word(&words, EXEC_ARGUMENT, *word);
-	/* A background job that reads its terminal is stopped, unless it ignores this; then stdin just ends.
-	 */
+	/* A background job that reads its terminal is normally stopped. With this, its stdin just ends. */
 	signal(SIGTTIN, SIG_IGN);
 	rc = converse(&remote, &words, timeout_ns, &err);
 	return rc < 0 ? args_fail(&err, EXIT_BLKVM_FAILED) : rc;

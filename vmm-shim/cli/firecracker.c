@@ -1,3 +1,4 @@
+/* Applies Firecracker's logging options. Its seccomp options never weaken blkvm's own filter. */
 #include "vmm-shim/cli/firecracker.h"
 
 #include "base/diag.h"
@@ -12,8 +13,7 @@ void firecracker_options_apply(const struct firecracker_options *options, const 
 	if (reports_set_logger(&options->logger, &err) < 0 ||
 	    (options->metrics_path && reports_set_metrics(options->metrics_path, &err) < 0))
 		args_refuse(usage, "%s", err.text);
-	/* The SDK passes one of these unless it is told not to, so it does not show a wish to be unconfined.
-	 */
+	/* The SDK passes one of these by default, so it does not mean that the user wants no filter. */
 	if (options->no_seccomp || options->seccomp_level)
 		diag_warn("%s has no effect: blkvm's seccomp filter stays on",
 			  options->no_seccomp ? "--no-seccomp" : "--seccomp-level");

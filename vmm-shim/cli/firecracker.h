@@ -1,4 +1,4 @@
-/* Those options of Firecracker that its SDK and their users pass to `blkvm --api-sock`. */
+/* The options of Firecracker that its SDK and the SDK's users pass to `blkvm --api-sock`. */
 #pragma once
 
 #include "vmm-shim/api/reports.h"
@@ -14,13 +14,13 @@ struct firecracker_options {
 #define FIRECRACKER_ARGS(options) \
 	{ "log-path", "FILE", "log to this file or FIFO, not to stderr", .text = &(options).logger.path }, \
 	{ "level", "LEVEL", "Off, Error, Warning, Info, Debug or Trace (Info)", .text = &(options).logger.level }, \
-	{ "show-level", NULL, "as every log line does anyway", .flag = &(options).show_level }, \
+	{ "show-level", NULL, "has no effect: log lines always show their level", .flag = &(options).show_level }, \
 	{ "show-log-origin", NULL, "has no effect", .flag = &(options).show_log_origin }, \
-	{ "metrics-path", "FILE", "stays empty", .text = &(options).metrics_path }, \
+	{ "metrics-path", "FILE", "is opened, but no metrics are written", .text = &(options).metrics_path }, \
 	{ "no-seccomp", NULL, "has no effect: the filter stays on", .flag = &(options).no_seccomp }, \
-	{ "seccomp-level", "N", "likewise", .text = &(options).seccomp_level }, \
-	{ "seccomp-filter", "FILE", "is refused", .text = &(options).seccomp_filter }
+	{ "seccomp-level", "N", "has no effect: the filter stays on", .text = &(options).seccomp_level }, \
+	{ "seccomp-filter", "FILE", "is refused: blkvm has its own filter", .text = &(options).seccomp_filter }
 /* clang-format on */
 
-/* Warns of those that have no effect. One that cannot be followed ends the process, as wrong usage. */
+/* Applies the options, and warns of those with no effect. One that cannot be applied exits as wrong usage. */
 void firecracker_options_apply(const struct firecracker_options *options, const struct usage *usage);

@@ -1,3 +1,4 @@
+/* Fills in the machine's spec from the options, attaches its volumes and boots it. */
 #include "vmm-shim/cli/launch.h"
 
 #include <stdio.h>
@@ -50,7 +51,6 @@ int launch_take_cmdline(void *launch, const char *value, struct err *err)
 	return 0;
 }
 
-/* Returns its index. */
 int launch_add_disk(struct vm_spec *spec, struct err *err)
 {
 	if (spec->disk_count == VM_DISKS_MAX)
@@ -125,7 +125,7 @@ static int choose_kernel(struct launch *launch, struct err *err)
 	if (!launch->kernel && access(kernel, F_OK) < 0)
 		return err_set(err, -ENOENT, "there is no kernel in %s; run `blkvm setup`, or give --kernel",
 			       dir);
-	/* With no initramfs, the kernel has to find the root itself. */
+	/* With no initramfs there is no agent to mount the root, so the kernel needs a root= option. */
 	spec->disks[0].is_root = !initrd[0];
 	return 0;
 }

@@ -1,7 +1,8 @@
 /*
- * `blkvm pool` and `blkvm claim`. The pool is one thread, so a member is handed out at most once. Each
- * member is a child that restores the snapshot and speaks as resume.h says: one that is not claimed ends
- * with the pool, however that ends, and one that is claimed lives on.
+ * `blkvm pool` and `blkvm claim`. The pool has one thread, so it hands each member out at most once. A member
+ * is a child process that restores the snapshot, and talks to the pool over a socket (pool_fd in
+ * snapshot/resume.h). An unclaimed member ends when that socket closes, even if the pool is killed. A claimed
+ * member keeps running.
  */
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -23,7 +24,11 @@
 
 enum {
 	POOL_SIZE_MAX = 512,
+	/* Restores at once. More would refill faster, but take CPU time from the running guests. */
 	STARTING_MAX = 4,
+	/*
+	 * Each waiting claim holds a descriptor. With the members', they stay under the usual limit of 1,024.
+	 */
 	CLAIMS_MAX = 256,
 	REQUEST_BYTES_MAX = 8 * 1024,
 	MEMBER_FD = STDERR_FILENO + 1,
@@ -44,7 +49,7 @@ struct claim {
 };
 
 struct pool {
-	struct launch launch; /* the members' options */
+	struct launch launch; /* the options that each member starts with */
 	const char *ref, *api_path;
 	uint64_t size;
 	char *member_prefix;
@@ -113,7 +118,7 @@ static bool has_hung_up(struct evhttp_request *http)
 				   MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
-/* Returns NULL if none is ready. The caller frees it. */
+/* Claims a ready member. Returns its API socket's path, which the caller frees, or NULL if none is ready. */
 static char *take_member(struct pool *pool)
 {
 	list_each(member, &pool->members, struct member, link) {
@@ -129,7 +134,9 @@ static char *take_member(struct pool *pool)
 	return NULL;
 }
 
-/* A moment's delay lets a claimed guest's first command have the CPU. */
+/*
+ * Schedules a refill. Callers delay it to leave the CPU to a claimed guest's first command, or to back off.
+ */
 static void refill_after(struct pool *pool, uint64_t delay_ms)
 {
 	struct timeval delay = { (time_t)(delay_ms / 1000), (long)(delay_ms % 1000 * 1000) };
@@ -211,7 +218,7 @@ static int start_member(struct pool *pool, struct err *err)
 	return 0;
 }
 
-/* Until one has worked they go one by one, so that a mistake is told once. */
+/* Until one member has become ready they start one at a time, so that a mistake is reported only once. */
 static void refill(int fd, short events, void *arg)
 {
 	struct pool *pool = arg;
@@ -302,7 +309,10 @@ static int watch_signals(struct pool *pool, struct err *err)
 	return 0;
 }
 
-/* A path is never used twice, also by a later pool on the same socket, and leads there from any folder. */
+/*
+ * Chooses the prefix of the members' sockets. It is absolute, so that it works from any folder, and has a
+ * random part, so that a later pool on the same socket does not reuse a path.
+ */
 static int name_members(struct pool *pool, struct err *err)
 {
 	AUTO_FREE char *folder = pool->api_path[0] == '/' ? NULL : get_current_dir_name();
@@ -318,7 +328,7 @@ static int name_members(struct pool *pool, struct err *err)
 	if (strlen(longest) >= UNIX_PATH_BYTES || !text)
 		return err_set(
 			err, -ENAMETOOLONG,
-			"%s is too long, or no UTF-8, for the machines' sockets; choose another --api-sock",
+			"%s is too long, or not UTF-8, for the machines' sockets; choose another --api-sock",
 			longest);
 	return 0;
 }
@@ -347,7 +357,7 @@ static int open_pool(struct pool *pool, struct err *err)
 	return evhttp_accept_socket(http, fd) < 0 ? err_sys(err, "cannot serve on %s", pool->api_path) : 0;
 }
 
-/* Each has removed its volumes by the time that it hangs up. */
+/* Ends the unclaimed members. Each has removed its volumes by the time that its socket closes. */
 static void end_members(struct pool *pool)
 {
 	char byte;
@@ -370,8 +380,8 @@ int command_pool(int argc, char **argv)
 {
 	static struct pool pool;
 	const struct arg args[] = {
-		{ "size", "N", "how many to keep ready", .take = take_size },
-		{ "api-sock", "PATH", "serve the pool's API there, and the machines' beside it",
+		{ "size", "N", "how many machines to keep ready", .take = take_size },
+		{ "api-sock", "PATH", "the pool's API socket; the machines' sockets go beside it",
 		  .text = &pool.api_path },
 		DAEMON_ARG(pool.launch),
 		JAIL_ARGS(pool.launch),
@@ -405,7 +415,7 @@ int command_claim(int argc, char **argv)
 	struct remote remote = { .timeout_ns = 120 * NS_PER_S };
 	const struct arg args[] = {
 		{ "api-sock", "PATH", "the pool's API socket", .text = &remote.api_path },
-		{ "timeout", "TIME", "how long to wait while none is ready (120s)",
+		{ "timeout", "TIME", "how long to wait if no machine is ready (120s)",
 		  .duration_ns = &remote.timeout_ns },
 		{ 0 },
 	};

@@ -1,3 +1,4 @@
+/* Asks the machine's API where its vsock is, and retries there until the agent accepts. */
 #include "vmm-shim/cli/remote.h"
 
 #include <fcntl.h>
@@ -11,8 +12,9 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/unix.h"
 
+/* Well above the 30 seconds for which a request may wait for the vCPUs to pause. */
 #define API_TIMEOUT_NS (120 * NS_PER_S)
-/* So that `blkvm run & blkvm exec` works. */
+/* How long to wait for the API's socket to appear, so that `blkvm run & blkvm exec` works. */
 #define SOCKET_GRACE_NS NS_PER_S
 #define RETRY_MIN_NS (2 * NS_PER_MS)
 #define RETRY_MAX_NS (200 * NS_PER_MS)
@@ -27,7 +29,9 @@ char **remote_parse(struct remote *remote, const struct usage *usage, int argc, 
 	return operands;
 }
 
-/* Sleeps for a twentieth of the time waited so far. Returns false once that is over the limit. */
+/*
+ * Sleeps for a twentieth of the time waited so far, so polling adds about 5%. Returns false past the limit.
+ */
 static bool back_off(uint64_t start_ns, uint64_t limit_ns)
 {
 	uint64_t waited_ns = clock_now_ns() - start_ns;
@@ -66,7 +70,10 @@ static int check_running(const struct remote *remote, struct err *err)
 	return rc;
 }
 
-/* A relative path is relative to the monitor's folder, which we know only if it is the API's. */
+/*
+ * A relative vsock path is relative to the monitor's working folder, which we do not know. In that case we
+ * prefer the default path beside the API's socket, if it exists.
+ */
 static int find_vsock(const struct remote *remote, char path[UNIX_PATH_BYTES], struct err *err)
 {
 	AUTO_FREE char *usual = str_format("%s.vsock", remote->api_path);

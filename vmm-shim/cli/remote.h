@@ -1,4 +1,6 @@
-/* Reaches a running blkvm and its guest's agent, for the commands that are their clients. Calls block. */
+/*
+ * The client's side of commands such as `exec`: reaches a running blkvm and its guest's agent. Calls block.
+ */
 #pragma once
 
 #include "vmm-shim/cli/args.h"
@@ -6,8 +8,8 @@
 
 struct remote {
 	const char *api_path;
-	uint64_t wait_ns;    /* for the agent, while the guest boots */
-	uint64_t timeout_ns; /* for the API; 0 for the usual */
+	uint64_t wait_ns;    /* how long to wait for the agent while the guest boots */
+	uint64_t timeout_ns; /* for API requests; 0 for the default */
 };
 
 #define REMOTE_DEFAULT ((struct remote){ .wait_ns = 60 * NS_PER_S })
@@ -18,9 +20,9 @@ struct remote {
 	{ "wait", "TIME", "how long to wait for the guest's agent to start", .duration_ns = &(remote).wait_ns }
 /* clang-format on */
 
-/* args_parse, for a command that needs --api-sock. */
+/* Like args_parse, but requires --api-sock. */
 char **remote_parse(struct remote *remote, const struct usage *usage, int argc, char **argv);
 int remote_call(const struct remote *remote, const char *method, const char *path, const char *body,
 		json_t **reply, struct err *err);
-/* Returns a blocking socket that is ready for one request, or a negative errno. */
+/* Connects to the agent. Returns a blocking socket that is ready for one request, or a negative errno. */
 int remote_dial_agent(const struct remote *remote, struct err *err);

@@ -1,4 +1,4 @@
-/* `blkvm restore`: forks a snapshot's parts, and becomes the machine that it saved. */
+/* `blkvm restore`: forks a snapshot's parts, and runs the saved machine on the forks. */
 #include <string.h>
 #include <sys/random.h>
 
@@ -22,7 +22,7 @@ static int draw_addresses(struct vm_spec *spec, struct err *err)
 	} random;
 
 	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
-		return err_sys(err, "cannot draw the guest's addresses");
+		return err_sys(err, "cannot generate the guest's addresses");
 	spec->guest_cid = VM_CID_MIN + random.cid % (INT32_MAX - VM_CID_MIN);
 	for (unsigned i = 0; i < spec->nic_count; i++) {
 		memcpy(spec->nics[i].mac, random.macs[i], ETH_ALEN);
@@ -51,7 +51,7 @@ static int refuse_boot_options(const struct launch *launch, struct err *err)
 	return 0;
 }
 
-/* The options have given the spec its taps and paths. */
+/* Copies the saved hardware into the spec, which keeps the taps and paths that the options gave. */
 static int take_saved_spec(struct launch *launch, struct err *err)
 {
 	const struct saved_machine *saved = launch->resume.saved;
@@ -124,7 +124,7 @@ int launch_restore(struct launch *launch, const char *ref, struct err *err)
 	struct forks *forks = &monitor->snapshots.forks;
 	int rc;
 
-	/* A signal must not end us at once while there are forks that nobody else knows of. */
+	/* Block signals first: exiting at once would leak forks that nobody else knows about. */
 	monitor_exit_if_signalled(monitor);
 	rc = forks_make(forks, &monitor->volumes, ref, err);
 	monitor_exit_if_signalled(monitor);
@@ -168,7 +168,7 @@ int command_restore(int argc, char **argv)
 		  .flag = &launch.monitor.snapshots.forks.are_temporary },
 		DAEMON_ARG(launch),
 		LINK_ARGS,
-		{ "ip", "ADDRESS", "after a --tap: its new ADDRESS::GATEWAY:NETMASK", .take = take_ip,
+		{ "ip", "ADDRESS", "a new ADDRESS::GATEWAY:NETMASK for the preceding --tap", .take = take_ip,
 		  .repeats = true },
 		{ "eager", NULL, "load all memory before the guest runs", .flag = &launch.resume.eager },
 		API_ARGS(launch),
@@ -178,8 +178,8 @@ int command_restore(int argc, char **argv)
 	};
 	struct usage usage = {
 		"restore NAME[@NUMBER] [OPTION]...",
-		"Goes on from a snapshot, as a new fork of it, with its console here. One that has only\n"
-		"disks is booted, and only that takes the last six options.",
+		"Starts a new machine from a snapshot, with its console on this terminal. A snapshot of\n"
+		"disks alone is booted afresh; the last six options apply only to that case.",
 		args,
 		&launch,
 		1,

@@ -1,4 +1,4 @@
-/* The two commands that boot a machine: one described by options, and one described through the API. */
+/* The two commands that boot a machine: `blkvm run`, configured by options, and `blkvm --api-sock`. */
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/firecracker.h"
 #include "vmm-shim/cli/launch.h"
@@ -8,25 +8,24 @@ int command_run_machine(int argc, char **argv)
 	struct launch launch = { 0 };
 	const struct arg args[] = {
 		BOOT_ARGS(launch),
-		{ "volume", "REF", "a blkd volume as the next disk; the first disk is the root",
+		{ "volume", "REF", "add a blkd volume as the next disk; the first disk is the root",
 		  .take = launch_take_volume, .repeats = true },
-		{ "disk", "SOCKET", "a vhost-user-blk socket as the next disk", .take = launch_take_disk,
+		{ "disk", "SOCKET", "add a vhost-user-blk socket as the next disk", .take = launch_take_disk,
 		  .repeats = true },
 		DAEMON_ARG(launch),
 		LINK_ARGS,
-		{ "no-balloon", NULL, "keep memory that the guest has freed", .flag = &launch.no_balloon },
+		{ "no-balloon", NULL, "do not return the guest's free memory to the host",
+		  .flag = &launch.no_balloon },
 		API_ARGS(launch),
 		JAIL_ARGS(launch),
 		{ 0 },
 	};
-	struct usage usage = {
-		"run [OPTION]...",
-		"Boots a machine, with its console here, until it powers off. Ctrl-A x ends it.",
-		args,
-		&launch,
-		0,
-		EXIT_USAGE
-	};
+	struct usage usage = { "run [OPTION]...",
+			       "Boots a machine, with its console on this terminal. Ctrl-A x cuts the power.",
+			       args,
+			       &launch,
+			       0,
+			       EXIT_USAGE };
 	struct err err;
 	int rc;
 
@@ -44,7 +43,7 @@ int command_await_api(int argc, char **argv)
 		CPU_MODEL_ARG, API_ARGS(launch), JAIL_ARGS(launch), FIRECRACKER_ARGS(options), { 0 }
 	};
 	struct usage usage = { "--api-sock PATH [OPTION]...",
-			       "Waits to be configured and started by Firecracker's requests.",
+			       "Waits to be configured and started through Firecracker's API.",
 			       args,
 			       &launch,
 			       0,

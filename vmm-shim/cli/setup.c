@@ -1,4 +1,4 @@
-/* `blkvm setup`, which hands over to the script that gets a kernel and builds the initramfs. */
+/* `blkvm setup`: parses the options and runs guest-image.sh, which gets a kernel and builds the initramfs. */
 #include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -16,7 +16,7 @@ char *default_guest_dir(void)
 
 	if (chosen && chosen[0])
 		return str_dup(chosen);
-	/* Beside the daemon's data directory, since that may be wiped. */
+	/* Use a folder beside the daemon's data directory, not inside it, since that may be wiped. */
 	data_dir =
 		geteuid() == 0 ? str_dup("/var/lib/blkd") : control_user_dir("XDG_DATA_HOME", ".local/share");
 	return str_format("%s/blkvm", dirname(data_dir));
@@ -34,7 +34,7 @@ struct kernel_choice {
 	const char *package, *file, *module_dir;
 };
 
-/* The script's word for where the kernel comes from. */
+/* Returns the SOURCE argument for guest-image.sh. */
 static const char *kernel_source(const struct usage *usage, const struct kernel_choice *choice)
 {
 	if ((choice->generic || choice->keep) + choice->host + !!choice->package + !!choice->file > 1)
@@ -64,16 +64,17 @@ int command_setup(int argc, char **argv)
 	const struct arg args[] = {
 		{ "generic", NULL, "Debian's generic kernel, not the smaller cloud one",
 		  .flag = &choice.generic },
-		{ "kernel-package", "NAME", "another of apt's kernels", .text = &choice.package },
-		{ "host-kernel", NULL, "this host's kernel, which is the default off Debian",
+		{ "kernel-package", "NAME", "another kernel package from apt", .text = &choice.package },
+		{ "host-kernel", NULL, "this host's kernel (the default, except on Debian)",
 		  .flag = &choice.host },
 		{ "kernel", "FILE", "a bzImage or vmlinux", .text = &choice.file },
-		{ "module-dir", "DIR", "that file's modules (/lib/modules/VERSION)",
+		{ "module-dir", "DIR", "the modules for --kernel (/lib/modules/VERSION)",
 		  .text = &choice.module_dir },
-		{ "keep-kernel", NULL, "only build the initramfs again", .flag = &choice.keep },
+		{ "keep-kernel", NULL, "keep the kernel, and only rebuild the initramfs",
+		  .flag = &choice.keep },
 		{ "module", "NAME", "one more module to load at boot, such as overlay", .take = take_module,
 		  .repeats = true },
-		{ "dir", "DIR", "where they go ($BLKVM_GUEST_DIR)", .text = &dir },
+		{ "dir", "DIR", "where to put the files ($BLKVM_GUEST_DIR)", .text = &dir },
 		{ 0 },
 	};
 	struct usage usage = { "setup [OPTION]...",

@@ -1,4 +1,4 @@
-/* `blkvm snapshot`: a client of a machine's keeper, which does the work. */
+/* `blkvm snapshot`: a client of the machine's snapshot service (snapshot/service.h), which does the work. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -75,7 +75,7 @@ static int ask_service(const struct snapshot_options *options, json_t **result, 
 	return rc == 0 && !json_is_object(*result) ? frame_refuse(&answer, err) : rc;
 }
 
-/* Like blkctl, it waits through an outage. */
+/* Like blkctl, this has no timeout, and so waits through an outage of the store. */
 static int await_durable(const char *name, json_t *result, struct err *err)
 {
 	struct volume_set daemon = { json_string_value(json_object_get(result, "daemon")) };
@@ -124,19 +124,22 @@ int command_snapshot(int argc, char **argv)
 	struct snapshot_options options = { .every_ns = NOT_GIVEN };
 	const struct arg args[] = {
 		{ "api-sock", "PATH", "the machine's API socket", .text = &options.remote.api_path },
-		{ "scope", "all|disk", "memory, devices and disks; or only the disks (all)",
+		{ "scope", "all|disk", "save memory, devices and disks, or only the disks (all)",
 		  .take = take_scope },
-		{ "wait", NULL, "return when it is durable", .flag = &options.wait },
-		{ "keep", "N", "add it to a series of this name, of which the latest N stay",
+		{ "wait", NULL, "return only when the snapshot is durable in the store",
+		  .flag = &options.wait },
+		{ "keep", "N", "add to the series NAME, and keep only its latest N snapshots",
 		  .take = take_keep },
-		{ "every", "TIME", "and go on adding to the series; 0 only stops that",
+		{ "every", "TIME", "add to the series at this interval; 0 stops that",
 		  .duration_ns = &options.every_ns },
-		{ "socket", "PATH", "blkd's API ($BLKD_SOCKET)", .text = &options.daemon_socket },
-		{ "json", NULL, "print what it cost as well", .flag = &options.as_json },
+		{ "socket", "PATH", "the socket of blkd's API ($BLKD_SOCKET)",
+		  .text = &options.daemon_socket },
+		{ "json", NULL, "print JSON, with the bytes written and the pause",
+		  .flag = &options.as_json },
 		{ 0 },
 	};
 	struct usage usage = { "snapshot --api-sock PATH NAME [OPTION]...",
-			       "Saves a running machine, which goes on. Only what has changed is written.",
+			       "Saves a machine, which keeps running. Only what has changed is written.",
 			       args,
 			       &options,
 			       1,

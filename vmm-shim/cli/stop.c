@@ -1,4 +1,4 @@
-/* The commands that bring the guest to rest: `blkvm stop`, `freeze` and `thaw`. */
+/* `blkvm stop`, `freeze` and `thaw`. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,7 +10,7 @@
 #include "vmm-shim/cli/remote.h"
 #include "vmm-shim/unix.h"
 
-/* It has volumes to detach. */
+/* How long a machine may take to exit after a power cut. It is long because its volumes must be detached. */
 #define EXIT_TIMEOUT_NS (300 * NS_PER_S)
 #define POLL_US 20000
 
@@ -37,7 +37,7 @@ static int await_exit(const struct remote *remote, uint64_t timeout_ns, struct e
 {
 	for (uint64_t start_ns = clock_now_ns(); is_there(remote->api_path); usleep(POLL_US)) {
 		if (timeout_ns && clock_now_ns() - start_ns >= timeout_ns)
-			return err_set(err, -ETIMEDOUT, "the machine is still there after %s",
+			return err_set(err, -ETIMEDOUT, "the machine is still running after %s",
 				       duration_text(timeout_ns).text);
 	}
 	return 0;
@@ -45,12 +45,12 @@ static int await_exit(const struct remote *remote, uint64_t timeout_ns, struct e
 
 static int shut_down(const struct remote *remote, uint64_t timeout_ns, struct err *err)
 {
-	/* This fails, harmlessly, on a machine that has not started. */
+	/* A paused guest cannot shut down. The request fails harmlessly if the machine has not started. */
 	int rc = remote_call(remote, "PATCH", "/vm", "{\"state\": \"Resumed\"}", NULL, err);
 
 	if (rc == 0 || rc == -EREMOTEIO)
 		rc = ask_agent(remote, FRAME_SHUT_DOWN, timeout_ns, err);
-	/* A quick guest is gone before its answer is through. */
+	/* A guest may power off before its answer reaches us. */
 	return rc < 0 && rc != -ECONNRESET ? rc : await_exit(remote, timeout_ns, err);
 }
 
@@ -108,7 +108,7 @@ static int command_ask(int argc, char **argv, const char *synopsis, const char *
 int command_freeze(int argc, char **argv)
 {
 	return command_ask(argc, argv, "freeze --api-sock PATH",
-			   "Flushes the guest's filesystems, and holds their writes until a thaw.",
+			   "Flushes the guest's filesystems, and blocks writes to them until a thaw.",
 			   FRAME_FREEZE);
 }
 

@@ -233,8 +233,7 @@ static void hang_up(struct vdisk *disk, const char *reason)
 {
 	plan_redial(disk);
 	if (!disk->disconnected)
-		diag_warn("disk %s: %s; its I/O waits until the back end is there again", disk->config.path,
-			  reason);
+		diag_warn("disk %s: %s; its I/O waits until the back end returns", disk->config.path, reason);
 	disk->disconnected = true;
 	unwatch_front(disk);
 	vhost_front_close(&disk->front);

@@ -143,14 +143,14 @@ int privileged_start(struct privileged *privileged, const struct vm_spec *spec,
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return err_sys(err, "cannot make a socket for the warden");
+		return err_sys(err, "cannot make a socket for the privileged process");
 	pid = fork();
 	if (pid == 0)
 		privileged_main(pair[1], monitor_pid, spec, hooks);
 	close(pair[1]);
 	if (pid < 0) {
 		close(pair[0]);
-		return err_sys(err, "cannot start the warden");
+		return err_sys(err, "cannot start the privileged process");
 	}
 	*privileged = (struct privileged){
 		.spec = spec, .pid = pid, .fd = pair[0], .lock = PTHREAD_MUTEX_INITIALIZER

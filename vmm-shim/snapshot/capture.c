@@ -252,9 +252,9 @@ static void serve_command(void *arg)
 
 	if (read(fd, &command, 1) != 1) {
 		if (capture->held_since_ns)
-			machine_end(
-				capture->machine, EXIT_FAILURE,
-				"the warden died during a snapshot, which the guest would spoil by going on");
+			machine_end(capture->machine, EXIT_FAILURE,
+				    "blkvm-warden died during a snapshot; ending the machine to keep that "
+				    "snapshot consistent");
 		return;
 	}
 	if (command == CAPTURE_IS_PAUSED) {
@@ -287,6 +287,6 @@ int capture_init(struct capture *capture, struct image_source source, int link_f
 	capture->msrs = NEW(struct cpu_msrs);
 	capture->link.ready = link_ready;
 	if (watch_start(capture->loop, &capture->link, link_fd, EPOLLIN) < 0)
-		return err_sys(err, "cannot watch the keeper's socket");
+		return err_sys(err, "cannot watch the snapshot service's socket");
 	return msrs_list(&parts->kvm, vcpus_fd(parts->vcpus, 0), capture->msrs, err);
 }

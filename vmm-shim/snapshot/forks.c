@@ -52,7 +52,7 @@ int forks_make(struct forks *forks, const struct volume_set *volumes, const char
 		volume_remove(volumes, json_string_value(json_object_get(part, "volume")));
 	*forks = (struct forks){ 0 };
 	return err_set(err, -ENOTSUP,
-		       "blkvm did not take it: its parts are not " PART_MEMORY ", disk0, disk1 and so on");
+		       "blkvm did not take it, as its parts are not " PART_MEMORY ", disk0, disk1 and so on");
 }
 
 void forks_remove_disks(const struct forks *forks, const struct volume_set *volumes)

@@ -235,8 +235,8 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 		 */
 		if (done == -EEXIST)
 			return err_set(err, -EEXIST,
-				       "a page was filled before it was loaded, as by the host's huge pages "
-				       "for shared memory; restore with --eager");
+				       "a page was filled before it was loaded, perhaps because the host "
+				       "uses huge pages for shared memory; restore with --eager");
 		if (done < 0)
 			return err_set(err, (int)done, "%s", strerrordesc_np((int)-done));
 		run.count = (uint64_t)done;
@@ -361,8 +361,8 @@ static int watch_faults(const struct ram *ram)
 	    ioctl(fd, UFFDIO_REGISTER, &watch) == 0)
 		return fd;
 	cleanup_close(&fd);
-	diag_info("loading all memory first, as userfaultfd is not permitted; access to /dev/userfaultfd "
-		  "would do");
+	diag_info("loading all memory first, as userfaultfd is not permitted; give this user access to "
+		  "/dev/userfaultfd to restore faster");
 	return -1;
 }
 

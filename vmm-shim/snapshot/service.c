@@ -33,7 +33,7 @@ int snapshot_service_open(struct snapshot_service *service, const char *api_path
 
 	service->progress = progress == MAP_FAILED ? NULL : progress;
 	if (!service->progress || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-		return err_sys(err, "cannot make a link to the keeper");
+		return err_sys(err, "cannot make a socket for the snapshot service");
 	service->own_fd = pair[0];
 	service->monitor_fd = pair[1];
 	if (!path)

@@ -46,12 +46,12 @@ struct snapshot_service {
 	struct monitor_progress *progress;
 
 	/* The rest is used only in the privileged process. */
-	pthread_mutex_t lock; /* guards `memory`, memory_socket and volumes->daemon_socket */
-	char memory[NAME_SIZE];
-	const char *own_daemon;
-	char clients_daemon[UNIX_PATH_BYTES];
-	bool memory_is_new; /* the monitor has not yet been told to save all pages to it */
-	int keepalive_fd;   /* a connection that keeps the memory volume from expiring */
+	pthread_mutex_t lock;		      /* guards `memory`, memory_socket and volumes->daemon_socket */
+	char memory[NAME_SIZE];		      /* the memory volume's name, or empty while there is none */
+	const char *own_daemon;		      /* the daemon's socket as the machine was started with it */
+	char clients_daemon[UNIX_PATH_BYTES]; /* and as a client named it; see choose_daemon */
+	bool memory_is_new;		      /* the monitor has not yet been told to save all pages to it */
+	int keepalive_fd;		      /* a connection that keeps the memory volume from expiring */
 	atomic_bool has_saved_hot_sets;
 	uint64_t hot_sets_due_ns;
 	struct snapshot_params periodic;
@@ -68,7 +68,7 @@ void snapshot_service_close_own_fds(struct snapshot_service *service);
 /* Undoes snapshot_service_open, after a boot that failed. */
 void snapshot_service_close(struct snapshot_service *service);
 
-/* The next four are for the main thread of the privileged process. */
+/* The main thread of the privileged process calls the next four. */
 void snapshot_service_start(struct snapshot_service *service);
 int snapshot_service_dial_memory(struct snapshot_service *service);
 /*

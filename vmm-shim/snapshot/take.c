@@ -102,7 +102,7 @@ static int make_memory_volume(struct snapshot_service *service, struct err *err)
 	int rc;
 
 	if (getrandom(random, sizeof(random), 0) != sizeof(random))
-		return err_sys(err, "cannot draw a name");
+		return err_sys(err, "cannot generate a name for the memory volume");
 	hex_encode(name + strlen(name), random, sizeof(random));
 	request.body = json_pack("{s:I s:b s:s}", "size_bytes",
 				 (json_int_t)saved_volume_bytes(service->spec->memory_bytes), "ephemeral",
@@ -198,8 +198,8 @@ static int take_disks(struct snapshot_service *service, const struct snapshot_pa
 	if (rc == 0 || !has_agent)
 		rc = create_snapshot(service, params, result, err);
 	if (has_agent && ask_agent(service, FRAME_THAW, &problem) < 0 && rc == 0)
-		return err_set(err, problem.code, "it is taken, but the guest needs `blkvm thaw`: %s",
-			       problem.text);
+		return err_set(err, problem.code,
+			       "the snapshot is taken, but the guest needs `blkvm thaw`: %s", problem.text);
 	if (rc == 0)
 		json_object_set_new(*result, "frozen", json_boolean(has_agent));
 	return rc;

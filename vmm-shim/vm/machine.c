@@ -136,8 +136,8 @@ int machine_pause(struct machine *machine, enum pause_reason reason, struct err 
 		if (loop_now_ns(machine->host.loop) >= deadline_ns) {
 			machine_resume(machine, reason);
 			return err_set(err, -ETIMEDOUT,
-				       "cannot pause: a vCPU waits for a disk's back end, or for the "
-				       "console's reader");
+				       "cannot pause: a vCPU is waiting for a disk's back end, or for the "
+				       "console's output to be read");
 		}
 		fiber_sleep(NS_PER_MS);
 	}
