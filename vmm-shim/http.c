@@ -1,3 +1,4 @@
+/* Speaks HTTP/1.0, so that a reply simply ends when the server closes the connection. */
 #include "vmm-shim/http.h"
 
 #include <poll.h>
@@ -13,7 +14,6 @@
 #define REPLY_BYTES_MAX MIB
 #define READ_BYTES (16 * KIB)
 
-/* A reply to HTTP/1.0 ends where the connection does. */
 static int read_reply(int fd, const struct http_call *call, struct buf *text, struct err *err)
 {
 	uint64_t start_ns = clock_now_ns();

@@ -1,6 +1,6 @@
 /*
- * One blocking JSON request to a unix socket: the daemon's, or another blkvm's. This is not client/client.h,
- * because loading curl's libraries would take several times the memory of all the rest of a monitor.
+ * Makes one blocking HTTP request with JSON to a unix socket: the daemon's, or another blkvm's. blkvm does
+ * not use client/client.h, because curl's libraries would take several times the memory of the rest of it.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct http_call {
 };
 
 /*
- * reply may be NULL; else the caller releases it. A refusal yields -EREMOTEIO and the server's message.
- * If nobody listens the result is -ECONNREFUSED.
+ * The caller releases *reply; `reply` may be NULL. An error status yields -EREMOTEIO with the server's
+ * message. If nobody listens on the socket, the result is -ECONNREFUSED.
  */
 int http_call(const struct http_call *call, json_t **reply, struct err *err);

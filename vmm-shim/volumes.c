@@ -1,3 +1,4 @@
+/* Builds the daemon's requests, and sends them with http.h. */
 #include "vmm-shim/volumes.h"
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "base/mem.h"
 #include "client/control.h"
 
-/* The daemon gives up first, so that it can say what it waited for. */
+/* The daemon's timeout is shorter than ours, so that its error can say what it was waiting for. */
 #define DAEMON_TIMEOUT "timeout=60s"
 #define REPLY_TIMEOUT_NS (70 * NS_PER_S)
 

@@ -1,5 +1,4 @@
-/* The blkvm program as far as it gets without KVM: usage, bad files and sockets, and the API before a boot.
- */
+/* Tests blkvm without KVM: usage, bad files and sockets, and the API before a boot. */
 #include <asm/bootparam.h>
 #include <string.h>
 #include <sys/stat.h>

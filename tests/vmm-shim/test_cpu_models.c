@@ -1,5 +1,4 @@
-/* What guests see on the CPUs of hosts.c, and between which of those their snapshots restore. It needs no
- * KVM. */
+/* Tests what guests see on the CPUs of hosts.c, and where their snapshots restore. It needs no KVM. */
 #include <string.h>
 
 #include "base/mem.h"
@@ -354,8 +353,10 @@ static void the_first_release_s_snapshots_restore_wherever_they_did(void)
 
 static const char *kept_msrs(const struct cpu_features *guest)
 {
-	/* TSC, ARCH_CAPABILITIES, TSX_CTRL, PERF_CAPABILITIES, BNDCFGS, LSTAR, TSC_RATIO, an AMD counter's
-	 * control */
+	/*
+	 * TSC, ARCH_CAPABILITIES, TSX_CTRL, PERF_CAPABILITIES, BNDCFGS, LSTAR, TSC_RATIO, and an AMD
+	 * counter's control.
+	 */
 	static const uint32_t indexes[] = { 0x10,  0x10a,      0x122,	   0x345,
 					    0xd90, 0xc0000082, 0xc0000104, 0xc0000301 };
 	struct cpu_msrs msrs = { 0 };

@@ -1,5 +1,4 @@
-/* blkvm in Firecracker's place, as far as it gets without KVM. long_kernels boots what the SDK has
- * configured. */
+/* Tests blkvm in Firecracker's place, without KVM. long_kernels boots what the SDK has configured. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>

@@ -1,3 +1,4 @@
+/* Adapts blkvm's option tables to base/options.h, and stores each value in its target. */
 #include "vmm-shim/cli/args.h"
 
 #include <stdarg.h>

@@ -25,26 +25,32 @@ launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, laun
 
 /* clang-format off */
 #define CPU_MODEL_ARG \
-	{ "cpu", "MODEL", "the CPU features that the guest sees: x86-64-v2, x86-64-v3, x86-64-v4 or host (host)", \
+	{ "cpu", "MODEL", "the guest's CPU features: x86-64-v2, x86-64-v3, x86-64-v4 or host (host)", \
 	  .take = launch_take_cpu_model }
 #define BOOT_ARGS(launch) \
 	{ "kernel", "FILE", "a bzImage or vmlinux (the one from `blkvm setup`)", .text = &(launch).kernel }, \
-	{ "initrd", "FILE", "an initramfs (without --kernel, the one from `blkvm setup`)", .text = &(launch).initrd }, \
+	{ "initrd", "FILE", "an initramfs (without --kernel, the one from `blkvm setup`)", \
+	  .text = &(launch).initrd }, \
 	{ "cmdline", "TEXT", "the kernel's command line (quiet)", .take = launch_take_cmdline }, \
 	{ "cpus", "N", "the number of vCPUs (1)", .take = launch_take_cpus }, \
 	CPU_MODEL_ARG, \
 	{ "memory", "SIZE", "guest memory (512M)", .take = launch_take_memory }
 #define DAEMON_ARG(launch) \
-	{ "socket", "PATH", "the socket of blkd's API ($BLKD_SOCKET)", .text = &(launch).monitor.volumes.daemon_socket }
+	{ "socket", "PATH", "the socket of blkd's API ($BLKD_SOCKET)", \
+	  .text = &(launch).monitor.volumes.daemon_socket }
 #define LINK_ARGS \
-	{ "tap", "NAME", "add a tap device as the next network interface", .take = launch_take_tap, .repeats = true }, \
+	{ "tap", "NAME", "add a tap device as the next network interface", \
+	  .take = launch_take_tap, .repeats = true }, \
 	{ "vsock", "PATH", "the host's end of vsock (the API's path with .vsock)", .take = launch_take_vsock }
 #define API_ARGS(launch) \
-	{ "api-sock", "PATH", "serve the API on this socket; exec, cp, snapshot and stop need it", .text = &(launch).api_path }, \
+	{ "api-sock", "PATH", "serve the API on this socket; exec, cp, snapshot and stop need it", \
+	  .text = &(launch).api_path }, \
 	{ "id", "NAME", "the machine's name in the API", .take = launch_take_id }
 #define JAIL_ARGS(launch) \
-	{ "run-as", "USER", "the user to become if started as root: a name or UID[:GID] (nobody)", .text = &(launch).run_as }, \
-	{ "cpu-limit", "CPUS", "limit CPU time to this many CPUs, such as 0.5", .take = launch_take_cpu_limit }, \
+	{ "run-as", "USER", "the user to become if started as root: a name or UID[:GID] (nobody)", \
+	  .text = &(launch).run_as }, \
+	{ "cpu-limit", "CPUS", "limit CPU time to this many CPUs, such as 0.5", \
+	  .take = launch_take_cpu_limit }, \
 	{ "memory-limit", "SIZE", "limit memory, including the guest's", \
 	  .size_bytes = &(launch).monitor.limits.memory_bytes }, \
 	{ "cgroup", "DIR", "where to make the cgroup for limits (/sys/fs/cgroup)", \

@@ -17,7 +17,8 @@ struct remote {
 /* clang-format off */
 #define REMOTE_ARGS(remote) \
 	{ "api-sock", "PATH", "the machine's API socket", .text = &(remote).api_path }, \
-	{ "wait", "TIME", "how long to wait for the guest's agent to start", .duration_ns = &(remote).wait_ns }
+	{ "wait", "TIME", "how long to wait for the guest's agent to start", \
+	  .duration_ns = &(remote).wait_ns }
 /* clang-format on */
 
 /* Like args_parse, but requires --api-sock. */
