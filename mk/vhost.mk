@@ -1,12 +1,14 @@
+# Build rules and settings for the tests of vhost/.
+
 $(OUT)/obj/tests/vhost/%.o: WARNINGS += -Wno-missing-field-initializers
 
-# A real guest is slow under emulation, and the other tests give the back end's threads to TSan.
+# A real guest is slow under emulation, so these skip TSan. The other tests cover the back end with it.
 NEEDS_vhost = $(NEEDS_guest)
 ASAN_ONLY += tests/vhost/test_qemu tests/vhost/test_blkbench tests/vhost/test_restart tests/vhost/test_device_state
 # Sanitizers would count their own memory.
 RELEASE_ONLY += tests/vhost/test_budget
 
-# Two more front ends for tests/guest. Subsystem 10 is an EFI application.
+# For tests/guest: an EFI application (subsystem 10), and an initramfs for User Mode Linux.
 NEEDS_guest += build/guest/large.efi build/guest/uml.cpio
 
 build/guest/large.efi: tests/guest/efi/main.c tests/guest/efi/payload.h

@@ -1,15 +1,18 @@
 /*
- * One front end's connection, on the loop's thread. Messages are handled one at a time; while one waits for
- * a queue to drain the socket is not read, and the loop goes on. After a hang-up or a fault the connection
- * lingers, with guest memory mapped, until its last request is done.
+ * The life of one front end's connection, on the loop's thread. Messages are handled one at a time. While a
+ * message waits for a queue to drain, the socket is not read but the loop goes on. After a hang-up or a fault
+ * the connection stays, with guest memory mapped, until its last request is done.
  */
 #include "vhost/backend.h"
 
+#include "base/check.h"
 #include "base/mem.h"
 
+/* Few, so that a front end that floods its socket cannot lengthen the loop's rounds. */
 #define MESSAGES_PER_ROUND 4
+/* Ample for a front end's next message. A bad address in that time is only reported later. */
 #define REMAP_GRACE_NS (5 * NS_PER_S)
-/* QEMU drops a notice that comes before it has finished starting the device. */
+/* A ring's start is followed by a notice of any resize. QEMU drops it if it has not finished starting. */
 #define RESIZE_NOTICE_DELAY_NS (100 * NS_PER_MS)
 
 void connection_end(struct connection *connection)
@@ -59,7 +62,7 @@ void connection_tell_size(struct connection *connection)
 {
 	struct vhost_header notice = { VHOST_BACKEND_CONFIG_CHANGE, VHOST_FLAG_VERSION, 0 };
 
-	/* No ack is asked for, and a full channel has such a notice in it already. */
+	/* We ask for no acknowledgement. If the channel is full, it already has such a notice in it. */
 	if (connection->backend_fd >= 0 &&
 	    connection->told_size_bytes != connection->server->config.size_bytes)
 		vhost_message_send_now(connection->backend_fd, notice, NULL, -1, NULL);
@@ -86,7 +89,7 @@ static int update_queue(struct connection *connection, struct queue *queue, stru
 	}
 	rc = queue_update(queue, err);
 	if (rc == -EFAULT) {
-		/* Messages come in any order, so its memory may be yet to come. */
+		/* The ring is outside guest memory, but a later message may still add its region. */
 		if (!timer_is_running(&connection->remap_grace))
 			server_warn(server, err->text);
 		return 0;
@@ -188,6 +191,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	struct connection *connection = container_of(watch, struct connection, socket);
 
 	(void)events;
+	/* While a message waits, the socket is watched only for a hang-up. */
 	if (connection->message_waits) {
 		hang_up(connection);
 		return;
@@ -211,6 +215,8 @@ static void connection_free(struct connection *connection)
 {
 	struct vhost_server *server = connection->server;
 
+	ASSERT(connection->ending && !connection->saved);
+	ASSERT(!connection->long_request && list_is_empty(&connection->between_pieces));
 	list_each(queue, &connection->queues, struct queue, link)
 		queue_free(queue);
 	poller_stop(&connection->poller);

@@ -1,11 +1,11 @@
 /*
- * SET_DEVICE_STATE_FD and CHECK_DEVICE_STATE, on the loop's thread. A ring stops only when it has drained, so
- * the guest's memory and the disk hold everything, and our state is empty. To save it, we close the channel.
- * To load it, we expect the channel to end without a byte; any byte is another back end's, or a later
- * version's, and is refused.
+ * Handles SET_DEVICE_STATE_FD and CHECK_DEVICE_STATE, on the loop's thread. A ring stops only when it has
+ * drained, so the guest's memory and the disk hold everything, and our own state is empty. To save it, we
+ * close the channel. To load it, we expect the channel to end without a byte. Any data must come from another
+ * back end or a later version, and is refused.
  *
- * The channel is thus never read or written. It cannot block the loop or raise SIGPIPE, whatever the front
- * end does to its flags or its other end.
+ * So the channel is never read or written. It cannot block the loop or raise SIGPIPE, whatever the front end
+ * does to its flags or to the other end.
  */
 #include "vhost/backend.h"
 
@@ -17,7 +17,10 @@
 #include "base/diag.h"
 #include "base/mem.h"
 
-/* Two looks in a row, with no message between them, must find a guest stranded. */
+/*
+ * A guest counts as stranded when two checks this far apart find it so, with no message between them. The
+ * interval gives a VMM time to restart the rings itself, and keeps the guest's stall to about half a second.
+ */
 #define STRANDED_LOOK_NS (250 * NS_PER_MS)
 
 static void end_transfer(struct connection *connection, enum transfer_stage stage)
@@ -40,7 +43,7 @@ static bool refuse(struct connection *connection, const char *why)
 	return false;
 }
 
-/* Closing at the first byte also frees a front end that would block on writing the rest. */
+/* Ends a load if the channel has data or has ended. Closing it also unblocks a front end that is writing. */
 static void look_at_channel(struct connection *connection)
 {
 	struct pollfd channel = { .fd = connection->device_state.channel.fd, .events = POLLIN };
@@ -52,7 +55,7 @@ static void look_at_channel(struct connection *connection)
 		refuse(connection, "the channel cannot be read");
 	else if (unread)
 		refuse(connection,
-		       "another back end or a later blkd saved it; restore the guest with that one");
+		       "another back end or a later blkd saved it; restore the guest with that back end");
 	else
 		end_transfer(connection, TRANSFER_LOADED);
 }
@@ -66,8 +69,7 @@ static void channel_ready(struct watch *watch, uint32_t events)
 	connection_save(connection);
 }
 
-/* Unlike fstat or poll, these two calls do not ask the filesystem of any other kind of file, which may hang.
- */
+/* Avoids fstat and poll, which for other kinds of file would call into a filesystem that may hang. */
 static bool is_pipe_or_socket(int fd)
 {
 	int type;
@@ -125,7 +127,10 @@ static void look_for_stranded_guest(struct timer *timer)
 	timer_start(connection->server->loop, timer, STRANDED_LOOK_NS);
 }
 
-/* Of the others that save state, crosvm would end the VM at a hang-up. It and QEMU take a backend channel. */
+/*
+ * Recognises Cloud Hypervisor, since a hang-up would make crosvm end its VM. The other VMMs that save state,
+ * crosvm and QEMU, both negotiate a backend channel.
+ */
 static bool is_cloud_hypervisor(const struct connection *connection)
 {
 	return connection_has_protocol(connection, VHOST_PROTOCOL_INFLIGHT) &&
@@ -165,7 +170,8 @@ bool device_state_check(struct connection *connection)
 		return refuse(connection,
 			      "the front end must close the channel before it asks for the result");
 	if (state->stage == TRANSFER_NONE)
-		return refuse(connection, "the front end asks for the result of one that it did not begin");
+		return refuse(connection,
+			      "the front end asks for the result of a transfer that it did not begin");
 	watch_for_stranding(connection);
 	return state->stage != TRANSFER_REFUSED;
 }

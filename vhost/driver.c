@@ -12,10 +12,10 @@
 #include "base/poll.h"
 #include "base/units.h"
 
-/* Not zero and not our own address, so that a back end that mixes up the kinds of address fails. */
+/* Guest memory starts neither at 0 nor at its address here, so a back end that confuses the two fails. */
 #define GUEST_ADDRESS (4 * GIB)
-#define RETRY_PAUSE_US 5000
-#define CONFIG_BYTES 57 /* what QEMU asks for, and so what every back end serves */
+#define RETRY_PAUSE_US 5000 /* between reconnects; short, since it adds to a guest's stall */
+#define CONFIG_BYTES 57	    /* what QEMU asks for, and so what every back end serves */
 #define KNOWN_FEATURES                                                                                       \
 	(VHOST_BIT(VIRTIO_F_VERSION_1) | VHOST_BIT(VIRTIO_RING_F_INDIRECT_DESC) |                            \
 	 VHOST_BIT(VIRTIO_RING_F_EVENT_IDX) | VHOST_BIT(VIRTIO_BLK_F_SEG_MAX) | VHOST_BIT(VIRTIO_BLK_F_RO) | \
@@ -230,7 +230,10 @@ int vhost_driver_reap(struct vhost_driver *driver, unsigned queue, struct vhost_
 	return driver_ring_take(&driver->rings[queue], out);
 }
 
-/* Lists each driver's socket and then its call descriptors. Returns whether sleep is needless. */
+/*
+ * Asks for interrupts, and lists in fds each driver's socket followed by its call descriptors. Returns true,
+ * with the list unfinished, if a request has finished already.
+ */
 static bool arm_all(struct vhost_driver *const *drivers, size_t count, struct pollfd *fds)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -254,7 +257,7 @@ static int handle_wakeup(struct vhost_driver *driver, const struct pollfd *fds, 
 		if (fds[1 + queue].revents)
 			interrupted |= eventfd_read(fds[1 + queue].fd, &calls) == 0;
 	}
-	/* What the back end finished before it went is reaped first. */
+	/* If the back end has gone, the requests that it finished are reaped before that is reported. */
 	if (!fds[0].revents || interrupted)
 		return 0;
 	if (driver->options.reconnect == VHOST_RECONNECT_NEVER)
@@ -277,7 +280,7 @@ int vhost_driver_wait_any(struct vhost_driver *const *drivers, size_t count, uin
 		uint64_t left_ns = timeout_ns - MIN(timeout_ns, clock_now_ns() - start_ns);
 		struct timespec limit = { (time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S) };
 
-		/* Without a last look at the rings, so that a lost interrupt shows. */
+		/* The rings are not checked again after a timeout, so that a lost interrupt is an error. */
 		if (ppoll(fds, fd_count, &limit, NULL) == 0)
 			return err_set(err, -ETIMEDOUT, "no request finished within %s",
 				       duration_text(timeout_ns).text);

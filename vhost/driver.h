@@ -8,32 +8,36 @@
 #include "vhost/driver_ring.h"
 #include "vhost/front.h"
 
-/* After a crash the two tell the new back end different ring positions, and both are wrong. */
+/*
+ * Which VMM to imitate when reconnecting. After the back end has crashed, each gives the new back end a
+ * different ring position, and both are wrong if requests were in flight.
+ */
 enum vhost_reconnect {
 	VHOST_RECONNECT_NEVER,
-	VHOST_RECONNECT_LIKE_QEMU,	       /* used.idx */
-	VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, /* avail.idx */
+	VHOST_RECONNECT_LIKE_QEMU,	       /* resumes at used.idx */
+	VHOST_RECONNECT_LIKE_CLOUD_HYPERVISOR, /* resumes at avail.idx */
 };
 
-/* What Firecracker hides from its guests by default. */
+/* The features that Firecracker hides from its guests by default. */
 #define VHOST_FIRECRACKER_LACKS                                                                           \
 	(VHOST_BIT(VIRTIO_BLK_F_FLUSH) | VHOST_BIT(VIRTIO_RING_F_INDIRECT_DESC) |                         \
 	 VHOST_BIT(VIRTIO_BLK_F_SEG_MAX) | VHOST_BIT(VIRTIO_BLK_F_MQ) | VHOST_BIT(VIRTIO_BLK_F_DISCARD) | \
 	 VHOST_BIT(VIRTIO_BLK_F_WRITE_ZEROES))
 
+/* The blocking calls copy data through a buffer of this size. A larger one would mean fewer requests. */
 #define VHOST_DRIVER_BOUNCE_BYTES MIB
 
-/* Zero gives the defaults. */
+/* A field that is left zero gets its default. */
 struct vhost_driver_options {
-	uint16_t queue_count;	   /* 1 */
-	uint16_t queue_size;	   /* 256; a power of two */
-	uint16_t first_index;	   /* where the rings' counters begin */
+	uint16_t queue_count;	   /* default 1 */
+	uint16_t queue_size;	   /* a power of two; default 256 */
+	uint16_t first_index;	   /* the first value of the rings' indexes */
 	size_t buffer_bytes;	   /* room for the data of vhost_driver_submit */
-	uint32_t segment_bytes;	   /* cuts data into descriptors of this size, as far as SEG_MAX allows */
+	uint32_t segment_bytes;	   /* splits data into descriptors of this size, up to SEG_MAX of them */
 	uint64_t without_features; /* such as VHOST_BIT(VIRTIO_BLK_F_FLUSH) */
 	uint64_t without_protocol;
 	enum vhost_reconnect reconnect; /* if set, a wait that finds the back end gone reconnects */
-	uint64_t timeout_ns;		/* for a message, a blocking call or a reconnect; 60 s */
+	uint64_t timeout_ns;		/* for a message, a blocking call or a reconnect; default 60 s */
 	/* For a process that may not connect by itself: returns a connected socket, or a negative errno. */
 	int (*dial)(void *owner);
 	void *owner;
@@ -45,7 +49,7 @@ struct vhost_driver {
 	char *path;
 	struct vhost_front front;
 	struct vhost_inflight inflight;
-	struct vhost_front_region memory; /* all of it: rings, then buffer */
+	struct vhost_front_region memory; /* all guest memory: the rings, bounce and buffer */
 	uint64_t features;
 	struct virtio_blk_config config;
 	uint64_t size_bytes;
@@ -59,27 +63,30 @@ struct vhost_driver {
 /* Connects and starts every queue. options may be NULL. */
 int vhost_driver_open(const char *path, const struct vhost_driver_options *options, struct vhost_driver **out,
 		      struct err *err);
-/* Hangs up without stopping the rings, as a killed VMM does. Takes NULL. */
+/* Hangs up without stopping the rings, as a killed VMM does. driver may be NULL. */
 void vhost_driver_close(struct vhost_driver *driver);
 /* Hangs up, connects again, with retries until the timeout, and carries on with the same rings. */
 int vhost_driver_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err);
-/* One such attempt. */
+/* Does the same, but tries only once. */
 int vhost_driver_try_reconnect(struct vhost_driver *driver, enum vhost_reconnect way, struct err *err);
 /* Reads config and size_bytes again. */
 int vhost_driver_read_config(struct vhost_driver *driver, struct err *err);
 
-/* For a caller that sends the start-up messages itself: memory and rings, but no connection. */
+/* Makes the memory and the rings but does not connect, for a caller that sends the messages itself. */
 int vhost_driver_new(const char *path, const struct vhost_driver_options *options, struct vhost_driver **out,
 		     struct err *err);
-/* Its base is used.idx. */
+/* Describes a queue for vhost_front_start_ring, with used.idx as its base. */
 struct vhost_front_ring vhost_driver_describe_ring(const struct vhost_driver *driver, unsigned queue);
 
-/* Adds a request, which the back end sees at the next kick. -EAGAIN when the ring is full. */
+/* Adds a request, which the back end sees at the next kick. Returns -EAGAIN if the ring is full. */
 int vhost_driver_submit(struct vhost_driver *driver, unsigned queue, struct vhost_request *request);
 void vhost_driver_kick(struct vhost_driver *driver, unsigned queue);
-/* Never blocks. Returns 1 and a finished request, 0, or -EPROTO if one was finished that is not in flight. */
+/*
+ * Takes a finished request without blocking. Returns 1 with the request, 0 if there is none, or -EPROTO if
+ * the back end completed a request that was not in flight.
+ */
 int vhost_driver_reap(struct vhost_driver *driver, unsigned queue, struct vhost_request **out);
-/* Sleeps until some queue of some driver has a request to reap. -ETIMEDOUT, or -ECONNRESET. */
+/* Sleeps until any of the drivers has a request to reap. Fails with -ETIMEDOUT or -ECONNRESET. */
 int vhost_driver_wait_any(struct vhost_driver *const *drivers, size_t count, uint64_t timeout_ns,
 			  struct err *err);
 
@@ -89,8 +96,9 @@ static inline int vhost_driver_wait(struct vhost_driver *driver, uint64_t timeou
 }
 
 /*
- * Blocking calls on queue 0, for when nothing else is in flight. They take any memory and any number of
- * whole sectors. The disk's IOERR is -EIO and its UNSUPP is -EOPNOTSUPP. After any other failure, close.
+ * Blocking calls on queue 0, which must be idle. Except for vhost_driver_run, they take data in any memory,
+ * and any number of whole sectors. The status IOERR gives -EIO, and UNSUPP gives -EOPNOTSUPP. After any other
+ * failure, close the driver.
  */
 int vhost_driver_run(struct vhost_driver *driver, struct vhost_request *request, struct err *err);
 int vhost_driver_read(struct vhost_driver *driver, uint64_t offset_bytes, void *out, size_t len,

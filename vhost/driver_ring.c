@@ -1,4 +1,4 @@
-/* Builds descriptor chains as Linux does. A completion that was not asked for is reported, not believed. */
+/* Builds descriptor chains as Linux does. A completion for a request that is not in flight is an error. */
 #include "vhost/driver_ring.h"
 
 #include <sys/eventfd.h>
@@ -11,6 +11,7 @@ enum {
 	STATUS_UNSET = 0xff,
 };
 
+/* The parts of a request, other than its data, that must be in guest memory. */
 struct driver_slot {
 	_Alignas(64) struct virtio_blk_outhdr header;
 	struct virtio_blk_discard_write_zeroes range;
@@ -18,6 +19,7 @@ struct driver_slot {
 	_Alignas(64) struct vring_desc table[CHAIN_MAX];
 };
 
+/* The driver's own record of a descriptor. Only `next` is used unless it is the head of a chain. */
 struct driver_head {
 	struct vhost_request *request;
 	uint16_t next; /* in its chain or the free list */

@@ -1,14 +1,15 @@
 /*
- * Lets connections outlive the process, for front ends that never reconnect. A keeper is something outside
- * that holds descriptors and gives them to our successor. It gets one for each connection.
+ * Lets connections survive a restart of the daemon, for front ends that never reconnect. A descriptor store
+ * is another process, such as systemd, that keeps descriptors open and passes them to the next daemon. It is
+ * given one descriptor for each connection; saved_connection.h explains how that is enough.
  *
- * These calls are for the whole process, whose servers must then all run on one thread.
+ * There is one descriptor store for the whole process. With one set, all servers must run on one thread.
  */
 #pragma once
 
 #include "base/util.h"
 
-/* Neither call may block. fd stays ours. */
+/* Neither call may block, and add does not take ownership of fd. */
 struct vhost_fd_store {
 	void (*add)(const char *name, int fd);
 	void (*remove)(const char *name);
@@ -17,8 +18,8 @@ struct vhost_fd_store {
 /* Call it before any server starts. */
 void vhost_fd_store_set(const struct vhost_fd_store *fd_store);
 /*
- * Takes over what our predecessor had kept. The server with the same name and path resumes it as it starts.
- * Returns whether its front end is still connected.
+ * Takes ownership of a descriptor that the previous daemon stored. The server with the same name and path
+ * resumes the connection when it starts. Returns whether the front end is still connected.
  */
 bool vhost_fd_store_inherit(int fd);
 /* Hangs up on the inherited connections that no server has resumed. */

@@ -1,4 +1,6 @@
-/* The blocking vhost-user client. A back end that dies, stalls or talks nonsense gives an error. */
+/*
+ * The blocking vhost-user client. Each reply is checked, and a back end that dies or stalls gives an error.
+ */
 #include "vhost/front.h"
 
 #include <poll.h>
@@ -72,7 +74,7 @@ int vhost_front_await(struct vhost_front *front, enum vhost_message_id id, uint3
 	return 0;
 }
 
-/* For a message whose reply is at least as long as itself. */
+/* Sends a message and waits for its reply, which must be at least as long as the message. */
 static int ask(struct vhost_front *front, enum vhost_message_id id, const void *payload, uint32_t len,
 	       struct vhost_message *reply, struct err *err)
 {

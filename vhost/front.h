@@ -1,11 +1,11 @@
 /*
- * The front end of vhost-user, message by message. Calls block, each for at most timeout_ns, and one thread
- * uses a front at a time. They return 0 or a negative errno: -ECONNRESET when the back end has gone and
- * -ETIMEDOUT when it is silent. After a failure, close it.
+ * The front end (the VMM's side) of vhost-user, message by message. Each call blocks for at most timeout_ns,
+ * and one thread uses a vhost_front at a time. Calls return 0 or a negative errno: -ECONNRESET when the back
+ * end has gone, and -ETIMEDOUT when it does not answer. After a failure, close the front end.
  *
- * To start a disk: connect, negotiate, get_config; once the guest is ready set_features, set_memory,
- * share_inflight, and start_ring for each queue. To reconnect, close and do the same again with the same
- * struct vhost_inflight and eventfds. POLLRDHUP on fd tells that the back end has gone.
+ * To start a disk, call connect, negotiate and get_config. Once the guest is ready, call set_features,
+ * set_memory, share_inflight, and start_ring for each queue. To reconnect, close and do the same again with
+ * the same struct vhost_inflight and eventfds. POLLRDHUP on fd shows that the back end has gone.
  */
 #pragma once
 
@@ -48,20 +48,23 @@ struct vhost_inflight {
 	int fd;
 };
 
-/* Makes one attempt. A front that failed to connect is closed. */
+/* Tries once to connect. On failure the front end is left closed. */
 int vhost_front_connect(struct vhost_front *front, const char *path, uint64_t timeout_ns, struct err *err);
 /* Takes over a socket that is connected already, for a process that may not connect by itself. */
 void vhost_front_adopt(struct vhost_front *front, int fd, uint64_t timeout_ns);
-/* Does nothing to a closed front. */
+/* It is safe to close a front end twice. */
 void vhost_front_close(struct vhost_front *front);
-/* Takes those of the wanted protocol features that are offered, and fills in the front's fields. */
+/* Agrees on the protocol features that are both wanted and offered, and fills in the struct's fields. */
 int vhost_front_negotiate(struct vhost_front *front, uint64_t wanted_protocol, struct err *err);
-/* Takes the guest's bits, with LOG_ALL to turn on the dirty log. Adds VHOST_FEATURE_PROTOCOL if offered. */
+/*
+ * Sends the features that the guest accepted. Add LOG_ALL to turn on the dirty log. VHOST_FEATURE_PROTOCOL is
+ * added here if the back end offered it.
+ */
 int vhost_front_set_features(struct vhost_front *front, uint64_t features, struct err *err);
 int vhost_front_get_config(struct vhost_front *front, uint32_t offset, void *out, uint32_t len,
 			   struct err *err);
 
-/* Replaces all memory. */
+/* Replaces the whole table of guest memory. */
 int vhost_front_set_memory(struct vhost_front *front, const struct vhost_front_region *regions, size_t count,
 			   struct err *err);
 /* These two need MEM_SLOTS. */
@@ -69,14 +72,17 @@ int vhost_front_add_region(struct vhost_front *front, const struct vhost_front_r
 			   struct err *err);
 int vhost_front_remove_region(struct vhost_front *front, const struct vhost_region *region, struct err *err);
 
-/* Asks for a region if inflight holds none, then hands it over. Does nothing without INFLIGHT. */
+/*
+ * Gives the back end the in-flight region, after asking it to make one if inflight has none yet. Does nothing
+ * unless INFLIGHT was negotiated.
+ */
 int vhost_front_share_inflight(struct vhost_front *front, struct vhost_inflight *inflight,
 			       uint16_t queue_count, uint16_t queue_size, struct err *err);
 void vhost_inflight_release(struct vhost_inflight *inflight);
 
 /* Sets the ring up and enables it. */
 int vhost_front_start_ring(struct vhost_front *front, const struct vhost_front_ring *ring, struct err *err);
-/* Also for a running ring, to change VHOST_RING_FLAG_LOG. */
+/* This may also be called for a running ring, to change VHOST_RING_FLAG_LOG. */
 int vhost_front_set_addresses(struct vhost_front *front, const struct vhost_ring_addresses *addresses,
 			      struct err *err);
 /* With REPLY_ACK, disabling returns once all fetched requests are finished. */
@@ -84,12 +90,18 @@ int vhost_front_enable_ring(struct vhost_front *front, uint32_t index, bool enab
 /* Returns once all fetched requests are finished, with the position at which to start again. */
 int vhost_front_stop_ring(struct vhost_front *front, uint32_t index, uint16_t *base, struct err *err);
 
-/* A bit for each guest page. Once this returns, the back end no longer writes to the log before it. */
+/*
+ * Gives the back end a dirty log, with a bit for each guest page. Once this returns, the back end no longer
+ * writes to the previous log.
+ */
 int vhost_front_set_log(struct vhost_front *front, int fd, uint64_t size_bytes, struct err *err);
 /* Reads backend_fd without blocking. Returns 1 if the configuration changed, else 0 or a negative errno. */
 int vhost_front_take_notice(struct vhost_front *front, struct err *err);
 
-/* Single messages, for sequences of the caller's own. Those with no reply are acked if REPLY_ACK is on. */
+/*
+ * The rest send single messages, for a caller with a sequence of its own. If REPLY_ACK was negotiated, a
+ * message that has no reply is acknowledged before the call returns.
+ */
 int vhost_front_tell(struct vhost_front *front, enum vhost_message_id id, const void *payload, uint32_t len,
 		     const int *fds, size_t fd_count, struct err *err);
 int vhost_front_set_number(struct vhost_front *front, enum vhost_message_id id, uint64_t number,
@@ -98,9 +110,9 @@ int vhost_front_get_number(struct vhost_front *front, enum vhost_message_id id, 
 			   struct err *err);
 int vhost_front_set_state(struct vhost_front *front, enum vhost_message_id id, uint32_t index, uint32_t value,
 			  struct err *err);
-/* For KICK, CALL and ERR. fd may be -1. */
+/* Sends SET_VRING_KICK, SET_VRING_CALL or SET_VRING_ERR. fd may be -1. */
 int vhost_front_set_ring_fd(struct vhost_front *front, enum vhost_message_id id, uint32_t index, int fd,
 			    struct err *err);
-/* Waits for the reply to id, of at least min_bytes. The caller clears a reply that may carry descriptors. */
+/* Blocks for the reply to id, of at least min_bytes. Clear the reply afterwards to close its descriptors. */
 int vhost_front_await(struct vhost_front *front, enum vhost_message_id id, uint32_t min_bytes,
 		      struct vhost_message *reply, struct err *err);

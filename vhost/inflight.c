@@ -9,7 +9,7 @@
 
 enum {
 	VERSION = 1,
-	/* Over virtio-mmio, QEMU lets the guest make a ring this large whatever size it told us. */
+	/* Over virtio-mmio, QEMU lets the guest make a ring this large, whatever size QEMU gave us. */
 	ENTRIES_MIN = 1024,
 };
 
@@ -106,12 +106,13 @@ int inflight_recover(struct inflight *inflight, const struct mapping *region,
 		return err_set(err, -EINVAL, "the in-flight region has version %u; this build knows %d",
 			       version, VERSION);
 	if (version == 0) {
-		/* After a migration or a restore, a new region meets a ring that is not at 0. */
+		/* After a migration or a restore, the region is new but the ring's indexes are not 0. */
 		block->used_index = used_index;
 		block->entry_count = (uint16_t)entry_count(shape);
 		block->version = VERSION;
 	}
 	inflight->block = block;
+	/* The last back end may have died after it advanced used.idx and before it cleared the flags. */
 	inflight_record_published(inflight, ring_size, used_index);
 	list_replays(inflight, ring_size);
 	return 0;

@@ -1,7 +1,8 @@
 /*
- * A write to a full eventfd sleeps, and O_NONBLOCK is no defence, since the front end shares that flag and
- * can clear it. The kernel's own signal never sleeps, so we have it sent: as the completion notice of an AIO
- * poll that is ready at once. Where AIO is not to be had, we look before we write, which leaves a small race.
+ * Signals an eventfd without the risk of blocking. A write to a full eventfd sleeps, and O_NONBLOCK is no
+ * defence, since the front end shares that flag and can clear it. But the kernel never sleeps when it signals
+ * an eventfd itself. So we submit an AIO poll that is ready at once, and name the eventfd for its completion
+ * notice. Where AIO is unavailable we poll before we write, which leaves a small race.
  */
 #include "vhost/interrupt.h"
 
@@ -15,10 +16,11 @@
 #include "base/mem.h"
 
 enum {
+	/* Completions are reaped only when the context is full, so this many signals share one reaping. */
 	CONTEXT_EVENTS = 128
 };
 
-/* Shared by all threads and kept for good, since destroying one takes milliseconds. */
+/* All threads share this context. It is never destroyed, since that takes milliseconds. */
 static io_context_t context;
 
 static void make_context(void)
@@ -71,7 +73,7 @@ static int signal_through_aio(int fd)
 	struct iocb request, *list = &request;
 	int rc;
 
-	io_prep_poll(&request, fd, POLLIN | POLLOUT); /* an eventfd is always one or the other */
+	io_prep_poll(&request, fd, POLLIN | POLLOUT); /* an eventfd is always readable or writable */
 	io_set_eventfd(&request, fd);
 	rc = io_submit(context, 1, &list);
 	if (rc == -EAGAIN) {
@@ -88,7 +90,7 @@ void interrupt_signal(const struct interrupt *interrupt)
 	struct pollfd room = { .fd = interrupt->fd, .events = POLLOUT };
 	uint64_t one = 1;
 
-	/* One that is full has a signal pending already. */
+	/* A full descriptor already has a signal pending, so it is safe to skip this one. */
 	switch (interrupt->kind) {
 	case INTERRUPT_NONE:
 		break;

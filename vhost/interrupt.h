@@ -1,21 +1,24 @@
-/* Signals a descriptor that a front end supplied, in ways that the front end cannot make block. */
+/*
+ * Interrupts a guest through the call descriptor that its front end supplied, in a way that the front end
+ * cannot make block. An interrupt belongs to its queue's thread.
+ */
 #pragma once
 
 #include "base/err.h"
 
-/* Zero has no descriptor, and signalling it does nothing. */
+/* A zeroed struct has no descriptor, and signalling it does nothing. */
 struct interrupt {
 	enum {
 		INTERRUPT_NONE,
 		INTERRUPT_EVENTFD,
-		INTERRUPT_SOCKET, /* as User Mode Linux sends */
+		INTERRUPT_SOCKET, /* User Mode Linux supplies a socket */
 	} kind;
 	int fd;
 };
 
-/* Sets up what the process needs once. Without it, signals take a slower way. */
+/* Makes the process's AIO context, at the first call. Without it, signals use poll and write. */
 void interrupt_prepare(void);
-/* Takes over fd, also when it fails. -1 leaves none. */
+/* Takes ownership of fd, even on failure. With -1 the interrupt is left without a descriptor. */
 int interrupt_replace(struct interrupt *interrupt, int fd, struct err *err);
 void interrupt_signal(const struct interrupt *interrupt);
 bool fd_may_be_eventfd(int fd);

@@ -8,15 +8,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/check.h"
 #include "base/mem.h"
 #include "base/units.h"
 
+/* One disk's limits: far above a real guest's needs, but a small part of the process's limits. */
 #define ACCOUNT_BYTES_MAX (4 * TIB)
 #define ACCOUNT_MAPPINGS_MAX 1024
-/* Half of what Linux gives a process, so that malloc always has the rest. */
+/* Half of the address space and mappings that Linux gives a process, so that malloc always has the rest. */
 #define PROCESS_BYTES_MAX (64 * TIB)
 #define PROCESS_MAPPINGS_MAX 32768
-/* The kernel takes about a millisecond to drop so much, and any mmap in the process waits meanwhile. */
+/* Pages are dropped in steps, because every mmap in the process waits meanwhile. One takes about 1 ms. */
 #define UNMAP_STEP_BYTES (32 * MIB)
 
 static _Atomic uint64_t process_bytes;
@@ -24,6 +26,7 @@ static atomic_uint process_mappings;
 
 static void refund(struct mapping_account *account, uint64_t len)
 {
+	ASSERT(account->count > 0 && account->bytes >= len);
 	account->bytes -= len;
 	account->count--;
 	process_bytes -= len;
@@ -42,7 +45,7 @@ static int charge(struct mapping_account *account, uint64_t len, struct err *err
 	refund(account, len);
 	if (process_full)
 		return err_set(err, -ENOMEM, "the front ends of all disks together share too much memory");
-	return err_set(err, -ENOMEM, "a disk's front ends may share at most %s of memory, in %d pieces",
+	return err_set(err, -ENOMEM, "a disk's front ends may share at most %s of memory, in %d mappings",
 		       size_text(ACCOUNT_BYTES_MAX).text, ACCOUNT_MAPPINGS_MAX);
 }
 
@@ -64,6 +67,7 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 		page_bytes = (uint64_t)file.st_blksize;
 	lead_bytes = file_offset % page_bytes;
 	len = div_round_up(lead_bytes + size_bytes, page_bytes) * page_bytes;
+	/* The clamp is above a disk's limit, so a huge length still fails, but cannot overflow the totals. */
 	rc = charge(account, MIN(len, PROCESS_BYTES_MAX / 8), err);
 	if (rc < 0)
 		return rc;
@@ -84,7 +88,7 @@ int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, 
 	busguard_add(&(*out)->guard, start, len);
 	if (!account->retains_fds || ((*out)->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0)
 		return 0;
-	rc = err_sys(err, "cannot keep the file of shared memory");
+	rc = err_sys(err, "cannot keep a shared memory file open");
 	mapping_decref(*out);
 	*out = NULL;
 	return rc;
@@ -115,6 +119,7 @@ static void unmapping_done(struct work *work)
 
 void mapping_decref(struct mapping *mapping)
 {
+	ASSERT(!mapping || mapping->refcount > 0);
 	if (!mapping || --mapping->refcount)
 		return;
 	busguard_remove(&mapping->guard);
@@ -137,6 +142,7 @@ struct memory *memory_new(void)
 
 void memory_free(struct memory *memory)
 {
+	ASSERT(memory->refcount == 0);
 	for (size_t i = 0; i < memory->count; i++)
 		mapping_decref(memory->regions[i].mapping);
 	free(memory);

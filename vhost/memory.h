@@ -1,4 +1,7 @@
-/* Files that a front end shares with the back end: guest memory and the dirty log. For the loop's thread. */
+/*
+ * Maps the files that a front end shares with the back end: guest memory, the dirty log and the in-flight
+ * region. These objects belong to the loop's thread. Only the unmapping runs on a worker.
+ */
 #pragma once
 
 #include "base/busguard.h"
@@ -6,34 +9,35 @@
 #include "vhost/protocol.h"
 
 enum {
+	/* Each region of hot-plugged memory takes one. Each change copies the table, so it stays small. */
 	MEMORY_REGIONS_MAX = 256
 };
 
-/* What one disk's front ends have mapped, counting what only unfinished requests still hold. */
+/* Counts one disk's mappings, including replaced ones that unfinished requests still refer to. */
 struct mapping_account {
 	struct loop *loop;
-	struct task *on_empty; /* or NULL; deferred when the last mapping has gone */
+	struct task *on_empty; /* if not NULL, is deferred when the last mapping has gone */
 	uint64_t bytes;
 	unsigned count;
-	bool retains_fds;
+	bool retains_fds; /* each mapping keeps its file open, so that the connection can be saved */
 };
 
-/* Part of a file. If the file shrinks it reads as zeroes, and guard.tripped is set. */
+/* A mapped part of a file. If the file shrinks, the mapping reads as zeroes and guard.tripped is set. */
 struct mapping {
 	uint8_t *data;
 	uint64_t size_bytes;
 	uint64_t file_offset;
-	int fd; /* -1 unless the account keeps files */
+	int fd; /* -1 unless the account retains descriptors */
 	unsigned refcount;
 	struct mapping_account *account;
 	struct busguard guard;
 	struct work unmapping;
 };
 
-/* fd stays the caller's. */
+/* Maps part of a file, and returns the mapping with one reference. fd stays the caller's. */
 int mapping_open(struct mapping_account *account, int fd, uint64_t file_offset, uint64_t size_bytes,
 		 struct mapping **out, struct err *err);
-/* Takes NULL. A worker unmaps it, and the account is charged until then. */
+/* After the last reference a worker unmaps it, and only then is the account refunded. mapping may be NULL. */
 void mapping_decref(struct mapping *mapping);
 
 static inline bool mapping_is_lost(const struct mapping *mapping)
@@ -47,23 +51,26 @@ struct memory_region {
 	struct mapping *mapping;
 };
 
-/* The guest's memory at one time. A change makes a new one, so a request keeps what it began with. */
+/*
+ * The table of guest memory. It is immutable: a change makes a new table, so the buffers of a request stay
+ * mapped for as long as it has a reference to the old one.
+ */
 struct memory {
 	unsigned refcount;
 	size_t count;
-	struct memory_region regions[]; /* by guest address; none overlap */
+	struct memory_region regions[]; /* sorted by guest address; none overlap */
 };
 
 struct memory *memory_new(void);
-/* These two replace *memory, and release the old one, if they succeed. */
+/* On success these two put a new table in *memory, and drop a reference to the old one. */
 int memory_add(struct memory **memory, struct mapping_account *account, const struct vhost_region *place,
 	       int fd, struct err *err);
 int memory_remove(struct memory **memory, const struct vhost_region *place, struct err *err);
 void memory_free(struct memory *memory);
 bool memory_is_lost(const struct memory *memory);
-/* NULL unless one region has the whole range. */
+/* Translates an address in the front end's process. Returns NULL unless one region has the whole range. */
 void *memory_at_front_address(const struct memory *memory, uint64_t address, uint64_t len);
-/* Returns whether all of the range is guest memory. */
+/* Copies from guest memory, across regions. Returns false if part of the range is not guest memory. */
 bool memory_read(const struct memory *memory, uint64_t guest_address, void *out, size_t len);
 
 static inline struct memory *memory_incref(struct memory *memory)
@@ -72,14 +79,14 @@ static inline struct memory *memory_incref(struct memory *memory)
 	return memory;
 }
 
-/* Takes NULL. */
+/* memory may be NULL. */
 static inline void memory_decref(struct memory *memory)
 {
 	if (memory && --memory->refcount == 0)
 		memory_free(memory);
 }
 
-/* Returns NULL, or the byte at a guest address, with *len cut down to what is contiguous there. */
+/* Translates a guest address, and shortens *len to fit in its region. Returns NULL if no region has it. */
 static inline uint8_t *memory_at(const struct memory *memory, uint64_t guest_address, uint64_t *len)
 {
 	const struct memory_region *region = memory->regions;
@@ -98,6 +105,9 @@ static inline uint8_t *memory_at(const struct memory *memory, uint64_t guest_add
 	return region->data + within;
 }
 
-/* Call these after the write. Pages beyond the log's end are left out. */
+/*
+ * These record in the dirty log, which a live migration reads, that guest pages have changed. Call them after
+ * the write. Pages beyond the log's end are left out.
+ */
 void dirty_log_set(struct mapping *log, uint64_t guest_address, uint64_t len);
 void dirty_log_set_buffer(struct mapping *log, const struct memory *memory, const void *data, size_t len);

@@ -1,6 +1,7 @@
 /*
- * What each vhost-user message does, on the loop's thread. A handler that needs a stopped queue returns
- * MESSAGE_WAITS before it changes anything, and is called again. An error ends the connection.
+ * The handlers of vhost-user messages, on the loop's thread. A handler that needs a stopped queue halts it
+ * and returns MESSAGE_WAITS before it changes any setting, and is called again once the queue has drained. An
+ * error ends the connection.
  */
 #include "vhost/backend.h"
 
@@ -18,12 +19,12 @@
 #define PAYLOAD_BYTES(member) ((uint32_t)sizeof(((union vhost_payload *)NULL)->member))
 #define INFLIGHT_UNPADDED_BYTES ((uint32_t)offsetof(struct vhost_inflight_shape, padding))
 
-/* One message being handled. A reply is made in the place of its payload. */
+/* The message that is being handled. A handler writes its reply over the payload. */
 struct exchange {
 	struct connection *connection;
 	struct vhost_message *message;
 	union vhost_payload *payload;
-	struct queue *queue; /* for a message about one */
+	struct queue *queue; /* the queue that the message names, if any */
 	uint32_t reply_bytes;
 	int reply_fd;
 	struct err *err;
@@ -63,7 +64,7 @@ static int get_features(struct exchange *x)
 	return reply_number(x, disk_features(x->connection->server));
 }
 
-/* QEMU passes on bits of the guest's that we never offered. */
+/* QEMU passes on feature bits from the guest that we never offered, so those are ignored. */
 static int set_features(struct exchange *x)
 {
 	x->connection->features = x->payload->number & disk_features(x->connection->server);
@@ -173,7 +174,7 @@ static int replace_mapping(struct exchange *x, struct mapping **mapping, uint64_
 static int set_log(struct exchange *x)
 {
 	list_each(queue, &x->connection->queues, struct queue, link)
-		queue->virtq.log = NULL; /* until the update that follows every message */
+		queue->virtq.log = NULL; /* connection_update, which follows every message, sets it again */
 	x->reply_bytes = PAYLOAD_BYTES(log);
 	return replace_mapping(x, &x->connection->log, x->payload->log.file_offset,
 			       x->payload->log.size_bytes);
@@ -215,7 +216,7 @@ static int set_ring_size(struct exchange *x)
 	return 0;
 }
 
-/* The same addresses are sent to a running ring to switch logging, which must not disturb it. */
+/* A front end switches logging by sending a running ring's addresses again. That must not stop the ring. */
 static int set_ring_addresses(struct exchange *x)
 {
 	const struct vhost_ring_addresses *fresh = &x->payload->addresses, *old = &x->queue->addresses;
@@ -245,7 +246,7 @@ static int stop_ring(struct exchange *x)
 	return queue_replace_kick(x->queue, -1, x->err);
 }
 
-/* Cloud Hypervisor saves a guest's memory as soon as its rings are disabled. */
+/* Disabling drains the ring, since Cloud Hypervisor saves guest memory as soon as its rings are disabled. */
 static int enable_ring(struct exchange *x)
 {
 	if (!x->payload->state.value && !queue_halt(x->queue))
@@ -267,13 +268,13 @@ static int set_call(struct exchange *x)
 
 	if (rc == 0)
 		rc = interrupt_replace(&x->queue->call, take_fd(x), x->err);
-	/* An interrupt may have gone to the old one, or to none. */
+	/* An interrupt may have gone to the old descriptor, or been lost for lack of one. */
 	if (x->queue->state != QUEUE_STOPPED)
 		interrupt_signal(&x->queue->call);
 	return rc;
 }
 
-/* A refusal is an answer, since a snapshot that fails must not cost the guest its disk. */
+/* A refused transfer does not end the connection: a failed snapshot must not cost the guest its disk. */
 static int begin_transfer(struct exchange *x)
 {
 	bool begun;

@@ -1,10 +1,11 @@
 /*
- * Hands a request that is too large for one vhost_io to the owner in pieces, on the loop's thread. A request
- * has one piece under way, and a connection starts one piece in a round, so neither the daemon's memory nor
- * the length of a turn depends on a request's size. The pieces point into guest memory; no data is copied.
+ * Splits a request that is too large for one vhost_io into pieces, on the loop's thread. A request has one
+ * piece under way at a time, and a connection continues one request in each round of the loop. So neither the
+ * daemon's memory nor the length of a round depends on a request's size. The pieces point into guest memory,
+ * and no data is copied.
  *
- * To the ring it stays one request: it is marked as in flight, and keeps its queue from stopping, until its
- * last piece is done or one fails. After a crash it is replayed from its first byte.
+ * To the ring it stays one request. It remains in the in-flight region, and keeps its queue from stopping,
+ * until its last piece is done or a piece fails. After a crash it is replayed from its first byte.
  */
 #include "vhost/backend.h"
 
@@ -15,14 +16,14 @@
 #include "base/mem.h"
 
 struct pieces {
-	uint64_t end_bytes; /* of the whole request, on the disk */
+	uint64_t end_bytes; /* the disk offset at which the whole request ends */
 	bool write_through;
 	struct iovec *next;	/* the first buffer of the next piece */
-	struct iovec remainder; /* what the present piece left of its last buffer */
+	struct iovec remainder; /* the part of the current piece's last buffer that it did not use */
 	struct iovec iov[];
 };
 
-/* Shortens the piece's last buffer in place, and keeps the rest of that buffer for the next piece. */
+/* Gives io its buffers. The last is shortened in place, and the rest of it starts the next piece. */
 static void take_buffers(struct pieces *pieces, struct vhost_io *io)
 {
 	if (pieces->remainder.iov_len)
@@ -71,8 +72,8 @@ void pieces_continue(struct request *request)
 	struct connection *connection = request->queue->connection;
 
 	/*
-	 * Each piece is marked as it ends, since marking gigabytes at once would be a long turn. A dirty log
-	 * that begins later needs no mark for it.
+	 * Each piece goes into the dirty log as it ends, since gigabytes at once would hold up the loop. A
+	 * dirty log that starts later need not show this piece, which was written before it.
 	 */
 	request_log_data(request, connection_dirty_log(connection));
 	list_push(&connection->between_pieces, &request->link);
@@ -80,9 +81,9 @@ void pieces_continue(struct request *request)
 }
 
 /*
- * The rest of a request whose connection is ending could keep the disk from its next user for minutes. A
- * front end with an in-flight region of its own gets the request replayed if it comes back. For any other,
- * the request must fail, since its ring's position could not be told otherwise.
+ * Abandons a split request whose connection is ending, since finishing it could keep the next front end from
+ * the disk for minutes. A front end with its own in-flight region gets the request replayed if it comes back.
+ * For any other the request must fail, so that used.idx still gives the ring's position.
  */
 static void give_up(struct request *request)
 {

@@ -12,7 +12,7 @@ union fd_space {
 	char bytes[CMSG_SPACE(VHOST_FDS_MAX * sizeof(int))];
 };
 
-/* Returns whether there was room for all of them. */
+/* Adds the received descriptors to the message. Returns false if some did not fit. */
 static bool collect_fds(struct vhost_message *message, struct msghdr *received)
 {
 	bool all = !(received->msg_flags & MSG_CTRUNC);

@@ -44,7 +44,7 @@ enum vhost_message_id {
 };
 
 enum {
-	VHOST_BACKEND_CONFIG_CHANGE = 2, /* the one message of the backend channel */
+	VHOST_BACKEND_CONFIG_CHANGE = 2, /* the only message that we send on the backend channel */
 
 	/* Device feature numbers that vhost adds to virtio's. */
 	VHOST_FEATURE_LOG_ALL = 26,
@@ -69,16 +69,17 @@ enum {
 	VHOST_RING_NO_FD = 0x100,
 	VHOST_RING_FLAG_LOG = 0x1,
 
-	VHOST_STATE_SAVE = 0, /* the directions of SET_DEVICE_STATE_FD, and its one phase */
+	VHOST_STATE_SAVE = 0, /* the directions of SET_DEVICE_STATE_FD, and its only phase */
 	VHOST_STATE_LOAD = 1,
 	VHOST_STATE_PHASE_STOPPED = 0,
 	VHOST_STATE_FAILED = 0x1,  /* in its reply */
 	VHOST_STATE_NO_FD = 0x100, /* the front end's own channel is used */
 
+	/* This also bounds the regions of one SET_MEM_TABLE. Further regions need ADD_MEM_REG. */
 	VHOST_FDS_MAX = 32,
 	VHOST_CONFIG_BYTES_MAX = 256,
-	VHOST_QUEUES_MAX = 256,
-	VHOST_RING_SIZE_MAX = 32768,
+	VHOST_QUEUES_MAX = 256,	     /* all that VHOST_RING_INDEX_MASK can name */
+	VHOST_RING_SIZE_MAX = 32768, /* virtio's limit for a split ring */
 	VHOST_LOG_PAGE_BYTES = 4096,
 	VHOST_SECTOR_BYTES = 512,
 };
@@ -90,9 +91,9 @@ struct vhost_header {
 };
 
 struct vhost_region {
-	uint64_t guest_address; /* as descriptors name it */
+	uint64_t guest_address; /* the kind of address that descriptors use */
 	uint64_t size_bytes;
-	uint64_t front_address; /* as the front end has it mapped; ring addresses are of this kind */
+	uint64_t front_address; /* in the front end's process; the kind that locates a ring */
 	uint64_t file_offset;
 };
 
@@ -144,26 +145,26 @@ union vhost_payload {
 #define VHOST_CONFIG_HEADER_BYTES ((uint32_t)offsetof(union vhost_payload, config.bytes))
 #define VHOST_TABLE_HEADER_BYTES ((uint32_t)offsetof(union vhost_payload, table.regions))
 
-/* A message on its way in. Zero is empty. */
+/* A message that is being received. A zeroed struct is empty. */
 struct vhost_message {
 	struct vhost_header header;
 	union vhost_payload payload;
-	int fds[VHOST_FDS_MAX]; /* whoever keeps one sets it to -1 */
+	int fds[VHOST_FDS_MAX]; /* a handler that takes a descriptor sets its entry to -1 */
 	size_t fd_count;
 	size_t received_bytes;
 };
 
 /*
- * Reads on without blocking. Returns 0 once the message is whole, -EAGAIN while it is not, -ECONNRESET
- * when the other end has gone, and -EPROTO for what cannot be a message.
+ * Reads more of the message without blocking. Returns 0 once the message is complete, -EAGAIN until then,
+ * -ECONNRESET if the other end has gone, and -EPROTO if the message is malformed.
  */
 int vhost_message_receive(int socket_fd, struct vhost_message *message, struct err *err);
-/* Closes the descriptors that nobody kept, and empties the message. */
+/* Closes the descriptors that nobody took, and empties the message. */
 void vhost_message_clear(struct vhost_message *message);
-/* Sends all of it or fails; blocks only if the socket does. */
+/* Sends the whole message or fails. It blocks only if the socket is a blocking one. */
 int vhost_message_send(int socket_fd, struct vhost_header header, const void *payload, const int *fds,
 		       size_t fd_count, struct err *err);
-/* Never blocks, whatever the other end does to the socket. fd may be -1. */
+/* Sends a message without blocking, even if the other end has cleared O_NONBLOCK. fd may be -1. */
 int vhost_message_send_now(int socket_fd, struct vhost_header header, const void *payload, int fd,
 			   struct err *err);
 int vhost_socket_address(const char *path, struct sockaddr_un *out, struct err *err);

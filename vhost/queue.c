@@ -1,24 +1,33 @@
 /*
- * Runs queues, on the loop's thread. A kick or a completion makes a queue busy: it is then polled each round,
- * with kicks turned off, until it has been idle for a while. Completions are published in batches.
+ * Fetches requests from queues and publishes their completions, on the loop's thread. A kick or a completion
+ * makes a queue busy. It is then polled in each round of the loop, with kicks turned off, until it has been
+ * idle for a while. Completions are published in batches.
  *
- * A queue stops only when it has drained, so its position is always used.idx plus what the in-flight region
- * marks. SET_VRING_BASE is not believed: after a crash QEMU's is too low and Cloud Hypervisor's too high.
+ * A queue stops only when it has drained. So the position of its next request is always used.idx plus the
+ * number of requests in the in-flight region. We use that instead of the value from SET_VRING_BASE, which
+ * after a crash is too low from QEMU and too high from Cloud Hypervisor.
  */
 #include "vhost/backend.h"
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/mem.h"
 
-/* What one disk may start in a round, over all its queues, before the other disks have their turn. */
+/*
+ * The most that one disk may start in a round, over all its queues, before other disks have their turn.
+ * Higher values would spread a round's fixed costs further, but make the other disks wait longer.
+ */
 #define ROUND_REQUESTS 64
 #define ROUND_BYTES (256 * KIB)
-/* Publishing in the middle of a round lets the guest refill the ring while we work on. */
+/* Publishing after a quarter of a round's requests lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
+/* How long an empty ring is polled. It spends CPU time to save a kick and a wake-up on the next request. */
 #define POLL_NS (64 * NS_PER_US)
-/* A queue that has more than this under way is in no hurry for its next request. */
+/* An empty ring is not polled with more requests than this in flight, as their completions will wake it. */
 #define POLLED_REQUESTS_MAX 8
+/* Limits the back-off to one period of polling in about 512. At one in 64, the polling showed in p99. */
 #define EMPTY_POLLS_MAX 11
+/* An idle disk frees its pools after this long. A shorter time would free them in a busy guest's pauses. */
 #define TRIM_AFTER_NS (2 * NS_PER_S)
 
 struct budget {
@@ -31,7 +40,7 @@ static struct loop *loop_of(const struct queue *queue)
 	return queue->connection->server->loop;
 }
 
-/* Not so between the removal of the ring's region and its return. */
+/* Whether the ring is in the current memory table. It is not while its region is removed. */
 static bool is_mapped(const struct queue *queue)
 {
 	return queue->virtq.memory == queue->connection->memory;
@@ -58,7 +67,9 @@ static void stop_if_drained(struct queue *queue)
 {
 	if (queue->state != QUEUE_DRAINING || queue->request_count || may_fetch(queue))
 		return;
-	/* Whoever runs the ring next may rely on kicks. A front end that has gone may have reused the memory.
+	/*
+	 * Turn kicks on, since the next back end to run the ring may rely on them. But leave the memory alone
+	 * if the front end has hung up, because it may have been reused.
 	 */
 	if (is_mapped(queue) && queue->connection->socket.fd >= 0)
 		virtq_ask_for_kicks(&queue->virtq);
@@ -105,7 +116,7 @@ static void release(struct queue *queue, struct request *request)
 	request_free(request);
 }
 
-/* A request may hold memory that the connection has replaced since. */
+/* Returns true, after failing the connection, if its memory or that of a finished request has shrunk. */
 static bool check_lost(struct queue *queue)
 {
 	list_each(request, &queue->finished, struct request, link) {
@@ -172,7 +183,7 @@ static int start_long_chain(struct queue *queue, uint16_t head, struct budget *b
 {
 	AUTO_FREE struct iovec *iov = NULL;
 
-	budget->bytes = 0; /* walking it is enough for one round */
+	budget->bytes = 0; /* walking so long a chain is enough work for one round */
 	if (queue->connection->long_request)
 		return -EBUSY;
 	iov = mem_alloc(CHAIN_LONG_MAX * sizeof(*iov));
@@ -180,8 +191,8 @@ static int start_long_chain(struct queue *queue, uint16_t head, struct budget *b
 }
 
 /*
- * Returns 1 if it started a request, 0 if there is none, -EBUSY if the request must wait for the connection's
- * long one, or another negative errno.
+ * Starts the next request, taking replays first. Returns 1 if it started one, 0 if there is none, -EBUSY if
+ * the request has a long chain and the connection already has one in flight, or another negative errno.
  */
 static int fetch(struct queue *queue, struct budget *budget, struct err *err)
 {
@@ -197,7 +208,10 @@ static int fetch(struct queue *queue, struct budget *budget, struct err *err)
 	return rc == -E2BIG ? start_long_chain(queue, head, budget, err) : rc;
 }
 
-/* A queue with no request may always start one. So none starves, and its own completion wakes each. */
+/*
+ * Whether the disk's limits let the queue start another request. A queue with none in flight may always start
+ * one. So no queue starves, and a queue that has to wait always has a completion coming to wake it.
+ */
 static bool has_room(const struct queue *queue)
 {
 	const struct vhost_server *server = queue->connection->server;
@@ -214,8 +228,9 @@ static void reset_poll_backoff(struct queue *queue)
 }
 
 /*
- * Waiting is in vain for a guest that is slow to come back, and harmful to one that needs our core to do
- * so. After each such wait the queue goes straight to sleep twice as often before it tries again.
+ * Decides whether to go on polling an empty ring. Polling is wasted on a guest that is slow to send its next
+ * request, and delays a guest that needs our core to do so. So each period of polling that finds nothing
+ * doubles the number of times that the queue goes straight to sleep: 0, 1, 2, 4 and so on.
  */
 static bool keeps_waiting(struct queue *queue)
 {
@@ -300,7 +315,7 @@ void queues_poll(struct poller *poller)
 	struct list served = { 0 };
 	struct queue *queue;
 
-	/* Those that the budget did not reach come first in the next round. */
+	/* Queues that the budget did not reach come first in the next round. */
 	while (budget.requests && budget.bytes &&
 	       (queue = list_pop(&connection->busy_queues, struct queue, busy))) {
 		list_push(&served, &queue->busy);
@@ -322,7 +337,7 @@ int queue_replace_kick(struct queue *queue, int fd, struct err *err)
 	watch_stop(loop_of(queue), &queue->kick);
 	cleanup_close(&queue->kick.fd);
 	queue->kick.fd = fd;
-	/* Each write is an edge, so we never read it: that saves a system call, and one that could block. */
+	/* Each kick is an edge, so the eventfd is never read. That saves a system call, which could block. */
 	if (fd >= 0 &&
 	    (!fd_may_be_eventfd(fd) || watch_start(loop_of(queue), &queue->kick, fd, EPOLLIN | EPOLLET) < 0))
 		return err_set(err, -EINVAL, "a kick descriptor must be an eventfd");
@@ -345,6 +360,8 @@ static int start(struct queue *queue, struct err *err)
 	struct virtq *virtq = &queue->virtq;
 	uint16_t used_index = virtq_read_used_index(virtq), position;
 
+	/* Recovery would replay any request of ours that was still in flight. */
+	ASSERT(queue->request_count == 0);
 	if (connection->inflight) {
 		int rc = inflight_recover(&queue->inflight, connection->inflight, &connection->inflight_shape,
 					  queue->index, queue->size, used_index, err);
@@ -361,7 +378,7 @@ static int start(struct queue *queue, struct err *err)
 	virtq->next_avail = virtq->known_avail = position;
 	queue->state = QUEUE_RUNNING;
 	queue->claims_disk = true;
-	/* The back end before us may have owed one. */
+	/* The previous back end may have died between a completion and its interrupt. */
 	interrupt_signal(&queue->call);
 	return 0;
 }
@@ -394,6 +411,7 @@ struct queue *queue_new(struct connection *connection, uint32_t index)
 
 void queue_free(struct queue *queue)
 {
+	ASSERT(queue->state == QUEUE_STOPPED && queue->request_count == 0);
 	queue_replace_kick(queue, -1, NULL);
 	interrupt_replace(&queue->call, -1, NULL);
 	virtq_unmap(&queue->virtq);

@@ -1,19 +1,21 @@
 /*
  * The virtio-blk device (virtio 1.2, section 5.2): turns a descriptor chain into a checked vhost_io, on the
- * loop's thread. Where descriptors begin and end means nothing. A request that makes no sense fails alone.
+ * loop's thread. The chain is read as a stream of bytes, wherever its descriptors begin and end. An invalid
+ * request gets an error status, and the connection goes on.
  */
 #include "vhost/backend.h"
 
 #include <linux/virtio_config.h>
 #include <string.h>
 
+#include "base/check.h"
 #include "base/iov.h"
 #include "base/mem.h"
 
 enum {
-	SEG_MAX = 126, /* with header and status, fits QEMU's default ring */
-	SECTORS_PER_BLOCK_LOG2 = 3,
-	GOES_TO_OWNER = 0xff, /* in place of a status */
+	SEG_MAX = 126,		    /* with the header and the status, fits QEMU's default ring of 128 */
+	SECTORS_PER_BLOCK_LOG2 = 3, /* guests are told to prefer blocks of 4 KiB */
+	GOES_TO_OWNER = 0xff,	    /* request->status until the owner has completed the request */
 };
 
 /* Some of a chain's buffers. */
@@ -25,7 +27,9 @@ struct span {
 
 uint64_t disk_features(const struct vhost_server *server)
 {
-	/* A read-only disk offers the rest too, since Cloud Hypervisor replays old bits when it reconnects.
+	/*
+	 * A read-only disk offers the features for writing too, since Cloud Hypervisor sends the features
+	 * that it negotiated before when it reconnects.
 	 */
 	return VHOST_BIT(VIRTIO_F_VERSION_1) | VHOST_BIT(VIRTIO_RING_F_INDIRECT_DESC) |
 	       VHOST_BIT(VIRTIO_RING_F_EVENT_IDX) | VHOST_BIT(VIRTIO_BLK_F_SEG_MAX) |
@@ -40,7 +44,7 @@ struct virtio_blk_config disk_config(const struct vhost_server *server)
 	return (struct virtio_blk_config){
 		.capacity = server->config.size_bytes / VHOST_SECTOR_BYTES,
 		.seg_max = SEG_MAX,
-		.blk_size = VHOST_SECTOR_BYTES, /* SeaBIOS skips any other disk */
+		.blk_size = VHOST_SECTOR_BYTES, /* SeaBIOS skips a disk with any other size */
 		.physical_block_exp = SECTORS_PER_BLOCK_LOG2,
 		.min_io_size = 1 << SECTORS_PER_BLOCK_LOG2,
 		.wce = 1,
@@ -125,7 +129,7 @@ static inline uint8_t parse_transfer(struct vhost_server *server, struct request
 {
 	uint8_t status;
 
-	/* No chain may be longer (section 2.7.5.2), and the used ring could not tell its length. */
+	/* Section 2.7.5.2 forbids a longer chain, and the used ring could not report its length. */
 	if (data.len > UINT32_MAX)
 		return VIRTIO_BLK_S_IOERR;
 	status = set_range(server, &request->io, kind, sector, data.len);
@@ -158,7 +162,7 @@ static uint8_t parse_zero(const struct vhost_server *server, struct request *req
 		return VIRTIO_BLK_S_UNSUPP;
 	status = set_range(server, &request->io, VHOST_IO_ZERO, range.sector,
 			   (uint64_t)range.num_sectors * VHOST_SECTOR_BYTES);
-	/* The standard binds a driver to the number of ranges that we advertise, but not to their length. */
+	/* The standard holds a driver to the number of ranges that we advertise, but not to their length. */
 	if (request->io.len_bytes > VHOST_ZERO_BYTES_MAX)
 		pieces_begin(request, NULL, 0);
 	return status;
@@ -223,6 +227,10 @@ uint64_t request_start(struct queue *queue, uint16_t head, struct chain *chain)
 	request->head = head;
 	request->status_byte = take_last_byte(&writable);
 	request->fills_data = false;
+	/*
+	 * The used length counts from the first writable byte, so it covers the status only if nothing is
+	 * skipped.
+	 */
 	request->written_bytes = writable.len == 0;
 	request->charged_bytes = 0;
 	request->pieces = NULL;
@@ -244,6 +252,7 @@ void vhost_io_done(struct vhost_io *io, int res)
 {
 	struct request *request = container_of(io, struct request, io);
 
+	ASSERT(request->status == GOES_TO_OWNER);
 	if (res >= 0 && io->has_next) {
 		pieces_continue(request);
 		return;
@@ -265,7 +274,7 @@ uint32_t request_answer(struct request *request, struct mapping *log)
 {
 	*request->status_byte = request->status;
 	if (log) {
-		/* Also for a read that failed, which may have filled some of its buffers. */
+		/* Even a read that failed may have filled some of its buffers. */
 		request_log_data(request, log);
 		dirty_log_set_buffer(log, request->memory, request->status_byte, 1);
 	}
@@ -276,6 +285,7 @@ void request_free(struct request *request)
 {
 	struct vhost_server *server = request->queue->connection->server;
 
+	ASSERT(request->queue->request_count > 0 && server->inflight_bytes >= request->charged_bytes);
 	request->queue->request_count--;
 	server->inflight_count--;
 	server->inflight_bytes -= request->charged_bytes;

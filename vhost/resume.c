@@ -1,10 +1,10 @@
 /*
- * Writes a connection into its envelope, and makes it again from there after a restart; on the loop's thread.
+ * Encodes a connection as a saved state, and rebuilds it from that after a restart, on the loop's thread.
  *
- * The letter has what the front end set up, which only its messages change. What the guest changes is in the
- * rings and the in-flight region, so requests cost nothing here. A front end that brings no such region gets
- * one of ours. The envelope is empty while a message is read and answered: if we die then, the front end sees
- * a hang-up, and never a lost or doubled reply.
+ * The saved state has the front end's settings, which only its messages change. All that the guest changes is
+ * in the rings and the in-flight region, so requests cost nothing here. If a front end brings no in-flight
+ * region, we make one. The saved connection is empty while a message is read and answered. If the daemon dies
+ * then, the front end sees a hang-up, and never a lost or repeated reply.
  */
 #include "vhost/backend.h"
 
@@ -52,7 +52,7 @@ static void put_queues(struct saved_state *state, const struct connection *conne
 	buf_put_u8(text, false);
 }
 
-/* One that has arrived in part, or that waits for a queue to drain. */
+/* Saves a message that has arrived only in part, or that waits for a queue to drain. */
 static void put_message(struct saved_state *state, const struct vhost_message *message)
 {
 	size_t header_bytes = MIN(message->received_bytes, sizeof(message->header));
@@ -90,7 +90,7 @@ void connection_save(struct connection *connection)
 	put_memory(&state, connection);
 	put_queues(&state, connection);
 	put_message(&state, &connection->message);
-	/* Last, since the first release does not write these, and ignores what follows the message. */
+	/* These come last, since the first release neither writes them nor reads beyond the message. */
 	buf_put_u8(&state.text, (uint8_t)connection->device_state.stage);
 	saved_state_put_fd(&state, connection->device_state.channel.fd);
 	saved_connection_clear(connection->saved);
@@ -99,7 +99,7 @@ void connection_save(struct connection *connection)
 	buf_free(&state.text);
 }
 
-/* It has room for any ring, and only the pages that rings use take memory. */
+/* The region has room for the most and largest rings. Only the pages that are used take memory. */
 static int make_own_inflight(struct connection *connection, struct err *err)
 {
 	struct vhost_inflight_shape *shape = &connection->inflight_shape;
@@ -221,7 +221,7 @@ static int take_connection(struct resumption *r)
 
 		device_state_resume(connection, stage, take_fd(r));
 	}
-	return r->in.bad ? err_set(&r->err, -EBADMSG, "its state is cut short") : 0;
+	return r->in.bad ? err_set(&r->err, -EBADMSG, "its saved state is truncated") : 0;
 }
 
 void server_resume(struct vhost_server *server)
@@ -236,12 +236,12 @@ void server_resume(struct vhost_server *server)
 		if (r.connection->ending) {
 			connection_end(r.connection);
 		} else if (take_connection(&r) < 0) {
-			err_prefix(&r.err, "cannot resume it after the restart");
+			err_prefix(&r.err, "cannot resume its connection after the restart");
 			connection_fail(r.connection, r.err.text);
 		}
 		saved_state_release(&r.state);
 	}
-	/* Only now is it known which of them had the disk. */
+	/* Rings start only after all connections are rebuilt, when it is known which of them had the disk. */
 	list_each(connection, &server->connections, struct connection, link)
 		connection_resume(connection);
 }

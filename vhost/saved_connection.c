@@ -1,4 +1,7 @@
-/* Envelopes and their keeper, on the loop's thread. An inherited one that makes no sense is dropped. */
+/*
+ * Implements saved_connection.h and fd_store.h, on the loop's thread. Inherited connections wait in a table
+ * until their disk's server claims them. Any that cannot be parsed is closed, with a warning.
+ */
 #include "vhost/saved_connection.h"
 
 #include <inttypes.h>
@@ -21,11 +24,12 @@ enum {
 };
 
 struct saved_connection {
-	int fd;
-	int sender_fd; /* travels with the letter, as the keeper has only the other end */
+	int fd;	       /* the receiving end, which the descriptor store has too */
+	int sender_fd; /* is saved with the state, since the next daemon needs it too */
 	char name[20];
 };
 
+/* A saved connection from the previous daemon that no server has claimed yet. */
 struct inherited_connection {
 	struct link link;
 	struct table_link by_address;
@@ -53,7 +57,9 @@ bool saved_connections_are_enabled(void)
 	return fd_store != NULL;
 }
 
-/* The inode's number is a name that is unique among live sockets, and that our successor can tell too. */
+/*
+ * Names the saved connection by its inode, which is unique among live sockets and the same after a restart.
+ */
 static struct saved_connection *saved_connection_of(int fd, int sender_fd)
 {
 	struct saved_connection *saved = NEW(struct saved_connection);
@@ -94,11 +100,11 @@ int saved_connection_write(struct saved_connection *saved, const struct saved_st
 	memcpy(space.bytes + CMSG_LEN(0), &saved->sender_fd, sizeof(int));
 	memcpy(space.bytes + CMSG_LEN(sizeof(int)), state->fds, state->fd_count * sizeof(int));
 	if (sendmsg(saved->sender_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-		return err_sys(err, "cannot put its descriptors away");
+		return err_sys(err, "cannot save its descriptors");
 	return 0;
 }
 
-/* A message that is read into nothing is gone, and the kernel closes its descriptors. */
+/* Receiving into an empty buffer drops the message, and the kernel closes its descriptors. */
 void saved_connection_clear(struct saved_connection *saved)
 {
 	if (saved)
@@ -158,7 +164,7 @@ void saved_state_release(struct saved_state *state)
 	buf_free(&state->text);
 }
 
-/* It only peeks, so that the letter is still there if we die before it is claimed. */
+/* Copies the state without consuming it, so that it survives if this daemon dies too. */
 static int peek_state(struct saved_connection *saved, struct saved_state *state, struct err *err)
 {
 	ssize_t len = recv(saved->fd, NULL, 0, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
@@ -170,7 +176,7 @@ static int peek_state(struct saved_connection *saved, struct saved_state *state,
 
 	if (len <= 0)
 		return err_set(err, -ENOENT,
-			       "the last daemon died amid one of its messages, or could not keep it");
+			       "the last daemon died amid one of its messages, or could not save it");
 	iov = (struct iovec){ buf_reserve(&state->text, (size_t)len), (size_t)len };
 	if (recvmsg(saved->fd, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != len ||
 	    message.msg_controllen < CMSG_LEN(sizeof(int)) || space.aligned.cmsg_type != SCM_RIGHTS)
@@ -220,7 +226,7 @@ bool vhost_fd_store_inherit(int fd)
 	}
 	list_push(&unclaimed, &inherited->link);
 	table_add(&unclaimed_by_address, &inherited->by_address, hash_str(inherited->address));
-	/* A letter's first descriptor is the front end's socket. */
+	/* The first descriptor of a saved state is the front end's socket. */
 	return inherited->state.fd_count &&
 	       poll(&(struct pollfd){ inherited->state.fds[0], POLLRDHUP }, 1, 0) != 1;
 }

@@ -11,9 +11,10 @@
 #include "base/diag.h"
 #include "base/mem.h"
 
+/* When accept fails the socket stays readable, so without this pause the loop would spin. */
 #define ACCEPT_PAUSE_NS (100 * NS_PER_MS)
-#define BACKLOG 16
-#define WARN_BURST 10
+#define BACKLOG 16    /* twice the connections that a disk may have */
+#define WARN_BURST 10 /* warnings in a row before the rate limit applies */
 
 void server_warn(struct vhost_server *server, const char *text)
 {
@@ -25,7 +26,10 @@ void server_warn(struct vhost_server *server, const char *text)
 	diag_warn("%s: %s", server->config.name, text);
 }
 
-/* Silence alone is no fault, since a VMM may connect long before it is ready. But it holds no place. */
+/*
+ * Returns whether a new connection fits. A front end may stay silent, since a VMM may connect long before it
+ * is ready. But at the limit, the oldest one that has sent nothing is dropped to make room.
+ */
 static bool make_room(struct vhost_server *server)
 {
 	struct connection *silent = NULL;
@@ -123,7 +127,7 @@ static int listen_on_path(struct vhost_server *server, struct err *err)
 	return 0;
 }
 
-/* Leaves the path alone if someone else has taken it since. */
+/* Closes and removes the socket, but leaves the path alone if another file has replaced it. */
 static void stop_listening(struct vhost_server *server)
 {
 	struct stat file;
@@ -200,10 +204,10 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 		server_free(server);
 		return rc;
 	}
-	/* A jailer may have closed the folder to us since. That is no reason to drop its guest. */
+	/* A jailer may have taken away our access to the folder. Its guest must still be served. */
 	if (rc < 0)
-		diag_warn("%s: serving only the front ends that it had: %s", config->name,
-			  err ? err->text : "");
+		diag_warn("%s: serving only the front ends that were connected before the restart: %s",
+			  config->name, err ? err->text : "");
 	*out = server;
 	return 0;
 }

@@ -1,7 +1,8 @@
 /*
- * The vhost-user-blk back end: serves one disk on one unix socket. It runs wholly on its loop's thread,
- * never blocks, and knows nothing of what stores the bytes. A front end or guest that misbehaves stops
- * its own connection, with a log line.
+ * The vhost-user-blk back end: serves one disk on one unix socket. It passes each guest request to its owner
+ * as a vhost_io, and knows nothing of how the bytes are stored. A server belongs to its loop's thread, on
+ * which all these calls must be made, and it never blocks. A front end or guest that misbehaves loses only
+ * its own connection, and the reason is logged.
  */
 #pragma once
 
@@ -17,8 +18,12 @@
  */
 #define VHOST_IO_BYTES_MAX (2 * MIB)
 #define VHOST_ZERO_BYTES_MAX (2 * GIB)
+/* Only one connection uses a disk at a time. The rest are room for a migration's target or a reconnect. */
 #define VHOST_CONNECTIONS_MAX 8
-/* Beyond either of these a disk fetches no more, except one request for each queue that has none. */
+/*
+ * These bound the memory that one guest's requests tie up. A disk that has reached either fetches no more,
+ * except that each queue may always have one request.
+ */
 #define VHOST_INFLIGHT_MAX 1024
 #define VHOST_INFLIGHT_BYTES_MAX (128 * MIB)
 
@@ -31,12 +36,16 @@ enum vhost_io_kind {
 	VHOST_IO_FLUSH,
 };
 
-/* Already checked: within the disk, in whole sectors, not empty, and no change to a read-only disk. */
+/*
+ * The server has checked that a range is within the disk, in whole sectors and not empty, and that a
+ * read-only disk gets only reads.
+ */
 struct vhost_io {
 	enum vhost_io_kind kind;
-	/* The driver negotiated no FLUSH: it and the pieces before it are durable before it completes. */
+	/* The guest cannot flush, so this io and the earlier pieces must be durable before it completes. */
 	bool write_through;
-	bool has_previous, has_next; /* pieces of the same request, which come in order and one at a time */
+	/* Whether the request has other pieces. They come in order, and one at a time. */
+	bool has_previous, has_next;
 	uint64_t offset_bytes;
 	uint64_t len_bytes;
 	const struct iovec *iov; /* guest memory, mapped until the io is done; the guest may change it */
@@ -48,12 +57,12 @@ struct vhost_server_config {
 	const char *name; /* for log lines; its first 20 bytes answer GET_ID */
 	const char *path;
 	mode_t mode;
-	gid_t group; /* (gid_t)-1 leaves it alone */
+	gid_t group; /* of the socket; (gid_t)-1 leaves it unchanged */
 	uint64_t size_bytes;
 	bool read_only;
 	size_t scratch_bytes;
 	void *owner;
-	/* The owner calls vhost_io_done once, either before this returns or later. */
+	/* Starts an io. The owner calls vhost_io_done for it once, either before this returns or later. */
 	void (*submit)(void *owner, struct vhost_io *io);
 };
 
@@ -65,19 +74,22 @@ struct vhost_server_status {
 	char last_fault[160];  /* why a connection was last stopped, or empty */
 };
 
-/* Listens before it returns. Replaces a stale socket, but neither a live one nor another kind of file. */
+/*
+ * Starts listening, and resumes the disk's inherited connections. If there are any, it succeeds even when it
+ * cannot listen. It replaces a stale socket, but neither a live one nor another kind of file.
+ */
 int vhost_server_start(struct loop *loop, const struct vhost_server_config *config, struct vhost_server **out,
 		       struct err *err);
-/* Tries again, for a server that resumed its front ends but could not listen. */
+/* Tries again to listen, for a server that started without its socket. Otherwise it does nothing. */
 int vhost_server_listen(struct vhost_server *server, struct err *err);
 /* res is 0 or a negative errno, which the guest sees as IOERR. */
 void vhost_io_done(struct vhost_io *io, int res);
-/* Grows the disk, and tells the front ends that can hear it. */
+/* Grows the disk, and notifies each front end that has a backend channel. */
 void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes);
 void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out);
 /*
- * Removes the socket and stops fetching at once. When every submitted io is done it closes the
- * connections, unmaps their memory, frees the server and calls stopped, always after this has returned. A
- * request gets no further pieces.
+ * Removes the socket and stops fetching at once. A split request gets no further pieces. When every submitted
+ * io is done, the server closes its connections, unmaps their memory, frees itself and calls stopped. That
+ * always happens after this call has returned.
  */
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner));

@@ -8,12 +8,13 @@
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
 
 enum {
+	/* Requests prefetched at once: enough to overlap their cache misses, and half of a round's budget. */
 	PREFETCH_MAX = 32
 };
 
 /* The ring's descriptors, or an indirect table. */
 struct descriptor_table {
-	const uint8_t *data; /* NULL if it spans regions */
+	const uint8_t *data; /* NULL if the table spans memory regions */
 	uint64_t guest_address;
 	uint32_t count;
 	bool indirect;
@@ -65,7 +66,7 @@ static uint16_t head_at(const struct virtq *virtq, uint32_t index)
 	return LOAD(virtq->vring.avail->ring[index & (virtq->vring.num - 1)], RELAXED);
 }
 
-/* The guest wrote these on another core. Asking for all at once overlaps the cache misses. */
+/* The guest wrote the requests' headers on another core. Prefetching them together overlaps the misses. */
 static void prefetch_requests(const struct virtq *virtq, uint32_t count)
 {
 	for (uint32_t i = 0; i < count; i++) {
@@ -211,7 +212,10 @@ void virtq_push(struct virtq *virtq, uint16_t head, uint32_t written_bytes)
 	log_used(virtq, used, sizeof(*used));
 }
 
-/* Sequentially consistent, as is the load after it: either the guest sees the store, or we see its wish. */
+/*
+ * Stores to the used ring. The store and the caller's next load are sequentially consistent, so either the
+ * guest sees our store or we see the guest's. Otherwise a kick or an interrupt could be lost.
+ */
 static void store_used(const struct virtq *virtq, uint16_t *field, uint16_t value)
 {
 	STORE(*field, value, SEQ_CST);
@@ -230,7 +234,7 @@ bool virtq_publish(struct virtq *virtq)
 	return !(LOAD(virtq->vring.avail->flags, SEQ_CST) & VRING_AVAIL_F_NO_INTERRUPT);
 }
 
-/* With an event index, the guest kicks only as it passes the one that we last asked for. */
+/* With an event index there is nothing to do: the guest kicks only when it passes the index we last set. */
 void virtq_refuse_kicks(struct virtq *virtq)
 {
 	if (!virtq->event_index)

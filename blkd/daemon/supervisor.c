@@ -1,6 +1,7 @@
 /*
- * libsystemd's calls block while systemd is busy, which would stall every disk. So notices queue here, in
- * order, and are sent again a little later if its socket is full.
+ * Implements systemd's notification protocol without libsystemd, whose calls block while systemd is busy and
+ * would stall every disk. Notices wait in a queue, in order, and are sent again a little later if systemd's
+ * socket is full.
  */
 #include "blkd/daemon/supervisor.h"
 
@@ -18,11 +19,13 @@
 #include "vhost/fd_store.h"
 
 #define FD_STORE_NOTICE "FDSTORE=1\nFDNAME=%s"
+/* Short, because a connection would not survive a crash until its notice has been sent. */
 #define RETRY_NS (2 * NS_PER_MS)
+/* The longest that a stuck supervisor can delay our exit. */
 #define FLUSH_TIMEOUT_NS (2 * NS_PER_S)
 enum {
-	FIRST_INHERITED_FD = 3,
-	NOTICES_MAX = 16384,
+	FIRST_INHERITED_FD = 3, /* SD_LISTEN_FDS_START */
+	NOTICES_MAX = 16384,	/* two for each of the 8192 descriptors that the unit may store */
 };
 
 struct notice {
@@ -96,7 +99,7 @@ static void send_notices(struct timer *retry)
 	}
 }
 
-/* Takes over text and fd. */
+/* Queues a notice, and takes ownership of text and fd. */
 static void post(char *text, int fd)
 {
 	struct notice *notice;
@@ -120,7 +123,10 @@ static void fd_store_add(const char *name, int fd)
 	post(str_format(FD_STORE_NOTICE, name), fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
-/* A front end that comes and goes faster than the supervisor reads must not fill the queue. */
+/*
+ * If the notice that adds the descriptor is still queued, this cancels it. Otherwise a front end that
+ * connects and leaves faster than the supervisor reads would fill the queue.
+ */
 static void fd_store_remove(const char *name)
 {
 	AUTO_FREE char *unsent = str_format(FD_STORE_NOTICE, name);
@@ -182,7 +188,7 @@ void supervisor_join(struct loop *loop)
 	self.retry.fire = send_notices;
 	vhost_fd_store_set(&fd_store);
 	inherit();
-	/* They are not meant for a credential_process. */
+	/* A child process, such as a credential_process, must not inherit these. */
 	unsetenv("NOTIFY_SOCKET");
 	unsetenv("LISTEN_PID");
 	unsetenv("LISTEN_FDS");
@@ -195,8 +201,10 @@ void supervisor_tell(const char *state)
 		post(str_dup(state), -1);
 }
 
-/* Whether the same start would fail again however long we waited. An outage, a full disk or a store that is
- * not mounted may pass. */
+/*
+ * Whether a start that failed with this code would fail however often it was tried. That excludes an outage,
+ * a full disk and a store that is not mounted, which may all pass.
+ */
 static bool is_wrong_setting(int code)
 {
 	static const int codes[] = { EINVAL,	   ENOENT, ENOTDIR, EISDIR, EEXIST,

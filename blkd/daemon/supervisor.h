@@ -1,6 +1,7 @@
 /*
- * The daemon's side of systemd's protocols, sd_notify(3) and sd_listen_fds(3), on the loop's thread. Without
- * $NOTIFY_SOCKET there is no supervisor, and these calls do nothing.
+ * Talks to the supervisor, which is normally systemd: reports the daemon's state (sd_notify(3)), and uses the
+ * supervisor as the descriptor store for front ends' connections (sd_listen_fds(3)). Call these functions on
+ * the loop's thread. Without $NOTIFY_SOCKET there is no supervisor, and they do nothing.
  */
 #pragma once
 
@@ -12,15 +13,18 @@ enum {
 	STATUS_WRONG_SETTING = 2, /* after which systemd does not start the daemon again */
 };
 
-/* Has it keep front ends' connections, and takes those that it kept. Call it before any thread starts. */
+/*
+ * Makes the supervisor the descriptor store, and inherits the connections that it kept for us. This changes
+ * the environment, so call it before any thread starts.
+ */
 void supervisor_join(struct loop *loop);
-/* Such as "READY=1". */
+/* Sends a notice, such as "READY=1", without blocking. */
 void supervisor_tell(const char *state);
 /*
- * The exit status of a start that failed with err, given the status that it has without a supervisor. A unit
- * that gives up loses the connections that it holds, so it is told of a wrong setting only if no front end is
- * waiting.
+ * Chooses the exit status of a start that failed with err; `unsupervised` is the status to use without a
+ * supervisor. STATUS_WRONG_SETTING makes systemd give up and close the connections that it was holding, so it
+ * is not returned while a front end is still connected.
  */
 int supervisor_failure_status(const struct err *err, int unsupervised);
-/* Waits a moment for what it has not been told yet. Only for a process that is about to exit. */
+/* Blocks for up to two seconds to send the queued notices. Call it only when the process is about to exit. */
 void supervisor_flush(void);

@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/vhost_target.h"
 
-/* The input is a byte of options, and then for each message this and its payload. */
+/* The input is a byte of options, and then this struct and a payload for each message. */
 struct step {
 	uint8_t id;
 	uint8_t flags : 4, attached : 3, padded : 1;

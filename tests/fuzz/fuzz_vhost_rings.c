@@ -27,7 +27,7 @@ static void offer_a_read(uint8_t *memory)
 	memory[128 + offsetof(struct vring_avail, idx)] = 1;
 }
 
-/* Puts an indirect table in its place, whose buffers overlap and add up to two pieces. */
+/* Replaces that read with an indirect table, whose buffers overlap and add up to two pieces. */
 static void enlarge_the_read(uint8_t *memory)
 {
 	const uint32_t buffer_bytes = TARGET_MEMORY_BYTES / 2,

@@ -5,7 +5,10 @@
 
 enum {
 	TARGET_MEMORY_BYTES =
-		32768, /* at guest and front-end address 0, so that small numbers are addresses */
+		/*
+		 * Memory starts at guest and front-end address 0, so that small numbers are valid addresses.
+		 */
+		32768,
 	TARGET_RING_SIZE = 8,
 };
 
@@ -19,7 +22,7 @@ struct vhost_target {
 const struct vhost_target *vhost_target_connect(bool slow);
 /* Sends a message, lets the back end run, and drops its reply. fd may be -1. */
 void vhost_target_send(uint32_t id, uint32_t flags, const void *payload, uint32_t len, int fd);
-/* The messages that start a ring at the beginning of memory. */
+/* Sends the messages that start a ring at the beginning of memory. */
 void vhost_target_start_ring(uint64_t features, bool with_inflight);
 void vhost_target_run(void);
 /* Checks that the back end lets go of everything. */

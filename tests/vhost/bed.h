@@ -1,6 +1,6 @@
 /*
- * The test bed of vhost/: RAM disks that share one loop thread, as the daemon's disks do, and a guest's
- * moves. Every call fails the test on an error.
+ * The test bed of vhost/: RAM disks that share one loop thread, as the daemon's disks do, and helpers that
+ * act as a guest. Every call fails the test on an error.
  */
 #pragma once
 
@@ -13,11 +13,14 @@
 #include "tests/vhost/ramdisk.h"
 #include "vhost/driver.h"
 
-/* For calls that take &why. */
+/* Pass &why as a call's err, and MUST prints it if the call fails. */
 extern struct err why;
 #define MUST(call) ((call) < 0 ? rig_fail("%s:%d: %s: %s", __FILE__, __LINE__, #call, why.text) : (void)0)
 
-/* Ends the test's drivers and disks, and checks that descriptors and mappings are back at their counts. */
+/*
+ * Declares a test. Afterwards its drivers and disks are closed, and any leaked descriptor or mapping fails
+ * it.
+ */
 #define bed_test(function)                                            \
 	{                                                             \
 #function, bed_test_run, NULL, rig_test_end, function \
@@ -38,18 +41,21 @@ void bed_let_loop_run(void);
 void bed_fill(struct ramdisk *disk, size_t len, uint64_t seed);
 /* Whether the disk holds these bytes. */
 bool bed_disk_has(struct ramdisk *disk, uint64_t offset_bytes, const void *data, size_t len);
-/* Shared files of front ends that this process has mapped. */
+/* Counts the front ends' shared files that this process has mapped. */
 unsigned bed_count_mappings(void);
 
-/* With 4 MiB of buffer unless told otherwise. The bed closes it, or bed_close does. */
+/* Makes a driver, with 4 MiB of buffer by default. It is closed by bed_close, or when the test ends. */
 struct vhost_driver *bed_driver(const char *path, struct vhost_driver_options options, bool connect);
 #define DRIVER(disk, ...) bed_driver((disk)->config.path, (struct vhost_driver_options){ __VA_ARGS__ }, true)
-/* Connected, but nothing has been said. */
+/* Makes a driver that is connected but has sent no message. */
 struct vhost_driver *bed_mute_driver(struct ramdisk *disk, struct vhost_driver_options options);
 #define MUTE_DRIVER(disk, ...) bed_mute_driver(disk, (struct vhost_driver_options){ __VA_ARGS__ })
 void bed_close(struct vhost_driver *driver);
 
-/* Submits and kicks a request for the disk's 4 KiB block n, with the buffer's block n. Kept until exit. */
+/*
+ * Submits and kicks a request between a 4 KiB block of the disk and the same block of the driver's buffer.
+ * The request is never freed.
+ */
 struct vhost_request *bed_submit(struct vhost_driver *driver, unsigned queue, uint32_t type, uint64_t block);
 /* Sleeps until an interrupt brings a request. */
 struct vhost_request *bed_reap(struct vhost_driver *driver, unsigned queue);
@@ -59,7 +65,7 @@ void bed_check_io(struct vhost_driver *driver, unsigned queue);
 uint64_t bed_guest_address(const struct vhost_driver *driver, const void *data);
 /* Puts descriptors at the start of queue 0's table, as they are, and offers this head. */
 void bed_offer(struct vhost_driver *driver, const struct vring_desc *table, size_t count, uint16_t head);
-/* Waits until all that was offered is used. Returns the last one's length. */
+/* Waits until every offered request is in the used ring. Returns the last one's used length. */
 uint32_t bed_await_used(struct vhost_driver *driver);
 
 /* Sends SET_DEVICE_STATE_FD, closes fd, and returns the reply. */

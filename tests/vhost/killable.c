@@ -1,4 +1,4 @@
-/* On SIGTERM the back end drains and exits, as the daemon does. */
+/* Runs the back end in a child process. On SIGTERM it drains and exits, as the daemon does. */
 #include "tests/vhost/killable.h"
 
 #include <stdlib.h>

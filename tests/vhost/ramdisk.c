@@ -1,4 +1,4 @@
-/* The owner's side of vhost/server.h at its plainest. Most requests finish inside submit. */
+/* The simplest owner of a vhost server. Most requests finish inside submit. */
 #include "tests/vhost/ramdisk.h"
 
 #include <fcntl.h>
@@ -14,7 +14,7 @@ struct waiter {
 	struct link link;
 };
 
-/* Holds the back end to what server.h promises. */
+/* Checks that an io keeps the promises of server.h. */
 static void check_io(const struct ramdisk *disk, const struct vhost_io *io)
 {
 	uint64_t buffer_bytes = 0;

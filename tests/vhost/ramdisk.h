@@ -11,7 +11,7 @@
 struct ramdisk_state {
 	_Atomic uint64_t stall_below_bytes; /* reads and writes that begin below this wait until it falls */
 	_Atomic uint64_t stall_from_bytes;  /* unless 0, those that begin here or beyond wait too */
-	atomic_bool slow_reads;		    /* they finish a little later, the last first */
+	atomic_bool slow_reads;		    /* reads finish a little later, in reverse order */
 	atomic_bool failing;
 	atomic_uint starts, stalled, submitted, flushes, durable_writes;
 	_Alignas(4096) uint8_t data[];
@@ -36,13 +36,13 @@ struct ramdisk {
 
 /* Every field may be left out. */
 struct ramdisk_spec {
-	uint64_t size_bytes; /* 16 MiB */
+	uint64_t size_bytes; /* default 16 MiB */
 	bool read_only;
 	const char *path;
 	const char *file; /* for a disk that outlives its server */
 };
 
-/* Neither serves it nor needs a host. */
+/* Makes the disk without serving it, so no host is needed yet. */
 struct ramdisk *ramdisk_new(struct ramdisk_spec spec);
 void ramdisk_free(struct ramdisk *disk);
 /* These two are for the loop's thread. */

@@ -1,4 +1,4 @@
-/* blkbench as its users run it, and so the driver too, also against a back end that is not ours. */
+/* Tests blkbench as its users run it, and thereby the driver, against our back end and against QEMU's. */
 #include <zstd.h>
 
 #include "base/mem.h"

@@ -1,4 +1,4 @@
-/* What may change under running I/O: rings stop, memory moves, logging starts, the disk grows or goes. */
+/* Tests changes under running I/O: rings stop, memory moves, logging starts, the disk grows or goes away. */
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -121,7 +121,9 @@ static void memory_changes_under_a_stalled_read(void)
 	bed_let_loop_run();
 	MUST(vhost_front_add_region(front, &driver->memory, &why));
 	expect_read(disk, driver, meanwhile);
-	/* The two regions of now, and the one that the stalled read still has. A worker unmaps the rest. */
+	/*
+	 * The two current regions remain, and the old one that the stalled read uses. The rest are unmapped.
+	 */
 	WAIT_UNTIL(bed_count_mappings() == mappings + 2);
 	disk->state->stall_below_bytes = 0;
 	expect_read(disk, driver, stalled);
@@ -136,7 +138,7 @@ static void memory_changes_under_a_stalled_read(void)
 	WAIT_UNTIL(bed_count_mappings() == 0);
 }
 
-/* Cuts the driver's memory in two, at this byte of its buffer. */
+/* Splits the driver's memory into two regions, at this byte of its buffer. */
 static struct vhost_front_region split_memory(struct vhost_driver *driver, size_t at)
 {
 	struct vhost_front_region halves[] = { driver->memory, driver->memory };

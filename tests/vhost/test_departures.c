@@ -1,4 +1,4 @@
-/* What the back end does when a front end has left. */
+/* Tests that the memory of a front end that has left is unmapped off the loop's thread. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>

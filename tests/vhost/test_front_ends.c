@@ -1,4 +1,5 @@
-/* Replays the messages by which five front ends start, stop, save and restore a disk, in their order and with
+/*
+ * Replays the messages by which five front ends start, stop, save and restore a disk, in their order and with
  * their flags.
  */
 #include <fcntl.h>
@@ -206,7 +207,7 @@ static void connect_again(struct vmm *vmm, struct ramdisk *disk)
 	MUST(vhost_front_connect(front, disk->config.path, front->timeout_ns, &why));
 }
 
-/* Longer than the back end takes to notice a guest whose rings were left stopped. */
+/* Pauses for longer than the back end takes to notice a guest whose rings were left stopped. */
 static void stay_paused(struct vmm *vmm)
 {
 	rig_sleep_ms(700);
@@ -268,7 +269,10 @@ static void qemu_boots_through_firmware_into_linux(void)
 	PLAY(&vmm, 0, DO(RESET_OWNER), DO(REM_MEM_REG));
 	memset(old_ring, 0xee, ring_bytes);
 
-	/* Other rings, larger than the in-flight region was asked for, and a bit that was never offered. */
+	/*
+	 * Linux sets up new rings, larger than the in-flight region's, and sends a bit that was never
+	 * offered.
+	 */
 	vmm.driver = bed_driver(disk->config.path, (struct vhost_driver_options){ 4, 1024 }, false);
 	vmm.driver->front = firmware->front;
 	firmware->front = VHOST_FRONT_CLOSED;
@@ -349,8 +353,10 @@ static void cloud_hypervisor_saves_resumes_and_restores(void)
 	cloud_hypervisor_connect(&vmm, disk);
 	cloud_hypervisor_activate(&vmm, false);
 
-	/* Later versions start the rings again. A plain pause with requests waiting is then no reason to hang
-	 * up. */
+	/*
+	 * Later versions start the rings again. A plain pause with requests waiting is then no reason to hang
+	 * up.
+	 */
 	cloud_hypervisor_pause_and_save(&vmm);
 	cloud_hypervisor_activate(&vmm, false);
 	PLAY(&vmm, 0, DO(SET_VRING_ENABLE, 0));

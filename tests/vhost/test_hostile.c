@@ -227,7 +227,7 @@ static void a_front_end_that_reads_no_replies_is_dropped(void)
 
 static atomic_bool flood_is_over;
 
-/* Messages with descriptors that nobody asked for, kicks, and a ring that never empties. */
+/* Floods the back end with unwanted descriptors, kicks, and a ring that never empties. */
 static void *flood(void *argument)
 {
 	const struct vhost_header noise = { VHOST_USER_SET_OWNER, VHOST_FLAG_VERSION, 0 };

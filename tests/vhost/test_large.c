@@ -185,7 +185,7 @@ static void it_fails_if_a_front_end_without_an_inflight_region_leaves(void)
 	bed_check_io(driver, 0);
 }
 
-/* Of the memory that the connection has, or that it has replaced since; in a middle piece, or the last. */
+/* Shrinks either the connection's memory or memory that it has replaced, in a middle piece or the last. */
 static void memory_that_shrinks_ends_it_unanswered(void)
 {
 	for (unsigned round = 0; round < 4; round++) {
@@ -252,8 +252,7 @@ static uint8_t *offer_read(struct vhost_driver *driver, unsigned queue, uint32_t
 	return status;
 }
 
-/* The buffers overlap, so that the test needs little memory. It stops after two pieces, to need little time.
- */
+/* The buffers overlap so that the test needs little memory, and it stops after two pieces to save time. */
 static void a_chain_may_have_up_to_four_gibibytes(void)
 {
 	struct ramdisk *disk = DISK(.size_bytes = 8 * GIB);
@@ -305,7 +304,7 @@ static void long_chains_take_turns_and_others_pass_them(void)
 	}
 }
 
-/* Notes how many pieces the disk gets between two of its polls. */
+/* Counts the pieces that the disk gets in one round of the loop. */
 static struct {
 	struct poller poller;
 	struct ramdisk *disk;

@@ -1,4 +1,4 @@
-/* What the disk answers to requests, good and senseless, and to reads of its configuration. */
+/* Tests the disk's answers to valid and invalid requests, and to reads of its configuration. */
 #include "base/mem.h"
 #include "tests/vhost/bed.h"
 

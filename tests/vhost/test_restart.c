@@ -49,7 +49,10 @@ static void stalled_reads_survive_a_kill_across_the_wrap(void)
 	}
 }
 
-/* No kill can be timed to fall between used.idx and the clearing of the marks, so the region is put back. */
+/*
+ * A kill cannot be timed to fall between the advance of used.idx and the clearing of the in_flight flags, so
+ * the test puts the region back into that state.
+ */
 static void a_batch_that_was_published_is_not_replayed(void)
 {
 	struct killable back = killable_start();
