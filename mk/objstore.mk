@@ -1,5 +1,6 @@
-# The stores. zlib has the CRC32 that goes with each PUT.
+# Build settings for objstore/, and the SeaweedFS server that its long test needs.
 
+# zlib computes the CRC32 that goes with each PUT.
 LDLIBS += -lz
 
 .PHONY: setup-seaweedfs

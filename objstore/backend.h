@@ -1,4 +1,7 @@
-/* What each kind of store gives to store.c, which has checked the requests that it passes on. */
+/*
+ * The interface that each kind of store (directory, S3) implements. store.c checks each request before it
+ * calls submit, and calls abort only while op->attempt is set.
+ */
 #pragma once
 
 #include "objstore/store.h"

@@ -1,7 +1,10 @@
 /*
- * One call to the store, on the caller's fiber: rounds of one attempt, or two when a read is hedged,
- * until the store answers or patience ends. A round always waits for its attempts to finish, aborting
- * them if need be, so no operation outlives the call that made it.
+ * Runs one request to the store on the caller's fiber. A call is a series of rounds, until the store answers
+ * or the deadline passes. A round is one attempt, or two if a slow read is hedged. "Not found", "condition
+ * failed" and "out of range" count as answers, and anything else but success is a failure.
+ *
+ * A round always waits for its attempts to finish, aborting them if need be, so no operation outlives the
+ * call that made it.
  */
 #include "objstore/bucket.h"
 
@@ -11,21 +14,38 @@
 #include "objstore/health.h"
 
 enum {
+	/* Even a failure that seems to need an operator may be brief, so a command tries this often. */
 	OPERATOR_TRIES = 3,
+	/* A request counts as stuck from this many failures on, which is more than a command's tries. */
 	STUCK_FAILURES = 4,
+	/* The size of failed_keys. A collision only makes a retry use a kept connection. */
 	FAILED_KEYS = 256,
-	HEDGE_COST = 20, /* in reads: hedges add at most 5% */
-	HEDGE_CREDIT_MAX = 16 * HEDGE_COST,
+	/* Each answered read earns one credit and a hedge costs this many, so hedges add at most 5%. */
+	HEDGE_COST = 20,
+	HEDGE_CREDIT_MAX = 16 * HEDGE_COST, /* allows a burst of 16 hedges */
 };
+/*
+ * Bounds on the delay before a hedge. The lower keeps a fast store's jitter from causing hedges, and the
+ * upper keeps a spell of slow reads from turning them off.
+ */
 #define HEDGE_MIN_NS (200 * NS_PER_MS)
 #define HEDGE_MAX_NS (2 * NS_PER_S)
-#define HEDGE_NS_PER_BYTE 50 /* a quarter of what one connection to S3 carries */
+/* A large read gets more time, at 20 MB/s: a quarter of what one connection to S3 carries. */
+#define HEDGE_NS_PER_BYTE 50
+/*
+ * An attempt that takes this long, while no other is answered, suggests an outage. The time is longer than
+ * HEDGE_MAX_NS, and allows for a transfer as slow as 250 KB/s.
+ */
 #define SILENCE_NS (3 * NS_PER_S)
 #define SILENCE_NS_PER_BYTE 4000
+/* Cancelling a deadline wakes nobody, so a waiting call looks at it this often. */
 #define DEADLINE_CHECK_NS (100 * NS_PER_MS)
-#define THROTTLED_WRITE_PAUSE_NS (500 * NS_PER_MS) /* R2 takes one write a second for each key */
+/* An extra pause after a throttled write, since Cloudflare R2 takes one write a second for each key. */
+#define THROTTLED_WRITE_PAUSE_NS (500 * NS_PER_MS)
+/* The check for an outage reads this key, which never exists, and gives the store this long to say so. */
 #define CHECK_KEY STORE_PROBE_PREFIX "absent"
 #define CHECK_SILENCE_NS (2 * NS_PER_S)
+/* Keeps a refused object, which is retried for ever, from flooding the log. */
 #define STUCK_WARNING_GAP_NS (60 * NS_PER_S)
 
 struct bucket {
@@ -38,7 +58,9 @@ struct bucket {
 	uint64_t read_mean_ns, read_spread_ns;
 	unsigned hedge_credit;
 	uint64_t next_stuck_warning_ns;
-	/* Hashes of keys whose last try failed. They are kept here because some callers do their own retries.
+	/*
+	 * Hashes of the keys whose last try failed, so that the next try opens a new connection. They are
+	 * kept here and not in the call, because some callers do their own retries.
 	 */
 	uint64_t failed_keys[FAILED_KEYS];
 };
@@ -57,9 +79,9 @@ struct call {
 	const struct store_request *request;
 	enum bucket_priority priority;
 	enum direction direction;
-	bool may_give_up; /* so it is told of a failure that needs an operator */
+	bool may_give_up; /* a failure that needs an operator is returned, not retried for ever */
 	struct attempt first, hedge, check;
-	struct attempt *answered;
+	struct attempt *answered; /* the first attempt that got an answer, or NULL */
 	struct waitq progress;
 	struct bucket_retry retry;
 	struct latch may_retry;
@@ -116,6 +138,7 @@ static void record_read_time(struct bucket *bucket, uint64_t took_ns)
 	bucket->hedge_credit = MIN(bucket->hedge_credit + 1, HEDGE_CREDIT_MAX);
 }
 
+/* Twice the mean plus four deviations, so that only outliers are hedged. Before any read it is a second. */
 static uint64_t hedge_delay_ns(const struct call *call)
 {
 	const struct bucket *bucket = call->bucket;
@@ -180,6 +203,7 @@ static void attempt_done(struct store_op *op, int res)
 	struct attempt *attempt = container_of(op, struct attempt, op);
 	struct call *call = attempt->call;
 
+	ASSERT(attempt->pending);
 	attempt->pending = false;
 	attempt->result = res;
 	if (op->reply.clock.is_known)
@@ -196,6 +220,7 @@ static void attempt_start(struct call *call, struct attempt *attempt, struct fai
 {
 	struct bucket *bucket = call->bucket;
 
+	ASSERT(!attempt->pending);
 	store_reply_free(&attempt->op.reply);
 	*attempt = (struct attempt){ .op = { .request = *call->request, .done = attempt_done },
 				     .call = call,
@@ -235,7 +260,7 @@ static bool round_is_open(const struct call *call)
 	return !call->answered && (call->first.pending || call->hedge.pending);
 }
 
-/* Waits for the round's end or for due_ns. Returns whether the round goes on and patience is left. */
+/* Waits until the round ends or due_ns comes. Returns true if it is still open, and the deadline not past. */
 static bool round_outlasts(struct call *call, uint64_t due_ns)
 {
 	struct loop *loop = call->bucket->loop;
@@ -260,8 +285,8 @@ static void check_done(struct store_op *op, int res)
 }
 
 /*
- * Waits while it asks for a key that belongs to no volume, and returns whether that shows an outage. It takes
- * no slot, since requests that hang may have them all.
+ * Reads a key that belongs to no volume, and returns whether the result shows an outage. May wait for the
+ * store. It takes no slot, since requests that hang may have them all.
  */
 static bool check_finds_outage(struct call *call)
 {
@@ -299,6 +324,7 @@ static void await_attempts(struct call *call)
 		fiber_wait(&call->progress);
 }
 
+/* Makes one attempt and waits for it. On the way it may hedge, and check whether the store has an outage. */
 static void run_round(struct call *call, struct fair_grant slot)
 {
 	struct health *health = &call->bucket->health;
@@ -322,7 +348,7 @@ static void run_round(struct call *call, struct fair_grant slot)
 	await_attempts(call);
 }
 
-/* Between its tries, a request still counts as under way. */
+/* Schedules a retry. Between its tries, a request still counts as under way. */
 static void retry_later(struct bucket *bucket, struct bucket_retry *retry, enum direction direction,
 			enum bucket_priority priority)
 {
@@ -433,6 +459,8 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 	bucket->health.of[call.direction].calls++;
 	rc = writes && bucket->read_only ? err_set(err, -EROFS, "this daemon only reads the store")
 					 : run_call(&call, err);
+	/* The attempts are on this stack, so the store must be done with them. */
+	ASSERT(!call.first.pending && !call.hedge.pending && !call.check.pending);
 	retry_end(bucket, &call.retry, call.direction);
 	bucket->health.of[call.direction].calls--;
 	if (reply)

@@ -1,7 +1,10 @@
 /*
- * The store as the logic sees it: requests that wait their turn, are retried with paced backoff for as
- * long as the caller has patience, and are hedged when a read is slow. It makes no system call, so the
- * simulator runs it too. Every call that takes an err waits, and so needs a fiber.
+ * The object store as the rest of the daemon uses it. On top of store.h's single attempts, a bucket queues
+ * requests fairly, retries them with backoff until the calling fiber's deadline, and hedges a slow read by
+ * sending it a second time. It makes no system call, so the simulator runs it too.
+ *
+ * A bucket belongs to its loop's thread. Every call that takes an err may wait for the store, and so must be
+ * made on a fiber.
  */
 #pragma once
 
@@ -19,12 +22,15 @@ enum bucket_priority {
 };
 
 struct bucket_stats {
-	uint64_t requests[STORE_VERBS]; /* attempts */
+	uint64_t requests[STORE_VERBS]; /* counts attempts, so retries and hedges too */
 	uint64_t errors, hedges;
 	uint64_t bytes_down, bytes_up;
-	uint64_t failing_since_ns; /* on the loop's clock; 0 while healthy. Silence counts as failing */
-	uint64_t stuck_requests;   /* that have failed several times, and are still retried */
-	struct store_clock clock;  /* by the latest reply that told the time */
+	/*
+	 * When the outage began, on the loop's clock, or 0. A store that does not answer counts as failing.
+	 */
+	uint64_t failing_since_ns;
+	uint64_t stuck_requests;  /* requests that have failed several times, and are still retried */
+	struct store_clock clock; /* from the latest reply that gave the store's time */
 	struct err last_error;
 };
 
@@ -36,41 +42,48 @@ void bucket_free(struct bucket *bucket);
 const struct bucket_stats *bucket_stats(const struct bucket *bucket);
 
 /*
- * Returns 0, -ENOENT, -ESTALE or -ERANGE as store.h defines them, or -ETIMEDOUT or -ECANCELED when the
- * fiber's patience ends; err then names the store's last failure. A fiber with endless patience retries
- * every other failure for ever. One with a patience gets those that need an operator after a few tries.
- * If the patience says tries_once, every such failure gives -EAGAIN at once.
+ * Makes one request, with retries. May wait. Returns 0, -ENOENT, -ESTALE or -ERANGE as store.h defines them.
+ * When the fiber's deadline passes or is cancelled it returns -ETIMEDOUT or -ECANCELED, and err names the
+ * store's last failure.
+ *
+ * Other failures depend on the fiber's deadline. Without one, they are retried for ever. With one, a failure
+ * that needs an operator is returned after a few tries. If the deadline has tries_once set, the first failure
+ * returns -EAGAIN.
+ *
  * A PUT that did not return 0 may still have been applied. The caller frees reply, which may be NULL.
  */
 int bucket_call(struct bucket *bucket, const struct store_request *request, enum bucket_priority priority,
 		struct store_reply *reply, struct err *err);
 
-/* Paces the retries of one read whose caller tries once at a time, so that no fiber waits in between. */
+/*
+ * Paces the retries of a read whose caller uses tries_once, so that no fiber has to wait between the tries.
+ */
 struct bucket_retry {
-	void (*ready)(struct bucket_retry *retry); /* the next try may be made; it must not call the bucket */
-	const void *owner;
+	/* Called when the next try may be made. It must not call the bucket. */
+	void (*ready)(struct bucket_retry *retry);
+	const void *owner; /* in whose name the retry takes its turn; see base/fair.h */
 
-	/* Zero at the start. */
+	/* The rest is private, and starts zeroed. */
 	unsigned failures;
 	struct retry_lane *lane;
 	struct timer backoff;
 	struct fair_ticket ticket;
 };
 
-/* After each failed try. ready follows once, later. */
+/* Call it after each failed try. retry->ready is then called once, later. */
 void bucket_retry_later(struct bucket *bucket, struct bucket_retry *retry, enum bucket_priority priority);
-/* The next try is being made early, so ready is not called for it. */
+/* Cancels the call of retry->ready, for a caller that makes its next try early. */
 void bucket_retry_cancel(struct bucket_retry *retry);
-/* The read has been answered, or is no longer wanted. It need not have failed. */
+/* Call it when the read has been answered or is no longer wanted. It is harmless if no try failed. */
 void bucket_retry_end(struct bucket *bucket, struct bucket_retry *retry);
 
-/* Every page of a listing, sorted by key, in reply->objects. It is complete or it fails. */
+/* Lists all keys that start with prefix, sorted, in reply->objects. It fails rather than return a part. */
 int bucket_list(struct bucket *bucket, const char *prefix, struct store_reply *reply, struct err *err);
 
-/* What a store is tested for, in this order. */
+/* The steps of the probe, which tests whether a store is fit for use, in their order. */
 enum probe_step {
-	PROBE_WRITE,	  /* it can be reached, takes an object and gives it back */
-	PROBE_CONDITIONS, /* it honours If-None-Match and If-Match */
+	PROBE_WRITE,	  /* the store takes an object and gives it back */
+	PROBE_CONDITIONS, /* the store honours If-None-Match and If-Match */
 	PROBE_LISTING,	  /* a listing shows the object at once */
 	PROBE_DELETE,
 	PROBE_STEPS,
@@ -81,7 +94,7 @@ struct probe_result {
 	char key[32];		/* of the scratch object under "probe/", which a failure may leave behind */
 };
 
-/* Takes the steps up to the first that fails. -ENOTSUP means that the store answers, but is unfit. */
+/* Runs the probe until a step fails. -ENOTSUP means that the store answers, but is unfit. */
 int bucket_examine(struct bucket *bucket, struct probe_result *out, struct err *err);
-/* The same, but a store that refuses to delete passes, since only the collector needs that. */
+/* Runs the probe, but passes a store that refuses to delete, since only the collector needs that. */
 int bucket_probe(struct bucket *bucket, struct err *err);

@@ -1,13 +1,17 @@
-/* The store's health, judged from the results of requests. On the loop's thread. */
+/* Judges the store's health from the results of requests, separately for reads and for writes. */
 #include "objstore/health.h"
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/units.h"
 
 enum {
+	/* Failures in a row that suggest an outage. One or two are normal for a busy store. */
 	OUTAGE_FAILURES = 3
 };
+/* Checks bypass the limiter, so this pause is what bounds their rate. */
 #define CHECK_GAP_NS NS_PER_S
+/* Throttling is normal in a burst. It counts as failing once it has let nothing through for this long. */
 #define THROTTLING_TOLERATED_NS (5 * NS_PER_S)
 
 static void start_outage(struct health *health, enum direction direction, uint64_t since_ns, bool quiet)
@@ -26,7 +30,10 @@ void health_record_outage(struct health *health, enum direction direction, bool 
 	start_outage(health, direction, health->of[direction].first_failure_ns, quiet);
 }
 
-/* A check only reads, so it cannot show that the store takes writes. */
+/*
+ * A check only reads, so it cannot show that the store takes writes. Failed writes therefore start an outage
+ * without a check, unless they are all denials of access to the same key.
+ */
 void health_record_failure(struct health *health, enum direction direction, const char *key, bool quiet)
 {
 	struct direction_health *state = &health->of[direction];
@@ -103,6 +110,7 @@ bool health_begin_check(struct health *health, enum direction direction)
 
 void health_end_check(struct health *health, enum direction direction, bool was_answered)
 {
+	ASSERT(health->of[direction].next_check_ns == UINT64_MAX);
 	health->of[direction].next_check_ns = loop_now_ns(health->loop) + CHECK_GAP_NS;
 	if (!was_answered)
 		return;

@@ -1,16 +1,26 @@
-/* Slots and retry credit for requests to the store. On the loop's thread; only patience can fail a wait. */
+/* Hands out slots and retry credit, on the loop's thread. A wait for a slot fails only at the deadline. */
 #include "objstore/limiter.h"
 
 enum {
+	/* Each request in flight needs a connection, and s3/http.c keeps this many open. */
 	DEFAULT_SLOTS = 128,
+	/* The largest burst of retries that a lane can send when a healthy store begins to fail. */
 	CREDIT_MAX = 32,
+	/* Time alone refills a lane this far, so that a quiet node retries a few failures without delay. */
 	CREDIT_AT_REST = 8,
+	/* Each answer releases two retries, so after an outage their rate doubles with each round trip. */
 	CREDIT_PER_ANSWER = 2,
 };
+/* During an outage each lane sends five retries a second. */
 #define REFILL_NS (200 * NS_PER_MS)
+/* The backoff doubles between these. The upper bounds how long a request sleeps after an outage ends. */
 #define BACKOFF_FIRST_NS (50 * NS_PER_MS)
 #define BACKOFF_MAX_NS (2 * NS_PER_S)
 
+/*
+ * In 32nds of the slots. Of the default 128, requests that someone waits for are assured 40, and the other
+ * classes 4 each so that they never starve. Bulk work may use at most 32, as its requests are large.
+ */
 static const struct fair_share slot_shares[BUCKET_PRIORITIES] = {
 	[BUCKET_DEMAND] = { .assured = 10, .most = FAIR_WHOLE },
 	[BUCKET_PREFETCH] = { .assured = 1, .most = FAIR_WHOLE },
@@ -122,6 +132,9 @@ void limiter_pace_retry(struct limiter *limiter, enum direction direction, enum 
 	limiter_cancel_retry(retry);
 	retry->lane = lane;
 	retry->backoff.fire = backoff_over;
+	/*
+	 * A random delay in the span's upper half keeps requests that failed together from retrying together.
+	 */
 	timer_start(lane->loop, &retry->backoff, span_ns / 2 + loop_random_u64(lane->loop) % (span_ns / 2));
 }
 

@@ -1,6 +1,6 @@
 /*
- * Joins the pages of a listing, on the caller's fiber. The collector deletes what a listing lacks, so
- * pages that lead nowhere fail the whole listing instead of ending it.
+ * Joins the pages of a listing, on the caller's fiber. The collector deletes data that no listed object
+ * refers to, so a listing must never be partial. If its pages repeat or stay empty, the whole listing fails.
  */
 #include <string.h>
 
@@ -8,6 +8,7 @@
 #include "objstore/bucket.h"
 
 enum {
+	/* A store may send many empty pages in a row. This limit is only there to end an endless series. */
 	EMPTY_PAGES_MAX = 10000
 };
 

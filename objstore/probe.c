@@ -1,6 +1,7 @@
 /*
- * Proves that a store is fit for use, on the caller's fiber. Some stores accept conditions and ignore them,
- * and then two nodes could both own a volume. With a wrong endpoint, all may work but listings.
+ * Tests that a store is fit for use, with a scratch object, on the caller's fiber. Some stores accept
+ * conditional writes and ignore the conditions, and then two nodes could both own a volume. Listings are
+ * tested too, because with a wrong endpoint they may be all that fails.
  */
 #include <stdio.h>
 #include <string.h>
@@ -50,7 +51,7 @@ static int expect_content(struct probe *probe, const char *text, struct err *err
 	return 0;
 }
 
-/* A refusal may come from our own attempt whose reply was lost, so reading back has the last word. */
+/* A refusal may be caused by our own earlier attempt, whose reply was lost. So reading back decides. */
 static int expect_written(struct probe *probe, const char *text, const char *etag, struct err *err)
 {
 	int rc = put(probe, text, etag, err);

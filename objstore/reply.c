@@ -1,4 +1,4 @@
-/* The parts of the store seam that every store shares, the simulator's fake included. */
+/* The parts of store.h that every store shares, including the simulator's fake. */
 #include <string.h>
 
 #include "objstore/store.h"

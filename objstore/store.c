@@ -5,6 +5,7 @@
 
 #include "objstore/backend.h"
 
+/* Reports a malformed request from a task, since op->done must not run inside store_submit. */
 struct refusal {
 	struct task task;
 	struct store_op *op;

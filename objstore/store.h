@@ -1,6 +1,7 @@
 /*
- * The store seam: one attempt at one request. The daemon links the directory and S3 stores behind it,
- * the simulator a seeded fake. bucket.h adds retries, and is what the logic calls.
+ * The interface to an object store: one attempt at one request. The daemon links the directory and S3 stores
+ * behind it, and the simulator links a seeded fake. Most code should use bucket.h, which adds retries. A
+ * store belongs to the thread of the loop that it was opened with.
  */
 #pragma once
 
@@ -12,8 +13,9 @@
 enum {
 	STORE_KEY_MAX = 256,
 	STORE_ETAG_MAX = 128,
-	STORE_TOKEN_MAX = 2048
+	STORE_TOKEN_MAX = 2048 /* of the token that continues a listing */
 };
+/* An object is held whole in memory, so this bounds what one reply can make the daemon allocate. */
 #define STORE_OBJECT_MAX (64 * MIB)
 
 struct store;
@@ -44,9 +46,9 @@ struct store_request {
 	const void *data;
 	enum store_condition condition;
 	const char *etag;
-	const char *token;   /* LIST: from the page before, or NULL */
-	bool new_connection; /* an earlier try failed or is slow, perhaps because of the server that it
-				reached */
+	const char *token; /* LIST: the previous page's token, or NULL */
+	/* Avoid kept connections: an earlier try failed or is slow, perhaps because of its server. */
+	bool new_connection;
 };
 
 struct store_object {
@@ -66,9 +68,9 @@ struct store_reply {
 	struct buf body;
 	char etag[STORE_ETAG_MAX]; /* of a PUT, or a GET of a whole object */
 	VEC(struct store_object) objects;
-	char *token;		  /* NULL on the last page */
-	struct store_clock clock; /* of a refusal too */
-	bool is_throttled;	  /* the -EAGAIN is from a store that works, and asks for fewer requests */
+	char *token;		  /* continues a listing; NULL on the last page */
+	struct store_clock clock; /* is set even if the store refused the request */
+	bool is_throttled;	  /* with -EAGAIN: the store works, but asks for fewer requests */
 	struct err err;
 };
 
@@ -78,21 +80,21 @@ const char *store_verb_name(enum store_verb verb);
 #define AUTO_REPLY __attribute__((cleanup(store_reply_free)))
 
 /*
- * Results:
+ * One attempt at a request. `done` gets one of these results:
  *   0
  *   -ENOENT   the key is certainly absent
  *   -ESTALE   the condition is false, perhaps because of our own earlier attempt
  *   -ERANGE   the object is shorter than the range
- *   -EAGAIN   a passing failure; a PUT or DELETE may have been applied, or may yet be
+ *   -EAGAIN   a transient failure; a PUT or DELETE may have been applied, or may yet be
  *   other     needs an operator: -EACCES credentials, -ENXIO no such bucket, -ENOSPC, -ENOMEDIUM archived,
- *             -EREMOTEIO any other refusal, ... Never one that says something else to the API's clients, as
- *             -EPROTO and -EINVAL do.
+ *             -EREMOTEIO any other refusal, and so on. A store's refusal must not become a code
+ *             to which the API gives another meaning, such as -EPROTO or -EINVAL.
  */
 struct store_op {
 	struct store_request request; /* what it points to stays alive until done */
 	struct store_reply reply;
 	void (*done)(struct store_op *op, int res);
-	void *attempt; /* the store's own */
+	void *attempt; /* private to the store */
 };
 
 #define STORE_PROBE_PREFIX "probe/"
@@ -101,14 +103,15 @@ struct store_config {
 	const char *url;	/* file:///DIR or s3://BUCKET/PREFIX */
 	bool instance_metadata; /* may ask the cloud's metadata service for credentials */
 	bool read_only;		/* no request will write, so a directory store is not prepared for that */
-	bool may_be_known;	/* a missing folder may be an unmounted one, so only the probe makes it */
+	/* This node has run before, so a missing folder may be an unmounted one. Only the probe makes it. */
+	bool may_be_known;
 };
 
 /* Checks the URL and the settings, and makes a directory store's folder. Makes no request. */
 int store_open(struct loop *loop, const struct store_config *config, struct store **out, struct err *err);
-/* Only when no op is pending. */
+/* Call it only when no op is pending. */
 void store_close(struct store *store);
-/* On the loop's thread. done follows once, later, on that thread, and within a bounded time. */
+/* Starts an attempt. op->done is called once, later, on the loop's thread, and within a bounded time. */
 void store_submit(struct store *store, struct store_op *op);
-/* Hurries a pending op to its end, if it can; the result may then be -ECANCELED. */
+/* Ends a pending op early if possible. op->done is still called, perhaps with -ECANCELED. */
 void store_abort(struct store *store, struct store_op *op);

@@ -1,6 +1,7 @@
 /*
- * The directory store: hands each request to a worker thread. The root is opened by name every time and
- * looked at again afterwards, so a folder that was removed or unmounted is an outage, not an empty store.
+ * The store for file:// URLs, which hands each request to a worker thread. The root folder is opened by name
+ * for every request and checked again afterwards, so a folder that was removed or unmounted is an outage, not
+ * an empty store.
  */
 #include <dirent.h>
 #include <fcntl.h>
@@ -17,7 +18,7 @@ struct dir_store {
 	struct store store;
 	char *root;
 	bool read_only;
-	struct workers *readers, *writers; /* apart, so that reads never queue behind syncs */
+	struct workers *readers, *writers; /* separate, so that reads never queue behind syncs */
 };
 
 struct job {
@@ -28,7 +29,9 @@ struct job {
 	int result;
 };
 
-/* An empty mount point must not pass for an empty store. A copy that is only read may lack the drafts. */
+/*
+ * Tells a store from an empty mount point by its drafts folder. A read-only copy need not have that folder.
+ */
 static int check_root(const struct dir_store *dir, int root, struct err *err)
 {
 	if (root >= 0 && (dir->read_only || faccessat(root, DIR_DRAFTS, F_OK, 0) == 0))
@@ -132,7 +135,7 @@ static void remove_stale_drafts(const char *path)
 		dir_remove_stale_drafts(root);
 }
 
-/* A copy of a store may lack the drafts, and is still no empty mount point. */
+/* Tells a copied store, which may lack the drafts folder, from an empty mount point. */
 static bool holds_objects(const char *path)
 {
 	DIR *folder = opendir(path);

@@ -1,7 +1,8 @@
 /*
- * Reads, writes and deletes the directory store's objects, on worker threads. A write syncs a draft and
- * renames it into place under a lock on that key, which other processes honour too. An ETag is the
- * file's time and size, and each write stamps a later time than the file it replaces, so none repeats.
+ * Reads, writes and deletes the directory store's objects, on worker threads. A write goes to a draft (a
+ * temporary file), which is synced and then renamed into place under a lock on the key. Other processes
+ * honour that lock too. An ETag is the file's modification time and size. Each write stamps a later time than
+ * that of the file it replaces, so a key's ETag never repeats.
  */
 #include "objstore/dir/files.h"
 
@@ -21,10 +22,15 @@
 #include "objstore/dir/reserve.h"
 
 enum {
+	/*
+	 * Locks are held briefly. After about 2 s the attempt fails, so a stuck process cannot hang a worker.
+	 */
 	LOCK_TRIES = 2000,
 	LOCK_PAUSE_US = 1000,
-	DRAWS_MAX = 32,	  /* twice the reserve, which other writers may refill meanwhile */
-	WRITEBACK_S = 60, /* by when the kernel has synced a rename unasked */
+	/* Draws on the reserve for one write. 16 empty it, and other writers may refill it meanwhile. */
+	DRAWS_MAX = 32,
+	/* After this long the kernel has written a rename back, even if its writer died before the sync. */
+	WRITEBACK_S = 60,
 };
 
 static void format_etag(char etag[STORE_ETAG_MAX], const struct stat *file)
@@ -43,7 +49,10 @@ static int no_room(struct err *err)
 		       "the store is full; run `blkctl gc`, or add space or quota to its filesystem");
 }
 
-/* The system's own ENOENT, ESTALE or EISDIR must not pass for a verdict on a key or on a command. */
+/*
+ * Turns errno into a result of store.h. Codes such as ENOENT and ESTALE must not be passed on as they are,
+ * since callers would take them for a missing object or a failed condition.
+ */
 static int fail(struct err *err, const char *action)
 {
 	int error = errno;
@@ -90,13 +99,16 @@ int dir_get(int root, const struct store_request *request, struct store_reply *r
 		return err_set(&reply->err, -ERANGE, "the object is shorter than the range");
 	reply->body.len = len;
 	format_etag(reply->etag, &file);
-	/* A rename shows before its writer has synced it, and nobody may act on what a power cut undoes. */
+	/*
+	 * A rename is visible before its writer has synced it. Sync a recent one here, so that the caller
+	 * does not act on an object that a power cut could take back.
+	 */
 	if (!request->len && file.st_mtime + WRITEBACK_S > time(NULL))
 		return sync_parent(root, request->key, &reply->err);
 	return 0;
 }
 
-/* Returns a descriptor that holds the lock until it is closed. */
+/* Locks the byte of DIR_LOCKS that the key hashes to. Returns a descriptor; closing it releases the lock. */
 static int lock_key(int root, const char *key, struct err *err)
 {
 	struct flock range = { .l_type = F_WRLCK, .l_start = (off_t)(hash_str(key) >> 34), .l_len = 1 };
@@ -133,7 +145,7 @@ static int make_parents(int root, const char *key, struct err *err)
 	return 0;
 }
 
-/* Yields the time of the object that is there, or 0. */
+/* Checks the request's condition. Sets *old_ns to the existing object's modification time, or 0. */
 static int check_condition(int root, const struct store_request *request, uint64_t *old_ns, struct err *err)
 {
 	char etag[STORE_ETAG_MAX] = "";
@@ -144,7 +156,7 @@ static int check_condition(int root, const struct store_request *request, uint64
 		*old_ns = modified_ns(&file);
 		format_etag(etag, &file);
 	} else if (errno != ENOENT) {
-		return fail(err, "look at it");
+		return fail(err, "stat it");
 	}
 	if (request->condition == STORE_IF_ABSENT && *etag)
 		return err_set(err, -ESTALE, "the object exists already");
@@ -153,7 +165,7 @@ static int check_condition(int root, const struct store_request *request, uint64
 	return 0;
 }
 
-/* Syncs the draft with a time after old_ns, in growing steps since a filesystem may round times down. */
+/* Gives the draft a time after old_ns, and syncs it. The step grows, as a filesystem may round times down. */
 static int stamp_draft(int fd, uint64_t old_ns, struct stat *draft, struct err *err)
 {
 	struct timespec now;
@@ -188,7 +200,7 @@ static int move_into_place(int root, const char *name, int fd, struct stat *draf
 
 static int write_draft(int fd, const struct store_request *request, struct err *err)
 {
-	/* The lock tells a sweeper that the writer lives. */
+	/* The lock tells dir_remove_stale_drafts that the writer is alive. */
 	if (flock(fd, LOCK_EX | LOCK_NB) < 0 || fd_write_all(fd, request->data, request->len) < 0)
 		return fail(err, "write it");
 	return 0;
@@ -208,7 +220,7 @@ static int put_once(int root, const struct store_request *request, struct store_
 	if (rc < 0)
 		return rc;
 	if (getrandom(&random, sizeof(random), 0) < 0)
-		return fail(err, "name a draft");
+		return fail(err, "name a temporary file");
 	name = str_format(DIR_DRAFTS "/%016" PRIx64, random);
 	fd = openat(root, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	if (fd < 0)
@@ -226,7 +238,7 @@ static int put_once(int root, const struct store_request *request, struct store_
 	return sync_parent(root, request->key, err);
 }
 
-/* Returns 0 if the change succeeded, and otherwise that the store is full. */
+/* Calls change under the reserve's lock. If change returns false, the store is reported as full. */
 static int change_reserve(int root, bool (*change)(int root, const struct store_request *request),
 			  const struct store_request *request, struct err *err)
 {

@@ -8,7 +8,10 @@
 
 #include "objstore/store.h"
 
-/* No key starts with a dot. The folder of drafts also tells a store from an empty mount point. */
+/*
+ * These cannot clash with objects, since no key starts with a dot. DIR_DRAFTS is the folder of files that are
+ * being written, and its presence also tells a store from an empty mount point.
+ */
 #define DIR_DRAFTS ".drafts"
 #define DIR_LOCKS ".locks"
 

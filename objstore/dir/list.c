@@ -1,6 +1,6 @@
 /*
- * One page of the directory store's keys, on a worker thread. The walk goes in key order and the token
- * is the last key, so a page skips the folders before it and looks only at the files that it returns.
+ * Lists one page of the directory store's keys, on a worker thread. The walk goes in key order and the token
+ * is the previous page's last key, so a page skips earlier folders and stats only the files that it returns.
  */
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,6 +11,7 @@
 #include "objstore/dir/files.h"
 
 enum {
+	/* Each page reads its folders again, so pages are larger than S3's 1000 keys. */
 	PAGE_KEYS = 5000
 };
 
@@ -20,7 +21,7 @@ struct walk {
 	struct store_reply *reply;
 };
 
-/* From the root; those of folders end in a slash. */
+/* Paths relative to the root. That of a folder ends in a slash. */
 struct paths {
 	VEC(char *) all;
 };

@@ -1,7 +1,8 @@
 /*
- * Each write has a floor: the part of the reserve that it may not use, and that must be there before it takes
- * any room. A replacement, such as a head's, gives back what it takes, so it may use all. A small new object,
- * such as the index that removing a snapshot writes, may use half. Packs of data use none.
+ * Each write must leave a part of the reserve untouched, and that part must be there before the write takes
+ * any space. A write that replaces an object, such as a head, gives back what it takes, so it may use the
+ * whole reserve. A small new object, such as the index that removing a snapshot writes, may use half. Packs
+ * of data may use none.
  */
 #include "objstore/dir/reserve.h"
 
@@ -11,7 +12,9 @@
 
 #include "base/file.h"
 
-#define RESERVE_BYTES MIB /* half holds the drafts of 128 heads, twice as many as `rm` writes at once */
+/* Half of this holds the drafts of 128 heads, twice as many as `rm` writes at once. */
+#define RESERVE_BYTES MIB
+/* The largest new object that may use the reserve, and the space that one draw frees. */
 #define SMALL_BYTES (64 * KIB)
 
 static uint64_t must_leave_bytes(const struct store_request *request)
@@ -33,7 +36,9 @@ bool reserve_is_short(int root, const struct store_request *request)
 	return must_leave_bytes(request) && reserved_bytes(root) < must_leave_bytes(request);
 }
 
-/* Any other failure leaves the store without a reserve, which is no reason to refuse a write. */
+/*
+ * Only a lack of space fails. Any other error leaves the store without a reserve, but lets the write go on.
+ */
 bool reserve_refill(int root, const struct store_request *request)
 {
 	AUTO_CLOSE int fd = openat(root, DIR_RESERVE, O_RDWR | O_CREAT | O_CLOEXEC, 0666);

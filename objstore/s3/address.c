@@ -1,4 +1,4 @@
-/* Follows the rules for endpoints that AWS's SDKs share. */
+/* Derives endpoints from the region, the bucket's name and the settings, by the rules of AWS's SDKs. */
 #include "objstore/s3/address.h"
 
 #include <arpa/inet.h>
@@ -97,7 +97,9 @@ static int load_region(const struct profile *profile, struct s3_settings *out, s
 	return 0;
 }
 
-/* Returns 1 if the user names an endpoint for the service, and 0 if not. Any variable wins over the profile.
+/*
+ * Returns 1 if the user set an endpoint for the service, and 0 if not. Variables win over the profile, and
+ * within each the service's own setting wins over the general one.
  */
 static int load_endpoint(const struct profile *profile, enum profile_key own, struct endpoint *out,
 			 struct err *err)
@@ -116,7 +118,7 @@ static int load_endpoint(const struct profile *profile, enum profile_key own, st
 	return MIN(rc, 0);
 }
 
-/* Returns 1 or 0. */
+/* Reads the FIPS or the dualstack flag. Returns 1 if it is on, 0 if it is off, or a negative errno. */
 static int load_variant(const struct profile *profile, enum profile_key key, struct s3_settings *out,
 			struct err *err)
 {
@@ -158,7 +160,7 @@ static void find_express_zone(struct s3_settings *settings)
 		memcpy(settings->express_zone, zone, (size_t)(settings->bucket + end - zone));
 }
 
-/* NULL if nothing keeps the bucket out of the host's name. */
+/* Returns the reason why the bucket's name cannot be part of the host name, or NULL if it can. */
 static const char *obstacle_to_virtual_host(const struct s3_settings *settings)
 {
 	const struct endpoint *endpoint = &settings->endpoint;
@@ -193,8 +195,10 @@ static int load_addressing(const struct profile *profile, struct s3_settings *ou
 	return MIN(style, 0);
 }
 
-/* No refusal: a server may be named like its bucket, and objects that were stored this way must stay in
- * reach. */
+/*
+ * This is only a warning, since a server may happen to be named like its bucket, and objects that were stored
+ * through such an endpoint must stay reachable.
+ */
 static void warn_of_bucket_in_endpoint(struct s3_settings *settings)
 {
 	const char *last_part = strrchr(settings->endpoint.path, '/');

@@ -1,4 +1,7 @@
-/* CRC32 is what AWS's SDKs send, and takes a sixth of the time of MD5, which older servers need. */
+/*
+ * Computes a PUT's checksum. CRC32, which AWS's SDKs send, takes a sixth of the time of MD5. Older servers
+ * accept only MD5.
+ */
 #include "objstore/s3/checksum.h"
 
 #include <endian.h>

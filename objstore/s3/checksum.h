@@ -4,9 +4,9 @@
 #include "base/util.h"
 
 enum {
-	CHECKSUM_TEXT_SIZE = 25
+	CHECKSUM_TEXT_SIZE = 25 /* an MD5 in base64, and a NUL */
 };
 
 void checksum_crc32(char out[CHECKSUM_TEXT_SIZE], const void *data, size_t len);
-/* Empty where OpenSSL forbids MD5, as in FIPS mode. */
+/* Gives an empty string where OpenSSL forbids MD5, as in FIPS mode. */
 void checksum_md5(char out[CHECKSUM_TEXT_SIZE], const void *data, size_t len);

@@ -1,5 +1,8 @@
-/* Judges replies. A key is absent only if S3 says NoSuchKey, and a range is whole only if S3 says which it
- * is. */
+/*
+ * Classifies responses cautiously, since a proxy or a wrong endpoint can send any status. A key is absent
+ * only if the response says NoSuchKey, and a range is accepted only if the headers show that it is the right
+ * one.
+ */
 #include "objstore/s3/classify.h"
 
 #include <inttypes.h>
@@ -9,6 +12,7 @@
 #include "objstore/s3/identity.h"
 
 #define CODE_IS(fault, ...) code_is_among(fault, (const char *const[]){ __VA_ARGS__, NULL })
+/* Only the token's start is looked for, since a message may quote it truncated. */
 #define TOKEN_SAMPLE_LEN 16
 #define NOT_S3 "check that AWS_ENDPOINT_URL is the address of an S3 API"
 
@@ -48,7 +52,7 @@ static bool blames_kms(const struct s3_fault *fault)
 		 str_starts(fault->message, "KMS ") || strstr(fault->message, " KMS ")));
 }
 
-/* A server that does not know x-amz-checksum-crc32 either refuses it, or misses Content-MD5. */
+/* A server that does not know x-amz-checksum-crc32 either refuses that header, or demands Content-MD5. */
 bool fault_blames_crc(long status, const struct s3_fault *fault)
 {
 	return (status == 400 || status == 501) &&
@@ -176,7 +180,8 @@ int classify_success(const struct s3_settings *settings, const struct store_requ
 	if (exchange->body.len)
 		xml_read_fault(&exchange->body, &fault);
 	if (*fault.code)
-		return err_set(&reply->err, -EAGAIN, "the store failed late with %s", fault.code);
+		return err_set(&reply->err, -EAGAIN, "the store sent a success status, but then the error %s",
+			       fault.code);
 	return request->verb == STORE_PUT ? take_etag(exchange, reply) : 0;
 }
 

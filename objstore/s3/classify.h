@@ -1,18 +1,23 @@
-/* What a reply from S3 means, in the terms of store.h. */
+/*
+ * Classifies an S3 response as one of the results of store.h. A "fault" is the error document of a response
+ * that is not a success. These functions keep no state.
+ */
 #pragma once
 
 #include "objstore/s3/http.h"
 #include "objstore/s3/settings.h"
 #include "objstore/s3/xml.h"
 
-/* For a status of 2xx. Checks it strictly, and moves the result into reply. */
+/* Checks a response with a 2xx status strictly, and moves its content into reply. */
 int classify_success(const struct s3_settings *settings, const struct store_request *request,
 		     struct http_exchange *exchange, struct store_reply *reply);
-/* For any other. */
+/* Classifies a response with any other status, and puts the cause and a remedy in err. */
 int classify_fault(const struct s3_settings *settings, const struct store_request *request, long status,
 		   const struct s3_fault *fault, struct err *err);
 
-/* Drops a message that quotes the token which was sent, as messages go into logs. */
+/*
+ * Parses the fault. Its message is dropped if it quotes the token that was sent, since messages are logged.
+ */
 void fault_read(const struct http_exchange *exchange, const char *token, struct s3_fault *out);
 /* Adds the status and the server's own words to err's text. Returns err's code. */
 int fault_append(long status, const struct s3_fault *fault, struct err *err);

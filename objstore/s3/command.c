@@ -1,6 +1,6 @@
 /*
- * Runs a command from a fiber and collects its output. One that takes too long, or whose caller gives
- * up, is killed. Its arguments and stderr stay out of messages, since either may hold a secret.
+ * Runs a command from a fiber and collects its output. The command is killed if it takes too long or its
+ * caller gives up. Its arguments and stderr stay out of messages, since either may contain a secret.
  */
 #include "objstore/s3/command.h"
 
@@ -15,11 +15,17 @@
 #include "base/fiber.h"
 #include "base/mem.h"
 
+/* Time for a helper that makes requests of its own, while one that hangs is still reported. */
 #define COMMAND_TIMEOUT_NS (30 * NS_PER_S)
+/* The command runs rarely, so it is simply polled. This adds little to its time. */
 #define COMMAND_POLL_NS (5 * NS_PER_MS)
+/* Several times the largest credentials that struct credentials can hold. */
 #define OUTPUT_MAX (64 * KIB)
 
-/* In place. words has room for one pointer for each character, and a NULL. */
+/*
+ * Splits line in place, and returns false if a quote is not closed. words must be zeroed, with room for a
+ * pointer for each character and one more.
+ */
 static bool split_words(char *line, char **words)
 {
 	char *out = line;

@@ -1,6 +1,6 @@
 /*
- * Renews keys well before they expire, and keeps the old ones if that fails. Only the store decides that
- * keys are no good, since this machine's clock may be wrong. One fetch serves all who wait.
+ * Renews credentials well before they expire, and keeps the old ones if that fails. Only a refusal by the
+ * store makes them invalid, since this machine's clock may be wrong. All waiting requests share one fetch.
  */
 #include "objstore/s3/credential_cache.h"
 
@@ -8,8 +8,13 @@
 
 #include "base/diag.h"
 
+/*
+ * Renewal starts this long before expiry, or at half of the time left if that is later. That leaves time for
+ * many retries if the source is down.
+ */
 #define RENEW_AHEAD_NS (NS_PER_S * 15 * 60)
 #define RENEW_RETRY_NS (30 * NS_PER_S)
+/* The least time between fetches, so that a stream of refused requests does not flood the source. */
 #define FETCH_GAP_NS (500 * NS_PER_MS)
 
 static void schedule_renewal(struct credential_cache *cache)
@@ -43,7 +48,7 @@ static void fetch_main(void *arg)
 		cache->failure.code = 0;
 	} else {
 		if (cache->generation && !cache->failure.code && !cache->deadline.cancelled)
-			diag_warn("%s; trying again, and using the old ones meanwhile", err.text);
+			diag_warn("%s; trying again, and using the old credentials meanwhile", err.text);
 		cache->failure = err;
 	}
 	cache->fetching = false;

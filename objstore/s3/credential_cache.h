@@ -1,4 +1,4 @@
-/* Holds the current keys, and renews them in the background. For the store's thread. */
+/* Keeps the current AWS credentials, and renews them in the background. It belongs to the S3 thread. */
 #pragma once
 
 #include "objstore/s3/provider.h"
@@ -8,11 +8,11 @@ struct credential_cache {
 	struct http *http;
 	const struct provider *provider;
 	struct credentials keys;
-	uint64_t generation; /* changes with the keys; 0 before the first */
-	bool refused;	     /* the store has refused them, and the source has not been asked since */
+	uint64_t generation; /* rises when the keys change; 0 until the first are fetched */
+	bool refused;	     /* the store has refused the keys, and no fetch has succeeded since */
 	bool fetching;
-	uint64_t next_fetch_ns; /* requests start no fetch before this */
-	struct err failure;	/* of the latest fetch */
+	uint64_t next_fetch_ns; /* no request starts a fetch before this time */
+	struct err failure;	/* of the latest fetch; its code is 0 after a success */
 	struct deadline deadline;
 	struct waitq fetched;
 	struct timer renewal;
@@ -20,10 +20,13 @@ struct credential_cache {
 
 void credential_cache_init(struct credential_cache *cache, struct loop *loop, struct http *http,
 			   const struct provider *provider);
-/* Waits for a fetch under way to give up. */
+/* Cancels any fetch that is under way. May wait for it to end. */
 void credential_cache_stop(struct credential_cache *cache);
 
-/* Waits only if there are no keys, or they are doubted. After 0, keyring->keys holds the best there are. */
+/*
+ * Call it before signing a request. If there are no keys, or the store has refused them, it may wait for a
+ * fetch. When it returns 0, cache->keys has the best keys available, which may still be the refused ones.
+ */
 int credential_cache_prepare(struct credential_cache *cache, struct err *err);
-/* The store has refused the keys of this generation. */
+/* Reports that the store refused the keys of this generation. Does nothing if they have been replaced. */
 void credential_cache_invalidate(struct credential_cache *cache, uint64_t generation);

@@ -1,7 +1,7 @@
 /*
- * Drives libcurl from a loop's watches and a timer. Connections are kept and reused, and each new one
- * goes to a random address of its host, since S3 limits what one address carries. A transfer that
- * stalls is ended, and redirects are never followed, since a signature holds for one host only.
+ * Drives libcurl from a loop's watches and a timer. Connections are kept and reused. Each new one goes to a
+ * random address of its host, since S3 limits the traffic to one address. A transfer that stalls is ended.
+ * Redirects are never followed, since a signature is valid for only one host.
  */
 #include "objstore/s3/http.h"
 
@@ -12,9 +12,11 @@
 #include "base/mem.h"
 #include "base/poll.h"
 
-#define CONNECTIONS_KEPT 128L
+#define CONNECTIONS_KEPT 128L /* one for each of the limiter's default slots */
+/* Allows for two lost SYNs, which Linux sends again after 1 s and 3 s. */
 #define CONNECT_TIMEOUT_MS 5000L
-#define REPLY_HEADERS_MAX (64 * KIB)
+#define REPLY_HEADERS_MAX (64 * KIB) /* only a bound on the memory that a bad server can use */
+/* A transfer that is this slow for this long is ended. The rate is so low that only a dead link meets it. */
 #define STALL_S 10L
 #define STALL_BYTES_PER_S 256L
 #define TRANSFER_BUFFER_BYTES (256 * 1024L) /* fewer system calls for each byte */
@@ -73,7 +75,7 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *as
 		*connection = (struct connection){ .watch.ready = connection_ready, .http = http };
 		curl_multi_assign(http->multi, fd, connection);
 	}
-	/* If this fails, the transfer stalls and times out, which spares the others. */
+	/* A failure is not reported, as libcurl would abort all transfers. This one just times out. */
 	watch_start(http->loop, &connection->watch, fd,
 		    (what & CURL_POLL_IN ? EPOLLIN : 0U) | (what & CURL_POLL_OUT ? EPOLLOUT : 0U));
 	return 0;
@@ -159,10 +161,10 @@ static size_t on_header(char *data, size_t size, size_t count, void *arg)
 	AUTO_FREE char *line = str_format("%.*s", (int)(size * count), data);
 	const char *trimmed = str_trim(line);
 
-	/* What came before belongs to an interim reply, or to a proxy's. */
+	/* A status line starts a new reply. Earlier headers were an interim reply's, or a proxy's. */
 	if (str_starts(trimmed, "HTTP/"))
 		exchange->reply_headers.len = 0;
-	/* A server that fails must not get the next request too, only because its connection is at hand. */
+	/* Close the connection after a 5xx, so that the next request may reach a healthier server. */
 	if (str_starts(trimmed, "HTTP/1.1 5"))
 		curl_easy_setopt(exchange->easy, CURLOPT_FORBID_REUSE, 1L);
 	buf_put(&exchange->reply_headers, trimmed, strlen(trimmed) + 1);
@@ -186,7 +188,7 @@ static void set_connection_options(const struct http *http, CURL *easy)
 	curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
-	/* Else ending a transfer would block the thread until its DNS look-up returns. */
+	/* Without this, ending a transfer would block the thread until its DNS look-up returned. */
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #else
 	curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
@@ -228,7 +230,7 @@ static int explain_outcome(const struct http_exchange *exchange, const char *det
 	if (!exchange->finished)
 		return err_set(err, -ECANCELED, "cancelled");
 	if (exchange->overflowed)
-		return err_set(err, -EFBIG, "the reply is larger than it may be");
+		return err_set(err, -EFBIG, "the reply exceeds the size limit");
 	switch (exchange->outcome) {
 	case CURLE_OK:
 		return 0;

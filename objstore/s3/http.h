@@ -1,4 +1,6 @@
-/* HTTP for fibers: libcurl's multi interface on a loop. All calls are for that loop's thread. */
+/*
+ * An HTTP client for fibers, made of libcurl's multi interface on a loop. It belongs to that loop's thread.
+ */
 #pragma once
 
 #include <curl/curl.h>
@@ -8,6 +10,7 @@
 
 struct http;
 
+/* One request and its reply. The caller fills in the first group of fields, and reads the second. */
 struct http_exchange {
 	const char *method, *url;
 	struct curl_slist *headers;
@@ -16,12 +19,12 @@ struct http_exchange {
 	size_t body_max;
 	long timeout_ms; /* for the whole exchange */
 	bool no_proxy;
-	bool new_connection; /* and none of those that are kept */
+	bool new_connection; /* do not reuse a kept connection */
 
 	long status; /* known even if the body then failed */
 	struct buf body;
 
-	struct waitq wake; /* wake it after cancelling the fiber's patience */
+	struct waitq wake; /* wake this after cancelling the fiber's deadline */
 	CURL *easy;
 	struct buf reply_headers; /* lines, each with a NUL after it */
 	bool finished, overflowed;
@@ -34,8 +37,8 @@ void http_free(struct http *http);
 
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value);
 /*
- * Waits. 0 means a whole reply of any status. Otherwise -EAGAIN, -ECANCELED, -EFBIG for a body over
- * the limit, or -EREMOTEIO for a certificate that cannot be trusted.
+ * Sends the request, and waits for the reply. Returns 0 for a complete reply of any status. Otherwise it
+ * returns -EAGAIN, -ECANCELED, -EFBIG for a body over body_max, or -EREMOTEIO for an untrusted certificate.
  */
 int http_perform(struct http *http, struct http_exchange *exchange, struct err *err);
 /* A header of the reply, or "". */

@@ -1,7 +1,7 @@
 /*
- * Follows the order of AWS's SDKs. Each choose_ function returns 1 if its source is set up, 0 if it is not,
- * or an error if it is set up wrongly: to go on to the next would be to act as someone else than the user
- * means.
+ * Tries the sources of credentials in the order of AWS's SDKs. Each choose_ function returns 1 if its source
+ * is set up, 0 if it is not, or an error if it is set up wrongly. An error ends the search, since the next
+ * source could be a different identity from the one that the user intends.
  */
 #include "objstore/s3/identity.h"
 
@@ -15,7 +15,8 @@
 #define USE_A_PROCESS "use a profile whose credential_process runs `aws configure export-credentials`"
 
 enum {
-	ROLES_MAX = 16,
+	ROLES_MAX = 16, /* longer than any real chain; it ends a loop of source profiles */
+	/* The range that STS accepts for DurationSeconds. */
 	DURATION_MIN_S = 900,
 	DURATION_MAX_S = 43200,
 };
@@ -122,7 +123,7 @@ static int read_role(const struct choice *choice, char *const *values, struct ro
 	return 0;
 }
 
-/* The variables do not apply to a profile that is another's source. */
+/* The environment variables apply only to the first profile, not to the source profile of a role. */
 static int choose_web_identity(const struct choice *choice, const struct profile *profile)
 {
 	bool with_variables = choice->provider->roles.len == 0;
@@ -139,8 +140,8 @@ static int choose_web_identity(const struct choice *choice, const struct profile
 	}
 	if (!profile->values[PROFILE_ROLE_ARN] ||
 	    strcmp(profile->values[PROFILE_ROLE_ARN], values[PROFILE_ROLE_ARN]) != 0)
-		values[PROFILE_DURATION] = NULL; /* it is for the profile's own role */
-	values[PROFILE_EXTERNAL_ID] = NULL;	 /* only AssumeRole has one */
+		values[PROFILE_DURATION] = NULL; /* the duration applies only to the profile's own role */
+	values[PROFILE_EXTERNAL_ID] = NULL;	 /* only AssumeRole takes an external id */
 	if (!values[PROFILE_TOKEN_FILE])
 		return 0;
 	if (!values[PROFILE_ROLE_ARN])
@@ -158,7 +159,7 @@ static bool has_keys(const struct profile *profile)
 	return profile->values[PROFILE_KEY_ID] || profile->values[PROFILE_SECRET];
 }
 
-/* What a profile has by itself: a web identity, keys or a process. */
+/* Chooses among the credentials that a profile has itself: a web identity, keys or a process. */
 static int choose_own(const struct choice *choice, const struct profile *profile)
 {
 	char *const *values = profile->values;
@@ -241,7 +242,9 @@ static int add_role(const struct choice *choice, const struct profile *profile)
 	return read_role(choice, values, vec_last(&provider->roles));
 }
 
-/* A source profile that has keys ends the chain even if it names a role, so a profile may be its own source.
+/*
+ * Adds the profile's role to the chain, and follows its source. A source profile that has keys ends the chain
+ * even if it names a role, so a profile may be its own source.
  */
 static int choose_role(const struct choice *choice, const struct profile *profile)
 {
@@ -266,8 +269,10 @@ static int choose_role(const struct choice *choice, const struct profile *profil
 		       location->name, source.found ? "has no credentials" : "does not exist");
 }
 
-/* Keys in the environment come first, unless the user names a profile that assumes a role with those very
- * keys. */
+/*
+ * Whether the user named a profile whose role is assumed with the keys in the environment. Only then does the
+ * profile take precedence over those keys.
+ */
 static bool role_builds_on_environment(const struct choice *choice)
 {
 	struct provider trial = { 0 };

@@ -10,7 +10,7 @@
 #include "base/setting.h"
 #include "objstore/s3/text.h"
 
-/* "s3.x" is x on an indented line below "s3 =". */
+/* Each setting's name in a profile, and its environment variable. "s3.x" is x, indented below "s3 =". */
 static const struct {
 	const char *name, *variable;
 } keys[PROFILE_KEYS] = {
@@ -46,12 +46,12 @@ static const struct {
 };
 
 struct scan {
-	bool wants_services; /* the section [services NAME], and not a profile */
+	bool wants_services; /* look for the section [services NAME], not for a profile */
 	const char *wanted;
 	struct profile *profile;
 	char *rest, *line;
 	size_t indent;
-	bool is_wanted; /* the section that the line is in */
+	bool is_wanted; /* the current line is in the wanted section */
 	char group[64]; /* such as s3, while the lines are below "s3 =" */
 	size_t group_indent;
 };
@@ -70,7 +70,7 @@ static bool opens_wanted_section(const struct scan *scan)
 	       (strcasecmp(name, "default") == 0 && strcmp(scan->wanted, "default") == 0);
 }
 
-/* inih cuts section names short too, so they are read here. */
+/* Feeds inih one line. Section names are parsed here, because inih truncates long ones. */
 static char *next_line(char *out, int size, void *arg)
 {
 	struct scan *scan = arg;
@@ -124,7 +124,7 @@ static void take_setting(const struct scan *scan, const char *name, char *text)
 	const char *group = strcasecmp(scan->group, "s3api") == 0 ? "s3" : scan->group;
 	bool is_ours = !*group || strcasecmp(group, "s3") == 0 || strcasecmp(group, "sts") == 0;
 	size_t key = find_key(group, name);
-	/* In a command, quotes and the rest are its own. */
+	/* In a command line, quotes and comment characters are part of the value. */
 	const char *value = key == PROFILE_PROCESS ? text : setting_bare_value(text);
 
 	if (scan->wants_services && !is_ours)
@@ -137,7 +137,7 @@ static void take_setting(const struct scan *scan, const char *name, char *text)
 		set_value(profile, key, value);
 	}
 	/*
-	 * The first release took this endpoint for STS too, and an upgrade must not send a web identity token
+	 * The first release used this endpoint for STS too, and an upgrade must not send a web identity token
 	 * to another server.
 	 */
 	if (*value && key == PROFILE_S3_ENDPOINT && !scan->wants_services &&
@@ -145,7 +145,7 @@ static void take_setting(const struct scan *scan, const char *name, char *text)
 		set_value(profile, PROFILE_ENDPOINT, value);
 }
 
-/* The CLI's own settings may be empty too, as in "cli_pager =". */
+/* Whether the line starts a group, as "s3 =" does. An empty setting such as "cli_pager =" does not. */
 static bool opens_group(const char *name, const char *text)
 {
 	return (!*text || strchr("#;", *text)) && find_key("", name) == PROFILE_KEYS &&
@@ -208,7 +208,10 @@ static int add_credentials_file(const struct profile_location *location, struct 
 	AUTO_PROFILE struct profile shared = { 0 };
 	int rc = read_file(location->credentials_path, (struct scan){ false, location->name, &shared }, err);
 
-	/* The config file's keys come last of all, and never lend a token to other keys. */
+	/*
+	 * The config file's keys have the lowest priority. Drop all three if there is another source, so that
+	 * their session token is never combined with other keys.
+	 */
 	if ((shared.values[PROFILE_KEY_ID] && shared.values[PROFILE_SECRET]) ||
 	    shared.values[PROFILE_PROCESS] || profile->values[PROFILE_PROCESS]) {
 		for (size_t key = PROFILE_KEY_ID; key <= PROFILE_TOKEN; key++) {

@@ -1,4 +1,4 @@
-/* One profile out of AWS's shared credentials and config files. Reading blocks. */
+/* Reads one profile from AWS's shared credentials and config files. Loading blocks; any thread may do it. */
 #pragma once
 
 #include "base/err.h"
@@ -35,33 +35,33 @@ enum profile_key {
 	PROFILE_KEYS,
 };
 
-/* Where to look, taken from the environment once. A path may be NULL. */
+/* The profile's name and files, taken from the environment once. A path may be NULL. */
 struct profile_location {
 	char *name, *credentials_path, *config_path;
-	const char *named_by; /* the variable, if the user named the profile; then it must exist */
+	const char *named_by; /* the variable that named the profile, or NULL for the default */
 };
 
 struct profile {
 	char *values[PROFILE_KEYS]; /* NULL where unset; the credentials file wins */
-	struct buf others;	    /* the names of its other settings, each with a NUL after it */
+	struct buf others;	    /* the names of settings that blkd does not use, each ending in a NUL */
 	bool found;
 };
 
 void profile_location_from_env(struct profile_location *location);
 void profile_location_free(struct profile_location *location);
 
-/* A missing file is an empty one. The endpoints of the profile's `services` section count as its own. */
+/* A missing file counts as empty. The endpoints of the profile's `services` section count as its own. */
 int profile_load(const struct profile_location *location, struct profile *out, struct err *err);
 void profile_free(struct profile *profile);
 
-/* A copy of the value of the key's variable, else of the profile's, else NULL. */
+/* Returns a copy of the setting from its environment variable, or else from the profile, or else NULL. */
 char *profile_setting(const struct profile *profile, enum profile_key key);
-/* Which of the words it is, in any letter case. Unset is the first, and any other value gives -EINVAL. */
+/* Returns the index of the setting's value in words, ignoring case: 0 if unset, or -EINVAL if not there. */
 int profile_choice(const struct profile *profile, enum profile_key key, const char *const *words,
 		   struct err *err);
-/* 1 for true, 0 for false or unset, or -EINVAL. */
+/* Returns 1 for true, 0 for false or unset, or -EINVAL. */
 int profile_flag(const struct profile *profile, enum profile_key key, struct err *err);
-/* For messages: the variable if that is set, else the name in the profile. */
+/* Names a setting for a message: by its variable if that is set, and otherwise as the profile does. */
 const char *profile_setting_name(enum profile_key key);
 bool profile_knows_variable(const char *name);
 

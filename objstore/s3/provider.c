@@ -1,5 +1,7 @@
-/* The sources of credentials, on a fiber of the store's thread. Files are read afresh each time, as they
- * rotate. */
+/*
+ * Fetches credentials from each kind of source, on a fiber of the S3 thread. Files are read again for every
+ * fetch, since their keys and tokens are rotated.
+ */
 #include "objstore/s3/provider.h"
 
 #include <string.h>
@@ -12,7 +14,9 @@
 #include "objstore/s3/identity.h"
 #include "objstore/s3/sigv4.h"
 
+/* Several times the largest credentials that struct credentials can hold. */
 #define ANSWER_MAX (64 * KIB)
+/* A metadata service is local and should answer at once. STS is remote, and gets longer. */
 #define AGENT_TIMEOUT_MS 5000L
 #define STS_TIMEOUT_MS 15000L
 #define INSTANCE_ROLES_PATH "/latest/meta-data/iam/security-credentials/"
@@ -42,7 +46,7 @@ static void load_token(void *arg)
 		file_read_text(fetch->provider->token_path, ANSWER_MAX, &fetch->token, fetch->err);
 }
 
-/* The body as one trimmed string. */
+/* Returns the body as a trimmed string, which is made in place. */
 static char *text_of(struct buf *body)
 {
 	*buf_reserve(body, 1) = '\0';
@@ -96,7 +100,7 @@ static void sign_for_sts(const struct fetch *fetch, struct http_exchange *exchan
 			  fetch->keys);
 }
 
-/* Replaces fetch->keys with the role's. Without a web identity's token, those keys sign the request. */
+/* Replaces fetch->keys with the role's. If there is no web token, the old keys sign the request. */
 static int assume_role(struct fetch *fetch, const struct role *role, const char *web_token)
 {
 	const struct endpoint *sts = &fetch->provider->sts;

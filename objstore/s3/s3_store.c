@@ -1,7 +1,7 @@
 /*
- * The S3 store's thread, which has a loop of its own so that guests never wait for TLS, hashing or XML.
- * A job is posted there, runs on a fiber, and is posted back. An abort may cross its result on the way,
- * so whichever arrives last frees the job.
+ * The store for s3:// URLs. It has a thread and a loop of its own, the S3 thread, so that guests never wait
+ * for TLS, hashing or XML. Each request is a job that is posted to that thread, runs on a fiber there, and is
+ * posted back. An abort may cross the result on its way, so each has a reference to the job.
  */
 #include <pthread.h>
 #include <signal.h>

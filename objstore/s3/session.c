@@ -1,7 +1,7 @@
 /*
- * Signs and sends one request, on a fiber of the store's thread. If the refusal shows how to do better
- * (new keys, the server's time, the bucket's region, another form of ETag or checksum) it is sent again at
- * once. All other retries are left to the bucket, which paces them.
+ * Signs and sends one request, on a fiber of the S3 thread. If a refusal shows what to correct (the keys, the
+ * clock, the region, or the form of the ETag or checksum), the request is sent again at once. All other
+ * retries are left to the bucket, which paces them.
  */
 #include "objstore/s3/session.h"
 
@@ -17,12 +17,17 @@
 #include "objstore/s3/sigv4.h"
 
 enum {
+	/* Allows four corrections in one attempt. They are remembered, so a further one waits for a retry. */
 	SENDS_MAX = 5,
+	/* A smaller change in the clocks' difference is ignored, as it cannot explain a refusal for skew. */
 	CLOCK_SLACK_S = 60
 };
+/* A larger body is hashed on a worker, so that it does not hold up the S3 thread's other transfers. */
 #define INLINE_HASH_MAX (128 * KIB)
+/* Generous bounds on an error document, and on a page of 1000 keys of up to 1 KiB each. */
 #define FAULT_BODY_MAX (64 * KIB)
 #define LIST_BODY_MAX (8 * MIB)
+/* A last resort, as http.c ends stalled transfers sooner. It lets the largest object move at 220 KiB/s. */
 #define REQUEST_TIMEOUT_MS (300 * 1000L)
 
 struct sending {
@@ -32,15 +37,17 @@ struct sending {
 	char payload_hash[SIGV4_HASH_SIZE];
 	char checksum[CHECKSUM_TEXT_SIZE]; /* empty unless it is a PUT */
 	bool bare_etag, sends_md5;
-	/* As they were when it was signed. */
+	/* The session's values when the request was signed. Other requests may correct them meanwhile. */
 	struct endpoint endpoint;
 	char region[64];
 	int64_t clock_offset_s;
 	uint64_t generation;
 };
 
-/* The checksum lets the server find damage. Hashing a large body too, to sign it, is worth it only without
- * TLS. */
+/*
+ * The checksum lets the server detect damage. A large body is also hashed for the signature only when there
+ * is no TLS to protect it.
+ */
 static void hash_payload(void *arg)
 {
 	struct sending *sending = arg;
@@ -240,7 +247,7 @@ static bool correct_checksum(struct sending *sending)
 	return true;
 }
 
-/* Returns whether sending again could go better. */
+/* Corrects whatever the fault blames, if it can. Returns whether to send the request again. */
 static bool correct(struct sending *sending, const struct s3_fault *fault)
 {
 	long status = sending->exchange->status;
@@ -279,15 +286,15 @@ static int send_until_settled(struct sending *sending, struct store_reply *reply
 			return classify_success(&session->settings, sending->request, exchange, reply);
 		fault_read(exchange, session->credentials.keys.token, &fault);
 		reply->is_throttled = fault_is_throttling(exchange->status, &fault);
-		/* It may be our own doing, so a refusal counts only when there was nothing left to correct.
-		 */
+		/* A refusal may be our own mistake, so it counts only if nothing is left to correct. */
 		if (!correct(sending, &fault))
 			return classify_fault(&session->settings, sending->request, exchange->status, &fault,
 					      &reply->err);
 		if (sends == SENDS_MAX)
-			return err_set(&reply->err, -EAGAIN,
-				       "the store refused every correction (HTTP %ld %s)", exchange->status,
-				       fault.code);
+			return err_set(
+				&reply->err, -EAGAIN,
+				"the store still refuses the request after several corrections (HTTP %ld %s)",
+				exchange->status, fault.code);
 	}
 }
 

@@ -1,12 +1,16 @@
-/* The S3 protocol: what the store's thread knows of the server, and one request to it. */
+/*
+ * Speaks the S3 protocol. A session holds what has been learned about the server, such as its region and its
+ * clock, and belongs to the S3 thread.
+ */
 #pragma once
 
 #include "objstore/s3/credential_cache.h"
 
+/* The form in which the server accepts an ETag in If-Match. */
 enum etag_form {
 	ETAG_UNTRIED,
 	ETAG_QUOTED,
-	ETAG_BARE, /* some versions of Ceph match no other */
+	ETAG_BARE, /* without quotes, which some versions of Ceph require */
 };
 
 struct s3_session {
@@ -19,6 +23,9 @@ struct s3_session {
 	bool sends_md5; /* with a PUT, in place of CRC32 */
 };
 
-/* Waits, and gives a result of store.h. The exchange is the caller's, so that it can cut the wait short. */
+/*
+ * Makes one attempt at a request, and waits for the reply. Returns a result of store.h. The caller supplies
+ * the exchange so that it can wake this fiber after cancelling it.
+ */
 int s3_request(struct s3_session *session, const struct store_request *request,
 	       struct http_exchange *exchange, struct store_reply *reply);

@@ -1,4 +1,4 @@
-/* Gathers and checks an S3 store's settings as it opens, and finds those that it would not honour. */
+/* Gathers and checks an S3 store's settings when it opens, and warns of those that blkd would ignore. */
 #include "objstore/s3/settings.h"
 
 #include <ctype.h>
@@ -57,7 +57,7 @@ static bool matches_any(const char *name, const char *const *patterns)
 	return *patterns != NULL;
 }
 
-/* The AWS CLI's own settings, and facts that platforms and tools export. None could change a request. */
+/* Whether the setting cannot affect a request: the AWS CLI's own, and facts that platforms export. */
 static bool is_irrelevant(const char *name)
 {
 	return matches_any(name,
@@ -67,7 +67,7 @@ static bool is_irrelevant(const char *name)
 						  "aws_account_id", "credential_expiration", NULL });
 }
 
-/* Those that stand for no setting of a profile. Endpoints of other services are none of our business. */
+/* Whether the variable is read outside profile.c's table, or is the endpoint of a service we do not use. */
 static bool is_read_elsewhere(const char *variable)
 {
 	return matches_any(variable,
@@ -85,7 +85,7 @@ static void add_name(struct buf *names, const char *name)
 		buf_printf(names, "%s%.60s", names->len ? ", " : "", name);
 }
 
-/* Anything else may be part of a secret, on a line that lacks its "=". */
+/* Whether the name is safe to log. An odd one may be part of a secret, from a line that lacks its "=". */
 static bool is_plain_name(const char *name)
 {
 	return !name[strspn(name, strchr(name, '_') ? LOWER_CASE "0123456789_." : LOWER_CASE)];

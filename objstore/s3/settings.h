@@ -1,4 +1,7 @@
-/* What an S3 store is told by its URL, the environment and the profile. Loading makes no request. */
+/*
+ * An S3 store's settings, from its URL, the environment and the AWS profile. Loading them makes no request,
+ * and they do not change afterwards, so any thread may read them.
+ */
 #pragma once
 
 #include "objstore/s3/profile.h"
@@ -13,21 +16,23 @@ enum credential_source {
 	SOURCE_INSTANCE,
 };
 
-/* All but the ARN may be NULL. */
+/* An IAM role to assume. Every field but the ARN may be NULL. */
 struct role {
 	char *arn, *session_name, *external_id, *duration_s;
 };
 
-/* Strings that the source has no use for are NULL. */
+/* Where credentials come from. Strings that the source has no use for are NULL. */
 struct provider {
 	enum credential_source source;
 	char *key_id, *secret;
-	char *token, *token_path; /* the session's, or what the service asks for */
+	char *token, *token_path; /* a session token, or the token that the source's service requires */
 	struct role web_role;
-	struct endpoint service;	  /* of a container or an instance */
+	struct endpoint service;	  /* the container's or the instance's metadata service */
 	struct profile_location location; /* of the profile that has the keys */
-	/* The store sees the first. Each is assumed with the keys of the next, and the last with the
-	 * source's. */
+	/*
+	 * A chain of roles, assumed from last to first, starting with the source's credentials. The store
+	 * sees the credentials of the first.
+	 */
 	VEC(struct role) roles;
 	struct endpoint sts;
 	char sts_region[64];
@@ -39,15 +44,15 @@ struct s3_settings {
 	char region[64];
 	char express_zone[64]; /* empty unless it is a directory bucket of S3 Express */
 	bool custom_endpoint;
-	struct endpoint endpoint; /* if custom */
+	struct endpoint endpoint; /* valid if custom_endpoint is set */
 	bool bucket_in_host, fips, dualstack;
 	bool prefers_md5;
 	char *ca_bundle;
 	struct provider provider;
-	VEC(char *) warnings; /* of settings that have no effect, or look mistaken */
+	VEC(char *) warnings; /* about settings that have no effect, or look mistaken */
 };
 
-/* out starts zeroed, and is freed by the caller whatever the result. */
+/* out must start zeroed. The caller frees it, whatever the result. */
 int s3_settings_load(const struct store_config *config, struct s3_settings *out, struct err *err);
 void s3_settings_free(struct s3_settings *settings);
 

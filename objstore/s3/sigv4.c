@@ -1,4 +1,4 @@
-/* Signs requests, on any thread. libcurl's own signer gets paths and queries wrong before 8.14. */
+/* Computes signatures with OpenSSL, since libcurl's own signer gets paths and queries wrong before 8.14. */
 #include "objstore/s3/sigv4.h"
 
 #include <openssl/hmac.h>
@@ -27,7 +27,7 @@ void sigv4_time(char out[SIGV4_TIME_SIZE], int64_t unix_s)
 		*out = '\0';
 }
 
-/* out may be the key. */
+/* out may be the same buffer as key. */
 static void hmac(uint8_t out[SHA256_DIGEST_LENGTH], const void *key, size_t key_len, const char *text)
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];

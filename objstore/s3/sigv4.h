@@ -1,4 +1,4 @@
-/* AWS Signature Version 4, for S3 and STS. */
+/* Signs requests to S3 and STS with AWS Signature Version 4. Any thread may call these functions. */
 #pragma once
 
 #include "objstore/s3/credentials.h"
@@ -16,7 +16,7 @@ struct sigv4_header {
 	const char *value; /* NULL leaves the header out */
 };
 
-/* All in canonical form: escaped, and with the query's pairs and the headers sorted by name. */
+/* The caller supplies the canonical form: escaped, with the query's pairs and the headers sorted by name. */
 struct sigv4_request {
 	const char *method, *path, *query;
 	const struct sigv4_header *headers;
@@ -26,8 +26,8 @@ struct sigv4_request {
 
 void sigv4_hash(char out[SIGV4_HASH_SIZE], const void *data, size_t len);
 void sigv4_time(char out[SIGV4_TIME_SIZE], int64_t unix_s);
-/* The value of the Authorization header, which the caller frees. */
+/* Returns the value of the Authorization header, which the caller frees. */
 char *sigv4_authorize(const struct sigv4_request *request, const char *key_id, const char *secret);
-/* Adds the request's headers to the exchange, and the one that signs them. */
+/* Adds the request's headers to the exchange, with the Authorization header that signs them. */
 void sigv4_add_headers(struct http_exchange *exchange, const struct sigv4_request *request,
 		       const struct credentials *keys);

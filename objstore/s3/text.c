@@ -1,4 +1,4 @@
-/* Escapes, timestamps and endpoint URLs. All input is untrusted. */
+/* Parses timestamps and endpoint URLs. All input is untrusted. */
 #include "objstore/s3/text.h"
 
 #include <ctype.h>
@@ -12,7 +12,7 @@
 #include "base/net.h"
 
 #define DIGITS "0123456789"
-#define YEAR_MAX 2500 /* nanoseconds overflow soon after */
+#define YEAR_MAX 2500 /* 64 bits of nanoseconds since 1970 overflow in 2554 */
 
 bool timestamp_parse(const char *text, uint64_t *unix_ns)
 {

@@ -4,9 +4,9 @@
 #include "base/err.h"
 #include "base/wire.h"
 
-/* RFC 3339, with or without a fraction of a second. */
+/* Parses an RFC 3339 time, with or without a fraction of a second. */
 bool timestamp_parse(const char *text, uint64_t *unix_ns);
-/* Whether it is visible ASCII alone, and so cannot break out of a header. */
+/* Whether the text has only visible ASCII characters, and so cannot break out of a header. */
 bool is_header_word(const char *text);
 bool is_region_name(const char *text);
 /* A trimmed copy of the variable; NULL if it is unset or blank. */
@@ -21,5 +21,5 @@ struct endpoint {
 
 /* `source` names the setting in messages, which never repeat the URL, as it may hold a password. */
 int endpoint_parse(const char *url, const char *source, struct endpoint *out, struct err *err);
-/* The caller frees it. */
+/* Returns the endpoint's URL with path appended. The caller frees it. */
 char *endpoint_url(const struct endpoint *endpoint, const char *path);

@@ -9,6 +9,7 @@
 #include "objstore/s3/text.h"
 
 enum {
+	/* Far above what any real reply needs. They bound the memory that a hostile reply can use. */
 	XML_PATH_MAX = 256,
 	XML_TEXT_MAX = 64 * 1024
 };
@@ -64,7 +65,7 @@ static void on_end(void *arg, const char *name)
 	walk->path.data[walk->path.len] = '\0';
 }
 
-/* No reply has a document type, and without one there are no entities to expand. */
+/* Refuses a document type. No real reply has one, and without one there are no entities to expand. */
 static void on_doctype(void *arg, const char *name, const char *system_id, const char *public_id, int subset)
 {
 	(void)name, (void)system_id, (void)public_id, (void)subset;
@@ -89,7 +90,7 @@ static bool xml_walk(const struct buf *body, element_visitor *visit, void *arg)
 	return whole && !walk.refused;
 }
 
-/* The rest of the path below parent, or "". */
+/* Returns the rest of the path below parent, or "" if the path is not below it. */
 static const char *below(const char *path, const char *parent)
 {
 	return str_starts(path, parent) ? path + strlen(parent) : "";
@@ -203,6 +204,6 @@ static bool visit_credentials(void *arg, const char *path, const char *text)
 int xml_read_credentials(const struct buf *body, struct credentials *out, struct err *err)
 {
 	if (!xml_walk(body, visit_credentials, out))
-		return err_set(err, -EACCES, "the reply is not one of STS");
+		return err_set(err, -EACCES, "the reply is not a valid STS response");
 	return credentials_check(out, err);
 }

@@ -4,7 +4,7 @@
 #include "objstore/s3/credentials.h"
 #include "objstore/store.h"
 
-/* Fields that the reply lacks are empty. */
+/* An error document. Fields that the reply lacks are empty. */
 struct s3_fault {
 	char code[64];
 	char message[400];
@@ -12,7 +12,7 @@ struct s3_fault {
 };
 
 void xml_read_fault(const struct buf *body, struct s3_fault *out);
-/* Adds the keys under prefix, without it, and the token. A damaged or partial page gives -EAGAIN. */
+/* Adds a page's keys to reply, with prefix removed, and sets the token. A damaged page gives -EAGAIN. */
 int xml_read_listing(const struct buf *body, const char *prefix, struct store_reply *reply);
-/* The reply to AssumeRole or AssumeRoleWithWebIdentity. */
+/* Parses the reply to AssumeRole or AssumeRoleWithWebIdentity. */
 int xml_read_credentials(const struct buf *body, struct credentials *out, struct err *err);

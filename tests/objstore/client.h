@@ -21,7 +21,7 @@ struct client {
 struct client_call {
 	struct store_request request;
 	enum bucket_priority priority;
-	struct deadline *deadline; /* NULL is endless */
+	struct deadline *deadline; /* NULL for none */
 	bool finished;
 	int result;
 	struct store_reply reply;
@@ -31,15 +31,15 @@ struct client_call {
 
 /* Scrubs this process's environment, points every endpoint at loopback, and then applies env. */
 void client_set_environment(const char *const *env);
-/* Yields store_open's result, with the message in err. */
+/* Returns store_open's result, with the message in err. */
 int client_try_open(struct store_config config, struct client **out, struct err *err);
-/* Sets the environment, which may be NULL, and must succeed. */
+/* Sets the environment, which may be NULL, and opens the store. A failure fails the test. */
 struct client *client_open(const char *url, const char *const *env);
 void client_close(struct client *client);
 
-/* Runs body on a fiber with a generous patience, and yields its result. */
+/* Runs body on a fiber with a generous deadline, and returns its result. */
 int client_run(struct client *client, int (*body)(struct client *client, void *arg), void *arg);
-/* One attempt. */
+/* Makes one attempt, without retries. */
 int client_try(struct client *client, struct store_request request);
 /* These retry. */
 int client_do(struct client *client, struct store_request request);

@@ -42,7 +42,7 @@ int store_try(struct store *store, struct store_request request, struct store_re
 	return rc;
 }
 
-/* A real server may be busy, even on loopback. */
+/* Retries transient failures, since a real server may be busy even on loopback. */
 static int call(struct store *store, struct store_request request, struct store_reply *reply)
 {
 	int rc = -EAGAIN;

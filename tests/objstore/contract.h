@@ -3,7 +3,7 @@
 
 #include "objstore/store.h"
 
-/* One attempt, waited for on a fiber. reply may be NULL; otherwise its old content is released. */
+/* Makes one attempt, and waits for it. reply may be NULL; otherwise its old content is released. */
 int store_try(struct store *store, struct store_request request, struct store_reply *reply);
 
 /*

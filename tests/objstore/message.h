@@ -14,15 +14,15 @@ struct header_value {
 	char text[4096];
 };
 
-/* False if the connection ends first. */
+/* Returns false if the connection ends before the message does. */
 bool message_read(FILE *in, struct message *message);
 /* Announces the whole body, but sends only body_len bytes of it. */
 bool message_send(int fd, const struct message *message, size_t body_len);
 void message_free(struct message *message);
 
-/* Empty if there is none. */
+/* Returns the header's value, which is empty if the message has no such header. */
 struct header_value message_header(const struct message *message, const char *name);
-/* Makes it a reply. headers may be NULL, and otherwise each line ends in CRLF. */
+/* Fills in a reply. headers may be NULL, and otherwise each line ends in CRLF. */
 void message_answer(struct message *reply, int status, const char *headers, const char *body);
-/* Makes it an S3 error. */
+/* Fills in a reply that is an S3 error. */
 void message_fault(struct message *reply, int status, const char *code);

@@ -54,7 +54,7 @@ struct proxy_rule {
 	bool (*script)(void *arg, const struct message *request, struct message *reply);
 	void *arg;
 
-	struct proxy *proxy; /* the proxy's own, from here on */
+	struct proxy *proxy; /* this field and those below are private to the proxy */
 	unsigned matches;
 	bool removed;
 };
@@ -76,23 +76,23 @@ struct s3_site proxy_site(const struct proxy *proxy);
 /* http://127.0.0.1:PORT */
 const char *proxy_url(const struct proxy *proxy);
 
-/* Added to every request. */
+/* Delays every request by this long. */
 void proxy_set_latency(struct proxy *proxy, unsigned ms);
 /* Cuts all connections and refuses new ones, or accepts again. */
 void proxy_refuse(struct proxy *proxy, bool refusing);
 
 /* The rule's strings must outlive it. */
 struct proxy_rule *proxy_add(struct proxy *proxy, struct proxy_rule rule);
-/* Releases what it holds. */
+/* Removes the rule, and releases the requests that it holds. */
 void proxy_remove(struct proxy_rule *rule);
 void proxy_remove_all(struct proxy *proxy);
-/* The requests that it has dealt with or holds. */
+/* Counts the requests that the rule has dealt with or holds. */
 unsigned proxy_hits(const struct proxy_rule *rule);
 
 #define PROXY_RULE(proxy, ...) proxy_add(proxy, (struct proxy_rule){ .action = __VA_ARGS__ })
 
-/* Of the requests that arrived since the last reset. */
+/* Counts the matching requests that have arrived since the last reset. */
 struct proxy_count proxy_count(struct proxy *proxy, unsigned verbs, const char *prefix);
-/* Accepted since the last reset. */
+/* Counts the connections that were accepted since the last reset. */
 unsigned proxy_connections(struct proxy *proxy);
 void proxy_reset_counts(struct proxy *proxy);

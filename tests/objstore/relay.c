@@ -57,7 +57,7 @@ static struct proxy_rule *match_rule(struct proxy *proxy, const struct proxy_rec
 	return NULL;
 }
 
-/* False if the proxy stops first. */
+/* Waits until the rule is removed. Returns false if the proxy stops first. */
 static bool await_removal(struct proxy *proxy, const struct proxy_rule *rule)
 {
 	bool stopping;

@@ -23,8 +23,10 @@ struct s3_site {
 
 /* On one MinIO that the whole test program shares. The prefix may be "". */
 struct s3_site minio_site(const char *prefix);
-/* For a bucket of that MinIO, which counts usage only minutes later. 1 refuses all writes at once; 0 lifts
- * it. */
+/*
+ * Sets the quota of a bucket on that MinIO. MinIO counts usage only minutes later, but a quota of 1 refuses
+ * all writes at once. 0 lifts the quota.
+ */
 void minio_set_quota(struct s3_site site, unsigned bytes);
 /* On that MinIO, with Object Lock and a default retention. */
 struct s3_site minio_locked_site(void);

@@ -36,7 +36,7 @@ static void issue(struct message *reply, bool as_xml)
 		serial, serial, expiry.text);
 }
 
-/* An object holds the key id and the token that it was asked for with. */
+/* Plays S3. Each object's content is the key id and the token of the request that reads it. */
 static void serve_s3(const struct message *request, struct message *reply)
 {
 	const char *head = (const char *)request->headers.data;
@@ -64,8 +64,10 @@ static void serve_s3(const struct message *request, struct message *reply)
 	}
 }
 
-/* The keys of a role are named "ROLE<SIGNER", so that they show the chain. Their token is the rest of the
- * form. */
+/*
+ * Plays STS. A role's keys are named "ROLE<SIGNER", so that they show the chain of roles. Their token is the
+ * rest of the request's form.
+ */
 static void assume_role(const struct message *request, struct message *reply)
 {
 	struct header_value authorization = message_header(request, "authorization");

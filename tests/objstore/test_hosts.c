@@ -16,8 +16,10 @@ enum {
 static struct proxy *proxies[HOSTS];
 static struct client *client;
 
-/* In place of the C library's, for libcurl too. The test domain has the proxies' addresses, always in one
- * order. */
+/*
+ * Replaces the C library's resolver, for libcurl too. The test domain resolves to the proxies' addresses,
+ * always in the same order.
+ */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req, struct addrinfo **pai)
 {
 	typeof(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
@@ -86,7 +88,9 @@ static unsigned connections(void)
 	return sum;
 }
 
-/* Leaves a kept connection for each request. The first comes alone, so that the others find its look-up done.
+/*
+ * Leaves a kept connection for each request. The first is sent alone, so that the others find its look-up
+ * done.
  */
 static void send_a_crowd(void)
 {

@@ -1,4 +1,4 @@
-/* What AWS's settings come to. It only loads them: no store is opened, and no name is looked up. */
+/* Tests how AWS's settings are interpreted. It only loads them: no store is opened, and no name looked up. */
 #include <string.h>
 
 #include "objstore/s3/address.h"
