@@ -152,13 +152,13 @@ static bool opens_group(const char *name, const char *text)
 	       strncasecmp(name, "cli_", strlen("cli_")) != 0;
 }
 
-static int on_setting(void *arg, const char *section, const char *name, const char *cut_value)
+static int on_setting(void *arg, const char *section, const char *name, const char *truncated_value)
 {
 	struct scan *scan = arg;
 	char *separator = strpbrk(scan->line, "=:");
 	char *text = separator ? str_trim(separator + 1) : NULL;
 
-	(void)section, (void)cut_value;
+	(void)section, (void)truncated_value;
 	if (!text || !scan->is_wanted)
 		return 1;
 	scan->profile->found = true;

@@ -17,7 +17,7 @@
 enum {
 	RACERS = 8,
 	RACES = 10,
-	PASSING_FAILURES_MAX = 20
+	TRANSIENT_FAILURES_MAX = 20
 };
 
 DEFINE_LATCHED(waited_op, struct store_op);
@@ -47,7 +47,7 @@ static int call(struct store *store, struct store_request request, struct store_
 {
 	int rc = -EAGAIN;
 
-	for (int tries = 0; rc == -EAGAIN && tries < PASSING_FAILURES_MAX; tries++)
+	for (int tries = 0; rc == -EAGAIN && tries < TRANSIENT_FAILURES_MAX; tries++)
 		rc = store_try(store, request, reply);
 	return rc;
 }

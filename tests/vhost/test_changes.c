@@ -142,13 +142,13 @@ static void memory_changes_under_a_stalled_read(void)
 static struct vhost_front_region split_memory(struct vhost_driver *driver, size_t at)
 {
 	struct vhost_front_region halves[] = { driver->memory, driver->memory };
-	uint64_t cut = driver->buffer + at - driver->mapping;
+	uint64_t split = driver->buffer + at - driver->mapping;
 
-	halves[0].region.size_bytes = cut;
-	halves[1].region.size_bytes -= cut;
-	halves[1].region.guest_address += cut;
-	halves[1].region.front_address += cut;
-	halves[1].region.file_offset = cut;
+	halves[0].region.size_bytes = split;
+	halves[1].region.size_bytes -= split;
+	halves[1].region.guest_address += split;
+	halves[1].region.front_address += split;
+	halves[1].region.file_offset = split;
 	MUST(vhost_front_set_memory(&driver->front, halves, 2, &why));
 	return halves[1];
 }

@@ -101,7 +101,7 @@ static void a_failed_piece_ends_its_request(void)
 	assert_int_equal(disk->state->submitted, 2);
 }
 
-static void small_requests_pass_it_and_a_stopping_ring_waits_for_it(void)
+static void small_requests_pass_a_large_one_and_a_stopping_ring_waits_for_it(void)
 {
 	const struct vhost_header stop = { VHOST_USER_GET_VRING_BASE, VHOST_FLAG_VERSION, 8 };
 	struct ramdisk *disk = DISK();
@@ -160,7 +160,7 @@ static struct vhost_request *leave_midway(struct ramdisk *disk, struct vhost_dri
 	return request;
 }
 
-static void a_front_end_that_leaves_and_comes_back_gets_it_replayed(void)
+static void a_split_request_is_replayed_when_its_front_end_comes_back(void)
 {
 	struct ramdisk *disk = DISK();
 	struct vhost_driver *driver = DRIVER(disk, .buffer_bytes = BUFFER_BYTES);
@@ -172,7 +172,7 @@ static void a_front_end_that_leaves_and_comes_back_gets_it_replayed(void)
 	assert_int_equal(disk->state->submitted, 2 + 3);
 }
 
-static void it_fails_if_a_front_end_without_an_inflight_region_leaves(void)
+static void a_split_request_fails_if_a_front_end_without_an_inflight_region_leaves(void)
 {
 	struct ramdisk *disk = DISK();
 	struct vhost_driver *driver = DRIVER(disk, .buffer_bytes = BUFFER_BYTES,
@@ -186,7 +186,7 @@ static void it_fails_if_a_front_end_without_an_inflight_region_leaves(void)
 }
 
 /* Shrinks either the connection's memory or memory that it has replaced, in a middle piece or the last. */
-static void memory_that_shrinks_ends_it_unanswered(void)
+static void shrinking_memory_ends_a_split_request_unanswered(void)
 {
 	for (unsigned round = 0; round < 4; round++) {
 		struct ramdisk *disk = DISK();
@@ -356,11 +356,11 @@ int main(void)
 		bed_test(pieces_and_buffers_may_end_anywhere),
 		bed_test(without_flush_a_write_is_synced_once_at_its_end),
 		bed_test(a_failed_piece_ends_its_request),
-		bed_test(small_requests_pass_it_and_a_stopping_ring_waits_for_it),
+		bed_test(small_requests_pass_a_large_one_and_a_stopping_ring_waits_for_it),
 		bed_test(each_piece_is_recorded_in_the_dirty_log_of_its_time),
-		bed_test(a_front_end_that_leaves_and_comes_back_gets_it_replayed),
-		bed_test(it_fails_if_a_front_end_without_an_inflight_region_leaves),
-		bed_test(memory_that_shrinks_ends_it_unanswered),
+		bed_test(a_split_request_is_replayed_when_its_front_end_comes_back),
+		bed_test(a_split_request_fails_if_a_front_end_without_an_inflight_region_leaves),
+		bed_test(shrinking_memory_ends_a_split_request_unanswered),
 		bed_test(zeroing_may_exceed_what_is_advertised),
 		bed_test(a_chain_may_have_up_to_four_gibibytes),
 		bed_test(a_chain_may_fill_the_largest_ring),
