@@ -106,17 +106,24 @@ void fiber_free_spares(void)
 
 uint64_t fiber_run_id(void)
 {
-	ASSERT(current);
+	ASSERT_ON_FIBER();
 	return resumptions;
+}
+
+bool fiber_is_running(void)
+{
+	return current != NULL;
 }
 
 struct loop *fiber_loop(void)
 {
+	ASSERT_ON_FIBER();
 	return current->loop;
 }
 
 struct deadline *fiber_deadline(void)
 {
+	ASSERT_ON_FIBER();
 	return current->deadline;
 }
 
@@ -142,6 +149,7 @@ int fiber_check_deadline(const char *waiting_for, struct err *err)
 {
 	const struct deadline *deadline = current->deadline;
 
+	ASSERT_ON_FIBER();
 	if (deadline && deadline->cancelled)
 		return err_set(err, -ECANCELED, "cancelled while waiting for %s", waiting_for);
 	if (deadline && deadline->at_ns && loop_now_ns(current->loop) >= deadline->at_ns)
@@ -151,13 +159,14 @@ int fiber_check_deadline(const char *waiting_for, struct err *err)
 
 void fiber_wait(struct waitq *queue)
 {
-	ASSERT(current);
+	ASSERT_ON_FIBER();
 	list_push(&queue->fibers, &current->waiting);
 	stack_leave(current->stack);
 }
 
 void fiber_wait_for(struct waitq *queue, uint64_t max_ns)
 {
+	ASSERT_ON_FIBER();
 	timer_start(current->loop, &current->alarm, max_ns);
 	fiber_wait(queue);
 }
@@ -202,6 +211,7 @@ void latch_open(struct latch *latch, int result)
 
 int latch_wait(struct latch *latch)
 {
+	ASSERT_ON_FIBER();
 	while (!latch->open)
 		fiber_wait(&latch->queue);
 	return latch->result;
@@ -211,6 +221,7 @@ int latch_wait_until_deadline(struct latch *latch, const char *waiting_for, stru
 {
 	int rc = 0;
 
+	ASSERT_ON_FIBER();
 	while (rc == 0 && !latch->open)
 		rc = fiber_wait_until_deadline(&latch->queue, waiting_for, err);
 	return rc < 0 ? rc : latch->result;
@@ -242,7 +253,7 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
 				       .run = run,
 				       .arg = arg };
 
-	loop_offload(current->loop, &call.work, lane);
+	loop_offload(fiber_loop(), &call.work, lane);
 	latch_wait(&call.finished);
 }
 
@@ -342,7 +353,7 @@ int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, 
 {
 	struct parallel_loop parallel = { .step = step,
 					  .arg = arg,
-					  .deadline = current->deadline,
+					  .deadline = fiber_deadline(),
 					  .owner = current->owner,
 					  .count = count,
 					  .running = 1,

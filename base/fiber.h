@@ -25,6 +25,10 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg);
 /* For a thread that ran fibers and is about to end. */
 void fiber_free_spares(void);
 
+/* For the start of a call that waits only now and then, so that a callback that uses it fails every time. */
+#define ASSERT_ON_FIBER() ASSERT(fiber_is_running())
+bool fiber_is_running(void);
+
 struct loop *fiber_loop(void);
 /* Identifies the calling fiber's present run, which ends when it next waits. It is never 0. */
 uint64_t fiber_run_id(void);

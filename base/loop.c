@@ -22,7 +22,11 @@ enum {
 };
 #define BUSY_EPOLL_INTERVAL_NS (20 * NS_PER_US)
 
+/* Its address tells threads apart. */
+static __thread char this_thread;
+
 struct loop {
+	const char *thread; /* &this_thread of the thread that runs the loop, or NULL */
 	int epoll_fd;
 	struct watch doorbell;
 	uint64_t now_ns, epoll_due_ns;
@@ -36,6 +40,11 @@ struct loop {
 	struct list inbox;
 	atomic_bool has_mail, sleeping, stopping;
 };
+
+bool loop_allows_this_thread(const struct loop *loop)
+{
+	return loop->thread == &this_thread || !loop->thread;
+}
 
 static uint64_t clock_read_ns(clockid_t clock)
 {
@@ -74,6 +83,7 @@ void loop_random(struct loop *loop, void *out, size_t len)
 
 void loop_defer(struct loop *loop, struct task *task)
 {
+	ASSERT_ON_LOOP(loop);
 	if (!link_is_listed(&task->link))
 		list_push(&loop->tasks, &task->link);
 }
@@ -101,16 +111,19 @@ void loop_stop(struct loop *loop)
 
 void timer_start(struct loop *loop, struct timer *timer, uint64_t delay_ns)
 {
+	ASSERT_ON_LOOP(loop);
 	timers_add(&loop->timers, timer, loop->now_ns, delay_ns);
 }
 
 void timer_stop(struct loop *loop, struct timer *timer)
 {
+	ASSERT_ON_LOOP(loop);
 	timers_remove(&loop->timers, timer);
 }
 
 void loop_offload(struct loop *loop, struct work *work, enum work_lane lane)
 {
+	ASSERT_ON_LOOP(loop);
 	if (!loop->workers[lane])
 		loop->workers[lane] = workers_new(loop, lane);
 	workers_submit(loop->workers[lane], work);
@@ -222,6 +235,8 @@ void loop_turn(struct loop *loop, uint64_t max_wait_ns)
 {
 	uint64_t sleep_ns;
 
+	ASSERT_ON_LOOP(loop);
+	loop->thread = &this_thread;
 	loop->now_ns = clock_now_ns();
 	watchdog_turn_ends(loop->now_ns);
 	sleep_ns = allowed_sleep_ns(loop, max_wait_ns);
@@ -239,6 +254,7 @@ void loop_run(struct loop *loop)
 	while (!atomic_load_explicit(&loop->stopping, memory_order_acquire))
 		loop_turn(loop, UINT64_MAX);
 	atomic_store(&loop->stopping, false);
+	loop->thread = NULL;
 }
 
 static void doorbell_ready(struct watch *watch, uint32_t events)

@@ -7,9 +7,19 @@
  */
 #pragma once
 
+#include "base/check.h"
 #include "base/list.h"
 
 struct loop;
+
+/*
+ * Catches a call from the wrong thread. An object that is used without locks remembers its loop, and its main
+ * entry points begin with ASSERT_ON_LOOP(object->loop). The check costs one comparison, so the data path may
+ * use it. Any thread passes before the loop's first turn and after loop_run has returned, so that one thread
+ * can set up or free what another runs.
+ */
+#define ASSERT_ON_LOOP(loop) ASSERT(loop_allows_this_thread(loop))
+bool loop_allows_this_thread(const struct loop *loop);
 
 struct task {
 	void (*run)(struct task *task);

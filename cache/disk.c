@@ -207,6 +207,7 @@ static void engine_poll(struct poller *poller)
 
 void disk_submit(struct disk *disk, struct disk_op *op)
 {
+	ASSERT_ON_LOOP(disk->loop);
 	op->disk = disk;
 	op->work = (struct work){ .run = blocking_run, .done = blocking_done };
 	if (disk->stopping) {
@@ -226,6 +227,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 
 void disk_stop(struct disk *disk)
 {
+	ASSERT_ON_FIBER();
 	disk->stopping = true;
 	while (disk->running || disk->offloaded)
 		fiber_wait(&disk->drained);
@@ -233,6 +235,7 @@ void disk_stop(struct disk *disk)
 
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
 {
+	ASSERT_ON_LOOP(disk->loop);
 	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
 }
 

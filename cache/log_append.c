@@ -207,6 +207,7 @@ struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool blo
 {
 	struct log_batch *batch = log->open;
 
+	ASSERT_ON_LOOP(log->loop);
 	if (batch && (manifest_room(&batch->writer) < manifest_bytes || (!block && ONE_TIME_IN(4)) ||
 		      (block && (batch->data_blocks == batch_blocks_max(log) || newest_is_full(log)))))
 		log_batch_close(log);
@@ -346,6 +347,7 @@ struct log_usage log_usage(const struct log *log)
 {
 	uint32_t limit = log->space->log_segments_max - log->reserve_segments - 1;
 
+	ASSERT_ON_LOOP(log->loop);
 	return (struct log_usage){
 		.headroom_bytes =
 			(limit - MIN(log->space->log_segments, limit)) * space_segment_bytes(log->space),

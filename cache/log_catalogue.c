@@ -13,6 +13,7 @@ void log_catalogue_forget(struct log *log, uint64_t key)
 {
 	struct catalogue_record *record = catalogue_find(log, key);
 
+	ASSERT_ON_LOOP(log->loop);
 	if (!record)
 		return;
 	log->catalogue_bytes -= RECORD_HEADER_BYTES + record->value.len;
@@ -116,6 +117,7 @@ void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, 
 {
 	VEC(struct catalogue_record *) catalogue = { 0 };
 
+	ASSERT_ON_LOOP(log->loop);
 	list_each(segment, &log->segments, struct log_segment, link) {
 		list_each(record, &segment->catalogue, struct catalogue_record, link)
 			vec_push(&catalogue, record);

@@ -84,6 +84,7 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 {
 	struct log_stream *stream = entry->stream;
 
+	ASSERT_ON_LOOP(log->loop);
 	log_entry_unplace(log, entry);
 	if (entry->kind == RECORD_ZERO) {
 		log->zero_count--;

@@ -37,6 +37,7 @@ void log_watch_growth(struct log *log, struct task *task)
 
 static void await(struct log *log, struct list *waiters, struct log_waiter *waiter, uint64_t lsn)
 {
+	ASSERT_ON_LOOP(log->loop);
 	waiter->lsn = lsn;
 	list_push(waiters, &waiter->link);
 	log_notify(log);
@@ -211,6 +212,7 @@ static int sync_to(struct log *log, uint64_t lsn)
 {
 	struct latched_waiter call = { .op.done = latched_waiter_done };
 
+	ASSERT_ON_FIBER();
 	if (log_is_synced(log, lsn))
 		return 0;
 	log_await_synced(log, &call.op, lsn);

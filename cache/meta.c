@@ -143,6 +143,7 @@ static bool is_essential(enum change_kind kind, struct meta_key key)
 static void gather(struct meta *meta, enum change_kind kind, struct meta_key key, const void *value,
 		   size_t len)
 {
+	ASSERT_ON_LOOP(meta->loop);
 	if (is_stalled(meta) && !is_essential(kind, key)) {
 		if (!meta->dropping)
 			diag_warn("%s", STALL_PROBLEM);
@@ -174,6 +175,7 @@ void meta_delete_range(struct meta *meta, struct meta_key first, struct meta_key
 
 void meta_drain(struct meta *meta)
 {
+	ASSERT_ON_FIBER();
 	for (uint64_t wanted = meta->changes_made; meta->changes_written < wanted;)
 		fiber_wait(&meta->written);
 }

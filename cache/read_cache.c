@@ -57,6 +57,7 @@ uint32_t read_cache_find(struct read_cache *read_cache, struct block_addr addr, 
 {
 	const struct read_cache_slot *guess = &read_cache->slots[read_cache->found_slot + 1];
 
+	ASSERT_ON_LOOP(read_cache->space->loop);
 	/* A sequential reader mostly wants the next slot, which spares it a miss in the table. */
 	for (uint32_t slot = guess->valid && addr_equal(guess->block.addr, addr)
 				     ? read_cache->found_slot + 1

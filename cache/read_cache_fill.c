@@ -118,6 +118,7 @@ bool read_cache_takes_unaligned(const struct read_cache *read_cache)
 void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
 		       uint8_t *data)
 {
+	ASSERT_ON_FIBER();
 	for (size_t i = 0; i < count;) {
 		enum read_cache_queue queue =
 			read_cache_has_ghost(read_cache, blocks[i].addr) ? QUEUE_MAIN : QUEUE_PROBATION;

@@ -190,6 +190,7 @@ void read_cache_await_loaded(struct read_cache *read_cache, struct read_cache_wa
 
 void read_cache_wait_loaded(struct read_cache *read_cache)
 {
+	ASSERT_ON_FIBER();
 	while (read_cache_is_loading(read_cache))
 		fiber_wait(&read_cache->loaded);
 }

@@ -90,6 +90,7 @@ static void end_stale_pins(struct read_cache *read_cache, uint32_t place)
 
 void read_cache_pins_end_renewal(struct read_cache *read_cache)
 {
+	ASSERT_ON_FIBER();
 	for (uint32_t place = 1, visited = 0; place < read_cache->space->limit; place++) {
 		if (!read_cache->segments[place].pinned_blocks &&
 		    read_cache->segments[place].queue != QUEUE_PINNED)

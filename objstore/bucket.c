@@ -119,6 +119,7 @@ void bucket_free(struct bucket *bucket)
 
 const struct bucket_stats *bucket_stats(const struct bucket *bucket)
 {
+	ASSERT_ON_LOOP(bucket->loop);
 	return &bucket->stats;
 }
 
@@ -375,6 +376,7 @@ static void retry_end(struct bucket *bucket, struct bucket_retry *retry, enum di
 
 void bucket_retry_later(struct bucket *bucket, struct bucket_retry *retry, enum bucket_priority priority)
 {
+	ASSERT_ON_LOOP(bucket->loop);
 	retry_later(bucket, retry, DIRECTION_READ, priority);
 }
 
@@ -456,6 +458,7 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 			     .direction = writes ? DIRECTION_WRITE : DIRECTION_READ };
 	int rc;
 
+	ASSERT_ON_LOOP(bucket->loop);
 	bucket->health.of[call.direction].calls++;
 	rc = writes && bucket->read_only ? err_set(err, -EROFS, "this daemon only reads the store")
 					 : run_call(&call, err);

@@ -184,6 +184,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	struct vhost_server *server = NEW(struct vhost_server);
 	int rc;
 
+	ASSERT_ON_LOOP(loop);
 	server->loop = loop;
 	server->config = *config;
 	server->config.name = str_dup(config->name);
@@ -230,6 +231,7 @@ void server_update(struct vhost_server *server)
 
 void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 {
+	ASSERT_ON_LOOP(server->loop);
 	server->config.size_bytes = size_bytes;
 	list_each(connection, &server->connections, struct connection, link)
 		connection_tell_size(connection);
@@ -237,6 +239,7 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 
 void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out)
 {
+	ASSERT_ON_LOOP(server->loop);
 	*out = (struct vhost_server_status){ .last_left_ns = server->last_left_ns };
 	STR_SET(out->last_fault, server->last_fault);
 	list_each(connection, &server->connections, struct connection, link) {
@@ -249,6 +252,7 @@ void vhost_server_status(const struct vhost_server *server, struct vhost_server_
 
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner))
 {
+	ASSERT_ON_LOOP(server->loop);
 	ASSERT(stopped && !server->stopped);
 	server->stopped = stopped;
 	stop_listening(server);

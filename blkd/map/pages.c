@@ -215,6 +215,7 @@ static void admit(struct pages *pages, struct page *page)
 
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded)
 {
+	ASSERT_ON_LOOP(pages->loop);
 	save(pages, page, encoded->data, encoded->len);
 	admit(pages, page);
 }
@@ -233,6 +234,7 @@ struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int le
 {
 	uint64_t hash = addr_hash(ptr->addr);
 
+	ASSERT_ON_LOOP(pages->loop);
 	table_each(page, &pages->resident, hash, struct page, by_addr) {
 		if (addr_equal(page->addr, ptr->addr) && page->level == level) {
 			touch(pages, page);
@@ -423,6 +425,7 @@ static void request_page(struct pages *pages, const struct block_ptr *ptr, int l
 	struct load *load = load_find(pages, ptr->addr, level);
 	struct page_request *request = NEW(struct page_request);
 
+	ASSERT_ON_LOOP(pages->loop);
 	if (!load) {
 		load = NEW(struct load);
 		*load = (struct load){ .pages = pages, .ptr = *ptr, .level = level };
@@ -482,6 +485,7 @@ int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int l
 	struct getter getter = { .waiter = { getter_done, fiber_owner() }, .err = err };
 	int rc;
 
+	ASSERT_ON_FIBER();
 	*out = pages_find(pages, ptr, level);
 	if (*out) {
 		(*out)->refcount++;

@@ -532,6 +532,7 @@ void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 	struct pack_id pack = pack_of(waiter->ptr.addr);
 	struct fetch_job *job = job_find(fetcher, pack, waiter->ptr.offset);
 
+	ASSERT_ON_LOOP(fetcher->loop);
 	/* A peer's ref may be false, and must not spoil the job of a true one. */
 	if (!job || job->ptr.len != waiter->ptr.len) {
 		job = NEW(struct fetch_job);
@@ -559,6 +560,7 @@ void fetch_cancel(struct fetch_waiter *waiter)
 
 	if (!job)
 		return;
+	ASSERT_ON_LOOP(job->fetcher->loop);
 	waiter->job = NULL;
 	link_remove(&waiter->link);
 	/* Smaller groups may have been waiting behind this one. */

@@ -1,9 +1,13 @@
 /* The real loop: the contract, and then descriptors, pollers and other threads. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fiber.h"
 #include "base/poll.h"
 #include "tests/base/loop_contract.h"
 #include "tests/rig/rig.h"
@@ -134,6 +138,61 @@ static void another_thread_wakes_and_stops_it(void)
 	loop_free(loop);
 }
 
+static void *defer_a_task(void *unused)
+{
+	static struct task task = { .run = answer };
+
+	loop_defer(loop, &task);
+	return unused;
+}
+
+static void *start_a_timer(void *unused)
+{
+	static struct timer timer;
+
+	timer_start(loop, &timer, 3600 * NS_PER_S);
+	return unused;
+}
+
+static void *wait_at_an_open_latch(void *unused)
+{
+	latch_wait(&(struct latch){ .open = true });
+	return unused;
+}
+
+/* Makes the call on a second thread of a child process. */
+static bool aborts_on_another_thread(void *(*call)(void *unused), bool loop_has_run)
+{
+	pid_t child = fork();
+	pthread_t thread;
+	int status;
+
+	if (child == 0) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		close(STDERR_FILENO);
+		if (loop_new(&loop, NULL) < 0)
+			_exit(1);
+		if (loop_has_run)
+			loop_turn(loop, 0);
+		_exit(pthread_create(&thread, NULL, call, NULL) || pthread_join(thread, NULL));
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
+	return status != 0;
+}
+
+static void a_call_from_another_thread_aborts_once_the_loop_runs(void)
+{
+	assert_false(aborts_on_another_thread(defer_a_task, false));
+	assert_true(aborts_on_another_thread(defer_a_task, true));
+	assert_true(aborts_on_another_thread(start_a_timer, true));
+}
+
+static void a_wait_outside_a_fiber_aborts_even_if_it_would_not_block(void)
+{
+	assert_true(aborts_on_another_thread(wait_at_an_open_latch, false));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -141,6 +200,8 @@ int main(void)
 		rig_test(an_endless_task_starves_no_poller),
 		rig_test(a_busy_loop_still_sees_descriptors),
 		rig_test(another_thread_wakes_and_stops_it),
+		rig_test(a_call_from_another_thread_aborts_once_the_loop_runs),
+		rig_test(a_wait_outside_a_fiber_aborts_even_if_it_would_not_block),
 	};
 
 	return loop_contract_run(&(struct loop_maker){ make, turn, loop_free }) +

@@ -30,6 +30,7 @@ static struct list loops;
 static struct loop *own_loop;
 static struct prng prng;
 static uint64_t now_ns, digest;
+static bool is_on_worker;
 
 uint64_t chance_below(uint64_t limit)
 {
@@ -128,8 +129,16 @@ void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), v
 	timer_start(loop ? loop : own_loop, &event->timer, delay_ns);
 }
 
+/* All loops share one thread, so only offloaded work counts as being on another. */
+bool loop_allows_this_thread(const struct loop *loop)
+{
+	(void)loop;
+	return !is_on_worker;
+}
+
 void loop_defer(struct loop *loop, struct task *task)
 {
+	ASSERT_ON_LOOP(loop);
 	if (!link_is_listed(&task->link))
 		list_push(&loop->tasks, &task->link);
 }
@@ -141,11 +150,13 @@ void loop_post(struct loop *loop, struct task *task)
 
 void timer_start(struct loop *loop, struct timer *timer, uint64_t delay_ns)
 {
+	ASSERT_ON_LOOP(loop);
 	timers_add(&loop->timers, timer, now_ns, delay_ns);
 }
 
 void timer_stop(struct loop *loop, struct timer *timer)
 {
+	ASSERT_ON_LOOP(loop);
 	timers_remove(&loop->timers, timer);
 }
 
@@ -153,7 +164,9 @@ static void work_run(void *arg)
 {
 	struct work *work = arg;
 
+	is_on_worker = true;
 	work->run(work);
+	is_on_worker = false;
 	work->done(work);
 }
 
@@ -161,6 +174,7 @@ void loop_offload(struct loop *loop, struct work *work, enum work_lane lane)
 {
 	uint64_t delay_ns = 1 + chance_below(chance(30) ? 100 * NS_PER_MS : NS_PER_MS);
 
+	ASSERT_ON_LOOP(loop);
 	if (lane == WORK_SERIAL) {
 		loop->serial_free_ns = MAX(loop->serial_free_ns, now_ns) + delay_ns;
 		delay_ns = loop->serial_free_ns - now_ns;
