@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 #include "base/units.h"
 #include "cache/log_state.h"
@@ -270,9 +271,13 @@ static int shrink(struct cache *cache, struct err *err)
 {
 	int rc = rotate_log(cache->log, err);
 
-	return rc < 0 ? rc
-		      : disk_shrink(cache->disk, cache->space.limit * space_segment_bytes(&cache->space),
-				    err);
+	if (rc < 0)
+		return rc;
+	/* The log must have left the part of the file that is cut off. */
+	list_each(segment, &cache->log->segments, struct log_segment, link)
+		ASSERT(segment->place < cache->space.limit);
+	ASSERT(cache->log->next_place < cache->space.limit);
+	return disk_shrink(cache->disk, cache->space.limit * space_segment_bytes(&cache->space), err);
 }
 
 int cache_start(struct cache *cache, struct err *err)

@@ -43,6 +43,7 @@ uint64_t log_entries_memory_bytes(const struct log *log);
 
 static inline void log_entry_decref(struct log *log, struct log_entry *entry)
 {
+	ASSERT(entry->refcount > 0);
 	if (--entry->refcount == 0)
 		log_entry_free(log, entry);
 }

@@ -60,6 +60,7 @@ static void start_next_segment(struct log *log)
 
 	log_segment_add(log, full->number + 1, log->next_place);
 	log->next_place = space_take(log->space);
+	ASSERT(!log->by_place[log->next_place]);
 	if (full->syncs >= SYNCS_WORTH_PREWRITING && !log->prewriting) {
 		log->prewriting = true;
 		fiber_start(log->loop, prewrite_segment, log);
@@ -117,6 +118,7 @@ static void batch_done(struct disk_op *op, int res)
 		log->problem[0] = '\0';
 	batch->written = true;
 	while ((batch = list_first(&log->in_flight, struct log_batch, link)) && batch->written) {
+		ASSERT(batch->position == log->written);
 		log->written = log_align(log, batch->position + 1 + batch->data_blocks);
 		if (log->written % log->space->segment_blocks == 0)
 			segment_written(log, batch);
@@ -135,6 +137,7 @@ void log_batch_close(struct log *log)
 	uint8_t *header = batch->op.data;
 	size_t len = batch->writer.len;
 
+	ASSERT(len <= MANIFEST_BYTES_MAX && batch->position + 1 + batch->data_blocks == log->end);
 	manifest_finish(&batch->writer,
 			&(struct manifest){
 				.boot = log->super.boot,
@@ -244,6 +247,7 @@ static void commit_block(struct log *log, struct log_entry *entry)
 {
 	struct record record = record_of(entry);
 
+	ASSERT(!newest_is_full(log));
 	manifest_add_block(&log->open->writer, &record, entry->word);
 	log->newest->records += log->open->writer.last.count == 1;
 	log_entry_place(log, entry, end_slot(log));

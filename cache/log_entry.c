@@ -75,7 +75,8 @@ void log_entry_unplace(struct log *log, struct log_entry *entry)
 		link_remove(&container_of(entry, struct log_zero, entry)->link);
 		return;
 	}
-	ASSERT(segment->live_blocks > 0);
+	ASSERT(segment->live_blocks > 0 &&
+	       segment->entries[entry->slot % log->space->segment_blocks] == entry);
 	segment->entries[entry->slot % log->space->segment_blocks] = NULL;
 	segment->live_blocks--;
 }
@@ -85,6 +86,7 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 	struct log_stream *stream = entry->stream;
 
 	ASSERT_ON_LOOP(log->loop);
+	ASSERT(entry->refcount == 0);
 	log_entry_unplace(log, entry);
 	if (entry->kind == RECORD_ZERO) {
 		log->zero_count--;

@@ -135,6 +135,7 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 		log_catalogue_move(log, record->key, &record->value);
 		yield_every(MOVES_PER_TURN, ++moved);
 	}
+	segment->emptied_lsn = log->lsn;
 }
 
 static int store_super(struct log *log)
@@ -157,12 +158,22 @@ static void save_tail(const struct log *log)
 	meta_put(log->meta, meta_key_of(META_TAIL, 0, 0, 0), value.data, value.len);
 }
 
+/*
+ * Whether no crash can bring recovery back to the segment: the records that replaced its own were synced
+ * before the superblock moved past it, and there has been a sync since.
+ */
+static bool is_durably_left(const struct log *log, const struct log_segment *segment)
+{
+	return segment->emptied_lsn && segment->emptied_lsn <= log->super.synced &&
+	       segment->number < log->super.tail_number && log->super.synced < log->synced;
+}
+
 static void drop_tail(struct log *log)
 {
 	struct log_segment *segment = tail_of(log);
 
-	ASSERT(segment->live_blocks == 0 && list_is_empty(&segment->catalogue) &&
-	       list_is_empty(&segment->zeroes));
+	ASSERT(is_dead(segment) && segment != log->newest);
+	ASSERT(is_durably_left(log, segment) || PLANTED("early log reuse"));
 	ASSERT(segment != log->first_unsaved || PLANTED("early log reuse"));
 	if (segment == log->first_unsaved)
 		log->first_unsaved = list_next(&log->segments, segment, struct log_segment, link);

@@ -17,7 +17,8 @@ enum {
 struct log_segment {
 	struct link link;
 	uint64_t number;
-	uint32_t place; /* in the file */
+	uint64_t emptied_lsn; /* log_lsn when reclaim had moved everything out, or 0 */
+	uint32_t place;	      /* in the file */
 	uint32_t live_blocks;
 	uint32_t syncs, records;
 	struct list zeroes, catalogue;

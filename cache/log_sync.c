@@ -111,6 +111,7 @@ static void sync_done(struct disk_op *op, int res)
 {
 	struct log *log = container_of(op, struct log, sync_op);
 
+	ASSERT(log->syncing_to && log->synced <= log->syncing_to && log->syncing_to <= log->written);
 	if (res < 0) {
 		log_fail(log, "sync", res);
 	} else if (!log->failed) {

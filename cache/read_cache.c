@@ -93,6 +93,7 @@ void read_cache_drop_slot(struct read_cache *read_cache, uint32_t slot)
 		ASSERT(*link);
 	*link = dropped->next;
 	read_cache_set_pin(read_cache, slot, 0);
+	ASSERT(segment_of(read_cache, slot)->valid_blocks > 0);
 	dropped->valid = false;
 	read_cache->valid_blocks--;
 	segment_of(read_cache, slot)->valid_blocks--;

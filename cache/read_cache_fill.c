@@ -17,18 +17,32 @@ enum {
 
 void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue)
 {
+	ASSERT(!link_is_listed(&read_cache->segments[place].queued) && !read_cache->space->is_free[place]);
 	read_cache->segments[place].queue = queue;
 	list_push(&read_cache->queues[queue], &read_cache->segments[place].queued);
 	read_cache->queue_len[queue]++;
 	loop_defer(read_cache->space->loop, &read_cache->space_taken);
 }
 
+void read_cache_release(struct read_cache *read_cache, uint32_t place)
+{
+	const struct read_cache_segment *segment = &read_cache->segments[place];
+
+	/* The log may write here next. A stale slot would expose that data, and a late write destroy it. */
+	ASSERT(!segment->valid_blocks && !segment->pinned_blocks && !segment->writers);
+	ASSERT(!link_is_listed(&segment->queued));
+	for (size_t queue = 0; queue < QUEUES; queue++)
+		ASSERT(read_cache->fillers[queue].place != place);
+	space_give(read_cache->space, place);
+}
+
 void read_cache_inherit(struct read_cache *read_cache, uint32_t place)
 {
+	ASSERT(!read_cache->segments[place].writers);
 	if (read_cache->segments[place].valid_blocks)
 		read_cache_enqueue(read_cache, place, QUEUE_PROBATION);
 	else
-		space_give(read_cache->space, place);
+		read_cache_release(read_cache, place);
 	loop_defer(read_cache->space->loop, read_cache->space->on_freed);
 }
 
@@ -46,7 +60,7 @@ void read_cache_discard(struct read_cache *read_cache, struct block_addr addr)
 		return;
 	link_remove(&segment->queued);
 	read_cache->queue_len[segment->queue]--;
-	space_give(read_cache->space, place);
+	read_cache_release(read_cache, place);
 }
 
 static void filler_seal(struct read_cache *read_cache, enum read_cache_queue queue)
@@ -149,6 +163,7 @@ static struct read_cache_segment *take_victim(struct read_cache *read_cache)
 			: QUEUE_MAIN;
 	if (!len[queue])
 		queue = QUEUE_PINNED;
+	ASSERT(len[queue] > 0);
 	len[queue]--;
 	return list_pop(&read_cache->queues[queue], struct read_cache_segment, queued);
 }
@@ -268,7 +283,7 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 		read_cache_drop_slot(read_cache, slot);
 	}
 	COVER("the read cache evicted");
-	space_give(read_cache->space, place);
+	read_cache_release(read_cache, place);
 }
 
 /* Readers can keep every block hot, so after a few laps without gain the next victim goes regardless. */

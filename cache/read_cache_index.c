@@ -140,7 +140,7 @@ static void take_or_free(struct read_cache *read_cache, uint32_t place)
 
 	read_cache->space->written[place] = segment->valid_blocks;
 	if (!segment->valid_blocks) {
-		space_give(read_cache->space, place);
+		read_cache_release(read_cache, place);
 		return;
 	}
 	read_cache_enqueue(read_cache, place, segment->queue);

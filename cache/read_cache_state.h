@@ -87,6 +87,8 @@ bool read_cache_has_ghost(const struct read_cache *read_cache, struct block_addr
 
 /* read_cache_fill.c */
 void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue);
+/* Returns a segment that has no blocks to the free pool. */
+void read_cache_release(struct read_cache *read_cache, uint32_t place);
 void read_cache_evict_if_short(struct task *task);
 
 /* read_cache_prefault.c */

@@ -18,6 +18,7 @@ void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks,
 		.limit = limit,
 		/* The rest is the read cache's for certain, so that cold reads go on when the log is full. */
 		.log_segments_max = limit - 1 - MAX(limit / 8, 4),
+		.is_free = mem_zalloc(file_segments, sizeof(bool)),
 		.written = mem_zalloc(file_segments, sizeof(bool)),
 	};
 }
@@ -28,6 +29,8 @@ uint32_t space_take(struct space *space)
 
 	ASSERT(space->free.len > 0);
 	segment = space->free.items[--space->free.len];
+	ASSERT(space->is_free[segment] && segment < space->limit);
+	space->is_free[segment] = false;
 	space->written[segment] = true;
 	loop_defer(space->loop, space->on_taken);
 	return segment;
@@ -35,6 +38,8 @@ uint32_t space_take(struct space *space)
 
 void space_give(struct space *space, uint32_t segment)
 {
+	ASSERT(segment > 0 && segment < space->file_segments && !space->is_free[segment]);
+	space->is_free[segment] = segment < space->limit;
 	if (segment < space->limit)
 		vec_push(&space->free, segment);
 	waitq_wake(&space->freed);

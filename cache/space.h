@@ -18,7 +18,8 @@ struct space {
 	uint32_t limit; /* those from here up are being given back to the file system */
 	uint32_t log_segments, log_segments_max;
 	VEC(uint32_t) free; /* a stack, so that recycled segments go first */
-	bool *written;	    /* for each segment: the file system has real blocks there */
+	bool *is_free;
+	bool *written; /* for each segment: the file system has real blocks there */
 	struct waitq freed;
 	struct task *on_taken, *on_freed;
 	struct loop *loop;
