@@ -226,7 +226,8 @@ static int rotate_log(struct log *log, struct err *err)
 	while (log->reclaiming)
 		fiber_wait(&log->changed);
 	log->reclaim_below = 0;
-	return rc;
+	/* The tail moves in memory first, so the sync of the new superblock may have failed since. */
+	return rc == 0 && log->failed ? log_sync(log, err) : rc;
 }
 
 static bool has_room_to_move(const struct cache *cache)
