@@ -57,6 +57,7 @@ static void open_and_play(void *arg)
 	stage->log = stage->cache.log;
 	stage->layers.cache = &stage->cache;
 	layers_init(&stage->layers);
+	log_reserve(stage->log, NULL);
 	root = layer_new_root(&stage->layers, &(struct map_root){ 0 });
 	stage->active = layer_new_active(&stage->layers, root, 0);
 	layer_decref(&stage->layers, root);
@@ -155,7 +156,7 @@ static void what_a_discard_covers_is_freed_in_slices(void)
 	assert_in_range(play(LARGE_SEGMENT_BLOCKS, discard_a_scattered_disk).entries_freed, 1, ZEROES / 8);
 }
 
-static void reclaim_all_but_the_head(void)
+static void reclaim_all_but_the_newest(void)
 {
 	stage->log->reclaim_below = stage->log->newest->number;
 	log_notify(stage->log);
@@ -180,7 +181,7 @@ static void empty_a_long_log(void)
 {
 	write_blocks(BLOCKS);
 	layer_decref(&stage->layers, stage->active);
-	reclaim_all_but_the_head();
+	reclaim_all_but_the_newest();
 }
 
 static void dead_segments_are_dropped_in_slices(void)
@@ -197,7 +198,7 @@ static void reclaim_a_segment_of_zeroes(void)
 		vec_push(&stage->first_slots, entry->slot);
 	}
 	write_blocks(LARGE_SEGMENT_BLOCKS);
-	reclaim_all_but_the_head();
+	reclaim_all_but_the_newest();
 }
 
 static void reclaim_moves_zeroed_ranges_in_slices(void)
