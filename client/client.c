@@ -1,32 +1,25 @@
+/* Turns calls into exchanges of client/transport.h, and the daemon's refusals into errors. */
 #include "client/client.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/net.h"
 #include "base/poll.h"
 #include "client/control.h"
 
+/* Only a guard against a server that never stops: the tree of a large store is a single reply. */
 #define REPLY_BYTES_MAX GIB
-#define TRANSFER_BUFFER_BYTES (512L * 1024)
-/* How long past the timeout the daemon has to say what it waited for. */
-#define REPLY_GRACE_MS 1500
+/* How long we wait past the deadline, so that the daemon can say what it was waiting for. */
+#define REPLY_GRACE_NS (1500 * NS_PER_MS)
 
 struct client {
-	CURL *curl;
 	char *socket_path;
-	uint64_t deadline_ns;
-	long status;
-};
-
-struct exchange {
-	struct client *client;
-	const struct client_stream *stream;
-	struct buf reply;
-	struct err failure; /* of a callback */
+	uint64_t deadline_ns; /* 0 for none */
+	struct transport transport;
 };
 
 struct client *client_new(const char *socket_path)
@@ -34,6 +27,7 @@ struct client *client_new(const char *socket_path)
 	struct client *client = NEW(struct client);
 
 	client->socket_path = socket_path ? str_dup(socket_path) : control_default_socket();
+	client->transport = (struct transport){ client->socket_path, "the daemon", REPLY_BYTES_MAX };
 	return client;
 }
 
@@ -41,7 +35,7 @@ void client_free(struct client *client)
 {
 	if (!client)
 		return;
-	curl_easy_cleanup(client->curl);
+	transport_close(&client->transport);
 	free(client->socket_path);
 	free(client);
 }
@@ -53,11 +47,10 @@ void client_set_timeout(struct client *client, uint64_t timeout_ns)
 
 void client_add_query(struct buf *path, const char *name, const char *value)
 {
-	char *escaped = value ? curl_easy_escape(NULL, value, 0) : NULL;
-
-	if (escaped)
-		buf_printf(path, "%c%s=%s", memchr(path->data, '?', path->len) ? '&' : '?', name, escaped);
-	curl_free(escaped);
+	if (!value)
+		return;
+	buf_printf(path, "%c%s=", memchr(path->data, '?', path->len) ? '&' : '?', name);
+	percent_encode(path, value, "");
 }
 
 const char *reply_text(const json_t *object, const char *name)
@@ -78,148 +71,74 @@ int reply_error(const json_t *error, struct err *err)
 		       reply_text(error, *reply_text(error, "cli_message") ? "cli_message" : "message"));
 }
 
-static size_t on_reply_bytes(char *data, size_t one, size_t len, void *arg)
+static int interpret(const struct client *client, const struct transport_call *call, int rc, json_t **reply,
+		     struct err *err)
 {
-	struct exchange *exchange = arg;
-	const struct client_stream *stream = exchange->stream;
-	long status = 0;
+	AUTO_JSON json_t *parsed = json_loadb((const char *)call->reply.data, call->reply.len, 0, NULL);
 
-	(void)one;
-	curl_easy_getinfo(exchange->client->curl, CURLINFO_RESPONSE_CODE, &status);
-	if (stream && stream->consume && status == 200)
-		return stream->consume(stream->arg, data, len, &exchange->failure) < 0 ? 0 : len;
-	if (exchange->reply.len + len > REPLY_BYTES_MAX) {
-		err_format(&exchange->failure, -EMSGSIZE, "the daemon's reply is too long");
-		return 0;
-	}
-	buf_put(&exchange->reply, data, len);
-	return len;
-}
-
-static size_t on_request_room(char *out, size_t one, size_t room, void *arg)
-{
-	struct exchange *exchange = arg;
-	ssize_t len = exchange->stream->produce(exchange->stream->arg, out, room, &exchange->failure);
-
-	(void)one;
-	return len < 0 ? CURL_READFUNC_ABORT : (size_t)len;
-}
-
-static int exchange_begin(struct exchange *exchange, const char *path, struct err *err)
-{
-	struct client *client = exchange->client;
-	AUTO_BUF struct buf url = { 0 };
-	int rc = control_check_socket_path(client->socket_path, err);
-
-	if (rc < 0)
-		return rc;
-	if (!client->curl)
-		client->curl = curl_easy_init();
-	if (!client->curl)
-		return err_set(err, -ENOMEM, "cannot start libcurl");
-	curl_easy_reset(client->curl);
-	buf_printf(&url, "http://blkd%s", path);
-	if (client->deadline_ns) {
-		uint64_t now_ns = MIN(clock_now_ns(), client->deadline_ns - 1);
-		uint64_t left_ms = div_round_up(client->deadline_ns - now_ns, NS_PER_MS);
-
-		buf_printf(&url, "%ctimeout=%" PRIu64 "ms", strchr(path, '?') ? '&' : '?', left_ms);
-		curl_easy_setopt(client->curl, CURLOPT_TIMEOUT_MS,
-				 (long)MIN(left_ms + REPLY_GRACE_MS, INT32_MAX));
-	}
-	curl_easy_setopt(client->curl, CURLOPT_URL, url.data);
-	curl_easy_setopt(client->curl, CURLOPT_UNIX_SOCKET_PATH, client->socket_path);
-	curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
-	curl_easy_setopt(client->curl, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, on_reply_bytes);
-	curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, exchange);
-	return 0;
-}
-
-static int explain_transport(const struct client *client, CURLcode code, struct err *err)
-{
-	long cause = 0;
-
-	curl_easy_getinfo(client->curl, CURLINFO_OS_ERRNO, &cause);
-	if (code == CURLE_COULDNT_CONNECT)
+	if (call->connect_errno)
 		return err_set(err, -ECONNREFUSED,
 			       "cannot reach the daemon at %s: %s; %s, or name its socket with --socket or "
 			       "BLKD_SOCKET",
-			       client->socket_path, cause ? strerror((int)cause) : "no answer",
-			       cause == EACCES ? "run as blkd's user" : "start blkd");
-	if (code == CURLE_OPERATION_TIMEDOUT)
-		return err_set(err, -ETIMEDOUT, "timed out waiting for the daemon at %s",
-			       client->socket_path);
-	return err_set(err, -ECONNRESET, "lost the connection to the daemon at %s (%s); see its log",
-		       client->socket_path, curl_easy_strerror(code));
-}
-
-static int exchange_finish(struct exchange *exchange, json_t **reply, struct err *err)
-{
-	struct client *client = exchange->client;
-	CURLcode code = curl_easy_perform(client->curl);
-	AUTO_JSON json_t *parsed =
-		json_loadb((const char *)exchange->reply.data, exchange->reply.len, 0, NULL);
-
-	buf_free(&exchange->reply);
-	curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &client->status);
-	if (exchange->failure.code)
-		return err_set(err, exchange->failure.code, "%s", exchange->failure.text);
-	if (client->status >= 400 && *reply_text(parsed, "code"))
+			       client->socket_path,
+			       rc == -ECONNREFUSED ? "no blkd listens there" : strerror(call->connect_errno),
+			       call->connect_errno == EACCES ? "run as blkd's user" : "start blkd");
+	if (rc < 0)
+		return rc;
+	if (call->status >= 400 && *reply_text(parsed, "code"))
 		return reply_error(parsed, err);
-	if (code != CURLE_OK)
-		return explain_transport(client, code, err);
-	if (client->status >= 300 || (reply && !parsed))
-		return err_set(err, -EIO, "%s answered with status %ld, and not as blkd does",
-			       client->socket_path, client->status);
+	if (call->status >= 300 || (reply && !parsed))
+		return err_set(err, -EIO, "%s answered with status %u, and not as blkd does",
+			       client->socket_path, call->status);
 	if (reply)
 		*reply = json_incref(parsed);
 	return 0;
 }
 
-int client_call(struct client *client, const char *method, json_t *body, json_t **reply, struct err *err,
-		const char *path_format, ...)
+static int perform(struct client *client, struct transport_call call, json_t **reply, struct err *err)
 {
-	struct exchange exchange = { .client = client };
-	AUTO_FREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
-	struct curl_slist *headers;
-	char path[4096];
-	va_list args;
+	AUTO_FREE char *timed_path = NULL;
 	int rc;
 
-	json_decref(body);
-	va_start(args, path_format);
-	rc = vsnprintf(path, sizeof(path), path_format, args);
-	va_end(args);
-	if (rc < 0 || (size_t)rc >= sizeof(path))
-		return err_set(err, -EINVAL, "the request \"%.64s...\" is too long", path);
-	rc = exchange_begin(&exchange, path, err);
-	if (rc < 0)
-		return rc;
-	headers = curl_slist_append(NULL, "Content-Type: application/json");
-	curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);
-	curl_easy_setopt(client->curl, CURLOPT_CUSTOMREQUEST, method);
-	if (text)
-		curl_easy_setopt(client->curl, CURLOPT_POSTFIELDS, text);
-	rc = exchange_finish(&exchange, reply, err);
-	curl_slist_free_all(headers);
+	client->transport.deadline_ns = 0;
+	if (client->deadline_ns) {
+		uint64_t now_ns = clock_now_ns();
+		/* At least 1 ms, because the daemon takes 0 for no timeout. */
+		uint64_t left_ms = now_ns < client->deadline_ns
+					   ? div_round_up(client->deadline_ns - now_ns, NS_PER_MS)
+					   : 1;
+
+		call.path = timed_path = str_format("%s%ctimeout=%" PRIu64 "ms", call.path,
+						    strchr(call.path, '?') ? '&' : '?', left_ms);
+		client->transport.deadline_ns = now_ns + left_ms * NS_PER_MS + REPLY_GRACE_NS;
+	}
+	rc = transport_exchange(&client->transport, &call, err);
+	rc = interpret(client, &call, rc, reply, err);
+	buf_free(&call.reply);
 	return rc;
 }
 
-int client_transfer(struct client *client, const char *path, const struct client_stream *stream,
-		    json_t **reply, struct err *err)
+int client_call(struct client *client, const char *method, json_t *body, json_t **reply, struct err *err,
+		const char *path_format, ...)
 {
-	struct exchange exchange = { .client = client, .stream = stream };
-	int rc = exchange_begin(&exchange, path, err);
+	AUTO_FREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
+	char path[4096];
+	va_list args;
+	int len;
 
-	if (rc < 0)
-		return rc;
-	curl_easy_setopt(client->curl, CURLOPT_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
-	if (stream->produce) {
-		curl_easy_setopt(client->curl, CURLOPT_UPLOAD, 1L);
-		curl_easy_setopt(client->curl, CURLOPT_UPLOAD_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
-		curl_easy_setopt(client->curl, CURLOPT_READFUNCTION, on_request_room);
-		curl_easy_setopt(client->curl, CURLOPT_READDATA, &exchange);
-	}
-	return exchange_finish(&exchange, reply, err);
+	json_decref(body);
+	va_start(args, path_format);
+	len = vsnprintf(path, sizeof(path), path_format, args);
+	va_end(args);
+	if (len < 0 || (size_t)len >= sizeof(path))
+		return err_set(err, -EINVAL, "the request \"%.64s...\" is too long", path);
+	return perform(client, (struct transport_call){ method, path, text }, reply, err);
+}
+
+int client_transfer(struct client *client, const char *path, const struct body_stream *stream, json_t **reply,
+		    struct err *err)
+{
+	return perform(client,
+		       (struct transport_call){ stream->produce ? "PUT" : "GET", path, .stream = stream },
+		       reply, err);
 }

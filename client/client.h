@@ -8,10 +8,8 @@
 #pragma once
 
 #include <jansson.h>
-#include <sys/types.h>
 
-#include "base/err.h"
-#include "base/wire.h"
+#include "client/transport.h"
 
 #define AUTO_JSON __attribute__((cleanup(json_decrefp)))
 
@@ -35,18 +33,9 @@ int client_call(struct client *client, const char *method, json_t *body, json_t 
 /* Appends NAME=VALUE to the query of path, escaped. Does nothing if value is NULL. */
 void client_add_query(struct buf *path, const char *name, const char *value);
 
-/* A body of any length, in one direction. A callback that fails fills in err, and so ends the call. */
-struct client_stream {
-	/* Yields the next bytes of the request, and 0 at its end. */
-	ssize_t (*produce)(void *arg, void *out, size_t room, struct err *err);
-	/* Gets the bytes of a successful reply. */
-	int (*consume)(void *arg, const void *data, size_t len, struct err *err);
-	void *arg;
-};
-
 /* A PUT if the stream produces, else a GET. */
-int client_transfer(struct client *client, const char *path, const struct client_stream *stream,
-		    json_t **reply, struct err *err);
+int client_transfer(struct client *client, const char *path, const struct body_stream *stream, json_t **reply,
+		    struct err *err);
 
 /* Members of a reply: "" or 0 where one is absent or null. */
 const char *reply_text(const json_t *object, const char *name);

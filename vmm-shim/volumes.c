@@ -5,29 +5,20 @@
 
 #include "base/diag.h"
 #include "base/mem.h"
-#include "client/control.h"
 
-/* The daemon's timeout is shorter than ours, so that its error can say what it was waiting for. */
-#define DAEMON_TIMEOUT "timeout=60s"
-#define REPLY_TIMEOUT_NS (70 * NS_PER_S)
+/* So that blkvm reports an outage of the store, rather than hang for as long as it lasts. */
+#define DAEMON_TIMEOUT_NS (60 * NS_PER_S)
 
 int daemon_call(const struct volume_set *set, const struct daemon_request *request, json_t **reply,
 		struct err *err)
 {
-	AUTO_FREE char *socket = set->daemon_socket ? str_dup(set->daemon_socket) : control_default_socket();
-	AUTO_FREE char *path = str_format("/v1/%s/%s%s%s", request->kind, request->ref, request->below,
-					  request->is_endless		? ""
-					  : strchr(request->below, '?') ? "&" DAEMON_TIMEOUT
-									: "?" DAEMON_TIMEOUT);
-	AUTO_FREE char *body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
-	struct http_call call = { socket, request->method, path, body,
-				  request->is_endless ? UINT64_MAX : REPLY_TIMEOUT_NS };
-	int rc = http_call(&call, reply, err);
+	struct client *client = client_new(set->daemon_socket);
+	int rc;
 
-	json_decref(request->body);
-	if (rc == -ECONNREFUSED)
-		return err_set(err, rc, "no blkd listens on %s; start it, or name its socket with --socket",
-			       socket);
+	client_set_timeout(client, request->is_endless ? 0 : DAEMON_TIMEOUT_NS);
+	rc = client_call(client, request->method, request->body, reply, err, "/v1/%s/%s%s", request->kind,
+			 request->ref, request->below);
+	client_free(client);
 	return rc;
 }
 

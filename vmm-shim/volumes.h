@@ -1,8 +1,8 @@
 /* Attaches, detaches and removes blkd's volumes, through the daemon's API. Calls block. */
 #pragma once
 
+#include "client/client.h"
 #include "client/names.h"
-#include "vmm-shim/http.h"
 #include "vmm-shim/vm/spec.h"
 
 /* The volumes that we attached, and so must detach. It leaves out those that were attached already. */

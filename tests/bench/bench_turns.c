@@ -33,7 +33,7 @@ static double longest_turn_ms(const struct node *node)
 	AUTO_BUF struct buf text = { 0 };
 	struct err err;
 
-	if (client_transfer(client, "/metrics", &(struct client_stream){ .consume = append, .arg = &text },
+	if (client_transfer(client, "/metrics", &(struct body_stream){ .consume = append, .arg = &text },
 			    NULL, &err) < 0)
 		rig_fail("%s", err.text);
 	client_free(client);

@@ -67,7 +67,7 @@ static int consume(void *arg, const void *data, size_t len, struct err *err)
 
 static int receive(struct cli *cli, const char *ref, struct receiving *receiving)
 {
-	const struct client_stream stream = { .consume = consume, .arg = receiving };
+	const struct body_stream stream = { .consume = consume, .arg = receiving };
 	AUTO_FREE char *path = str_format("/v1/volumes/%s/image?format=sparse", ref);
 	int rc;
 

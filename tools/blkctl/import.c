@@ -76,7 +76,7 @@ static ssize_t produce(void *arg, void *out, size_t room, struct err *err)
 
 static int send_image(struct cli *cli, const char *volume, struct sending *sending, json_t **item)
 {
-	const struct client_stream stream = { .produce = produce, .arg = sending };
+	const struct body_stream stream = { .produce = produce, .arg = sending };
 	AUTO_BUF struct buf path = { 0 };
 	const char *field;
 	json_t *value;

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "client/client.h"
 #include "vmm-shim/api/describe.h"
 #include "vmm-shim/api/fields.h"
 #include "vmm-shim/api/reports.h"
 #include "vmm-shim/devices/vdisk.h"
-#include "vmm-shim/http.h"
 
 /* The Firecracker release whose requests we accept. Clients choose their request format by this number. */
 #define API_VERSION "1.14.0"

@@ -16,6 +16,8 @@
 #define API_TIMEOUT_NS (120 * NS_PER_S)
 /* How long to wait for the API's socket to appear, so that `blkvm run & blkvm exec` works. */
 #define SOCKET_GRACE_NS NS_PER_S
+/* Far above any real reply. The limit guards against a monitor that its guest has taken over. */
+#define REPLY_BYTES_MAX MIB
 #define RETRY_MIN_NS (2 * NS_PER_MS)
 #define RETRY_MAX_NS (200 * NS_PER_MS)
 
@@ -42,19 +44,39 @@ static bool back_off(uint64_t start_ns, uint64_t limit_ns)
 	return true;
 }
 
+/* A refusal yields -EREMOTEIO, with the server's message. */
+static int interpret(const struct transport_call *call, json_t **reply, struct err *err)
+{
+	AUTO_JSON json_t *json = json_loadb((const char *)call->reply.data, call->reply.len, 0, NULL);
+	const char *message = "refused";
+
+	if (call->status / 100 != 2) {
+		json_unpack(json, "{s?s s?s}", "message", &message, "fault_message", &message);
+		return err_set(err, -EREMOTEIO, "%s", message);
+	}
+	if (reply)
+		*reply = json_incref(json);
+	return 0;
+}
+
 int remote_call(const struct remote *remote, const char *method, const char *path, const char *body,
 		json_t **reply, struct err *err)
 {
-	struct http_call call = { remote->api_path, method, path, body,
-				  remote->timeout_ns ? remote->timeout_ns : API_TIMEOUT_NS };
+	struct transport transport = { remote->api_path, "blkvm", REPLY_BYTES_MAX };
+	struct transport_call call = { method, path, body };
 	uint64_t start_ns = clock_now_ns();
 	int rc;
 
-	do
-		rc = http_call(&call, reply, err);
-	while (rc == -ECONNREFUSED && back_off(start_ns, SOCKET_GRACE_NS));
+	do {
+		transport.deadline_ns = clock_now_ns() + MIN(remote->timeout_ns ?: API_TIMEOUT_NS, INT64_MAX);
+		rc = transport_exchange(&transport, &call, err);
+	} while (rc == -ECONNREFUSED && back_off(start_ns, SOCKET_GRACE_NS));
+	transport_close(&transport);
 	if (rc == -ECONNREFUSED)
-		return err_set(err, rc, "no blkvm listens on the socket %s", remote->api_path);
+		err_format(err, rc, "no blkvm listens on the socket %s", remote->api_path);
+	if (rc == 0)
+		rc = interpret(&call, reply, err);
+	buf_free(&call.reply);
 	return rc;
 }
 

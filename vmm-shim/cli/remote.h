@@ -3,8 +3,8 @@
  */
 #pragma once
 
+#include "client/client.h"
 #include "vmm-shim/cli/args.h"
-#include "vmm-shim/http.h"
 
 struct remote {
 	const char *api_path;
