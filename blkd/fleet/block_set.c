@@ -1,3 +1,7 @@
+/*
+ * A set lists leaf pages rather than blocks, so it stays small for a large disk. One leaf covers 1 MiB, which
+ * is why batches are sized in MiB.
+ */
 #include "blkd/fleet/block_set.h"
 
 #include "blkd/hot/batch.h"
@@ -5,7 +9,7 @@
 
 enum {
 	LEAF_BLOCKS = 1 << LEAF_BITS,
-	PAGES_AHEAD = 64
+	PAGES_AHEAD = 64 /* requested early, so that their round trips overlap */
 };
 
 static void load_ahead(struct pages *pages, const struct block_ptr *ptr, int level)

@@ -1,17 +1,18 @@
-/* The list is one value in RocksDB, beside the index of the cache that it describes. */
+/* The list is stored as one value in RocksDB, like the index of the read cache that it describes. */
 #include "blkd/fleet/cache_pin.h"
 
 #include <string.h>
 
+#include "base/check.h"
 #include "base/diag.h"
 
 #define CACHE_PINS_MAGIC UINT32_C(0x314b4b42) /* "BKK1"; the last byte is the version */
-/* For each batch of map pages. Giving up costs little, as the work is only put off. */
+/* The time allowed for each batch of map pages. Giving up costs little, since unpinning is only put off. */
 #define BATCH_TIMEOUT_NS (5 * NS_PER_S)
-/* In an outage only RocksDB can give them. */
+/* In an outage the pages can come only from RocksDB, so a longer wait would gain nothing. */
 #define OUTAGE_TIMEOUT_NS (500 * NS_PER_MS)
 enum {
-	NAMES_SHOWN = 3
+	NAMES_SHOWN = 3 /* so that the message fits in a struct err */
 };
 
 void cache_pins_load(struct cache_pins *cache_pins, struct meta *meta)
@@ -68,6 +69,7 @@ static void lock(struct cache_pins *cache_pins, struct cache *cache)
 
 static void unlock(struct cache_pins *cache_pins)
 {
+	ASSERT(cache_pins->busy);
 	cache_pins->busy = false;
 	waitq_wake(&cache_pins->idle);
 }
@@ -98,7 +100,10 @@ static int pin_blocks(void *arg, const struct block_ptr *ptrs, size_t count, str
 	return 0;
 }
 
-/* A map that is damaged or has been collected pins nothing. Any other failure may pass, and is returned. */
+/*
+ * Pins the cached blocks of one pin's map. A map that is damaged or has been collected pins nothing, and is
+ * not an error. Any other failure may be temporary, and is returned.
+ */
 static int pin_map(struct layers *layers, const struct cache_pin *cache_pin, struct err *err)
 {
 	struct pinning pinning = { layers, *cache_pin->name != '\0' };
@@ -120,15 +125,19 @@ static int pin_map(struct layers *layers, const struct cache_pin *cache_pin, str
 				    err);
 	fiber_set_deadline(before);
 	if (rc == -EBADMSG && pinning.lasting)
-		diag_warn("the cache pin of %s has lost blocks: %s; warm it again, or evict it",
+		diag_warn("the cache pin of %s no longer covers all of its blocks: %s; warm it again, or "
+			  "evict it",
 			  cache_pin->name, err->text);
 	if (rc < 0 && rc != -EBADMSG)
 		return err_prefix(err, "cannot read the map of %s",
-				  pinning.lasting ? cache_pin->name : "a warm");
+				  pinning.lasting ? cache_pin->name : "a warm that is in progress");
 	return 0;
 }
 
-/* A new pin is marked first, so that it lasts even if the map of another cannot be read. It may be NULL. */
+/*
+ * Pins the blocks of every listed pin again, unpins all others, and saves the result. new_pin, which may be
+ * NULL, goes first, so that it takes effect even if another pin's map cannot be read.
+ */
 static void recompute_pins(struct cache_pins *cache_pins, struct layers *layers,
 			   const struct cache_pin *new_pin)
 {
@@ -136,6 +145,8 @@ static void recompute_pins(struct cache_pins *cache_pins, struct layers *layers,
 	struct err err;
 	int rc;
 
+	/* A sweep over a list that is incomplete or changing would unpin blocks that are needed. */
+	ASSERT(cache_pins->busy && cache_pins->loaded);
 	read_cache_pins_begin_renewal(cache->read_cache);
 	rc = new_pin ? pin_map(layers, new_pin, &err) : 0;
 	list_each(cache_pin, &cache_pins->list, struct cache_pin, link) {
@@ -146,7 +157,7 @@ static void recompute_pins(struct cache_pins *cache_pins, struct layers *layers,
 		read_cache_pins_end_renewal(cache->read_cache);
 	else if (cache_pins->sweep != SWEEP_PUT_OFF)
 		diag_warn("%s; all pinned blocks stay pinned until it can be read", err.text);
-	/* Only an outage is worth a prompt second try. */
+	/* Only a timeout, as in an outage, is worth another try before the next regular review. */
 	cache_pins->wants_review |= rc == -ETIMEDOUT;
 	cache_pins->sweep = rc == 0 ? SWEEP_DONE : SWEEP_PUT_OFF;
 	save(cache_pins, cache->meta);
@@ -261,5 +272,5 @@ void cache_pins_describe(const struct cache_pins *cache_pins, struct buf *out)
 		if (*cache_pin->name && count++ < NAMES_SHOWN)
 			buf_printf(out, "%s%.80s", count > 1 ? ", " : "", cache_pin->name);
 	}
-	buf_printf(out, "%s", count > NAMES_SHOWN ? " and more" : count ? "" : "other warms");
+	buf_printf(out, "%s", count > NAMES_SHOWN ? " and more" : count ? "" : "warms that are in progress");
 }

@@ -1,6 +1,7 @@
 /*
- * The cache holds plain blocks, so each answer is framed anew. A node with a key seals all that it sends,
- * whatever the asker says of it. The asker's refs are its own claim: one that is false finds nothing.
+ * The read cache holds plain blocks, so each answer is encoded as new frames. A node with a key seals all
+ * that it sends, whether or not the peer says that the block was sealed. The block pointers in a question are
+ * only the peer's claim: a false one finds nothing.
  */
 #include "blkd/fleet/share.h"
 
@@ -10,15 +11,16 @@
 #include "blkd/hot/batch.h"
 
 enum {
-	READS_AT_ONCE = 8
+	READS_AT_ONCE = 8 /* from the cache device, for one question */
 };
 
+/* This node's answer to one of the question's wants. */
 struct offer {
 	struct fetch_waiter waiter;
 	struct sharing *sharing;
 	const struct peer_want *want;
-	struct frame frame; /* without items while it is lacking */
-	bool unchecked;	    /* it came from the cache device */
+	struct frame frame; /* has no items if this node lacks the data */
+	bool unchecked;	    /* it comes from the cache device, and must be verified */
 };
 
 struct sharing {
@@ -98,7 +100,10 @@ static void offer_begin(struct offer *offer, enum peer_verb verb)
 	}
 }
 
-/* A slot that is reused meanwhile, or cannot be read, fails its checksum later. */
+/*
+ * Reads an offer's blocks from the cache device. A slot that is reused meanwhile fails its checksum in
+ * is_sound.
+ */
 static int read_offer(void *arg, size_t index, struct err *err)
 {
 	struct offer *offer = (struct offer *)arg + index;
@@ -140,7 +145,10 @@ static bool is_sound(const struct offer *offer)
 	return frame_find(frame, offer->want->ptr.addr) >= 0;
 }
 
-/* On a worker. Each frame's salt is 128 random bits, drawn once for the answer, and its index. */
+/*
+ * Runs on a worker. A frame's salt is 128 random bits, drawn once for the answer, followed by the frame's
+ * index. Frames are added only while the answer is under half its limit, so that the last one still fits.
+ */
 static void encode_offers(void *arg)
 {
 	struct sharing *sharing = arg;

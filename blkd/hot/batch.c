@@ -1,13 +1,19 @@
+/*
+ * Requests are submitted together before any is waited for, so that their round trips to the store overlap. A
+ * lookup takes one such round for each level of the map.
+ */
 #include "blkd/hot/batch.h"
 
 #include <string.h>
 
 enum {
-	LOOKUPS_AT_ONCE = 2048,
-	PEER_BLOCKS_AT_ONCE = 256
+	LOOKUPS_AT_ONCE = 2048,	  /* between yields; more save round trips, but need more pages in memory */
+	PEER_BLOCKS_AT_ONCE = 256 /* in one question to the peers: 1 MiB */
 };
 
-/* Asks for all the pages that are missing at once, and waits for them: that is one level further down. */
+/*
+ * Requests the first missing page on each block's path, and waits for all. Each call gets one level deeper.
+ */
 static int load_level(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
 		      struct err *err)
 {
@@ -19,7 +25,7 @@ static int load_level(struct pages *pages, const struct map_root *map, const uin
 		if (map_find(pages, map, blocks[i], &answer))
 			continue;
 		pages_load(pages, &answer.ptr, answer.missing_level, BUCKET_PREFETCH, NULL);
-		answer.path.len = 0; /* it does not outlast a wait */
+		answer.path.len = 0; /* the path's pages may be evicted during a wait */
 		vec_push(&misses, answer);
 	}
 	for (size_t i = 0; i < misses.len && rc == 0; i++)
@@ -36,7 +42,7 @@ static int resolve_some(struct pages *pages, const struct map_root *map, const u
 
 	for (unsigned level = 0; level < map->height && rc == 0; level++)
 		rc = load_level(pages, map, blocks, count, err);
-	/* A small budget may have dropped some of them again. */
+	/* With little memory for maps, some of those pages may have been evicted again. */
 	for (size_t i = 0; i < count && rc == 0; i++) {
 		while (rc == 0 && !map_find(pages, map, blocks[i], &answer))
 			rc = map_wait(pages, &answer, err);
@@ -65,7 +71,7 @@ static size_t ask_peers(struct peers *peers, struct read_cache *read_cache, cons
 	struct read_cache_block blocks[PEER_BLOCKS_AT_ONCE];
 	size_t granted = 0;
 
-	/* A peer's cache goes by the address alone. */
+	/* A peer looks its cache up by address alone, so the frame's offset and length need not be known. */
 	for (size_t i = 0; i < count; i++)
 		requests[i].want =
 			(struct peer_want){ { addrs[i], .len = 1, .sealed = sealed }, addr_bit(addrs[i]) };
@@ -86,6 +92,7 @@ static size_t ask_peers(struct peers *peers, struct read_cache *read_cache, cons
 void batch_fetch_from_peers(struct peers *peers, struct read_cache *read_cache,
 			    const struct block_addr *addrs, size_t count, bool sealed)
 {
+	/* Peers that have none of one question's blocks are not asked for the rest. */
 	for (size_t i = 0; peers && i < count; i += PEER_BLOCKS_AT_ONCE) {
 		if (ask_peers(peers, read_cache, addrs + i, MIN(count - i, PEER_BLOCKS_AT_ONCE), sealed) == 0)
 			break;

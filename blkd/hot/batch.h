@@ -1,16 +1,19 @@
-/* Looks up and fetches many blocks of a published map at once. Every call waits. */
+/*
+ * Looks up and fetches many blocks of a published map at once, at a lower priority than guests' reads. The
+ * batch_ functions run on fibers of the I/O thread, and may wait.
+ */
 #pragma once
 
 #include "blkd/map/map.h"
 
-/* refs[i] receives what the map has for blocks[i]. Missing pages are loaded side by side. */
+/* Sets ptrs[i] to the map's pointer for blocks[i]. Missing map pages are loaded in parallel. */
 int batch_resolve(struct pages *pages, const struct map_root *map, const uint64_t *blocks, size_t count,
 		  struct block_ptr *ptrs, struct err *err);
-/* Brings those that the read cache lacks into it, behind guests' reads. Returns the first failure. */
+/* Fetches the blocks that the read cache lacks into it. Returns the first failure. */
 int batch_fetch(struct fetcher *fetcher, struct read_cache *read_cache, const struct block_ptr *ptrs,
 		size_t count, struct err *err);
 
-/* Brings in those that some peer has cached. It waits for a bounded time. */
+/* Copies into the read cache those blocks that some peer has cached. It waits only for a bounded time. */
 void batch_fetch_from_peers(struct peers *peers, struct read_cache *read_cache,
 			    const struct block_addr *addrs, size_t count, bool sealed);
 

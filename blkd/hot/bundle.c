@@ -1,3 +1,7 @@
+/*
+ * A bundle is uploaded as the only frame of a pack of its own, and that frame compresses, seals and verifies
+ * it. blkd/schema/hot_set.h has the bundle's encoding.
+ */
 #include "blkd/hot/bundle.h"
 
 #include <string.h>
@@ -6,10 +10,11 @@
 #include "blkd/hot/batch.h"
 #include "blkd/layer/read.h"
 
+/* Bounds a bundle's size. The pages that are left out, leaves first, are fetched from their own packs. */
 #define PAGES_BYTES_MAX (2 * MIB)
 enum {
-	READS_AT_ONCE = 8,
-	STEPS_PER_TURN = 32
+	READS_AT_ONCE = 8,  /* from the cache device, while a bundle is filled */
+	STEPS_PER_TURN = 32 /* blocks or pages between yields */
 };
 
 struct copying {
@@ -29,7 +34,10 @@ static int copy_block(void *arg, size_t index, struct err *err)
 			  copying->data + index * BLOCK_BYTES, BLOCK_BYTES, BUCKET_BULK, err);
 }
 
-/* The blocks are in order, so those below one page are neighbours. */
+/*
+ * Appends the map pages above the blocks, from the root down. The blocks are in order, so those below one
+ * page are adjacent and each page is written once.
+ */
 static int put_pages(struct buf *out, const struct copying *copying, size_t count, struct err *err)
 {
 	const struct map_root *map = &copying->layer->base;
@@ -94,7 +102,7 @@ struct bundle_fetch {
 	struct latch latch;
 	struct err *err;
 	struct buf bytes;
-	struct reader rest; /* its pages */
+	struct reader rest; /* the map pages, after the blocks */
 	size_t count;
 	struct read_cache_block blocks[BUNDLE_BLOCKS_MAX];
 	uint8_t *data;
@@ -110,7 +118,7 @@ static void bundle_fetched(struct fetch_waiter *waiter, const struct frame *fram
 	latch_open(&fetch->latch, item < 0 ? err_set(fetch->err, item, "%s", err->text) : 0);
 }
 
-/* On a worker. It leaves no data if the bundle is malformed. */
+/* Runs on a worker. Leaves fetch->data NULL if the bundle is malformed. */
 static void unpack(void *arg)
 {
 	struct bundle_fetch *fetch = arg;

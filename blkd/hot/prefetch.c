@@ -1,6 +1,7 @@
 /*
- * First the bundles come, all at once. Then every listed block is looked up in the map that is being
- * read, which finds those that have no copy or have changed since. No failure here reaches a guest.
+ * A prefetch first fetches the bundles, several at a time. Then it looks up every listed block in the map
+ * that the guest reads, and fetches those that are still missing: the blocks that no bundle has, and those
+ * that have changed since the set was saved. No failure here reaches a guest.
  */
 #include "blkd/hot/prefetch.h"
 
@@ -9,6 +10,7 @@
 #include "blkd/hot/batch.h"
 #include "blkd/hot/bundle.h"
 
+/* More at once hides more of the store's latency, and takes more memory: 16 bundles are about 32 MiB. */
 enum {
 	BUNDLES_AT_ONCE = 16,
 	BATCHES_AT_ONCE = 4,
@@ -26,6 +28,7 @@ struct prefetch {
 	struct hot_set set;
 };
 
+/* Whether the block has changed since the set was saved, as far as the map pages in memory can tell. */
 static bool is_known_stale(struct pages *pages, const struct map_root *map, const struct hot_entry *entry)
 {
 	struct map_answer answer;
@@ -54,7 +57,7 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 		lacking += !is_cached(layers->cache->read_cache, missing.items[i]);
 	free(missing.items);
 	fiber_yield();
-	/* On its own, each block would cost a whole frame. */
+	/* Fetched singly, each block would cost a whole frame. Take the bundle if that is fewer bytes. */
 	return lacking * FRAME_BLOCKS_MAX > bundle->blocks ? bundle_install(layers, &bundle->ptr, err) : 0;
 }
 
@@ -87,7 +90,7 @@ static int fetch_batch(void *arg, size_t index, struct err *err)
 				    count, err);
 }
 
-/* A small cache gets the first bundles, which hold what is read first. */
+/* Cuts the set down to blocks_max. The first bundles stay, because they hold what a guest reads first. */
 static void trim(struct hot_set *set, uint64_t blocks_max)
 {
 	size_t bundles = 0, kept = 0;

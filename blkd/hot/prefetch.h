@@ -1,27 +1,31 @@
-/* Brings a hot set into the read cache, behind guests' reads. */
+/*
+ * Brings a hot set into the read cache, at a lower priority than guests' reads. The I/O thread owns it all.
+ */
 #pragma once
 
 #include "blkd/hot/set.h"
 #include "blkd/layer/layer.h"
 
-/* Zero is idle. */
+/* A node's prefetches. A zeroed struct has none. */
 struct prefetches {
 	struct list running;
-	struct map_root broken; /* the last set that had an unreadable bundle */
+	struct map_root broken; /* the last set with an unreadable bundle; its next save copies anew */
 };
 
 struct prefetch;
 
 /*
- * Starts on a fiber of its own, or joins the one that fetches the same set of the same map. The caller
- * leaves it when it has no more use for it; the last to leave ends it. NULL if there is no set.
+ * Starts a prefetch of at most blocks_max blocks on a fiber of its own, or joins the running prefetch of the
+ * same hot set and map. Returns NULL if there is no hot set. The caller must call prefetch_leave.
  */
 struct prefetch *prefetch_join(struct prefetches *all, struct layers *layers, const struct map_root *hot,
 			       const struct map_root *map, uint64_t blocks_max);
-/* Takes NULL too. */
+/* When the last user leaves, the prefetch is cancelled. Accepts NULL. */
 void prefetch_leave(struct prefetch *prefetch);
 
-/* Waits. Installs one bundle, from 1, unless the cache or peers have nearly all of it that the map may still
- * need. */
+/*
+ * Installs the set's bundle with this number, counted from 1. It skips the bundle if the read cache or peers
+ * have nearly all of its blocks that the map still uses. May wait.
+ */
 int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t number,
 		    const struct map_root *map, struct err *err);

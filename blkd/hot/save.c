@@ -1,7 +1,8 @@
 /*
- * Folds a trace into a hot set. The new set keeps the old one's bundles while most of each is of use, so a
- * descendant uploads only what it adds. Two kinds of block are listed but not copied: long runs, which
- * large requests fetch where they lie, and the guest's own writes, which this node has just uploaded.
+ * Merges a trace into a hot set, and uploads the result. The new set keeps each old bundle that is still
+ * mostly of use, so a descendant uploads only what it adds. Two kinds of block are listed but not copied into
+ * bundles: long runs, which large requests fetch from their own packs, and the guest's own writes, which this
+ * node has just uploaded.
  */
 #include "base/check.h"
 #include "blkd/hot/batch.h"
@@ -9,21 +10,27 @@
 #include "blkd/hot/trace.h"
 
 enum {
+	/* A block leaves the set once this many start-ups have not read it, so one odd boot loses nothing. */
 	AGE_MAX = 4,
+	/* A run of 1 MiB is worth a request of its own, so copying it would gain little. */
 	LONG_RUN_BLOCKS = 256,
+	/* 2 MiB. Larger bundles need fewer requests, but make a guest wait longer for the first. */
 	BUNDLE_BLOCKS = 512,
+	/* Each save may add a bundle that is under half full. Beyond this many, they are merged. */
 	SMALL_BUNDLES_MAX = 8,
-	WRITES_AT_ONCE = 4,
-	CHANGED_ONE_IN = 256, /* of the list, which every save uploads whole */
+	WRITES_AT_ONCE = 4, /* bundles being built, each of which is in memory as a whole */
+	/* A save uploads the whole list, so it is skipped unless one entry in this many has changed. */
+	CHANGED_ONE_IN = 256,
 };
 
 struct update {
 	const struct hot_save *save;
 	struct hot_set set;
-	uint64_t first_counter;
-	bool may_age;
+	uint64_t first_counter; /* as in struct trace */
+	bool may_age;		/* no earlier save has counted this start-up */
+	/* entries that were loaded; entries that are new or have changed */
 	size_t old_count, changed_count;
-	VEC(struct hot_entry *) copies;
+	VEC(struct hot_entry *) copies; /* the entries that go into new bundles */
 	size_t bundle_blocks, kept_bundles;
 };
 
@@ -51,7 +58,7 @@ static int by_number(const void *a, const void *b)
 	return compare_u64(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* The old entries rank after all that were read now. */
+/* Adds an entry for each block that the trace read. The old entries rank after all of those. */
 static void add_trace(struct update *update, const struct trace *trace)
 {
 	uint32_t rank = 0;
@@ -68,7 +75,7 @@ static void add_trace(struct update *update, const struct trace *trace)
 	}
 }
 
-/* Leaves one entry for each block, and returns how many of them were read now. */
+/* Leaves one entry for each block, and returns how many of those blocks the trace read. */
 static size_t merge_repeats(struct hot_set *set)
 {
 	struct hot_entry *entries = set->entries.items;
@@ -88,7 +95,11 @@ static size_t merge_repeats(struct hot_set *set)
 	return read;
 }
 
-/* On a worker. Only a start-up of some size says anything about the blocks that it left alone. */
+/*
+ * Runs on a worker. Ages the blocks that the trace did not read, and cuts the set down to its limit. A
+ * start-up that read less than a quarter as many blocks as the set has says little about the others, and ages
+ * none.
+ */
 static void merge(void *arg)
 {
 	struct update *update = arg;
@@ -111,7 +122,10 @@ static void merge(void *arg)
 	vec_sort(&set->entries, by_block);
 }
 
-/* Drops holes, and forgets the copies of blocks that have been overwritten. */
+/*
+ * Looks every entry up in the current map. Drops holes, and sealed blocks if the set itself will not be
+ * sealed. A block that has been overwritten loses its place in a bundle.
+ */
 static int refresh(struct update *update, struct err *err)
 {
 	struct hot_set *set = &update->set;
@@ -140,7 +154,11 @@ static int refresh(struct update *update, struct err *err)
 	return rc;
 }
 
-/* Gives up the bundles that are mostly stale, and the small ones once they are many. */
+/*
+ * Gives up the bundles whose blocks are better copied again: those of which under two thirds are still live,
+ * those under half full once there are many, and those under three quarters full if the set might run out of
+ * bundle numbers.
+ */
 static void prune_bundles(struct update *update)
 {
 	struct hot_set *set = &update->set;
@@ -173,7 +191,7 @@ static bool is_own_write(const struct update *update, const struct hot_entry *en
 	       pack_of(entry->addr).counter >= update->first_counter;
 }
 
-/* On a worker. */
+/* Runs on a worker. Chooses the blocks for new bundles, in the order in which guests read them. */
 static void choose_copies(void *arg)
 {
 	struct update *update = arg;
@@ -224,6 +242,7 @@ static int store(struct update *update, struct map_root *hot, struct err *err)
 				      update->save->key_id, hot, err);
 }
 
+/* Bundles grow with the set's limit, so that a full set needs at most 128: half of HOT_BUNDLES_MAX. */
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err)
 {
 	struct update update = { .save = save,

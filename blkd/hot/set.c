@@ -1,3 +1,4 @@
+/* Moves a hot set's leaf and list to and from the store. blkd/schema/hot_set.h has the list's encoding. */
 #include "blkd/hot/set.h"
 
 #include "blkd/map/update.h"

@@ -1,8 +1,11 @@
+/*
+ * A trace is only appended to, so that recording costs a read almost nothing. Repeats are removed by a save.
+ */
 #include "blkd/hot/trace.h"
 
 #define COUNT_MAX ((UINT64_C(1) << TRACE_COUNT_BITS) - 1)
 
-/* Repeats are weeded out only at a save, so there is room for some. */
+/* The trace has room for twice the set's limit, because it may hold repeats. */
 void trace_open(struct trace *trace, const struct packs *packs, uint64_t blocks_max)
 {
 	if (trace->runs.len > blocks_max)

@@ -1,28 +1,34 @@
-/* What a guest reads just after attach, until a commit folds it into the volume's hot set. */
+/*
+ * A trace records the blocks that a guest reads just after attach, until a commit merges them into the
+ * volume's hot set. The I/O thread owns it.
+ */
 #pragma once
 
 #include "blkd/hot/set.h"
 #include "blkd/layer/layer.h"
 
+/* From the first read. A longer window catches slower start-ups, but also reads that are not part of one. */
 #define TRACE_WINDOW_NS (120 * NS_PER_S)
 enum {
-	TRACE_COUNT_BITS = 16
+	TRACE_COUNT_BITS = 16 /* leaves 48 bits for a block's number */
 };
 
-/* Zero is closed and empty. */
+/* A zeroed struct is closed and empty. */
 struct trace {
-	VEC(uint64_t) runs; /* the first block, then a count in the low bits */
-	size_t saved_runs;
-	uint64_t room_blocks;	/* 0 once it is closed */
-	uint64_t until_ns;	/* set by the first read */
+	VEC(uint64_t) runs;	/* each is a first block, shifted left, and a count in the low bits */
+	size_t saved_runs;	/* how many of the runs a commit has saved */
+	uint64_t room_blocks;	/* how many more blocks it may record; 0 once it is closed */
+	uint64_t until_ns;	/* the end of the window, set by the first read */
 	uint64_t first_counter; /* this node's packs from here up hold what the guest itself wrote */
-	bool aged;		/* the set has counted this start-up */
+	bool aged;		/* a save has already aged the hot set for this start-up */
 };
 
-/* What earlier guests read, and no commit has saved, stays. */
+/* Starts recording. Runs from earlier attachments that no commit has saved are kept. */
 void trace_open(struct trace *trace, const struct packs *packs, uint64_t blocks_max);
 void trace_add(struct trace *trace, uint64_t offset, uint64_t len, uint64_t now_ns);
-/* A commit has saved that many runs. */
+/*
+ * Records that a commit has saved the first `runs` runs. A trace that is finished and wholly saved is freed.
+ */
 void trace_saved(struct trace *trace, size_t runs, uint64_t now_ns);
 
 static inline bool trace_is_open(const struct trace *trace)
@@ -35,13 +41,16 @@ static inline bool trace_has_unsaved(const struct trace *trace)
 	return trace->runs.len > trace->saved_runs;
 }
 
-/* What to fold a trace into. */
+/* The disk whose hot set is saved. */
 struct hot_save {
 	struct layers *layers;
-	struct layer *layer; /* held and published */
+	struct layer *layer; /* published, and referenced by the caller */
 	uint64_t key_id, blocks_max;
-	bool recopy; /* the old set's bundles are of no use */
+	bool recopy; /* the old set has an unreadable bundle, so copy every block again */
 };
 
-/* Waits. Replaces *hot if the trace adds enough to it. The caller holds a pack lease. */
+/*
+ * In save.c: merges the trace into the set *hot, and replaces *hot if that changes enough. May wait for the
+ * store. The caller holds a pack lease.
+ */
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err);

@@ -1,7 +1,11 @@
 /*
- * A build publishes a chain of layers, its stops, through shared packs. It lists what each stop changes,
- * packs and uploads the blocks, several packs at a time, and then writes each stop's map. The last blocks
- * share a pack with the pages, so a small build is one request. If it fails, nothing has changed.
+ * A build publishes a chain of layers, its targets, each of which is an ancestor of the next. It lists what
+ * each target changes, packs and uploads those blocks several packs at a time, and then writes each target's
+ * map. The last blocks share a pack with the map pages, so a small build is one request. If a build fails, no
+ * layer has changed.
+ *
+ * Before a pack is filled it takes a turn: one of the node's PACKS_PER_NODE places, and a share of the memory
+ * for uploads. A build's last pack usually needs no turn; see skips_queue.
  */
 #include "blkd/layer/build.h"
 
@@ -13,16 +17,22 @@
 #include "blkd/layer/replaced.h"
 
 enum {
+	/* Bounds the size of struct build. A longer chain takes several builds. */
 	TARGETS_MAX = 256,
+	/*
+	 * Packs in flight. More hide more of the store's latency, and take more memory. One build may use
+	 * fewer than the node, so that another build can always start.
+	 */
 	PACKS_PER_BUILD = 24,
 	PACKS_PER_NODE = 28,
-	READS_PER_PACK = 8,
-	RUN_BLOCKS = 32,
-	STEPS_PER_TURN = 256,
-	MERGE_TRIES = 3,
+	READS_PER_PACK = 8,   /* reads in flight while one pack is filled */
+	RUN_BLOCKS = 32,      /* the most that builds copy in one round of the loop: 128 KiB */
+	STEPS_PER_TURN = 256, /* between yields; fewer delay guests less, and slow the build */
+	MERGE_TRIES = 3,      /* reads of a block that seems damaged, before it is published as lost */
 	CHANGES_FREED_INLINE_MAX = 256 * 1024, /* unmapping more would hold up guests for milliseconds */
 };
 
+/* What all of a node's builds share. */
 struct builds {
 	struct waitq changed; /* woken when a build ends, or gives back memory */
 	unsigned packing;     /* packs that hold a turn, while they are filled or uploaded */
@@ -32,31 +42,31 @@ struct builds {
 
 /* A change whose block has to be uploaded. */
 struct upload {
-	uint32_t change;
-	uint16_t target;
-	bool is_partial; /* no one write covers the block, so some of it may have to come from the store */
+	uint32_t change; /* index in build->changes */
+	uint16_t target; /* index in build->targets */
+	bool is_partial; /* no single write covers the block, so the rest may have to be fetched */
 };
 
 struct build {
 	struct layers *layers;
 	struct layer *targets[TARGETS_MAX];
-	size_t ends[TARGETS_MAX]; /* of each stop's changes */
+	size_t ends[TARGETS_MAX]; /* where each target's changes end */
 	struct map_root roots[TARGETS_MAX];
 	size_t target_count;
 	VEC(struct map_change) changes;
 	VEC(struct upload) uploads;
 	struct map_writer writer;
 	uint64_t backlog_packs;
-	uint64_t queued_bytes, last_pack_bytes; /* its part of those in struct pace */
+	uint64_t queued_bytes, last_pack_bytes; /* this build's share of the totals in struct pace */
 };
 
-/* The uploads that go in one pack. */
+/* The blocks that go into one pack. */
 struct pack_contents {
 	struct build *build;
 	const struct upload *uploads;
 	size_t count;
 	uint8_t *data;
-	VEC(size_t) runs; /* where each run of neighbouring blocks starts, and then the count */
+	VEC(size_t) runs; /* the index at which each run of adjacent blocks starts, and then count */
 };
 
 static struct map_change *change_of(const struct build *build, const struct upload *upload)
@@ -64,6 +74,7 @@ static struct map_change *change_of(const struct build *build, const struct uplo
 	return &build->changes.items[upload->change];
 }
 
+/* Lists what a target changes relative to the target before it, or for the first, to its published map. */
 static void list_changes(struct build *build, uint32_t target)
 {
 	const struct layer *layer = build->targets[target];
@@ -105,7 +116,10 @@ static void pace_copy(struct builds *builds, struct loop *loop, size_t blocks)
 	builds->copied_ns = loop_now_ns(loop);
 }
 
-/* A block that cannot be read is published as lost, so that it never reads as an older one. */
+/*
+ * Reads one run into the pack's buffer. A damaged block is published as lost, so that it can never read as an
+ * older version of itself.
+ */
 static int read_run(void *arg, size_t index, struct err *err)
 {
 	struct pack_contents *contents = arg;
@@ -148,7 +162,7 @@ static int read_contents(struct pack_contents *contents, struct err *err)
 	return rc;
 }
 
-/* The entry that has the whole block, if one does. */
+/* The log entry that holds all of the block's data, or NULL if no single entry does. */
 static const struct log_entry *whole_entry(const struct build *build, const struct upload *upload)
 {
 	const struct layer *layer = build->targets[upload->target];
@@ -160,6 +174,10 @@ static const struct log_entry *whole_entry(const struct build *build, const stru
 	return entry && span && entry->kind == RECORD_DATA ? entry : NULL;
 }
 
+/*
+ * Adds the blocks to the pack, leaving out the damaged and the all-zero ones. A block that was pieced
+ * together exists nowhere in the log as a whole, so it is copied into the read cache here.
+ */
 static int encode_contents(struct pack_contents *contents, struct packer *packer, struct err *err)
 {
 	struct build *build = contents->build;
@@ -192,7 +210,7 @@ static int encode_contents(struct pack_contents *contents, struct packer *packer
 	return rc;
 }
 
-/* Faulting a fresh buffer in costs several times the copy, and guests should not wait for that. */
+/* Runs on a worker. Faulting a fresh buffer in costs several times the copy, and would hold up guests. */
 static void touch_pages(void *arg)
 {
 	const struct pack_contents *contents = arg;
@@ -216,8 +234,10 @@ static int fill_pack(struct build *build, size_t first, struct packer *packer, s
 	return rc < 0 ? rc : encode_contents(&contents, packer, err);
 }
 
-/* The last pack takes no turn while there is memory for it, so a small checkpoint never queues behind a large
- * one. */
+/*
+ * A build's last pack needs no turn if it is tiny or if there is memory for it. So a small checkpoint never
+ * queues behind a large one.
+ */
 static bool skips_queue(const struct build *build, size_t first, uint64_t memory_bytes)
 {
 	size_t left = build->uploads.len - first;
@@ -226,7 +246,10 @@ static bool skips_queue(const struct build *build, size_t first, uint64_t memory
 	       (left <= RUN_BLOCKS || pace_fits_last(&build->layers->pace, memory_bytes));
 }
 
-/* A build that has packs under way leaves room for another build's first, in case its own are stuck. */
+/*
+ * A build that already has packs in flight leaves enough memory for one full pack of another build, in case
+ * its own uploads are stuck.
+ */
 static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
 {
 	const struct layers *layers = build->layers;
@@ -237,7 +260,7 @@ static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
 	       pace_fits_queued(&layers->pace, memory_bytes + spare_bytes);
 }
 
-/* Changes what one pack holds of the memory for uploads. */
+/* Sets how much of the memory for uploads is charged to one pack. */
 static void charge_memory(struct build *build, uint64_t *charged_bytes, uint64_t bytes)
 {
 	struct layers *layers = build->layers;
@@ -249,7 +272,7 @@ static void charge_memory(struct build *build, uint64_t *charged_bytes, uint64_t
 	*charged_bytes = bytes;
 }
 
-/* Damage is left for read_run to deal with. */
+/* Damage is ignored here, because read_run deals with it. */
 static int fetch_remainder(void *arg, size_t index, struct err *err)
 {
 	const struct pack_contents *contents = arg;
@@ -262,8 +285,8 @@ static int fetch_remainder(void *arg, size_t index, struct err *err)
 }
 
 /*
- * Brings into the read cache what a pack's partly written blocks lack. The store may refuse that for ever, so
- * it is done before the pack takes a turn that other volumes need.
+ * Fetches the old contents of a pack's partly written blocks into the read cache. The store may refuse them
+ * for ever, so this is done before the pack takes a turn that other volumes need.
  */
 static int fetch_remainders(struct build *build, size_t first, struct err *err)
 {
@@ -337,7 +360,9 @@ static int write_maps(struct build *build, struct err *err)
 	return rc;
 }
 
-/* What was just uploaded stays readable where it lies in the log. */
+/*
+ * Lets the read cache adopt the uploaded blocks where they lie in the log, so they stay local without a copy.
+ */
 static void adopt_uploads(const struct build *build)
 {
 	for (size_t i = 0; i < build->uploads.len; i++) {
@@ -352,9 +377,20 @@ static void adopt_uploads(const struct build *build)
 	}
 }
 
+/*
+ * Declares the targets published. From here on the log may drop their data, so all of it must be in the
+ * store.
+ */
 static void rebase(struct build *build, uint64_t first_counter)
 {
 	struct replaced old = replaced_by(build->targets[0]);
+
+	ASSERT(build->queued_bytes == 0);
+	for (size_t i = 0; i < build->target_count; i++) {
+		const struct layer *target = build->targets[i];
+
+		ASSERT(target->building && target->refcount && !layer_is_published(target));
+	}
 
 	layers_rebase(build->layers, build->targets, build->roots, build->target_count);
 	if (build->target_count == 1)
@@ -375,7 +411,7 @@ static int build_run(struct build *build, struct err *err)
 	for (uint32_t target = 0; target < build->target_count; target++)
 		list_changes(build, target);
 	packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
-	/* The rest stands for the work on the maps. */
+	/* The backlog estimates the time that is left. The extra quarter stands for writing the maps. */
 	pace_add_backlog(&layers->pace, build->backlog_packs = packs + packs / 4);
 	rc = fiber_each(packs, PACKS_PER_BUILD, upload_pack, build, err);
 	if (rc == 0)
@@ -384,7 +420,7 @@ static int build_run(struct build *build, struct err *err)
 	layers->pace.last_bytes -= build->last_pack_bytes;
 	if (rc == 0)
 		adopt_uploads(build);
-	/* A log that has failed takes no notes, but what it holds should still reach the store. */
+	/* A failed log takes no catalogue records, but the data in it should still reach the store. */
 	if (rc == 0)
 		rc = log_reserve_unless_failed(layers->cache->log, err);
 	if (rc == 0)
@@ -394,9 +430,16 @@ static int build_run(struct build *build, struct err *err)
 	return rc;
 }
 
-/* Chooses the oldest stops on the way to the layer. Returns false if another build is on that way. */
+/*
+ * Chooses the targets among the layer and its unpublished ancestors, oldest first and all under one key.
+ * Returns false if another build is publishing one of those layers.
+ */
 static bool choose_targets(struct build *build, struct layer *layer)
 {
+	/*
+	 * Each target gets a catalogue record, and all must fit in one reservation of the log, however small
+	 * its segments.
+	 */
 	size_t limit = MIN(TARGETS_MAX, build->layers->cache->space.segment_blocks * 8);
 	VEC(struct layer *) chain = { 0 };
 	bool is_free = true;

@@ -1,3 +1,6 @@
+/*
+ * Publishing: uploads a frozen layer's delta and writes its map. Everything runs on fibers of the I/O thread.
+ */
 #pragma once
 
 #include "blkd/layer/layer.h"
@@ -6,7 +9,8 @@
 struct builds *builds_new(void);
 
 /*
- * Waits until a held, frozen layer is published. On the way it publishes the ancestors that are held or
- * that fork, so that no block is uploaded twice. No head changes.
+ * Waits until the layer is published. It must be frozen, and the caller must have a reference to it.
+ * Ancestors that are referenced or have several children are published first, so that no block is uploaded
+ * twice. No head changes: that is the committer's job.
  */
 int layer_publish(struct layers *layers, struct layer *layer, struct err *err);

@@ -1,11 +1,14 @@
 /*
- * A cached read waits for memory five times in a row: for the leaf, its entry, the cache's table, the
- * slot, and the data. So each step is taken for all the blocks before the next, and prefetches for that
- * one, which lets the waits overlap.
+ * A cached read misses the processor's cache five times in a row: for the leaf page, its entry, the read
+ * cache's hash table, the slot, and the data. So each step is taken for all the blocks before the next step
+ * begins, and prefetches what that next step needs. The misses of different blocks then overlap.
  */
 #include "blkd/layer/hits.h"
 
-/* How far ahead of the block being copied the first bytes are asked for, and then how many more. */
+/*
+ * While one block is copied, the first FAR_BYTES of the block that is FAR_BLOCKS ahead are prefetched, and
+ * the first NEAR_BYTES of the next block unless it is adjacent.
+ */
 enum {
 	FAR_BLOCKS = 3,
 	FAR_BYTES = 128,
@@ -13,8 +16,9 @@ enum {
 };
 
 struct location {
-	const struct block_ptr *ptr; /* of the leaf, and then of the block; NULL unless it is in the map */
-	uint32_t slot;		     /* 0 if there is none */
+	/* First the pointer to the block's leaf page, then to the block; NULL if the map is not used. */
+	const struct block_ptr *ptr;
+	uint32_t slot; /* in the log or the read cache; 0 if the block is in neither */
 	uint64_t sum;
 };
 

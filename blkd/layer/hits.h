@@ -1,23 +1,27 @@
-/* The short way for reads of whole blocks that are in memory. What it cannot serve goes through read.h. */
+/*
+ * The fast path for reads of whole blocks that are in the kernel's page cache. It runs on the I/O thread and
+ * never waits. Whatever it cannot serve goes through read.h.
+ */
 #pragma once
 
 #include "blkd/layer/layer.h"
 
 enum {
-	HITS_MAX = 64
+	HITS_MAX = 64 /* blocks in one call; it bounds the arrays on the stack */
 };
 
+/* A request for one block. */
 struct hit {
 	const struct layer *layer;
 	uint64_t block;
 	struct iov_cursor *to;
-	uint64_t at;	/* in those buffers */
-	bool is_demand; /* and so counted */
+	uint64_t at;	/* the offset in `to` at which the block goes */
+	bool is_demand; /* only reads on demand are counted in read_stats */
 	bool served;
 };
 
 /*
- * Verifies and copies each block that needs no wait, and marks it as served. With `in_order` it stops at
- * the first that it cannot serve. Returns how many it served.
+ * Verifies and copies each block that is at hand, and sets its `served`. With in_order, it stops at the first
+ * block that it cannot serve. Returns how many blocks it served.
  */
 size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in_order);

@@ -1,17 +1,26 @@
 /*
- * Beside busy guests, packs are filled one at a time, and each is followed by a pause in proportion to
- * what it took. That scales with the machine, and leaves the store's latency out of it.
+ * While guests are busy, packs are filled one at a time, and each fill is followed by a pause in proportion
+ * to the time that it took. So the pause scales with the machine's speed, and not with the store's latency.
  */
 #include "blkd/layer/pace.h"
 
 #include "base/check.h"
 
+/* How long one call of pace_hurry lasts. Callers repeat it for as long as they need the room. */
 #define URGENT_NS (2 * NS_PER_S)
-#define YIELD_MAX_NS (60 * NS_PER_S) /* which bounds what pacing adds to the time not yet durable */
+/* A backlog yields for this long at most, which bounds how much pacing delays durability. */
+#define YIELD_MAX_NS (60 * NS_PER_S)
+/* Guests are busy if, over a sample of at least 10 ms, their work reaches this rate: 20 requests in 10 ms. */
 #define SAMPLE_NS (10 * NS_PER_MS)
 #define BUSY_WORK_PER_S 2000
-#define BUSY_LINGERS_NS (250 * NS_PER_MS) /* a guest that an upload has stalled looks idle */
+/* A guest that an upload has stalled looks idle, so guests count as busy for a while longer. */
+#define BUSY_LINGERS_NS (250 * NS_PER_MS)
+/* A fill that was slow because it had to wait must not be followed by a long pause too. */
 #define PAUSE_MAX_NS (100 * NS_PER_MS)
+/*
+ * Filling then takes 1/13 of the time. A longer pause favours guests and delays the checkpoint;
+ * docs/performance.md has the aim and the result of `make bench BENCH=pacing`.
+ */
 #define PAUSE_PER_FILL 12
 
 static uint64_t now_ns(void)
@@ -48,12 +57,14 @@ int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err)
 			return rc;
 		fiber_sleep(pace->filling ? SAMPLE_NS : MIN(pace->next_fill_ns - now_ns(), SAMPLE_NS));
 	}
+	/* A fill that starts beside another is not timed, and causes no pause. */
 	*began_ns = pace->filling++ ? 0 : now_ns();
 	return 0;
 }
 
 void pace_end_fill(struct pace *pace, uint64_t began_ns)
 {
+	ASSERT(pace->filling > 0);
 	if (--pace->filling == 0 && began_ns)
 		pace->next_fill_ns = now_ns() + MIN((now_ns() - began_ns) * PAUSE_PER_FILL, PAUSE_MAX_NS);
 }
@@ -65,7 +76,10 @@ void pace_add_backlog(struct pace *pace, uint64_t packs)
 	pace->backlog_packs += packs;
 }
 
-/* One long outage must not weigh on writers after it has ended. */
+/*
+ * Keeps a moving average over about 32 uploads. A sample counts for one second at most, so that a long outage
+ * does not slow writers after it has ended.
+ */
 void pace_count_upload(struct pace *pace)
 {
 	pace->pack_ns = (pace->pack_ns * 31 + MIN(now_ns() - pace->last_pack_ns, NS_PER_S)) / 32;
@@ -75,5 +89,6 @@ void pace_count_upload(struct pace *pace)
 
 void pace_drop_backlog(struct pace *pace, uint64_t packs)
 {
+	ASSERT(pace->backlog_packs >= packs);
 	pace->backlog_packs -= packs;
 }

@@ -1,46 +1,52 @@
 /*
- * The pace of uploads. They yield to busy guests, unless the log needs the room; and they tell how long
- * they will still take, so that writers can spread what room is left over that time.
+ * Paces uploads. They yield to busy guests, unless the log needs the room that they will free. This module
+ * also estimates how long the uploads will still take, so that writers can spread the log's remaining room
+ * over that time, and it accounts for the uploads' memory. The I/O thread owns it.
  */
 #pragma once
 
 #include "base/fiber.h"
 
-/* Zero is idle. */
+/* A zeroed struct is idle. */
 struct pace {
-	uint64_t guest_work; /* requests, with large ones counting as several */
-	uint64_t urgent_until_ns;
+	uint64_t guest_work;	  /* guests' requests so far; a large one counts as several */
+	uint64_t urgent_until_ns; /* until then, uploads do not yield */
 
-	uint64_t sampled_ns, sampled_work;
-	uint64_t busy_until_ns;
-	uint64_t next_fill_ns;
-	unsigned filling;
+	uint64_t sampled_ns, sampled_work; /* when guest_work was last sampled, and its value then */
+	uint64_t busy_until_ns;		   /* until then, guests count as busy */
+	uint64_t next_fill_ns;		   /* the end of the pause after the last fill */
+	unsigned filling;		   /* packs that are being filled */
 
+	/* packs still to upload, and since when there have been any */
 	uint64_t backlog_packs, backlog_since_ns;
-	uint64_t pack_ns, last_pack_ns; /* between one upload's end and the next */
+	uint64_t pack_ns, last_pack_ns; /* the mean time between uploads' ends, and the last end */
 
 	uint64_t memory_max_bytes; /* for packs' buffers; 0 for no bound */
-	uint64_t queued_bytes;	   /* held by packs that took a turn */
-	uint64_t last_bytes;	   /* held by builds' last packs, which took none */
+	uint64_t queued_bytes;	   /* charged to packs that took a turn */
+	uint64_t last_bytes;	   /* charged to builds' last packs, which took no turn */
 };
 
+/*
+ * A request counts once, and once more for each 64 KiB, so that a few large requests also make a guest busy.
+ */
 static inline void pace_count_guest_request(struct pace *pace, uint64_t bytes)
 {
 	pace->guest_work += 1 + bytes / (64 * KIB);
 }
 
-/* For a while, uploads go as fast as they can. */
+/* Lets uploads go at full speed for the next two seconds. */
 void pace_hurry(struct pace *pace, uint64_t at_ns);
 
-/* Waits until a pack may be filled. If that succeeds, pace_end_fill has to follow. */
+/* Waits until a pack may be filled. After a success, the caller must call pace_end_fill with *began_ns. */
 int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err);
 void pace_end_fill(struct pace *pace, uint64_t began_ns);
 
 void pace_add_backlog(struct pace *pace, uint64_t packs);
 void pace_count_upload(struct pace *pace);
-/* For packs that will not be uploaded after all. */
+/* Takes packs off the backlog that will not be uploaded after all. */
 void pace_drop_backlog(struct pace *pace, uint64_t packs);
 
+/* An estimate of how long the backlog will take to upload. */
 static inline uint64_t pace_backlog_ns(const struct pace *pace)
 {
 	return pace->backlog_packs * pace->pack_ns;
@@ -51,14 +57,20 @@ static inline uint64_t pace_memory_bytes(const struct pace *pace)
 	return pace->queued_bytes + pace->last_bytes;
 }
 
-/* Three quarters of the memory are for packs that take turns. One of them may always go. */
+/*
+ * Whether a pack that takes a turn fits. Such packs share three quarters of the memory. The first always
+ * fits, so that uploads go on however small the budget is.
+ */
 static inline bool pace_fits_queued(const struct pace *pace, uint64_t bytes)
 {
 	return !pace->memory_max_bytes || !pace->queued_bytes ||
 	       pace->queued_bytes + bytes <= pace->memory_max_bytes / 4 * 3;
 }
 
-/* The rest is for last packs. They stay until their build ends, so they must not use up the others' share. */
+/*
+ * Whether a build's last pack fits. Last packs stay in memory until their build ends, so they have the other
+ * quarter to themselves and cannot starve the packs that their builds wait for.
+ */
 static inline bool pace_fits_last(const struct pace *pace, uint64_t bytes)
 {
 	return !pace->memory_max_bytes || pace->last_bytes + bytes <= pace->memory_max_bytes / 4;

@@ -1,7 +1,11 @@
+/*
+ * Both walks go block by block, because each block has to be looked up in a delta as well as in a map, and a
+ * layer may move onto a new map during any wait.
+ */
 #include "blkd/layer/probe.h"
 
 enum {
-	STEPS_PER_TURN = 1024
+	STEPS_PER_TURN = 1024 /* lookups between yields */
 };
 
 /* Returns whether the delta has any of the block. */
@@ -26,6 +30,7 @@ static bool probe_delta(const struct layer *layer, uint64_t block, struct probe 
 	return out->seq != 0;
 }
 
+/* Probes one block. If a map page is missing, it also requests the pages for the next `ahead` blocks. */
 static int probe_ahead(struct layers *layers, const struct layer *layer, uint64_t block, uint64_t ahead,
 		       struct probe *out, struct err *err)
 {
@@ -84,6 +89,7 @@ int layer_walk(struct layers *layers, const struct layer *layer, uint64_t block,
 	return MIN(rc, 0);
 }
 
+/* How many blocks from here on are certainly the same in both layers, since they share the structure. */
 static int shared_span(struct layers *layers, const struct layer *a, const struct layer *b, uint64_t block,
 		       uint64_t *span, struct err *err)
 {
@@ -127,7 +133,10 @@ int layer_diff(struct layers *layers, const struct layer *from, const struct lay
 			rc = probe_ahead(layers, from, block, 0, &before, err);
 		if (rc == 0 && span == 0)
 			rc = probe_ahead(layers, to, block, 0, &after, err);
-		/* A layer that was published meanwhile has new names for the same blocks. */
+		/*
+		 * Publishing gives a layer's blocks new addresses. If that happened during a wait, look
+		 * again.
+		 */
 		if (floors != from->published_seq + to->published_seq) {
 			rc = rc == -EBADMSG ? 0 : rc;
 			span = 0;

@@ -1,12 +1,13 @@
 /*
- * A block that is in the kernel's page cache is checked and copied at once. Others are gathered into
- * parts: neighbouring slots for one disk read, or the blocks of one frame. A part lands in a private
- * buffer, so a guest sees only verified bytes. Nothing is pinned meanwhile: when a slot turns out to have
- * been reused, or a map to have been replaced, the read looks those blocks up again.
+ * A block that is in the kernel's page cache is verified and copied at once. Other blocks are gathered into
+ * parts: adjacent slots for one disk read, or the blocks of one frame for one fetch. A part arrives in a
+ * private buffer, so a guest sees only verified bytes. Nothing is locked meanwhile. If a slot turns out to
+ * have been reused, or a map to have been replaced, the read looks those blocks up again.
  *
- * Three quarters of the memory for reads are for buffers, and parts queue for those: the device soon gives
- * them back. The rest is for the parts themselves. Nobody may wait for that, as a fetch can last a whole
- * outage; while it is used up, scattered reads just keep fewer parts under way.
+ * Three quarters of the memory for reads are for the buffers of disk reads. Parts queue for a buffer, because
+ * the device soon gives one back. The last quarter is for the parts themselves. No read may wait for that
+ * memory, since a fetch can hold it for a whole outage. While it is used up, each read just keeps fewer parts
+ * in flight.
  */
 #include "blkd/layer/read.h"
 
@@ -19,26 +20,27 @@
 #include "blkd/layer/hits.h"
 
 enum {
-	PART_BLOCKS = 32,
-	PARTS_MAX = 128,
-	BAD_READS_MAX = 6
+	PART_BLOCKS = 32, /* so one disk read has at most 128 KiB */
+	PARTS_MAX = 128,  /* in flight for one read; more would deepen its queue and take more memory */
+	BAD_READS_MAX = 6 /* repeated passes, before a bad block in the log counts as damage */
 };
 #define NO_REDO UINT64_MAX
 
 /* Sectors of one block that come from one place. */
 struct want {
-	uint64_t at; /* in the read */
+	uint64_t at; /* offset within the read */
 	uint8_t sectors;
 	bool from_log;
 	struct read_cache_block source;
 };
 
+/* One disk read or one fetch, and the blocks that are wanted from it. */
 struct read_part {
 	struct read *read;
-	uint32_t slot; /* 0 for a fetch */
+	uint32_t slot; /* the first slot of a disk read; 0 for a fetch */
 	uint32_t count;
 	struct link link;
-	struct block_addr base;
+	struct block_addr base; /* for a fetch: the map in which its blocks were looked up */
 	union {
 		struct disk_op op;
 		struct fetch_waiter fetch;
@@ -46,6 +48,9 @@ struct read_part {
 	struct want wants[PART_BLOCKS];
 };
 
+/*
+ * The read's step function: runs after every event, starts more parts if it can, and calls `done` at the end.
+ */
 static void advance(struct read *read);
 
 static size_t sectors_len(uint8_t sectors)
@@ -53,6 +58,7 @@ static size_t sectors_len(uint8_t sectors)
 	return sectors == ALL_SECTORS ? BLOCK_BYTES : (size_t)__builtin_popcount(sectors) * SECTOR_BYTES;
 }
 
+/* Copies the wanted sectors to the caller. A NULL block stands for zeroes. */
 static void deliver(struct read *read, const struct want *want, const uint8_t *block)
 {
 	if (read->to.iov && !read->result)
@@ -66,7 +72,7 @@ static void fail(struct read *read, uint64_t at, int code, const char *cause)
 	if (read->result)
 		return;
 	read->result = err_set(read->err, code, "cannot read byte %" PRIu64 ": %s", read->offset + at, cause);
-	/* A guest can repeat the read for ever, so the lines thin out. */
+	/* A guest can repeat the read for ever, so after 100 failures only every power of two is logged. */
 	if (++read->layers->read_stats.damaged_blocks <= 100 ||
 	    __builtin_popcountll(read->layers->read_stats.damaged_blocks) == 1)
 		diag_error("cannot read byte %" PRIu64 " of a disk: %s", read->offset + at, cause);
@@ -77,7 +83,10 @@ static void redo(struct read *read, uint64_t at)
 	read->redo_from = MIN(read->redo_from, at);
 }
 
-/* Only the present map is safe from the collector, so a failure under an older one proves nothing. */
+/*
+ * Only the layer's current map is protected from the collector. A failure under an older map proves no
+ * damage, so the read tries again under the current one.
+ */
 static void store_failed(struct read *read, uint64_t at, struct block_addr base, const struct err *err)
 {
 	if (*read->view && addr_equal((*read->view)->base.ptr.addr, base)) {
@@ -97,12 +106,16 @@ static void part_end(struct read_part *part)
 {
 	struct read *read = part->read;
 
+	ASSERT(read->pending > 0);
 	link_remove(&part->link);
 	pool_give(&read->layers->read_memory.parts, part);
 	read->pending--;
 }
 
-/* Returns whether the log's own copy is bad. */
+/*
+ * Handles a slot whose contents did not match their checksum: the block will be looked up again. Returns true
+ * if the log still claims to hold the block there, so that the slot was not merely reused.
+ */
 static bool slot_mismatched(struct read *read, const struct want *want, uint32_t slot)
 {
 	struct cache *cache = read->layers->cache;
@@ -119,6 +132,7 @@ static bool slot_mismatched(struct read *read, const struct want *want, uint32_t
 	return false;
 }
 
+/* The first buffer is always granted, so that reads go on however small the budget is. */
 static bool has_buffer_for(struct read_memory *memory, const struct read_part *part)
 {
 	return !memory->max_bytes || !memory->buffer_bytes ||
@@ -165,7 +179,7 @@ static void frame_fetched(struct fetch_waiter *fetch, const struct frame *frame,
 			  const struct err *err)
 {
 	struct read_part *part = container_of(fetch, struct read_part, fetch);
-	static const struct err absent = { -EBADMSG, "its frame in the store lacks it" };
+	static const struct err absent = { -EBADMSG, "the block is missing from its frame in the store" };
 	struct read *read = part->read;
 
 	for (uint32_t i = 0; i < part->count; i++) {
@@ -230,7 +244,10 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 	part->wants[part->count++] = *want;
 }
 
-/* What it is fetching may have been in the cache all along, and the store may be down. */
+/*
+ * The read cache's index has finished loading. The blocks being fetched may have been cached all along, and
+ * the store may be down, so look them up again.
+ */
 static void index_loaded(struct read_cache_waiter *waiter)
 {
 	struct read *read = container_of(waiter, struct read, index_waiter);
@@ -352,6 +369,7 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 	return slot ? TIER_CACHE : TIER_STORE;
 }
 
+/* Looks up the next sectors that come from one place, and delivers them or adds them to a part. */
 static void step(struct read *read)
 {
 	uint64_t offset = read->offset + read->done_len, block = offset / BLOCK_BYTES, span;
@@ -374,7 +392,10 @@ static void step(struct read *read)
 	read->done_len += sectors_len(want.sectors);
 }
 
-/* How many parts the read may have under way. It can always have one for each frame of its length. */
+/*
+ * How many parts the read may have in flight. Even when memory is short, that is one for each frame of its
+ * length, plus two for its unaligned ends, so a sequential read is not slowed.
+ */
 static uint64_t parts_max(const struct read *read)
 {
 	const struct read_memory *memory = &read->layers->read_memory;
@@ -394,6 +415,7 @@ static void advance(struct read *read)
 		read->redo_from = NO_REDO;
 		read->bad_reads++;
 	}
+	/* Refill only when half of the parts have finished, so that new parts are submitted in batches. */
 	if (read->pending <= parts_max(read) / 2) {
 		while (!read->paused && !read->result && read->done_len < read->len &&
 		       read->pending < parts_max(read))
@@ -406,7 +428,7 @@ static void advance(struct read *read)
 	}
 }
 
-/* As far as the read's first blocks are in memory. */
+/* Serves the read's first blocks by the fast path, up to the first block that is not in memory. */
 static void take_hits(struct read *read)
 {
 	struct hit hits[HITS_MAX];
@@ -474,6 +496,10 @@ uint64_t read_memory_bytes(const struct read_memory *memory)
 void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk)
 {
 	memory->max_bytes = max_bytes;
+	/*
+	 * The last arguments bound what stays allocated while idle: 512 parts, and 1 and 8 huge pages of
+	 * buffers.
+	 */
 	memory->parts = POOL_OF(sizeof(struct read_part), 512);
 	memory->small_buffers = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
 	memory->large_buffers = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);

@@ -1,31 +1,39 @@
-/* Reads a range of a layer, from wherever each block is, and verifies it before the reader sees it. */
+/*
+ * Reads a range of a layer from wherever each block is: the log, the read cache, a peer or the store. Every
+ * block is verified before the caller sees it. A read belongs to the I/O thread.
+ */
 #pragma once
 
 #include "blkd/layer/layer.h"
 
 struct read_part;
 
+/* The caller fills in the first group of fields, and keeps the struct alive until `done` is called. */
 struct read {
 	struct layers *layers;
-	struct layer *const *view; /* looked at anew after each wait, since a volume's tip changes */
-	uint64_t offset, len;	   /* whole sectors */
-	struct iov_cursor to;	   /* without buffers, it only brings the range into the read cache */
+	/*
+	 * Points to the layer to read. It is followed again after each wait, because a freeze gives a volume
+	 * a new active layer. If the layer has become NULL, the read is cancelled.
+	 */
+	struct layer *const *view;
+	uint64_t offset, len; /* whole sectors */
+	struct iov_cursor to; /* with no buffers, the range is only brought into the read cache */
 	enum bucket_priority priority;
-	/* Once, perhaps before read_start returns. */
+	/* Called exactly once, possibly before read_start returns. */
 	void (*done)(struct read *read, int res);
 	struct err *err;   /* may be NULL; failures are logged too */
-	const void *owner; /* whose turn its fetches take */
+	const void *owner; /* on whose behalf its fetches queue; see base/fair.h */
 
-	/* Zero at the start. */
-	bool paused;
-	unsigned pending, bad_reads;
+	/* Private to read.c, and zero at the start. */
+	bool paused;		     /* waiting for a map page, or for the log to write a batch */
+	unsigned pending, bad_reads; /* parts in flight; passes that had to be repeated */
 	int result;
-	uint64_t done_len, redo_from;
-	struct block_addr asked_base;
-	const struct page *leaf; /* the last one used; it does not outlast a wait */
+	uint64_t done_len, redo_from; /* bytes looked up so far; where the next pass must start */
+	struct block_addr asked_base; /* the map whose page it is waiting for */
+	const struct page *leaf;      /* the leaf page used last; not valid after a wait */
 	uint64_t leaf_index;
-	struct read_part *open;
-	struct list fetches;
+	struct read_part *open; /* the part that blocks are still being added to */
+	struct list fetches;	/* parts that wait for a frame */
 	struct page_waiter page_waiter;
 	struct map_path path;
 	struct log_waiter log_waiter;
@@ -35,9 +43,12 @@ struct read {
 void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk);
 uint64_t read_memory_bytes(const struct read_memory *memory);
 void read_start(struct read *read);
-/* Stops waiting for the store. done follows soon, perhaps before this returns, with -ECANCELED. */
+/* Cancels the read. `done` follows with -ECANCELED as soon as no disk read is in flight, possibly at once. */
 void read_abort(struct read *read);
 
-/* Waits, with the fiber's patience. out may be NULL to fill the read cache. */
+/*
+ * Reads on a fiber, and waits until the fiber's deadline at most. If out is NULL, it only fills the read
+ * cache.
+ */
 int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void *out, size_t len,
 	       enum bucket_priority priority, struct err *err);

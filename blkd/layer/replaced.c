@@ -1,15 +1,22 @@
+/*
+ * A block is dropped only if this node wrote it after the last snapshot or fork that could share it. Map
+ * pages that are not in memory are skipped rather than loaded.
+ */
 #include "blkd/layer/replaced.h"
 
 #include "base/check.h"
 
 enum {
-	STEPS_PER_TURN = 256
+	STEPS_PER_TURN = 256 /* lookups between yields */
 };
 
 struct replaced replaced_by(const struct layer *layer)
 {
 	struct replaced old = { layer->base };
 
+	ASSERT(layer->building && !layer_is_published(layer));
+
+	/* An ancestor that is referenced or was ever shared may still be read through the old map. */
 	do {
 		layer = layer->parent;
 		if (layer->was_shared || layer->refcount)
