@@ -89,18 +89,18 @@ void block_set_close(struct block_set *block_set)
 	free(block_set->blocks.items);
 }
 
-struct tour {
+struct traversal {
 	const struct block_set *block_set;
 	const struct block_set_visit *how;
 };
 
 static int visit_leaves(void *arg, size_t index, struct err *err)
 {
-	const struct tour *tour = arg;
-	struct pages *pages = tour->block_set->layers->pages;
-	size_t first = index * tour->how->batch_mib, found = 0;
-	size_t count = MIN(tour->block_set->leaves.len - first, tour->how->batch_mib);
-	const struct block_ptr *leaves = tour->block_set->leaves.items + first;
+	const struct traversal *traversal = arg;
+	struct pages *pages = traversal->block_set->layers->pages;
+	size_t first = index * traversal->how->batch_mib, found = 0;
+	size_t count = MIN(traversal->block_set->leaves.len - first, traversal->how->batch_mib);
+	const struct block_ptr *leaves = traversal->block_set->leaves.items + first;
 	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count * LEAF_BLOCKS, sizeof(*ptrs));
 	int rc = fiber_check_deadline("a walk of the map", err);
 
@@ -117,26 +117,26 @@ static int visit_leaves(void *arg, size_t index, struct err *err)
 		}
 		page_decref(page);
 	}
-	return rc < 0 ? rc : tour->how->visit(tour->how->arg, ptrs, found, err);
+	return rc < 0 ? rc : traversal->how->visit(traversal->how->arg, ptrs, found, err);
 }
 
 static int visit_blocks(void *arg, size_t index, struct err *err)
 {
-	const struct tour *tour = arg;
-	size_t each = tour->how->batch_mib * LEAF_BLOCKS, first = index * each;
+	const struct traversal *traversal = arg;
+	size_t each = traversal->how->batch_mib * LEAF_BLOCKS, first = index * each;
 
 	fiber_yield();
-	return tour->how->visit(tour->how->arg, tour->block_set->blocks.items + first,
-				MIN(tour->block_set->blocks.len - first, each), err);
+	return traversal->how->visit(traversal->how->arg, traversal->block_set->blocks.items + first,
+				     MIN(traversal->block_set->blocks.len - first, each), err);
 }
 
 int block_set_each(const struct block_set *block_set, const struct block_set_visit *how, struct err *err)
 {
-	struct tour tour = { block_set, how };
+	struct traversal traversal = { block_set, how };
 
 	if (block_set->leaves.len)
 		return fiber_each(div_round_up(block_set->leaves.len, how->batch_mib), how->width,
-				  visit_leaves, &tour, err);
+				  visit_leaves, &traversal, err);
 	return fiber_each(div_round_up(block_set->blocks.len, how->batch_mib * LEAF_BLOCKS), how->width,
-			  visit_blocks, &tour, err);
+			  visit_blocks, &traversal, err);
 }

@@ -123,7 +123,7 @@ int layer_diff(struct layers *layers, const struct layer *from, const struct lay
 	int rc = 0;
 
 	for (uint64_t steps = 1; rc == 0 && block < end; block += span) {
-		uint64_t floors = from->published_seq + to->published_seq;
+		uint64_t published_seqs = from->published_seq + to->published_seq;
 		struct probe before, after;
 
 		rc = take_turns(steps++, err);
@@ -137,7 +137,7 @@ int layer_diff(struct layers *layers, const struct layer *from, const struct lay
 		 * Publishing gives a layer's blocks new addresses. If that happened during a wait, look
 		 * again.
 		 */
-		if (floors != from->published_seq + to->published_seq) {
+		if (published_seqs != from->published_seq + to->published_seq) {
 			rc = rc == -EBADMSG ? 0 : rc;
 			span = 0;
 		} else if (rc == 0 && span == 0) {

@@ -9,7 +9,7 @@
 #include "blkd/schema/frame.h"
 #include "blkd/volume/node.h"
 
-struct tenant {
+struct stored_item {
 	struct block_addr addr;
 	size_t frame;
 };
@@ -19,7 +19,7 @@ struct inspection {
 	const struct buf *bytes;
 	const struct keyring *keyring;
 	struct pack_report *report;
-	VEC(struct tenant) tenants; /* by address */
+	VEC(struct stored_item) items; /* by address */
 };
 
 static int by_address(const void *a, const void *b)
@@ -46,8 +46,8 @@ static void read_frame(struct inspection *inspection, struct frame_report *out)
 		out->is_blob = frame.is_blob;
 		STR_SET(out->home, pack_key(PACKS_PREFIX, pack_of(frame.items[0].addr)).text);
 		for (size_t i = 0; i < frame.count; i++)
-			vec_push(&inspection->tenants,
-				 (struct tenant){ frame.items[i].addr, inspection->report->frames.len });
+			vec_push(&inspection->items,
+				 (struct stored_item){ frame.items[i].addr, inspection->report->frames.len });
 		rc = frame_decode(bytes, len, inspection->keyring, &frame, &err);
 		free(frame.data);
 	}
@@ -67,15 +67,15 @@ static void read_frames(void *arg)
 		vec_push(&inspection->report->frames, frame);
 		offset += frame.len_bytes;
 	}
-	vec_sort(&inspection->tenants, by_address);
+	vec_sort(&inspection->items, by_address);
 }
 
-static void note_user(struct usage_scan *scan, const struct block_ptr *ptr, const char *volume)
+static void record_user(struct usage_scan *scan, const struct block_ptr *ptr, const char *volume)
 {
 	const struct inspection *inspection = container_of(scan, struct inspection, scan);
-	const struct tenant *tenant = bsearch(&ptr->addr, inspection->tenants.items, inspection->tenants.len,
-					      sizeof(*tenant), by_address);
-	struct frame_report *frame = tenant ? &inspection->report->frames.items[tenant->frame] : NULL;
+	const struct stored_item *item = bsearch(&ptr->addr, inspection->items.items, inspection->items.len,
+						 sizeof(*item), by_address);
+	struct frame_report *frame = item ? &inspection->report->frames.items[item->frame] : NULL;
 
 	if (frame && frame->live_items++ == 0)
 		STR_SET(frame->volume, volume);
@@ -87,11 +87,11 @@ static int find_users(struct inspection *inspection, struct err *err)
 {
 	int rc = usage_scan_run(&inspection->scan, err);
 
-	for (size_t i = 0; i < inspection->tenants.len; i++) {
-		const struct tenant *tenant = &inspection->tenants.items[i];
+	for (size_t i = 0; i < inspection->items.len; i++) {
+		const struct stored_item *item = &inspection->items.items[i];
 
-		inspection->report->frames.items[tenant->frame].is_shared |=
-			usage_scan_is_shared(&inspection->scan, tenant->addr);
+		inspection->report->frames.items[item->frame].is_shared |=
+			usage_scan_is_shared(&inspection->scan, item->addr);
 	}
 	usage_scan_free(&inspection->scan);
 	return rc;
@@ -121,10 +121,12 @@ static int read_pack(struct node *node, const char *key, bool with_users, struct
 {
 	AUTO_REPLY struct store_reply reply = { 0 };
 	const struct gc_context gc = gc_context_of(node);
-	struct inspection inspection = { { .marks = marks_of(&gc), .progress = progress, .found = note_user },
-					 &reply.body,
-					 node->config.keyring,
-					 out };
+	struct inspection inspection = {
+		{ .marks = marks_of(&gc), .progress = progress, .found = record_user },
+		&reply.body,
+		node->config.keyring,
+		out
+	};
 	struct pack_id id;
 	int rc;
 
@@ -138,9 +140,9 @@ static int read_pack(struct node *node, const char *key, bool with_users, struct
 		return rc == -ENOENT ? follow(node, id, out, err) : rc;
 	out->size_bytes = reply.body.len;
 	fiber_offload(WORK_BACKGROUND, read_frames, &inspection);
-	if (with_users && inspection.tenants.len)
+	if (with_users && inspection.items.len)
 		rc = find_users(&inspection, err);
-	free(inspection.tenants.items);
+	free(inspection.items.items);
 	return rc;
 }
 
