@@ -1,4 +1,4 @@
-/* Attaching, detaching and draining. */
+/* `attach`, `detach` and `drain`: starting to serve a disk on a socket, and giving it back to the store. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,10 +11,13 @@
 #include "blkd/volume/ownership.h"
 
 enum {
-	DRAINS_AT_ONCE = 64
+	DRAINS_AT_ONCE = 64 /* volumes in parallel, to overlap their round trips to the store */
 };
 
-/* The node's id keeps apart daemons that share the folder. A long name gives way to its hash. */
+/*
+ * A default path includes part of the node's id, because several daemons may share the folder. If the disk's
+ * name is too long for a socket's path, a hash of it is used.
+ */
 static int choose_path(const struct node *node, const struct ref_name *ref, const char *wanted,
 		       char path[SOCKET_PATH_SIZE], struct err *err)
 {
@@ -39,10 +42,11 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 	int rc = 0;
 
 	while (rc == 0 && (*out = attachment_find(node, ref)) && (*out)->closing)
-		rc = fiber_wait_until_deadline(&(*out)->changed, "it to be detached", err);
+		rc = fiber_wait_until_deadline(&(*out)->changed, "an earlier detach to finish", err);
 	return rc;
 }
 
+/* Attaching an attached disk succeeds if the options agree. */
 static int repeat(struct attachment *attachment, const struct attach_options *options,
 		  struct attach_result *out, struct err *err)
 {
@@ -63,7 +67,10 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 	return attachment_serve(attachment, err);
 }
 
-/* The log has room. It has either a volume or a source. */
+/*
+ * Makes the attachment, of `volume` if it is writable and else of `source`. The caller has reserved room in
+ * the log. Returns -EAGAIN if an earlier attachment is still closing.
+ */
 static int serve(struct node *node, const struct ref_name *ref, const struct attach_options *options,
 		 struct volume *volume, const struct source *source, struct attach_result *out,
 		 struct err *err)
@@ -131,7 +138,9 @@ static int attach_writable(struct node *node, const struct ref_name *ref,
 	return rc;
 }
 
-/* The node may believe that it owns a volume which it has lost. Taking it back starts with finding that out.
+/*
+ * The node may believe that it owns a volume which another node has taken. Before --force can take it back,
+ * the node has to find that out: a commit that fails fences its own copy.
  */
 static int check_still_owned(struct node *node, const char *name, struct err *err)
 {
@@ -171,6 +180,7 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 	return rc < 0 ? rc : log_sync(node->log, err);
 }
 
+/* An ephemeral volume with no snapshots never goes to the store, even when it is detached. */
 static bool stays_local(const struct volume *volume)
 {
 	return volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED &&
@@ -249,7 +259,7 @@ static int drain_attachment(struct drain *drain, const struct ref_name *ref, str
 	return attachment ? ops_detach(drain->node, ref, err) : 0;
 }
 
-/* One volume's failure does not keep the others here. */
+/* One volume's failure does not stop the others from being drained. */
 static int drain_one(void *arg, size_t index, struct err *err)
 {
 	struct drain *drain = arg;
@@ -263,7 +273,7 @@ static int drain_one(void *arg, size_t index, struct err *err)
 		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
 	else if (rc == 0 && volume && !volume_is_fenced(volume) && !volume_is_removing(volume))
 		rc = ops_checkpoint(drain->node, ref->volume, err);
-	/* It may have expired, been removed or turned out to be another node's meanwhile. */
+	/* During the waits, the volume may have expired, been removed, or turned out to be another node's. */
 	volume = volume_find(drain->node, ref->volume);
 	if ((rc == -ENOENT || rc == -EBUSY) && (!volume || volume_is_removing(volume)))
 		rc = 0;

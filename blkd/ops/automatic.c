@@ -1,3 +1,6 @@
+/*
+ * An automatic snapshot is named after its time. Retention goes by history.h, in case the clock has jumped.
+ */
 #include "blkd/ops/automatic.h"
 
 #include <stdio.h>
@@ -15,7 +18,10 @@ static void gather(void *arg, const struct snapshot *snapshot, bool durable)
 	history_add(arg, snapshot);
 }
 
-/* The newest always stays. One that is attached stays until a later round. */
+/*
+ * Applies the volume's retention. The newest snapshot always stays, and an attached one stays until a later
+ * round.
+ */
 static int drop_oldest(struct volume *volume, const struct ref_name *newest, struct err *err)
 {
 	uint32_t keep = volume->head.attrs.settings.snapshot_keep;

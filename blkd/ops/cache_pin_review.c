@@ -1,3 +1,4 @@
+/* Nothing tells a node that another has removed a REF, so a fiber reviews every pinned REF once a minute. */
 #include "blkd/ops/cache_pin_review.h"
 
 #include <string.h>
@@ -6,10 +7,11 @@
 #include "blkd/ops/ops.h"
 #include "blkd/volume/template.h"
 
-/* Each review costs two small requests for a pin. */
+/* Bounds how long a removed REF stays pinned. Each review costs two small requests for each pin. */
 #define REVIEW_EVERY_NS (60 * NS_PER_S)
+/* For one pin. A timeout ends the whole review, so that an outage does not cost this much for every pin. */
 #define REVIEW_TIMEOUT_NS (10 * NS_PER_S)
-#define TICK_NS NS_PER_S
+#define TICK_NS NS_PER_S /* how often wants_review is checked */
 
 static bool end_under(struct node *node, const char *name)
 {
@@ -38,7 +40,10 @@ void cache_pins_end_removed(struct node *node, const struct ref_name *ref)
 		log_removal(ref);
 }
 
-/* A name that has been used again counts too. The latest of a series changes its id, so that does not. */
+/*
+ * A REF also counts as removed if its name has been reused, which shows in a new id. That test does not apply
+ * to sandbox snapshots, because the latest of a series changes its id.
+ */
 static bool is_removed(struct node *node, const struct ref_name *ref)
 {
 	const struct id *pinned_id;
@@ -64,7 +69,7 @@ static int review_pin(struct node *node, const struct ref_name *ref)
 	rc = templates_refresh(node, ref->volume, &err);
 	removed = rc == 0 && is_removed(node, ref);
 	fiber_set_deadline(NULL);
-	/* A pin that was made meanwhile may be of a new REF with this name. */
+	/* A pin that was made during the wait may belong to a new REF with this name. */
 	if (removed && pins_made == node->cache_pins.pins_made && cache_pins_end(node, ref))
 		log_removal(ref);
 	return rc;

@@ -1,4 +1,4 @@
-/* The contents of a pack: its frames, whether they are sound, and who uses them. */
+/* `pack`: lists a pack's frames, verifies them, and finds the volumes that use them. */
 #include <string.h>
 
 #include "blkd/gc/usage_scan.h"
@@ -19,7 +19,7 @@ struct inspection {
 	const struct buf *bytes;
 	const struct keyring *keyring;
 	struct pack_report *report;
-	VEC(struct stored_item) items; /* by address */
+	VEC(struct stored_item) items; /* sorted by address */
 };
 
 static int by_address(const void *a, const void *b)
@@ -29,7 +29,9 @@ static int by_address(const void *a, const void *b)
 	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->number, y->number);
 }
 
-/* Past a header that is damaged, nothing says where the next frame starts. */
+/*
+ * A frame with a damaged header takes up the rest of the pack, since nothing says where the next one starts.
+ */
 static void read_frame(struct inspection *inspection, struct frame_report *out)
 {
 	const uint8_t *bytes = inspection->bytes->data + out->offset_bytes;
@@ -55,7 +57,7 @@ static void read_frame(struct inspection *inspection, struct frame_report *out)
 		STR_SET(out->problem, err.text);
 }
 
-/* On a worker. */
+/* Runs on a worker. */
 static void read_frames(void *arg)
 {
 	struct inspection *inspection = arg;
@@ -97,6 +99,7 @@ static int find_users(struct inspection *inspection, struct err *err)
 	return rc;
 }
 
+/* For a pack that is gone: lists the packs that compaction moved its data to. */
 static int follow(struct node *node, struct pack_id id, struct pack_report *out, struct err *err)
 {
 	struct forward forward = { 0 };

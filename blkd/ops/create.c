@@ -1,4 +1,4 @@
-/* Making a volume, and changing what it is. */
+/* The commands that create a volume, change its settings or its size, and checkpoint it. */
 #include <string.h>
 
 #include "base/units.h"
@@ -8,6 +8,7 @@
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
 
+/* Creating a volume that exists succeeds if it is what was asked for, so that a client can retry. */
 static int check_repeat(const char *name, const struct attributes *found, const struct attributes *wanted,
 			struct err *err)
 {
@@ -116,6 +117,7 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 		rc = no_such_volume(name, err);
 	if (rc == 0) {
 		merge_settings(&volume->head.attrs.settings, &wanted.settings, fields);
+		/* A layer has one key, so later writes need a new active layer. */
 		if (volume->active->key_id != volume->head.attrs.settings.key_id) {
 			struct layer *frozen = volume_freeze(volume);
 

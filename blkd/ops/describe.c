@@ -1,4 +1,6 @@
-/* `info` and `list`: the store's heads, overlaid with what this node holds. */
+/*
+ * `info` and `list`. They describe the store's heads, but for a volume on this node, its newer local state.
+ */
 #include <string.h>
 
 #include "base/bulk.h"
@@ -7,8 +9,9 @@
 #include "blkd/volume/attachment.h"
 
 enum {
-	GETS_AT_ONCE = 64
+	GETS_AT_ONCE = 64 /* heads read in parallel; half of the store's default 128 slots */
 };
+/* After this long, `list` gives up on the store and shows this node's volumes. */
 #define LISTING_TIMEOUT_NS (10 * NS_PER_S)
 
 static void describe_attachment(const struct attachment *attachment, struct item *item)
@@ -70,7 +73,7 @@ static enum item_state local_state(const struct volume *volume)
 	return volume->head.state == HEAD_PENDING ? ITEM_LOCAL : ITEM_OWNED;
 }
 
-/* Later numbers of a series are made of earlier ones, so only the latest counts. */
+/* The later numbers of a series include the unsent data of earlier ones, so only the latest is counted. */
 static uint64_t unsent_in_parts(const struct volume *volume)
 {
 	uint64_t bytes = 0, since_ns;
@@ -137,7 +140,7 @@ void describe_record(const struct node *node, const char *name, const struct att
 	describe_attachment(attachment_find(node, &out->name), out);
 }
 
-/* What the node holds under this name and can show. */
+/* The local volume with this name, unless it is still being acquired or created. */
 static struct volume *find_shown(const struct node *node, const char *name)
 {
 	struct volume *volume = volume_find(node, name);
@@ -226,7 +229,7 @@ int ops_info(struct node *node, const struct ref_name *ref, struct item *out, st
 	if (*ref->snapshot)
 		return RETRY_AFTER_GC(info_snapshot(node, ref, out, err));
 	if (!volume && attachment)
-		volume = attachment->volume; /* it has been fenced, and so renamed */
+		volume = attachment->volume; /* the volume has been fenced, and so has another name */
 	if (volume) {
 		describe_local(volume, out);
 		return 0;
@@ -243,9 +246,10 @@ struct listing {
 	struct items *out;
 	struct store_reply heads;
 	VEC(char *) names;
-	size_t first; /* of the names being read */
+	size_t first; /* the first of the names that are being read */
 };
 
+/* labels has one KEY=VALUE on each line, and wanted is KEY or KEY=VALUE. */
 static bool has_label(const char *labels, const char *wanted)
 {
 	size_t len = strlen(wanted);
@@ -284,7 +288,10 @@ static int compare_items(const void *a, const void *b)
 	return strcmp(*x->snapshot ? x->snapshot : x->volume, *y->snapshot ? y->snapshot : y->volume);
 }
 
-/* An outage should not hide what this node holds, so the store gets only so long. */
+/*
+ * An outage must not hide this node's volumes. So the store gets at most half of the caller's time, and only
+ * one second if it is already failing.
+ */
 static int list_heads(struct listing *listing, struct err *err)
 {
 	struct node *node = listing->node;
@@ -304,7 +311,7 @@ static int list_heads(struct listing *listing, struct err *err)
 	return rc;
 }
 
-/* Adds the store's names to this node's, and leaves them in order, each once. */
+/* Adds the store's names to this node's, sorts them and removes repeats. */
 static void merge_names(void *arg)
 {
 	struct listing *listing = arg;
@@ -379,6 +386,10 @@ static int list_volumes(struct listing *listing, size_t limit, struct err *err)
 	bulk_run(listing->names.len + listing->heads.objects.len, merge_names, listing);
 	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit;
 	     listing->first += count) {
+		/*
+		 * Read enough heads to fill the page and tell whether another follows. Read at least 16,
+		 * because a filter may reject most of them.
+		 */
 		count = MIN(listing->names.len - listing->first,
 			    MIN(MAX(limit + 1 - listing->out->list.len, 16), 4 * GETS_AT_ONCE));
 		rc = fiber_each(count, GETS_AT_ONCE, add_volume, listing, err);

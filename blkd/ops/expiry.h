@@ -1,4 +1,4 @@
-/* The log's record of a volume that expired, whether its owner removed it or the collector did. */
+/* The log line for a volume that has expired, whether the housekeeper or `gc` removed it. */
 #pragma once
 
 #include <inttypes.h>

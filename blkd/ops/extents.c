@@ -1,4 +1,4 @@
-/* Where a REF's blocks are, and how two REFs differ. */
+/* `extents` and `diff`: where a REF's blocks are, and where two REFs differ. Both answer in pages. */
 #include <string.h>
 
 #include "blkd/layer/probe.h"

@@ -1,4 +1,4 @@
-/* The commands about a node's read cache. They run and fail as ops.h says. */
+/* The commands that work on a node's read cache. ops.h says how commands run and fail. */
 #pragma once
 
 #include "blkd/ops/ops.h"
@@ -6,31 +6,35 @@
 
 struct warm_options {
 	bool hot, pin;
-	uint64_t bandwidth_bytes; /* a second; 0 for no cap */
+	uint64_t bandwidth_bytes; /* per second; 0 for no cap */
 };
 
 struct warm_report {
 	uint64_t bytes, fetched_bytes;
 };
 
-/* -ENOSPC, before any block is fetched, if it cannot fit. */
+/*
+ * Brings a REF into the read cache. If it cannot fit, this fails with -ENOSPC before the blocks are fetched.
+ */
 int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_options *options,
 	     struct warm_report *out, struct progress *progress, struct err *err);
-/* Blocks that another pin needs stay. It ends the pin even if the REF is gone. */
+/*
+ * Ends the REF's cache pin, even if the REF is gone, and drops those of its blocks that no other pin needs.
+ */
 int ops_evict(struct node *node, const struct ref_name *ref, uint64_t *evicted_bytes, struct err *err);
 
-/* Answers a peer. */
+/* Answers a peer's question. */
 int ops_share(struct node *node, const struct peer_question *question, struct buf *answer, struct err *err);
 
 struct residency {
 	uint64_t bytes, cached_bytes, hot_bytes, hot_cached_bytes;
-	bool estimated; /* the first two, from a sample of a large map */
+	bool estimated; /* bytes and cached_bytes come from a sample of a large map */
 
-	/* Of the whole node. */
+	/* These describe the whole node. */
 	char node[NAME_SIZE];
 	uint64_t cache_bytes, free_cache_bytes, pinned_bytes, attachments;
 	char commit_problem[sizeof(
-		((struct err *)0)->text)]; /* why new volumes should go elsewhere; or empty */
+		((struct err *)0)->text)]; /* Why new volumes should go to another node; or empty. */
 };
 
 int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err);

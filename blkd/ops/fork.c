@@ -1,5 +1,8 @@
-/* A fork is a note for its first tip and a note for itself. Only a name that the caller chose needs the
- * store. */
+/*
+ * `fork`. A fork costs two catalogue records: one for its active layer and one for the volume. It waits for
+ * the store only to claim a name that might be taken: one that the caller chose, or that comes from a request
+ * id.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,16 +13,17 @@
 #include "blkd/volume/orphans.h"
 
 enum {
-	FORKS_PER_TURN = 64
+	FORKS_PER_TURN = 64 /* between yields, so that a large batch does not hold up guests */
 };
 
+/* The forks of one command. */
 struct fork_batch {
 	struct node *node;
 	const struct fork_options *options;
 	struct source source;
 	struct attributes attrs;
-	bool claims;
-	struct volume **made; /* NULL where an earlier call with the request id made it */
+	bool claims;	      /* the store has to accept the names first */
+	struct volume **made; /* NULL for a fork that an earlier call with this request id made */
 };
 
 static int compare_names(const void *a, const void *b)
@@ -41,7 +45,10 @@ static int check_distinct(const struct fork_options *options, struct err *err)
 	return 0;
 }
 
-/* Named after the first of the line, so that names do not grow with depth. */
+/*
+ * A name is the parent's, plus a dash and 16 hex digits. If the parent's name ends in such a suffix, that is
+ * replaced, so names do not grow with depth. The same request id gives the same names.
+ */
 static void generate_names(const struct fork_batch *batch, const char *parent)
 {
 	uint64_t seed = batch->attrs.request ? batch->attrs.request : loop_random_u64(batch->node->loop);
@@ -63,7 +70,9 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 	int rc = 0;
 
 	do {
-		/* Not waiting for another command's fork, since that command may be waiting for one of ours.
+		/*
+		 * Do not wait for a fork that another command is creating: that command may be waiting for
+		 * one of ours.
 		 */
 		volume = volume_find(node, name);
 		if (!volume || volume->state.life != LIFE_CREATING ||
@@ -79,7 +88,7 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 	if (rc == 0)
 		rc = membership_check(node, err);
 	if (rc == 0 && layer_is_orphan(node, batch->source.layer))
-		rc = err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
+		rc = err_set(err, -ESTALE, "this node lost its id during the command; try again");
 	if (rc < 0)
 		return rc;
 	volume = batch->made[index] = volume_incref(volume_new(
@@ -114,7 +123,7 @@ static int make_all(struct fork_batch *batch, struct err *err)
 	return rc;
 }
 
-/* All of them come to be, or none. */
+/* Makes all the forks visible, or after a failure removes them all. */
 static void finish_all(struct fork_batch *batch, bool succeeded)
 {
 	for (size_t i = 0; i < batch->options->count; i++) {

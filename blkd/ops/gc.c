@@ -1,4 +1,7 @@
-/* `gc`: runs the collector, as often as a full store or the expiry of volumes calls for. */
+/*
+ * `gc`: runs the collector. It runs it again after removing expired volumes, and while that helps a full
+ * store.
+ */
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/gc/collect.h"
@@ -9,7 +12,11 @@
 #include "blkd/volume/gc_roots.h"
 
 enum {
-	RUNS_MAX = 16 /* each that compacts leaves the next a third more room at least; writers may take it */
+	/*
+	 * In a full store, each run that compacts leaves the next at least a third more room. But writers may
+	 * take that room, so the runs need a bound.
+	 */
+	RUNS_MAX = 16
 };
 
 static uint64_t remove_expired(struct node *node, const struct collection *collection)
@@ -21,7 +28,7 @@ static uint64_t remove_expired(struct node *node, const struct collection *colle
 	for (size_t i = 0; i < collection->expired.len; i++) {
 		const struct ref_name *name = &collection->expired.items[i];
 
-		/* The collector read its head a while ago, and the time may have been put off since. */
+		/* The collector read this head a while ago, and the expiry may have been extended since. */
 		if (ops_info(node, name, &item, &err) < 0 || !item.settings.expires_unix_ns ||
 		    item.settings.expires_unix_ns > loop_wall_ns(node->loop))
 			continue;
@@ -40,8 +47,8 @@ static int collect_once(struct node *node, const struct gc_context *gc, struct c
 			struct err *err)
 {
 	/*
-	 * This waits until the node may write to the store. It writes the node's own record too, so that
-	 * nothing is spared for its sake in vain.
+	 * This waits until the node may write to the store. It also writes the node's own record, so that the
+	 * collector does not keep garbage for the sake of an outdated one.
 	 */
 	int rc = collection->dry_run ? 0 : gc_roots_clear_takeovers(node, err);
 
@@ -76,7 +83,10 @@ static uint64_t removed_packs(const struct collection *collection)
 	return collection->deleted_packs + collection->compacted_packs;
 }
 
-/* In a full store, each run makes room for the next to do more. It fails only if none freed anything. */
+/*
+ * In a full store, each run makes room for the next to do more. A lack of room is an error only if no run
+ * freed anything.
+ */
 static int collect_making_room(struct node *node, struct collection *collection, struct err *err)
 {
 	const struct gc_context gc = gc_context_of(node);
@@ -89,7 +99,9 @@ static int collect_making_room(struct node *node, struct collection *collection,
 		rc = collect_once(node, &gc, collection, err);
 		if (rc != -ENOSPC && (rc < 0 || !collection->lacked_room))
 			return rc;
-		/* The first run to lack room leaves the next the reserve, and has it compact in small steps.
+		/*
+		 * After the first run that lacks room, delete the reserve object to make some, and compact in
+		 * small steps.
 		 */
 		may_do_more = !collection->is_short_of_room &&
 			      (reserve_object_delete(node->bucket, node->config.store_url) || rc == 0);
@@ -108,7 +120,10 @@ static int collect_making_room(struct node *node, struct collection *collection,
 	return 0;
 }
 
-/* The reserve comes back only out of room that was freed, since until then `rm` needs it. */
+/*
+ * The reserve object is written again only once enough has been freed, because until then `rm` needs its
+ * room.
+ */
 static void restore_reserve(struct node *node, struct collection *collection)
 {
 	if (!collection->is_short_of_room || collection->freed_bytes > RESERVE_OBJECT_BYTES)

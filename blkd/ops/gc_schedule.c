@@ -1,6 +1,7 @@
 /*
- * Scheduled collection. Many nodes may have the same schedule, and whoever comes first does the work. A node
- * judges that by how long it has seen the collector's record unchanged, so nobody's wall clock matters.
+ * Many nodes may have the same schedule, and the first to come does the work. A node skips its turn if it has
+ * seen the collector's record change recently. It measures that on its own monotonic clock, so no wall clock
+ * matters.
  */
 #include "blkd/ops/gc_schedule.h"
 
@@ -11,7 +12,10 @@
 #include "blkd/ops/ops.h"
 #include "blkd/schema/collector_record.h"
 
-/* A run rewrites its record every few seconds, but not while it lists a bucket, which can take long. */
+/*
+ * A running collector rewrites its record every few seconds, but not while it lists a bucket, which can take
+ * long. So a run counts as dead only after an hour of silence.
+ */
 #define COLLECTOR_PRESUMED_DEAD_NS (3600 * NS_PER_S)
 
 struct watch {
@@ -29,7 +33,10 @@ static int look(struct node *node, struct watch *watch, struct err *err)
 	return rc;
 }
 
-/* Takes an interval, and looks at the record in the middle of it and at its end. */
+/*
+ * Sleeps for one interval, and reads the record halfway and at the end. Then it collects, if the record has
+ * not changed since halfway.
+ */
 static int wait_and_collect(struct node *node, struct watch *watch, struct err *err)
 {
 	uint64_t half_interval_ns = node->config.gc_interval_ns / 2;
@@ -57,7 +64,7 @@ static void collect_on_schedule(void *arg)
 	struct watch watch = { 0 };
 	struct err err;
 
-	/* Only a fiber that has a patience is told that the store is full. Others retry for ever. */
+	/* A full store is reported only to a fiber that has a deadline. Other fibers retry for ever. */
 	fiber_set_deadline(&no_deadline);
 	while (!node->stopping) {
 		if (wait_and_collect(node, &watch, &err) < 0)

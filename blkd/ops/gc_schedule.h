@@ -1,3 +1,4 @@
+/* Runs the collector on a schedule. */
 #pragma once
 
 #include "blkd/volume/node.h"

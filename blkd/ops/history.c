@@ -1,3 +1,4 @@
+/* Corrects each snapshot's time until it is later than its parent's, and then sorts by time. */
 #include "blkd/ops/history.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ void history_add(struct history *history, const struct snapshot *snapshot)
 	vec_push(&history->list, entry);
 }
 
-/* An entry starts with its id. */
+/* The id is an entry's first field, so this compares entries and bare ids alike. */
 static int compare_ids(const void *a, const void *b)
 {
 	return memcmp(a, b, sizeof(struct id));
@@ -25,8 +26,9 @@ static int compare_times(const void *a, const void *b)
 }
 
 /*
- * Puts the entry and its ancestors each after its parent. A time in the future says nothing, so such an entry
- * comes right after its parent, or first if that is gone. There is no recursion, as a chain has any length.
+ * Makes the entry and its ancestors each later than its parent. A time in the future is certainly wrong, so
+ * such an entry goes right after its parent, or first if the parent is gone. There is no recursion, because a
+ * chain can have any length.
  */
 static void correct_chain(struct history *history, struct history_entry *entry, uint64_t now_unix_ns)
 {

@@ -1,7 +1,8 @@
 /*
- * The order in which a volume's snapshots were taken. Their names and times come from a clock that may have
- * been wrong. But each also names its parent, the snapshot that the volume had last taken or rolled back to,
- * and is certainly younger than that. So parents decide, and times order only what parents leave open.
+ * Works out the order in which a volume's snapshots were taken. Their names and times come from a clock that
+ * may have been wrong. But each snapshot also names its parent, the snapshot that the volume had last taken
+ * or rolled back to, and it is certainly younger than that parent. So parents decide the order, and times
+ * settle only what the parents leave open.
  */
 #pragma once
 
@@ -15,11 +16,11 @@ struct history_entry {
 	bool corrected;
 };
 
-/* Zero is empty. The caller frees list.items. */
+/* A zeroed struct is empty. The caller frees list.items. */
 struct history {
 	VEC(struct history_entry) list;
 };
 
 void history_add(struct history *history, const struct snapshot *snapshot);
-/* Oldest first. */
+/* Sorts the entries, oldest first. */
 void history_sort(struct history *history, uint64_t now_unix_ns);

@@ -1,6 +1,8 @@
 /*
- * Hot sets by range. A part of a sandbox snapshot is never read itself, so it learns from its forks: the new
- * set is saved first, and the head is taken only if that changed anything.
+ * Reads a hot set as byte ranges, and extends the hot set of a sandbox snapshot's part.
+ *
+ * Guests read only a part's forks and never the part itself, so its hot set has to be extended with what a
+ * fork has read. The new set is saved first, and the head is acquired only if the set has changed.
  */
 #include "blkd/layer/build.h"
 #include "blkd/ops/sandbox.h"
@@ -42,6 +44,7 @@ static int make_trace(struct node *node, const struct ranges *ranges, const char
 		vec_push(&out->runs, fork->trace.runs.items[i]);
 	for (const struct range *range = ranges->list.items;
 	     range && range < ranges->list.items + ranges->list.len; range++) {
+		/* One run of a trace holds less than 256 MiB, so long ranges are added in steps. */
 		for (uint64_t done = 0; done < range->len_bytes && trace_is_open(out); done += 64 * MIB)
 			trace_add(out, range->offset_bytes + done, MIN(range->len_bytes - done, 64 * MIB), 0);
 	}
@@ -69,7 +72,10 @@ static int record_hot(struct node *node, const struct ref_name *part, const stru
 		rc = orphan_refuse(node, source->layer, ref_text(part).text, err);
 	if (rc == 0) {
 		record.hot = source->hot;
-		/* As if offered, so that a removal does not take it for the only record of its name. */
+		/*
+		 * The store may already have a record of this name. Setting `offered` makes a later removal
+		 * delete that record too, rather than just drop this change.
+		 */
 		snapshot_change_add(volume, &record, layer_incref(source->layer))->offered = true;
 		volume_amend(volume);
 	}
@@ -90,7 +96,7 @@ int ops_hot_extend(struct node *node, const struct ref_name *part, const struct 
 		rc = ops_info(node, part, &item, err);
 	if (rc == 0 && item.kind != KIND_PART)
 		rc = err_set(err, -EINVAL,
-			     "%s is not a part of a sandbox snapshot; other disks learn by themselves",
+			     "%s is not a part of a sandbox snapshot; other disks record their own hot sets",
 			     ref_text(part).text);
 	if (rc == 0)
 		rc = source_open(node, &item.name, SOURCE_PROTECTED, &source, err);
@@ -99,6 +105,7 @@ int ops_hot_extend(struct node *node, const struct ref_name *part, const struct 
 	if (rc == 0)
 		rc = layer_publish(&node->layers, source.layer, err);
 	before = source.hot;
+	/* No block counts as the guest's own write, so all may be copied into bundles. */
 	trace.first_counter = UINT64_MAX;
 	pack_lease_take(&node->layers.packs, &lease);
 	if (rc == 0 && trace.runs.len)

@@ -1,4 +1,7 @@
-/* What the node does by the clock: automatic snapshots, expiry, and scheduled collection. */
+/*
+ * One fiber scans the node's volumes for those that have expired or are due for an automatic snapshot. Each
+ * such chore runs on a fiber of its own, so a slow one delays no other.
+ */
 #include "blkd/ops/housekeeper.h"
 #include "base/diag.h"
 #include "base/units.h"
@@ -9,14 +12,17 @@
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/attachment.h"
 
+/* Between scans. A shorter tick is more punctual, but each scan visits every volume. */
 #define TICK_NS (250 * NS_PER_MS)
+/* After a restart, an attached volume does not expire for this long, so that its guest can reconnect. */
 #define RECONNECT_NS (60 * NS_PER_S)
-#define REDIAL_NS (10 * NS_PER_S) /* blkvm may hang up, and then takes up to 3 s to dial again */
+/* Likewise after a guest has disconnected: blkvm may hang up, and then takes up to 3 s to connect again. */
+#define REDIAL_NS (10 * NS_PER_S)
 enum {
-	CHORES_MAX = 64
+	CHORES_MAX = 64 /* at once; it bounds the fibers when many volumes are due together */
 };
 
-/* A read-only attachment is not the volume's own, and is known only by its name. */
+/* A read-only attachment is not linked to its volume, and can be found only by name. */
 static const struct attachment *attachment_of(const struct volume *volume)
 {
 	struct ref_name name = { "" };
@@ -36,7 +42,7 @@ static bool is_connected(const struct volume *volume)
 	return attachment_status(attachment_of(volume)).connections;
 }
 
-/* A guest that is thrown out for a fault, and dials again, may never be connected when we look. */
+/* A guest that keeps being disconnected for faults and reconnecting may never be connected during a scan. */
 static bool has_just_left(const struct volume *volume)
 {
 	uint64_t left_ns = attachment_status(attachment_of(volume)).last_left_ns;
@@ -96,6 +102,7 @@ static void do_chore(void *arg)
 	volume->node->chores--;
 	if (rc < 0) {
 		diag_warn("%s: %s", name.volume, err.text);
+		/* Back off, or the next scan would repeat the failure and its log line. */
 		fiber_sleep(10 * NS_PER_S);
 	}
 	volume->upkeep.is_busy = false;

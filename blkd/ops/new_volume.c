@@ -1,3 +1,4 @@
+/* Checks that come before a new name is made, and the wait for the store to accept the name. */
 #include "blkd/ops/new_volume.h"
 
 #include <inttypes.h>
@@ -5,6 +6,7 @@
 #include "blkd/volume/membership.h"
 
 enum {
+	/* An estimate for each name, since the records are not encoded until after the check. */
 	CATALOGUE_RECORD_BYTES_TYPICAL = 400
 };
 
@@ -49,8 +51,10 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_CLAIMING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && volume_is_gone(volume)) {
-		/* A refused volume must not come back after a power cut, in place of the one that has its
-		 * name. */
+		/*
+		 * Sync the removal. Otherwise a power cut could bring the refused volume back, and it would
+		 * hide the volume that really has the name.
+		 */
 		log_sync(volume->node->log, NULL);
 		return volume->failure.code ? err_set(err, volume->failure.code, "%s", volume->failure.text)
 					    : no_such_volume(volume->name, err);
@@ -58,6 +62,6 @@ int wait_for_claim(struct volume *volume, struct err *err)
 	if (rc == 0 && volume_is_orphan(volume))
 		return membership_check(volume->node, err) < 0
 			       ? err->code
-			       : err_set(err, -ESTALE, "this node lost its id meanwhile; try again");
+			       : err_set(err, -ESTALE, "this node lost its id during the command; try again");
 	return rc;
 }

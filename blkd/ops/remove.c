@@ -1,4 +1,4 @@
-/* Removing names. The data stays for as long as a fork or another snapshot reaches it. */
+/* `rm`. It removes only names: the data stays for as long as a fork or another snapshot reaches it. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -10,15 +10,15 @@
 #include "blkd/volume/membership.h"
 
 enum {
-	VOLUMES_AT_ONCE = 64
+	VOLUMES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */
 };
 
-/* All that the command names of one volume. */
+/* Everything that the command removes from one volume. */
 struct target {
 	const char *name;
 	const struct ref_name **snapshots;
 	size_t snapshot_count;
-	bool whole;
+	bool whole; /* the volume itself is named */
 };
 
 struct removal {
@@ -60,16 +60,20 @@ static int check_empty(const struct removal *removal, const struct target *targe
 		       target->name, snapshots - target->snapshot_count);
 }
 
+/* From a sandbox snapshot, only whole numbers can be removed, and not the latest. */
 static int check_number(const struct target *target, uint64_t latest, struct err *err)
 {
 	for (size_t i = 0; i < target->snapshot_count && !target->whole; i++) {
 		const struct ref_name *ref = target->snapshots[i];
 
 		if (!sandbox_record_is_manifest(ref->snapshot))
-			return err_set(err, -EINVAL, "%s is a part, and goes only with its sandbox snapshot",
+			return err_set(err, -EINVAL,
+				       "%s is a part, and can be removed only with its sandbox snapshot",
 				       ref_text(ref).text);
 		if (sandbox_record_number(ref->snapshot) == latest)
-			return err_set(err, -EINVAL, "%s is the latest, and goes only with the whole: rm %s",
+			return err_set(err, -EINVAL,
+				       "%s is the latest, and can be removed only with the whole sandbox "
+				       "snapshot: rm %s",
 				       ref_text(ref).text, ref->volume);
 	}
 	return 0;
@@ -102,7 +106,7 @@ static int check_target(void *arg, size_t index, struct err *err)
 	return check_empty(removal, target, item.kind == KIND_SANDBOX, item.snapshot_count, err);
 }
 
-/* Returns with the log ready for notes, and nothing attached. */
+/* Closes the target's attachments. On success none is left, and room in the log is reserved. */
 static int disconnect(const struct removal *removal, const struct target *target, struct err *err)
 {
 	for (;;) {
@@ -154,7 +158,10 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	return rc;
 }
 
-/* -EAGAIN if the head changed meanwhile. */
+/*
+ * Removes a volume that is not on this node, by replacing its head with a tombstone. Returns -EAGAIN if the
+ * caller has to look again.
+ */
 static int remove_stored(const struct removal *removal, const struct target *target, struct err *err)
 {
 	struct node *node = removal->node;
@@ -172,7 +179,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
 		return refuse_foreign_head(node, target->name, &head, err);
 	rc = check_empty(removal, target, head.attrs.is_sandbox, head.snapshot_count, err);
-	/* A volume that was set aside here may still lean on this head. */
+	/* A volume that was set aside on this node may still rely on this head to protect its map. */
 	if (rc == 0 && head.owner_id == node->id)
 		rc = gc_roots_update(node, err);
 	if (rc == 0)
@@ -206,7 +213,10 @@ static int remove_snapshot(struct volume *volume, const char *name, struct err *
 	}
 }
 
-/* Once their manifest is gone. A crash in between leaves parts for the series' retention to find. */
+/*
+ * Removes the parts of a manifest that has been removed. If a crash comes in between, the series' retention
+ * finds them later.
+ */
 static int remove_parts(struct volume *volume, const char *manifest, struct err *err)
 {
 	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
@@ -278,6 +288,7 @@ static int compare_refs(const void *a, const void *b)
 	return order ? order : strcmp(x->snapshot, y->snapshot);
 }
 
+/* Sorts the REFs, drops repeats, and makes one target for each volume. */
 static void group_refs(struct removal *removal, const struct ref_name **refs, size_t count)
 {
 	size_t kept = 0;

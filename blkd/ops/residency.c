@@ -1,6 +1,7 @@
 /*
- * How much of a REF this node holds. Placement asks every node, so the cost is bounded whatever the disk's
- * size: a large map is judged by a sample of its leaves, and a hot set by its list. No block is fetched.
+ * `residency`: how much of a REF this node has cached. Placement asks every node, so the cost must be bounded
+ * whatever the disk's size. A large map is judged by a sample of its leaves, and a hot set by its list. No
+ * block is fetched.
  */
 #include "blkd/hot/batch.h"
 #include "blkd/layer/probe.h"
@@ -12,9 +13,9 @@
 #include "blkd/volume/standing.h"
 
 enum {
-	EXACT_LEAVES_MAX = 1024,
-	SAMPLED_LEAVES = 256,
-	STEPS_PER_TURN = 4096
+	EXACT_LEAVES_MAX = 1024, /* a leaf covers 1 MiB; a map with more is sampled */
+	SAMPLED_LEAVES = 256,	 /* more would be more exact, and cost more page loads */
+	STEPS_PER_TURN = 4096	 /* lookups between yields */
 };
 
 struct tally {
@@ -44,7 +45,10 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 	return 0;
 }
 
-/* One leaf of each stretch, and the same one on every node, so that their answers compare. */
+/*
+ * Picks one leaf from each of SAMPLED_LEAVES equal stretches. Every node picks the same, so that their
+ * answers can be compared.
+ */
 static void take_sample(struct block_set *block_set)
 {
 	size_t count = block_set->leaves.len;
@@ -56,6 +60,10 @@ static void take_sample(struct block_set *block_set)
 	block_set->leaves.len = SAMPLED_LEAVES;
 }
 
+/*
+ * A small unpublished layer is counted block by block. Otherwise the map is counted, and all unsent data is
+ * added as cached, although some of it may overwrite blocks of the map.
+ */
 static int count_data(const struct source *source, struct block_set *block_set, struct residency *out,
 		      struct err *err)
 {
@@ -87,7 +95,7 @@ static int count_data(const struct source *source, struct block_set *block_set, 
 	return rc;
 }
 
-/* The list may be older than the map, which decides where its page is at hand. */
+/* The list's addresses may be older than the map's, so the map is preferred where its pages are in memory. */
 static void count_hot(const struct source *source, const struct block_set *block_set, struct residency *out)
 {
 	for (size_t i = 0; i < block_set->set.entries.len; i++) {

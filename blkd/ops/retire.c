@@ -1,4 +1,8 @@
-/* A node's pins and its watermark count until none of its heads can take another commit from it. */
+/*
+ * Retiring has three steps, and a repeat resumes them: set the node's record to retiring, take every head
+ * from the node, and set the record to retired. The node's GC roots and watermark must hold until the last
+ * step, because until then one of its commits could still land.
+ */
 #include "blkd/ops/retire.h"
 
 #include <inttypes.h>
@@ -13,13 +17,13 @@
 #include "blkd/volume/membership.h"
 
 enum {
-	CALLS_AT_ONCE = 32
+	CALLS_AT_ONCE = 32 /* requests in parallel, to overlap their round trips */
 };
 
 struct retirement {
 	struct node *node;
 	struct retire_report *report;
-	VEC(uint64_t) ids; /* several only if all were retired before, or half retired */
+	VEC(uint64_t) ids; /* several only if all are already retired or retiring */
 	struct store_reply listing;
 };
 
@@ -75,7 +79,10 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 	return err_set(err, -ENOENT, "the store knows no node %s", who);
 }
 
-/* A running collector may have read a head before one of these roots moved into it. */
+/*
+ * A running collector may have read a head before one of these roots moved into it. So while one runs, the
+ * roots are only tagged with its run, and that run still honours them.
+ */
 static int release_gc_roots(struct node *node, struct node_record *record, struct err *err)
 {
 	struct collector collector;
@@ -90,6 +97,7 @@ static int release_gc_roots(struct node *node, struct node_record *record, struc
 	return rc;
 }
 
+/* Moves a node's record forward to this state, unless it is there already. */
 static int advance_record(struct node *node, uint64_t id, enum record_state state, struct err *err)
 {
 	struct node_record record = { 0 };

@@ -1,18 +1,21 @@
 /*
- * A command that only looks reads a head, and then the maps that it names, without pinning them. If the head
- * changes in between and the collector runs, those maps are gone, which looks like damage. So such a command
- * starts again from the head, and reports only damage that lasts.
+ * A read-only command reads a head and then the maps that the head names, without making them GC roots. If
+ * the head changes in between and the collector runs, those maps are gone, which looks like damage. So such a
+ * command starts again from the head, and reports only damage that persists.
  */
 #pragma once
 
 #include <errno.h>
 
 enum {
-	/* Each try that fails in vain takes another change of the head and another run of the collector. */
+	/*
+	 * Each false alarm needs another change of the head and another collection, so a few tries are
+	 * enough.
+	 */
 	RETRY_AFTER_GC_TRIES = 4
 };
 
-/* Yields the result of the call, which must be safe to repeat. */
+/* Evaluates to the call's last result. The call must be safe to repeat. */
 #define RETRY_AFTER_GC(call)                                                                         \
 	({                                                                                           \
 		int result_ = -EBADMSG;                                                              \

@@ -1,4 +1,6 @@
-/* The commands about sandbox snapshots (see blkd/schema/sandbox_parts.h). They run and fail as ops.h says. */
+/*
+ * The commands for sandbox snapshots (see blkd/schema/sandbox_parts.h). ops.h says how commands run and fail.
+ */
 #pragma once
 
 #include "blkd/ops/ops.h"
@@ -10,29 +12,32 @@ enum {
 
 struct part_spec {
 	const char *name;    /* begins with a letter */
-	struct ref_name ref; /* unless socket is given */
-	const char *socket;  /* of an attachment; or NULL */
+	struct ref_name ref; /* the disk, unless socket is given */
+	const char *socket;  /* names the disk by its attachment's socket; or NULL */
 };
 
 struct sandbox_spec {
 	struct part_spec parts[SANDBOX_PARTS_MAX];
 	size_t part_count;
-	uint32_t keep; /* not 0 makes it a series, of which that many stay */
+	uint32_t keep; /* if not 0, the snapshot is a series, and this many numbers are kept */
 	char labels[LABELS_SIZE];
 	bool wait;
 };
 
-/* One number of a sandbox snapshot. */
+/* One number of a sandbox snapshot: its manifest and its parts. */
 struct sandbox_item {
 	struct item item;
 	struct item parts[SANDBOX_PARTS_MAX];
 	size_t part_count;
 };
 
-/* Checks that the parts, if any, exist, and does all that taking it needs of the store. */
+/*
+ * Prepares for ops_sandbox_take, so that a paused guest need not wait for the store. Checks that the parts,
+ * if any, exist, and claims the name or takes over its head.
+ */
 int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbox_spec *spec,
 			struct err *err);
-/* All parts are cut at one instant. */
+/* Freezes all the parts at one instant. */
 int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_spec *spec,
 		     struct sandbox_item *out, struct err *err);
 /* ref is NAME or NAME@NUMBER. */
@@ -40,16 +45,17 @@ int ops_sandbox_info(struct node *node, const struct ref_name *ref, struct sandb
 		     struct err *err);
 
 struct part_fork {
-	const char *part; /* NULL for the one that applies to all other parts */
+	const char *part; /* NULL in the entry that applies to all other parts */
 	bool ephemeral;
 	uint64_t expires_unix_ns;
 };
 
 struct sandbox_fork {
-	struct part_fork kinds[1 + SANDBOX_PARTS_MAX]; /* the first has no part */
+	struct part_fork kinds[1 + SANDBOX_PARTS_MAX]; /* the first is the default, and names no part */
 	size_t kind_count;
 	char labels[LABELS_SIZE];
 
+	/* The results. */
 	struct sandbox_item source;
 	char names[SANDBOX_PARTS_MAX][NAME_SIZE]; /* of each part's fork */
 };
@@ -66,8 +72,11 @@ struct ranges {
 	VEC(struct range) list;
 };
 
-/* The hot set of any REF, by offset. The caller frees out->list.items. */
+/* Returns any REF's hot set as ranges, in order of offset. The caller frees out->list.items. */
 int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err);
-/* Adds to a part's hot set the ranges, and what the local volume `from` has read, if that is not NULL. */
+/*
+ * Adds the ranges to a part's hot set, and also the blocks that the local volume `from` has read, unless that
+ * is NULL.
+ */
 int ops_hot_extend(struct node *node, const struct ref_name *part, const struct ranges *ranges,
 		   const char *from, struct err *err);

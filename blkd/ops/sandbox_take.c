@@ -1,7 +1,7 @@
 /*
- * Taking a sandbox snapshot. The notes go to the log in this order: the parts, the manifest, the volume
- * with its new basis, and the removals. So after a crash, whatever is numbered above the basis is half
- * made, and nothing has been removed for its sake.
+ * Taking a sandbox snapshot. Its catalogue records go to the log in this order: the parts, the manifest, the
+ * volume with its new latest number, and the removals of old numbers. So after a crash, any record with a
+ * number above the volume's latest is incomplete, and nothing has been removed to make way for it.
  */
 #include <string.h>
 
@@ -14,11 +14,16 @@
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
 
+/*
+ * How long a reserved head stays on this node. It has to cover saving a guest's memory, and yet free the name
+ * if the caller has died.
+ */
 #define RESERVATION_NS (600 * NS_PER_S)
 enum {
-	OPEN_TRIES = 20
+	OPEN_TRIES = 20 /* each lost race for the head costs one */
 };
 
+/* A snapshot can be taken under a reserved name, or be added to a series. */
 static int check_extensible(const char *name, const struct attributes *attrs, uint32_t keep, struct err *err)
 {
 	if (attributes_are_reservation(attrs) || (attrs->is_sandbox && keep && attrs->settings.snapshot_keep))
@@ -30,7 +35,7 @@ static int check_extensible(const char *name, const struct attributes *attrs, ui
 		       name);
 }
 
-/* Leaves *out NULL if another node or command got in between. */
+/* Claims a new name. Leaves *out NULL, and returns 0, if another node or command got there first. */
 static int claim(struct node *node, const char *name, struct volume **out, struct err *err)
 {
 	struct volume *volume;
@@ -54,8 +59,8 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 }
 
 /*
- * Whoever holds the head now may be dead, and a sandbox has to go on elsewhere then. So a series is taken
- * by force, and a name that has never been durable is taken from the node that claimed it.
+ * The head's owner may be dead, and its sandbox must then be able to go on elsewhere. So a series is taken by
+ * force, and a name that has never been durable is taken from the node that claimed it.
  */
 static int take_from_store(struct node *node, const char *name, uint32_t keep, struct volume **out,
 			   struct err *err)
@@ -81,7 +86,9 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 	return rc == -ESTALE || rc == -ENOENT ? 0 : rc;
 }
 
-/* The caller ends with volume_done, whatever the result. */
+/*
+ * Gets the sandbox snapshot's head onto this node. The caller calls volume_done on *out, whatever the result.
+ */
 static int open_head(struct node *node, const char *name, const struct sandbox_spec *spec,
 		     struct volume **out, struct err *err)
 {
@@ -180,7 +187,7 @@ void sandbox_recover(struct volume *volume)
 struct part {
 	struct ref_name ref;
 	struct source source;
-	struct volume *volume; /* referenced, if guests here can write to it */
+	struct volume *volume; /* with a reference; NULL unless guests on this node can write to it */
 };
 
 struct taking {
@@ -191,7 +198,10 @@ struct taking {
 	struct snapshot_list earlier;
 };
 
-/* What is attached is saved as its guest sees it, which for a read-only one may be an earlier state. */
+/*
+ * An attached disk is saved as its guest sees it. For a read-only attachment, that may be an earlier state of
+ * the volume.
+ */
 static int open_part(void *arg, size_t index, struct err *err)
 {
 	struct taking *taking = arg;
@@ -232,7 +242,7 @@ static int check_parts(const struct taking *taking, struct err *err)
 	return 0;
 }
 
-/* A volume that has left the node since it was opened has no guest, so that cut is still its state. */
+/* A volume that has left the node since open_part had no guest, so the layer from then is still its state. */
 static void freeze_part(struct part *part, struct snapshot *record)
 {
 	struct source *source = &part->source;
@@ -254,7 +264,7 @@ static void freeze_part(struct part *part, struct snapshot *record)
 	record->store_durability = source->durability == DURABILITY_STORE;
 }
 
-/* It never waits. */
+/* Freezes every part and records the snapshot. It never waits, so that all parts are from one instant. */
 static void freeze_all(struct taking *taking, struct sandbox_item *out)
 {
 	const struct sandbox_spec *spec = taking->spec;
@@ -291,7 +301,10 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 	sandbox_describe_new(volume, &manifest, out);
 }
 
-/* Manifests go first. What the log has no room for now is found again the next time. */
+/*
+ * Applies a series' retention. Manifests are removed before parts, so that none is left without its parts.
+ * What the log has no room for now is removed the next time.
+ */
 static void drop_oldest(const struct taking *taking)
 {
 	struct volume *volume = taking->volume;

@@ -1,4 +1,4 @@
-/* Reading a sandbox snapshot's manifest, and working on all of its parts. */
+/* Describing and forking a sandbox snapshot, and applying other commands to each of its parts. */
 #include <string.h>
 
 #include "blkd/ops/describe.h"
@@ -6,7 +6,7 @@
 #include "blkd/volume/template.h"
 
 enum {
-	FORK_TRIES = 5
+	FORK_TRIES = 5 /* each failure means that the series has moved on again */
 };
 
 static const struct listed_snapshot *find_record(const struct snapshot_list *snapshots, struct id id)
@@ -53,7 +53,7 @@ void sandbox_describe_new(const struct volume *volume, const struct snapshot *ma
 	describe_manifest(volume->node, &ref, &snapshots, &(struct listed_snapshot){ *manifest }, out, NULL);
 }
 
-/* rc is what reading the roster gave. */
+/* Describes the number that ref names. rc is the result of reading the snapshot list. */
 static int describe_in(struct node *node, const struct ref_name *ref, const struct snapshot_list *snapshots,
 		       int rc, struct sandbox_item *out, struct err *err)
 {
@@ -102,7 +102,9 @@ static void add_if_pinned(void *arg, const struct snapshot *snapshot)
 		vec_push(&filter->snapshots->list, (struct listed_snapshot){ *snapshot, true });
 }
 
-/* As ops_sandbox_info, but if the store is away, one whose parts are all pinned is as the node last saw it.
+/*
+ * Like ops_sandbox_info. But in an outage, a sandbox snapshot whose parts are all pinned in the cache is
+ * described as the node last saw it.
  */
 static int template_info(struct node *node, const struct ref_name *ref, struct sandbox_item *out,
 			 struct err *err)
@@ -185,7 +187,7 @@ int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandb
 {
 	int rc = -ENOENT;
 
-	/* A series may move on, and drop the number that was its latest. */
+	/* During the forks, a series may get a new number and drop the one that is being forked. */
 	for (int tries = 0; rc == -ENOENT && tries < FORK_TRIES; tries++) {
 		rc = template_info(node, ref, &fork->source, err);
 		if (rc < 0)

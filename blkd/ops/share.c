@@ -1,4 +1,4 @@
-/* A peer's question, as a command. */
+/* The command that answers a peer, and counts the bytes that this node has shared. */
 #include "blkd/fleet/share.h"
 
 #include "blkd/ops/fleet.h"

@@ -1,4 +1,7 @@
-/* Taking snapshots, and rolling back to one. */
+/*
+ * `snapshot` and `rollback`. Either changes the volume's local state at once, and the committer makes it
+ * durable.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -10,7 +13,7 @@
 struct snapshot_request {
 	const struct ref_name *ref;
 	struct volume *volume;
-	struct map_root index; /* in which its name was found free */
+	struct map_root index; /* the snapshot index in which the name was found free */
 };
 
 static void ignore_snapshot(void *arg, const struct snapshot *snapshot)
@@ -19,7 +22,7 @@ static void ignore_snapshot(void *arg, const struct snapshot *snapshot)
 	(void)snapshot;
 }
 
-/* So that later names are checked without the store. */
+/* Loads the whole snapshot index in the background, so that later names can be checked without the store. */
 static void load_index(void *arg)
 {
 	struct volume *volume = arg;
@@ -56,7 +59,9 @@ static bool is_still_free(const struct snapshot_request *request)
 	       root_equal(&request->index, &volume->head.snapshots) && !(change && change->layer);
 }
 
-/* Returns with every name free and the log ready, so the caller must not wait before it cuts. */
+/*
+ * On success every name is free and room in the log is reserved. That holds only until the caller next waits.
+ */
 static int prepare(struct snapshot_request *requests, size_t count, struct err *err)
 {
 	for (;;) {
@@ -103,7 +108,7 @@ static void take_one(const struct snapshot_request *request, const char *labels,
 static int check_refs(const struct ref_name *refs, size_t count, struct err *err)
 {
 	if (count == 0 || count > SNAPSHOTS_AT_ONCE_MAX)
-		return err_set(err, -EINVAL, "from 1 to %d snapshots can be cut at once",
+		return err_set(err, -EINVAL, "from 1 to %d snapshots can be taken at once",
 			       SNAPSHOTS_AT_ONCE_MAX);
 	for (size_t i = 0; i < count; i++) {
 		if (!*refs[i].snapshot)

@@ -1,4 +1,6 @@
-/* The commands that look at the store itself. They write nothing, and run and fail as ops.h says. */
+/*
+ * The commands that report on the store's contents. They write nothing. ops.h says how commands run and fail.
+ */
 #pragma once
 
 #include "blkd/ops/ops.h"
@@ -7,14 +9,15 @@ struct volume_usage {
 	char name[NAME_SIZE];
 	bool is_sandbox;
 	uint64_t size_bytes;
-	uint64_t data_bytes; /* of its last commit, without holes; of a sandbox snapshot, its latest parts' */
-	uint64_t own_bytes;  /* as stored: what only it and its snapshots reach */
+	/* Data in the last commit, without holes. For a sandbox snapshot, that of its latest parts. */
+	uint64_t data_bytes;
+	uint64_t own_bytes; /* stored bytes that only this volume and its snapshots reach */
 };
 
 struct usage {
 	VEC(struct volume_usage) volumes; /* by name; the caller frees the items */
 	uint64_t packs, stored_bytes;
-	uint64_t shared_bytes; /* as stored: what several volumes reach */
+	uint64_t shared_bytes; /* stored bytes that several volumes reach */
 };
 
 int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err);
@@ -23,12 +26,12 @@ struct frame_report {
 	uint64_t offset_bytes, len_bytes, plain_bytes, key_id;
 	size_t items;
 	bool is_blob, is_compressed;
-	char home[OBJECT_KEY_SIZE]; /* the pack that its first item was first written to */
+	char home[OBJECT_KEY_SIZE]; /* the pack that the frame's first item was originally in */
 	char problem[128];
 
-	/* Only if its users were asked for. */
+	/* These are set only with with_users. */
 	size_t live_items;
-	char volume[NAME_SIZE]; /* the first by name that reaches it */
+	char volume[NAME_SIZE]; /* the first volume, by name, that reaches the frame */
 	bool is_shared;
 };
 
@@ -40,9 +43,9 @@ struct pack_key_text {
 struct pack_report {
 	uint64_t size_bytes;
 	VEC(struct frame_report) frames;
-	VEC(struct pack_key_text) moved_to; /* in place of frames, if it has been compacted */
+	VEC(struct pack_key_text) moved_to; /* if it was compacted: the packs that have its data */
 };
 
-/* It checks each frame whose key the node has. with_users reads every volume's maps. */
+/* Describes a pack, and verifies each frame whose key the node has. with_users reads every volume's maps. */
 int ops_pack(struct node *node, const char *key, bool with_users, struct pack_report *out,
 	     struct progress *progress, struct err *err);

@@ -1,4 +1,4 @@
-/* `status`, and `rejoin`, which mends what it may report. */
+/* `status`, and `rejoin`, which repairs a node that `status` reports as retired or unknown to the store. */
 #include <string.h>
 
 #include "blkd/layer/read.h"

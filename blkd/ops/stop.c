@@ -1,21 +1,32 @@
-/* The last checkpoint before a stop. It runs on a fiber, and a timer beside it decides when to give up. */
+/*
+ * The last checkpoint before a stop. It runs on a fiber, while a timer watches the store and decides when to
+ * give up.
+ */
 #include "blkd/ops/stop.h"
 
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/volume/lookup.h"
 
+/* How often the timer checks the store, and renews the request for uploads at full speed. */
 #define REVIEW_NS (100 * NS_PER_MS)
-/* Long enough for several retries, so that a passing failure of the store costs no data. */
+/*
+ * Give up once the store has failed for this long. It allows several retries, so a brief failure costs
+ * nothing.
+ */
 #define OUTAGE_NS (5 * NS_PER_S)
-/* A store that fails some requests may still take uploads, and one that was down may be back. */
+/*
+ * But go on while uploads have made progress this recently: a store that fails some requests may take others.
+ */
 #define NO_UPLOAD_NS (2 * NS_PER_S)
 enum {
-	/* Each pass sends what guests wrote during the one before. A busy guest would never let that end. */
+	/*
+	 * Each pass sends what guests wrote during the one before. With a busy guest, that would never end.
+	 */
 	PASSES_MAX = 3,
 	/* As many as can commit at once, so that volumes which are stuck do not hold up the others. */
 	VOLUMES_AT_ONCE = 256,
-	NAMES_SHOWN = 10,
+	NAMES_SHOWN = 10, /* in the warning, to keep it to one line */
 };
 
 struct last_checkpoint {
@@ -24,7 +35,7 @@ struct last_checkpoint {
 	struct deadline deadline;
 	struct timer review;
 	uint64_t uploaded_bytes, uploaded_ns; /* the store's count, and when it last rose */
-	struct err failure;		      /* the first */
+	struct err failure;		      /* the first failure */
 };
 
 /* An ephemeral volume goes to the store only for the sake of its snapshots. */

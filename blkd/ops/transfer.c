@@ -1,4 +1,6 @@
-/* Import and export. An import is a nameless volume, which a restart forgets, until its last byte has come.
+/*
+ * Import and export. Until its last byte has come, an import is a volume with no name, which a restart
+ * discards.
  */
 #include "base/units.h"
 #include "blkd/layer/probe.h"
@@ -8,8 +10,11 @@
 #include "blkd/volume/membership.h"
 #include "blkd/volume/write.h"
 
+/* The most in one write to the volume. Each write waits separately for room in the log. */
 #define IMPORT_CHUNK_BYTES (512 * KIB)
+/* With this much in the log, an import starts to upload, so that uploading overlaps with receiving. */
 #define IMPORT_UPLOAD_BYTES (32 * MIB)
+/* An export's read is split, so that its fetches overlap and it yields to guests between chunks. */
 #define EXPORT_CHUNK_BYTES MIB
 enum {
 	EXPORT_CHUNKS_AT_ONCE = 8
@@ -64,7 +69,7 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	return 0;
 }
 
-/* The length of the run of zero or of other blocks that starts here. */
+/* The length of the run of blocks from here that are all zero, or all not zero. */
 static size_t run_len(uint64_t offset, const uint8_t *data, size_t len, bool *is_zero)
 {
 	size_t run = MIN(len, BLOCK_BYTES - offset % BLOCK_BYTES);
@@ -90,6 +95,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 		bool is_zero;
 
 		run = run_len(offset_bytes + done, bytes, len - done, &is_zero);
+		/* Zeroes need to be written only where they might overwrite earlier data. */
 		if (!is_zero || offset_bytes + done < import->data_end)
 			rc = volume_write(volume, offset_bytes + done, is_zero ? NULL : bytes, run, err);
 		if (!is_zero)
@@ -147,7 +153,10 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 		volume_report(volume);
 		rc = volume_wait_durable(volume, err);
 	}
-	/* One that somebody has begun to use is theirs now, and is published in the background. */
+	/*
+	 * Undo a failed import, unless somebody has begun to use the volume. Then it is committed in the
+	 * background.
+	 */
 	if (rc < 0 && !volume->attachment && !volume->users && !commit_releases(volume->state.commit) &&
 	    volume->head.state == HEAD_PENDING) {
 		ops_import_abort(import);

@@ -1,7 +1,10 @@
 /*
- * The lineage. A snapshot hangs under the one that its volume took or rolled back to before, and a volume
- * under its latest. What has lost its parent hangs under the snapshot before it, or its volume's origin.
- * A sandbox snapshot shows as its parts, each under the disk that it was cut from.
+ * `tree`: the lineage of volumes and snapshots.
+ *
+ * A snapshot's parent is the snapshot that its volume had last taken or rolled back to, and a volume's parent
+ * is the latest such snapshot. If that parent has been removed, the volume's previous snapshot stands in for
+ * it, or else the disk that the volume was forked from. A sandbox snapshot is shown as its parts, each under
+ * the disk that it was taken from.
  */
 #include <string.h>
 
@@ -12,21 +15,22 @@
 #include "blkd/volume/lookup.h"
 
 enum {
-	CALLS_AT_ONCE = 32,
-	CANDIDATES = 3
+	CALLS_AT_ONCE = 32, /* heads or diffs in parallel, to overlap their round trips */
+	CANDIDATES = 3	    /* the parent and its two stand-ins */
 };
 
+/* A volume, a snapshot or a part. */
 struct member {
 	struct table_link by_id;
 	struct link sibling;
 	struct list children;
 	struct member *parent;
 	struct tree_item item;
-	struct id candidates[CANDIDATES]; /* for its parent, best first */
+	struct id candidates[CANDIDATES]; /* ids that may be its parent, best first */
 	struct map_root root;
 	bool is_local, is_part;
-	ssize_t index;
-	int64_t growth_bytes; /* of its data, over its parent's */
+	ssize_t index;	      /* in the output */
+	int64_t growth_bytes; /* how much more data it has than its parent */
 };
 
 struct forest {
@@ -37,6 +41,7 @@ struct forest {
 	struct table by_id;
 };
 
+/* The members that belong to one head. */
 struct group {
 	const char *name;
 	VEC(struct member *) members;
@@ -94,7 +99,9 @@ static void add_member(struct forest *forest, struct member *member, const char 
 	vec_push(&forest->members, member);
 }
 
-/* In a series, a part hangs under the one before it of its name. */
+/*
+ * In a series, a part's parent is the part with the same name in the previous number. Manifests are left out.
+ */
 static void add_parts(struct forest *forest, struct group *group)
 {
 	struct member **members = group->members.items;
@@ -203,7 +210,7 @@ static int gather(struct forest *forest, struct err *err)
 	return rc < 0 ? rc : fiber_each(forest->heads.objects.len, CALLS_AT_ONCE, add_group, forest, err);
 }
 
-/* A parent's id is older than its child's, so only a forged store could make a loop; that is left unshown. */
+/* A parent is older than its child, so only a forged store could have a cycle. Its members are not shown. */
 static void link_members(void *arg)
 {
 	struct forest *forest = arg;
@@ -229,6 +236,7 @@ static bool is_selected(const struct member *member, const struct ref_name *ref)
 			       : strcmp(name, ref->snapshot) == 0;
 }
 
+/* Lists the tree under `top` depth first, unless a REF is given that is not in it. */
 static void show_lineage(struct forest *forest, struct member *top, const struct ref_name *ref)
 {
 	size_t start = forest->shown.len;

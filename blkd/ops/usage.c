@@ -1,4 +1,4 @@
-/* Space by volume. */
+/* `usage`: how much data each volume has, and how much of the store only that volume needs. */
 #include "blkd/gc/usage_scan.h"
 #include "blkd/ops/gc_context.h"
 #include "blkd/ops/retry_after_gc.h"
@@ -6,7 +6,7 @@
 #include "blkd/volume/volume.h"
 
 enum {
-	LOADS_AT_ONCE = 16
+	LOADS_AT_ONCE = 16 /* map pages in parallel, to overlap their round trips */
 };
 
 /* The number of blocks below a page. It is remembered, because forks share most of their pages. */

@@ -1,4 +1,4 @@
-/* Reads every page and block that a REF reaches from the store itself, past all caches. */
+/* `verify`: reads every page and block that a REF reaches from the store itself, bypassing all caches. */
 #include <string.h>
 
 #include "base/diag.h"
@@ -7,8 +7,8 @@
 #include "blkd/volume/lookup.h"
 
 enum {
-	LEAVES_AT_ONCE = 16,
-	DAMAGED_MAX = 1000
+	LEAVES_AT_ONCE = 16, /* each leaf fetches up to 1 MiB */
+	DAMAGED_MAX = 1000   /* extents in the report; further damage is only counted */
 };
 
 struct verification {
@@ -17,10 +17,10 @@ struct verification {
 	struct progress *progress;
 	struct map_walk walk;
 	uint64_t size_bytes;
-	size_t first_damage; /* of the disk that is being read */
+	size_t first_damage; /* where the current disk's extents start in the report */
 };
 
-/* A page, and the fetches of what it names. */
+/* A map page, and the fetches of the blocks that it points to. */
 struct branch {
 	struct verification *verification;
 	uint64_t first_block;
@@ -28,7 +28,7 @@ struct branch {
 	struct page *page;
 	size_t pending;
 	struct waitq answered;
-	struct err failure; /* other than damage */
+	struct err failure; /* a failure other than damage */
 };
 
 struct item_fetch {

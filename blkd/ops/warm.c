@@ -1,4 +1,6 @@
-/* Warming and evicting. A warm pins each block as it arrives, or its later blocks would push out the first.
+/*
+ * `warm` and `evict`. A warm first counts the blocks, to refuse what cannot fit, and then fetches them. It
+ * pins each block as it arrives, even without --pin, or its later blocks would evict its first.
  */
 #include <stdio.h>
 #include <string.h>
@@ -16,10 +18,10 @@
 #include "blkd/volume/template.h"
 
 enum {
-	FILL_TRIES = 8,
-	BATCH_MIB = 4,
-	BATCHES_AT_ONCE = 32,
-	COUNT_BATCH_MIB = 64,
+	FILL_TRIES = 8,	      /* fetches of one batch whose blocks keep being evicted */
+	BATCH_MIB = 4,	      /* as much as a pack has by default */
+	BATCHES_AT_ONCE = 32, /* more would hide more latency, and take more of the cache */
+	COUNT_BATCH_MIB = 64, /* counting reads only map pages, so its batches can be large */
 	COUNTS_AT_ONCE = 8
 };
 
@@ -31,7 +33,7 @@ struct warming {
 	struct block_set block_set;
 	struct warm_report report;
 	struct progress *progress;
-	uint64_t room_bytes, unpinned_bytes;
+	uint64_t room_bytes, unpinned_bytes; /* the most that may be pinned; what this warm would add */
 	uint64_t throttled_until_ns;
 };
 
@@ -69,6 +71,7 @@ static int count_blocks(void *arg, const struct block_ptr *ptrs, size_t count, s
 		       : 0;
 }
 
+/* Sleeps for as long as these bytes take at the bandwidth cap, and checks for cancellation every 100 ms. */
 static int throttle(struct warming *warming, uint64_t bytes, struct err *err)
 {
 	uint64_t rate = warming->options->bandwidth_bytes, until_ns;
@@ -126,7 +129,7 @@ static uint64_t count_missing(struct read_cache *read_cache, const struct hot_se
 	return missing;
 }
 
-/* Without its bundle, a block is fetched from its own pack. */
+/* A damaged bundle is no error, because its blocks are then fetched from their own packs. */
 static int fill_bundle(void *arg, size_t index, struct err *err)
 {
 	struct warming *warming = arg;
@@ -145,7 +148,11 @@ static int fill_bundle(void *arg, size_t index, struct err *err)
 
 static int fill(struct warming *warming, struct err *err)
 {
-	/* What is on its way has to fit in the part of the cache that new blocks enter. */
+	/*
+	 * The blocks in flight are not pinned yet, so they must fit in the part of the cache that new blocks
+	 * enter. They get 1/16 of the cache. Batches are small if that is little, or to keep a capped rate
+	 * smooth.
+	 */
 	size_t flight_mib = MAX(warming->node->config.cache_bytes / 16 / MIB, 1);
 	size_t batch_mib = warming->options->bandwidth_bytes || flight_mib < 4 * BATCH_MIB ? 1 : BATCH_MIB;
 	size_t width = MIN(flight_mib / batch_mib, BATCHES_AT_ONCE);
@@ -182,7 +189,10 @@ struct warm_call {
 	struct progress *progress;
 };
 
-/* A part's pin goes by the name that was given, since the latest of a series changes. */
+/*
+ * A part's pin is called REF/PART, with the REF as the user gave it, because the latest number of a series
+ * changes.
+ */
 static struct ref_text pin_name(const struct ref_name *given, const struct ref_name *disk)
 {
 	struct ref_text name = ref_text(given);
@@ -211,9 +221,10 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 		rc = layer_publish(&node->layers, source.layer, err);
 	if (rc < 0)
 		return rc;
+	/* Lasting pins may take half of the cache, so that other disks keep some. */
 	if (options->pin)
 		warming.room_bytes = MIN(warming.room_bytes, node->config.cache_bytes / 2);
-	else /* the parts before this one have to stay */
+	else /* the earlier parts of a sandbox snapshot have to stay cached too */
 		warming.room_bytes -= MIN(warming.room_bytes, call->report->bytes);
 	*warming.progress = (struct progress){ .phase = "reading the map" };
 	warming.cache_pin.what = (struct block_set_name){ source.layer->base, source.hot, options->hot };
@@ -241,7 +252,7 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 		       &(struct warm_call){ node, ref, options, out, progress ? progress : &unwatched }, err);
 	if (rc < 0 && options->pin && out->bytes)
 		cache_pins_end(node, ref);
-	/* So that the node is silent once it has reported the work done. */
+	/* Update the node's record now, so that it makes no request after it has reported the work done. */
 	if (rc == 0)
 		gc_roots_settle(node, false);
 	return rc;
