@@ -1,4 +1,4 @@
-/* Runs the README's shell commands, on real KVM. */
+/* Runs the README's shell commands, the tutorial included, as one script on real KVM. */
 #include <libgen.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@
 
 #define BLOCK_START "\n```sh\n"
 
-/* Lines that build or install. They begin like one of these, and other tests do what they do. */
+/* The README's lines that begin with one of these build or install, and are skipped. Each names its test. */
 static const char *const done_elsewhere[] = {
 	"make demo ",			  /* guest/test_restore */
 	"make test ",			  /* is what runs this */
@@ -20,14 +20,24 @@ static const char *const done_elsewhere[] = {
 	"blkvm setup ",			  /* mk/vmm.mk, for sandbox_file */
 };
 
-/* Keeps the daemon out of root's real folders, and suits the guest and the waits to an emulated machine. */
+/*
+ * Keeps the daemon out of root's real folders, and suits the guest and the waits to an emulated machine. In
+ * every blkvm command but `run`, the README gives --api-sock first, so $3 is the socket.
+ */
 static const char prelude[] =
 	"blkd() { exec setpriv --pdeathsig KILL blkd --data-dir data --cache-size 64M \"$@\"; }\n"
 	"blkvm() {\n"
 	"	[ $1 != run ] || exec setpriv --pdeathsig KILL blkvm \"$@\" --cmdline '" SANDBOX_CMDLINE "'\n"
-	"	until [ -S box.sock ]; do kill -0 $!; sleep 0.1; done\n"
+	"	until [ -S $3 ]; do kill -0 $!; sleep 0.1; done\n"
 	"	command blkvm $1 --wait 5m \"${@:2}\"\n"
 	"}\n";
+
+/* Prints what the tutorial has left: the names of the volumes, and the word in the one that won. */
+static const char epilogue[] = "echo volumes: $(blkctl list | awk 'NR > 1 { print $1 }')\n"
+			       "blkctl export best best.raw\n"
+			       "PATH=$PATH:/usr/sbin:/sbin\n"
+			       "e2fsck -p -E journal_only best.raw || true\n"
+			       "echo word: $(debugfs -R 'cat /word' best.raw)\n";
 
 static bool is_done_elsewhere(const char *line)
 {
@@ -49,10 +59,10 @@ static const char *readme_script(void)
 			if (!is_done_elsewhere(line))
 				buf_printf(&script, "%s\n", line);
 	}
-	return rig_format("%s", script.data);
+	return rig_format("%s%s", script.data, epilogue);
 }
 
-static void the_readme_gets_from_an_image_to_a_forked_sandbox(void)
+static void the_readme_gets_from_an_image_to_a_tree_search(void)
 {
 	const char *dir = temp_dir(), *bin = dirname(rig_format("%s", program_need("blkd")));
 	struct process *shell;
@@ -67,12 +77,14 @@ static void the_readme_gets_from_an_image_to_a_forked_sandbox(void)
 	assert_int_equal(process_wait_long(shell), 0);
 	assert_contains(process_log(shell), "\nhello from the fork\n");
 	assert_contains(process_log(shell), "box@greeted");
+	assert_contains(process_log(shell), "\nvolumes: base best box scratch\n");
+	assert_contains(process_log(shell), "\nword: banana\n");
 }
 
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(the_readme_gets_from_an_image_to_a_forked_sandbox),
+		rig_test(the_readme_gets_from_an_image_to_a_tree_search),
 	};
 
 	(void)argc;
