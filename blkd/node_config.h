@@ -3,19 +3,12 @@
 
 #include "blkd/pack/peer_link.h"
 #include "blkd/schema/keyring.h"
+#include "blkd/types.h"
 #include "cache/disk.h"
 #include "cache/meta.h"
 #include "objstore/store.h"
 
 struct node;
-
-/* Times that the filesystem keeps of the data directory, and that no copy of its files can keep. 0 is
- * unknown. */
-struct file_times {
-	uint64_t created_ns; /* of the cache file */
-	uint64_t
-		changed_ns; /* of an inode that the daemon never changes; a chown does too, so it is a hint */
-};
 
 /* How much of RocksDB map pages may take: a 32nd of the cache's size, and for a small cache 64 MiB. */
 static inline uint64_t pages_on_disk_bytes(uint64_t cache_bytes)

@@ -147,6 +147,12 @@ enum membership_state {
 	MEMBERSHIP_UNKNOWN, /* only reported: the store has no record of the node */
 };
 
+/* Times that the filesystem keeps of the data directory, and that a copy cannot keep. 0 means unknown. */
+struct file_times {
+	uint64_t created_ns; /* of the cache file */
+	uint64_t changed_ns; /* of an inode that blkd never changes; only a hint, as chown changes it */
+};
+
 /* What --memory is divided into. */
 enum memory_part {
 	MEMORY_MAPS,

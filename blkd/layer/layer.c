@@ -6,23 +6,12 @@ enum {
 	TRIMS_PER_ROUND = 1024
 };
 
-void catalogue_record_begin(struct buf *out, enum catalogue_kind kind)
-{
-	buf_put_u8(out, (uint8_t)kind);
-	buf_put_u8(out, CATALOGUE_VERSION);
-}
-
 static void layer_save(struct layers *layers, struct layer *layer)
 {
-	AUTO_BUF struct buf record = { 0 };
-
-	catalogue_record_begin(&record, CATALOGUE_LAYER);
-	buf_put_varint(&record, layer->parent ? layer->parent->id : 0);
-	if (layer->parent)
-		buf_put_varint(&record, layer->key_id);
-	else
-		root_encode(&record, &layer->base);
-	log_catalogue_put(layers->cache->log, layer->id, &record);
+	catalogue_put(layers->cache->log, &(struct saved){ .kind = CATALOGUE_LAYER,
+							   .key = layer->id,
+							   .layer_key = layer->parent ? layer->parent->id : 0,
+							   .layer = { layer->key_id, layer->base } });
 	layer->is_saved = true;
 }
 
@@ -262,23 +251,15 @@ static void replay_entry(void *arg, struct log_entry *entry)
 	layer_apply(replay->layers, replay->layer, entry);
 }
 
-struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *record,
-			    struct layer *(*find)(void *arg, uint64_t id), void *arg)
+struct layer *layer_restore(struct layers *layers, const struct saved *record, struct layer *parent)
 {
-	uint64_t parent_id = read_varint(record);
-	struct layer *parent = find(arg, parent_id), *layer = NULL;
+	struct layer *layer = parent ? child_new(layers, record->key, parent, record->layer.key_id)
+				     : root_new(layers, record->key, &record->layer.root);
 
-	if (parent) {
-		layer = child_new(layers, id, parent, read_varint(record));
+	if (parent)
 		log_replay(layers->cache->log, layer->stream, replay_entry,
 			   &(struct replay){ layers, layer });
-	} else if (parent_id == 0) {
-		struct map_root root = root_decode(record);
-
-		layer = record->bad ? NULL : root_new(layers, id, &root);
-	}
-	if (layer)
-		layer->frozen = layer->is_saved = true;
+	layer->frozen = layer->is_saved = true;
 	return layer;
 }
 

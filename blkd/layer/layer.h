@@ -13,6 +13,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "blkd/catalogue/records.h"
 #include "blkd/layer/pace.h"
 #include "blkd/layer/read_state.h"
 #include "blkd/map/delta.h"
@@ -20,22 +21,6 @@
 #include "blkd/pack/packer.h"
 #include "blkd/types.h"
 #include "cache/cache.h"
-
-/* The first byte of each note; the second is CATALOGUE_VERSION. */
-enum catalogue_kind {
-	CATALOGUE_NODE = 'N',
-	CATALOGUE_LAYER = 'L',
-	CATALOGUE_VOLUME = 'V',
-	CATALOGUE_SNAPSHOT_CHANGE = 'S',
-	CATALOGUE_ATTACHMENT = 'A',
-	CATALOGUE_TEMPLATE = 'T',
-};
-
-enum {
-	CATALOGUE_VERSION = 1
-};
-
-void catalogue_record_begin(struct buf *out, enum catalogue_kind kind);
 
 /* What keeps the collector off a published layer's map. blkd/volume/gc_roots.c maintains it. */
 struct protection {
@@ -122,6 +107,5 @@ uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
 /* For build.c: the stops, each an ancestor of the next, now have these maps. */
 void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count);
 
-/* Recovery: makes a held layer from its note, and replays its stream. NULL if its parent is not found. */
-struct layer *layer_restore(struct layers *layers, uint64_t id, struct reader *record,
-			    struct layer *(*find)(void *arg, uint64_t id), void *arg);
+/* Makes a frozen layer from its record, replays its writes, and returns it with a reference. */
+struct layer *layer_restore(struct layers *layers, const struct saved *record, struct layer *parent);

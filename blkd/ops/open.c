@@ -6,13 +6,13 @@
 #include "blkd/layer/build.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/housekeeper.h"
+#include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/attachment.h"
 #include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/pressure.h"
-#include "blkd/volume/restore.h"
 #include "blkd/volume/write.h"
 
 enum {
@@ -89,7 +89,7 @@ static void set_aside_volumes(struct node *node)
 	/* The gap may hide the removal of a volume whose map is long collected, so all are orphans. */
 	node->identity.first_seq = log_next_seq(node->log);
 	node->identity.may_own_unknown_heads = true;
-	node->handled_gap = log_last_gap(node->log);
+	node->identity.handled_gap = log_last_gap(node->log);
 }
 
 static void resume(struct node *node)
@@ -110,7 +110,7 @@ static void resume(struct node *node)
 int node_open(const struct node_config *config, struct node **out, struct err *err)
 {
 	struct node *node = *out = NEW(struct node);
-	AUTO_BUF struct buf refused_keys = { 0 };
+	AUTO_BUF struct buf refused = { 0 };
 	int rc;
 
 	node->config = *config;
@@ -123,9 +123,9 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc < 0)
 		return rc;
 	assemble(node);
-	rc = node_restore(node, &refused_keys, err);
+	rc = node_restore(node, &refused, err);
 	node->layers.packs.node_id = node->id;
-	node->layers.packs.next_counter = node->counter_limit;
+	node->layers.packs.next_counter = node->identity.counter_limit;
 	if (rc == 0 && config->read_only)
 		return open_read_only(node, err);
 	if (rc == 0 && !node_has_joined(node) && bucket_probe(node->bucket, err) < 0)
@@ -135,8 +135,8 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (rc == 0)
 		rc = cache_start(&node->cache, err);
 	if (rc == 0)
-		node_erase_refused(node, &refused_keys);
-	if (rc == 0 && log_last_gap(node->log) > node->handled_gap)
+		catalogue_erase_refused(node->log, &refused);
+	if (rc == 0 && log_last_gap(node->log) > node->identity.handled_gap)
 		set_aside_volumes(node);
 	list_each(volume, &node->volumes, struct volume, link) {
 		if (rc == 0 && volume->head.attrs.is_sandbox)

@@ -102,48 +102,43 @@ int attachment_restart(struct attachment *attachment, struct err *err)
 
 void attachment_save(struct attachment *attachment)
 {
-	AUTO_BUF struct buf record = { 0 };
+	struct saved record = {
+		.kind = CATALOGUE_ATTACHMENT,
+		.key = attachment->key,
+		.layer_key = attachment->layer ? attachment->layer->id : 0,
+		.volume_key = attachment->volume ? attachment->volume->key : 0,
+		.attachment = { attachment->name, attachment->size_bytes, "", attachment->mode,
+				attachment->group },
+	};
 
 	if (attachment->layer)
 		layer_ensure_saved(&attachment->node->layers, attachment->layer);
-	catalogue_record_begin(&record, CATALOGUE_ATTACHMENT);
-	buf_put_str(&record, attachment->name.volume);
-	buf_put_str(&record, attachment->name.snapshot);
-	buf_put_varint(&record, attachment->volume ? attachment->volume->key : 0);
-	buf_put_varint(&record, attachment->layer ? attachment->layer->id : 0);
-	buf_put_varint(&record, attachment->size_bytes);
-	buf_put_str(&record, attachment->path);
-	buf_put_u32(&record, attachment->mode);
-	buf_put_u32(&record, attachment->group);
-	log_catalogue_put(attachment->node->log, attachment->key, &record);
+	STR_SET(record.attachment.path, attachment->path);
+	catalogue_put(attachment->node->log, &record);
 }
 
-bool attachment_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer)
+struct attachment *attachment_restore(struct node *node, const struct saved *record, struct volume *volume,
+				      struct layer *layer)
 {
+	const struct saved_attachment *saved = &record->attachment;
 	struct attachment *attachment;
-	struct ref_name name;
-	struct volume *volume;
-	struct layer *layer;
 
-	read_str(record, name.volume, sizeof(name.volume));
-	read_str(record, name.snapshot, sizeof(name.snapshot));
-	volume = restorer->volume(restorer, read_varint(record));
-	layer = restorer->layer(restorer, read_varint(record));
-	if (record->bad || attachment_find(node, &name) ||
-	    (volume ? !volume->active || volume->attachment : !layer || !layer->frozen))
-		return false;
-	attachment = attachment_new(node, &name);
-	attachment->key = key;
+	if (attachment_find(node, &saved->name) ||
+	    (volume ? !volume->active || volume_is_removing(volume) || volume->attachment
+		    : !layer || !layer->frozen))
+		return NULL;
+	attachment = attachment_new(node, &saved->name);
+	attachment->key = record->key;
 	attachment->volume = volume;
 	if (volume)
 		volume->attachment = attachment;
 	else
 		attachment->layer = layer_incref(layer);
-	attachment->size_bytes = read_varint(record);
-	read_str(record, attachment->path, sizeof(attachment->path));
-	attachment->mode = read_u32(record);
-	attachment->group = read_u32(record);
-	return true;
+	attachment->size_bytes = saved->size_bytes;
+	STR_SET(attachment->path, saved->path);
+	attachment->mode = saved->mode;
+	attachment->group = saved->group;
+	return attachment;
 }
 
 static void server_stopped(void *owner)

@@ -51,4 +51,6 @@ void attachments_drop_unserved(struct node *node);
 void attachment_close(struct attachment *attachment);
 struct vhost_server_status attachment_status(const struct attachment *attachment);
 
-bool attachment_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer);
+/* Makes it from its record, with the volume or else the layer. Returns NULL if those cannot be served. */
+struct attachment *attachment_restore(struct node *node, const struct saved *record, struct volume *volume,
+				      struct layer *layer);

@@ -137,7 +137,7 @@ static int skip_used_counters(struct node *node, struct err *err)
 		packs->next_counter = FIRST_COUNTER;
 	if (packs->next_counter <= LAST_FIRST_COUNTER)
 		return 0;
-	packs->next_counter = node->counter_limit = 0;
+	packs->next_counter = node->identity.counter_limit = 0;
 	membership_renounce(node, "its pack counters are used up, as happens if a clock was centuries ahead");
 	return err_set(err, -ESTALE, "this node has a new id");
 }
@@ -199,8 +199,8 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	gc_roots->stale = may_have_twin;
 	if (may_have_twin)
 		record->watermark = gc_roots->stored.watermark;
-	record->counter_limit = node->counter_limit = counters_run_low(node, COUNTERS_RESERVED / 2)
-							      ? packs->next_counter + COUNTERS_RESERVED
+	record->counter_limit = node->identity.counter_limit =
+		counters_run_low(node, COUNTERS_RESERVED / 2) ? packs->next_counter + COUNTERS_RESERVED
 							      : packs->counter_limit;
 	record->stamp = node->identity.next_stamp = loop_random_u64(node->loop) | 1;
 	node_save(node);

@@ -136,7 +136,7 @@ static bool is_own_record(const struct node *node, const struct identity *known,
 			  const struct node_record *record)
 {
 	if (known->is_registered && !known->stamp && !known->next_stamp)
-		return MAX(record->watermark, record->counter_limit) < node->counter_limit;
+		return MAX(record->watermark, record->counter_limit) < node->identity.counter_limit;
 	return record->stamp == known->stamp || (record->stamp && record->stamp == known->next_stamp);
 }
 

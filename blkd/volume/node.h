@@ -23,18 +23,6 @@ struct gc_roots {
 	struct timer tidy;
 };
 
-/* What the log keeps of the node's identity, beside its id; see membership.h. */
-struct identity {
-	uint64_t stamp;	     /* of the last write of its record that is known to have landed */
-	uint64_t next_stamp; /* of a write that may have landed, or may yet; or 0 */
-	uint64_t first_seq;  /* volumes and layers with lower keys are orphans */
-	uint64_t name_hash;
-	struct file_times files;
-	bool is_registered; /* the store has had its record */
-	bool stopped_cleanly;
-	bool may_own_unknown_heads; /* a gap in the log has taken what the node knew of them */
-};
-
 struct membership {
 	enum membership_state state;
 	bool was_stopped_cleanly, is_confirming, is_looking;
@@ -70,8 +58,6 @@ struct node {
 	uint64_t id;
 	struct identity identity;
 	struct membership membership;
-	uint64_t counter_limit; /* the highest that the node has asked the store for */
-	uint64_t handled_gap;
 	bool started, stopping;
 
 	struct table volumes_by_name, snapshot_changes_by_name, attachments_by_name, forks_by_parent;
@@ -97,11 +83,6 @@ struct node {
 	struct latency read_latency, write_latency, flush_latency;
 };
 
-enum {
-	CATALOGUE_NODE_KEY = 1,
-	CATALOGUE_NODE_VERSION_MAX = 2
-};
-
 /* What the data directory is bound to. */
 static inline const char *store_identity(const struct node_config *config)
 {
@@ -114,7 +95,7 @@ uint64_t store_identity_sum(const struct node_config *config);
 /* Puts the node's own note. */
 void node_save(struct node *node);
 /* Reads it back. -EINVAL if the data directory belongs to another store. */
-int node_load(struct node *node, struct reader *record, struct err *err);
+int node_load(struct node *node, const struct saved_node *saved, struct err *err);
 
 /* Whether the data directory has ever been a member of its store. */
 static inline bool node_has_joined(const struct node *node)

@@ -13,44 +13,34 @@ struct template
 {
 	struct link link;
 	uint64_t key;
-	char pin_name[REF_SIZE], volume[NAME_SIZE];
-	struct id source_id;
 	struct layer *layer;
-	struct head head; /* a tombstone if none is known */
-	bool is_saved;
+	struct saved_template saved;
+	bool is_saved;		  /* the log has its present head */
 	uint64_t silent_until_ns; /* the store has just failed to give the head, and is not asked again */
 };
 
 static void save(struct node *node, struct template *template)
 {
-	AUTO_BUF struct buf record = { 0 };
-
 	layer_ensure_saved(&node->layers, template->layer);
-	catalogue_record_begin(&record, CATALOGUE_TEMPLATE);
-	buf_put_str(&record, template->pin_name);
-	buf_put_str(&record, template->volume);
-	buf_put(&record, &template->source_id, sizeof(struct id));
-	buf_put_varint(&record, template->layer->id);
-	head_encode(&record, &template->head);
-	log_catalogue_put(node->log, template->key, &record);
+	catalogue_put(node->log, &(struct saved){ .kind = CATALOGUE_TEMPLATE,
+						  .key = template->key,
+						  .layer_key = template->layer->id,
+						  .template = template->saved });
 	template->is_saved = true;
 }
 
-bool template_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer)
+struct template *template_restore(struct node *node, const struct saved *record, struct layer *layer)
 {
-	struct template read = { .key = key, .is_saved = true }, *template;
+	struct template *template;
 
-	read_str(record, read.pin_name, sizeof(read.pin_name));
-	read_str(record, read.volume, sizeof(read.volume));
-	read_bytes(record, &read.source_id, sizeof(struct id));
-	read.layer = restorer->layer(restorer, read_varint(record));
-	head_decode(record, &read.head);
-	if (record->bad || !read.layer || !layer_is_published(read.layer))
-		return false;
-	template = mem_dup(&read, sizeof(read));
-	layer_incref(template->layer);
+	if (!layer || !layer_is_published(layer))
+		return NULL;
+	template = NEW(struct template);
+	*template = (struct template){
+		.key = record->key, .layer = layer_incref(layer), .saved = record->template, .is_saved = true
+	};
 	list_push(&node->templates, &template->link);
-	return true;
+	return template;
 }
 
 /* The note is erased, not forgotten: it must not come back once the collector may have taken its map. */
@@ -65,7 +55,7 @@ static void drop(struct node *node, struct template *template)
 static struct template *find(const struct node *node, const char *pin_name)
 {
 	list_each(template, &node->templates, struct template, link) {
-		if (strcmp(template->pin_name, pin_name) == 0)
+		if (strcmp(template->saved.pin_name, pin_name) == 0)
 			return template;
 	}
 	return NULL;
@@ -82,11 +72,11 @@ int template_put(struct node *node, const char *pin_name, const char *volume, co
 	ASSERT(layer_is_published(source->layer));
 	template = NEW(struct template);
 	*template = (struct template){ .key = log_next_seq(node->log),
-				       .source_id = source->id,
+				       .saved.source_id = source->id,
 				       .layer = layer_incref(source->layer),
-				       .head.state = HEAD_TOMBSTONE };
-	STR_SET(template->pin_name, pin_name);
-	STR_SET(template->volume, volume);
+				       .saved.head.state = HEAD_TOMBSTONE };
+	STR_SET(template->saved.pin_name, pin_name);
+	STR_SET(template->saved.volume, volume);
 	if (earlier)
 		drop(node, earlier);
 	list_push(&node->templates, &template->link);
@@ -118,7 +108,7 @@ static void drop_each(struct node *node, bool (*is_hit)(struct node *, const str
 static bool is_under(struct node *node, const struct template *template, const void *name)
 {
 	(void)node;
-	return cache_pin_name_is_under(template->pin_name, name);
+	return cache_pin_name_is_under(template->saved.pin_name, name);
 }
 
 void templates_drop(struct node *node, const char *name)
@@ -130,7 +120,7 @@ static bool is_useless(struct node *node, const struct template *template, const
 {
 	(void)arg;
 	return layer_is_orphan(node, template->layer) ||
-	       !cache_pin_exists(&node->cache_pins, template->pin_name);
+	       !cache_pin_exists(&node->cache_pins, template->saved.pin_name);
 }
 
 void templates_prune(struct node *node)
@@ -143,7 +133,7 @@ const struct id *template_source_id(const struct node *node, const char *pin_nam
 {
 	const struct template *template = find(node, pin_name);
 
-	return template ? &template->source_id : NULL;
+	return template ? &template->saved.source_id : NULL;
 }
 
 void templates_see_head(struct node *node, const char *volume, const struct head *head)
@@ -153,15 +143,16 @@ void templates_see_head(struct node *node, const char *volume, const struct head
 	list_each(template, &node->templates, struct template, link) {
 		const struct head *seen = head ? head : &unknown;
 
-		if (strcmp(template->volume, volume) != 0)
+		if (strcmp(template->saved.volume, volume) != 0)
 			continue;
-		if (seen->commit_id != template->head.commit_id || seen->state != template->head.state) {
+		if (seen->commit_id != template->saved.head.commit_id ||
+		    seen->state != template->saved.head.state) {
 			/* The REF may be gone, and then its cache pin should end. */
-			if (head && template->head.state == HEAD_LIVE &&
+			if (head && template->saved.head.state == HEAD_LIVE &&
 			    (head->state != HEAD_LIVE ||
-			     !root_equal(&head->snapshots, &template->head.snapshots)))
+			     !root_equal(&head->snapshots, &template->saved.head.snapshots)))
 				node->cache_pins.wants_review = true;
-			template->head = *seen;
+			template->saved.head = *seen;
 			template->is_saved = false;
 		}
 		if (!template->is_saved && log_try_reserve(node->log))
@@ -172,7 +163,7 @@ void templates_see_head(struct node *node, const char *volume, const struct head
 static struct template *find_of_volume(const struct node *node, const char *volume)
 {
 	list_each(template, &node->templates, struct template, link) {
-		if (strcmp(template->volume, volume) == 0)
+		if (strcmp(template->saved.volume, volume) == 0)
 			return template;
 	}
 	return NULL;
@@ -206,9 +197,9 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 	is_fresh = asks && templates_refresh(node, volume, &err) == 0;
 	fiber_set_deadline(before);
 	template = find_of_volume(node, volume);
-	if (!template || template->head.state != HEAD_LIVE || volume_find(node, volume))
+	if (!template || template->saved.head.state != HEAD_LIVE || volume_find(node, volume))
 		return TEMPLATE_HEAD_NONE;
-	*out = template->head;
+	*out = template->saved.head;
 	if (is_fresh)
 		return TEMPLATE_HEAD_FRESH;
 	if (asks)
@@ -221,7 +212,7 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 struct layer *template_find_layer(const struct node *node, const char *volume, const struct map_root *root)
 {
 	list_each(template, &node->templates, struct template, link) {
-		if (strcmp(template->volume, volume) == 0 && root_equal(&template->layer->base, root) &&
+		if (strcmp(template->saved.volume, volume) == 0 && root_equal(&template->layer->base, root) &&
 		    !layer_is_orphan(node, template->layer))
 			return template->layer;
 	}

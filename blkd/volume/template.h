@@ -39,5 +39,5 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 /* The layer that a template of the volume holds for this map, or NULL. It is valid until the next wait. */
 struct layer *template_find_layer(const struct node *node, const char *volume, const struct map_root *root);
 
-/* Recovery: makes one from its note, unless the layer is missing. */
-bool template_restore(struct node *node, uint64_t key, struct reader *record, struct restorer *restorer);
+/* Makes a template from its record. Returns NULL unless the layer is there and published. */
+struct template *template_restore(struct node *node, const struct saved *record, struct layer *layer);

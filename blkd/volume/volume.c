@@ -6,15 +6,11 @@
 #include "base/diag.h"
 #include "blkd/volume/forks.h"
 
-enum {
-	FLAG_EPHEMERAL = 1,
-	FLAG_DETACHING = 2,
-	FLAG_REMOVING = 4,
-	FLAG_DIRTY = 8,
-	FLAG_OPEN = 16,
-	FLAG_RELEASING = 32,
-	FLAG_HOLD = 64
-};
+static bool needs_layer(struct volume_state state)
+{
+	return state.ownership != OWNERSHIP_ACQUIRING && state.life != LIFE_REMOVING &&
+	       state.life != LIFE_GONE;
+}
 
 static void check_invariants(const struct volume *volume)
 {
@@ -24,8 +20,7 @@ static void check_invariants(const struct volume *volume)
 	ASSERT(state.commit == COMMIT_NONE || state.ownership == OWNERSHIP_OWNED);
 	ASSERT(commit_is_open(state.commit) || !volume->open_commit.id);
 	ASSERT(state.ownership != OWNERSHIP_ACQUIRING || list_is_empty(&volume->snapshot_changes));
-	ASSERT(volume->active || state.ownership == OWNERSHIP_ACQUIRING || state.life == LIFE_REMOVING ||
-	       state.life == LIFE_GONE);
+	ASSERT(volume->active || !needs_layer(state));
 	ASSERT(!volume->active || !volume->active->frozen);
 	ASSERT(!volume->attachment || state.life == LIFE_LIVE || state.life == LIFE_DETACHING);
 }
@@ -173,88 +168,90 @@ void volume_drop(struct volume *volume)
 	volume_decref(volume);
 }
 
+static uint64_t saved_flags(const struct volume *volume)
+{
+	struct volume_state state = volume->state;
+
+	return (volume->ephemeral ? SAVED_EPHEMERAL : 0) | (volume_is_dirty(volume) ? SAVED_DIRTY : 0) |
+	       (state.life == LIFE_DETACHING ? SAVED_DETACHING : 0) |
+	       (state.life == LIFE_REMOVING ? SAVED_REMOVING : 0) |
+	       (commit_is_open(state.commit) ? SAVED_COMMIT_OPEN : 0) |
+	       (commit_releases(state.commit) ? SAVED_RELEASING : 0) |
+	       (volume->wanted & WANT_TAKEOVER_CLEARED ? SAVED_HAS_TAKEOVER_ROOT : 0);
+}
+
 void volume_save(struct volume *volume)
 {
-	AUTO_BUF struct buf record = { 0 };
+	struct saved record = { .kind = CATALOGUE_VOLUME,
+				.key = volume->key,
+				.layer_key = volume->active ? volume->active->id : 0,
+				.volume = { .ownership = (uint8_t)volume->state.ownership,
+					    .flags = saved_flags(volume),
+					    .open_commit = volume->open_commit,
+					    .head = volume->head,
+					    .uploaded_bytes = volume->uploaded_bytes } };
 
 	if (volume->state.ownership == OWNERSHIP_IMPORT || volume_is_gone(volume))
 		return;
+	check_invariants(volume);
 	forks_enter(volume);
-	catalogue_record_begin(&record, CATALOGUE_VOLUME);
-	buf_put_str(&record, volume->name);
-	buf_put_u8(&record, (uint8_t)volume->state.ownership);
-	buf_put_varint(&record, (volume->ephemeral ? FLAG_EPHEMERAL : 0) |
-					(volume->state.life == LIFE_DETACHING ? FLAG_DETACHING : 0) |
-					(volume_is_removing(volume) ? FLAG_REMOVING : 0) |
-					(volume_is_dirty(volume) ? FLAG_DIRTY : 0) |
-					(commit_is_open(volume->state.commit) ? FLAG_OPEN : 0) |
-					(commit_releases(volume->state.commit) ? FLAG_RELEASING : 0) |
-					(volume->wanted & WANT_TAKEOVER_CLEARED ? FLAG_HOLD : 0));
-	buf_put_varint(&record, volume->active ? volume->active->id : 0);
-	buf_put_str(&record, volume->fenced_from);
-	root_encode(&record, &volume->open_commit.root);
-	root_encode(&record, &volume->open_commit.index);
-	head_encode(&record, &volume->head);
-	buf_put_varint(&record, volume->open_commit.id);
-	buf_put_varint(&record, volume->uploaded_bytes);
-	log_catalogue_put(volume->node->log, volume->key, &record);
+	STR_SET(record.volume.name, volume->name);
+	STR_SET(record.volume.fenced_from, volume->fenced_from);
+	catalogue_put(volume->node->log, &record);
 }
 
-static void restore_flags(struct volume *volume, uint64_t flags)
+/* A restart ends LIFE_CREATING, since the command is gone, and puts any open commit in doubt. */
+static struct volume_state restored_state(const struct saved_volume *saved)
+{
+	struct volume_state state = { saved->ownership };
+
+	if (saved->flags & SAVED_REMOVING)
+		state.life = LIFE_REMOVING;
+	else if (saved->flags & SAVED_DETACHING && state.ownership != OWNERSHIP_FENCED)
+		state.life = LIFE_DETACHING;
+	if (saved->flags & SAVED_COMMIT_OPEN && state.ownership == OWNERSHIP_OWNED)
+		state.commit = saved->flags & SAVED_RELEASING ? COMMIT_RELEASE_IN_DOUBT : COMMIT_IN_DOUBT;
+	return state;
+}
+
+/* Writes do not save the volume, so its layers show whether it has changes that its record does not. */
+static bool has_uncommitted_data(const struct volume *volume)
 {
 	const struct layer *active = volume->active;
 
-	volume->ephemeral = flags & FLAG_EPHEMERAL;
-	volume->wanted = flags & FLAG_HOLD ? WANT_TAKEOVER_CLEARED : 0;
-	volume->changes = flags & (FLAG_DIRTY | FLAG_OPEN) ||
-			  (active && (active->changed_ns || !layer_is_published(active->parent) ||
-				      !root_equal(&active->base, &volume->head.root)));
-	volume->dirty_since_ns = volume->changes ? loop_now_ns(volume->node->loop) : 0;
+	return active && (active->changed_ns || !layer_is_published(active->parent) ||
+			  !root_equal(&active->base, &volume->head.root));
 }
 
-struct volume *volume_restore(struct node *node, uint64_t key, struct reader *record,
-			      struct restorer *restorer)
+struct volume *volume_restore(struct node *node, const struct saved *record, struct layer *active)
 {
-	char name[NAME_SIZE];
-	struct volume *volume, *namesake;
-	struct layer *active;
-	enum ownership ownership;
-	uint64_t flags, active_id;
+	const struct saved_volume *saved = &record->volume;
+	struct volume *volume, *namesake = volume_find(node, saved->name);
+	struct volume_state state = restored_state(saved);
 
-	read_str(record, name, sizeof(name));
-	ownership = read_u8(record);
-	flags = read_varint(record);
-	active_id = read_varint(record);
-	active = restorer->layer(restorer, active_id);
-	/* The tip may have a child that nothing holds: a crash came between the two notes of a cut. */
-	if (record->bad || ownership >= OWNERSHIP_IMPORT ||
-	    (active_id && (!active || layer_is_published(active))))
+	if (saved->ownership >= OWNERSHIP_IMPORT ||
+	    (active ? layer_is_published(active) : needs_layer(state)))
 		return NULL;
+	/* Freezing puts two records, and a crash between them leaves a child that nothing refers to. */
 	if (active && !list_is_empty(&active->children))
-		COVER("a crash tore a cut");
-	/* A gap took the note that dropped the older one. It is an orphan, so it is renamed before use. */
-	namesake = volume_find(node, name);
+		COVER("a crash tore the freezing of a layer");
+	/* A gap took the record that dropped the older volume. As an orphan, it is renamed before any use. */
 	if (namesake)
 		node->identity.first_seq = MAX(node->identity.first_seq, namesake->key + 1);
-	volume = volume_make(node, key, name,
-			     (struct volume_state){ ownership,
-						    flags & FLAG_REMOVING    ? LIFE_REMOVING
-						    : flags & FLAG_DETACHING ? LIFE_DETACHING
-									     : LIFE_LIVE,
-						    !(flags & FLAG_OPEN)     ? COMMIT_NONE
-						    : flags & FLAG_RELEASING ? COMMIT_RELEASE_IN_DOUBT
-									     : COMMIT_IN_DOUBT });
-	read_str(record, volume->fenced_from, sizeof(volume->fenced_from));
-	volume->open_commit.root = root_decode(record);
-	volume->open_commit.index = root_decode(record);
-	head_decode(record, &volume->head);
-	volume->open_commit.id = record->left ? read_varint(record) : 0;
-	volume->uploaded_bytes = record->left ? read_varint(record) : 0;
+	volume = volume_make(node, record->key, saved->name, state);
+	STR_SET(volume->fenced_from, saved->fenced_from);
+	volume->head = saved->head;
+	volume->uploaded_bytes = saved->uploaded_bytes;
+	volume->ephemeral = saved->flags & SAVED_EPHEMERAL;
+	volume->wanted = saved->flags & SAVED_HAS_TAKEOVER_ROOT ? WANT_TAKEOVER_CLEARED : 0;
+	if (commit_is_open(state.commit))
+		volume->open_commit = saved->open_commit;
 	if (active) {
 		volume->active = layer_incref(active);
 		active->frozen = false;
 	}
-	restore_flags(volume, flags);
+	volume->changes = saved->flags & (SAVED_DIRTY | SAVED_COMMIT_OPEN) || has_uncommitted_data(volume);
+	volume->dirty_since_ns = volume->changes ? loop_now_ns(node->loop) : 0;
 	forks_enter(volume);
 	return volume;
 }
@@ -307,31 +304,30 @@ struct snapshot_change *snapshot_change_add(struct volume *volume, const struct 
 	struct node *node = volume->node;
 	struct snapshot_change *change =
 		snapshot_change_make(volume, log_next_seq(node->log), snapshot, layer);
-	AUTO_BUF struct buf record = { 0 };
 
 	if (layer)
 		layer_ensure_saved(&node->layers, layer);
-	catalogue_record_begin(&record, CATALOGUE_SNAPSHOT_CHANGE);
-	buf_put_varint(&record, volume->key);
-	buf_put_varint(&record, layer ? layer->id : 0);
-	snapshot_encode(&record, snapshot);
-	log_catalogue_put(node->log, change->key, &record);
+	catalogue_put(node->log, &(struct saved){ .kind = CATALOGUE_SNAPSHOT_CHANGE,
+						  .key = change->key,
+						  .layer_key = layer ? layer->id : 0,
+						  .volume_key = volume->key,
+						  .snapshot = *snapshot });
 	return change;
 }
 
-bool snapshot_change_restore(uint64_t key, struct reader *record, struct restorer *restorer)
+struct snapshot_change *snapshot_change_restore(const struct saved *record, struct volume *volume,
+						struct layer *layer)
 {
-	struct volume *volume = restorer->volume(restorer, read_varint(record));
-	uint64_t layer_id = read_varint(record);
-	struct layer *layer = restorer->layer(restorer, layer_id);
-	struct snapshot snapshot;
+	struct snapshot_change *change;
 
-	snapshot_decode(record, &snapshot);
-	if (record->bad || !volume || !volume->active || (layer_id && (!layer || !layer->frozen)))
-		return false;
-	snapshot_change_make(volume, key, &snapshot, layer ? layer_incref(layer) : NULL)->offered = true;
+	if (!volume || !volume->active || volume->state.ownership == OWNERSHIP_ACQUIRING ||
+	    (layer && !layer->frozen))
+		return NULL;
+	change = snapshot_change_make(volume, record->key, &record->snapshot,
+				      layer ? layer_incref(layer) : NULL);
+	change->offered = true;
 	volume->changes = 1;
-	return true;
+	return change;
 }
 
 struct snapshot_change *snapshot_change_find(const struct volume *volume, const char *name)

@@ -32,12 +32,6 @@ struct snapshot_change {
 
 struct attachment;
 
-/* The commit that the node has sent, while commit_is_open; otherwise zero. */
-struct open_commit {
-	struct map_root root, index;
-	uint64_t id; /* 0 if the first release sent it */
-};
-
 /* The scheduling of one volume's commits, which committer.c does. */
 struct committer {
 	struct round *round; /* NULL unless the committer's fiber is running */
@@ -187,12 +181,7 @@ void snapshot_change_drop(struct snapshot_change *change);
 /* Counting the edits. It may be too high just after a restart. */
 uint64_t volume_snapshot_count(const struct volume *volume);
 
-/* Recovery: makes them from their notes. Whatever lacks its layer or volume is left out. */
-struct restorer {
-	struct layer *(*layer)(struct restorer *restorer, uint64_t id);
-	struct volume *(*volume)(struct restorer *restorer, uint64_t key);
-};
-
-struct volume *volume_restore(struct node *node, uint64_t key, struct reader *record,
-			      struct restorer *restorer);
-bool snapshot_change_restore(uint64_t key, struct reader *record, struct restorer *restorer);
+/* Make a volume and a snapshot change from their records. They return NULL if the record makes no sense. */
+struct volume *volume_restore(struct node *node, const struct saved *record, struct layer *active);
+struct snapshot_change *snapshot_change_restore(const struct saved *record, struct volume *volume,
+						struct layer *layer);
