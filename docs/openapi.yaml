@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >
     The control API, on a unix socket and optionally over TCP. api.md explains jobs, limits and the sparse
-    stream. Unknown fields and query parameters are refused. Absent values are null in replies.
+    stream, and glossary.md the terms. Unknown fields and query parameters are refused. In a reply, a value that
+    does not apply is null.
 servers:
   - url: http://blkd
 security:
@@ -14,16 +15,19 @@ security:
 paths:
   /metrics:
     get:
-      summary: Counters and histograms for Prometheus.
+      operationId: getMetrics
+      summary: Returns the node's metrics for Prometheus.
       responses:
         "200": {description: Prometheus text., content: {text/plain: {schema: {type: string}}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/health:
     get:
-      summary: Succeeds while the node serves. A store outage, or commits that fail, only make it degraded.
+      operationId: getHealth
+      summary: Reports whether the node is serving.
+      description: It answers 200 even if the store is down or commits fail. `health` is then `degraded`.
       responses:
         "200":
-          description: It serves.
+          description: The node is serving.
           content:
             application/json:
               schema:
@@ -31,24 +35,28 @@ paths:
                 required: [health]
                 properties:
                   health: {$ref: "#/components/schemas/Health"}
-                  commit_problem: {type: string, nullable: true, description: As in the status.}
+                  commit_problem: {type: string, nullable: true, description: "Why commits fail, as in the node's status."}
         default: {$ref: "#/components/responses/Error"}
   /v1/status:
     get:
-      summary: The node, its store and its cache. Never waits for the store.
+      operationId: getStatus
+      summary: Describes the node, its store, its cache and its memory.
+      description: It never waits for the store.
       responses:
         "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/volumes:
     get:
-      summary: Volumes by name, a page at a time. In an outage, those that this node holds.
+      operationId: listVolumes
+      summary: Lists volumes in order of name, a page at a time.
+      description: While the store is down, it lists only the volumes that this node holds, and sets `local_only`.
       parameters: &listing
         - {name: prefix, in: query, schema: {type: string}}
-        - {name: label, in: query, description: KEY or KEY=VALUE., schema: {type: string}}
-        - {name: after, in: query, description: "The last page's `next`.", schema: {type: string}}
+        - {name: label, in: query, description: "Only those with this label, given as KEY or KEY=VALUE.", schema: {type: string}}
+        - {name: after, in: query, description: "Start after this name. Pass the previous page's `next`.", schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
-        - {name: local, in: query, description: Do not ask the store., schema: {type: boolean}}
+        - {name: local, in: query, description: "List only what this node holds, without asking the store.", schema: {type: boolean}}
         - {$ref: "#/components/parameters/Timeout"}
       responses:
         "200": {$ref: "#/components/responses/Items"}
@@ -58,12 +66,15 @@ paths:
       - {$ref: "#/components/parameters/Ref"}
       - {$ref: "#/components/parameters/Timeout"}
     get:
-      summary: One volume, snapshot or sandbox snapshot.
+      operationId: getVolume
+      summary: Describes one volume, snapshot or sandbox snapshot.
       responses:
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     put:
-      summary: Creates an empty volume. A repeat with the same size and durability succeeds; others get 409.
+      operationId: createVolume
+      summary: Creates an empty volume.
+      description: Repeating it with the same size and durability answers 200. Any other use of the name gets 409.
       requestBody:
         required: true
         content:
@@ -75,28 +86,34 @@ paths:
                   required: [size_bytes]
                   properties:
                     size_bytes: {$ref: "#/components/schemas/Size"}
-                    ephemeral: {type: boolean, description: As for a fork. The store is not asked.}
+                    ephemeral: {type: boolean, description: "Known only to this node, like an ephemeral fork. The store is not asked."}
       responses:
         "201": {$ref: "#/components/responses/Item"}
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     patch:
-      summary: Changes the given settings of a volume.
+      operationId: updateVolume
+      summary: Changes a volume's settings.
+      description: Settings that are left out stay as they are.
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
       responses:
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     delete:
-      summary: Removes a volume or a snapshot. Forks are unaffected.
+      operationId: removeVolume
+      summary: Removes a volume or a snapshot.
+      description: Its forks are not affected. The space in the store is freed by a later gc.
       parameters: &removal
-        - {name: force, in: query, description: Disconnect guests and drop unsent data., schema: {type: boolean}}
+        - {name: force, in: query, description: Disconnect guests and discard writes that the store lacks., schema: {type: boolean}}
         - {name: recursive, in: query, description: Remove a volume's snapshots too., schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/Removed"}
         default: {$ref: "#/components/responses/Error"}
   /v1/remove:
     post:
-      summary: Removes several. All are checked before any is removed.
+      operationId: removeMany
+      summary: Removes several volumes or snapshots.
+      description: All are checked before any is removed. `force` and `recursive` mean the same as when removing one.
       parameters: &long
         - {$ref: "#/components/parameters/Timeout"}
         - {$ref: "#/components/parameters/Async"}
@@ -120,7 +137,8 @@ paths:
       - {$ref: "#/components/parameters/Volume"}
       - {$ref: "#/components/parameters/Timeout"}
     post:
-      summary: Grows a volume, also under a running guest.
+      operationId: resizeVolume
+      summary: Grows a volume, even while a guest is using it.
       requestBody:
         required: true
         content:
@@ -136,7 +154,8 @@ paths:
   /v1/volumes/{volume}/checkpoint:
     parameters: *on_volume
     post:
-      summary: Returns when the store holds every write acknowledged so far.
+      operationId: checkpointVolume
+      summary: Waits until the store holds every write acknowledged so far.
       parameters: &async
         - {$ref: "#/components/parameters/Async"}
       responses:
@@ -147,7 +166,9 @@ paths:
   /v1/volumes/{ref}/attachment:
     parameters: *on_ref
     put:
-      summary: Serves it on a vhost-user-blk socket. A repeat with the same options succeeds.
+      operationId: attachVolume
+      summary: Serves a volume or a snapshot on a vhost-user-blk socket.
+      description: Repeating it with the same options succeeds. A snapshot is always attached read-only.
       requestBody:
         content:
           application/json:
@@ -158,11 +179,11 @@ paths:
                 mode: {type: string, description: "The socket's permissions in octal, such as 0660."}
                 group: {type: integer, description: The socket's group id.}
                 read_only: {type: boolean}
-                force: {type: boolean, description: Fence the node that owns it.}
-                if_epoch: {type: integer, description: Only if this is still the volume's epoch.}
+                force: {type: boolean, description: "Take the volume from its owner, whose writes since its last checkpoint are left behind."}
+                if_epoch: {type: integer, description: "Fail with `fenced` unless this is still the volume's epoch."}
       responses:
         "200":
-          description: It listens.
+          description: The disk is being served.
           content:
             application/json:
               schema:
@@ -173,11 +194,13 @@ paths:
                   path: {type: string}
                   read_only: {type: boolean}
                   epoch: {type: integer}
-                  fenced_node: {type: string, nullable: true}
+                  fenced_node: {type: string, nullable: true, description: "The node that `force` took the volume from."}
                   recovered_at: {$ref: "#/components/schemas/Instant"}
         default: {$ref: "#/components/responses/Error"}
     delete:
-      summary: Stops serving, checkpoints and releases. After a timeout it finishes unaided.
+      operationId: detachVolume
+      summary: Stops serving a disk, uploads its last writes, and gives up ownership of it.
+      description: If the request times out, the volume stays `detaching`, and the node finishes the work by itself.
       parameters: *async
       responses:
         "200": {$ref: "#/components/responses/Done"}
@@ -188,7 +211,8 @@ paths:
     parameters:
       - {$ref: "#/components/parameters/Volume"}
     get:
-      summary: A volume's snapshots by name, a page at a time.
+      operationId: listSnapshots
+      summary: Lists a volume's snapshots in order of name, a page at a time.
       parameters: *listing
       responses:
         "200": {$ref: "#/components/responses/Items"}
@@ -199,12 +223,15 @@ paths:
       - {name: snapshot, in: path, required: true, schema: {type: string}}
       - {$ref: "#/components/parameters/Timeout"}
     get:
-      summary: One snapshot.
+      operationId: getSnapshot
+      summary: Describes one snapshot.
       responses:
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     put:
-      summary: Takes a snapshot. A repeat answers 200 with the first one; with other labels it gets 409.
+      operationId: createSnapshot
+      summary: Takes a snapshot.
+      description: Repeating it answers 200 with the existing snapshot, or 409 if the request gives other labels.
       requestBody:
         content:
           application/json:
@@ -212,12 +239,13 @@ paths:
               type: object
               properties:
                 labels: {$ref: "#/components/schemas/Labels"}
-                wait: {type: boolean, description: Return when it is durable.}
+                wait: {type: boolean, description: Answer only when the store has the snapshot.}
       responses:
         "201": {$ref: "#/components/responses/Item"}
         "200": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     delete:
+      operationId: removeSnapshot
       summary: Removes a snapshot.
       parameters: *removal
       responses:
@@ -226,13 +254,17 @@ paths:
   /v1/volumes/{volume}/snapshots/{snapshot}/rollback:
     parameters: *on_snapshot
     post:
-      summary: Takes the volume back to the snapshot. Refused while a guest is connected.
+      operationId: rollBackVolume
+      summary: Restores a volume's data and size from one of its snapshots.
+      description: Later snapshots are kept. It is refused while a guest is connected.
       responses:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
   /v1/snapshots:
     post:
-      summary: Takes snapshots of several volumes at one instant. If any name exists, none is made.
+      operationId: createSnapshots
+      summary: Takes snapshots of several volumes at one instant.
+      description: Each of `refs` is VOLUME@NAME. If any of them exists, none is taken.
       parameters: *long
       requestBody:
         required: true
@@ -244,7 +276,7 @@ paths:
               properties:
                 refs: {type: array, items: {type: string}, minItems: 1, maxItems: 64}
                 labels: {$ref: "#/components/schemas/Labels"}
-                wait: {type: boolean}
+                wait: {type: boolean, description: Answer only when the result is in the store.}
       responses:
         "201": {$ref: "#/components/responses/Items"}
         "202": {$ref: "#/components/responses/Job"}
@@ -252,7 +284,9 @@ paths:
   /v1/volumes/{ref}/forks:
     parameters: *on_ref
     post:
-      summary: Makes writable copies, with the given names or `count` generated ones.
+      operationId: forkVolume
+      summary: Makes writable copies of a volume or a snapshot.
+      description: Give either `names`, or a `count` of forks whose names are to be generated.
       parameters: *async
       requestBody:
         required: true
@@ -263,14 +297,14 @@ paths:
               properties:
                 names: {type: array, items: {type: string}, minItems: 1, maxItems: 10000}
                 count: {type: integer, minimum: 1, maximum: 10000}
-                request_id: {type: string, description: A repeat with the same id yields the same forks.}
+                request_id: {type: string, description: "Makes a retry safe, as the same id yields the same forks. Up to 128 bytes."}
                 labels: {$ref: "#/components/schemas/Labels"}
                 expires_in_seconds: {$ref: "#/components/schemas/Duration"}
-                ephemeral: {type: boolean}
-                wait: {type: boolean}
+                ephemeral: {type: boolean, description: "Known only to this node, until it is snapshotted, checkpointed or drained."}
+                wait: {type: boolean, description: Answer only when the result is in the store.}
       responses:
         "201":
-          description: Their names.
+          description: The names of the forks.
           content:
             application/json:
               schema:
@@ -284,9 +318,12 @@ paths:
   /v1/sandboxes/{ref}/reservation:
     parameters: *on_ref
     post:
-      summary: >
-        Does beforehand all that taking a sandbox snapshot needs of the store. Nobody sees a reservation, and
-        it lapses after ten minutes. 409 if the name exists, unless both are series. Any parts must exist.
+      operationId: reserveSandboxSnapshot
+      summary: Claims the name of a sandbox snapshot before the guest is paused.
+      description: >
+        This makes all the requests to the store that taking the snapshot would need, so that the pause is short. A
+        reservation is not listed, and lapses after ten minutes. If the name exists the answer is 409, unless it names
+        a series and `keep` is given. If `parts` is given, their disks must exist.
       requestBody:
         content:
           application/json:
@@ -301,17 +338,19 @@ paths:
                     type: object
                     required: [name]
                     properties:
-                      name: {type: string, maxLength: 32, description: It begins with a letter.}
+                      name: {type: string, maxLength: 32, description: "The part's name, which begins with a letter."}
                       ref: {type: string}
-                      socket: {type: string, description: "In place of ref: where this node serves the disk."}
-                keep: &keep {type: integer, minimum: 1, maximum: 1000, description: Makes it a series that keeps this many.}
+                      socket: {type: string, description: "Instead of `ref`, the socket on which this node serves the disk."}
+                keep: &keep {type: integer, minimum: 1, maximum: 1000, description: "Make it a series, and keep this many."}
       responses:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{ref}:
     parameters: *on_ref
     post:
-      summary: Takes a sandbox snapshot, or the next of a series. All parts are cut at one instant.
+      operationId: createSandboxSnapshot
+      summary: Takes a sandbox snapshot, or the next one of a series.
+      description: A sandbox snapshot saves several volumes, called its parts, at one instant and under one name.
       parameters: *async
       requestBody:
         required: true
@@ -324,7 +363,7 @@ paths:
                 parts: *parts
                 keep: *keep
                 labels: {$ref: "#/components/schemas/Labels"}
-                wait: {type: boolean}
+                wait: {type: boolean, description: Answer only when the result is in the store.}
       responses:
         "201": {$ref: "#/components/responses/Item"}
         "202": {$ref: "#/components/responses/Job"}
@@ -332,7 +371,10 @@ paths:
   /v1/sandboxes/{ref}/forks:
     parameters: *on_ref
     post:
-      summary: Forks every part of NAME or NAME@NUMBER, or none. Each part in the reply names its new `volume`.
+      operationId: forkSandboxSnapshot
+      summary: Forks all parts of a sandbox snapshot, which is NAME or NAME@NUMBER.
+      description: >
+        Either every part is forked or none is. In the reply, each part's `volume` is the name of its fork.
       parameters: *async
       requestBody:
         content:
@@ -345,7 +387,7 @@ paths:
                 labels: {$ref: "#/components/schemas/Labels"}
                 parts:
                   type: object
-                  description: Exceptions, by the name of a part. One that it does not have is ignored.
+                  description: Other settings for single parts, by name. A name that is not one of the parts is ignored.
                   additionalProperties:
                     type: object
                     properties:
@@ -358,10 +400,11 @@ paths:
   /v1/volumes/{ref}/hot:
     parameters: *on_ref
     get:
-      summary: Its hot set.
+      operationId: getHotSet
+      summary: Returns a disk's hot set, which is the ranges that its guests read as they start.
       responses:
         "200":
-          description: By offset.
+          description: The hot set, in order of offset.
           content:
             application/json:
               schema:
@@ -374,7 +417,9 @@ paths:
                     items: {type: array, items: {type: integer}, minItems: 2, maxItems: 2}
         default: {$ref: "#/components/responses/Error"}
     post:
-      summary: Adds to the hot set of a sandbox snapshot's part. At most 20,000 ranges, in order of first use.
+      operationId: addToHotSet
+      summary: Adds ranges to the hot set of one part of a sandbox snapshot.
+      description: Give at most 20,000 ranges, in the order in which the guest first used them.
       parameters: *async
       requestBody:
         content:
@@ -383,7 +428,7 @@ paths:
               type: object
               properties:
                 ranges: *ranges
-                from: {type: string, description: A fork on this node; what it has read since it was attached.}
+                from: {type: string, description: Also add what this fork on this node has read since it was attached.}
       responses:
         "200": {$ref: "#/components/responses/Done"}
         "202": {$ref: "#/components/responses/Job"}
@@ -392,17 +437,19 @@ paths:
   /v1/volumes/{ref}/image:
     parameters: *on_ref
     put:
-      summary: Imports a new volume, and returns when it is durable. An unfinished import leaves nothing.
+      operationId: importImage
+      summary: Creates a volume from the image in the body.
+      description: It answers when the volume is durable. An import that does not finish leaves no volume.
       parameters:
         - name: format
           in: query
-          description: Left out, the body is raw, but is refused if it starts like qcow2, gzip or the like.
+          description: Without it the body is taken as raw, but is refused if it looks like qcow2, gzip or the like.
           schema: {type: string, enum: [raw, sparse]}
-        - {name: size_bytes, in: query, description: At least the image's., schema: {type: string}}
+        - {name: size_bytes, in: query, description: "The volume's size, if it is to be larger than the image.", schema: {type: string}}
         - {name: durability, in: query, schema: {$ref: "#/components/schemas/Durability"}}
         - {name: key_id, in: query, schema: {type: string}}
         - {name: labels, in: query, description: A JSON object., schema: {type: string}}
-        - {name: expires_in_seconds, in: query, description: This and the rest are as in Settings., schema: {type: string}}
+        - {name: expires_in_seconds, in: query, description: "As in Settings, like those below.", schema: {type: string}}
         - {name: snapshot_every_seconds, in: query, schema: {type: string}}
         - {name: snapshot_keep, in: query, schema: {type: integer}}
         - {name: iops_limit, in: query, schema: {type: integer}}
@@ -413,25 +460,28 @@ paths:
         "201": {$ref: "#/components/responses/Item"}
         default: {$ref: "#/components/responses/Error"}
     get:
-      summary: Exports one instant, also of an attached volume. Blkd-Size-Bytes gives the disk's size.
+      operationId: exportImage
+      summary: Returns a disk's contents at one instant, even if it is attached.
+      description: The header Blkd-Size-Bytes gives the size of the disk.
       parameters:
         - {name: format, in: query, schema: {type: string, enum: [raw, sparse], default: raw}}
       responses:
         "200":
-          description: The image. A raw one that is shorter than its Content-Length has failed.
+          description: The image. If a raw image is shorter than its Content-Length, the export has failed.
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/volumes/{ref}/extents:
     parameters: *on_ref
     get:
-      summary: Ranges with their tier and pack, a page at a time.
+      operationId: listExtents
+      summary: Lists a disk's ranges and where the data of each is, a page at a time.
       parameters:
-        - &offset {name: offset_bytes, in: query, description: "The last page's `next_bytes`.", schema: {type: string}}
+        - &offset {name: offset_bytes, in: query, description: "Start here. Pass the previous page's `next_bytes`.", schema: {type: string}}
         - {name: end_bytes, in: query, schema: {type: string}}
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 10000}}
       responses:
         "200":
-          description: A page.
+          description: One page. `next_bytes` is null on the last.
           content:
             application/json:
               schema:
@@ -444,14 +494,15 @@ paths:
   /v1/volumes/{ref}/diff:
     parameters: *on_ref
     get:
-      summary: The ranges in which another REF differs, a page at a time.
+      operationId: diffVolumes
+      summary: Lists the ranges in which two disks differ, a page at a time.
       parameters:
         - {name: to, in: query, required: true, schema: {type: string}}
         - *offset
         - *limit
       responses:
         "200":
-          description: A page.
+          description: One page. `next_bytes` is null on the last.
           content:
             application/json:
               schema:
@@ -466,17 +517,19 @@ paths:
                       properties:
                         offset_bytes: {type: integer}
                         length_bytes: {type: integer}
-                        kind: {type: string, enum: [data, zero], description: What `to` holds there.}
+                        kind: {type: string, enum: [data, zero], description: "Whether `to` has data there, or a hole."}
                   next_bytes: {type: integer, nullable: true}
         default: {$ref: "#/components/responses/Error"}
   /v1/volumes/{ref}/verify:
     parameters: *on_ref
     post:
-      summary: Checks every reachable byte in the store. Damage is a finding, not an error.
+      operationId: verifyVolume
+      summary: Reads a disk's data from the store and checks it.
+      description: Damage is reported in a successful reply, not as an error.
       parameters: *async
       responses:
         "200":
-          description: The findings.
+          description: The result. `unsent_bytes` are not in the store yet, and so were not checked.
           content:
             application/json:
               schema:
@@ -492,7 +545,9 @@ paths:
   /v1/volumes/{ref}/warm:
     parameters: *on_ref
     post:
-      summary: Fetches what this node's cache lacks of it. Refused at the start if it cannot fit.
+      operationId: warmCache
+      summary: Fetches a disk's data into this node's cache.
+      description: It is refused at the start if the data cannot fit.
       parameters: *async
       requestBody:
         content:
@@ -501,12 +556,12 @@ paths:
               type: object
               additionalProperties: false
               properties:
-                hot: {type: boolean, description: Only its hot set.}
-                pin: {type: boolean, description: Keep it cached until it is evicted.}
+                hot: {type: boolean, description: Fetch only the disk's hot set.}
+                pin: {type: boolean, description: Keep the data cached until the disk is evicted or removed.}
                 bandwidth_limit_bytes: {$ref: "#/components/schemas/Size"}
       responses:
         "200":
-          description: It is cached.
+          description: The data is cached.
           content:
             application/json:
               schema:
@@ -522,11 +577,13 @@ paths:
   /v1/volumes/{ref}/evict:
     parameters: *on_ref
     post:
-      summary: Ends its pin, and drops its cached data except what another pin needs.
+      operationId: evictCache
+      summary: Unpins a disk and drops its data from this node's cache.
+      description: Data that another pin covers stays.
       parameters: *async
       responses:
         "200":
-          description: What was dropped.
+          description: How much was dropped.
           content:
             application/json:
               schema:
@@ -540,10 +597,11 @@ paths:
   /v1/volumes/{ref}/residency:
     parameters: *on_ref
     get:
-      summary: How much of it this node holds, with all else that placement weighs.
+      operationId: getResidency
+      summary: Reports how much of a disk this node has cached, and the node's other figures for placement.
       responses:
         "200":
-          description: The REF's bytes, and then the node's.
+          description: The fields up to `estimated` describe the disk, and the others the node.
           content:
             application/json:
               schema:
@@ -552,11 +610,11 @@ paths:
                            cache_bytes, free_cache_bytes, pinned_bytes, attachments]
                 properties:
                   ref: {type: string}
-                  bytes: {type: integer, description: "Its data, without holes."}
+                  bytes: {type: integer, description: "The disk's data, not counting holes."}
                   cached_bytes: {type: integer}
                   hot_bytes: {type: integer}
                   hot_cached_bytes: {type: integer}
-                  estimated: {type: boolean, description: bytes and cached_bytes come from a sample of the map.}
+                  estimated: {type: boolean, description: "`bytes` and `cached_bytes` are estimates."}
                   node: {type: string}
                   zone: {type: string, nullable: true}
                   region: {type: string, nullable: true}
@@ -568,18 +626,22 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /v1/peer:
     get:
-      summary: For other nodes. Blocks and map pages by address, sealed if this node has a key.
+      operationId: answerPeer
+      summary: Gives another node cached blocks and map pages, by address.
+      description: Only nodes use this route. The data is encrypted if this node has a key.
       parameters:
-        - {name: question, in: query, required: true, schema: {type: string}, description: "In hex; see blkd/pack/peer_wire.h."}
+        - {name: question, in: query, required: true, schema: {type: string}, description: The request in hex; see blkd/pack/peer_wire.h.}
       responses:
         "200":
-          description: For each want, a frame or nothing.
+          description: For each item asked for, its data, or nothing if this node lacks it.
           content:
             application/octet-stream: {schema: {type: string, format: binary}}
         default: {$ref: "#/components/responses/Error"}
   /v1/tree:
     get:
-      summary: The lineage of a REF, or all lineages, depth first.
+      operationId: getTree
+      summary: Lists the lineage of one disk, or all lineages, depth first.
+      description: A lineage is a volume together with all that is related to it by snapshots and forks.
       parameters:
         - {name: ref, in: query, schema: {type: string}}
         - {$ref: "#/components/parameters/Timeout"}
@@ -604,17 +666,19 @@ paths:
                         parent: {type: string, nullable: true}
                         depth: {type: integer}
                         created_at: {$ref: "#/components/schemas/Instant"}
-                        own_bytes: {type: integer}
-                        shared_bytes: {type: integer}
+                        own_bytes: {type: integer, description: Data that differs from the parent's.}
+                        shared_bytes: {type: integer, description: Data that is shared with the parent.}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/usage:
     post:
-      summary: The store's space by volume, as committed. It changes nothing.
+      operationId: getUsage
+      summary: Reports the space that each volume takes in the store.
+      description: It counts only what has been committed, and changes nothing.
       parameters: *long
       responses:
         "200":
-          description: The stored bytes are the sum of the own, the shared and the other.
+          description: "`stored_bytes` is the sum of `own_bytes`, `shared_bytes` and `other_bytes`."
           content:
             application/json:
               schema:
@@ -630,18 +694,20 @@ paths:
                         ref: {type: string}
                         kind: {type: string, enum: [volume, sandbox]}
                         size_bytes: {type: integer}
-                        data_bytes: {type: integer, description: "Its data, without holes."}
-                        own_bytes: {type: integer, description: As stored; what only it and its snapshots reach.}
+                        data_bytes: {type: integer, description: "The disk's data, not counting holes."}
+                        own_bytes: {type: integer, description: Stored bytes that only this volume and its snapshots use.}
                   packs: {type: integer}
                   stored_bytes: {type: integer}
                   own_bytes: {type: integer}
                   shared_bytes: {type: integer}
-                  other_bytes: {type: integer, description: "Garbage, uploads under way, and what nodes have pinned."}
+                  other_bytes: {type: integer, description: "Garbage, uploads under way, and data that only a node still needs."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/pack:
     post:
-      summary: The frames of a pack. Each is checked if the node has its key. It changes nothing.
+      operationId: inspectPack
+      summary: Lists the frames of a pack, which is one object of data in the store.
+      description: Each frame is checked if the node has its key. It changes nothing.
       parameters: *long
       requestBody:
         required: true
@@ -651,11 +717,11 @@ paths:
               type: object
               required: [key]
               properties:
-                key: {type: string, description: As in an extent.}
-                users: {type: boolean, description: "Read every volume's maps, for the last three fields of a frame."}
+                key: {type: string, description: "The pack's key, as given by an extent's `pack`."}
+                users: {type: boolean, description: "Read every volume's maps, to report `live_items`, `volume` and `shared`."}
       responses:
         "200":
-          description: Its frames, or if it has been compacted, the packs that have them now.
+          description: The pack's frames or, if gc has compacted it, the packs that they were moved to.
           content:
             application/json:
               schema:
@@ -672,21 +738,32 @@ paths:
                       properties:
                         offset_bytes: {type: integer}
                         length_bytes: {type: integer}
-                        kind: {type: string, enum: [blocks, blob, unknown], description: A blob is a page or a bundle.}
+                        kind:
+                          type: string
+                          enum: [blocks, blob, unknown]
+                          description: |
+                            What the frame holds.
+                            - `blocks`: blocks of a disk.
+                            - `blob`: one larger item, such as a map page or a bundle of hot blocks.
+                            - `unknown`: the frame could not be read; see `problem`.
                         items: {type: integer}
                         plain_bytes: {type: integer}
                         compressed: {type: boolean}
                         key_id: {type: string, nullable: true}
-                        first_in: {type: string, nullable: true, description: The pack that it was first written to.}
+                        first_in: {type: string, nullable: true, description: The pack that the data was first written to.}
                         problem: {type: string, nullable: true}
                         live_items: {type: integer}
-                        volume: {type: string, nullable: true, description: The first by name that reaches it.}
+                        volume: {type: string, nullable: true, description: "The first volume, by name, that uses the frame."}
                         shared: {type: boolean}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/gc:
     post:
-      summary: Frees and compacts store space. Safe beside anything, at any grace.
+      operationId: collectGarbage
+      summary: Deletes unused data from the store, and compacts packs that are partly unused.
+      description: >
+        Objects younger than `grace_seconds` are spared; the default is the daemon's --gc-grace. It is safe to run at
+        any time and with any grace.
       parameters: *long
       requestBody:
         content:
@@ -695,10 +772,10 @@ paths:
               type: object
               properties:
                 grace_seconds: {$ref: "#/components/schemas/Duration"}
-                dry_run: {type: boolean}
+                dry_run: {type: boolean, description: Only report what would be freed.}
       responses:
         "200":
-          description: The first three counts are from before the run.
+          description: "`packs`, `stored_bytes` and `live_bytes` describe the store before the run."
           content:
             application/json:
               schema:
@@ -713,27 +790,31 @@ paths:
                   compacted_packs: {type: integer}
                   freed_bytes: {type: integer}
                   expired_volumes: {type: integer}
-                  warnings: {type: array, items: {type: string}, description: "Such as a pinned map that is missing, or a store that is still full."}
+                  warnings: {type: array, items: {type: string}, description: "For example, that the store is still full."}
                   dry_run: {type: boolean}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/drain:
     post:
-      summary: Detaches, publishes and releases every volume on this node.
+      operationId: drainNode
+      summary: Detaches every disk on this node, uploads all writes, and gives up ownership of every volume.
       parameters: *long
       responses:
-        "200": {description: Nothing is left., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        "200": {description: The node is drained., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/nodes/{node}/retire:
     parameters:
-      - {name: node, in: path, required: true, description: A name or an id., schema: {type: string}}
+      - {name: node, in: path, required: true, description: The node's name or its id., schema: {type: string}}
     post:
-      summary: Gives up a dead node's volumes and pins.
+      operationId: retireNode
+      summary: Declares a node dead.
+      description: >
+        Its volumes are released for other nodes to attach, and gc may free the data that only it was using.
       parameters: *long
       responses:
         "200":
-          description: It is retired.
+          description: The node is retired.
           content:
             application/json:
               schema:
@@ -742,15 +823,16 @@ paths:
                 properties:
                   node: {type: string}
                   released_volumes: {type: integer}
-                  deleted_volumes: {type: array, items: {type: string}, description: Those that had no checkpoint in the store.}
+                  deleted_volumes: {type: array, items: {type: string}, description: Volumes that never had a checkpoint.}
                   already_retired: {type: boolean}
-                  warnings: {type: array, items: {type: string}, description: Such as an active node of the same name.}
+                  warnings: {type: array, items: {type: string}, description: "For example, that an active node has the same name."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/rejoin:
     post:
-      summary: Lets this retired node join the store again, under a new id.
+      operationId: rejoinNode
+      summary: Lets this node join the store again under a new id, after it was retired.
       parameters:
         - {$ref: "#/components/parameters/Timeout"}
       responses:
@@ -765,11 +847,12 @@ paths:
                   rejoined: {type: boolean, description: False if it was a member already.}
                   node_id: {type: string}
                   former_node_id: {type: string, nullable: true}
-                  set_aside_volumes: {type: integer, description: Volumes of the former id that are kept as fenced.}
+                  set_aside_volumes: {type: integer, description: "Volumes held under the former id, now kept as `fenced`."}
         default: {$ref: "#/components/responses/Error"}
   /v1/jobs:
     get:
-      summary: Running and recent jobs, oldest first.
+      operationId: listJobs
+      summary: Lists running and recent jobs, oldest first.
       responses:
         "200":
           description: The jobs.
@@ -784,14 +867,17 @@ paths:
   /v1/jobs/{job}:
     parameters:
       - {name: job, in: path, required: true, schema: {type: string}}
-      - {name: wait, in: query, description: "Wait up to this long for it to end, such as 10s.", schema: {type: string}}
+      - {name: wait, in: query, description: "Wait up to this long, such as 10s, for the job to end.", schema: {type: string}}
     get:
-      summary: A job's progress or result.
+      operationId: getJob
+      summary: Returns a job's progress or its result.
       responses:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
     delete:
-      summary: Cancels a job. One that has ended stays as it is.
+      operationId: cancelJob
+      summary: Cancels a job.
+      description: A job that has already ended stays as it is.
       responses:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
@@ -802,8 +888,8 @@ components:
   parameters:
     Ref: {name: ref, in: path, required: true, description: VOLUME or VOLUME@SNAPSHOT., schema: {type: string}}
     Volume: {name: volume, in: path, required: true, schema: {type: string}}
-    Timeout: {name: timeout, in: query, description: "Such as 500ms or 2h. Every route takes it.", schema: {type: string}}
-    Async: {name: async, in: query, description: Answer 202 at once with a job., schema: {type: boolean}}
+    Timeout: {name: timeout, in: query, description: "Give up after this long, such as 500ms or 2h. Every route takes it.", schema: {type: string}}
+    Async: {name: async, in: query, description: "Run as a job, and answer 202 at once.", schema: {type: boolean}}
   responses:
     Error: {description: A refusal or a failure., content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
     Item: {description: A volume or a snapshot., content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
@@ -817,10 +903,10 @@ components:
             required: [items]
             properties:
               items: {type: array, items: {$ref: "#/components/schemas/Item"}}
-              next: {type: string, nullable: true, description: "`after` for the next page."}
+              next: {type: string, nullable: true, description: "Pass this as `after` to get the next page. Null on the last."}
               local_only: {type: boolean, description: "The store was not asked, or did not answer."}
     Done:
-      description: It is done.
+      description: The command has succeeded.
       content:
         application/json:
           schema:
@@ -829,7 +915,7 @@ components:
             properties:
               ref: {type: string}
     Removed:
-      description: They are removed.
+      description: The REFs that were removed.
       content:
         application/json:
           schema:
@@ -846,31 +932,73 @@ components:
       oneOf: [{type: number, minimum: 0}, {type: string}]
     Instant: {type: string, format: date-time, nullable: true}
     Labels: {type: object, additionalProperties: {type: string}}
-    Durability: {type: string, enum: [local, store]}
-    Health: {type: string, enum: [ok, degraded]}
-    State: {type: string, enum: [durable, local, pending, owned, attached, detaching, fenced]}
+    Durability:
+      type: string
+      enum: [local, store]
+      description: |
+        What a guest's FLUSH waits for.
+        - `local`: this node's cache device. If the node is lost, so are the writes since the last checkpoint. The
+          default.
+        - `store`: the store as well, so flushed writes survive the loss of the node.
+    Health:
+      type: string
+      enum: [ok, degraded]
+      description: |
+        The node serves in either state.
+        - `ok`: no problem is known.
+        - `degraded`: the store, the cache device or RocksDB has a problem, or commits fail. The status says which.
+    State:
+      type: string
+      enum: [durable, local, pending, owned, attached, detaching, fenced]
+      description: |
+        The state of a volume, as the node that answers sees it. A snapshot is `local` and then `durable`.
+        - `durable`: the store has all of it, and no node owns it. Any node can attach it.
+        - `local`: a new snapshot or fork that only this node has so far. It survives a power cut, but not the loss of
+          the node.
+        - `pending`: a node has claimed the name in the store, but has not yet committed any data. Other nodes cannot
+          attach it.
+        - `owned`: a node owns the volume and may have changes to upload, but has not attached it for writing.
+        - `attached`: its owner is serving it for writing. Another node can take it only with `force`.
+        - `detaching`: it is no longer served, and will be released once the store has its last writes.
+        - `fenced`: what this node held of a volume when it lost ownership; `fenced_from` names that volume. It can be
+          read, exported, forked and removed, but not written.
+    Tier:
+      type: string
+      enum: [zero, log, cache, store, damaged]
+      description: |
+        Where a block's data is.
+        - `zero`: nowhere. The block is a hole, and reads as zeroes.
+        - `log`: only in this node's write log, until a checkpoint uploads it.
+        - `cache`: in the store, and also in this node's read cache.
+        - `store`: in the store, and not cached on this node.
+        - `damaged`: lost or corrupt. Reading it gives an I/O error.
     Error:
       type: object
       required: [code, message]
       properties:
         code:
           type: string
+          description: Stable, for programs. api.md explains each code.
           enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
                  fenced, cancelled, too_large, too_many, failed, wrong_key, damaged, newer_format, access_denied,
                  archived, store_error, stopping, unavailable, timeout, no_space]
-        message: {type: string, description: "Names fields, parameters and routes of this API."}
+        message: {type: string, description: For people. Its remedies name this API's fields and routes.}
         cli_message: {type: string, description: "The message with blkctl's flags and commands, if that differs."}
     Settings:
       type: object
-      description: 0 turns off a limit, an expiry or automatic snapshots. Labels are replaced as a whole.
+      description: >
+        `expires_in_seconds` removes the volume and its snapshots after that long. `snapshot_every_seconds` takes
+        automatic snapshots while the volume is attached and changing. `bandwidth_limit_bytes` is per second, and
+        `dirty_limit_bytes` limits the written data that the store lacks. 0 turns any of these off. `labels` replaces
+        all of the volume's labels.
       properties:
         durability: {$ref: "#/components/schemas/Durability"}
-        key_id: {type: string, description: The key that seals what is stored from now on.}
+        key_id: {type: string, description: "Encrypt new data with this key, one of the status's `key_ids`."}
         labels: {$ref: "#/components/schemas/Labels"}
         expires_in_seconds: {$ref: "#/components/schemas/Duration"}
         snapshot_every_seconds: {$ref: "#/components/schemas/Duration"}
-        snapshot_keep: {type: integer}
-        iops_limit: {type: integer}
+        snapshot_keep: {type: integer, description: How many automatic snapshots to keep; 0 keeps all.}
+        iops_limit: {type: integer, description: Requests a second; 0 for no limit.}
         bandwidth_limit_bytes: {$ref: "#/components/schemas/Size"}
         dirty_limit_bytes: {$ref: "#/components/schemas/Size"}
     Item:
@@ -880,11 +1008,19 @@ components:
         ref: {type: string}
         volume: {type: string}
         snapshot: {type: string, nullable: true}
-        kind: {type: string, enum: [volume, snapshot, sandbox, part]}
-        number: {type: integer, nullable: true, description: "Of a sandbox snapshot or its part, from 1."}
+        kind:
+          type: string
+          enum: [volume, snapshot, sandbox, part]
+          description: |
+            What the REF names.
+            - `volume`: a writable disk. A fork is a volume too.
+            - `snapshot`: a read-only copy of a volume at one instant.
+            - `sandbox`: a sandbox snapshot, which saves a guest's memory and disks under one name.
+            - `part`: the memory or one disk of a sandbox snapshot. It reads like a snapshot.
+        number: {type: integer, nullable: true, description: "The number of a sandbox snapshot in its series, from 1."}
         parts:
           type: array
-          description: Of a sandbox snapshot, except in a list.
+          description: The parts of a sandbox snapshot. Lists leave them out.
           items:
             type: object
             required: [name, ref, id, size_bytes, source]
@@ -893,34 +1029,34 @@ components:
               ref: {type: string}
               id: {type: string}
               size_bytes: {type: integer}
-              source: {type: string, description: The REF that it was cut from.}
-              volume: {type: string, description: Its new fork.}
+              source: {type: string, description: The REF that the part was taken from.}
+              volume: {type: string, description: The part's fork. Only in the reply to a fork.}
         id: {type: string}
         state: {$ref: "#/components/schemas/State"}
         size_bytes: {type: integer}
-        parent: {type: string, nullable: true, description: "What it came from, as that was named then."}
+        parent: {type: string, nullable: true, description: "The REF that it was made from, as named at that time."}
         parent_id: {type: string, nullable: true}
-        fenced_from: {type: string, nullable: true}
+        fenced_from: {type: string, nullable: true, description: "For the state `fenced`, the volume that was lost."}
         created_at: {$ref: "#/components/schemas/Instant"}
         committed_at: {$ref: "#/components/schemas/Instant"}
         expires_at: {$ref: "#/components/schemas/Instant"}
-        owner: {type: string, nullable: true}
+        owner: {type: string, nullable: true, description: The node that may write to the volume.}
         owner_id: {type: string, nullable: true}
-        epoch: {type: integer}
+        epoch: {type: integer, description: "Rises when the volume changes owner. See `if_epoch`."}
         snapshot_count: {type: integer}
         durability: {$ref: "#/components/schemas/Durability"}
         key_id: {type: string, nullable: true}
         labels: {$ref: "#/components/schemas/Labels"}
         snapshot_every_seconds: {type: number}
-        snapshot_keep: {type: integer}
-        iops_limit: {type: integer}
+        snapshot_keep: {type: integer, description: How many automatic snapshots to keep; 0 keeps all.}
+        iops_limit: {type: integer, description: Requests a second; 0 for no limit.}
         bandwidth_limit_bytes: {type: integer}
         dirty_limit_bytes: {type: integer}
         ephemeral: {type: boolean}
-        local: {type: boolean, description: This node holds it. What follows is this node's view.}
-        unsent_bytes: {type: integer}
-        unsent_seconds: {type: number}
-        problem: {type: string, nullable: true}
+        local: {type: boolean, description: This node holds it. The fields below are this node's own view.}
+        unsent_bytes: {type: integer, description: Written data that the store lacks.}
+        unsent_seconds: {type: number, description: The age of the oldest such write.}
+        problem: {type: string, nullable: true, description: Why it cannot be served or uploaded.}
         attachment:
           type: object
           nullable: true
@@ -940,8 +1076,8 @@ components:
       properties:
         offset_bytes: {type: integer}
         length_bytes: {type: integer}
-        tier: {type: string, enum: [zero, log, cache, store, damaged]}
-        pack: {type: string, nullable: true, description: The object's key in the store.}
+        tier: {$ref: "#/components/schemas/Tier"}
+        pack: {type: string, nullable: true, description: The key of the object that holds the data in the store.}
     Status:
       type: object
       required: [node, node_id, version, health, store, cache, unsent_bytes]
@@ -949,48 +1085,52 @@ components:
         node: {type: string}
         node_id: {type: string}
         version: {type: string}
-        disconnected: {type: array, items: {type: string}, description: Only after a drain. The disks whose running guests it cut off.}
+        disconnected: {type: array, items: {type: string}, description: Only after a drain. The disks whose guests it disconnected.}
         health: {$ref: "#/components/schemas/Health"}
         membership:
           type: string
           enum: [confirming, member, retired, unknown]
-          description: >
-            confirming: it has yet to check its id against the store, and commits wait for that. retired, and unknown
-            (the store has no record of it): it commits nothing until it rejoins.
-        commit_problem: {type: string, nullable: true, description: "Why commits fail, unless the store is only away."}
+          description: |
+            Whether the store accepts this data directory as one of its nodes.
+            - `confirming`: the node has not checked its id against the store since it started. It serves guests, and
+              its commits wait for the check.
+            - `member`: the normal state. The node can commit.
+            - `retired`: the node was declared dead. It commits nothing until it rejoins.
+            - `unknown`: the store has no record of the node. It commits nothing until it rejoins.
+        commit_problem: {type: string, nullable: true, description: Why commits fail. An outage of the store does not set it.}
         failing_volumes: {type: integer, description: Volumes whose commits fail.}
-        former_node_id: {type: string, nullable: true, description: Set if it has taken a new id since it started.}
-        identity_notice: {type: string, nullable: true, description: "Why it did, and what to do about the former id."}
-        key_id: {type: string, nullable: true, description: The key of new volumes.}
+        former_node_id: {type: string, nullable: true, description: "The node's earlier id, if it has taken a new one since it started."}
+        identity_notice: {type: string, nullable: true, description: "Why the id changed, and what to do about the former one."}
+        key_id: {type: string, nullable: true, description: The key that encrypts new volumes.}
         key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file."}
-        unsent_bytes: {type: integer}
-        unsent_seconds: {type: number}
+        unsent_bytes: {type: integer, description: Written data that the store lacks.}
+        unsent_seconds: {type: number, description: The age of the oldest such write.}
         local_volumes: {type: integer}
         attachments: {type: integer}
         fenced_volumes: {type: integer}
         commits: {type: integer}
         damaged_blocks: {type: integer}
-        blocks_read: {type: object, additionalProperties: {type: integer}, description: By tier.}
+        blocks_read: {type: object, additionalProperties: {type: integer}, description: "Blocks read since the start, by Tier."}
         store:
           type: object
           properties:
             url: {type: string}
             problem: {type: string, nullable: true}
             failing_seconds: {type: number}
-            stuck_requests: {type: integer, description: Those that keep failing and are retried.}
+            stuck_requests: {type: integer, description: Requests that keep failing and are being retried.}
             gets: {type: integer}
             puts: {type: integer}
             deletes: {type: integer}
             lists: {type: integer}
             errors: {type: integer}
-            hedges: {type: integer}
+            hedges: {type: integer, description: Slow reads that were sent a second time.}
             downloaded_bytes: {type: integer}
             uploaded_bytes: {type: integer}
         peers:
           type: object
           properties:
             count: {type: integer}
-            failing: {type: integer, description: Those that are left alone for now.}
+            failing: {type: integer, description: Peers that are skipped for now because they failed.}
             errors: {type: integer}
             downloaded_bytes: {type: integer}
             shared_bytes: {type: integer}
@@ -1003,7 +1143,7 @@ components:
             log_bytes: {type: integer}
             cached_bytes: {type: integer}
             map_bytes: {type: integer}
-            writes_waiting: {type: boolean, description: The log is full.}
+            writes_waiting: {type: boolean, description: Guests' writes are waiting for room in the log.}
         memory:
           type: object
           properties:
@@ -1011,7 +1151,7 @@ components:
             limit_bytes: {type: integer, description: "--memory, or its default."}
             parts:
               type: object
-              description: maps, index, uploads, fetches, reads, api and other. Their limits add up to the whole.
+              description: The parts are maps, index, uploads, fetches, reads, api and other. Their limits add up to the total.
               additionalProperties:
                 type: object
                 properties:
@@ -1023,7 +1163,15 @@ components:
       properties:
         id: {type: string}
         command: {type: string}
-        state: {type: string, enum: [running, done, failed, cancelled]}
+        state:
+          type: string
+          enum: [running, done, failed, cancelled]
+          description: |
+            Every state but `running` is final.
+            - `running`: the command has not ended. `progress` may show how far it is.
+            - `done`: it has succeeded, and `result` has its reply.
+            - `failed`: it has failed or timed out, and `error` says why.
+            - `cancelled`: it was cancelled before it could finish. Changes that it had already made remain.
         started_at: {$ref: "#/components/schemas/Instant"}
         progress:
           type: object
@@ -1033,5 +1181,5 @@ components:
             done: {type: integer}
             total: {type: integer, description: 0 if unknown.}
             unit: {type: string, enum: [bytes, items]}
-        result: {type: object, nullable: true, additionalProperties: true, description: The route's own reply.}
+        result: {type: object, nullable: true, additionalProperties: true, description: What the route would have replied.}
         error: {nullable: true, allOf: [{$ref: "#/components/schemas/Error"}]}

@@ -24,6 +24,22 @@ static void the_routes_are_those_of_openapi_yaml(void)
 	assert_int_equal(count, json_array_size(spec_operations()));
 }
 
+static void every_operation_has_an_id_of_its_own(void)
+{
+	AUTO_JSON json_t *seen = json_object();
+	json_t *operation;
+	size_t i;
+
+	json_array_foreach(spec_operations(), i, operation) {
+		const char *id = reply_text(json_object_get(operation, "spec"), "operationId");
+
+		if (!*id || json_object_get(seen, id))
+			rig_fail("%s %s needs an operationId of its own", reply_text(operation, "method"),
+				 reply_text(operation, "path"));
+		json_object_set_new(seen, id, json_true());
+	}
+}
+
 static void every_error_code_is_documented_and_maps_back(void)
 {
 	const char *manual = temp_read("docs/api.md", NULL);
@@ -42,6 +58,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(the_routes_are_those_of_openapi_yaml),
+		rig_test(every_operation_has_an_id_of_its_own),
 		rig_test(every_error_code_is_documented_and_maps_back),
 	};
 
