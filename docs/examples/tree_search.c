@@ -26,7 +26,7 @@ static void must(int result)
 	}
 }
 
-/* The guest's part: changes the disk, and scores it by the number of queens that the new one attacks. */
+/* Plays the guest: adds a queen to the disk, and returns the number of queens that the new one attacks. */
 static int play_move(const char *socket, int row, int column)
 {
 	uint8_t board[512];

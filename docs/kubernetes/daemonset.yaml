@@ -17,7 +17,7 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
-      # At least --stop-timeout (20s), for the last checkpoint, and 10 s more.
+      # Allow at least --stop-timeout (20s) for the last checkpoint, plus 10 s for the daemon to exit.
       terminationGracePeriodSeconds: 45
       containers:
         - name: blkd

@@ -5,7 +5,7 @@ clientConnection:
   kubeconfig: "" # the pod's service account
 leaderElection:
   leaderElect: false
-# The warm node must not be left out of a sample.
+# Score every node: a sample might leave out the one that has the disk cached.
 percentageOfNodesToScore: 100
 profiles:
   - schedulerName: blkd
@@ -13,9 +13,9 @@ extenders:
   - urlPrefix: http://127.0.0.1:7071
     filterVerb: filter
     prioritizeVerb: prioritize
-    # A warm node gains up to 1,000 points; the default plugins spread load with about 200.
+    # A node with the disk cached gains up to 1,000 points, against about 200 from the plugins that spread load.
     weight: 10
     httpTimeout: 10s
     nodeCacheCapable: false
-    # If the extender is down, pods start cold rather than not at all.
+    # If the extender is down, pods are still scheduled, without regard to caches.
     ignorable: true

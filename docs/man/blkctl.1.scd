@@ -10,40 +10,49 @@ blkctl - make, serve, snapshot and fork blkd's disks
 
 # DESCRIPTION
 
-*blkctl* is a client of *blkd*(8). Results go to stdout, progress and errors to
-stderr. Ctrl-C cancels a command.
+*blkctl* sends commands to a *blkd*(8) daemon. Results go to stdout, and
+progress and errors to stderr. Ctrl-C cancels a command.
+
+A volume is a writable disk, a snapshot is a read-only copy of a volume at one
+instant, and a fork is a new volume that starts as a copy. Each daemon is a node
+of a store, which is an S3 bucket or a folder. Data is durable once the store
+has it. Only one node at a time owns a volume and may write to it.
 
 A _REF_ is _VOLUME_ or _VOLUME@SNAPSHOT_. Names are 1 to 128 letters, digits,
 dots, underscores and dashes, starting with a letter or digit. Sizes are binary
 (_512M_, _10GiB_, _1.5T_), and a bare number is bytes. Times are like _500ms_,
 _10s_, _2h_ or _0_.
 
-A sandbox snapshot of *blkvm*(1) has a _NAME_ among the volumes. _NAME@3_ is
-one of a series, and _NAME@3.disk0_ a part, which reads like any snapshot;
-_NAME@disk0_ is that of the latest. *list*, *info*, *tree*, *verify*, *warm*,
-*evict*, *residency*, *place*, *checkpoint* and *rm* take the whole.
+A sandbox snapshot, made by *blkvm*(1), saves a guest's memory and disks under
+one _NAME_, which is listed among the volumes. In a series of them, _NAME_ is
+the latest and _NAME@3_ the third. *list*, *info*, *tree*, *verify*, *warm*,
+*evict*, *residency*, *place*, *checkpoint* and *rm* work on a whole sandbox
+snapshot. Other commands need one of its parts, such as _NAME@disk0_ or
+_NAME@3.disk0_, which reads like any snapshot.
 
 # OPTIONS
 
 Every command takes these, before or after its arguments.
 
 *--socket* _PATH_
-	The daemon's socket; else *$BLKD_SOCKET*, else the daemon's default.
+	The daemon's socket. The default is *$BLKD_SOCKET* or, if that is not set,
+	the daemon's own default.
 
 *--store* _URL_ [*--key-file* _FILE_]... [*--instance-metadata*]
-	Look at a store with no daemon: start a temporary, read-only *blkd*(8)
-	with these options. _URL_ may be a folder. *list*, *info*, *tree*,
-	*extents*, *diff*, *usage*, *pack*, *verify* and *export* work so. They
-	see what has been committed, and write nothing to the store. So nothing
-	is pinned either, and they fail if *gc* frees what they are reading.
+	Read a store without a running daemon. *blkctl* starts a temporary,
+	read-only *blkd*(8) with these options. _URL_ may be a folder. This works
+	for *list*, *info*, *tree*, *extents*, *diff*, *usage*, *pack*, *verify* and
+	*export*. They see only durable data, and write nothing to the store. Other
+	nodes therefore do not know of them, and they fail if a *gc* frees the data
+	that they are reading.
 
 *--json*
 	Print the result as JSON.
 
 *--timeout* _TIME_
-	Give up after this long. Without it, a command that needs the store
-	waits through an outage. A change that the node has already made is
-	still published.
+	Give up after this long. Without it, a command that needs the store waits
+	until the store is back. Giving up does not undo a change that the node has
+	already made.
 
 *--version*, *--help*
 	Print the version, or a summary of the commands or of one command.
@@ -51,57 +60,71 @@ Every command takes these, before or after its arguments.
 # VOLUMES
 
 *create* _VOLUME_ *--size* _SIZE_ [_SETTING_]...
-	Make an empty disk of up to 64T. Repeating it succeeds.
+	Make an empty volume of up to 64T. Repeating the command succeeds.
 
 *import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [_SETTING_]...
-	Make a disk from a file, a block device or, with _-_, stdin, and return
-	when it is durable. Raw, qcow2, vmdk and vhdx images are told
-	apart by content, also inside gzip, xz, zstd or bzip2. An image that
-	refers to other files is refused. A folder or a tar file becomes an ext4
-	filesystem, with owners and modes kept. *--format raw* stores the very
-	bytes. Conversions need room in *$TMPDIR*. A failed import leaves no
-	volume.
+	Make a volume from a file, a block device or, with _-_, stdin, and return
+	when it is durable. A failed import leaves no volume. *--size* makes the
+	volume larger than the image.
+
+	Raw, qcow2, vmdk and vhdx images are recognised by their content, even if
+	compressed with gzip, xz, zstd or bzip2. An image that refers to other files
+	is refused. A folder or a tar file becomes an ext4 filesystem with the same
+	owners and modes. Conversions need room in *$TMPDIR*. *--format raw* stores
+	the file's bytes unchanged.
 
 *export* _REF_ _FILE_ [*--format* raw|qcow2]
-	Write one instant of a disk, even an attached one, to a sparse file or,
-	with _-_, stdout. The format is raw unless _FILE_ ends in _.qcow2_.
+	Write a disk's contents at one instant to a sparse file or, with _-_, to
+	stdout. The disk may be attached. The default format is raw, or qcow2 if
+	_FILE_ ends in _.qcow2_.
 
 *attach* _REF_ [*--path* _SOCKET_] [*--read-only*] [*--force*] [*--if-epoch* _N_] [*--mode* _OCTAL_] [*--group* _GROUP_]
-	Serve it on this node, also after restarts, and print the socket's path.
-	This is refused while another node has it attached for writing.
-	*--force* fences that node and goes on from its last checkpoint;
-	*--if-epoch* makes sure that nobody did so first. *--mode* and *--group*
-	open the socket to a VMM that runs as another user. Snapshots attach
-	read-only.
+	Serve a disk on this node, and print the path of its vhost-user socket. The
+	attachment survives restarts of the daemon. A snapshot is always attached
+	read-only. *--mode* and *--group* open the socket to a VMM that runs as
+	another user.
+
+	Attaching for writing is refused while another node has the volume attached
+	for writing. *--force* takes it from that node, which is then fenced: it can
+	commit no more writes. The volume continues from its last checkpoint. The
+	volume's epoch, shown by *info*, rises when its owner changes, so
+	*--if-epoch* makes sure that no other node has taken it over first.
 
 *detach* _REF_
-	Stop serving, checkpoint and release. In an outage the volume stays
-	_detaching_, and finishes unaided.
+	Stop serving a disk, upload its last writes, and give up ownership. If the
+	store is down, the volume stays _detaching_, and the daemon finishes the
+	work when the store is back.
 
 *checkpoint* _VOLUME_
 	Return when the store holds every write acknowledged so far.
 
 *resize* _VOLUME_ _SIZE_
-	Grow a disk, also under a running guest.
+	Grow a volume, even while a guest is using it.
 
 *rm* _REF_... [*--force*] [*--recursive*]
-	Remove names; forks are unaffected. *--force* disconnects a guest and
-	drops unsent data. *--recursive* removes a volume's snapshots too.
+	Remove volumes or snapshots. Their forks are not affected, and the space in
+	the store is freed by a later *gc*. *--force* disconnects a guest and
+	discards writes that are not yet durable. *--recursive* removes a volume's
+	snapshots too.
 
 *limit* _VOLUME_ [*--iops* _N_] [*--bandwidth* _SIZE_] [*--dirty* _SIZE_]
-	Cap its requests and bytes a second, and its data that is not yet
-	durable in the store; print the caps. 0 lifts one.
+	Limit a volume's requests a second (*--iops*), its bytes a second
+	(*--bandwidth*), or its written data that is not yet durable (*--dirty*),
+	and print the limits. 0 removes a limit.
 
 *set* _VOLUME_ [_SETTING_]... [*--unlabel* _KEY_]...
-	Change settings, or remove a label.
+	Change a volume's settings, or remove a label.
 
 # SETTINGS
 
+*create*, *import* and *set* take these options.
+
 *--durability* local|store
-	With _store_, a guest's FLUSH returns only when the store has the data.
+	With _local_, the default, a guest's FLUSH returns when this node's device
+	has the data. With _store_, it returns only when the store has it too.
 
 *--key* _ID_
-	Seal data from now on with this key. *status* lists the daemon's keys.
+	Encrypt new data with this key. *status* lists the ids of the daemon's keys.
 
 *--label* _KEY=VALUE_
 	Add a label. Repeatable.
@@ -110,111 +133,128 @@ Every command takes these, before or after its arguments.
 	Remove the volume, with its snapshots, after this long; 0 for never.
 
 *--snapshot-every* _TIME_, *--snapshot-keep* _N_
-	Take snapshots while it is attached and changing, and keep the last _N_.
+	Take a snapshot this often while the volume is attached and changing, and
+	keep the last _N_ of these automatic snapshots.
 
-# LINEAGES
+# SNAPSHOTS AND FORKS
 
 *snapshot* _VOLUME@NAME_... [*--wait*] [*--label* _KEY=VALUE_]...
-	Take snapshots, all at one instant. Returns at once; with *--wait*, when
-	they are durable. It warns if the volume expires, as they then go with it.
+	Take snapshots, all at one instant. The command returns at once or, with
+	*--wait*, when they are durable. It warns if a volume is set to expire,
+	because its snapshots are removed with it.
 
 *fork* _REF_ _NAME_...|*--count* _N_ [*--wait*] [*--request-id* _ID_] [*--ephemeral*] [*--label* _KEY=VALUE_]... [*--expires* _TIME_]
-	Make writable copies, and print their names. A retry with the same
-	request id yields the same forks. Ephemeral forks write nothing to the
-	store unless they are snapshotted or the log runs short.
+	Make writable copies of a disk, and print their names. *--count* generates
+	the names, and *--wait* returns only when the forks are durable. A retry
+	with the same *--request-id* yields the same forks. An *--ephemeral* fork
+	writes nothing to the store unless it is snapshotted, checkpointed or
+	drained, or the log runs short of room.
 
 *rollback* _VOLUME@NAME_
-	Go back to a snapshot, keeping later ones. Refused while a guest is
-	connected.
+	Restore a volume from one of its snapshots. Later snapshots are kept. This
+	is refused while a guest is connected.
 
-# LOOKING
+# INSPECTING
 
 *status* [*--wait*]
-	The node, its membership of the store, anything that keeps it from
-	committing, its store's health, its cache, its memory, and the bytes not
-	yet durable.
-	*--wait* waits up to 30s for a daemon that is just starting.
+	Show the node, whether the store accepts it as a member, and anything that
+	keeps it from committing. Also show the store's health, the use of the cache
+	and of memory, and the bytes that are not yet durable. *--wait* waits up to
+	30s for a daemon that is starting.
 
 *list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
-	The volumes, or one volume's snapshots; with *--all*, both. *--local*
-	lists what this node holds. In an outage any *list* does so, but exits
-	with 1.
+	List the volumes, or one volume's snapshots; with *--all*, both. *--local*
+	lists only what this node holds, without asking the store. If the store is
+	down, *list* without *--local* shows the same, but exits with 1.
 
 *info* _REF_
-	One volume or snapshot.
+	Describe one volume or snapshot.
 
 *tree* [_REF_]
-	The lineage, with the bytes that each member has of its own and shares
-	with its parent.
+	Draw how volumes and snapshots descend from each other. For each, show the
+	bytes that differ from its parent and the bytes that the two share.
 
 *extents* _REF_ [*--offset* _SIZE_] [*--length* _SIZE_] [*--tier* _TIER_] [*--map*]
-	Ranges with their tier (log, cache, store, zero or damaged) and pack.
-	*--map* draws them.
+	List a disk's ranges, each with its tier and its pack, which is the object
+	that holds it in the store. The tier is _log_ (only on this node), _cache_
+	(in the store and cached here), _store_ (only there), _zero_ (a hole) or
+	_damaged_. *--map* draws the ranges.
 
 *diff* _REF_ _REF_
-	The ranges that differ.
+	List the ranges in which two disks differ.
 
 *usage*
-	Space by volume, as committed. _DATA_ is a disk's data without its holes.
-	_OWN_ is what the store holds for that name and its snapshots alone,
-	after compression: what *rm* and *gc* would free.
+	Show the space that each volume takes in the store. _DATA_ is the disk's
+	durable data, not counting holes. _OWN_ is the space, after compression,
+	that only this volume and its snapshots use: what *rm* and *gc* would free.
 
 *pack* _KEY_ [*--users*]
-	The frames of a pack that *extents* or *verify* has named, or where they
-	went if it has been compacted. Each is checked if the daemon has its key,
-	and damage makes the exit status 1. *--users* reads every volume's maps,
-	and adds how much of each frame is alive, and for whom.
+	List the frames, or pieces, of a pack that *extents* or *verify* has named.
+	If *gc* has compacted the pack, show where its data went. Each frame is
+	checked if the daemon has its key, and damage makes the exit status 1.
+	*--users* reads every volume's maps, and shows how much of each frame is
+	still in use, and by which volume.
 
 *top* [*--interval* _TIME_] [*--count* _N_]
-	This node's disks, busiest first. Off a terminal it prints one view.
+	Watch this node's disks, busiest first. If the output is not a terminal, it
+	prints one view by default.
 
-# UPKEEP
+# MAINTENANCE AND PLACEMENT
 
 *verify* _REF_
-	Check every reachable byte in the store. Lists what is damaged, and then
-	exits with 1.
+	Read a disk's data from the store and check it. If any is damaged, list the
+	ranges and exit with 1.
 
 *gc* [*--grace* _TIME_] [*--dry-run*]
-	Free and compact store space. Safe beside anything, at any grace. It works
-	in a full store too, and fails there only if it can free nothing. If it
-	cannot read a map it deletes nothing, and names the volume or the node.
+	Delete unused data from the store, and compact packs that are partly unused.
+	Objects younger than *--grace* are spared. It is safe to run at any time and
+	with any grace. It works in a full store too, and fails there only if it can
+	free nothing. If it cannot read one of the maps, it deletes nothing, and
+	names the volume or the node that the map belongs to.
 
 *warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
-	Fetch what this node's cache lacks of a disk, or with *--hot* of what it
-	reads at start-up, at no more than _SIZE_ a second. *--pin* keeps it there
-	until *evict* or *rm*, across restarts too, and lets it be forked with
-	generated names during an outage. Refused if it cannot fit.
+	Fetch a disk's data into this node's cache, at no more than *--bandwidth* a
+	second. It is refused if the data cannot fit. *--hot* fetches only the hot
+	set, which is what the disk's guests read as they start. *--pin* keeps the
+	data cached until *evict* or *rm*, across restarts too. A pinned disk can be
+	forked, with generated names, even while the store is down.
 
 *evict* _REF_
-	End its pin, and drop its cached data except what another pin needs.
+	Unpin a disk and drop its data from the cache, except data that another pin
+	covers.
 
 *residency* _REF_
-	Show how much of its data and of its hot set this node holds.
+	Show how much of a disk's data, and of its hot set, this node has cached.
 
 *place* _REF_ *--node* _URL_... [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
-	Ask the nodes at once, and list them best first, with the reasons for each
-	score: the hot set held, other data held, zone or region, free cache and
-	load. One that has not answered after _TIME_, by default _2s_, is skipped,
-	as is one that cannot commit. It needs no daemon on this machine.
+	Rank nodes by how fast a disk would start on them, best first. The score
+	counts how much of the hot set and of the other data is cached, the zone or
+	region, free cache, and load; each is shown. A node is skipped if it cannot
+	commit, or has not answered within *--patience*, by default _2s_. This needs
+	no daemon on this machine.
 
 *extender* [*--port* _N_] [*--node-url* _PATTERN_] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
-	Serve that ranking to kube-scheduler on 127.0.0.1, by default on port 7071,
-	for pods with the annotation _blkd/ref_. A node's URL is _PATTERN_ with its
-	_{ip}_ or _{name}_ filled in; without one, its annotation _blkd/url_.
+	Serve the ranking of *place* to kube-scheduler, for pods with the annotation
+	_blkd/ref_. It listens on 127.0.0.1, by default on port 7071. A node's URL
+	is _PATTERN_ with _{ip}_ or _{name}_ filled in or, without *--node-url*, the
+	node's annotation _blkd/url_.
 
 *drain*
-	Detach, publish and release every volume on this node. Guests that still run
-	lose their disks, and those disks are named.
+	Detach every disk on this node, upload all writes, and give up ownership of
+	every volume. Guests that are still running lose their disks, and the
+	command lists those disks.
 
 *retire* _NODE_
-	Give up a dead node's volumes and pins. _NODE_ is its name or its id.
-	Volumes that had no checkpoint in the store are deleted, and listed. It can
-	be repeated: once a name is retired, a later node of that name is retired
-	only by its id.
+	Declare a node dead, by its name or its id. Its volumes are released for
+	other nodes to attach, and *gc* may free the data that only it was using.
+	Volumes that never had a checkpoint are deleted, and listed. The command is
+	safe to repeat: once a name is retired, a later node of that name can be
+	retired only by its id.
 
 *rejoin*
-	Let this node join the store again under a new id, after it was retired.
-	The volumes that it held are set aside, as after fencing.
+	Let this node join the store again under a new id, after it was retired. The
+	volumes that it held are kept as _fenced_ copies, which can be exported,
+	forked or removed.
 
 *completion* bash|zsh
 	Print a completion script: *source <(blkctl completion bash)*.
@@ -228,7 +268,8 @@ Every command takes these, before or after its arguments.
 	If set, output has no colour.
 
 *TMPDIR*
-	Where images are converted, and *--store* keeps its cache; _/var/tmp_.
+	Where images are converted, and where *--store* keeps its cache. The default
+	is _/var/tmp_.
 
 # EXIT STATUS
 

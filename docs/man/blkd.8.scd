@@ -12,22 +12,26 @@ blkd - serve disks to virtual machines from a local cache above an object store
 
 # DESCRIPTION
 
-*blkd* serves volumes over vhost-user-blk. Writes go to a local log, and reach
-the store in checkpoints; any node with access to the store can then serve the
-volume. It runs in the foreground, logs to stderr, and needs no option and no
+*blkd* serves virtual disks, called volumes, to virtual machines over
+vhost-user-blk. A write goes first to a log on the local device. A checkpoint
+later uploads it to the store, which is an S3 bucket or a folder. Each daemon is
+a node of its store, and any node can serve any volume that the store holds.
+
+The daemon runs in the foreground and logs to stderr. It needs no options and no
 root. *blkctl*(1) controls it.
 
-On SIGTERM or SIGINT it checkpoints its volumes, while it goes on serving, for
-at most *--stop-timeout*. It gives up sooner if the store is failing or refuses
-the node, or on a second signal, unless both are SIGTERM. Then it stops within a
-few seconds, and logs what the store still lacks. The next start resumes
-attachments and uploads. To hand volumes over to other nodes, run *blkctl drain*
-first.
+On SIGTERM or SIGINT, the daemon makes a last checkpoint of its volumes, and
+serves guests meanwhile. It gives that up after *--stop-timeout*, or sooner if
+the store is failing or refuses this node. A second signal also ends the
+checkpoint, unless both signals are SIGTERM. The daemon then stops within a few
+seconds, and logs how much the store still lacks. The next start resumes
+attachments and uploads. To hand the volumes over to other nodes, run *blkctl
+drain* before stopping.
 
 # OPTIONS
 
-If an option that takes one value is repeated, the last counts and a warning
-is logged.
+If an option that takes one value is repeated, the last value is used and a
+warning is logged.
 
 Sizes are binary (_512M_, _10GiB_, _1.5T_). Times are like _500ms_, _10s_, _2h_
 or _0_.
@@ -36,139 +40,148 @@ or _0_.
 	Read options from an INI file. See *CONFIGURATION FILE*.
 
 *--data-dir* _DIR_
-	Holds the log, the read cache, RocksDB and this node's identity. One
-	daemon to a directory.
+	Where this node keeps its write log, its read cache, its RocksDB database
+	and its identity. Only one daemon can use a directory at a time. See *FILES*
+	for the default.
 
 *--store* _URL_
-	_file:///DIR_ or _s3://BUCKET/PREFIX_. Several daemons may share either
-	kind. The default is the folder _store_ in the data directory. A data
-	directory refuses any store but its first.
+	The store, as _file:///DIR_ or _s3://BUCKET/PREFIX_. Several daemons may
+	share either kind. The default is the folder _store_ in the data directory.
+	Once a data directory has been used with a store, it cannot be used with
+	another.
 
 *--socket* _PATH_
-	The control API, which only the daemon's user can open.
+	The unix socket of the control API. Only the daemon's user can open it.
 
 *--socket-dir* _DIR_
-	Where a disk's socket goes if *attach* names no path. For _X.sock_ the
-	default is _X.d_.
+	Where a disk's socket goes if *blkctl attach* gives no path. If the control
+	socket is _X.sock_, the default is _X.d_.
 
 *--node* _NAME_
 	This node's name. The default is the host name.
 
 *--cache-size* _SIZE_
-	The bound on log plus read cache; 64M or more. The default is what it
-	was before; at first 10G, or half the free space if that is less.
+	The size of the cache file, which holds the write log and the read cache; at
+	least _64M_. By default an existing file keeps its size, and a new one gets
+	_10G_ or half of the free space, whichever is less.
 
 *--memory* _SIZE_
-	The bound on the heap: maps, the cache's index, buffers and API clients.
-	The index takes about a hundredth of *--cache-size*, and the rest needs
-	_112M_ or more. The default follows the RAM and the cgroup's limit.
-	*blkctl status* shows the parts.
+	The limit on the daemon's heap. The read cache's index takes about a
+	hundredth of *--cache-size*, and maps, buffers and API clients need at least
+	_112M_ more. The default depends on the RAM and on the cgroup's limit.
+	*blkctl status* shows how it is divided.
 
 *--map-memory* _SIZE_
-	The part of *--memory* for extent maps; by default, what the other parts
-	leave. Without *--memory*, it raises or lowers that default. Half is for
-	published maps. The other half is for writes that the store lacks: as it
-	fills, checkpoints start, and then writers wait.
+	The part of *--memory* for the maps that locate each block. The default is
+	what the other parts leave. If *--memory* is not given, its default rises or
+	falls to match. Half of this memory caches maps from the store. The other
+	half tracks writes that the store lacks: as it fills, checkpoints start, and
+	then writers wait.
 
 *--hot-size* _SIZE_
-	The most that a hot set saved by this node holds; _256M_. More than _512M_
-	counts as that.
+	The size limit of the hot sets that this node saves. A hot set is the blocks
+	that a guest reads as it starts, which are prefetched the next time. The
+	default is _256M_, and a value above _512M_ counts as _512M_.
 
 *--zone* _NAME_, *--region* _NAME_
-	Where this node is, for *blkctl place* to prefer.
+	Where this node is. *blkctl place* can prefer nodes in a zone or a region.
 
 *--checkpoint-interval* _TIME_
-	How often a changed volume is committed; _10s_. With _0_, only on demand
-	and when the log fills.
+	How often a changed volume is uploaded to the store. If the node is lost, so
+	are the writes since the last checkpoint. The default is _10s_. With _0_,
+	checkpoints run only on demand and when the log fills.
 
 *--stop-timeout* _TIME_
-	How long a stop may spend on its last checkpoint; _20s_. With _0_ it makes
-	none.
+	How long a stopping daemon may spend on its last checkpoint. The default is
+	_20s_, and _0_ skips the checkpoint.
 
 *--gc-interval* _TIME_
-	How often this node collects garbage in the store. The default, _0_,
+	How often this node deletes unused data from the store. The default, _0_,
 	leaves that to *blkctl gc*.
 
 *--gc-grace* _TIME_
-	The collector spares objects younger than this; _10m_. It is safe at any
-	value.
+	Garbage collection spares objects younger than this. The default is _10m_.
+	Any value is safe.
 
 *--io-engine* auto|uring|aio
-	How the cache file is read and written. _auto_ falls back to libaio
-	where io_uring is not allowed.
+	How the cache file is read and written. The default, _auto_, uses io_uring,
+	or libaio where io_uring is not allowed.
 
 *--direct*
-	Bypass the kernel's page cache.
+	Open the cache file with O_DIRECT, which bypasses the kernel's page cache.
 
 *--key-file* _FILE_
-	Encrypt what goes to the store. The file holds exactly 32 bytes, or 64
-	hex digits (*openssl rand -hex 32*). If repeated, the first key seals
-	new volumes; the others open what they sealed, and *blkctl create --key*
-	can choose them.
+	Encrypt what goes to the store. The file holds exactly 32 bytes, or 64 hex
+	digits (*openssl rand -hex 32*). Repeat the option to give several keys. The
+	first encrypts new volumes, unless *blkctl create --key* chooses another.
+	All of them are used for reading.
 
 *--read-only*
-	Only look at the store: write nothing to it, and refuse every command
-	that changes anything. It needs a data directory that no node has used.
-	*blkctl --store* starts such a daemon.
+	Only read the store, and refuse every command that would change anything.
+	This needs a data directory that no node has used. *blkctl --store* starts
+	such a daemon.
 
 *--instance-metadata*
 	Allow asking the cloud's metadata service for the store's credentials.
 
 *--listen* _HOST:PORT_
-	Serve the API over TCP too. Needs *--token-file*, and TLS except on
-	loopback.
+	Serve the API over TCP too. This needs *--token-file*, and also *--tls-cert*
+	and *--tls-key* unless the address is loopback.
 
 *--token-file* _FILE_
-	The bearer token that TCP clients must send.
+	The file with the bearer token that TCP clients must send.
 
 *--read-token-file* _FILE_
-	A second token, which can change nothing and export nothing.
+	The file with a second token, for monitoring, schedulers and peers. It
+	allows no changes and no exports.
 
 *--tls-cert* _FILE_, *--tls-key* _FILE_
-	The certificate chain for *--listen* and its key, in PEM.
+	The certificate chain for *--listen* and its private key, in PEM.
 
 *--tls-ca* _FILE_
-	The authority that signs the nodes' certificates. Peers' are checked
-	against it, and the daemon warns if its own does not verify.
+	The authority that signs the nodes' certificates. Peers' certificates are
+	checked against it, and the daemon warns if its own does not verify.
 
 *--peer* _URL_
-	Another node's *--listen*, as _https://HOST:PORT_, whose cache is asked
-	before the store. Repeatable; the list may name this node too. Plain
-	_http_ is only for loopback.
+	Ask this node for blocks before asking the store. _URL_ is the other node's
+	*--listen* address, as _https://HOST:PORT_; plain _http_ is allowed only on
+	loopback. Repeat the option for each peer. The list may include this node.
 
 *--peer-token-file* _FILE_
-	The token to send to peers; by default that of *--token-file*. Their
-	read-only token will do.
+	The file with the token to send to peers. Their read-only token is enough.
+	The default is *--token-file*.
 
 *--no-seccomp*
 	Do not filter system calls. See *CONFINEMENT*.
 
 *--log-level* debug|info|warning|error
-	The least that is logged; _info_. _debug_ adds each API request.
+	Log messages of this level and above. The default is _info_, and _debug_
+	adds each API request.
 
 *--log-json*
-	Log one JSON object to a line.
+	Log each message as a line of JSON.
 
 *--check*
-	Test this host and the store with the other options, say what to change,
-	and exit. See *CHECKING A HOST*.
+	Test whether the daemon would work on this host and store with the other
+	options, say what to change, and exit. See *CHECKING A HOST*.
 
 *--json*
 	Print the findings of *--check* as JSON.
 
 *--print-capabilities*
-	Print the kind of back end, as QEMU's vhost-user descriptors expect. It
-	lists no feature, since disks are attached with *blkctl* and not by
-	options of the daemon.
+	Print the type of this back end as JSON, as QEMU's conventions for
+	vhost-user programs require. The list of features is empty, because disks
+	are attached with *blkctl* and not with options of the daemon.
 
 *--version*, *--help*
 	Print the version, or a summary of the options.
 
 # CONFIGURATION FILE
 
-Each line is an option's name without the dashes, an equals sign and a value,
-optionally under *[blkd]*. Comments start with *#* or *;*. Relative paths are
-taken from the file's folder. The command line wins.
+Each line has an option's name without the leading dashes, an equals sign and a
+value. The lines may be in a section *[blkd]*. Comments start with *#* or *;*. A
+relative path starts from the folder that holds the file. An option on the
+command line overrides the file.
 
 ```
 store = s3://disks/production
@@ -178,18 +191,20 @@ direct = true
 
 # CHECKING A HOST
 
-*--check* prints a line for each finding: a status, a name, and what it found.
+*--check* prints a line for each finding, with a status, a name and a message.
 The status is _ok_; _warning_ if the daemon would work less well, or if the test
-could not be made; or _failure_ if the daemon would not work. After a warning or
-a failure comes the remedy. It goes on after a failure, so one run shows all.
+could not be run; or _failure_ if the daemon would not work. A warning or a
+failure ends with its remedy. The check goes on after a failure, so one run
+shows every problem.
 
 With *--json* it prints one object, with _ok_ (true if nothing failed), the
-counts _failures_ and _warnings_, and a list _findings_. Each finding has _name_,
-_status_, _message_ and _remedy_, which is null for _ok_. Names and statuses are
-stable, and the sentences are not. A finding that does not apply is left out.
+counts _failures_ and _warnings_, and a list _findings_. Each finding has
+_name_, _status_, _message_ and _remedy_, which is null for _ok_. Scripts can
+rely on names and statuses, but not on the wording. A finding that does not
+apply is left out. These are the names, with what each one tests:
 
 *options*
-	An option that takes one value is given twice.
+	No option that takes one value is given twice.
 
 *kvm.device*, *kvm.hardware*
 	This user can open _/dev/kvm_, and the CPU shows _vmx_ or _svm_. Neither is
@@ -199,16 +214,16 @@ stable, and the sentences are not. A finding that does not apply is left out.
 	The filter of *CONFINEMENT* can be installed.
 
 *engine.io_uring*, *engine.aio*
-	The engine can be set up. libaio, which needs room in _fs.aio-max-nr_, is
-	tried only if it is chosen or io_uring fails.
+	The I/O engine can be set up. libaio, which needs room in _fs.aio-max-nr_,
+	is tried only if it is chosen or if io_uring fails.
 
 *data_dir.rights*, *data_dir.in_use*
-	This user can make or write the data directory and its files; a daemon
-	is running there.
+	This user can create or write to the data directory and its files, and no
+	daemon is running there.
 
 *cache.filesystem*, *cache.room*
-	The filesystem's type, and its free space against *--cache-size* and
-	RocksDB. Quotas are not counted.
+	The filesystem is of a suitable type, and has room for *--cache-size* and
+	for RocksDB. Quotas are not counted.
 
 *cache.preallocation*, *cache.fast_reads*, *cache.io*
 	The filesystem reserves the cache file's space; blocks in the page cache
@@ -216,58 +231,61 @@ stable, and the sentences are not. A finding that does not apply is left out.
 	read back, with O_DIRECT under *--direct*.
 
 *cache.file*
-	A cache file that is there has a superblock that this release reads.
+	If there is a cache file, this release can read its format.
 
 *socket.control*, *socket.disks*, *socket.tcp*
-	The places of *--socket*, *--socket-dir* and *--listen* are free and allowed,
-	and paths are short enough.
+	The daemon can use the addresses in *--socket*, *--socket-dir* and
+	*--listen*, and the paths are short enough.
 
 *secrets*
 	The key, token and certificate files can be used.
 
 *limits.open_files*, *limits.mappings*, *limits.locked_memory*, *limits.memory*
-	The hard limit on open files is 4096 or more (under 256 fails);
-	_vm.max_map_count_ is 65530 or more; io_uring gets its memory; *--memory* is
-	enough for the cache, and fits the RAM and the cgroup.
+	The hard limit on open files is at least 4096 (under 256 is a failure).
+	_vm.max_map_count_ is at least 65530. io_uring can lock the memory that it
+	needs. *--memory* is enough for the cache, and fits in the RAM and the
+	cgroup.
 
 *clock.sync*, *clock.store*
 	The kernel's clock is synchronised, and within 30 s of an S3 store's.
 
 *store.access*, *store.conditions*, *store.listing*, *store.deletion*
-	The store takes and returns an object, honours conditional writes, lists
-	the object, and deletes it. With *--read-only* nothing is written, and
+	The store accepts an object and returns it, honours conditional writes,
+	lists the object, and deletes it. With *--read-only* nothing is written, and
 	*store.access* says whether the store can be listed and read.
 
 *store.node*
-	A data directory that has been used is that of one of this store's nodes,
-	which is not retired. The store has the URL that the node has always used.
+	If the data directory has been used, it belongs to a node of this store,
+	that node is not retired, and the store's URL has not changed.
 
 *store.warning*
-	Something that the daemon would log about the store, such as a wrong region.
+	Reports a warning that the daemon would log about the store, such as a wrong
+	region.
 
 *check*
-	The check itself could not go on or clean up.
+	Reports that the check itself could not go on or could not clean up.
 
-It may run beside a daemon on the same data directory and store. It takes none
-of the daemon's locks, registers no node, and makes no missing folder. In a
-bucket it writes and deletes one object under _probe/_. For a directory store it
-makes and removes a folder _.blkd-check-XXXXXX_, in the store or in the nearest
-folder above it that exists. It cleans up after SIGINT, SIGTERM and SIGHUP too.
-What a second SIGINT or a SIGKILL leaves is ignored by daemons, and can be
-removed.
+The check is safe to run beside a daemon on the same data directory and store.
+It takes none of the daemon's locks, registers no node, and creates no missing
+folder. In a bucket it writes and deletes one object under _probe/_. For a
+directory store it creates and removes a folder _.blkd-check-XXXXXX_, in the
+store or in the nearest folder above it that exists. It cleans up after SIGINT,
+SIGTERM and SIGHUP too. A second SIGINT or a SIGKILL may leave that object or
+folder behind; daemons ignore it, and you can remove it.
 
-It waits 20 s for the store and 5 s more to clean up. If any test hangs for a
-minute, it reports a failure and exits.
+The check waits up to 20 s for the store, and 5 s more to clean up. If any test
+hangs for a minute, it reports a failure and exits.
 
-It does not replay the log, so it finds no damage there. It does not try peers,
-nor keys against the store's data.
+The check does not read the log, so it finds no damage there. It does not
+contact peers, nor test whether the keys can decrypt the store's data.
 
 # CONFINEMENT
 
-Before it reads its log or serves anyone, the daemon gives up gaining privileges
-and limits all its threads to a list of system calls. Any other call fails and
-is logged once. It can run a program only if its AWS profile has a
-_credential_process_ when it starts; that program inherits a wider list.
+Before it reads its log or serves anyone, the daemon installs a seccomp filter.
+From then on it cannot gain privileges, and its threads can make only the system
+calls on a list. Any other call fails, and is logged once. The daemon can run
+other programs only if its AWS profile has a _credential_process_ when it
+starts. The list is then longer, since that program inherits it.
 
 # ENVIRONMENT
 
@@ -275,17 +293,17 @@ _credential_process_ when it starts; that program inherits a wider list.
 	The default of *--socket*.
 
 *NOTIFY_SOCKET*, *LISTEN_PID*, *LISTEN_FDS*
-	Set by systemd. The daemon then reports when it is ready, and keeps its
-	front ends' connections in the descriptor store, so that they outlive a
+	Set by systemd. The daemon then reports when it is ready, and keeps the
+	VMMs' connections in systemd's file descriptor store, so that they survive a
 	restart or a crash.
 
 *AWS_ENDPOINT_URL*, *AWS_REGION*, *AWS_ACCESS_KEY_ID*, *AWS_SECRET_ACCESS_KEY*, *AWS_SESSION_TOKEN*, *AWS_PROFILE*
-	The S3 store's address and credentials. Most other settings of AWS's SDKs
-	apply too, and one that does not gets a warning at the start.
+	The S3 store's address and credentials. Most other settings of the AWS SDKs
+	apply too. The daemon warns at its start of any that it does not support.
 
 *AWS_S3_ADDRESSING_STYLE*
-	_virtual_ puts the bucket's name in the endpoint's host, and _path_ in its
-	path.
+	_virtual_ puts the bucket's name in the host name of each URL, and _path_
+	puts it in the path.
 
 # FILES
 
@@ -293,24 +311,25 @@ _/var/lib/blkd_, _/run/blkd/blkd.sock_
 	The default data directory and socket for root and for _blkd.service_.
 
 _/etc/blkd/blkd.ini_, _/etc/blkd/environment_
-	The settings and variables of _blkd.service_. The daemon reads no file
-	that it is not told to.
+	The settings and the environment of _blkd.service_. A daemon that you start
+	yourself reads the first only if *--config* names it.
 
 _$XDG_DATA_HOME/blkd_, _$XDG_RUNTIME_DIR/blkd/blkd.sock_
-	The same for other users. Without those variables they are in
-	_~/.local/share_ and _~/.local/state_.
+	The default data directory and socket for other users. If those variables
+	are not set, _~/.local/share_ and _~/.local/state_ take their places.
 
 # EXIT STATUS
 
-0 after SIGTERM or SIGINT, 1 if it cannot start, 2 for a wrong option or setting.
-With *--check*: 0 if no finding is a failure, 1 if one is, and 2 likewise.
+0 after SIGTERM or SIGINT, 1 if the daemon cannot start, and 2 for a wrong
+option or setting. With *--check*: 0 if no finding is a failure, 1 if any is,
+and 2 for a wrong option or setting.
 
-Under systemd, which does not start it again after 2, that status also stands
-for a file or folder that a setting names and that cannot be used, and for a
-store that is unfit or not this node's. A store that is down, missing or refuses
-the credentials gives 1. And while systemd holds the connection of a front end,
-the status is always 1, so that the connection lasts until the setting is
-corrected.
+systemd restarts the daemon after status 1, but not after 2. So under systemd, 2
+is also used for other problems that a restart cannot mend: a configured file or
+folder that cannot be used, or a store that is unfit or is not this node's. A
+store that is down, is missing or refuses the credentials gives 1. While systemd
+holds a VMM's connection the status is always 1, so that the connection survives
+until the setting is corrected.
 
 # SEE ALSO
 
