@@ -11,8 +11,8 @@
 #include "client/node_url.h"
 
 /* The last value counts, so that a wrapper's options can be overridden; but it is never meant as "both". */
-static void note_override(struct config *config, const struct option_spec *option, const char *before,
-			  const char *value)
+static void warn_of_override(struct config *config, const struct option_spec *option, const char *before,
+			     const char *value)
 {
 	if (!before || strcmp(before, value) == 0 || option_repeats(option))
 		return;
@@ -39,7 +39,7 @@ static int read_arguments(struct config *config, char **argv, const char *work_d
 				       value);
 		if (daemon_option_set(option, value, work_dir, config, err) < 0)
 			return err_prefix(err, "--%s", option->name);
-		note_override(config, option, values[option - daemon_options], value);
+		warn_of_override(config, option, values[option - daemon_options], value);
 		values[option - daemon_options] = value;
 		*given |= UINT64_C(1) << (option - daemon_options);
 	}

@@ -25,7 +25,7 @@ struct reading {
 	int mistake_line;
 };
 
-static void note_mistake(struct reading *reading, const struct err *err)
+static void record_mistake(struct reading *reading, const struct err *err)
 {
 	if (reading->mistake_line)
 		return;
@@ -45,7 +45,7 @@ static char *next_line(char *out, int size, void *arg)
 	reading->whole_line = setting_tidy_line(line);
 	if (strlen(reading->whole_line) > LINE_BYTES_MAX) {
 		err_format(&err, -EINVAL, "the line is longer than %d bytes", LINE_BYTES_MAX);
-		note_mistake(reading, &err);
+		record_mistake(reading, &err);
 	}
 	return setting_feed_line(out, size, reading->whole_line);
 }
@@ -78,16 +78,16 @@ static int apply(struct reading *reading, char *section, char *name, char *value
 	return err_prefix(err, "%s", option->name);
 }
 
-static int on_setting(void *arg, const char *section, const char *name, const char *cut_value)
+static int on_setting(void *arg, const char *section, const char *name, const char *truncated_value)
 {
 	struct reading *reading = arg;
 	/* It is empty if only a comment follows the separator. */
-	AUTO_FREE char *value = str_dup(*cut_value ? strpbrk(reading->whole_line, "=:") + 1 : "");
+	AUTO_FREE char *value = str_dup(*truncated_value ? strpbrk(reading->whole_line, "=:") + 1 : "");
 	AUTO_FREE char *own_section = str_dup(section), *own_name = str_dup(name);
 	struct err err;
 
 	if (apply(reading, own_section, own_name, str_trim(value), &err) < 0)
-		note_mistake(reading, &err);
+		record_mistake(reading, &err);
 	return 1;
 }
 
