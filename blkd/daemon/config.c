@@ -1,3 +1,6 @@
+/*
+ * Reads the command line and then the file, fills in the defaults, and checks that the options fit together.
+ */
 #include "blkd/daemon/config.h"
 
 #include <ctype.h>
@@ -10,7 +13,10 @@
 #include "client/names.h"
 #include "client/node_url.h"
 
-/* The last value counts, so that a wrapper's options can be overridden; but it is never meant as "both". */
+/*
+ * The last value of a repeated option wins, so that a wrapper script's options can be overridden. Warn all
+ * the same, since the user may have expected both values to apply.
+ */
 static void warn_of_override(struct config *config, const struct option_spec *option, const char *before,
 			     const char *value)
 {
@@ -21,11 +27,11 @@ static void warn_of_override(struct config *config, const struct option_spec *op
 			    option->name, value, before));
 }
 
-/* Sets the bit of each option in *given. */
+/* For each option that it finds, sets the bit in *given whose number is the option's index. */
 static int read_arguments(struct config *config, char **argv, const char *work_dir, uint64_t *given,
 			  struct err *err)
 {
-	const char *values[64] = { 0 }; /* the latest of each option */
+	const char *values[64] = { 0 }; /* the latest value of each option */
 	struct option_parser parser = { DIALECT_BLKD, argv, { daemon_options } };
 	int rc;
 
@@ -68,7 +74,9 @@ static void normalise_url(char *url)
 		url[--len] = '\0';
 }
 
-/* Named after the control socket, so that daemons whose sockets share a folder do not collide. */
+/*
+ * The folder is named after the control socket, so that daemons whose sockets share a folder do not collide.
+ */
 static char *default_socket_dir(const char *socket)
 {
 	size_t len = strlen(socket), suffix_len = strlen(".sock");

@@ -10,9 +10,9 @@ struct paths {
 	VEC(char *) list;
 };
 
-/* Its texts are never freed. Those without a default are NULL if not given. */
+/* The strings are never freed. One that has no default is NULL if it was not given. */
 struct config {
-	/* These and `file` come first: the file cannot set them. */
+	/* Keep these and `file` first: config_file.c refuses them in the file by their offset. */
 	bool help, version, capabilities, check, json;
 	char *file;
 	char *data_dir, *store_url, *socket, *socket_dir, *node, *zone, *region;
@@ -24,11 +24,12 @@ struct config {
 	struct paths key_files, peers;
 	char *peer_token_file;
 	char *listen, *token_file, *read_token_file, *tls_cert, *tls_key, *tls_ca;
-	VEC(char *) warnings; /* about the options, to be logged once the log has its format */
+	VEC(char *) warnings; /* about the options; logged once the log's format is known */
 };
 
+/* The least --cache-size: a round size above the 24 segments of 2 MiB that cache/cache.c requires. */
 #define CACHE_BYTES_MIN (64 * MIB)
 
-/* The command line wins over the file. Every failure is wrong usage. */
+/* The command line overrides the file. Every failure means that the user gave a wrong setting. */
 int config_load(struct config *config, int argc, char **argv, struct err *err);
 void config_print_help(void);

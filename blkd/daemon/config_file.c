@@ -1,4 +1,7 @@
-/* The INI file: NAME = VALUE lines, optionally under [blkd]. The first mistake is named with its line. */
+/*
+ * Reads the INI file: NAME = VALUE lines, optionally under [blkd]. Only the first mistake is reported, with
+ * its line number. inih truncates long lines, so values are taken from our own copy of each line.
+ */
 #include <ctype.h>
 #include <ini.h>
 #include <libgen.h>
@@ -9,6 +12,7 @@
 #include "base/setting.h"
 #include "blkd/daemon/options.h"
 
+/* Both limits are far above any real setting, and only stop a wrong file from being read. */
 #define CONFIG_BYTES_MAX MIB
 enum {
 	LINE_BYTES_MAX = 8191
@@ -17,10 +21,10 @@ enum {
 struct reading {
 	struct config *config;
 	const char *base_dir;
-	char *rest; /* of the text */
+	char *rest; /* the part of the file that has not been read */
 	char *whole_line;
 	int line;
-	uint64_t given, seen; /* a bit for each option */
+	uint64_t given, seen; /* a bit for each option on the command line, and in the file so far */
 	struct err mistake;
 	int mistake_line;
 };
@@ -81,7 +85,7 @@ static int apply(struct reading *reading, char *section, char *name, char *value
 static int on_setting(void *arg, const char *section, const char *name, const char *truncated_value)
 {
 	struct reading *reading = arg;
-	/* It is empty if only a comment follows the separator. */
+	/* inih's value is empty if only a comment follows the separator. */
 	AUTO_FREE char *value = str_dup(*truncated_value ? strpbrk(reading->whole_line, "=:") + 1 : "");
 	AUTO_FREE char *own_section = str_dup(section), *own_name = str_dup(name);
 	struct err err;

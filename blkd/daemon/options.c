@@ -1,3 +1,4 @@
+/* Each option names its member of struct config. Keep the table in step with docs/man/blkd.8.scd. */
 #include "blkd/daemon/options.h"
 
 #include <string.h>
@@ -9,51 +10,69 @@
 
 const struct option_spec daemon_options[] = {
 	OPTION("config", PATH, file, "FILE", "read options from this INI file"),
-	OPTION("data-dir", PATH, data_dir, "DIR", "the log, the read cache and RocksDB"),
-	OPTION("store", TEXT, store_url, "URL", "file:///DIR or s3://BUCKET/PREFIX (in the data directory)"),
-	OPTION("socket", PATH, socket, "PATH", "the control API ($BLKD_SOCKET, or in the runtime directory)"),
-	OPTION("socket-dir", PATH, socket_dir, "DIR", "where disks' sockets go (beside the control socket)"),
-	OPTION("node", TEXT, node, "NAME", "this node's name (the host name)"),
-	OPTION("zone", TEXT, zone, "NAME", "this node's zone, which placement may prefer"),
-	OPTION("region", TEXT, region, "NAME", "its region, likewise"),
+	OPTION("data-dir", PATH, data_dir, "DIR",
+	       "where the write log, the read cache and RocksDB are kept\n"
+	       "(default: /var/lib/blkd for root, else $XDG_DATA_HOME/blkd)"),
+	OPTION("store", TEXT, store_url, "URL",
+	       "the object store, as file:///DIR or s3://BUCKET/PREFIX\n"
+	       "(default: a folder in the data directory)"),
+	OPTION("socket", PATH, socket, "PATH",
+	       "the unix socket of the control API\n"
+	       "(default: $BLKD_SOCKET, else in the runtime directory)"),
+	OPTION("socket-dir", PATH, socket_dir, "DIR",
+	       "the folder for disks' sockets (default: beside the control socket)"),
+	OPTION("node", TEXT, node, "NAME", "this node's name (default: the host name)"),
+	OPTION("zone", TEXT, zone, "NAME", "this node's zone, for `blkctl place`"),
+	OPTION("region", TEXT, region, "NAME", "this node's region, for `blkctl place`"),
 	OPTION("cache-size", SIZE, cache_bytes, "SIZE",
-	       "log plus read cache (as before; at first, up to 10G)", CACHE_BYTES_MIN),
+	       "the size of the file that holds the log and the read cache\n"
+	       "(default: its present size, or up to 10G for a new file)",
+	       CACHE_BYTES_MIN),
 	OPTION("memory", SIZE, memory_bytes, "SIZE",
-	       "the bound on the heap (follows RAM and the cgroup's limit)", MIB),
+	       "the limit on the heap (default: depends on the RAM and the cgroup)", MIB),
 	OPTION("map-memory", SIZE, map_memory_bytes, "SIZE",
-	       "the part of it for extent maps (what the other parts leave)", MIB),
-	OPTION("hot-size", SIZE, hot_bytes, "SIZE", "the most that a hot set holds (256M; up to 512M)",
-	       4 * KIB),
+	       "the part of --memory for the maps that locate blocks\n"
+	       "(default: what the other parts leave)",
+	       MIB),
+	OPTION("hot-size", SIZE, hot_bytes, "SIZE",
+	       "the most start-up data to prefetch for a disk (default: 256M; up to 512M)", 4 * KIB),
 	OPTION("checkpoint-interval", TIME, checkpoint_interval_ns, "TIME",
-	       "how often a changed volume is committed (10s; 0: on demand)"),
+	       "how often changed volumes are uploaded (default: 10s; 0: on demand)"),
 	OPTION("stop-timeout", TIME, stop_timeout_ns, "TIME",
-	       "how long SIGTERM may spend on a last checkpoint (20s)"),
-	OPTION("gc-interval", TIME, gc_interval_ns, "TIME", "how often to collect garbage (0: on demand)"),
-	OPTION("gc-grace", TIME, gc_grace_ns, "TIME", "the collector spares younger objects (10m)"),
-	OPTION("io-engine", CHOICE, io_engine, "auto|uring|aio", "how the cache file is read and written"),
+	       "how long a stop may spend on its last checkpoint (default: 20s)"),
+	OPTION("gc-interval", TIME, gc_interval_ns, "TIME",
+	       "how often to delete unused data from the store (default: 0, on demand)"),
+	OPTION("gc-grace", TIME, gc_grace_ns, "TIME",
+	       "garbage collection spares objects younger than this (default: 10m)"),
+	OPTION("io-engine", CHOICE, io_engine, "auto|uring|aio",
+	       "how the cache file is read and written (default: auto)"),
 	OPTION("direct", FLAG, direct, NULL, "bypass the page cache with O_DIRECT"),
 	OPTION("key-file", PATHS, key_files, "FILE",
-	       "encrypt the store; repeat it to keep reading older keys"),
+	       "encrypt the store with this key; repeat it to add older keys"),
 	OPTION("instance-metadata", FLAG, instance_metadata, NULL,
 	       "ask the cloud's metadata service for credentials"),
-	OPTION("read-only", FLAG, read_only, NULL, "only look at the store, and write nothing to it"),
+	OPTION("read-only", FLAG, read_only, NULL,
+	       "only read the store, and refuse commands that change anything"),
 	OPTION("listen", TEXT, listen, "HOST:PORT", "serve the API over TCP too"),
-	OPTION("token-file", PATH, token_file, "FILE", "the token that TCP clients must send"),
-	OPTION("read-token-file", PATH, read_token_file, "FILE", "a second token, which can only look"),
+	OPTION("token-file", PATH, token_file, "FILE", "the file with the token that TCP clients must send"),
+	OPTION("read-token-file", PATH, read_token_file, "FILE",
+	       "the file with a second token, which allows no changes or exports"),
 	OPTION("tls-cert", PATH, tls_cert, "FILE", "the certificate chain for --listen, in PEM"),
-	OPTION("tls-key", PATH, tls_key, "FILE", "its private key"),
+	OPTION("tls-key", PATH, tls_key, "FILE", "the certificate's private key, in PEM"),
 	OPTION("tls-ca", PATH, tls_ca, "FILE", "the authority that signs the nodes' certificates"),
-	OPTION("peer", TEXTS, peers, "URL", "another node to ask before the store; repeatable"),
-	OPTION("peer-token-file", PATH, peer_token_file, "FILE", "the token to send to peers (--token-file)"),
-	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not filter system calls"),
-	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error", "the least that is logged (info)"),
-	OPTION("log-json", FLAG, log_json, NULL, "log one JSON object to a line"),
+	OPTION("peer", TEXTS, peers, "URL", "ask another node for blocks before the store; repeatable"),
+	OPTION("peer-token-file", PATH, peer_token_file, "FILE",
+	       "the file with the token to send to peers (default: --token-file)"),
+	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not restrict the daemon's system calls"),
+	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error",
+	       "log messages of this level and above (default: info)"),
+	OPTION("log-json", FLAG, log_json, NULL, "log each message as a line of JSON"),
 	OPTION("check", FLAG, check, NULL, "test this host and the store, say what to change, and exit"),
 	OPTION("json", FLAG, json, NULL, "print the findings of --check as JSON"),
 	OPTION("print-capabilities", FLAG, capabilities, NULL,
-	       "print what kind of vhost-user back end this is"),
+	       "print the type of this vhost-user back end, as JSON"),
 	OPTION("version", FLAG, version, NULL, "print the version"),
-	OPTION("help", FLAG, help, NULL, "print this"),
+	OPTION("help", FLAG, help, NULL, "print this help"),
 	{ 0 },
 };
 
@@ -102,7 +121,8 @@ void config_print_help(void)
 	      "store.\n\n",
 	      stdout);
 	help_print_options(daemon_options);
-	fputs("\nS3 settings come from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and the like. See "
+	fputs("\nSizes are binary (512M, 1.5T); times are like 500ms, 10s, 2h.\n"
+	      "S3 settings come from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and the like. See "
 	      "blkd(8).\n",
 	      stdout);
 }

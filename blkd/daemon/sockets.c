@@ -1,3 +1,4 @@
+/* A unix socket counts as abandoned only if connecting to it is refused. */
 #include "blkd/daemon/sockets.h"
 
 #include <libgen.h>
@@ -57,7 +58,9 @@ int listen_on_path(const char *path, struct err *err)
 {
 	struct sockaddr_un address;
 	AUTO_FREE char *copy = str_dup(path);
-	/* Others may pass through, to reach a disk's socket that `attach --mode` opened to them. */
+	/*
+	 * Other users may traverse the folder, to reach a disk's socket that `attach --mode` opened to them.
+	 */
 	int rc = dir_make(dirname(copy), 0711, err), fd;
 	mode_t old_mask;
 
@@ -125,7 +128,7 @@ int listen_on_tcp(const char *address, bool has_tls, struct err *err)
 	return fd < 0 ? fd : start_listening(fd, address, err);
 }
 
-/* With SO_REUSEADDR, a socket that is bound but does not listen keeps no daemon from starting. */
+/* This only binds. With SO_REUSEADDR, a socket that does not listen cannot keep a daemon from starting. */
 int listen_try_tcp(const char *address, bool has_tls, struct err *err)
 {
 	AUTO_CLOSE int fd = bind_tcp(address, has_tls, err);

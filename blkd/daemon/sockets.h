@@ -1,16 +1,21 @@
-/* The API's listening sockets. They are made early, so that clients queue while the node recovers. */
+/* The API's listening sockets. They are opened early, so that clients queue while the node recovers. */
 #pragma once
 
 #include "base/err.h"
 
-/* Only its owner can open it. Replaces a dead socket, but nothing else. Returns the descriptor. */
+/*
+ * Returns a listening unix socket that only this user can open. It replaces a socket that nobody listens on,
+ * but no other file.
+ */
 int listen_on_path(const char *path, struct err *err);
-/* address is HOST:PORT, [IPV6]:PORT or :PORT. Without TLS it must be loopback. Returns the descriptor. */
+/*
+ * Returns a listening socket. address is HOST:PORT, [IPV6]:PORT or :PORT, and must be loopback without TLS.
+ */
 int listen_on_tcp(const char *address, bool has_tls, struct err *err);
 
 /*
- * These change nothing, and fail if the address is taken or not allowed. listen_try_path returns 1 if a
- * socket that nobody listens on is in the way.
+ * These test an address without taking it, and fail if it is in use or not allowed. listen_try_path returns 1
+ * if the path is a socket that nobody listens on.
  */
 int listen_try_path(const char *path, struct err *err);
 int listen_try_tcp(const char *address, bool has_tls, struct err *err);

@@ -143,7 +143,7 @@ or _0_.
 	checked against it, and the daemon warns if its own does not verify.
 
 *--peer* _URL_
-	Ask this node for blocks before asking the store. _URL_ is the other node's
+	Ask another node for blocks before asking the store. _URL_ is that node's
 	*--listen* address, as _https://HOST:PORT_; plain _http_ is allowed only on
 	loopback. Repeat the option for each peer. The list may include this node.
 
