@@ -83,9 +83,7 @@ struct api_call {
  * cancelling of the job ends the command's waits.
  */
 int api_run(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg);
-/*
- * Like api_run, but for cleaning up: it checks nothing, cannot be cancelled, and leaves request->err alone.
- */
+/* Like api_run, for cleaning up: it checks nothing, cannot be cancelled, and leaves request->err alone. */
 void api_run_always(struct api_request *request, int (*command)(struct api_call *call, void *arg), void *arg);
 
 /* Sets the reply, and takes over the reference to it. Returns 0. */

@@ -1,6 +1,4 @@
-/*
- * Runs a test in a child process, because the host's seccomp filter may kill whoever makes a forbidden call.
- */
+/* Runs a test in a child process, because the host's seccomp filter may kill a process that tries it. */
 #pragma once
 
 #include "base/err.h"

@@ -1,6 +1,4 @@
-/*
- * Reads the command line and then the file, fills in the defaults, and checks that the options fit together.
- */
+/* Reads the command line and then the file, fills in the defaults, and checks the combination. */
 #include "blkd/daemon/config.h"
 
 #include <ctype.h>
@@ -74,9 +72,7 @@ static void normalise_url(char *url)
 		url[--len] = '\0';
 }
 
-/*
- * The folder is named after the control socket, so that daemons whose sockets share a folder do not collide.
- */
+/* Named after the control socket, so that daemons whose sockets share a folder do not collide. */
 static char *default_socket_dir(const char *socket)
 {
 	size_t len = strlen(socket), suffix_len = strlen(".sock");

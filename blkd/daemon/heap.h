@@ -1,6 +1,4 @@
-/*
- * Keeps the heap close to the memory that is in use, by tuning malloc and returning free pages to the kernel.
- */
+/* Keeps the heap close to the memory in use, by tuning malloc and returning free pages to the kernel. */
 #pragma once
 
 #include "blkd/api/api.h"

@@ -69,9 +69,7 @@ static int read_pem(const char *path, char **pem, struct err *err)
 	return rc;
 }
 
-/*
- * A certificate that does not verify is only a warning: clients may trust another authority than this node.
- */
+/* A certificate that does not verify is only a warning, as clients may trust another authority. */
 static int check_authority(X509 *cert, BIO *rest_of_chain, const char *ca_path, struct err *err)
 {
 	X509_STORE *store = X509_STORE_new();

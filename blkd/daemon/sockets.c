@@ -58,9 +58,7 @@ int listen_on_path(const char *path, struct err *err)
 {
 	struct sockaddr_un address;
 	AUTO_FREE char *copy = str_dup(path);
-	/*
-	 * Other users may traverse the folder, to reach a disk's socket that `attach --mode` opened to them.
-	 */
+	/* Other users may traverse the folder, to reach a socket that `attach --mode` opened to them. */
 	int rc = dir_make(dirname(copy), 0711, err), fd;
 	mode_t old_mask;
 

@@ -8,9 +8,7 @@
  * but no other file.
  */
 int listen_on_path(const char *path, struct err *err);
-/*
- * Returns a listening socket. address is HOST:PORT, [IPV6]:PORT or :PORT, and must be loopback without TLS.
- */
+/* Returns a listening socket for HOST:PORT, [IPV6]:PORT or :PORT. Without TLS it must be loopback. */
 int listen_on_tcp(const char *address, bool has_tls, struct err *err);
 
 /*

@@ -1,6 +1,4 @@
-/*
- * The memory that API clients can make the daemon use has one limit, and no client can lock the others out.
- */
+/* All API clients share one limit on the daemon's memory, and no client can lock the others out. */
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -68,9 +68,7 @@ static void what_newer_libraries_call_is_not_refused(void)
 	assert_string_equal(RUN_OK(rig_keep(realpath("/proc/self/exe", NULL)), "newer"), "ring=0 refused=0");
 }
 
-/*
- * Also runs in a copy. A process can have only one listener for refusals, and some containers install theirs.
- */
+/* Also runs in a copy. A process can have one listener for refusals, and some containers install theirs. */
 static _Noreturn void probe_beside_a_listener(void)
 {
 	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);

@@ -5,9 +5,7 @@
 
 /* Starts `blkd --check --json`. */
 struct process *findings_start(struct node *node);
-/*
- * Waits for the check to end. Fails the test unless the findings are well formed and match the exit status.
- */
+/* Waits for the check. Fails the test unless the findings are well formed and match the exit status. */
 json_t *findings_finish(struct process *process);
 json_t *findings_of(struct node *node);
 /* Validates in the same way the text that --json has printed. */

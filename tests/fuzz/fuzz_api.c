@@ -47,9 +47,7 @@ static void *run_loop(void *arg)
 	return arg;
 }
 
-/*
- * Skips inputs that could attach a socket outside the scratch folder, or start a job that outlives the input.
- */
+/* False if the input could attach a socket outside the scratch folder, or start a job that outlives it. */
 static bool stays_inside(const struct api_request *request, const char *body, size_t len)
 {
 	return !json_object_get(request->query.object, "async") &&
