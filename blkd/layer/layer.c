@@ -26,7 +26,7 @@ static struct layer *root_new(struct layers *layers, uint64_t id, const struct m
 	struct layer *layer = NEW(struct layer);
 
 	*layer = (struct layer){ .base = *root, .id = id, .refcount = 1, .frozen = true };
-	list_push(&layers->published, &layer->listed);
+	protection_add(&layers->protections, layer, NULL);
 	return layer;
 }
 
@@ -113,23 +113,9 @@ bool layer_forks(const struct layer *layer)
 	return layer->children.ends.next != layer->children.ends.prev;
 }
 
-void layer_set_guard(struct layers *layers, struct layer *layer, uint64_t guard)
-{
-	layer->protection.guard = guard;
-	if (layer->indexed_guard == guard)
-		return;
-	if (layer->indexed_guard)
-		table_remove(&layers->by_guard, &layer->by_guard);
-	if (guard)
-		table_add(&layers->by_guard, &layer->by_guard, hash_u64(guard));
-	layer->indexed_guard = guard;
-}
-
 static void layer_free(struct layers *layers, struct layer *layer)
 {
-	if (layer->protection.pinned || layer->protection.pinning || layer->protection.maybe_pinned)
-		loop_defer(layers->loop, layers->on_pin_unused);
-	layer_set_guard(layers, layer, 0);
+	protection_remove(&layers->protections, layer);
 	log_catalogue_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
 	log_stream_decref(layer->stream);
@@ -187,32 +173,25 @@ static struct layer *next_below(const struct layer *top, struct layer *layer)
 	return next;
 }
 
-static void become_root(struct layers *layers, struct layer *layer, const struct map_root *root,
-			uint64_t guard)
+static void become_root(struct layers *layers, struct layer *layer, const struct map_root *root)
 {
-	struct layer *parent = layer->parent;
+	struct layer *parent = layer->parent, *origin = parent;
 
+	while (origin->parent)
+		origin = origin->parent;
 	link_remove(&layer->sibling);
 	link_remove(&layer->listed);
-	list_push(&layers->published, &layer->listed);
 	layer->parent = NULL;
 	layer->base = *root;
-	layer->protection = (struct protection){ 0 };
-	layer_set_guard(layers, layer, guard);
+	protection_add(&layers->protections, layer, origin);
 	layer_save(layers, layer);
 	tidy(layers, parent);
 }
 
 void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count)
 {
-	const struct layer *origin = stops[0];
-	uint64_t guard;
-
-	while (origin->parent)
-		origin = origin->parent;
-	guard = origin->protection.guard;
 	for (size_t i = 0; i < count; i++)
-		become_root(layers, stops[i], &roots[i], guard);
+		become_root(layers, stops[i], &roots[i]);
 	for (size_t i = 0; i < count; i++) {
 		for (struct layer *layer = stops[i]; layer; layer = next_below(stops[i], layer)) {
 			layer->base = roots[i];
@@ -266,5 +245,6 @@ struct layer *layer_restore(struct layers *layers, const struct saved *record, s
 void layers_init(struct layers *layers)
 {
 	deltas_init(&layers->deltas, layers->loop, layers->cache->log);
+	layers->protections.loop = layers->loop;
 	layers->trimmer.fire = trimmer_fire;
 }

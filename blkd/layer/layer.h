@@ -15,21 +15,13 @@
 #include "base/table.h"
 #include "blkd/catalogue/records.h"
 #include "blkd/layer/pace.h"
+#include "blkd/layer/protection.h"
 #include "blkd/layer/read_state.h"
 #include "blkd/map/delta.h"
 #include "blkd/map/map.h"
 #include "blkd/pack/packer.h"
 #include "blkd/types.h"
 #include "cache/cache.h"
-
-/* What keeps the collector off a published layer's map. blkd/volume/gc_roots.c maintains it. */
-struct protection {
-	uint64_t guard;		   /* the local volume whose head has it, or has what it was made from */
-	bool in_root, in_snapshot; /* where that head has it */
-	bool pinned, pinning;	   /* in the node's record */
-	unsigned own_references;   /* scratch */
-	bool maybe_pinned;	   /* by the node's record from before a restart */
-};
 
 struct layer {
 	struct map_root base;
@@ -49,8 +41,6 @@ struct layer {
 	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
 				*/
 	struct protection protection;
-	struct table_link by_guard;
-	uint64_t indexed_guard; /* what by_guard was added with; 0 if it is in no table */
 };
 
 struct layers {
@@ -61,10 +51,9 @@ struct layers {
 	struct pages *pages;
 	struct packs packs;
 	struct deltas deltas;
-	struct list published, unpublished, untrimmed;
-	struct table by_guard; /* the layers that have a guard, under hash_u64 of it */
+	struct list unpublished, untrimmed;
+	struct protections protections;
 	struct timer trimmer;
-	struct task *on_pin_unused;
 	struct pace pace;
 	struct builds *builds; /* private to build.c */
 	struct read_memory read_memory;
@@ -96,9 +85,6 @@ static inline bool layer_is_published(const struct layer *layer)
 {
 	return !layer->parent;
 }
-
-/* Sets protection.guard, and keeps layers->by_guard in step. */
-void layer_set_guard(struct layers *layers, struct layer *layer, uint64_t guard);
 
 bool layer_forks(const struct layer *layer);
 /* What it and its ancestors have in the log, and since when. */

@@ -6,8 +6,8 @@
 #include "base/diag.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/hot_set.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 
 enum {
@@ -301,6 +301,6 @@ int ops_drain(struct node *node, struct drain_report *out, struct progress *prog
 		*progress = (struct progress){ .phase = "draining", .total = drain.names.len };
 	fiber_each(drain.names.len, DRAINS_AT_ONCE, drain_one, &drain, err);
 	free(drain.names.items);
-	gc_roots_settle(node, true);
+	own_record_settle(node, true);
 	return drain.failure.code ? err_set(err, drain.failure.code, "%s", drain.failure.text) : 0;
 }

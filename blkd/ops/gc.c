@@ -9,7 +9,7 @@
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_context.h"
 #include "blkd/ops/ops.h"
-#include "blkd/volume/gc_roots.h"
+#include "blkd/volume/own_record.h"
 
 enum {
 	/*
@@ -50,7 +50,7 @@ static int collect_once(struct node *node, const struct gc_context *gc, struct c
 	 * This waits until the node may write to the store. It also writes the node's own record, so that the
 	 * collector does not keep garbage for the sake of an outdated one.
 	 */
-	int rc = collection->dry_run ? 0 : gc_roots_clear_takeovers(node, err);
+	int rc = collection->dry_run ? 0 : own_record_clear_takeovers(node, err);
 
 	return rc < 0 ? rc : collect(gc, collection, err);
 }
@@ -157,7 +157,7 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 	free(collection.expired.items);
 	if (rc < 0 || dry_run)
 		return rc;
-	gc_roots_settle(node, true);
+	own_record_settle(node, true);
 	restore_reserve(node, &collection);
 	return 0;
 }

@@ -9,8 +9,8 @@
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/attachment.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/pressure.h"
 #include "blkd/volume/write.h"
@@ -52,7 +52,7 @@ static void assemble(struct node *node)
 	read_memory_init(&layers->read_memory, config->read_memory_bytes, node->cache.disk);
 	writes_init(node);
 	committers_init(node);
-	gc_roots_init(node);
+	own_record_init(node);
 	pressure_init(node);
 }
 

@@ -6,8 +6,8 @@
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
 #include "blkd/volume/attachment.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 
 enum {
 	VOLUMES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */
@@ -181,7 +181,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 	rc = check_empty(removal, target, head.attrs.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside on this node may still rely on this head to protect its map. */
 	if (rc == 0 && head.owner_id == node->id)
-		rc = gc_roots_update(node, err);
+		rc = own_record_update(node, err);
 	if (rc == 0)
 		rc = membership_check(node, err);
 	if (rc < 0 || node->id != id)

@@ -2,7 +2,6 @@
 #include "blkd/ops/restore.h"
 
 #include "blkd/volume/attachment.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/template.h"
 
 struct restoration {
@@ -49,12 +48,9 @@ static void restore_protection(struct node *node)
 			root = root->parent;
 		if (volume->state.ownership == OWNERSHIP_OWNED && !commit_is_in_doubt(volume->state.commit) &&
 		    !volume_is_orphan(volume) && root_equal(&root->base, &volume->head.root))
-			gc_roots_guard(volume, root, IN_ROOT);
+			protection_anchor(&node->layers.protections, root, volume->key, IN_ROOT);
 	}
-	list_each(layer, &node->layers.published, struct layer, listed) {
-		layer->protection.maybe_pinned = layer->base.height && !layer->protection.guard;
-		node->gc_roots.unvetted |= layer->protection.maybe_pinned;
-	}
+	protection_after_restart(&node->layers.protections);
 }
 
 int node_restore(struct node *node, struct buf *refused, struct err *err)

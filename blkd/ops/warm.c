@@ -12,9 +12,9 @@
 #include "blkd/ops/fleet.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -254,7 +254,7 @@ int ops_warm(struct node *node, const struct ref_name *ref, const struct warm_op
 		cache_pins_end(node, ref);
 	/* Update the node's record now, so that it makes no request after it has reported the work done. */
 	if (rc == 0)
-		gc_roots_settle(node, false);
+		own_record_settle(node, false);
 	return rc;
 }
 

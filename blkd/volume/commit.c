@@ -8,8 +8,8 @@
 #include "base/check.h"
 #include "blkd/layer/build.h"
 #include "blkd/volume/confirm.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/hot_set.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/template.h"
 
@@ -18,6 +18,7 @@ enum {
 };
 
 struct draft {
+	struct volume *volume;
 	struct commit_scope scope;
 	uint64_t changes, frozen_blocks;
 	uint64_t last_change_key;
@@ -29,18 +30,24 @@ struct draft {
 	struct hot_update hot_update;
 };
 
+static struct commit_scope scope_of(struct volume *volume)
+{
+	return (struct commit_scope){ .head_key = volume->key, .active = &volume->active };
+}
+
 static int draft_begin(struct draft *draft, struct volume *volume, struct err *err)
 {
 	int rc = ownership_wait_to_write(volume, err);
 
 	if (rc == 0)
-		rc = gc_roots_reserve_counters(volume->node, err);
+		rc = own_record_reserve_counters(volume->node, err);
 	if (rc == 0)
 		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc == 0)
 		rc = confirm_check_borrower(volume, err);
 	pack_lease_take(&volume->node->layers.packs, &draft->lease);
-	draft->scope.volume = volume;
+	draft->volume = volume;
+	draft->scope = scope_of(volume);
 	if (rc != 0 || !volume->active)
 		return rc != 0 ? rc : STEP_AGAIN;
 	draft->scope.root = volume_freeze(volume);
@@ -65,7 +72,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 
 static void draft_end(struct draft *draft)
 {
-	struct layers *layers = &draft->scope.volume->node->layers;
+	struct layers *layers = &draft->volume->node->layers;
 
 	for (size_t i = 0; i < draft->layers.len; i++)
 		layer_decref(layers, draft->layers.items[i]);
@@ -78,7 +85,7 @@ static void draft_end(struct draft *draft)
 
 static int draft_publish(struct draft *draft, struct err *err)
 {
-	struct volume *volume = draft->scope.volume;
+	struct volume *volume = draft->volume;
 	int rc = layer_publish(&volume->node->layers, draft->scope.root, err);
 
 	if (rc == 0) {
@@ -95,8 +102,7 @@ static int draft_publish(struct draft *draft, struct err *err)
 
 static int draft_hot_set(struct draft *draft, struct err *err)
 {
-	int rc = hot_set_prepare(&draft->hot_update, draft->scope.volume, draft->scope.root, draft->added.len,
-				 err);
+	int rc = hot_set_prepare(&draft->hot_update, draft->volume, draft->scope.root, draft->added.len, err);
 
 	draft->head.hot = draft->hot_update.after;
 	/* Each part of a sandbox snapshot has a set of its own. */
@@ -107,7 +113,7 @@ static int draft_hot_set(struct draft *draft, struct err *err)
 
 static int draft_index(struct draft *draft, struct err *err)
 {
-	struct layers *layers = &draft->scope.volume->node->layers;
+	struct layers *layers = &draft->volume->node->layers;
 	struct map_writer writer = { .pages = layers->pages,
 				     .packer = packer_of(&layers->packs, draft->head.attrs.settings.key_id) };
 	AUTO_FREE struct index_change *index_changes = mem_zalloc(draft->records.len, sizeof(*index_changes));
@@ -126,9 +132,8 @@ static int draft_index(struct draft *draft, struct err *err)
 }
 
 /* Returns with the log ready for a note and no pin wanting, so the caller must not wait before it sends. */
-static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct err *err)
+static int clear_the_way(struct volume *volume, struct commit_scope *scope, uint64_t changes, struct err *err)
 {
-	struct volume *volume = scope->volume;
 	struct node *node = volume->node;
 	int rc = 0;
 
@@ -138,16 +143,16 @@ static int clear_the_way(struct commit_scope *scope, uint64_t changes, struct er
 		scope->releases =
 			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
 		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
-		if (!gc_roots_block(scope) && (!scope->root || gc_roots_have_vouched(volume)))
+		if (!protection_blocks_commit(&node->layers.protections, scope) &&
+		    (!scope->root || own_record_has_vouched(volume)))
 			return 0;
-		rc = gc_roots_update(node, err);
+		rc = own_record_update(node, err);
 	}
 	return volume_is_orphan(volume) ? STEP_AGAIN : rc;
 }
 
-static int send(struct commit_scope *scope, struct head *head, struct err *err)
+static int send(struct volume *volume, const struct commit_scope *scope, struct head *head, struct err *err)
 {
-	struct volume *volume = scope->volume;
 	struct node *node = volume->node;
 	int rc;
 
@@ -182,9 +187,9 @@ static void drop_committed_changes(struct volume *volume, uint64_t last_key)
 
 static int draft_commit(struct draft *draft, struct err *err)
 {
-	struct volume *volume = draft->scope.volume;
+	struct volume *volume = draft->volume;
 	struct head *head = &draft->head;
-	int rc = clear_the_way(&draft->scope, draft->changes, err);
+	int rc = clear_the_way(volume, &draft->scope, draft->changes, err);
 
 	if (rc != 0)
 		return rc;
@@ -195,7 +200,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 		head->owner_id = 0;
 		head->owner[0] = '\0';
 	}
-	rc = send(&draft->scope, head, err);
+	rc = send(volume, &draft->scope, head, err);
 	if (rc != 0)
 		return rc;
 	volume->committed = draft->changes;
@@ -209,7 +214,7 @@ static int draft_commit(struct draft *draft, struct err *err)
 				 : volume->active && volume->active->changed_ns
 					 ? volume->active->changed_ns
 					 : volume->committer.last_commit_ns;
-	gc_roots_committed(&draft->scope);
+	protection_committed(&volume->node->layers.protections, &draft->scope);
 	volume_save(volume);
 	drop_committed_changes(volume, draft->last_change_key);
 	return 0;
@@ -245,19 +250,19 @@ int commit_data(struct volume *volume, struct err *err)
 
 int commit_removal(struct volume *volume, struct err *err)
 {
-	struct commit_scope scope = { .volume = volume };
+	struct commit_scope scope = scope_of(volume);
 	struct head head = volume->head;
 	int rc = ownership_wait_to_write(volume, err);
 
 	/* A twin may have forked the volume. A read shows that too, and works in a store that is full. */
 	if (rc == 0)
-		rc = gc_roots_check_by_reading(volume, err);
+		rc = own_record_check_by_reading(volume, err);
 	if (rc == 0 || volume_is_orphan(volume))
-		rc = clear_the_way(&scope, 0, err);
+		rc = clear_the_way(volume, &scope, 0, err);
 	if (rc != 0)
 		return rc;
 	head_make_tombstone(&head);
-	rc = send(&scope, &head, err);
+	rc = send(volume, &scope, &head, err);
 	if (rc == 0)
 		volume_drop(volume);
 	return rc;

@@ -5,7 +5,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "blkd/volume/commit.h"
-#include "blkd/volume/gc_roots.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 
 enum {
@@ -99,7 +99,7 @@ static int start_claim(struct volume *volume, struct err *err)
 
 static int clear_takeover_root(struct volume *volume, struct err *err)
 {
-	int rc = gc_roots_clear_takeovers(volume->node, err);
+	int rc = own_record_clear_takeovers(volume->node, err);
 
 	/* A retired node has no holds and no pins. */
 	if (rc == 0 || rc == -EPERM)
@@ -243,7 +243,7 @@ static void committer(void *arg)
 		volume->failure = (struct err){ 0 };
 	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
 	if (rc >= 0 && (node->commits != commits || volume_is_gone(volume)))
-		gc_roots_settle(node, volume_is_gone(volume));
+		own_record_settle(node, volume_is_gone(volume));
 	volume->committer.round = NULL;
 	volume->committer.rounds++;
 	round_end(round);

@@ -8,8 +8,8 @@
 #include "blkd/volume/confirm.h"
 
 #include "blkd/volume/committer.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 
 #define BORROWER_RETRY_NS (200 * NS_PER_MS)
@@ -155,7 +155,7 @@ int confirm_identity(struct node *node, struct err *err)
 	if (rc < 0)
 		return rc;
 	check_each(node, ownership_confirm_by_reading, err);
-	rc = gc_roots_write(node, err);
+	rc = own_record_write(node, err);
 	if (rc == 0)
 		check_each(node, ownership_confirm_by_writing, err);
 	return rc == 0 && node->identity.may_own_unknown_heads ? release_unknown_heads(node, err) : rc;

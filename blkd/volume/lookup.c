@@ -7,8 +7,8 @@
 
 #include "base/check.h"
 #include "blkd/schema/takeover_root.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/template.h"
 
@@ -162,7 +162,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	}
 	/* A volume that was set aside here may still lean on this head. */
 	if (rc == 0 && head.owner_id == node->id)
-		rc = gc_roots_update(node, err);
+		rc = own_record_update(node, err);
 	if (rc == 0)
 		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)

@@ -105,7 +105,7 @@ void membership_renounce(struct node *node, const char *reason)
 	node->id = loop_random_u64(node->loop) | 2;
 	node->identity.stamp = node->identity.next_stamp = 0;
 	node->identity.is_registered = node->identity.may_own_unknown_heads = false;
-	node->gc_roots.stored.etag = (struct etag){ 0 };
+	node->own_record.stored.etag = (struct etag){ 0 };
 	membership_notice(node, notice, sizeof(notice));
 	diag_error("%s", notice);
 	orphans_make(node);
@@ -143,7 +143,7 @@ static bool is_own_record(const struct node *node, const struct identity *known,
 int membership_read(struct node *node, struct node_record *out, struct err *err)
 {
 	struct identity known = node->identity;
-	uint64_t id = node->id, writes_begun = node->gc_roots.begun;
+	uint64_t id = node->id, writes_begun = node->own_record.begun;
 	int rc = node_record_get(node->bucket, id, out, err);
 
 	if (rc == -ENOENT && node->id == id && !known.is_registered) {
@@ -159,7 +159,7 @@ int membership_read(struct node *node, struct node_record *out, struct err *err)
 	if (rc == 0 && node->id == id && out->state != RECORD_ACTIVE)
 		return become_retired(node, err);
 	/* A write that began meanwhile has a stamp that `known` lacks, and makes its own check. */
-	if (rc == 0 && node->id == id && node->gc_roots.begun == writes_begun &&
+	if (rc == 0 && node->id == id && node->own_record.begun == writes_begun &&
 	    !is_own_record(node, &known, out) && !PLANTED("unnoticed copy"))
 		membership_renounce(node,
 				    "its data directory is a copy, or is older or newer than the store");

@@ -8,10 +8,9 @@
 #include "blkd/schema/node_record.h"
 
 /* This node's side of its record in the store; see pins.h. */
-struct gc_roots {
+struct own_record {
 	struct node_record stored; /* its etag is empty until it has been read */
 	bool stale;		   /* it has pins that are no longer needed */
-	bool unvetted;		   /* layers came back from the log, and it may lack some */
 	bool updating;
 	uint64_t wanted, written; /* counts of requests */
 	uint64_t begun, landed;	  /* the numbers of the latest write that was composed, and that succeeded */
@@ -51,7 +50,7 @@ struct node {
 	struct log *log;
 	struct bucket *bucket;
 	struct layers layers;
-	struct gc_roots gc_roots;
+	struct own_record own_record;
 	struct prefetches prefetches;
 	struct cache_pins cache_pins;
 	struct list templates;

@@ -5,7 +5,6 @@
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/volume/attachment.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/write.h"
 
@@ -92,7 +91,7 @@ static void start_setting_aside(struct node *node)
 void orphans_make(struct node *node)
 {
 	node->identity.first_seq = log_next_seq(node->log);
-	gc_roots_forget(node);
+	protection_lose_all(&node->layers.protections);
 	start_setting_aside(node);
 }
 

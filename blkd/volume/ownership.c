@@ -8,8 +8,8 @@
 #include "base/diag.h"
 #include "base/table.h"
 #include "blkd/schema/takeover_root.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 
 int ownership_fenced_error(const struct volume *volume, struct err *err)
 {
@@ -26,7 +26,7 @@ void ownership_fence(struct volume *volume, const char *reason)
 	char name[NAME_SIZE];
 
 	COVER("a volume was fenced");
-	gc_roots_lose_guard(volume);
+	protection_lose_head(&volume->node->layers.protections, volume->key);
 	snprintf(name, sizeof(name), "%.100s.fenced-%012" PRIx64, volume->name,
 		 loop_random_u64(volume->node->loop) >> 16);
 	diag_error("%s is fenced: %s; its state here is now the local volume %s", volume->name, reason, name);
@@ -64,7 +64,7 @@ static void adopt(struct volume *volume, const struct head *head, const struct e
 static void adopt_as_read(struct volume *volume, const struct head *head, const struct etag *etag)
 {
 	if (strcmp(volume->etag.text, etag->text) != 0)
-		gc_roots_want_vouching(volume);
+		own_record_want_vouching(volume);
 	adopt(volume, head, etag);
 }
 
@@ -280,7 +280,7 @@ int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 static int rewrite(struct volume *volume, struct err *err)
 {
 	struct head head = { 0 };
-	int rc = gc_roots_have_vouched(volume) ? 0 : gc_roots_write(volume->node, err);
+	int rc = own_record_has_vouched(volume) ? 0 : own_record_write(volume->node, err);
 
 	if (rc == 0 && !is_overtaken(volume))
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
@@ -298,7 +298,7 @@ static int rewrite(struct volume *volume, struct err *err)
 	if (commit_is_open(volume->state.commit))
 		COVER("a doubtful commit was settled");
 	/* A twin's rewrite has the same bytes, and would have been taken for ours. */
-	gc_roots_want_vouching(volume);
+	own_record_want_vouching(volume);
 	volume_move(volume, EVENT_REWRITE);
 	volume_unwant(volume, WANT_HEAD_CONFIRMED);
 	volume_save(volume);
@@ -339,13 +339,13 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 	struct layers *layers = &volume->node->layers;
 
 	adopt(volume, head, etag);
-	gc_roots_want_vouching(volume);
+	own_record_want_vouching(volume);
 	if (volume->node->membership.was_stopped_cleanly)
 		volume_unwant(volume, WANT_HEAD_CONFIRMED);
 	if (volume->state.ownership == OWNERSHIP_ACQUIRING) {
 		struct layer *root = layer_new_root(layers, &head->root);
 
-		gc_roots_guard(volume, root, IN_ROOT);
+		protection_anchor(&layers->protections, root, volume->key, IN_ROOT);
 		volume->active = layer_new_active(layers, root, volume->head.attrs.settings.key_id);
 		layer_decref(layers, root);
 	}

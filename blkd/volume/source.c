@@ -1,8 +1,8 @@
 /* Finding the state that a REF names, on this node or in the store. */
 #include "base/check.h"
-#include "blkd/volume/gc_roots.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/orphans.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -142,7 +142,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 	out->layer =
 		change ? layer_incref(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
 	if (!change)
-		gc_roots_guard(volume, out->layer, IN_SNAPSHOT);
+		protection_anchor(&volume->node->layers.protections, out->layer, volume->key, IN_SNAPSHOT);
 	return 0;
 }
 
@@ -205,16 +205,6 @@ static int open_template(const struct ref_name *ref, struct source *out, struct 
 	return rc == -EISDIR ? rc : 0;
 }
 
-static struct layer *find_pinned(struct node *node, const struct map_root *root)
-{
-	list_each(layer, &node->layers.published, struct layer, listed) {
-		if (layer->protection.pinned && !layer_is_orphan(node, layer) &&
-		    !list_is_empty(&layer->children) && root_equal(&layer->base, root))
-			return layer_incref(layer);
-	}
-	return NULL;
-}
-
 /* A pin counts only if the name still has that root afterwards, since the collector may have passed before.
  */
 static int open_stored(const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
@@ -233,11 +223,16 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 			return err_set(err, -EBUSY,
 				       "%s changes too fast to be read from here; use a snapshot of it",
 				       ref->volume);
-		out->layer = root.height ? find_pinned(out->node, &root) : layer_new_root(layers, &root);
-		if (out->layer)
+		out->layer =
+			protection_find_gc_root(&layers->protections, &root, out->node->identity.first_seq);
+		if (out->layer && root.height) {
+			layer_incref(out->layer);
 			return 0;
+		}
 		out->layer = layer_new_root(layers, &root);
-		rc = gc_roots_update(out->node, err);
+		if (!root.height)
+			return 0;
+		rc = own_record_update(out->node, err);
 		if (rc == 0)
 			rc = read_stored(ref, out, &root, err);
 		if (rc == 0 && root_equal(&root, &out->layer->base) &&
