@@ -7,7 +7,7 @@
 enum {
 	FORKS = 5,
 	READS_PER_FORK = 24, /* together more than there are slots for fetches */
-	CROWD = 50	     /* more than there are slots for commits by the interval */
+	BUSY_FORKS = 50	     /* more than there are slots for commits by the interval */
 };
 #define FRAME_BYTES (64 * KIB)
 
@@ -111,26 +111,26 @@ static void flushes_that_wait_for_the_store_starve_no_checkpoint(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *node = eager_node(cluster);
-	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *fork_set[CROWD];
+	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *forks[BUSY_FORKS];
 	struct proxy_rule *held;
 
-	for (size_t i = 0; i < CROWD; i++) {
+	for (size_t i = 0; i < BUSY_FORKS; i++) {
 		const char *name = rig_format("busy%zu", i);
 
 		node_ask(node, "PUT", rig_format("/v1/volumes/%s", name),
 			 "{\"size_bytes\": \"1M\", \"durability\": \"store\"}");
-		fork_set[i] = sandbox_open(node, name, replica_new(MIB));
+		forks[i] = sandbox_open(node, name, replica_new(MIB));
 	}
 	held = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/busy");
-	for (size_t i = 0; i < CROWD; i++) {
-		sandbox_write(fork_set[i], 0, REPLICA_BLOCK);
-		sandbox_begin(fork_set[i], VIRTIO_BLK_T_FLUSH, 0, 0);
+	for (size_t i = 0; i < BUSY_FORKS; i++) {
+		sandbox_write(forks[i], 0, REPLICA_BLOCK);
+		sandbox_begin(forks[i], VIRTIO_BLK_T_FLUSH, 0, 0);
 	}
-	WAIT_UNTIL(proxy_hits(held) >= CROWD);
+	WAIT_UNTIL(proxy_hits(held) >= BUSY_FORKS);
 	expect_checkpoint_by_the_interval(node, quiet, "quiet");
 	proxy_remove(held);
-	for (size_t i = 0; i < CROWD; i++)
-		sandbox_drain(fork_set[i]);
+	for (size_t i = 0; i < BUSY_FORKS; i++)
+		sandbox_drain(forks[i]);
 }
 
 static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
@@ -138,13 +138,13 @@ static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
 	struct cluster *cluster = cluster_on_s3();
 	struct seed sick = seed(cluster, "sick", MIB);
 	struct node *node = eager_node(cluster);
-	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *fork_set[CROWD];
+	struct sandbox *quiet = sandbox_create(node, "quiet", MIB, 0), *forks[BUSY_FORKS];
 	struct proxy_rule *refused = refuse(cluster, PROXY_GET, sick.packs);
 
-	for (size_t i = 0; i < CROWD; i++)
-		fork_set[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
-	for (size_t i = 0; i < CROWD; i++)
-		sandbox_write(fork_set[i], 0, REPLICA_BLOCK);
+	for (size_t i = 0; i < BUSY_FORKS; i++)
+		forks[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
+	for (size_t i = 0; i < BUSY_FORKS; i++)
+		sandbox_write(forks[i], 0, REPLICA_BLOCK);
 	/* The first of these may come before the forks' commits. */
 	for (int i = 0; i < 3; i++)
 		expect_checkpoint_by_the_interval(node, quiet, "quiet");
