@@ -59,7 +59,7 @@ static _Noreturn void refuse(const char *what, const char *why)
 	exit(2);
 }
 
-/* No list has everything. */
+/* A NULL list counts as having every name. */
 static bool list_has(const char *list, const char *name)
 {
 	return !list || strcasestr(rig_format(",%s,", list), rig_format(",%s,", name));
@@ -192,7 +192,7 @@ static json_t *measure_load(struct sides *sides, const struct disk_load *load)
 	return result;
 }
 
-/* 0 if it was not measured. */
+/* Returns 0 for a figure that was not measured. */
 static double figure(json_t *result, enum side side, enum metric metric)
 {
 	return json_number_value(

@@ -17,7 +17,9 @@ static void fill(const char *socket, const char *bytes)
 			"--end-flush"));
 }
 
-/* If *ms is 0, until a checkpoint ends, and it then receives the time. */
+/*
+ * Measures the guest's rate for *ms. If *ms is 0, it measures for one checkpoint, and sets *ms to that time.
+ */
 static double rate(const struct stage *stage, const char *pattern, double *ms)
 {
 	struct process *load;

@@ -42,7 +42,7 @@ static double longest_turn_ms(const struct node *node)
 	return 1000 * strtod(strstr((char *)text.data, METRIC) + strlen(METRIC), NULL);
 }
 
-/* From the daemon's log, with the times that find it in a profile. */
+/* Prints the longest turns from the daemon's log, with the times at which to find them in a profile. */
 static void print_longest_since_last_step(const struct node *node)
 {
 	static const struct process *process;
@@ -112,7 +112,7 @@ static void wait_for_empty_log(struct node *node)
 
 static void measure_delta(uint64_t len)
 {
-	/* So large that the log never has to make room by uploading. */
+	/* The cache is so large that the log never has to make room by uploading. */
 	struct node *node = NODE(.cache_size = rig_format("%" PRIu64, 3 * len + GIB),
 				 .options = options_with_interval("0"));
 	struct scatter scatter = { .node = node, .count = 1, .stride_bytes = STRIDE };

@@ -209,7 +209,7 @@ struct sample sides_measure(struct sides *sides, enum side side, const struct di
 	struct cpu_ticks before, after;
 	double cpu_before_us, cpu_after_us, count = 1;
 
-	/* Some hosts drop idle page cache within seconds, and a cold peer makes a flattering ratio. */
+	/* Some hosts drop idle page cache within seconds, and a cold rival would flatter blkd. */
 	if (!sides->direct)
 		sweep(sides, side == SIDE_BLKD ? SIDE_BLKD : SIDE_QSD, "read");
 	before = read_ticks();

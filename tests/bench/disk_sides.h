@@ -1,4 +1,6 @@
-/* The three things that bench_disk compares, each on a full disk, and one measured run of a load on one. */
+/*
+ * Sets up the three sides that bench_disk compares, each on a full disk, and measures one load on one side.
+ */
 #pragma once
 
 #include "tests/rig/node.h"
@@ -15,8 +17,8 @@ enum metric {
 	METRIC_P50,  /* this and the rest in microseconds, and not for fio */
 	METRIC_P99,
 	METRIC_P999,
-	METRIC_CPU,	  /* the server's, for each request, during the run */
-	METRIC_CPU_AFTER, /* and for the checkpoint that follows it */
+	METRIC_CPU,	  /* the server's CPU time for each request, during the run */
+	METRIC_CPU_AFTER, /* the same, during the checkpoint that follows */
 	METRICS,
 };
 
@@ -47,8 +49,8 @@ struct sample {
 
 /* The caller sets the first four fields. */
 void sides_start(struct sides *sides);
-/* Waits for the background work of both. */
+/* Waits until both servers have finished their background work. */
 void sides_settle(struct sides *sides);
 void sides_stop(struct sides *sides);
-/* Warms the side before, and leaves no background work behind. */
+/* Warms the side first, and afterwards waits for its background work. */
 struct sample sides_measure(struct sides *sides, enum side side, const struct disk_load *load, unsigned seed);

@@ -1,3 +1,4 @@
+/* Writes the SVG as text, with no library: two axes, and one line for each series. */
 #include "tests/bench/plot.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* 600 dependent, scattered reads of a grandchild on an empty node, with the store 40 ms away. */
+/* Times 600 scattered reads, one after another, of a fork of a fork on an empty node 40 ms from the store. */
 #include <stdio.h>
 
 #include "tests/fleet/scene.h"

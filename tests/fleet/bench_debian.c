@@ -87,7 +87,7 @@ static void report(const char *label, double seconds, uint64_t requests, uint64_
 	printf("%-26s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
 }
 
-/* Its detach saves the hot set that the next node finds. */
+/* The detach at the end saves the hot set, which the next node then finds. */
 static double through_blkd(struct proxy *proxy, const char *label)
 {
 	struct node *node =
@@ -118,7 +118,7 @@ static enum MHD_Result serve_range(void *arg, struct MHD_Connection *connection,
 	enum MHD_Result result;
 
 	(void)arg, (void)path, (void)method, (void)version, (void)data, (void)len;
-	/* An answer in the first call would close the connection. */
+	/* Answering in libmicrohttpd's first call for a request would close the connection. */
 	if (!*state) {
 		*state = image;
 		return MHD_YES;

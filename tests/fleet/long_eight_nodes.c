@@ -94,7 +94,7 @@ static const char *expand(struct node *node, const char *parent, size_t task, ui
 	return snapshot;
 }
 
-/* Returns what the nodes fetched from the store, for placement's own questions too. */
+/* Returns how much the nodes fetched from the store, including what they fetched to answer placement. */
 static uint64_t search(uint64_t seed, bool by_lineage)
 {
 	struct node_spec spec = { .store = store_dir_url(), .cache_size = "256M" };

@@ -16,7 +16,7 @@ enum {
 
 static const char *api_url, *cert;
 
-/* The body is YAML, of which JSON is a part. */
+/* The body is sent as YAML, which includes JSON. */
 static struct output kube(const char *path, const char *body)
 {
 	const char *const *argv = LIST("curl", "-sS", "--fail-with-body", "--noproxy", "*", "--cacert", cert,
@@ -105,7 +105,7 @@ static struct process *start_scheduler(uint16_t extender_port)
 						    file_of("config.yaml", config)) });
 }
 
-/* Returns the node that it was bound to. */
+/* Returns the node that the pod was bound to. */
 static const char *schedule(struct process *scheduler, const char *pod, const char *ref)
 {
 	const char *path = "/api/v1/namespaces/blkd/pods", *name;
@@ -168,7 +168,7 @@ static void an_annotated_pod_is_bound_to_the_warm_node(void)
 	CTL_OK(nodes[0].node, "evict", "base@ready");
 	scheduler = start_scheduler(extender_start(NULL));
 
-	/* Left to itself, the scheduler would spread each three over the nodes. */
+	/* Without the extender, the scheduler would spread each three pods over the nodes. */
 	for (size_t warm = NODES; warm-- > 0;) {
 		CTL_OK(nodes[warm].node, "warm", "base@ready");
 		for (size_t pod = 0; pod < 3; pod++)

@@ -1,3 +1,4 @@
+/* A block's contents follow from its number, so that a read can be checked without a copy of the disk. */
 #include "tests/fleet/scene.h"
 
 #include <inttypes.h>
@@ -16,7 +17,7 @@ enum {
 
 static uint64_t written_seen;
 
-/* Compared and made outside the sanitizers' checks, which would take most of a test's time. */
+/* This runs without the sanitizers' checks, which would take most of a test's time. */
 __attribute__((no_sanitize("address", "thread", "undefined"))) static void
 block_make(uint64_t *words, uint64_t block, bool written)
 {

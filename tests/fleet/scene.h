@@ -1,4 +1,7 @@
-/* What the fleet's tests and benchmarks share: disks whose every block can be checked, and guests of them. */
+/*
+ * Shared by the fleet's tests and benchmarks: disks whose every block can be checked, guests that use them,
+ * and groups of daemons. A visit is one guest's use of a disk, from attach to detach.
+ */
 #pragma once
 
 #include "tests/rig/node.h"
@@ -10,29 +13,29 @@
 
 /* Imports an incompressible disk. Its blocks depend only on their numbers. */
 void scene_import(struct node *node, const char *name, uint64_t bytes);
-/* That many different blocks of the first among_blocks, in no order. The seed picks them. */
+/* Picks `count` different blocks at random from the first among_blocks. */
 const uint64_t *scene_scatter(size_t count, uint64_t among_blocks, uint64_t seed);
 
 /* Attaches and connects. */
 struct vhost_driver *visit_begin(struct node *node, const char *ref);
 /* Hangs up and detaches. */
 void visit_end(struct node *node, const char *ref, struct vhost_driver *guest);
-/* One after another. A block must be as imported, or as any visit_write leaves it. */
+/* Reads one block at a time. Each must be as it was imported, or as visit_write leaves it. */
 void visit_read(struct vhost_driver *guest, const uint64_t *blocks, size_t count);
 void visit_scan(struct vhost_driver *guest, uint64_t offset_bytes, uint64_t len_bytes);
 void visit_write(struct vhost_driver *guest, const uint64_t *blocks, size_t count);
 /* A whole visit that only reads. */
 void scene_boot(struct node *node, const char *ref, const uint64_t *blocks, size_t count);
 void scene_scan(struct node *node, const char *ref, uint64_t bytes);
-/* How many blocks that visits have read were as visit_write leaves them. */
+/* How many of the blocks read so far had been written by visit_write. */
 uint64_t scene_written_blocks_seen(void);
 
-/* A member of `status` or `residency`, such as "store.gets". */
+/* A number in the JSON of `status` or `residency`, such as "store.gets". */
 uint64_t status_of(struct node *node, const char *path);
 uint64_t residency_of(struct node *node, const char *ref, const char *name);
 void wait_until_hot(struct node *node, const char *ref);
 
-/* A file that holds it. */
+/* Returns the path of a file that holds the token. */
 const char *token_file(const char *token);
 #define FLEET_TOKEN "full-token-0123456789abcdef"
 #define FLEET_READ_TOKEN "read-token-0123456789abcdef"
@@ -42,9 +45,9 @@ struct member {
 	const char *url;
 };
 
-/* Picks its port, and gives it both tokens. It is not started. */
+/* Prepares a daemon with a port of its own and both tokens, but does not start it. */
 struct member member_new(struct node_spec spec);
-/* Started, on one store. With `mesh`, each has all of them as peers. */
+/* Starts `count` daemons on one store. With `mesh`, each has all of them as peers. */
 struct member *members_start(size_t count, struct node_spec spec, bool mesh);
 void member_add_peer(struct member *member, const char *url);
 

@@ -1,4 +1,4 @@
-/* Commands that only look must not report damage when the maps that they were about to read are collected. */
+/* Read-only commands must not report damage when the maps that they were about to read are collected. */
 #include "tests/promises/cluster.h"
 
 /* The command's first read of a pack is held until the volume has moved on and that pack is gone. */

@@ -1,4 +1,4 @@
-/* Hot sets: learned, inherited, refined, bounded, and harmless when they are lost. */
+/* Hot sets are recorded, inherited, refined and bounded, and losing one does no harm. */
 #include <glob.h>
 #include <string.h>
 

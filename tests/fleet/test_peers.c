@@ -1,4 +1,4 @@
-/* The peer tier, between real daemons, and against a peer that hangs or lies. */
+/* Fetching from peers: between real daemons, and from a peer that hangs or lies. */
 #include <string.h>
 
 #include "blkd/pack/peer_wire.h"

@@ -1,4 +1,6 @@
-/* place, and the scheduler extender's two calls. long_kubernetes.c has them with a real scheduler. */
+/*
+ * `blkctl place` and the scheduler extender's two calls. long_kubernetes.c tests them with a real scheduler.
+ */
 #include <curl/curl.h>
 #include <string.h>
 
@@ -132,7 +134,7 @@ static void the_extender_filters_and_prioritizes(void)
 	assert_string_equal(json_text_at(reply, "NodeNames.0"), "127.0.0.1");
 }
 
-/* The node is idle, so only the question itself can make it notice. */
+/* The node is idle, so only placement's own question can make it notice that it is retired. */
 static void a_retired_node_is_not_offered_until_it_rejoins(void)
 {
 	struct member *nodes = members_start(ZONED, (struct node_spec){ 0 }, false);

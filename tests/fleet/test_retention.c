@@ -26,7 +26,7 @@ static struct node *node_with_shifting_clock(const char *path)
 				"ASAN_OPTIONS=verify_asan_link_order=0"));
 }
 
-/* All in one string. */
+/* Returns all the snapshots' ids in one string. */
 static const char *snapshot_ids(struct node *node)
 {
 	json_t *items = json_at(node_ask(node, "GET", "/v1/volumes/disk/snapshots", NULL), "items"), *item;
@@ -115,7 +115,7 @@ static void a_snapshot_says_when_its_volume_takes_it_along(void)
 	assert_string_equal(json_text_at(CTL_JSON(node, "list", "try"), "items.0.expires_at"), expires);
 	assert_contains(CTL_OK(other, "info", "try@won"), expires);
 
-	/* The manual's way to keep a winner. */
+	/* This is how the manual says to keep the winner of a search. */
 	CTL_OK(node, "fork", "try@won", "best", "--wait");
 	node_ask(node, "PATCH", "/v1/volumes/try", "{\"expires_in_seconds\": 0.5}");
 	WAIT_UNTIL(strstr(node_log(node), "try expired at"));
@@ -137,7 +137,7 @@ static void a_volume_does_not_expire_under_a_command_that_waits_for_its_commit(v
 	waiting = node_begin(node, LIST("snapshot", "disk@s", "--wait"));
 	WAIT_UNTIL(proxy_hits(held) > 0);
 	CTL_OK(node, "set", "disk", "--expires", "1ms");
-	/* Once this one has gone, the node has had its chance to remove the other. */
+	/* Once this witness has expired, the node has had its chance to remove the other volume too. */
 	node_ask(node, "PUT", "/v1/volumes/witness",
 		 "{\"size_bytes\": 4096, \"ephemeral\": true, \"expires_in_seconds\": 0.5}");
 	WAIT_UNTIL(strstr(node_log(node), "witness expired at"));

@@ -1,4 +1,4 @@
-/* A REF that is pinned in the cache: forks of it during an outage, and when its pin ends. */
+/* A REF that is pinned in the cache can be forked during an outage, and its pin ends when it should. */
 #include <rocksdb/c.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 #include "tests/promises/cluster.h"
 
 #define DISK_BYTES (2 * MIB)
-/* Only a command that waits for the store comes near it. */
+/* Only a command that waits for the store comes near this timeout. */
 #define LONG_TIMEOUT "--timeout", "20s"
 
 static const char *fork_unnamed(struct node *node, const char *ref)
@@ -37,7 +37,7 @@ static void forks_of_a_pinned_snapshot_need_no_store_and_are_safe_from_gc(void)
 			       token_file(FLEET_READ_TOKEN), "--patience", "20s"),
 			"2 MiB of 2 MiB");
 
-	/* The node cannot know of this, so its record must have kept the data from the collector. */
+	/* The node cannot know of this removal, so only its GC roots keep the data from the collector. */
 	CTL_OK(other, "rm", "base", "--recursive");
 	CTL_OK(other, "gc", "--grace", "0");
 	name = fork_unnamed(node, "base@s");
@@ -122,7 +122,7 @@ static void a_pin_ends_with_its_ref(void)
 	assert_int_equal(cluster_stored(cluster, "packs").count, 0);
 }
 
-/* As happens to map pages that have not been used while many others came and went. */
+/* Drops the stored map pages, as eviction would after many other pages had been used. */
 static void forget_map_pages(const struct node *node)
 {
 	rocksdb_options_t *options = rocksdb_options_create();

@@ -1,4 +1,4 @@
-/* warm, pins, evict and residency. */
+/* The commands `warm`, `evict` and `residency`, and cache pins. */
 #include "tests/fleet/scene.h"
 
 #define DISK_BYTES (24 * MIB)
@@ -81,7 +81,7 @@ static void a_pin_outlasts_restarts_floods_and_scans(void)
 	assert_int_equal(residency_of(node, "base@s", "cached_bytes"), DISK_BYTES);
 	assert_int_equal(residency_of(node, "base@s", "pinned_bytes"), DISK_BYTES);
 	CTL_OK(first, "rm", "base@s");
-	/* It fails if the node has noticed the removal, and has ended the pin by itself. */
+	/* This may fail, if the node has already noticed the removal and ended the pin. */
 	CTL(node, "evict", "base@s");
 	assert_int_equal(residency_of(node, "base", "pinned_bytes"), 0);
 	assert_int_equal(CTL(node, "evict", "base@s").status, 1);

@@ -1,4 +1,4 @@
-/* One store with nodes on it, and the questions that tests ask of both. All is kept until exit. */
+/* One store with nodes on it, and helpers to inspect both. Nothing is freed before exit. */
 #pragma once
 
 #include "tests/objstore/proxy.h"
@@ -8,20 +8,20 @@
 
 struct cluster {
 	const char *url;
-	const char *dir;     /* of a directory store */
-	struct proxy *proxy; /* of one on MinIO */
-	struct s3_site site; /* past the proxy */
+	const char *dir;     /* only for a directory store */
+	struct proxy *proxy; /* only for a store on MinIO */
+	struct s3_site site; /* MinIO itself, without the proxy */
 };
 
 struct cluster *cluster_on_dir(void);
 struct cluster *cluster_on_s3(void);
 /* A started node with an empty cache. Unless options say otherwise, it checkpoints only when it has to. */
 struct node *cluster_node(const struct cluster *cluster, const char *const *options);
-/* Likewise, out of the proxy's reach. */
+/* Like cluster_node, but the node reaches the store directly, so the proxy's rules do not affect it. */
 struct node *cluster_direct_node(const struct cluster *cluster);
-/* Makes a full volume on another node, so that it is cold on all. */
+/* Makes a fully written volume through a separate node, so that no node of the test has it cached. */
 struct replica *cluster_seed(const struct cluster *cluster, const char *name, uint64_t size_bytes);
-/* A new node must find exactly this in the store. */
+/* Fails the test unless a new node reads exactly the replica from the store. */
 void cluster_check_cold(const struct cluster *cluster, const char *ref, const struct replica *replica);
 
 struct stored {
@@ -30,11 +30,11 @@ struct stored {
 	uint64_t bytes, largest_bytes;
 };
 
-/* The objects in one folder of a directory store, or with "" all. */
+/* Lists the objects in one folder of a directory store, or all of them if folder is "". */
 struct stored cluster_stored(const struct cluster *cluster, const char *folder);
 void flip_byte(const char *path, int64_t offset);
 
-/* Calls the API, much faster than blkctl starts. It must succeed. body is JSON text, or NULL. */
+/* Calls the API directly, which is much faster than blkctl. The call must succeed. body is JSON, or NULL. */
 json_t *node_ask(struct node *node, const char *method, const char *path, const char *body);
 /* A number in `status`, such as "store.gets". */
 int64_t node_count(struct node *node, const char *path);
@@ -44,7 +44,7 @@ size_t node_snapshot_count(struct node *node, const char *volume);
 /* Runs blkctl in the background. */
 struct process *node_begin(struct node *node, const char *const *args);
 void node_crash_and_restart(struct node *node);
-/* blkctl must exit with 1, and give this as part of its reason. */
+/* Fails the test unless blkctl exits with 1 and its message contains `reason`. */
 void node_refuses(struct node *node, const char *reason, const char *const *args);
 
 #define CTL_REFUSED(node, reason, ...) node_refuses(node, reason, LIST(__VA_ARGS__))

@@ -1,4 +1,4 @@
-/* The ordeals at full length. */
+/* The stress tests of stress.h at full length. */
 #include "tests/promises/stress.h"
 
 static void fifty_restarts_as_qemu_sees_them(void)

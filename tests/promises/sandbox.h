@@ -1,6 +1,7 @@
 /*
- * A scripted guest on one disk, in whole blocks. What it writes goes into its replica, and every read is
- * held against that. It reconnects when the daemon restarts. For the main thread; all is kept until exit.
+ * A scripted guest that uses one disk in whole blocks. Its writes go into its replica, and every read is
+ * checked against the replica. It reconnects when the daemon restarts. Use it only on the main thread.
+ * Nothing is freed before exit.
  */
 #pragma once
 
@@ -19,8 +20,9 @@ struct sandbox_io {
 		SANDBOX_IO_IN_FLIGHT,
 		SANDBOX_IO_DONE
 	} state;
-	uint32_t version;				       /* of a write */
-	uint32_t before[SANDBOX_IO_BYTES_MAX / REPLICA_BLOCK]; /* a read that meets a write may see either */
+	uint32_t version; /* a write's number */
+	/* A read that overlaps a write may see these versions, from its start, or the newer ones. */
+	uint32_t before[SANDBOX_IO_BYTES_MAX / REPLICA_BLOCK];
 };
 
 struct sandbox {
@@ -33,22 +35,22 @@ struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
 				struct vhost_driver_options options);
 /* Attaches and connects. */
 struct sandbox *sandbox_open(struct node *node, const char *ref, struct replica *replica);
-/* Creates the volume too, and fills its first data_bytes. */
+/* Like sandbox_open, but first creates the volume, and then writes its first data_bytes. */
 struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes);
 /* Hangs up, and returns the replica. */
 struct replica *sandbox_close(struct sandbox *sandbox);
 
-/* Leaves it in flight. type is VIRTIO_BLK_T_IN and so on. */
+/* Submits a request without waiting for it. type is VIRTIO_BLK_T_IN and so on. */
 struct sandbox_io *sandbox_begin(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
-/* Whether it finishes within this time. A test may wait briefly to see that one does not. */
+/* Whether the request finishes within this time. A test may wait briefly to see that it does not. */
 bool sandbox_finishes(struct sandbox *sandbox, const struct sandbox_io *io, unsigned ms);
-/* Waits, and returns its result. */
+/* Waits for the request, and returns its result. */
 int sandbox_finish(struct sandbox *sandbox, struct sandbox_io *io);
-/* Waits for all, which must succeed. */
+/* Waits for all requests, which must succeed. */
 void sandbox_drain(struct sandbox *sandbox);
 int sandbox_try(struct sandbox *sandbox, uint32_t type, uint64_t offset_bytes, uint64_t len);
 
-/* These wait, and must succeed. */
+/* These wait for their requests, which must succeed. */
 void sandbox_write(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len);
 void sandbox_read(struct sandbox *sandbox, uint64_t offset_bytes, uint64_t len);
 void sandbox_flush(struct sandbox *sandbox);

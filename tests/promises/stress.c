@@ -1,4 +1,4 @@
-/* Each ordeal starts its own store and nodes. */
+/* Each stress test starts its own store and nodes. */
 #include "tests/promises/stress.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* Tests that `make test` runs briefly and `make test-long` at length. */
+/* Stress tests, which `make test` runs briefly and `make test-long` at length. */
 #pragma once
 
 #include "tests/promises/cluster.h"
@@ -7,7 +7,7 @@
 void stress_restarts(enum vhost_reconnect way, unsigned restarts);
 /* One disk's ring is stopped behind a stalled read, while another disk is attached and used. */
 void stress_stopping_ring(unsigned stall_ms);
-/* Random writes, zeroes, discards and flushes on four queues, until the cache was written this often. */
+/* Random writes, zeroes, discards and flushes on four queues, until they add up to cache_fills caches. */
 void stress_reused_space(unsigned cache_fills);
 /* The store returns 503, then refuses connections, then is silent, each for at least this long. */
 void stress_outages(unsigned each_ms);

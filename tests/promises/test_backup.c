@@ -6,7 +6,7 @@
 
 #define BLOCK_START "\n```sh\n"
 
-/* Someone at a node's shell. */
+/* An operator's shell on one node. */
 struct shell {
 	struct node *node;
 	const char *const *variables;
@@ -42,7 +42,7 @@ static struct process_spec bash(const struct shell *shell, const char *script)
 	};
 }
 
-/* Each check of a copy starts a daemon, so on a loaded machine a script may outlast the rig's patience. */
+/* Each check of a copy starts a daemon, so on a loaded machine a script may outlast the rig's timeout. */
 static struct process *run_script(const struct shell *shell, const char *script)
 {
 	struct process *process = process_start(bash(shell, script));
@@ -199,7 +199,7 @@ static void a_busy_bucket_is_copied_checked_and_restored(void)
 	sandbox_write(guest, MIB, 64 * KIB);
 	sandbox_close(guest);
 
-	/* Were the heads copied after the packs, the newest would lack theirs. */
+	/* If the heads were copied after the packs, the newest heads would name packs that the copy lacks. */
 	shell.prelude = between_copies("blkctl checkpoint disk; "
 				       "head -c 64K /dev/urandom | blkctl import later$round - --format raw");
 	follow(&shell, "Copy a bucket");

@@ -1,10 +1,10 @@
-/* Data directories that are copied, cloned or put back from a backup. */
+/* Data directories that are copied, cloned or restored from a backup must harm nothing that was committed. */
 #include <string.h>
 
 #include "blkd/schema/object.h"
 #include "tests/promises/cluster.h"
 
-/* A copy of the files shows in their times. One of the device, as in a disk's snapshot, does not. */
+/* Copying the files changes their times. Copying the whole device, as a disk snapshot does, changes none. */
 enum restore {
 	RESTORE_FILES,
 	RESTORE_DEVICE
@@ -164,7 +164,9 @@ static void a_node_keeps_its_id_and_volumes_through_stops_crashes_and_a_move(voi
 	cluster_check_cold(cluster, "disk", guest->replica);
 }
 
-/* The fork lives only by the original's pin, which the clone's record would not have. */
+/*
+ * Only the original's GC root protects the fork's data, and the clone's node record would not have that root.
+ */
 static void check_clone_spares_the_originals_fork(const char *clone_name)
 {
 	struct cluster *cluster = cluster_on_dir();
@@ -220,7 +222,7 @@ static void a_copy_of_a_running_node_sets_its_unsent_writes_aside_and_leaves_the
 	cluster_check_cold(cluster, "disk", guest->replica);
 }
 
-/* The copy is as a stopped node that was moved, so the one that starts first has the id. */
+/* Each copy looks like a stopped node that was moved, so the one that starts first keeps the id. */
 static void of_two_copies_of_a_stopped_node_the_later_one_gives_way(void)
 {
 	struct cluster *cluster = cluster_on_dir();

@@ -1,4 +1,7 @@
-/* Bytes that change on the cache device, in the store or on the way: never wrong, stale or zero data. */
+/*
+ * Bytes that change on the cache device, in the store or in transit must never give wrong, stale or zero
+ * data.
+ */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -14,7 +17,7 @@ static const char *cache_file(const struct node *node)
 	return rig_format("%s/cache", node->spec.data_dir);
 }
 
-/* Every copy of the block. */
+/* Damages every copy of the block in the file. */
 static void corrupt(const struct replica *replica, uint64_t offset_bytes, const char *path)
 {
 	int64_t at = replica_find(replica, offset_bytes, path);
@@ -52,7 +55,7 @@ static void a_damaged_cached_block_is_fetched_again_once(void)
 	node_stop(node);
 	corrupt(sandbox->replica, VICTIM, cache_file(node));
 	node_start(node);
-	/* That waits for the requests with which a start confirms the node's identity. */
+	/* This waits for the requests with which a starting node confirms its identity. */
 	CTL_OK(node, "checkpoint", "disk");
 
 	int64_t gets = node_count(node, "store.gets");
@@ -104,7 +107,7 @@ static void damage_to_the_last_write_and_the_header_behind_it_is_not_taken_for_a
 	assert_int_equal(read_in_pieces(sandbox), 0);
 }
 
-/* Three flushed batches of one block each. Returns where the header of the victim's lies. */
+/* Writes and flushes three batches of one block each. Returns the offset of the victim's batch header. */
 static int64_t write_batches_and_kill(struct node *node, struct sandbox *sandbox)
 {
 	CTL_OK(node, "checkpoint", "disk");
@@ -174,7 +177,7 @@ static void a_lost_segment_is_not_taken_for_the_end_of_the_log_when_rocksdb_is_l
 	/* The head is released, so that no commit which the log has forgotten can still land. */
 	WAIT_UNTIL(json_at(CTL_JSON(node, "info", "disk"), "owner") == json_null());
 
-	/* What lies behind the break must not count against the log that has replaced it. */
+	/* The old log beyond the damage must not be mistaken for part of the log that has replaced it. */
 	sandbox = sandbox_open(node, "disk", checkpointed);
 	sandbox_write(sandbox, 0, MIB);
 	node_stop_at_once(node);

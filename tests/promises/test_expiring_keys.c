@@ -124,7 +124,10 @@ static void keys_that_expire_and_a_clock_that_jumps_cause_no_error_and_leak_no_s
 	assert_int_equal(oldest_valid, 3);
 	assert_true(expiries >= 3 && issued >= 4);
 
-	/* By twenty minutes, but in two halves around the true time, which MinIO still has to accept. */
+	/*
+	 * The clock jumps by twenty minutes, from ten behind to ten ahead, since MinIO has to accept both
+	 * times.
+	 */
 	clock_offset_s = -600;
 	CTL_OK(node, "snapshot", "disk@s", "--wait");
 	clock_offset_s = 600;

@@ -1,4 +1,4 @@
-/* One volume's refused objects, or a crowd of busy guests, leave other volumes their share. */
+/* Neither one volume's refused objects nor many busy guests may take away other volumes' share. */
 #include <signal.h>
 #include <string.h>
 
@@ -51,7 +51,7 @@ static void refused_packs_stop_no_other_read_and_are_no_outage(void)
 
 	for (size_t i = 0; i < FORKS; i++)
 		forks[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
-	/* With the map loaded, what is refused below is data. */
+	/* Load the map first, so that only data is refused below. */
 	for (uint64_t at = FRAME_BYTES; at < sick.replica->size_bytes; at += MIB)
 		sandbox_read(forks[0], at, REPLICA_BLOCK);
 	refused = refuse(cluster, PROXY_GET, sick.packs);
@@ -145,7 +145,7 @@ static void commits_that_need_a_refused_map_page_starve_no_checkpoint(void)
 		forks[i] = open_fork(node, "sick", rig_format("fork%zu", i), sick.replica);
 	for (size_t i = 0; i < BUSY_FORKS; i++)
 		sandbox_write(forks[i], 0, REPLICA_BLOCK);
-	/* The first of these may come before the forks' commits. */
+	/* Several are awaited, because the first checkpoint may come before the forks' commits. */
 	for (int i = 0; i < 3; i++)
 		expect_checkpoint_by_the_interval(node, quiet, "quiet");
 	proxy_remove(refused);

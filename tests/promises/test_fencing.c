@@ -90,7 +90,7 @@ static void a_checkpoint_after_the_takeover_is_not_answered_by_a_commit_from_bef
 	WAIT_UNTIL(proxy_hits(held) > 0);
 	sandbox_verify(take_over(new, loser->replica));
 	late = node_begin(old, LIST("checkpoint", "disk"));
-	rig_sleep_ms(300); /* if it comes later still, the answer is the same */
+	rig_sleep_ms(300); /* if the command starts even later, its answer is the same */
 	proxy_remove(held);
 
 	assert_int_equal(process_wait(late), 1);

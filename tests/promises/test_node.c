@@ -15,7 +15,7 @@ static uint64_t ms_for_reads(struct sandbox *sandbox, unsigned count, uint64_t l
 	return (rig_now_ns() - since_ns) / NS_PER_MS;
 }
 
-/* Only lower bounds on time, which a loaded machine cannot break. */
+/* This checks only lower bounds on time, which a loaded machine cannot break. */
 static void a_limit_slows_its_own_disk_alone_until_it_is_lifted(void)
 {
 	struct node *node = cluster_node(cluster_on_dir(), NULL);
@@ -39,7 +39,7 @@ static void a_limit_slows_its_own_disk_alone_until_it_is_lifted(void)
 	sandbox_drain(capped);
 }
 
-/* Beside another busy disk they are appended in slices, each of which lets that disk in. */
+/* Beside another busy disk, large writes are appended in slices, so that the other disk gets in between. */
 static void large_writes_beside_a_busy_disk_arrive_whole_even_across_a_kill(void)
 {
 	struct node *node = cluster_node(cluster_on_dir(), NULL);
@@ -123,7 +123,7 @@ static void the_cache_grows_and_shrinks_with_nothing_lost(void)
 	sandbox_read(sandbox, 0, 16 * MIB);
 }
 
-/* Every kind of request, checked. Returns the features that the disk offers. */
+/* Makes and checks every kind of request. Returns the features that the disk offers. */
 static uint64_t exercise(const char *const *options, const char *engine)
 {
 	struct node *node = NODE(.options = options);
@@ -143,7 +143,7 @@ static uint64_t exercise(const char *const *options, const char *engine)
 	return features;
 }
 
-/* Last, since this process and its children stay without io_uring. */
+/* This runs last, because it takes io_uring away from this process and its children for good. */
 static void libaio_gives_the_same_features_and_results_by_choice_or_as_the_fallback(void)
 {
 	uint64_t features = exercise(NULL, NULL);

@@ -60,7 +60,7 @@ static void list_shows_what_is_unsent_and_a_detach_finishes_unaided_across_a_res
 	sandbox_verify(sandbox_open(cluster_direct_node(cluster), "leaving", leaving->replica));
 }
 
-/* Writes on from *at until the daemon says that writes wait. Returns the one that does. */
+/* Writes from *at onwards until the daemon reports that writes are waiting. Returns the waiting write. */
 static struct sandbox_io *fill_the_log(struct node *node, struct sandbox *sandbox, uint64_t *at)
 {
 	for (;;) {
@@ -198,7 +198,7 @@ static void with_durability_store_a_flush_waits_for_the_store_and_outlives_the_n
 	proxy_remove(held);
 	assert_int_equal(sandbox_finish(sandbox, flush), 0);
 
-	/* A driver that knows no FLUSH gets the same for each write. */
+	/* For a driver that has not negotiated FLUSH, every write waits for the store in the same way. */
 	sandbox = sandbox_connect(
 		node_attach(node, "disk", NULL), sandbox_close(sandbox),
 		(struct vhost_driver_options){ .without_features = VHOST_BIT(VIRTIO_BLK_F_FLUSH) });

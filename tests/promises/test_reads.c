@@ -18,7 +18,7 @@
 
 enum {
 	LEAF_BLOCKS = 1 << LEAF_BITS,
-	BLOCKS = 1024, /* that one map has */
+	BLOCKS = 1024, /* in one map */
 	LEAVES = 128
 };
 #define FRAME_BYTES ((uint64_t)BLOCK_BYTES * FRAME_BLOCKS_MAX)
@@ -32,7 +32,7 @@ struct bed {
 	struct layers *layers;
 	struct node *node;
 	struct map_root root;
-	struct layer *layer; /* of that root */
+	struct layer *layer; /* the layer with that root */
 	uint8_t data[BLOCKS * BLOCK_BYTES];
 };
 
@@ -114,7 +114,7 @@ static int publish_body(struct client *client, void *arg)
 	return rc;
 }
 
-/* Gives the bed's map new blocks, the last of every stride. They are in the store and not in the cache. */
+/* Publishes `count` new blocks, each the last of its stride. They are in the store but not in the cache. */
 static void publish(struct bed *bed, size_t count, uint64_t stride)
 {
 	must_run(bed, publish_body, &(struct publication){ bed, count, stride });
@@ -133,7 +133,7 @@ static void reading_body(void *arg)
 	reading->finished = true;
 }
 
-/* Without out, it gets a buffer of its own. */
+/* If `out` is not set, the read gets a buffer of its own. */
 static struct reading *read_begin(struct reading wanted)
 {
 	struct reading *reading = rig_keep(mem_dup(&wanted, sizeof(wanted)));
@@ -218,7 +218,7 @@ static void stall_done(struct work *work)
 	(void)work;
 }
 
-/* RocksDB's writes queue behind this. */
+/* Makes RocksDB's writes wait, by queueing a job ahead of them that does not finish. */
 static void stall_writes(struct bed *bed)
 {
 	static struct work stall = { .run = stall_run, .done = stall_done };
@@ -293,7 +293,8 @@ static struct {
 	size_t len;
 } trap;
 
-/* The first store into the reader's buffer comes after the block has been checked, and before it is copied.
+/*
+ * Handles the fault at the first store to the reader's buffer, which is between a block's check and its copy.
  */
 static void on_first_store(int number)
 {
@@ -302,7 +303,7 @@ static void on_first_store(int number)
 		abort();
 }
 
-/* Until then, every block is read into the same buffer. */
+/* Whether the disk reads through its mapping yet. Before that, every block is read into the same buffer. */
 static bool reads_through_mapping(struct disk *disk)
 {
 	uint64_t sum;

@@ -50,14 +50,17 @@ static void a_late_fetch_or_read_ahead_never_undoes_a_write(void)
 	struct sandbox *sandbox = sandbox_open(node, "disk", replica);
 	struct proxy_rule *held;
 
-	/* With the map loaded, what is held below is data. */
+	/* Load the map first, so that only data is held back below. */
 	for (uint64_t at = MIB; at <= 4 * MIB; at += MIB)
 		sandbox_read(sandbox, at - REPLICA_BLOCK, REPLICA_BLOCK);
 	held = hold_reads(cluster);
 	sandbox_begin(sandbox, VIRTIO_BLK_T_IN, 3 * MIB, 64 * KIB);
 	overtake(sandbox, held, 3 * MIB);
 
-	/* The third read of a run starts the read-ahead; it is warm, so all that is held is for no guest. */
+	/*
+	 * The third read in a row starts read-ahead. That read is cached, so no guest waits for what is held
+	 * back.
+	 */
 	sandbox_read(sandbox, MIB + 128 * KIB, 64 * KIB);
 	sandbox_read(sandbox, MIB, 64 * KIB);
 	sandbox_read(sandbox, MIB + 64 * KIB, 64 * KIB);

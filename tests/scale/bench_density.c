@@ -1,4 +1,4 @@
-/* What an empty daemon and 1,000 attached volumes cost, and what 64 busy ones get beside a single one. */
+/* Measures what an empty daemon and 1,000 attached volumes cost, and compares 64 busy volumes with one. */
 #include "tests/lineage/gauge.h"
 #include "tests/scale/fork_set.h"
 #include "tests/scale/usage.h"
@@ -81,7 +81,7 @@ int main(void)
 	gauge_verdict("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB,
 		      "<", 64);
 	base = fork_set_make_base(node, "256M");
-	/* Else the volumes would be given, for nothing, the memory that the upload has left free. */
+	/* Restart, or the volumes would reuse memory that the upload has freed, and seem to cost nothing. */
 	node_stop(node);
 	before = usage_of(node_start(node)->process);
 	fork_set = fork_set_attach(node, base, VOLUMES);

@@ -22,7 +22,7 @@ static double unpack(struct guest *guest, int side)
 	return gauge_ms_since(start_ns);
 }
 
-/* By fio's own clock, which leaves out its slow start. */
+/* This is timed by fio's own clock, which leaves out fio's slow start. */
 static double append_and_sync(struct guest *guest, int side)
 {
 	return strtod(

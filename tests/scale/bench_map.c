@@ -1,6 +1,6 @@
 /*
- * A full 2 GiB disk, each block of which was written apart from its neighbours, with a budget for maps that
- * is a twelfth of its map and with an ample one. The data compresses well, so that the map is what is
+ * Compares two memory budgets for maps: a twelfth of the map's size, and an ample one. The disk has 2 GiB,
+ * and each block was written apart from its neighbours. The data compresses well, so that the map is what is
  * measured.
  */
 #include "tests/lineage/gauge.h"
@@ -33,7 +33,7 @@ static double read_iops(struct scatter *side)
 {
 	uint64_t start_ns;
 
-	scatter_check(side, REQUESTS); /* brings them into the page cache */
+	scatter_check(side, REQUESTS); /* brings the blocks into the page cache */
 	start_ns = rig_now_ns();
 	scatter_check(side, REQUESTS);
 	return REQUESTS * 1000 / gauge_ms_since(start_ns);

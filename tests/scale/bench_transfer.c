@@ -57,7 +57,7 @@ static void make_image(struct bench *bench)
 	}
 }
 
-/* So that a run does not pay for writing back what came before it. */
+/* Starts a run's clock, after making sure that the run will not pay for writing back earlier data. */
 static uint64_t begin(struct bench *bench)
 {
 	AUTO_CLOSE int fd = open(bench->image, O_RDONLY | O_CLOEXEC);

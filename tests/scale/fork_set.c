@@ -1,4 +1,4 @@
-/* Goes through the API and not blkctl, which would take a process for each volume. */
+/* Calls the API directly, because blkctl would need a process for each volume. */
 #include "tests/scale/fork_set.h"
 
 #include <sys/resource.h>

@@ -1,4 +1,6 @@
-/* Many attached forks of one snapshot on one node, with or without front ends. All is kept until exit. */
+/*
+ * Many attached forks of one snapshot on one node, with or without front ends. Nothing is freed before exit.
+ */
 #pragma once
 
 #include "tests/promises/cluster.h"
@@ -10,16 +12,18 @@ struct fork_set {
 	struct vhost_driver **drivers;
 };
 
-/* Returns once the store has them all. */
+/* Makes and attaches the forks, and waits until the store has them all. */
 struct fork_set *fork_set_attach(struct node *node, const char *snapshot, size_t count);
 /* Each front end has one queue, on which it reads a block, writes one and flushes. */
 void fork_set_connect(struct fork_set *fork_set);
-/* The first so many. */
+/* Checkpoints the first `count` forks. */
 void fork_set_checkpoint(const struct fork_set *fork_set, size_t count);
 void fork_set_disconnect(struct fork_set *fork_set);
 
-/* Makes a volume, writes all of it and takes a durable snapshot, whose ref it returns. */
+/* Makes a volume, writes all of it and takes a durable snapshot. Returns the snapshot's REF. */
 const char *fork_set_make_base(struct node *node, const char *size);
-/* A 1 TiB volume that begins with so much "y\n": it fills the cache like any data, and spares the store's
- * disk. */
+/*
+ * Imports a 1 TiB volume whose first len_bytes repeat "y\n". That fills the cache like any data, but takes
+ * little room in the store.
+ */
 void import_repeated_text(struct node *node, const char *name, uint64_t len_bytes);

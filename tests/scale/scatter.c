@@ -1,4 +1,7 @@
-/* Requests go in rounds, and while every few rounds are in flight the daemon is asked about its memory. */
+/*
+ * Requests are sent in rounds. Every few rounds, the daemon is asked about its memory while they are in
+ * flight.
+ */
 #include "tests/scale/scatter.h"
 
 #include "client/client.h"

@@ -3,8 +3,7 @@
 
 #include "tests/promises/cluster.h"
 
-/* Writes len_bytes, a multiple of 1 MiB, from the disk's start. Returns the daemon's largest heap meanwhile.
- */
+/* Writes len_bytes, a multiple of 1 MiB, from the disk's start. Returns the peak of the daemon's heap. */
 uint64_t stream_write(struct node *node, const char *socket, uint64_t len_bytes);
-/* Checkpoints the volume, and returns the same. */
+/* Checkpoints the volume. Returns the peak of the daemon's heap. */
 uint64_t stream_checkpoint(struct node *node, const char *volume);

@@ -30,7 +30,10 @@ static void a_connected_volume_costs_little_memory_and_no_thread(void)
 	fork_set_disconnect(fork_set);
 }
 
-/* A page or a node of a map is as large with one block at its end as when it is full, which spares data. */
+/*
+ * A map page or a delta node with one block at its end is as large as a full one. So a little data makes a
+ * large map.
+ */
 static struct scatter fragmented_disk(uint64_t budget_bytes)
 {
 	struct node *node =
@@ -64,7 +67,7 @@ static void maps_stay_within_their_budget(void)
 	assert_in_range(usage_of(tight.node->process).own_bytes, 0, before_bytes + 6 * BUDGET_BYTES);
 }
 
-/* More is cached than a start waits for. */
+/* The cache is larger than the part of its index that a start waits for. */
 static void a_large_cache_serves_after_a_restart_without_the_store(void)
 {
 	struct cluster *cluster = cluster_on_dir();

@@ -1,5 +1,7 @@
-/* The heap as the kernel counts it, against --memory. It runs in the release build, as sanitizers add their
- * own. */
+/*
+ * Checks the heap, as the kernel counts it, against --memory. It runs in the release build, because
+ * sanitizers add memory of their own.
+ */
 #include "client/client.h"
 #include "tests/scale/stream.h"
 #include "tests/scale/usage.h"

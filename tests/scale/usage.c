@@ -1,4 +1,4 @@
-/* Any failure fails the test. */
+/* Reads the figures from /proc. Any failure fails the test. */
 #include "tests/scale/usage.h"
 
 #include <stdlib.h>
