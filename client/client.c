@@ -108,8 +108,9 @@ static int perform(struct client *client, struct transport_call call, json_t **r
 					   ? div_round_up(client->deadline_ns - now_ns, NS_PER_MS)
 					   : 1;
 
-		call.path = timed_path = str_format("%s%ctimeout=%" PRIu64 "ms", call.path,
-						    strchr(call.path, '?') ? '&' : '?', left_ms);
+		timed_path = str_format("%s%ctimeout=%" PRIu64 "ms", call.path,
+					strchr(call.path, '?') ? '&' : '?', left_ms);
+		call.path = timed_path;
 		client->transport.deadline_ns = now_ns + left_ms * NS_PER_MS + REPLY_GRACE_NS;
 	}
 	rc = transport_exchange(&client->transport, &call, err);
