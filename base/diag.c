@@ -90,7 +90,7 @@ static size_t write_some(const char *bytes, size_t len)
 	return errno == EAGAIN || errno == EINTR ? 0 : len;
 }
 
-static void backlog_tell_of_dropped(void)
+static void backlog_report_dropped(void)
 {
 	char text[TEXT_MAX];
 
@@ -113,7 +113,7 @@ static void *backlog_write(void *arg)
 		backlog.len -= len;
 		memmove(backlog.bytes, backlog.bytes + len, backlog.len);
 		if (backlog.len == 0 && backlog.dropped_lines)
-			backlog_tell_of_dropped();
+			backlog_report_dropped();
 	}
 	backlog.has_writer = false;
 	pthread_cond_broadcast(&backlog.emptied);
@@ -122,7 +122,7 @@ static void *backlog_write(void *arg)
 }
 
 /* A line is written at once if it can be, so that a crash does not lose it. */
-static void write_or_keep(const char *line, size_t len)
+static void write_or_queue(const char *line, size_t len)
 {
 	size_t done = 0;
 	pthread_t writer;
@@ -177,7 +177,7 @@ void diag_print(enum diag_level level, const char *format, ...)
 	}
 	len = line_format(line, level, text);
 	if (never_waits)
-		write_or_keep(line, len);
+		write_or_queue(line, len);
 	else
 		fputs(line, stderr);
 }

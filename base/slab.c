@@ -5,9 +5,9 @@
 #include "base/mem.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#define CUTS_CHUNKS false /* that would hide a use after free */
+#define USES_CHUNKS false /* that would hide a use after free */
 #else
-#define CUTS_CHUNKS true
+#define USES_CHUNKS true
 #endif
 
 /* At the start of its memory, which is aligned to its size. */
@@ -30,7 +30,7 @@ static void chunk_add(struct slab *slab)
 	if (slab->chunk_bytes >= HUGE_PAGE_BYTES && !slab->on_small_pages)
 		madvise(chunk, slab->chunk_bytes, MADV_HUGEPAGE);
 	chunk->untouched_at = is_paged(slab) ? 4096 : sizeof(*chunk);
-	list_push(&slab->roomy, &chunk->link);
+	list_push(&slab->with_room, &chunk->link);
 	slab->empty_count++;
 }
 
@@ -39,9 +39,9 @@ void *slab_take(struct slab *slab)
 	struct chunk *chunk;
 	void *object;
 
-	if (!CUTS_CHUNKS)
+	if (!USES_CHUNKS)
 		return is_paged(slab) ? mem_alloc_pages(slab->object_bytes) : mem_alloc(slab->object_bytes);
-	while (!(chunk = list_first(&slab->roomy, struct chunk, link)))
+	while (!(chunk = list_first(&slab->with_room, struct chunk, link)))
 		chunk_add(slab);
 	object = chunk->spare;
 	if (object) {
@@ -60,14 +60,14 @@ void slab_give(struct slab *slab, void *object)
 {
 	struct chunk *chunk = (void *)((uint8_t *)object - ((uintptr_t)object & (slab->chunk_bytes - 1)));
 
-	if (!CUTS_CHUNKS) {
+	if (!USES_CHUNKS) {
 		free(object);
 		return;
 	}
 	*(void **)object = chunk->spare;
 	chunk->spare = object;
 	if (!link_is_listed(&chunk->link))
-		list_push_front(&slab->roomy, &chunk->link);
+		list_push_front(&slab->with_room, &chunk->link);
 	if (--chunk->used_count)
 		return;
 	link_remove(&chunk->link);
@@ -76,5 +76,5 @@ void slab_give(struct slab *slab, void *object)
 		return;
 	}
 	slab->empty_count++;
-	list_push(&slab->roomy, &chunk->link);
+	list_push(&slab->with_room, &chunk->link);
 }

@@ -18,7 +18,7 @@ struct slab {
 	 */
 	bool on_small_pages;
 	size_t empty_count;
-	struct list roomy; /* the chunks that are not full, with empty ones last */
+	struct list with_room; /* the chunks that are not full, with empty ones last */
 };
 
 #define SLAB_OF(bytes, chunk, empty) \

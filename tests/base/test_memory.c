@@ -68,7 +68,7 @@ static void churn(struct slab slab)
 			assert_int_equal((uintptr_t)objects[i] % (slab.object_bytes % 4096 ? 8 : 4096), 0);
 		}
 	}
-	assert_true(list_is_empty(&slab.roomy));
+	assert_true(list_is_empty(&slab.with_room));
 }
 
 static void slabs_keep_objects_apart_and_give_chunks_back(void)

@@ -99,7 +99,7 @@ static int finish(struct load *load, struct target *target, unsigned queue, stru
 }
 
 /* Returns how many requests had finished, or an error. */
-static int tend_queue(struct load *load, struct target *target, unsigned queue)
+static int service_queue(struct load *load, struct target *target, unsigned queue)
 {
 	struct vhost_request *request;
 	int count = 0, rc;
@@ -118,13 +118,13 @@ static int tend_queue(struct load *load, struct target *target, unsigned queue)
 	return rc < 0 ? rc : count;
 }
 
-static int tend_all(struct load *load)
+static int service_all(struct load *load)
 {
 	int total = 0;
 
 	for (size_t i = 0; i < load->plan->socket_count; i++) {
 		for (unsigned queue = 0; queue < load->plan->queue_count; queue++) {
-			int count = tend_queue(load, &load->targets[i], queue);
+			int count = service_queue(load, &load->targets[i], queue);
 
 			if (count < 0)
 				return count;
@@ -137,7 +137,7 @@ static int tend_all(struct load *load)
 static int run_until_idle(struct load *load)
 {
 	for (;;) {
-		int rc = tend_all(load);
+		int rc = service_all(load);
 
 		if (rc < 0 || (rc == 0 && !load->inflight_count))
 			return rc;

@@ -102,7 +102,7 @@ void target_release(struct target *target)
 	free(target->blocks);
 }
 
-static void aim(const struct target *target, struct slot *slot, uint32_t type, uint64_t block)
+static void prepare_request(const struct target *target, struct slot *slot, uint32_t type, uint64_t block)
 {
 	const struct plan *plan = target->plan;
 
@@ -125,7 +125,7 @@ bool target_choose(struct target *target, struct slot *slot)
 		return false;
 	target->next_block++;
 	target->issued_bytes += plan->block_bytes;
-	aim(target, slot, reads ? VIRTIO_BLK_T_IN : VIRTIO_BLK_T_OUT, block);
+	prepare_request(target, slot, reads ? VIRTIO_BLK_T_IN : VIRTIO_BLK_T_OUT, block);
 	if (plan->verify)
 		target->blocks[block].busy = true;
 	if (!reads && plan->verify)
@@ -143,7 +143,7 @@ bool target_choose_written(struct target *target, struct slot *slot)
 		target->next_block++;
 	if (target->next_block == target->block_count)
 		return false;
-	aim(target, slot, VIRTIO_BLK_T_IN, target->next_block++);
+	prepare_request(target, slot, VIRTIO_BLK_T_IN, target->next_block++);
 	return true;
 }
 

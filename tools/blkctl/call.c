@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "tools/blkctl/leave.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/print.h"
+#include "tools/blkctl/teardown.h"
 
 enum {
 	PATH_SIZE = 1024 /* paths hold only checked names */
@@ -49,7 +49,7 @@ static int watch_job(struct cli *cli, json_t **job)
 			   reply_count(progress, "done"), reply_count(progress, "total"),
 			   strcmp(reply_text(progress, "unit"), "bytes") == 0);
 		*job = NULL;
-		rc = client_call(cli->client, leave_is_asked() ? "DELETE" : "GET", NULL, job, &cli->err,
+		rc = client_call(cli->client, teardown_is_pending() ? "DELETE" : "GET", NULL, job, &cli->err,
 				 "/v1/jobs/%s?wait=200ms", reply_text(before, "id"));
 	}
 	return rc;
@@ -66,7 +66,7 @@ int call_as_job(struct cli *cli, json_t *body, json_t **result, const char *path
 	va_start(args, path_format);
 	vsnprintf(path, sizeof(path), path_format, args);
 	va_end(args);
-	leave_defer();
+	teardown_defer_signal();
 	rc = client_call(cli->client, "POST", body, &job, &cli->err, "%s?async=true", path);
 	if (rc == 0)
 		rc = watch_job(cli, &job);

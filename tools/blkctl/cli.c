@@ -15,8 +15,8 @@ void cli_misuse(const struct cli *cli, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	print_note("%s (see `blkctl %s%s--help`)", text, cli->command ? cli->command->name : "",
-		   cli->command ? " " : "");
+	print_message("%s (see `blkctl %s%s--help`)", text, cli->command ? cli->command->name : "",
+		      cli->command ? " " : "");
 	exit(2);
 }
 
@@ -131,15 +131,16 @@ static void take_option(struct cli *cli, const struct option_parser *parser)
 	json_t *value = parse_value(cli, option, parser->value, earlier);
 
 	if (earlier && !option_repeats(option) && !json_equal(earlier, value))
-		print_note("--%s takes one value but is given again, so the last one counts", option->name);
+		print_message("--%s takes one value but is given again, so the last one counts",
+			      option->name);
 	json_object_set_new(into, option->field, value);
 }
 
 static const struct command *find_command(const struct cli *cli, const char *name)
 {
-	static const char *const habits[][2] = { { "ls", "list" },	  { "remove", "rm" },
-						 { "delete", "rm" },	  { "clone", "fork" },
-						 { "restore", "attach" }, { "show", "info" } };
+	static const char *const synonyms[][2] = { { "ls", "list" },	    { "remove", "rm" },
+						   { "delete", "rm" },	    { "clone", "fork" },
+						   { "restore", "attach" }, { "show", "info" } };
 	struct spelling spelling = { .typed = name };
 
 	for (const struct command *command = commands; command->name; command++) {
@@ -147,9 +148,9 @@ static const struct command *find_command(const struct cli *cli, const char *nam
 			return command;
 		spelling_offer(&spelling, command->name);
 	}
-	for (size_t i = 0; i < ARRAY_LEN(habits); i++)
-		if (strcmp(habits[i][0], name) == 0)
-			spelling.best = habits[i][1];
+	for (size_t i = 0; i < ARRAY_LEN(synonyms); i++)
+		if (strcmp(synonyms[i][0], name) == 0)
+			spelling.best = synonyms[i][1];
 	if (spelling.best)
 		cli_misuse(cli, "unknown command \"%.64s\"; did you mean \"%s\"?", name, spelling.best);
 	cli_misuse(cli, "unknown command \"%.64s\"", name);

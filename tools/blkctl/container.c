@@ -19,14 +19,15 @@ enum {
 	VMDK_CAPACITY = 12, /* 0 means that the embedded descriptor names the data's files */
 };
 
-static bool header_names_other_files(const char *format, const uint8_t *head)
+static bool header_names_other_files(const char *format, const uint8_t *first_bytes)
 {
 	if (strcmp(format, "qcow2") == 0)
-		return !mem_is_zero(head + QCOW2_BACKING_OFFSET, sizeof(uint64_t)) ||
-		       (head[QCOW2_VERSION_LOW_BYTE] > 2 &&
-			head[QCOW2_INCOMPATIBLE_LOW_BYTE] & QCOW2_EXTERNAL_DATA);
+		return !mem_is_zero(first_bytes + QCOW2_BACKING_OFFSET, sizeof(uint64_t)) ||
+		       (first_bytes[QCOW2_VERSION_LOW_BYTE] > 2 &&
+			first_bytes[QCOW2_INCOMPATIBLE_LOW_BYTE] & QCOW2_EXTERNAL_DATA);
 	if (strcmp(format, "vmdk") == 0)
-		return memcmp(head, "KDMV", 4) != 0 || mem_is_zero(head + VMDK_CAPACITY, sizeof(uint64_t));
+		return memcmp(first_bytes, "KDMV", 4) != 0 ||
+		       mem_is_zero(first_bytes + VMDK_CAPACITY, sizeof(uint64_t));
 	return false;
 }
 
@@ -78,9 +79,9 @@ int convert_container(const struct source *source, const char *format, const cha
 			err, -EINVAL,
 			"it looks like %s; unpack it first, or use --format raw to store these very bytes",
 			format);
-	if (strcmp(sniff_format(source->head, sizeof(source->head)), format) != 0)
+	if (strcmp(sniff_format(source->first_bytes, sizeof(source->first_bytes)), format) != 0)
 		return err_set(err, -EINVAL, "it is not a %s image", format);
-	if (header_names_other_files(format, source->head))
+	if (header_names_other_files(format, source->first_bytes))
 		return refuse_other_files(err);
 	rc = check_no_backing(source, format, err);
 	if (rc == 0)

@@ -9,10 +9,10 @@
 
 #include "base/file.h"
 #include "client/sparse.h"
-#include "tools/blkctl/leave.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
+#include "tools/blkctl/teardown.h"
 #include "tools/blkctl/tool.h"
 
 #define ZEROES_BYTES MIB
@@ -114,24 +114,26 @@ static int receive_file(struct cli *cli, const char *ref, bool as_qcow2, struct 
 {
 	const char *path = receiving->name;
 	struct stat old = { .st_mode = S_IFREG | 0666 };
-	char *draft = NULL;
+	char *partial_path = NULL;
 	int rc, fd;
 
 	lstat(path, &old);
 	if (S_ISREG(old.st_mode)) {
-		draft = str_format("%s.%d.part", path, getpid());
-		fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (old.st_mode & 0666) | 0600);
+		partial_path = str_format("%s.%d.part", path, getpid());
+		fd = open(partial_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (old.st_mode & 0666) | 0600);
 		if (fd < 0) {
 			rc = err_sys(&cli->err, "cannot write %s", path);
-			free(draft);
+			free(partial_path);
 			return rc;
 		}
 		close(fd);
-		leave_remove(draft);
+		teardown_add_path(partial_path);
 	}
-	rc = as_qcow2 ? receive_qcow2(cli, ref, draft ? draft : path, receiving)
-		      : receive_into(cli, ref, draft ? draft : path, 0666, receiving);
-	return rc == 0 && draft && rename(draft, path) < 0 ? err_sys(&cli->err, "cannot write %s", path) : rc;
+	rc = as_qcow2 ? receive_qcow2(cli, ref, partial_path ? partial_path : path, receiving)
+		      : receive_into(cli, ref, partial_path ? partial_path : path, 0666, receiving);
+	return rc == 0 && partial_path && rename(partial_path, path) < 0
+		       ? err_sys(&cli->err, "cannot write %s", path)
+		       : rc;
 }
 
 int run_export(struct cli *cli)

@@ -14,7 +14,7 @@ enum {
 /* A cell of the map shows the last of these that it holds. */
 static const struct {
 	const char *name;
-	char mark;
+	char symbol;
 } tiers[] = { { "zero", '.' }, { "cache", 'c' }, { "store", 's' }, { "log", 'L' }, { "damaged", '!' } };
 
 /* Appends the member of every page to ranges. */
@@ -70,12 +70,12 @@ static uint8_t tier_of(const json_t *extent)
 	return tier;
 }
 
-static void print_mark(size_t tier, bool colour)
+static void print_symbol(size_t tier, bool colour)
 {
 	if (colour)
-		printf("\033[%sm%c\033[0m", colour_of(tiers[tier].name), tiers[tier].mark);
+		printf("\033[%sm%c\033[0m", colour_of(tiers[tier].name), tiers[tier].symbol);
 	else
-		putchar(tiers[tier].mark);
+		putchar(tiers[tier].symbol);
 }
 
 static void print_map(const json_t *extents, uint64_t start_bytes, uint64_t end_bytes)
@@ -100,12 +100,12 @@ static void print_map(const json_t *extents, uint64_t start_bytes, uint64_t end_
 	for (i = 0; i < count; i++) {
 		if (i % MAP_COLUMNS == 0)
 			printf("%s%10s  ", i ? "\n" : "", size_text(start_bytes + i * cell_bytes).text);
-		print_mark(cells[i], colour);
+		print_symbol(cells[i], colour);
 	}
 	printf("\nEach mark is %s.", size_text(cell_bytes).text);
 	for (size_t tier = 1; tier < ARRAY_LEN(tiers); tier++) {
 		fputs("  ", stdout);
-		print_mark(tier, colour);
+		print_symbol(tier, colour);
 		printf(" %s %s", tiers[tier].name, size_text(totals[tier]).text);
 	}
 	putchar('\n');

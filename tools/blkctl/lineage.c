@@ -28,10 +28,10 @@ int run_snapshot(struct cli *cli)
 	rc = call_daemon(cli, "POST", json_incref(cli->options), &reply, "/v1/snapshots");
 	json_array_foreach(json_object_get(reply, "items"), index, item) {
 		if (*reply_text(item, "expires_at"))
-			print_note("warning: %s expires with its volume at %s; to keep it, fork it or run "
-				   "`blkctl set %s --expires 0`",
-				   reply_text(item, "ref"), reply_text(item, "expires_at"),
-				   reply_text(item, "volume"));
+			print_message("warning: %s expires with its volume at %s; to keep it, fork it or run "
+				      "`blkctl set %s --expires 0`",
+				      reply_text(item, "ref"), reply_text(item, "expires_at"),
+				      reply_text(item, "volume"));
 	}
 	return rc;
 }
@@ -89,13 +89,13 @@ static bool *find_siblings(const json_t *items)
 	return has_sibling;
 }
 
-static void draw_branches(struct buf *out, const bool *goes_on, size_t depth, bool in_unicode)
+static void draw_branches(struct buf *out, const bool *branch_continues, size_t depth, bool in_unicode)
 {
 	static const char *const strokes[2][2][2] = { { { "   ", "|  " }, { "`- ", "|- " } },
 						      { { "   ", "│  " }, { "└─ ", "├─ " } } };
 
 	for (size_t level = 1; level <= MIN(depth, LEVELS_DRAWN_MAX); level++)
-		buf_printf(out, "%s", strokes[in_unicode][level == depth][goes_on[level]]);
+		buf_printf(out, "%s", strokes[in_unicode][level == depth][branch_continues[level]]);
 	if (depth > LEVELS_DRAWN_MAX)
 		buf_printf(out, "[%zu] ", depth);
 }
@@ -104,7 +104,7 @@ static void draw_tree(const json_t *items)
 {
 	struct sheet sheet = SHEET("REF", "STATE", ">OWN", ">SHARED", "CREATED");
 	AUTO_FREE bool *has_sibling = find_siblings(items);
-	AUTO_FREE bool *goes_on = mem_zalloc(json_array_size(items) + 1, sizeof(bool));
+	AUTO_FREE bool *branch_continues = mem_zalloc(json_array_size(items) + 1, sizeof(bool));
 	bool in_unicode = setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	json_t *item;
 	size_t i;
@@ -112,8 +112,8 @@ static void draw_tree(const json_t *items)
 	json_array_foreach(items, i, item) {
 		AUTO_BUF struct buf name = { 0 };
 
-		goes_on[depth_of(items, i)] = has_sibling[i];
-		draw_branches(&name, goes_on, depth_of(items, i), in_unicode);
+		branch_continues[depth_of(items, i)] = has_sibling[i];
+		draw_branches(&name, branch_continues, depth_of(items, i), in_unicode);
 		buf_printf(&name, "%s", reply_text(item, "ref"));
 		sheet_add(&sheet, "%s", (char *)name.data);
 		sheet_add(&sheet, "%s", reply_text(item, "state"));

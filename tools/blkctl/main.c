@@ -4,9 +4,9 @@
 
 #include "base/version.h"
 #include "tools/blkctl/cli.h"
-#include "tools/blkctl/leave.h"
 #include "tools/blkctl/print.h"
-#include "tools/blkctl/visitor.h"
+#include "tools/blkctl/teardown.h"
+#include "tools/blkctl/temp_daemon.h"
 
 static void check_arguments(const struct cli *cli)
 {
@@ -31,16 +31,16 @@ static int run(struct cli *cli)
 	uint64_t timeout_ns = (uint64_t)(MIN(timeout_s, 1e9) * (double)NS_PER_S);
 
 	check_arguments(cli);
-	leave_prepare(timeout_ns);
+	teardown_install(timeout_ns);
 	if (!json_object_get(cli->globals, "store"))
 		cli->client = client_new(json_string_value(json_object_get(cli->globals, "socket")));
-	else if (visitor_start(cli) < 0)
+	else if (temp_daemon_start(cli) < 0)
 		return cli->err.code;
 	client_set_timeout(cli->client, timeout_ns);
 	return cli->command->run(cli);
 }
 
-static bool only_looks(const struct command *command)
+static bool works_without_daemon(const struct command *command)
 {
 	static const char *const names[] = { "list",  "info", "tree",	"extents", "diff",
 					     "usage", "pack", "verify", "export" };
@@ -66,9 +66,9 @@ int main(int argc, char **argv)
 	if (rc == 0 && (fflush(stdout) != 0 || ferror(stdout)))
 		rc = err_sys(&cli.err, "cannot write the result");
 	if (rc < 0)
-		print_note("%s", cli.err.text);
-	if (rc == -ECONNREFUSED && only_looks(cli.command))
-		print_note("with --store URL, %s needs no daemon", cli.command->name);
-	leave_finish();
+		print_message("%s", cli.err.text);
+	if (rc == -ECONNREFUSED && works_without_daemon(cli.command))
+		print_message("with --store URL, %s needs no daemon", cli.command->name);
+	teardown_finish();
 	return rc < 0;
 }

@@ -27,8 +27,8 @@ static char *explain(const struct candidate *candidate)
 		" attached (%.1f)",
 		reply_size(has, "hot_cached_bytes").text, reply_size(has, "hot_bytes").text, candidate->hot,
 		reply_size(has, "cached_bytes").text, reply_size(has, "bytes").text, candidate->data,
-		candidate->place, reply_size(has, "free_cache_bytes").text, candidate->room,
-		reply_count(has, "attachments"), candidate->calm);
+		candidate->location, reply_size(has, "free_cache_bytes").text, candidate->free_cache,
+		reply_count(has, "attachments"), candidate->load);
 }
 
 static json_t *render(const struct candidate *candidate)
@@ -36,8 +36,8 @@ static json_t *render(const struct candidate *candidate)
 	AUTO_FREE char *explanation = explain(candidate);
 	json_t *out = json_pack("{s:s, s:f, s:s, s:{s:f, s:f, s:f, s:f, s:f}}", "url", candidate->url,
 				"score", candidate->score, "explanation", explanation, "points", "hot",
-				candidate->hot, "data", candidate->data, "location", candidate->place,
-				"free_cache", candidate->room, "load", candidate->calm);
+				candidate->hot, "data", candidate->data, "location", candidate->location,
+				"free_cache", candidate->free_cache, "load", candidate->load);
 
 	json_object_update_missing(out, candidate->residency);
 	return out;
@@ -99,7 +99,7 @@ int run_place(struct cli *cli)
 		if (candidates[i].residency)
 			json_array_append_new(ranking, render(&candidates[i]));
 		else
-			print_note("skipped %s: %s", candidates[i].url, candidates[i].problem.text);
+			print_message("skipped %s: %s", candidates[i].url, candidates[i].problem.text);
 	}
 	candidates_free(candidates, count);
 	if (json_array_size(ranking) == 0)

@@ -48,7 +48,7 @@ void print_line(const char *format, ...)
 	puts(text);
 }
 
-void print_note(const char *format, ...)
+void print_message(const char *format, ...)
 {
 	AUTO_FREE char *text = ESCAPED(format);
 

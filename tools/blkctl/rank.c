@@ -13,13 +13,13 @@
 #define DATA_POINTS 28.0
 #define ZONE_POINTS 8.0
 #define REGION_POINTS 4.0
-#define ROOM_POINTS 2.5
-#define CALM_POINTS 1.5
-#define HALF_CALM_ATTACHMENTS 16.0
+#define FREE_CACHE_POINTS 2.5
+#define LOAD_POINTS 1.5
+#define HALF_LOAD_ATTACHMENTS 16.0
 #define DEFAULT_TIMEOUT_S 2.0
 #define BODY_BYTES_MAX (64 * KIB)
 
-struct question {
+struct query {
 	CURL *easy;
 	struct buf body;
 	char detail[CURL_ERROR_SIZE];
@@ -61,14 +61,14 @@ static size_t on_body(char *data, size_t size, size_t count, void *arg)
 	return size * count;
 }
 
-static void question_begin(struct question *question, const struct ranker *ranker, const char *base,
-			   const struct ref_name *ref, struct curl_slist *headers)
+static void query_begin(struct query *query, const struct ranker *ranker, const char *base,
+			const struct ref_name *ref, struct curl_slist *headers)
 {
 	AUTO_FREE char *url = str_format("%s%sv1/volumes/%s/residency", base,
 					 base[strlen(base) - 1] == '/' ? "" : "/", ref_text(ref).text);
-	CURL *easy = question->easy = curl_easy_init();
+	CURL *easy = query->easy = curl_easy_init();
 
-	question->outcome = CURLE_FAILED_INIT;
+	query->outcome = CURLE_FAILED_INIT;
 	curl_easy_setopt(easy, CURLOPT_URL, url);
 	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(easy, CURLOPT_PROXY, "");
@@ -78,9 +78,9 @@ static void question_begin(struct question *question, const struct ranker *ranke
 #endif
 	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(ranker->timeout_ns / NS_PER_MS, 1));
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &question->body);
-	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, question->detail);
-	curl_easy_setopt(easy, CURLOPT_PRIVATE, question);
+	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &query->body);
+	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, query->detail);
+	curl_easy_setopt(easy, CURLOPT_PRIVATE, query);
 	if (!ranker->ca_path)
 		return;
 	curl_easy_setopt(easy, CURLOPT_CAINFO, ranker->ca_path);
@@ -88,18 +88,17 @@ static void question_begin(struct question *question, const struct ranker *ranke
 	curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 }
 
-static void question_end(struct question *question, struct candidate *candidate)
+static void query_end(struct query *query, struct candidate *candidate)
 {
 	AUTO_JSON json_t *reply =
-		question->body.len ? json_loadb((char *)question->body.data, question->body.len, 0, NULL)
-				   : NULL;
+		query->body.len ? json_loadb((char *)query->body.data, query->body.len, 0, NULL) : NULL;
 	const json_t *error = json_object_get(reply, "error") ? json_object_get(reply, "error") : reply;
 	long status = 0;
 
-	curl_easy_getinfo(question->easy, CURLINFO_RESPONSE_CODE, &status);
-	if (question->outcome != CURLE_OK)
+	curl_easy_getinfo(query->easy, CURLINFO_RESPONSE_CODE, &status);
+	if (query->outcome != CURLE_OK)
 		err_format(&candidate->problem, -EAGAIN, "no answer: %s",
-			   *question->detail ? question->detail : curl_easy_strerror(question->outcome));
+			   *query->detail ? query->detail : curl_easy_strerror(query->outcome));
 	else if (status == 200 && *reply_text(reply, "commit_problem"))
 		err_format(&candidate->problem, -EPERM, "%s", reply_text(reply, "commit_problem"));
 	else if (status == 200 && json_is_integer(json_object_get(reply, "cached_bytes")))
@@ -109,8 +108,8 @@ static void question_end(struct question *question, struct candidate *candidate)
 	else
 		err_format(&candidate->problem, -EPROTO, "its answer, with HTTP status %ld, is not blkd's",
 			   status);
-	curl_easy_cleanup(question->easy);
-	buf_free(&question->body);
+	curl_easy_cleanup(query->easy);
+	buf_free(&query->body);
 }
 
 static void run_all(CURLM *multi)
@@ -121,17 +120,17 @@ static void run_all(CURLM *multi)
 	while (curl_multi_perform(multi, &running) == CURLM_OK && running)
 		curl_multi_poll(multi, NULL, 0, 100, NULL);
 	while ((message = curl_multi_info_read(multi, &left))) {
-		struct question *question;
+		struct query *query;
 
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &question);
-		question->outcome = message->data.result;
+		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &query);
+		query->outcome = message->data.result;
 	}
 }
 
 static void ask_all(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates,
 		    size_t count)
 {
-	AUTO_FREE struct question *questions = mem_zalloc(count, sizeof(*questions));
+	AUTO_FREE struct query *queries = mem_zalloc(count, sizeof(*queries));
 	struct curl_slist *headers =
 		ranker->authorization ? curl_slist_append(NULL, ranker->authorization) : NULL;
 	CURLM *multi = curl_multi_init();
@@ -139,15 +138,15 @@ static void ask_all(const struct ranker *ranker, const struct ref_name *ref, str
 	for (size_t i = 0; i < count; i++) {
 		if (!candidates[i].url)
 			continue;
-		question_begin(&questions[i], ranker, candidates[i].url, ref, headers);
-		curl_multi_add_handle(multi, questions[i].easy);
+		query_begin(&queries[i], ranker, candidates[i].url, ref, headers);
+		curl_multi_add_handle(multi, queries[i].easy);
 	}
 	run_all(multi);
 	for (size_t i = 0; i < count; i++) {
 		if (!candidates[i].url)
 			continue;
-		curl_multi_remove_handle(multi, questions[i].easy);
-		question_end(&questions[i], &candidates[i]);
+		curl_multi_remove_handle(multi, queries[i].easy);
+		query_end(&queries[i], &candidates[i]);
 	}
 	curl_multi_cleanup(multi);
 	curl_slist_free_all(headers);
@@ -179,13 +178,14 @@ static void score(struct candidate *candidate, const struct ranker *ranker, doub
 	candidate->data = (DATA_POINTS + (hot > 0 ? 0 : HOT_POINTS)) *
 			  (rest > 0 ? share(amount(residency, "cached_bytes") - hot_cached, rest)
 				    : share(hot_cached, hot));
-	candidate->place = is_in(residency, "zone", ranker->zone)	? ZONE_POINTS
-			   : is_in(residency, "region", ranker->region) ? REGION_POINTS
-									: 0;
-	candidate->room = ROOM_POINTS * share(amount(residency, "free_cache_bytes"), most_free_bytes);
-	candidate->calm = CALM_POINTS / (1 + amount(residency, "attachments") / HALF_CALM_ATTACHMENTS);
-	candidate->score =
-		candidate->hot + candidate->data + candidate->place + candidate->room + candidate->calm;
+	candidate->location = is_in(residency, "zone", ranker->zone)	   ? ZONE_POINTS
+			      : is_in(residency, "region", ranker->region) ? REGION_POINTS
+									   : 0;
+	candidate->free_cache =
+		FREE_CACHE_POINTS * share(amount(residency, "free_cache_bytes"), most_free_bytes);
+	candidate->load = LOAD_POINTS / (1 + amount(residency, "attachments") / HALF_LOAD_ATTACHMENTS);
+	candidate->score = candidate->hot + candidate->data + candidate->location + candidate->free_cache +
+			   candidate->load;
 }
 
 void rank(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates, size_t count)

@@ -15,7 +15,7 @@ struct candidate {
 	const char *url;    /* it has passed node_url_check; NULL if `problem` says why there is none */
 	json_t *residency;  /* NULL if it gave none, or cannot commit */
 	struct err problem; /* -ENOENT if it answered, but does not know the REF */
-	double hot, data, place, room, calm, score;
+	double hot, data, location, free_cache, load, score;
 };
 
 /* From the options that `place` and `extender` share. It lasts until exit. */

@@ -39,7 +39,7 @@ int run_residency(struct cli *cli);
 int run_usage(struct cli *cli);
 int run_pack(struct cli *cli);
 
-/* upkeep.c */
+/* maintenance.c */
 int run_verify(struct cli *cli);
 int run_gc(struct cli *cli);
 int run_drain(struct cli *cli);

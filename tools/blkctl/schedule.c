@@ -10,10 +10,10 @@
 
 #define PRIORITY_MAX 10.0
 
-struct survey {
+struct evaluation {
 	const json_t *nodes; /* objects or names */
 	bool by_name, annotated;
-	struct err mistake; /* in the annotation */
+	struct err annotation_error; /* in the annotation */
 	struct candidate *candidates;
 	char **urls;
 	size_t count;
@@ -93,36 +93,37 @@ static char *find_url(const struct scheduler *scheduler, const json_t *node, str
 	return NULL;
 }
 
-static bool survey_take(struct survey *survey, const struct scheduler *scheduler, const json_t *args)
+static bool evaluate(struct evaluation *evaluation, const struct scheduler *scheduler, const json_t *args)
 {
 	const char *text = annotation(member(args, "pod"), REF_ANNOTATION);
 	struct ref_name ref;
 
-	*survey = (struct survey){ .by_name = !member(args, "nodes"), .annotated = text != NULL };
-	survey->nodes = survey->by_name ? member(args, "nodenames") : member(member(args, "nodes"), "items");
-	if (!member(args, "pod") || !json_is_array(survey->nodes))
+	*evaluation = (struct evaluation){ .by_name = !member(args, "nodes"), .annotated = text != NULL };
+	evaluation->nodes =
+		evaluation->by_name ? member(args, "nodenames") : member(member(args, "nodes"), "items");
+	if (!member(args, "pod") || !json_is_array(evaluation->nodes))
 		return false;
-	survey->count = json_array_size(survey->nodes);
-	survey->candidates = mem_zalloc(survey->count, sizeof(*survey->candidates));
-	survey->urls = mem_zalloc(survey->count, sizeof(*survey->urls));
-	if (!text || ref_parse(text, &ref, &survey->mistake) < 0)
+	evaluation->count = json_array_size(evaluation->nodes);
+	evaluation->candidates = mem_zalloc(evaluation->count, sizeof(*evaluation->candidates));
+	evaluation->urls = mem_zalloc(evaluation->count, sizeof(*evaluation->urls));
+	if (!text || ref_parse(text, &ref, &evaluation->annotation_error) < 0)
 		return true;
-	for (size_t i = 0; i < survey->count; i++)
-		survey->candidates[i].url = survey->urls[i] =
-			find_url(scheduler, json_array_get(survey->nodes, i), &survey->candidates[i].problem);
-	rank(&scheduler->ranker, &ref, survey->candidates, survey->count);
+	for (size_t i = 0; i < evaluation->count; i++)
+		evaluation->candidates[i].url = evaluation->urls[i] = find_url(
+			scheduler, json_array_get(evaluation->nodes, i), &evaluation->candidates[i].problem);
+	rank(&scheduler->ranker, &ref, evaluation->candidates, evaluation->count);
 	return true;
 }
 
-static void survey_free(struct survey *survey)
+static void evaluation_free(struct evaluation *evaluation)
 {
-	for (size_t i = 0; i < survey->count; i++)
-		free(survey->urls[i]);
-	free(survey->urls);
-	candidates_free(survey->candidates, survey->count);
+	for (size_t i = 0; i < evaluation->count; i++)
+		free(evaluation->urls[i]);
+	free(evaluation->urls);
+	candidates_free(evaluation->candidates, evaluation->count);
 }
 
-#define AUTO_SURVEY __attribute__((cleanup(survey_free)))
+#define AUTO_EVALUATION __attribute__((cleanup(evaluation_free)))
 
 /* A message may have been cut in the middle of a character. */
 static json_t *reason(const char *context, const struct err *err)
@@ -136,25 +137,25 @@ static json_t *reason(const char *context, const struct err *err)
 /* Evicting other pods would not make a daemon answer, so a failure is final for this round. */
 json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args)
 {
-	AUTO_SURVEY struct survey survey = { 0 };
+	AUTO_EVALUATION struct evaluation evaluation = { 0 };
 	json_t *passed, *failed;
 
-	if (!survey_take(&survey, scheduler, args))
+	if (!evaluate(&evaluation, scheduler, args))
 		return NULL;
 	passed = json_array();
 	failed = json_object();
-	for (size_t i = 0; i < survey.count; i++) {
-		json_t *node = json_array_get(survey.nodes, i);
+	for (size_t i = 0; i < evaluation.count; i++) {
+		json_t *node = json_array_get(evaluation.nodes, i);
 
-		if (!survey.annotated || survey.candidates[i].residency)
+		if (!evaluation.annotated || evaluation.candidates[i].residency)
 			json_array_append(passed, node);
 		else
 			json_object_set_new(failed, node_name(node),
-					    survey.mistake.code
-						    ? reason(REF_ANNOTATION, &survey.mistake)
-						    : reason("blkd", &survey.candidates[i].problem));
+					    evaluation.annotation_error.code
+						    ? reason(REF_ANNOTATION, &evaluation.annotation_error)
+						    : reason("blkd", &evaluation.candidates[i].problem));
 	}
-	if (survey.by_name)
+	if (evaluation.by_name)
 		return json_pack("{s:o, s:o}", "NodeNames", passed, "FailedAndUnresolvableNodes", failed);
 	return json_pack("{s:{s:o}, s:o}", "Nodes", "items", passed, "FailedAndUnresolvableNodes", failed);
 }
@@ -162,21 +163,21 @@ json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args)
 /* There are only eleven priorities, so the top one is kept for the very best. */
 json_t *schedule_prioritize(const struct scheduler *scheduler, const json_t *args)
 {
-	AUTO_SURVEY struct survey survey = { 0 };
+	AUTO_EVALUATION struct evaluation evaluation = { 0 };
 	json_t *priorities;
 	double best = 0;
 
-	if (!survey_take(&survey, scheduler, args))
+	if (!evaluate(&evaluation, scheduler, args))
 		return NULL;
 	priorities = json_array();
-	for (size_t i = 0; i < survey.count; i++)
-		best = MAX(best, survey.candidates[i].score);
-	for (size_t i = 0; i < survey.count; i++) {
-		double behind = (best - survey.candidates[i].score) / SCORE_MAX;
-		int priority = survey.candidates[i].residency ? (int)(PRIORITY_MAX * (1 - behind)) : 0;
+	for (size_t i = 0; i < evaluation.count; i++)
+		best = MAX(best, evaluation.candidates[i].score);
+	for (size_t i = 0; i < evaluation.count; i++) {
+		double behind = (best - evaluation.candidates[i].score) / SCORE_MAX;
+		int priority = evaluation.candidates[i].residency ? (int)(PRIORITY_MAX * (1 - behind)) : 0;
 
 		json_array_append_new(priorities, json_pack("{s:s, s:i}", "Host",
-							    node_name(json_array_get(survey.nodes, i)),
+							    node_name(json_array_get(evaluation.nodes, i)),
 							    "Score", priority));
 	}
 	return priorities;

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "tools/blkctl/leave.h"
+#include "tools/blkctl/teardown.h"
 
 #define COPY_BYTES MIB
 
@@ -28,11 +28,11 @@ static int adopt(struct source *source, int fd, struct err *err)
 	source->fd = fd;
 	fstat(fd, &file);
 	source->seekable = (S_ISREG(file.st_mode) || S_ISBLK(file.st_mode)) && lseek(fd, 0, SEEK_CUR) == 0;
-	memset(source->head, 0, sizeof(source->head));
-	len = fd_read_all(fd, source->head, sizeof(source->head));
+	memset(source->first_bytes, 0, sizeof(source->first_bytes));
+	len = fd_read_all(fd, source->first_bytes, sizeof(source->first_bytes));
 	if (len < 0)
 		return err_set(err, (int)len, "cannot read %s: %s", source->name, strerror((int)-len));
-	source->head_len = source->seekable ? 0 : (size_t)len;
+	source->unread_len = source->seekable ? 0 : (size_t)len;
 	source->size_bytes = source->seekable ? (uint64_t)lseek(fd, 0, SEEK_END) : 0;
 	if (source->seekable)
 		lseek(fd, 0, SEEK_SET);
@@ -41,12 +41,12 @@ static int adopt(struct source *source, int fd, struct err *err)
 
 ssize_t source_read(struct source *source, void *out, size_t len, struct err *err)
 {
-	size_t held = MIN(len, source->head_len);
+	size_t held = MIN(len, source->unread_len);
 	ssize_t got;
 
-	memcpy(out, source->head, held);
-	source->head_len -= held;
-	memmove(source->head, source->head + held, source->head_len);
+	memcpy(out, source->first_bytes, held);
+	source->unread_len -= held;
+	memmove(source->first_bytes, source->first_bytes + held, source->unread_len);
 	got = fd_read_all(source->fd, (char *)out + held, len - held);
 	if (got < 0)
 		return err_set(err, (int)got, "cannot read %s: %s", source->name, strerror((int)-got));
@@ -68,7 +68,7 @@ static int copy_rest(struct source *source, int out_fd, struct err *err)
 }
 
 /* What was read from a pipe cannot be put back, so a child passes on all of it through a new one. */
-static int restore_head(struct source *source, struct err *err)
+static int replay_first_bytes(struct source *source, struct err *err)
 {
 	int ends[2];
 	pid_t child;
@@ -81,7 +81,7 @@ static int restore_head(struct source *source, struct err *err)
 		close(ends[0]);
 		_exit(copy_rest(source, ends[1], err) < 0);
 	}
-	leave_kill(child);
+	teardown_add_child(child);
 	source->tools[source->tool_count++] = (struct tool){ "reading it", child };
 	close(ends[1]);
 	close(source->fd);
@@ -91,7 +91,7 @@ static int restore_head(struct source *source, struct err *err)
 
 static int decompress(struct source *source, const char *program, const char *package, struct err *err)
 {
-	int ends[2], rc = source->seekable ? 0 : restore_head(source, err);
+	int ends[2], rc = source->seekable ? 0 : replay_first_bytes(source, err);
 
 	if (rc < 0)
 		return rc;
@@ -155,10 +155,10 @@ int source_open(struct source *source, const char *path, const char *format, uin
 		   err);
 	if (rc < 0 || strcmp(format, "raw") == 0)
 		return rc;
-	found = sniff_format(source->head, sizeof(source->head));
+	found = sniff_format(source->first_bytes, sizeof(source->first_bytes));
 	for (size_t i = 0; i < ARRAY_LEN(decompressors); i++)
 		if (strcmp(found, decompressors[i].program) == 0)
 			rc = decompress(source, decompressors[i].program, decompressors[i].package, err);
-	found = *format ? format : sniff_format(source->head, sizeof(source->head));
+	found = *format ? format : sniff_format(source->first_bytes, sizeof(source->first_bytes));
 	return rc < 0 || strcmp(found, "raw") == 0 ? rc : convert(source, NULL, found, size_bytes, err);
 }

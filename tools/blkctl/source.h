@@ -13,8 +13,8 @@ struct source {
 	int fd;
 	bool seekable;	     /* then it is at offset 0, and nothing is held back in `head` */
 	uint64_t size_bytes; /* if seekable */
-	uint8_t head[SNIFF_BYTES];
-	size_t head_len;		     /* of a pipe: bytes that come before what fd yields */
+	uint8_t first_bytes[SNIFF_BYTES];
+	size_t unread_len;		     /* of a pipe: bytes that come before what fd yields */
 	struct tool tools[SOURCE_TOOLS_MAX]; /* that feed the pipe */
 	size_t tool_count;
 };

@@ -37,7 +37,7 @@ static void print_cache(const json_t *cache)
 		print_field("Problem", "the log is full, so writes wait for the store");
 }
 
-static void print_standing(const json_t *status)
+static void print_membership(const json_t *status)
 {
 	print_field("Membership", "%s", reply_text(status, "membership"));
 	print_field("Former id", "%s", reply_text(status, "former_node_id"));
@@ -77,7 +77,7 @@ int run_status(struct cli *cli)
 		return rc;
 	print_field("Node", "%s (%s), blkd %s", reply_text(status, "node"), reply_text(status, "node_id"),
 		    reply_text(status, "version"));
-	print_standing(status);
+	print_membership(status);
 	print_store(json_object_get(status, "store"));
 	json_array_foreach(json_object_get(status, "key_ids"), i, key)
 		print_field("Key", "%s%s", json_string_value(key), i ? "" : " (seals new volumes)");

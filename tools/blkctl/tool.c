@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "tools/blkctl/leave.h"
+#include "tools/blkctl/teardown.h"
 
 #define OUTPUT_BYTES_MAX MIB
 
@@ -40,7 +40,7 @@ int tool_start(struct tool *tool, const char *const *argv, const char *package, 
 	if (error)
 		return err_set(err, -error, "cannot run %s: %s; install the package %s", argv[0],
 			       strerror(error), package);
-	leave_kill(tool->pid);
+	teardown_add_child(tool->pid);
 	return 0;
 }
 
@@ -49,7 +49,7 @@ int tool_wait(struct tool *tool, struct err *err)
 	int status = 0;
 	pid_t ended = waitpid(tool->pid, &status, 0);
 
-	leave_spare(tool->pid);
+	teardown_forget_child(tool->pid);
 	if (ended < 0)
 		return err_sys(err, "cannot wait for %s", tool->name);
 	return status ? err_set(err, -EIO, "%s failed", tool->name) : 0;
@@ -85,7 +85,7 @@ int scratch_path(const char *name, char **path, struct err *err)
 		if (!mkdtemp(folder))
 			return err_sys(err, "cannot make a scratch folder in %s, or wherever TMPDIR says",
 				       parent);
-		leave_remove(folder);
+		teardown_add_path(folder);
 	}
 	*path = str_format("%s/%s", folder, name);
 	return 0;

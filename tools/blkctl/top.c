@@ -91,7 +91,7 @@ static json_t *make_view(const struct sample *before, const struct sample *after
 }
 
 /* Says nothing of a member that can commit. Returns the number of lines. */
-static unsigned print_standing(const json_t *status)
+static unsigned print_membership(const json_t *status)
 {
 	const char *membership = reply_text(status, "membership"),
 		   *problem = reply_text(status, "commit_problem");
@@ -129,7 +129,7 @@ static void print_view(const json_t *view)
 	print_line("Cache: %s log and %s read cache of %s.", reply_size(cache, "log_bytes").text,
 		   reply_size(cache, "cached_bytes").text, reply_size(cache, "size_bytes").text);
 	/* A sentence may wrap, so each gets two lines. */
-	other_lines += 2 * print_standing(status);
+	other_lines += 2 * print_membership(status);
 	putchar('\n');
 	if (is_terminal(stdout) && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 &&
 	    window.ws_row > other_lines)

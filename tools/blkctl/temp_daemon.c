@@ -1,4 +1,4 @@
-#include "tools/blkctl/visitor.h"
+#include "tools/blkctl/temp_daemon.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "tools/blkctl/leave.h"
+#include "tools/blkctl/teardown.h"
 #include "tools/blkctl/tool.h"
 
 enum {
@@ -76,7 +76,7 @@ static int spawn(const struct cli *cli, const char *url, const char *data_dir, c
 	return *child < 0 ? err_sys(err, "cannot start blkd") : 0;
 }
 
-int visitor_start(struct cli *cli)
+int temp_daemon_start(struct cli *cli)
 {
 	AUTO_FREE char *url = NULL, *data_dir = NULL, *socket = NULL;
 	pid_t child = 0;
@@ -90,11 +90,11 @@ int visitor_start(struct cli *cli)
 		rc = spawn(cli, url, data_dir, socket, &child, &cli->err);
 	if (rc < 0)
 		return rc;
-	leave_kill(child);
+	teardown_add_child(child);
 	cli->client = client_new(socket);
 	while (client_call(cli->client, "GET", NULL, NULL, &cli->err, "/v1/status") < 0) {
 		if (waitpid(child, NULL, WNOHANG) == child) {
-			leave_spare(child);
+			teardown_forget_child(child);
 			return err_set(&cli->err, -EIO, "cannot open the store %s", url);
 		}
 		usleep(POLL_US);

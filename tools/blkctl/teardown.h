@@ -8,16 +8,16 @@
 
 #include "base/util.h"
 
-void leave_prepare(uint64_t timeout_ns);
-/* From now on the first Ctrl-C only sets leave_is_asked, so that the caller can cancel a job first. */
-void leave_defer(void);
-bool leave_is_asked(void);
+void teardown_install(uint64_t timeout_ns);
+/* From now on the first Ctrl-C only sets teardown_is_pending, so that the caller can cancel a job first. */
+void teardown_defer_signal(void);
+bool teardown_is_pending(void);
 
 /* Takes over the path of a file or folder to remove. */
-void leave_remove(char *path);
+void teardown_add_path(char *path);
 /* Notes a child to kill, or forgets one that has been waited for. */
-void leave_kill(pid_t child);
-void leave_spare(pid_t child);
+void teardown_add_child(pid_t child);
+void teardown_forget_child(pid_t child);
 
 /* Cleans up. After a deferred Ctrl-C it does not return. */
-void leave_finish(void);
+void teardown_finish(void);

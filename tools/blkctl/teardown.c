@@ -1,4 +1,4 @@
-#include "tools/blkctl/leave.h"
+#include "tools/blkctl/teardown.h"
 
 #include <signal.h>
 #include <string.h>
@@ -72,7 +72,7 @@ static void on_signal(int number)
 	die_of(number);
 }
 
-void leave_prepare(uint64_t timeout_ns)
+void teardown_install(uint64_t timeout_ns)
 {
 	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
 	struct itimerval backstop = { .it_value = { (time_t)((timeout_ns + BACKSTOP_NS) / NS_PER_S),
@@ -85,17 +85,17 @@ void leave_prepare(uint64_t timeout_ns)
 		setitimer(ITIMER_REAL, &backstop, NULL);
 }
 
-void leave_defer(void)
+void teardown_defer_signal(void)
 {
 	deferring = true;
 }
 
-bool leave_is_asked(void)
+bool teardown_is_pending(void)
 {
 	return deferred_signal != 0;
 }
 
-void leave_remove(char *path)
+void teardown_add_path(char *path)
 {
 	size_t i = 0;
 
@@ -113,17 +113,17 @@ static void replace_child(pid_t old, pid_t new)
 	children[i] = new;
 }
 
-void leave_kill(pid_t child)
+void teardown_add_child(pid_t child)
 {
 	replace_child(0, child);
 }
 
-void leave_spare(pid_t child)
+void teardown_forget_child(pid_t child)
 {
 	replace_child(child, 0);
 }
 
-void leave_finish(void)
+void teardown_finish(void)
 {
 	clean_up();
 	if (deferred_signal)

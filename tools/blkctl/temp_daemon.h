@@ -4,4 +4,4 @@
 #include "tools/blkctl/cli.h"
 
 /* Returns once it serves, with cli->client connected to it. */
-int visitor_start(struct cli *cli);
+int temp_daemon_start(struct cli *cli);
