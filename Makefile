@@ -4,7 +4,7 @@
 #   WERROR=yes|no            whether warnings are errors; yes for the tests and for instrumented builds
 #   CHECK_PACKAGES=no        for libraries that do not come from the distribution's packages
 #
-# CC, CPPFLAGS, CFLAGS and LDFLAGS are the user's, on the command line or in the environment.
+# CC, CPPFLAGS, CFLAGS and LDFLAGS are left for the user to set, on the command line or in the environment.
 
 VARIANT ?=
 OUT := build$(if $(VARIANT),/$(VARIANT))
@@ -22,7 +22,8 @@ ifeq ($(VARIANT),fuzz)
 CC := clang
 endif
 
-# $(call hardening,FLAGS): _FORTIFY_SOURCE needs optimisation, and the compiler or FLAGS may have chosen a level.
+# $(call hardening,FLAGS): the hardening flags to add to FLAGS. _FORTIFY_SOURCE is added only if FLAGS
+# optimise, and neither they nor the compiler have chosen a level of it.
 hardening = -fstack-protector-strong $(shell echo __OPTIMIZE__ _FORTIFY_SOURCE | \
 	$(CC) $(CPPFLAGS) $(1) -E -P -x c - 2>/dev/null | grep -qx '1 _FORTIFY_SOURCE' && echo -D_FORTIFY_SOURCE=2)
 HARDENING := $(if $(VARIANT),,$(call hardening,$(CFLAGS)))
@@ -39,13 +40,14 @@ LDLIBS := -Wl,--as-needed -lrocksdb -luring -laio -lcurl -lzstd -lmicrohttpd \
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(OUT)/obj/%.o,$(1))
 library = $(foreach name,$(1),$(OUT)/lib/$(name).a)
-# $(call compile,FLAGS). An object that may have had warnings gets a .lax file, and WERROR=yes compiles it again.
+# $(call compile,FLAGS): an object that is built without -Werror gets a .lax file beside it, so that a later
+# build with WERROR=yes compiles it again.
 compile = echo "CC $<" && mkdir -p $(@D) && $(CC) $(CPPFLAGS) $(1) -MMD -MP -c -o $@ $< && \
 	$(if $(filter yes,$(WERROR)),rm -f,touch) $@.lax
 LINK = mkdir -p $(@D) && $(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) \
 	-Wl,--start-group $(filter %.a,$^) -Wl,--end-group $(LDLIBS)
 
-# $(call archive,NAME,FOLDER): everything in FOLDER but its main.c.
+# $(call archive,NAME,FOLDER): a library of everything in FOLDER but its main.c.
 define archive
 $(call library,$(1)): $(call objects,$(filter-out %/main.c,$(call sources,$(2))))
 	@mkdir -p $$(@D) && rm -f $$@ && $$(AR) rcsP $$@ $$^
@@ -76,8 +78,9 @@ build/packages.ok: | $(filter deps,$(MAKECMDGOALS))
 	@mkdir -p $(@D) && touch $@
 
 $(OUT)/obj/%_avx2.o: ALL_CFLAGS += -mavx2
-# Fibers switch stacks but not shadow stacks. One object without the mark keeps those off for the whole program.
-# Newer gcc adds this option's values together, and "none" clears the earlier ones.
+# Fibers switch stacks but not the CPU's shadow stacks, so those must stay off. They do if even one object
+# lacks the property that allows them. Newer gcc combines the values of -fcf-protection, and "none" clears the
+# earlier ones.
 $(OUT)/obj/base/stack.o: ALL_CFLAGS += -fcf-protection=none -fcf-protection=branch -fno-lto
 
 $(OUT)/obj/%.o: %.c | build/packages.ok

@@ -1,3 +1,4 @@
+/* Handles SIGBUS by mapping anonymous memory over the guarded range, so that the access can repeat. */
 #include "base/busguard.h"
 
 #include <pthread.h>
@@ -18,11 +19,11 @@ static void on_sigbus(int number, siginfo_t *info, void *context)
 			 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
 			return;
 	}
-	/* Not ours: the access repeats, and meets the handler from before. */
+	/* The fault is not in a guarded range. The access repeats, and reaches the previous handler. */
 	sigaction(number, &previous, NULL);
 }
 
-/* Installed again by each add, since a test framework swaps handlers between tests. */
+/* Each busguard_add installs the handler again, because cmocka replaces handlers between tests. */
 static void install(void)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,8 +1,9 @@
+/* Picks the fastest build of XXH3 that the library and the CPU offer. */
 #include "base/checksum.h"
 
 #include <xxhash.h>
 
-/* These choose the vector unit at run time. Weak, since libxxhash has them only if it was built so. */
+/* These choose the vector unit at run time. They are weak because not every libxxhash has them. */
 __attribute__((weak)) XXH64_hash_t XXH3_64bits_dispatch(const void *data, size_t len);
 __attribute__((weak)) XXH64_hash_t XXH3_64bits_withSeed_dispatch(const void *data, size_t len,
 								 XXH64_hash_t seed);

@@ -1,6 +1,6 @@
 /*
- * The processor's own prefetcher stops at the end of a page. This build of XXH3 asks for the next block a
- * line at a time while it sums this one. Only this file is compiled for AVX2.
+ * A build of XXH3 that prefetches the next block, a cache line at a time, while it sums the current one. The
+ * processor's own prefetcher stops at the end of a page. Only this file is compiled for AVX2.
  */
 #include "base/checksum.h"
 

@@ -1,3 +1,7 @@
+/*
+ * Formats log lines and writes them. After diag_never_wait, lines that stderr cannot take at once go into a
+ * backlog, which a short-lived thread writes out.
+ */
 #include "base/diag.h"
 
 #include <errno.h>
@@ -13,6 +17,7 @@
 
 enum {
 	TEXT_MAX = 1024,
+	/* A byte is escaped as at most six, such as \u001b. */
 	ESCAPE_MAX = 6,
 	LINE_BYTES_MAX = TEXT_MAX * ESCAPE_MAX + 128,
 	BACKLOG_BYTES = 256 * KIB /* a few thousand lines */
@@ -23,7 +28,7 @@ static bool json_lines;
 static void (*diverted_to)(const char *text);
 static atomic_bool never_waits;
 
-/* Lines that stderr had no room for. */
+/* Lines that stderr could not take yet. Any thread may use it, under the lock. */
 static struct {
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
@@ -44,7 +49,7 @@ void diag_divert(void (*take)(const char *text))
 	diverted_to = take;
 }
 
-/* JSON lines escape every byte past ASCII too, since the text need not be valid UTF-8. */
+/* In JSON, every byte beyond ASCII is escaped too, because the text may not be valid UTF-8. */
 static void escape(char *out, const char *text)
 {
 	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
@@ -74,13 +79,13 @@ static size_t line_format(char line[LINE_BYTES_MAX], enum diag_level level, cons
 				stamp, now.tv_nsec / 1000000, names[level], escaped);
 }
 
-/* If so, a pipe or a socket takes PIPE_BUF bytes without waiting. */
+/* When stderr is ready, a pipe or a socket takes PIPE_BUF bytes without blocking. */
 static bool stderr_is_ready(int timeout_ms)
 {
 	return poll(&(struct pollfd){ .fd = STDERR_FILENO, .events = POLLOUT }, 1, timeout_ms) > 0;
 }
 
-/* Returns how many bytes need no further attempt, which is all of them if stderr is broken. */
+/* Returns how many bytes are dealt with. If stderr is broken, all of them are given up. */
 static size_t write_some(const char *bytes, size_t len)
 {
 	ssize_t step = write(STDERR_FILENO, bytes, len);
@@ -100,7 +105,7 @@ static void backlog_report_dropped(void)
 	backlog.dropped_lines = 0;
 }
 
-/* Others only append, so the bytes that are being written need no lock. */
+/* The writer thread. Other threads only append, so it can write the front without holding the lock. */
 static void *backlog_write(void *arg)
 {
 	pthread_mutex_lock(&backlog.lock);
@@ -121,7 +126,7 @@ static void *backlog_write(void *arg)
 	return arg;
 }
 
-/* A line is written at once if it can be, so that a crash does not lose it. */
+/* Writes the line at once if that cannot block, so that a crash does not lose it. Otherwise queues it. */
 static void write_or_queue(const char *line, size_t len)
 {
 	size_t done = 0;

@@ -14,15 +14,18 @@ enum diag_level {
 /* Call before any thread starts. The default is plain text from DIAG_INFO up. */
 void diag_configure(enum diag_level lowest, bool as_json);
 
-/* Warnings and errors go to take, on the thread that logs them, and not to stderr. Call it as early. */
+/*
+ * Sends warnings and errors to `take` instead of stderr, on the thread that logs them. Call this too before
+ * any thread starts.
+ */
 void diag_divert(void (*take)(const char *text));
 
 /*
- * From now on no caller waits for whoever reads stderr. Lines that it has no room for are kept for a thread
- * to write, and beyond a bound they are dropped, which a later line says.
+ * After this call, logging never blocks on a slow reader of stderr. Lines that do not fit are queued for a
+ * background thread. If the queue fills, further lines are dropped, and a later line says how many.
  */
 void diag_never_wait(void);
-/* Before the process ends: waits a second at most for the lines that are kept. */
+/* Call before the process ends. Blocks for at most a second while the queued lines are written. */
 void diag_flush(void);
 
 void diag_print(enum diag_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,3 +1,4 @@
+/* Formats the text of errors. Text that does not fit is truncated. */
 #include "base/err.h"
 
 #include <stdarg.h>

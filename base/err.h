@@ -1,4 +1,4 @@
-/* A negative errno, with a sentence that names the object, the cause and the remedy. */
+/* An error: a negative errno, with a sentence that names the object, the cause and the remedy. */
 #pragma once
 
 #include <errno.h>
@@ -12,7 +12,7 @@ struct err {
 
 void err_format(struct err *err, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Fills in err, which may be NULL, and yields code. A macro, so that analyzers see the result. */
+/* Fills in err, which may be NULL, and returns code. It is a macro so that analyzers see the result. */
 #define err_set(err, code, ...)                          \
 	({                                               \
 		int err_code_ = (code);                  \
@@ -20,7 +20,7 @@ void err_format(struct err *err, int code, const char *format, ...) PRINTF_LIKE(
 		err_code_;                               \
 	})
 
-/* For a failed system call: yields -errno, and appends ": " and errno's text. */
+/* For a failed system call: returns -errno, and appends ": " and errno's text to the message. */
 #define err_sys(err, ...)                                            \
 	({                                                           \
 		int err_errno_ = errno;                              \
@@ -32,5 +32,5 @@ void err_format(struct err *err, int code, const char *format, ...) PRINTF_LIKE(
 
 void err_append_errno(struct err *err);
 
-/* Puts context and ": " before the text. Returns the code. */
+/* Puts the formatted context and ": " before the error's text. Returns the error's code. */
 int err_prefix(struct err *err, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,3 +1,4 @@
+/* Reads and writes whole files, retrying short transfers and interrupted calls. */
 #include "base/file.h"
 
 #include <ctype.h>
@@ -9,9 +10,10 @@
 #include <unistd.h>
 
 #include "base/mem.h"
-
-#define TOKEN_LEN_MAX 1024
 #include "base/units.h"
+
+/* A token travels in an HTTP header, so it has to stay well below the servers' limit on headers. */
+#define TOKEN_LEN_MAX 1024
 
 int fd_write_all(int fd, const void *data, size_t len)
 {

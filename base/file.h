@@ -1,4 +1,4 @@
-/* Blocking helpers for files and folders. Not for the I/O thread. */
+/* Helpers for files and folders. They block, so they are not for the I/O thread. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,17 +8,20 @@
 
 /* Appends the whole file to out, and keeps a NUL after it. Refuses more than max_bytes. */
 int file_read(const char *path, size_t max_bytes, struct buf *out, struct err *err);
-/* Reads text as people save it: drops a BOM and turns CRLF into LF. Names UTF-16 and NULs as such. */
+/*
+ * Reads a text file as editors save it: drops a byte order mark, and turns CRLF and CR into LF. Refuses
+ * UTF-16 and NUL bytes, with a message that says so.
+ */
 int file_read_text(const char *path, size_t max_bytes, struct buf *out, struct err *err);
-/* One word of printable ASCII, with any white space around it. The caller frees it. */
+/* Reads a file that holds one word of printable ASCII, ignoring space around it. The caller frees *token. */
 int file_read_token(const char *path, char **token, struct err *err);
 /* Makes the folder and its missing parents, durably. */
 int dir_make(const char *path, mode_t mode, struct err *err);
-/* Makes the folder entry of path durable. */
+/* Syncs the folder that holds path, so that the name survives a crash. */
 int dir_sync_parent(const char *path, struct err *err);
 /* Returns 0 or a negative errno. */
 int fd_write_all(int fd, const void *data, size_t len);
 /* Returns the bytes read, fewer than len only at the end of the file, or a negative errno. */
 ssize_t fd_read_all(int fd, void *out, size_t len);
-/* Cuts white space off both ends, in place. */
+/* Removes white space from both ends, in place. Returns the new start. */
 char *str_trim(char *text);

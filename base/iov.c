@@ -1,10 +1,11 @@
+/* Copies to and from scattered memory, one contiguous run at a time. */
 #include "base/iov.h"
 
 #include <string.h>
 
 #include "base/check.h"
 
-/* Returns the memory at off, and in *len as much of the wanted length as is contiguous there. */
+/* Returns the address of byte off, and reduces *len to what is contiguous from there. */
 static uint8_t *seek(struct iov_cursor *cursor, size_t off, size_t *len)
 {
 	if (off < cursor->start)

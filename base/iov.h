@@ -17,7 +17,7 @@ static inline struct iov_cursor iov_cursor_of(const struct iovec *iov, size_t co
 	return (struct iov_cursor){ .iov = iov, .count = count };
 }
 
-/* The range must lie within the buffers. */
+/* Copies len bytes, from offset off of the whole, into out. The range must lie within the buffers. */
 void iov_gather(struct iov_cursor *from, size_t off, void *out, size_t len);
-/* NULL data writes zeroes. */
+/* Copies in the other direction. If data is NULL, it writes zeroes. */
 void iov_scatter(struct iov_cursor *to, size_t off, const void *data, size_t len);

@@ -54,7 +54,7 @@ static inline void link_remove(struct link *link)
 	link->prev = link->next = NULL;
 }
 
-/* Moves all of from to the end of to. */
+/* Moves every item of `from` to the end of `to`. */
 static inline void list_splice(struct list *to, struct list *from)
 {
 	if (list_is_empty(from))
@@ -82,14 +82,14 @@ static inline void *list_pop_at(struct list *list, size_t offset)
 	return item;
 }
 
-/* Each of these yields NULL at the end. */
+/* Each of these returns NULL if there is no such item. */
 #define list_first(list, type, member) ((type *)list_item_at(list, (list)->ends.next, offsetof(type, member)))
 #define list_last(list, type, member) ((type *)list_item_at(list, (list)->ends.prev, offsetof(type, member)))
 #define list_next(list, item, type, member) \
 	((type *)list_item_at(list, (item)->member.next, offsetof(type, member)))
 #define list_pop(list, type, member) ((type *)list_pop_at(list, offsetof(type, member)))
 
-/* Declares item. The body may remove or free that item, but no other. */
+/* Loops over the list, and declares `item`. The body may remove or free that item, but no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define list_each(item, list, type, member)                              \
 	for (type *item = list_first(list, type, member), *item##_after; \

@@ -1,3 +1,7 @@
+/*
+ * Wraps malloc. Large buffers that are freed can be kept as spares, because a new one is a fresh mapping
+ * whose pages must all be faulted in. Any thread may use the spares, under their lock.
+ */
 #include "base/mem.h"
 
 #include <malloc.h>
@@ -11,7 +15,7 @@
 #include "base/diag.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#define KEEPS_SPARES false /* that would hide a use after free */
+#define KEEPS_SPARES false /* reuse would hide a use after free */
 #else
 #define KEEPS_SPARES true
 #endif
@@ -42,7 +46,7 @@ static void *spare_remove(size_t index)
 	return memory;
 }
 
-/* The newest spare that is at most half as large again, or NULL. */
+/* Removes and returns the newest spare that fits len and is at most 1.5 times as large, or NULL. */
 static void *spare_take(size_t len, size_t alignment)
 {
 	void *memory = NULL;
@@ -71,6 +75,7 @@ void mem_free(void *memory)
 		return;
 	}
 	pthread_mutex_lock(&spares.lock);
+	/* A buffer of more than half the allowance would push most other spares out. */
 	if (len > spares.max_bytes / 2) {
 		dropped[dropped_count++] = memory;
 	} else {
@@ -129,8 +134,9 @@ void *mem_zalloc(size_t count, size_t each)
 }
 
 /*
- * Fewer misses in the TLB, and fewer page faults. But the first touch of a huge page can take milliseconds,
- * so arrays that grow on the I/O thread go without.
+ * Huge pages mean fewer TLB misses and page faults. But the first touch of one can take milliseconds, so
+ * arrays that grow on the I/O thread do not use this. 4 MiB is the least that always contains an aligned huge
+ * page.
  */
 static void *on_huge_pages(uint8_t *memory, size_t len)
 {
@@ -146,7 +152,7 @@ void *mem_zalloc_table(size_t count, size_t each)
 	return on_huge_pages(mem_zalloc(count, each), count * each);
 }
 
-/* A step at a time, since any mmap in the process waits for a step. */
+/* Works a MiB at a time, because every mmap in the process has to wait for the current madvise. */
 void mem_prefault(void *memory, size_t len)
 {
 	uint8_t *end = (uint8_t *)memory + len;
@@ -181,7 +187,7 @@ void *mem_map_aligned(size_t len)
 	uint8_t *wide = mmap(NULL, 2 * len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	size_t skipped = len - ((uintptr_t)checked(wide == MAP_FAILED ? NULL : wide) & (len - 1));
 
-	/* The upper part adjoins the previous one, so they count as one against vm.max_map_count. */
+	/* Keep the upper part. It adjoins the previous mapping, so vm.max_map_count counts the two as one. */
 	munmap(wide, skipped);
 	if (skipped < len)
 		munmap(wide + skipped + len, len - skipped);
@@ -210,7 +216,7 @@ bool str_copy(char *out, size_t size, const char *text)
 	size_t len = 0;
 	bool whole;
 
-	/* Not strnlen, at which gcc warns if it inlines this for a text in a smaller array. */
+	/* Not strnlen: gcc warns about that when it inlines this function for a text in a smaller array. */
 	while (len < size - 1 && text[len])
 		len++;
 	whole = text[len] == '\0';

@@ -1,6 +1,7 @@
 /*
- * Allocation and scope cleanup. Callers bound every size that comes from outside before they ask, so a
- * failure here means that the machine is out of memory. It ends the process, which loses no data.
+ * Allocation, strings, growing arrays and scope cleanup. Callers bound every size that comes from outside
+ * before they allocate, so a failure here means that the machine is out of memory. It aborts the process,
+ * which loses no acknowledged data.
  */
 #pragma once
 
@@ -12,30 +13,33 @@
 
 MEM_RESULT void *mem_alloc(size_t len);
 MEM_RESULT void *mem_zalloc(size_t count, size_t each);
-/* For a large array that is read at random: on huge pages where it can be, against misses in the TLB. */
+/* As mem_zalloc, for a large array that is read at random. It asks for huge pages, to spare TLB misses. */
 MEM_RESULT void *mem_zalloc_table(size_t count, size_t each);
-/* Faults the pages in, where the kernel can. Their contents stay, so other threads may be using them. */
+/* Faults the pages in, if the kernel supports it. Contents are unchanged, so other threads may use them. */
 void mem_prefault(void *memory, size_t len);
 MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);
 MEM_RESULT void *mem_dup(const void *data, size_t len);
 /* Aligned to 4 KiB, as O_DIRECT needs. Released with mem_free or free. */
 MEM_RESULT void *mem_alloc_pages(size_t len);
-/* Zeroes, aligned to their length, which is a power of two. Released with munmap. */
+/* Maps len zeroed bytes, aligned to len, which is a power of two. Released with munmap. */
 MEM_RESULT void *mem_map_aligned(size_t len);
 MEM_RESULT char *str_dup(const char *text);
 MEM_RESULT char *str_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* The daemon has malloc map a buffer of this size or more by itself, so a new one has to be faulted in. */
+/*
+ * The daemon tells malloc to give each buffer of this size or more its own mapping, so that large buffers
+ * leave no holes in the heap. The price is that a new one has to be faulted in.
+ */
 #define MEM_LARGE_BYTES (256 * KIB)
 
 /* As free, but a large buffer may be kept as a spare, for mem_alloc_pages and mem_resize to use again. */
 void mem_free(void *memory);
-/* Spares may add up to this much. At first none are kept. */
+/* Lets the spares add up to max_bytes. Until this is called, none are kept. */
 void mem_keep_spares(size_t max_bytes);
 /* Frees the spares that have been unused since the last call. Returns whether any are left. */
 bool mem_age_spares(void);
 
-/* Copies as much as fits, always terminated. Returns whether all of it did. */
+/* Copies as much of text as fits, and always ends it with a NUL. Returns whether all of it fitted. */
 bool str_copy(char *out, size_t size, const char *text);
 bool str_starts(const char *text, const char *prefix);
 bool mem_is_zero(const void *data, size_t len);
@@ -43,7 +47,7 @@ bool mem_is_zero(const void *data, size_t len);
 #define NEW(type) ((type *)mem_zalloc(1, sizeof(type)))
 #define STR_SET(array, text) str_copy(array, sizeof(array), text)
 
-/* A growing array; zero is empty. Release it with free(vec.items). */
+/* A growing array. A zeroed one is empty. Release it with free(vec.items). */
 #define VEC(type)                                                     \
 	struct {                                                      \
 		type *items; /* NOLINT(bugprone-macro-parentheses) */ \
@@ -60,7 +64,7 @@ bool mem_is_zero(const void *data, size_t len);
 		(vec)->items[(vec)->len++] = (__VA_ARGS__);                                          \
 	} while (0)
 
-/* NULL if it is empty. */
+/* A pointer to the last item, or NULL if there is none. */
 #define vec_last(vec) ((vec)->len ? (vec)->items + (vec)->len - 1 : NULL)
 
 #define vec_sort(vec, compare) \

@@ -1,5 +1,7 @@
+/* Keeps spare objects on a stack that is linked through their first bytes. */
 #include "base/pool.h"
 
+#include "base/check.h"
 #include "base/mem.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -23,6 +25,7 @@ void *pool_take(struct pool *pool)
 
 void pool_give(struct pool *pool, void *object)
 {
+	ASSERT(pool->used_count > 0);
 	pool->used_count--;
 	if (!RECYCLES || pool->spare_count == pool->spare_max) {
 		free(object);

@@ -1,3 +1,4 @@
+/* Parses the text files under /proc. */
 #include "base/proc.h"
 
 #include <linux/magic.h>
@@ -63,7 +64,7 @@ static bool lists_flock(const char *place)
 	return found;
 }
 
-/* A line is like "1: FLOCK  ADVISORY  WRITE 812 fe:00:1234 0 EOF", with the device and the inode. */
+/* A line of /proc/locks gives the device and the inode: "1: FLOCK ADVISORY WRITE 812 fe:00:1234 0 EOF". */
 bool proc_shows_flock(const char *path)
 {
 	AUTO_FREE char *place = NULL;
@@ -72,13 +73,13 @@ bool proc_shows_flock(const char *path)
 
 	if (stat(path, &file) < 0 || statfs(path, &filesystem) < 0)
 		return false;
-	/* These two give stat another device than the one that their locks show. */
+	/* On these filesystems, stat and /proc/locks report different devices, so match the inode alone. */
 	if (filesystem.f_type == BTRFS_SUPER_MAGIC || filesystem.f_type == OVERLAYFS_SUPER_MAGIC)
 		place = str_format(":%ju ", (uintmax_t)file.st_ino);
 	else
 		place = str_format(" %02x:%02x:%ju ", major(file.st_dev), minor(file.st_dev),
 				   (uintmax_t)file.st_ino);
-	/* A reading skips a line if another lock goes meanwhile. */
+	/* A read of /proc/locks can skip a line if another lock is released meanwhile, so try again. */
 	for (int readings = 0; readings < 3; readings++)
 		if (lists_flock(place))
 			return true;

@@ -1,4 +1,4 @@
-/* What the kernel tells under /proc. Every call blocks. */
+/* Reads facts about the host from /proc. Every call blocks. */
 #pragma once
 
 #include "base/util.h"
@@ -9,5 +9,8 @@ int64_t proc_sysctl(const char *name);
 char *proc_field(const char *path, const char *label);
 /* The CPU's flag for virtualisation, "vmx" or "svm". It is "" if the CPU has neither, and NULL if unknown. */
 const char *proc_virtualisation_flag(void);
-/* Whether some process holds a flock on the file. Trying to take it could keep a daemon from starting. */
+/*
+ * Whether any process holds a flock on the file. This does not test by taking the lock, which could stop a
+ * daemon that is just starting.
+ */
 bool proc_shows_flock(const char *path);

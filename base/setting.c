@@ -1,3 +1,4 @@
+/* Cleans up lines before inih parses them, and values afterwards. */
 #include "base/setting.h"
 
 #include <ctype.h>

@@ -1,16 +1,18 @@
+/* Each chunk is a mapping that is aligned to its size, so an object's address leads to its chunk. */
 #include "base/slab.h"
 
 #include <sys/mman.h>
 
+#include "base/check.h"
 #include "base/mem.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#define USES_CHUNKS false /* that would hide a use after free */
+#define USES_CHUNKS false /* chunks would hide a use after free */
 #else
 #define USES_CHUNKS true
 #endif
 
-/* At the start of its memory, which is aligned to its size. */
+/* The header at the start of each chunk. */
 struct chunk {
 	struct link link;
 	void *spare;
@@ -64,6 +66,7 @@ void slab_give(struct slab *slab, void *object)
 		free(object);
 		return;
 	}
+	ASSERT(chunk->used_count > 0);
 	*(void **)object = chunk->spare;
 	chunk->spare = object;
 	if (!link_is_listed(&chunk->link))

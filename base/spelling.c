@@ -1,13 +1,15 @@
+/* Picks the candidate with the smallest edit distance from the typed word. */
 #include "base/spelling.h"
 
 #include <ctype.h>
 #include <string.h>
 
 enum {
+	/* Longer than any command or option. It bounds the table of distances, which is on the stack. */
 	WORD_MAX = 32
 };
 
-/* Insertions, deletions, replacements and swaps of neighbours. */
+/* Counts the insertions, deletions, replacements and swaps of neighbours that turn a into b. */
 static size_t edit_distance(const char *a, size_t a_len, const char *b, size_t b_len)
 {
 	size_t cost[WORD_MAX + 1][WORD_MAX + 1] = { 0 };
@@ -27,6 +29,10 @@ static size_t edit_distance(const char *a, size_t a_len, const char *b, size_t b
 	return cost[a_len][b_len];
 }
 
+/*
+ * A prefix of three letters or more counts as one mistake. A word of up to four letters may have one mistake
+ * and a longer word two; with more, unrelated words would be suggested.
+ */
 void spelling_offer(struct spelling *spelling, const char *candidate)
 {
 	size_t typed_len = strlen(spelling->typed), len = strlen(candidate), distance;

@@ -1,4 +1,4 @@
-/* Finds the word that a mistyped one was meant to be. */
+/* Suggests the word that the user probably meant, for "did you mean" messages. */
 #pragma once
 
 #include "base/util.h"

@@ -1,3 +1,4 @@
+/* Searches the ELF symbol table of /proc/self/exe. */
 #include "base/symbol.h"
 
 #include <elf.h>
@@ -10,7 +11,7 @@
 
 #define READ_AT(fd, object, offset) (pread(fd, &(object), sizeof(object), (off_t)(offset)) == sizeof(object))
 
-/* The first object is the program. */
+/* A callback for dl_iterate_phdr. The first object is the program itself, so it stops there. */
 static int take_load_address(struct dl_phdr_info *object, size_t size, void *out)
 {
 	(void)size;

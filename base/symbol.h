@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 /*
- * The function's name, or in a stripped program its address as addr2line takes it. It reads a file, so it is
- * not for the I/O thread. The caller frees it.
+ * Returns the function's name or, in a stripped program, its address in the form that addr2line takes. The
+ * caller frees the text. This reads a file, so it is not for the I/O thread.
  */
 char *symbol_describe(uintptr_t function);

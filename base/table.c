@@ -1,3 +1,4 @@
+/* Chains items in buckets. While the table grows, each hash is in either the old or the new array. */
 #include "base/table.h"
 
 #include <string.h>
@@ -8,7 +9,8 @@
 
 enum {
 	FIRST_BUCKETS = 16,
-	MOVES_PER_ADD = 8 /* any number ends the move before the table is full again */
+	/* Even 1 would finish moving before the table is full again; more frees the old array sooner. */
+	MOVES_PER_ADD = 8
 };
 
 static void chain(struct table *table, struct table_link *link)
@@ -19,7 +21,7 @@ static void chain(struct table *table, struct table_link *link)
 	*bucket = link;
 }
 
-/* The new buckets are cleared only as they come into use. */
+/* The new buckets are left uninitialised. move_bucket clears them as they come into use. */
 static void grow(struct table *table)
 {
 	ASSERT(!table->old_buckets);

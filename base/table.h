@@ -1,6 +1,7 @@
 /*
- * An intrusive hash table; zero is empty. Callers compare the keys. It doubles when it is full, and each
- * later addition moves a few of the old buckets, so that no call takes long.
+ * An intrusive hash table, for one thread at a time. A zeroed table is empty. It stores only hashes, so
+ * callers compare the keys. It doubles when it is full, and each later addition moves a few of the old
+ * buckets, so that no call takes long.
  */
 #pragma once
 
@@ -15,8 +16,8 @@ struct table {
 	struct table_link **buckets;
 	size_t bucket_count;
 	size_t len;
-	struct table_link **old_buckets; /* half as many */
-	size_t unmoved_count;		 /* the first so many old buckets are still in use */
+	struct table_link **old_buckets; /* while it grows: the previous array, which is half as long */
+	size_t unmoved_count;		 /* old buckets below this index are still in use */
 };
 
 void table_add(struct table *table, struct table_link *link, uint64_t hash);
@@ -44,14 +45,14 @@ static inline struct table_link *table_bucket(const struct table *table, uint64_
 	return table->len ? *table_place(table, hash) : NULL;
 }
 
-/* Declares item, and visits those that were added with this hash. The body must not add or remove any. */
+/* Loops over the items with this hash, and declares `item`. The body must not add or remove any. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define table_each(item, table, key_hash, type, member)                                                    \
 	for (type *item = table_match_at(table_bucket(table, key_hash), key_hash, offsetof(type, member)); \
 	     item; item = table_match_at(item->member.next, item->member.hash, offsetof(type, member)))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* One to one, so equal hashes mean equal values. */
+/* This mapping is one to one, so equal hashes mean equal values. */
 static inline uint64_t hash_u64(uint64_t value)
 {
 	value = (value ^ value >> 32) * UINT64_C(0x9e3779b97f4a7c15);

@@ -1,3 +1,4 @@
+/* Parses decimal numbers exactly, in 128-bit integers, so that "1.5T" is not rounded by floating point. */
 #include "base/units.h"
 
 #include <ctype.h>
@@ -53,6 +54,7 @@ static bool quantity_scale(const struct quantity *quantity, uint64_t unit, uint6
 	return value <= UINT64_MAX;
 }
 
+/* Returns the bytes in a unit such as "m", "mb", "mi" or "mib", or 0 if it is no unit. */
 static uint64_t size_unit(const char *unit)
 {
 	static const char letters[] = "kmgtp";
@@ -98,7 +100,7 @@ int duration_parse(const char *text, uint64_t *ns, struct err *err)
 	for (size_t i = 0; parsed && i < ARRAY_LEN(time_units); i++) {
 		if (strcmp(quantity.unit, time_units[i].name) != 0)
 			continue;
-		/* Half the range, so that adding it to the clock cannot wrap. */
+		/* Allow only half of the range, so that adding the time to the clock cannot overflow. */
 		if (!quantity_scale(&quantity, time_units[i].ns, ns) || *ns > INT64_MAX)
 			return err_set(err, -EINVAL, "the time \"%.64s\" is too long", text);
 		return 0;

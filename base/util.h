@@ -19,6 +19,7 @@
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
 #define PRINTF_LIKE(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
 
+/* Whether off + len <= size, tested without overflow. */
 static inline bool range_fits(uint64_t off, uint64_t len, uint64_t size)
 {
 	return len <= size && off <= size - len;

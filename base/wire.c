@@ -1,3 +1,4 @@
+/* Encodes and decodes integers, strings and hex. A varint has 7 bits in each byte, lowest first. */
 #include "base/wire.h"
 
 #include <endian.h>

@@ -1,19 +1,19 @@
 /*
- * Little-endian encoding into a growing buffer, and decoding that cannot overrun. A reader that runs
- * out of bytes yields zeroes and sets `bad`, so a parser checks once, at its end.
+ * Little-endian encoding into a growing buffer, and decoding that cannot overrun. A reader that runs out of
+ * bytes returns zeroes and sets `bad`, so a parser needs to check only once, at its end.
  */
 #pragma once
 
 #include "base/util.h"
 
-/* Zero is empty. */
+/* A zeroed buffer is empty. */
 struct buf {
 	uint8_t *data;
 	size_t len;
 	size_t room;
 };
 
-/* Makes room for len more bytes, without counting them. Returns where they go. */
+/* Makes room for len more bytes, and returns where they go. The caller adds what it writes to buf->len. */
 uint8_t *buf_reserve(struct buf *buf, size_t len);
 void buf_put(struct buf *buf, const void *data, size_t len);
 void buf_put_u8(struct buf *buf, uint8_t value);
@@ -40,7 +40,7 @@ static inline struct reader reader_of(const void *data, size_t len)
 	return (struct reader){ .at = data, .left = len };
 }
 
-/* Returns NULL if fewer bytes are left. */
+/* Consumes len bytes and returns their address, or NULL if fewer are left. */
 const uint8_t *read_span(struct reader *in, size_t len);
 void read_bytes(struct reader *in, void *out, size_t len);
 uint8_t read_u8(struct reader *in);
@@ -48,7 +48,7 @@ uint16_t read_u16(struct reader *in);
 uint32_t read_u32(struct reader *in);
 uint64_t read_u64(struct reader *in);
 uint64_t read_varint(struct reader *in);
-/* A string that does not fit, or that holds a NUL, is bad. */
+/* Reads what buf_put_str wrote. A string that does not fit, or that holds a NUL, sets `bad`. */
 void read_str(struct reader *in, char *out, size_t size);
 
 /* Writes 2 * len lower-case digits and a NUL. */

@@ -1,3 +1,4 @@
+/* The table of the API's error codes, and the default paths, which follow the XDG conventions. */
 #include "client/control.h"
 
 #include <pwd.h>
@@ -79,7 +80,7 @@ char *control_default_socket(void)
 
 	if (chosen && *chosen)
 		return str_dup(chosen);
-	/* Not /tmp where there is no runtime directory: another user could take the name first. */
+	/* Without a runtime directory, avoid /tmp: another user could take the name first. */
 	dir = geteuid() == 0 ? str_dup("/run/blkd") : control_user_dir("XDG_RUNTIME_DIR", ".local/state");
 	return str_format("%s/blkd.sock", dir);
 }

@@ -9,11 +9,11 @@ struct control_error {
 	const char *code;
 };
 
-/* Anything that has no code of its own is "failed". */
+/* Both return the entry "failed" for an error that has no entry of its own. */
 const struct control_error *control_error_of_errno(int errno_code);
 const struct control_error *control_error_of_code(const char *code);
 
-/* $BLKD_SOCKET, else a path in the runtime directory. The caller frees it. */
+/* Returns $BLKD_SOCKET, or else blkd.sock in the user's runtime directory. The caller frees it. */
 char *control_default_socket(void);
 /* $VARIABLE/blkd if that XDG variable is an absolute path, else ~/BELOW_HOME/blkd. The caller frees it. */
 char *control_user_dir(const char *variable, const char *below_home);

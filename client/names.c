@@ -1,3 +1,4 @@
+/* Checks names. They hold only characters that are safe in a URL, a file name and an object key. */
 #include "client/names.h"
 
 #include <stdio.h>

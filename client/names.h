@@ -1,4 +1,4 @@
-/* The names of volumes, snapshots and nodes, and REFs made of them. */
+/* The names of volumes, snapshots and nodes. A REF is what a user types to name a volume or a snapshot. */
 #pragma once
 
 #include "base/err.h"
@@ -19,7 +19,7 @@ struct ref_text {
 	char text[REF_SIZE];
 };
 
-/* kind is what the message calls it, such as "volume". */
+/* Checks a name's length and characters. kind is the word for it in the message, such as "volume". */
 int name_check(const char *name, const char *kind, struct err *err);
 int ref_parse(const char *text, struct ref_name *out, struct err *err);
 struct ref_text ref_text(const struct ref_name *ref);

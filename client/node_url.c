@@ -1,3 +1,4 @@
+/* Checks a node's URL with libcurl's parser, so that it is read just as it will be when it is used. */
 #include "client/node_url.h"
 
 #include <curl/curl.h>
@@ -6,7 +7,7 @@
 #include "base/mem.h"
 #include "base/net.h"
 
-/* Empty if it has none. */
+/* Returns a copy of one part of the URL, or "" if the URL lacks that part. The caller frees it. */
 static char *part_of(CURLU *url, CURLUPart which)
 {
 	char *part = NULL, *copy;
@@ -41,7 +42,7 @@ int node_url_check(const char *url, struct err *err)
 	CURLU *parsed = curl_url();
 	int rc;
 
-	/* One that does not parse has no parts. */
+	/* A URL that does not parse has no parts, so check_parts refuses it. */
 	curl_url_set(parsed, CURLUPART_URL, url, 0);
 	rc = check_parts(parsed, url, err);
 	curl_url_cleanup(parsed);

@@ -1,3 +1,4 @@
+/* Compares the start of a file with a table of magic numbers. */
 #include "client/sniff.h"
 
 #include <string.h>

@@ -4,8 +4,12 @@
 #include "base/util.h"
 
 enum {
+	/* How much of a file to pass: one sector, which covers every magic number that is known here. */
 	SNIFF_BYTES = 512
 };
 
-/* "qcow2", "vmdk", "vhdx", "vdi", "vpc", "gzip", "xz", "zstd", "bzip2", "zip", "tar", "sparse" or "raw". */
+/*
+ * Returns "qcow2", "vmdk", "vhdx", "vdi", "vpc", "gzip", "xz", "zstd", "bzip2", "zip", "tar" or "sparse"; or
+ * "raw" if it recognises none of them.
+ */
 const char *sniff_format(const void *start, size_t len);

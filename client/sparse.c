@@ -1,3 +1,4 @@
+/* Encodes and decodes the sparse stream. The decoder takes its input in pieces of any size. */
 #include "client/sparse.h"
 
 #include <inttypes.h>

@@ -1,7 +1,8 @@
 /*
- * The sparse stream in which images cross the API (docs/api.md): a magic, then frames. Each frame is an
- * offset and a length, 64-bit little-endian, and that many bytes. The last has no bytes, and its offset
- * is the image's size. A sender that fails ends with a frame at SPARSE_FAILURE that holds its message.
+ * The sparse stream, in which images cross the API (docs/api.md): a magic string, then frames. Each frame has
+ * an offset and a length, both 64-bit little-endian, followed by that many bytes. The last frame has no
+ * bytes, and its offset is the image's size. A sender that fails ends the stream with a frame at offset
+ * SPARSE_FAILURE, which holds its error message.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 #define SPARSE_MAGIC "BLKDSPARSEv1\r\n\x1a\n"
 #define SPARSE_FAILURE UINT64_MAX
 enum {
-	SPARSE_HEADER_BYTES = 16 /* of the magic, and of each frame */
+	SPARSE_HEADER_BYTES = 16 /* the size of the magic, and of each frame's header */
 };
 
 void sparse_put_magic(struct buf *out);
@@ -19,7 +20,7 @@ void sparse_put_frame(struct buf *out, uint64_t offset_bytes, uint64_t len_bytes
 
 /* Set the first two members and zero the rest. */
 struct sparse_decoder {
-	/* Gets the data in pieces of any length, at rising offsets. */
+	/* Is given the image's data in pieces of any length, at rising offsets. */
 	int (*on_data)(void *arg, uint64_t offset_bytes, const void *data, size_t len, struct err *err);
 	void *arg;
 
@@ -33,5 +34,5 @@ struct sparse_decoder {
 };
 
 int sparse_feed(struct sparse_decoder *decoder, const void *data, size_t len, struct err *err);
-/* Refuses a stream that stopped short. */
+/* Call at the end of the input. Gives the image's size, or fails if the last frame has not come. */
 int sparse_finish(const struct sparse_decoder *decoder, uint64_t *size_bytes, struct err *err);

@@ -10,7 +10,7 @@
 
 ASAN_ONLY += tests/rig/% tests/guest/% tests/vmm-shim/% tests/sim/% %/test_powerfs %/test_wire %/test_text %/test_file
 ASAN_ONLY += %/test_refusals %/test_costs
-# Under TSan one story is enough, as test_power has the other engine and the other store.
+# Under TSan one scenario is enough, because test_power covers the other I/O engine and the other store.
 ARGS_test_model := $(if $(filter tsan,$(VARIANT)),aio_on_s3)
 
 TEST_FOLDERS := $(filter-out tests/sim,$(patsubst %/,%,$(wildcard tests/*/)))
@@ -22,7 +22,7 @@ BENCHES := $(patsubst %.c,$(OUT)/%,$(call named,bench))
 FUZZERS := $(patsubst %.c,$(OUT)/%,$(call named,fuzz))
 SUPPORT := $(filter-out $(call named,test long bench fuzz),$(TEST_SOURCES))
 JOBS := -j$(shell nproc)
-# Many tests spend their time waiting.
+# One job more than there are cores, because many tests spend their time waiting.
 TEST_JOBS := -j$(shell expr $$(nproc) + 1)
 SUBMAKE = $(MAKE) -s --no-print-directory
 needs = $(NEEDS_$(notdir $(patsubst %/,%,$(dir $(1)))))
@@ -67,14 +67,16 @@ lint: $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	@tests/includes.sh
 
 # Running. Each run is a target, so that tests and compilers share the cores. A sub-make for each variant
-# first lists the results that it owes; one that is missing in the end did not build, and is a failure.
+# first lists the results that it is expected to produce. A result that is missing at the end means that its
+# test did not build, which counts as a failure.
 
 RESULTS := build/results
 # The longest tests are in the release build, so that begins first.
 ALL_VARIANTS := release asan tsan fuzz
 THIS_VARIANT := $(or $(VARIANT),release)
 THESE_RESULTS := $(RESULTS)/$(THIS_VARIANT)
-# The longest test boots guests under emulation, and takes up to twelve minutes if other work has half of the cores.
+# The limit for one test program. The longest one boots guests under emulation, and takes up to twelve minutes
+# if other work has half of the cores.
 LIMIT_S := $(if $(LONG),14400,1800)
 
 candidates = $(patsubst $(OUT)/%,%,$(if $(LONG),$(LONG_TESTS) $(EXTRA_LONG_TESTS),$(EXTRA_TESTS) $(TESTS)))

@@ -1,4 +1,5 @@
 #!/bin/bash
+# Runs the checks of `make test`, and adds up their results.
 # Usage: run.sh one RESULT SECONDS COMMAND...   runs a check, and writes "PASSED FAILED SKIPPED" to RESULT
 #        run.sh sum DIR                         adds up the results that DIR/*.expected name
 # A cmocka program counts once for each of its tests; any other command counts once.
@@ -22,7 +23,7 @@ run_one() {
 	local result=$1 limit=$2 log=${1%.result}.log name=${1#build/results/} status passed started failed skipped
 	shift 2
 	mkdir -p "$(dirname "$result")"
-	# A folder of its own, as a program that is killed cannot tidy up.
+	# Each check gets its own temporary folder, because a program that is killed cannot tidy up.
 	TMPDIR=$(mktemp -d) && export TMPDIR
 	trap tidy_up EXIT
 	SECONDS=0

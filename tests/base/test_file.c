@@ -6,7 +6,7 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-/* The text, or else the error. */
+/* Returns the file's text, or else the error's. */
 static const char *read_as_text(const char *data, size_t len)
 {
 	const char *path = temp_path("file");

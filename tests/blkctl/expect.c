@@ -1,3 +1,4 @@
+/* Checks blkctl's exit status and output, and runs it from shell scripts. */
 #include "tests/blkctl/expect.h"
 
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-/* That exit status, nothing on stdout, and a message that holds `part`. */
+/* Expects that exit status, nothing on stdout, and a message on stderr that contains `part`. */
 void expect_exit(struct output output, int status, const char *part);
 
 #define CTL_FAILS(node, part, ...) expect_exit(CTL(node, __VA_ARGS__), 1, part)

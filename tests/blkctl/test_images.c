@@ -132,7 +132,7 @@ static void a_bad_image_is_refused_and_leaves_nothing(void)
 	expect_nothing_left(node, dir);
 }
 
-/* It has read all of `start`, and waits for more. */
+/* Starts an import that has read all of `start`, and is waiting for more. */
 static struct process *begin_import(struct node *node, const char *dir, const char *start, int *write_end)
 {
 	struct process_spec command = shell_command(node, dir, "exec blkctl import a -");

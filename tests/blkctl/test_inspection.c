@@ -11,7 +11,9 @@ static const char *pack_at(struct node *node, const char *ref, const char *offse
 	return json_text_at(CTL_JSON(node, "extents", ref, "--offset", offset), "extents.0.pack");
 }
 
-/* base has a MiB. copy shares three quarters of it, and has a snapshot with 64 KiB that it has overwritten.
+/*
+ * The volume "base" has 1 MiB. Its fork "copy" shares three quarters of that, and has a snapshot with 64 KiB
+ * that the fork has since overwritten.
  */
 static struct replica *make_family(struct node *node)
 {

@@ -138,8 +138,7 @@ static void io_goes_on_through_a_kill_a_restart_and_a_reinstall(void)
 {
 	configure("checkpoint-interval = 2s");
 	IN_GUEST("systemctl enable --now blkd && blkctl create disk --size 4M");
-	/* This leaves the one emulated CPU time for commands, and keeps requests in flight at each restart.
-	 */
+	/* This rate leaves the emulated CPU time for commands, and keeps requests in flight at restarts. */
 	IN_GUEST("blkctl limit disk --iops 20");
 	start_load();
 	expect_io();
@@ -173,7 +172,7 @@ static void policy_rc_d_can_forbid_the_restart(void)
 	expect_io();
 }
 
-/* On SIGINT it reads back all that it wrote. */
+/* On SIGINT, blkbench reads back all that it wrote. */
 static void all_that_was_written_is_there(void)
 {
 	IN_GUEST("blkctl limit disk --iops 0 && systemctl kill --signal INT load");

@@ -1,3 +1,4 @@
+/* Runs make in the checkout, in a clean environment. */
 #include "tests/package/make.h"
 
 #include "tests/rig/rig.h"

@@ -1,4 +1,6 @@
-/* `make install` and `make deb`: what they put down works by itself, outside the checkout, for a plain user.
+/*
+ * Tests `make install` and `make deb`. The installed files must work by themselves, outside the checkout, for
+ * an ordinary user.
  */
 #include <jansson.h>
 #include <string.h>
@@ -11,7 +13,7 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-/* It is given no path but its home and the programs' folder. */
+/* The installed programs are given no path but a home and their own folder. */
 static const char main_job[] =
 	"mkdir -p root/etc; echo hello >root/etc/motd; tar -cf root.tar --owner=0 -C root .\n"
 	"setpriv --pdeathsig KILL blkd --cache-size 64M 2>blkd.log &\n"

@@ -1,3 +1,4 @@
+/* Connects vhost/driver.h to a disk's socket for a test. */
 #include "tests/rig/front_end.h"
 
 #include "tests/rig/rig.h"

@@ -18,7 +18,7 @@ enum {
 	LOG_TAIL_BYTES = 12000
 };
 
-/* Those of the running test, and the shared ones. */
+/* The processes of the running test, and the shared ones. */
 static VEC(struct process *) known;
 
 static size_t list_len(const char *const *list)
@@ -189,7 +189,7 @@ int process_wait_long(struct process *process)
 
 int process_stop(struct process *process, int signal)
 {
-	/* First, as a later SIGCONT would undo the stop by which the leak checker halts the threads. */
+	/* Send SIGCONT first: later, it could undo the stop by which the leak checker halts threads. */
 	if (signal != SIGKILL)
 		process_signal(process, SIGCONT);
 	process_signal(process, signal);
@@ -200,7 +200,7 @@ int process_stop_twice(struct process *process)
 {
 	siginfo_t info;
 
-	/* Halted meanwhile, so that it can do nothing between the two. */
+	/* The process is stopped meanwhile, so that it cannot act between the two signals. */
 	process_signal(process, SIGSTOP);
 	if (!process->ended)
 		waitid(P_PID, (id_t)process->pid, &info, WSTOPPED | WEXITED | WNOWAIT);
@@ -252,7 +252,7 @@ const char *command_check(struct process_spec spec)
 	rig_fail("%sexited with %d:\n%s%s", line, output.status, output.out, output.err);
 }
 
-/* The youngest goes first, since it may use the others. */
+/* The newest process is stopped first, since it may depend on the others. */
 void processes_stop_all(void)
 {
 	for (size_t i = known.len; i-- > 0;) {

@@ -37,22 +37,22 @@ struct process {
 	const char *name;
 	const char *log_path;
 	bool shared, graceful, ended;
-	bool lingers; /* after SIGTERM, until a second signal; the end of its rig_test sends both */
+	bool lingers; /* keeps running after SIGTERM until a second signal; the rig sends both */
 	int status;   /* once ended: the exit code, or 128 plus the signal */
 };
 
 struct process *process_start(struct process_spec spec);
 bool process_is_running(struct process *process);
-/* Fails the test if it has ended. */
+/* Fails the test if the process has ended. */
 void process_check(struct process *process);
 void process_signal(struct process *process, int signal);
-/* Waits for its end, and returns the status. */
+/* Waits for the process to end, and returns its status. */
 int process_wait(struct process *process);
-/* The same for a build, a download or a boot that may outlast the rig's patience. tests/run.sh bounds it. */
+/* The same for a build, a download or a boot that may outlast RIG_TIMEOUT_S. tests/run.sh bounds it. */
 int process_wait_long(struct process *process);
-/* Signals it and waits. */
+/* Sends the signal, and waits for the process to end. */
 int process_stop(struct process *process, int signal);
-/* SIGTERM and SIGINT, which unlike two of one kind cannot merge into one. Then waits. */
+/* Sends SIGTERM and SIGINT, and waits. Two signals of the same kind could merge into one. */
 int process_stop_twice(struct process *process);
 const char *process_log(const struct process *process);
 
@@ -64,13 +64,13 @@ struct output {
 
 /* Runs a command to its end. */
 struct output command_run(struct process_spec spec);
-/* Likewise, but fails the test unless it exits 0. Returns its stdout. */
+/* As command_run, but fails the test unless the command exits with 0. Returns its stdout. */
 const char *command_check(struct process_spec spec);
 
 #define RUN(...) command_run((struct process_spec){ .argv = LIST(__VA_ARGS__) })
 #define RUN_OK(...) command_check((struct process_spec){ .argv = LIST(__VA_ARGS__) })
 
-/* For rig_test and the exit. */
+/* The rig calls these at the end of a rig_test and at exit. */
 void processes_stop_all(void);
 void processes_forget_all(bool print_logs);
 void processes_kill_all(void);

@@ -34,11 +34,11 @@ _Noreturn void rig_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Skips the running test and says why. Fails it if $CI is set. */
 _Noreturn void rig_skip(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* Keeps the memory until exit, so that the caller need not free it. For the main thread. */
+/* Frees the memory at exit, so that the caller need not. For the main thread only. */
 void *rig_keep(void *memory);
-/* Kept until exit. */
+/* Formats a string that stays allocated until exit. */
 char *rig_format(const char *format, ...) PRINTF_LIKE(1, 2);
-/* A number from the environment, by which a soak is made longer or a seed replayed. */
+/* Reads a number from an environment variable, such as the length of a soak or a seed to replay. */
 uint64_t rig_setting(const char *variable, uint64_t otherwise);
 
 void rig_sleep_ms(unsigned ms);
@@ -50,7 +50,7 @@ uint64_t rig_now_ns(void);
 	for (uint64_t since_ns_ = rig_now_ns(); !(condition);) \
 	rig_wait_more(since_ns_, #condition)
 
-/* Names a step of a long story as it begins. */
+/* Prints a step of a long test as it begins, and then runs it. */
 #define STEP(call) (printf("  %s\n", #call), fflush(stdout), call)
 
 void assert_contains(const char *text, const char *part);

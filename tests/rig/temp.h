@@ -5,9 +5,9 @@
 
 /* A new, empty folder that is removed at exit. Its path leaves room for a unix socket's name. */
 const char *temp_dir(void);
-/* A path that ends in name, in such a folder of its own. */
+/* Returns a path that ends in name, in a new temp_dir. */
 const char *temp_path(const char *name);
-/* Such a path for something large: its folder goes as soon as the running rig_test ends. */
+/* As temp_path, for something large: the folder is removed as soon as the running rig_test ends. */
 const char *temp_path_of_test(const char *name);
 void temp_end_test(void);
 /* Removes a file or a whole folder, if it is there. */

@@ -1,4 +1,4 @@
-/* Each word is a hash of its place and the stamp, so that misplaced, stale and torn data all show. */
+/* Each word is a hash of its position and the stamp, so misplaced, stale and torn data are all detected. */
 #include "tools/blkbench/content.h"
 
 #include "base/table.h"

@@ -1,4 +1,6 @@
-/* One thread keeps every queue of every disk full: reap, refill, kick, and sleep when nothing has finished.
+/*
+ * One thread keeps every queue of every disk full. It collects finished requests, submits new ones, kicks the
+ * back end, and sleeps if nothing has finished.
  */
 #include "tools/blkbench/load.h"
 
@@ -8,7 +10,7 @@
 #include "base/poll.h"
 #include "tools/blkbench/target.h"
 
-/* Even --poll sleeps after this long, which is how it learns that a back end has gone. */
+/* Even --poll sleeps after this long without a completion, because only the sleep notices a lost back end. */
 #define SPIN_MAX_NS (10 * NS_PER_MS)
 
 struct load {
@@ -17,7 +19,7 @@ struct load {
 	struct tally *tally;
 	struct target *targets;
 	struct vhost_driver **drivers;
-	bool reading_back; /* which is not measured */
+	bool reading_back; /* in the final pass of --verify, which is not measured */
 	uint64_t start_ns, now_ns;
 	uint64_t inflight_count;
 	struct err *err;
@@ -27,7 +29,7 @@ static int submit(struct load *load, struct target *target, unsigned queue, stru
 {
 	if (vhost_driver_submit(target->driver, queue, &slot->request) < 0)
 		return err_set(load->err, -ENOSPC,
-			       "%s has no indirect descriptors, and so no room for this depth",
+			       "%s has no indirect descriptors, so its ring is too small; lower --depth",
 			       target->driver->path);
 	load->inflight_count++;
 	return 0;

@@ -5,6 +5,6 @@
 
 #include "tools/blkbench/tally.h"
 
-/* Setting *stop, as a signal handler may, ends the load early. The first I/O error or mismatch fails it. */
+/* A signal handler may set *stop to end the run early. The first I/O error or data mismatch fails the run. */
 int load_run(const struct plan *plan, const volatile sig_atomic_t *stop, struct tally *tally,
 	     struct err *err);

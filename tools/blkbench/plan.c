@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "vhost/protocol.h"
 
+/* These limits bound the memory that is shared with each back end. */
 #define DEPTH_MAX 1024
 #define FIRECRACKER_DEPTH_MAX 85 /* three descriptors each, in a ring of 256 */
 #define REQUEST_BYTES_MAX (32 * MIB)

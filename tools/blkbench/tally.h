@@ -1,4 +1,4 @@
-/* What a run measured, and its report. */
+/* The measurements of a run, and the report on them. */
 #pragma once
 
 #include "base/mem.h"
@@ -10,7 +10,7 @@ enum {
 	TALLY_BUCKETS = 64 << TALLY_STEP_BITS,
 };
 
-/* Zero is empty. */
+/* A zeroed tally is empty. */
 struct tally {
 	uint64_t elapsed_ns;
 	uint64_t reads, writes, flushes, verified, reconnects;

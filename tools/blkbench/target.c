@@ -1,4 +1,7 @@
-/* Chooses requests without making data for each, so that the generator is not the limit, except to verify. */
+/*
+ * Chooses each disk's requests. Writes reuse data that was made beforehand, so that making data does not
+ * limit the rate. Only --verify makes new data for each write.
+ */
 #include "tools/blkbench/target.h"
 
 #include <inttypes.h>
@@ -10,8 +13,9 @@
 #include "base/units.h"
 #include "tools/blkbench/content.h"
 
-/* Far more than a compressor's frame holds, so that the repeats are of no use to it. */
+/* Far more than one compressed frame holds, so that the back end cannot compress the repeats away. */
 #define NOISE_BYTES (8 * MIB)
+/* --verify keeps 4 bytes for each block, so this is 1 GiB of memory for each disk. */
 #define VERIFY_BLOCKS_MAX (UINT64_C(1) << 28)
 
 static uint64_t next_random(struct target *target)
@@ -56,7 +60,8 @@ static int measure_disk(struct target *target, struct err *err)
 	target->block_count =
 		(plan->span_bytes ? span_bytes : driver->size_bytes - plan->offset_bytes) / plan->block_bytes;
 	if (plan->verify && target->block_count > VERIFY_BLOCKS_MAX)
-		return err_set(err, -ERANGE, "--verify follows at most %s at this block size; give a --span",
+		return err_set(err, -ERANGE,
+			       "--verify can track at most %s at this block size; give a --span",
 			       size_text(VERIFY_BLOCKS_MAX * plan->block_bytes).text);
 	return 0;
 }

@@ -21,7 +21,7 @@ struct target {
 	uint64_t block_count, next_block, random_state;
 	uint64_t issued_bytes, finished_count, unflushed_count;
 
-	/* Writes take turns through random bytes that were made beforehand. */
+	/* Random bytes that were made beforehand. Writes cycle through them. */
 	uint8_t *noise;
 	uint64_t noise_blocks, next_noise;
 
@@ -35,10 +35,14 @@ struct target {
 /* Release the target even if this fails. */
 int target_open(struct target *target, const struct plan *plan, size_t index, struct err *err);
 void target_release(struct target *target);
-/* Makes the slot's request the load's next. Returns false if the disk has moved enough, or the block is busy.
+/*
+ * Puts the next request of the run in the slot. Returns false if the disk has reached --bytes, or if --verify
+ * is on and another request is using the chosen block.
  */
 bool target_choose(struct target *target, struct slot *slot);
-/* Makes it a read of the next block that this run wrote, from next_block on. Returns false at the end. */
+/* Puts a read of the next block that this run wrote in the slot. Returns false if there are no more. */
 bool target_choose_written(struct target *target, struct slot *slot);
-/* For a finished read or write. Returns 1 if it was checked, 0 if not, or an error. */
+/*
+ * Checks a finished request. Returns 1 if its data was verified, 0 if there was none to verify, or an error.
+ */
 int target_verify(struct target *target, const struct slot *slot, struct err *err);

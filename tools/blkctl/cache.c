@@ -1,4 +1,4 @@
-/* Commands about a node's read cache. */
+/* The commands for a node's read cache: warm, evict and residency. */
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
@@ -13,7 +13,8 @@ int run_warm(struct cli *cli)
 	if (rc < 0 || cli->json)
 		return rc;
 	if (cli_has(cli, "hot") && !reply_count(report, "bytes"))
-		print_message("%s has no hot set yet; it gets one when a volume is read and then detached or "
+		print_message("%s has no hot set yet; a hot set is saved when a volume is read and then "
+			      "detached or "
 			      "snapshotted",
 			      ref_text(&ref).text);
 	print_line("%s %s of %s; fetched %s", cli_has(cli, "pin") ? "Pinned" : "Cached",

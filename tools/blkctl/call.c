@@ -1,3 +1,4 @@
+/* Wraps client_call. A job is started with async=true, and then polled until it ends. */
 #include "tools/blkctl/call.h"
 
 #include <stdarg.h>
@@ -8,7 +9,7 @@
 #include "tools/blkctl/teardown.h"
 
 enum {
-	PATH_SIZE = 1024 /* paths hold only checked names */
+	PATH_SIZE = 1024 /* ample, because paths hold only checked names */
 };
 
 static int deliver(const struct cli *cli, json_t *result, json_t **out)
@@ -35,6 +36,7 @@ int call_daemon(struct cli *cli, const char *method, json_t *body, json_t **repl
 	return rc < 0 ? rc : deliver(cli, result, reply);
 }
 
+/* Each poll waits up to 200 ms in the daemon, which is as often as the progress bar is redrawn. */
 static int watch_job(struct cli *cli, json_t **job)
 {
 	AUTO_METER struct meter meter = { 0 };

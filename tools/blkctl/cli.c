@@ -1,3 +1,4 @@
+/* Reads the command line with base/options.h, and collects the options in JSON objects. */
 #include "tools/blkctl/cli.h"
 
 #include <stdarg.h>
@@ -138,6 +139,7 @@ static void take_option(struct cli *cli, const struct option_parser *parser)
 
 static const struct command *find_command(const struct cli *cli, const char *name)
 {
+	/* Names from other tools. They are not accepted, but lead to a suggestion. */
 	static const char *const synonyms[][2] = { { "ls", "list" },	    { "remove", "rm" },
 						   { "delete", "rm" },	    { "clone", "fork" },
 						   { "restore", "attach" }, { "show", "info" } };

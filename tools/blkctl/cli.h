@@ -1,4 +1,4 @@
-/* blkctl's command line: what a command declares, and what it is given. */
+/* blkctl's command line: how a command is declared, and the parsed arguments that it is given. */
 #pragma once
 
 #include "base/mem.h"
@@ -12,13 +12,17 @@ struct command {
 	const char *name, *arguments;
 	size_t min_count, max_count; /* of arguments */
 	const char *summary;
-	int (*run)(struct cli *cli);	   /* a negative errno leaves its sentence in cli->err */
-	const struct option_spec *options; /* ends with an empty one; or NULL */
+	int (*run)(struct cli *cli);	   /* returns 0, or a negative errno and fills in cli->err */
+	const struct option_spec *options; /* may be NULL */
 };
 
 struct cli {
 	const struct command *command;
 	VEC(const char *) args;
+	/*
+	 * The command's own options, by their `field`. Fields are named as in the API, so most commands send
+	 * this object as it is.
+	 */
 	json_t *options;
 	json_t *globals; /* the options that every command takes */
 	bool json;
@@ -26,7 +30,7 @@ struct cli {
 	struct err err;
 };
 
-/* Both end with an empty one. */
+/* Each of these tables ends with an entry that has no name. */
 extern const struct command commands[];
 extern const struct option_spec global_options[];
 
@@ -43,5 +47,5 @@ static inline bool cli_has(const struct cli *cli, const char *field)
 	return json_object_get(cli->options, field) != NULL;
 }
 
-/* Of one command, or of all if it is NULL. */
+/* Prints the help of one command, or the list of all commands if command is NULL. */
 void help_print(const struct command *command);

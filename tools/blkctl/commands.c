@@ -8,130 +8,161 @@
 	}
 #define FLAG(name, field, help) OPTION(name, FLAG, field, NULL, help)
 
-#define LABEL OPTION("label", LABELS, "labels", "KEY=VALUE", "add a label; repeatable")
+#define LABEL OPTION("label", LABELS, "labels", "KEY=VALUE", "add a label; may be repeated")
 #define EXPIRES                                               \
 	OPTION("expires", TIME, "expires_in_seconds", "TIME", \
-	       "remove it and its snapshots after this long; 0 for never")
-#define WAIT FLAG("wait", "wait", "return when durable")
-#define SETTINGS                                                                                         \
-	OPTION("durability", CHOICE, "durability", "local|store",                                        \
-	       "with store, a FLUSH waits for the store"),                                               \
-		OPTION("key", TEXT, "key_id", "ID", "seal new data with this one of the daemon's keys"), \
-		LABEL, EXPIRES,                                                                          \
-		OPTION("snapshot-every", TIME, "snapshot_every_seconds", "TIME",                         \
-		       "take snapshots while it changes; 0 for none"),                                   \
-		OPTION("snapshot-keep", COUNT, "snapshot_keep", "N", "how many of those to keep")
+	       "remove the volume and its snapshots after this long; 0 means never")
+#define WAIT FLAG("wait", "wait", "wait until the result is durable in the store")
+#define SETTINGS                                                                              \
+	OPTION("durability", CHOICE, "durability", "local|store",                             \
+	       "what a guest's FLUSH waits for: the local disk, or the store"),               \
+		OPTION("key", TEXT, "key_id", "ID",                                           \
+		       "encrypt new data with this key; `blkctl status` lists the keys"),     \
+		LABEL, EXPIRES,                                                               \
+		OPTION("snapshot-every", TIME, "snapshot_every_seconds", "TIME",              \
+		       "take a snapshot this often while the volume changes; 0 means never"), \
+		OPTION("snapshot-keep", COUNT, "snapshot_keep", "N", "how many automatic snapshots to keep")
 
-#define RANKING                                                                                            \
-	OPTION("token-file", TEXT, "token_file", "FILE", "the nodes' token; their read-only one will do"), \
-		OPTION("tls-ca", TEXT, "tls_ca", "FILE",                                                   \
-		       "the authority that signs the nodes' certificates"),                                \
-		OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),                         \
-		OPTION("region", TEXT, "region", "NAME", "and then those in this region"),                 \
-		OPTION("patience", TIME, "patience", "TIME", "skip a node that takes longer; 2s")
+#define RANKING                                                                         \
+	OPTION("token-file", TEXT, "token_file", "FILE",                                \
+	       "the token to send to the nodes; a read-only token is enough"),          \
+		OPTION("tls-ca", TEXT, "tls_ca", "FILE",                                \
+		       "the certificate authority that signs the nodes' certificates"), \
+		OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),      \
+		OPTION("region", TEXT, "region", "NAME",                                \
+		       "prefer nodes in this region, after those in the zone"),         \
+		OPTION("patience", TIME, "patience", "TIME",                            \
+		       "skip a node that has not answered after this long (default 2s)")
 
 const struct option_spec global_options[] = {
 	OPTION("socket", TEXT, "socket", "PATH",
-	       "the daemon's socket; else $BLKD_SOCKET, else blkd's default"),
-	OPTION("store", TEXT, "store", "URL", "look at this store with no daemon; nothing is written to it"),
-	OPTION("key-file", TEXTS, "key_files", "FILE", "with --store: a key of that store; repeatable"),
+	       "the daemon's socket (default: $BLKD_SOCKET, or else blkd's default)"),
+	OPTION("store", TEXT, "store", "URL",
+	       "read this store without a running daemon; nothing is written to it"),
+	OPTION("key-file", TEXTS, "key_files", "FILE",
+	       "with --store: an encryption key of that store; may be repeated"),
 	FLAG("instance-metadata", "instance_metadata",
 	     "with --store: ask the cloud's metadata service for credentials"),
 	FLAG("json", "json", "print the result as JSON"),
-	OPTION("timeout", TIME, "timeout", "TIME", "give up after this long; 0 for never, the default"),
+	OPTION("timeout", TIME, "timeout", "TIME", "give up after this long (default 0, which means never)"),
 	FLAG("version", "version", "print the version"),
-	FLAG("help", "help", "print this"),
+	FLAG("help", "help", "print this help"),
 	{ 0 },
 };
 
 const struct command commands[] = {
-	{ "status", "", 0, 0, "Show the node, its store, its cache and what is not yet durable", run_status,
-	  OPTIONS(FLAG("wait", "wait", "wait up to 30s for a daemon that is just starting")) },
+	{ "status", "", 0, 0, "Show the node, its store, its cache and the data not yet in the store",
+	  run_status, OPTIONS(FLAG("wait", "wait", "wait up to 30s for a daemon that is just starting")) },
 	{ "create", "VOLUME --size SIZE", 1, 1, "Make an empty disk", run_create,
-	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE", "such as 10G; up to 64T"), SETTINGS) },
-	{ "import", "VOLUME FILE", 2, 2, "Make a disk from an image, a folder or a tar file; - is stdin",
-	  run_import,
-	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE", "make the disk larger than the image"),
-		  OPTION("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|tar", "else it is told by content"),
+	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE", "the disk's size, such as 10G; at most 64T"),
 		  SETTINGS) },
-	{ "export", "REF FILE", 2, 2, "Write one instant of a disk to a sparse image; - is stdout",
+	{ "import", "VOLUME FILE", 2, 2, "Make a disk from an image, a folder or a tar file (- reads stdin)",
+	  run_import,
+	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE",
+			 "the disk's size, if it should be larger than the image"),
+		  OPTION("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|tar",
+			 "the format of FILE (default: recognised from its content)"),
+		  SETTINGS) },
+	{ "export", "REF FILE", 2, 2, "Write a disk, as it is now, to a sparse image (- writes stdout)",
 	  run_export,
-	  OPTIONS(OPTION("format", CHOICE, "format", "raw|qcow2", "raw, unless FILE ends in .qcow2")) },
-	{ "attach", "REF", 1, 1, "Serve a disk over vhost-user, and print its socket", run_attach,
-	  OPTIONS(OPTION("path", TEXT, "path", "SOCKET", "where to listen"),
-		  FLAG("read-only", "read_only", "refuse writes; needs no ownership"),
-		  FLAG("force", "force", "fence the node that owns it"),
-		  OPTION("if-epoch", COUNT, "if_epoch", "N", "only if this is still the volume's epoch"),
+	  OPTIONS(OPTION("format", CHOICE, "format", "raw|qcow2",
+			 "the format to write (default: raw, unless FILE ends in .qcow2)")) },
+	{ "attach", "REF", 1, 1, "Serve a disk over vhost-user, and print the path of its socket", run_attach,
+	  OPTIONS(OPTION("path", TEXT, "path", "SOCKET",
+			 "where to make the disk's socket (default: in blkd's --socket-dir)"),
+		  FLAG("read-only", "read_only",
+		       "refuse writes; this works even if another node owns the volume"),
+		  FLAG("force", "force",
+		       "take the volume from the node that owns it (fence that node),\n"
+		       "and continue from the last checkpoint"),
+		  OPTION("if-epoch", COUNT, "if_epoch", "N",
+			 "attach only if the volume's epoch, as `info` shows it, is still N"),
 		  OPTION("mode", TEXT, "mode", "OCTAL",
-			 "the socket's permissions; 0600, or 0660 with --group"),
+			 "the socket's permissions (default 0600, or 0660 with --group)"),
 		  OPTION("group", TEXT, "group", "GROUP", "the socket's group, by name or number")) },
-	{ "detach", "REF", 1, 1, "Stop serving, checkpoint and release", run_detach, NULL },
+	{ "detach", "REF", 1, 1, "Stop serving a disk, checkpoint it and give up its ownership", run_detach,
+	  NULL },
 	{ "checkpoint", "VOLUME", 1, 1, "Wait until the store holds every write so far", run_checkpoint,
 	  NULL },
-	{ "snapshot", "VOLUME@NAME...", 1, SIZE_MAX, "Take snapshots, all at one instant", run_snapshot,
+	{ "snapshot", "VOLUME@NAME...", 1, SIZE_MAX,
+	  "Take snapshots of one or more volumes, all at the same instant", run_snapshot,
 	  OPTIONS(WAIT, LABEL) },
 	{ "fork", "REF [NAME...]", 1, SIZE_MAX, "Make writable copies, and print their names", run_fork,
-	  OPTIONS(OPTION("count", COUNT, "count", "N", "this many, with generated names"), WAIT,
+	  OPTIONS(OPTION("count", COUNT, "count", "N", "make this many forks, with generated names"), WAIT,
 		  OPTION("request-id", TEXT, "request_id", "ID",
-			 "a retry with the same id yields the same forks"),
-		  FLAG("ephemeral", "ephemeral", "store nothing unless snapshotted or short of log space"),
+			 "make retries safe: the same ID returns the same forks"),
+		  FLAG("ephemeral", "ephemeral",
+		       "keep the forks on this node only; their data is uploaded only if\n"
+		       "they are snapshotted, checkpointed or drained, or the log fills up"),
 		  LABEL, EXPIRES) },
-	{ "rollback", "VOLUME@NAME", 1, 1, "Go back to a snapshot, keeping later ones", run_rollback, NULL },
-	{ "resize", "VOLUME SIZE", 2, 2, "Grow a disk, also under a running guest", run_resize, NULL },
-	{ "rm", "REF...", 1, SIZE_MAX, "Remove volumes or snapshots; forks are unaffected", run_rm,
-	  OPTIONS(FLAG("force", "force", "disconnect guests and drop unsent data"),
+	{ "rollback", "VOLUME@NAME", 1, 1, "Return a volume to a snapshot, keeping the later snapshots",
+	  run_rollback, NULL },
+	{ "resize", "VOLUME SIZE", 2, 2, "Grow a disk, even while a guest is using it", run_resize, NULL },
+	{ "rm", "REF...", 1, SIZE_MAX, "Remove volumes or snapshots; their forks are not affected", run_rm,
+	  OPTIONS(FLAG("force", "force", "disconnect guests, and drop data that is not yet in the store"),
 		  FLAG("recursive", "recursive", "remove a volume's snapshots too")) },
 	{ "list", "[VOLUME]", 0, 1, "List the volumes, or one volume's snapshots", run_list,
 	  OPTIONS(FLAG("all", "all", "list each volume's snapshots too"),
-		  OPTION("prefix", TEXT, "prefix", "TEXT", "only names that start so"),
-		  OPTION("label", TEXT, "label", "KEY[=VALUE]", "only those with this label"),
-		  FLAG("local", "local", "only what this node holds; does not ask the store"),
-		  OPTION("limit", COUNT, "limit", "N", "at most this many"),
+		  OPTION("prefix", TEXT, "prefix", "TEXT", "list only names that start with this text"),
+		  OPTION("label", TEXT, "label", "KEY[=VALUE]", "list only items that have this label"),
+		  FLAG("local", "local", "list only what this node holds, without asking the store"),
+		  OPTION("limit", COUNT, "limit", "N", "list at most this many items"),
 		  OPTION("after", TEXT, "after", "NAME", "start after this name")) },
 	{ "info", "REF", 1, 1, "Show one volume or snapshot", run_info, NULL },
-	{ "tree", "[REF]", 0, 1, "Draw the lineage, with own and shared bytes", run_tree, NULL },
-	{ "extents", "REF", 1, 1, "List ranges with their tier and pack", run_extents,
-	  OPTIONS(OPTION("offset", SIZE, "offset_bytes", "SIZE", "start here"),
-		  OPTION("length", SIZE, "length_bytes", "SIZE", "look at this much"),
-		  OPTION("tier", CHOICE, "tier", "log|cache|store|zero|damaged", "only this tier"),
-		  FLAG("map", "map", "draw the disk by tier")) },
-	{ "diff", "REF REF", 2, 2, "List the ranges that differ", run_diff, NULL },
-	{ "usage", "", 0, 0, "Show the store's space by volume", run_usage, NULL },
-	{ "pack", "KEY", 1, 1, "List and check the frames of a pack", run_pack,
-	  OPTIONS(FLAG("users", "users", "find who uses each; reads every volume's maps")) },
-	{ "verify", "REF", 1, 1, "Check every reachable byte in the store", run_verify, NULL },
-	{ "gc", "", 0, 0, "Free and compact store space", run_gc,
+	{ "tree", "[REF]", 0, 1, "Draw the tree of forks and snapshots, with own and shared bytes", run_tree,
+	  NULL },
+	{ "extents", "REF", 1, 1, "List a disk's ranges, and where the data of each is kept", run_extents,
+	  OPTIONS(OPTION("offset", SIZE, "offset_bytes", "SIZE", "start at this offset of the disk"),
+		  OPTION("length", SIZE, "length_bytes", "SIZE", "cover this much of the disk"),
+		  OPTION("tier", CHOICE, "tier", "log|cache|store|zero|damaged",
+			 "list only the ranges in this tier"),
+		  FLAG("map", "map", "draw a picture of the disk's tiers instead of a list")) },
+	{ "diff", "REF REF", 2, 2, "List the ranges in which two disks differ", run_diff, NULL },
+	{ "usage", "", 0, 0, "Show how much of the store's space each volume uses", run_usage, NULL },
+	{ "pack", "KEY", 1, 1, "List and check the frames of one pack (a data object in the store)", run_pack,
+	  OPTIONS(FLAG("users", "users",
+		       "show which volume uses each frame; this reads every volume's maps")) },
+	{ "verify", "REF", 1, 1, "Check all the data that a disk has in the store", run_verify, NULL },
+	{ "gc", "", 0, 0, "Collect garbage: free and compact space in the store", run_gc,
 	  OPTIONS(OPTION("grace", TIME, "grace_seconds", "TIME",
-			 "spare younger objects; else the daemon's --gc-grace"),
-		  FLAG("dry-run", "dry_run", "only report")) },
-	{ "warm", "REF", 1, 1, "Fill this node's cache with a disk", run_warm,
-	  OPTIONS(FLAG("hot", "hot", "only what it reads at start-up"),
-		  FLAG("pin", "pin", "keep it cached until evict"),
+			 "leave objects younger than this alone (default: blkd's --gc-grace)"),
+		  FLAG("dry-run", "dry_run", "report what would be freed, and change nothing")) },
+	{ "warm", "REF", 1, 1, "Fetch a disk's data into this node's read cache", run_warm,
+	  OPTIONS(FLAG("hot", "hot", "fetch only the hot set: the blocks that a guest reads at start-up"),
+		  FLAG("pin", "pin", "keep the data cached until `blkctl evict`"),
 		  OPTION("bandwidth", SIZE, "bandwidth_limit_bytes", "SIZE",
-			 "fetch at most this much a second")) },
-	{ "evict", "REF", 1, 1, "Drop a disk's pin and its cached data", run_evict, NULL },
-	{ "residency", "REF", 1, 1, "Show how much of a disk this node holds", run_residency, NULL },
+			 "fetch at most this much per second")) },
+	{ "evict", "REF", 1, 1, "Unpin a disk, and drop its data from this node's read cache", run_evict,
+	  NULL },
+	{ "residency", "REF", 1, 1, "Show how much of a disk is cached on this node", run_residency, NULL },
 	{ "place", "REF --node URL...", 1, SIZE_MAX, "Rank nodes by how fast a disk would start there",
-	  run_place, OPTIONS(OPTION("node", TEXTS, "nodes", "URL", "a node to ask; repeatable"), RANKING) },
-	{ "extender", "", 0, 0, "Give Kubernetes' scheduler that ranking, until stopped", run_extender,
-	  OPTIONS(OPTION("port", COUNT, "port", "N", "on 127.0.0.1; 7071"),
+	  run_place,
+	  OPTIONS(OPTION("node", TEXTS, "nodes", "URL", "a node to ask; may be repeated"), RANKING) },
+	{ "extender", "", 0, 0, "Serve the ranking of `place` to Kubernetes' scheduler, until stopped",
+	  run_extender,
+	  OPTIONS(OPTION("port", COUNT, "port", "N", "listen on this port of 127.0.0.1 (default 7071)"),
 		  OPTION("node-url", TEXT, "node_url", "PATTERN",
-			 "with {ip} or {name}; else each node's annotation blkd/url"),
+			 "each node's URL, in which {ip} or {name} is filled in\n"
+			 "(default: the node's annotation blkd/url)"),
 		  RANKING) },
-	{ "limit", "VOLUME", 1, 1, "Cap a disk's rate and its share of the log; 0 lifts a cap", run_limit,
-	  OPTIONS(OPTION("iops", COUNT, "iops_limit", "N", "requests a second"),
-		  OPTION("bandwidth", SIZE, "bandwidth_limit_bytes", "SIZE", "bytes a second"),
+	{ "limit", "VOLUME", 1, 1, "Limit a disk's I/O rate and its use of the log; 0 removes a limit",
+	  run_limit,
+	  OPTIONS(OPTION("iops", COUNT, "iops_limit", "N", "the most requests per second"),
+		  OPTION("bandwidth", SIZE, "bandwidth_limit_bytes", "SIZE", "the most bytes per second"),
 		  OPTION("dirty", SIZE, "dirty_limit_bytes", "SIZE",
-			 "data in the log that the store lacks")) },
-	{ "set", "VOLUME", 1, 1, "Change labels, expiry, automatic snapshots, durability or key", run_set,
-	  OPTIONS(SETTINGS, OPTION("unlabel", TEXTS, "unlabel", "KEY", "remove a label; repeatable")) },
-	{ "retire", "NODE", 1, 1, "Give up a dead node's volumes and pins", run_retire, NULL },
+			 "the most data that may be written but not yet in the store")) },
+	{ "set", "VOLUME", 1, 1, "Change a volume's labels, expiry, automatic snapshots, durability or key",
+	  run_set,
+	  OPTIONS(SETTINGS, OPTION("unlabel", TEXTS, "unlabel", "KEY", "remove a label; may be repeated")) },
+	{ "retire", "NODE", 1, 1, "Declare a node dead, releasing its volumes and the data it protected",
+	  run_retire, NULL },
 	{ "rejoin", "", 0, 0, "Let this retired node join the store again, under a new id", run_rejoin,
 	  NULL },
-	{ "drain", "", 0, 0, "Detach, publish and release every volume on this node", run_drain, NULL },
-	{ "top", "", 0, 0, "Watch this node's disks", run_top,
-	  OPTIONS(OPTION("interval", TIME, "interval", "TIME", "between views; 1s"),
-		  OPTION("count", COUNT, "count", "N", "stop after this many; off a terminal, 1")) },
-	{ "completion", "bash|zsh", 1, 1, "Print a script for the shell's completion", run_completion, NULL },
+	{ "drain", "", 0, 0, "Detach, checkpoint and release every volume on this node", run_drain, NULL },
+	{ "top", "", 0, 0, "Watch the I/O of this node's disks", run_top,
+	  OPTIONS(OPTION("interval", TIME, "interval", "TIME", "the time between updates (default 1s)"),
+		  OPTION("count", COUNT, "count", "N",
+			 "stop after this many updates (default: never on a terminal, else 1)")) },
+	{ "completion", "bash|zsh", 1, 1, "Print a completion script for bash or zsh", run_completion, NULL },
 	{ 0 },
 };

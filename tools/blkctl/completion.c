@@ -1,4 +1,4 @@
-/* Prints a completion script for bash, which zsh can run too. It asks the daemon for names when it runs. */
+/* The completion command. It prints a script for bash or zsh, which asks the daemon for volume names. */
 #include <stdio.h>
 #include <string.h>
 
@@ -51,8 +51,10 @@ int run_completion(struct cli *cli)
 	} else if (strcmp(shell, "zsh") == 0) {
 		puts("#compdef blkctl\nautoload -U +X bashcompinit && bashcompinit");
 		print_script();
-		/* From a folder of $fpath it is loaded amid the first completion, which it must then carry
-		 * out. */
+		/*
+		 * From a folder of $fpath, zsh loads the script in the middle of the first completion, so the
+		 * script must then carry out that completion.
+		 */
 		puts("[[ $funcstack[1] != _blkctl ]] || _bash_complete -o default -F _blkctl");
 	} else {
 		cli_misuse(cli, "there is completion for bash and zsh, not for \"%.64s\"", shell);

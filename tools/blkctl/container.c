@@ -1,6 +1,7 @@
 /*
- * Unpacks qcow2, vmdk and vhdx images with qemu-img. Such an image can name other files on this
- * machine, which would then end up in a guest's disk; so it is refused before qemu-img would open them.
+ * Converts qcow2, vmdk and vhdx images to raw with qemu-img. Such an image can name other files on this
+ * machine, whose contents would then end up in a guest's disk. An image that does so is refused before
+ * qemu-img could open those files.
  */
 #include <string.h>
 
@@ -8,9 +9,10 @@
 #include "client/client.h"
 #include "tools/blkctl/source.h"
 
-/* The program gets the very file that was checked, as its standard input. */
+/* qemu-img reads the checked file as its standard input, so the file cannot be swapped after the check. */
 #define CHECKED_FILE "/proc/self/fd/0"
 
+/* Offsets in the images' headers, and one of qcow2's feature bits. */
 enum {
 	QCOW2_VERSION_LOW_BYTE = 7,
 	QCOW2_BACKING_OFFSET = 8,
@@ -38,7 +40,7 @@ static int refuse_other_files(struct err *err)
 		       "make it whole with `qemu-img convert`");
 }
 
-/* `info` reports a backing file without opening it. */
+/* `qemu-img info` reports a backing file without opening it. */
 static int check_no_backing(const struct source *source, const char *format, struct err *err)
 {
 	AUTO_BUF struct buf output = { 0 };
@@ -49,11 +51,14 @@ static int check_no_backing(const struct source *source, const char *format, str
 	if (rc < 0)
 		return rc;
 	if (!info)
-		return err_set(err, -EINVAL, "qemu-img's report on it cannot be read");
+		return err_set(err, -EINVAL, "cannot parse qemu-img's report on the image");
 	return *reply_text(info, "backing-filename") ? refuse_other_files(err) : 0;
 }
 
-/* Converting would take clusters past the end of a cut file for zeroes. Leaked clusters do no harm. */
+/*
+ * Refuses a damaged or truncated image, whose missing clusters would be converted to zeroes. Leaked clusters
+ * also make `qemu-img check` fail, but they do no harm.
+ */
 static int check_whole(const struct source *source, const char *format, struct err *err)
 {
 	AUTO_BUF struct buf output = { 0 };
@@ -77,7 +82,7 @@ int convert_container(const struct source *source, const char *format, const cha
 	if (!is_known)
 		return err_set(
 			err, -EINVAL,
-			"it looks like %s; unpack it first, or use --format raw to store these very bytes",
+			"it looks like %s; unpack it first, or use --format raw to import the file as it is",
 			format);
 	if (strcmp(sniff_format(source->first_bytes, sizeof(source->first_bytes)), format) != 0)
 		return err_set(err, -EINVAL, "it is not a %s image", format);

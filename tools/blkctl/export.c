@@ -1,6 +1,6 @@
 /*
- * The export command. A plain file is written under another name and renamed when whole, so a failure
- * leaves what was there. Pipes and devices are written in place, zeroes included.
+ * The export command. A regular file is written under a temporary name and renamed when it is complete, so a
+ * failure leaves the old file intact. Pipes and devices are written in place, zeroes included.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -35,6 +35,7 @@ static int write_bytes(struct receiving *receiving, const void *data, size_t len
 	return 0;
 }
 
+/* Fills the gap up to offset_bytes: with a hole in a regular file, and with zeroes elsewhere. */
 static int advance_to(struct receiving *receiving, uint64_t offset_bytes, struct err *err)
 {
 	static uint8_t zeroes[ZEROES_BYTES];
@@ -98,7 +99,7 @@ static int receive_into(struct cli *cli, const char *ref, const char *path, mode
 
 static int receive_qcow2(struct cli *cli, const char *ref, const char *path, struct receiving *receiving)
 {
-	/* Else qemu-img takes a name with a colon for a protocol, and one with a dash for an option. */
+	/* Without "./", qemu-img reads a colon as a protocol, and a leading dash as an option. */
 	AUTO_FREE char *raw_path = NULL, *plain_path = str_format("%s%s", *path == '/' ? "" : "./", path);
 	int rc = scratch_path("raw", &raw_path, &cli->err);
 

@@ -1,6 +1,7 @@
 /*
- * Serves schedule.h over HTTP, with a thread for each connection, until it is stopped. The scheduler
- * cannot send a token, so this listens only on loopback, in the scheduler's own pod.
+ * The extender command. It serves the calls of schedule.h over HTTP, with a thread for each connection, until
+ * it is stopped. Kubernetes' scheduler cannot send a token, so the extender listens only on loopback, in the
+ * scheduler's own pod.
  */
 #include <arpa/inet.h>
 #include <microhttpd.h>
@@ -12,14 +13,16 @@
 #include "tools/blkctl/run.h"
 #include "tools/blkctl/schedule.h"
 
+/* A call may hold the full description of every node. With CONNECTIONS_MAX, this bounds the memory used. */
 #define BODY_BYTES_MAX (64 * MIB)
 enum {
 	DEFAULT_PORT = 7071,
+	/* Each connection costs a thread, so their number is limited and idle ones are closed. */
 	CONNECTIONS_MAX = 64,
 	IDLE_S = 120
 };
 
-/* Takes over the reply. */
+/* Releases the reply. */
 static enum MHD_Result answer(struct MHD_Connection *connection, unsigned status, json_t *reply)
 {
 	char *text = json_dumps(reply, JSON_COMPACT);

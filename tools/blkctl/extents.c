@@ -1,4 +1,4 @@
-/* Commands that list ranges of a disk: extents, with its map, and diff. */
+/* The commands that list ranges of a disk: extents, which can also draw them, and diff. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,17 +7,18 @@
 #include "tools/blkctl/run.h"
 
 enum {
+	/* With its labels and legend, the drawing fits a terminal of 80 by 24. */
 	MAP_COLUMNS = 64,
 	MAP_CELLS = 16 * MAP_COLUMNS
 };
 
-/* A cell of the map shows the last of these that it holds. */
+/* A cell of the drawing may cover several tiers. It shows the one that comes last in this table. */
 static const struct {
 	const char *name;
 	char symbol;
 } tiers[] = { { "zero", '.' }, { "cache", 'c' }, { "store", 's' }, { "log", 'L' }, { "damaged", '!' } };
 
-/* Appends the member of every page to ranges. */
+/* Fetches every page of a listing, and appends each page's array `member` to ranges. */
 static int fetch_ranges(struct cli *cli, const char *path, const char *member, uint64_t offset_bytes,
 			json_t *ranges)
 {

@@ -1,4 +1,4 @@
-/* Makes an ext4 image of a folder or a tar file, keeping owners and modes, with no mount and no root. */
+/* Makes an ext4 image of a folder or a tar file, keeping owners and modes. It needs no mount and no root. */
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
@@ -9,10 +9,15 @@
 #include "tools/blkctl/source.h"
 
 #define BLOCK (4 * KIB)
+/*
+ * Without --size, the filesystem gets 1.5 times the contents, 1 KiB for each file, and this much more. That
+ * leaves room for the journal, the metadata and some writes. Blocks that stay empty are not stored.
+ */
 #define SPARE_BYTES (128 * MIB)
+/* mke2fs's usual ratio. A tree of many small files gets more inodes: twice as many as it has files. */
 #define BYTES_PER_INODE (16 * KIB)
 
-/* nftw passes no argument of ours. */
+/* These are global because nftw cannot pass an argument to its callback. */
 static uint64_t file_count, content_bytes;
 
 static int count_file(const char *path, const struct stat *file, int kind, struct FTW *place)
@@ -25,7 +30,7 @@ static int count_file(const char *path, const struct stat *file, int kind, struc
 	return 0;
 }
 
-/* fakeroot_state holds the owners that an ordinary user could not set; or it is NULL. */
+/* fakeroot_state is fakeroot's record of the owners that an ordinary user could not set, or NULL. */
 static int make_ext4(const char *folder, const char *fakeroot_state, uint64_t size_bytes,
 		     const char *raw_path, struct err *err)
 {

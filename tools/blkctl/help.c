@@ -1,4 +1,4 @@
-/* --help, from the tables of commands.c. */
+/* Prints --help, from the tables in commands.c. */
 #include <stdio.h>
 
 #include "tools/blkctl/cli.h"
@@ -16,6 +16,6 @@ void help_print(const struct command *command)
 	puts("\nOptions:");
 	help_print_options(command ? command->options : NULL);
 	help_print_options(global_options);
-	puts("\nA REF is VOLUME or VOLUME@SNAPSHOT. Sizes are binary (512M, 1.5T); times are like 500ms, "
-	     "10s, 2h.");
+	puts("\nA REF is VOLUME or VOLUME@SNAPSHOT.\n"
+	     "Write sizes like 512M or 1.5T, in powers of 1024, and times like 500ms, 10s or 2h.");
 }

@@ -1,4 +1,4 @@
-/* The import command: sends an image as a sparse stream, leaving out holes and long runs of zeroes. */
+/* The import command. It sends an image as a sparse stream, leaving out holes and long runs of zeroes. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,15 +10,16 @@
 #include "tools/blkctl/run.h"
 #include "tools/blkctl/source.h"
 
+/* Zeroes are left out in pieces of this size. Smaller pieces would skip more, but need more system calls. */
 #define PIECE_BYTES (256 * KIB)
 #define SECTOR 512
 
 struct sending {
 	struct source source;
 	struct meter meter;
-	uint64_t offset_bytes; /* of the source */
+	uint64_t offset_bytes; /* how far the source has been read */
 	struct buf frame;
-	size_t sent; /* of the frame */
+	size_t sent; /* how much of the frame has been sent */
 	bool ended;
 };
 

@@ -1,4 +1,4 @@
-/* Commands that grow and draw lineages. */
+/* The commands for lineages: snapshot, fork, rollback and tree. */
 #include <langinfo.h>
 #include <locale.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 
-/* A lineage may be thousands deep. Past this, a line shows its depth as a number. */
+/* A lineage may be thousands of levels deep. Beyond this level, a line shows its depth as a number. */
 enum {
 	LEVELS_DRAWN_MAX = 16
 };
@@ -72,7 +72,9 @@ static size_t depth_of(const json_t *items, size_t index)
 	return MIN(reply_count(json_array_get(items, index), "depth"), index);
 }
 
-/* For each item, whether a later one has the same parent. The caller frees it. */
+/*
+ * Returns an array that says, for each item, whether a later item has the same parent. The caller frees it.
+ */
 static bool *find_siblings(const json_t *items)
 {
 	size_t count = json_array_size(items);

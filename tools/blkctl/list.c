@@ -7,9 +7,14 @@
 #include "tools/blkctl/run.h"
 
 enum {
+	/*
+	 * Items to ask for in one call. Larger pages mean fewer calls, but larger replies for the daemon to
+	 * hold.
+	 */
 	PAGE_ITEMS = 1000
 };
 
+/* Appends up to `limit` items, page by page. *last is the final page, which says whether there are more. */
 static int fetch_from(struct cli *cli, const char *path, const char *after, uint64_t limit, json_t *items,
 		      json_t **last)
 {
@@ -42,7 +47,7 @@ int list_fetch(struct cli *cli, const char *path, json_t *items)
 	return fetch_from(cli, path, NULL, UINT64_MAX, items, &last);
 }
 
-/* Puts each volume's snapshots after it. */
+/* Inserts each volume's snapshots after that volume. */
 static int add_snapshots(struct cli *cli, json_t *items)
 {
 	AUTO_JSON json_t *volumes = json_copy(items);
@@ -138,7 +143,7 @@ int run_list(struct cli *cli)
 		return err_set(
 			&cli->err, -EAGAIN,
 			"the store does not answer, so this is only what this node holds; `blkctl status` "
-			"says why, and --local asks for no more than this");
+			"says why, and with --local this listing is not an error");
 	return 0;
 }
 

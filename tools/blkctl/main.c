@@ -1,4 +1,5 @@
-/* blkctl: a thin client of the daemon's API. It exits with 0 on success, 1 on failure and 2 on wrong usage.
+/*
+ * blkctl, a thin client of the daemon's API. It exits with 0 on success, 1 on failure and 2 on wrong usage.
  */
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* Commands that look after the store and the fleet. They may take long, so they run as jobs. */
+/* The commands that maintain the store and the fleet. All but rejoin may take long, and run as jobs. */
 #include <inttypes.h>
 
 #include "tools/blkctl/call.h"
@@ -26,7 +26,7 @@ int run_verify(struct cli *cli)
 	return 0;
 }
 
-/* For each string of a reply's array, with text before and after it. An older daemon may lack the array. */
+/* Prints each string of an array between `before` and `after`. An older daemon may not send the array. */
 static void print_each(void (*print)(const char *format, ...), const char *before, const json_t *array,
 		       const char *after)
 {

@@ -1,3 +1,4 @@
+/* Draws the progress of a command, with its rate and the time left. */
 #include "tools/blkctl/meter.h"
 
 #include <inttypes.h>
@@ -9,6 +10,7 @@
 #include "base/wire.h"
 #include "tools/blkctl/print.h"
 
+/* Often enough for a bar to look alive, and seldom enough for lines not to flood a log. */
 #define BAR_EVERY_NS (200 * NS_PER_MS)
 #define LINE_EVERY_NS (5 * NS_PER_S)
 #define BAR_FULL "####################"

@@ -1,10 +1,12 @@
-/* Progress on stderr: a bar on a terminal, a plain line now and then elsewhere, and nothing for quick work.
+/*
+ * Shows progress on stderr: a bar on a terminal, and an occasional plain line elsewhere. Work that ends
+ * quickly shows nothing.
  */
 #pragma once
 
 #include "base/util.h"
 
-/* Zero is ready. */
+/* A zeroed meter is ready to use. */
 struct meter {
 	char phase[64];
 	uint64_t phase_began_ns, phase_first_done, next_ns;
@@ -13,7 +15,7 @@ struct meter {
 
 /* total is 0 if unknown. */
 void meter_show(struct meter *meter, const char *phase, uint64_t done, uint64_t total, bool in_bytes);
-/* Wipes the bar. */
+/* Erases the bar. */
 void meter_end(struct meter *meter);
 
 #define AUTO_METER __attribute__((cleanup(meter_end)))

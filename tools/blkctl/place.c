@@ -8,6 +8,7 @@
 #include "tools/blkctl/run.h"
 
 enum {
+	/* All nodes are asked at once, and each takes a descriptor. The usual limit on those is 1024. */
 	NODES_MAX = 1000
 };
 

@@ -1,3 +1,4 @@
+/* Prints lines, fields, JSON and tables, with colour on a terminal. */
 #include "tools/blkctl/print.h"
 
 #include <stdarg.h>
@@ -11,7 +12,10 @@ enum {
 	FIELD_NAME_WIDTH = 13
 };
 
-/* C1 controls, which UTF-8 writes as C2 80 to C2 9F, move the cursor on some terminals too. */
+/*
+ * Formats text and escapes its control characters. That includes the C1 controls, C2 80 to C2 9F in UTF-8,
+ * which also move the cursor on some terminals.
+ */
 static PRINTF_LIKE(1, 0) char *format_escaped(const char *format, va_list args)
 {
 	AUTO_FREE char *raw = NULL;
@@ -118,6 +122,7 @@ void sheet_add(struct sheet *sheet, const char *format, ...)
 		free(text);
 }
 
+/* Counts UTF-8 characters, taking each to be one column wide. */
 static int width_of(const char *text)
 {
 	int width = 0;

@@ -1,4 +1,4 @@
-/* blkctl's output. Whatever text passes through here has its control characters escaped. */
+/* blkctl's output. Control characters are escaped, so that text from outside cannot control the terminal. */
 #pragma once
 
 #include <jansson.h>
@@ -15,20 +15,21 @@ void print_message(const char *format, ...) PRINTF_LIKE(1, 2);
 void print_field(const char *name, const char *format, ...) PRINTF_LIKE(2, 3);
 void print_json(const json_t *value);
 
-/* Whether it is a terminal that can redraw a line. */
+/* Whether the stream is a terminal that can redraw a line. */
 bool is_terminal(FILE *stream);
 /* Whether stdout is such a terminal, and NO_COLOR is unset. */
 bool wants_colour(void);
-/* The ANSI colour for a state, a tier or a health; or NULL. */
+/* Returns the ANSI colour code for a volume's state or a tier, or NULL if the word has none. */
 const char *colour_of(const char *word);
 
-/* Members of a reply, as people read them. */
+/* These return a member of a reply in readable units, such as "1.5 GiB" or "20s". */
 struct short_text reply_size(const json_t *object, const char *name);
 struct short_text reply_duration(const json_t *object, const char *name);
 
-/* A table. Fill in the headings, add cells row by row, then print, which also frees it. */
+/* A table to print. Make it with SHEET, and add cells row by row. sheet_print also frees it. */
 struct sheet {
-	const char *const *headings; /* ends in NULL; one that starts with '>' is aligned right */
+	/* Ends in NULL; a heading that starts with '>' aligns its column right. */
+	const char *const *headings;
 	VEC(char *) cells;
 };
 

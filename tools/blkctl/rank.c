@@ -1,6 +1,7 @@
 /*
- * A score is a sum of five parts. Each weighs more than all those after it together, so that the later
- * ones decide only between nodes that are close in the earlier.
+ * Queries the nodes over TCP with libcurl, and scores the answers. A score is the sum of five parts. Each
+ * part weighs at least as much as all later parts together, so the later parts decide only between nodes that
+ * are close in the earlier ones. A node gets the points for its zone or for its region, never both.
  */
 #include "tools/blkctl/rank.h"
 
@@ -15,8 +16,11 @@
 #define REGION_POINTS 4.0
 #define FREE_CACHE_POINTS 2.5
 #define LOAD_POINTS 1.5
+/* A node with this many attachments gets half of LOAD_POINTS. */
 #define HALF_LOAD_ATTACHMENTS 16.0
+/* A longer timeout skips fewer slow nodes, but one dead node then delays every placement for as long. */
 #define DEFAULT_TIMEOUT_S 2.0
+/* Far more than a real answer, which has only a few fields. */
 #define BODY_BYTES_MAX (64 * KIB)
 
 struct query {
@@ -84,7 +88,7 @@ static void query_begin(struct query *query, const struct ranker *ranker, const 
 	if (!ranker->ca_path)
 		return;
 	curl_easy_setopt(easy, CURLOPT_CAINFO, ranker->ca_path);
-	/* Else the system's folder of authorities would be trusted as well. */
+	/* Otherwise the system's folder of certificate authorities would be trusted as well. */
 	curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 }
 
@@ -167,7 +171,7 @@ static double amount(const json_t *residency, const char *name)
 	return (double)reply_count(residency, name);
 }
 
-/* Without a hot set, any of the data may be what is read first. */
+/* Without a hot set, any of the data may be read first, so the hot set's points go to the data as a whole. */
 static void score(struct candidate *candidate, const struct ranker *ranker, double most_free_bytes)
 {
 	const json_t *residency = candidate->residency;

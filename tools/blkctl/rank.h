@@ -1,4 +1,6 @@
-/* Asks nodes how much of a REF they hold, all at once, and scores them. Threads may share a ranker. */
+/*
+ * Asks nodes, all at once, how much of a REF they have cached, and scores them. Threads may share a ranker.
+ */
 #pragma once
 
 #include "tools/blkctl/cli.h"
@@ -12,15 +14,15 @@ struct ranker {
 };
 
 struct candidate {
-	const char *url;    /* it has passed node_url_check; NULL if `problem` says why there is none */
-	json_t *residency;  /* NULL if it gave none, or cannot commit */
-	struct err problem; /* -ENOENT if it answered, but does not know the REF */
+	const char *url;    /* has passed node_url_check; if NULL, `problem` says why */
+	json_t *residency;  /* the node's answer; NULL if there was none, or the node cannot commit */
+	struct err problem; /* -ENOENT if the node answered, but does not know the REF */
 	double hot, data, location, free_cache, load, score;
 };
 
-/* From the options that `place` and `extender` share. It lasts until exit. */
+/* Sets a ranker up from the options that `place` and `extender` share. A ranker is never freed. */
 int ranker_init(struct ranker *ranker, struct cli *cli);
-/* Blocks for at most the ranker's patience. */
+/* Fills in the candidates' answers and scores. Blocks for at most the ranker's timeout. */
 void rank(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates,
 	  size_t count);
 /* Frees the array too. */

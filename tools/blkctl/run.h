@@ -1,4 +1,4 @@
-/* The commands of commands.c, by the file that holds them. */
+/* The functions that run the commands in commands.c, grouped by the file that defines them. */
 #pragma once
 
 #include "tools/blkctl/cli.h"
@@ -46,7 +46,7 @@ int run_drain(struct cli *cli);
 int run_retire(struct cli *cli);
 int run_rejoin(struct cli *cli);
 
-/* One file each. */
+/* Each of these is in the file of its name. */
 int run_status(struct cli *cli);
 int run_top(struct cli *cli);
 int run_place(struct cli *cli);

@@ -1,6 +1,6 @@
 /*
- * The scheduler sends whole nodes, or with nodeCacheCapable only their names, and wants the same form back.
- * A pod without the annotation passes everywhere, and no node is asked about it.
+ * Kubernetes' scheduler sends whole node objects, or with nodeCacheCapable only their names, and expects the
+ * same form back. A pod without the blkd/ref annotation passes on every node, and no node is asked about it.
  */
 #include "tools/blkctl/schedule.h"
 
@@ -8,18 +8,19 @@
 
 #include "client/node_url.h"
 
+/* The highest score that Kubernetes lets an extender give. */
 #define PRIORITY_MAX 10.0
 
 struct evaluation {
 	const json_t *nodes; /* objects or names */
 	bool by_name, annotated;
-	struct err annotation_error; /* in the annotation */
+	struct err annotation_error; /* set if the pod's annotation is no valid REF */
 	struct candidate *candidates;
 	char **urls;
 	size_t count;
 };
 
-/* Go's decoder ignores case, and releases of Kubernetes differ in what they write. */
+/* Finds a member regardless of case, as Go's decoder does. Releases of Kubernetes differ in case. */
 static json_t *member(const json_t *object, const char *name)
 {
 	const char *key;
@@ -76,7 +77,7 @@ char *schedule_url(const char *pattern, const char *name, const char *ip)
 	return (char *)url.data;
 }
 
-/* With a pattern the annotation is ignored, so that a node cannot have the token sent elsewhere. */
+/* With a pattern, the node's annotation is ignored, so that a node cannot have the token sent elsewhere. */
 static char *find_url(const struct scheduler *scheduler, const json_t *node, struct err *err)
 {
 	const char *given = annotation(node, URL_ANNOTATION);
@@ -125,7 +126,9 @@ static void evaluation_free(struct evaluation *evaluation)
 
 #define AUTO_EVALUATION __attribute__((cleanup(evaluation_free)))
 
-/* A message may have been cut in the middle of a character. */
+/*
+ * A truncated message may end in half a character, which is not valid JSON. Then only the context is given.
+ */
 static json_t *reason(const char *context, const struct err *err)
 {
 	AUTO_FREE char *text = str_format("%s: %s", context, err->text);
@@ -134,7 +137,7 @@ static json_t *reason(const char *context, const struct err *err)
 	return whole ? whole : json_string(context);
 }
 
-/* Evicting other pods would not make a daemon answer, so a failure is final for this round. */
+/* Failed nodes are reported as unresolvable, because evicting other pods would not make a daemon answer. */
 json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args)
 {
 	AUTO_EVALUATION struct evaluation evaluation = { 0 };
@@ -160,7 +163,7 @@ json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args)
 	return json_pack("{s:{s:o}, s:o}", "Nodes", "items", passed, "FailedAndUnresolvableNodes", failed);
 }
 
-/* There are only eleven priorities, so the top one is kept for the very best. */
+/* Priorities are whole numbers from 0 to 10. They are rounded down, so that only the best node gets 10. */
 json_t *schedule_prioritize(const struct scheduler *scheduler, const json_t *args)
 {
 	AUTO_EVALUATION struct evaluation evaluation = { 0 };

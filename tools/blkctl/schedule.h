@@ -11,9 +11,9 @@ struct scheduler {
 	const char *url_pattern; /* with {name} or {ip}; NULL if each node has an annotation */
 };
 
-/* Each returns a new reference, or NULL if the arguments are not the scheduler's. */
+/* Each returns a new JSON reference, or NULL if args is not a request of Kubernetes' scheduler. */
 json_t *schedule_filter(const struct scheduler *scheduler, const json_t *args);
 json_t *schedule_prioritize(const struct scheduler *scheduler, const json_t *args);
 
-/* The caller frees it. */
+/* Returns the pattern with {name} and {ip} filled in. The caller frees it. */
 char *schedule_url(const char *pattern, const char *name, const char *ip);

@@ -1,3 +1,7 @@
+/*
+ * Recognises the format by its first bytes. A compressed stream is piped through its decompressor.
+ * Containers, tar files and folders are converted to a raw file in the scratch folder.
+ */
 #include "tools/blkctl/source.h"
 
 #include <fcntl.h>
@@ -16,7 +20,7 @@ static const struct {
 	const char *program, *package;
 } decompressors[] = { { "gzip", "gzip" }, { "xz", "xz-utils" }, { "zstd", "zstd" }, { "bzip2", "bzip2" } };
 
-/* Takes over fd, and looks at its first bytes. */
+/* Makes fd the source's input, which then owns it, and reads its first bytes. */
 static int adopt(struct source *source, int fd, struct err *err)
 {
 	struct stat file = { 0 };
@@ -67,7 +71,7 @@ static int copy_rest(struct source *source, int out_fd, struct err *err)
 	return (int)len;
 }
 
-/* What was read from a pipe cannot be put back, so a child passes on all of it through a new one. */
+/* The first bytes cannot be put back into a pipe, so a child copies them and the rest into a new pipe. */
 static int replay_first_bytes(struct source *source, struct err *err)
 {
 	int ends[2];
@@ -82,7 +86,7 @@ static int replay_first_bytes(struct source *source, struct err *err)
 		_exit(copy_rest(source, ends[1], err) < 0);
 	}
 	teardown_add_child(child);
-	source->tools[source->tool_count++] = (struct tool){ "reading it", child };
+	source->tools[source->tool_count++] = (struct tool){ "reading the input", child };
 	close(ends[1]);
 	close(source->fd);
 	source->fd = ends[0];
@@ -117,7 +121,7 @@ static int make_seekable(struct source *source, struct err *err)
 	return rc < 0 ? rc : adopt(source, open(path, O_RDONLY | O_CLOEXEC), err);
 }
 
-/* folder is NULL for a file. */
+/* Converts the input to a raw file, and makes that the new input. folder is NULL unless the input is one. */
 static int convert(struct source *source, const char *folder, const char *format, uint64_t size_bytes,
 		   struct err *err)
 {

@@ -26,10 +26,9 @@ int run_usage(struct cli *cli)
 	putchar('\n');
 	print_field("Stored", "%s in %" PRIu64 " packs", reply_size(usage, "stored_bytes").text,
 		    reply_count(usage, "packs"));
-	print_field("Own", "%s, each part of it reached by one name alone",
-		    reply_size(usage, "own_bytes").text);
+	print_field("Own", "%s, not shared between volumes", reply_size(usage, "own_bytes").text);
 	print_field("Shared", "%s", reply_size(usage, "shared_bytes").text);
-	print_field("Other", "%s: garbage, uploads under way, and what nodes have pinned",
+	print_field("Other", "%s: garbage, uploads under way, and data that nodes protect from gc",
 		    reply_size(usage, "other_bytes").text);
 	return 0;
 }

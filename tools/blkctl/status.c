@@ -1,4 +1,4 @@
-/* The status command. It succeeds whenever the daemon serves, however its store is doing. */
+/* The status command. It succeeds whenever the daemon answers, even if the store is failing. */
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -7,6 +7,7 @@
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 
+/* Together these make the 30 seconds of --wait. The pause is short so that scripts go on promptly. */
 #define WAIT_TRIES 1500
 #define WAIT_PAUSE_US 20000
 

@@ -1,3 +1,4 @@
+/* Keeps the paths and children in fixed arrays, so that a signal handler can go through them. */
 #include "tools/blkctl/teardown.h"
 
 #include <signal.h>
@@ -9,9 +10,13 @@
 #include "base/check.h"
 #include "base/file.h"
 
-/* The daemon's own timeout comes first, with a better message. This one catches a silent pipe. */
+/*
+ * The alarm fires this long after --timeout. The daemon's timeout and then the client's come first, with
+ * better messages. The alarm is for a wait that neither covers, such as on a silent pipe.
+ */
 #define BACKSTOP_NS (2 * NS_PER_S)
 enum {
+	/* Both are more than any command needs at once. */
 	PATHS_MAX = 4,
 	CHILDREN_MAX = 8
 };
@@ -20,7 +25,7 @@ static char *volatile paths[PATHS_MAX];
 static volatile sig_atomic_t children[CHILDREN_MAX];
 static volatile sig_atomic_t deferring, deferred_signal;
 
-/* Only with calls that a signal handler may make. */
+/* Removes a file or a whole folder, using only calls that are safe in a signal handler. */
 static void remove_path(char *path)
 {
 	pid_t child;
@@ -48,7 +53,7 @@ static void clean_up(void)
 			remove_path(paths[i]);
 }
 
-/* By the signal itself, so that a shell's loop around blkctl stops too. */
+/* Dies of the signal instead of exiting, so that a shell's loop around blkctl stops too. */
 static void die_of(int number)
 {
 	signal(number, SIG_DFL);

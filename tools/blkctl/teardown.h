@@ -1,6 +1,7 @@
 /*
- * How blkctl ends. Ctrl-C and --timeout end it from a signal handler; the daemon sees the connection close
- * and cancels the command. Whichever way it ends, its helper programs are killed and its scratch is removed.
+ * Cleans up however blkctl ends: kills its child processes and removes its temporary files. Ctrl-C and
+ * --timeout end blkctl from a signal handler; the daemon then sees the connection close, and cancels the
+ * command.
  */
 #pragma once
 
@@ -8,16 +9,17 @@
 
 #include "base/util.h"
 
+/* Installs the signal handlers. timeout_ns is the value of --timeout, or 0. */
 void teardown_install(uint64_t timeout_ns);
-/* From now on the first Ctrl-C only sets teardown_is_pending, so that the caller can cancel a job first. */
+/* After this, the first Ctrl-C only makes teardown_is_pending true, so that the caller can cancel a job. */
 void teardown_defer_signal(void);
 bool teardown_is_pending(void);
 
-/* Takes over the path of a file or folder to remove. */
+/* Registers a file or folder to remove. The path must stay allocated until the process ends. */
 void teardown_add_path(char *path);
-/* Notes a child to kill, or forgets one that has been waited for. */
+/* Registers a child to kill. Forget it once it has been waited for, as its id may then be reused. */
 void teardown_add_child(pid_t child);
 void teardown_forget_child(pid_t child);
 
-/* Cleans up. After a deferred Ctrl-C it does not return. */
+/* Cleans up. If a Ctrl-C was deferred, the process then dies of that signal. */
 void teardown_finish(void);

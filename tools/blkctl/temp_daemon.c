@@ -1,3 +1,4 @@
+/* Starts `blkd --read-only` as a child process, and polls its socket until it answers. */
 #include "tools/blkctl/temp_daemon.h"
 
 #include <fcntl.h>
@@ -12,10 +13,11 @@
 #include "tools/blkctl/tool.h"
 
 enum {
+	/* Short, because every command with --store waits for this start. */
 	POLL_US = 5000
 };
 
-/* A folder stands for the directory store in it. The caller frees *out. */
+/* Turns the value of --store into a URL. A plain path means a directory store. The caller frees *out. */
 static int store_url(const char *given, char **out, struct err *err)
 {
 	const char *folder = str_starts(given, "file://") ? given + strlen("file://")
@@ -29,7 +31,10 @@ static int store_url(const char *given, char **out, struct err *err)
 	return 0;
 }
 
-/* The blkd beside this program, else the one on PATH. Ctrl-C is for blkctl alone, which then ends it. */
+/*
+ * Runs the blkd beside this program, or else the one on PATH. It gets its own process group, so that Ctrl-C
+ * reaches only blkctl, which then kills it.
+ */
 static _Noreturn void become_daemon(const char **argv, pid_t parent)
 {
 	AUTO_FREE char *self = realpath("/proc/self/exe", NULL);

@@ -1,7 +1,9 @@
-/* A read-only daemon of blkctl's own, for --store. It lives in the scratch folder, and ends with blkctl. */
+/*
+ * The temporary, read-only daemon for --store. Its files are in the scratch folder, and it ends with blkctl.
+ */
 #pragma once
 
 #include "tools/blkctl/cli.h"
 
-/* Returns once it serves, with cli->client connected to it. */
+/* Returns once the daemon answers, with cli->client connected to it. */
 int temp_daemon_start(struct cli *cli);

@@ -1,3 +1,4 @@
+/* Starts programs with posix_spawn, and registers them and the scratch folder with teardown.h. */
 #include "tools/blkctl/tool.h"
 
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 #include "base/mem.h"
 #include "tools/blkctl/teardown.h"
 
+/* Far more than the reports of qemu-img, which are the only output that is captured. */
 #define OUTPUT_BYTES_MAX MIB
 
 /* mkfs.ext4 is in sbin, which an ordinary user's PATH lacks. */
@@ -83,7 +85,8 @@ int scratch_path(const char *name, char **path, struct err *err)
 
 		folder = str_format("%s/blkctl-XXXXXX", parent);
 		if (!mkdtemp(folder))
-			return err_sys(err, "cannot make a scratch folder in %s, or wherever TMPDIR says",
+			return err_sys(err,
+				       "cannot make a scratch folder in %s (TMPDIR can name another place)",
 				       parent);
 		teardown_add_path(folder);
 	}

@@ -1,4 +1,4 @@
-/* Other programs that blkctl runs on images, with no shell, and the scratch folder that they work in. */
+/* Runs other programs on images, without a shell, and provides the scratch folder that they work in. */
 #pragma once
 
 #include <sys/types.h>
@@ -13,13 +13,19 @@ struct tool {
 	pid_t pid;
 };
 
-/* -1 for in_fd is /dev/null, and for out_fd is stderr. package is the Debian package that has it. */
+/*
+ * Starts a program. An in_fd of -1 means /dev/null, and an out_fd of -1 means stderr. package is the Debian
+ * package to suggest if the program is missing.
+ */
 int tool_start(struct tool *tool, const char *const *argv, const char *package, int in_fd, int out_fd,
 	       struct err *err);
-/* Fails unless it exits with 0. */
+/* Waits for the program to end. Fails unless it exits with 0. */
 int tool_wait(struct tool *tool, struct err *err);
-/* Both; and if output is not NULL, it gets the program's stdout. */
+/* Starts a program and waits for it. If output is not NULL, the program's stdout is appended to it. */
 int tool_run(const char *const *argv, const char *package, int in_fd, struct buf *output, struct err *err);
 
-/* A path in a private folder under $TMPDIR or /var/tmp, which goes when blkctl ends. The caller frees it. */
+/*
+ * Makes a path in a private folder under $TMPDIR or /var/tmp. The folder is removed when blkctl ends. The
+ * caller frees *path.
+ */
 int scratch_path(const char *name, char **path, struct err *err);

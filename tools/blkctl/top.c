@@ -1,4 +1,4 @@
-/* The top command: rates, from the counters of two samples. It never makes the daemon ask the store. */
+/* The top command. It derives rates from the counters of two samples, and causes no request to the store. */
 #include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
@@ -38,7 +38,7 @@ static int sample_take(struct cli *cli, struct sample *sample)
 	return rc;
 }
 
-/* Sets COUNTER_per_second in view for each counter. One that started again counts from zero. */
+/* Sets COUNTER_per_second in view for each counter. A counter that was reset is taken to start from zero. */
 static void put_rates(json_t *view, const char *const *counters, const json_t *before, const json_t *after,
 		      uint64_t between_ns)
 {
@@ -90,7 +90,7 @@ static json_t *make_view(const struct sample *before, const struct sample *after
 	return view;
 }
 
-/* Says nothing of a member that can commit. Returns the number of lines. */
+/* Prints nothing while the node is a member of the store and can commit. Returns the number of lines. */
 static unsigned print_membership(const json_t *status)
 {
 	const char *membership = reply_text(status, "membership"),
@@ -118,7 +118,7 @@ static void print_view(const json_t *view)
 	const json_t *rows = json_object_get(view, "volumes");
 	struct winsize window = { 0 };
 	size_t rows_max = SIZE_MAX;
-	unsigned other_lines = 5; /* two of status, a gap, the headings and the cursor's */
+	unsigned other_lines = 5; /* two of status, a blank one, the headings and the cursor's */
 
 	if (is_terminal(stdout))
 		fputs("\033[H\033[J", stdout);

@@ -23,7 +23,7 @@ static void make_path_absolute(struct cli *cli)
 	AUTO_FREE char *work_dir = *path && *path != '/' ? getcwd(NULL, 0) : NULL;
 
 	if (work_dir && json_object_set_new(cli->options, "path", json_sprintf("%s/%s", work_dir, path)) < 0)
-		cli_misuse(cli, "the name of the working folder is not UTF-8; give --path in another");
+		cli_misuse(cli, "the name of the working folder is not UTF-8; give an absolute --path");
 }
 
 static int resolve_group(struct cli *cli)
@@ -117,7 +117,7 @@ int run_limit(struct cli *cli)
 	return 0;
 }
 
-/* The API replaces labels as a whole. */
+/* The API replaces all labels at once, so fetch the current ones and apply the changes to them. */
 static int merge_labels(struct cli *cli, const char *volume)
 {
 	AUTO_JSON json_t *item = NULL;

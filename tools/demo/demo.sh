@@ -8,7 +8,7 @@ kernel=$(realpath "$2") initramfs=$(realpath "$3")
 work=$(mktemp -d /tmp/blkd-demo.XXXXXX)
 daemon=
 
-# A /dev/kvm is not enough: without the CPU's help it is slower than QEMU's emulation.
+# Having /dev/kvm is not enough: without the CPU's vmx or svm, KVM is slower than QEMU's emulation.
 vmm=QEMU
 if grep -qwE 'vmx|svm' /proc/cpuinfo && [ -r /dev/kvm ] && [ -w /dev/kvm ]; then
 	vmm=blkvm

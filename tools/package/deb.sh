@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: deb.sh BUILD_DIR VERSION OUTPUT
-# Packs what install.sh installs. Run from the top folder; it needs no root.
+# Makes a Debian package of the files that install.sh installs. Run it from the top folder; it needs no root.
 set -euo pipefail
 build=$1 version=$2 output=$3
 work=$(mktemp -d)

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: [DESTDIR=DIR] PREFIX=DIR SYSCONFDIR=DIR install.sh install|uninstall BUILD_DIR
-# Run from the top folder. A configuration file that has been edited is neither replaced nor removed.
+# Installs or removes the programs, manuals and service files. Run it from the top folder.
+# A configuration file that has been edited is neither replaced nor removed.
 set -euo pipefail
 verb=$1 build=$2
 [[ $PREFIX == /* ]] || { echo "PREFIX must be an absolute path, not \"$PREFIX\"" >&2 && exit 2; }
@@ -8,7 +9,8 @@ root=${DESTDIR:-}$PREFIX
 config=${DESTDIR:-}$SYSCONFDIR/blkd/blkd.ini
 umask 022
 
-# put PATH MODE COMMAND...: the command's output as a file below the prefix.
+# put PATH MODE COMMAND...: writes the command's output to PATH below the prefix. To uninstall, it only
+# removes that file.
 put() {
 	local path=$root/$1 mode=$2
 	shift 2

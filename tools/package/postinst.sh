@@ -1,6 +1,7 @@
 #!/bin/sh
-# The service is neither enabled nor started, since its first start ties the data directory to a store. An upgrade
-# restarts a running one, and must never stop it: that would empty the descriptor store.
+# Runs after the package is installed or upgraded. It neither enables nor starts the service, because the
+# first start ties the data directory to a store. An upgrade restarts a running service, and must never stop
+# it: systemd would then close the guests' connections, which it holds across a restart.
 set -e
 [ "$1" = configure ] || exit 0
 

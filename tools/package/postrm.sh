@@ -1,4 +1,5 @@
 #!/bin/sh
+# Runs after the package is removed.
 # Even a purge leaves /var/lib/blkd, which may hold the only copy of a disk.
 set -e
 

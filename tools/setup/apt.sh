@@ -1,5 +1,6 @@
 #!/bin/bash
-# apt-get as root: through sudo when the caller is not.
+# Usage: apt.sh ARGUMENT...
+# Runs apt-get as root, through sudo if the caller is not root.
 set -eu
 
 command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: conda.sh DIR PROGRAM:PACKAGE[,PACKAGE]...
-# Puts those of the programs that are not on PATH into DIR/bin, from conda-forge. Without micromamba it
-# only says so, and the tests that need them are skipped.
+# Installs each program that is not on PATH into DIR/bin, from conda-forge. If micromamba is missing, it only
+# prints a warning, and the tests that need those programs are skipped.
 set -eu
 dir=$(realpath -m "$1")
 

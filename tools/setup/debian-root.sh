@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: debian-root.sh IMAGE [DEB]
-# Makes an ext4 image of a minimal Debian with systemd and what DEB depends on, from this machine's package sources.
+# Makes an ext4 image of a minimal Debian with systemd and what DEB depends on. It uses this machine's
+# package sources.
 set -euo pipefail
 image=$1
 work=$(mktemp -d)
@@ -19,7 +20,7 @@ mmdebstrap --quiet --variant=apt --include="$packages" --aptopt="$work/apt.conf"
 mkdir -p "$work/root" "$(dirname "$image")"
 tar -x -f "$work/root.tar" -C "$work/root" --exclude='./dev/*'
 
-# The tests' initramfs starts /init, and the machine goes off once it is up.
+# The tests' initramfs starts /init, and booted.service powers the machine off once it has booted.
 ln -s /sbin/init "$work/root/init"
 cat >"$work/root/etc/systemd/system/booted.service" <<'UNIT'
 [Unit]

@@ -17,7 +17,7 @@ fail() {
 	exit 1
 }
 
-# The release that the image $1 names, as `uname -r` would print it. Nothing if it is no x86 Linux kernel.
+# Prints the release of the kernel image $1, as `uname -r` would. Prints nothing if it is no x86 Linux kernel.
 version_of() {
 	local offset
 	if cmp -s -n 4 -i 514:0 "$1" <(echo HdrS); then
@@ -52,8 +52,8 @@ apt_depends() {
 	LC_ALL=C apt-cache -o APT::Cmd::Pattern-Only=true depends --important "$1" 2>/dev/null
 }
 
-# The package $1, and those that it depends on for its image and modules. A meta-package has neither, and
-# Ubuntu packs the two apart.
+# Prints the package $1 and the dependencies that hold its image and modules. A meta-package holds neither,
+# and Ubuntu puts the two in separate packages.
 kernel_packages() {
 	local dependencies name
 	dependencies=$(apt_depends "$1") || return
@@ -108,8 +108,8 @@ choose_flavour() {
 	fi
 }
 
-# For an image that the user names: beside it, as setup leaves them; in the tree whose /boot it is in; or
-# on the host.
+# Finds the modules of an image that the user names. They may be beside the image, where `blkvm setup` leaves
+# them, in the root tree that has the image in its /boot, or on the host.
 find_modules() {
 	local folder
 	folder=$(dirname "$image")
@@ -127,8 +127,8 @@ copy_modules() {
 		mv "$module_dir" "$copy"
 	else
 		mkdir "$copy"
-		# The host's may go with its next upgrade, so they are copied. Beside them are large headers, and on
-		# Fedora a System.map that only root may read.
+		# The host's modules may be removed by its next upgrade, so copy them. Leave out the large
+		# headers, and Fedora's System.map, which only root may read.
 		find -H "$module_dir" -mindepth 1 -maxdepth 1 \( -xtype d -o -name 'modules.*' \) ! -name build \
 			! -name source -exec cp -RH --no-preserve=mode -t "$copy" {} +
 	fi

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: packages.sh [--check] GROUP...
-# Installs those packages of packages.txt's groups that are missing, with apt or dnf, and touches nothing if none
-# is. With --check it only names them, and fails.
+# Installs the missing packages of these groups in packages.txt, with apt or dnf. If none is missing, it
+# changes nothing. With --check it only names the missing packages, and fails if there are any.
 set -eu
 here=$(dirname "$0")
 
@@ -34,7 +34,7 @@ is_installed() {
 	return 1
 }
 
-# Either system may have the other's programs, so ask which of them installed the shell.
+# Debian may have rpm, and Fedora may have dpkg, so ask which of the two installed the shell.
 if has_deb bash; then
 	format=deb suffix=
 elif has_rpm bash && command -v dnf >/dev/null; then
@@ -48,7 +48,7 @@ missing=()
 for group; do
 	[ "$group" != --check ] || continue
 	entries=$(sed -n "s/^$group${suffix}[[:space:]]//p" "$here/packages.txt")
-	[ -n "$entries" ] || echo "$here/packages.txt names the packages of \"$group\" only for apt; install their like by hand." >&2
+	[ -n "$entries" ] || echo "$here/packages.txt names the packages of \"$group\" only for apt; install their equivalents by hand." >&2
 	for entry in $entries; do
 		is_installed "$entry" || missing+=("${entry%%|*}")
 	done
