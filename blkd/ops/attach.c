@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/hot_set.h"
@@ -41,7 +42,7 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 {
 	int rc = 0;
 
-	while (rc == 0 && (*out = attachment_find(node, ref)) && (*out)->closing)
+	while (rc == 0 && (*out = attachment_find(node->io, ref)) && (*out)->closing)
 		rc = fiber_wait_until_deadline(&(*out)->changed, "an earlier detach to finish", err);
 	return rc;
 }
@@ -67,6 +68,18 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 	return attachment_serve(attachment, err);
 }
 
+/* Prefetches the hot set, and for a volume starts the trace from which the next one is made. */
+static void start_hot_set(struct node *node, struct attachment *attachment, const struct map_root *hot)
+{
+	struct volume *volume = attachment->volume;
+
+	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
+					     volume ? &volume->active->base : &attachment->layer->base,
+					     node->config.cache_bytes / 2 / BLOCK_BYTES);
+	if (volume)
+		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
+}
+
 /*
  * Makes the attachment, of `volume` if it is writable and else of `source`. The caller has reserved room in
  * the log. Returns -EAGAIN if an earlier attachment is still closing.
@@ -75,12 +88,12 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		 struct volume *volume, const struct source *source, struct attach_result *out,
 		 struct err *err)
 {
-	struct attachment *attachment = attachment_find(node, ref);
+	struct attachment *attachment = attachment_find(node->io, ref);
 	int rc;
 
 	if (attachment)
 		return attachment->closing ? -EAGAIN : repeat(attachment, options, out, err);
-	attachment = attachment_new(node, ref);
+	attachment = attachment_new(node->io, ref);
 	STR_SET(attachment->path, out->path);
 	attachment->mode = options->mode ? options->mode : 0600;
 	attachment->group = options->group;
@@ -97,7 +110,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return rc;
 	}
 	attachment_save(attachment);
-	hot_set_attached(attachment, volume ? &volume->head.hot : &source->hot);
+	start_hot_set(node, attachment, volume ? &volume->head.hot : &source->hot);
 	return 0;
 }
 
@@ -225,7 +238,7 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 		rc = wait_while_closing(node, &name, &attachment, err);
 		if (rc == 0)
 			rc = log_reserve_unless_failed(node->log, err);
-		attachment = attachment_find(node, &name);
+		attachment = attachment_find(node->io, &name);
 	} while (rc == 0 && attachment && attachment->closing);
 	if (rc < 0 || !attachment)
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
@@ -250,7 +263,7 @@ struct drain {
 
 static int drain_attachment(struct drain *drain, const struct ref_name *ref, struct err *err)
 {
-	const struct attachment *attachment = attachment_find(drain->node, ref);
+	const struct attachment *attachment = attachment_find(drain->node->io, ref);
 
 	if (attachment_status(attachment).connections) {
 		diag_warn("drain cuts off the running guest of %s", ref_text(ref).text);
@@ -288,7 +301,7 @@ int ops_drain(struct node *node, struct drain_report *out, struct progress *prog
 {
 	struct drain drain = { .node = node, .report = out, .progress = progress };
 
-	list_each(attachment, &node->attachments, struct attachment, link)
+	list_each(attachment, &node->io->attachments, struct attachment, link)
 		vec_push(&drain.names, attachment->name);
 	list_each(volume, &node->volumes, struct volume, link) {
 		struct ref_name name = { "" };

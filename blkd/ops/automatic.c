@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/history.h"
 #include "blkd/ops/ops.h"
-#include "blkd/volume/attachment.h"
 #include "blkd/volume/lookup.h"
 
 static void gather(void *arg, const struct snapshot *snapshot, bool durable)
@@ -36,7 +36,7 @@ static int drop_oldest(struct volume *volume, const struct ref_name *newest, str
 
 		STR_SET(ref.snapshot, entry->name);
 		if (entry->automatic && strcmp(entry->name, newest->snapshot) != 0 && ++kept > keep &&
-		    !attachment_find(volume->node, &ref))
+		    !attachment_find(volume->node->io, &ref))
 			rc = ops_remove(volume->node, &ref, 1, false, false, err);
 	}
 	free(history.list.items);

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
-#include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
 
@@ -42,7 +42,7 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 	if (volume)
 		return check_repeat(name, &volume->head.attrs, &head.attrs, err);
 	if (rc == 0)
-		rc = membership_wait_for_look(node, membership_look(node), err);
+		rc = membership_wait_for_read(node, membership_start_read(node), err);
 	while (rc == 0 && found.state == HEAD_TOMBSTONE) {
 		head_succeed(&head, &found);
 		rc = head_swap(node->bucket, name, &head, &etag, err);

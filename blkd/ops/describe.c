@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/bulk.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
-#include "blkd/volume/attachment.h"
 
 enum {
 	GETS_AT_ONCE = 64 /* heads read in parallel; half of the store's default 128 slots */
@@ -57,7 +57,7 @@ static void describe_head(const struct node *node, const char *name, const struc
 		out->number = sandbox_latest_number(&head->attrs);
 		out->state = head->state == HEAD_LIVE ? ITEM_DURABLE : ITEM_PENDING;
 	}
-	describe_attachment(attachment_find(node, &out->name), out);
+	describe_attachment(attachment_find(node->io, &out->name), out);
 }
 
 static enum item_state local_state(const struct volume *volume)
@@ -137,7 +137,7 @@ void describe_record(const struct node *node, const char *name, const struct att
 	STR_SET(out->name.snapshot, snapshot->name);
 	STR_SET(out->parent, snapshot->parent);
 	STR_SET(out->settings.labels, snapshot->labels);
-	describe_attachment(attachment_find(node, &out->name), out);
+	describe_attachment(attachment_find(node->io, &out->name), out);
 }
 
 /* The local volume with this name, unless it is still being acquired or created. */
@@ -219,7 +219,7 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 
 int ops_info(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
 {
-	const struct attachment *attachment = attachment_find(node, ref);
+	const struct attachment *attachment = attachment_find(node->io, ref);
 	const struct volume *volume = find_shown(node, ref->volume);
 	struct head head;
 	int rc;

@@ -9,8 +9,8 @@
 
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
+#include "blkd/ops/rescue.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/orphans.h"
 
 enum {
 	FORKS_PER_TURN = 64 /* between yields, so that a large batch does not hold up guests */

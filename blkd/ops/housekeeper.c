@@ -5,12 +5,12 @@
 #include "blkd/ops/housekeeper.h"
 #include "base/diag.h"
 #include "base/units.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/automatic.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/attachment.h"
 
 /* Between scans. A shorter tick is more punctual, but each scan visits every volume. */
 #define TICK_NS (250 * NS_PER_MS)
@@ -28,7 +28,7 @@ static const struct attachment *attachment_of(const struct volume *volume)
 	struct ref_name name = { "" };
 
 	STR_SET(name.volume, volume->name);
-	return volume->attachment ? volume->attachment : attachment_find(volume->node, &name);
+	return volume->attachment ? volume->attachment : attachment_find(volume->node->io, &name);
 }
 
 static void defer_expiry(struct volume *volume, uint64_t for_ns)

@@ -3,22 +3,30 @@
 
 #include "base/diag.h"
 #include "blkd/gc/reserve.h"
+#include "blkd/io/attachment.h"
+#include "blkd/io/write.h"
 #include "blkd/layer/build.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/pressure.h"
-#include "blkd/volume/write.h"
 
 enum {
 	DEFAULT_PACK_BLOCKS = 1024,
 	STORE_URL_MAX = 1500
 };
+
+/* A guest must not start on a disk that is about to be set aside. One that runs already keeps its disk. */
+static void drop_unserved_attachments(struct node *node)
+{
+	log_reserve_without_deadline(node->log);
+	if (!node->started)
+		attachments_drop_all(node->io);
+}
 
 static void assemble(struct node *node)
 {
@@ -50,7 +58,10 @@ static void assemble(struct node *node)
 	layers->builds = builds_new();
 	layers_init(layers);
 	read_memory_init(&layers->read_memory, config->read_memory_bytes, node->cache.disk);
-	writes_init(node);
+	node->io = NEW(struct io);
+	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure, config->cache_bytes };
+	writes_init(node->io);
+	node->membership.before_fencing = drop_unserved_attachments;
 	committers_init(node);
 	own_record_init(node);
 	pressure_init(node);
@@ -78,7 +89,7 @@ static int open_read_only(struct node *node, struct err *err)
 /* Nobody knows which writes a gap took, so no volume may go on as if it had them all. */
 static void set_aside_volumes(struct node *node)
 {
-	attachments_drop_unserved(node);
+	attachments_drop_all(node->io);
 	list_each(volume, &node->volumes, struct volume, link) {
 		log_reserve_without_deadline(node->log);
 		if (volume->active && !volume_is_fenced(volume))
@@ -97,13 +108,13 @@ static void resume(struct node *node)
 	struct err err;
 
 	node->started = true;
-	list_each(attachment, &node->attachments, struct attachment, link) {
+	list_each(attachment, &node->io->attachments, struct attachment, link) {
 		if (attachment_serve(attachment, &err) < 0)
 			diag_error("cannot serve %s again: %s", ref_text(&attachment->name).text, err.text);
 	}
 	list_each(volume, &node->volumes, struct volume, link)
 		committer_review(volume);
-	pressure_check(node);
+	pressure_check(&node->pressure);
 	housekeeper_start(node);
 }
 
@@ -151,6 +162,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 
 void node_stop(struct node *node)
 {
+	node->io->is_stopping = true;
 	membership_stop(node);
 	cache_settle(&node->cache);
 }

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "blkd/gc/reserve.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
-#include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 
@@ -29,12 +29,15 @@ struct removal {
 
 static struct attachment *find_attachment(const struct removal *removal, const struct target *target)
 {
+	const struct volume *volume = volume_find(removal->node, target->name);
 	struct attachment *attachment = NULL;
 
 	if (target->whole)
-		return attachment_find_any(removal->node, target->name);
+		return volume && volume->attachment
+			       ? volume->attachment
+			       : attachment_find_read_only(removal->node->io, target->name);
 	for (size_t i = 0; i < target->snapshot_count && !attachment; i++)
-		attachment = attachment_find(removal->node, target->snapshots[i]);
+		attachment = attachment_find(removal->node->io, target->snapshots[i]);
 	return attachment;
 }
 

@@ -4,6 +4,7 @@
  * block is fetched.
  */
 #include "blkd/hot/batch.h"
+#include "blkd/io/io.h"
 #include "blkd/layer/probe.h"
 #include "blkd/ops/fleet.h"
 #include "blkd/ops/retry_after_gc.h"
@@ -127,7 +128,7 @@ static void describe_node(struct node *node, struct residency *out)
 	out->cache_bytes = node->config.cache_bytes;
 	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);
 	out->pinned_bytes = read_cache_pinned_bytes(node->cache.read_cache);
-	out->attachments = node->attachments_by_name.len;
+	out->attachments = node->io->attachments_by_name.len;
 }
 
 struct residency_call {
@@ -164,7 +165,7 @@ int ops_residency(struct node *node, const struct ref_name *ref, struct residenc
 	int rc;
 
 	/* An idle node may not have noticed yet that it is retired. */
-	membership_glance(node);
+	membership_read_briefly(node);
 	rc = RETRY_AFTER_GC(count_parts(node, ref, out, err));
 	describe_node(node, out);
 	return rc;

@@ -1,7 +1,7 @@
 /* Gives each catalogue record to the part that owns its kind, and then works out what protects each map. */
 #include "blkd/ops/restore.h"
 
-#include "blkd/volume/attachment.h"
+#include "blkd/io/attachment.h"
 #include "blkd/volume/template.h"
 
 struct restoration {
@@ -27,7 +27,7 @@ static void *restore(struct recovery *recovery, const struct saved *record, stru
 	case CATALOGUE_SNAPSHOT_CHANGE:
 		return snapshot_change_restore(record, found.volume, found.layer);
 	case CATALOGUE_ATTACHMENT:
-		return attachment_restore(node, record, found.volume, found.layer);
+		return attachment_restore(node->io, record, found.volume, found.layer);
 	case CATALOGUE_TEMPLATE:
 		return template_restore(node, record, found.layer);
 	}

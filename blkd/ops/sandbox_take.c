@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/attachment.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
@@ -112,8 +112,8 @@ static int open_head(struct node *node, const char *name, const struct sandbox_s
 static struct attachment *find_attachment(const struct node *node, const struct part_spec *spec)
 {
 	if (!spec->socket)
-		return attachment_find(node, &spec->ref);
-	list_each(attachment, &node->attachments, struct attachment, link) {
+		return attachment_find(node->io, &spec->ref);
+	list_each(attachment, &node->io->attachments, struct attachment, link) {
 		if (strcmp(attachment->path, spec->socket) == 0)
 			return attachment;
 	}

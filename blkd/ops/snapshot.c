@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/io/attachment.h"
 #include "blkd/ops/automatic.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
-#include "blkd/volume/attachment.h"
 
 struct snapshot_request {
 	const struct ref_name *ref;

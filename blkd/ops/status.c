@@ -1,6 +1,7 @@
 /* `status`, and `rejoin`, which repairs a node that `status` reports as retired or unknown to the store. */
 #include <string.h>
 
+#include "blkd/io/io.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
@@ -96,13 +97,13 @@ void ops_status(struct node *node, struct node_status *out)
 		.cache_bytes = node->config.cache_bytes,
 		.log_bytes = log.span_bytes,
 		.cached_bytes = read_cache_bytes(node->cache.read_cache),
-		.writes_waiting = log.full || !list_is_empty(&node->held_writes),
-		.attachments = node->attachments_by_name.len,
+		.writes_waiting = log.full || !list_is_empty(&node->io->refused_writes),
+		.attachments = node->io->attachments_by_name.len,
 		.damaged_blocks = node->layers.read_stats.damaged_blocks,
-		.commits = node->commits,
-		.read_latency = node->read_latency,
-		.write_latency = node->write_latency,
-		.flush_latency = node->flush_latency,
+		.commits = node->committers.commits,
+		.read_latency = node->io->read_latency,
+		.write_latency = node->io->write_latency,
+		.flush_latency = node->io->flush_latency,
 	};
 	STR_SET(out->name, node->config.name);
 	STR_SET(out->local_problem, *log.problem ? log.problem : meta_problem(node->cache.meta));

@@ -3,12 +3,12 @@
  * discards.
  */
 #include "base/units.h"
+#include "blkd/io/write.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
-#include "blkd/volume/write.h"
 
 /* The most in one write to the volume. Each write waits separately for room in the log. */
 #define IMPORT_CHUNK_BYTES (512 * KIB)
@@ -41,13 +41,13 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 {
 	struct layer *empty;
 	struct head head;
-	uint64_t look = membership_look(node);
+	uint64_t ticket = membership_start_read(node);
 	int rc = check_name_free(node, name, err);
 
 	if (rc == 0)
 		rc = head_get(node->bucket, name, &head, NULL, err);
 	if (rc == 0)
-		rc = membership_wait_for_look(node, look, err);
+		rc = membership_wait_for_read(node, ticket, err);
 	if (rc == 0 && head.state != HEAD_TOMBSTONE)
 		rc = err_set(err, -EEXIST,
 			     "the volume %s exists already; choose another name, or rm it first", name);
@@ -97,7 +97,8 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 		run = run_len(offset_bytes + done, bytes, len - done, &is_zero);
 		/* Zeroes need to be written only where they might overwrite earlier data. */
 		if (!is_zero || offset_bytes + done < import->data_end)
-			rc = volume_write(volume, offset_bytes + done, is_zero ? NULL : bytes, run, err);
+			rc = write_and_wait(volume->node->io, volume, offset_bytes + done,
+					    is_zero ? NULL : bytes, run, err);
 		if (!is_zero)
 			import->data_end = MAX(import->data_end, offset_bytes + done + run);
 	}

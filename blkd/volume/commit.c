@@ -164,8 +164,8 @@ static int send(struct volume *volume, const struct commit_scope *scope, struct 
 	rc = ownership_commit(volume, head, err);
 	if (rc != 0)
 		return rc;
-	node->commits++;
-	node->last_commit_ns = volume->committer.last_commit_ns = loop_now_ns(node->loop);
+	node->committers.commits++;
+	node->committers.last_commit_ns = volume->committer.last_commit_ns = loop_now_ns(node->loop);
 	volume->uploaded_bytes = 0;
 	volume_move(volume, EVENT_LAND);
 	return 0;

@@ -226,7 +226,7 @@ static void committer(void *arg)
 	struct round *round = arg;
 	struct volume *volume = round->volume;
 	struct node *node = volume->node;
-	uint64_t commits = node->commits;
+	uint64_t commits = node->committers.commits;
 	struct err err;
 	int rc = STEP_AGAIN;
 
@@ -242,7 +242,7 @@ static void committer(void *arg)
 	else if (!volume_is_gone(volume))
 		volume->failure = (struct err){ 0 };
 	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
-	if (rc >= 0 && (node->commits != commits || volume_is_gone(volume)))
+	if (rc >= 0 && (node->committers.commits != commits || volume_is_gone(volume)))
 		own_record_settle(node, volume_is_gone(volume));
 	volume->committer.round = NULL;
 	volume->committer.rounds++;

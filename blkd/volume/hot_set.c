@@ -11,18 +11,6 @@ uint64_t hot_set_blocks_max(const struct node *node)
 		   HOT_BLOCKS_MAX);
 }
 
-void hot_set_attached(struct attachment *attachment, const struct map_root *hot)
-{
-	struct node *node = attachment->node;
-	struct volume *volume = attachment->volume;
-
-	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
-					     volume ? &volume->active->base : &attachment->layer->base,
-					     node->config.cache_bytes / 2 / BLOCK_BYTES);
-	if (volume)
-		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
-}
-
 int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct layer *root,
 		    bool has_snapshots, struct err *err)
 {

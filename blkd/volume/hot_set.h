@@ -1,20 +1,10 @@
 /* A volume's side of blkd/hot: when it learns a hot set, saves it and hands it on. */
 #pragma once
 
-#include "blkd/volume/attachment.h"
+#include "blkd/volume/volume.h"
 
 /* The most that a hot set may list. */
 uint64_t hot_set_blocks_max(const struct node *node);
-/* Starts the prefetch, and for a volume the trace. */
-void hot_set_attached(struct attachment *attachment, const struct map_root *hot);
-
-/* Reads far into a sequential run are left out: fetching ahead serves them as well. */
-static inline void hot_set_trace_read(struct attachment *attachment, uint64_t offset, uint64_t len)
-{
-	if (attachment->volume && trace_is_open(&attachment->volume->trace) &&
-	    attachment->run_bytes < 8 * MIB)
-		trace_add(&attachment->volume->trace, offset, len, loop_now_ns(attachment->node->loop));
-}
 
 /* What one commit does about the hot set. */
 struct hot_update {

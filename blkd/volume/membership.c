@@ -10,11 +10,11 @@
 #include "blkd/volume/orphans.h"
 
 /* How long an idle node may fail to notice that it is retired. It costs one small request each time. */
-#define LOOK_EVERY_NS (60 * NS_PER_S)
+#define READ_EVERY_NS (60 * NS_PER_S)
 /* Several round trips to a distant store, yet short enough for a start during an outage. */
 #define START_TIMEOUT_NS (5 * NS_PER_S)
 /* Placement gives a node two seconds for its whole answer. */
-#define GLANCE_TIMEOUT_NS (500 * NS_PER_MS)
+#define BRIEF_READ_TIMEOUT_NS (500 * NS_PER_MS)
 #define CONFIRM_RETRY_NS (2 * NS_PER_S)
 
 int membership_check(const struct node *node, struct err *err)
@@ -33,7 +33,7 @@ enum membership_state membership_reported(const struct node *node)
 	return node->membership.failure.code == -ENXIO ? MEMBERSHIP_UNKNOWN : node->membership.state;
 }
 
-void membership_note_result(struct node *node, int rc, const struct err *err)
+void membership_record_result(struct node *node, int rc, const struct err *err)
 {
 	struct membership *membership = &node->membership;
 
@@ -41,7 +41,7 @@ void membership_note_result(struct node *node, int rc, const struct err *err)
 		return;
 	membership->failure = rc < 0 ? *err : (struct err){ 0 };
 	membership->failures += rc < 0;
-	timer_start(node->loop, &membership->next_look, LOOK_EVERY_NS);
+	timer_start(node->loop, &membership->next_read, READ_EVERY_NS);
 	waitq_wake(&membership->changed);
 }
 
@@ -61,7 +61,7 @@ static void confirm_until_settled(void *arg)
 			continue;
 		if (rc == 0)
 			membership->state = MEMBERSHIP_MEMBER;
-		membership_note_result(node, rc, &err);
+		membership_record_result(node, rc, &err);
 		if (rc < 0)
 			fiber_wait_for(&membership->retry, CONFIRM_RETRY_NS);
 	}
@@ -143,7 +143,7 @@ static bool is_own_record(const struct node *node, const struct identity *known,
 int membership_read(struct node *node, struct node_record *out, struct err *err)
 {
 	struct identity known = node->identity;
-	uint64_t id = node->id, writes_begun = node->own_record.begun;
+	uint64_t id = node->id, writes_begun = node->own_record.writes_begun;
 	int rc = node_record_get(node->bucket, id, out, err);
 
 	if (rc == -ENOENT && node->id == id && !known.is_registered) {
@@ -159,7 +159,7 @@ int membership_read(struct node *node, struct node_record *out, struct err *err)
 	if (rc == 0 && node->id == id && out->state != RECORD_ACTIVE)
 		return become_retired(node, err);
 	/* A write that began meanwhile has a stamp that `known` lacks, and makes its own check. */
-	if (rc == 0 && node->id == id && node->own_record.begun == writes_begun &&
+	if (rc == 0 && node->id == id && node->own_record.writes_begun == writes_begun &&
 	    !is_own_record(node, &known, out) && !PLANTED("unnoticed copy"))
 		membership_renounce(node,
 				    "its data directory is a copy, or is older or newer than the store");
@@ -181,60 +181,60 @@ int membership_wait(struct node *node, struct err *err)
 	return rc < 0 ? rc : membership_check(node, err);
 }
 
-static void look_while_wanted(void *arg)
+static void read_while_wanted(void *arg)
 {
 	struct node *node = arg;
 	struct membership *membership = &node->membership;
 	struct deadline deadline = { 0 };
 
 	fiber_set_deadline(&deadline);
-	while (membership->looks_ended < membership->looks_wanted) {
+	while (membership->reads_ended < membership->reads_wanted) {
 		struct node_record record = { 0 };
 		struct err err;
 
-		membership->looks_begun++;
+		membership->reads_begun++;
 		if (membership->state == MEMBERSHIP_MEMBER)
-			membership_note_result(node, membership_read(node, &record, &err), &err);
+			membership_record_result(node, membership_read(node, &record, &err), &err);
 		free(record.gc_roots.items);
-		membership->looks_ended++;
+		membership->reads_ended++;
 		waitq_wake(&membership->changed);
 	}
-	membership->is_looking = false;
+	membership->is_reading = false;
 }
 
-uint64_t membership_look(struct node *node)
+uint64_t membership_start_read(struct node *node)
 {
 	struct membership *membership = &node->membership;
 
-	if (!membership->is_looking)
-		fiber_start(node->loop, look_while_wanted, node);
-	membership->is_looking = true;
-	return membership->looks_wanted = membership->looks_begun + 1;
+	if (!membership->is_reading)
+		fiber_start(node->loop, read_while_wanted, node);
+	membership->is_reading = true;
+	return membership->reads_wanted = membership->reads_begun + 1;
 }
 
-int membership_wait_for_look(struct node *node, uint64_t ticket, struct err *err)
+int membership_wait_for_read(struct node *node, uint64_t ticket, struct err *err)
 {
 	int rc = 0;
 
-	while (rc == 0 && node->membership.looks_ended < ticket)
+	while (rc == 0 && node->membership.reads_ended < ticket)
 		rc = node_wait_for_store(node, &node->membership.changed, err);
 	return rc < 0 ? rc : membership_wait(node, err);
 }
 
-void membership_glance(struct node *node)
+void membership_read_briefly(struct node *node)
 {
-	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + GLANCE_TIMEOUT_NS }, *before;
+	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + BRIEF_READ_TIMEOUT_NS }, *before;
 
 	if (node->config.read_only || bucket_stats(node->bucket)->failing_since_ns)
 		return;
 	before = fiber_set_deadline(&deadline);
-	membership_wait_for_look(node, membership_look(node), NULL);
+	membership_wait_for_read(node, membership_start_read(node), NULL);
 	fiber_set_deadline(before);
 }
 
-static void next_look_fire(struct timer *timer)
+static void next_read_fire(struct timer *timer)
 {
-	membership_look(container_of(timer, struct node, membership.next_look));
+	membership_start_read(container_of(timer, struct node, membership.next_read));
 }
 
 static bool is_outside(const struct node *node)
@@ -246,7 +246,7 @@ static bool is_outside(const struct node *node)
 int membership_rejoin(struct node *node, bool *rejoined, struct err *err)
 {
 	const struct err *failure = &node->membership.failure;
-	int rc = membership_wait_for_look(node, membership_look(node), err);
+	int rc = membership_wait_for_read(node, membership_start_read(node), err);
 
 	*rejoined = false;
 	/* A node that cannot read its record does not know whether it is a member. */
@@ -297,7 +297,7 @@ int membership_start(struct node *node, struct err *err)
 
 	if (rc < 0)
 		return rc;
-	node->membership.next_look.fire = next_look_fire;
+	node->membership.next_read.fire = next_read_fire;
 	node->membership.was_stopped_cleanly = before.stopped_cleanly;
 	STR_SET(node->membership.reason, "this node has lost the id under which it held the volume");
 	node->identity.stopped_cleanly = false;

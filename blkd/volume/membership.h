@@ -25,11 +25,11 @@ int membership_wait(struct node *node, struct err *err);
 int membership_check(const struct node *node, struct err *err);
 
 /* Starts a read of the record, so that it can run beside another request. Returns a ticket. */
-uint64_t membership_look(struct node *node);
+uint64_t membership_start_read(struct node *node);
 /* Waits for that read, and then as membership_wait. */
-int membership_wait_for_look(struct node *node, uint64_t ticket, struct err *err);
+int membership_wait_for_read(struct node *node, uint64_t ticket, struct err *err);
 /* Reads the record if the store answers promptly. Waits. */
-void membership_glance(struct node *node);
+void membership_read_briefly(struct node *node);
 
 /*
  * Waits. Reads the node's record, and draws the consequences: -EPERM if it is retired, and -ESTALE if the
@@ -37,7 +37,7 @@ void membership_glance(struct node *node);
  */
 int membership_read(struct node *node, struct node_record *out, struct err *err);
 /* After each attempt to write the record. */
-void membership_note_result(struct node *node, int rc, const struct err *err);
+void membership_record_result(struct node *node, int rc, const struct err *err);
 /* Goes on under a new id. The reason completes "this node has a new id, because". */
 void membership_renounce(struct node *node, const char *reason);
 /* Waits. A node that is retired, or that the store has no record of, joins under a new id. */

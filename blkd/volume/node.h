@@ -7,40 +7,55 @@
 #include "blkd/node_config.h"
 #include "blkd/schema/node_record.h"
 
-/* This node's side of its record in the store; see pins.h. */
+struct io;
+
+/* The state of own_record.c. */
 struct own_record {
-	struct node_record stored; /* its etag is empty until it has been read */
-	bool stale;		   /* it has pins that are no longer needed */
-	bool updating;
-	uint64_t wanted, written; /* counts of requests */
-	uint64_t begun, landed;	  /* the numbers of the latest write that was composed, and that succeeded */
-	uint64_t bytes_up;	  /* all that the node had sent to the store by then */
+	struct node_record stored; /* as last read or written; its etag is empty if that is not known */
+	bool is_stale;		   /* the stored record may have GC roots that are no longer needed */
+	bool is_updating;	   /* the fiber that writes it is running */
+	uint64_t requests, requests_served;
+	uint64_t writes_begun, last_landed_write;
+	uint64_t bytes_up; /* all that the node had sent to the store when that write landed */
 	uint64_t failures;
-	struct err failure;
+	struct err failure; /* the latest */
 	struct waitq changed;
-	struct task unused;
+	struct task root_unused;
 	struct timer tidy;
 };
 
+/* The state of membership.c and orphans.c. */
 struct membership {
 	enum membership_state state;
-	bool was_stopped_cleanly, is_confirming, is_looking;
-	unsigned setting_aside; /* fibers */
-	uint64_t former_id;
-	char reason[160]; /* why the orphans are orphans */
-	uint64_t looks_begun, looks_wanted, looks_ended;
+	bool was_stopped_cleanly;			 /* before this start */
+	bool is_confirming, is_reading;			 /* the fiber that does so is running */
+	unsigned setting_aside;				 /* fibers that are fencing orphans */
+	uint64_t former_id;				 /* if the node has taken a new id since it started */
+	char reason[160];				 /* why the orphans are orphans */
+	uint64_t reads_begun, reads_wanted, reads_ended; /* of the node's record */
 	uint64_t failures;
 	struct err failure; /* of the last use of the record; code 0 if that succeeded */
 	struct waitq changed, retry;
-	struct timer next_look;
+	struct timer next_read;
+	/* Called on a fiber before orphans are fenced. It may wait. */
+	void (*before_fencing)(struct node *node);
 };
 
-/* The commits under way and those that queue; see committer.h. */
+/* What the committers of all volumes share; see committer.h. */
 struct committers {
 	struct fair slots;
-	unsigned overdue; /* under way without a slot */
-	unsigned started; /* since next_turn was set */
+	unsigned overdue; /* rounds that go on without a slot */
+	unsigned started; /* rounds, in this turn of the loop */
 	struct timer next_turn;
+	uint64_t commits, last_commit_ns;
+};
+
+/* The state of pressure.c. */
+struct pressure {
+	uint64_t delta_memory_max_bytes;
+	bool is_publishing_strays;
+	struct task log_grew;
+	struct timer check;
 };
 
 struct node {
@@ -50,39 +65,28 @@ struct node {
 	struct log *log;
 	struct bucket *bucket;
 	struct layers layers;
-	struct own_record own_record;
-	struct prefetches prefetches;
-	struct cache_pins cache_pins;
-	struct list templates;
+	bool started, stopping;
+
 	uint64_t id;
 	struct identity identity;
 	struct membership membership;
-	bool started, stopping;
+	struct own_record own_record;
 
-	struct table volumes_by_name, snapshot_changes_by_name, attachments_by_name, forks_by_parent;
-	struct list volumes, attachments;
-	struct list volumes_in_doubt, unconfirmed_volumes;
-
+	struct list volumes, volumes_in_doubt, unconfirmed_volumes;
+	struct table volumes_by_name, snapshot_changes_by_name, forks_by_parent;
 	struct committers committers;
-	struct task log_grew;
-	struct timer pressure, held_retry, next_slice;
-	struct list held_writes, sliced_writes;
-	uint64_t slice_rounds;
-	bool relieving;
-	unsigned chores;
+	struct pressure pressure;
+	struct list templates;
+	struct prefetches prefetches;
+	struct cache_pins cache_pins;
 
-	struct list parked;	 /* requests that came while it was stopping */
-	struct list small_reads; /* gathered in this round, to be started together */
-	size_t small_read_count;
-	struct task read_starter;
-	unsigned requests; /* guests', in flight */
-	const void *last_served;
-	uint64_t shared_until_ns; /* more than one disk has been busy lately */
-	uint64_t commits, last_commit_ns, shared_bytes;
-	struct latency read_latency, write_latency, flush_latency;
+	/* These belong to the folders above this one. */
+	struct io *io;
+	unsigned chores;       /* automatic snapshots and expiries under way */
+	uint64_t shared_bytes; /* sent to peers */
 };
 
-/* What the data directory is bound to. */
+/* The name of the store that the data directory is bound to. */
 static inline const char *store_identity(const struct node_config *config)
 {
 	return config->store_is_embedded ? "embedded in it" : config->store_url;

@@ -11,9 +11,3 @@ void orphans_resume(struct node *node);
 int orphans_wait(struct node *node, struct err *err);
 /* -ESTALE, with a sentence, if the layer is an orphan. `what` names it. */
 int orphan_refuse(const struct node *node, const struct layer *layer, const char *what, struct err *err);
-
-/*
- * Waits. If the source is an orphan, replaces its layer by a copy of all its data, which a head may name.
- * -EBADMSG if the collector has taken some of that.
- */
-int orphan_rescue(struct source *source, const char *name, struct err *err);

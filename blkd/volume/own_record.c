@@ -115,7 +115,7 @@ static int skip_used_counters(struct node *node, struct err *err)
 	return err_set(err, -ESTALE, "this node has a new id");
 }
 
-static void note_stamp_landed(struct node *node, const struct node_record *record)
+static void remember_stamp(struct node *node, const struct node_record *record)
 {
 	struct identity *identity = &node->identity;
 
@@ -133,7 +133,7 @@ static int swap_own(struct node *node, struct node_record *record, struct err *e
 	if (record->id != node->id)
 		return err_set(err, -ESTALE, "this node has a new id");
 	if (rc == 0)
-		note_stamp_landed(node, record);
+		remember_stamp(node, record);
 	return rc;
 }
 
@@ -162,13 +162,13 @@ static int write_record(struct node *node, struct node_record *record, struct er
 	struct own_record *own = &node->own_record;
 	struct packs *packs = &node->layers.packs;
 	bool may_have_twin = confirm_has_work(node);
-	uint64_t number = ++own->begun;
+	uint64_t number = ++own->writes_begun;
 	int rc;
 
 	*record = (struct node_record){ .id = node->id, .etag = own->stored.etag };
 	STR_SET(record->name, node->config.name);
 	compose(node, record);
-	own->stale = may_have_twin;
+	own->is_stale = may_have_twin;
 	if (may_have_twin)
 		record->watermark = own->stored.watermark;
 	record->counter_limit = node->identity.counter_limit =
@@ -191,7 +191,7 @@ static int write_record(struct node *node, struct node_record *record, struct er
 		return rc;
 	packs->node_id = node->id;
 	packs->counter_limit = record->counter_limit;
-	own->landed = number;
+	own->last_landed_write = number;
 	own->bytes_up = bucket_stats(node->bucket)->bytes_up;
 	return 0;
 }
@@ -205,7 +205,7 @@ static int update_once(struct node *node, struct err *err)
 	int rc = membership_check(node, err);
 
 	if (rc == 0 && !*own->stored.etag.text && (rc = membership_read(node, &own->stored, err)) == 0)
-		note_stamp_landed(node, &own->stored);
+		remember_stamp(node, &own->stored);
 	if (rc == 0 && node->identity.next_stamp)
 		rc = shut_out_earlier_write(node, err);
 	if (rc == 0)
@@ -216,7 +216,7 @@ static int update_once(struct node *node, struct err *err)
 		rc = write_record(node, &record, err);
 	if (rc < 0) {
 		own->stored.etag = (struct etag){ 0 };
-		own->stale = true;
+		own->is_stale = true;
 		free(record.gc_roots.items);
 		return rc;
 	}
@@ -237,8 +237,8 @@ static void updater(void *arg)
 	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
 
 	fiber_set_deadline(&deadline);
-	while (own->written < own->wanted) {
-		uint64_t wanted = own->wanted;
+	while (own->requests_served < own->requests) {
+		uint64_t wanted = own->requests;
 		struct err err;
 		int rc = update_once(node, &err);
 
@@ -248,20 +248,20 @@ static void updater(void *arg)
 			own->failure = err;
 			own->failures++;
 		}
-		membership_note_result(node, rc, &err);
-		own->written = wanted;
+		membership_record_result(node, rc, &err);
+		own->requests_served = wanted;
 		waitq_wake(&own->changed);
 	}
-	own->updating = false;
+	own->is_updating = false;
 }
 
 static uint64_t request_update(struct node *node)
 {
 	timer_stop(node->loop, &node->own_record.tidy);
-	if (!node->own_record.updating)
+	if (!node->own_record.is_updating)
 		fiber_start(node->loop, updater, node);
-	node->own_record.updating = true;
-	return ++node->own_record.wanted;
+	node->own_record.is_updating = true;
+	return ++node->own_record.requests;
 }
 
 int own_record_write(struct node *node, struct err *err)
@@ -270,7 +270,7 @@ int own_record_write(struct node *node, struct err *err)
 	uint64_t failures = own->failures, ticket = request_update(node);
 	int rc = 0;
 
-	while (rc == 0 && own->written < ticket)
+	while (rc == 0 && own->requests_served < ticket)
 		rc = node_wait_for_store(node, &own->changed, err);
 	return rc == 0 && own->failures != failures ? err_set(err, own->failure.code, "%s", own->failure.text)
 						    : rc;
@@ -290,12 +290,12 @@ int own_record_reserve_counters(struct node *node, struct err *err)
 
 void own_record_want_vouching(struct volume *volume)
 {
-	volume->vouching_write = volume->node->own_record.begun + 1;
+	volume->vouching_write = volume->node->own_record.writes_begun + 1;
 }
 
 bool own_record_has_vouched(const struct volume *volume)
 {
-	return volume->node->own_record.landed >= volume->vouching_write;
+	return volume->node->own_record.last_landed_write >= volume->vouching_write;
 }
 
 int own_record_check_by_reading(struct volume *volume, struct err *err)
@@ -305,10 +305,10 @@ int own_record_check_by_reading(struct volume *volume, struct err *err)
 	int rc = 0;
 
 	/* A read that a write overtakes checks nothing. */
-	while (rc == 0 && !own_record_has_vouched(volume) && begun != node->own_record.begun) {
+	while (rc == 0 && !own_record_has_vouched(volume) && begun != node->own_record.writes_begun) {
 		struct node_record record = { 0 };
 
-		begun = node->own_record.begun;
+		begun = node->own_record.writes_begun;
 		rc = membership_read(node, &record, err);
 		free(record.gc_roots.items);
 	}
@@ -322,7 +322,7 @@ void own_record_settle(struct node *node, bool thorough)
 	bool has_sent_much =
 		bucket_stats(node->bucket)->bytes_up - node->own_record.bytes_up >= WATERMARK_LAG_BYTES_MAX;
 
-	if (!node->own_record.stale && !link_is_listed(&node->own_record.unused.link) &&
+	if (!node->own_record.is_stale && !link_is_listed(&node->own_record.root_unused.link) &&
 	    lag <= (thorough || has_sent_much ? 0 : WATERMARK_LAG_MAX))
 		return;
 	before = fiber_set_deadline(&deadline);
@@ -334,24 +334,24 @@ static void tidy_fire(struct timer *timer)
 {
 	struct node *node = container_of(timer, struct node, own_record.tidy);
 
-	if (node->own_record.stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
+	if (node->own_record.is_stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
 		request_update(node);
 }
 
 static void unused_run(struct task *task)
 {
-	struct node *node = container_of(task, struct node, own_record.unused);
+	struct node *node = container_of(task, struct node, own_record.root_unused);
 
-	node->own_record.stale = true;
+	node->own_record.is_stale = true;
 	if (!timer_is_running(&node->own_record.tidy))
 		timer_start(node->loop, &node->own_record.tidy, TIDY_DELAY_NS);
 }
 
 void own_record_init(struct node *node)
 {
-	node->own_record.unused.run = unused_run;
+	node->own_record.root_unused.run = unused_run;
 	node->own_record.tidy.fire = tidy_fire;
-	node->layers.protections.on_root_unused = &node->own_record.unused;
+	node->layers.protections.on_root_unused = &node->own_record.root_unused;
 }
 
 static int compare_ids(const void *a, const void *b)

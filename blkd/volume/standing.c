@@ -31,7 +31,8 @@ struct standing node_standing(const struct node *node)
 			continue;
 		/* If another volume has been committed since this one was changed, the store takes our
 		 * writes. */
-		standing.cannot_commit = rc == -ENOKEY || node->last_commit_ns <= volume->dirty_since_ns;
+		standing.cannot_commit =
+			rc == -ENOKEY || node->committers.last_commit_ns <= volume->dirty_since_ns;
 		err_format(&standing.problem, rc, "cannot commit %s: %s",
 			   *volume->name ? volume->name : "an import", err.text);
 	}

@@ -1,7 +1,7 @@
 /* Carries out guests' requests on an attachment: limits, reading ahead and counters. */
 #pragma once
 
-#include "blkd/volume/attachment.h"
+#include "blkd/io/attachment.h"
 
 size_t serve_scratch_bytes(void);
 void serve_submit(void *owner, struct vhost_io *io);

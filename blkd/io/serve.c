@@ -1,12 +1,11 @@
-#include "blkd/volume/serve.h"
+#include "blkd/io/serve.h"
 
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/io/write.h"
 #include "blkd/layer/hits.h"
 #include "blkd/layer/read.h"
-#include "blkd/volume/hot_set.h"
-#include "blkd/volume/write.h"
 
 #define BURST_NS (50 * NS_PER_MS)
 #define SHARED_NS (200 * NS_PER_MS)
@@ -14,13 +13,14 @@
 #define AHEAD_BYTES_MAX (128 * MIB)
 #define AHEAD_STEP_BYTES (4 * MIB)
 #define READS_AHEAD_MAX 32
+#define TRACED_RUN_BYTES_MAX (8 * MIB)
 #define SMALL_READS_MAX 16
 
-/* In an io's scratch space; or allocated, with no io, for reading ahead. */
+/* In an io's scratch space; or allocated, with no guest, for reading ahead. */
 struct request {
 	struct link link, throttled, gathered;
 	struct attachment *attachment;
-	struct vhost_io *io;
+	struct vhost_io *guest;
 	uint64_t start_ns;
 	bool aborted;
 	union {
@@ -44,17 +44,17 @@ static void count_latency(struct latency *latency, uint64_t ns)
 
 static void finish(struct request *request, int res)
 {
-	struct node *node = request->attachment->node;
-	enum vhost_io_kind kind = request->io->kind;
+	struct io *io = request->attachment->io;
+	enum vhost_io_kind kind = request->guest->kind;
 
-	if (res < 0 || !request->io->has_next)
-		count_latency(kind == VHOST_IO_READ    ? &node->read_latency
-			      : kind == VHOST_IO_FLUSH ? &node->flush_latency
-						       : &node->write_latency,
-			      loop_now_ns(node->loop) - request->start_ns);
-	node->requests--;
+	if (res < 0 || !request->guest->has_next)
+		count_latency(kind == VHOST_IO_READ    ? &io->read_latency
+			      : kind == VHOST_IO_FLUSH ? &io->flush_latency
+						       : &io->write_latency,
+			      loop_now_ns(io->loop) - request->start_ns);
+	io->requests--;
 	link_remove(&request->link);
-	vhost_io_done(request->io, res);
+	vhost_io_done(request->guest, res);
 }
 
 static void read_done(struct read *read, int res)
@@ -75,7 +75,7 @@ static struct layer *const *view_of(const struct attachment *attachment)
 static struct read read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
 {
 	return (struct read){
-		.layers = &attachment->node->layers,
+		.layers = attachment->io->layers,
 		.view = view_of(attachment),
 		.offset = offset,
 		.len = len,
@@ -98,8 +98,8 @@ static void read_ahead(struct attachment *attachment)
 {
 	uint64_t size =
 		attachment->volume ? attachment->volume->head.attrs.size_bytes : attachment->size_bytes;
-	uint64_t window = MIN(MIN(attachment->run_bytes * 4, AHEAD_BYTES_MAX),
-			      attachment->node->config.cache_bytes / 8);
+	uint64_t window =
+		MIN(MIN(attachment->run_bytes * 4, AHEAD_BYTES_MAX), attachment->io->cache_bytes / 8);
 	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
 
 	attachment->ahead_offset = MAX(attachment->ahead_offset, attachment->next_offset);
@@ -121,94 +121,99 @@ static void read_ahead(struct attachment *attachment)
 	}
 }
 
-static void note_read(struct attachment *attachment, const struct vhost_io *io)
+static void note_read(struct attachment *attachment, const struct vhost_io *guest)
 {
-	if (io->offset_bytes != attachment->next_offset) {
+	if (guest->offset_bytes != attachment->next_offset) {
 		attachment->run_bytes = attachment->ahead_offset = 0;
 		attachment->run_missed = false;
 	} else {
-		attachment->run_bytes += io->len_bytes;
+		attachment->run_bytes += guest->len_bytes;
 	}
-	attachment->next_offset = io->offset_bytes + io->len_bytes;
-	hot_set_trace_read(attachment, io->offset_bytes, io->len_bytes);
-	attachment->reads += !io->has_previous;
-	attachment->read_bytes += io->len_bytes;
+	attachment->next_offset = guest->offset_bytes + guest->len_bytes;
+	if (attachment->volume && trace_is_open(&attachment->volume->trace) &&
+	    attachment->run_bytes < TRACED_RUN_BYTES_MAX)
+		trace_add(&attachment->volume->trace, guest->offset_bytes, guest->len_bytes,
+			  loop_now_ns(attachment->io->loop));
+	attachment->reads += !guest->has_previous;
+	attachment->read_bytes += guest->len_bytes;
 }
 
 static void start_read(struct request *request, bool is_served)
 {
 	struct attachment *attachment = request->attachment;
-	const struct vhost_io *io = request->io;
-	uint64_t misses = attachment->node->layers.read_stats.misses;
+	const struct vhost_io *guest = request->guest;
+	uint64_t misses = attachment->io->layers->read_stats.misses;
 
-	note_read(attachment, io);
+	note_read(attachment, guest);
 	if (is_served) {
 		finish(request, 0);
 	} else {
-		request->read = read_of(attachment, io->offset_bytes, io->len_bytes);
-		request->read.to = iov_cursor_of(io->iov, io->iov_count);
+		request->read = read_of(attachment, guest->offset_bytes, guest->len_bytes);
+		request->read.to = iov_cursor_of(guest->iov, guest->iov_count);
 		request->read.done = read_done;
 		read_start(&request->read);
 	}
-	attachment->run_missed |= attachment->node->layers.read_stats.misses != misses;
+	attachment->run_missed |= attachment->io->layers->read_stats.misses != misses;
 	if (attachment->run_missed && attachment->run_bytes >= RUN_BYTES_MIN && !attachment->closing)
 		read_ahead(attachment);
 }
 
 static void start_small_reads(struct task *task)
 {
-	struct node *node = container_of(task, struct node, read_starter);
+	struct io *io = container_of(task, struct io, read_starter);
 	struct iov_cursor buffers[SMALL_READS_MAX];
 	struct hit hits[SMALL_READS_MAX];
 	struct request *request;
 	size_t count = 0;
 
-	list_each(each, &node->small_reads, struct request, gathered) {
+	list_each(each, &io->small_reads, struct request, gathered) {
 		if (!*view_of(each->attachment)) {
 			link_remove(&each->gathered);
 			start_read(each, false);
 			continue;
 		}
-		buffers[count] = iov_cursor_of(each->io->iov, each->io->iov_count);
-		hits[count] = (struct hit){ *view_of(each->attachment), each->io->offset_bytes / BLOCK_BYTES,
-					    &buffers[count], .is_demand = true };
+		buffers[count] = iov_cursor_of(each->guest->iov, each->guest->iov_count);
+		hits[count] =
+			(struct hit){ *view_of(each->attachment), each->guest->offset_bytes / BLOCK_BYTES,
+				      &buffers[count], .is_demand = true };
 		count++;
 	}
-	hits_serve(&node->layers, hits, count, false);
-	node->small_read_count = 0;
-	for (size_t i = 0; (request = list_pop(&node->small_reads, struct request, gathered)); i++)
+	hits_serve(io->layers, hits, count, false);
+	io->small_read_count = 0;
+	for (size_t i = 0; (request = list_pop(&io->small_reads, struct request, gathered)); i++)
 		start_read(request, hits[i].served);
 }
 
 static void gather_small_read(struct request *request)
 {
-	struct node *node = request->attachment->node;
+	struct io *io = request->attachment->io;
 
-	list_push(&node->small_reads, &request->gathered);
-	node->read_starter.run = start_small_reads;
-	if (++node->small_read_count == SMALL_READS_MAX)
-		start_small_reads(&node->read_starter);
+	list_push(&io->small_reads, &request->gathered);
+	io->read_starter.run = start_small_reads;
+	if (++io->small_read_count == SMALL_READS_MAX)
+		start_small_reads(&io->read_starter);
 	else
-		loop_defer(node->loop, &node->read_starter);
+		loop_defer(io->loop, &io->read_starter);
 }
 
 static void start_write(struct request *request)
 {
 	struct attachment *attachment = request->attachment;
-	const struct node *node = attachment->node;
-	const struct vhost_io *io = request->io;
-	bool is_flush = io->kind == VHOST_IO_FLUSH;
+	const struct io *io = attachment->io;
+	const struct vhost_io *guest = request->guest;
+	bool is_flush = guest->kind == VHOST_IO_FLUSH;
 
 	attachment->flushes += is_flush;
-	attachment->writes += !is_flush && !io->has_previous;
-	attachment->written_bytes += io->kind == VHOST_IO_WRITE ? io->len_bytes : 0;
+	attachment->writes += !is_flush && !guest->has_previous;
+	attachment->written_bytes += guest->kind == VHOST_IO_WRITE ? guest->len_bytes : 0;
 	request->write = (struct write){
+		.io = attachment->io,
 		.volume = attachment->volume,
-		.offset = io->offset_bytes,
-		.len = is_flush ? 0 : io->len_bytes,
-		.from = iov_cursor_of(io->kind == VHOST_IO_WRITE ? io->iov : NULL, io->iov_count),
-		.durable = is_flush || io->write_through,
-		.alone = node->requests == 1 && loop_now_ns(node->loop) > node->shared_until_ns,
+		.offset = guest->offset_bytes,
+		.len = is_flush ? 0 : guest->len_bytes,
+		.from = iov_cursor_of(guest->kind == VHOST_IO_WRITE ? guest->iov : NULL, guest->iov_count),
+		.durable = is_flush || guest->write_through,
+		.alone = io->requests == 1 && loop_now_ns(io->loop) > io->shared_until_ns,
 		.done = write_done,
 	};
 	write_start(&request->write);
@@ -216,23 +221,23 @@ static void start_write(struct request *request)
 
 static void start(struct request *request)
 {
-	if (request->io->kind == VHOST_IO_READ && request->io->len_bytes == BLOCK_BYTES &&
-	    request->io->offset_bytes % BLOCK_BYTES == 0 &&
-	    disk_can_peek(request->attachment->node->cache.disk))
+	if (request->guest->kind == VHOST_IO_READ && request->guest->len_bytes == BLOCK_BYTES &&
+	    request->guest->offset_bytes % BLOCK_BYTES == 0 &&
+	    disk_can_peek(request->attachment->io->layers->cache->disk))
 		gather_small_read(request);
-	else if (request->io->kind == VHOST_IO_READ)
+	else if (request->guest->kind == VHOST_IO_READ)
 		start_read(request, false);
 	else if (request->attachment->volume)
 		start_write(request);
 	else
-		finish(request, request->io->kind == VHOST_IO_FLUSH ? 0 : -EROFS);
+		finish(request, request->guest->kind == VHOST_IO_FLUSH ? 0 : -EROFS);
 }
 
-static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *io)
+static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *guest)
 {
-	uint64_t bytes = io->kind == VHOST_IO_READ || io->kind == VHOST_IO_WRITE ? io->len_bytes : 0;
+	uint64_t bytes = guest->kind == VHOST_IO_READ || guest->kind == VHOST_IO_WRITE ? guest->len_bytes : 0;
 
-	return MAX(limits->iops_limit && !io->has_previous ? NS_PER_S / limits->iops_limit : 0,
+	return MAX(limits->iops_limit && !guest->has_previous ? NS_PER_S / limits->iops_limit : 0,
 		   limits->bandwidth_limit_bytes ? bytes * NS_PER_S / limits->bandwidth_limit_bytes : 0);
 }
 
@@ -241,18 +246,19 @@ static void throttle_fire(struct timer *timer)
 {
 	struct attachment *attachment = container_of(timer, struct attachment, throttle);
 	const struct settings *limits = &attachment->volume->head.attrs.settings;
-	uint64_t now_ns = loop_now_ns(attachment->node->loop);
+	uint64_t now_ns = loop_now_ns(attachment->io->loop);
 	struct request *request;
 
 	if (!limits->iops_limit && !limits->bandwidth_limit_bytes)
 		attachment->throttle_ns = 0;
 	while (attachment->throttle_ns <= now_ns + BURST_NS &&
 	       (request = list_pop(&attachment->throttled, struct request, throttled))) {
-		attachment->throttle_ns = MAX(attachment->throttle_ns, now_ns) + cost_ns(limits, request->io);
+		attachment->throttle_ns =
+			MAX(attachment->throttle_ns, now_ns) + cost_ns(limits, request->guest);
 		start(request);
 	}
 	if (!list_is_empty(&attachment->throttled))
-		timer_start(attachment->node->loop, timer,
+		timer_start(attachment->io->loop, timer,
 			    MIN(attachment->throttle_ns - now_ns - BURST_NS, BURST_NS));
 }
 
@@ -264,30 +270,30 @@ static bool is_limited(const struct attachment *attachment)
 			  !list_is_empty(&attachment->throttled));
 }
 
-void serve_submit(void *owner, struct vhost_io *io)
+void serve_submit(void *owner, struct vhost_io *guest)
 {
 	struct attachment *attachment = owner;
-	struct request *request = io->scratch;
-	struct node *node = attachment->node;
-	uint64_t now_ns = loop_now_ns(node->loop);
+	struct request *request = guest->scratch;
+	struct io *io = attachment->io;
+	uint64_t now_ns = loop_now_ns(io->loop);
 
 	/* The front end sends it again to the next daemon, since it is marked as in flight. */
-	if (node->stopping) {
-		list_push(&node->parked, &request->link);
+	if (io->is_stopping) {
+		list_push(&io->parked, &request->link);
 		return;
 	}
 	request->attachment = attachment;
-	request->io = io;
-	if (!io->has_previous)
+	request->guest = guest;
+	if (!guest->has_previous)
 		request->start_ns = now_ns;
 	request->throttled = (struct link){ 0 };
 	request->aborted = false;
 	list_push(&attachment->requests, &request->link);
-	node->requests++;
-	pace_count_guest_request(&node->layers.pace, io->iov ? io->len_bytes : 0);
-	if (node->last_served != attachment) {
-		node->shared_until_ns = node->last_served ? now_ns + SHARED_NS : 0;
-		node->last_served = attachment;
+	io->requests++;
+	pace_count_guest_request(&io->layers->pace, guest->iov ? guest->len_bytes : 0);
+	if (io->last_served != attachment) {
+		io->shared_until_ns = io->last_served ? now_ns + SHARED_NS : 0;
+		io->last_served = attachment;
 	}
 	if (is_limited(attachment)) {
 		list_push(&attachment->throttled, &request->throttled);
@@ -300,7 +306,7 @@ void serve_submit(void *owner, struct vhost_io *io)
 
 void serve_abort(struct attachment *attachment)
 {
-	start_small_reads(&attachment->node->read_starter);
+	start_small_reads(&attachment->io->read_starter);
 	list_each(request, &attachment->requests, struct request, link) {
 		if (request->aborted)
 			continue;
@@ -308,7 +314,7 @@ void serve_abort(struct attachment *attachment)
 		if (link_is_listed(&request->throttled)) {
 			link_remove(&request->throttled);
 			finish(request, -ECANCELED);
-		} else if (!request->io || request->io->kind == VHOST_IO_READ) {
+		} else if (!request->guest || request->guest->kind == VHOST_IO_READ) {
 			read_abort(&request->read);
 		} else {
 			write_abort(&request->write);

@@ -1,17 +1,17 @@
-#include "blkd/volume/attachment.h"
+#include "blkd/io/attachment.h"
 
 #include <string.h>
 
-#include "blkd/volume/serve.h"
+#include "blkd/io/serve.h"
 
 #define DRAIN_TIMEOUT_NS (2 * NS_PER_S)
 
 /* The table is by the volume's name alone, so that the attachments of its snapshots can be found by that. */
-struct attachment *attachment_find(const struct node *node, const struct ref_name *name)
+struct attachment *attachment_find(const struct io *io, const struct ref_name *name)
 {
 	uint64_t hash = hash_str(name->volume);
 
-	table_each(attachment, &node->attachments_by_name, hash, struct attachment, by_name) {
+	table_each(attachment, &io->attachments_by_name, hash, struct attachment, by_name) {
 		if (strcmp(attachment->name.volume, name->volume) == 0 &&
 		    strcmp(attachment->name.snapshot, name->snapshot) == 0)
 			return attachment;
@@ -19,44 +19,41 @@ struct attachment *attachment_find(const struct node *node, const struct ref_nam
 	return NULL;
 }
 
-struct attachment *attachment_find_any(const struct node *node, const char *volume_name)
+struct attachment *attachment_find_read_only(const struct io *io, const char *volume_name)
 {
-	const struct volume *volume = volume_find(node, volume_name);
 	uint64_t hash = hash_str(volume_name);
 
-	if (volume && volume->attachment)
-		return volume->attachment;
-	table_each(attachment, &node->attachments_by_name, hash, struct attachment, by_name) {
+	table_each(attachment, &io->attachments_by_name, hash, struct attachment, by_name) {
 		if (!attachment->volume && strcmp(attachment->name.volume, volume_name) == 0)
 			return attachment;
 	}
 	return NULL;
 }
 
-struct attachment *attachment_new(struct node *node, const struct ref_name *name)
+struct attachment *attachment_new(struct io *io, const struct ref_name *name)
 {
 	struct attachment *attachment = NEW(struct attachment);
 
-	attachment->node = node;
+	attachment->io = io;
 	attachment->name = *name;
-	attachment->key = log_next_seq(node->log);
-	table_add(&node->attachments_by_name, &attachment->by_name, hash_str(name->volume));
-	list_push(&node->attachments, &attachment->link);
+	attachment->key = log_next_seq(io->log);
+	table_add(&io->attachments_by_name, &attachment->by_name, hash_str(name->volume));
+	list_push(&io->attachments, &attachment->link);
 	return attachment;
 }
 
 void attachment_free(struct attachment *attachment)
 {
-	struct node *node = attachment->node;
+	struct io *io = attachment->io;
 
 	if (attachment->volume) {
 		attachment->volume->attachment = NULL;
 		waitq_wake(&attachment->volume->changed);
 	}
 	prefetch_leave(attachment->prefetch);
-	layer_decref(&node->layers, attachment->layer);
-	timer_stop(node->loop, &attachment->throttle);
-	table_remove(&node->attachments_by_name, &attachment->by_name);
+	layer_decref(io->layers, attachment->layer);
+	timer_stop(io->loop, &attachment->throttle);
+	table_remove(&io->attachments_by_name, &attachment->by_name);
 	link_remove(&attachment->link);
 	waitq_wake(&attachment->changed);
 	free(attachment);
@@ -83,7 +80,7 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 	*failure = (struct err){ 0 };
 	rc = attachment->server
 		     ? vhost_server_listen(attachment->server, failure)
-		     : vhost_server_start(attachment->node->loop, &config, &attachment->server, failure);
+		     : vhost_server_start(attachment->io->loop, &config, &attachment->server, failure);
 	return rc < 0 ? err_set(err, rc, "%s", failure->text) : 0;
 }
 
@@ -112,22 +109,22 @@ void attachment_save(struct attachment *attachment)
 	};
 
 	if (attachment->layer)
-		layer_ensure_saved(&attachment->node->layers, attachment->layer);
+		layer_ensure_saved(attachment->io->layers, attachment->layer);
 	STR_SET(record.attachment.path, attachment->path);
-	catalogue_put(attachment->node->log, &record);
+	catalogue_put(attachment->io->log, &record);
 }
 
-struct attachment *attachment_restore(struct node *node, const struct saved *record, struct volume *volume,
+struct attachment *attachment_restore(struct io *io, const struct saved *record, struct volume *volume,
 				      struct layer *layer)
 {
 	const struct saved_attachment *saved = &record->attachment;
 	struct attachment *attachment;
 
-	if (attachment_find(node, &saved->name) ||
+	if (attachment_find(io, &saved->name) ||
 	    (volume ? !volume->active || volume_is_removing(volume) || volume->attachment
 		    : !layer || !layer->frozen))
 		return NULL;
-	attachment = attachment_new(node, &saved->name);
+	attachment = attachment_new(io, &saved->name);
 	attachment->key = record->key;
 	attachment->volume = volume;
 	if (volume)
@@ -151,11 +148,11 @@ static void server_stopped(void *owner)
 
 void attachment_close(struct attachment *attachment)
 {
-	struct loop *loop = attachment->node->loop;
+	struct loop *loop = attachment->io->loop;
 	uint64_t deadline_ns = loop_now_ns(loop) + DRAIN_TIMEOUT_NS;
 
 	attachment->closing = true;
-	log_catalogue_erase(attachment->node->log, attachment->key);
+	log_catalogue_erase(attachment->io->log, attachment->key);
 	attachment->server_stopped = !attachment->server;
 	if (attachment->server)
 		vhost_server_stop(attachment->server, server_stopped);
@@ -178,14 +175,14 @@ struct vhost_server_status attachment_status(const struct attachment *attachment
 	return status;
 }
 
-void attachments_drop_unserved(struct node *node)
+void attachments_drop_all(struct io *io)
 {
 	struct attachment *attachment;
 
-	log_reserve_without_deadline(node->log);
-	while (!node->started && (attachment = list_first(&node->attachments, struct attachment, link))) {
-		log_catalogue_erase(node->log, attachment->key);
+	log_reserve_without_deadline(io->log);
+	while ((attachment = list_first(&io->attachments, struct attachment, link))) {
+		log_catalogue_erase(io->log, attachment->key);
 		attachment_free(attachment);
-		log_reserve_without_deadline(node->log);
+		log_reserve_without_deadline(io->log);
 	}
 }

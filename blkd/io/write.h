@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "blkd/io/io.h"
 #include "blkd/volume/committer.h"
 
 enum write_stage {
@@ -11,6 +12,7 @@ enum write_stage {
 };
 
 struct write {
+	struct io *io;
 	struct volume *volume;
 	uint64_t offset, len;	/* whole sectors; a flush has no length */
 	struct iov_cursor from; /* without buffers, it writes zeroes */
@@ -27,9 +29,10 @@ struct write {
 	struct store_flush flush;
 };
 
-void writes_init(struct node *node);
+void writes_init(struct io *io);
 void write_start(struct write *write);
 /* Fails it at once, wherever it waits. What it has appended stays. */
 void write_abort(struct write *write);
 /* Waits, with the fiber's patience. */
-int volume_write(struct volume *volume, uint64_t offset, const void *data, size_t len, struct err *err);
+int write_and_wait(struct io *io, struct volume *volume, uint64_t offset, const void *data, size_t len,
+		   struct err *err);

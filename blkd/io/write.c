@@ -2,12 +2,12 @@
  * A block enters the volume's tip as soon as it is appended, so memory and the log agree on which side of
  * a cut it falls. The write completes when its batch has been written, which is in log order.
  */
-#include "blkd/volume/write.h"
+#include "blkd/io/write.h"
 
 #include "base/check.h"
-#include "blkd/volume/pressure.h"
+#include "blkd/io/admission.h"
 
-#define HELD_RETRY_NS (5 * NS_PER_MS)
+#define REFUSED_RETRY_NS (5 * NS_PER_MS)
 #define SLICE_BYTES (64 * KIB)
 
 static void write_step(struct write *write);
@@ -15,8 +15,8 @@ static void write_step(struct write *write);
 static void append_some(struct write *write, uint64_t until_len)
 {
 	struct volume *volume = write->volume;
-	struct layers *layers = &volume->node->layers;
-	struct log *log = volume->node->log;
+	struct layers *layers = write->io->layers;
+	struct log *log = write->io->log;
 	struct layer *active = volume->active;
 
 	if (!write->from.iov) {
@@ -42,24 +42,24 @@ static void append_some(struct write *write, uint64_t until_len)
 	volume_changed(volume);
 }
 
-static void hold_back(struct write *write)
+static void retry_later(struct write *write)
 {
-	struct node *node = write->volume->node;
+	struct io *io = write->io;
 
 	COVER("a write waited for its share of the log");
-	list_push(&node->held_writes, &write->waiter.link);
-	if (!timer_is_running(&node->held_retry))
-		timer_start(node->loop, &node->held_retry, HELD_RETRY_NS);
+	list_push(&io->refused_writes, &write->waiter.link);
+	if (!timer_is_running(&io->refused_retry))
+		timer_start(io->loop, &io->refused_retry, REFUSED_RETRY_NS);
 }
 
-static void held_retry_fire(struct timer *timer)
+static void refused_retry_fire(struct timer *timer)
 {
-	struct node *node = container_of(timer, struct node, held_retry);
+	struct io *io = container_of(timer, struct io, refused_retry);
 	struct list round = { 0 };
 	struct write *write;
 
-	pressure_check(node);
-	list_splice(&round, &node->held_writes);
+	pressure_check(io->pressure);
+	list_splice(&round, &io->refused_writes);
 	while ((write = list_pop(&round, struct write, waiter.link)))
 		write_step(write);
 }
@@ -67,32 +67,32 @@ static void held_retry_fire(struct timer *timer)
 /* Appending a MiB takes as long as hundreds of reads, so beside other busy disks it goes a slice a round. */
 static bool is_sliced(const struct write *write)
 {
-	const struct node *node = write->volume->node;
+	const struct io *io = write->io;
 
-	return write->from.iov && write->len > SLICE_BYTES && loop_now_ns(node->loop) < node->shared_until_ns;
+	return write->from.iov && write->len > SLICE_BYTES && loop_now_ns(io->loop) < io->shared_until_ns;
 }
 
 static void await_slice(struct write *write)
 {
-	struct node *node = write->volume->node;
+	struct io *io = write->io;
 
-	list_push(&node->sliced_writes, &write->waiter.link);
-	if (!timer_is_running(&node->next_slice))
-		timer_start(node->loop, &node->next_slice, 0);
+	list_push(&io->sliced_writes, &write->waiter.link);
+	if (!timer_is_running(&io->next_slice))
+		timer_start(io->loop, &io->next_slice, 0);
 }
 
 /* The oldest of each volume gets a slice. All are put back in order, so it stays the oldest. */
 static void next_slice_fire(struct timer *timer)
 {
-	struct node *node = container_of(timer, struct node, next_slice);
+	struct io *io = container_of(timer, struct io, next_slice);
 	struct list round = { 0 };
 	struct write *write;
 
-	node->slice_rounds++;
-	list_splice(&round, &node->sliced_writes);
+	io->slice_rounds++;
+	list_splice(&round, &io->sliced_writes);
 	while ((write = list_pop(&round, struct write, waiter.link))) {
-		write->has_slice = write->volume->slice_round != node->slice_rounds;
-		write->volume->slice_round = node->slice_rounds;
+		write->has_slice = write->volume->slice_round != io->slice_rounds;
+		write->volume->slice_round = io->slice_rounds;
 		write_step(write);
 	}
 }
@@ -100,7 +100,7 @@ static void next_slice_fire(struct timer *timer)
 static void write_append(struct write *write)
 {
 	struct volume *volume = write->volume;
-	struct log *log = volume->node->log;
+	struct log *log = write->io->log;
 
 	while (write->done_len < write->len) {
 		uint64_t until_len =
@@ -113,8 +113,8 @@ static void write_append(struct write *write)
 			log_await_room(log, &write->waiter);
 			return;
 		}
-		if (!pressure_admits(volume, write->from.iov ? until_len - write->done_len : 0)) {
-			hold_back(write);
+		if (!admission_allows(write->io, volume, write->from.iov ? until_len - write->done_len : 0)) {
+			retry_later(write);
 			return;
 		}
 		append_some(write, until_len);
@@ -188,10 +188,11 @@ void write_abort(struct write *write)
 
 DEFINE_LATCHED(latched_write, struct write);
 
-int volume_write(struct volume *volume, uint64_t offset, const void *data, size_t len, struct err *err)
+int write_and_wait(struct io *io, struct volume *volume, uint64_t offset, const void *data, size_t len,
+		   struct err *err)
 {
 	struct iovec iov = { .iov_base = (void *)data, .iov_len = len };
-	struct latched_write call = { .op = { volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
+	struct latched_write call = { .op = { io, volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
 					      .done = latched_write_done } };
 	int rc;
 
@@ -201,11 +202,11 @@ int volume_write(struct volume *volume, uint64_t offset, const void *data, size_
 		write_abort(&call.op);
 		return rc;
 	}
-	return rc < 0 ? err_set(err, -EIO, "%s", log_usage(volume->node->log).problem) : 0;
+	return rc < 0 ? err_set(err, -EIO, "%s", log_usage(io->log).problem) : 0;
 }
 
-void writes_init(struct node *node)
+void writes_init(struct io *io)
 {
-	node->held_retry.fire = held_retry_fire;
-	node->next_slice.fire = next_slice_fire;
+	io->refused_retry.fire = refused_retry_fire;
+	io->next_slice.fire = next_slice_fire;
 }
