@@ -1,3 +1,4 @@
+/* Reports a failed assertion, and holds the simulator's hooks. */
 #include "base/check.h"
 
 #include <stdlib.h>

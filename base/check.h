@@ -1,4 +1,10 @@
-/* Assertions on our own bookkeeping, and marks by which tests prove that they reach rare paths. */
+/*
+ * Assertions on our own bookkeeping, and the hooks by which the simulator reaches and counts rare paths.
+ *
+ * COVER(text) is a coverage point: the simulator fails if no history reaches it. PLANTED(bug) is true while
+ * the simulator plants that bug, to prove that it would find it. ONE_TIME_IN(count) lets the simulator send
+ * the code down a path that is rare but correct. All three do nothing without BLKD_TESTING.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -14,15 +20,14 @@ struct cover_point {
 	const char *text, *file;
 };
 
-/* The simulator sets these: the first hears of each mark, the second names the bug to plant. */
+/* The simulator sets these three. */
 extern void (*check_on_cover)(const struct cover_point *point);
 extern const char *check_planted_bug;
-/* And this decides where the code may take a rare but lawful turn. */
 extern bool (*check_one_time_in)(unsigned count);
 
 void check_cover(const struct cover_point *point);
 bool check_planted(const char *bug);
-/* The linker gathers the marks in one section, so that those never reached can be found. */
+/* The linker gathers the coverage points in one section, so that those never reached can be listed. */
 #define COVER(text)                                                                                 \
 	({                                                                                          \
 		static const struct cover_point point_                                              \

@@ -1,9 +1,16 @@
+/*
+ * Keeps an account for each owner in each class, with its waiting tickets and the number of slots it holds.
+ */
 #include "base/fair.h"
 
 #include "base/check.h"
 #include "base/mem.h"
 
 enum {
+	/*
+	 * An owner may hold this many slots for each one that stays free. So a lone owner loses only 1/16 of
+	 * the pool, which is the price of keeping room for a newcomer.
+	 */
 	SHARE_OF_THE_REST = 15
 };
 
@@ -61,7 +68,7 @@ static struct fair_account *account_of(struct fair *fair, struct fair_class *cla
 	return account;
 }
 
-/* Puts the account at the end of the list that it now belongs in, or frees it. */
+/* Puts the account at the end of the list that it belongs in, or frees it if it has no ticket and no slot. */
 static void account_requeue(struct fair_account *account)
 {
 	link_remove(&account->turn);
@@ -95,6 +102,7 @@ void fair_withdraw(struct fair_ticket *ticket)
 		account_requeue(account);
 }
 
+/* The class's unused assured slots plus the shared slots that no class has taken, up to the class's limit. */
 static unsigned class_room(const struct fair *fair, const struct fair_class *class)
 {
 	unsigned shared = fair->shared_slots;
@@ -104,7 +112,10 @@ static unsigned class_room(const struct fair *fair, const struct fair_class *cla
 	return MIN(minus(class->assured, class->held) + shared, minus(class->most, class->held));
 }
 
-/* The largest n for which held + n <= 15 * (room - n). An owner that holds nothing may have the last slot. */
+/*
+ * After taking n more slots, the owner must hold at most 15 times what is left: held + n <= 15 * (room - n).
+ * An owner that holds nothing may take even the last slot.
+ */
 unsigned fair_room(const struct fair_ticket *ticket)
 {
 	const struct fair_account *account = ticket->account;
@@ -119,7 +130,7 @@ bool fair_owner_is_busy(const struct fair_ticket *ticket)
 	return ticket->account->held > 0;
 }
 
-/* The busy list is no longer than the pool is large. */
+/* Every busy owner holds a slot, so the pool's size bounds this search. */
 static struct fair_account *holder_of_fewest(struct fair_class *class)
 {
 	struct fair_account *best = list_first(&class->idle, struct fair_account, turn);

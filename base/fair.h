@@ -1,13 +1,14 @@
 /*
- * Shares a pool of slots, such as those for fetches, for requests to the store and for commits.
+ * Shares out a pool of slots, such as those for fetches, for requests to the store or for commits.
  *
- * Work has a class and an owner. Each class has slots that no other class may use, and the rest go to the
- * classes in their order. Within a class the next slot goes to the owner that holds fewest, and owners that
- * hold equally many take turns. A slot cannot be taken back, so no owner may hold more than 15/16 of what the
- * others leave: one whose requests hang leaves slots free for a newcomer.
+ * Work has a class and an owner. Each class is assured some slots that no other class may use, and the rest
+ * go to the classes in their order. Within a class, the next slot goes to the owner that holds fewest, and
+ * owners that hold equally many take turns. A slot cannot be taken back, so an owner may hold at most 15/16
+ * of the slots that the others leave. If its requests hang, a newcomer still finds a free slot.
  *
- * An owner is any address: a volume, or the fiber of a command. Nothing here waits or calls back. A user adds
- * tickets, and asks whose turn it is after it has added one or released a slot. For one thread.
+ * An owner is any address, such as a volume or the fiber of a command. Nothing here waits or calls back: the
+ * user enqueues a ticket for each piece of work, and calls fair_next after each enqueue or release. A pool
+ * belongs to one thread.
  */
 #pragma once
 
@@ -19,14 +20,14 @@ enum {
 	FAIR_WHOLE = 32
 };
 
-/* In parts of FAIR_WHOLE. Each comes to at least one slot. */
+/* A class's part of the pool, in units of 1/FAIR_WHOLE. Each figure comes to at least one slot. */
 struct fair_share {
 	unsigned assured, most;
 };
 
 struct fair_class {
 	unsigned assured, most, held; /* slots */
-	struct list idle, busy;	      /* the owners that wait: those that hold no slot, and the others */
+	struct list idle, busy;	      /* the waiting owners: idle ones hold no slot, busy ones do */
 };
 
 struct fair {
@@ -36,13 +37,13 @@ struct fair {
 	struct table accounts;
 };
 
-/* A place in the queue; zero is none. */
+/* A place in the queue. A zeroed ticket is not waiting. */
 struct fair_ticket {
 	struct link link;
 	struct fair_account *account;
 };
 
-/* Slots that have been taken; zero is none. */
+/* Slots that have been taken. A zeroed grant has none. */
 struct fair_grant {
 	struct fair_account *account;
 	unsigned slots;
@@ -50,17 +51,17 @@ struct fair_grant {
 
 /* A pool that is too small for the assured shares is enlarged to fit them. */
 void fair_init(struct fair *fair, unsigned slots, const struct fair_share *shares, size_t class_count);
-/* Only when no ticket waits and no slot is held. */
+/* Call it only when no ticket waits and no slot is held. */
 void fair_free(struct fair *fair);
 
 /* A ticket that already waits in this class keeps its place. */
 void fair_enqueue(struct fair *fair, struct fair_ticket *ticket, size_t class, const void *owner);
-/* Does nothing to a ticket that does not wait. */
+/* Takes the ticket out of the queue, if it is waiting. */
 void fair_withdraw(struct fair_ticket *ticket);
 
-/* The ticket of this class whose turn it is, if there is a slot for it; or NULL. */
+/* Returns the ticket of this class whose turn it is, or NULL if there is none or no slot for it. */
 struct fair_ticket *fair_next_of(struct fair *fair, size_t class);
-/* Likewise, of the first class that has one. */
+/* Like fair_next_of, for the first class that has such a ticket. */
 struct fair_ticket *fair_next(struct fair *fair);
 /* How many slots a waiting ticket's owner may take now. */
 unsigned fair_room(const struct fair_ticket *ticket);
@@ -69,7 +70,7 @@ bool fair_owner_is_busy(const struct fair_ticket *ticket);
 
 /* Ends the ticket's wait. Slots beyond fair_room are a debt, which holds back later tickets. */
 struct fair_grant fair_take(struct fair_ticket *ticket, unsigned slots);
-/* Does nothing to a hold that has no slots. */
+/* Returns the grant's slots to the pool, if it has any. */
 void fair_release(struct fair_grant *grant);
 
 static inline bool fair_is_waiting(const struct fair_ticket *ticket)

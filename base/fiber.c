@@ -1,3 +1,7 @@
+/*
+ * Each fiber has a stack of its own, which a task of the loop enters and a wait leaves. A finished fiber is
+ * kept with its stack for reuse. Latches, offloaded calls and parallel loops are built on wait queues.
+ */
 #include "base/fiber.h"
 
 #include "base/check.h"
@@ -6,10 +10,12 @@
 #include "base/watchdog.h"
 
 enum {
+	/* A spare saves mapping a stack, but keeps the pages that it has touched. */
 	SPARE_FIBERS_MAX = 64,
+	/* Steps of parallel loops in one turn. More would cost fewer yields, but delay guests for longer. */
 	STEPS_PER_TURN = 256
 };
-/* A cancellation sets a flag and wakes nobody, so patient waits look at it this often. */
+/* Cancelling only sets a flag and wakes nobody, so a wait with a deadline looks at the flag this often. */
 #define DEADLINE_CHECK_NS (100 * NS_PER_MS)
 
 struct fiber {
@@ -286,6 +292,7 @@ void fiber_offload_to_loop(struct loop *loop, void (*run)(void *arg), void *arg)
 	latch_wait(&call.finished);
 }
 
+/* The state of one fiber_each, on its caller's stack. */
 struct parallel_loop {
 	int (*step)(void *arg, size_t index, struct err *err);
 	void *arg;
@@ -299,7 +306,7 @@ struct parallel_loop {
 
 static void parallel_fiber_main(void *arg);
 
-/* A recruit starts only once the others wait, so steps that never wait cost at most one more fiber. */
+/* An added fiber runs only once the others wait, so steps that never wait cost at most one more fiber. */
 static void parallel_add_fiber(struct parallel_loop *parallel)
 {
 	if (parallel->is_adding_fiber || parallel->failure.code || parallel->running >= parallel->width ||
@@ -310,7 +317,7 @@ static void parallel_add_fiber(struct parallel_loop *parallel)
 	fiber_start(current->loop, parallel_fiber_main, parallel);
 }
 
-/* Steps that never wait would all run in one turn of the loop. So all crews together get only so many. */
+/* Steps that never wait would all run in one turn, so the thread's parallel loops share a budget of steps. */
 static void parallel_yield_if_due(void)
 {
 	static __thread uint64_t turn_ns, steps;

@@ -1,62 +1,65 @@
 /*
- * Fibers let the control path (commits, commands, the collector) read top to bottom. They all run on
- * their loop's thread and switch only inside the calls marked "waits", so they need no locks, but
- * whatever others can change must be looked at again after each wait. The data path uses callbacks.
+ * Fibers are coroutines. They let the control path (commits, commands, the collector) read from top to
+ * bottom, while the data path uses callbacks.
+ *
+ * A fiber runs on its loop's thread, and is suspended only inside calls whose comments say that they wait. So
+ * fibers need no locks, but after each wait a fiber must look again at anything that others can change. Wait
+ * queues and latches belong to one thread, like the fibers that wait on them.
  */
 #pragma once
 
 #include "base/err.h"
 #include "base/loop.h"
 
-/* Lets a command's caller give up. Fibers of fiber_each share their parent's. */
+/* Says when a fiber should stop waiting: at a point in time, or when its caller cancels it. */
 struct deadline {
 	uint64_t at_ns; /* on the loop's clock; 0 for none */
 	bool cancelled;
 	bool tries_once; /* a request to the store is not retried, because the caller does that itself */
 };
 
-/* Fibers that wait for something to change; zero is empty. */
+/* A queue of fibers that wait for something to change. A zeroed queue is empty. */
 struct waitq {
 	struct list fibers;
 };
 
-/* Runs body(arg) soon, with endless patience. */
+/* Runs body(arg) on a new fiber, after the current callback. The fiber starts with no deadline. */
 void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg);
-/* For a thread that ran fibers and is about to end. */
+/* Frees the stacks that this thread kept for reuse. Call it before the thread ends. */
 void fiber_free_spares(void);
 
-/* For the start of a call that waits only now and then, so that a callback that uses it fails every time. */
+/* Begins a call that waits only now and then, so that using it from a callback fails every time. */
 #define ASSERT_ON_FIBER() ASSERT(fiber_is_running())
 bool fiber_is_running(void);
 
 struct loop *fiber_loop(void);
 /* Identifies the calling fiber's present run, which ends when it next waits. It is never 0. */
 uint64_t fiber_run_id(void);
-/* NULL is endless. Returns the one that was set before. */
+/* Sets the calling fiber's deadline, or none for NULL, and returns the previous deadline. */
 struct deadline *fiber_set_deadline(struct deadline *deadline);
 struct deadline *fiber_deadline(void);
-/* 0, or -ECANCELED or -ETIMEDOUT with a sentence that names what was being waited for. */
+/* Returns 0 while there is time left, and then -ECANCELED or -ETIMEDOUT. The message names waiting_for. */
 int fiber_check_deadline(const char *waiting_for, struct err *err);
 
 /*
- * In whose name the fiber takes turns with others; see base/fair.h. A fiber starts as its own owner, and
- * those of fiber_each have their parent's. Outside a fiber it is NULL.
+ * The owner is the address under which the fiber queues for shared slots; see base/fair.h. A fiber starts as
+ * its own owner. Outside a fiber, fiber_owner returns NULL.
  */
 const void *fiber_owner(void);
 void fiber_set_owner(const void *owner);
 
 /* Waits for the next waitq_wake. */
 void fiber_wait(struct waitq *queue);
-/* Waits likewise, but for at most max_ns. */
+/* Like fiber_wait, but waits for at most max_ns. */
 void fiber_wait_for(struct waitq *queue, uint64_t max_ns);
-/* Waits likewise, unless patience has run out; it may return 0 early, so call it in a loop. */
+/* Like fiber_wait, but fails as fiber_check_deadline does. It may return 0 early, so call it in a loop. */
 int fiber_wait_until_deadline(struct waitq *queue, const char *waiting_for, struct err *err);
-/* From a fiber or a callback. The woken fibers run later. */
+/* Wakes every fiber in the queue. They run later, so a fiber or a callback may call this. */
 void waitq_wake(struct waitq *queue);
 
-/* Waits. */
+/* Waits for ns. */
 void fiber_sleep(uint64_t ns);
-/* Waits until guests' queues have had a turn. Long loops call it. */
+/* Waits for the loop's next turn, so that guests are served meanwhile. Long computations call it. */
 void fiber_yield(void);
 /* Waits while run(arg) runs on a worker thread. */
 void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
@@ -64,8 +67,9 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg);
 void fiber_offload_to_loop(struct loop *loop, void (*run)(void *arg), void *arg);
 
 /*
- * Waits while step runs for each index below count, on up to width fibers. After a failure no further
- * index starts, and the first failure is returned. It may wait between steps even if they never do.
+ * A parallel loop: calls step for each index below count, on up to width fibers, and waits for them all. The
+ * fibers share the caller's deadline and owner. After a failure no further step starts, and the first failure
+ * is returned. It may wait between steps even if the steps never do.
  */
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err);

@@ -1,6 +1,7 @@
 /*
- * The real loop, on epoll. A round runs descriptor callbacks, pollers, timers, and then tasks. While it
- * polls it asks epoll only now and then, and other threads reach it without a system call.
+ * The real loop, on epoll. A turn runs the callbacks of ready descriptors, then pollers, timers and tasks.
+ * While pollers keep the loop awake, it asks epoll only now and then, and other threads post to it without a
+ * system call.
  */
 #include "base/poll.h"
 
@@ -17,9 +18,10 @@
 #include "base/workers.h"
 
 enum {
-	EVENTS_MAX = 64,
-	TASK_PASSES_MAX = 8
+	EVENTS_MAX = 64,    /* from one epoll_wait; the rest wait for the next */
+	TASK_PASSES_MAX = 8 /* see run_tasks */
 };
+/* While the loop polls, a descriptor may wait this long. In return, most turns make no system call. */
 #define BUSY_EPOLL_INTERVAL_NS (20 * NS_PER_US)
 
 /* Its address tells threads apart. */
@@ -28,7 +30,7 @@ static __thread char this_thread;
 struct loop {
 	const char *thread; /* &this_thread of the thread that runs the loop, or NULL */
 	int epoll_fd;
-	struct watch doorbell;
+	struct watch doorbell; /* an eventfd by which other threads wake the loop */
 	uint64_t now_ns, epoll_due_ns;
 	struct list tasks, pollers;
 	struct timers timers;
@@ -36,6 +38,7 @@ struct loop {
 	struct epoll_event events[EVENTS_MAX];
 	int event_count;
 
+	/* Other threads use these too. */
 	pthread_mutex_t inbox_lock;
 	struct list inbox;
 	atomic_bool has_mail, sleeping, stopping;
@@ -166,7 +169,7 @@ static uint64_t allowed_sleep_ns(struct loop *loop, uint64_t max_wait_ns)
 
 	if (!list_is_empty(&loop->tasks) || !list_is_empty(&loop->pollers) || due_ns <= loop->now_ns)
 		return 0;
-	/* Set before looking at the inbox, so that a poster sees it or we see the mail. */
+	/* Set this before looking at the inbox: either the poster sees it, or we see the posted task. */
 	atomic_store(&loop->sleeping, true);
 	if (atomic_load(&loop->has_mail) || atomic_load(&loop->stopping))
 		return 0;
@@ -196,7 +199,7 @@ static void run_watches(struct loop *loop, uint64_t sleep_ns)
 	loop->event_count = 0;
 }
 
-/* A poller may stop any other, so each is moved back to the list before it is called. */
+/* A poller may stop any poller, itself included, so each goes back on the list before it is called. */
 static void run_pollers(struct loop *loop)
 {
 	struct list round = { 0 };
@@ -210,7 +213,10 @@ static void run_pollers(struct loop *loop)
 	}
 }
 
-/* A few passes, so that a write and its completion fit in one round, yet tasks cannot starve pollers. */
+/*
+ * Tasks that tasks defer run in a further pass, so that a write and its completion fit in one turn. The
+ * passes are limited, so that tasks cannot starve pollers.
+ */
 static void run_tasks(struct loop *loop)
 {
 	if (atomic_load_explicit(&loop->has_mail, memory_order_relaxed)) {

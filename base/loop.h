@@ -1,9 +1,10 @@
 /*
- * The loop seam: ordering, time, randomness and offloaded work. loop.c is the real one; the simulator
- * links a seeded fake. Logic includes only this header, and code that owns descriptors adds poll.h.
+ * The event loop, as the logic sees it: ordering, time, randomness and offloaded work. loop.c is the real
+ * loop, and the simulator links a seeded fake in its place. Code that owns descriptors also needs poll.h.
  *
- * A loop belongs to one thread. Only loop_post may be called from another. Callers embed the structs
- * below, zero them, set the callbacks, and keep them alive while they are pending.
+ * A loop belongs to the thread that runs it, and other threads may only call loop_post. A "turn" is one pass
+ * over all that is ready. Callers embed the structs below, zero them, set the callbacks, and keep them alive
+ * while they are pending.
  */
 #pragma once
 
@@ -27,18 +28,18 @@ struct task {
 };
 
 /*
- * Runs the task once, after the current callback and the current round of polling, which makes it the
- * way to close a batch. Does nothing if the task is pending.
+ * Runs the task once, after the current callback and after this turn's polling. That makes a task the way to
+ * finish a batch that several callbacks add to. Does nothing if the task is already pending.
  */
 void loop_defer(struct loop *loop, struct task *task);
 
-/* Only for a task that was deferred, not posted. */
+/* Cancels a task that was deferred. A posted task cannot be cancelled. */
 static inline void task_cancel(struct task *task)
 {
 	link_remove(&task->link);
 }
 
-/* From any thread. The task must not be pending. */
+/* Like loop_defer, but any thread may call it. The task must not be pending. */
 void loop_post(struct loop *loop, struct task *task);
 
 struct timer {
@@ -56,8 +57,9 @@ static inline bool timer_is_running(const struct timer *timer)
 	return timer->place != 0;
 }
 
+/* Each lane has worker threads of its own, so that one kind of work cannot hold up another. */
 enum work_lane {
-	WORK_URGENT,	 /* someone waits for it */
+	WORK_URGENT,	 /* computation that a guest or a command is waiting for */
 	WORK_BACKGROUND, /* computation that yields the CPU to guests */
 	WORK_BLOCKING,	 /* system calls that sleep */
 	WORK_SERIAL,	 /* one at a time, in order */
@@ -73,11 +75,11 @@ struct work {
 
 void loop_offload(struct loop *loop, struct work *work, enum work_lane lane);
 
-/* Monotonic, never 0, and read once for each round of callbacks. */
+/* The monotonic clock as it was read at the start of this turn. It is never 0. */
 uint64_t loop_now_ns(const struct loop *loop);
-/* Since 1970. It may step. */
+/* The time since 1970. It jumps when the system's clock is set. */
 uint64_t loop_wall_ns(const struct loop *loop);
-/* Good enough for keys. */
+/* Fills out with random bytes that are good enough for cryptographic keys. */
 void loop_random(struct loop *loop, void *out, size_t len);
 
 static inline uint64_t loop_random_u64(struct loop *loop)

@@ -1,4 +1,7 @@
-/* The real loop's own calls: its life, descriptors and busy polling. All but loop_stop are for its thread. */
+/*
+ * The calls that only the real loop has: making and running it, watching descriptors, and busy polling. All
+ * but loop_stop and clock_now_ns are for the loop's own thread.
+ */
 #pragma once
 
 #include <sys/epoll.h>
@@ -7,16 +10,16 @@
 #include "base/loop.h"
 
 int loop_new(struct loop **out, struct err *err);
-/* Joins the workers. Work that has not started is dropped. */
+/* Waits for the worker threads to end. Work that has not started is dropped. */
 void loop_free(struct loop *loop);
 /* Runs callbacks until loop_stop. */
 void loop_run(struct loop *loop);
-/* Runs one round, sleeping for at most max_wait_ns if there is nothing to do. */
+/* Runs one turn. If there is nothing to do, it first sleeps for at most max_wait_ns. */
 void loop_turn(struct loop *loop, uint64_t max_wait_ns);
-/* From any thread. */
+/* Makes loop_run return after the current turn. Any thread may call it. */
 void loop_stop(struct loop *loop);
 
-/* The monotonic clock, read now. */
+/* Reads the monotonic clock. Unlike loop_now_ns, it advances within a turn. */
 uint64_t clock_now_ns(void);
 
 struct watch {
@@ -27,12 +30,12 @@ struct watch {
 
 /* Starts watching fd for EPOLL* events, or changes the events. Returns 0 or a negative errno. */
 int watch_start(struct loop *loop, struct watch *watch, int fd, uint32_t events);
-/* Call it before closing the descriptor. No callback follows, even within the current round. */
+/* Call it before closing the descriptor. No callback follows, even within the current turn. */
 void watch_stop(struct loop *loop, struct watch *watch);
 
 /*
- * While any poller is started the loop never sleeps, and calls each one every round. A poller stops
- * itself once it has been idle for a while, after arming whatever wakes it.
+ * While any poller is started, the loop never sleeps and calls each poller in every turn. A poller should
+ * stop itself when it has been idle for a while, after arming the descriptor that will restart it.
  */
 struct poller {
 	void (*poll)(struct poller *poller);

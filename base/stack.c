@@ -1,3 +1,7 @@
+/*
+ * Starts a stack with makecontext, switches with the compiler's setjmp, and tells the sanitizers of each
+ * switch.
+ */
 #include "base/stack.h"
 
 #include <sys/mman.h>
@@ -29,13 +33,15 @@
 #define TSAN_ONLY(call)
 #endif
 
-/* Only the pages that are touched cost memory. */
+/* Generous, since only the pages that are touched cost memory. */
 #define STACK_BYTES (256 * KIB)
+/* An overflow faults in the guard. It is many pages long so that a large frame cannot jump over it. */
 #define GUARD_BYTES (64 * KIB)
 
+/* Where to continue on one side of the switch. */
 struct place {
 	void *registers[5];
-	const ucontext_t *first; /* until it has been left once */
+	const ucontext_t *first; /* the starting context, until this side has been left once */
 };
 
 struct stack {
@@ -60,7 +66,7 @@ struct stack *stack_new(void (*entry)(void))
 	stack->start.uc_stack = (stack_t){ .ss_sp = stack->memory, .ss_size = STACK_BYTES };
 	makecontext(&stack->start, entry, 0);
 	stack->inside.first = &stack->start;
-	/* Else ASan takes each switch for a fresh start, and wipes what it knows of the stack. */
+	/* Otherwise ASan takes each switch for a fresh start, and forgets what it knows of the stack. */
 	stack->start.uc_stack = (stack_t){ 0 };
 	ASAN_ONLY(__lsan_register_root_region(stack->memory, STACK_BYTES));
 	TSAN_ONLY(stack->tsan_inside = __tsan_create_fiber(0));

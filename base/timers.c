@@ -1,3 +1,4 @@
+/* A binary heap by due time. Each timer knows its place in the heap, so stopping it needs no search. */
 #include "base/timers.h"
 
 #include "base/watchdog.h"
@@ -13,7 +14,7 @@ static void put(struct timers *timers, size_t place, struct timer *timer)
 	timer->place = place;
 }
 
-/* Moves the hole at place up or down to where timer belongs. */
+/* Puts timer into the heap, moving up or down from the vacant place until the order holds. */
 static void settle(struct timers *timers, size_t place, struct timer *timer)
 {
 	for (; place > 1 && at(timers, place / 2)->due_ns > timer->due_ns; place /= 2)
@@ -31,7 +32,7 @@ static void settle(struct timers *timers, size_t place, struct timer *timer)
 void timers_add(struct timers *timers, struct timer *timer, uint64_t now_ns, uint64_t delay_ns)
 {
 	timers_remove(timers, timer);
-	/* Never due at once, or a timer that restarts itself would keep timers_fire from ending. */
+	/* Never due at once, or a timer that restarts itself would keep timers_fire from returning. */
 	timer->due_ns = now_ns + MIN(MAX(delay_ns, 1), UINT64_MAX - 1 - now_ns);
 	vec_push(&timers->heap, timer);
 	settle(timers, timers->heap.len, timer);

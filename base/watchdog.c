@@ -1,4 +1,4 @@
-/* The watched thread only stores numbers. A thread of the watchdog's own looks at them now and then. */
+/* The watched thread only stores numbers. The watchdog's own thread looks at them four times a second. */
 #include "base/watchdog.h"
 
 #include <fcntl.h>
@@ -12,12 +12,15 @@
 #include "base/mem.h"
 #include "base/symbol.h"
 
-/* Reading the thread's CPU clock is a system call, which would be felt if every turn made it. */
+/* Reading the thread's CPU clock is a system call, so it is read at most this often and not in every turn. */
 #define CPU_SAMPLE_NS NS_PER_MS
-/* A turn that uses more is logged with its times, so that it can be found in a profile. */
+/* A turn that uses more CPU is logged with its start and end, so that it can be found in a profile. */
 #define NOTABLE_CPU_NS (5 * NS_PER_MS)
 #define LOOK_NS (250 * NS_PER_MS)
-/* Looks are counted, not time, so that a process that was suspended as a whole is not taken for stuck. */
+/*
+ * A turn is stuck after this many looks, or one second. Counting looks instead of time keeps a process that
+ * was suspended as a whole from being reported.
+ */
 #define STUCK_LOOKS 4
 
 #define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
@@ -50,7 +53,10 @@ void watchdog_turn_begins(uint64_t now_ns)
 		STORE(watched.began_ns, now_ns);
 }
 
-/* The last sample is from at most CPU_SAMPLE_NS before the previous turn's end, which bounds the error. */
+/*
+ * A turn's CPU time is counted from the last sample. That sample is from at most CPU_SAMPLE_NS before the
+ * previous turn ended, which bounds the error.
+ */
 void watchdog_turn_ends(uint64_t now_ns)
 {
 	uint64_t began_ns = is_watched ? LOAD(watched.began_ns) : 0, turn_ns = now_ns - began_ns, cpu_ns;

@@ -1,6 +1,6 @@
 /*
- * Watches the I/O thread: measures the turns of its loop, and logs one that does not end. Every guest waits
- * for the whole of a turn, so the longest turn bounds the delay that one disk can cause another.
+ * Watches the I/O thread: measures the turns of its loop, and logs a turn that does not end. Every guest
+ * waits for the whole of a turn, so the longest turn bounds the delay that one disk can cause another.
  */
 #pragma once
 
@@ -8,21 +8,23 @@
 
 #include "base/util.h"
 
-/* A guest with a deadline of its own begins to notice a turn of this length. */
+/* Turns longer than this are counted, because a guest that is sensitive to latency begins to notice them. */
 #define LONG_TURN_NS (20 * NS_PER_MS)
 
 struct turn_stats {
 	uint64_t longest_ns;
 	uint64_t longest_cpu_ns; /* of any turn; up to a millisecond too high */
-	uint64_t long_count;
+	uint64_t long_count;	 /* of turns longer than LONG_TURN_NS */
 };
 
 /* Watches the calling thread's loop until the process ends. Call it once. */
 void watchdog_start(void);
-/* From any thread. */
+/* Any thread may call it. */
 struct turn_stats watchdog_stats(void);
 
-/* For the loop, with the times that it has read anyway. They do nothing on a thread that is not watched. */
+/*
+ * The loop calls these with times that it has read anyway. They do nothing on a thread that is not watched.
+ */
 void watchdog_turn_begins(uint64_t now_ns);
 void watchdog_turn_ends(uint64_t now_ns);
 

@@ -1,3 +1,7 @@
+/*
+ * One queue under a lock. A thread is added whenever all are busy, up to the lane's limit, and never ends
+ * early.
+ */
 #include "base/workers.h"
 
 #include <pthread.h>
@@ -11,6 +15,9 @@
 #include "base/watchdog.h"
 
 enum {
+	/*
+	 * For each lane. It bounds the blocking calls that run at once, and the cores that computation takes.
+	 */
 	THREADS_MAX = 16
 };
 
@@ -20,7 +27,7 @@ struct workers {
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
 	struct list queue;
-	size_t unfinished;
+	size_t unfinished; /* queued or running */
 	bool stopping;
 	size_t thread_count, thread_limit;
 	pthread_t threads[THREADS_MAX];
@@ -34,6 +41,7 @@ static void work_report(struct task *task)
 	work->done(work);
 }
 
+/* Leaves the process's signals to the main thread, and lowers the priority of background work. */
 static void thread_set_up(enum work_lane lane)
 {
 	static const char *const names[] = { "urgent", "background", "blocking", "serial", "cleanup" };

@@ -1,4 +1,4 @@
-/* The threads behind one lane of loop_offload. They start when first needed. */
+/* The worker threads behind one lane of loop_offload. Only the loop's thread submits work to them. */
 #pragma once
 
 #include "base/loop.h"

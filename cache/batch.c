@@ -1,3 +1,4 @@
+/* Encodes and decodes manifests. The decoder trusts nothing, because its input comes from the disk. */
 #include "cache/batch.h"
 
 #include <endian.h>
@@ -6,9 +7,10 @@
 #include "base/checksum.h"
 
 #define MANIFEST_MAGIC UINT32_C(0x314c4b42) /* "BKL1"; the last byte is the version */
+/* 512 TiB, which is more than any volume. A record that reaches further is malformed. */
 #define SECTORS_MAX (UINT64_C(1) << 40)
 
-/* Field offsets. The checksum covers all that follows it. */
+/* The offsets of the first two fields. The checksum covers everything after itself. */
 enum {
 	AT_SUM = 0,
 	AT_MAGIC = 8

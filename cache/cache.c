@@ -1,3 +1,8 @@
+/*
+ * The steps of a start: load the superblock, decide whether RocksDB can be trusted, recover the log, and give
+ * the other segments to the read cache. A crash at any step must leave a state that the next start can
+ * recover.
+ */
 #include "cache/cache.h"
 
 #include <string.h>
@@ -9,8 +14,13 @@
 #include "cache/read_cache_state.h"
 
 enum {
+	/* 2 MiB. Larger segments need less bookkeeping, but are reclaimed and evicted in coarser steps. */
 	DEFAULT_SEGMENT_BLOCKS = 512,
+	/* The read cache's saved index has 16 bits for a block's place in its segment. */
 	SEGMENT_BLOCKS_MAX = 65536,
+	/*
+	 * Enough for the superblock, the read cache's assured part, the log's reserve, and some log to use.
+	 */
 	SEGMENTS_MIN = 24
 };
 
@@ -58,7 +68,10 @@ static int size_space(struct cache *cache, const struct cache_config *config, co
 	return 0;
 }
 
-/* From now on RocksDB's records of the log count, so the older ones go in the same batch. */
+/*
+ * Marks RocksDB as describing this cache file. Its records of the log are trusted from then on, so the
+ * outdated ones are deleted in the same write.
+ */
 static void claim_meta(struct meta *meta, const struct super *super)
 {
 	AUTO_BUF struct buf value = { 0 };
@@ -71,8 +84,8 @@ static void claim_meta(struct meta *meta, const struct super *super)
 }
 
 /*
- * As when a running daemon's files were copied one after the other. RocksDB would then put new segments of
- * the log in places where the cache file still has old ones.
+ * RocksDB can be newer than the cache file if a running daemon's files were copied one after the other. It
+ * would then name new segments of the log in places where the cache file still has old ones.
  */
 static bool meta_is_ahead(struct meta *meta, const struct super *super)
 {
@@ -86,8 +99,9 @@ static bool meta_is_ahead(struct meta *meta, const struct super *super)
 }
 
 /*
- * What RocksDB says of another cache file, or of none, is of no use. A database that cannot be opened at the
- * moment is not emptied, but once a start has gone without its records of the log, those may be outdated.
+ * Decides whether RocksDB can be trusted, and empties it if it describes another cache file or none. A
+ * database that merely cannot be opened at present is not emptied. But once a start has done without its
+ * records of the log, those may be outdated, which the superblock's meta_boot shows.
  */
 static void open_meta(struct cache *cache, const struct super *super, bool fresh)
 {
@@ -114,9 +128,9 @@ static void open_meta(struct cache *cache, const struct super *super, bool fresh
 }
 
 /*
- * A start may fail at any point, and the next one must still learn of a gap. So a lost RocksDB, which makes
- * recovery search for gaps, is claimed only once the superblock has the result; and that is before the log's
- * first new batch, which hides the gap.
+ * Saves the result of recovery, in an order that lets the next start learn of a gap in the log even if this
+ * one fails. A lost RocksDB makes recovery search for gaps, so RocksDB is claimed only after the superblock
+ * has the result. Both come before the log's first new batch, which would hide the gap.
  */
 static int record_recovery(struct cache *cache, struct err *err)
 {
@@ -140,8 +154,9 @@ static bool is_shrinking(const struct cache *cache)
 }
 
 /*
- * After a crash the saved index may name intact blocks where the log is about to write. A reader of the
- * mapping could find the sum right, and then copy what the log has put there meanwhile.
+ * After a crash, the read cache's saved index may name intact blocks where the log is about to write. A
+ * reader of the mapped file could find such a block's checksum right, and then copy bytes that the log has
+ * put there meanwhile.
  */
 static void forget_slots_ahead_of_log(struct cache *cache)
 {
@@ -163,6 +178,7 @@ static void share_out_segments(struct cache *cache)
 	list_each(segment, &cache->log->segments, struct log_segment, link)
 		in_log[segment->place] = true;
 	in_log[cache->log->next_place] = true;
+	/* The segment that the log will use next counts as the log's already. */
 	cache->space.log_segments++;
 	read_cache_load(cache->read_cache, in_log, is_shrinking(cache));
 	forget_slots_ahead_of_log(cache);
@@ -196,7 +212,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 		.space = &cache->space,
 		.read_cache = cache->read_cache,
 		.super = super,
-		.next_seq = 16, /* lower keys are the owner's to fix */
+		.next_seq = 16, /* lower numbers are left for catalogue records with fixed keys */
 		.next_place = super.tail_segment == 1 ? 2 : 1,
 	};
 	log_append_init(log);
@@ -209,7 +225,10 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	return 0;
 }
 
-/* Pushes the log on until it has left every segment that it has now. */
+/*
+ * Appends empty batches and forces reclaim, until the log has left its present segments and the next one,
+ * whose place is already chosen. It waits for that.
+ */
 static int rotate_log(struct log *log, struct err *err)
 {
 	uint64_t fresh_number = log->newest->number + 2;
@@ -230,6 +249,7 @@ static int rotate_log(struct log *log, struct err *err)
 	return rc == 0 && log->failed ? log_sync(log, err) : rc;
 }
 
+/* Whether the free segments can take the live data twice over, with a few more for the log's reserve. */
 static bool has_room_to_move(const struct cache *cache)
 {
 	return cache->space.free.len >
@@ -244,7 +264,7 @@ static int too_much_to_shrink(const struct cache *cache, struct err *err)
 		       size_text(log_usage(cache->log).live_bytes).text);
 }
 
-/* Lends the log the part of the file that is being given up. */
+/* Lends the log the part of the file that is to be cut off. */
 static void widen(struct cache *cache)
 {
 	struct space *space = &cache->space;
@@ -256,6 +276,7 @@ static void widen(struct cache *cache)
 	}
 }
 
+/* Undoes widen. */
 static void narrow(struct space *space, uint32_t limit)
 {
 	size_t kept = 0;
@@ -286,8 +307,10 @@ int cache_start(struct cache *cache, struct err *err)
 	struct log *log = cache->log;
 	struct log_usage usage = log_usage(log);
 	uint32_t limit = cache->space.limit;
-	/* By garbage, as after a stop right behind a checkpoint. One turn of the log at its old size clears
-	 * it. */
+	/*
+	 * Garbage may fill the part of the file that stays, as after a stop right behind a checkpoint. One
+	 * rotation of the log in the whole file clears it.
+	 */
 	bool needs_old_size = is_shrinking(cache) && !has_room_to_move(cache);
 	int rc;
 

@@ -1,4 +1,7 @@
-/* The local device as a whole: opens the log and the read cache in one file. Every call waits. */
+/*
+ * The node's local storage as a whole: opens the log and the read cache, which share one file. It belongs to
+ * the loop of the fiber that opens it, and is never freed. Every call here may wait.
+ */
 #pragma once
 
 #include "cache/log.h"
@@ -17,14 +20,17 @@ struct cache {
 	struct log *log;
 	struct read_cache *read_cache;
 	uint64_t identity;  /* random, and fixed when the file is made */
-	uint64_t store_sum; /* set it before cache_start, which records it for `blkd --check` */
+	uint64_t store_sum; /* set before cache_start, which saves it for `blkd --check` */
 	bool meta_was_lost; /* this start has to do without RocksDB's records of the log */
 	struct space space;
 };
 
 /* Formats a new file, or recovers an old one. The log can then be read and replayed, but not written. */
 int cache_open(const struct cache_config *config, struct cache *cache, struct err *err);
-/* Drops what was not replayed, makes what was durable, and lets the log be written. */
+/*
+ * Drops the entries that were not replayed, makes the recovered log durable, and lets it be written. If the
+ * configured size is less than the file's, it also moves the log and shrinks the file.
+ */
 int cache_start(struct cache *cache, struct err *err);
-/* Leaves everything so that the next start is quick. */
+/* Before a stop: syncs the log and brings RocksDB up to date, so that the next start is quick. */
 void cache_settle(struct cache *cache);

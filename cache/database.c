@@ -1,3 +1,4 @@
+/* Opens RocksDB through its C API, and replaces the handle when the database fails or recovers. */
 #include "cache/database.h"
 
 #include <fcntl.h>
@@ -11,7 +12,7 @@
 /*
  * A RocksDB that is built with assertions, as Debian's is, aborts the process when it adds to its text log
  * after a failed write. So that log gets only the header that opening writes, and the database is opened for
- * writing only when the filesystem has this much room, which is ample for the header.
+ * writing only if the filesystem has this much room, which is ample for the header.
  */
 #define ROOM_TO_OPEN_BYTES MIB
 
@@ -28,7 +29,10 @@ __attribute__((weak)) void rocksdb_block_based_options_set_checksum(rocksdb_bloc
 __attribute__((weak)) void rocksdb_options_set_stats_persist_period_sec(rocksdb_options_t *, unsigned);
 /* NOLINTEND(readability-redundant-declaration) */
 
-/* Small buffers and no block cache: the map has its own, and the kernel caches the files. */
+/*
+ * Small write buffers and no block cache, because map pages have their own cache and the kernel has the
+ * files.
+ */
 static rocksdb_options_t *options_new(void)
 {
 	rocksdb_options_t *options = rocksdb_options_create();
@@ -74,7 +78,10 @@ static void replace_handle(struct database *database, rocksdb_t *handle, enum da
 		rocksdb_close(old);
 }
 
-/* By trying, since the count of free blocks ignores quotas. Other errors are left for RocksDB to report. */
+/*
+ * Tests for room by allocating a file, since the count of free blocks ignores quotas. Errors other than a
+ * lack of room are left for RocksDB to report.
+ */
 static int check_room(const char *dir, struct err *err)
 {
 	AUTO_FREE char *path = str_format("%s/room", dir);
@@ -114,7 +121,7 @@ static void open_for_reading(struct database *database)
 		replace_handle(database, handle, DATABASE_READ_ONLY);
 }
 
-/* The C API reports only in words. A file that the database lists and lacks counts as corruption. */
+/* The C API reports errors only as text. A missing file that the database lists also counts as corruption. */
 static bool is_corrupt(const struct database *database)
 {
 	const char *failure = database->failure.text;
@@ -158,7 +165,9 @@ int database_open(struct database *database, const char *path, struct err *err)
 
 void database_reopen(struct database *database)
 {
-	/* A handle for writing holds the database's lock. One for reading can serve meanwhile. */
+	/*
+	 * The failed handle holds RocksDB's file lock, so it must go first. A read-only one serves meanwhile.
+	 */
 	if (database->state == DATABASE_FAILED) {
 		open_for_reading(database);
 		if (database->state == DATABASE_FAILED)

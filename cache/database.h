@@ -1,6 +1,7 @@
 /*
- * Keeps RocksDB open, for meta.c: for writing if it can, else for reading only, as on a full filesystem, and
- * else not at all. Every call blocks. Reads may run on any threads, and the rest on one thread at a time.
+ * Keeps RocksDB open for meta.c: for writing if possible, otherwise for reading only, as on a full
+ * filesystem, and otherwise not at all. Every call blocks. Reads may run on any threads at once, and the
+ * other calls on one thread at a time.
  */
 #pragma once
 
@@ -30,12 +31,12 @@ struct database {
 
 /* Replaces a corrupt database by an empty one. Fails, leaving it closed, only for lack of permission. */
 int database_open(struct database *database, const char *path, struct err *err);
-/* Tries to make it writable again. */
+/* Tries to make the database writable again. */
 void database_reopen(struct database *database);
 void database_close(struct database *database);
 
-/* Does nothing unless it is writable. */
+/* Does nothing unless the database is writable. */
 void database_write(struct database *database, rocksdb_writebatch_t *batch);
-/* Leaves value empty if there is none. */
+/* Leaves value empty if the key is absent. */
 int database_read(struct database *database, const void *key, size_t key_len, struct buf *value,
 		  struct err *err);

@@ -1,7 +1,8 @@
 /*
- * The real disk, on the loop's thread. Through the page cache, a few small writes in each turn are plain
- * pwrite calls, which beat io_uring there. Other writes, reads that miss it, and all O_DIRECT transfers go
- * to the engine, or to a worker where the engine would block. A sync always runs on a worker.
+ * The real disk. It picks the cheapest way for each op that does not block the loop's thread. Through the
+ * page cache, a few small writes in each turn are "inline": plain pwrite calls, which beat io_uring there.
+ * Other writes, reads that miss the page cache, and all O_DIRECT transfers go to the engine, or to a worker
+ * where the engine would block. A sync always runs on a worker.
  */
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -22,21 +23,31 @@
 #include "cache/engine.h"
 #include "cache/peek.h"
 
-/* Transfers start and finish a few at a time. In large groups, device, daemon and guest would take turns. */
+/*
+ * Transfers start and finish a few at a time, so that the device, the daemon and the guest work side by side.
+ * In large groups, each would wait for the others.
+ */
 #define STARTS_AT_ONCE 8
 #define REAPS_PER_ROUND 4
-/* A device that has more than this to do stays busy while we wake up. */
+/*
+ * The loop polls for completions, for POLL_NS after a start, to save the time of waking up. With more ops
+ * than this under way it does not, because the device stays busy while the loop wakes.
+ */
 #define POLLED_OPS_MAX 8
 #define POLL_NS (150 * NS_PER_US)
+/*
+ * An inline write saves a hand-off but holds up every guest, so the limit is lower if no guest waits for it.
+ */
 #define INLINE_WRITE_MAX_BYTES (256 * KIB)
 #define UNHURRIED_INLINE_MAX_BYTES (16 * KIB)
 /* The page cache takes this much in about a millisecond. */
 #define INLINE_TURN_MAX_BYTES MIB
-/* A write that took this long was made to wait by the kernel, and the next ones probably will be too. */
+/* The kernel throttled a write that took this long. It will probably do so again, so inline writes pause. */
 #define INLINE_WRITE_SLOW_NS (10 * NS_PER_MS)
 #define INLINE_PAUSE_NS (250 * NS_PER_MS)
-/* A quick device syncs in this time, and a loop that is awake answers the guest sooner. */
+/* A quick device syncs within this time, and a loop that has stayed awake answers the guest sooner. */
 #define SYNC_POLL_NS (500 * NS_PER_US)
+/* How long a start waits for a killed daemon's transfers to end; see file_lock. */
 #define LOCK_WAIT_NS (10 * NS_PER_S)
 
 struct disk {
@@ -45,10 +56,10 @@ struct disk {
 	bool direct;
 	uint64_t size_bytes;
 	struct engine *engine;
-	struct list backlog; /* ops that wait for room in the engine */
-	struct list held;    /* ops that the engine has, which may be known to nobody else but the kernel */
-	unsigned unstarted, running;
-	unsigned offloaded; /* ops that workers have */
+	struct list backlog;	     /* ops that wait for room in the engine */
+	struct list held;	     /* ops that the engine has, listed so that a leak check can reach them */
+	unsigned unstarted, running; /* ops submitted since the engine's last start, and ops that it has */
+	unsigned offloaded;	     /* ops that workers have */
 	bool stopping;
 	struct waitq drained;
 	struct task starter;
@@ -166,7 +177,7 @@ static void engine_submit(struct disk *disk, struct disk_op *op)
 		loop_defer(disk->loop, &disk->starter);
 }
 
-/* Returns whether there may be more. */
+/* Completes a few of the engine's finished ops. Returns whether there may be more. */
 static bool engine_reap(struct disk *disk)
 {
 	for (unsigned count = 0; count < REAPS_PER_ROUND; count++) {
@@ -179,7 +190,7 @@ static bool engine_reap(struct disk *disk)
 		waitq_wake(&disk->drained);
 		if (!list_is_empty(&disk->backlog))
 			loop_defer(disk->loop, &disk->starter);
-		/* A short or refused transfer is tried the plain way, which also yields the true errno. */
+		/* A worker repeats a short or refused transfer, which also yields the true errno. */
 		if (op->result == (int)op->len)
 			op->done(op, 0);
 		else
@@ -261,7 +272,7 @@ struct writeback {
 	size_t len;
 };
 
-/* Without the flags that wait, it leaves any write error for the next fdatasync to report. */
+/* Without the flags that wait, sync_file_range leaves any write error for the next fdatasync to report. */
 static void writeback_run(struct work *work)
 {
 	struct writeback *range = container_of(work, struct writeback, work);
@@ -286,7 +297,7 @@ void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
 	loop_offload(disk->loop, &range->work, WORK_BLOCKING);
 }
 
-/* A killed daemon's transfers can outlive it. They hold its open file, and so this lock. */
+/* A killed daemon's transfers can outlive it. They keep its file open and locked, so wait for the lock. */
 static int file_lock(int fd, const char *path, struct err *err)
 {
 	uint64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
@@ -301,8 +312,7 @@ static int file_lock(int fd, const char *path, struct err *err)
 	return 0;
 }
 
-/* Whether btrfs writes each change of the file to a new place, so that its allocation covers only one write.
- */
+/* Whether btrfs writes each change to a new place, so that preallocated space covers only the first write. */
 static bool file_is_copied_on_write(int fd, int *flags)
 {
 	struct statfs filesystem;
@@ -311,7 +321,9 @@ static bool file_is_copied_on_write(int fd, int *flags)
 	       ioctl(fd, FS_IOC_GETFLAGS, flags) == 0 && !(*flags & FS_NOCOW_FL);
 }
 
-/* It works only on an empty file, and only once a compression flag from the folder has been cleared. */
+/*
+ * NOCOW takes effect only on an empty file, and only after any inherited compression flag has been cleared.
+ */
 static void file_stop_copy_on_write(int fd)
 {
 	int flags = 0;
@@ -324,7 +336,7 @@ static void file_stop_copy_on_write(int fd)
 	ioctl(fd, FS_IOC_SETFLAGS, &flags);
 }
 
-/* Space is claimed now, so that a full file system is a clear error here and not a stall later. */
+/* Allocates the space at once, so that a full filesystem is a clear error here and not a stall later. */
 static int file_grow(struct disk *disk, const struct disk_config *config, struct err *err)
 {
 	off_t size = (off_t)config->size_bytes;

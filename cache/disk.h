@@ -1,7 +1,9 @@
 /*
- * The disk seam: the one local file that holds the log and the read cache. disk.c is the real one; the
- * simulator links a fake. Buffers, offsets and lengths are multiples of 4 KiB. Each op completes once,
- * later, on the loop's thread, with 0 or a negative errno, and in any order.
+ * Access to the one local file that holds the log and the read cache. disk.c is the real disk, and the
+ * simulator links a fake in its place. A disk belongs to its loop's thread.
+ *
+ * Buffers, offsets and lengths are multiples of 4 KiB. Each op completes exactly once, after disk_submit has
+ * returned, with 0 or a negative errno. Ops may complete in any order.
  */
 #pragma once
 
@@ -31,7 +33,7 @@ struct disk_op {
 	uint64_t offset;
 	void (*done)(struct disk_op *op, int res);
 
-	/* The disk's own. */
+	/* Private to the disk. */
 	struct disk *disk;
 	int result;
 	struct work work;
@@ -50,43 +52,46 @@ struct disk_config {
 	bool direct;
 };
 
-/* Locks the file, and logs what the two checks below find. */
+/* Opens and locks the file, and logs a warning for each of the two checks below that fails. */
 int disk_open(struct loop *loop, const struct disk_config *config, struct disk **out, struct err *err);
-/* Like disk_open for a file that is open already, but with no lock and no warning. It always takes over fd.
+/*
+ * Like disk_open for a file that is already open, with no lock or warning. It takes over fd even if it fails.
  */
 int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, struct disk **out,
 	       struct err *err);
-/* These fail if the filesystem has a drawback, despite which the disk works. path is for the message. */
+/* These fail if the filesystem has a drawback; the disk works regardless. path is only for the message. */
 int disk_check_fast_reads(const struct disk *disk, const char *path, struct err *err);
 int disk_check_overwrites(const struct disk *disk, const char *path, struct err *err);
 /*
- * For a process that is about to end. Waits, on a fiber, until the kernel has finished every op that it
- * was given. No further op starts, so those that have not started never complete.
+ * For a process that is about to end: waits until the kernel has finished every op that it was given. Ops
+ * that have not started yet never start, and never complete.
  */
 void disk_stop(struct disk *disk);
-/* Only when no op is pending. */
+/* Call it only when no op is pending. */
 void disk_close(struct disk *disk);
 const char *disk_engine_name(const struct disk *disk);
 uint64_t disk_size_bytes(const struct disk *disk);
-/* Gives the end of the file back. It blocks, so it is for start-up. */
+/* Truncates the file. It blocks the thread, so it is only for start-up. */
 int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err);
 
 void disk_submit(struct disk *disk, struct disk_op *op);
 
 /*
- * The block at offset if it can be had without waiting, with its checksum in *sum; else NULL. It is
- * valid until the next call on the disk.
+ * Returns the block at offset, with its checksum in *sum, if that needs no wait for the device; otherwise
+ * NULL. The block is valid until the next call on the disk.
  */
 const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
-/* To be asked after that block has been copied: if the device failed meanwhile, the copy may be zeroes. */
-bool disk_peek_has_failed(const struct disk *disk);
-/* False if disk_peek never has anything. If true, the page cache is in use, and writes need no aligned data.
+/*
+ * Ask this after copying a peeked block. If it is true, the device failed meanwhile and the copy may be
+ * zeroes.
  */
+bool disk_peek_has_failed(const struct disk *disk);
+/* Whether the page cache is in use. If so, disk_peek can succeed, and writes need no aligned buffers. */
 bool disk_can_peek(const struct disk *disk);
 /* A hint that disk_peek will soon want the block at offset: its first len bytes are prefetched. */
 void disk_prefetch(struct disk *disk, uint64_t offset, size_t len);
 /* A hint that this range will be synced, so that writing it back may start now. */
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
 
-/* Waits, on a fiber, for one op. */
+/* Submits one op and waits for its result. */
 int disk_call(struct disk *disk, enum disk_verb verb, void *data, size_t len, uint64_t offset);

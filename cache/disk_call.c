@@ -1,3 +1,4 @@
+/* Lets a fiber wait for one disk op. It is apart from disk.c because the simulator's disk uses it too. */
 #include "base/fiber.h"
 #include "cache/disk.h"
 

@@ -14,7 +14,7 @@ struct aio {
 	size_t queued_count;
 	struct io_event events[ENGINE_DEPTH];
 	size_t event_count, event_next;
-	struct list refused;
+	struct list refused; /* ops that io_submit rejected, which reap returns first */
 };
 
 static void aio_queue(struct engine *engine, struct disk_op *op)

@@ -1,4 +1,7 @@
-/* The io_uring engine. The ring can only read and write the one file, which seccomp alone cannot ensure. */
+/*
+ * The io_uring engine. seccomp cannot see what a ring does, so the ring is restricted to reading and writing
+ * the one file.
+ */
 #include <liburing.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -54,7 +57,7 @@ static void uring_close(struct engine *engine)
 	free(engine);
 }
 
-/* By raw system calls, since liburing 2.3 declares these two but does not export them. */
+/* Uses raw system calls, since liburing 2.3 declares functions for these two but does not export them. */
 static int restrict_and_enable(struct io_uring *ring)
 {
 	struct io_uring_restriction allowed[] = {
@@ -70,7 +73,10 @@ static int restrict_and_enable(struct io_uring *ring)
 	return 0;
 }
 
-/* Since Linux 5.19, a completion need not interrupt the thread. liburing before 2.2 would overlook it. */
+/*
+ * Since Linux 5.19, a completion need not interrupt the thread. liburing before 2.2 would miss such
+ * completions.
+ */
 #ifdef IORING_SETUP_TASKRUN_FLAG
 #define SETUP_NO_INTERRUPTS (IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG)
 #else

@@ -1,12 +1,13 @@
 /*
- * The write log: a queue of recycled segments, on the loop's thread.
+ * The write log: a queue of recycled segments in the cache file. It belongs to the loop's thread.
  *
- * It holds two things. Entries are guests' blocks and zeroed ranges, each in a stream and with a
- * sequence number; an entry lives while someone holds a reference to it. Notes are small values under
- * keys, which is how the node keeps its catalogue in the same order as the data. Space is reclaimed
- * from the oldest segment only, after moving what still lives there, so nothing older than an erased
- * note can come back. After any crash the log is a prefix of what was appended, and has all that was
- * synced.
+ * It holds two things. Entries are guests' blocks and zeroed ranges. Each has a sequence number, belongs to
+ * the stream of one layer, and lives while somebody has a reference to it. Catalogue records are small values
+ * under keys, by which the node keeps its catalogue in the same order as the data.
+ *
+ * Space is reclaimed only from the oldest segment, after moving whatever still lives there. So the old value
+ * of an erased record can never outlast the erasure. After any crash, the log is a prefix of what was
+ * appended, and has everything that was synced.
  */
 #pragma once
 
@@ -23,16 +24,16 @@ struct log_stream {
 
 struct log_entry {
 	uint64_t seq;
-	uint64_t at;   /* the block; of a zeroed range, its first sector */
-	uint64_t word; /* the block's checksum; of a zeroed range, its number of sectors */
+	uint64_t at;   /* the block's number; for a zeroed range, its first sector */
+	uint64_t word; /* the block's checksum; for a zeroed range, its number of sectors */
 	struct log_stream *stream;
-	uint32_t slot; /* it changes when the entry is moved */
+	uint32_t slot; /* where it lies in the file; it changes when reclaim moves the entry */
 	uint32_t refcount;
 	uint8_t kind;	 /* enum record_kind */
-	uint8_t sectors; /* the valid ones of the block */
+	uint8_t sectors; /* a mask of the block's valid sectors */
 };
 
-/* Sequence numbers, stream ids and note keys all come from this one rising counter. */
+/* Sequence numbers, stream ids and catalogue keys all come from this one rising counter. */
 uint64_t log_next_seq(struct log *log);
 
 struct log_stream *log_stream_new(uint64_t id);
@@ -48,19 +49,19 @@ static inline void log_entry_decref(struct log *log, struct log_entry *entry)
 		log_entry_free(log, entry);
 }
 
-/* False until its batch has been written. */
+/* False until the entry's batch has been written to the file. */
 bool log_entry_is_readable(const struct log *log, const struct log_entry *entry);
-/* Whether a living entry still has this block in this slot. */
+/* Whether the slot still holds a live entry with this checksum. */
 bool log_slot_holds(const struct log *log, uint32_t slot, uint64_t sum);
 
 enum log_user {
 	LOG_GUEST,
-	LOG_CONTROL, /* may then put half a segment of notes at once */
+	LOG_CONTROL, /* catalogue records, which are still let in when guests must wait */
 };
 
-/* Each of the two appends needs room for LOG_GUEST, and returns an entry with one reference. */
+/* The two appends below need room for LOG_GUEST. Each returns an entry with one reference. */
 bool log_has_room(const struct log *log, enum log_user user);
-/* Takes the masked sectors, which are adjacent, from offset `from` of the source. */
+/* Copies the sectors in the mask, which must be adjacent, from offset `from` of the source. */
 struct log_entry *log_append_block(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
 				   uint8_t sectors, struct iov_cursor *source, size_t from);
 struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector,
@@ -86,12 +87,12 @@ bool log_is_reserved(const struct log *log);
 /* The value is not empty, and has at most CATALOGUE_RECORD_BYTES_MAX bytes. */
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value);
 void log_catalogue_erase(struct log *log, uint64_t key);
-/* Stops keeping it, with no record of that: it may reappear after a restart. */
+/* Drops a record without logging an erasure, so it may reappear after a restart. */
 void log_catalogue_forget(struct log *log, uint64_t key);
-/* In order of key. The visitor must not put notes. */
+/* Visits the records in order of key. The visitor must not put records. */
 void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value),
 			void *arg);
-/* False when notes take so much of the log that no new names should be made. */
+/* False if the catalogue would take so much of the log that no new volume or snapshot should be made. */
 bool log_catalogue_fits(const struct log *log, size_t more_bytes);
 
 /* done runs once, later: with 0, or with -EIO when the log has failed for good. */
@@ -102,12 +103,12 @@ struct log_waiter {
 	struct link link;
 };
 
-/* Stands for all that has been appended so far. */
+/* The log position (LSN) that covers all that has been appended so far. The calls below take it. */
 uint64_t log_lsn(const struct log *log);
 bool log_is_synced(const struct log *log, uint64_t lsn);
 void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t lsn);
 void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t lsn);
-/* For LOG_GUEST, in turn with other waiters. */
+/* Calls the waiter when there is room for LOG_GUEST. Waiters are served in order. */
 void log_await_room(struct log *log, struct log_waiter *waiter);
 
 /* Waits until all that has been appended so far is synced. */
@@ -115,20 +116,20 @@ int log_sync(struct log *log, struct err *err);
 
 struct log_usage {
 	uint64_t headroom_bytes; /* what guests may append before reclaim has to give segments back */
-	uint64_t stuck_ns;	 /* how long the sync has been running that reclaim may be waiting for */
-	uint64_t span_bytes, live_bytes, live_max_bytes;
-	bool full; /* writes wait for something to be published */
+	uint64_t stuck_ns;	 /* while reclaim runs, how long the present sync has taken */
+	uint64_t span_bytes, live_bytes, live_max_bytes; /* in all; without garbage; the limit on that */
+	bool full; /* live data is at its limit, so writes wait for a checkpoint */
 	bool failed;
 	bool reclaiming;
-	const char *problem; /* or an empty text */
+	const char *problem; /* what is wrong with the log, or an empty string */
 };
 
 struct log_usage log_usage(const struct log *log);
 /* The task is deferred whenever the log fills a segment or turns a writer away. */
 void log_watch_growth(struct log *log, struct task *task);
 
-/* Start-up, between cache_open and cache_start: hands over one stream's entries, oldest first. */
+/* For start-up, between cache_open and cache_start: hands over one stream's entries, oldest first. */
 void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *arg, struct log_entry *entry),
 		void *arg);
-/* Where damage last destroyed records, so that nobody can tell which writes are missing; or 0. */
+/* The position of the last gap, where damage destroyed records and unknown writes are missing; or 0. */
 uint64_t log_last_gap(const struct log *log);

@@ -1,7 +1,7 @@
 /*
- * Appending to the log. Records gather in the open batch, which is written when the loop's round ends
- * or the batch is full. Batches may finish in any order but count as written in log order. A write that
- * fails is repeated for as long as it takes, while writers wait.
+ * Appending to the log, and deciding who has room to append. Records gather in the open batch, which is
+ * written when it is full or at the end of the loop's turn. Batches may complete in any order, but count as
+ * written only in log order. A write that fails is repeated for as long as it takes, while writers wait.
  */
 #include <stdio.h>
 #include <string.h>
@@ -12,11 +12,16 @@
 #include "cache/log_state.h"
 
 enum {
+	/* Bounds the memory for batches, at about 512 KiB each. Writers wait while all are in use. */
 	BATCHES_IN_FLIGHT_MAX = 32,
-	GATHER_WHILE_IN_FLIGHT = 2, /* with this many being written, the open batch waits for more records */
+	/* While this many are being written, the open batch waits for more records, which saves headers. */
+	GATHER_WHILE_IN_FLIGHT = 2,
+	/* A segment that saw this many syncs shows a workload that repays prewrite_segment. */
 	SYNCS_WORTH_PREWRITING = 8,
+	/* A segment whose records average this many blocks (64 KiB) holds bulk data. */
 	STREAMING_BLOCKS_PER_RECORD = 16,
 };
+/* Long enough not to spin on a failing device, and short enough that guests resume soon after it recovers. */
 #define WRITE_RETRY_NS (200 * NS_PER_MS)
 
 struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t place)
@@ -34,7 +39,10 @@ struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t p
 	return segment;
 }
 
-/* A sync over blocks that were written before is twice as fast as one over fresh space. */
+/*
+ * Writes zeroes over the next free segment if it was never written, on a fiber. A sync over blocks that were
+ * written before is twice as fast as one over space that is only preallocated.
+ */
 static void prewrite_segment(void *arg)
 {
 	struct log *log = arg;
@@ -70,8 +78,9 @@ static void start_next_segment(struct log *log)
 }
 
 /*
- * Bulk data is seldom overwritten soon, and its flush is quicker if the device starts on it now. So is the
- * sync that reclaim needs, for which writers would wait once the log is long.
+ * Starts writing a full segment back to the device early, in two cases. Bulk data is seldom overwritten soon,
+ * so its flush gets quicker at no cost. And once the log is past half of its limit, writers may soon have to
+ * wait for the sync that reclaim needs.
  */
 static void segment_written(struct log *log, const struct log_batch *last)
 {
@@ -200,7 +209,10 @@ static void batch_open(struct log *log)
 	loop_defer(log->loop, &log->closer);
 }
 
-/* Only a segment's headers lead to the next segment, so it has at least two. */
+/*
+ * Only a segment's headers lead to the next segment, so one batch must not fill it: damage could take that
+ * header.
+ */
 static uint32_t batch_blocks_max(const struct log *log)
 {
 	return MIN(BATCH_BLOCKS_MAX, log->space->segment_blocks - 4);
@@ -266,7 +278,7 @@ struct log_entry *log_append_block(struct log *log, struct log_stream *stream, u
 		memset(copy, 0, BLOCK_BYTES);
 	iov_gather(source, from, copy + __builtin_ctz(sectors) * SECTOR_BYTES,
 		   (size_t)__builtin_popcount(sectors) * SECTOR_BYTES);
-	/* Of the copy, since the guest may change its buffer meanwhile. */
+	/* Checksum the copy, since the guest may change its buffer meanwhile. */
 	entry = log_entry_new(log, stream, &record, checksum(copy, BLOCK_BYTES));
 	commit_block(log, entry);
 	return entry;
@@ -303,6 +315,10 @@ void log_move_zero(struct log *log, struct log_zero *zero)
 	commit_zero(log, &zero->entry);
 }
 
+/*
+ * Whether the log can append while staying under_the_limit segments below its limit, with `free` segments in
+ * the pool. A rotation for a shrink ignores the limit, which the log may already exceed.
+ */
 static bool has_segments(const struct log *log, uint32_t under_the_limit, size_t free)
 {
 	const struct space *space = log->space;
@@ -311,12 +327,17 @@ static bool has_segments(const struct log *log, uint32_t under_the_limit, size_t
 	       (space->log_segments + under_the_limit <= space->log_segments_max || log->reclaim_below);
 }
 
-/* What would be left if all garbage were reclaimed. Notes and zeroes take a share of a header block. */
+/*
+ * The blocks that would be left if all garbage were reclaimed. Zeroed ranges and catalogue records live in
+ * manifests, which fill at most half of a header block and may be half empty. So each counts about four times
+ * its bytes: a zeroed range, with 36 bytes, is rounded up to a sixteenth of a block.
+ */
 static uint64_t weight_blocks(const struct log *log)
 {
 	return log->live_blocks + log->zero_count / 16 + log->catalogue_bytes * 4 / BLOCK_BYTES;
 }
 
+/* A log within a sixth of its limit takes too little from the read cache to count, whatever it holds. */
 bool log_is_bloated(const struct log *log, uint32_t slack_segments)
 {
 	const struct space *space = log->space;
@@ -329,9 +350,12 @@ bool log_is_bloated(const struct log *log, uint32_t slack_segments)
 }
 
 /*
- * Guests stop first, then notes, and moving last, so that reclaim always has room to make room. Guests
- * also stop while a fifth of the log is still garbage, which bounds what moving costs; and while garbage that
- * reclaim has yet to reach would push the read cache's blocks out.
+ * As room runs out, guests stop first, then catalogue records, and reclaim last, so that reclaim always has
+ * room to make room. Guests stop two segments earlier than records, and need one more free segment.
+ *
+ * Guests also stop in two other cases. One is when live data reaches live_blocks_max. The other is when the
+ * log is bloated by a wide margin and free segments are short, because growing would then evict the read
+ * cache's blocks in favour of garbage that reclaim has yet to reach.
  */
 bool log_has_room(const struct log *log, enum log_user user)
 {
@@ -371,8 +395,16 @@ void log_append_init(struct log *log)
 {
 	uint32_t segments = log->space->log_segments_max, blocks = log->space->segment_blocks;
 
-	/* Moving a full segment can cost two more header blocks than it had. */
+	/*
+	 * The reserve lets reclaim go once round a log that is all alive. Moving a full segment can cost two
+	 * more header blocks than it had, which is the second term. The first is room for one round and for
+	 * catalogue records, and the third is a margin that grows with the log.
+	 */
 	log->reserve_segments = 4 + 2 * segments / blocks + segments / 128;
+	/*
+	 * Live data may fill 4/5 of the data blocks that guests can use. A full log is then at least a fifth
+	 * garbage, so reclaim copies at most four blocks for each block that it frees.
+	 */
 	log->live_blocks_max = (uint64_t)(segments - log->reserve_segments - 1) * (blocks - 2) * 4 / 5;
 	log->by_place = mem_zalloc(log->space->file_segments, sizeof(*log->by_place));
 	log->entries = SLAB_OF(sizeof(struct log_entry), 256 * KIB, 8);

@@ -1,4 +1,7 @@
-/* Notes: each living one is kept in memory, and listed in the segment that has its latest version. */
+/*
+ * Catalogue records, and the reservation of room for them. Each live record is kept in memory, and listed in
+ * the segment that has its latest version, so that reclaim can find it.
+ */
 #include "base/check.h"
 #include "cache/log_state.h"
 
@@ -28,7 +31,7 @@ void log_catalogue_remember(struct log *log, struct log_segment *segment, uint64
 {
 	struct catalogue_record *record = NEW(struct catalogue_record);
 
-	/* Copied first, since the value may be the one that it replaces. */
+	/* Copy first, because reclaim passes the value of the very record that is being replaced. */
 	record->key = key;
 	buf_put(&record->value, value, len);
 	log_catalogue_forget(log, key);
@@ -129,7 +132,10 @@ void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, 
 	free(catalogue.items);
 }
 
-/* A note fills at least a quarter of its block on average, so this holds them to half of the log. */
+/*
+ * Records may take four times their bytes in the log (see weight_blocks in log_append.c). So an eighth of the
+ * limit on live data, in bytes, keeps the catalogue to half of that limit.
+ */
 bool log_catalogue_fits(const struct log *log, size_t more_bytes)
 {
 	return log->catalogue_bytes + more_bytes <= log->live_blocks_max * BLOCK_BYTES / 8;

@@ -1,4 +1,4 @@
-/* The bookkeeping of streams and entries: which live, and in which slot. */
+/* The bookkeeping of the log's streams and entries: which are alive, and which slot each entry is in. */
 #include "base/check.h"
 #include "cache/log_state.h"
 

@@ -1,7 +1,10 @@
 /*
- * Reclaims the log's oldest segments, on a fiber. What lives there is appended again under its old
- * sequence number. Then a sync makes the copies durable, and with them whatever killed the rest; then
- * the superblock moves past those segments; and only then do they go to the read cache or the pool.
+ * Reclaims the log's oldest segments, on a fiber. The order of a round is what makes it safe:
+ *
+ * 1. Whatever still lives in the segments is appended again, under its old sequence number.
+ * 2. A sync makes the copies durable, and with them the writes that made the rest garbage.
+ * 3. The superblock moves past the segments, and is synced.
+ * 4. Only then do the segments go to the read cache or the free pool.
  */
 #include <string.h>
 
@@ -11,13 +14,16 @@
 #include "cache/log_state.h"
 
 enum {
+	/* A longer round shares its two syncs among more segments, but frees none until it ends. */
 	ROUND_SEGMENTS_MAX = 256,
-	/* Each of these takes well under a millisecond. */
+	/* Each of these three amounts of work takes well under a millisecond. */
 	MOVES_PER_TURN = 32,
 	ZEROES_PER_TURN = 512,
 	DROPS_PER_TURN = 16,
+	/* A block is read again this often before it counts as damaged, since an error may be transient. */
 	READ_TRIES = 5
 };
+/* How long reclaim may wait for more garbage when nothing is short, and the pause after a failed write. */
 #define LAZY_NS (500 * NS_PER_MS)
 
 static struct log_segment *tail_of(const struct log *log)
@@ -31,7 +37,10 @@ static bool is_dead(const struct log_segment *segment)
 	       list_is_empty(&segment->zeroes);
 }
 
-/* The counts leave out `gone` segments that are already emptied. */
+/*
+ * Whether the log is within 1/16 of the size at which guests must stop, or is being rotated. `emptied`
+ * segments at the tail are counted as gone already.
+ */
 static bool is_under_pressure(const struct log *log, uint32_t emptied)
 {
 	uint32_t limit = log->space->log_segments_max - log->reserve_segments;
@@ -49,11 +58,12 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 		return false;
 	if (is_under_pressure(log, emptied) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
-	/* Moving much would itself take the pins' room, before it gave any back. */
+	/* Pins need room. Move only a nearly dead segment: moving takes more room before it frees any. */
 	return is_dead(segment) || (read_cache_pins_are_crowded(log->read_cache) &&
 				    segment->live_blocks < log->space->segment_blocks / 8);
 }
 
+/* Waits for room to move something into. Returns false if the log has failed. */
 static bool wait_to_move(struct log *log)
 {
 	while (!log->failed && !log_can_move(log))
@@ -61,7 +71,11 @@ static bool wait_to_move(struct log *log)
 	return !log->failed;
 }
 
-/* A block that stays bad is moved as lost, so that recovery does not take it for the end of the log. */
+/*
+ * Appends one live block again. `data` is a buffer for it, which already has its bytes if `loaded` is set. A
+ * block that keeps failing its checksum is moved as RECORD_LOST, so that recovery does not take it for the
+ * end of the log.
+ */
 static void move_block(struct log *log, struct log_segment *segment, uint32_t index, uint8_t *data,
 		       bool loaded)
 {
@@ -115,6 +129,7 @@ static void empty_segment(struct log *log, struct log_segment *segment, uint8_t 
 
 	while (!log->failed && log->written < log_segment_start(log, segment) + blocks)
 		fiber_wait(&log->changed);
+	/* With more than a few live blocks outside the page cache, one large read beats many small ones. */
 	loaded = segment->live_blocks > blocks / 64 && !first_live_is_resident(log, segment);
 	if (loaded)
 		space_read_segment(log->space, log->disk, segment->place, data);
@@ -142,14 +157,19 @@ static int store_super(struct log *log)
 {
 	while (super_store(log->disk, &log->super) < 0)
 		fiber_sleep(LAZY_NS);
-	/* Through the log's own sync, since a write error is reported only once, to whoever syncs first. */
+	/*
+	 * Use the log's own sync, because the kernel reports a write error only to the first sync after it.
+	 */
 	if (!wait_to_move(log))
 		return -EIO;
 	log_batch_for(log, 0, false);
 	return log_sync(log, NULL);
 }
 
-/* After the superblock has it, and before any segment is used again. cache.c compares the two. */
+/*
+ * Tells RocksDB the new tail, after the superblock has it and before any segment is reused. cache.c compares
+ * the two, to notice a RocksDB that is newer than the file.
+ */
 static void save_tail(const struct log *log)
 {
 	AUTO_BUF struct buf value = { 0 };
@@ -186,7 +206,10 @@ static void drop_tail(struct log *log)
 	free(segment);
 }
 
-/* Moving must not eat the reserve before the round gives its segments back. */
+/*
+ * Moving takes segments, and a round frees none until it ends. So the round ends while three are left, since
+ * moving one segment's contents, with their new headers, can take more than one.
+ */
 static bool round_may_go_on(const struct log *log, uint32_t emptied)
 {
 	return emptied == 0 || (emptied < ROUND_SEGMENTS_MAX && log->space->free.len >= 3 &&
@@ -230,7 +253,10 @@ static void reclaim_round(struct log *log)
 	}
 }
 
-/* When nothing presses it waits a little first, so that one pair of syncs frees many segments. */
+/*
+ * The fiber's body. Unless room is short it first waits a little, so that one pair of syncs frees many
+ * segments.
+ */
 static void reclaim(void *arg)
 {
 	struct log *log = arg;
@@ -245,7 +271,10 @@ static void reclaim(void *arg)
 	log_notify(log);
 }
 
-/* A log that is nearly all alive gains nothing from moving; only publishing can help it. */
+/*
+ * Moving gains nothing in a log that is nearly all alive; only publishing can help there. So reclaim wants
+ * garbage of an eighth of the live data plus three segments, unless it is forced or the log is at its limit.
+ */
 static bool has_garbage(const struct log *log)
 {
 	struct log_usage usage = log_usage(log);

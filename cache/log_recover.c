@@ -1,7 +1,10 @@
 /*
- * Finds the log after a restart, on a fiber. It follows the segments from the superblock's tail, taking
- * manifests from RocksDB where it has them and reading the segment where it has not. A bad or missing
- * batch is the end of the log, unless a later one says that it was synced: then it is damage.
+ * Finds the log after a restart, on a fiber. It follows the chain of segments from the superblock's tail and
+ * collects candidate batches: from RocksDB where that has their manifests, and otherwise by reading the
+ * segment. It then accepts them in order.
+ *
+ * A bad or missing batch is the end of the log, as after a torn write. But if a later batch says that the log
+ * was synced beyond it, it is damage, and is reported as a gap.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -12,15 +15,15 @@
 #include "cache/log_state.h"
 
 enum {
-	LOOKUPS_AT_ONCE = 64,
-	SCAN_TRIES = 3
+	LOOKUPS_AT_ONCE = 64, /* segments in one request to RocksDB, or headers read side by side */
+	SCAN_TRIES = 3	      /* garbled reads of a segment to put up with */
 };
 
 struct candidate {
 	struct manifest manifest;
 	const uint8_t *bytes;
 	bool is_saved;	 /* from RocksDB, so the segment was not read for it */
-	bool is_missing; /* saved, but the file does not have its header */
+	bool is_missing; /* it is in RocksDB, but the file does not have its header */
 	bool data_is_whole;
 	bool is_copy; /* from the next batch's header, so it counts only if it was synced */
 };
@@ -28,8 +31,8 @@ struct candidate {
 struct recovery {
 	struct log *log;
 	VEC(struct candidate) candidates;
-	VEC(struct manifest) unchained;
-	uint64_t synced;
+	VEC(struct manifest) unchained; /* first batches of segments that the chain does not reach */
+	uint64_t synced;		/* the highest position that anything found says was durable */
 	uint32_t boot;
 	bool meta_was_lost;
 	bool *visited;
@@ -69,9 +72,9 @@ static const struct manifest *last_found(const struct recovery *recovery)
 }
 
 /*
- * Returns the position from which the segment still has to be read. What was saved may skip a gap that an
- * earlier start found. Reading on from there could miss a header's copy in the next segment, and so widen the
- * gap.
+ * Adds the manifests that RocksDB has for one segment, and returns the position from which the segment must
+ * still be read. The manifests may skip a gap that an earlier start found. They are used beyond it too,
+ * because reading from the gap could miss a header's copy in the next segment, and so widen the gap.
  */
 static uint64_t add_saved(struct recovery *recovery, const struct buf *saved, uint64_t position)
 {
@@ -106,6 +109,7 @@ static bool data_is_whole(const uint8_t *header, const struct manifest *manifest
 	return true;
 }
 
+/* If the batch before this header was not found, takes its manifest from the copy in this header. */
 static void add_copy_if_missed(struct recovery *recovery, const uint8_t *header, uint64_t position)
 {
 	const struct log *log = recovery->log;
@@ -118,7 +122,7 @@ static void add_copy_if_missed(struct recovery *recovery, const uint8_t *header,
 		add(recovery, &copy, header + MANIFEST_BYTES_MAX)->is_copy = true;
 }
 
-/* A second read that differs means that the first was garbled on its way, not that the log ends there. */
+/* Reads the segment until two reads agree, so that a garbled read is not taken for the end of the log. */
 static void read_until_stable(struct recovery *recovery, uint32_t place)
 {
 	struct log *log = recovery->log;
@@ -135,7 +139,7 @@ static void read_until_stable(struct recovery *recovery, uint32_t place)
 	}
 }
 
-/* Returns whether whole batches fill the segment from position on. */
+/* Adds the batches in segment_data from position on. Returns whether they are intact and fill the segment. */
 static bool scan(struct recovery *recovery, uint64_t position)
 {
 	const struct log *log = recovery->log;
@@ -210,7 +214,7 @@ static void find_candidates(struct recovery *recovery)
 	}
 }
 
-/* Notes a segment that begins beyond all that was found. */
+/* Records the segment as unchained if its first batch lies beyond all that the chain led to. */
 static int look_at_segment(void *arg, size_t place, struct err *err)
 {
 	struct recovery *recovery = arg;
@@ -230,8 +234,8 @@ static int look_at_segment(void *arg, size_t place, struct err *err)
 }
 
 /*
- * A segment without a sound header breaks the chain, and only RocksDB could bridge that. Without it, the
- * segments behind the break must be looked for, to learn how far the log was synced.
+ * A segment without a sound header breaks the chain, and only RocksDB could bridge the break. Without
+ * RocksDB, the whole file is searched for later segments, only to learn how far the log was synced.
  */
 static void scan_unchained_segments(struct recovery *recovery)
 {
@@ -313,12 +317,15 @@ static void accept_candidates(struct recovery *recovery)
 		}
 		accept(log, batch);
 	}
-	/* The superblock only ever moves to a segment that has a synced batch. */
+	/* The tail only moves to a segment that has a synced batch, so an empty log there is damage. */
 	if (log->end < recovery->synced || (log->super.tail_number > 1 && !log->last_manifest_len))
 		report_gap(log, log->end);
 }
 
-/* Looks back only as far as the file's own headers say that it was synced: seldom more than a segment. */
+/*
+ * Finds the batches that RocksDB has and the file lacks. It looks back only to where the file's own headers
+ * say that the log was synced, which is seldom more than a segment.
+ */
 static void find_missing_headers(struct recovery *recovery)
 {
 	struct log *log = recovery->log;
@@ -357,10 +364,10 @@ static int write_header(const struct recovery *recovery, const struct candidate 
 }
 
 /*
- * A RocksDB that was copied later than the cache file knows batches that the file lacks. The log goes on
- * behind them, and must still be found if RocksDB forgets them, so their headers are put into the file. Their
- * data stays lost, and fails its checksums. What a header calls synced is synced before it is written, so
- * that a start which follows a crash here finds the rest.
+ * A RocksDB that was copied later than the cache file knows batches that the file lacks. The log continues
+ * after them, and must still be found if RocksDB is lost, so their headers are written into the file. Their
+ * data stays lost, and fails its checksums. Before a header is written, all that it claims to be synced is
+ * synced, so that a start after a crash here finds the remaining headers missing.
  */
 static int restore_missing_headers(struct recovery *recovery)
 {
@@ -410,8 +417,9 @@ int log_recover(struct log *log, bool meta_was_lost)
 		scan_unchained_segments(&recovery);
 	accept_candidates(&recovery);
 	rc = restore_missing_headers(&recovery);
-	/* A RocksDB that is ahead may know of later boots too, and a batch counts only if its boot is no
-	 * older. */
+	/*
+	 * A newer RocksDB may know of later boots too, and new batches must not have a lower boot than those.
+	 */
 	log->super.boot = MAX(log->super.boot, recovery.boot + 1);
 	/* Newer damage may have cut the log before the remembered gap. */
 	log->gap = MAX(log->gap, MIN(log->super.gap, log->end));
@@ -445,7 +453,7 @@ static size_t first_of_stream(const struct log *log, uint64_t id)
 	return low;
 }
 
-/* An entry that was moved comes twice, and the later copy replaces the earlier like any overwrite. */
+/* An entry that was moved may come twice. The later copy then replaces the earlier, like any overwrite. */
 void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *arg, struct log_entry *entry),
 		void *arg)
 {
@@ -467,7 +475,7 @@ void log_replay(struct log *log, struct log_stream *stream, void (*apply)(void *
 
 void log_recovery_end(struct log *log)
 {
-	/* Reclaim deletes these one by one, but a crash or a failing RocksDB drops some of its deletions. */
+	/* Reclaim deletes old manifests one by one, but a crash or a failing RocksDB drops some deletions. */
 	meta_delete_range(log->meta, meta_key_of(META_LOG, 0, 0, 0),
 			  meta_key_of(META_LOG, log->super.tail_number, 0, 0));
 	for (size_t i = 0; i < log->found_manifests.len; i++)

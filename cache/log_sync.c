@@ -1,7 +1,7 @@
 /*
- * Waiting on the log, and group commit: one sync at a time serves all who wait. A failed sync is final,
- * since one that succeeds later proves nothing about the earlier writes. Manifests go to RocksDB once
- * their segment is durable, which is what spares a restart from reading it.
+ * Waiting on the log, and group commit: one sync runs at a time, and serves all who wait. A failed sync is
+ * final, because a later one that succeeds proves nothing about the earlier writes. Once a segment is durable
+ * its manifests are saved in RocksDB, which spares a restart from reading the segment.
  */
 #include <stdio.h>
 #include <string.h>
@@ -10,9 +10,14 @@
 #include "base/diag.h"
 #include "cache/log_state.h"
 
+/* Bounds log_settle, which only speeds up the next start, in case writes keep coming. */
 #define SETTLE_TRIES 8
 /* One sync may cover thousands of segments, and the manifests of each can be tens of KiB to copy. */
 #define SAVES_PER_TURN 16
+/*
+ * This long after a sync, a log with nothing unsynced records that sync. Sooner would cost more header
+ * blocks.
+ */
 #define IDLE_NS (250 * NS_PER_MS)
 
 uint64_t log_lsn(const struct log *log)
@@ -102,7 +107,7 @@ static void saver_fire(struct timer *timer)
 
 void log_wait_manifests_saved(struct log *log)
 {
-	/* The applier does not run for a segment that was synced while it was still the head. */
+	/* The timer does not run for a segment that was synced while it was still the newest. */
 	for (save_synced_segments(log); has_segment_to_save(log); save_synced_segments(log))
 		fiber_yield();
 }
@@ -124,7 +129,7 @@ static void sync_done(struct disk_op *op, int res)
 	log_notify(log);
 }
 
-/* Not before some waiter's records are written, or the sync would be of no use to anybody. */
+/* Starts a sync, but not before the first waiter's records are written, or the sync would not cover them. */
 static void sync_if_wanted(struct log *log)
 {
 	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
@@ -142,8 +147,8 @@ static void sync_if_wanted(struct log *log)
 }
 
 /*
- * Without a later batch to say that it was synced, damage to the last one would look like a torn write.
- * There are two, since the same damage may take one of them.
+ * Appends empty batches that say how far the log is synced. Without them, damage to the last real batch would
+ * look like a torn write. There are two, because the same damage may destroy one of them.
  */
 static void record_sync(struct log *log)
 {
@@ -178,7 +183,7 @@ static void release_waiters(struct log *log, struct list *waiters, uint64_t reac
 		waiter->done(waiter, log->failed ? -EIO : 0);
 }
 
-/* Each gets one turn; one that wants more joins the queue again behind the others. */
+/* Calls each waiter at most once. A waiter that wants more room queues again, behind the others. */
 static void admit_waiters(struct log *log)
 {
 	struct list round = { 0 };
@@ -225,8 +230,7 @@ int log_sync(struct log *log, struct err *err)
 	return sync_to(log, log->lsn) < 0 ? err_set(err, -EIO, "%s", log->problem) : 0;
 }
 
-/* Writes that were under way may still come in, so it takes a few tries to end on a batch that vouches for
- * all. */
+/* Writes that were under way may still come in, so it can take a few tries to sync and record them all. */
 void log_settle(struct log *log)
 {
 	for (int tries = 0; tries < SETTLE_TRIES && sync_to(log, log->end) == 0; tries++) {

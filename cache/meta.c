@@ -1,7 +1,7 @@
 /*
- * The metadata seam over RocksDB. The loop's thread only gathers changes in a buffer; the serial worker
- * writes them, and blocking workers read. Nothing is synced, since every value can be rebuilt. For the same
- * reason changes are dropped while RocksDB cannot write, or has stalled with the buffer full.
+ * The loop's thread only gathers changes in a buffer. The serial worker writes them to RocksDB, and blocking
+ * workers do the reads. Nothing is synced, since every value can be rebuilt. For the same reason, changes are
+ * dropped while RocksDB cannot write, or has stalled with the buffer full.
  */
 #include "cache/meta.h"
 
@@ -11,13 +11,15 @@
 #include "base/mem.h"
 #include "cache/database.h"
 
-/* Two of RocksDB's write buffers. A burst may pass it: changes are dropped only in a stall. */
+/* The size of two of RocksDB's write buffers. A burst may exceed it, since only a stall drops changes. */
 #define QUEUE_BYTES_MAX (16 * MIB)
-/* A batch of that size takes some tens of milliseconds. */
+/*
+ * Writing a batch of that size takes some tens of milliseconds, so a second means that RocksDB has stalled.
+ */
 #define STALLED_NS NS_PER_S
 #define STALL_PROBLEM \
 	"RocksDB has stalled, so changes to it are dropped; check the device of the data directory"
-/* Opening replays RocksDB's own log, so the pause doubles with each attempt. */
+/* Opening replays RocksDB's own log, which is costly, so the pause doubles with each attempt. */
 #define REOPEN_MIN_NS (250 * NS_PER_MS)
 #define REOPEN_MAX_NS (30 * NS_PER_S)
 
@@ -32,7 +34,7 @@ enum {
 
 struct meta {
 	struct loop *loop;
-	struct database database; /* apart from reads, the worker's while `writing` */
+	struct database database; /* while `writing`, only the worker may use it, except to read keys */
 	struct buf gathered, in_flight;
 	uint64_t changes_made, changes_sent, changes_written;
 	struct task sender;
@@ -134,7 +136,9 @@ static bool is_stalled(const struct meta *meta)
 	       loop_now_ns(meta->loop) - meta->sent_ns >= STALLED_NS;
 }
 
-/* These are few and small, and no later change would make up for them. */
+/*
+ * Changes that are kept even in a stall: they are few and small, and no later change would make up for them.
+ */
 static bool is_essential(enum change_kind kind, struct meta_key key)
 {
 	return kind == CHANGE_DELETE_RANGE || key.bytes[0] == META_CACHE_PINS || key.bytes[0] == META_OWNER;

@@ -1,3 +1,7 @@
+/*
+ * Encodes keys, for the real RocksDB and the fake alike. The numbers are big-endian so that they sort as
+ * bytes.
+ */
 #include <endian.h>
 #include <string.h>
 

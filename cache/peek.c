@@ -1,10 +1,12 @@
 /*
- * A mapping is more than twice as fast as a system call, but blocks on a page that is not resident. So
- * it is used only after a long run of non-blocking reads that all hit, and until it has caused a major
- * fault. A device error under it raises SIGBUS; it is then given up for good.
+ * Reading through a mapping is more than twice as fast as a system call, but blocks on a page that is not
+ * resident. So the mapping is trusted only after a long run of probing (non-blocking) reads that all hit, and
+ * only until it causes a major fault. A device error under the mapping raises SIGBUS, and the mapping is then
+ * given up for good.
  *
- * tmpfs refuses non-blocking reads, although its pages are resident unless swapped out. There mincore tells
- * which are. Other filesystems that refuse them, such as NFS, get no mapping reads: a fault could last long.
+ * tmpfs refuses non-blocking reads, although its pages are resident unless swapped out. There, mincore tells
+ * which are. Other filesystems that refuse them, such as NFS, are never peeked at, as a fault could last
+ * long.
  */
 #include "cache/peek.h"
 
@@ -18,7 +20,9 @@
 #include "base/checksum.h"
 
 enum {
+	/* A longer run makes a fault less likely, but keeps a cached file on system calls for longer. */
 	PROBING_READS = 2048,
+	/* The check is a system call. Up to this many reads may block before a fault is noticed. */
 	READS_PER_FAULT_CHECK = 64
 };
 

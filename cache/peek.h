@@ -1,4 +1,7 @@
-/* Reads blocks that are in the kernel's page cache, on the I/O thread, without waiting for the device. */
+/*
+ * Reads blocks that are in the kernel's page cache without waiting for the device. It is the part of the real
+ * disk behind disk_peek, and belongs to that disk's thread.
+ */
 #pragma once
 
 #include "base/busguard.h"
@@ -16,8 +19,8 @@ struct peek {
 	enum peek_method method;
 	uint8_t *mapping; /* or NULL */
 	struct busguard guard;
-	unsigned probing_reads; /* until the mapping is trusted again */
-	unsigned unchecked_reads;
+	unsigned probing_reads;	  /* hits still needed before the mapping is trusted */
+	unsigned unchecked_reads; /* counts towards the next check for major faults */
 	long major_faults;
 	uint64_t last_offset;
 	_Alignas(64) uint8_t block[BLOCK_BYTES];

@@ -1,14 +1,17 @@
-/* The read cache's table from address to slot. Its arrays cost memory only as far as they are used. */
+/*
+ * The read cache's hash table from address to slot, chained through an array with one element for each slot.
+ * The arrays are sized for the whole file, but cost memory only as far as they are touched.
+ */
 #include "base/check.h"
 #include "base/table.h"
 #include "cache/read_cache_state.h"
 
 enum {
-	USES_MAX = 3,
-	NEIGHBOURS = 16
+	USES_MAX = 3,	/* as in S3-FIFO, whose counters have two bits */
+	NEIGHBOURS = 16 /* chains in one 64-byte cache line */
 };
 
-/* Neighbours in a pack share a cache line of the table. */
+/* Blocks that are neighbours in a pack are often read together, so their chains share a cache line. */
 static uint64_t addr_hash(struct block_addr addr)
 {
 	return hash_u64(addr.node ^ addr.number / NEIGHBOURS) * NEIGHBOURS + addr.number % NEIGHBOURS;
@@ -58,7 +61,7 @@ uint32_t read_cache_find(struct read_cache *read_cache, struct block_addr addr, 
 	const struct read_cache_slot *guess = &read_cache->slots[read_cache->found_slot + 1];
 
 	ASSERT_ON_LOOP(read_cache->space->loop);
-	/* A sequential reader mostly wants the next slot, which spares it a miss in the table. */
+	/* A sequential reader mostly wants the next slot. Trying it first avoids a CPU cache miss. */
 	for (uint32_t slot = guess->valid && addr_equal(guess->block.addr, addr)
 				     ? read_cache->found_slot + 1
 				     : *chain_of(read_cache, addr);
@@ -141,13 +144,15 @@ static size_t chain_count(size_t slots)
 	return chains;
 }
 
-/* Each chain has a head and a ghost. */
+/* Each chain has the number of its first slot, and a ghost. */
 static uint64_t index_bytes(uint64_t slots, uint64_t chains)
 {
 	return slots * sizeof(struct read_cache_slot) + chains * (sizeof(uint32_t) + sizeof(uint16_t));
 }
 
-/* Slots are used from the bottom up, but chains at random. */
+/*
+ * Slots are used from the bottom up. Chains are used at random, so each slot may touch another page of them.
+ */
 uint64_t read_cache_index_bytes(const struct read_cache *read_cache)
 {
 	uint64_t slots = read_cache->top_slot;

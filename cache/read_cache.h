@@ -1,17 +1,20 @@
 /*
- * The read cache: copies of published blocks, by permanent address, on the loop's thread.
+ * The read cache keeps local copies of published blocks, by their permanent address, in the segments that the
+ * log does not use. It belongs to the loop's thread.
  *
- * It promises nothing. A reader checks what it finds in a slot against the checksum given here, and
- * forgets the block if they differ; so slots need no pins, and a stale index after a crash is harmless.
- * Blocks that were just uploaded are not copied: they are adopted where they lie in the log, and the
- * log hands its segments over as it leaves them.
+ * It does not promise that a slot still holds its block. A reader checks the bytes against the checksum given
+ * here, and forgets the block if they differ. So eviction never waits for readers, and a stale index after a
+ * crash is harmless. Blocks that were just uploaded are not copied: the read cache adopts them where they lie
+ * in the log, and inherits each segment when the log leaves it.
  */
 #pragma once
 
 #include "cache/meta.h"
 #include "cache/space.h"
 
-/* The node that wrote a block's first pack, and that pack's counter with the block's place in it. */
+/*
+ * A block's permanent address: the node that first packed it, and that pack's counter with the block's index.
+ */
 struct block_addr {
 	uint64_t node;
 	uint64_t number;
@@ -29,18 +32,24 @@ struct read_cache_block {
 
 struct read_cache;
 
-/* The block's slot and checksum, or 0. A use counts towards keeping it. */
+/* Returns the block's slot and sets *sum, or returns 0. With `use`, the hit counts against eviction. */
 uint32_t read_cache_find(struct read_cache *read_cache, struct block_addr addr, bool use, uint64_t *sum);
 void read_cache_use(struct read_cache *read_cache, uint32_t slot);
-/* Prefetches for read_cache_find: first the one, and a little later the other. */
+/* These prefetch the memory that read_cache_find needs. Call the first, and a little later the second. */
 void read_cache_prefetch_chain(const struct read_cache *read_cache, struct block_addr addr);
 void read_cache_prefetch_slot(const struct read_cache *read_cache, struct block_addr addr);
+/* Drops a block whose slot turned out to hold other bytes, or that is to be evicted, even if it is pinned. */
 void read_cache_forget(struct read_cache *read_cache, struct block_addr addr);
-/* For a block that nobody will ask for again. It stays if it is pinned. */
+/* Drops a block that nobody will ask for again, unless it is pinned. A segment that this empties is freed. */
 void read_cache_discard(struct read_cache *read_cache, struct block_addr addr);
+/* Records that the slot holds the block. Any other copy of the block is dropped, and its pin carries over. */
 void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_block *block, uint32_t slot);
+/* Whether read_cache_insert accepts data that is not page-aligned. */
 bool read_cache_takes_unaligned(const struct read_cache *read_cache);
-/* Waits. data has the blocks in order, and is page-aligned unless it need not be. */
+/*
+ * Writes the blocks that are not cached yet; data has all of them in order. It waits for the disk and for
+ * eviction, and leaves blocks out if no room can be made.
+ */
 void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
 		       uint8_t *data);
 uint64_t read_cache_bytes(const struct read_cache *read_cache);
@@ -53,31 +62,41 @@ struct read_cache_waiter {
 	struct link link; /* unlink it to cancel */
 };
 
-/* Just after a start, a large cache has blocks that cannot be found yet. */
+/*
+ * Just after a start, a large cache is still loading its index, and some of its blocks cannot be found yet.
+ */
 bool read_cache_is_loading(const struct read_cache *read_cache);
-/* Only while it is loading. */
+/* Calls waiter->done when the index is whole. Use it only while the index is loading. */
 void read_cache_await_loaded(struct read_cache *read_cache, struct read_cache_waiter *waiter);
-/* Waits. */
+/* Waits until the index is whole. */
 void read_cache_wait_loaded(struct read_cache *read_cache);
 
 /*
- * A pinned block is evicted only when the log needs room and nothing else is left. A lasting pin survives
- * a restart. Returns whether the block is there.
+ * Pins the block, and returns whether it is cached. A pinned block is evicted only when the log needs room
+ * and nothing else is left. A lasting pin survives a restart.
  */
 bool read_cache_pin(struct read_cache *read_cache, struct block_addr addr, bool lasting);
 bool read_cache_is_pinned(struct read_cache *read_cache, struct block_addr addr);
 uint64_t read_cache_pinned_bytes(const struct read_cache *read_cache);
-/* The most that can be pinned beside a quiet log. */
+/* The most that can be pinned while the log is at its smallest. */
 uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache);
 /* Whether pinned blocks will have to go if the log grows much more. */
 bool read_cache_pins_are_crowded(const struct read_cache *read_cache);
-/* The sweep waits, and ends every pin that has not been set again since the doubt. */
+/*
+ * Pins are not counted, so the way to remove some is to renew the others: begin a renewal, pin every block
+ * that should stay pinned, and end the renewal. Ending it unpins all other blocks, and may wait.
+ */
 void read_cache_pins_begin_renewal(struct read_cache *read_cache);
 void read_cache_pins_end_renewal(struct read_cache *read_cache);
 
-/* For the cache's own files. */
+/* The rest is only for the files of cache/. */
 struct read_cache *read_cache_new(struct disk *disk, struct meta *meta, struct space *space);
-/* Waits. Begins to read the index, by which it takes or frees every segment that is not the log's. */
+/*
+ * Reads the saved index, or deletes it if `discard` is set, and takes or frees each segment that is not the
+ * log's. It waits for the first part, and loads the rest in the background.
+ */
 void read_cache_load(struct read_cache *read_cache, const bool *in_log, bool discard);
+/* Takes over a segment that the log has left. The segment is freed if none of its blocks were adopted. */
 void read_cache_inherit(struct read_cache *read_cache, uint32_t place);
+/* Hands all unsaved changes of the index to RocksDB. */
 void read_cache_save(struct read_cache *read_cache);

@@ -1,7 +1,10 @@
 /*
- * Fills the read cache and evicts from it, a segment at a time, by S3-FIFO. Blocks of a victim that have
- * earned their place are copied to the main queue; if most have, the segment itself moves there. While
- * the cache is mostly holes, as segments from the log can be, every block counts as having earned it.
+ * Fills the read cache and evicts from it, a segment at a time, by S3-FIFO. Eviction runs on a fiber whenever
+ * free segments are short, and takes its victim from the front of a queue.
+ *
+ * The victim's blocks that were used enough are survivors, and are copied to the main queue. If most of its
+ * blocks survive, the segment itself moves there. Segments inherited from the log can be mostly holes; while
+ * the whole cache is like that, every block survives, and eviction only compacts.
  */
 #include <string.h>
 
@@ -9,9 +12,10 @@
 #include "base/diag.h"
 #include "cache/read_cache_state.h"
 
-/* A block that was fetched ahead is used once even by a scan. */
 enum {
+	/* One use proves nothing, because even a scan uses once a block that was fetched ahead. */
 	USES_TO_LEAVE_PROBATION = 2,
+	/* Victims come from probation while it has a tenth of the segments or more, as in S3-FIFO. */
 	PROBATION_SHARE = 10
 };
 
@@ -28,7 +32,7 @@ void read_cache_release(struct read_cache *read_cache, uint32_t place)
 {
 	const struct read_cache_segment *segment = &read_cache->segments[place];
 
-	/* The log may write here next. A stale slot would expose that data, and a late write destroy it. */
+	/* The log may write here next: a stale slot would point at its data, and a late write destroy it. */
 	ASSERT(!segment->valid_blocks && !segment->pinned_blocks && !segment->writers);
 	ASSERT(!link_is_listed(&segment->queued));
 	for (size_t queue = 0; queue < QUEUES; queue++)
@@ -70,7 +74,9 @@ static void filler_seal(struct read_cache *read_cache, enum read_cache_queue que
 	read_cache->fillers[queue] = (struct read_cache_filler){ 0 };
 }
 
-/* Writes as many of the blocks as fit in the queue's open segment, and returns how many. */
+/*
+ * Writes as many of the blocks as fit in the queue's open segment, and returns how many. Waits for the disk.
+ */
 static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 		   const struct read_cache_block *blocks, size_t count, uint8_t *data)
 {
@@ -151,6 +157,7 @@ void read_cache_insert(struct read_cache *read_cache, const struct read_cache_bl
 	}
 }
 
+/* Partly filled segments are taken only if the queues are empty, and pinned segments last of all. */
 static struct read_cache_segment *take_victim(struct read_cache *read_cache)
 {
 	size_t *len = read_cache->queue_len;
@@ -168,7 +175,7 @@ static struct read_cache_segment *take_victim(struct read_cache *read_cache)
 	return list_pop(&read_cache->queues[queue], struct read_cache_segment, queued);
 }
 
-/* Judged by a sample from the front of the queues, which is where a victim would come from. */
+/* Whether the cache is less than half full, judged by its total and by the next 64 victims of each queue. */
 static bool is_mostly_holes(const struct read_cache *read_cache)
 {
 	uint64_t valid = 0, blocks = 0;
@@ -187,6 +194,7 @@ static bool is_mostly_holes(const struct read_cache *read_cache)
 									    read_cache->space->segment_blocks;
 }
 
+/* Sets keep for each block that survives, and returns their number. Surviving costs a block one use. */
 static size_t choose_survivors(struct read_cache *read_cache, const struct read_cache_segment *victim,
 			       bool *keep)
 {
@@ -205,6 +213,7 @@ static size_t choose_survivors(struct read_cache *read_cache, const struct read_
 	return count;
 }
 
+/* Copies the blocks for which keep is set to the queue's open segment. Waits for the disk. */
 static void copy_survivors(struct read_cache *read_cache, uint32_t place, const bool *keep,
 			   enum read_cache_queue queue)
 {
@@ -223,7 +232,9 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 		names[count] = kept[count].block;
 		memmove(data + count++ * BLOCK_BYTES, data + (size_t)i * BLOCK_BYTES, BLOCK_BYTES);
 	}
-	/* The last free segments are the log's, whatever that costs here. */
+	/*
+	 * Leave three free segments, which the log needs for catalogue records, even if survivors are lost.
+	 */
 	for (size_t done = 0;
 	     done < count && (read_cache->fillers[queue].place || read_cache->space->free.len > 3);)
 		done += fill(read_cache, queue, names + done, count - done, data + done * BLOCK_BYTES);
@@ -236,7 +247,10 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 	}
 }
 
-/* Gathers the few pinned blocks of a victim with their like. Returns whether it has none left. */
+/*
+ * Copies a victim's pinned blocks to the pinned queue, unless it is dense with them. Returns whether none is
+ * left.
+ */
 static bool relocate_pins(struct read_cache *read_cache, struct read_cache_segment *victim, bool *keep)
 {
 	uint32_t blocks = read_cache->space->segment_blocks, place = read_cache_place_of(read_cache, victim);
@@ -269,6 +283,7 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 	}
 	if (survivors)
 		copy_survivors(read_cache, place, keep, QUEUE_MAIN);
+	/* A block was pinned while the copying waited. */
 	if (victim->pinned_blocks && victim->queue != QUEUE_PINNED) {
 		read_cache_enqueue(read_cache, place, victim->queue);
 		return;
@@ -286,7 +301,10 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 	read_cache_release(read_cache, place);
 }
 
-/* Readers can keep every block hot, so after a few laps without gain the next victim goes regardless. */
+/*
+ * Readers can keep every block in use, so that no victim is ever freed. Four laps of the queues would wear
+ * down any idle block's uses (USES_MAX is 3); after those, the next victim goes with all its blocks.
+ */
 static void evict(void *arg)
 {
 	struct read_cache *read_cache = arg;

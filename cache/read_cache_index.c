@@ -1,9 +1,9 @@
 /*
- * Keeps the read cache's index in RocksDB, one value for each segment, a moment after it changes. A
- * value has its own checksum, since it binds addresses to the checksums that vouch for the data.
+ * Saves the read cache's index in RocksDB, as one value for each segment, a moment after the segment changes.
+ * Each value has its own checksum, because readers trust the blocks' checksums in it.
  *
- * A start waits only for a bounded part of it. Until the rest has been loaded, those segments are neither
- * free nor in a queue, and their blocks are misses.
+ * A start waits only for a bounded part of the index. Until the rest has been loaded, its segments are
+ * neither free nor in a queue, and their blocks are misses.
  */
 #include <endian.h>
 #include <string.h>
@@ -13,11 +13,18 @@
 #include "cache/read_cache_state.h"
 
 #define INDEX_MAGIC UINT32_C(0x31434b42) /* "BKC1"; the last byte is the version */
+/* Many changes to a segment share one save. A crash forgets the blocks that were cached in this time. */
 #define SAVE_DELAY_NS NS_PER_S
 enum {
+	/* Segments that are saved or loaded in one turn of the loop, which guests wait for. */
 	SAVES_AT_ONCE = 32,
 	LOADS_AT_ONCE = 32,
+	/* Loading prefetches the hash chain of the slot this far ahead, so that waits for memory overlap. */
 	PREFETCH_AHEAD_SLOTS = 32,
+	/*
+	 * A start waits until it has looked up this many segments (16 GiB), or found this many in use (512
+	 * MiB).
+	 */
 	LOADS_AT_START_MAX = 8192,
 	FOUND_AT_START_MAX = 256,
 };
@@ -115,7 +122,7 @@ static void load_segment(struct read_cache *read_cache, uint32_t place, const st
 	link_remove(&read_cache->segments[place].unsaved);
 }
 
-/* Returns how many of them hold anything. */
+/* Loads the index of these segments, and returns how many of them had one. Waits for RocksDB. */
 static size_t load_places(struct read_cache *read_cache, const uint32_t *places, size_t count)
 {
 	struct meta_key keys[LOADS_AT_ONCE] = { 0 };
@@ -133,7 +140,10 @@ static size_t load_places(struct read_cache *read_cache, const uint32_t *places,
 	return found;
 }
 
-/* Segments come from the top down, and each goes in front, since low ones were filled first. */
+/*
+ * Segments are loaded from the top of the file down. Each goes to the front of its queue, because lower
+ * segments were filled earlier and should be evicted earlier.
+ */
 static void take_or_free(struct read_cache *read_cache, uint32_t place)
 {
 	struct read_cache_segment *segment = &read_cache->segments[place];

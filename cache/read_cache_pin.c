@@ -1,9 +1,12 @@
-/* Pins are set by marking and ended by sweeping, so no count can go wrong when blocks come and go. */
+/*
+ * Cache pins. A pin is a flag with the round in which it was last set, and a renewal ends the pins of earlier
+ * rounds. There are no counts, which could go wrong as blocks come and go.
+ */
 #include "cache/read_cache_state.h"
 
 enum {
-	SEGMENTS_PER_TURN = 64,
-	USES_AFTER_A_PIN = 3
+	SEGMENTS_PER_TURN = 64, /* bounds how long ending a renewal holds up guests */
+	USES_AFTER_A_PIN = 3	/* the most, so that an unpinned block is not evicted at once */
 };
 
 void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin)
@@ -45,7 +48,10 @@ uint64_t read_cache_pinned_bytes(const struct read_cache *read_cache)
 	return read_cache->pinned_blocks * BLOCK_BYTES;
 }
 
-/* Left over: the superblock, the log's smallest span and its spare segments, and some to fill. */
+/*
+ * Pins leave a quarter of the file to other blocks and the log. In a small file they leave more: the
+ * superblock, the log's smallest span, the segments that are kept free for the log, and some to fill.
+ */
 uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache)
 {
 	uint32_t limit = read_cache->space->limit, left_over = MAX(13 + MIN(limit / 64, 32), limit / 4);
@@ -53,6 +59,10 @@ uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache)
 	return (limit - MIN(limit, left_over)) * (uint64_t)space_segment_bytes(read_cache->space);
 }
 
+/*
+ * Adds up the log, the segments kept free for it, an open segment for each queue, the superblock, one segment
+ * to spare, and the pinned blocks in segments that may be only 7/8 full.
+ */
 bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
 {
 	const struct space *space = read_cache->space;

@@ -1,5 +1,5 @@
 /*
- * Has a worker fault in the read cache's table, ahead of its use. The table is on huge pages, and in a
+ * Has a worker fault in the read cache's table before the loop uses it. The table is on huge pages, and in a
  * virtual machine whose memory is backed lazily, the first touch of one can hold up the loop for 20 ms.
  */
 #include "base/slab.h"
@@ -7,9 +7,12 @@
 
 #define SLOTS_PER_HUGE_PAGE (HUGE_PAGE_BYTES / sizeof(struct read_cache_slot))
 enum {
-	/* A node that has used fewer stays small. */
+	/* Nothing is faulted in until this many segments are in use, so that an idle node stays small. */
 	SEGMENTS_MIN = 8,
-	/* Chains are used at random, so this many blocks for each of their pages touch most pages. */
+	/*
+	 * Chains are used at random, so once there are this many blocks for each page of chains, nearly every
+	 * page is needed.
+	 */
 	SLOTS_PER_CHAIN_PAGE = 16
 };
 

@@ -1,4 +1,4 @@
-/* What the read cache's own files share. */
+/* The read cache's state and internal calls, shared by its own files and cache.c. */
 #pragma once
 
 #include "cache/read_cache.h"
@@ -11,7 +11,7 @@ enum read_cache_queue {
 	QUEUES
 };
 
-/* Below these, a pin has the round in which it was set. */
+/* The flags of a slot's pin. The bits below them hold the round of renewal in which it was set. */
 enum {
 	PIN_SET = 0x40,
 	PIN_LASTING = 0x80
@@ -28,9 +28,10 @@ struct read_cache_segment {
 	struct link queued, unsaved;
 	enum read_cache_queue queue;
 	uint32_t valid_blocks, pinned_blocks;
-	uint32_t writers;
+	uint32_t writers; /* writes under way, which eviction must wait for */
 };
 
+/* The segment that is being filled for one queue. It joins the queue when it is full. */
 struct read_cache_filler {
 	uint32_t place; /* 0 for none */
 	uint32_t used;
@@ -38,7 +39,7 @@ struct read_cache_filler {
 
 struct read_cache_prefault {
 	struct work work;
-	size_t from_slot, to_slot; /* equal unless a worker is at them */
+	size_t from_slot, to_slot; /* equal unless a worker is faulting in that range */
 };
 
 struct read_cache {
@@ -47,10 +48,10 @@ struct read_cache {
 	struct space *space;
 	struct read_cache_slot *slots;
 	uint32_t *chains;
-	uint16_t *ghosts; /* fingerprints of what left probation lately */
+	uint16_t *ghosts; /* fingerprints of blocks lately evicted from probation */
 	size_t chain_mask;
-	uint32_t found_slot;
-	uint32_t top_slot; /* the highest that has been used */
+	uint32_t found_slot; /* by the last read_cache_find */
+	uint32_t top_slot;   /* the highest that has been used */
 	struct read_cache_segment *segments;
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];
@@ -71,6 +72,9 @@ static inline uint32_t read_cache_place_of(const struct read_cache *read_cache,
 	return (uint32_t)(segment - read_cache->segments);
 }
 
+/*
+ * A segment that is more than 7/8 pinned is kept as it is, since copying its blocks would gain little room.
+ */
 static inline bool read_cache_is_dense_with_pins(const struct read_cache *read_cache,
 						 const struct read_cache_segment *segment)
 {
@@ -80,7 +84,7 @@ static inline bool read_cache_is_dense_with_pins(const struct read_cache *read_c
 /* read_cache_pin.c */
 void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin);
 
-/* clean.c */
+/* read_cache.c */
 void read_cache_drop_slot(struct read_cache *read_cache, uint32_t slot);
 void read_cache_add_ghost(struct read_cache *read_cache, struct block_addr addr);
 bool read_cache_has_ghost(const struct read_cache *read_cache, struct block_addr addr);
@@ -95,4 +99,5 @@ void read_cache_evict_if_short(struct task *task);
 void read_cache_prefault_if_due(struct read_cache *read_cache);
 
 /* read_cache_index.c */
+/* Schedules the segment's part of the index to be saved. */
 void read_cache_changed(struct read_cache *read_cache, struct read_cache_segment *segment);

@@ -1,3 +1,4 @@
+/* Keeps the stack of free segments, and sets how the log and the read cache divide the file. */
 #include "cache/space.h"
 
 #include <string.h>
@@ -5,7 +6,7 @@
 #include "base/check.h"
 
 enum {
-	READ_TRIES = 5
+	READ_TRIES = 5 /* for each block, since an error may be transient */
 };
 
 void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks, uint32_t file_segments,
@@ -16,7 +17,7 @@ void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks,
 		.segment_blocks = segment_blocks,
 		.file_segments = file_segments,
 		.limit = limit,
-		/* The rest is the read cache's for certain, so that cold reads go on when the log is full. */
+		/* An eighth is assured to the read cache, so cold reads go on when the log is full. */
 		.log_segments_max = limit - 1 - MAX(limit / 8, 4),
 		.is_free = mem_zalloc(file_segments, sizeof(bool)),
 		.written = mem_zalloc(file_segments, sizeof(bool)),
@@ -46,6 +47,10 @@ void space_give(struct space *space, uint32_t segment)
 	loop_defer(space->loop, space->on_freed);
 }
 
+/*
+ * Eviction takes time, so beyond the minimum the log gets 1/64 of the file, up to 32 segments, to absorb a
+ * burst of writes. It never needs more than it may still grow by.
+ */
 size_t space_kept_for_log(const struct space *space)
 {
 	uint32_t unused = space->log_segments_max - MIN(space->log_segments, space->log_segments_max);

@@ -1,6 +1,9 @@
 /*
- * The cache file is cut into equal segments, which the log and the read cache take turns to own. This
- * is the pool of free ones. Segment 0 holds the superblock, so no block has slot 0.
+ * The cache file is divided into equal segments, each of which is free, the log's or the read cache's. This
+ * is the pool of free segments, on the loop's thread.
+ *
+ * A segment's "place" is its index in the file, and a "slot" is a block's index in the file. Place 0 holds
+ * the superblock, so 0 can stand for no place and no slot.
  */
 #pragma once
 
@@ -9,25 +12,25 @@
 #include "cache/disk.h"
 
 enum {
-	SPACE_KEPT_MIN = 5 /* free segments that the log needs to keep going */
+	SPACE_KEPT_MIN = 5 /* more than the 4 free segments that guests need in order to write */
 };
 
 struct space {
 	uint32_t segment_blocks;
 	uint32_t file_segments;
-	uint32_t limit; /* those from here up are being given back to the file system */
+	uint32_t limit; /* places from here up are about to be cut off the file */
 	uint32_t log_segments, log_segments_max;
 	VEC(uint32_t) free; /* a stack, so that recycled segments go first */
-	bool *is_free;
-	bool *written; /* for each segment: the file system has real blocks there */
+	bool *is_free;	    /* by place, for assertions */
+	bool *written;	    /* by place: it has been written, so it is more than preallocated space */
 	struct waitq freed;
-	struct task *on_taken, *on_freed;
+	struct task *on_taken, *on_freed; /* deferred by space_take and space_give */
 	struct loop *loop;
 };
 
 void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks, uint32_t file_segments,
 		uint32_t limit);
-/* The pool must not be empty. */
+/* Returns the place of a free segment. The pool must not be empty. */
 uint32_t space_take(struct space *space);
 void space_give(struct space *space, uint32_t segment);
 /* How many free segments the read cache has to leave for the log. */
@@ -43,5 +46,5 @@ static inline size_t space_segment_bytes(const struct space *space)
 	return (size_t)space->segment_blocks * BLOCK_BYTES;
 }
 
-/* Waits. Blocks that cannot be read come back as zeroes, for their checksums to reject. */
+/* Waits for the disk. Blocks that cannot be read come back as zeroes, which their checksums then reject. */
 void space_read_segment(const struct space *space, struct disk *disk, uint32_t segment, uint8_t *out);

@@ -1,4 +1,7 @@
-/* There are two copies, against damage. Each fits in one sector, so a power cut leaves it old or new. */
+/*
+ * There are two copies of the superblock, in case one is damaged. Each fits in one sector, so a power cut
+ * leaves it wholly old or wholly new.
+ */
 #include "cache/super.h"
 
 #include <string.h>
@@ -12,8 +15,8 @@ enum {
 	SUPER_VERSION = 1,
 	MAGIC_BYTES = 8,
 	COPIES = 2,
-	SUMMED_BYTES = 120,
-	LOAD_TRIES = 5
+	SUMMED_BYTES = 120, /* the fields, and zeroes as room for later ones */
+	LOAD_TRIES = 5	    /* a read error may be transient */
 };
 
 static int decode(const uint8_t *copy, struct super *out, struct err *err)
