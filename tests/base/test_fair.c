@@ -6,40 +6,40 @@ enum {
 	FIRST,
 	SECOND,
 	CLASSES,
-	CHORES = 400
+	JOBS = 400
 };
 
-struct chore {
+struct job {
 	struct fair_ticket ticket;
 	struct fair_grant grant;
 	const char *owner;
 };
 
 static const struct fair_share shares[CLASSES] = { { 4, FAIR_WHOLE }, { 2, 16 } };
-static const char owners[CHORES];
+static const char owners[JOBS];
 static struct fair fair;
-static struct chore chores[CHORES];
-static size_t chore_count;
+static struct job jobs[JOBS];
+static size_t job_count;
 
-static struct chore *add(size_t count, size_t class, size_t owner)
+static struct job *add(size_t count, size_t class, size_t owner)
 {
-	struct chore *first = &chores[chore_count];
+	struct job *first = &jobs[job_count];
 
 	while (count--) {
-		chores[chore_count].owner = &owners[owner];
-		fair_enqueue(&fair, &chores[chore_count++].ticket, class, &owners[owner]);
+		jobs[job_count].owner = &owners[owner];
+		fair_enqueue(&fair, &jobs[job_count++].ticket, class, &owners[owner]);
 	}
 	return first;
 }
 
-static struct chore *start_one(void)
+static struct job *start_one(void)
 {
 	struct fair_ticket *ticket = fair_next(&fair);
-	struct chore *chore = ticket ? container_of(ticket, struct chore, ticket) : NULL;
+	struct job *job = ticket ? container_of(ticket, struct job, ticket) : NULL;
 
-	if (chore)
-		chore->grant = fair_take(ticket, 1);
-	return chore;
+	if (job)
+		job->grant = fair_take(ticket, 1);
+	return job;
 }
 
 static size_t start_all(void)
@@ -53,9 +53,9 @@ static size_t start_all(void)
 
 static void end(void)
 {
-	while (chore_count) {
-		fair_withdraw(&chores[--chore_count].ticket);
-		fair_release(&chores[chore_count].grant);
+	while (job_count) {
+		fair_withdraw(&jobs[--job_count].ticket);
+		fair_release(&jobs[job_count].grant);
 	}
 	fair_free(&fair);
 }
@@ -76,7 +76,7 @@ static void a_flood_in_one_class_leaves_the_other_its_share(void)
 
 static void an_owner_whose_work_hangs_leaves_room_for_a_newcomer(void)
 {
-	struct chore *newcomer;
+	struct job *newcomer;
 
 	fair_init(&fair, 32, shares, CLASSES);
 	add(100, FIRST, 0);
@@ -90,7 +90,7 @@ static void an_owner_whose_work_hangs_leaves_room_for_a_newcomer(void)
 
 static void a_free_slot_goes_to_the_owner_that_holds_fewest(void)
 {
-	struct chore *early, *late;
+	struct job *early, *late;
 
 	fair_init(&fair, 32, shares, CLASSES);
 	early = add(100, FIRST, 0);
@@ -110,18 +110,18 @@ static void owners_take_turns_in_the_smallest_pool(void)
 	for (size_t owner = 0; owner < 3; owner++)
 		add(5, FIRST, owner);
 	for (size_t turn = 0; turn < 15; turn++) {
-		struct chore *chore = start_one();
+		struct job *job = start_one();
 
-		assert_ptr_equal(chore, &chores[turn % 3 * 5 + turn / 3]);
+		assert_ptr_equal(job, &jobs[turn % 3 * 5 + turn / 3]);
 		assert_null(start_one());
-		fair_release(&chore->grant);
+		fair_release(&job->grant);
 	}
 	end();
 }
 
 static void a_debt_holds_back_its_own_class_and_not_the_share_of_another(void)
 {
-	struct chore *large;
+	struct job *large;
 
 	fair_init(&fair, 32, shares, CLASSES);
 	large = add(1, FIRST, 0);

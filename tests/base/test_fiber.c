@@ -86,24 +86,24 @@ static int wait_for_ever(void *arg, size_t index, struct err *err)
 	return rc;
 }
 
-static void wait_with_helpers(void *deadline)
+static void wait_in_parallel(void *deadline)
 {
 	fiber_set_deadline(deadline);
 	fiber_each(3, 3, wait_for_ever, NULL, &failure);
 	finished++;
 }
 
-static void deadline_ends_the_waits_of_helpers_too(void)
+static void a_deadline_ends_the_waits_of_parallel_steps_too(void)
 {
 	struct deadline deadline = { .at_ns = loop_now_ns(loop) + NS_PER_MS };
 
-	fiber_start(loop, wait_with_helpers, &deadline);
+	fiber_start(loop, wait_in_parallel, &deadline);
 	run_until_finished(1);
 	assert_int_equal(failure.code, -ETIMEDOUT);
 	assert_string_equal(failure.text, "timed out waiting for the store");
 
 	deadline = (struct deadline){ 0 };
-	fiber_start(loop, wait_with_helpers, &deadline);
+	fiber_start(loop, wait_in_parallel, &deadline);
 	loop_turn(loop, 0);
 	deadline.cancelled = true;
 	run_until_finished(1);
@@ -278,7 +278,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(each_fiber_keeps_its_own_stack),
 		rig_test(an_early_wake_leaves_no_stale_alarm),
-		rig_test(deadline_ends_the_waits_of_helpers_too),
+		rig_test(a_deadline_ends_the_waits_of_parallel_steps_too),
 		rig_test(each_keeps_to_its_width_and_stops_at_a_failure),
 		rig_test(offloaded_work_runs_elsewhere_and_comes_back),
 		rig_test(a_latch_works_opened_early_or_late),

@@ -59,7 +59,7 @@ int disk_contract_check(struct disk *disk, struct err *err)
 	return fiber_each(ROUNDS, ROUNDS / 2, read_block, disk, err);
 }
 
-static bool holds(struct meta *meta, struct meta_key key, const char *text)
+static bool has_text(struct meta *meta, struct meta_key key, const char *text)
 {
 	AUTO_BUF struct buf value = { 0 };
 
@@ -74,21 +74,21 @@ int meta_contract_check(struct meta *meta, struct err *err)
 			middle = meta_key_of(META_PAGE, 255, 0, 0);
 	struct meta_key high = meta_key_of(META_PAGE, 256, 0, 0), other = meta_key_of(META_LOG, 255, 0, 0);
 
-	EXPECT(holds(meta, low, ""));
+	EXPECT(has_text(meta, low, ""));
 	meta_put(meta, low, "first", 5);
 	meta_put(meta, low, "low", 3);
 	meta_put(meta, middle, "middle", 6);
 	meta_put(meta, high, "high", 4);
 	meta_put(meta, other, "other", 5);
 	meta_drain(meta);
-	EXPECT(holds(meta, low, "low") && holds(meta, middle, "middle"));
+	EXPECT(has_text(meta, low, "low") && has_text(meta, middle, "middle"));
 	meta_delete_range(meta, low, high);
 	meta_put(meta, low, "again", 5);
 	meta_drain(meta);
-	EXPECT(holds(meta, low, "again") && holds(meta, middle, "") && holds(meta, high, "high") &&
-	       holds(meta, other, "other"));
+	EXPECT(has_text(meta, low, "again") && has_text(meta, middle, "") && has_text(meta, high, "high") &&
+	       has_text(meta, other, "other"));
 	meta_delete(meta, high);
 	meta_drain(meta);
-	EXPECT(holds(meta, high, "") && !*meta_problem(meta));
+	EXPECT(has_text(meta, high, "") && !*meta_problem(meta));
 	return 0;
 }

@@ -18,47 +18,47 @@ enum {
 	RUN = 4
 };
 
-struct bench {
+struct fixture {
 	struct loop *loop;
 	struct disk *disk;
 	struct meta *meta;
 	struct cache cache;
-	int (*check)(struct bench *bench, struct err *err);
+	int (*check)(struct fixture *fixture, struct err *err);
 	struct err err;
 };
 
 static void check_on_fiber(void *arg)
 {
-	struct bench *bench = arg;
+	struct fixture *fixture = arg;
 
-	bench->err.code = bench->check(bench, &bench->err);
-	meta_drain(bench->meta);
-	loop_stop(bench->loop);
+	fixture->err.code = fixture->check(fixture, &fixture->err);
+	meta_drain(fixture->meta);
+	loop_stop(fixture->loop);
 }
 
 /* A cache is never freed, so the bench is kept. */
-static void run(enum disk_engine engine, bool direct, int (*check)(struct bench *bench, struct err *err))
+static void run(enum disk_engine engine, bool direct, int (*check)(struct fixture *fixture, struct err *err))
 {
-	struct bench *bench = rig_keep(NEW(struct bench));
+	struct fixture *fixture = rig_keep(NEW(struct fixture));
 	struct disk_config config = { temp_path("cache"), CACHE_BYTES, engine, direct };
 
-	bench->check = check;
-	if (loop_new(&bench->loop, &bench->err) < 0 ||
-	    meta_open(bench->loop, temp_path("meta"), &bench->meta, &bench->err) < 0)
-		rig_fail("%s", bench->err.text);
-	if (disk_open(bench->loop, &config, &bench->disk, &bench->err) < 0)
-		rig_skip("this machine lacks the engine or O_DIRECT: %s", bench->err.text);
-	fiber_start(bench->loop, check_on_fiber, bench);
-	loop_run(bench->loop);
-	meta_close(bench->meta);
-	disk_close(bench->disk);
-	if (bench->err.code)
-		rig_fail("%s", bench->err.text);
+	fixture->check = check;
+	if (loop_new(&fixture->loop, &fixture->err) < 0 ||
+	    meta_open(fixture->loop, temp_path("meta"), &fixture->meta, &fixture->err) < 0)
+		rig_fail("%s", fixture->err.text);
+	if (disk_open(fixture->loop, &config, &fixture->disk, &fixture->err) < 0)
+		rig_skip("this machine lacks the engine or O_DIRECT: %s", fixture->err.text);
+	fiber_start(fixture->loop, check_on_fiber, fixture);
+	loop_run(fixture->loop);
+	meta_close(fixture->meta);
+	disk_close(fixture->disk);
+	if (fixture->err.code)
+		rig_fail("%s", fixture->err.text);
 }
 
-static int check_disk(struct bench *bench, struct err *err)
+static int check_disk(struct fixture *fixture, struct err *err)
 {
-	return disk_contract_check(bench->disk, err);
+	return disk_contract_check(fixture->disk, err);
 }
 
 static void each_engine_keeps_the_contract(void)
@@ -69,9 +69,9 @@ static void each_engine_keeps_the_contract(void)
 	}
 }
 
-static int check_meta(struct bench *bench, struct err *err)
+static int check_meta(struct fixture *fixture, struct err *err)
 {
-	return meta_contract_check(bench->meta, err);
+	return meta_contract_check(fixture->meta, err);
 }
 
 static void rocksdb_keeps_the_contract(void)
@@ -97,17 +97,17 @@ static bool has_value(struct meta *meta, struct meta_key key)
 	return value.len > 0;
 }
 
-static int check_stall(struct bench *bench, struct err *err)
+static int check_stall(struct fixture *fixture, struct err *err)
 {
 	static const uint8_t value[MIB];
 	const uint64_t count = 40;
-	struct meta *meta = bench->meta;
+	struct meta *meta = fixture->meta;
 	static sem_t resume;
 	bool was_reported;
 	uint64_t kept = 0;
 
 	sem_init(&resume, 0, 0);
-	fiber_start(bench->loop, stall_writes, &resume);
+	fiber_start(fixture->loop, stall_writes, &resume);
 	fiber_yield();
 	meta_put(meta, meta_key_of(META_LOG, 0, 0, 0), value, 1);
 	fiber_yield();
@@ -131,7 +131,7 @@ static void the_queue_of_a_stalled_rocksdb_is_bounded(void)
 }
 
 /* Reads a run of blocks as the node does. Returns how many were cached, with the right bytes. */
-static size_t read_run(struct bench *bench, uint64_t first)
+static size_t read_run(struct fixture *fixture, uint64_t first)
 {
 	AUTO_FREE uint8_t *data = mem_alloc_pages(RUN * BLOCK_BYTES), *found = mem_alloc_pages(BLOCK_BYTES);
 	struct read_cache_block blocks[RUN];
@@ -144,38 +144,39 @@ static size_t read_run(struct bench *bench, uint64_t first)
 
 		memcpy(block, &number, sizeof(number));
 		blocks[i] = (struct read_cache_block){ { 7, number }, checksum(block, BLOCK_BYTES) };
-		slot = read_cache_find(bench->cache.read_cache, blocks[i].addr, true, &sum);
+		slot = read_cache_find(fixture->cache.read_cache, blocks[i].addr, true, &sum);
 		hits += slot &&
-			disk_call(bench->disk, DISK_READ, found, BLOCK_BYTES, slot_offset(slot)) == 0 &&
+			disk_call(fixture->disk, DISK_READ, found, BLOCK_BYTES, slot_offset(slot)) == 0 &&
 			sum == blocks[i].sum && memcmp(found, block, BLOCK_BYTES) == 0;
 	}
-	read_cache_insert(bench->cache.read_cache, blocks, RUN, data);
+	read_cache_insert(fixture->cache.read_cache, blocks, RUN, data);
 	return hits;
 }
 
 /* The hot blocks come in among cold ones, so that they cannot be kept by keeping whole segments. */
-static int check_scan(struct bench *bench, struct err *err)
+static int check_scan(struct fixture *fixture, struct err *err)
 {
 	uint64_t cold = HOT_BLOCKS;
 	size_t hits = 0;
-	int rc = cache_open(&(struct cache_config){ bench->disk, bench->meta, CACHE_BYTES, SEGMENT_BLOCKS },
-			    &bench->cache, err);
+	int rc = cache_open(
+		&(struct cache_config){ fixture->disk, fixture->meta, CACHE_BYTES, SEGMENT_BLOCKS },
+		&fixture->cache, err);
 
-	if (rc < 0 || (rc = cache_start(&bench->cache, err)) < 0)
+	if (rc < 0 || (rc = cache_start(&fixture->cache, err)) < 0)
 		return rc;
 	for (uint64_t hot = 0; hot < HOT_BLOCKS; hot += RUN, cold += 2 * RUN) {
 		for (int uses = 0; uses < 3; uses++)
-			read_run(bench, hot);
-		read_run(bench, cold);
-		read_run(bench, cold + RUN);
+			read_run(fixture, hot);
+		read_run(fixture, cold);
+		read_run(fixture, cold + RUN);
 	}
 	for (uint64_t end = cold + 3 * CACHE_BLOCKS; cold < end; cold += RUN)
-		read_run(bench, cold);
+		read_run(fixture, cold);
 	for (uint64_t hot = 0; hot < HOT_BLOCKS; hot += RUN)
-		hits += read_run(bench, hot);
+		hits += read_run(fixture, hot);
 	fiber_sleep(100 * NS_PER_MS);
-	cache_settle(&bench->cache);
-	if (hits < HOT_BLOCKS || read_cache_bytes(bench->cache.read_cache) > CACHE_BYTES)
+	cache_settle(&fixture->cache);
+	if (hits < HOT_BLOCKS || read_cache_bytes(fixture->cache.read_cache) > CACHE_BYTES)
 		return err_set(err, -EPROTO, "%zu of %d hot blocks are left", hits, HOT_BLOCKS);
 	return 0;
 }
@@ -185,10 +186,10 @@ static void a_scan_of_three_caches_leaves_what_was_used_again(void)
 	run(DISK_ENGINE_AUTO, false, check_scan);
 }
 
-static int check_stale_index(struct bench *bench, struct err *err)
+static int check_stale_index(struct fixture *fixture, struct err *err)
 {
-	struct cache_config config = { bench->disk, bench->meta, CACHE_BYTES, SEGMENT_BLOCKS };
-	struct cache *crashed = &bench->cache, *next = rig_keep(NEW(struct cache));
+	struct cache_config config = { fixture->disk, fixture->meta, CACHE_BYTES, SEGMENT_BLOCKS };
+	struct cache *crashed = &fixture->cache, *next = rig_keep(NEW(struct cache));
 	struct read_cache_block blocks[] = { { { 7, 0 } }, { { 7, 1 } }, { { 7, 2 } } };
 	uint64_t sum;
 	int rc = cache_open(&config, crashed, err);
@@ -200,7 +201,7 @@ static int check_stale_index(struct bench *bench, struct err *err)
 	read_cache_adopt(crashed->read_cache, &blocks[1], crashed->log->next_place * SEGMENT_BLOCKS);
 	read_cache_adopt(crashed->read_cache, &blocks[2], 9 * SEGMENT_BLOCKS);
 	read_cache_save(crashed->read_cache);
-	meta_drain(bench->meta);
+	meta_drain(fixture->meta);
 	rc = cache_open(&config, next, err);
 	if (rc < 0)
 		return rc;

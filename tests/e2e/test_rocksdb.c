@@ -154,7 +154,7 @@ static void start_cache(void *arg)
 }
 
 /* The cache alone is started, as by a daemon that then dies before it has set the volumes aside. */
-static void nor_does_one_that_has_written_over_the_break(void)
+static void a_start_that_has_written_over_a_break_does_not_hide_it(void)
 {
 	struct node *node = node_with_broken_log();
 	struct half_start *start = rig_keep(NEW(struct half_start));
@@ -216,7 +216,7 @@ int main(void)
 		rig_test(writes_to_rocksdb_resume_when_there_is_room_again),
 		rig_test(an_error_that_is_not_corruption_destroys_nothing),
 		rig_test(a_start_that_fails_does_not_hide_a_break_in_the_log),
-		rig_test(nor_does_one_that_has_written_over_the_break),
+		rig_test(a_start_that_has_written_over_a_break_does_not_hide_it),
 		rig_test(a_gap_that_takes_a_detach_costs_nothing_that_is_attached_afterwards),
 	};
 
