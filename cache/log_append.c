@@ -396,9 +396,9 @@ void log_append_init(struct log *log)
 	uint32_t segments = log->space->log_segments_max, blocks = log->space->segment_blocks;
 
 	/*
-	 * The reserve lets reclaim go once round a log that is all alive. Moving a full segment can cost two
-	 * more header blocks than it had, which is the second term. The first is room for one round and for
-	 * catalogue records, and the third is a margin that grows with the log.
+	 * The reserve lets reclaim move the whole of a log that is all alive. Moving a full segment can cost
+	 * two more header blocks than it had, which is the second term. The first is room for one round and
+	 * for catalogue records, and the third is a margin that grows with the log.
 	 */
 	log->reserve_segments = 4 + 2 * segments / blocks + segments / 128;
 	/*

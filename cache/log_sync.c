@@ -70,7 +70,7 @@ void log_fail(struct log *log, const char *doing, int res)
 	COVER("the log failed");
 	log->failed = true;
 	snprintf(log->problem, sizeof(log->problem),
-		 "cannot %s the log: %s; writes fail until the device is mended and blkd restarted", doing,
+		 "cannot %s the log: %s; writes fail until the device is repaired and blkd restarted", doing,
 		 strerror(-res));
 	diag_error("%s", log->problem);
 	log_notify(log);

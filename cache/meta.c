@@ -62,7 +62,8 @@ static void review_database(struct meta *meta)
 	}
 	err_format(&meta->write_problem, -EIO, "RocksDB cannot write: %s", meta->database.failure.text);
 	if (was_writable)
-		diag_error("%s; going on from the log and the store until it can", meta->write_problem.text);
+		diag_error("%s; until it can, blkd relies on the log and the store",
+			   meta->write_problem.text);
 	if (!timer_is_running(&meta->reopen_timer) && !meta->wants_reopen) {
 		timer_start(meta->loop, &meta->reopen_timer, meta->reopen_pause_ns);
 		meta->reopen_pause_ns = MIN(2 * meta->reopen_pause_ns, REOPEN_MAX_NS);
@@ -209,7 +210,7 @@ void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values
 	if (!lookup.failure.code || meta->read_problem.code)
 		return;
 	err_format(&meta->read_problem, -EIO, "RocksDB failed while reading: %s", lookup.failure.text);
-	diag_error("%s; going on from the log and the store", meta->read_problem.text);
+	diag_error("%s; blkd relies on the log and the store instead", meta->read_problem.text);
 }
 
 const char *meta_problem(const struct meta *meta)

@@ -1,4 +1,7 @@
-/* The loop's contract. It calls only what loop.h declares, so that it links with the fake loop too. */
+/*
+ * Tests what base/loop.h promises. It calls nothing else of the loop, so that it links with the fake loop
+ * too.
+ */
 #include "tests/base/loop_contract.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Who gets the next slot of a pool. */
+/* Tests which class and which owner get the next slot of a pool. */
 #include "base/fair.h"
 #include "tests/rig/rig.h"
 

@@ -1,4 +1,7 @@
-/* Fibers on the real loop. They only take notes, as a failed assertion must not jump off their stacks. */
+/*
+ * Tests fibers on the real loop. The fibers only record what they see, and the test asserts afterwards,
+ * because a failed cmocka assertion must not jump off a fiber's stack.
+ */
 #include <pthread.h>
 #include <string.h>
 
@@ -32,7 +35,7 @@ static void wait_holding_a_pattern(void *arg)
 	finished++;
 }
 
-/* More than the loop keeps as spares, and twice, so that stacks are made, reused and freed. */
+/* Runs more fibers than are kept as spares, twice, so that stacks are made, reused and freed. */
 static void each_fiber_keeps_its_own_stack(void)
 {
 	size_t numbers[100];

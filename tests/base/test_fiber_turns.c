@@ -1,4 +1,4 @@
-/* Work on fibers leaves the loop free to serve guests, and the watchdog can name it. */
+/* Tests that a long parallel loop lets the loop serve guests, and that the watchdog can name its fiber. */
 #include "base/fiber.h"
 #include "base/poll.h"
 #include "base/watchdog.h"

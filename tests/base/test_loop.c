@@ -1,4 +1,4 @@
-/* The real loop: the contract, and then descriptors, pollers and other threads. */
+/* Tests the real loop: the common contract, and then descriptors, pollers and other threads. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -111,7 +111,7 @@ static void answer(struct task *task)
 	answered++;
 }
 
-/* Each post waits for the last, so it races with the loop's falling asleep. A lost wake-up hangs. */
+/* Each post waits for the previous one, so it races with the loop falling asleep. A lost wake-up hangs. */
 static void *post_one_by_one(void *unused)
 {
 	static struct task task = { .run = answer };

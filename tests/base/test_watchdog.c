@@ -1,4 +1,4 @@
-/* The watchdog's figures and log lines, and logging to a pipe that nobody reads. */
+/* Tests the watchdog's figures and log lines, and logging to a pipe that nobody reads. */
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -130,7 +130,7 @@ int main(void)
 	const struct CMUnitTest log_tests[] = {
 		rig_test(a_full_pipe_holds_up_nobody_and_lost_lines_are_counted),
 	};
-	/* First, or the watchdog would add lines of its own. */
+	/* These run first, or the watchdog would add lines of its own. */
 	int failures = cmocka_run_group_tests(log_tests, NULL, NULL);
 
 	if (loop_new(&loop, NULL) < 0)

@@ -1,3 +1,7 @@
+/*
+ * Checks a disk or a metadata store through its header alone, so that the simulator's fakes face the same
+ * tests.
+ */
 #include "tests/cache/contract.h"
 
 #include <string.h>
@@ -55,7 +59,7 @@ int disk_contract_check(struct disk *disk, struct err *err)
 		return rc;
 	disk_expect_sync(disk, 0, BLOCKS * BLOCK_BYTES);
 	EXPECT(disk_call(disk, DISK_SYNC, NULL, 0, 0) == 0);
-	/* More at once than an engine takes. */
+	/* More ops at once than an engine takes, so that some wait in the backlog. */
 	return fiber_each(ROUNDS, ROUNDS / 2, read_block, disk, err);
 }
 

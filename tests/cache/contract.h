@@ -1,4 +1,7 @@
-/* The contracts of cache/disk.h and cache/meta.h, for real ones and fakes alike. Each runs on a fiber. */
+/*
+ * What cache/disk.h and cache/meta.h promise, as checks for real and fake implementations. Call them on a
+ * fiber.
+ */
 #pragma once
 
 #include "cache/disk.h"
@@ -6,5 +9,5 @@
 
 /* Needs a new disk of 1 MiB or more. Returns 0, or -EPROTO with the first breach in err. */
 int disk_contract_check(struct disk *disk, struct err *err);
-/* Needs an empty one. */
+/* Needs an empty database, and reports in the same way. */
 int meta_contract_check(struct meta *meta, struct err *err);

@@ -1,4 +1,7 @@
-/* The real disk and RocksDB against their contracts, and the read cache's policy on top of them. */
+/*
+ * Tests the real disk and RocksDB against their contracts, and the read cache's eviction and restart on top
+ * of them.
+ */
 #include <semaphore.h>
 #include <string.h>
 
@@ -36,7 +39,7 @@ static void check_on_fiber(void *arg)
 	loop_stop(fixture->loop);
 }
 
-/* A cache is never freed, so the bench is kept. */
+/* A cache is never freed, so the fixture is kept until exit. */
 static void run(enum disk_engine engine, bool direct, int (*check)(struct fixture *fixture, struct err *err))
 {
 	struct fixture *fixture = rig_keep(NEW(struct fixture));
@@ -153,7 +156,7 @@ static size_t read_run(struct fixture *fixture, uint64_t first)
 	return hits;
 }
 
-/* The hot blocks come in among cold ones, so that they cannot be kept by keeping whole segments. */
+/* The hot blocks are mixed with cold ones, so that keeping whole segments cannot save them. */
 static int check_scan(struct fixture *fixture, struct err *err)
 {
 	uint64_t cold = HOT_BLOCKS;

@@ -1,4 +1,6 @@
-/* What the real disk keeps off the loop's thread, and what a stop finds of the transfers that the kernel has.
+/*
+ * Tests that the real disk keeps slow system calls off the loop's thread, and that a stop waits for the
+ * transfers that the kernel has.
  */
 #include <stdatomic.h>
 #include <string.h>
@@ -22,7 +24,7 @@ static struct loop *loop;
 static struct disk *disk;
 static unsigned pending;
 
-/* What the main thread, which runs the loop, has asked of the kernel. */
+/* These count what the main thread, which runs the loop, has asked of the kernel. */
 static size_t syncs_here, bytes_written_here;
 static unsigned write_delay_ms;
 
@@ -62,7 +64,9 @@ static void op_done(struct disk_op *op, int res)
 	free(op);
 }
 
-/* It keeps no pointer to the op, as a guest's read keeps none. */
+/*
+ * Keeps no pointer to the op, like a guest's read, so only the disk can show a leak check that it is alive.
+ */
 static void submit(enum disk_verb verb, size_t len)
 {
 	struct disk_op *op = NEW(struct disk_op);
@@ -178,7 +182,7 @@ static void blocks_on_tmpfs_are_read_without_leaving_the_thread(void)
 	write_delay_ms = 0;
 	submit(DISK_WRITE, 2 * BLOCK_BYTES);
 	finish_all();
-	/* More than it takes for the mapping to be trusted. */
+	/* Enough reads for the mapping to become trusted. */
 	for (int i = 0; i < 5000; i++) {
 		const uint8_t *block = disk_peek(disk, i % 2 * BLOCK_BYTES, &sum);
 

@@ -1,4 +1,6 @@
-/* Work that grows with the log is done in slices. Each test counts the most that one turn of the loop does.
+/*
+ * Tests that work which grows with the log is done in slices. Each test runs a scenario on a real cache, and
+ * checks the most work that any one turn of the loop did.
  */
 #include "base/poll.h"
 #include "blkd/layer/layer.h"
@@ -14,7 +16,7 @@ enum {
 	BLOCKS = 6000
 };
 
-/* Counts that only rise. */
+/* These only rise, so the difference across a turn is that turn's work. */
 struct counts {
 	uint64_t entries_freed, segments_saved, segments_dropped, zeroes_moved;
 };
@@ -27,7 +29,7 @@ static struct fixture {
 	uint64_t entries_made;
 	void (*scenario)(void);
 	bool is_over;
-	VEC(struct log_entry *) watched; /* zeroes, each with its first slot below */
+	VEC(struct log_entry *) watched; /* zeroed ranges; first_slots has where each began */
 	VEC(uint32_t) first_slots;
 } * fixture;
 
@@ -68,7 +70,7 @@ static void open_and_run(void *arg)
 	fixture->is_over = true;
 }
 
-/* A cache is never freed, so the stage is kept. Returns the most that any one turn did. */
+/* Returns the most that any one turn did. A cache is never freed, so the fixture is kept until exit. */
 static struct counts run_scenario(uint32_t segment_blocks, void (*scenario)(void))
 {
 	struct disk_config file = { temp_path("cache"), CACHE_BYTES };

@@ -32,7 +32,7 @@ static void interrupt(struct node *node, struct model *model, unsigned round)
 {
 	switch (round % 4) {
 	case 1:
-		/* Every other time with no last checkpoint. */
+		/* Every second stop skips the final checkpoint. */
 		(round % 8 == 1 ? node_stop_at_once : node_stop)(node);
 		node_start(node);
 		break;

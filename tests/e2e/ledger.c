@@ -1,4 +1,7 @@
-/* The oracle of the model tests. It does no I/O. */
+/*
+ * Makes each sector's bytes from its number and its change's, so that no data has to be stored. It does no
+ * I/O.
+ */
 #include "tests/e2e/ledger.h"
 
 #include "tests/rig/prng.h"

@@ -1,4 +1,6 @@
-/* What each sector of a disk may hold. Changes are numbered, and a sector's content tells which one wrote it.
+/*
+ * The ledger records what each sector of a disk may hold, now and after a power cut. Changes are numbered,
+ * and a sector's content tells which change wrote it.
  */
 #pragma once
 
@@ -24,13 +26,16 @@ struct ledger {
 
 /* Its memory is kept until exit. */
 void ledger_init(struct ledger *ledger, uint64_t size_bytes);
-/* Fills in the data of a write; NULL means zeroes. Returns the change's number. */
+/* Begins a write and fills in its data, or with NULL data a zeroing. Returns the change's number. */
 uint32_t ledger_begin(struct ledger *ledger, uint32_t first, uint32_t count, uint8_t *data);
 void ledger_acknowledge(struct ledger *ledger, uint32_t number);
-/* A FLUSH has completed that was submitted when ledger->tick had this value. */
+/* Records that a FLUSH has completed. tick is the value of ledger->tick when that FLUSH was submitted. */
 void ledger_flush(struct ledger *ledger, uint64_t tick);
 
 /* Fails the test unless data is what the sector holds now. */
 void ledger_check(const struct ledger *ledger, uint32_t sector, const uint8_t *data);
-/* After a power cut: fails the test unless data could have survived it. Returns whether it is older. */
+/*
+ * After a power cut: fails the test unless data could have survived the cut, and takes it as the sector's
+ * content from then on. Returns whether it is older than the last acknowledged write.
+ */
 bool ledger_adopt(struct ledger *ledger, uint32_t sector, const uint8_t *data);

@@ -1,4 +1,4 @@
-/* 160 power cuts and 200 restarts, from a new seed each time. $SEED replays one. */
+/* Runs 160 power cuts and 200 restarts, from a new seed each time. Set $SEED to repeat a run's requests. */
 #include <time.h>
 
 #include "tests/e2e/history.h"

@@ -121,7 +121,7 @@ static void wait_for_any(struct model *model)
 	reap(model);
 }
 
-/* NULL if all are busy, or if a request in flight touches the range. */
+/* Returns a free slot, or NULL if there is none or a request in flight overlaps the range. */
 static struct slot *slot_for(struct model *model, uint32_t first, uint32_t count)
 {
 	struct slot *vacant = NULL;

@@ -10,7 +10,9 @@
 #include "tests/e2e/volatile_file.h"
 #include "tests/rig/process.h"
 
-/* Mounts an empty one in place of the last, and returns its path. Skips the test if FUSE is not usable. */
+/*
+ * Mounts an empty filesystem in place of the previous one, and returns its path. Skips the test without FUSE.
+ */
 const char *powerfs_mount(uint64_t seed);
 
 /*
@@ -19,7 +21,7 @@ const char *powerfs_mount(uint64_t seed);
  */
 size_t powerfs_cut(struct process *victim, enum survival survival);
 
-/* While it is full, no file can grow or be made. */
+/* While the filesystem is full, no file can grow or be made. */
 void powerfs_set_full(bool full);
 
 /* While reads are held, none is answered. A process with such a read cannot end, even if it is killed. */

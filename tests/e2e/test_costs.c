@@ -1,4 +1,6 @@
-/* What the daemon asks of the store, as counted by a proxy in front of MinIO. */
+/*
+ * Tests how many requests and bytes the daemon sends to the store, as counted by a proxy in front of MinIO.
+ */
 #include "tests/e2e/model.h"
 #include "tests/objstore/proxy.h"
 #include "tests/rig/front_end.h"
@@ -148,7 +150,10 @@ static void restore_takes_few_round_trips(uint64_t size_bytes)
 	struct node *node = start_on_new_bucket("0", size_bytes);
 	struct vhost_driver *driver = front_end_connect(node_attach(node, "disk", NULL));
 
-	/* Enough, and in enough commits, that the block read below is found only at the bottom of the map. */
+	/*
+	 * Enough writes and commits that the block which is read later is found only at the bottom of the
+	 * map.
+	 */
 	for (uint64_t first = 0; first < 6000; first += 2000) {
 		write_scattered(driver, first, 2000);
 		CTL_OK(node, "checkpoint", "disk");
@@ -156,8 +161,7 @@ static void restore_takes_few_round_trips(uint64_t size_bytes)
 	vhost_driver_close(driver);
 	node_wipe(node);
 
-	/* Requests that are sent side by side are seen to overlap only if the latency exceeds the machine's
-	 * pauses. */
+	/* Parallel requests are seen to overlap only if the latency is longer than this machine's pauses. */
 	uint64_t trips = UINT64_MAX;
 
 	for (unsigned latency_ms = 150; trips > 6 && latency_ms < 3000; latency_ms *= 4)

@@ -1,4 +1,4 @@
-/* Seeded random I/O against the reference model, on each engine and each store. $SEED picks another story. */
+/* Tests seeded random I/O against the reference model, on each engine and each store. $SEED sets the seed. */
 #include "tests/e2e/history.h"
 #include "tests/objstore/servers.h"
 #include "tests/rig/host.h"

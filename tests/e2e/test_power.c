@@ -1,4 +1,4 @@
-/* A node that loses power keeps every flushed write: the real daemon, with real RocksDB. */
+/* Tests that the real daemon, with real RocksDB, keeps every flushed write when it loses power. */
 #include "tests/e2e/history.h"
 #include "tests/e2e/powerfs.h"
 #include "tests/promises/cluster.h"

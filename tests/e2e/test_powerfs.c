@@ -1,4 +1,6 @@
-/* The power-cut filesystem itself: were it to keep too much, the daemon's tests on it would prove nothing. */
+/*
+ * Tests the power-cut filesystem itself. If it kept too much, the daemon's tests on it would prove nothing.
+ */
 #include "tests/e2e/powerfs.h"
 #include "tests/rig/rig.h"
 

@@ -1,4 +1,4 @@
-/* Each mistake and mishap yields one clear message and a non-zero exit, and loses nothing. */
+/* Tests that each mistake or mishap gives one clear message and a non-zero exit status, and loses no data. */
 #include "tests/e2e/model.h"
 #include "tests/e2e/powerfs.h"
 #include "tests/objstore/servers.h"

@@ -1,4 +1,7 @@
-/* A node whose RocksDB cannot be written or opened serves on, and still notices a break in its log. */
+/*
+ * Tests that a node whose RocksDB cannot be written or opened keeps serving, and still notices a gap in its
+ * log.
+ */
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,7 +78,7 @@ static void an_error_that_is_not_corruption_destroys_nothing(void)
 	CTL_OK(node, "warm", "--pin", "disk@kept");
 	node_stop(node);
 
-	/* As a backup program might. */
+	/* Take RocksDB's lock, as a backup program might. */
 	int fd = open(lock, O_RDWR | O_CLOEXEC);
 
 	assert_int_equal(fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_WRLCK }), 0);
@@ -153,7 +156,7 @@ static void start_cache(void *arg)
 	loop_stop(fiber_loop());
 }
 
-/* The cache alone is started, as by a daemon that then dies before it has set the volumes aside. */
+/* Starts only the cache, like a daemon that dies before it has set the damaged volumes aside. */
 static void a_start_that_has_written_over_a_break_does_not_hide_it(void)
 {
 	struct node *node = node_with_broken_log();
@@ -175,7 +178,7 @@ static void a_start_that_has_written_over_a_break_does_not_hide_it(void)
 	assert_int_equal(node_count(node, "fenced_volumes"), 1);
 }
 
-/* The log then has two volumes and two attachments of one name. */
+/* With the detach lost, the log has two volumes and two attachments of the same name. */
 static void a_gap_that_takes_a_detach_costs_nothing_that_is_attached_afterwards(void)
 {
 	struct node *node = cluster_node(cluster_on_dir(), NULL);

@@ -1,4 +1,7 @@
-/* Keeps each file twice, as it is and as it was synced, with the changes between. The caller locks. */
+/*
+ * Keeps each file twice, as it is now and as it was last synced, with the changes between. The caller must
+ * lock.
+ */
 #include "tests/e2e/volatile_file.h"
 
 #define SECTOR 512
@@ -68,7 +71,7 @@ void volatile_sync_end(struct volatile_file *file, uint64_t begun)
 	forget_changes(file, count);
 }
 
-/* Returns whether all of it arrived. */
+/* Applies all, some or none of the change's sectors. Returns whether it applied them all. */
 static bool tear(struct buf *bytes, struct change change, struct prng *prng)
 {
 	uint64_t fate = prng_below(prng, 4);

@@ -25,7 +25,7 @@ struct volatile_file {
 	struct timespec modified; /* only as set by a caller */
 	struct buf now, synced;
 	VEC(struct change) changes; /* from synced to now */
-	uint64_t changes_synced;    /* ever */
+	uint64_t changes_synced;    /* since the file was made */
 };
 
 void volatile_write(struct volatile_file *file, uint64_t off, const void *data, size_t len);
