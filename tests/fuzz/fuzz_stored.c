@@ -160,7 +160,7 @@ static void check_snapshot(void *arg, const struct snapshot *snapshot)
 	check_same(&first, &second);
 }
 
-static void fuzz_index_bucket(struct reader *in)
+static void fuzz_index_shard(struct reader *in)
 {
 	AUTO_FREE struct page *page = page_new(PAGE_BLOB, in->at, in->left);
 
@@ -211,8 +211,8 @@ static void fuzz_wrapping(struct reader *in)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
 	static void (*const parsers[])(struct reader * in) = {
-		fuzz_manifest,	   fuzz_frame,	     fuzz_frame_damage, fuzz_page,     fuzz_head,
-		fuzz_index_bucket, fuzz_node_record, fuzz_forward,	fuzz_wrapping,
+		fuzz_manifest,	  fuzz_frame,	    fuzz_frame_damage, fuzz_page,     fuzz_head,
+		fuzz_index_shard, fuzz_node_record, fuzz_forward,      fuzz_wrapping,
 	};
 	struct reader in = reader_of(data, len);
 

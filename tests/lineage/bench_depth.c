@@ -19,7 +19,7 @@ enum {
 };
 
 struct line {
-	const char *volume, *tip; /* the last volume, and its last snapshot */
+	const char *volume, *last_snapshot; /* the last volume, and its last snapshot */
 	const char *socket;
 	struct vhost_driver *driver;
 	struct prng prng;
@@ -72,10 +72,10 @@ static void grow(struct node *node, struct line *line, const char *name, unsigne
 
 		write_a_block(line);
 		node_ask(node, "PUT", rig_format("/v1/volumes/%s/snapshots/%u", parent, level), NULL);
-		line->tip = rig_format("%s@%u", parent, level);
+		line->last_snapshot = rig_format("%s@%u", parent, level);
 		if (level % LEVELS_PER_FORK || level > depth / 2)
 			continue;
-		enter(node, line, fork_of(node, line->tip, false));
+		enter(node, line, fork_of(node, line->last_snapshot, false));
 		node_ask(node, "DELETE", rig_format("/v1/volumes/%s/attachment", parent), NULL);
 	}
 	CTL_OK(node, "checkpoint", line->volume);
@@ -91,7 +91,7 @@ static void time_calls(struct node *node, struct line *line, unsigned number)
 	node_ask(node, "PUT", rig_format("/v1/volumes/%s/snapshots/timed%u", line->volume, number), NULL);
 	vec_push(&line->snapshot_ms.values, gauge_ms_since(since_ns));
 	since_ns = rig_now_ns();
-	fork = fork_of(node, line->tip, false);
+	fork = fork_of(node, line->last_snapshot, false);
 	vec_push(&line->fork_ms.values, gauge_ms_since(since_ns));
 	discard(node, fork);
 }
@@ -107,7 +107,8 @@ static double cold_requests(const struct cluster *cluster, const struct line *li
 	struct node *node = cluster_node(cluster, NULL);
 	int64_t before = node_count(node, "store.gets") + node_count(node, "store.lists"), after;
 
-	gauge_load(node_attach(node, line->tip, NULL), "iops", LIST("--depth", "1", "--bytes", "4K"));
+	gauge_load(node_attach(node, line->last_snapshot, NULL), "iops",
+		   LIST("--depth", "1", "--bytes", "4K"));
 	after = node_count(node, "store.gets") + node_count(node, "store.lists");
 	node_wipe(node);
 	return (double)(after - before);
@@ -182,7 +183,7 @@ static void compare_first_writes(struct node *node, const struct line *deep, con
 	double blkd, qcow2;
 
 	for (int run = 0; run < RUNS; run++) {
-		const char *fork = fork_of(node, deep->tip, false),
+		const char *fork = fork_of(node, deep->last_snapshot, false),
 			   *overlay = overlay_on(base, "extended_l2=on,cluster_size=128k");
 
 		vec_push(&ours.values, first_writes(node_attach(node, fork, NULL)));
@@ -213,7 +214,7 @@ int main(void)
 		      cold_requests(cluster, shallow) + 2);
 	for (unsigned i = 0; i < 2 * RUNS; i++) {
 		struct line *line = &lines[i % 2];
-		const char *fork = fork_of(node, line->tip, true);
+		const char *fork = fork_of(node, line->last_snapshot, true);
 
 		vec_push(&line->iops.values, warm_iops(node_attach(node, fork, NULL)));
 		discard(node, fork);

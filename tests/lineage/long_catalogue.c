@@ -1,5 +1,5 @@
 /* More names than fit in one page, of the store's or of the API's. */
-#include "tests/lineage/blindfold.h"
+#include "tests/lineage/incomplete_view.h"
 #include "tests/promises/cluster.h"
 
 static void gc_sees_every_page_of_a_long_listing(void)

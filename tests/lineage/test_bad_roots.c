@@ -14,16 +14,16 @@ static void make_garbage(struct node *node)
 }
 
 /* A dead node pins the map of "image", whose name is gone. Returns that node, and the map's packs. */
-static struct node *leave_a_pin(struct cluster *cluster, struct stored *packs)
+static struct node *leave_a_gc_root(struct cluster *cluster, struct stored *packs)
 {
-	struct node *pinner = cluster_node(cluster, NULL);
+	struct node *user = cluster_node(cluster, NULL);
 
 	cluster_seed(cluster, "image", MIB);
 	*packs = cluster_stored(cluster, "packs/");
-	CTL_OK(pinner, "fork", "image", "scratch", "--ephemeral");
-	CTL_OK(pinner, "rm", "image");
-	node_kill(pinner);
-	return pinner;
+	CTL_OK(user, "fork", "image", "scratch", "--ephemeral");
+	CTL_OK(user, "rm", "image");
+	node_kill(user);
+	return user;
 }
 
 static void remove_all(struct stored objects)
@@ -44,21 +44,21 @@ static void expect_freed_with_a_warning(struct node *collector, const struct nod
 	assert_contains(node_log(collector), json_text_at(report, "warnings.0"));
 }
 
-static void a_pin_on_a_missing_map_is_passed_over_with_a_warning(void)
+static void a_gc_root_on_a_missing_map_is_passed_over_with_a_warning(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct stored packs;
-	struct node *pinner = leave_a_pin(cluster, &packs), *informed = cluster_node(cluster, NULL);
+	struct node *user = leave_a_gc_root(cluster, &packs), *informed = cluster_node(cluster, NULL);
 
 	CTL_OK(informed, GC);
 	assert_null(strstr(node_log(informed), "passed over"));
 	remove_all(packs);
-	expect_freed_with_a_warning(cluster_node(cluster, NULL), pinner);
+	expect_freed_with_a_warning(cluster_node(cluster, NULL), user);
 	/* This node has the map's pages in its cache, and misses only the blocks. */
-	expect_freed_with_a_warning(informed, pinner);
+	expect_freed_with_a_warning(informed, user);
 }
 
-static void a_hold_on_a_missing_map_is_passed_over_with_a_warning(void)
+static void a_takeover_root_on_a_missing_map_is_passed_over_with_a_warning(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *dead = cluster_node(cluster, NULL), *taker = cluster_node(cluster, NULL);
@@ -73,11 +73,11 @@ static void a_hold_on_a_missing_map_is_passed_over_with_a_warning(void)
 	expect_freed_with_a_warning(cluster_node(cluster, NULL), dead);
 }
 
-static void a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired(void)
+static void a_gc_root_on_a_damaged_map_stops_gc_until_its_node_is_retired(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct stored packs;
-	struct node *pinner = leave_a_pin(cluster, &packs), *collector = cluster_node(cluster, NULL);
+	struct node *user = leave_a_gc_root(cluster, &packs), *collector = cluster_node(cluster, NULL);
 
 	for (size_t i = 0; i < packs.count; i++) {
 		size_t len;
@@ -85,20 +85,20 @@ static void a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired(void)
 
 		temp_write(packs.paths[i], memset(bytes, 'x', len), len);
 	}
-	CTL_REFUSED(collector, rig_format("node %s", pinner->spec.name), GC);
+	CTL_REFUSED(collector, rig_format("node %s", user->spec.name), GC);
 	CTL_REFUSED(collector, "blkctl retire", GC);
-	CTL_OK(collector, "retire", pinner->spec.name);
+	CTL_OK(collector, "retire", user->spec.name);
 	CTL_OK(collector, GC);
 	assert_int_equal(cluster_stored(cluster, "packs/").count, 0);
 }
 
-static void a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too(void)
+static void a_missing_map_under_a_head_stops_gc_although_a_gc_root_has_it_too(void)
 {
 	struct cluster *cluster = cluster_on_dir();
-	struct node *pinner = cluster_node(cluster, NULL), *collector = cluster_node(cluster, NULL);
+	struct node *user = cluster_node(cluster, NULL), *collector = cluster_node(cluster, NULL);
 
 	cluster_seed(cluster, "image", MIB);
-	CTL_OK(pinner, "fork", "image", "scratch", "--ephemeral");
+	CTL_OK(user, "fork", "image", "scratch", "--ephemeral");
 	remove_all(cluster_stored(cluster, "packs/"));
 	make_garbage(collector);
 	CTL_REFUSED(collector, "the volume image", GC);
@@ -140,15 +140,15 @@ static void any_other_damaged_object_that_stops_gc_is_named_with_a_remedy(void)
 }
 
 /* Putting an old record back revives a pin on blocks that a compaction has left out meanwhile. */
-static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(void)
+static void a_copy_is_compacted_again_although_a_gc_root_names_blocks_that_it_lacks(void)
 {
 	struct cluster *cluster = cluster_on_dir();
-	struct node *pinner = cluster_node(cluster, NULL), *node;
-	const char *record = cluster_stored(cluster, "nodes/").paths[0], *unpinned, *pinned;
-	size_t unpinned_len, pinned_len;
+	struct node *user = cluster_node(cluster, NULL), *node;
+	const char *record = cluster_stored(cluster, "nodes/").paths[0], *without_root, *with_root;
+	size_t without_root_len, with_root_len;
 	struct sandbox *disk, *fork;
 
-	unpinned = temp_read(record, &unpinned_len);
+	without_root = temp_read(record, &without_root_len);
 	node = cluster_node(cluster, NULL);
 	disk = sandbox_create(node, "disk", 2 * MIB, 2 * MIB);
 	CTL_OK(node, "fork", "disk", "fork", "--wait");
@@ -157,10 +157,10 @@ static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(
 	fork = sandbox_open(node, "fork", replica_copy(disk->replica));
 	sandbox_write(fork, REPLICA_BLOCK, 2 * MIB - REPLICA_BLOCK);
 	CTL_OK(node, "checkpoint", "fork");
-	CTL_OK(pinner, "fork", "fork", "scratch", "--ephemeral");
-	node_kill(pinner);
-	pinned = temp_read(record, &pinned_len);
-	temp_write(record, unpinned, unpinned_len);
+	CTL_OK(user, "fork", "fork", "scratch", "--ephemeral");
+	node_kill(user);
+	with_root = temp_read(record, &with_root_len);
+	temp_write(record, without_root, without_root_len);
 	CTL_OK(node, "rm", "--force", "fork");
 
 	/* The disk loses block 0 before the first compaction, and the rest of that frame before the second.
@@ -169,7 +169,7 @@ static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(
 	sandbox_write(disk, MIB, MIB);
 	CTL_OK(node, "checkpoint", "disk");
 	assert_true(json_integer_at(CTL_JSON(node, GC), "compacted_packs") > 0);
-	temp_write(record, pinned, pinned_len);
+	temp_write(record, with_root, with_root_len);
 	sandbox_write(disk, 0, 512 * KIB);
 	CTL_OK(node, "checkpoint", "disk");
 	assert_true(json_integer_at(CTL_JSON(node, GC), "compacted_packs") > 0);
@@ -181,12 +181,12 @@ static void a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks(
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(a_pin_on_a_missing_map_is_passed_over_with_a_warning),
-		rig_test(a_hold_on_a_missing_map_is_passed_over_with_a_warning),
-		rig_test(a_pin_on_a_damaged_map_stops_gc_until_its_node_is_retired),
-		rig_test(a_missing_map_under_a_head_stops_gc_although_a_pin_has_it_too),
+		rig_test(a_gc_root_on_a_missing_map_is_passed_over_with_a_warning),
+		rig_test(a_takeover_root_on_a_missing_map_is_passed_over_with_a_warning),
+		rig_test(a_gc_root_on_a_damaged_map_stops_gc_until_its_node_is_retired),
+		rig_test(a_missing_map_under_a_head_stops_gc_although_a_gc_root_has_it_too),
 		rig_test(any_other_damaged_object_that_stops_gc_is_named_with_a_remedy),
-		rig_test(a_copy_is_compacted_again_although_a_pin_names_blocks_that_it_lacks),
+		rig_test(a_copy_is_compacted_again_although_a_gc_root_names_blocks_that_it_lacks),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
 /* gc and retire, always at grace 0: what they free, and what they must not. */
-#include "tests/lineage/blindfold.h"
+#include "tests/lineage/incomplete_view.h"
 #include "tests/promises/cluster.h"
 
 static json_t *collect(struct node *node)

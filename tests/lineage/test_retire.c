@@ -9,7 +9,7 @@ static struct node *start_host7(const struct cluster *cluster)
 		    .options = LIST("--checkpoint-interval", "0"));
 }
 
-static void repeating_it_spares_a_successor_which_only_its_id_retires(void)
+static void repeating_retire_spares_a_successor_which_only_its_id_retires(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *admin = cluster_node(cluster, NULL), *successor;
@@ -34,7 +34,7 @@ static void repeating_it_spares_a_successor_which_only_its_id_retires(void)
 	assert_int_equal(json_array_size(json_at(CTL_JSON(admin, "retire", "host7"), "warnings")), 0);
 }
 
-static void repeating_it_finishes_a_retirement_and_names_the_volumes_that_it_deletes(void)
+static void repeating_retire_finishes_a_retirement_and_names_the_volumes_that_it_deletes(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *admin = cluster_node(cluster, NULL), *dead = start_host7(cluster), *successor;
@@ -64,8 +64,8 @@ static void repeating_it_finishes_a_retirement_and_names_the_volumes_that_it_del
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(repeating_it_spares_a_successor_which_only_its_id_retires),
-		rig_test(repeating_it_finishes_a_retirement_and_names_the_volumes_that_it_deletes),
+		rig_test(repeating_retire_spares_a_successor_which_only_its_id_retires),
+		rig_test(repeating_retire_finishes_a_retirement_and_names_the_volumes_that_it_deletes),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

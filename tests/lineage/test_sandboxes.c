@@ -67,7 +67,7 @@ static bool is_listed(struct node *node, const char *name)
 		json_at(node_ask(node, "GET", rig_format("/v1/volumes?prefix=%s", name), NULL), "items"));
 }
 
-static void it_outlives_its_sources_and_its_node(void)
+static void a_sandbox_snapshot_outlives_its_sources_and_its_node(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *first = cluster_node(cluster, LIST("--node", "first")),
@@ -112,7 +112,7 @@ static void a_checkpoint_does_not_wait_for_later_snapshots(void)
 	assert_int_equal(process_wait(checkpoint), 0);
 }
 
-static void commands_take_its_name(void)
+static void commands_accept_the_name_of_a_sandbox_snapshot(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *first = cluster_node(cluster, NULL), *node = cluster_node(cluster, NULL);
@@ -181,7 +181,7 @@ static void a_series_keeps_its_newest_and_goes_on_elsewhere(void)
 		       (struct state){ states[5].memory, states[4].disk });
 }
 
-static void a_reserved_one_is_cut_and_forked_in_an_outage(void)
+static void a_reserved_sandbox_snapshot_is_taken_and_forked_in_an_outage(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
@@ -214,7 +214,7 @@ static void check_latest(struct node *node, const struct state *states, int64_t 
 }
 
 /* The daemon is killed at each write to the store in turn, which lands before the kill or long after it. */
-static void a_kill_at_any_write_leaves_a_whole_one(void)
+static void a_kill_at_any_write_leaves_a_whole_sandbox_snapshot(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *node = cluster_node(cluster, NULL), *other = cluster_direct_node(cluster);
@@ -277,7 +277,7 @@ static void what_a_dead_client_or_node_leaves_is_cleared(void)
 	assert_int_equal(json_integer_at(CTL_JSON(node, "drain"), "local_volumes"), 0);
 }
 
-static void a_restore_teaches_later_ones(void)
+static void a_restore_saves_a_hot_set_for_later_restores(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *first = cluster_node(cluster, NULL), *second = cluster_node(cluster, NULL), *third;
@@ -310,7 +310,7 @@ static void a_restore_teaches_later_ones(void)
 	guest_stop(&guest);
 }
 
-static void a_lesson_gives_way_to_the_next_of_a_series(void)
+static void saving_a_hot_set_gives_way_to_the_next_snapshot_of_a_series(void)
 {
 	struct cluster *cluster = cluster_on_s3();
 	struct node *writer = cluster_direct_node(cluster), *teacher = cluster_node(cluster, NULL);
@@ -340,15 +340,15 @@ static void a_lesson_gives_way_to_the_next_of_a_series(void)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(it_outlives_its_sources_and_its_node),
-		rig_test(commands_take_its_name),
+		rig_test(a_sandbox_snapshot_outlives_its_sources_and_its_node),
+		rig_test(commands_accept_the_name_of_a_sandbox_snapshot),
 		rig_test(a_checkpoint_does_not_wait_for_later_snapshots),
 		rig_test(a_series_keeps_its_newest_and_goes_on_elsewhere),
-		rig_test(a_reserved_one_is_cut_and_forked_in_an_outage),
-		rig_test(a_kill_at_any_write_leaves_a_whole_one),
+		rig_test(a_reserved_sandbox_snapshot_is_taken_and_forked_in_an_outage),
+		rig_test(a_kill_at_any_write_leaves_a_whole_sandbox_snapshot),
 		rig_test(what_a_dead_client_or_node_leaves_is_cleared),
-		rig_test(a_restore_teaches_later_ones),
-		rig_test(a_lesson_gives_way_to_the_next_of_a_series),
+		rig_test(a_restore_saves_a_hot_set_for_later_restores),
+		rig_test(saving_a_hot_set_gives_way_to_the_next_snapshot_of_a_series),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@
 
 /* A retired node has no claim on anything, nor has a volume once its release has landed. */
 #define VOLUME_IS_WHOLE(n, v) \
-	(record[n].state != ACTIVE || !HAS_TIP(node[n].volume[v]) || \
+	(record[n].state != ACTIVE || !HAS_ACTIVE_LAYER(node[n].volume[v]) || \
 	 node[n].volume[v].releasing && node[n].volume[v].landed || IS_STORED(BASE_OF(n, v).map))
 
 #define ALL_IS_WHOLE \
@@ -21,43 +21,43 @@ proctype monitor()
 end:	d_step { !ALL_IS_WHOLE -> assert(ALL_IS_WHOLE) }
 }
 
-#define KEEP(packs) garbage = garbage & ~(packs)
+#define SPARE(packs) garbage = garbage & ~(packs)
 
 inline read_record(n, is_first)
 {
 	unread = unread & ~(1 << n);
-	KEEP(NO_PINS -> 0 : record[n].pins | (record[n].released_in >= this_run -> record[n].released : 0));
-	KEEP((is_first != LATE_WATERMARK) && record[n].state != RETIRED -> record[n].spared : 0)
+	SPARE(NO_GC_ROOTS -> 0 : record[n].gc_roots | (record[n].released_in >= this_run -> record[n].released : 0));
+	SPARE((is_first != LATE_WATERMARK) && record[n].state != RETIRED -> record[n].spared : 0)
 }
 
-inline read_pins(is_first)
+inline read_gc_roots(is_first)
 {
-	atomic { KEEP(HOLDS_LAST -> 0 : hold); unread = 3 };
+	atomic { SPARE(TAKEOVER_ROOTS_LAST -> 0 : takeover_root); unread = 3 };
 	do
 	:: d_step { unread & 1 -> read_record(0, is_first) }
 	:: d_step { unread & 2 -> read_record(1, is_first) }
 	:: !unread -> break
 	od
-#if HOLDS_LAST
-	; KEEP(hold)
+#if TAKEOVER_ROOTS_LAST
+	; SPARE(takeover_root)
 #endif
 }
 
 /* collect.c. It deletes all at once and as early as it can, which is the worst case. */
-proctype collector() WHILE_IN_DOUBT
+proctype collector() WHILE_UNDECIDED
 {
 	byte this_run, unread;
 
 	d_step { gc_run++; this_run = gc_run; gc_running = true };
-	read_pins(1);
-	atomic { KEEP(~stored); unread = (head[FORK].state == ABSENT -> 1 : 3) };
+	read_gc_roots(1);
+	atomic { SPARE(~stored); unread = (head[FORK].state == ABSENT -> 1 : 3) };
 	do
-	:: d_step { unread & 1 -> KEEP(head[ORIGIN].root); unread = unread & 2 }
-	:: d_step { unread & 2 -> KEEP(head[FORK].root); unread = unread & 1 }
+	:: d_step { unread & 1 -> SPARE(head[ORIGIN].root); unread = unread & 2 }
+	:: d_step { unread & 2 -> SPARE(head[FORK].root); unread = unread & 1 }
 	:: !unread -> break
 	od;
 #if !NO_SECOND_READ
-	read_pins(0);
+	read_gc_roots(0);
 #endif
 	atomic {
 		if
@@ -71,13 +71,13 @@ inline read_and_watch(watch, packs)
 {
 	unread = unread & ~(watch);
 	watched = watched | (READ_ONCE -> 0 : watch);
-	KEEP(packs)
+	SPARE(packs)
 }
 
-#define PROTECTED_BY(n) (record[n].pins | record[n].spared)
+#define PROTECTED_BY(n) (record[n].gc_roots | record[n].spared)
 
 /* collect_without_writing. It takes no run number, so no node keeps a released pin for it. */
-proctype writeless_collector() WHILE_IN_DOUBT
+proctype writeless_collector() WHILE_UNDECIDED
 {
 	byte unread = 15;
 
@@ -94,12 +94,12 @@ proctype writeless_collector() WHILE_IN_DOUBT
 	}
 	:: !unread -> break
 	od;
-	KEEP(hold);
+	SPARE(takeover_root);
 	d_step { stored = stored & ~garbage; watched = 0 }
 }
 
 /* Another run, earlier or later. What it deletes is judged when it is the one above. */
-proctype rival() WHILE_IN_DOUBT
+proctype rival() WHILE_UNDECIDED
 {
 	byte this_run;
 
@@ -117,7 +117,7 @@ inline fence_head(v)
 }
 
 /* gc.c. The node may be running all the while. */
-proctype retire() WHILE_IN_DOUBT
+proctype retire() WHILE_UNDECIDED
 {
 	byte n, in_run;
 
@@ -132,12 +132,12 @@ proctype retire() WHILE_IN_DOUBT
 	in_run = (gc_running && !RETIRE_ERASES -> gc_run : 0);
 	d_step {
 		record[n].state = RETIRED;
-		record[n].released = (in_run -> PINS_IN_RUN(n, in_run) : 0);
+		record[n].released = (in_run -> GC_ROOTS_IN_RUN(n, in_run) : 0);
 		record[n].released_in = (record[n].released -> in_run : 0);
-		record[n].pins = 0;
+		record[n].gc_roots = 0;
 		in_run = 0;
 		if
-		:: hold_node == n -> hold_delete()
+		:: takeover_root_node == n -> takeover_root_delete()
 		:: else
 		fi
 	}
@@ -148,7 +148,7 @@ init
 {
 	atomic {
 		head_write(ORIGIN, LIVE, 0, OLD_PACK);
-		node[0].volume[ORIGIN].tenure = OWNED;
+		node[0].volume[ORIGIN].ownership = OWNED;
 		node[0].volume[ORIGIN].head_root = OLD_PACK;
 		layer_set(node[0].volume[ORIGIN].base, OLD_PACK, ORIGIN + 1, true);
 		node[0].unused = PACKS_OF(0);

@@ -32,7 +32,7 @@ inline swap_forward(to)
 /* collect.c, survey.c and compact.c */
 active [RUNS] proctype collector()
 {
-	byte this_run, pack, listed, away, version, victim, doomed;
+	byte this_run, pack, listed, copy, version, victim, garbage;
 	bool follows_unfinished, compacts;
 
 	atomic {
@@ -45,10 +45,10 @@ active [RUNS] proctype collector()
 	for (pack : 0 .. RUNS) {
 		listed = listed | stored & 1 << pack
 	};
-	atomic { away = forward; version = forward_version };
+	atomic { copy = forward; version = forward_version };
 	atomic {
-		victim = (HAS(listed, HOME) -> HOME : away);
-		doomed = listed & ~(1 << victim) & ~(NO_SUSPECTS -> 0 : 1 << away);
+		victim = (HAS(listed, HOME) -> HOME : copy);
+		garbage = listed & ~(1 << victim) & ~(DELETE_UNFINISHED_COPY -> 0 : 1 << copy);
 		if
 		:: HAS(listed, victim) -> compacts = true
 		:: true
@@ -60,7 +60,7 @@ active [RUNS] proctype collector()
 		fi
 	};
 	if
-	:: atomic { follows_unfinished && version && !NO_FORWARD_FENCE -> swap_forward(away) }
+	:: atomic { follows_unfinished && version && !NO_FORWARD_FENCE -> swap_forward(copy) }
 	:: else
 	fi;
 	if
@@ -70,7 +70,7 @@ active [RUNS] proctype collector()
 		:: else -> goto done
 		fi;
 		stored = stored | 1 << this_run;
-		atomic { swap_forward(this_run); doomed = doomed | 1 << victim }
+		atomic { swap_forward(this_run); garbage = garbage | 1 << victim }
 	:: else
 	fi;
 	atomic {
@@ -85,14 +85,14 @@ active [RUNS] proctype collector()
 		fi
 	};
 	for (pack : 0 .. RUNS) {
-		atomic { stored = stored & ~(doomed & 1 << pack); assert(IS_READABLE) }
+		atomic { stored = stored & ~(garbage & 1 << pack); assert(IS_READABLE) }
 	};
 done:	atomic {
 		pack = 0;
-		away = 0;
+		copy = 0;
 		version = 0;
 		victim = 0;
-		doomed = 0;
+		garbage = 0;
 		follows_unfinished = false;
 		compacts = false
 	}
@@ -102,17 +102,17 @@ done:	atomic {
 /* collect_without_writing. The frame's home is alive, so all that it could delete here is copies. */
 active proctype writeless_collector()
 {
-	byte pack, listed, doomed;
+	byte pack, listed, garbage;
 	bool spares_copies;
 
 	atomic { record_is_as_read = true; spares_copies = compacting && !DELETE_COPIES };
 	for (pack : 0 .. RUNS) {
 		listed = listed | stored & 1 << pack
 	};
-	atomic { doomed = listed & ~(1 << HOME) & ~(1 << forward); listed = 0 };
+	atomic { garbage = listed & ~(1 << HOME) & ~(1 << forward); listed = 0 };
 	(record_is_as_read || READ_RECORD_ONCE) && !spares_copies;
 	for (pack : 0 .. RUNS) {
-		atomic { stored = stored & ~(doomed & 1 << pack); assert(IS_READABLE) }
+		atomic { stored = stored & ~(garbage & 1 << pack); assert(IS_READABLE) }
 	}
 }
 #endif

@@ -3,7 +3,7 @@
  * Each d_step is what the code does between two waits, with at most one effect on the store. Where a fiber
  * has got to is a variable, so that a crash can reset it.
  */
-mtype = { NONE, PINNING, UNCLAIMED, ACQUIRING, OWNED, FENCED };
+mtype = { NONE, PROTECTING, UNCLAIMED, ACQUIRING, OWNED, FENCED };
 mtype = { IDLE, FORCING, UPLOADED, CLEARING, SENT, COMPOSED, READY, ORPHANED };
 
 /* struct protection. A guard is a volume's number plus one. */
@@ -12,15 +12,15 @@ mtype = { IDLE, FORCING, UPLOADED, CLEARING, SENT, COMPOSED, READY, ORPHANED };
 typedef Layer {
 	byte map;
 	byte guard;
-	bool in_root, pinning
+	bool in_root, protecting
 }
 
 typedef Volume {
-	mtype tenure = NONE;
+	mtype ownership = NONE;
 	mtype at = IDLE;
 	Layer base;
 	byte leased, head_root, open_root;
-	bool vouched, releasing, doubtful, landed
+	bool vouched, releasing, in_doubt, landed
 }
 
 typedef Node {
@@ -30,7 +30,7 @@ typedef Node {
 	bool unvetted;
 	mtype updater = IDLE;
 	Record draft;
-	bool hold_is_spare, may_clear_hold
+	bool takeover_root_is_spare, may_clear_takeover_root
 }
 
 Node node[NODES];
@@ -43,14 +43,14 @@ bool forked, forced;
 #define OTHER node[n].volume[1 - v]
 #define BASE_OF(n, v) node[n].volume[(node[n].shared -> ORIGIN : v)].base
 #define BASE BASE_OF(n, v)
-#define HAS_TIP(vol) (vol.tenure == UNCLAIMED || vol.tenure == OWNED || vol.tenure == FENCED)
+#define HAS_ACTIVE_LAYER(vol) (vol.ownership == UNCLAIMED || vol.ownership == OWNED || vol.ownership == FENCED)
 
 inline layer_set(layer, new_map, new_guard, new_in_root)
 {
 	layer.map = new_map;
 	layer.guard = new_guard;
 	layer.in_root = new_in_root;
-	layer.pinning = false
+	layer.protecting = false
 }
 
 inline unshare()
@@ -59,7 +59,7 @@ inline unshare()
 	:: ME.shared ->
 		layer_set(ME.volume[FORK].base, ME.volume[ORIGIN].base.map, ME.volume[ORIGIN].base.guard,
 			  ME.volume[ORIGIN].base.in_root);
-		ME.volume[FORK].base.pinning = ME.volume[ORIGIN].base.pinning;
+		ME.volume[FORK].base.protecting = ME.volume[ORIGIN].base.protecting;
 		ME.shared = false
 	:: else
 	fi
@@ -78,16 +78,16 @@ inline close_commit()
 	VOL.at = IDLE;
 	VOL.open_root = 0;
 	VOL.releasing = false;
-	VOL.doubtful = false;
+	VOL.in_doubt = false;
 	VOL.landed = false
 }
 
-inline end_tenure(next)
+inline end_ownership(next)
 {
 	close_commit();
 	lose_guard(VOL.base);
 	lose_guard(OTHER.base);
-	VOL.tenure = next;
+	VOL.ownership = next;
 	VOL.head_root = 0;
 	VOL.vouched = false;
 	head[v].fresh = head[v].fresh & ~MINE
@@ -102,7 +102,7 @@ inline drop_data()
 inline drop()
 {
 	drop_data();
-	end_tenure(NONE)
+	end_ownership(NONE)
 }
 
 inline rebase(kept)
@@ -113,12 +113,12 @@ inline rebase(kept)
 }
 
 /* needs_pin in pins.c, for the layer that is committed and for the other volume's. */
-#define OWN_NEEDS_PIN \
-	(BASE.guard != NO_GUARD && (BASE.guard != v + 1 && !NO_PIN_BEFORE_MOVE || \
-				    VOL.releasing && ME.shared && !NO_PIN_BEFORE_COMMIT))
-#define OTHER_NEEDS_PIN (!ME.shared && OTHER.base.guard == v + 1 && !NO_PIN_BEFORE_COMMIT)
+#define OWN_NEEDS_GC_ROOT \
+	(BASE.guard != NO_GUARD && (BASE.guard != v + 1 && !NO_GC_ROOT_BEFORE_MOVE || \
+				    VOL.releasing && ME.shared && !NO_GC_ROOT_BEFORE_COMMIT))
+#define OTHER_NEEDS_GC_ROOT (!ME.shared && OTHER.base.guard == v + 1 && !NO_GC_ROOT_BEFORE_COMMIT)
 
-inline pins_committed()
+inline gc_roots_committed()
 {
 	if
 	:: OTHER.base.guard == v + 1 -> OTHER.base.in_root = false
@@ -132,72 +132,72 @@ inline pins_committed()
 	fi
 }
 
-#define IS_IDLE (VOL.at == IDLE && !VOL.doubtful)
+#define IS_IDLE (VOL.at == IDLE && !VOL.in_doubt)
 #define ORIGIN_HERE node[n].volume[ORIGIN]
 
-proctype committer(byte n; byte v) WHILE_IN_DOUBT
+proctype committer(byte n; byte v) WHILE_UNDECIDED
 {
 end:	do
 	/* source.c: a fork of a local volume shares its layer. */
 	:: d_step {
-		commands && v == FORK && !forked && HAS_TIP(ORIGIN_HERE) && ORIGIN_HERE.base.map &&
+		commands && v == FORK && !forked && HAS_ACTIVE_LAYER(ORIGIN_HERE) && ORIGIN_HERE.base.map &&
 			!ORIGIN_HERE.releasing ->
 		commands--;
 		forked = true;
-		VOL.tenure = UNCLAIMED;
+		VOL.ownership = UNCLAIMED;
 		ME.shared = true
 	}
 	/* Any other is read, pinned and read again. The update that pins it clears the guard. */
 	:: d_step {
 		commands && v == FORK && !forked && head[ORIGIN].state == LIVE &&
-			(ORIGIN_HERE.tenure == NONE || ORIGIN_HERE.tenure == FENCED) ->
+			(ORIGIN_HERE.ownership == NONE || ORIGIN_HERE.ownership == FENCED) ->
 		commands--;
 		forked = true;
-		VOL.tenure = PINNING;
+		VOL.ownership = PROTECTING;
 		layer_set(VOL.base, head[ORIGIN].root, LOST_GUARD, false)
 	}
 	:: d_step {
-		VOL.tenure == PINNING && VOL.base.guard == NO_GUARD ->
+		VOL.ownership == PROTECTING && VOL.base.guard == NO_GUARD ->
 		if
-		:: head[ORIGIN].root == VOL.base.map || NO_REREAD -> VOL.tenure = UNCLAIMED
+		:: head[ORIGIN].root == VOL.base.map || NO_REREAD -> VOL.ownership = UNCLAIMED
 		:: else -> drop()
 		fi
 	}
 
 	/* tenure.c and lookup.c: claiming a name, and taking a volume with or without force. */
 	:: d_step {
-		VOL.tenure == UNCLAIMED && VOL.base.map ->
+		VOL.ownership == UNCLAIMED && VOL.base.map ->
 		head_write(v, PENDING, n, 0);
-		VOL.tenure = OWNED
+		VOL.ownership = OWNED
 	}
 	:: d_step {
-		commands && VOL.tenure == NONE && head[v].state == LIVE &&
+		commands && VOL.ownership == NONE && head[v].state == LIVE &&
 			(head[v].owner == NOBODY || !forced) ->
 		commands--;
 		if
 		:: head[v].owner == 1 - n ->
 			forced = true;
-			hold = (NO_HOLD -> 0 : head[v].root);
-			hold_node = 1 - n;
-			hold_volume = v;
+			takeover_root = (NO_TAKEOVER_ROOT -> 0 : head[v].root);
+			takeover_root_node = 1 - n;
+			takeover_root_volume = v;
 			VOL.at = FORCING
 		:: else
 		fi;
 		head[v].fresh = head[v].fresh | MINE;
-		VOL.tenure = ACQUIRING
+		VOL.ownership = ACQUIRING
 	}
 	:: d_step {
-		VOL.tenure == ACQUIRING && head[v].fresh & MINE ->
+		VOL.ownership == ACQUIRING && head[v].fresh & MINE ->
 		head_write(v, LIVE, n, head[v].root);
 		layer_set(VOL.base, head[v].root, v + 1, true);
 		VOL.head_root = head[v].root;
 		VOL.at = IDLE;
-		VOL.tenure = OWNED
+		VOL.ownership = OWNED
 	}
 	:: d_step {
-		VOL.tenure == ACQUIRING && !(head[v].fresh & MINE) ->
+		VOL.ownership == ACQUIRING && !(head[v].fresh & MINE) ->
 		if
-		:: VOL.at == FORCING -> hold_delete()
+		:: VOL.at == FORCING -> takeover_root_delete()
 		:: else
 		fi;
 		drop()
@@ -205,7 +205,7 @@ end:	do
 
 	/* build.c: a new map keeps all of the old one or none, and may be that of both volumes. */
 	:: d_step {
-		commands && ME.unused && IS_IDLE && HAS_TIP(VOL) && BASE.map ->
+		commands && ME.unused && IS_IDLE && HAS_ACTIVE_LAYER(VOL) && BASE.map ->
 		commands--;
 		VOL.leased = ME.unused & -ME.unused;
 		ME.unused = ME.unused & ~VOL.leased;
@@ -217,11 +217,11 @@ end:	do
 	:: d_step { VOL.at == UPLOADED && ME.shared && OTHER.at == IDLE -> rebase(BASE.map) }
 
 	/* remove.c: the data goes at once, and the tombstone is a commit that releases. */
-	:: d_step { commands && VOL.at == IDLE && VOL.tenure == OWNED && BASE.map && !VOL.releasing ->
+	:: d_step { commands && VOL.at == IDLE && VOL.ownership == OWNED && BASE.map && !VOL.releasing ->
 		commands--;
 		drop_data()
 	}
-	:: d_step { commands && VOL.at == IDLE && (VOL.tenure == UNCLAIMED || VOL.tenure == FENCED) ->
+	:: d_step { commands && VOL.at == IDLE && (VOL.ownership == UNCLAIMED || VOL.ownership == FENCED) ->
 		commands--;
 		drop()
 	}
@@ -233,13 +233,13 @@ end:	do
 
 	/* commit.c */
 	:: d_step {
-		commands && IS_IDLE && VOL.tenure == OWNED && BASE.map &&
+		commands && IS_IDLE && VOL.ownership == OWNED && BASE.map &&
 			(VOL.vouched || record[n].state == ACTIVE || NO_VOUCH) ->
 		commands--;
 		VOL.vouched = RETIRES; /* nothing else looks at it */
 		VOL.at = CLEARING
 	}
-	:: d_step { IS_IDLE && VOL.tenure == OWNED && !BASE.map -> VOL.at = CLEARING }
+	:: d_step { IS_IDLE && VOL.ownership == OWNED && !BASE.map -> VOL.at = CLEARING }
 	:: atomic {
 		VOL.at == CLEARING ->
 		if
@@ -248,9 +248,9 @@ end:	do
 		fi;
 		d_step {
 			if
-			:: OWN_NEEDS_PIN || OTHER_NEEDS_PIN || ME.unvetted ->
-				BASE.in_root = BASE.in_root && !OWN_NEEDS_PIN;
-				OTHER.base.in_root = OTHER.base.in_root && !OTHER_NEEDS_PIN;
+			:: OWN_NEEDS_GC_ROOT || OTHER_NEEDS_GC_ROOT || ME.unvetted ->
+				BASE.in_root = BASE.in_root && !OWN_NEEDS_GC_ROOT;
+				OTHER.base.in_root = OTHER.base.in_root && !OTHER_NEEDS_GC_ROOT;
 				VOL.releasing = false
 			:: else ->
 				VOL.open_root = BASE.map;
@@ -270,7 +270,7 @@ end:	do
 	:: d_step { VOL.at == SENT && VOL.landed && VOL.releasing -> drop() }
 	:: d_step {
 		VOL.at == SENT && VOL.landed && !VOL.releasing ->
-		pins_committed();
+		gc_roots_committed();
 		VOL.head_root = VOL.open_root;
 		close_commit()
 	}
@@ -278,19 +278,19 @@ end:	do
 	:: d_step {
 		VOL.at == SENT && !((head[v].fresh | head[v].flying) & MINE) ->
 		VOL.at = IDLE;
-		VOL.doubtful = true
+		VOL.in_doubt = true
 	}
 
 	/* tenure_refresh and tenure_dispel_doubt */
 	:: d_step {
-		VOL.at == IDLE && VOL.tenure == OWNED && !(head[v].fresh & MINE) ->
+		VOL.at == IDLE && VOL.ownership == OWNED && !(head[v].fresh & MINE) ->
 		if
 		:: VOL.releasing && VOL.landed || !BASE.map -> drop()
-		:: else -> end_tenure(FENCED)
+		:: else -> end_ownership(FENCED)
 		fi
 	}
 	:: d_step {
-		VOL.doubtful && head[v].fresh & MINE ->
+		VOL.in_doubt && head[v].fresh & MINE ->
 		head_write(v, head[v].state, n, head[v].root);
 		VOL.head_root = head[v].root;
 		close_commit()
@@ -302,16 +302,16 @@ end:	do
 
 inline compose()
 {
-	VOL.base.pinning = VOL.base.map && !VOL.base.in_root;
-	ME.draft.pins = ME.draft.pins | (VOL.base.pinning -> VOL.base.map : 0) |
-			(VOL.doubtful && !NO_DOUBT_PINS -> VOL.open_root : 0);
+	VOL.base.protecting = VOL.base.map && !VOL.base.in_root;
+	ME.draft.gc_roots = ME.draft.gc_roots | (VOL.base.protecting -> VOL.base.map : 0) |
+			(VOL.in_doubt && !NO_GC_ROOTS_IN_DOUBT -> VOL.open_root : 0);
 	ME.draft.spared = ME.draft.spared | (NO_LEASE -> 0 : VOL.leased)
 }
 
 inline confirm()
 {
 	if
-	:: VOL.base.pinning -> layer_set(VOL.base, VOL.base.map, NO_GUARD, false)
+	:: VOL.base.protecting -> layer_set(VOL.base, VOL.base.map, NO_GUARD, false)
 	:: else
 	fi
 }
@@ -319,30 +319,30 @@ inline confirm()
 inline draft_clear()
 {
 	ME.draft.spared = 0;
-	ME.draft.pins = 0;
+	ME.draft.gc_roots = 0;
 	ME.draft.released = 0;
 	ME.draft.released_in = 0;
-	ME.hold_is_spare = false;
+	ME.takeover_root_is_spare = false;
 	ME.updater = IDLE
 }
 
 inline record_write()
 {
 	record[n].spared = ME.draft.spared;
-	record[n].pins = ME.draft.pins;
+	record[n].gc_roots = ME.draft.gc_roots;
 	record[n].released = ME.draft.released;
 	record[n].released_in = ME.draft.released_in;
-	note_change(WATCH_RECORD(n))
+	observe_change(WATCH_RECORD(n))
 }
 
 inline restart()
 {
-	VOL.doubtful = VOL.doubtful || VOL.at == SENT;
+	VOL.in_doubt = VOL.in_doubt || VOL.at == SENT;
 	VOL.at = IDLE;
 	VOL.leased = 0;
 	VOL.vouched = false;
 	if
-	:: VOL.tenure == PINNING || VOL.tenure == ACQUIRING -> drop()
+	:: VOL.ownership == PROTECTING || VOL.ownership == ACQUIRING -> drop()
 	:: else -> layer_set(VOL.base, VOL.base.map, NO_GUARD, false)
 	fi
 }
@@ -350,24 +350,24 @@ inline restart()
 inline restore_protection()
 {
 	if
-	:: VOL.tenure == OWNED && !VOL.doubtful && BASE.map && BASE.map == VOL.head_root ->
+	:: VOL.ownership == OWNED && !VOL.in_doubt && BASE.map && BASE.map == VOL.head_root ->
 		layer_set(BASE, BASE.map, v + 1, true)
 	:: else
 	fi
 }
 
 #define IS_UNGUARDED(v) (ME.volume[v].base.map && ME.volume[v].base.guard == NO_GUARD)
-#define HOLD_IS_SPARE \
-	(hold && hold_node == n && (ME.volume[hold_volume].tenure == NONE || \
-				    ME.volume[hold_volume].tenure == FENCED || EARLY_HOLD_CLEARING))
+#define TAKEOVER_ROOT_IS_SPARE \
+	(takeover_root && takeover_root_node == n && (ME.volume[takeover_root_volume].ownership == NONE || \
+				    ME.volume[takeover_root_volume].ownership == FENCED || EARLY_TAKEOVER_ROOT_CLEARING))
 
-#define GETS_PINNED(v) (ME.volume[v].base.pinning && ME.volume[v].base.guard != NO_GUARD)
+#define GETS_GC_ROOT(v) (ME.volume[v].base.protecting && ME.volume[v].base.guard != NO_GUARD)
 #define CHANGES_NOTHING \
-	(ME.draft.pins == record[n].pins && ME.draft.spared == record[n].spared && !record[n].released && \
-	 !GETS_PINNED(ORIGIN) && !GETS_PINNED(FORK) && !ME.unvetted && !ME.hold_is_spare)
+	(ME.draft.gc_roots == record[n].gc_roots && ME.draft.spared == record[n].spared && !record[n].released && \
+	 !GETS_GC_ROOT(ORIGIN) && !GETS_GC_ROOT(FORK) && !ME.unvetted && !ME.takeover_root_is_spare)
 
 /* pins.c. An update may start at any time, which covers every reason that the code has for one. */
-proctype recorder(byte n) WHILE_IN_DOUBT
+proctype recorder(byte n) WHILE_UNDECIDED
 {
 	byte v;
 
@@ -377,12 +377,12 @@ end:	do
 		draft_clear();
 		ME.draft.spared = ME.unused;
 		EACH_VOLUME(compose());
-		ME.hold_is_spare = HOLD_IS_SPARE;
-		ME.updater = (record[n].pins & ~ME.draft.pins || record[n].released -> COMPOSED : READY);
+		ME.takeover_root_is_spare = TAKEOVER_ROOT_IS_SPARE;
+		ME.updater = (record[n].gc_roots & ~ME.draft.gc_roots || record[n].released -> COMPOSED : READY);
 		if
 		:: CHANGES_NOTHING ->
-			ME.volume[ORIGIN].base.pinning = false;
-			ME.volume[FORK].base.pinning = false;
+			ME.volume[ORIGIN].base.protecting = false;
+			ME.volume[FORK].base.protecting = false;
 			draft_clear()
 		:: else
 		fi
@@ -391,7 +391,7 @@ end:	do
 		ME.updater == COMPOSED ->
 		if
 		:: gc_running && !ERASE_RELEASED ->
-			ME.draft.released = PINS_IN_RUN(n, gc_run) & ~ME.draft.pins;
+			ME.draft.released = GC_ROOTS_IN_RUN(n, gc_run) & ~ME.draft.gc_roots;
 			ME.draft.released_in = (ME.draft.released -> gc_run : 0)
 		:: else
 		fi;
@@ -402,10 +402,10 @@ end:	do
 		record_write();
 		EACH_VOLUME(confirm());
 		ME.unvetted = false;
-		ME.may_clear_hold = ME.hold_is_spare;
+		ME.may_clear_takeover_root = ME.takeover_root_is_spare;
 		draft_clear()
 	}
-	:: d_step { ME.may_clear_hold -> hold_delete(); ME.may_clear_hold = false }
+	:: d_step { ME.may_clear_takeover_root -> takeover_root_delete(); ME.may_clear_takeover_root = false }
 	/* A write from before a restart can land until the next one. */
 	:: d_step { ME.updater == ORPHANED && record[n].state == ACTIVE -> record_write(); draft_clear() }
 
@@ -416,9 +416,9 @@ end:	do
 		EACH_VOLUME(restart());
 		EACH_VOLUME(restore_protection());
 		ME.unvetted = (IS_UNGUARDED(ORIGIN) || IS_UNGUARDED(FORK)) && !NO_VETTING;
-		ME.may_clear_hold = false;
+		ME.may_clear_takeover_root = false;
 		if
-		:: ME.updater == READY -> ME.updater = ORPHANED; ME.hold_is_spare = false
+		:: ME.updater == READY -> ME.updater = ORPHANED; ME.takeover_root_is_spare = false
 		:: else -> draft_clear()
 		fi
 	}

@@ -24,27 +24,27 @@ typedef Head {
 typedef Record {
 	mtype state = ACTIVE;
 	byte spared; /* the packs from the watermark up */
-	byte pins, released, released_in
+	byte gc_roots, released, released_in
 }
 
 byte stored = OLD_PACK;
 Head head[2];
 Record record[NODES];
-byte hold, hold_node, hold_volume;
+byte takeover_root, takeover_root_node, takeover_root_volume;
 byte gc_run;
 bool gc_running;
 
 /* What the collector has no reason to keep so far. Once that is nothing, the history need not go on. */
 byte garbage = OLD_PACK | PACKS_OF(0) | PACKS_OF(1);
-#define WHILE_IN_DOUBT provided (garbage)
+#define WHILE_UNDECIDED provided (garbage)
 
 /* What a run that cannot write has read once. It gives up if its second reading shows a change. */
 #define WATCH_RECORD(n) (1 << (n))
 #define WATCH_HEAD(v) (4 << (v))
 byte watched;
-#define note_change(watch) garbage = (watched & (watch) -> 0 : garbage)
+#define observe_change(watch) garbage = (watched & (watch) -> 0 : garbage)
 
-#define PINS_IN_RUN(n, number) (record[n].pins | (record[n].released_in == number -> record[n].released : 0))
+#define GC_ROOTS_IN_RUN(n, number) (record[n].gc_roots | (record[n].released_in == number -> record[n].released : 0))
 
 inline head_write(volume, new_state, new_owner, new_root)
 {
@@ -53,12 +53,12 @@ inline head_write(volume, new_state, new_owner, new_root)
 	head[volume].root = new_root;
 	head[volume].fresh = (new_owner == NOBODY -> 0 : 1 << new_owner);
 	head[volume].flying = 0;
-	note_change(WATCH_HEAD(volume))
+	observe_change(WATCH_HEAD(volume))
 }
 
-inline hold_delete()
+inline takeover_root_delete()
 {
-	hold = 0;
-	hold_node = 0;
-	hold_volume = 0
+	takeover_root = 0;
+	takeover_root_node = 0;
+	takeover_root_volume = 0
 }

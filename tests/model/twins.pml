@@ -16,7 +16,7 @@ proctype monitor()
 end:	d_step { !TWIN_IS_WHOLE(0) || !TWIN_IS_WHOLE(1) -> assert(TWIN_IS_WHOLE(0) && TWIN_IS_WHOLE(1)) }
 }
 
-proctype network() WHILE_IN_DOUBT
+proctype network() WHILE_UNDECIDED
 {
 	byte v;
 
@@ -29,7 +29,7 @@ end:	do
 
 inline copy_volume()
 {
-	VOL.tenure = twin[0].volume[v].tenure;
+	VOL.ownership = twin[0].volume[v].ownership;
 	VOL.base = twin[0].volume[v].base;
 	VOL.history = twin[0].volume[v].history;
 	head_copy(VOL.known, twin[0].volume[v].known);
@@ -62,7 +62,7 @@ proctype operator()
  * A third node takes the origin by force, and at once commits a map that has none of the old one. A try that is
  * refused leaves its hold behind, as if the taker had been killed.
  */
-proctype taker() WHILE_IN_DOUBT
+proctype taker() WHILE_UNDECIDED
 {
 	byte v = ORIGIN, tries, seen_serial;
 	Head seen;
@@ -70,8 +70,8 @@ proctype taker() WHILE_IN_DOUBT
 	do
 	:: d_step { tries < TAKEOVERS && head[v].owner == TWINS -> head_copy(seen, head[v]); seen_serial = serial };
 		d_step {
-			hold[tries] = seen.root;
-			hold_serial[tries] = (taker_is_release_1 -> 0 : seen_serial);
+			takeover_root[tries] = seen.root;
+			takeover_root_serial[tries] = (taker_is_release_1 -> 0 : seen_serial);
 			seen_serial = 0;
 			tries++
 		};

@@ -9,7 +9,7 @@ mtype = { COMMIT, REWRITE, UPDATE, SHUT_OUT };
 
 typedef Volume {
 	/* In the log. While a commit is open its root is `base`, and a volume that is being removed has none. */
-	mtype tenure = NONE;
+	mtype ownership = NONE;
 	short base, history;
 	Head known;
 	byte known_serial;
@@ -30,8 +30,8 @@ typedef Twin {
 	mtype sent;
 	byte next_counter;
 	bool was_stopped_cleanly, skips_heads;
-	bool fork_leans, pins_fork; /* on the origin's head, with no pin; the update that is sent will end that */
-	byte spare_holds, freed_holds; /* one bit each: listed before the update that is sent, and one that landed */
+	bool fork_leans, protects_fork; /* on the origin's head, with no pin; the update that is sent will end that */
+	byte spare_takeover_roots, freed_takeover_roots; /* one bit each: listed before the update that is sent, and one that landed */
 	bool started_behind /* for the check that such a node writes nothing */
 }
 
@@ -62,7 +62,7 @@ bool forked;
 #define COPY_HAS_TAKEN_OVER \
 	(twin[0].phase == RENOUNCED && HAS_IDENTITY(1) && !head_write[ORIGIN * SLOTS + LATE].owner && \
 	 !head_write[FORK * SLOTS + LATE].owner)
-#define WHILE_IN_DOUBT provided (!COPY_IS_SHUT_OUT && !COPY_HAS_TAKEN_OVER)
+#define WHILE_UNDECIDED provided (!COPY_IS_SHUT_OUT && !COPY_HAS_TAKEN_OVER)
 
 inline give_up_head_write()
 {
@@ -87,8 +87,8 @@ inline end_update(outcome)
 	fi;
 	EACH_VOLUME(answer_asking(outcome));
 	ME.sent = 0;
-	ME.pins_fork = false;
-	ME.spare_holds = 0
+	ME.protects_fork = false;
+	ME.spare_takeover_roots = 0
 }
 
 inline forget_volume()
@@ -108,14 +108,14 @@ inline forget_memory(next)
 	ME.was_stopped_cleanly = false;
 	ME.skips_heads = false;
 	ME.fork_leans = false;
-	ME.freed_holds = 0;
+	ME.freed_takeover_roots = 0;
 	ME.started_behind = false
 }
 
-inline end_tenure(next)
+inline end_ownership(next)
 {
 	forget_volume();
-	VOL.tenure = (VOL.base -> next : NONE);
+	VOL.ownership = (VOL.base -> next : NONE);
 	VOL.base = (next == NONE -> 0 : VOL.base);
 	VOL.history = 0;
 	head_clear(VOL.known);
@@ -130,10 +130,10 @@ inline end_tenure(next)
  */
 inline renounce()
 {
-	assert(n == 1 || copy_has_written || hold[1] && taker_is_release_1);
+	assert(n == 1 || copy_has_written || takeover_root[1] && taker_is_release_1);
 	assert(!TRUST_ORPHANS || IS_STORED(MY_ORIGIN.base));
 	forget_memory(RENOUNCED);
-	EACH_VOLUME(end_tenure(NONE));
+	EACH_VOLUME(end_ownership(NONE));
 	ME.counter_limit = 0;
 	ME.stopped_cleanly = false
 }
@@ -141,16 +141,16 @@ inline renounce()
 /* pins.c. A volume's own map needs no pin while its head has it, nor does a fork that leans on that head. */
 #define UNANCHORED(vol) (vol.base == vol.known.root -> 0 : vol.base)
 #define FORK_IS_ANCHORED (ME.fork_leans && MY_FORK.base == MY_ORIGIN.known.root)
-#define PINS(pins_fork) (UNANCHORED(MY_ORIGIN) | (FORK_IS_ANCHORED && !(pins_fork) -> 0 : UNANCHORED(MY_FORK)))
+#define GC_ROOTS(protects_fork) (UNANCHORED(MY_ORIGIN) | (FORK_IS_ANCHORED && !(protects_fork) -> 0 : UNANCHORED(MY_FORK)))
 #define WATERMARK (HAS_WORK(n) && !EARLY_WATERMARK -> record.watermark : ME.next_counter)
-#define KEPT_PINS (HAS_WORK(n) && !EARLY_UNPINNING -> record.pins : 0)
-#define HOLDS ((hold[0] != 0) | (hold[1] != 0) << 1)
-#define SPARE_HOLDS \
-	(ME.phase == MEMBER && (MY_ORIGIN.tenure == NONE || MY_ORIGIN.tenure == FENCED) -> HOLDS & ~ME.freed_holds : 0)
+#define KEPT_GC_ROOTS (HAS_WORK(n) && !EARLY_GC_ROOT_RELEASE -> record.gc_roots : 0)
+#define TAKEOVER_ROOTS ((takeover_root[0] != 0) | (takeover_root[1] != 0) << 1)
+#define SPARE_TAKEOVER_ROOTS \
+	(ME.phase == MEMBER && (MY_ORIGIN.ownership == NONE || MY_ORIGIN.ownership == FENCED) -> TAKEOVER_ROOTS & ~ME.freed_takeover_roots : 0)
 
 inline ask()
 {
-	VOL.vouch = (VOL.tenure == OWNED && VOL.has_etag && VOL.vouch == UNVOUCHED -> ASKED : VOL.vouch)
+	VOL.vouch = (VOL.ownership == OWNED && VOL.has_etag && VOL.vouch == UNVOUCHED -> ASKED : VOL.vouch)
 }
 
 inline write_record(with_fork)
@@ -162,11 +162,11 @@ inline write_record(with_fork)
 		assert(ME.counter_limit <= COUNTERS)
 	:: else
 	fi;
-	ME.pins_fork = ME.fork_leans && (with_fork || !FORK_IS_ANCHORED);
-	ME.spare_holds = SPARE_HOLDS;
+	ME.protects_fork = ME.fork_leans && (with_fork || !FORK_IS_ANCHORED);
+	ME.spare_takeover_roots = SPARE_TAKEOVER_ROOTS;
 	DRAFT.counter_limit = ME.counter_limit;
 	DRAFT.watermark = WATERMARK;
-	DRAFT.pins = PINS(with_fork) | KEPT_PINS;
+	DRAFT.gc_roots = GC_ROOTS(with_fork) | KEPT_GC_ROOTS;
 	EACH_VOLUME(ask());
 	ME.sent = UPDATE
 }
@@ -195,23 +195,23 @@ inline update(with_fork)
 	fi
 }
 
-#define WANTS_VOUCH(vol) (vol.tenure == OWNED && vol.has_etag && vol.vouch == UNVOUCHED)
+#define WANTS_VOUCH(vol) (vol.ownership == OWNED && vol.has_etag && vol.vouch == UNVOUCHED)
 #define WANTS_UPDATE \
-	(WANTS_VOUCH(MY_ORIGIN) || WANTS_VOUCH(MY_FORK) || SPARE_HOLDS || record.watermark != WATERMARK || \
-	 record.pins != (PINS(false) | KEPT_PINS) || ME.fork_leans && !FORK_IS_ANCHORED)
+	(WANTS_VOUCH(MY_ORIGIN) || WANTS_VOUCH(MY_FORK) || SPARE_TAKEOVER_ROOTS || record.watermark != WATERMARK || \
+	 record.gc_roots != (GC_ROOTS(false) | KEPT_GC_ROOTS) || ME.fork_leans && !FORK_IS_ANCHORED)
 #define IS_READ(vol) (!vol.unconfirmed || vol.has_etag)
-#define IS_CONFIRMED (!HAS_WORK(n) && (!MY_ORIGIN.was_in_claim || CLEAN_MARK_IN_CLAIM))
+#define IS_CONFIRMED (!HAS_WORK(n) && (!MY_ORIGIN.was_in_claim || CLEAN_STOP_IN_CLAIM))
 #define IS_BEHIND(v) \
-	(ME.volume[v].tenure == OWNED && head[v].owner == TWINS && head[v].history & ~ME.volume[v].history)
+	(ME.volume[v].ownership == OWNED && head[v].owner == TWINS && head[v].history & ~ME.volume[v].history)
 
 inline prepare()
 {
-	VOL.unconfirmed = VOL.tenure == OWNED;
-	VOL.was_in_claim = VOL.tenure == ACQUIRING;
+	VOL.unconfirmed = VOL.ownership == OWNED;
+	VOL.was_in_claim = VOL.ownership == ACQUIRING;
 }
 
 /* membership.c, confirm.c and the updater in pins.c */
-proctype member(byte n) WHILE_IN_DOUBT
+proctype member(byte n) WHILE_UNDECIDED
 {
 	byte v;
 
@@ -221,7 +221,7 @@ end:	do
 		ME.phase = READING;
 		ME.next_counter = ME.counter_limit - (SAME_COUNTERS -> COUNTERS_RESERVED : 0);
 		ME.was_stopped_cleanly = ME.stopped_cleanly || NO_REWRITE;
-		ME.stopped_cleanly = ME.stopped_cleanly && KEEP_CLEAN_MARK;
+		ME.stopped_cleanly = ME.stopped_cleanly && KEEP_CLEAN_STOP;
 		ME.fork_leans = UNANCHORED(MY_FORK) && MY_FORK.base == MY_ORIGIN.base && !UNANCHORED(MY_ORIGIN) &&
 				!MY_ORIGIN.commit_open;
 		ME.started_behind = IS_BEHIND(ORIGIN) || IS_BEHIND(FORK);
@@ -261,8 +261,8 @@ end:	do
 		DRAFT.counter_limit ->
 		record_land(n);
 		ME.phase = (ME.phase == RESERVING && ME.sent == UPDATE -> REWRITING : ME.phase);
-		ME.fork_leans = ME.fork_leans && !ME.pins_fork;
-		ME.freed_holds = ME.freed_holds | ME.spare_holds;
+		ME.fork_leans = ME.fork_leans && !ME.protects_fork;
+		ME.freed_takeover_roots = ME.freed_takeover_roots | ME.spare_takeover_roots;
 		end_update(VOUCHED)
 	}
 	/* The write was refused; or it failed, and may still land. */
@@ -272,17 +272,17 @@ end:	do
 		end_update(UNVOUCHED)
 	}
 	:: d_step {
-		ME.freed_holds ->
-		hold_delete_if(ME.freed_holds & 1, 0);
-		hold_delete_if(ME.freed_holds & 2, 1);
-		ME.freed_holds = 0;
+		ME.freed_takeover_roots ->
+		takeover_root_delete_if(ME.freed_takeover_roots & 1, 0);
+		takeover_root_delete_if(ME.freed_takeover_roots & 2, 1);
+		ME.freed_takeover_roots = 0;
 		collect()
 	}
 
 	/* A crash, and a clean stop. */
 	:: d_step { faults && IS_UP -> faults--; forget_memory(STOPPED) }
 	:: d_step {
-		faults && IS_UP && (ME.was_stopped_cleanly || IS_CONFIRMED || EARLY_CLEAN_MARK) ->
+		faults && IS_UP && (ME.was_stopped_cleanly || IS_CONFIRMED || EARLY_CLEAN_STOP) ->
 		faults--;
 		forget_memory(STOPPED);
 		ME.stopped_cleanly = true
@@ -298,13 +298,13 @@ end:	do
 #define WAS_FORCED (head[v].owner == THIRD && head[v].epoch == VOL.known.epoch + 1)
 #define WAS_RELEASED (!IS_OURS && !WAS_FORCED)
 #define IS_KNOWN(map) ((map) && ((map) == VOL.known.root || VOL.commit_open && (map) == VOL.base))
-#define IS_OLDER(i) (hold_serial[i] && hold_serial[i] < VOL.known_serial && !NO_HOLD_SERIAL)
-#define IS_HARMLESS(i) (!hold[i] || IS_KNOWN(hold[i]) || IS_OLDER(i) || ANY_HOLD)
-#define HOLDS_ARE_KNOWN ((IS_KNOWN(hold[0]) || IS_KNOWN(hold[1])) && IS_HARMLESS(0) && IS_HARMLESS(1))
-#define CHECKS_HOLDS (VOL.unconfirmed && !ME.was_stopped_cleanly && !VOL.releasing && !NO_HOLD_CHECK)
+#define IS_OLDER(i) (takeover_root_serial[i] && takeover_root_serial[i] < VOL.known_serial && !NO_TAKEOVER_ROOT_SERIAL)
+#define IS_HARMLESS(i) (!takeover_root[i] || IS_KNOWN(takeover_root[i]) || IS_OLDER(i) || ANY_TAKEOVER_ROOT)
+#define TAKEOVER_ROOTS_ARE_KNOWN ((IS_KNOWN(takeover_root[0]) || IS_KNOWN(takeover_root[1])) && IS_HARMLESS(0) && IS_HARMLESS(1))
+#define CHECKS_TAKEOVER_ROOTS (VOL.unconfirmed && !ME.was_stopped_cleanly && !VOL.releasing && !NO_TAKEOVER_ROOT_CHECK)
 #define HAS_TWIN \
 	(IS_OURS && !FENCE_ONE_VOLUME || WAS_RELEASED && !VOL.releasing && !NO_RELEASE_CHECK || \
-	 WAS_FORCED && CHECKS_HOLDS && !HOLDS_ARE_KNOWN)
+	 WAS_FORCED && CHECKS_TAKEOVER_ROOTS && !TAKEOVER_ROOTS_ARE_KNOWN)
 
 inline adopt(keeps_vouch)
 {
@@ -324,15 +324,15 @@ inline refresh()
 	:: else ->
 		if
 		:: HAS_TWIN -> renounce()
-		:: !HAS_TWIN && WAS_RELEASED && VOL.releasing -> end_tenure(NONE)
-		:: else -> end_tenure(FENCED)
+		:: !HAS_TWIN && WAS_RELEASED && VOL.releasing -> end_ownership(NONE)
+		:: else -> end_ownership(FENCED)
 		fi
 	fi
 }
 
 inline become_owner()
 {
-	VOL.tenure = OWNED;
+	VOL.ownership = OWNED;
 	adopt(false);
 	VOL.vouch = (NO_VOUCH_FOR_NEW_HEAD && IS_OWN_RECORD -> VOUCHED : UNVOUCHED);
 	VOL.unconfirmed = VOL.was_in_claim && !ME.was_stopped_cleanly && !TRUST_ACQUISITION;
@@ -361,8 +361,8 @@ inline send_commit(releases)
 inline head_write_succeeded()
 {
 	if
-	:: VOL.tenure == ACQUIRING -> become_owner()
-	:: VOL.tenure == OWNED && VOL.sent == COMMIT && VOL.releasing -> end_tenure(NONE)
+	:: VOL.ownership == ACQUIRING -> become_owner()
+	:: VOL.ownership == OWNED && VOL.sent == COMMIT && VOL.releasing -> end_ownership(NONE)
 	:: else ->
 		VOL.vouch = (VOL.sent == REWRITE && !NO_VOUCH_AFTER_REWRITE -> UNVOUCHED : VOL.vouch);
 		adopt(true);
@@ -382,7 +382,7 @@ inline upload()
 	stored = stored | 1 << ME.next_counter;
 	ever_stored = ever_stored | 1 << ME.next_counter;
 	ME.next_counter++;
-	ME.pins_fork = ME.pins_fork && v != FORK;
+	ME.protects_fork = ME.protects_fork && v != FORK;
 	collect()
 }
 
@@ -390,12 +390,12 @@ inline upload()
 #define MAY_UPLOAD \
 	(commands && IS_SETTLED && VOL.base && !VOL.unconfirmed && ME.phase == MEMBER && \
 	 ME.next_counter < ME.counter_limit)
-#define MAY_COMMIT (ME.phase == MEMBER && VOL.tenure == OWNED && IS_SETTLED && VOL.has_etag && !VOL.unconfirmed)
-#define NEEDS_PIN(releases) (ME.fork_leans && (v == FORK || releases || MY_FORK.base != VOL.base))
+#define MAY_COMMIT (ME.phase == MEMBER && VOL.ownership == OWNED && IS_SETTLED && VOL.has_etag && !VOL.unconfirmed)
+#define NEEDS_GC_ROOT(releases) (ME.fork_leans && (v == FORK || releases || MY_FORK.base != VOL.base))
 #define AWAITS_OTHER_HEADS (!VOL.known.root && HAS_WORK(n) && !EARLY_FORK)
 
 /* tenure.c and commit.c. `v` is a copy of `number`, as the steps that visit both volumes change it. */
-proctype committer(byte n; byte number) WHILE_IN_DOUBT
+proctype committer(byte n; byte number) WHILE_UNDECIDED
 {
 	byte v = number;
 
@@ -407,7 +407,7 @@ end:	do
 		forked = true;
 		ME.fork_leans = true;
 		VOL.base = MY_ORIGIN.base;
-		VOL.tenure = UNCLAIMED
+		VOL.ownership = UNCLAIMED
 	}
 	:: d_step {
 		commands && IS_UP && IS_SETTLED && VOL.base ->
@@ -415,7 +415,7 @@ end:	do
 		VOL.base = 0;
 		ME.fork_leans = ME.fork_leans && v != FORK;
 		if
-		:: VOL.tenure != OWNED -> end_tenure(NONE)
+		:: VOL.ownership != OWNED -> end_ownership(NONE)
 		:: else
 		fi
 	}
@@ -426,7 +426,7 @@ end:	do
 
 	/* A claim that finds the head made already takes it for an earlier try of its own. */
 	:: d_step {
-		ME.phase == MEMBER && VOL.tenure == UNCLAIMED ->
+		ME.phase == MEMBER && VOL.ownership == UNCLAIMED ->
 		if
 		:: !head[v].owner -> head_set(head[v], TWINS, 1, 0, 0, 0)
 		:: else
@@ -434,41 +434,41 @@ end:	do
 		if
 		:: head[v].owner == TWINS && !head[v].root -> become_owner()
 		:: head[v].owner == TWINS && head[v].root -> renounce()
-		:: else -> end_tenure(FENCED)
+		:: else -> end_ownership(FENCED)
 		fi;
 		v = number
 	}
 	:: d_step {
-		commands && ME.phase == MEMBER && v == ORIGIN && VOL.tenure == NONE && head[v].owner == NOBODY &&
+		commands && ME.phase == MEMBER && v == ORIGIN && VOL.ownership == NONE && head[v].owner == NOBODY &&
 			head[v].root && IS_OWN_RECORD ->
 		commands--;
-		VOL.tenure = ACQUIRING;
+		VOL.ownership = ACQUIRING;
 		VOL.known.epoch = head[v].epoch + 1;
 		head_set(WRITE(n), TWINS, VOL.known.epoch, 0, head[v].root, head[v].history);
 		VOL.sent = COMMIT
 	}
 	/* After a restart or a refusal, an acquisition is only looked for. */
 	:: d_step {
-		ME.phase == MEMBER && VOL.tenure == ACQUIRING && !VOL.sent ->
+		ME.phase == MEMBER && VOL.ownership == ACQUIRING && !VOL.sent ->
 		if
 		:: IS_OURS -> become_owner()
-		:: else -> end_tenure(NONE)
+		:: else -> end_ownership(NONE)
 		fi
 	}
 
 	:: d_step {
-		MAY_COMMIT && VOL.base && VOL.base != VOL.known.root && VOL.vouch == VOUCHED && !NEEDS_PIN(false) &&
+		MAY_COMMIT && VOL.base && VOL.base != VOL.known.root && VOL.vouch == VOUCHED && !NEEDS_GC_ROOT(false) &&
 			!AWAITS_OTHER_HEADS ->
 		send_commit(false)
 	}
 	:: d_step {
-		commands && MAY_COMMIT && v == ORIGIN && VOL.base && VOL.vouch == VOUCHED && !NEEDS_PIN(true) ->
+		commands && MAY_COMMIT && v == ORIGIN && VOL.base && VOL.vouch == VOUCHED && !NEEDS_GC_ROOT(true) ->
 		commands--;
 		send_commit(true)
 	}
 	/* A tombstone has to land on a full store too, so it makes do with a read of the record. */
 	:: d_step {
-		MAY_COMMIT && !VOL.base && !NEEDS_PIN(true) ->
+		MAY_COMMIT && !VOL.base && !NEEDS_GC_ROOT(true) ->
 		if
 		:: VOL.vouch == VOUCHED || IS_OWN_RECORD || UNCHECKED_TOMBSTONE -> send_commit(true)
 		:: else -> renounce()
@@ -498,7 +498,7 @@ end:	do
 	}
 	/* The head is read at a start, after a failed write, and to answer a checkpoint of an idle volume. */
 	:: d_step {
-		VOL.tenure == OWNED && !VOL.sent &&
+		VOL.ownership == OWNED && !VOL.sent &&
 			(ME.phase == MEMBER && (!VOL.has_etag || !SAME_VERSION(head[v], VOL.known)) ||
 			 (ME.phase == READING || ME.phase == REWRITING) && VOL.unconfirmed && !VOL.has_etag) ->
 		refresh();

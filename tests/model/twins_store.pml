@@ -22,7 +22,7 @@ typedef Record {
 	byte stamp_known_to;
 	byte counter_limit; /* 0 in a slot whose write can no longer land */
 	byte watermark;
-	short pins
+	short gc_roots
 }
 
 /* A pending head and a tombstone have no root. The root and `rewrites` together stand for the commit id. */
@@ -37,8 +37,8 @@ short stored = OLD_PACK, ever_stored = OLD_PACK;
 Record record, record_write[SLOTS];
 Head head[2], head_write[2 * SLOTS];
 byte serial = 1; /* of the origin's head. Only holds look at it, so it stands still if there are none. */
-short hold[2];	 /* one for each try at a takeover */
-byte hold_serial[2];
+short takeover_root[2];	 /* one for each try at a takeover */
+byte takeover_root_serial[2];
 bool taker_is_release_1; /* whose holds have no serial */
 
 /* Whose log has a next stamp that the record lacks, so that a write with it may yet land. */
@@ -53,14 +53,14 @@ bool copy_has_written;
 /* The worst collector there can be: it deletes each pack at the first instant at which nothing protects it. */
 inline collect()
 {
-	stored = stored & (-1 << record.watermark | record.pins | hold[0] | hold[1] | head[ORIGIN].root |
+	stored = stored & (-1 << record.watermark | record.gc_roots | takeover_root[0] | takeover_root[1] | head[ORIGIN].root |
 			   head[FORK].root)
 }
 
-inline hold_delete_if(is_spare, number)
+inline takeover_root_delete_if(is_spare, number)
 {
-	hold[number] = (is_spare -> 0 : hold[number]);
-	hold_serial[number] = (is_spare -> 0 : hold_serial[number])
+	takeover_root[number] = (is_spare -> 0 : takeover_root[number]);
+	takeover_root_serial[number] = (is_spare -> 0 : takeover_root_serial[number])
 }
 
 inline record_set(to, new_known_to, new_limit, new_watermark, new_pins)
@@ -68,10 +68,10 @@ inline record_set(to, new_known_to, new_limit, new_watermark, new_pins)
 	to.stamp_known_to = new_known_to;
 	to.counter_limit = new_limit;
 	to.watermark = new_watermark;
-	to.pins = new_pins
+	to.gc_roots = new_pins
 }
 
-#define record_copy(to, from) record_set(to, from.stamp_known_to, from.counter_limit, from.watermark, from.pins)
+#define record_copy(to, from) record_set(to, from.stamp_known_to, from.counter_limit, from.watermark, from.gc_roots)
 #define record_clear(to) record_set(to, 0, 0, 0, 0)
 
 /* Every write is conditional, so the one that lands shuts out all others. */

@@ -1,5 +1,5 @@
 /* There is garbage all along, so a run that deletes nothing has chosen not to. */
-#include "tests/lineage/blindfold.h"
+#include "tests/lineage/incomplete_view.h"
 
 #include "tests/promises/cluster.h"
 
