@@ -187,6 +187,7 @@ static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err
 {
 	int rc = 0;
 
+	ASSERT(run->collector.compacting || !run->victims.len);
 	phase(run, "compacting", run->victims.len);
 	if (run->collection->is_short_of_room)
 		vec_sort(&run->victims, compare_live_bytes);
@@ -205,6 +206,7 @@ static int delete_one(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
 
+	ASSERT(!run->collection->dry_run);
 	run->collection->progress->done++;
 	marks_report_progress(&run->roots.marks);
 	return object_delete(run->gc->bucket, run->garbage.items[index].text, err);
@@ -215,10 +217,13 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 	struct collection *collection = run->collection;
 	uint64_t deleted_bytes = 0;
 
+	ASSERT(run->roots.marks.is_complete);
 	for (const struct stored_pack *pack = run->inventory.packs.items;
 	     pack && pack < run->inventory.packs.items + run->inventory.packs.len; pack++) {
 		if (!pack->is_garbage)
 			continue;
+		ASSERT(!pack->live_frames.len || pack->is_forwarded || collection->dry_run);
+		ASSERT(!pack->is_unfinished_copy && !is_above_watermark(run, pack->id));
 		vec_push(&run->garbage, pack_key(PACKS_PREFIX, pack->id));
 		deleted_bytes += pack->size_bytes;
 		*(pack->live_frames.len ? &collection->compacted_packs : &collection->deleted_packs) += 1;

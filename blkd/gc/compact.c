@@ -187,6 +187,7 @@ static int merger_add(struct merger *merger, struct extract *extract, struct err
 	if (frame->count + extract->frame.count > merger->packer.packs->frame_blocks ||
 	    frame->key_id != extract->frame.key_id)
 		rc = merger_flush(merger, err);
+	ASSERT(frame->count + extract->frame.count <= FRAME_BLOCKS_MAX);
 	frame->key_id = extract->frame.key_id;
 	memcpy(frame->items + frame->count, extract->frame.items,
 	       extract->frame.count * sizeof(*frame->items));
@@ -273,12 +274,14 @@ static void redirect(struct compaction *compaction, const struct victim *victim)
 
 	for (const struct extract *extract = victim->extracts.items;
 	     extract < victim->extracts.items + victim->extracts.len; extract++) {
+		ASSERT(ptr_is_stored(&extract->to) || may_be_missing(extract));
 		for (const struct live_frame *live_frame = extract->live_frames;
 		     ptr_is_stored(&extract->to) &&
 		     live_frame < extract->live_frames + extract->live_frame_count;
 		     live_frame++) {
 			struct stored_forward *moved =
 				inventory_forward(compaction->inventory, live_frame->original);
+			struct forward_entry *entry;
 
 			if (pack_equal(live_frame->original, fresh.id)) {
 				vec_push(&fresh.forward.entries,
@@ -286,7 +289,9 @@ static void redirect(struct compaction *compaction, const struct victim *victim)
 				continue;
 			}
 			COVER("a compacted pack was compacted again");
-			forward_find(&moved->forward, live_frame->original_offset)->to = extract->to;
+			entry = moved ? forward_find(&moved->forward, live_frame->original_offset) : NULL;
+			ASSERT(entry);
+			entry->to = extract->to;
 			if (!moved->changed)
 				vec_push(&compaction->changed, moved);
 			moved->changed = true;
@@ -322,8 +327,11 @@ static int run(struct compaction *compaction, size_t count, struct err *err)
 		if (compaction->victims[i].pack->is_garbage)
 			redirect(compaction, &compaction->victims[i]);
 	}
-	return fiber_each(compaction->fresh.len + compaction->changed.len, SWAPS_AT_ONCE, swap_forward,
-			  compaction, err);
+	rc = fiber_each(compaction->fresh.len + compaction->changed.len, SWAPS_AT_ONCE, swap_forward,
+			compaction, err);
+	for (size_t i = 0; i < count && rc == 0; i++)
+		compaction->victims[i].pack->is_forwarded = compaction->victims[i].pack->is_garbage;
+	return rc;
 }
 
 int compact_packs(struct marks *marks, struct inventory *inventory, struct stored_pack **victims,
@@ -334,6 +342,7 @@ int compact_packs(struct marks *marks, struct inventory *inventory, struct store
 	struct pack_lease lease;
 	int rc;
 
+	ASSERT(marks->is_complete && !collection->dry_run);
 	for (size_t i = 0; i < count; i++)
 		compaction.victims[i] = (struct victim){ .marks = marks, .pack = victims[i] };
 	pack_lease_take(marks->gc->packs, &lease);

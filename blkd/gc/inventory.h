@@ -17,6 +17,7 @@ struct stored_pack {
 	uint64_t size_bytes, live_bytes, modified_unix_ns;
 	bool is_unfinished_copy; /* an unfinished compaction names it, so it is left alone in this run */
 	bool must_move;		 /* its own compaction was left unfinished */
+	bool is_forwarded;
 	bool is_garbage;
 	VEC(struct live_frame) live_frames;
 };

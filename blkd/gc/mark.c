@@ -1,5 +1,6 @@
 #include "blkd/gc/mark.h"
 
+#include "base/check.h"
 #include "blkd/schema/snapshot.h"
 
 enum {
@@ -38,6 +39,7 @@ static bool mark(struct marks *marks, const struct block_ptr *ptr, const void *o
 {
 	struct pack_use *use = ptr_is_stored(ptr) ? marks_find(marks, pack_of(ptr->addr)) : NULL;
 
+	ASSERT(!marks->is_complete);
 	if (marks->mark && ptr_is_stored(ptr))
 		return marks->mark(marks, ptr);
 	if (!ptr_is_stored(ptr) || use_has(use, ptr->addr))
@@ -143,6 +145,7 @@ void marks_end(struct marks *marks)
 {
 	size_t steps = 0;
 
+	ASSERT(marks->walk.backlog.len == 0);
 	list_each(use, &marks->uses, struct pack_use, link) {
 		struct frame_use *frames = use->frames.items;
 		size_t kept = 0;
@@ -160,6 +163,7 @@ void marks_end(struct marks *marks)
 		if (++steps % 64 == 0)
 			fiber_yield();
 	}
+	marks->is_complete = true;
 }
 
 void marks_free(struct marks *marks)

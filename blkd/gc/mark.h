@@ -32,6 +32,7 @@ struct marks {
 	void *origin;	     /* the caller's name for the roots that it adds next */
 	bool may_be_missing; /* all that heads reach has been marked, and the rest may have been collected */
 
+	bool is_complete; /* every root has been followed to its end, so whatever is unmarked is garbage */
 	struct table by_id;
 	struct list uses;
 	struct map_walk walk;

@@ -198,7 +198,8 @@ int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
 	add_gc_roots(marks, &roots->nodes_again, first_run);
 	add_gc_roots(marks, &roots->takeover_roots, first_run);
 	rc = marks_follow(marks, err);
-	marks_end(marks);
+	if (rc == 0)
+		marks_end(marks);
 	return rc;
 }
 

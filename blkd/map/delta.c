@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "base/check.h"
 #include "blkd/map/map.h"
 
 enum {
@@ -75,6 +76,7 @@ static void slot_drop(struct deltas *deltas, uintptr_t slot)
 	struct patch *patch = patch_in(slot);
 	struct delta_node *node = node_in(slot);
 
+	ASSERT((!patch || patch->refcount > 0) && (!node || node->refcount > 0));
 	if (entry_in(slot)) {
 		log_entry_decref(deltas->log, entry_in(slot));
 	} else if (patch && --patch->refcount == 0) {

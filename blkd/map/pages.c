@@ -107,6 +107,7 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 		list_for_eviction(pages, page);
 		return;
 	}
+	ASSERT(!page->is_unsaved && pages->memory_bytes >= page_memory_bytes(page));
 	pages->memory_bytes -= page_memory_bytes(page);
 	pages->evictions++;
 	table_remove(&pages->resident, &page->by_addr);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/check.h"
 #include "blkd/pack/fetch.h"
 #include "blkd/schema/page.h"
 #include "cache/meta.h"
@@ -50,6 +51,8 @@ void pages_set_replaced(struct pages *pages, struct block_addr addr);
 
 static inline void page_decref(struct page *page)
 {
-	if (page)
-		page->refcount--;
+	if (!page)
+		return;
+	ASSERT(page->refcount > 0);
+	page->refcount--;
 }

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "base/check.h"
+
 enum {
 	PAGES_AT_ONCE = 128,
 	LOADS_AT_ONCE = 64,
@@ -208,6 +210,7 @@ static int rewrite_level(struct level *level, const struct map_change *changes, 
 		for (uint64_t at = changes[i].first; at < end && rc == 0;) {
 			uint64_t whole = at % width ? 0 : (end - at) / width;
 
+			ASSERT(!whole || ptr_is_hole(&changes[i].ptr));
 			if (whole)
 				vec_push(&level->above, (struct map_change){ at / width, whole, PTR_HOLE });
 			else

@@ -114,6 +114,7 @@ static struct fetch_job *job_find(const struct fetcher *fetcher, struct pack_id 
 
 static void job_free(struct fetcher *fetcher, struct fetch_job *job)
 {
+	ASSERT(list_is_empty(&job->waiters));
 	bucket_retry_end(fetcher->bucket, &job->retry);
 	table_remove(&fetcher->jobs, &job->by_place);
 	if (!job->frame.is_borrowed)
