@@ -44,7 +44,7 @@ static void try_answer(const uint8_t *data, size_t len)
 
 static void try_hot_list(const uint8_t *data, size_t len)
 {
-	AUTO_BUF struct buf bytes = with_magic("BKH1", data, len), encoded = { 0 };
+	AUTO_BUF struct buf bytes = with_magic("BKT1", data, len), encoded = { 0 };
 	AUTO_HOT_SET struct hot_set set = { 0 }, again = { 0 };
 
 	vec_push(&set.bundles, (struct hot_bundle){ 0 });
