@@ -1,9 +1,10 @@
 /*
- * The order is the protocol: take the collector's record; read the nodes' watermarks and pins; list the
- * objects; read the heads; read holds and pins again; mark; make sure that no other collector has started;
- * compact, and make sure again; delete. Any failure ends the run before anything is deleted.
+ * The order of the steps is the protocol: take the collector's record; read the takeover roots, and the
+ * nodes' watermarks and GC roots; list the packs; read the heads; read both kinds of root again; mark; check
+ * that no other collector has started; compact, and check again; delete. A failure before the last step ends
+ * the run with nothing deleted.
  *
- * A run that cannot write has no record to take. It reads all heads and records twice instead, and goes on
+ * A run that cannot write cannot take the record. It reads all heads and records twice instead, and goes on
  * only if none has changed.
  */
 #include "blkd/gc/collect.h"
@@ -18,8 +19,9 @@
 #define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
 #define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */
 enum {
-	CALLS_AT_ONCE = 32,
-	VICTIMS_AT_ONCE = 2048
+	CALLS_AT_ONCE = 32, /* hides the store's latency, and leaves most of its slots to guests */
+	VICTIMS_AT_ONCE =
+		2048 /* packs compacted as one batch, which bounds the memory for their frames' lists */
 };
 
 struct run {
@@ -29,8 +31,8 @@ struct run {
 	uint64_t heartbeat_due_ns;
 	struct roots roots;
 	struct inventory inventory;
-	VEC(struct stored_pack *) victims;
-	VEC(struct object_key) garbage;
+	VEC(struct stored_pack *) victims; /* the packs to compact */
+	VEC(struct object_key) garbage;	   /* the objects to delete */
 };
 
 static void phase(struct run *run, const char *name, uint64_t total)
@@ -52,7 +54,10 @@ static int swap_collector(struct run *run, bool running, struct err *err)
 	return rc == -ESTALE ? overtaken(err) : rc;
 }
 
-/* Shows other nodes' schedules that this run gets on. If it was overtaken, its next swap says so too. */
+/*
+ * Rewrites the collector's record now and then, to show other nodes' schedules that this run is making
+ * progress. A run that was overtaken stops doing so, and fails at its next step that writes the record.
+ */
 static void send_heartbeat(struct marks *marks)
 {
 	struct run *run = container_of(marks, struct run, roots.marks);
@@ -64,7 +69,11 @@ static void send_heartbeat(struct marks *marks)
 		run->heartbeat_due_ns = loop_now_ns(fiber_loop()) + HEARTBEAT_NS;
 }
 
-/* A collector that was killed cannot say so, so a new one always takes over, also from a heartbeat. */
+/*
+ * Takes the collector's record with the next run number. A collector that was killed cannot say so, so a new
+ * run always takes over. It tries again if it lost the write to the old run's heartbeat, but gives way to
+ * another new run.
+ */
 static int begin(struct run *run, struct err *err)
 {
 	int rc = -ESTALE;
@@ -82,7 +91,10 @@ static int begin(struct run *run, struct err *err)
 	return rc;
 }
 
-/* Holds first, since a hold is deleted only after its node has pinned what it needs. */
+/*
+ * Takeover roots come first, because a node deletes one only after it has written the GC roots that replace
+ * it.
+ */
 static int read_gc_roots(struct roots *roots, struct node_records *nodes, struct err *err)
 {
 	int rc = roots_read_takeovers(roots, err);
@@ -112,7 +124,7 @@ static bool is_above_watermark(const struct run *run, struct pack_id id)
 	return !record || (record->state != RECORD_RETIRED && id.counter >= record->watermark);
 }
 
-/* A date far ahead comes from a wrong clock, and says nothing of the pack's age. */
+/* A date far in the future comes from a wrong clock, and says nothing about the pack's age. */
 static bool is_within_grace(const struct run *run, const struct stored_pack *pack)
 {
 	uint64_t grace_ns = run->collection->grace_ns, now_ns = loop_wall_ns(fiber_loop());
@@ -126,6 +138,11 @@ static uint64_t dead_bytes(const struct stored_pack *pack)
 	return pack->size_bytes - pack->live_bytes;
 }
 
+/*
+ * Decides whether to leave, compact or delete a pack. One that is at least three quarters alive is left,
+ * which bounds the waste at a third of the live data. The extra KiB keeps a tiny pack from being copied for
+ * the sake of a few hundred bytes.
+ */
 static void plan_pack(struct run *run, struct stored_pack *pack)
 {
 	struct leftovers *left = &run->collection->left;
@@ -147,7 +164,10 @@ static void plan_pack(struct run *run, struct stored_pack *pack)
 	}
 }
 
-/* A map's pages may all be there, or in this node's cache, while packs of its blocks are not. */
+/*
+ * Marking misses the loss of a pack that has only blocks, or whose pages this node has cached. So look here
+ * for missing packs that only GC roots or takeover roots reach.
+ */
 static void warn_of_missing_packs(struct run *run)
 {
 	list_each(use, &run->roots.marks.uses, struct pack_use, link) {
@@ -212,6 +232,7 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	return object_delete(run->gc->bucket, run->garbage.items[index].text, err);
 }
 
+/* Deletes the packs that are garbage, and the forwarding objects of packs with nothing marked. */
 static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 {
 	struct collection *collection = run->collection;
@@ -242,7 +263,10 @@ static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
 	return collection->dry_run ? 0 : fiber_each(run->garbage.len, CALLS_AT_ONCE, delete_one, run, err);
 }
 
-/* A new version makes an earlier run's write fail, which could point it at a pack that this run deletes. */
+/*
+ * An earlier run's write of this forwarding object may still land, and point it at a pack that this run
+ * deletes. Rewriting the object unchanged makes that write fail.
+ */
 static int fence_forward(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
@@ -262,7 +286,7 @@ static int collect_marked(struct run *run, struct err *err)
 	if (rc == 0)
 		plan(run);
 	run->collector.compacting |= run->victims.len > 0;
-	/* Nodes keep released pins only for the latest run, so an older one's marks prove nothing. */
+	/* Check that this is still the latest run, as nodes keep released GC roots for that one only. */
 	confirmed = swap_collector(run, true, err);
 	if (confirmed < 0)
 		return confirmed;
@@ -270,7 +294,7 @@ static int collect_marked(struct run *run, struct err *err)
 		rc = fiber_each(run->inventory.forwards.len, CALLS_AT_ONCE, fence_forward, run, err);
 	if (rc == 0)
 		rc = compact_all(run, &written_bytes, err);
-	/* A later run that has missed the new forwarding objects may delete the copies. */
+	/* Check again: a later run that has not seen the new forwarding objects may delete the copies. */
 	if (rc == 0 && run->collector.compacting) {
 		run->collector.compacting = false;
 		rc = swap_collector(run, true, err);
@@ -318,7 +342,7 @@ static bool same_versions(const struct node_records *a, const struct node_record
 	return a->list.len == b->list.len;
 }
 
-/* No version of a head or a record ever comes back, so one that is read twice was there all the while. */
+/* No version of a head or a record ever comes back, so one that is read twice was there the whole time. */
 static int check_unchanged(struct run *run, uint64_t head_versions, struct err *err)
 {
 	struct roots *roots = &run->roots;
@@ -357,11 +381,14 @@ static int mark_one_instant(struct run *run, struct err *err)
 		rc = advise_restoring(inventory_read(&run->inventory, run->gc->bucket, err), err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions, err);
-	/* No map moves between heads within an instant, so no released pin counts. */
+	/* No map moves between heads within an instant, so released GC roots do not count. */
 	return rc < 0 ? rc : roots_mark(roots, UINT64_MAX, err);
 }
 
-/* An unfinished compaction may yet point a forwarding object at its copy, and this run cannot fence that. */
+/*
+ * An unfinished compaction may yet point a forwarding object at its copy. A run that cannot write cannot
+ * prevent that, so it spares every pack that may be a copy.
+ */
 static int spare_copy(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
@@ -383,7 +410,7 @@ int collect_without_writing(const struct gc_context *gc, struct collection *coll
 	if (rc == 0 && run.collector.compacting)
 		rc = fiber_each(run.inventory.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
 	rc = rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(&run, 0, err);
-	collection->expired.len = 0; /* removing them takes writes */
+	collection->expired.len = 0; /* removing a volume takes a write */
 	run_free(&run);
 	return rc;
 }

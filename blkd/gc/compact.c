@@ -1,7 +1,7 @@
 /*
- * Blocks keep their addresses, and the survivors of one frame stay in one frame, so a forwarding object
- * needs only an entry for each frame. Blobs, and frames under a key that this node lacks, are copied
- * whole. Victims are taken in groups that fill about one new pack.
+ * Victims are taken in groups whose live blocks fill about one new pack. Blocks keep their addresses, and the
+ * live blocks of one frame stay together in one frame, so a forwarding object needs only an entry for each
+ * frame. Blobs, and frames under a key that this node lacks, are copied whole.
  */
 #include "blkd/gc/compact.h"
 
@@ -11,20 +11,22 @@
 #include "base/diag.h"
 
 enum {
+	/* Up to 32 whole packs are read at once. The memory budget may lower both numbers. */
 	GROUPS_AT_ONCE = 4,
 	GETS_AT_ONCE = 8,
-	SWAPS_AT_ONCE = 32,
-	GROUP_VICTIMS_MAX = 256,
-	GET_TRIES = 6
+	SWAPS_AT_ONCE = 32,	 /* as many as the collector's other small requests */
+	GROUP_VICTIMS_MAX = 256, /* bounds how long a group of nearly empty packs takes to read */
+	GET_TRIES = 6		 /* as for every other read, to get past damage in transit */
 };
 
-/* One frame of a victim, cut down to what lives. */
+/* The live blocks of one frame of a victim. */
 struct extract {
-	const struct live_frame *live_frames;
+	const struct live_frame
+		*live_frames; /* several, if an earlier compaction merged them into this frame */
 	size_t live_frame_count;
 	struct frame frame;
-	uint8_t *raw; /* instead, if it is copied whole */
-	struct block_ptr to;
+	uint8_t *raw;	     /* the encoded frame, if it is copied whole */
+	struct block_ptr to; /* where the copy is */
 };
 
 struct victim {
@@ -32,7 +34,7 @@ struct victim {
 	struct stored_pack *pack;
 	struct store_reply object;
 	VEC(struct extract) extracts;
-	bool is_extracted; /* into pieces that hold all its live blocks */
+	bool is_extracted; /* the extracts have all of its live blocks */
 	struct err failure;
 };
 
@@ -41,8 +43,8 @@ struct compaction {
 	struct inventory *inventory;
 	struct victim *victims;
 	VEC(size_t) group_starts;
-	VEC(struct stored_forward) fresh;
-	VEC(struct stored_forward *) changed;
+	VEC(struct stored_forward) fresh;     /* forwarding objects for the victims themselves */
+	VEC(struct stored_forward *) changed; /* existing ones that pointed at a victim */
 	uint64_t written_bytes;
 	struct collection *collection;
 };
@@ -82,7 +84,10 @@ static bool may_be_missing(const struct extract *extract)
 	return true;
 }
 
-/* A pin that came too late may name blocks that an earlier compaction left out. Their piece is empty. */
+/*
+ * A GC root that was written too late may name blocks that an earlier compaction left out. If only such roots
+ * reach the frame, an empty extract is no error.
+ */
 static int extract_frame(struct victim *victim, struct extract *extract)
 {
 	const struct block_ptr *at = &extract->live_frames->at;
@@ -109,7 +114,7 @@ static int compare_live_frames(const void *a, const void *b)
 			   ((const struct live_frame *)b)->at.offset);
 }
 
-/* On a worker: the marks no longer change. */
+/* On a worker, which may read the marks because they no longer change. */
 static void extract_victim(void *arg)
 {
 	struct victim *victim = arg;
@@ -151,7 +156,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 			     : rc;
 }
 
-/* Gathers neighbouring pieces into frames. */
+/* Merges successive extracts into full frames of the new pack. */
 struct merger {
 	struct packer packer;
 	struct frame frame;
@@ -198,7 +203,7 @@ static int merger_add(struct merger *merger, struct extract *extract, struct err
 	return rc;
 }
 
-/* How many packs' worth of memory compaction may hold: half as much as uploads may. */
+/* How many packs' worth of memory compaction may use: half of the budget for uploads. */
 static size_t packs_in_memory_max(const struct gc_context *gc)
 {
 	uint64_t bytes = gc->upload_memory_bytes;
@@ -206,12 +211,16 @@ static size_t packs_in_memory_max(const struct gc_context *gc)
 	return bytes ? bytes / 2 / BLOCK_BYTES / gc->packs->pack_blocks : SIZE_MAX;
 }
 
+/* One group for each GETS_AT_ONCE packs that fit in memory, but always at least one. */
 static size_t groups_at_once(const struct gc_context *gc)
 {
 	return MAX(MIN(packs_in_memory_max(gc) / GETS_AT_ONCE, GROUPS_AT_ONCE), 1);
 }
 
-/* Beside the victims that it is reading, a group holds their survivors and its new pack. */
+/*
+ * Of a group's share of the memory, two packs' worth goes to the extracts and to the new pack. The rest is
+ * for the victims that it is reading, of which there must be at least one.
+ */
 static size_t gets_at_once(const struct gc_context *gc)
 {
 	return MIN(MAX(packs_in_memory_max(gc) / groups_at_once(gc), 3) - 2, GETS_AT_ONCE);
@@ -266,7 +275,10 @@ static void form_groups(struct compaction *compaction, size_t count)
 	vec_push(&compaction->group_starts, count);
 }
 
-/* A victim's tenants are either all its own, or all forwarded to it. */
+/*
+ * Prepares the forwarding objects for a victim that has been copied. Either its live frames are all its own,
+ * and it gets a forwarding object; or it is itself a copy, and the objects that point at it change.
+ */
 static void redirect(struct compaction *compaction, const struct victim *victim)
 {
 	struct stored_forward fresh = { .id = victim->pack->id },

@@ -1,11 +1,12 @@
+/* Marks name a frame by its original pack. Forwarding objects say which pack to account it to. */
 #include "blkd/gc/inventory.h"
 
 #define FIRST_FRAME_BYTES (80 * KIB) /* more than any frame of blocks takes */
 enum {
-	GETS_AT_ONCE = 32
+	GETS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
 };
 
-/* Both kinds of item start with their id. */
+/* For stored_pack and stored_forward, which both begin with their id. */
 static int compare_ids(const void *a, const void *b)
 {
 	const struct pack_id *x = a, *y = b;
@@ -32,7 +33,7 @@ struct reading {
 	struct bucket *bucket;
 };
 
-/* One that is gone since the listing was garbage to an earlier collector. */
+/* An object that was deleted since the listing was garbage to an earlier collector. */
 static int read_forward(void *arg, size_t index, struct err *err)
 {
 	struct reading *reading = arg;
@@ -69,6 +70,7 @@ int inventory_read(struct inventory *inventory, struct bucket *bucket, struct er
 				   &(struct reading){ inventory, bucket }, err);
 }
 
+/* A frame's stored bytes count as alive in proportion to its live items. */
 static void account_frame(struct stored_pack *pack, const struct pack_use *use, const struct frame_use *frame,
 			  struct block_ptr at)
 {
@@ -113,7 +115,7 @@ void inventory_account(struct inventory *inventory, const struct marks *marks)
 	}
 }
 
-/* Blocks keep their addresses, so a copy holds only those of other packs. */
+/* Blocks keep their addresses, so the addresses in a copy are all those of other packs. */
 int inventory_may_be_copy(struct bucket *bucket, const struct stored_pack *pack, struct err *err)
 {
 	struct object_key key = pack_key(PACKS_PREFIX, pack->id);

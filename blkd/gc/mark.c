@@ -1,10 +1,14 @@
+/*
+ * A page is marked when it is first reached, and is followed only then, so a page that many maps share is
+ * read once. Marks take a bit for each item, and a few bytes for each live frame.
+ */
 #include "blkd/gc/mark.h"
 
 #include "base/check.h"
 #include "blkd/schema/snapshot.h"
 
 enum {
-	LOADS_AT_ONCE = 64
+	LOADS_AT_ONCE = 64 /* hides the store's latency, and leaves a third of the fetcher's slots free */
 };
 
 enum map_kind {
@@ -34,7 +38,7 @@ bool marks_has(const struct marks *marks, struct block_addr addr)
 	return use_has(marks_find(marks, pack_of(addr)), addr);
 }
 
-/* Returns whether it is newly marked. */
+/* Returns whether the block or page was not marked before. */
 static bool mark(struct marks *marks, const struct block_ptr *ptr, const void *origin)
 {
 	struct pack_use *use = ptr_is_stored(ptr) ? marks_find(marks, pack_of(ptr->addr)) : NULL;
@@ -141,6 +145,7 @@ static int compare_frames(const void *a, const void *b)
 	return compare_u64(((const struct frame_use *)a)->offset, ((const struct frame_use *)b)->offset);
 }
 
+/* A frame gets an entry each time that marking returns to it. This sorts the entries, and merges them. */
 void marks_end(struct marks *marks)
 {
 	size_t steps = 0;

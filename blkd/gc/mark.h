@@ -1,4 +1,7 @@
-/* The collector's first half: finds every block and page that some root reaches. */
+/*
+ * Marking, which finds every block and page that a set of roots reaches. The usage scan follows maps in the
+ * same way, with a marking function of its own. Only the fibers of one run or scan use a struct marks.
+ */
 #pragma once
 
 #include "blkd/gc/context.h"
@@ -11,28 +14,34 @@ struct frame_use {
 	bool may_be_missing; /* no head reaches it */
 };
 
-/* Of a pack as it was first written, wherever its blocks are now. */
+/* What is marked in a pack as it was first written, wherever compaction has moved its blocks since. */
 struct pack_use {
 	struct table_link by_id;
 	struct link link;
 	struct pack_id id;
-	const void *first_origin;     /* if no head reaches the pack, the origin that first did */
-	VEC(struct frame_use) frames; /* by offset, once marking has ended */
-	uint8_t live[PACK_ITEMS_MAX / 8];
+	const void *first_origin;	  /* the origin that first reached it; NULL if a head does */
+	VEC(struct frame_use) frames;	  /* sorted by offset, once marking has ended */
+	uint8_t live[PACK_ITEMS_MAX / 8]; /* a bit for each item */
 };
 
+/* Made by marks_of. The caller may then set the three callbacks, each of which may be NULL. */
 struct marks {
 	const struct gc_context *gc;
-	/* In place of the collector's own marking, or NULL. Returns whether to go below a page. */
+	/* Replaces the collector's own marking. For a page, it returns whether to follow its pointers. */
 	bool (*mark)(struct marks *marks, const struct block_ptr *ptr);
-	/* Or NULL. err says why, with -ENOENT if the page is certainly missing. Returns 0 to pass over it. */
+	/*
+	 * Called when a page cannot be read. err says why, with -ENOENT if the page is certainly missing.
+	 * Returns 0 to pass over the page, or the error with which marking fails.
+	 */
 	int (*page_failed)(struct marks *marks, const void *origin, struct err *err);
-	/* Or NULL. Called often, from any of the fibers that work on the marks, and it may wait. */
+	/* Called often, from any of the fibers of the run. It may wait. */
 	void (*on_progress)(struct marks *marks);
-	void *origin;	     /* the caller's name for the roots that it adds next */
-	bool may_be_missing; /* all that heads reach has been marked, and the rest may have been collected */
+	/* The caller's tag for the roots that it adds next, which page_failed gets back. */
+	void *origin;
+	/* Set once all that heads reach is marked. What is found after that may have been collected. */
+	bool may_be_missing;
 
-	bool is_complete; /* every root has been followed to its end, so whatever is unmarked is garbage */
+	bool is_complete; /* every root has been followed, so whatever is unmarked is garbage */
 	struct table by_id;
 	struct list uses;
 	struct map_walk walk;
@@ -40,12 +49,15 @@ struct marks {
 
 struct marks marks_of(const struct gc_context *gc);
 void marks_add_root(struct marks *marks, const struct map_root *root, bool is_index);
+/* Adds the head's map, its hot set and its snapshots. */
 void marks_add_head(struct marks *marks, const struct head *head);
-/* Waits while it follows the roots added so far. A page that cannot be read fails it, by default. */
+/* Waits while it follows the roots added so far. Without page_failed, any unreadable page is a failure. */
 int marks_follow(struct marks *marks, struct err *err);
 void marks_report_progress(struct marks *marks);
+/* Call this once every root has been followed. It yields to the loop now and then. */
 void marks_end(struct marks *marks);
 void marks_free(struct marks *marks);
 
+/* NULL if nothing in the pack is marked. */
 struct pack_use *marks_find(const struct marks *marks, struct pack_id id);
 bool marks_has(const struct marks *marks, struct block_addr addr);

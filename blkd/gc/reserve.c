@@ -1,3 +1,4 @@
+/* The reserve is all zeroes. A read of its first byte tells whether it exists. */
 #include "blkd/gc/reserve.h"
 
 #include "blkd/schema/object.h"

@@ -1,6 +1,7 @@
 /*
- * Heads are followed first, so a page that a head needs is never taken for one that only a pin reaches. The
- * origin of a page in the marks is a volume's name while heads are followed, and a node's record after that.
+ * Heads are followed first, so that a missing page which a head needs always stops the run, even if a GC root
+ * reaches it too. A page's origin in the marks is a volume's name while heads are followed, and a node's
+ * record after that.
  */
 #include "blkd/gc/roots.h"
 
@@ -12,7 +13,7 @@
 #include "blkd/schema/takeover_root.h"
 
 enum {
-	GETS_AT_ONCE = 32
+	GETS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
 };
 
 static int add_remedy(int rc, const char *remedy, struct err *err)
@@ -113,7 +114,10 @@ struct node_record *roots_node(const struct roots *roots, uint64_t id)
 				     : NULL;
 }
 
-/* A dry run, or a run beside one that cannot write, may also miss a map that the head no longer has. */
+/*
+ * The page may be gone for a harmless reason: another run may have collected it since the head was read, if
+ * that run or this one writes no record. So the advice begins with trying again.
+ */
 static int head_page_failed(struct marks *marks, const void *origin, struct err *err)
 {
 	const char *volume = origin;
@@ -129,7 +133,7 @@ static int head_page_failed(struct marks *marks, const void *origin, struct err 
 		err->text, volume);
 }
 
-/* A hold has only its node's id. */
+/* The record that stands for a takeover root has only its node's id. */
 static const char *name_of(const struct roots *roots, const struct node_record *record)
 {
 	const struct node_record *known = *record->name ? record : roots_node(roots, record->id);
@@ -145,7 +149,7 @@ void roots_warn_missing(struct roots *roots, const void *origin)
 {
 	const struct node_record *record = origin;
 
-	COVER("a pinned map was not whole in the store");
+	COVER("the map of a GC root was not whole in the store");
 	warnings_add(roots->collection->warnings,
 		     "part of a map that is kept for node %s is missing from the store, and gc passed over "
 		     "it; " GC_ROOT_REMEDY,

@@ -1,13 +1,15 @@
-/* A first pass finds what is shared, and a second adds up the rest. Neither goes below a shared page again.
+/*
+ * A first pass over all volumes finds what is shared, and a second adds up what each has to itself. Neither
+ * goes below a page that is already known to be shared.
  */
 #include "blkd/gc/usage_scan.h"
 
 enum {
-	GETS_AT_ONCE = 32,
+	GETS_AT_ONCE = 32, /* hides the store's latency, and leaves most of its slots to guests */
 	WORDS = PACK_ITEMS_MAX / 64
 };
 
-/* A bit for each item. */
+/* Each set has a bit for each item of the pack. */
 struct scanned_pack {
 	struct table_link by_id;
 	struct pack_id id;
@@ -32,7 +34,7 @@ static bool bit_test(const uint64_t *bits, struct block_addr addr)
 	return bits[addr_index(addr) / 64] >> addr_index(addr) % 64 & 1;
 }
 
-/* Returns whether it was clear. */
+/* Returns whether the bit was clear before. */
 static bool bit_set(uint64_t *bits, struct block_addr addr)
 {
 	bool was_set = bit_test(bits, addr);
@@ -41,7 +43,9 @@ static bool bit_set(uint64_t *bits, struct block_addr addr)
 	return !was_set;
 }
 
-/* NULL if the item is known to be shared, or the current volume has come by already. */
+/*
+ * Returns the item's pack; or NULL if the item is known to be shared, or this volume has reached it before.
+ */
 static struct scanned_pack *visit(struct usage_scan *scan, struct block_addr addr)
 {
 	struct scanned_pack *pack = pack_find(scan, pack_of(addr));
@@ -58,6 +62,7 @@ static struct scanned_pack *visit(struct usage_scan *scan, struct block_addr add
 	return !bit_test(pack->shared, addr) && bit_set(pack->visited, addr) ? pack : NULL;
 }
 
+/* An item counts for an equal part of its frame. */
 static uint64_t stored_bytes(const struct block_ptr *ptr)
 {
 	return ptr->len / (ptr->others + 1U);

@@ -1,3 +1,4 @@
+/* Warnings are few, so a linear search finds repeats. */
 #include "blkd/gc/warnings.h"
 
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-/* What a command that succeeded has to tell its caller. */
+/* The warnings that a command returns to its caller although it succeeded. */
 #pragma once
 
 #include "base/err.h"
@@ -7,11 +7,11 @@ enum {
 	WARNINGS_KEPT = 8 /* a screenful; the log has them all */
 };
 
-/* Zero is empty. */
+/* A zeroed list is empty. */
 struct warnings {
 	size_t count;
 	char texts[WARNINGS_KEPT][sizeof(((struct err *)0)->text)];
 };
 
-/* Logs it too. One that is there already is not added again. */
+/* Adds a warning and logs it, unless the list already has the same text. */
 void warnings_add(struct warnings *warnings, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,6 +1,7 @@
 /*
- * A slot is empty, or a tagged pointer: to a node, to an entry, or to a patch, which has an entry for
- * each sector of a block that was written in part. A zeroed range may fill a slot at any height.
+ * A slot is empty, or is a tagged pointer to a tree node, to a log entry, or to a patch. A patch stands for a
+ * block that was written in part, and has an entry for each sector. The entry of a zeroed range may fill a
+ * slot at any height.
  */
 #include "blkd/map/delta.h"
 
@@ -10,7 +11,7 @@
 #include "blkd/map/map.h"
 
 enum {
-	FAN_BITS = 6,
+	FAN_BITS = 6, /* a wider node makes lookups shorter, but costs more to copy after a freeze */
 	FAN = 1 << FAN_BITS,
 	NODES_FREED_PER_TURN = 32 /* up to 2,048 entries, which take well under a millisecond */
 };
@@ -24,9 +25,9 @@ enum slot_tag {
 struct delta_node {
 	union {
 		uint64_t refcount;
-		struct delta_node *next_dead; /* once there are none */
+		struct delta_node *next_dead; /* once the count has reached 0 */
 	};
-	uint64_t min_seq, max_seq; /* bounds on what is below */
+	uint64_t min_seq, max_seq; /* bounds on the sequence numbers of the entries below */
 	uintptr_t slots[FAN];
 };
 
@@ -93,7 +94,7 @@ static void slot_drop(struct deltas *deltas, uintptr_t slot)
 	}
 }
 
-/* A timer, since a task could run several times before guests get their turn. */
+/* This is a timer, because a deferred task could run several times before guests get their turn. */
 static void freer_fire(struct timer *timer)
 {
 	struct deltas *deltas = container_of(timer, struct deltas, freer);
@@ -118,6 +119,7 @@ static void slot_replace(struct deltas *deltas, uintptr_t *slot, uintptr_t value
 	slot_drop(deltas, old);
 }
 
+/* The new node's bounds are those of what the slot bounds_of points at. Its slots are not set. */
 static struct delta_node *node_new(struct deltas *deltas, uintptr_t bounds_of)
 {
 	struct delta_node *node = pool_take(&deltas->nodes);
@@ -130,7 +132,7 @@ static struct delta_node *node_new(struct deltas *deltas, uintptr_t bounds_of)
 	return node;
 }
 
-/* Makes the slot hold a node that nobody else sees, and notes that seq will go below it. */
+/* Makes the slot point at an unshared node, by copying if need be, and widens its bounds to include seq. */
 static struct delta_node *node_own(struct deltas *deltas, uintptr_t *slot, uint64_t seq)
 {
 	struct delta_node *old = node_in(*slot), *node = old;
@@ -319,7 +321,7 @@ uint64_t delta_shared_span(const struct delta *a, const struct delta *b, uint64_
 	return span_from(block, trees[0].height * FAN_BITS);
 }
 
-/* Returns the lowest sequence number that is left. */
+/* Releases the published sectors. Returns the lowest sequence number that is left, or UINT64_MAX. */
 static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t published_seq)
 {
 	uint64_t min_seq = UINT64_MAX;
@@ -335,7 +337,7 @@ static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t 
 	return min_seq;
 }
 
-/* Likewise; 0 if the budget ran out. */
+/* As trim_patch, for all that is below a slot. Returns 0 if the budget ran out. */
 static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t published_seq, size_t *budget)
 {
 	struct delta_node *node = node_in(*slot);
@@ -358,7 +360,7 @@ static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t publi
 		if (min_seq)
 			node->min_seq = min_seq;
 		*budget -= MIN(*budget, FAN);
-		/* It is empty, so nothing is left for later. */
+		/* The node has no children left, so it need not go through the list of dead nodes. */
 		if (min_seq == UINT64_MAX && node->refcount == 1) {
 			pool_give(&deltas->nodes, node);
 			*slot = 0;

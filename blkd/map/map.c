@@ -1,8 +1,9 @@
+/* Each lookup follows one path from the root. map_shared_span follows two, until they meet. */
 #include "blkd/map/map.h"
 
 enum {
-	AHEAD_PAGES_MAX = 256,
-	STEPS_AHEAD = 64
+	AHEAD_PAGES_MAX = 256, /* leaves for 256 MiB; bounds the loads that one read starts */
+	STEPS_AHEAD = 64       /* how many steps of read-ahead the leaves are loaded for */
 };
 
 static size_t index_in(unsigned level, uint64_t block)
@@ -85,7 +86,7 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 {
 	if (miss->path.len == 0 || miss->missing_level != 0)
 		return;
-	/* Reading ahead goes on in steps like this one, which should not each wait for a leaf first. */
+	/* Read-ahead will take more steps of this size, and they should not each have to wait for a leaf. */
 	if (priority == BUCKET_PREFETCH)
 		blocks *= STEPS_AHEAD;
 	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, pages_at_once(pages, AHEAD_PAGES_MAX)); i++) {

@@ -1,9 +1,15 @@
-/* Looking things up in a published map. Only the calls that take an err wait. */
+/*
+ * Looks up blocks in a published map, through the page cache. It runs on the page cache's thread, and only
+ * the calls that take an err may wait. To go through whole maps, see walk.h.
+ */
 #pragma once
 
 #include "blkd/map/pages.h"
 
-/* The pages above a missing one. Whoever waits for that holds them, or a tight budget could starve it. */
+/*
+ * The pages above a missing one. A reader references them while it waits for that page. With a tight budget
+ * they could otherwise be evicted meanwhile, again and again, and the lookup would never finish.
+ */
 struct map_path {
 	struct page *pages[MAP_HEIGHT_MAX];
 	size_t len;
@@ -13,33 +19,41 @@ void map_path_incref(const struct map_path *path);
 void map_path_decref(struct map_path *path);
 
 struct map_answer {
-	struct block_ptr ptr; /* the block's; or that of the page which is missing */
-	uint64_t span;	      /* blocks from here on for which the answer holds */
+	struct block_ptr ptr; /* the block's pointer, or that of the page which is missing */
+	uint64_t span;	      /* how many blocks, from this one on, have the same answer */
 	int missing_level;
 	struct map_path path;
-	size_t index; /* of the missing page, in the last of the path */
+	size_t index; /* of the missing page, within the last page of the path */
 };
 
-/* False if a page has to be loaded first. */
+/* Returns false if a page is not in memory. out then says which page to load. */
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out);
-/* Names the block's leaf, and prefetches its entry there. NULL if it has none, or a page above is missing. */
+/*
+ * Returns the pointer to the block's leaf, and has the CPU prefetch the block's entry in it. Returns NULL if
+ * there is no such leaf, or if a page above it is not in memory.
+ */
 const struct block_ptr *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
-/* Waits for the missing page. map_find then gets further, if it is called before the next wait. */
+/* Waits for the missing page. map_find then gets further, if it is called before the fiber's next wait. */
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err);
-/* Starts loading the pages that follow a missing leaf, for a reader that will want this many blocks. */
+/* Starts loading the leaves that follow a missing one, for a reader that will want this many blocks. */
 void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t blocks,
 		    enum bucket_priority priority, const void *owner);
 
-/* The held page at a level that covers a block; NULL if that is all holes, or above the root. */
+/*
+ * Yields the page at this level that covers the block, with a reference that the caller releases. Yields NULL
+ * if that range is all holes, or if the level is above the root.
+ */
 int map_get_page(struct pages *pages, const struct map_root *root, unsigned level, uint64_t block,
 		 struct page **out, struct err *err);
-/* How many blocks from here on lie in a subtree that both maps share; 0 if this block differs. */
+/* Yields how many blocks from this one on lie in a subtree that both maps share; 0 if this block differs. */
 int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, uint64_t block, uint64_t *span,
 		    struct err *err);
 
+/* The blocks from this one to the end of its aligned range of 2^shift. */
 static inline uint64_t span_from(uint64_t block, unsigned shift)
 {
 	return (UINT64_C(1) << shift) - (block & ((UINT64_C(1) << shift) - 1));
 }
 
+/* More blocks than any volume has, but far from overflowing when it is added to a block number. */
 #define SPAN_ENDLESS (UINT64_C(1) << 48)

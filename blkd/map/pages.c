@@ -1,9 +1,9 @@
 /*
- * Memory is evicted by CLOCK. RocksDB holds two generations: pages in use are saved again into the
- * current one, and when that is full the older one is dropped whole, so dead pages need no tracking.
+ * Memory is evicted by CLOCK. RocksDB has two generations of pages: a page that is used is saved again into
+ * the current one, and when that is full the older one is dropped whole. So dead pages need no tracking.
  *
- * A lookup never waits for RocksDB's writes. So it may miss a page that was evicted before it was written: it
- * then asks the store, and looks again once the writes are done, in case the store is down.
+ * A lookup never waits for RocksDB's writes, so it may miss a page that was evicted before it was written. It
+ * then asks the store, and looks in RocksDB again once the writes are done, in case the store is down.
  */
 #include "blkd/map/pages.h"
 
@@ -11,16 +11,17 @@
 #include "base/checksum.h"
 
 enum {
-	LOOKUPS_AT_ONCE = 32,
-	LOOKUP_FIBERS_MAX = 4,
-	SAVES_AT_ONCE = 32,
-	TASK_SHARE = 6,
-	TASK_PAGES_MIN = 8,
-	VISITS_PER_TURN = 2048, /* to pages that may be evicted */
+	LOOKUPS_AT_ONCE = 32,  /* pages in one call to RocksDB, which share a hand-off to a worker */
+	LOOKUP_FIBERS_MAX = 4, /* such calls at once, so that a slow one does not delay all others */
+	SAVES_AT_ONCE = 32,    /* pages that are encoded in one go on the loop's thread */
+	TASK_SHARE = 6,	    /* one task may use a sixth of the budget, so several fit beside guests' reads */
+	TASK_PAGES_MIN = 8, /* but a tiny budget must not reduce a task to one page at a time */
+	VISITS_PER_TURN = 2048, /* pages that eviction looks at before it lets guests have a turn */
 };
+/* A replaced page is freed if it goes unused this long, which gives readers time to move to the new map. */
 #define SWEEP_GAP_NS (2 * NS_PER_S)
 
-/* A page that is being looked for. It ends when its last ask does. */
+/* The search for one page, first in RocksDB and then in the store. It is given up with its last request. */
 struct load {
 	struct table_link by_addr;
 	struct link queued; /* for a lookup in RocksDB */
@@ -31,8 +32,7 @@ struct load {
 	bool is_fetching, is_ending;
 };
 
-/* One caller's interest in a load. Each fetches in its own name, and the fetcher makes one request of them.
- */
+/* One caller's interest in a load. Each fetches in its owner's name, and the fetcher merges the fetches. */
 struct page_request {
 	struct link link;
 	struct load *load;
@@ -45,14 +45,17 @@ struct pages {
 	struct meta *meta;
 	struct fetcher *fetcher;
 	struct table resident, loads;
-	struct list clock, replaced, sweeping, unsaved; /* each page in memory is in one of these */
-	struct list lookups, second_lookups, draining;	/* of loads */
-	uint64_t evictions, written_evictions;		/* RocksDB has the pages of the first so many */
+	/* Each page in memory is in one of these lists. */
+	struct list clock, replaced, sweeping, unsaved;
+	/* Loads that wait: for a lookup, for RocksDB's writes to be drained, and for the drain under way. */
+	struct list lookups, second_lookups, draining;
+	/* The pages of the first written_evictions evictions are certainly in RocksDB. */
+	uint64_t evictions, written_evictions;
 	bool is_draining, is_sweeping;
 	uint64_t memory_bytes, memory_budget;
 	uint64_t generation, generation_bytes, disk_budget;
 	unsigned lookup_fibers;
-	size_t visits_left; /* before eviction gives up, since all pages may be held */
+	size_t visits_left; /* before eviction gives up, since every page may be referenced */
 	struct task maintenance;
 };
 
@@ -99,7 +102,7 @@ static void list_for_eviction(struct pages *pages, struct page *page)
 	list_push(page->is_replaced ? &pages->replaced : &pages->clock, &page->link);
 }
 
-/* For a page that is in no list. One that has been used since the last call gets another chance. */
+/* Frees a page that is in no list, unless it is referenced or has been used since it was last looked at. */
 static void evict_if_unused(struct pages *pages, struct page *page)
 {
 	if (page->refcount || page->used) {
@@ -116,6 +119,7 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 
 static void evict(struct pages *pages)
 {
+	/* Two turns of the clock: the first may do nothing but clear the pages' `used`. */
 	if (!pages->visits_left)
 		pages->visits_left = 2 * pages->resident.len;
 	for (size_t visits = 0; pages->visits_left && pages->memory_bytes > pages->memory_budget;
@@ -130,7 +134,10 @@ static void evict(struct pages *pages)
 		page = list_pop(from, struct page, link);
 		if (!page)
 			break;
-		/* A replaced page that is spared goes to the clock, or the hand would never get there. */
+		/*
+		 * A replaced page that is spared joins the clock. Otherwise this loop would never get beyond
+		 * it.
+		 */
 		page->is_replaced = false;
 		evict_if_unused(pages, page);
 	}
@@ -155,7 +162,7 @@ static void sweeper(void *arg)
 	pages->is_sweeping = false;
 }
 
-/* It counts as used, so that it outlasts the first sweep: readers have yet to move to the new map. */
+/* The page counts as used, so that it outlasts the first sweep: readers have yet to move to the new map. */
 void pages_set_replaced(struct pages *pages, struct block_addr addr)
 {
 	uint64_t hash = addr_hash(addr);
@@ -192,6 +199,7 @@ static void maintenance_run(struct task *task)
 	evict(pages);
 }
 
+/* Records a use of the page, and has it saved again if RocksDB's current generation lacks it. */
 static void touch(struct pages *pages, struct page *page)
 {
 	page->used = true;
@@ -265,7 +273,7 @@ static void request_free(struct page_request *request)
 	free(request);
 }
 
-/* A callback may cancel any other waiter. */
+/* Answers every request. They are taken one at a time, as a callback may cancel any other waiter. */
 static void load_end(struct load *load, struct page *page, const struct err *err, bool is_missing)
 {
 	struct page_request *request;
@@ -323,6 +331,7 @@ static void request_fetched(struct fetch_waiter *fetch, const struct frame *fram
 	}
 }
 
+/* Ends the load with a value from RocksDB. Returns false if the value is absent or damaged. */
 static bool load_saved(struct load *load, const struct buf *value, uint64_t generation)
 {
 	struct reader in = reader_of(value->data, value->len);
@@ -341,6 +350,7 @@ static bool load_saved(struct load *load, const struct buf *value, uint64_t gene
 
 static void start_lookup_fiber(struct pages *pages);
 
+/* Waits for RocksDB's writes, and then queues the loads that missed for a second lookup. */
 static void drainer(void *arg)
 {
 	struct pages *pages = arg;
@@ -393,7 +403,10 @@ static void look_up_some(struct pages *pages)
 	}
 	meta_get(pages->meta, keys, values, 2 * count);
 	for (size_t i = 0; i < count; i++) {
-		/* It may have ended meanwhile, and another may be queued in its place. */
+		/*
+		 * The load may have ended during the wait, and another for the same page may be queued in its
+		 * place.
+		 */
 		load = load_find(pages, addrs[i], levels[i]);
 		if (load && !link_is_listed(&load->queued) && !load_saved(load, &values[2 * i], generation) &&
 		    !load_saved(load, &values[2 * i + 1], generation - 1))
@@ -532,7 +545,9 @@ struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t me
 		.loop = fiber_loop(),
 		.meta = meta,
 		.fetcher = fetcher,
-		/* Eviction waits for the end of a round, so the rest is for what arrives within one. */
+		/*
+		 * Eviction runs only after a round, so leave a quarter for the pages that arrive within one.
+		 */
 		.memory_budget = memory_budget / 4 * 3,
 		.disk_budget = disk_budget,
 		.maintenance.run = maintenance_run,

@@ -1,10 +1,11 @@
+/* A change rewrites the whole of each shard that it touches. blkd/schema/snapshot.h has the records' form. */
 #include "blkd/map/snapshot_index.h"
 
 #include <string.h>
 
 enum {
 	SHARDS = 1 << LEAF_BITS,
-	LOADS_AT_ONCE = 64
+	LOADS_AT_ONCE = 64 /* even a full index is then read in four round trips to the store */
 };
 
 static size_t shard_of(const char *name)
@@ -12,7 +13,7 @@ static size_t shard_of(const char *name)
 	return hash_str(name) % SHARDS;
 }
 
-/* *out is held, or NULL for an empty bucket. */
+/* Yields the shard with a reference that the caller releases, or NULL if the shard is empty. */
 static int shard_get(struct pages *pages, const struct map_root *index, size_t shard, struct page **out,
 		     struct err *err)
 {
@@ -126,6 +127,7 @@ static int rewrite_shard(void *arg, size_t index, struct err *err)
 		index_record_put(&update->blobs[shard], fresh.data, fresh.len);
 		(*update->count)++;
 	}
+	/* Leave room for the page's header. */
 	if (update->blobs[shard].len > BLOB_BYTES_MAX - KIB)
 		return err_set(err, -ENOSPC, "the index of snapshots is full; remove some");
 	return blob.bad ? index_malformed(err) : rc;

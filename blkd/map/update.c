@@ -1,4 +1,6 @@
-/* It works a level at a time from the leaves up: the pages rewritten at one level are the next one's changes.
+/*
+ * An update works a level at a time, from the leaves up. The pages that it rewrites at one level are the
+ * changes for the level above.
  */
 #include "blkd/map/update.h"
 
@@ -7,8 +9,8 @@
 #include "base/check.h"
 
 enum {
-	PAGES_AT_ONCE = 128,
-	LOADS_AT_ONCE = 64,
+	PAGES_AT_ONCE = 128,	/* rewritten as one batch, whose old and new pages are all in memory */
+	LOADS_AT_ONCE = 64,	/* hides the store's latency when the old pages are not cached */
 	CHANGES_PER_TURN = 8192 /* going through them, or sorting them, takes about a millisecond */
 };
 
@@ -78,6 +80,7 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 		rc = packer_upload(&writer->packer, err);
 		release_pages(writer);
 	}
+	/* A small checkpoint changes one page at a level, which is not worth a hand-off to a worker. */
 	if (count > 4)
 		fiber_offload(WORK_BACKGROUND, encode_pages, &job);
 	else
@@ -111,7 +114,7 @@ static int load_old(void *arg, size_t index, struct err *err)
 			    rewrite->index << level_shift(level->number + 1), &rewrite->old, err);
 }
 
-/* Returns false if nothing changes. *out is NULL if the page ends up empty. */
+/* Builds the changed page. Returns false if nothing changes. *out is NULL if the page ends up all holes. */
 static bool apply(const struct level *level, const struct rewrite *rewrite, struct page **out)
 {
 	size_t width = level_entries(level->number), len = rewrite->old ? rewrite->old->len : 0;
@@ -197,7 +200,7 @@ static void sort_above(struct level *level)
 		sort_changes(level);
 }
 
-/* Pages that a hole covers wholly are never read: they become one hole in the level above. */
+/* Pages that a hole covers wholly are never read: they become a hole in the level above. */
 static int rewrite_level(struct level *level, const struct map_change *changes, size_t count, uint64_t limit,
 			 struct err *err)
 {
@@ -250,7 +253,10 @@ int map_update(struct map_writer *writer, struct map_root *root, const struct ma
 		*level = (struct level){ .writer = writer, .old_root = &old, .number = number };
 		rc = rewrite_level(level, changes, count,
 				   UINT64_C(1) << (level_shift(height) - level_shift(number)), err);
-		/* A map that grows taller hangs its old root, if that stays, under the new one. */
+		/*
+		 * When a map grows taller, its old root becomes the first child of a new page, unless it was
+		 * rewritten.
+		 */
 		if (number + 1 == old.height && (!level->above.len || level->above.items[0].first > 0)) {
 			vec_push(&level->above, (struct map_change){ 0, 1, old.ptr });
 			sort_above(level);

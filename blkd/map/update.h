@@ -1,4 +1,7 @@
-/* Makes a new published map from an old one and a list of changes, on a fiber. */
+/*
+ * Makes a new published map from an old one and a list of changes. It runs on a fiber of the I/O thread, and
+ * every call may wait.
+ */
 #pragma once
 
 #include "blkd/map/map.h"
@@ -6,11 +9,14 @@
 
 struct map_change {
 	uint64_t first;
-	uint64_t count; /* more than 1 only for holes */
+	uint64_t count; /* blocks; more than 1 only for holes */
 	struct block_ptr ptr;
 };
 
-/* Several updates may share one writer, and so one pack. Their pages stay in memory until it is uploaded. */
+/*
+ * Writes new pages into packs. Several updates may share one writer, and so one pack. The writer references
+ * the pages until their pack is uploaded, because until then they could not be fetched again.
+ */
 struct map_writer {
 	struct pages *pages;
 	struct packer packer;
@@ -19,11 +25,14 @@ struct map_writer {
 	bool is_last; /* no further update will read the pages that are added now, so they need not stay */
 };
 
-/* The changes are in order and do not overlap. The result may be used once the writer is finished. */
+/*
+ * Replaces *root by the root of the changed map. The changes must be in order and must not overlap. Only the
+ * same writer may use the new map until map_writer_finish has succeeded.
+ */
 int map_update(struct map_writer *writer, struct map_root *root, const struct map_change *changes,
 	       size_t count, struct err *err);
-/* Takes the new pages, and yields their refs. At most PACK_ITEMS_MAX / 4 at once. */
+/* Takes ownership of new pages, at most PACK_ITEMS_MAX / 4 of them, and yields their pointers. */
 int map_writer_add(struct map_writer *writer, struct page **pages, size_t count, struct block_ptr *ptrs,
 		   struct err *err);
-/* Waits. Uploads the rest unless rc is a failure already, and frees the writer. Returns the outcome. */
+/* Uploads the last pack unless rc is already a failure, and frees the writer. Returns the overall result. */
 int map_writer_finish(struct map_writer *writer, int rc, struct err *err);

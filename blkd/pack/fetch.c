@@ -1,10 +1,10 @@
 /*
- * A job is one frame, and each of its waiters queues for a slot in its own name. When the turn of any of them
- * comes, a fiber takes the job, and as a group the jobs that follow it in its pack. A slot stands for an
- * equal part of the memory, so a large group takes several. If the store fails, the fiber ends, and each job
- * backs off without a slot before its waiters queue again.
+ * A job fetches one frame, and each of its waiters queues for a slot in its own name. When the turn of any of
+ * them comes, a fiber takes the job, together with the jobs for the frames that follow it in its pack. That
+ * is a group. Each slot stands for an equal part of the memory, so a large group takes several. If the store
+ * fails, the fiber ends, and each job backs off without a slot before its waiters queue again.
  *
- * A pack that is gone has been compacted, and its forwarding object says where to.
+ * A pack that is gone has normally been compacted, and its forwarding object says where its frames are.
  */
 #include "blkd/pack/fetch.h"
 
@@ -13,15 +13,21 @@
 #include "blkd/schema/forward.h"
 
 enum {
-	DEFAULT_SLOTS = 96,
-	BLOB_EXPANSION = 4, /* a guess, since a ref does not tell a blob's decoded size */
-	GROUP_JOBS_MAX = 64,
+	DEFAULT_SLOTS = 96,  /* three quarters of the store's 128, so that heads and uploads get through */
+	BLOB_EXPANSION = 4,  /* a guess, since a pointer does not give a blob's decoded size */
+	GROUP_JOBS_MAX = 64, /* full frames that make up GROUP_BYTES_MAX */
+	/*
+	 * Enough for damage in transit, and for a frame that several runs of the collector move in a row.
+	 * tests/model/compaction.pml checks the latter.
+	 */
 	TRIES = 6,
-	FORWARDS_CACHED = 1024
+	FORWARDS_CACHED = 1024 /* a miss costs two more requests: for the old pack, and for its forwarding */
 };
+/* One pack of the default size. A request never spans packs, so more would gain little. */
 #define GROUP_BYTES_MAX (4 * MIB)
+/* For callers with no memory plan. It makes each default slot a little larger than GROUP_BYTES_MAX. */
 #define DEFAULT_MEMORY_BYTES (512 * MIB)
-/* A full frame of blocks fits in one slot, both as it is stored and decoded. */
+/* A full frame must fit in one slot: 64 KiB as it is stored, 64 KiB decoded, and room for its header. */
 #define SLOT_BYTES_MIN (132 * KIB)
 
 enum fetch_class {
@@ -32,6 +38,10 @@ enum fetch_class {
 	CLASSES
 };
 
+/*
+ * In 32nds of the slots. Reads that a guest or a command waits for are assured a quarter, and the other
+ * classes just enough never to starve. Checkpoints' reads may take at most half.
+ */
 static const struct fair_share shares[CLASSES] = {
 	[CLASS_DEMAND] = { .assured = 8, .most = FAIR_WHOLE },
 	[CLASS_PEER] = { .assured = 2, .most = FAIR_WHOLE },
@@ -42,9 +52,9 @@ static const struct fair_share shares[CLASSES] = {
 struct fetch_job {
 	struct table_link by_place;
 	struct fetcher *fetcher;
-	struct group *group; /* NULL while it queues or backs off; it then has a waiter */
+	struct group *group; /* NULL while the job queues or backs off, which it does only with a waiter */
 	struct bucket_retry retry;
-	struct block_ptr ptr, where;
+	struct block_ptr ptr, where; /* as the map has it, and after forwarding */
 	enum bucket_priority priority;
 	enum fetch_route route;
 	struct list waiters;
@@ -79,11 +89,12 @@ struct group {
 	const void *owner;
 	struct fair_grant slots;
 	uint64_t memory_bytes;
-	struct deadline deadline; /* cancelled while nobody waits for what is still to be fetched */
+	/* Cancelled while nobody waits for the frames that are still to be fetched. */
+	struct deadline deadline;
 	enum bucket_priority priority;
 	struct fetch_job *jobs[GROUP_JOBS_MAX];
 	size_t count;
-	VEC(uint8_t *) replies; /* that frames borrow from */
+	VEC(uint8_t *) replies; /* the bodies of replies that frames point into; see frame_borrow */
 };
 
 /* Jobs that one ranged request serves. */
@@ -136,6 +147,7 @@ static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_
 	return &fetcher->forwards[pack_hash(pack) % FORWARDS_CACHED];
 }
 
+/* Sets job->where from the cached forwarding object of the job's pack, if there is one. */
 static void locate(struct fetcher *fetcher, struct fetch_job *job)
 {
 	const struct known_forward *known = known_forward(fetcher, pack_of(job->ptr.addr));
@@ -146,13 +158,13 @@ static void locate(struct fetcher *fetcher, struct fetch_job *job)
 	job->where = entry ? entry->to : job->ptr;
 }
 
-/* Whether the store failed, or the request was given up. Either says nothing about the object. */
+/* Whether the store failed or the request was given up, neither of which says anything about the object. */
 static bool is_unanswered(int rc)
 {
 	return rc == -EAGAIN || rc == -ECANCELED;
 }
 
-/* Fails if the forwarding object may exist, but cannot be read or understood. */
+/* Caches the pack's forwarding object, or its absence. Fails if one may exist but cannot be read. */
 static int learn_forward(struct fetcher *fetcher, struct pack_id pack)
 {
 	struct known_forward *known = known_forward(fetcher, pack);
@@ -206,7 +218,9 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 	bool is_absent = rc == -ENOENT;
 
 	if (rc == 0 && range->reply.body.len == len) {
-		/* A guest or a peer is about to wait for what is fetched ahead, also on a busy machine. */
+		/*
+		 * Prefetched frames are urgent too, because a guest or a peer will soon be waiting for them.
+		 */
 		fiber_offload(priority == BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
 		return 0;
 	}
@@ -225,7 +239,10 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 	return 0;
 }
 
-/* Tries the unsettled job at index, with those that lie right behind it unless it has failed before. */
+/*
+ * Requests the frame of the job at index, together with those that directly follow it. A job that has failed
+ * twice goes alone, in case a neighbour is to blame.
+ */
 static int try_from(struct group *group, size_t index)
 {
 	struct range range = { .fetcher = group->fetcher,
@@ -277,6 +294,7 @@ static void ask_peers(struct group *group)
 	}
 }
 
+/* A peer may send only some of a frame's blocks. Returns whether they are all that the waiter needs. */
 static bool serves(const struct frame *frame, const struct fetch_waiter *waiter)
 {
 	uint16_t lacking = waiter->needs;
@@ -309,7 +327,10 @@ static void answer(struct fetch_job *job, struct fetch_waiter *waiter)
 	waiter->done(waiter, NULL, err.code, &err);
 }
 
-/* Returns whether any waiter wants the frame cached. A callback may cancel any other waiter. */
+/*
+ * Answers the waiters with BUCKET_DEMAND, and returns whether any waiter wants the frame in the read cache. A
+ * callback may cancel any other waiter.
+ */
 static bool answer_demands(struct fetch_job *job)
 {
 	struct list later = { 0 };
@@ -327,6 +348,7 @@ static bool answer_demands(struct fetch_job *job)
 	return wanted;
 }
 
+/* Answers the remaining waiters. Those for whom a peer's frame was not enough start again, with the store. */
 static void job_end(struct fetcher *fetcher, struct fetch_job *job)
 {
 	struct list unserved = { 0 };
@@ -359,7 +381,7 @@ static void job_enqueue(struct bucket_retry *retry)
 		enqueue(job->fetcher, waiter);
 }
 
-/* A callback may cancel any other waiter. */
+/* Fails the waiters that are only hints. They are set apart first, as a callback may cancel any waiter. */
 static void drop_hints(struct fetch_job *job)
 {
 	static const struct err failure = { -EAGAIN, "the store has failed" };
@@ -395,6 +417,7 @@ static void job_postpone(struct fetcher *fetcher, struct fetch_job *job, bool ha
 	}
 }
 
+/* Cancels the group's request if none of its jobs has a waiter left. */
 static void review_interest(struct group *group)
 {
 	group->deadline.cancelled = true;
@@ -406,7 +429,7 @@ static void review_interest(struct group *group)
 	}
 }
 
-/* Answers the demands, and postpones the jobs that the store leaves unanswered. */
+/* Fetches the group's frames and answers the demands for them. Jobs that the store fails are postponed. */
 static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
 {
 	int rc = 0;
@@ -457,7 +480,10 @@ static void worker(void *arg)
 	loop_defer(fetcher->loop, &fetcher->dispatcher);
 }
 
-/* For the frame as it is stored, and for its decoded copy unless it can do without one. */
+/*
+ * The memory for the frame as it is stored, and for its decoded copy. A plain frame from the store needs no
+ * copy if the read cache can take its blocks from the reply. A frame with one item may be a blob.
+ */
 static uint64_t job_memory_bytes(const struct fetch_job *job)
 {
 	const struct fetcher *fetcher = job->fetcher;
@@ -490,7 +516,10 @@ static bool gather(struct group *group, struct fetch_job *job, uint64_t memory_m
 	return group->memory_bytes <= memory_max_bytes;
 }
 
-/* Returns false if the owner had better wait for its own fetches to end than make a smaller request now. */
+/*
+ * Returns false if the owner's share is too small for the whole group and it has fetches under way. Waiting
+ * for those to end is better than splitting the group into smaller requests.
+ */
 static bool start_group(struct fetcher *fetcher, struct fair_ticket *ticket)
 {
 	const struct fetch_waiter *first = container_of(ticket, struct fetch_waiter, ticket);
@@ -534,7 +563,7 @@ void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter)
 	struct fetch_job *job = job_find(fetcher, pack, waiter->ptr.offset);
 
 	ASSERT_ON_LOOP(fetcher->loop);
-	/* A peer's ref may be false, and must not spoil the job of a true one. */
+	/* A pointer that came from a peer may be wrong, and must not spoil the job for a correct one. */
 	if (!job || job->ptr.len != waiter->ptr.len) {
 		job = NEW(struct fetch_job);
 		job->fetcher = fetcher;

@@ -1,3 +1,4 @@
+/* A pack is built whole in memory. Its key is known from the start, so pointers can be handed out at once. */
 #include "blkd/pack/packer.h"
 
 #include <string.h>
@@ -5,7 +6,7 @@
 #include "base/check.h"
 
 enum {
-	READ_BACK_TRIES = 6 /* as many as any read gets, against damage in transit */
+	READ_BACK_TRIES = 6 /* as for every other read, to get past damage in transit */
 };
 
 void pack_lease_take(struct packs *packs, struct pack_lease *lease)
@@ -57,13 +58,16 @@ struct encoding {
 	struct block_ptr *ptrs;
 };
 
-/* Each frame's salt is 128 random bits, drawn once for the call, and its index. */
+/*
+ * On a worker. A frame's salt is 128 random bits, drawn once for the whole job, and then the frame's index.
+ */
 static void encode(void *arg)
 {
 	struct encoding *job = arg;
 	struct buf *out = &job->packer->bytes;
 	size_t expected = 0;
 
+	/* Grow the buffer once. A full frame's header, checksums and tag take less than 512 bytes. */
 	for (size_t i = 0; i < job->count; i++)
 		expected += job->frames[i].len + 512;
 	buf_reserve(out, expected);
@@ -133,7 +137,7 @@ int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct
 	return rc;
 }
 
-/* The key is taken, most likely by our own attempt whose reply was lost. */
+/* The store already has this key, most likely from our own attempt whose reply was lost. Checks that. */
 static int check_stored(const struct packer *packer, const char *key, struct err *err)
 {
 	for (int tries = 0; tries < READ_BACK_TRIES; tries++) {
@@ -154,7 +158,7 @@ static int check_stored(const struct packer *packer, const char *key, struct err
 		key);
 }
 
-/* Counters are never used twice. The condition guards against a clone of the process, memory and all. */
+/* A counter is never used twice. The write is conditional only in case the running process was cloned. */
 int packer_upload(struct packer *packer, struct err *err)
 {
 	struct object_key key = pack_key(PACKS_PREFIX, packer->id);

@@ -1,4 +1,7 @@
-/* Writes packs, on fibers: frames are encoded on a background worker, and the pack is uploaded whole. */
+/*
+ * Writes packs. A packer gathers frames, which a background worker encodes, and uploads them as one object.
+ * Everything here belongs to the I/O thread, and each packer to one fiber.
+ */
 #pragma once
 
 #include "blkd/schema/frame.h"
@@ -10,12 +13,15 @@ struct packs {
 	const struct keyring *keyring;
 	uint64_t node_id;
 	uint64_t next_counter;
-	uint64_t counter_limit; /* the store has reserved the counters below it for this run of the daemon */
-	uint32_t pack_blocks, frame_blocks;
-	struct list leases; /* oldest first */
+	uint64_t counter_limit; /* the node's record reserves the counters below this for this daemon */
+	uint32_t pack_blocks, frame_blocks; /* the sizes to aim for */
+	struct list leases;		    /* oldest first */
 };
 
-/* While it is held, the node's watermark protects every pack made since it was taken. */
+/*
+ * A new pack is in no head yet, so only the node's watermark keeps the collector from deleting it. While a
+ * lease lasts, the watermark stays at or below every pack that was made since the lease was taken.
+ */
 struct pack_lease {
 	struct link link;
 	uint64_t lowest_counter;
@@ -23,6 +29,7 @@ struct pack_lease {
 
 void pack_lease_take(struct packs *packs, struct pack_lease *lease);
 void pack_lease_end(struct pack_lease *lease);
+/* The lowest pack counter that the collector must still spare. */
 uint64_t packs_watermark(const struct packs *packs);
 
 struct packer {
@@ -38,18 +45,22 @@ static inline struct packer packer_of(struct packs *packs, uint64_t key_id)
 	return (struct packer){ .packs = packs, .key_id = key_id };
 }
 
-/* Whether the pack should be uploaded before more is added. A quarter of PACK_ITEMS_MAX always fits. */
+/* Whether to upload the pack before adding more. If not, another quarter of PACK_ITEMS_MAX items fits. */
 bool packer_is_full(const struct packer *packer);
-/* The address of a new item in the open pack. */
+/* Allocates an address in the open pack, and opens one if there is none. The caller must have a lease. */
 struct block_addr packer_next_addr(struct packer *packer);
-/* Waits. refs[i] receives where frames[i] lies, with the address of the pack's item 0. */
+/*
+ * Waits while a worker encodes the frames. ptrs[i] receives the place of frames[i], but with the address of
+ * the pack's item 0, which the caller replaces.
+ */
 int packer_add_frames(struct packer *packer, const struct frame *frames, size_t count, struct block_ptr *ptrs,
 		      struct err *err);
-/* Adds an encoded frame as it is. */
+/* Adds a frame that is already encoded, and returns its new place. */
 struct block_ptr packer_copy_frame(struct packer *packer, const struct block_ptr *from, const uint8_t *bytes);
-/* Waits. Gives each block a new address, and yields its ref. */
+/* Gives each block a new address, and waits while they are encoded. ptrs[i] receives block i's pointer. */
 int packer_add_blocks(struct packer *packer, uint8_t *data, size_t count, struct block_ptr *ptrs,
 		      struct err *err);
-/* Waits. Uploads the open pack, if any; the packer can then start another. */
+/* Waits while it uploads the open pack, if there is one. The packer can then start another. */
 int packer_upload(struct packer *packer, struct err *err);
+/* Discards whatever has not been uploaded. */
 void packer_free(struct packer *packer);

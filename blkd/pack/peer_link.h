@@ -1,4 +1,6 @@
-/* The peer seam: one exchange with another node. The daemon's is HTTP; a node without peers has none. */
+/*
+ * How a question reaches another node. The daemon implements this over HTTP; a node without peers has none.
+ */
 #pragma once
 
 #include "base/err.h"
@@ -7,7 +9,10 @@
 struct peer_link {
 	size_t count;
 	const char *const *names; /* for messages */
-	/* Waits, on a fiber of the node's loop, for at most about timeout_ns. The caller frees the answer. */
+	/*
+	 * Called on a fiber of the I/O thread. It waits for at most about timeout_ns, and then fails with
+	 * -EAGAIN. The caller frees the answer.
+	 */
 	int (*exchange)(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
 			struct buf *answer, struct err *err);
 };

@@ -1,3 +1,4 @@
+/* Both decoders take their input from the network, and trust none of it. docs/formats.md has the layout. */
 #include "blkd/pack/peer_wire.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
 /*
- * The peer that helped last is asked first. Then all are asked what they have, and the best of them send
- * it. What is left comes through the pack's home: the node, of those that answered and this one, whose id
- * hashes highest with the pack's. Nodes that miss together thus share one request to the store.
+ * The peer that helped last is asked first. Then all are asked what they have, and those with the most send
+ * it. The rest comes through the pack's home: the node, of this one and those that have answered, whose id
+ * hashes highest with the pack's. Nodes that miss at the same time thus share one request to the store.
  *
- * A peer that fails, is late or sends a bad frame is left alone, and is tried again only by a question
+ * A peer that fails, is late or sends a bad frame is not used for a while. It is then probed with a question
  * that no reader waits for. Nothing is sent while the node has no misses.
  */
 #include "blkd/pack/peers.h"
@@ -11,12 +11,14 @@
 #include "base/diag.h"
 #include "base/table.h"
 
+/* A peer that only restarted is soon used again, and a dead one costs a probe a minute. */
 #define BACKOFF_MIN_NS NS_PER_S
 #define BACKOFF_MAX_NS (60 * NS_PER_S)
 enum {
-	SOURCES_MAX = 3
+	SOURCES_MAX = 3 /* peers that are asked in turn to send frames; each can cost the reader a timeout */
 };
 
+/* A silent peer delays a guest's read by this much. PEER_FETCH has longer, as it waits for the store too. */
 static const uint64_t timeouts_ns[PEER_VERBS] = {
 	[PEER_HAVE] = 1000 * NS_PER_MS,
 	[PEER_GET] = 1000 * NS_PER_MS,
@@ -29,7 +31,7 @@ struct peer {
 	uint64_t answers;
 	bool failing, probing;
 	uint64_t backoff_ns, retry_ns;
-	uint64_t home_backoff_ns, home_retry_ns; /* likewise, but only for fetching through it */
+	uint64_t home_backoff_ns, home_retry_ns; /* the same, but only for its use as a home */
 };
 
 struct peers {
@@ -42,7 +44,7 @@ struct peers {
 	struct peer each[];
 };
 
-/* One question to one peer, about the wishes that are still open. */
+/* One question to one peer, about the requests that have no frame yet. */
 struct inquiry {
 	struct peer *peer;
 	enum peer_verb verb;
@@ -77,7 +79,7 @@ static void peer_failed(struct peer *peer, const struct err *err)
 	peer->retry_ns = loop_now_ns(peers->loop) + peer->backoff_ns;
 }
 
-/* The store may be what is slow, so its cache stays in use. */
+/* The peer was late with PEER_FETCH. The store may be to blame, so the peer's cache stays in use. */
 static void home_failed(struct peer *peer)
 {
 	uint64_t now_ns = loop_now_ns(peer->peers->loop);
@@ -101,7 +103,7 @@ static int check_frame(const struct peer_request *request, struct err *err)
 	return request->want.ptr.sealed && !frame->key_id ? err_set(err, -EBADMSG, "it is not sealed") : 0;
 }
 
-/* On a worker. One bad frame ends the trust in those after it. */
+/* On a worker. After one bad frame, the rest of the answer is not trusted either. */
 static void decode_frames(void *arg)
 {
 	struct inquiry *inquiry = arg;
@@ -144,7 +146,7 @@ static void take_answer(struct inquiry *inquiry, const struct buf *answer)
 	inquiry->parts = NULL;
 }
 
-/* Returns how many of the open wishes it has, or has granted; -1 if it failed. */
+/* Returns how many of the missing frames the peer has (for PEER_HAVE) or has sent, or -1 if it failed. */
 static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_request *requests, size_t count)
 {
 	struct peer_link *link = peer->peers->link;
@@ -168,8 +170,10 @@ static ssize_t ask(struct peer *peer, enum peer_verb verb, struct peer_request *
 		home_failed(peer);
 		return -1;
 	}
-	/* One that answered other questions meanwhile is only busy. Shunning it would send a crowd to the
-	 * store. */
+	/*
+	 * A late peer that has answered other questions meanwhile is only busy. To stop using it would send
+	 * all its readers to the store.
+	 */
 	if (inquiry.failure.code == -EAGAIN && peer->answers != answers) {
 		peer->peers->stats.errors++;
 		return -1;
@@ -208,7 +212,7 @@ struct poll {
 	struct peers *peers;
 	struct peer_request *requests;
 	size_t count;
-	ssize_t *offered; /* for each peer */
+	ssize_t *offered; /* for each peer, how many of the frames it has */
 };
 
 static int poll_one(void *arg, size_t index, struct err *err)
@@ -221,7 +225,9 @@ static int poll_one(void *arg, size_t index, struct err *err)
 	return 0;
 }
 
-/* Ties go by chance, which spreads the load of a popular image. */
+/*
+ * Picks the peer that has the most, once. Ties are broken at random, to spread the load of a popular image.
+ */
 static struct peer *take_best(struct poll *poll)
 {
 	size_t count = poll->peers->link->count, start = loop_random_u64(poll->peers->loop) % count,
@@ -237,7 +243,7 @@ static struct peer *take_best(struct poll *poll)
 	return &poll->peers->each[best];
 }
 
-/* NULL for this node. */
+/* The node that fetches this pack for all, or NULL if that is this node. */
 static struct peer *home_of(struct peers *peers, struct pack_id pack)
 {
 	uint64_t best = hash_u64(*peers->node_id ^ pack_hash(pack));

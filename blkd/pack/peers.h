@@ -1,4 +1,4 @@
-/* Asks other nodes for frames before the store is asked. On fibers of the node's loop. */
+/* Asks other nodes for frames, which is tried before the store. It runs on fibers of the I/O thread. */
 #pragma once
 
 #include "base/fiber.h"
@@ -10,8 +10,10 @@ struct peers;
 
 struct peer_request {
 	struct peer_want want;
-	/* If its data is not NULL afterwards, it is verified and has the ref's own item. The caller frees
-	 * that. */
+	/*
+	 * If a peer supplied the frame, frame.data is not NULL, and the caller frees it. The frame is then
+	 * verified, and has at least the item that want.ptr names.
+	 */
 	struct frame frame;
 };
 
@@ -20,14 +22,15 @@ struct peer_stats {
 	uint64_t bytes_down, errors;
 };
 
-/* NULL if there is no link. The node's id is read at each use, since it can change. */
+/* Returns NULL if link is NULL. *node_id is read at each use, since a node's id can change. */
 struct peers *peers_new(struct loop *loop, struct peer_link *link, const struct keyring *keyring,
 			const uint64_t *node_id);
-/* Takes NULL too. */
+/* peers may be NULL. */
 struct peer_stats peers_stats(const struct peers *peers);
 
 /*
- * Waits, for a bounded time. The wishes stay within one question's limits. With may_fetch they are of one
- * pack, and what nobody has is asked of the node that fetches that pack for all, unless that is this one.
+ * Asks the peers for the frames, and waits for a bounded time. The requests must fit the limits of one
+ * question. With may_fetch they must all be of one pack, and what no peer has is requested through the node
+ * that fetches this pack for all, unless that is this node.
  */
 void peers_get(struct peers *peers, struct peer_request *requests, size_t count, bool may_fetch);

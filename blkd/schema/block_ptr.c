@@ -1,3 +1,4 @@
+/* Neighbouring blocks mostly share a frame, so most pointers in a page take a single byte. */
 #include "blkd/schema/block_ptr.h"
 
 #include <endian.h>
@@ -58,7 +59,8 @@ void ptr_encode(struct buf *out, const struct block_ptr *ptr, const struct block
 		buf_put_u8(out, same_node ? TAG_SAME_NODE : TAG_OTHER_NODE);
 		if (!same_node)
 			buf_put_u64(out, ptr->addr.node);
-		buf_put_varint(out, step << 1 ^ -(step >> 63)); /* so that a small step back is small too */
+		/* Zigzag coding keeps a small step backwards short too. */
+		buf_put_varint(out, step << 1 ^ -(step >> 63));
 		buf_put_varint(out, ptr->offset);
 		buf_put_varint(out, shape_of(ptr));
 	}

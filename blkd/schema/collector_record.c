@@ -1,3 +1,4 @@
+/* The body begins with a random nonce, which makes the bytes of each write unique. */
 #include "blkd/schema/collector_record.h"
 
 #define COLLECTOR_KEY NODES_PREFIX "collector"

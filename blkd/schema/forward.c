@@ -1,3 +1,4 @@
+/* The body is a random nonce, which makes the bytes of each write unique, and then the entries. */
 #include "blkd/schema/forward.h"
 
 static const struct object_format format = { "BKW", '1', "forwarding object" };

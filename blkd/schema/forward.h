@@ -1,21 +1,29 @@
-/* A forwarding object: where the frames of a compacted pack went. The calls that take a bucket wait. */
+/*
+ * Forwarding objects. When compaction moves a pack's live blocks, it leaves one under the old pack's id that
+ * says where each frame went, so no map has to change. The calls that take a bucket may wait.
+ */
 #pragma once
 
 #include "blkd/schema/block_ptr.h"
 #include "blkd/schema/object.h"
 
 struct forward_entry {
-	uint32_t offset;     /* in the original pack */
-	struct block_ptr to; /* the frame that has its live blocks; of the address, only the pack counts */
+	uint32_t offset; /* in the original pack */
+	/* The frame that now has the live blocks. Of its address, only the pack counts. */
+	struct block_ptr to;
 };
 
-/* Release it with free(entries.items). */
+/* The owner frees entries.items. */
 struct forward {
-	VEC(struct forward_entry) entries; /* by offset */
+	VEC(struct forward_entry) entries; /* sorted by offset */
 	struct etag etag;
 };
 
+/* Decodes the entries, which follow the nonce. */
 void forward_decode(struct reader *in, struct forward *out);
+/* -ENOENT if the pack has no forwarding object. */
 int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err);
+/* Replaces the version in forward->etag, as object_swap does. */
 int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *forward, struct err *err);
+/* The entry for the frame at this offset of the original pack, or NULL. */
 struct forward_entry *forward_find(const struct forward *forward, uint32_t offset);

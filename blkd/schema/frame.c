@@ -1,7 +1,8 @@
 /*
- * Layout: magic, flags, count, lengths, key id, the items' addresses, a salt if sealed, and a checksum of
- * all that. Then the body: a checksum for each item, bound to its address, and the payload. Sealing
- * encrypts the body, binds it to the header, and adds a tag.
+ * The header has the magic, flags, count, lengths, key id, the items' addresses, a salt if the frame is
+ * sealed, and a checksum of all that. The body has a checksum for each item, mixed with its address so that a
+ * misplaced block is noticed, and then the payload. Sealing encrypts the body, authenticates the header with
+ * it, and adds a tag.
  */
 #include "blkd/schema/frame.h"
 
@@ -17,12 +18,13 @@ enum {
 	FRAME_VERSION = '1',
 	FLAG_BLOB = 1,
 	FLAG_ZSTD = 2,
-	ZSTD_LEVEL = 1,
+	ZSTD_LEVEL = 1, /* the fastest regular level, since checkpoints share the CPU with guests */
+	/* looks_random reads a 64th of a frame: 1,024 bytes, or four for each byte value. */
 	SAMPLE_BYTES = 8,
 	SAMPLE_EVERY_BYTES = 512,
 };
 
-/* One for each worker, which lives as long as the process. */
+/* Each worker thread has its own, and never frees them, because workers live as long as the process. */
 static __thread ZSTD_CCtx *compressor;
 static __thread ZSTD_DCtx *decompressor;
 
@@ -37,9 +39,9 @@ static uint64_t item_sum(const struct frame *frame, size_t index)
 }
 
 /*
- * Compressed and encrypted data has every byte value equally often, and a sample shows that at a fraction of
- * what zstd takes to give up. Zeroes, text or repeated blocks in a part of the frame make equal bytes
- * commoner.
+ * Whether compression is not worth trying. In data that is already compressed or encrypted, every byte value
+ * is equally common, and a sample shows that far sooner than zstd gives up. Zeroes, text or repeated blocks
+ * in any part of the frame make pairs of equal bytes more common.
  */
 static bool looks_random(const struct frame *frame)
 {
@@ -48,15 +50,16 @@ static bool looks_random(const struct frame *frame)
 
 	if (frame->is_blob || frame->count < FRAME_BLOCKS_MAX)
 		return false;
-	/* From the ends of sectors, which is where padding is. */
+	/* Sample the ends of sectors, because that is where padding is. */
 	for (size_t end = SAMPLE_EVERY_BYTES; end <= frame->len; end += SAMPLE_EVERY_BYTES) {
 		for (size_t at = end - SAMPLE_BYTES; at < end; at++)
 			equal_pairs += seen[frame->data[at]]++;
 	}
+	/* In random data one pair in 256 is equal. Allow a 32nd more than that for chance. */
 	return equal_pairs < samples * samples / 2 / 256 * 33 / 32;
 }
 
-/* Returns 0 unless it saves a sixteenth. */
+/* Returns the compressed length, or 0 if that saves less than a sixteenth: too little to repay decoding. */
 static size_t compress(uint8_t *out, const struct frame *frame)
 {
 	size_t len;

@@ -1,6 +1,7 @@
 /*
- * A frame is the unit of a pack that can be fetched and verified alone: up to 16 blocks, or one blob
- * such as a map page. It is compressed if that pays, and sealed if there is a key. For any thread.
+ * A frame is the smallest part of a pack that can be fetched and verified alone: up to 16 blocks, or one blob
+ * such as a map page. It is compressed if that pays, and sealed (encrypted and authenticated) if there is a
+ * key. Any thread may call these functions.
  */
 #pragma once
 
@@ -8,6 +9,7 @@
 #include "blkd/schema/keyring.h"
 #include "blkd/schema/seal.h"
 
+/* Bounds what decoding allocates, and keeps an encoded frame well within FRAME_BYTES_MAX. */
 #define BLOB_BYTES_MAX (8 * MIB)
 
 struct frame {
@@ -15,21 +17,24 @@ struct frame {
 	uint64_t key_id;
 	size_t count;
 	struct read_cache_block items[FRAME_BLOCKS_MAX]; /* the checksums are filled in by decoding */
-	uint8_t *data; /* once decoded it is page-aligned, and the caller's to free */
+	uint8_t *data; /* after decoding, page-aligned memory that the caller frees */
 	size_t len;
-	bool is_borrowed; /* data is neither of those, but lies within the encoded bytes */
+	bool is_borrowed; /* data points into the encoded bytes instead; see frame_borrow */
 };
 
-/* Appends it. The salt must never have been used with this key; both are ignored without one. */
+/* Appends the encoded frame to out. If there is a key, the salt must never have been used with it. */
 void frame_encode(struct buf *out, const struct frame *frame, const struct key *key,
 		  const uint8_t salt[SEAL_SALT_BYTES]);
-/* Returns -EBADMSG, -ENOKEY or -EPROTO unless every byte is as it was written. */
+/* Fails with -EBADMSG for damage, -ENOKEY if the keyring lacks the key, or -EPROTO for a newer format. */
 int frame_decode(const uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
 		 struct err *err);
-/* Reads only the header of the frame that the bytes begin with, and cuts *len down to that frame. */
+/* Reads only the header of the first frame in the bytes, and reduces *len to that frame's length. */
 int frame_peek(const uint8_t *bytes, size_t *len, struct frame *out, bool *is_compressed, struct err *err);
-/* Likewise, but it borrows what was stored raw and in the clear, which spares a copy. */
+/*
+ * As frame_decode, but a frame that is neither compressed nor sealed is not copied. Its data then points into
+ * bytes, and is_borrowed is set.
+ */
 int frame_borrow(uint8_t *bytes, size_t len, const struct keyring *keyring, struct frame *out,
 		 struct err *err);
-/* The item's index, or -1. */
+/* The index of the item with this address, or -1. */
 int frame_find(const struct frame *frame, struct block_addr addr);

@@ -1,3 +1,4 @@
+/* docs/formats.md has the layout of a head, and docs/collection.md the rules for changing one. */
 #include "blkd/schema/head.h"
 
 #include <string.h>

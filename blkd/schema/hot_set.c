@@ -1,3 +1,7 @@
+/*
+ * The list codes each entry against the one before. A bundle has a count of blocks, their addresses and their
+ * data, and then map pages up to its end. The frames around them compress, seal and verify both.
+ */
 #include "blkd/schema/hot_set.h"
 
 #include <string.h>

@@ -1,9 +1,11 @@
 /*
- * A hot set lists the blocks that a lineage reads at start-up. In the store it is a map of one leaf, whose
- * first entry is the list and whose others are bundles: large blobs with copies of scattered blocks and of
- * the map pages above them. Copies keep their addresses, so a stale one is useless but never wrong.
+ * A hot set lists the blocks that a lineage reads at start-up. In the store it is a map of one leaf. The
+ * leaf's first entry is the list. The others are bundles: large blobs with copies of scattered blocks, and of
+ * the map pages above them, which one request can fetch. Copies keep their addresses, so a stale copy is
+ * useless but never wrong.
  *
- * It is a hint. Heads keep it from the collector, but pins do not, and whoever cannot read it does without.
+ * A hot set is only a hint. Heads protect it from the collector but GC roots do not, and a reader that cannot
+ * load it does without.
  */
 #pragma once
 
@@ -11,17 +13,17 @@
 #include "blkd/types.h"
 
 enum {
-	HOT_BUNDLES_MAX = (1 << LEAF_BITS) - 1,
-	HOT_BLOCKS_MAX = 128 * 1024,
-	BUNDLE_BLOCKS_MAX = 1024,
+	HOT_BUNDLES_MAX = (1 << LEAF_BITS) - 1, /* the entries of the leaf, less the one for the list */
+	HOT_BLOCKS_MAX = 128 * 1024,		/* 512 MiB; bounds the memory of a decoded list */
+	BUNDLE_BLOCKS_MAX = 1024,		/* 4 MiB, which leaves room for pages within BLOB_BYTES_MAX */
 };
 
 struct hot_entry {
 	uint64_t block;
-	struct block_addr addr; /* what the block was when the set was saved */
+	struct block_addr addr; /* the block's address when the set was saved */
 	uint32_t rank;		/* not stored: while saving, the order of first use */
-	uint8_t age;		/* start-ups since one read it */
-	uint8_t bundle;		/* from 1; 0 if it has no copy */
+	uint8_t age;		/* how many start-ups in a row have not read the block */
+	uint8_t bundle;		/* the bundle with its copy, counted from 1; or 0 for none */
 };
 
 struct hot_bundle {
@@ -29,16 +31,16 @@ struct hot_bundle {
 	uint32_t blocks;
 };
 
-/* Zero is empty. */
+/* A zeroed set is empty. */
 struct hot_set {
-	VEC(struct hot_entry) entries; /* by block */
+	VEC(struct hot_entry) entries; /* sorted by block */
 	VEC(struct hot_bundle) bundles;
 };
 
 void hot_set_free(struct hot_set *set);
 #define AUTO_HOT_SET __attribute__((cleanup(hot_set_free)))
 
-/* The list's stored form. Decoding expects the bundles' refs to be there. */
+/* The list's stored form. Before decoding, set->bundles must have an item for each bundle. */
 void hot_list_encode(struct buf *out, const struct hot_set *set);
 bool hot_list_decode(struct reader in, struct hot_set *set);
 

@@ -1,3 +1,4 @@
+/* A key's id is a one-way function of its secret, so all nodes agree on it, and it can be stored openly. */
 #include "blkd/schema/keyring.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* The node's encryption keys. It never changes once the node is open, so any thread may use it. */
+/* The node's encryption keys. The ring never changes once the node is open, so any thread may use it. */
 #pragma once
 
 #include "base/err.h"
@@ -13,16 +13,18 @@ struct key {
 	uint8_t secret[KEY_BYTES];
 };
 
-/* Zero is empty. The first key seals new volumes; the others open what they sealed before. */
+/*
+ * A zeroed ring is empty. The first key seals new volumes; the others are for volumes that already use them.
+ */
 struct keyring {
 	VEC(struct key) keys;
 };
 
 /* Returns the key's id. */
 uint64_t keyring_add(struct keyring *ring, const uint8_t secret[KEY_BYTES]);
-/* NULL if the ring lacks it. */
+/* NULL if the ring has no key with this id. */
 const struct key *keyring_find(const struct keyring *ring, uint64_t id);
-/* 0 for an empty ring. */
+/* The id of the first key, or 0 for an empty ring. */
 uint64_t keyring_default_id(const struct keyring *ring);
-/* -ENOKEY unless id is 0 or in the ring. */
+/* Fails with -ENOKEY unless the ring has the key, or id is 0, which means no encryption. */
 int keyring_require(const struct keyring *ring, uint64_t id, struct err *err);

@@ -1,3 +1,4 @@
+/* The body begins with a random nonce, which makes the bytes of each write unique. */
 #include "blkd/schema/node_record.h"
 
 #include <endian.h>

@@ -1,6 +1,6 @@
 /*
- * The objects by which nodes tell the collector what to spare, and the collector tells them that it runs.
- * docs/collection.md has the protocol. Every call waits.
+ * A node's record in the store, which tells the collector what to spare for that node, and keeps two data
+ * directories with one id apart. docs/collection.md has the protocol. The calls that take a bucket may wait.
  */
 #pragma once
 
@@ -11,12 +11,13 @@
 #define NODES_PREFIX "nodes/"
 enum {
 	NODE_ID_DIGITS = 16,
-	RECORD_GETS_AT_ONCE = 32
+	RECORD_GETS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
 };
 
+/* A map that the collector must spare, although no head may have it. */
 struct gc_root {
 	struct map_root root;
-	bool is_index;
+	bool is_index;	      /* it is an index of snapshots, whose snapshots' maps are spared too */
 	uint64_t released_in; /* the collector's run during which it was released; 0 while it is in use */
 };
 
@@ -26,16 +27,19 @@ enum record_state {
 	RECORD_RETIRED,
 };
 
-/* One for each node. Release it with free(pins.items). */
+/* The owner frees gc_roots.items. */
 struct node_record {
 	uint64_t id;
 	enum record_state state;
 	char name[NAME_SIZE];
-	uint64_t watermark; /* its packs from this counter up are safe */
+	uint64_t watermark; /* the collector spares the node's packs from this counter up */
 	uint64_t written_unix_ns;
 	VEC(struct gc_root) gc_roots;
-	uint64_t stamp; /* random, and known only to the data directory that wrote it; 0 from version 1 */
-	uint64_t counter_limit; /* the node has reserved the pack counters below it */
+	/*
+	 * Random, and known only to the data directory that wrote it. It is 0 if release 1 wrote the record.
+	 */
+	uint64_t stamp;
+	uint64_t counter_limit; /* the node has reserved the pack counters below this one */
 	struct etag etag;
 };
 
@@ -43,11 +47,13 @@ struct node_records {
 	VEC(struct node_record) list;
 };
 
+/* Takeover roots store their maps in the same form. */
 void gc_root_encode(struct buf *out, const struct gc_root *gc_root);
 void gc_roots_decode(struct reader *in, struct node_record *out);
-/* It never waits. */
 void node_record_decode(struct reader *in, struct node_record *out);
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
+/* Replaces the version in record->etag, as object_swap does. */
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
+/* Reads every node's record, in the order of their ids. out starts empty. */
 int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err);
 void node_records_free(struct node_records *records);

@@ -1,3 +1,4 @@
+/* The bucket retries requests that fail. This file handles replies that are damaged or lost. */
 #include "blkd/schema/object.h"
 
 #include <string.h>
@@ -7,8 +8,9 @@
 #include "base/table.h"
 
 enum {
-	TAG_BYTES = 4,
-	GET_TRIES = 6
+	TAG_BYTES = 4, /* the magic and the version */
+	GET_TRIES =
+		6 /* damage in transit passes, so what is still wrong after these is damage in the store */
 };
 
 void object_begin(struct buf *out, const struct object_format *format)

@@ -1,6 +1,7 @@
 /*
- * Small whole objects in the store, such as heads. Each is wrapped in a magic, a version and a checksum
- * bound to its key. The calls that take a bucket wait.
+ * The envelope of the small objects in the store, such as heads, and how they are read and replaced. Each has
+ * a magic, a version, a body, and a checksum that is seeded with the object's key, so that an object under
+ * the wrong key counts as damaged. The calls that take a bucket may wait.
  */
 #pragma once
 
@@ -12,25 +13,30 @@ struct object_format {
 	const char *what; /* for messages */
 };
 
-/* The version that was read, to write against. Empty stands for an absent object. */
+/* The version of an object that was read, which a later write must match. Empty means that it was absent. */
 struct etag {
 	char text[STORE_ETAG_MAX];
 };
 
+/* To encode an object, call object_begin, append the body, and call object_end. */
 void object_begin(struct buf *out, const struct object_format *format);
-/* Adds the checksum. */
 void object_end(struct buf *out, const char *key);
-/* Yields what is between the two. */
+/* Checks the envelope, and points out at the body. Fails with -EBADMSG, or -EPROTO for a newer format. */
 int object_open(const struct buf *bytes, const struct object_format *format, const char *key,
 		struct reader *out, struct err *err);
+/* Sets err to say that the object is damaged, and returns -EBADMSG. */
 int object_damaged(const struct object_format *format, const char *key, struct err *err);
 
-/* Fetches it again if it arrives damaged. out points into bytes, which the caller frees. */
+/*
+ * Fetches and opens an object, trying again if it arrives damaged. out points into bytes, which the caller
+ * frees. etag may be NULL.
+ */
 int object_get(struct bucket *bucket, const struct object_format *format, const char *key, struct buf *bytes,
 	       struct reader *out, struct etag *etag, struct err *err);
 /*
- * Replaces the version in *etag, and updates that. The bytes must be unique, for after a refusal it reads
- * the object back to see whether they are there from an attempt whose reply was lost. Else -ESTALE.
+ * Writes the object if the store still has the version in *etag, and updates *etag. Fails with -ESTALE if
+ * another writer came first. The bytes must differ from those of any other write: after a refusal the object
+ * is read back, and equal bytes show that an earlier attempt landed although its reply was lost.
  */
 int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes, struct etag *etag,
 		struct err *err);

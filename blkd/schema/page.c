@@ -1,3 +1,4 @@
+/* A stored page is its magic, its level, and then its pointers, each coded against the last stored one. */
 #include "blkd/schema/page.h"
 
 #include <string.h>

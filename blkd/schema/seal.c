@@ -1,3 +1,4 @@
+/* The cipher and the key derivation are OpenSSL's. A derived key is wiped as soon as it has been used. */
 #include "blkd/schema/seal.h"
 
 #include <openssl/evp.h>

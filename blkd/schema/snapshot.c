@@ -1,3 +1,4 @@
+/* In a shard each record follows its length, so a search decodes only names, and records can gain fields. */
 #include "blkd/schema/snapshot.h"
 
 enum {
@@ -53,7 +54,6 @@ void index_record_put(struct buf *out, const void *record, size_t len)
 	buf_put(out, record, len);
 }
 
-/* Each record follows its length, so a search reads only names and a later version may add fields. */
 bool index_record_next(struct reader *blob, struct reader *record, char name[NAME_SIZE])
 {
 	size_t len = blob->left ? read_varint(blob) : 0;

@@ -1,4 +1,7 @@
-/* The stored record of a snapshot, and the blobs of such records that make up an index of snapshots. */
+/*
+ * The stored record of a snapshot, and the blobs of such records that are the shards of a volume's index of
+ * snapshots. blkd/map/snapshot_index.h looks records up and changes them. Nothing here waits.
+ */
 #pragma once
 
 #include "blkd/schema/page.h"
@@ -10,19 +13,22 @@ struct snapshot {
 	char parent[REF_SIZE];
 	uint64_t size_bytes, created_unix_ns, key_id;
 	bool automatic;
-	bool store_durability; /* of a part: its forks get that */
-	struct map_root root, hot;
+	bool store_durability;	   /* in a part of a sandbox snapshot: its forks get DURABILITY_STORE */
+	struct map_root root, hot; /* the map of the data, and the hot set */
 	char labels[LABELS_SIZE];
-	uint8_t part_count; /* of a manifest */
+	uint8_t part_count; /* in the manifest of a sandbox snapshot: how many parts it has */
 	struct id parts[SANDBOX_PARTS_MAX];
 };
 
 void snapshot_encode(struct buf *out, const struct snapshot *snapshot);
 void snapshot_decode(struct reader *in, struct snapshot *out);
 
+/* Appends an encoded record to a shard. */
 void index_record_put(struct buf *out, const void *record, size_t len);
+/* Yields a shard's next record, still encoded, and its name. False at the end, or if blob->bad is set. */
 bool index_record_next(struct reader *blob, struct reader *record, char name[NAME_SIZE]);
+/* Sets err to say that the index is malformed, and returns -EBADMSG. */
 int index_malformed(struct err *err);
-/* The same for one blob. It never waits. */
+/* Decodes and visits every record of a shard. */
 int index_shard_each(const struct page *page, void (*visit)(void *arg, const struct snapshot *snapshot),
 		     void *arg, struct err *err);

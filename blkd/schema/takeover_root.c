@@ -1,3 +1,4 @@
+/* A key is holds/NODE/VOLUME_ID-RANDOM, so each attempt at a takeover has an object of its own. */
 #include "blkd/schema/takeover_root.h"
 
 #include <inttypes.h>
@@ -6,7 +7,7 @@
 
 #define TAKEOVER_ROOTS_PREFIX "holds/"
 
-static const struct object_format takeover_root_format = { "BKO", '1', "hold" };
+static const struct object_format takeover_root_format = { "BKO", '1', "takeover root" };
 
 int takeover_root_put(struct bucket *bucket, uint64_t node_id, struct id volume,
 		      const struct takeover_root *takeover_root, struct takeover_root_key *key,
@@ -30,7 +31,9 @@ int takeover_root_put(struct bucket *bucket, uint64_t node_id, struct id volume,
 			   BUCKET_DEMAND, NULL, err);
 }
 
-/* One that is gone since the listing has become a pin, or was never needed. */
+/*
+ * An object that was deleted since the listing yields nothing: a GC root has replaced it, or none was needed.
+ */
 static int takeover_root_get(struct bucket *bucket, const char *key, struct node_record *into,
 			     uint64_t *serial, struct err *err)
 {

@@ -1,4 +1,6 @@
-/* What a peer or the store may send to the fleet's parsers. What they accept must encode back to its meaning.
+/*
+ * Fuzzes the parsers of peers' messages and of hot sets' lists. What they accept must mean the same after it
+ * is encoded and decoded again.
  */
 #include "base/check.h"
 #include "blkd/pack/peer_wire.h"

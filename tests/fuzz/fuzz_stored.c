@@ -1,6 +1,7 @@
 /*
- * The parsers of what blkd stores. The first byte picks one. Where a checksum or a tag guards it, the input
- * is sealed first, so that the fuzzer gets past; and what parses must come out the same when written again.
+ * Fuzzes the parsers of what blkd stores. The input's first byte picks the parser. Where a checksum or a tag
+ * guards the parser, a correct one is added, so that the fuzzer gets past it. Whatever parses must come out
+ * the same when it is encoded again.
  */
 #include <string.h>
 
@@ -45,7 +46,7 @@ static void fuzz_manifest(struct reader *in)
 	ASSERT(data_blocks == 0);
 }
 
-/* The header's fields are the fuzzer's, with lengths that are off by as much as it says. */
+/* The fuzzer chooses the header's fields, and by how much the payload's length is wrong. */
 static void fuzz_frame(struct reader *in)
 {
 	uint8_t flags = read_u8(in), count = read_u8(in), salt[SEAL_SALT_BYTES] = { 0 };
@@ -83,7 +84,7 @@ static void fuzz_frame(struct reader *in)
 		free(frame.data);
 }
 
-/* A true frame with one byte changed yields the same data or none. */
+/* A valid frame with one byte changed must yield the same data, or fail. */
 static void fuzz_frame_damage(struct reader *in)
 {
 	uint8_t shape = read_u8(in), flip = read_u8(in), data[2 * BLOCK_BYTES] = { 0 };

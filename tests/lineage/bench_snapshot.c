@@ -1,6 +1,6 @@
 /*
- * Snapshots under write load and forks by the thousand, on a small and a huge disk, with the store 40 ms
- * away. One thread plays a guest that writes 4 KiB at a time, and notes its longest wait.
+ * Times snapshots under write load, and thousands of forks, on a small and a huge disk, with the store 40 ms
+ * away. One thread plays a guest that writes 4 KiB at a time, and records its longest wait.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -53,7 +53,7 @@ struct figures {
 	double snapshot_ms, sync_ms, stall_ms, control_ms, fork_ms;
 };
 
-/* Counting the write that is under way. */
+/* The guest's longest wait, including that for the write which is under way. */
 static double longest_wait_ms(const struct guest_load *load)
 {
 	for (uint64_t writes = load->writes; load->writes == writes;)
@@ -87,7 +87,7 @@ static void time_snapshots(struct node *node, const char *name, struct figures *
 			rig_fail("%s", err.text);
 		vec_push(&snapshots.values, gauge_ms_since(since_ns));
 		vec_push(&stalls.values, longest_wait_ms(&load));
-		/* What the machine does to the guest by itself, in as much time. */
+		/* For comparison, the guest's longest wait in an equal time without a snapshot. */
 		load.longest_ns = 0;
 		usleep((useconds_t)(snapshots.values.items[i] * 1000));
 		vec_push(&controls.values, longest_wait_ms(&load));

@@ -1,4 +1,4 @@
-/* What the benchmarks of lineages and isolation share: samples, timed calls, and verdicts. */
+/* What the benchmarks share: samples, timing, runs of blkbench, and comparisons with targets. */
 #pragma once
 
 #include "base/mem.h"
@@ -8,9 +8,9 @@ struct samples {
 	VEC(double) values;
 };
 
-/* Sorts them. share is 0.5 for the median. */
+/* Sorts the samples, and returns the one at this quantile: share is 0.5 for the median. */
 double samples_at(struct samples *samples, double share);
-/* The median, after which they are gone. */
+/* Returns the median, and empties the samples. */
 double samples_take_median(struct samples *samples);
 
 double gauge_ms_since(uint64_t since_ns);

@@ -1,4 +1,4 @@
-/* There is garbage all along, so a run that deletes nothing has chosen not to. */
+/* The store has garbage throughout, so a run that deletes nothing has held back on purpose. */
 #include "tests/lineage/incomplete_view.h"
 
 #include "tests/promises/cluster.h"
@@ -44,7 +44,10 @@ void gc_on_an_incomplete_view(unsigned fork_count)
 	expect_no_deletion(cluster, collector,
 			   PROXY_RULE(proxy, PROXY_CORRUPT_REPLY, .verbs = PROXY_GET, .prefix = "packs/"));
 
-	/* The only name of some data changes between the listing of the heads and the reading of that one. */
+	/*
+	 * Some data gets a new name, and loses its old one, between the listing of the heads and their
+	 * reading.
+	 */
 	PROXY_RULE(proxy, PROXY_EMPTY_PAGE, .verbs = PROXY_LIST, .prefix = "heads/", .times = 1);
 	held = PROXY_RULE(proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "heads/z");
 	gc = node_begin(collector, LIST("gc", "--grace", "0"));

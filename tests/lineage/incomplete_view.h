@@ -1,5 +1,5 @@
-/* The collector with parts of its view of the store failing. */
+/* A scenario that two tests share: gc while some of its listings and reads fail. */
 #pragma once
 
-/* Among this many forks. With over a thousand, the store's own listings have several pages. */
+/* With over a thousand forks, the store's own listings take several pages. */
 void gc_on_an_incomplete_view(unsigned fork_count);

@@ -1,4 +1,4 @@
-/* More names than fit in one page, of the store's or of the API's. */
+/* gc and `list` with more volumes than fit in one page of the store's listings, or of the API's. */
 #include "tests/lineage/incomplete_view.h"
 #include "tests/promises/cluster.h"
 
@@ -7,7 +7,7 @@ static void gc_sees_every_page_of_a_long_listing(void)
 	gc_on_an_incomplete_view(1100);
 }
 
-/* Follows the pages, whose names must rise. */
+/* Counts the volumes on all pages, and checks that their names are in order. */
 static size_t count_listed(struct node *node, const char *filter)
 {
 	const char *after = "";

@@ -1,4 +1,4 @@
-/* gc beside pins, holds and heads whose maps are not whole in the store. */
+/* gc when the map of a GC root, a takeover root or a head is missing or damaged. */
 #include <string.h>
 
 #include "tests/promises/cluster.h"
@@ -13,7 +13,7 @@ static void make_garbage(struct node *node)
 	CTL_OK(node, "rm", "garbage");
 }
 
-/* A dead node pins the map of "image", whose name is gone. Returns that node, and the map's packs. */
+/* Leaves a dead node with a GC root on the map of a removed volume. Returns the node, and the map's packs. */
 static struct node *leave_a_gc_root(struct cluster *cluster, struct stored *packs)
 {
 	struct node *user = cluster_node(cluster, NULL);
@@ -139,7 +139,7 @@ static void any_other_damaged_object_that_stops_gc_is_named_with_a_remedy(void)
 	CTL_OK(node, GC);
 }
 
-/* Putting an old record back revives a pin on blocks that a compaction has left out meanwhile. */
+/* Restoring an old node record revives a GC root on blocks that a compaction has left out meanwhile. */
 static void a_copy_is_compacted_again_although_a_gc_root_names_blocks_that_it_lacks(void)
 {
 	struct cluster *cluster = cluster_on_dir();
@@ -153,7 +153,7 @@ static void a_copy_is_compacted_again_although_a_gc_root_names_blocks_that_it_la
 	disk = sandbox_create(node, "disk", 2 * MIB, 2 * MIB);
 	CTL_OK(node, "fork", "disk", "fork", "--wait");
 
-	/* Of the first pack, the pinned fork keeps only block 0. */
+	/* Of the first pack, the fork that gets the GC root keeps only block 0. */
 	fork = sandbox_open(node, "fork", replica_copy(disk->replica));
 	sandbox_write(fork, REPLICA_BLOCK, 2 * MIB - REPLICA_BLOCK);
 	CTL_OK(node, "checkpoint", "fork");
@@ -163,8 +163,7 @@ static void a_copy_is_compacted_again_although_a_gc_root_names_blocks_that_it_la
 	temp_write(record, without_root, without_root_len);
 	CTL_OK(node, "rm", "--force", "fork");
 
-	/* The disk loses block 0 before the first compaction, and the rest of that frame before the second.
-	 */
+	/* Overwrite block 0 before the first compaction, and the rest of its frame before the second. */
 	sandbox_write(disk, 0, REPLICA_BLOCK);
 	sandbox_write(disk, MIB, MIB);
 	CTL_OK(node, "checkpoint", "disk");

@@ -1,4 +1,4 @@
-/* gc and retire, always at grace 0: what they free, and what they must not. */
+/* What gc and `retire` free, and what they must not. Most runs have no grace period to hide a mistake. */
 #include "tests/lineage/incomplete_view.h"
 #include "tests/promises/cluster.h"
 

@@ -1,4 +1,4 @@
-/* Forks: before any upload, on other nodes, by the hundred, and thrown away. */
+/* Tests of forks: before any upload, on other nodes, in hundreds, and ephemeral or expiring ones. */
 #include "tests/promises/cluster.h"
 
 static struct sandbox *diverge(struct node *node, const char *name, const struct replica *from, uint64_t at)
@@ -176,7 +176,7 @@ static void expired_forks_go_by_themselves_or_at_gc_but_not_under_a_guest(void)
 	sandbox_verify(reader);
 	CTL_OK(node, "info", "read");
 
-	/* A guest that hangs up has time to dial again. */
+	/* A guest that disconnects is given time to connect again. */
 	rig_sleep_ms(500);
 
 	uint64_t hung_up_ns = rig_now_ns();

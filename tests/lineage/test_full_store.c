@@ -42,7 +42,7 @@ static struct cluster *cluster_on_tmpfs(void)
 	return cluster;
 }
 
-/* So that the folder can be removed at exit. */
+/* Unmounts the store, so that its folder can be removed at exit. */
 static void unmount(const struct cluster *cluster)
 {
 	assert_int_equal(umount2(cluster->dir, MNT_DETACH), 0);
@@ -141,7 +141,7 @@ static void gc_compacts_in_steps_when_there_is_little_room_and_says_so_when_ther
 	unmount(cluster);
 }
 
-/* For the nodes behind the proxy alone, as when the bucket is just at its quota. */
+/* Refuses the writes of the nodes behind the proxy, as a bucket does that is at its quota. */
 static struct proxy_rule *exceed_quota(struct cluster *cluster)
 {
 	return PROXY_RULE(cluster->proxy, PROXY_ANSWER, .verbs = PROXY_PUT, .status = 400,
@@ -235,7 +235,7 @@ static void gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota(v
 	cluster_check_cold(cluster, "disk", disk->replica);
 }
 
-/* Nothing can be written, so not a tombstone either. A wait for the timeout would fail the test. */
+/* Not even a tombstone can be written. The test fails if `rm` waits for its timeout before it says so. */
 static void rm_in_a_bucket_over_its_quota_says_what_to_do(void)
 {
 	struct cluster *cluster = cluster_on_s3();

@@ -1,4 +1,4 @@
-/* gc after a clock was wrong, and what a long run shows to the other nodes' schedules. */
+/* gc after a clock was wrong, and the heartbeat by which a long run holds off other nodes' schedules. */
 #include <string.h>
 #include <time.h>
 

@@ -1,4 +1,4 @@
-/* Snapshots: when they are cut, what they hold, and all that can be done with one. */
+/* Tests of snapshots: the instant that they capture, their durability, and the commands that use them. */
 #include "tests/promises/cluster.h"
 
 static const char *only_item(json_t *list)
@@ -35,7 +35,10 @@ static uint32_t first_version(struct node *node, const char *ref)
 	return replica_version_in((uint8_t *)temp_read(path, NULL), 0);
 }
 
-/* Each write waits for the one before it on the other disk, so one instant has neighbouring numbers. */
+/*
+ * Each write waits for the one before it on the other disk, so at any instant the disks' numbers are
+ * adjacent.
+ */
 static void snapshots_of_several_disks_share_one_instant_or_are_not_taken(void)
 {
 	struct node *node = cluster_node(cluster_on_dir(), NULL);
@@ -195,7 +198,7 @@ static void tree_and_diff_agree_before_and_after_upload_and_diff_reads_only_the_
 	CTL_OK(node, "drain");
 	gets = node_count(other, "store.gets");
 	CTL_OK(other, "diff", "disk@s", "child");
-	/* Heads, the index, two roots and two pairs of leaves; the map has 32 leaves. */
+	/* The diff may read heads, the index, two roots and two pairs of leaves, of the map's 32 leaves. */
 	assert_in_range(node_count(other, "store.gets") - gets, 1, 16);
 	expect_lineage(other);
 }

@@ -1,13 +1,14 @@
 /*
- * Ownership, pins, holds, watermarks, retire and collection; docs/collection.md explains them and the bounds.
- * long_model.c sets the bounds, and turns on at most one of the names in capitals that take a safeguard away.
+ * A model of ownership, GC roots, takeover roots, watermarks, `retire` and collection. docs/collection.md
+ * explains them and the bounds. long_model.c sets the bounds, and turns on at most one of the switches, such
+ * as NO_FENCE, that take a safeguard away.
  */
 #include "store.pml"
 #include "node.pml"
 
 #define IS_STORED(map) (((map) & ~stored) == 0)
 
-/* A retired node has no claim on anything, nor has a volume once its release has landed. */
+/* A volume's map must be in the store, unless its node is retired or its release has landed. */
 #define VOLUME_IS_WHOLE(n, v) \
 	(record[n].state != ACTIVE || !HAS_ACTIVE_LAYER(node[n].volume[v]) || \
 	 node[n].volume[v].releasing && node[n].volume[v].landed || IS_STORED(BASE_OF(n, v).map))
@@ -26,7 +27,8 @@ end:	d_step { !ALL_IS_WHOLE -> assert(ALL_IS_WHOLE) }
 inline read_record(n, is_first)
 {
 	unread = unread & ~(1 << n);
-	SPARE(NO_GC_ROOTS -> 0 : record[n].gc_roots | (record[n].released_in >= this_run -> record[n].released : 0));
+	SPARE(NO_GC_ROOTS -> 0 : record[n].gc_roots | (record[n].released_in >= this_run ->
+		record[n].released : 0));
 	SPARE((is_first != LATE_WATERMARK) && record[n].state != RETIRED -> record[n].spared : 0)
 }
 
@@ -43,7 +45,7 @@ inline read_gc_roots(is_first)
 #endif
 }
 
-/* collect.c. It deletes all at once and as early as it can, which is the worst case. */
+/* blkd/gc/collect.c. The model deletes all at once and as early as it can, which is the worst case. */
 proctype collector() WHILE_UNDECIDED
 {
 	byte this_run, unread;
@@ -76,7 +78,7 @@ inline read_and_watch(watch, packs)
 
 #define PROTECTED_BY(n) (record[n].gc_roots | record[n].spared)
 
-/* collect_without_writing. It takes no run number, so no node keeps a released pin for it. */
+/* collect_without_writing. It takes no run number, so no node keeps a released GC root for it. */
 proctype writeless_collector() WHILE_UNDECIDED
 {
 	byte unread = 15;
@@ -98,7 +100,7 @@ proctype writeless_collector() WHILE_UNDECIDED
 	d_step { stored = stored & ~garbage; watched = 0 }
 }
 
-/* Another run, earlier or later. What it deletes is judged when it is the one above. */
+/* Another run, earlier or later. It only takes the record: deletions are checked in `collector`. */
 proctype rival() WHILE_UNDECIDED
 {
 	byte this_run;
@@ -116,7 +118,7 @@ inline fence_head(v)
 	fi
 }
 
-/* gc.c. The node may be running all the while. */
+/* blkd/ops/retire.c. The node that is retired may be running the whole time. */
 proctype retire() WHILE_UNDECIDED
 {
 	byte n, in_run;

@@ -1,9 +1,11 @@
 /*
- * Compaction, for one frame that stays alive: RUNS collectors that overlap in any way, and a reader.
+ * A model of compaction, for one frame that stays alive, with RUNS collectors that overlap in any way, and a
+ * reader.
  *
- * Pack 0 is the frame's home, and run i copies it to pack i. A run may stop anywhere for any time, which
- * covers a kill and a write that lands late. No watermark protects the copies, as if each collector's node
- * had been retired, and a run may leave any pack as it is, as it does a young or a damaged one.
+ * Pack 0, HOME, is the frame's original pack, and run i copies the frame to pack i. A run may stop anywhere
+ * for any time, which covers both a kill and a write that lands late. No watermark protects the copies, as if
+ * each collector's node had been retired. A run may leave any pack as it is, as the code does with a young or
+ * a damaged one.
  */
 #define HOME 0
 #define HAS(set, pack) ((set) >> (pack) & 1)
@@ -13,7 +15,7 @@ byte stored = 1 << HOME;
 byte forward, forward_version; /* HOME while there is no forwarding object */
 byte gc_run;
 bool compacting;
-bool record_is_as_read; /* by the run that cannot write */
+bool record_is_as_read; /* the collector's record is as the run that cannot write read it */
 
 #define IS_READABLE (HAS(stored, HOME) || forward != HOME && HAS(stored, forward))
 
@@ -29,7 +31,7 @@ inline swap_forward(to)
 	fi
 }
 
-/* collect.c, survey.c and compact.c */
+/* collect.c, inventory.c and compact.c in blkd/gc */
 active [RUNS] proctype collector()
 {
 	byte this_run, pack, listed, copy, version, victim, garbage;
@@ -55,7 +57,8 @@ active [RUNS] proctype collector()
 		fi;
 		listed = 0;
 		if
-		:: gc_run == this_run -> compacting = follows_unfinished || compacts; record_is_as_read = false
+		:: gc_run == this_run -> compacting = follows_unfinished || compacts;
+			record_is_as_read = false
 		:: else -> goto done
 		fi
 	};
@@ -99,7 +102,7 @@ done:	atomic {
 }
 
 #if WRITELESS
-/* collect_without_writing. The frame's home is alive, so all that it could delete here is copies. */
+/* collect_without_writing. The original pack is alive, so this run could delete only copies. */
 active proctype writeless_collector()
 {
 	byte pack, listed, garbage;
@@ -117,7 +120,7 @@ active proctype writeless_collector()
 }
 #endif
 
-/* fetch.c */
+/* blkd/pack/fetch.c */
 active proctype reader()
 {
 	byte known = HOME, tries;

@@ -12,7 +12,7 @@
 struct search {
 	const char *model;
 	unsigned commands, crashes, rivals, retires, takeovers;
-	bool unowned;	  /* the volume, at the start */
+	bool unowned;	  /* the volume has no owner at the start */
 	bool writeless;	  /* a run of the collector cannot write */
 	const char *flaw; /* the model's name for a safeguard taken away, or NULL */
 };
@@ -33,7 +33,7 @@ static const struct search sound[] = {
 	{ "twins", .commands = 1, .crashes = 2 },
 };
 
-/* Each within the bounds of a sound search. */
+/* Each of these is within the bounds of a sound search, so the missing safeguard is what makes it fail. */
 static const struct search flawed[] = {
 	{ "compaction", .flaw = "UNCONDITIONAL_FORWARD" },
 	{ "compaction", .flaw = "DELETE_UNFINISHED_COPY" },
@@ -95,7 +95,7 @@ static bool is_chosen(const struct search *search)
 	return !only_model || strcmp(search->model, only_model) == 0;
 }
 
-/* A search may outlast the rig's patience; the test runner has a limit of its own. */
+/* A search may take longer than the rig's usual timeout. The test runner has a limit of its own. */
 static const char *run_in(const char *dir, const char *const *argv)
 {
 	struct process *process =
@@ -106,7 +106,7 @@ static const char *run_in(const char *dir, const char *const *argv)
 	return process_log(process);
 }
 
-/* The model, after its bounds. They are too many for spin's command line. */
+/* Writes a file that defines the bounds and includes the model. They are too many for spin's command line. */
 static void write_search(const char *path, const struct search *search, const char *model)
 {
 	const char *text = rig_format(
@@ -121,7 +121,9 @@ static void write_search(const char *path, const struct search *search, const ch
 	temp_write(path, text, strlen(text));
 }
 
-/* Returns the verifier's report. Histories that the model leaves unfinished are no errors, hence -E. */
+/*
+ * Returns the verifier's report. -E is passed because a history that the model leaves unfinished is no error.
+ */
 static const char *verify(const struct search *search)
 {
 	const char *dir = temp_dir(), *report, *count;

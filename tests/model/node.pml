@@ -1,12 +1,16 @@
 /*
- * A node, for collection.pml: its two volumes' committers, the updater of its record, and its restart.
- * Each d_step is what the code does between two waits, with at most one effect on the store. Where a fiber
- * has got to is a variable, so that a crash can reset it.
+ * A node, for collection.pml: the committers of its two volumes, the updater of its record, and its restart.
+ * Each d_step is what the code does between two waits, with at most one effect on the store. How far a fiber
+ * has got is kept in a variable, so that a crash can reset it.
  */
 mtype = { NONE, PROTECTING, UNCLAIMED, ACQUIRING, OWNED, FENCED };
 mtype = { IDLE, FORCING, UPLOADED, CLEARING, SENT, COMPOSED, READY, ORPHANED };
 
-/* struct protection. A guard is a volume's number plus one. */
+/*
+ * What protects a layer's map from the collector. `guard` is the number, plus one, of the volume whose head
+ * does so, or NO_GUARD if that is left to a GC root. `in_root` says that the map is that head's current one,
+ * and `protecting` that an update under way makes a GC root of it.
+ */
 #define NO_GUARD 0
 #define LOST_GUARD 3
 typedef Layer {
@@ -25,8 +29,8 @@ typedef Volume {
 
 typedef Node {
 	Volume volume[2];
-	bool shared; /* both volumes lean on the origin's layer */
-	byte unused; /* its packs that have no counter yet */
+	bool shared; /* both volumes are based on the origin's layer */
+	byte unused; /* the packs that the node has yet to write */
 	bool unvetted;
 	mtype updater = IDLE;
 	Record draft;
@@ -43,7 +47,8 @@ bool forked, forced;
 #define OTHER node[n].volume[1 - v]
 #define BASE_OF(n, v) node[n].volume[(node[n].shared -> ORIGIN : v)].base
 #define BASE BASE_OF(n, v)
-#define HAS_ACTIVE_LAYER(vol) (vol.ownership == UNCLAIMED || vol.ownership == OWNED || vol.ownership == FENCED)
+#define HAS_ACTIVE_LAYER(vol) \
+	(vol.ownership == UNCLAIMED || vol.ownership == OWNED || vol.ownership == FENCED)
 
 inline layer_set(layer, new_map, new_guard, new_in_root)
 {
@@ -112,7 +117,7 @@ inline rebase(kept)
 	VOL.at = IDLE
 }
 
-/* needs_pin in pins.c, for the layer that is committed and for the other volume's. */
+/* Whether a commit must wait for a GC root: for the layer that it commits, and for the other volume's. */
 #define OWN_NEEDS_GC_ROOT \
 	(BASE.guard != NO_GUARD && (BASE.guard != v + 1 && !NO_GC_ROOT_BEFORE_MOVE || \
 				    VOL.releasing && ME.shared && !NO_GC_ROOT_BEFORE_COMMIT))
@@ -138,7 +143,7 @@ inline gc_roots_committed()
 proctype committer(byte n; byte v) WHILE_UNDECIDED
 {
 end:	do
-	/* source.c: a fork of a local volume shares its layer. */
+	/* A fork of a local volume shares that volume's layer. */
 	:: d_step {
 		commands && v == FORK && !forked && HAS_ACTIVE_LAYER(ORIGIN_HERE) && ORIGIN_HERE.base.map &&
 			!ORIGIN_HERE.releasing ->
@@ -147,7 +152,10 @@ end:	do
 		VOL.ownership = UNCLAIMED;
 		ME.shared = true
 	}
-	/* Any other is read, pinned and read again. The update that pins it clears the guard. */
+	/*
+	 * A fork of any other volume reads the head, writes a GC root, and reads the head again. The update
+	 * that writes the GC root clears the guard.
+	 */
 	:: d_step {
 		commands && v == FORK && !forked && head[ORIGIN].state == LIVE &&
 			(ORIGIN_HERE.ownership == NONE || ORIGIN_HERE.ownership == FENCED) ->
@@ -164,7 +172,7 @@ end:	do
 		fi
 	}
 
-	/* tenure.c and lookup.c: claiming a name, and taking a volume with or without force. */
+	/* Claiming a name, and taking a volume with or without force. */
 	:: d_step {
 		VOL.ownership == UNCLAIMED && VOL.base.map ->
 		head_write(v, PENDING, n, 0);
@@ -203,7 +211,7 @@ end:	do
 		drop()
 	}
 
-	/* build.c: a new map keeps all of the old one or none, and may be that of both volumes. */
+	/* An upload. The new map keeps all of the old one or none of it, and may serve both volumes. */
 	:: d_step {
 		commands && ME.unused && IS_IDLE && HAS_ACTIVE_LAYER(VOL) && BASE.map ->
 		commands--;
@@ -216,7 +224,7 @@ end:	do
 	:: d_step { VOL.at == UPLOADED -> unshare(); rebase(0) }
 	:: d_step { VOL.at == UPLOADED && ME.shared && OTHER.at == IDLE -> rebase(BASE.map) }
 
-	/* remove.c: the data goes at once, and the tombstone is a commit that releases. */
+	/* A removal. The data goes at once, and the tombstone is a commit that releases the volume. */
 	:: d_step { commands && VOL.at == IDLE && VOL.ownership == OWNED && BASE.map && !VOL.releasing ->
 		commands--;
 		drop_data()
@@ -231,12 +239,12 @@ end:	do
 		head_write(v, TOMBSTONE, NOBODY, 0)
 	}
 
-	/* commit.c */
+	/* A commit. */
 	:: d_step {
 		commands && IS_IDLE && VOL.ownership == OWNED && BASE.map &&
 			(VOL.vouched || record[n].state == ACTIVE || NO_VOUCH) ->
 		commands--;
-		VOL.vouched = RETIRES; /* nothing else looks at it */
+		VOL.vouched = RETIRES; /* it matters only if a node can be retired */
 		VOL.at = CLEARING
 	}
 	:: d_step { IS_IDLE && VOL.ownership == OWNED && !BASE.map -> VOL.at = CLEARING }
@@ -259,7 +267,7 @@ end:	do
 			fi
 		}
 	}
-	/* It lands, perhaps after a restart. */
+	/* The commit lands, perhaps after a restart. */
 	:: d_step {
 		head[v].flying & MINE ->
 		assert(head[v].owner == n && (record[n].state != RETIRED || !VOL.open_root));
@@ -274,14 +282,14 @@ end:	do
 		VOL.head_root = VOL.open_root;
 		close_commit()
 	}
-	/* It was refused; or its reply was lost, and another node has written since. */
+	/* The commit was refused; or its reply was lost, and another node has written the head since. */
 	:: d_step {
 		VOL.at == SENT && !((head[v].fresh | head[v].flying) & MINE) ->
 		VOL.at = IDLE;
 		VOL.in_doubt = true
 	}
 
-	/* tenure_refresh and tenure_dispel_doubt */
+	/* Reading the head again, and rewriting it so that a commit that is in doubt can no longer land. */
 	:: d_step {
 		VOL.at == IDLE && VOL.ownership == OWNED && !(head[v].fresh & MINE) ->
 		if
@@ -359,14 +367,16 @@ inline restore_protection()
 #define IS_UNGUARDED(v) (ME.volume[v].base.map && ME.volume[v].base.guard == NO_GUARD)
 #define TAKEOVER_ROOT_IS_SPARE \
 	(takeover_root && takeover_root_node == n && (ME.volume[takeover_root_volume].ownership == NONE || \
-				    ME.volume[takeover_root_volume].ownership == FENCED || EARLY_TAKEOVER_ROOT_CLEARING))
+				    ME.volume[takeover_root_volume].ownership == FENCED || \
+					EARLY_TAKEOVER_ROOT_CLEARING))
 
 #define GETS_GC_ROOT(v) (ME.volume[v].base.protecting && ME.volume[v].base.guard != NO_GUARD)
 #define CHANGES_NOTHING \
-	(ME.draft.gc_roots == record[n].gc_roots && ME.draft.spared == record[n].spared && !record[n].released && \
+	(ME.draft.gc_roots == record[n].gc_roots && ME.draft.spared == record[n].spared && \
+		!record[n].released && \
 	 !GETS_GC_ROOT(ORIGIN) && !GETS_GC_ROOT(FORK) && !ME.unvetted && !ME.takeover_root_is_spare)
 
-/* pins.c. An update may start at any time, which covers every reason that the code has for one. */
+/* The updater of the node's record. An update may start at any time, which covers all the code's reasons. */
 proctype recorder(byte n) WHILE_UNDECIDED
 {
 	byte v;
@@ -378,7 +388,8 @@ end:	do
 		ME.draft.spared = ME.unused;
 		EACH_VOLUME(compose());
 		ME.takeover_root_is_spare = TAKEOVER_ROOT_IS_SPARE;
-		ME.updater = (record[n].gc_roots & ~ME.draft.gc_roots || record[n].released -> COMPOSED : READY);
+		ME.updater = (record[n].gc_roots & ~ME.draft.gc_roots || record[n].released ->
+			COMPOSED : READY);
 		if
 		:: CHANGES_NOTHING ->
 			ME.volume[ORIGIN].base.protecting = false;
@@ -409,7 +420,7 @@ end:	do
 	/* A write from before a restart can land until the next one. */
 	:: d_step { ME.updater == ORPHANED && record[n].state == ACTIVE -> record_write(); draft_clear() }
 
-	/* restore.c */
+	/* A crash and a restart. */
 	:: d_step {
 		crashes ->
 		crashes--;

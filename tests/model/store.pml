@@ -1,6 +1,7 @@
 /*
- * What the bucket holds, for collection.pml. A map is the set of packs that it reaches, one bit each; since
- * each new map has a pack of its own, the set is also its identity. Pack 0 is older than both nodes.
+ * The contents of the bucket, for collection.pml. A map is the set of packs that it reaches, with one bit for
+ * each. Every new map has a pack of its own, so the set also identifies the map. Pack 0 is older than both
+ * nodes.
  */
 #define NODES 2
 #define NOBODY NODES
@@ -34,17 +35,23 @@ byte takeover_root, takeover_root_node, takeover_root_volume;
 byte gc_run;
 bool gc_running;
 
-/* What the collector has no reason to keep so far. Once that is nothing, the history need not go on. */
+/*
+ * The packs that the collector has found no reason to spare so far. Once there are none, it can do no harm,
+ * and the search need not follow the history further.
+ */
 byte garbage = OLD_PACK | PACKS_OF(0) | PACKS_OF(1);
 #define WHILE_UNDECIDED provided (garbage)
 
-/* What a run that cannot write has read once. It gives up if its second reading shows a change. */
+/*
+ * The objects that a run that cannot write has read once. It gives up if any changes before it reads again.
+ */
 #define WATCH_RECORD(n) (1 << (n))
 #define WATCH_HEAD(v) (4 << (v))
 byte watched;
 #define observe_change(watch) garbage = (watched & (watch) -> 0 : garbage)
 
-#define GC_ROOTS_IN_RUN(n, number) (record[n].gc_roots | (record[n].released_in == number -> record[n].released : 0))
+#define GC_ROOTS_IN_RUN(n, number) \
+	(record[n].gc_roots | (record[n].released_in == number -> record[n].released : 0))
 
 inline head_write(volume, new_state, new_owner, new_root)
 {

@@ -1,15 +1,17 @@
 /*
- * Two nodes with one identity; docs/collection.md explains the protocol and the bounds. Node 0's data directory
- * is copied at any instant, and the copy starts as node 1 at any later time. If node 0 takes no further step, that
- * is a backup put back. Nothing about the files gives the copy away. long_model.c sets the bounds, and turns on
- * at most one of the names in capitals that take a safeguard away.
+ * A model of two nodes with one identity. docs/collection.md explains the protocol and the bounds. Node 0's
+ * data directory is copied at any instant, and the copy starts as node 1 at any later time. If node 0 takes
+ * no further step, that is a restored backup. Nothing about the files shows that they are a copy.
+ * long_model.c sets the bounds, and turns on at most one of the switches, such as NO_STAMP, that take a
+ * safeguard away.
  */
 #include "twins_store.pml"
 #include "twins_node.pml"
 
-/* The twin that has the identity, and has checked all its heads, can count on every map that it uses. */
+/* Once a twin has the identity and has checked all its heads, every map that it uses must be in the store. */
 #define IS_WHOLE(vol) (vol.releasing || IS_STORED(vol.base))
-#define TWIN_IS_WHOLE(n) (!HAS_IDENTITY(n) || IS_WHOLE(twin[n].volume[ORIGIN]) && IS_WHOLE(twin[n].volume[FORK]))
+#define TWIN_IS_WHOLE(n) \
+	(!HAS_IDENTITY(n) || IS_WHOLE(twin[n].volume[ORIGIN]) && IS_WHOLE(twin[n].volume[FORK]))
 
 proctype monitor()
 {
@@ -59,8 +61,8 @@ proctype operator()
 }
 
 /*
- * A third node takes the origin by force, and at once commits a map that has none of the old one. A try that is
- * refused leaves its hold behind, as if the taker had been killed.
+ * A third node takes the origin by force, and at once commits a map that shares nothing with the old one. A
+ * try that is refused leaves its takeover root behind, as if the taker had been killed.
  */
 proctype taker() WHILE_UNDECIDED
 {
@@ -68,7 +70,8 @@ proctype taker() WHILE_UNDECIDED
 	Head seen;
 
 	do
-	:: d_step { tries < TAKEOVERS && head[v].owner == TWINS -> head_copy(seen, head[v]); seen_serial = serial };
+	:: d_step { tries < TAKEOVERS && head[v].owner == TWINS -> head_copy(seen, head[v]);
+		seen_serial = serial };
 		d_step {
 			takeover_root[tries] = seen.root;
 			takeover_root_serial[tries] = (taker_is_release_1 -> 0 : seen_serial);
@@ -85,7 +88,7 @@ proctype taker() WHILE_UNDECIDED
 			head_clear(seen)
 		}
 	:: d_step { TAKEOVERS && !tries && !taker_is_release_1 -> taker_is_release_1 = true }
-	/* It needs no force and leaves no hold once the origin has been released. */
+	/* Once the origin has been released, the taker needs no force and writes no takeover root. */
 	:: d_step {
 		TAKEOVERS && head[v].owner == NOBODY && head[v].root ->
 		head_set(head[v], NOBODY, head[v].epoch + 1, 0, 0, 0);
@@ -94,7 +97,7 @@ proctype taker() WHILE_UNDECIDED
 	od
 }
 
-/* Node 0 runs. Unless the origin starts UNOWNED, it owns that and has committed all of it. */
+/* Node 0 is running. Unless UNOWNED is set, it owns the origin and has committed all of it. */
 init
 {
 	byte n, v;

@@ -1,6 +1,7 @@
 /*
- * One of the twins, for twins.pml. Each d_step is what the code does between two waits, with at most one effect
- * on the store. The log is synced before each write, so one step notes a write and sends it, and another lands it.
+ * One of the twins, for twins.pml. Each d_step is what the code does between two waits, with at most one
+ * effect on the store. The log is synced before each write, so one step both saves a write in the catalogue
+ * and sends it. Another step lands it.
  */
 mtype = { ABSENT, STOPPED, READING, RESERVING, REWRITING, MEMBER, RENOUNCED };
 mtype = { NONE, UNCLAIMED, ACQUIRING, OWNED, FENCED };
@@ -8,7 +9,7 @@ mtype = { UNVOUCHED, ASKED, VOUCHED };
 mtype = { COMMIT, REWRITE, UPDATE, SHUT_OUT };
 
 typedef Volume {
-	/* In the log. While a commit is open its root is `base`, and a volume that is being removed has none. */
+	/* In the log. An open commit's root is `base`. A volume that is being removed has no base. */
 	mtype ownership = NONE;
 	short base, history;
 	Head known;
@@ -30,9 +31,17 @@ typedef Twin {
 	mtype sent;
 	byte next_counter;
 	bool was_stopped_cleanly, skips_heads;
-	bool fork_leans, protects_fork; /* on the origin's head, with no pin; the update that is sent will end that */
-	byte spare_takeover_roots, freed_takeover_roots; /* one bit each: listed before the update that is sent, and one that landed */
-	bool started_behind /* for the check that such a node writes nothing */
+	/*
+	 * Whether only the origin's head protects the fork's map, and whether the update that was sent makes
+	 * a GC root of it.
+	 */
+	bool fork_leans, protects_fork;
+	/*
+	 * Takeover roots, one bit each: those that the update under way makes needless, and those that may
+	 * now be deleted.
+	 */
+	byte spare_takeover_roots, freed_takeover_roots;
+	bool started_behind /* a head was ahead of the log at the start; such a node must write nothing */
 }
 
 Twin twin[2];
@@ -53,12 +62,13 @@ bool forked;
 #define HAS_IDENTITY(n) (twin[n].phase == MEMBER && record.stamp_known_to >> n & 1 && !HAS_WORK(n))
 
 /*
- * A history need not go on once only one twin can ever write again and has nothing left to check. The rest of it is
- * like one in which no copy is made.
+ * The search stops once only one twin can ever write again and has nothing left to check. The rest of such a
+ * history is like one in which no copy is made.
  */
 #define COPY_IS_SHUT_OUT \
 	(twin[1].phase != ABSENT && !copy_has_written && \
-	 (!(record.stamp_known_to & 2) && !NO_STAMP || twin[1].phase == RENOUNCED && !record_write[LATE].counter_limit))
+	 (!(record.stamp_known_to & 2) && !NO_STAMP || twin[1].phase == RENOUNCED && \
+		!record_write[LATE].counter_limit))
 #define COPY_HAS_TAKEN_OVER \
 	(twin[0].phase == RENOUNCED && HAS_IDENTITY(1) && !head_write[ORIGIN * SLOTS + LATE].owner && \
 	 !head_write[FORK * SLOTS + LATE].owner)
@@ -125,8 +135,9 @@ inline end_ownership(next)
 }
 
 /*
- * membership_renounce. No head may name an orphan, so all that the node held leaves the model. Until the copy has
- * written, the original's only excuse is a hold with no serial that a failed takeover has left behind.
+ * The node gives up its id. No head may name an orphan, so all that the node had leaves the model. Before the
+ * copy has written, the original may do this only if a failed takeover has left a takeover root with no
+ * serial.
  */
 inline renounce()
 {
@@ -138,15 +149,17 @@ inline renounce()
 	ME.stopped_cleanly = false
 }
 
-/* pins.c. A volume's own map needs no pin while its head has it, nor does a fork that leans on that head. */
+/* A volume's map needs no GC root while its head has it, nor does a fork that shares that map. */
 #define UNANCHORED(vol) (vol.base == vol.known.root -> 0 : vol.base)
 #define FORK_IS_ANCHORED (ME.fork_leans && MY_FORK.base == MY_ORIGIN.known.root)
-#define GC_ROOTS(protects_fork) (UNANCHORED(MY_ORIGIN) | (FORK_IS_ANCHORED && !(protects_fork) -> 0 : UNANCHORED(MY_FORK)))
+#define GC_ROOTS(protects_fork) \
+	(UNANCHORED(MY_ORIGIN) | (FORK_IS_ANCHORED && !(protects_fork) -> 0 : UNANCHORED(MY_FORK)))
 #define WATERMARK (HAS_WORK(n) && !EARLY_WATERMARK -> record.watermark : ME.next_counter)
 #define KEPT_GC_ROOTS (HAS_WORK(n) && !EARLY_GC_ROOT_RELEASE -> record.gc_roots : 0)
 #define TAKEOVER_ROOTS ((takeover_root[0] != 0) | (takeover_root[1] != 0) << 1)
 #define SPARE_TAKEOVER_ROOTS \
-	(ME.phase == MEMBER && (MY_ORIGIN.ownership == NONE || MY_ORIGIN.ownership == FENCED) -> TAKEOVER_ROOTS & ~ME.freed_takeover_roots : 0)
+	(ME.phase == MEMBER && (MY_ORIGIN.ownership == NONE || MY_ORIGIN.ownership == FENCED) -> \
+		TAKEOVER_ROOTS & ~ME.freed_takeover_roots : 0)
 
 inline ask()
 {
@@ -157,7 +170,8 @@ inline write_record(with_fork)
 {
 	if
 	:: ME.phase == RESERVING && !SAME_COUNTERS ->
-		ME.next_counter = (record.counter_limit > ME.next_counter -> record.counter_limit : ME.next_counter);
+		ME.next_counter = (record.counter_limit > ME.next_counter ->
+			record.counter_limit : ME.next_counter);
 		ME.counter_limit = ME.next_counter + COUNTERS_RESERVED;
 		assert(ME.counter_limit <= COUNTERS)
 	:: else
@@ -171,7 +185,10 @@ inline write_record(with_fork)
 	ME.sent = UPDATE
 }
 
-/* update_once. A write with an old ETag is refused and followed by a read, so here each begins with the read. */
+/*
+ * An update of the record. A write with an old ETag is refused and followed by a read, so in the model each
+ * update begins with the read.
+ */
 inline update(with_fork)
 {
 	if
@@ -197,7 +214,8 @@ inline update(with_fork)
 
 #define WANTS_VOUCH(vol) (vol.ownership == OWNED && vol.has_etag && vol.vouch == UNVOUCHED)
 #define WANTS_UPDATE \
-	(WANTS_VOUCH(MY_ORIGIN) || WANTS_VOUCH(MY_FORK) || SPARE_TAKEOVER_ROOTS || record.watermark != WATERMARK || \
+	(WANTS_VOUCH(MY_ORIGIN) || WANTS_VOUCH(MY_FORK) || SPARE_TAKEOVER_ROOTS || \
+		record.watermark != WATERMARK || \
 	 record.gc_roots != (GC_ROOTS(false) | KEPT_GC_ROOTS) || ME.fork_leans && !FORK_IS_ANCHORED)
 #define IS_READ(vol) (!vol.unconfirmed || vol.has_etag)
 #define IS_CONFIRMED (!HAS_WORK(n) && (!MY_ORIGIN.was_in_claim || CLEAN_STOP_IN_CLAIM))
@@ -210,7 +228,7 @@ inline prepare()
 	VOL.was_in_claim = VOL.ownership == ACQUIRING;
 }
 
-/* membership.c, confirm.c and the updater in pins.c */
+/* The steps after a start, and the updater of the node's record. */
 proctype member(byte n) WHILE_UNDECIDED
 {
 	byte v;
@@ -222,7 +240,8 @@ end:	do
 		ME.next_counter = ME.counter_limit - (SAME_COUNTERS -> COUNTERS_RESERVED : 0);
 		ME.was_stopped_cleanly = ME.stopped_cleanly || NO_REWRITE;
 		ME.stopped_cleanly = ME.stopped_cleanly && KEEP_CLEAN_STOP;
-		ME.fork_leans = UNANCHORED(MY_FORK) && MY_FORK.base == MY_ORIGIN.base && !UNANCHORED(MY_ORIGIN) &&
+		ME.fork_leans = UNANCHORED(MY_FORK) && MY_FORK.base == MY_ORIGIN.base &&
+			!UNANCHORED(MY_ORIGIN) &&
 				!MY_ORIGIN.commit_open;
 		ME.started_behind = IS_BEHIND(ORIGIN) || IS_BEHIND(FORK);
 		EACH_VOLUME(prepare());
@@ -239,7 +258,8 @@ end:	do
 		ME.started_behind = false
 	}
 	:: d_step {
-		ME.phase == READING && (IS_READ(MY_ORIGIN) && IS_READ(MY_FORK) || ME.skips_heads || NO_FIRST_READ) ||
+		ME.phase == READING && (IS_READ(MY_ORIGIN) && IS_READ(MY_FORK) || ME.skips_heads ||
+			NO_FIRST_READ) ||
 			ME.phase == RESERVING && !ME.sent ->
 		ME.phase = RESERVING;
 		update(false)
@@ -290,7 +310,7 @@ end:	do
 	od
 }
 
-/* tenure.c: is_as_we_left_it, check_holds and head_was_released. The third node never gives a head up. */
+/* How a node judges a head that it reads again. The third node never gives a head up. */
 #define IS_OURS (head[v].owner == TWINS && head[v].epoch == VOL.known.epoch)
 #define IS_REWRITTEN (IS_OURS && head[v].root == VOL.known.root && head[v].rewrites == VOL.known.rewrites + 1)
 #define IS_OPEN_COMMIT (IS_OURS && VOL.commit_open && head[v].root == VOL.base && !head[v].rewrites)
@@ -298,10 +318,13 @@ end:	do
 #define WAS_FORCED (head[v].owner == THIRD && head[v].epoch == VOL.known.epoch + 1)
 #define WAS_RELEASED (!IS_OURS && !WAS_FORCED)
 #define IS_KNOWN(map) ((map) && ((map) == VOL.known.root || VOL.commit_open && (map) == VOL.base))
-#define IS_OLDER(i) (takeover_root_serial[i] && takeover_root_serial[i] < VOL.known_serial && !NO_TAKEOVER_ROOT_SERIAL)
+#define IS_OLDER(i) \
+	(takeover_root_serial[i] && takeover_root_serial[i] < VOL.known_serial && !NO_TAKEOVER_ROOT_SERIAL)
 #define IS_HARMLESS(i) (!takeover_root[i] || IS_KNOWN(takeover_root[i]) || IS_OLDER(i) || ANY_TAKEOVER_ROOT)
-#define TAKEOVER_ROOTS_ARE_KNOWN ((IS_KNOWN(takeover_root[0]) || IS_KNOWN(takeover_root[1])) && IS_HARMLESS(0) && IS_HARMLESS(1))
-#define CHECKS_TAKEOVER_ROOTS (VOL.unconfirmed && !ME.was_stopped_cleanly && !VOL.releasing && !NO_TAKEOVER_ROOT_CHECK)
+#define TAKEOVER_ROOTS_ARE_KNOWN \
+	((IS_KNOWN(takeover_root[0]) || IS_KNOWN(takeover_root[1])) && IS_HARMLESS(0) && IS_HARMLESS(1))
+#define CHECKS_TAKEOVER_ROOTS \
+	(VOL.unconfirmed && !ME.was_stopped_cleanly && !VOL.releasing && !NO_TAKEOVER_ROOT_CHECK)
 #define HAS_TWIN \
 	(IS_OURS && !FENCE_ONE_VOLUME || WAS_RELEASED && !VOL.releasing && !NO_RELEASE_CHECK || \
 	 WAS_FORCED && CHECKS_TAKEOVER_ROOTS && !TAKEOVER_ROOTS_ARE_KNOWN)
@@ -372,7 +395,7 @@ inline head_write_succeeded()
 	fi
 }
 
-/* build.c */
+/* The upload of a new map. */
 inline upload()
 {
 	commands--;
@@ -390,11 +413,12 @@ inline upload()
 #define MAY_UPLOAD \
 	(commands && IS_SETTLED && VOL.base && !VOL.unconfirmed && ME.phase == MEMBER && \
 	 ME.next_counter < ME.counter_limit)
-#define MAY_COMMIT (ME.phase == MEMBER && VOL.ownership == OWNED && IS_SETTLED && VOL.has_etag && !VOL.unconfirmed)
+#define MAY_COMMIT \
+	(ME.phase == MEMBER && VOL.ownership == OWNED && IS_SETTLED && VOL.has_etag && !VOL.unconfirmed)
 #define NEEDS_GC_ROOT(releases) (ME.fork_leans && (v == FORK || releases || MY_FORK.base != VOL.base))
 #define AWAITS_OTHER_HEADS (!VOL.known.root && HAS_WORK(n) && !EARLY_FORK)
 
-/* tenure.c and commit.c. `v` is a copy of `number`, as the steps that visit both volumes change it. */
+/* Ownership and commits. `v` is a copy of `number`, as the steps that visit both volumes change it. */
 proctype committer(byte n; byte number) WHILE_UNDECIDED
 {
 	byte v = number;
@@ -424,7 +448,7 @@ end:	do
 	:: d_step { commands && ME.phase == READING && IS_SETTLED && VOL.base -> upload() }
 #endif
 
-	/* A claim that finds the head made already takes it for an earlier try of its own. */
+	/* A claim that finds the pending head already there takes it for an earlier try of its own. */
 	:: d_step {
 		ME.phase == MEMBER && VOL.ownership == UNCLAIMED ->
 		if
@@ -439,7 +463,8 @@ end:	do
 		v = number
 	}
 	:: d_step {
-		commands && ME.phase == MEMBER && v == ORIGIN && VOL.ownership == NONE && head[v].owner == NOBODY &&
+		commands && ME.phase == MEMBER && v == ORIGIN && VOL.ownership == NONE &&
+			head[v].owner == NOBODY &&
 			head[v].root && IS_OWN_RECORD ->
 		commands--;
 		VOL.ownership = ACQUIRING;
@@ -447,7 +472,9 @@ end:	do
 		head_set(WRITE(n), TWINS, VOL.known.epoch, 0, head[v].root, head[v].history);
 		VOL.sent = COMMIT
 	}
-	/* After a restart or a refusal, an acquisition is only looked for. */
+	/*
+	 * After a restart or a refusal, the node only reads the head to see whether its acquisition landed.
+	 */
 	:: d_step {
 		ME.phase == MEMBER && VOL.ownership == ACQUIRING && !VOL.sent ->
 		if
@@ -457,16 +484,18 @@ end:	do
 	}
 
 	:: d_step {
-		MAY_COMMIT && VOL.base && VOL.base != VOL.known.root && VOL.vouch == VOUCHED && !NEEDS_GC_ROOT(false) &&
+		MAY_COMMIT && VOL.base && VOL.base != VOL.known.root && VOL.vouch == VOUCHED &&
+			!NEEDS_GC_ROOT(false) &&
 			!AWAITS_OTHER_HEADS ->
 		send_commit(false)
 	}
 	:: d_step {
-		commands && MAY_COMMIT && v == ORIGIN && VOL.base && VOL.vouch == VOUCHED && !NEEDS_GC_ROOT(true) ->
+		commands && MAY_COMMIT && v == ORIGIN && VOL.base && VOL.vouch == VOUCHED &&
+			!NEEDS_GC_ROOT(true) ->
 		commands--;
 		send_commit(true)
 	}
-	/* A tombstone has to land on a full store too, so it makes do with a read of the record. */
+	/* A tombstone has to land in a full store too, so it needs only a read of the record, not a write. */
 	:: d_step {
 		MAY_COMMIT && !VOL.base && !NEEDS_GC_ROOT(true) ->
 		if
@@ -475,7 +504,10 @@ end:	do
 		fi;
 		v = number
 	}
-	/* The rewrite at a start, and the one that keeps a doubtful commit from landing. Each reads the head first. */
+	/*
+	 * The rewrite at a start, and the one that keeps a commit in doubt from landing. Each reads the head
+	 * first.
+	 */
 	:: d_step {
 		VOL.has_etag && !VOL.sent && VOL.vouch == VOUCHED &&
 			(ME.phase == REWRITING && VOL.unconfirmed ||
@@ -500,7 +532,8 @@ end:	do
 	:: d_step {
 		VOL.ownership == OWNED && !VOL.sent &&
 			(ME.phase == MEMBER && (!VOL.has_etag || !SAME_VERSION(head[v], VOL.known)) ||
-			 (ME.phase == READING || ME.phase == REWRITING) && VOL.unconfirmed && !VOL.has_etag) ->
+			 (ME.phase == READING || ME.phase == REWRITING) && VOL.unconfirmed &&
+				!VOL.has_etag) ->
 		refresh();
 		v = number
 	}

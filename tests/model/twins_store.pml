@@ -1,6 +1,7 @@
 /*
- * What the bucket holds, and the writes that are on their way to it, for twins.pml. A set of packs has one
- * bit for each counter. A map is one pack, so each commit lets go of all that the head had: the worst case.
+ * The contents of the bucket, and the writes that are on their way to it, for twins.pml. A set of packs has
+ * one bit for each counter. A map is one pack, so each commit drops all that the head had, which is the worst
+ * case.
  */
 #define OLD_PACK 1
 #define COUNTERS 15
@@ -16,7 +17,7 @@
 
 mtype = { NOBODY, TWINS, THIRD };
 
-/* A stamp is only ever compared, so the model keeps who knows it: one bit for each twin's log. */
+/* A stamp is only ever compared, so the model keeps only who knows it: one bit for each twin's log. */
 #define BOTH 3
 typedef Record {
 	byte stamp_known_to;
@@ -30,30 +31,34 @@ typedef Head {
 	mtype owner; /* 0 for a head that is absent, and in a slot whose write can no longer land */
 	byte epoch, rewrites;
 	short root;
-	short history /* the pack of every upload that led to this state, for the check that none is undone */
+	/* The packs of all uploads that led to this state, for the check that no commit is undone. */
+	short history
 }
 
 short stored = OLD_PACK, ever_stored = OLD_PACK;
 Record record, record_write[SLOTS];
 Head head[2], head_write[2 * SLOTS];
-byte serial = 1; /* of the origin's head. Only holds look at it, so it stands still if there are none. */
+/* The serial of the origin's head. Only takeover roots use it, so without takeovers it stays 1. */
+byte serial = 1;
 short takeover_root[2];	 /* one for each try at a takeover */
 byte takeover_root_serial[2];
-bool taker_is_release_1; /* whose holds have no serial */
+bool taker_is_release_1; /* its takeover roots have no serial */
 
-/* Whose log has a next stamp that the record lacks, so that a write with it may yet land. */
+/* The twins whose log has a next stamp that the record lacks, so that a write with it may yet land. */
 byte stamp_open_in;
 bool open_stamp_is_shared;
 bool copy_has_written;
 
 #define IS_STORED(map) (((map) & ~stored) == 0)
 #define WRITE(slot) head_write[v * SLOTS + (slot)]
-#define SAME_VERSION(a, b) (a.owner == b.owner && a.epoch == b.epoch && a.root == b.root && a.rewrites == b.rewrites)
+#define SAME_VERSION(a, b) \
+	(a.owner == b.owner && a.epoch == b.epoch && a.root == b.root && a.rewrites == b.rewrites)
 
-/* The worst collector there can be: it deletes each pack at the first instant at which nothing protects it. */
+/* The worst possible collector: it deletes each pack as soon as nothing protects it. */
 inline collect()
 {
-	stored = stored & (-1 << record.watermark | record.gc_roots | takeover_root[0] | takeover_root[1] | head[ORIGIN].root |
+	stored = stored & (-1 << record.watermark | record.gc_roots | takeover_root[0] | takeover_root[1] |
+		head[ORIGIN].root |
 			   head[FORK].root)
 }
 
@@ -71,7 +76,8 @@ inline record_set(to, new_known_to, new_limit, new_watermark, new_pins)
 	to.gc_roots = new_pins
 }
 
-#define record_copy(to, from) record_set(to, from.stamp_known_to, from.counter_limit, from.watermark, from.gc_roots)
+#define record_copy(to, from) \
+	record_set(to, from.stamp_known_to, from.counter_limit, from.watermark, from.gc_roots)
 #define record_clear(to) record_set(to, 0, 0, 0, 0)
 
 /* Every write is conditional, so the one that lands shuts out all others. */
