@@ -102,7 +102,7 @@ int latch_wait_until_deadline(struct latch *latch, const char *waiting_for, stru
 		op_type op;                                                 \
 		struct latch latch;                                         \
 	};                                                                  \
-	static void name##_done(op_type *op, int res)                       \
+	static void name##_done(typeof(op_type) *op, int res)               \
 	{                                                                   \
 		latch_open(&container_of(op, struct name, op)->latch, res); \
 	}                                                                   \
