@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/check.h"
 #include "blkd/io/serve.h"
 
 #define DRAIN_TIMEOUT_NS (2 * NS_PER_S)
@@ -46,6 +47,7 @@ void attachment_free(struct attachment *attachment)
 {
 	struct io *io = attachment->io;
 
+	ASSERT(!attachment->server && list_is_empty(&attachment->requests));
 	if (attachment->volume) {
 		attachment->volume->attachment = NULL;
 		waitq_wake(&attachment->volume->changed);

@@ -121,7 +121,7 @@ static void read_ahead(struct attachment *attachment)
 	}
 }
 
-static void note_read(struct attachment *attachment, const struct vhost_io *guest)
+static void track_read(struct attachment *attachment, const struct vhost_io *guest)
 {
 	if (guest->offset_bytes != attachment->next_offset) {
 		attachment->run_bytes = attachment->ahead_offset = 0;
@@ -144,7 +144,7 @@ static void start_read(struct request *request, bool is_served)
 	const struct vhost_io *guest = request->guest;
 	uint64_t misses = attachment->io->layers->read_stats.misses;
 
-	note_read(attachment, guest);
+	track_read(attachment, guest);
 	if (is_served) {
 		finish(request, 0);
 	} else {
@@ -277,6 +277,7 @@ void serve_submit(void *owner, struct vhost_io *guest)
 	struct io *io = attachment->io;
 	uint64_t now_ns = loop_now_ns(io->loop);
 
+	ASSERT_ON_LOOP(io->loop);
 	/* The front end sends it again to the next daemon, since it is marked as in flight. */
 	if (io->is_stopping) {
 		list_push(&io->parked, &request->link);

@@ -140,6 +140,7 @@ static void write_landed(struct write *write)
 {
 	struct volume *volume = write->volume;
 
+	ASSERT(write->done_len == write->len);
 	if (!write->durable || volume->head.attrs.settings.durability != DURABILITY_STORE ||
 	    !volume_is_dirty(volume)) {
 		write->done(write, 0);

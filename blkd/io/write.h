@@ -3,7 +3,7 @@
 #pragma once
 
 #include "blkd/io/io.h"
-#include "blkd/volume/committer.h"
+#include "blkd/volume/change.h"
 
 enum write_stage {
 	WRITE_APPENDING,

@@ -77,7 +77,7 @@ struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint
 }
 
 /* An unchanged tip equals its parent, and so can give back the delta that tidy has dropped. */
-static struct layer *hold_parent(struct layers *layers, const struct layer *active)
+static struct layer *incref_parent(struct layers *layers, const struct layer *active)
 {
 	struct layer *parent = active->parent;
 
@@ -94,7 +94,7 @@ struct layer *layer_freeze(struct layers *layers, struct layer **active)
 	struct layer *frozen = *active;
 
 	if (!frozen->changed_ns)
-		return hold_parent(layers, frozen);
+		return incref_parent(layers, frozen);
 	frozen->frozen = true;
 	*active = layer_new_active(layers, frozen, frozen->key_id);
 	return frozen;
@@ -102,6 +102,7 @@ struct layer *layer_freeze(struct layers *layers, struct layer **active)
 
 void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry)
 {
+	ASSERT(entry->stream == active->stream);
 	if (!active->changed_ns)
 		active->changed_ns = loop_now_ns(layers->loop);
 	active->top_seq = entry->seq;
@@ -115,6 +116,7 @@ bool layer_forks(const struct layer *layer)
 
 static void layer_free(struct layers *layers, struct layer *layer)
 {
+	ASSERT(!layer->building);
 	protection_remove(&layers->protections, layer);
 	log_catalogue_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
@@ -177,6 +179,7 @@ static void become_root(struct layers *layers, struct layer *layer, const struct
 {
 	struct layer *parent = layer->parent, *origin = parent;
 
+	ASSERT(layer->refcount > 0);
 	while (origin->parent)
 		origin = origin->parent;
 	link_remove(&layer->sibling);
@@ -188,14 +191,14 @@ static void become_root(struct layers *layers, struct layer *layer, const struct
 	tidy(layers, parent);
 }
 
-void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count)
+void layers_rebase(struct layers *layers, struct layer **targets, const struct map_root *roots, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		become_root(layers, stops[i], &roots[i]);
+		become_root(layers, targets[i], &roots[i]);
 	for (size_t i = 0; i < count; i++) {
-		for (struct layer *layer = stops[i]; layer; layer = next_below(stops[i], layer)) {
+		for (struct layer *layer = targets[i]; layer; layer = next_below(targets[i], layer)) {
 			layer->base = roots[i];
-			layer->published_seq = stops[i]->top_seq;
+			layer->published_seq = targets[i]->top_seq;
 			want_trim(layers, layer);
 		}
 	}

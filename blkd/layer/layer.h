@@ -91,7 +91,7 @@ bool layer_forks(const struct layer *layer);
 uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
 
 /* For build.c: the stops, each an ancestor of the next, now have these maps. */
-void layers_rebase(struct layers *layers, struct layer **stops, const struct map_root *roots, size_t count);
+void layers_rebase(struct layers *layers, struct layer **targets, const struct map_root *roots, size_t count);
 
 /* Makes a frozen layer from its record, replays its writes, and returns it with a reference. */
 struct layer *layer_restore(struct layers *layers, const struct saved *record, struct layer *parent);

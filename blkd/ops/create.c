@@ -72,7 +72,8 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 		if (rc == 0)
 			rc = membership_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {
-			volume_new_empty(node, name, OWNERSHIP_UNCLAIMED, &attrs);
+			volume_new_empty(node, name, (struct volume_state){ OWNERSHIP_UNCLAIMED, LIFE_LIVE },
+					 &attrs);
 			*created = true;
 			return log_sync(node->log, err);
 		}

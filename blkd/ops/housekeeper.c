@@ -11,6 +11,7 @@
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/volume/snapshot_change.h"
 
 /* Between scans. A shorter tick is more punctual, but each scan visits every volume. */
 #define TICK_NS (250 * NS_PER_MS)

@@ -8,6 +8,7 @@
 #include "blkd/ops/describe.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
+#include "blkd/volume/ownership.h"
 
 enum {
 	VOLUMES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */
@@ -143,6 +144,9 @@ static int remove_local(const struct removal *removal, const struct target *targ
 
 	volume_incref(volume)->users++;
 	rc = disconnect(removal, target, err);
+	/* If it was fenced during a wait, its name no longer led to its attachment. */
+	if (rc == 0 && volume->attachment)
+		rc = ownership_fenced_error(volume, err);
 	if (rc == 0)
 		rc = check_empty(removal, target, volume->head.attrs.is_sandbox,
 				 volume_snapshot_count(volume), err);

@@ -60,7 +60,7 @@ int orphan_rescue(struct source *source, const char *name, struct err *err)
 	COVER("an orphan was copied for a fork");
 	copy.data = mem_alloc_pages(MIN(COPY_BLOCKS, div_round_up(source->size_bytes, BLOCK_BYTES)) *
 				    BLOCK_BYTES);
-	copy.to = volume_new_empty(node, NULL, OWNERSHIP_IMPORT,
+	copy.to = volume_new_empty(node, NULL, (struct volume_state){ OWNERSHIP_IMPORT, LIFE_LIVE },
 				   &(struct attributes){ .settings.key_id = source->key_id });
 	rc = layer_walk(&node->layers, source->layer, 0, div_round_up(source->size_bytes, BLOCK_BYTES),
 			copy_block, &copy, err);

@@ -47,7 +47,8 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
 	if (rc < 0 || volume_find(node, name))
 		return rc;
 	attrs.is_sandbox = true;
-	volume = volume_incref(volume_new_empty(node, name, OWNERSHIP_CLAIMING, &attrs));
+	volume = volume_incref(volume_new_empty(
+		node, name, (struct volume_state){ OWNERSHIP_CLAIMING, LIFE_CREATING }, &attrs));
 	volume->users = 1;
 	rc = wait_for_claim(volume, err);
 	volume_report(volume);

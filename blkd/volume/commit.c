@@ -11,6 +11,7 @@
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/snapshot_change.h"
 #include "blkd/volume/template.h"
 
 enum {
@@ -62,7 +63,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		vec_push(&draft->records, change->snapshot);
 		vec_push(&draft->layers, change->layer ? layer_incref(change->layer) : NULL);
 		/* Twice, for the draft's hold and the edit's. */
-		for (int holds = 0; change->layer && holds < 2; holds++)
+		for (int count = 0; change->layer && count < 2; count++)
 			vec_push(&draft->added, change->layer);
 	}
 	draft->scope.snapshots = draft->added.items;
@@ -132,7 +133,8 @@ static int draft_index(struct draft *draft, struct err *err)
 }
 
 /* Returns with the log ready for a note and no pin wanting, so the caller must not wait before it sends. */
-static int clear_the_way(struct volume *volume, struct commit_scope *scope, uint64_t changes, struct err *err)
+static int prepare_to_send(struct volume *volume, struct commit_scope *scope, uint64_t changes,
+			   struct err *err)
 {
 	struct node *node = volume->node;
 	int rc = 0;
@@ -140,8 +142,7 @@ static int clear_the_way(struct volume *volume, struct commit_scope *scope, uint
 	while (rc == 0 && (rc = log_reserve_unless_failed(node->log, err)) == 0) {
 		if ((volume_is_removing(volume) && scope->root) || volume_is_orphan(volume))
 			return STEP_AGAIN;
-		scope->releases =
-			!scope->root || (!volume->attachment && !volume->users && volume->changes == changes);
+		scope->releases = !scope->root || (volume_is_unused(volume) && volume->changes == changes);
 		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
 		if (!protection_blocks_commit(&node->layers.protections, scope) &&
 		    (!scope->root || own_record_has_vouched(volume)))
@@ -154,6 +155,7 @@ static int clear_the_way(struct volume *volume, struct commit_scope *scope, uint
 static int send(struct volume *volume, const struct commit_scope *scope, struct head *head, struct err *err)
 {
 	struct node *node = volume->node;
+	uint64_t tickets = volume->committer.tickets_issued;
 	int rc;
 
 	ASSERT(!volume_is_unconfirmed(volume) && !volume_is_orphan(volume));
@@ -166,6 +168,7 @@ static int send(struct volume *volume, const struct commit_scope *scope, struct 
 		return rc;
 	node->committers.commits++;
 	node->committers.last_commit_ns = volume->committer.last_commit_ns = loop_now_ns(node->loop);
+	volume->committer.tickets_checked = tickets;
 	volume->uploaded_bytes = 0;
 	volume_move(volume, EVENT_LAND);
 	return 0;
@@ -189,10 +192,11 @@ static int draft_commit(struct draft *draft, struct err *err)
 {
 	struct volume *volume = draft->volume;
 	struct head *head = &draft->head;
-	int rc = clear_the_way(volume, &draft->scope, draft->changes, err);
+	int rc = prepare_to_send(volume, &draft->scope, draft->changes, err);
 
 	if (rc != 0)
 		return rc;
+	ASSERT(layer_is_published(draft->scope.root));
 	head->state = HEAD_LIVE;
 	head->root = draft->scope.root->base;
 	head->attached = volume->attachment != NULL;
@@ -203,9 +207,13 @@ static int draft_commit(struct draft *draft, struct err *err)
 	rc = send(volume, &draft->scope, head, err);
 	if (rc != 0)
 		return rc;
+	ASSERT(volume->committed <= draft->changes &&
+	       root_equal(&volume->head.root, &draft->scope.root->base));
 	volume->committed = draft->changes;
 	hot_set_committed(&draft->hot_update, volume, draft->records.items, draft->records.len);
 	if (draft->scope.releases) {
+		/* Dropping the volume would lose any change that the commit lacks. */
+		ASSERT(!volume->attachment && (!volume_is_dirty(volume) || volume_is_removing(volume)));
 		templates_see_head(volume->node, volume->name, head);
 		volume_drop(volume);
 		return 0;
@@ -258,7 +266,7 @@ int commit_removal(struct volume *volume, struct err *err)
 	if (rc == 0)
 		rc = own_record_check_by_reading(volume, err);
 	if (rc == 0 || volume_is_orphan(volume))
-		rc = clear_the_way(volume, &scope, 0, err);
+		rc = prepare_to_send(volume, &scope, 0, err);
 	if (rc != 0)
 		return rc;
 	head_make_tombstone(&head);

@@ -4,20 +4,31 @@
 
 #include "base/check.h"
 #include "base/diag.h"
-#include "blkd/volume/commit.h"
 #include "blkd/volume/own_record.h"
-#include "blkd/volume/ownership.h"
+#include "blkd/volume/step.h"
 
 enum {
+	/* Twice the requests that the store gets at once, since a commit spends part of its time on local
+	 * work. */
 	DEFAULT_SLOTS = 256,
+	/* With the slots, this bounds the commits, and so the buffers, that pile up while the store is away.
+	 */
 	OVERDUE_IN_OUTAGE_MAX = 256,
+	/* A commit starts by freezing a layer, so thousands that fall due together would make one long turn.
+	 */
 	STARTS_PER_TURN = 32
 };
-#define SLOT_NS (2 * NS_PER_S)
 #define NEVER UINT64_MAX
+/* Many round trips to a distant store, so that only a large or stuck commit outlasts its slot. */
+#define SLOT_NS (2 * NS_PER_S)
+/* Snapshots that nobody waits for share one commit a second, as stores limit the rate of writes to one key.
+ */
 #define COMMIT_GAP_NS NS_PER_S
+/* A new fork is committed after this time, so that attaching it at once needs no request to the store. */
 #define FORK_DELAY_NS (10 * NS_PER_S)
-#define RETRY_MIN_NS (500 * NS_PER_MS)
+/* The bucket retries transient failures itself, so a failure that comes here twice is likely to last. */
+#define FIRST_RETRY_NS (500 * NS_PER_MS)
+#define RETRY_NS (4 * NS_PER_S)
 
 enum commit_class {
 	COMMIT_HURRIED, /* a guest's flush or a command waits for it */
@@ -38,11 +49,6 @@ struct round {
 	bool is_overdue; /* it goes on without a slot */
 };
 
-static bool is_unused(const struct volume *volume)
-{
-	return !volume->attachment && !volume->users;
-}
-
 /* A fork's first commit waits a while, so that attaching it at once needs no store call. */
 static uint64_t commit_due_ns(const struct volume *volume)
 {
@@ -59,7 +65,7 @@ static uint64_t commit_due_ns(const struct volume *volume)
 							  : 0;
 	if (volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED)
 		return due_ns;
-	if (is_unused(volume) && (!is_new || volume->state.life == LIFE_DETACHING))
+	if (volume_is_unused(volume) && (!is_new || volume->state.life == LIFE_DETACHING))
 		return 0;
 	if (is_new && (!interval_ns || interval_ns > FORK_DELAY_NS))
 		interval_ns = FORK_DELAY_NS;
@@ -83,85 +89,6 @@ static uint64_t work_due_ns(const struct volume *volume)
 	return MAX(now ? 0 : commit_due_ns(volume), volume->committer.retry_ns);
 }
 
-static int start_claim(struct volume *volume, struct err *err)
-{
-	int rc = log_reserve_unless_failed(volume->node->log, err);
-
-	if (rc < 0 || volume_is_gone(volume))
-		return rc;
-	/* It may have been set aside during the wait. */
-	if (volume->state.ownership != OWNERSHIP_UNCLAIMED)
-		return STEP_AGAIN;
-	volume_move(volume, EVENT_CLAIM);
-	volume_save(volume);
-	return STEP_AGAIN;
-}
-
-static int clear_takeover_root(struct volume *volume, struct err *err)
-{
-	int rc = own_record_clear_takeovers(volume->node, err);
-
-	/* A retired node has no holds and no pins. */
-	if (rc == 0 || rc == -EPERM)
-		rc = log_reserve_unless_failed(volume->node->log, err);
-	if (rc < 0)
-		return rc;
-	volume_unwant(volume, WANT_TAKEOVER_CLEARED);
-	volume_save(volume);
-	return STEP_AGAIN;
-}
-
-static int step_owned(struct volume *volume, bool due, struct err *err)
-{
-	bool is_check = due && !volume_is_dirty(volume) && !is_unused(volume) &&
-			!commit_is_in_doubt(volume->state.commit) && !volume_is_removing(volume);
-	int rc = !*volume->etag.text || is_check ? ownership_refresh(volume, err) : 0;
-
-	if (rc != 0 || is_check)
-		return rc;
-	if (commit_is_in_doubt(volume->state.commit) && !PLANTED("commit in doubt"))
-		return ownership_resolve_doubt(volume, err);
-	return volume_is_removing(volume) ? commit_removal(volume, err) : commit_volume(volume, err);
-}
-
-static int step_without_head(struct volume *volume, struct err *err)
-{
-	int rc = volume_is_removing(volume) ? 0 : commit_data(volume, err);
-
-	if (rc == 0 && volume_is_removing(volume))
-		rc = log_reserve_unless_failed(volume->node->log, err);
-	if (rc == 0 && volume_is_removing(volume) && !volume_is_gone(volume))
-		volume_drop(volume);
-	return rc;
-}
-
-static int step(struct volume *volume, struct err *err)
-{
-	bool due = commit_due_ns(volume) <= loop_now_ns(volume->node->loop);
-	unsigned wanted = volume->wanted & (WANT_COMMIT | WANT_SPACE);
-	int rc;
-
-	if (volume->state.ownership == OWNERSHIP_ACQUIRING)
-		return ownership_acquire(volume, err);
-	if (volume->state.ownership == OWNERSHIP_CLAIMING)
-		return ownership_claim(volume, err);
-	if (volume->wanted & WANT_TAKEOVER_CLEARED)
-		return clear_takeover_root(volume, err);
-	if (volume->state.ownership == OWNERSHIP_UNCLAIMED && due && !volume_is_removing(volume))
-		return start_claim(volume, err);
-	if (!due && !(wanted & WANT_SPACE) && !volume_is_removing(volume) &&
-	    !commit_is_in_doubt(volume->state.commit))
-		return 0;
-	volume_unwant(volume, wanted);
-	if (volume->state.ownership == OWNERSHIP_OWNED)
-		rc = step_owned(volume, due && !(wanted & WANT_SPACE), err);
-	else
-		rc = step_without_head(volume, err);
-	if (rc != 0)
-		volume_want(volume, wanted);
-	return rc;
-}
-
 static void answer_flushes(struct volume *volume)
 {
 	bool is_lost = volume_is_fenced(volume) || volume_is_gone(volume);
@@ -180,7 +107,7 @@ static void step_failed(struct volume *volume, const struct err *err)
 		diag_error("cannot publish %s: %s; trying again", *volume->name ? volume->name : "an import",
 			   err->text);
 	volume->committer.retry_ns =
-		loop_now_ns(volume->node->loop) + (volume->failure.code ? 8 : 1) * RETRY_MIN_NS;
+		loop_now_ns(volume->node->loop) + (volume->failure.code ? RETRY_NS : FIRST_RETRY_NS);
 	volume->failure = *err;
 	volume->committer.failures++;
 }
@@ -234,7 +161,7 @@ static void committer(void *arg)
 	fiber_set_deadline(&volume->committer.deadline);
 	while (rc == STEP_AGAIN && !volume_is_gone(volume)) {
 		volume->committer.deadline.cancelled = false;
-		rc = step(volume, &err);
+		rc = commit_step(volume, commit_due_ns(volume) <= loop_now_ns(node->loop), &err);
 		answer_flushes(volume);
 	}
 	if (rc < 0 && rc != -ECANCELED)
@@ -245,7 +172,7 @@ static void committer(void *arg)
 	if (rc >= 0 && (node->committers.commits != commits || volume_is_gone(volume)))
 		own_record_settle(node, volume_is_gone(volume));
 	volume->committer.round = NULL;
-	volume->committer.rounds++;
+	volume->committer.served = (struct ticket){ volume->committed, volume->committer.tickets_checked };
 	round_end(round);
 	waitq_wake(&volume->changed);
 	committer_review(volume);
@@ -298,6 +225,7 @@ void committer_review(struct volume *volume)
 	struct node *node = volume->node;
 	uint64_t due_ns = work_due_ns(volume), now_ns = loop_now_ns(node->loop);
 
+	ASSERT_ON_LOOP(node->loop);
 	if (volume_is_gone(volume) || volume->committer.round || !node->started || node->stopping)
 		return;
 	volume->committer.timer.fire = timer_fire;
@@ -313,64 +241,6 @@ void committer_review(struct volume *volume)
 	start_committers(node);
 }
 
-void volume_first_change(struct volume *volume)
-{
-	volume->dirty_since_ns = loop_now_ns(volume->node->loop);
-	committer_review(volume);
-}
-
-void volume_amend(struct volume *volume)
-{
-	volume_changed(volume);
-	volume_save(volume);
-	committer_review(volume);
-}
-
-struct volume *volume_new_empty(struct node *node, const char *name, enum ownership ownership,
-				const struct attributes *attrs)
-{
-	struct volume *volume = volume_new(node, name, ownership,
-					   ownership == OWNERSHIP_CLAIMING ? LIFE_CREATING : LIFE_LIVE);
-	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
-
-	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
-	STR_SET(volume->head.owner, node->config.name);
-	volume->ephemeral = ownership == OWNERSHIP_UNCLAIMED;
-	volume_changed(volume);
-	volume_set_active(volume, empty);
-	layer_decref(&node->layers, empty);
-	return volume;
-}
-
-void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapshot)
-{
-	struct snapshot_change *change = snapshot_change_find(volume, snapshot->name);
-
-	if (change && !change->layer)
-		return;
-	if (change && (!change->offered || volume_is_fenced(volume)))
-		snapshot_change_drop(change);
-	else
-		snapshot_change_add(volume, snapshot, NULL);
-	volume_amend(volume);
-}
-
-void volume_start_removal(struct volume *volume)
-{
-	if (volume_is_gone(volume))
-		return;
-	if ((volume->state.ownership == OWNERSHIP_UNCLAIMED || !volume_has_head(volume)) &&
-	    !volume->committer.round && !(volume->wanted & WANT_TAKEOVER_CLEARED)) {
-		volume_drop(volume);
-		return;
-	}
-	volume_move(volume, EVENT_REMOVE);
-	volume->committer.deadline.cancelled = true;
-	volume->committer.retry_ns = 0;
-	volume_empty(volume);
-	committer_review(volume);
-}
-
 void volume_want_space(struct volume *volume)
 {
 	if (volume->wanted & WANT_SPACE || !volume->active)
@@ -383,6 +253,8 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 {
 	struct layers *layers = &volume->node->layers;
 
+	ASSERT(volume_is_dirty(volume));
+	/* A commit of more than one pack would otherwise yield to the very guest that waits for it. */
 	if (volume->active->stream->live_blocks + volume->frozen_blocks > layers->packs.pack_blocks)
 		pace_hurry(&layers->pace, loop_now_ns(layers->loop));
 	flush->changes = volume->changes;
@@ -394,48 +266,42 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush)
 int volume_wait(struct volume *volume, struct err *err)
 {
 	uint64_t failures = volume->committer.failures;
-	int rc = fiber_wait_until_deadline(&volume->changed, "the store", err);
-	const struct bucket_stats *store = bucket_stats(volume->node->bucket);
+	int rc = node_wait_for_store(volume->node, &volume->changed, err);
 
-	if (rc < 0 && err && store->failing_since_ns)
-		err_format(err, rc, "%s (%s)", err->text, store->last_error.text);
 	if (rc == 0 && volume->committer.failures != failures)
 		return err_set(err, volume->failure.code, "%s", volume->failure.text);
 	return rc;
 }
 
+/* Whether the holder of the ticket has nothing more to wait for, because it is served or never will be. */
+static bool is_answered(const struct volume *volume, struct ticket ticket)
+{
+	const struct committer *committer = &volume->committer;
+
+	if (volume_is_fenced(volume) || volume_is_gone(volume))
+		return volume_is_fenced(volume) || !committer->round;
+	if (committer->served.changes < ticket.changes || committer->served.number < ticket.number)
+		return false;
+	/* An unused volume has yet to be released, unless it is a series that has been taken again since. */
+	return !volume_is_unused(volume) ||
+	       (volume->head.attrs.is_sandbox && volume->changes > ticket.changes);
+}
+
+/* It need ask only once, as WANT_COMMIT stays until a step that began after this call has succeeded. */
 int volume_wait_durable(struct volume *volume, struct err *err)
 {
-	uint64_t changes = volume->changes, rounds = volume->committer.rounds + 1;
+	struct ticket ticket = { volume->changes, ++volume->committer.tickets_issued };
 	int rc = 0;
 
-	/* A round that is under way may have read or written the head before this call. */
-	if (volume->committer.round && (!volume_is_dirty(volume) || commit_is_open(volume->state.commit)))
-		rounds++;
 	volume_want(volume, WANT_COMMIT);
 	volume->committer.retry_ns = 0;
 	volume->committer.waiters++;
 	committer_review(volume_incref(volume));
-	while (rc == 0 && !volume_is_fenced(volume) && (volume->committer.round || !volume_is_gone(volume))) {
-		/* A series of sandbox snapshots is unused between two of them, and may never be released. */
-		bool stays =
-			!is_unused(volume) || (volume->head.attrs.is_sandbox && volume->changes > changes);
-
-		if (volume->committed >= changes && stays && !volume_is_gone(volume) &&
-		    volume->committer.rounds >= rounds)
-			break;
-		if (volume->committed < changes)
-			rounds = MAX(rounds, volume->committer.rounds + 1);
-		/* The round that was under way may have used up the wish for another. */
-		if (!volume->committer.round && !(volume->wanted & WANT_COMMIT)) {
-			volume_want(volume, WANT_COMMIT);
-			committer_review(volume);
-		}
+	while (rc == 0 && !is_answered(volume, ticket))
 		rc = volume_wait(volume, err);
-	}
 	if (rc == 0 && volume_is_fenced(volume))
 		rc = ownership_fenced_error(volume, err);
-	else if (rc == 0 && volume->committed < changes)
+	else if (rc == 0 && volume->committed < ticket.changes)
 		rc = err_set(err, -ENOENT, "%s was removed before it reached the store", volume->name);
 	volume->committer.waiters--;
 	volume_decref(volume);

@@ -1,7 +1,7 @@
 /* From a name to something that a command can work on. Every call that takes an err may wait. */
 #pragma once
 
-#include "blkd/volume/committer.h"
+#include "blkd/volume/change.h"
 
 int no_such_ref(const struct ref_name *ref, struct err *err);
 int no_such_volume(const char *name, struct err *err);

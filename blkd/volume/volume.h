@@ -19,18 +19,17 @@ enum volume_work {
 	WANT_SOURCE_CONFIRMED = 1 << 4, /* it may share a map with a volume that has WANT_HEAD_CONFIRMED */
 };
 
-/* A change to the index of snapshots that awaits a commit. */
-struct snapshot_change {
-	struct link link;
-	struct table_link by_name;
-	uint64_t key;
-	struct volume *volume;
-	struct layer *layer; /* NULL for a removal */
-	bool offered;	     /* some commit may have carried it */
-	struct snapshot snapshot;
-};
-
 struct attachment;
+
+/*
+ * What a command that waits for the store holds. The ticket is served at the end of a round in which both
+ * have come true: the store has `changes`, and a request for the head that began after the ticket was issued
+ * has shown that this node still owns the volume.
+ */
+struct ticket {
+	uint64_t changes;
+	uint64_t number;
+};
 
 /* The scheduling of one volume's commits, which committer.c does. */
 struct committer {
@@ -38,9 +37,12 @@ struct committer {
 	struct fair_ticket queued;
 	struct timer timer;
 	struct deadline deadline; /* cancelled to interrupt the present step */
-	uint64_t last_commit_ns, retry_ns, failures, rounds;
-	unsigned waiters;    /* commands in volume_wait_durable */
-	struct list flushes; /* of struct store_flush, oldest first */
+	uint64_t last_commit_ns, retry_ns, failures;
+	uint64_t tickets_issued;
+	uint64_t tickets_checked; /* those issued before the last successful request for the head */
+	struct ticket served;	  /* how far the rounds that have ended have got */
+	unsigned waiters;	  /* commands in volume_wait_durable */
+	struct list flushes;	  /* of struct store_flush, oldest first */
 };
 
 /* What the commands that run by the clock remember of a volume. Times are on the loop's clock. */
@@ -148,6 +150,11 @@ static inline bool volume_is_unconfirmed(const struct volume *volume)
 	return volume->wanted & WANT_HEAD_CONFIRMED && volume->state.ownership == OWNERSHIP_OWNED;
 }
 
+static inline bool volume_is_unused(const struct volume *volume)
+{
+	return !volume->attachment && !volume->users;
+}
+
 static inline bool volume_is_dirty(const struct volume *volume)
 {
 	return volume->changes != volume->committed;
@@ -172,16 +179,5 @@ struct layer *volume_freeze(struct volume *volume);
 /* Goes on from a frozen layer, under the volume's present key. */
 void volume_set_active(struct volume *volume, struct layer *from);
 
-/* Takes over the hold on the layer. */
-struct snapshot_change *snapshot_change_add(struct volume *volume, const struct snapshot *snapshot,
-					    struct layer *layer);
-/* The latest for the name. */
-struct snapshot_change *snapshot_change_find(const struct volume *volume, const char *name);
-void snapshot_change_drop(struct snapshot_change *change);
-/* Counting the edits. It may be too high just after a restart. */
-uint64_t volume_snapshot_count(const struct volume *volume);
-
-/* Make a volume and a snapshot change from their records. They return NULL if the record makes no sense. */
+/* Makes a volume from its catalogue record. Returns NULL if the record makes no sense. */
 struct volume *volume_restore(struct node *node, const struct saved *record, struct layer *active);
-struct snapshot_change *snapshot_change_restore(const struct saved *record, struct volume *volume,
-						struct layer *layer);

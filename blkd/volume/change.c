@@ -1,0 +1,58 @@
+#include "blkd/volume/change.h"
+
+void volume_first_change(struct volume *volume)
+{
+	volume->dirty_since_ns = loop_now_ns(volume->node->loop);
+	committer_review(volume);
+}
+
+void volume_amend(struct volume *volume)
+{
+	volume_changed(volume);
+	volume_save(volume);
+	committer_review(volume);
+}
+
+struct volume *volume_new_empty(struct node *node, const char *name, struct volume_state state,
+				const struct attributes *attrs)
+{
+	struct volume *volume = volume_new(node, name, state.ownership, state.life);
+	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
+
+	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
+	STR_SET(volume->head.owner, node->config.name);
+	volume->ephemeral = state.ownership == OWNERSHIP_UNCLAIMED;
+	volume_changed(volume);
+	volume_set_active(volume, empty);
+	layer_decref(&node->layers, empty);
+	return volume;
+}
+
+void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapshot)
+{
+	struct snapshot_change *change = snapshot_change_find(volume, snapshot->name);
+
+	if (change && !change->layer)
+		return;
+	if (change && (!change->offered || volume_is_fenced(volume)))
+		snapshot_change_drop(change);
+	else
+		snapshot_change_add(volume, snapshot, NULL);
+	volume_amend(volume);
+}
+
+void volume_start_removal(struct volume *volume)
+{
+	if (volume_is_gone(volume))
+		return;
+	if ((volume->state.ownership == OWNERSHIP_UNCLAIMED || !volume_has_head(volume)) &&
+	    !volume->committer.round && !(volume->wanted & WANT_TAKEOVER_CLEARED)) {
+		volume_drop(volume);
+		return;
+	}
+	volume_move(volume, EVENT_REMOVE);
+	volume->committer.deadline.cancelled = true;
+	volume->committer.retry_ns = 0;
+	volume_empty(volume);
+	committer_review(volume);
+}
