@@ -1,4 +1,7 @@
-/* What a node is made from. */
+/*
+ * Everything that a node is made from. The daemon fills it in from its options, and the simulator from a
+ * seed.
+ */
 #pragma once
 
 #include "blkd/pack/peer_link.h"
@@ -10,19 +13,22 @@
 
 struct node;
 
-/* How much of RocksDB map pages may take: a 32nd of the cache's size, and for a small cache 64 MiB. */
+/*
+ * How much space map pages may take in RocksDB: a 32nd of the cache's size, but at least 64 MiB. A page takes
+ * a few bytes for each block, so that is enough for maps that span far more than the cache holds.
+ */
 static inline uint64_t pages_on_disk_bytes(uint64_t cache_bytes)
 {
 	return MAX(cache_bytes / 32, 64 * MIB);
 }
 
-/* What it points to outlives the node. */
+/* Whatever it points to must outlive the node. */
 struct node_config {
 	const char *name;
 	const char *store_url;
-	bool store_is_embedded; /* it lies in the data directory, and moves with it */
-	bool read_only;		/* it only looks at the store, and is no member of it */
-	const char *socket_dir; /* it exists; attachments without a path go there */
+	bool store_is_embedded; /* the store lies in the data directory, and moves with it */
+	bool read_only;		/* the node only reads the store, and is no member of it */
+	const char *socket_dir; /* an existing folder for the sockets of attachments without a path */
 	struct file_times files;
 	struct disk *disk;
 	struct meta *meta;

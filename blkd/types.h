@@ -1,4 +1,4 @@
-/* What commands take and report. Times since 1970 are *_unix_ns, and 0 means none. */
+/* The types that commands take and report. A time since 1970 is called *_unix_ns, and 0 there means none. */
 #pragma once
 
 #include "base/mem.h"
@@ -7,14 +7,19 @@
 
 #define VOLUME_BYTES_MAX (64 * TIB)
 enum {
+	/* So that a volume's catalogue record, labels included, fits in half a block. */
 	LABELS_SIZE = 768,
+	/* The size of sun_path. */
 	SOCKET_PATH_SIZE = 108,
+	/*
+	 * The most that one command makes. These bound its memory, and what it appends under one reservation.
+	 */
 	FORKS_MAX = 10000,
 	SNAPSHOTS_AT_ONCE_MAX = 64,
-	SANDBOX_PARTS_MAX = 32 /* of a sandbox snapshot */
+	SANDBOX_PARTS_MAX = 32 /* disks and memory in one sandbox snapshot */
 };
 
-/* Of a volume or a snapshot; all zero means none. */
+/* The id of a volume or a snapshot. All zero means none. */
 struct id {
 	uint8_t bytes[16];
 };
@@ -32,7 +37,7 @@ enum durability {
 /* What a user may set on a volume. Forks inherit only key_id and durability. */
 struct settings {
 	enum durability durability;
-	uint64_t key_id; /* seals what is stored from now on; 0 at creation means the node's default */
+	uint64_t key_id; /* encrypts what is stored from now on; 0 at creation means the node's default */
 	uint64_t expires_unix_ns;
 	uint64_t snapshot_every_ns; /* automatic snapshots, while it is attached and changing */
 	uint32_t snapshot_keep;
@@ -54,18 +59,18 @@ enum settings_field {
 
 enum item_state {
 	ITEM_DURABLE,	/* the store has all of it */
-	ITEM_LOCAL,	/* a snapshot or fork that only this node has so far */
-	ITEM_PENDING,	/* another node has claimed the name, and not yet committed */
+	ITEM_LOCAL,	/* a snapshot or a fork that only this node has so far */
+	ITEM_PENDING,	/* another node has claimed the name, and has not committed yet */
 	ITEM_OWNED,	/* a node has changes to publish, but no attachment */
-	ITEM_ATTACHED,	/* for writing, on its owner */
-	ITEM_DETACHING, /* waits for its last commit */
+	ITEM_ATTACHED,	/* attached for writing, on the node that owns it */
+	ITEM_DETACHING, /* detached, and waiting for its last commit */
 	ITEM_FENCED,	/* what this node held when it lost the volume; see fenced_from */
 };
 
 enum item_kind {
 	KIND_VOLUME,
 	KIND_SNAPSHOT,
-	KIND_SANDBOX, /* a sandbox snapshot, or one number of it */
+	KIND_SANDBOX, /* a sandbox snapshot, or one numbered snapshot of a series */
 	KIND_PART,
 };
 
@@ -75,7 +80,7 @@ struct item {
 	uint64_t number; /* of a sandbox snapshot or a part; 0 while it is only reserved */
 	struct id id;
 	struct id parent_id;   /* the snapshot or volume that it came from, which may be gone */
-	char parent[REF_SIZE]; /* that one's name at the time */
+	char parent[REF_SIZE]; /* the parent's name at the time */
 	char fenced_from[NAME_SIZE];
 	enum item_state state;
 	uint64_t size_bytes;
@@ -119,7 +124,7 @@ enum {
 
 struct extent {
 	uint64_t offset_bytes, len_bytes;
-	enum tier tier; /* of a diff: TIER_ZERO if the second REF has no data there, else TIER_STORE */
+	enum tier tier; /* in a diff: TIER_ZERO if the second REF has no data there, else TIER_STORE */
 	char pack[OBJECT_KEY_SIZE]; /* the object's key, or empty */
 };
 
@@ -128,7 +133,7 @@ struct extents {
 	uint64_t next_bytes; /* where the next page starts, or 0 at the end */
 };
 
-/* Latencies: count[i] took under 2^i microseconds, and the last holds the rest. */
+/* count[i] is the number of requests that took under 2^i microseconds. The last bucket has all the rest. */
 enum {
 	LATENCY_BUCKETS = 24
 };
@@ -140,8 +145,7 @@ struct latency {
 
 /* Whether the store takes this data directory for the node that it claims to be. */
 enum membership_state {
-	MEMBERSHIP_CONFIRMING, /* not checked since the start; the node serves, and writes nothing to the
-				  store */
+	MEMBERSHIP_CONFIRMING, /* not checked since the start; it serves, but writes nothing to the store */
 	MEMBERSHIP_MEMBER,
 	MEMBERSHIP_RETIRED,
 	MEMBERSHIP_UNKNOWN, /* only reported: the store has no record of the node */
@@ -172,10 +176,10 @@ struct node_status {
 	uint64_t key_id;
 	enum membership_state membership;
 	uint64_t former_id;	   /* if it has gone on as a new node since it started; else 0 */
-	char identity_notice[640]; /* why, and what to do */
+	char identity_notice[640]; /* why it has a new id, and what to do about the old one */
 	char commit_problem[640];  /* what keeps some or all commits from the store; or empty */
 	uint64_t failing_volumes;
-	uint64_t store_failing_ns; /* how long; 0 while healthy */
+	uint64_t store_failing_ns; /* how long the store has been failing; 0 while it is healthy */
 	char store_problem[640];
 	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */
 	uint64_t cache_bytes, log_bytes, cached_bytes, map_bytes;
@@ -194,7 +198,7 @@ struct node_status {
 	struct latency read_latency, write_latency, flush_latency;
 };
 
-/* Long commands keep it up to date. It may be NULL. */
+/* How far a long command has got. A caller that does not care passes NULL. */
 struct progress {
 	const char *phase; /* static text */
 	uint64_t done, total;

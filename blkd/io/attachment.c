@@ -1,3 +1,4 @@
+/* An attachment's life: it is made, served on its socket, saved, and in the end drained and freed. */
 #include "blkd/io/attachment.h"
 
 #include <string.h>
@@ -5,9 +6,14 @@
 #include "base/check.h"
 #include "blkd/io/serve.h"
 
+/* Long enough for a healthy store to answer a guest's last reads, and short enough to detach in an outage. */
 #define DRAIN_TIMEOUT_NS (2 * NS_PER_S)
+/* A request that finishes wakes nobody, which keeps the data path short. So a drain looks this often. */
+#define DRAIN_POLL_NS (10 * NS_PER_MS)
 
-/* The table is by the volume's name alone, so that the attachments of its snapshots can be found by that. */
+/*
+ * The table is keyed by the volume's name alone, so that the attachments of its snapshots can be found too.
+ */
 struct attachment *attachment_find(const struct io *io, const struct ref_name *name)
 {
 	uint64_t hash = hash_str(name->volume);
@@ -163,7 +169,7 @@ void attachment_close(struct attachment *attachment)
 		if (attachment->server_stopped || loop_now_ns(loop) >= deadline_ns)
 			serve_abort(attachment);
 		if (!attachment->server_stopped || !list_is_empty(&attachment->requests))
-			fiber_wait_for(&attachment->changed, 10 * NS_PER_MS);
+			fiber_wait_for(&attachment->changed, DRAIN_POLL_NS);
 	}
 	attachment_free(attachment);
 }

@@ -1,4 +1,7 @@
-/* A disk that is served on a socket: a volume, for writing, or a frozen layer. It has a note in the log. */
+/*
+ * An attachment is a disk that is served on a vhost-user socket: a volume, for writing, or a frozen layer,
+ * read-only. It has a catalogue record, so that a restart serves it again. It belongs to the loop's thread.
+ */
 #pragma once
 
 #include "blkd/io/io.h"
@@ -7,17 +10,17 @@
 struct attachment {
 	struct io *io;
 	struct volume *volume; /* NULL if it is read-only */
-	struct layer *layer;   /* held, if it is read-only */
+	struct layer *layer;   /* with a reference, if it is read-only */
 	struct list requests, throttled;
 	struct timer throttle;
-	uint64_t throttle_ns; /* when the volume's limits will have paid for what has been let through */
+	uint64_t throttle_ns; /* the admitted requests have used up the volume's limits until then */
 	uint64_t reads, writes, flushes, read_bytes, written_bytes;
 
-	/* A run of sequential reads. */
+	/* The present run of sequential reads, and whether any of them has missed the cache. */
 	uint64_t next_offset, run_bytes, ahead_offset;
 	unsigned reads_ahead; /* in flight, of this run and of abandoned ones */
 	bool run_missed;
-	struct prefetch *prefetch; /* of its hot set; or NULL */
+	struct prefetch *prefetch; /* the fetching of its hot set, or NULL */
 
 	struct ref_name name;
 	uint64_t key, size_bytes;
@@ -33,24 +36,27 @@ struct attachment {
 };
 
 struct attachment *attachment_find(const struct io *io, const struct ref_name *name);
-/* One attachment of the volume that has this name now, or of a snapshot of it; or NULL. */
+/* Any read-only attachment of the volume with this name, or of one of its snapshots; or NULL. */
 struct attachment *attachment_find_read_only(const struct io *io, const char *volume_name);
-/* The caller fills in the disk and the socket, and then serves or frees it. */
+/* The caller fills in the disk and the socket, and then serves the attachment or frees it. */
 struct attachment *attachment_new(struct io *io, const struct ref_name *name);
+/* Listens on the socket. If that fails, the attachment remembers why, and the call can be repeated. */
 int attachment_serve(struct attachment *attachment, struct err *err);
-/* Serves it afresh, with the volume's present size. No front end may be connected. */
+/* Serves it anew, with the volume's present size. No front end may be connected. */
 int attachment_restart(struct attachment *attachment, struct err *err);
+/* Puts its catalogue record. The fiber needs a reservation in the log. */
 void attachment_save(struct attachment *attachment);
 void attachment_free(struct attachment *attachment);
-/* Drops them all if the node has not started yet, so that no guest starts on a disk that is out of date. */
+/* Erases and frees every attachment, before any is served. May wait for room in the log. */
 void attachments_drop_all(struct io *io);
 /*
- * Erases its note, for which the log must have room, waits while it stops and drains, and frees it.
- * Requests that still wait for the store after a moment are failed.
+ * Erases its record, for which the fiber needs a reservation. Then waits until the socket is closed and the
+ * requests have ended, and frees it. Requests that still wait for the store after two seconds are failed.
  */
 void attachment_close(struct attachment *attachment);
+/* The attachment may be NULL. */
 struct vhost_server_status attachment_status(const struct attachment *attachment);
 
-/* Makes it from its record, with the volume or else the layer. Returns NULL if those cannot be served. */
+/* Makes an attachment of the volume, or else of the layer, from its record. NULL if that cannot be served. */
 struct attachment *attachment_restore(struct io *io, const struct saved *record, struct volume *volume,
 				      struct layer *layer);

@@ -1,3 +1,7 @@
+/*
+ * A request goes through the throttle if its volume has limits, then to layer/read.h or to write.h, and ends
+ * in finish. Reads of one block are gathered first, so that their lookups can overlap.
+ */
 #include "blkd/io/serve.h"
 
 #include <string.h>
@@ -7,16 +11,26 @@
 #include "blkd/layer/hits.h"
 #include "blkd/layer/read.h"
 
+/* A guest may run this far ahead of its limits, so that a short burst is not delayed. */
 #define BURST_NS (50 * NS_PER_MS)
+/*
+ * How long the node counts as shared after a request from a second disk. It bridges a guest's short pauses.
+ */
 #define SHARED_NS (200 * NS_PER_MS)
+/* A run of two frames is taken for sequential. Shorter ones are common in random reads of files. */
 #define RUN_BYTES_MIN (128 * KIB)
+/* Reading ahead goes in steps of at most one pack, and a full window is 32 such steps in flight. */
 #define AHEAD_BYTES_MAX (128 * MIB)
 #define AHEAD_STEP_BYTES (4 * MIB)
 #define READS_AHEAD_MAX 32
+/* Reads further into a sequential run stay out of the hot set, since reading ahead serves them as well. */
 #define TRACED_RUN_BYTES_MAX (8 * MIB)
+/* Enough to overlap the misses in the CPU's cache, and few enough that the first read is not held up. */
 #define SMALL_READS_MAX 16
 
-/* In an io's scratch space; or allocated, with no guest, for reading ahead. */
+/*
+ * It lies in the scratch space of a guest's request. One that reads ahead is allocated, and has no `guest`.
+ */
 struct request {
 	struct link link, throttled, gathered;
 	struct attachment *attachment;
@@ -93,7 +107,10 @@ static void ahead_done(struct read *read, int res)
 	free(request);
 }
 
-/* The window grows with the run, so that what is fetched in vain stays in proportion to what was read. */
+/*
+ * The window is four times the run so far, so that what is fetched in vain stays in proportion to what was
+ * read. It is at most an eighth of the cache, or blocks could be evicted before the guest gets to them.
+ */
 static void read_ahead(struct attachment *attachment)
 {
 	uint64_t size =
@@ -138,6 +155,7 @@ static void track_read(struct attachment *attachment, const struct vhost_io *gue
 	attachment->read_bytes += guest->len_bytes;
 }
 
+/* is_served says that hits_serve has already copied the data to the guest. */
 static void start_read(struct request *request, bool is_served)
 {
 	struct attachment *attachment = request->attachment;
@@ -233,6 +251,7 @@ static void start(struct request *request)
 		finish(request, request->guest->kind == VHOST_IO_FLUSH ? 0 : -EROFS);
 }
 
+/* The time that the request uses up of the stricter limit. Only its first piece counts as an operation. */
 static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *guest)
 {
 	uint64_t bytes = guest->kind == VHOST_IO_READ || guest->kind == VHOST_IO_WRITE ? guest->len_bytes : 0;
@@ -241,7 +260,10 @@ static uint64_t cost_ns(const struct settings *limits, const struct vhost_io *gu
 		   limits->bandwidth_limit_bytes ? bytes * NS_PER_S / limits->bandwidth_limit_bytes : 0);
 }
 
-/* It looks again at least every BURST_NS, so that lifting a limit takes effect at once. */
+/*
+ * Starts the requests that the limits allow. It looks again within BURST_NS, so a lifted limit takes effect
+ * soon.
+ */
 static void throttle_fire(struct timer *timer)
 {
 	struct attachment *attachment = container_of(timer, struct attachment, throttle);
@@ -278,7 +300,7 @@ void serve_submit(void *owner, struct vhost_io *guest)
 	uint64_t now_ns = loop_now_ns(io->loop);
 
 	ASSERT_ON_LOOP(io->loop);
-	/* The front end sends it again to the next daemon, since it is marked as in flight. */
+	/* The request stays marked as in flight, so the next daemon will carry it out. */
 	if (io->is_stopping) {
 		list_push(&io->parked, &request->link);
 		return;

@@ -1,13 +1,16 @@
 /*
- * A block enters the volume's tip as soon as it is appended, so memory and the log agree on which side of
- * a cut it falls. The write completes when its batch has been written, which is in log order.
+ * A block enters the volume's active layer as soon as it is appended, so memory and the log agree on whether
+ * it came before or after a freeze. The write completes when its batch has been written, which happens in log
+ * order.
  */
 #include "blkd/io/write.h"
 
 #include "base/check.h"
 #include "blkd/io/admission.h"
 
+/* Half of the burst that admission allows, so that a slowed volume is asked again before it falls behind. */
 #define REFUSED_RETRY_NS (5 * NS_PER_MS)
+/* A slice holds other disks up for about as long as 16 small writes would. */
 #define SLICE_BYTES (64 * KIB)
 
 static void write_step(struct write *write);
@@ -64,7 +67,10 @@ static void refused_retry_fire(struct timer *timer)
 		write_step(write);
 }
 
-/* Appending a MiB takes as long as hundreds of reads, so beside other busy disks it goes a slice a round. */
+/*
+ * Appending a MiB takes as long as hundreds of reads. So while other disks are busy, a large write appends
+ * only one slice in each round of the loop.
+ */
 static bool is_sliced(const struct write *write)
 {
 	const struct io *io = write->io;
@@ -81,7 +87,10 @@ static void await_slice(struct write *write)
 		timer_start(io->loop, &io->next_slice, 0);
 }
 
-/* The oldest of each volume gets a slice. All are put back in order, so it stays the oldest. */
+/*
+ * Gives one slice to the oldest write of each volume. The writes are put back in order, so it stays the
+ * oldest.
+ */
 static void next_slice_fire(struct timer *timer)
 {
 	struct io *io = container_of(timer, struct io, next_slice);

@@ -1,4 +1,6 @@
-/* Writes, zeroes and flushes on a volume. A write waits only for room in the log, never for the store's data.
+/*
+ * Writes, zeroes and flushes on a volume. A write waits for room in the log, and never for data from the
+ * store.
  */
 #pragma once
 
@@ -7,7 +9,7 @@
 
 enum write_stage {
 	WRITE_APPENDING,
-	WRITE_LANDING, /* all is appended; it waits for the device */
+	WRITE_LANDING, /* all of it is appended, and it waits for the device */
 	WRITE_STORING,
 };
 
@@ -16,12 +18,12 @@ struct write {
 	struct volume *volume;
 	uint64_t offset, len;	/* whole sectors; a flush has no length */
 	struct iov_cursor from; /* without buffers, it writes zeroes */
-	bool durable;		/* before it is done, as the volume's durability defines that */
+	bool durable;		/* it is done only once it is as durable as the volume's setting asks */
 	bool alone;		/* see struct log_waiter */
-	/* Once, perhaps before write_start returns. */
+	/* Called once, perhaps before write_start returns. */
 	void (*done)(struct write *write, int res);
 
-	/* Zero at the start. */
+	/* The rest is private, and must be zero at the start. */
 	enum write_stage stage;
 	uint64_t done_len;
 	bool has_slice;
@@ -31,8 +33,8 @@ struct write {
 
 void writes_init(struct io *io);
 void write_start(struct write *write);
-/* Fails it at once, wherever it waits. What it has appended stays. */
+/* Fails the write at once, wherever it waits. What it has appended stays in the log. */
 void write_abort(struct write *write);
-/* Waits, with the fiber's patience. */
+/* Writes from a fiber, and waits at most until its deadline. With data NULL it writes zeroes. */
 int write_and_wait(struct io *io, struct volume *volume, uint64_t offset, const void *data, size_t len,
 		   struct err *err);

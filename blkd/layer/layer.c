@@ -1,8 +1,13 @@
+/* Making, freezing and freeing layers, and moving them onto the maps that build.c has published. */
 #include "blkd/layer/layer.h"
 
 #include "base/check.h"
 
 enum {
+	/*
+	 * A delta can have millions of entries, so it is trimmed in slices that keep a turn of the loop
+	 * short.
+	 */
 	TRIMS_PER_ROUND = 1024
 };
 
@@ -30,6 +35,7 @@ static struct layer *root_new(struct layers *layers, uint64_t id, const struct m
 	return layer;
 }
 
+/* Queues the layer to have the entries that its base now includes taken out of its delta. */
 static void want_trim(struct layers *layers, struct layer *layer)
 {
 	if (!layer->delta.root || link_is_listed(&layer->untrimmed))
@@ -76,13 +82,13 @@ struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint
 	return active;
 }
 
-/* An unchanged tip equals its parent, and so can give back the delta that tidy has dropped. */
+/* An active layer with no writes equals its parent, so it can give back the delta that tidy has dropped. */
 static struct layer *incref_parent(struct layers *layers, const struct layer *active)
 {
 	struct layer *parent = active->parent;
 
 	if (!layer_is_published(parent) && !parent->delta.root) {
-		COVER("a cut was taken again");
+		COVER("an unchanged layer was frozen again");
 		parent->delta = delta_share(&active->delta);
 		want_trim(layers, parent);
 	}
@@ -128,8 +134,8 @@ static void layer_free(struct layers *layers, struct layer *layer)
 }
 
 /*
- * A layer that nobody holds lives on only for its children. With one child it will never be read or
- * published, so what only it can see is dead.
+ * A layer without references lives on only for its children. If it has just one, it will never be read or
+ * published itself, so its delta is dropped. That frees the blocks which the child has overwritten.
  */
 static void tidy(struct layers *layers, struct layer *layer)
 {
@@ -165,7 +171,7 @@ uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns)
 	return blocks * BLOCK_BYTES;
 }
 
-/* Without recursion, since a chain of unpublished snapshots can be any length. */
+/* Steps through the descendants of `top`. It does not recurse, as a chain of snapshots can be any length. */
 static struct layer *next_below(const struct layer *top, struct layer *layer)
 {
 	struct layer *next = list_first(&layer->children, struct layer, sibling);
@@ -204,7 +210,7 @@ void layers_rebase(struct layers *layers, struct layer **targets, const struct m
 	}
 }
 
-/* A timer, since a task could run several times before guests get their turn. */
+/* It runs from a timer, since a deferred task could run several times before guests get their turn. */
 static void trimmer_fire(struct timer *timer)
 {
 	struct layers *layers = container_of(timer, struct layers, trimmer);

@@ -2,13 +2,13 @@
  * A layer is one state of a disk: a published map, with a delta over it. Reading one never looks at
  * another, whatever the depth. Layers form trees only until they are published:
  *
- *   - A volume writes to its tip. A cut freezes the tip and gives the volume a new one, as its child.
- *   - A snapshot holds a frozen layer, and a fork's first tip is one more child of that.
+ *   - A volume writes to its active layer. Freezing that gives the volume a new one, as its child.
+ *   - A snapshot refers to a frozen layer, and a fork's first active layer is one more child of that.
  *   - Publishing a layer uploads its delta and makes it a root, with no parent and no delta. Its
  *     descendants move onto its new map, and so share every uploaded block and page.
  *
- * Each layer's own writes are one stream in the log, and a note there names its parent or its map. That
- * is all that a restart needs. Everything here runs on the loop's thread.
+ * Each layer's own writes are one stream in the log, and its catalogue record names its parent or its map.
+ * That is all that a restart needs. Layers belong to the loop's thread, and nothing here waits.
  */
 #pragma once
 
@@ -26,8 +26,8 @@
 struct layer {
 	struct map_root base;
 	struct delta delta;
-	uint64_t published_seq; /* the base has every entry up to this one */
-	uint64_t top_seq;	/* of its newest entry, own or inherited */
+	uint64_t published_seq; /* the base includes every log entry up to this sequence number */
+	uint64_t top_seq;	/* the sequence number of its newest entry, own or inherited */
 	struct log_stream *stream;
 	uint64_t changed_ns; /* when it got its first own entry; 0 if it has none */
 
@@ -37,12 +37,14 @@ struct layer {
 	struct link sibling, listed, untrimmed;
 	unsigned refcount;
 	bool frozen, building, is_saved;
-	bool was_shared;       /* with a snapshot or a fork */
-	uint64_t private_from; /* until then, no other map has blocks of this node's packs from here up; or 0
-				*/
+	bool was_shared; /* a snapshot or a fork has used it */
+	/* Until it is shared, no other map has blocks of this node's packs from this counter up. 0 if
+	 * unknown. */
+	uint64_t private_from;
 	struct protection protection;
 };
 
+/* All layers of a node, and the parts that reading and publishing them need. */
 struct layers {
 	struct loop *loop;
 	struct cache *cache;
@@ -62,12 +64,15 @@ struct layers {
 
 void layers_init(struct layers *layers);
 
-/* Each of these three returns a held layer. The last two put notes in the log, so it must have room. */
+/* Each of these three returns a layer with a reference. The last two need a reservation in the log. */
 struct layer *layer_new_root(struct layers *layers, const struct map_root *root);
 struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint64_t key_id);
-/* The tip's state as of now, frozen. It may replace *tip, whose owner must then note that at once. */
+/*
+ * Returns the active layer's present state as a frozen layer. If that replaces *active, the caller must save
+ * the volume before it waits.
+ */
 struct layer *layer_freeze(struct layers *layers, struct layer **active);
-/* Makes sure that a note may name it. */
+/* Puts the layer's record unless it has one, so that another record can refer to it. Needs a reservation. */
 void layer_ensure_saved(struct layers *layers, struct layer *layer);
 
 static inline struct layer *layer_incref(struct layer *layer)
@@ -76,9 +81,12 @@ static inline struct layer *layer_incref(struct layer *layer)
 	return layer;
 }
 
-/* Takes NULL too. */
+/* The layer may be NULL. */
 void layer_decref(struct layers *layers, struct layer *layer);
-/* Takes over the reference to the entry, which is in the tip's stream. */
+/*
+ * Enters a write in the active layer. It takes over the reference to the entry, which is in that layer's
+ * stream.
+ */
 void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry);
 
 static inline bool layer_is_published(const struct layer *layer)
@@ -86,11 +94,12 @@ static inline bool layer_is_published(const struct layer *layer)
 	return !layer->parent;
 }
 
+/* Whether it has more than one child. */
 bool layer_forks(const struct layer *layer);
-/* What it and its ancestors have in the log, and since when. */
+/* The bytes that the layer and its unpublished ancestors have in the log, and when the oldest was written. */
 uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
 
-/* For build.c: the stops, each an ancestor of the next, now have these maps. */
+/* For build.c: the targets, each an ancestor of the next, now have these maps. Needs a reservation. */
 void layers_rebase(struct layers *layers, struct layer **targets, const struct map_root *roots, size_t count);
 
 /* Makes a frozen layer from its record, replays its writes, and returns it with a reference. */

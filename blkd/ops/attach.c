@@ -10,6 +10,7 @@
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/source.h"
 
 enum {
 	DRAINS_AT_ONCE = 64 /* volumes in parallel, to overlap their round trips to the store */

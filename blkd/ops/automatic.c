@@ -10,7 +10,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/history.h"
 #include "blkd/ops/ops.h"
-#include "blkd/volume/lookup.h"
+#include "blkd/volume/source.h"
 
 static void gather(void *arg, const struct snapshot *snapshot, bool durable)
 {

@@ -7,6 +7,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
+#include "blkd/volume/source.h"
 
 enum {
 	GETS_AT_ONCE = 64 /* heads read in parallel; half of the store's default 128 slots */

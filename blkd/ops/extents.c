@@ -4,7 +4,7 @@
 #include "blkd/layer/probe.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/retry_after_gc.h"
-#include "blkd/volume/lookup.h"
+#include "blkd/volume/source.h"
 
 struct page_of_extents {
 	struct extents *out;

@@ -11,6 +11,7 @@
 #include "blkd/ops/ops.h"
 #include "blkd/ops/rescue.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/source.h"
 
 enum {
 	FORKS_PER_TURN = 64 /* between yields, so that a large batch does not hold up guests */

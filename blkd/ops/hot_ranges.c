@@ -7,9 +7,9 @@
 #include "blkd/layer/build.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/volume/hot_set.h"
-#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
+#include "blkd/volume/source.h"
 
 int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err)
 {

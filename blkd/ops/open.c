@@ -1,4 +1,7 @@
-/* Opening and stopping a node. */
+/*
+ * Opens a node: it assembles the parts, recovers from the log, and resumes the attachments. It also stops
+ * one.
+ */
 #include <string.h>
 
 #include "base/diag.h"
@@ -16,7 +19,12 @@
 #include "blkd/volume/pressure.h"
 
 enum {
+	/*
+	 * 4 MiB: large enough that a request's overhead is small beside its transfer, and quick to upload
+	 * again.
+	 */
 	DEFAULT_PACK_BLOCKS = 1024,
+	/* The URL has to fit in the node's catalogue record. */
 	STORE_URL_MAX = 1500
 };
 
@@ -44,7 +52,7 @@ static void assemble(struct node *node)
 			    (struct fetch_limits){ config->fetch_slots, config->fetch_memory_bytes });
 	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, &layers->packs.node_id);
 	fetcher_set_peers(layers->fetcher, layers->peers);
-	/* Half is for published pages, and half for deltas. */
+	/* Half of the maps' memory is for published pages, and half for deltas. */
 	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes / 2,
 				   config->segment_blocks ? config->cache_bytes / 32
 							  : pages_on_disk_bytes(config->cache_bytes));
@@ -67,7 +75,7 @@ static void assemble(struct node *node)
 	pressure_init(node);
 }
 
-/* It never notes itself, so a later start can still join the store. */
+/* A read-only node never saves its identity, so a later start on this directory can still join the store. */
 static int open_read_only(struct node *node, struct err *err)
 {
 	AUTO_REPLY struct store_reply nodes = { 0 };
@@ -86,7 +94,10 @@ static int open_read_only(struct node *node, struct err *err)
 	return cache_start(&node->cache, err);
 }
 
-/* Nobody knows which writes a gap took, so no volume may go on as if it had them all. */
+/*
+ * Damage has left a gap in the log. Nobody knows which writes it took, so no volume may go on as if it had
+ * all.
+ */
 static void set_aside_volumes(struct node *node)
 {
 	attachments_drop_all(node->io);

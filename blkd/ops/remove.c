@@ -9,6 +9,7 @@
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/source.h"
 
 enum {
 	VOLUMES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */

@@ -9,6 +9,7 @@
 #include "blkd/io/write.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
+#include "blkd/volume/source.h"
 
 enum {
 	COPY_BLOCKS = 1024 /* a whole pack in one request */

@@ -1,7 +1,7 @@
 /* Gets the data of an orphan back, so that it can be forked; see volume/orphans.h. */
 #pragma once
 
-#include "blkd/volume/lookup.h"
+#include "blkd/volume/source.h"
 
 /*
  * If the source is an orphan, replaces its layer by a copy of all its data, which a head may name. Returns

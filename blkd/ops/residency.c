@@ -9,8 +9,8 @@
 #include "blkd/ops/fleet.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/source.h"
 #include "blkd/volume/standing.h"
 
 enum {

@@ -34,7 +34,9 @@ static void *restore(struct recovery *recovery, const struct saved *record, stru
 	return NULL;
 }
 
-/* Only a root that a head certainly has is known to be safe. The rest are pinned before the next commit. */
+/*
+ * Only a map that an owned head certainly names is anchored. The rest become GC roots before the next commit.
+ */
 static void restore_protection(struct node *node)
 {
 	list_each(volume, &node->volumes, struct volume, link) {

@@ -13,6 +13,7 @@
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/source.h"
 
 /*
  * How long a reserved head stays on this node. It has to cover saving a guest's memory, and yet free the name

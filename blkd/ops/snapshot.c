@@ -9,6 +9,7 @@
 #include "blkd/ops/automatic.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
+#include "blkd/volume/source.h"
 
 struct snapshot_request {
 	const struct ref_name *ref;

@@ -9,6 +9,7 @@
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/source.h"
 
 /* The most in one write to the volume. Each write waits separately for room in the log. */
 #define IMPORT_CHUNK_BYTES (512 * KIB)

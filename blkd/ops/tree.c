@@ -12,7 +12,7 @@
 #include "blkd/layer/probe.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/retry_after_gc.h"
-#include "blkd/volume/lookup.h"
+#include "blkd/volume/source.h"
 
 enum {
 	CALLS_AT_ONCE = 32, /* heads or diffs in parallel, to overlap their round trips */

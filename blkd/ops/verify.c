@@ -4,7 +4,7 @@
 #include "base/diag.h"
 #include "blkd/map/walk.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/lookup.h"
+#include "blkd/volume/source.h"
 
 enum {
 	LEAVES_AT_ONCE = 16, /* each leaf fetches up to 1 MiB */

@@ -12,9 +12,9 @@
 #include "blkd/ops/fleet.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
+#include "blkd/volume/source.h"
 #include "blkd/volume/template.h"
 
 enum {

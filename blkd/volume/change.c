@@ -1,3 +1,4 @@
+/* None of these asks the store. A change that the store never saw is simply undone. */
 #include "blkd/volume/change.h"
 
 void volume_first_change(struct volume *volume)

@@ -1,7 +1,8 @@
 /*
- * A commit cuts the volume, publishes the cut and the new snapshots, writes the index, pins what the head
- * is about to stop protecting, notes that it is under way, and swaps the head. Guests and commands carry
- * on meanwhile; what they do after the cut is left for the next one.
+ * A commit freezes the volume, publishes the frozen layer and the new snapshots, and updates the snapshot
+ * index. It then makes GC roots of what the head is about to stop protecting, saves the volume with the
+ * commit open, and swaps the head. Guests and commands carry on meanwhile. What they do after the freeze is
+ * left for the next commit.
  */
 #include "blkd/volume/commit.h"
 
@@ -15,9 +16,11 @@
 #include "blkd/volume/template.h"
 
 enum {
+	/* There can be any number of changes to erase, and a reservation is good for only half a segment. */
 	CHANGES_PER_RESERVATION = 32
 };
 
+/* A commit that is being prepared. */
 struct draft {
 	struct volume *volume;
 	struct commit_scope scope;
@@ -25,7 +28,7 @@ struct draft {
 	uint64_t last_change_key;
 	struct head head;
 	VEC(struct snapshot) records; /* copies, since the volume may be emptied meanwhile */
-	VEC(struct layer *) layers;   /* held, for each record; NULL for a removal */
+	VEC(struct layer *) layers;   /* for each record, with a reference; NULL for a removal */
 	VEC(struct layer *) added;
 	struct pack_lease lease;
 	struct hot_update hot_update;
@@ -62,7 +65,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		draft->scope.removes_snapshots |= !change->layer;
 		vec_push(&draft->records, change->snapshot);
 		vec_push(&draft->layers, change->layer ? layer_incref(change->layer) : NULL);
-		/* Twice, for the draft's hold and the edit's. */
+		/* Twice, since the commit ends both the draft's reference and the change's. */
 		for (int count = 0; change->layer && count < 2; count++)
 			vec_push(&draft->added, change->layer);
 	}
@@ -106,7 +109,7 @@ static int draft_hot_set(struct draft *draft, struct err *err)
 	int rc = hot_set_prepare(&draft->hot_update, draft->volume, draft->scope.root, draft->added.len, err);
 
 	draft->head.hot = draft->hot_update.after;
-	/* Each part of a sandbox snapshot has a set of its own. */
+	/* Each part of a sandbox snapshot keeps a hot set of its own. */
 	for (size_t i = 0; i < draft->records.len && !draft->head.attrs.is_sandbox; i++)
 		draft->records.items[i].hot = draft->hot_update.after;
 	return rc;
@@ -132,7 +135,10 @@ static int draft_index(struct draft *draft, struct err *err)
 				 err);
 }
 
-/* Returns with the log ready for a note and no pin wanting, so the caller must not wait before it sends. */
+/*
+ * Updates the node's record until nothing stands in the commit's way, and decides whether the commit releases
+ * the volume. It returns with a reservation, and the caller must send the commit before it waits again.
+ */
 static int prepare_to_send(struct volume *volume, struct commit_scope *scope, uint64_t changes,
 			   struct err *err)
 {
@@ -143,7 +149,9 @@ static int prepare_to_send(struct volume *volume, struct commit_scope *scope, ui
 		if ((volume_is_removing(volume) && scope->root) || volume_is_orphan(volume))
 			return STEP_AGAIN;
 		scope->releases = !scope->root || (volume_is_unused(volume) && volume->changes == changes);
-		/* A tombstone needs no vouching, as it names nothing that the collector could have taken. */
+		/*
+		 * A tombstone needs no vouching, as it names nothing that the collector could have deleted.
+		 */
 		if (!protection_blocks_commit(&node->layers.protections, scope) &&
 		    (!scope->root || own_record_has_vouched(volume)))
 			return 0;
@@ -262,7 +270,9 @@ int commit_removal(struct volume *volume, struct err *err)
 	struct head head = volume->head;
 	int rc = ownership_wait_to_write(volume, err);
 
-	/* A twin may have forked the volume. A read shows that too, and works in a store that is full. */
+	/*
+	 * A twin may have forked the volume. Reading the record shows a twin too, and works in a full store.
+	 */
 	if (rc == 0)
 		rc = own_record_check_by_reading(volume, err);
 	if (rc == 0 || volume_is_orphan(volume))

@@ -1,3 +1,4 @@
+/* When a volume's committer runs, and how commands and flushes wait for it. step.c has what it does. */
 #include "blkd/volume/committer.h"
 
 #include <string.h>
@@ -36,6 +37,7 @@ enum commit_class {
 	COMMIT_CLASSES
 };
 
+/* In 32nds of the slots. Routine commits leave most of them free, so that a hurried one starts at once. */
 static const struct fair_share shares[COMMIT_CLASSES] = {
 	[COMMIT_HURRIED] = { .assured = 8, .most = FAIR_WHOLE },
 	[COMMIT_ROUTINE] = { .assured = 2, .most = 6 },
@@ -49,7 +51,7 @@ struct round {
 	bool is_overdue; /* it goes on without a slot */
 };
 
-/* A fork's first commit waits a while, so that attaching it at once needs no store call. */
+/* When the next commit is due: 0 for now, or NEVER. The first rule that applies decides. */
 static uint64_t commit_due_ns(const struct volume *volume)
 {
 	uint64_t interval_ns = volume->node->config.checkpoint_interval_ns, due_ns = NEVER;
@@ -65,6 +67,10 @@ static uint64_t commit_due_ns(const struct volume *volume)
 							  : 0;
 	if (volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED)
 		return due_ns;
+	/*
+	 * A volume that nothing uses is released at once, unless it is a new fork that may be about to be
+	 * attached.
+	 */
 	if (volume_is_unused(volume) && (!is_new || volume->state.life == LIFE_DETACHING))
 		return 0;
 	if (is_new && (!interval_ns || interval_ns > FORK_DELAY_NS))
@@ -116,8 +122,8 @@ static void start_committers(struct node *node);
 
 /*
  * A commit can take any time: it may be large, or need an object that the store refuses. So after SLOT_NS it
- * leaves its slot to the next volume, and goes on without. In an outage that would only pile up commits and
- * their buffers, so then few may do it.
+ * leaves its slot to the next volume, and goes on without one. In an outage that would only pile up commits
+ * and their buffers, so then only a limited number may do it.
  */
 static void slot_expired(struct timer *timer)
 {
@@ -168,7 +174,9 @@ static void committer(void *arg)
 		step_failed(volume, &err);
 	else if (!volume_is_gone(volume))
 		volume->failure = (struct err){ 0 };
-	/* Before anyone is told, so that a node which has reported its work done makes no further request. */
+	/*
+	 * This comes before the waiters wake, so that a command which has returned causes no further request.
+	 */
 	if (rc >= 0 && (node->committers.commits != commits || volume_is_gone(volume)))
 		own_record_settle(node, volume_is_gone(volume));
 	volume->committer.round = NULL;

@@ -1,9 +1,10 @@
 /*
- * The order is the protocol. Reading the record and the heads shows a twin that has been ahead of this log.
- * Writing the record stops a twin that still runs from changing it, or from starting on another head.
- * Rewriting the heads stops that twin's commits, even those on their way; only then may the watermark pass
- * its packs. After a clean stop no daemon can have been running when the directory was copied, so nothing is
- * rewritten.
+ * The order of the steps is the protocol. Reading the node's record and its heads shows a twin that has got
+ * ahead of this log. Writing the record stops a twin that still runs from changing it, or from starting on
+ * another head. Rewriting the heads stops that twin's commits, even those on their way, and only then may the
+ * watermark pass its packs.
+ *
+ * After a clean stop, no daemon can have been running when the directory was copied, so no head is rewritten.
  */
 #include "blkd/volume/confirm.h"
 
@@ -12,6 +13,7 @@
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 
+/* A few round trips to the store, which is about what confirming a head takes. */
 #define BORROWER_RETRY_NS (200 * NS_PER_MS)
 enum {
 	/* Half of the requests that the store gets at once. The other half is for guests' reads. */
@@ -75,7 +77,9 @@ int confirm_check_borrower(struct volume *volume, struct err *err)
 		volume_unwant(volume, WANT_SOURCE_CONFIRMED);
 		return 0;
 	}
-	/* Waiting here could keep the lender from its turn to commit. */
+	/*
+	 * It gives up its slot and tries again, since waiting here could keep the lender from its own turn.
+	 */
 	volume->committer.retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
 	return err_set(err,
 		       lender->failure.code && !lender->committer.round ? lender->failure.code : -ECANCELED,
@@ -116,7 +120,7 @@ struct release {
 	struct store_reply names;
 };
 
-/* No commit can land on a head that is damaged. */
+/* A damaged head is passed over, because no commit can land on it. */
 static int release_head(void *arg, size_t index, struct err *err)
 {
 	const struct release *release = arg;
@@ -127,7 +131,10 @@ static int release_head(void *arg, size_t index, struct err *err)
 	return rc == -EBADMSG ? 0 : MIN(rc, 0);
 }
 
-/* A commit from before the gap may still land, and nothing but the old watermark protects its packs. */
+/*
+ * Takes every head of this node's id from it. A commit from before a gap in the log may still land, and only
+ * the old watermark protects its packs.
+ */
 static int release_unknown_heads(struct node *node, struct err *err)
 {
 	struct release release = { node, node->id };

@@ -1,4 +1,6 @@
-/* A parent has one entry in the table however many forks it has, so that any of them can leave at once. */
+/*
+ * A parent has one entry in the table, with a list of its forks, so that any fork can leave in constant time.
+ */
 #include "blkd/volume/forks.h"
 
 #include "base/checksum.h"

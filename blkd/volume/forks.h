@@ -3,7 +3,7 @@
 
 #include "blkd/volume/volume.h"
 
-/* Files the volume under the parent that its head names now. */
+/* Indexes the volume under the parent that its attributes name now. */
 void forks_enter(struct volume *volume);
 void forks_leave(struct volume *volume);
 /* The volumes that came from this volume or snapshot, linked by `sibling`. */

@@ -1,8 +1,10 @@
+/* A hot set is only a hint, so a commit that cannot save one goes on without it. */
 #include "blkd/volume/hot_set.h"
 
 #include "base/diag.h"
 #include "blkd/volume/forks.h"
 
+/* Room for what a large guest reads as it starts, yet little enough to prefetch in a few seconds. */
 #define DEFAULT_HOT_BYTES (256 * MIB)
 
 uint64_t hot_set_blocks_max(const struct node *node)

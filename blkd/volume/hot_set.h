@@ -1,20 +1,22 @@
-/* A volume's side of blkd/hot: when it learns a hot set, saves it and hands it on. */
+/*
+ * Saves a volume's hot set as part of a commit, and hands it on to the volume's forks. blkd/hot has the rest.
+ */
 #pragma once
 
 #include "blkd/volume/volume.h"
 
-/* The most that a hot set may list. */
+/* The most blocks that a hot set may list. */
 uint64_t hot_set_blocks_max(const struct node *node);
 
 /* What one commit does about the hot set. */
 struct hot_update {
 	struct map_root before, after;
-	size_t runs; /* of the trace */
+	size_t runs; /* how many of the trace's runs `after` includes */
 };
 
-/* Waits. Folds the trace in, if this commit ends an attachment or makes snapshots durable. */
+/* Merges the trace into the hot set, if the volume is detached or the commit has snapshots. May wait. */
 int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct layer *root,
 		    bool has_snapshots, struct err *err);
-/* Forks that were made here in the meantime, of the volume or of those snapshots, get the new set too. */
+/* After the commit: the forks made here meanwhile, of the volume or those snapshots, get the new set too. */
 void hot_set_committed(const struct hot_update *hot_update, struct volume *volume,
 		       const struct snapshot *snapshots, size_t count);

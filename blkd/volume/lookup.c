@@ -1,4 +1,4 @@
-/* Finding and taking volumes. source.c has the half of lookup.h that finds states. */
+/* A volume that the node does not hold is acquired: its head is read here, and its committer writes it. */
 #include "blkd/volume/lookup.h"
 
 #include <inttypes.h>
@@ -13,6 +13,10 @@
 #include "blkd/volume/template.h"
 
 enum {
+	/*
+	 * Each try that fails means that another node has changed the head. So many in a row will not end
+	 * soon.
+	 */
 	ACQUIRE_TRIES = 20
 };
 
@@ -131,7 +135,10 @@ static void prefetch_root(struct node *node, const struct map_root *root)
 		pages_load(node->layers.pages, &root->ptr, root->height - 1, BUCKET_DEMAND, NULL);
 }
 
-/* Leaves *out NULL if another node or command got in between. */
+/*
+ * Takes the volume from the store. It leaves *out NULL, and returns 0, if another node or command got in
+ * between.
+ */
 static int acquire(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
 		   struct volume **out, struct err *err)
 {
@@ -160,7 +167,7 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 				       &(struct takeover_root){ head.snapshots, head.root, head.serial },
 				       &takeover_root, err);
 	}
-	/* A volume that was set aside here may still lean on this head. */
+	/* A volume that was set aside here may still need the maps that this head names. */
 	if (rc == 0 && head.owner_id == node->id)
 		rc = own_record_update(node, err);
 	if (rc == 0)

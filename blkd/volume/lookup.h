@@ -1,23 +1,30 @@
-/* From a name to something that a command can work on. Every call that takes an err may wait. */
+/*
+ * Finds a volume by its name, and makes it this node's for as long as a command needs it. The calls that take
+ * a node or a volume, and an err, may wait.
+ */
 #pragma once
 
 #include "blkd/volume/change.h"
 
 int no_such_ref(const struct ref_name *ref, struct err *err);
+/* These two return -ENOENT with a sentence. */
 int no_such_volume(const char *name, struct err *err);
 
 struct owner_text {
 	char text[NAME_SIZE + 64];
 };
 
-/* "node NAME"; or, for a namesake of this node such as the host before it was rebuilt, its id too. */
+/*
+ * Names the owner in a message. An owner with this node's name, such as this host before it was rebuilt, gets
+ * its id too.
+ */
 struct owner_text owner_text(const struct node *node, const char *owner, uint64_t owner_id);
-/* -EBUSY, with a sentence that says which node has the head and what to do. */
+/* Returns -EBUSY, with a sentence that says which node has the head and what to do. */
 int refuse_foreign_head(const struct node *node, const char *name, const struct head *head, struct err *err);
-/* -ENOENT for a tombstone. */
+/* Like head_get, but returns -ENOENT for a tombstone. */
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err);
 
-/* Waits out any change of ownership. *out is NULL if the node has no such volume. */
+/* Waits while the volume is in transit. *out is NULL if the node does not hold such a volume. */
 int volume_lookup(struct node *node, const char *name, struct volume **out, struct err *err);
 
 /* How `attach` takes a volume, and what it found. */
@@ -27,50 +34,17 @@ struct takeover {
 	char fenced_node[NAME_SIZE];
 };
 
-/* Makes the volume this node's, until volume_done. takeover may be NULL. */
+/* Makes the volume this node's, and keeps it so until volume_done. takeover may be NULL. */
 int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 	       struct err *err);
-/* Likewise, but it refuses a sandbox snapshot. */
+/* The same, but it refuses a sandbox snapshot. */
 int volume_use_disk(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 		    struct err *err);
 void volume_done(struct volume *volume);
-/* Waits for room in the log, and checks that the volume can still be changed. */
+/* Reserves room in the log, and checks that the volume can still be changed. */
 int volume_ready(struct volume *volume, struct err *err);
-/* Ends a command that changed it: the change is then durable here, and if nobody uses the volume, in the
- * store. */
+/*
+ * Like volume_done, for a command that changed the volume. If rc is 0, it waits until the change is synced to
+ * the log, and for a committed volume that is not attached, until the store has it.
+ */
 int volume_conclude(struct volume *volume, int rc, struct err *err);
-
-/* A snapshot of a local volume. *edit is set if it is not durable yet, and is valid until the next wait. */
-int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out,
-			 struct snapshot_change **change, struct err *err);
-/* All of them, in no order. */
-int volume_each_snapshot(struct volume *volume,
-			 void (*visit)(void *arg, const struct snapshot *snapshot, bool durable), void *arg,
-			 struct err *err);
-
-/* One instant of a REF. */
-struct source {
-	struct node *node;
-	struct layer *layer;
-	struct id id;
-	uint64_t size_bytes, key_id, taken_unix_ns;
-	enum durability durability;
-	struct map_root hot;
-	bool is_unconfirmed; /* see confirm_check_borrower */
-	struct layer loose;
-};
-
-enum source_use {
-	SOURCE_PROTECTED,   /* safe from the collector, which for another node's takes a write to the store */
-	SOURCE_UNPROTECTED, /* not so; a read may fail if the REF is removed meanwhile */
-};
-
-int source_open(struct node *node, const struct ref_name *ref, enum source_use use, struct source *out,
-		struct err *err);
-/* Likewise, but if the store is away, a REF that is pinned in the cache opens as the node last saw it. */
-int source_open_template(struct node *node, const struct ref_name *ref, enum source_use use,
-			 struct source *out, struct err *err);
-/* Takes one that is zeroed or failed to open too. */
-void source_close(struct source *source);
-
-#define AUTO_SOURCE __attribute__((cleanup(source_close)))

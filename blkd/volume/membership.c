@@ -1,3 +1,4 @@
+/* A node is confirming from its start, then a member, until it finds that it is retired or has a twin. */
 #include "blkd/volume/membership.h"
 
 #include <inttypes.h>
@@ -13,8 +14,12 @@
 #define READ_EVERY_NS (60 * NS_PER_S)
 /* Several round trips to a distant store, yet short enough for a start during an outage. */
 #define START_TIMEOUT_NS (5 * NS_PER_S)
-/* Placement gives a node two seconds for its whole answer. */
+/* Placement gives a node two seconds for its whole answer, of which this read is the first part. */
 #define BRIEF_READ_TIMEOUT_NS (500 * NS_PER_MS)
+/*
+ * The store has refused a request, so there is no hurry. A command that needs the answer wakes the retry
+ * early.
+ */
 #define CONFIRM_RETRY_NS (2 * NS_PER_S)
 
 int membership_check(const struct node *node, struct err *err)
@@ -49,7 +54,7 @@ static void confirm_until_settled(void *arg)
 {
 	struct node *node = arg;
 	struct membership *membership = &node->membership;
-	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
+	struct deadline deadline = { 0 }; /* it never expires, but it lets the store's refusals through */
 
 	fiber_set_deadline(&deadline);
 	while (membership->state == MEMBERSHIP_CONFIRMING) {
@@ -158,7 +163,7 @@ int membership_read(struct node *node, struct node_record *out, struct err *err)
 			node->config.store_url);
 	if (rc == 0 && node->id == id && out->state != RECORD_ACTIVE)
 		return become_retired(node, err);
-	/* A write that began meanwhile has a stamp that `known` lacks, and makes its own check. */
+	/* A write that began during the read has a stamp that `known` lacks, and makes its own check. */
 	if (rc == 0 && node->id == id && node->own_record.writes_begun == writes_begun &&
 	    !is_own_record(node, &known, out) && !PLANTED("unnoticed copy"))
 		membership_renounce(node,
@@ -266,6 +271,7 @@ int membership_rejoin(struct node *node, bool *rejoined, struct err *err)
 /*
  * The store cannot show a twin that has written nothing yet. But if the files were copied from under a
  * running daemon, or now serve another name, the original is likely to be alive, and should keep the id.
+ * Returns the reason for giving up the id, or NULL.
  */
 static const char *sign_of_copying(const struct node *node, const struct identity *before)
 {

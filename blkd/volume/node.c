@@ -1,4 +1,4 @@
-/* The node's own note in the log, and the small calls that all of blkd/volume shares. */
+/* The node's own catalogue record, and the small calls that all of blkd/volume shares. */
 #include "blkd/volume/node.h"
 
 #include <string.h>

@@ -1,4 +1,7 @@
-/* The state of a node. All of it belongs to the loop's thread. */
+/*
+ * A node: one data directory that acts as a member of one store. It holds the state of each part, and all of
+ * it belongs to the loop's thread. The parts below blkd/volume, and blkd/io, are given only their own state.
+ */
 #pragma once
 
 #include "blkd/fleet/cache_pin.h"
@@ -92,12 +95,12 @@ static inline const char *store_identity(const struct node_config *config)
 	return config->store_is_embedded ? "embedded in it" : config->store_url;
 }
 
-/* A sum of that name. All that are read-only have one sum, as they are bound to no store. */
+/* A checksum of that name. All read-only daemons have the same one, as they are bound to no store. */
 uint64_t store_identity_sum(const struct node_config *config);
 
-/* Puts the node's own note. */
+/* Puts the node's catalogue record. The fiber needs a reservation in the log. */
 void node_save(struct node *node);
-/* Reads it back. -EINVAL if the data directory belongs to another store. */
+/* Takes the identity from that record. Returns -EINVAL if the data directory belongs to another store. */
 int node_load(struct node *node, const struct saved_node *saved, struct err *err);
 
 /* Whether the data directory has ever been a member of its store. */
@@ -107,14 +110,14 @@ static inline bool node_has_joined(const struct node *node)
 }
 
 /*
- * Whether it dates from an identity that the node has lost, or from before a gap in its log. Nothing has kept
- * the collector from such a layer's map, so no head may ever name it.
+ * Whether the layer dates from an id that the node has lost, or from before a gap in its log. Nothing has
+ * protected such a layer's map from the collector, so no head may ever name it.
  */
 static inline bool layer_is_orphan(const struct node *node, const struct layer *layer)
 {
 	return layer->id < node->identity.first_seq;
 }
 
-/* As fiber_wait_until_deadline, but a timeout names what is wrong with the store. */
+/* Like fiber_wait_until_deadline, but a timeout also says what is wrong with the store. */
 int node_wait_for_store(struct node *node, struct waitq *queue, struct err *err);
 struct id node_new_id(struct node *node);

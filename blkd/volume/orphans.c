@@ -1,25 +1,30 @@
+/*
+ * Everything becomes an orphan at once, by a change of first_seq. A fiber then fences the volumes one by one.
+ */
 #include "blkd/volume/orphans.h"
 
 #include "base/diag.h"
 #include "blkd/volume/ownership.h"
 
 enum {
+	/* Each fence saves a record and logs a line, so thousands would make one long turn of the loop. */
 	FENCES_PER_TURN = 64,
+	/* A quarter of the requests that the store gets at once, as this is not urgent. */
 	HEADS_AT_ONCE = 32
 };
 
 struct orphan {
 	struct volume *volume;
-	char name[NAME_SIZE]; /* of a head that it may own; or empty */
+	char name[NAME_SIZE]; /* of a head that the volume may own, or empty */
 };
 
 struct setting_aside {
 	struct node *node;
-	uint64_t retired_id; /* or 0 */
+	uint64_t retired_id; /* if the node is retired; else 0 */
 	VEC(struct orphan) orphans;
 };
 
-/* `retire` has taken the heads that it saw, but a claim may have landed after it looked. */
+/* `retire` has taken the heads that it saw, but a claim may have landed after it listed them. */
 static int give_head_back(void *arg, size_t index, struct err *err)
 {
 	const struct setting_aside *job = arg;

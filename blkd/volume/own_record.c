@@ -1,3 +1,4 @@
+/* A write composes the record, syncs its new stamp to the log, and swaps the record in the store. */
 #include "blkd/volume/own_record.h"
 
 #include <string.h>
@@ -8,16 +9,27 @@
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/membership.h"
 
+/*
+ * GC roots often fall out of use in bursts, as when forks are removed. Those within this time share one
+ * write.
+ */
 #define TIDY_DELAY_NS (2 * NS_PER_S)
+/*
+ * Several round trips to a distant store. Settling is optional, so it must not hold a command for an outage.
+ */
 #define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
-/* Release 1 took pack counters from the clock, in microseconds. This is beyond its reach until the year 2077.
+/*
+ * The first release took pack counters from the clock, in microseconds. It cannot reach this one until 2077.
  */
 #define FIRST_COUNTER (UINT64_C(3) << 50)
-/* Where a start still has room for its packs; an address has 52 bits for the counter. */
+/* An address has 52 bits for the counter. A start beyond this one might run out of counters. */
 #define LAST_FIRST_COUNTER ((UINT64_C(1) << 52) - (UINT64_C(1) << 40))
-/* At each start, and again when half are used. It is four times the packs of the largest disk. */
+/* Reserved at each start, and again when half are used. It is four times the packs of the largest disk. */
 #define COUNTERS_RESERVED (UINT64_C(1) << 26)
-/* Garbage above the watermark cannot be freed while the store refuses all writes, so there must be little. */
+/*
+ * Garbage above the watermark cannot be freed while the store refuses all writes, so there must be little of
+ * it. The record is written when the watermark lags by this many bytes, or by WATERMARK_LAG_MAX packs.
+ */
 #define WATERMARK_LAG_BYTES_MAX (8 * MIB)
 enum {
 	WATERMARK_LAG_MAX = 256
@@ -57,8 +69,9 @@ static void compose(struct node *node, struct node_record *record)
 }
 
 /*
- * A running collector may have read a head before a pinned root moved into it, so it has to see the pin
- * still. One that starts later will find the root in the head.
+ * Adds the GC roots of the stored record that must stay although the node no longer needs them. A running
+ * collector may have read a head before such a map moved into it, so it has to see the GC root still. A
+ * collector that starts later will find the map in the head.
  */
 static int keep_released(struct node *node, struct node_record *record, bool keeps_all, struct err *err)
 {
@@ -82,7 +95,7 @@ static int keep_released(struct node *node, struct node_record *record, bool kee
 		asked = true;
 		if (!collector.running || (gc_root.released_in && gc_root.released_in != collector.run))
 			continue;
-		COVER("a pin was released while a collector ran");
+		COVER("a GC root was released while a collector ran");
 		gc_root.released_in = collector.run;
 		vec_push(&record->gc_roots, gc_root);
 	}
@@ -96,8 +109,7 @@ static bool counters_run_low(const struct node *node, uint64_t below)
 	return packs->node_id != node->id || packs->counter_limit < packs->next_counter + below;
 }
 
-/* No other run of a daemon, on this data directory or a copy, has had the counters that this one goes on
- * with. */
+/* At the first write, moves past all counters that another run may have used, on this directory or a copy. */
 static int skip_used_counters(struct node *node, struct err *err)
 {
 	struct packs *packs = &node->layers.packs;
@@ -125,7 +137,7 @@ static void remember_stamp(struct node *node, const struct node_record *record)
 		identity->next_stamp = 0;
 }
 
-/* -ESTALE also if the node has lost the id since the record was composed. */
+/* Also returns -ESTALE if the node has lost its id since the record was composed. */
 static int swap_own(struct node *node, struct node_record *record, struct err *err)
 {
 	int rc = record->id == node->id ? node_record_swap(node->bucket, record, err) : 0;
@@ -138,9 +150,9 @@ static int swap_own(struct node *node, struct node_record *record, struct err *e
 }
 
 /*
- * An earlier write may still land, and the log has room for only its stamp. So that stamp is used once more,
- * to shut the write out. A copy of the data directory knows the stamp too, so nothing else may change with
- * it.
+ * An earlier write of the record may still land, and the log keeps only one such stamp. So that stamp is
+ * written once more, after which the earlier write's condition cannot hold. A copy of the data directory
+ * knows the stamp too, so nothing else may change with it.
  */
 static int shut_out_earlier_write(struct node *node, struct err *err)
 {
@@ -176,9 +188,12 @@ static int write_record(struct node *node, struct node_record *record, struct er
 							      : packs->counter_limit;
 	record->stamp = node->identity.next_stamp = loop_random_u64(node->loop) | 1;
 	node_save(node);
-	/* After a power cut the node must know the stamp, and not go back to a map that it no longer pins. */
+	/*
+	 * After a power cut the node must know the stamp, and must not go back to a map that is no longer
+	 * protected.
+	 */
 	log_sync(node->log, NULL);
-	/* A log that has failed takes no notes, so a restart would need the old stamp and the old roots. */
+	/* A failed log saves nothing, so a restart would still need the old stamp and the old GC roots. */
 	if (log_usage(node->log).failed) {
 		record->stamp = own->stored.stamp;
 		node->identity.next_stamp = 0;
@@ -222,7 +237,7 @@ static int update_once(struct node *node, struct err *err)
 	}
 	free(own->stored.gc_roots.items);
 	own->stored = record;
-	/* From now on the data directory keeps to this store. */
+	/* The first write has landed, so from now on the data directory is bound to this store. */
 	if (!was_registered && log_reserve_unless_failed(node->log, NULL) == 0) {
 		node_save(node);
 		log_sync(node->log, NULL);
@@ -234,7 +249,7 @@ static void updater(void *arg)
 {
 	struct node *node = arg;
 	struct own_record *own = &node->own_record;
-	struct deadline deadline = { 0 }; /* with no deadline; it only lets the store's refusals through */
+	struct deadline deadline = { 0 }; /* it never expires, but it lets the store's refusals through */
 
 	fiber_set_deadline(&deadline);
 	while (own->requests_served < own->requests) {
@@ -304,7 +319,7 @@ int own_record_check_by_reading(struct volume *volume, struct err *err)
 	uint64_t begun = UINT64_MAX;
 	int rc = 0;
 
-	/* A read that a write overtakes checks nothing. */
+	/* A read proves nothing if a write of our own began meanwhile, so it is repeated then. */
 	while (rc == 0 && !own_record_has_vouched(volume) && begun != node->own_record.writes_begun) {
 		struct node_record record = { 0 };
 
@@ -359,7 +374,7 @@ static int compare_ids(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct id));
 }
 
-/* A hold is needed until the node has noticed that it has lost the volume. */
+/* A takeover root is needed until the node has noticed that it has lost the volume. */
 static void find_needed_takeover_roots(const struct node *node, const struct store_reply *takeover_roots,
 				       bool *needed)
 {
@@ -388,7 +403,7 @@ int own_record_clear_takeovers(struct node *node, struct err *err)
 		find_needed_takeover_roots(node, &takeover_roots, needed);
 	if (rc == 0)
 		rc = own_record_update(node, err);
-	/* If the node has lost that id meanwhile, the holds are its twin's. */
+	/* If the node has lost that id meanwhile, the takeover roots are its twin's. */
 	for (size_t i = 0; i < takeover_roots.objects.len && rc == 0 && node->id == id; i++)
 		rc = needed[i] ? 0 : object_delete(node->bucket, takeover_roots.objects.items[i].key, err);
 	store_reply_free(&takeover_roots);

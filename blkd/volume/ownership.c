@@ -1,3 +1,7 @@
+/*
+ * Every write of a head is conditional on its etag. After any write that fails, the head is read to learn
+ * whether it landed, whether another node has the volume, or whether a twin has been at work.
+ */
 #include "blkd/volume/ownership.h"
 
 #include <inttypes.h>
@@ -58,8 +62,8 @@ static void adopt(struct volume *volume, const struct head *head, const struct e
 }
 
 /*
- * Takes a head that was read, where a twin of this node may have written it. A twin writes the record before
- * any head, so a write of the record that begins after this moment succeeds only if there is none.
+ * Adopts a head that a twin of this node may have written. A twin writes the node's record before any head,
+ * so a write of the record that begins after this moment succeeds only if there is no twin.
  */
 static void adopt_as_read(struct volume *volume, const struct head *head, const struct etag *etag)
 {
@@ -74,7 +78,9 @@ static bool is_overtaken(const struct volume *volume)
 	return volume_is_gone(volume) || volume_is_orphan(volume);
 }
 
-/* Neither a timeout nor a cancelled command ends it, but a refusal by the store does. */
+/*
+ * Writes the head. Neither a timeout nor a cancelled command ends the wait, but a refusal by the store does.
+ */
 static int swap_without_deadline(struct volume *volume, struct head *head, uint64_t commit_id,
 				 struct etag *etag, struct err *err)
 {
@@ -82,7 +88,10 @@ static int swap_without_deadline(struct volume *volume, struct head *head, uint6
 	struct node *node = volume->node;
 	int rc = 0;
 
-	/* So that the node never goes back to a state older than the store's. */
+	/*
+	 * The log is synced first, so that a power cut cannot take the node back to a state older than the
+	 * store's.
+	 */
 	log_sync(node->log, NULL);
 	if (node->stopping)
 		rc = membership_wait(node, err);
@@ -99,7 +108,7 @@ void ownership_abandon(struct volume *volume)
 	log_reserve_without_deadline(volume->node->log);
 	if (volume_is_gone(volume) || volume_is_fenced(volume))
 		return;
-	/* The new id goes first, as this volume may be the only sign of a twin. */
+	/* The new id is saved first, as this volume may be the only sign that there is a twin. */
 	node_save(volume->node);
 	if (volume->state.ownership == OWNERSHIP_ACQUIRING) {
 		err_format(&volume->failure, -ESTALE, "%s", volume->node->membership.reason);
@@ -135,7 +144,10 @@ static int lose(struct volume *volume, const struct head *head)
 	return STEP_AGAIN;
 }
 
-/* A head that is rewritten unchanged gets a commit id which follows from its last, so that needs no note. */
+/*
+ * A rewritten head's commit id follows from its last one, so the log need not record it for a restart to know
+ * it.
+ */
 static uint64_t rewrite_id(const struct head *head)
 {
 	return hash_u64(head->commit_id + 1);
@@ -163,8 +175,9 @@ static bool knows_maps_of(const struct volume *volume, const struct takeover_roo
 }
 
 /*
- * Whoever takes a head by force leaves a hold on what it had then. Maps that this node does not know came
- * from a twin, unless they are older than its own: such a hold is left over from a takeover that failed.
+ * A node that takes a head by force leaves a takeover root with the maps that the head had then. Maps that
+ * this node does not know came from a twin, unless they are older than its own, and so are left over from a
+ * takeover that failed.
  */
 static int check_takeover_roots(struct volume *volume, bool *has_twin, struct err *err)
 {
@@ -186,7 +199,7 @@ static int check_takeover_roots(struct volume *volume, bool *has_twin, struct er
 	return rc;
 }
 
-/* For a head that is not as we left it: whether this node's own id has changed it, unknown to this log. */
+/* For a head that is not as we left it, finds out whether a twin changed it, rather than another node. */
 static int look_for_twin(struct volume *volume, const struct head *head, bool *has_twin, struct err *err)
 {
 	const struct head *known = &volume->head;
@@ -199,7 +212,7 @@ static int look_for_twin(struct volume *volume, const struct head *head, bool *h
 	    commit_releases(volume->state.commit) || known->state != HEAD_LIVE)
 		return 0;
 	rc = check_takeover_roots(volume, has_twin, err);
-	/* `retire` takes heads and leaves no hold. */
+	/* `retire` takes heads too, and leaves no takeover root. The node's record shows that. */
 	if (rc == 0 && *has_twin)
 		rc = membership_read(volume->node, &record, err);
 	free(record.gc_roots.items);
@@ -273,9 +286,9 @@ int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 }
 
 /*
- * The head is read again for its `about`, which the volume may have changed since. That read must follow the
- * write of the record: a twin that had rewritten the head before then could still remove it, and its rewrite
- * would pass for ours.
+ * Writes the head again unchanged, so that no earlier write can land. It is read first, because the volume's
+ * attributes may have changed since it was written. That read must follow the write of the node's record: a
+ * twin that had rewritten the head before then could still remove it, and its rewrite would pass for ours.
  */
 static int rewrite(struct volume *volume, struct err *err)
 {
@@ -296,8 +309,11 @@ static int rewrite(struct volume *volume, struct err *err)
 	if (rc != 0)
 		return rc;
 	if (commit_is_open(volume->state.commit))
-		COVER("a doubtful commit was settled");
-	/* A twin's rewrite has the same bytes, and would have been taken for ours. */
+		COVER("the doubt about a commit was resolved");
+	/*
+	 * A twin's rewrite has the same bytes and would have been taken for ours, so the record must vouch
+	 * again.
+	 */
 	own_record_want_vouching(volume);
 	volume_move(volume, EVENT_REWRITE);
 	volume_unwant(volume, WANT_HEAD_CONFIRMED);
@@ -328,7 +344,7 @@ int ownership_confirm_by_writing(struct volume *volume, struct err *err)
 
 	if (rc == 0)
 		rc = rewrite(volume, err);
-	/* The committer rewrites a doubtful head, for as long as that takes. */
+	/* The committer rewrites a head that is in doubt, for as long as that takes. */
 	if (rc < 0 && !is_overtaken(volume))
 		volume_move(volume, EVENT_DOUBT);
 	return rc;
@@ -358,7 +374,9 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 	return STEP_AGAIN;
 }
 
-/* A claim that lands after `retire` has listed the heads would be the retired node's for good. */
+/*
+ * Gives a head back if the node is retired. `retire` misses a claim that lands after it has listed the heads.
+ */
 static int give_back(struct volume *volume, const char *name, const struct head *head, struct err *err)
 {
 	struct deadline endless = { 0 }, *deadline = fiber_set_deadline(&endless);
@@ -425,7 +443,7 @@ int ownership_claim(struct volume *volume, struct err *err)
 	return rc;
 }
 
-/* Without an etag it comes from before a restart, and is only looked for. */
+/* A volume without an etag dates from before a restart. Its write is not repeated, only looked for. */
 int ownership_acquire(struct volume *volume, struct err *err)
 {
 	struct head head = volume->head;
@@ -449,7 +467,7 @@ int ownership_acquire(struct volume *volume, struct err *err)
 		volume->head.attrs = head.attrs;
 		return become_owner(volume, &head, &etag);
 	}
-	/* Whether the write landed before another node's, nobody can tell from here. */
+	/* A later epoch does not show whether our write landed before the other node's. */
 	err_format(&volume->failure, head.epoch < volume->head.epoch ? -EAGAIN : -ESTALE,
 		   "another node changed %s", volume->name);
 	volume_drop(volume);

@@ -1,3 +1,6 @@
+/*
+ * A node indexes all pending changes by volume and name, so that finding one does not search a long series.
+ */
 #include "blkd/volume/snapshot_change.h"
 
 #include <string.h>

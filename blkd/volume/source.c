@@ -1,17 +1,23 @@
-/* Finding the state that a REF names, on this node or in the store. */
+/* A REF is looked for among the node's volumes, then among its templates, and then in the store. */
+#include "blkd/volume/source.h"
+
 #include "base/check.h"
-#include "blkd/volume/lookup.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/template.h"
 
 enum {
-	PIN_TRIES = 20
+	/*
+	 * A try fails if the volume is committed elsewhere within a few round trips. So many in a row will
+	 * not end soon.
+	 */
+	PROTECT_TRIES = 20
 };
 
 /*
- * A doubtful commit may have replaced the index that the node knows. With the edits on top, that index still
- * gives the right answers, so the doubt is waited out only if the collector has taken its pages.
+ * A commit in doubt may have replaced the snapshot index that the node knows. With the pending changes on
+ * top, that index still gives the right answers. So this waits for the doubt to end only if the collector has
+ * deleted the index's pages.
  */
 static int wait_for_index(struct volume *volume, bool is_unreadable, struct err *err)
 {
@@ -30,7 +36,7 @@ static bool index_is(const struct volume *volume, const struct map_root *index, 
 	       root_equal(index, &volume->head.snapshots);
 }
 
-/* -EAGAIN if the volume has left the node, which it cannot while it has users. */
+/* Returns -EAGAIN if the volume has left the node, which it cannot do while it has users. */
 int volume_find_snapshot(struct volume *volume, const char *name, struct snapshot *out,
 			 struct snapshot_change **change, struct err *err)
 {
@@ -129,7 +135,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 		   : log_reserve_unless_failed(volume->node->log, err);
 	if (rc < 0 || !volume->active || commit_releases(volume->state.commit))
 		return rc < 0 ? rc : -EAGAIN;
-	/* Its head no longer protects the snapshots in its index. */
+	/* An orphan's head no longer protects the snapshots in its index. */
 	if (volume_is_orphan(volume) && *name && !change)
 		return orphans_wait(volume->node, err) < 0 ? err->code : -EAGAIN;
 	describe_volume(out, &volume->head);
@@ -205,7 +211,9 @@ static int open_template(const struct ref_name *ref, struct source *out, struct 
 	return rc == -EISDIR ? rc : 0;
 }
 
-/* A pin counts only if the name still has that root afterwards, since the collector may have passed before.
+/*
+ * Makes the REF's map a GC root, and then reads the REF again. If it has moved on, the collector may have
+ * passed the map before the root was there, so this starts over.
  */
 static int open_stored(const struct ref_name *ref, enum source_use use, struct source *out, struct err *err)
 {
@@ -219,7 +227,7 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 		return 0;
 	}
 	for (int tries = 0; rc == 0; tries++) {
-		if (tries == PIN_TRIES)
+		if (tries == PROTECT_TRIES)
 			return err_set(err, -EBUSY,
 				       "%s changes too fast to be read from here; use a snapshot of it",
 				       ref->volume);
@@ -238,7 +246,7 @@ static int open_stored(const struct ref_name *ref, enum source_use use, struct s
 		if (rc == 0 && root_equal(&root, &out->layer->base) &&
 		    !layer_is_orphan(out->node, out->layer))
 			return 0;
-		COVER("a root moved while it was being pinned");
+		COVER("a REF moved while its map was being made a GC root");
 		source_close(out);
 	}
 	return rc;

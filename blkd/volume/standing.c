@@ -1,10 +1,13 @@
+/*
+ * The answer is worked out from the volumes' last failures, the log and the node's record, each time it is
+ * asked.
+ */
 #include "blkd/volume/standing.h"
 
 #include "blkd/volume/membership.h"
 #include "blkd/volume/volume.h"
 
-/* The node may have been started without the key, and then the volume fails before its first commit is due.
- */
+/* A volume whose key the node lacks counts as failing at once, even before its first commit is due. */
 static int volume_problem(const struct volume *volume, struct err *err)
 {
 	if (volume_is_fenced(volume))
@@ -29,8 +32,9 @@ struct standing node_standing(const struct node *node)
 		standing.failing_volumes++;
 		if (standing.cannot_commit)
 			continue;
-		/* If another volume has been committed since this one was changed, the store takes our
-		 * writes. */
+		/*
+		 * If any commit has landed since this volume was changed, the problem is this volume's alone.
+		 */
 		standing.cannot_commit =
 			rc == -ENOKEY || node->committers.last_commit_ns <= volume->dirty_since_ns;
 		err_format(&standing.problem, rc, "cannot commit %s: %s",

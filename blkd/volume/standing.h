@@ -5,9 +5,9 @@
 
 struct standing {
 	uint64_t failing_volumes;
-	bool cannot_commit; /* the problem is not one volume's alone */
+	bool cannot_commit; /* the problem affects the whole node */
 	struct err problem; /* code 0 if there is none */
 };
 
-/* A store that is only away is no problem here: commits wait for it. */
+/* A store that is only unreachable does not count as a problem here, because commits wait for it. */
 struct standing node_standing(const struct node *node);

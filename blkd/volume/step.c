@@ -1,3 +1,7 @@
+/*
+ * A volume is claimed or acquired first. An owned one has any doubt resolved, and is then committed or
+ * removed.
+ */
 #include "blkd/volume/step.h"
 
 #include "base/check.h"
@@ -10,7 +14,7 @@ static int start_claim(struct volume *volume, struct err *err)
 
 	if (rc < 0 || volume_is_gone(volume))
 		return rc;
-	/* It may have been set aside during the wait. */
+	/* The volume may have been fenced during the wait. */
 	if (volume->state.ownership != OWNERSHIP_UNCLAIMED)
 		return STEP_AGAIN;
 	volume_move(volume, EVENT_CLAIM);
@@ -22,7 +26,7 @@ static int clear_takeover_root(struct volume *volume, struct err *err)
 {
 	int rc = own_record_clear_takeovers(volume->node, err);
 
-	/* A retired node has no holds and no pins. */
+	/* A retired node has no takeover roots, and cannot write its record. */
 	if (rc == 0 || rc == -EPERM)
 		rc = log_reserve_unless_failed(volume->node->log, err);
 	if (rc < 0)
@@ -32,6 +36,9 @@ static int clear_takeover_root(struct volume *volume, struct err *err)
 	return STEP_AGAIN;
 }
 
+/*
+ * If a commit is due but there is nothing to commit or release, it only checks that the head is still ours.
+ */
 static int step_owned(struct volume *volume, bool due, struct err *err)
 {
 	bool is_check = due && !volume_is_dirty(volume) && !volume_is_unused(volume) &&
@@ -48,6 +55,7 @@ static int step_owned(struct volume *volume, bool due, struct err *err)
 	return volume_is_removing(volume) ? commit_removal(volume, err) : commit_volume(volume, err);
 }
 
+/* An unclaimed, fenced or importing volume can only upload its data, or be dropped. */
 static int step_without_head(struct volume *volume, struct err *err)
 {
 	int rc = volume_is_removing(volume) ? 0 : commit_data(volume, err);
@@ -75,6 +83,7 @@ int commit_step(struct volume *volume, bool due, struct err *err)
 	if (!due && !(wanted & WANT_SPACE) && !volume_is_removing(volume) &&
 	    !commit_is_in_doubt(volume->state.commit))
 		return 0;
+	/* Cleared before the step, so that a request which comes while the step runs gets another. */
 	volume_unwant(volume, wanted);
 	if (volume->state.ownership == OWNERSHIP_OWNED)
 		rc = step_owned(volume, due && !(wanted & WANT_SPACE), err);

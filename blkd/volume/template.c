@@ -1,12 +1,13 @@
+/* A node has few templates, one for each cache pin, so they are kept in a list. */
 #include "blkd/volume/template.h"
 
 #include <string.h>
 
 #include "base/check.h"
 
-/* Placement gives a node two seconds for its whole answer, and a look at its own record comes first. */
+/* Placement gives a node two seconds for its whole answer, and a read of the node's record comes first. */
 #define HEAD_TIMEOUT_NS (700 * NS_PER_MS)
-/* Until the bucket, which takes longer, has noticed the outage too. */
+/* After a failed read, the store is not asked until the bucket has had the time to notice the outage too. */
 #define SILENT_NS (3 * NS_PER_S)
 
 struct template
@@ -16,7 +17,7 @@ struct template
 	struct layer *layer;
 	struct saved_template saved;
 	bool is_saved;		  /* the log has its present head */
-	uint64_t silent_until_ns; /* the store has just failed to give the head, and is not asked again */
+	uint64_t silent_until_ns; /* until then, the store is not asked for the head */
 };
 
 static void save(struct node *node, struct template *template)
@@ -43,7 +44,7 @@ struct template *template_restore(struct node *node, const struct saved *record,
 	return template;
 }
 
-/* The note is erased, not forgotten: it must not come back once the collector may have taken its map. */
+/* The record is erased, not just forgotten: it must not come back after the collector has deleted its map. */
 static void drop(struct node *node, struct template *template)
 {
 	log_catalogue_erase(node->log, template->key);
@@ -204,7 +205,10 @@ enum template_head template_get_head(struct node *node, const char *volume, stru
 		return TEMPLATE_HEAD_FRESH;
 	if (asks)
 		template->silent_until_ns = loop_now_ns(node->loop) + SILENT_NS;
-	/* The review goes on asking, so that the head is fresh again as soon as the store is back. */
+	/*
+	 * The review of cache pins goes on asking, so that the head is fresh again as soon as the store is
+	 * back.
+	 */
 	node->cache_pins.wants_review = true;
 	return TEMPLATE_HEAD_REMEMBERED;
 }

@@ -1,3 +1,4 @@
+/* A volume's state and its invariants, its lifetime, and its catalogue record. */
 #include "blkd/volume/volume.h"
 
 #include <string.h>
@@ -13,6 +14,7 @@ static bool needs_layer(struct volume_state state)
 	       state.life != LIFE_GONE;
 }
 
+/* It runs after each move, and before the volume is saved. */
 static void check_invariants(const struct volume *volume)
 {
 	struct volume_state state = volume->state;

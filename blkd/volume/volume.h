@@ -1,6 +1,9 @@
 /*
- * The volumes that this node has state for, and their snapshots that the store does not have yet. Each
- * has a note in the log, which callers put again after any change; the log must have room for that.
+ * The volumes that this node has state for: those that it owns, is taking or has lost, and forks that the
+ * store has not heard of. They belong to the loop's thread.
+ *
+ * Each has a catalogue record, which whoever changes the volume puts again with volume_save. That needs a
+ * reservation in the log, and so do the calls here that save or erase the record themselves.
  */
 #pragma once
 
@@ -104,9 +107,9 @@ void volume_unwant(struct volume *volume, unsigned work);
 void volume_report(struct volume *volume);
 struct volume *volume_find(const struct node *node, const char *name);
 void volume_rename(struct volume *volume, const char *name);
-/* Forgets all that the node has of it. */
+/* Erases the volume's record and frees all that the node has of it. It must not be attached. */
 void volume_drop(struct volume *volume);
-/* Lets go of its data and its edits. */
+/* Drops the volume's data and its pending snapshot changes, and saves it. */
 void volume_empty(struct volume *volume);
 
 static inline struct volume *volume_incref(struct volume *volume)
@@ -145,6 +148,7 @@ static inline bool volume_has_head(const struct volume *volume)
 	return !volume_is_fenced(volume) && volume->state.ownership != OWNERSHIP_IMPORT;
 }
 
+/* Whether it has a head that confirm.h has yet to check. */
 static inline bool volume_is_unconfirmed(const struct volume *volume)
 {
 	return volume->wanted & WANT_HEAD_CONFIRMED && volume->state.ownership == OWNERSHIP_OWNED;
@@ -160,13 +164,13 @@ static inline bool volume_is_dirty(const struct volume *volume)
 	return volume->changes != volume->committed;
 }
 
-/* As layer_is_orphan. An orphan is soon fenced, and can never be committed. */
+/* Whether the node held it under an id that it has lost. An orphan is soon fenced, and is never committed. */
 static inline bool volume_is_orphan(const struct volume *volume)
 {
 	return volume->key < volume->node->identity.first_seq;
 }
 
-/* Whether commands have to wait before they use it. */
+/* Whether it is arriving or leaving, so that commands have to wait before they use it. */
 static inline bool volume_is_in_transit(const struct volume *volume)
 {
 	return volume->state.ownership == OWNERSHIP_ACQUIRING || volume->state.life == LIFE_CREATING ||
@@ -174,9 +178,9 @@ static inline bool volume_is_in_transit(const struct volume *volume)
 }
 
 void volume_save(struct volume *volume);
-/* Its state as of now: a held, frozen layer. */
+/* Returns the volume's present data as a frozen layer, with a reference. It may save the volume. */
 struct layer *volume_freeze(struct volume *volume);
-/* Goes on from a frozen layer, under the volume's present key. */
+/* Gives the volume a new active layer on top of `from`, under its present encryption key, and saves it. */
 void volume_set_active(struct volume *volume, struct layer *from);
 
 /* Makes a volume from its catalogue record. Returns NULL if the record makes no sense. */
