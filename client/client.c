@@ -11,23 +11,19 @@
 #include "base/poll.h"
 #include "client/control.h"
 
-/* Only a guard against a server that never stops: the tree of a large store is a single reply. */
-#define REPLY_BYTES_MAX GIB
-/* How long we wait past the deadline, so that the daemon can say what it was waiting for. */
-#define REPLY_GRACE_NS (1500 * NS_PER_MS)
-
 struct client {
+	const struct transport *transport;
+	void *connection;
 	char *socket_path;
 	uint64_t deadline_ns; /* 0 for none */
-	struct transport transport;
 };
 
-struct client *client_new(const char *socket_path)
+struct client *client_new_with(const struct transport *transport, const char *socket_path)
 {
 	struct client *client = NEW(struct client);
 
+	client->transport = transport;
 	client->socket_path = socket_path ? str_dup(socket_path) : control_default_socket();
-	client->transport = (struct transport){ client->socket_path, "the daemon", REPLY_BYTES_MAX };
 	return client;
 }
 
@@ -35,7 +31,8 @@ void client_free(struct client *client)
 {
 	if (!client)
 		return;
-	transport_close(&client->transport);
+	if (client->connection)
+		client->transport->close(client->connection);
 	free(client->socket_path);
 	free(client);
 }
@@ -75,13 +72,15 @@ static int interpret(const struct client *client, const struct transport_call *c
 		     struct err *err)
 {
 	AUTO_JSON json_t *parsed = json_loadb((const char *)call->reply.data, call->reply.len, 0, NULL);
+	bool is_absent =
+		!call->connect_errno || call->connect_errno == ENOENT || call->connect_errno == ECONNREFUSED;
 
-	if (call->connect_errno)
+	if (rc == -ECONNREFUSED)
 		return err_set(err, -ECONNREFUSED,
 			       "cannot reach the daemon at %s: %s; %s, or name its socket with --socket or "
 			       "BLKD_SOCKET",
 			       client->socket_path,
-			       rc == -ECONNREFUSED ? "no blkd listens there" : strerror(call->connect_errno),
+			       is_absent ? "no blkd listens there" : strerror(call->connect_errno),
 			       call->connect_errno == EACCES ? "run as blkd's user" : "start blkd");
 	if (rc < 0)
 		return rc;
@@ -98,9 +97,11 @@ static int interpret(const struct client *client, const struct transport_call *c
 static int perform(struct client *client, struct transport_call call, json_t **reply, struct err *err)
 {
 	AUTO_FREE char *timed_path = NULL;
-	int rc;
+	int rc = control_check_socket_path(client->socket_path, err);
 
-	client->transport.deadline_ns = 0;
+	if (rc < 0)
+		return rc;
+	call.socket_path = client->socket_path;
 	if (client->deadline_ns) {
 		uint64_t now_ns = clock_now_ns();
 		/* At least 1 ms, because the daemon takes 0 for no timeout. */
@@ -111,9 +112,9 @@ static int perform(struct client *client, struct transport_call call, json_t **r
 		timed_path = str_format("%s%ctimeout=%" PRIu64 "ms", call.path,
 					strchr(call.path, '?') ? '&' : '?', left_ms);
 		call.path = timed_path;
-		client->transport.deadline_ns = now_ns + left_ms * NS_PER_MS + REPLY_GRACE_NS;
+		call.timeout_ns = MIN(left_ms, INT32_MAX) * NS_PER_MS + client->transport->grace_ns;
 	}
-	rc = transport_exchange(&client->transport, &call, err);
+	rc = client->transport->exchange(&client->connection, &call, err);
 	rc = interpret(client, &call, rc, reply, err);
 	buf_free(&call.reply);
 	return rc;

@@ -18,6 +18,8 @@ struct client;
 
 /* If socket_path is NULL, it uses control_default_socket. It connects at the first call. */
 struct client *client_new(const char *socket_path);
+/* The same with a transport other than libcurl. */
+struct client *client_new_with(const struct transport *transport, const char *socket_path);
 void client_free(struct client *client);
 /*
  * Sets one deadline for all later calls together, timeout_ns from now, or none if that is 0. Each call tells

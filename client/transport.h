@@ -1,9 +1,7 @@
 /*
- * Blocking HTTP/1.1 over a unix socket. It carries the calls of client/client.h, and blkvm's calls to the
- * API of another blkvm. One thread uses a transport at a time.
- *
- * It does without libcurl because each machine has its own blkvm, and loading curl's libraries would take
- * several times the memory of all the rest of that process.
+ * What carries a call of client/client.h to a unix socket and back. The tools use libcurl, in client/curl.c.
+ * blkvm brings a transport of its own, because each machine has its own blkvm, and loading curl's libraries
+ * would take several times the memory of all the rest of that process.
  */
 #pragma once
 
@@ -12,7 +10,7 @@
 #include "base/err.h"
 #include "base/wire.h"
 
-/* A body of any length, in one direction. A callback that fails fills in err, and so ends the exchange. */
+/* A body of any length, in one direction. A callback that fails fills in err, and so ends the call. */
 struct body_stream {
 	/* Returns the number of request bytes that it has put in out, or 0 at the end of the body. */
 	ssize_t (*produce)(void *arg, void *out, size_t room, struct err *err);
@@ -21,31 +19,26 @@ struct body_stream {
 	void *arg;
 };
 
-/* Set the first members, and zero the rest. The connection is made when needed, and kept for reuse. */
-struct transport {
-	const char *socket_path;
-	const char *server_name; /* for messages, such as "the daemon" */
-	size_t reply_bytes_max;	 /* does not apply to a body that a stream consumes */
-	uint64_t deadline_ns;	 /* on clock_now_ns; 0 for none */
-
-	int fd;
-	char *buffer;	   /* NULL while there is no connection */
-	size_t start, end; /* the part of the buffer that is received but unread */
-};
-
 struct transport_call {
 	const char *method, *path;
 	const char *json;		  /* the request's body, or NULL */
-	const struct body_stream *stream; /* may be NULL */
+	const struct body_stream *stream; /* or NULL */
+	const char *socket_path;
+	uint64_t timeout_ns; /* 0 for none */
 
-	int connect_errno; /* nonzero if the server could not be reached */
-	unsigned status;   /* 0 if no reply came */
-	struct buf reply;  /* the caller frees it, even after a failure */
+	/* The transport fills these in. */
+	int connect_errno; /* why the server could not be reached, if that is known */
+	unsigned status;
+	struct buf reply; /* the caller frees it, even after a failure */
 };
 
-/*
- * Returns 0 once a whole reply has come, whatever its status. Fails with -ECONNREFUSED if nothing listens on
- * the socket, -ECONNRESET if the connection breaks, and -ETIMEDOUT at the deadline.
- */
-int transport_exchange(struct transport *transport, struct transport_call *call, struct err *err);
-void transport_close(struct transport *transport);
+struct transport {
+	/*
+	 * Blocks, and returns 0 once a reply has come, whatever its status. It fails with -ECONNREFUSED if
+	 * the server cannot be reached, -ECONNRESET if the connection breaks, and -ETIMEDOUT. *connection
+	 * starts as NULL, and is the transport's to keep between calls.
+	 */
+	int (*exchange)(void **connection, struct transport_call *call, struct err *err);
+	void (*close)(void *connection); /* NULL if it keeps none */
+	uint64_t grace_ns; /* how long past a call's timeout the daemon has to say what it was waiting for */
+};

@@ -1,10 +1,11 @@
-/* Builds the daemon's requests, and sends them with http.h. */
+/* Builds the daemon's requests, and sends them with the client that all programs share. */
 #include "vmm-shim/volumes.h"
 
 #include <string.h>
 
 #include "base/diag.h"
 #include "base/mem.h"
+#include "vmm-shim/http.h"
 
 /* So that blkvm reports an outage of the store, rather than hang for as long as it lasts. */
 #define DAEMON_TIMEOUT_NS (60 * NS_PER_S)
@@ -12,7 +13,7 @@
 int daemon_call(const struct volume_set *set, const struct daemon_request *request, json_t **reply,
 		struct err *err)
 {
-	struct client *client = client_new(set->daemon_socket);
+	struct client *client = client_new_with(&small_transport, set->daemon_socket);
 	int rc;
 
 	client_set_timeout(client, request->is_endless ? 0 : DAEMON_TIMEOUT_NS);

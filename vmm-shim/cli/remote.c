@@ -10,14 +10,13 @@
 #include "base/poll.h"
 #include "base/units.h"
 #include "vmm-shim/channel/frame.h"
+#include "vmm-shim/http.h"
 #include "vmm-shim/unix.h"
 
 /* Well above the 30 seconds for which a request may wait for the vCPUs to pause. */
 #define API_TIMEOUT_NS (120 * NS_PER_S)
 /* How long to wait for the API's socket to appear, so that `blkvm run & blkvm exec` works. */
 #define SOCKET_GRACE_NS NS_PER_S
-/* Far above any real reply. The limit guards against a monitor that its guest has taken over. */
-#define REPLY_BYTES_MAX MIB
 #define RETRY_MIN_NS (2 * NS_PER_MS)
 #define RETRY_MAX_NS (200 * NS_PER_MS)
 
@@ -62,17 +61,18 @@ static int interpret(const struct transport_call *call, json_t **reply, struct e
 int remote_call(const struct remote *remote, const char *method, const char *path, const char *body,
 		json_t **reply, struct err *err)
 {
-	struct transport transport = { remote->api_path, "blkvm", REPLY_BYTES_MAX };
-	struct transport_call call = { method, path, body };
+	struct transport_call call = { method, path, body, .socket_path = remote->api_path,
+				       .timeout_ns = remote->timeout_ns ?: API_TIMEOUT_NS };
 	uint64_t start_ns = clock_now_ns();
+	bool is_absent;
 	int rc;
 
 	do {
-		transport.deadline_ns = clock_now_ns() + MIN(remote->timeout_ns ?: API_TIMEOUT_NS, INT64_MAX);
-		rc = transport_exchange(&transport, &call, err);
-	} while (rc == -ECONNREFUSED && back_off(start_ns, SOCKET_GRACE_NS));
-	transport_close(&transport);
-	if (rc == -ECONNREFUSED)
+		rc = small_transport.exchange(NULL, &call, err);
+		is_absent = rc == -ECONNREFUSED &&
+			    (call.connect_errno == ENOENT || call.connect_errno == ECONNREFUSED);
+	} while (is_absent && back_off(start_ns, SOCKET_GRACE_NS));
+	if (is_absent)
 		err_format(err, rc, "no blkvm listens on the socket %s", remote->api_path);
 	if (rc == 0)
 		rc = interpret(&call, reply, err);
