@@ -65,6 +65,7 @@ lint: $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	@clang-format --dry-run --Werror $(C_FILES)
 	@shellcheck $(SHELL_FILES)
 	@tests/includes.sh
+	@tests/doc_names.sh
 
 # Running. Each run is a target, so that tests and compilers share the cores. A sub-make for each variant
 # first lists the results that it is expected to produce. A result that is missing at the end means that its

@@ -1,0 +1,17 @@
+#!/bin/bash
+# Checks that the functions and the source files that the docs name exist.
+set -u
+status=0
+
+while read -r name; do
+	grep -rqE --include='*.[ch]' "^[a-z].*[ *]$name\(" base client vhost cache objstore blkd tools vmm-shim && continue
+	echo "docs/architecture.md names the function $name, which does not exist"
+	status=1
+done < <(grep -oP '`\K\w+(?=\(\)`)' docs/architecture.md | sort -u)
+
+while read -r path; do
+	[ -e "$path" ] && continue
+	echo "the docs name the file $path, which does not exist"
+	status=1
+done < <(grep -ohP '`\K(base|client|vhost|cache|objstore|blkd|tools|vmm-shim|tests|mk)/[\w/-]+\.\w+(?=`)' docs/*.md | sort -u)
+exit $status
