@@ -7,11 +7,11 @@ while read -r name; do
 	grep -rqE --include='*.[ch]' "^[a-z].*[ *]$name\(" base client vhost cache objstore blkd tools vmm-shim && continue
 	echo "docs/architecture.md names the function $name, which does not exist"
 	status=1
-done < <(grep -oP '`\K\w+(?=\(\)`)' docs/architecture.md | sort -u)
+done < <(grep -oP '\x60\K\w+(?=\(\)\x60)' docs/architecture.md | sort -u)
 
 while read -r path; do
-	[ -e "$path" ] && continue
+	[[ -e $path || -e tests/$path ]] && continue
 	echo "the docs name the file $path, which does not exist"
 	status=1
-done < <(grep -ohP '`\K(base|client|vhost|cache|objstore|blkd|tools|vmm-shim|tests|mk)/[\w/-]+\.\w+(?=`)' docs/*.md | sort -u)
+done < <(grep -ohP '\x60\K(base|client|vhost|cache|objstore|blkd|tools|vmm-shim|tests|mk)/[\w/-]+\.\w+(?=\x60)' docs/*.md | sort -u)
 exit $status
