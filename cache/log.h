@@ -73,7 +73,7 @@ struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, ui
  * meanwhile. Appending without one fails an assertion. A log that has failed writes nothing, and needs none.
  */
 
-/* Waits for room. It fails at the fiber's deadline, and with -EIO if the log has failed and is full. */
+/* Waits for room. It fails at the fiber's deadline, and with -EIO if the log has failed. */
 int log_reserve(struct log *log, struct err *err);
 /* Like log_reserve, but succeeds on a failed log. Commits use it, to get data off a dying device. */
 int log_reserve_unless_failed(struct log *log, struct err *err);

@@ -1,4 +1,4 @@
-/* Each change to a layer's protection ends in reindex, which keeps it on the right one of the two lists. */
+/* Every published layer is on one of the two lists, and reindex moves it when its protection changes. */
 #include "blkd/layer/protection.h"
 
 #include "base/check.h"

@@ -25,7 +25,7 @@ struct protection {
 	bool in_root, in_snapshot; /* where that head names it; if in neither, it is not anchored */
 	bool is_gc_root;
 	bool becomes_gc_root;	 /* in the write of the record that is under way */
-	bool may_be_gc_root;	 /* in a record from before a restart */
+	bool may_be_gc_root;	 /* in a record from before a restart or a change of id */
 	unsigned own_references; /* how many of the layer's references belong to the commit being checked */
 	struct table_link by_head;
 	struct link link;

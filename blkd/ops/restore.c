@@ -14,14 +14,16 @@ static void *restore(struct recovery *recovery, const struct saved *record, stru
 {
 	struct restoration *state = container_of(recovery, struct restoration, recovery);
 	struct node *node = state->node;
+	struct layer *layer;
 
 	switch (record->kind) {
 	case CATALOGUE_NODE:
 		node_load(node, &record->node, &recovery->failure);
 		return node;
 	case CATALOGUE_LAYER:
-		vec_push(&state->layers, layer_restore(&node->layers, record, found.layer));
-		return *vec_last(&state->layers);
+		layer = layer_restore(&node->layers, record, found.layer);
+		vec_push(&state->layers, layer);
+		return layer;
 	case CATALOGUE_VOLUME:
 		return volume_restore(node, record, found.layer);
 	case CATALOGUE_SNAPSHOT_CHANGE:

@@ -155,6 +155,9 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 		volume_report(volume);
 		rc = volume_wait_durable(volume, err);
 	}
+	/* Reserving may wait, so it comes before the check that nobody uses the volume. */
+	if (rc < 0)
+		log_reserve_without_deadline(volume->node->log);
 	/*
 	 * Undo a failed import, unless somebody has begun to use the volume. Then it is committed in the
 	 * background.

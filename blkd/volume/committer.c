@@ -295,7 +295,6 @@ static bool is_answered(const struct volume *volume, struct ticket ticket)
 	       (volume->head.attrs.is_sandbox && volume->changes > ticket.changes);
 }
 
-/* It need ask only once, as WANT_COMMIT stays until a step that began after this call has succeeded. */
 int volume_wait_durable(struct volume *volume, struct err *err)
 {
 	struct ticket ticket = { volume->changes, ++volume->committer.tickets_issued };
@@ -305,8 +304,14 @@ int volume_wait_durable(struct volume *volume, struct err *err)
 	volume->committer.retry_ns = 0;
 	volume->committer.waiters++;
 	committer_review(volume_incref(volume));
-	while (rc == 0 && !is_answered(volume, ticket))
+	while (rc == 0 && !is_answered(volume, ticket)) {
+		/* The last round may have committed without releasing, so ask for another. */
+		if (!volume->committer.round && !(volume->wanted & WANT_COMMIT)) {
+			volume_want(volume, WANT_COMMIT);
+			committer_review(volume);
+		}
 		rc = volume_wait(volume, err);
+	}
 	if (rc == 0 && volume_is_fenced(volume))
 		rc = ownership_fenced_error(volume, err);
 	else if (rc == 0 && volume->committed < ticket.changes)

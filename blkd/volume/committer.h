@@ -28,5 +28,5 @@ void volume_flush_to_store(struct volume *volume, struct store_flush *flush);
  * With no changes, it still checks that the node owns the volume. Returns -ESTALE if the volume is fenced.
  */
 int volume_wait_durable(struct volume *volume, struct err *err);
-/* Waits for the next change in the volume's state. Returns the committer's failure if there is a new one. */
+/* Waits until volume->changed is woken. Returns the committer's failure if there is a new one. */
 int volume_wait(struct volume *volume, struct err *err);

@@ -11,7 +11,7 @@ enum {
 };
 
 /*
- * Waits until the node may write to the store. Each of the committer's steps, which follow, begins with it.
+ * Waits until the node may write to the store. Each step of the committer that writes a head begins with it.
  */
 int ownership_wait_to_write(struct volume *volume, struct err *err);
 /* Writes the first head of a new volume. If the name is taken, the volume is dropped or fenced. */

@@ -83,7 +83,7 @@ struct volume {
 	struct forks *siblings; /* all that have its parent; NULL until it is first saved */
 	unsigned refcount;
 	unsigned users;	      /* commands that need it to stay owned */
-	struct waitq changed; /* woken when its state changes, and after each round of its committer */
+	struct waitq changed; /* woken when it is owned, reported, fenced or dropped, and after a round */
 
 	struct head head; /* as last written, but with the attributes that the next commit will have */
 	struct etag etag; /* empty until the head has been read or written */
