@@ -3,7 +3,7 @@
 # which makes it fast enough for many histories.
 
 SIM_SOURCES := $(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c tests/objstore/contract.c
-SIM_MARKED := $(patsubst %.c,$(OUT)/obj/marked/%.o,tests/sim/simulate.c base/check.c \
+SIM_INSTRUMENTED := $(patsubst %.c,$(OUT)/obj/instrumented/%.o,tests/sim/simulate.c base/check.c \
 	$(shell grep -rlE 'COVER|PLANTED|ONE_TIME_IN' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
 SIM_LIBRARIES := $(call library,blkd cache objstore client base)
 EXTRA_TESTS += tests/sim/simulate tests/sim/simulate_many
@@ -13,13 +13,13 @@ ARGS_simulate := 100 1000001
 ARGS_simulate_many := 2000
 LONG_ARGS_simulate_many := 200000
 
-$(OUT)/obj/marked/%.o: %.c
+$(OUT)/obj/instrumented/%.o: %.c
 	@$(call compile,$(ALL_CFLAGS) -DBLKD_TESTING)
 
 $(OUT)/tests/sim/simulate: $(call objects,$(SIM_SOURCES)) $(SIM_LIBRARIES)
 	@echo "LD $@" && $(LINK) -lcmocka
 
-$(OUT)/tests/sim/simulate_many: $(SIM_MARKED) $(call objects,$(filter-out %/simulate.c,$(SIM_SOURCES))) \
+$(OUT)/tests/sim/simulate_many: $(SIM_INSTRUMENTED) $(call objects,$(filter-out %/simulate.c,$(SIM_SOURCES))) \
 		$(SIM_LIBRARIES)
 	@echo "LD $@" && $(LINK) -lcmocka -Wl,--wrap=ZSTD_compressCCtx,--wrap=madvise
 ASAN_ONLY += tests/volume/%

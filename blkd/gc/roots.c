@@ -180,7 +180,7 @@ static void add_gc_roots(struct marks *marks, const struct node_records *records
 			const struct gc_root *gc_root = &record->gc_roots.items[j];
 
 			if ((!gc_root->released_in || gc_root->released_in >= first_run) &&
-			    !PLANTED("gc ignores pins"))
+			    !PLANTED("gc ignores GC roots"))
 				marks_add_root(marks, &gc_root->root, gc_root->is_index);
 		}
 	}

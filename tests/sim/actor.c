@@ -11,16 +11,16 @@ enum {
 /* A snapshot that a host has been told to pin. */
 struct cache_pin {
 	struct host *host;
-	struct shot *shot;
+	struct snapshot_model *snapshot;
 };
 
-static VEC(struct shot *) all_shots;
+static VEC(struct snapshot_model *) all_snapshots;
 static VEC(struct cache_pin) cache_pins;
 static unsigned names;
 
 static struct command command_on(enum verb verb, struct ref_name ref)
 {
-	return (struct command){ verb, ref, .impatient = chance(40) };
+	return (struct command){ verb, ref, .has_deadline = chance(40) };
 }
 
 static size_t latest_index(const struct model *model)
@@ -44,8 +44,9 @@ static void create(struct actor *actor)
 	struct command command = command_on(chance(300) ? DO_IMPORT : DO_CREATE, model->ref);
 	struct host *host = any_host();
 
-	for (size_t sector = 0, stamp = stamp_new(); command.verb == DO_IMPORT && sector < SECTORS; sector++)
-		image.stamps[sector] = sector / 20 % 4 ? (uint32_t)stamp : 0;
+	for (size_t sector = 0, pattern = pattern_new(); command.verb == DO_IMPORT && sector < SECTORS;
+	     sector++)
+		image.patterns[sector] = sector / 20 % 4 ? (uint32_t)pattern : 0;
 	command.image = &image;
 	command.store_durable = model->is_store_durable = command.verb == DO_CREATE && chance(150);
 	host_wait_up(host);
@@ -71,7 +72,7 @@ static void checkpoint_up_to(struct model *model, size_t index)
 
 	if (!model_do(model, &command))
 		return;
-	model_stored(model, index, model->shots.len);
+	model_stored(model, index, model->snapshots.len);
 	if (!model->is_attached)
 		model->home = NULL;
 }
@@ -83,35 +84,35 @@ static void detach(struct model *model)
 	if (!model_do(model, &command))
 		return;
 	model->is_attached = false;
-	track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+	track_raise(&model->track, GUARANTEE_FLUSHED, latest_index(model));
 	if (!model->is_ephemeral) {
-		model_stored(model, latest_index(model), model->shots.len);
+		model_stored(model, latest_index(model), model->snapshots.len);
 		model->home = NULL;
 	}
 }
 
-static void snapshot(struct model *model)
+static void take_snapshot(struct model *model)
 {
-	struct shot *shot = NEW(struct shot);
-	size_t acked = model->track.floors[FLOOR_ACKED];
+	struct snapshot_model *snapshot = NEW(struct snapshot_model);
+	size_t acked = model->track.oldest[GUARANTEE_ACKED];
 	struct command command;
 
-	shot->ref = model->ref;
-	snprintf(shot->ref.snapshot, sizeof(shot->ref.snapshot), "s%u", ++names);
-	track_branch(&shot->track, &model->track, FLOOR_ACKED);
-	command = command_on(DO_SNAPSHOT, shot->ref);
+	snapshot->ref = model->ref;
+	snprintf(snapshot->ref.snapshot, sizeof(snapshot->ref.snapshot), "s%u", ++names);
+	track_branch(&snapshot->track, &model->track, GUARANTEE_ACKED);
+	command = command_on(DO_SNAPSHOT, snapshot->ref);
 	command.wait = chance(250);
 	if (!model_do(model, &command))
 		return;
-	vec_push(&model->shots, shot);
-	vec_push(&all_shots, shot);
-	track_raise(&model->track, FLOOR_FLUSHED, acked);
+	vec_push(&model->snapshots, snapshot);
+	vec_push(&all_snapshots, snapshot);
+	track_raise(&model->track, GUARANTEE_FLUSHED, acked);
 	if (command.wait)
-		model_stored(model, acked, model->shots.len);
+		model_stored(model, acked, model->snapshots.len);
 }
 
 static void fork_into(struct actor *actor, struct host *host, struct ref_name source,
-		      const struct track *track, enum floor floor, const bool *may_be_gone)
+		      const struct track *track, enum guarantee guarantee, const bool *may_be_gone)
 {
 	struct model *fork = model_new();
 	struct command command = command_on(DO_FORK, source);
@@ -121,7 +122,7 @@ static void fork_into(struct actor *actor, struct host *host, struct ref_name so
 		command.other = fork->ref;
 	command.ephemeral = fork->is_ephemeral = chance(250);
 	command.wait = !command.ephemeral && chance(200);
-	track_branch(&fork->track, track, floor);
+	track_branch(&fork->track, track, guarantee);
 	fork->home = host;
 	fork->home_life = host->life;
 	rc = host_do(host, &command);
@@ -140,13 +141,13 @@ static void fork_live_on(struct actor *actor, struct model *model, struct host *
 	struct track track;
 	bool is_home;
 
-	if (!model_cleanse(model, host) || (host == model->home && host->life != model->home_life))
+	if (!model_clear_former_owner(model, host) || (host == model->home && host->life != model->home_life))
 		return;
 	track = model->track;
 	is_home = host == model->home;
 	if (model->is_pinned[host - hosts] && !(is_home && model->is_attached))
-		track.floors[FLOOR_ACKED] = track.floors[FLOOR_STORED] = model->oldest_pinned;
-	fork_into(actor, host, model->ref, &track, is_home ? FLOOR_ACKED : FLOOR_STORED, NULL);
+		track.oldest[GUARANTEE_ACKED] = track.oldest[GUARANTEE_STORED] = model->oldest_pinned;
+	fork_into(actor, host, model->ref, &track, is_home ? GUARANTEE_ACKED : GUARANTEE_STORED, NULL);
 }
 
 static void fork_live(struct actor *actor, struct model *model, bool may_be_elsewhere)
@@ -156,26 +157,28 @@ static void fork_live(struct actor *actor, struct model *model, bool may_be_else
 	fork_live_on(actor, model, stays ? model->home : any_host());
 }
 
-static struct shot *any_recent_shot(void)
+static struct snapshot_model *any_recent_snapshot(void)
 {
-	return all_shots.len ? all_shots.items[all_shots.len - 1 - chance_below(MIN(all_shots.len, 6))]
-			     : NULL;
+	return all_snapshots.len
+		       ? all_snapshots.items[all_snapshots.len - 1 - chance_below(MIN(all_snapshots.len, 6))]
+		       : NULL;
 }
 
 /* A pinned REF is then forked from memory. */
 static void maybe_lose_store(void)
 {
 	if (chance(500))
-		weather.outage_until_ns = progress_excuse(NS_PER_S + chance_below(NS_PER_S));
+		conditions.outage_until_ns = progress_excuse(NS_PER_S + chance_below(NS_PER_S));
 }
 
 /* Of any actor's, on any host. A host that has not heard of it may say so, but must never be wrong. */
-static void fork_any_shot(struct actor *actor)
+static void fork_any_snapshot(struct actor *actor)
 {
-	struct shot *shot = any_recent_shot();
+	struct snapshot_model *snapshot = any_recent_snapshot();
 
-	if (shot)
-		fork_into(actor, any_host(), shot->ref, &shot->track, FLOOR_ACKED, &(bool){ true });
+	if (snapshot)
+		fork_into(actor, any_host(), snapshot->ref, &snapshot->track, GUARANTEE_ACKED,
+			  &(bool){ true });
 }
 
 /* The REF may be gone, pending or damaged, or may not fit. What counts is what the forks hold. */
@@ -199,7 +202,7 @@ static void pin_and_fork_volume(struct actor *actor, struct model *model)
 	for (size_t i = 0; i < HOSTS; i++)
 		was_pinned |= model->is_pinned[i];
 	if (!was_pinned)
-		model->oldest_pinned = model->track.floors[FLOOR_STORED];
+		model->oldest_pinned = model->track.oldest[GUARANTEE_STORED];
 	if (!model->is_pinned[host - hosts]) {
 		model->is_pinned[host - hosts] = true;
 		if (!pin(host, model->ref) || chance(500))
@@ -212,27 +215,28 @@ static void pin_and_fork_volume(struct actor *actor, struct model *model)
 /* Its snapshot may have been removed and collected since, and its host restarted or restored. */
 static void use_cache_pin(struct actor *actor, struct cache_pin used)
 {
-	struct command evict = command_on(DO_EVICT, used.shot->ref);
+	struct command evict = command_on(DO_EVICT, used.snapshot->ref);
 
 	if (chance(200)) {
 		host_do(used.host, &evict);
 		return;
 	}
 	maybe_lose_store();
-	fork_into(actor, used.host, used.shot->ref, &used.shot->track, FLOOR_ACKED, &(bool){ true });
+	fork_into(actor, used.host, used.snapshot->ref, &used.snapshot->track, GUARANTEE_ACKED,
+		  &(bool){ true });
 }
 
 static void work_with_pins(struct actor *actor, struct model *model)
 {
-	struct cache_pin wanted = { any_host(), any_recent_shot() };
+	struct cache_pin wanted = { any_host(), any_recent_snapshot() };
 
 	if (cache_pins.len && chance(600))
 		use_cache_pin(actor, cache_pins.items[chance_below(cache_pins.len)]);
 	else if (actor->series.takes.len && chance(300))
 		pin(wanted.host, actor->series.ref);
-	else if (!wanted.shot || chance(300))
+	else if (!wanted.snapshot || chance(300))
 		pin_and_fork_volume(actor, model);
-	else if (pin(wanted.host, wanted.shot->ref))
+	else if (pin(wanted.host, wanted.snapshot->ref))
 		vec_push(&cache_pins, wanted);
 }
 
@@ -255,7 +259,7 @@ static void restore_sandbox(struct actor *actor)
 {
 	struct host *host = any_host();
 	uint64_t life = host->life;
-	struct command command = { .ephemeral = chance(500), .impatient = chance(40) };
+	struct command command = { .ephemeral = chance(500), .has_deadline = chance(40) };
 	const struct take *take = series_restore(&actor->series, host, &command);
 
 	for (size_t i = 0; take && i < SERIES_PARTS; i++) {
@@ -263,81 +267,83 @@ static void restore_sandbox(struct actor *actor)
 
 		*fork = (struct model){ command.parts[i], .home = host, .home_life = life,
 					.is_ephemeral = command.ephemeral };
-		track_branch(&fork->track, &take->parts[i].track, FLOOR_ACKED);
+		track_branch(&fork->track, &take->parts[i].track, GUARANTEE_ACKED);
 		vec_push(&actor->models, fork);
 	}
-	command.verb = DO_TEACH;
+	command.verb = DO_EXTEND_HOT;
 	STR_SET(command.ref.snapshot, "memory");
 	if (take && chance(400))
 		host_do(host, &command);
 }
 
-static struct shot *pick_shot(const struct model *model)
+static struct snapshot_model *pick_snapshot(const struct model *model)
 {
-	struct shot *shot = model->shots.len ? model->shots.items[chance_below(model->shots.len)] : NULL;
+	struct snapshot_model *snapshot =
+		model->snapshots.len ? model->snapshots.items[chance_below(model->snapshots.len)] : NULL;
 
-	return shot && !shot->is_gone ? shot : NULL;
+	return snapshot && !snapshot->is_gone ? snapshot : NULL;
 }
 
-static bool read_shot(struct model *model, struct shot *shot)
+static bool read_snapshot(struct model *model, struct snapshot_model *snapshot)
 {
-	struct host *host = model->home && (!shot->is_durable || chance(500)) ? model->home : any_host();
+	struct host *host = model->home && (!snapshot->is_durable || chance(500)) ? model->home : any_host();
 	struct image found;
-	struct command command = command_on(DO_EXPORT, shot->ref);
+	struct command command = command_on(DO_EXPORT, snapshot->ref);
 
 	command.image = &found;
-	if (!model_cleanse(model, host) || (host == model->home && host->life != model->home_life) ||
+	if (!model_clear_former_owner(model, host) ||
+	    (host == model->home && host->life != model->home_life) ||
 	    expect(host_do(host, &command), 0, &command) != 0)
 		return false;
-	shot_check(shot, &found);
+	snapshot_model_check(snapshot, &found);
 	return true;
 }
 
-static void roll_back(struct model *model, struct shot *shot)
+static void roll_back(struct model *model, struct snapshot_model *snapshot)
 {
-	struct command command = command_on(DO_ROLLBACK, shot->ref);
+	struct command command = command_on(DO_ROLLBACK, snapshot->ref);
 
-	if (!model->is_seen || (!shot->is_seen && !read_shot(model, shot)))
+	if (!model->is_seen || (!snapshot->is_seen && !read_snapshot(model, snapshot)))
 		return;
-	*track_extend(&model->track) = *track_latest(&shot->track);
+	*track_extend(&model->track) = *track_latest(&snapshot->track);
 	if (model_do(model, &command))
-		track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+		track_raise(&model->track, GUARANTEE_FLUSHED, latest_index(model));
 }
 
-static void check_diff(struct model *model, const struct shot *shot)
+static void check_diff(struct model *model, const struct snapshot_model *snapshot)
 {
 	struct image changed;
-	struct command command = { DO_DIFF, model->ref, shot->ref, .image = &changed };
+	struct command command = { DO_DIFF, model->ref, snapshot->ref, .image = &changed };
 
-	if (!shot->is_seen || !model->is_seen || !model->is_attached || weather.has_damaged_disks ||
+	if (!snapshot->is_seen || !model->is_seen || !model->is_attached || conditions.has_damaged_disks ||
 	    !model_do(model, &command))
 		return;
 	for (size_t sector = 0; sector < SECTORS; sector++) {
-		if (!changed.stamps[sector] &&
-		    track_latest(&shot->track)->stamps[sector] != track_latest(&model->track)->stamps[sector])
+		if (!changed.patterns[sector] && track_latest(&snapshot->track)->patterns[sector] !=
+							 track_latest(&model->track)->patterns[sector])
 			violation("diff misses sector %zu of %s", sector, model->ref.volume);
 	}
 }
 
-static void use_shot(struct actor *actor, struct model *model, struct shot *shot)
+static void use_snapshot(struct actor *actor, struct model *model, struct snapshot_model *snapshot)
 {
-	struct command remove = command_on(DO_REMOVE, shot->ref), info = { DO_INFO, shot->ref };
+	struct command remove = command_on(DO_REMOVE, snapshot->ref), info = { DO_INFO, snapshot->ref };
 	uint64_t choice = chance_below(11);
 
 	if (choice < 2) {
-		read_shot(model, shot);
+		read_snapshot(model, snapshot);
 	} else if (choice < 4) {
-		roll_back(model, shot);
+		roll_back(model, snapshot);
 	} else if (choice < 5) {
-		check_diff(model, shot);
+		check_diff(model, snapshot);
 	} else if (choice < 6) {
 		if (model->home && model_do(model, &info) && info.item.state == ITEM_DURABLE)
-			shot_stored(shot);
+			snapshot_model_stored(snapshot);
 	} else if (choice < 9) {
-		shot->is_gone = true;
+		snapshot->is_gone = true;
 		model_do(model, &remove);
 	} else if (model->home) {
-		fork_into(actor, model->home, shot->ref, &shot->track, FLOOR_ACKED, NULL);
+		fork_into(actor, model->home, snapshot->ref, &snapshot->track, GUARANTEE_ACKED, NULL);
 	}
 }
 
@@ -345,7 +351,7 @@ static void take_elsewhere(struct model *model)
 {
 	struct host *host = any_host();
 
-	if (model->home && host != model->home && model->has_head && model_cleanse(model, host) &&
+	if (model->home && host != model->home && model->has_head && model_clear_former_owner(model, host) &&
 	    model->home->life == model->home_life)
 		model_take(model, host);
 }
@@ -371,7 +377,7 @@ static void do_io(struct actor *actor, struct model *model)
 
 	burst_start(&burst, host, server, &model->track, write_through);
 	if (chance(50))
-		snapshot(model);
+		take_snapshot(model);
 	else if (chance(50))
 		checkpoint_up_to(model, acked);
 	else if (chance(20))
@@ -380,10 +386,11 @@ static void do_io(struct actor *actor, struct model *model)
 		save_sandbox(actor, model);
 	if (!io_succeeded(model, burst_finish(&burst, &model->track)))
 		return;
-	track_raise(&model->track, burst.is_durable ? FLOOR_FLUSHED : FLOOR_ACKED, latest_index(model));
+	track_raise(&model->track, burst.is_durable ? GUARANTEE_FLUSHED : GUARANTEE_ACKED,
+		    latest_index(model));
 	if (!chance(300) || !io_succeeded(model, guest_flush(host, server)))
 		return;
-	track_raise(&model->track, FLOOR_FLUSHED, latest_index(model));
+	track_raise(&model->track, GUARANTEE_FLUSHED, latest_index(model));
 	if (model->is_store_durable)
 		model_stored(model, latest_index(model), 0);
 }
@@ -401,7 +408,7 @@ static void overtake_read(struct model *model)
 	if (is_ready_for_io(model)) {
 		burst_start_wipe(&wipe, host, server, &model->track);
 		if (io_succeeded(model, burst_finish(&wipe, &model->track))) {
-			track_raise(&model->track, FLOOR_ACKED, latest_index(model));
+			track_raise(&model->track, GUARANTEE_ACKED, latest_index(model));
 			checkpoint_up_to(model, latest_index(model));
 			host_do(host, &(struct command){ DO_GC });
 		}
@@ -434,7 +441,7 @@ static bool ask_if_stored(struct model *model)
 	/* The host has not asked the store, so a copy of it may still commit what a power cut took from it.
 	 */
 	if (model->home->has_copy)
-		model_check_stored(model, FLOOR_ACKED);
+		model_check_stored(model, GUARANTEE_ACKED);
 	else
 		model_stored(model, latest_index(model), 0);
 	return true;
@@ -463,7 +470,7 @@ static void remove_volume(struct model *model)
 static void step(struct actor *actor, struct model *model, size_t live)
 {
 	uint64_t choice = chance_below(100);
-	struct shot *shot = pick_shot(model);
+	struct snapshot_model *snapshot = pick_snapshot(model);
 
 	if (model->is_attached && chance(60))
 		save_sandbox(actor, model);
@@ -480,15 +487,15 @@ static void step(struct actor *actor, struct model *model, size_t live)
 		     bursts-- && is_ready_for_io(model);)
 			do_io(actor, model);
 	else if (choice < 56)
-		checkpoint_up_to(model, model->track.floors[FLOOR_ACKED]);
+		checkpoint_up_to(model, model->track.oldest[GUARANTEE_ACKED]);
 	else if (choice < 64)
-		snapshot(model);
-	else if (choice < 76 && shot)
-		use_shot(actor, model, shot);
+		take_snapshot(model);
+	else if (choice < 76 && snapshot)
+		use_snapshot(actor, model, snapshot);
 	else if (choice < 80)
 		fork_live(actor, model, true);
 	else if (choice < 84)
-		fork_any_shot(actor);
+		fork_any_snapshot(actor);
 	else if (choice < 89 && model->is_attached)
 		detach(model);
 	else if (choice < 93)
@@ -520,12 +527,12 @@ void actor_run(struct actor *actor)
 	}
 }
 
-void actor_put_away(struct model *model)
+void actor_make_durable(struct model *model)
 {
 	for (model_catch_up(model); !model->is_gone && model->home; model_catch_up(model)) {
 		if (model->is_attached)
 			detach(model);
 		else
-			checkpoint_up_to(model, model->track.floors[FLOOR_ACKED]);
+			checkpoint_up_to(model, model->track.oldest[GUARANTEE_ACKED]);
 	}
 }

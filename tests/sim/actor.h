@@ -13,4 +13,4 @@ struct actor {
 /* Waits until it has taken its steps. */
 void actor_run(struct actor *actor);
 /* Detaches the volume, for as long as that takes, so that the store has all of it. */
-void actor_put_away(struct model *model);
+void actor_make_durable(struct model *model);

@@ -25,7 +25,7 @@ struct contents {
 	struct table_link by_addr;
 	struct page *page;
 	size_t cell; /* of a data block */
-	uint32_t stamps[BLOCK_SECTORS];
+	uint32_t patterns[BLOCK_SECTORS];
 };
 
 struct walk {
@@ -52,9 +52,9 @@ static bool open_object(const struct object_format *format, const char *key, con
 }
 
 /* Where compaction has put the frame, or a hole. */
-static struct block_ptr follow_forward(const struct block_ptr *ref)
+static struct block_ptr follow_forward(const struct block_ptr *ptr)
 {
-	struct object_key key = pack_key(FORWARDS_PREFIX, pack_of(ref->addr));
+	struct object_key key = pack_key(FORWARDS_PREFIX, pack_of(ptr->addr));
 	struct block_ptr place = PTR_HOLE;
 	struct forward forward = { 0 };
 	size_t len;
@@ -65,34 +65,34 @@ static struct block_ptr follow_forward(const struct block_ptr *ref)
 		return place;
 	read_u64(&in);
 	forward_decode(&in, &forward);
-	if (forward_find(&forward, ref->offset))
-		place = forward_find(&forward, ref->offset)->to;
+	if (forward_find(&forward, ptr->offset))
+		place = forward_find(&forward, ptr->offset)->to;
 	free(forward.entries.items);
 	return place;
 }
 
-/* The encoded frame that has the ref's item. */
-static struct reader find_frame(struct walk *walk, const struct block_ptr *ref)
+/* The encoded frame that has the ptr's item. */
+static struct reader find_frame(struct walk *walk, const struct block_ptr *ptr)
 {
-	struct object_key key = pack_key(PACKS_PREFIX, pack_of(ref->addr));
-	struct block_ptr place = *ref;
+	struct object_key key = pack_key(PACKS_PREFIX, pack_of(ptr->addr));
+	struct block_ptr place = *ptr;
 	size_t pack_len, frame_len;
 	const uint8_t *pack = fake_store_peek(key.text, &pack_len);
 	struct frame frame;
 	bool is_compressed;
 
 	if (pack) {
-		walk->last_seen = pack_of(ref->addr);
+		walk->last_seen = pack_of(ptr->addr);
 	} else {
-		place = follow_forward(ref);
+		place = follow_forward(ptr);
 		pack = fake_store_peek(pack_key(PACKS_PREFIX, pack_of(place.addr)).text, &pack_len);
 	}
 	frame_len = place.len;
 	if (!pack || !range_fits(place.offset, place.len, pack_len) ||
 	    frame_peek(pack + place.offset, &frame_len, &frame, &is_compressed, NULL) < 0 ||
-	    frame_find(&frame, ref->addr) < 0)
+	    frame_find(&frame, ptr->addr) < 0)
 		violation("the head of %s reaches item %zu of %s, which the store lacks", walk->volume,
-			  addr_index(ref->addr), key.text);
+			  addr_index(ptr->addr), key.text);
 	return reader_of(pack + place.offset, place.len);
 }
 
@@ -124,16 +124,16 @@ static void decode_frame(struct reader bytes, struct frame *out)
 		violation("a frame in the store is bad: %s", err.text);
 }
 
-static const struct page *load_page(struct walk *walk, const struct block_ptr *ref, int level)
+static const struct page *load_page(struct walk *walk, const struct block_ptr *ptr, int level)
 {
-	struct reader bytes = find_frame(walk, ref);
-	struct contents *contents = contents_find(ref->addr);
+	struct reader bytes = find_frame(walk, ptr);
+	struct contents *contents = contents_find(ptr->addr);
 	struct frame frame;
 	struct err err;
 
 	if (contents)
 		return contents->page;
-	contents = contents_add(ref->addr);
+	contents = contents_add(ptr->addr);
 	decode_frame(bytes, &frame);
 	if (page_decode(frame.data, frame.len, level, &contents->page, &err) < 0)
 		violation("a map page of %s is bad: %s", walk->volume, err.text);
@@ -150,42 +150,42 @@ static void decode_blocks(struct reader bytes)
 	for (size_t i = 0; i < frame.count; i++) {
 		struct contents *contents = contents_add(frame.items[i].addr);
 
-		contents->cell = block_parse(frame.data + i * BLOCK_BYTES, contents->stamps);
+		contents->cell = block_parse(frame.data + i * BLOCK_BYTES, contents->patterns);
 	}
 	free(frame.data);
 }
 
-static void walk_block(struct walk *walk, const struct block_ptr *ref, uint64_t block)
+static void walk_block(struct walk *walk, const struct block_ptr *ptr, uint64_t block)
 {
 	size_t sector = sector_at(block * BLOCK_BYTES);
 	const struct contents *contents;
 
-	if (!ptr_is_stored(ref)) {
-		if (!weather.has_damaged_disks)
+	if (!ptr_is_stored(ptr)) {
+		if (!conditions.has_damaged_disks)
 			violation("the head of %s has lost a block, though no disk was damaged",
 				  walk->volume);
 		if (walk->image)
 			image_parse(walk->image, sector, BLOCK_SECTORS, NULL);
 		return;
 	}
-	if (!pack_equal(walk->last_seen, pack_of(ref->addr)))
-		find_frame(walk, ref);
+	if (!pack_equal(walk->last_seen, pack_of(ptr->addr)))
+		find_frame(walk, ptr);
 	if (walk->visit)
-		walk->visit(pack_key(PACKS_PREFIX, pack_of(ref->addr)).text);
+		walk->visit(pack_key(PACKS_PREFIX, pack_of(ptr->addr)).text);
 	if (!walk->image)
 		return;
-	if (!contents_find(ref->addr))
-		decode_blocks(find_frame(walk, ref));
-	contents = contents_find(ref->addr);
+	if (!contents_find(ptr->addr))
+		decode_blocks(find_frame(walk, ptr));
+	contents = contents_find(ptr->addr);
 	if (contents->cell != CELLS && contents->cell != sector / BLOCK_SECTORS)
 		violation("the store has the bytes of another place in sector %zu of %s", sector,
 			  walk->volume);
-	memcpy(&walk->image->stamps[sector], contents->stamps, sizeof(contents->stamps));
+	memcpy(&walk->image->patterns[sector], contents->patterns, sizeof(contents->patterns));
 }
 
-static void walk_page(struct walk *walk, const struct block_ptr *ref, int level, uint64_t first_block)
+static void walk_page(struct walk *walk, const struct block_ptr *ptr, int level, uint64_t first_block)
 {
-	const struct page *page = load_page(walk, ref, level);
+	const struct page *page = load_page(walk, ptr, level);
 
 	for (uint64_t i = 0; i < page->len; i++) {
 		uint64_t block = first_block + (i << level_shift((unsigned)level));

@@ -35,7 +35,7 @@ void host_format(struct host *host)
 		.frame_blocks = 4,
 		.meta = fake_meta_new(),
 	};
-	if (chance(weather.has_sick_volume ? 900 : 400)) {
+	if (chance(conditions.has_sick_volume ? 900 : 400)) {
 		host->config.fetch_slots = 1 + (uint32_t)chance_below(chance(500) ? 4 : 12);
 		host->config.store_slots = 1 + (uint32_t)chance_below(12);
 		host->config.commit_slots = 1 + (uint32_t)chance_below(chance(500) ? 2 : 6);
@@ -65,14 +65,14 @@ static void watch_identity(struct host *host)
 	const struct node *node = host->node;
 	bool is_retired = node->membership.state == MEMBERSHIP_RETIRED;
 
-	if (node->id == host->id && !(is_retired && host->duty == DUTY_SERVING))
+	if (node->id == host->id && !(is_retired && host->state == HOST_SERVING))
 		return;
-	if (host->id && host->duty == DUTY_SERVING && !host->is_usurped)
+	if (host->id && host->state == HOST_SERVING && !host->has_lost_record)
 		violation("%s has lost its id for no reason: %s", host->name, node->membership.reason);
 	if (host->id || is_retired)
-		host_give_up(host, DUTY_MENDING);
+		host_give_up(host, HOST_IN_REPAIR);
 	trace("%s has the id %016llx", host->name, (unsigned long long)node->id);
-	host->is_usurped &= node->id == host->id;
+	host->has_lost_record &= node->id == host->id;
 	host->id = node->id;
 }
 
@@ -97,7 +97,7 @@ static void host_open(void *arg)
 		if (!str_starts(err.text, "cannot write the cache file") &&
 		    !fake_store_explains(err.code, since_ns))
 			violation("%s does not start: %s", host->name, err.text);
-		host_crash(host, BLOW_KILL);
+		host_crash(host, FAULT_KILL);
 		host_start(host);
 		return;
 	}
@@ -118,20 +118,20 @@ void host_start(struct host *host)
 	fiber_start(host->loop, host_open, host);
 }
 
-void host_start_shakily(struct host *host)
+void host_start_with_crashes(struct host *host)
 {
 	fiber_sleep(chance_below(300 * NS_PER_MS));
 	host_start(host);
 	while (chance(250)) {
 		fiber_sleep(chance_below(chance(500) ? 60 * NS_PER_MS : 200 * NS_PER_MS));
-		host_crash(host, chance(500) ? BLOW_POWER : BLOW_KILL);
+		host_crash(host, chance(500) ? FAULT_POWER : FAULT_KILL);
 		host_start(host);
 	}
 }
 
 bool host_is_serving(const struct host *host)
 {
-	return host->node && host->duty == DUTY_SERVING;
+	return host->node && host->state == HOST_SERVING;
 }
 
 void host_wait_up(struct host *host)
@@ -140,35 +140,35 @@ void host_wait_up(struct host *host)
 		fiber_wait(&host->changed);
 }
 
-void host_give_up(struct host *host, enum duty duty)
+void host_give_up(struct host *host, enum host_state state)
 {
 	trace("%s is given up", host->name);
-	host->duty = MAX(host->duty, duty);
-	host->last_blow[BLOW_LOSS] = ++host->life;
-	waitq_wake(&host->needs_mending);
+	host->state = MAX(host->state, state);
+	host->last_fault[FAULT_LOSS] = ++host->life;
+	waitq_wake(&host->needs_repair);
 }
 
 int host_result(struct host *host, uint64_t life, int rc)
 {
-	if (rc < 0 && host->life == life && host->is_usurped)
-		host_give_up(host, DUTY_MENDING);
+	if (rc < 0 && host->life == life && host->has_lost_record)
+		host_give_up(host, HOST_IN_REPAIR);
 	return host->life == life ? rc : CRASHED;
 }
 
-void host_crash(struct host *host, enum blow blow)
+void host_crash(struct host *host, enum fault fault)
 {
-	trace("%s: %s", host->name, (const char *[]){ "killed", "power cut", "wiped" }[blow]);
+	trace("%s: %s", host->name, (const char *[]){ "killed", "power cut", "wiped" }[fault]);
 	fake_loop_kill(host->loop);
 	host->loop = NULL;
 	host->node = NULL;
-	host->last_blow[blow] = ++host->life;
-	fake_disk_crash(host->config.disk, blow == BLOW_POWER);
-	fake_meta_crash(host->config.meta, blow == BLOW_POWER);
-	if (blow == BLOW_LOSS) {
+	host->last_fault[fault] = ++host->life;
+	fake_disk_crash(host->config.disk, fault == FAULT_POWER);
+	fake_meta_crash(host->config.meta, fault == FAULT_POWER);
+	if (fault == FAULT_LOSS) {
 		fake_disk_free(host->config.disk);
 		host->config.disk = NULL;
-		host->duty = DUTY_SERVING;
-		host->is_usurped = false;
+		host->state = HOST_SERVING;
+		host->has_lost_record = false;
 		host->id = 0;
 	}
 	waitq_wake(&host->changed);

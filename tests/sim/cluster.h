@@ -13,17 +13,18 @@ enum {
 	REFUSED = -1001 /* by the store, which did refuse requests meanwhile */
 };
 
-enum blow {
-	BLOW_KILL,
-	BLOW_POWER,
-	BLOW_LOSS, /* the node is wiped, or given up while it still runs */
-	BLOWS,
+enum fault {
+	FAULT_KILL,
+	FAULT_POWER,
+	FAULT_LOSS, /* the node is wiped, or given up while it still runs */
+	FAULTS,
 };
 
-enum duty {
-	DUTY_SERVING,
-	DUTY_MENDING, /* what it held counts as lost, and users keep away until the operator has seen to it */
-	DUTY_NONE,    /* likewise, but for good */
+enum host_state {
+	HOST_SERVING,
+	HOST_IN_REPAIR, /* what it held counts as lost, and users keep away until the operator has seen to it
+			 */
+	HOST_ABANDONED, /* likewise, but for good */
 };
 
 struct host {
@@ -32,15 +33,16 @@ struct host {
 	struct node *node; /* NULL until it has opened */
 	struct node_config config;
 	uint64_t id;
-	uint64_t life;		   /* counts blows */
-	uint64_t last_blow[BLOWS]; /* the life that each kind began */
-	enum duty duty;
-	bool is_usurped;   /* another has written its record, so it may fail at anything, but must not lie */
-	bool has_copy;	   /* its data directory was copied at some time */
-	unsigned commands; /* under way */
+	uint64_t life;		     /* counts blows */
+	uint64_t last_fault[FAULTS]; /* the life that each kind began */
+	enum host_state state;
+	bool has_lost_record; /* another has written its record, so it may fail at anything, but must not lie
+			       */
+	bool has_copy;	      /* its data directory was copied at some time */
+	unsigned commands;    /* under way */
 	int64_t clock_ahead_ns;
 	struct ref_name last_pinned; /* in its cache; or empty */
-	struct waitq changed, needs_mending;
+	struct waitq changed, needs_repair;
 };
 
 /* The last is no user's. It runs copies of the others. */
@@ -54,13 +56,13 @@ void host_format(struct host *host);
 /* On a new data directory, if it has none. */
 void host_start(struct host *host);
 /* Waits a little first, and often crashes it again during its recovery. */
-void host_start_shakily(struct host *host);
+void host_start_with_crashes(struct host *host);
 bool host_is_serving(const struct host *host);
 void host_wait_up(struct host *host);
 /* It stays down until host_start. */
-void host_crash(struct host *host, enum blow blow);
+void host_crash(struct host *host, enum fault fault);
 /* Nobody counts on what it holds any more, though it runs on. */
-void host_give_up(struct host *host, enum duty duty);
+void host_give_up(struct host *host, enum host_state state);
 /* What a user makes of a result from a host that was in this life when it was asked: rc or CRASHED. */
 int host_result(struct host *host, uint64_t life, int rc);
 /* Times for a data directory whose files have just been made. */

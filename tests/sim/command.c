@@ -47,7 +47,7 @@ static int export_all(struct export *export, struct command *command)
 	*command->image = (struct image){ { 0 } };
 	while ((rc = ops_export_seek(export, &offset, sizeof(data), &len, &command->err)) == 0 && len) {
 		rc = ops_export_read(export, offset, data, len, &command->err);
-		if (rc < 0 && !(rc == -EBADMSG && weather.has_damaged_disks))
+		if (rc < 0 && !(rc == -EBADMSG && conditions.has_damaged_disks))
 			return rc;
 		for (uint64_t at = 0; at < len; at += BLOCK_BYTES)
 			image_parse(command->image, sector_at(offset + at), BLOCK_SECTORS,
@@ -76,7 +76,7 @@ static int do_verify(struct node *node, struct command *command)
 	int rc = ops_verify(node, &command->ref, &report, NULL, &command->err);
 
 	free(report.damaged.list.items);
-	return rc == 0 && report.damaged_bytes && !weather.has_damaged_disks
+	return rc == 0 && report.damaged_bytes && !conditions.has_damaged_disks
 		       ? err_set(&command->err, -EBADMSG, "it is damaged")
 		       : rc;
 }
@@ -89,7 +89,7 @@ static int do_diff(struct node *node, struct command *command)
 	*command->image = (struct image){ { 0 } };
 	for (size_t i = 0; i < extents.list.len; i++) {
 		for (uint64_t at = 0; at < extents.list.items[i].len_bytes; at += SECTOR_BYTES)
-			command->image->stamps[sector_at(extents.list.items[i].offset_bytes + at)] = 1;
+			command->image->patterns[sector_at(extents.list.items[i].offset_bytes + at)] = 1;
 	}
 	free(extents.list.items);
 	return rc;
@@ -123,7 +123,7 @@ static int do_restore(struct node *node, struct command *command)
 	return rc;
 }
 
-static int do_teach(struct node *node, struct command *command)
+static int do_extend_hot(struct node *node, struct command *command)
 {
 	struct range range = { sector_offset(chance_below(SECTORS)), 4 * BLOCK_BYTES };
 
@@ -205,8 +205,8 @@ static int perform(struct node *node, struct command *command)
 		return do_take(node, command);
 	case DO_RESTORE:
 		return do_restore(node, command);
-	case DO_TEACH:
-		return do_teach(node, command);
+	case DO_EXTEND_HOT:
+		return do_extend_hot(node, command);
 	case DO_PIN:
 		return ops_warm(node, ref, &(struct warm_options){ .pin = true }, &out.warmed, NULL, err);
 	case DO_EVICT:
@@ -248,7 +248,7 @@ static const struct {
 	[DO_RESERVE] = { "reserve" },
 	[DO_TAKE] = { "take" },
 	[DO_RESTORE] = { "restore" },
-	[DO_TEACH] = { "teach" },
+	[DO_EXTEND_HOT] = { "extend hot set" },
 	[DO_PIN] = { "warm --pin", true },
 	[DO_EVICT] = { "evict" },
 	[DO_REJOIN] = { "rejoin", true },
@@ -342,7 +342,7 @@ static int call_once(struct call *call)
 {
 	const struct loop *loop = call->host->loop;
 
-	if (call->command->impatient)
+	if (call->command->has_deadline)
 		call->deadline.at_ns = world_now_ns() + chance_below(200 * NS_PER_MS);
 	fiber_start(call->host->loop, call_run, call);
 	call_wait(call, loop);
@@ -363,13 +363,13 @@ int host_operate(struct host *host, struct command *command)
 
 	if (!host->node)
 		return CRASHED;
-	if (!(weather.has_sick_volume && needs_every_volume(command)))
+	if (!(conditions.has_sick_volume && needs_every_volume(command)))
 		progress_expect(&wait, verbs[command->verb].name, host->name);
 	if (needs_every_volume(command) || command->verb == DO_RETIRE)
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
 	host->commands++;
-	rc = verbs[command->verb].may_repeat && !command->impatient && chance(60) ? call_twice(&call)
-										  : call_once(&call);
+	rc = verbs[command->verb].may_repeat && !command->has_deadline && chance(60) ? call_twice(&call)
+										     : call_once(&call);
 	host->commands--;
 	progress_made(&wait);
 	return host->loop == loop ? rc : CRASHED;

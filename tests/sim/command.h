@@ -23,7 +23,7 @@ enum verb {
 	DO_RESERVE,
 	DO_TAKE,
 	DO_RESTORE,
-	DO_TEACH,
+	DO_EXTEND_HOT,
 	DO_PIN,
 	DO_EVICT,
 	DO_REJOIN,
@@ -35,7 +35,7 @@ struct command {
 	enum verb verb;
 	struct ref_name ref, other;
 	bool force, wait, ephemeral, store_durable, recursive;
-	bool impatient;	     /* it may time out */
+	bool has_deadline;   /* it may time out */
 	struct image *image; /* in for an import, out for an export; a diff marks what changed */
 	struct ref_name parts[SERIES_PARTS]; /* in for a take, and the forks of a restore */
 	size_t take;			     /* likewise */

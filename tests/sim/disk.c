@@ -53,10 +53,10 @@ struct disk *fake_disk_copy(const struct disk *disk)
 			       .writes = disk->writes,
 			       .lost_a_header = disk->lost_a_header };
 	list_each(undo, &disk->undos, struct undo, link) {
-		struct undo *twin = mem_dup(undo, sizeof(*undo) + undo->len);
+		struct undo *duplicate = mem_dup(undo, sizeof(*undo) + undo->len);
 
-		twin->link = (struct link){ 0 };
-		list_push(&copy->undos, &twin->link);
+		duplicate->link = (struct link){ 0 };
+		list_push(&copy->undos, &duplicate->link);
 	}
 	return copy;
 }
@@ -95,14 +95,14 @@ static int perform(struct disk *disk, struct disk_op *op)
 		}
 		return disk->syncs_fail ? -EIO : 0;
 	}
-	if (chance(weather.disk_fails))
+	if (chance(conditions.disk_fails))
 		return -EIO;
 	if (op->verb == DISK_WRITE) {
 		apply_write(disk, op);
 		return 0;
 	}
 	memcpy(op->data, disk->bytes + op->offset, op->len);
-	if (chance(weather.disk_garbles))
+	if (chance(conditions.disk_garbles))
 		((uint8_t *)op->data)[chance_below(op->len)] ^= 0x10;
 	return 0;
 }
@@ -186,7 +186,7 @@ void fake_disk_damage(struct disk *disk)
 	disk->bytes[block + chance_below(chance(500) ? 64 : BLOCK_BYTES)] ^= 0x04;
 }
 
-void fake_disk_ruin(struct disk *disk)
+void fake_disk_zero_blocks(struct disk *disk)
 {
 	uint64_t first = MAX(disk->recent[chance_below(RECENT_WRITES)], 2 * BLOCK_BYTES);
 

@@ -40,8 +40,8 @@ static struct request *add_sectors(struct burst *burst, enum vhost_io_kind kind,
 
 static void submit(const struct burst *burst, struct request *request)
 {
-	trace("  %s io %d, sectors %zu+%zu, stamp %u", burst->host->name, request->fake.io.kind,
-	      request->sector, request->count, request->stamp);
+	trace("  %s io %d, sectors %zu+%zu, pattern %u", burst->host->name, request->fake.io.kind,
+	      request->sector, request->count, request->pattern);
 	fake_server_submit(burst->server, &request->fake);
 }
 
@@ -63,14 +63,15 @@ void burst_start(struct burst *burst, struct host *host, struct vhost_server *se
 		size_t wanted = (1 + chance_below(reach / unit)) * unit, count = MIN(wanted, room);
 		struct request *request = add_sectors(burst, kind, sector, count);
 
-		request->stamp = kind != VHOST_IO_WRITE || chance(30) ? 0 : stamp_new();
+		request->pattern = kind != VHOST_IO_WRITE || chance(30) ? 0 : pattern_new();
 		for (size_t i = sector; i < sector + count && kind != VHOST_IO_READ; i++) {
-			image->stamps[i] = is_written[i] ? stamp_either(image->stamps[i], request->stamp)
-							 : request->stamp;
+			image->patterns[i] = is_written[i]
+						     ? pattern_either(image->patterns[i], request->pattern)
+						     : request->pattern;
 			is_written[i] = true;
 		}
 		if (kind == VHOST_IO_WRITE)
-			stamp_render(request->stamp, sector, count, request->fake.iov[0].iov_base);
+			pattern_render(request->pattern, sector, count, request->fake.iov[0].iov_base);
 		request->fake.io.write_through = write_through;
 		burst->is_durable |= write_through && kind != VHOST_IO_READ;
 		submit(burst, request);
@@ -106,7 +107,7 @@ int guest_expect(int rc, const char *volume)
 static bool is_unreadable(const struct request *request)
 {
 	return request->fake.io.kind == VHOST_IO_READ && request->fake.result == -EBADMSG &&
-	       weather.has_damaged_disks;
+	       conditions.has_damaged_disks;
 }
 
 static int burst_wait(struct burst *burst)
@@ -159,12 +160,12 @@ static bool may_see(const struct burst *burst, const struct request *read, size_
 		    uint32_t found)
 {
 	for (const struct request *write = burst->requests; write < burst->requests + burst->count; write++) {
-		if (writes_to(write, sector) && stamps_agree(write->stamp, found) &&
+		if (writes_to(write, sector) && patterns_agree(write->pattern, found) &&
 		    write->fake.began < read->fake.ended &&
 		    !is_written_between(burst, sector, write->fake.ended, read->fake.began))
 			return true;
 	}
-	return stamps_agree(old, found) && !is_written_between(burst, sector, 0, read->fake.began);
+	return patterns_agree(old, found) && !is_written_between(burst, sector, 0, read->fake.began);
 }
 
 static void check_read(const struct burst *burst, const struct request *read, const struct track *track,
@@ -174,9 +175,9 @@ static void check_read(const struct burst *burst, const struct request *read, co
 
 	parse_read(read, found);
 	for (size_t sector = read->sector; sector < read->sector + read->count; sector++) {
-		if (!may_see(burst, read, sector, old->stamps[sector], found->stamps[sector]))
-			violation("a guest read stamp %u in sector %zu, which had %u before the burst",
-				  found->stamps[sector], sector, old->stamps[sector]);
+		if (!may_see(burst, read, sector, old->patterns[sector], found->patterns[sector]))
+			violation("a guest read pattern %u in sector %zu, which had %u before the burst",
+				  found->patterns[sector], sector, old->patterns[sector]);
 	}
 }
 
@@ -196,7 +197,7 @@ static int learn_winners(const struct burst *burst, struct track *track)
 	     read++) {
 		check_read(burst, read, track, &found);
 		for (size_t i = read->sector; i < read->sector + read->count && read->fake.result == 0; i++)
-			settled.stamps[i] = found.stamps[i];
+			settled.patterns[i] = found.patterns[i];
 	}
 	if (rc == 0 && reads.count)
 		*track_extend(track) = settled;
@@ -233,17 +234,17 @@ int long_read_finish(struct burst *burst, const struct track *track)
 	for (size_t sector = read->sector; rc == 0 && sector < read->sector + read->count; sector++) {
 		size_t index = burst->first_image;
 
-		while (!stamps_agree(track->images.items[index].stamps[sector], found.stamps[sector])) {
+		while (!patterns_agree(track->images.items[index].patterns[sector], found.patterns[sector])) {
 			if (++index == track->images.len)
-				violation("a guest read stamp %u in sector %zu, which never had it during "
+				violation("a guest read pattern %u in sector %zu, which never had it during "
 					  "the read",
-					  found.stamps[sector], sector);
+					  found.patterns[sector], sector);
 		}
 	}
 	return burst_end(burst, rc);
 }
 
-int guest_scribble(struct host *host, struct vhost_server *server, size_t count)
+int guest_write_untracked(struct host *host, struct vhost_server *server, size_t count)
 {
 	size_t sector = chance_below(CELLS) * BLOCK_SECTORS;
 	struct request *write;
@@ -251,8 +252,8 @@ int guest_scribble(struct host *host, struct vhost_server *server, size_t count)
 
 	burst_begin(&burst, host, server, NULL);
 	write = add_sectors(&burst, VHOST_IO_WRITE, sector, count);
-	write->stamp = stamp_new();
-	stamp_render(write->stamp, sector, count, write->fake.iov[0].iov_base);
+	write->pattern = pattern_new();
+	pattern_render(write->pattern, sector, count, write->fake.iov[0].iov_base);
 	submit(&burst, write);
 	return burst_end(&burst, burst_wait(&burst));
 }

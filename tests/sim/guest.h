@@ -10,7 +10,7 @@ enum {
 struct request {
 	struct fake_io fake;
 	size_t sector, count;
-	uint32_t stamp; /* of a write */
+	uint32_t pattern; /* of a write */
 };
 
 struct burst {
@@ -48,7 +48,7 @@ int long_read_finish(struct burst *burst, const struct track *track);
 int guest_expect(int rc, const char *volume);
 
 /* One write of at most a block's sectors, which no track follows. */
-int guest_scribble(struct host *host, struct vhost_server *server, size_t count);
+int guest_write_untracked(struct host *host, struct vhost_server *server, size_t count);
 int guest_flush(struct host *host, struct vhost_server *server);
 int guest_read_all(struct host *host, struct vhost_server *server, struct image *out);
 /* Reads the first two runs and the hole between them in order, as a copy of the disk would. */

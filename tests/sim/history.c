@@ -6,10 +6,10 @@
 #include "tests/sim/history.h"
 
 #include "tests/sim/actor.h"
-#include "tests/sim/mend.h"
 #include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/progress.h"
+#include "tests/sim/repair.h"
 
 enum {
 	ACTORS_MAX = 3
@@ -20,7 +20,7 @@ enum {
 static struct actor actors[ACTORS_MAX];
 static bool actors_done, finished;
 
-static int act(void *arg, size_t index, struct err *err)
+static int run_actor(void *arg, size_t index, struct err *err)
 {
 	(void)arg;
 	(void)err;
@@ -32,36 +32,36 @@ static int act(void *arg, size_t index, struct err *err)
 static void damage(struct host *host)
 {
 	bool loses_meta = chance(400), is_synced;
-	struct weather before = weather;
+	struct conditions before = conditions;
 
-	weather.disk_fails = 0;
+	conditions.disk_fails = 0;
 	host_do(host, &(struct command){ DO_STOP });
-	weather.disk_fails = before.disk_fails;
+	conditions.disk_fails = before.disk_fails;
 	is_synced = fake_disk_is_synced(host->config.disk);
-	host_crash(host, BLOW_KILL);
+	host_crash(host, FAULT_KILL);
 	if (!is_synced)
 		return;
-	weather.has_damaged_disks = true;
+	conditions.has_damaged_disks = true;
 	for (int flips = 0; flips < 6; flips++)
 		fake_disk_damage(host->config.disk);
 	if (chance(500))
-		weather.outage_until_ns = progress_excuse(2 * NS_PER_S);
+		conditions.outage_until_ns = progress_excuse(2 * NS_PER_S);
 	/* With more than one header gone, nobody can tell which writes are left. */
 	if (loses_meta && chance(400)) {
-		fake_disk_ruin(host->config.disk);
-		host_give_up(host, DUTY_MENDING);
+		fake_disk_zero_blocks(host->config.disk);
+		host_give_up(host, HOST_IN_REPAIR);
 	}
 	if (loses_meta)
 		host->config.meta = fake_meta_new();
 }
 
-static void strike(struct host *host)
+static void inject_fault(struct host *host)
 {
 	uint64_t choice = chance_below(100);
 
 	if (choice < 3 && host->node) {
 		/* Its device fails. It runs on for a while. */
-		host_give_up(host, DUTY_NONE);
+		host_give_up(host, HOST_ABANDONED);
 		fake_disk_fail_syncs(host->config.disk);
 		fiber_sleep(chance_below(3 * NS_PER_S));
 		operator_wipe(host);
@@ -72,11 +72,11 @@ static void strike(struct host *host)
 	} else {
 		if (chance(600))
 			fake_disk_wait_busy(host->config.disk);
-		host_crash(host, choice < 60 ? BLOW_POWER : BLOW_KILL);
+		host_crash(host, choice < 60 ? FAULT_POWER : FAULT_KILL);
 		if (choice % 10 == 0)
 			host->config.meta = fake_meta_new();
 	}
-	host_start_shakily(host);
+	host_start_with_crashes(host);
 }
 
 static void pause_host(struct host *host)
@@ -92,10 +92,10 @@ static void fill_store(uint64_t until_ns)
 {
 	struct host *host = any_host();
 
-	weather.full_until_ns = until_ns;
-	weather.quota_user = chance(500) ? host->config.disk : NULL;
-	weather.quota_bytes =
-		weather.quota_user ? 0 : fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
+	conditions.full_until_ns = until_ns;
+	conditions.quota_user = chance(500) ? host->config.disk : NULL;
+	conditions.quota_bytes =
+		conditions.quota_user ? 0 : fake_store_bytes() + chance_below(chance(500) ? 1 : 64 * KIB);
 	for (uint64_t runs = chance_below(5); runs-- && world_now_ns() < until_ns;)
 		host_do(host, &(struct command){ DO_GC });
 }
@@ -105,13 +105,13 @@ static void upset_store(void)
 	uint64_t until_ns = progress_excuse(chance_below(4 * NS_PER_S)), choice = chance_below(4);
 
 	if (choice == 0) {
-		weather.refusal_until_ns = until_ns;
-		weather.refusal_salt = chance_below(UINT64_MAX);
-		weather.refused_verbs = 1 + (unsigned)chance_below((1 << STORE_VERBS) - 1);
+		conditions.refusal_until_ns = until_ns;
+		conditions.refusal_salt = chance_below(UINT64_MAX);
+		conditions.refused_verbs = 1 + (unsigned)chance_below((1 << STORE_VERBS) - 1);
 	} else if (choice == 1) {
 		fill_store(until_ns);
 	} else {
-		weather.outage_until_ns = until_ns;
+		conditions.outage_until_ns = until_ns;
 	}
 }
 
@@ -124,7 +124,7 @@ static void make_trouble(void)
 	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
 		struct host *host = any_host();
 
-		progress_await_verdict();
+		progress_await_slow_waits();
 		if (chance(150))
 			operator_step_clock(host);
 		if (chance(copying))
@@ -136,7 +136,7 @@ static void make_trouble(void)
 		else if (chance(180))
 			operator_retire(host);
 		else
-			strike(host);
+			inject_fault(host);
 	}
 }
 
@@ -150,17 +150,17 @@ static void collect_often(void)
 		host_do(any_host(), &(struct command){ DO_GC });
 }
 
-static int play(void *arg, size_t role, struct err *err)
+static int run_role(void *arg, size_t role, struct err *err)
 {
 	size_t count = 1 + chance_below(ACTORS_MAX);
 
 	if (role == 0) {
-		fiber_each(count, count, act, arg, err);
+		fiber_each(count, count, run_actor, arg, err);
 		actors_done = true;
 	} else if (role == 1) {
 		make_trouble();
 	} else if (role == 2) {
-		if (weather.has_sick_volume)
+		if (conditions.has_sick_volume)
 			neighbour_fall_sick();
 		else if (chance(30))
 			neighbour_flood();
@@ -175,7 +175,7 @@ static int play(void *arg, size_t role, struct err *err)
 static void must(struct host *host, struct command *command)
 {
 	if (host_do(host, command) != 0)
-		violation("command %d on %s failed in calm weather: %s", command->verb,
+		violation("command %d on %s failed with no faults: %s", command->verb,
 			  ref_text(&command->ref).text, command->err.text);
 }
 
@@ -185,13 +185,13 @@ static void check_from_scratch(struct host *host, struct model *model)
 	struct command command = { DO_EXPORT, model->ref, .image = &found };
 
 	must(host, &command);
-	model_check(model, FLOOR_STORED, &found);
-	for (size_t i = 0; i < model->shots.len; i++) {
-		command.ref = model->shots.items[i]->ref;
-		if (model->shots.items[i]->is_gone)
+	model_check(model, GUARANTEE_STORED, &found);
+	for (size_t i = 0; i < model->snapshots.len; i++) {
+		command.ref = model->snapshots.items[i]->ref;
+		if (model->snapshots.items[i]->is_gone)
 			continue;
 		must(host, &command);
-		shot_check(model->shots.items[i], &found);
+		snapshot_model_check(model->snapshots.items[i], &found);
 	}
 }
 
@@ -202,15 +202,15 @@ static void verify_and_remove_all(struct host *host)
 
 	must(host, &volumes);
 	for (size_t i = 0; i < volumes.items.list.len; i++) {
-		struct command shots = { DO_LIST, volumes.items.list.items[i].name };
+		struct command snapshots = { DO_LIST, volumes.items.list.items[i].name };
 
 		if (chance(200)) {
-			must(host, &(struct command){ DO_VERIFY, shots.ref });
-			must(host, &shots);
+			must(host, &(struct command){ DO_VERIFY, snapshots.ref });
+			must(host, &snapshots);
 		}
-		for (size_t j = 0; j < shots.items.list.len; j++)
-			must(host, &(struct command){ DO_VERIFY, shots.items.list.items[j].name });
-		must(host, &(struct command){ DO_REMOVE, shots.ref, .recursive = true });
+		for (size_t j = 0; j < snapshots.items.list.len; j++)
+			must(host, &(struct command){ DO_VERIFY, snapshots.items.list.items[j].name });
+		must(host, &(struct command){ DO_REMOVE, snapshots.ref, .recursive = true });
 	}
 }
 
@@ -221,38 +221,38 @@ static void for_each_model(struct host *host)
 			struct model *model = actors[i].models.items[j];
 
 			if (!host)
-				actor_put_away(model);
+				actor_make_durable(model);
 			else if (!model->is_gone)
 				check_from_scratch(host, model);
 		}
 	}
 }
 
-static void reckon(void)
+static void check_final_state(void)
 {
-	struct host *heir = &hosts[0];
+	struct host *new_host = &hosts[0];
 
 	operator_end();
 	for (size_t i = 0; i < HOSTS; i++)
 		host_wait_up(&hosts[i]);
 	for_each_model(NULL);
 	for (size_t i = 0; i < HOSTS; i++)
-		host_crash(&hosts[i], BLOW_LOSS);
-	weather = (struct weather){ .has_damaged_disks = weather.has_damaged_disks };
+		host_crash(&hosts[i], FAULT_LOSS);
+	conditions = (struct conditions){ .has_damaged_disks = conditions.has_damaged_disks };
 	fiber_sleep(10 * NS_PER_S);
-	host_format(heir);
-	heir->config.map_memory_bytes = MIB;
-	host_start(heir);
-	host_wait_up(heir);
-	operator_retire_others(heir);
-	must(heir, &(struct command){ DO_GC });
-	for_each_model(heir);
+	host_format(new_host);
+	new_host->config.map_memory_bytes = MIB;
+	host_start(new_host);
+	host_wait_up(new_host);
+	operator_retire_others(new_host);
+	must(new_host, &(struct command){ DO_GC });
+	for_each_model(new_host);
 	for (size_t i = 0; i < ACTORS_MAX; i++)
-		series_check(&actors[i].series, heir);
-	verify_and_remove_all(heir);
-	must(heir, &(struct command){ DO_GC });
+		series_check(&actors[i].series, new_host);
+	verify_and_remove_all(new_host);
+	must(new_host, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
-		violation("%zu packs, %zu forwarding objects and %zu holds outlive every volume",
+		violation("%zu packs, %zu forwarding objects and %zu takeover roots outlive every volume",
 			  fake_store_count("packs/"), fake_store_count("moved/"), fake_store_count("holds/"));
 }
 
@@ -261,32 +261,32 @@ static unsigned sometimes_up_to(unsigned limit)
 	return chance(400) ? 0 : (unsigned)chance_below(limit + 1);
 }
 
-static void direct(void *arg)
+static void run_history(void *arg)
 {
 	size_t steps = 5 + chance_below(chance(5) ? 200 : chance(150) ? 40 : 12);
 	bool uses_pins = chance(250);
 
-	weather.store_fails = sometimes_up_to(80);
-	weather.store_garbles = sometimes_up_to(15);
-	weather.store_stalls = sometimes_up_to(60);
-	weather.disk_fails = sometimes_up_to(4);
-	weather.disk_garbles = sometimes_up_to(4);
-	weather.bundles_rot = chance(100);
-	weather.has_sick_volume = chance(100);
+	conditions.store_fails = sometimes_up_to(80);
+	conditions.store_garbles = sometimes_up_to(15);
+	conditions.store_stalls = sometimes_up_to(60);
+	conditions.disk_fails = sometimes_up_to(4);
+	conditions.disk_garbles = sometimes_up_to(4);
+	conditions.damages_bundles = chance(100);
+	conditions.has_sick_volume = chance(100);
 	layout_choose();
 	cluster_begin();
 	operator_begin();
-	mend_begin();
+	repair_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		actors[i] = (struct actor){ steps, uses_pins };
-	fiber_each(4 + chance(300), 5, play, arg, NULL);
-	reckon();
+	fiber_each(4 + chance(300), 5, run_role, arg, NULL);
+	check_final_state();
 	finished = true;
 }
 
 uint64_t history_run(uint64_t seed)
 {
-	fiber_start(world_begin(seed), direct, NULL);
+	fiber_start(world_begin(seed), run_history, NULL);
 	for (uint64_t steps = 0; !finished; steps++) {
 		if (!world_step() || world_now_ns() > TIME_LIMIT_NS || steps > STEPS_MAX)
 			violation("the history is stuck");

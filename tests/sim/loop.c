@@ -23,7 +23,7 @@ struct event {
 	void *arg;
 };
 
-struct weather weather;
+struct conditions conditions;
 bool world_is_verbose;
 
 static struct list loops;

@@ -7,7 +7,7 @@
 #include "tests/sim/command.h"
 #include "tests/sim/guest.h"
 
-struct shot {
+struct snapshot_model {
 	struct ref_name ref;
 	struct track track; /* one image, once it has been seen */
 	bool is_seen, is_durable;
@@ -15,7 +15,7 @@ struct shot {
 };
 
 /* A host that the volume was taken from, and that may not know it yet. */
-struct loser {
+struct former_owner {
 	bool is_stale, is_attached;
 	uint64_t life;
 	struct track track;
@@ -33,8 +33,8 @@ struct model {
 	bool is_gone;
 	bool is_pinned[HOSTS]; /* or may be, so a fork there may be of the image that was pinned */
 	size_t oldest_pinned;
-	struct loser losers[HOSTS];
-	VEC(struct shot *) shots;
+	struct former_owner former_owners[HOSTS];
+	VEC(struct snapshot_model *) snapshots;
 };
 
 struct host *any_host(void);
@@ -46,15 +46,15 @@ bool model_do(struct model *model, struct command *command);
 /* Deals with whatever has happened, checking the data. Afterwards its state is known, or it is gone. */
 void model_catch_up(struct model *model);
 /* Makes sure that a host which lost the volume is fenced, and clears away what it kept. */
-bool model_cleanse(struct model *model, struct host *host);
+bool model_clear_former_owner(struct model *model, struct host *host);
 /* Starts to move it by force; model_catch_up finishes. */
 void model_take(struct model *model, struct host *host);
-void model_check(struct model *model, enum floor floor, const struct image *found);
+void model_check(struct model *model, enum guarantee guarantee, const struct image *found);
 /* Demands that the store has an image from that floor on. */
-void model_check_stored(const struct model *model, enum floor floor);
+void model_check_stored(const struct model *model, enum guarantee guarantee);
 /* A node has reported that the store has the image with this index, and the first so many snapshots. */
-void model_stored(struct model *model, size_t index, size_t shots);
+void model_stored(struct model *model, size_t index, size_t snapshots);
 /* Likewise for one snapshot. */
-void shot_stored(struct shot *shot);
+void snapshot_model_stored(struct snapshot_model *snapshot);
 void model_forget(struct model *model);
-void shot_check(struct shot *shot, const struct image *found);
+void snapshot_model_check(struct snapshot_model *snapshot, const struct image *found);

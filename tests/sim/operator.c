@@ -6,17 +6,17 @@
 
 #include "blkd/schema/node_record.h"
 #include "tests/sim/audit.h"
-#include "tests/sim/mend.h"
 #include "tests/sim/model.h"
 #include "tests/sim/progress.h"
+#include "tests/sim/repair.h"
 
 struct backup {
 	struct host *of; /* NULL if there is no backup */
 	struct node_config config;
 	uint64_t id;
 	bool was_running;
-	bool is_torn;	/* its two files are from different instants */
-	uint32_t stamp; /* newer than any that it holds */
+	bool is_torn;	  /* its two files are from different instants */
+	uint32_t pattern; /* newer than any that it holds */
 	struct ref_name last_pinned;
 	VEC(struct ref_name) attached;
 };
@@ -33,7 +33,7 @@ struct ids {
 
 static struct backup backup;
 static struct plain_copy plain_copy;
-static struct ids condemned, copied;
+static struct ids retirable, copied;
 static bool has_retired_namesake[HOSTS];
 static struct host *const twin = &hosts[HOSTS];
 static bool twin_runs;
@@ -47,10 +47,10 @@ static bool ids_have(const struct ids *ids, uint64_t id)
 	return false;
 }
 
-static void condemn(uint64_t id)
+static void allow_retirement(uint64_t id)
 {
-	if (id && !ids_have(&condemned, id))
-		vec_push(&condemned.list, id);
+	if (id && !ids_have(&retirable, id))
+		vec_push(&retirable.list, id);
 }
 
 /* 0 unless it is the key of a node's record. */
@@ -72,10 +72,10 @@ static void watch_records(const char *key, const void *writer)
 	for (struct host *host = hosts; id && host < hosts + HOSTS; host++) {
 		if (host->id != id || host->config.disk == writer)
 			continue;
-		if (!ids_have(&condemned, id) && !ids_have(&copied, id))
+		if (!ids_have(&retirable, id) && !ids_have(&copied, id))
 			violation("%s was retired, though nobody asked for that", host->name);
-		trace("%s is usurped", host->name);
-		host->is_usurped = true;
+		trace("%s has lost its record to another writer", host->name);
+		host->has_lost_record = true;
 	}
 }
 
@@ -95,7 +95,7 @@ static int retire(struct host *by, uint64_t id)
 	struct command command = { DO_RETIRE };
 
 	snprintf(command.ref.volume, sizeof(command.ref.volume), "%016" PRIx64, id);
-	condemn(id);
+	allow_retirement(id);
 	return by->id == id ? CRASHED : expect(host_do(by, &command), -ENOENT, &command);
 }
 
@@ -110,10 +110,10 @@ static void retire_by_name(struct host *by, const struct host *host)
 
 void operator_wipe(struct host *host)
 {
-	bool had_one_id = host->duty == DUTY_SERVING && !host->has_copy;
+	bool had_one_id = host->state == HOST_SERVING && !host->has_copy;
 
-	condemn(host->id);
-	host_crash(host, BLOW_LOSS);
+	allow_retirement(host->id);
+	host_crash(host, FAULT_LOSS);
 	if (had_one_id && chance(400))
 		retire_by_name(any_host(), host);
 }
@@ -124,8 +124,8 @@ void operator_retire(struct host *by)
 
 	if (has_retired_namesake[host - hosts] && chance(700))
 		retire_by_name(by, host);
-	else if (condemned.list.len && chance(700))
-		retire(by, condemned.list.items[chance_below(condemned.list.len)]);
+	else if (retirable.list.len && chance(700))
+		retire(by, retirable.list.items[chance_below(retirable.list.len)]);
 	else if (host->id)
 		retire(by, host->id);
 }
@@ -134,7 +134,7 @@ void operator_retire_others(struct host *by)
 {
 	for (const char *key = NULL; (key = fake_store_next(NODES_PREFIX, key));) {
 		if (id_in_key(key) && id_in_key(key) != by->id && retire(by, id_in_key(key)) != 0)
-			violation("cannot retire %s in calm weather", key);
+			violation("cannot retire %s with no faults", key);
 	}
 }
 
@@ -147,7 +147,7 @@ static struct node_config copy_directory(const struct node_config *config)
 	return copy;
 }
 
-static void note_attached(const struct host *host)
+static void record_attached(const struct host *host)
 {
 	const char *path;
 
@@ -170,7 +170,7 @@ static void tear_backup(const struct host *host)
 		fake_disk_free(backup.config.disk);
 		backup.config.disk = fake_disk_copy(host->config.disk);
 	}
-	backup.stamp = stamp_new();
+	backup.pattern = pattern_new();
 }
 
 /* The copy of a running node is like what a kill leaves, or a power cut if it is taken below the page cache.
@@ -182,20 +182,20 @@ static void back_up(struct host *host)
 	if (stops)
 		host_do(host, &(struct command){ DO_STOP });
 	trace("%s is backed up", host->name);
-	note_attached(host);
+	record_attached(host);
 	backup.of = host;
 	backup.id = host->id;
 	backup.last_pinned = host->last_pinned;
 	backup.was_running = !stops;
-	backup.stamp = stamp_new();
+	backup.pattern = pattern_new();
 	backup.config = copy_directory(&host->config);
 	fake_disk_crash(backup.config.disk, misses_unsynced);
 	fake_meta_crash(backup.config.meta, misses_unsynced);
 	host->has_copy = true;
 	vec_push(&copied.list, host->id);
 	if (stops) {
-		host_crash(host, BLOW_KILL);
-		host_start_shakily(host);
+		host_crash(host, FAULT_KILL);
+		host_start_with_crashes(host);
 	}
 	backup.is_torn = !stops && chance(250);
 	if (backup.is_torn)
@@ -208,7 +208,7 @@ static bool store_is_ahead(const struct ref_name *ref)
 
 	audit_read(ref, &image);
 	for (size_t sector = 0; sector < SECTORS; sector++) {
-		if (image.stamps[sector] > backup.stamp && image.stamps[sector] != STAMP_UNREADABLE)
+		if (image.patterns[sector] > backup.pattern && image.patterns[sector] != PATTERN_UNREADABLE)
 			return true;
 	}
 	return false;
@@ -222,14 +222,14 @@ static void install_backup(struct host *host, bool by_files)
 	host->config.name = host->name;
 	host->id = backup.id;
 	host->last_pinned = backup.last_pinned;
-	weather.has_damaged_disks |= backup.is_torn;
+	conditions.has_damaged_disks |= backup.is_torn;
 	if (by_files)
 		host->config.files = new_file_times();
 	for (size_t i = 0; i < backup.attached.len; i++)
-		mend_note_attached(host, &backup.attached.items[i],
-				   store_is_ahead(&backup.attached.items[i]));
+		repair_record_attached(host, &backup.attached.items[i],
+				       store_is_ahead(&backup.attached.items[i]));
 	if (chance(300))
-		weather.outage_until_ns =
+		conditions.outage_until_ns =
 			progress_excuse(chance_below(chance(300) ? 8 * NS_PER_S : NS_PER_S));
 }
 
@@ -238,24 +238,24 @@ static void restore(struct host *host)
 	if (chance(300))
 		host_do(host, &(struct command){ DO_STOP });
 	if (host->id != backup.id)
-		condemn(host->id);
-	host_crash(host, BLOW_LOSS);
+		allow_retirement(host->id);
+	host_crash(host, FAULT_LOSS);
 	install_backup(host, backup.is_torn || chance(500));
-	host_give_up(host, DUTY_MENDING);
-	host_start_shakily(host);
+	host_give_up(host, HOST_IN_REPAIR);
+	host_start_with_crashes(host);
 }
 
 static void run_twin(void *arg)
 {
 	(void)arg;
-	host_start_shakily(twin);
+	host_start_with_crashes(twin);
 	while (!twin->node)
 		fiber_wait(&twin->changed);
-	mend_misuse(twin);
+	repair_misuse(twin);
 	fiber_sleep(chance_below(2 * NS_PER_S));
 	if (!ids_have(&copied, twin->id))
-		condemn(twin->id);
-	host_crash(twin, BLOW_LOSS);
+		allow_retirement(twin->id);
+	host_crash(twin, FAULT_LOSS);
 	twin_runs = false;
 }
 
@@ -265,7 +265,7 @@ static void start_twin(void)
 
 	STR_SET(twin->name, is_renamed ? "twin" : backup.of->name);
 	install_backup(twin, by_files);
-	twin->duty = DUTY_NONE;
+	twin->state = HOST_ABANDONED;
 	if (by_files && (is_renamed || backup.was_running))
 		plain_copy = (struct plain_copy){ twin->config.disk, backup.id };
 	twin_runs = true;

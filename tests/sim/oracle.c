@@ -10,13 +10,13 @@ enum {
 };
 #define FIRST_CHOICE (UINT32_C(1) << 31)
 
-/* What stamp_either has made, numbered from FIRST_CHOICE. */
+/* What pattern_either has made, numbered from FIRST_CHOICE. */
 struct choice {
 	uint32_t a, b;
 };
 
 static uint64_t run_starts[RUNS]; /* in blocks */
-static uint32_t last_stamp;
+static uint32_t last_pattern;
 static VEC(struct choice) choices;
 
 void layout_choose(void)
@@ -48,12 +48,12 @@ size_t sector_at(uint64_t offset)
 	violation("there is data at byte %llu, where nothing was written", (unsigned long long)offset);
 }
 
-uint32_t stamp_new(void)
+uint32_t pattern_new(void)
 {
-	return ++last_stamp;
+	return ++last_pattern;
 }
 
-uint32_t stamp_either(uint32_t a, uint32_t b)
+uint32_t pattern_either(uint32_t a, uint32_t b)
 {
 	const struct choice *last = vec_last(&choices);
 
@@ -62,58 +62,58 @@ uint32_t stamp_either(uint32_t a, uint32_t b)
 	return FIRST_CHOICE + (uint32_t)choices.len - 1;
 }
 
-static bool is_choice(uint32_t stamp)
+static bool is_choice(uint32_t pattern)
 {
-	return stamp >= FIRST_CHOICE && stamp != STAMP_UNREADABLE;
+	return pattern >= FIRST_CHOICE && pattern != PATTERN_UNREADABLE;
 }
 
 bool image_is_undecided(const struct image *image, size_t sector, size_t count)
 {
-	while (count && !is_choice(image->stamps[sector + count - 1]))
+	while (count && !is_choice(image->patterns[sector + count - 1]))
 		count--;
 	return count > 0;
 }
 
 /* Two stamps in three make data that does not compress, so that packs have some weight. */
-__attribute__((no_sanitize("address", "undefined"))) static void sector_render(uint32_t stamp, size_t sector,
-									       uint8_t *out)
+__attribute__((no_sanitize("address", "undefined"))) static void sector_render(uint32_t pattern,
+									       size_t sector, uint8_t *out)
 {
-	uint64_t word = stamp ? (uint64_t)sector << 32 | stamp : 0;
-	uint64_t factor = stamp % 3 ? UINT64_C(0x9e3779b97f4a7c15) : 1;
+	uint64_t word = pattern ? (uint64_t)sector << 32 | pattern : 0;
+	uint64_t factor = pattern % 3 ? UINT64_C(0x9e3779b97f4a7c15) : 1;
 
 	for (size_t i = 0; i < WORDS; i++, word *= factor)
 		__builtin_memcpy(out + i * sizeof(word), &word, sizeof(word));
 }
 
-void stamp_render(uint32_t stamp, size_t sector, size_t count, uint8_t *out)
+void pattern_render(uint32_t pattern, size_t sector, size_t count, uint8_t *out)
 {
 	for (size_t i = 0; i < count; i++)
-		sector_render(stamp, sector + i, out + i * SECTOR_BYTES);
+		sector_render(pattern, sector + i, out + i * SECTOR_BYTES);
 }
 
 void image_render(const struct image *image, size_t sector, size_t count, uint8_t *out)
 {
 	for (size_t i = 0; i < count; i++)
-		sector_render(image->stamps[sector + i], sector + i, out + i * SECTOR_BYTES);
+		sector_render(image->patterns[sector + i], sector + i, out + i * SECTOR_BYTES);
 }
 
 void image_parse(struct image *image, size_t sector, size_t count, const uint8_t *data)
 {
 	for (size_t i = 0; i < count; i++) {
-		uint32_t *stamp = &image->stamps[sector + i];
+		uint32_t *pattern = &image->patterns[sector + i];
 		uint8_t expected[SECTOR_BYTES];
 
-		*stamp = STAMP_UNREADABLE;
+		*pattern = PATTERN_UNREADABLE;
 		if (!data)
 			continue;
-		memcpy(stamp, data + i * SECTOR_BYTES, sizeof(*stamp));
-		sector_render(*stamp, sector + i, expected);
+		memcpy(pattern, data + i * SECTOR_BYTES, sizeof(*pattern));
+		sector_render(*pattern, sector + i, expected);
 		if (memcmp(expected, data + i * SECTOR_BYTES, SECTOR_BYTES) != 0)
 			violation("sector %zu has bytes that were never written there", sector + i);
 	}
 }
 
-size_t block_parse(const uint8_t *data, uint32_t stamps[BLOCK_SECTORS])
+size_t block_parse(const uint8_t *data, uint32_t patterns[BLOCK_SECTORS])
 {
 	size_t cell = CELLS;
 	struct image image;
@@ -126,16 +126,16 @@ size_t block_parse(const uint8_t *data, uint32_t stamps[BLOCK_SECTORS])
 			cell = (word >> 32) / BLOCK_SECTORS % CELLS;
 	}
 	image_parse(&image, cell % CELLS * BLOCK_SECTORS, BLOCK_SECTORS, data);
-	memcpy(stamps, &image.stamps[cell % CELLS * BLOCK_SECTORS], BLOCK_SECTORS * sizeof(*stamps));
+	memcpy(patterns, &image.patterns[cell % CELLS * BLOCK_SECTORS], BLOCK_SECTORS * sizeof(*patterns));
 	return cell;
 }
 
-bool stamps_agree(uint32_t expected, uint32_t found)
+bool patterns_agree(uint32_t expected, uint32_t found)
 {
-	if (expected == found || expected == STAMP_UNREADABLE || found == STAMP_UNREADABLE)
+	if (expected == found || expected == PATTERN_UNREADABLE || found == PATTERN_UNREADABLE)
 		return true;
 	return is_choice(expected) && (choices.items[expected - FIRST_CHOICE].b == found ||
-				       stamps_agree(choices.items[expected - FIRST_CHOICE].a, found));
+				       patterns_agree(choices.items[expected - FIRST_CHOICE].a, found));
 }
 
 void track_reset(struct track *track, const struct image *image)
@@ -143,14 +143,14 @@ void track_reset(struct track *track, const struct image *image)
 	struct image copy = *image;
 
 	track->images.len = 0;
-	memset(track->floors, 0, sizeof(track->floors));
+	memset(track->oldest, 0, sizeof(track->oldest));
 	vec_push(&track->images, copy);
 }
 
-void track_branch(struct track *out, const struct track *from, enum floor floor)
+void track_branch(struct track *out, const struct track *from, enum guarantee guarantee)
 {
 	*out = (struct track){ 0 };
-	for (size_t i = from->floors[floor]; i < from->images.len; i++)
+	for (size_t i = from->oldest[guarantee]; i < from->images.len; i++)
 		vec_push(&out->images, from->images.items[i]);
 }
 
@@ -162,10 +162,10 @@ struct image *track_extend(struct track *track)
 	return track_latest(track);
 }
 
-void track_raise(struct track *track, enum floor floor, size_t index)
+void track_raise(struct track *track, enum guarantee guarantee, size_t index)
 {
-	for (size_t i = 0; i <= floor; i++)
-		track->floors[i] = MAX(track->floors[i], index);
+	for (size_t i = 0; i <= guarantee; i++)
+		track->oldest[i] = MAX(track->oldest[i], index);
 }
 
 /* The first sector that fits neither image, or SECTORS. */
@@ -173,45 +173,46 @@ static size_t first_misfit(const struct image *before, const struct image *after
 {
 	size_t sector = 0;
 
-	while (sector < SECTORS && (stamps_agree(before->stamps[sector], found->stamps[sector]) ||
-				    stamps_agree(after->stamps[sector], found->stamps[sector])))
+	while (sector < SECTORS && (patterns_agree(before->patterns[sector], found->patterns[sector]) ||
+				    patterns_agree(after->patterns[sector], found->patterns[sector])))
 		sector++;
 	return sector;
 }
 
 /* Of the images that fit it returns the latest, since the store may hold any image up to the true one. */
-static size_t latest_fit(const struct track *track, enum floor floor, const struct image *found,
+static size_t latest_fit(const struct track *track, enum guarantee guarantee, const struct image *found,
 			 const char *name)
 {
 	const struct image *images = track->images.items;
 	size_t last = track->images.len - 1, misfit;
 
-	for (size_t index = last + 1; index-- > track->floors[floor];) {
+	for (size_t index = last + 1; index-- > track->oldest[guarantee];) {
 		if (first_misfit(&images[index], &images[MIN(index + 1, last)], found) == SECTORS)
 			return index;
 	}
-	misfit = first_misfit(&images[track->floors[floor]], &images[last], found);
-	violation("%s fits none of images %zu to %zu: sector %zu has stamp %u, and the latest is %u", name,
-		  track->floors[floor], last, misfit, found->stamps[misfit % SECTORS],
-		  images[last].stamps[misfit % SECTORS]);
+	misfit = first_misfit(&images[track->oldest[guarantee]], &images[last], found);
+	violation("%s fits none of images %zu to %zu: sector %zu has pattern %u, and the latest is %u", name,
+		  track->oldest[guarantee], last, misfit, found->patterns[misfit % SECTORS],
+		  images[last].patterns[misfit % SECTORS]);
 }
 
-void track_check(const struct track *track, enum floor floor, const struct image *found, const char *name)
+void track_check(const struct track *track, enum guarantee guarantee, const struct image *found,
+		 const char *name)
 {
-	latest_fit(track, floor, found, name);
+	latest_fit(track, guarantee, found, name);
 }
 
-void track_settle(struct track *track, enum floor floor, const struct image *found, const char *name)
+void track_settle(struct track *track, enum guarantee guarantee, const struct image *found, const char *name)
 {
-	size_t last = track->images.len - 1, index = latest_fit(track, floor, found, name);
+	size_t last = track->images.len - 1, index = latest_fit(track, guarantee, found, name);
 	const struct image *after = &track->images.items[MIN(index + 1, last)];
 	struct image settled = *found, undecided = *found;
 
 	for (size_t sector = 0; sector < SECTORS; sector++) {
-		if (found->stamps[sector] == STAMP_UNREADABLE && track->floors[floor] == last)
-			settled.stamps[sector] = after->stamps[sector];
-		undecided.stamps[sector] =
-			is_choice(after->stamps[sector]) ? after->stamps[sector] : settled.stamps[sector];
+		if (found->patterns[sector] == PATTERN_UNREADABLE && track->oldest[guarantee] == last)
+			settled.patterns[sector] = after->patterns[sector];
+		undecided.patterns[sector] = is_choice(after->patterns[sector]) ? after->patterns[sector]
+										: settled.patterns[sector];
 	}
 	if (!track->has_copy)
 		track->images.len = index + 1;
@@ -219,6 +220,6 @@ void track_settle(struct track *track, enum floor floor, const struct image *fou
 	if (image_is_undecided(&undecided, 0, SECTORS))
 		vec_push(&track->images, undecided);
 	vec_push(&track->images, settled);
-	for (size_t i = 0; i < FLOORS; i++)
-		track->floors[i] = i <= floor ? track->images.len - 1 : MIN(track->floors[i], index);
+	for (size_t i = 0; i < GUARANTEES; i++)
+		track->oldest[i] = i <= guarantee ? track->images.len - 1 : MIN(track->oldest[i], index);
 }

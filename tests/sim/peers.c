@@ -15,7 +15,7 @@ struct exchange {
 
 static void travel(void)
 {
-	fiber_sleep(chance_below(chance(weather.store_stalls) ? 2 * NS_PER_S : 2 * NS_PER_MS));
+	fiber_sleep(chance_below(chance(conditions.store_stalls) ? 2 * NS_PER_S : 2 * NS_PER_MS));
 }
 
 static void answer_question(void *arg)
@@ -32,7 +32,7 @@ static void answer_question(void *arg)
 	rc = ops_share(exchange->peer->node, &question, &exchange->answer, &exchange->err);
 	free(question.wants.items);
 	travel();
-	if (rc == 0 && chance(weather.store_garbles))
+	if (rc == 0 && chance(conditions.store_garbles))
 		exchange->answer.data[chance_below(exchange->answer.len)] ^= 0x20;
 	latch_open(&exchange->answered, rc < 0 ? -EIO : 0);
 }
@@ -46,7 +46,7 @@ static int exchange_with(struct peer_link *link, size_t peer, const struct buf *
 	exchange->peer = &hosts[peer];
 	exchange->deadline.at_ns = world_now_ns() + timeout_ns;
 	buf_put(&exchange->question, question->data, question->len);
-	if (!exchange->peer->node || chance(weather.store_fails)) {
+	if (!exchange->peer->node || chance(conditions.store_fails)) {
 		travel();
 		return err_set(err, -EAGAIN, "the connection failed");
 	}

@@ -48,7 +48,7 @@ void progress_check(void)
 			  (double)late->since_ns / NS_PER_S);
 }
 
-void progress_await_verdict(void)
+void progress_await_slow_waits(void)
 {
 	while (find_older_than(SUSPICIOUS_NS))
 		fiber_sleep(NS_PER_S);

@@ -22,4 +22,4 @@ uint64_t progress_excuse(uint64_t for_ns);
 /* After each step of the world. */
 void progress_check(void);
 /* Waits while anything has been waiting suspiciously long, since a crash or an excuse would hide that. */
-void progress_await_verdict(void);
+void progress_await_slow_waits(void);

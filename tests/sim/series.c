@@ -2,7 +2,7 @@
 
 void series_take(struct series *series, struct model *const models[SERIES_PARTS])
 {
-	struct command command = { DO_RESERVE, series->ref, .impatient = chance(40), .wait = chance(300) };
+	struct command command = { DO_RESERVE, series->ref, .has_deadline = chance(40), .wait = chance(300) };
 	struct host *host = models[0]->home;
 	struct take *take;
 	int rc;
@@ -14,7 +14,7 @@ void series_take(struct series *series, struct model *const models[SERIES_PARTS]
 	take = NEW(struct take);
 	for (size_t i = 0; i < SERIES_PARTS; i++) {
 		command.parts[i] = models[i]->ref;
-		track_branch(&take->parts[i].track, &models[i]->track, FLOOR_ACKED);
+		track_branch(&take->parts[i].track, &models[i]->track, GUARANTEE_ACKED);
 		take->parts[i].ref = series->ref;
 	}
 	command.verb = DO_TAKE;
@@ -54,6 +54,6 @@ void series_check(struct series *series, struct host *host)
 		struct command export = { DO_EXPORT, command.parts[i], .image = &found };
 
 		expect(host_do(host, &export), 0, &export);
-		shot_check(&take->parts[i], &found);
+		snapshot_model_check(&take->parts[i], &found);
 	}
 }

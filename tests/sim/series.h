@@ -6,7 +6,7 @@
 
 /* What one attempt to take it would hold. Its index is in its labels. */
 struct take {
-	struct shot parts[SERIES_PARTS];
+	struct snapshot_model parts[SERIES_PARTS];
 	bool is_unsure; /* of the outcome, so it may come to be at any later time */
 };
 
@@ -20,5 +20,5 @@ struct series {
 void series_take(struct series *series, struct model *const models[SERIES_PARTS]);
 /* Forks the latest that the host knows of. Returns NULL if there is none, or the outcome is unknown. */
 struct take *series_restore(struct series *series, struct host *host, struct command *command);
-/* On a new host in calm weather: it is whole or absent, and no older than what was reported durable. */
+/* On a new host with no faults: it is whole or absent, and no older than what was reported durable. */
 void series_check(struct series *series, struct host *host);

@@ -33,11 +33,11 @@
 #define CPU_SECONDS_MAX 30
 #else
 #define CPU_SECONDS_MAX 5
-#define WITH_MARKS
+#define INSTRUMENTED
 #endif
 #define HUGE_HEAP_BYTES (64 * MIB)
 enum {
-	MARKS_MAX = 256,
+	COVER_POINTS_MAX = 256,
 	FAST_ZSTD_LEVEL = -5,
 	PLANTED_TRIES_MAX = 10000,
 	FAILURES_SHOWN = 10,
@@ -47,12 +47,12 @@ enum {
 static struct {
 	uint64_t digest;
 	_Atomic uint64_t started, failures; /* histories */
-	_Atomic uint64_t reached[MARKS_MAX];
+	_Atomic uint64_t reached[COVER_POINTS_MAX];
 } * shared;
 
 static uint64_t history_count = 100, first_seed = 1;
 
-#ifdef WITH_MARKS
+#ifdef INSTRUMENTED
 /* The linker sends two of the daemon's calls here, for speed; see mk/sim.mk. */
 int __real_madvise(void *start, size_t len, int advice);
 int __wrap_madvise(void *start, size_t len, int advice);
@@ -230,7 +230,7 @@ static void the_fakes_keep_the_contracts(void **state)
 	assert_true(passes_in_child(run_contracts, 1, false));
 }
 
-#ifdef WITH_MARKS
+#ifdef INSTRUMENTED
 extern const struct cover_point __start_cover_points[], __stop_cover_points[];
 
 static bool one_time_in(unsigned count)
@@ -238,28 +238,29 @@ static bool one_time_in(unsigned count)
 	return chance_below(count) == 0;
 }
 
-static void note_mark(const struct cover_point *mark)
+static void count_coverage(const struct cover_point *point)
 {
-	shared->reached[mark - __start_cover_points]++;
+	shared->reached[point - __start_cover_points]++;
 }
 
 static const struct cover_point *first_unreached(void)
 {
-	for (const struct cover_point *mark = __start_cover_points; mark < __stop_cover_points; mark++) {
-		if (!shared->reached[mark - __start_cover_points])
-			return mark;
+	for (const struct cover_point *point = __start_cover_points; point < __stop_cover_points; point++) {
+		if (!shared->reached[point - __start_cover_points])
+			return point;
 	}
 	return NULL;
 }
 
 /* It runs more histories if it has to. */
-static void histories_reach_every_marked_path(void **state)
+static void histories_reach_every_coverage_point(void **state)
 {
 	uint64_t seed = first_seed + history_count;
 
 	(void)state;
-	for (const struct cover_point *mark = __start_cover_points; mark < __stop_cover_points; mark++)
-		printf("%10" PRIu64 " times: %s\n", shared->reached[mark - __start_cover_points], mark->text);
+	for (const struct cover_point *point = __start_cover_points; point < __stop_cover_points; point++)
+		printf("%10" PRIu64 " times: %s\n", shared->reached[point - __start_cover_points],
+		       point->text);
 	for (uint64_t end = seed + PLANTED_TRIES_MAX; first_unreached() && seed < end; seed++)
 		assert_true(history_passes(seed));
 	if (first_unreached())
@@ -270,7 +271,7 @@ static void planted_bugs_are_caught(void **state)
 {
 	static const char *const bugs[] = {
 		"skipped sync", "early log reuse",	   "commit before upload", "no fence",
-		"no checksum",	"gc ignores pins",	   "reused pack address",  "unnoticed copy",
+		"no checksum",	"gc ignores GC roots",	   "reused pack address",  "unnoticed copy",
 		"unfair queue", "read-only gc reads once", "commit in doubt"
 	};
 
@@ -296,8 +297,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(histories_keep_every_promise),
 		cmocka_unit_test(a_seed_replays_exactly),
 		cmocka_unit_test(the_fakes_keep_the_contracts),
-#ifdef WITH_MARKS
-		cmocka_unit_test(histories_reach_every_marked_path),
+#ifdef INSTRUMENTED
+		cmocka_unit_test(histories_reach_every_coverage_point),
 		cmocka_unit_test(planted_bugs_are_caught),
 #endif
 	};
@@ -314,9 +315,9 @@ int main(int argc, char **argv)
 		first_seed = strtoull(argv[2], NULL, 10);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-#ifdef WITH_MARKS
-	ASSERT(__stop_cover_points - __start_cover_points <= MARKS_MAX);
-	check_on_cover = note_mark;
+#ifdef INSTRUMENTED
+	ASSERT(__stop_cover_points - __start_cover_points <= COVER_POINTS_MAX);
+	check_on_cover = count_coverage;
 	check_one_time_in = one_time_in;
 	if (*option && argc > (strcmp(option, "--replay") == 0 ? 2 : 3))
 		check_planted_bug = argv[argc - 1];

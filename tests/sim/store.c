@@ -23,7 +23,7 @@ struct object {
 	void *data;
 	size_t len;
 	uint64_t version, modified_unix_ns;
-	bool is_rotten;
+	bool is_damaged_bundle;
 };
 
 struct attempt {
@@ -118,8 +118,8 @@ bool fake_store_explains(int rc, uint64_t since_ns)
 	/* An answer may take two seconds to arrive, and a volume then keeps the failure for four until it
 	 * tries again. */
 	since_ns -= MIN(since_ns, 7 * NS_PER_S);
-	return (rc == -EACCES && weather.refusal_until_ns > since_ns) ||
-	       (rc == -ENOSPC && weather.full_until_ns > since_ns);
+	return (rc == -EACCES && conditions.refusal_until_ns > since_ns) ||
+	       (rc == -ENOSPC && conditions.full_until_ns > since_ns);
 }
 
 static bool is_refused(const struct store_request *request)
@@ -129,8 +129,9 @@ static bool is_refused(const struct store_request *request)
 		    refusals.items[i].key_hash == hash_str(request->key))
 			return true;
 	}
-	return world_now_ns() < weather.refusal_until_ns && weather.refused_verbs >> request->verb & 1 &&
-	       hash_u64(hash_str(request->key) ^ weather.refusal_salt) % 3 == 0;
+	return world_now_ns() < conditions.refusal_until_ns &&
+	       conditions.refused_verbs >> request->verb & 1 &&
+	       hash_u64(hash_str(request->key) ^ conditions.refusal_salt) % 3 == 0;
 }
 
 static void tag(const struct object *object, struct store_reply *reply)
@@ -148,7 +149,7 @@ static int get(const struct object *object, const struct store_request *request,
 		request->len ? request->len : object->len);
 	tag(object, reply);
 	if (reply->body.len && !str_starts(request->key, "probe/") &&
-	    (chance(weather.store_garbles) || (object->is_rotten && weather.bundles_rot)))
+	    (chance(conditions.store_garbles) || (object->is_damaged_bundle && conditions.damages_bundles)))
 		reply->body.data[chance_below(reply->body.len)] ^= 0x20;
 	return 0;
 }
@@ -174,7 +175,8 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	object->data = mem_dup(request->data, request->len);
 	stored_bytes += request->len - object->len;
 	object->len = request->len;
-	object->is_rotten = weather.bundles_rot && fake_store_observer.is_bundle(object->data, object->len);
+	object->is_damaged_bundle =
+		conditions.damages_bundles && fake_store_observer.is_bundle(object->data, object->len);
 	object->version = ++versions;
 	object->modified_unix_ns = loop_wall_ns(NULL);
 	tag(object, reply);
@@ -199,9 +201,9 @@ static void list(const struct store_request *request, struct store_reply *reply)
 
 static bool exceeds_quota(const struct store *store, const struct store_request *request)
 {
-	return request->verb == STORE_PUT && world_now_ns() < weather.full_until_ns &&
-	       (!weather.quota_user || weather.quota_user == store->user) &&
-	       stored_bytes + request->len > weather.quota_bytes;
+	return request->verb == STORE_PUT && world_now_ns() < conditions.full_until_ns &&
+	       (!conditions.quota_user || conditions.quota_user == store->user) &&
+	       stored_bytes + request->len > conditions.quota_bytes;
 }
 
 static int perform(const struct store *store, const struct store_request *request, struct store_reply *reply)
@@ -230,7 +232,7 @@ static int perform(const struct store *store, const struct store_request *reques
 
 static uint64_t latency_ns(void)
 {
-	return chance_below(chance(weather.store_stalls) ? 2 * NS_PER_S : 15 * NS_PER_MS);
+	return chance_below(chance(conditions.store_stalls) ? 2 * NS_PER_S : 15 * NS_PER_MS);
 }
 
 static void answer(struct attempt *attempt, int result)
@@ -291,7 +293,7 @@ static uint64_t delay_ns(struct store *store, const struct store_request *reques
 {
 	uint64_t range;
 
-	if (world_now_ns() < weather.full_until_ns && weather.quota_user == store->user && chance(150))
+	if (world_now_ns() < conditions.full_until_ns && conditions.quota_user == store->user && chance(150))
 		return chance_below(NS_PER_S);
 	if (world_now_ns() >= store->slow_until_ns || request->verb != STORE_GET ||
 	    !str_starts(request->key, PACKS_PREFIX))
@@ -307,7 +309,7 @@ void store_submit(struct store *store, struct store_op *op)
 {
 	struct attempt *attempt = op->attempt = NEW(struct attempt);
 	struct store_request *request = &attempt->request;
-	bool fails = chance(weather.store_fails), is_late = fails && chance(300);
+	bool fails = chance(conditions.store_fails), is_late = fails && chance(300);
 
 	*attempt = (struct attempt){ store, op, op->request, .loses_answer = fails && chance(500) };
 	op->reply = (struct store_reply){ 0 };
@@ -317,7 +319,7 @@ void store_submit(struct store *store, struct store_op *op)
 	request->data = request->verb == STORE_PUT ? mem_dup(request->data, request->len) : NULL;
 	if (fake_store_observer.sent)
 		fake_store_observer.sent(request);
-	if (world_now_ns() < weather.outage_until_ns || (fails && !is_late && !attempt->loses_answer)) {
+	if (world_now_ns() < conditions.outage_until_ns || (fails && !is_late && !attempt->loses_answer)) {
 		world_later(store->loop, latency_ns(), answer_failure, attempt);
 		return;
 	}

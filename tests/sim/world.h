@@ -12,11 +12,11 @@
 #include "vhost/server.h"
 
 /* Chances are in thousandths. */
-struct weather {
+struct conditions {
 	unsigned store_fails, store_garbles, store_stalls;
 	unsigned disk_fails, disk_garbles;
 	bool has_damaged_disks; /* so a read may fail */
-	bool bundles_rot;	/* the store returns hot sets' bundles damaged, every time */
+	bool damages_bundles;	/* the store returns hot sets' bundles damaged, every time */
 	bool has_sick_volume;	/* the store may refuse its packs for any time, so what needs them may wait */
 	uint64_t outage_until_ns;
 	/* Until then the store refuses a third of its keys, chosen by the salt, for this set of verbs. */
@@ -27,7 +27,7 @@ struct weather {
 	const void *quota_user; /* the one user that the quota applies to, and slows; or NULL for all */
 };
 
-extern struct weather weather;
+extern struct conditions conditions;
 extern bool world_is_verbose;
 
 /* loop.c */
@@ -66,7 +66,7 @@ bool fake_disk_is_synced(const struct disk *disk);
  * follow. */
 void fake_disk_damage(struct disk *disk);
 /* Zeroes a run of blocks written lately, whatever they hold. */
-void fake_disk_ruin(struct disk *disk);
+void fake_disk_zero_blocks(struct disk *disk);
 void fake_disk_fail_syncs(struct disk *disk);
 
 /* meta.c */

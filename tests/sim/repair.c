@@ -1,4 +1,4 @@
-#include "tests/sim/mend.h"
+#include "tests/sim/repair.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -6,19 +6,20 @@
 #include "tests/sim/audit.h"
 #include "tests/sim/model.h"
 
-struct inherited {
+struct restored_volume {
 	struct ref_name ref;
 	const struct disk *disk; /* of the data directory that has it */
 	uint64_t since_ns;
 	bool is_outdated;
 };
 
-static VEC(struct inherited) inherited;
+static VEC(struct restored_volume) restored;
 static unsigned imports;
 
-void mend_note_attached(const struct host *host, const struct ref_name *volume, bool is_outdated)
+void repair_record_attached(const struct host *host, const struct ref_name *volume, bool is_outdated)
 {
-	vec_push(&inherited, (struct inherited){ *volume, host->config.disk, world_now_ns(), is_outdated });
+	vec_push(&restored,
+		 (struct restored_volume){ *volume, host->config.disk, world_now_ns(), is_outdated });
 }
 
 /* Reading it checks that the store has every block. */
@@ -32,7 +33,7 @@ static int fork_durably(struct host *host, const struct ref_name *source)
 {
 	struct command command = { DO_FORK, *source, .wait = true };
 	struct image found;
-	int rc = weather.has_sick_volume ? 0 : host_operate(host, &command);
+	int rc = conditions.has_sick_volume ? 0 : host_operate(host, &command);
 
 	if (rc == 0 && *command.other.volume)
 		check_durable(&command.other, &found);
@@ -45,11 +46,11 @@ static void import_something(struct host *host)
 	struct command command = { DO_IMPORT, .image = &image };
 
 	snprintf(command.ref.volume, NAME_SIZE, "stray%u", ++imports);
-	image.stamps[0] = stamp_new();
+	image.patterns[0] = pattern_new();
 	if (host_operate(host, &command) != 0)
 		return;
 	check_durable(&command.ref, &found);
-	if (!stamps_agree(image.stamps[0], found.stamps[0]))
+	if (!patterns_agree(image.patterns[0], found.patterns[0]))
 		violation("the store has other bytes in %s than were imported", command.ref.volume);
 }
 
@@ -57,20 +58,20 @@ static void write_to_outdated(struct host *host, const struct ref_name *ref)
 {
 	struct vhost_server *server = host->node ? host_server(host, ref->volume) : NULL;
 
-	if (server && guest_scribble(host, server, BLOCK_SECTORS) == 0 &&
+	if (server && guest_write_untracked(host, server, BLOCK_SECTORS) == 0 &&
 	    host_operate(host, &(struct command){ DO_CHECKPOINT, *ref }) == 0)
 		violation("%s says that it stored a write to an outdated copy of %s", host->name,
 			  ref->volume);
 }
 
-void mend_misuse(struct host *host)
+void repair_misuse(struct host *host)
 {
 	const struct disk *disk = host->config.disk;
 
 	if (*host->last_pinned.volume && chance(700))
 		fork_durably(host, &host->last_pinned);
-	for (size_t i = 0; i < inherited.len && host->config.disk == disk; i++) {
-		struct inherited volume = inherited.items[i];
+	for (size_t i = 0; i < restored.len && host->config.disk == disk; i++) {
+		struct restored_volume volume = restored.items[i];
 
 		if (volume.disk != disk)
 			continue;
@@ -94,11 +95,11 @@ static bool succeeds(struct host *host, uint64_t life, struct command *command)
 /* A member has read the heads of all that it holds, unless the store refused that. */
 static void check_not_outdated(const struct host *host, const char *name)
 {
-	for (size_t i = 0; i < inherited.len; i++) {
-		const struct inherited *volume = &inherited.items[i];
+	for (size_t i = 0; i < restored.len; i++) {
+		const struct restored_volume *volume = &restored.items[i];
 
 		if (volume->disk == host->config.disk && volume->is_outdated &&
-		    volume->since_ns > weather.refusal_until_ns && strcmp(volume->ref.volume, name) == 0)
+		    volume->since_ns > conditions.refusal_until_ns && strcmp(volume->ref.volume, name) == 0)
 			violation("%s is a member, and still holds an outdated copy of %s", host->name, name);
 	}
 }
@@ -145,47 +146,47 @@ static bool drain(struct host *host, uint64_t life)
 	       expect(host_result(host, life, host_operate(host, &command)), -ESTALE, &command) == 0;
 }
 
-static bool try_to_mend(struct host *host)
+static bool try_to_repair(struct host *host)
 {
 	uint64_t life = host->life;
 
 	/* Rejoining finds out whatever has happened to the record so far. */
-	host->is_usurped = false;
+	host->has_lost_record = false;
 	if (!succeeds(host, life, &(struct command){ DO_REJOIN }) || !clear_leftovers(host, life) ||
 	    !drain(host, life) || !clear_leftovers(host, life))
 		return false;
-	trace("%s is mended", host->name);
-	for (size_t i = 0; i < inherited.len; i++) {
-		if (inherited.items[i].disk == host->config.disk)
-			inherited.items[i].disk = NULL;
+	trace("%s is repaired", host->name);
+	for (size_t i = 0; i < restored.len; i++) {
+		if (restored.items[i].disk == host->config.disk)
+			restored.items[i].disk = NULL;
 	}
-	host->duty = DUTY_SERVING;
+	host->state = HOST_SERVING;
 	waitq_wake(&host->changed);
 	return true;
 }
 
-static void look_after(void *arg)
+static void repair_when_needed(void *arg)
 {
 	struct host *host = arg;
 	const struct disk *misused = NULL;
 
 	for (;;) {
-		while (host->duty != DUTY_MENDING)
-			fiber_wait(&host->needs_mending);
+		while (host->state != HOST_IN_REPAIR)
+			fiber_wait(&host->needs_repair);
 		if (!host->node) {
 			fiber_wait(&host->changed);
 		} else if (misused != host->config.disk) {
 			misused = host->config.disk;
-			mend_misuse(host);
-		} else if (host->commands || !try_to_mend(host)) {
+			repair_misuse(host);
+		} else if (host->commands || !try_to_repair(host)) {
 			/* A user's command that is under way could still attach something. */
 			fiber_sleep(200 * NS_PER_MS);
 		}
 	}
 }
 
-void mend_begin(void)
+void repair_begin(void)
 {
 	for (size_t i = 0; i < HOSTS; i++)
-		fiber_start(fiber_loop(), look_after, &hosts[i]);
+		fiber_start(fiber_loop(), repair_when_needed, &hosts[i]);
 }

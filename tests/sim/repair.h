@@ -6,9 +6,9 @@
 
 #include "tests/sim/cluster.h"
 
-/* From now on, each host whose duty becomes DUTY_MENDING is brought back into service. */
-void mend_begin(void);
+/* From now on, each host whose duty becomes HOST_IN_REPAIR is brought back into service. */
+void repair_begin(void);
 /* The host's new data directory has this volume attached, and perhaps the store has later writes to it. */
-void mend_note_attached(const struct host *host, const struct ref_name *volume, bool is_outdated);
+void repair_record_attached(const struct host *host, const struct ref_name *volume, bool is_outdated);
 /* Waits. The first of the two steps. */
-void mend_misuse(struct host *host);
+void repair_misuse(struct host *host);
