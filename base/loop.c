@@ -202,11 +202,11 @@ static void run_watches(struct loop *loop, uint64_t sleep_ns)
 /* A poller may stop any poller, itself included, so each goes back on the list before it is called. */
 static void run_pollers(struct loop *loop)
 {
-	struct list round = { 0 };
+	struct list pending = { 0 };
 	struct poller *poller;
 
-	list_splice(&round, &loop->pollers);
-	while ((poller = list_pop(&round, struct poller, link))) {
+	list_splice(&pending, &loop->pollers);
+	while ((poller = list_pop(&pending, struct poller, link))) {
 		list_push(&loop->pollers, &poller->link);
 		WATCHDOG_RECORD(poller->poll);
 		poller->poll(poller);
@@ -226,11 +226,11 @@ static void run_tasks(struct loop *loop)
 		pthread_mutex_unlock(&loop->inbox_lock);
 	}
 	for (int pass = 0; pass < TASK_PASSES_MAX && !list_is_empty(&loop->tasks); pass++) {
-		struct list round = { 0 };
+		struct list pending = { 0 };
 		struct task *task;
 
-		list_splice(&round, &loop->tasks);
-		while ((task = list_pop(&round, struct task, link))) {
+		list_splice(&pending, &loop->tasks);
+		while ((task = list_pop(&pending, struct task, link))) {
 			WATCHDOG_RECORD(task->run);
 			task->run(task);
 		}

@@ -28,7 +28,7 @@
  * In large groups, each would wait for the others.
  */
 #define STARTS_AT_ONCE 8
-#define REAPS_PER_ROUND 4
+#define REAPS_PER_TURN 4
 /*
  * The loop polls for completions, for POLL_NS after a start, to save the time of waking up. With more ops
  * than this under way it does not, because the device stays busy while the loop wakes.
@@ -180,7 +180,7 @@ static void engine_submit(struct disk *disk, struct disk_op *op)
 /* Completes a few of the engine's finished ops. Returns whether there may be more. */
 static bool engine_reap(struct disk *disk)
 {
-	for (unsigned count = 0; count < REAPS_PER_ROUND; count++) {
+	for (unsigned count = 0; count < REAPS_PER_TURN; count++) {
 		struct disk_op *op = disk->engine->reap(disk->engine);
 
 		if (!op)

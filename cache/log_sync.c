@@ -186,16 +186,16 @@ static void release_waiters(struct log *log, struct list *waiters, uint64_t reac
 /* Calls each waiter at most once. A waiter that wants more room queues again, behind the others. */
 static void admit_waiters(struct log *log)
 {
-	struct list round = { 0 };
+	struct list pending = { 0 };
 
-	list_splice(&round, &log->room_waiters);
-	while (!list_is_empty(&round) && (log->failed || log_has_room(log, LOG_GUEST))) {
-		struct log_waiter *waiter = list_pop(&round, struct log_waiter, link);
+	list_splice(&pending, &log->room_waiters);
+	while (!list_is_empty(&pending) && (log->failed || log_has_room(log, LOG_GUEST))) {
+		struct log_waiter *waiter = list_pop(&pending, struct log_waiter, link);
 
 		waiter->done(waiter, log->failed ? -EIO : 0);
 	}
-	list_splice(&round, &log->room_waiters);
-	list_splice(&log->room_waiters, &round);
+	list_splice(&pending, &log->room_waiters);
+	list_splice(&log->room_waiters, &pending);
 }
 
 static void notifier_run(struct task *task)

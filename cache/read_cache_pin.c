@@ -23,7 +23,7 @@ void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pi
 
 static uint8_t current_pin(const struct read_cache *read_cache)
 {
-	return (uint8_t)(PIN_SET | read_cache->pin_round % PIN_SET);
+	return (uint8_t)(PIN_SET | read_cache->pin_renewals % PIN_SET);
 }
 
 bool read_cache_pin(struct read_cache *read_cache, struct block_addr addr, bool lasting)
@@ -75,7 +75,7 @@ bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
 
 void read_cache_pins_begin_renewal(struct read_cache *read_cache)
 {
-	read_cache->pin_round++;
+	read_cache->pin_renewals++;
 }
 
 static void end_stale_pins(struct read_cache *read_cache, uint32_t place)

@@ -56,7 +56,7 @@ struct read_cache {
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];
 	struct read_cache_filler fillers[QUEUES];
-	uint64_t valid_blocks, pinned_blocks, pin_round;
+	uint64_t valid_blocks, pinned_blocks, pin_renewals;
 	struct task space_taken;
 	struct timer saver;
 	struct read_cache_prefault prefault;

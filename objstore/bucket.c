@@ -256,17 +256,17 @@ static void try_hedge(struct call *call)
 	attempt_start(call, &call->hedge, slot);
 }
 
-static bool round_is_open(const struct call *call)
+static bool try_is_open(const struct call *call)
 {
 	return !call->answered && (call->first.pending || call->hedge.pending);
 }
 
 /* Waits until the round ends or due_ns comes. Returns true if it is still open, and the deadline not past. */
-static bool round_outlasts(struct call *call, uint64_t due_ns)
+static bool try_outlasts(struct call *call, uint64_t due_ns)
 {
 	struct loop *loop = call->bucket->loop;
 
-	while (round_is_open(call) && fiber_check_deadline("the store", NULL) == 0) {
+	while (try_is_open(call) && fiber_check_deadline("the store", NULL) == 0) {
 		if (loop_now_ns(loop) >= due_ns)
 			return true;
 		fiber_wait_for(&call->progress, MIN(due_ns - loop_now_ns(loop),
@@ -326,20 +326,20 @@ static void await_attempts(struct call *call)
 }
 
 /* Makes one attempt and waits for it. On the way it may hedge, and check whether the store has an outage. */
-static void run_round(struct call *call, struct fair_grant slot)
+static void run_try(struct call *call, struct fair_grant slot)
 {
 	struct health *health = &call->bucket->health;
 	uint64_t start_ns = loop_now_ns(call->bucket->loop);
 	uint64_t answers = health->of[call->direction].answers;
 
 	attempt_start(call, &call->first, slot);
-	if (round_outlasts(call, start_ns + hedge_delay_ns(call)))
+	if (try_outlasts(call, start_ns + hedge_delay_ns(call)))
 		try_hedge(call);
-	if (round_outlasts(call, start_ns + SILENCE_NS + call->request->len * SILENCE_NS_PER_BYTE) &&
+	if (try_outlasts(call, start_ns + SILENCE_NS + call->request->len * SILENCE_NS_PER_BYTE) &&
 	    health->of[call->direction].answers == answers &&
 	    (call->direction == DIRECTION_WRITE || check_finds_outage(call)))
 		health_record_silence(health, call->direction, start_ns);
-	round_outlasts(call, UINT64_MAX);
+	try_outlasts(call, UINT64_MAX);
 	attempt_abort(&call->first);
 	attempt_abort(&call->hedge);
 	await_attempts(call);
@@ -434,7 +434,7 @@ static int run_call(struct call *call, struct err *err)
 			rc = limiter_acquire(&call->bucket->limiter, call->priority, &slot);
 		if (rc < 0)
 			return give_up(call, rc, err);
-		run_round(call, slot);
+		run_try(call, slot);
 		if (call->answered && call->answered->result == 0)
 			return 0;
 		if (call->answered)

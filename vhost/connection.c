@@ -9,7 +9,7 @@
 #include "base/mem.h"
 
 /* Few, so that a front end that floods its socket cannot lengthen the loop's rounds. */
-#define MESSAGES_PER_ROUND 4
+#define MESSAGES_PER_TURN 4
 /* Ample for a front end's next message. A bad address in that time is only reported later. */
 #define REMAP_GRACE_NS (5 * NS_PER_S)
 /* A ring's start is followed by a notice of any resize. QEMU drops it if it has not finished starting. */
@@ -173,7 +173,7 @@ static void handle_waiting_message(struct connection *connection)
 
 static void read_messages(struct connection *connection)
 {
-	for (int i = 0; i < MESSAGES_PER_ROUND && !connection->ending && !connection->message_waits; i++) {
+	for (int i = 0; i < MESSAGES_PER_TURN && !connection->ending && !connection->message_waits; i++) {
 		struct err err;
 		int rc = vhost_message_receive(connection->socket.fd, &connection->message, &err);
 

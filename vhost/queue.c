@@ -17,8 +17,8 @@
  * The most that one disk may start in a round, over all its queues, before other disks have their turn.
  * Higher values would spread a round's fixed costs further, but make the other disks wait longer.
  */
-#define ROUND_REQUESTS 64
-#define ROUND_BYTES (256 * KIB)
+#define TURN_REQUESTS 64
+#define TURN_BYTES (256 * KIB)
 /* Publishing after a quarter of a round's requests lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
 /* How long an empty ring is polled. It spends CPU time to save a kick and a wake-up on the next request. */
@@ -311,7 +311,7 @@ static void serve(struct queue *queue, struct budget *budget)
 void queues_poll(struct poller *poller)
 {
 	struct connection *connection = container_of(poller, struct connection, poller);
-	struct budget budget = { ROUND_REQUESTS, ROUND_BYTES };
+	struct budget budget = { TURN_REQUESTS, TURN_BYTES };
 	struct list served = { 0 };
 	struct queue *queue;
 

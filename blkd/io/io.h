@@ -27,7 +27,7 @@ struct io {
 	/* Writes that admission has turned away, and large writes that wait to append their next slice. */
 	struct list refused_writes, sliced_writes;
 	struct timer refused_retry, next_slice;
-	uint64_t slice_rounds;
+	uint64_t slice_turns;
 
 	unsigned requests;	  /* in flight */
 	const void *last_served;  /* the attachment of the latest request; it may have been freed */

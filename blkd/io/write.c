@@ -58,12 +58,12 @@ static void retry_later(struct write *write)
 static void refused_retry_fire(struct timer *timer)
 {
 	struct io *io = container_of(timer, struct io, refused_retry);
-	struct list round = { 0 };
+	struct list pending = { 0 };
 	struct write *write;
 
 	pressure_check(io->pressure);
-	list_splice(&round, &io->refused_writes);
-	while ((write = list_pop(&round, struct write, waiter.link)))
+	list_splice(&pending, &io->refused_writes);
+	while ((write = list_pop(&pending, struct write, waiter.link)))
 		write_step(write);
 }
 
@@ -94,14 +94,14 @@ static void await_slice(struct write *write)
 static void next_slice_fire(struct timer *timer)
 {
 	struct io *io = container_of(timer, struct io, next_slice);
-	struct list round = { 0 };
+	struct list pending = { 0 };
 	struct write *write;
 
-	io->slice_rounds++;
-	list_splice(&round, &io->sliced_writes);
-	while ((write = list_pop(&round, struct write, waiter.link))) {
-		write->has_slice = write->volume->slice_round != io->slice_rounds;
-		write->volume->slice_round = io->slice_rounds;
+	io->slice_turns++;
+	list_splice(&pending, &io->sliced_writes);
+	while ((write = list_pop(&pending, struct write, waiter.link))) {
+		write->has_slice = write->volume->slice_turn != io->slice_turns;
+		write->volume->slice_turn = io->slice_turns;
 		write_step(write);
 	}
 }

@@ -8,7 +8,7 @@ enum {
 	 * A delta can have millions of entries, so it is trimmed in slices that keep a turn of the loop
 	 * short.
 	 */
-	TRIMS_PER_ROUND = 1024
+	TRIMS_PER_TURN = 1024
 };
 
 static void layer_save(struct layers *layers, struct layer *layer)
@@ -214,7 +214,7 @@ void layers_rebase(struct layers *layers, struct layer **targets, const struct m
 static void trimmer_fire(struct timer *timer)
 {
 	struct layers *layers = container_of(timer, struct layers, trimmer);
-	size_t budget = TRIMS_PER_ROUND;
+	size_t budget = TRIMS_PER_TURN;
 
 	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
 		if (budget == 0 ||

@@ -5,14 +5,14 @@
 
 enum {
 	/* A larger round keeps the visitors busier, but can add up to 1,024 steps to the backlog per page. */
-	PAGES_PER_ROUND = 256,
+	PAGES_PER_WAVE = 256,
 	/* Visits of cached pages never wait, so the walk has to let guests have a turn. */
 	PAGES_PER_TURN = 16
 };
 
-struct round {
+struct wave {
 	struct map_walk *walk;
-	struct map_step steps[PAGES_PER_ROUND];
+	struct map_step steps[PAGES_PER_WAVE];
 };
 
 static void add(struct map_walk *walk, struct map_step step)
@@ -44,26 +44,26 @@ void map_walk_descend(struct map_walk *walk, const struct map_step *step, const 
 }
 
 /* Moves the next pages from the backlog to the round, and returns how many. */
-static size_t fill_round(struct round *round)
+static size_t fill_wave(struct wave *wave)
 {
-	struct map_walk *walk = round->walk;
-	size_t most = MIN(walk->backlog.len, PAGES_PER_ROUND), count = 0;
+	struct map_walk *walk = wave->walk;
+	size_t most = MIN(walk->backlog.len, PAGES_PER_WAVE), count = 0;
 
 	if (!walk->in_order) {
 		walk->backlog.len -= most;
-		memcpy(round->steps, walk->backlog.items + walk->backlog.len, most * sizeof(*round->steps));
+		memcpy(wave->steps, walk->backlog.items + walk->backlog.len, most * sizeof(*wave->steps));
 		return most;
 	}
 	do
-		round->steps[count++] = walk->backlog.items[--walk->backlog.len];
-	while (count < most && round->steps[0].level == 0 && vec_last(&walk->backlog)->level == 0);
+		wave->steps[count++] = walk->backlog.items[--walk->backlog.len];
+	while (count < most && wave->steps[0].level == 0 && vec_last(&walk->backlog)->level == 0);
 	return count;
 }
 
 static int visit(void *arg, size_t index, struct err *err)
 {
-	struct round *round = arg;
-	int rc = round->walk->visit(round->walk, &round->steps[index], err);
+	struct wave *wave = arg;
+	int rc = wave->walk->visit(wave->walk, &wave->steps[index], err);
 
 	if ((index + 1) % PAGES_PER_TURN == 0)
 		fiber_yield();
@@ -72,12 +72,12 @@ static int visit(void *arg, size_t index, struct err *err)
 
 int map_walk_run(struct map_walk *walk, struct err *err)
 {
-	AUTO_FREE struct round *round = NEW(struct round);
+	AUTO_FREE struct wave *wave = NEW(struct wave);
 	int rc = 0;
 
-	round->walk = walk;
+	wave->walk = walk;
 	while (rc == 0 && walk->backlog.len)
-		rc = fiber_each(fill_round(round), walk->width, visit, round, err);
+		rc = fiber_each(fill_wave(wave), walk->width, visit, wave, err);
 	free(walk->backlog.items);
 	walk->backlog = (typeof(walk->backlog)){ 0 };
 	return rc;

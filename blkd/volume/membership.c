@@ -217,11 +217,11 @@ uint64_t membership_start_read(struct node *node)
 	return membership->reads_wanted = membership->reads_begun + 1;
 }
 
-int membership_wait_for_read(struct node *node, uint64_t ticket, struct err *err)
+int membership_wait_for_read(struct node *node, uint64_t read_number, struct err *err)
 {
 	int rc = 0;
 
-	while (rc == 0 && node->membership.reads_ended < ticket)
+	while (rc == 0 && node->membership.reads_ended < read_number)
 		rc = node_wait_for_store(node, &node->membership.changed, err);
 	return rc < 0 ? rc : membership_wait(node, err);
 }

@@ -29,7 +29,7 @@ int membership_check(const struct node *node, struct err *err);
 /* Starts a read of the record, so that it can run beside another request. Returns a ticket. */
 uint64_t membership_start_read(struct node *node);
 /* Waits for that read, and then does what membership_wait does. */
-int membership_wait_for_read(struct node *node, uint64_t ticket, struct err *err);
+int membership_wait_for_read(struct node *node, uint64_t read_number, struct err *err);
 /* Reads the record, but waits only briefly for it, and not at all in an outage. */
 void membership_read_briefly(struct node *node);
 

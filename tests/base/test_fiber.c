@@ -40,7 +40,7 @@ static void each_fiber_keeps_its_own_stack(void)
 {
 	size_t numbers[100];
 
-	for (int round = 0; round < 2; round++) {
+	for (int repeat = 0; repeat < 2; repeat++) {
 		for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
 			numbers[i] = i;
 			fiber_start(loop, wait_holding_a_pattern, &numbers[i]);

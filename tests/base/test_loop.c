@@ -38,7 +38,7 @@ static void stop_both_watches(struct watch *watch, uint32_t events)
 	watch_stop(loop, &watches[1]);
 }
 
-static void a_stopped_watch_is_silent_within_the_round(void)
+static void a_stopped_watch_is_silent_within_the_turn(void)
 {
 	make();
 	for (size_t i = 0; i < 2; i++) {
@@ -74,9 +74,9 @@ static void an_endless_task_starves_no_poller(void)
 	loop_defer(loop, &task);
 	poller_start(loop, &poller);
 	poller_start(loop, &poller);
-	for (unsigned round = 1; round <= 110; round++) {
+	for (unsigned turns = 1; turns <= 110; turns++) {
 		turn(loop);
-		assert_int_equal(calls, MIN(round, 100));
+		assert_int_equal(calls, MIN(turns, 100));
 	}
 	loop_free(loop);
 }
@@ -196,7 +196,7 @@ static void a_wait_outside_a_fiber_aborts_even_if_it_would_not_block(void)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(a_stopped_watch_is_silent_within_the_round),
+		rig_test(a_stopped_watch_is_silent_within_the_turn),
 		rig_test(an_endless_task_starves_no_poller),
 		rig_test(a_busy_loop_still_sees_descriptors),
 		rig_test(another_thread_wakes_and_stops_it),

@@ -60,9 +60,9 @@ static void compare(const struct stage *stage, const char *mode, const char *pat
 		CTL_OK(stage->node, "gc", "--grace", "0");
 	}
 	alone_iops = samples_take_median(&alone);
-	gauge_verdict(rig_format("%s %s, %.0fk alone; 512 MiB upload in %.1f s", mode, pattern,
-				 alone_iops / 1000, samples_take_median(&took_ms) / 1000),
-		      samples_take_median(&beside) / alone_iops, ">", 0.7);
+	gauge_check(rig_format("%s %s, %.0fk alone; 512 MiB upload in %.1f s", mode, pattern,
+			       alone_iops / 1000, samples_take_median(&took_ms) / 1000),
+		    samples_take_median(&beside) / alone_iops, ">", 0.7);
 }
 
 static void measure_mode(bool direct)

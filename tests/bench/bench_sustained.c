@@ -44,9 +44,9 @@ int main(int argc, char **argv)
 		       figure(reports[i], "latency_us.max") / 1000);
 	}
 	for (size_t i = 0; i < 2; i++)
-		gauge_verdict(rig_format("%s: %.2f times QSD; longest wait in ms", lines[i].name,
-					 figure(reports[i], "iops") / figure(reports[2], "iops")),
-			      figure(reports[i], "latency_us.max") / 1000, "<", 100);
+		gauge_check(rig_format("%s: %.2f times QSD; longest wait in ms", lines[i].name,
+				       figure(reports[i], "iops") / figure(reports[2], "iops")),
+			    figure(reports[i], "latency_us.max") / 1000, "<", 100);
 	plot_write(path, "4 KiB random writes a second, at depth 32, on a disk twice the size of the cache",
 		   lines, ARRAY_LEN(lines));
 	printf("The plot is %s.\n", path);

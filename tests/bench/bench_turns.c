@@ -67,7 +67,7 @@ static void print_longest_since_last_step(const struct node *node)
 
 static void report(const struct node *node, const char *step)
 {
-	gauge_verdict(rig_format("ms in a turn, after %s", step), longest_turn_ms(node), "<", TURN_MAX_MS);
+	gauge_check(rig_format("ms in a turn, after %s", step), longest_turn_ms(node), "<", TURN_MAX_MS);
 	print_longest_since_last_step(node);
 }
 
@@ -127,11 +127,11 @@ static void measure_delta(uint64_t len)
 	discard_all(&scatter);
 	wait_for_empty_log(node);
 	report(node, "discarding them");
-	for (int round = 0; round < 2; round++) {
+	for (int repeat = 0; repeat < 2; repeat++) {
 		write_unsent(&scatter, len);
 		run_long(node, LIST("checkpoint", "disk"));
 		wait_for_empty_log(node);
-		report(node, round ? "a checkpoint that replaces them" : "a checkpoint of them");
+		report(node, repeat ? "a checkpoint that replaces them" : "a checkpoint of them");
 	}
 	write_unsent(&scatter, len);
 	CTL_OK(node, "rm", "--force", "disk");

@@ -18,7 +18,7 @@
 
 enum {
 	BLOCKS = 256,
-	ROUNDS = 600
+	READS = 600
 };
 
 static int write_block(void *arg, size_t index, struct err *err)
@@ -29,10 +29,10 @@ static int write_block(void *arg, size_t index, struct err *err)
 	return 0;
 }
 
-static int read_block(void *arg, size_t round, struct err *err)
+static int read_block(void *arg, size_t number, struct err *err)
 {
 	AUTO_FREE uint8_t *block = mem_alloc_pages(BLOCK_BYTES);
-	size_t index = round % BLOCKS;
+	size_t index = number % BLOCKS;
 	const void *peeked;
 	uint64_t sum;
 
@@ -60,7 +60,7 @@ int disk_contract_check(struct disk *disk, struct err *err)
 	disk_expect_sync(disk, 0, BLOCKS * BLOCK_BYTES);
 	EXPECT(disk_call(disk, DISK_SYNC, NULL, 0, 0) == 0);
 	/* More ops at once than an engine takes, so that some wait in the backlog. */
-	return fiber_each(ROUNDS, ROUNDS / 2, read_block, disk, err);
+	return fiber_each(READS, READS / 2, read_block, disk, err);
 }
 
 static bool has_text(struct meta *meta, struct meta_key key, const char *text)

@@ -87,7 +87,7 @@ static void check_under_load(struct node *node, const char *(*listing)(struct no
 	node_start(node);
 	CTL_OK(node, "create", "disk", "--size", "16M");
 	model_connect(model, node_attach(node, "disk", NULL));
-	for (int round = 0; round < 3; round++) {
+	for (int repeat = 0; repeat < 3; repeat++) {
 		struct process *checks[] = { findings_start(node), findings_start(node) };
 
 		for (int runs = 0; runs < 20 && process_is_running(checks[0]); runs++)

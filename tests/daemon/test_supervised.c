@@ -65,14 +65,14 @@ static void verified_io_goes_through_twenty_restarts(void)
 
 	model_connect_for_good(bare, new_disk(node, "bare"), VHOST_BIT(VHOST_PROTOCOL_INFLIGHT));
 	model_connect_for_good(tracked, new_disk(node, "tracked"), 0);
-	for (int round = 0; round < 20; round++) {
+	for (int repeat = 0; repeat < 20; repeat++) {
 		model_run(tracked, 60);
 		model_run(bare, 60);
-		supervisor_signal(supervisor, round % 2 ? SIGTERM : SIGKILL);
+		supervisor_signal(supervisor, repeat % 2 ? SIGTERM : SIGKILL);
 		supervisor_spawn(supervisor);
-		if (round % 4 == 0) {
+		if (repeat % 4 == 0) {
 			/* This one dies at some point of its start. */
-			rig_sleep_ms(10 * round);
+			rig_sleep_ms(10 * repeat);
 			supervisor_signal(supervisor, SIGKILL);
 			supervisor_spawn(supervisor);
 		}
@@ -93,12 +93,12 @@ static void linux_under_a_qemu_that_never_reconnects_notices_nothing(void)
 	struct guest *guest = GUEST(.disks = LIST(new_disk(node, "disk")));
 
 	guest_check(guest, "head -c 256k /dev/urandom >/tmp/data");
-	for (int round = 0; round < 4; round++) {
+	for (int repeat = 0; repeat < 4; repeat++) {
 		guest_begin(guest,
 			    rig_format("dd if=/tmp/data of=/dev/vda bs=4k seek=%d oflag=direct && "
 				       "dd if=/dev/vda bs=4k skip=%d count=64 iflag=direct | cmp - /tmp/data",
-				       round, round));
-		supervisor_restart(supervisor, round % 2 ? SIGTERM : SIGKILL);
+				       repeat, repeat));
+		supervisor_restart(supervisor, repeat % 2 ? SIGTERM : SIGKILL);
 		assert_int_equal(guest_finish(guest).status, 0);
 	}
 	guest_check_no_disk_errors(guest);
@@ -190,11 +190,11 @@ static void a_kill_amid_messages_answers_each_once_or_hangs_up(void)
 		questions[i] =
 			(struct vhost_header){ i % 2 ? VHOST_USER_GET_QUEUE_NUM : VHOST_USER_GET_FEATURES,
 					       VHOST_FLAG_VERSION };
-	for (unsigned round = 0; round < 6; round++) {
+	for (unsigned repeat = 0; repeat < 6; repeat++) {
 		struct vhost_driver *driver = connect_to(node, path, firecracker);
 
 		assert_int_equal(send(driver->front.fd, questions, sizeof(questions), 0), sizeof(questions));
-		usleep(200 * round);
+		usleep(200 * repeat);
 		supervisor_restart(supervisor, SIGKILL);
 		if (is_hung_up(driver)) {
 			assert_contains(node_log(node), "died amid one of its messages");
@@ -239,7 +239,7 @@ static void the_front_end_that_had_the_disk_keeps_it(void)
 	const char *path = new_disk(node, "disk");
 	struct vhost_driver *runner = connect_to(node, path, firecracker);
 
-	for (int round = 0; round < 3; round++) {
+	for (int repeat = 0; repeat < 3; repeat++) {
 		struct vhost_driver *waiter = connect_to(node, path, firecracker);
 
 		bed_submit(waiter, 0, VIRTIO_BLK_T_IN, 0);
@@ -336,19 +336,19 @@ static int be_jailed(const char *jail, gid_t group)
 						.without_protocol = firecracker.without_protocol };
 	uint8_t written[BLOCK], back[BLOCK];
 	struct vhost_driver *driver = NULL;
-	char round;
+	char letter;
 
 	if (chroot(jail) < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setgid(group) < 0 ||
 	    setuid(NOBODY) < 0)
 		return err_sys(&why, "cannot enter the jail");
 	if (vhost_driver_open("/disk.sock", &options, &driver, &why) < 0)
 		return why.code;
-	while (read(STDIN_FILENO, &round, 1) == 1) {
-		memset(written, round, BLOCK);
+	while (read(STDIN_FILENO, &letter, 1) == 1) {
+		memset(written, letter, BLOCK);
 		if (vhost_driver_write(driver, 0, written, BLOCK, &why) < 0 ||
 		    vhost_driver_read(driver, 0, back, BLOCK, &why) < 0)
 			return why.code;
-		dprintf(STDOUT_FILENO, "%s %c\n", memcmp(written, back, BLOCK) ? "wrong" : "right", round);
+		dprintf(STDOUT_FILENO, "%s %c\n", memcmp(written, back, BLOCK) ? "wrong" : "right", letter);
 	}
 	return 0;
 }
@@ -373,13 +373,13 @@ static void another_user_in_a_chroot_can_use_its_socket(void)
 	assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
 	vmm = process_start(
 		(struct process_spec){ .argv = LIST("/proc/self/exe", jail, "4242"), .stdin_fd = ends[0] });
-	for (const char *round = "abc"; *round; round++) {
-		assert_int_equal(write(ends[1], round, 1), 1);
-		WAIT_UNTIL(strstr(process_log(vmm), rig_format("right %c", *round)));
+	for (const char *letter = "abc"; *letter; letter++) {
+		assert_int_equal(write(ends[1], letter, 1), 1);
+		WAIT_UNTIL(strstr(process_log(vmm), rig_format("right %c", *letter)));
 		assert_contains(CTL_OK(node, "info", "disk"), "set the drive's cache_type to Writeback");
-		if (*round == 'b')
+		if (*letter == 'b')
 			assert_int_equal(rename(jail, away), 0);
-		supervisor_restart(supervisor, *round == 'a' ? SIGKILL : SIGTERM);
+		supervisor_restart(supervisor, *letter == 'a' ? SIGKILL : SIGTERM);
 	}
 	assert_int_equal(rename(away, jail), 0);
 	CTL_OK(node, "attach", "disk");

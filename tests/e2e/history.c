@@ -28,12 +28,12 @@ static struct model *new_disk(struct node *node, uint64_t size_bytes, uint64_t s
 	return model;
 }
 
-static void interrupt(struct node *node, struct model *model, unsigned round)
+static void interrupt(struct node *node, struct model *model, unsigned repeat)
 {
-	switch (round % 4) {
+	switch (repeat % 4) {
 	case 1:
 		/* Every second stop skips the final checkpoint. */
-		(round % 8 == 1 ? node_stop_at_once : node_stop)(node);
+		(repeat % 8 == 1 ? node_stop_at_once : node_stop)(node);
 		node_start(node);
 		break;
 	case 3:
@@ -47,16 +47,16 @@ static void interrupt(struct node *node, struct model *model, unsigned round)
 	}
 }
 
-void history_of_restarts(struct node_spec spec, uint64_t seed, unsigned rounds)
+void history_of_restarts(struct node_spec spec, uint64_t seed, unsigned repeats)
 {
 	struct node *node = node_start(node_new(spec));
 	struct model *model = new_disk(node, 256 * MIB, seed);
 
 	/* More than the cache holds, so that what follows meets reclaim, eviction and cold reads. */
 	model_write(model, 0, 96 * MIB);
-	for (unsigned round = 0; round < rounds; round++) {
+	for (unsigned repeat = 0; repeat < repeats; repeat++) {
 		model_run(model, 1000);
-		interrupt(node, model, round);
+		interrupt(node, model, repeat);
 	}
 	model_verify(model);
 	move_to_new_node(node, spec, model);

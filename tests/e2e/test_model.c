@@ -5,13 +5,13 @@
 #include "tests/rig/rig.h"
 
 enum {
-	ROUNDS = 4
+	REPEATS = 4
 };
 
 static void on_directory(const char *const *options, uint64_t seed)
 {
 	history_of_restarts((struct node_spec){ .store = store_dir_url(), .options = options },
-			    rig_setting("SEED", seed), ROUNDS);
+			    rig_setting("SEED", seed), REPEATS);
 }
 
 static void on_s3(const char *const *options, uint64_t seed)
@@ -19,7 +19,7 @@ static void on_s3(const char *const *options, uint64_t seed)
 	struct s3_site site = minio_site("some/prefix");
 
 	history_of_restarts((struct node_spec){ .store = site.url, .env = site.env, .options = options },
-			    rig_setting("SEED", seed), ROUNDS);
+			    rig_setting("SEED", seed), REPEATS);
 }
 
 static void uring_on_a_directory(void)

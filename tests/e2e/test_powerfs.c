@@ -26,7 +26,7 @@ static void a_rename_is_atomic_and_needs_a_sync(void)
 	unsigned renamed = 0;
 
 	root = powerfs_mount(2);
-	for (int round = 0; round < 12; round++) {
+	for (int repeat = 0; repeat < 12; repeat++) {
 		shell("echo old >file; echo new >draft; sync file draft .; mv draft file");
 		powerfs_cut(NULL, SURVIVES_SOME);
 
@@ -45,7 +45,7 @@ static void overwrites_are_torn_by_the_sector(void)
 	unsigned torn = 0;
 
 	root = powerfs_mount(3);
-	for (int round = 0; round < 24; round++) {
+	for (int repeat = 0; repeat < 24; repeat++) {
 		shell("printf %08192d 0 >file; sync file .; printf %08192d 0 | tr 0 1 | "
 		      "dd of=file bs=8k iflag=fullblock conv=notrunc");
 		powerfs_cut(NULL, SURVIVES_SOME);

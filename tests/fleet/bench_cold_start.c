@@ -9,7 +9,7 @@ enum {
 	READS = 600,
 	WRITES = 200,
 	LATENCY_MS = 40,
-	ROUNDS = 3
+	REPEATS = 3
 };
 
 static struct node *node_on(struct s3_site site)
@@ -73,7 +73,7 @@ int main(void)
 	proxy_set_latency(proxy, LATENCY_MS);
 	printf("%-12s %8s %9s %14s\n", "", "seconds", "requests", "fetched/read");
 	on_demand = start_cold(proxy, "on demand", "plain", blocks);
-	for (int i = 0; i < ROUNDS; i++) {
+	for (int i = 0; i < REPEATS; i++) {
 		double seconds = start_cold(proxy, "hot set", "hot", blocks);
 
 		slowest = MAX(slowest, seconds);

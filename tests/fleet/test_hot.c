@@ -87,8 +87,8 @@ static void a_set_is_bounded_and_forgets_what_nobody_reads(void)
 	const uint64_t *blocks = start_up();
 
 	assert_int_equal(residency_of(node, "base", "hot_bytes"), 400 * KIB);
-	for (size_t round = 1; round <= 4; round++)
-		scene_boot(node, "base", blocks + READS, 40 + round);
+	for (size_t repeat = 1; repeat <= 4; repeat++)
+		scene_boot(node, "base", blocks + READS, 40 + repeat);
 	assert_int_equal(residency_of(node, "base", "hot_bytes"), 44 * SCENE_BLOCK);
 }
 

@@ -69,7 +69,7 @@ const struct vhost_target *vhost_target_connect(bool slow)
 
 void vhost_target_run(void)
 {
-	for (int round = 0; round < 3; round++)
+	for (int repeat = 0; repeat < 3; repeat++)
 		loop_turn(host.loop, 0);
 }
 

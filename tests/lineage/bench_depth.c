@@ -118,9 +118,9 @@ static void compare_depths(const char *what, struct samples *shallow, struct sam
 {
 	double base = samples_take_median(shallow), value = samples_take_median(deep);
 
-	gauge_verdict(rig_format("%s, deep over shallow (%.*f / %.*f)", what, is_rate ? 0 : 3, value,
-				 is_rate ? 0 : 3, base),
-		      value / base, is_rate ? ">" : "<", is_rate ? 0.9 : 1.1);
+	gauge_check(rig_format("%s, deep over shallow (%.*f / %.*f)", what, is_rate ? 0 : 3, value,
+			       is_rate ? 0 : 3, base),
+		    value / base, is_rate ? ">" : "<", is_rate ? 0.9 : 1.1);
 }
 
 /* On a daemon that serves the image for just this measurement. */
@@ -193,8 +193,8 @@ static void compare_first_writes(struct node *node, const struct line *deep, con
 	}
 	blkd = samples_take_median(&ours);
 	qcow2 = samples_take_median(&theirs);
-	gauge_verdict(rig_format("first 4K writes, fork over extended_l2 (%.0f / %.0f)", blkd, qcow2),
-		      blkd / qcow2, ">", 2);
+	gauge_check(rig_format("first 4K writes, fork over extended_l2 (%.0f / %.0f)", blkd, qcow2),
+		    blkd / qcow2, ">", 2);
 }
 
 int main(void)
@@ -210,8 +210,8 @@ int main(void)
 	grow(node, shallow, "shallow", 1);
 	grow(node, deep, "deep", depth);
 	printf("Grew to depth %u in %.0f s. Medians follow.\n", depth, gauge_ms_since(since_ns) / 1000);
-	gauge_verdict("requests to attach and read cold, deep", cold_requests(cluster, deep), "<",
-		      cold_requests(cluster, shallow) + 2);
+	gauge_check("requests to attach and read cold, deep", cold_requests(cluster, deep), "<",
+		    cold_requests(cluster, shallow) + 2);
 	for (unsigned i = 0; i < 2 * RUNS; i++) {
 		struct line *line = &lines[i % 2];
 		const char *fork = fork_of(node, line->last_snapshot, true);

@@ -132,12 +132,12 @@ static struct figures measure(struct node *node, const char *name, const char *s
 	time_snapshots(node, name, &figures);
 	CTL_OK(node, "checkpoint", name);
 	figures.fork_ms = time_forks(node, name);
-	gauge_verdict(rig_format("%s: snapshot, ms (one sync is %.2f)", size, figures.sync_ms),
-		      figures.snapshot_ms, "<", 2 + figures.sync_ms);
-	gauge_verdict(rig_format("%s: the guest's longest wait, ms (%.2f with no snapshot)", size,
-				 figures.control_ms),
-		      figures.stall_ms, "<", 1);
-	gauge_verdict(rig_format("%s: blkctl fork --count 1000, ms", size), figures.fork_ms, "<", 1000);
+	gauge_check(rig_format("%s: snapshot, ms (one sync is %.2f)", size, figures.sync_ms),
+		    figures.snapshot_ms, "<", 2 + figures.sync_ms);
+	gauge_check(rig_format("%s: the guest's longest wait, ms (%.2f with no snapshot)", size,
+			       figures.control_ms),
+		    figures.stall_ms, "<", 1);
+	gauge_check(rig_format("%s: blkctl fork --count 1000, ms", size), figures.fork_ms, "<", 1000);
 	return figures;
 }
 

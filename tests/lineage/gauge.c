@@ -41,7 +41,7 @@ double gauge_load(const char *socket, const char *figure, const char *const *opt
 	return value;
 }
 
-void gauge_verdict(const char *what, double value, const char *relation, double limit)
+void gauge_check(const char *what, double value, const char *relation, double limit)
 {
 	bool holds = *relation == '<' ? value <= limit : value >= limit;
 

@@ -17,4 +17,4 @@ double gauge_ms_since(uint64_t since_ns);
 /* Runs blkbench on the socket, and returns one figure of its report. */
 double gauge_load(const char *socket, const char *figure, const char *const *options);
 /* Prints a line that says whether the value is within the limit. */
-void gauge_verdict(const char *what, double value, const char *relation, double limit);
+void gauge_check(const char *what, double value, const char *relation, double limit);

@@ -59,20 +59,20 @@ static void a_snapshots_packs_are_compacted_twice_while_a_reader_carries_on(void
 	struct prng prng = { 1 };
 
 	CTL_OK(node, "checkpoint", "disk");
-	for (uint64_t round = 0; round < 2; round++) {
-		const char *snapshot = rig_format("disk@%d", (int)round);
+	for (uint64_t repeat = 0; repeat < 2; repeat++) {
+		const char *snapshot = rig_format("disk@%d", (int)repeat);
 
 		sandbox_scatter(sandbox, &prng, 50);
 		CTL_OK(node, "snapshot", snapshot, "--wait");
-		if (round)
+		if (repeat)
 			CTL_OK(node, "rm", "disk@0");
 		reader = sandbox_open(far, snapshot, replica_copy(sandbox->replica));
-		sandbox_read(reader, (4 * round + 1) * MIB, REPLICA_BLOCK);
+		sandbox_read(reader, (4 * repeat + 1) * MIB, REPLICA_BLOCK);
 		CTL_OK(far, "gc", "--grace", "0", "--dry-run");
 		WAIT_UNTIL((collect(node), cluster_stored(cluster, "packs/").bytes < 10 * MIB));
 		assert_true(cluster_stored(cluster, "moved/").count > 0);
 		/* The second round leaves the reader with stale knowledge of where the first half went. */
-		sandbox_read(reader, 0, round ? 8 * MIB : 64 * KIB);
+		sandbox_read(reader, 0, repeat ? 8 * MIB : 64 * KIB);
 		CTL_OK(far, "detach", snapshot);
 		CTL_OK(far, "drain");
 	}
@@ -153,11 +153,11 @@ static void a_scheduled_gc_runs_beside_a_writer_and_spares_its_uploads(void)
 	struct sandbox *sandbox = sandbox_create(writer, "disk", MIB, MIB);
 	struct prng prng = { 1 };
 
-	for (int round = 0; round < 20; round++) {
+	for (int repeat = 0; repeat < 20; repeat++) {
 		sandbox_scatter(sandbox, &prng, 40);
-		node_ask(writer, "PUT", rig_format("/v1/volumes/disk/snapshots/%d", round), NULL);
-		if (round)
-			node_ask(writer, "DELETE", rig_format("/v1/volumes/disk/snapshots/%d", round - 1),
+		node_ask(writer, "PUT", rig_format("/v1/volumes/disk/snapshots/%d", repeat), NULL);
+		if (repeat)
+			node_ask(writer, "DELETE", rig_format("/v1/volumes/disk/snapshots/%d", repeat - 1),
 				 NULL);
 		node_ask(collector, "POST", "/v1/volumes/disk/verify", NULL);
 	}

@@ -196,7 +196,7 @@ static void gc_uses_the_reserve_of_a_bucket_and_then_puts_it_back(void)
 
 	assert_int_equal(proxy_count(cluster->proxy, PROXY_PUT, "reserve").bytes_up, MIB);
 	disk = sandbox_create(node, "disk", MIB, MIB);
-	for (int round = 0; round < 3; round++) {
+	for (int repeat = 0; repeat < 3; repeat++) {
 		sandbox_write(disk, 0, MIB);
 		CTL_OK(node, "checkpoint", "disk");
 	}
@@ -225,7 +225,7 @@ static void gc_frees_what_a_busy_disk_overwrote_in_a_bucket_far_over_its_quota(v
 	struct sandbox *disk = sandbox_create(node, "disk", 8 * MIB, MIB);
 
 	CTL_OK(node, "checkpoint", "disk");
-	for (int round = 0; round < 2; round++) {
+	for (int repeat = 0; repeat < 2; repeat++) {
 		sandbox_write(disk, 0, 8 * MIB);
 		CTL_OK(node, "checkpoint", "disk");
 	}

@@ -313,7 +313,7 @@ static void a_restore_saves_a_hot_set_for_later_restores(void)
 static void saving_a_hot_set_gives_way_to_the_next_snapshot_of_a_series(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *writer = cluster_direct_node(cluster), *teacher = cluster_node(cluster, NULL);
+	struct node *writer = cluster_direct_node(cluster), *restorer = cluster_node(cluster, NULL);
 	struct guest guest = guest_start(writer, MIB);
 	struct proxy_rule *commit =
 		PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "heads/box", .skip = 1);
@@ -321,7 +321,7 @@ static void saving_a_hot_set_gives_way_to_the_next_snapshot_of_a_series(void)
 	const char *job;
 
 	take(writer, "box", ", \"keep\": 1, \"wait\": true");
-	job = json_text_at(node_ask(teacher, "POST", "/v1/volumes/box@memory/hot?async=true",
+	job = json_text_at(node_ask(restorer, "POST", "/v1/volumes/box@memory/hot?async=true",
 				    "{\"ranges\": [[0, 4096]]}"),
 			   "id");
 	WAIT_UNTIL(proxy_hits(commit));
@@ -329,11 +329,11 @@ static void saving_a_hot_set_gives_way_to_the_next_snapshot_of_a_series(void)
 	take(writer, "box", ", \"keep\": 1, \"wait\": true");
 	proxy_remove(commit);
 	assert_string_equal(
-		json_text_at(node_ask(teacher, "GET", rig_format("/v1/jobs/%s?wait=1m", job), NULL),
+		json_text_at(node_ask(restorer, "GET", rig_format("/v1/jobs/%s?wait=1m", job), NULL),
 			     "error.code"),
 		"fenced");
-	WAIT_UNTIL(node_count(teacher, "local_volumes") == 0);
-	check_restores(teacher, "box", saved);
+	WAIT_UNTIL(node_count(restorer, "local_volumes") == 0);
+	check_restores(restorer, "box", saved);
 	guest_stop(&guest);
 }
 

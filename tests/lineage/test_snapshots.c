@@ -45,8 +45,8 @@ static void snapshots_of_several_disks_share_one_instant_or_are_not_taken(void)
 	struct sandbox *disks[] = { sandbox_create(node, "a", 4 * KIB, 4 * KIB),
 				    sandbox_create(node, "b", 4 * KIB, 4 * KIB) };
 
-	for (unsigned round = 0, turn = 0; round < 4; round++) {
-		const char *a = rig_format("a@%u", round), *b = rig_format("b@%u", round);
+	for (unsigned repeat = 0, turn = 0; repeat < 4; repeat++) {
+		const char *a = rig_format("a@%u", repeat), *b = rig_format("b@%u", repeat);
 		struct process *snapshot = node_begin(node, LIST("snapshot", a, b));
 
 		while (process_is_running(snapshot))

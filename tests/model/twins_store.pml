@@ -68,12 +68,12 @@ inline takeover_root_delete_if(is_spare, number)
 	takeover_root_serial[number] = (is_spare -> 0 : takeover_root_serial[number])
 }
 
-inline record_set(to, new_known_to, new_limit, new_watermark, new_pins)
+inline record_set(to, new_known_to, new_limit, new_watermark, new_gc_roots)
 {
 	to.stamp_known_to = new_known_to;
 	to.counter_limit = new_limit;
 	to.watermark = new_watermark;
-	to.gc_roots = new_pins
+	to.gc_roots = new_gc_roots
 }
 
 #define record_copy(to, from) \

@@ -24,7 +24,7 @@ DEFINE_LATCHED(waited_op, struct store_op);
 
 struct race {
 	struct store *store;
-	unsigned round, winners;
+	unsigned number, winners;
 	char etag[STORE_ETAG_MAX];
 	char winning_text[32];
 };
@@ -158,8 +158,8 @@ static int race_once(void *arg, size_t index, struct err *err)
 {
 	AUTO_REPLY struct store_reply reply = { 0 };
 	struct race *race = arg;
-	AUTO_FREE char *text = str_format("round %u racer %zu", race->round, index);
-	int rc = put(race->store, "heads/raced", text, race->round ? STORE_IF_MATCH : STORE_IF_ABSENT,
+	AUTO_FREE char *text = str_format("race %u racer %zu", race->number, index);
+	int rc = put(race->store, "heads/raced", text, race->number ? STORE_IF_MATCH : STORE_IF_ABSENT,
 		     race->etag, &reply);
 
 	EXPECT(rc == 0 || rc == -ESTALE);
@@ -175,7 +175,7 @@ static int check_races(struct store *store, struct err *err)
 	AUTO_REPLY struct store_reply reply = { 0 };
 	struct race race = { .store = store };
 
-	for (; race.round < RACES; race.round++) {
+	for (; race.number < RACES; race.number++) {
 		race.winners = 0;
 		if (fiber_each(RACERS, RACERS, race_once, &race, err) < 0)
 			return -EPROTO;

@@ -74,8 +74,8 @@ int main(void)
 	calm_us = samples_take_median(&calm);
 	printf("The median p99 beside a busy reader is %.0f us. As a multiple of that:\n", calm_us);
 	for (size_t i = 0; i < ARRAY_LEN(floods); i++)
-		gauge_verdict(rig_format("p99 beside %s and a dead store", floods[i].name),
-			      samples_take_median(&stormy[i]) / calm_us, "<", 3);
+		gauge_check(rig_format("p99 beside %s and a dead store", floods[i].name),
+			    samples_take_median(&stormy[i]) / calm_us, "<", 3);
 	node_stop(node);
 	return 0;
 }

@@ -28,14 +28,14 @@ void stress_restarts(enum vhost_reconnect way, unsigned restarts)
 	struct sandbox *sandbox = sandbox_connect(node_attach(node, "disk", NULL), replica,
 						  (struct vhost_driver_options){ .reconnect = way });
 
-	for (unsigned round = 0; round < restarts; round++) {
+	for (unsigned repeat = 0; repeat < restarts; repeat++) {
 		struct proxy_rule *slow =
 			PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "packs/");
 
 		begin_cold_and_hot(sandbox, &cold_at, &hot_at);
 		sandbox_flush(sandbox);
 		WAIT_UNTIL(proxy_hits(slow) > 0);
-		(round % 2 ? node_stop_at_once : node_kill)(node);
+		(repeat % 2 ? node_stop_at_once : node_kill)(node);
 		begin_cold_and_hot(sandbox, &cold_at, &hot_at);
 		node_start(node);
 		sandbox_flush(sandbox);

@@ -169,10 +169,10 @@ static const char *const *minio_remote(const struct s3_site *site)
 			 NULL);
 }
 
-/* Runs a command after each of rclone's, with $round counting them. */
+/* Runs a command after each of rclone's, with $calls counting them. */
 static const char *between_copies(const char *command)
 {
-	return rig_format("round=0; rclone() { command rclone \"$@\"; round=$((round + 1)); %s; }", command);
+	return rig_format("calls=0; rclone() { command rclone \"$@\"; calls=$((calls + 1)); %s; }", command);
 }
 
 static void a_busy_bucket_is_copied_checked_and_restored(void)
@@ -201,7 +201,7 @@ static void a_busy_bucket_is_copied_checked_and_restored(void)
 
 	/* If the heads were copied after the packs, the newest heads would name packs that the copy lacks. */
 	shell.prelude = between_copies("blkctl checkpoint disk; "
-				       "head -c 64K /dev/urandom | blkctl import later$round - --format raw");
+				       "head -c 64K /dev/urandom | blkctl import later$calls - --format raw");
 	follow(&shell, "Copy a bucket");
 	shell.prelude = NULL;
 	assert_contains(follow(&shell, "Check a copy"), "disk@s");
@@ -237,7 +237,7 @@ static void the_check_fails_if_gc_ran_during_the_copy(void)
 	assert_contains(follow(&shell, "Check a copy"), "disk");
 
 	temp_remove(copy);
-	shell.prelude = between_copies("[ $round != 1 ] || { blkctl rm --force disk; blkctl gc --grace 0; }");
+	shell.prelude = between_copies("[ $calls != 1 ] || { blkctl rm --force disk; blkctl gc --grace 0; }");
 	follow(&shell, "Copy a bucket");
 	check = run_script(&shell, commands_under("Check a copy"));
 	assert_int_not_equal(check->status, 0);

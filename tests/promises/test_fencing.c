@@ -29,7 +29,7 @@ static void a_paused_owner_is_fenced_and_keeps_its_state_through_the_new_owners_
 	process_signal(old->process, SIGSTOP);
 	winner = take_over(new, seeded);
 	sandbox_verify(winner);
-	for (int round = 0; round < 3; round++) {
+	for (int repeat = 0; repeat < 3; repeat++) {
 		sandbox_write(winner, 0, 4 * MIB);
 		CTL_OK(new, "checkpoint", "disk");
 		CTL_OK(new, "gc", "--grace", "0");

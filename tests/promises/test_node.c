@@ -48,11 +48,11 @@ static void large_writes_beside_a_busy_disk_arrive_whole_even_across_a_kill(void
 
 	CTL_OK(node, "create", "large", "--size", "16M");
 	model_connect(large, node_attach(node, "large", NULL));
-	for (uint64_t round = 0; round < 4; round++) {
+	for (uint64_t repeat = 0; repeat < 4; repeat++) {
 		sandbox_read(small, 0, REPLICA_BLOCK);
-		model_write(large, round * (MIB + 512), 8 * MIB);
+		model_write(large, repeat * (MIB + 512), 8 * MIB);
 		sandbox_read(small, 0, REPLICA_BLOCK);
-		if (round == 2)
+		if (repeat == 2)
 			node_crash_and_restart(node);
 	}
 	model_verify(large);

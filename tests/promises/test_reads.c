@@ -97,15 +97,15 @@ static int publish_body(struct client *client, void *arg)
 	struct map_writer writer = { .pages = bed->layers->pages,
 				     .packer = packer_of(&bed->layers->packs, 0) };
 	AUTO_FREE struct map_change *changes = mem_zalloc(what->count, sizeof(*changes));
-	AUTO_FREE struct block_ptr *refs = mem_zalloc(what->count, sizeof(*refs));
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(what->count, sizeof(*ptrs));
 	struct pack_lease lease;
 	int rc;
 
 	pack_lease_take(&bed->layers->packs, &lease);
 	loop_random(client->loop, bed->data, what->count * BLOCK_BYTES);
-	rc = packer_add_blocks(&writer.packer, bed->data, what->count, refs, &client->err);
+	rc = packer_add_blocks(&writer.packer, bed->data, what->count, ptrs, &client->err);
 	for (size_t i = 0; i < what->count; i++)
-		changes[i] = (struct map_change){ (i + 1) * what->stride - 1, 1, refs[i] };
+		changes[i] = (struct map_change){ (i + 1) * what->stride - 1, 1, ptrs[i] };
 	if (rc == 0)
 		rc = map_update(&writer, &bed->root, changes, what->count, &client->err);
 	rc = map_writer_finish(&writer, rc, &client->err);

@@ -29,11 +29,11 @@ static void report_idle(const struct node *node, const char *state, struct usage
 	double percent = idle_percent(node);
 	struct usage now = usage_of(node->process);
 
-	gauge_verdict(rig_format("%s: KiB for each volume", state),
-		      ((double)now.own_bytes - (double)before.own_bytes) / KIB / VOLUMES, "<", 128);
-	gauge_verdict(rig_format("%s: threads for each volume (%d in all)", state, (int)now.threads),
-		      ((double)now.threads - (double)before.threads) / VOLUMES, "<", 0.05);
-	gauge_verdict(rig_format("%s: percent of a core when idle", state), percent, "<", 1);
+	gauge_check(rig_format("%s: KiB for each volume", state),
+		    ((double)now.own_bytes - (double)before.own_bytes) / KIB / VOLUMES, "<", 128);
+	gauge_check(rig_format("%s: threads for each volume (%d in all)", state, (int)now.threads),
+		    ((double)now.threads - (double)before.threads) / VOLUMES, "<", 0.05);
+	gauge_check(rig_format("%s: percent of a core when idle", state), percent, "<", 1);
 }
 
 /* The disks together cover as much as one alone does, so that the processor's caches favour neither. */
@@ -68,7 +68,7 @@ static void compare_busy(const struct fork_set *fork_set, const char *pattern)
 	many = samples_take_median(&iops[1]);
 	printf("4 KiB %s at depth 32: one disk %.0f IOPS at %.1f us of CPU each, %d disks %.0f at %.1f us\n",
 	       pattern, one, samples_take_median(&cpu_us[0]), BUSY, many, samples_take_median(&cpu_us[1]));
-	gauge_verdict(rig_format("%s: total of %d busy disks, to one", pattern, BUSY), many / one, ">", 0.8);
+	gauge_check(rig_format("%s: total of %d busy disks, to one", pattern, BUSY), many / one, ">", 0.8);
 }
 
 int main(void)
@@ -78,8 +78,8 @@ int main(void)
 	struct usage before;
 	struct fork_set *fork_set;
 
-	gauge_verdict("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB,
-		      "<", 64);
+	gauge_check("MiB resident in an empty daemon", (double)usage_of(node->process).resident_bytes / MIB,
+		    "<", 64);
 	base = fork_set_make_base(node, "256M");
 	/* Restart, or the volumes would reuse memory that the upload has freed, and seem to cost nothing. */
 	node_stop(node);

@@ -38,8 +38,8 @@ int main(void)
 	printf("Wrote and checkpointed %" PRIu64 " MiB in %.1f s, for %.1f s of the daemon's CPU\n",
 	       len_bytes / MIB, gauge_ms_since(start_ns) / 1000, usage_of(node->process).cpu_ms / 1000);
 	print_parts(node);
-	gauge_verdict("the heap's peak, in MiB", (double)MAX(writing_bytes, ending_bytes) / MIB, "<",
-		      (double)HEAP_BYTES_MAX / MIB);
+	gauge_check("the heap's peak, in MiB", (double)MAX(writing_bytes, ending_bytes) / MIB, "<",
+		    (double)HEAP_BYTES_MAX / MIB);
 	CTL_OK(node, "rm", "disk", "--force");
 	rig_sleep_ms(SETTLE_MS);
 	printf("After rm, the heap is %" PRIu64 " MiB\n", usage_of(node->process).heap_bytes / MIB);

@@ -68,9 +68,9 @@ int main(void)
 	compare(sides, "Random reads", read_iops);
 	map_bytes = (double)node_count(sides[1].node, "cache.map_bytes");
 	compare(sides, "Random writes, with their checkpoint", write_iops);
-	gauge_verdict("the published map, to the small budget", map_bytes / BUDGET_BYTES, ">", 10);
-	gauge_verdict("the peak of map memory, to that budget",
-		      (double)sides[0].peak_map_bytes / BUDGET_BYTES, "<", 1);
+	gauge_check("the published map, to the small budget", map_bytes / BUDGET_BYTES, ">", 10);
+	gauge_check("the peak of map memory, to that budget", (double)sides[0].peak_map_bytes / BUDGET_BYTES,
+		    "<", 1);
 	for (size_t i = 0; i < ARRAY_LEN(sides); i++)
 		node_stop(sides[i].node);
 	return 0;

@@ -81,8 +81,8 @@ static void compare(struct side sides[2])
 		       (double)node_count(node, "cache.cached_bytes") / GIB,
 		       (double)node_count(node, "unsent_bytes") / MIB, samples_take_median(&side->answer_ms),
 		       samples_take_median(&side->indexed_ms));
-		gauge_verdict("ms until a guest has read a block", samples_take_median(&side->read_ms), "<",
-			      1000);
+		gauge_check("ms until a guest has read a block", samples_take_median(&side->read_ms), "<",
+			    1000);
 	}
 }
 

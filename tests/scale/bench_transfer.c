@@ -207,8 +207,8 @@ static void report(struct bench *bench)
 		enum load plain = load < LOAD_GET ? LOAD_PUT : LOAD_GET;
 
 		if (load != plain && load != LOAD_GET_TO_FILE)
-			gauge_verdict(rig_format("%s, to %s", load_names[load], load_names[plain]),
-				      rates[load] / rates[plain], ">", 0.8);
+			gauge_check(rig_format("%s, to %s", load_names[load], load_names[plain]),
+				    rates[load] / rates[plain], ">", 0.8);
 	}
 }
 

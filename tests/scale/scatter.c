@@ -1,5 +1,5 @@
 /*
- * Requests are sent in rounds. Every few rounds, the daemon is asked about its memory while they are in
+ * Requests are sent in waves. Every few waves, the daemon is asked about its memory while they are in
  * flight.
  */
 #include "tests/scale/scatter.h"
@@ -9,7 +9,7 @@
 #define BLOCK (4 * KIB)
 enum {
 	DEPTH = 64,
-	ROUNDS_PER_LOOK = 4
+	WAVES_PER_LOOK = 4
 };
 
 static void look(struct scatter *scatter, struct client *client)
@@ -27,7 +27,7 @@ static void look(struct scatter *scatter, struct client *client)
 /* Each step is a bijection on the numbers below count. */
 static uint64_t offset_of(const struct scatter *scatter, uint64_t index)
 {
-	for (int round = 0; round < 2; round++) {
+	for (int wave = 0; wave < 2; wave++) {
 		index = (index * UINT64_C(0x9e3779b97f4a7c15) + scatter->seed) % scatter->count;
 		index ^= index >> 7;
 	}
@@ -78,17 +78,17 @@ static void visit(struct scatter *scatter, uint32_t type, uint64_t count)
 			      &(struct vhost_driver_options){ .buffer_bytes = DEPTH * BLOCK }, &driver,
 			      &err) < 0)
 		rig_fail("%s", err.text);
-	for (uint64_t round = 0; round < count / DEPTH; round++) {
+	for (uint64_t wave = 0; wave < count / DEPTH; wave++) {
 		for (size_t i = 0; i < DEPTH; i++) {
 			requests[i] =
 				(struct vhost_request){ .type = type,
-							.offset_bytes = offset_of(scatter, round * DEPTH + i),
+							.offset_bytes = offset_of(scatter, wave * DEPTH + i),
 							.len_bytes = BLOCK,
 							.data = driver->buffer + i * BLOCK };
 			submit(driver, &requests[i]);
 		}
 		vhost_driver_kick(driver, 0);
-		if (round % ROUNDS_PER_LOOK == 0)
+		if (wave % WAVES_PER_LOOK == 0)
 			look(scatter, client);
 		for (size_t i = 0; i < DEPTH; i++)
 			reap(driver);

@@ -457,7 +457,7 @@ static void libblkio_adds_buffers_while_queues_run(void)
 	     DO(SET_VRING_NUM), DO(SET_VRING_BASE), DO(SET_VRING_ADDR), DO(SET_VRING_KICK),
 	     DO(SET_VRING_CALL), DO(SET_VRING_ENABLE, 1));
 	driver->memory.region = buffer;
-	for (int round = 0; round < 2; round++) {
+	for (int repeat = 0; repeat < 2; repeat++) {
 		PLAY(&vmm, 0, DO(ADD_MEM_REG));
 		bed_check_io(driver, 0);
 		PLAY(&vmm, 0, DO(REM_MEM_REG));

@@ -185,9 +185,9 @@ static void full_blocking_descriptors_do_not_block_the_loop(void)
 	while (send(ends[1], "x", 1, MSG_DONTWAIT) == 1)
 		continue;
 	eventfd_write(full, UINT64_MAX - 1);
-	for (int round = 0; round < 2; round++) {
+	for (int repeat = 0; repeat < 2; repeat++) {
 		MUST(vhost_front_set_ring_fd(&driver->front, VHOST_USER_SET_VRING_CALL, 0,
-					     round ? ends[1] : full, &why));
+					     repeat ? ends[1] : full, &why));
 		fcntl(driver->rings[0].kick_fd, F_SETFL, 0);
 		driver_ring_arm(&driver->rings[0]);
 		bed_submit(driver, 0, VIRTIO_BLK_T_IN, 0);

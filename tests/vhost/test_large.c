@@ -188,13 +188,13 @@ static void a_split_request_fails_if_a_front_end_without_an_inflight_region_leav
 /* Shrinks either the connection's memory or memory that it has replaced, in a middle piece or the last. */
 static void shrinking_memory_ends_a_split_request_unanswered(void)
 {
-	for (unsigned round = 0; round < 4; round++) {
+	for (unsigned repeat = 0; repeat < 4; repeat++) {
 		struct ramdisk *disk = DISK();
 		struct vhost_driver *driver = DRIVER(disk, .buffer_bytes = BUFFER_BYTES);
 		struct vhost_request *request = stall_midway(disk, driver, VIRTIO_BLK_T_IN);
-		unsigned whole_pieces = 1 + round / 2;
+		unsigned whole_pieces = 1 + repeat / 2;
 
-		if (round % 2)
+		if (repeat % 2)
 			MUST(vhost_front_set_memory(&driver->front, &driver->memory, 1, &why));
 		assert_int_equal(ftruncate(driver->memory.fd,
 					   (uint8_t *)request->data + whole_pieces * PIECE - driver->mapping),
@@ -309,28 +309,28 @@ static struct {
 	struct poller poller;
 	struct ramdisk *disk;
 	unsigned seen, most;
-} rounds;
+} turns;
 
-static void count_round(struct poller *poller)
+static void count_turn(struct poller *poller)
 {
-	unsigned submitted = rounds.disk->state->submitted;
+	unsigned submitted = turns.disk->state->submitted;
 
 	(void)poller;
-	rounds.most = MAX(rounds.most, submitted - rounds.seen);
-	rounds.seen = submitted;
+	turns.most = MAX(turns.most, submitted - turns.seen);
+	turns.seen = submitted;
 }
 
 static void toggle_counting(void *disk)
 {
-	rounds.disk = disk;
-	rounds.poller.poll = count_round;
-	if (link_is_listed(&rounds.poller.link))
-		poller_stop(&rounds.poller);
+	turns.disk = disk;
+	turns.poller.poll = count_turn;
+	if (link_is_listed(&turns.poller.link))
+		poller_stop(&turns.poller);
 	else
-		poller_start(rounds.disk->host->loop, &rounds.poller);
+		poller_start(turns.disk->host->loop, &turns.poller);
 }
 
-static void a_round_has_one_first_piece_and_one_later_piece_at_most(void)
+static void a_turn_has_one_first_piece_and_one_later_piece_at_most(void)
 {
 	struct ramdisk *disk = DISK();
 	struct vhost_driver *driver = DRIVER(disk, .buffer_bytes = BUFFER_BYTES);
@@ -346,8 +346,8 @@ static void a_round_has_one_first_piece_and_one_later_piece_at_most(void)
 		assert_int_equal(bed_reap(driver, 0)->res, 0);
 	bed_let_loop_run();
 	bed_call(toggle_counting, disk);
-	assert_int_equal(rounds.seen, 8 * 4);
-	assert_in_range(rounds.most, 1, 2);
+	assert_int_equal(turns.seen, 8 * 4);
+	assert_in_range(turns.most, 1, 2);
 }
 
 int main(void)
@@ -365,7 +365,7 @@ int main(void)
 		bed_test(a_chain_may_have_up_to_four_gibibytes),
 		bed_test(a_chain_may_fill_the_largest_ring),
 		bed_test(long_chains_take_turns_and_others_pass_them),
-		bed_test(a_round_has_one_first_piece_and_one_later_piece_at_most),
+		bed_test(a_turn_has_one_first_piece_and_one_later_piece_at_most),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -143,7 +143,7 @@ static void fifty_restarts_under_load_lose_and_double_nothing(void)
 	for (int restart = 0; restart < 50; restart++) {
 		int signal = prng_one_in(&prng, 4) ? SIGTERM : SIGKILL;
 
-		for (uint64_t rounds = 1 + prng_below(&prng, 20); rounds; rounds--) {
+		for (uint64_t repeats = 1 + prng_below(&prng, 20); repeats; repeats--) {
 			refill(driver, &prng);
 			reap_some(driver);
 		}

@@ -1,9 +1,9 @@
 /*
  * Compares blkvm with QEMU's microvm: the time from starting the process to the root disk's init, and the
  * VMM's own memory. Both get the same kernel, initramfs, disk and balloon. They take turns, and the result is
- * the median of the rounds' ratios, so that a varying load affects both alike.
+ * the median of the repeats' ratios, so that a varying load affects both alike.
  *
- * Usage: bench_boot [ROUNDS]
+ * Usage: bench_boot [REPEATS]
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -20,7 +20,7 @@
 #define MARK "init-is-running"
 
 enum {
-	ROUNDS_MAX = 99,
+	REPEATS_MAX = 99,
 	OWN_MIB_MAX = 10
 };
 
@@ -104,8 +104,8 @@ static int compare(const void *a, const void *b)
 
 int main(int argc, char **argv)
 {
-	size_t rounds = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), ROUNDS_MAX) : 5;
-	double ratios[ROUNDS_MAX], median;
+	size_t repeats = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), REPEATS_MAX) : 5;
+	double ratios[REPEATS_MAX], median;
 	struct sample ours, theirs, whole;
 
 	kvm_enter(argv);
@@ -115,19 +115,19 @@ int main(int argc, char **argv)
 	whole = boot(list_join(blkvm_command(), LIST("--api-sock", temp_path("api.sock"))));
 	theirs = boot(sandbox_qemu_command(disk));
 	printf("own memory: blkvm %.1f MiB, QEMU %.1f MiB\n", whole.own_mib, theirs.own_mib);
-	for (size_t round = 0; round < rounds; round++) {
-		if (round % 2)
+	for (size_t repeat = 0; repeat < repeats; repeat++) {
+		if (repeat % 2)
 			theirs = boot(sandbox_qemu_command(disk));
 		ours = boot(blkvm_command());
-		if (round % 2 == 0)
+		if (repeat % 2 == 0)
 			theirs = boot(sandbox_qemu_command(disk));
-		ratios[round] = ours.seconds / theirs.seconds;
+		ratios[repeat] = ours.seconds / theirs.seconds;
 		printf("time to init: blkvm %.3f s, QEMU %.3f s, ratio %.2f\n", ours.seconds, theirs.seconds,
-		       ratios[round]);
+		       ratios[repeat]);
 		fflush(stdout);
 	}
-	qsort(ratios, rounds, sizeof(*ratios), compare);
-	median = (ratios[rounds / 2] + ratios[(rounds - 1) / 2]) / 2;
+	qsort(ratios, repeats, sizeof(*ratios), compare);
+	median = (ratios[repeats / 2] + ratios[(repeats - 1) / 2]) / 2;
 	printf("median ratio %.2f (goal: at most 1); own memory %.1f MiB (goal: under %d)\n", median,
 	       whole.own_mib, OWN_MIB_MAX);
 	return median <= 1 && whole.own_mib < OWN_MIB_MAX ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -3,7 +3,7 @@
  * and by a claim from a pool. Then the pause of a snapshot after the guest has changed 1 MiB, beside QEMU's
  * stop and save of the same guest to a file in memory. All data is on the node. The figures are medians.
  *
- * Usage: bench_restore [ROUNDS]
+ * Usage: bench_restore [REPEATS]
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -17,18 +17,18 @@
 #include "vmm-shim/unix.h"
 
 enum {
-	ROUNDS_MAX = 99
+	REPEATS_MAX = 99
 };
 
 struct series {
-	double seconds[ROUNDS_MAX];
+	double seconds[REPEATS_MAX];
 	size_t count;
 };
 
 static struct node *node;
 static struct series boots, small, large, claims, pauses, holds, qemu_pauses;
 
-static void note_since(struct series *series, uint64_t start_ns)
+static void record_since(struct series *series, uint64_t start_ns)
 {
 	series->seconds[series->count++] = (double)(rig_now_ns() - start_ns) / NS_PER_S;
 }
@@ -64,7 +64,7 @@ static struct sandbox boot(const char *memory, struct series *series)
 
 	sandbox_await_boot(&box);
 	if (series)
-		note_since(series, start_ns);
+		record_since(series, start_ns);
 	return box;
 }
 
@@ -75,7 +75,7 @@ static void restore(const char *name, struct series *series)
 
 	BLKVM_OK(&box, "exec", "true");
 	if (series)
-		note_since(series, start_ns);
+		record_since(series, start_ns);
 	sandbox_halt(&box);
 }
 
@@ -95,7 +95,7 @@ static void claim(const struct sandbox *pool)
 	struct sandbox box = pool_claim(pool);
 
 	BLKVM_OK(&box, "exec", "true");
-	note_since(&claims, start_ns);
+	record_since(&claims, start_ns);
 	sandbox_halt(&box);
 	pool_await_ready(pool, 2);
 }
@@ -150,7 +150,7 @@ static void pause_qemu(void)
 	tell_qemu(monitor, "{'execute': 'stop'}", "return");
 	tell_qemu(monitor, rig_format("{'execute': 'migrate', 'arguments': {'uri': 'exec:cat >%s'}}", file),
 		  "completed");
-	note_since(&qemu_pauses, start_ns);
+	record_since(&qemu_pauses, start_ns);
 	fclose(monitor);
 	process_stop(qemu, SIGTERM);
 	unlink(file);
@@ -176,7 +176,7 @@ static bool judge(void)
 
 int main(int argc, char **argv)
 {
-	size_t rounds = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), ROUNDS_MAX) : 3;
+	size_t repeats = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), REPEATS_MAX) : 3;
 	struct sandbox pool;
 
 	kvm_enter(argv);
@@ -185,7 +185,7 @@ int main(int argc, char **argv)
 	CTL_OK(node, "snapshot", "root@clean");
 	prepare("small", "256M");
 	prepare("large", "2G");
-	for (size_t round = 0; round < rounds; round++) {
+	for (size_t repeat = 0; repeat < repeats; repeat++) {
 		struct sandbox box = boot("256M", &boots);
 
 		pause_blkvm(&box);
@@ -193,11 +193,11 @@ int main(int argc, char **argv)
 		restore("small", &small);
 		restore("large", &large);
 		pause_qemu();
-		printf("round %zu of %zu is done\n", round + 1, rounds);
+		printf("repeat %zu of %zu is done\n", repeat + 1, repeats);
 		fflush(stdout);
 	}
 	pool = pool_start(node, "small", 2);
-	for (size_t round = 0; round < rounds; round++)
+	for (size_t repeat = 0; repeat < repeats; repeat++)
 		claim(&pool);
 	sandbox_stop(&pool);
 	return judge() ? EXIT_SUCCESS : EXIT_FAILURE;

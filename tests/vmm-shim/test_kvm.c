@@ -183,9 +183,9 @@ static void outlives_its_daemon(const struct sandbox *box, struct node *node)
 						   "work one & work two; wait $!")));
 
 	for (int kills = 0; kills <= 2; kills++) {
-		size_t rounds = count_lines(process_log(load));
+		size_t lines = count_lines(process_log(load));
 
-		WAIT_UNTIL(count_lines(process_log(load)) >= rounds + 3 || !process_is_running(load));
+		WAIT_UNTIL(count_lines(process_log(load)) >= lines + 3 || !process_is_running(load));
 		if (kills < 2) {
 			node_kill(node);
 			node_start(node);

@@ -75,7 +75,7 @@ static void ignore(void *owner)
 	(void)owner;
 }
 
-static void note_failure(void *owner, const struct err *err)
+static void record_failure(void *owner, const struct err *err)
 {
 	(void)owner;
 	why = *err;
@@ -97,7 +97,7 @@ static struct pager *load(struct image *image, struct ram *ram, const struct ima
 	config.image = image;
 	config.faults = &faults;
 	config.finished = config.tick = ignore;
-	config.failed = note_failure;
+	config.failed = record_failure;
 	MUST(pager_new(&config, &pager, &why));
 	MUST(pager_start(pager, &why));
 	return pager;

@@ -17,7 +17,7 @@
 
 enum {
 	/* More rounds would shorten the pause of a busy guest, but write its busiest pages more often. */
-	ROUNDS_MAX = 8,
+	PASSES_MAX = 8,
 	/* With only this many dirty pages, 512 KiB, another round would hardly shorten the pause. */
 	FEW_PAGES = 128,
 };
@@ -136,7 +136,7 @@ static int copy_early(struct capture *capture, struct err *err)
 {
 	uint64_t before = UINT64_MAX;
 
-	for (unsigned round = 0; round < ROUNDS_MAX; round++) {
+	for (unsigned pass = 0; pass < PASSES_MAX; pass++) {
 		int rc = gather_dirty(capture, err);
 		uint64_t count = pageset_count(&capture->image.dirty);
 
