@@ -12,7 +12,8 @@ enum {
 	/* The size of sun_path. */
 	SOCKET_PATH_SIZE = 108,
 	/*
-	 * The most that one command makes. These bound its memory, and what it appends under one reservation.
+	 * The most that one command makes. These bound its memory, and what it appends under one log
+	 * reservation.
 	 */
 	FORKS_MAX = 10000,
 	SNAPSHOTS_AT_ONCE_MAX = 64,

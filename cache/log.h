@@ -89,7 +89,7 @@ void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value);
 void log_catalogue_erase(struct log *log, uint64_t key);
 /* Drops a record without logging an erasure, so it may reappear after a restart. */
 void log_catalogue_forget(struct log *log, uint64_t key);
-/* Visits the records in order of key. The visitor must not put records. */
+/* Visits the records in order of key. The callback must not put records. */
 void log_catalogue_each(struct log *log, void (*visit)(void *arg, uint64_t key, struct reader value),
 			void *arg);
 /* False if the catalogue would take so much of the log that no new volume or snapshot should be made. */

@@ -397,8 +397,8 @@ void log_append_init(struct log *log)
 
 	/*
 	 * The reserve lets reclaim move the whole of a log that is all alive. Moving a full segment can cost
-	 * two more header blocks than it had, which is the second term. The first is room for one round and
-	 * for catalogue records, and the third is a margin that grows with the log.
+	 * two more header blocks than it had, which is the second term. The first is room for a reclaim round
+	 * and for catalogue records, and the third is a margin that grows with the log.
 	 */
 	log->reserve_segments = 4 + 2 * segments / blocks + segments / 128;
 	/*

@@ -1,6 +1,6 @@
 /*
- * Cache pins. A pin is a flag with the round in which it was last set, and a renewal ends the pins of earlier
- * rounds. There are no counts, which could go wrong as blocks come and go.
+ * Cache pins. A pin is a flag with the number of the renewal in which it was last set, and a renewal ends the
+ * pins of earlier ones. There are no counts, which could go wrong as blocks come and go.
  */
 #include "cache/read_cache_state.h"
 

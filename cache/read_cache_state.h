@@ -11,7 +11,7 @@ enum read_cache_queue {
 	QUEUES
 };
 
-/* The flags of a slot's pin. The bits below them hold the round of renewal in which it was set. */
+/* The flags of a slot's pin. The bits below them hold the number of the renewal in which it was set. */
 enum {
 	PIN_SET = 0x40,
 	PIN_LASTING = 0x80

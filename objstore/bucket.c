@@ -1,9 +1,9 @@
 /*
- * Runs one request to the store on the caller's fiber. A call is a series of rounds, until the store answers
- * or the deadline passes. A round is one attempt, or two if a slow read is hedged. "Not found", "condition
+ * Runs one request to the store on the caller's fiber. A call is a series of tries, until the store answers
+ * or the deadline passes. A try is one attempt, or two if a slow read is hedged. "Not found", "condition
  * failed" and "out of range" count as answers, and anything else but success is a failure.
  *
- * A round always waits for its attempts to finish, aborting them if need be, so no operation outlives the
+ * A try always waits for its attempts to finish, aborting them if need be, so no operation outlives the
  * call that made it.
  */
 #include "objstore/bucket.h"
@@ -261,7 +261,7 @@ static bool try_is_open(const struct call *call)
 	return !call->answered && (call->first.pending || call->hedge.pending);
 }
 
-/* Waits until the round ends or due_ns comes. Returns true if it is still open, and the deadline not past. */
+/* Waits until the try ends or due_ns comes. Returns true if it is still open, and the deadline not past. */
 static bool try_outlasts(struct call *call, uint64_t due_ns)
 {
 	struct loop *loop = call->bucket->loop;

@@ -65,7 +65,7 @@ struct connection {
 	struct device_state device_state;
 
 	struct list queues;
-	struct list busy_queues; /* the queues that poller looks at in each round of the loop */
+	struct list busy_queues; /* the queues that poller looks at in each turn of the loop */
 	struct poller poller;
 
 	/*

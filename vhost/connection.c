@@ -8,7 +8,7 @@
 #include "base/check.h"
 #include "base/mem.h"
 
-/* Few, so that a front end that floods its socket cannot lengthen the loop's rounds. */
+/* Few, so that a front end that floods its socket cannot lengthen the loop's turns. */
 #define MESSAGES_PER_TURN 4
 /* Ample for a front end's next message. A bad address in that time is only reported later. */
 #define REMAP_GRACE_NS (5 * NS_PER_S)

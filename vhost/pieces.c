@@ -1,7 +1,7 @@
 /*
  * Splits a request that is too large for one vhost_io into pieces, on the loop's thread. A request has one
- * piece under way at a time, and a connection continues one request in each round of the loop. So neither the
- * daemon's memory nor the length of a round depends on a request's size. The pieces point into guest memory,
+ * piece under way at a time, and a connection continues one request in each turn of the loop. So neither the
+ * daemon's memory nor the length of a turn depends on a request's size. The pieces point into guest memory,
  * and no data is copied.
  *
  * To the ring it stays one request. It remains in the in-flight region, and keeps its queue from stopping,

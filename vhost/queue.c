@@ -1,6 +1,6 @@
 /*
  * Fetches requests from queues and publishes their completions, on the loop's thread. A kick or a completion
- * makes a queue busy. It is then polled in each round of the loop, with kicks turned off, until it has been
+ * makes a queue busy. It is then polled in each turn of the loop, with kicks turned off, until it has been
  * idle for a while. Completions are published in batches.
  *
  * A queue stops only when it has drained. So the position of its next request is always used.idx plus the
@@ -14,12 +14,12 @@
 #include "base/mem.h"
 
 /*
- * The most that one disk may start in a round, over all its queues, before other disks have their turn.
- * Higher values would spread a round's fixed costs further, but make the other disks wait longer.
+ * The most that one disk may start in a turn of the loop, over all its queues, before others are served.
+ * Higher values would spread a turn's fixed costs further, but make the other disks wait longer.
  */
 #define TURN_REQUESTS 64
 #define TURN_BYTES (256 * KIB)
-/* Publishing after a quarter of a round's requests lets the guest refill the ring while we work on. */
+/* Publishing after a quarter of a turn's requests lets the guest refill the ring while we work on. */
 #define PUBLISH_BATCH 16
 /* How long an empty ring is polled. It spends CPU time to save a kick and a wake-up on the next request. */
 #define POLL_NS (64 * NS_PER_US)
@@ -183,7 +183,7 @@ static int start_long_chain(struct queue *queue, uint16_t head, struct budget *b
 {
 	AUTO_FREE struct iovec *iov = NULL;
 
-	budget->bytes = 0; /* walking so long a chain is enough work for one round */
+	budget->bytes = 0; /* walking so long a chain is enough work for one turn */
 	if (queue->connection->long_request)
 		return -EBUSY;
 	iov = mem_alloc(CHAIN_LONG_MAX * sizeof(*iov));
@@ -315,7 +315,7 @@ void queues_poll(struct poller *poller)
 	struct list served = { 0 };
 	struct queue *queue;
 
-	/* Queues that the budget did not reach come first in the next round. */
+	/* Queues that the budget did not reach come first in the next turn. */
 	while (budget.requests && budget.bytes &&
 	       (queue = list_pop(&connection->busy_queues, struct queue, busy))) {
 		list_push(&served, &queue->busy);

@@ -8,7 +8,7 @@
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
 
 enum {
-	/* Requests prefetched at once: enough to overlap their cache misses, and half of a round's budget. */
+	/* Requests prefetched at once: enough to overlap their cache misses, and half of a turn's budget. */
 	PREFETCH_MAX = 32
 };
 

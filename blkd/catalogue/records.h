@@ -20,7 +20,8 @@ enum catalogue_kind {
 	CATALOGUE_TEMPLATE = 'T',
 };
 
-/* What lets a node tell whether its data directory is the one that the store knows; see volume/membership.h.
+/*
+ * What lets a node tell whether its data directory is the one that the store knows; see volume/membership.h.
  */
 struct identity {
 	uint64_t stamp;		/* of the last write of the node's record that is known to have landed */
@@ -104,7 +105,7 @@ struct saved {
 	};
 };
 
-/* Appends the record in place of any earlier one with its key. The fiber needs a reservation in the log. */
+/* Appends the record in place of any earlier one with its key. The fiber needs a log reservation. */
 void catalogue_put(struct log *log, const struct saved *record);
 /*
  * Fills in all of *out but the key. Returns -EBADMSG if the record is malformed, and -EPROTO, with a

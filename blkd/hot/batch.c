@@ -1,6 +1,6 @@
 /*
  * Requests are submitted together before any is waited for, so that their round trips to the store overlap. A
- * lookup takes one such round for each level of the map.
+ * lookup takes one such wave of requests for each level of the map.
  */
 #include "blkd/hot/batch.h"
 

@@ -10,11 +10,14 @@
 /* The slowest pace, about 8 MB/s. It keeps a poor estimate from stopping a guest that still has room. */
 #define PACED_BLOCK_MAX_NS (500 * NS_PER_US)
 enum {
-	/* One volume can fill at most 15/16 of the log space that the others leave, so they can still write.
+	/*
+	 * One volume can fill at most 15/16 of the log space that the others leave, so they can still write.
 	 */
 	SHARE_OF_THE_REST = 15,
-	/* The time between the uploads of two checkpoints grows with their size, and is taken to be 1 s for 4
-	 * GB. */
+	/*
+	 * The time between the uploads of two checkpoints grows with their size, and is taken to be 1 s for 4
+	 * GB.
+	 */
 	TURNAROUND_BYTES_PER_NS = 4
 };
 
@@ -48,7 +51,8 @@ static uint64_t room_in_deltas(const struct io *io, uint64_t own)
 	return own / BLOCK_BYTES * (limit - used) / used * BLOCK_BYTES + 1;
 }
 
-/* The dirty limit bounds what the store lacks, and an uploaded pack is of no use there until a head names it.
+/*
+ * The dirty limit bounds what the store lacks, and an uploaded pack is of no use there until a head names it.
  */
 static uint64_t unnamed_bytes(const struct volume *volume)
 {
@@ -109,8 +113,10 @@ bool admission_allows(struct io *io, struct volume *volume, uint64_t len)
 	uint64_t now_ns = loop_now_ns(io->loop), uploads_ns, reclaim_ns;
 
 	room = MIN(room, under_limit);
-	/* Rather than push pinned blocks out of the read cache, wait for uploads and reclaim to shrink the
-	 * log. */
+	/*
+	 * Rather than push pinned blocks out of the read cache, wait for uploads and reclaim to shrink the
+	 * log.
+	 */
 	if (read_cache_pins_are_crowded(io->layers->cache->read_cache) && !store_is_failing(io) &&
 	    (own >= LIGHT_WRITER_BYTES || usage.reclaiming))
 		room = 0;

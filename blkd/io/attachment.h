@@ -44,14 +44,14 @@ struct attachment *attachment_new(struct io *io, const struct ref_name *name);
 int attachment_serve(struct attachment *attachment, struct err *err);
 /* Serves it anew, with the volume's present size. No front end may be connected. */
 int attachment_restart(struct attachment *attachment, struct err *err);
-/* Puts its catalogue record. The fiber needs a reservation in the log. */
+/* Puts its catalogue record. The fiber needs a log reservation. */
 void attachment_save(struct attachment *attachment);
 void attachment_free(struct attachment *attachment);
 /* Erases and frees every attachment, before any is served. May wait for room in the log. */
 void attachments_drop_all(struct io *io);
 /*
- * Erases its record, for which the fiber needs a reservation. Then waits until the socket is closed and the
- * requests have ended, and frees it. Requests that still wait for the store after two seconds are failed.
+ * Erases its record, for which the fiber needs a log reservation. Then waits until the socket is closed and
+ * the requests have ended, and frees it. Requests that still wait for the store after two seconds are failed.
  */
 void attachment_close(struct attachment *attachment);
 /* The attachment may be NULL. */

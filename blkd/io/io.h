@@ -19,7 +19,7 @@ struct io {
 	bool is_stopping;
 	struct list parked; /* requests that came while it was stopping */
 
-	/* Reads of one block, gathered during a round of the loop to be looked up together. */
+	/* Reads of one block, gathered during a turn of the loop to be looked up together. */
 	struct list small_reads;
 	size_t small_read_count;
 	struct task read_starter;

@@ -69,7 +69,7 @@ static void refused_retry_fire(struct timer *timer)
 
 /*
  * Appending a MiB takes as long as hundreds of reads. So while other disks are busy, a large write appends
- * only one slice in each round of the loop.
+ * only one slice in each turn of the loop.
  */
 static bool is_sliced(const struct write *write)
 {

@@ -26,7 +26,7 @@ enum {
 	PACKS_PER_BUILD = 24,
 	PACKS_PER_NODE = 28,
 	READS_PER_PACK = 8,   /* reads in flight while one pack is filled */
-	RUN_BLOCKS = 32,      /* the most that builds copy in one round of the loop: 128 KiB */
+	RUN_BLOCKS = 32,      /* the most that builds copy in one turn of the loop: 128 KiB */
 	STEPS_PER_TURN = 256, /* between yields; fewer delay guests less, and slow the build */
 	MERGE_TRIES = 3,      /* reads of a block that seems damaged, before it is published as lost */
 	CHANGES_FREED_INLINE_MAX = 256 * 1024, /* unmapping more would hold up guests for milliseconds */
@@ -36,7 +36,7 @@ enum {
 struct builds {
 	struct waitq changed; /* woken when a build ends, or gives back memory */
 	unsigned packing;     /* packs that hold a turn, while they are filled or uploaded */
-	/* The time of the loop's last round in which builds copied blocks, and how many they copied. */
+	/* The time of the loop's last turn in which builds copied blocks, and how many they copied. */
 	uint64_t copied_ns, copied_blocks;
 };
 
@@ -107,7 +107,7 @@ static int read_blocks(struct pack_contents *contents, size_t first, size_t coun
 			  contents->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
 }
 
-/* All builds together copy one run in each round of the loop, so that guests' requests come in between. */
+/* All builds together copy one run in each turn of the loop, so that guests' requests come in between. */
 static void pace_copy(struct builds *builds, struct loop *loop, size_t blocks)
 {
 	while (builds->copied_ns == loop_now_ns(loop) && builds->copied_blocks >= RUN_BLOCKS)
@@ -437,7 +437,7 @@ static int build_run(struct build *build, struct err *err)
 static bool choose_targets(struct build *build, struct layer *layer)
 {
 	/*
-	 * Each target gets a catalogue record, and all must fit in one reservation of the log, however small
+	 * Each target gets a catalogue record, and all must fit in one log reservation, however small
 	 * its segments.
 	 */
 	size_t limit = MIN(TARGETS_MAX, build->layers->cache->space.segment_blocks * 8);

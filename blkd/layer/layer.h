@@ -38,8 +38,10 @@ struct layer {
 	unsigned refcount;
 	bool frozen, building, is_saved;
 	bool was_shared; /* a snapshot or a fork has used it */
-	/* Until it is shared, no other map has blocks of this node's packs from this counter up. 0 if
-	 * unknown. */
+	/*
+	 * Until it is shared, no other map has blocks of this node's packs from this counter up. 0 if
+	 * unknown.
+	 */
 	uint64_t private_from;
 	struct protection protection;
 };
@@ -64,7 +66,7 @@ struct layers {
 
 void layers_init(struct layers *layers);
 
-/* Each of these three returns a layer with a reference. The last two need a reservation in the log. */
+/* Each of these three returns a layer with a reference. The last two need a log reservation. */
 struct layer *layer_new_root(struct layers *layers, const struct map_root *root);
 struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint64_t key_id);
 /*
@@ -72,7 +74,7 @@ struct layer *layer_new_active(struct layers *layers, struct layer *parent, uint
  * the volume before it waits.
  */
 struct layer *layer_freeze(struct layers *layers, struct layer **active);
-/* Puts the layer's record unless it has one, so that another record can refer to it. Needs a reservation. */
+/* Puts the layer's record unless it has one, so that other records can name it. Needs a log reservation. */
 void layer_ensure_saved(struct layers *layers, struct layer *layer);
 
 static inline struct layer *layer_incref(struct layer *layer)
@@ -99,7 +101,7 @@ bool layer_forks(const struct layer *layer);
 /* The bytes that the layer and its unpublished ancestors have in the log, and when the oldest was written. */
 uint64_t layer_unsent_bytes(const struct layer *layer, uint64_t *since_ns);
 
-/* For build.c: the targets, each an ancestor of the next, now have these maps. Needs a reservation. */
+/* For build.c: the targets, each an ancestor of the next, now have these maps. Needs a log reservation. */
 void layers_rebase(struct layers *layers, struct layer **targets, const struct map_root *roots, size_t count);
 
 /* Makes a frozen layer from its record, replays its writes, and returns it with a reference. */

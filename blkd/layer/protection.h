@@ -70,12 +70,14 @@ void protection_after_restart(struct protections *all);
 struct layer *protection_find_gc_root(const struct protections *all, const struct map_root *root,
 				      uint64_t min_id);
 
-/* Adds the GC roots that are needed now to the record. protection_end_write follows the attempt to write it.
+/*
+ * Adds the GC roots that are needed now to the record. protection_end_write follows the attempt to write it.
  */
 void protection_begin_write(struct protections *all, struct node_record *record);
 void protection_end_write(struct protections *all, bool has_landed);
 
-/* Whether the record must be written before this commit is sent. If so, the next write has what is lacking.
+/*
+ * Whether the record must be written before this commit is sent. If so, the next write has what is lacking.
  */
 bool protection_blocks_commit(struct protections *all, const struct commit_scope *scope);
 /* The commit has landed, and the node still owns the head. */

@@ -546,7 +546,7 @@ struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t me
 		.meta = meta,
 		.fetcher = fetcher,
 		/*
-		 * Eviction runs only after a round, so leave a quarter for the pages that arrive within one.
+		 * Eviction runs only after a turn, so leave a quarter for the pages that arrive within one.
 		 */
 		.memory_budget = memory_budget / 4 * 3,
 		.disk_budget = disk_budget,

@@ -2,7 +2,7 @@
  * The page cache. Map pages are kept in memory within a budget. One that is not there is loaded from RocksDB,
  * or else fetched. Everything here belongs to the thread of the loop that called pages_open.
  *
- * A page stays in memory until the loop's round ends. To use one for longer, such as across a wait, take a
+ * A page stays in memory until the loop's turn ends. To use one for longer, such as across a wait, take a
  * reference.
  */
 #pragma once

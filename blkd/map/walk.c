@@ -1,10 +1,10 @@
-/* The walk goes in rounds. Each takes pages off the top of the backlog, and visits them in parallel. */
+/* The walk goes in waves. Each takes pages off the top of the backlog, and visits them in parallel. */
 #include "blkd/map/walk.h"
 
 #include <string.h>
 
 enum {
-	/* A larger round keeps the visitors busier, but can add up to 1,024 steps to the backlog per page. */
+	/* A larger wave keeps more fibers busy, but can add up to 1,024 steps to the backlog per page. */
 	PAGES_PER_WAVE = 256,
 	/* Visits of cached pages never wait, so the walk has to let guests have a turn. */
 	PAGES_PER_TURN = 16
@@ -43,7 +43,7 @@ void map_walk_descend(struct map_walk *walk, const struct map_step *step, const 
 	}
 }
 
-/* Moves the next pages from the backlog to the round, and returns how many. */
+/* Moves the next pages from the backlog to the wave, and returns how many. */
 static size_t fill_wave(struct wave *wave)
 {
 	struct map_walk *walk = wave->walk;

@@ -20,7 +20,7 @@ static void gather(void *arg, const struct snapshot *snapshot, bool durable)
 
 /*
  * Applies the volume's retention. The newest snapshot always stays, and an attached one stays until a later
- * round.
+ * automatic snapshot is taken.
  */
 static int drop_oldest(struct volume *volume, const struct ref_name *newest, struct err *err)
 {

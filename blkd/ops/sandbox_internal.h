@@ -14,11 +14,11 @@ int each_part(struct node *node, const struct ref_name *ref,
 /* Describes the sandbox snapshot that has just been taken, from its pending changes. Never waits. */
 void sandbox_describe_new(const struct volume *volume, const struct snapshot *manifest,
 			  struct sandbox_item *out);
-/* Ends the reservation that ops_sandbox_reserve made, if there is one. */
+/* Ends ops_sandbox_reserve's reservation of the name, if there is one. */
 void sandbox_end_reservation(struct volume *volume);
 /*
- * Ends a reservation that has run out. Then, if the sandbox snapshot is unused and holds nothing of value,
- * starts its removal and returns true. Never waits.
+ * Ends a reservation of the name that has run out. Then, if the sandbox snapshot is unused and holds nothing
+ * of value, starts its removal and returns true. Never waits.
  */
 bool sandbox_tidy(struct volume *volume);
 /* After a restart, drops the records of a snapshot that a crash interrupted. */

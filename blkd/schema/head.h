@@ -47,7 +47,7 @@ struct head {
 	uint64_t snapshot_count;
 };
 
-/* The body alone, without the envelope. Catalogue records contain it too. */
+/* The body alone, without magic, version and checksum. Catalogue records contain it too. */
 void head_encode(struct buf *out, const struct head *head);
 void head_decode(struct reader *in, struct head *out);
 

@@ -1,5 +1,5 @@
 /*
- * The envelope of the small objects in the store, such as heads, and how they are read and replaced. Each has
+ * The framing of the small objects in the store, such as heads, and how they are read and replaced. Each has
  * a magic, a version, a body, and a checksum that is seeded with the object's key, so that an object under
  * the wrong key counts as damaged. The calls that take a bucket may wait.
  */
@@ -21,7 +21,7 @@ struct etag {
 /* To encode an object, call object_begin, append the body, and call object_end. */
 void object_begin(struct buf *out, const struct object_format *format);
 void object_end(struct buf *out, const char *key);
-/* Checks the envelope, and points out at the body. Fails with -EBADMSG, or -EPROTO for a newer format. */
+/* Checks the framing, and points out at the body. Fails with -EBADMSG, or -EPROTO for a newer format. */
 int object_open(const struct buf *bytes, const struct object_format *format, const char *key,
 		struct reader *out, struct err *err);
 /* Sets err to say that the object is damaged, and returns -EBADMSG. */

@@ -1,6 +1,6 @@
 /*
  * The changes that writes and commands make to a volume. Each counts the change and lets the committer decide
- * when it goes to the store. All but volume_changed need a reservation in the log, and none waits.
+ * when it goes to the store. All but volume_changed need a log reservation, and none waits.
  */
 #pragma once
 

@@ -16,7 +16,7 @@
 #include "blkd/volume/template.h"
 
 enum {
-	/* There can be any number of changes to erase, and a reservation is good for only half a segment. */
+	/* There may be any number of changes to erase, and a log reservation covers only half a segment. */
 	CHANGES_PER_RESERVATION = 32
 };
 
@@ -137,7 +137,7 @@ static int draft_index(struct draft *draft, struct err *err)
 
 /*
  * Updates the node's record until nothing stands in the commit's way, and decides whether the commit releases
- * the volume. It returns with a reservation, and the caller must send the commit before it waits again.
+ * the volume. It returns with a log reservation, and the caller must send the commit before it waits again.
  */
 static int prepare_to_send(struct volume *volume, struct commit_scope *scope, uint64_t changes,
 			   struct err *err)

@@ -9,20 +9,25 @@
 #include "blkd/volume/step.h"
 
 enum {
-	/* Twice the requests that the store gets at once, since a commit spends part of its time on local
-	 * work. */
+	/*
+	 * Twice the requests that the store gets at once, since a commit spends part of its time on local
+	 * work.
+	 */
 	DEFAULT_SLOTS = 256,
-	/* With the slots, this bounds the commits, and so the buffers, that pile up while the store is away.
+	/*
+	 * With the slots, this bounds the commits, and so the buffers, that pile up while the store is away.
 	 */
 	OVERDUE_IN_OUTAGE_MAX = 256,
-	/* A commit starts by freezing a layer, so thousands that fall due together would make one long turn.
+	/*
+	 * A commit starts by freezing a layer, so thousands that fall due together would make one long turn.
 	 */
 	STARTS_PER_TURN = 32
 };
 #define NEVER UINT64_MAX
 /* Many round trips to a distant store, so that only a large or stuck commit outlasts its slot. */
 #define SLOT_NS (2 * NS_PER_S)
-/* Snapshots that nobody waits for share one commit a second, as stores limit the rate of writes to one key.
+/*
+ * Snapshots that nobody waits for share one commit a second, as stores limit the rate of writes to one key.
  */
 #define COMMIT_GAP_NS NS_PER_S
 /* A new fork is committed after this time, so that attaching it at once needs no request to the store. */

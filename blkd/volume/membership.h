@@ -26,7 +26,7 @@ int membership_wait(struct node *node, struct err *err);
 /* Returns -EPERM if the node is known to be retired. It never waits. */
 int membership_check(const struct node *node, struct err *err);
 
-/* Starts a read of the record, so that it can run beside another request. Returns a ticket. */
+/* Starts a read of the record, so that it can run beside another request. Returns the read's number. */
 uint64_t membership_start_read(struct node *node);
 /* Waits for that read, and then does what membership_wait does. */
 int membership_wait_for_read(struct node *node, uint64_t read_number, struct err *err);

@@ -98,7 +98,7 @@ static inline const char *store_identity(const struct node_config *config)
 /* A checksum of that name. All read-only daemons have the same one, as they are bound to no store. */
 uint64_t store_identity_sum(const struct node_config *config);
 
-/* Puts the node's catalogue record. The fiber needs a reservation in the log. */
+/* Puts the node's catalogue record. The fiber needs a log reservation. */
 void node_save(struct node *node);
 /* Takes the identity from that record. Returns -EINVAL if the data directory belongs to another store. */
 int node_load(struct node *node, const struct saved_node *saved, struct err *err);

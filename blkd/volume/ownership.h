@@ -22,7 +22,10 @@ int ownership_acquire(struct volume *volume, struct err *err);
 int ownership_refresh(struct volume *volume, struct err *err);
 /* Makes sure that no commit that was sent earlier, even before a restart, can land any more. */
 int ownership_resolve_doubt(struct volume *volume, struct err *err);
-/* Sends the open commit. It does not give up on a store that is only away, and returns with a reservation. */
+/*
+ * Sends the open commit. It does not give up on a store that is only away, and returns with a log
+ * reservation.
+ */
 int ownership_commit(struct volume *volume, struct head *head, struct err *err);
 
 /* confirm.c's steps, which run while the committer waits in ownership_wait_to_write. */
@@ -31,7 +34,7 @@ int ownership_confirm_by_writing(struct volume *volume, struct err *err);
 
 /* Fences an orphan unless that has been done. It may wait for room in the log. */
 void ownership_abandon(struct volume *volume);
-/* Turns the volume into a read-only local one with a generated name. The fiber needs a reservation. */
+/* Turns the volume into a read-only local one with a generated name. The fiber needs a log reservation. */
 void ownership_fence(struct volume *volume, const char *reason);
 /* Returns -ESTALE, with the sentence for a volume that has been fenced. */
 int ownership_fenced_error(const struct volume *volume, struct err *err);

@@ -14,8 +14,10 @@ struct log_usage pressure_log_usage(const struct layers *layers);
 /* Whether the volume has data in the log that no running commit is uploading. */
 bool pressure_upload_would_help(const struct volume *volume);
 
-/* What the volume's own writes take in the log. A range of zeroes counts as a block, as it costs as much
- * memory. */
+/*
+ * What the volume's own writes take in the log. A range of zeroes counts as a block, as it costs as much
+ * memory.
+ */
 static inline uint64_t pressure_own_bytes(const struct volume *volume)
 {
 	const struct log_stream *stream = volume->active->stream;

@@ -1,6 +1,7 @@
 /*
  * A snapshot that was taken or removed on this node is a pending change until a commit enters it in the
- * volume's snapshot index. Each change has a catalogue record, so adding or dropping one needs a reservation.
+ * volume's snapshot index. Each change has a catalogue record, so adding or dropping one needs a log
+ * reservation.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ struct snapshot_change *snapshot_change_add(struct volume *volume, const struct 
 /* The latest change to the snapshot of this name, or NULL. */
 struct snapshot_change *snapshot_change_find(const struct volume *volume, const char *name);
 void snapshot_change_drop(struct snapshot_change *change);
-/* Frees all changes of a volume that has lost its active layer. It needs no reservation. */
+/* Frees all changes of a volume that has lost its active layer. It needs no log reservation. */
 void snapshot_changes_forget(struct volume *volume);
 /* Includes the pending changes. Just after a restart, it may count a committed change twice. */
 uint64_t volume_snapshot_count(const struct volume *volume);

@@ -3,7 +3,7 @@
  * store has not heard of. They belong to the loop's thread.
  *
  * Each has a catalogue record, which whoever changes the volume puts again with volume_save. That needs a
- * reservation in the log, and so do the calls here that save or erase the record themselves.
+ * log reservation, and so do the calls here that save or erase the record themselves.
  */
 #pragma once
 
@@ -70,7 +70,7 @@ struct volume {
 	uint64_t lsn;		 /* the log position of its last write */
 	uint64_t frozen_blocks;	 /* its own writes that are frozen and not yet published */
 	uint64_t uploaded_bytes; /* published, but not yet named by its head */
-	uint64_t slice_turn;	 /* the round in which one of its large writes last appended a slice */
+	uint64_t slice_turn;	 /* the last turn in which one of its large writes appended a slice */
 	uint64_t paced_until_ns; /* while its writes are slowed, they have used up the time until then */
 	struct trace trace;	 /* its guest's first reads, from which its hot set is made */
 

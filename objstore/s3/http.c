@@ -91,7 +91,7 @@ static int on_timeout_change(CURLM *multi, long timeout_ms, void *arg)
 	struct http *http = arg;
 
 	(void)multi;
-	/* The loop's clock dates from the start of its round, and libcurl would ignore an early call. */
+	/* The loop's clock dates from the start of its turn, and libcurl would ignore an early call. */
 	if (timeout_ms >= 0)
 		timer_start(http->loop, &http->timer,
 			    (uint64_t)timeout_ms * NS_PER_MS + clock_now_ns() - loop_now_ns(http->loop));

@@ -94,7 +94,7 @@ static void check_cold(const struct site *site, const struct expected *list)
 			CTL_OK(node, "verify", item->ref);
 			replica_check_export(item->replica, node, item->ref);
 		}
-		CTL_OK(node, "drain"); /* so that it leaves no pin behind */
+		CTL_OK(node, "drain"); /* so that it leaves no GC root behind */
 		node_wipe(node);
 	}
 }

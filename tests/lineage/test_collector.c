@@ -71,7 +71,7 @@ static void a_snapshots_packs_are_compacted_twice_while_a_reader_carries_on(void
 		CTL_OK(far, "gc", "--grace", "0", "--dry-run");
 		WAIT_UNTIL((collect(node), cluster_stored(cluster, "packs/").bytes < 10 * MIB));
 		assert_true(cluster_stored(cluster, "moved/").count > 0);
-		/* The second round leaves the reader with stale knowledge of where the first half went. */
+		/* The second repeat leaves the reader with stale knowledge of where the first half went. */
 		sandbox_read(reader, 0, repeat ? 8 * MIB : 64 * KIB);
 		CTL_OK(far, "detach", snapshot);
 		CTL_OK(far, "drain");

@@ -35,7 +35,7 @@ struct ramdisk *bed_disk(struct ramdisk_spec spec);
 struct vhost_server_status bed_status(struct ramdisk *disk);
 void bed_resize(struct ramdisk *disk, uint64_t size_bytes);
 void bed_begin_stop(struct ramdisk *disk);
-/* Returns once the loop has gone round often enough to have done whatever it could. */
+/* Returns once the loop has had enough turns to have done whatever it could. */
 void bed_let_loop_run(void);
 /* Writes bytes that depend on the seed to the disk's first len bytes. */
 void bed_fill(struct ramdisk *disk, size_t len, uint64_t seed);

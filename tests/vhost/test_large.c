@@ -304,7 +304,7 @@ static void long_chains_take_turns_and_others_pass_them(void)
 	}
 }
 
-/* Counts the pieces that the disk gets in one round of the loop. */
+/* Counts the pieces that the disk gets in one turn of the loop. */
 static struct {
 	struct poller poller;
 	struct ramdisk *disk;

@@ -14,8 +14,10 @@ static void check_move(struct volume_state from, enum volume_event event, struct
 		assert_int_equal(to.ownership, OWNERSHIP_FENCED);
 	if (to.commit != COMMIT_NONE)
 		assert_int_equal(to.ownership, OWNERSHIP_OWNED);
-	/* Only one write of a head is ever on its way, and only a rewrite or the loss of the volume ends a
-	 * doubt. */
+	/*
+	 * Only one write of a head is ever on its way, and only a rewrite or the loss of the volume ends a
+	 * doubt.
+	 */
 	if (event == EVENT_SEND || event == EVENT_SEND_RELEASE)
 		assert_int_equal(from.commit, COMMIT_NONE);
 	if (commit_is_in_doubt(from.commit) && to.commit != from.commit)

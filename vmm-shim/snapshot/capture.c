@@ -16,9 +16,9 @@
 #define DRAIN_TIMEOUT_NS (30 * NS_PER_S)
 
 enum {
-	/* More rounds would shorten the pause of a busy guest, but write its busiest pages more often. */
+	/* More passes would shorten the pause of a busy guest, but write its busiest pages more often. */
 	PASSES_MAX = 8,
-	/* With only this many dirty pages, 512 KiB, another round would hardly shorten the pause. */
+	/* With only this many dirty pages, 512 KiB, another pass would hardly shorten the pause. */
 	FEW_PAGES = 128,
 };
 
@@ -130,7 +130,7 @@ static int gather_dirty(struct capture *capture, struct err *err)
 }
 
 /*
- * Copies dirty pages while the guest runs, for as long as each round shrinks the set by at least a quarter.
+ * Copies dirty pages while the guest runs, for as long as each pass shrinks the set by at least a quarter.
  */
 static int copy_early(struct capture *capture, struct err *err)
 {
