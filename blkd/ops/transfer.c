@@ -42,13 +42,13 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 {
 	struct layer *empty;
 	struct head head;
-	uint64_t ticket = membership_start_read(node);
+	uint64_t read_number = membership_start_read(node);
 	int rc = check_name_free(node, name, err);
 
 	if (rc == 0)
 		rc = head_get(node->bucket, name, &head, NULL, err);
 	if (rc == 0)
-		rc = membership_wait_for_read(node, ticket, err);
+		rc = membership_wait_for_read(node, read_number, err);
 	if (rc == 0 && head.state != HEAD_TOMBSTONE)
 		rc = err_set(err, -EEXIST,
 			     "the volume %s exists already; choose another name, or rm it first", name);

@@ -147,12 +147,12 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 	struct head head = { 0 };
 	struct etag etag;
 	int rc = membership_wait(node, err);
-	uint64_t id = node->id, ticket = membership_start_read(node);
+	uint64_t id = node->id, read_number = membership_start_read(node);
 
 	if (rc == 0)
 		rc = head_get_live(node, name, &head, &etag, err);
 	if (rc == 0)
-		rc = membership_wait_for_read(node, ticket, err);
+		rc = membership_wait_for_read(node, read_number, err);
 	if (rc == 0 && disk_only)
 		rc = check_is_disk(&head.attrs, name, "", err);
 	if (rc == 0)

@@ -412,7 +412,8 @@ int ownership_claim(struct volume *volume, struct err *err)
 	struct etag etag = { 0 };
 	char name[NAME_SIZE];
 	int rc = ownership_wait_to_write(volume, err);
-	uint64_t ticket = rc == 0 && volume->state.life == LIFE_CREATING ? membership_start_read(node) : 0;
+	uint64_t read_number =
+		rc == 0 && volume->state.life == LIFE_CREATING ? membership_start_read(node) : 0;
 
 	STR_SET(name, volume->name);
 	while (rc == 0) {
@@ -427,8 +428,8 @@ int ownership_claim(struct volume *volume, struct err *err)
 		found = claim;
 		if (rc == -ESTALE)
 			rc = head_get(node->bucket, name, &found, &etag, err);
-		if (rc == 0 && ticket)
-			membership_wait_for_read(node, ticket, NULL);
+		if (rc == 0 && read_number)
+			membership_wait_for_read(node, read_number, NULL);
 		log_reserve_without_deadline(volume->node->log);
 		if (is_overtaken(volume))
 			return give_back(volume, name, &found, err);
