@@ -1,14 +1,16 @@
-# The simulator: the node's logic, linked with the fakes in tests/sim in place of the real seams.
-# `simulate` is built like any test. `simulate_many` has the marks and planted bugs but no sanitizer,
-# which makes it fast enough for many histories.
+# Builds the simulator: the node's logic, linked with the fakes in tests/sim in place of the real loop, disk,
+# RocksDB, store and vhost server. `simulate` is built like any test. `simulate_many` has the coverage points
+# and planted bugs but no sanitizer, which makes it fast enough for many histories.
 
 SIM_SOURCES := $(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c tests/objstore/contract.c
+# The files that use the hooks of base/check.h are compiled again with BLKD_TESTING.
 SIM_INSTRUMENTED := $(patsubst %.c,$(OUT)/obj/instrumented/%.o,tests/sim/simulate.c base/check.c \
 	$(shell grep -rlE 'COVER|PLANTED|ONE_TIME_IN' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
 SIM_LIBRARIES := $(call library,blkd cache objstore client base)
 EXTRA_TESTS += tests/sim/simulate tests/sim/simulate_many
 EXTRA_LONG_TESTS += tests/sim/simulate_many
 RELEASE_ONLY += tests/sim/simulate_many
+# The number of histories, and the first seed. `simulate` starts above the seeds that `simulate_many` runs.
 ARGS_simulate := 100 1000001
 ARGS_simulate_many := 2000
 LONG_ARGS_simulate_many := 200000

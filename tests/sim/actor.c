@@ -1,3 +1,7 @@
+/*
+ * Each step picks one of the actor's volumes, brings its model up to date, and does one random thing with it.
+ * The model's guarantees are raised only after a command has succeeded.
+ */
 #include "tests/sim/actor.h"
 
 #include <stdio.h>
@@ -5,6 +9,7 @@
 #include "tests/sim/progress.h"
 
 enum {
+	/* An actor with more volumes removes them more often, so that each gets a good share of its steps. */
 	LIVE_MODELS_MAX = 4
 };
 
@@ -36,7 +41,7 @@ static struct model *model_new(void)
 	return model;
 }
 
-/* What a command with an unknown outcome may have made is left for the end of the history to find. */
+/* If the outcome is unknown, the actor forgets the volume. The end of the history finds and removes it. */
 static void create(struct actor *actor)
 {
 	struct model *model = model_new();
@@ -164,14 +169,14 @@ static struct snapshot_model *any_recent_snapshot(void)
 		       : NULL;
 }
 
-/* A pinned REF is then forked from memory. */
+/* Half the time this starts an outage, so that a pinned REF must be forked from its template. */
 static void maybe_lose_store(void)
 {
 	if (chance(500))
 		conditions.outage_until_ns = progress_excuse(NS_PER_S + chance_below(NS_PER_S));
 }
 
-/* Of any actor's, on any host. A host that has not heard of it may say so, but must never be wrong. */
+/* Forks any actor's snapshot on any host. The host may not know of it, but must never give wrong data. */
 static void fork_any_snapshot(struct actor *actor)
 {
 	struct snapshot_model *snapshot = any_recent_snapshot();
@@ -181,7 +186,10 @@ static void fork_any_snapshot(struct actor *actor)
 			  &(bool){ true });
 }
 
-/* The REF may be gone, pending or damaged, or may not fit. What counts is what the forks hold. */
+/*
+ * Any failure is allowed, since the REF may be gone, pending, damaged or too large. Only the data of later
+ * forks is checked.
+ */
 static bool pin(struct host *host, struct ref_name ref)
 {
 	struct command command = command_on(DO_PIN, ref);
@@ -212,7 +220,7 @@ static void pin_and_fork_volume(struct actor *actor, struct model *model)
 	fork_live_on(actor, model, host);
 }
 
-/* Its snapshot may have been removed and collected since, and its host restarted or restored. */
+/* The pinned snapshot may have been removed and collected since, and the host restarted or restored. */
 static void use_cache_pin(struct actor *actor, struct cache_pin used)
 {
 	struct command evict = command_on(DO_EVICT, used.snapshot->ref);
@@ -254,7 +262,7 @@ static void save_sandbox(struct actor *actor, struct model *model)
 	series_take(&actor->series, models);
 }
 
-/* Whether the teaching works out matters little; it must harm nothing. */
+/* Forks the actor's series, and sometimes extends a part's hot set. That may fail, but must harm nothing. */
 static void restore_sandbox(struct actor *actor)
 {
 	struct host *host = any_host();
@@ -366,7 +374,7 @@ static bool is_ready_for_io(const struct model *model)
 	return !model->is_unsure && model->home->life == model->home_life;
 }
 
-/* Some commands run in the middle of the burst. */
+/* Does one burst of guest I/O, sometimes with a command in the middle of it, and perhaps a flush. */
 static void do_io(struct actor *actor, struct model *model)
 {
 	struct host *host = model->home;
@@ -416,7 +424,7 @@ static void overtake_read(struct model *model)
 	io_succeeded(model, long_read_finish(&read, &model->track));
 }
 
-/* The host may have none of the volume's blocks yet. */
+/* Attaches the volume, and sometimes reads it at once, while the host may have none of its blocks cached. */
 static void attach_cold(struct model *model)
 {
 	attach(model);
@@ -429,7 +437,7 @@ static void attach_cold(struct model *model)
 					       &model->track));
 }
 
-/* Believes the host when it says that nothing is left to send. False if it says otherwise. */
+/* Returns false if the host reports unsent writes. If it reports none, checks that the store has them. */
 static bool ask_if_stored(struct model *model)
 {
 	struct command command = { DO_INFO, model->ref };
@@ -438,8 +446,7 @@ static bool ask_if_stored(struct model *model)
 		return true;
 	if (command.item.unsent_bytes || command.item.unsent_age_ns)
 		return false;
-	/* The host has not asked the store, so a copy of it may still commit what a power cut took from it.
-	 */
+	/* `info` does not ask the store, so a copy of the host may still commit what a power cut lost. */
 	if (model->home->has_copy)
 		model_check_stored(model, GUARANTEE_ACKED);
 	else
@@ -447,7 +454,7 @@ static bool ask_if_stored(struct model *model)
 	return true;
 }
 
-/* With a checkpoint interval, writes reach the store though nobody asks for that. */
+/* With a checkpoint interval, writes must reach the store though nobody asks for that. */
 static void await_checkpoint(struct model *model)
 {
 	bool comes_unasked = model->home->config.checkpoint_interval_ns && !model->is_ephemeral;

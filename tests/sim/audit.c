@@ -1,3 +1,4 @@
+/* Walks heads, snapshot indexes and maps with the daemon's decoders, but with none of its caches or I/O. */
 #include "tests/sim/audit.h"
 
 #include <stdio.h>
@@ -14,7 +15,7 @@
 static const struct object_format head_format = { "BKH", '1', "head" };
 static const struct object_format forward_format = { "BKW", '1', "forwarding object" };
 
-/* The bytes that a key was first sent with. */
+/* The checksum of the bytes that a key was first sent with. */
 struct first_write {
 	struct table_link by_key;
 	uint64_t sum;
@@ -24,7 +25,7 @@ struct first_write {
 struct contents {
 	struct table_link by_addr;
 	struct page *page;
-	size_t cell; /* of a data block */
+	size_t cell; /* the cell that a data block was written to */
 	uint32_t patterns[BLOCK_SECTORS];
 };
 
@@ -51,7 +52,7 @@ static bool open_object(const struct object_format *format, const char *key, con
 	return data != NULL;
 }
 
-/* Where compaction has put the frame, or a hole. */
+/* Returns where compaction has put the frame, or a hole if no forwarding object has it. */
 static struct block_ptr follow_forward(const struct block_ptr *ptr)
 {
 	struct object_key key = pack_key(FORWARDS_PREFIX, pack_of(ptr->addr));
@@ -71,7 +72,7 @@ static struct block_ptr follow_forward(const struct block_ptr *ptr)
 	return place;
 }
 
-/* The encoded frame that has the ptr's item. */
+/* Returns the encoded frame that has the pointer's item. It is a violation if the store lacks it. */
 static struct reader find_frame(struct walk *walk, const struct block_ptr *ptr)
 {
 	struct object_key key = pack_key(PACKS_PREFIX, pack_of(ptr->addr));
@@ -141,7 +142,7 @@ static const struct page *load_page(struct walk *walk, const struct block_ptr *p
 	return contents->page;
 }
 
-/* A block's bytes name the cell that they were written to, so all of the frame's can be checked at once. */
+/* A block's bytes name the cell that it was written to, so a whole frame can be checked at once. */
 static void decode_blocks(struct reader bytes)
 {
 	struct frame frame;
@@ -287,8 +288,8 @@ static bool is_bundle_object(const void *data, size_t len)
 }
 
 /*
- * The head that goes is checked as well as the one that comes. What is deleted stays deleted, so that
- * shows whether it was whole all the while.
+ * Checks the head that is replaced as well as the new one. A deleted pack never comes back, so an old head
+ * that is whole now was whole all along.
  */
 static void check_heads(const struct store_request *request)
 {
@@ -322,7 +323,7 @@ static void check_same_bytes(const struct store_request *request)
 	table_add(&first_writes, &first->by_key, hash_str(request->key));
 }
 
-/* A request that has been sent may land at any time, so these are judged before they do. */
+/* A request that has been sent may land at any time, so these rules are checked when it is sent. */
 static void check_sent(const struct store_request *request)
 {
 	bool is_permanent = str_starts(request->key, HEADS_PREFIX) || str_starts(request->key, NODES_PREFIX);

@@ -1,5 +1,5 @@
 /*
- * The oracle's own view of the bucket. It reads the fake store's objects directly, past every node and
+ * The oracle's own view of the bucket. It reads the fake store's objects directly, bypassing every node and
  * cache, and takes no simulated time. So it can check a promise at the instant when it is made.
  */
 #pragma once
@@ -14,7 +14,7 @@
  * after a delete; if a head or a node's record is deleted; or if a head reaches a block that is missing.
  */
 void audit_begin(const struct keyring *keyring);
-/* What a new node would find under this name. False if the store has no commit of it. */
+/* Reads what a new node would find under this name. Returns false if the store has no commit of it. */
 bool audit_read(const struct ref_name *ref, struct image *out);
 /* Visits the pack of each data block that the volume's head reaches, perhaps more than once. */
 void audit_each_pack(const char *volume, void (*visit)(const char *key));

@@ -1,3 +1,4 @@
+/* Starts and crashes hosts, and checks that none loses its node id without a cause. */
 #include "tests/sim/cluster.h"
 
 #include <stdio.h>
@@ -16,6 +17,7 @@ struct file_times new_file_times(void)
 	return (struct file_times){ world_now_ns(), world_now_ns() };
 }
 
+/* The sizes and limits are tiny, so that a short history fills the log, reclaims it and runs out of slots. */
 void host_format(struct host *host)
 {
 	uint32_t segment_blocks = chance(700) ? 16 : 32;
@@ -92,8 +94,7 @@ static void host_open(void *arg)
 	struct err err;
 
 	if (node_open(&host->config, &node, &err) < 0) {
-		/* Only writing the superblock or joining the store may fail. The daemon exits, and is started
-		 * again. */
+		/* Only writing the superblock or joining the store may fail. The daemon then restarts. */
 		if (!str_starts(err.text, "cannot write the cache file") &&
 		    !fake_store_explains(err.code, since_ns))
 			violation("%s does not start: %s", host->name, err.text);

@@ -1,3 +1,4 @@
+/* A command calls blkd/ops directly, on a fiber of the host's loop, so that it dies with the host. */
 #include "tests/sim/command.h"
 
 #include <stdio.h>
@@ -9,7 +10,7 @@
 #include "blkd/ops/stop.h"
 #include "tests/sim/progress.h"
 
-/* Long labels make long notes, so that a command's notes often fall in different batches. */
+/* Long labels make long catalogue records, so a command's records often fall in different batches. */
 static struct settings settings_of(const struct command *command)
 {
 	struct settings settings = { command->store_durable };
@@ -37,7 +38,7 @@ static int do_import(struct node *node, struct command *command)
 	return rc;
 }
 
-/* Reads only what seeking calls data, so a hole in the wrong place shows. */
+/* Reads only the ranges that seeking reports as data, so that a hole in the wrong place shows. */
 static int export_all(struct export *export, struct command *command)
 {
 	uint8_t data[RUN_CELLS * BLOCK_BYTES];
@@ -296,7 +297,7 @@ static void call_wait(const struct call *call, const struct loop *loop)
 		fiber_wait(&call->host->changed);
 }
 
-/* Either of the two may be the one that did the work. */
+/* Combines the results of a command and its repeat. Either may be the one that did the work. */
 static int judge_repeat(const struct call *first, const struct call *repeat)
 {
 	struct command *command = first->command;
@@ -314,7 +315,7 @@ static int judge_repeat(const struct call *first, const struct call *repeat)
 	return repeat->result;
 }
 
-/* The repeat comes while the first is still at work, or after it. */
+/* Gives the command twice. The repeat comes while the first is still at work, or after it. */
 static int call_twice(struct call *first)
 {
 	struct host *host = first->host;
@@ -366,6 +367,7 @@ int host_operate(struct host *host, struct command *command)
 	if (!(conditions.has_sick_volume && needs_every_volume(command)))
 		progress_expect(&wait, verbs[command->verb].name, host->name);
 	if (needs_every_volume(command) || command->verb == DO_RETIRE)
+		/* These make requests for each object in the store. */
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
 	host->commands++;
 	rc = verbs[command->verb].may_repeat && !command->has_deadline && chance(60) ? call_twice(&call)

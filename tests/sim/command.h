@@ -35,10 +35,10 @@ struct command {
 	enum verb verb;
 	struct ref_name ref, other;
 	bool force, wait, ephemeral, store_durable, recursive;
-	bool has_deadline;   /* it may time out */
-	struct image *image; /* in for an import, out for an export; a diff marks what changed */
-	struct ref_name parts[SERIES_PARTS]; /* in for a take, and the forks of a restore */
-	size_t take;			     /* likewise */
+	bool has_deadline;   /* so it may time out */
+	struct image *image; /* an import's input or an export's output; nonzero where a diff differs */
+	struct ref_name parts[SERIES_PARTS]; /* the volumes of a take, or the forks that a restore made */
+	size_t take;			     /* the index of the take that is made or restored */
 	char request_id[NAME_SIZE];	     /* of a fork, or empty */
 	struct item item;
 	struct items items;
@@ -46,9 +46,10 @@ struct command {
 };
 
 /*
- * Waits until it has ended, or the host has crashed. CRASHED if the host took any blow meanwhile. Some
- * commands are given twice, as by a client that retries, and the repeat must change nothing.
+ * Gives a user's command, and waits until it ends or the host crashes. Returns CRASHED if the host is not
+ * serving, or had any fault meanwhile. Some commands are given twice, as by a client that retries, and the
+ * repeat must change nothing.
  */
 int host_do(struct host *host, struct command *command);
-/* The same for the operator, whatever the host's duty. CRASHED only if it did crash. */
+/* The same for the operator, whatever the host's state. Returns CRASHED only if it is down or crashes. */
 int host_operate(struct host *host, struct command *command);

@@ -1,11 +1,11 @@
-/* The fake of cache/disk.h. It keeps what each unsynced write replaced, so that a power cut can put it back.
- */
+/* The fake of cache/disk.h. It keeps what each unsynced write replaced, for a power cut to put back. */
 #include <string.h>
 
 #include "base/checksum.h"
 #include "tests/sim/world.h"
 
 enum {
+	/* Damage goes to one of these, since older blocks are less likely to be needed still. */
 	RECENT_WRITES = 32
 };
 
@@ -20,7 +20,7 @@ struct disk {
 	struct loop *loop;
 	uint8_t *bytes;
 	uint64_t size_bytes, writes;
-	uint64_t recent[RECENT_WRITES]; /* a block of each */
+	uint64_t recent[RECENT_WRITES]; /* the offset of one block of each recent write */
 	struct list undos, in_flight;
 	struct waitq overlapped;
 	bool can_peek, syncs_fail, lost_a_header;
@@ -131,6 +131,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	world_later(disk->loop, chance_below(chance(20) ? 200 * NS_PER_MS : 2 * NS_PER_MS), complete, op);
 }
 
+/* Undoes writes from the newest back. A sector is settled once a write to it has survived. */
 static void lose_unsynced(struct disk *disk)
 {
 	AUTO_FREE bool *settled = mem_zalloc(disk->size_bytes / SECTOR_BYTES, sizeof(bool));

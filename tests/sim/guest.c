@@ -1,3 +1,4 @@
+/* A read is checked by the order in which the requests of its burst began and ended; see may_see. */
 #include "tests/sim/guest.h"
 
 #include "tests/sim/progress.h"
@@ -8,7 +9,7 @@ static void burst_begin(struct burst *burst, struct host *host, struct vhost_ser
 	*burst = (struct burst){ host, host->loop, host->life, server, track ? track->images.len - 1 : 0 };
 }
 
-/* The buffer is cut in two anywhere, as a guest's descriptors may be. */
+/* Adds a request. Its buffer is split in two anywhere, as a guest's descriptors may be. */
 static struct request *add_bytes(struct burst *burst, enum vhost_io_kind kind, uint64_t offset, uint64_t len)
 {
 	struct request *request = &burst->requests[burst->count++];
@@ -126,7 +127,7 @@ static int burst_wait(struct burst *burst)
 	return host_result(burst->host, burst->life, rc);
 }
 
-/* A dead node's disk and store may still be handed its buffers, but never a guest's. */
+/* Frees the burst's buffers. That is safe after a crash too, as the fake disk and store never get them. */
 static int burst_end(struct burst *burst, int rc)
 {
 	for (size_t i = 0; i < burst->count; i++)
@@ -155,7 +156,7 @@ static bool is_written_between(const struct burst *burst, size_t sector, uint64_
 	return false;
 }
 
-/* Requests that are in flight together may take effect in any order, and all others in their own. */
+/* Requests in flight together may take effect in any order; all others do so in the order of time. */
 static bool may_see(const struct burst *burst, const struct request *read, size_t sector, uint32_t old,
 		    uint32_t found)
 {
@@ -181,6 +182,7 @@ static void check_read(const struct burst *burst, const struct request *read, co
 	}
 }
 
+/* Reads the runs in which writes overlapped, and extends the track by what is there. */
 static int learn_winners(const struct burst *burst, struct track *track)
 {
 	struct image settled = *track_latest(track), found;

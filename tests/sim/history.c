@@ -12,8 +12,10 @@
 #include "tests/sim/repair.h"
 
 enum {
+	/* As many as hosts. More would make each history longer, and so fewer could be run. */
 	ACTORS_MAX = 3
 };
+/* A history that passes either limit counts as stuck. They catch what progress.h does not watch. */
 #define TIME_LIMIT_NS (3600 * NS_PER_S)
 #define STEPS_MAX 3000000
 
@@ -60,7 +62,7 @@ static void inject_fault(struct host *host)
 	uint64_t choice = chance_below(100);
 
 	if (choice < 3 && host->node) {
-		/* Its device fails. It runs on for a while. */
+		/* The host's device fails, and the host runs on for a while. */
 		host_give_up(host, HOST_ABANDONED);
 		fake_disk_fail_syncs(host->config.disk);
 		fiber_sleep(chance_below(3 * NS_PER_S));
@@ -87,7 +89,10 @@ static void pause_host(struct host *host)
 	fake_loop_pause(host->loop, ns);
 }
 
-/* If only one host is refused, its collector has to do without writes while the others go on. */
+/*
+ * Makes the store full. If it is so for one host only, that host collects without writes while the others go
+ * on.
+ */
 static void fill_store(uint64_t until_ns)
 {
 	struct host *host = any_host();
@@ -115,6 +120,7 @@ static void upset_store(void)
 	}
 }
 
+/* Injects faults until the actors are done. They come ever more rarely, so that the actors can finish. */
 static void make_trouble(void)
 {
 	uint64_t pace_ns = (1 + chance_below(12)) * 300 * NS_PER_MS;
@@ -140,7 +146,7 @@ static void make_trouble(void)
 	}
 }
 
-/* A collector may refuse to go on for many reasons; what it deletes is what counts. */
+/* A collector may refuse to go on for many reasons, so only what it deletes is checked. */
 static void collect_often(void)
 {
 	uint64_t pace_ns = (1 + chance_below(8)) * 400 * NS_PER_MS;
@@ -195,7 +201,10 @@ static void check_from_scratch(struct host *host, struct model *model)
 	}
 }
 
-/* Also those that no actor knows of. The audit walks each head that is removed, so `verify` sees a sample. */
+/*
+ * Includes volumes that no actor knows of. The audit walks each removed head, so `verify` needs only a
+ * sample.
+ */
 static void verify_and_remove_all(struct host *host)
 {
 	struct command volumes = { DO_LIST };
@@ -214,6 +223,7 @@ static void verify_and_remove_all(struct host *host)
 	}
 }
 
+/* With no host, makes every volume durable. With one, checks every volume on it. */
 static void for_each_model(struct host *host)
 {
 	for (size_t i = 0; i < ACTORS_MAX; i++) {
@@ -239,6 +249,7 @@ static void check_final_state(void)
 	for (size_t i = 0; i < HOSTS; i++)
 		host_crash(&hosts[i], FAULT_LOSS);
 	conditions = (struct conditions){ .has_damaged_disks = conditions.has_damaged_disks };
+	/* Requests of the dead hosts may land up to 5 s late. */
 	fiber_sleep(10 * NS_PER_S);
 	host_format(new_host);
 	new_host->config.map_memory_bytes = MIB;
@@ -279,6 +290,7 @@ static void run_history(void *arg)
 	repair_begin();
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		actors[i] = (struct actor){ steps, uses_pins };
+	/* The roles are actors, faults, bad neighbours, and one or two collectors. */
 	fiber_each(4 + chance(300), 5, run_role, arg, NULL);
 	check_final_state();
 	finished = true;

@@ -1,6 +1,9 @@
+/* A history is one run of the simulator, which its seed decides entirely. */
 #pragma once
 
 #include <stdint.h>
 
-/* Runs one history in this process, which is of no use afterwards. Returns its digest, or exits. */
+/*
+ * Runs one history, after which this process cannot run another. Returns its digest, or exits on a violation.
+ */
 uint64_t history_run(uint64_t seed);

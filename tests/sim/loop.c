@@ -7,6 +7,7 @@
 #include "tests/rig/prng.h"
 #include "tests/sim/world.h"
 
+/* An arbitrary date, in 2027. */
 #define WALL_START_NS (UINT64_C(1800000000) * NS_PER_S)
 
 struct loop {

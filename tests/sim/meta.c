@@ -30,6 +30,7 @@ struct meta *fake_meta_copy(const struct meta *meta)
 	return copy;
 }
 
+/* Loses some of the latest changes. After a mere kill, those that were drained survive. */
 void fake_meta_crash(struct meta *meta, bool power_cut)
 {
 	size_t kept = power_cut ? 0 : meta->drained, reach = chance(100) ? 1000 : 20;

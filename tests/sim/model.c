@@ -1,3 +1,4 @@
+/* Works out which guarantee holds for a volume after each fault, and checks the volume's data against it. */
 #include "tests/sim/model.h"
 
 #include <string.h>
@@ -78,7 +79,9 @@ static void move_home(struct model *model, struct host *host)
 	model->home_life = host->life;
 }
 
-/* The old guest writes on, and the host must not claim that the store has that. False if it may not know yet.
+/*
+ * The former owner's guest writes on, and the host must not claim to have stored that. Returns false if the
+ * host may not know of the takeover yet.
  */
 static bool write_on_former_owner(struct model *model, struct host *host, struct former_owner *former_owner)
 {

@@ -1,3 +1,4 @@
+/* Each scenario begins by importing a healthy volume, named "well", on the host next to its own. */
 #include "tests/sim/neighbours.h"
 
 #include <stdio.h>
@@ -8,13 +9,16 @@
 #include "tests/sim/progress.h"
 
 enum {
+	/* With BURST_IOS_MAX, twelve reads: as many as the most fetch slots that host_format sets. */
 	SICK_BURSTS = 2,
+	/* These two are enough to take every commit slot of a host that has few. */
 	SICK_FORKS_MAX = 3,
 	FLOODERS_MAX = 4,
+	/* Each is one more chance to move the map while the collector reads the heads. */
 	RENAMES = 6
 };
 
-/* Each kind of trouble ends early when its host takes a blow. */
+/* A scenario ends early if its host has a fault. */
 struct scenario {
 	struct host *host;
 	uint64_t life;
@@ -33,7 +37,7 @@ static struct host *next_host(const struct scenario *scenario)
 	return &hosts[(scenario->host - hosts + 1) % HOSTS];
 }
 
-/* On another host, so that the scene's own has none of it. */
+/* Imports on another host, so that the scenario's own host has none of the blocks cached. */
 static bool import_cold(struct scenario *scenario, struct ref_name ref)
 {
 	struct command command = { DO_IMPORT, ref, .image = &scenario->image };
@@ -70,7 +74,7 @@ static bool is_unsent(const struct scenario *scenario, struct ref_name ref)
 	       (info.item.unsent_bytes || info.item.unsent_age_ns);
 }
 
-/* Each wait in here is under the oracle for progress. */
+/* Reads, writes and checkpoints the healthy volume. Each wait must end within the limit of progress.h. */
 static void use_healthy_volume(struct scenario *scenario)
 {
 	struct ref_name well = { "well" };
@@ -98,7 +102,7 @@ static void refuse_reads(const char *key)
 	fake_store_refuse(key, STORE_GET);
 }
 
-/* A commit of part of a block needs the rest of it. */
+/* A commit of part of a block needs the rest of that block, which the store refuses. */
 static void start_stuck_commit(const struct scenario *scenario, struct ref_name ref)
 {
 	struct vhost_server *server =

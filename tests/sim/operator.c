@@ -1,3 +1,7 @@
+/*
+ * There is one backup at a time. The ids that were copied or may be retired are remembered, because only
+ * their records may be written by another node.
+ */
 #include "tests/sim/operator.h"
 
 #include <inttypes.h>
@@ -16,7 +20,7 @@ struct backup {
 	uint64_t id;
 	bool was_running;
 	bool is_torn;	  /* its two files are from different instants */
-	uint32_t pattern; /* newer than any that it holds */
+	uint32_t pattern; /* newer than any pattern in the backup */
 	struct ref_name last_pinned;
 	VEC(struct ref_name) attached;
 };
@@ -53,7 +57,7 @@ static void allow_retirement(uint64_t id)
 		vec_push(&retirable.list, id);
 }
 
-/* 0 unless it is the key of a node's record. */
+/* Returns the node's id if this is the key of a node record, and otherwise 0. */
 static uint64_t id_in_key(const char *key)
 {
 	char *end;
@@ -62,7 +66,7 @@ static uint64_t id_in_key(const char *key)
 	return id && !*end ? id : 0;
 }
 
-/* The user of a host's handle on the store is its disk. */
+/* Called for each write that lands. The writer is identified by its disk. */
 static void watch_records(const char *key, const void *writer)
 {
 	uint64_t id = id_in_key(key);
@@ -160,7 +164,7 @@ static void record_attached(const struct host *host)
 	}
 }
 
-/* As `cp` does, which comes to one of the two files later. */
+/* Copies one of the two files again later, as `cp` on a running node would reach it later. */
 static void tear_backup(const struct host *host)
 {
 	fiber_sleep(chance_below(NS_PER_S));
@@ -173,8 +177,7 @@ static void tear_backup(const struct host *host)
 	backup.pattern = pattern_new();
 }
 
-/* The copy of a running node is like what a kill leaves, or a power cut if it is taken below the page cache.
- */
+/* A running node's copy is like what a kill leaves, or a power cut if taken below the page cache. */
 static void back_up(struct host *host)
 {
 	bool stops = chance(400), misses_unsynced = !stops && chance(500);
@@ -290,7 +293,7 @@ void operator_copy(struct host *host)
 	}
 }
 
-/* Mostly a day or so either way; but also to 1970, and to near the end of what 64 bits can hold. */
+/* The jumps are an hour or a day, back to 1970, or 20 years ahead. */
 void operator_step_clock(struct host *host)
 {
 	const int64_t day_ns = 86400 * (int64_t)NS_PER_S;

@@ -1,3 +1,7 @@
+/*
+ * A sector's first word has its number and its pattern's, and the rest follows from that word. So a sector's
+ * bytes tell which write they came from, and whether they are whole and in the right place.
+ */
 #include "tests/sim/oracle.h"
 
 #include <string.h>
@@ -74,7 +78,7 @@ bool image_is_undecided(const struct image *image, size_t sector, size_t count)
 	return count > 0;
 }
 
-/* Two stamps in three make data that does not compress, so that packs have some weight. */
+/* Two patterns in three make data that does not compress, so that packs are not all tiny. */
 __attribute__((no_sanitize("address", "undefined"))) static void sector_render(uint32_t pattern,
 									       size_t sector, uint8_t *out)
 {
@@ -168,7 +172,7 @@ void track_raise(struct track *track, enum guarantee guarantee, size_t index)
 		track->oldest[i] = MAX(track->oldest[i], index);
 }
 
-/* The first sector that fits neither image, or SECTORS. */
+/* Returns the first sector that fits neither image, or SECTORS. */
 static size_t first_misfit(const struct image *before, const struct image *after, const struct image *found)
 {
 	size_t sector = 0;
@@ -179,7 +183,7 @@ static size_t first_misfit(const struct image *before, const struct image *after
 	return sector;
 }
 
-/* Of the images that fit it returns the latest, since the store may hold any image up to the true one. */
+/* Returns the latest of the images that fit, since the store may hold any image up to the true one. */
 static size_t latest_fit(const struct track *track, enum guarantee guarantee, const struct image *found,
 			 const char *name)
 {
@@ -216,7 +220,7 @@ void track_settle(struct track *track, enum guarantee guarantee, const struct im
 	}
 	if (!track->has_copy)
 		track->images.len = index + 1;
-	/* The store may have a cut from between two writes that overlapped. */
+	/* The store may have a layer that was frozen between two writes that overlapped. */
 	if (image_is_undecided(&undecided, 0, SECTORS))
 		vec_push(&track->images, undecided);
 	vec_push(&track->images, settled);

@@ -1,4 +1,6 @@
-/* Questions and answers are delayed, lost and garbled as the store's requests are. */
+/*
+ * Carries questions between hosts. They and their answers are delayed, lost and garbled as the store's are.
+ */
 #include "tests/sim/peers.h"
 
 #include "blkd/ops/fleet.h"

@@ -1,9 +1,11 @@
+/* Waits are listed in the order in which they began, so a check usually looks only at the first. */
 #include "tests/sim/progress.h"
 
 #include "tests/sim/world.h"
 
-/* A command makes dozens of requests in a row, and in the worst weather one in eight stalls or backs off. */
+/* A command makes dozens of requests in a row, and at worst one in eight stalls or backs off. */
 #define LIMIT_NS (90 * NS_PER_S)
+/* Longer than one stalled request. A lower value would only hold back more faults. */
 #define SUSPICIOUS_NS (5 * NS_PER_S)
 
 static struct list waits; /* the oldest first */

@@ -10,16 +10,20 @@
 struct wait {
 	struct link link;
 	uint64_t since_ns;
-	uint64_t extra_ns; /* on top of the limit, for work that grows with the bucket; set it afterwards */
+	uint64_t extra_ns; /* added to the limit; set it after progress_expect */
 	const char *what, *where;
 };
 
+/* Starts timing a wait. `what` and `where` name it in the violation. */
 void progress_expect(struct wait *wait, const char *what, const char *where);
-/* Also for a zeroed wait. */
+/* Ends the wait. It does nothing for a zeroed one. */
 void progress_made(struct wait *wait);
-/* An outage, a pause or the like will last this long. Returns the time of its end. */
+/* Excuses all delays during an outage or pause of this length. Returns the time of its end. */
 uint64_t progress_excuse(uint64_t for_ns);
-/* After each step of the world. */
+/* Call it after each step of the world. A wait that is over the limit is a violation. */
 void progress_check(void);
-/* Waits while anything has been waiting suspiciously long, since a crash or an excuse would hide that. */
+/*
+ * Waits while anything has been waiting suspiciously long. Call it before a crash or an excuse, which would
+ * hide a wait that never ends.
+ */
 void progress_await_slow_waits(void);

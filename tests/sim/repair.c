@@ -1,3 +1,4 @@
+/* Each host has a fiber that waits for it to be given up, and then tries to repair it until that succeeds. */
 #include "tests/sim/repair.h"
 
 #include <stdio.h>
@@ -6,6 +7,7 @@
 #include "tests/sim/audit.h"
 #include "tests/sim/model.h"
 
+/* A volume that was attached in a backup which has been put to use. */
 struct restored_volume {
 	struct ref_name ref;
 	const struct disk *disk; /* of the data directory that has it */
@@ -22,7 +24,7 @@ void repair_record_attached(const struct host *host, const struct ref_name *volu
 		 (struct restored_volume){ *volume, host->config.disk, world_now_ns(), is_outdated });
 }
 
-/* Reading it checks that the store has every block. */
+/* Reading the REF also checks that the store has every block of it. */
 static void check_durable(const struct ref_name *ref, struct image *found)
 {
 	if (!audit_read(ref, found))
@@ -92,7 +94,7 @@ static bool succeeds(struct host *host, uint64_t life, struct command *command)
 	       expect(host_result(host, life, host_operate(host, command)), 0, command) == 0;
 }
 
-/* A member has read the heads of all that it holds, unless the store refused that. */
+/* A node that has rejoined has read the heads of all its volumes, unless the store refused that. */
 static void check_not_outdated(const struct host *host, const char *name)
 {
 	for (size_t i = 0; i < restored.len; i++) {
@@ -116,7 +118,9 @@ static bool remove_leftover(struct host *host, uint64_t life, const struct item 
 	return rc == 0 || rc == gone;
 }
 
-/* The collector may have taken some of a leftover, and then a fork of it has to fail. */
+/*
+ * Removes the fenced volumes. The collector may have deleted some of their data, and then a fork must fail.
+ */
 static bool clear_leftovers(struct host *host, uint64_t life)
 {
 	struct command list = { DO_LIST, .force = true };

@@ -1,3 +1,4 @@
+/* The daemon numbers a series itself, so a restored snapshot is matched with its take by a label. */
 #include "tests/sim/series.h"
 
 void series_take(struct series *series, struct model *const models[SERIES_PARTS])

@@ -29,21 +29,27 @@
 #include "tests/sim/history.h"
 #include "tests/sim/world.h"
 
+/* The CPU limit ends a history that spins without taking a step. The sanitizer makes each one slower. */
 #ifdef __SANITIZE_ADDRESS__
 #define CPU_SECONDS_MAX 30
 #else
 #define CPU_SECONDS_MAX 5
 #define INSTRUMENTED
 #endif
+/* How much of a history's heap gets huge pages. It can grow past this, on small ones. */
 #define HUGE_HEAP_BYTES (64 * MIB)
 enum {
+	/* Sizes the shared counters; main asserts that it is enough. */
 	COVER_POINTS_MAX = 256,
 	FAST_ZSTD_LEVEL = -5,
+	/* The most histories that are run to catch one planted bug, or to reach the last coverage points. */
 	PLANTED_TRIES_MAX = 10000,
+	/* More failures would most likely repeat the same bug. */
 	FAILURES_SHOWN = 10,
 	LONG_RUN_MIN = 10000 /* a shorter run has other tests beside it, and keeps to one core */
 };
 
+/* This is in shared memory, so that the children can report to the parent. */
 static struct {
 	uint64_t digest;
 	_Atomic uint64_t started, failures; /* histories */
@@ -75,7 +81,7 @@ size_t __wrap_ZSTD_compressCCtx(ZSTD_CCtx *context, void *out, size_t room, cons
 	return __real_ZSTD_compressCCtx(context, out, room, in, len, FAST_ZSTD_LEVEL);
 }
 
-/* For the heap, whose page faults would be a third of that time. */
+/* Gives the heap huge pages, because its page faults would be a third of a history's time. */
 static void choose_page_size(void)
 {
 	uint8_t *heap;
@@ -89,7 +95,7 @@ static void choose_page_size(void)
 #else
 static void choose_page_size(void)
 {
-	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* each simulated start would clear some */
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* each simulated start would clear huge pages */
 }
 #endif
 
@@ -252,7 +258,7 @@ static const struct cover_point *first_unreached(void)
 	return NULL;
 }
 
-/* It runs more histories if it has to. */
+/* If the earlier histories missed a coverage point, this runs more. */
 static void histories_reach_every_coverage_point(void **state)
 {
 	uint64_t seed = first_seed + history_count;

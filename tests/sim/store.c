@@ -115,8 +115,7 @@ void fake_store_refuse(const char *key, enum store_verb verb)
 
 bool fake_store_explains(int rc, uint64_t since_ns)
 {
-	/* An answer may take two seconds to arrive, and a volume then keeps the failure for four until it
-	 * tries again. */
+	/* An answer may take 2 s to arrive, a committer then keeps its failure for 4 s, and 1 s is margin. */
 	since_ns -= MIN(since_ns, 7 * NS_PER_S);
 	return (rc == -EACCES && conditions.refusal_until_ns > since_ns) ||
 	       (rc == -ENOSPC && conditions.full_until_ns > since_ns);
@@ -299,7 +298,7 @@ static uint64_t delay_ns(struct store *store, const struct store_request *reques
 	    !str_starts(request->key, PACKS_PREFIX))
 		return latency_ns();
 	range = hash_str(request->key) + request->offset;
-	/* Map pages are shorter, and a commit would wait for them too. */
+	/* Shorter reads are of map pages. They are not held back, since a commit would wait for them too. */
 	if (!store->slow_range && request->len >= BLOCK_BYTES)
 		store->slow_range = range;
 	return store->slow_range == range ? store->slow_until_ns - world_now_ns() : latency_ns();

@@ -1,7 +1,10 @@
 /*
- * The simulator's world: virtual time, one source of chance, and the fakes of the seams. Everything runs
- * on one thread, so a seed replays exactly. A crashed node is simply never run again; its memory is left
- * behind, which is why each history has a process of its own.
+ * The simulator's world: virtual time, one source of random numbers, and the fakes of the loop, the disk,
+ * RocksDB, the store and vhost. Everything runs on one thread, so a seed replays exactly. A crashed node is
+ * simply never run again; its memory is left behind, which is why each history has a process of its own.
+ *
+ * The odds and delays in this folder are round choices, not models of real hardware. They make faults common
+ * enough for a short history to meet several, and rare enough for its work to finish.
  */
 #pragma once
 
@@ -11,18 +14,18 @@
 #include "objstore/store.h"
 #include "vhost/server.h"
 
-/* Chances are in thousandths. */
+/* How the store and the disks misbehave in this history. Odds are in thousandths, for each request. */
 struct conditions {
 	unsigned store_fails, store_garbles, store_stalls;
 	unsigned disk_fails, disk_garbles;
-	bool has_damaged_disks; /* so a read may fail */
+	bool has_damaged_disks; /* so a guest's read may fail with -EBADMSG */
 	bool damages_bundles;	/* the store returns hot sets' bundles damaged, every time */
-	bool has_sick_volume;	/* the store may refuse its packs for any time, so what needs them may wait */
+	bool has_sick_volume;	/* its packs may be refused for any time; see neighbours.h */
 	uint64_t outage_until_ns;
-	/* Until then the store refuses a third of its keys, chosen by the salt, for this set of verbs. */
+	/* Until then the store refuses these verbs on a third of its keys, which the salt chooses. */
 	uint64_t refusal_until_ns, refusal_salt;
 	unsigned refused_verbs;
-	/* Until then it refuses a write that would take it past the quota. */
+	/* Until then the store refuses a write that would take it past the quota. */
 	uint64_t full_until_ns, quota_bytes;
 	const void *quota_user; /* the one user that the quota applies to, and slows; or NULL for all */
 };
@@ -31,41 +34,46 @@ extern struct conditions conditions;
 extern bool world_is_verbose;
 
 /* loop.c */
+/* Seeds the random numbers, and returns the world's own loop, which belongs to no host. */
 struct loop *world_begin(uint64_t seed);
 uint64_t world_now_ns(void);
-/* Runs one callback. False if none will ever be due. */
+/* Runs one callback, and advances the clock to its time. Returns false if none will ever be due. */
 bool world_step(void);
-/* Of every step so far, with its time. */
+/* A hash of the time of every step so far and of the random state, for comparing two runs. */
 uint64_t world_digest(void);
 uint64_t chance_below(uint64_t limit);
 bool chance(unsigned thousandths);
-/* On the world's own loop if loop is NULL. */
+/* Calls run after the delay, on this loop, or on the world's own if loop is NULL. */
 void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), void *arg);
 struct loop *fake_loop_new(void);
-/* How far its wall clock is from the true time. */
+/* Sets how far the loop's wall clock is ahead of the true time. */
 void fake_loop_set_clock(struct loop *loop, int64_t ahead_ns);
 void fake_loop_kill(struct loop *loop);
 void fake_loop_pause(struct loop *loop, uint64_t ns);
 
+/* Prints a line, but only in a replay. */
 void trace(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Reports a broken promise, and ends the history's process with a failure. */
 _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* disk.c. A disk outlives its loop. */
 struct disk *fake_disk_new(uint64_t size_bytes);
-/* Frees its contents. Its address is never that of another disk. */
+/* Frees the contents but not the struct, so that the disk's address remains a unique name for it. */
 void fake_disk_free(struct disk *disk);
-/* Of this instant, without the ops in flight. */
+/* Copies the disk as it is at this instant, without the operations in flight. */
 struct disk *fake_disk_copy(const struct disk *disk);
 void fake_disk_connect(struct disk *disk, struct loop *loop);
-/* Ends what is in flight. A power cut also tears or drops what was not synced. */
+/* Each write in flight happens or not. A power cut also tears or drops the writes that were not synced. */
 void fake_disk_crash(struct disk *disk, bool power_cut);
-/* Waits a while for a moment with several ops in flight, when a crash does most. */
+/* Waits up to a second for several operations to be in flight, when a crash does most harm. */
 void fake_disk_wait_busy(struct disk *disk);
 bool fake_disk_is_synced(const struct disk *disk);
-/* Flips a bit in a block written lately; not in the superblock or a second header, which the oracle cannot
- * follow. */
+/*
+ * Flips a bit in a recently written block. It spares the superblock, and all batch headers but one, because
+ * the oracle could not tell what is left after such damage.
+ */
 void fake_disk_damage(struct disk *disk);
-/* Zeroes a run of blocks written lately, whatever they hold. */
+/* Zeroes a few consecutive blocks from a recently written one on, whatever they hold. */
 void fake_disk_zero_blocks(struct disk *disk);
 void fake_disk_fail_syncs(struct disk *disk);
 
@@ -77,20 +85,19 @@ void fake_meta_crash(struct meta *meta, bool power_cut);
 /* store.c. All handles share the one bucket. The observer is told a handle's user. */
 struct store *fake_store_new(struct loop *loop, const void *user);
 size_t fake_store_count(const char *prefix);
-/* The first key with this prefix that sorts after the other, or NULL. It lasts until the object is deleted.
- */
+/* Returns the first key with the prefix that sorts after `after`, or NULL. A delete frees that key. */
 const char *fake_store_next(const char *prefix, const char *after);
 uint64_t fake_store_bytes(void);
-/* The object's bytes, or NULL. */
+/* Returns the object's bytes, or NULL if it is absent. */
 const void *fake_store_peek(const char *key, size_t *len);
 /* Until the next call with a NULL key, this verb on this key fails with -EACCES. */
 void fake_store_refuse(const char *key, enum store_verb verb);
-/* Whether the weather has had the store refuse requests with this error since that time. */
+/* Whether a refusal or a full store since that time can account for this error. */
 bool fake_store_explains(int rc, uint64_t since_ns);
-/* The next range of a pack that this handle asks for takes that long, however often it is asked for. */
+/* Holds back the next range of a pack that this handle reads, retries included, until ns from now. */
 void fake_store_delay_read(struct store *store, uint64_t ns);
 
-/* All may be NULL. */
+/* Hooks for the checks that watch the store. All may be NULL, but damages_bundles needs is_bundle. */
 extern struct store_observer {
 	void (*sent)(const struct store_request *request);
 	void (*landing)(const struct store_request *put); /* just before it replaces the object */
@@ -100,15 +107,16 @@ extern struct store_observer {
 
 /* vhost.c */
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path);
-/* The path of the loop's server with this index, or NULL. */
+/* Returns the path of the loop's server with this index, or NULL. */
 const char *fake_server_path(const struct loop *loop, size_t index);
 
+/* A guest's request. The guest fills in io, iov and finished, and the fake server sets the rest. */
 struct fake_io {
 	struct vhost_io io;
 	struct iovec iov[2];
 	struct vhost_server *server;
 	struct waitq *finished;
-	uint64_t began, ended; /* in one count of all such events, from 1 */
+	uint64_t began, ended; /* places in the order of all requests' beginnings and ends, from 1 */
 	bool done;
 	int result;
 };
