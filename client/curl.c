@@ -1,5 +1,7 @@
-/* The tools' transport, which keeps its connection between calls. client_new is here so that blkvm need not
- * link it. */
+/*
+ * The tools' transport, which keeps its connection between calls. client_new is defined here, so that a
+ * program which does not call it need not link libcurl.
+ */
 #include <curl/curl.h>
 
 #include "base/mem.h"
@@ -93,8 +95,7 @@ static int exchange_by_curl(void **connection, struct transport_call *call, stru
 	call->status = (unsigned)status;
 	if (exchange.failure.code)
 		return err_set(err, exchange.failure.code, "%s", exchange.failure.text);
-	/* The daemon refuses an upload by answering and hanging up, and its answer says more than curl can.
-	 */
+	/* The daemon refuses an upload by answering and hanging up. Its answer says more than curl can. */
 	if (code == CURLE_OK || (status >= 400 && call->reply.len))
 		return 0;
 	if (code == CURLE_COULDNT_CONNECT) {
