@@ -153,9 +153,8 @@ void fiber_set_owner(const void *owner)
 
 int fiber_check_deadline(const char *waiting_for, struct err *err)
 {
-	const struct deadline *deadline = current->deadline;
+	const struct deadline *deadline = fiber_deadline();
 
-	ASSERT_ON_FIBER();
 	if (deadline && deadline->cancelled)
 		return err_set(err, -ECANCELED, "cancelled while waiting for %s", waiting_for);
 	if (deadline && deadline->at_ns && loop_now_ns(current->loop) >= deadline->at_ns)

@@ -34,15 +34,15 @@ static int read_upper_page(struct map_walk *walk, const struct map_step *step, s
 	const struct block_set *block_set = step->context;
 	struct pages *pages = block_set->layers->pages;
 	struct page *page;
+	bool must_wait = !pages_find(pages, &step->ptr, step->level);
 	int rc;
 
 	load_ahead(pages, &step->ptr, step->level);
-	for (size_t i = 1; i < PAGES_AHEAD && i <= walk->backlog.len; i++) {
+	for (size_t i = 1; must_wait && i < PAGES_AHEAD && i <= walk->backlog.len; i++) {
 		const struct map_step *next = &walk->backlog.items[walk->backlog.len - i];
 
 		load_ahead(pages, &next->ptr, next->level);
 	}
-	fiber_yield();
 	rc = pages_get(pages, &step->ptr, step->level, &page, err);
 	if (page)
 		map_walk_descend(walk, step, page);

@@ -12,6 +12,7 @@ enum {
 
 struct wave {
 	struct map_walk *walk;
+	size_t visits; /* in all waves so far, since one may have a single page */
 	struct map_step steps[PAGES_PER_WAVE];
 };
 
@@ -65,7 +66,7 @@ static int visit(void *arg, size_t index, struct err *err)
 	struct wave *wave = arg;
 	int rc = wave->walk->visit(wave->walk, &wave->steps[index], err);
 
-	if ((index + 1) % PAGES_PER_TURN == 0)
+	if (++wave->visits % PAGES_PER_TURN == 0)
 		fiber_yield();
 	return rc;
 }
