@@ -23,7 +23,8 @@ struct disk {
 	uint64_t recent[RECENT_WRITES]; /* the offset of one block of each recent write */
 	struct list undos, in_flight;
 	struct waitq overlapped;
-	bool can_peek, syncs_fail, lost_a_header;
+	uint64_t good_syncs; /* how many more succeed once syncs_fail is set */
+	bool can_peek, syncs_fail, a_sync_has_failed, lost_a_header;
 };
 
 struct disk *fake_disk_new(uint64_t size_bytes)
@@ -67,8 +68,9 @@ void fake_disk_connect(struct disk *disk, struct loop *loop)
 	disk->can_peek = chance(500);
 }
 
-void fake_disk_fail_syncs(struct disk *disk)
+void fake_disk_fail_syncs(struct disk *disk, uint64_t good_syncs)
 {
+	disk->good_syncs = good_syncs;
 	disk->syncs_fail = true;
 }
 
@@ -93,6 +95,11 @@ static int perform(struct disk *disk, struct disk_op *op)
 			link_remove(&undo->link);
 			free(undo);
 		}
+		if (disk->good_syncs) {
+			disk->good_syncs--;
+			return 0;
+		}
+		disk->a_sync_has_failed |= disk->syncs_fail;
 		return disk->syncs_fail ? -EIO : 0;
 	}
 	if (chance(conditions.disk_fails))
@@ -239,6 +246,8 @@ uint64_t disk_size_bytes(const struct disk *disk)
 int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err)
 {
 	(void)err;
+	if (disk->a_sync_has_failed)
+		violation("the cache file was shrunk after a sync had failed");
 	disk->size_bytes = size_bytes;
 	return 0;
 }

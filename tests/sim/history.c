@@ -64,7 +64,7 @@ static void inject_fault(struct host *host)
 	if (choice < 3 && host->node) {
 		/* The host's device fails, and the host runs on for a while. */
 		host_give_up(host, HOST_ABANDONED);
-		fake_disk_fail_syncs(host->config.disk);
+		fake_disk_fail_syncs(host->config.disk, 0);
 		fiber_sleep(chance_below(3 * NS_PER_S));
 		operator_wipe(host);
 	} else if (choice < 14 && host->id) {

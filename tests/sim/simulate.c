@@ -23,6 +23,7 @@
 
 #include "base/check.h"
 #include "base/diag.h"
+#include "cache/cache.h"
 #include "tests/base/loop_contract.h"
 #include "tests/cache/contract.h"
 #include "tests/objstore/contract.h"
@@ -236,6 +237,51 @@ static void the_fakes_keep_the_contracts(void **state)
 	assert_true(passes_in_child(run_contracts, 1, false));
 }
 
+struct shrink {
+	uint64_t good_syncs;
+	bool has_ended, has_shrunk;
+};
+
+static void start_with_half_the_cache(void *arg)
+{
+	struct shrink *shrink = arg;
+	struct cache_config config = { fake_disk_new(8 * MIB), fake_meta_new(), 4 * MIB, 16 };
+	struct cache *cache = NEW(struct cache);
+	struct err err;
+
+	fake_disk_connect(config.disk, fiber_loop());
+	fake_disk_fail_syncs(config.disk, shrink->good_syncs);
+	if (cache_open(&config, cache, &err) == 0)
+		cache_start(cache, &err);
+	shrink->has_shrunk = disk_size_bytes(config.disk) == config.size_bytes;
+	shrink->has_ended = true;
+}
+
+static uint64_t run_shrink(uint64_t good_syncs)
+{
+	struct shrink shrink = { good_syncs };
+
+	fiber_start(world_begin(1), start_with_half_the_cache, &shrink);
+	while (!shrink.has_ended && world_step())
+		continue;
+	if (!shrink.has_ended)
+		violation("the start hangs");
+	return shrink.has_shrunk;
+}
+
+/* It fails each sync of a start in turn. The fake disk reports a shrink that follows such a failure. */
+static void the_cache_is_not_shrunk_after_a_failed_sync(void **state)
+{
+	uint64_t good_syncs = 0;
+
+	(void)state;
+	do {
+		assert_in_range(good_syncs, 0, 100);
+		assert_true(passes_in_child(run_shrink, good_syncs++, false));
+	} while (!shared->digest);
+	assert_true(good_syncs > 2);
+}
+
 #ifdef INSTRUMENTED
 extern const struct cover_point __start_cover_points[], __stop_cover_points[];
 
@@ -303,6 +349,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(histories_keep_every_promise),
 		cmocka_unit_test(a_seed_replays_exactly),
 		cmocka_unit_test(the_fakes_keep_the_contracts),
+		cmocka_unit_test(the_cache_is_not_shrunk_after_a_failed_sync),
 #ifdef INSTRUMENTED
 		cmocka_unit_test(histories_reach_every_coverage_point),
 		cmocka_unit_test(planted_bugs_are_caught),

@@ -75,7 +75,8 @@ bool fake_disk_is_synced(const struct disk *disk);
 void fake_disk_damage(struct disk *disk);
 /* Zeroes a few consecutive blocks from a recently written one on, whatever they hold. */
 void fake_disk_zero_blocks(struct disk *disk);
-void fake_disk_fail_syncs(struct disk *disk);
+/* All syncs fail, after so many more that succeed. */
+void fake_disk_fail_syncs(struct disk *disk, uint64_t good_syncs);
 
 /* meta.c */
 struct meta *fake_meta_new(void);
