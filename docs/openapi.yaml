@@ -641,7 +641,7 @@ paths:
     get:
       operationId: getTree
       summary: Lists the lineage of one disk, or all lineages, depth first.
-      description: A lineage is a volume together with all that is related to it by snapshots and forks.
+      description: A lineage is a tree of volumes and snapshots that descend from one another.
       parameters:
         - {name: ref, in: query, schema: {type: string}}
         - {$ref: "#/components/parameters/Timeout"}
@@ -952,7 +952,7 @@ components:
       enum: [durable, local, pending, owned, attached, detaching, fenced]
       description: |
         The state of a volume, as the node that answers sees it. A snapshot is `local` and then `durable`.
-        - `durable`: the store has all of it, and no node owns it. Any node can attach it.
+        - `durable`: the store has all of it. A volume has this state only if no node owns it, so any node can attach it.
         - `local`: a new snapshot or fork that only this node has so far. It survives a power cut, but not the loss of
           the node.
         - `pending`: a node has claimed the name in the store, but has not yet committed any data. Other nodes cannot

@@ -24,7 +24,7 @@ groups:
         expr: blkd_store_stuck_requests > 0 and blkd_store_failing_seconds == 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The store keeps refusing some objects to {{ $labels.instance }}; see its log."}
+        annotations: {summary: "The store keeps refusing some objects to {{ $labels.instance }}; see the daemon's log."}
       - alert: BlkdCommitsFailing
         expr: blkd_commits_failing == 1
         for: 1m
@@ -42,12 +42,12 @@ groups:
       - alert: BlkdDamage
         expr: increase(blkd_damaged_blocks_total[15m]) > 0
         labels: {severity: warning}
-        annotations: {summary: "Blocks failed their checksum on {{ $labels.instance }}; its log names them."}
+        annotations: {summary: "Blocks failed their checksum on {{ $labels.instance }}; the daemon's log names them."}
       - alert: BlkdFenced
         expr: blkd_fenced_volumes > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} holds leftovers of volumes that another node took over."}
+        annotations: {summary: "{{ $labels.instance }} has fenced volumes; rescue them before gc runs."}
       - alert: BlkdSlowWrites
         expr: >
           histogram_quantile(0.99,

@@ -15,8 +15,9 @@ progress and errors to stderr. Ctrl-C cancels a command.
 
 A volume is a writable disk, a snapshot is a read-only copy of a volume at one
 instant, and a fork is a new volume that starts as a copy. Each daemon is a node
-of a store, which is an S3 bucket or a folder. Data is durable once the store
-has it. Only one node at a time owns a volume and may write to it.
+of a store, which is an S3 bucket or a folder. Data is unsent until the store
+has it, and then durable. Only one node at a time owns a volume and may write to
+it.
 
 A _REF_ is _VOLUME_ or _VOLUME@SNAPSHOT_. Names are 1 to 128 letters, digits,
 dots, underscores and dashes, starting with a letter or digit. Sizes are binary
@@ -104,13 +105,13 @@ Every command takes these, before or after its arguments.
 *rm* _REF_... [*--force*] [*--recursive*]
 	Remove volumes or snapshots. Their forks are not affected, and the space in
 	the store is freed by a later *gc*. *--force* disconnects a guest and
-	discards writes that are not yet durable. *--recursive* removes a volume's
+	discards unsent writes. *--recursive* removes a volume's
 	snapshots too.
 
 *limit* _VOLUME_ [*--iops* _N_] [*--bandwidth* _SIZE_] [*--dirty* _SIZE_]
 	Limit a volume's requests a second (*--iops*), its bytes a second
-	(*--bandwidth*), or its written data that is not yet durable (*--dirty*),
-	and print the limits. 0 removes a limit.
+	(*--bandwidth*), or its unsent bytes (*--dirty*), and print the limits.
+	0 removes a limit.
 
 *set* _VOLUME_ [_SETTING_]... [*--unlabel* _KEY_]...
 	Change a volume's settings, or remove a label.
@@ -139,9 +140,10 @@ Every command takes these, before or after its arguments.
 # SNAPSHOTS AND FORKS
 
 *snapshot* _VOLUME@NAME_... [*--wait*] [*--label* _KEY=VALUE_]...
-	Take snapshots, all at one instant. The command returns at once or, with
-	*--wait*, when they are durable. It warns if a volume is set to expire,
-	because its snapshots are removed with it.
+	Take snapshots, all at one instant. The command waits for the store only if
+	this node does not own a volume or has not read its list of snapshots yet.
+	With *--wait*, it returns when the snapshots are durable. It warns if a
+	volume is set to expire, because its snapshots are removed with it.
 
 *fork* _REF_ _NAME_...|*--count* _N_ [*--wait*] [*--request-id* _ID_] [*--ephemeral*] [*--label* _KEY=VALUE_]... [*--expires* _TIME_]
 	Make writable copies of a disk, and print their names. *--count* generates
@@ -159,13 +161,22 @@ Every command takes these, before or after its arguments.
 *status* [*--wait*]
 	Show the node, whether the store accepts it as a member, and anything that
 	keeps it from committing. Also show the store's health, the use of the cache
-	and of memory, and the bytes that are not yet durable. *--wait* waits up to
+	and of memory, and the unsent bytes. *--wait* waits up to
 	30s for a daemon that is starting.
 
 *list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
 	List the volumes, or one volume's snapshots; with *--all*, both. *--local*
 	lists only what this node holds, without asking the store. If the store is
-	down, *list* without *--local* shows the same, but exits with 1.
+	down, *list* without *--local* shows the same, but exits with 1. The states
+	are:
+
+	- _local_: a new snapshot or fork that only this node has so far.
+	- _pending_: another node has claimed the name, but has committed no data.
+	- _durable_: the store has all of it and, if it is a volume, no node owns it.
+	- _owned_: a node owns it, but has not attached it for writing.
+	- _attached_: its owner is serving it for writing.
+	- _detaching_: it will be released once the store has its last writes.
+	- _fenced_: this node's read-only copy of a volume that it has lost.
 
 *info* _REF_
 	Describe one volume or snapshot.
@@ -189,7 +200,8 @@ Every command takes these, before or after its arguments.
 	that only this volume and its snapshots use: what *rm* and *gc* would free.
 
 *pack* _KEY_ [*--users*]
-	List the frames, or pieces, of a pack that *extents* or *verify* has named.
+	List the frames of a pack that *extents* or *verify* has named. A frame is
+	up to 16 blocks that are compressed together, or one page of a map.
 	If *gc* has compacted the pack, show where its data went. Each frame is
 	checked if the daemon has its key, and damage makes the exit status 1.
 	*--users* reads every volume's maps, and shows how much of each frame is
@@ -207,17 +219,21 @@ Every command takes these, before or after its arguments.
 
 *gc* [*--grace* _TIME_] [*--dry-run*]
 	Delete unused data from the store, and compact packs that are partly unused.
-	Objects younger than *--grace* are spared. It is safe to run at any time and
-	with any grace. It works in a full store too, and fails there only if it can
-	free nothing. If it cannot read one of the maps, it deletes nothing, and
-	names the volume or the node that the map belongs to.
+	Objects younger than *--grace* are spared. It is safe beside guests and
+	other commands, with any grace. Do not run it while the bucket is being
+	copied, or before _fenced_ volumes are rescued. It works in a full store
+	too, and fails there only if it can free nothing. If it cannot read one of
+	the maps, it deletes nothing, and names the volume or the node that the map
+	belongs to.
 
 *warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
 	Fetch a disk's data into this node's cache, at no more than *--bandwidth* a
 	second. It is refused if the data cannot fit. *--hot* fetches only the hot
 	set, which is what the disk's guests read as they start. *--pin* keeps the
-	data cached until *evict* or *rm*, across restarts too. A pinned disk can be
-	forked, with generated names, even while the store is down.
+	data cached until *evict* or *rm*, across restarts too. While the store is
+	down, a pinned snapshot can still be forked, if the forks have generated
+	names or are ephemeral. So can a pinned volume that no other node owns and
+	that has not changed since.
 
 *evict* _REF_
 	Unpin a disk and drop its data from the cache, except data that another pin
@@ -254,7 +270,7 @@ Every command takes these, before or after its arguments.
 *rejoin*
 	Let this node join the store again under a new id, after it was retired. The
 	volumes that it held are kept as _fenced_ copies, which can be exported,
-	forked or removed.
+	forked or removed. *gc* does not spare their data, so rescue them first.
 
 *completion* bash|zsh
 	Print a completion script: *source <(blkctl completion bash)*.

@@ -22,11 +22,11 @@ root. *blkctl*(1) controls it.
 
 On SIGTERM or SIGINT, the daemon makes a last checkpoint of its volumes, and
 serves guests meanwhile. It gives that up after *--stop-timeout*, or sooner if
-the store is failing or refuses this node. A second signal also ends the
-checkpoint, unless both signals are SIGTERM. The daemon then stops within a few
-seconds, and logs how much the store still lacks. The next start resumes
-attachments and uploads. To hand the volumes over to other nodes, run *blkctl
-drain* before stopping.
+the store is failing or refuses this node. To cut the checkpoint short, send
+SIGINT. A SIGTERM does that only after a SIGINT, because supervisors may repeat
+theirs. The daemon then stops within a few seconds, and logs how much is unsent,
+that is, not in the store. The next start resumes attachments and uploads. To
+hand the volumes over to other nodes, run *blkctl drain* before stopping.
 
 # OPTIONS
 
@@ -75,7 +75,7 @@ or _0_.
 	The part of *--memory* for the maps that locate each block. The default is
 	what the other parts leave. If *--memory* is not given, its default rises or
 	falls to match. Half of this memory caches maps from the store. The other
-	half tracks writes that the store lacks: as it fills, checkpoints start, and
+	half tracks unsent writes: as it fills, checkpoints start, and
 	then writers wait.
 
 *--hot-size* _SIZE_

@@ -13,9 +13,9 @@ blkvm - boot, snapshot and fork Linux sandboxes on blkd's disks
 # DESCRIPTION
 
 *blkvm* runs x86-64 Linux under KVM, with disks served by *blkd*(8). Each machine
-is one process. An agent in the guest's initramfs runs commands and copies
-files. With no command, *blkvm* waits to be configured and started through
-Firecracker's API on the socket _PATH_.
+is one process, with a small privileged one beside it. An agent in the guest's
+initramfs runs commands and copies files. With no command, *blkvm* waits to be
+configured and started through Firecracker's API on the socket _PATH_.
 
 Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 
@@ -56,10 +56,11 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 		The guest's vCPUs and memory. The defaults are 1 and 512M.
 
 	*--cpu* _MODEL_
-		The CPU features that the guest sees. With *host*, the default, its
-		snapshots restore on this CPU and newer ones. With the baselines
-		*x86-64-v2*, *x86-64-v3* and *x86-64-v4*, they restore on any
-		server CPU of the same vendor that supports that level.
+		The CPU features that the guest sees. Its snapshots restore only on a
+		CPU of the same vendor that has them all. With *host*, the default,
+		that is this kind of CPU and usually later ones. The baselines
+		*x86-64-v2*, *x86-64-v3* and *x86-64-v4* suit a mixed fleet. See
+		_cpus.md_ in the manual for the other conditions.
 
 	*--volume* _REF_, *--disk* _SOCKET_
 		Add a blkd volume, or any vhost-user-blk socket, as the next disk. The
@@ -190,10 +191,12 @@ options of Firecracker.
 # EXIT STATUS
 
 0 on success, 1 on failure, 2 on wrong usage. *run* and *restore* exit 0 when
-the guest powers off or is stopped, 1 when it panics, and 128 + _N_ on signal _N_.
+the guest powers off, restarts or is stopped, 1 when it panics or crashes, and
+128 + _N_ on signal _N_, which cuts the power.
 
 *exec* exits with its command's status. It exits 124 on a timeout, 125 if blkvm
-itself fails, 126 if the command cannot be run, and 127 if it is not found.
+itself fails or is used wrongly, 126 if the command cannot be run, and 127 if it
+is not found.
 
 # SEE ALSO
 
