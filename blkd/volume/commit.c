@@ -166,8 +166,8 @@ static int send(struct volume *volume, const struct commit_scope *scope, struct 
 	uint64_t tickets = volume->committer.tickets_issued;
 	int rc;
 
-	ASSERT(!volume_is_unconfirmed(volume) && !volume_is_orphan(volume));
 	volume_move(volume, scope->releases ? EVENT_SEND_RELEASE : EVENT_SEND);
+	ASSERT(!volume_is_unconfirmed(volume) && !volume_is_orphan(volume));
 	volume->open_commit =
 		(struct open_commit){ head->root, head->snapshots, loop_random_u64(node->loop) | 1 };
 	volume_save(volume);
