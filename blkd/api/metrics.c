@@ -61,7 +61,7 @@ static void put_node(struct buf *out, const struct node_status *status)
 	gauge(out, "local_volumes", "Volumes whose state this node keeps in its log.",
 	      (double)status->local_volumes);
 	gauge(out, "attachments", "Disks that this node serves.", (double)status->attachments);
-	gauge(out, "fenced_volumes", "Local copies of volumes that another node has taken over.",
+	gauge(out, "fenced_volumes", "Read-only local copies of volumes that this node has lost.",
 	      (double)status->fenced_volumes);
 	gauge(out, "commits_failing", "1 while commits fail for a reason other than an outage of the store.",
 	      *status->commit_problem != '\0');
