@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 enum {
+	/* Room for the sentence of a struct err, with some context around it. */
 	TEXT_MAX = 1024,
 	/* A byte is escaped as at most six, such as \u001b. */
 	ESCAPE_MAX = 6,

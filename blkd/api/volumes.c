@@ -5,8 +5,10 @@
 
 /* Requests and replies are built in memory, so these trade round trips against the API's budget. */
 enum {
+	/* A reply is built whole in memory, so these bound what one request takes of the API's share. */
 	PAGE_ITEMS_DEFAULT = 1000,
 	PAGE_ITEMS_MAX = 10000,
+	/* As many as one call can fork, so that one call can remove them again. */
 	REMOVALS_MAX = 10000
 };
 

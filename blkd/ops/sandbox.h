@@ -6,7 +6,9 @@
 #include "blkd/ops/ops.h"
 
 enum {
+	/* With its number in front, a part's name has to fit in the name of a snapshot. */
 	PART_NAME_MAX = 32,
+	/* Each snapshot of a series reads the records of all that it keeps. */
 	SERIES_KEEP_MAX = 1000
 };
 

@@ -23,6 +23,10 @@
 #include "vmm-shim/cli/remote.h"
 
 enum {
+	/*
+	 * Each machine is a process with its own memory, so a larger size is more likely a mistake than a
+	 * need.
+	 */
 	POOL_SIZE_MAX = 512,
 	/* Restores at once. More would refill faster, but take CPU time from the running guests. */
 	STARTING_MAX = 4,

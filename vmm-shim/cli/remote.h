@@ -12,6 +12,7 @@ struct remote {
 	uint64_t timeout_ns; /* for API requests; 0 for the default */
 };
 
+/* The wait is long enough for a guest that is still booting to start its agent. */
 #define REMOTE_DEFAULT ((struct remote){ .wait_ns = 60 * NS_PER_S })
 
 /* clang-format off */

@@ -12,6 +12,7 @@
 #define NOT_GIVEN UINT64_MAX
 
 enum {
+	/* The latest, and two to go back to. Each further one keeps its changed memory in the store. */
 	KEEP_DEFAULT = 3
 };
 

@@ -23,7 +23,9 @@
 #define LOAD_REST_AFTER_NS (2 * NS_PER_S)
 #define SLOW_READ_NS (20 * NS_PER_MS)
 #define SLOW_READS_MAX 4
+/* How often the owner's tick is called. It is for work that nobody waits for. */
 #define TICK_NS NS_PER_S
+/* The longest wait for events, and so about the most that finding a restarted daemon adds to a fault. */
 #define REDIAL_MS 100
 #define SLOT_BYTES (SLOT_PAGES * GUEST_PAGE_BYTES)
 

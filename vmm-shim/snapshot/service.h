@@ -18,6 +18,7 @@
 #define SNAPSHOT_SOCKET_SUFFIX ".snap"
 
 enum {
+	/* The daemon's limit, checked here so that the error comes before the guest is paused. */
 	KEEP_MAX = 1000
 };
 
