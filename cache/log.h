@@ -81,8 +81,6 @@ int log_reserve_unless_failed(struct log *log, struct err *err);
 void log_reserve_without_deadline(struct log *log);
 /* Reserves room if there is some now. It never waits. */
 bool log_try_reserve(struct log *log);
-/* Whether the calling fiber may append records now. */
-bool log_is_reserved(const struct log *log);
 
 /* The value is not empty, and has at most CATALOGUE_RECORD_BYTES_MAX bytes. */
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value);

@@ -83,14 +83,15 @@ void log_reserve_without_deadline(struct log *log)
 	fiber_set_deadline(before);
 }
 
-bool log_is_reserved(const struct log *log)
+/* Whether the calling fiber may append records now. */
+static bool is_reserved(const struct log *log)
 {
 	return log->reserved_run == fiber_run_id() || log->failed;
 }
 
 void log_catalogue_put(struct log *log, uint64_t key, const struct buf *value)
 {
-	ASSERT(log_is_reserved(log));
+	ASSERT(is_reserved(log));
 	log_catalogue_move(log, key, value);
 }
 
@@ -104,7 +105,7 @@ void log_catalogue_erase(struct log *log, uint64_t key)
 {
 	if (!catalogue_find(log, key))
 		return;
-	ASSERT(log_is_reserved(log));
+	ASSERT(is_reserved(log));
 	catalogue_append(log, key, NULL, 0);
 	log_catalogue_forget(log, key);
 }

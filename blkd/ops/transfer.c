@@ -162,7 +162,7 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 	 * Undo a failed import, unless somebody has begun to use the volume. Then it is committed in the
 	 * background.
 	 */
-	if (rc < 0 && !volume->attachment && !volume->users && !commit_releases(volume->state.commit) &&
+	if (rc < 0 && volume_is_unused(volume) && !commit_releases(volume->state.commit) &&
 	    volume->head.state == HEAD_PENDING) {
 		ops_import_abort(import);
 		return rc;
