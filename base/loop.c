@@ -33,6 +33,11 @@ struct loop {
 	struct watch doorbell; /* an eventfd by which other threads wake the loop */
 	uint64_t now_ns, epoll_due_ns;
 	struct list tasks, pollers;
+	/*
+	 * The tasks that are left in the present pass. The list is not on the thread's stack, because
+	 * LeakSanitizer cannot see that stack while a fiber runs, and would report the tasks as leaks.
+	 */
+	struct list this_pass;
 	struct timers timers;
 	struct workers *workers[WORK_LANES];
 	struct epoll_event events[EVENTS_MAX];
@@ -226,11 +231,10 @@ static void run_tasks(struct loop *loop)
 		pthread_mutex_unlock(&loop->inbox_lock);
 	}
 	for (int pass = 0; pass < TASK_PASSES_MAX && !list_is_empty(&loop->tasks); pass++) {
-		struct list pending = { 0 };
 		struct task *task;
 
-		list_splice(&pending, &loop->tasks);
-		while ((task = list_pop(&pending, struct task, link))) {
+		list_splice(&loop->this_pass, &loop->tasks);
+		while ((task = list_pop(&loop->this_pass, struct task, link))) {
 			WATCHDOG_RECORD(task->run);
 			task->run(task);
 		}

@@ -9,6 +9,10 @@
 #include "base/poll.h"
 #include "tests/rig/rig.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 static struct loop *loop;
 static struct waitq queue;
 static size_t finished;
@@ -276,6 +280,31 @@ static void a_call_runs_on_another_loop_and_comes_back(void)
 	loop_free(other);
 }
 
+#ifdef __SANITIZE_ADDRESS__
+static void look_for_leaks(void *leaks)
+{
+	*(int *)leaks += __lsan_do_recoverable_leak_check();
+	loop_stop(fiber_loop());
+}
+
+/* The daemon looks for leaks as it stops, when any of its loops may be part of the way through its tasks. */
+static void fibers_that_have_yet_to_start_are_no_leaks(void)
+{
+	struct loop *other;
+	pthread_t thread;
+	int leaks = 0;
+
+	assert_int_equal(loop_new(&other, NULL), 0);
+	fiber_free_spares();
+	for (int i = 0; i < 8; i++)
+		fiber_start(other, look_for_leaks, &leaks);
+	assert_int_equal(pthread_create(&thread, NULL, run_other_loop, other), 0);
+	pthread_join(thread, NULL);
+	loop_free(other);
+	assert_int_equal(leaks, 0);
+}
+#endif
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -287,6 +316,9 @@ int main(void)
 		rig_test(a_latch_works_opened_early_or_late),
 		rig_test(a_wait_at_a_latch_gives_up_at_the_deadline),
 		rig_test(a_call_runs_on_another_loop_and_comes_back),
+#ifdef __SANITIZE_ADDRESS__
+		rig_test(fibers_that_have_yet_to_start_are_no_leaks),
+#endif
 	};
 	int failed = loop_new(&loop, NULL) < 0 || cmocka_run_group_tests(tests, NULL, NULL);
 
