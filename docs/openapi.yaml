@@ -762,8 +762,9 @@ paths:
       operationId: collectGarbage
       summary: Deletes unused data from the store, and compacts packs that are partly unused.
       description: >
-        Objects younger than `grace_seconds` are spared; the default is the daemon's --gc-grace. It is safe to run at
-        any time and with any grace.
+        Objects younger than `grace_seconds` are spared; the default is the daemon's --gc-grace. It is safe beside
+        guests and other commands, with any grace. Do not run it while the bucket is being copied, or before fenced
+        volumes are rescued.
       parameters: *long
       requestBody:
         content:

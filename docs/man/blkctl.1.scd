@@ -85,16 +85,18 @@ Every command takes these, before or after its arguments.
 	read-only. *--mode* and *--group* open the socket to a VMM that runs as
 	another user.
 
-	Attaching for writing is refused while another node has the volume attached
-	for writing. *--force* takes it from that node, which is then fenced: it can
-	commit no more writes. The volume continues from its last checkpoint. The
-	volume's epoch, shown by *info*, rises when its owner changes, so
-	*--if-epoch* makes sure that no other node has taken it over first.
+	Attaching for writing is refused while another node owns the volume: while
+	it is attached there for writing, or has changes there that the store lacks.
+	*--force* takes it from that node, which is then fenced: it can commit no
+	more writes. The volume continues from its last checkpoint. The volume's
+	epoch, shown by *info*, rises when its owner changes, so *--if-epoch* makes
+	sure that no other node has taken it over first.
 
 *detach* _REF_
 	Stop serving a disk, upload its last writes, and give up ownership. If the
 	store is down, the volume stays _detaching_, and the daemon finishes the
-	work when the store is back.
+	work when the store is back. For a _fenced_ volume, it stops serving the
+	disk and then fails, because the last writes cannot be uploaded.
 
 *checkpoint* _VOLUME_
 	Return when the store holds every write acknowledged so far.

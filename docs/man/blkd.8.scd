@@ -326,10 +326,11 @@ and 2 for a wrong option or setting.
 
 systemd restarts the daemon after status 1, but not after 2. So under systemd, 2
 is also used for other problems that a restart cannot mend: a configured file or
-folder that cannot be used, or a store that is unfit or is not this node's. A
-store that is down, is missing or refuses the credentials gives 1. While systemd
-holds a VMM's connection the status is always 1, so that the connection survives
-until the setting is corrected.
+folder that cannot be used, or a store that is unfit or is not this node's. At
+the first start on a data directory, a store that is down, is missing or refuses
+the credentials gives 1; later starts do not need the store. While systemd holds
+a VMM's connection the status is always 1, so that the connection survives until
+the setting is corrected.
 
 # SEE ALSO
 
