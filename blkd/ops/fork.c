@@ -67,6 +67,8 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 {
 	const char *name = batch->options->names[index];
 	struct node *node = batch->node;
+	struct volume_state state = { batch->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED,
+				      LIFE_CREATING };
 	struct volume *volume;
 	int rc = 0;
 
@@ -92,12 +94,9 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 		rc = err_set(err, -ESTALE, "this node lost its id during the command; try again");
 	if (rc < 0)
 		return rc;
-	volume = batch->made[index] = volume_incref(volume_new(
-		node, name, batch->claims ? OWNERSHIP_CLAIMING : OWNERSHIP_UNCLAIMED, LIFE_CREATING));
-	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = batch->attrs, .owner_id = node->id };
+	volume = batch->made[index] = volume_incref(volume_new_pending(node, name, state, &batch->attrs));
 	volume->head.attrs.id = node_new_id(node);
 	volume->head.hot = batch->source.hot;
-	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = batch->options->ephemeral;
 	if (batch->source.is_unconfirmed)
 		volume_want(volume, WANT_SOURCE_CONFIRMED);

@@ -40,6 +40,7 @@ static int check_name_free(struct node *node, const char *name, struct err *err)
 int ops_import_begin(struct node *node, const char *name, const struct settings *settings,
 		     struct import **out, struct err *err)
 {
+	struct attributes attrs;
 	struct layer *empty;
 	struct head head;
 	uint64_t read_number = membership_start_read(node);
@@ -52,18 +53,16 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	if (rc == 0 && head.state != HEAD_TOMBSTONE)
 		rc = err_set(err, -EEXIST,
 			     "the volume %s exists already; choose another name, or rm it first", name);
-	head = (struct head){ .state = HEAD_PENDING, .owner_id = node->id };
 	if (rc == 0)
-		rc = attributes_new(node, settings, &head.attrs, err);
+		rc = attributes_new(node, settings, &attrs, err);
 	if (rc == 0)
 		rc = log_reserve(node->log, err);
 	if (rc < 0)
 		return rc;
-	STR_SET(head.owner, node->config.name);
 	*out = NEW(struct import);
 	STR_SET((*out)->name, name);
-	(*out)->volume = volume_incref(volume_new(node, NULL, OWNERSHIP_IMPORT, LIFE_LIVE));
-	(*out)->volume->head = head;
+	(*out)->volume = volume_incref(
+		volume_new_pending(node, NULL, (struct volume_state){ OWNERSHIP_IMPORT, LIFE_LIVE }, &attrs));
 	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 	volume_set_active((*out)->volume, empty);
 	layer_decref(&node->layers, empty);

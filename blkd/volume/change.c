@@ -17,11 +17,9 @@ void volume_amend(struct volume *volume)
 struct volume *volume_new_empty(struct node *node, const char *name, struct volume_state state,
 				const struct attributes *attrs)
 {
-	struct volume *volume = volume_new(node, name, state.ownership, state.life);
+	struct volume *volume = volume_new_pending(node, name, state, attrs);
 	struct layer *empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 
-	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
-	STR_SET(volume->head.owner, node->config.name);
 	volume->ephemeral = state.ownership == OWNERSHIP_UNCLAIMED;
 	volume_changed(volume);
 	volume_set_active(volume, empty);

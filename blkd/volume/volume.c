@@ -103,6 +103,16 @@ struct volume *volume_new(struct node *node, const char *name, enum ownership ow
 	return volume_make(node, log_next_seq(node->log), name, (struct volume_state){ ownership, life });
 }
 
+struct volume *volume_new_pending(struct node *node, const char *name, struct volume_state state,
+				  const struct attributes *attrs)
+{
+	struct volume *volume = volume_new(node, name, state.ownership, state.life);
+
+	volume->head = (struct head){ .state = HEAD_PENDING, .attrs = *attrs, .owner_id = node->id };
+	STR_SET(volume->head.owner, node->config.name);
+	return volume;
+}
+
 struct volume *volume_find(const struct node *node, const char *name)
 {
 	uint64_t hash = hash_str(name);

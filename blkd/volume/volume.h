@@ -98,6 +98,9 @@ struct volume {
 
 /* It starts with one reference, which volume_drop ends. name is NULL for an import. */
 struct volume *volume_new(struct node *node, const char *name, enum ownership ownership, enum life life);
+/* The same for a volume that has never been committed. Its head is pending, and names this node as owner. */
+struct volume *volume_new_pending(struct node *node, const char *name, struct volume_state state,
+				  const struct attributes *attrs);
 /* The only way to change a volume's state. It aborts if the move is not in the table of state.c. */
 void volume_move(struct volume *volume, enum volume_event event);
 /* Add to and take from the wanted work. A caller that adds some then calls committer_review. */
