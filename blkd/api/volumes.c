@@ -3,7 +3,6 @@
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
 
-/* Requests and replies are built in memory, so these trade round trips against the API's budget. */
 enum {
 	/* A reply is built whole in memory, so these bound what one request takes of the API's share. */
 	PAGE_ITEMS_DEFAULT = 1000,

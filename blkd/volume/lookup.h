@@ -6,8 +6,8 @@
 
 #include "blkd/volume/change.h"
 
-int no_such_ref(const struct ref_name *ref, struct err *err);
 /* These two return -ENOENT with a sentence. */
+int no_such_ref(const struct ref_name *ref, struct err *err);
 int no_such_volume(const char *name, struct err *err);
 
 struct owner_text {

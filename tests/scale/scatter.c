@@ -27,7 +27,7 @@ static void look(struct scatter *scatter, struct client *client)
 /* Each step is a bijection on the numbers below count. */
 static uint64_t offset_of(const struct scatter *scatter, uint64_t index)
 {
-	for (int wave = 0; wave < 2; wave++) {
+	for (int pass = 0; pass < 2; pass++) {
 		index = (index * UINT64_C(0x9e3779b97f4a7c15) + scatter->seed) % scatter->count;
 		index ^= index >> 7;
 	}
