@@ -1,17 +1,16 @@
 /*
  * Lets the process survive SIGBUS in a shared mapping, as when a front end shrinks its memory file or a
  * device fails under a mapped file. The whole mapping turns into private zero pages and `tripped` is set; the
- * owner checks that after its accesses. A guard belongs to the thread that added it, and covers only that
- * thread's accesses.
+ * owner checks that after its accesses. A guard covers the accesses of all threads.
  */
 #pragma once
 
-#include <signal.h>
+#include <stdatomic.h>
 
 #include "base/list.h"
 
 struct busguard {
-	volatile sig_atomic_t tripped;
+	atomic_bool tripped;
 	void *start;
 	size_t len;
 	struct link link;

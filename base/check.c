@@ -16,6 +16,7 @@ void check_fail(const char *condition, const char *file, int line)
 void (*check_on_cover)(const struct cover_point *point);
 const char *check_planted_bug;
 bool (*check_one_time_in)(unsigned count);
+void (*check_on_preempt)(void);
 
 void check_cover(const struct cover_point *point)
 {

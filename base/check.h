@@ -3,7 +3,8 @@
  *
  * COVER(text) is a coverage point: the simulator fails if no history reaches it. PLANTED(bug) is true while
  * the simulator plants that bug, to prove that it would find it. ONE_TIME_IN(count) lets the simulator send
- * the code down a path that is rare but correct. All three do nothing without BLKD_TESTING.
+ * the code down a path that is rare but correct. At PREEMPT(), it may stop a queue thread in the middle of a
+ * callback while other threads go on. All four do nothing without BLKD_TESTING.
  */
 #pragma once
 
@@ -20,10 +21,11 @@ struct cover_point {
 	const char *text, *file;
 };
 
-/* The simulator sets these three. */
+/* The simulator sets these four. */
 extern void (*check_on_cover)(const struct cover_point *point);
 extern const char *check_planted_bug;
 extern bool (*check_one_time_in)(unsigned count);
+extern void (*check_on_preempt)(void);
 
 void check_cover(const struct cover_point *point);
 bool check_planted(const char *bug);
@@ -36,8 +38,10 @@ bool check_planted(const char *bug);
 	})
 #define PLANTED(bug) check_planted(bug)
 #define ONE_TIME_IN(count) (check_one_time_in && check_one_time_in(count))
+#define PREEMPT() (check_on_preempt ? check_on_preempt() : (void)0)
 #else
 #define COVER(text) ((void)0)
 #define PLANTED(bug) false
 #define ONE_TIME_IN(count) false
+#define PREEMPT() ((void)0)
 #endif

@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/checksum.h"
-#include "base/mem.h"
+#include "base/grace.h"
 
 enum {
 	FIRST_BUCKETS = 16,
@@ -17,41 +17,42 @@ static void chain(struct table *table, struct table_link *link)
 {
 	struct table_link **bucket = table_place(table, link->hash);
 
-	link->next = *bucket;
-	*bucket = link;
+	SHARED_STORE(link->next, *bucket);
+	SHARED_STORE(*bucket, link);
 }
 
-/* The new buckets are left uninitialised. move_bucket clears them as they come into use. */
 static void grow(struct table *table)
 {
+	size_t count = MAX(2 * table->bucket_count, FIRST_BUCKETS);
+
 	ASSERT(!table->old_buckets);
-	table->old_buckets = table->buckets;
-	table->unmoved_count = table->bucket_count;
-	table->bucket_count *= 2;
-	table->buckets = mem_resize(NULL, table->bucket_count, sizeof(*table->buckets));
+	SHARED_STORE(table->old_buckets, table->buckets);
+	SHARED_STORE(table->unmoved_count, table->bucket_count);
+	SHARED_STORE(table->buckets, mem_zalloc(count, sizeof(*table->buckets)));
+	SHARED_STORE(table->bucket_count, count);
 }
 
 static void move_bucket(struct table *table)
 {
-	size_t index = --table->unmoved_count;
+	struct table_link **old_buckets = table->old_buckets;
+	size_t index = table->unmoved_count - 1;
 
-	table->buckets[index] = table->buckets[index + table->bucket_count / 2] = NULL;
-	for (struct table_link *link = table->old_buckets[index], *next; link; link = next) {
+	SHARED_STORE(table->unmoved_count, index);
+	for (struct table_link *link = old_buckets[index], *next; link; link = next) {
 		next = link->next;
 		chain(table, link);
 	}
-	if (index == 0) {
-		free(table->old_buckets);
-		table->old_buckets = NULL;
-	}
+	if (index > 0)
+		return;
+	SHARED_STORE(table->old_buckets, NULL);
+	if (table->grace)
+		grace_free(table->grace, old_buckets);
+	else
+		free(old_buckets);
 }
 
 void table_add(struct table *table, struct table_link *link, uint64_t hash)
 {
-	if (!table->buckets) {
-		table->bucket_count = FIRST_BUCKETS;
-		table->buckets = mem_zalloc(FIRST_BUCKETS, sizeof(*table->buckets));
-	}
 	if (table->len == table->bucket_count)
 		grow(table);
 	for (int i = 0; i < MOVES_PER_ADD && table->unmoved_count; i++)
@@ -69,7 +70,7 @@ void table_remove(struct table *table, struct table_link *link)
 		ASSERT(*place);
 		place = &(*place)->next;
 	}
-	*place = link->next;
+	SHARED_STORE(*place, link->next);
 	table->len--;
 }
 

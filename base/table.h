@@ -1,11 +1,17 @@
 /*
- * An intrusive hash table, for one thread at a time. A zeroed table is empty. It stores only hashes, so
- * callers compare the keys. It doubles when it is full, and each later addition moves a few of the old
- * buckets, so that no call takes long.
+ * An intrusive hash table. A zeroed table is empty. It stores only hashes, so callers compare the keys. It
+ * doubles when it is full, and each later addition moves a few of the old buckets, so that no call takes
+ * long.
+ *
+ * One thread at a time changes a table. If it has a `grace`, the readers of that may look items up meanwhile,
+ * and may then miss an item that is there. A removed item must outlive a grace period.
  */
 #pragma once
 
+#include "base/shared.h"
 #include "base/util.h"
+
+struct grace;
 
 struct table_link {
 	struct table_link *next;
@@ -18,6 +24,7 @@ struct table {
 	size_t len;
 	struct table_link **old_buckets; /* while it grows: the previous array, which is half as long */
 	size_t unmoved_count;		 /* old buckets below this index are still in use */
+	struct grace *grace;		 /* or NULL */
 };
 
 void table_add(struct table *table, struct table_link *link, uint64_t hash);
@@ -27,29 +34,33 @@ void table_free(struct table *table);
 static inline void *table_match_at(struct table_link *link, uint64_t hash, size_t offset)
 {
 	while (link && link->hash != hash)
-		link = link->next;
+		link = SHARED_LOAD(link->next);
 	return link ? (char *)link - offset : NULL;
 }
 
+/* The count is read first, and arrays only grow. So the index fits even in a table that is growing meanwhile.
+ */
 static inline struct table_link **table_place(const struct table *table, uint64_t hash)
 {
-	size_t old_index = hash & (table->bucket_count / 2 - 1);
+	size_t count = SHARED_LOAD(table->bucket_count), old_index = hash & (count / 2 - 1);
+	struct table_link **old_buckets = SHARED_LOAD(table->old_buckets);
 
-	if (old_index < table->unmoved_count)
-		return &table->old_buckets[old_index];
-	return &table->buckets[hash & (table->bucket_count - 1)];
+	if (old_buckets && old_index < SHARED_LOAD(table->unmoved_count))
+		return &old_buckets[old_index];
+	return &SHARED_LOAD(table->buckets)[hash & (count - 1)];
 }
 
 static inline struct table_link *table_bucket(const struct table *table, uint64_t hash)
 {
-	return table->len ? *table_place(table, hash) : NULL;
+	return SHARED_LOAD(table->bucket_count) ? SHARED_LOAD(*table_place(table, hash)) : NULL;
 }
 
 /* Loops over the items with this hash, and declares `item`. The body must not add or remove any. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define table_each(item, table, key_hash, type, member)                                                    \
 	for (type *item = table_match_at(table_bucket(table, key_hash), key_hash, offsetof(type, member)); \
-	     item; item = table_match_at(item->member.next, item->member.hash, offsetof(type, member)))
+	     item; item = table_match_at(SHARED_LOAD(item->member.next), item->member.hash,                \
+					 offsetof(type, member)))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* This mapping is one to one, so equal hashes mean equal values. */

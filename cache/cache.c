@@ -153,11 +153,7 @@ static bool is_shrinking(const struct cache *cache)
 	return cache->space.limit < cache->space.file_segments;
 }
 
-/*
- * After a crash, the read cache's saved index may name intact blocks where the log is about to write. A
- * reader of the mapped file could find such a block's checksum right, and then copy bytes that the log has
- * put there meanwhile.
- */
+/* After a crash, the read cache's saved index may name intact blocks where the log is about to write. */
 static void forget_slots_ahead_of_log(struct cache *cache)
 {
 	const struct log *log = cache->log;
@@ -211,6 +207,7 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 		.meta = config->meta,
 		.space = &cache->space,
 		.read_cache = cache->read_cache,
+		.grace = &cache->grace,
 		.super = super,
 		.next_seq = 16, /* lower numbers are left for catalogue records with fixed keys */
 		.next_place = super.tail_segment == 1 ? 2 : 1,

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/grace.h"
 #include "cache/log.h"
 #include "cache/read_cache.h"
 
@@ -23,6 +24,8 @@ struct cache {
 	uint64_t store_sum; /* set before cache_start, which saves it for `blkd --check` */
 	bool meta_was_lost; /* this start has to do without RocksDB's records of the log */
 	struct space space;
+	struct grace
+		grace; /* for all that queue threads look up: entries, deltas, map pages and the read cache */
 };
 
 /* Formats a new file, or recovers an old one. The log can then be read and replayed, but not written. */

@@ -53,7 +53,7 @@
 struct disk {
 	struct loop *loop;
 	int fd;
-	bool direct;
+	bool direct, spares_loop;
 	uint64_t size_bytes;
 	struct engine *engine;
 	struct list backlog;	     /* ops that wait for room in the engine */
@@ -71,13 +71,27 @@ struct disk {
 	struct peek peek;
 };
 
+/* Moves the op's bytes from `done` on, or some of them. After a short write, buffers go one at a time. */
+static ssize_t transfer_some(const struct disk_op *op, size_t done)
+{
+	const struct iovec *buffer = op->iov;
+	off_t offset = (off_t)(op->offset + done);
+
+	if (op->verb == DISK_READ)
+		return pread(op->disk->fd, (uint8_t *)op->data + done, op->len - done, offset);
+	if (!buffer)
+		return pwrite(op->disk->fd, (uint8_t *)op->data + done, op->len - done, offset);
+	if (done == 0)
+		return pwritev(op->disk->fd, op->iov, (int)op->iov_count, offset);
+	for (; done >= buffer->iov_len; buffer++)
+		done -= buffer->iov_len;
+	return pwrite(op->disk->fd, (uint8_t *)buffer->iov_base + done, buffer->iov_len - done, offset);
+}
+
 static int transfer(const struct disk_op *op)
 {
 	for (size_t done = 0; done < op->len;) {
-		uint8_t *data = (uint8_t *)op->data + done;
-		off_t offset = (off_t)(op->offset + done);
-		ssize_t step = op->verb == DISK_READ ? pread(op->disk->fd, data, op->len - done, offset)
-						     : pwrite(op->disk->fd, data, op->len - done, offset);
+		ssize_t step = transfer_some(op, done);
 
 		if (step == 0 || (step < 0 && errno != EINTR))
 			return step < 0 ? -errno : -EIO;
@@ -126,7 +140,8 @@ static bool may_write_inline(struct disk *disk, const struct disk_op *op)
 		disk->inline_turn_ns = turn_ns;
 		disk->inline_bytes = 0;
 	}
-	return op->len <= (op->unhurried ? UNHURRIED_INLINE_MAX_BYTES : INLINE_WRITE_MAX_BYTES) &&
+	return op->len <= (op->unhurried || disk->spares_loop ? UNHURRIED_INLINE_MAX_BYTES
+							      : INLINE_WRITE_MAX_BYTES) &&
 	       disk->inline_bytes + op->len <= INLINE_TURN_MAX_BYTES &&
 	       turn_ns >= disk->inline_paused_until_ns;
 }
@@ -146,6 +161,8 @@ static void write_inline(struct disk *disk, struct disk_op *op)
 
 static void poll_for(struct disk *disk, uint64_t ns)
 {
+	if (disk->spares_loop)
+		return;
 	disk->poll_until_ns = loop_now_ns(disk->loop) + ns;
 	poller_start(disk->loop, &disk->poller);
 }
@@ -244,25 +261,20 @@ void disk_stop(struct disk *disk)
 		fiber_wait(&disk->drained);
 }
 
-const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
+const void *disk_peek(struct disk *disk, uint64_t offset)
 {
 	ASSERT_ON_LOOP(disk->loop);
-	return disk->direct ? NULL : peek_block(&disk->peek, offset, sum);
+	return disk->direct ? NULL : peek_block(&disk->peek, offset);
 }
 
-bool disk_peek_has_failed(const struct disk *disk)
+const void *disk_peek_hint(const struct disk *disk, uint64_t offset)
 {
-	return peek_has_failed(&disk->peek);
+	return peek_hint(&disk->peek, offset);
 }
 
 bool disk_can_peek(const struct disk *disk)
 {
 	return !disk->direct;
-}
-
-void disk_prefetch(struct disk *disk, uint64_t offset, size_t len)
-{
-	peek_prefetch(&disk->peek, offset, len);
 }
 
 struct writeback {
@@ -384,30 +396,64 @@ static int engine_choose(struct disk *disk, enum disk_engine wanted, struct err 
 	return engine_open_aio(disk->fd, &disk->engine, err);
 }
 
-int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, struct disk **out,
-	       struct err *err)
+/* Takes over fd. */
+static struct disk *disk_new(struct loop *loop, int fd, bool direct)
 {
 	struct disk *disk = memset(mem_alloc_pages(sizeof(*disk)), 0, sizeof(*disk));
-	int rc;
 
 	disk->loop = loop;
 	disk->fd = fd;
-	disk->direct = config->direct;
+	disk->direct = direct;
 	disk->starter.run = engine_start;
 	disk->completions.ready = engine_ready;
 	disk->poller.poll = engine_poll;
-	rc = file_prepare(disk, config, err);
+	return disk;
+}
+
+static int engine_attach(struct disk *disk, enum disk_engine wanted, struct err *err)
+{
+	int rc = engine_choose(disk, wanted, err);
+
+	if (rc == 0 && watch_start(disk->loop, &disk->completions, disk->engine->ready_fd, EPOLLIN) < 0)
+		return err_sys(err, "cannot watch the disk engine");
+	return rc;
+}
+
+int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, struct disk **out,
+	       struct err *err)
+{
+	struct disk *disk = disk_new(loop, fd, config->direct);
+	int rc = file_prepare(disk, config, err);
+
 	if (rc == 0)
-		rc = engine_choose(disk, config->engine, err);
-	if (rc == 0 && watch_start(loop, &disk->completions, disk->engine->ready_fd, EPOLLIN) < 0)
-		rc = err_sys(err, "cannot watch the disk engine");
+		rc = engine_attach(disk, config->engine, err);
 	if (rc < 0) {
 		disk_close(disk);
 		return rc;
 	}
+	disk->spares_loop = config->spares_loop;
 	if (!disk->direct)
 		peek_open(&disk->peek, disk->fd, disk->size_bytes);
 	*out = disk;
+	return 0;
+}
+
+int disk_open_handle(const struct disk *disk, struct loop *loop, struct disk **out, struct err *err)
+{
+	struct disk *handle = disk_new(loop, fcntl(disk->fd, F_DUPFD_CLOEXEC, 0), disk->direct);
+	int rc = handle->fd < 0 ? err_sys(err, "cannot open the cache file again")
+				: engine_attach(handle,
+						disk->engine->kind == DISK_ENGINE_AIO ? DISK_ENGINE_AIO
+										      : DISK_ENGINE_AUTO,
+						err);
+
+	if (rc < 0) {
+		disk_close(handle);
+		return rc;
+	}
+	handle->size_bytes = disk->size_bytes;
+	peek_share(&handle->peek, &disk->peek);
+	*out = handle;
 	return 0;
 }
 

@@ -1,11 +1,14 @@
 /*
  * Access to the one local file that holds the log and the read cache. disk.c is the real disk, and the
- * simulator links a fake in its place. A disk belongs to its loop's thread.
+ * simulator links a fake in its place. A disk belongs to its loop's thread, and each other thread that reads
+ * the file has a handle of its own.
  *
  * Buffers, offsets and lengths are multiples of 4 KiB. Each op completes exactly once, after disk_submit has
  * returned, with 0 or a negative errno. Ops may complete in any order.
  */
 #pragma once
+
+#include <sys/uio.h>
 
 #include "base/err.h"
 #include "base/loop.h"
@@ -29,6 +32,8 @@ struct disk_op {
 	bool awaited;	/* a hint: a guest waits for this op and for nothing else */
 	bool unhurried; /* a hint: no guest waits for it */
 	void *data;
+	const struct iovec *iov; /* if not NULL, a write takes its bytes from these buffers instead */
+	unsigned iov_count;
 	size_t len;
 	uint64_t offset;
 	void (*done)(struct disk_op *op, int res);
@@ -50,6 +55,8 @@ struct disk_config {
 	uint64_t size_bytes; /* the file is made, or grown, to this */
 	enum disk_engine engine;
 	bool direct;
+	bool spares_loop; /* queue threads depend on the loop, so it leaves copying to others and never polls
+			   */
 };
 
 /* Opens and locks the file, and logs a warning for each of the two checks below that fails. */
@@ -59,6 +66,11 @@ int disk_open(struct loop *loop, const struct disk_config *config, struct disk *
  */
 int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, struct disk **out,
 	       struct err *err);
+/*
+ * Returns a handle by which another loop reads and peeks at the disk's file, with an engine of its own. Close
+ * it before the disk.
+ */
+int disk_open_handle(const struct disk *disk, struct loop *loop, struct disk **out, struct err *err);
 /* These fail if the filesystem has a drawback; the disk works regardless. path is only for the message. */
 int disk_check_fast_reads(const struct disk *disk, const char *path, struct err *err);
 int disk_check_overwrites(const struct disk *disk, const char *path, struct err *err);
@@ -77,19 +89,15 @@ int disk_shrink(struct disk *disk, uint64_t size_bytes, struct err *err);
 void disk_submit(struct disk *disk, struct disk_op *op);
 
 /*
- * Returns the block at offset, with its checksum in *sum, if that needs no wait for the device; otherwise
- * NULL. The block is valid until the next call on the disk.
+ * Returns the block at offset if that needs no wait for the device, and otherwise NULL. It can be read until
+ * the next call on the disk, but may change at any time, or turn to zeroes if the device fails. So copy it
+ * first, and verify the copy.
  */
-const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum);
-/*
- * Ask this after copying a peeked block. If it is true, the device failed meanwhile and the copy may be
- * zeroes.
- */
-bool disk_peek_has_failed(const struct disk *disk);
+const void *disk_peek(struct disk *disk, uint64_t offset);
+/* Where disk_peek will probably find the block, or NULL. The address is only for prefetching. */
+const void *disk_peek_hint(const struct disk *disk, uint64_t offset);
 /* Whether the page cache is in use. If so, disk_peek can succeed, and writes need no aligned buffers. */
 bool disk_can_peek(const struct disk *disk);
-/* A hint that disk_peek will soon want the block at offset: its first len bytes are prefetched. */
-void disk_prefetch(struct disk *disk, uint64_t offset, size_t len);
 /* A hint that this range will be synced, so that writing it back may start now. */
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
 

@@ -12,6 +12,7 @@ enum {
 };
 
 struct engine {
+	enum disk_engine kind;
 	const char *name;
 	int ready_fd;	      /* readable when something has completed */
 	bool async_if_cached; /* it does not block on a file that goes through the page cache */

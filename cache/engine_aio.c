@@ -24,6 +24,8 @@ static void aio_queue(struct engine *engine, struct disk_op *op)
 
 	if (op->verb == DISK_READ)
 		io_prep_pread(iocb, aio->fd, op->data, op->len, (long long)op->offset);
+	else if (op->iov)
+		io_prep_pwritev(iocb, aio->fd, op->iov, (int)op->iov_count, (long long)op->offset);
 	else
 		io_prep_pwrite(iocb, aio->fd, op->data, op->len, (long long)op->offset);
 	io_set_eventfd(iocb, engine->ready_fd);
@@ -99,6 +101,7 @@ int engine_open_aio(int fd, struct engine **out, struct err *err)
 
 	aio->fd = fd;
 	aio->engine = (struct engine){
+		.kind = DISK_ENGINE_AIO,
 		.name = "aio",
 		.ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.queue = aio_queue,

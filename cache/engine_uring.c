@@ -26,8 +26,11 @@ static void uring_queue(struct engine *engine, struct disk_op *op)
 	struct io_uring_sqe *sqe = io_uring_get_sqe(ring_of(engine));
 
 	ASSERT(sqe);
-	io_uring_prep_rw(op->verb == DISK_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe, 0, op->data,
-			 (unsigned)op->len, op->offset);
+	if (op->iov)
+		io_uring_prep_writev(sqe, 0, op->iov, op->iov_count, op->offset);
+	else
+		io_uring_prep_rw(op->verb == DISK_READ ? IORING_OP_READ : IORING_OP_WRITE, sqe, 0, op->data,
+				 (unsigned)op->len, op->offset);
 	io_uring_sqe_set_flags(sqe, IOSQE_FIXED_FILE);
 	io_uring_sqe_set_data(sqe, op);
 }
@@ -63,6 +66,7 @@ static int restrict_and_enable(struct io_uring *ring)
 	struct io_uring_restriction allowed[] = {
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READ },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITE },
+		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV },
 		{ .opcode = IORING_RESTRICTION_SQE_FLAGS_REQUIRED, .sqe_flags = IOSQE_FIXED_FILE },
 	};
 
@@ -107,6 +111,7 @@ int engine_open_uring(int fd, struct engine **out, struct err *err)
 		return err_set(err, rc, "cannot set up io_uring: %s", strerror(-rc));
 	}
 	uring->engine = (struct engine){
+		.kind = DISK_ENGINE_URING,
 		.name = "uring",
 		.ready_fd = uring->ring.ring_fd,
 		.async_if_cached = true,

@@ -12,7 +12,9 @@
 #pragma once
 
 #include "base/iov.h"
+#include "base/shared.h"
 #include "cache/batch.h"
+#include "cache/staging.h"
 
 struct log;
 
@@ -22,6 +24,8 @@ struct log_stream {
 	uint64_t refcount;
 };
 
+/* Queue threads read entries too. So an entry is freed after a grace period, and its changes are
+ * SHARED_STOREs. */
 struct log_entry {
 	uint64_t seq;
 	uint64_t at;   /* the block's number; for a zeroed range, its first sector */
@@ -29,8 +33,9 @@ struct log_entry {
 	struct log_stream *stream;
 	uint32_t slot; /* where it lies in the file; it changes when reclaim moves the entry */
 	uint32_t refcount;
-	uint8_t kind;	 /* enum record_kind */
-	uint8_t sectors; /* a mask of the block's valid sectors */
+	uint8_t kind;	   /* enum record_kind */
+	uint8_t sectors;   /* a mask of the block's valid sectors */
+	bool is_unwritten; /* its batch has yet to be written to the file */
 };
 
 /* Sequence numbers, stream ids and catalogue keys all come from this one rising counter. */
@@ -49,8 +54,14 @@ static inline void log_entry_decref(struct log *log, struct log_entry *entry)
 		log_entry_free(log, entry);
 }
 
-/* False until the entry's batch has been written to the file. */
-bool log_entry_is_readable(const struct log *log, const struct log_entry *entry);
+/* The slot from which a block can be read, or 0 until its batch has been written. Any thread may ask. */
+static inline uint32_t log_entry_readable_slot(const struct log_entry *entry)
+{
+	uint32_t slot = SHARED_LOAD(entry->slot);
+
+	return SHARED_LOAD(entry->is_unwritten) ? 0 : slot;
+}
+
 /* Whether the slot still holds a live entry with this checksum. */
 bool log_slot_holds(const struct log *log, uint32_t slot, uint64_t sum);
 
@@ -59,11 +70,14 @@ enum log_user {
 	LOG_CONTROL, /* catalogue records, which are still let in when guests must wait */
 };
 
-/* The two appends below need room for LOG_GUEST. Each returns an entry with one reference. */
+/* The three appends below need room for LOG_GUEST. Each returns an entry with one reference. */
 bool log_has_room(const struct log *log, enum log_user user);
 /* Copies the sectors in the mask, which must be adjacent, from offset `from` of the source. */
 struct log_entry *log_append_block(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
 				   uint8_t sectors, struct iov_cursor *source, size_t from);
+/* Appends a staged block with no copy. The log keeps a reference to `staged` until the block is written. */
+struct log_entry *log_append_staged(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
+				    struct staged *staged, size_t index);
 struct log_entry *log_append_zero(struct log *log, struct log_stream *stream, uint64_t sector,
 				  uint64_t count);
 

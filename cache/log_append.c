@@ -114,6 +114,22 @@ static void batch_failed(struct log_batch *batch, int res)
 	timer_start(log->loop, &batch->retry, WRITE_RETRY_NS);
 }
 
+static void batch_end(struct log *log, struct log_batch *batch)
+{
+	uint32_t header = (uint32_t)(batch->op.offset / BLOCK_BYTES), blocks = log->space->segment_blocks;
+	struct log_entry **entries = &log->by_place[header / blocks]->entries[header % blocks + 1];
+
+	for (size_t i = 0; i < batch->data_blocks; i++) {
+		if (entries[i])
+			SHARED_STORE(entries[i]->is_unwritten, false);
+	}
+	for (size_t i = 0; i < batch->staged_count; i++)
+		staged_decref(batch->staged[i]);
+	link_remove(&batch->link);
+	slab_give(&log->buffers, batch->op.data);
+	pool_give(&log->batches, batch);
+}
+
 static void batch_done(struct disk_op *op, int res)
 {
 	struct log_batch *batch = container_of(op, struct log_batch, op);
@@ -131,9 +147,7 @@ static void batch_done(struct disk_op *op, int res)
 		log->written = log_align(log, batch->position + 1 + batch->data_blocks);
 		if (log->written % log->space->segment_blocks == 0)
 			segment_written(log, batch);
-		link_remove(&batch->link);
-		slab_give(&log->buffers, batch->op.data);
-		pool_give(&log->batches, batch);
+		batch_end(log, batch);
 	}
 	if (log->open)
 		loop_defer(log->loop, &log->closer);
@@ -167,6 +181,7 @@ void log_batch_close(struct log *log)
 	log->end = log_align(log, log->end);
 	log->open = NULL;
 	batch->op.len = (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
+	batch->op.iov = batch->staged_count ? batch->iov : NULL;
 	list_push(&log->in_flight, &batch->link);
 	disk_submit(log->disk, &batch->op);
 }
@@ -196,14 +211,15 @@ static void batch_open(struct log *log)
 
 	if (newest_is_full(log))
 		start_next_segment(log);
-	*batch = (struct log_batch){
-		.op = { .verb = DISK_WRITE,
-			.data = slab_take(&log->buffers),
-			.offset = slot_offset(end_slot(log)),
-			.done = batch_done },
-		.log = log,
-		.position = log->end++,
-	};
+	memset(batch, 0, offsetof(struct log_batch, iov));
+	batch->op = (struct disk_op){ .verb = DISK_WRITE,
+				      .data = slab_take(&log->buffers),
+				      .iov_count = 1,
+				      .offset = slot_offset(end_slot(log)),
+				      .done = batch_done };
+	batch->iov[0] = (struct iovec){ batch->op.data, BLOCK_BYTES };
+	batch->log = log;
+	batch->position = log->end++;
 	manifest_begin(&batch->writer, batch->op.data);
 	log->open = batch;
 	loop_defer(log->loop, &log->closer);
@@ -255,11 +271,18 @@ static uint8_t *next_block(struct log *log)
 	return (uint8_t *)batch->op.data + (size_t)(1 + batch->data_blocks) * BLOCK_BYTES;
 }
 
-static void commit_block(struct log *log, struct log_entry *entry)
+/* Makes the entry's block, whose bytes are at `data`, the open batch's next. */
+static void commit_block(struct log *log, struct log_entry *entry, uint8_t *data)
 {
 	struct record record = record_of(entry);
+	struct iovec *last = &log->open->iov[log->open->op.iov_count - 1];
 
 	ASSERT(!newest_is_full(log));
+	if ((uint8_t *)last->iov_base + last->iov_len == data)
+		last->iov_len += BLOCK_BYTES;
+	else
+		log->open->iov[log->open->op.iov_count++] = (struct iovec){ data, BLOCK_BYTES };
+	SHARED_STORE(entry->is_unwritten, true);
 	manifest_add_block(&log->open->writer, &record, entry->word);
 	log->newest->records += log->open->writer.last.count == 1;
 	log_entry_place(log, entry, end_slot(log));
@@ -273,22 +296,42 @@ struct log_entry *log_append_block(struct log *log, struct log_stream *stream, u
 	struct record record = { .kind = RECORD_DATA, .sectors = sectors, .seq = seq, .at = block };
 	uint8_t *copy = next_block(log);
 	struct log_entry *entry;
+	uint64_t sum;
 
-	if (sectors != ALL_SECTORS)
+	if (sectors == ALL_SECTORS) {
+		sum = iov_gather_summed(source, from, copy);
+	} else {
 		memset(copy, 0, BLOCK_BYTES);
-	iov_gather(source, from, copy + __builtin_ctz(sectors) * SECTOR_BYTES,
-		   (size_t)__builtin_popcount(sectors) * SECTOR_BYTES);
-	/* Checksum the copy, since the guest may change its buffer meanwhile. */
-	entry = log_entry_new(log, stream, &record, checksum(copy, BLOCK_BYTES));
-	commit_block(log, entry);
+		iov_gather(source, from, copy + __builtin_ctz(sectors) * SECTOR_BYTES,
+			   (size_t)__builtin_popcount(sectors) * SECTOR_BYTES);
+		sum = checksum(copy, BLOCK_BYTES);
+	}
+	entry = log_entry_new(log, stream, &record, sum);
+	commit_block(log, entry, copy);
+	return entry;
+}
+
+struct log_entry *log_append_staged(struct log *log, struct log_stream *stream, uint64_t seq, uint64_t block,
+				    struct staged *staged, size_t index)
+{
+	struct record record = { .kind = RECORD_DATA, .sectors = ALL_SECTORS, .seq = seq, .at = block };
+	struct log_batch *batch = log_batch_for(log, RECORD_HEADER_BYTES + sizeof(uint64_t), true);
+	struct log_entry *entry = log_entry_new(log, stream, &record, staged->blocks[index].sum);
+
+	if (!batch->staged_count || batch->staged[batch->staged_count - 1] != staged) {
+		batch->staged[batch->staged_count++] = staged;
+		staged->refcount++;
+	}
+	commit_block(log, entry, staged->blocks[index].data);
 	return entry;
 }
 
 void log_move_block(struct log *log, struct log_entry *entry, const void *data)
 {
-	memcpy(next_block(log), data, BLOCK_BYTES);
+	uint8_t *copy = memcpy(next_block(log), data, BLOCK_BYTES);
+
 	log_entry_unplace(log, entry);
-	commit_block(log, entry);
+	commit_block(log, entry, copy);
 }
 
 static void commit_zero(struct log *log, struct log_entry *entry)

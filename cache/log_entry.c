@@ -58,7 +58,7 @@ void log_entry_place(struct log *log, struct log_entry *entry, uint32_t slot)
 {
 	struct log_segment *segment = segment_of(log, slot);
 
-	entry->slot = slot;
+	SHARED_STORE(entry->slot, slot);
 	if (entry->kind == RECORD_ZERO) {
 		list_push(&segment->zeroes, &container_of(entry, struct log_zero, entry)->link);
 		return;
@@ -81,6 +81,17 @@ void log_entry_unplace(struct log *log, struct log_entry *entry)
 	segment->live_blocks--;
 }
 
+static void release_entry(void *arg, void *object)
+{
+	struct log *log = arg;
+	struct log_entry *entry = object;
+
+	if (entry->kind == RECORD_ZERO)
+		free(entry);
+	else
+		slab_give(&log->entries, entry);
+}
+
 void log_entry_free(struct log *log, struct log_entry *entry)
 {
 	struct log_stream *stream = entry->stream;
@@ -91,28 +102,19 @@ void log_entry_free(struct log *log, struct log_entry *entry)
 	if (entry->kind == RECORD_ZERO) {
 		log->zero_count--;
 		stream->live_zeroes--;
-		free(entry);
 	} else {
 		log->live_blocks--;
 		stream->live_blocks--;
-		slab_give(&log->entries, entry);
 	}
+	grace_defer(log->grace, release_entry, log, entry);
 	log_stream_decref(stream);
 	log_notify(log);
 }
 
 uint64_t log_entries_memory_bytes(const struct log *log)
 {
-	return log->live_blocks * sizeof(struct log_entry) + log->zero_count * sizeof(struct log_zero);
-}
-
-bool log_entry_is_readable(const struct log *log, const struct log_entry *entry)
-{
-	if (log->written == log->end)
-		return true;
-	return log_segment_start(log, segment_of(log, entry->slot)) +
-		       entry->slot % log->space->segment_blocks <
-	       log->written;
+	return log->live_blocks * sizeof(struct log_entry) + log->zero_count * sizeof(struct log_zero) +
+	       grace_backlog(log->grace) * (sizeof(struct log_entry) + sizeof(struct grace_release));
 }
 
 bool log_slot_holds(const struct log *log, uint32_t slot, uint64_t sum)

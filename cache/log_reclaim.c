@@ -84,12 +84,13 @@ static void move_block(struct log *log, struct log_segment *segment, uint32_t in
 	struct log_entry *entry;
 
 	for (int tries = 0; wait_to_move(log) && (entry = segment->entries[index]); tries++) {
-		uint64_t sum = 0;
-		const void *block = disk_peek(log->disk, offset, &sum);
+		const void *block = tries == 0 ? disk_peek(log->disk, offset) : NULL;
+		uint64_t sum;
 
-		if (block)
-			block = memcpy(copy, block, BLOCK_BYTES);
-		if (!block || tries > 0 || disk_peek_has_failed(log->disk)) {
+		if (block) {
+			sum = checksum_copy(copy, block, NULL, NULL);
+			block = copy;
+		} else {
 			block = data;
 			sum = loaded ? checksum(data, BLOCK_BYTES) : ~entry->word;
 		}
@@ -100,7 +101,7 @@ static void move_block(struct log *log, struct log_segment *segment, uint32_t in
 		if (sum != entry->word && entry->kind == RECORD_DATA) {
 			COVER("a damaged block was moved");
 			diag_error("a block in the log is damaged, and reads as an I/O error from now on");
-			entry->kind = RECORD_LOST;
+			SHARED_STORE(entry->kind, RECORD_LOST);
 		}
 		log_move_block(log, entry, block);
 	}
@@ -109,11 +110,10 @@ static void move_block(struct log *log, struct log_segment *segment, uint32_t in
 static bool first_live_is_resident(struct log *log, const struct log_segment *segment)
 {
 	uint32_t index = 0;
-	uint64_t sum;
 
 	while (!segment->entries[index])
 		index++;
-	return disk_peek(log->disk, slot_offset(segment->place * log->space->segment_blocks + index), &sum);
+	return disk_peek(log->disk, slot_offset(segment->place * log->space->segment_blocks + index));
 }
 
 static void yield_every(uint32_t steps_per_turn, uint32_t steps)

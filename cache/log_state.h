@@ -1,6 +1,7 @@
 /* The log's state and internal calls, shared by its own files and cache.c. */
 #pragma once
 
+#include "base/grace.h"
 #include "base/pool.h"
 #include "base/slab.h"
 #include "base/table.h"
@@ -52,6 +53,10 @@ struct log_batch {
 	uint64_t position;
 	uint16_t data_blocks;
 	bool written;
+	unsigned staged_count;
+	/* These two come last, because opening a batch does not clear them. */
+	struct iovec iov[1 + BATCH_BLOCKS_MAX];	 /* its blocks, each in op.data or else in a staged write */
+	struct staged *staged[BATCH_BLOCKS_MAX]; /* references */
 };
 
 /* A record that recovery found, until its stream is replayed. */
@@ -67,6 +72,7 @@ struct log {
 	struct meta *meta;
 	struct space *space;
 	struct read_cache *read_cache;
+	struct grace *grace;
 	struct super super;
 	uint64_t next_seq;
 

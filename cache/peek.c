@@ -17,8 +17,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/checksum.h"
-
 enum {
 	/* A longer run makes a fault less likely, but keeps a cached file on system calls for longer. */
 	PROBING_READS = 2048,
@@ -49,6 +47,7 @@ void peek_open(struct peek *peek, int fd, uint64_t size_bytes)
 	void *mapping = mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, fd, 0);
 
 	peek->fd = fd;
+	peek->first = peek;
 	peek->probing_reads = PROBING_READS;
 	peek->method = choose_method(peek, mapping != MAP_FAILED);
 	if (mapping == MAP_FAILED)
@@ -59,13 +58,21 @@ void peek_open(struct peek *peek, int fd, uint64_t size_bytes)
 	busguard_add(&peek->guard, mapping, size_bytes);
 }
 
+void peek_share(struct peek *peek, const struct peek *first)
+{
+	peek->fd = first->fd;
+	peek->method = first->method;
+	peek->mapping = first->guard.start;
+	peek->first = first;
+	peek->probing_reads = PROBING_READS;
+}
+
 void peek_close(struct peek *peek)
 {
-	if (!peek->mapping)
+	if (!peek->guard.start)
 		return;
 	busguard_remove(&peek->guard);
-	munmap(peek->mapping, peek->guard.len);
-	peek->mapping = NULL;
+	munmap(peek->guard.start, peek->guard.len);
 }
 
 static bool faulted_lately(struct peek *peek)
@@ -101,35 +108,19 @@ static const void *peek_by_probing(struct peek *peek, uint64_t offset)
 	return block;
 }
 
-void peek_prefetch(const struct peek *peek, uint64_t offset, size_t len)
+const void *peek_hint(const struct peek *peek, uint64_t offset)
 {
-	if (!peek->mapping || peek->probing_reads)
-		return;
-	for (size_t at = 0; at < len; at += 64)
-		__builtin_prefetch(peek->mapping + offset + at, 0, 2);
+	return peek->mapping && !peek->probing_reads ? peek->mapping + offset : NULL;
 }
 
-bool peek_has_failed(const struct peek *peek)
+const void *peek_block(struct peek *peek, uint64_t offset)
 {
-	return peek->guard.tripped && peek->mapping;
-}
-
-const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum)
-{
-	const void *block;
-
-	if (peek_has_failed(peek)) {
-		peek_close(peek);
+	if (peek->mapping && peek->first->guard.tripped) {
+		peek->mapping = NULL;
 		peek->probing_reads = PROBING_READS;
 	}
 	if (!peek->probing_reads && ++peek->unchecked_reads % READS_PER_FAULT_CHECK == 0 &&
 	    faulted_lately(peek))
 		peek->probing_reads = PROBING_READS;
-	block = peek->probing_reads ? peek_by_probing(peek, offset) : peek->mapping + offset;
-	if (!block)
-		return NULL;
-	*sum = offset == peek->last_offset + BLOCK_BYTES ? checksum_streaming(block, BLOCK_BYTES)
-							 : checksum(block, BLOCK_BYTES);
-	peek->last_offset = offset;
-	return block;
+	return peek->probing_reads ? peek_by_probing(peek, offset) : peek->mapping + offset;
 }

@@ -19,16 +19,16 @@ struct peek {
 	enum peek_method method;
 	uint8_t *mapping; /* or NULL */
 	struct busguard guard;
+	const struct peek *first; /* the one that made the mapping, and has its guard */
 	unsigned probing_reads;	  /* hits still needed before the mapping is trusted */
 	unsigned unchecked_reads; /* counts towards the next check for major faults */
 	long major_faults;
-	uint64_t last_offset;
 	_Alignas(64) uint8_t block[BLOCK_BYTES];
 };
 
 void peek_open(struct peek *peek, int fd, uint64_t size_bytes);
+/* Sets up a peek for another thread. It shares the first's mapping, and so its page tables. */
+void peek_share(struct peek *peek, const struct peek *first);
 void peek_close(struct peek *peek);
-void peek_prefetch(const struct peek *peek, uint64_t offset, size_t len);
-const void *peek_block(struct peek *peek, uint64_t offset, uint64_t *sum);
-/* Whether the mapping has turned into zeroes since the last peek_block. */
-bool peek_has_failed(const struct peek *peek);
+const void *peek_hint(const struct peek *peek, uint64_t offset);
+const void *peek_block(struct peek *peek, uint64_t offset);

@@ -3,6 +3,7 @@
  * The arrays are sized for the whole file, but cost memory only as far as they are touched.
  */
 #include "base/check.h"
+#include "base/shared.h"
 #include "base/table.h"
 #include "cache/read_cache_state.h"
 
@@ -44,7 +45,7 @@ void read_cache_prefetch_chain(const struct read_cache *read_cache, struct block
 
 void read_cache_prefetch_slot(const struct read_cache *read_cache, struct block_addr addr)
 {
-	const struct read_cache_slot *slot = &read_cache->slots[*chain_of(read_cache, addr)];
+	const struct read_cache_slot *slot = &read_cache->slots[SHARED_LOAD(*chain_of(read_cache, addr))];
 
 	__builtin_prefetch(slot);
 	__builtin_prefetch(&slot->uses);
@@ -56,24 +57,26 @@ void read_cache_use(struct read_cache *read_cache, uint32_t slot)
 		read_cache->slots[slot].uses++;
 }
 
+/* A slot may be reused meanwhile, so its address is compared again after its checksum has been read. */
+static bool slot_holds(const struct read_cache_slot *slot, struct block_addr addr)
+{
+	return SHARED_LOAD(slot->block.addr.number) == addr.number &&
+	       SHARED_LOAD(slot->block.addr.node) == addr.node && SHARED_LOAD(slot->valid);
+}
+
 uint32_t read_cache_find(struct read_cache *read_cache, struct block_addr addr, bool use, uint64_t *sum)
 {
-	const struct read_cache_slot *guess = &read_cache->slots[read_cache->found_slot + 1];
-
-	ASSERT_ON_LOOP(read_cache->space->loop);
-	/* A sequential reader mostly wants the next slot. Trying it first avoids a CPU cache miss. */
-	for (uint32_t slot = guess->valid && addr_equal(guess->block.addr, addr)
-				     ? read_cache->found_slot + 1
-				     : *chain_of(read_cache, addr);
-	     slot; slot = read_cache->slots[slot].next) {
+	for (uint32_t slot = SHARED_LOAD(*chain_of(read_cache, addr)); slot;
+	     slot = SHARED_LOAD(read_cache->slots[slot].next)) {
 		struct read_cache_slot *found = &read_cache->slots[slot];
 
-		if (!addr_equal(found->block.addr, addr))
+		if (!slot_holds(found, addr))
 			continue;
+		*sum = SHARED_LOAD(found->block.sum);
+		if (!slot_holds(found, addr))
+			return 0;
 		if (use)
 			read_cache_use(read_cache, slot);
-		*sum = found->block.sum;
-		read_cache->found_slot = slot;
 		return slot;
 	}
 	return 0;

@@ -50,8 +50,7 @@ struct read_cache {
 	uint32_t *chains;
 	uint16_t *ghosts; /* fingerprints of blocks lately evicted from probation */
 	size_t chain_mask;
-	uint32_t found_slot; /* by the last read_cache_find */
-	uint32_t top_slot;   /* the highest that has been used */
+	uint32_t top_slot; /* the highest that has been used */
 	struct read_cache_segment *segments;
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];

@@ -4,8 +4,8 @@
 
 SIM_SOURCES := $(wildcard tests/sim/*.c) tests/base/loop_contract.c tests/cache/contract.c tests/objstore/contract.c
 # The files that use the hooks of base/check.h are compiled again with BLKD_TESTING.
-SIM_INSTRUMENTED := $(patsubst %.c,$(OUT)/obj/instrumented/%.o,tests/sim/simulate.c base/check.c \
-	$(shell grep -rlE 'COVER|PLANTED|ONE_TIME_IN' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
+SIM_INSTRUMENTED := $(patsubst %.c,$(OUT)/obj/instrumented/%.o,tests/sim/simulate.c base/check.c base/grace.c \
+	$(shell grep -rlE 'COVER|PLANTED|ONE_TIME_IN|PREEMPT' --include='*.c' cache blkd objstore | grep -v '^blkd/\(api\|daemon\|fleet\)/'))
 SIM_LIBRARIES := $(call library,blkd cache objstore client base)
 EXTRA_TESTS += tests/sim/simulate tests/sim/simulate_many
 EXTRA_LONG_TESTS += tests/sim/simulate_many

@@ -75,8 +75,7 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.path = attachment->path,
 		.mode = attachment->mode,
 		.group = attachment->group,
-		.size_bytes = attachment->volume ? attachment->volume->head.attrs.size_bytes
-						 : attachment->size_bytes,
+		.size_bytes = attachment_size_bytes(attachment),
 		.read_only = !attachment->volume,
 		.scratch_bytes = serve_scratch_bytes(),
 		.owner = attachment,
@@ -154,6 +153,11 @@ static void server_stopped(void *owner)
 	waitq_wake(&attachment->changed);
 }
 
+static bool is_drained(const struct attachment *attachment)
+{
+	return attachment->server_stopped && list_is_empty(&attachment->ahead.reads);
+}
+
 void attachment_close(struct attachment *attachment)
 {
 	struct loop *loop = attachment->io->loop;
@@ -165,10 +169,10 @@ void attachment_close(struct attachment *attachment)
 	if (attachment->server)
 		vhost_server_stop(attachment->server, server_stopped);
 	attachment->server = NULL;
-	while (!attachment->server_stopped || !list_is_empty(&attachment->requests)) {
+	while (!is_drained(attachment) || !list_is_empty(&attachment->requests)) {
 		if (attachment->server_stopped || loop_now_ns(loop) >= deadline_ns)
 			serve_abort(attachment);
-		if (!attachment->server_stopped || !list_is_empty(&attachment->requests))
+		if (!is_drained(attachment) || !list_is_empty(&attachment->requests))
 			fiber_wait_for(&attachment->changed, DRAIN_POLL_NS);
 	}
 	attachment_free(attachment);

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "blkd/io/io.h"
+#include "blkd/io/ahead.h"
+#include "blkd/layer/read.h"
 #include "vhost/server.h"
 
 struct attachment {
@@ -16,10 +17,8 @@ struct attachment {
 	uint64_t throttle_ns; /* the admitted requests have used up the volume's limits until then */
 	uint64_t reads, writes, flushes, read_bytes, written_bytes;
 
-	/* The present run of sequential reads, and whether any of them has missed the cache. */
-	uint64_t next_offset, run_bytes, ahead_offset;
-	unsigned reads_ahead; /* in flight, of this run and of abandoned ones */
-	bool run_missed;
+	struct run run;
+	struct ahead ahead;
 	struct prefetch *prefetch; /* the fetching of its hot set, or NULL */
 
 	struct ref_name name;
@@ -34,6 +33,27 @@ struct attachment {
 	bool closing, server_stopped;
 	struct waitq changed;
 };
+
+static inline uint64_t attachment_size_bytes(const struct attachment *attachment)
+{
+	return attachment->volume ? attachment->volume->head.attrs.size_bytes : attachment->size_bytes;
+}
+
+/* Points to the disk's layer, which is NULL if its volume has gone. */
+static inline struct layer *const *attachment_layer(const struct attachment *attachment)
+{
+	return attachment->volume ? &attachment->volume->active : &attachment->layer;
+}
+
+/* Describes a read of the disk by the owner thread. */
+static inline struct read attachment_read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
+{
+	return (struct read){ .context = &attachment->io->layers->reads,
+			      .layer = attachment_layer(attachment),
+			      .offset = offset,
+			      .len = len,
+			      .owner = attachment };
+}
 
 struct attachment *attachment_find(const struct io *io, const struct ref_name *name);
 /* Any read-only attachment of the volume with this name, or of one of its snapshots; or NULL. */

@@ -17,20 +17,12 @@
  * How long the node counts as shared after a request from a second disk. It bridges a guest's short pauses.
  */
 #define SHARED_NS (200 * NS_PER_MS)
-/* A run of two frames is taken for sequential. Shorter ones are common in random reads of files. */
-#define RUN_BYTES_MIN (128 * KIB)
-/* Reading ahead goes in steps of at most one pack, and a full window is 32 such steps in flight. */
-#define AHEAD_BYTES_MAX (128 * MIB)
-#define AHEAD_STEP_BYTES (4 * MIB)
-#define READS_AHEAD_MAX 32
 /* Reads further into a sequential run stay out of the hot set, since reading ahead serves them as well. */
 #define TRACED_RUN_BYTES_MAX (8 * MIB)
 /* Enough to overlap the misses in the CPU's cache, and few enough that the first read is not held up. */
 #define SMALL_READS_MAX 16
 
-/*
- * It lies in the scratch space of a guest's request. One that reads ahead is allocated, and has no `guest`.
- */
+/* It lies in the scratch space of a guest's request. */
 struct request {
 	struct link link, throttled, gathered;
 	struct attachment *attachment;
@@ -73,86 +65,14 @@ static void finish(struct request *request, int res)
 
 static void read_done(struct read *read, int res)
 {
+	for (size_t tier = 0; tier < TIERS; tier++)
+		read->context->layers->read_stats.blocks_read[tier] += read->blocks_read[tier];
 	finish(container_of(read, struct request, read), res);
 }
 
 static void write_done(struct write *write, int res)
 {
 	finish(container_of(write, struct request, write), res);
-}
-
-static struct layer *const *view_of(const struct attachment *attachment)
-{
-	return attachment->volume ? &attachment->volume->active : &attachment->layer;
-}
-
-static struct read read_of(struct attachment *attachment, uint64_t offset, uint64_t len)
-{
-	return (struct read){
-		.layers = attachment->io->layers,
-		.view = view_of(attachment),
-		.offset = offset,
-		.len = len,
-		.owner = attachment,
-	};
-}
-
-static void ahead_done(struct read *read, int res)
-{
-	struct request *request = container_of(read, struct request, read);
-
-	(void)res;
-	request->attachment->reads_ahead--;
-	link_remove(&request->link);
-	free(request);
-}
-
-/*
- * The window is four times the run so far, so that what is fetched in vain stays in proportion to what was
- * read. It is at most an eighth of the cache, or blocks could be evicted before the guest gets to them.
- */
-static void read_ahead(struct attachment *attachment)
-{
-	uint64_t size =
-		attachment->volume ? attachment->volume->head.attrs.size_bytes : attachment->size_bytes;
-	uint64_t window =
-		MIN(MIN(attachment->run_bytes * 4, AHEAD_BYTES_MAX), attachment->io->cache_bytes / 8);
-	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
-
-	attachment->ahead_offset = MAX(attachment->ahead_offset, attachment->next_offset);
-	while (attachment->ahead_offset + step <= attachment->next_offset + window &&
-	       attachment->ahead_offset < size && attachment->reads_ahead < READS_AHEAD_MAX) {
-		struct request *request = NEW(struct request);
-		uint64_t len = step - attachment->ahead_offset % step; /* so that steps line up with packs */
-
-		COVER("a sequential read fetched ahead");
-		request->read = read_of(attachment, attachment->ahead_offset,
-					MIN(len, size - attachment->ahead_offset));
-		request->read.priority = BUCKET_PREFETCH;
-		request->read.done = ahead_done;
-		request->attachment = attachment;
-		attachment->reads_ahead++;
-		attachment->ahead_offset += len;
-		list_push(&attachment->requests, &request->link);
-		read_start(&request->read);
-	}
-}
-
-static void track_read(struct attachment *attachment, const struct vhost_io *guest)
-{
-	if (guest->offset_bytes != attachment->next_offset) {
-		attachment->run_bytes = attachment->ahead_offset = 0;
-		attachment->run_missed = false;
-	} else {
-		attachment->run_bytes += guest->len_bytes;
-	}
-	attachment->next_offset = guest->offset_bytes + guest->len_bytes;
-	if (attachment->volume && trace_is_open(&attachment->volume->trace) &&
-	    attachment->run_bytes < TRACED_RUN_BYTES_MAX)
-		trace_add(&attachment->volume->trace, guest->offset_bytes, guest->len_bytes,
-			  loop_now_ns(attachment->io->loop));
-	attachment->reads += !guest->has_previous;
-	attachment->read_bytes += guest->len_bytes;
 }
 
 /* is_served says that hits_serve has already copied the data to the guest. */
@@ -162,41 +82,48 @@ static void start_read(struct request *request, bool is_served)
 	const struct vhost_io *guest = request->guest;
 	uint64_t misses = attachment->io->layers->read_stats.misses;
 
-	track_read(attachment, guest);
+	run_add(&attachment->run, guest->offset_bytes, guest->len_bytes);
+	if (attachment->volume && trace_is_open(&attachment->volume->trace) &&
+	    attachment->run.bytes < TRACED_RUN_BYTES_MAX)
+		trace_add(&attachment->volume->trace, guest->offset_bytes, guest->len_bytes,
+			  loop_now_ns(attachment->io->loop));
+	attachment->reads += !guest->has_previous;
+	attachment->read_bytes += guest->len_bytes;
 	if (is_served) {
 		finish(request, 0);
 	} else {
-		request->read = read_of(attachment, guest->offset_bytes, guest->len_bytes);
+		request->read = attachment_read_of(attachment, guest->offset_bytes, guest->len_bytes);
 		request->read.to = iov_cursor_of(guest->iov, guest->iov_count);
 		request->read.done = read_done;
 		read_start(&request->read);
 	}
-	attachment->run_missed |= attachment->io->layers->read_stats.misses != misses;
-	if (attachment->run_missed && attachment->run_bytes >= RUN_BYTES_MIN && !attachment->closing)
-		read_ahead(attachment);
+	ahead_follow(attachment, &attachment->run, attachment->io->layers->read_stats.misses != misses);
 }
 
 static void start_small_reads(struct task *task)
 {
 	struct io *io = container_of(task, struct io, read_starter);
 	struct iov_cursor buffers[SMALL_READS_MAX];
+	struct view views[SMALL_READS_MAX];
 	struct hit hits[SMALL_READS_MAX];
 	struct request *request;
 	size_t count = 0;
 
 	list_each(each, &io->small_reads, struct request, gathered) {
-		if (!*view_of(each->attachment)) {
+		if (!*attachment_layer(each->attachment)) {
 			link_remove(&each->gathered);
 			start_read(each, false);
 			continue;
 		}
 		buffers[count] = iov_cursor_of(each->guest->iov, each->guest->iov_count);
-		hits[count] =
-			(struct hit){ *view_of(each->attachment), each->guest->offset_bytes / BLOCK_BYTES,
-				      &buffers[count], .is_demand = true };
+		views[count] = layer_view(*attachment_layer(each->attachment));
+		hits[count] = (struct hit){ &views[count], each->guest->offset_bytes / BLOCK_BYTES,
+					    &buffers[count] };
 		count++;
 	}
-	hits_serve(io->layers, hits, count, false);
+	hits_serve(&io->layers->reads, hits, count, false);
+	for (size_t i = 0; i < count; i++)
+		io->layers->read_stats.blocks_read[hits[i].tier] += hits[i].served;
 	io->small_read_count = 0;
 	for (size_t i = 0; (request = list_pop(&io->small_reads, struct request, gathered)); i++)
 		start_read(request, hits[i].served);
@@ -330,6 +257,7 @@ void serve_submit(void *owner, struct vhost_io *guest)
 void serve_abort(struct attachment *attachment)
 {
 	start_small_reads(&attachment->io->read_starter);
+	ahead_abort(&attachment->ahead);
 	list_each(request, &attachment->requests, struct request, link) {
 		if (request->aborted)
 			continue;
@@ -337,7 +265,7 @@ void serve_abort(struct attachment *attachment)
 		if (link_is_listed(&request->throttled)) {
 			link_remove(&request->throttled);
 			finish(request, -ECANCELED);
-		} else if (!request->guest || request->guest->kind == VHOST_IO_READ) {
+		} else if (request->guest->kind == VHOST_IO_READ) {
 			read_abort(&request->read);
 		} else {
 			write_abort(&request->write);

@@ -2,17 +2,18 @@
  * A cached read misses the processor's cache five times in a row: for the leaf page, its entry, the read
  * cache's hash table, the slot, and the data. So each step is taken for all the blocks before the next step
  * begins, and prefetches what that next step needs. The misses of different blocks then overlap.
+ *
+ * The data takes one pass over memory. While a block is summed and copied into a private buffer, the one
+ * before it leaves that buffer for the guest, and the one after it is prefetched, wherever it lies. A guest
+ * thus gets only bytes that were verified, even if their slot is being reused at that moment.
  */
 #include "blkd/layer/hits.h"
 
-/*
- * While one block is copied, the first FAR_BYTES of the block that is FAR_BLOCKS ahead are prefetched, and
- * the first NEAR_BYTES of the next block unless it is adjacent.
- */
+#include "base/checksum.h"
+
 enum {
-	FAR_BLOCKS = 3,
-	FAR_BYTES = 128,
-	NEAR_BYTES = 1024
+	/* The start of a block this far ahead is prefetched too, so that its page's translation is ready. */
+	FAR_BLOCKS = 3
 };
 
 struct location {
@@ -24,27 +25,29 @@ struct location {
 
 static bool shares_leaf(const struct hit *a, const struct hit *b)
 {
-	return a->layer == b->layer && a->block >> LEAF_BITS == b->block >> LEAF_BITS;
+	return a->view == b->view && a->block >> LEAF_BITS == b->block >> LEAF_BITS;
 }
 
 static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t count, struct location *out)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct layer *layer = hits[i].layer;
+		const struct view *view = hits[i].view;
 		uint8_t sectors = ALL_SECTORS;
 		uint64_t span;
 		const struct log_entry *entry =
-			delta_find(&layer->delta, layer->published_seq, hits[i].block, &sectors, &span);
+			delta_find(&view->delta, view->published_seq, hits[i].block, &sectors, &span);
 
 		out[i] = (struct location){ 0 };
-		if (span == 0)
+		if (span == 0 || !view_is_current(view))
 			continue;
+		PREEMPT();
 		if (!entry && i && out[i - 1].ptr && shares_leaf(&hits[i - 1], &hits[i]))
 			out[i].ptr = out[i - 1].ptr;
 		else if (!entry)
-			out[i].ptr = map_prefetch_leaf(layers->pages, &layer->base, hits[i].block);
-		else if (entry->kind == RECORD_DATA && log_entry_is_readable(layers->cache->log, entry))
-			out[i] = (struct location){ .slot = entry->slot, .sum = entry->word };
+			out[i].ptr = map_prefetch_leaf(layers->pages, &view->base, hits[i].block);
+		else if (SHARED_LOAD(entry->kind) == RECORD_DATA)
+			out[i] = (struct location){ .slot = log_entry_readable_slot(entry),
+						    .sum = entry->word };
 	}
 }
 
@@ -78,43 +81,59 @@ static void look_in_cache(struct read_cache *read_cache, size_t count, struct lo
 	}
 }
 
-static bool serve(struct layers *layers, const struct hit *hit, const struct location *where)
+static const void *hint_at(const struct disk *disk, const struct location *found, size_t index, size_t count)
 {
-	uint64_t sum;
-	const void *block =
-		where->slot ? disk_peek(layers->cache->disk, slot_offset(where->slot), &sum) : NULL;
-
-	if (!block || sum != where->sum)
-		return false;
-	iov_scatter(hit->to, hit->at, block, BLOCK_BYTES);
-	if (disk_peek_has_failed(layers->cache->disk))
-		return false;
-	if (where->ptr)
-		read_cache_use(layers->cache->read_cache, where->slot);
-	layers->read_stats.blocks_read[where->ptr ? TIER_CACHE : TIER_LOG] += hit->is_demand;
-	return true;
+	return index < count && found[index].slot ? disk_peek_hint(disk, slot_offset(found[index].slot))
+						  : NULL;
 }
 
-size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in_order)
+static size_t copy_blocks(struct disk *disk, struct hit *hits, const struct location *found, size_t count,
+			  bool in_order)
 {
-	struct disk *disk = layers->cache->disk;
-	struct location found[HITS_MAX];
+	_Alignas(64) uint8_t held[BLOCK_BYTES];
+	const struct hit *holder = NULL; /* the hit whose verified block is held */
 	size_t served = 0;
 
-	if (!disk_can_peek(disk))
+	for (size_t i = 0; i < FAR_BLOCKS; i++)
+		__builtin_prefetch(hint_at(disk, found, i, count));
+	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
+		const void *block = found[i].slot ? disk_peek(disk, slot_offset(found[i].slot)) : NULL;
+		void *displaced;
+
+		if (!block)
+			continue;
+		__builtin_prefetch(hint_at(disk, found, i + FAR_BLOCKS, count));
+		displaced = holder ? iov_contiguous(holder->to, holder->at, BLOCK_BYTES) : NULL;
+		if (holder && !displaced)
+			iov_scatter(holder->to, holder->at, held, BLOCK_BYTES);
+		hits[i].served = checksum_copy(held, block, displaced, hint_at(disk, found, i + 1, count)) ==
+				 found[i].sum;
+		holder = hits[i].served ? &hits[i] : NULL;
+		served += hits[i].served;
+	}
+	if (holder)
+		iov_scatter(holder->to, holder->at, held, BLOCK_BYTES);
+	return served;
+}
+
+size_t hits_serve(const struct read_context *context, struct hit *hits, size_t count, bool in_order)
+{
+	struct layers *layers = context->layers;
+	struct location found[HITS_MAX];
+	size_t served;
+
+	if (!disk_can_peek(context->disk))
 		return 0;
 	look_in_deltas(layers, hits, count, found);
 	look_in_leaves(layers, hits, count, found);
+	PREEMPT();
 	look_in_cache(layers->cache->read_cache, count, found);
-	for (size_t i = 0; i < MIN(count, FAR_BLOCKS); i++)
-		disk_prefetch(disk, slot_offset(found[i].slot), FAR_BYTES);
-	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
-		if (i + FAR_BLOCKS < count)
-			disk_prefetch(disk, slot_offset(found[i + FAR_BLOCKS].slot), FAR_BYTES);
-		if (i + 1 < count && found[i + 1].slot != found[i].slot + 1)
-			disk_prefetch(disk, slot_offset(found[i + 1].slot), NEAR_BYTES);
-		hits[i].served = serve(layers, &hits[i], &found[i]);
-		served += hits[i].served;
+	PREEMPT();
+	served = copy_blocks(context->disk, hits, found, count, in_order);
+	for (size_t i = 0; i < count; i++) {
+		hits[i].tier = found[i].ptr ? TIER_CACHE : TIER_LOG;
+		if (hits[i].served && found[i].ptr)
+			read_cache_use(layers->cache->read_cache, found[i].slot);
 	}
 	return served;
 }

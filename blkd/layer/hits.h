@@ -1,5 +1,5 @@
 /*
- * The fast path for reads of whole blocks that are in the kernel's page cache. It runs on the I/O thread and
+ * The fast path for reads of whole blocks that are in the kernel's page cache. It runs on any I/O thread and
  * never waits. Whatever it cannot serve goes through read.h.
  */
 #pragma once
@@ -12,16 +12,16 @@ enum {
 
 /* A request for one block. */
 struct hit {
-	const struct layer *layer;
+	const struct view *view;
 	uint64_t block;
 	struct iov_cursor *to;
-	uint64_t at;	/* the offset in `to` at which the block goes */
-	bool is_demand; /* only reads on demand are counted in read_stats */
+	uint64_t at; /* the offset in `to` at which the block goes */
 	bool served;
+	enum tier tier; /* where it was found, if it was served */
 };
 
 /*
  * Verifies and copies each block that is at hand, and sets its `served`. With in_order, it stops at the first
  * block that it cannot serve. Returns how many blocks it served.
  */
-size_t hits_serve(struct layers *layers, struct hit *hits, size_t count, bool in_order);
+size_t hits_serve(const struct read_context *context, struct hit *hits, size_t count, bool in_order);

@@ -26,6 +26,41 @@ void layer_ensure_saved(struct layers *layers, struct layer *layer)
 		layer_save(layers, layer);
 }
 
+void layer_show(struct layer *layer, struct viewer *viewer)
+{
+	struct view view;
+
+	if (viewer->view)
+		return;
+	view = layer_view(layer);
+	list_push(&layer->viewers, &viewer->link);
+	SHARED_STORE(viewer->view, mem_dup(&view, sizeof(view)));
+}
+
+void viewer_clear(struct layers *layers, struct viewer *viewer)
+{
+	struct view *view = viewer->view;
+
+	if (!view)
+		return;
+	SHARED_STORE(view->has_expired, true);
+	SHARED_STORE(viewer->view, NULL);
+	link_remove(&viewer->link);
+	grace_free(&layers->cache->grace, view);
+}
+
+static void expire_views(struct layers *layers, struct layer *layer)
+{
+	list_each(viewer, &layer->viewers, struct viewer, link)
+		viewer_clear(layers, viewer);
+}
+
+static void expire_views_unless_at(struct layers *layers, struct layer *layer, struct delta before)
+{
+	if (layer->delta.root != before.root || layer->delta.height != before.height)
+		expire_views(layers, layer);
+}
+
 static struct layer *root_new(struct layers *layers, uint64_t id, const struct map_root *root)
 {
 	struct layer *layer = NEW(struct layer);
@@ -102,17 +137,21 @@ struct layer *layer_freeze(struct layers *layers, struct layer **active)
 	if (!frozen->changed_ns)
 		return incref_parent(layers, frozen);
 	frozen->frozen = true;
+	expire_views(layers, frozen);
 	*active = layer_new_active(layers, frozen, frozen->key_id);
 	return frozen;
 }
 
 void layer_apply(struct layers *layers, struct layer *active, struct log_entry *entry)
 {
+	struct delta before = active->delta;
+
 	ASSERT(entry->stream == active->stream);
 	if (!active->changed_ns)
 		active->changed_ns = loop_now_ns(layers->loop);
 	active->top_seq = entry->seq;
 	delta_apply(&layers->deltas, &active->delta, entry);
+	expire_views_unless_at(layers, active, before);
 }
 
 bool layer_forks(const struct layer *layer)
@@ -122,7 +161,7 @@ bool layer_forks(const struct layer *layer)
 
 static void layer_free(struct layers *layers, struct layer *layer)
 {
-	ASSERT(!layer->building);
+	ASSERT(!layer->building && list_is_empty(&layer->viewers));
 	protection_remove(&layers->protections, layer);
 	log_catalogue_forget(layers->cache->log, layer->id);
 	delta_drop(&layers->deltas, &layer->delta);
@@ -155,6 +194,7 @@ void layer_decref(struct layers *layers, struct layer *layer)
 		return;
 	ASSERT(layer->refcount > 0);
 	layer->refcount--;
+	expire_views(layers, layer);
 	tidy(layers, layer);
 }
 
@@ -205,6 +245,7 @@ void layers_rebase(struct layers *layers, struct layer **targets, const struct m
 		for (struct layer *layer = targets[i]; layer; layer = next_below(targets[i], layer)) {
 			layer->base = roots[i];
 			layer->published_seq = targets[i]->top_seq;
+			expire_views(layers, layer);
 			want_trim(layers, layer);
 		}
 	}
@@ -217,8 +258,12 @@ static void trimmer_fire(struct timer *timer)
 	size_t budget = TRIMS_PER_TURN;
 
 	list_each(layer, &layers->untrimmed, struct layer, untrimmed) {
-		if (budget == 0 ||
-		    !delta_trim(&layers->deltas, &layer->delta, layer->published_seq, &budget)) {
+		struct delta before = layer->delta;
+		bool is_trimmed =
+			budget && delta_trim(&layers->deltas, &layer->delta, layer->published_seq, &budget);
+
+		expire_views_unless_at(layers, layer, before);
+		if (!is_trimmed) {
 			timer_start(layers->loop, timer, 0);
 			return;
 		}
@@ -253,7 +298,7 @@ struct layer *layer_restore(struct layers *layers, const struct saved *record, s
 
 void layers_init(struct layers *layers)
 {
-	deltas_init(&layers->deltas, layers->loop, layers->cache->log);
+	deltas_init(&layers->deltas, layers->loop, layers->cache->log, &layers->cache->grace);
 	layers->protections.loop = layers->loop;
 	layers->trimmer.fire = trimmer_fire;
 }

@@ -17,8 +17,7 @@
 #include "blkd/layer/pace.h"
 #include "blkd/layer/protection.h"
 #include "blkd/layer/read_state.h"
-#include "blkd/map/delta.h"
-#include "blkd/map/map.h"
+#include "blkd/layer/view.h"
 #include "blkd/pack/packer.h"
 #include "blkd/types.h"
 #include "cache/cache.h"
@@ -33,7 +32,7 @@ struct layer {
 
 	uint64_t id, key_id;
 	struct layer *parent; /* NULL if it is published */
-	struct list children;
+	struct list children, viewers;
 	struct link sibling, listed, untrimmed;
 	unsigned refcount;
 	bool frozen, building, is_saved;
@@ -59,8 +58,8 @@ struct layers {
 	struct protections protections;
 	struct timer trimmer;
 	struct pace pace;
-	struct builds *builds; /* private to build.c */
-	struct read_memory read_memory;
+	struct builds *builds;	   /* private to build.c */
+	struct read_context reads; /* the owner thread's */
 	struct read_stats read_stats;
 };
 
@@ -95,6 +94,21 @@ static inline bool layer_is_published(const struct layer *layer)
 {
 	return !layer->parent;
 }
+
+/* For the owner thread's own lookups. It is good until the layer next changes. */
+static inline struct view layer_view(const struct layer *layer)
+{
+	return (struct view){ layer->base, layer->delta, layer->published_seq };
+}
+
+/*
+ * Gives the viewer a view of the layer, unless it has one. The caller has a reference to the layer. Freezing
+ * the layer or dropping any reference to it ends the view, so a viewer never outlasts its disk's use of a
+ * layer.
+ */
+void layer_show(struct layer *layer, struct viewer *viewer);
+/* Ends the viewer's view, if it has one. */
+void viewer_clear(struct layers *layers, struct viewer *viewer);
 
 /* Whether it has more than one child. */
 bool layer_forks(const struct layer *layer);

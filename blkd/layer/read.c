@@ -73,9 +73,18 @@ static void fail(struct read *read, uint64_t at, int code, const char *cause)
 		return;
 	read->result = err_set(read->err, code, "cannot read byte %" PRIu64 ": %s", read->offset + at, cause);
 	/* A guest can repeat the read for ever, so after 100 failures only every power of two is logged. */
-	if (++read->layers->read_stats.damaged_blocks <= 100 ||
-	    __builtin_popcountll(read->layers->read_stats.damaged_blocks) == 1)
+	if (++read->context->layers->read_stats.damaged_blocks <= 100 ||
+	    __builtin_popcountll(read->context->layers->read_stats.damaged_blocks) == 1)
 		diag_error("cannot read byte %" PRIu64 " of a disk: %s", read->offset + at, cause);
+}
+
+/* Returns whether this is a queue thread's read, and if so ends it, because only the owner thread can go on.
+ */
+static bool leaves_to_owner(struct read *read)
+{
+	if (read->viewer)
+		read->result = -EAGAIN;
+	return read->viewer;
 }
 
 static void redo(struct read *read, uint64_t at)
@@ -89,7 +98,7 @@ static void redo(struct read *read, uint64_t at)
  */
 static void store_failed(struct read *read, uint64_t at, struct block_addr base, const struct err *err)
 {
-	if (*read->view && addr_equal((*read->view)->base.ptr.addr, base)) {
+	if (*read->layer && addr_equal((*read->layer)->base.ptr.addr, base)) {
 		fail(read, at, err->code, err->text);
 		return;
 	}
@@ -105,10 +114,12 @@ static struct slab *buffers_for(struct read_memory *memory, const struct read_pa
 static void part_end(struct read_part *part)
 {
 	struct read *read = part->read;
+	struct read_memory *memory = &read->context->memory;
 
 	ASSERT(read->pending > 0);
 	link_remove(&part->link);
-	pool_give(&read->layers->read_memory.parts, part);
+	pool_give(&memory->parts, part);
+	SHARED_STORE(memory->part_bytes, memory->part_bytes - sizeof(*part));
 	read->pending--;
 }
 
@@ -118,7 +129,7 @@ static void part_end(struct read_part *part)
  */
 static bool slot_mismatched(struct read *read, const struct want *want, uint32_t slot)
 {
-	struct cache *cache = read->layers->cache;
+	struct cache *cache = read->context->layers->cache;
 	uint64_t sum;
 
 	redo(read, want->at);
@@ -146,7 +157,7 @@ static void submit_bufferless_parts(struct read_memory *memory, struct disk *dis
 	while ((part = list_first(&memory->bufferless_parts, struct read_part, link)) &&
 	       has_buffer_for(memory, part)) {
 		link_remove(&part->link);
-		memory->buffer_bytes += buffers_for(memory, part)->object_bytes;
+		SHARED_ADD(memory->buffer_bytes, buffers_for(memory, part)->object_bytes);
 		part->op.data = slab_take(buffers_for(memory, part));
 		disk_submit(disk, &part->op);
 	}
@@ -156,7 +167,7 @@ static void slots_read(struct disk_op *op, int res)
 {
 	struct read_part *part = container_of(op, struct read_part, op);
 	struct read *read = part->read;
-	struct read_memory *memory = &read->layers->read_memory;
+	struct read_memory *memory = &read->context->memory;
 
 	for (uint32_t i = 0; i < part->count; i++) {
 		const uint8_t *block = (uint8_t *)op->data + (size_t)i * BLOCK_BYTES;
@@ -164,14 +175,15 @@ static void slots_read(struct disk_op *op, int res)
 
 		if (res == 0 && (checksum(block, BLOCK_BYTES) == want->source.sum || PLANTED("no checksum")))
 			deliver(read, want, block);
-		else if (slot_mismatched(read, want, part->slot + i) && read->bad_reads >= BAD_READS_MAX)
+		else if (!leaves_to_owner(read) && slot_mismatched(read, want, part->slot + i) &&
+			 read->bad_reads >= BAD_READS_MAX)
 			fail(read, want->at, -EBADMSG,
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
 	}
 	slab_give(buffers_for(memory, part), op->data);
-	memory->buffer_bytes -= buffers_for(memory, part)->object_bytes;
+	SHARED_STORE(memory->buffer_bytes, memory->buffer_bytes - buffers_for(memory, part)->object_bytes);
 	part_end(part);
-	submit_bufferless_parts(memory, read->layers->cache->disk);
+	submit_bufferless_parts(memory, read->context->disk);
 	advance(read);
 }
 
@@ -206,18 +218,19 @@ static void part_submit(struct read *read)
 			.offset = slot_offset(part->slot),
 			.done = slots_read,
 		};
-		list_push(&read->layers->read_memory.bufferless_parts, &part->link);
-		submit_bufferless_parts(&read->layers->read_memory, read->layers->cache->disk);
+		list_push(&read->context->memory.bufferless_parts, &part->link);
+		submit_bufferless_parts(&read->context->memory, read->context->disk);
 	} else if (part) {
 		list_push(&read->fetches, &part->link);
-		fetch_submit(read->layers->fetcher, &part->fetch);
+		fetch_submit(read->context->layers->fetcher, &part->fetch);
 	}
 }
 
 static struct read_part *part_open(struct read *read, uint32_t slot)
 {
-	struct read_part *part = pool_take(&read->layers->read_memory.parts);
+	struct read_part *part = pool_take(&read->context->memory.parts);
 
+	SHARED_ADD(read->context->memory.part_bytes, sizeof(*part));
 	part_submit(read);
 	part->read = read;
 	part->slot = slot;
@@ -231,13 +244,12 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 {
 	struct read_part *part = read->open;
 	bool carries_on = part && part->slot && part->slot + part->count == slot && part->count < PART_BLOCKS;
-	uint64_t sum = 0;
-	const void *block = carries_on ? NULL : disk_peek(read->layers->cache->disk, slot_offset(slot), &sum);
+	const void *block = carries_on ? NULL : disk_peek(read->context->disk, slot_offset(slot));
+	uint8_t copy[BLOCK_BYTES];
 
-	if (block && sum == want->source.sum) {
-		deliver(read, want, block);
-		if (!disk_peek_has_failed(read->layers->cache->disk))
-			return;
+	if (block && checksum_copy(copy, block, NULL, NULL) == want->source.sum) {
+		deliver(read, want, copy);
+		return;
 	}
 	if (!carries_on)
 		part = part_open(read, slot);
@@ -265,16 +277,18 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 {
 	struct read_part *part = read->open;
 
-	if (read_cache_is_loading(read->layers->cache->read_cache) &&
+	if (leaves_to_owner(read))
+		return;
+	if (read_cache_is_loading(read->context->layers->cache->read_cache) &&
 	    !link_is_listed(&read->index_waiter.link)) {
 		read->index_waiter.done = index_loaded;
-		read_cache_await_loaded(read->layers->cache->read_cache, &read->index_waiter);
+		read_cache_await_loaded(read->context->layers->cache->read_cache, &read->index_waiter);
 	}
-	read->layers->read_stats.misses++;
+	read->context->layers->read_stats.misses++;
 	if (!part || part->slot || part->count == PART_BLOCKS || part->fetch.ptr.offset != ptr->offset ||
 	    !pack_equal(pack_of(part->fetch.ptr.addr), pack_of(ptr->addr))) {
 		part = part_open(read, 0);
-		part->base = (*read->view)->base.ptr.addr;
+		part->base = (*read->layer)->base.ptr.addr;
 		part->fetch = (struct fetch_waiter){
 			.done = frame_fetched, .ptr = *ptr, .priority = read->priority, .owner = read->owner
 		};
@@ -306,23 +320,25 @@ static void batch_written(struct log_waiter *waiter, int res)
 
 static enum tier from_log(struct read *read, struct want *want, const struct log_entry *entry)
 {
-	struct log *log = read->layers->cache->log;
+	struct log *log = read->context->layers->cache->log;
+	enum record_kind kind = SHARED_LOAD(entry->kind);
+	uint32_t slot = log_entry_readable_slot(entry);
 
-	if (entry->kind != RECORD_DATA)
-		return entry->kind == RECORD_ZERO ? TIER_ZERO : TIER_DAMAGED;
-	if (read->to.iov && !log_entry_is_readable(log, entry)) {
+	if (kind != RECORD_DATA)
+		return kind == RECORD_ZERO ? TIER_ZERO : TIER_DAMAGED;
+	if (read->to.iov && slot) {
+		want->from_log = true;
+		want->source.sum = entry->word;
+		want_slot(read, want, slot);
+	} else if (read->to.iov && !leaves_to_owner(read)) {
 		read->paused = true;
 		read->log_waiter.done = batch_written;
 		log_await_written(log, &read->log_waiter, log_lsn(log));
-	} else if (read->to.iov) {
-		want->from_log = true;
-		want->source.sum = entry->word;
-		want_slot(read, want, entry->slot);
 	}
 	return TIER_LOG;
 }
 
-static bool find_in_map(struct read *read, uint64_t block, struct map_answer *out)
+static bool find_in_map(struct read *read, const struct view *view, uint64_t block, struct map_answer *out)
 {
 	const struct page *last;
 
@@ -330,7 +346,7 @@ static bool find_in_map(struct read *read, uint64_t block, struct map_answer *ou
 		out->ptr = *page_entry(read->leaf, block % level_entries(0));
 		return true;
 	}
-	if (!map_find(read->layers->pages, &(*read->view)->base, block, out))
+	if (!map_find(read->context->layers->pages, &view->base, block, out))
 		return false;
 	last = out->path.len ? out->path.pages[out->path.len - 1] : NULL;
 	read->leaf = last && last->level == 0 ? last : NULL;
@@ -338,16 +354,18 @@ static bool find_in_map(struct read *read, uint64_t block, struct map_answer *ou
 	return true;
 }
 
-static enum tier from_map(struct read *read, struct want *want, uint64_t block)
+static enum tier from_map(struct read *read, const struct view *view, struct want *want, uint64_t block)
 {
-	struct layers *layers = read->layers;
+	struct layers *layers = read->context->layers;
 	struct map_answer answer;
 	uint32_t slot;
 
-	if (!find_in_map(read, block, &answer)) {
+	if (!find_in_map(read, view, block, &answer)) {
+		if (leaves_to_owner(read))
+			return TIER_STORE;
 		read->paused = true;
 		layers->read_stats.misses++;
-		read->asked_base = (*read->view)->base.ptr.addr;
+		read->asked_base = (*read->layer)->base.ptr.addr;
 		read->page_waiter = (struct page_waiter){ page_loaded, read->owner };
 		read->path = answer.path;
 		map_path_incref(&read->path);
@@ -370,25 +388,28 @@ static enum tier from_map(struct read *read, struct want *want, uint64_t block)
 }
 
 /* Looks up the next sectors that come from one place, and delivers them or adds them to a part. */
-static void step(struct read *read)
+static void step(struct read *read, const struct view *view)
 {
 	uint64_t offset = read->offset + read->done_len, block = offset / BLOCK_BYTES, span;
 	uint64_t len = MIN(read->len - read->done_len, BLOCK_BYTES - offset % BLOCK_BYTES);
 	struct want want = { .at = read->done_len,
 			     .sectors =
 				     sector_mask(offset % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES) };
-	const struct layer *layer = *read->view;
 	const struct log_entry *entry =
-		delta_find(&layer->delta, layer->published_seq, block, &want.sectors, &span);
-	enum tier tier = entry ? from_log(read, &want, entry) : from_map(read, &want, block);
+		delta_find(&view->delta, view->published_seq, block, &want.sectors, &span);
+	enum tier tier;
 
+	if (!view_is_current(view) && leaves_to_owner(read))
+		return;
+	PREEMPT();
+	tier = entry ? from_log(read, &want, entry) : from_map(read, view, &want, block);
 	if (read->paused)
 		return;
 	if (tier == TIER_ZERO)
 		deliver(read, &want, NULL);
-	else if (tier == TIER_DAMAGED && read->to.iov)
+	else if (tier == TIER_DAMAGED && read->to.iov && !leaves_to_owner(read))
 		fail(read, want.at, -EBADMSG, "it was lost to damage before it reached the store");
-	read->layers->read_stats.blocks_read[tier] += read->priority == BUCKET_DEMAND;
+	read->blocks_read[tier]++;
 	read->done_len += sectors_len(want.sectors);
 }
 
@@ -398,17 +419,32 @@ static void step(struct read *read)
  */
 static uint64_t parts_max(const struct read *read)
 {
-	const struct read_memory *memory = &read->layers->read_memory;
+	const struct read_memory *memory = &read->context->memory;
 
-	if (!memory->max_bytes || memory->parts.used_count * sizeof(struct read_part) < memory->max_bytes / 4)
+	if (!memory->max_bytes || memory->part_bytes < memory->max_bytes / 4)
 		return PARTS_MAX;
 	return MIN(read->len / BLOCK_BYTES / FRAME_BLOCKS_MAX + 2, PARTS_MAX);
 }
 
+/* Returns the view to look blocks up in, or NULL. `room` holds the owner thread's. */
+static const struct view *look(const struct read *read, struct view *room)
+{
+	if (read->viewer)
+		return viewer_look(read->viewer);
+	if (!*read->layer)
+		return NULL;
+	*room = layer_view(*read->layer);
+	return room;
+}
+
 static void advance(struct read *read)
 {
+	struct view room;
+	const struct view *view = look(read, &room);
+
 	read->leaf = NULL;
-	if (!*read->view && !read->result)
+	if (!view && !read->result && !(read->viewer && read->done_len == read->len) &&
+	    !leaves_to_owner(read))
 		read->result = -ECANCELED;
 	if (read->redo_from != NO_REDO && read->pending == 0 && !read->paused) {
 		read->done_len = MIN(read->done_len, read->redo_from);
@@ -417,9 +453,9 @@ static void advance(struct read *read)
 	}
 	/* Refill only when half of the parts have finished, so that new parts are submitted in batches. */
 	if (read->pending <= parts_max(read) / 2) {
-		while (!read->paused && !read->result && read->done_len < read->len &&
+		while (view && !read->paused && !read->result && read->done_len < read->len &&
 		       read->pending < parts_max(read))
-			step(read);
+			step(read, view);
 		part_submit(read);
 	}
 	if (read->pending == 0 && !read->paused) {
@@ -431,23 +467,26 @@ static void advance(struct read *read)
 /* Serves the read's first blocks by the fast path, up to the first block that is not in memory. */
 static void take_hits(struct read *read)
 {
+	struct view room;
+	const struct view *view = look(read, &room);
 	struct hit hits[HITS_MAX];
-	size_t count, served;
 
-	do {
-		count = MIN((read->len - read->done_len) / BLOCK_BYTES, HITS_MAX);
+	for (size_t served = HITS_MAX; view && served == HITS_MAX;) {
+		size_t count = MIN((read->len - read->done_len) / BLOCK_BYTES, HITS_MAX);
+
 		for (size_t i = 0, at = read->done_len; i < count; i++, at += BLOCK_BYTES)
-			hits[i] = (struct hit){ *read->view, (read->offset + at) / BLOCK_BYTES, &read->to, at,
-						read->priority == BUCKET_DEMAND };
-		served = hits_serve(read->layers, hits, count, true);
+			hits[i] = (struct hit){ view, (read->offset + at) / BLOCK_BYTES, &read->to, at };
+		served = hits_serve(read->context, hits, count, true);
+		for (size_t i = 0; i < served; i++)
+			read->blocks_read[hits[i].tier]++;
 		read->done_len += served * BLOCK_BYTES;
-	} while (served == HITS_MAX);
+	}
 }
 
 void read_start(struct read *read)
 {
 	read->redo_from = NO_REDO;
-	if (*read->view && read->to.iov && read->len > BLOCK_BYTES && read->offset % BLOCK_BYTES == 0)
+	if (read->to.iov && read->len > BLOCK_BYTES && read->offset % BLOCK_BYTES == 0)
 		take_hits(read);
 	advance(read);
 }
@@ -474,8 +513,8 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 {
 	struct iovec iov = { .iov_base = out, .iov_len = len };
 	struct latched_read call = {
-		.op = { layers, &layer, offset, len, iov_cursor_of(out ? &iov : NULL, 1), priority,
-			latched_read_done, err, fiber_owner() },
+		.op = { &layers->reads, &layer, NULL, offset, len, iov_cursor_of(out ? &iov : NULL, 1),
+			priority, latched_read_done, err, fiber_owner() },
 	};
 	int rc;
 
@@ -485,17 +524,22 @@ int layer_read(struct layers *layers, struct layer *layer, uint64_t offset, void
 		read_abort(&call.op);
 		latch_wait(&call.latch);
 	}
+	for (size_t tier = 0; tier < TIERS && priority == BUCKET_DEMAND; tier++)
+		layers->read_stats.blocks_read[tier] += call.op.blocks_read[tier];
 	return rc;
 }
 
-uint64_t read_memory_bytes(const struct read_memory *memory)
+uint64_t read_memory_bytes(const struct read_context *context)
 {
-	return memory->buffer_bytes + memory->parts.used_count * sizeof(struct read_part);
+	return SHARED_LOAD(context->memory.buffer_bytes) + SHARED_LOAD(context->memory.part_bytes);
 }
 
-void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk)
+void read_context_init(struct read_context *context, struct layers *layers, struct disk *disk,
+		       uint64_t max_bytes)
 {
-	memory->max_bytes = max_bytes;
+	struct read_memory *memory = &context->memory;
+
+	*context = (struct read_context){ layers, disk, { max_bytes } };
 	/*
 	 * The last arguments bound what stays allocated while idle: 512 parts, and 1 and 8 huge pages of
 	 * buffers.

@@ -1,6 +1,9 @@
 /*
  * Reads a range of a layer from wherever each block is: the log, the read cache, a peer or the store. Every
- * block is verified before the caller sees it. A read belongs to the I/O thread.
+ * block is verified before the caller sees it. A read belongs to the thread of its context.
+ *
+ * A queue thread reads through a viewer, and only from the log and the read cache. If it meets anything else,
+ * damage included, its read ends with -EAGAIN and the owner thread has to repeat it.
  */
 #pragma once
 
@@ -10,19 +13,22 @@ struct read_part;
 
 /* The caller fills in the first group of fields, and keeps the struct alive until `done` is called. */
 struct read {
-	struct layers *layers;
+	struct read_context *context;
 	/*
 	 * Points to the layer to read. It is followed again after each wait, because a freeze gives a volume
 	 * a new active layer. If the layer has become NULL, the read is cancelled.
 	 */
-	struct layer *const *view;
-	uint64_t offset, len; /* whole sectors */
-	struct iov_cursor to; /* with no buffers, the range is only brought into the read cache */
+	struct layer *const *layer;
+	const struct viewer *viewer; /* on a queue thread, in place of `layer` */
+	uint64_t offset, len;	     /* whole sectors */
+	struct iov_cursor to;	     /* with no buffers, the range is only brought into the read cache */
 	enum bucket_priority priority;
 	/* Called exactly once, possibly before read_start returns. */
 	void (*done)(struct read *read, int res);
 	struct err *err;   /* may be NULL; failures are logged too */
 	const void *owner; /* on whose behalf its fetches queue; see base/fair.h */
+
+	uint32_t blocks_read[TIERS]; /* where they were found; zero at the start */
 
 	/* Private to read.c, and zero at the start. */
 	bool paused;		     /* waiting for a map page, or for the log to write a batch */
@@ -40,8 +46,10 @@ struct read {
 	struct read_cache_waiter index_waiter;
 };
 
-void read_memory_init(struct read_memory *memory, uint64_t max_bytes, struct disk *disk);
-uint64_t read_memory_bytes(const struct read_memory *memory);
+void read_context_init(struct read_context *context, struct layers *layers, struct disk *disk,
+		       uint64_t max_bytes);
+/* Any thread may ask. */
+uint64_t read_memory_bytes(const struct read_context *context);
 void read_start(struct read *read);
 /* Cancels the read. `done` follows with -ECANCELED as soon as no disk read is in flight, possibly at once. */
 void read_abort(struct read *read);

@@ -2,6 +2,11 @@
  * A slot is empty, or is a tagged pointer to a tree node, to a log entry, or to a patch. A patch stands for a
  * block that was written in part, and has an entry for each sector. The entry of a zeroed range may fill a
  * slot at any height.
+ *
+ * A queue thread may be anywhere in a tree while it changes. So a slot is set only once what it points at is
+ * complete. And a node that leaves a tree keeps that tree's reference for a grace period. Otherwise a fork
+ * that shares the node could become its only user and write to it in place, under the eyes of another disk's
+ * reader.
  */
 #include "blkd/map/delta.h"
 
@@ -72,12 +77,30 @@ static uintptr_t slot_share(uintptr_t slot)
 	return slot;
 }
 
+static void node_decref(void *arg, void *object)
+{
+	struct deltas *deltas = arg;
+	struct delta_node *node = object;
+
+	ASSERT(node->refcount > 0);
+	if (--node->refcount > 0)
+		return;
+	node->next_dead = deltas->dead;
+	deltas->dead = node;
+	if (!timer_is_running(&deltas->freer))
+		timer_start(deltas->loop, &deltas->freer, 0);
+}
+
+static void give_to_pool(void *pool, void *object)
+{
+	pool_give(pool, object);
+}
+
 static void slot_drop(struct deltas *deltas, uintptr_t slot)
 {
 	struct patch *patch = patch_in(slot);
-	struct delta_node *node = node_in(slot);
 
-	ASSERT((!patch || patch->refcount > 0) && (!node || node->refcount > 0));
+	ASSERT(!patch || patch->refcount > 0);
 	if (entry_in(slot)) {
 		log_entry_decref(deltas->log, entry_in(slot));
 	} else if (patch && --patch->refcount == 0) {
@@ -85,12 +108,9 @@ static void slot_drop(struct deltas *deltas, uintptr_t slot)
 			if (patch->sectors[i])
 				log_entry_decref(deltas->log, patch->sectors[i]);
 		}
-		pool_give(&deltas->patches, patch);
-	} else if (node && --node->refcount == 0) {
-		node->next_dead = deltas->dead;
-		deltas->dead = node;
-		if (!timer_is_running(&deltas->freer))
-			timer_start(deltas->loop, &deltas->freer, 0);
+		grace_defer(deltas->grace, give_to_pool, &deltas->patches, patch);
+	} else if (node_in(slot)) {
+		grace_defer(deltas->grace, node_decref, deltas, node_in(slot));
 	}
 }
 
@@ -115,7 +135,7 @@ static void slot_replace(struct deltas *deltas, uintptr_t *slot, uintptr_t value
 {
 	uintptr_t old = *slot;
 
-	*slot = value;
+	SHARED_STORE(*slot, value);
 	slot_drop(deltas, old);
 }
 
@@ -144,7 +164,7 @@ static struct delta_node *node_own(struct deltas *deltas, uintptr_t *slot, uint6
 		slot_replace(deltas, slot, (uintptr_t)node);
 	}
 	node->min_seq = MIN(node->min_seq, seq);
-	node->max_seq = MAX(node->max_seq, seq);
+	SHARED_STORE(node->max_seq, MAX(node->max_seq, seq));
 	return node;
 }
 
@@ -244,9 +264,9 @@ static struct log_entry *above(struct log_entry *entry, uint64_t published_seq)
 static struct log_entry *find_in_patch(const struct patch *patch, uint64_t published_seq, uint8_t *sectors)
 {
 	size_t first = (size_t)__builtin_ctz(*sectors), end = first + 1;
-	struct log_entry *entry = above(patch->sectors[first], published_seq);
+	struct log_entry *entry = above(SHARED_LOAD(patch->sectors[first]), published_seq);
 
-	while (end < BLOCK_SECTORS && above(patch->sectors[end], published_seq) == entry)
+	while (end < BLOCK_SECTORS && above(SHARED_LOAD(patch->sectors[end]), published_seq) == entry)
 		end++;
 	*sectors &= sector_mask(first, end - first);
 	return entry;
@@ -262,8 +282,11 @@ struct log_entry *delta_find(const struct delta *delta, uint64_t published_seq, 
 	*span = SPAN_ENDLESS;
 	if (!slot || block >> height * FAN_BITS)
 		return NULL;
-	for (const struct delta_node *node; (node = node_in(slot)) && node->max_seq > published_seq; height--)
-		slot = node->slots[index_at(height, block)];
+	for (const struct delta_node *node;
+	     (node = node_in(slot)) && SHARED_LOAD(node->max_seq) > published_seq; height--) {
+		slot = SHARED_LOAD(node->slots[index_at(height, block)]);
+		PREEMPT();
+	}
 	*span = span_from(block, height * FAN_BITS);
 	if (!patch_in(slot))
 		return above(entry_in(slot), published_seq);
@@ -331,7 +354,7 @@ static uint64_t trim_patch(struct deltas *deltas, struct patch *patch, uint64_t 
 			min_seq = MIN(min_seq, patch->sectors[i]->seq);
 		} else if (patch->sectors[i]) {
 			log_entry_decref(deltas->log, patch->sectors[i]);
-			patch->sectors[i] = NULL;
+			SHARED_STORE(patch->sectors[i], NULL);
 		}
 	}
 	return min_seq;
@@ -362,8 +385,8 @@ static uint64_t trim_slot(struct deltas *deltas, uintptr_t *slot, uint64_t publi
 		*budget -= MIN(*budget, FAN);
 		/* The node has no children left, so it need not go through the list of dead nodes. */
 		if (min_seq == UINT64_MAX && node->refcount == 1) {
-			pool_give(&deltas->nodes, node);
-			*slot = 0;
+			SHARED_STORE(*slot, 0);
+			grace_defer(deltas->grace, give_to_pool, &deltas->nodes, node);
 		}
 	}
 	if (min_seq == UINT64_MAX)
@@ -387,10 +410,11 @@ void delta_drop(struct deltas *deltas, struct delta *delta)
 	*delta = (struct delta){ 0 };
 }
 
-void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log)
+void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log, struct grace *grace)
 {
 	*deltas = (struct deltas){ .loop = loop,
 				   .log = log,
+				   .grace = grace,
 				   .nodes = POOL_OF(sizeof(struct delta_node), 4096),
 				   .patches = POOL_OF(sizeof(struct patch), 4096),
 				   .freer.fire = freer_fire };

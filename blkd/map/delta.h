@@ -5,10 +5,12 @@
  * releases them.
  *
  * A subtree that is dropped or zeroed is freed a slice in each turn of the loop. Until then the log counts
- * its entries as live. Everything here belongs to the I/O thread, and nothing waits.
+ * its entries as live. Everything here belongs to the owner thread, and nothing waits. Only
+ * delta_find may run on a queue thread, on the delta of a view.
  */
 #pragma once
 
+#include "base/grace.h"
 #include "base/pool.h"
 #include "cache/log.h"
 
@@ -16,6 +18,7 @@
 struct deltas {
 	struct loop *loop;
 	struct log *log;
+	struct grace *grace;
 	struct pool nodes, patches;
 	/* Tree nodes that are in no delta, but have yet to release their children. */
 	struct delta_node *dead;
@@ -28,7 +31,7 @@ struct delta {
 	uint8_t height;
 };
 
-void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log);
+void deltas_init(struct deltas *deltas, struct loop *loop, struct log *log, struct grace *grace);
 /* Includes the log entries that the deltas point at. */
 uint64_t deltas_memory_bytes(const struct deltas *deltas);
 

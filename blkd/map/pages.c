@@ -86,13 +86,13 @@ static void save(struct pages *pages, struct page *page, const uint8_t *encoded,
 		COVER("a generation of map pages was dropped");
 		meta_delete_range(pages->meta, meta_key_of(META_PAGE, 0, 0, 0),
 				  meta_key_of(META_PAGE, pages->generation, 0, 0));
-		pages->generation++;
+		SHARED_ADD(pages->generation, 1);
 		pages->generation_bytes = 0;
 	}
 	buf_put_u64(&value, checksum_seeded(encoded, len, addr_hash(page->addr)));
 	buf_put(&value, encoded, len);
 	meta_put(pages->meta, page_key(pages->generation, page->addr), value.data, value.len);
-	page->saved_in = pages->generation;
+	SHARED_STORE(page->saved_in, pages->generation);
 	pages->generation_bytes += value.len + sizeof(struct meta_key);
 	save_generation(pages);
 }
@@ -105,8 +105,8 @@ static void list_for_eviction(struct pages *pages, struct page *page)
 /* Frees a page that is in no list, unless it is referenced or has been used since it was last looked at. */
 static void evict_if_unused(struct pages *pages, struct page *page)
 {
-	if (page->refcount || page->used) {
-		page->used = false;
+	if (page->refcount || SHARED_LOAD(page->used)) {
+		SHARED_STORE(page->used, false);
 		list_for_eviction(pages, page);
 		return;
 	}
@@ -114,7 +114,7 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 	pages->memory_bytes -= page_memory_bytes(page);
 	pages->evictions++;
 	table_remove(&pages->resident, &page->by_addr);
-	free(page);
+	grace_free(pages->resident.grace, page);
 }
 
 static void evict(struct pages *pages)
@@ -170,7 +170,8 @@ void pages_set_replaced(struct pages *pages, struct block_addr addr)
 	table_each(page, &pages->resident, hash, struct page, by_addr) {
 		if (!addr_equal(page->addr, addr))
 			continue;
-		page->is_replaced = page->used = true;
+		page->is_replaced = true;
+		SHARED_STORE(page->used, true);
 		if (page->is_unsaved)
 			continue;
 		link_remove(&page->link);
@@ -199,17 +200,24 @@ static void maintenance_run(struct task *task)
 	evict(pages);
 }
 
-/* Records a use of the page, and has it saved again if RocksDB's current generation lacks it. */
-static void touch(struct pages *pages, struct page *page)
+/*
+ * Records a use of the page, and has it saved again if RocksDB's current generation lacks it. Only the page
+ * cache's thread can do the latter, so on another it returns false instead.
+ */
+static bool touch(struct pages *pages, struct page *page)
 {
-	page->used = true;
-	if (page->saved_in == pages->generation)
-		return;
-	page->saved_in = pages->generation;
+	if (!SHARED_LOAD(page->used))
+		SHARED_STORE(page->used, true);
+	if (SHARED_LOAD(page->saved_in) == SHARED_LOAD(pages->generation))
+		return true;
+	if (!loop_allows_this_thread(pages->loop))
+		return false;
+	SHARED_STORE(page->saved_in, pages->generation);
 	page->is_unsaved = true;
 	link_remove(&page->link);
 	list_push(&pages->unsaved, &page->link);
 	loop_defer(pages->loop, &pages->maintenance);
+	return true;
 }
 
 static void admit(struct pages *pages, struct page *page)
@@ -243,12 +251,9 @@ struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int le
 {
 	uint64_t hash = addr_hash(ptr->addr);
 
-	ASSERT_ON_LOOP(pages->loop);
 	table_each(page, &pages->resident, hash, struct page, by_addr) {
-		if (addr_equal(page->addr, ptr->addr) && page->level == level) {
-			touch(pages, page);
-			return page;
-		}
+		if (addr_equal(page->addr, ptr->addr) && page->level == level)
+			return touch(pages, page) ? page : NULL;
 	}
 	return NULL;
 }
@@ -533,8 +538,8 @@ size_t pages_at_once(const struct pages *pages, size_t wanted)
 	return MIN(wanted, MAX(share, TASK_PAGES_MIN));
 }
 
-struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t memory_budget,
-			 uint64_t disk_budget)
+struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, struct grace *grace,
+			 uint64_t memory_budget, uint64_t disk_budget)
 {
 	struct meta_key key = meta_key_of(META_PAGE_STATE, 0, 0, 0);
 	struct pages *pages = NEW(struct pages);
@@ -545,6 +550,7 @@ struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t me
 		.loop = fiber_loop(),
 		.meta = meta,
 		.fetcher = fetcher,
+		.resident.grace = grace,
 		/*
 		 * Eviction runs only after a turn, so leave a quarter for the pages that arrive within one.
 		 */

@@ -1,13 +1,14 @@
 /*
  * The page cache. Map pages are kept in memory within a budget. One that is not there is loaded from RocksDB,
- * or else fetched. Everything here belongs to the thread of the loop that called pages_open.
+ * or else fetched. Everything here belongs to the thread of the loop that called pages_open, except
+ * that the readers of its `grace` may call pages_find and pages_prefetch.
  *
  * A page stays in memory until the loop's turn ends. To use one for longer, such as across a wait, take a
  * reference.
  */
 #pragma once
 
-#include "base/check.h"
+#include "base/grace.h"
 #include "blkd/pack/fetch.h"
 #include "blkd/schema/page.h"
 #include "cache/meta.h"
@@ -23,13 +24,14 @@ struct page_waiter {
 };
 
 /* Waits for RocksDB, which will keep between one and two times disk_budget of pages. */
-struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, uint64_t memory_budget,
-			 uint64_t disk_budget);
+struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, struct grace *grace,
+			 uint64_t memory_budget, uint64_t disk_budget);
 uint64_t pages_memory_bytes(const struct pages *pages);
 /* How many of the wanted leaves one task may reference or load at once without breaking the budget. */
 size_t pages_at_once(const struct pages *pages, size_t wanted);
 
-/* Returns the page if it is in memory, and otherwise NULL. It takes no reference. */
+/* Returns the page if it is in memory, and otherwise NULL. It takes no reference. Another thread
+ * may miss a page that is there, and may use one only until its callback returns. */
 struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level);
 /* Has the CPU prefetch what pages_find will read, and one entry of the page. It does no I/O. */
 void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr, size_t index);

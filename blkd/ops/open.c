@@ -53,9 +53,9 @@ static void assemble(struct node *node)
 	layers->peers = peers_new(node->loop, config->peer_link, config->keyring, &layers->packs.node_id);
 	fetcher_set_peers(layers->fetcher, layers->peers);
 	/* Half of the maps' memory is for published pages, and half for deltas. */
-	layers->pages = pages_open(config->meta, layers->fetcher, config->map_memory_bytes / 2,
-				   config->segment_blocks ? config->cache_bytes / 32
-							  : pages_on_disk_bytes(config->cache_bytes));
+	layers->pages = pages_open(
+		config->meta, layers->fetcher, &node->cache.grace, config->map_memory_bytes / 2,
+		config->segment_blocks ? config->cache_bytes / 32 : pages_on_disk_bytes(config->cache_bytes));
 	layers->packs = (struct packs){
 		.bucket = node->bucket,
 		.keyring = config->keyring,
@@ -65,7 +65,7 @@ static void assemble(struct node *node)
 	layers->pace.memory_max_bytes = config->upload_memory_bytes;
 	layers->builds = builds_new();
 	layers_init(layers);
-	read_memory_init(&layers->read_memory, config->read_memory_bytes, node->cache.disk);
+	read_context_init(&layers->reads, layers, node->cache.disk, config->read_memory_bytes);
 	node->io = NEW(struct io);
 	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure, config->cache_bytes };
 	writes_init(node->io);

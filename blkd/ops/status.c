@@ -82,7 +82,7 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	used_bytes[MEMORY_INDEX] = read_cache_index_bytes(node->cache.read_cache);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
 	used_bytes[MEMORY_FETCHES] = fetcher_memory_bytes(layers->fetcher);
-	used_bytes[MEMORY_READS] = read_memory_bytes(&layers->read_memory);
+	used_bytes[MEMORY_READS] = read_memory_bytes(&layers->reads);
 }
 
 void ops_status(struct node *node, struct node_status *out)

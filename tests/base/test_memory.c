@@ -191,8 +191,25 @@ static void checksums_are_xxh3_and_heed_the_seed(void)
 
 	assert_int_equal(checksum("", 0), UINT64_C(0x2d06800538d394c2));
 	assert_int_equal(checksum_seeded(block, sizeof(block), 0), checksum(block, sizeof(block)));
-	assert_int_equal(checksum_streaming(block, sizeof(block)), checksum(block, sizeof(block)));
 	assert_int_not_equal(checksum_seeded(block, sizeof(block), 1), checksum(block, sizeof(block)));
+}
+
+static void a_summed_copy_agrees_with_the_library_and_displaces_what_was_held(void)
+{
+	enum {
+		LEN = CHECKSUM_COPY_BYTES
+	};
+	uint8_t source[2 * LEN], held[LEN], displaced[LEN];
+	struct prng prng = { 1 };
+
+	for (size_t shift = 0; shift < 100; shift++) {
+		prng_fill(&prng, source, sizeof(source));
+		assert_int_equal(checksum_copy(held, source, NULL, NULL), checksum(source, LEN));
+		assert_int_equal(checksum_copy(held, source + shift, displaced, source),
+				 checksum(source + shift, LEN));
+		assert_memory_equal(held, source + shift, LEN);
+		assert_memory_equal(displaced, source, LEN);
+	}
 }
 
 static void aligned_mappings_adjoin(void)
@@ -215,6 +232,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(table_finds_exactly_what_was_added),
+		rig_test(a_summed_copy_agrees_with_the_library_and_displaces_what_was_held),
 		rig_test(aligned_mappings_adjoin),
 		rig_test(slabs_keep_objects_apart_and_give_chunks_back),
 		rig_test(lists_keep_their_order),

@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#include "base/checksum.h"
 #include "base/fiber.h"
 #include "base/mem.h"
 
@@ -34,16 +33,27 @@ static int read_block(void *arg, size_t number, struct err *err)
 	AUTO_FREE uint8_t *block = mem_alloc_pages(BLOCK_BYTES);
 	size_t index = number % BLOCKS;
 	const void *peeked;
-	uint64_t sum;
 
 	EXPECT(disk_call(arg, DISK_READ, block, BLOCK_BYTES, index * BLOCK_BYTES) == 0);
 	EXPECT(block[0] == index && memcmp(block, block + 1, BLOCK_BYTES - 1) == 0);
 	for (int i = 0; i < 8; i++) {
-		peeked = disk_peek(arg, index * BLOCK_BYTES, &sum);
-		EXPECT(!peeked ||
-		       (memcmp(peeked, block, BLOCK_BYTES) == 0 && sum == checksum(block, BLOCK_BYTES)));
+		peeked = disk_peek(arg, index * BLOCK_BYTES);
+		EXPECT(!peeked || memcmp(peeked, block, BLOCK_BYTES) == 0);
 	}
 	return 0;
+}
+
+DEFINE_LATCHED(latched_op, struct disk_op);
+
+/* Writes the first two blocks of `all` in the other order. */
+static int write_two_buffers(struct disk *disk, uint8_t *all)
+{
+	struct iovec iov[] = { { all + BLOCK_BYTES, BLOCK_BYTES }, { all, BLOCK_BYTES } };
+	struct latched_op call = { .op = { DISK_WRITE, .iov = iov, .iov_count = 2, .len = 2 * BLOCK_BYTES,
+					   .done = latched_op_done } };
+
+	disk_submit(disk, &call.op);
+	return latch_wait(&call.latch);
 }
 
 int disk_contract_check(struct disk *disk, struct err *err)
@@ -54,6 +64,9 @@ int disk_contract_check(struct disk *disk, struct err *err)
 	EXPECT(disk_size_bytes(disk) >= BLOCKS * BLOCK_BYTES);
 	EXPECT(disk_call(disk, DISK_READ, all, BLOCKS * BLOCK_BYTES, 0) == 0 &&
 	       mem_is_zero(all, BLOCKS * BLOCK_BYTES));
+	all[0] = 1;
+	EXPECT(write_two_buffers(disk, all) == 0 && disk_call(disk, DISK_READ, all, 2 * BLOCK_BYTES, 0) == 0);
+	EXPECT(all[0] == 0 && all[BLOCK_BYTES] == 1);
 	rc = fiber_each(BLOCKS, BLOCKS, write_block, disk, err);
 	if (rc < 0)
 		return rc;

@@ -8,7 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/checksum.h"
 #include "base/fiber.h"
 #include "base/mem.h"
 #include "base/poll.h"
@@ -175,7 +174,6 @@ static void a_stop_waits_for_what_has_started_and_starts_no_more(void)
 static void blocks_on_tmpfs_are_read_without_leaving_the_thread(void)
 {
 	struct disk_config config = { "/memfd", MIB };
-	uint64_t sum;
 
 	assert_int_equal(loop_new(&loop, NULL), 0);
 	assert_int_equal(disk_adopt(loop, memfd_create("cache", MFD_CLOEXEC), &config, &disk, NULL), 0);
@@ -184,11 +182,10 @@ static void blocks_on_tmpfs_are_read_without_leaving_the_thread(void)
 	finish_all();
 	/* Enough reads for the mapping to become trusted. */
 	for (int i = 0; i < 5000; i++) {
-		const uint8_t *block = disk_peek(disk, i % 2 * BLOCK_BYTES, &sum);
+		const uint8_t *block = disk_peek(disk, i % 2 * BLOCK_BYTES);
 
 		assert_non_null(block);
 		assert_int_equal(block[BLOCK_BYTES - 1], 7);
-		assert_int_equal(sum, checksum(block, BLOCK_BYTES));
 	}
 	assert_int_equal(disk_check_fast_reads(disk, config.path, NULL), 0);
 	close_disk();

@@ -306,10 +306,9 @@ static void on_first_store(int number)
 /* Whether the disk reads through its mapping yet. Before that, every block is read into the same buffer. */
 static bool reads_through_mapping(struct disk *disk)
 {
-	uint64_t sum;
-	const uint8_t *first = disk_peek(disk, 0, &sum);
+	const uint8_t *first = disk_peek(disk, 0);
 
-	return first && disk_peek(disk, 1, &sum) == first + 1;
+	return first && disk_peek(disk, 1) == first + 1;
 }
 
 static void fail_the_device_during_a_copy(size_t len)

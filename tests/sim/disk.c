@@ -1,7 +1,7 @@
 /* The fake of cache/disk.h. It keeps what each unsynced write replaced, for a power cut to put back. */
 #include <string.h>
 
-#include "base/checksum.h"
+#include "base/iov.h"
 #include "tests/sim/world.h"
 
 enum {
@@ -82,7 +82,11 @@ static void apply_write(struct disk *disk, const struct disk_op *op)
 		op->offset + chance_below(op->len / BLOCK_BYTES) * BLOCK_BYTES;
 	*undo = (struct undo){ .number = ++disk->writes, .offset = op->offset, .len = op->len };
 	memcpy(undo->before, disk->bytes + op->offset, op->len);
-	memcpy(disk->bytes + op->offset, op->data, op->len);
+	if (op->iov)
+		iov_gather(&(struct iov_cursor){ op->iov, op->iov_count }, 0, disk->bytes + op->offset,
+			   op->len);
+	else
+		memcpy(disk->bytes + op->offset, op->data, op->len);
 	list_push(&disk->undos, &undo->link);
 }
 
@@ -202,28 +206,25 @@ void fake_disk_zero_blocks(struct disk *disk)
 	disk->lost_a_header = true;
 }
 
-const void *disk_peek(struct disk *disk, uint64_t offset, uint64_t *sum)
+const void *disk_peek(struct disk *disk, uint64_t offset)
 {
+	static const uint8_t after_a_failure[BLOCK_BYTES];
+
 	if (!disk->can_peek || chance(100))
 		return NULL;
-	*sum = checksum(disk->bytes + offset, BLOCK_BYTES);
-	return disk->bytes + offset;
+	return chance(conditions.disk_fails) ? after_a_failure : disk->bytes + offset;
 }
 
-bool disk_peek_has_failed(const struct disk *disk)
+const void *disk_peek_hint(const struct disk *disk, uint64_t offset)
 {
-	(void)disk;
-	return chance(10);
+	if (!range_fits(offset, BLOCK_BYTES, disk->size_bytes))
+		violation("a hint is out of range");
+	return NULL;
 }
 
 bool disk_can_peek(const struct disk *disk)
 {
 	return disk->can_peek;
-}
-
-void disk_prefetch(struct disk *disk, uint64_t offset, size_t len)
-{
-	disk_expect_sync(disk, offset, len);
 }
 
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)

@@ -1,0 +1,94 @@
+/* Reading ahead goes in steps, each of which is a read with no buffers that only fills the read cache. */
+#include "blkd/io/ahead.h"
+
+#include "blkd/io/attachment.h"
+#include "blkd/layer/read.h"
+
+/* A run of two frames is taken for sequential. Shorter ones are common in random reads of files. */
+#define RUN_BYTES_MIN (128 * KIB)
+/* Reading ahead goes in steps of at most one pack, and a full window is 32 such steps in flight. */
+#define AHEAD_BYTES_MAX (128 * MIB)
+#define AHEAD_STEP_BYTES (4 * MIB)
+#define READS_AHEAD_MAX 32
+
+struct step {
+	struct read read;
+	struct link link;
+	struct ahead *ahead;
+};
+
+void run_add(struct run *run, uint64_t offset, uint64_t len)
+{
+	bool goes_on = offset == run->next_offset;
+
+	*run = (struct run){ MAX(run->number + !goes_on, 1), offset + len, goes_on ? run->bytes + len : 0 };
+}
+
+bool ahead_is_following(const struct ahead *ahead, const struct run *run)
+{
+	return run->bytes >= RUN_BYTES_MIN && SHARED_LOAD(ahead->missed_run) == run->number;
+}
+
+static void step_done(struct read *read, int res)
+{
+	struct step *step = container_of(read, struct step, read);
+
+	(void)res;
+	step->ahead->read_count--;
+	link_remove(&step->link);
+	free(step);
+}
+
+static void step_start(struct attachment *attachment, uint64_t offset, uint64_t len)
+{
+	struct step *step = NEW(struct step);
+
+	COVER("a sequential read fetched ahead");
+	step->read = attachment_read_of(attachment, offset, len);
+	step->read.priority = BUCKET_PREFETCH;
+	step->read.done = step_done;
+	step->ahead = &attachment->ahead;
+	step->ahead->read_count++;
+	list_push(&step->ahead->reads, &step->link);
+	read_start(&step->read);
+}
+
+/*
+ * The window is four times the run so far, so that what is fetched in vain stays in proportion to what was
+ * read. It is at most an eighth of the cache, or blocks could be evicted before the guest gets to them.
+ */
+static void read_ahead(struct attachment *attachment, const struct run *run)
+{
+	struct ahead *ahead = &attachment->ahead;
+	uint64_t size = attachment_size_bytes(attachment);
+	uint64_t window = MIN(MIN(run->bytes * 4, AHEAD_BYTES_MAX), attachment->io->cache_bytes / 8);
+	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
+
+	ahead->offset = MAX(ahead->offset, run->next_offset);
+	while (ahead->offset + step <= run->next_offset + window && ahead->offset < size &&
+	       ahead->read_count < READS_AHEAD_MAX) {
+		uint64_t offset = ahead->offset,
+			 len = step - offset % step; /* so that steps line up with packs */
+
+		ahead->offset += len;
+		step_start(attachment, offset, MIN(len, size - offset));
+	}
+}
+
+void ahead_follow(struct attachment *attachment, const struct run *run, bool has_missed)
+{
+	struct ahead *ahead = &attachment->ahead;
+
+	if (has_missed && run->number > ahead->missed_run) {
+		SHARED_STORE(ahead->missed_run, run->number);
+		ahead->offset = 0;
+	}
+	if (ahead_is_following(ahead, run) && !attachment->closing)
+		read_ahead(attachment, run);
+}
+
+void ahead_abort(struct ahead *ahead)
+{
+	list_each(step, &ahead->reads, struct step, link)
+		read_abort(&step->read);
+}
