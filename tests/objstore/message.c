@@ -40,25 +40,31 @@ static bool read_chunks(FILE *in, struct buf *body)
 	return true;
 }
 
-bool message_read(FILE *in, struct message *message)
+bool message_read_headers(FILE *in, struct message *message, size_t *body_len)
 {
 	char line[LINE_SIZE];
-	bool chunked = false;
-	size_t len = 0;
 
-	message->headers.len = message->body.len = 0;
+	message->headers.len = message->body.len = *body_len = 0;
 	while (fgets(line, sizeof(line), in)) {
 		if (strcmp(line, "\r\n") == 0)
-			return message->headers.len && (chunked ? read_chunks(in, &message->body)
-								: read_exactly(in, &message->body, len));
+			return message->headers.len;
 		if (has_name(line, "Content-Length"))
-			len = strtoul(strchr(line, ':') + 1, NULL, 10);
+			*body_len = strtoul(strchr(line, ':') + 1, NULL, 10);
 		else if (has_name(line, "Transfer-Encoding"))
-			chunked = true;
+			*body_len = MESSAGE_CHUNKED;
 		else
 			buf_printf(&message->headers, "%s", line);
 	}
 	return false;
+}
+
+bool message_read(FILE *in, struct message *message)
+{
+	size_t len;
+
+	return message_read_headers(in, message, &len) &&
+	       (len == MESSAGE_CHUNKED ? read_chunks(in, &message->body)
+				       : read_exactly(in, &message->body, len));
 }
 
 static bool send_all(int fd, const void *data, size_t len, int flags)

@@ -5,6 +5,8 @@
 
 #include "base/wire.h"
 
+#define MESSAGE_CHUNKED SIZE_MAX
+
 struct message {
 	struct buf headers; /* text: the first line and headers, without Content-Length or the blank line */
 	struct buf body;    /* with a NUL after it */
@@ -16,6 +18,8 @@ struct header_value {
 
 /* Returns false if the connection ends before the message does. */
 bool message_read(FILE *in, struct message *message);
+/* Like message_read, but leaves the body in the stream. *body_len is its length, or MESSAGE_CHUNKED. */
+bool message_read_headers(FILE *in, struct message *message, size_t *body_len);
 /* Announces the whole body, but sends only body_len bytes of it. */
 bool message_send(int fd, const struct message *message, size_t body_len);
 void message_free(struct message *message);

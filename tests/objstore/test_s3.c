@@ -3,6 +3,7 @@
 
 #include "objstore/s3/sigv4.h"
 #include "tests/objstore/client.h"
+#include "tests/objstore/memory_store.h"
 #include "tests/objstore/proxy.h"
 #include "tests/rig/temp.h"
 
@@ -46,6 +47,18 @@ static void minio_keeps_the_contract_under_an_awkward_prefix(void)
 	client_check_contract(client, 1010);
 	assert_int_equal(client_probe(client), 0);
 	client_close(client);
+}
+
+static void the_store_for_benchmarks_keeps_the_contract(void)
+{
+	struct memory_store *store =
+		memory_store_start((struct memory_store_link){ NS_PER_MS, GIB }, 8 * MIB);
+	struct client *client = open_with(memory_store_site(store), NULL);
+
+	client_check_contract(client, 6);
+	assert_int_equal(client_probe(client), 0);
+	client_close(client);
+	memory_store_stop(store);
 }
 
 static void tls_needs_a_trusted_certificate(void)
@@ -214,6 +227,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(signs_the_published_example),
 		rig_test(minio_keeps_the_contract_under_an_awkward_prefix),
+		rig_test(the_store_for_benchmarks_keeps_the_contract),
 		rig_test(tls_needs_a_trusted_certificate),
 		rig_test(the_probe_refuses_garage),
 		rig_test(the_probe_refuses_an_endpoint_that_names_the_bucket),

@@ -1,7 +1,10 @@
 /*
- * Bulk transfers with MinIO 40 ms away, against plain requests through the same proxy: objects as large as a
- * pack, 32 at a time, from and to memory. An import fills half a volume with TRANSFER_MIB (512) that do not
+ * Bulk transfers with a light store in memory, against plain requests to the same store: objects as large as
+ * a pack, 32 at a time, from and to memory. An import fills half a volume with TRANSFER_MIB (512) that do not
  * compress, a checkpoint the other half, and reads take all of it. Each of blkd's runs has a new node.
+ *
+ * The store is LATENCY_MS (40) away, behind a link of LINK_MBIT (5000). With LINK_MBIT=0 there is no link to
+ * fill, and the ratios compare only the CPU time that a byte costs. NODE_OPTION is one more option for blkd.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,11 +13,14 @@
 
 #include "tests/lineage/gauge.h"
 #include "tests/objstore/client.h"
+#include "tests/objstore/memory_store.h"
 #include "tests/scale/usage.h"
 
 #define OBJECT_BYTES (4 * MIB)
 enum {
 	LATENCY_MS = 40,
+	/* Google Cloud allows a machine 2 Gbit/s for each core. This is a little more, for two cores. */
+	LINK_MBIT = 5000,
 	PLAIN_AT_ONCE = 32,
 	RUNS = 3
 };
@@ -36,13 +42,14 @@ static const char *const load_names[LOADS] = {
 };
 
 struct bench {
-	struct cluster *cluster;
+	struct memory_store *store;
 	struct client *client;
 	uint64_t bytes;
 	const char *size, *half, *image;
 	uint8_t payload[OBJECT_BYTES];
 	enum store_verb verb;
 	int sink_fd; /* or -1 */
+	uint64_t requests_before;
 	struct samples rates[LOADS], cpu_ms[LOADS], requests[LOADS];
 };
 
@@ -63,7 +70,7 @@ static uint64_t begin(struct bench *bench)
 	AUTO_CLOSE int fd = open(bench->image, O_RDONLY | O_CLOEXEC);
 
 	assert_return_code(syncfs(fd), errno);
-	proxy_reset_counts(bench->cluster->proxy);
+	bench->requests_before = memory_store_requests(bench->store);
 	return rig_now_ns();
 }
 
@@ -76,7 +83,8 @@ static void end(struct bench *bench, enum load load, uint64_t start_ns)
 {
 	vec_push(&bench->rates[load].values,
 		 (double)bytes_of(bench, load) / MIB * 1000 / gauge_ms_since(start_ns));
-	vec_push(&bench->requests[load].values, (double)proxy_count(bench->cluster->proxy, 0, NULL).requests);
+	vec_push(&bench->requests[load].values,
+		 (double)(memory_store_requests(bench->store) - bench->requests_before));
 }
 
 static int plain_request(void *arg, size_t index, struct err *err)
@@ -126,9 +134,11 @@ static void run_plain(struct bench *bench, enum load load)
 
 static struct node *new_node(const struct bench *bench)
 {
-	return NODE(.store = bench->cluster->url, .env = proxy_site(bench->cluster->proxy).env,
+	struct s3_site site = memory_store_site(bench->store);
+
+	return NODE(.store = site.url, .env = site.env,
 		    .cache_size = rig_format("%" PRIu64, 8 * bench->bytes),
-		    .options = LIST("--checkpoint-interval", "0"));
+		    .options = LIST("--checkpoint-interval", "0", getenv("NODE_OPTION")));
 }
 
 static void run_command(struct bench *bench, enum load load, struct node *node, struct process_spec command)
@@ -212,35 +222,42 @@ static void report(struct bench *bench)
 	}
 }
 
+static void run_all(struct bench *bench)
+{
+	run_plain(bench, LOAD_PUT);
+	run_plain(bench, LOAD_GET);
+	run_plain(bench, LOAD_GET_TO_FILE);
+	memory_store_empty(bench->store);
+	run_import(bench, "disk");
+	run_checkpoint(bench, "disk");
+	run_read(bench, "disk");
+	run_warm(bench, "disk");
+	memory_store_empty(bench->store);
+}
+
 int main(void)
 {
 	static struct bench bench;
+	struct memory_store_link link = { rig_setting("LATENCY_MS", LATENCY_MS) * NS_PER_MS,
+					  rig_setting("LINK_MBIT", LINK_MBIT) * 1000 * 1000 / 8 };
 
 	/* As in the daemon, or plain GETs would be slowed by faulting in each buffer anew. */
 	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
 	mallopt(M_TRIM_THRESHOLD, GIB);
-	bench.cluster = cluster_on_s3();
-	bench.client = client_open(bench.cluster->url, proxy_site(bench.cluster->proxy).env);
 	bench.bytes =
 		div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
 	bench.half = rig_format("%" PRIu64, bench.bytes);
 	bench.size = rig_format("%" PRIu64, 2 * bench.bytes);
 	bench.image = temp_path("image.raw");
 	make_image(&bench);
-	proxy_set_latency(bench.cluster->proxy, LATENCY_MS);
-	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++) {
-		const char *name = rig_format("disk%" PRIu64, run);
-
-		run_plain(&bench, LOAD_PUT);
-		run_import(&bench, name);
-		run_checkpoint(&bench, name);
-		run_read(&bench, name);
-		run_plain(&bench, LOAD_GET);
-		run_plain(&bench, LOAD_GET_TO_FILE);
-		run_warm(&bench, name);
-		send_plain(&bench, STORE_DELETE, -1);
-	}
+	bench.store = memory_store_start(link, 2 * bench.bytes + bench.bytes / 8);
+	bench.client = client_open(memory_store_site(bench.store).url, memory_store_site(bench.store).env);
+	for (uint64_t run = 0; run < rig_setting("RUNS", RUNS); run++)
+		run_all(&bench);
+	if (link.bytes_per_s)
+		printf("The link carries %.0f MiB/s.\n", (double)link.bytes_per_s / MIB);
 	report(&bench);
 	client_close(bench.client);
+	memory_store_stop(bench.store);
 	return 0;
 }
