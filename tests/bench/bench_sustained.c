@@ -1,8 +1,11 @@
 /*
  * Random overwrites of a full disk that is twice as large as the cache, so that they can only go as fast as
  * they are uploaded. The first run starts on the map that a sequential fill leaves, and fragments it for the
- * second. qemu-storage-daemon, which uploads nothing, runs last. Arguments: the plot's file, and the time.
+ * second. qemu-storage-daemon, which uploads nothing, runs last. Arguments: the plot's file, the time, and
+ * then any options for blkd. If the first of those is --direct, it holds for both sides.
  */
+#include <string.h>
+
 #include "tests/bench/disk_sides.h"
 #include "tests/bench/plot.h"
 #include "tests/lineage/gauge.h"
@@ -24,19 +27,27 @@ static double figure(json_t *report, const char *path)
 int main(int argc, char **argv)
 {
 	const char *path = argc > 1 ? argv[1] : "build/sustained.svg", *time = argc > 2 ? argv[2] : "60s";
-	struct sides sides = { .size_bytes = DISK_BYTES, .cache_bytes = DISK_BYTES / 2 };
+	bool direct = argc > 3 && strcmp(argv[3], "--direct") == 0;
+	struct side blkd = { SIDE_BLKD,
+			     "blkd",
+			     direct,
+			     DISK_BYTES,
+			     .cache_bytes = DISK_BYTES / 2,
+			     .options = (const char *const *)argv + MIN(argc, 3 + direct) };
+	struct side qsd = { SIDE_QSD, "qsd", direct, DISK_BYTES };
 	struct plot_line lines[] = { { "blkd, map in order" },
 				     { "blkd, map fragmented" },
 				     { "QSD, raw file" } };
 	json_t *reports[ARRAY_LEN(lines)];
 
-	sides_start(&sides);
 	for (size_t i = 0; i < ARRAY_LEN(lines); i++) {
-		enum side side = i < 2 ? SIDE_BLKD : SIDE_QSD;
+		struct side *side = i < 2 ? &blkd : &qsd;
 
-		reports[i] = overwrite(sides.sockets[side], time, rig_format("%zu", i + 1));
+		if (!side->started)
+			side_start(side);
+		reports[i] = overwrite(side->socket, time, rig_format("%zu", i + 1));
 		lines[i].by_second = json_at(reports[i], "iops_by_second");
-		sides_settle(&sides);
+		side_settle(side);
 		printf("%-22s %7.0f IOPS, %4.1f writes a block; p99.9 %5.1f ms, longest %5.1f ms\n",
 		       lines[i].name, figure(reports[i], "iops"),
 		       figure(reports[i], "writes") * 4096 / DISK_BYTES,
@@ -50,6 +61,7 @@ int main(int argc, char **argv)
 	plot_write(path, "4 KiB random writes a second, at depth 32, on a disk twice the size of the cache",
 		   lines, ARRAY_LEN(lines));
 	printf("The plot is %s.\n", path);
-	sides_stop(&sides);
+	side_stop(&blkd);
+	side_stop(&qsd);
 	return 0;
 }

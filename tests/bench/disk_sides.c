@@ -6,81 +6,33 @@
 #include <liburing.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/mem.h"
+#include "base/units.h"
+#include "tests/bench/cpu_time.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
-#define VOLUME "bench"
+#define NEW_VOLUME "new"
+/* blkd's default. */
+#define CHECKPOINT_INTERVAL_NS (10 * NS_PER_S)
+/* A disk for new data is large enough for this rate, if the filesystem has the room. */
+#define NEW_BYTES_PER_MS (8 * MIB)
+/* A collection takes seconds, so the store may grow by this many times the disk's size between two. */
+#define DISKS_PER_COLLECTION 8
 
-struct cpu_ticks {
-	uint64_t all, stolen;
-};
+static volatile sig_atomic_t interrupted;
 
 static const char *number(uint64_t value)
 {
 	return rig_format("%" PRIu64, value);
 }
 
-static struct cpu_ticks read_ticks(void)
+bool load_writes(const struct disk_load *load)
 {
-	char *field = temp_read("/proc/stat", NULL) + strlen("cpu");
-	struct cpu_ticks ticks = { 0 };
-
-	for (int i = 0; i < 8; i++) { /* the eighth is steal */
-		ticks.stolen = strtoull(field, &field, 10);
-		ticks.all += ticks.stolen;
-	}
-	return ticks;
-}
-
-static double cpu_us(const struct process *process)
-{
-	struct timespec used;
-	clockid_t clock;
-
-	if (clock_getcpuclockid(process->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
-		rig_fail("%s has ended:\n%s", process->name, process_log(process));
-	return (double)used.tv_sec * 1e6 + (double)used.tv_nsec / 1e3;
-}
-
-static json_t *run_for_json(const char *const *argv)
-{
-	const char *output = command_check((struct process_spec){ .argv = argv });
-	json_t *result = json_loads(output + strcspn(output, "{"), 0, NULL);
-
-	if (!result)
-		rig_fail("%s printed no JSON:\n%s", argv[0], output);
-	return result;
-}
-
-static void sweep(const struct sides *sides, enum side side, const char *pattern)
-{
-	RUN_OK("blkbench", sides->sockets[side], "--pattern", pattern, "--block-size", "1M", "--depth", "4",
-	       "--bytes", number(sides->size_bytes));
-}
-
-static void sync_filesystem(const struct sides *sides)
-{
-	AUTO_CLOSE int fd = open(sides->image, O_RDONLY | O_CLOEXEC);
-
-	if (syncfs(fd) < 0)
-		rig_fail("cannot sync the filesystem of %s: %s", sides->image, strerror(errno));
-}
-
-/* Without this the store would grow by the disk's size with each run that writes. */
-static void collect_garbage(struct sides *sides)
-{
-	static bool has_failed;
-	struct output output;
-
-	if (has_failed)
-		return;
-	output = CTL(sides->node, "gc", "--grace", "0");
-	has_failed = output.status != 0;
-	if (has_failed)
-		fprintf(stderr, "The store will keep growing, since gc failed: %s", output.err);
+	return strstr(load->pattern, "write");
 }
 
 static bool uring_works(void)
@@ -93,141 +45,356 @@ static bool uring_works(void)
 	return true;
 }
 
-static void start_qsd(struct sides *sides)
+static void sync_filesystem(void)
 {
-	const char *engine = sides->has_uring ? "io_uring" : sides->direct ? "native" : "threads";
-	const char *direct = sides->direct ? "on" : "off", *ready = temp_path("qsd.pid");
+	AUTO_CLOSE int fd = open(temp_dir(), O_RDONLY | O_CLOEXEC);
 
-	sides->image = temp_path("disk.raw");
-	sides->sockets[SIDE_QSD] = temp_path("qsd.sock");
-	RUN_OK("truncate", "-s", number(sides->size_bytes), sides->image);
-	sides->qsd = process_start((struct process_spec){
+	if (syncfs(fd) < 0)
+		rig_fail("cannot sync the temporary files: %s", strerror(errno));
+}
+
+static uint64_t free_bytes(void)
+{
+	struct statvfs space;
+
+	if (statvfs(temp_dir(), &space) < 0)
+		rig_fail("cannot tell the room for temporary files: %s", strerror(errno));
+	return (uint64_t)space.f_bavail * space.f_frsize;
+}
+
+static uint64_t status_count(const struct side *side, const char *path)
+{
+	return (uint64_t)json_integer_at(CTL_JSON(side->node, "status"), path);
+}
+
+static uint64_t uploaded_bytes(const struct side *side)
+{
+	return side->node ? status_count(side, "store.uploaded_bytes") : 0;
+}
+
+static void collect_garbage(struct side *side)
+{
+	CTL_OK(side->node, "gc", "--grace", "0");
+	side->collected_bytes = uploaded_bytes(side);
+}
+
+static void on_signal(int number)
+{
+	(void)number;
+	interrupted = 1;
+}
+
+/* An interrupted benchmark ends through exit, which removes its many GiB of files. */
+static void pause_briefly(void)
+{
+	rig_sleep_ms(10);
+	if (interrupted)
+		rig_fail("interrupted");
+}
+
+static void await_success(struct process *process)
+{
+	do
+		pause_briefly();
+	while (process_is_running(process));
+	if (process_wait(process) != 0)
+		rig_fail("%s failed:\n%s", process->name, process_log(process));
+}
+
+static const char *const *fio_command(const struct side *side, const struct disk_load *load)
+{
+	return list_join(LIST("fio", "--name=load", "--output-format=json", "--invalidate=0", "--norandommap",
+			      "--gtod_reduce=1", rig_format("--filename=%s", side->image),
+			      rig_format("--size=%" PRIu64, side->size_bytes),
+			      rig_format("--rw=%s", load->pattern), rig_format("--bs=%s", load->block_size),
+			      rig_format("--iodepth=%s", load->depth),
+			      rig_format("--direct=%d", side->direct),
+			      uring_works() ? "--ioengine=io_uring" : "--ioengine=libaio"),
+			 load->shape == SHAPE_FLUSH_EACH ? LIST("--fdatasync=1")
+			 : load->shape == SHAPE_NEW_DATA ? LIST("--end_fsync=1")
+							 : NULL);
+}
+
+static const char *const *blkbench_command(const struct side *side, const struct disk_load *load)
+{
+	return list_join(
+		LIST("blkbench", side->socket, "--json", "--span", number(side->size_bytes), "--pattern",
+		     load->pattern, "--block-size", load->block_size, "--depth", load->depth),
+		load->shape == SHAPE_FLUSH_EACH	   ? LIST("--flush-every", "1")
+		: load->shape == SHAPE_FIRECRACKER ? LIST("--firecracker")
+		: load->shape == SHAPE_NEW_DATA	   ? LIST("--end-flush", "--bytes", number(side->size_bytes))
+						   : NULL);
+}
+
+/* Runs a load that is not measured, until it has moved this much. */
+static void move_bytes(const struct side *side, const struct disk_load *load, uint64_t bytes)
+{
+	const char *const *argv =
+		side->kind == SIDE_FIO ? list_join(fio_command(side, load), LIST("--io_size", number(bytes)))
+				       : list_join(blkbench_command(side, load),
+						   LIST("--bytes", number(bytes), "--seed", "0"));
+
+	await_success(process_start((struct process_spec){ .argv = argv }));
+}
+
+static void sweep(const struct side *side, const char *pattern)
+{
+	move_bytes(side, &(struct disk_load){ .pattern = pattern, .block_size = "1M", .depth = "4" },
+		   side->size_bytes);
+}
+
+static void start_qsd(struct side *side)
+{
+	const char *engine = uring_works() ? "io_uring" : side->direct ? "native" : "threads";
+	const char *direct = side->direct ? "on" : "off", *ready = temp_path("qsd.pid");
+
+	side->socket = temp_path("qsd.sock");
+	side->server = process_start((struct process_spec){
 		.argv = LIST(
 			"qemu-storage-daemon", "--object", "iothread,id=io0", "--blockdev",
 			rig_format("driver=raw,node-name=d,cache.direct=%s,file.driver=file,file.filename=%s,"
 				   "file.cache.direct=%s,file.aio=%s",
-				   direct, sides->image, direct, engine),
+				   direct, side->image, direct, engine),
 			"--export",
 			rig_format("vhost-user-blk,id=e,node-name=d,iothread=io0,writable=on,addr.type=unix,"
 				   "addr.path=%s",
-				   sides->sockets[SIDE_QSD]),
+				   side->socket),
 			"--pidfile", ready) });
-	WAIT_UNTIL((process_check(sides->qsd), path_exists(ready)));
+	WAIT_UNTIL((process_check(side->server), path_exists(ready)));
 }
 
-void sides_start(struct sides *sides)
+/* A raw file has its space allocated beforehand, as blkd's cache file has. */
+static void open_empty_disk(struct side *side, const char *volume)
 {
-	sides->has_uring = uring_works();
-	sides->node = NODE(.cache_size = number(sides->cache_bytes ? sides->cache_bytes
-								   : MAX(4 * sides->size_bytes, 256 * MIB)),
-			   .options = sides->direct ? list_join(LIST("--direct"), NULL) : NULL);
-	CTL_OK(sides->node, "create", VOLUME, "--size", number(sides->size_bytes));
-	sides->sockets[SIDE_BLKD] = node_attach(sides->node, VOLUME, NULL);
-	start_qsd(sides);
-	sweep(sides, SIDE_BLKD, "write");
-	sweep(sides, SIDE_QSD, "write");
-	CTL_OK(sides->node, "checkpoint", VOLUME);
-	sync_filesystem(sides);
+	if (side->kind == SIDE_BLKD) {
+		CTL_OK(side->node, "create", volume, "--size", number(side->size_bytes));
+		side->socket = node_attach(side->node, volume, NULL);
+	} else if (side->kind != SIDE_SOCKET) {
+		side->image = temp_path("disk.raw");
+		RUN_OK("fallocate", "-l", number(side->size_bytes), side->image);
+	}
+	if (side->kind == SIDE_QSD)
+		start_qsd(side);
 }
 
-void sides_settle(struct sides *sides)
+static void remove_raw_file(const struct side *side)
 {
-	CTL_OK(sides->node, "checkpoint", VOLUME);
-	collect_garbage(sides);
-	sync_filesystem(sides);
+	if (side->kind == SIDE_QSD)
+		process_stop(side->server, SIGTERM);
+	temp_remove(side->image);
 }
 
-void sides_stop(struct sides *sides)
+void side_start(struct side *side)
 {
-	process_stop(sides->qsd, SIGTERM);
-	temp_remove(sides->image);
-	node_stop(sides->node);
-	node_wipe(sides->node);
+	signal(SIGINT, on_signal);
+	signal(SIGTERM, on_signal);
+	if (side->kind == SIDE_BLKD) {
+		side->node =
+			NODE(.cache_size = number(side->cache_bytes ? side->cache_bytes
+								    : MAX(4 * side->size_bytes, 256 * MIB)),
+			     .bin_dir = side->bin_dir,
+			     .options = list_join(side->direct ? LIST("--direct") : NULL, side->options));
+		side->server = side->node->process;
+	}
+	open_empty_disk(side, SIDE_VOLUME);
+	if (!side->must_not_write)
+		sweep(side, "write");
+	side_settle(side);
+	side->started = true;
 }
 
-static double run_fio(const struct sides *sides, const struct disk_load *load, unsigned seed)
+/* Waits for the writes that the side has left to the kernel, which would slow the next side. */
+static void quiesce(struct side *side)
 {
-	const char *const *argv =
-		LIST("fio", "--name=load", "--output-format=json", "--invalidate=0", "--norandommap",
-		     "--gtod_reduce=1", rig_format("--filename=%s", sides->image),
-		     rig_format("--size=%" PRIu64, sides->size_bytes), rig_format("--rw=%s", load->pattern),
-		     rig_format("--bs=%s", load->block_size), rig_format("--iodepth=%s", load->depth),
-		     rig_format("--direct=%d", sides->direct), rig_format("--randseed=%u", seed),
-		     sides->has_uring ? "--ioengine=io_uring" : "--ioengine=libaio");
-	json_t *result;
-	double rate;
-
-	if (load->shape == SHAPE_ONE_PASS)
-		argv = list_join(argv, LIST("--end_fsync=1"));
-	else
-		argv = list_join(argv, LIST("--time_based", rig_format("--runtime=%" PRIu64 "ms",
-								       sides->run_ns / NS_PER_MS)));
-	if (load->shape == SHAPE_FLUSH_EACH)
-		argv = list_join(argv, LIST("--fdatasync=1"));
-	result = run_for_json(argv);
-	rate = json_number_value(
-		json_at(result, strstr(load->pattern, "read") ? "jobs.0.read.iops" : "jobs.0.write.iops"));
-	json_decref(result);
-	return rate;
+	if (side->kind == SIDE_SOCKET && !side->must_not_write)
+		RUN_OK("blkbench", side->socket, "--bytes", "4K", "--end-flush");
+	if (uploaded_bytes(side) - side->collected_bytes > DISKS_PER_COLLECTION * side->size_bytes)
+		collect_garbage(side);
+	sync_filesystem();
 }
 
-/* Returns the number of requests. */
-static double run_blkbench(const struct sides *sides, enum side side, const struct disk_load *load,
-			   unsigned seed, struct sample *sample)
+void side_settle(struct side *side)
+{
+	if (side->kind == SIDE_BLKD)
+		CTL_OK(side->node, "checkpoint", SIDE_VOLUME);
+	quiesce(side);
+}
+
+void side_stop(struct side *side)
+{
+	if (side->node)
+		node_wipe(side->node);
+	else if (side->image)
+		remove_raw_file(side);
+}
+
+bool side_can_run(const struct side *side, const struct disk_load *load)
+{
+	if (side->kind == SIDE_FIO)
+		return load->shape != SHAPE_FIRECRACKER;
+	/* There is no way to get a new disk from a socket. */
+	if (side->kind == SIDE_SOCKET && load->shape == SHAPE_NEW_DATA)
+		return false;
+	return !side->must_not_write || (!load_writes(load) && load->shape != SHAPE_FRAGMENTED);
+}
+
+/*
+ * Every write is appended to the log. So once the daemon has taken more than its whole cache file holds, the
+ * log has wrapped. The checkpoints fill the read cache, so that the log must take its room from there.
+ */
+static void wrap_log(struct side *side)
+{
+	while ((uint64_t)json_integer_at(CTL_JSON(side->node, "info", SIDE_VOLUME),
+					 "attachment.written_bytes") <=
+	       status_count(side, "cache.size_bytes")) {
+		sweep(side, "write");
+		CTL_OK(side->node, "checkpoint", SIDE_VOLUME);
+	}
+}
+
+void side_prepare(struct side *side, const struct disk_load *load, uint64_t run_ns)
+{
+	if (!side->started)
+		side_start(side);
+	if (load->shape == SHAPE_FRAGMENTED && side->scattered_bytes < 2 * side->size_bytes) {
+		move_bytes(side,
+			   &(struct disk_load){ .pattern = "randwrite", .block_size = "4K", .depth = "32" },
+			   2 * side->size_bytes - side->scattered_bytes);
+		side->scattered_bytes = 2 * side->size_bytes;
+	}
+	if (side->kind == SIDE_BLKD && load_writes(load))
+		wrap_log(side);
+	side_settle(side);
+	/* Each run uploads what the one before it wrote, so the first needs one before it too. */
+	if (side->kind == SIDE_BLKD && load_writes(load) && load->shape != SHAPE_NEW_DATA)
+		side_measure(side, load, MIN(run_ns, CHECKPOINT_INTERVAL_NS), 0);
+}
+
+static const char *const *timed_command(const struct side *side, const struct disk_load *load,
+					uint64_t run_ns, unsigned seed)
+{
+	const char *time = rig_format("%" PRIu64 "ms", run_ns / NS_PER_MS);
+
+	if (side->kind != SIDE_FIO)
+		return list_join(blkbench_command(side, load), LIST("--time", time, "--seed", number(seed)));
+	return list_join(fio_command(side, load),
+			 LIST("--runtime", time, "--randseed", number(seed),
+			      load->shape == SHAPE_NEW_DATA ? NULL : "--time_based"));
+}
+
+/*
+ * Starts a checkpoint at once, and another each interval while the load runs, but never two together. Returns
+ * the last one, which may be running still.
+ */
+static struct process *checkpoint_during(const struct side *side, const char *volume, uint64_t run_ns)
+{
+	uint64_t end_ns = rig_now_ns() + run_ns;
+
+	for (;;) {
+		uint64_t next_ns = rig_now_ns() + CHECKPOINT_INTERVAL_NS;
+		struct process *checkpoint = process_start(
+			node_command(side->node, LIST("checkpoint", volume, "--timeout", "10m")));
+
+		if (next_ns >= end_ns)
+			return checkpoint;
+		while (rig_now_ns() < end_ns && (rig_now_ns() < next_ns || process_is_running(checkpoint)))
+			pause_briefly();
+		if (rig_now_ns() >= end_ns)
+			return checkpoint;
+		await_success(checkpoint);
+	}
+}
+
+/* Fills in the rate and the latencies. Returns the number of requests. */
+static double read_report(const struct side *side, const struct disk_load *load, const char *output,
+			  struct sample *sample)
 {
 	static const char *const paths[] = { [METRIC_RATE] = "iops",
 					     [METRIC_P50] = "latency_us.p50",
 					     [METRIC_P99] = "latency_us.p99",
-					     [METRIC_P999] = "latency_us.p999" };
-	const char *const *argv =
-		LIST("blkbench", sides->sockets[side], "--json", "--pattern", load->pattern, "--block-size",
-		     load->block_size, "--depth", load->depth, "--seed", number(seed));
-	json_t *result;
+					     [METRIC_P999] = "latency_us.p999",
+					     [METRIC_LONGEST] = "latency_us.max" };
+	json_t *report = json_loads(output + strcspn(output, "{"), JSON_DISABLE_EOF_CHECK, NULL);
 	double count;
 
-	if (load->shape == SHAPE_ONE_PASS)
-		argv = list_join(argv, LIST("--bytes", number(sides->size_bytes), "--end-flush"));
-	else
-		argv = list_join(argv,
-				 LIST("--time", rig_format("%" PRIu64 "ms", sides->run_ns / NS_PER_MS)));
-	if (load->shape == SHAPE_FLUSH_EACH)
-		argv = list_join(argv, LIST("--flush-every", "1"));
-	if (load->shape == SHAPE_FIRECRACKER)
-		argv = list_join(argv, LIST("--firecracker"));
-	result = run_for_json(argv);
-	for (size_t i = 0; i < ARRAY_LEN(paths); i++)
-		sample->values[i] = json_number_value(json_at(result, paths[i]));
-	count = (double)(json_integer_at(result, "reads") + json_integer_at(result, "writes"));
-	json_decref(result);
+	if (!report)
+		rig_fail("the load on %s printed no JSON:\n%s", side->name, output);
+	if (side->kind == SIDE_FIO) {
+		json_t *job = json_at(report, load_writes(load) ? "jobs.0.write" : "jobs.0.read");
+
+		sample->values[METRIC_RATE] = json_number_value(json_at(job, "iops"));
+		count = json_number_value(json_at(job, "total_ios"));
+	} else {
+		for (size_t i = 0; i < ARRAY_LEN(paths); i++)
+			sample->values[i] = json_number_value(json_at(report, paths[i]));
+		count = (double)(json_integer_at(report, "reads") + json_integer_at(report, "writes"));
+	}
+	json_decref(report);
 	return count;
 }
 
-struct sample sides_measure(struct sides *sides, enum side side, const struct disk_load *load, unsigned seed)
+static struct sample run_load(struct side *side, const char *volume, const struct disk_load *load,
+			      uint64_t run_ns, unsigned seed)
 {
-	const struct process *server = side == SIDE_BLKD ? sides->node->process : sides->qsd;
+	const char *const *argv = timed_command(side, load, run_ns, seed);
+	uint64_t uploaded_before = uploaded_bytes(side), request_bytes = 0;
+	struct cpu_time before = cpu_time_of(side->server), after;
+	struct process *running = process_start((struct process_spec){ .argv = argv });
+	struct process *checkpoint =
+		side->node && load_writes(load) ? checkpoint_during(side, volume, run_ns) : NULL;
 	struct sample sample = { 0 };
-	struct cpu_ticks before, after;
-	double cpu_before_us, cpu_after_us, count = 1;
+	double count;
 
-	/* Some hosts drop idle page cache within seconds, and a cold rival would flatter blkd. */
-	if (!sides->direct)
-		sweep(sides, side == SIDE_BLKD ? SIDE_BLKD : SIDE_QSD, "read");
-	before = read_ticks();
-	cpu_before_us = cpu_us(server);
-	if (side == SIDE_FIO)
-		sample.values[METRIC_RATE] = run_fio(sides, load, seed);
-	else
-		count = run_blkbench(sides, side, load, seed, &sample);
-	cpu_after_us = cpu_us(server);
-	after = read_ticks();
-	sample.stolen = (double)(after.stolen - before.stolen) / (double)MAX(after.all - before.all, 1);
-	if (side != SIDE_FIO)
-		sample.values[METRIC_CPU] = (cpu_after_us - cpu_before_us) / count;
-	if (side == SIDE_BLKD && strstr(load->pattern, "write")) {
-		CTL_OK(sides->node, "checkpoint", VOLUME);
-		sample.values[METRIC_CPU_AFTER] = (cpu_us(server) - cpu_after_us) / count;
-		collect_garbage(sides);
+	await_success(running);
+	after = cpu_time_of(side->server);
+	sample.values[METRIC_UPLOADED] = (double)(uploaded_bytes(side) - uploaded_before) / MIB;
+	count = read_report(side, load, process_log(running), &sample);
+	sample.stolen = cpu_time_stolen(before, after);
+	sample.values[METRIC_CPU] = (after.all_us - before.all_us) / count;
+	sample.values[METRIC_CPU_MAIN] = (after.main_us - before.main_us) / count;
+	if (checkpoint) {
+		await_success(checkpoint);
+		sample.values[METRIC_CPU_AFTER] = (cpu_time_of(side->server).all_us - after.all_us) / count;
 	}
-	sync_filesystem(sides);
+	size_parse(load->block_size, &request_bytes, &(struct err){ 0 });
+	request_bytes *= (uint64_t)count;
+	sample.cut_short = load->shape == SHAPE_NEW_DATA && request_bytes >= side->size_bytes;
+	if (strcmp(load->pattern, "randwrite") == 0)
+		side->scattered_bytes += request_bytes;
+	return sample;
+}
+
+/* The disk lasts for one run, so that only one side's new data takes room at a time. */
+static struct sample run_on_new_disk(struct side *side, const struct disk_load *load, uint64_t run_ns)
+{
+	struct side fresh = *side;
+	struct sample sample;
+
+	fresh.size_bytes = MIN(run_ns / NS_PER_MS * NEW_BYTES_PER_MS, free_bytes() / 4 * 3 / MIB * MIB);
+	open_empty_disk(&fresh, NEW_VOLUME);
+	sync_filesystem();
+	sample = run_load(&fresh, NEW_VOLUME, load, run_ns, 1);
+	if (side->kind == SIDE_BLKD) {
+		CTL_OK(side->node, "rm", "--force", NEW_VOLUME);
+		collect_garbage(side);
+	} else {
+		remove_raw_file(&fresh);
+	}
+	sync_filesystem();
+	return sample;
+}
+
+struct sample side_measure(struct side *side, const struct disk_load *load, uint64_t run_ns, unsigned seed)
+{
+	struct sample sample;
+
+	if (load->shape == SHAPE_NEW_DATA)
+		return run_on_new_disk(side, load, run_ns);
+	/* Some hosts drop idle page cache within seconds, and a cold rival would flatter blkd. */
+	if (!side->direct)
+		sweep(side, "read");
+	sample = run_load(side, SIDE_VOLUME, load, run_ns, seed);
+	if (load_writes(load))
+		quiesce(side);
 	return sample;
 }

@@ -46,7 +46,7 @@ static void put_image(const char *socket, const uint8_t *image)
 	vhost_driver_close(driver);
 }
 
-static void format_disks(const struct sides *sides)
+static void format_disks(const struct side *sides)
 {
 	const char *tree = temp_dir(), *path = temp_path("ext4.raw");
 	const uint8_t *image;
@@ -57,24 +57,23 @@ static void format_disks(const struct sides *sides)
 	       "-d", tree, path, rig_format("%zuK", (size_t)(DISK_BYTES / KIB)));
 	image = (uint8_t *)temp_read(path, NULL);
 	for (int side = 0; side < SERVERS; side++)
-		put_image(sides->sockets[side], image);
+		put_image(sides[side].socket, image);
 }
 
-static void compare(const struct sides *sides, struct guest *guest, const char *name,
+static void compare(const struct side *sides, struct guest *guest, const char *name,
 		    double (*workload)(struct guest *guest, int side))
 {
-	const struct process *servers[SERVERS] = { sides->node->process, sides->qsd };
 	struct samples ms[SERVERS] = { 0 }, cpu_ms[SERVERS] = { 0 };
 	double median_ms[SERVERS];
 
 	for (int run = 0; run < RUNS * SERVERS; run++) {
 		int side = run % SERVERS;
-		double cpu_before_ms = usage_of(servers[side]).cpu_ms;
+		double cpu_before_ms = usage_of(sides[side].server).cpu_ms;
 
 		vec_push(&ms[side].values, workload(guest, side));
-		vec_push(&cpu_ms[side].values, usage_of(servers[side]).cpu_ms - cpu_before_ms);
+		vec_push(&cpu_ms[side].values, usage_of(sides[side].server).cpu_ms - cpu_before_ms);
 		guest_check(guest, "rm -r /mnt/%d/work/* && sync", side);
-		CTL_OK(sides->node, "checkpoint", "bench");
+		CTL_OK(sides[SIDE_BLKD].node, "checkpoint", SIDE_VOLUME);
 	}
 	for (int side = 0; side < SERVERS; side++)
 		median_ms[side] = samples_take_median(&ms[side]);
@@ -86,12 +85,14 @@ static void compare(const struct sides *sides, struct guest *guest, const char *
 
 int main(void)
 {
-	struct sides sides = { .size_bytes = DISK_BYTES };
+	struct side sides[SERVERS] = { { SIDE_BLKD, "blkd", .size_bytes = DISK_BYTES },
+				       { SIDE_QSD, "qsd", .size_bytes = DISK_BYTES } };
 	struct guest *guest;
 
-	sides_start(&sides);
-	format_disks(&sides);
-	guest = GUEST(.disks = LIST(sides.sockets[SIDE_BLKD], sides.sockets[SIDE_QSD]), .with_fio = true);
+	for (int side = 0; side < SERVERS; side++)
+		side_start(&sides[side]);
+	format_disks(sides);
+	guest = GUEST(.disks = LIST(sides[SIDE_BLKD].socket, sides[SIDE_QSD].socket), .with_fio = true);
 	for (int side = 0; side < SERVERS; side++) {
 		/* Behind QEMU, QSD starts as "write through", to which a guest sends no FLUSH. */
 		guest_check(guest,
@@ -103,10 +104,11 @@ int main(void)
 	guest_check(guest, "cp /mnt/0/source.tar /tmp");
 	printf("%-48s %7s %7s %7s %10s %9s\n", "In ms; this has no target", "blkd", "QSD", "speed",
 	       "blkd's CPU", "QSD's CPU");
-	compare(&sides, guest, "unpack this project's source, and sync", unpack);
-	compare(&sides, guest, "250 appends of 4 KiB, each with an fsync", append_and_sync);
+	compare(sides, guest, "unpack this project's source, and sync", unpack);
+	compare(sides, guest, "250 appends of 4 KiB, each with an fsync", append_and_sync);
 	guest_check_no_disk_errors(guest);
 	guest_kill(guest);
-	sides_stop(&sides);
+	for (int side = 0; side < SERVERS; side++)
+		side_stop(&sides[side]);
 	return 0;
 }
