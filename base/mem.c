@@ -147,11 +147,6 @@ static void *on_huge_pages(uint8_t *memory, size_t len)
 	return memory;
 }
 
-void *mem_zalloc_table(size_t count, size_t each)
-{
-	return on_huge_pages(mem_zalloc(count, each), count * each);
-}
-
 /* Works a MiB at a time, because every mmap in the process has to wait for the current madvise. */
 void mem_prefault(void *memory, size_t len)
 {

@@ -13,8 +13,6 @@
 
 MEM_RESULT void *mem_alloc(size_t len);
 MEM_RESULT void *mem_zalloc(size_t count, size_t each);
-/* As mem_zalloc, for a large array that is read at random. It asks for huge pages, to spare TLB misses. */
-MEM_RESULT void *mem_zalloc_table(size_t count, size_t each);
 /* Faults the pages in, if the kernel supports it. Contents are unchanged, so other threads may use them. */
 void mem_prefault(void *memory, size_t len);
 MEM_RESULT void *mem_resize(void *old, size_t count, size_t each);

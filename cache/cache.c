@@ -14,8 +14,6 @@
 #include "cache/read_cache_state.h"
 
 enum {
-	/* 2 MiB. Larger segments need less bookkeeping, but are reclaimed and evicted in coarser steps. */
-	DEFAULT_SEGMENT_BLOCKS = 512,
 	/* The read cache's saved index has 16 bits for a block's place in its segment. */
 	SEGMENT_BLOCKS_MAX = 65536,
 	/*

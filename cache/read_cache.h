@@ -1,6 +1,7 @@
 /*
  * The read cache keeps local copies of published blocks, by their permanent address, in the segments that the
- * log does not use. It belongs to the loop's thread.
+ * log does not use. It belongs to the loop's thread, but any thread may find and use a block.
+ * Another thread may miss a block that is cached, but never gets another block's checksum.
  *
  * It does not promise that a slot still holds its block. A reader checks the bytes against the checksum given
  * here, and forgets the block if they differ. So eviction never waits for readers, and a stale index after a
@@ -30,20 +31,29 @@ struct read_cache_block {
 	uint64_t sum;
 };
 
+struct read_cache_lookup {
+	struct block_addr addr;
+	uint64_t sum;  /* a result */
+	uint32_t slot; /* a result; 0 if the block is not cached */
+};
+
 struct read_cache;
 
 /* Returns the block's slot and sets *sum, or returns 0. With `use`, the hit counts against eviction. */
 uint32_t read_cache_find(struct read_cache *read_cache, struct block_addr addr, bool use, uint64_t *sum);
 void read_cache_use(struct read_cache *read_cache, uint32_t slot);
-/* These prefetch the memory that read_cache_find needs. Call the first, and a little later the second. */
-void read_cache_prefetch_chain(const struct read_cache *read_cache, struct block_addr addr);
-void read_cache_prefetch_slot(const struct read_cache *read_cache, struct block_addr addr);
+/* As read_cache_find with no use, for each lookup. It is faster, because the waits for memory overlap. */
+void read_cache_find_many(struct read_cache *read_cache, struct read_cache_lookup *lookups, size_t count);
 /* Drops a block whose slot turned out to hold other bytes, or that is to be evicted, even if it is pinned. */
 void read_cache_forget(struct read_cache *read_cache, struct block_addr addr);
 /* Drops a block that nobody will ask for again, unless it is pinned. A segment that this empties is freed. */
 void read_cache_discard(struct read_cache *read_cache, struct block_addr addr);
-/* Records that the slot holds the block. Any other copy of the block is dropped, and its pin carries over. */
-void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_block *block, uint32_t slot);
+/*
+ * Records that the slots from this one on hold the blocks. Any other copy of a block is dropped, and its pin
+ * carries over. Blocks with consecutive addresses take a quarter of the memory if they come in one call.
+ */
+void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
+		      uint32_t slot);
 /* Whether read_cache_insert accepts data that is not page-aligned. */
 bool read_cache_takes_unaligned(const struct read_cache *read_cache);
 /*

@@ -37,6 +37,7 @@ void read_cache_release(struct read_cache *read_cache, uint32_t place)
 	ASSERT(!link_is_listed(&segment->queued));
 	for (size_t queue = 0; queue < QUEUES; queue++)
 		ASSERT(read_cache->fillers[queue].place != place);
+	block_table_clear(read_cache->table, place);
 	space_give(read_cache->space, place);
 }
 
@@ -57,9 +58,9 @@ void read_cache_discard(struct read_cache *read_cache, struct block_addr addr)
 		 place = slot / read_cache->space->segment_blocks;
 	struct read_cache_segment *segment = &read_cache->segments[place];
 
-	if (!slot || read_cache->slots[slot].pin)
+	if (!slot || read_cache_pin_at(read_cache, slot))
 		return;
-	read_cache_drop_slot(read_cache, slot);
+	read_cache_forget(read_cache, addr);
 	if (segment->valid_blocks || segment->writers || !link_is_listed(&segment->queued))
 		return;
 	link_remove(&segment->queued);
@@ -93,10 +94,8 @@ static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 	if (filler->used == read_cache->space->segment_blocks)
 		filler_seal(read_cache, queue);
 	segment->writers++;
-	if (disk_call(read_cache->disk, DISK_WRITE, data, count * BLOCK_BYTES, slot_offset(slot)) == 0) {
-		for (uint32_t i = 0; i < count; i++)
-			read_cache_adopt(read_cache, &blocks[i], slot + i);
-	}
+	if (disk_call(read_cache->disk, DISK_WRITE, data, count * BLOCK_BYTES, slot_offset(slot)) == 0)
+		read_cache_adopt(read_cache, blocks, count, slot);
 	segment->writers--;
 	waitq_wake(&read_cache->space->freed);
 	return count;
@@ -199,16 +198,18 @@ static size_t choose_survivors(struct read_cache *read_cache, const struct read_
 			       bool *keep)
 {
 	uint32_t blocks = read_cache->space->segment_blocks;
-	struct read_cache_slot *slots = &read_cache->slots[read_cache_place_of(read_cache, victim) * blocks];
+	uint32_t first = read_cache_place_of(read_cache, victim) * blocks;
 	bool keep_all = victim->valid_blocks <= blocks / 2 && is_mostly_holes(read_cache);
 	uint8_t needed = victim->queue == QUEUE_PROBATION ? USES_TO_LEAVE_PROBATION : 1;
 	size_t count = 0;
 
 	for (uint32_t i = 0; i < blocks; i++) {
-		keep[i] = slots[i].valid && (keep_all || slots[i].uses >= needed);
+		uint8_t state = block_table_state(read_cache->table, first + i), uses = state & SLOT_USES;
+
+		keep[i] = state & SLOT_VALID && (keep_all || uses >= needed);
 		count += keep[i];
-		if (slots[i].uses >= needed)
-			slots[i].uses--;
+		if (uses >= needed)
+			block_table_set_state(read_cache->table, first + i, SLOT_USES, uses - 1);
 	}
 	return count;
 }
@@ -219,17 +220,18 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 {
 	uint32_t blocks = read_cache->space->segment_blocks;
 	AUTO_FREE uint8_t *data = mem_alloc_pages(space_segment_bytes(read_cache->space));
-	AUTO_FREE struct read_cache_slot *kept = mem_zalloc(blocks, sizeof(*kept));
+	AUTO_FREE uint8_t *states = mem_zalloc(blocks, sizeof(*states));
 	AUTO_FREE struct read_cache_block *names = mem_zalloc(blocks, sizeof(*names));
 	size_t count = 0;
 
 	COVER("the read cache rescued blocks");
 	space_read_segment(read_cache->space, read_cache->disk, place, data);
+	block_table_list(read_cache->table, place, names);
 	for (uint32_t i = 0; i < blocks; i++) {
-		if (!keep[i] || !read_cache->slots[place * blocks + i].valid)
+		states[count] = block_table_state(read_cache->table, place * blocks + i);
+		if (!keep[i] || !(states[count] & SLOT_VALID))
 			continue;
-		kept[count] = read_cache->slots[place * blocks + i];
-		names[count] = kept[count].block;
+		names[count] = names[i];
 		memmove(data + count++ * BLOCK_BYTES, data + (size_t)i * BLOCK_BYTES, BLOCK_BYTES);
 	}
 	/*
@@ -243,7 +245,7 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 		uint32_t slot = read_cache_find(read_cache, names[i].addr, false, &sum);
 
 		if (slot)
-			read_cache->slots[slot].uses = kept[i].uses;
+			block_table_set_state(read_cache->table, slot, SLOT_USES, states[i]);
 	}
 }
 
@@ -257,10 +259,22 @@ static bool relocate_pins(struct read_cache *read_cache, struct read_cache_segme
 
 	if (victim->pinned_blocks && !read_cache_is_dense_with_pins(read_cache, victim)) {
 		for (uint32_t i = 0; i < blocks; i++)
-			keep[i] = read_cache->slots[place * blocks + i].pin;
+			keep[i] = read_cache_pin_at(read_cache, place * blocks + i);
 		copy_survivors(read_cache, place, keep, QUEUE_PINNED);
 	}
 	return victim->pinned_blocks == 0;
+}
+
+static void leave_ghosts(struct read_cache *read_cache, uint32_t place)
+{
+	uint32_t blocks = read_cache->space->segment_blocks;
+	AUTO_FREE struct read_cache_block *names = mem_zalloc(blocks, sizeof(*names));
+
+	block_table_list(read_cache->table, place, names);
+	for (uint32_t i = 0; i < blocks; i++) {
+		if (block_table_state(read_cache->table, place * blocks + i) & SLOT_VALID)
+			read_cache_add_ghost(read_cache, names[i].addr);
+	}
 }
 
 static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
@@ -292,18 +306,16 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 		diag_warn(
 			"the log needs room, so %u pinned blocks leave the read cache; warm them again later",
 			victim->pinned_blocks);
-	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks && victim->valid_blocks; slot++) {
-		if (read_cache->slots[slot].valid && victim->queue == QUEUE_PROBATION)
-			read_cache_add_ghost(read_cache, read_cache->slots[slot].block.addr);
-		read_cache_drop_slot(read_cache, slot);
-	}
+	if (victim->queue == QUEUE_PROBATION)
+		leave_ghosts(read_cache, place);
+	read_cache_drop_segment(read_cache, place);
 	COVER("the read cache evicted");
 	read_cache_release(read_cache, place);
 }
 
 /*
  * Readers can keep every block in use, so that no victim is ever freed. Four laps of the queues would wear
- * down any idle block's uses (USES_MAX is 3); after those, the next victim goes with all its blocks.
+ * down any idle block's uses (3 at most); after those, the next victim goes with all its blocks.
  */
 static void evict(void *arg)
 {

@@ -40,6 +40,7 @@ static void save_segment(struct read_cache *read_cache, struct read_cache_segmen
 	uint32_t place = read_cache_place_of(read_cache, segment), blocks = read_cache->space->segment_blocks;
 	struct meta_key key = meta_key_of(META_CACHE, place, 0, 0);
 	AUTO_BUF struct buf out = { 0 };
+	AUTO_FREE struct read_cache_block *names = NULL;
 	struct stored_slot *stored;
 
 	link_remove(&segment->unsaved);
@@ -51,16 +52,17 @@ static void save_segment(struct read_cache *read_cache, struct read_cache_segmen
 	buf_put_u8(&out, (uint8_t)segment->queue);
 	stored = (void *)buf_reserve(&out, segment->valid_blocks * sizeof(*stored) + sizeof(uint64_t));
 	out.len += segment->valid_blocks * sizeof(*stored);
+	names = mem_alloc(blocks * sizeof(*names));
+	block_table_list(read_cache->table, place, names);
 	for (uint32_t i = 0; i < blocks; i++) {
-		const struct read_cache_slot *slot = &read_cache->slots[place * blocks + i];
+		uint8_t state = block_table_state(read_cache->table, place * blocks + i);
 
-		if (slot->valid)
-			*stored++ = (struct stored_slot){ htole64(slot->block.addr.node),
-							  htole64(slot->block.addr.number),
-							  htole64(slot->block.sum),
-							  htole16((uint16_t)i),
-							  slot->uses,
-							  slot->pin >= PIN_LASTING };
+		if (state & SLOT_VALID)
+			*stored++ = (struct stored_slot){
+				htole64(names[i].addr.node), htole64(names[i].addr.number),
+				htole64(names[i].sum),	     htole16((uint16_t)i),
+				state & SLOT_USES,	     (state & SLOT_PIN_LASTING) != 0
+			};
 	}
 	buf_put_u64(&out, checksum(out.data, out.len));
 	meta_put(read_cache->meta, key, out.data, out.len);
@@ -98,27 +100,46 @@ static struct block_addr addr_of(const struct stored_slot *stored)
 	return (struct block_addr){ le64toh(stored->node), le64toh(stored->number) };
 }
 
+/* Adopts the extent with which the stored blocks begin, and returns its length. `names` is room to work in.
+ */
+static size_t load_extent(struct read_cache *read_cache, uint32_t place, const struct stored_slot *stored,
+			  size_t count, struct read_cache_block *names)
+{
+	uint32_t blocks = read_cache->space->segment_blocks, first = le16toh(stored->index) % blocks;
+	/* No renewal begins while the index is loading. */
+	const uint8_t pin = SLOT_PINNED | SLOT_PIN_LASTING | SLOT_PIN_RENEWED;
+	uint32_t length = 0;
+
+	for (; length < count && le16toh(stored[length].index) % blocks == first + length; length++) {
+		names[length] =
+			(struct read_cache_block){ addr_of(stored + length), le64toh(stored[length].sum) };
+		if (length && names[length].addr.number != names[length - 1].addr.number + 1)
+			break;
+	}
+	if (length == 1 && count > PREFETCH_AHEAD_SLOTS)
+		block_table_prefetch_single(read_cache->table, addr_of(stored + PREFETCH_AHEAD_SLOTS));
+	read_cache_adopt(read_cache, names, length, place * blocks + first);
+	for (uint32_t i = 0, slot = place * blocks + first; i < length; i++, slot++) {
+		block_table_set_state(read_cache->table, slot, SLOT_USES, stored[i].uses);
+		if (stored[i].pinned && block_table_state(read_cache->table, slot) & SLOT_VALID)
+			read_cache_set_pin(read_cache, slot, pin);
+	}
+	return length;
+}
+
 static void load_segment(struct read_cache *read_cache, uint32_t place, const struct buf *value)
 {
 	size_t summed = value->len - MIN(value->len, sizeof(uint64_t));
-	uint32_t blocks = read_cache->space->segment_blocks;
+	AUTO_FREE struct read_cache_block *names = NULL;
 	struct reader in = reader_of(value->data, summed), trailer = reader_of(value->data, value->len);
 
 	read_span(&trailer, summed);
 	if (read_u32(&in) != INDEX_MAGIC || read_u64(&trailer) != checksum(value->data, summed))
 		return;
 	read_cache->segments[place].queue = read_u8(&in) == QUEUE_MAIN ? QUEUE_MAIN : QUEUE_PROBATION;
-	for (size_t i = 0, count = in.left / sizeof(struct stored_slot); i < count; i++) {
-		const struct stored_slot *stored = (const struct stored_slot *)in.at + i;
-		uint32_t slot = place * blocks + le16toh(stored->index) % blocks;
-
-		if (i + PREFETCH_AHEAD_SLOTS < count)
-			read_cache_prefetch_chain(read_cache, addr_of(stored + PREFETCH_AHEAD_SLOTS));
-		read_cache_adopt(read_cache,
-				 &(struct read_cache_block){ addr_of(stored), le64toh(stored->sum) }, slot);
-		read_cache->slots[slot].uses = stored->uses & 3;
-		read_cache_set_pin(read_cache, slot, stored->pinned ? PIN_SET | PIN_LASTING : 0);
-	}
+	names = mem_alloc(read_cache->space->segment_blocks * sizeof(*names));
+	for (size_t i = 0, count = in.left / sizeof(struct stored_slot); i < count;)
+		i += load_extent(read_cache, place, (const struct stored_slot *)in.at + i, count - i, names);
 	link_remove(&read_cache->segments[place].unsaved);
 }
 

@@ -1,6 +1,9 @@
 /*
- * Cache pins. A pin is a flag with the number of the renewal in which it was last set, and a renewal ends the
- * pins of earlier ones. There are no counts, which could go wrong as blocks come and go.
+ * Cache pins. A pin has a flag that says whether it was set in the current renewal, and a renewal ends the
+ * pins without it. There are no counts, which could go wrong as blocks come and go.
+ *
+ * So that a renewal can begin at once, a segment's flags are cleared only when it next gets a pin. Until then
+ * they belong to an earlier renewal, and do not count.
  */
 #include "cache/read_cache_state.h"
 
@@ -9,30 +12,49 @@ enum {
 	USES_AFTER_A_PIN = 3	/* the most, so that an unpinned block is not evicted at once */
 };
 
-void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin)
+uint8_t read_cache_pin_at(const struct read_cache *read_cache, uint32_t slot)
 {
-	struct read_cache_segment *segment = &read_cache->segments[slot / read_cache->space->segment_blocks];
-	uint8_t before = read_cache->slots[slot].pin;
+	uint8_t pin = block_table_state(read_cache->table, slot) & SLOT_PIN;
 
-	segment->pinned_blocks = segment->pinned_blocks + !!pin - !!before;
-	read_cache->pinned_blocks = read_cache->pinned_blocks + !!pin - !!before;
-	read_cache->slots[slot].pin = pin;
-	if ((pin ^ before) & PIN_LASTING)
-		read_cache_changed(read_cache, segment);
+	return read_cache_segment_of(read_cache, slot)->pin_renewal == read_cache->pin_renewal
+		       ? pin
+		       : pin & (SLOT_PINNED | SLOT_PIN_LASTING);
 }
 
-static uint8_t current_pin(const struct read_cache *read_cache)
+static void join_renewal(struct read_cache *read_cache, struct read_cache_segment *segment)
 {
-	return (uint8_t)(PIN_SET | read_cache->pin_renewals % PIN_SET);
+	uint32_t blocks = read_cache->space->segment_blocks,
+		 first = read_cache_place_of(read_cache, segment) * blocks;
+
+	segment->pin_renewal = read_cache->pin_renewal;
+	for (uint32_t slot = first; slot < first + blocks && segment->pinned_blocks; slot++) {
+		if (block_table_state(read_cache->table, slot) & SLOT_PIN_RENEWED)
+			block_table_set_state(read_cache->table, slot, SLOT_PIN_RENEWED, 0);
+	}
+}
+
+void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin)
+{
+	struct read_cache_segment *segment = read_cache_segment_of(read_cache, slot);
+	uint8_t before = read_cache_pin_at(read_cache, slot);
+
+	if (pin && segment->pin_renewal != read_cache->pin_renewal)
+		join_renewal(read_cache, segment);
+	segment->pinned_blocks = segment->pinned_blocks + !!pin - !!before;
+	read_cache->pinned_blocks = read_cache->pinned_blocks + !!pin - !!before;
+	block_table_set_state(read_cache->table, slot, SLOT_PIN, pin);
+	if ((pin ^ before) & SLOT_PIN_LASTING)
+		read_cache_changed(read_cache, segment);
 }
 
 bool read_cache_pin(struct read_cache *read_cache, struct block_addr addr, bool lasting)
 {
+	const uint8_t passing = SLOT_PINNED | SLOT_PIN_RENEWED;
 	uint64_t sum;
 	uint32_t slot = read_cache_find(read_cache, addr, false, &sum);
 
-	if (slot && read_cache->slots[slot].pin != (current_pin(read_cache) | PIN_LASTING))
-		read_cache_set_pin(read_cache, slot, current_pin(read_cache) | (lasting ? PIN_LASTING : 0));
+	if (slot && read_cache_pin_at(read_cache, slot) != (passing | SLOT_PIN_LASTING))
+		read_cache_set_pin(read_cache, slot, passing | (lasting ? SLOT_PIN_LASTING : 0));
 	return slot != 0;
 }
 
@@ -40,7 +62,7 @@ bool read_cache_is_pinned(struct read_cache *read_cache, struct block_addr addr)
 {
 	uint64_t sum;
 
-	return read_cache->slots[read_cache_find(read_cache, addr, false, &sum)].pin != 0;
+	return read_cache_pin_at(read_cache, read_cache_find(read_cache, addr, false, &sum)) != 0;
 }
 
 uint64_t read_cache_pinned_bytes(const struct read_cache *read_cache)
@@ -75,7 +97,7 @@ bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
 
 void read_cache_pins_begin_renewal(struct read_cache *read_cache)
 {
-	read_cache->pin_renewals++;
+	read_cache->pin_renewal++;
 }
 
 static void end_stale_pins(struct read_cache *read_cache, uint32_t place)
@@ -84,10 +106,9 @@ static void end_stale_pins(struct read_cache *read_cache, uint32_t place)
 	uint32_t blocks = read_cache->space->segment_blocks;
 
 	for (uint32_t slot = place * blocks; slot < (place + 1) * blocks; slot++) {
-		if (read_cache->slots[slot].pin &&
-		    (read_cache->slots[slot].pin & ~PIN_LASTING) != current_pin(read_cache)) {
+		if ((read_cache_pin_at(read_cache, slot) & ~SLOT_PIN_LASTING) == SLOT_PINNED) {
 			read_cache_set_pin(read_cache, slot, 0);
-			read_cache->slots[slot].uses = USES_AFTER_A_PIN;
+			block_table_set_state(read_cache->table, slot, SLOT_USES, USES_AFTER_A_PIN);
 		}
 	}
 	if (segment->queue == QUEUE_PINNED && link_is_listed(&segment->queued) &&

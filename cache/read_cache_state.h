@@ -1,7 +1,7 @@
 /* The read cache's state and internal calls, shared by its own files and cache.c. */
 #pragma once
 
-#include "cache/read_cache.h"
+#include "cache/block_table.h"
 
 /* As in S3-FIFO: new blocks are on probation, and move to the main queue if they are used again. */
 enum read_cache_queue {
@@ -11,24 +11,12 @@ enum read_cache_queue {
 	QUEUES
 };
 
-/* The flags of a slot's pin. The bits below them hold the number of the renewal in which it was set. */
-enum {
-	PIN_SET = 0x40,
-	PIN_LASTING = 0x80
-};
-
-struct read_cache_slot {
-	struct read_cache_block block;
-	uint32_t next; /* in its hash chain */
-	uint8_t uses, pin;
-	bool valid;
-};
-
 struct read_cache_segment {
 	struct link queued, unsaved;
 	enum read_cache_queue queue;
 	uint32_t valid_blocks, pinned_blocks;
-	uint32_t writers; /* writes under way, which eviction must wait for */
+	uint32_t writers;     /* writes under way, which eviction must wait for */
+	uint32_t pin_renewal; /* the renewal that its slots' SLOT_PIN_RENEWED flags refer to */
 };
 
 /* The segment that is being filled for one queue. It joins the queue when it is full. */
@@ -37,28 +25,23 @@ struct read_cache_filler {
 	uint32_t used;
 };
 
-struct read_cache_prefault {
-	struct work work;
-	size_t from_slot, to_slot; /* equal unless a worker is faulting in that range */
-};
-
 struct read_cache {
+	struct block_table *table;
+	uint8_t gap[64]; /* other threads read only `table`, whose cache line should stay unchanged */
 	struct disk *disk;
 	struct meta *meta;
 	struct space *space;
-	struct read_cache_slot *slots;
-	uint32_t *chains;
 	uint16_t *ghosts; /* fingerprints of blocks lately evicted from probation */
-	size_t chain_mask;
-	uint32_t top_slot; /* the highest that has been used */
+	uint32_t ghost_count;
+	bool has_ghosts;
 	struct read_cache_segment *segments;
 	struct list queues[QUEUES], unsaved;
 	size_t queue_len[QUEUES];
 	struct read_cache_filler fillers[QUEUES];
-	uint64_t valid_blocks, pinned_blocks, pin_renewals;
+	uint64_t valid_blocks, pinned_blocks;
+	uint32_t pin_renewal;
 	struct task space_taken;
 	struct timer saver;
-	struct read_cache_prefault prefault;
 	bool evicting;
 	VEC(uint32_t) unloaded; /* segments whose index is yet to be read */
 	struct waitq loaded;
@@ -71,6 +54,12 @@ static inline uint32_t read_cache_place_of(const struct read_cache *read_cache,
 	return (uint32_t)(segment - read_cache->segments);
 }
 
+static inline struct read_cache_segment *read_cache_segment_of(const struct read_cache *read_cache,
+							       uint32_t slot)
+{
+	return &read_cache->segments[slot / read_cache->space->segment_blocks];
+}
+
 /*
  * A segment that is more than 7/8 pinned is kept as it is, since copying its blocks would gain little room.
  */
@@ -80,11 +69,13 @@ static inline bool read_cache_is_dense_with_pins(const struct read_cache *read_c
 	return segment->pinned_blocks > read_cache->space->segment_blocks / 8 * 7;
 }
 
-/* read_cache_pin.c */
+/* read_cache_pin.c. A pin is made of the SLOT_PIN flags, and is 0 for a block that is not pinned. */
+uint8_t read_cache_pin_at(const struct read_cache *read_cache, uint32_t slot);
 void read_cache_set_pin(struct read_cache *read_cache, uint32_t slot, uint8_t pin);
 
 /* read_cache.c */
 void read_cache_drop_slot(struct read_cache *read_cache, uint32_t slot);
+void read_cache_drop_segment(struct read_cache *read_cache, uint32_t place);
 void read_cache_add_ghost(struct read_cache *read_cache, struct block_addr addr);
 bool read_cache_has_ghost(const struct read_cache *read_cache, struct block_addr addr);
 
@@ -93,9 +84,6 @@ void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read
 /* Returns a segment that has no blocks to the free pool. */
 void read_cache_release(struct read_cache *read_cache, uint32_t place);
 void read_cache_evict_if_short(struct task *task);
-
-/* read_cache_prefault.c */
-void read_cache_prefault_if_due(struct read_cache *read_cache);
 
 /* read_cache_index.c */
 /* Schedules the segment's part of the index to be saved. */

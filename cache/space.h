@@ -12,6 +12,8 @@
 #include "cache/disk.h"
 
 enum {
+	/* 2 MiB. Larger segments need less bookkeeping, but are reclaimed and evicted in coarser steps. */
+	DEFAULT_SEGMENT_BLOCKS = 512,
 	SPACE_KEPT_MIN = 5 /* more than the 4 free segments that guests need in order to write */
 };
 

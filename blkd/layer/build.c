@@ -365,16 +365,30 @@ static int write_maps(struct build *build, struct err *err)
  */
 static void adopt_uploads(const struct build *build)
 {
+	struct read_cache *read_cache = build->layers->cache->read_cache;
+	struct read_cache_block run[STEPS_PER_TURN];
+	uint32_t count = 0, slot = 0;
+
 	for (size_t i = 0; i < build->uploads.len; i++) {
 		const struct block_ptr *ptr = &change_of(build, &build->uploads.items[i])->ptr;
 		const struct log_entry *entry = whole_entry(build, &build->uploads.items[i]);
 
-		if (entry && ptr_is_stored(ptr))
-			read_cache_adopt(build->layers->cache->read_cache,
-					 &(struct read_cache_block){ ptr->addr, entry->word }, entry->slot);
-		if ((i + 1) % STEPS_PER_TURN == 0)
+		if (entry && ptr_is_stored(ptr)) {
+			if (entry->slot != slot + count) {
+				read_cache_adopt(read_cache, run, count, slot);
+				slot = entry->slot;
+				count = 0;
+			}
+			run[count++] = (struct read_cache_block){ ptr->addr, entry->word };
+		}
+		/* The log may move the blocks while others run. */
+		if ((i + 1) % STEPS_PER_TURN == 0) {
+			read_cache_adopt(read_cache, run, count, slot);
+			count = 0;
 			fiber_yield();
+		}
 	}
+	read_cache_adopt(read_cache, run, count, slot);
 }
 
 /*

@@ -62,22 +62,26 @@ static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t
 		if (out[i].ptr != leaf_ptr)
 			leaf = pages_find(layers->pages, leaf_ptr = out[i].ptr, 0);
 		out[i].ptr = page_entry(leaf, hits[i].block % level_entries(0));
-		if (ptr_is_stored(out[i].ptr))
-			read_cache_prefetch_chain(layers->cache->read_cache, out[i].ptr->addr);
-		else
+		if (!ptr_is_stored(out[i].ptr))
 			out[i].ptr = NULL;
 	}
 }
 
 static void look_in_cache(struct read_cache *read_cache, size_t count, struct location *out)
 {
+	struct read_cache_lookup lookups[HITS_MAX];
+	size_t wanted = 0;
+
 	for (size_t i = 0; i < count; i++) {
 		if (out[i].ptr)
-			read_cache_prefetch_slot(read_cache, out[i].ptr->addr);
+			lookups[wanted++].addr = out[i].ptr->addr;
 	}
-	for (size_t i = 0; i < count; i++) {
-		if (out[i].ptr)
-			out[i].slot = read_cache_find(read_cache, out[i].ptr->addr, false, &out[i].sum);
+	read_cache_find_many(read_cache, lookups, wanted);
+	for (size_t i = count; wanted && i--;) {
+		if (out[i].ptr) {
+			out[i].slot = lookups[--wanted].slot;
+			out[i].sum = lookups[wanted].sum;
+		}
 	}
 }
 

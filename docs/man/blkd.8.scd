@@ -66,7 +66,7 @@ or _0_.
 	_10G_ or half of the free space, whichever is less.
 
 *--memory* _SIZE_
-	The limit on the daemon's heap. The read cache's index takes about a
+	The limit on the daemon's heap. The read cache's index takes up to a
 	hundredth of *--cache-size*, and maps, buffers and API clients need at least
 	_112M_ more. The default depends on the RAM and on the cgroup's limit.
 	*blkctl status* shows how it is divided.

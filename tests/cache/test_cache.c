@@ -199,10 +199,10 @@ static int check_stale_index(struct fixture *fixture, struct err *err)
 
 	if (rc < 0)
 		return rc;
-	read_cache_adopt(crashed->read_cache, &blocks[0],
+	read_cache_adopt(crashed->read_cache, &blocks[0], 1,
 			 (crashed->log->newest->place + 1) * SEGMENT_BLOCKS - 1);
-	read_cache_adopt(crashed->read_cache, &blocks[1], crashed->log->next_place * SEGMENT_BLOCKS);
-	read_cache_adopt(crashed->read_cache, &blocks[2], 9 * SEGMENT_BLOCKS);
+	read_cache_adopt(crashed->read_cache, &blocks[1], 1, crashed->log->next_place * SEGMENT_BLOCKS);
+	read_cache_adopt(crashed->read_cache, &blocks[2], 1, 9 * SEGMENT_BLOCKS);
 	read_cache_save(crashed->read_cache);
 	meta_drain(fixture->meta);
 	rc = cache_open(&config, next, err);
