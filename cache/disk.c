@@ -277,6 +277,28 @@ bool disk_can_peek(const struct disk *disk)
 	return !disk->direct;
 }
 
+/* All that the page cache lacks is asked for before any is waited for, so that the device has a deep queue.
+ */
+void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges, size_t count)
+{
+	VEC(const struct disk_range *) missed = { 0 };
+
+	for (const struct disk_range *range = ranges; range < ranges + count; range++) {
+		if (preadv2(disk->fd, &(struct iovec){ range->data, range->len }, 1, (off_t)range->offset,
+			    RWF_NOWAIT) == (ssize_t)range->len)
+			continue;
+		posix_fadvise(disk->fd, (off_t)range->offset, (off_t)range->len, POSIX_FADV_WILLNEED);
+		vec_push(&missed, range);
+	}
+	for (size_t i = 0; i < missed.len; i++) {
+		const struct disk_range *range = missed.items[i];
+
+		if (pread(disk->fd, range->data, range->len, (off_t)range->offset) < 0)
+			break;
+	}
+	free(missed.items);
+}
+
 struct writeback {
 	struct work work;
 	int fd;

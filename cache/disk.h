@@ -101,5 +101,17 @@ bool disk_can_peek(const struct disk *disk);
 /* A hint that this range will be synced, so that writing it back may start now. */
 void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len);
 
+struct disk_range {
+	void *data;
+	size_t len;
+	uint64_t offset;
+};
+
+/*
+ * For a worker thread, and only if disk_can_peek: reads the ranges, and blocks until that is done. It reports
+ * no failure, so the caller must verify what it gets.
+ */
+void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges, size_t count);
+
 /* Submits one op and waits for its result. */
 int disk_call(struct disk *disk, enum disk_verb verb, void *data, size_t len, uint64_t offset);

@@ -9,10 +9,9 @@
  */
 #include "blkd/layer/build.h"
 
-#include <string.h>
-
 #include "base/check.h"
 #include "base/checksum.h"
+#include "blkd/layer/gather.h"
 #include "blkd/layer/read.h"
 #include "blkd/layer/replaced.h"
 
@@ -25,10 +24,9 @@ enum {
 	 */
 	PACKS_PER_BUILD = 24,
 	PACKS_PER_NODE = 28,
-	READS_PER_PACK = 8,   /* reads in flight while one pack is filled */
-	RUN_BLOCKS = 32,      /* the most that builds copy in one turn of the loop: 128 KiB */
-	STEPS_PER_TURN = 256, /* between yields; fewer delay guests less, and slow the build */
-	MERGE_TRIES = 3,      /* reads of a block that seems damaged, before it is published as lost */
+	REMAINDERS_AT_ONCE = 8, /* fetches in flight for one pack's partly written blocks */
+	TINY_PACK_BLOCKS = 32,	/* 128 KiB, which is too little to count against the memory for uploads */
+	STEPS_PER_TURN = 256,	/* between yields; fewer delay guests less, and slow the build */
 	CHANGES_FREED_INLINE_MAX = 256 * 1024, /* unmapping more would hold up guests for milliseconds */
 };
 
@@ -36,8 +34,6 @@ enum {
 struct builds {
 	struct waitq changed; /* woken when a build ends, or gives back memory */
 	unsigned packing;     /* packs that hold a turn, while they are filled or uploaded */
-	/* The time of the loop's last turn in which builds copied blocks, and how many they copied. */
-	uint64_t copied_ns, copied_blocks;
 };
 
 /* A change whose block has to be uploaded. */
@@ -58,15 +54,6 @@ struct build {
 	struct map_writer writer;
 	uint64_t backlog_packs;
 	uint64_t queued_bytes, last_pack_bytes; /* this build's share of the totals in struct pace */
-};
-
-/* The blocks that go into one pack. */
-struct pack_contents {
-	struct build *build;
-	const struct upload *uploads;
-	size_t count;
-	uint8_t *data;
-	VEC(size_t) runs; /* the index at which each run of adjacent blocks starts, and then count */
 };
 
 static struct map_change *change_of(const struct build *build, const struct upload *upload)
@@ -98,140 +85,65 @@ static void list_changes(struct build *build, uint32_t target)
 	build->ends[target] = build->changes.len;
 }
 
-static int read_blocks(struct pack_contents *contents, size_t first, size_t count, struct err *err)
-{
-	const struct upload *upload = &contents->uploads[first];
-
-	return layer_read(contents->build->layers, contents->build->targets[upload->target],
-			  change_of(contents->build, upload)->first * BLOCK_BYTES,
-			  contents->data + first * BLOCK_BYTES, count * BLOCK_BYTES, BUCKET_BULK, err);
-}
-
-/* All builds together copy one run in each turn of the loop, so that guests' requests come in between. */
-static void pace_copy(struct builds *builds, struct loop *loop, size_t blocks)
-{
-	while (builds->copied_ns == loop_now_ns(loop) && builds->copied_blocks >= RUN_BLOCKS)
-		fiber_yield();
-	builds->copied_blocks = blocks + (builds->copied_ns == loop_now_ns(loop) ? builds->copied_blocks : 0);
-	builds->copied_ns = loop_now_ns(loop);
-}
-
-/*
- * Reads one run into the pack's buffer. A damaged block is published as lost, so that it can never read as an
- * older version of itself.
- */
-static int read_run(void *arg, size_t index, struct err *err)
-{
-	struct pack_contents *contents = arg;
-	size_t first = contents->runs.items[index], end = contents->runs.items[index + 1];
-	int rc;
-
-	pace_copy(contents->build->layers->builds, contents->build->layers->loop, end - first);
-	rc = read_blocks(contents, first, end - first, err);
-	for (size_t i = first; rc == -EBADMSG && i < end; i++) {
-		int res = -EBADMSG;
-
-		for (int tries = 0; tries < MERGE_TRIES && res == -EBADMSG; tries++)
-			res = read_blocks(contents, i, 1, err);
-		if (res == -EBADMSG) {
-			COVER("a damaged block was published as lost");
-			change_of(contents->build, &contents->uploads[i])->ptr = PTR_DAMAGED;
-		} else if (res < 0) {
-			return res;
-		}
-	}
-	return rc == -EBADMSG ? 0 : rc;
-}
-
-static int read_contents(struct pack_contents *contents, struct err *err)
-{
-	int rc;
-
-	for (size_t i = 0; i < contents->count; i++) {
-		const struct upload *upload = &contents->uploads[i];
-
-		if (i == 0 || upload->target != upload[-1].target ||
-		    i - contents->runs.items[contents->runs.len - 1] == RUN_BLOCKS ||
-		    change_of(contents->build, upload)->first !=
-			    change_of(contents->build, upload - 1)->first + 1)
-			vec_push(&contents->runs, i);
-	}
-	vec_push(&contents->runs, contents->count);
-	rc = fiber_each(contents->runs.len - 1, READS_PER_PACK, read_run, contents, err);
-	free(contents->runs.items);
-	return rc;
-}
-
-/* The log entry that holds all of the block's data, or NULL if no single entry does. */
 static const struct log_entry *whole_entry(const struct build *build, const struct upload *upload)
 {
-	const struct layer *layer = build->targets[upload->target];
-	uint8_t sectors = ALL_SECTORS;
-	uint64_t span;
-	const struct log_entry *entry = delta_find(&layer->delta, layer->published_seq,
-						   change_of(build, upload)->first, &sectors, &span);
-
-	return entry && span && entry->kind == RECORD_DATA ? entry : NULL;
+	return gather_whole_entry(build->targets[upload->target], change_of(build, upload)->first);
 }
 
 /*
- * Adds the blocks to the pack, leaving out the damaged and the all-zero ones. A block that was pieced
- * together exists nowhere in the log as a whole, so it is copied into the read cache here.
+ * Adds the gathered blocks to the pack. A damaged block is published as lost, so that it can never read as an
+ * older version of itself. A block that was pieced together exists nowhere in the log as a whole, so it is
+ * copied into the read cache here.
  */
-static int encode_contents(struct pack_contents *contents, struct packer *packer, struct err *err)
+static int encode_blocks(struct build *build, const struct upload *uploads, const struct gather_block *blocks,
+			 size_t count, uint8_t *data, struct packer *packer, struct err *err)
 {
-	struct build *build = contents->build;
-	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(contents->count, sizeof(*ptrs));
-	AUTO_FREE const struct upload **kept = mem_zalloc(contents->count, sizeof(*kept));
-	size_t count = 0;
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
+	size_t kept = 0;
 	int rc;
 
-	for (size_t i = 0; i < contents->count; i++) {
-		const uint8_t *block = contents->data + i * BLOCK_BYTES;
-
-		if (!ptr_is_hole(&change_of(build, &contents->uploads[i])->ptr) ||
-		    mem_is_zero(block, BLOCK_BYTES))
-			continue;
-		if (count != i)
-			memcpy(contents->data + count * BLOCK_BYTES, block, BLOCK_BYTES);
-		kept[count++] = &contents->uploads[i];
-	}
-	rc = packer_add_blocks(packer, contents->data, count, ptrs, err);
+	for (size_t i = 0; i < count; i++)
+		kept += blocks[i].outcome == GATHER_DATA;
+	rc = packer_add_blocks(packer, data, kept, ptrs, err);
+	kept = 0;
 	for (size_t i = 0; i < count && rc == 0; i++) {
-		uint8_t *block = contents->data + i * BLOCK_BYTES;
+		uint8_t *block = data + kept * BLOCK_BYTES;
 
-		change_of(build, kept[i])->ptr = ptrs[i];
-		if (!whole_entry(build, kept[i]))
+		if (blocks[i].outcome == GATHER_DAMAGED) {
+			COVER("a damaged block was published as lost");
+			change_of(build, &uploads[i])->ptr = PTR_DAMAGED;
+		}
+		if (blocks[i].outcome != GATHER_DATA)
+			continue;
+		change_of(build, &uploads[i])->ptr = ptrs[kept];
+		if (uploads[i].is_partial)
 			read_cache_insert(
 				build->layers->cache->read_cache,
-				&(struct read_cache_block){ ptrs[i].addr, checksum(block, BLOCK_BYTES) }, 1,
-				block);
+				&(struct read_cache_block){ ptrs[kept].addr, checksum(block, BLOCK_BYTES) },
+				1, block);
+		kept++;
 	}
 	return rc;
 }
 
-/* Runs on a worker. Faulting a fresh buffer in costs several times the copy, and would hold up guests. */
-static void touch_pages(void *arg)
+static size_t blocks_in_pack(const struct build *build, size_t first)
 {
-	const struct pack_contents *contents = arg;
-
-	for (size_t i = 0; i < contents->count; i++)
-		contents->data[i * BLOCK_BYTES] = 0;
+	return MIN(build->uploads.len - first, build->layers->packs.pack_blocks);
 }
 
 static int fill_pack(struct build *build, size_t first, struct packer *packer, struct err *err)
 {
-	size_t count = MIN(build->uploads.len - first, build->layers->packs.pack_blocks);
+	const struct upload *uploads = build->uploads.items + first;
+	size_t count = blocks_in_pack(build, first);
+	AUTO_FREE struct gather_block *blocks = mem_zalloc(count, sizeof(*blocks));
 	AUTO_FREE uint8_t *data = mem_alloc_pages(count * BLOCK_BYTES);
-	struct pack_contents contents = {
-		.build = build, .uploads = build->uploads.items + first, .count = count, .data = data
-	};
 	int rc;
 
-	if (count > RUN_BLOCKS)
-		fiber_offload(WORK_BACKGROUND, touch_pages, &contents);
-	rc = read_contents(&contents, err);
-	return rc < 0 ? rc : encode_contents(&contents, packer, err);
+	for (size_t i = 0; i < count; i++)
+		blocks[i] = (struct gather_block){ build->targets[uploads[i].target],
+						   change_of(build, &uploads[i])->first };
+	rc = gather_blocks(build->layers, blocks, count, data, err);
+	return rc < 0 ? rc : encode_blocks(build, uploads, blocks, count, data, packer, err);
 }
 
 /*
@@ -243,7 +155,7 @@ static bool skips_queue(const struct build *build, size_t first, uint64_t memory
 	size_t left = build->uploads.len - first;
 
 	return left <= build->layers->packs.pack_blocks &&
-	       (left <= RUN_BLOCKS || pace_fits_last(&build->layers->pace, memory_bytes));
+	       (left <= TINY_PACK_BLOCKS || pace_fits_last(&build->layers->pace, memory_bytes));
 }
 
 /*
@@ -272,14 +184,21 @@ static void charge_memory(struct build *build, uint64_t *charged_bytes, uint64_t
 	*charged_bytes = bytes;
 }
 
-/* Damage is ignored here, because read_run deals with it. */
+/* A pack's partly written blocks. */
+struct remainders {
+	const struct build *build;
+	VEC(const struct upload *) uploads;
+};
+
+/* Damage is ignored here, because gather_blocks deals with it. */
 static int fetch_remainder(void *arg, size_t index, struct err *err)
 {
-	const struct pack_contents *contents = arg;
-	const struct upload *upload = &contents->uploads[contents->runs.items[index]];
-	int rc = layer_read(contents->build->layers, contents->build->targets[upload->target],
-			    change_of(contents->build, upload)->first * BLOCK_BYTES, NULL, BLOCK_BYTES,
-			    BUCKET_BULK, err);
+	const struct remainders *remainders = arg;
+	const struct build *build = remainders->build;
+	const struct upload *upload = remainders->uploads.items[index];
+	int rc = layer_read(build->layers, build->targets[upload->target],
+			    change_of(build, upload)->first * BLOCK_BYTES, NULL, BLOCK_BYTES, BUCKET_BULK,
+			    err);
 
 	return rc == -EBADMSG ? 0 : rc;
 }
@@ -290,15 +209,15 @@ static int fetch_remainder(void *arg, size_t index, struct err *err)
  */
 static int fetch_remainders(struct build *build, size_t first, struct err *err)
 {
-	struct pack_contents contents = { .build = build, .uploads = build->uploads.items + first };
+	struct remainders remainders = { build };
 	int rc;
 
-	for (size_t i = 0; i < MIN(build->uploads.len - first, build->layers->packs.pack_blocks); i++) {
-		if (contents.uploads[i].is_partial)
-			vec_push(&contents.runs, i);
+	for (size_t i = first; i < first + blocks_in_pack(build, first); i++) {
+		if (build->uploads.items[i].is_partial)
+			vec_push(&remainders.uploads, &build->uploads.items[i]);
 	}
-	rc = fiber_each(contents.runs.len, READS_PER_PACK, fetch_remainder, &contents, err);
-	free(contents.runs.items);
+	rc = fiber_each(remainders.uploads.len, REMAINDERS_AT_ONCE, fetch_remainder, &remainders, err);
+	free(remainders.uploads.items);
 	return rc;
 }
 
@@ -309,7 +228,7 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 	size_t first = index * layers->packs.pack_blocks;
 	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
 	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
-	uint64_t memory_bytes = 2 * MIN(build->uploads.len - first, layers->packs.pack_blocks) * BLOCK_BYTES;
+	uint64_t memory_bytes = 2 * blocks_in_pack(build, first) * BLOCK_BYTES;
 	uint64_t charged_bytes = 0, began_ns;
 	int rc;
 

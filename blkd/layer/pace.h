@@ -16,6 +16,9 @@ struct pace {
 	uint64_t busy_until_ns;		   /* until then, guests count as busy */
 	uint64_t next_fill_ns;		   /* the end of the pause after the last fill */
 	unsigned filling;		   /* packs that are being filled */
+	/* The last turn of the loop in which the I/O thread copied blocks for packs, and how many it copied.
+	 */
+	uint64_t copied_ns, copied_blocks;
 
 	/* packs still to upload, and since when there have been any */
 	uint64_t backlog_packs, backlog_since_ns;

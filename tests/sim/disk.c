@@ -222,6 +222,18 @@ const void *disk_peek_hint(const struct disk *disk, uint64_t offset)
 	return NULL;
 }
 
+void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges, size_t count)
+{
+	for (const struct disk_range *range = ranges; range < ranges + count; range++) {
+		if (!disk->can_peek || !range_fits(range->offset, range->len, disk->size_bytes))
+			violation("a worker's read is direct or out of range");
+		if (!chance(conditions.disk_fails))
+			memcpy(range->data, disk->bytes + range->offset, range->len);
+		if (chance(conditions.disk_garbles))
+			((uint8_t *)range->data)[chance_below(range->len)] ^= 0x10;
+	}
+}
+
 bool disk_can_peek(const struct disk *disk)
 {
 	return disk->can_peek;
