@@ -2,7 +2,8 @@
  * The real disk. It picks the cheapest way for each op that does not block the loop's thread. Through the
  * page cache, a few small writes in each turn are "inline": plain pwrite calls, which beat io_uring there.
  * Other writes, reads that miss the page cache, and all O_DIRECT transfers go to the engine, or to a worker
- * where the engine would block. A sync always runs on a worker.
+ * where the engine would block. A sync always runs on a worker. The loop does not poll for it, because the
+ * worker may need the loop's core.
  */
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -22,6 +23,7 @@
 #include "base/units.h"
 #include "cache/engine.h"
 #include "cache/peek.h"
+#include "cache/unsynced.h"
 
 /*
  * Transfers start and finish a few at a time, so that the device, the daemon and the guest work side by side.
@@ -45,8 +47,6 @@
 /* The kernel throttled a write that took this long. It will probably do so again, so inline writes pause. */
 #define INLINE_WRITE_SLOW_NS (10 * NS_PER_MS)
 #define INLINE_PAUSE_NS (250 * NS_PER_MS)
-/* A quick device syncs within this time, and a loop that has stayed awake answers the guest sooner. */
-#define SYNC_POLL_NS (500 * NS_PER_US)
 /* How long a start waits for a killed daemon's transfers to end; see file_lock. */
 #define LOCK_WAIT_NS (10 * NS_PER_S)
 
@@ -69,6 +69,7 @@ struct disk {
 	uint64_t inline_turn_ns, inline_bytes; /* the turn that last wrote inline, and how much */
 	uint64_t inline_paused_until_ns;
 	struct peek peek;
+	struct unsynced unsynced;
 };
 
 /* Moves the op's bytes from `done` on, or some of them. After a short write, buffers go one at a time. */
@@ -105,9 +106,22 @@ static void blocking_run(struct work *work)
 	struct disk_op *op = container_of(work, struct disk_op, work);
 
 	if (op->verb == DISK_SYNC)
-		op->result = fdatasync(op->disk->fd) < 0 ? -errno : 0;
+		op->result = unsynced_sync(op->plan);
 	else
 		op->result = transfer(op);
+}
+
+static void complete(struct disk_op *op, int res)
+{
+	struct unsynced *unsynced = &op->disk->unsynced;
+
+	if (op->verb == DISK_WRITE)
+		unsynced_add_write(unsynced, op->offset, op->len);
+	else if (op->verb == DISK_FILL)
+		unsynced_add_fill(unsynced, op->len);
+	else if (op->verb == DISK_SYNC)
+		unsynced_end(unsynced, op->plan, res);
+	op->done(op, res);
 }
 
 static void blocking_done(struct work *work)
@@ -116,7 +130,7 @@ static void blocking_done(struct work *work)
 
 	op->disk->offloaded--;
 	waitq_wake(&op->disk->drained);
-	op->done(op, op->result);
+	complete(op, op->result);
 }
 
 static void offload(struct disk *disk, struct disk_op *op)
@@ -129,7 +143,7 @@ static void inline_done(struct task *task)
 {
 	struct disk_op *op = container_of(task, struct disk_op, work.task);
 
-	op->done(op, op->result);
+	complete(op, op->result);
 }
 
 static bool may_write_inline(struct disk *disk, const struct disk_op *op)
@@ -159,14 +173,6 @@ static void write_inline(struct disk *disk, struct disk_op *op)
 	loop_defer(disk->loop, &op->work.task);
 }
 
-static void poll_for(struct disk *disk, uint64_t ns)
-{
-	if (disk->spares_loop)
-		return;
-	disk->poll_until_ns = loop_now_ns(disk->loop) + ns;
-	poller_start(disk->loop, &disk->poller);
-}
-
 static void engine_start(struct task *task)
 {
 	struct disk *disk = container_of(task, struct disk, starter);
@@ -182,7 +188,10 @@ static void engine_start(struct task *task)
 	}
 	if (!disk->engine->start(disk->engine))
 		loop_defer(disk->loop, task);
-	poll_for(disk, POLL_NS);
+	if (disk->spares_loop)
+		return;
+	disk->poll_until_ns = loop_now_ns(disk->loop) + POLL_NS;
+	poller_start(disk->loop, &disk->poller);
 }
 
 static void engine_submit(struct disk *disk, struct disk_op *op)
@@ -209,7 +218,7 @@ static bool engine_reap(struct disk *disk)
 			loop_defer(disk->loop, &disk->starter);
 		/* A worker repeats a short or refused transfer, which also yields the true errno. */
 		if (op->result == (int)op->len)
-			op->done(op, 0);
+			complete(op, 0);
 		else
 			offload(disk, op);
 	}
@@ -228,7 +237,7 @@ static void engine_poll(struct poller *poller)
 {
 	struct disk *disk = container_of(poller, struct disk, poller);
 
-	if (!engine_reap(disk) && (disk->running + disk->offloaded == 0 || disk->running > POLLED_OPS_MAX ||
+	if (!engine_reap(disk) && (disk->running == 0 || disk->running > POLLED_OPS_MAX ||
 				   loop_now_ns(disk->loop) > disk->poll_until_ns))
 		poller_stop(poller);
 }
@@ -241,10 +250,9 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	if (disk->stopping) {
 		list_push(&disk->backlog, &op->work.task.link);
 	} else if (op->verb == DISK_SYNC) {
+		op->plan = unsynced_begin(&disk->unsynced);
 		offload(disk, op);
-		if (op->awaited)
-			poll_for(disk, SYNC_POLL_NS);
-	} else if (!disk->direct && op->verb == DISK_WRITE && may_write_inline(disk, op)) {
+	} else if (!disk->direct && op->verb != DISK_READ && may_write_inline(disk, op)) {
 		write_inline(disk, op);
 	} else if (!disk->direct && !disk->engine->async_if_cached) {
 		offload(disk, op);
@@ -454,6 +462,7 @@ int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, stru
 		return rc;
 	}
 	disk->spares_loop = config->spares_loop;
+	unsynced_open(&disk->unsynced, disk->fd, disk->size_bytes, !disk->direct);
 	if (!disk->direct)
 		peek_open(&disk->peek, disk->fd, disk->size_bytes);
 	*out = disk;
@@ -524,6 +533,7 @@ void disk_close(struct disk *disk)
 	if (!disk)
 		return;
 	peek_close(&disk->peek);
+	unsynced_close(&disk->unsynced);
 	watch_stop(disk->loop, &disk->completions);
 	poller_stop(&disk->poller);
 	task_cancel(&disk->starter);

@@ -24,12 +24,12 @@ struct disk;
 enum disk_verb {
 	DISK_READ,
 	DISK_WRITE,
-	DISK_SYNC, /* covers the writes that had completed when it was submitted */
+	DISK_FILL, /* a write of data that a power cut may take, so no sync has to cover it */
+	DISK_SYNC, /* covers each DISK_WRITE that had completed when it was submitted */
 };
 
 struct disk_op {
 	enum disk_verb verb;
-	bool awaited;	/* a hint: a guest waits for this op and for nothing else */
 	bool unhurried; /* a hint: no guest waits for it */
 	void *data;
 	const struct iovec *iov; /* if not NULL, a write takes its bytes from these buffers instead */
@@ -40,6 +40,7 @@ struct disk_op {
 
 	/* Private to the disk. */
 	struct disk *disk;
+	struct sync_plan *plan;
 	int result;
 	struct work work;
 };

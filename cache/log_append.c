@@ -244,6 +244,7 @@ struct log_batch *log_batch_for(struct log *log, size_t manifest_bytes, bool blo
 		log_batch_close(log);
 	if (!log->open)
 		batch_open(log);
+	log->batches_since_flush += log->lsn != log->open->position + 1;
 	log->lsn = log->open->position + 1;
 	return log->open;
 }

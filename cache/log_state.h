@@ -102,6 +102,8 @@ struct log {
 	struct disk_op sync_op;
 	uint64_t syncing_to; /* 0 while no sync runs */
 	uint64_t sync_began_ns;
+	uint64_t batches_since_flush; /* those with records, since a lone guest last flushed */
+	uint64_t flush_streak;	      /* how many of its flushes in a row came after exactly one batch */
 	struct timer idle, saver;
 	struct waitq changed;
 	struct task *on_growth;

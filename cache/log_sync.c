@@ -19,6 +19,8 @@
  * blocks.
  */
 #define IDLE_NS (250 * NS_PER_MS)
+/* A filesystem's journal flushes once or twice after a single write, and then writes more. */
+#define FLUSH_STREAK_MIN 4
 
 uint64_t log_lsn(const struct log *log)
 {
@@ -55,6 +57,10 @@ void log_await_written(struct log *log, struct log_waiter *waiter, uint64_t lsn)
 
 void log_await_synced(struct log *log, struct log_waiter *waiter, uint64_t lsn)
 {
+	if (waiter->alone && log->batches_since_flush) {
+		log->flush_streak = log->batches_since_flush == 1 ? log->flush_streak + 1 : 0;
+		log->batches_since_flush = 0;
+	}
 	await(log, &log->sync_waiters, waiter, lsn);
 }
 
@@ -129,17 +135,32 @@ static void sync_done(struct disk_op *op, int res)
 	log_notify(log);
 }
 
+/*
+ * A guest that flushes after each write, as a database does with its journal, will probably do so again. Its
+ * sync then starts as soon as the write has ended, and runs while the guest hears of that and sends the
+ * flush. The flush still waits until the log is synced, so a wrong guess costs only one needless sync.
+ */
+static bool expects_flush(const struct log *log)
+{
+	return (log->flush_streak >= FLUSH_STREAK_MIN || ONE_TIME_IN(64)) && log->batches_since_flush == 1 &&
+	       log->synced < log->lsn;
+}
+
 /* Starts a sync, but not before the first waiter's records are written, or the sync would not cover them. */
 static void sync_if_wanted(struct log *log)
 {
 	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
 
-	if (!first || log->syncing_to || log->failed || first->lsn > log->written)
+	if (log->syncing_to || log->failed || (first ? first->lsn : log->lsn) > log->written)
 		return;
+	if (!first && !expects_flush(log))
+		return;
+	if (!first)
+		COVER("a sync began before its flush came");
 	log->syncing_to = log->written;
 	log->sync_began_ns = loop_now_ns(log->loop);
 	log->newest->syncs++;
-	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .awaited = first->alone, .done = sync_done };
+	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .done = sync_done };
 	if (PLANTED("skipped sync"))
 		sync_done(&log->sync_op, 0);
 	else

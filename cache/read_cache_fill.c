@@ -94,7 +94,7 @@ static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 	if (filler->used == read_cache->space->segment_blocks)
 		filler_seal(read_cache, queue);
 	segment->writers++;
-	if (disk_call(read_cache->disk, DISK_WRITE, data, count * BLOCK_BYTES, slot_offset(slot)) == 0)
+	if (disk_call(read_cache->disk, DISK_FILL, data, count * BLOCK_BYTES, slot_offset(slot)) == 0)
 		read_cache_adopt(read_cache, blocks, count, slot);
 	segment->writers--;
 	waitq_wake(&read_cache->space->freed);

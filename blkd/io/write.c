@@ -132,8 +132,6 @@ static void write_append(struct write *write)
 	write->stage = WRITE_LANDING;
 	if (!write->durable)
 		log_await_written(log, &write->waiter, volume->lsn);
-	else if (log_is_synced(log, volume->lsn))
-		write_step(write);
 	else
 		log_await_synced(log, &write->waiter, volume->lsn);
 }

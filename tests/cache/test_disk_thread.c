@@ -26,12 +26,27 @@ static unsigned pending;
 /* These count what the main thread, which runs the loop, has asked of the kernel. */
 static size_t syncs_here, bytes_written_here;
 static unsigned write_delay_ms;
+/* What workers have synced. */
+static atomic_uint whole_syncs;
+static struct iovec ranges[4];
+static size_t range_count;
+static bool msync_fails;
 
 int fdatasync(int fd)
 {
 	if (gettid() == getpid())
 		syncs_here++;
+	whole_syncs++;
 	return (int)syscall(SYS_fdatasync, fd);
+}
+
+int msync(void *start, size_t len, int flags)
+{
+	assert_int_not_equal(gettid(), getpid());
+	if (range_count < ARRAY_LEN(ranges))
+		ranges[range_count++] = (struct iovec){ start, len };
+	errno = EIO;
+	return msync_fails ? -1 : (int)syscall(SYS_msync, start, len, flags);
 }
 
 ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
@@ -46,7 +61,7 @@ ssize_t pwrite(int fd, const void *data, size_t len, off_t offset)
 
 static void open_disk(enum disk_engine engine, bool direct)
 {
-	struct disk_config config = { temp_path("cache"), 8 * MIB, engine, direct };
+	struct disk_config config = { temp_path("cache"), 16 * MIB, engine, direct };
 	struct err err;
 
 	assert_int_equal(loop_new(&loop, NULL), 0);
@@ -71,7 +86,6 @@ static void submit(enum disk_verb verb, size_t len)
 	struct disk_op *op = NEW(struct disk_op);
 
 	*op = (struct disk_op){ .verb = verb,
-				.awaited = true,
 				.data = len ? memset(mem_alloc_pages(len), 7, len) : NULL,
 				.len = len,
 				.done = op_done };
@@ -100,6 +114,58 @@ static void even_a_lone_guests_small_sync_runs_elsewhere(void)
 	submit(DISK_SYNC, 0);
 	close_disk();
 	assert_int_equal(syncs_here, 0);
+}
+
+static void put(enum disk_verb verb, uint64_t offset, size_t len)
+{
+	AUTO_FREE void *data = memset(mem_alloc_pages(len), 7, len);
+
+	assert_int_equal(disk_call(disk, verb, data, len, offset), 0);
+}
+
+static int sync_and_count(void)
+{
+	whole_syncs = range_count = 0;
+	return disk_call(disk, DISK_SYNC, NULL, 0, 0);
+}
+
+static void sync_beside_fills(void *unused)
+{
+	(void)unused;
+	put(DISK_FILL, 14 * MIB, 2 * MIB);
+	assert_int_equal(sync_and_count(), 0);
+	assert_int_equal(whole_syncs, 1);
+
+	put(DISK_FILL, 14 * MIB, 2 * MIB);
+	put(DISK_WRITE, 8 * MIB - BLOCK_BYTES, 2 * BLOCK_BYTES);
+	put(DISK_WRITE, 0, MIB);
+	put(DISK_WRITE, 10 * MIB, BLOCK_BYTES);
+	put(DISK_WRITE, MIB, BLOCK_BYTES);
+	assert_int_equal(sync_and_count(), 0);
+	assert_int_equal(whole_syncs, 0);
+	assert_int_equal(range_count, 2);
+	assert_int_equal(ranges[0].iov_len, 2 * MIB);
+	assert_ptr_equal(ranges[1].iov_base, (uint8_t *)ranges[0].iov_base + 6 * MIB);
+	assert_int_equal(ranges[1].iov_len, 6 * MIB);
+
+	put(DISK_WRITE, 0, BLOCK_BYTES);
+	msync_fails = true;
+	assert_int_equal(sync_and_count(), -EIO);
+	assert_int_equal(range_count, 1);
+	msync_fails = false;
+	assert_int_equal(sync_and_count(), 0);
+	assert_int_equal(whole_syncs, 1);
+	pending--;
+}
+
+static void a_sync_covers_every_write_and_no_fill_unless_it_is_the_first(void)
+{
+	for (enum disk_engine engine = DISK_ENGINE_URING; engine <= DISK_ENGINE_AIO; engine++) {
+		open_disk(engine, false);
+		pending++;
+		fiber_start(loop, sync_beside_fills, NULL);
+		close_disk();
+	}
 }
 
 static void a_large_buffered_write_runs_elsewhere(void)
@@ -195,6 +261,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(even_a_lone_guests_small_sync_runs_elsewhere),
+		rig_test(a_sync_covers_every_write_and_no_fill_unless_it_is_the_first),
 		rig_test(a_large_buffered_write_runs_elsewhere),
 		rig_test(one_turn_makes_only_so_many_small_writes),
 		rig_test(after_a_write_that_blocked_the_next_runs_elsewhere),

@@ -13,6 +13,7 @@ struct undo {
 	struct link link;
 	uint64_t number, offset;
 	size_t len;
+	bool is_fill; /* no sync covers it, although the kernel may write it back at any time */
 	uint8_t before[];
 };
 
@@ -80,7 +81,10 @@ static void apply_write(struct disk *disk, const struct disk_op *op)
 
 	disk->recent[disk->writes % RECENT_WRITES] =
 		op->offset + chance_below(op->len / BLOCK_BYTES) * BLOCK_BYTES;
-	*undo = (struct undo){ .number = ++disk->writes, .offset = op->offset, .len = op->len };
+	*undo = (struct undo){ .number = ++disk->writes,
+			       .offset = op->offset,
+			       .len = op->len,
+			       .is_fill = op->verb == DISK_FILL };
 	memcpy(undo->before, disk->bytes + op->offset, op->len);
 	if (op->iov)
 		iov_gather(&(struct iov_cursor){ op->iov, op->iov_count }, 0, disk->bytes + op->offset,
@@ -90,14 +94,33 @@ static void apply_write(struct disk *disk, const struct disk_op *op)
 	list_push(&disk->undos, &undo->link);
 }
 
+/* A write that is durable must not be undone along with an older fill of the same blocks. */
+static void make_durable(struct disk *disk, struct undo *undo)
+{
+	uint64_t end = undo->offset + undo->len;
+
+	list_each(fill, &disk->undos, struct undo, link) {
+		if (fill == undo)
+			break;
+		if (fill->offset < end && undo->offset < fill->offset + fill->len) {
+			link_remove(&fill->link);
+			free(fill);
+		}
+	}
+	link_remove(&undo->link);
+	free(undo);
+}
+
 static int perform(struct disk *disk, struct disk_op *op)
 {
 	if (op->verb == DISK_SYNC) {
+		bool covers_fills = chance(250);
+
 		list_each(undo, &disk->undos, struct undo, link) {
 			if (undo->number > op->offset)
 				break;
-			link_remove(&undo->link);
-			free(undo);
+			if (covers_fills || !undo->is_fill)
+				make_durable(disk, undo);
 		}
 		if (disk->good_syncs) {
 			disk->good_syncs--;
@@ -108,7 +131,7 @@ static int perform(struct disk *disk, struct disk_op *op)
 	}
 	if (chance(conditions.disk_fails))
 		return -EIO;
-	if (op->verb == DISK_WRITE) {
+	if (op->verb != DISK_READ) {
 		apply_write(disk, op);
 		return 0;
 	}
@@ -132,7 +155,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	if (op->verb == DISK_SYNC)
 		op->offset = disk->writes;
 	else if (op->offset % BLOCK_BYTES || op->len % BLOCK_BYTES ||
-		 ((uintptr_t)op->data % BLOCK_BYTES && !(op->verb == DISK_WRITE && disk_can_peek(disk))) ||
+		 ((uintptr_t)op->data % BLOCK_BYTES && !(op->verb != DISK_READ && disk_can_peek(disk))) ||
 		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
 		violation("a disk op is misaligned or out of range");
 	op->disk = disk;
@@ -169,7 +192,7 @@ void fake_disk_crash(struct disk *disk, bool power_cut)
 	struct disk_op *op;
 
 	while ((op = list_pop(&disk->in_flight, struct disk_op, work.task.link))) {
-		if (op->verb == DISK_WRITE && chance(500))
+		if ((op->verb == DISK_WRITE || op->verb == DISK_FILL) && chance(500))
 			apply_write(disk, op);
 	}
 	if (power_cut)
@@ -183,7 +206,11 @@ void fake_disk_wait_busy(struct disk *disk)
 
 bool fake_disk_is_synced(const struct disk *disk)
 {
-	return list_is_empty(&disk->undos) && list_is_empty(&disk->in_flight);
+	list_each(undo, &disk->undos, struct undo, link) {
+		if (!undo->is_fill)
+			return false;
+	}
+	return list_is_empty(&disk->in_flight);
 }
 
 void fake_disk_damage(struct disk *disk)
