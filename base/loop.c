@@ -72,6 +72,12 @@ uint64_t loop_now_ns(const struct loop *loop)
 	return loop->now_ns;
 }
 
+uint64_t loop_clock_ns(const struct loop *loop)
+{
+	(void)loop;
+	return clock_now_ns();
+}
+
 uint64_t loop_wall_ns(const struct loop *loop)
 {
 	(void)loop;
@@ -146,6 +152,7 @@ int watch_start(struct loop *loop, struct watch *watch, int fd, uint32_t events)
 	if (epoll_ctl(loop->epoll_fd, watch->active ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event) < 0)
 		return -errno;
 	watch->fd = fd;
+	watch->events = events;
 	watch->active = true;
 	return 0;
 }

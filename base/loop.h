@@ -77,6 +77,8 @@ void loop_offload(struct loop *loop, struct work *work, enum work_lane lane);
 
 /* The monotonic clock as it was read at the start of this turn. It is never 0. */
 uint64_t loop_now_ns(const struct loop *loop);
+/* The same clock, read at this moment. It takes some tens of nanoseconds. */
+uint64_t loop_clock_ns(const struct loop *loop);
 /* The time since 1970. It jumps when the system's clock is set. */
 uint64_t loop_wall_ns(const struct loop *loop);
 /* Fills out with random bytes that are good enough for cryptographic keys. */

@@ -26,6 +26,7 @@ struct watch {
 	void (*ready)(struct watch *watch, uint32_t events);
 	int fd;
 	bool active;
+	uint32_t events; /* that it was last started for */
 };
 
 /* Starts watching fd for EPOLL* events, or changes the events. Returns 0 or a negative errno. */

@@ -1,4 +1,4 @@
-/* The watched thread only stores numbers. The watchdog's own thread looks at them four times a second. */
+/* A watched thread only stores numbers. The watchdog's own thread looks at them four times a second. */
 #include "base/watchdog.h"
 
 #include <fcntl.h>
@@ -27,9 +27,10 @@
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 
 __thread _Atomic uintptr_t watchdog_function;
-static __thread bool is_watched;
 
-static struct {
+struct watched {
+	struct watched *next;
+	const char *name, *victims; /* for the log */
 	pid_t thread_id;
 	clockid_t cpu_clock;
 	_Atomic uintptr_t *function;
@@ -37,20 +38,24 @@ static struct {
 	_Atomic uint64_t sampled_cpu_ns;
 	_Atomic uint64_t began_ns; /* 0 between turns */
 	_Atomic uint64_t longest_ns, longest_cpu_ns, long_count;
-} watched;
+	uint64_t seen_ns, looks; /* the watchdog's: the turn that it last saw, and how often since */
+};
 
-static uint64_t cpu_now_ns(void)
+static struct watched *_Atomic first;
+static __thread struct watched self; /* its name is NULL if the thread is not watched */
+
+static uint64_t cpu_now_ns(const struct watched *watched)
 {
 	struct timespec now = { 0 };
 
-	clock_gettime(watched.cpu_clock, &now);
+	clock_gettime(watched->cpu_clock, &now);
 	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
 void watchdog_turn_begins(uint64_t now_ns)
 {
-	if (is_watched)
-		STORE(watched.began_ns, now_ns);
+	if (self.name)
+		STORE(self.began_ns, now_ns);
 }
 
 /*
@@ -59,21 +64,21 @@ void watchdog_turn_begins(uint64_t now_ns)
  */
 void watchdog_turn_ends(uint64_t now_ns)
 {
-	uint64_t began_ns = is_watched ? LOAD(watched.began_ns) : 0, turn_ns = now_ns - began_ns, cpu_ns;
+	uint64_t began_ns = self.name ? LOAD(self.began_ns) : 0, turn_ns = now_ns - began_ns, cpu_ns;
 
 	if (!began_ns)
 		return;
-	STORE(watched.began_ns, 0);
-	STORE(watched.longest_ns, MAX(LOAD(watched.longest_ns), turn_ns));
+	STORE(self.began_ns, 0);
+	STORE(self.longest_ns, MAX(LOAD(self.longest_ns), turn_ns));
 	if (turn_ns > LONG_TURN_NS)
-		watched.long_count++;
-	if (now_ns - watched.sampled_at_ns < CPU_SAMPLE_NS)
+		self.long_count++;
+	if (now_ns - self.sampled_at_ns < CPU_SAMPLE_NS)
 		return;
-	cpu_ns = cpu_now_ns();
-	turn_ns = MIN(turn_ns, cpu_ns - LOAD(watched.sampled_cpu_ns));
-	STORE(watched.longest_cpu_ns, MAX(LOAD(watched.longest_cpu_ns), turn_ns));
-	STORE(watched.sampled_cpu_ns, cpu_ns);
-	watched.sampled_at_ns = now_ns;
+	cpu_ns = cpu_now_ns(&self);
+	turn_ns = MIN(turn_ns, cpu_ns - LOAD(self.sampled_cpu_ns));
+	STORE(self.longest_cpu_ns, MAX(LOAD(self.longest_cpu_ns), turn_ns));
+	STORE(self.sampled_cpu_ns, cpu_ns);
+	self.sampled_at_ns = now_ns;
 	if (turn_ns > NOTABLE_CPU_NS)
 		diag_debug("a turn used %.1f ms of CPU, from %.6f to %.6f on the monotonic clock",
 			   (double)turn_ns / NS_PER_MS, (double)began_ns / NS_PER_S,
@@ -82,48 +87,72 @@ void watchdog_turn_ends(uint64_t now_ns)
 
 struct turn_stats watchdog_stats(void)
 {
-	return (struct turn_stats){ LOAD(watched.longest_ns), LOAD(watched.longest_cpu_ns),
-				    LOAD(watched.long_count) };
+	struct turn_stats stats = { 0 };
+
+	for (const struct watched *watched = first; watched; watched = watched->next) {
+		stats.longest_ns = MAX(stats.longest_ns, LOAD(watched->longest_ns));
+		stats.longest_cpu_ns = MAX(stats.longest_cpu_ns, LOAD(watched->longest_cpu_ns));
+		stats.long_count += LOAD(watched->long_count);
+	}
+	return stats;
 }
 
-static void report_stuck(void)
+static void report_stuck(const struct watched *watched)
 {
-	AUTO_FREE char *path = str_format("/proc/self/task/%d/wchan", watched.thread_id);
+	AUTO_FREE char *path = str_format("/proc/self/task/%d/wchan", watched->thread_id);
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	char kernel_function[64] = "";
 	/* The file holds "0" while the thread runs. */
 	bool sleeps = fd >= 0 && read(fd, kernel_function, sizeof(kernel_function) - 1) > 1;
-	uint64_t sampled_ns = LOAD(watched.sampled_cpu_ns), cpu_ns = cpu_now_ns() - sampled_ns;
-	AUTO_FREE char *function = symbol_describe(LOAD(*watched.function));
+	uint64_t sampled_ns = LOAD(watched->sampled_cpu_ns), cpu_ns = cpu_now_ns(watched) - sampled_ns;
+	AUTO_FREE char *function = symbol_describe(LOAD(*watched->function));
 
-	diag_warn("the I/O thread has been stuck for a second, and all guests wait: "
+	diag_warn("the %s thread has been stuck for a second, and %s guests wait: "
 		  "it is in %s, has used %u ms of CPU%s%s",
-		  function, (unsigned)(cpu_ns / NS_PER_MS), sleeps ? ", and sleeps in the kernel's " : "",
-		  sleeps ? kernel_function : "");
+		  watched->name, watched->victims, function, (unsigned)(cpu_ns / NS_PER_MS),
+		  sleeps ? ", and sleeps in the kernel's " : "", sleeps ? kernel_function : "");
+}
+
+static void look_at(struct watched *watched)
+{
+	uint64_t began_ns = LOAD(watched->began_ns);
+
+	if (began_ns && began_ns == watched->seen_ns) {
+		if (++watched->looks == STUCK_LOOKS)
+			report_stuck(watched);
+		return;
+	}
+	if (watched->looks >= STUCK_LOOKS)
+		diag_warn("the %s thread runs again, after about %.1f s", watched->name,
+			  (double)((watched->looks + 1) * LOOK_NS) / NS_PER_S);
+	watched->seen_ns = began_ns;
+	watched->looks = 0;
 }
 
 static void *watch(void *arg)
 {
-	uint64_t seen_ns = 0, looks = 0;
-
 	pthread_setname_np(pthread_self(), "watchdog");
 	for (;;) {
-		uint64_t began_ns;
-
 		nanosleep(&(struct timespec){ .tv_nsec = LOOK_NS }, NULL);
-		began_ns = LOAD(watched.began_ns);
-		if (began_ns && began_ns == seen_ns) {
-			if (++looks == STUCK_LOOKS)
-				report_stuck();
-			continue;
-		}
-		if (looks >= STUCK_LOOKS)
-			diag_warn("the I/O thread runs again, after about %.1f s",
-				  (double)((looks + 1) * LOOK_NS) / NS_PER_S);
-		seen_ns = began_ns;
-		looks = 0;
+		for (struct watched *watched = first; watched; watched = watched->next)
+			look_at(watched);
 	}
 	return arg;
+}
+
+static void add_self(const char *name, const char *victims)
+{
+	ASSERT(!self.name);
+	self = (struct watched){ first, name, victims, gettid(), .function = &watchdog_function };
+	pthread_getcpuclockid(pthread_self(), &self.cpu_clock);
+	self.sampled_cpu_ns = cpu_now_ns(&self);
+	while (!atomic_compare_exchange_weak(&first, &self.next, &self))
+		continue;
+}
+
+void watchdog_add(const char *name)
+{
+	add_self(name, "its");
 }
 
 void watchdog_start(void)
@@ -131,12 +160,7 @@ void watchdog_start(void)
 	pthread_t thread;
 	int error;
 
-	ASSERT(!watched.function);
-	is_watched = true;
-	watched.thread_id = gettid();
-	watched.function = &watchdog_function;
-	pthread_getcpuclockid(pthread_self(), &watched.cpu_clock);
-	watched.sampled_cpu_ns = cpu_now_ns();
+	add_self("I/O", "all");
 	error = pthread_create(&thread, NULL, watch, NULL);
 	if (error)
 		diag_warn("cannot start the watchdog: %s; a stuck I/O thread will not be logged",

@@ -1,6 +1,6 @@
 /*
- * Watches the I/O thread: measures the turns of its loop, and logs a turn that does not end. Every guest
- * waits for the whole of a turn, so the longest turn bounds the delay that one disk can cause another.
+ * Watches the I/O threads: measures the turns of their loops, and logs a turn that does not end. Guests wait
+ * for the whole of a turn, so the longest turn bounds the delay that one disk can cause another.
  */
 #pragma once
 
@@ -19,7 +19,9 @@ struct turn_stats {
 
 /* Watches the calling thread's loop until the process ends. Call it once. */
 void watchdog_start(void);
-/* Any thread may call it. */
+/* Watches a queue thread too. That thread calls it, with a name that lasts. */
+void watchdog_add(const char *name);
+/* Covers all watched threads. Any thread may call it. */
 struct turn_stats watchdog_stats(void);
 
 /*

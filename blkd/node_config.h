@@ -22,6 +22,12 @@ static inline uint64_t pages_on_disk_bytes(uint64_t cache_bytes)
 	return MAX(cache_bytes / 32, 64 * MIB);
 }
 
+/* A thread that serves disks beside the node's own. Its loop is running already. */
+struct queue_thread {
+	struct loop *loop;
+	struct disk *disk; /* its handle on the cache file */
+};
+
 /* Whatever it points to must outlive the node. */
 struct node_config {
 	const char *name;
@@ -31,6 +37,8 @@ struct node_config {
 	const char *socket_dir; /* an existing folder for the sockets of attachments without a path */
 	struct file_times files;
 	struct disk *disk;
+	const struct queue_thread *queue_threads;
+	size_t queue_thread_count; /* with none, the node's own thread serves every disk */
 	struct meta *meta;
 	struct store *store;
 	const struct keyring *keyring;

@@ -75,6 +75,35 @@ enum item_kind {
 	KIND_PART,
 };
 
+enum tier {
+	TIER_ZERO,
+	TIER_LOG,
+	TIER_CACHE,
+	TIER_STORE,
+	TIER_DAMAGED,
+	TIERS,
+};
+
+/* count[i] is the number of requests that took under 2^i microseconds. The last bucket has all the rest. */
+enum {
+	LATENCY_BUCKETS = 24
+};
+
+struct latency {
+	uint64_t count[LATENCY_BUCKETS];
+	uint64_t total_ns;
+};
+
+/* What a disk's guests have done since it was attached, or since the daemon started. All fields are counters.
+ */
+struct disk_stats {
+	uint64_t reads, writes, flushes, read_bytes, written_bytes;
+	uint64_t blocks_read[TIERS];
+	struct latency read_latency, write_latency, flush_latency;
+	/* The time for which at least one request was held by a limit, or waited for room in the log. */
+	uint64_t throttled_ns, log_wait_ns;
+};
+
 struct item {
 	struct ref_name name;
 	enum item_kind kind;
@@ -101,22 +130,13 @@ struct item {
 	unsigned connections;
 	bool write_through; /* the guest negotiated no FLUSH, so every write syncs */
 	char problem[256];  /* what keeps it from being served or published, or empty */
-	uint64_t reads, writes, flushes, read_bytes, written_bytes;
+	struct disk_stats stats;
 };
 
 struct items {
 	VEC(struct item) list;
 	char next[REF_SIZE]; /* `after` for the next page, or empty at the end */
 	bool local_only;     /* the store was not asked, or did not answer */
-};
-
-enum tier {
-	TIER_ZERO,
-	TIER_LOG,
-	TIER_CACHE,
-	TIER_STORE,
-	TIER_DAMAGED,
-	TIERS,
 };
 
 enum {
@@ -132,16 +152,6 @@ struct extent {
 struct extents {
 	VEC(struct extent) list;
 	uint64_t next_bytes; /* where the next page starts, or 0 at the end */
-};
-
-/* count[i] is the number of requests that took under 2^i microseconds. The last bucket has all the rest. */
-enum {
-	LATENCY_BUCKETS = 24
-};
-
-struct latency {
-	uint64_t count[LATENCY_BUCKETS];
-	uint64_t total_ns;
 };
 
 /* Whether the store takes this data directory for the node that it claims to be. */
@@ -174,6 +184,7 @@ struct node_status {
 	char name[NAME_SIZE];
 	uint64_t id;
 	const char *store_url, *io_engine;
+	uint64_t io_threads;
 	uint64_t key_id;
 	enum membership_state membership;
 	uint64_t former_id;	   /* if it has gone on as a new node since it started; else 0 */

@@ -1,29 +1,72 @@
 /*
  * The private structures of the vhost-user back end, and the calls between its files. A server (one disk) has
  * connections (one for each front end), a connection has queues, and a queue has requests. All of them belong
- * to the thread of the server's loop.
+ * to the thread of the server's serving loop, except for the parts of a server that say otherwise.
  *
  * A connection is freed only by its own after_drain task, once all its queues have stopped. So a callback may
  * fail or end a connection and go on using it.
  */
 #pragma once
 
+#include <pthread.h>
+
+#include "base/mem.h"
 #include "base/poll.h"
 #include "base/pool.h"
+#include "base/shared.h"
 #include "vhost/device_state.h"
 #include "vhost/inflight.h"
 #include "vhost/interrupt.h"
 #include "vhost/saved_connection.h"
 #include "vhost/virtq.h"
 
-struct vhost_server {
+/* Where a disk is served. */
+struct place {
 	struct loop *loop;
-	struct vhost_server_config config; /* with our own copies of its strings */
+	void *thread;
+};
+
+/* What the home loop has asked of the serving loop. */
+struct orders {
+	int accepted_fds[VHOST_CONNECTIONS_MAX];
+	unsigned accepted_count;
+	struct place move_to; /* its loop is NULL if no move was asked for */
+	bool was_resized, must_stop;
+};
+
+/* A move to another loop; see move.c. */
+struct move {
+	struct place to; /* its loop is not NULL while the disk pauses for the move */
+	struct timer deadline;
+	/* What was taken off the old loop, to be put on the new one. */
+	bool is_arriving;
+	VEC(struct watch *) watches;
+	VEC(struct timer *) timers;
+	VEC(struct task *) tasks;
+};
+
+struct vhost_server {
+	/* With our own copies of its strings. The home loop changes size_bytes, and the serving loop
+	 * `thread`. */
+	struct vhost_server_config config;
 	char id[VIRTIO_BLK_ID_BYTES];
+
+	/* These belong to the home loop. */
+	struct loop *home;
 	struct watch listener;
 	struct timer accept_pause;
 	dev_t socket_device;
 	ino_t socket_inode;
+	void (*stopped)(void *owner); /* set by vhost_server_stop */
+
+	/* The lock guards this group. The serving loop may read `loop` without it. */
+	pthread_mutex_t lock;
+	struct loop *loop;
+	struct orders orders;
+	struct task obey; /* runs on the serving loop, and travels with a move */
+	bool is_posted;
+	struct vhost_server_status status;
+	uint64_t warned_until_ns; /* the rate limit of server_warn */
 
 	/* Oldest first. A closed connection stays here until it has drained. */
 	struct list connections;
@@ -37,8 +80,8 @@ struct vhost_server {
 	uint64_t inflight_bytes;
 
 	char last_fault[160];
-	uint64_t warned_until_ns;     /* the rate limit of server_warn */
-	void (*stopped)(void *owner); /* set by vhost_server_stop */
+	struct move move;
+	bool is_stopping;
 	struct task finish;
 };
 
@@ -165,14 +208,34 @@ static inline struct mapping *connection_dirty_log(const struct connection *conn
 	return connection_has_feature(connection, VHOST_FEATURE_LOG_ALL) ? connection->log : NULL;
 }
 
+/* listener.c, on the home loop */
+void listener_init(struct vhost_server *server);
+/* Closes and removes the socket, but leaves the path alone if another file has replaced it. */
+void listener_close(struct vhost_server *server);
+
 /* server.c */
-/* Logs a warning. After a burst it logs at most a line a second, so that a front end cannot flood the log. */
+/* Has the serving loop carry out the orders. Call it with the lock. */
+void server_post(struct vhost_server *server);
+/* Shows the home loop the present state of the connections. */
+void server_publish_status(struct vhost_server *server);
+/*
+ * Logs a warning, on either loop. After a burst it logs at most a line a second, so that a front end cannot
+ * flood the log.
+ */
 void server_warn(struct vhost_server *server, const char *text);
 /*
  * Lets a waiting connection take the disk, or lets a stopping server finish. Call it when a connection has
  * been freed or has given up the disk.
  */
 void server_update(struct vhost_server *server);
+
+/* move.c */
+void move_begin(struct vhost_server *server, struct place to);
+/* Ends the pause, if there is one, and goes on where the disk is. */
+void move_cancel(struct vhost_server *server);
+/* Moves the disk if it has drained. The caller must not touch it afterwards. */
+void move_if_drained(struct vhost_server *server);
+void move_arrive(struct vhost_server *server);
 
 /* connection.c */
 struct connection *connection_open(struct vhost_server *server, int fd);
@@ -224,6 +287,8 @@ int queue_update(struct queue *queue, struct err *err);
  * the connection's after_drain task runs when the last has finished.
  */
 bool queue_halt(struct queue *queue);
+/* Has the queue look at its ring, if it may fetch. */
+void queue_wake(struct queue *queue);
 /* Takes ownership of fd, even on failure. With -1 the queue is left without a kick descriptor. */
 int queue_replace_kick(struct queue *queue, int fd, struct err *err);
 /* Adds a completed request to the next batch for the used ring. */

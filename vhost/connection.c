@@ -26,6 +26,7 @@ void connection_end(struct connection *connection)
 	device_state_release(connection);
 	list_each(queue, &connection->queues, struct queue, link)
 		queue_halt(queue);
+	server_publish_status(connection->server);
 	loop_defer(loop, &connection->after_drain);
 }
 
@@ -64,7 +65,7 @@ void connection_tell_size(struct connection *connection)
 
 	/* We ask for no acknowledgement. If the channel is full, it already has such a notice in it. */
 	if (connection->backend_fd >= 0 &&
-	    connection->told_size_bytes != connection->server->config.size_bytes)
+	    connection->told_size_bytes != SHARED_LOAD(connection->server->config.size_bytes))
 		vhost_message_send_now(connection->backend_fd, notice, NULL, -1, NULL);
 }
 
@@ -118,6 +119,7 @@ void connection_update(struct connection *connection)
 		server->active = NULL;
 		server_update(server);
 	}
+	server_publish_status(server);
 }
 
 static void remap_grace_over(struct timer *timer)
@@ -233,6 +235,7 @@ static void connection_free(struct connection *connection)
 	if (server->active == connection)
 		server->active = NULL;
 	free(connection);
+	server_publish_status(server);
 	server_update(server);
 }
 
@@ -268,5 +271,6 @@ struct connection *connection_open(struct vhost_server *server, int fd)
 	device_state_init(connection);
 	list_push(&server->connections, &connection->link);
 	watch_socket(connection);
+	server_publish_status(server);
 	return connection;
 }

@@ -3,13 +3,14 @@
  * is another process, such as systemd, that keeps descriptors open and passes them to the next daemon. It is
  * given one descriptor for each connection; saved_connection.h explains how that is enough.
  *
- * There is one descriptor store for the whole process. With one set, all servers must run on one thread.
+ * There is one descriptor store for the whole process. With one set, all servers must have the same home
+ * loop.
  */
 #pragma once
 
 #include "base/util.h"
 
-/* Neither call may block, and add does not take ownership of fd. */
+/* Any thread may make these calls. Neither may block, and add does not take ownership of fd. */
 struct vhost_fd_store {
 	void (*add)(const char *name, int fd);
 	void (*remove)(const char *name);

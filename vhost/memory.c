@@ -112,6 +112,7 @@ static void unmapping_done(struct work *work)
 	struct mapping_account *account = mapping->account;
 
 	refund(account, mapping->guard.len);
+	account->unmapping_count--;
 	free(mapping);
 	if (account->count == 0 && account->on_empty)
 		loop_defer(account->loop, account->on_empty);
@@ -124,6 +125,7 @@ void mapping_decref(struct mapping *mapping)
 		return;
 	busguard_remove(&mapping->guard);
 	mapping->unmapping = (struct work){ .run = unmapping_run, .done = unmapping_done };
+	mapping->account->unmapping_count++;
 	loop_offload(mapping->account->loop, &mapping->unmapping, WORK_CLEANUP);
 }
 

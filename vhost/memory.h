@@ -19,7 +19,8 @@ struct mapping_account {
 	struct task *on_empty; /* if not NULL, is deferred when the last mapping has gone */
 	uint64_t bytes;
 	unsigned count;
-	bool retains_fds; /* each mapping keeps its file open, so that the connection can be saved */
+	unsigned unmapping_count; /* of those, the ones that a worker has */
+	bool retains_fds;	  /* each mapping keeps its file open, so that the connection can be saved */
 };
 
 /* A mapped part of a file. If the file shrinks, the mapping reads as zeroes and guard.tripped is set. */

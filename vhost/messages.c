@@ -117,7 +117,7 @@ static int get_config(struct exchange *x)
 		memcpy(x->payload->config.bytes, (uint8_t *)&config + offset,
 		       MIN(size, sizeof(config) - offset));
 	if (offset == 0)
-		x->connection->told_size_bytes = server->config.size_bytes;
+		x->connection->told_size_bytes = SHARED_LOAD(server->config.size_bytes);
 	x->reply_bytes = VHOST_CONFIG_HEADER_BYTES + size;
 	return 0;
 }

@@ -54,7 +54,7 @@ static bool may_fetch(const struct queue *queue)
 	return queue->state == QUEUE_RUNNING && is_mapped(queue);
 }
 
-static void wake(struct queue *queue)
+void queue_wake(struct queue *queue)
 {
 	if (link_is_listed(&queue->busy) || !may_fetch(queue))
 		return;
@@ -140,7 +140,7 @@ static void publish(struct task *task)
 		release(queue, request);
 	queue->finished_count = 0;
 	queue->idle_since_ns = 0;
-	wake(queue);
+	queue_wake(queue);
 	stop_if_drained(queue);
 }
 
@@ -210,12 +210,15 @@ static int fetch(struct queue *queue, struct budget *budget, struct err *err)
 
 /*
  * Whether the disk's limits let the queue start another request. A queue with none in flight may always start
- * one. So no queue starves, and a queue that has to wait always has a completion coming to wake it.
+ * one. So no queue starves, and a queue that has to wait always has a completion coming to wake it. The
+ * exception is the pause for a move, whose end wakes every queue.
  */
 static bool has_room(const struct queue *queue)
 {
 	const struct vhost_server *server = queue->connection->server;
 
+	if (server->move.to.loop)
+		return false;
 	return !queue->request_count || (server->inflight_count < VHOST_INFLIGHT_MAX &&
 					 server->inflight_bytes < VHOST_INFLIGHT_BYTES_MAX);
 }
@@ -329,7 +332,7 @@ void queues_poll(struct poller *poller)
 static void kicked(struct watch *watch, uint32_t events)
 {
 	(void)events;
-	wake(container_of(watch, struct queue, kick));
+	queue_wake(container_of(watch, struct queue, kick));
 }
 
 int queue_replace_kick(struct queue *queue, int fd, struct err *err)
@@ -393,7 +396,7 @@ int queue_update(struct queue *queue, struct err *err)
 		queue->addresses.flags & VHOST_RING_FLAG_LOG ? connection_dirty_log(connection) : NULL;
 	if (rc == 0 && queue->state == QUEUE_STOPPED)
 		rc = start(queue, err);
-	wake(queue);
+	queue_wake(queue);
 	return rc < 0 ? err_prefix(err, "queue %u", queue->index) : 0;
 }
 

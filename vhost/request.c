@@ -42,7 +42,7 @@ uint64_t disk_features(const struct vhost_server *server)
 struct virtio_blk_config disk_config(const struct vhost_server *server)
 {
 	return (struct virtio_blk_config){
-		.capacity = server->config.size_bytes / VHOST_SECTOR_BYTES,
+		.capacity = SHARED_LOAD(server->config.size_bytes) / VHOST_SECTOR_BYTES,
 		.seg_max = SEG_MAX,
 		.blk_size = VHOST_SECTOR_BYTES, /* SeaBIOS skips a disk with any other size */
 		.physical_block_exp = SECTORS_PER_BLOCK_LOG2,
@@ -115,7 +115,8 @@ static uint8_t set_range(const struct vhost_server *server, struct vhost_io *io,
 			 uint64_t sector, uint64_t len)
 {
 	if (len % VHOST_SECTOR_BYTES ||
-	    !range_fits(sector, len / VHOST_SECTOR_BYTES, server->config.size_bytes / VHOST_SECTOR_BYTES) ||
+	    !range_fits(sector, len / VHOST_SECTOR_BYTES,
+			SHARED_LOAD(server->config.size_bytes) / VHOST_SECTOR_BYTES) ||
 	    (kind != VHOST_IO_READ && server->config.read_only))
 		return VIRTIO_BLK_S_IOERR;
 	io->kind = kind;
@@ -221,6 +222,7 @@ uint64_t request_start(struct queue *queue, uint16_t head, struct chain *chain)
 	request->io = (struct vhost_io){
 		.write_through = !connection_has_feature(queue->connection, VIRTIO_BLK_F_FLUSH),
 		.scratch = request->scratch,
+		.thread = server->config.thread,
 	};
 	request->queue = queue;
 	request->memory = memory_incref(queue->virtq.memory);
@@ -297,4 +299,6 @@ void request_free(struct request *request)
 		pool_give(&server->long_iovs, (void *)request->io.iov);
 	memory_decref(request->memory);
 	pool_give(&server->requests, request);
+	if (server->move.to.loop && !server->inflight_count)
+		timer_start(server->loop, &server->move.deadline, 0);
 }

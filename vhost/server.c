@@ -1,29 +1,45 @@
-/* A disk's listening socket, and the server's life from start to stop, on the loop's thread. */
+/*
+ * A server's life from start to stop. The home loop never touches a connection once the server has started:
+ * it leaves orders for the serving loop, which in turn publishes a status.
+ */
 #include "vhost/backend.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/check.h"
 #include "base/diag.h"
-#include "base/mem.h"
 
-/* When accept fails the socket stays readable, so without this pause the loop would spin. */
-#define ACCEPT_PAUSE_NS (100 * NS_PER_MS)
-#define BACKLOG 16    /* twice the connections that a disk may have */
 #define WARN_BURST 10 /* warnings in a row before the rate limit applies */
 
 void server_warn(struct vhost_server *server, const char *text)
 {
-	uint64_t now_ns = loop_now_ns(server->loop);
+	uint64_t now_ns = clock_now_ns();
+	bool may_warn;
 
-	if (now_ns + WARN_BURST * NS_PER_S <= server->warned_until_ns)
-		return;
-	server->warned_until_ns = MAX(server->warned_until_ns, now_ns) + NS_PER_S;
-	diag_warn("%s: %s", server->config.name, text);
+	pthread_mutex_lock(&server->lock);
+	may_warn = now_ns + WARN_BURST * NS_PER_S > server->warned_until_ns;
+	if (may_warn)
+		server->warned_until_ns = MAX(server->warned_until_ns, now_ns) + NS_PER_S;
+	pthread_mutex_unlock(&server->lock);
+	if (may_warn)
+		diag_warn("%s: %s", server->config.name, text);
+}
+
+void server_publish_status(struct vhost_server *server)
+{
+	struct vhost_server_status status = { .last_left_ns = server->last_left_ns };
+
+	STR_SET(status.last_fault, server->last_fault);
+	list_each(connection, &server->connections, struct connection, link) {
+		status.connections++;
+		list_each(queue, &connection->queues, struct queue, link)
+			status.running_queues += queue->state == QUEUE_RUNNING;
+	}
+	status.write_through = server->active && !connection_has_feature(server->active, VIRTIO_BLK_F_FLUSH);
+	pthread_mutex_lock(&server->lock);
+	server->status = status;
+	pthread_mutex_unlock(&server->lock);
 }
 
 /*
@@ -47,31 +63,9 @@ static bool make_room(struct vhost_server *server)
 	return silent != NULL;
 }
 
-static void pause_accepting(struct vhost_server *server, const char *why)
+static void admit(struct vhost_server *server, int fd)
 {
-	server_warn(server, why);
-	watch_stop(server->loop, &server->listener);
-	timer_start(server->loop, &server->accept_pause, ACCEPT_PAUSE_NS);
-}
-
-static void resume_accepting(struct timer *timer)
-{
-	struct vhost_server *server = container_of(timer, struct vhost_server, accept_pause);
-
-	if (watch_start(server->loop, &server->listener, server->listener.fd, EPOLLIN) < 0)
-		pause_accepting(server, "cannot watch the socket");
-}
-
-static void listener_ready(struct watch *watch, uint32_t events)
-{
-	struct vhost_server *server = container_of(watch, struct vhost_server, listener);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-	(void)events;
-	if (fd < 0) {
-		if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
-			pause_accepting(server, "cannot accept a front end: out of open files or memory");
-	} else if (make_room(server)) {
+	if (make_room(server)) {
 		connection_start_saving(connection_open(server, fd));
 	} else {
 		close(fd);
@@ -79,75 +73,47 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	}
 }
 
-static int remove_stale_socket(const struct sockaddr_un *address, struct err *err)
+static void begin_stop(struct vhost_server *server)
 {
-	const char *path = address->sun_path;
-	AUTO_CLOSE int probe = -1;
-	struct stat file;
-
-	if (lstat(path, &file) < 0)
-		return 0;
-	if (!S_ISSOCK(file.st_mode))
-		return err_set(err, -EEXIST, "%s exists and is not a socket; choose another path", path);
-	probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (probe >= 0 &&
-	    (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN))
-		return err_set(err, -EADDRINUSE, "something listens on %s already; choose another path",
-			       path);
-	if (errno != ECONNREFUSED || unlink(path) < 0)
-		return err_sys(err, "cannot replace the socket %s", path);
-	return 0;
+	server->is_stopping = true;
+	move_cancel(server);
+	list_each(connection, &server->connections, struct connection, link)
+		connection_end(connection);
+	server_update(server);
 }
 
-static int listen_on_path(struct vhost_server *server, struct err *err)
+static void obey(struct task *task)
 {
-	const struct vhost_server_config *config = &server->config;
-	struct sockaddr_un address;
-	struct stat file;
-	int fd, rc = vhost_socket_address(config->path, &address, err);
+	struct vhost_server *server = container_of(task, struct vhost_server, obey);
+	struct orders orders;
 
-	if (rc == 0)
-		rc = remove_stale_socket(&address, err);
-	if (rc < 0)
-		return rc;
-	fd = server->listener.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    lstat(config->path, &file) < 0)
-		return err_sys(err, "cannot make the socket %s", config->path);
-	server->socket_device = file.st_dev;
-	server->socket_inode = file.st_ino;
-	/* Nobody can connect before listen, so the socket is never more open than was asked for. */
-	if (config->group != (gid_t)-1 && lchown(config->path, (uid_t)-1, config->group) < 0)
-		return err_sys(err, "cannot give the socket %s to group %u", config->path, config->group);
-	/* The folder may be a jailed VMM's, which could have put a link in the socket's place by now. */
-	if (fchmodat(AT_FDCWD, config->path, config->mode, AT_SYMLINK_NOFOLLOW) < 0)
-		return err_sys(err, "cannot set the mode of the socket %s", config->path);
-	if (listen(fd, BACKLOG) < 0 || watch_start(server->loop, &server->listener, fd, EPOLLIN) < 0)
-		return err_sys(err, "cannot listen on %s", config->path);
-	return 0;
+	move_arrive(server);
+	pthread_mutex_lock(&server->lock);
+	orders = server->orders;
+	server->orders = (struct orders){ 0 };
+	server->is_posted = false;
+	/* The status counts them meanwhile, so that a disk with a front end never seems to have none. */
+	server->status.connections += orders.accepted_count;
+	pthread_mutex_unlock(&server->lock);
+	for (size_t i = 0; i < orders.accepted_count; i++)
+		admit(server, orders.accepted_fds[i]);
+	server_publish_status(server);
+	list_each(connection, &server->connections, struct connection, link) {
+		if (orders.was_resized)
+			connection_tell_size(connection);
+	}
+	if (orders.must_stop)
+		begin_stop(server);
+	else if (orders.move_to.loop)
+		move_begin(server, orders.move_to);
+	move_if_drained(server);
 }
 
-/* Closes and removes the socket, but leaves the path alone if another file has replaced it. */
-static void stop_listening(struct vhost_server *server)
+void server_post(struct vhost_server *server)
 {
-	struct stat file;
-
-	if (lstat(server->config.path, &file) == 0 && file.st_dev == server->socket_device &&
-	    file.st_ino == server->socket_inode)
-		unlink(server->config.path);
-	timer_stop(server->loop, &server->accept_pause);
-	watch_stop(server->loop, &server->listener);
-	cleanup_close(&server->listener.fd);
-	server->listener.fd = -1;
-}
-
-int vhost_server_listen(struct vhost_server *server, struct err *err)
-{
-	int rc = server->listener.fd >= 0 ? 0 : listen_on_path(server, err);
-
-	if (rc < 0)
-		stop_listening(server);
-	return rc;
+	if (!server->is_posted)
+		loop_post(server->loop, &server->obey);
+	server->is_posted = true;
 }
 
 static void trim_pools(struct timer *timer)
@@ -160,22 +126,31 @@ static void trim_pools(struct timer *timer)
 
 static void server_free(struct vhost_server *server)
 {
-	timer_stop(server->loop, &server->trim);
 	trim_pools(&server->trim);
+	pthread_mutex_destroy(&server->lock);
 	free((char *)server->config.name);
 	free((char *)server->config.path);
 	free(server);
 }
 
-static void finish(struct task *task)
+static void finish_at_home(struct task *task)
 {
 	struct vhost_server *server = container_of(task, struct vhost_server, finish);
 	void (*stopped)(void *owner) = server->stopped;
 	void *owner = server->config.owner;
 
-	ASSERT(server->inflight_count == 0 && server->account.count == 0);
 	server_free(server);
 	stopped(owner);
+}
+
+static void finish(struct task *task)
+{
+	struct vhost_server *server = container_of(task, struct vhost_server, finish);
+
+	ASSERT(server->inflight_count == 0 && server->account.count == 0);
+	timer_stop(server->loop, &server->trim);
+	task->run = finish_at_home;
+	loop_post(server->home, task);
 }
 
 int vhost_server_start(struct loop *loop, const struct vhost_server_config *config, struct vhost_server **out,
@@ -185,13 +160,14 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	int rc;
 
 	ASSERT_ON_LOOP(loop);
-	server->loop = loop;
+	server->home = server->loop = loop;
+	pthread_mutex_init(&server->lock, NULL);
+	server->obey.run = obey;
 	server->config = *config;
 	server->config.name = str_dup(config->name);
 	server->config.path = str_dup(config->path);
 	memcpy(server->id, config->name, strnlen(config->name, sizeof(server->id)));
-	server->listener = (struct watch){ .ready = listener_ready, .fd = -1 };
-	server->accept_pause.fire = resume_accepting;
+	listener_init(server);
 	server->requests = POOL_OF(sizeof(struct request) + config->scratch_bytes, VHOST_INFLIGHT_MAX);
 	server->long_iovs = POOL_OF(REQUEST_POOLED_IOVS * sizeof(struct iovec), VHOST_INFLIGHT_MAX);
 	server->trim.fire = trim_pools;
@@ -215,7 +191,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 
 void server_update(struct vhost_server *server)
 {
-	if (server->stopped && list_is_empty(&server->connections)) {
+	if (server->is_stopping && list_is_empty(&server->connections)) {
 		server->account.on_empty = &server->finish;
 		if (server->account.count == 0)
 			loop_defer(server->loop, &server->finish);
@@ -231,32 +207,40 @@ void server_update(struct vhost_server *server)
 
 void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 {
-	ASSERT_ON_LOOP(server->loop);
-	server->config.size_bytes = size_bytes;
-	list_each(connection, &server->connections, struct connection, link)
-		connection_tell_size(connection);
+	ASSERT_ON_LOOP(server->home);
+	SHARED_STORE(server->config.size_bytes, size_bytes);
+	pthread_mutex_lock(&server->lock);
+	server->orders.was_resized = true;
+	server_post(server);
+	pthread_mutex_unlock(&server->lock);
 }
 
-void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out)
+void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thread)
 {
-	ASSERT_ON_LOOP(server->loop);
-	*out = (struct vhost_server_status){ .last_left_ns = server->last_left_ns };
-	STR_SET(out->last_fault, server->last_fault);
-	list_each(connection, &server->connections, struct connection, link) {
-		out->connections++;
-		list_each(queue, &connection->queues, struct queue, link)
-			out->running_queues += queue->state == QUEUE_RUNNING;
-	}
-	out->write_through = server->active && !connection_has_feature(server->active, VIRTIO_BLK_F_FLUSH);
+	ASSERT_ON_LOOP(server->home);
+	pthread_mutex_lock(&server->lock);
+	server->orders.move_to = (struct place){ loop, thread };
+	server_post(server);
+	pthread_mutex_unlock(&server->lock);
+}
+
+void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out)
+{
+	ASSERT_ON_LOOP(server->home);
+	pthread_mutex_lock(&server->lock);
+	*out = server->status;
+	out->connections += server->orders.accepted_count;
+	pthread_mutex_unlock(&server->lock);
 }
 
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner))
 {
-	ASSERT_ON_LOOP(server->loop);
+	ASSERT_ON_LOOP(server->home);
 	ASSERT(stopped && !server->stopped);
 	server->stopped = stopped;
-	stop_listening(server);
-	list_each(connection, &server->connections, struct connection, link)
-		connection_end(connection);
-	server_update(server);
+	listener_close(server);
+	pthread_mutex_lock(&server->lock);
+	server->orders.must_stop = true;
+	server_post(server);
+	pthread_mutex_unlock(&server->lock);
 }

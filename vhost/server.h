@@ -1,8 +1,10 @@
 /*
  * The vhost-user-blk back end: serves one disk on one unix socket. It passes each guest request to its owner
- * as a vhost_io, and knows nothing of how the bytes are stored. A server belongs to its loop's thread, on
- * which all these calls must be made, and it never blocks. A front end or guest that misbehaves loses only
- * its own connection, and the reason is logged.
+ * as a vhost_io, and knows nothing of how the bytes are stored. It never blocks. A front end or guest that
+ * misbehaves loses only its own connection, and the reason is logged.
+ *
+ * A server's home is the loop that started it, and all calls but vhost_io_done are made there. Its
+ * connections and requests run on its serving loop, which is the same one until vhost_server_move.
  */
 #pragma once
 
@@ -51,6 +53,7 @@ struct vhost_io {
 	const struct iovec *iov; /* guest memory, mapped until the io is done; the guest may change it */
 	size_t iov_count;
 	void *scratch; /* scratch_bytes for the owner's use; not zeroed, and kept from piece to piece */
+	void *thread;  /* the owner's name for the serving loop */
 };
 
 struct vhost_server_config {
@@ -62,6 +65,7 @@ struct vhost_server_config {
 	bool read_only;
 	size_t scratch_bytes;
 	void *owner;
+	void *thread; /* for vhost_io.thread, while it is served at home */
 	/* Starts an io. The owner calls vhost_io_done for it once, either before this returns or later. */
 	void (*submit)(void *owner, struct vhost_io *io);
 };
@@ -82,14 +86,19 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 		       struct err *err);
 /* Tries again to listen, for a server that started without its socket. Otherwise it does nothing. */
 int vhost_server_listen(struct vhost_server *server, struct err *err);
-/* res is 0 or a negative errno, which the guest sees as IOERR. */
+/* Call it on the loop that submitted the io. res is 0 or a negative errno, which the guest sees as IOERR. */
 void vhost_io_done(struct vhost_io *io, int res);
 /* Grows the disk, and notifies each front end that has a backend channel. */
 void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes);
-void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out);
 /*
- * Removes the socket and stops fetching at once. A split request gets no further pieces. When every submitted
- * io is done, the server closes its connections, unmaps their memory, frees itself and calls stopped. That
- * always happens after this call has returned.
+ * Asks for the disk to be served on another loop. It pauses until its ios are done, but gives the move up if
+ * that takes more than a moment. So a disk's ios are never under way on two loops at once.
+ */
+void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thread);
+void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out);
+/*
+ * Removes the socket at once, and soon stops fetching. A split request gets no further pieces. When every
+ * submitted io is done, the server closes its connections, unmaps their memory, frees itself and calls
+ * stopped. That always happens after this call has returned.
  */
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner));

@@ -110,11 +110,11 @@ static json_t *render_attachment(const struct item *item)
 	put(out, "read_only", json_boolean(item->read_only));
 	put_count(out, "connections", item->connections);
 	put(out, "write_through", json_boolean(item->write_through));
-	put_count(out, "reads", item->reads);
-	put_count(out, "writes", item->writes);
-	put_count(out, "flushes", item->flushes);
-	put_count(out, "read_bytes", item->read_bytes);
-	put_count(out, "written_bytes", item->written_bytes);
+	put_count(out, "reads", item->stats.reads);
+	put_count(out, "writes", item->stats.writes);
+	put_count(out, "flushes", item->stats.flushes);
+	put_count(out, "read_bytes", item->stats.read_bytes);
+	put_count(out, "written_bytes", item->stats.written_bytes);
 	return out;
 }
 

@@ -25,6 +25,7 @@
 #include "blkd/daemon/heap.h"
 #include "blkd/daemon/memory.h"
 #include "blkd/daemon/peer_http.h"
+#include "blkd/daemon/queue_threads.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
 #include "blkd/daemon/supervisor.h"
@@ -258,10 +259,12 @@ static int open_seams(struct err *err)
 				      .instance_metadata = config->instance_metadata,
 				      .read_only = config->read_only,
 				      .may_be_known = access(self.dir.cache_path, F_OK) == 0 };
+	size_t queue_threads = queue_threads_wanted(config->io_threads);
 	struct disk_config disk = { .path = self.dir.cache_path,
 				    .size_bytes = config->cache_bytes / MIB * MIB,
 				    .engine = config->io_engine,
-				    .direct = config->direct };
+				    .direct = config->direct,
+				    .spares_loop = queue_threads > 0 };
 	struct peer_http_config peers = {
 		(const char *const *)config->peers.list.items, config->peers.list.len,
 		self.secrets.peer_token ? self.secrets.peer_token : self.secrets.token, config->tls_ca
@@ -274,6 +277,8 @@ static int open_seams(struct err *err)
 		rc = memory_plan_make(config, disk.size_bytes, memory_host_read(""), &self.memory, err);
 	if (rc == 0)
 		rc = disk_open(self.loop, &disk, &self.node.disk, err);
+	if (rc == 0)
+		rc = queue_threads_start(&self.node, queue_threads, err);
 	if (rc == 0)
 		rc = meta_open(self.loop, self.dir.meta_path, &self.node.meta, err);
 	if (rc == 0 && peers.count)

@@ -46,6 +46,10 @@ const struct option_spec daemon_options[] = {
 	       "garbage collection spares objects younger than this (default: 10m)"),
 	OPTION("io-engine", CHOICE, io_engine, "auto|uring|aio",
 	       "how the cache file is read and written (default: auto)"),
+	OPTION("io-threads", COUNT, io_threads, "N",
+	       "how many threads serve guests' requests\n"
+	       "(default: 1 on up to 3 cores, else a quarter of them, from 2 to 16)",
+	       1, 64),
 	OPTION("direct", FLAG, direct, NULL, "bypass the page cache with O_DIRECT"),
 	OPTION("key-file", PATHS, key_files, "FILE",
 	       "encrypt the store with this key; repeat it to add older keys"),

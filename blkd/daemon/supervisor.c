@@ -1,12 +1,13 @@
 /*
  * Implements systemd's notification protocol without libsystemd, whose calls block while systemd is busy and
  * would stall every disk. Notices wait in a queue, in order, and are sent again a little later if systemd's
- * socket is full.
+ * socket is full. Queue threads send notices too, about their disks' connections.
  */
 #include "blkd/daemon/supervisor.h"
 
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -39,12 +40,15 @@ static struct {
 	int fd;
 	struct sockaddr_un address;
 	socklen_t address_len;
+	unsigned inherited_front_ends;
+	struct timer retry;
+	struct task retry_starter;
+
+	pthread_mutex_t lock; /* guards the rest */
 	struct list notices;
 	unsigned notice_count;
-	struct timer retry;
-	bool has_warned;
-	unsigned inherited_front_ends;
-} self;
+	bool has_warned, will_retry;
+} self = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void warn_once(const char *why)
 {
@@ -84,13 +88,15 @@ static void notice_free(struct notice *notice)
 	free(notice);
 }
 
-static void send_notices(struct timer *retry)
+static void send_notices(void)
 {
 	list_each(notice, &self.notices, struct notice, link) {
 		int rc = transmit(notice);
 
 		if (rc == -EAGAIN) {
-			timer_start(self.loop, retry, RETRY_NS);
+			if (!self.will_retry)
+				loop_post(self.loop, &self.retry_starter);
+			self.will_retry = true;
 			return;
 		}
 		if (rc < 0)
@@ -99,23 +105,36 @@ static void send_notices(struct timer *retry)
 	}
 }
 
+static void start_retry(struct task *task)
+{
+	(void)task;
+	timer_start(self.loop, &self.retry, RETRY_NS);
+}
+
+static void retry_fire(struct timer *timer)
+{
+	(void)timer;
+	pthread_mutex_lock(&self.lock);
+	self.will_retry = false;
+	send_notices();
+	pthread_mutex_unlock(&self.lock);
+}
+
 /* Queues a notice, and takes ownership of text and fd. */
 static void post(char *text, int fd)
 {
-	struct notice *notice;
+	struct notice *notice = NEW(struct notice);
 
-	if (self.notice_count == NOTICES_MAX) {
-		warn_once("it does not read its socket");
-		cleanup_close(&fd);
-		free(text);
-		return;
-	}
-	notice = NEW(struct notice);
 	*notice = (struct notice){ .text = text, .fd = fd };
+	pthread_mutex_lock(&self.lock);
 	list_push(&self.notices, &notice->link);
-	self.notice_count++;
-	if (!timer_is_running(&self.retry))
-		send_notices(&self.retry);
+	if (++self.notice_count > NOTICES_MAX) {
+		warn_once("it does not read its socket");
+		notice_free(notice);
+	} else if (!self.will_retry) {
+		send_notices();
+	}
+	pthread_mutex_unlock(&self.lock);
 }
 
 static void fd_store_add(const char *name, int fd)
@@ -130,14 +149,19 @@ static void fd_store_add(const char *name, int fd)
 static void fd_store_remove(const char *name)
 {
 	AUTO_FREE char *unsent = str_format(FD_STORE_NOTICE, name);
+	bool is_cancelled = false;
 
+	pthread_mutex_lock(&self.lock);
 	list_each(notice, &self.notices, struct notice, link) {
-		if (strcmp(notice->text, unsent) == 0) {
+		is_cancelled = strcmp(notice->text, unsent) == 0;
+		if (is_cancelled) {
 			notice_free(notice);
-			return;
+			break;
 		}
 	}
-	post(str_format("FDSTOREREMOVE=1\nFDNAME=%s", name), -1);
+	pthread_mutex_unlock(&self.lock);
+	if (!is_cancelled)
+		post(str_format("FDSTOREREMOVE=1\nFDNAME=%s", name), -1);
 }
 
 static uint64_t number_in(const char *variable)
@@ -185,7 +209,8 @@ void supervisor_join(struct loop *loop)
 		return;
 	self.loop = loop;
 	self.fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	self.retry.fire = send_notices;
+	self.retry.fire = retry_fire;
+	self.retry_starter.run = start_retry;
 	vhost_fd_store_set(&fd_store);
 	inherit();
 	/* A child process, such as a credential_process, must not inherit these. */
@@ -236,9 +261,11 @@ int supervisor_failure_status(const struct err *err, int unsupervised)
 
 void supervisor_flush(void)
 {
+	pthread_mutex_lock(&self.lock);
 	for (uint64_t waited_ns = 0; self.notice_count && waited_ns < FLUSH_TIMEOUT_NS;
 	     waited_ns += RETRY_NS) {
 		usleep(RETRY_NS / NS_PER_US);
-		send_notices(&self.retry);
+		send_notices();
 	}
+	pthread_mutex_unlock(&self.lock);
 }

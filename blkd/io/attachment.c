@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/io/balance.h"
+#include "blkd/io/intake.h"
 #include "blkd/io/serve.h"
 
 /* Long enough for a healthy store to answer a guest's last reads, and short enough to detach in an outage. */
@@ -59,8 +61,8 @@ void attachment_free(struct attachment *attachment)
 		waitq_wake(&attachment->volume->changed);
 	}
 	prefetch_leave(attachment->prefetch);
+	viewer_clear(io->layers, &attachment->viewer);
 	layer_decref(io->layers, attachment->layer);
-	timer_stop(io->loop, &attachment->throttle);
 	table_remove(&io->attachments_by_name, &attachment->by_name);
 	link_remove(&attachment->link);
 	waitq_wake(&attachment->changed);
@@ -77,17 +79,22 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.group = attachment->group,
 		.size_bytes = attachment_size_bytes(attachment),
 		.read_only = !attachment->volume,
-		.scratch_bytes = serve_scratch_bytes(),
+		.scratch_bytes = sizeof(struct request),
 		.owner = attachment,
-		.submit = serve_submit,
+		.thread = attachment->io->threads,
+		.submit = intake_submit,
 	};
 	struct err *failure = &attachment->failure;
 	int rc;
 
 	*failure = (struct err){ 0 };
-	rc = attachment->server
-		     ? vhost_server_listen(attachment->server, failure)
-		     : vhost_server_start(attachment->io->loop, &config, &attachment->server, failure);
+	attachment_apply_limits(attachment);
+	if (attachment->server) {
+		rc = vhost_server_listen(attachment->server, failure);
+	} else {
+		rc = vhost_server_start(attachment->io->loop, &config, &attachment->server, failure);
+		balance_place(attachment);
+	}
 	return rc < 0 ? err_set(err, rc, "%s", failure->text) : 0;
 }
 
@@ -169,13 +176,32 @@ void attachment_close(struct attachment *attachment)
 	if (attachment->server)
 		vhost_server_stop(attachment->server, server_stopped);
 	attachment->server = NULL;
-	while (!is_drained(attachment) || !list_is_empty(&attachment->requests)) {
+	while (!is_drained(attachment)) {
 		if (attachment->server_stopped || loop_now_ns(loop) >= deadline_ns)
 			serve_abort(attachment);
-		if (!is_drained(attachment) || !list_is_empty(&attachment->requests))
+		if (!is_drained(attachment))
 			fiber_wait_for(&attachment->changed, DRAIN_POLL_NS);
 	}
 	attachment_free(attachment);
+}
+
+void attachment_apply_limits(struct attachment *attachment)
+{
+	const struct volume *volume = attachment->volume;
+
+	if (!volume)
+		return;
+	SHARED_STORE(attachment->throttle.iops, volume->head.attrs.settings.iops_limit);
+	SHARED_STORE(attachment->throttle.bytes_per_s, volume->head.attrs.settings.bandwidth_limit_bytes);
+}
+
+struct disk_stats attachment_stats(const struct attachment *attachment)
+{
+	struct disk_stats stats = { .log_wait_ns = wait_clock_total_ns(&attachment->log_wait,
+								       loop_now_ns(attachment->io->loop)) };
+
+	stats_add(&stats, &attachment->stats);
+	return stats;
 }
 
 struct vhost_server_status attachment_status(const struct attachment *attachment)

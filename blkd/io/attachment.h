@@ -1,23 +1,51 @@
 /*
  * An attachment is a disk that is served on a vhost-user socket: a volume, for writing, or a frozen layer,
- * read-only. It has a catalogue record, so that a restart serves it again. It belongs to the loop's thread.
+ * read-only. It has a catalogue record, so that a restart serves it again. It belongs to the owner thread,
+ * except for the members that say otherwise.
  */
 #pragma once
 
 #include "blkd/io/ahead.h"
+#include "blkd/io/stats.h"
 #include "blkd/layer/read.h"
 #include "vhost/server.h"
 
+/* Holds a disk's requests to its volume's limits. It belongs to the disk's thread. */
+struct throttle {
+	/* The owner thread sets these three. A limit of 0 is none. */
+	uint64_t iops, bytes_per_s;
+	bool is_aborted;
+
+	struct list held;
+	struct timer timer;
+	uint64_t used_until_ns; /* the admitted requests have used up the limits until then */
+	uint64_t held_ns;	/* when the time of holding was last counted; 0 while nothing is held */
+};
+
+static inline bool throttle_has_limits(const struct throttle *throttle)
+{
+	return SHARED_LOAD(throttle->iops) || SHARED_LOAD(throttle->bytes_per_s);
+}
+
 struct attachment {
+	/* The disk's thread reads these too. */
 	struct io *io;
+	struct viewer viewer;
+	bool has_no_trace;
+	atomic_uint trace_reports; /* on their way to the owner thread */
+
+	/* These belong to the disk's thread. The owner thread may read the first three. */
+	struct io_thread *thread; /* that of its latest request, or NULL */
+	uint64_t load;		  /* as in struct io_thread */
+	struct disk_stats stats;
+	struct run run;
+	struct throttle throttle;
+
 	struct volume *volume; /* NULL if it is read-only */
 	struct layer *layer;   /* with a reference, if it is read-only */
-	struct list requests, throttled;
-	struct timer throttle;
-	uint64_t throttle_ns; /* the admitted requests have used up the volume's limits until then */
-	uint64_t reads, writes, flushes, read_bytes, written_bytes;
-
-	struct run run;
+	struct list requests;  /* that the owner thread is carrying out */
+	struct wait_clock log_wait;
+	uint64_t sampled_load;
 	struct ahead ahead;
 	struct prefetch *prefetch; /* the fetching of its hot set, or NULL */
 
@@ -74,6 +102,9 @@ void attachments_drop_all(struct io *io);
  * the requests have ended, and frees it. Requests that still wait for the store after two seconds are failed.
  */
 void attachment_close(struct attachment *attachment);
+/* Call it when the volume's limits have changed. */
+void attachment_apply_limits(struct attachment *attachment);
+struct disk_stats attachment_stats(const struct attachment *attachment);
 /* The attachment may be NULL. */
 struct vhost_server_status attachment_status(const struct attachment *attachment);
 

@@ -1,14 +1,16 @@
 /*
- * Carries out guests' requests on an attachment: it applies the volume's limits, starts each read or write,
- * reads ahead and counts.
+ * Carries out, on the owner thread, the requests that their disk's thread cannot: writes, flushes, and reads
+ * that have to wait for more than the local device. With one I/O thread, a request gets here by a plain call.
  */
 #pragma once
 
-#include "blkd/io/attachment.h"
+#include "blkd/io/request.h"
 
-/* The space that vhost must set aside with each request, so that serving one allocates nothing. */
-size_t serve_scratch_bytes(void);
-/* The entry point of every request. `owner` is the attachment. It ends in one call of vhost_io_done. */
-void serve_submit(void *owner, struct vhost_io *guest);
+/* Takes a request from intake.h, and sends it back when it is done. */
+void serve_start(struct link *request_link);
+/* Tells the owner thread that it is working for this disk, so that it knows when disks share it. */
+void serve_observe(struct attachment *attachment);
+/* Enters a read that its disk's thread has served in the volume's trace. Call it on that thread. */
+void serve_trace(const struct request *request);
 /* Fails the requests that wait for the store, the log or a limit. */
 void serve_abort(struct attachment *attachment);

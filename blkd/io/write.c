@@ -36,8 +36,11 @@ static void append_some(struct write *write, uint64_t until_len)
 			uint8_t sectors = sector_mask(at % BLOCK_BYTES / SECTOR_BYTES, len / SECTOR_BYTES);
 
 			layer_apply(layers, active,
-				    log_append_block(log, active->stream, seq, at / BLOCK_BYTES, sectors,
-						     &write->from, write->done_len));
+				    write->staged
+					    ? log_append_staged(log, active->stream, seq, at / BLOCK_BYTES,
+								write->staged, write->done_len / BLOCK_BYTES)
+					    : log_append_block(log, active->stream, seq, at / BLOCK_BYTES,
+							       sectors, &write->from, write->done_len));
 			write->done_len += len;
 		} while (write->done_len < until_len && log_has_room(log, LOG_GUEST));
 	}
@@ -45,11 +48,20 @@ static void append_some(struct write *write, uint64_t until_len)
 	volume_changed(volume);
 }
 
+static void set_waiting_for_room(struct write *write, bool waits)
+{
+	if (write->room_clock && waits != write->waits_for_room)
+		(waits ? wait_clock_enter : wait_clock_leave)(write->room_clock,
+							      loop_now_ns(write->io->loop));
+	write->waits_for_room = waits;
+}
+
 static void retry_later(struct write *write)
 {
 	struct io *io = write->io;
 
 	COVER("a write waited for its share of the log");
+	set_waiting_for_room(write, true);
 	list_push(&io->refused_writes, &write->waiter.link);
 	if (!timer_is_running(&io->refused_retry))
 		timer_start(io->loop, &io->refused_retry, REFUSED_RETRY_NS);
@@ -69,13 +81,14 @@ static void refused_retry_fire(struct timer *timer)
 
 /*
  * Appending a MiB takes as long as hundreds of reads. So while other disks are busy, a large write appends
- * only one slice in each turn of the loop.
+ * only one slice in each turn of the loop. A staged write has been copied already, and is quick.
  */
 static bool is_sliced(const struct write *write)
 {
 	const struct io *io = write->io;
 
-	return write->from.iov && write->len > SLICE_BYTES && loop_now_ns(io->loop) < io->shared_until_ns;
+	return write->from.iov && !write->staged && write->len > SLICE_BYTES &&
+	       loop_now_ns(io->loop) < io->shared_until_ns;
 }
 
 static void await_slice(struct write *write)
@@ -119,6 +132,7 @@ static void write_append(struct write *write)
 			return;
 		}
 		if (!log_has_room(log, LOG_GUEST)) {
+			set_waiting_for_room(write, true);
 			log_await_room(log, &write->waiter);
 			return;
 		}
@@ -162,6 +176,7 @@ static void write_step(struct write *write)
 {
 	const struct volume *volume = write->volume;
 
+	set_waiting_for_room(write, false);
 	if (volume_is_fenced(volume) || !volume->active)
 		write->done(write, -ESTALE);
 	else if (write->stage == WRITE_APPENDING)
@@ -174,6 +189,7 @@ static void log_answered(struct log_waiter *waiter, int res)
 {
 	struct write *write = container_of(waiter, struct write, waiter);
 
+	set_waiting_for_room(write, false);
 	if (res < 0)
 		write->done(write, res);
 	else
@@ -189,6 +205,7 @@ void write_start(struct write *write)
 
 void write_abort(struct write *write)
 {
+	set_waiting_for_room(write, false);
 	link_remove(&write->waiter.link);
 	link_remove(&write->flush.link);
 	write->done(write, -ECANCELED);

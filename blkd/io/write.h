@@ -5,6 +5,7 @@
 #pragma once
 
 #include "blkd/io/io.h"
+#include "blkd/io/stats.h"
 #include "blkd/volume/change.h"
 
 enum write_stage {
@@ -20,13 +21,15 @@ struct write {
 	struct iov_cursor from; /* without buffers, it writes zeroes */
 	bool durable;		/* it is done only once it is as durable as the volume's setting asks */
 	bool alone;		/* see struct log_waiter */
+	struct staged *staged;	/* a copy of `from` that is used in its place, or NULL */
+	struct wait_clock *room_clock; /* runs while the write waits for room in the log; may be NULL */
 	/* Called once, perhaps before write_start returns. */
 	void (*done)(struct write *write, int res);
 
 	/* The rest is private, and must be zero at the start. */
 	enum write_stage stage;
 	uint64_t done_len;
-	bool has_slice;
+	bool has_slice, waits_for_room;
 	struct log_waiter waiter;
 	struct store_flush flush;
 };

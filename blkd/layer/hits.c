@@ -33,9 +33,10 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 	for (size_t i = 0; i < count; i++) {
 		const struct view *view = hits[i].view;
 		uint8_t sectors = ALL_SECTORS;
-		uint64_t span;
+		uint64_t span = 0;
 		const struct log_entry *entry =
-			delta_find(&view->delta, view->published_seq, hits[i].block, &sectors, &span);
+			view ? delta_find(&view->delta, view->published_seq, hits[i].block, &sectors, &span)
+			     : NULL;
 
 		out[i] = (struct location){ 0 };
 		if (span == 0 || !view_is_current(view))

@@ -12,7 +12,7 @@ enum {
 
 /* A request for one block. */
 struct hit {
-	const struct view *view;
+	const struct view *view; /* if it is NULL, the block is not served */
 	uint64_t block;
 	struct iov_cursor *to;
 	uint64_t at; /* the offset in `to` at which the block goes */

@@ -9,8 +9,8 @@
 
 /* A zeroed struct is idle. */
 struct pace {
-	uint64_t guest_work;	  /* guests' requests so far; a large one counts as several */
-	uint64_t urgent_until_ns; /* until then, uploads do not yield */
+	_Atomic uint64_t guest_work; /* any I/O thread adds pace_work_of its guests' requests */
+	uint64_t urgent_until_ns;    /* until then, uploads do not yield */
 
 	uint64_t sampled_ns, sampled_work; /* when guest_work was last sampled, and its value then */
 	uint64_t busy_until_ns;		   /* until then, guests count as busy */
@@ -32,9 +32,9 @@ struct pace {
 /*
  * A request counts once, and once more for each 64 KiB, so that a few large requests also make a guest busy.
  */
-static inline void pace_count_guest_request(struct pace *pace, uint64_t bytes)
+static inline uint64_t pace_work_of(uint64_t bytes)
 {
-	pace->guest_work += 1 + bytes / (64 * KIB);
+	return 1 + bytes / (64 * KIB);
 }
 
 /* Lets uploads go at full speed for the next two seconds. */

@@ -118,6 +118,8 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 		rc = no_such_volume(name, err);
 	if (rc == 0) {
 		merge_settings(&volume->head.attrs.settings, &wanted.settings, fields);
+		if (volume->attachment)
+			attachment_apply_limits(volume->attachment);
 		/* A layer has one key, so later writes need a new active layer. */
 		if (volume->active->key_id != volume->head.attrs.settings.key_id) {
 			struct layer *frozen = volume_freeze(volume);

@@ -25,11 +25,7 @@ static void describe_attachment(const struct attachment *attachment, struct item
 	item->read_only = !attachment->volume;
 	item->connections = status.connections;
 	item->write_through = status.write_through;
-	item->reads = attachment->reads;
-	item->writes = attachment->writes;
-	item->flushes = attachment->flushes;
-	item->read_bytes = attachment->read_bytes;
-	item->written_bytes = attachment->written_bytes;
+	item->stats = attachment_stats(attachment);
 	if (!*item->problem)
 		STR_SET(item->problem,
 			attachment->failure.code ? attachment->failure.text : status.last_fault);

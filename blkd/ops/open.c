@@ -7,9 +7,9 @@
 #include "base/diag.h"
 #include "blkd/gc/reserve.h"
 #include "blkd/io/attachment.h"
+#include "blkd/io/thread.h"
 #include "blkd/io/write.h"
 #include "blkd/layer/build.h"
-#include "blkd/layer/read.h"
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
@@ -65,9 +65,10 @@ static void assemble(struct node *node)
 	layers->pace.memory_max_bytes = config->upload_memory_bytes;
 	layers->builds = builds_new();
 	layers_init(layers);
-	read_context_init(&layers->reads, layers, node->cache.disk, config->read_memory_bytes);
 	node->io = NEW(struct io);
 	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure, config->cache_bytes };
+	io_threads_init(node->io, config->queue_threads, config->queue_thread_count,
+			config->read_memory_bytes);
 	writes_init(node->io);
 	node->membership.before_fencing = drop_unserved_attachments;
 	committers_init(node);
@@ -173,7 +174,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 
 void node_stop(struct node *node)
 {
-	node->io->is_stopping = true;
+	SHARED_STORE(node->io->is_stopping, true);
 	membership_stop(node);
 	cache_settle(&node->cache);
 }

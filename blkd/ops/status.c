@@ -1,7 +1,7 @@
 /* `status`, and `rejoin`, which repairs a node that `status` reports as retired or unknown to the store. */
 #include <string.h>
 
-#include "blkd/io/io.h"
+#include "blkd/io/thread.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
@@ -82,17 +82,19 @@ void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 	used_bytes[MEMORY_INDEX] = read_cache_index_bytes(node->cache.read_cache);
 	used_bytes[MEMORY_UPLOADS] = pace_memory_bytes(&layers->pace);
 	used_bytes[MEMORY_FETCHES] = fetcher_memory_bytes(layers->fetcher);
-	used_bytes[MEMORY_READS] = read_memory_bytes(&layers->reads);
+	used_bytes[MEMORY_READS] = io_memory_bytes(node->io);
 }
 
 void ops_status(struct node *node, struct node_status *out)
 {
 	struct log_usage log = log_usage(node->log);
+	struct disk_stats totals = io_totals(node->io);
 
 	*out = (struct node_status){
 		.id = node->id,
 		.store_url = node->config.store_url,
 		.io_engine = disk_engine_name(node->cache.disk),
+		.io_threads = MAX(node->config.queue_thread_count, 1),
 		.key_id = keyring_default_id(node->config.keyring),
 		.cache_bytes = node->config.cache_bytes,
 		.log_bytes = log.span_bytes,
@@ -101,13 +103,14 @@ void ops_status(struct node *node, struct node_status *out)
 		.attachments = node->io->attachments_by_name.len,
 		.damaged_blocks = node->layers.read_stats.damaged_blocks,
 		.commits = node->committers.commits,
-		.read_latency = node->io->read_latency,
-		.write_latency = node->io->write_latency,
-		.flush_latency = node->io->flush_latency,
+		.read_latency = totals.read_latency,
+		.write_latency = totals.write_latency,
+		.flush_latency = totals.flush_latency,
 	};
 	STR_SET(out->name, node->config.name);
 	STR_SET(out->local_problem, *log.problem ? log.problem : meta_problem(node->cache.meta));
-	memcpy(out->blocks_read, node->layers.read_stats.blocks_read, sizeof(out->blocks_read));
+	for (size_t tier = 0; tier < TIERS; tier++)
+		out->blocks_read[tier] = totals.blocks_read[tier] + node->layers.read_stats.blocks_read[tier];
 	ops_memory(node, out->memory_bytes);
 	out->map_bytes = out->memory_bytes[MEMORY_MAPS];
 	count_unsent(node, out);

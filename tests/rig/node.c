@@ -32,6 +32,25 @@ static const char *program_of(const struct node *node, const char *name)
 	return node->spec.bin_dir ? rig_format("%s/%s", node->spec.bin_dir, name) : name;
 }
 
+/* Under ThreadSanitizer every daemon of this build has queue threads. TEST_IO_THREADS asks for any number. */
+static const char *default_io_threads(void)
+{
+#ifdef __SANITIZE_THREAD__
+	return getenv("TEST_IO_THREADS") ?: "2";
+#else
+	return getenv("TEST_IO_THREADS");
+#endif
+}
+
+static bool has_option(const struct node_spec *spec, const char *name)
+{
+	for (const char *const *option = spec->options; option && *option; option++) {
+		if (str_starts(*option, name))
+			return true;
+	}
+	return false;
+}
+
 static struct process_spec daemon_command(const struct node *node)
 {
 	const struct node_spec *spec = &node->spec;
@@ -39,6 +58,8 @@ static struct process_spec daemon_command(const struct node *node)
 		LIST(program_of(node, "blkd"), "--node", spec->name, "--data-dir", spec->data_dir, "--socket",
 		     node->socket, "--cache-size", spec->cache_size);
 
+	if (default_io_threads() && !spec->bin_dir && !has_option(spec, "--io-threads"))
+		argv = list_join(argv, LIST("--io-threads", default_io_threads()));
 	if (spec->store)
 		argv = list_join(argv, LIST("--store", spec->store));
 	return (struct process_spec){ .argv = list_join(argv, spec->options),

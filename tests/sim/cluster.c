@@ -55,6 +55,7 @@ void cluster_begin(void)
 	if (chance(100))
 		keyring_add(&keyring, (const uint8_t[KEY_BYTES]){ 1 });
 	has_peers = chance(300);
+	conditions.preemptions = (unsigned)chance_below(400);
 	audit_begin(&keyring);
 	for (size_t i = 0; i < HOSTS; i++) {
 		snprintf(hosts[i].name, sizeof(hosts[i].name), "n%zu", i);
@@ -108,6 +109,20 @@ static void host_open(void *arg)
 	waitq_wake(&host->changed);
 }
 
+/* Each start chooses anew, as an operator may change --io-threads. */
+static void start_queue_threads(struct host *host)
+{
+	size_t count = chance(500) ? 0 : 2;
+	struct queue_thread *threads = mem_zalloc(count + 1, sizeof(*threads));
+
+	for (size_t i = 0; i < count; i++) {
+		threads[i].loop = fake_queue_loop_new(host->loop);
+		disk_open_handle(host->config.disk, threads[i].loop, &threads[i].disk, NULL);
+	}
+	host->config.queue_threads = threads;
+	host->config.queue_thread_count = count;
+}
+
 void host_start(struct host *host)
 {
 	if (!host->config.disk)
@@ -116,6 +131,7 @@ void host_start(struct host *host)
 	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
 	host->config.store = fake_store_new(host->loop, host->config.disk);
 	fake_disk_connect(host->config.disk, host->loop);
+	start_queue_threads(host);
 	fiber_start(host->loop, host_open, host);
 }
 

@@ -19,6 +19,7 @@ struct undo {
 
 struct disk {
 	struct loop *loop;
+	struct disk *file; /* the disk itself, or for a handle, the one whose bytes it reads */
 	uint8_t *bytes;
 	uint64_t size_bytes, writes;
 	uint64_t recent[RECENT_WRITES]; /* the offset of one block of each recent write */
@@ -66,7 +67,18 @@ struct disk *fake_disk_copy(const struct disk *disk)
 void fake_disk_connect(struct disk *disk, struct loop *loop)
 {
 	disk->loop = loop;
+	disk->file = disk;
 	disk->can_peek = chance(500);
+}
+
+int disk_open_handle(const struct disk *disk, struct loop *loop, struct disk **out, struct err *err)
+{
+	(void)err;
+	*out = NEW(struct disk);
+	**out = (struct disk){
+		.loop = loop, .file = disk->file, .size_bytes = disk->size_bytes, .can_peek = disk->can_peek
+	};
+	return 0;
 }
 
 void fake_disk_fail_syncs(struct disk *disk, uint64_t good_syncs)
@@ -158,7 +170,8 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 		 ((uintptr_t)op->data % BLOCK_BYTES && !(op->verb != DISK_READ && disk_can_peek(disk))) ||
 		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
 		violation("a disk op is misaligned or out of range");
-	op->disk = disk;
+	ASSERT_ON_LOOP(disk->loop);
+	op->disk = disk->file;
 	if (op->verb != DISK_READ && !list_is_empty(&disk->in_flight) && chance(200))
 		waitq_wake(&disk->overlapped);
 	list_push(&disk->in_flight, &op->work.task.link);
@@ -239,7 +252,7 @@ const void *disk_peek(struct disk *disk, uint64_t offset)
 
 	if (!disk->can_peek || chance(100))
 		return NULL;
-	return chance(conditions.disk_fails) ? after_a_failure : disk->bytes + offset;
+	return chance(conditions.disk_fails) ? after_a_failure : disk->file->bytes + offset;
 }
 
 const void *disk_peek_hint(const struct disk *disk, uint64_t offset)

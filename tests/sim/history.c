@@ -296,14 +296,25 @@ static void run_history(void *arg)
 	finished = true;
 }
 
+static void check_step(void)
+{
+	static uint64_t steps;
+
+	if (finished)
+		return;
+	if (world_now_ns() > TIME_LIMIT_NS || steps++ > STEPS_MAX)
+		violation("the history is stuck");
+	cluster_watch();
+	progress_check();
+}
+
 uint64_t history_run(uint64_t seed)
 {
+	world_after_step = check_step;
 	fiber_start(world_begin(seed), run_history, NULL);
-	for (uint64_t steps = 0; !finished; steps++) {
-		if (!world_step() || world_now_ns() > TIME_LIMIT_NS || steps > STEPS_MAX)
+	while (!finished) {
+		if (!world_step())
 			violation("the history is stuck");
-		cluster_watch();
-		progress_check();
 	}
 	return world_digest();
 }

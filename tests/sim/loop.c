@@ -1,4 +1,11 @@
-/* The fake of base/loop.h: many loops that share one virtual clock. */
+/*
+ * The fake of base/loop.h: many loops that share one virtual clock. Of those that are due at the same time,
+ * chance picks one.
+ *
+ * A queue thread's callback can be preempted. The other loops then take their steps further down the stack,
+ * until the time of the preemption is over.
+ */
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -16,6 +23,9 @@ struct loop {
 	struct timers timers;
 	uint64_t paused_until_ns, serial_free_ns;
 	int64_t clock_ahead_ns;
+	const struct loop *owner; /* NULL unless this is a queue thread's loop */
+	bool is_preempted;
+	jmp_buf killed; /* leaves the callback of a queue thread that has died while it was preempted */
 };
 
 struct event {
@@ -26,9 +36,10 @@ struct event {
 
 struct conditions conditions;
 bool world_is_verbose;
+void (*world_after_step)(void);
 
 static struct list loops;
-static struct loop *own_loop;
+static struct loop *own_loop, *running_queue;
 static struct prng prng;
 static uint64_t now_ns, digest;
 static bool is_on_worker;
@@ -51,9 +62,20 @@ struct loop *fake_loop_new(void)
 	return loop;
 }
 
+struct loop *fake_queue_loop_new(const struct loop *owner)
+{
+	struct loop *loop = fake_loop_new();
+
+	loop->owner = owner;
+	return loop;
+}
+
 void fake_loop_kill(struct loop *loop)
 {
-	link_remove(&loop->link);
+	list_each(each, &loops, struct loop, link) {
+		if (each == loop || each->owner == loop)
+			link_remove(&each->link);
+	}
 }
 
 void fake_loop_pause(struct loop *loop, uint64_t ns)
@@ -83,35 +105,79 @@ uint64_t world_digest(void)
 	return digest ^ prng.state;
 }
 
+static void run_next(struct loop *loop)
+{
+	struct task *task = list_pop(&loop->tasks, struct task, link);
+
+	if (task) {
+		task->run(task);
+	} else {
+		struct timer *timer = loop->timers.heap.items[0];
+
+		timers_remove(&loop->timers, timer);
+		timer->fire(timer);
+	}
+}
+
+static void run_next_of_queue(struct loop *loop)
+{
+	running_queue = loop;
+	if (!setjmp(loop->killed))
+		run_next(loop);
+	running_queue = NULL;
+}
+
 bool world_step(void)
 {
 	struct loop *next = NULL;
-	uint64_t next_ns = UINT64_MAX;
-	struct task *task;
+	uint64_t next_ns = UINT64_MAX, ties = 0;
 
 	list_each(loop, &loops, struct loop, link) {
 		uint64_t due_ns = list_is_empty(&loop->tasks) ? timers_next_due_ns(&loop->timers) : now_ns;
 
 		due_ns = MAX(due_ns, loop->paused_until_ns);
-		if (due_ns < next_ns) {
-			next_ns = due_ns;
+		if (loop->is_preempted || due_ns > next_ns || due_ns == UINT64_MAX)
+			continue;
+		ties = due_ns == next_ns ? ties + 1 : 1;
+		next_ns = due_ns;
+		if (ties == 1 || chance_below(ties) == 0)
 			next = loop;
-		}
 	}
 	if (!next)
 		return false;
 	now_ns = MAX(now_ns, next_ns);
 	digest = hash_u64(digest + now_ns);
-	task = list_pop(&next->tasks, struct task, link);
-	if (task) {
-		task->run(task);
-	} else {
-		struct timer *timer = next->timers.heap.items[0];
-
-		timers_remove(&next->timers, timer);
-		timer->fire(timer);
-	}
+	if (next->owner)
+		run_next_of_queue(next);
+	else
+		run_next(next);
+	if (world_after_step)
+		world_after_step();
 	return true;
+}
+
+static void end_preemption(void *is_over)
+{
+	*(bool *)is_over = true;
+}
+
+void world_preempt(void)
+{
+	struct loop *loop = running_queue;
+	bool is_over = false;
+
+	if (!loop || !chance(conditions.preemptions))
+		return;
+	loop->is_preempted = true;
+	running_queue = NULL;
+	world_later(NULL, chance_below(chance(500) ? 300 * NS_PER_MS : 3 * NS_PER_MS), end_preemption,
+		    &is_over);
+	while (!is_over)
+		world_step();
+	loop->is_preempted = false;
+	running_queue = loop;
+	if (!link_is_listed(&loop->link))
+		longjmp(loop->killed, 1);
 }
 
 static void event_fire(struct timer *timer)
@@ -127,14 +193,13 @@ void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), v
 	struct event *event = NEW(struct event);
 
 	*event = (struct event){ { event_fire }, run, arg };
-	timer_start(loop ? loop : own_loop, &event->timer, delay_ns);
+	timers_add(&(loop ? loop : own_loop)->timers, &event->timer, now_ns, delay_ns);
 }
 
-/* All loops share one thread, so only offloaded work counts as being on another. */
+/* Commands and checks call into a node from other loops, so only workers and queue threads are told apart. */
 bool loop_allows_this_thread(const struct loop *loop)
 {
-	(void)loop;
-	return !is_on_worker;
+	return !is_on_worker && (loop == own_loop || running_queue == (loop->owner ? loop : NULL));
 }
 
 void loop_defer(struct loop *loop, struct task *task)
@@ -187,6 +252,11 @@ uint64_t loop_now_ns(const struct loop *loop)
 {
 	(void)loop;
 	return now_ns;
+}
+
+uint64_t loop_clock_ns(const struct loop *loop)
+{
+	return loop_now_ns(loop);
 }
 
 uint64_t loop_wall_ns(const struct loop *loop)

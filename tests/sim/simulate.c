@@ -321,11 +321,13 @@ static void histories_reach_every_coverage_point(void **state)
 
 static void planted_bugs_are_caught(void **state)
 {
-	static const char *const bugs[] = {
-		"skipped sync", "early log reuse",	   "commit before upload", "no fence",
-		"no checksum",	"gc ignores GC roots",	   "reused pack address",  "unnoticed copy",
-		"unfair queue", "read-only gc reads once", "commit in doubt"
-	};
+	static const char *const bugs[] = { "skipped sync",	    "early log reuse",
+					    "commit before upload", "no fence",
+					    "no checksum",	    "gc ignores GC roots",
+					    "reused pack address",  "unnoticed copy",
+					    "unfair queue",	    "read-only gc reads once",
+					    "commit in doubt",	    "freed before the grace period",
+					    "expired view" };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
@@ -372,6 +374,7 @@ int main(int argc, char **argv)
 	ASSERT(__stop_cover_points - __start_cover_points <= COVER_POINTS_MAX);
 	check_on_cover = count_coverage;
 	check_one_time_in = one_time_in;
+	check_on_preempt = world_preempt;
 	if (*option && argc > (strcmp(option, "--replay") == 0 ? 2 : 3))
 		check_planted_bug = argv[argc - 1];
 #endif

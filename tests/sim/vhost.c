@@ -5,7 +5,7 @@
 
 struct vhost_server {
 	struct link link;
-	struct loop *loop;
+	struct loop *loop, *serving; /* its home, and where its requests run */
 	struct vhost_server_config config;
 	unsigned in_flight;
 	void (*stopped)(void *owner);
@@ -38,7 +38,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	if (fake_server_find(loop, config->path))
 		return err_set(err, -EADDRINUSE, "%s is in use", config->path);
 	*out = NEW(struct vhost_server);
-	**out = (struct vhost_server){ .loop = loop, .config = *config };
+	**out = (struct vhost_server){ .loop = loop, .serving = loop, .config = *config };
 	(*out)->config.path = str_dup(config->path);
 	list_push(&servers, &(*out)->link);
 	return 0;
@@ -58,6 +58,14 @@ static void report_stopped(void *arg)
 	server->stopped(server->config.owner);
 }
 
+/* Like the real server, it reports from the serving loop, after all that it has posted there. */
+static void finish(void *arg)
+{
+	struct vhost_server *server = arg;
+
+	world_later(server->loop, 0, report_stopped, server);
+}
+
 static void io_end(struct fake_io *io, int res)
 {
 	if (io->done)
@@ -72,10 +80,11 @@ void vhost_io_done(struct vhost_io *io, int res)
 {
 	struct fake_io *fake = container_of(io, struct fake_io, io);
 
+	ASSERT_ON_LOOP(fake->server->serving);
 	free(io->scratch);
 	io_end(fake, res);
 	if (--fake->server->in_flight == 0 && fake->server->stopped)
-		world_later(fake->server->loop, 0, report_stopped, fake->server);
+		world_later(fake->server->serving, 0, finish, fake->server);
 }
 
 static void deliver(void *arg)
@@ -83,6 +92,10 @@ static void deliver(void *arg)
 	struct fake_io *io = arg;
 	struct vhost_server *server = io->server;
 
+	if (!loop_allows_this_thread(server->serving)) {
+		world_later(server->serving, 0, deliver, io);
+		return;
+	}
 	io->began = ++events;
 	if (server->stopped) {
 		io_end(io, -ECANCELED);
@@ -90,13 +103,14 @@ static void deliver(void *arg)
 	}
 	server->in_flight++;
 	io->io.scratch = mem_alloc(server->config.scratch_bytes);
+	io->io.thread = server->config.thread;
 	server->config.submit(server->config.owner, &io->io);
 }
 
 void fake_server_submit(struct vhost_server *server, struct fake_io *io)
 {
 	io->server = server;
-	world_later(server->loop, chance_below(chance(500) ? 2 : 3 * NS_PER_MS), deliver, io);
+	world_later(server->serving, chance_below(chance(500) ? 2 : 3 * NS_PER_MS), deliver, io);
 }
 
 void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
@@ -104,7 +118,30 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 	server->config.size_bytes = size_bytes;
 }
 
-void vhost_server_status(const struct vhost_server *server, struct vhost_server_status *out)
+struct move {
+	struct vhost_server *server;
+	struct loop *to;
+	void *thread;
+};
+
+static void move_if_drained(void *arg)
+{
+	AUTO_FREE struct move *move = arg;
+	struct vhost_server *server = move->server;
+
+	if (server->in_flight || server->stopped || !loop_allows_this_thread(server->serving))
+		return;
+	server->serving = move->to;
+	server->config.thread = move->thread;
+}
+
+void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thread)
+{
+	world_later(server->serving, chance_below(NS_PER_MS), move_if_drained,
+		    mem_dup(&(struct move){ server, loop, thread }, sizeof(struct move)));
+}
+
+void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out)
 {
 	*out = (struct vhost_server_status){ .connections = server->in_flight > 0 };
 }
@@ -114,5 +151,5 @@ void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner)
 	link_remove(&server->link);
 	server->stopped = stopped;
 	if (server->in_flight == 0)
-		world_later(server->loop, 0, report_stopped, server);
+		world_later(server->serving, 0, finish, server);
 }

@@ -18,6 +18,7 @@
 struct conditions {
 	unsigned store_fails, store_garbles, store_stalls;
 	unsigned disk_fails, disk_garbles;
+	unsigned preemptions;	/* for each PREEMPT that a queue thread passes */
 	bool has_damaged_disks; /* so a guest's read may fail with -EBADMSG */
 	bool damages_bundles;	/* the store returns hot sets' bundles damaged, every time */
 	bool has_sick_volume;	/* its packs may be refused for any time; see neighbours.h */
@@ -32,6 +33,7 @@ struct conditions {
 
 extern struct conditions conditions;
 extern bool world_is_verbose;
+extern void (*world_after_step)(void); /* may be NULL */
 
 /* loop.c */
 /* Seeds the random numbers, and returns the world's own loop, which belongs to no host. */
@@ -39,6 +41,8 @@ struct loop *world_begin(uint64_t seed);
 uint64_t world_now_ns(void);
 /* Runs one callback, and advances the clock to its time. Returns false if none will ever be due. */
 bool world_step(void);
+/* The hook behind PREEMPT. On a queue thread it sometimes lets the rest of the world go on for a while. */
+void world_preempt(void);
 /* A hash of the time of every step so far and of the random state, for comparing two runs. */
 uint64_t world_digest(void);
 uint64_t chance_below(uint64_t limit);
@@ -46,6 +50,8 @@ bool chance(unsigned thousandths);
 /* Calls run after the delay, on this loop, or on the world's own if loop is NULL. */
 void world_later(struct loop *loop, uint64_t delay_ns, void (*run)(void *arg), void *arg);
 struct loop *fake_loop_new(void);
+/* A queue thread's loop, which is killed with its owner's. */
+struct loop *fake_queue_loop_new(const struct loop *owner);
 /* Sets how far the loop's wall clock is ahead of the true time. */
 void fake_loop_set_clock(struct loop *loop, int64_t ahead_ns);
 void fake_loop_kill(struct loop *loop);
