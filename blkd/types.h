@@ -130,6 +130,7 @@ struct item {
 	unsigned connections;
 	bool write_through; /* the guest negotiated no FLUSH, so every write syncs */
 	char problem[256];  /* what keeps it from being served or published, or empty */
+	unsigned io_thread; /* that served its latest request: 1 for the first queue thread, and 0 for none */
 	struct disk_stats stats;
 };
 

@@ -1066,6 +1066,7 @@ components:
             read_only: {type: boolean}
             connections: {type: integer}
             write_through: {type: boolean, description: "The guest negotiated no FLUSH, so every write syncs."}
+            queue_thread: {type: integer, nullable: true, description: "The number of the queue thread that served its latest request, if one did."}
             reads: {type: integer}
             writes: {type: integer}
             flushes: {type: integer}

@@ -216,6 +216,8 @@ void listener_close(struct vhost_server *server);
 /* server.c */
 /* Has the serving loop carry out the orders. Call it with the lock. */
 void server_post(struct vhost_server *server);
+/* The same for the home loop, which carries them out at once if it serves the disk. It releases the lock. */
+void server_send_orders(struct vhost_server *server);
 /* Shows the home loop the present state of the connections. */
 void server_publish_status(struct vhost_server *server);
 /*

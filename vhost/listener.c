@@ -53,8 +53,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	}
 	pthread_mutex_lock(&server->lock);
 	server->orders.accepted_fds[server->orders.accepted_count++] = fd;
-	server_post(server);
-	pthread_mutex_unlock(&server->lock);
+	server_send_orders(server);
 }
 
 static int remove_stale_socket(const struct sockaddr_un *address, struct err *err)

@@ -116,6 +116,17 @@ void server_post(struct vhost_server *server)
 	server->is_posted = true;
 }
 
+void server_send_orders(struct vhost_server *server)
+{
+	bool is_at_home = server->loop == server->home && !server->is_posted;
+
+	if (!is_at_home)
+		server_post(server);
+	pthread_mutex_unlock(&server->lock);
+	if (is_at_home)
+		obey(&server->obey);
+}
+
 static void trim_pools(struct timer *timer)
 {
 	struct vhost_server *server = container_of(timer, struct vhost_server, trim);
@@ -211,8 +222,7 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes)
 	SHARED_STORE(server->config.size_bytes, size_bytes);
 	pthread_mutex_lock(&server->lock);
 	server->orders.was_resized = true;
-	server_post(server);
-	pthread_mutex_unlock(&server->lock);
+	server_send_orders(server);
 }
 
 void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thread)
@@ -220,8 +230,7 @@ void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thr
 	ASSERT_ON_LOOP(server->home);
 	pthread_mutex_lock(&server->lock);
 	server->orders.move_to = (struct place){ loop, thread };
-	server_post(server);
-	pthread_mutex_unlock(&server->lock);
+	server_send_orders(server);
 }
 
 void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out)
@@ -241,6 +250,5 @@ void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner)
 	listener_close(server);
 	pthread_mutex_lock(&server->lock);
 	server->orders.must_stop = true;
-	server_post(server);
-	pthread_mutex_unlock(&server->lock);
+	server_send_orders(server);
 }

@@ -97,8 +97,8 @@ void vhost_server_resize(struct vhost_server *server, uint64_t size_bytes);
 void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thread);
 void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out);
 /*
- * Removes the socket at once, and soon stops fetching. A split request gets no further pieces. When every
- * submitted io is done, the server closes its connections, unmaps their memory, frees itself and calls
- * stopped. That always happens after this call has returned.
+ * Removes the socket at once, and has the serving loop stop fetching. A split request gets no further pieces.
+ * When every submitted io is done, the server closes its connections, unmaps their memory, frees itself and
+ * calls stopped. That always happens after this call has returned.
  */
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner));

@@ -110,6 +110,7 @@ static json_t *render_attachment(const struct item *item)
 	put(out, "read_only", json_boolean(item->read_only));
 	put_count(out, "connections", item->connections);
 	put(out, "write_through", json_boolean(item->write_through));
+	put(out, "queue_thread", item->io_thread ? json_integer(item->io_thread - 1) : json_null());
 	put_count(out, "reads", item->stats.reads);
 	put_count(out, "writes", item->stats.writes);
 	put_count(out, "flushes", item->stats.flushes);

@@ -195,6 +195,13 @@ void attachment_apply_limits(struct attachment *attachment)
 	SHARED_STORE(attachment->throttle.bytes_per_s, volume->head.attrs.settings.bandwidth_limit_bytes);
 }
 
+unsigned attachment_io_thread(const struct attachment *attachment)
+{
+	const struct io_thread *thread = SHARED_LOAD(attachment->thread);
+
+	return thread ? (unsigned)(thread - attachment->io->threads) : 0;
+}
+
 struct disk_stats attachment_stats(const struct attachment *attachment)
 {
 	struct disk_stats stats = { .log_wait_ns = wait_clock_total_ns(&attachment->log_wait,

@@ -104,6 +104,8 @@ void attachments_drop_all(struct io *io);
 void attachment_close(struct attachment *attachment);
 /* Call it when the volume's limits have changed. */
 void attachment_apply_limits(struct attachment *attachment);
+/* The index of the thread that served its latest request, in io.threads. */
+unsigned attachment_io_thread(const struct attachment *attachment);
 struct disk_stats attachment_stats(const struct attachment *attachment);
 /* The attachment may be NULL. */
 struct vhost_server_status attachment_status(const struct attachment *attachment);

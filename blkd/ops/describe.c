@@ -25,6 +25,7 @@ static void describe_attachment(const struct attachment *attachment, struct item
 	item->read_only = !attachment->volume;
 	item->connections = status.connections;
 	item->write_through = status.write_through;
+	item->io_thread = attachment_io_thread(attachment);
 	item->stats = attachment_stats(attachment);
 	if (!*item->problem)
 		STR_SET(item->problem,

@@ -107,6 +107,13 @@ or _0_.
 	How the cache file is read and written. The default, _auto_, uses io_uring,
 	or libaio where io_uring is not allowed.
 
+*--io-threads* _N_
+	How many threads serve guests' requests, from 1 to 64. With 1, the thread
+	that owns the volumes serves every disk too. With more, that many queue
+	threads share the disks by load, and the owner thread runs beside them. One
+	disk uses one thread. The default is 1 on up to 3 cores, and otherwise a
+	quarter of the cores that the daemon may use, from 2 to 16.
+
 *--direct*
 	Open the cache file with O_DIRECT, which bypasses the kernel's page cache.
 

@@ -21,6 +21,16 @@ static void cache_space_is_reused_forty_times(void)
 	stress_reused_space(40);
 }
 
+static void a_hundred_forks_come_and_go_on_queue_threads(void)
+{
+	stress_queue_threads(100, NULL);
+}
+
+static void queue_threads_read_and_write_the_device_directly(void)
+{
+	stress_queue_threads(40, LIST("--direct"));
+}
+
 static void outages_outlast_every_timeout(void)
 {
 	stress_outages(25000);
@@ -41,6 +51,8 @@ int main(void)
 		rig_test(fifty_restarts_as_cloud_hypervisor_sees_them),
 		rig_test(a_stopping_ring_outwaits_every_timeout),
 		rig_test(cache_space_is_reused_forty_times),
+		rig_test(a_hundred_forks_come_and_go_on_queue_threads),
+		rig_test(queue_threads_read_and_write_the_device_directly),
 		rig_test(outages_outlast_every_timeout),
 		rig_test(twenty_lost_nodes_each_leave_a_state_in_order),
 	};

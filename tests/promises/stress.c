@@ -115,6 +115,64 @@ void stress_reused_space(unsigned cache_fills)
 	model_disconnect(model);
 }
 
+enum {
+	FORKS = 4,
+	IOS_PER_ROUND = 32
+};
+
+/* Each request lies in a stripe of the disk of its own, so no two writes overlap. */
+static void begin_round(struct sandbox *sandbox, struct prng *prng)
+{
+	uint64_t stripe_bytes = sandbox->replica->size_bytes / IOS_PER_ROUND;
+
+	for (uint64_t stripe = 0; stripe < IOS_PER_ROUND; stripe++) {
+		uint64_t len = REPLICA_BLOCK << (prng_one_in(prng, 2) ? 0 : prng_below(prng, 7));
+		uint64_t offset = prng_below(prng, (stripe_bytes - len) / REPLICA_BLOCK + 1) * REPLICA_BLOCK;
+
+		sandbox_begin(sandbox, prng_one_in(prng, 3) ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN,
+			      stripe * stripe_bytes + offset, len);
+	}
+}
+
+void stress_queue_threads(unsigned rounds, const char *const *options)
+{
+	struct node *node = NODE(.options = list_join(LIST("--io-threads", "3", "--checkpoint-interval",
+							   "100ms", "--map-memory", "1M"),
+						      options));
+	struct sandbox *guests[FORKS] = { sandbox_create(node, "v0", 32 * MIB, 24 * MIB) };
+	const char *names[FORKS] = { "v0" };
+	struct prng prng = { rounds };
+
+	for (unsigned round = 0; round < rounds; round++) {
+		size_t next = (round + 1) % FORKS, parent = round % FORKS;
+		const char *name = rig_format("v%u", round + 1);
+		struct replica *replica = replica_copy(guests[parent]->replica);
+
+		for (size_t i = 0; i < FORKS; i++) {
+			if (guests[i] && i != parent && i != next)
+				begin_round(guests[i], &prng);
+		}
+		CTL_OK(node, "fork", names[parent], name);
+		begin_round(guests[parent], &prng);
+		if (guests[next]) {
+			sandbox_close(guests[next]);
+			CTL_OK(node, "rm", "--force", names[next]);
+		}
+		names[next] = name;
+		guests[next] = sandbox_open(node, name, replica);
+		for (int burst = 0; burst < 16; burst++) {
+			for (size_t i = 0; i < FORKS && guests[i]; i++) {
+				sandbox_drain(guests[i]);
+				begin_round(guests[i], &prng);
+			}
+		}
+		for (size_t i = 0; i < FORKS && guests[i]; i++)
+			sandbox_drain(guests[i]);
+	}
+	for (size_t i = 0; i < FORKS && guests[i]; i++)
+		sandbox_verify(guests[i]);
+}
+
 struct outage {
 	struct cluster *cluster;
 	struct node *node;

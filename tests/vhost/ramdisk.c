@@ -82,6 +82,7 @@ static void submit(void *owner, struct vhost_io *io)
 	struct waiter *waiter = io->scratch;
 
 	check_io(disk, io);
+	disk->thread = io->thread;
 	disk->state->submitted++;
 	if (!is_stalled(disk, io) && !(io->kind == VHOST_IO_READ && disk->state->slow_reads)) {
 		perform(disk, io);

@@ -32,6 +32,7 @@ struct ramdisk {
 	struct list waiting;
 	struct timer retry;
 	atomic_bool stopped;
+	void *_Atomic thread; /* of its latest io */
 };
 
 /* Every field may be left out. */
