@@ -1,10 +1,17 @@
 /* Calls the API directly, because blkctl would need a process for each volume. */
 #include "tests/scale/fork_set.h"
 
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/mem.h"
 #include "tests/rig/host.h"
+
+enum {
+	FILES_PER_DRIVER = 8,	  /* in this process, with some to spare */
+	FILES_PER_CONNECTION = 4, /* in the daemon, with one queue */
+	FILES_FIXED = 1024	  /* the daemon's own, with many to spare */
+};
 
 const char *fork_set_make_base(struct node *node, const char *size)
 {
@@ -43,32 +50,46 @@ struct fork_set *fork_set_attach(struct node *node, const char *snapshot, size_t
 	return fork_set;
 }
 
-static void allow_files(size_t count)
+struct fork_set fork_set_part(const struct fork_set *fork_set, size_t first, size_t count)
+{
+	return (struct fork_set){ fork_set->node, MIN(count, fork_set->count - first),
+				  fork_set->names + first, fork_set->sockets + first,
+				  fork_set->drivers + first };
+}
+
+size_t fork_set_connections_max(size_t attached)
 {
 	struct rlimit files;
 
 	assert_return_code(getrlimit(RLIMIT_NOFILE, &files), errno);
-	if (files.rlim_max < count)
-		rig_skip("this needs %zu open files, and the hard limit is %zu", count,
-			 (size_t)files.rlim_max);
 	files.rlim_cur = files.rlim_max;
 	assert_return_code(setrlimit(RLIMIT_NOFILE, &files), errno);
+	return MIN(files.rlim_max / FILES_PER_DRIVER,
+		   (files.rlim_max - MIN(files.rlim_max, attached + FILES_FIXED)) / FILES_PER_CONNECTION);
 }
 
 void fork_set_connect(struct fork_set *fork_set)
 {
-	uint8_t block[4 * KIB];
+	uint8_t written[4 * KIB], read[sizeof(written)];
 	struct err err;
 
-	allow_files(8 * fork_set->count);
+	if (fork_set_connections_max(fork_set->count) < fork_set->count)
+		rig_skip("the hard limit on open files is too low for %zu guests", fork_set->count);
 	for (size_t i = 0; i < fork_set->count; i++) {
 		struct vhost_driver **driver = &fork_set->drivers[i];
 
 		if (vhost_driver_open(fork_set->sockets[i], NULL, driver, &err) < 0 ||
-		    vhost_driver_read(*driver, 0, block, sizeof(block), &err) < 0 ||
-		    vhost_driver_write(*driver, sizeof(block), block, sizeof(block), &err) < 0 ||
+		    vhost_driver_read(*driver, 0, written, sizeof(written), &err) < 0)
+			rig_fail("%s: %s", fork_set->names[i], err.text);
+		memcpy(written, fork_set->names[i], strlen(fork_set->names[i]));
+		if (vhost_driver_write(*driver, sizeof(written), written, sizeof(written), &err) < 0 ||
 		    vhost_driver_flush(*driver, &err) < 0)
 			rig_fail("%s: %s", fork_set->names[i], err.text);
+		/* Otherwise the driver's buffer would still have the bytes, whatever the read did. */
+		memset((*driver)->bounce, 0, sizeof(read));
+		if (vhost_driver_read(*driver, sizeof(read), read, sizeof(read), &err) < 0)
+			rig_fail("%s: %s", fork_set->names[i], err.text);
+		assert_memory_equal(read, written, sizeof(read));
 	}
 }
 

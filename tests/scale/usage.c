@@ -29,6 +29,7 @@ struct usage usage_of(const struct process *process)
 		.resident_bytes = field(status, "VmRSS:") * KIB,
 		.peak_resident_bytes = field(status, "VmHWM:") * KIB,
 		.heap_bytes = field(status, "RssAnon:") * KIB,
+		.shared_bytes = field(status, "RssShmem:") * KIB,
 		.own_bytes =
 			(field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmPTE:")) *
 			KIB,
