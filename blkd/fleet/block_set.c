@@ -112,8 +112,10 @@ static int visit_leaves(void *arg, size_t index, struct err *err)
 
 		rc = pages_get(pages, &leaves[i], 0, &page, err);
 		for (size_t j = 0; page && j < page->len; j++) {
-			if (ptr_is_stored(&page->entries[j]))
-				ptrs[found++] = page->entries[j];
+			struct block_ptr ptr = page_entry(page, j);
+
+			if (ptr_is_stored(&ptr))
+				ptrs[found++] = ptr;
 		}
 		page_decref(page);
 	}

@@ -122,8 +122,11 @@ static int follow_page(struct map_walk *walk, const struct map_step *step, struc
 	} else if (step->level > 0 || step->kind == MAP_OF_SNAPSHOTS) {
 		map_walk_descend(walk, step, page);
 	} else {
-		for (size_t i = 0; i < page->len; i++)
-			mark(marks, &page->entries[i], step->context);
+		for (size_t i = 0; i < page->len; i++) {
+			struct block_ptr ptr = page_entry(page, i);
+
+			mark(marks, &ptr, step->context);
+		}
 	}
 	page_decref(page);
 	marks_report_progress(marks);

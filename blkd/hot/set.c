@@ -9,16 +9,19 @@ int hot_set_load(struct pages *pages, const struct map_root *root, struct hot_se
 	struct page *leaf = NULL, *list = NULL;
 	bool good = root->height == 1;
 	int rc = good ? pages_get(pages, &root->ptr, 0, &leaf, err) : 0;
+	struct block_ptr list_ptr = page_entry(leaf, 0);
 
 	*out = (struct hot_set){ 0 };
 	good = leaf && leaf->len;
 	for (size_t i = 0; good && i < leaf->len; i++) {
-		good = ptr_is_stored(&leaf->entries[i]);
+		struct block_ptr ptr = page_entry(leaf, i);
+
+		good = ptr_is_stored(&ptr);
 		if (i)
-			vec_push(&out->bundles, (struct hot_bundle){ .ptr = leaf->entries[i] });
+			vec_push(&out->bundles, (struct hot_bundle){ .ptr = ptr });
 	}
 	if (good)
-		rc = pages_get(pages, &leaf->entries[0], PAGE_BLOB, &list, err);
+		rc = pages_get(pages, &list_ptr, PAGE_BLOB, &list, err);
 	if (!list || !hot_list_decode(page_blob(list), out))
 		hot_set_free(out);
 	page_decref(list);

@@ -17,8 +17,9 @@ enum {
 };
 
 struct location {
-	/* First the pointer to the block's leaf page, then to the block; NULL if the map is not used. */
-	const struct block_ptr *ptr;
+	/* First the pointer to the block's leaf page, then to the block; a hole if the map is not used. */
+	struct block_ptr ptr;
+	const struct page *leaf;
 	uint32_t slot; /* in the log or the read cache; 0 if the block is in neither */
 	uint64_t sum;
 };
@@ -42,7 +43,7 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 		if (span == 0 || !view_is_current(view))
 			continue;
 		PREEMPT();
-		if (!entry && i && out[i - 1].ptr && shares_leaf(&hits[i - 1], &hits[i]))
+		if (!entry && i && ptr_is_stored(&out[i - 1].ptr) && shares_leaf(&hits[i - 1], &hits[i]))
 			out[i].ptr = out[i - 1].ptr;
 		else if (!entry)
 			out[i].ptr = map_prefetch_leaf(layers->pages, &view->base, hits[i].block);
@@ -52,20 +53,23 @@ static void look_in_deltas(struct layers *layers, const struct hit *hits, size_t
 	}
 }
 
+static void find_leaves(struct pages *pages, const struct hit *hits, size_t count, struct location *out)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!ptr_is_stored(&out[i].ptr))
+			continue;
+		out[i].leaf = i && addr_equal(out[i].ptr.addr, out[i - 1].ptr.addr)
+				      ? out[i - 1].leaf
+				      : pages_find(pages, &out[i].ptr, 0);
+		leaf_prefetch_entry(out[i].leaf, hits[i].block % level_entries(0));
+	}
+}
+
 static void look_in_leaves(struct layers *layers, const struct hit *hits, size_t count, struct location *out)
 {
-	const struct block_ptr *leaf_ptr = NULL;
-	const struct page *leaf = NULL;
-
-	for (size_t i = 0; i < count; i++) {
-		if (!out[i].ptr)
-			continue;
-		if (out[i].ptr != leaf_ptr)
-			leaf = pages_find(layers->pages, leaf_ptr = out[i].ptr, 0);
-		out[i].ptr = page_entry(leaf, hits[i].block % level_entries(0));
-		if (!ptr_is_stored(out[i].ptr))
-			out[i].ptr = NULL;
-	}
+	find_leaves(layers->pages, hits, count, out);
+	for (size_t i = 0; i < count; i++)
+		out[i].ptr = page_entry(out[i].leaf, hits[i].block % level_entries(0));
 }
 
 static void look_in_cache(struct read_cache *read_cache, size_t count, struct location *out)
@@ -74,12 +78,12 @@ static void look_in_cache(struct read_cache *read_cache, size_t count, struct lo
 	size_t wanted = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		if (out[i].ptr)
-			lookups[wanted++].addr = out[i].ptr->addr;
+		if (ptr_is_stored(&out[i].ptr))
+			lookups[wanted++].addr = out[i].ptr.addr;
 	}
 	read_cache_find_many(read_cache, lookups, wanted);
 	for (size_t i = count; wanted && i--;) {
-		if (out[i].ptr) {
+		if (ptr_is_stored(&out[i].ptr)) {
 			out[i].slot = lookups[--wanted].slot;
 			out[i].sum = lookups[wanted].sum;
 		}
@@ -136,8 +140,8 @@ size_t hits_serve(const struct read_context *context, struct hit *hits, size_t c
 	PREEMPT();
 	served = copy_blocks(context->disk, hits, found, count, in_order);
 	for (size_t i = 0; i < count; i++) {
-		hits[i].tier = found[i].ptr ? TIER_CACHE : TIER_LOG;
-		if (hits[i].served && found[i].ptr)
+		hits[i].tier = ptr_is_stored(&found[i].ptr) ? TIER_CACHE : TIER_LOG;
+		if (hits[i].served && ptr_is_stored(&found[i].ptr))
 			read_cache_use(layers->cache->read_cache, found[i].slot);
 	}
 	return served;

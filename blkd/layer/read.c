@@ -343,7 +343,7 @@ static bool find_in_map(struct read *read, const struct view *view, uint64_t blo
 	const struct page *last;
 
 	if (read->leaf && read->leaf_index == block >> LEAF_BITS) {
-		out->ptr = *page_entry(read->leaf, block % level_entries(0));
+		out->ptr = page_entry(read->leaf, block % level_entries(0));
 		return true;
 	}
 	if (!map_find(read->context->layers->pages, &view->base, block, out))

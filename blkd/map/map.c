@@ -18,7 +18,7 @@ static bool covers(const struct map_root *root, uint64_t block)
 
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out)
 {
-	const struct block_ptr *ptr = &root->ptr;
+	struct block_ptr ptr = root->ptr;
 	unsigned level = root->height;
 
 	if (!covers(root, block)) {
@@ -26,11 +26,11 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 		return true;
 	}
 	out->path.len = 0;
-	for (; level > 0 && !ptr_is_hole(ptr); level--) {
-		struct page *page = pages_find(pages, ptr, (int)level - 1);
+	for (; level > 0 && !ptr_is_hole(&ptr); level--) {
+		struct page *page = pages_find(pages, &ptr, (int)level - 1);
 
 		if (!page) {
-			out->ptr = *ptr;
+			out->ptr = ptr;
 			out->missing_level = (int)level - 1;
 			return false;
 		}
@@ -38,22 +38,21 @@ bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, 
 		out->index = index_in(level - 1, block);
 		ptr = page_entry(page, out->index);
 	}
-	out->ptr = *ptr;
+	out->ptr = ptr;
 	out->span = span_from(block, level_shift(level));
 	return true;
 }
 
-const struct block_ptr *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
+struct block_ptr map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block)
 {
-	const struct block_ptr *ptr = &root->ptr;
+	struct block_ptr ptr = root->ptr;
 
 	if (!covers(root, block))
-		return NULL;
-	for (unsigned level = root->height - 1u; level > 0 && !ptr_is_hole(ptr); level--)
-		ptr = page_entry(pages_find(pages, ptr, (int)level), index_in(level, block));
-	if (ptr_is_hole(ptr))
-		return NULL;
-	pages_prefetch(pages, ptr, index_in(0, block));
+		return PTR_HOLE;
+	for (unsigned level = root->height - 1u; level > 0 && !ptr_is_hole(&ptr); level--)
+		ptr = page_entry(pages_find(pages, &ptr, (int)level), index_in(level, block));
+	if (!ptr_is_hole(&ptr))
+		pages_prefetch(pages, &ptr);
 	return ptr;
 }
 
@@ -89,12 +88,11 @@ void map_load_ahead(struct pages *pages, const struct map_answer *miss, uint64_t
 	/* Read-ahead will take more steps of this size, and they should not each have to wait for a leaf. */
 	if (priority == BUCKET_PREFETCH)
 		blocks *= STEPS_AHEAD;
-	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, pages_at_once(pages, AHEAD_PAGES_MAX)); i++) {
-		const struct block_ptr *ptr =
-			page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
+	for (size_t i = 1; i <= MIN(blocks >> LEAF_BITS, pages_at_once(pages, 0, AHEAD_PAGES_MAX)); i++) {
+		struct block_ptr ptr = page_entry(miss->path.pages[miss->path.len - 1], miss->index + i);
 
-		if (ptr_is_stored(ptr) && !pages_find(pages, ptr, 0))
-			pages_load_ahead(pages, ptr, 0, priority, owner);
+		if (ptr_is_stored(&ptr) && !pages_find(pages, &ptr, 0))
+			pages_load_ahead(pages, &ptr, 0, priority, owner);
 	}
 }
 
@@ -105,7 +103,7 @@ static int descend(struct pages *pages, struct map_root *tree, uint64_t block, s
 	int rc = ptr_is_hole(&tree->ptr) ? 0 : pages_get(pages, &tree->ptr, tree->height - 1, &page, err);
 
 	tree->height--;
-	tree->ptr = *page_entry(page, index_in(tree->height, block));
+	tree->ptr = page_entry(page, index_in(tree->height, block));
 	page_decref(page);
 	return rc;
 }

@@ -29,10 +29,10 @@ struct map_answer {
 /* Returns false if a page is not in memory. out then says which page to load. */
 bool map_find(struct pages *pages, const struct map_root *root, uint64_t block, struct map_answer *out);
 /*
- * Returns the pointer to the block's leaf, and has the CPU prefetch the block's entry in it. Returns NULL if
+ * Returns the pointer to the block's leaf, and has the CPU prefetch that leaf's header. Returns a hole if
  * there is no such leaf, or if a page above it is not in memory.
  */
-const struct block_ptr *map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
+struct block_ptr map_prefetch_leaf(struct pages *pages, const struct map_root *root, uint64_t block);
 /* Waits for the missing page. map_find then gets further, if it is called before the fiber's next wait. */
 int map_wait(struct pages *pages, struct map_answer *miss, struct err *err);
 /* Starts loading the leaves that follow a missing one, for a reader that will want this many blocks. */

@@ -17,6 +17,8 @@ enum {
 	TASK_SHARE = 6,	    /* one task may use a sixth of the budget, so several fit beside guests' reads */
 	TASK_PAGES_MIN = 8, /* but a tiny budget must not reduce a task to one page at a time */
 	VISITS_PER_TURN = 2048, /* pages that eviction looks at before it lets guests have a turn */
+	/* malloc's header and rounding, and the table's buckets. That is much beside a leaf of few runs. */
+	PAGE_OVERHEAD_BYTES = 32,
 };
 /* A replaced page is freed if it goes unused this long, which gives readers time to move to the new map. */
 #define SWEEP_GAP_NS (2 * NS_PER_S)
@@ -62,6 +64,11 @@ struct pages {
 static uint64_t addr_hash(struct block_addr addr)
 {
 	return hash_u64(addr.node ^ addr.number);
+}
+
+static size_t cost_bytes(const struct page *page)
+{
+	return page_memory_bytes(page) + PAGE_OVERHEAD_BYTES;
 }
 
 static struct meta_key page_key(uint64_t generation, struct block_addr addr)
@@ -110,8 +117,8 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 		list_for_eviction(pages, page);
 		return;
 	}
-	ASSERT(!page->is_unsaved && pages->memory_bytes >= page_memory_bytes(page));
-	pages->memory_bytes -= page_memory_bytes(page);
+	ASSERT(!page->is_unsaved && pages->memory_bytes >= cost_bytes(page));
+	pages->memory_bytes -= cost_bytes(page);
 	pages->evictions++;
 	table_remove(&pages->resident, &page->by_addr);
 	grace_free(pages->resident.grace, page);
@@ -224,7 +231,7 @@ static void admit(struct pages *pages, struct page *page)
 {
 	table_add(&pages->resident, &page->by_addr, addr_hash(page->addr));
 	list_push(&pages->clock, &page->link);
-	pages->memory_bytes += page_memory_bytes(page);
+	pages->memory_bytes += cost_bytes(page);
 	touch(pages, page);
 	if (pages->memory_bytes > pages->memory_budget)
 		loop_defer(pages->loop, &pages->maintenance);
@@ -237,14 +244,15 @@ void pages_add(struct pages *pages, struct page *page, const struct buf *encoded
 	admit(pages, page);
 }
 
-void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr, size_t index)
+void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr)
 {
 	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ptr->addr));
 
+	/* The header lies on two or three of the CPU's cache lines. */
 	page -= offsetof(struct page, by_addr);
 	__builtin_prefetch((const void *)page);
-	__builtin_prefetch((const void *)(page + offsetof(struct page, used)));
-	__builtin_prefetch((const void *)(page + offsetof(struct page, entries) + index * sizeof(*ptr)));
+	__builtin_prefetch((const void *)(page + sizeof(struct page) / 2));
+	__builtin_prefetch((const void *)(page + sizeof(struct page) - 1));
 }
 
 struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level)
@@ -531,9 +539,11 @@ uint64_t pages_memory_bytes(const struct pages *pages)
 	return pages->memory_bytes;
 }
 
-size_t pages_at_once(const struct pages *pages, size_t wanted)
+size_t pages_at_once(const struct pages *pages, unsigned level, size_t wanted)
 {
-	uint64_t share = pages->memory_budget / TASK_SHARE / (level_entries(0) * sizeof(struct block_ptr));
+	/* A leaf's size is not known until it is loaded, so each is taken to be wholly fragmented. */
+	uint64_t share =
+		pages->memory_budget / TASK_SHARE / (level_entries(level) * sizeof(struct block_ptr));
 
 	return MIN(wanted, MAX(share, TASK_PAGES_MIN));
 }

@@ -27,14 +27,14 @@ struct page_waiter {
 struct pages *pages_open(struct meta *meta, struct fetcher *fetcher, struct grace *grace,
 			 uint64_t memory_budget, uint64_t disk_budget);
 uint64_t pages_memory_bytes(const struct pages *pages);
-/* How many of the wanted leaves one task may reference or load at once without breaking the budget. */
-size_t pages_at_once(const struct pages *pages, size_t wanted);
+/* How many of the wanted pages of this level one task may reference or load at once, within the budget. */
+size_t pages_at_once(const struct pages *pages, unsigned level, size_t wanted);
 
 /* Returns the page if it is in memory, and otherwise NULL. It takes no reference. Another thread
  * may miss a page that is there, and may use one only until its callback returns. */
 struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level);
-/* Has the CPU prefetch what pages_find will read, and one entry of the page. It does no I/O. */
-void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr, size_t index);
+/* Has the CPU prefetch the page's header, which pages_find and leaf_prefetch_entry read. It does no I/O. */
+void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr);
 /*
  * Starts loading a page that is not in memory. With no waiter, it is pages_load_ahead for the fiber's owner.
  */

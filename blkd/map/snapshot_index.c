@@ -19,7 +19,7 @@ static int shard_get(struct pages *pages, const struct map_root *index, size_t s
 {
 	struct page *leaf;
 	int rc = map_get_page(pages, index, 0, 0, &leaf, err);
-	struct block_ptr ptr = *page_entry(leaf, shard);
+	struct block_ptr ptr = page_entry(leaf, shard);
 
 	page_decref(leaf);
 	*out = NULL;
@@ -73,8 +73,10 @@ int index_each(struct pages *pages, const struct map_root *index,
 	size_t used = 0;
 
 	for (size_t i = 0; i < SHARDS; i++) {
-		if (ptr_is_stored(page_entry(leaf, i)))
-			listing.shards[used++] = *page_entry(leaf, i);
+		struct block_ptr shard = page_entry(leaf, i);
+
+		if (ptr_is_stored(&shard))
+			listing.shards[used++] = shard;
 	}
 	page_decref(leaf);
 	return rc < 0 ? rc : fiber_each(used, LOADS_AT_ONCE, list_shard, &listing, err);

@@ -73,10 +73,12 @@ int map_writer_add(struct map_writer *writer, struct page **pages, size_t count,
 	AUTO_FREE struct buf *encoded = mem_zalloc(count, sizeof(*encoded));
 	AUTO_FREE struct frame *frames = mem_zalloc(count, sizeof(*frames));
 	struct page_encoding job = { pages, encoded, count };
+	unsigned level = count && pages[0]->level > 0 ? (unsigned)pages[0]->level : 0;
 	int rc = 0;
 
 	if (packer_is_full(&writer->packer) ||
-	    writer->referenced.len >= pages_at_once(writer->pages, writer->packer.packs->pack_blocks)) {
+	    writer->referenced.len >=
+		    pages_at_once(writer->pages, level, writer->packer.packs->pack_blocks)) {
 		rc = packer_upload(&writer->packer, err);
 		release_pages(writer);
 	}
@@ -124,8 +126,7 @@ static bool apply(const struct level *level, const struct rewrite *rewrite, stru
 	bool changed = false;
 
 	len = MIN(MAX(len, last->first + last->count - start), width);
-	for (size_t i = 0; i < len; i++)
-		entries[i] = *page_entry(rewrite->old, i);
+	page_expand(rewrite->old, entries, len);
 	for (const struct map_change *change = rewrite->changes; change < rewrite->changes + rewrite->count;
 	     change++) {
 		for (uint64_t at = MAX(change->first, start);
@@ -174,7 +175,7 @@ static int add_rewrite(struct level *level, uint64_t index, const struct map_cha
 		last->count++;
 		return 0;
 	}
-	if (level->rewrite_count == pages_at_once(level->writer->pages, PAGES_AT_ONCE))
+	if (level->rewrite_count == pages_at_once(level->writer->pages, level->number, PAGES_AT_ONCE))
 		rc = flush_rewrites(level, err);
 	level->rewrites[level->rewrite_count++] = (struct rewrite){ index, change, 1, NULL };
 	return rc;

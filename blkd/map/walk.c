@@ -32,7 +32,7 @@ void map_walk_descend(struct map_walk *walk, const struct map_step *step, const 
 	size_t low = walk->backlog.len;
 
 	for (uint64_t i = 0; i < page->len; i++)
-		add(walk, (struct map_step){ page->entries[i],
+		add(walk, (struct map_step){ page_entry(page, i),
 					     step->first_block + (i << level_shift((unsigned)step->level)),
 					     step->level - 1, step->kind, step->context });
 	/* The first child has to end up on top of the stack. */

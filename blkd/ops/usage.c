@@ -62,8 +62,11 @@ static int count_page(struct map_walk *walk, const struct map_step *step, struct
 		return rc;
 	if (step->level > 0)
 		map_walk_descend(walk, step, page);
-	for (size_t i = 0; step->level == 0 && i < page->len; i++)
-		blocks += !ptr_is_hole(&page->entries[i]);
+	for (size_t i = 0; step->level == 0 && i < page->len; i++) {
+		struct block_ptr ptr = page_entry(page, i);
+
+		blocks += !ptr_is_hole(&ptr);
+	}
 	page_decref(page);
 	add_blocks(step->context, blocks);
 	return 0;

@@ -121,6 +121,14 @@ static int fetch_all(struct branch *branch, const struct block_ptr *ptrs, size_t
 		       : rc;
 }
 
+static int fetch_blocks(struct branch *leaf, struct err *err)
+{
+	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(leaf->page->len, sizeof(*ptrs));
+
+	page_expand(leaf->page, ptrs, leaf->page->len);
+	return fetch_all(leaf, ptrs, leaf->page->len, block_fetched, err);
+}
+
 static int verify_page(struct map_walk *walk, const struct map_step *step, struct err *err)
 {
 	struct branch branch = { container_of(walk, struct verification, walk), step->first_block,
@@ -128,7 +136,7 @@ static int verify_page(struct map_walk *walk, const struct map_step *step, struc
 	int rc = fetch_all(&branch, &step->ptr, 1, page_fetched, err);
 
 	if (rc == 0 && branch.page && step->level == 0)
-		rc = fetch_all(&branch, branch.page->entries, branch.page->len, block_fetched, err);
+		rc = fetch_blocks(&branch, err);
 	else if (rc == 0 && branch.page)
 		map_walk_descend(walk, step, branch.page);
 	free(branch.page);

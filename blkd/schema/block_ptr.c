@@ -52,8 +52,7 @@ void ptr_encode(struct buf *out, const struct block_ptr *ptr, const struct block
 
 	if (!ptr_is_stored(ptr)) {
 		buf_put_u8(out, ptr_is_hole(ptr) ? TAG_HOLE : TAG_DAMAGED);
-	} else if (same_node && step == 1 && ptr->offset == before->offset &&
-		   shape_of(ptr) == shape_of(before)) {
+	} else if (ptr_is_next_in_frame(ptr, before)) {
 		buf_put_u8(out, TAG_NEXT_IN_FRAME);
 	} else {
 		buf_put_u8(out, same_node ? TAG_SAME_NODE : TAG_OTHER_NODE);

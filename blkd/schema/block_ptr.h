@@ -39,6 +39,13 @@ static inline bool ptr_is_hole(const struct block_ptr *ptr)
 	return ptr->addr.node == 0 && ptr->addr.number == 0;
 }
 
+static inline bool ptr_is_next_in_frame(const struct block_ptr *ptr, const struct block_ptr *before)
+{
+	return ptr->addr.number == before->addr.number + 1 && ptr->addr.node == before->addr.node &&
+	       ptr->offset == before->offset && ptr->len == before->len && ptr->others == before->others &&
+	       ptr->sealed == before->sealed;
+}
+
 struct pack_id {
 	uint64_t node, counter;
 };

@@ -119,10 +119,11 @@ static void fuzz_page(struct reader *in)
 	ASSERT(level == PAGE_BLOB || page->len <= level_entries(level));
 	page_encode(&first, page);
 	ASSERT(page_decode(first.data, first.len, level, &again, NULL) == 0 && again->len == page->len);
-	for (size_t i = 0; level != PAGE_BLOB && i < page->len; i++)
-		ASSERT(addr_equal(page->entries[i].addr, again->entries[i].addr) &&
-		       page->entries[i].offset == again->entries[i].offset &&
-		       page->entries[i].len == again->entries[i].len);
+	for (size_t i = 0; level != PAGE_BLOB && i < page->len; i++) {
+		struct block_ptr ptr = page_entry(page, i), same = page_entry(again, i);
+
+		ASSERT(addr_equal(ptr.addr, same.addr) && ptr.offset == same.offset && ptr.len == same.len);
+	}
 	page_encode(&second, again);
 	check_same(&first, &second);
 }

@@ -252,7 +252,7 @@ static struct reading *look_up_evicted_leaf(struct bed *bed)
 static void a_map_lookup_does_not_wait_for_writes_to_rocksdb(void)
 {
 	static const uint8_t zeroes[BLOCK_BYTES];
-	struct bed *bed = bed_open((struct node_config){ .map_memory_bytes = 512 * KIB });
+	struct bed *bed = bed_open((struct node_config){ .map_memory_bytes = 32 * KIB });
 	struct proxy_rule *down;
 	struct reading *reading;
 

@@ -25,23 +25,23 @@ static void a_connected_volume_costs_little_memory_and_no_thread(void)
 
 	fork_set_connect(fork_set);
 	after = usage_of(node->process);
-	assert_in_range(after.own_bytes, 0, before.own_bytes + VOLUMES * 128 * KIB);
+	assert_in_range(after.own_bytes, 0, before.own_bytes + VOLUMES * 64 * KIB);
 	assert_in_range(after.threads, 1, WORKERS_MAX);
 	fork_set_disconnect(fork_set);
 }
 
 /*
- * A map page or a delta node with one block at its end is as large as a full one. So a little data makes a
- * large map.
+ * A page above the leaves or a delta node with one child at its end is as large as a full one. So a little
+ * data, widely spread, makes a large map.
  */
 static struct scatter fragmented_disk(uint64_t budget_bytes)
 {
 	struct node *node =
 		NODE(.cache_size = "512M",
 		     .options = LIST(ON_DEMAND, "--map-memory", rig_format("%zu", (size_t)budget_bytes)));
-	struct scatter scatter = { .node = node, .count = 32768, .stride_bytes = 512 * KIB };
+	struct scatter scatter = { .node = node, .count = 32768, .stride_bytes = 64 * MIB };
 
-	CTL_OK(node, "create", "disk", "--size", "16G");
+	CTL_OK(node, "create", "disk", "--size", "2T");
 	scatter.socket = node_attach(node, "disk", NULL);
 	scatter_write(&scatter, scatter.count);
 	return scatter;

@@ -190,13 +190,14 @@ static void walk_page(struct walk *walk, const struct block_ptr *ptr, int level,
 
 	for (uint64_t i = 0; i < page->len; i++) {
 		uint64_t block = first_block + (i << level_shift((unsigned)level));
+		struct block_ptr entry = page_entry(page, i);
 
-		if (ptr_is_hole(&page->entries[i]))
+		if (ptr_is_hole(&entry))
 			continue;
 		if (level > 0)
-			walk_page(walk, &page->entries[i], level - 1, block);
+			walk_page(walk, &entry, level - 1, block);
 		else
-			walk_block(walk, &page->entries[i], block);
+			walk_block(walk, &entry, block);
 	}
 }
 
@@ -222,9 +223,10 @@ static void walk_index(struct walk *walk, const struct map_root *index)
 	struct err err;
 
 	for (size_t i = 0; leaf && i < leaf->len; i++) {
-		if (!ptr_is_hole(&leaf->entries[i]) &&
-		    index_shard_each(load_page(walk, &leaf->entries[i], PAGE_BLOB), walk_snapshot, walk,
-				     &err) < 0)
+		struct block_ptr shard = page_entry(leaf, i);
+
+		if (!ptr_is_hole(&shard) &&
+		    index_shard_each(load_page(walk, &shard, PAGE_BLOB), walk_snapshot, walk, &err) < 0)
 			violation("the snapshots of %s are unreadable: %s", walk->volume, err.text);
 	}
 }
