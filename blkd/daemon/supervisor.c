@@ -26,7 +26,7 @@
 #define FLUSH_TIMEOUT_NS (2 * NS_PER_S)
 enum {
 	FIRST_INHERITED_FD = 3, /* SD_LISTEN_FDS_START */
-	NOTICES_MAX = 16384,	/* two for each of the 8192 descriptors that the unit may store */
+	NOTICES_MAX = 24576,	/* two for each of the 12288 descriptors that the unit may store */
 };
 
 struct notice {
