@@ -12,3 +12,6 @@ build/first-release/built:
 
 NEEDS_compat = build/first-release/built $(NEEDS_vmm-shim)
 RELEASE_ONLY += %/long_release_sandboxes
+
+# bench_threads compares with the release.
+NEEDS_bench = build/first-release/built

@@ -39,9 +39,10 @@ static const struct row rows[] = {
 	{ { "seqwrite-new", "write", "1M", "4", SHAPE_NEW_DATA }, { SIDE_QSD, 1 } },
 };
 
-static const char *const metric_names[METRICS] = { "iops",	  "p50_us",	  "p99_us",
-						   "p999_us",	  "longest_us",	  "cpu_us",
-						   "cpu_main_us", "cpu_after_us", "uploaded_mib" };
+static const char *const metric_names[METRICS] = { "iops",	  "p50_us",	 "p99_us",
+						   "p999_us",	  "longest_us",	 "cpu_us",
+						   "cpu_main_us", "cpu_load_us", "cpu_after_us",
+						   "uploaded_mib" };
 
 static struct disk_options chosen;
 static unsigned repeated_runs, disturbed_runs;
@@ -146,7 +147,7 @@ static void measure_mode(const char *mode, bool direct, json_t *results)
 							chosen.peers[i].name,
 							direct,
 							chosen.size_bytes,
-							.socket = chosen.peers[i].socket,
+							.sockets = { chosen.peers[i].socket },
 							.must_not_write = !chosen.overwrite_peers };
 	for (const struct row *row = rows; row < rows + ARRAY_LEN(rows); row++) {
 		const char *key = rig_format("%s/%s", mode, row->load.name);
@@ -164,8 +165,8 @@ static void print_costs(json_t *results)
 	const char *key, *name;
 	json_t *result, *figures;
 
-	printf("\n%-25s %-6s %9s %9s %9s %9s %9s %9s %9s %9s\n", "microseconds", "", "p50", "p99", "p99.9",
-	       "longest", "CPU", "CPU main", "CPU after", "MiB sent");
+	printf("\n%-25s %-6s %9s %9s %9s %9s %9s %9s %9s %9s %9s\n", "microseconds", "", "p50", "p99",
+	       "p99.9", "longest", "CPU", "CPU main", "CPU load", "CPU after", "MiB sent");
 	json_object_foreach(results, key, result) {
 		json_object_foreach(result, name, figures) {
 			if (strcmp(name, "fio") == 0)
@@ -181,7 +182,8 @@ static void print_costs(json_t *results)
 		}
 	}
 	printf("\nCPU is the server's for each request, and CPU main the part of it on the main thread.\n"
-	       "CPU after is what the run's checkpoint took to finish. MiB sent went to the store in a run.\n"
+	       "CPU load is blkbench's. CPU after is what the run's checkpoint took to finish.\n"
+	       "MiB sent went to the store during a run.\n"
 	       "The seq loads move 1 MiB a request, so their IOPS are MiB/s.\n"
 	       "firecracker-write negotiates no FLUSH: blkd then syncs every write, and QSD does not.\n"
 	       "Runs repeated for over %.0f%% CPU steal: %u. Counted despite it: %u.\n",

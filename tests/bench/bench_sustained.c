@@ -45,7 +45,7 @@ int main(int argc, char **argv)
 
 		if (!side->started)
 			side_start(side);
-		reports[i] = overwrite(side->socket, time, rig_format("%zu", i + 1));
+		reports[i] = overwrite(side->sockets[0], time, rig_format("%zu", i + 1));
 		lines[i].by_second = json_at(reports[i], "iops_by_second");
 		side_settle(side);
 		printf("%-22s %7.0f IOPS, %4.1f writes a block; p99.9 %5.1f ms, longest %5.1f ms\n",

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "tests/rig/rig.h"
@@ -13,12 +14,16 @@ struct cpu_time cpu_time_of(const struct process *process)
 	char *field = temp_read("/proc/stat", NULL) + strlen("cpu");
 	struct cpu_time time = { 0 };
 	struct timespec used;
+	struct rusage children;
 	clockid_t clock;
 
 	for (int i = 0; i < 8; i++) { /* the eighth is steal */
 		time.stolen_ticks = strtoull(field, &field, 10);
 		time.ticks += time.stolen_ticks;
 	}
+	getrusage(RUSAGE_CHILDREN, &children);
+	time.children_us = (double)(children.ru_utime.tv_sec + children.ru_stime.tv_sec) * 1e6 +
+			   (double)(children.ru_utime.tv_usec + children.ru_stime.tv_usec);
 	if (!process)
 		return time;
 	if (clock_getcpuclockid(process->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)

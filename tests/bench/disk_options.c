@@ -176,7 +176,7 @@ static void take_option(struct disk_options *options, int code, const char *load
 static void check_peer(const char *name, const char *socket, uint64_t size_bytes)
 {
 	struct output output = RUN("blkbench", "--bytes", "4K", "--timeout", "10s", "--offset",
-				   rig_format("%ju", (uintmax_t)(size_bytes - 4 * KIB)), "--", socket);
+				   rig_format("%ju", (uintmax_t)(size_bytes - 4 * KIB)), socket);
 
 	if (output.status != 0)
 		refuse(name, rig_format("%.*s", (int)strcspn(output.err, "\n"), output.err));

@@ -62,6 +62,11 @@ static uint64_t free_bytes(void)
 	return (uint64_t)space.f_bavail * space.f_frsize;
 }
 
+static uint64_t all_disks_bytes(const struct side *side)
+{
+	return MAX(side->forks, 1) * side->size_bytes;
+}
+
 static uint64_t status_count(const struct side *side, const char *path)
 {
 	return (uint64_t)json_integer_at(CTL_JSON(side->node, "status"), path);
@@ -117,13 +122,16 @@ static const char *const *fio_command(const struct side *side, const struct disk
 
 static const char *const *blkbench_command(const struct side *side, const struct disk_load *load)
 {
-	return list_join(
-		LIST("blkbench", side->socket, "--json", "--span", number(side->size_bytes), "--pattern",
-		     load->pattern, "--block-size", load->block_size, "--depth", load->depth),
-		load->shape == SHAPE_FLUSH_EACH	   ? LIST("--flush-every", "1")
-		: load->shape == SHAPE_FIRECRACKER ? LIST("--firecracker")
-		: load->shape == SHAPE_NEW_DATA	   ? LIST("--end-flush", "--bytes", number(side->size_bytes))
-						   : NULL);
+	const char *const *argv =
+		LIST("blkbench", "--json", "--span", number(side->size_bytes), "--pattern", load->pattern,
+		     "--block-size", load->block_size, "--depth", load->depth);
+
+	return list_join(list_join(argv, side->sockets),
+			 load->shape == SHAPE_FLUSH_EACH    ? LIST("--flush-every", "1")
+			 : load->shape == SHAPE_FIRECRACKER ? LIST("--firecracker")
+			 : load->shape == SHAPE_NEW_DATA
+				 ? LIST("--end-flush", "--bytes", number(side->size_bytes))
+				 : NULL);
 }
 
 /* Runs a load that is not measured, until it has moved this much. */
@@ -148,7 +156,7 @@ static void start_qsd(struct side *side)
 	const char *engine = uring_works() ? "io_uring" : side->direct ? "native" : "threads";
 	const char *direct = side->direct ? "on" : "off", *ready = temp_path("qsd.pid");
 
-	side->socket = temp_path("qsd.sock");
+	side->sockets[0] = temp_path("qsd.sock");
 	side->server = process_start((struct process_spec){
 		.argv = LIST(
 			"qemu-storage-daemon", "--object", "iothread,id=io0", "--blockdev",
@@ -158,7 +166,7 @@ static void start_qsd(struct side *side)
 			"--export",
 			rig_format("vhost-user-blk,id=e,node-name=d,iothread=io0,writable=on,addr.type=unix,"
 				   "addr.path=%s",
-				   side->socket),
+				   side->sockets[0]),
 			"--pidfile", ready) });
 	WAIT_UNTIL((process_check(side->server), path_exists(ready)));
 }
@@ -168,7 +176,8 @@ static void open_empty_disk(struct side *side, const char *volume)
 {
 	if (side->kind == SIDE_BLKD) {
 		CTL_OK(side->node, "create", volume, "--size", number(side->size_bytes));
-		side->socket = node_attach(side->node, volume, NULL);
+		side->volumes[0] = volume;
+		side->sockets[0] = node_attach(side->node, volume, NULL);
 	} else if (side->kind != SIDE_SOCKET) {
 		side->image = temp_path("disk.raw");
 		RUN_OK("fallocate", "-l", number(side->size_bytes), side->image);
@@ -190,8 +199,9 @@ void side_start(struct side *side)
 	signal(SIGTERM, on_signal);
 	if (side->kind == SIDE_BLKD) {
 		side->node =
-			NODE(.cache_size = number(side->cache_bytes ? side->cache_bytes
-								    : MAX(4 * side->size_bytes, 256 * MIB)),
+			NODE(.cache_size =
+				     number(side->cache_bytes ? side->cache_bytes
+							      : MAX(4 * all_disks_bytes(side), 256 * MIB)),
 			     .bin_dir = side->bin_dir,
 			     .options = list_join(side->direct ? LIST("--direct") : NULL, side->options));
 		side->server = side->node->process;
@@ -200,6 +210,11 @@ void side_start(struct side *side)
 	if (!side->must_not_write)
 		sweep(side, "write");
 	side_settle(side);
+	for (unsigned i = 0; i < side->forks; i++) {
+		side->volumes[i] = rig_format("fork%u", i);
+		CTL_OK(side->node, "fork", SIDE_VOLUME, side->volumes[i]);
+		side->sockets[i] = node_attach(side->node, side->volumes[i], NULL);
+	}
 	side->started = true;
 }
 
@@ -207,16 +222,45 @@ void side_start(struct side *side)
 static void quiesce(struct side *side)
 {
 	if (side->kind == SIDE_SOCKET && !side->must_not_write)
-		RUN_OK("blkbench", side->socket, "--bytes", "4K", "--end-flush");
-	if (uploaded_bytes(side) - side->collected_bytes > DISKS_PER_COLLECTION * side->size_bytes)
+		RUN_OK("blkbench", side->sockets[0], "--bytes", "4K", "--end-flush");
+	if (uploaded_bytes(side) - side->collected_bytes > DISKS_PER_COLLECTION * all_disks_bytes(side))
 		collect_garbage(side);
 	sync_filesystem();
 }
 
+/* One for each of blkd's volumes, and then NULL. */
+struct checkpoints {
+	struct process *each[SIDE_DISKS_MAX + 1];
+};
+
+static struct checkpoints checkpoints_start(const struct side *side)
+{
+	struct checkpoints started = { 0 };
+
+	for (size_t i = 0; side->volumes[i]; i++)
+		started.each[i] = process_start(
+			node_command(side->node, LIST("checkpoint", side->volumes[i], "--timeout", "10m")));
+	return started;
+}
+
+static bool checkpoints_are_running(struct checkpoints checkpoints)
+{
+	for (size_t i = 0; checkpoints.each[i]; i++) {
+		if (process_is_running(checkpoints.each[i]))
+			return true;
+	}
+	return false;
+}
+
+static void checkpoints_await(struct checkpoints checkpoints)
+{
+	for (size_t i = 0; checkpoints.each[i]; i++)
+		await_success(checkpoints.each[i]);
+}
+
 void side_settle(struct side *side)
 {
-	if (side->kind == SIDE_BLKD)
-		CTL_OK(side->node, "checkpoint", SIDE_VOLUME);
+	checkpoints_await(checkpoints_start(side));
 	quiesce(side);
 }
 
@@ -238,36 +282,26 @@ bool side_can_run(const struct side *side, const struct disk_load *load)
 	return !side->must_not_write || (!load_writes(load) && load->shape != SHAPE_FRAGMENTED);
 }
 
+static uint64_t written_bytes(const struct side *side)
+{
+	int64_t bytes = 0;
+
+	for (size_t i = 0; side->volumes[i]; i++)
+		bytes += json_integer_at(CTL_JSON(side->node, "info", side->volumes[i]),
+					 "attachment.written_bytes");
+	return (uint64_t)bytes;
+}
+
 /*
  * Every write is appended to the log. So once the daemon has taken more than its whole cache file holds, the
  * log has wrapped. The checkpoints fill the read cache, so that the log must take its room from there.
  */
 static void wrap_log(struct side *side)
 {
-	while ((uint64_t)json_integer_at(CTL_JSON(side->node, "info", SIDE_VOLUME),
-					 "attachment.written_bytes") <=
-	       status_count(side, "cache.size_bytes")) {
+	while (written_bytes(side) <= status_count(side, "cache.size_bytes")) {
 		sweep(side, "write");
-		CTL_OK(side->node, "checkpoint", SIDE_VOLUME);
+		checkpoints_await(checkpoints_start(side));
 	}
-}
-
-void side_prepare(struct side *side, const struct disk_load *load, uint64_t run_ns)
-{
-	if (!side->started)
-		side_start(side);
-	if (load->shape == SHAPE_FRAGMENTED && side->scattered_bytes < 2 * side->size_bytes) {
-		move_bytes(side,
-			   &(struct disk_load){ .pattern = "randwrite", .block_size = "4K", .depth = "32" },
-			   2 * side->size_bytes - side->scattered_bytes);
-		side->scattered_bytes = 2 * side->size_bytes;
-	}
-	if (side->kind == SIDE_BLKD && load_writes(load))
-		wrap_log(side);
-	side_settle(side);
-	/* Each run uploads what the one before it wrote, so the first needs one before it too. */
-	if (side->kind == SIDE_BLKD && load_writes(load) && load->shape != SHAPE_NEW_DATA)
-		side_measure(side, load, MIN(run_ns, CHECKPOINT_INTERVAL_NS), 0);
 }
 
 static const char *const *timed_command(const struct side *side, const struct disk_load *load,
@@ -283,25 +317,54 @@ static const char *const *timed_command(const struct side *side, const struct di
 }
 
 /*
- * Starts a checkpoint at once, and another each interval while the load runs, but never two together. Returns
- * the last one, which may be running still.
+ * Each run uploads what the one before it wrote, so the first needs one before it too. That can end once it
+ * has written the disk four times over, since hardly a block is left clean by then.
  */
-static struct process *checkpoint_during(const struct side *side, const char *volume, uint64_t run_ns)
+static void lead_in(struct side *side, const struct disk_load *load, uint64_t run_ns)
+{
+	const char *const *argv = timed_command(side, load, MIN(run_ns, CHECKPOINT_INTERVAL_NS), 0);
+
+	await_success(process_start((struct process_spec){
+		.argv = list_join(argv, LIST("--bytes", number(4 * side->size_bytes))) }));
+	quiesce(side);
+}
+
+void side_prepare(struct side *side, const struct disk_load *load, uint64_t run_ns)
+{
+	if (!side->started)
+		side_start(side);
+	if (load->shape == SHAPE_FRAGMENTED && side->scattered_bytes < 2 * side->size_bytes) {
+		move_bytes(side,
+			   &(struct disk_load){ .pattern = "randwrite", .block_size = "4K", .depth = "32" },
+			   2 * side->size_bytes - side->scattered_bytes);
+		side->scattered_bytes = 2 * side->size_bytes;
+	}
+	if (side->kind == SIDE_BLKD && load_writes(load))
+		wrap_log(side);
+	side_settle(side);
+	if (side->kind == SIDE_BLKD && load_writes(load) && load->shape != SHAPE_NEW_DATA)
+		lead_in(side, load, run_ns);
+}
+
+/*
+ * Starts a round of checkpoints at once, and another each interval while the load runs, but never two
+ * together. Returns the last round, which may be running still.
+ */
+static struct checkpoints checkpoint_during(const struct side *side, uint64_t run_ns)
 {
 	uint64_t end_ns = rig_now_ns() + run_ns;
 
 	for (;;) {
 		uint64_t next_ns = rig_now_ns() + CHECKPOINT_INTERVAL_NS;
-		struct process *checkpoint = process_start(
-			node_command(side->node, LIST("checkpoint", volume, "--timeout", "10m")));
+		struct checkpoints round = checkpoints_start(side);
 
 		if (next_ns >= end_ns)
-			return checkpoint;
-		while (rig_now_ns() < end_ns && (rig_now_ns() < next_ns || process_is_running(checkpoint)))
+			return round;
+		while (rig_now_ns() < end_ns && (rig_now_ns() < next_ns || checkpoints_are_running(round)))
 			pause_briefly();
 		if (rig_now_ns() >= end_ns)
-			return checkpoint;
-		await_success(checkpoint);
+			return round;
+		checkpoints_await(round);
 	}
 }
 
@@ -333,15 +396,14 @@ static double read_report(const struct side *side, const struct disk_load *load,
 	return count;
 }
 
-static struct sample run_load(struct side *side, const char *volume, const struct disk_load *load,
-			      uint64_t run_ns, unsigned seed)
+static struct sample run_load(struct side *side, const struct disk_load *load, uint64_t run_ns, unsigned seed)
 {
 	const char *const *argv = timed_command(side, load, run_ns, seed);
 	uint64_t uploaded_before = uploaded_bytes(side), request_bytes = 0;
 	struct cpu_time before = cpu_time_of(side->server), after;
 	struct process *running = process_start((struct process_spec){ .argv = argv });
-	struct process *checkpoint =
-		side->node && load_writes(load) ? checkpoint_during(side, volume, run_ns) : NULL;
+	struct checkpoints checkpoints =
+		side->node && load_writes(load) ? checkpoint_during(side, run_ns) : (struct checkpoints){ 0 };
 	struct sample sample = { 0 };
 	double count;
 
@@ -352,8 +414,9 @@ static struct sample run_load(struct side *side, const char *volume, const struc
 	sample.stolen = cpu_time_stolen(before, after);
 	sample.values[METRIC_CPU] = (after.all_us - before.all_us) / count;
 	sample.values[METRIC_CPU_MAIN] = (after.main_us - before.main_us) / count;
-	if (checkpoint) {
-		await_success(checkpoint);
+	sample.values[METRIC_CPU_LOAD] = (after.children_us - before.children_us) / count;
+	if (checkpoints.each[0]) {
+		checkpoints_await(checkpoints);
 		sample.values[METRIC_CPU_AFTER] = (cpu_time_of(side->server).all_us - after.all_us) / count;
 	}
 	size_parse(load->block_size, &request_bytes, &(struct err){ 0 });
@@ -373,7 +436,7 @@ static struct sample run_on_new_disk(struct side *side, const struct disk_load *
 	fresh.size_bytes = MIN(run_ns / NS_PER_MS * NEW_BYTES_PER_MS, free_bytes() / 4 * 3 / MIB * MIB);
 	open_empty_disk(&fresh, NEW_VOLUME);
 	sync_filesystem();
-	sample = run_load(&fresh, NEW_VOLUME, load, run_ns, 1);
+	sample = run_load(&fresh, load, run_ns, 1);
 	if (side->kind == SIDE_BLKD) {
 		CTL_OK(side->node, "rm", "--force", NEW_VOLUME);
 		collect_garbage(side);
@@ -393,7 +456,7 @@ struct sample side_measure(struct side *side, const struct disk_load *load, uint
 	/* Some hosts drop idle page cache within seconds, and a cold rival would flatter blkd. */
 	if (!side->direct)
 		sweep(side, "read");
-	sample = run_load(side, SIDE_VOLUME, load, run_ns, seed);
+	sample = run_load(side, load, run_ns, seed);
 	if (load_writes(load))
 		quiesce(side);
 	return sample;

@@ -18,7 +18,8 @@ enum metric {
 	METRIC_LONGEST,
 	METRIC_CPU,	  /* the server's CPU time for each request, in microseconds, during the run */
 	METRIC_CPU_MAIN,  /* the part of that on its main thread */
-	METRIC_CPU_AFTER, /* its CPU time for each request to finish the checkpoint, after the run */
+	METRIC_CPU_LOAD,  /* that of blkbench or fio */
+	METRIC_CPU_AFTER, /* the server's again, to finish the checkpoint, after the run */
 	METRIC_UPLOADED,  /* MiB that blkd sent to the store during the run */
 	METRICS,
 };
@@ -34,24 +35,31 @@ struct disk_load {
 	} shape;
 };
 
+enum {
+	SIDE_DISKS_MAX = 4
+};
+
 struct side {
 	/* The caller sets these. */
 	enum side_kind kind;
 	const char *name;
 	bool direct;
 	uint64_t size_bytes;
-	uint64_t cache_bytes;	    /* blkd's; 0 for 4 times the size */
+	uint64_t cache_bytes;	    /* blkd's; 0 for 4 times the size of its disks */
 	const char *const *options; /* blkd's */
 	const char *bin_dir;	    /* as in struct node_spec */
-	const char *socket;	    /* only for SIDE_SOCKET; side_start sets it for the other servers */
-	bool must_not_write;	    /* only for SIDE_SOCKET */
+	unsigned forks; /* blkd's; if not 0, the loads run on this many forks of its volume at once */
+	const char *sockets[SIDE_DISKS_MAX + 1]; /* the first, for SIDE_SOCKET; else side_start sets them */
+	bool must_not_write;			 /* only for SIDE_SOCKET */
 
 	bool started;
 	struct node *node;
 	struct process *server; /* NULL for fio and for SIDE_SOCKET */
 	const char *image;
-	uint64_t scattered_bytes; /* written at random so far */
-	uint64_t collected_bytes; /* what blkd had uploaded at the last gc */
+	const char
+		*volumes[SIDE_DISKS_MAX + 1]; /* blkd's that are under load; ends in NULL, as sockets does */
+	uint64_t scattered_bytes;	      /* written at random so far */
+	uint64_t collected_bytes;	      /* what blkd had uploaded at the last gc */
 };
 
 struct sample {
@@ -60,7 +68,7 @@ struct sample {
 	bool cut_short; /* new data filled its disk before the time was up */
 };
 
-/* blkd's one volume. */
+/* The volume that blkd starts with. */
 #define SIDE_VOLUME "bench"
 
 /*

@@ -57,7 +57,7 @@ static void format_disks(const struct side *sides)
 	       "-d", tree, path, rig_format("%zuK", (size_t)(DISK_BYTES / KIB)));
 	image = (uint8_t *)temp_read(path, NULL);
 	for (int side = 0; side < SERVERS; side++)
-		put_image(sides[side].socket, image);
+		put_image(sides[side].sockets[0], image);
 }
 
 static void compare(const struct side *sides, struct guest *guest, const char *name,
@@ -92,7 +92,8 @@ int main(void)
 	for (int side = 0; side < SERVERS; side++)
 		side_start(&sides[side]);
 	format_disks(sides);
-	guest = GUEST(.disks = LIST(sides[SIDE_BLKD].socket, sides[SIDE_QSD].socket), .with_fio = true);
+	guest = GUEST(.disks = LIST(sides[SIDE_BLKD].sockets[0], sides[SIDE_QSD].sockets[0]),
+		      .with_fio = true);
 	for (int side = 0; side < SERVERS; side++) {
 		/* Behind QEMU, QSD starts as "write through", to which a guest sends no FLUSH. */
 		guest_check(guest,
