@@ -57,6 +57,7 @@ paths:
         - {name: after, in: query, description: "Start after this name. Pass the previous page's `next`.", schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
         - {name: local, in: query, description: "List only what this node holds, without asking the store.", schema: {type: boolean}}
+        - {name: stats, in: query, description: "Add each attachment's latencies, tiers and waits, which make the reply larger.", schema: {type: boolean}}
         - {$ref: "#/components/parameters/Timeout"}
       responses:
         "200": {$ref: "#/components/responses/Items"}
@@ -1061,6 +1062,9 @@ components:
         attachment:
           type: object
           nullable: true
+          description: |
+            The counters run from the attach, or from the daemon's start if that is later. A listing has `blocks_read`,
+            `latency`, `throttled_seconds` and `log_wait_seconds` only with `stats=true`.
           properties:
             path: {type: string}
             read_only: {type: boolean}
@@ -1072,6 +1076,29 @@ components:
             flushes: {type: integer}
             read_bytes: {type: integer}
             written_bytes: {type: integer}
+            blocks_read: {type: object, additionalProperties: {type: integer}, description: "Blocks of 4 KiB that guests have read, by Tier."}
+            latency:
+              type: object
+              properties:
+                read: {$ref: "#/components/schemas/Latency"}
+                write: {$ref: "#/components/schemas/Latency"}
+                flush: {$ref: "#/components/schemas/Latency"}
+            throttled_seconds: {type: number, description: The time for which the IOPS or bandwidth limit held at least one request.}
+            log_wait_seconds: {type: number, description: The time for which at least one write waited for room in the log.}
+    Latency:
+      type: object
+      nullable: true
+      description: How long requests took inside the daemon, with any wait. It is null until one has finished.
+      required: [count, total_seconds, buckets]
+      properties:
+        count: {type: integer}
+        total_seconds: {type: number}
+        buckets:
+          type: array
+          items: {type: integer}
+          description: |
+            Item i counts the requests that took under 2^i microseconds, and are in no earlier item. Item 23 has all the
+            rest, which took over 4 seconds. Zeroes at the end are left out.
     Extent:
       type: object
       required: [offset_bytes, length_bytes, tier, pack]
@@ -1107,6 +1134,7 @@ components:
         key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file."}
         unsent_bytes: {type: integer, description: Written data that the store lacks.}
         unsent_seconds: {type: number, description: The age of the oldest such write.}
+        io_threads: {type: integer, description: The threads that serve guests.}
         local_volumes: {type: integer}
         attachments: {type: integer}
         fenced_volumes: {type: integer}

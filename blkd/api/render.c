@@ -102,7 +102,57 @@ static void put_settings(json_t *out, const struct settings *settings)
 	put_count(out, "dirty_limit_bytes", settings->dirty_limit_bytes);
 }
 
-static json_t *render_attachment(const struct item *item)
+json_t *render_tiers(const uint64_t blocks[TIERS])
+{
+	json_t *out = json_object();
+
+	for (size_t tier = 0; tier < TIERS; tier++)
+		put_count(out, tier_names[tier], blocks[tier]);
+	return out;
+}
+
+/* Unlike render_seconds it does not round, so that two replies give a short interval's figure. */
+static json_t *render_exact_seconds(uint64_t ns)
+{
+	return json_real((double)ns / (double)NS_PER_S);
+}
+
+static json_t *render_latency(const struct latency *latency)
+{
+	size_t used = LATENCY_BUCKETS;
+	uint64_t count = 0;
+	json_t *out, *buckets;
+
+	while (used && !latency->count[used - 1])
+		used--;
+	if (!used)
+		return json_null();
+	out = json_object();
+	buckets = json_array();
+	for (size_t i = 0; i < used; i++) {
+		count += latency->count[i];
+		json_array_append_new(buckets, json_integer((json_int_t)latency->count[i]));
+	}
+	put_count(out, "count", count);
+	put(out, "total_seconds", render_exact_seconds(latency->total_ns));
+	put(out, "buckets", buckets);
+	return out;
+}
+
+static void put_stats(json_t *out, const struct disk_stats *stats)
+{
+	json_t *latency = json_object();
+
+	put(latency, "read", render_latency(&stats->read_latency));
+	put(latency, "write", render_latency(&stats->write_latency));
+	put(latency, "flush", render_latency(&stats->flush_latency));
+	put(out, "blocks_read", render_tiers(stats->blocks_read));
+	put(out, "latency", latency);
+	put(out, "throttled_seconds", render_exact_seconds(stats->throttled_ns));
+	put(out, "log_wait_seconds", render_exact_seconds(stats->log_wait_ns));
+}
+
+static json_t *render_attachment(const struct item *item, bool with_stats)
 {
 	json_t *out = json_object();
 
@@ -116,10 +166,12 @@ static json_t *render_attachment(const struct item *item)
 	put_count(out, "flushes", item->stats.flushes);
 	put_count(out, "read_bytes", item->stats.read_bytes);
 	put_count(out, "written_bytes", item->stats.written_bytes);
+	if (with_stats)
+		put_stats(out, &item->stats);
 	return out;
 }
 
-json_t *render_item(const struct item *item)
+json_t *render_listed_item(const struct item *item, bool with_stats)
 {
 	static const char *const kinds[] = { [KIND_VOLUME] = "volume",
 					     [KIND_SNAPSHOT] = "snapshot",
@@ -150,8 +202,13 @@ json_t *render_item(const struct item *item)
 	put_count(out, "unsent_bytes", item->unsent_bytes);
 	put(out, "unsent_seconds", render_seconds(item->unsent_age_ns));
 	put(out, "problem", render_text(item->problem));
-	put(out, "attachment", *item->socket ? render_attachment(item) : json_null());
+	put(out, "attachment", *item->socket ? render_attachment(item, with_stats) : json_null());
 	return out;
+}
+
+json_t *render_item(const struct item *item)
+{
+	return render_listed_item(item, true);
 }
 
 json_t *render_sandbox(const struct sandbox_item *sandbox)

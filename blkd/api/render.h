@@ -17,7 +17,10 @@ json_t *render_next(uint64_t next_bytes);
 json_t *render_seconds(uint64_t ns);
 json_t *render_state(enum item_state state);
 json_t *render_labels(const char *lines);
+json_t *render_tiers(const uint64_t blocks[TIERS]);
 json_t *render_item(const struct item *item);
+/* An attachment's latencies, tiers and waits would make a listing much larger, so there they are optional. */
+json_t *render_listed_item(const struct item *item, bool with_stats);
 json_t *render_sandbox(const struct sandbox_item *sandbox);
 json_t *render_extents(const struct extents *extents);
 json_t *render_error(const struct err *err);

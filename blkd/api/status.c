@@ -84,12 +84,10 @@ static json_t *render_cache(const struct node_status *status)
 static json_t *render_status(const struct node_status *status, const struct api *api)
 {
 	const struct keyring *keyring = api->keyring;
-	json_t *out = json_object(), *key_ids = json_array(), *blocks_read = json_object();
+	json_t *out = json_object(), *key_ids = json_array();
 
 	for (size_t i = 0; i < keyring->keys.len; i++)
 		json_array_append_new(key_ids, render_hex(keyring->keys.items[i].id));
-	for (size_t tier = 0; tier < TIERS; tier++)
-		put_count(blocks_read, tier_names[tier], status->blocks_read[tier]);
 	put(out, "node", render_text(status->name));
 	put(out, "node_id", render_hex(status->id));
 	put(out, "version", json_string(BLKD_VERSION));
@@ -103,12 +101,13 @@ static json_t *render_status(const struct node_status *status, const struct api 
 	put(out, "key_ids", key_ids);
 	put_count(out, "unsent_bytes", status->unsent_bytes);
 	put(out, "unsent_seconds", render_seconds(status->unsent_age_ns));
+	put_count(out, "io_threads", status->io_threads);
 	put_count(out, "local_volumes", status->local_volumes);
 	put_count(out, "attachments", status->attachments);
 	put_count(out, "fenced_volumes", status->fenced_volumes);
 	put_count(out, "commits", status->commits);
 	put_count(out, "damaged_blocks", status->damaged_blocks);
-	put(out, "blocks_read", blocks_read);
+	put(out, "blocks_read", render_tiers(status->blocks_read));
 	put(out, "store", render_store(status));
 	put(out, "peers", render_peers(status));
 	put(out, "cache", render_cache(status));

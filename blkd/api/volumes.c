@@ -28,18 +28,20 @@ int handle_list(struct api_request *request)
 	struct listing listing = { .options.volume = *request->ref.volume ? request->ref.volume : NULL };
 	uint64_t limit = PAGE_ITEMS_DEFAULT;
 	AUTO_JSON json_t *items = json_array();
+	bool with_stats = false;
 	int rc;
 
 	field_text(&request->query, "prefix", &listing.options.prefix);
 	field_text(&request->query, "label", &listing.options.label);
 	field_text(&request->query, "after", &listing.options.after);
 	field_flag(&request->query, "local", &listing.options.local_only);
+	field_flag(&request->query, "stats", &with_stats);
 	field_count(&request->query, "limit", 1, PAGE_ITEMS_MAX, &limit);
 	listing.options.limit = limit;
 	request->working_bytes = limit * sizeof(struct item);
 	rc = api_run(request, run_list, &listing);
 	for (size_t i = 0; rc == 0 && i < listing.found.list.len; i++)
-		json_array_append_new(items, render_item(&listing.found.list.items[i]));
+		json_array_append_new(items, render_listed_item(&listing.found.list.items[i], with_stats));
 	free(listing.found.list.items);
 	if (rc < 0)
 		return rc;

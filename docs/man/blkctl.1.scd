@@ -163,8 +163,8 @@ Every command takes these, before or after its arguments.
 *status* [*--wait*]
 	Show the node, whether the store accepts it as a member, and anything that
 	keeps it from committing. Also show the store's health, the use of the cache
-	and of memory, and the unsent bytes. *--wait* waits up to
-	30s for a daemon that is starting.
+	and of memory, the number of I/O threads, and the unsent bytes. *--wait*
+	waits up to 30s for a daemon that is starting.
 
 *list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
 	List the volumes, or one volume's snapshots; with *--all*, both. *--local*
@@ -181,7 +181,11 @@ Every command takes these, before or after its arguments.
 	- _fenced_: this node's read-only copy of a volume that it has lost.
 
 *info* _REF_
-	Describe one volume or snapshot.
+	Describe one volume or snapshot. If it is attached here, also show what its
+	guests have met since the attach or the daemon's start: the latency of reads,
+	writes and flushes, the tiers in which reads found their blocks, and any time
+	for which requests were throttled or waited for room in the log. The
+	percentiles are rounded up to a power of two microseconds.
 
 *tree* [_REF_]
 	Draw how volumes and snapshots descend from each other. For each, show the
@@ -210,8 +214,21 @@ Every command takes these, before or after its arguments.
 	still in use, and by which volume.
 
 *top* [*--interval* _TIME_] [*--count* _N_]
-	Watch this node's disks, busiest first. If the output is not a terminal, it
-	prints one view by default.
+	Watch this node's disks. Each view is of the last interval. If the output is
+	not a terminal, it prints one view by default. On a terminal, it leaves out
+	the rows that do not fit, and shortens long names with a ~.
+
+	The first table has each disk's rates, busiest first. The second has the disks
+	that finished a request or were held back, slowest first:
+
+	- READ, WRITE, FLUSH: the mean latency. *--json* has percentiles too, which
+	  stop at 8.4s.
+	- LOG, CACHE, STORE: the share of the blocks read that were found in that
+	  tier. The rest were holes, or damaged.
+	- THROTTLED: the share of the time for which an IOPS or bandwidth limit held
+	  a request.
+	- LOG WAIT: the share of the time for which a write waited for room in the
+	  log.
 
 # MAINTENANCE AND PLACEMENT
 

@@ -5,13 +5,15 @@
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
+#include "tools/blkctl/stats.h"
 
 enum {
 	/*
 	 * Items to ask for in one call. Larger pages mean fewer calls, but larger replies for the daemon to
 	 * hold.
 	 */
-	PAGE_ITEMS = 1000
+	PAGE_ITEMS = 1000,
+	BLOCK_BYTES = 4096 /* the unit of "blocks_read" */
 };
 
 /* Appends up to `limit` items, page by page. *last is the final page, which says whether there are more. */
@@ -186,6 +188,44 @@ static void print_sandbox(const json_t *item)
 			    reply_size(part, "size_bytes").text, reply_text(part, "source"));
 }
 
+static void print_latency(const json_t *stats, const char *title, const char *kind)
+{
+	if (stats_latency_seconds(stats, kind, "p50_seconds") > 0)
+		print_field(title, "mean %s, median %s, p99 %s",
+			    stats_time_text(stats_latency_seconds(stats, kind, "mean_seconds")).text,
+			    stats_percentile_text(stats_latency_seconds(stats, kind, "p50_seconds")).text,
+			    stats_percentile_text(stats_latency_seconds(stats, kind, "p99_seconds")).text);
+}
+
+static void print_wait(const json_t *stats, const char *title, const char *name, const char *cause)
+{
+	double seconds = json_number_value(json_object_get(stats, name));
+
+	if (seconds > 0)
+		print_field(title, "%s, %s", stats_time_text(seconds).text, cause);
+}
+
+static void print_stats(const json_t *attachment)
+{
+	AUTO_JSON json_t *stats = stats_between(NULL, attachment);
+	AUTO_BUF struct buf tiers = { 0 };
+	const char *tier;
+	json_t *count;
+
+	print_latency(stats, "Read time", "read");
+	print_latency(stats, "Write time", "write");
+	print_latency(stats, "Flush time", "flush");
+	json_object_foreach(json_object_get(stats, "blocks_read"), tier, count)
+		if (json_integer_value(count) > 0)
+			buf_printf(&tiers, "%s%s %s (%s)", tiers.len ? ", " : "", tier,
+				   stats_tier_share(stats, tier).text,
+				   size_text((uint64_t)json_integer_value(count) * BLOCK_BYTES).text);
+	if (tiers.len)
+		print_field("Read from", "%s", (char *)tiers.data);
+	print_wait(stats, "Throttled", "throttled_seconds", "by its IOPS or bandwidth limit");
+	print_wait(stats, "Log wait", "log_wait_seconds", "for room for its writes");
+}
+
 static void print_attachment(const json_t *attachment)
 {
 	print_field("Socket", "%s%s", reply_text(attachment, "path"),
@@ -195,6 +235,7 @@ static void print_attachment(const json_t *attachment)
 		    reply_count(attachment, "reads"), reply_size(attachment, "read_bytes").text,
 		    reply_count(attachment, "writes"), reply_size(attachment, "written_bytes").text,
 		    reply_count(attachment, "flushes"));
+	print_stats(attachment);
 	if (json_is_true(json_object_get(attachment, "write_through")))
 		print_field("Warning", "the guest negotiated no FLUSH, so every write syncs; "
 				       "under Firecracker, set the drive's cache_type to Writeback");

@@ -9,7 +9,9 @@
 
 enum {
 	COLUMNS_MAX = 16,
-	FIELD_NAME_WIDTH = 13
+	FIELD_NAME_WIDTH = 13,
+	/* Names that were shortened further could not be told apart. */
+	SHORTENED_WIDTH_MIN = 9
 };
 
 /*
@@ -132,7 +134,7 @@ static int width_of(const char *text)
 	return width;
 }
 
-static void print_cell(const char *const *heading, const char *text, int width, const char *colour)
+static void print_cell(const char *const *heading, const char *text, int width, int gap, const char *colour)
 {
 	int padding = width - width_of(text);
 	bool to_right = **heading == '>';
@@ -143,7 +145,7 @@ static void print_cell(const char *const *heading, const char *text, int width, 
 	else
 		fputs(text, stdout);
 	if (heading[1])
-		printf("%*s", (to_right ? 0 : padding) + 2, "");
+		printf("%*s", (to_right ? 0 : padding) + gap, "");
 	else
 		putchar('\n');
 }
@@ -153,25 +155,54 @@ static const char *title_of(const char *heading)
 	return heading + (*heading == '>');
 }
 
+/* Puts a ~ in place of the middle, since names often differ only at one of their ends. */
+static void shorten(char *text, size_t width)
+{
+	size_t len = strlen(text), head = (width - 1) / 2, tail = width - 1 - head;
+
+	if (len <= width)
+		return;
+	text[head] = '~';
+	memmove(text + head + 1, text + len - tail, tail + 1);
+}
+
+/* Narrows the gaps between the columns, and if that is not enough, the first column. Returns the gap. */
+static int fit_width(struct sheet *sheet, int *widths, size_t count)
+{
+	int room = sheet->width_max;
+
+	for (size_t i = 1; i < count; i++)
+		room -= widths[i] + 1;
+	if (room - ((int)count - 1) >= widths[0])
+		return 2;
+	widths[0] = MIN(widths[0], MAX(room, SHORTENED_WIDTH_MIN));
+	for (size_t i = 0; i < sheet->cells.len; i += count)
+		shorten(sheet->cells.items[i], (size_t)widths[0]);
+	return 1;
+}
+
 void sheet_print(struct sheet *sheet)
 {
 	const char *const *headings = sheet->headings;
 	int widths[COLUMNS_MAX] = { 0 };
 	bool colour = wants_colour();
 	size_t count = 0;
+	int gap = 2;
 
 	do
 		widths[count] = width_of(title_of(headings[count]));
 	while (headings[++count]);
 	for (size_t i = 0; i < sheet->cells.len; i++)
 		widths[i % count] = MAX(widths[i % count], width_of(sheet->cells.items[i]));
+	if (sheet->width_max)
+		gap = fit_width(sheet, widths, count);
 	for (size_t i = 0; i < count; i++)
-		print_cell(&headings[i], title_of(headings[i]), widths[i], colour ? "1" : NULL);
+		print_cell(&headings[i], title_of(headings[i]), widths[i], gap, colour ? "1" : NULL);
 	for (size_t i = 0; i < sheet->cells.len; i++) {
 		const char *const *heading = &headings[i % count];
 		bool tinted = colour && (strcmp(*heading, "STATE") == 0 || strcmp(*heading, "TIER") == 0);
 
-		print_cell(heading, sheet->cells.items[i], widths[i % count],
+		print_cell(heading, sheet->cells.items[i], widths[i % count], gap,
 			   tinted ? colour_of(sheet->cells.items[i]) : NULL);
 		free(sheet->cells.items[i]);
 	}

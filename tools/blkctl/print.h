@@ -31,6 +31,7 @@ struct sheet {
 	/* Ends in NULL; a heading that starts with '>' aligns its column right. */
 	const char *const *headings;
 	VEC(char *) cells;
+	int width_max; /* if not 0, the first column, which must be ASCII, is shortened to fit this */
 };
 
 #define SHEET(...) ((struct sheet){ .headings = (const char *const[]){ __VA_ARGS__, NULL } })

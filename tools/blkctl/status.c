@@ -84,6 +84,8 @@ int run_status(struct cli *cli)
 		print_field("Key", "%s%s", json_string_value(key), i ? "" : " (seals new volumes)");
 	print_cache(json_object_get(status, "cache"));
 	print_memory(json_object_get(status, "memory"));
+	if (reply_count(status, "io_threads"))
+		print_field("I/O threads", "%" PRIu64, reply_count(status, "io_threads"));
 	print_field("Volumes", "%" PRIu64 " on this node, %" PRIu64 " attached, %" PRIu64 " fenced",
 		    reply_count(status, "local_volumes"), reply_count(status, "attachments"),
 		    reply_count(status, "fenced_volumes"));
