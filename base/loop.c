@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/check.h"
+#include "base/shared.h"
 #include "base/timers.h"
 #include "base/watchdog.h"
 #include "base/workers.h"
@@ -51,7 +52,9 @@ struct loop {
 
 bool loop_allows_this_thread(const struct loop *loop)
 {
-	return loop->thread == &this_thread || !loop->thread;
+	const char *thread = SHARED_LOAD(loop->thread);
+
+	return thread == &this_thread || !thread;
 }
 
 static uint64_t clock_read_ns(clockid_t clock)
@@ -253,7 +256,7 @@ void loop_turn(struct loop *loop, uint64_t max_wait_ns)
 	uint64_t sleep_ns;
 
 	ASSERT_ON_LOOP(loop);
-	loop->thread = &this_thread;
+	SHARED_STORE(loop->thread, &this_thread);
 	loop->now_ns = clock_now_ns();
 	watchdog_turn_ends(loop->now_ns);
 	sleep_ns = allowed_sleep_ns(loop, max_wait_ns);
@@ -271,7 +274,7 @@ void loop_run(struct loop *loop)
 	while (!atomic_load_explicit(&loop->stopping, memory_order_acquire))
 		loop_turn(loop, UINT64_MAX);
 	atomic_store(&loop->stopping, false);
-	loop->thread = NULL;
+	SHARED_STORE(loop->thread, NULL);
 }
 
 static void doorbell_ready(struct watch *watch, uint32_t events)

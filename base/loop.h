@@ -20,6 +20,7 @@ struct loop;
  * can set up or free what another runs.
  */
 #define ASSERT_ON_LOOP(loop) ASSERT(loop_allows_this_thread(loop))
+/* Any thread may ask. */
 bool loop_allows_this_thread(const struct loop *loop);
 
 struct task {
