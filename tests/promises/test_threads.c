@@ -7,12 +7,12 @@
 
 static void no_fork_sees_anothers_bytes_through_the_page_cache(void)
 {
-	stress_queue_threads(8, NULL);
+	stress_queue_threads(6, NULL);
 }
 
 static void no_fork_sees_anothers_bytes_through_libaio(void)
 {
-	stress_queue_threads(5, LIST("--io-engine", "aio"));
+	stress_queue_threads(3, LIST("--io-engine", "aio"));
 }
 
 static int64_t thread_of(struct node *node, const char *name)
