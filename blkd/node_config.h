@@ -25,7 +25,8 @@ static inline uint64_t pages_on_disk_bytes(uint64_t cache_bytes)
 /* A thread that serves disks beside the node's own. Its loop is running already. */
 struct queue_thread {
 	struct loop *loop;
-	struct disk *disk; /* its handle on the cache file */
+	struct disk *disk;		   /* its handle on the cache file */
+	struct disk *devices[DEVICES_MAX]; /* and on each of the node's devices that has a disk */
 };
 
 /* Whatever it points to must outlive the node. */
@@ -37,6 +38,8 @@ struct node_config {
 	const char *socket_dir; /* an existing folder for the sockets of attachments without a path */
 	struct file_times files;
 	struct disk *disk;
+	const struct device_config *devices;
+	size_t device_count;
 	const struct queue_thread *queue_threads;
 	size_t queue_thread_count; /* with none, the node's own thread serves every disk */
 	struct meta *meta;

@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "base/wire.h"
+#include "cache/devices.h"
 #include "client/names.h"
 
 #define VOLUME_BYTES_MAX (64 * TIB)
@@ -181,6 +182,13 @@ enum memory_part {
 	MEMORY_PARTS
 };
 
+/* The strings last as long as the node, and never change. */
+struct device_status {
+	const char *path;
+	const char *problem; /* why it is out of use; or NULL */
+	uint64_t size_bytes; /* that it adds to the cache */
+};
+
 struct node_status {
 	char name[NAME_SIZE];
 	uint64_t id;
@@ -196,6 +204,8 @@ struct node_status {
 	char store_problem[640];
 	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */
 	uint64_t cache_bytes, log_bytes, cached_bytes, map_bytes;
+	size_t devices;
+	struct device_status device[DEVICES_MAX];
 	uint64_t memory_bytes[MEMORY_PARTS]; /* as ops_memory fills it */
 	uint64_t unsent_bytes, unsent_age_ns;
 	bool writes_waiting; /* the log is full */

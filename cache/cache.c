@@ -189,7 +189,10 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 		super_make(config, &super);
 	else if (rc < 0)
 		return rc;
-	*cache = (struct cache){ .disk = config->disk, .meta = config->meta, .identity = super.identity };
+	*cache = (struct cache){ .disk = config->disk,
+				 .meta = config->meta,
+				 .identity = super.identity,
+				 .file_bytes = config->size_bytes };
 	super.boot++;
 	rc = size_space(cache, config, &super, err);
 	if (rc == 0)
@@ -197,7 +200,9 @@ int cache_open(const struct cache_config *config, struct cache *cache, struct er
 	if (rc < 0)
 		return rc;
 	open_meta(cache, &super, fresh);
-	cache->read_cache = read_cache_new(config->disk, config->meta, &cache->space);
+	devices_open(&cache->devices, config->devices, config->device_count, &cache->space, super.identity);
+	cache->disks = devices_disks(&cache->devices, config->disk, NULL);
+	cache->read_cache = read_cache_new(config->disk, config->meta, &cache->space, &cache->devices);
 	log = cache->log = NEW(struct log);
 	*log = (struct log){
 		.loop = fiber_loop(),
@@ -332,9 +337,15 @@ int cache_start(struct cache *cache, struct err *err)
 	return rc == 0 && is_shrinking(cache) ? shrink(cache, err) : rc;
 }
 
+uint64_t cache_capacity_bytes(const struct cache *cache)
+{
+	return cache->file_bytes + cache->devices.places * (uint64_t)space_segment_bytes(&cache->space);
+}
+
 void cache_settle(struct cache *cache)
 {
 	log_settle(cache->log);
+	directory_settle(cache->read_cache);
 	read_cache_save(cache->read_cache);
 	meta_drain(cache->meta);
 }

@@ -388,7 +388,7 @@ static int file_grow(struct disk *disk, const struct disk_config *config, struct
 	if (fstat(disk->fd, &found) < 0)
 		return err_sys(err, "cannot examine %s", config->path);
 	disk->size_bytes = MAX((uint64_t)found.st_size, config->size_bytes);
-	if (found.st_size >= size)
+	if (found.st_size >= size || S_ISBLK(found.st_mode))
 		return 0;
 	if (found.st_size == 0)
 		file_stop_copy_on_write(disk->fd);

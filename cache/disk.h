@@ -68,6 +68,12 @@ int disk_open(struct loop *loop, const struct disk_config *config, struct disk *
 int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, struct disk **out,
 	       struct err *err);
 /*
+ * Opens an existing block device or file at its own size, and keeps other daemons from it. With `only_looks`
+ * it does not, and the disk can only be read.
+ */
+int disk_open_device(struct loop *loop, struct disk_config config, bool only_looks, struct disk **out,
+		     struct err *err);
+/*
  * Returns a handle by which another loop reads and peeks at the disk's file, with an engine of its own. Close
  * it before the disk.
  */

@@ -18,6 +18,8 @@ struct meta;
 enum meta_space {
 	META_LOG = 'L',	       /* for each log segment, its manifests */
 	META_CACHE = 'C',      /* for each segment, what the read cache holds there */
+	META_DEVICE = 'D',     /* the same for each segment of a cache device */
+	META_DIRECTORY = 'A',  /* which segments of the read cache hold which addresses */
 	META_PAGE = 'P',       /* pages of the extent maps */
 	META_PAGE_STATE = 'G', /* which generation of pages is current */
 	META_CACHE_PINS = 'K', /* the REFs that are pinned in the read cache */

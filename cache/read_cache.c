@@ -128,12 +128,22 @@ static void adopt_extent(struct read_cache *read_cache, const struct read_cache_
 		if (pins[i])
 			read_cache_set_pin(read_cache, slot + i, pins[i]);
 	}
+	if (!segment->valid_blocks)
+		segment->life = (uint16_t)hash_u64(blocks->addr.node ^ blocks->addr.number);
 	read_cache->valid_blocks += count;
 	segment->valid_blocks += count;
 	read_cache_changed(read_cache, segment);
 }
 
-void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
+/* The end of the file may be about to be cut off, and a device may have been lost since a write began. */
+static bool can_hold_blocks(const struct read_cache *read_cache, uint32_t place)
+{
+	const struct device *device = devices_at(read_cache->devices, place);
+
+	return device ? !device->problem.code : place < read_cache->space->limit;
+}
+
+void read_cache_enter(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
 		      uint32_t slot)
 {
 	uint32_t segment_blocks = read_cache->space->segment_blocks;
@@ -146,9 +156,46 @@ void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_blo
 		for (length = 1; length < length_max && blocks[length].addr.node == blocks->addr.node &&
 				 blocks[length].addr.number == blocks->addr.number + length;)
 			length++;
-		if (slot / segment_blocks < read_cache->space->limit)
+		if (can_hold_blocks(read_cache, slot / segment_blocks))
 			adopt_extent(read_cache, blocks, length, slot);
 	}
+}
+
+void read_cache_adopt(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
+		      uint32_t slot)
+{
+	uint32_t segment_blocks = read_cache->space->segment_blocks;
+
+	read_cache_enter(read_cache, blocks, count, slot);
+	for (uint32_t place = slot / segment_blocks; count && place <= (slot + count - 1) / segment_blocks;
+	     place++)
+		directory_add(read_cache, place);
+}
+
+/* The emptied segments stay in their queues, from which eviction takes them in time. */
+static void drop_lost_blocks(void *arg)
+{
+	struct read_cache *read_cache = arg;
+	const struct devices *devices = read_cache->devices;
+
+	for (uint32_t place = read_cache->space->file_segments; place < devices->end_place; place++) {
+		if (!can_hold_blocks(read_cache, place))
+			read_cache_drop_segment(read_cache, place);
+		if (place % LOADS_AT_ONCE == 0)
+			fiber_yield();
+	}
+}
+
+void read_cache_count_error(struct read_cache *read_cache, uint32_t slot, int rc)
+{
+	struct device *device = devices_at(read_cache->devices, slot / read_cache->space->segment_blocks);
+
+	if (!device || !devices_count_error(read_cache->devices, device, rc))
+		return;
+	for (enum read_cache_queue queue = 0; queue < QUEUES; queue++)
+		read_cache_seal_filler(read_cache, queue);
+	fiber_start(read_cache->space->loop, drop_lost_blocks, read_cache);
+	loop_defer(read_cache->space->loop, &read_cache->space_taken);
 }
 
 uint64_t read_cache_bytes(const struct read_cache *read_cache)
@@ -158,10 +205,10 @@ uint64_t read_cache_bytes(const struct read_cache *read_cache)
 
 uint64_t read_cache_index_bytes(const struct read_cache *read_cache)
 {
-	const struct space *space = read_cache->space;
+	uint64_t used_places =
+		read_cache_places(read_cache) - read_cache->space->free.len - read_cache->devices->free;
 
-	return block_table_bytes(read_cache->table) +
-	       (space->limit - space->free.len) * sizeof(*read_cache->segments) +
+	return block_table_bytes(read_cache->table) + used_places * sizeof(*read_cache->segments) +
 	       (read_cache->has_ghosts ? read_cache->ghost_count * sizeof(*read_cache->ghosts) : 0);
 }
 
@@ -174,17 +221,20 @@ uint64_t read_cache_index_bytes_max(uint64_t cache_bytes)
 			 DEFAULT_SEGMENT_BLOCKS / SLOTS_PER_GHOST * sizeof(uint16_t));
 }
 
-struct read_cache *read_cache_new(struct disk *disk, struct meta *meta, struct space *space)
+struct read_cache *read_cache_new(struct disk *disk, struct meta *meta, struct space *space,
+				  struct devices *devices)
 {
 	struct read_cache *read_cache = NEW(struct read_cache);
 
-	read_cache->disk = disk;
+	read_cache->disks = devices_disks(devices, disk, NULL);
+	read_cache->devices = devices;
 	read_cache->meta = meta;
 	read_cache->space = space;
-	read_cache->table = block_table_new(space->loop, space->file_segments, space->segment_blocks);
-	read_cache->ghost_count = space->limit * space->segment_blocks / SLOTS_PER_GHOST;
+	read_cache->table = block_table_new(space->loop, devices->end_place, space->segment_blocks);
+	read_cache->ghost_count = read_cache_places(read_cache) * space->segment_blocks / SLOTS_PER_GHOST;
 	read_cache->ghosts = mem_zalloc(read_cache->ghost_count, sizeof(*read_cache->ghosts));
-	read_cache->segments = mem_zalloc(space->file_segments, sizeof(*read_cache->segments));
+	read_cache->segments = mem_zalloc(devices->end_place, sizeof(*read_cache->segments));
+	read_cache->loader.is_unloaded = mem_zalloc(devices->end_place, sizeof(bool));
 	read_cache->space_taken.run = read_cache_evict_if_short;
 	space->on_taken = &read_cache->space_taken;
 	return read_cache;

@@ -5,6 +5,9 @@
  * The victim's blocks that were used enough are survivors, and are copied to the main queue. If most of its
  * blocks survive, the segment itself moves there. Segments inherited from the log can be mostly holes; while
  * the whole cache is like that, every block survives, and eviction only compacts.
+ *
+ * The queues run through the cache file and the devices alike. But the log can use only the file, so when it
+ * needs room, a segment of the file moves to a device. Eviction then has to free a segment anywhere.
  */
 #include <string.h>
 
@@ -21,7 +24,8 @@ enum {
 
 void read_cache_enqueue(struct read_cache *read_cache, uint32_t place, enum read_cache_queue queue)
 {
-	ASSERT(!link_is_listed(&read_cache->segments[place].queued) && !read_cache->space->is_free[place]);
+	ASSERT(!link_is_listed(&read_cache->segments[place].queued));
+	ASSERT(place >= read_cache->space->file_segments || !read_cache->space->is_free[place]);
 	read_cache->segments[place].queue = queue;
 	list_push(&read_cache->queues[queue], &read_cache->segments[place].queued);
 	read_cache->queue_len[queue]++;
@@ -38,7 +42,10 @@ void read_cache_release(struct read_cache *read_cache, uint32_t place)
 	for (size_t queue = 0; queue < QUEUES; queue++)
 		ASSERT(read_cache->fillers[queue].place != place);
 	block_table_clear(read_cache->table, place);
-	space_give(read_cache->space, place);
+	if (place < read_cache->space->file_segments)
+		space_give(read_cache->space, place);
+	else
+		devices_give(read_cache->devices, place);
 }
 
 void read_cache_inherit(struct read_cache *read_cache, uint32_t place)
@@ -68,7 +75,7 @@ void read_cache_discard(struct read_cache *read_cache, struct block_addr addr)
 	read_cache_release(read_cache, place);
 }
 
-static void filler_seal(struct read_cache *read_cache, enum read_cache_queue queue)
+void read_cache_seal_filler(struct read_cache *read_cache, enum read_cache_queue queue)
 {
 	if (read_cache->fillers[queue].place)
 		read_cache_enqueue(read_cache, read_cache->fillers[queue].place, queue);
@@ -83,19 +90,26 @@ static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 {
 	struct read_cache_filler *filler = &read_cache->fillers[queue];
 	struct read_cache_segment *segment;
+	struct disk_spot spot;
 	uint32_t slot;
+	int rc;
 
 	if (!filler->place)
-		filler->place = space_take(read_cache->space);
+		filler->place = read_cache->devices->free ? devices_take(read_cache->devices)
+							  : space_take(read_cache->space);
 	segment = &read_cache->segments[filler->place];
 	slot = filler->place * read_cache->space->segment_blocks + filler->used;
 	count = MIN(count, read_cache->space->segment_blocks - filler->used);
 	filler->used += (uint32_t)count;
 	if (filler->used == read_cache->space->segment_blocks)
-		filler_seal(read_cache, queue);
+		read_cache_seal_filler(read_cache, queue);
 	segment->writers++;
-	if (disk_call(read_cache->disk, DISK_FILL, data, count * BLOCK_BYTES, slot_offset(slot)) == 0)
+	spot = cache_disks_locate(&read_cache->disks, slot);
+	rc = disk_call(spot.disk, DISK_FILL, data, count * BLOCK_BYTES, spot.offset);
+	if (rc == 0)
 		read_cache_adopt(read_cache, blocks, count, slot);
+	else
+		read_cache_count_error(read_cache, slot, rc);
 	segment->writers--;
 	waitq_wake(&read_cache->space->freed);
 	return count;
@@ -113,13 +127,35 @@ static bool can_evict(const struct read_cache *read_cache)
 	return false;
 }
 
-static bool is_short(const struct read_cache *read_cache)
+static size_t kept_for_log(const struct read_cache *read_cache)
 {
 	size_t kept = space_kept_for_log(read_cache->space);
 
 	/* While the index is loading, more free segments are about to turn up. */
-	return read_cache->space->free.len <=
-	       (read_cache_is_loading(read_cache) ? MIN(kept, SPACE_KEPT_MIN) : kept);
+	return read_cache_is_loading(read_cache) ? MIN(kept, SPACE_KEPT_MIN) : kept;
+}
+
+static bool is_file_short(const struct read_cache *read_cache)
+{
+	return read_cache->space->free.len <= kept_for_log(read_cache);
+}
+
+/*
+ * Whether new blocks may have a free segment. With devices, they must not make the file short, since that
+ * would cost a move. If it is short already, they leave a device's last free segment for that move.
+ */
+static bool has_room(const struct read_cache *read_cache)
+{
+	/* The devices' free segments may not have been loaded yet. */
+	bool spares_file = read_cache->devices->places && !read_cache_is_loading(read_cache);
+
+	return read_cache->devices->free > is_file_short(read_cache) ||
+	       read_cache->space->free.len > kept_for_log(read_cache) + spares_file;
+}
+
+static bool is_short(const struct read_cache *read_cache)
+{
+	return is_file_short(read_cache) || !has_room(read_cache);
 }
 
 static bool is_cached(struct read_cache *read_cache, const struct read_cache_block *block)
@@ -131,7 +167,7 @@ static bool is_cached(struct read_cache *read_cache, const struct read_cache_blo
 
 bool read_cache_takes_unaligned(const struct read_cache *read_cache)
 {
-	return disk_can_peek(read_cache->disk);
+	return disk_can_peek(read_cache->disks.file);
 }
 
 void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
@@ -147,7 +183,7 @@ void read_cache_insert(struct read_cache *read_cache, const struct read_cache_bl
 			run++;
 		if (run == 0)
 			i++;
-		else if (read_cache->fillers[queue].place || !is_short(read_cache))
+		else if (read_cache->fillers[queue].place || has_room(read_cache))
 			i += fill(read_cache, queue, blocks + i, run, data + i * BLOCK_BYTES);
 		else if (can_evict(read_cache) || read_cache->evicting)
 			fiber_wait_for(&read_cache->space->freed, 100 * NS_PER_MS);
@@ -163,7 +199,7 @@ static struct read_cache_segment *take_victim(struct read_cache *read_cache)
 	enum read_cache_queue queue;
 
 	for (queue = 0; queue < QUEUES && !len[QUEUE_PROBATION] && !len[QUEUE_MAIN]; queue++)
-		filler_seal(read_cache, queue);
+		read_cache_seal_filler(read_cache, queue);
 	queue = len[QUEUE_PROBATION] * PROBATION_SHARE >= len[QUEUE_PROBATION] + len[QUEUE_MAIN]
 			? QUEUE_PROBATION
 			: QUEUE_MAIN;
@@ -189,7 +225,7 @@ static bool is_mostly_holes(const struct read_cache *read_cache)
 			blocks += read_cache->space->segment_blocks;
 		}
 	}
-	return valid * 2 < blocks && read_cache->valid_blocks * 2 < (uint64_t)read_cache->space->limit *
+	return valid * 2 < blocks && read_cache->valid_blocks * 2 < (uint64_t)read_cache_places(read_cache) *
 									    read_cache->space->segment_blocks;
 }
 
@@ -214,6 +250,23 @@ static size_t choose_survivors(struct read_cache *read_cache, const struct read_
 	return count;
 }
 
+/* Waits for the disk. A device gets one try, because the log may be waiting and the device may be dying. */
+static bool read_segment(struct read_cache *read_cache, uint32_t place, uint8_t *data)
+{
+	uint32_t slot = place * read_cache->space->segment_blocks;
+	struct disk_spot spot = cache_disks_locate(&read_cache->disks, slot);
+	int rc = 0;
+
+	if (spot.disk == read_cache->disks.file)
+		space_read_segment(read_cache->space, spot.disk, place, data);
+	else
+		rc = disk_call(spot.disk, DISK_READ, data, space_segment_bytes(read_cache->space),
+			       spot.offset);
+	if (rc < 0)
+		read_cache_count_error(read_cache, slot, rc);
+	return rc == 0;
+}
+
 /* Copies the blocks for which keep is set to the queue's open segment. Waits for the disk. */
 static void copy_survivors(struct read_cache *read_cache, uint32_t place, const bool *keep,
 			   enum read_cache_queue queue)
@@ -225,7 +278,8 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 	size_t count = 0;
 
 	COVER("the read cache rescued blocks");
-	space_read_segment(read_cache->space, read_cache->disk, place, data);
+	if (!read_segment(read_cache, place, data))
+		return;
 	block_table_list(read_cache->table, place, names);
 	for (uint32_t i = 0; i < blocks; i++) {
 		states[count] = block_table_state(read_cache->table, place * blocks + i);
@@ -237,8 +291,8 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 	/*
 	 * Leave three free segments, which the log needs for catalogue records, even if survivors are lost.
 	 */
-	for (size_t done = 0;
-	     done < count && (read_cache->fillers[queue].place || read_cache->space->free.len > 3);)
+	for (size_t done = 0; done < count && (read_cache->fillers[queue].place ||
+					       read_cache->devices->free || read_cache->space->free.len > 3);)
 		done += fill(read_cache, queue, names + done, count - done, data + done * BLOCK_BYTES);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t sum;
@@ -313,6 +367,53 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 	read_cache_release(read_cache, place);
 }
 
+/* The file's segments take turns by their place. Which one moves matters little, since its blocks are kept.
+ */
+static struct read_cache_segment *take_file_segment(struct read_cache *read_cache)
+{
+	for (uint32_t tries = 0; tries < read_cache->space->limit; tries++) {
+		struct read_cache_segment *segment;
+
+		read_cache->moved_place = (read_cache->moved_place + 1) % read_cache->space->limit;
+		segment = &read_cache->segments[read_cache->moved_place];
+		if (link_is_listed(&segment->queued)) {
+			link_remove(&segment->queued);
+			read_cache->queue_len[segment->queue]--;
+			return segment;
+		}
+	}
+	return NULL;
+}
+
+/* Frees a segment of the file by copying its blocks. Returns false if the read cache has none there. */
+static bool move_to_device(struct read_cache *read_cache, bool *keep)
+{
+	struct read_cache_segment *segment = take_file_segment(read_cache);
+	uint32_t place;
+
+	if (!segment)
+		return false;
+	COVER("a segment moved to a cache device");
+	place = read_cache_place_of(read_cache, segment);
+	while (segment->writers)
+		fiber_wait(&read_cache->space->freed);
+	memset(keep, true, read_cache->space->segment_blocks);
+	copy_survivors(read_cache, place, keep, segment->queue);
+	/* The device failed, so its pinned blocks get another try. */
+	if (segment->pinned_blocks) {
+		read_cache_enqueue(read_cache, place, segment->queue);
+		return true;
+	}
+	read_cache_drop_segment(read_cache, place);
+	read_cache_release(read_cache, place);
+	return true;
+}
+
+static size_t free_places(const struct read_cache *read_cache)
+{
+	return read_cache->space->free.len + read_cache->devices->free;
+}
+
 /*
  * Readers can keep every block in use, so that no victim is ever freed. Four laps of the queues would wear
  * down any idle block's uses (3 at most); after those, the next victim goes with all its blocks.
@@ -323,12 +424,17 @@ static void evict(void *arg)
 	AUTO_FREE bool *keep = mem_zalloc(read_cache->space->segment_blocks, sizeof(bool));
 
 	for (size_t turns = 1; is_short(read_cache) && can_evict(read_cache); turns++) {
-		size_t free_before = read_cache->space->free.len;
+		size_t free_before = free_places(read_cache);
 
-		evict_one(read_cache, keep,
-			  turns <= 4 * (read_cache->queue_len[QUEUE_PROBATION] +
-					read_cache->queue_len[QUEUE_MAIN]));
-		if (read_cache->space->free.len > free_before)
+		if (!is_file_short(read_cache) || !read_cache->devices->free)
+			evict_one(read_cache, keep,
+				  turns <= 4 * (read_cache->queue_len[QUEUE_PROBATION] +
+						read_cache->queue_len[QUEUE_MAIN]));
+		else if (move_to_device(read_cache, keep))
+			turns--;
+		else
+			break;
+		if (free_places(read_cache) > free_before)
 			turns = 0;
 		if (turns % 64 == 63)
 			fiber_yield();

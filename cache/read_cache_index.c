@@ -1,9 +1,7 @@
 /*
- * Saves the read cache's index in RocksDB, as one value for each segment, a moment after the segment changes.
- * Each value has its own checksum, because readers trust the blocks' checksums in it.
- *
- * A start waits only for a bounded part of the index. Until the rest has been loaded, its segments are
- * neither free nor in a queue, and their blocks are misses.
+ * Saves the read cache's index in RocksDB, as one value for each segment, a moment after the segment changes,
+ * and reads those values back. Each value has its own checksum, because readers trust the blocks' checksums
+ * in it.
  */
 #include <endian.h>
 #include <string.h>
@@ -16,17 +14,10 @@
 /* Many changes to a segment share one save. A crash forgets the blocks that were cached in this time. */
 #define SAVE_DELAY_NS NS_PER_S
 enum {
-	/* Segments that are saved or loaded in one turn of the loop, which guests wait for. */
+	/* Segments that are saved in one turn of the loop, which guests wait for. */
 	SAVES_AT_ONCE = 32,
-	LOADS_AT_ONCE = 32,
 	/* Loading prefetches the hash chain of the slot this far ahead, so that waits for memory overlap. */
 	PREFETCH_AHEAD_SLOTS = 32,
-	/*
-	 * A start waits until it has looked up this many segments (16 GiB), or found this many in use (512
-	 * MiB).
-	 */
-	LOADS_AT_START_MAX = 8192,
-	FOUND_AT_START_MAX = 256,
 };
 
 struct stored_slot {
@@ -35,10 +26,18 @@ struct stored_slot {
 	uint8_t uses, pinned;
 } __attribute__((packed));
 
+static struct meta_key key_of(const struct read_cache *read_cache, uint32_t place)
+{
+	const struct device *device = devices_at(read_cache->devices, place);
+
+	return device ? meta_key_of(META_DEVICE, device->id, place - device->first_place, 0)
+		      : meta_key_of(META_CACHE, place, 0, 0);
+}
+
 static void save_segment(struct read_cache *read_cache, struct read_cache_segment *segment)
 {
 	uint32_t place = read_cache_place_of(read_cache, segment), blocks = read_cache->space->segment_blocks;
-	struct meta_key key = meta_key_of(META_CACHE, place, 0, 0);
+	struct meta_key key = key_of(read_cache, place);
 	AUTO_BUF struct buf out = { 0 };
 	AUTO_FREE struct read_cache_block *names = NULL;
 	struct stored_slot *stored;
@@ -50,7 +49,8 @@ static void save_segment(struct read_cache *read_cache, struct read_cache_segmen
 	}
 	buf_put_u32(&out, INDEX_MAGIC);
 	buf_put_u8(&out, (uint8_t)segment->queue);
-	stored = (void *)buf_reserve(&out, segment->valid_blocks * sizeof(*stored) + sizeof(uint64_t));
+	stored = (void *)buf_reserve(&out, segment->valid_blocks * sizeof(*stored) + sizeof(segment->life) +
+						   sizeof(uint64_t));
 	out.len += segment->valid_blocks * sizeof(*stored);
 	names = mem_alloc(blocks * sizeof(*names));
 	block_table_list(read_cache->table, place, names);
@@ -64,6 +64,7 @@ static void save_segment(struct read_cache *read_cache, struct read_cache_segmen
 				state & SLOT_USES,	     (state & SLOT_PIN_LASTING) != 0
 			};
 	}
+	buf_put_u16(&out, segment->life);
 	buf_put_u64(&out, checksum(out.data, out.len));
 	meta_put(read_cache->meta, key, out.data, out.len);
 }
@@ -118,7 +119,7 @@ static size_t load_extent(struct read_cache *read_cache, uint32_t place, const s
 	}
 	if (length == 1 && count > PREFETCH_AHEAD_SLOTS)
 		block_table_prefetch_single(read_cache->table, addr_of(stored + PREFETCH_AHEAD_SLOTS));
-	read_cache_adopt(read_cache, names, length, place * blocks + first);
+	read_cache_enter(read_cache, names, length, place * blocks + first);
 	for (uint32_t i = 0, slot = place * blocks + first; i < length; i++, slot++) {
 		block_table_set_state(read_cache->table, slot, SLOT_USES, stored[i].uses);
 		if (stored[i].pinned && block_table_state(read_cache->table, slot) & SLOT_VALID)
@@ -140,18 +141,22 @@ static void load_segment(struct read_cache *read_cache, uint32_t place, const st
 	names = mem_alloc(read_cache->space->segment_blocks * sizeof(*names));
 	for (size_t i = 0, count = in.left / sizeof(struct stored_slot); i < count;)
 		i += load_extent(read_cache, place, (const struct stored_slot *)in.at + i, count - i, names);
+	read_span(&in, in.left - in.left % sizeof(struct stored_slot));
+	/* The first release wrote no life, which reads as 0. */
+	read_cache->segments[place].life = read_u16(&in);
 	link_remove(&read_cache->segments[place].unsaved);
+	if (!read_cache->directory.is_whole)
+		directory_add(read_cache, place);
 }
 
-/* Loads the index of these segments, and returns how many of them had one. Waits for RocksDB. */
-static size_t load_places(struct read_cache *read_cache, const uint32_t *places, size_t count)
+size_t read_cache_read_index(struct read_cache *read_cache, const uint32_t *places, size_t count)
 {
 	struct meta_key keys[LOADS_AT_ONCE] = { 0 };
 	struct buf values[LOADS_AT_ONCE] = { 0 };
 	size_t found = 0;
 
 	for (size_t i = 0; i < count; i++)
-		keys[i] = meta_key_of(META_CACHE, places[i], 0, 0);
+		keys[i] = key_of(read_cache, places[i]);
 	meta_get(read_cache->meta, keys, values, count);
 	for (size_t i = 0; i < count; i++) {
 		load_segment(read_cache, places[i], &values[i]);
@@ -161,100 +166,30 @@ static size_t load_places(struct read_cache *read_cache, const uint32_t *places,
 	return found;
 }
 
-/*
- * Segments are loaded from the top of the file down. Each goes to the front of its queue, because lower
- * segments were filled earlier and should be evicted earlier.
- */
-static void take_or_free(struct read_cache *read_cache, uint32_t place)
+static int by_id(const void *a, const void *b)
 {
-	struct read_cache_segment *segment = &read_cache->segments[place];
+	return compare_u64((*(const struct device *const *)a)->id, (*(const struct device *const *)b)->id);
+}
 
-	read_cache->space->written[place] = segment->valid_blocks;
-	if (!segment->valid_blocks) {
-		read_cache_release(read_cache, place);
-		return;
+/* While a device is left out, its id is unknown and it may come back, so no device's index is deleted. */
+void read_cache_prune_index(struct read_cache *read_cache, bool of_file)
+{
+	const struct devices *devices = read_cache->devices;
+	const struct device *sorted[DEVICES_MAX];
+	struct meta_key from = meta_key_of(META_DEVICE, 0, 0, 0);
+
+	if (of_file)
+		meta_delete_range(read_cache->meta, meta_key_of(META_CACHE, 0, 0, 0),
+				  meta_key_of(META_CACHE, UINT64_MAX, 0, 0));
+	for (size_t i = 0; i < devices->count; i++) {
+		if (devices->each[i].problem.code)
+			return;
+		sorted[i] = &devices->each[i];
 	}
-	read_cache_enqueue(read_cache, place, segment->queue);
-	link_remove(&segment->queued);
-	list_push_front(&read_cache->queues[segment->queue], &segment->queued);
-}
-
-static size_t load_more(struct read_cache *read_cache, size_t count)
-{
-	const uint32_t *places;
-	size_t found;
-
-	count = MIN(count, read_cache->unloaded.len);
-	places = read_cache->unloaded.items + read_cache->unloaded.len - count;
-	found = load_places(read_cache, places, count);
-	while (count--)
-		take_or_free(read_cache, read_cache->unloaded.items[--read_cache->unloaded.len]);
-	return found;
-}
-
-static void load_the_rest(void *arg)
-{
-	struct read_cache *read_cache = arg;
-	struct read_cache_waiter *waiter;
-
-	COVER("the read cache's index was loaded in the background");
-	while (read_cache_is_loading(read_cache)) {
-		if (ONE_TIME_IN(2))
-			fiber_sleep(NS_PER_S);
-		load_more(read_cache, ONE_TIME_IN(2) ? 1 : LOADS_AT_ONCE);
+	qsort(sorted, devices->count, sizeof(struct device *), by_id);
+	for (size_t i = 0; i < devices->count; i++) {
+		meta_delete_range(read_cache->meta, from, key_of(read_cache, sorted[i]->first_place));
+		from = key_of(read_cache, sorted[i]->end_place - 1);
 	}
-	loop_defer(read_cache->space->loop, &read_cache->space_taken);
-	waitq_wake(&read_cache->loaded);
-	while ((waiter = list_pop(&read_cache->load_waiters, struct read_cache_waiter, link)))
-		waiter->done(waiter);
-}
-
-bool read_cache_is_loading(const struct read_cache *read_cache)
-{
-	return read_cache->unloaded.len > 0;
-}
-
-void read_cache_await_loaded(struct read_cache *read_cache, struct read_cache_waiter *waiter)
-{
-	list_push(&read_cache->load_waiters, &waiter->link);
-}
-
-void read_cache_wait_loaded(struct read_cache *read_cache)
-{
-	ASSERT_ON_FIBER();
-	while (read_cache_is_loading(read_cache))
-		fiber_wait(&read_cache->loaded);
-}
-
-static void discard_index(struct read_cache *read_cache)
-{
-	meta_delete_range(read_cache->meta, meta_key_of(META_CACHE, 0, 0, 0),
-			  meta_key_of(META_CACHE, UINT64_MAX, 0, 0));
-	while (read_cache->unloaded.len)
-		take_or_free(read_cache, read_cache->unloaded.items[--read_cache->unloaded.len]);
-}
-
-void read_cache_load(struct read_cache *read_cache, const bool *in_log, bool discard)
-{
-	VEC(uint32_t) logged = { 0 };
-	size_t found = ONE_TIME_IN(3) ? FOUND_AT_START_MAX : 0;
-
-	for (uint32_t place = 1; place < read_cache->space->limit; place++) {
-		read_cache->space->written[place] = in_log[place];
-		if (in_log[place])
-			vec_push(&logged, place);
-		else
-			vec_push(&read_cache->unloaded, place);
-	}
-	if (discard)
-		discard_index(read_cache);
-	for (size_t i = 0; !discard && i < logged.len; i += LOADS_AT_ONCE)
-		load_places(read_cache, logged.items + i, MIN(logged.len - i, LOADS_AT_ONCE));
-	free(logged.items);
-	for (size_t asked = 0;
-	     read_cache_is_loading(read_cache) && asked < LOADS_AT_START_MAX && found < FOUND_AT_START_MAX;
-	     asked += LOADS_AT_ONCE)
-		found += load_more(read_cache, LOADS_AT_ONCE);
-	if (read_cache_is_loading(read_cache))
-		fiber_start(read_cache->space->loop, load_the_rest, read_cache);
+	meta_delete_range(read_cache->meta, from, meta_key_of(META_DEVICE, UINT64_MAX, UINT64_MAX, 0));
 }

@@ -70,13 +70,21 @@ uint64_t read_cache_pinned_bytes(const struct read_cache *read_cache)
 	return read_cache->pinned_blocks * BLOCK_BYTES;
 }
 
+uint64_t read_cache_pinned_file_bytes(const struct read_cache *read_cache)
+{
+	uint64_t bytes = read_cache_pinned_bytes(read_cache);
+
+	return bytes -
+	       MIN(bytes, read_cache->devices->places * (uint64_t)space_segment_bytes(read_cache->space));
+}
+
 /*
- * Pins leave a quarter of the file to other blocks and the log. In a small file they leave more: the
+ * Pins leave a quarter of the cache to other blocks and the log. In a small cache they leave more: the
  * superblock, the log's smallest span, the segments that are kept free for the log, and some to fill.
  */
 uint64_t read_cache_pin_room_bytes(const struct read_cache *read_cache)
 {
-	uint32_t limit = read_cache->space->limit, left_over = MAX(13 + MIN(limit / 64, 32), limit / 4);
+	uint32_t limit = read_cache_places(read_cache), left_over = MAX(13 + MIN(limit / 64, 32), limit / 4);
 
 	return (limit - MIN(limit, left_over)) * (uint64_t)space_segment_bytes(read_cache->space);
 }
@@ -92,7 +100,7 @@ bool read_cache_pins_are_crowded(const struct read_cache *read_cache)
 	return read_cache->pinned_blocks &&
 	       space->log_segments + space_kept_for_log(space) + QUEUES + 2 +
 			       read_cache->pinned_blocks * 8 / 7 / space->segment_blocks >
-		       space->limit;
+		       read_cache_places(read_cache);
 }
 
 void read_cache_pins_begin_renewal(struct read_cache *read_cache)
@@ -122,7 +130,7 @@ static void end_stale_pins(struct read_cache *read_cache, uint32_t place)
 void read_cache_pins_end_renewal(struct read_cache *read_cache)
 {
 	ASSERT_ON_FIBER();
-	for (uint32_t place = 1, visited = 0; place < read_cache->space->limit; place++) {
+	for (uint32_t place = 1, visited = 0; place < read_cache->devices->end_place; place++) {
 		if (!read_cache->segments[place].pinned_blocks &&
 		    read_cache->segments[place].queue != QUEUE_PINNED)
 			continue;

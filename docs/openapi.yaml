@@ -1169,11 +1169,20 @@ components:
           properties:
             io_engine: {type: string}
             problem: {type: string, nullable: true}
-            size_bytes: {type: integer}
+            size_bytes: {type: integer, description: Of the cache file and the devices in use.}
             log_bytes: {type: integer}
             cached_bytes: {type: integer}
             map_bytes: {type: integer}
             writes_waiting: {type: boolean, description: Guests' writes are waiting for room in the log.}
+            devices:
+              type: array
+              description: One for each --cache-device.
+              items:
+                type: object
+                properties:
+                  path: {type: string}
+                  size_bytes: {type: integer, description: What it adds to the cache.}
+                  problem: {type: string, nullable: true, description: Why it is not in use.}
         memory:
           type: object
           properties:

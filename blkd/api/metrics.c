@@ -75,13 +75,19 @@ static void put_node(struct buf *out, const struct node_status *status)
 
 static void put_cache(struct buf *out, const struct node_status *status)
 {
+	unsigned lost_devices = 0;
+
+	for (size_t i = 0; i < status->devices; i++)
+		lost_devices += status->device[i].problem != NULL;
 	gauge(out, "cache_size_bytes",
-	      "The size of the cache file, which holds the write log and the read cache.",
+	      "The size of the cache file, which holds the write log and the read cache, and of the cache "
+	      "devices in use.",
 	      (double)status->cache_bytes);
 	gauge(out, "cache_log_bytes", "Space that the write log uses.", (double)status->log_bytes);
 	gauge(out, "cache_read_bytes", "Space that the read cache uses.", (double)status->cached_bytes);
 	gauge(out, "cache_failing", "1 while the cache device or RocksDB has a problem.",
 	      *status->local_problem != '\0');
+	gauge(out, "cache_devices_lost", "Cache devices that are missing, refused or failing.", lost_devices);
 	gauge(out, "writes_waiting", "1 while writes wait for log space.", status->writes_waiting);
 	gauge(out, "map_memory_bytes", "Memory used by the maps that locate each block.",
 	      (double)status->map_bytes);

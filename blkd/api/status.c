@@ -67,6 +67,22 @@ static json_t *render_peers(const struct node_status *status)
 	return out;
 }
 
+static json_t *render_devices(const struct node_status *status)
+{
+	json_t *out = json_array();
+
+	for (const struct device_status *device = status->device; device < status->device + status->devices;
+	     device++) {
+		json_t *entry = json_object();
+
+		put(entry, "path", render_text(device->path));
+		put_count(entry, "size_bytes", device->size_bytes);
+		put(entry, "problem", render_text(device->problem ? device->problem : ""));
+		json_array_append_new(out, entry);
+	}
+	return out;
+}
+
 static json_t *render_cache(const struct node_status *status)
 {
 	json_t *out = json_object();
@@ -78,6 +94,7 @@ static json_t *render_cache(const struct node_status *status)
 	put_count(out, "cached_bytes", status->cached_bytes);
 	put_count(out, "map_bytes", status->map_bytes);
 	put(out, "writes_waiting", json_boolean(status->writes_waiting));
+	put(out, "devices", render_devices(status));
 	return out;
 }
 

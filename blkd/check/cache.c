@@ -1,7 +1,7 @@
 /*
- * The step for the cache's filesystem. It runs the daemon's disk code on a small, unnamed scratch file, and
- * only reads an existing cache file. It calculates whether the cache fits and does not allocate the space,
- * which could fill the filesystem under a running daemon.
+ * The steps for the cache's filesystem and devices. The first runs the daemon's disk code on a small, unnamed
+ * scratch file, and only reads an existing cache file. It calculates whether the cache fits and does not
+ * allocate the space, which could fill the filesystem under a running daemon.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "blkd/check/folder.h"
 #include "blkd/check/steps.h"
+#include "cache/devices.h"
 
 /* Several blocks, and small enough to fit on a filesystem that is nearly full. */
 #define SCRATCH_BYTES (64 * KIB)
@@ -268,4 +269,35 @@ void check_cache(struct check_state *state)
 		check_new_file(state, check_old_file(state));
 	else
 		report_files_untested(state, "engine.aio");
+}
+
+static void check_device(struct check_state *state, const char *path)
+{
+	struct disk_config config = { path, .engine = state->has_uring ? DISK_ENGINE_URING : DISK_ENGINE_AIO,
+				      .direct = state->config->direct };
+	struct device_config device = { path };
+
+	if (disk_open_device(fiber_loop(), config, true, &device.disk, &device.problem) < 0 ||
+	    device_examine(&device, state->super.identity, state->super.segment_blocks, &device.problem) <
+		    0) {
+		report_err(FINDING_FAILURE, "cache.device", &device.problem, "correct --cache-device");
+	} else {
+		state->device_bytes += disk_size_bytes(device.disk);
+		if ((state->cache_bytes + state->device_bytes) / BLOCK_BYTES > UINT32_MAX)
+			report(FINDING_FAILURE, "cache.device", DEVICE_TOO_LARGE, path);
+		else
+			report(FINDING_OK, "cache.device", "%s has %s, and is blank or this node's", path,
+			       size_text(disk_size_bytes(device.disk)).text);
+	}
+	disk_close(device.disk);
+}
+
+void check_devices(struct check_state *state)
+{
+	for (size_t i = 0; i < state->config->cache_devices.list.len; i++) {
+		if (state->has_uring || state->has_aio)
+			check_device(state, state->config->cache_devices.list.items[i]);
+		else
+			report_untested("cache.device", "engine.aio");
+	}
 }

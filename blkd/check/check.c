@@ -28,6 +28,7 @@ static const struct step {
 	{ "the I/O engines", check_engines },
 	{ "the data directory", check_data_dir },
 	{ "the cache", check_cache },
+	{ "the cache devices", check_devices },
 	{ "the sockets", check_sockets },
 	{ "the key and token files", check_secrets },
 	{ "the limits", check_limits },

@@ -85,7 +85,8 @@ static void check_memory(const struct check_state *state)
 
 	if (!state->cache_bytes)
 		report_untested("limits.memory", "cache.room");
-	else if (memory_plan_make(state->config, state->cache_bytes, host, &plan, &err) < 0)
+	else if (memory_plan_make(state->config, state->cache_bytes + state->device_bytes, host, &plan,
+				  &err) < 0)
 		report_err(FINDING_FAILURE, "limits.memory", &err, "raise --memory");
 	else if (!report_logged("limits.memory", "lower --memory"))
 		report(FINDING_OK, "limits.memory", "the daemon takes up to %s of the %s that %s",

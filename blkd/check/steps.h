@@ -25,6 +25,9 @@ struct check_state {
 	/* From check_cache. */
 	uint64_t cache_bytes; /* 0 if unknown */
 	struct super super;   /* the existing cache file's superblock; zeroed if none could be read */
+
+	/* From check_devices. */
+	uint64_t device_bytes;
 };
 
 void check_kvm(struct check_state *state);
@@ -35,5 +38,6 @@ void check_data_dir(struct check_state *state);
 void check_sockets(struct check_state *state);
 void check_secrets(struct check_state *state);
 void check_cache(struct check_state *state);
+void check_devices(struct check_state *state);
 void check_limits(struct check_state *state);
 void check_store(struct check_state *state);

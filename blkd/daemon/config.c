@@ -7,6 +7,7 @@
 
 #include "base/diag.h"
 #include "blkd/daemon/options.h"
+#include "cache/devices.h"
 #include "client/control.h"
 #include "client/names.h"
 #include "client/node_url.h"
@@ -127,6 +128,15 @@ static int check_tcp_options(const struct config *config, struct err *err)
 	return check_peers(config, err);
 }
 
+static int check_device_count(const struct config *config, struct err *err)
+{
+	if (config->cache_devices.list.len > DEVICES_MAX)
+		return err_set(err, -EINVAL,
+			       "--cache-device can be given %d times at most; join some devices with LVM",
+			       DEVICES_MAX);
+	return 0;
+}
+
 int config_load(struct config *config, int argc, char **argv, struct err *err)
 {
 	AUTO_FREE char *work_dir = getcwd(NULL, 0);
@@ -147,5 +157,7 @@ int config_load(struct config *config, int argc, char **argv, struct err *err)
 		rc = config_read_file(config, given, err);
 	if (rc == 0)
 		rc = fill_defaults(config, base_dir, err);
+	if (rc == 0)
+		rc = check_device_count(config, err);
 	return rc < 0 ? rc : check_tcp_options(config, err);
 }

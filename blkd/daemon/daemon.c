@@ -20,6 +20,7 @@
 #include "base/version.h"
 #include "base/watchdog.h"
 #include "blkd/api/api.h"
+#include "blkd/daemon/cache_devices.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
 #include "blkd/daemon/heap.h"
@@ -105,6 +106,10 @@ static void stop_fiber(void *arg)
 	(void)arg;
 	node_stop(self.api.node);
 	disk_stop(self.node.disk);
+	for (size_t i = 0; i < self.node.device_count; i++) {
+		if (self.node.devices[i].disk)
+			disk_stop(self.node.devices[i].disk);
+	}
 	node_log_unsent(self.api.node);
 	diag_info("stopped");
 #ifdef __SANITIZE_ADDRESS__
@@ -251,6 +256,26 @@ static int open_sockets(struct err *err)
 	return dir_make(config->socket_dir, 0711, err);
 }
 
+/*
+ * Too little --memory is refused before the file is allocated, if that can be known. Which devices count
+ * depends on whose file it is.
+ */
+static int open_disks(const struct disk_config *disk, struct err *err)
+{
+	const struct config *config = self.config;
+	bool has_devices = config->cache_devices.list.len > 0;
+	struct memory_host host = memory_host_read("");
+	int rc = has_devices ? 0 : memory_plan_make(config, disk->size_bytes, host, &self.memory, err);
+
+	if (rc == 0)
+		rc = disk_open(self.loop, disk, &self.node.disk, err);
+	if (rc < 0 || !has_devices)
+		return rc;
+	return memory_plan_make(
+		config, disk->size_bytes + cache_devices_open(&config->cache_devices, *disk, &self.node),
+		host, &self.memory, err);
+}
+
 /* Opens what the node reaches the outside through: the store, the cache file, RocksDB and the peers. */
 static int open_seams(struct err *err)
 {
@@ -274,9 +299,7 @@ static int open_seams(struct err *err)
 	if (rc == 0 && !disk.size_bytes)
 		rc = data_dir_default_cache_bytes(self.dir.path, self.dir.cache_path, &disk.size_bytes, err);
 	if (rc == 0)
-		rc = memory_plan_make(config, disk.size_bytes, memory_host_read(""), &self.memory, err);
-	if (rc == 0)
-		rc = disk_open(self.loop, &disk, &self.node.disk, err);
+		rc = open_disks(&disk, err);
 	if (rc == 0)
 		rc = queue_threads_start(&self.node, queue_threads, err);
 	if (rc == 0)

@@ -28,6 +28,8 @@ const struct option_spec daemon_options[] = {
 	       "the size of the file that holds the log and the read cache\n"
 	       "(default: its present size, or up to 10G for a new file)",
 	       CACHE_BYTES_MIN),
+	OPTION("cache-device", PATHS, cache_devices, "PATH",
+	       "add a blank block device or file to the read cache; repeatable"),
 	OPTION("memory", SIZE, memory_bytes, "SIZE",
 	       "the limit on the heap (default: depends on the RAM and the cgroup)", MIB),
 	OPTION("map-memory", SIZE, map_memory_bytes, "SIZE",

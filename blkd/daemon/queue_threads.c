@@ -50,14 +50,19 @@ static void *thread_main(void *arg)
 	return NULL;
 }
 
-static int start_thread(struct queue_thread *thread, size_t index, const struct disk *disk, struct err *err)
+static int start_thread(struct queue_thread *thread, size_t index, const struct node_config *node,
+			struct err *err)
 {
 	struct start *start;
 	pthread_t id;
 	int rc = loop_new(&thread->loop, err);
 
 	if (rc == 0)
-		rc = disk_open_handle(disk, thread->loop, &thread->disk, err);
+		rc = disk_open_handle(node->disk, thread->loop, &thread->disk, err);
+	for (size_t i = 0; rc == 0 && i < node->device_count; i++) {
+		if (node->devices[i].disk)
+			rc = disk_open_handle(node->devices[i].disk, thread->loop, &thread->devices[i], err);
+	}
 	if (rc < 0)
 		return rc;
 	start = mem_dup(&(struct start){ thread->loop, str_format("queue-%zu", index) }, sizeof(*start));
@@ -71,8 +76,7 @@ int queue_threads_start(struct node_config *node, size_t count, struct err *err)
 
 	node->queue_threads = threads;
 	for (; node->queue_thread_count < count; node->queue_thread_count++) {
-		if (start_thread(&threads[node->queue_thread_count], node->queue_thread_count, node->disk,
-				 err) < 0)
+		if (start_thread(&threads[node->queue_thread_count], node->queue_thread_count, node, err) < 0)
 			return err_prefix(err, "cannot start %zu queue threads, so lower --io-threads",
 					  count);
 	}

@@ -125,10 +125,12 @@ static int read_offer(void *arg, size_t index, struct err *err)
 	frame->len = frame->count * BLOCK_BYTES;
 	frame->data = mem_alloc_pages(frame->len);
 	for (size_t first = 0, end = 1; first < frame->count; first = end++) {
+		struct disk_spot spot = cache_disks_locate(&cache->disks, slots[first]);
+
 		while (end < frame->count && slots[end] == slots[end - 1] + 1)
 			end++;
-		if (disk_call(cache->disk, DISK_READ, frame->data + first * BLOCK_BYTES,
-			      (end - first) * BLOCK_BYTES, slot_offset(slots[first])) < 0)
+		if (disk_call(spot.disk, DISK_READ, frame->data + first * BLOCK_BYTES,
+			      (end - first) * BLOCK_BYTES, spot.offset) < 0)
 			frame->count = 0;
 	}
 	return 0;
@@ -187,6 +189,8 @@ int share_answer(struct layers *layers, const struct peer_question *question, st
 	size_t blob_bytes = 0;
 	int rc = 0;
 
+	for (size_t i = 0; i < sharing.count; i++)
+		read_cache_wait_for(layers->cache->read_cache, question->wants.items[i].ptr.addr);
 	answer_begin(answer, layers->packs.node_id);
 	for (size_t i = 0; i < sharing.count; i++) {
 		offers[i].sharing = &sharing;

@@ -46,7 +46,10 @@ int prefetch_bundle(struct layers *layers, const struct hot_set *set, size_t num
 	for (size_t i = 0; i < set->entries.len; i++) {
 		const struct hot_entry *entry = &set->entries.items[i];
 
-		if (entry->bundle == number && !is_cached(layers->cache->read_cache, entry->addr) &&
+		if (entry->bundle != number)
+			continue;
+		read_cache_wait_for(layers->cache->read_cache, entry->addr);
+		if (!is_cached(layers->cache->read_cache, entry->addr) &&
 		    !is_known_stale(layers->pages, map, entry))
 			vec_push(&missing, entry->addr);
 	}
@@ -85,6 +88,8 @@ static int fetch_batch(void *arg, size_t index, struct err *err)
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = prefetch->set.entries.items[first + i].block;
 	rc = batch_resolve(prefetch->layers->pages, &prefetch->map, blocks, count, ptrs, err);
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		read_cache_wait_for(prefetch->layers->cache->read_cache, ptrs[i].addr);
 	return rc < 0 ? rc
 		      : batch_fetch(prefetch->layers->fetcher, prefetch->layers->cache->read_cache, ptrs,
 				    count, err);
@@ -119,7 +124,8 @@ static void run(void *arg)
 	int rc;
 
 	fiber_set_deadline(&prefetch->deadline);
-	read_cache_wait_loaded(prefetch->layers->cache->read_cache);
+	if (read_cache_is_loading_blindly(prefetch->layers->cache->read_cache))
+		read_cache_wait_loaded(prefetch->layers->cache->read_cache);
 	rc = hot_set_load(prefetch->layers->pages, &prefetch->hot, set, &err);
 	trim(set, prefetch->blocks_max);
 	if (rc == 0)

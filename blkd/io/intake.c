@@ -152,7 +152,7 @@ static void take_read(struct request *request)
 	if (ahead_is_following(&attachment->ahead, &request->run) || SHARED_LOAD(attachment->io->is_stopping))
 		hand_over(request);
 	else if (guest->len_bytes == BLOCK_BYTES && has_whole_blocks(guest) &&
-		 disk_can_peek(request_thread(request)->reads->disk))
+		 disk_can_peek(request_thread(request)->reads->disks.file))
 		gather_small_read(request);
 	else
 		start_read(request);

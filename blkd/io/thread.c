@@ -25,14 +25,16 @@ void io_threads_init(struct io *io, const struct queue_thread *queue_threads, si
 
 	io->thread_count = 1 + count;
 	io->threads = mem_zalloc(io->thread_count, sizeof(*io->threads));
-	read_context_init(&layers->reads, layers, layers->cache->disk, share_bytes);
+	read_context_init(&layers->reads, layers, layers->cache->disks, share_bytes);
 	thread_init(io, io->threads, io->loop, &layers->reads);
 	for (size_t i = 0; i < count; i++) {
 		const struct queue_thread *given = &queue_threads[i];
 		struct io_thread *thread = &io->threads[1 + i];
 
 		thread_init(io, thread, given->loop, NEW(struct read_context));
-		read_context_init(thread->reads, layers, given->disk, half_bytes);
+		read_context_init(thread->reads, layers,
+				  devices_disks(&layers->cache->devices, given->disk, given->devices),
+				  half_bytes);
 		stager_init(&thread->stager, given->loop, half_bytes ? half_bytes : UINT64_MAX, given->disk);
 		grace_add_reader(&layers->cache->grace, io->loop, given->loop);
 	}

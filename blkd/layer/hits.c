@@ -90,32 +90,37 @@ static void look_in_cache(struct read_cache *read_cache, size_t count, struct lo
 	}
 }
 
-static const void *hint_at(const struct disk *disk, const struct location *found, size_t index, size_t count)
+static const void *hint_at(const struct cache_disks *disks, const struct location *found, size_t index,
+			   size_t count)
 {
-	return index < count && found[index].slot ? disk_peek_hint(disk, slot_offset(found[index].slot))
-						  : NULL;
+	struct disk_spot spot;
+
+	if (index >= count || !found[index].slot)
+		return NULL;
+	spot = cache_disks_locate(disks, found[index].slot);
+	return disk_peek_hint(spot.disk, spot.offset);
 }
 
-static size_t copy_blocks(struct disk *disk, struct hit *hits, const struct location *found, size_t count,
-			  bool in_order)
+static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, const struct location *found,
+			  size_t count, bool in_order)
 {
 	_Alignas(64) uint8_t held[BLOCK_BYTES];
 	const struct hit *holder = NULL; /* the hit whose verified block is held */
 	size_t served = 0;
 
 	for (size_t i = 0; i < FAR_BLOCKS; i++)
-		__builtin_prefetch(hint_at(disk, found, i, count));
+		__builtin_prefetch(hint_at(disks, found, i, count));
 	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
-		const void *block = found[i].slot ? disk_peek(disk, slot_offset(found[i].slot)) : NULL;
+		const void *block = found[i].slot ? cache_disks_peek(disks, found[i].slot) : NULL;
 		void *displaced;
 
 		if (!block)
 			continue;
-		__builtin_prefetch(hint_at(disk, found, i + FAR_BLOCKS, count));
+		__builtin_prefetch(hint_at(disks, found, i + FAR_BLOCKS, count));
 		displaced = holder ? iov_contiguous(holder->to, holder->at, BLOCK_BYTES) : NULL;
 		if (holder && !displaced)
 			iov_scatter(holder->to, holder->at, held, BLOCK_BYTES);
-		hits[i].served = checksum_copy(held, block, displaced, hint_at(disk, found, i + 1, count)) ==
+		hits[i].served = checksum_copy(held, block, displaced, hint_at(disks, found, i + 1, count)) ==
 				 found[i].sum;
 		holder = hits[i].served ? &hits[i] : NULL;
 		served += hits[i].served;
@@ -131,14 +136,14 @@ size_t hits_serve(const struct read_context *context, struct hit *hits, size_t c
 	struct location found[HITS_MAX];
 	size_t served;
 
-	if (!disk_can_peek(context->disk))
+	if (!disk_can_peek(context->disks.file))
 		return 0;
 	look_in_deltas(layers, hits, count, found);
 	look_in_leaves(layers, hits, count, found);
 	PREEMPT();
 	look_in_cache(layers->cache->read_cache, count, found);
 	PREEMPT();
-	served = copy_blocks(context->disk, hits, found, count, in_order);
+	served = copy_blocks(&context->disks, hits, found, count, in_order);
 	for (size_t i = 0; i < count; i++) {
 		hits[i].tier = ptr_is_stored(&found[i].ptr) ? TIER_CACHE : TIER_LOG;
 		if (hits[i].served && ptr_is_stored(&found[i].ptr))

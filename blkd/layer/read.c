@@ -150,16 +150,20 @@ static bool has_buffer_for(struct read_memory *memory, const struct read_part *p
 	       memory->buffer_bytes + buffers_for(memory, part)->object_bytes <= memory->max_bytes / 4 * 3;
 }
 
-static void submit_bufferless_parts(struct read_memory *memory, struct disk *disk)
+static void submit_bufferless_parts(struct read_context *context)
 {
+	struct read_memory *memory = &context->memory;
 	struct read_part *part;
 
 	while ((part = list_first(&memory->bufferless_parts, struct read_part, link)) &&
 	       has_buffer_for(memory, part)) {
+		struct disk_spot spot = cache_disks_locate(&context->disks, part->slot);
+
 		link_remove(&part->link);
 		SHARED_ADD(memory->buffer_bytes, buffers_for(memory, part)->object_bytes);
 		part->op.data = slab_take(buffers_for(memory, part));
-		disk_submit(disk, &part->op);
+		part->op.offset = spot.offset;
+		disk_submit(spot.disk, &part->op);
 	}
 }
 
@@ -180,10 +184,12 @@ static void slots_read(struct disk_op *op, int res)
 			fail(read, want->at, -EBADMSG,
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
 	}
+	if (res < 0 && !read->viewer)
+		read_cache_count_error(read->context->layers->cache->read_cache, part->slot, res);
 	slab_give(buffers_for(memory, part), op->data);
 	SHARED_STORE(memory->buffer_bytes, memory->buffer_bytes - buffers_for(memory, part)->object_bytes);
 	part_end(part);
-	submit_bufferless_parts(memory, read->context->disk);
+	submit_bufferless_parts(read->context);
 	advance(read);
 }
 
@@ -215,11 +221,10 @@ static void part_submit(struct read *read)
 		part->op = (struct disk_op){
 			.verb = DISK_READ,
 			.len = (size_t)part->count * BLOCK_BYTES,
-			.offset = slot_offset(part->slot),
 			.done = slots_read,
 		};
 		list_push(&read->context->memory.bufferless_parts, &part->link);
-		submit_bufferless_parts(&read->context->memory, read->context->disk);
+		submit_bufferless_parts(read->context);
 	} else if (part) {
 		list_push(&read->fetches, &part->link);
 		fetch_submit(read->context->layers->fetcher, &part->fetch);
@@ -244,7 +249,7 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 {
 	struct read_part *part = read->open;
 	bool carries_on = part && part->slot && part->slot + part->count == slot && part->count < PART_BLOCKS;
-	const void *block = carries_on ? NULL : disk_peek(read->context->disk, slot_offset(slot));
+	const void *block = carries_on ? NULL : cache_disks_peek(&read->context->disks, slot);
 	uint8_t copy[BLOCK_BYTES];
 
 	if (block && checksum_copy(copy, block, NULL, NULL) == want->source.sum) {
@@ -256,9 +261,17 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 	part->wants[part->count++] = *want;
 }
 
+static void index_answered(struct read_cache_waiter *waiter)
+{
+	struct read *read = container_of(waiter, struct read, index_asker);
+
+	read->paused = false;
+	advance(read);
+}
+
 /*
- * The read cache's index has finished loading. The blocks being fetched may have been cached all along, and
- * the store may be down, so look them up again.
+ * The read cache's index has finished loading. If its directory was missing or behind, the blocks being
+ * fetched may have been cached all along. The store may be down, so look them up again.
  */
 static void index_loaded(struct read_cache_waiter *waiter)
 {
@@ -279,6 +292,12 @@ static void want_fetch(struct read *read, const struct want *want, const struct 
 
 	if (leaves_to_owner(read))
 		return;
+	if (read_cache_may_have(read->context->layers->cache->read_cache, ptr->addr)) {
+		read->paused = true;
+		read->index_asker.done = index_answered;
+		read_cache_ask(read->context->layers->cache->read_cache, ptr->addr, &read->index_asker);
+		return;
+	}
 	if (read_cache_is_loading(read->context->layers->cache->read_cache) &&
 	    !link_is_listed(&read->index_waiter.link)) {
 		read->index_waiter.done = index_loaded;
@@ -502,6 +521,7 @@ void read_abort(struct read *read)
 	page_cancel(&read->page_waiter);
 	map_path_decref(&read->path);
 	link_remove(&read->log_waiter.link);
+	link_remove(&read->index_asker.link);
 	read->paused = false;
 	advance(read);
 }
@@ -534,12 +554,12 @@ uint64_t read_memory_bytes(const struct read_context *context)
 	return SHARED_LOAD(context->memory.buffer_bytes) + SHARED_LOAD(context->memory.part_bytes);
 }
 
-void read_context_init(struct read_context *context, struct layers *layers, struct disk *disk,
+void read_context_init(struct read_context *context, struct layers *layers, struct cache_disks disks,
 		       uint64_t max_bytes)
 {
 	struct read_memory *memory = &context->memory;
 
-	*context = (struct read_context){ layers, disk, { max_bytes } };
+	*context = (struct read_context){ layers, disks, { max_bytes } };
 	/*
 	 * The last arguments bound what stays allocated while idle: 512 parts, and 1 and 8 huge pages of
 	 * buffers.
@@ -547,5 +567,6 @@ void read_context_init(struct read_context *context, struct layers *layers, stru
 	memory->parts = POOL_OF(sizeof(struct read_part), 512);
 	memory->small_buffers = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
 	memory->large_buffers = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
-	memory->small_buffers.on_small_pages = memory->large_buffers.on_small_pages = disk_can_peek(disk);
+	memory->small_buffers.on_small_pages = memory->large_buffers.on_small_pages =
+		disk_can_peek(disks.file);
 }

@@ -31,7 +31,7 @@ struct read {
 	uint32_t blocks_read[TIERS]; /* where they were found; zero at the start */
 
 	/* Private to read.c, and zero at the start. */
-	bool paused;		     /* waiting for a map page, or for the log to write a batch */
+	bool paused;		     /* waiting for a map page, a part of the index, or the log's write */
 	unsigned pending, bad_reads; /* parts in flight; passes that had to be repeated */
 	int result;
 	uint64_t done_len, redo_from; /* bytes looked up so far; where the next pass must start */
@@ -43,10 +43,10 @@ struct read {
 	struct page_waiter page_waiter;
 	struct map_path path;
 	struct log_waiter log_waiter;
-	struct read_cache_waiter index_waiter;
+	struct read_cache_waiter index_asker, index_waiter; /* for one part of the index, and for all of it */
 };
 
-void read_context_init(struct read_context *context, struct layers *layers, struct disk *disk,
+void read_context_init(struct read_context *context, struct layers *layers, struct cache_disks disks,
 		       uint64_t max_bytes);
 /* Any thread may ask. */
 uint64_t read_memory_bytes(const struct read_context *context);

@@ -19,7 +19,7 @@ struct read_memory {
 /* What one thread reads with. */
 struct read_context {
 	struct layers *layers;
-	struct disk *disk; /* that thread's handle */
+	struct cache_disks disks; /* that thread's handles */
 	struct read_memory memory;
 };
 

@@ -76,7 +76,7 @@ static void start_hot_set(struct node *node, struct attachment *attachment, cons
 
 	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
 					     volume ? &volume->active->base : &attachment->layer->base,
-					     node->config.cache_bytes / 2 / BLOCK_BYTES);
+					     cache_capacity_bytes(&node->cache) / 2 / BLOCK_BYTES);
 	if (volume)
 		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
 }

@@ -66,7 +66,8 @@ static void assemble(struct node *node)
 	layers->builds = builds_new();
 	layers_init(layers);
 	node->io = NEW(struct io);
-	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure, config->cache_bytes };
+	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure,
+				 cache_capacity_bytes(&node->cache) };
 	io_threads_init(node->io, config->queue_threads, config->queue_thread_count,
 			config->read_memory_bytes);
 	writes_init(node->io);
@@ -141,7 +142,8 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 	if (strlen(config->store_url) > STORE_URL_MAX)
 		return err_set(err, -EINVAL, "the store's URL is longer than %d bytes", STORE_URL_MAX);
 	rc = cache_open(&(struct cache_config){ config->disk, config->meta, config->cache_bytes,
-						config->segment_blocks },
+						config->segment_blocks, config->devices,
+						config->device_count },
 			&node->cache, err);
 	if (rc < 0)
 		return rc;

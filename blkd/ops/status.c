@@ -51,6 +51,15 @@ static void report_store(struct node *node, struct node_status *out)
 	out->peer_bytes_up = node->shared_bytes;
 }
 
+static void report_device(const struct node *node, const struct device *device, struct device_status *out)
+{
+	out->path = device->path;
+	if (device->problem.code)
+		out->problem = device->problem.text;
+	else
+		out->size_bytes = device_places(device) * (uint64_t)space_segment_bytes(&node->cache.space);
+}
+
 static void report_standing(const struct node *node, struct node_status *out)
 {
 	struct standing standing = node_standing(node);
@@ -96,7 +105,7 @@ void ops_status(struct node *node, struct node_status *out)
 		.io_engine = disk_engine_name(node->cache.disk),
 		.io_threads = MAX(node->config.queue_thread_count, 1),
 		.key_id = keyring_default_id(node->config.keyring),
-		.cache_bytes = node->config.cache_bytes,
+		.cache_bytes = cache_capacity_bytes(&node->cache),
 		.log_bytes = log.span_bytes,
 		.cached_bytes = read_cache_bytes(node->cache.read_cache),
 		.writes_waiting = log.full || !list_is_empty(&node->io->refused_writes),
@@ -113,6 +122,9 @@ void ops_status(struct node *node, struct node_status *out)
 		out->blocks_read[tier] = totals.blocks_read[tier] + node->layers.read_stats.blocks_read[tier];
 	ops_memory(node, out->memory_bytes);
 	out->map_bytes = out->memory_bytes[MEMORY_MAPS];
+	out->devices = node->cache.devices.count;
+	for (size_t i = 0; i < out->devices; i++)
+		report_device(node, &node->cache.devices.each[i], &out->device[i]);
 	count_unsent(node, out);
 	report_store(node, out);
 	report_standing(node, out);

@@ -153,7 +153,7 @@ static int fill(struct warming *warming, struct err *err)
 	 * enter. They get 1/16 of the cache. Batches are small if that is little, or to keep a capped rate
 	 * smooth.
 	 */
-	size_t flight_mib = MAX(warming->node->config.cache_bytes / 16 / MIB, 1);
+	size_t flight_mib = MAX(cache_capacity_bytes(&warming->node->cache) / 16 / MIB, 1);
 	size_t batch_mib = warming->options->bandwidth_bytes || flight_mib < 4 * BATCH_MIB ? 1 : BATCH_MIB;
 	size_t width = MIN(flight_mib / batch_mib, BATCHES_AT_ONCE);
 	struct block_set *block_set = &warming->block_set;
@@ -223,7 +223,7 @@ static int warm_disk(void *arg, const struct ref_name *ref, struct err *err)
 		return rc;
 	/* Lasting pins may take half of the cache, so that other disks keep some. */
 	if (options->pin)
-		warming.room_bytes = MIN(warming.room_bytes, node->config.cache_bytes / 2);
+		warming.room_bytes = MIN(warming.room_bytes, cache_capacity_bytes(&node->cache) / 2);
 	else /* the earlier parts of a sandbox snapshot have to stay cached too */
 		warming.room_bytes -= MIN(warming.room_bytes, call->report->bytes);
 	*warming.progress = (struct progress){ .phase = "reading the map" };

@@ -21,8 +21,8 @@ struct log_usage pressure_log_usage(const struct layers *layers)
 	struct log_usage usage = log_usage(layers->cache->log);
 
 	if (!bucket_stats(layers->packs.bucket)->failing_since_ns)
-		usage.live_max_bytes -=
-			MIN(read_cache_pinned_bytes(layers->cache->read_cache), usage.live_max_bytes / 4 * 3);
+		usage.live_max_bytes -= MIN(read_cache_pinned_file_bytes(layers->cache->read_cache),
+					    usage.live_max_bytes / 4 * 3);
 	return usage;
 }
 

@@ -16,6 +16,10 @@ groups:
         expr: blkd_cache_failing == 1
         labels: {severity: critical}
         annotations: {summary: "The cache device of {{ $labels.instance }} is failing; see blkctl status."}
+      - alert: BlkdCacheDeviceLost
+        expr: blkd_cache_devices_lost > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} does without a --cache-device; see blkctl status."}
       - alert: BlkdStoreFailing
         expr: blkd_store_failing_seconds > 60
         labels: {severity: critical}

@@ -65,10 +65,27 @@ or _0_.
 	least _64M_. By default an existing file keeps its size, and a new one gets
 	_10G_ or half of the free space, whichever is less.
 
+*--cache-device* _PATH_
+	Add a block device, or an existing file at its size, to the read cache. It
+	may be given 16 times. The write log stays in the cache file, so a device
+	that is lost costs only the blocks that it cached. The daemon logs a warning
+	and does without a device that is missing, busy or failing, or that is
+	neither blank nor its own. Blank means that the first 2 MiB and the last
+	4 MiB are zero. This makes a device blank, and destroys what it held:
+
+```
+	size=$(blockdev --getsize64 PATH)
+	blkdiscard --force --zeroout --length 2M PATH
+	blkdiscard --force --zeroout --offset $((size - 4194304)) PATH
+```
+
+	The systemd unit hides all devices. For each one, add _BindPaths=-PATH_ and
+	_DeviceAllow=PATH rw_ to the unit, and let the user _blkd_ read and write it.
+
 *--memory* _SIZE_
 	The limit on the daemon's heap. The read cache's index takes up to a
-	hundredth of *--cache-size*, and maps, buffers and API clients need at least
-	_112M_ more. The default depends on the RAM and on the cgroup's limit.
+	hundredth of the cache and its devices, and maps, buffers and API clients
+	need at least _112M_ more. The default depends on the RAM and on the cgroup's limit.
 	*blkctl status* shows how it is divided.
 
 *--map-memory* _SIZE_
@@ -239,6 +256,10 @@ apply is left out. These are the names, with what each one tests:
 
 *cache.file*
 	If there is a cache file, this release can read its format.
+
+*cache.device*
+	For each *--cache-device*: this user can read and write it, and it is blank
+	or this node's. Whether something else has it open is not tested.
 
 *socket.control*, *socket.disks*, *socket.tcp*
 	The daemon can use the addresses in *--socket*, *--socket-dir* and

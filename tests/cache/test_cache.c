@@ -9,6 +9,7 @@
 #include "base/poll.h"
 #include "cache/cache.h"
 #include "cache/log_state.h"
+#include "cache/read_cache_state.h"
 #include "tests/cache/contract.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
@@ -18,7 +19,13 @@ enum {
 	SEGMENT_BLOCKS = 16,
 	CACHE_BLOCKS = CACHE_BYTES / BLOCK_BYTES,
 	HOT_BLOCKS = CACHE_BLOCKS / 4,
-	RUN = 4
+	RUN = 4,
+	/* A cache with many more segments than a start loads. */
+	SMALLEST_SEGMENT = 8,
+	LARGE_SEGMENTS = 1024,
+	LARGE_BYTES = LARGE_SEGMENTS * SMALLEST_SEGMENT * BLOCK_BYTES,
+	FIRST_FILLED = 10,
+	END_FILLED = 1000
 };
 
 struct fixture {
@@ -221,6 +228,93 @@ static void a_restart_forgets_blocks_where_the_log_will_write(void)
 	run(DISK_ENGINE_AUTO, false, check_stale_index);
 }
 
+static struct block_addr first_of_segment(uint32_t place)
+{
+	return (struct block_addr){ 7, (uint64_t)place * 1000 };
+}
+
+static bool has_segment(struct cache *cache, uint32_t place)
+{
+	uint64_t sum;
+
+	return read_cache_find(cache->read_cache, first_of_segment(place), false, &sum) ==
+		       place * SMALLEST_SEGMENT &&
+	       sum == place;
+}
+
+/* Saves an index as the first release did, which knew no directory. */
+static void save_as_released(struct meta *meta, uint32_t place)
+{
+	AUTO_BUF struct buf value = { 0 };
+
+	buf_put(&value, "BKC1", 4);
+	buf_put_u8(&value, 0);
+	buf_put_u64(&value, first_of_segment(place).node);
+	buf_put_u64(&value, first_of_segment(place).number);
+	buf_put_u64(&value, place);
+	buf_put_u32(&value, 0);
+	buf_put_u64(&value, checksum(value.data, value.len));
+	meta_put(meta, meta_key_of(META_CACHE, place, 0, 0), value.data, value.len);
+}
+
+/* Opens the cache as after a restart, and expects to get a block from the part of the index that comes last.
+ */
+static int restart_and_ask(struct fixture *fixture, bool has_directory, struct err *err)
+{
+	struct cache_config config = { fixture->disk, fixture->meta, LARGE_BYTES, SMALLEST_SEGMENT };
+	struct cache *cache = rig_keep(NEW(struct cache));
+	int rc;
+
+	meta_drain(fixture->meta);
+	rc = cache_open(&config, cache, err);
+	if (rc < 0)
+		return rc;
+	if (has_segment(cache, FIRST_FILLED) ||
+	    read_cache_is_loading_blindly(cache->read_cache) == has_directory)
+		return err_set(err, -EPROTO, "the start loaded too much, or mistook the directory");
+	if (!has_directory)
+		read_cache_wait_loaded(cache->read_cache);
+	read_cache_wait_for(cache->read_cache, first_of_segment(FIRST_FILLED));
+	if (!has_segment(cache, FIRST_FILLED) || read_cache_is_loading(cache->read_cache) != has_directory)
+		return err_set(err, -EPROTO, "the block is missing, or had to wait for the whole index");
+	read_cache_wait_loaded(cache->read_cache);
+	for (uint32_t place = FIRST_FILLED; place < END_FILLED; place++) {
+		if (!has_segment(cache, place))
+			return err_set(err, -EPROTO, "segment %u was not loaded", place);
+	}
+	while (!cache->read_cache->directory.is_whole)
+		directory_settle(cache->read_cache);
+	return 0;
+}
+
+static int check_directory(struct fixture *fixture, struct err *err)
+{
+	struct disk_config disk = { temp_path("large"), LARGE_BYTES };
+	int rc;
+
+	disk_close(fixture->disk);
+	fixture->disk = NULL;
+	rc = disk_open(fixture->loop, &disk, &fixture->disk, err);
+	if (rc == 0)
+		rc = cache_open(
+			&(struct cache_config){ fixture->disk, fixture->meta, LARGE_BYTES, SMALLEST_SEGMENT },
+			&fixture->cache, err);
+	if (rc < 0)
+		return rc;
+	read_cache_wait_loaded(fixture->cache.read_cache);
+	meta_delete_range(fixture->meta, meta_key_of(META_DIRECTORY, 0, 0, 0),
+			  meta_key_of(META_DIRECTORY, UINT64_MAX, 0, 0));
+	for (uint32_t place = FIRST_FILLED; place < END_FILLED; place++)
+		save_as_released(fixture->meta, place);
+	rc = restart_and_ask(fixture, false, err);
+	return rc < 0 ? rc : restart_and_ask(fixture, true, err);
+}
+
+static void a_released_index_gets_a_directory_that_loads_a_block_out_of_turn(void)
+{
+	run(DISK_ENGINE_AUTO, false, check_directory);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -229,6 +323,7 @@ int main(void)
 		rig_test(the_queue_of_a_stalled_rocksdb_is_bounded),
 		rig_test(a_scan_of_three_caches_leaves_what_was_used_again),
 		rig_test(a_restart_forgets_blocks_where_the_log_will_write),
+		rig_test(a_released_index_gets_a_directory_that_loads_a_block_out_of_turn),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

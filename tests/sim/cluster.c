@@ -17,6 +17,35 @@ struct file_times new_file_times(void)
 	return (struct file_times){ world_now_ns(), world_now_ns() };
 }
 
+static void replace_device(struct host *host, size_t index, bool has_new_one)
+{
+	if (host->devices[index])
+		fake_disk_free(host->devices[index]);
+	host->devices[index] = has_new_one ? fake_disk_new((256 + chance_below(128)) * BLOCK_BYTES) : NULL;
+}
+
+/* At each start, a device may be missing or new, and the devices may have changed places. */
+static void connect_devices(struct host *host)
+{
+	struct device_config *configs = mem_zalloc(ARRAY_LEN(host->devices), sizeof(*configs));
+	size_t first = chance_below(ARRAY_LEN(host->devices)), count = 0;
+
+	for (size_t i = 0; i < ARRAY_LEN(host->devices); i++) {
+		size_t index = (first + i) % ARRAY_LEN(host->devices);
+
+		if (!host->devices[index])
+			continue;
+		if (chance(50))
+			replace_device(host, index, true);
+		fake_disk_connect_beside(host->devices[index], host->config.disk);
+		configs[count++] =
+			chance(50) ? (struct device_config){ "/device", NULL, { -ENOENT, "it is missing" } }
+				   : (struct device_config){ "/device", host->devices[index] };
+	}
+	host->config.devices = configs;
+	host->config.device_count = count;
+}
+
 /* The sizes and limits are tiny, so that a short history fills the log, reclaims it and runs out of slots. */
 void host_format(struct host *host)
 {
@@ -48,6 +77,10 @@ void host_format(struct host *host)
 		host->config.read_memory_bytes = 1 + chance_below(chance(500) ? 1 : 256 * KIB);
 	}
 	host->config.disk = fake_disk_new(host->config.cache_bytes);
+	for (size_t i = 0; i < ARRAY_LEN(host->devices); i++) {
+		if (!host->devices[i] || chance(800))
+			replace_device(host, i, chance(200));
+	}
 }
 
 void cluster_begin(void)
@@ -118,6 +151,11 @@ static void start_queue_threads(struct host *host)
 	for (size_t i = 0; i < count; i++) {
 		threads[i].loop = fake_queue_loop_new(host->loop);
 		disk_open_handle(host->config.disk, threads[i].loop, &threads[i].disk, NULL);
+		for (size_t at = 0; at < host->config.device_count; at++) {
+			if (host->config.devices[at].disk)
+				disk_open_handle(host->config.devices[at].disk, threads[i].loop,
+						 &threads[i].devices[at], NULL);
+		}
 	}
 	host->config.queue_threads = threads;
 	host->config.queue_thread_count = count;
@@ -131,6 +169,7 @@ void host_start(struct host *host)
 	fake_loop_set_clock(host->loop, host->clock_ahead_ns);
 	host->config.store = fake_store_new(host->loop, host->config.disk);
 	fake_disk_connect(host->config.disk, host->loop);
+	connect_devices(host);
 	start_queue_threads(host);
 	fiber_start(host->loop, host_open, host);
 }
@@ -180,6 +219,10 @@ void host_crash(struct host *host, enum fault fault)
 	host->node = NULL;
 	host->last_fault[fault] = ++host->life;
 	fake_disk_crash(host->config.disk, fault == FAULT_POWER);
+	for (size_t i = 0; i < ARRAY_LEN(host->devices); i++) {
+		if (host->devices[i])
+			fake_disk_crash(host->devices[i], fault == FAULT_POWER);
+	}
 	fake_meta_crash(host->config.meta, fault == FAULT_POWER);
 	if (fault == FAULT_LOSS) {
 		fake_disk_free(host->config.disk);

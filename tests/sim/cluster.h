@@ -36,6 +36,8 @@ struct host {
 	struct loop *loop;
 	struct node *node; /* NULL until it has opened */
 	struct node_config config;
+	struct disk
+		*devices[2]; /* or NULL. They stay with the host whatever becomes of its data directory. */
 	uint64_t id;
 	uint64_t life;		     /* counts the faults so far */
 	uint64_t last_fault[FAULTS]; /* the life that the latest fault of each kind began */

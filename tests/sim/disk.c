@@ -26,7 +26,7 @@ struct disk {
 	struct list undos, in_flight;
 	struct waitq overlapped;
 	uint64_t good_syncs; /* how many more succeed once syncs_fail is set */
-	bool can_peek, syncs_fail, a_sync_has_failed, lost_a_header;
+	bool can_peek, syncs_fail, a_sync_has_failed, lost_a_header, is_dead;
 };
 
 struct disk *fake_disk_new(uint64_t size_bytes)
@@ -79,6 +79,18 @@ int disk_open_handle(const struct disk *disk, struct loop *loop, struct disk **o
 		.loop = loop, .file = disk->file, .size_bytes = disk->size_bytes, .can_peek = disk->can_peek
 	};
 	return 0;
+}
+
+void fake_disk_connect_beside(struct disk *disk, const struct disk *other)
+{
+	fake_disk_connect(disk, other->loop);
+	disk->can_peek = other->can_peek;
+	disk->is_dead = false;
+}
+
+void fake_disk_kill(struct disk *disk)
+{
+	disk->is_dead = true;
 }
 
 void fake_disk_fail_syncs(struct disk *disk, uint64_t good_syncs)
@@ -141,7 +153,7 @@ static int perform(struct disk *disk, struct disk_op *op)
 		disk->a_sync_has_failed |= disk->syncs_fail;
 		return disk->syncs_fail ? -EIO : 0;
 	}
-	if (chance(conditions.disk_fails))
+	if (disk->is_dead || chance(conditions.disk_fails))
 		return -EIO;
 	if (op->verb != DISK_READ) {
 		apply_write(disk, op);
@@ -250,7 +262,7 @@ const void *disk_peek(struct disk *disk, uint64_t offset)
 {
 	static const uint8_t after_a_failure[BLOCK_BYTES];
 
-	if (!disk->can_peek || chance(100))
+	if (!disk->can_peek || disk->file->is_dead || chance(100))
 		return NULL;
 	return chance(conditions.disk_fails) ? after_a_failure : disk->file->bytes + offset;
 }

@@ -61,6 +61,10 @@ static void inject_fault(struct host *host)
 {
 	uint64_t choice = chance_below(100);
 
+	if (host->devices[0] && chance(300)) {
+		fake_disk_kill(host->devices[0]);
+		return;
+	}
 	if (choice < 3 && host->node) {
 		/* The host's device fails, and the host runs on for a while. */
 		host_give_up(host, HOST_ABANDONED);

@@ -69,6 +69,10 @@ void fake_disk_free(struct disk *disk);
 /* Copies the disk as it is at this instant, without the operations in flight. */
 struct disk *fake_disk_copy(const struct disk *disk);
 void fake_disk_connect(struct disk *disk, struct loop *loop);
+/* Connects a cache device, which uses the page cache if the cache file does. */
+void fake_disk_connect_beside(struct disk *disk, const struct disk *other);
+/* Fails every read and write until the disk is next connected. */
+void fake_disk_kill(struct disk *disk);
 /* Each write in flight happens or not. A power cut also tears or drops the writes that were not synced. */
 void fake_disk_crash(struct disk *disk, bool power_cut);
 /* Waits up to a second for several operations to be in flight, when a crash does most harm. */

@@ -30,9 +30,19 @@ static void print_store(const json_t *store)
 
 static void print_cache(const json_t *cache)
 {
+	json_t *device;
+	size_t i;
+
 	print_field("Cache", "%s log and %s read cache of %s, on %s", reply_size(cache, "log_bytes").text,
 		    reply_size(cache, "cached_bytes").text, reply_size(cache, "size_bytes").text,
 		    reply_text(cache, "io_engine"));
+	json_array_foreach(json_object_get(cache, "devices"), i, device) {
+		if (*reply_text(device, "problem"))
+			print_field("Device", "not in use: %s", reply_text(device, "problem"));
+		else
+			print_field("Device", "%s adds %s", reply_text(device, "path"),
+				    reply_size(device, "size_bytes").text);
+	}
 	print_field("Problem", "%s", reply_text(cache, "problem"));
 	if (json_is_true(json_object_get(cache, "writes_waiting")))
 		print_field("Problem", "the log is full, so writes wait for the store");
