@@ -13,7 +13,9 @@ enum {
 	READ_RUNS = 5,
 	/* A write run is long, so there are only enough for each side to go first once. */
 	WRITE_RUNS = 2,
-	TRIES = 2
+	TRIES = 2,
+	/* A new disk records this many blocks for its hot set: twice the default --hot-size. */
+	TRACED_BLOCKS = 512 * MIB / (4 * KIB)
 };
 
 static const char usage[] =
@@ -111,6 +113,27 @@ static struct cost check_share(struct side *side, const struct disk_load *load)
 	return cost;
 }
 
+/* The owner records each disk's first reads. That does not last, so it is shown by itself. */
+static void pass_start_up(struct side *side)
+{
+	double owner_us = 0, all_us = 0;
+
+	side_prepare(side, &small_reads, chosen.read_ns);
+	/* A tenth more, since the forks do not go at quite the same rate. */
+	for (double reads = 0; reads < 1.1 * FORKS * TRACED_BLOCKS;) {
+		struct sample sample = side_measure(side, &small_reads, chosen.read_ns, 0);
+		double count = sample.values[METRIC_RATE] * (double)chosen.read_ns / NS_PER_S;
+
+		reads += count;
+		owner_us += count * sample.values[METRIC_CPU_MAIN];
+		all_us += count * sample.values[METRIC_CPU];
+	}
+	printf("%-6s %-62s %9.2f\n", "",
+	       rig_format("%s 4 KiB random reads, the first, which hot sets record",
+			  side->direct ? "direct" : "cached"),
+	       100 * owner_us / all_us);
+}
+
 /* Only the owner's work cannot be spread, so it bounds how many cores can be kept busy. */
 static const char *estimate(const struct cost *cost, unsigned cores)
 {
@@ -127,8 +150,10 @@ static void measure_owner(void)
 
 	direct.direct = true;
 	puts("Four forks and two queue threads: the owner's percentage of the daemon's CPU time:");
+	pass_start_up(&cached);
 	costs[0] = check_share(&cached, &small_reads);
 	costs[1] = check_share(&cached, &large_reads);
+	pass_start_up(&direct);
 	costs[2] = check_share(&direct, &small_reads);
 	side_stop(&direct);
 	costs[3] = check_share(&cached, &small_writes);
@@ -139,7 +164,7 @@ static void measure_owner(void)
 	printf("%-27s %9s %11s %11s   %22s %22s\n", "", "a second", "owner, us", "others, us",
 	       "with 16 cores", "with 64 cores");
 	for (const struct cost *cost = costs; cost < costs + ARRAY_LEN(costs); cost++)
-		printf("%-27s %9.0f %11.3f %11.3f   %s %s\n", cost->name, cost->rate, cost->owner_us,
+		printf("%-27s %9.0f %11.4f %11.3f   %s %s\n", cost->name, cost->rate, cost->owner_us,
 		       cost->all_us - cost->owner_us, estimate(cost, 16), estimate(cost, 64));
 	puts("The estimates are arithmetic, not measurements. They suppose enough busy disks, that a "
 	     "request\n"
