@@ -196,6 +196,7 @@ static void remove_raw_file(const struct side *side)
 void side_start(struct side *side)
 {
 	signal(SIGINT, on_signal);
+	signal(SIGPIPE, on_signal);
 	signal(SIGTERM, on_signal);
 	if (side->kind == SIDE_BLKD) {
 		side->node =

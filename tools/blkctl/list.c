@@ -13,6 +13,8 @@ enum {
 	 * hold.
 	 */
 	PAGE_ITEMS = 1000,
+	/* With its statistics, a busy disk's item takes nearly twice as much of the daemon's memory. */
+	PAGE_ITEMS_WITH_STATS = 500,
 	BLOCK_BYTES = 4096 /* the unit of "blocks_read" */
 };
 
@@ -20,6 +22,7 @@ enum {
 static int fetch_from(struct cli *cli, const char *path, const char *after, uint64_t limit, json_t *items,
 		      json_t **last)
 {
+	uint64_t page_items = strstr(path, "stats=true") ? PAGE_ITEMS_WITH_STATS : PAGE_ITEMS;
 	bool local_only = false;
 	int rc;
 
@@ -29,7 +32,7 @@ static int fetch_from(struct cli *cli, const char *path, const char *after, uint
 
 		*last = NULL;
 		buf_printf(&page, "%s%climit=%" PRIu64, path, strchr(path, '?') ? '&' : '?',
-			   MIN(limit, PAGE_ITEMS));
+			   MIN(limit, page_items));
 		client_add_query(&page, "after", before ? reply_text(before, "next") : after);
 		rc = client_call(cli->client, "GET", NULL, last, &cli->err, "%s", (char *)page.data);
 		if (rc < 0)
