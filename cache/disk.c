@@ -26,17 +26,19 @@
 #include "cache/unsynced.h"
 
 /*
- * Transfers start and finish a few at a time, so that the device, the daemon and the guest work side by side.
- * In large groups, each would wait for the others.
+ * Transfers start a few at a time, so that the device works while the next are prepared. They finish in
+ * larger groups, which share a turn and an interrupt of the guest.
  */
-#define STARTS_AT_ONCE 8
-#define REAPS_PER_TURN 4
+#define STARTS_AT_ONCE 4
+#define REAPS_PER_TURN 32
 /*
  * The loop polls for completions, for POLL_NS after a start, to save the time of waking up. With more ops
- * than this under way it does not, because the device stays busy while the loop wakes.
+ * than this under way it does not, because the device stays busy while the loop wakes. Through the page
+ * cache, the kernel's workers may need the core, so the limit is lower.
  */
+#define POLLED_DIRECT_OPS_MAX 32
 #define POLLED_OPS_MAX 8
-#define POLL_NS (150 * NS_PER_US)
+#define POLL_NS (300 * NS_PER_US)
 /*
  * An inline write saves a hand-off but holds up every guest, so the limit is lower if no guest waits for it.
  */
@@ -237,8 +239,9 @@ static void engine_poll(struct poller *poller)
 {
 	struct disk *disk = container_of(poller, struct disk, poller);
 
-	if (!engine_reap(disk) && (disk->running == 0 || disk->running > POLLED_OPS_MAX ||
-				   loop_now_ns(disk->loop) > disk->poll_until_ns))
+	if (!engine_reap(disk) &&
+	    (disk->running == 0 || disk->running > (disk->direct ? POLLED_DIRECT_OPS_MAX : POLLED_OPS_MAX) ||
+	     loop_now_ns(disk->loop) > disk->poll_until_ns))
 		poller_stop(poller);
 }
 

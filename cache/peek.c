@@ -17,12 +17,17 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/poll.h"
+
 enum {
 	/* A longer run makes a fault less likely, but keeps a cached file on system calls for longer. */
 	PROBING_READS = 2048,
 	/* The check is a system call. Up to this many reads may block before a fault is noticed. */
 	READS_PER_FAULT_CHECK = 64
 };
+
+/* That many reads in less time than this cannot have waited long for the device, so the check is left out. */
+#define QUICK_READS_NS (100 * NS_PER_US)
 
 static ssize_t read_without_waiting(struct peek *peek, uint64_t offset)
 {
@@ -78,8 +83,12 @@ void peek_close(struct peek *peek)
 static bool faulted_lately(struct peek *peek)
 {
 	long before = peek->major_faults;
+	uint64_t since_ns = peek->counted_ns;
 	struct rusage usage;
 
+	peek->counted_ns = clock_now_ns();
+	if (peek->counted_ns - since_ns < QUICK_READS_NS)
+		return false;
 	getrusage(RUSAGE_THREAD, &usage);
 	peek->major_faults = usage.ru_majflt;
 	return peek->major_faults != before;

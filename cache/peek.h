@@ -22,6 +22,7 @@ struct peek {
 	const struct peek *first; /* the one that made the mapping, and has its guard */
 	unsigned probing_reads;	  /* hits still needed before the mapping is trusted */
 	unsigned unchecked_reads; /* counts towards the next check for major faults */
+	uint64_t counted_ns;	  /* when that count last came round */
 	long major_faults;
 	_Alignas(64) uint8_t block[BLOCK_BYTES];
 };

@@ -12,8 +12,11 @@
 #include "base/checksum.h"
 
 enum {
-	/* The start of a block this far ahead is prefetched too, so that its page's translation is ready. */
-	FAR_BLOCKS = 3
+	/*
+	 * The start of a block this far ahead is prefetched too, so that its page's translation is ready.
+	 * Within a run of adjacent slots it mostly is, and asking would only hold up the copy.
+	 */
+	FAR_BLOCKS = 6
 };
 
 struct location {
@@ -101,6 +104,13 @@ static const void *hint_at(const struct cache_disks *disks, const struct locatio
 	return disk_peek_hint(spot.disk, spot.offset);
 }
 
+static void prefetch_far(const struct cache_disks *disks, const struct location *found, size_t index,
+			 size_t count)
+{
+	if (index < count && (index == 0 || found[index].slot != found[index - 1].slot + 1))
+		__builtin_prefetch(hint_at(disks, found, index, count));
+}
+
 static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, const struct location *found,
 			  size_t count, bool in_order)
 {
@@ -109,14 +119,14 @@ static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, con
 	size_t served = 0;
 
 	for (size_t i = 0; i < FAR_BLOCKS; i++)
-		__builtin_prefetch(hint_at(disks, found, i, count));
+		prefetch_far(disks, found, i, count);
 	for (size_t i = 0; i < count && (served == i || !in_order); i++) {
 		const void *block = found[i].slot ? cache_disks_peek(disks, found[i].slot) : NULL;
 		void *displaced;
 
 		if (!block)
 			continue;
-		__builtin_prefetch(hint_at(disks, found, i + FAR_BLOCKS, count));
+		prefetch_far(disks, found, i + FAR_BLOCKS, count);
 		displaced = holder ? iov_contiguous(holder->to, holder->at, BLOCK_BYTES) : NULL;
 		if (holder && !displaced)
 			iov_scatter(holder->to, holder->at, held, BLOCK_BYTES);
