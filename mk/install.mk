@@ -31,7 +31,7 @@ $(RESULTS)/release/tests/package/long_systemd.result: build/package/debian.img b
 # The newest compiler and libraries from conda-forge, which has all that the build needs except inih.
 NEWEST := build/newest/conda
 NEWEST_PACKAGES := gcc_linux-64,sysroot_linux-64=2.39,libcurl,rocksdb,liburing,libmicrohttpd,openssl
-NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libevent,zlib
+NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libevent,libdeflate
 
 .PHONY: setup-package
 test-long: setup-package

@@ -1,7 +1,7 @@
 # Build settings for objstore/, and the SeaweedFS server that its long test needs.
 
-# zlib computes the CRC32 that goes with each PUT.
-LDLIBS += -lz
+# libdeflate computes the CRC32 that goes with each PUT, several times as fast as zlib.
+LDLIBS += -ldeflate
 
 .PHONY: setup-seaweedfs
 

@@ -1,16 +1,16 @@
 /*
- * Computes a PUT's checksum. CRC32, which AWS's SDKs send, takes a sixth of the time of MD5. Older servers
- * accept only MD5.
+ * Computes a PUT's checksum. CRC32, which AWS's SDKs send, takes a small part of the time of MD5. Older
+ * servers accept only MD5.
  */
 #include "objstore/s3/checksum.h"
 
 #include <endian.h>
+#include <libdeflate.h>
 #include <openssl/evp.h>
-#include <zlib.h>
 
 void checksum_crc32(char out[CHECKSUM_TEXT_SIZE], const void *data, size_t len)
 {
-	uint32_t sum = htobe32((uint32_t)crc32_z(0, data, len));
+	uint32_t sum = htobe32(libdeflate_crc32(0, data, len));
 
 	EVP_EncodeBlock((uint8_t *)out, (const uint8_t *)&sum, sizeof(sum));
 }
