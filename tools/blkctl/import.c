@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "client/sparse.h"
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/meter.h"
@@ -18,9 +19,7 @@ struct sending {
 	struct source source;
 	struct meter meter;
 	uint64_t offset_bytes; /* how far the source has been read */
-	struct buf frame;
-	size_t sent; /* how much of the frame has been sent */
-	bool ended;
+	bool began, ended;
 };
 
 static void skip_hole(struct sending *sending)
@@ -34,45 +33,41 @@ static void skip_hole(struct sending *sending)
 		sending->offset_bytes = MAX(sending->offset_bytes, (uint64_t)data);
 }
 
-/* Leaves the frame empty if the next piece is all zeroes. */
-static int make_frame(struct sending *sending, struct err *err)
+/* Makes a frame in `out` and returns its length, which is 0 if the next piece is all zeroes. */
+static ssize_t make_frame(struct sending *sending, uint8_t *out, size_t room, struct err *err)
 {
-	struct buf *frame = &sending->frame;
-	uint8_t *data;
+	AUTO_BUF struct buf header = { 0 };
+	uint8_t *data = out + SPARSE_HEADER_BYTES;
 	ssize_t len;
 
-	frame->len = sending->sent = 0;
-	data = buf_reserve(frame, SPARSE_HEADER_BYTES + PIECE_BYTES) + SPARSE_HEADER_BYTES;
 	if (sending->source.seekable)
 		skip_hole(sending);
-	len = source_read(&sending->source, data, PIECE_BYTES, err);
+	len = source_read(&sending->source, data, MIN(room - SPARSE_HEADER_BYTES, PIECE_BYTES), err);
 	if (len < 0)
-		return (int)len;
+		return len;
+	sparse_put_frame(&header, sending->offset_bytes, (uint64_t)len);
+	memcpy(out, header.data, header.len);
 	sending->ended = len == 0;
-	if (sending->ended || !mem_is_zero(data, (size_t)len)) {
-		sparse_put_frame(frame, sending->offset_bytes, (uint64_t)len);
-		frame->len += (size_t)len;
-	}
 	sending->offset_bytes += (uint64_t)len;
 	meter_show(&sending->meter, "importing", sending->offset_bytes, sending->source.size_bytes, true);
-	return 0;
+	return sending->ended || !mem_is_zero(data, (size_t)len) ? SPARSE_HEADER_BYTES + len : 0;
 }
 
+/* The image is read straight into the transport's buffer, which has many KiB. */
 static ssize_t produce(void *arg, void *out, size_t room, struct err *err)
 {
 	struct sending *sending = arg;
-	size_t len;
+	ssize_t len = 0;
 
-	while (sending->sent == sending->frame.len && !sending->ended) {
-		int rc = make_frame(sending, err);
-
-		if (rc < 0)
-			return rc;
+	ASSERT(room > SPARSE_HEADER_BYTES);
+	if (!sending->began) {
+		sending->began = true;
+		memcpy(out, SPARSE_MAGIC, SPARSE_HEADER_BYTES);
+		return SPARSE_HEADER_BYTES;
 	}
-	len = MIN(room, sending->frame.len - sending->sent);
-	memcpy(out, sending->frame.data + sending->sent, len);
-	sending->sent += len;
-	return (ssize_t)len;
+	while (len == 0 && !sending->ended)
+		len = make_frame(sending, out, room, err);
+	return len;
 }
 
 static int send_image(struct cli *cli, const char *volume, struct sending *sending, json_t **item)
@@ -87,10 +82,8 @@ static int send_image(struct cli *cli, const char *volume, struct sending *sendi
 	json_object_foreach(cli->options, field, value)
 		if (strcmp(field, "format") != 0)
 			call_add_option(cli, &path, field);
-	sparse_put_magic(&sending->frame);
 	rc = client_transfer(cli->client, (char *)path.data, &stream, item, &cli->err);
 	meter_end(&sending->meter);
-	buf_free(&sending->frame);
 	return rc;
 }
 
