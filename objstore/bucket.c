@@ -55,6 +55,7 @@ struct bucket {
 	struct limiter limiter;
 	struct health health;
 	struct bucket_stats stats;
+	struct window windows[DIRECTIONS];
 	uint64_t read_mean_ns, read_spread_ns;
 	unsigned hedge_credit;
 	uint64_t next_stuck_warning_ns;
@@ -69,7 +70,7 @@ struct attempt {
 	struct store_op op;
 	struct call *call;
 	struct fair_grant slot;
-	uint64_t started_ns;
+	struct window_mark start;
 	bool pending, aborted;
 	int result;
 };
@@ -123,6 +124,11 @@ const struct bucket_stats *bucket_stats(const struct bucket *bucket)
 	return &bucket->stats;
 }
 
+unsigned bucket_window(const struct bucket *bucket, enum store_verb verb)
+{
+	return window_size(&bucket->windows[verb == STORE_PUT ? DIRECTION_WRITE : DIRECTION_READ]);
+}
+
 static bool is_answer(int result)
 {
 	return result == 0 || result == -ENOENT || result == -ESTALE || result == -ERANGE;
@@ -159,16 +165,18 @@ static void record_answer(struct attempt *attempt)
 {
 	struct call *call = attempt->call;
 	struct bucket *bucket = call->bucket;
+	uint64_t now_ns = loop_now_ns(bucket->loop), bytes_down = attempt->op.reply.body.len;
+	uint64_t bytes_up = call->request->verb == STORE_PUT && attempt->result == 0 ? call->request->len : 0;
 
 	if (!call->answered)
 		call->answered = attempt;
 	if (*failed_key_of(call) == call->key_hash)
 		*failed_key_of(call) = 0;
-	bucket->stats.bytes_down += attempt->op.reply.body.len;
-	if (call->request->verb == STORE_PUT && attempt->result == 0)
-		bucket->stats.bytes_up += call->request->len;
+	bucket->stats.bytes_down += bytes_down;
+	bucket->stats.bytes_up += bytes_up;
+	window_record(&bucket->windows[call->direction], attempt->start, bytes_down + bytes_up, now_ns);
 	if (call->request->verb == STORE_GET)
-		record_read_time(bucket, MIN(loop_now_ns(bucket->loop) - attempt->started_ns, HEDGE_MAX_NS));
+		record_read_time(bucket, MIN(now_ns - attempt->start.at_ns, HEDGE_MAX_NS));
 	health_record_answer(&bucket->health, call->direction);
 	limiter_record_answer(&bucket->limiter, call->direction);
 }
@@ -226,7 +234,8 @@ static void attempt_start(struct call *call, struct attempt *attempt, struct fai
 	*attempt = (struct attempt){ .op = { .request = *call->request, .done = attempt_done },
 				     .call = call,
 				     .slot = slot,
-				     .started_ns = loop_now_ns(bucket->loop),
+				     .start = window_mark(&bucket->windows[call->direction],
+							  loop_now_ns(bucket->loop)),
 				     .pending = true };
 	attempt->op.request.new_connection =
 		attempt == &call->hedge || *failed_key_of(call) == call->key_hash;

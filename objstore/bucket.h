@@ -11,6 +11,7 @@
 #include "base/fair.h"
 #include "base/fiber.h"
 #include "objstore/store.h"
+#include "objstore/window.h"
 
 struct bucket;
 
@@ -40,6 +41,8 @@ struct bucket *bucket_new(struct loop *loop, struct store *store, unsigned slots
 void bucket_forbid_writes(struct bucket *bucket);
 void bucket_free(struct bucket *bucket);
 const struct bucket_stats *bucket_stats(const struct bucket *bucket);
+/* How many large GETs, or large PUTs, to keep in flight so that the link is full; see window.h. */
+unsigned bucket_window(const struct bucket *bucket, enum store_verb verb);
 
 /*
  * Makes one request, with retries. May wait. Returns 0, -ENOENT, -ESTALE or -ERANGE as store.h defines them.

@@ -19,12 +19,12 @@ enum {
 
 /*
  * In 32nds of the slots. Of the default 128, requests that someone waits for are assured 40, and the other
- * classes 4 each so that they never starve. Bulk work may use at most 32, as its requests are large.
+ * classes 4 each so that they never starve. Bulk work may use at most 64, as its requests are large.
  */
 static const struct fair_share slot_shares[BUCKET_PRIORITIES] = {
 	[BUCKET_DEMAND] = { .assured = 10, .most = FAIR_WHOLE },
 	[BUCKET_PREFETCH] = { .assured = 1, .most = FAIR_WHOLE },
-	[BUCKET_BULK] = { .assured = 1, .most = 8 },
+	[BUCKET_BULK] = { .assured = 1, .most = 16 },
 };
 
 /* A request that failed once is likelier to succeed than those that keep failing, so it goes first. */

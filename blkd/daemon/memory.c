@@ -23,8 +23,10 @@
 #define FIXED_BYTES (40 * MIB)
 /* With less, a pack would not fit in the uploads' share, nor a 4 MiB request body in the API's. */
 #define BUFFERS_BYTES_MIN (48 * MIB)
-/* Enough for 24 packs in flight, and for 512 running requests on each listener. */
-#define BUFFERS_BYTES_MAX (1152 * MIB)
+/* Enough for 50 packs in flight, and for 512 running requests on each listener. */
+#define BUFFERS_BYTES_AMPLE (1152 * MIB)
+/* Only fetches can use more: this lets read-ahead fill the largest window of a distant store. */
+#define BUFFERS_BYTES_MAX (BUFFERS_BYTES_AMPLE + 216 * MIB)
 /* "Rest" is all but the index. This is the least of which the buffers' two thirds are BUFFERS_BYTES_MIN. */
 #define REST_BYTES_MIN (FIXED_BYTES + BUFFERS_BYTES_MIN / 2 * 3)
 /* With this much, the API's share has room for the largest page of a listing. */
@@ -132,20 +134,21 @@ static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 	uint64_t buffers_bytes =
 		MIN(maps_bytes ? free_bytes - with_change_lists(maps_bytes) : free_bytes / 3 * 2,
 		    BUFFERS_BYTES_MAX);
+	uint64_t shared_bytes = MIN(buffers_bytes, BUFFERS_BYTES_AMPLE);
 
 	/* The last quarter is for the change lists, which count as "other". */
 	limits[MEMORY_MAPS] = maps_bytes ? maps_bytes : (free_bytes - buffers_bytes) / 4 * 3;
 	/*
 	 * The buffers go in sixteenths: 7 to the API, 4 to uploads, 3 to fetches, 1 to reads and 1 to spares.
 	 * The API's is largest because a listener spends only a quarter of it on connections: at
-	 * BUFFERS_BYTES_MAX that is 126 MiB, for 576 connections of 224 KiB. Reads wait only for the local
+	 * BUFFERS_BYTES_AMPLE that is 126 MiB, for 576 connections of 224 KiB. Reads wait only for the local
 	 * device, so they need the least.
 	 */
-	limits[MEMORY_API] = buffers_bytes / 16 * 7;
-	limits[MEMORY_UPLOADS] = buffers_bytes / 4;
-	limits[MEMORY_FETCHES] = buffers_bytes / 16 * 3;
-	limits[MEMORY_READS] = buffers_bytes / 16;
-	plan->spare_bytes = buffers_bytes / 16;
+	limits[MEMORY_API] = shared_bytes / 16 * 7;
+	limits[MEMORY_UPLOADS] = shared_bytes / 4;
+	limits[MEMORY_FETCHES] = shared_bytes / 16 * 3 + (buffers_bytes - shared_bytes);
+	limits[MEMORY_READS] = shared_bytes / 16;
+	plan->spare_bytes = shared_bytes / 16;
 	limits[MEMORY_OTHER] = plan->total_bytes;
 	for (size_t part = 0; part < MEMORY_OTHER; part++) {
 		ASSERT(limits[part] <= limits[MEMORY_OTHER]);

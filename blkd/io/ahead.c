@@ -6,10 +6,8 @@
 
 /* A run of two frames is taken for sequential. Shorter ones are common in random reads of files. */
 #define RUN_BYTES_MIN (128 * KIB)
-/* Reading ahead goes in steps of at most one pack, and a full window is 32 such steps in flight. */
-#define AHEAD_BYTES_MAX (128 * MIB)
+/* A step is at most one pack, and so usually one request. */
 #define AHEAD_STEP_BYTES (4 * MIB)
-#define READS_AHEAD_MAX 32
 
 struct step {
 	struct read read;
@@ -55,18 +53,21 @@ static void step_start(struct attachment *attachment, uint64_t offset, uint64_t 
 
 /*
  * The window is four times the run so far, so that what is fetched in vain stays in proportion to what was
- * read. It is at most an eighth of the cache, or blocks could be evicted before the guest gets to them.
+ * read. It is at most an eighth of the cache, or blocks could be evicted before the guest gets to them, and
+ * has no more steps than keep the link full.
  */
 static void read_ahead(struct attachment *attachment, const struct run *run)
 {
 	struct ahead *ahead = &attachment->ahead;
 	uint64_t size = attachment_size_bytes(attachment);
-	uint64_t window = MIN(MIN(run->bytes * 4, AHEAD_BYTES_MAX), attachment->io->cache_bytes / 8);
+	unsigned steps_max = fetcher_window(attachment->io->layers->fetcher);
+	uint64_t window =
+		MIN(MIN(run->bytes * 4, steps_max * AHEAD_STEP_BYTES), attachment->io->cache_bytes / 8);
 	uint64_t step = MIN(window / 4, AHEAD_STEP_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
 
 	ahead->offset = MAX(ahead->offset, run->next_offset);
 	while (ahead->offset + step <= run->next_offset + window && ahead->offset < size &&
-	       ahead->read_count < READS_AHEAD_MAX) {
+	       ahead->read_count < steps_max) {
 		uint64_t offset = ahead->offset,
 			 len = step - offset % step; /* so that steps line up with packs */
 

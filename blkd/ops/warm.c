@@ -20,9 +20,8 @@
 enum {
 	FILL_TRIES = 8,	      /* fetches of one batch whose blocks keep being evicted */
 	BATCH_MIB = 4,	      /* as much as a pack has by default */
-	BATCHES_AT_ONCE = 32, /* more would hide more latency, and take more of the cache */
 	COUNT_BATCH_MIB = 64, /* counting reads only map pages, so its batches can be large */
-	COUNTS_AT_ONCE = 8
+	COUNTS_AT_ONCE = 16
 };
 
 struct warming {
@@ -35,6 +34,8 @@ struct warming {
 	struct progress *progress;
 	uint64_t room_bytes, unpinned_bytes; /* the most that may be pinned; what this warm would add */
 	uint64_t throttled_until_ns;
+	unsigned fetching; /* batches */
+	struct waitq fetched;
 };
 
 static int refuse(const struct warming *warming, struct err *err)
@@ -98,6 +99,21 @@ static size_t pin_blocks(struct read_cache *read_cache, const struct block_ptr *
 	return missing;
 }
 
+/* Waits for a place in the window first. The batch that frees one ends by the same deadline. */
+static int fetch_batch(struct warming *warming, const struct block_ptr *ptrs, size_t count, struct err *err)
+{
+	struct fetcher *fetcher = warming->node->layers.fetcher;
+	int rc;
+
+	while (warming->fetching >= fetcher_window(fetcher))
+		fiber_wait(&warming->fetched);
+	warming->fetching++;
+	rc = batch_fetch(fetcher, warming->node->cache.read_cache, ptrs, count, err);
+	warming->fetching--;
+	waitq_wake(&warming->fetched);
+	return rc;
+}
+
 static int fill_blocks(void *arg, const struct block_ptr *ptrs, size_t count, struct err *err)
 {
 	struct warming *warming = arg;
@@ -112,7 +128,7 @@ static int fill_blocks(void *arg, const struct block_ptr *ptrs, size_t count, st
 				       "%s does not fit beside the log and other warms; try again when they "
 				       "are done",
 				       ref_text(warming->ref).text);
-		rc = batch_fetch(warming->node->layers.fetcher, read_cache, ptrs, count, err);
+		rc = fetch_batch(warming, ptrs, count, err);
 		missing = pin_blocks(read_cache, ptrs, count);
 	}
 	warming->progress->done += count * BLOCK_BYTES;
@@ -155,7 +171,7 @@ static int fill(struct warming *warming, struct err *err)
 	 */
 	size_t flight_mib = MAX(cache_capacity_bytes(&warming->node->cache) / 16 / MIB, 1);
 	size_t batch_mib = warming->options->bandwidth_bytes || flight_mib < 4 * BATCH_MIB ? 1 : BATCH_MIB;
-	size_t width = MIN(flight_mib / batch_mib, BATCHES_AT_ONCE);
+	size_t width = MIN(flight_mib / batch_mib, FETCH_WINDOW_MAX);
 	struct block_set *block_set = &warming->block_set;
 	int rc = block_set_open(&warming->node->layers, &warming->cache_pin.what, block_set, err);
 

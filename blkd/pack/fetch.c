@@ -21,6 +21,12 @@ enum {
 	 * tests/model/compaction.pml checks the latter.
 	 */
 	TRIES = 6,
+	/*
+	 * Large groups that write to the read cache at once. If all did, they would end together, and the
+	 * link would be idle until then. Their blocks would also be interleaved in the file.
+	 */
+	CACHING_MAX = 2,
+	SMALL_GROUP_JOBS = 4,  /* up to 256 KiB, which is cached without waiting for the large groups */
 	FORWARDS_CACHED = 1024 /* a miss costs two more requests: for the old pack, and for its forwarding */
 };
 /* One pack of the default size. A request never spans packs, so more would gain little. */
@@ -81,6 +87,8 @@ struct fetcher {
 	struct fair slots;
 	uint64_t slot_bytes, memory_bytes;
 	struct task dispatcher;
+	uint64_t cachings_asked, cachings_ended; /* by large groups, which go in that order */
+	struct waitq caching_ended;
 	struct known_forward forwards[FORWARDS_CACHED];
 };
 
@@ -452,6 +460,32 @@ static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
 	fiber_set_deadline(NULL);
 }
 
+static void cache_frames(const struct group *group, const bool wanted[GROUP_JOBS_MAX])
+{
+	struct fetcher *fetcher = group->fetcher;
+	const struct frame *frames[GROUP_JOBS_MAX];
+	size_t count = 0;
+
+	for (size_t i = 0; i < group->count; i++) {
+		const struct fetch_job *job = group->jobs[i];
+
+		if (job && wanted[i] && !job->err && !job->frame.is_blob &&
+		    (job->frame.key_id || !job->ptr.sealed))
+			frames[count++] = &job->frame;
+	}
+	if (count > SMALL_GROUP_JOBS) {
+		for (uint64_t number = fetcher->cachings_asked++;
+		     number >= fetcher->cachings_ended + CACHING_MAX;)
+			fiber_wait(&fetcher->caching_ended);
+	}
+	for (size_t i = 0; i < count; i++)
+		read_cache_insert(fetcher->read_cache, frames[i]->items, frames[i]->count, frames[i]->data);
+	if (count > SMALL_GROUP_JOBS) {
+		fetcher->cachings_ended++;
+		waitq_wake(&fetcher->caching_ended);
+	}
+}
+
 static void worker(void *arg)
 {
 	struct group *group = arg;
@@ -460,16 +494,13 @@ static void worker(void *arg)
 
 	fiber_set_owner(group->owner);
 	fetch_group(group, wanted);
+	cache_frames(group, wanted);
 	for (size_t i = 0; i < group->count; i++) {
 		struct fetch_job *job = group->jobs[i];
 
-		if (!job)
-			continue;
-		if (wanted[i] && !job->err && !job->frame.is_blob && (job->frame.key_id || !job->ptr.sealed))
-			read_cache_insert(fetcher->read_cache, job->frame.items, job->frame.count,
-					  job->frame.data);
 		group->jobs[i] = NULL;
-		job_end(fetcher, job);
+		if (job)
+			job_end(fetcher, job);
 	}
 	while (group->replies.len)
 		mem_free(group->replies.items[--group->replies.len]);
@@ -606,6 +637,11 @@ void fetch_cancel(struct fetch_waiter *waiter)
 uint64_t fetcher_memory_bytes(const struct fetcher *fetcher)
 {
 	return fetcher->memory_bytes;
+}
+
+unsigned fetcher_window(const struct fetcher *fetcher)
+{
+	return bucket_window(fetcher->bucket, STORE_GET) + FETCH_WINDOW_EXTRA;
 }
 
 void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers)

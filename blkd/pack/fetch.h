@@ -59,6 +59,16 @@ void fetcher_set_peers(struct fetcher *fetcher, struct peers *peers);
 /* The memory that is set aside for the replies and decoded frames of the fetches under way. */
 uint64_t fetcher_memory_bytes(const struct fetcher *fetcher);
 
+enum {
+	/* Fetches that have arrived, and are being decoded, cached or read. */
+	FETCH_WINDOW_EXTRA = 8,
+	FETCH_WINDOW_MAX = WINDOW_MAX + FETCH_WINDOW_EXTRA
+};
+
+/* How many fetches of a whole pack a bulk reader should have under way, to keep the link to the store full.
+ */
+unsigned fetcher_window(const struct fetcher *fetcher);
+
 void fetch_submit(struct fetcher *fetcher, struct fetch_waiter *waiter);
 /* Makes sure that done will not run. It is harmless if the waiter is not waiting. */
 void fetch_cancel(struct fetch_waiter *waiter);

@@ -77,10 +77,10 @@ static void background_work_leaves_slots_for_demand(void)
 	uploads =
 		start_calls(100, (struct store_request){ .verb = STORE_DELETE, .key = "bulk" }, BUCKET_BULK);
 	prefetches = start_calls(200, GET_OF("ahead"), BUCKET_PREFETCH);
-	CLIENT_WAIT(client, proxy_hits(held_uploads) >= 32 && proxy_hits(held_prefetches) >= 56);
+	CLIENT_WAIT(client, proxy_hits(held_uploads) >= 64 && proxy_hits(held_prefetches) >= 24);
 	client_expect(client, "packs/1", "data");
-	assert_int_equal(stats->requests[STORE_DELETE], 32);
-	assert_in_range(proxy_hits(held_prefetches), 56, 60);
+	assert_int_equal(stats->requests[STORE_DELETE], 64);
+	assert_in_range(proxy_hits(held_prefetches), 24, 28);
 	proxy_remove_all(proxy);
 	finish_calls(uploads, 100, 0);
 	finish_calls(prefetches, 200, -ENOENT);
