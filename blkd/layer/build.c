@@ -1,11 +1,14 @@
 /*
  * A build publishes a chain of layers, its targets, each of which is an ancestor of the next. It lists what
- * each target changes, packs and uploads those blocks several packs at a time, and then writes each target's
- * map. The last blocks share a pack with the map pages, so a small build is one request. If a build fails, no
- * layer has changed.
+ * each target changes, and packs and uploads those blocks several packs at a time. When the last pack has
+ * been filled, it writes each target's map while the uploads finish. The last blocks share a pack with the
+ * map pages, so a small build is one request. If a build fails, no layer has changed.
  *
- * Before a pack is filled it takes a turn: one of the node's PACKS_PER_NODE places, and a share of the memory
- * for uploads. A build's last pack usually needs no turn; see skips_queue.
+ * Before a pack is filled it takes a turn: a place in the bucket's window, and a share of the memory for
+ * uploads. A build's last pack usually needs no turn; see skips_queue.
+ *
+ * An early build starts while another is still publishing an ancestor of its targets. Its packs follow those
+ * of the other build, and its maps wait until the ancestor has been published.
  */
 #include "blkd/layer/build.h"
 
@@ -18,12 +21,13 @@
 enum {
 	/* Bounds the size of struct build. A longer chain takes several builds. */
 	TARGETS_MAX = 256,
-	/*
-	 * Packs in flight. More hide more of the store's latency, and take more memory. One build may use
-	 * fewer than the node, so that another build can always start.
+	/* A build may have this many packs in flight even if the window is full, as that of a stuck build is.
 	 */
-	PACKS_PER_BUILD = 24,
-	PACKS_PER_NODE = 28,
+	PACKS_ASSURED = 4,
+	PACKS_PER_NODE = WINDOW_MAX + PACKS_ASSURED,
+	/* For one build. More would keep more cores busy, but hold its first uploads up and need more
+	 * buffers. */
+	FILLS_AT_ONCE = 8,
 	REMAINDERS_AT_ONCE = 8, /* fetches in flight for one pack's partly written blocks */
 	TINY_PACK_BLOCKS = 32,	/* 128 KiB, which is too little to count against the memory for uploads */
 	STEPS_PER_TURN = 256,	/* between yields; fewer delay guests less, and slow the build */
@@ -32,8 +36,9 @@ enum {
 
 /* What all of a node's builds share. */
 struct builds {
-	struct waitq changed; /* woken when a build ends, or gives back memory */
-	unsigned packing;     /* packs that hold a turn, while they are filled or uploaded */
+	struct waitq changed; /* woken when a build ends, gives back memory, or has filled a pack */
+	struct list running;
+	unsigned packing; /* packs that hold a turn, while they are filled or uploaded */
 };
 
 /* A change whose block has to be uploaded. */
@@ -45,6 +50,8 @@ struct upload {
 
 struct build {
 	struct layers *layers;
+	struct link link;
+	struct layer *ancestor; /* what an early build waits for, with a reference; or NULL */
 	struct layer *targets[TARGETS_MAX];
 	size_t ends[TARGETS_MAX]; /* where each target's changes end */
 	struct map_root roots[TARGETS_MAX];
@@ -52,6 +59,11 @@ struct build {
 	VEC(struct map_change) changes;
 	VEC(struct upload) uploads;
 	struct map_writer writer;
+	size_t packs, unfilled_packs;
+	unsigned packing, filling; /* its packs that hold a turn, and those of them that are being filled */
+	struct latch filled;	   /* opens when all packs are filled, or when one has failed */
+	bool has_failed;
+	bool is_void; /* its ancestor was not published after all */
 	uint64_t backlog_packs;
 	uint64_t queued_bytes, last_pack_bytes; /* this build's share of the totals in struct pace */
 };
@@ -61,11 +73,12 @@ static struct map_change *change_of(const struct build *build, const struct uplo
 	return &build->changes.items[upload->change];
 }
 
-/* Lists what a target changes relative to the target before it, or for the first, to its published map. */
+/* Lists what a target changes relative to the layer that is published before it. */
 static void list_changes(struct build *build, uint32_t target)
 {
 	const struct layer *layer = build->targets[target];
-	uint64_t published_seq = target ? build->targets[target - 1]->top_seq : layer->published_seq, span;
+	const struct layer *before = target ? build->targets[target - 1] : build->ancestor;
+	uint64_t published_seq = before ? before->top_seq : layer->published_seq, span;
 
 	for (uint64_t block = 0, steps = 1;
 	     (block = delta_next(&layer->delta, published_seq, block)) != UINT64_MAX; block += span) {
@@ -148,13 +161,13 @@ static int fill_pack(struct build *build, size_t first, struct packer *packer, s
 
 /*
  * A build's last pack needs no turn if it is tiny or if there is memory for it. So a small checkpoint never
- * queues behind a large one.
+ * queues behind a large one. That pack is sent with the maps, for which an early build may have to wait.
  */
 static bool skips_queue(const struct build *build, size_t first, uint64_t memory_bytes)
 {
 	size_t left = build->uploads.len - first;
 
-	return left <= build->layers->packs.pack_blocks &&
+	return !build->ancestor && left <= build->layers->packs.pack_blocks &&
 	       (left <= TINY_PACK_BLOCKS || pace_fits_last(&build->layers->pace, memory_bytes));
 }
 
@@ -167,8 +180,10 @@ static bool may_take_turn(const struct build *build, uint64_t memory_bytes)
 	const struct layers *layers = build->layers;
 	uint64_t spare_bytes =
 		build->queued_bytes ? 2 * (uint64_t)layers->packs.pack_blocks * BLOCK_BYTES : 0;
+	unsigned limit = build->packing < PACKS_ASSURED ? PACKS_PER_NODE
+							: bucket_window(layers->packs.bucket, STORE_PUT);
 
-	return layers->builds->packing < PACKS_PER_NODE &&
+	return layers->builds->packing < limit && build->filling < FILLS_AT_ONCE &&
 	       pace_fits_queued(&layers->pace, memory_bytes + spare_bytes);
 }
 
@@ -221,34 +236,35 @@ static int fetch_remainders(struct build *build, size_t first, struct err *err)
 	return rc;
 }
 
-static int upload_pack(void *arg, size_t index, struct err *err)
+static void end_filling(struct build *build)
 {
-	struct build *build = arg;
+	latch_open(&build->filled, 0);
+	waitq_wake(&build->layers->builds->changed);
+}
+
+static int count_filled(struct build *build, int rc)
+{
+	if (rc == 0 && --build->unfilled_packs == 0)
+		end_filling(build);
+	return rc;
+}
+
+/* Fills and uploads a pack that has taken its turn. */
+static int use_turn(struct build *build, size_t first, uint64_t memory_bytes, struct err *err)
+{
 	struct layers *layers = build->layers;
-	size_t first = index * layers->packs.pack_blocks;
 	struct packer packer = packer_of(&layers->packs, build->writer.packer.key_id);
-	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
-	uint64_t memory_bytes = 2 * blocks_in_pack(build, first) * BLOCK_BYTES;
 	uint64_t charged_bytes = 0, began_ns;
 	int rc;
 
-	if (skips_queue(build, first, memory_bytes)) {
-		build->last_pack_bytes = memory_bytes;
-		layers->pace.last_bytes += memory_bytes;
-		return fill_pack(build, first, &build->writer.packer, err);
-	}
-	rc = fetch_remainders(build, first, err);
-	while (rc == 0 && !may_take_turn(build, memory_bytes))
-		rc = fiber_wait_until_deadline(&layers->builds->changed, "other uploads", err);
-	if (rc < 0)
-		return rc;
-	layers->builds->packing++;
 	charge_memory(build, &charged_bytes, memory_bytes);
+	build->filling++;
 	rc = pace_begin_fill(&layers->pace, &began_ns, err);
 	if (rc == 0) {
-		rc = fill_pack(build, first, &packer, err);
+		rc = count_filled(build, fill_pack(build, first, &packer, err));
 		pace_end_fill(&layers->pace, began_ns);
 	}
+	build->filling--;
 	charge_memory(build, &charged_bytes, memory_bytes / 2);
 	if (rc == 0)
 		rc = packer_upload(&packer, err);
@@ -257,9 +273,32 @@ static int upload_pack(void *arg, size_t index, struct err *err)
 		build->backlog_packs--;
 	}
 	packer_free(&packer);
-	layers->builds->packing--;
 	charge_memory(build, &charged_bytes, 0);
-	fiber_yield(); /* lets other builds take the turn */
+	return rc;
+}
+
+static int upload_pack(struct build *build, size_t first, struct err *err)
+{
+	struct layers *layers = build->layers;
+	/* While a pack is filled, its blocks are held twice: as they were read, and encoded. */
+	uint64_t memory_bytes = 2 * blocks_in_pack(build, first) * BLOCK_BYTES;
+	int rc;
+
+	if (skips_queue(build, first, memory_bytes)) {
+		build->last_pack_bytes = memory_bytes;
+		layers->pace.last_bytes += memory_bytes;
+		return count_filled(build, fill_pack(build, first, &build->writer.packer, err));
+	}
+	rc = fetch_remainders(build, first, err);
+	while (rc == 0 && !build->has_failed && !may_take_turn(build, memory_bytes))
+		rc = fiber_wait_until_deadline(&layers->builds->changed, "other uploads", err);
+	if (rc < 0 || build->has_failed)
+		return rc;
+	layers->builds->packing++;
+	build->packing++;
+	rc = use_turn(build, first, memory_bytes, err);
+	build->packing--;
+	layers->builds->packing--;
 	return rc;
 }
 
@@ -275,6 +314,57 @@ static int write_maps(struct build *build, struct err *err)
 			rc = map_update(&build->writer, &root, build->changes.items + first,
 					build->ends[target] - first, err);
 		build->roots[target] = root;
+	}
+	return rc;
+}
+
+static bool is_filling_packs_of(const struct builds *builds, const struct layer *layer)
+{
+	list_each(build, &builds->running, struct build, link) {
+		if (build->targets[build->target_count - 1] == layer)
+			return !build->filled.open;
+	}
+	return false;
+}
+
+static int wait_for_ancestor(struct build *build, struct err *err)
+{
+	struct layers *layers = build->layers;
+	int rc = 0;
+
+	while (rc == 0 && build->ancestor->building && !layer_is_published(build->ancestor))
+		rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
+	if (rc == 0 && !layer_is_published(build->ancestor)) {
+		COVER("an early build lost its ancestor");
+		build->is_void = true;
+		return err_set(err, -EAGAIN, "an earlier upload failed");
+	}
+	return rc;
+}
+
+static int upload_maps(struct build *build, struct err *err)
+{
+	int rc = latch_wait(&build->filled);
+
+	if (build->ancestor && !build->has_failed)
+		rc = wait_for_ancestor(build, err);
+	if (rc == 0 && !build->has_failed)
+		rc = write_maps(build, err);
+	return rc < 0 || build->has_failed ? rc : packer_upload(&build->writer.packer, err);
+}
+
+/* There is a step for each pack, and then one for the maps. After a failure, the others end without one. */
+static int upload_step(void *arg, size_t index, struct err *err)
+{
+	struct build *build = arg;
+	int rc = index < build->packs ? upload_pack(build, index * build->layers->packs.pack_blocks, err)
+				      : upload_maps(build, err);
+
+	if (rc < 0) {
+		build->has_failed = true;
+		end_filling(build);
+	} else if (build->packs > 1) {
+		fiber_yield(); /* lets other builds take the turn */
 	}
 	return rc;
 }
@@ -335,20 +425,23 @@ static int build_run(struct build *build, struct err *err)
 {
 	struct layers *layers = build->layers;
 	struct pack_lease lease;
-	size_t packs;
-	int rc;
+	int rc = 0;
 
 	pack_lease_take(&layers->packs, &lease);
 	build->writer = (struct map_writer){ .pages = layers->pages,
 					     .packer = packer_of(&layers->packs, build->targets[0]->key_id) };
 	for (uint32_t target = 0; target < build->target_count; target++)
 		list_changes(build, target);
-	packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
+	build->unfilled_packs = build->packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
 	/* The backlog estimates the time that is left. The extra quarter stands for writing the maps. */
-	pace_add_backlog(&layers->pace, build->backlog_packs = packs + packs / 4);
-	rc = fiber_each(packs, PACKS_PER_BUILD, upload_pack, build, err);
+	pace_add_backlog(&layers->pace, build->backlog_packs = build->packs + build->packs / 4);
+	if (!build->packs)
+		end_filling(build);
+	while (rc == 0 && build->ancestor && is_filling_packs_of(layers->builds, build->ancestor))
+		rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
 	if (rc == 0)
-		rc = write_maps(build, err);
+		rc = fiber_each(build->packs + 1, WINDOW_MAX, upload_step, build, err);
+	layer_decref(layers, build->ancestor);
 	rc = map_writer_finish(&build->writer, rc, err);
 	layers->pace.last_bytes -= build->last_pack_bytes;
 	if (rc == 0)
@@ -365,9 +458,9 @@ static int build_run(struct build *build, struct err *err)
 
 /*
  * Chooses the targets among the layer and its unpublished ancestors, oldest first and all under one key.
- * Returns false if another build is publishing one of those layers.
+ * Returns false if another build is publishing one of those layers, unless this one may start early below it.
  */
-static bool choose_targets(struct build *build, struct layer *layer)
+static bool choose_targets(struct build *build, struct layer *layer, bool may_start_early)
 {
 	/*
 	 * Each target gets a catalogue record, and all must fit in one log reservation, however small
@@ -375,12 +468,16 @@ static bool choose_targets(struct build *build, struct layer *layer)
 	 */
 	size_t limit = MIN(TARGETS_MAX, build->layers->cache->space.segment_blocks * 8);
 	VEC(struct layer *) chain = { 0 };
-	bool is_free = true;
+	bool is_free;
 
-	for (; !layer_is_published(layer); layer = layer->parent) {
-		is_free &= !layer->building;
+	for (; !layer_is_published(layer) && !layer->building; layer = layer->parent) {
 		if (layer->refcount || layer_forks(layer))
 			vec_push(&chain, layer);
+	}
+	is_free = layer_is_published(layer) || may_start_early;
+	if (is_free && chain.len && !layer_is_published(layer)) {
+		COVER("a build started early");
+		build->ancestor = layer_incref(layer);
 	}
 	while (is_free && chain.len && build->target_count < limit &&
 	       (build->target_count == 0 ||
@@ -405,7 +502,7 @@ struct builds *builds_new(void)
 	return NEW(struct builds);
 }
 
-int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
+static int publish(struct layers *layers, struct layer *layer, bool may_start_early, struct err *err)
 {
 	int rc = 0;
 
@@ -414,11 +511,15 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 		AUTO_FREE struct build *build = NEW(struct build);
 
 		build->layers = layers;
-		if (!choose_targets(build, layer)) {
+		if (!choose_targets(build, layer, may_start_early)) {
 			rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
 			continue;
 		}
+		list_push(&layers->builds->running, &build->link);
 		rc = build_run(build, err);
+		link_remove(&build->link);
+		if (build->is_void)
+			rc = 0;
 		for (size_t i = 0; i < build->target_count; i++) {
 			build->targets[i]->building = false;
 			layer_decref(layers, build->targets[i]);
@@ -430,4 +531,14 @@ int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
 			free_lists(build);
 	}
 	return rc;
+}
+
+int layer_publish(struct layers *layers, struct layer *layer, struct err *err)
+{
+	return publish(layers, layer, false, err);
+}
+
+int layer_publish_early(struct layers *layers, struct layer *layer, struct err *err)
+{
+	return publish(layers, layer, true, err);
 }

@@ -14,3 +14,8 @@ struct builds *builds_new(void);
  * twice. No head changes: that is the committer's job.
  */
 int layer_publish(struct layers *layers, struct layer *layer, struct err *err);
+/*
+ * The same, but it does not wait to upload its blocks while an ancestor is being published. That keeps the
+ * link busy between the two. If the ancestor's uploads fail, these blocks are uploaded again.
+ */
+int layer_publish_early(struct layers *layers, struct layer *layer, struct err *err);

@@ -1,20 +1,27 @@
 /*
  * Import and export. Until its last byte has come, an import is a volume with no name, which a restart
- * discards.
+ * discards. It uploads in rounds while it receives, and several rounds overlap, so that the link is not idle
+ * while one of them ends. The volume's committer uploads whatever they leave.
  */
+#include "base/check.h"
 #include "base/units.h"
 #include "blkd/io/write.h"
+#include "blkd/layer/build.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/own_record.h"
 #include "blkd/volume/source.h"
 
 /* The most in one write to the volume. Each write waits separately for room in the log. */
 #define IMPORT_CHUNK_BYTES (512 * KIB)
-/* With this much in the log, an import starts to upload, so that uploading overlaps with receiving. */
-#define IMPORT_UPLOAD_BYTES (32 * MIB)
+/*
+ * With this much in the log, an import starts a round. Each round that is under way doubles it, since the
+ * link has work then, and every round costs a map.
+ */
+#define IMPORT_ROUND_BYTES (16 * MIB)
 /* An export's read is split, so that its fetches overlap and it yields to guests between chunks. */
 #define EXPORT_CHUNK_BYTES MIB
 enum {
@@ -25,6 +32,15 @@ struct import {
 	struct volume *volume;
 	char name[NAME_SIZE];
 	uint64_t data_end;
+	struct deadline deadline; /* of the rounds */
+	unsigned rounds;	  /* under way */
+	struct waitq round_ended;
+};
+
+struct import_round {
+	struct import *import;
+	struct layer *layer;
+	uint64_t frozen_blocks; /* its part of the volume's */
 };
 
 static int check_name_free(struct node *node, const char *name, struct err *err)
@@ -69,6 +85,65 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	return 0;
 }
 
+static void run_round(void *arg)
+{
+	AUTO_FREE struct import_round *round = arg;
+	struct import *import = round->import;
+	struct volume *volume = import->volume;
+	struct err err;
+	int rc;
+
+	fiber_set_owner(volume);
+	fiber_set_deadline(&import->deadline);
+	rc = membership_wait(volume->node, &err);
+	if (rc == 0)
+		rc = own_record_reserve_counters(volume->node, &err);
+	if (rc == 0)
+		rc = layer_publish_early(&volume->node->layers, round->layer, &err);
+	layer_decref(&volume->node->layers, round->layer);
+	/* After a failure the committer tries again, and reports what is wrong. */
+	if (rc == 0)
+		volume->frozen_blocks -= MIN(round->frozen_blocks, volume->frozen_blocks);
+	else if (!import->deadline.cancelled)
+		volume_want_space(volume);
+	import->rounds--;
+	waitq_wake(&import->round_ended);
+}
+
+/* Starts to upload what has been written since the last round. It may wait for room in the log. */
+static int start_round(struct import *import, struct err *err)
+{
+	struct volume *volume = import->volume;
+	struct import_round round = { import };
+	int rc = log_reserve(volume->node->log, err);
+
+	if (rc < 0 || !volume->active || !volume->active->changed_ns)
+		return rc;
+	round.frozen_blocks = volume->active->stream->live_blocks + volume->active->stream->live_zeroes;
+	round.layer = volume_freeze(volume);
+	import->rounds++;
+	fiber_start(volume->node->loop, run_round, mem_dup(&round, sizeof(round)));
+	return 0;
+}
+
+/* A round ends with a whole pack if it can, so that packs line up with the steps of later reads. */
+static bool is_round_due(const struct import *import)
+{
+	uint64_t blocks = import->volume->active->stream->live_blocks;
+	bool is_whole = blocks % import->volume->node->layers.packs.pack_blocks == 0;
+
+	return (blocks * BLOCK_BYTES >> import->rounds) >= (is_whole ? 1 : 2) * IMPORT_ROUND_BYTES ||
+	       (import->rounds < 4 && ONE_TIME_IN(16));
+}
+
+/* Cancels the rounds that are under way, and waits until they have ended. */
+static void end_rounds(struct import *import)
+{
+	import->deadline.cancelled = true;
+	while (import->rounds)
+		fiber_wait(&import->round_ended);
+}
+
 /* The length of the run of blocks from here that are all zero, or all not zero. */
 static size_t run_len(uint64_t offset, const uint8_t *data, size_t len, bool *is_zero)
 {
@@ -104,14 +179,12 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 	}
 	if (rc == 0)
 		rc = membership_check(volume->node, err);
-	if (volume->active->stream->live_blocks * BLOCK_BYTES >= IMPORT_UPLOAD_BYTES &&
-	    !volume->committer.round)
-		volume_want_space(volume);
-	return rc;
+	return rc == 0 && is_round_due(import) ? start_round(import, err) : rc;
 }
 
 void ops_import_abort(struct import *import)
 {
+	end_rounds(import);
 	log_reserve_without_deadline(import->volume->node->log);
 	volume_start_removal(import->volume);
 	volume_decref(import->volume);
@@ -148,12 +221,16 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *err)
 {
 	struct volume *volume = import->volume;
-	int rc = take_name(import, size_bytes, err);
+	/* The last round overlaps with the claim of the name. */
+	int rc = import->rounds ? start_round(import, err) : 0;
 
+	if (rc == 0)
+		rc = take_name(import, size_bytes, err);
 	if (rc == 0) {
 		volume_report(volume);
 		rc = volume_wait_durable(volume, err);
 	}
+	end_rounds(import);
 	/* Reserving may wait, so it comes before the check that nobody uses the volume. */
 	if (rc < 0)
 		log_reserve_without_deadline(volume->node->log);

@@ -90,7 +90,8 @@ static void draft_end(struct draft *draft)
 static int draft_publish(struct draft *draft, struct err *err)
 {
 	struct volume *volume = draft->volume;
-	int rc = layer_publish(&volume->node->layers, draft->scope.root, err);
+	int rc = (volume->state.ownership == OWNERSHIP_IMPORT ? layer_publish_early : layer_publish)(
+		&volume->node->layers, draft->scope.root, err);
 
 	if (rc == 0) {
 		uint64_t blocks = MIN(draft->frozen_blocks, volume->frozen_blocks);

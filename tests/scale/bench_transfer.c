@@ -1,7 +1,7 @@
 /*
  * Bulk transfers with a light store in memory, against plain requests to the same store: objects as large as
- * a pack, 32 at a time, from and to memory. An import fills half a volume with TRANSFER_MIB (512) that do not
- * compress, a checkpoint the other half, and reads take all of it. Each of blkd's runs has a new node.
+ * a pack, 32 at a time, from and to memory. An import fills half a volume with TRANSFER_MIB (2048) that do
+ * not compress, a checkpoint the other half, and reads take all of it. Each of blkd's runs has a new node.
  *
  * The store is LATENCY_MS (40) away, behind a link of LINK_MBIT (5000). With LINK_MBIT=0 there is no link to
  * fill, and the ratios compare only the CPU time that a byte costs. NODE_OPTION is one more option for blkd.
@@ -245,7 +245,7 @@ int main(void)
 	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
 	mallopt(M_TRIM_THRESHOLD, GIB);
 	bench.bytes =
-		div_round_up(MAX(rig_setting("TRANSFER_MIB", 512), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
+		div_round_up(MAX(rig_setting("TRANSFER_MIB", 2048), 64) * MIB, OBJECT_BYTES) * OBJECT_BYTES;
 	bench.half = rig_format("%" PRIu64, bench.bytes);
 	bench.size = rig_format("%" PRIu64, 2 * bench.bytes);
 	bench.image = temp_path("image.raw");
