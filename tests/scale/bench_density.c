@@ -18,9 +18,9 @@ enum {
 	BUSY_NODE_VOLUMES = 1000 /* the busy ones, and idle ones beside them */
 };
 
-/* In MiB: the kernel's count of the heap, and the two parts of it that `status` accounts for the data. */
+/* In MiB: the kernel's counts, and the two parts of the heap that `status` accounts for the data. */
 struct fill_cost {
-	double heap, index, maps;
+	double heap, page_tables, index, maps;
 };
 
 static struct fill_cost read_back(struct node *node, const char *socket, uint64_t gib)
@@ -30,6 +30,7 @@ static struct fill_cost read_back(struct node *node, const char *socket, uint64_
 	rig_sleep_ms(SETTLE_MS);
 	assert_in_range(node_count(node, "cache.cached_bytes"), gib * GIB, UINT64_MAX);
 	return (struct fill_cost){ (double)usage_of(node->process).heap_bytes / MIB,
+				   (double)usage_of(node->process).page_table_bytes / MIB,
 				   (double)node_count(node, "memory.parts.index.used_bytes") / MIB,
 				   (double)node_count(node, "memory.parts.maps.used_bytes") / MIB };
 }
@@ -58,11 +59,16 @@ static void report_slope(const char *state, const struct fill_cost costs[2], uin
 	       "%.2f MiB of index and %.2f of maps\n",
 	       state, costs[0].heap, SMALL_FILL_GIB, costs[1].heap, (size_t)gib,
 	       (costs[1].index - costs[0].index) / more_gib, (costs[1].maps - costs[0].maps) / more_gib);
+	printf("%s: the kernel's page tables, for the mapping of the cache file, add %.2f MiB for each GiB\n",
+	       state, (costs[1].page_tables - costs[0].page_tables) / more_gib);
 	gauge_check(rig_format("%s: MiB of heap for each GiB cached", state),
 		    (costs[1].heap - costs[0].heap) / more_gib, "<", 4);
 }
 
-/* The cost is the slope between two fills of equal caches, so that all fixed costs cancel. */
+/*
+ * The cost is the slope between two fills of equal caches, so that fixed costs cancel. RocksDB's write buffer
+ * of 8 MiB may be full or empty in either, which moves the default's slope by up to 1 MiB.
+ */
 static void measure_cached_data(uint64_t gib)
 {
 	const char *cache_size = rig_format("%zuG", (size_t)(gib + gib / 4 + 1));

@@ -67,6 +67,24 @@ static void maps_stay_within_their_budget(void)
 	assert_in_range(usage_of(tight.node->process).own_bytes, 0, before_bytes + 6 * BUDGET_BYTES);
 }
 
+static uint64_t index_and_map_bytes(struct node *node)
+{
+	return (uint64_t)(node_count(node, "memory.parts.index.used_bytes") +
+			  node_count(node, "memory.parts.maps.used_bytes"));
+}
+
+static void data_written_in_order_costs_at_most_4_mib_for_each_gib(void)
+{
+	struct node *node = NODE(.cache_size = "1G", .options = LIST(ON_DEMAND));
+	uint64_t empty_bytes = index_and_map_bytes(node);
+
+	import_repeated_text(node, "disk", GIB / 2);
+	WAIT_UNTIL(node_count(node, "cache.cached_bytes") == GIB / 2);
+	/* The delta and the pages that later checkpoints replaced take a moment to leave. */
+	WAIT_UNTIL(index_and_map_bytes(node) <= empty_bytes + 4 * MIB / 2);
+	WAIT_UNTIL(node_count(node, "cache.map_bytes") <= (int64_t)MIB * 8 / 10 / 2);
+}
+
 /* The cache is larger than the part of its index that a start waits for. */
 static void a_large_cache_serves_after_a_restart_without_the_store(void)
 {
@@ -93,6 +111,7 @@ int main(void)
 		rig_test(an_empty_daemon_is_small),
 		rig_test(a_connected_volume_costs_little_memory_and_no_thread),
 		rig_test(maps_stay_within_their_budget),
+		rig_test(data_written_in_order_costs_at_most_4_mib_for_each_gib),
 		rig_test(a_large_cache_serves_after_a_restart_without_the_store),
 	};
 

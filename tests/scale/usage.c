@@ -30,6 +30,7 @@ struct usage usage_of(const struct process *process)
 		.peak_resident_bytes = field(status, "VmHWM:") * KIB,
 		.heap_bytes = field(status, "RssAnon:") * KIB,
 		.shared_bytes = field(status, "RssShmem:") * KIB,
+		.page_table_bytes = field(status, "VmPTE:") * KIB,
 		.own_bytes =
 			(field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmPTE:")) *
 			KIB,
