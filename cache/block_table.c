@@ -8,8 +8,7 @@
  * Removing a block only marks its slot, so an extent is never split. The extents of a segment are allocated
  * in chunks, and are freed together when the segment is cleared.
  *
- * Other threads read without a lock. All that they read is atomic, so a plain read is as good as
- * SHARED_LOAD, and stays mapped for good. An extent, and
+ * Other threads read without a lock. All that they read is atomic, and stays mapped for good. An extent, and
  * the checksums of its slots, do not change while it can be reached, except that a run may grow. Before
  * either is reused, the extent is unlinked and then the table's generation is raised. So a lookup that sees
  * the same generation before and after has read a true pair of address and checksum. A chain that is split
@@ -21,12 +20,13 @@
 
 #include "base/check.h"
 #include "base/lazy_array.h"
-#include "base/shared.h"
 #include "base/table.h"
 
+/* A plain read of an atomic costs nothing extra, but a plain assignment would be a full barrier. */
+#define PUBLISH(field, value) atomic_store_explicit(&(field), value, memory_order_release)
+
 enum {
-	/* With larger groups, there would be fewer runs for data in order, but more in a chain for the rest.
-	 */
+	/* Larger groups would make fewer runs of data in order, but longer chains of the rest. */
 	GROUP_BLOCKS = 32,
 	/* Fewer blocks than this become singles, so that a group's chain has five runs at most. */
 	RUN_BLOCKS_MIN = 8,
@@ -261,7 +261,7 @@ uint8_t block_table_state(const struct block_table *table, uint32_t slot)
 
 void block_table_set_state(struct block_table *table, uint32_t slot, uint8_t mask, uint8_t bits)
 {
-	SHARED_STORE(*state_at(table, slot), (*state_at(table, slot) & ~mask) | (bits & mask));
+	PUBLISH(*state_at(table, slot), (*state_at(table, slot) & ~mask) | (bits & mask));
 }
 
 static void chain_push(struct block_table *table, bool of_runs, uint32_t id)
@@ -269,8 +269,8 @@ static void chain_push(struct block_table *table, bool of_runs, uint32_t id)
 	struct extent *extent = extent_at(table, id);
 	_Atomic uint32_t *head = chain_of(table, of_runs, addr_in(extent, 0));
 
-	SHARED_STORE(extent->next, *head);
-	SHARED_STORE(*head, id);
+	PUBLISH(extent->next, *head);
+	PUBLISH(*head, id);
 }
 
 /* Adds a chain, which takes its share of the extents of one other chain. */
@@ -282,8 +282,8 @@ static void chains_grow(struct block_table *table, bool of_runs)
 	uint32_t id = *head;
 
 	lazy_array_use(&table->sizing[of_runs].memory, count * sizeof(*head));
-	SHARED_STORE(*head, 0);
-	SHARED_STORE(chains->count, count + 1);
+	PUBLISH(*head, 0);
+	PUBLISH(chains->count, count + 1);
 	for (uint32_t next; id; id = next) {
 		next = extent_at(table, id)->next;
 		chain_push(table, of_runs, id);
@@ -295,9 +295,10 @@ static void extent_link(struct block_table *table, uint32_t id)
 	bool of_runs = is_run(table, id);
 	struct chain_sizing *sizing = &table->sizing[of_runs];
 	/* Two chains for each extent make most lookups end at the first one. */
-	uint64_t wanted = MIN(2 * ++sizing->extents, sizing->memory.len / sizeof(uint32_t));
+	uint64_t wanted = MIN(2 * (sizing->extents + 1), sizing->memory.len / sizeof(uint32_t));
 
-	SHARED_STORE(*shape_at(table, id), *shape_at(table, id) | SHAPE_LINKED);
+	sizing->extents++;
+	PUBLISH(*shape_at(table, id), *shape_at(table, id) | SHAPE_LINKED);
 	chain_push(table, of_runs, id);
 	while (table->chains[of_runs].count < wanted)
 		chains_grow(table, of_runs);
@@ -313,8 +314,8 @@ static void extent_unlink(struct block_table *table, uint32_t id)
 	for (link = chain_of(table, is_run(table, id), addr_in(extent, 0)); *link != id;
 	     link = &extent_at(table, *link)->next)
 		ASSERT(*link);
-	SHARED_STORE(*link, extent->next);
-	SHARED_STORE(*shape_at(table, id), *shape_at(table, id) ^ SHAPE_LINKED);
+	PUBLISH(*link, extent->next);
+	PUBLISH(*shape_at(table, id), *shape_at(table, id) ^ SHAPE_LINKED);
 	table->sizing[is_run(table, id)].extents--;
 }
 
@@ -366,10 +367,10 @@ static void extent_fill(struct block_table *table, uint32_t id, struct block_add
 {
 	struct extent *extent = extent_at(table, id);
 
-	SHARED_STORE(extent->node, addr.node);
-	SHARED_STORE(extent->number, addr.number);
-	SHARED_STORE(extent->slot, slot);
-	SHARED_STORE(*shape_at(table, id), (uint8_t)(shape & (SHAPE_RUN | SHAPE_LENGTH)));
+	PUBLISH(extent->node, addr.node);
+	PUBLISH(extent->number, addr.number);
+	PUBLISH(extent->slot, slot);
+	PUBLISH(*shape_at(table, id), (uint8_t)(shape & (SHAPE_RUN | SHAPE_LENGTH)));
 	if (has_blocks(table, id))
 		extent_link(table, id);
 }
@@ -394,15 +395,15 @@ void block_table_add(struct block_table *table, const struct read_cache_block *b
 	lazy_array_use(&table->line_memory, (slot + count - 1) / LINE_SLOTS * sizeof(struct slot_line));
 	for (uint32_t i = 0; i < count; i++) {
 		ASSERT(!(*state_at(table, slot + i) & SLOT_TAKEN));
-		SHARED_STORE(*sum_at(table, slot + i), blocks[i].sum);
-		SHARED_STORE(*state_at(table, slot + i), SLOT_VALID | SLOT_TAKEN);
+		PUBLISH(*sum_at(table, slot + i), blocks[i].sum);
+		PUBLISH(*state_at(table, slot + i), SLOT_VALID | SLOT_TAKEN);
 	}
 	for (uint32_t i = 0, length; i < count; i += length) {
 		uint32_t in_group = blocks[i].addr.number % GROUP_BLOCKS;
 
 		length = as_runs ? MIN(count - i, GROUP_BLOCKS - in_group) : 1;
 		if (i == 0 && continues && in_group)
-			SHARED_STORE(*shape_at(table, last), (uint8_t)(*shape_at(table, last) + length));
+			PUBLISH(*shape_at(table, last), (uint8_t)(*shape_at(table, last) + length));
 		else
 			extent_fill(table, extent_push(table, place), blocks[i].addr, slot + i,
 				    length | (as_runs ? SHAPE_RUN : 0));
@@ -415,7 +416,7 @@ void block_table_remove(struct block_table *table, struct block_addr addr)
 	uint32_t id = locate(table, addr, &slot);
 
 	ASSERT(id);
-	SHARED_STORE(*state_at(table, slot), SLOT_TAKEN);
+	PUBLISH(*state_at(table, slot), SLOT_TAKEN);
 	if (!has_blocks(table, id))
 		extent_unlink(table, id);
 }
@@ -426,7 +427,7 @@ void block_table_clear(struct block_table *table, uint32_t place)
 		return;
 	for (uint32_t id; (id = table->last_extents[place]); extent_pop(table, place)) {
 		for (uint32_t i = 0, slot = extent_at(table, id)->slot; i < length_of(table, id); i++)
-			SHARED_STORE(*state_at(table, slot + i), 0);
+			PUBLISH(*state_at(table, slot + i), 0);
 	}
 	table->generation++;
 }
@@ -473,7 +474,7 @@ void block_table_vacate(struct block_table *table, uint32_t slot)
 	extent_unlink(table, id);
 	extent_pop(table, place);
 	table->generation++;
-	SHARED_STORE(*state_at(table, slot), 0);
+	PUBLISH(*state_at(table, slot), 0);
 	if (id != last)
 		extent_fill(table, id, addr_in(extent_at(table, last), 0), extent_at(table, last)->slot,
 			    *shape_at(table, last));

@@ -25,8 +25,7 @@ struct device {
 	struct err problem; /* its code is 0 while the device is in use */
 	uint64_t id;	    /* random, and kept in the device's label */
 	bool is_new;	    /* this start gave it its id, so it holds no blocks */
-	/* Its places, of which the first and the last hold no blocks. It has none if the start left it out.
-	 */
+	/* Its places, or none if the start left it out. The first and the last hold no blocks. */
 	uint32_t first_place, end_place;
 	VEC(uint32_t) free;
 	unsigned errors;
@@ -83,8 +82,7 @@ static inline const void *cache_disks_peek(const struct cache_disks *disks, uint
 	return disk_peek(spot.disk, spot.offset);
 }
 
-/* `handles` are another thread's, in the order of the devices. With NULL, the result is for the loop's own.
- */
+/* `handles` are another thread's, in the order of the devices; NULL stands for the loop's own. */
 struct cache_disks devices_disks(const struct devices *devices, struct disk *file,
 				 struct disk *const *handles);
 

@@ -26,8 +26,7 @@ enum {
 	SPAN_BLOCKS = 512,
 	/* The cache may grow or shrink by this factor before the directory is built anew for its size. */
 	RESIZE_FACTOR_MAX = 4,
-	/* A round gathers this many additions (1 MiB), so that scattered blocks share their buckets' updates.
-	 */
+	/* A round gathers this many (1 MiB), so that scattered blocks share their buckets' updates. */
 	ROUND_ADDITIONS = 131072,
 	SEGMENTS_PER_TURN = 32
 };
@@ -167,8 +166,7 @@ static void update_bucket(struct read_cache *read_cache, const struct buf *value
 	meta_put(read_cache->meta, bucket_key(added->bucket), out.data, out.len);
 }
 
-/* Updates the first few buckets of the sorted additions, and returns how many additions that took. It waits.
- */
+/* Updates the first few buckets, and returns how many of the sorted additions that took. It waits. */
 static size_t update_buckets(struct read_cache *read_cache, const struct addition *added, size_t count)
 {
 	struct meta_key keys[BUCKETS_AT_ONCE] = { 0 };

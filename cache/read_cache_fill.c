@@ -367,8 +367,7 @@ static void evict_one(struct read_cache *read_cache, bool *keep, bool may_spare)
 	read_cache_release(read_cache, place);
 }
 
-/* The file's segments take turns by their place. Which one moves matters little, since its blocks are kept.
- */
+/* The file's segments take turns by place. Which one moves matters little, as its blocks are kept. */
 static struct read_cache_segment *take_file_segment(struct read_cache *read_cache)
 {
 	for (uint32_t tries = 0; tries < read_cache->space->limit; tries++) {

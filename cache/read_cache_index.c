@@ -101,8 +101,7 @@ static struct block_addr addr_of(const struct stored_slot *stored)
 	return (struct block_addr){ le64toh(stored->node), le64toh(stored->number) };
 }
 
-/* Adopts the extent with which the stored blocks begin, and returns its length. `names` is room to work in.
- */
+/* Adopts the first extent of the stored blocks, and returns its length. `names` is room to work in. */
 static size_t load_extent(struct read_cache *read_cache, uint32_t place, const struct stored_slot *stored,
 			  size_t count, struct read_cache_block *names)
 {

@@ -219,8 +219,7 @@ static void plan_load(struct read_cache *read_cache, uint32_t place)
 	vec_push(&read_cache->loader.backlog, place);
 }
 
-/* The cache file comes last in the backlog and so is loaded first, because the log needs its free segments.
- */
+/* The cache file goes last, and so is loaded first, because the log needs its free segments. */
 static void plan_loads(struct read_cache *read_cache, const bool *in_log, bool discard)
 {
 	for (size_t i = 0; i < read_cache->devices->count; i++) {

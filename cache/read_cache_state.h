@@ -135,8 +135,7 @@ void read_cache_evict_if_short(struct task *task);
 void read_cache_changed(struct read_cache *read_cache, struct read_cache_segment *segment);
 /* Reads the saved index of up to LOADS_AT_ONCE segments, and returns how many had one. Waits for RocksDB. */
 size_t read_cache_read_index(struct read_cache *read_cache, const uint32_t *places, size_t count);
-/* Deletes the saved index of the cache file if `of_file` is set, and that of devices which are gone for good.
- */
+/* Deletes the saved index of devices that are gone for good, and with `of_file` the cache file's. */
 void read_cache_prune_index(struct read_cache *read_cache, bool of_file);
 
 /* read_cache_directory.c */

@@ -42,7 +42,7 @@ static struct read_cache_block block_of(uint64_t index)
 
 static uint32_t draw(struct fixture *fixture, uint32_t below)
 {
-	return (uint32_t)(hash_u64(++fixture->draws) % below);
+	return (uint32_t)(hash_u64(++fixture->draws) % MAX(below, 1));
 }
 
 static void remove_block(struct fixture *fixture, uint32_t index)
@@ -186,7 +186,22 @@ static uint64_t bytes_per_gib(uint32_t length, uint32_t gap)
 		block_table_add(table, extent, count, slot);
 	}
 	assert_in_range(block_table_bytes(table), 1, block_table_bytes_max(places, blocks));
-	return block_table_bytes(table) * (GIB / BLOCK_BYTES) / number;
+	return block_table_bytes(table) * (GIB / BLOCK_BYTES) / MAX(number, 1);
+}
+
+static void refilling_a_segment_takes_no_more_memory(void)
+{
+	struct block_table *table = table_new(PLACES, SEGMENT_BLOCKS);
+	uint64_t first_bytes = 0;
+
+	for (uint64_t round = 0; round < ADDRESSES; round++) {
+		struct read_cache_block block = block_of(round);
+
+		block_table_add(table, &block, 1, SEGMENT_BLOCKS);
+		block_table_clear(table, 1);
+		first_bytes = round ? first_bytes : block_table_bytes(table);
+	}
+	assert_int_equal(block_table_bytes(table), first_bytes);
 }
 
 static void memory_goes_by_the_extent(void)
@@ -202,6 +217,7 @@ int main(void)
 		rig_test(the_table_agrees_with_a_model),
 		rig_test(another_thread_never_gets_the_wrong_checksum),
 		rig_test(memory_goes_by_the_extent),
+		rig_test(refilling_a_segment_takes_no_more_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
