@@ -65,6 +65,8 @@ enum work_lane {
 	WORK_BLOCKING,	 /* system calls that sleep */
 	WORK_SERIAL,	 /* one at a time, in order */
 	WORK_CLEANUP,	 /* slow releases that must not take a thread from the others */
+	WORK_WRITEBACK,	 /* sends pages to the device one range at a time, since it sleeps while that is busy
+			  */
 	WORK_LANES,
 };
 

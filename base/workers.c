@@ -44,7 +44,8 @@ static void work_report(struct task *task)
 /* Leaves the process's signals to the main thread, and lowers the priority of background work. */
 static void thread_set_up(enum work_lane lane)
 {
-	static const char *const names[] = { "urgent", "background", "blocking", "serial", "cleanup" };
+	static const char *const names[] = { "urgent", "background", "blocking",
+					     "serial", "cleanup",    "writeback" };
 	sigset_t outside;
 
 	pthread_setname_np(pthread_self(), names[lane]);
@@ -90,9 +91,9 @@ struct workers *workers_new(struct loop *loop, enum work_lane lane)
 
 	workers->loop = loop;
 	workers->lane = lane;
-	workers->thread_limit = lane == WORK_SERIAL || lane == WORK_CLEANUP ? 1
-				: lane == WORK_BLOCKING			    ? THREADS_MAX
-									    : cpus;
+	workers->thread_limit = lane == WORK_SERIAL || lane == WORK_CLEANUP || lane == WORK_WRITEBACK ? 1
+				: lane == WORK_BLOCKING ? THREADS_MAX
+							: cpus;
 	pthread_mutex_init(&workers->lock, NULL);
 	pthread_cond_init(&workers->wake, NULL);
 	return workers;

@@ -339,7 +339,7 @@ void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
 	range = NEW(struct writeback);
 	*range =
 		(struct writeback){ { .run = writeback_run, .done = writeback_done }, disk->fd, offset, len };
-	loop_offload(disk->loop, &range->work, WORK_BLOCKING);
+	loop_offload(disk->loop, &range->work, WORK_WRITEBACK);
 }
 
 /* A killed daemon's transfers can outlive it. They keep its file open and locked, so wait for the lock. */

@@ -128,7 +128,7 @@ int log_sync(struct log *log, struct err *err);
 
 struct log_usage {
 	uint64_t headroom_bytes; /* what guests may append before reclaim has to give segments back */
-	uint64_t stuck_ns;	 /* while reclaim runs, how long the present sync has taken */
+	uint64_t stuck_ns;	 /* while reclaim runs, how long its present round has taken */
 	uint64_t span_bytes, live_bytes, live_max_bytes; /* in all; without garbage; the limit on that */
 	bool full; /* live data is at its limit, so writes wait for a checkpoint */
 	bool failed;

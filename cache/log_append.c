@@ -18,8 +18,6 @@ enum {
 	GATHER_WHILE_IN_FLIGHT = 2,
 	/* A segment that saw this many syncs shows a workload that repays prewrite_segment. */
 	SYNCS_WORTH_PREWRITING = 8,
-	/* A segment whose records average this many blocks (64 KiB) holds bulk data. */
-	STREAMING_BLOCKS_PER_RECORD = 16,
 };
 /* Long enough not to spin on a failing device, and short enough that guests resume soon after it recovers. */
 #define WRITE_RETRY_NS (200 * NS_PER_MS)
@@ -78,19 +76,14 @@ static void start_next_segment(struct log *log)
 }
 
 /*
- * Starts writing a full segment back to the device early, in two cases. Bulk data is seldom overwritten soon,
- * so its flush gets quicker at no cost. And once the log is past half of its limit, writers may soon have to
- * wait for the sync that reclaim needs.
+ * Starts writing a full segment back to the device. Waiting would save no writing, because reclaim syncs
+ * every segment before it is reused, and it would make that sync or a guest's flush slower.
  */
 static void segment_written(struct log *log, const struct log_batch *last)
 {
-	uint32_t blocks = log->space->segment_blocks;
-	const struct log_segment *segment = log->by_place[last->op.offset / space_segment_bytes(log->space)];
+	size_t len = space_segment_bytes(log->space);
 
-	if ((segment->records * STREAMING_BLOCKS_PER_RECORD <= blocks && segment->live_blocks > blocks / 2) ||
-	    log->space->log_segments > log->space->log_segments_max / 2)
-		disk_expect_sync(log->disk, slot_offset(segment->place * blocks),
-				 space_segment_bytes(log->space));
+	disk_expect_sync(log->disk, last->op.offset / len * len, len);
 }
 
 static void batch_retry(struct timer *timer)
@@ -285,7 +278,6 @@ static void commit_block(struct log *log, struct log_entry *entry, uint8_t *data
 		log->open->iov[log->open->op.iov_count++] = (struct iovec){ data, BLOCK_BYTES };
 	SHARED_STORE(entry->is_unwritten, true);
 	manifest_add_block(&log->open->writer, &record, entry->word);
-	log->newest->records += log->open->writer.last.count == 1;
 	log_entry_place(log, entry, end_slot(log));
 	log->open->data_blocks++;
 	log->end++;
@@ -423,8 +415,7 @@ struct log_usage log_usage(const struct log *log)
 	return (struct log_usage){
 		.headroom_bytes =
 			(limit - MIN(log->space->log_segments, limit)) * space_segment_bytes(log->space),
-		.stuck_ns =
-			log->reclaiming && log->syncing_to ? loop_now_ns(log->loop) - log->sync_began_ns : 0,
+		.stuck_ns = log->reclaiming ? loop_now_ns(log->loop) - log->round_began_ns : 0,
 		.span_bytes = log->space->log_segments * space_segment_bytes(log->space),
 		.live_bytes = weight_blocks(log) * BLOCK_BYTES,
 		.live_max_bytes = log->live_blocks_max * BLOCK_BYTES,

@@ -16,6 +16,8 @@
 enum {
 	/* A longer round shares its two syncs among more segments, but frees none until it ends. */
 	ROUND_SEGMENTS_MAX = 256,
+	/* Reclaim waits for more garbage until the log has grown by this many segments at most. */
+	LAZY_SEGMENTS = 32,
 	/* Each of these three amounts of work takes well under a millisecond. */
 	MOVES_PER_TURN = 32,
 	ZEROES_PER_TURN = 512,
@@ -58,9 +60,14 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 		return false;
 	if (is_under_pressure(log, emptied) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
-	/* Pins need room. Move only a nearly dead segment: moving takes more room before it frees any. */
-	return is_dead(segment) || (read_cache_pins_are_crowded(log->read_cache) &&
-				    segment->live_blocks < log->space->segment_blocks / 8);
+	/*
+	 * A nearly dead segment is cheap to move, so it goes once the log has half of that span, or as soon
+	 * as pins need room. A guest that overwrites its data then reuses the same pages of the page cache
+	 * sooner, and stays far from the log's limit.
+	 */
+	return is_dead(segment) || (segment->live_blocks < log->space->segment_blocks / 8 &&
+				    (span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE / 2 ||
+				     read_cache_pins_are_crowded(log->read_cache)));
 }
 
 /* Waits for room to move something into. Returns false if the log has failed. */
@@ -261,11 +268,14 @@ static void reclaim(void *arg)
 {
 	struct log *log = arg;
 	uint64_t start_ns = loop_now_ns(log->loop) + LAZY_NS;
+	uint64_t start_number = log->newest->number + LAZY_SEGMENTS;
 
 	while (log->space->log_segments < log->space->log_segments_max / 4 * 3 &&
 	       !is_under_pressure(log, 0) && !log_is_bloated(log, 0) &&
-	       !read_cache_pins_are_crowded(log->read_cache) && loop_now_ns(log->loop) < start_ns)
+	       !read_cache_pins_are_crowded(log->read_cache) && loop_now_ns(log->loop) < start_ns &&
+	       log->newest->number < start_number)
 		fiber_sleep(LAZY_NS / 50);
+	log->round_began_ns = loop_now_ns(log->loop);
 	reclaim_round(log);
 	log->reclaiming = log->eager = false;
 	log_notify(log);
@@ -290,5 +300,6 @@ void log_reclaim_if_due(struct log *log)
 	if (log->reclaiming || log->failed || !is_worth_reclaiming(log, tail_of(log), 0) || !has_garbage(log))
 		return;
 	log->reclaiming = true;
+	log->round_began_ns = loop_now_ns(log->loop);
 	fiber_start(log->loop, reclaim, log);
 }

@@ -26,7 +26,7 @@ struct log_segment {
 	uint64_t emptied_lsn; /* log_lsn when reclaim had moved everything out, or 0 */
 	uint32_t place;	      /* in the file */
 	uint32_t live_blocks;
-	uint32_t syncs, records; /* counts that tell small synced writes from bulk data */
+	uint32_t syncs; /* that began while it was the newest */
 	struct list zeroes, catalogue;
 	struct buf manifests;	     /* until they have gone to RocksDB */
 	struct log_entry *entries[]; /* the live entry in each slot, or NULL */
@@ -100,8 +100,7 @@ struct log {
 
 	struct list written_waiters, sync_waiters, room_waiters;
 	struct disk_op sync_op;
-	uint64_t syncing_to; /* 0 while no sync runs */
-	uint64_t sync_began_ns;
+	uint64_t syncing_to;	      /* 0 while no sync runs */
 	uint64_t batches_since_flush; /* those with records, since a lone guest last flushed */
 	uint64_t flush_streak;	      /* how many of its flushes in a row came after exactly one batch */
 	struct timer idle, saver;
@@ -109,8 +108,9 @@ struct log {
 	struct task *on_growth;
 
 	bool started, failed, reclaiming, prewriting;
-	bool eager;		/* the simulator makes the next round of reclaim take all it can */
-	uint64_t reclaim_below; /* segments with lower numbers must be reclaimed, whatever it costs */
+	bool eager;		 /* the simulator makes the next round of reclaim take all it can */
+	uint64_t reclaim_below;	 /* segments with lower numbers must be reclaimed, whatever it costs */
+	uint64_t round_began_ns; /* while reclaiming */
 	uint64_t gap;
 	char problem[200];
 

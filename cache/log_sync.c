@@ -21,6 +21,11 @@
 #define IDLE_NS (250 * NS_PER_MS)
 /* A filesystem's journal flushes once or twice after a single write, and then writes more. */
 #define FLUSH_STREAK_MIN 4
+/*
+ * A sync starts unasked once this much (32 MiB) is unsynced. Some devices serve nothing else while they empty
+ * their cache, and that takes a quarter of a second after a few hundred MiB.
+ */
+#define UNSYNCED_SEGMENTS_MAX 16
 
 uint64_t log_lsn(const struct log *log)
 {
@@ -146,19 +151,25 @@ static bool expects_flush(const struct log *log)
 	       log->synced < log->lsn;
 }
 
-/* Starts a sync, but not before the first waiter's records are written, or the sync would not cover them. */
-static void sync_if_wanted(struct log *log)
+static bool is_sync_due(const struct log *log)
 {
 	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
 
-	if (log->syncing_to || log->failed || (first ? first->lsn : log->lsn) > log->written)
-		return;
-	if (!first && !expects_flush(log))
-		return;
-	if (!first)
+	/* Not before the first waiter's records are written, or the sync would not cover them. */
+	if (first)
+		return first->lsn <= log->written;
+	if (log->lsn <= log->written && expects_flush(log)) {
 		COVER("a sync began before its flush came");
+		return true;
+	}
+	return log->written - log->synced >= (uint64_t)UNSYNCED_SEGMENTS_MAX * log->space->segment_blocks;
+}
+
+static void sync_if_wanted(struct log *log)
+{
+	if (log->syncing_to || log->failed || !is_sync_due(log))
+		return;
 	log->syncing_to = log->written;
-	log->sync_began_ns = loop_now_ns(log->loop);
 	log->newest->syncs++;
 	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .done = sync_done };
 	if (PLANTED("skipped sync"))

@@ -85,8 +85,9 @@ static uint64_t block_ns_for_uploads(struct io *io, uint64_t own, uint64_t room)
 }
 
 /*
- * Reclaim gives segments back only after a sync, whose end nobody knows. Once the headroom is down to a
- * quarter of what the log may hold, it is made to last twice as long as that sync has taken so far.
+ * Reclaim gives segments back only at the end of a round, and nobody knows how long its syncs will take. Once
+ * the headroom is down to a quarter of what the log may hold, it is made to last twice as long as the round
+ * has taken so far.
  */
 static uint64_t block_ns_for_reclaim(uint64_t own, const struct log_usage *usage)
 {
@@ -95,12 +96,22 @@ static uint64_t block_ns_for_reclaim(uint64_t own, const struct log_usage *usage
 	return 2 * usage->stuck_ns / (usage->headroom_bytes / BLOCK_BYTES + 1);
 }
 
-static bool take_paced_time(struct volume *volume, uint64_t now_ns, uint64_t block_ns, uint64_t len)
+/*
+ * Every block takes headroom, but one that replaces a block in the log takes none of the volume's room. So
+ * the uploads' pace counts only the blocks by which the volume has grown, and those show at its next write.
+ */
+static bool take_paced_time(struct volume *volume, uint64_t now_ns, uint64_t uploads_ns, uint64_t reclaim_ns,
+			    uint64_t len)
 {
-	if (block_ns && volume->paced_until_ns > now_ns + PACED_BURST_NS)
+	uint64_t own = pressure_own_bytes(volume) / BLOCK_BYTES, blocks = div_round_up(len, BLOCK_BYTES);
+	uint64_t grown = MIN(own - MIN(volume->paced.own_blocks, own), volume->paced.added_blocks);
+
+	if ((uploads_ns || reclaim_ns) && volume->paced.until_ns > now_ns + PACED_BURST_NS)
 		return false;
-	volume->paced_until_ns =
-		MAX(volume->paced_until_ns, now_ns) + block_ns * div_round_up(len, BLOCK_BYTES);
+	volume->paced.until_ns =
+		MAX(volume->paced.until_ns, now_ns) + MAX(uploads_ns * grown, reclaim_ns * blocks);
+	volume->paced.own_blocks = own;
+	volume->paced.added_blocks = blocks;
 	return true;
 }
 
@@ -132,5 +143,6 @@ bool admission_allows(struct io *io, struct volume *volume, uint64_t len)
 	}
 	uploads_ns = block_ns_for_uploads(io, own, room);
 	reclaim_ns = block_ns_for_reclaim(own, &usage);
-	return take_paced_time(volume, now_ns, MIN(MAX(uploads_ns, reclaim_ns), PACED_BLOCK_MAX_NS), len);
+	return take_paced_time(volume, now_ns, MIN(uploads_ns, PACED_BLOCK_MAX_NS),
+			       MIN(reclaim_ns, PACED_BLOCK_MAX_NS), len);
 }

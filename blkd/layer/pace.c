@@ -22,6 +22,12 @@
  * docs/performance.md has the aim and the result of `make bench BENCH=pacing`.
  */
 #define PAUSE_PER_FILL 12
+/*
+ * The time for a pack is a moving average over about this many uploads. While uploads yield it is over fewer,
+ * so that it soon forgets them when they stop yielding, which is when writers are slowed by it.
+ */
+#define SAMPLES_MAX 32
+#define YIELDING_SAMPLES_MAX 2
 
 static uint64_t now_ns(void)
 {
@@ -55,6 +61,7 @@ int pace_begin_fill(struct pace *pace, uint64_t *began_ns, struct err *err)
 
 		if (rc < 0)
 			return rc;
+		pace->samples = MIN(pace->samples, YIELDING_SAMPLES_MAX);
 		fiber_sleep(pace->filling ? SAMPLE_NS : MIN(pace->next_fill_ns - now_ns(), SAMPLE_NS));
 	}
 	/* A fill that starts beside another is not timed, and causes no pause. */
@@ -76,13 +83,13 @@ void pace_add_backlog(struct pace *pace, uint64_t packs)
 	pace->backlog_packs += packs;
 }
 
-/*
- * Keeps a moving average over about 32 uploads. A sample counts for one second at most, so that a long outage
- * does not slow writers after it has ended.
- */
+/* A sample counts for one second at most, so that a long outage does not slow writers after it has ended. */
 void pace_count_upload(struct pace *pace)
 {
-	pace->pack_ns = (pace->pack_ns * 31 + MIN(now_ns() - pace->last_pack_ns, NS_PER_S)) / 32;
+	uint64_t sample_ns = MIN(now_ns() - pace->last_pack_ns, NS_PER_S);
+
+	pace->samples = MIN(pace->samples + 1, SAMPLES_MAX);
+	pace->pack_ns = (pace->pack_ns * (pace->samples - 1) + sample_ns) / pace->samples;
 	pace->last_pack_ns = now_ns();
 	pace->backlog_packs--;
 }

@@ -23,6 +23,7 @@ struct pace {
 	/* packs still to upload, and since when there have been any */
 	uint64_t backlog_packs, backlog_since_ns;
 	uint64_t pack_ns, last_pack_ns; /* the mean time between uploads' ends, and the last end */
+	uint64_t samples;		/* the weight of that mean, in uploads */
 
 	uint64_t memory_max_bytes; /* for packs' buffers; 0 for no bound */
 	uint64_t queued_bytes;	   /* charged to packs that took a turn */

@@ -71,8 +71,11 @@ struct volume {
 	uint64_t frozen_blocks;	 /* its own writes that are frozen and not yet published */
 	uint64_t uploaded_bytes; /* published, but not yet named by its head */
 	uint64_t slice_turn;	 /* the last turn in which one of its large writes appended a slice */
-	uint64_t paced_until_ns; /* while its writes are slowed, they have used up the time until then */
-	struct trace trace;	 /* its guest's first reads, from which its hot set is made */
+	struct {
+		uint64_t until_ns; /* while its writes are slowed, they have used up the time until then */
+		uint64_t own_blocks, added_blocks; /* in the log before its last write, and in that write */
+	} paced;
+	struct trace trace; /* its guest's first reads, from which its hot set is made */
 
 	char name[NAME_SIZE];
 	char fenced_from[NAME_SIZE]; /* its name before it was fenced, or empty */

@@ -181,6 +181,20 @@ static void synced_segments_go_to_rocksdb_in_slices(void)
 	assert_in_range(run_scenario(SMALL_SEGMENT_BLOCKS, sync_a_long_log).segments_saved, 1, 64);
 }
 
+static void write_and_never_flush(void)
+{
+	const struct log *log = fixture->log;
+
+	write_blocks(BLOCKS);
+	while (log->end - log->synced > 16 * SMALL_SEGMENT_BLOCKS)
+		fiber_sleep(NS_PER_MS);
+}
+
+static void a_log_that_nobody_flushes_is_synced_as_it_grows(void)
+{
+	run_scenario(SMALL_SEGMENT_BLOCKS, write_and_never_flush);
+}
+
 static void empty_a_long_log(void)
 {
 	write_blocks(BLOCKS);
@@ -217,6 +231,7 @@ int main(void)
 		rig_test(a_removed_delta_is_freed_in_slices),
 		rig_test(what_a_discard_covers_is_freed_in_slices),
 		rig_test(synced_segments_go_to_rocksdb_in_slices),
+		rig_test(a_log_that_nobody_flushes_is_synced_as_it_grows),
 		rig_test(dead_segments_are_dropped_in_slices),
 		rig_test(reclaim_moves_zeroed_ranges_in_slices),
 	};
