@@ -14,7 +14,7 @@ enum {
 };
 
 struct trace_report {
-	struct task task;
+	struct link link;
 	struct attachment *attachment;
 	uint64_t offset, len;
 };
@@ -30,10 +30,10 @@ static void trace_read(struct attachment *attachment, uint64_t offset, uint64_t 
 		SHARED_STORE(attachment->has_no_trace, true);
 }
 
-/* The attachment still exists, because its thread posts this before it can post the server's end. */
-static void trace_reported(struct task *task)
+/* The attachment still exists, because its thread sends this before it can post the server's end. */
+void serve_trace_reported(struct link *report_link)
 {
-	struct trace_report *report = container_of(task, struct trace_report, task);
+	struct trace_report *report = container_of(report_link, struct trace_report, link);
 
 	trace_read(report->attachment, report->offset, report->len);
 	report->attachment->trace_reports--;
@@ -52,11 +52,9 @@ void serve_trace(const struct request *request)
 		trace_read(attachment, guest->offset_bytes, guest->len_bytes);
 	} else if (attachment->trace_reports < TRACE_REPORTS_MAX) {
 		report = NEW(struct trace_report);
-		*report = (struct trace_report){
-			{ trace_reported }, attachment, guest->offset_bytes, guest->len_bytes
-		};
+		*report = (struct trace_report){ { 0 }, attachment, guest->offset_bytes, guest->len_bytes };
 		attachment->trace_reports++;
-		loop_post(attachment->io->loop, &report->task);
+		mailbox_send(&request_thread(request)->trace_reports, &report->link);
 	}
 }
 

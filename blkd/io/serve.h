@@ -12,5 +12,7 @@ void serve_start(struct link *request_link);
 void serve_observe(struct attachment *attachment);
 /* Enters a read that its disk's thread has served in the volume's trace. Call it on that thread. */
 void serve_trace(const struct request *request);
+/* Takes what serve_trace has sent from a queue thread. */
+void serve_trace_reported(struct link *report_link);
 /* Fails the requests that wait for the store, the log or a limit. */
 void serve_abort(struct attachment *attachment);

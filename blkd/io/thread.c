@@ -11,6 +11,7 @@ static void thread_init(struct io *io, struct io_thread *thread, struct loop *lo
 {
 	*thread = (struct io_thread){ io, loop, reads };
 	mailbox_init(&thread->requests, loop, io->loop, serve_start);
+	mailbox_init(&thread->trace_reports, loop, io->loop, serve_trace_reported);
 	mailbox_init(&thread->replies, io->loop, loop, intake_finish);
 }
 

@@ -23,7 +23,8 @@ struct io_thread {
 	struct disk_stats totals;
 	uint64_t load; /* rises by about one for each microsecond of work */
 
-	struct mailbox requests, replies;   /* to the owner thread, and back */
+	struct mailbox requests, trace_reports; /* to the owner thread */
+	struct mailbox replies;
 	uint64_t sampled_load, recent_load; /* these are balance.c's */
 };
 

@@ -58,7 +58,7 @@ static void report_stopped(void *arg)
 	server->stopped(server->config.owner);
 }
 
-/* Like the real server, it reports from the serving loop, after all that it has posted there. */
+/* Like the real server, it reports from the serving loop, after all that it has sent from there. */
 static void finish(void *arg)
 {
 	struct vhost_server *server = arg;
