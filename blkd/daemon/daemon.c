@@ -71,6 +71,7 @@ static struct {
 /* Uses _exit, because destructors must not run while other threads are still running. */
 static _Noreturn void exit_now(int status)
 {
+	queue_threads_halt(&self.node);
 	diag_flush();
 	supervisor_flush();
 	if (self.owns_socket)

@@ -3,12 +3,16 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/poll.h"
 #include "base/watchdog.h"
 
+/* The longest that a stuck queue thread can delay the exit, and how often the exit looks meanwhile. */
+#define HALT_TIMEOUT_NS NS_PER_S
+#define HALT_POLL_NS (200 * NS_PER_US)
 enum {
 	/* On fewer cores, handing requests between threads costs more than a second thread gains. */
 	CORES_MIN = 4,
@@ -22,6 +26,8 @@ struct start {
 	struct loop *loop;
 	char *name;
 };
+
+static atomic_size_t halted_count;
 
 uint64_t io_threads_for_cores(uint64_t cores)
 {
@@ -81,4 +87,23 @@ int queue_threads_start(struct node_config *node, size_t count, struct err *err)
 					  count);
 	}
 	return 0;
+}
+
+static void halt(struct task *task)
+{
+	free(task);
+	watchdog_turn_ends(clock_now_ns());
+	halted_count++;
+	for (;;)
+		sleep(3600);
+}
+
+void queue_threads_halt(const struct node_config *node)
+{
+	uint64_t deadline_ns = clock_now_ns() + HALT_TIMEOUT_NS;
+
+	for (size_t i = 0; i < node->queue_thread_count; i++)
+		loop_post(node->queue_threads[i].loop, mem_dup(&(struct task){ halt }, sizeof(struct task)));
+	while (halted_count < node->queue_thread_count && clock_now_ns() < deadline_ns)
+		usleep(HALT_POLL_NS / NS_PER_US);
 }

@@ -9,3 +9,8 @@ uint64_t io_threads_for_cores(uint64_t cores);
 size_t queue_threads_wanted(uint64_t io_threads);
 /* Call it before the seccomp filter is installed, which forbids making an io_uring. */
 int queue_threads_start(struct node_config *node, size_t count, struct err *err);
+/*
+ * For a process that is about to end: stops each thread for good, between two of its callbacks. A front end's
+ * connection would not outlive an exit in the middle of one of its messages.
+ */
+void queue_threads_halt(const struct node_config *node);

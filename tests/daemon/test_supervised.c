@@ -3,6 +3,8 @@
 #include <grp.h>
 #include <linux/sockios.h>
 #include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -208,6 +210,44 @@ static void a_kill_amid_messages_answers_each_once_or_hangs_up(void)
 		bed_close(driver);
 		WAIT_UNTIL(supervisor_count(supervisor) == 0);
 	}
+}
+
+struct talker {
+	struct vhost_driver *driver;
+	atomic_uint answers;
+	atomic_bool must_stop, has_failed;
+};
+
+static void *talk(void *arg)
+{
+	struct talker *talker = arg;
+
+	for (uint64_t features; !talker->must_stop && !talker->has_failed; talker->answers++)
+		talker->has_failed = vhost_front_get_number(&talker->driver->front, VHOST_USER_GET_FEATURES,
+							    &features, NULL) < 0;
+	return NULL;
+}
+
+static void a_stop_lets_a_queue_thread_finish_its_message(void)
+{
+	static struct talker talker;
+	struct node *node =
+		node_new((struct node_spec){ .options = LIST("--io-threads", "2", "--stop-timeout", "0") });
+	struct supervisor *supervisor = supervisor_start(node);
+	pthread_t thread;
+
+	talker.driver = connect_to(node, new_disk(node, "disk"), firecracker);
+	assert_int_equal(pthread_create(&thread, NULL, talk, &talker), 0);
+	for (int repeat = 0; repeat < 6 && !talker.has_failed; repeat++) {
+		unsigned before = talker.answers;
+
+		WAIT_UNTIL(talker.has_failed || talker.answers > before + 100);
+		supervisor_restart(supervisor, SIGTERM);
+	}
+	talker.must_stop = true;
+	pthread_join(thread, NULL);
+	assert_false(talker.has_failed);
+	bed_check_io(talker.driver, 0);
 }
 
 static void a_migration_goes_on_logging(void)
@@ -461,6 +501,7 @@ int main(int argc, char **argv)
 		rig_test(a_stalled_request_and_a_waiting_message_each_finish_once),
 		rig_test(half_a_message_and_the_notice_of_a_resize_survive),
 		rig_test(a_kill_amid_messages_answers_each_once_or_hangs_up),
+		rig_test(a_stop_lets_a_queue_thread_finish_its_message),
 		rig_test(a_migration_goes_on_logging),
 		rig_test(the_front_end_that_had_the_disk_keeps_it),
 		rig_test(what_cannot_be_resumed_is_hung_up_and_dropped),
