@@ -55,6 +55,8 @@ struct pages {
 	uint64_t evictions, written_evictions;
 	bool is_draining, is_sweeping;
 	uint64_t memory_bytes, memory_budget;
+	uint64_t evicted_bytes; /* of pages that wait for a grace period */
+	struct waitq freed;
 	uint64_t generation, generation_bytes, disk_budget;
 	unsigned lookup_fibers;
 	size_t visits_left; /* before eviction gives up, since every page may be referenced */
@@ -109,6 +111,15 @@ static void list_for_eviction(struct pages *pages, struct page *page)
 	list_push(page->is_replaced ? &pages->replaced : &pages->clock, &page->link);
 }
 
+static void free_evicted(void *arg, void *page)
+{
+	struct pages *pages = arg;
+
+	pages->evicted_bytes -= cost_bytes(page);
+	free(page);
+	waitq_wake(&pages->freed);
+}
+
 /* Frees a page that is in no list, unless it is referenced or has been used since it was last looked at. */
 static void evict_if_unused(struct pages *pages, struct page *page)
 {
@@ -121,7 +132,8 @@ static void evict_if_unused(struct pages *pages, struct page *page)
 	pages->memory_bytes -= cost_bytes(page);
 	pages->evictions++;
 	table_remove(&pages->resident, &page->by_addr);
-	grace_free(pages->resident.grace, page);
+	pages->evicted_bytes += cost_bytes(page);
+	grace_defer(pages->resident.grace, free_evicted, pages, page);
 }
 
 static void evict(struct pages *pages)
@@ -429,12 +441,20 @@ static void look_up_some(struct pages *pages)
 	}
 }
 
+/*
+ * While a queue thread is stuck, eviction frees nothing. So loads wait once the evicted pages have filled the
+ * quarter of the memory that is outside the budget.
+ */
 static void lookup_fiber(void *arg)
 {
 	struct pages *pages = arg;
 
-	while (!list_is_empty(&pages->lookups))
-		look_up_some(pages);
+	while (!list_is_empty(&pages->lookups)) {
+		if (pages->evicted_bytes > pages->memory_budget / 3)
+			fiber_wait(&pages->freed);
+		else
+			look_up_some(pages);
+	}
 	pages->lookup_fibers--;
 }
 

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/poll.h"
 #include "blkd/layer/read.h"
 #include "blkd/map/update.h"
 #include "blkd/ops/ops.h"
@@ -287,6 +288,28 @@ static void replaced_map_pages_leave_memory_and_can_still_be_read(void)
 		    first_block);
 }
 
+/* The queue thread is a loop that takes no turn, so no grace period ends and no evicted page is freed. */
+static void evicted_pages_do_not_pile_up_behind_a_stuck_queue_thread(void)
+{
+	static const uint8_t zeroes[BLOCK_BYTES];
+	struct bed *bed = bed_open((struct node_config){ .map_memory_bytes = 32 * KIB });
+	struct reading *reading;
+	struct loop *stuck;
+
+	publish(bed, LEAVES, LEAF_BLOCKS);
+	assert_int_equal(loop_new(&stuck, NULL), 0);
+	grace_add_reader(&bed->node->cache.grace, bed->client->loop, stuck);
+	do {
+		uint64_t since_ns = rig_now_ns();
+
+		assert_in_range(grace_backlog(&bed->node->cache.grace), 0, LEAVES);
+		reading = look_up_evicted_leaf(bed);
+		CLIENT_WAIT(bed->client, reading->finished || rig_now_ns() - since_ns > 300 * NS_PER_MS);
+	} while (reading->finished);
+	CLIENT_WAIT(bed->client, (loop_turn(stuck, 0), reading->finished));
+	read_finish(reading, zeroes);
+}
+
 static struct {
 	const char *cache_path;
 	void *buffer;
@@ -351,6 +374,7 @@ int main(void)
 		rig_test(fetches_stay_within_their_memory),
 		rig_test(a_flood_that_hangs_leaves_a_slot_and_ends_with_its_waiters),
 		rig_test(replaced_map_pages_leave_memory_and_can_still_be_read),
+		rig_test(evicted_pages_do_not_pile_up_behind_a_stuck_queue_thread),
 		rig_test(a_device_that_fails_during_the_copy_of_one_block_gives_no_zeroes),
 		rig_test(a_device_that_fails_during_the_copy_of_several_blocks_gives_no_zeroes),
 		rig_test(a_map_lookup_does_not_wait_for_writes_to_rocksdb),
