@@ -48,6 +48,11 @@ static void release_some(struct grace *grace)
 		return;
 	}
 	COVER("a grace period ended");
+	/* A long period can gather millions of releases, whose room is not kept. */
+	if (grace->present.len > RELEASES_PER_TURN) {
+		free(grace->present.items);
+		grace->present = (typeof(grace->present)){ 0 };
+	}
 	grace->released = grace->present.len = 0;
 	if (grace->next.len)
 		timer_start(grace->loop, &grace->stepper, GATHER_NS);

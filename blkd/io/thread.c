@@ -37,8 +37,13 @@ void io_threads_init(struct io *io, const struct queue_thread *queue_threads, si
 				  devices_disks(&layers->cache->devices, given->disk, given->devices),
 				  half_bytes);
 		stager_init(&thread->stager, given->loop, half_bytes ? half_bytes : UINT64_MAX, given->disk);
-		grace_add_reader(&layers->cache->grace, io->loop, given->loop);
 	}
+}
+
+void io_threads_start(struct io *io)
+{
+	for (size_t i = 1; i < io->thread_count; i++)
+		grace_add_reader(&io->layers->cache->grace, io->loop, io->threads[i].loop);
 	balance_start(io);
 }
 

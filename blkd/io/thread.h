@@ -36,6 +36,11 @@ static inline bool io_thread_is_owner(const struct io_thread *thread)
 /* read_memory_bytes is divided among all threads; 0 sets no bound. */
 void io_threads_init(struct io *io, const struct queue_thread *queue_threads, size_t count,
 		     uint64_t read_memory_bytes);
+/*
+ * Call it before any disk is served, but after the log's replay. That takes a single turn, so with queue
+ * threads as readers it would keep every entry that it overwrites.
+ */
+void io_threads_start(struct io *io);
 /* The memory of all threads' reads and staged writes. */
 uint64_t io_memory_bytes(const struct io *io);
 struct disk_stats io_totals(const struct io *io);

@@ -149,6 +149,7 @@ int node_open(const struct node_config *config, struct node **out, struct err *e
 		return rc;
 	assemble(node);
 	rc = node_restore(node, &refused, err);
+	io_threads_start(node->io);
 	node->layers.packs.node_id = node->id;
 	node->layers.packs.next_counter = node->identity.counter_limit;
 	if (rc == 0 && config->read_only)
