@@ -42,6 +42,8 @@ static void move_bucket(struct table *table)
 		next = link->next;
 		chain(table, link);
 	}
+	/* A slow reader may yet look here, and must not find an item that has been freed since. */
+	SHARED_STORE(old_buckets[index], NULL);
 	if (index > 0)
 		return;
 	SHARED_STORE(table->old_buckets, NULL);

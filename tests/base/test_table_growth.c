@@ -43,6 +43,9 @@ static void no_addition_moves_more_than_a_few_items(void)
 			if (has(&table, i) != items[i].present)
 				rig_fail("item %zu is wrong after %zu additions", i, added);
 		}
+		/* A reader on another thread may still look in a bucket that has moved. */
+		for (size_t i = table.unmoved_count; table.old_buckets && i < table.bucket_count / 2; i++)
+			assert_null(table.old_buckets[i]);
 		most = MAX(most, relinked);
 	}
 	assert_true(table.bucket_count >= table.len);
