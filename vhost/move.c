@@ -69,10 +69,13 @@ static void deadline_fire(struct timer *timer)
 {
 	struct vhost_server *server = container_of(timer, struct vhost_server, move.deadline);
 
-	if (is_drained(server))
-		move_if_drained(server);
-	else
+	if (!is_drained(server)) {
 		move_cancel(server);
+		return;
+	}
+	/* Orders may put the move off, and the disk may not stay drained until they come. */
+	timer_start(server->loop, timer, PAUSE_MAX_NS);
+	move_if_drained(server);
 }
 
 void move_begin(struct vhost_server *server, struct place to)
