@@ -162,7 +162,8 @@ static void server_stopped(void *owner)
 
 static bool is_drained(const struct attachment *attachment)
 {
-	return attachment->server_stopped && list_is_empty(&attachment->ahead.reads);
+	return attachment->server_stopped && list_is_empty(&attachment->ahead.reads) &&
+	       !attachment->trace_reports;
 }
 
 void attachment_close(struct attachment *attachment)

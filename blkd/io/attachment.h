@@ -45,7 +45,7 @@ struct attachment {
 	struct layer *layer;   /* with a reference, if it is read-only */
 	struct list requests;  /* that the owner thread is carrying out */
 	struct wait_clock log_wait;
-	uint64_t sampled_load;
+	uint64_t sampled_load, rests_until_ns; /* these are balance.c's */
 	struct ahead ahead;
 	struct prefetch *prefetch; /* the fetching of its hot set, or NULL */
 

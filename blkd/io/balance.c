@@ -9,6 +9,8 @@
 
 /* Long enough to average over a guest's bursts, and short enough to follow a change within seconds. */
 #define PERIOD_NS (250 * NS_PER_MS)
+/* A disk whose requests are slow pauses in vain for each move. So a disk rests this long after one. */
+#define REST_NS (4 * NS_PER_S)
 enum {
 	/* A thread with less load in a period, about a fiftieth of its time, delays nobody. */
 	LOAD_MIN = 5000,
@@ -70,7 +72,8 @@ static struct attachment *sample_disks(struct io *io, const struct io_thread *fr
 			 gain = gain_of(load - attachment->sampled_load, from, to);
 
 		attachment->sampled_load = load;
-		if (gain > best_gain && SHARED_LOAD(attachment->thread) == from) {
+		if (gain > best_gain && SHARED_LOAD(attachment->thread) == from &&
+		    loop_now_ns(io->loop) >= attachment->rests_until_ns) {
 			best_gain = gain;
 			best = attachment;
 		}
@@ -89,8 +92,10 @@ static void balancer_fire(struct timer *timer)
 	/* A quiet node does not go through its disks, so their first samples afterwards span too long. */
 	is_busy = busiest->recent_load >= LOAD_MIN;
 	chosen = is_busy ? sample_disks(io, busiest, idlest) : NULL;
-	if (chosen && io->has_disk_samples)
+	if (chosen && io->has_disk_samples) {
+		chosen->rests_until_ns = loop_now_ns(io->loop) + REST_NS;
 		move(chosen, idlest);
+	}
 	io->has_disk_samples = is_busy;
 	if (ONE_TIME_IN(2) && !list_is_empty(&io->attachments))
 		balance_place(list_first(&io->attachments, struct attachment, link));

@@ -30,7 +30,7 @@ static void trace_read(struct attachment *attachment, uint64_t offset, uint64_t 
 		SHARED_STORE(attachment->has_no_trace, true);
 }
 
-/* The attachment still exists, because its thread sends this before it can post the server's end. */
+/* The attachment still exists, because closing it waits for its reports. */
 void serve_trace_reported(struct link *report_link)
 {
 	struct trace_report *report = container_of(report_link, struct trace_report, link);
