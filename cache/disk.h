@@ -122,3 +122,5 @@ void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges
 
 /* Submits one op and waits for its result. */
 int disk_call(struct disk *disk, enum disk_verb verb, void *data, size_t len, uint64_t offset);
+/* Like disk_call for a DISK_FILL of len bytes, which start `from` bytes into a list of buffers. */
+int disk_fill_from(struct disk *disk, const struct iovec *buffers, size_t from, size_t len, uint64_t offset);

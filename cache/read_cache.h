@@ -64,6 +64,9 @@ bool read_cache_takes_unaligned(const struct read_cache *read_cache);
  */
 void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
 		       uint8_t *data);
+/* The same for data that lies in several buffers, each of whole blocks, so that one write takes them all. */
+void read_cache_insert_from(struct read_cache *read_cache, const struct read_cache_block *blocks,
+			    size_t count, const struct iovec *buffers);
 uint64_t read_cache_bytes(const struct read_cache *read_cache);
 /* The memory that the index takes now, and the most that it takes for a cache of that size. */
 uint64_t read_cache_index_bytes(const struct read_cache *read_cache);

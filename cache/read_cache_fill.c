@@ -84,9 +84,11 @@ void read_cache_seal_filler(struct read_cache *read_cache, enum read_cache_queue
 
 /*
  * Writes as many of the blocks as fit in the queue's open segment, and returns how many. Waits for the disk.
+ * Their data starts `skipped` blocks into the buffers.
  */
 static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
-		   const struct read_cache_block *blocks, size_t count, uint8_t *data)
+		   const struct read_cache_block *blocks, size_t count, const struct iovec *buffers,
+		   size_t skipped)
 {
 	struct read_cache_filler *filler = &read_cache->fillers[queue];
 	struct read_cache_segment *segment;
@@ -105,7 +107,7 @@ static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 		read_cache_seal_filler(read_cache, queue);
 	segment->writers++;
 	spot = cache_disks_locate(&read_cache->disks, slot);
-	rc = disk_call(spot.disk, DISK_FILL, data, count * BLOCK_BYTES, spot.offset);
+	rc = disk_fill_from(spot.disk, buffers, skipped * BLOCK_BYTES, count * BLOCK_BYTES, spot.offset);
 	if (rc == 0)
 		read_cache_adopt(read_cache, blocks, count, slot);
 	else
@@ -173,6 +175,12 @@ bool read_cache_takes_unaligned(const struct read_cache *read_cache)
 void read_cache_insert(struct read_cache *read_cache, const struct read_cache_block *blocks, size_t count,
 		       uint8_t *data)
 {
+	read_cache_insert_from(read_cache, blocks, count, &(struct iovec){ data, count * BLOCK_BYTES });
+}
+
+void read_cache_insert_from(struct read_cache *read_cache, const struct read_cache_block *blocks,
+			    size_t count, const struct iovec *buffers)
+{
 	ASSERT_ON_FIBER();
 	for (size_t i = 0; i < count;) {
 		enum read_cache_queue queue =
@@ -184,7 +192,7 @@ void read_cache_insert(struct read_cache *read_cache, const struct read_cache_bl
 		if (run == 0)
 			i++;
 		else if (read_cache->fillers[queue].place || has_room(read_cache))
-			i += fill(read_cache, queue, blocks + i, run, data + i * BLOCK_BYTES);
+			i += fill(read_cache, queue, blocks + i, run, buffers, i);
 		else if (can_evict(read_cache) || read_cache->evicting)
 			fiber_wait_for(&read_cache->space->freed, 100 * NS_PER_MS);
 		else
@@ -293,7 +301,8 @@ static void copy_survivors(struct read_cache *read_cache, uint32_t place, const 
 	 */
 	for (size_t done = 0; done < count && (read_cache->fillers[queue].place ||
 					       read_cache->devices->free || read_cache->space->free.len > 3);)
-		done += fill(read_cache, queue, names + done, count - done, data + done * BLOCK_BYTES);
+		done += fill(read_cache, queue, names + done, count - done,
+			     &(struct iovec){ data, count * BLOCK_BYTES }, done);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t sum;
 		uint32_t slot = read_cache_find(read_cache, names[i].addr, false, &sum);

@@ -8,6 +8,8 @@
  */
 #include "blkd/pack/fetch.h"
 
+#include <string.h>
+
 #include "base/check.h"
 #include "base/table.h"
 #include "blkd/schema/forward.h"
@@ -26,6 +28,8 @@ enum {
 	 * link would be idle until then. Their blocks would also be interleaved in the file.
 	 */
 	CACHING_MAX = 2,
+	FRAMES_PER_WRITE =
+		8, /* 512 KiB. A larger write to the cache file would hold up the log's for longer. */
 	SMALL_GROUP_JOBS = 4,  /* up to 256 KiB, which is cached without waiting for the large groups */
 	FORWARDS_CACHED = 1024 /* a miss costs two more requests: for the old pack, and for its forwarding */
 };
@@ -460,6 +464,20 @@ static void fetch_group(struct group *group, bool wanted[GROUP_JOBS_MAX])
 	fiber_set_deadline(NULL);
 }
 
+static void write_frames(struct read_cache *read_cache, const struct frame *const *frames, size_t count)
+{
+	struct read_cache_block blocks[FRAMES_PER_WRITE * FRAME_BLOCKS_MAX];
+	struct iovec buffers[FRAMES_PER_WRITE];
+	size_t block_count = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		buffers[i] = (struct iovec){ frames[i]->data, frames[i]->len };
+		memcpy(blocks + block_count, frames[i]->items, frames[i]->count * sizeof(*blocks));
+		block_count += frames[i]->count;
+	}
+	read_cache_insert_from(read_cache, blocks, block_count, buffers);
+}
+
 static void cache_frames(const struct group *group, const bool wanted[GROUP_JOBS_MAX])
 {
 	struct fetcher *fetcher = group->fetcher;
@@ -478,8 +496,8 @@ static void cache_frames(const struct group *group, const bool wanted[GROUP_JOBS
 		     number >= fetcher->cachings_ended + CACHING_MAX;)
 			fiber_wait(&fetcher->caching_ended);
 	}
-	for (size_t i = 0; i < count; i++)
-		read_cache_insert(fetcher->read_cache, frames[i]->items, frames[i]->count, frames[i]->data);
+	for (size_t i = 0; i < count; i += FRAMES_PER_WRITE)
+		write_frames(fetcher->read_cache, frames + i, MIN(count - i, FRAMES_PER_WRITE));
 	if (count > SMALL_GROUP_JOBS) {
 		fetcher->cachings_ended++;
 		waitq_wake(&fetcher->caching_ended);

@@ -173,14 +173,23 @@ static void complete(void *arg)
 	op->done(op, perform(op->disk, op));
 }
 
+static bool is_aligned(const struct disk_op *op)
+{
+	for (unsigned i = 0; op->iov && i < op->iov_count; i++) {
+		if ((uintptr_t)op->iov[i].iov_base % BLOCK_BYTES)
+			return false;
+	}
+	return (uintptr_t)op->data % BLOCK_BYTES == 0;
+}
+
 /* A sync remembers in its offset how many writes it covers. */
 void disk_submit(struct disk *disk, struct disk_op *op)
 {
 	if (op->verb == DISK_SYNC)
 		op->offset = disk->writes;
 	else if (op->offset % BLOCK_BYTES || op->len % BLOCK_BYTES ||
-		 ((uintptr_t)op->data % BLOCK_BYTES && !(op->verb != DISK_READ && disk_can_peek(disk))) ||
-		 op->len == 0 || !range_fits(op->offset, op->len, disk->size_bytes))
+		 (!is_aligned(op) && !(op->verb != DISK_READ && disk_can_peek(disk))) || op->len == 0 ||
+		 !range_fits(op->offset, op->len, disk->size_bytes))
 		violation("a disk op is misaligned or out of range");
 	ASSERT_ON_LOOP(disk->loop);
 	op->disk = disk->file;
