@@ -27,6 +27,7 @@ enum {
 
 enum load {
 	LOAD_PUT,
+	LOAD_FILE, /* what bounds an import, as it passes through the log; for comparison only */
 	LOAD_IMPORT,
 	LOAD_CHECKPOINT,
 	LOAD_GET,
@@ -37,8 +38,14 @@ enum load {
 };
 
 static const char *const load_names[LOADS] = {
-	"plain PUTs",		"import", "checkpoint", "plain GETs", "plain GETs into a file",
-	"cold sequential read", "warm"
+	[LOAD_PUT] = "plain PUTs",
+	[LOAD_FILE] = "a new file and a sync",
+	[LOAD_IMPORT] = "import",
+	[LOAD_CHECKPOINT] = "checkpoint",
+	[LOAD_GET] = "plain GETs",
+	[LOAD_GET_TO_FILE] = "plain GETs into a file",
+	[LOAD_READ] = "cold sequential read",
+	[LOAD_WARM] = "warm",
 };
 
 struct bench {
@@ -132,6 +139,22 @@ static void run_plain(struct bench *bench, enum load load)
 	end(bench, load, start_ns);
 }
 
+/* Like the log, it starts writing each part back at once. */
+static void run_file(struct bench *bench)
+{
+	AUTO_CLOSE int fd = open(temp_dir(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	uint64_t start_ns;
+
+	assert_return_code(fallocate(fd, 0, 0, (off_t)bench->bytes), errno);
+	start_ns = begin(bench);
+	for (uint64_t done = 0; done < bench->bytes; done += OBJECT_BYTES) {
+		assert_int_equal(write(fd, bench->payload, OBJECT_BYTES), OBJECT_BYTES);
+		sync_file_range(fd, (off_t)done, OBJECT_BYTES, SYNC_FILE_RANGE_WRITE);
+	}
+	assert_return_code(fdatasync(fd), errno);
+	end(bench, LOAD_FILE, start_ns);
+}
+
 static struct node *new_node(const struct bench *bench)
 {
 	struct s3_site site = memory_store_site(bench->store);
@@ -216,7 +239,7 @@ static void report(struct bench *bench)
 	for (enum load load = 0; load < LOADS; load++) {
 		enum load plain = load < LOAD_GET ? LOAD_PUT : LOAD_GET;
 
-		if (load != plain && load != LOAD_GET_TO_FILE)
+		if (load != plain && load != LOAD_FILE && load != LOAD_GET_TO_FILE)
 			gauge_check(rig_format("%s, to %s", load_names[load], load_names[plain]),
 				    rates[load] / rates[plain], ">", 0.8);
 	}
@@ -228,6 +251,7 @@ static void run_all(struct bench *bench)
 	run_plain(bench, LOAD_GET);
 	run_plain(bench, LOAD_GET_TO_FILE);
 	memory_store_empty(bench->store);
+	run_file(bench);
 	run_import(bench, "disk");
 	run_checkpoint(bench, "disk");
 	run_read(bench, "disk");
