@@ -245,6 +245,15 @@ static void engine_poll(struct poller *poller)
 		poller_stop(poller);
 }
 
+/*
+ * io_uring would allocate the pages for a read through the page cache, and copy them, on the loop's thread.
+ * For a segment that takes milliseconds.
+ */
+static bool is_bulk_read(const struct disk_op *op)
+{
+	return op->verb == DISK_READ && op->unhurried && op->len > INLINE_WRITE_MAX_BYTES;
+}
+
 void disk_submit(struct disk *disk, struct disk_op *op)
 {
 	ASSERT_ON_LOOP(disk->loop);
@@ -257,7 +266,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 		offload(disk, op);
 	} else if (!disk->direct && op->verb != DISK_READ && may_write_inline(disk, op)) {
 		write_inline(disk, op);
-	} else if (!disk->direct && !disk->engine->async_if_cached) {
+	} else if (!disk->direct && (!disk->engine->async_if_cached || is_bulk_read(op))) {
 		offload(disk, op);
 	} else {
 		engine_submit(disk, op);
