@@ -25,6 +25,9 @@ struct slab {
 #define SLAB_OF(bytes, chunk, empty) \
 	((struct slab){ .object_bytes = (bytes), .chunk_bytes = (chunk), .empty_max = (empty) })
 
+/* A budget below this is better spent on small pages, since each huge page is taken whole. */
+#define HUGE_PAGES_BUDGET_MIN (4 * HUGE_PAGE_BYTES)
+
 /* The object's contents are undefined. */
 __attribute__((returns_nonnull)) void *slab_take(struct slab *slab);
 void slab_give(struct slab *slab, void *object);

@@ -41,6 +41,13 @@ static void work_report(struct task *task)
 	work->done(work);
 }
 
+static void work_run(const struct workers *workers, struct work *work)
+{
+	work->run(work);
+	work->task.run = work_report;
+	loop_post(workers->loop, &work->task);
+}
+
 /* Leaves the process's signals to the main thread, and lowers the priority of background work. */
 static void thread_set_up(enum work_lane lane)
 {
@@ -74,9 +81,7 @@ static void *thread_main(void *arg)
 			continue;
 		}
 		pthread_mutex_unlock(&workers->lock);
-		work->run(work);
-		work->task.run = work_report;
-		loop_post(workers->loop, &work->task);
+		work_run(workers, work);
 		pthread_mutex_lock(&workers->lock);
 		workers->unfinished--;
 	}
@@ -111,7 +116,12 @@ void workers_submit(struct workers *workers, struct work *work)
 	if (all_busy && workers->thread_count < workers->thread_limit &&
 	    pthread_create(&workers->threads[workers->thread_count], NULL, thread_main, workers) == 0)
 		workers->thread_count++;
-	ASSERT(workers->thread_count > 0);
+	/* If the host allows no more threads, holding up the loop is better than never doing the work. */
+	if (workers->thread_count == 0) {
+		link_remove(&work->task.link);
+		workers->unfinished--;
+		work_run(workers, work);
+	}
 }
 
 void workers_free(struct workers *workers)

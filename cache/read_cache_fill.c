@@ -96,9 +96,12 @@ static size_t fill(struct read_cache *read_cache, enum read_cache_queue queue,
 	uint32_t slot;
 	int rc;
 
-	if (!filler->place)
-		filler->place = read_cache->devices->free ? devices_take(read_cache->devices)
-							  : space_take(read_cache->space);
+	if (!filler->place && read_cache->devices->free) {
+		filler->place = devices_take(read_cache->devices);
+		space_count_reuse(read_cache->space, filler->place);
+	} else if (!filler->place) {
+		filler->place = space_take(read_cache->space);
+	}
 	segment = &read_cache->segments[filler->place];
 	slot = filler->place * read_cache->space->segment_blocks + filler->used;
 	count = MIN(count, read_cache->space->segment_blocks - filler->used);

@@ -24,6 +24,12 @@ void space_init(struct space *space, struct loop *loop, uint32_t segment_blocks,
 	};
 }
 
+void space_count_reuse(struct space *space, uint32_t place)
+{
+	SHARED_STORE(space->reuse_stamps[place % REUSE_STAMPS], space->reuses + 1);
+	SHARED_ADD(space->reuses, 1);
+}
+
 uint32_t space_take(struct space *space)
 {
 	uint32_t segment;
@@ -33,6 +39,7 @@ uint32_t space_take(struct space *space)
 	ASSERT(space->is_free[segment] && segment < space->limit);
 	space->is_free[segment] = false;
 	space->written[segment] = true;
+	space_count_reuse(space, segment);
 	loop_defer(space->loop, space->on_taken);
 	return segment;
 }

@@ -12,7 +12,7 @@ void stager_init(struct stager *stager, struct loop *loop, uint64_t max_bytes, c
 {
 	*stager = (struct stager){ loop, SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, IDLE_CHUNKS_MAX),
 				   .max_bytes = max_bytes };
-	stager->blocks.on_small_pages = disk_can_peek(disk);
+	stager->blocks.on_small_pages = disk_can_peek(disk) || max_bytes < HUGE_PAGES_BUDGET_MIN;
 }
 
 /* The last block goes first, so that the slab hands out adjacent blocks in rising order again. */

@@ -8,7 +8,6 @@
 
 #include <libaio.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -20,21 +19,16 @@ enum {
 	CONTEXT_EVENTS = 128
 };
 
-/* All threads share this context. It is never destroyed, since that takes milliseconds. */
-static io_context_t context;
-
-static void make_context(void)
-{
-	context = NULL;
-	if (io_setup(CONTEXT_EVENTS, &context) < 0)
-		context = NULL;
-}
+/* Each thread has a context, as threads would contend for one. It is never destroyed, which takes
+ * milliseconds. */
+static __thread io_context_t context;
+static __thread bool has_tried;
 
 void interrupt_prepare(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, make_context);
+	if (!has_tried && io_setup(CONTEXT_EVENTS, &context) < 0)
+		context = NULL;
+	has_tried = true;
 }
 
 static mode_t type_of(int fd)

@@ -16,7 +16,7 @@ struct interrupt {
 	int fd;
 };
 
-/* Makes the process's AIO context, at the first call. Without it, signals use poll and write. */
+/* Makes the thread's AIO context, at its first call. Without it, signals use poll and write. */
 void interrupt_prepare(void);
 /* Takes ownership of fd, even on failure. With -1 the interrupt is left without a descriptor. */
 int interrupt_replace(struct interrupt *interrupt, int fd, struct err *err);

@@ -119,6 +119,7 @@ void move_arrive(struct vhost_server *server)
 	if (!move.is_arriving)
 		return;
 	server->move = (struct move){ 0 };
+	interrupt_prepare();
 	for (size_t i = 0; i < move.watches.len; i++) {
 		struct watch *watch = move.watches.items[i];
 

@@ -7,6 +7,7 @@
 
 #include "base/diag.h"
 #include "blkd/daemon/options.h"
+#include "blkd/daemon/queue_threads.h"
 #include "cache/devices.h"
 #include "client/control.h"
 #include "client/names.h"
@@ -146,6 +147,7 @@ int config_load(struct config *config, int argc, char **argv, struct err *err)
 
 	*config = (struct config){ .checkpoint_interval_ns = 10 * NS_PER_S,
 				   .gc_grace_ns = 600 * NS_PER_S,
+				   .io_threads = io_threads_default(),
 				   .stop_timeout_ns = 20 * NS_PER_S,
 				   .log_level = DIAG_INFO };
 	rc = read_arguments(config, argv + MIN(argc, 1), base_dir, &given, err);

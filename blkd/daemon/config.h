@@ -17,7 +17,7 @@ struct config {
 	char *file;
 	char *data_dir, *store_url, *socket, *socket_dir, *node, *zone, *region;
 	uint64_t cache_bytes, memory_bytes, map_memory_bytes, hot_bytes; /* 0 picks the default */
-	uint64_t io_threads;						 /* likewise */
+	uint64_t io_threads;
 	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns, stop_timeout_ns;
 	unsigned io_engine; /* enum disk_engine */
 	unsigned log_level; /* enum diag_level */
@@ -30,6 +30,12 @@ struct config {
 
 /* The least --cache-size: a round size above the 24 segments of 2 MiB that cache/cache.c requires. */
 #define CACHE_BYTES_MIN (64 * MIB)
+
+/* With one I/O thread, the owner thread serves the guests itself. */
+static inline size_t config_queue_threads(const struct config *config)
+{
+	return config->io_threads > 1 ? config->io_threads : 0;
+}
 
 /* The command line overrides the file. Every failure means that the user gave a wrong setting. */
 int config_load(struct config *config, int argc, char **argv, struct err *err);

@@ -285,7 +285,7 @@ static int open_seams(struct err *err)
 				      .instance_metadata = config->instance_metadata,
 				      .read_only = config->read_only,
 				      .may_be_known = access(self.dir.cache_path, F_OK) == 0 };
-	size_t queue_threads = queue_threads_wanted(config->io_threads);
+	size_t queue_threads = config_queue_threads(config);
 	struct disk_config disk = { .path = self.dir.cache_path,
 				    .size_bytes = config->cache_bytes / MIB * MIB,
 				    .engine = config->io_engine,

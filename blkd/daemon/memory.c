@@ -33,6 +33,8 @@
 #define REST_BYTES_AMPLE (512 * MIB)
 /* A small cache can serve large volumes, so the default allows maps this much however small the cache is. */
 #define DEFAULT_MAPS_BYTES_MIN (512 * MIB)
+/* For each queue thread: room to read and to stage eight requests of 1 MiB each. */
+#define QUEUE_THREAD_BYTES (16 * MIB)
 
 /* Reads the limit in one file of a cgroup. Returns UINT64_MAX if the file is missing or says "max". */
 static uint64_t read_limit(const char *mount, const char *group, const char *name)
@@ -156,6 +158,15 @@ static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 	}
 }
 
+/* Queue threads add to the share of reads, and take that from the maps: at most a quarter of theirs. */
+static void provide_for_threads(struct memory_plan *plan, size_t count)
+{
+	uint64_t bytes = MIN(count * QUEUE_THREAD_BYTES, plan->limit_bytes[MEMORY_MAPS] / 4);
+
+	plan->limit_bytes[MEMORY_MAPS] -= bytes;
+	plan->limit_bytes[MEMORY_READS] += bytes;
+}
+
 static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t needed_bytes, struct err *err)
 {
 	return err_set(err, -EINVAL,
@@ -191,6 +202,8 @@ int memory_plan_make(const struct config *config, uint64_t cache_bytes, struct m
 			with_change_lists(maps_bytes) - with_change_lists(out->limit_bytes[MEMORY_MAPS]);
 	}
 	divide(out, maps_bytes);
+	if (!maps_bytes)
+		provide_for_threads(out, config_queue_threads(config));
 	if (out->total_bytes > offered_bytes)
 		diag_warn("the daemon may need %s of memory, of which %s for the index of a full cache, but "
 			  "%s only %s; the kernel may kill it, so lower %s",

@@ -34,16 +34,14 @@ uint64_t io_threads_for_cores(uint64_t cores)
 	return cores < CORES_MIN ? 1 : MIN(MAX(cores / CORES_PER_THREAD, 2), DEFAULT_THREADS_MAX);
 }
 
-size_t queue_threads_wanted(uint64_t io_threads)
+uint64_t io_threads_default(void)
 {
 	cpu_set_t allowed;
 
 	/* The call fails if the host has more cores than the set can hold. */
-	if (!io_threads)
-		io_threads = io_threads_for_cores(sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-							  ? (uint64_t)CPU_COUNT(&allowed)
-							  : CPU_SETSIZE);
-	return io_threads > 1 ? io_threads : 0;
+	return io_threads_for_cores(sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+					    ? (uint64_t)CPU_COUNT(&allowed)
+					    : CPU_SETSIZE);
 }
 
 static void *thread_main(void *arg)

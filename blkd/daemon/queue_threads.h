@@ -5,8 +5,7 @@
 
 /* The default of --io-threads on a host that lets the daemon use this many cores. */
 uint64_t io_threads_for_cores(uint64_t cores);
-/* How many queue threads --io-threads asks for. With 0 for that option, it follows the cores. */
-size_t queue_threads_wanted(uint64_t io_threads);
+uint64_t io_threads_default(void);
 /* Call it before the seccomp filter is installed, which forbids making an io_uring. */
 int queue_threads_start(struct node_config *node, size_t count, struct err *err);
 /*

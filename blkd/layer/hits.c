@@ -111,9 +111,10 @@ static void prefetch_far(const struct cache_disks *disks, const struct location 
 		__builtin_prefetch(hint_at(disks, found, index, count));
 }
 
-static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, const struct location *found,
-			  size_t count, bool in_order)
+static size_t copy_blocks(const struct read_context *context, struct hit *hits, const struct location *found,
+			  size_t count, bool in_order, uint64_t reuses)
 {
+	const struct cache_disks *disks = &context->disks;
 	_Alignas(64) uint8_t held[BLOCK_BYTES];
 	const struct hit *holder = NULL; /* the hit whose verified block is held */
 	size_t served = 0;
@@ -131,7 +132,8 @@ static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, con
 		if (holder && !displaced)
 			iov_scatter(holder->to, holder->at, held, BLOCK_BYTES);
 		hits[i].served = checksum_copy(held, block, displaced, hint_at(disks, found, i + 1, count)) ==
-				 found[i].sum;
+					 found[i].sum &&
+				 !space_was_reused(&context->layers->cache->space, found[i].slot, reuses);
 		holder = hits[i].served ? &hits[i] : NULL;
 		served += hits[i].served;
 	}
@@ -143,6 +145,7 @@ static size_t copy_blocks(const struct cache_disks *disks, struct hit *hits, con
 size_t hits_serve(const struct read_context *context, struct hit *hits, size_t count, bool in_order)
 {
 	struct layers *layers = context->layers;
+	uint64_t reuses = space_reuses(&layers->cache->space);
 	struct location found[HITS_MAX];
 	size_t served;
 
@@ -153,7 +156,7 @@ size_t hits_serve(const struct read_context *context, struct hit *hits, size_t c
 	PREEMPT();
 	look_in_cache(layers->cache->read_cache, count, found);
 	PREEMPT();
-	served = copy_blocks(&context->disks, hits, found, count, in_order);
+	served = copy_blocks(context, hits, found, count, in_order, reuses);
 	for (size_t i = 0; i < count; i++) {
 		hits[i].tier = ptr_is_stored(&found[i].ptr) ? TIER_CACHE : TIER_LOG;
 		if (hits[i].served && ptr_is_stored(&found[i].ptr))

@@ -39,6 +39,7 @@ struct read_part {
 	struct read *read;
 	uint32_t slot; /* the first slot of a disk read; 0 for a fetch */
 	uint32_t count;
+	uint64_t reuses; /* space_reuses, from before its blocks were looked up */
 	struct link link;
 	struct block_addr base; /* for a fetch: the map in which its blocks were looked up */
 	union {
@@ -167,6 +168,11 @@ static void submit_bufferless_parts(struct read_context *context)
 	}
 }
 
+static const struct space *space_of(const struct read *read)
+{
+	return &read->context->layers->cache->space;
+}
+
 static void slots_read(struct disk_op *op, int res)
 {
 	struct read_part *part = container_of(op, struct read_part, op);
@@ -177,12 +183,18 @@ static void slots_read(struct disk_op *op, int res)
 		const uint8_t *block = (uint8_t *)op->data + (size_t)i * BLOCK_BYTES;
 		const struct want *want = &part->wants[i];
 
-		if (res == 0 && (checksum(block, BLOCK_BYTES) == want->source.sum || PLANTED("no checksum")))
+		if (space_was_reused(space_of(read), part->slot + i, part->reuses)) {
+			COVER("a slot was reused during its read");
+			if (!leaves_to_owner(read))
+				redo(read, want->at);
+		} else if (res == 0 &&
+			   (checksum(block, BLOCK_BYTES) == want->source.sum || PLANTED("no checksum"))) {
 			deliver(read, want, block);
-		else if (!leaves_to_owner(read) && slot_mismatched(read, want, part->slot + i) &&
-			 read->bad_reads >= BAD_READS_MAX)
+		} else if (!leaves_to_owner(read) && slot_mismatched(read, want, part->slot + i) &&
+			   read->bad_reads >= BAD_READS_MAX) {
 			fail(read, want->at, -EBADMSG,
 			     res < 0 ? strerror(-res) : "its only copy, in the log, is damaged");
+		}
 	}
 	if (res < 0 && !read->viewer)
 		read_cache_count_error(read->context->layers->cache->read_cache, part->slot, res);
@@ -239,6 +251,7 @@ static struct read_part *part_open(struct read *read, uint32_t slot)
 	part_submit(read);
 	part->read = read;
 	part->slot = slot;
+	part->reuses = read->reuses;
 	part->count = 0;
 	part->link = (struct link){ 0 };
 	read->pending++;
@@ -252,7 +265,8 @@ static void want_slot(struct read *read, const struct want *want, uint32_t slot)
 	const void *block = carries_on ? NULL : cache_disks_peek(&read->context->disks, slot);
 	uint8_t copy[BLOCK_BYTES];
 
-	if (block && checksum_copy(copy, block, NULL, NULL) == want->source.sum) {
+	if (block && checksum_copy(copy, block, NULL, NULL) == want->source.sum &&
+	    !space_was_reused(space_of(read), slot, read->reuses)) {
 		deliver(read, want, copy);
 		return;
 	}
@@ -462,6 +476,7 @@ static void advance(struct read *read)
 	const struct view *view = look(read, &room);
 
 	read->leaf = NULL;
+	read->reuses = space_reuses(space_of(read));
 	if (!view && !read->result && !(read->viewer && read->done_len == read->len) &&
 	    !leaves_to_owner(read))
 		read->result = -ECANCELED;
@@ -568,5 +583,5 @@ void read_context_init(struct read_context *context, struct layers *layers, stru
 	memory->small_buffers = SLAB_OF(BLOCK_BYTES, HUGE_PAGE_BYTES, 1);
 	memory->large_buffers = SLAB_OF((size_t)PART_BLOCKS * BLOCK_BYTES, HUGE_PAGE_BYTES, 8);
 	memory->small_buffers.on_small_pages = memory->large_buffers.on_small_pages =
-		disk_can_peek(disks.file);
+		disk_can_peek(disks.file) || max_bytes < HUGE_PAGES_BUDGET_MIN;
 }

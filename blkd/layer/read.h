@@ -38,6 +38,7 @@ struct read {
 	struct block_addr asked_base; /* the map whose page it is waiting for */
 	const struct page *leaf;      /* the leaf page used last; not valid after a wait */
 	uint64_t leaf_index;
+	uint64_t reuses;	/* space_reuses, from before the present lookups */
 	struct read_part *open; /* the part that blocks are still being added to */
 	struct list fetches;	/* parts that wait for a frame */
 	struct page_waiter page_waiter;

@@ -2,12 +2,14 @@
  * Reads on a node inside the test's own process, where pools can be small, RocksDB can be stalled, and the
  * cache file can fail at an exact instruction. A node cannot be closed, so each is kept until exit.
  */
+#include <fcntl.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
 #include "base/poll.h"
 #include "blkd/layer/read.h"
 #include "blkd/map/update.h"
@@ -91,6 +93,22 @@ struct publication {
 	uint64_t stride;
 };
 
+/*
+ * XXH3 multiplies the halves of each word, after mixing in its secret. With these low halves the products are
+ * 0, so what is added to one high half can be taken from the other, and the checksum stays the same.
+ */
+static void make_forgeable(uint32_t *block)
+{
+	block[0] = 0x396cfeb8;
+	block[16] = 0x2c81017c;
+}
+
+static void forge(uint32_t *block)
+{
+	block[1]++;
+	block[17]--;
+}
+
 static int publish_body(struct client *client, void *arg)
 {
 	const struct publication *what = arg;
@@ -104,6 +122,8 @@ static int publish_body(struct client *client, void *arg)
 
 	pack_lease_take(&bed->layers->packs, &lease);
 	loop_random(client->loop, bed->data, what->count * BLOCK_BYTES);
+	for (size_t i = 0; i < what->count; i++)
+		make_forgeable((uint32_t *)(bed->data + i * BLOCK_BYTES));
 	rc = packer_add_blocks(&writer.packer, bed->data, what->count, ptrs, &client->err);
 	for (size_t i = 0; i < what->count; i++)
 		changes[i] = (struct map_change){ (i + 1) * what->stride - 1, 1, ptrs[i] };
@@ -311,18 +331,18 @@ static void evicted_pages_do_not_pile_up_behind_a_stuck_queue_thread(void)
 }
 
 static struct {
-	const char *cache_path;
+	struct bed *bed;
+	void (*spring)(void);
 	void *buffer;
 	size_t len;
 } trap;
 
-/*
- * Handles the fault at the first store to the reader's buffer, which is between a block's check and its copy.
- */
+/* Handles the fault at the first store to the reader's buffer, when the read's lookups are done. */
 static void on_first_store(int number)
 {
 	(void)number;
-	if (truncate(trap.cache_path, 0) < 0 || mprotect(trap.buffer, trap.len, PROT_READ | PROT_WRITE) < 0)
+	trap.spring();
+	if (mprotect(trap.buffer, trap.len, PROT_READ | PROT_WRITE) < 0)
 		abort();
 }
 
@@ -334,7 +354,32 @@ static bool reads_through_mapping(struct disk *disk)
 	return first && disk_peek(disk, 1) == first + 1;
 }
 
-static void fail_the_device_during_a_copy(size_t len)
+static void fail_the_device(void)
+{
+	if (truncate(trap.bed->cache_path, 0) < 0)
+		abort();
+}
+
+/* Gives the third block's segment a new use, and puts other bytes with the same checksum in its slot. */
+static void reuse_a_slot(void)
+{
+	struct cache *cache = trap.bed->layers->cache;
+	AUTO_CLOSE int fd = open(trap.bed->cache_path, O_WRONLY | O_CLOEXEC);
+	uint32_t block[BLOCK_BYTES / sizeof(uint32_t)], slot;
+	struct map_answer answer;
+	uint64_t sum;
+
+	map_find(trap.bed->layers->pages, &trap.bed->root, 2, &answer);
+	slot = read_cache_find(cache->read_cache, answer.ptr.addr, false, &sum);
+	forge(memcpy(block, trap.bed->data + 2 * BLOCK_BYTES, BLOCK_BYTES));
+	space_count_reuse(&cache->space, slot / cache->space.segment_blocks);
+	if (checksum(block, BLOCK_BYTES) != sum ||
+	    pwrite(fd, block, BLOCK_BYTES, (off_t)slot_offset(slot)) < 0)
+		abort();
+	read_cache_forget(cache->read_cache, answer.ptr.addr);
+}
+
+static void read_into_a_trap(size_t len, void (*spring)(void))
 {
 	struct bed *bed = bed_open((struct node_config){ 0 });
 	struct sigaction action = { .sa_handler = on_first_store }, before;
@@ -349,7 +394,8 @@ static void fail_the_device_during_a_copy(size_t len)
 		hits = bed->layers->read_stats.blocks_read[TIER_CACHE];
 		read_finish(read_begin((struct reading){ bed, 0, FRAME_BYTES }), bed->data);
 	}
-	trap.cache_path = bed->cache_path;
+	trap.bed = bed;
+	trap.spring = spring;
 	trap.buffer = mmap(NULL, trap.len = len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	sigaction(SIGSEGV, &action, &before);
 	reading = read_begin((struct reading){ bed, 0, len, trap.buffer });
@@ -360,12 +406,17 @@ static void fail_the_device_during_a_copy(size_t len)
 
 static void a_device_that_fails_during_the_copy_of_one_block_gives_no_zeroes(void)
 {
-	fail_the_device_during_a_copy(BLOCK_BYTES);
+	read_into_a_trap(BLOCK_BYTES, fail_the_device);
 }
 
 static void a_device_that_fails_during_the_copy_of_several_blocks_gives_no_zeroes(void)
 {
-	fail_the_device_during_a_copy((size_t)2 * BLOCK_BYTES);
+	read_into_a_trap((size_t)3 * BLOCK_BYTES, fail_the_device);
+}
+
+static void a_forged_block_in_a_reused_slot_does_not_reach_the_reader(void)
+{
+	read_into_a_trap((size_t)3 * BLOCK_BYTES, reuse_a_slot);
 }
 
 int main(void)
@@ -377,6 +428,7 @@ int main(void)
 		rig_test(evicted_pages_do_not_pile_up_behind_a_stuck_queue_thread),
 		rig_test(a_device_that_fails_during_the_copy_of_one_block_gives_no_zeroes),
 		rig_test(a_device_that_fails_during_the_copy_of_several_blocks_gives_no_zeroes),
+		rig_test(a_forged_block_in_a_reused_slot_does_not_reach_the_reader),
 		rig_test(a_map_lookup_does_not_wait_for_writes_to_rocksdb),
 	};
 
