@@ -109,6 +109,7 @@ static int read_offer(void *arg, size_t index, struct err *err)
 	struct offer *offer = (struct offer *)arg + index;
 	struct cache *cache = offer->sharing->layers->cache;
 	struct frame *frame = &offer->frame;
+	uint64_t reuses = space_reuses(&cache->space);
 	uint32_t slots[FRAME_BLOCKS_MAX];
 
 	(void)err;
@@ -131,6 +132,10 @@ static int read_offer(void *arg, size_t index, struct err *err)
 			end++;
 		if (disk_call(spot.disk, DISK_READ, frame->data + first * BLOCK_BYTES,
 			      (end - first) * BLOCK_BYTES, spot.offset) < 0)
+			frame->count = 0;
+	}
+	for (size_t i = 0; i < frame->count; i++) {
+		if (space_was_reused(&cache->space, slots[i], reuses))
 			frame->count = 0;
 	}
 	return 0;

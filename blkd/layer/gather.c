@@ -1,9 +1,9 @@
 /*
- * The I/O thread only notes each block's slot and checksum. A worker then reads the slots and verifies them.
- * With O_DIRECT, the I/O thread has the device read them first, straight into the buffer.
+ * The owner thread only notes each block's slot and checksum. A worker then reads the slots and verifies
+ * them. With O_DIRECT, the owner thread has the device read them first, straight into the buffer.
  *
- * Nothing is locked meanwhile, so reclaim may reuse a slot. A block that fails its checksum for that or any
- * other reason is read through layer_read, and so is one that has to be pieced together.
+ * Nothing is locked meanwhile, so reclaim may reuse a slot. Such a block is read again through layer_read,
+ * and so is one that fails its checksum or has to be pieced together.
  */
 #include "blkd/layer/gather.h"
 
@@ -31,6 +31,7 @@ struct gathering {
 	size_t count;
 	uint8_t *data;
 	bool worker_reads;
+	uint64_t reuses;	       /* space_reuses, from before the slots were noted */
 	VEC(struct disk_range) ranges; /* of adjacent slots */
 	VEC(struct run) runs;	       /* of the blocks that the worker could not verify */
 };
@@ -105,13 +106,15 @@ static void verify(void *arg)
 	for (size_t i = 0; i < gathering->count; i++) {
 		struct gather_block *block = &gathering->blocks[i];
 
-		if (block->slot && checksum(data_of(gathering, i), BLOCK_BYTES) == block->sum)
+		if (block->slot && checksum(data_of(gathering, i), BLOCK_BYTES) == block->sum &&
+		    !space_was_reused(&gathering->layers->cache->space, block->slot, gathering->reuses))
 			block->outcome = outcome_of(data_of(gathering, i));
 	}
 }
 
 static void read_slots(struct gathering *gathering)
 {
+	gathering->reuses = space_reuses(&gathering->layers->cache->space);
 	find_slots(gathering);
 	if (!gathering->worker_reads && gathering->count > RUN_BLOCKS)
 		fiber_offload(WORK_BACKGROUND, touch_pages, gathering);
