@@ -21,6 +21,11 @@ enum {
 };
 /* Long enough not to spin on a failing device, and short enough that guests resume soon after it recovers. */
 #define WRITE_RETRY_NS (200 * NS_PER_MS)
+/*
+ * Each sync that covers some of a prewrite is slow, so a direct prewrite is one op. The page cache gets
+ * pieces of this size, because a larger write makes it use large pages, which slow each small write to them.
+ */
+#define PREWRITE_CACHED_BYTES (64 * KIB)
 
 struct log_segment *log_segment_add(struct log *log, uint64_t number, uint32_t place)
 {
@@ -48,7 +53,8 @@ static void prewrite_segment(void *arg)
 
 	if (space->free.len > space_kept_for_log(space) &&
 	    !space->written[space->free.items[space->free.len - 1]]) {
-		size_t len = MIN(space_segment_bytes(space), 16 * BLOCK_BYTES);
+		size_t len = MIN(space_segment_bytes(space),
+				 disk_can_peek(log->disk) ? PREWRITE_CACHED_BYTES : SIZE_MAX);
 		AUTO_FREE uint8_t *zeroes = memset(mem_alloc_pages(len), 0, len);
 		uint32_t place = space_take(space);
 
