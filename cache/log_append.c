@@ -53,12 +53,12 @@ static void prewrite_segment(void *arg)
 
 	if (space->free.len > space_kept_for_log(space) &&
 	    !space->written[space->free.items[space->free.len - 1]]) {
-		size_t len = MIN(space_segment_bytes(space),
-				 disk_can_peek(log->disk) ? PREWRITE_CACHED_BYTES : SIZE_MAX);
+		size_t whole = space_segment_bytes(space);
+		size_t len = disk_can_peek(log->disk) ? MIN(whole, PREWRITE_CACHED_BYTES) : whole;
 		AUTO_FREE uint8_t *zeroes = memset(mem_alloc_pages(len), 0, len);
 		uint32_t place = space_take(space);
 
-		for (size_t done = 0; done + len <= space_segment_bytes(space); done += len)
+		for (size_t done = 0; done + len <= whole; done += len)
 			disk_call(log->disk, DISK_WRITE, zeroes, len,
 				  slot_offset(place * space->segment_blocks) + done);
 		space_give(space, place);
