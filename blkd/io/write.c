@@ -145,7 +145,7 @@ static void write_append(struct write *write)
 	}
 	write->stage = WRITE_LANDING;
 	if (!write->durable)
-		log_await_written(log, &write->waiter, volume->lsn);
+		log_await_written(log, &write->waiter, write->awaited_lsn ? write->awaited_lsn : volume->lsn);
 	else
 		log_await_synced(log, &write->waiter, volume->lsn);
 }
@@ -214,11 +214,11 @@ void write_abort(struct write *write)
 DEFINE_LATCHED(latched_write, struct write);
 
 int write_and_wait(struct io *io, struct volume *volume, uint64_t offset, const void *data, size_t len,
-		   struct err *err)
+		   uint64_t awaited_lsn, struct err *err)
 {
 	struct iovec iov = { .iov_base = (void *)data, .iov_len = len };
 	struct latched_write call = { .op = { io, volume, offset, len, iov_cursor_of(data ? &iov : NULL, 1),
-					      .done = latched_write_done } };
+					      .awaited_lsn = awaited_lsn, .done = latched_write_done } };
 	int rc;
 
 	write_start(&call.op);

@@ -23,6 +23,8 @@ struct write {
 	bool alone;		/* see struct log_waiter */
 	struct staged *staged;	/* a copy of `from` that is used in its place, or NULL */
 	struct wait_clock *room_clock; /* runs while the write waits for room in the log; may be NULL */
+	/* If not 0, it is done once it is appended and the log is written up to this earlier position. */
+	uint64_t awaited_lsn;
 	/* Called once, perhaps before write_start returns. */
 	void (*done)(struct write *write, int res);
 
@@ -38,6 +40,9 @@ void writes_init(struct io *io);
 void write_start(struct write *write);
 /* Fails the write at once, wherever it waits. What it has appended stays in the log. */
 void write_abort(struct write *write);
-/* Writes from a fiber, and waits at most until its deadline. With data NULL it writes zeroes. */
+/*
+ * Writes from a fiber, and waits at most until its deadline. With data NULL it writes zeroes.
+ * awaited_lsn is as in struct write.
+ */
 int write_and_wait(struct io *io, struct volume *volume, uint64_t offset, const void *data, size_t len,
-		   struct err *err);
+		   uint64_t awaited_lsn, struct err *err);

@@ -33,7 +33,7 @@ static int copy_run(struct copy *copy, struct err *err)
 		return 0;
 	copy->count = 0;
 	rc = layer_read(&source->node->layers, source->layer, offset, copy->data, len, BUCKET_DEMAND, err);
-	return rc < 0 ? rc : write_and_wait(source->node->io, copy->to, offset, copy->data, len, err);
+	return rc < 0 ? rc : write_and_wait(source->node->io, copy->to, offset, copy->data, len, 0, err);
 }
 
 static int copy_block(void *arg, uint64_t block, const struct probe *probe, struct err *err)

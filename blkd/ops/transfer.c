@@ -160,6 +160,8 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 		     struct err *err)
 {
 	struct volume *volume = import->volume;
+	/* It waits only for earlier data, so the device writes this while the caller receives more. */
+	uint64_t earlier_lsn = log_lsn(volume->node->log);
 	int rc = 0;
 
 	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES ||
@@ -173,7 +175,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 		/* Zeroes need to be written only where they might overwrite earlier data. */
 		if (!is_zero || offset_bytes + done < import->data_end)
 			rc = write_and_wait(volume->node->io, volume, offset_bytes + done,
-					    is_zero ? NULL : bytes, run, err);
+					    is_zero ? NULL : bytes, run, earlier_lsn, err);
 		if (!is_zero)
 			import->data_end = MAX(import->data_end, offset_bytes + done + run);
 	}
