@@ -62,6 +62,7 @@ struct disk {
 	struct list held;	     /* ops that the engine has, listed so that a leak check can reach them */
 	unsigned unstarted, running; /* ops submitted since the engine's last start, and ops that it has */
 	unsigned offloaded;	     /* ops that workers have */
+	unsigned large_writes;	     /* among those that the engine has */
 	bool stopping;
 	struct waitq drained;
 	struct task starter;
@@ -148,6 +149,12 @@ static void inline_done(struct task *task)
 	complete(op, op->result);
 }
 
+/* It lasts longer than the loop polls. Through the page cache, it holds the file's lock for all that time. */
+static bool is_large_write(const struct disk_op *op)
+{
+	return op->verb != DISK_READ && op->len > INLINE_WRITE_MAX_BYTES;
+}
+
 static bool may_write_inline(struct disk *disk, const struct disk_op *op)
 {
 	uint64_t turn_ns = loop_now_ns(disk->loop);
@@ -159,7 +166,7 @@ static bool may_write_inline(struct disk *disk, const struct disk_op *op)
 	return op->len <= (op->unhurried || disk->spares_loop ? UNHURRIED_INLINE_MAX_BYTES
 							      : INLINE_WRITE_MAX_BYTES) &&
 	       disk->inline_bytes + op->len <= INLINE_TURN_MAX_BYTES &&
-	       turn_ns >= disk->inline_paused_until_ns;
+	       turn_ns >= disk->inline_paused_until_ns && !disk->large_writes;
 }
 
 static void write_inline(struct disk *disk, struct disk_op *op)
@@ -186,11 +193,12 @@ static void engine_start(struct task *task)
 		struct disk_op *op = list_pop(&disk->backlog, struct disk_op, work.task.link);
 
 		list_push(&disk->held, &op->work.task.link);
+		disk->large_writes += is_large_write(op);
 		disk->engine->queue(disk->engine, op);
 	}
 	if (!disk->engine->start(disk->engine))
 		loop_defer(disk->loop, task);
-	if (disk->spares_loop)
+	if (disk->spares_loop || (disk->large_writes && !disk->direct))
 		return;
 	disk->poll_until_ns = loop_now_ns(disk->loop) + POLL_NS;
 	poller_start(disk->loop, &disk->poller);
@@ -215,6 +223,7 @@ static bool engine_reap(struct disk *disk)
 			return false;
 		link_remove(&op->work.task.link);
 		disk->running--;
+		disk->large_writes -= is_large_write(op);
 		waitq_wake(&disk->drained);
 		if (!list_is_empty(&disk->backlog))
 			loop_defer(disk->loop, &disk->starter);
