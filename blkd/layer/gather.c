@@ -61,7 +61,7 @@ static void find_slots(struct gathering *gathering)
 		if (!block->slot)
 			continue;
 		block->sum = entry->word;
-		if (i > 0 && block[-1].slot && block[-1].slot + 1 == block->slot)
+		if (gathering->ranges.len && block[-1].slot && block[-1].slot + 1 == block->slot)
 			vec_last(&gathering->ranges)->len += BLOCK_BYTES;
 		else
 			vec_push(&gathering->ranges, (struct disk_range){ data_of(gathering, i), BLOCK_BYTES,
@@ -176,8 +176,9 @@ static int read_the_rest(struct gathering *gathering, struct err *err)
 			continue;
 		if (block->slot)
 			COVER("a worker could not verify a block for a pack");
-		if (i > 0 && block[-1].outcome == GATHER_PENDING && block[-1].layer == block->layer &&
-		    block[-1].number + 1 == block->number && vec_last(&gathering->runs)->count < RUN_BLOCKS)
+		if (gathering->runs.len && block[-1].outcome == GATHER_PENDING &&
+		    block[-1].layer == block->layer && block[-1].number + 1 == block->number &&
+		    vec_last(&gathering->runs)->count < RUN_BLOCKS)
 			vec_last(&gathering->runs)->count++;
 		else
 			vec_push(&gathering->runs, (struct run){ i, 1 });

@@ -18,7 +18,7 @@ static unsigned run_for(struct link_model *link, uint64_t seconds, uint64_t late
 	struct {
 		struct window_mark start;
 		uint64_t end_ns;
-	} flight[WINDOW_MAX];
+	} flight[WINDOW_MAX] = { 0 };
 	uint64_t until_ns = link->now_ns + seconds * NS_PER_S;
 
 	for (size_t sent = 0, answered = 0; link->now_ns < until_ns; answered++) {
