@@ -1,4 +1,4 @@
-/* Helpers for files and folders. They block, so they are not for the I/O thread. */
+/* Helpers for files and folders. They block, so they are not for an I/O thread. */
 #pragma once
 
 #include <sys/types.h>

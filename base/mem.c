@@ -135,7 +135,7 @@ void *mem_zalloc(size_t count, size_t each)
 
 /*
  * Huge pages mean fewer TLB misses and page faults. But the first touch of one can take milliseconds, so
- * arrays that grow on the I/O thread do not use this. 4 MiB is the least that always contains an aligned huge
+ * arrays that grow on an I/O thread do not use this. 4 MiB is the least that always contains an aligned huge
  * page.
  */
 static void *on_huge_pages(uint8_t *memory, size_t len)

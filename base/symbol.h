@@ -5,6 +5,6 @@
 
 /*
  * Returns the function's name or, in a stripped program, its address in the form that addr2line takes. The
- * caller frees the text. This reads a file, so it is not for the I/O thread.
+ * caller frees the text. This reads a file, so it is not for an I/O thread.
  */
 char *symbol_describe(uintptr_t function);

@@ -3,7 +3,7 @@
  * handler calls a command of blkd/ops.
  *
  * Each connection and each job has a thread of its own, which parses the request and renders the reply. Only
- * the command itself runs on the I/O thread, as a fiber. The objects here last until the process exits.
+ * the command itself runs on the owner thread, as a fiber. The objects here last until the process exits.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct memory_plan {
 	uint64_t spare_bytes;		    /* the part of MEMORY_OTHER for large buffers kept for reuse */
 };
 
-/* What all requests share. Only `stopping` changes once the API serves, and only the I/O thread uses it. */
+/* What all requests share. Only `stopping` changes once the API serves, and only the owner thread uses it. */
 struct api {
 	struct loop *loop;
 	struct node *node;

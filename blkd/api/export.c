@@ -1,5 +1,5 @@
 /*
- * The export route. The I/O thread fills a batch with the next pieces of the disk's data, laid out as a
+ * The export route. The owner thread fills a batch with the next pieces of the disk's data, laid out as a
  * sparse stream. The connection's thread then sends the batch as it is, or as a raw image with the holes
  * filled in. After a failure, a sparse stream ends with the message; a raw one can only stop short of its
  * Content-Length.
@@ -182,7 +182,7 @@ int handle_export(struct api_request *request)
 	rc = api_run(request, run_open, download);
 	if (rc < 0)
 		return rc;
-	/* Allocate the whole batch here, so that the I/O thread never has to grow and copy it. */
+	/* Allocate the whole batch here, so that the owner thread never has to grow and copy it. */
 	buf_reserve(&download->batch, download->batch_bytes);
 	sparse_put_magic(&download->batch);
 	download->stream.len_bytes = is_sparse ? 0 : download->stream.disk_bytes;

@@ -13,7 +13,7 @@
 #include "client/sniff.h"
 #include "client/sparse.h"
 
-/* Each window costs a round trip to the I/O thread, and each import holds one window of memory. */
+/* Each window costs a round trip to the owner thread, and each import holds one window of memory. */
 #define WINDOW_BYTES MIB
 /* A smaller hole is cheaper to fill with zeroes than to skip by starting a new window. */
 #define HOLE_BYTES_MIN (64 * KIB)

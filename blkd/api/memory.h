@@ -1,4 +1,4 @@
-/* Reports the daemon's memory, part by part. It reads /proc, so do not call it on the I/O thread. */
+/* Reports the daemon's memory, part by part. It reads /proc, so do not call it on the owner thread. */
 #pragma once
 
 #include <jansson.h>

@@ -127,12 +127,12 @@ static void put_io_thread(struct buf *out)
 	struct turn_stats turns = watchdog_stats();
 
 	gauge(out, "io_thread_longest_turn_seconds",
-	      "The longest that the I/O thread has kept all guests waiting since the start.",
+	      "The longest that an I/O thread has kept its guests waiting since the start.",
 	      seconds(turns.longest_ns));
 	gauge(out, "io_thread_longest_turn_cpu_seconds",
-	      "The most CPU time that one turn of the I/O thread's loop has used since the start.",
+	      "The most CPU time that one turn of an I/O thread's loop has used since the start.",
 	      seconds(turns.longest_cpu_ns));
-	counter(out, "io_thread_long_turns_total", "Turns of the I/O thread's loop that took over 20 ms.",
+	counter(out, "io_thread_long_turns_total", "Turns of an I/O thread's loop that took over 20 ms.",
 		turns.long_count);
 }
 

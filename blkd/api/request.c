@@ -1,5 +1,5 @@
 /*
- * Offloads a command to the I/O thread. While it runs, a timer there copies its progress to the request and
+ * Offloads a command to the owner thread. While it runs, a timer there copies its progress to the request and
  * the request's cancellation to its deadline, so that the command itself takes no lock.
  */
 #include "blkd/api/request.h"
@@ -11,7 +11,7 @@
 
 /*
  * How often the threads exchange progress and cancellation: too short for a person to notice, and long enough
- * that hundreds of waiting commands cost the I/O thread little.
+ * that hundreds of waiting commands cost the owner thread little.
  */
 #define EXCHANGE_NS (50 * NS_PER_MS)
 

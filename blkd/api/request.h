@@ -78,7 +78,7 @@ struct api_call {
 };
 
 /*
- * Checks the fields, claims working_bytes, and then runs the command on a fiber of the I/O thread. The
+ * Checks the fields, claims working_bytes, and then runs the command on a fiber of the owner thread. The
  * calling thread blocks until the command ends. The request's timeout, a hang-up of the client or the
  * cancelling of the job ends the command's waits.
  */

@@ -1,6 +1,6 @@
 /*
- * Routes about the node itself: status, health and rejoin. Even a health probe runs on the I/O thread, so an
- * answer shows that the thread is not stuck.
+ * Routes about the node itself: status, health and rejoin. Even a health probe runs on the owner thread, so
+ * an answer shows that the thread is not stuck.
  */
 #include "base/fiber.h"
 #include "base/version.h"

@@ -1,6 +1,6 @@
 /*
  * The daemon's life: it starts, serves, and on a signal makes a last checkpoint and stops. All of this runs
- * on the main thread, which is the I/O thread.
+ * on the main thread, which is the owner thread.
  */
 #pragma once
 

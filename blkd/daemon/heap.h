@@ -5,5 +5,5 @@
 
 /* Call it first in main. */
 void heap_configure(void);
-/* Call it on the I/O thread, once api->node is set. Trimming goes on until exit. */
+/* Call it on the owner thread, once api->node is set. Trimming goes on until exit. */
 void heap_start_trimming(const struct api *api);

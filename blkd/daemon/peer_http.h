@@ -1,5 +1,5 @@
 /*
- * Sends the node's requests to its peers over HTTP. Fibers of the I/O thread use the link. curl and TLS run
+ * Sends the node's requests to its peers over HTTP. Fibers of the owner thread use the link. curl and TLS run
  * on a thread of their own, which lasts until the process exits.
  */
 #pragma once

@@ -1,6 +1,6 @@
 /*
  * A block set is all the stored blocks of a map, or only those in its hot set. Warming, pinning, evicting and
- * `residency` go through one in batches. A set belongs to one fiber of the I/O thread, and the calls that
+ * `residency` go through one in batches. A set belongs to one fiber of the owner thread, and the calls that
  * take an err may wait for the store.
  */
 #pragma once

@@ -5,8 +5,8 @@
  * the whole list. That needs the map of every pin. While one of those maps cannot be read, as in an outage,
  * no block is unpinned.
  *
- * The I/O thread owns the list. The functions that take a cache, a meta or the layers may wait, and cannot be
- * cancelled.
+ * The list belongs to the owner thread. The functions that take a cache, a meta or the layers may wait, and
+ * cannot be cancelled.
  */
 #pragma once
 

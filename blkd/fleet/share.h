@@ -1,4 +1,4 @@
-/* Answers peers' questions from this node's read cache and map pages, on a fiber of the I/O thread. */
+/* Answers peers' questions from this node's read cache and map pages, on a fiber of the owner thread. */
 #pragma once
 
 #include "blkd/layer/layer.h"

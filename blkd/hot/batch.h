@@ -1,6 +1,6 @@
 /*
  * Looks up and fetches many blocks of a published map at once, at a lower priority than guests' reads. The
- * batch_ functions run on fibers of the I/O thread, and may wait.
+ * batch_ functions run on fibers of the owner thread, and may wait.
  */
 #pragma once
 

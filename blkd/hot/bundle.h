@@ -1,4 +1,4 @@
-/* Writes and reads a hot set's bundles (see set.h), on fibers of the I/O thread. Both calls may wait. */
+/* Writes and reads a hot set's bundles (see set.h), on fibers of the owner thread. Both calls may wait. */
 #pragma once
 
 #include "blkd/hot/set.h"

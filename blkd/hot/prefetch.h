@@ -1,5 +1,6 @@
 /*
- * Brings a hot set into the read cache, at a lower priority than guests' reads. The I/O thread owns it all.
+ * Brings a hot set into the read cache, at a lower priority than guests' reads. It all belongs to the owner
+ * thread.
  */
 #pragma once
 

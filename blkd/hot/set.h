@@ -5,7 +5,7 @@
  * useless but never wrong.
  *
  * A hot set is only a hint. A head protects its hot set from the collector, but a GC root does not, and a
- * reader that cannot load one goes on without it. Loading and storing run on fibers of the I/O thread.
+ * reader that cannot load one goes on without it. Loading and storing run on fibers of the owner thread.
  */
 #pragma once
 

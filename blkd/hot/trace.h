@@ -1,6 +1,6 @@
 /*
  * A trace records the blocks that a guest reads just after attach, until a commit merges them into the
- * volume's hot set. The I/O thread owns it.
+ * volume's hot set. It belongs to the owner thread.
  */
 #pragma once
 

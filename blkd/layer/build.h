@@ -1,5 +1,6 @@
 /*
- * Publishing: uploads a frozen layer's delta and writes its map. Everything runs on fibers of the I/O thread.
+ * Publishing: uploads a frozen layer's delta and writes its map. Everything runs on fibers of the owner
+ * thread.
  */
 #pragma once
 

@@ -15,7 +15,7 @@
 
 enum {
 	READS_AT_ONCE = 8, /* for one pack */
-	RUN_BLOCKS = 32,   /* the most that the I/O thread copies for all packs in one turn: 128 KiB */
+	RUN_BLOCKS = 32,   /* the most that the owner thread copies for all packs in one turn: 128 KiB */
 	MERGE_TRIES = 3,   /* reads of a block that seems damaged, before it is given up */
 };
 

@@ -1,6 +1,6 @@
 /*
- * Gathers the blocks of a pack from frozen layers. It is called on a fiber of the I/O thread, and leaves the
- * copying and the checksums to a worker.
+ * Gathers the blocks of a pack from frozen layers. It is called on a fiber of the owner thread, and leaves
+ * the copying and the checksums to a worker.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * Paces uploads. They yield to busy guests, unless the log needs the room that they will free. This module
  * also estimates how long the uploads will still take, so that writers can spread the log's remaining room
- * over that time, and it accounts for the uploads' memory. The I/O thread owns it.
+ * over that time, and it accounts for the uploads' memory. It belongs to the owner thread.
  */
 #pragma once
 
@@ -16,7 +16,9 @@ struct pace {
 	uint64_t busy_until_ns;		   /* until then, guests count as busy */
 	uint64_t next_fill_ns;		   /* the end of the pause after the last fill */
 	unsigned filling;		   /* packs that are being filled */
-	/* The last turn of the loop in which the I/O thread copied blocks for packs, and how many it copied.
+	/*
+	 * The last turn of the loop in which the owner thread copied blocks for packs, and how many it
+	 * copied.
 	 */
 	uint64_t copied_ns, copied_blocks;
 

@@ -1,6 +1,6 @@
 /*
  * Tells where a layer's blocks are, and where two layers differ, without reading any data. Both calls run on
- * fibers of the I/O thread and may wait for map pages. The layers must be frozen.
+ * fibers of the owner thread and may wait for map pages. The layers must be frozen.
  */
 #pragma once
 

@@ -2,7 +2,7 @@
  * Drops overwritten blocks from the read cache. A volume that overwrites its own blocks would otherwise fill
  * the cache with old versions that no map points to. Dropping them when the new versions are published leaves
  * the room to other blocks, and gives the log free segments that are still in the page cache. Dropping a
- * block by mistake costs a fetch and nothing else. It runs on the I/O thread.
+ * block by mistake costs a fetch and nothing else. It runs on the owner thread.
  */
 #pragma once
 

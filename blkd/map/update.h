@@ -1,6 +1,6 @@
 /*
- * Makes a new published map from an old one and a list of changes. It runs on a fiber of the I/O thread, and
- * every call may wait.
+ * Makes a new published map from an old one and a list of changes. It runs on a fiber of the owner thread,
+ * and every call may wait.
  */
 #pragma once
 

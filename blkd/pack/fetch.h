@@ -1,7 +1,7 @@
 /*
  * Fetches frames from peers or else from the store. All who want a frame share one request, and so do
  * neighbouring frames. Fetches share their slots and their memory by priority and by owner, as base/fair.h
- * says, and one that nobody waits for any more is given up. Everything here belongs to the I/O thread.
+ * says, and one that nobody waits for any more is given up. Everything here belongs to the owner thread.
  *
  * During an outage, waiters go on waiting. A fetch fails only for a missing encryption key, or if the object
  * is still missing or damaged after several tries.

@@ -1,6 +1,6 @@
 /*
  * Writes packs. A packer gathers frames, which a background worker encodes, and uploads them as one object.
- * Everything here belongs to the I/O thread, and each packer to one fiber.
+ * Everything here belongs to the owner thread, and each packer to one fiber.
  */
 #pragma once
 

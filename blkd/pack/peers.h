@@ -1,4 +1,4 @@
-/* Asks other nodes for frames, which is tried before the store. It runs on fibers of the I/O thread. */
+/* Asks other nodes for frames, which is tried before the store. It runs on fibers of the owner thread. */
 #pragma once
 
 #include "base/fiber.h"
