@@ -7,7 +7,8 @@
 
 static struct list guards;
 static struct sigaction previous;
-/* The handler may take this lock, since SIGBUS arrives on the faulting thread, and no holder touches a range.
+/*
+ * The handler may take this lock, since SIGBUS arrives on the faulting thread, and no holder touches a range.
  */
 static atomic_flag is_locked = ATOMIC_FLAG_INIT;
 

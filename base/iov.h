@@ -21,7 +21,8 @@ static inline struct iov_cursor iov_cursor_of(const struct iovec *iov, size_t co
 void *iov_contiguous(struct iov_cursor *cursor, size_t off, size_t len);
 /* Copies len bytes, from offset off of the whole, into out. The range must lie within the buffers. */
 void iov_gather(struct iov_cursor *from, size_t off, void *out, size_t len);
-/* As iov_gather for one block of 4 KiB. Returns the checksum of the copy, as the source may change meanwhile.
+/*
+ * As iov_gather for one block of 4 KiB. Returns the checksum of the copy, as the source may change meanwhile.
  */
 uint64_t iov_gather_summed(struct iov_cursor *from, size_t off, void *out);
 /* Copies in the other direction. If data is NULL, it writes zeroes. */

@@ -38,7 +38,8 @@ static inline void *table_match_at(struct table_link *link, uint64_t hash, size_
 	return link ? (char *)link - offset : NULL;
 }
 
-/* The count is read first, and arrays only grow. So the index fits even in a table that is growing meanwhile.
+/*
+ * The count is read first, and arrays only grow. So the index fits even in a table that is growing meanwhile.
  */
 static inline struct table_link **table_place(const struct table *table, uint64_t hash)
 {

@@ -95,7 +95,8 @@ struct latency {
 	uint64_t total_ns;
 };
 
-/* What a disk's guests have done since it was attached, or since the daemon started. All fields are counters.
+/*
+ * What a disk's guests have done since it was attached, or since the daemon started. All fields are counters.
  */
 struct disk_stats {
 	uint64_t reads, writes, flushes, read_bytes, written_bytes;

@@ -461,8 +461,10 @@ struct block_addr block_table_addr_at(const struct block_table *table, uint32_t 
 	return addr_in(extent, slot - extent->slot);
 }
 
-/* The segment's last extent takes the place of the slot's. The parts before and after the slot are added
- * anew. */
+/*
+ * The segment's last extent takes the place of the slot's. The parts before and after the slot are added
+ * anew.
+ */
 void block_table_vacate(struct block_table *table, uint32_t slot)
 {
 	uint32_t place = slot / table->segment_blocks, id = extent_with(table, slot);

@@ -306,7 +306,8 @@ bool disk_can_peek(const struct disk *disk)
 	return !disk->direct;
 }
 
-/* All that the page cache lacks is asked for before any is waited for, so that the device has a deep queue.
+/*
+ * All that the page cache lacks is asked for before any is waited for, so that the device has a deep queue.
  */
 void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges, size_t count)
 {

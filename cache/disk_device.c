@@ -9,8 +9,10 @@
 #include "base/poll.h"
 #include "cache/disk.h"
 
-/* A killed daemon's transfers hold a device for a moment. A longer wait would delay each start beside
- * another. */
+/*
+ * A killed daemon's transfers hold a device for a moment. A longer wait would delay each start beside
+ * another.
+ */
 #define BUSY_WAIT_NS NS_PER_S
 
 /* O_EXCL fails on a block device that is mounted or part of another. The lock does as much for a file. */

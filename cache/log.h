@@ -24,8 +24,10 @@ struct log_stream {
 	uint64_t refcount;
 };
 
-/* Queue threads read entries too. So an entry is freed after a grace period, and its changes are
- * SHARED_STOREs. */
+/*
+ * Queue threads read entries too. So an entry is freed after a grace period, and its changes are
+ * SHARED_STOREs.
+ */
 struct log_entry {
 	uint64_t seq;
 	uint64_t at;   /* the block's number; for a zeroed range, its first sector */

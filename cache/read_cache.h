@@ -92,8 +92,10 @@ bool read_cache_may_have(const struct read_cache *read_cache, struct block_addr 
 void read_cache_ask(struct read_cache *read_cache, struct block_addr addr, struct read_cache_waiter *waiter);
 /* The same for a fiber, which waits if it has to. */
 void read_cache_wait_for(struct read_cache *read_cache, struct block_addr addr);
-/* Whether the wait for an address may end too early, to spare a guest. Others should wait for the whole
- * index. */
+/*
+ * Whether the wait for an address may end too early, to spare a guest. Others should wait for the whole
+ * index.
+ */
 bool read_cache_is_loading_blindly(const struct read_cache *read_cache);
 
 /*

@@ -4,8 +4,10 @@
 #include "cache/block_table.h"
 
 enum {
-	/* The segments, and the buckets of the directory, that are handled in one turn, which guests wait
-	 * for. */
+	/*
+	 * The segments, and the buckets of the directory, that are handled in one turn, which guests wait
+	 * for.
+	 */
 	LOADS_AT_ONCE = 32,
 	BUCKETS_AT_ONCE = 32
 };

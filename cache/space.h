@@ -30,8 +30,10 @@ struct space {
 	struct waitq freed;
 	struct task *on_taken, *on_freed; /* deferred by space_take and space_give */
 	struct loop *loop;
-	/* Counts the segments that are begun anew, and has each place's latest count. Any thread may read
-	 * these. */
+	/*
+	 * Counts the segments that are begun anew, and has each place's latest count. Any thread may read
+	 * these.
+	 */
 	uint64_t reuses, reuse_stamps[REUSE_STAMPS];
 };
 

@@ -46,8 +46,10 @@ struct move {
 };
 
 struct vhost_server {
-	/* With our own copies of its strings. The home loop changes size_bytes, and the serving loop
-	 * `thread`. */
+	/*
+	 * With our own copies of its strings. The home loop changes size_bytes, and the serving loop
+	 * `thread`.
+	 */
 	struct vhost_server_config config;
 	char id[VIRTIO_BLK_ID_BYTES];
 

@@ -19,8 +19,10 @@ enum {
 	CONTEXT_EVENTS = 128
 };
 
-/* Each thread has a context, as threads would contend for one. It is never destroyed, which takes
- * milliseconds. */
+/*
+ * Each thread has a context, as threads would contend for one. It is never destroyed, which takes
+ * milliseconds.
+ */
 static __thread io_context_t context;
 static __thread bool has_tried;
 

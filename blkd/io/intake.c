@@ -13,7 +13,8 @@
 /* Copying this much takes about as long as all else that a request needs, which is about a microsecond. */
 #define BYTES_PER_LOAD (16 * KIB)
 enum {
-	/* Enough to overlap the misses in the CPU's cache, and few enough that the first read is not held up.
+	/*
+	 * Enough to overlap the misses in the CPU's cache, and few enough that the first read is not held up.
 	 */
 	SMALL_READS_MAX = 16,
 	/* All threads add to one counter, so each does that only for this much work at a time. */

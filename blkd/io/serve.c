@@ -8,8 +8,10 @@
 /* Reads further into a sequential run stay out of the hot set, since reading ahead serves them as well. */
 #define TRACED_RUN_BYTES_MAX (8 * MIB)
 enum {
-	/* Bounds one disk's reports while the owner thread is busy. A trace is a hint, so it may lack some
-	 * reads. */
+	/*
+	 * Bounds one disk's reports while the owner thread is busy. A trace is a hint, so it may lack some
+	 * reads.
+	 */
 	TRACE_REPORTS_MAX = 1024
 };
 

@@ -15,7 +15,8 @@ static void thread_init(struct io *io, struct io_thread *thread, struct loop *lo
 	mailbox_init(&thread->replies, io->loop, loop, intake_finish);
 }
 
-/* Each thread gets an equal share of the memory. A queue thread spends half of its share on staging writes.
+/*
+ * Each thread gets an equal share of the memory. A queue thread spends half of its share on staging writes.
  */
 void io_threads_init(struct io *io, const struct queue_thread *queue_threads, size_t count,
 		     uint64_t read_memory_bytes)

@@ -21,12 +21,15 @@
 enum {
 	/* Bounds the size of struct build. A longer chain takes several builds. */
 	TARGETS_MAX = 256,
-	/* A build may have this many packs in flight even if the window is full, as that of a stuck build is.
+	/*
+	 * A build may have this many packs in flight even if the window is full, as that of a stuck build is.
 	 */
 	PACKS_ASSURED = 4,
 	PACKS_PER_NODE = WINDOW_MAX + PACKS_ASSURED,
-	/* For one build. More would keep more cores busy, but hold its first uploads up and need more
-	 * buffers. */
+	/*
+	 * For one build. More would keep more cores busy, but hold its first uploads up and need more
+	 * buffers.
+	 */
 	FILLS_AT_ONCE = 8,
 	REMAINDERS_AT_ONCE = 8, /* fetches in flight for one pack's partly written blocks */
 	TINY_PACK_BLOCKS = 32,	/* 128 KiB, which is too little to count against the memory for uploads */

@@ -79,7 +79,8 @@ static void fail(struct read *read, uint64_t at, int code, const char *cause)
 		diag_error("cannot read byte %" PRIu64 " of a disk: %s", read->offset + at, cause);
 }
 
-/* Returns whether this is a queue thread's read, and if so ends it, because only the owner thread can go on.
+/*
+ * Returns whether this is a queue thread's read, and if so ends it, because only the owner thread can go on.
  */
 static bool leaves_to_owner(struct read *read)
 {

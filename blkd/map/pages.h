@@ -30,8 +30,10 @@ uint64_t pages_memory_bytes(const struct pages *pages);
 /* How many of the wanted pages of this level one task may reference or load at once, within the budget. */
 size_t pages_at_once(const struct pages *pages, unsigned level, size_t wanted);
 
-/* Returns the page if it is in memory, and otherwise NULL. It takes no reference. Another thread
- * may miss a page that is there, and may use one only until its callback returns. */
+/*
+ * Returns the page if it is in memory, and otherwise NULL. It takes no reference. Another thread may miss a
+ * page that is there, and may use one only until its callback returns.
+ */
 struct page *pages_find(struct pages *pages, const struct block_ptr *ptr, int level);
 /* Has the CPU prefetch the page's header, which pages_find and leaf_prefetch_entry read. It does no I/O. */
 void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr);

@@ -65,7 +65,8 @@ enum {
 	FETCH_WINDOW_MAX = WINDOW_MAX + FETCH_WINDOW_EXTRA
 };
 
-/* How many fetches of a whole pack a bulk reader should have under way, to keep the link to the store full.
+/*
+ * How many fetches of a whole pack a bulk reader should have under way, to keep the link to the store full.
  */
 unsigned fetcher_window(const struct fetcher *fetcher);
 

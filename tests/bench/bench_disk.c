@@ -1,5 +1,7 @@
-/* blkd against qemu-storage-daemon, fio and other servers, by turns. Only the ratios within one run mean
- * much. */
+/*
+ * blkd against qemu-storage-daemon, fio and other servers, by turns. Only the ratios within one run mean
+ * much.
+ */
 #include <stdio.h>
 #include <string.h>
 

@@ -31,8 +31,10 @@ void contest_run(struct contest *contest)
 	}
 }
 
-/* With an even number of values, samples_take_median gives the upper of the middle two. This gives their
- * mean. */
+/*
+ * With an even number of values, samples_take_median gives the upper of the middle two. This gives their
+ * mean.
+ */
 static double take_middle(struct samples *samples)
 {
 	double upper = samples_at(samples, 0.5);

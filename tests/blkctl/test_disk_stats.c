@@ -153,7 +153,8 @@ struct flood {
 	uint64_t at;
 };
 
-/* Writes on until a write does not finish soon. On a slow machine, that one may have waited only for a sync.
+/*
+ * Writes on until a write does not finish soon. On a slow machine, that one may have waited only for a sync.
  */
 static void flood_on(struct flood *flood)
 {

@@ -170,7 +170,8 @@ static void another_thread_never_gets_the_wrong_checksum(void)
 	assert_int_equal(fixture.wrong_sums, 0);
 }
 
-/* Fills a table of 256 MiB with extents of one length, with a slot between them as for a header of the log.
+/*
+ * Fills a table of 256 MiB with extents of one length, with a slot between them as for a header of the log.
  */
 static uint64_t bytes_per_gib(uint32_t length, uint32_t gap)
 {

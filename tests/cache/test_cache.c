@@ -257,7 +257,8 @@ static void save_as_released(struct meta *meta, uint32_t place)
 	meta_put(meta, meta_key_of(META_CACHE, place, 0, 0), value.data, value.len);
 }
 
-/* Opens the cache as after a restart, and expects to get a block from the part of the index that comes last.
+/*
+ * Opens the cache as after a restart, and expects to get a block from the part of the index that comes last.
  */
 static int restart_and_ask(struct fixture *fixture, bool has_directory, struct err *err)
 {

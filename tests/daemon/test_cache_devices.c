@@ -125,8 +125,10 @@ static void a_missing_or_replaced_device_costs_only_its_blocks(void)
 	WAIT_UNTIL(node_count(node, "cache.cached_bytes") == DATA_BYTES);
 }
 
-/* A limit on the size of files makes every write fail that goes further into the device than the cache file
- * is long. */
+/*
+ * A limit on the size of files makes every write fail that goes further into the device than the cache file
+ * is long.
+ */
 static void a_failing_device_is_put_out_of_use(void)
 {
 	struct node *node = node_start(node_with("2", LIST(blank_device(GIB))));
@@ -178,8 +180,10 @@ static void a_device_that_holds_something_else_is_left_alone(void)
 	expect_refused(owner, taken, "is not blank");
 }
 
-/* The device is sparse, and so large that the guest is done before the index has been loaded as far as its
- * blocks. */
+/*
+ * The device is sparse, and so large that the guest is done before the index has been loaded as far as its
+ * blocks.
+ */
 static void a_restart_with_a_very_large_cache_sends_no_hit_to_the_store(void)
 {
 	struct node *node = node_start(node_with("1", LIST(blank_device(256 * GIB))));

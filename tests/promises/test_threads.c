@@ -1,4 +1,5 @@
-/* Queue threads in the real daemon. These run under TSan too, which sees the races that the simulator cannot.
+/*
+ * Queue threads in the real daemon. These run under TSan too, which sees the races that the simulator cannot.
  */
 #include <string.h>
 

@@ -19,7 +19,7 @@
 #define OBJECT_BYTES (4 * MIB)
 enum {
 	LATENCY_MS = 40,
-	/* Google Cloud allows a machine 2 Gbit/s for each core. This is a little more, for two cores. */
+	/* A generous link for a machine with two cores. */
 	LINK_MBIT = 5000,
 	PLAIN_AT_ONCE = 32,
 	RUNS = 3

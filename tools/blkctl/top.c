@@ -164,7 +164,8 @@ static int slowest_first(const void *one, const void *other)
 	return order ? order : strcmp(first->name, second->name);
 }
 
-/* The disks that finished a request or were held in the interval, slowest first. The caller frees the list.
+/*
+ * The disks that finished a request or were held in the interval, slowest first. The caller frees the list.
  */
 static struct delays find_delays(const json_t *rows)
 {
