@@ -313,7 +313,9 @@ void disk_read_blocking(const struct disk *disk, const struct disk_range *ranges
 {
 	VEC(const struct disk_range *) missed = { 0 };
 
-	for (const struct disk_range *range = ranges; range < ranges + count; range++) {
+	for (size_t i = 0; i < count; i++) {
+		const struct disk_range *range = &ranges[i];
+
 		if (preadv2(disk->fd, &(struct iovec){ range->data, range->len }, 1, (off_t)range->offset,
 			    RWF_NOWAIT) == (ssize_t)range->len)
 			continue;

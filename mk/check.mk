@@ -54,7 +54,7 @@ C_FILES = $(shell find base client vhost cache objstore blkd tools vmm-shim test
 SHELL_FILES = .ci/run $(shell find tools tests docs vmm-shim -name '*.sh' 2>/dev/null)
 
 build/tidy/%.ok: %.c .clang-tidy
-	@mkdir -p $(@D) && clang-tidy --quiet $< -- $(CPPFLAGS) -std=gnu11 -DBLKD_TESTING \
+	@mkdir -p $(@D) && clang-tidy --quiet $< -- $(CPPFLAGS) -std=gnu11 -DBLKD_TESTING $(if $(filter %_avx2,$*),-mavx2) \
 		-Xclang -analyzer-config -Xclang mode=shallow >$@.log 2>&1 || { cat $@.log; false; }
 	@touch $@
 
