@@ -2,12 +2,12 @@
  * The real disk. It picks the cheapest way for each op that does not block the loop's thread. Through the
  * page cache, a few small writes in each turn are "inline": plain pwrite calls, which beat io_uring there.
  * Other writes, reads that miss the page cache, and all O_DIRECT transfers go to the engine, or to a worker
- * where the engine would block. A sync always runs on a worker. The loop does not poll for it, because the
- * worker may need the loop's core.
+ * where the engine would block. A sync always runs on a worker.
  */
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -49,6 +49,8 @@
 /* The kernel throttled a write that took this long. It will probably do so again, so inline writes pause. */
 #define INLINE_WRITE_SLOW_NS (10 * NS_PER_MS)
 #define INLINE_PAUSE_NS (250 * NS_PER_MS)
+/* A quick device syncs within this time, and a loop that has stayed awake answers the guest sooner. */
+#define SYNC_POLL_NS (500 * NS_PER_US)
 /* How long a start waits for a killed daemon's transfers to end; see file_lock. */
 #define LOCK_WAIT_NS (10 * NS_PER_S)
 
@@ -67,8 +69,8 @@ struct disk {
 	struct waitq drained;
 	struct task starter;
 	struct watch completions;
-	struct poller poller;
-	uint64_t poll_until_ns;
+	struct poller poller, sync_poller;
+	uint64_t poll_until_ns, sync_poll_until_ns;
 	uint64_t inline_turn_ns, inline_bytes; /* the turn that last wrote inline, and how much */
 	uint64_t inline_paused_until_ns;
 	struct peek peek;
@@ -263,6 +265,29 @@ static bool is_bulk_read(const struct disk_op *op)
 	return op->verb == DISK_READ && op->unhurried && op->len > INLINE_WRITE_MAX_BYTES;
 }
 
+/* Only keeps the loop awake. It yields, because the kernel may have put the sync's worker on the same core.
+ */
+static void sync_poll(struct poller *poller)
+{
+	struct disk *disk = container_of(poller, struct disk, sync_poller);
+
+	if (disk->unsynced.syncs && loop_now_ns(disk->loop) < disk->sync_poll_until_ns)
+		sched_yield();
+	else
+		poller_stop(poller);
+}
+
+static void sync_submit(struct disk *disk, struct disk_op *op)
+{
+	op->plan = unsynced_begin(&disk->unsynced);
+	offload(disk, op);
+	if (!op->awaited || disk->spares_loop)
+		return;
+	disk->sync_poll_until_ns = loop_now_ns(disk->loop) + SYNC_POLL_NS;
+	disk->sync_poller.poll = sync_poll;
+	poller_start(disk->loop, &disk->sync_poller);
+}
+
 void disk_submit(struct disk *disk, struct disk_op *op)
 {
 	ASSERT_ON_LOOP(disk->loop);
@@ -271,8 +296,7 @@ void disk_submit(struct disk *disk, struct disk_op *op)
 	if (disk->stopping) {
 		list_push(&disk->backlog, &op->work.task.link);
 	} else if (op->verb == DISK_SYNC) {
-		op->plan = unsynced_begin(&disk->unsynced);
-		offload(disk, op);
+		sync_submit(disk, op);
 	} else if (!disk->direct && op->verb != DISK_READ && may_write_inline(disk, op)) {
 		write_inline(disk, op);
 	} else if (!disk->direct && (!disk->engine->async_if_cached || is_bulk_read(op))) {
@@ -560,6 +584,7 @@ void disk_close(struct disk *disk)
 	unsynced_close(&disk->unsynced);
 	watch_stop(disk->loop, &disk->completions);
 	poller_stop(&disk->poller);
+	poller_stop(&disk->sync_poller);
 	task_cancel(&disk->starter);
 	if (disk->engine)
 		disk->engine->close(disk->engine);

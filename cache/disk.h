@@ -30,6 +30,7 @@ enum disk_verb {
 
 struct disk_op {
 	enum disk_verb verb;
+	bool awaited;	/* a hint: a guest waits for this sync, and nobody else is being served */
 	bool unhurried; /* a hint: no guest waits for it */
 	void *data;
 	const struct iovec *iov; /* if not NULL, a write takes its bytes from these buffers instead */

@@ -60,14 +60,9 @@ static bool is_worth_reclaiming(const struct log *log, const struct log_segment 
 		return false;
 	if (is_under_pressure(log, emptied) || log->eager || span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE)
 		return true;
-	/*
-	 * A nearly dead segment is cheap to move, so it goes once the log has half of that span, or as soon
-	 * as pins need room. A guest that overwrites its data then reuses the same pages of the page cache
-	 * sooner, and stays far from the log's limit.
-	 */
-	return is_dead(segment) || (segment->live_blocks < log->space->segment_blocks / 8 &&
-				    (span > IDLE_SPAN_SEGMENTS + live * SPAN_PER_LIVE / 2 ||
-				     read_cache_pins_are_crowded(log->read_cache)));
+	/* Pins need room. Move only a nearly dead segment: moving takes more room before it frees any. */
+	return is_dead(segment) || (read_cache_pins_are_crowded(log->read_cache) &&
+				    segment->live_blocks < log->space->segment_blocks / 8);
 }
 
 /* Waits for room to move something into. Returns false if the log has failed. */

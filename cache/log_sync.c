@@ -167,11 +167,15 @@ static bool is_sync_due(const struct log *log)
 
 static void sync_if_wanted(struct log *log)
 {
+	const struct log_waiter *first = list_first(&log->sync_waiters, struct log_waiter, link);
+
 	if (log->syncing_to || log->failed || !is_sync_due(log))
 		return;
 	log->syncing_to = log->written;
 	log->newest->syncs++;
-	log->sync_op = (struct disk_op){ .verb = DISK_SYNC, .done = sync_done };
+	log->sync_op = (struct disk_op){ .verb = DISK_SYNC,
+					 .awaited = first ? first->alone : expects_flush(log),
+					 .done = sync_done };
 	if (PLANTED("skipped sync"))
 		sync_done(&log->sync_op, 0);
 	else
