@@ -113,7 +113,7 @@ bool log_catalogue_fits(const struct log *log, size_t more_bytes);
 struct log_waiter {
 	void (*done)(struct log_waiter *waiter, int res);
 	uint64_t lsn;
-	bool alone; /* a hint: nobody else is being served, so a sync in advance delays nobody */
+	bool alone; /* a hint: nobody else is being served, so the thread may sync early and poll */
 	struct link link;
 };
 
