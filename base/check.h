@@ -36,7 +36,12 @@ bool check_planted(const char *bug);
 			__attribute__((section("cover_points"), aligned(16))) = { text, __FILE__ }; \
 		check_cover(&point_);                                                               \
 	})
-#define PLANTED(bug) check_planted(bug)
+/* It gathers the names of the planted bugs likewise, so that the simulator tries them all. */
+#define PLANTED(bug)                                                                                 \
+	({                                                                                           \
+		static const char *const name_ __attribute__((section("planted_bugs"), used)) = bug; \
+		check_planted(name_);                                                                \
+	})
 #define ONE_TIME_IN(count) (check_one_time_in && check_one_time_in(count))
 #define PREEMPT() (check_on_preempt ? check_on_preempt() : (void)0)
 #else

@@ -24,6 +24,8 @@ enum meta_space {
 	META_PAGE_STATE = 'G', /* which generation of pages is current */
 	META_CACHE_PINS = 'K', /* the REFs that are pinned in the read cache */
 	META_TAIL = 'T',       /* how far the log had been reclaimed */
+	META_OBJECT = 'H',     /* small objects of the store, such as heads, with their ETags */
+	META_CONTENT = 'X',    /* where blocks with a given content may be found, for deduplication */
 	META_OWNER = 'O',      /* the identity of the cache file that all this describes */
 };
 

@@ -435,7 +435,7 @@ static int run_call(struct call *call, struct err *err)
 		struct fair_grant slot;
 		int rc = fiber_check_deadline("the store", NULL);
 
-		if (rc == 0 && call->failures && tries_once())
+		if (rc == 0 && call->failures && (tries_once() || call->request->at_most_once))
 			return err_set(err, -EAGAIN, "%s", call->failure.text);
 		if (rc == 0 && call->failures)
 			rc = wait_to_retry(call);

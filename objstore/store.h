@@ -49,6 +49,8 @@ struct store_request {
 	const char *token; /* LIST: the previous page's token, or NULL */
 	/* Avoid kept connections: an earlier try failed or is slow, perhaps because of its server. */
 	bool new_connection;
+	/* It must not be applied twice, so nothing sends it again, and a failure is -EAGAIN at once. */
+	bool at_most_once;
 };
 
 struct store_object {

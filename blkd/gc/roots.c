@@ -10,6 +10,7 @@
 
 #include "base/check.h"
 #include "base/checksum.h"
+#include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 
 enum {

@@ -3,6 +3,7 @@
  * goes below a page that is already known to be shared.
  */
 #include "blkd/gc/usage_scan.h"
+#include "blkd/schema/heads.h"
 
 enum {
 	GETS_AT_ONCE = 32, /* hides the store's latency, and leaves most of its slots to guests */

@@ -7,6 +7,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"

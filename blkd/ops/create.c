@@ -5,6 +5,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
 

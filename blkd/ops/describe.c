@@ -7,6 +7,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/source.h"
 
 enum {

@@ -6,6 +6,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"

@@ -12,7 +12,7 @@
 
 #include "base/diag.h"
 #include "blkd/schema/collector_record.h"
-#include "blkd/schema/head.h"
+#include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 

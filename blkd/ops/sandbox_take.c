@@ -10,6 +10,7 @@
 #include "blkd/ops/describe.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"

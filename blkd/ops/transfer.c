@@ -11,6 +11,7 @@
 #include "blkd/layer/read.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/source.h"

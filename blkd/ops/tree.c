@@ -12,6 +12,7 @@
 #include "blkd/layer/probe.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/retry_after_gc.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/source.h"
 
 enum {

@@ -1,15 +1,12 @@
 /*
  * A head is the store's one object for a volume's name: it says who owns the volume and where its maps are.
- * It changes only by a conditional write and is never deleted, so a writer that has been overtaken cannot
- * win. The calls that take a bucket may wait.
+ * It changes only by a conditional write, so a writer that has been overtaken cannot win. heads.h has the
+ * calls that reach the store.
  */
 #pragma once
 
-#include "blkd/schema/object.h"
 #include "blkd/schema/page.h"
 #include "blkd/types.h"
-
-#define HEADS_PREFIX "heads/"
 
 enum head_state {
 	HEAD_LIVE,
@@ -50,25 +47,9 @@ struct head {
 /* The body alone, without magic, version and checksum. Catalogue records contain it too. */
 void head_encode(struct buf *out, const struct head *head);
 void head_decode(struct reader *in, struct head *out);
-
-/* An absent head is returned as a tombstone of epoch 0, with an empty etag. etag may be NULL. */
-int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err);
-/* Gives the head its next serial and a new commit id, and writes it as object_swap does. */
-int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err);
-/* As head_swap, but the caller chooses the commit id, so that it can recognise the write later. */
-int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
-		 struct etag *etag, struct err *err);
-/*
- * Takes a head from an owner that can no longer commit, and turns a pending one into a tombstone. Returns 1
- * if it did, with the former head in *before, and 0 if that node is not the owner.
- */
-int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
-		   struct err *err);
-/*
- * Lists the names with this prefix that have a head, even a tombstone, in order. Each key in out->objects is
- * reduced to the name.
- */
-int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err);
+/* The body of the object in the store, which may have further fields at its end. */
+void head_encode_stored(struct buf *out, const struct head *head);
+void head_decode_stored(struct reader *in, struct head *out);
 
 enum item_state head_item_state(const struct head *head);
 

@@ -8,6 +8,7 @@
  */
 #include "blkd/volume/confirm.h"
 
+#include "blkd/schema/heads.h"
 #include "blkd/volume/committer.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"

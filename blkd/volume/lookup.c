@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"

@@ -4,6 +4,7 @@
 #include "blkd/volume/orphans.h"
 
 #include "base/diag.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/ownership.h"
 
 enum {

@@ -11,6 +11,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/table.h"
+#include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"

@@ -1,5 +1,6 @@
 /* A node has few templates, one for each cache pin, so they are kept in a list. */
 #include "blkd/volume/template.h"
+#include "blkd/schema/heads.h"
 
 #include <string.h>
 

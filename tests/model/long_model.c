@@ -1,13 +1,8 @@
-/*
- * Checks the Promela models with spin: each must hold in a complete search, and must fail when any one
- * safeguard is taken away. docs/collection.md says what they cover.
- */
-#include <stdlib.h>
+/* The searches of the models of collection, compaction and twins. */
 #include <string.h>
 
-#include "tests/rig/process.h"
+#include "tests/model/spin.h"
 #include "tests/rig/rig.h"
-#include "tests/rig/temp.h"
 
 struct search {
 	const char *model;
@@ -95,84 +90,37 @@ static bool is_chosen(const struct search *search)
 	return !only_model || strcmp(search->model, only_model) == 0;
 }
 
-/* A search may take longer than the rig's usual timeout. The test runner has a limit of its own. */
-static const char *run_in(const char *dir, const char *const *argv)
+static const char *settings_of(const struct search *search)
 {
-	struct process *process =
-		process_start((struct process_spec){ .argv = list_join(LIST("env", "-C", dir), argv) });
-
-	if (process_wait_long(process) != 0)
-		rig_fail("%s failed:\n%s", argv[0], process_log(process));
-	return process_log(process);
-}
-
-/* Writes a file that defines the bounds and includes the model. They are too many for spin's command line. */
-static void write_search(const char *path, const struct search *search, const char *model)
-{
-	const char *text = rig_format(
-		"#define RUNS %d\n#define COMMANDS %u\n#define CRASHES %u\n#define RIVALS %u\n"
-		"#define RETIRES %u\n#define TAKEOVERS %u\n#define UNOWNED %d\n#define WRITELESS %d\n",
+	return rig_format(
+		"RUNS=%d COMMANDS=%u CRASHES=%u RIVALS=%u RETIRES=%u TAKEOVERS=%u UNOWNED=%d WRITELESS=%d",
 		3 - search->writeless, search->commands, search->crashes, search->rivals, search->retires,
 		search->takeovers, search->unowned, search->writeless);
-
-	for (size_t i = 0; i < ARRAY_LEN(flawed); i++)
-		text = rig_format("%s#define %s %d\n", text, flawed[i].flaw, search == &flawed[i]);
-	text = rig_format("%s#include \"%s\"\n", text, model);
-	temp_write(path, text, strlen(text));
 }
 
-/*
- * Returns the verifier's report. -E is passed because a history that the model leaves unfinished is no error.
- */
-static const char *verify(const struct search *search)
+static const char *all_flaws(void)
 {
-	const char *dir = temp_dir(), *report, *count;
-	const char *model = rig_keep(realpath(rig_format("tests/model/%s.pml", search->model), NULL));
+	const char *text = "";
 
-	assert_non_null(model);
-	write_search(rig_format("%s/search.pml", dir), search, model);
-	run_in(dir, LIST("spin", "-a", "search.pml"));
-	run_in(dir, LIST("cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", "-DHC4", "-DMEMLIM=2048",
-			 "-o", "pan", "pan.c"));
-	report = run_in(dir, LIST("./pan", "-E", "-n", "-w25"));
-	count = strstr(report, " states, stored");
-	assert_non_null(count);
-	while (count > report && count[-1] != '\n')
-		count--;
-	print_message(
-		"%s, commands %u, crashes %u, rivals %u, retires %u, takeovers %u%s%s, %s: %.0f states\n",
-		search->model, search->commands, search->crashes, search->rivals, search->retires,
-		search->takeovers, search->unowned ? ", unowned" : "", search->writeless ? ", writeless" : "",
-		search->flaw ? search->flaw : "as it is", strtod(count, NULL));
-	temp_remove(dir);
-	return report;
+	for (size_t i = 0; i < ARRAY_LEN(flawed); i++)
+		text = rig_format("%s %s", text, flawed[i].flaw);
+	return text;
 }
 
 static void the_protocol_holds(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(sound); i++) {
-		const char *report;
-
-		if (!is_chosen(&sound[i]))
-			continue;
-		report = verify(&sound[i]);
-		assert_contains(report, "errors: 0");
-		if (strstr(report, "not completed") || strstr(report, "too small") ||
-		    strstr(report, "MEMLIM"))
-			rig_fail("the search was cut short:\n%s", report);
+		if (is_chosen(&sound[i]))
+			spin_expect_sound(sound[i].model, settings_of(&sound[i]), all_flaws());
 	}
 }
 
 static void each_safeguard_is_needed(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(flawed); i++) {
-		const char *report;
-
-		if (!is_chosen(&flawed[i]))
-			continue;
-		report = verify(&flawed[i]);
-		assert_contains(report, "assertion violated");
-		assert_null(strstr(report, "invalid array index"));
+		if (is_chosen(&flawed[i]))
+			spin_expect_flawed(flawed[i].model, settings_of(&flawed[i]), all_flaws(),
+					   flawed[i].flaw);
 	}
 }
 

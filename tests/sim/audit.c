@@ -8,7 +8,7 @@
 #include "blkd/map/snapshot_index.h"
 #include "blkd/schema/forward.h"
 #include "blkd/schema/frame.h"
-#include "blkd/schema/head.h"
+#include "blkd/schema/heads.h"
 #include "blkd/schema/node_record.h"
 #include "tests/sim/world.h"
 

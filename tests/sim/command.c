@@ -217,6 +217,8 @@ static int perform(struct node *node, struct command *command)
 	case DO_DRAIN:
 		out.drained = (struct drain_report){ 0 };
 		return ops_drain(node, &out.drained, NULL, err);
+	case DO_CALL:
+		return command->call(node, command);
 	case DO_STOP:
 		if (chance(300))
 			node_checkpoint_last(node, chance_below(3 * NS_PER_S), err);
@@ -255,6 +257,7 @@ static const struct {
 	[DO_REJOIN] = { "rejoin", true },
 	[DO_DRAIN] = { "drain" },
 	[DO_STOP] = { "stop" },
+	[DO_CALL] = { "call" },
 };
 
 struct call {

@@ -28,7 +28,8 @@ enum verb {
 	DO_EVICT,
 	DO_REJOIN,
 	DO_DRAIN,
-	DO_STOP
+	DO_STOP,
+	DO_CALL
 };
 
 struct command {
@@ -40,6 +41,8 @@ struct command {
 	struct ref_name parts[SERIES_PARTS]; /* the volumes of a take, or the forks that a restore made */
 	size_t take;			     /* the index of the take that is made or restored */
 	char request_id[NAME_SIZE];	     /* of a fork, or empty */
+	int (*call)(struct node *node, struct command *command); /* what DO_CALL runs on the host */
+	void *arg;
 	struct item item;
 	struct items items;
 	struct err err;

@@ -6,10 +6,13 @@
 #include "tests/sim/history.h"
 
 #include "tests/sim/actor.h"
+#include "tests/sim/names.h"
 #include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/progress.h"
 #include "tests/sim/repair.h"
+#include "tests/sim/replica.h"
+#include "tests/sim/siblings.h"
 
 enum {
 	/* As many as hosts. More would make each history longer, and so fewer could be run. */
@@ -22,11 +25,16 @@ enum {
 static struct actor actors[ACTORS_MAX];
 static bool actors_done, finished;
 
+static void (*const scenarios[])(void) = { names_run, siblings_run, replica_run };
+
 static int run_actor(void *arg, size_t index, struct err *err)
 {
 	(void)arg;
 	(void)err;
-	actor_run(&actors[index]);
+	if (index < ARRAY_LEN(scenarios))
+		scenarios[index]();
+	else
+		actor_run(&actors[index - ARRAY_LEN(scenarios)]);
 	return 0;
 }
 
@@ -162,7 +170,7 @@ static void collect_often(void)
 
 static int run_role(void *arg, size_t role, struct err *err)
 {
-	size_t count = 1 + chance_below(ACTORS_MAX);
+	size_t count = ARRAY_LEN(scenarios) + 1 + chance_below(ACTORS_MAX);
 
 	if (role == 0) {
 		fiber_each(count, count, run_actor, arg, err);
@@ -264,6 +272,9 @@ static void check_final_state(void)
 	for_each_model(new_host);
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		series_check(&actors[i].series, new_host);
+	names_check(new_host);
+	siblings_check(new_host);
+	replica_check(new_host);
 	verify_and_remove_all(new_host);
 	must(new_host, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))

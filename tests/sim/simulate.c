@@ -319,28 +319,34 @@ static void histories_reach_every_coverage_point(void **state)
 		fail_msg("never reached in %s: %s", first_unreached()->file, first_unreached()->text);
 }
 
+extern const char *const __start_planted_bugs[], *const __stop_planted_bugs[];
+
+/* One bug may be planted in several places. */
+static bool is_first_mention(const char *const *bug)
+{
+	const char *const *first = __start_planted_bugs;
+
+	while (strcmp(*first, *bug) != 0)
+		first++;
+	return first == bug;
+}
+
 static void planted_bugs_are_caught(void **state)
 {
-	static const char *const bugs[] = { "skipped sync",	    "early log reuse",
-					    "commit before upload", "no fence",
-					    "no checksum",	    "gc ignores GC roots",
-					    "reused pack address",  "unnoticed copy",
-					    "unfair queue",	    "read-only gc reads once",
-					    "commit in doubt",	    "freed before the grace period",
-					    "expired view" };
-
 	(void)state;
-	for (size_t i = 0; i < ARRAY_LEN(bugs); i++) {
+	for (const char *const *bug = __start_planted_bugs; bug < __stop_planted_bugs; bug++) {
 		uint64_t seed = 1;
 
-		check_planted_bug = bugs[i];
+		if (!is_first_mention(bug))
+			continue;
+		check_planted_bug = *bug;
 		while (seed < PLANTED_TRIES_MAX && passes_in_child(history_run, seed, true))
 			seed++;
 		check_planted_bug = NULL;
 		if (seed == PLANTED_TRIES_MAX)
-			fail_msg("\"%s\" was not caught", bugs[i]);
+			fail_msg("\"%s\" was not caught", *bug);
 		assert_true(passes_in_child(history_run, seed, false));
-		printf("\"%s\" was caught by seed %" PRIu64 "\n", bugs[i], seed);
+		printf("\"%s\" was caught by seed %" PRIu64 "\n", *bug, seed);
 	}
 }
 #endif

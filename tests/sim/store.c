@@ -14,6 +14,7 @@
 struct store {
 	struct loop *loop;
 	const void *user;
+	const char *prefix;
 	uint64_t slow_until_ns;
 	uint64_t slow_range; /* a hash of its key and offset; 0 until one has been asked for */
 };
@@ -46,13 +47,14 @@ static VEC(struct object) objects; /* by key */
 static VEC(struct refusal) refusals;
 static uint64_t versions, stored_bytes;
 
+struct store *fake_store_new_under(struct loop *loop, const void *user, const char *prefix)
+{
+	return mem_dup(&(struct store){ loop, user, prefix }, sizeof(struct store));
+}
+
 struct store *fake_store_new(struct loop *loop, const void *user)
 {
-	struct store *store = NEW(struct store);
-
-	store->loop = loop;
-	store->user = user;
-	return store;
+	return fake_store_new_under(loop, user, "");
 }
 
 size_t fake_store_count(const char *prefix)
@@ -147,7 +149,7 @@ static int get(const struct object *object, const struct store_request *request,
 	buf_put(&reply->body, (uint8_t *)object->data + (request->len ? request->offset : 0),
 		request->len ? request->len : object->len);
 	tag(object, reply);
-	if (reply->body.len && !str_starts(request->key, "probe/") &&
+	if (reply->body.len && !strstr(request->key, STORE_PROBE_PREFIX) &&
 	    (chance(conditions.store_garbles) || (object->is_damaged_bundle && conditions.damages_bundles)))
 		reply->body.data[chance_below(reply->body.len)] ^= 0x20;
 	return 0;
@@ -182,7 +184,7 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	return 0;
 }
 
-static void list(const struct store_request *request, struct store_reply *reply)
+static void list(const struct store *store, const struct store_request *request, struct store_reply *reply)
 {
 	size_t at = first_from(request->token ? request->token : request->key), room = 1 + chance_below(100);
 
@@ -193,8 +195,8 @@ static void list(const struct store_request *request, struct store_reply *reply)
 			reply->token = str_dup(object->key);
 			return;
 		}
-		vec_push(&reply->objects, (struct store_object){ str_dup(object->key), object->len,
-								 object->modified_unix_ns });
+		vec_push(&reply->objects, (struct store_object){ str_dup(object->key + strlen(store->prefix)),
+								 object->len, object->modified_unix_ns });
 	}
 }
 
@@ -219,7 +221,7 @@ static int perform(const struct store *store, const struct store_request *reques
 	if (request->verb == STORE_PUT)
 		return put(object, at, request, reply);
 	if (request->verb == STORE_LIST) {
-		list(request, reply);
+		list(store, request, reply);
 	} else if (object) {
 		stored_bytes -= object->len;
 		free(object->key);
@@ -312,7 +314,7 @@ void store_submit(struct store *store, struct store_op *op)
 
 	*attempt = (struct attempt){ store, op, op->request, .loses_answer = fails && chance(500) };
 	op->reply = (struct store_reply){ 0 };
-	request->key = str_dup(request->key);
+	request->key = str_format("%s%s", store->prefix, request->key);
 	request->etag = request->etag ? str_dup(request->etag) : NULL;
 	request->token = request->token ? str_dup(request->token) : NULL;
 	request->data = request->verb == STORE_PUT ? mem_dup(request->data, request->len) : NULL;

@@ -95,6 +95,8 @@ void fake_meta_crash(struct meta *meta, bool power_cut);
 
 /* store.c. All handles share the one bucket. The observer is told a handle's user. */
 struct store *fake_store_new(struct loop *loop, const void *user);
+/* Another store, which is all that lies under the prefix. The calls below and the observer see whole keys. */
+struct store *fake_store_new_under(struct loop *loop, const void *user, const char *prefix);
 size_t fake_store_count(const char *prefix);
 /* Returns the first key with the prefix that sorts after `after`, or NULL. A delete frees that key. */
 const char *fake_store_next(const char *prefix, const char *after);

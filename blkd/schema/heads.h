@@ -1,0 +1,26 @@
+/* Reads, writes and lists the heads in the store. Every call may wait. */
+#pragma once
+
+#include "blkd/schema/head.h"
+#include "blkd/schema/object.h"
+
+#define HEADS_PREFIX "heads/"
+
+/* An absent head is returned as a tombstone of epoch 0, with an empty etag. etag may be NULL. */
+int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err);
+/* Gives the head its next serial and a new commit id, and writes it as object_swap does. */
+int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err);
+/* As head_swap, but the caller chooses the commit id, so that it can recognise the write later. */
+int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
+		 struct etag *etag, struct err *err);
+/*
+ * Takes a head from an owner that can no longer commit, and turns a pending one into a tombstone. Returns 1
+ * if it did, with the former head in *before, and 0 if that node is not the owner.
+ */
+int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
+		   struct err *err);
+/*
+ * Lists the names with this prefix that have a head, even a tombstone, in order. Each key in out->objects is
+ * reduced to the name.
+ */
+int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err);
