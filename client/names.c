@@ -46,3 +46,10 @@ struct ref_text ref_text(const struct ref_name *ref)
 	snprintf(out.text, sizeof(out.text), "%s%s%s", ref->volume, *ref->snapshot ? "@" : "", ref->snapshot);
 	return out;
 }
+
+bool name_is_generated(const char *name)
+{
+	const char *dash = strrchr(name, '-');
+
+	return dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16;
+}

@@ -23,3 +23,5 @@ struct ref_text {
 int name_check(const char *name, const char *kind, struct err *err);
 int ref_parse(const char *text, struct ref_name *out, struct err *err);
 struct ref_text ref_text(const struct ref_name *ref);
+/* Whether it ends as the names that blkd generates do: in a dash and 16 hex digits. */
+bool name_is_generated(const char *name);

@@ -80,6 +80,25 @@ void bucket_retry_cancel(struct bucket_retry *retry);
 /* Call it when the read has been answered or is no longer wanted. It is harmless if no try failed. */
 void bucket_retry_end(struct bucket *bucket, struct bucket_retry *retry);
 
+/* A listing that is read a page at a time. The caller sets prefix and perhaps after, and zeroes the rest. */
+struct bucket_listing {
+	const char *prefix;
+	const char *after;	 /* only the keys that sort after this one; or NULL */
+	struct store_reply page; /* the objects that bucket_list_next found, sorted */
+	bool is_complete;	 /* no page follows */
+
+	char *token;
+	VEC(uint64_t) tokens_seen;
+	size_t empty_pages;
+};
+
+/*
+ * Replaces listing->page by the next, which may be empty. The pages are in order. A store that does not list
+ * in order gives all its keys as one page.
+ */
+int bucket_list_next(struct bucket *bucket, struct bucket_listing *listing, struct err *err);
+void bucket_listing_free(struct bucket_listing *listing);
+#define AUTO_LISTING __attribute__((cleanup(bucket_listing_free)))
 /* Lists all keys that start with prefix, sorted, in reply->objects. It fails rather than return a part. */
 int bucket_list(struct bucket *bucket, const char *prefix, struct store_reply *reply, struct err *err);
 
@@ -101,3 +120,12 @@ struct probe_result {
 int bucket_examine(struct bucket *bucket, struct probe_result *out, struct err *err);
 /* Runs the probe, but passes a store that refuses to delete, since only the collector needs that. */
 int bucket_probe(struct bucket *bucket, struct err *err);
+
+/* What a store does with conditions on keys that are deleted. Zeroed traits assume the worst. */
+struct store_traits {
+	bool refuses_missing;  /* a PUT with If-Match fails if the key is absent, and does not create it */
+	bool deletes_if_match; /* it does that, and a DELETE honours If-Match too */
+};
+
+/* Finds the traits by trying, with a scratch object. */
+int bucket_find_traits(struct bucket *bucket, struct store_traits *out, struct err *err);

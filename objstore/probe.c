@@ -106,6 +106,11 @@ static int delete_scratch(struct probe *probe, struct err *err)
 	return bucket_call(probe->bucket, &request, BUCKET_DEMAND, NULL, err);
 }
 
+static void name_scratch(char *key, size_t size)
+{
+	snprintf(key, size, STORE_PROBE_PREFIX "%016llx", (unsigned long long)loop_random_u64(fiber_loop()));
+}
+
 int bucket_examine(struct bucket *bucket, struct probe_result *out, struct err *err)
 {
 	static int (*const steps[PROBE_STEPS])(struct probe *, struct err *) = {
@@ -117,8 +122,7 @@ int bucket_examine(struct bucket *bucket, struct probe_result *out, struct err *
 	struct probe probe = { .bucket = bucket, .key = out->key };
 	int rc = 0;
 
-	snprintf(out->key, sizeof(out->key), STORE_PROBE_PREFIX "%016llx",
-		 (unsigned long long)loop_random_u64(fiber_loop()));
+	name_scratch(out->key, sizeof(out->key));
 	for (out->failed = PROBE_WRITE; out->failed < PROBE_STEPS; out->failed++) {
 		rc = steps[out->failed](&probe, err);
 		if (rc < 0)
@@ -137,4 +141,54 @@ int bucket_probe(struct bucket *bucket, struct err *err)
 
 	/* A scratch object that stays behind does no harm. */
 	return result.failed < PROBE_DELETE ? err_set(err, rc, "%s", cause.text) : 0;
+}
+
+static int delete_if_match(struct probe *probe, const char *etag, struct err *err)
+{
+	struct store_request request = {
+		.verb = STORE_DELETE, .key = probe->key, .condition = STORE_IF_MATCH, .etag = etag
+	};
+
+	return bucket_call(probe->bucket, &request, BUCKET_DEMAND, NULL, err);
+}
+
+/* A store may also refuse the header outright, which is an answer and no failure. */
+static int try_conditional_delete(struct probe *probe, bool *works, struct err *err)
+{
+	int rc = check_write(probe, err);
+
+	if (rc == 0)
+		rc = delete_if_match(probe, WRONG_ETAG, err);
+	*works = rc == -ESTALE;
+	return rc == -ESTALE || rc == -ENOTSUP || rc == -EREMOTEIO ? 0 : rc;
+}
+
+/*
+ * A store that creates the key could refuse a retry of that same write, so the refusal counts only if the key
+ * is still absent.
+ */
+static int try_missing_key(struct probe *probe, bool *refuses, struct err *err)
+{
+	struct store_request request = { .verb = STORE_GET, .key = probe->key };
+	int rc = put(probe, "must be refused", WRONG_ETAG, err);
+
+	if (rc == -ESTALE)
+		rc = bucket_call(probe->bucket, &request, BUCKET_DEMAND, NULL, err);
+	*refuses = rc == -ENOENT;
+	return *refuses ? 0 : rc;
+}
+
+int bucket_find_traits(struct bucket *bucket, struct store_traits *out, struct err *err)
+{
+	char key[sizeof((struct probe_result){ 0 }.key)];
+	struct probe probe = { .bucket = bucket, .key = key };
+	int rc;
+
+	*out = (struct store_traits){ 0 };
+	name_scratch(key, sizeof(key));
+	rc = try_missing_key(&probe, &out->refuses_missing, err);
+	if (rc == 0 && out->refuses_missing)
+		rc = try_conditional_delete(&probe, &out->deletes_if_match, err);
+	delete_scratch(&probe, NULL);
+	return rc;
 }

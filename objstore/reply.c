@@ -1,6 +1,7 @@
 /* The parts of store.h that every store shares, including the simulator's fake. */
 #include <string.h>
 
+#include "base/table.h"
 #include "objstore/store.h"
 
 void store_reply_free(struct store_reply *reply)
@@ -13,6 +14,11 @@ void store_reply_free(struct store_reply *reply)
 	free(reply->objects.items);
 	free(reply->token);
 	memset(reply, 0, sizeof(*reply));
+}
+
+uint64_t store_version(const char *etag)
+{
+	return hash_str(etag) | 1;
 }
 
 const char *store_verb_name(enum store_verb verb)

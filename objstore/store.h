@@ -24,14 +24,14 @@ enum store_verb {
 	STORE_GET,
 	STORE_PUT,
 	STORE_DELETE, /* succeeds on a missing key */
-	STORE_LIST,   /* one page of the keys that start with `key`, in no particular order */
+	STORE_LIST,   /* one page of the keys that start with `key` */
 	STORE_VERBS,
 };
 
 enum store_condition {
 	STORE_ALWAYS,
 	STORE_IF_ABSENT,
-	STORE_IF_MATCH, /* only for keys that are never deleted: stores differ on a missing one */
+	STORE_IF_MATCH, /* stores differ on a missing key, and on a DELETE; see struct store_traits */
 };
 
 /*
@@ -46,6 +46,7 @@ struct store_request {
 	const void *data;
 	enum store_condition condition;
 	const char *etag;
+	const char *after; /* LIST: the store may leave out this key and those before it; or NULL */
 	const char *token; /* LIST: the previous page's token, or NULL */
 	/* Avoid kept connections: an earlier try failed or is slow, perhaps because of its server. */
 	bool new_connection;
@@ -57,6 +58,7 @@ struct store_object {
 	char *key;
 	uint64_t size_bytes;
 	uint64_t modified_unix_ns;
+	uint64_t version; /* store_version of its ETag, or 0 if the listing has none */
 };
 
 /* How far the store's clock is ahead of this machine's, to about a second. A directory has no clock. */
@@ -71,12 +73,15 @@ struct store_reply {
 	char etag[STORE_ETAG_MAX]; /* of a PUT, or a GET of a whole object */
 	VEC(struct store_object) objects;
 	char *token;		  /* continues a listing; NULL on the last page */
+	bool is_unordered;	  /* this store does not list keys in order */
 	struct store_clock clock; /* is set even if the store refused the request */
 	bool is_throttled;	  /* with -EAGAIN: the store works, but asks for fewer requests */
 	struct err err;
 };
 
 void store_reply_free(struct store_reply *reply);
+/* A hash of an ETag, which is never 0. */
+uint64_t store_version(const char *etag);
 const char *store_verb_name(enum store_verb verb);
 
 #define AUTO_REPLY __attribute__((cleanup(store_reply_free)))

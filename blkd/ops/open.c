@@ -45,6 +45,7 @@ static void assemble(struct node *node)
 	node->id = node->cache.identity;
 	node->cache.store_sum = store_identity_sum(config);
 	node->bucket = bucket_new(node->loop, config->store, config->store_slots);
+	node->object_cache.meta = config->meta;
 	layers->loop = node->loop;
 	layers->cache = &node->cache;
 	layers->fetcher =

@@ -5,20 +5,68 @@
 
 #include "base/bulk.h"
 
-static const struct object_format format = { "BKH", '1', "head" };
+enum {
+	/* A tombstone whose epoch, forced epochs and serial take one byte each. */
+	TOMBSTONE_BYTES_MIN = 105,
+	/*
+	 * Those three may take this much more. Any other head is larger still: its time of creation alone
+	 * takes eight more bytes, and each map that it names at least ten.
+	 */
+	TOMBSTONE_SLACK_BYTES = 4,
+	FINAL_TOMBSTONE_BYTES = 20
+};
+
+static const struct object_format format = { "BKH", '1', "head" }, final_format = { "BKH", '2', "head" };
+
+const char *head_name_of(const char *key)
+{
+	return str_starts(key, HEADS_PREFIX) && name_check(key + strlen(HEADS_PREFIX), "volume", NULL) == 0
+		       ? key + strlen(HEADS_PREFIX)
+		       : NULL;
+}
+
+enum listed_head head_listed_as(const struct store_object *object)
+{
+	if (object->size_bytes == FINAL_TOMBSTONE_BYTES)
+		return LISTED_FINAL;
+	return object->size_bytes - TOMBSTONE_BYTES_MIN <= TOMBSTONE_SLACK_BYTES ? LISTED_TOMBSTONE
+										 : LISTED_UNKNOWN;
+}
+
+static bool is_final(const struct buf *bytes, const char *key)
+{
+	struct reader in;
+
+	return bytes->len == FINAL_TOMBSTONE_BYTES && object_open(bytes, &final_format, key, &in, NULL) == 0;
+}
+
+int head_open(const struct buf *bytes, const char *key, struct head *out, struct err *err)
+{
+	struct reader in;
+	int rc;
+
+	*out = (struct head){ .state = HEAD_TOMBSTONE };
+	if (is_final(bytes, key))
+		return 0;
+	rc = object_open(bytes, &format, key, &in, err);
+	if (rc < 0)
+		return rc;
+	head_decode_stored(&in, out);
+	return in.bad ? object_damaged(&format, key, err) : 0;
+}
 
 int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err)
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	AUTO_BUF struct buf bytes = { 0 };
-	struct reader in;
-	int rc = object_get(bucket, &format, key, &bytes, &in, etag, err);
+	int rc = object_fetch(bucket, key, &bytes, etag, err);
 
 	*out = (struct head){ .state = HEAD_TOMBSTONE };
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
-	head_decode_stored(&in, out);
-	return in.bad ? object_damaged(&format, key, err) : 0;
+	if (etag && is_final(&bytes, key))
+		*etag = (struct etag){ 0 };
+	return head_open(&bytes, key, out, err);
 }
 
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err)
@@ -69,8 +117,7 @@ static void keys_to_names(void *arg)
 	for (size_t i = 0; i < out->objects.len; i++) {
 		char *key = out->objects.items[i].key;
 
-		if (str_starts(key, HEADS_PREFIX) &&
-		    name_check(key + strlen(HEADS_PREFIX), "volume", NULL) == 0) {
+		if (head_name_of(key) && head_listed_as(&out->objects.items[i]) == LISTED_UNKNOWN) {
 			memmove(key, key + strlen(HEADS_PREFIX), strlen(key) - strlen(HEADS_PREFIX) + 1);
 			out->objects.items[kept++] = out->objects.items[i];
 		} else {

@@ -6,6 +6,18 @@
 
 #define HEADS_PREFIX "heads/"
 
+/* What the size of a head in a listing shows. */
+enum listed_head {
+	LISTED_UNKNOWN, /* it has to be read, and may prove to be a tombstone */
+	LISTED_TOMBSTONE,
+	LISTED_FINAL, /* a tombstone that is being deleted, and that nobody may replace */
+};
+
+/* These three never wait. The first returns NULL unless the key is a head's. */
+const char *head_name_of(const char *key);
+enum listed_head head_listed_as(const struct store_object *object);
+int head_open(const struct buf *bytes, const char *key, struct head *out, struct err *err);
+
 /* An absent head is returned as a tombstone of epoch 0, with an empty etag. etag may be NULL. */
 int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err);
 /* Gives the head its next serial and a new commit id, and writes it as object_swap does. */
@@ -20,7 +32,7 @@ int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uin
 int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
 		   struct err *err);
 /*
- * Lists the names with this prefix that have a head, even a tombstone, in order. Each key in out->objects is
- * reduced to the name.
+ * Lists the names with this prefix in order, but for those whose heads are plainly tombstones. Each key in
+ * out->objects is reduced to the name.
  */
 int heads_list(struct bucket *bucket, const char *prefix, struct store_reply *out, struct err *err);

@@ -5,6 +5,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+	RECORDS_PER_TURN = 256 /* decoding more at once would hold up guests */
+};
+
 static const struct object_format record_format = { "BKN", '1', "node record" };
 
 void gc_root_encode(struct buf *out, const struct gc_root *gc_root)
@@ -35,22 +39,30 @@ void node_record_decode(struct reader *in, struct node_record *out)
 	gc_roots_decode(in, out);
 	out->stamp = in->left ? read_u64(in) : 0;
 	out->counter_limit = in->left ? read_u64(in) : 0;
+	out->format = in->left ? read_u8(in) : FORMAT_FIRST;
 	in->bad |= out->state > RECORD_RETIRED;
+}
+
+static int open_record(const struct buf *bytes, const char *key, struct node_record *out, struct err *err)
+{
+	struct reader in;
+	int rc = object_open(bytes, &record_format, key, &in, err);
+
+	if (rc < 0)
+		return rc;
+	node_record_decode(&in, out);
+	return in.bad ? object_damaged(&record_format, key, err) : 0;
 }
 
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
 	AUTO_BUF struct buf bytes = { 0 };
-	struct reader in;
-	int rc = object_get(bucket, &record_format, key, &bytes, &in, &out->etag, err);
+	int rc = object_fetch(bucket, key, &bytes, &out->etag, err);
 
 	out->id = id;
 	out->gc_roots.len = 0;
-	if (rc < 0)
-		return rc;
-	node_record_decode(&in, out);
-	return in.bad ? object_damaged(&record_format, key, err) : 0;
+	return rc < 0 ? rc : open_record(&bytes, key, out, err);
 }
 
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err)
@@ -69,39 +81,63 @@ int node_record_swap(struct bucket *bucket, struct node_record *record, struct e
 		gc_root_encode(&out, &record->gc_roots.items[i]);
 	buf_put_u64(&out, record->stamp);
 	buf_put_u64(&out, record->counter_limit);
+	buf_put_u8(&out, FORMAT_LATEST);
 	object_end(&out, key);
 	return object_swap(bucket, key, &out, &record->etag, err);
 }
 
-struct reading {
-	struct bucket *bucket;
-	struct node_record *into;
-};
-
-static int get_listed_record(void *arg, size_t index, struct err *err)
+bool node_record_key_parse(const char *key, uint64_t *id)
 {
-	struct reading *reading = arg;
+	const char *digits = key + strlen(NODES_PREFIX);
+	uint64_t bytes;
 
-	return node_record_get(reading->bucket, reading->into[index].id, &reading->into[index], err);
+	if (!str_starts(key, NODES_PREFIX) || strlen(digits) != NODE_ID_DIGITS ||
+	    !hex_decode(&bytes, sizeof(bytes), digits))
+		return false;
+	*id = be64toh(bytes);
+	return true;
+}
+
+static int read_listed(struct bucket *bucket, struct object_cache *cache, const struct store_object *listed,
+		       size_t count, struct node_records *out, struct err *err)
+{
+	AUTO_FREE struct cached_object *objects = mem_zalloc(count, sizeof(*objects));
+	int rc = object_cache_get(cache, bucket, listed, count, objects, err);
+
+	for (size_t i = 0; i < count; i++) {
+		struct node_record record = { .etag = objects[i].etag };
+
+		if (rc == 0 && *record.etag.text && node_record_key_parse(listed[i].key, &record.id)) {
+			rc = open_record(&objects[i].bytes, listed[i].key, &record, err);
+			vec_push(&out->list, record);
+		}
+		buf_free(&objects[i].bytes);
+	}
+	return rc;
+}
+
+int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,
+		      struct err *err)
+{
+	AUTO_REPLY struct store_reply listing = { 0 };
+	VEC(struct store_object) records = { 0 };
+	int rc = bucket_list(bucket, NODES_PREFIX, &listing, err);
+	uint64_t id;
+
+	for (size_t i = 0; i < listing.objects.len; i++) {
+		if (node_record_key_parse(listing.objects.items[i].key, &id))
+			vec_push(&records, listing.objects.items[i]);
+	}
+	for (size_t i = 0; i < records.len && rc == 0; i += RECORDS_PER_TURN)
+		rc = read_listed(bucket, cache, records.items + i, MIN(records.len - i, RECORDS_PER_TURN),
+				 out, err);
+	free(records.items);
+	return rc;
 }
 
 int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err)
 {
-	struct store_reply listing = { 0 };
-	int rc = bucket_list(bucket, NODES_PREFIX, &listing, err);
-
-	for (size_t i = 0; i < listing.objects.len; i++) {
-		const char *digits = listing.objects.items[i].key + strlen(NODES_PREFIX);
-		uint64_t id;
-
-		if (strlen(digits) == NODE_ID_DIGITS && hex_decode(&id, sizeof(id), digits))
-			vec_push(&out->list, (struct node_record){ .id = be64toh(id) });
-	}
-	store_reply_free(&listing);
-	if (rc < 0)
-		return rc;
-	return fiber_each(out->list.len, RECORD_GETS_AT_ONCE, get_listed_record,
-			  &(struct reading){ bucket, out->list.items }, err);
+	return node_records_read(bucket, NULL, out, err);
 }
 
 void node_records_free(struct node_records *records)

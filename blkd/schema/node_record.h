@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "blkd/schema/object.h"
+#include "blkd/schema/object_cache.h"
 #include "blkd/schema/page.h"
 #include "blkd/types.h"
 
@@ -19,6 +19,13 @@ struct gc_root {
 	struct map_root root;
 	bool is_index;	      /* it is an index of snapshots, whose snapshots' maps are spared too */
 	uint64_t released_in; /* the collector's run during which it was released; 0 while it is in use */
+};
+
+/* How much of the store's formats and rules a node knows. Each level includes those below it. */
+enum format_level {
+	FORMAT_FIRST = 1,
+	FORMAT_DELETED_NAMES = 2, /* heads and node records may be deleted; see docs/names.md */
+	FORMAT_LATEST = FORMAT_DELETED_NAMES
 };
 
 enum record_state {
@@ -40,6 +47,7 @@ struct node_record {
 	 */
 	uint64_t stamp;
 	uint64_t counter_limit; /* the node has reserved the pack counters below this one */
+	uint8_t format;		/* the enum format_level of the daemon that wrote it */
 	struct etag etag;
 };
 
@@ -54,6 +62,10 @@ void node_record_decode(struct reader *in, struct node_record *out);
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
 /* Replaces the version in record->etag, as object_swap does. */
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
-/* Reads every node's record, in the order of their ids. out starts empty. */
+bool node_record_key_parse(const char *key, uint64_t *id);
+/* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
+int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,
+		      struct err *err);
+/* The same with no cache. */
 int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err);
 void node_records_free(struct node_records *records);

@@ -29,7 +29,7 @@ int object_damaged(const struct object_format *format, const char *key, struct e
 	return err_set(err, -EBADMSG, "the %s %s in the store is damaged", format->what, key);
 }
 
-static bool sum_matches(const struct buf *bytes, const char *key)
+bool object_is_intact(const struct buf *bytes, const char *key)
 {
 	size_t summed = bytes->len - sizeof(uint64_t);
 	struct reader trailer;
@@ -43,7 +43,7 @@ static bool sum_matches(const struct buf *bytes, const char *key)
 int object_open(const struct buf *bytes, const struct object_format *format, const char *key,
 		struct reader *out, struct err *err)
 {
-	if (!sum_matches(bytes, key) || memcmp(bytes->data, format->magic, strlen(format->magic)) != 0)
+	if (!object_is_intact(bytes, key) || memcmp(bytes->data, format->magic, strlen(format->magic)) != 0)
 		return object_damaged(format, key, err);
 	if (bytes->data[3] != (uint8_t)format->version)
 		return err_set(err, -EPROTO, "the %s %s has format version %d, which needs a newer blkd",
@@ -52,8 +52,8 @@ int object_open(const struct buf *bytes, const struct object_format *format, con
 	return 0;
 }
 
-static int get_whole(struct bucket *bucket, const char *key, struct buf *bytes, struct etag *etag,
-		     struct err *err)
+int object_fetch(struct bucket *bucket, const char *key, struct buf *bytes, struct etag *etag,
+		 struct err *err)
 {
 	int rc = 0;
 
@@ -68,7 +68,7 @@ static int get_whole(struct bucket *bucket, const char *key, struct buf *bytes, 
 		if (etag)
 			STR_SET(etag->text, rc == 0 ? reply.etag : "");
 		store_reply_free(&reply);
-		if (sum_matches(bytes, key))
+		if (object_is_intact(bytes, key))
 			break;
 	}
 	return rc;
@@ -77,7 +77,7 @@ static int get_whole(struct bucket *bucket, const char *key, struct buf *bytes, 
 int object_get(struct bucket *bucket, const struct object_format *format, const char *key, struct buf *bytes,
 	       struct reader *out, struct etag *etag, struct err *err)
 {
-	int rc = get_whole(bucket, key, bytes, etag, err);
+	int rc = object_fetch(bucket, key, bytes, etag, err);
 
 	return rc < 0 ? rc : object_open(bytes, format, key, out, err);
 }
@@ -101,7 +101,7 @@ int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes,
 	STR_SET(now.text, reply.etag);
 	store_reply_free(&reply);
 	if (rc == -ESTALE || rc == -ENOENT) {
-		rc = get_whole(bucket, key, &found, &now, err);
+		rc = object_fetch(bucket, key, &found, &now, err);
 		if (rc == -ENOENT ||
 		    (rc == 0 && (found.len != bytes->len || memcmp(found.data, bytes->data, found.len) != 0)))
 			return err_set(err, -ESTALE, "another node changed %s", key);

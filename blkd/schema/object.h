@@ -21,16 +21,17 @@ struct etag {
 /* To encode an object, call object_begin, append the body, and call object_end. */
 void object_begin(struct buf *out, const struct object_format *format);
 void object_end(struct buf *out, const char *key);
+bool object_is_intact(const struct buf *bytes, const char *key);
 /* Checks the framing, and points out at the body. Fails with -EBADMSG, or -EPROTO for a newer format. */
 int object_open(const struct buf *bytes, const struct object_format *format, const char *key,
 		struct reader *out, struct err *err);
 /* Sets err to say that the object is damaged, and returns -EBADMSG. */
 int object_damaged(const struct object_format *format, const char *key, struct err *err);
 
-/*
- * Fetches and opens an object, trying again if it arrives damaged. out points into bytes, which the caller
- * frees. etag may be NULL.
- */
+/* Fetches an object, trying again if it arrives damaged. The caller frees bytes. etag may be NULL. */
+int object_fetch(struct bucket *bucket, const char *key, struct buf *bytes, struct etag *etag,
+		 struct err *err);
+/* Fetches and opens an object. out points into bytes. */
 int object_get(struct bucket *bucket, const struct object_format *format, const char *key, struct buf *bytes,
 	       struct reader *out, struct etag *etag, struct err *err);
 /*

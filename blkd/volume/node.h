@@ -61,6 +61,13 @@ struct pressure {
 	struct timer check;
 };
 
+/* The latest finding of formats.c. */
+struct store_format {
+	uint8_t level;	  /* the enum format_level that every active node knows; 0 if that is not known */
+	uint64_t members; /* a hash of the ids of all nodes */
+	uint64_t checked_ns;
+};
+
 struct node {
 	struct node_config config;
 	struct loop *loop;
@@ -74,6 +81,8 @@ struct node {
 	struct identity identity;
 	struct membership membership;
 	struct own_record own_record;
+	struct store_format store_format;
+	struct object_cache object_cache;
 
 	struct list volumes, volumes_in_doubt, unconfirmed_volumes;
 	struct table volumes_by_name, snapshot_changes_by_name, forks_by_parent;

@@ -2,7 +2,7 @@
  * Reads, writes and deletes the directory store's objects, on worker threads. A write goes to a draft (a
  * temporary file), which is synced and then renamed into place under a lock on the key. Other processes
  * honour that lock too. An ETag is the file's modification time and size. Each write stamps a later time than
- * that of the file it replaces, so a key's ETag never repeats.
+ * that of the file it replaces, so a key's ETag does not repeat.
  */
 #include "objstore/dir/files.h"
 
@@ -33,7 +33,7 @@ enum {
 	WRITEBACK_S = 60,
 };
 
-static void format_etag(char etag[STORE_ETAG_MAX], const struct stat *file)
+void dir_format_etag(char etag[STORE_ETAG_MAX], const struct stat *file)
 {
 	snprintf(etag, STORE_ETAG_MAX, "%" PRIx64 "-%" PRIx64, modified_ns(file), (uint64_t)file->st_size);
 }
@@ -68,12 +68,17 @@ static int fail(struct err *err, const char *action)
 		       "cannot %s: %s", action, strerror(error));
 }
 
-static int sync_parent(int root, const char *key, struct err *err)
+int dir_sync_folder_of(int root, const char *key, struct err *err)
 {
 	AUTO_FREE char *copy = str_dup(key);
 	AUTO_CLOSE int fd = openat(root, dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	return fd < 0 || fsync(fd) < 0 ? fail(err, "sync its folder") : 0;
+}
+
+bool dir_may_be_unsynced(const struct stat *file)
+{
+	return file->st_mtime + WRITEBACK_S > time(NULL);
 }
 
 int dir_get(int root, const struct store_request *request, struct store_reply *reply)
@@ -98,14 +103,10 @@ int dir_get(int root, const struct store_request *request, struct store_reply *r
 	if ((uint64_t)got < len)
 		return err_set(&reply->err, -ERANGE, "the object is shorter than the range");
 	reply->body.len = len;
-	format_etag(reply->etag, &file);
-	/*
-	 * A rename is visible before its writer has synced it. Sync a recent one here, so that the caller
-	 * does not act on an object that a power cut could take back.
-	 */
-	if (!request->len && file.st_mtime + WRITEBACK_S > time(NULL))
-		return sync_parent(root, request->key, &reply->err);
-	return 0;
+	dir_format_etag(reply->etag, &file);
+	return !request->len && dir_may_be_unsynced(&file)
+		       ? dir_sync_folder_of(root, request->key, &reply->err)
+		       : 0;
 }
 
 /* Locks the byte of DIR_LOCKS that the key hashes to. Returns a descriptor; closing it releases the lock. */
@@ -136,7 +137,7 @@ static int make_parents(int root, const char *key, struct err *err)
 		int rc = 0;
 
 		if (mkdirat(root, folder, 0777) == 0)
-			rc = sync_parent(root, folder, err);
+			rc = dir_sync_folder_of(root, folder, err);
 		else if (errno != EEXIST)
 			rc = fail(err, "make its folder");
 		if (rc < 0)
@@ -154,7 +155,7 @@ static int check_condition(int root, const struct store_request *request, uint64
 	*old_ns = 0;
 	if (fstatat(root, request->key, &file, 0) == 0) {
 		*old_ns = modified_ns(&file);
-		format_etag(etag, &file);
+		dir_format_etag(etag, &file);
 	} else if (errno != ENOENT) {
 		return fail(err, "stat it");
 	}
@@ -234,8 +235,8 @@ static int put_once(int root, const struct store_request *request, struct store_
 		unlinkat(root, name, 0);
 		return rc;
 	}
-	format_etag(reply->etag, &draft);
-	return sync_parent(root, request->key, err);
+	dir_format_etag(reply->etag, &draft);
+	return dir_sync_folder_of(root, request->key, err);
 }
 
 /* Calls change under the reserve's lock. If change returns false, the store is reported as full. */
@@ -258,11 +259,45 @@ int dir_put(int root, const struct store_request *request, struct store_reply *r
 	return rc;
 }
 
+/*
+ * Once the file is gone, nothing makes the key's next file later than it. So the time has to be past, even as
+ * a filesystem rounds it: one that keeps no fractions may round to two seconds.
+ */
+static int check_deletable(int root, const struct store_request *request, struct err *err)
+{
+	struct timespec now;
+	uint64_t old_ns;
+	int rc = check_condition(root, request, &old_ns, err);
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	if (rc == 0 && old_ns + (old_ns % NS_PER_S ? 0 : 2 * NS_PER_S) >=
+			       (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec)
+		return err_set(err, -EAGAIN, "the time of its file is not yet past");
+	return rc;
+}
+
+/* Returns 1 if it removed a file. */
+static int unlink_object(int root, const struct store_request *request, struct err *err)
+{
+	AUTO_CLOSE int lock = -1;
+	int rc = 0;
+
+	if (request->condition == STORE_IF_MATCH) {
+		lock = lock_key(root, request->key, err);
+		rc = lock < 0 ? lock : check_deletable(root, request, err);
+	}
+	if (rc < 0)
+		return rc;
+	if (unlinkat(root, request->key, 0) == 0)
+		return 1;
+	return names_no_file(errno) || errno == EISDIR ? 0 : fail(err, "remove it");
+}
+
 int dir_delete(int root, const struct store_request *request, struct store_reply *reply)
 {
-	if (unlinkat(root, request->key, 0) == 0)
-		return sync_parent(root, request->key, &reply->err);
-	return names_no_file(errno) || errno == EISDIR ? 0 : fail(&reply->err, "remove it");
+	int rc = unlink_object(root, request, &reply->err);
+
+	return rc > 0 ? dir_sync_folder_of(root, request->key, &reply->err) : rc;
 }
 
 void dir_remove_stale_drafts(int root)

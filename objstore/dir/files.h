@@ -15,6 +15,13 @@
 #define DIR_DRAFTS ".drafts"
 #define DIR_LOCKS ".locks"
 
+void dir_format_etag(char etag[STORE_ETAG_MAX], const struct stat *file);
+/*
+ * A rename is visible before its writer has synced it. So a reader syncs the folder of a recent file, lest
+ * its caller act on an object that a power cut could take back.
+ */
+bool dir_may_be_unsynced(const struct stat *file);
+int dir_sync_folder_of(int root, const char *key, struct err *err);
 int dir_get(int root, const struct store_request *request, struct store_reply *reply);
 int dir_put(int root, const struct store_request *request, struct store_reply *reply);
 int dir_delete(int root, const struct store_request *request, struct store_reply *reply);

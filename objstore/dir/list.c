@@ -104,18 +104,22 @@ static int read_folder(const struct walk *walk, const char *folder, struct paths
 	return rc;
 }
 
-static int add_object(const struct walk *walk, const char *key)
+static int add_object(const struct walk *walk, const char *key, bool *needs_sync)
 {
 	struct store_reply *reply = walk->reply;
+	char etag[STORE_ETAG_MAX];
 	struct stat file;
 
 	if (fstatat(walk->root, key, &file, 0) < 0)
 		return errno == ENOENT ? 0 : fail(walk, key);
 	if (!S_ISREG(file.st_mode))
 		return 0;
+	dir_format_etag(etag, &file);
+	*needs_sync |= dir_may_be_unsynced(&file);
 	vec_push(&reply->objects, (struct store_object){ .key = str_dup(key),
 							 .size_bytes = (uint64_t)file.st_size,
-							 .modified_unix_ns = modified_ns(&file) });
+							 .modified_unix_ns = modified_ns(&file),
+							 .version = store_version(etag) });
 	if (reply->objects.len == PAGE_KEYS)
 		reply->token = str_dup(key);
 	return 0;
@@ -124,15 +128,21 @@ static int add_object(const struct walk *walk, const char *key)
 static int walk_folder(const struct walk *walk, const char *folder)
 {
 	struct paths paths = { 0 };
+	bool needs_sync = false;
 	int rc = read_folder(walk, folder, &paths);
 
-	for (size_t i = 0; i < paths.all.len; i++) {
-		char *path = paths.all.items[i];
+	for (size_t i = 0; i < paths.all.len && rc == 0 && !walk->reply->token; i++) {
+		const char *path = paths.all.items[i];
 
-		if (rc == 0 && !walk->reply->token)
-			rc = is_folder_path(path) ? walk_folder(walk, path) : add_object(walk, path);
-		free(path);
+		rc = is_folder_path(path) ? walk_folder(walk, path) : add_object(walk, path, &needs_sync);
 	}
+	if (rc == 0 && needs_sync) {
+		AUTO_FREE char *inside = str_format("%sfile", folder);
+
+		rc = dir_sync_folder_of(walk->root, inside, &walk->reply->err);
+	}
+	for (size_t i = 0; i < paths.all.len; i++)
+		free(paths.all.items[i]);
 	free(paths.all.items);
 	return rc;
 }
@@ -141,7 +151,9 @@ int dir_list(int root, const struct store_request *request, struct store_reply *
 {
 	struct walk walk = { .root = root,
 			     .prefix = request->key,
-			     .after = request->token ? request->token : "",
+			     .after = request->token   ? request->token
+				      : request->after ? request->after
+						       : "",
 			     .reply = reply };
 
 	return walk_folder(&walk, "");

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "objstore/s3/identity.h"
+#include "objstore/s3/text.h"
 
 #define CODE_IS(fault, ...) code_is_among(fault, (const char *const[]){ __VA_ARGS__, NULL })
 /* Only the token's start is looked for, since a message may quote it truncated. */
@@ -104,10 +105,7 @@ bool fault_blames_region(long status, const struct s3_fault *fault)
 
 static int take_etag(const struct http_exchange *exchange, struct store_reply *reply)
 {
-	const char *header = http_header(exchange, "ETag");
-	size_t len = strlen(header);
-	bool quoted = len >= 2 && header[0] == '"' && header[len - 1] == '"';
-	AUTO_FREE char *etag = quoted ? str_format("%.*s", (int)len - 2, header + 1) : str_dup(header);
+	AUTO_FREE char *etag = etag_unquote(http_header(exchange, "ETag"));
 
 	if (!*etag || !is_header_word(etag) || strchr(etag, '"') || !STR_SET(reply->etag, etag))
 		return err_set(&reply->err, -EREMOTEIO, "the reply has no usable ETag; " NOT_S3);
@@ -165,6 +163,7 @@ static int take_listing(const struct s3_settings *settings, const struct store_r
 			free(reply->objects.items[i].key);
 	}
 	reply->objects.len = kept;
+	reply->is_unordered = *settings->express_zone != '\0';
 	return rc;
 }
 
@@ -250,8 +249,8 @@ int classify_fault(const struct s3_settings *settings, const struct store_reques
 		return 0;
 	if (absent && request->verb == STORE_GET)
 		return err_set(err, -ENOENT, "no such object");
-	if (request->verb == STORE_PUT && ((status == 412 && request->condition != STORE_ALWAYS) ||
-					   (absent && request->condition == STORE_IF_MATCH)))
+	if ((status == 412 && request->condition != STORE_ALWAYS) ||
+	    (absent && request->condition == STORE_IF_MATCH))
 		return err_set(err, -ESTALE,
 			       request->condition == STORE_IF_MATCH ? "the object has changed"
 								    : "the object exists already");

@@ -171,6 +171,20 @@ static size_t on_header(char *data, size_t size, size_t count, void *arg)
 	return exchange->reply_headers.len > REPLY_HEADERS_MAX ? 0 : size * count;
 }
 
+/*
+ * libcurl calls this each time it has a connection for the request. If a kept one dies before any reply, it
+ * would send the request again, although the server may have the first.
+ */
+static int on_send(void *arg, char *server, char *local, int server_port, int local_port)
+{
+	struct http_exchange *exchange = arg;
+	bool is_repeat = exchange->was_sent;
+
+	(void)server, (void)local, (void)server_port, (void)local_port;
+	exchange->was_sent = true;
+	return is_repeat && exchange->at_most_once ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
 static void set_connection_options(const struct http *http, CURL *easy)
 {
 	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -220,6 +234,8 @@ static void set_request_options(struct http_exchange *exchange)
 	curl_easy_setopt(easy, CURLOPT_HEADERDATA, exchange);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
+	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);
+	curl_easy_setopt(easy, CURLOPT_PREREQDATA, exchange);
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, exchange);
 }
 
@@ -234,6 +250,8 @@ static int explain_outcome(const struct http_exchange *exchange, const char *det
 	switch (exchange->outcome) {
 	case CURLE_OK:
 		return 0;
+	case CURLE_ABORTED_BY_CALLBACK:
+		return err_set(err, -EAGAIN, "the connection closed before any reply");
 	case CURLE_PEER_FAILED_VERIFICATION:
 	case CURLE_SSL_CACERT_BADFILE:
 		return err_set(

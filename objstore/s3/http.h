@@ -20,6 +20,7 @@ struct http_exchange {
 	long timeout_ms; /* for the whole exchange */
 	bool no_proxy;
 	bool new_connection; /* do not reuse a kept connection */
+	bool at_most_once;   /* fail rather than send it again if a kept connection dies */
 
 	long status; /* known even if the body then failed */
 	struct buf body;
@@ -27,7 +28,7 @@ struct http_exchange {
 	struct waitq wake; /* wake this after cancelling the fiber's deadline */
 	CURL *easy;
 	struct buf reply_headers; /* lines, each with a NUL after it */
-	bool finished, overflowed;
+	bool was_sent, finished, overflowed;
 	CURLcode outcome;
 };
 

@@ -91,6 +91,11 @@ static void format_target(const struct sending *sending, struct buf *path, struc
 		*(strrchr(key, '/') ? strrchr(key, '/') + 1 : key) = '\0';
 	buf_printf(query, "list-type=2&prefix=");
 	percent_encode(query, key, "");
+	if (request->after && !request->token && !*sending->session->settings.express_zone) {
+		buf_printf(query, "&start-after=");
+		percent_encode(query, sending->session->settings.prefix, "");
+		percent_encode(query, request->after, "");
+	}
 }
 
 static char *format_range(const struct store_request *request)
@@ -102,7 +107,8 @@ static char *format_range(const struct store_request *request)
 
 static bool has_condition(const struct store_request *request, enum store_condition condition)
 {
-	return request->verb == STORE_PUT && request->condition == condition;
+	return (request->verb == STORE_PUT || request->verb == STORE_DELETE) &&
+	       request->condition == condition;
 }
 
 static char *format_if_match(const struct sending *sending)
@@ -187,6 +193,7 @@ static int send_once(struct sending *sending, struct err *err)
 		.timeout_ms = REQUEST_TIMEOUT_MS,
 		.no_proxy = sending->endpoint.loopback,
 		.new_connection = request->new_connection,
+		.at_most_once = request->at_most_once,
 	};
 	add_signed_headers(sending, (const char *)path.data, (const char *)query.data);
 	return http_perform(sending->session->http, sending->exchange, err);
@@ -319,7 +326,7 @@ int s3_request(struct s3_session *session, const struct store_request *request,
 	rc = send_until_settled(&sending, reply);
 	reply->clock = read_clock(exchange);
 	http_exchange_clear(exchange);
-	if (rc == 0 && matches)
+	if (rc == 0 && matches && request->verb == STORE_PUT)
 		session->etag_form = sending.bare_etag ? ETAG_BARE : ETAG_QUOTED;
 	if (rc == -EACCES && session->credentials.failure.code)
 		err_format(&reply->err, rc, "%s; %s", reply->err.text, session->credentials.failure.text);

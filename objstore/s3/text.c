@@ -100,3 +100,11 @@ char *endpoint_url(const struct endpoint *endpoint, const char *path)
 	return str_format("%s://%s%s%s", endpoint->tls ? "https" : "http", endpoint->authority,
 			  endpoint->path, path);
 }
+
+char *etag_unquote(const char *text)
+{
+	size_t len = strlen(text);
+	bool is_quoted = len >= 2 && text[0] == '"' && text[len - 1] == '"';
+
+	return is_quoted ? str_format("%.*s", (int)len - 2, text + 1) : str_dup(text);
+}

@@ -23,3 +23,5 @@ struct endpoint {
 int endpoint_parse(const char *url, const char *source, struct endpoint *out, struct err *err);
 /* Returns the endpoint's URL with path appended. The caller frees it. */
 char *endpoint_url(const struct endpoint *endpoint, const char *path);
+/* Returns a copy without the quotes around it, which the caller frees. */
+char *etag_unquote(const char *text);

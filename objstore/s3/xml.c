@@ -133,7 +133,7 @@ static bool finish_object(struct page *page)
 		vec_push(&page->reply->objects, page->object);
 	else
 		free(page->object.key);
-	page->object.key = NULL;
+	page->object = (struct store_object){ 0 };
 	page->has_size = page->has_time = false;
 	return true;
 }
@@ -151,6 +151,10 @@ static bool visit_page(void *arg, const char *path, const char *text)
 		page->has_size = count_parse(text, 0, UINT64_MAX, &page->object.size_bytes, NULL) == 0;
 	} else if (strcmp(name, "Contents/LastModified") == 0) {
 		page->has_time = timestamp_parse(text, &page->object.modified_unix_ns);
+	} else if (strcmp(name, "Contents/ETag") == 0) {
+		AUTO_FREE char *etag = etag_unquote(text);
+
+		page->object.version = *etag ? store_version(etag) : 0;
 	} else if (strcmp(name, "Contents") == 0) {
 		return finish_object(page);
 	} else if (strcmp(name, "IsTruncated") == 0) {

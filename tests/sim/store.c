@@ -195,8 +195,10 @@ static void list(const struct store *store, const struct store_request *request,
 			reply->token = str_dup(object->key);
 			return;
 		}
-		vec_push(&reply->objects, (struct store_object){ str_dup(object->key + strlen(store->prefix)),
-								 object->len, object->modified_unix_ns });
+		tag(object, reply);
+		vec_push(&reply->objects,
+			 (struct store_object){ str_dup(object->key + strlen(store->prefix)), object->len,
+						object->modified_unix_ns, store_version(reply->etag) });
 	}
 }
 
