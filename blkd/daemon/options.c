@@ -69,6 +69,8 @@ const struct option_spec daemon_options[] = {
 	OPTION("peer", TEXTS, peers, "URL", "ask another node for blocks before the store; repeatable"),
 	OPTION("peer-token-file", PATH, peer_token_file, "FILE",
 	       "the file with the token to send to peers (default: --token-file)"),
+	OPTION("copy-to", TEXTS, copy_urls, "URL",
+	       "let TCP clients copy volumes to this store; repeatable"),
 	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not restrict the daemon's system calls"),
 	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error",
 	       "log messages of this level and above (default: info)"),

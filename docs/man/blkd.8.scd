@@ -175,6 +175,12 @@ or _0_.
 	The file with the token to send to peers. Their read-only token is enough.
 	The default is *--token-file*.
 
+*--copy-to* _URL_
+	Lets clients of *--listen*, and any client of a *--read-only* daemon, use
+	*blkctl copy* with exactly this store. Repeatable. Clients of the unix
+	socket may otherwise copy to any store. It is also needed for a store whose
+	credentials come from a *credential_process*.
+
 *--no-seccomp*
 	Do not filter system calls. See *CONFINEMENT*.
 
