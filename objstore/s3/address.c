@@ -85,7 +85,7 @@ struct endpoint s3_bucket_endpoint(const struct s3_settings *settings, const cha
 
 static int load_region(const struct profile *profile, struct s3_settings *out, struct err *err)
 {
-	AUTO_FREE char *region = setting_from_env("AWS_REGION");
+	AUTO_FREE char *region = profile->ignores_variables ? NULL : setting_from_env("AWS_REGION");
 
 	if (!region)
 		region = profile_setting(profile, PROFILE_REGION);
@@ -108,7 +108,7 @@ static int load_endpoint(const struct profile *profile, enum profile_key own, st
 	const struct profile *places[] = { &variables_alone, profile };
 	int rc = profile_flag(profile, PROFILE_IGNORE_ENDPOINTS, err);
 
-	for (size_t i = 0; rc == 0 && i < 2 * ARRAY_LEN(places); i++) {
+	for (size_t i = profile->ignores_variables ? 2 : 0; rc == 0 && i < 2 * ARRAY_LEN(places); i++) {
 		enum profile_key key = i % 2 ? PROFILE_ENDPOINT : own;
 		AUTO_FREE char *url = profile_setting(places[i / 2], key);
 

@@ -291,7 +291,9 @@ static bool role_builds_on_environment(const struct choice *choice)
 static int choose_first(const struct choice *choice)
 {
 	const struct profile_location *location = &choice->provider->location;
-	int rc = role_builds_on_environment(choice) ? 0 : choose_environment(choice->provider, choice->err);
+	int rc = location->is_from_url || role_builds_on_environment(choice)
+			 ? 0
+			 : choose_environment(choice->provider, choice->err);
 
 	if (rc == 0)
 		rc = assumes_role(choice->first) ? choose_role(choice, choice->first)
@@ -300,6 +302,12 @@ static int choose_first(const struct choice *choice)
 		return err_set(choice->err, -EACCES,
 			       "%s names \"%s\", but the credentials and config files have no such profile",
 			       location->named_by, location->name);
+	/* A URL's profile may give only a region or an endpoint, and leave the credentials to the variables.
+	 */
+	if (rc == 0 && location->is_from_url)
+		rc = choose_environment(choice->provider, choice->err);
+	if (rc == 0 && location->is_from_url)
+		rc = choose_web_identity(choice, &(struct profile){ 0 });
 	if (rc == 0)
 		rc = choose_container(choice->provider, choice->err);
 	return rc == 0 ? choose_instance(choice) : rc;

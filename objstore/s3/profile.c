@@ -239,6 +239,7 @@ int profile_load(const struct profile_location *location, struct profile *out, s
 {
 	int rc = read_file(location->config_path, (struct scan){ false, location->name, out }, err);
 
+	out->ignores_variables = location->is_from_url;
 	if (rc == 0)
 		rc = add_credentials_file(location, out, err);
 	return rc == 0 && out->values[PROFILE_SERVICES] ? add_services(location, out, err) : rc;
@@ -259,7 +260,7 @@ static char *variable_value(enum profile_key key)
 
 char *profile_setting(const struct profile *profile, enum profile_key key)
 {
-	char *value = variable_value(key);
+	char *value = profile->ignores_variables ? NULL : variable_value(key);
 
 	return value || !profile->values[key] ? value : str_dup(profile->values[key]);
 }

@@ -39,12 +39,14 @@ enum profile_key {
 struct profile_location {
 	char *name, *credentials_path, *config_path;
 	const char *named_by; /* the variable that named the profile, or NULL for the default */
+	bool is_from_url;     /* the store's URL named the profile */
 };
 
 struct profile {
 	char *values[PROFILE_KEYS]; /* NULL where unset; the credentials file wins */
 	struct buf others;	    /* the names of settings that blkd does not use, each ending in a NUL */
 	bool found;
+	bool ignores_variables; /* they describe another store than the one whose URL named this profile */
 };
 
 void profile_location_from_env(struct profile_location *location);

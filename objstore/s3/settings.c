@@ -9,6 +9,7 @@
 #include "objstore/s3/address.h"
 #include "objstore/s3/identity.h"
 
+#define PROFILE_QUERY "?profile="
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define BUCKET_CHARACTERS LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
 
@@ -134,11 +135,20 @@ static int load_transport(const struct profile *profile, struct s3_settings *out
 int s3_settings_load(const struct store_config *config, struct s3_settings *out, struct err *err)
 {
 	AUTO_PROFILE struct profile profile = { 0 };
-	int rc = parse_url(config->url, out, err);
+	const char *query = strstr(config->url, PROFILE_QUERY);
+	AUTO_FREE char *place = str_format("%.*s", query ? (int)(query - config->url) : -1, config->url);
+	struct profile_location *location = &out->provider.location;
+	int rc = parse_url(place, out, err);
 
-	profile_location_from_env(&out->provider.location);
+	profile_location_from_env(location);
+	if (query) {
+		free(location->name);
+		location->name = str_dup(query + strlen(PROFILE_QUERY));
+		location->named_by = "the store's URL";
+		location->is_from_url = true;
+	}
 	if (rc == 0)
-		rc = profile_load(&out->provider.location, &profile, err);
+		rc = profile_load(location, &profile, err);
 	warn_of_unread(&profile, out);
 	if (rc == 0)
 		rc = address_load(&profile, out, err);
