@@ -18,7 +18,8 @@ struct bucket;
 enum bucket_priority {
 	BUCKET_DEMAND, /* a guest or a command waits */
 	BUCKET_PREFETCH,
-	BUCKET_BULK, /* uploads and collection */
+	BUCKET_BULK,	   /* uploads */
+	BUCKET_BACKGROUND, /* collection. Every request of a background fiber has it; see base/fiber.h. */
 	BUCKET_PRIORITIES,
 };
 

@@ -83,6 +83,7 @@ struct node {
 	struct own_record own_record;
 	struct store_format store_format;
 	struct object_cache object_cache;
+	unsigned collections; /* under way, which share the collector's memory */
 
 	struct list volumes, volumes_in_doubt, unconfirmed_volumes;
 	struct table volumes_by_name, snapshot_changes_by_name, forks_by_parent;
