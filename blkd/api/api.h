@@ -23,8 +23,10 @@ struct api {
 	const struct keyring *keyring;
 	const char *zone, *region; /* or NULL */
 	uint64_t gc_grace_ns;	   /* for a gc request that gives no grace */
+	char *const *copy_urls;	   /* the stores that any client with the full token may copy to */
+	size_t copy_url_count;
 	struct memory_plan memory;
-	bool read_only;
+	bool read_only, instance_metadata;
 	bool stopping; /* once set, new commands are refused */
 };
 

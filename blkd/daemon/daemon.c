@@ -335,6 +335,9 @@ static int open_node(struct err *err)
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.secrets.keyring,
 				 .read_only = config->read_only,
+				 .instance_metadata = config->instance_metadata,
+				 .copy_urls = config->copy_urls.list.items,
+				 .copy_url_count = config->copy_urls.list.len,
 				 .memory = self.memory,
 				 .zone = config->zone,
 				 .region = config->region,
@@ -349,9 +352,9 @@ static int open_node(struct err *err)
 }
 
 /* A credential_process is the only program that the daemon ever runs. */
-static bool store_may_run_program(void)
+static bool store_may_run_program(const char *url)
 {
-	struct store_config config = { .url = self.node.store_url };
+	struct store_config config = { .url = url };
 	struct s3_settings settings = { 0 };
 	AUTO_PROFILE struct profile profile = { 0 };
 	struct err err;
@@ -365,6 +368,15 @@ static bool store_may_run_program(void)
 	return profile.values[PROFILE_PROCESS] != NULL;
 }
 
+static bool any_store_may_run_program(void)
+{
+	bool may_run = store_may_run_program(self.node.store_url);
+
+	for (size_t i = 0; i < self.config->copy_urls.list.len; i++)
+		may_run |= store_may_run_program(self.config->copy_urls.list.items[i]);
+	return may_run;
+}
+
 static void start_fiber(void *arg)
 {
 	const struct config *config = self.config;
@@ -372,7 +384,7 @@ static void start_fiber(void *arg)
 
 	(void)arg;
 	if (open_seams(&err) < 0 ||
-	    (!config->no_seccomp && confine_process(store_may_run_program(), &err) < 0))
+	    (!config->no_seccomp && confine_process(any_store_may_run_program(), &err) < 0))
 		fail(&err);
 	if (open_node(&err) < 0)
 		fail_to_join(&err);
