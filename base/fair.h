@@ -16,7 +16,7 @@
 #include "base/table.h"
 
 enum {
-	FAIR_CLASSES_MAX = 4,
+	FAIR_CLASSES_MAX = 5,
 	FAIR_WHOLE = 32
 };
 

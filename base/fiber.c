@@ -25,6 +25,7 @@ struct fiber {
 	void *arg;
 	struct deadline *deadline;
 	const void *owner;
+	bool is_background;
 	struct link waiting; /* in a waitq, or among the spares */
 	struct task resume;
 	struct timer alarm;
@@ -98,6 +99,7 @@ void fiber_start(struct loop *loop, void (*body)(void *arg), void *arg)
 	fiber->arg = arg;
 	fiber->deadline = NULL;
 	fiber->owner = fiber;
+	fiber->is_background = false;
 	loop_defer(loop, &fiber->resume);
 }
 
@@ -149,6 +151,19 @@ const void *fiber_owner(void)
 void fiber_set_owner(const void *owner)
 {
 	current->owner = owner;
+}
+
+bool fiber_is_background(void)
+{
+	return current && current->is_background;
+}
+
+bool fiber_set_background(bool is_background)
+{
+	bool before = current->is_background;
+
+	current->is_background = is_background;
+	return before;
 }
 
 int fiber_check_deadline(const char *waiting_for, struct err *err)
@@ -258,7 +273,8 @@ void fiber_offload(enum work_lane lane, void (*run)(void *arg), void *arg)
 				       .run = run,
 				       .arg = arg };
 
-	loop_offload(fiber_loop(), &call.work, lane);
+	loop_offload(fiber_loop(), &call.work,
+		     lane == WORK_BACKGROUND && current->is_background ? WORK_MAINTENANCE : lane);
 	latch_wait(&call.finished);
 }
 
@@ -298,7 +314,7 @@ struct parallel_loop {
 	struct deadline *deadline;
 	const void *owner;
 	size_t next, count, running, width;
-	bool is_adding_fiber;
+	bool is_background, is_adding_fiber;
 	struct err failure;
 	struct latch finished;
 };
@@ -334,6 +350,7 @@ static void parallel_run_steps(void *arg)
 
 	fiber_set_deadline(parallel->deadline);
 	fiber_set_owner(parallel->owner);
+	fiber_set_background(parallel->is_background);
 	parallel_add_fiber(parallel);
 	while (parallel->next < parallel->count && parallel->failure.code == 0) {
 		struct err err = { 0 };
@@ -361,6 +378,7 @@ int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, 
 					  .arg = arg,
 					  .deadline = fiber_deadline(),
 					  .owner = current->owner,
+					  .is_background = current->is_background,
 					  .count = count,
 					  .running = 1,
 					  .width = width };

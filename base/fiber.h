@@ -48,6 +48,14 @@ int fiber_check_deadline(const char *waiting_for, struct err *err);
 const void *fiber_owner(void);
 void fiber_set_owner(const void *owner);
 
+/*
+ * A background fiber does work that can wait for everything else, such as collection. Its requests to the
+ * store queue last, and what it offloads to WORK_BACKGROUND goes to WORK_MAINTENANCE. So it must hold nothing
+ * that guests wait for. A fiber starts in the foreground. fiber_set_background returns the previous setting.
+ */
+bool fiber_is_background(void);
+bool fiber_set_background(bool is_background);
+
 /* Waits for the next waitq_wake. */
 void fiber_wait(struct waitq *queue);
 /* Like fiber_wait, but waits for at most max_ns. */
@@ -68,8 +76,8 @@ void fiber_offload_to_loop(struct loop *loop, void (*run)(void *arg), void *arg)
 
 /*
  * A parallel loop: calls step for each index below count, on up to width fibers, and waits for them all. The
- * fibers share the caller's deadline and owner. After a failure no further step starts, and the first failure
- * is returned. It may wait between steps even if the steps never do.
+ * fibers share the caller's deadline, owner and background setting. After a failure no further step starts,
+ * and the first failure is returned. It may wait between steps even if the steps never do.
  */
 int fiber_each(size_t count, size_t width, int (*step)(void *arg, size_t index, struct err *err), void *arg,
 	       struct err *err);

@@ -60,13 +60,14 @@ static inline bool timer_is_running(const struct timer *timer)
 
 /* Each lane has worker threads of its own, so that one kind of work cannot hold up another. */
 enum work_lane {
-	WORK_URGENT,	 /* computation that a guest or a command is waiting for */
-	WORK_BACKGROUND, /* computation that yields the CPU to guests */
-	WORK_BLOCKING,	 /* system calls that sleep */
-	WORK_SERIAL,	 /* one at a time, in order */
-	WORK_CLEANUP,	 /* slow releases that must not take a thread from the others */
-	WORK_WRITEBACK,	 /* sends pages to the device one range at a time, since it sleeps while that is busy
-			  */
+	WORK_URGENT,	  /* computation that a guest or a command is waiting for */
+	WORK_BACKGROUND,  /* computation that yields the CPU to guests */
+	WORK_BLOCKING,	  /* system calls that sleep */
+	WORK_SERIAL,	  /* one at a time, in order */
+	WORK_CLEANUP,	  /* slow releases that must not take a thread from the others */
+	WORK_WRITEBACK,	  /* sends pages to the device one range at a time, since it sleeps while that is busy
+			   */
+	WORK_MAINTENANCE, /* as WORK_BACKGROUND, for work that must not hold up checkpoints either */
 	WORK_LANES,
 };
 

@@ -51,8 +51,8 @@ static void work_run(const struct workers *workers, struct work *work)
 /* Leaves the process's signals to the main thread, and lowers the priority of background work. */
 static void thread_set_up(enum work_lane lane)
 {
-	static const char *const names[] = { "urgent", "background", "blocking",
-					     "serial", "cleanup",    "writeback" };
+	static const char *const names[] = { "urgent",	"background", "blocking",   "serial",
+					     "cleanup", "writeback",  "maintenance" };
 	sigset_t outside;
 
 	pthread_setname_np(pthread_self(), names[lane]);
@@ -61,7 +61,7 @@ static void thread_set_up(enum work_lane lane)
 	sigaddset(&outside, SIGINT);
 	sigaddset(&outside, SIGHUP);
 	pthread_sigmask(SIG_BLOCK, &outside, NULL);
-	if (lane == WORK_BACKGROUND) {
+	if (lane == WORK_BACKGROUND || lane == WORK_MAINTENANCE) {
 		sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
 		setpriority(PRIO_PROCESS, (id_t)gettid(), 10);
 	}
@@ -97,8 +97,9 @@ struct workers *workers_new(struct loop *loop, enum work_lane lane)
 	workers->loop = loop;
 	workers->lane = lane;
 	workers->thread_limit = lane == WORK_SERIAL || lane == WORK_CLEANUP || lane == WORK_WRITEBACK ? 1
-				: lane == WORK_BLOCKING ? THREADS_MAX
-							: cpus;
+				: lane == WORK_BLOCKING	   ? THREADS_MAX
+				: lane == WORK_MAINTENANCE ? div_round_up(cpus, 2)
+							   : cpus;
 	pthread_mutex_init(&workers->lock, NULL);
 	pthread_cond_init(&workers->wake, NULL);
 	return workers;

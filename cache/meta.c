@@ -206,7 +206,7 @@ void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values
 {
 	struct lookup lookup = { .meta = meta, .keys = keys, .values = values, .count = count };
 
-	fiber_offload(WORK_BLOCKING, lookup_run, &lookup);
+	fiber_offload(fiber_is_background() ? WORK_MAINTENANCE : WORK_BLOCKING, lookup_run, &lookup);
 	if (!lookup.failure.code || meta->read_problem.code)
 		return;
 	err_format(&meta->read_problem, -EIO, "RocksDB failed while reading: %s", lookup.failure.text);

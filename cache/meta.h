@@ -27,6 +27,7 @@ enum meta_space {
 	META_OBJECT = 'H',     /* small objects of the store, such as heads, with their ETags */
 	META_CONTENT = 'X',    /* where blocks with a given content may be found, for deduplication */
 	META_COPY = 'R',       /* where copies to other stores have put blocks */
+	META_SUMMARY = 'S',    /* what each page of a map reaches, for the collector */
 	META_OWNER = 'O',      /* the identity of the cache file that all this describes */
 };
 

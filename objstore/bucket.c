@@ -256,7 +256,7 @@ static void try_hedge(struct call *call)
 	struct bucket *bucket = call->bucket;
 	struct fair_grant slot;
 
-	if (call->request->verb != STORE_GET || call->priority == BUCKET_BULK ||
+	if (call->request->verb != STORE_GET || call->priority >= BUCKET_BULK ||
 	    bucket->health.of[DIRECTION_READ].failing || bucket->hedge_credit < HEDGE_COST ||
 	    !limiter_try_acquire(&bucket->limiter, call->priority, &slot))
 		return;
@@ -460,7 +460,7 @@ int bucket_call(struct bucket *bucket, const struct store_request *request, enum
 	bool writes = request->verb == STORE_PUT || request->verb == STORE_DELETE;
 	struct call call = { .bucket = bucket,
 			     .request = request,
-			     .priority = priority,
+			     .priority = fiber_is_background() ? BUCKET_BACKGROUND : priority,
 			     .key_hash = hash_str(request->key),
 			     .may_give_up = fiber_deadline() && !tries_once(),
 			     .retry = { call_may_retry, fiber_owner() },

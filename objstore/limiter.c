@@ -18,13 +18,15 @@ enum {
 #define BACKOFF_MAX_NS (2 * NS_PER_S)
 
 /*
- * In 32nds of the slots. Of the default 128, requests that someone waits for are assured 40, and the other
- * classes 4 each so that they never starve. Bulk work may use at most 64, as its requests are large.
+ * In 32nds of the slots. Of the default 128, requests that someone waits for are assured 40, read-ahead and
+ * uploads 4 each, and background work one, so that none starves. Uploads may use at most 64, as their
+ * requests are large, and background work 32.
  */
 static const struct fair_share slot_shares[BUCKET_PRIORITIES] = {
 	[BUCKET_DEMAND] = { .assured = 10, .most = FAIR_WHOLE },
 	[BUCKET_PREFETCH] = { .assured = 1, .most = FAIR_WHOLE },
 	[BUCKET_BULK] = { .assured = 1, .most = 16 },
+	[BUCKET_BACKGROUND] = { .assured = 0, .most = 8 },
 };
 
 /* A request that failed once is likelier to succeed than those that keep failing, so it goes first. */

@@ -1,11 +1,12 @@
 /*
  * The collector, which frees the space in the store that no map uses. docs/collection.md explains why it is
- * safe beside running nodes. A run takes place on a fiber, and waits for the store throughout.
+ * safe beside running nodes. It takes place on a fiber, in the background, and waits throughout.
  */
 #pragma once
 
 #include "blkd/gc/context.h"
 #include "blkd/gc/warnings.h"
+#include "blkd/schema/head_scan.h"
 #include "blkd/types.h"
 
 /* Garbage that a run could not free, by the reason. */
@@ -16,27 +17,35 @@ struct leftovers {
 	uint64_t uncompacted_bytes;  /* in packs that there was no room to compact */
 };
 
-/* The options and the results of one `gc` command, which may take several runs. */
+/* The options and the results of one `gc` command, which may collect several times. */
 struct collection {
 	uint64_t grace_ns;
 	bool dry_run;
 	struct progress *progress;
 	struct warnings *warnings;
-	bool is_short_of_room; /* compaction then takes the emptiest packs first, one at a time */
+	struct tombstones tombstones; /* the caller sets its time */
+	bool is_short_of_room;	      /* compaction then takes the emptiest packs first, one at a time */
 
-	uint64_t packs, stored_bytes, live_bytes;	      /* as the first run found them */
-	uint64_t deleted_packs, compacted_packs, freed_bytes; /* by all runs */
+	uint64_t packs, stored_bytes, live_bytes;	      /* as the first collection found them */
+	uint64_t deleted_packs, compacted_packs, freed_bytes; /* by all of them */
 
-	/* The rest describes only the latest run. */
+	/* The rest describes only the latest one. */
 	bool lacked_room; /* the store had no room for one of compaction's copies */
 	struct leftovers left;
 	VEC(struct ref_name) expired; /* unowned volumes that have expired; the caller frees the items */
+	bool has_more_expired;	      /* than there was memory to list */
+	/* After a success, the nodes that still have packs or forwarding objects. The caller frees the items.
+	 */
+	VEC(uint64_t) nodes_with_packs;
 };
 
-/* Makes one run. Fails with -ESTALE if another collector has taken over. */
+/*
+ * Collects the whole store, in one run for each slice that fits in memory. Fails with -ESTALE if another
+ * collector has taken over.
+ */
 int collect(const struct gc_context *gc, struct collection *collection, struct err *err);
 /*
- * Makes a run of reads and deletes alone, for a store that refuses writes. It does not compact. Fails with
- * -EAGAIN if a head or a node's record changed while it read them.
+ * Does the same with reads and deletes alone, for a store that refuses writes. It does not compact. Fails
+ * with -EAGAIN if a head or a node's record changed while it read them.
  */
 int collect_without_writing(const struct gc_context *gc, struct collection *collection, struct err *err);

@@ -45,18 +45,20 @@ enum fetch_class {
 	CLASS_PEER,
 	CLASS_PREFETCH,
 	CLASS_BULK,
+	CLASS_BACKGROUND,
 	CLASSES
 };
 
 /*
  * In 32nds of the slots. Reads that a guest or a command waits for are assured a quarter, and the other
- * classes just enough never to starve. Checkpoints' reads may take at most half.
+ * classes just enough never to starve. Checkpoints' reads may take at most half, and the collector's a third.
  */
 static const struct fair_share shares[CLASSES] = {
 	[CLASS_DEMAND] = { .assured = 8, .most = FAIR_WHOLE },
 	[CLASS_PEER] = { .assured = 2, .most = FAIR_WHOLE },
 	[CLASS_PREFETCH] = { .assured = 2, .most = FAIR_WHOLE },
 	[CLASS_BULK] = { .assured = 1, .most = 16 },
+	[CLASS_BACKGROUND] = { .assured = 0, .most = 11 },
 };
 
 struct fetch_job {
@@ -233,7 +235,7 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 		/*
 		 * Prefetched frames are urgent too, because a guest or a peer will soon be waiting for them.
 		 */
-		fiber_offload(priority == BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
+		fiber_offload(priority >= BUCKET_BULK ? WORK_BACKGROUND : WORK_URGENT, decode_range, range);
 		return 0;
 	}
 	if (is_absent)
@@ -377,7 +379,10 @@ static void job_end(struct fetcher *fetcher, struct fetch_job *job)
 static void enqueue(struct fetcher *fetcher, struct fetch_waiter *waiter)
 {
 	static const enum fetch_class classes[BUCKET_PRIORITIES] = {
-		[BUCKET_DEMAND] = CLASS_DEMAND, [BUCKET_PREFETCH] = CLASS_PREFETCH, [BUCKET_BULK] = CLASS_BULK
+		[BUCKET_DEMAND] = CLASS_DEMAND,
+		[BUCKET_PREFETCH] = CLASS_PREFETCH,
+		[BUCKET_BULK] = CLASS_BULK,
+		[BUCKET_BACKGROUND] = CLASS_BACKGROUND,
 	};
 
 	fair_enqueue(&fetcher->slots, &waiter->ticket,
@@ -511,6 +516,7 @@ static void worker(void *arg)
 	bool wanted[GROUP_JOBS_MAX] = { false };
 
 	fiber_set_owner(group->owner);
+	fiber_set_background(group->priority == BUCKET_BACKGROUND);
 	fetch_group(group, wanted);
 	cache_frames(group, wanted);
 	for (size_t i = 0; i < group->count; i++) {
