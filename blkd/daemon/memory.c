@@ -5,6 +5,7 @@
  * 2. FIXED_BYTES are set aside for what has no limit of its own.
  * 3. Buffers get two thirds of the remainder, up to BUFFERS_BYTES_MAX, beyond which more would not help.
  * 4. Maps, with the lists that checkpoints make of their changes, get all that is left.
+ * 5. The collector and the queue threads take their parts from the maps.
  *
  * With --map-memory, the maps take their part before the buffers. docs/operations.md has a table of examples.
  */
@@ -167,6 +168,19 @@ static void provide_for_threads(struct memory_plan *plan, size_t count)
 	plan->limit_bytes[MEMORY_READS] += bytes;
 }
 
+/*
+ * The collector takes an eighth of the maps' share. If --map-memory has fixed that share, it takes a quarter
+ * of the fetches' instead. Either way its part counts as "other".
+ */
+static void provide_for_collector(struct memory_plan *plan, bool are_maps_fixed)
+{
+	uint64_t *source_bytes = &plan->limit_bytes[are_maps_fixed ? MEMORY_FETCHES : MEMORY_MAPS];
+
+	plan->gc_bytes = *source_bytes / (are_maps_fixed ? 4 : 8);
+	*source_bytes -= plan->gc_bytes;
+	plan->limit_bytes[MEMORY_OTHER] += plan->gc_bytes;
+}
+
 static int refuse(const struct config *config, uint64_t cache_bytes, uint64_t needed_bytes, struct err *err)
 {
 	return err_set(err, -EINVAL,
@@ -202,6 +216,7 @@ int memory_plan_make(const struct config *config, uint64_t cache_bytes, struct m
 			with_change_lists(maps_bytes) - with_change_lists(out->limit_bytes[MEMORY_MAPS]);
 	}
 	divide(out, maps_bytes);
+	provide_for_collector(out, maps_bytes > 0);
 	if (!maps_bytes)
 		provide_for_threads(out, config_queue_threads(config));
 	if (out->total_bytes > offered_bytes)

@@ -155,6 +155,7 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 	out->compacted_packs = collection.compacted_packs;
 	out->freed_bytes = collection.freed_bytes;
 	free(collection.expired.items);
+	free(collection.nodes_with_packs.items);
 	if (rc < 0 || dry_run)
 		return rc;
 	own_record_settle(node, true);
