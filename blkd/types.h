@@ -31,12 +31,37 @@ static inline bool id_equal(struct id a, struct id b)
 	return __builtin_memcmp(&a, &b, sizeof(a)) == 0;
 }
 
+/*
+ * A lineage is a volume with all that was forked from it, or imported with it as the base. Their ids begin
+ * with the same bytes, and the rest is random. The first release gives each fork a wholly random id, and so a
+ * lineage of its own.
+ */
+enum {
+	LINEAGE_BYTES = 7
+};
+
+static inline uint64_t id_lineage(struct id id)
+{
+	uint64_t lineage = 0;
+
+	for (size_t i = 0; i < LINEAGE_BYTES; i++)
+		lineage |= (uint64_t)id.bytes[i] << 8 * i;
+	return lineage;
+}
+
+static inline struct id id_in_lineage(struct id id, uint64_t lineage)
+{
+	for (size_t i = 0; i < LINEAGE_BYTES; i++)
+		id.bytes[i] = (uint8_t)(lineage >> 8 * i);
+	return id;
+}
+
 enum durability {
 	DURABILITY_LOCAL,
 	DURABILITY_STORE,
 };
 
-/* What a user may set on a volume. Forks inherit only key_id and durability. */
+/* What a user may set on a volume. Forks inherit only key_id, durability and no_dedup. */
 struct settings {
 	enum durability durability;
 	uint64_t key_id; /* encrypts what is stored from now on; 0 at creation means the node's default */
@@ -45,6 +70,7 @@ struct settings {
 	uint32_t snapshot_keep;
 	uint64_t iops_limit, bandwidth_limit_bytes, dirty_limit_bytes; /* 0 for none */
 	char labels[LABELS_SIZE];				       /* lines of KEY=VALUE */
+	bool no_dedup;
 };
 
 enum settings_field {
@@ -57,6 +83,7 @@ enum settings_field {
 	SET_BANDWIDTH = 1 << 6,
 	SET_DIRTY = 1 << 7,
 	SET_LABELS = 1 << 8,
+	SET_DEDUP = 1 << 9,
 };
 
 enum item_state {

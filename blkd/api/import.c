@@ -28,6 +28,7 @@ struct upload {
 	struct api_stream stream;
 	struct api_request *request;
 	struct settings settings;
+	struct ref_name base; /* empty for none */
 	unsigned format;
 	uint64_t size_bytes; /* the size asked for, or 0; at the end, the volume's size */
 	struct sparse_decoder decoder;
@@ -183,7 +184,7 @@ static int run_begin(struct api_call *call, void *arg)
 	int rc = ops_import_begin(call->node, call->ref->volume, &upload->settings, &import, call->err);
 
 	upload->import = rc == 0 ? import : NULL;
-	return rc;
+	return rc == 0 && *upload->base.volume ? ops_import_set_base(import, &upload->base, call->err) : rc;
 }
 
 int handle_import(struct api_request *request)
@@ -208,6 +209,7 @@ int handle_import(struct api_request *request)
 	     upload->size_bytes > VOLUME_BYTES_MAX))
 		field_refuse(query, "size_bytes", "%" PRIu64 " is not a multiple of %d bytes, up to %s",
 			     upload->size_bytes, SECTOR_BYTES, size_text(VOLUME_BYTES_MAX).text);
+	field_ref(query, "base", &upload->base);
 	field_settings(query, &upload->settings);
 	rc = api_run(request, run_begin, upload);
 	if (rc == 0)

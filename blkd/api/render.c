@@ -93,6 +93,7 @@ static void put_settings(json_t *out, const struct settings *settings)
 {
 	put(out, "durability", json_string(durability_names[settings->durability == DURABILITY_STORE]));
 	put(out, "key_id", render_hex(settings->key_id));
+	put(out, "dedup", json_string(dedup_names[settings->no_dedup]));
 	put(out, "labels", render_labels(settings->labels));
 	put(out, "expires_at", render_instant(settings->expires_unix_ns));
 	put(out, "snapshot_every_seconds", render_seconds(settings->snapshot_every_ns));

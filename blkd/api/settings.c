@@ -10,6 +10,7 @@
 #define LABEL_KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/"
 
 const char *const durability_names[] = { [DURABILITY_LOCAL] = "local", [DURABILITY_STORE] = "store", NULL };
+const char *const dedup_names[] = { [false] = "on", [true] = "off", NULL };
 
 static bool has_control_character(const char *text)
 {
@@ -80,7 +81,7 @@ static bool field_key_id(struct fields *fields, uint64_t *key_id)
 
 unsigned field_settings(struct fields *fields, struct settings *out)
 {
-	unsigned given = 0, durability = DURABILITY_LOCAL;
+	unsigned given = 0, durability = DURABILITY_LOCAL, no_dedup = false;
 	uint64_t keep = 0;
 
 	given |= field_choice(fields, "durability", durability_names, &durability) ? SET_DURABILITY : 0;
@@ -94,6 +95,8 @@ unsigned field_settings(struct fields *fields, struct settings *out)
 	given |= field_count(fields, "iops_limit", 0, UINT32_MAX, &out->iops_limit) ? SET_IOPS : 0;
 	given |= field_size(fields, "bandwidth_limit_bytes", &out->bandwidth_limit_bytes) ? SET_BANDWIDTH : 0;
 	given |= field_size(fields, "dirty_limit_bytes", &out->dirty_limit_bytes) ? SET_DIRTY : 0;
+	given |= field_choice(fields, "dedup", dedup_names, &no_dedup) ? SET_DEDUP : 0;
+	out->no_dedup = no_dedup;
 	out->durability = durability;
 	out->snapshot_keep = (uint32_t)keep;
 	return given;

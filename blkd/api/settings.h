@@ -4,6 +4,7 @@
 #include "blkd/api/fields.h"
 
 extern const char *const durability_names[];
+extern const char *const dedup_names[]; /* by the value of no_dedup */
 
 bool field_labels(struct fields *fields, char labels[LABELS_SIZE]);
 bool field_expiry(struct fields *fields, uint64_t *expires_unix_ns);

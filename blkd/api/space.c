@@ -12,7 +12,7 @@ static int run_usage(struct api_call *call, void *arg)
 static json_t *render_usage(const struct usage *usage)
 {
 	json_t *out = json_object(), *items = json_array();
-	uint64_t own_bytes = 0;
+	uint64_t own_bytes = 0, deduplicated_bytes = 0;
 
 	for (size_t i = 0; i < usage->volumes.len; i++) {
 		const struct volume_usage *volume = &usage->volumes.items[i];
@@ -23,14 +23,17 @@ static json_t *render_usage(const struct usage *usage)
 		put_count(item, "size_bytes", volume->size_bytes);
 		put_count(item, "data_bytes", volume->data_bytes);
 		put_count(item, "own_bytes", volume->own_bytes);
+		put_count(item, "deduplicated_bytes", volume->deduplicated_bytes);
 		json_array_append_new(items, item);
 		own_bytes += volume->own_bytes;
+		deduplicated_bytes += volume->deduplicated_bytes;
 	}
 	put(out, "items", items);
 	put_count(out, "packs", usage->packs);
 	put_count(out, "stored_bytes", usage->stored_bytes);
 	put_count(out, "own_bytes", own_bytes);
 	put_count(out, "shared_bytes", usage->shared_bytes);
+	put_count(out, "deduplicated_bytes", deduplicated_bytes);
 	put_count(out, "other_bytes",
 		  usage->stored_bytes - MIN(usage->stored_bytes, own_bytes + usage->shared_bytes));
 	return out;

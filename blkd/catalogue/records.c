@@ -67,6 +67,7 @@ static void volume_encode(struct buf *out, const struct saved_volume *volume, ui
 	head_encode(out, &volume->head);
 	buf_put_varint(out, volume->open_commit.id);
 	buf_put_varint(out, volume->uploaded_bytes);
+	buf_put_varint(out, volume->head.attrs.deduplicated_bytes);
 }
 
 static void volume_decode(struct reader *in, struct saved_volume *out, uint64_t *layer_key)
@@ -81,6 +82,7 @@ static void volume_decode(struct reader *in, struct saved_volume *out, uint64_t 
 	head_decode(in, &out->head);
 	out->open_commit.id = in->left ? read_varint(in) : 0;
 	out->uploaded_bytes = in->left ? read_varint(in) : 0;
+	out->head.attrs.deduplicated_bytes = in->left ? read_varint(in) : 0;
 }
 
 /*

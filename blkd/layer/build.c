@@ -4,6 +4,8 @@
  * been filled, it writes each target's map while the uploads finish. The last blocks share a pack with the
  * map pages, so a small build is one request. If a build fails, no layer has changed.
  *
+ * Blocks that the store has already are left out of the packs; see dedup.h.
+ *
  * Before a pack is filled it takes a turn: a place in the bucket's window, and a share of the memory for
  * uploads. A build's last pack usually needs no turn; see skips_queue.
  *
@@ -14,6 +16,7 @@
 
 #include "base/check.h"
 #include "base/checksum.h"
+#include "blkd/layer/dedup.h"
 #include "blkd/layer/gather.h"
 #include "blkd/layer/read.h"
 #include "blkd/layer/replaced.h"
@@ -61,12 +64,14 @@ struct build {
 	size_t target_count;
 	VEC(struct map_change) changes;
 	VEC(struct upload) uploads;
+	struct dedup dedup;
 	struct map_writer writer;
 	size_t packs, unfilled_packs;
 	unsigned packing, filling; /* its packs that hold a turn, and those of them that are being filled */
 	struct latch filled;	   /* opens when all packs are filled, or when one has failed */
 	bool has_failed;
-	bool is_void; /* its ancestor was not published after all */
+	bool is_void;	/* it has to start over, as when its ancestor was not published after all */
+	bool may_share; /* cleared if sharing went wrong, so that the next build does without */
 	uint64_t backlog_packs;
 	uint64_t queued_bytes, last_pack_bytes; /* this build's share of the totals in struct pace */
 };
@@ -90,6 +95,8 @@ static void list_changes(struct build *build, uint32_t target)
 			delta_find(&layer->delta, published_seq, block, &sectors, &span);
 
 		if (!entry || span == 0 || entry->kind != RECORD_ZERO) {
+			dedup_add(&build->dedup, (uint32_t)build->changes.len, (uint16_t)target,
+				  entry && span && entry->kind == RECORD_DATA ? entry : NULL);
 			vec_push(&build->uploads, (struct upload){ (uint32_t)build->changes.len,
 								   (uint16_t)target, !entry || span == 0 });
 			span = 1;
@@ -99,6 +106,33 @@ static void list_changes(struct build *build, uint32_t target)
 			fiber_yield();
 	}
 	build->ends[target] = build->changes.len;
+}
+
+/* Lists the changes, and the uploads that they need after deduplication. */
+static void list_uploads(struct build *build)
+{
+	size_t kept = 0;
+
+	if (build->may_share)
+		dedup_begin(&build->dedup, build->layers, build->targets, build->target_count,
+			    build->ancestor);
+	for (uint32_t target = 0; target < build->target_count; target++)
+		list_changes(build, target);
+	dedup_match(&build->dedup, build->changes.items);
+	if (!build->dedup.shared_blocks)
+		return;
+	for (size_t i = 0; i < build->uploads.len; i++) {
+		if (!dedup_is_shared(&build->dedup, i))
+			build->uploads.items[kept++] = build->uploads.items[i];
+	}
+	build->uploads.len = kept;
+}
+
+static int give_up_sharing(struct build *build, struct err *err)
+{
+	build->may_share = false;
+	build->is_void = true;
+	return err_set(err, -EAGAIN, "blocks could not be shared");
 }
 
 static const struct log_entry *whole_entry(const struct build *build, const struct upload *upload)
@@ -273,6 +307,7 @@ static int use_turn(struct build *build, size_t first, uint64_t memory_bytes, st
 		rc = packer_upload(&packer, err);
 	if (rc == 0) {
 		pace_count_upload(&layers->pace);
+		overlap_note_progress(build->dedup.announcement);
 		build->backlog_packs--;
 	}
 	packer_free(&packer);
@@ -307,8 +342,8 @@ static int upload_pack(struct build *build, size_t first, struct err *err)
 
 static int write_maps(struct build *build, struct err *err)
 {
+	int rc = dedup_fill_repeats(&build->dedup) ? 0 : give_up_sharing(build, err);
 	struct map_root root = build->targets[0]->base;
-	int rc = 0;
 
 	for (size_t target = 0, first = 0; target < build->target_count && rc == 0;
 	     first = build->ends[target++]) {
@@ -419,6 +454,9 @@ static void rebase(struct build *build, uint64_t first_counter)
 	}
 
 	layers_rebase(build->layers, build->targets, build->roots, build->target_count);
+	/* A block that one change overwrites may now be shared by another. */
+	if (build->dedup.shared_blocks)
+		return;
 	if (build->target_count == 1)
 		build->targets[0]->private_from = old.private_from ? old.private_from : first_counter;
 	replaced_discard(build->layers, &old, build->changes.items, build->ends[0]);
@@ -433,8 +471,7 @@ static int build_run(struct build *build, struct err *err)
 	pack_lease_take(&layers->packs, &lease);
 	build->writer = (struct map_writer){ .pages = layers->pages,
 					     .packer = packer_of(&layers->packs, build->targets[0]->key_id) };
-	for (uint32_t target = 0; target < build->target_count; target++)
-		list_changes(build, target);
+	list_uploads(build);
 	build->unfilled_packs = build->packs = div_round_up(build->uploads.len, layers->packs.pack_blocks);
 	/* The backlog estimates the time that is left. The extra quarter stands for writing the maps. */
 	pace_add_backlog(&layers->pace, build->backlog_packs = build->packs + build->packs / 4);
@@ -447,6 +484,8 @@ static int build_run(struct build *build, struct err *err)
 	layer_decref(layers, build->ancestor);
 	rc = map_writer_finish(&build->writer, rc, err);
 	layers->pace.last_bytes -= build->last_pack_bytes;
+	if (rc == 0 && dedup_protect(&build->dedup, build->roots, err) < 0)
+		rc = fiber_check_deadline("the store", NULL) < 0 ? err->code : give_up_sharing(build, err);
 	if (rc == 0)
 		adopt_uploads(build);
 	/* A failed log takes no catalogue records, but the data in it should still reach the store. */
@@ -456,11 +495,17 @@ static int build_run(struct build *build, struct err *err)
 		rebase(build, lease.lowest_counter);
 	pace_drop_backlog(&layers->pace, build->backlog_packs);
 	pack_lease_end(&lease);
+	dedup_end(&build->dedup, rc == 0);
 	return rc;
 }
 
+static bool have_one_scope(const struct layer *a, const struct layer *b)
+{
+	return a->key_id == b->key_id && a->sharing.lineage == b->sharing.lineage;
+}
+
 /*
- * Chooses the targets among the layer and its unpublished ancestors, oldest first and all under one key.
+ * Chooses the targets among the layer and its unpublished ancestors, oldest first and all in one scope.
  * Returns false if another build is publishing one of those layers, unless this one may start early below it.
  */
 static bool choose_targets(struct build *build, struct layer *layer, bool may_start_early)
@@ -483,8 +528,7 @@ static bool choose_targets(struct build *build, struct layer *layer, bool may_st
 		build->ancestor = layer_incref(layer);
 	}
 	while (is_free && chain.len && build->target_count < limit &&
-	       (build->target_count == 0 ||
-		chain.items[chain.len - 1]->key_id == build->targets[0]->key_id)) {
+	       (build->target_count == 0 || have_one_scope(chain.items[chain.len - 1], build->targets[0]))) {
 		layer = build->targets[build->target_count++] = layer_incref(chain.items[--chain.len]);
 		layer->building = true;
 	}
@@ -498,6 +542,7 @@ static void free_lists(void *arg)
 
 	free(build->changes.items);
 	free(build->uploads.items);
+	free(build->dedup.matches.blocks.items);
 }
 
 struct builds *builds_new(void)
@@ -507,6 +552,7 @@ struct builds *builds_new(void)
 
 static int publish(struct layers *layers, struct layer *layer, bool may_start_early, struct err *err)
 {
+	bool may_share = true;
 	int rc = 0;
 
 	ASSERT(layer->frozen && layer->refcount);
@@ -514,6 +560,7 @@ static int publish(struct layers *layers, struct layer *layer, bool may_start_ea
 		AUTO_FREE struct build *build = NEW(struct build);
 
 		build->layers = layers;
+		build->may_share = may_share;
 		if (!choose_targets(build, layer, may_start_early)) {
 			rc = fiber_wait_until_deadline(&layers->builds->changed, "another upload", err);
 			continue;
@@ -521,6 +568,9 @@ static int publish(struct layers *layers, struct layer *layer, bool may_start_ea
 		list_push(&layers->builds->running, &build->link);
 		rc = build_run(build, err);
 		link_remove(&build->link);
+		if (rc == 0)
+			layer->sharing.shared_blocks += build->dedup.shared_blocks;
+		may_share = build->may_share;
 		if (build->is_void)
 			rc = 0;
 		for (size_t i = 0; i < build->target_count; i++) {

@@ -188,11 +188,41 @@ static void tidy(struct layers *layers, struct layer *layer)
 		delta_drop(&layers->deltas, &layer->delta);
 }
 
+struct layer *layer_published_base(struct layer *layer)
+{
+	while (layer->parent)
+		layer = layer->parent;
+	return layer;
+}
+
+/* A layer that has donors cannot become one, so the references form no cycle. */
+void layer_add_donor(struct layer *layer, struct layer *donor)
+{
+	ASSERT(layer->frozen && layer->refcount && donor->frozen);
+	if (layer_is_published(layer) || donor == layer || donor->sharing.donors.len ||
+	    layer->sharing.donors.len == SANDBOX_PARTS_MAX)
+		return;
+	vec_push(&layer->sharing.donors, layer_incref(donor));
+}
+
+static void release_donors(struct layers *layers, struct layer *layer)
+{
+	struct layer **donors = layer->sharing.donors.items;
+	size_t count = layer->sharing.donors.len;
+
+	layer->sharing.donors = (typeof(layer->sharing.donors)){ 0 };
+	for (size_t i = 0; i < count; i++)
+		layer_decref(layers, donors[i]);
+	free(donors);
+}
+
 void layer_decref(struct layers *layers, struct layer *layer)
 {
 	if (!layer)
 		return;
 	ASSERT(layer->refcount > 0);
+	if (layer->refcount == 1)
+		release_donors(layers, layer);
 	layer->refcount--;
 	expire_views(layers, layer);
 	tidy(layers, layer);
@@ -223,11 +253,9 @@ static struct layer *next_below(const struct layer *top, struct layer *layer)
 
 static void become_root(struct layers *layers, struct layer *layer, const struct map_root *root)
 {
-	struct layer *parent = layer->parent, *origin = parent;
+	struct layer *parent = layer->parent, *origin = layer_published_base(parent);
 
 	ASSERT(layer->refcount > 0);
-	while (origin->parent)
-		origin = origin->parent;
 	link_remove(&layer->sibling);
 	link_remove(&layer->listed);
 	layer->parent = NULL;
@@ -249,6 +277,8 @@ void layers_rebase(struct layers *layers, struct layer **targets, const struct m
 			want_trim(layers, layer);
 		}
 	}
+	for (size_t i = 0; i < count; i++)
+		release_donors(layers, targets[i]);
 }
 
 /* It runs from a timer, since a deferred task could run several times before guests get their turn. */

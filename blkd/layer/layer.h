@@ -17,6 +17,7 @@
 #include "blkd/layer/pace.h"
 #include "blkd/layer/protection.h"
 #include "blkd/layer/read_state.h"
+#include "blkd/layer/sharing.h"
 #include "blkd/layer/view.h"
 #include "blkd/pack/packer.h"
 #include "blkd/types.h"
@@ -36,13 +37,14 @@ struct layer {
 	struct link sibling, listed, untrimmed;
 	unsigned refcount;
 	bool frozen, building, is_saved;
-	bool was_shared; /* a snapshot or a fork has used it */
+	bool was_shared; /* a snapshot or a fork has used it, or it has been a donor */
 	/*
 	 * Until it is shared, no other map has blocks of this node's packs from this counter up. 0 if
 	 * unknown.
 	 */
 	uint64_t private_from;
 	struct protection protection;
+	struct layer_sharing sharing;
 };
 
 /* All layers of a node, and the parts that reading and publishing them need. */
@@ -58,6 +60,7 @@ struct layers {
 	struct protections protections;
 	struct timer trimmer;
 	struct pace pace;
+	struct node_sharing sharing;
 	struct builds *builds;	   /* private to build.c */
 	struct read_context reads; /* the owner thread's */
 	struct read_stats read_stats;
@@ -94,6 +97,14 @@ static inline bool layer_is_published(const struct layer *layer)
 {
 	return !layer->parent;
 }
+
+/* The layer if it is published, and otherwise its nearest ancestor that is. */
+struct layer *layer_published_base(struct layer *layer);
+/*
+ * Lets a frozen layer share blocks with the donor when it is published. Until then it keeps a reference to
+ * the donor. That is not saved in the log, so after a restart the layer shares less.
+ */
+void layer_add_donor(struct layer *layer, struct layer *donor);
 
 /* For the owner thread's own lookups. It is good until the layer next changes. */
 static inline struct view layer_view(const struct layer *layer)

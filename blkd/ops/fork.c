@@ -95,7 +95,7 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 	if (rc < 0)
 		return rc;
 	volume = batch->made[index] = volume_incref(volume_new_pending(node, name, state, &batch->attrs));
-	volume->head.attrs.id = node_new_id(node);
+	volume->head.attrs.id = id_in_lineage(node_new_id(node), batch->source.lineage);
 	volume->head.hot = batch->source.hot;
 	volume->ephemeral = batch->options->ephemeral;
 	if (batch->source.is_unconfirmed)
@@ -166,6 +166,7 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 				    attrs, err);
 	if (rc < 0)
 		return rc;
+	attrs->settings.no_dedup = batch->source.no_dedup;
 	attrs->parent_id = batch->source.id;
 	attrs->size_bytes = batch->source.size_bytes;
 	STR_SET(attrs->parent, ref_text(source).text);

@@ -156,6 +156,11 @@ int ops_diff(struct node *node, const struct ref_name *from, const struct ref_na
 struct import;
 int ops_import_begin(struct node *node, const char *name, const struct settings *settings,
 		     struct import **out, struct err *err);
+/*
+ * Puts the import in the lineage of `base`, whose blocks it then shares. Call it before the first write. It
+ * reads all of the base.
+ */
+int ops_import_set_base(struct import *import, const struct ref_name *base, struct err *err);
 /* Writes whole sectors, in any order. Blocks of zeroes are not stored. Waits while the log is full. */
 int ops_import_write(struct import *import, uint64_t offset_bytes, const void *data, size_t len,
 		     struct err *err);

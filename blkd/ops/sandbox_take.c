@@ -21,6 +21,8 @@
  * if the caller has died.
  */
 #define RESERVATION_NS (600 * NS_PER_S)
+/* What blkvm calls the part that has the guest's memory. */
+#define MEMORY_PART "memory"
 enum {
 	OPEN_TRIES = 20 /* each lost race for the head costs one */
 };
@@ -259,12 +261,34 @@ static void freeze_part(struct part *part, struct snapshot *record)
 		source->size_bytes = volume->head.attrs.size_bytes;
 		source->key_id = volume->head.attrs.settings.key_id;
 	}
+	record->id = id_in_lineage(record->id, source->lineage);
+	record->no_dedup = source->no_dedup;
 	record->parent_id = volume && volume->ephemeral ? volume->head.attrs.parent_id : source->id;
 	STR_SET(record->parent, ref_text(&part->ref).text);
 	record->size_bytes = source->size_bytes;
 	record->key_id = source->key_id;
 	record->hot = source->hot;
 	record->store_durability = source->durability == DURABILITY_STORE;
+}
+
+/* A guest's page cache is a copy of its disks, so its memory may share their blocks. */
+static void offer_disks_to_memory(const struct taking *taking)
+{
+	const struct sandbox_spec *spec = taking->spec;
+	const struct source *memory = NULL;
+
+	for (size_t i = 0; i < spec->part_count; i++) {
+		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
+			memory = &taking->parts[i].source;
+	}
+	for (size_t i = 0; memory && !memory->no_dedup && i < spec->part_count; i++) {
+		const struct source *disk = &taking->parts[i].source;
+
+		if (disk != memory && !disk->no_dedup && disk->key_id == memory->key_id) {
+			memory->layer->sharing.is_memory = true;
+			layer_add_donor(memory->layer, disk->layer);
+		}
+	}
 }
 
 /* Freezes every part and records the snapshot. It never waits, so that all parts are from one instant. */
@@ -294,6 +318,7 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
 	}
+	offer_disks_to_memory(taking);
 	snapshot_change_add(volume, &manifest, volume_freeze(volume));
 	attrs->basis_id = manifest.id;
 	STR_SET(attrs->basis, manifest.name);

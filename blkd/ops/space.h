@@ -11,7 +11,8 @@ struct volume_usage {
 	uint64_t size_bytes;
 	/* Data in the last commit, without holes. For a sandbox snapshot, that of its latest parts. */
 	uint64_t data_bytes;
-	uint64_t own_bytes; /* stored bytes that only this volume and its snapshots reach */
+	uint64_t own_bytes;	     /* stored bytes that only this volume and its snapshots reach */
+	uint64_t deduplicated_bytes; /* data that it has not had to upload, before compression */
 };
 
 struct usage {

@@ -9,10 +9,12 @@
 #include "blkd/layer/build.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
+#include "blkd/layer/survey.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/orphans.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/source.h"
 
@@ -33,6 +35,7 @@ struct import {
 	struct volume *volume;
 	char name[NAME_SIZE];
 	uint64_t data_end;
+	struct source base;	  /* zeroed if it has none */
 	struct deadline deadline; /* of the rounds */
 	unsigned rounds;	  /* under way */
 	struct waitq round_ended;
@@ -86,6 +89,56 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	return 0;
 }
 
+static int check_base(const struct import *import, const char *name, struct err *err)
+{
+	const struct settings *settings = &import->volume->head.attrs.settings;
+	const struct source *base = &import->base;
+
+	if (settings->no_dedup)
+		return err_set(err, -EINVAL, "an import with deduplication off cannot have a base");
+	if (base->no_dedup)
+		return err_set(err, -EINVAL, "%s has deduplication off, so it cannot be a base", name);
+	if (base->key_id != settings->key_id)
+		return err_set(
+			err, -EINVAL,
+			"%s is not under the same encryption key as the import, so they can share nothing; "
+			"import with its key, or with no base",
+			name);
+	return orphan_refuse(base->node, base->layer, name, err);
+}
+
+int ops_import_set_base(struct import *import, const struct ref_name *ref, struct err *err)
+{
+	struct attributes *attrs = &import->volume->head.attrs;
+	struct node *node = import->volume->node;
+	struct source *base = &import->base;
+	int rc = source_open(node, ref, SOURCE_PROTECTED, base, err);
+
+	if (rc == 0)
+		rc = check_base(import, ref_text(ref).text, err);
+	if (rc == 0)
+		rc = membership_wait(node, err);
+	if (rc == 0)
+		rc = own_record_reserve_counters(node, err);
+	if (rc == 0)
+		rc = layer_publish(&node->layers, base->layer, err);
+	if (rc == 0 && survey_layer(&node->layers, base->layer, base->lineage, base->key_id, err) < 0)
+		rc = err_prefix(err, "cannot read the base %s", ref_text(ref).text);
+	if (rc < 0)
+		return rc;
+	attrs->id = id_in_lineage(attrs->id, base->lineage);
+	import->volume->base = base->layer;
+	return 0;
+}
+
+static void import_free(struct import *import)
+{
+	import->volume->base = NULL;
+	source_close(&import->base);
+	volume_decref(import->volume);
+	free(import);
+}
+
 static void run_round(void *arg)
 {
 	AUTO_FREE struct import_round *round = arg;
@@ -101,6 +154,7 @@ static void run_round(void *arg)
 		rc = own_record_reserve_counters(volume->node, &err);
 	if (rc == 0)
 		rc = layer_publish_early(&volume->node->layers, round->layer, &err);
+	volume_count_shared(volume, round->layer);
 	layer_decref(&volume->node->layers, round->layer);
 	/* After a failure the committer tries again, and reports what is wrong. */
 	if (rc == 0)
@@ -190,8 +244,7 @@ void ops_import_abort(struct import *import)
 	end_rounds(import);
 	log_reserve_without_deadline(import->volume->node->log);
 	volume_start_removal(import->volume);
-	volume_decref(import->volume);
-	free(import);
+	import_free(import);
 }
 
 static int take_name(struct import *import, uint64_t size_bytes, struct err *err)
@@ -246,8 +299,7 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 		ops_import_abort(import);
 		return rc;
 	}
-	volume_decref(volume);
-	free(import);
+	import_free(import);
 	return rc;
 }
 

@@ -90,7 +90,8 @@ static int add_volume(struct block_counter *counter, const struct scanned_volume
 {
 	const struct attributes *attrs = &volume->head.attrs;
 	struct volume_usage usage = { "", attrs->is_sandbox, attrs->size_bytes,
-				      .own_bytes = volume->own_bytes };
+				      .own_bytes = volume->own_bytes,
+				      .deduplicated_bytes = attrs->deduplicated_bytes };
 	struct latest latest = { sandbox_latest_number(attrs) };
 	struct page_count total = { 0 };
 	int rc = attrs->is_sandbox

@@ -27,6 +27,27 @@ static void settings_decode(struct reader *in, struct settings *out)
 	read_str(in, out->labels, sizeof(out->labels));
 }
 
+/*
+ * The first release would drop a new field when it rewrites a head, and so turn deduplication back on. It
+ * keeps the request, which is 0 or odd. So an even value there says that deduplication is off.
+ */
+enum {
+	NO_REQUEST_AND_NO_DEDUP = 2
+};
+
+static uint64_t request_encode(const struct attributes *attrs)
+{
+	if (!attrs->settings.no_dedup)
+		return attrs->request;
+	return MAX(attrs->request & ~UINT64_C(1), NO_REQUEST_AND_NO_DEDUP);
+}
+
+static void request_decode(uint64_t stored, struct attributes *out)
+{
+	out->settings.no_dedup = stored && stored % 2 == 0;
+	out->request = !stored || stored == NO_REQUEST_AND_NO_DEDUP ? 0 : stored | 1;
+}
+
 static void attributes_encode(struct buf *out, const struct attributes *attrs)
 {
 	buf_put(out, &attrs->id, sizeof(struct id));
@@ -36,7 +57,7 @@ static void attributes_encode(struct buf *out, const struct attributes *attrs)
 	buf_put_str(out, attrs->basis);
 	buf_put_varint(out, attrs->size_bytes);
 	buf_put_varint(out, attrs->created_unix_ns);
-	buf_put_varint(out, attrs->request);
+	buf_put_varint(out, request_encode(attrs));
 	settings_encode(out, &attrs->settings);
 	buf_put_u8(out, attrs->is_sandbox);
 }
@@ -50,7 +71,8 @@ static void attributes_decode(struct reader *in, struct attributes *out)
 	read_str(in, out->basis, sizeof(out->basis));
 	out->size_bytes = read_varint(in);
 	out->created_unix_ns = read_varint(in);
-	out->request = read_varint(in);
+	request_decode(read_varint(in), out);
+	out->deduplicated_bytes = 0;
 	settings_decode(in, &out->settings);
 	out->is_sandbox = read_u8(in);
 	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
@@ -96,11 +118,15 @@ void head_decode(struct reader *in, struct head *out)
 void head_encode_stored(struct buf *out, const struct head *head)
 {
 	head_encode(out, head);
+	if (head->attrs.deduplicated_bytes)
+		buf_put_varint(out, head->attrs.deduplicated_bytes);
 }
 
 void head_decode_stored(struct reader *in, struct head *out)
 {
 	head_decode(in, out);
+	if (in->left)
+		out->attrs.deduplicated_bytes = read_varint(in);
 }
 
 enum item_state head_item_state(const struct head *head)

@@ -23,10 +23,17 @@ struct attributes {
 	struct id basis_id; /* the volume's own snapshot that it last took, or was rolled back to */
 	char basis[NAME_SIZE];
 	uint64_t size_bytes, created_unix_ns;
-	uint64_t request; /* a hash of the request id that made it, or 0 */
+	uint64_t request; /* an odd hash of the request id that made it, or 0 */
 	struct settings settings;
-	bool is_sandbox; /* see sandbox_parts.h */
+	bool is_sandbox;	     /* see sandbox_parts.h */
+	uint64_t deduplicated_bytes; /* what it has not had to upload, since it was made */
 };
+
+/* The lineage in which the volume shares blocks, or 0 if it shares none. */
+static inline uint64_t attributes_sharing_lineage(const struct attributes *attrs)
+{
+	return attrs->settings.no_dedup ? 0 : id_lineage(attrs->id);
+}
 
 struct head {
 	enum head_state state;

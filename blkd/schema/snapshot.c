@@ -3,7 +3,8 @@
 
 enum {
 	FLAG_AUTOMATIC = 1,
-	FLAG_STORE_DURABILITY = 2
+	FLAG_STORE_DURABILITY = 2,
+	FLAG_NO_DEDUP = 4
 };
 
 void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
@@ -16,7 +17,8 @@ void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
 	buf_put_varint(out, snapshot->created_unix_ns);
 	buf_put_varint(out, snapshot->key_id);
 	buf_put_u8(out, (snapshot->automatic ? FLAG_AUTOMATIC : 0) |
-				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0));
+				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0) |
+				(snapshot->no_dedup ? FLAG_NO_DEDUP : 0));
 	root_encode(out, &snapshot->root);
 	root_encode(out, &snapshot->hot);
 	buf_put_str(out, snapshot->labels);
@@ -38,6 +40,7 @@ void snapshot_decode(struct reader *in, struct snapshot *out)
 	flags = read_u8(in);
 	out->automatic = flags & FLAG_AUTOMATIC;
 	out->store_durability = flags & FLAG_STORE_DURABILITY;
+	out->no_dedup = flags & FLAG_NO_DEDUP;
 	out->root = root_decode(in);
 	out->hot = root_decode(in);
 	read_str(in, out->labels, sizeof(out->labels));

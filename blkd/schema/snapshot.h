@@ -14,6 +14,7 @@ struct snapshot {
 	uint64_t size_bytes, created_unix_ns, key_id;
 	bool automatic;
 	bool store_durability;	   /* in a part of a sandbox snapshot: its forks get DURABILITY_STORE */
+	bool no_dedup;		   /* in a part likewise: its forks get this setting */
 	struct map_root root, hot; /* the map of the data, and the hot set */
 	char labels[LABELS_SIZE];
 	uint8_t part_count; /* in the manifest of a sandbox snapshot: how many parts it has */

@@ -87,6 +87,21 @@ static void draft_end(struct draft *draft)
 	free(draft->added.items);
 }
 
+static int publish_snapshots(struct draft *draft, bool of_memory, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < draft->added.len && rc == 0; i++) {
+		struct layer *layer = draft->added.items[i];
+
+		if (layer->sharing.is_memory && !of_memory)
+			continue;
+		rc = layer_publish(&draft->volume->node->layers, layer, err);
+		volume_count_shared(draft->volume, layer);
+	}
+	return rc;
+}
+
 static int draft_publish(struct draft *draft, struct err *err)
 {
 	struct volume *volume = draft->volume;
@@ -100,8 +115,13 @@ static int draft_publish(struct draft *draft, struct err *err)
 		volume->uploaded_bytes +=
 			volume->state.ownership == OWNERSHIP_OWNED ? blocks * BLOCK_BYTES : 0;
 	}
-	for (size_t i = 0; i < draft->added.len && rc == 0; i++)
-		rc = layer_publish(&volume->node->layers, draft->added.items[i], err);
+	volume_count_shared(volume, draft->scope.root);
+	/* A sandbox's disks go first, so that its memory can share their newest blocks. */
+	if (rc == 0)
+		rc = publish_snapshots(draft, false, err);
+	if (rc == 0)
+		rc = publish_snapshots(draft, true, err);
+	draft->head.attrs.deduplicated_bytes = volume->head.attrs.deduplicated_bytes;
 	return rc;
 }
 

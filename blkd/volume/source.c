@@ -106,11 +106,17 @@ static void describe_volume(struct source *source, const struct head *head)
 	source->size_bytes = head->attrs.size_bytes;
 	source->key_id = head->attrs.settings.key_id;
 	source->durability = head->attrs.settings.durability;
+	source->lineage = id_lineage(head->attrs.id);
+	source->no_dedup = head->attrs.settings.no_dedup;
 	source->taken_unix_ns = head->committed_unix_ns;
 }
 
-static void describe_snapshot(struct source *source, const struct snapshot *snapshot)
+/* A part of a sandbox snapshot stays in the lineage of the disk that it was taken from. */
+static void describe_snapshot(struct source *source, const struct head *head, const struct snapshot *snapshot)
 {
+	if (head->attrs.is_sandbox)
+		source->lineage = id_lineage(snapshot->id);
+	source->no_dedup |= snapshot->no_dedup;
 	source->id = snapshot->id;
 	source->hot = snapshot->hot;
 	source->size_bytes = snapshot->size_bytes;
@@ -144,7 +150,7 @@ static int open_local(struct volume *volume, const char *given, struct source *o
 		out->layer = volume_freeze(volume);
 		return 0;
 	}
-	describe_snapshot(out, &snapshot);
+	describe_snapshot(out, &volume->head, &snapshot);
 	out->layer =
 		change ? layer_incref(change->layer) : layer_new_root(&volume->node->layers, &snapshot.root);
 	if (!change)
@@ -170,7 +176,7 @@ static int read_from_head(const struct ref_name *ref, const struct head *head, s
 	rc = index_find(out->node->layers.pages, &head->snapshots, name, &snapshot, err);
 	if (rc < 0)
 		return rc == -ENOENT ? no_such_ref(ref, err) : rc;
-	describe_snapshot(out, &snapshot);
+	describe_snapshot(out, head, &snapshot);
 	*root = snapshot.root;
 	return 0;
 }

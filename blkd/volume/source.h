@@ -24,6 +24,8 @@ struct source {
 	struct id id;
 	uint64_t size_bytes, key_id, taken_unix_ns;
 	enum durability durability;
+	uint64_t lineage;
+	bool no_dedup;
 	struct map_root hot;
 	bool is_unconfirmed; /* its map may be that of an unconfirmed volume; see confirm_check_borrower */
 	struct layer loose;

@@ -170,15 +170,30 @@ void volume_drop(struct volume *volume)
 	volume_decref(volume);
 }
 
+static void set_sharing(struct layer *layer, const struct volume *volume)
+{
+	layer->sharing.lineage = attributes_sharing_lineage(&volume->head.attrs);
+	STR_SET(layer->sharing.volume, volume->name);
+}
+
 struct layer *volume_freeze(struct volume *volume)
 {
 	struct layer *active = volume->active, *frozen = layer_freeze(&volume->node->layers, &volume->active);
 
 	if (frozen == active) {
 		volume->frozen_blocks += frozen->stream->live_blocks + frozen->stream->live_zeroes;
+		set_sharing(frozen, volume);
+		if (volume->base)
+			layer_add_donor(frozen, volume->base);
 		volume_save(volume);
 	}
 	return frozen;
+}
+
+void volume_count_shared(struct volume *volume, struct layer *layer)
+{
+	volume->head.attrs.deduplicated_bytes += layer->sharing.shared_blocks * BLOCK_BYTES;
+	layer->sharing.shared_blocks = 0;
 }
 
 void volume_set_active(struct volume *volume, struct layer *from)
@@ -272,6 +287,11 @@ struct volume *volume_restore(struct node *node, const struct saved *record, str
 	if (active) {
 		volume->active = layer_incref(active);
 		active->frozen = false;
+		/* Volumes come back oldest first, so a layer that forks share goes to the one that wrote it.
+		 */
+		for (struct layer *layer = active->parent;
+		     !layer_is_published(layer) && !*layer->sharing.volume; layer = layer->parent)
+			set_sharing(layer, volume);
 	}
 	volume->changes = saved->flags & (SAVED_DIRTY | SAVED_COMMIT_OPEN) || has_uncommitted_data(volume);
 	volume->dirty_since_ns = volume->changes ? loop_now_ns(node->loop) : 0;

@@ -63,6 +63,7 @@ struct volume {
 	unsigned wanted;	       /* a set of enum volume_work */
 	struct layer *active;	       /* NULL while it is being acquired or removed */
 	struct attachment *attachment; /* the writable one, or NULL */
+	struct layer *base; /* of an import that shares blocks with one; the import has the reference */
 
 	/* Every write and every other change counts one. The store has all of them when the two are equal. */
 	uint64_t changes, committed;
@@ -186,6 +187,8 @@ static inline bool volume_is_in_transit(const struct volume *volume)
 void volume_save(struct volume *volume);
 /* Returns the volume's present data as a frozen layer, with a reference. It may save the volume. */
 struct layer *volume_freeze(struct volume *volume);
+/* Adds the blocks that publishing the layer did not upload to the volume's count, unless another has. */
+void volume_count_shared(struct volume *volume, struct layer *layer);
 /* Gives the volume a new active layer on top of `from`, under its present encryption key, and saves it. */
 void volume_set_active(struct volume *volume, struct layer *from);
 

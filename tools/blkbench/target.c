@@ -73,7 +73,7 @@ int target_open(struct target *target, const struct plan *plan, size_t index, st
 
 	*target = (struct target){ .plan = plan, .random_state = hash_u64(hash_u64(plan->seed) + index) };
 	if (plan->read_percent < 100 && !plan->verify)
-		target->noise_blocks = div_round_up(NOISE_BYTES, plan->block_bytes);
+		target->noise_blocks = MAX(div_round_up(NOISE_BYTES, plan->block_bytes), slot_count);
 	if (getrandom(&target->first_stamp, sizeof(target->first_stamp), 0) < 0)
 		return err_sys(err, "cannot get random bytes");
 	rc = connect_to(target, plan->sockets[index], (slot_count + target->noise_blocks) * plan->block_bytes,
@@ -119,6 +119,17 @@ static void prepare_request(const struct target *target, struct slot *slot, uint
 					.data = slot->buffer };
 }
 
+/* Each 4 KiB gets a new number, so that a disk which deduplicates has to store all that is written. */
+static uint8_t *next_noise(struct target *target)
+{
+	uint64_t block_bytes = target->plan->block_bytes, number = target->next_noise++;
+	uint8_t *noise = target->noise + number % target->noise_blocks * block_bytes;
+
+	for (uint64_t at = 0; at < block_bytes; at += 4 * KIB)
+		*(uint64_t *)(noise + at) = target->first_stamp + number;
+	return noise;
+}
+
 bool target_choose(struct target *target, struct slot *slot)
 {
 	const struct plan *plan = target->plan;
@@ -137,8 +148,7 @@ bool target_choose(struct target *target, struct slot *slot)
 		content_fill(slot->buffer, plan->block_bytes, slot->request.offset_bytes,
 			     target->first_stamp + ++target->blocks[block].writes);
 	else if (!reads)
-		slot->request.data =
-			target->noise + target->next_noise++ % target->noise_blocks * plan->block_bytes;
+		slot->request.data = next_noise(target);
 	return true;
 }
 

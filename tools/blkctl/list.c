@@ -165,6 +165,8 @@ static void print_settings(const json_t *item)
 		return;
 	print_field("Durability", "%s%s", reply_text(item, "durability"),
 		    json_is_true(json_object_get(item, "ephemeral")) ? ", ephemeral" : "");
+	if (strcmp(reply_text(item, "dedup"), "off") == 0)
+		print_field("Dedup", "off");
 	print_field("Snapshots", "%" PRIu64, reply_count(item, "snapshot_count"));
 	if (json_number_value(json_object_get(item, "snapshot_every_seconds")) > 0)
 		print_field("Automatic", "a snapshot every %s, keeping %" PRIu64,

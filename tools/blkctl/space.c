@@ -7,7 +7,7 @@
 
 int run_usage(struct cli *cli)
 {
-	struct sheet sheet = SHEET("NAME", "KIND", ">SIZE", ">DATA", ">OWN");
+	struct sheet sheet = SHEET("NAME", "KIND", ">SIZE", ">DATA", ">OWN", ">SAVED");
 	AUTO_JSON json_t *usage = NULL;
 	int rc = call_as_job(cli, NULL, &usage, "/v1/usage");
 	json_t *item;
@@ -21,6 +21,7 @@ int run_usage(struct cli *cli)
 		sheet_add(&sheet, "%s", reply_size(item, "size_bytes").text);
 		sheet_add(&sheet, "%s", reply_size(item, "data_bytes").text);
 		sheet_add(&sheet, "%s", reply_size(item, "own_bytes").text);
+		sheet_add(&sheet, "%s", reply_size(item, "deduplicated_bytes").text);
 	}
 	sheet_print(&sheet);
 	putchar('\n');
@@ -30,6 +31,8 @@ int run_usage(struct cli *cli)
 	print_field("Shared", "%s", reply_size(usage, "shared_bytes").text);
 	print_field("Other", "%s: garbage, uploads under way, and data that nodes protect from gc",
 		    reply_size(usage, "other_bytes").text);
+	print_field("Saved", "%s that deduplication did not upload",
+		    reply_size(usage, "deduplicated_bytes").text);
 	return 0;
 }
 

@@ -1,0 +1,7 @@
+/* Finds the volumes that deduplication takes blocks from, and protects them as the source of a fork is. */
+#pragma once
+
+#include "blkd/volume/node.h"
+
+/* Turns deduplication on. Call it once the node's layers are set up. */
+void donors_init(struct node *node);
