@@ -168,7 +168,7 @@ static int check_still_owned(struct node *node, const char *name, struct err *er
 	rc = head_get(node->bucket, name, &head, NULL, err);
 	volume = volume_find(node, name);
 	if (rc == 0 && volume && volume->state.ownership == OWNERSHIP_OWNED &&
-	    head.epoch > volume->head.epoch)
+	    (head.epoch > volume->head.epoch || !id_equal(head.attrs.id, volume->head.attrs.id)))
 		rc = volume_wait_durable(volume, err);
 	return rc == -ESTALE ? 0 : rc;
 }

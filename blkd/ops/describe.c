@@ -1,20 +1,10 @@
-/*
- * `info` and `list`. They describe the store's heads, but for a volume on this node, its newer local state.
- */
+/* `info`. It describes the head in the store, but for a volume on this node, its newer local state. */
 #include <string.h>
 
-#include "base/bulk.h"
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
-#include "blkd/schema/heads.h"
 #include "blkd/volume/source.h"
-
-enum {
-	GETS_AT_ONCE = 64 /* heads read in parallel; half of the store's default 128 slots */
-};
-/* After this long, `list` gives up on the store and shows this node's volumes. */
-#define LISTING_TIMEOUT_NS (10 * NS_PER_S)
 
 static void describe_attachment(const struct attachment *attachment, struct item *item)
 {
@@ -33,8 +23,7 @@ static void describe_attachment(const struct attachment *attachment, struct item
 			attachment->failure.code ? attachment->failure.text : status.last_fault);
 }
 
-static void describe_head(const struct node *node, const char *name, const struct head *head,
-			  struct item *out)
+void describe_head(const struct node *node, const char *name, const struct head *head, struct item *out)
 {
 	*out = (struct item){
 		.id = head->attrs.id,
@@ -84,7 +73,7 @@ static uint64_t unsent_in_parts(const struct volume *volume)
 	return bytes;
 }
 
-static void describe_local(const struct volume *volume, struct item *out)
+void describe_local(const struct volume *volume, struct item *out)
 {
 	uint64_t now_ns = loop_now_ns(volume->node->loop), since_ns;
 
@@ -139,8 +128,7 @@ void describe_record(const struct node *node, const char *name, const struct att
 	describe_attachment(attachment_find(node->io, &out->name), out);
 }
 
-/* The local volume with this name, unless it is still being acquired or created. */
-static struct volume *find_shown(const struct node *node, const char *name)
+struct volume *volume_find_shown(const struct node *node, const char *name)
 {
 	struct volume *volume = volume_find(node, name);
 
@@ -171,7 +159,7 @@ static int read_stored_snapshots(struct node *node, const char *name, struct sna
 
 int snapshot_list_read(struct node *node, const char *name, struct snapshot_list *out, struct err *err)
 {
-	struct volume *volume = find_shown(node, name);
+	struct volume *volume = volume_find_shown(node, name);
 	int rc;
 
 	if (volume && volume_is_removing(volume))
@@ -192,7 +180,7 @@ void snapshot_list_free(struct snapshot_list *snapshots)
 
 static int info_snapshot(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
 {
-	struct volume *volume = find_shown(node, ref->volume);
+	struct volume *volume = volume_find_shown(node, ref->volume);
 	char name[NAME_SIZE];
 	struct listed_snapshot record;
 	struct snapshot_change *change = NULL;
@@ -219,7 +207,7 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 int ops_info(struct node *node, const struct ref_name *ref, struct item *out, struct err *err)
 {
 	const struct attachment *attachment = attachment_find(node->io, ref);
-	const struct volume *volume = find_shown(node, ref->volume);
+	const struct volume *volume = volume_find_shown(node, ref->volume);
 	struct head head;
 	int rc;
 
@@ -236,203 +224,5 @@ int ops_info(struct node *node, const struct ref_name *ref, struct item *out, st
 	rc = head_get_live(node, ref->volume, &head, NULL, err);
 	if (rc == 0)
 		describe_head(node, ref->volume, &head, out);
-	return rc;
-}
-
-struct listing {
-	struct node *node;
-	const struct list_options *options;
-	struct items *out;
-	struct store_reply heads;
-	VEC(char *) names;
-	size_t first; /* the first of the names that are being read */
-};
-
-/* labels has one KEY=VALUE on each line, and wanted is KEY or KEY=VALUE. */
-static bool has_label(const char *labels, const char *wanted)
-{
-	size_t len = strlen(wanted);
-
-	for (const char *line = labels; *line; line += strcspn(line, "\n"), line += *line == '\n') {
-		if (strncmp(line, wanted, len) == 0 &&
-		    (strchr(wanted, '=') ? line[len] == '\n' || !line[len] : line[len] == '='))
-			return true;
-	}
-	return false;
-}
-
-static bool name_is_wanted(const struct list_options *options, const char *name)
-{
-	return (!options->prefix || str_starts(name, options->prefix)) &&
-	       (!options->after || strcmp(name, options->after) > 0);
-}
-
-static void add_if_wanted(struct listing *listing, const struct item *item)
-{
-	if (item->kind == KIND_SANDBOX && !item->number)
-		return;
-	if (!listing->options->label || has_label(item->settings.labels, listing->options->label))
-		vec_push(&listing->out->list, *item);
-}
-
-static int compare_strings(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static int compare_items(const void *a, const void *b)
-{
-	const struct ref_name *x = &((const struct item *)a)->name, *y = &((const struct item *)b)->name;
-
-	return strcmp(*x->snapshot ? x->snapshot : x->volume, *y->snapshot ? y->snapshot : y->volume);
-}
-
-/*
- * An outage must not hide this node's volumes. So the store gets at most half of the caller's time, and only
- * one second if it is already failing.
- */
-static int list_heads(struct listing *listing, struct err *err)
-{
-	struct node *node = listing->node;
-	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + LISTING_TIMEOUT_NS },
-			*before = fiber_deadline();
-	const char *prefix = listing->options->prefix;
-	int rc;
-
-	if (before && before->at_ns)
-		deadline.at_ns = MIN(deadline.at_ns, (before->at_ns + loop_now_ns(node->loop)) / 2);
-	if (bucket_stats(node->bucket)->failing_since_ns)
-		deadline.at_ns = MIN(deadline.at_ns, loop_now_ns(node->loop) + NS_PER_S);
-	fiber_set_deadline(&deadline);
-	rc = heads_list(node->bucket, prefix && name_check(prefix, "volume", NULL) == 0 ? prefix : "",
-			&listing->heads, err);
-	fiber_set_deadline(before);
-	return rc;
-}
-
-/* Adds the store's names to this node's, sorts them and removes repeats. */
-static void merge_names(void *arg)
-{
-	struct listing *listing = arg;
-	size_t kept = 0;
-
-	for (size_t i = 0; i < listing->heads.objects.len; i++) {
-		const char *name = listing->heads.objects.items[i].key;
-
-		if (name_is_wanted(listing->options, name))
-			vec_push(&listing->names, str_dup(name));
-	}
-	store_reply_free(&listing->heads);
-	vec_sort(&listing->names, compare_strings);
-	for (size_t i = 0; i < listing->names.len; i++) {
-		if (kept && strcmp(listing->names.items[kept - 1], listing->names.items[i]) == 0)
-			free(listing->names.items[i]);
-		else
-			listing->names.items[kept++] = listing->names.items[i];
-	}
-	listing->names.len = kept;
-}
-
-static void free_names(void *arg)
-{
-	struct listing *listing = arg;
-
-	for (size_t i = 0; i < listing->names.len; i++)
-		free(listing->names.items[i]);
-	free(listing->names.items);
-}
-
-static void sort_items(void *arg)
-{
-	struct items *items = arg;
-
-	vec_sort(&items->list, compare_items);
-}
-
-static int add_volume(void *arg, size_t index, struct err *err)
-{
-	struct listing *listing = arg;
-	const char *name = listing->names.items[listing->first + index];
-	const struct volume *volume = find_shown(listing->node, name);
-	struct head head;
-	struct item item;
-	int rc;
-
-	if (volume) {
-		describe_local(volume, &item);
-		if (!volume_is_removing(volume))
-			add_if_wanted(listing, &item);
-		return 0;
-	}
-	rc = listing->out->local_only ? -ENOENT : head_get_live(listing->node, name, &head, NULL, err);
-	if (rc == 0) {
-		describe_head(listing->node, name, &head, &item);
-		add_if_wanted(listing, &item);
-	}
-	return rc == -ENOENT ? 0 : rc;
-}
-
-static int list_volumes(struct listing *listing, size_t limit, struct err *err)
-{
-	int rc = 0;
-
-	listing->out->local_only = listing->options->local_only || list_heads(listing, err) < 0;
-	list_each(volume, &listing->node->volumes, struct volume, link) {
-		if (*volume->name && name_is_wanted(listing->options, volume->name) &&
-		    find_shown(listing->node, volume->name))
-			vec_push(&listing->names, str_dup(volume->name));
-	}
-	bulk_run(listing->names.len + listing->heads.objects.len, merge_names, listing);
-	for (size_t count; rc == 0 && listing->first < listing->names.len && listing->out->list.len <= limit;
-	     listing->first += count) {
-		/*
-		 * Read enough heads to fill the page and tell whether another follows. Read at least 16,
-		 * because a filter may reject most of them.
-		 */
-		count = MIN(listing->names.len - listing->first,
-			    MIN(MAX(limit + 1 - listing->out->list.len, 16), 4 * GETS_AT_ONCE));
-		rc = fiber_each(count, GETS_AT_ONCE, add_volume, listing, err);
-		fiber_yield();
-	}
-	bulk_run(listing->names.len, free_names, listing);
-	return rc;
-}
-
-static int list_snapshots(struct listing *listing, struct err *err)
-{
-	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
-	const char *name = listing->options->volume;
-	int rc = snapshot_list_read(listing->node, name, &snapshots, err);
-
-	if (rc == 0 && attributes_are_reservation(&snapshots.head.attrs))
-		return no_such_volume(name, err);
-	for (size_t i = 0; i < snapshots.list.len && rc == 0; i++) {
-		struct item item;
-
-		if (!name_is_wanted(listing->options, snapshots.list.items[i].snapshot.name))
-			continue;
-		describe_record(listing->node, name, &snapshots.head.attrs, &snapshots.list.items[i], &item);
-		add_if_wanted(listing, &item);
-		if ((i + 1) % BULK_INLINE_ITEMS_MAX == 0)
-			fiber_yield();
-	}
-	return rc;
-}
-
-int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)
-{
-	struct listing listing = { node, options, out };
-	size_t limit = options->limit ? options->limit : SIZE_MAX - 1;
-	int rc;
-
-	*out = (struct items){ 0 };
-	rc = options->volume ? list_snapshots(&listing, err) : list_volumes(&listing, limit, err);
-	bulk_run(out->list.len, sort_items, out);
-	if (out->list.len > limit) {
-		const struct ref_name *last = &out->list.items[limit - 1].name;
-
-		out->list.len = limit;
-		STR_SET(out->next, options->volume ? last->snapshot : last->volume);
-	}
 	return rc;
 }

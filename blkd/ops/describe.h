@@ -1,4 +1,4 @@
-/* Listing and describing a volume's snapshots, for the other commands. */
+/* Describing volumes and their snapshots, for the other commands. */
 #pragma once
 
 #include "blkd/ops/ops.h"
@@ -23,3 +23,8 @@ void snapshot_list_free(struct snapshot_list *snapshots);
 /* Describes one snapshot of the volume `name`, whose attributes are attrs. Never waits. */
 void describe_record(const struct node *node, const char *name, const struct attributes *attrs,
 		     const struct listed_snapshot *record, struct item *out);
+/* These describe a volume, by its head in the store or by this node's state of it. They never wait. */
+void describe_head(const struct node *node, const char *name, const struct head *head, struct item *out);
+void describe_local(const struct volume *volume, struct item *out);
+/* The local volume with this name, unless it is still being acquired or created. */
+struct volume *volume_find_shown(const struct node *node, const char *name);

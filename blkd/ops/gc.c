@@ -6,41 +6,66 @@
 #include "base/units.h"
 #include "blkd/gc/collect.h"
 #include "blkd/gc/reserve.h"
+#include "blkd/io/attachment.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_context.h"
 #include "blkd/ops/ops.h"
+#include "blkd/ops/remove.h"
 #include "blkd/volume/own_record.h"
+#include "blkd/volume/sweep.h"
 
 enum {
 	/*
 	 * In a full store, each run that compacts leaves the next at least a third more room. But writers may
 	 * take that room, so the runs need a bound.
 	 */
-	RUNS_MAX = 16
+	RUNS_MAX = 16,
+	EXPIRIES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */
 };
+
+struct expiry {
+	struct node *node;
+	const struct collection *collection;
+	uint64_t removed;
+};
+
+static bool has_expired(const struct node *node, const struct head *head)
+{
+	uint64_t expires_unix_ns = head->attrs.settings.expires_unix_ns;
+
+	return head->state == HEAD_LIVE && !head->owner_id && expires_unix_ns &&
+	       expires_unix_ns <= loop_wall_ns(node->loop);
+}
+
+/* The collector read this head a while ago. It may have been extended or taken since, and is then left. */
+static int remove_if_expired(void *arg, size_t index, struct err *err)
+{
+	struct expiry *expiry = arg;
+	struct node *node = expiry->node;
+	const struct ref_name *name = &expiry->collection->expired.items[index];
+	struct head head, before;
+	struct etag etag;
+	int rc = head_get(node->bucket, name->volume, &head, &etag, err);
+
+	if (rc < 0 || !has_expired(node, &head) || attachment_find_read_only(node->io, name->volume))
+		return rc == -ETIMEDOUT || rc == -ECANCELED ? rc : 0;
+	before = head;
+	rc = expiry->collection->dry_run ? 0 : remove_head(node, name->volume, &head, &etag, err);
+	if (rc < 0 && rc != -ESTALE)
+		diag_warn("cannot remove the expired volume %s: %s", name->volume, err->text);
+	if (rc == 0 && !expiry->collection->dry_run)
+		expiry_log(name->volume, before.snapshot_count, before.attrs.settings.expires_unix_ns);
+	expiry->removed += rc == 0;
+	return 0;
+}
 
 static uint64_t remove_expired(struct node *node, const struct collection *collection)
 {
-	uint64_t removed = 0;
-	struct item item;
+	struct expiry expiry = { node, collection };
 	struct err err;
 
-	for (size_t i = 0; i < collection->expired.len; i++) {
-		const struct ref_name *name = &collection->expired.items[i];
-
-		/* The collector read this head a while ago, and the expiry may have been extended since. */
-		if (ops_info(node, name, &item, &err) < 0 || !item.settings.expires_unix_ns ||
-		    item.settings.expires_unix_ns > loop_wall_ns(node->loop))
-			continue;
-		if (!collection->dry_run && ops_remove(node, name, 1, false, true, &err) < 0) {
-			diag_warn("cannot remove the expired volume %s: %s", name->volume, err.text);
-			continue;
-		}
-		if (!collection->dry_run)
-			expiry_log(name->volume, item.snapshot_count, item.settings.expires_unix_ns);
-		removed++;
-	}
-	return removed;
+	fiber_each(collection->expired.len, EXPIRIES_AT_ONCE, remove_if_expired, &expiry, &err);
+	return expiry.removed;
 }
 
 static int collect_once(struct node *node, const struct gc_context *gc, struct collection *collection,
@@ -134,20 +159,58 @@ static void restore_reserve(struct node *node, struct collection *collection)
 			     "quota, or remove volumes and run gc again");
 }
 
+/* Each pass lists as many expired volumes as it has memory for, and frees what the pass before removed. */
+static int collect_and_expire(struct node *node, struct collection *collection, uint64_t *expired,
+			      struct err *err)
+{
+	int rc = collect_making_room(node, collection, err);
+	bool has_more = true;
+
+	while (has_more && (rc == 0 || rc == -ENOSPC)) {
+		uint64_t removed = remove_expired(node, collection);
+
+		*expired += removed;
+		if (!removed || collection->dry_run)
+			break;
+		has_more = collection->has_more_expired;
+		sweep_wait(node, NULL);
+		rc = collect_making_room(node, collection, err);
+	}
+	return rc;
+}
+
+/*
+ * The space has been freed by now, so a failure here is only a warning. Names stay without one while a node
+ * of the first release is active.
+ */
+static void delete_dead_names(struct node *node, struct collection *collection)
+{
+	bool was_background = fiber_set_background(true);
+	struct err err;
+	int rc;
+
+	*collection->progress = (struct progress){ .phase = "deleting names" };
+	rc = sweep_tombstones(node, &collection->tombstones, &err);
+	fiber_set_background(was_background);
+	if (rc < 0 && rc != -EPROTO)
+		warnings_add(collection->warnings, "cannot delete the names of removed volumes and nodes: %s",
+			     err.text);
+}
+
 int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report *out,
 	   struct progress *progress, struct err *err)
 {
 	struct progress unwatched;
 	struct collection collection = { grace_ns, dry_run, progress ? progress : &unwatched,
 					 &out->warnings };
+	uint64_t now_ns = loop_wall_ns(node->loop);
 	int rc;
 
 	*out = (struct gc_report){ 0 };
-	rc = collect_making_room(node, &collection, err);
-	if (rc == 0 || rc == -ENOSPC)
-		out->expired_volumes = remove_expired(node, &collection);
-	if (out->expired_volumes && !dry_run)
-		rc = collect_making_room(node, &collection, err);
+	collection.tombstones.before_unix_ns = grace_ns ? now_ns - MIN(now_ns, grace_ns) : UINT64_MAX;
+	rc = collect_and_expire(node, &collection, &out->expired_volumes, err);
+	if (rc == 0 && !dry_run && !collection.is_short_of_room)
+		delete_dead_names(node, &collection);
 	out->packs = collection.packs;
 	out->stored_bytes = collection.stored_bytes;
 	out->live_bytes = collection.live_bytes;
@@ -155,7 +218,6 @@ int ops_gc(struct node *node, uint64_t grace_ns, bool dry_run, struct gc_report 
 	out->compacted_packs = collection.compacted_packs;
 	out->freed_bytes = collection.freed_bytes;
 	free(collection.expired.items);
-	free(collection.nodes_with_packs.items);
 	if (rc < 0 || dry_run)
 		return rc;
 	own_record_settle(node, true);

@@ -20,7 +20,10 @@
 /* Likewise after a guest has disconnected: blkvm may hang up, and then takes up to 3 s to connect again. */
 #define REDIAL_NS (10 * NS_PER_S)
 enum {
-	CHORES_MAX = 64 /* at once; it bounds the fibers when many volumes are due together */
+	/* At once. It bounds the fibers when many volumes are due together, and is enough to fill the
+	 * commits' slots. */
+	CHORES_MAX = 512,
+	CHORES_PER_TURN = 32 /* starting more would hold up guests */
 };
 
 /* A read-only attachment is not linked to its volume, and can be found only by name. */
@@ -101,6 +104,7 @@ static void do_chore(void *arg)
 	else if (volume->active && snapshot_is_due(volume))
 		rc = automatic_take(volume, &err);
 	volume->node->chores--;
+	waitq_wake(&volume->node->chore_ended);
 	if (rc < 0) {
 		diag_warn("%s: %s", name.volume, err.text);
 		/* Back off, or the next scan would repeat the failure and its log line. */
@@ -110,24 +114,60 @@ static void do_chore(void *arg)
 	volume_decref(volume);
 }
 
+static bool has_chore(struct volume *volume)
+{
+	return !volume->upkeep.is_busy && volume->active && volume_has_head(volume) &&
+	       !volume_is_in_transit(volume) && (has_expired(volume) || snapshot_is_due(volume));
+}
+
+struct due {
+	VEC(struct volume *) volumes; /* each with a reference */
+};
+
+static void find_due(struct node *node, struct due *due)
+{
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (volume->head.attrs.is_sandbox && sandbox_tidy(volume))
+			continue;
+		if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
+			defer_expiry(volume, REDIAL_NS);
+		if (has_chore(volume))
+			vec_push(&due->volumes, volume_incref(volume));
+	}
+}
+
+/* Starts chores as fast as others end, until the next scan is due. */
+static void start_chores(struct node *node, const struct due *due, uint64_t until_ns)
+{
+	for (size_t i = 0; i < due->volumes.len; i++) {
+		struct volume *volume = due->volumes.items[i];
+
+		while (node->chores == CHORES_MAX && loop_now_ns(node->loop) < until_ns)
+			fiber_wait_for(&node->chore_ended, until_ns - loop_now_ns(node->loop));
+		if (node->chores == CHORES_MAX || node->stopping || !has_chore(volume)) {
+			volume_decref(volume);
+			continue;
+		}
+		volume->upkeep.is_busy = true;
+		node->chores++;
+		fiber_start(node->loop, do_chore, volume);
+		if ((i + 1) % CHORES_PER_TURN == 0)
+			fiber_yield();
+	}
+}
+
 static void scan_for_ever(void *arg)
 {
 	struct node *node = arg;
 
-	for (; !node->stopping; fiber_sleep(TICK_NS)) {
-		list_each(volume, &node->volumes, struct volume, link) {
-			if (volume->head.attrs.is_sandbox && sandbox_tidy(volume))
-				continue;
-			if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
-				defer_expiry(volume, REDIAL_NS);
-			if (volume->upkeep.is_busy || !volume->active || !volume_has_head(volume) ||
-			    volume_is_in_transit(volume) || node->chores == CHORES_MAX ||
-			    !(has_expired(volume) || snapshot_is_due(volume)))
-				continue;
-			volume->upkeep.is_busy = true;
-			node->chores++;
-			fiber_start(node->loop, do_chore, volume_incref(volume));
-		}
+	while (!node->stopping) {
+		uint64_t next_ns = loop_now_ns(node->loop) + TICK_NS;
+		struct due due = { 0 };
+
+		find_due(node, &due);
+		start_chores(node, &due, next_ns);
+		free(due.volumes.items);
+		fiber_sleep(next_ns - MIN(next_ns, loop_now_ns(node->loop)));
 	}
 }
 

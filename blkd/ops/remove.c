@@ -1,4 +1,6 @@
 /* `rm`. It removes only names: the data stays for as long as a fork or another snapshot reaches it. */
+#include "blkd/ops/remove.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,11 +8,11 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
-#include "blkd/schema/heads.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/source.h"
+#include "blkd/volume/sweep.h"
 
 enum {
 	VOLUMES_AT_ONCE = 64 /* in parallel, to overlap their round trips to the store */
@@ -130,12 +132,23 @@ static int disconnect(const struct removal *removal, const struct target *target
 	}
 }
 
-static void unpin_volume(const struct removal *removal, const struct target *target)
+static void unpin_volume(struct node *node, const char *name)
 {
 	struct ref_name ref = { "" };
 
-	STR_SET(ref.volume, target->name);
-	cache_pins_end_removed(removal->node, &ref);
+	STR_SET(ref.volume, name);
+	cache_pins_end_removed(node, &ref);
+}
+
+int remove_head(struct node *node, const char *name, struct head *head, struct etag *etag, struct err *err)
+{
+	int rc = head_remove(node->bucket, name, head, etag, err);
+
+	if (rc < 0)
+		return rc;
+	unpin_volume(node, name);
+	sweep_later(node, name, head, etag);
+	return 0;
 }
 
 static int remove_local(const struct removal *removal, const struct target *target, struct volume *volume,
@@ -155,7 +168,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	if (rc == 0) {
 		volume_start_removal(volume);
 		rc = log_sync(removal->node->log, err);
-		unpin_volume(removal, target);
+		unpin_volume(removal->node, target->name);
 	}
 	while (rc == 0 && (!volume_is_gone(volume) || volume->committer.round) && !was_fenced)
 		rc = volume_wait(volume, err);
@@ -195,12 +208,7 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		rc = membership_check(node, err);
 	if (rc < 0 || node->id != id)
 		return rc < 0 ? rc : -EAGAIN;
-	if (head.owner_id)
-		head_next_epoch(&head);
-	head_make_tombstone(&head);
-	rc = head_swap(node->bucket, target->name, &head, &etag, err);
-	if (rc == 0)
-		unpin_volume(removal, target);
+	rc = remove_head(node, target->name, &head, &etag, err);
 	return rc == -ESTALE ? -EAGAIN : rc;
 }
 

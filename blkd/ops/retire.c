@@ -80,6 +80,21 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 }
 
 /*
+ * A late write may give a head to a retired node whose record has been deleted. So an id without a record can
+ * be retired too.
+ */
+static bool add_forgotten_node(struct retirement *retirement, const char *who)
+{
+	AUTO_FREE char *key = str_format(NODES_PREFIX "%s", who);
+	uint64_t id;
+
+	if (!node_record_key_parse(key, &id) || !id || id == retirement->node->id)
+		return false;
+	vec_push(&retirement->ids, id);
+	return true;
+}
+
+/*
  * A running collector may have read a head before one of these roots moved into it. So while one runs, the
  * roots are only tagged with its run, and that run still honours them.
  */
@@ -97,7 +112,7 @@ static int release_gc_roots(struct node *node, struct node_record *record, struc
 	return rc;
 }
 
-/* Moves a node's record forward to this state, unless it is there already. */
+/* Moves a node's record forward to this state, unless it is there already or has been deleted. */
 static int advance_record(struct node *node, uint64_t id, enum record_state state, struct err *err)
 {
 	struct node_record record = { 0 };
@@ -111,7 +126,7 @@ static int advance_record(struct node *node, uint64_t id, enum record_state stat
 			rc = node_record_swap(node->bucket, &record, err);
 	}
 	free(record.gc_roots.items);
-	return rc;
+	return rc == -ENOENT ? 0 : rc;
 }
 
 static bool is_retiring(const struct retirement *retirement, uint64_t id)
@@ -183,21 +198,27 @@ int ops_retire_node(struct node *node, const char *who, struct retire_report *ou
 {
 	struct retirement retirement = { node, out };
 	struct node_records records = { 0 };
+	bool is_forgotten;
 	int rc;
 
 	*out = (struct retire_report){ 0 };
 	rc = membership_wait(node, err);
 	if (rc == 0)
-		rc = node_records_get(node->bucket, &records, err);
+		rc = node_records_read(node->bucket, &node->object_cache, &records, err);
 	if (rc == 0)
 		rc = find_nodes(&retirement, &records, who, err);
 	node_records_free(&records);
+	is_forgotten = rc == -ENOENT && add_forgotten_node(&retirement, who);
+	if (is_forgotten)
+		rc = 0;
 	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
 		rc = advance_record(node, retirement.ids.items[i], RECORD_RETIRING, err);
 	if (rc == 0)
 		rc = fence_heads(&retirement, err);
 	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
 		rc = finish(&retirement, retirement.ids.items[i], err);
+	if (rc == 0 && is_forgotten && !out->released_volumes)
+		rc = err_set(err, -ENOENT, "the store knows no node %s", who);
 	vec_sort(&out->deleted, compare_names);
 	free(retirement.ids.items);
 	return rc;

@@ -7,6 +7,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/volume/lookup.h"
+#include "blkd/volume/sweep.h"
 
 /* How often the timer checks the store, and renews the request for uploads at full speed. */
 #define REVIEW_NS (100 * NS_PER_MS)
@@ -118,6 +119,9 @@ int node_checkpoint_last(struct node *node, uint64_t timeout_ns, struct err *err
 	review_fire(&last.review);
 	for (int pass = 0; pass < PASSES_MAX && rc == 0; pass++)
 		rc = checkpoint_all(&last, err);
+	/* A sweep that is cut short may leave a name that can never be used again. */
+	if (rc == 0)
+		sweep_wait(node, NULL);
 	timer_stop(node->loop, &last.review);
 	fiber_set_deadline(before);
 	free(last.volumes.items);

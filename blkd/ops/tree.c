@@ -10,14 +10,15 @@
 
 #include "base/bulk.h"
 #include "blkd/layer/probe.h"
-#include "blkd/ops/ops.h"
+#include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
-#include "blkd/schema/heads.h"
+#include "blkd/schema/head_scan.h"
 #include "blkd/volume/source.h"
 
 enum {
-	CALLS_AT_ONCE = 32, /* heads or diffs in parallel, to overlap their round trips */
-	CANDIDATES = 3	    /* the parent and its two stand-ins */
+	CALLS_AT_ONCE = 32, /* snapshot indexes or diffs in parallel, to overlap their round trips */
+	HEADS_PER_BATCH = 256,
+	CANDIDATES = 3 /* the parent and its two stand-ins */
 };
 
 /* A volume, a snapshot or a part. */
@@ -34,10 +35,17 @@ struct member {
 	int64_t growth_bytes; /* how much more data it has than its parent */
 };
 
+struct stored_head {
+	char name[NAME_SIZE];
+	struct head head;
+};
+
 struct forest {
 	struct node *node;
 	struct tree *out;
-	struct store_reply heads;
+	struct head_scan scan;
+	VEC(char *) local_names;	/* sorted */
+	VEC(struct stored_head) stored; /* heads whose snapshots are yet to be read */
 	VEC(struct member *) members, shown;
 	struct table by_id;
 };
@@ -160,55 +168,104 @@ static void add_members(struct forest *forest, struct group *group, const struct
 	free(group->members.items);
 }
 
-static int add_group(void *arg, size_t index, struct err *err)
+static int add_stored(struct forest *forest, const char *name, const struct head *head, struct err *err)
+{
+	struct group group = { .name = name };
+	int rc = index_each(forest->node->layers.pages, &head->snapshots, add_durable_snapshot, &group, err);
+
+	add_members(forest, &group, head, head_item_state(head), false);
+	return rc;
+}
+
+static bool is_shown_from_here(const struct volume *volume)
+{
+	return volume && volume->active && volume->state.life != LIFE_CREATING;
+}
+
+/* The volume may have left the node since its name was noted. */
+static int add_local(void *arg, size_t index, struct err *err)
 {
 	struct forest *forest = arg;
-	struct group group = { .name = forest->heads.objects.items[index].key };
+	struct group group = { .name = forest->local_names.items[index] };
 	struct volume *volume = volume_find(forest->node, group.name);
-	struct ref_name name = { "" };
 	struct head head;
 	struct item item;
 	int rc;
 
-	STR_SET(name.volume, group.name);
-	if (volume && volume->active && volume->state.life != LIFE_CREATING) {
-		rc = ops_info(forest->node, &name, &item, err);
-		if (rc < 0)
-			return rc;
-		head = volume->head;
-		rc = volume_each_snapshot(volume_incref(volume), add_snapshot, &group, err);
-		add_members(forest, &group, &head, item.state, true);
-		volume_decref(volume);
-		return rc;
+	if (volume && volume_is_removing(volume))
+		return 0;
+	if (!is_shown_from_here(volume)) {
+		rc = head_get_live(forest->node, group.name, &head, NULL, err);
+		return rc == 0 ? add_stored(forest, group.name, &head, err) : rc == -ENOENT ? 0 : rc;
 	}
-	rc = volume && volume_is_removing(volume) ? -ENOENT
-						  : head_get_live(forest->node, group.name, &head, NULL, err);
-	if (rc < 0)
-		return rc == -ENOENT ? 0 : rc;
-	rc = index_each(forest->node->layers.pages, &head.snapshots, add_durable_snapshot, &group, err);
-	add_members(forest, &group, &head, head_item_state(&head), false);
+	describe_local(volume, &item);
+	head = volume->head;
+	rc = volume_each_snapshot(volume_incref(volume), add_snapshot, &group, err);
+	add_members(forest, &group, &head, item.state, true);
+	volume_decref(volume);
 	return rc;
 }
 
-static int compare_objects(const void *a, const void *b)
+static int add_batched(void *arg, size_t index, struct err *err)
 {
-	return strcmp(((const struct store_object *)a)->key, ((const struct store_object *)b)->key);
+	struct forest *forest = arg;
+
+	return add_stored(forest, forest->stored.items[index].name, &forest->stored.items[index].head, err);
 }
 
+static int add_batch(struct forest *forest, struct err *err)
+{
+	int rc = fiber_each(forest->stored.len, CALLS_AT_ONCE, add_batched, forest, err);
+
+	forest->stored.len = 0;
+	return rc;
+}
+
+static int batch_head(struct head_scan *scan, const char *name, const struct head *head, struct err *err)
+{
+	struct forest *forest = container_of(scan, struct forest, scan);
+
+	vec_push(&forest->stored, (struct stored_head){ .head = *head });
+	STR_SET(vec_last(&forest->stored)->name, name);
+	return forest->stored.len == HEADS_PER_BATCH ? add_batch(forest, err) : 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool is_on_node(struct head_scan *scan, const char *name)
+{
+	const struct forest *forest = container_of(scan, struct forest, scan);
+
+	return forest->local_names.len && bsearch(&name, forest->local_names.items, forest->local_names.len,
+						  sizeof(char *), compare_names);
+}
+
+static void sort_local_names(void *arg)
+{
+	struct forest *forest = arg;
+
+	vec_sort(&forest->local_names, compare_names);
+}
+
+/* Heads that have not changed come from RocksDB, and so do the pages of their snapshot indexes. */
 static int gather(struct forest *forest, struct err *err)
 {
-	int rc = heads_list(forest->node->bucket, "", &forest->heads, err);
-	size_t stored = forest->heads.objects.len;
+	struct node *node = forest->node;
+	int rc;
 
-	list_each(volume, &forest->node->volumes, struct volume, link) {
-		struct store_object name = { .key = volume->name };
-
-		if (*volume->name && !(stored && bsearch(&name, forest->heads.objects.items, stored,
-							 sizeof(name), compare_objects)))
-			vec_push(&forest->heads.objects,
-				 (struct store_object){ .key = str_dup(volume->name) });
+	list_each(volume, &node->volumes, struct volume, link) {
+		if (*volume->name)
+			vec_push(&forest->local_names, str_dup(volume->name));
 	}
-	return rc < 0 ? rc : fiber_each(forest->heads.objects.len, CALLS_AT_ONCE, add_group, forest, err);
+	bulk_run(forest->local_names.len, sort_local_names, forest);
+	forest->scan = (struct head_scan){ node->bucket, &node->object_cache, batch_head, is_on_node };
+	rc = head_scan_run(&forest->scan, err);
+	if (rc == 0)
+		rc = add_batch(forest, err);
+	return rc < 0 ? rc : fiber_each(forest->local_names.len, CALLS_AT_ONCE, add_local, forest, err);
 }
 
 /* A parent is older than its child, so only a forged store could have a cycle. Its members are not shown. */
@@ -319,7 +376,10 @@ static void forest_free(void *arg)
 	free(forest->members.items);
 	free(forest->shown.items);
 	table_free(&forest->by_id);
-	store_reply_free(&forest->heads);
+	for (size_t i = 0; i < forest->local_names.len; i++)
+		free(forest->local_names.items[i]);
+	free(forest->local_names.items);
+	free(forest->stored.items);
 }
 
 static int read_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)

@@ -31,18 +31,24 @@ int head_scan_begin(struct head_scan *scan, struct err *err)
 	return rc;
 }
 
-static void note_tombstone(struct tombstones *tombstones, const struct store_object *object)
+void name_range_add(struct name_range *range, const char *name)
 {
-	const char *name = head_name_of(object->key);
-	struct name_range *range;
-
-	if (!tombstones || object->modified_unix_ns >= tombstones->before_unix_ns)
-		return;
-	range = name_is_generated(name) ? &tombstones->generated : &tombstones->chosen;
 	if (!*range->first || strcmp(name, range->first) < 0)
 		STR_SET(range->first, name);
 	if (strcmp(name, range->last) > 0)
 		STR_SET(range->last, name);
+}
+
+/* Returns whether it counts. */
+static bool note_tombstone(struct tombstones *tombstones, const struct store_object *object)
+{
+	const char *name = head_name_of(object->key);
+	bool is_generated = name_is_generated(name);
+
+	if (!tombstones || (!is_generated && object->modified_unix_ns >= tombstones->before_unix_ns))
+		return false;
+	name_range_add(is_generated ? &tombstones->generated : &tombstones->chosen, name);
+	return true;
 }
 
 static void count_version(struct head_scan *scan, const char *name, uint64_t version)
@@ -55,10 +61,10 @@ static bool needs_reading(struct head_scan *scan, const struct store_object *obj
 	const char *name = head_name_of(object->key);
 	enum listed_head listed = head_listed_as(object);
 
-	if (!name || (scan->skips && scan->skips(scan, name)))
+	if (!name || (scan->last && strcmp(name, scan->last) > 0) || (scan->skips && scan->skips(scan, name)))
 		return false;
-	if (listed == LISTED_TOMBSTONE)
-		note_tombstone(scan->tombstones, object);
+	if (listed == LISTED_TOMBSTONE && note_tombstone(scan->tombstones, object) && scan->visits_tombstones)
+		return true;
 	if (listed != LISTED_UNKNOWN)
 		count_version(scan, name, object->version);
 	return listed == LISTED_UNKNOWN;
@@ -69,15 +75,21 @@ static int visit_one(struct head_scan *scan, const struct store_object *listed,
 {
 	const char *name = head_name_of(listed->key);
 	struct head head;
+	bool is_wanted;
 	int rc;
 
 	if (!*object->etag.text)
 		return 0;
 	count_version(scan, name, store_version(object->etag.text));
 	rc = head_open(&object->bytes, listed->key, &head, err);
-	if (rc == 0 && head.state == HEAD_TOMBSTONE)
-		note_tombstone(scan->tombstones, listed);
-	return rc < 0 || head.state == HEAD_TOMBSTONE ? rc : scan->visit(scan, name, &head, err);
+	/* A final tombstone has no epoch. */
+	if (rc < 0 || (head.state == HEAD_TOMBSTONE && !head.epoch))
+		return rc;
+	is_wanted = head.state == HEAD_TOMBSTONE
+			    ? note_tombstone(scan->tombstones, listed) && scan->visits_tombstones
+			    : !scan->visits_tombstones;
+	scan->etag = object->etag;
+	return is_wanted ? scan->visit(scan, name, &head, err) : 0;
 }
 
 /* Takes the next batch from the page, from *at on. */
@@ -103,6 +115,14 @@ static int visit_batch(struct head_scan *scan, size_t *at, struct err *err)
 	return rc;
 }
 
+static bool is_past_last(const struct head_scan *scan)
+{
+	const struct store_object *latest = vec_last(&scan->listing.page.objects);
+
+	return scan->last && latest && str_starts(latest->key, HEADS_PREFIX) &&
+	       strcmp(latest->key + strlen(HEADS_PREFIX), scan->last) >= 0;
+}
+
 int head_scan_run(struct head_scan *scan, struct err *err)
 {
 	int rc = scan->listing.prefix ? 0 : head_scan_begin(scan, err);
@@ -110,7 +130,7 @@ int head_scan_run(struct head_scan *scan, struct err *err)
 	for (size_t at = 0; rc == 0;) {
 		if (at < scan->listing.page.objects.len) {
 			rc = visit_batch(scan, &at, err);
-		} else if (scan->listing.is_complete) {
+		} else if (scan->listing.is_complete || is_past_last(scan)) {
 			break;
 		} else {
 			rc = bucket_list_next(scan->bucket, &scan->listing, err);

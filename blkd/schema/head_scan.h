@@ -12,9 +12,11 @@ struct name_range {
 	char first[NAME_SIZE], last[NAME_SIZE]; /* both empty if there are no names */
 };
 
+void name_range_add(struct name_range *range, const char *name);
+
 /* Where a scan met tombstones. The caller sets the time, and zeroes the rest. */
 struct tombstones {
-	uint64_t before_unix_ns; /* later ones are left out */
+	uint64_t before_unix_ns; /* those of chosen names count only if they are older */
 	struct name_range generated, chosen;
 };
 
@@ -30,10 +32,12 @@ struct head_scan {
 	int (*visit)(struct head_scan *scan, const char *name, const struct head *head, struct err *err);
 	/* Returns whether to pass over a name without reading its head. */
 	bool (*skips)(struct head_scan *scan, const char *name);
-	const char *prefix, *after; /* of names */
+	const char *prefix, *after, *last; /* bound the names */
 	size_t wanted; /* if not 0, about how many more visits the caller needs, which it keeps current */
 	struct tombstones *tombstones;
+	bool visits_tombstones; /* visit gets only the tombstones that count there, and no other head */
 
+	struct etag etag;  /* of the head that is being visited */
 	uint64_t versions; /* the sum of a hash of each name and version, tombstones included */
 	struct bucket_listing listing;
 };

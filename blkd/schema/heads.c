@@ -1,9 +1,14 @@
-/* docs/collection.md has the rules for changing a head. */
+/* docs/collection.md has the rules for changing a head, and docs/names.md those for deleting one. */
 #include "blkd/schema/heads.h"
 
 #include <string.h>
 
 #include "base/bulk.h"
+#include "base/check.h"
+#include "blkd/schema/guard.h"
+
+/* The DELETE follows a final tombstone at once, so one that is there after these pauses is likely to stay. */
+#define FINAL_PAUSE_NS (500 * NS_PER_MS)
 
 enum {
 	/* A tombstone whose epoch, forced epochs and serial take one byte each. */
@@ -13,7 +18,8 @@ enum {
 	 * takes eight more bytes, and each map that it names at least ten.
 	 */
 	TOMBSTONE_SLACK_BYTES = 4,
-	FINAL_TOMBSTONE_BYTES = 20
+	FINAL_TOMBSTONE_BYTES = 20,
+	FINAL_PAUSES = 10
 };
 
 static const struct object_format format = { "BKH", '1', "head" }, final_format = { "BKH", '2', "head" };
@@ -69,6 +75,101 @@ int head_get(struct bucket *bucket, const char *name, struct head *out, struct e
 	return head_open(&bytes, key, out, err);
 }
 
+static bool is_same(const struct buf *a, const struct buf *b)
+{
+	return a->len == b->len && memcmp(a->data, b->data, a->len) == 0;
+}
+
+/* One write of a head. */
+struct swap {
+	struct bucket *bucket;
+	const char *name, *key;
+	const struct buf *bytes;
+	struct etag *etag; /* the version that it replaces, and once it has landed, its own */
+};
+
+enum finding {
+	FOUND_OURS,
+	FOUND_UNCHANGED,
+	FOUND_FINAL,
+	FOUND_OTHER,
+};
+
+/* Reads the head after a write that failed. Returns an enum finding, or a negative errno. */
+static int read_back(const struct swap *swap, struct err *err)
+{
+	AUTO_BUF struct buf found = { 0 };
+	struct etag now;
+	int rc = object_fetch(swap->bucket, swap->key, &found, &now, err);
+
+	if (rc < 0 && rc != -ENOENT)
+		return rc;
+	if (is_same(&found, swap->bytes)) {
+		*swap->etag = now;
+		return FOUND_OURS;
+	}
+	if (strcmp(now.text, swap->etag->text) == 0)
+		return FOUND_UNCHANGED;
+	return is_final(&found, swap->key) ? FOUND_FINAL : FOUND_OTHER;
+}
+
+/* Returns 0, -ESTALE, or an error after which the write may land yet. */
+static int send_once(const struct swap *swap, struct err *err)
+{
+	struct store_request request = object_swap_request(swap->key, swap->bytes, swap->etag);
+	AUTO_REPLY struct store_reply reply = { 0 };
+	int rc;
+
+	request.at_most_once = true;
+	rc = bucket_call(swap->bucket, &request, BUCKET_DEMAND, &reply, err);
+	if (rc == 0)
+		STR_SET(swap->etag->text, reply.etag);
+	return rc == -ENOENT ? -ESTALE : rc;
+}
+
+/*
+ * Of two attempts at one write, one could land after the other's volume has been removed and its head
+ * deleted. So a guard comes before the second. The head is read once more, since it may be gone by then.
+ */
+static int swap_guarded(const struct swap *swap, struct err *err)
+{
+	int rc = send_once(swap, err);
+
+	if (rc != -EAGAIN)
+		return rc;
+	rc = read_back(swap, err);
+	if (rc > FOUND_OURS) {
+		COVER("a write in doubt left a guard");
+		rc = PLANTED("late create")
+			     ? 0
+			     : guard_put(swap->bucket, swap->name,
+					 *swap->etag->text ? GUARD_WRITE : GUARD_CREATION, err);
+		rc = rc < 0 ? rc : read_back(swap, err);
+	}
+	if (rc == FOUND_UNCHANGED)
+		return object_swap(swap->bucket, swap->key, swap->bytes, swap->etag, err);
+	return rc > FOUND_OURS ? err_set(err, -ESTALE, "another node changed %s", swap->key) : rc;
+}
+
+/* After a creation was refused, waits until no final tombstone is in its way. Returns -ESTALE then. */
+static int outwait_final(const struct swap *swap, struct err *err)
+{
+	int rc = read_back(swap, err);
+
+	for (int pauses = 0; rc == FOUND_FINAL && pauses < FINAL_PAUSES; pauses++) {
+		COVER("a new volume waited for its name to be deleted");
+		fiber_sleep(FINAL_PAUSE_NS);
+		rc = read_back(swap, err);
+	}
+	if (rc == FOUND_FINAL)
+		return err_set(
+			err, -EEXIST,
+			"the name %s cannot be used again, since the store has yet to delete its last head; "
+			"choose another",
+			swap->name);
+	return rc > FOUND_OURS ? err_set(err, -ESTALE, "another node changed %s", swap->key) : rc;
+}
+
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err)
 {
 	return head_swap_as(bucket, name, head, loop_random_u64(fiber_loop()), etag, err);
@@ -79,18 +180,57 @@ int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uin
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	AUTO_BUF struct buf out = { 0 };
+	struct swap swap = { bucket, name, key, &out, etag };
+	bool creates = !*etag->text, is_generated = name_is_generated(name);
+	int rc;
 
 	head->serial++;
 	head->commit_id = commit_id;
 	object_begin(&out, &format);
 	head_encode_stored(&out, head);
 	object_end(&out, key);
-	return object_swap(bucket, key, &out, etag, err);
+	/* A late tombstone does no harm, and a chosen name is deleted only where a late If-Match fails. */
+	if (head->state == HEAD_TOMBSTONE || !(creates || is_generated))
+		return object_swap(bucket, key, &out, etag, err);
+	rc = swap_guarded(&swap, err);
+	return rc == -ESTALE && creates && is_generated ? outwait_final(&swap, err) : rc;
+}
+
+int head_delete_if_match(struct bucket *bucket, const char *name, const struct etag *etag, struct err *err)
+{
+	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
+	struct store_request request = { STORE_DELETE, key, .condition = STORE_IF_MATCH, .etag = etag->text };
+
+	return bucket_call(bucket, &request, BUCKET_BULK, NULL, err);
+}
+
+/*
+ * Whoever writes the final tombstone has the only right to delete it, and tries only once. So when the name
+ * is seen to be free, no DELETE is still on its way.
+ */
+int head_delete_finally(struct bucket *bucket, const char *name, const struct etag *etag, struct err *err)
+{
+	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
+	struct store_request request = { STORE_DELETE, key, .at_most_once = !PLANTED("late delete") };
+	AUTO_BUF struct buf out = { 0 };
+	struct etag version = *etag;
+	struct swap swap = { bucket, name, key, &out, &version };
+	int rc;
+
+	object_begin(&out, &final_format);
+	buf_put_u64(&out, loop_random_u64(fiber_loop()));
+	object_end(&out, key);
+	ASSERT(out.len == FINAL_TOMBSTONE_BYTES && *etag->text && name_is_generated(name));
+	rc = send_once(&swap, err);
+	if (rc == -EAGAIN && read_back(&swap, NULL) == FOUND_OURS)
+		rc = 0;
+	return rc < 0 ? rc : bucket_call(bucket, &request, BUCKET_BULK, NULL, err);
 }
 
 int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,
 		   struct err *err)
 {
+	bool needs_guard = name_is_generated(name);
 	int rc = -ESTALE;
 
 	while (rc == -ESTALE) {
@@ -100,6 +240,14 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 		rc = head_get(bucket, name, before, &etag, err);
 		if (rc < 0 || before->owner_id != owner_id)
 			return rc;
+		/* The owner may yet remove the volume, so the guard has to come before the read that counts.
+		 */
+		if (needs_guard) {
+			rc = guard_put(bucket, name, GUARD_WRITE, err);
+			rc = rc < 0 ? rc : -ESTALE;
+			needs_guard = false;
+			continue;
+		}
 		head = *before;
 		head_next_epoch(&head);
 		if (head.state == HEAD_PENDING)
@@ -107,6 +255,19 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 		rc = head_swap(bucket, name, &head, &etag, err);
 	}
 	return rc < 0 ? rc : 1;
+}
+
+int head_remove(struct bucket *bucket, const char *name, struct head *head, struct etag *etag,
+		struct err *err)
+{
+	/* The owner may not know that its claim has landed, and would claim a name that it found free again.
+	 */
+	int rc = head->state == HEAD_PENDING ? guard_put(bucket, name, GUARD_CREATION, err) : 0;
+
+	if (head->owner_id)
+		head_next_epoch(head);
+	head_make_tombstone(head);
+	return rc < 0 ? rc : head_swap(bucket, name, head, etag, err);
 }
 
 static void keys_to_names(void *arg)

@@ -86,6 +86,13 @@ int node_record_swap(struct bucket *bucket, struct node_record *record, struct e
 	return object_swap(bucket, key, &out, &record->etag, err);
 }
 
+int node_record_delete(struct bucket *bucket, uint64_t id, struct err *err)
+{
+	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
+
+	return object_delete(bucket, key, err);
+}
+
 bool node_record_key_parse(const char *key, uint64_t *id)
 {
 	const char *digits = key + strlen(NODES_PREFIX);

@@ -62,6 +62,7 @@ void node_record_decode(struct reader *in, struct node_record *out);
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
 /* Replaces the version in record->etag, as object_swap does. */
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
+int node_record_delete(struct bucket *bucket, uint64_t id, struct err *err);
 bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
 int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,

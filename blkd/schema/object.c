@@ -82,10 +82,9 @@ int object_get(struct bucket *bucket, const struct object_format *format, const 
 	return rc < 0 ? rc : object_open(bytes, format, key, out, err);
 }
 
-int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes, struct etag *etag,
-		struct err *err)
+struct store_request object_swap_request(const char *key, const struct buf *bytes, const struct etag *etag)
 {
-	struct store_request request = {
+	return (struct store_request){
 		.verb = STORE_PUT,
 		.key = key,
 		.data = bytes->data,
@@ -93,6 +92,12 @@ int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes,
 		.condition = *etag->text ? STORE_IF_MATCH : STORE_IF_ABSENT,
 		.etag = *etag->text ? etag->text : NULL,
 	};
+}
+
+int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes, struct etag *etag,
+		struct err *err)
+{
+	struct store_request request = object_swap_request(key, bytes, etag);
 	struct store_reply reply = { 0 };
 	AUTO_BUF struct buf found = { 0 };
 	struct etag now;

@@ -41,4 +41,6 @@ int object_get(struct bucket *bucket, const struct object_format *format, const 
  */
 int object_swap(struct bucket *bucket, const char *key, const struct buf *bytes, struct etag *etag,
 		struct err *err);
+/* The request that object_swap sends. */
+struct store_request object_swap_request(const char *key, const struct buf *bytes, const struct etag *etag);
 int object_delete(struct bucket *bucket, const char *key, struct err *err);

@@ -1,11 +1,10 @@
 /* A key is holds/NODE/VOLUME_ID-RANDOM, so each attempt at a takeover has an object of its own. */
 #include "blkd/schema/takeover_root.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-#define TAKEOVER_ROOTS_PREFIX "holds/"
 
 static const struct object_format takeover_root_format = { "BKO", '1', "takeover root" };
 
@@ -110,6 +109,17 @@ int takeover_roots_get_of(struct bucket *bucket, uint64_t node_id, struct id vol
 		free(read.gc_roots.items);
 	}
 	return rc;
+}
+
+bool takeover_root_node(const char *key, uint64_t *out)
+{
+	uint64_t bytes;
+
+	if (strlen(key) <= strlen(TAKEOVER_ROOTS_PREFIX) + NODE_ID_DIGITS ||
+	    !hex_decode(&bytes, sizeof(bytes), key + strlen(TAKEOVER_ROOTS_PREFIX)))
+		return false;
+	*out = be64toh(bytes);
+	return true;
 }
 
 bool takeover_root_volume(const char *key, struct id *out)

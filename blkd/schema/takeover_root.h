@@ -7,6 +7,8 @@
 
 #include "blkd/schema/node_record.h"
 
+#define TAKEOVER_ROOTS_PREFIX "holds/"
+
 struct takeover_root_key {
 	char text[96];
 };
@@ -31,5 +33,6 @@ int takeover_roots_list(struct bucket *bucket, uint64_t node_id, struct store_re
 /* Appends the takeover roots that were left for one node on one volume. The caller frees the items. */
 int takeover_roots_get_of(struct bucket *bucket, uint64_t node_id, struct id volume,
 			  struct takeover_roots *out, struct err *err);
-/* Reads the volume's id out of a key. False if the key is malformed. */
+/* These read the node's id and the volume's out of a key. False if the key is malformed. */
+bool takeover_root_node(const char *key, uint64_t *out);
 bool takeover_root_volume(const char *key, struct id *out);

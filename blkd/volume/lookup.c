@@ -6,12 +6,14 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/schema/guard.h"
 #include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/template.h"
+#include "blkd/volume/traits.h"
 
 enum {
 	/*
@@ -141,7 +143,7 @@ static void prefetch_root(struct node *node, const struct map_root *root)
  * between.
  */
 static int acquire(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
-		   struct volume **out, struct err *err)
+		   struct volume **out, bool *may_land_yet, struct err *err)
 {
 	struct takeover_root_key takeover_root = { "" };
 	struct volume *volume;
@@ -182,9 +184,48 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		*out = volume;
 		return 0;
 	}
+	*may_land_yet = true;
 	if (rc == 0 && *takeover_root.text && volume->failure.code == -EAGAIN)
 		rc = object_delete(node->bucket, takeover_root.text, err);
 	volume_done(volume);
+	return rc;
+}
+
+struct passing_guard {
+	struct bucket *bucket;
+	char name[NAME_SIZE];
+	uint64_t number;
+};
+
+static void end_guard(void *arg)
+{
+	AUTO_FREE struct passing_guard *guard = arg;
+	struct deadline deadline = { 0 }; /* it never expires, but it lets the store's refusals through */
+
+	fiber_set_deadline(&deadline);
+	guard_delete(guard->bucket, guard->name, guard->number, NULL);
+}
+
+/*
+ * If the volume were removed and its head deleted between the read and the write, some stores would create
+ * the head again. On those, a guard stands from before the read until the write has an outcome.
+ */
+static int acquire_guarded(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
+			   struct volume **out, struct err *err)
+{
+	struct passing_guard guard = { node->bucket };
+	bool may_land_yet = false;
+	int rc = membership_wait(node, err);
+
+	if (rc == 0 && traits_allow_revival(node, name)) {
+		STR_SET(guard.name, name);
+		guard.number = loop_random_u64(node->loop) | 2;
+		rc = guard_put(node->bucket, name, guard.number, err);
+	}
+	if (rc == 0)
+		rc = acquire(node, name, takeover, disk_only, out, &may_land_yet, err);
+	if (guard.number && !may_land_yet)
+		fiber_start(node->loop, end_guard, mem_dup(&guard, sizeof(guard)));
 	return rc;
 }
 
@@ -201,7 +242,7 @@ static int use(struct node *node, const char *name, struct takeover *takeover, b
 		if (rc == 0 && *out)
 			volume_incref(*out)->users++;
 		else if (rc == 0)
-			rc = acquire(node, name, takeover, disk_only, out, err);
+			rc = acquire_guarded(node, name, takeover, disk_only, out, err);
 		if (rc < 0)
 			*out = NULL;
 		if (rc < 0 || *out)

@@ -68,6 +68,27 @@ struct store_format {
 	uint64_t checked_ns;
 };
 
+enum traits_state {
+	TRAITS_UNKNOWN,
+	TRAITS_TESTING,
+	TRAITS_KNOWN,
+};
+
+/* The state of traits.c. */
+struct known_traits {
+	enum traits_state state;
+	struct store_traits found;
+	struct err failure; /* of the last test */
+	struct waitq changed;
+};
+
+/* The state of sweep.c. */
+struct sweeper {
+	VEC(struct dead_name *) queue;
+	bool is_running;
+	struct waitq idle;
+};
+
 struct node {
 	struct node_config config;
 	struct loop *loop;
@@ -82,6 +103,8 @@ struct node {
 	struct membership membership;
 	struct own_record own_record;
 	struct store_format store_format;
+	struct known_traits traits;
+	struct sweeper sweeper;
 	struct object_cache object_cache;
 	unsigned collections; /* under way, which share the collector's memory */
 
@@ -95,7 +118,8 @@ struct node {
 
 	/* These belong to the folders above this one. */
 	struct io *io;
-	unsigned chores;       /* automatic snapshots and expiries under way */
+	unsigned chores; /* automatic snapshots and expiries under way */
+	struct waitq chore_ended;
 	uint64_t shared_bytes; /* sent to peers */
 };
 

@@ -11,10 +11,13 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/table.h"
+#include "blkd/schema/guard.h"
 #include "blkd/schema/heads.h"
-#include "blkd/schema/takeover_root.h"
+#include "blkd/volume/fate.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
+#include "blkd/volume/sweep.h"
+#include "blkd/volume/traits.h"
 
 int ownership_fenced_error(const struct volume *volume, struct err *err)
 {
@@ -166,60 +169,6 @@ static bool is_as_we_left_it(const struct volume *volume, const struct head *hea
 	       (!volume->open_commit.id || head->commit_id == volume->open_commit.id);
 }
 
-static bool knows_maps_of(const struct volume *volume, const struct takeover_root *takeover_root)
-{
-	return (root_equal(&takeover_root->index, &volume->head.snapshots) &&
-		root_equal(&takeover_root->root, &volume->head.root)) ||
-	       (commit_is_open(volume->state.commit) &&
-		root_equal(&takeover_root->index, &volume->open_commit.index) &&
-		root_equal(&takeover_root->root, &volume->open_commit.root));
-}
-
-/*
- * A node that takes a head by force leaves a takeover root with the maps that the head had then. Maps that
- * this node does not know came from a twin, unless they are older than its own, and so are left over from a
- * takeover that failed.
- */
-static int check_takeover_roots(struct volume *volume, bool *has_twin, struct err *err)
-{
-	struct takeover_roots takeover_roots = { 0 };
-	int rc = takeover_roots_get_of(volume->node->bucket, volume->node->id, volume->head.attrs.id,
-				       &takeover_roots, err);
-	bool has_known = false, has_newer = false;
-
-	for (size_t i = 0; i < takeover_roots.list.len; i++) {
-		const struct takeover_root *takeover_root = &takeover_roots.list.items[i];
-
-		if (knows_maps_of(volume, takeover_root))
-			has_known = true;
-		else
-			has_newer |= !takeover_root->serial || takeover_root->serial >= volume->head.serial;
-	}
-	*has_twin = has_newer || !has_known;
-	free(takeover_roots.list.items);
-	return rc;
-}
-
-/* For a head that is not as we left it, finds out whether a twin changed it, rather than another node. */
-static int look_for_twin(struct volume *volume, const struct head *head, bool *has_twin, struct err *err)
-{
-	const struct head *known = &volume->head;
-	struct node_record record = { 0 };
-	int rc;
-
-	*has_twin = head->epoch < known->epoch || (head->epoch == known->epoch && head->owner_id) ||
-		    (!commit_releases(volume->state.commit) && head_was_released(head, known->epoch));
-	if (*has_twin || !volume_is_unconfirmed(volume) || volume->node->membership.was_stopped_cleanly ||
-	    commit_releases(volume->state.commit) || known->state != HEAD_LIVE)
-		return 0;
-	rc = check_takeover_roots(volume, has_twin, err);
-	/* `retire` takes heads too, and leaves no takeover root. The node's record shows that. */
-	if (rc == 0 && *has_twin)
-		rc = membership_read(volume->node, &record, err);
-	free(record.gc_roots.items);
-	return rc;
-}
-
 static int give_way_to_twin(struct node *node)
 {
 	COVER("a head showed a twin");
@@ -229,26 +178,26 @@ static int give_way_to_twin(struct node *node)
 
 static int refresh(struct volume *volume, struct err *err)
 {
-	bool has_twin = false;
+	enum fate fate = FATE_LOST;
 	struct head head;
 	struct etag etag;
 	int rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);
 
 	if (rc == 0 && !is_overtaken(volume) && !is_as_we_left_it(volume, &head))
-		rc = look_for_twin(volume, &head, &has_twin, err);
+		rc = fate_find(volume, &head, &fate, err);
 	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume) || rc < 0)
 		return is_overtaken(volume) ? STEP_AGAIN : rc;
-	if (!*etag.text)
-		return err_set(err, -ENXIO, "the head of %s is missing from %s; is that the right store?",
-			       volume->name, volume->node->config.store_url);
 	if (is_as_we_left_it(volume, &head) || PLANTED("no fence")) {
 		adopt_as_read(volume, &head, &etag);
 		return 0;
 	}
-	if (has_twin && !PLANTED("unnoticed copy"))
+	if (fate == FATE_MISSING)
+		return err_set(err, -ENXIO, "the head of %s is missing from %s; is that the right store?",
+			       volume->name, volume->node->config.store_url);
+	if (fate == FATE_TWIN && !PLANTED("unnoticed copy"))
 		return give_way_to_twin(volume->node);
-	if (!commit_releases(volume->state.commit) || !head_was_released(&head, volume->head.epoch))
+	if (fate != FATE_RELEASED)
 		return lose(volume, &head);
 	COVER("a release was found to have landed");
 	volume->committed = volume->changes;
@@ -271,6 +220,8 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume))
 		return STEP_AGAIN;
+	if (rc == 0 && head->state == HEAD_TOMBSTONE)
+		sweep_later(volume->node, volume->name, head, &etag);
 	if (rc == 0) {
 		adopt(volume, head, &etag);
 		return 0;
@@ -286,6 +237,16 @@ int ownership_commit(struct volume *volume, struct head *head, struct err *err)
 	return swap_owned(volume, head, volume->open_commit.id, err);
 }
 
+/* The write that a rewrite shuts out could land once the head is deleted, if the store would create it. */
+static int guard_against_revival(struct volume *volume, struct err *err)
+{
+	if (traits_allow_revival(volume->node, volume->name))
+		traits_wait(volume->node, NULL);
+	return traits_allow_revival(volume->node, volume->name)
+		       ? guard_put(volume->node->bucket, volume->name, GUARD_WRITE, err)
+		       : 0;
+}
+
 /*
  * Writes the head again unchanged, so that no earlier write can land. It is read first, because the volume's
  * attributes may have changed since it was written. That read must follow the write of the node's record: a
@@ -296,6 +257,8 @@ static int rewrite(struct volume *volume, struct err *err)
 	struct head head = { 0 };
 	int rc = own_record_has_vouched(volume) ? 0 : own_record_write(volume->node, err);
 
+	if (rc == 0 && !is_overtaken(volume))
+		rc = guard_against_revival(volume, err);
 	if (rc == 0 && !is_overtaken(volume))
 		rc = head_get(volume->node->bucket, volume->name, &head, NULL, err);
 	log_reserve_without_deadline(volume->node->log);
@@ -390,14 +353,18 @@ static int give_back(struct volume *volume, const char *name, const struct head 
 	return STEP_AGAIN;
 }
 
-static int claim_refused(struct volume *volume, const struct head *found)
+/* If a final tombstone was in the way, `found` has no epoch and err has the sentence. */
+static int claim_refused(struct volume *volume, const struct head *found, const struct err *err)
 {
 	bool is_repeat = volume->head.attrs.request && found->attrs.request == volume->head.attrs.request;
 
 	if (volume->state.life != LIFE_CREATING && !volume_is_removing(volume))
 		return lose(volume, found);
-	err_format(&volume->failure, is_repeat ? -EALREADY : -EEXIST, "the volume %s exists already",
-		   volume->name);
+	if (found->epoch)
+		err_format(&volume->failure, is_repeat ? -EALREADY : -EEXIST, "the volume %s exists already",
+			   volume->name);
+	else
+		volume->failure = *err;
 	volume_drop(volume);
 	return STEP_AGAIN;
 }
@@ -417,6 +384,9 @@ int ownership_claim(struct volume *volume, struct err *err)
 		rc == 0 && volume->state.life == LIFE_CREATING ? membership_start_read(node) : 0;
 
 	STR_SET(name, volume->name);
+	/* An earlier claim, from before a restart or a failure, may land yet. */
+	if (rc == 0 && (volume->wanted & WANT_HEAD_CONFIRMED || volume->committer.failures))
+		rc = guard_put(node->bucket, name, GUARD_CREATION, err);
 	while (rc == 0) {
 		struct head claim = { .state = HEAD_PENDING,
 				      .attrs = volume->head.attrs,
@@ -434,13 +404,15 @@ int ownership_claim(struct volume *volume, struct err *err)
 		log_reserve_without_deadline(volume->node->log);
 		if (is_overtaken(volume))
 			return give_back(volume, name, &found, err);
+		if (rc == -EEXIST)
+			return claim_refused(volume, &(struct head){ .state = HEAD_TOMBSTONE }, err);
 		if (rc == 0 && is_ours(volume, &found) && found.state != HEAD_PENDING)
 			return give_way_to_twin(node);
 		if (rc == 0 && is_ours(volume, &found))
 			return become_owner(volume, &found, &etag);
 		if (rc == 0 &&
 		    (found.state != HEAD_TOMBSTONE || id_equal(found.attrs.id, volume->head.attrs.id)))
-			return claim_refused(volume, &found);
+			return claim_refused(volume, &found, err);
 	}
 	return rc;
 }
@@ -469,8 +441,11 @@ int ownership_acquire(struct volume *volume, struct err *err)
 		volume->head.attrs = head.attrs;
 		return become_owner(volume, &head, &etag);
 	}
-	/* A later epoch does not show whether our write landed before the other node's. */
-	err_format(&volume->failure, head.epoch < volume->head.epoch ? -EAGAIN : -ESTALE,
+	/* Neither a later epoch nor another id shows whether our write landed before the other node's. */
+	err_format(&volume->failure,
+		   id_equal(head.attrs.id, volume->head.attrs.id) && head.epoch < volume->head.epoch
+			   ? -EAGAIN
+			   : -ESTALE,
 		   "another node changed %s", volume->name);
 	volume_drop(volume);
 	return STEP_AGAIN;

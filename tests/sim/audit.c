@@ -9,10 +9,9 @@
 #include "blkd/schema/forward.h"
 #include "blkd/schema/frame.h"
 #include "blkd/schema/heads.h"
-#include "blkd/schema/node_record.h"
+#include "tests/sim/names.h"
 #include "tests/sim/world.h"
 
-static const struct object_format head_format = { "BKH", '1', "head" };
 static const struct object_format forward_format = { "BKW", '1', "forwarding object" };
 
 /* The checksum of the bytes that a key was first sent with. */
@@ -233,11 +232,12 @@ static void walk_index(struct walk *walk, const struct map_root *index)
 
 static bool decode_live_head(const char *key, const void *data, size_t len, struct head *out)
 {
-	struct reader in;
+	struct err err;
 
-	if (!open_object(&head_format, key, data, len, &in))
+	if (!data)
 		return false;
-	head_decode(&in, out);
+	if (head_open(&(struct buf){ .data = (uint8_t *)data, .len = len }, key, out, &err) < 0)
+		violation("%s", err.text);
 	return out->state == HEAD_LIVE;
 }
 
@@ -328,18 +328,16 @@ static void check_same_bytes(const struct store_request *request)
 /* A request that has been sent may land at any time, so these rules are checked when it is sent. */
 static void check_sent(const struct store_request *request)
 {
-	bool is_permanent = str_starts(request->key, HEADS_PREFIX) || str_starts(request->key, NODES_PREFIX);
-
-	if (request->verb == STORE_DELETE && is_permanent)
-		violation("%s is being deleted", request->key);
-	if (request->verb == STORE_PUT && !str_starts(request->key, STORE_PROBE_PREFIX) &&
+	names_see_sent(request);
+	if (request->verb == STORE_PUT && !strstr(request->key, STORE_PROBE_PREFIX) &&
 	    (request->condition == STORE_ALWAYS || str_starts(request->key, PACKS_PREFIX)))
 		check_same_bytes(request);
 }
 
 static void check_landing(const struct store_request *request)
 {
-	if (str_starts(request->key, HEADS_PREFIX))
+	names_see_landing(request);
+	if (request->verb == STORE_PUT && str_starts(request->key, HEADS_PREFIX))
 		check_heads(request);
 }
 

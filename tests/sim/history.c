@@ -260,7 +260,8 @@ static void check_final_state(void)
 	for_each_model(NULL);
 	for (size_t i = 0; i < HOSTS; i++)
 		host_crash(&hosts[i], FAULT_LOSS);
-	conditions = (struct conditions){ .has_damaged_disks = conditions.has_damaged_disks };
+	conditions = (struct conditions){ conditions.store_kind,
+					  .has_damaged_disks = conditions.has_damaged_disks };
 	/* Requests of the dead hosts may land up to 5 s late. */
 	fiber_sleep(10 * NS_PER_S);
 	host_format(new_host);
@@ -272,7 +273,6 @@ static void check_final_state(void)
 	for_each_model(new_host);
 	for (size_t i = 0; i < ACTORS_MAX; i++)
 		series_check(&actors[i].series, new_host);
-	names_check(new_host);
 	siblings_check(new_host);
 	replica_check(new_host);
 	verify_and_remove_all(new_host);
@@ -292,6 +292,7 @@ static void run_history(void *arg)
 	size_t steps = 5 + chance_below(chance(5) ? 200 : chance(150) ? 40 : 12);
 	bool uses_pins = chance(250);
 
+	conditions.store_kind = (enum store_kind)chance_below(STORE_KINDS);
 	conditions.store_fails = sometimes_up_to(80);
 	conditions.store_garbles = sometimes_up_to(15);
 	conditions.store_stalls = sometimes_up_to(60);

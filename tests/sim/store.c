@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/checksum.h"
 #include "base/table.h"
 #include "blkd/schema/block_ptr.h"
 #include "tests/sim/world.h"
@@ -45,7 +46,8 @@ struct store_observer fake_store_observer;
 
 static VEC(struct object) objects; /* by key */
 static VEC(struct refusal) refusals;
-static uint64_t versions, stored_bytes;
+static VEC(struct refusal) holds;
+static uint64_t stored_bytes;
 
 struct store *fake_store_new_under(struct loop *loop, const void *user, const char *prefix)
 {
@@ -160,9 +162,10 @@ static int put(struct object *object, size_t at, const struct store_request *req
 {
 	if (object)
 		tag(object, reply);
-	if (request->condition == STORE_IF_ABSENT
-		    ? object != NULL
-		    : request->condition == STORE_IF_MATCH && strcmp(reply->etag, request->etag) != 0)
+	if (request->condition == STORE_IF_ABSENT && object)
+		return -ESTALE;
+	if (request->condition == STORE_IF_MATCH &&
+	    (object ? strcmp(reply->etag, request->etag) != 0 : conditions.store_kind != STORE_CREATES_ON_MATCH))
 		return -ESTALE;
 	if (fake_store_observer.landing)
 		fake_store_observer.landing(request);
@@ -178,15 +181,31 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	object->len = request->len;
 	object->is_damaged_bundle =
 		conditions.damages_bundles && fake_store_observer.is_bundle(object->data, object->len);
-	object->version = ++versions;
+	object->version = checksum(object->data, object->len); /* as on S3, equal bytes have one ETag */
 	object->modified_unix_ns = loop_wall_ns(NULL);
 	tag(object, reply);
 	return 0;
 }
 
+static int erase(struct object *object, size_t at, const struct store_request *request, struct store_reply *reply)
+{
+	tag(object, reply);
+	if (request->condition == STORE_IF_MATCH && conditions.store_kind == STORE_HONOURS_ALL &&
+	    strcmp(reply->etag, request->etag) != 0)
+		return -ESTALE;
+	if (fake_store_observer.landing)
+		fake_store_observer.landing(request);
+	stored_bytes -= object->len;
+	free(object->key);
+	free(object->data);
+	memmove(object, object + 1, (--objects.len - at) * sizeof(*object));
+	return 0;
+}
+
 static void list(const struct store *store, const struct store_request *request, struct store_reply *reply)
 {
-	size_t at = first_from(request->token ? request->token : request->key), room = 1 + chance_below(100);
+	const char *start = request->after && strcmp(request->after, request->key) > 0 ? request->after : request->key;
+	size_t at = first_from(request->token ? request->token : start), room = 1 + chance_below(100);
 
 	for (; at < objects.len && str_starts(objects.items[at].key, request->key); at++) {
 		const struct object *object = &objects.items[at];
@@ -222,14 +241,9 @@ static int perform(const struct store *store, const struct store_request *reques
 		return get(object, request, reply);
 	if (request->verb == STORE_PUT)
 		return put(object, at, request, reply);
-	if (request->verb == STORE_LIST) {
-		list(store, request, reply);
-	} else if (object) {
-		stored_bytes -= object->len;
-		free(object->key);
-		free(object->data);
-		memmove(object, object + 1, (--objects.len - at) * sizeof(*object));
-	}
+	if (request->verb == STORE_DELETE)
+		return object ? erase(object, at, request, reply) : 0;
+	list(store, request, reply);
 	return 0;
 }
 
@@ -308,16 +322,34 @@ static uint64_t delay_ns(struct store *store, const struct store_request *reques
 	return store->slow_range == range ? store->slow_until_ns - world_now_ns() : latency_ns();
 }
 
+void fake_store_hold_back(const char *key, enum store_verb verb)
+{
+	vec_push(&holds, (struct refusal){ hash_str(key), verb });
+}
+
+static bool take_hold(const struct store_request *request)
+{
+	for (size_t i = 0; i < holds.len; i++) {
+		if (holds.items[i].verb == request->verb && holds.items[i].key_hash == hash_str(request->key)) {
+			holds.items[i] = holds.items[--holds.len];
+			return true;
+		}
+	}
+	return false;
+}
+
 void store_submit(struct store *store, struct store_op *op)
 {
 	struct attempt *attempt = op->attempt = NEW(struct attempt);
 	struct store_request *request = &attempt->request;
-	bool fails = chance(conditions.store_fails), is_late = fails && chance(300);
+	bool is_held = take_hold(&op->request), fails = is_held || chance(conditions.store_fails);
+	bool is_late = is_held || (fails && chance(300));
 
 	*attempt = (struct attempt){ store, op, op->request, .loses_answer = fails && chance(500) };
 	op->reply = (struct store_reply){ 0 };
 	request->key = str_format("%s%s", store->prefix, request->key);
 	request->etag = request->etag ? str_dup(request->etag) : NULL;
+	request->after = request->after ? str_format("%s%s", store->prefix, request->after) : NULL;
 	request->token = request->token ? str_dup(request->token) : NULL;
 	request->data = request->verb == STORE_PUT ? mem_dup(request->data, request->len) : NULL;
 	if (fake_store_observer.sent)

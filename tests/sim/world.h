@@ -14,8 +14,17 @@
 #include "objstore/store.h"
 #include "vhost/server.h"
 
+/* How a store treats If-Match where keys are deleted. */
+enum store_kind {
+	STORE_HONOURS_ALL,
+	STORE_DELETES_ALWAYS,	/* a DELETE ignores it */
+	STORE_CREATES_ON_MATCH, /* and a PUT creates a missing key */
+	STORE_KINDS
+};
+
 /* How the store and the disks misbehave in this history. Odds are in thousandths, for each request. */
 struct conditions {
+	enum store_kind store_kind;
 	unsigned store_fails, store_garbles, store_stalls;
 	unsigned disk_fails, disk_garbles;
 	unsigned preemptions;	/* for each PREEMPT that a queue thread passes */
@@ -107,13 +116,15 @@ const void *fake_store_peek(const char *key, size_t *len);
 void fake_store_refuse(const char *key, enum store_verb verb);
 /* Whether a refusal or a full store since that time can account for this error. */
 bool fake_store_explains(int rc, uint64_t since_ns);
+/* The next such request is reported as failed, and takes effect some seconds later. */
+void fake_store_hold_back(const char *key, enum store_verb verb);
 /* Holds back the next range of a pack that this handle reads, retries included, until ns from now. */
 void fake_store_delay_read(struct store *store, uint64_t ns);
 
 /* Hooks for the checks that watch the store. All may be NULL, but damages_bundles needs is_bundle. */
 extern struct store_observer {
 	void (*sent)(const struct store_request *request);
-	void (*landing)(const struct store_request *put); /* just before it replaces the object */
+	void (*landing)(const struct store_request *write); /* just before it replaces or deletes an object */
 	void (*landed)(const char *key, const void *user);
 	bool (*is_bundle)(const void *data, size_t len);
 } fake_store_observer;
