@@ -448,6 +448,8 @@ paths:
           schema: {type: string, enum: [raw, sparse]}
         - {name: size_bytes, in: query, description: "The volume's size, if it is to be larger than the image.", schema: {type: string}}
         - {name: durability, in: query, schema: {$ref: "#/components/schemas/Durability"}}
+        - {name: base, in: query, description: "A REF whose lineage the volume joins, and whose blocks it shares.", schema: {type: string}}
+        - {name: dedup, in: query, schema: {type: string, enum: ["on", "off"]}}
         - {name: key_id, in: query, schema: {type: string}}
         - {name: labels, in: query, description: A JSON object., schema: {type: string}}
         - {name: expires_in_seconds, in: query, description: "As in Settings, like those below.", schema: {type: string}}
@@ -697,10 +699,12 @@ paths:
                         size_bytes: {type: integer}
                         data_bytes: {type: integer, description: "The disk's data, not counting holes."}
                         own_bytes: {type: integer, description: Stored bytes that only this volume and its snapshots use.}
+                        deduplicated_bytes: {type: integer, description: "Data that it has not had to upload since it was made, before compression."}
                   packs: {type: integer}
                   stored_bytes: {type: integer}
                   own_bytes: {type: integer}
                   shared_bytes: {type: integer}
+                  deduplicated_bytes: {type: integer, description: The sum over all volumes.}
                   other_bytes: {type: integer, description: "Garbage, uploads under way, and data that only a node still needs."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
@@ -996,6 +1000,7 @@ components:
       properties:
         durability: {$ref: "#/components/schemas/Durability"}
         key_id: {type: string, description: "Encrypt new data with this key, one of the status's `key_ids`."}
+        dedup: {type: string, enum: ["on", "off"], description: Whether it shares equal blocks within its lineage.}
         labels: {$ref: "#/components/schemas/Labels"}
         expires_in_seconds: {$ref: "#/components/schemas/Duration"}
         snapshot_every_seconds: {$ref: "#/components/schemas/Duration"}
@@ -1048,6 +1053,7 @@ components:
         snapshot_count: {type: integer}
         durability: {$ref: "#/components/schemas/Durability"}
         key_id: {type: string, nullable: true}
+        dedup: {type: string, enum: ["on", "off"]}
         labels: {$ref: "#/components/schemas/Labels"}
         snapshot_every_seconds: {type: number}
         snapshot_keep: {type: integer, description: How many automatic snapshots to keep; 0 keeps all.}

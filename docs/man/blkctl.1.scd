@@ -63,10 +63,11 @@ Every command takes these, before or after its arguments.
 *create* _VOLUME_ *--size* _SIZE_ [_SETTING_]...
 	Make an empty volume of up to 64T. Repeating the command succeeds.
 
-*import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [_SETTING_]...
+*import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [*--base* _REF_] [_SETTING_]...
 	Make a volume from a file, a block device or, with _-_, stdin, and return
 	when it is durable. A failed import leaves no volume. *--size* makes the
-	volume larger than the image.
+	volume larger than the image. With *--base*, it joins the lineage of _REF_,
+	and uploads only the blocks that _REF_ lacks.
 
 	Raw, qcow2, vmdk and vhdx images are recognised by their content, even if
 	compressed with gzip, xz, zstd or bzip2. An image that refers to other files
@@ -128,6 +129,11 @@ Every command takes these, before or after its arguments.
 
 *--key* _ID_
 	Encrypt new data with this key. *status* lists the ids of the daemon's keys.
+
+*--dedup* on|off
+	With _on_, the default, a block that the volume's lineage has in the store
+	already is not uploaded again. With _off_, the volume neither takes blocks
+	nor gives any. Forks inherit this.
 
 *--label* _KEY=VALUE_
 	Add a label. Repeatable.
@@ -204,6 +210,7 @@ Every command takes these, before or after its arguments.
 	Show the space that each volume takes in the store. _DATA_ is the disk's
 	durable data, not counting holes. _OWN_ is the space, after compression,
 	that only this volume and its snapshots use: what *rm* and *gc* would free.
+	_SAVED_ is the data that deduplication has spared it from uploading.
 
 *pack* _KEY_ [*--users*]
 	List the frames of a pack that *extents* or *verify* has named. A frame is

@@ -18,6 +18,8 @@
 	       "what a guest's FLUSH waits for: the local disk, or the store"),               \
 		OPTION("key", TEXT, "key_id", "ID",                                           \
 		       "encrypt new data with this key; `blkctl status` lists the keys"),     \
+		OPTION("dedup", CHOICE, "dedup", "on|off",                                    \
+		       "whether it shares equal blocks within its lineage (default on)"),     \
 		LABEL, EXPIRES,                                                               \
 		OPTION("snapshot-every", TIME, "snapshot_every_seconds", "TIME",              \
 		       "take a snapshot this often while the volume changes; 0 means never"), \
@@ -62,6 +64,7 @@ const struct command commands[] = {
 			 "the disk's size, if it should be larger than the image"),
 		  OPTION("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|tar",
 			 "the format of FILE (default: recognised from its content)"),
+		  OPTION("base", TEXT, "base", "REF", "upload only the blocks that this disk lacks"),
 		  SETTINGS) },
 	{ "export", "REF FILE", 2, 2, "Write a disk, as it is now, to a sparse image (- writes stdout)",
 	  run_export,
