@@ -51,7 +51,8 @@ struct node_config {
 	uint64_t gc_interval_ns;	 /* 0: only on demand */
 	uint64_t gc_grace_ns;		 /* for scheduled runs */
 
-	uint64_t map_memory_bytes;
+	uint64_t map_memory_bytes, gc_memory_bytes;
+	uint64_t summaries_bytes; /* in RocksDB, for one generation of the collector's summaries */
 	uint64_t upload_memory_bytes, read_memory_bytes; /* 0: no bound */
 
 	/* 0 picks the default. Tests make these small. */

@@ -328,6 +328,8 @@ static int open_node(struct err *err)
 	self.node.gc_interval_ns = config->gc_interval_ns;
 	self.node.gc_grace_ns = config->gc_grace_ns;
 	self.node.map_memory_bytes = self.memory.limit_bytes[MEMORY_MAPS];
+	self.node.gc_memory_bytes = self.memory.gc_bytes;
+	self.node.summaries_bytes = pages_on_disk_bytes(self.node.cache_bytes);
 	self.node.upload_memory_bytes = self.memory.limit_bytes[MEMORY_UPLOADS];
 	self.node.fetch_memory_bytes = self.memory.limit_bytes[MEMORY_FETCHES];
 	self.node.read_memory_bytes = self.memory.limit_bytes[MEMORY_READS];

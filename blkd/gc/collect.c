@@ -6,6 +6,9 @@
  *
  * A run that cannot write cannot take the record. It reads all heads and records twice instead, and goes on
  * only if none has changed.
+ *
+ * A run deletes and compacts only the packs of its slice. The next slice is a new run, which takes every step
+ * again and relies on nothing that the one before has read.
  */
 #include "blkd/gc/collect.h"
 
@@ -19,20 +22,30 @@
 #define HEARTBEAT_NS (5 * NS_PER_S)    /* some stores take only one write to a key each second */
 #define CLOCK_SKEW_NS (900 * NS_PER_S) /* the most that S3 allows between its clock and a client's */
 enum {
-	CALLS_AT_ONCE = 32, /* hides the store's latency, and leaves most of its slots to guests */
-	VICTIMS_AT_ONCE =
-		2048 /* packs compacted as one batch, which bounds the memory for their frames' lists */
+	CALLS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
 };
 
+struct garbage {
+	const char *prefix;
+	const struct known_pack *pack;
+};
+
+/* The first group of fields lasts from one slice's run to the next. */
 struct run {
 	const struct gc_context *gc;
 	struct collection *collection;
 	struct collector collector;
-	uint64_t heartbeat_due_ns;
+	bool is_first_slice;
+	bool counts_packs; /* into the collection's totals */
+	/* This node's packs from this one on are newer than the first run, which may have written them. */
+	struct pack_id first_new;
+
+	uint64_t heartbeat_due_ns, planned_unix_ns;
 	struct roots roots;
 	struct inventory inventory;
-	VEC(struct stored_pack *) victims; /* the packs to compact */
-	VEC(struct object_key) garbage;	   /* the objects to delete */
+	VEC(struct known_pack *) victims; /* the packs to compact */
+	uint64_t written_bytes;		  /* by compacting them */
+	VEC(struct garbage) garbage;	  /* the objects to delete */
 };
 
 static void phase(struct run *run, const char *name, uint64_t total)
@@ -58,9 +71,9 @@ static int swap_collector(struct run *run, bool running, struct err *err)
  * Rewrites the collector's record now and then, to show other nodes' schedules that this run is making
  * progress. A run that was overtaken stops doing so, and fails at its next step that writes the record.
  */
-static void send_heartbeat(struct marks *marks)
+static void send_heartbeat(struct tracer *tracer)
 {
-	struct run *run = container_of(marks, struct run, roots.marks);
+	struct run *run = container_of(tracer, struct run, roots.tracer);
 
 	if (loop_now_ns(fiber_loop()) < run->heartbeat_due_ns)
 		return;
@@ -74,7 +87,7 @@ static void send_heartbeat(struct marks *marks)
  * run always takes over. It tries again if it lost the write to the old run's heartbeat, but gives way to
  * another new run.
  */
-static int begin(struct run *run, struct err *err)
+static int take_record(struct run *run, struct err *err)
 {
 	int rc = -ESTALE;
 
@@ -86,8 +99,17 @@ static int begin(struct run *run, struct err *err)
 			return overtaken(err);
 		rc = swap_collector(run, true, err);
 	}
+	return rc;
+}
+
+/* A later slice's run takes over only from the one before, so two collectors never take turns for ever. */
+static int begin(struct run *run, struct err *err)
+{
+	int rc;
+
+	run->collector.run += !run->is_first_slice;
+	rc = run->is_first_slice ? take_record(run, err) : swap_collector(run, true, err);
 	run->heartbeat_due_ns = loop_now_ns(fiber_loop()) + HEARTBEAT_NS;
-	run->roots.marks.on_progress = send_heartbeat;
 	return rc;
 }
 
@@ -105,10 +127,11 @@ static int read_gc_roots(struct roots *roots, struct node_records *nodes, struct
 static int mark_all(struct run *run, struct err *err)
 {
 	struct roots *roots = &run->roots;
+	bool follows_unfinished = run->collector.compacting && !run->collection->dry_run;
 	int rc = read_gc_roots(roots, &roots->nodes, err);
 
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->gc->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->gc, follows_unfinished, err), err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
@@ -116,171 +139,158 @@ static int mark_all(struct run *run, struct err *err)
 	return rc < 0 ? rc : roots_mark(roots, run->collector.run, err);
 }
 
-/* A node that had no record yet started during this run, so all its packs are new. */
-static bool is_above_watermark(const struct run *run, struct pack_id id)
-{
-	const struct node_record *record = roots_node(&run->roots, id.node);
-
-	return !record || (record->state != RECORD_RETIRED && id.counter >= record->watermark);
-}
-
 /* A date far in the future comes from a wrong clock, and says nothing about the pack's age. */
-static bool is_within_grace(const struct run *run, const struct stored_pack *pack)
+static bool is_within_grace(const struct run *run, const struct known_pack *pack)
 {
-	uint64_t grace_ns = run->collection->grace_ns, now_ns = loop_wall_ns(fiber_loop());
+	uint64_t grace_ns = run->collection->grace_ns, now_ns = run->planned_unix_ns;
 
 	return grace_ns && pack->modified_unix_ns + grace_ns > now_ns &&
 	       pack->modified_unix_ns < now_ns + CLOCK_SKEW_NS;
 }
 
-static uint64_t dead_bytes(const struct stored_pack *pack)
+static uint64_t dead_bytes(const struct known_pack *pack)
 {
-	return pack->size_bytes - pack->live_bytes;
+	return pack->size_bytes - pack_live_bytes(pack);
 }
 
-/*
- * Decides whether to leave, compact or delete a pack. One that is at least three quarters alive is left,
- * which bounds the waste at a third of the live data. The extra KiB keeps a tiny pack from being copied for
- * the sake of a few hundred bytes.
- */
-static void plan_pack(struct run *run, struct stored_pack *pack)
+/* Decides whether to leave, compact or delete a pack. */
+static void plan_pack(struct run *run, struct known_pack *pack)
 {
 	struct leftovers *left = &run->collection->left;
 	const struct node_record *record = roots_node(&run->roots, pack->id.node);
 
-	if (pack->is_unfinished_copy ||
-	    (pack->live_frames.len && !pack->must_move && pack->live_bytes + KIB >= pack->size_bytes / 4 * 3))
+	if (pack->is_unfinished_copy || pack_is_dense(pack))
 		return;
-	if (is_above_watermark(run, pack->id)) {
+	if (roots_spare_as_new(&run->roots, pack->id)) {
 		left->recent_bytes += record ? dead_bytes(pack) : 0;
 		if (record)
 			STR_SET(left->recent_node, record->name);
 	} else if (is_within_grace(run, pack)) {
 		left->young_bytes += dead_bytes(pack);
-	} else if (pack->live_frames.len) {
+	} else if (pack->live_items) {
 		vec_push(&run->victims, pack);
 	} else {
 		pack->is_garbage = true;
 	}
 }
 
-/*
- * Marking misses the loss of a pack that has only blocks, or whose pages this node has cached. So look here
- * for missing packs that only GC roots or takeover roots reach.
- */
-static void warn_of_missing_packs(struct run *run)
+static int compare_live_bytes(const void *a, const void *b)
 {
-	list_each(use, &run->roots.marks.uses, struct pack_use, link) {
-		if (use->first_origin && !is_above_watermark(run, use->id) &&
-		    !inventory_pack(&run->inventory, use->id) && !inventory_forward(&run->inventory, use->id))
-			roots_warn_missing(&run->roots, use->first_origin);
+	return compare_u64(pack_live_bytes(*(struct known_pack *const *)a),
+			   pack_live_bytes(*(struct known_pack *const *)b));
+}
+
+/* On a worker. An earlier slice's copies are passed over, or their blocks would count twice. */
+static void plan_packs(void *arg)
+{
+	struct run *run = arg;
+	struct collection *collection = run->collection;
+
+	inventory_sort(&run->inventory);
+	for (size_t i = 0; i < run->inventory.packs.len; i++) {
+		struct known_pack *pack = run->inventory.packs.items[i];
+
+		if (!pack->is_listed || (!run->is_first_slice && pack->id.node == run->first_new.node &&
+					 pack->id.counter >= run->first_new.counter))
+			continue;
+		plan_pack(run, pack);
+		if (!run->counts_packs)
+			continue;
+		collection->packs++;
+		collection->stored_bytes += pack->size_bytes;
+		collection->live_bytes += pack_live_bytes(pack);
 	}
+	if (collection->is_short_of_room)
+		vec_sort(&run->victims, compare_live_bytes);
 }
 
 static void plan(struct run *run)
 {
-	struct collection *collection = run->collection;
-	bool is_first = collection->packs == 0;
-
-	inventory_account(&run->inventory, &run->roots.marks);
-	warn_of_missing_packs(run);
-	for (size_t i = 0; i < run->inventory.packs.len; i++) {
-		struct stored_pack *pack = &run->inventory.packs.items[i];
-
-		pack->live_bytes = MIN(pack->live_bytes, pack->size_bytes);
-		plan_pack(run, pack);
-		if (!is_first)
-			continue;
-		collection->packs++;
-		collection->stored_bytes += pack->size_bytes;
-		collection->live_bytes += pack->live_bytes;
-	}
+	run->planned_unix_ns = loop_wall_ns(fiber_loop());
+	fiber_offload(WORK_BACKGROUND, plan_packs, run);
 }
 
-static int compare_live_bytes(const void *a, const void *b)
+static int compact_all(struct run *run, struct err *err)
 {
-	return compare_u64((*(struct stored_pack *const *)a)->live_bytes,
-			   (*(struct stored_pack *const *)b)->live_bytes);
-}
-
-static int compact_all(struct run *run, uint64_t *written_bytes, struct err *err)
-{
-	int rc = 0;
-
 	ASSERT(run->collector.compacting || !run->victims.len);
 	phase(run, "compacting", run->victims.len);
-	if (run->collection->is_short_of_room)
-		vec_sort(&run->victims, compare_live_bytes);
-	for (size_t i = 0; run->collection->dry_run && i < run->victims.len; i++) {
+	if (!run->collection->dry_run)
+		return compact_packs(&run->roots.tracer, run->victims.items, run->victims.len,
+				     &run->written_bytes, run->collection, err);
+	for (size_t i = 0; i < run->victims.len; i++) {
 		run->victims.items[i]->is_garbage = true;
-		*written_bytes += run->victims.items[i]->live_bytes;
+		run->written_bytes += pack_live_bytes(run->victims.items[i]);
 	}
-	for (size_t i = 0; !run->collection->dry_run && i < run->victims.len && rc == 0; i += VICTIMS_AT_ONCE)
-		rc = compact_packs(&run->roots.marks, &run->inventory, run->victims.items + i,
-				   MIN(run->victims.len - i, VICTIMS_AT_ONCE), written_bytes, run->collection,
-				   err);
-	return rc;
+	return 0;
 }
 
 static int delete_one(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
+	const struct garbage *garbage = &run->garbage.items[index];
 
-	ASSERT(!run->collection->dry_run);
+	ASSERT(!run->collection->dry_run && slice_has(&run->inventory.slice, garbage->pack->id));
 	run->collection->progress->done++;
-	marks_report_progress(&run->roots.marks);
-	return object_delete(run->gc->bucket, run->garbage.items[index].text, err);
+	send_heartbeat(&run->roots.tracer);
+	return object_delete(run->gc->bucket, pack_key(garbage->prefix, garbage->pack->id).text, err);
 }
 
-/* Deletes the packs that are garbage, and the forwarding objects of packs with nothing marked. */
-static int sweep(struct run *run, uint64_t written_bytes, struct err *err)
+/* Packs come in the order of their ids. */
+static void note_node(struct collection *collection, uint64_t id)
 {
+	const uint64_t *last = vec_last(&collection->nodes_with_packs);
+
+	if (!last || *last != id)
+		vec_push(&collection->nodes_with_packs, id);
+}
+
+/* On a worker. Lists the packs that are garbage, and the forwarding objects of packs with nothing marked. */
+static void list_garbage(void *arg)
+{
+	struct run *run = arg;
 	struct collection *collection = run->collection;
 	uint64_t deleted_bytes = 0;
 
-	ASSERT(run->roots.marks.is_complete);
-	for (const struct stored_pack *pack = run->inventory.packs.items;
-	     pack && pack < run->inventory.packs.items + run->inventory.packs.len; pack++) {
+	for (size_t i = 0; i < run->inventory.packs.len; i++) {
+		const struct known_pack *pack = run->inventory.packs.items[i];
+
+		if (!slice_has(&run->inventory.slice, pack->id))
+			continue;
+		if (pack->mark_words || (pack->is_listed && !pack->is_garbage))
+			note_node(collection, pack->id.node);
+		if (pack->forward && !pack->mark_words)
+			vec_push(&run->garbage, (struct garbage){ FORWARDS_PREFIX, pack });
 		if (!pack->is_garbage)
 			continue;
-		ASSERT(!pack->live_frames.len || pack->is_forwarded || collection->dry_run);
-		ASSERT(!pack->is_unfinished_copy && !is_above_watermark(run, pack->id));
-		vec_push(&run->garbage, pack_key(PACKS_PREFIX, pack->id));
+		ASSERT(!pack->live_items || pack->is_forwarded || collection->dry_run);
+		ASSERT(!pack->is_unfinished_copy && !roots_spare_as_new(&run->roots, pack->id));
+		vec_push(&run->garbage, (struct garbage){ PACKS_PREFIX, pack });
 		deleted_bytes += pack->size_bytes;
-		*(pack->live_frames.len ? &collection->compacted_packs : &collection->deleted_packs) += 1;
-	}
-	for (size_t i = 0; i < run->inventory.forwards.len; i++) {
-		if (!marks_find(&run->roots.marks, run->inventory.forwards.items[i].id))
-			vec_push(&run->garbage,
-				 pack_key(FORWARDS_PREFIX, run->inventory.forwards.items[i].id));
+		*(pack->live_items ? &collection->compacted_packs : &collection->deleted_packs) += 1;
 	}
 	for (size_t i = 0; i < run->victims.len; i++) {
 		if (!run->victims.items[i]->is_garbage)
 			collection->left.uncompacted_bytes += dead_bytes(run->victims.items[i]);
 	}
-	collection->freed_bytes += deleted_bytes - MIN(deleted_bytes, written_bytes);
-	phase(run, "deleting", run->garbage.len);
-	return collection->dry_run ? 0 : fiber_each(run->garbage.len, CALLS_AT_ONCE, delete_one, run, err);
+	collection->freed_bytes += deleted_bytes - MIN(deleted_bytes, run->written_bytes);
 }
 
-/*
- * An earlier run's write of this forwarding object may still land, and point it at a pack that this run
- * deletes. Rewriting the object unchanged makes that write fail.
- */
-static int fence_forward(void *arg, size_t index, struct err *err)
+/* Takes the last step, unless rc says that an earlier one has failed. */
+static int sweep(struct run *run, int rc, struct err *err)
 {
-	struct run *run = arg;
-	struct stored_forward *stored = &run->inventory.forwards.items[index];
-
-	return *stored->forward.etag.text && marks_find(&run->roots.marks, stored->id)
-		       ? forward_swap(run->gc->bucket, stored->id, &stored->forward, err)
-		       : 0;
+	if (rc < 0)
+		return err_prefix(err, "%s",
+				  run->is_first_slice ? "gc has deleted nothing"
+						      : "gc has collected only a part of the store");
+	ASSERT(run->roots.tracer.is_complete);
+	fiber_offload(WORK_BACKGROUND, list_garbage, run);
+	phase(run, "deleting", run->garbage.len);
+	return run->collection->dry_run ? 0
+					: fiber_each(run->garbage.len, CALLS_AT_ONCE, delete_one, run, err);
 }
 
 static int collect_marked(struct run *run, struct err *err)
 {
-	bool follows_unfinished = run->collector.compacting && !run->collection->dry_run;
-	uint64_t written_bytes = 0;
 	int rc = mark_all(run, err), confirmed;
 
 	if (rc == 0)
@@ -290,46 +300,78 @@ static int collect_marked(struct run *run, struct err *err)
 	confirmed = swap_collector(run, true, err);
 	if (confirmed < 0)
 		return confirmed;
-	if (rc == 0 && follows_unfinished)
-		rc = fiber_each(run->inventory.forwards.len, CALLS_AT_ONCE, fence_forward, run, err);
 	if (rc == 0)
-		rc = compact_all(run, &written_bytes, err);
+		rc = compact_all(run, err);
 	/* Check again: a later run that has not seen the new forwarding objects may delete the copies. */
 	if (rc == 0 && run->collector.compacting) {
 		run->collector.compacting = false;
 		rc = swap_collector(run, true, err);
 	}
-	return rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(run, written_bytes, err);
+	return sweep(run, rc, err);
 }
 
-static struct run run_of(const struct gc_context *gc, struct collection *collection)
+static int run_writing(struct run *run, struct err *err)
 {
-	collection->lacked_room = false;
-	collection->left = (struct leftovers){ 0 };
-	collection->expired.len = 0;
-	*collection->progress = (struct progress){ .phase = "listing" };
-	return (struct run){ gc, collection, .roots = { collection, marks_of(gc) } };
+	int rc = begin(run, err);
+
+	if (rc < 0)
+		return rc;
+	rc = collect_marked(run, err);
+	if (rc < 0 || !run->inventory.slice.has_end)
+		swap_collector(run, false, NULL);
+	return rc;
 }
 
-static void run_free(struct run *run)
+/* On a worker. */
+static void run_free(void *arg)
 {
+	struct run *run = arg;
+
 	roots_free(&run->roots);
 	inventory_free(&run->inventory);
 	free(run->victims.items);
 	free(run->garbage.items);
 }
 
+static int run_slices(const struct gc_context *gc, struct collection *collection,
+		      int (*run_slice)(struct run *run, struct err *err), struct err *err)
+{
+	bool was_background = fiber_set_background(true);
+	struct run run = { gc, collection, .is_first_slice = true, .counts_packs = collection->packs == 0,
+			   .first_new = { gc->packs->node_id, gc->packs->next_counter } };
+	int rc;
+
+	collection->lacked_room = false;
+	collection->left = (struct leftovers){ 0 };
+	collection->expired.len = collection->nodes_with_packs.len = 0;
+	collection->has_more_expired = false;
+	++*gc->collections;
+	for (;;) {
+		run.heartbeat_due_ns = UINT64_MAX;
+		run.roots = (struct roots){ collection,
+					    { gc, &run.inventory, .on_progress = send_heartbeat },
+					    .reports_heads = run.is_first_slice };
+		phase(&run, "listing", 0);
+		rc = run_slice(&run, err);
+		fiber_offload(WORK_BACKGROUND, run_free, &run);
+		if (rc < 0 || !run.inventory.slice.has_end)
+			break;
+		COVER("a store was collected in several slices");
+		run = (struct run){ gc,
+				    collection,
+				    run.collector,
+				    .counts_packs = run.counts_packs,
+				    .first_new = run.first_new,
+				    .inventory.slice.first = run.inventory.slice.end };
+	}
+	--*gc->collections;
+	fiber_set_background(was_background);
+	return rc;
+}
+
 int collect(const struct gc_context *gc, struct collection *collection, struct err *err)
 {
-	struct run run = run_of(gc, collection);
-	int rc = begin(&run, err);
-
-	if (rc == 0) {
-		rc = collect_marked(&run, err);
-		swap_collector(&run, false, NULL);
-	}
-	run_free(&run);
-	return rc;
+	return run_slices(gc, collection, run_writing, err);
 }
 
 static bool same_versions(const struct node_records *a, const struct node_records *b)
@@ -343,20 +385,16 @@ static bool same_versions(const struct node_records *a, const struct node_record
 }
 
 /* No version of a head or a record ever comes back, so one that is read twice was there the whole time. */
-static int check_unchanged(struct run *run, uint64_t head_versions, struct err *err)
+static int check_unchanged(struct run *run, bool are_heads_unchanged, struct err *err)
 {
 	struct roots *roots = &run->roots;
 	struct collector collector;
-	uint64_t head_versions_again;
-	int rc = roots_read_heads(roots, &head_versions_again, err);
+	int rc = roots_read_records(roots, &roots->nodes_again, err);
 
 	if (rc == 0)
-		rc = roots_read_records(roots, &roots->nodes_again, err);
-	if (rc == 0)
 		rc = collector_get(run->gc->bucket, &collector, err);
-	if (rc == 0 &&
-	    (head_versions != head_versions_again || !same_versions(&roots->nodes, &roots->nodes_again) ||
-	     strcmp(collector.etag.text, run->collector.etag.text) != 0))
+	if (rc == 0 && (!are_heads_unchanged || !same_versions(&roots->nodes, &roots->nodes_again) ||
+			strcmp(collector.etag.text, run->collector.etag.text) != 0))
 		rc = err_set(
 			err, -EAGAIN,
 			"the store is too full for this node's writes, but other writes keep landing; run gc "
@@ -368,19 +406,21 @@ static int check_unchanged(struct run *run, uint64_t head_versions, struct err *
 static int mark_one_instant(struct run *run, struct err *err)
 {
 	struct roots *roots = &run->roots;
-	uint64_t head_versions;
+	uint64_t head_versions = 0, head_versions_again = 0;
 	int rc = advise_restoring(collector_get(run->gc->bucket, &run->collector, err), err);
 
 	if (rc == 0)
 		rc = roots_read_records(roots, &roots->nodes, err);
 	if (rc == 0)
-		rc = roots_read_heads(roots, &head_versions, err);
+		rc = roots_hash_heads(roots, &head_versions, err);
 	if (rc == 0)
 		rc = roots_read_takeovers(roots, err);
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->gc->bucket, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->gc, false, err), err);
+	if (rc == 0)
+		rc = roots_read_heads(roots, &head_versions_again, err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
-		rc = check_unchanged(run, head_versions, err);
+		rc = check_unchanged(run, head_versions == head_versions_again, err);
 	/* No map moves between heads within an instant, so released GC roots do not count. */
 	return rc < 0 ? rc : roots_mark(roots, UINT64_MAX, err);
 }
@@ -392,25 +432,30 @@ static int mark_one_instant(struct run *run, struct err *err)
 static int spare_copy(void *arg, size_t index, struct err *err)
 {
 	struct run *run = arg;
-	struct stored_pack *pack = &run->inventory.packs.items[index];
-	int rc = pack->is_garbage ? inventory_may_be_copy(run->gc->bucket, pack, err) : 0;
+	struct known_pack *pack = run->inventory.packs.items[index];
+	int rc = pack->is_garbage ? pack_may_be_copy(run->gc->bucket, pack, err) : 0;
 
 	if (rc > 0)
 		pack->is_garbage = false;
 	return MIN(rc, 0);
 }
 
-int collect_without_writing(const struct gc_context *gc, struct collection *collection, struct err *err)
+static int run_without_writing(struct run *run, struct err *err)
 {
-	struct run run = run_of(gc, collection);
-	int rc = mark_one_instant(&run, err);
+	int rc = mark_one_instant(run, err);
 
 	if (rc == 0)
-		plan(&run);
-	if (rc == 0 && run.collector.compacting)
-		rc = fiber_each(run.inventory.packs.len, CALLS_AT_ONCE, spare_copy, &run, err);
-	rc = rc < 0 ? err_prefix(err, "gc has deleted nothing") : sweep(&run, 0, err);
+		plan(run);
+	if (rc == 0 && run->collector.compacting)
+		rc = fiber_each(run->inventory.packs.len, CALLS_AT_ONCE, spare_copy, run, err);
+	return sweep(run, rc, err);
+}
+
+int collect_without_writing(const struct gc_context *gc, struct collection *collection, struct err *err)
+{
+	int rc = run_slices(gc, collection, run_without_writing, err);
+
 	collection->expired.len = 0; /* removing a volume takes a write */
-	run_free(&run);
+	collection->has_more_expired = false;
 	return rc;
 }

@@ -1,21 +1,17 @@
 /*
  * Heads are followed first, so that a missing page which a head needs always stops the run, even if a GC root
- * reaches it too. A page's origin in the marks is a volume's name while heads are followed, and a node's
+ * reaches it too. A page's origin in the tracer is a volume's name while heads are followed, and a node's
  * record after that.
  */
 #include "blkd/gc/roots.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/check.h"
-#include "base/checksum.h"
-#include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
 
-enum {
-	GETS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
-};
+/* A head's name, and its three maps in a backlog that may be half empty. */
+#define HEAD_BYTES (NAME_SIZE + 6 * sizeof(struct trace_step))
 
 static int add_remedy(int rc, const char *remedy, struct err *err)
 {
@@ -25,7 +21,7 @@ static int add_remedy(int rc, const char *remedy, struct err *err)
 int roots_read_takeovers(struct roots *roots, struct err *err)
 {
 	return add_remedy(
-		takeover_roots_get(roots->marks.gc->bucket, &roots->takeover_roots, err),
+		takeover_roots_get(roots->tracer.gc->bucket, &roots->takeover_roots, err),
 		"put it back from the bucket's versions, or `blkctl retire` the node whose id is in "
 		"its name",
 		err);
@@ -38,67 +34,8 @@ int advise_restoring(int rc, struct err *err)
 
 int roots_read_records(struct roots *roots, struct node_records *into, struct err *err)
 {
-	return advise_restoring(node_records_get(roots->marks.gc->bucket, into, err), err);
-}
-
-struct head_reading {
-	struct roots *roots;
-	struct store_reply names;
-	bool adds_roots;
-	uint64_t versions;
-};
-
-static void add_head(struct roots *roots, char *volume, const struct head *head)
-{
-	uint64_t expires_unix_ns = head->attrs.settings.expires_unix_ns;
-	struct ref_name name = { "" };
-
-	roots->marks.origin = volume;
-	marks_add_head(&roots->marks, head);
-	STR_SET(name.volume, volume);
-	if (!head->owner_id && expires_unix_ns && expires_unix_ns <= loop_wall_ns(fiber_loop()))
-		vec_push(&roots->collection->expired, name);
-}
-
-static int read_head(void *arg, size_t index, struct err *err)
-{
-	struct head_reading *reading = arg;
-	struct roots *roots = reading->roots;
-	char *volume = reading->names.objects.items[index].key;
-	struct head head;
-	struct etag etag;
-	int rc = head_get(roots->marks.gc->bucket, volume, &head, &etag, err);
-
-	if (rc < 0)
-		return add_remedy(rc,
-				  "put it back from the bucket's versions, or give the volume up by deleting "
-				  "that object",
-				  err);
-	if (head.epoch == 0)
-		return err_set(err, -EBADMSG, "the head of %s is listed but missing; run gc again", volume);
-	reading->versions += checksum_seeded(etag.text, strlen(etag.text), hash_str(volume));
-	if (reading->adds_roots)
-		add_head(roots, volume, &head);
-	roots->collection->progress->done++;
-	marks_report_progress(&roots->marks);
-	return 0;
-}
-
-int roots_read_heads(struct roots *roots, uint64_t *versions, struct err *err)
-{
-	struct head_reading reading = { roots, .adds_roots = roots->heads.objects.len == 0 };
-	int rc = heads_list(roots->marks.gc->bucket, "", &reading.names, err);
-
-	*roots->collection->progress =
-		(struct progress){ .phase = "reading heads", .total = reading.names.objects.len };
-	if (rc == 0)
-		rc = fiber_each(reading.names.objects.len, GETS_AT_ONCE, read_head, &reading, err);
-	if (versions)
-		*versions = reading.versions;
-	store_reply_free(reading.adds_roots ? &roots->heads : &reading.names);
-	if (reading.adds_roots)
-		roots->heads = reading.names;
-	return rc;
+	return advise_restoring(
+		node_records_read(roots->tracer.gc->bucket, roots->tracer.gc->objects, into, err), err);
 }
 
 static int compare_records(const void *a, const void *b)
@@ -115,15 +52,23 @@ struct node_record *roots_node(const struct roots *roots, uint64_t id)
 				     : NULL;
 }
 
+/* A node that had no record yet started during this run, so all its packs are new. */
+bool roots_spare_as_new(const struct roots *roots, struct pack_id id)
+{
+	const struct node_record *record = roots_node(roots, id.node);
+
+	return !record || (record->state != RECORD_RETIRED && id.counter >= record->watermark);
+}
+
 /*
  * The page may be gone for a harmless reason: another run may have collected it since the head was read, if
  * that run or this one writes no record. So the advice begins with trying again.
  */
-static int head_page_failed(struct marks *marks, const void *origin, struct err *err)
+static int head_page_failed(struct tracer *tracer, const void *origin, struct err *err)
 {
 	const char *volume = origin;
 
-	(void)marks;
+	(void)tracer;
 	err_prefix(err, "cannot read a map of the volume %s", volume);
 	if (err->code != -ENOENT && err->code != -EBADMSG)
 		return err->code;
@@ -132,6 +77,105 @@ static int head_page_failed(struct marks *marks, const void *origin, struct err 
 		"%s; if the next gc stops there too, put that object back from the bucket's versions or a "
 		"replica, or give the volume up with `blkctl rm --recursive %s`",
 		err->text, volume);
+}
+
+static void forget_names(struct roots *roots)
+{
+	while (roots->names.len)
+		free(roots->names.items[--roots->names.len]);
+}
+
+static int follow_heads(struct roots *roots, struct err *err)
+{
+	int rc;
+
+	roots->tracer.page_failed = head_page_failed;
+	rc = tracer_follow(&roots->tracer, err);
+	forget_names(roots);
+	return rc;
+}
+
+struct head_reading {
+	struct head_scan scan;
+	struct roots *roots;
+	bool has_failed_in_map;
+};
+
+static int count_head(struct head_scan *scan, const char *volume, const struct head *head, struct err *err)
+{
+	struct roots *roots = container_of(scan, struct head_reading, scan)->roots;
+
+	(void)volume;
+	(void)head;
+	(void)err;
+	roots->collection->progress->done++;
+	roots->tracer.on_progress(&roots->tracer);
+	return 0;
+}
+
+static void note_expiry(struct roots *roots, const char *volume, const struct head *head)
+{
+	struct collection *collection = roots->collection;
+	uint64_t expires_unix_ns = head->attrs.settings.expires_unix_ns;
+	struct ref_name name = { "" };
+
+	STR_SET(name.volume, volume);
+	if (head->owner_id || !expires_unix_ns || expires_unix_ns > loop_wall_ns(fiber_loop()))
+		return;
+	if (collection->expired.len * sizeof(name) > gc_share_bytes(roots->tracer.gc, SHARE_EXPIRED))
+		collection->has_more_expired = true;
+	else
+		vec_push(&collection->expired, name);
+}
+
+static int add_head(struct head_scan *scan, const char *volume, const struct head *head, struct err *err)
+{
+	struct head_reading *reading = container_of(scan, struct head_reading, scan);
+	struct roots *roots = reading->roots;
+	char *origin = str_dup(volume);
+	int rc = count_head(scan, volume, head, err);
+
+	vec_push(&roots->names, origin);
+	tracer_add(&roots->tracer, &head->root, MAP_OF_BLOCKS, origin);
+	tracer_add(&roots->tracer, &head->hot, MAP_OF_HOT_SET, origin);
+	tracer_add(&roots->tracer, &head->snapshots, MAP_OF_SNAPSHOTS, origin);
+	if (roots->reports_heads)
+		note_expiry(roots, volume, head);
+	if (roots->names.len * HEAD_BYTES >= gc_share_bytes(roots->tracer.gc, SHARE_HEADS))
+		rc = follow_heads(roots, err);
+	reading->has_failed_in_map = rc < 0;
+	return rc;
+}
+
+static int scan_heads(struct roots *roots, struct head_scan scan, uint64_t *versions, struct err *err)
+{
+	struct head_reading reading = { scan, roots };
+	int rc;
+
+	reading.scan.bucket = roots->tracer.gc->bucket;
+	reading.scan.cache = roots->tracer.gc->objects;
+	*roots->collection->progress = (struct progress){ .phase = "reading heads" };
+	rc = head_scan_run(&reading.scan, err);
+	if (versions)
+		*versions = reading.scan.versions;
+	if (reading.has_failed_in_map)
+		return rc;
+	return add_remedy(
+		rc, "put it back from the bucket's versions, or give the volume up by deleting that object",
+		err);
+}
+
+int roots_hash_heads(struct roots *roots, uint64_t *versions, struct err *err)
+{
+	return scan_heads(roots, (struct head_scan){ .visit = count_head }, versions, err);
+}
+
+int roots_read_heads(struct roots *roots, uint64_t *versions, struct err *err)
+{
+	struct tombstones *tombstones = roots->reports_heads ? &roots->collection->tombstones : NULL;
+
+	return scan_heads(roots, (struct head_scan){ .visit = add_head, .tombstones = tombstones }, versions,
+			  err);
 }
 
 /* The record that stands for a takeover root has only its node's id. */
@@ -146,10 +190,11 @@ static const char *name_of(const struct roots *roots, const struct node_record *
 	"remove the local or fenced volumes there that `blkctl verify` finds damaged, or if that node is " \
 	"gone, run `blkctl retire %016" PRIx64 "`"
 
-void roots_warn_missing(struct roots *roots, const void *origin)
+static void warn_of_missing(struct roots *roots, const struct node_record *record)
 {
-	const struct node_record *record = origin;
-
+	if (record == roots->last_warned)
+		return;
+	roots->last_warned = record;
 	COVER("the map of a GC root was not whole in the store");
 	warnings_add(roots->collection->warnings,
 		     "part of a map that is kept for node %s is missing from the store, and gc passed over "
@@ -157,13 +202,22 @@ void roots_warn_missing(struct roots *roots, const void *origin)
 		     name_of(roots, record), record->id);
 }
 
-static int gc_root_page_failed(struct marks *marks, const void *origin, struct err *err)
+/* Pages alone do not show the loss of a pack that has only blocks, or whose pages have summaries. */
+static void gc_root_pack_absent(struct tracer *tracer, const void *origin, struct pack_id id)
 {
-	struct roots *roots = container_of(marks, struct roots, marks);
+	struct roots *roots = container_of(tracer, struct roots, tracer);
+
+	if (!roots_spare_as_new(roots, id))
+		warn_of_missing(roots, origin);
+}
+
+static int gc_root_page_failed(struct tracer *tracer, const void *origin, struct err *err)
+{
+	struct roots *roots = container_of(tracer, struct roots, tracer);
 	const struct node_record *record = origin;
 
 	if (err->code == -ENOENT) {
-		roots_warn_missing(roots, origin);
+		warn_of_missing(roots, origin);
 		return 0;
 	}
 	err_prefix(err, "cannot read a map that is kept for node %s", name_of(roots, record));
@@ -171,47 +225,48 @@ static int gc_root_page_failed(struct marks *marks, const void *origin, struct e
 				     : err->code;
 }
 
-static void add_gc_roots(struct marks *marks, const struct node_records *records, uint64_t first_run)
+static void add_gc_roots(struct tracer *tracer, const struct node_records *records, uint64_t first_run)
 {
 	for (size_t i = 0; i < records->list.len; i++) {
-		struct node_record *record = &records->list.items[i];
+		const struct node_record *record = &records->list.items[i];
 
-		marks->origin = record;
 		for (size_t j = 0; j < record->gc_roots.len; j++) {
 			const struct gc_root *gc_root = &record->gc_roots.items[j];
 
 			if ((!gc_root->released_in || gc_root->released_in >= first_run) &&
 			    !PLANTED("gc ignores GC roots"))
-				marks_add_root(marks, &gc_root->root, gc_root->is_index);
+				tracer_add(tracer, &gc_root->root,
+					   gc_root->is_index ? MAP_OF_SNAPSHOTS : MAP_OF_BLOCKS, record);
 		}
 	}
 }
 
 int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
 {
-	struct marks *marks = &roots->marks;
+	struct tracer *tracer = &roots->tracer;
 	int rc;
 
 	*roots->collection->progress = (struct progress){ .phase = "marking" };
-	marks->page_failed = head_page_failed;
-	rc = marks_follow(marks, err);
+	rc = follow_heads(roots, err);
 	if (rc < 0)
 		return rc;
-	marks->page_failed = gc_root_page_failed;
-	marks->may_be_missing = true;
-	add_gc_roots(marks, &roots->nodes, first_run);
-	add_gc_roots(marks, &roots->nodes_again, first_run);
-	add_gc_roots(marks, &roots->takeover_roots, first_run);
-	rc = marks_follow(marks, err);
+	tracer->page_failed = gc_root_page_failed;
+	tracer->pack_absent = gc_root_pack_absent;
+	tracer->may_be_missing = true;
+	add_gc_roots(tracer, &roots->nodes, first_run);
+	add_gc_roots(tracer, &roots->nodes_again, first_run);
+	add_gc_roots(tracer, &roots->takeover_roots, first_run);
+	rc = tracer_follow(tracer, err);
 	if (rc == 0)
-		marks_end(marks);
+		tracer_end(tracer);
 	return rc;
 }
 
 void roots_free(struct roots *roots)
 {
-	marks_free(&roots->marks);
-	store_reply_free(&roots->heads);
+	tracer_free(&roots->tracer);
+	forget_names(roots);
+	free(roots->names.items);
 	node_records_free(&roots->nodes);
 	node_records_free(&roots->nodes_again);
 	node_records_free(&roots->takeover_roots);

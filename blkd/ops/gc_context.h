@@ -6,6 +6,17 @@
 
 static inline struct gc_context gc_context_of(struct node *node)
 {
-	return (struct gc_context){ node->bucket, node->layers.pages, &node->layers.packs,
-				    node->config.upload_memory_bytes };
+	return (struct gc_context){
+		.bucket = node->bucket,
+		.pages = node->layers.pages,
+		.fetcher = node->layers.fetcher,
+		.meta = node->config.meta,
+		.objects = &node->object_cache,
+		.packs = &node->layers.packs,
+		.upload_memory_bytes = node->config.upload_memory_bytes,
+		.uploading_bytes = &node->layers.pace.queued_bytes,
+		.memory_bytes = node->config.gc_memory_bytes,
+		.summaries_bytes = node->config.summaries_bytes,
+		.collections = &node->collections,
+	};
 }

@@ -14,19 +14,26 @@ void forward_decode(struct reader *in, struct forward *out)
 	}
 }
 
-int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err)
+int forward_open(const struct buf *bytes, const char *key, struct forward *out, struct err *err)
 {
-	struct object_key key = pack_key(FORWARDS_PREFIX, pack);
-	AUTO_BUF struct buf bytes = { 0 };
 	struct reader in;
-	int rc = object_get(bucket, &format, key.text, &bytes, &in, &out->etag, err);
+	int rc = object_open(bytes, &format, key, &in, err);
 
-	out->entries.len = 0;
 	if (rc < 0)
 		return rc;
 	read_u64(&in);
 	forward_decode(&in, out);
-	return in.bad ? object_damaged(&format, key.text, err) : 0;
+	return in.bad ? object_damaged(&format, key, err) : 0;
+}
+
+int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err)
+{
+	struct object_key key = pack_key(FORWARDS_PREFIX, pack);
+	AUTO_BUF struct buf bytes = { 0 };
+	int rc = object_fetch(bucket, key.text, &bytes, &out->etag, err);
+
+	out->entries.len = 0;
+	return rc < 0 ? rc : forward_open(&bytes, key.text, out, err);
 }
 
 int forward_swap(struct bucket *bucket, struct pack_id pack, struct forward *forward, struct err *err)

@@ -21,6 +21,8 @@ struct forward {
 
 /* Decodes the entries, which follow the nonce. */
 void forward_decode(struct reader *in, struct forward *out);
+/* Decodes the bytes of the object with this key. It leaves out->etag alone, and does not wait. */
+int forward_open(const struct buf *bytes, const char *key, struct forward *out, struct err *err);
 /* -ENOENT if the pack has no forwarding object. */
 int forward_get(struct bucket *bucket, struct pack_id pack, struct forward *out, struct err *err);
 /* Replaces the version in forward->etag, as object_swap does. */

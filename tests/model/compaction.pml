@@ -5,7 +5,7 @@
  * Pack 0, HOME, is the frame's original pack, and run i copies the frame to pack i. A run may stop anywhere
  * for any time, which covers both a kill and a write that lands late. No watermark protects the copies, as if
  * each collector's node had been retired. A run may leave any pack as it is, as the code does with a young or
- * a damaged one.
+ * a damaged one. Its slice may be any set of the packs, and it knows nothing of the others.
  */
 #define HOME 0
 #define HAS(set, pack) ((set) >> (pack) & 1)
@@ -45,9 +45,16 @@ active [RUNS] proctype collector()
 		record_is_as_read = false
 	};
 	for (pack : 0 .. RUNS) {
-		listed = listed | stored & 1 << pack
+		if
+		:: listed = listed | stored & 1 << pack
+		:: true /* the pack is outside this run's slice */
+		fi
 	};
 	atomic { copy = forward; version = forward_version };
+	if
+	:: atomic { follows_unfinished && version && !NO_FORWARD_FENCE -> swap_forward(copy) }
+	:: else
+	fi;
 	atomic {
 		victim = (HAS(listed, HOME) -> HOME : copy);
 		garbage = listed & ~(1 << victim) & ~(DELETE_UNFINISHED_COPY -> 0 : 1 << copy);
@@ -62,10 +69,6 @@ active [RUNS] proctype collector()
 		:: else -> goto done
 		fi
 	};
-	if
-	:: atomic { follows_unfinished && version && !NO_FORWARD_FENCE -> swap_forward(copy) }
-	:: else
-	fi;
 	if
 	:: compacts ->
 		if

@@ -61,6 +61,8 @@ void host_format(struct host *host)
 		.cache_bytes = (24 + chance_below(chance(500) ? 1 : 16)) * segment_blocks * BLOCK_BYTES,
 		.checkpoint_interval_ns = chance(300) ? 0 : (1 + chance_below(3000)) * NS_PER_MS,
 		.map_memory_bytes = chance(300) ? 2 * KIB : MIB,
+		.gc_memory_bytes = chance(150) ? 2 * KIB + chance_below(16 * KIB) : MIB,
+		.summaries_bytes = chance(200) ? chance_below(2 * KIB) : MIB,
 		.segment_blocks = segment_blocks,
 		.pack_blocks = 4 + (uint32_t)chance_below(28),
 		.frame_blocks = 4,

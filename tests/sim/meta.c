@@ -70,6 +70,15 @@ static bool touches(const struct change *change, const struct meta_key *key)
 	return change->first.bytes[0] == key->bytes[0] && memcmp(&change->first, key, sizeof(*key)) == 0;
 }
 
+/* The collector deletes by its summaries, so they are lost and damaged at any time, even during a run. */
+static void harm_summary(struct buf *value)
+{
+	if (chance(20))
+		value->len = 0;
+	if (value->len && chance(50))
+		value->data[chance_below(value->len)] ^= (uint8_t)(1 << chance_below(8));
+}
+
 void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values, size_t count)
 {
 	fiber_sleep(chance_below(NS_PER_MS));
@@ -82,6 +91,8 @@ void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values
 		if (at > 0)
 			buf_put(&values[i], meta->journal.items[at - 1].value,
 				meta->journal.items[at - 1].len);
+		if (keys[i].bytes[0] == META_SUMMARY)
+			harm_summary(&values[i]);
 	}
 }
 
