@@ -16,6 +16,11 @@
  */
 #define ROOM_TO_OPEN_BYTES MIB
 
+enum {
+	CLOSE_KEYS_MIN = 4, /* making an iterator and seeking cost about as much as a few Gets */
+	STEPS_PER_SEEK = 16 /* and a seek about as much as this many steps */
+};
+
 /* The C API has no names for these. */
 enum {
 	CHECKSUM_XXH3 = 4,
@@ -196,18 +201,90 @@ void database_write(struct database *database, rocksdb_writebatch_t *batch)
 		database->state = DATABASE_FAILED;
 }
 
-int database_read(struct database *database, const void *key, size_t key_len, struct buf *value,
-		  struct err *err)
+static int read_one(struct database *database, const char *key, size_t key_len, struct buf *value,
+		    struct err *err)
 {
-	char *found = NULL, *failure = NULL;
+	char *failure = NULL;
 	size_t len = 0;
+	char *found = rocksdb_get(database->handle, database->reading, key, key_len, &len, &failure);
 
-	pthread_rwlock_rdlock(&database->lock);
-	if (database->handle)
-		found = rocksdb_get(database->handle, database->reading, key, key_len, &len, &failure);
-	pthread_rwlock_unlock(&database->lock);
-	value->len = 0;
 	buf_put(value, found, found ? len : 0);
 	rocksdb_free(found);
 	return take_failure(failure, err);
+}
+
+/* How many keys from the first on are in order, and differ only in their last two bytes. */
+static size_t count_close_keys(const char *keys, size_t key_len, size_t count)
+{
+	size_t close = 1;
+
+	while (close < count && memcmp(keys, keys + close * key_len, key_len - 2) == 0 &&
+	       memcmp(keys + (close - 1) * key_len, keys + close * key_len, key_len) < 0)
+		close++;
+	return close;
+}
+
+/* Whether the iterator's key is before (below 0), at or after this one. Its end is after every key. */
+static int compare_position(const rocksdb_iterator_t *iterator, const char *key, size_t key_len)
+{
+	size_t len = 0;
+	const char *at = rocksdb_iter_valid(iterator) ? rocksdb_iter_key(iterator, &len) : NULL;
+
+	return at && len == key_len ? memcmp(at, key, key_len) : 1;
+}
+
+/* There is no block cache, so a Get reads a block of a file for each key. An iterator keeps its block. */
+static int read_in_order(struct database *database, const char *keys, size_t key_len, struct buf *values,
+			 size_t count, struct err *err)
+{
+	rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+	rocksdb_iterator_t *iterator;
+	AUTO_BUF struct buf end = { 0 };
+	char *failure = NULL;
+
+	/* Without a bound, the iterator would step over any number of deleted keys beyond the last. */
+	buf_put(&end, keys + (count - 1) * key_len, key_len);
+	buf_put_u8(&end, 0);
+	rocksdb_readoptions_set_iterate_upper_bound(options, (const char *)end.data, end.len);
+	iterator = rocksdb_create_iterator(database->handle, options);
+	rocksdb_iter_seek(iterator, keys, key_len);
+	for (size_t i = 0; i < count; i++) {
+		const char *key = keys + i * key_len, *value;
+		size_t len;
+
+		for (int steps = 0; steps < STEPS_PER_SEEK && compare_position(iterator, key, key_len) < 0;
+		     steps++)
+			rocksdb_iter_next(iterator);
+		if (compare_position(iterator, key, key_len) < 0)
+			rocksdb_iter_seek(iterator, key, key_len);
+		if (compare_position(iterator, key, key_len) != 0)
+			continue;
+		value = rocksdb_iter_value(iterator, &len);
+		buf_put(&values[i], value, len);
+	}
+	rocksdb_iter_get_error(iterator, &failure);
+	rocksdb_iter_destroy(iterator);
+	rocksdb_readoptions_destroy(options);
+	return take_failure(failure, err);
+}
+
+int database_read(struct database *database, const void *keys, size_t key_len, struct buf *values,
+		  size_t count, bool may_scan, struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < count; i++)
+		values[i].len = 0;
+	pthread_rwlock_rdlock(&database->lock);
+	for (size_t i = 0, close; database->handle && i < count; i += close) {
+		const char *key = (const char *)keys + i * key_len;
+
+		close = may_scan ? count_close_keys(key, key_len, count - i) : 1;
+		close = close < CLOSE_KEYS_MIN ? 1 : close;
+		if ((close == 1 ? read_one(database, key, key_len, &values[i], err)
+				: read_in_order(database, key, key_len, &values[i], close, err)) < 0)
+			rc = -EIO;
+	}
+	pthread_rwlock_unlock(&database->lock);
+	return rc;
 }

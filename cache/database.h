@@ -37,6 +37,10 @@ void database_close(struct database *database);
 
 /* Does nothing unless the database is writable. */
 void database_write(struct database *database, rocksdb_writebatch_t *batch);
-/* Leaves value empty if the key is absent. */
-int database_read(struct database *database, const void *key, size_t key_len, struct buf *value,
-		  struct err *err);
+/*
+ * Reads count keys of key_len bytes each, and leaves a value empty if its key is absent. After a failure it
+ * goes on with the other keys. With may_scan, keys that follow one another are read much faster, but damage
+ * to one may hide the rest.
+ */
+int database_read(struct database *database, const void *keys, size_t key_len, struct buf *values,
+		  size_t count, bool may_scan, struct err *err);

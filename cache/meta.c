@@ -190,6 +190,7 @@ struct lookup {
 	const struct meta_key *keys;
 	struct buf *values;
 	size_t count;
+	bool is_background;
 	struct err failure;
 };
 
@@ -197,16 +198,19 @@ static void lookup_run(void *arg)
 {
 	struct lookup *lookup = arg;
 
-	for (size_t i = 0; i < lookup->count; i++)
-		database_read(&lookup->meta->database, &lookup->keys[i], KEY_BYTES, &lookup->values[i],
-			      &lookup->failure);
+	database_read(&lookup->meta->database, lookup->keys, KEY_BYTES, lookup->values, lookup->count,
+		      lookup->is_background, &lookup->failure);
 }
 
 void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values, size_t count)
 {
-	struct lookup lookup = { .meta = meta, .keys = keys, .values = values, .count = count };
+	struct lookup lookup = { .meta = meta,
+				 .keys = keys,
+				 .values = values,
+				 .count = count,
+				 .is_background = fiber_is_background() };
 
-	fiber_offload(fiber_is_background() ? WORK_MAINTENANCE : WORK_BLOCKING, lookup_run, &lookup);
+	fiber_offload(lookup.is_background ? WORK_MAINTENANCE : WORK_BLOCKING, lookup_run, &lookup);
 	if (!lookup.failure.code || meta->read_problem.code)
 		return;
 	err_format(&meta->read_problem, -EIO, "RocksDB failed while reading: %s", lookup.failure.text);

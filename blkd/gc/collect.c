@@ -136,6 +136,7 @@ static int mark_all(struct run *run, struct err *err)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
 		rc = read_gc_roots(roots, &roots->nodes_again, err);
+	roots->knows_every_node = rc == 0;
 	return rc < 0 ? rc : roots_mark(roots, run->collector.run, err);
 }
 
@@ -235,15 +236,6 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	return object_delete(run->gc->bucket, pack_key(garbage->prefix, garbage->pack->id).text, err);
 }
 
-/* Packs come in the order of their ids. */
-static void note_node(struct collection *collection, uint64_t id)
-{
-	const uint64_t *last = vec_last(&collection->nodes_with_packs);
-
-	if (!last || *last != id)
-		vec_push(&collection->nodes_with_packs, id);
-}
-
 /* On a worker. Lists the packs that are garbage, and the forwarding objects of packs with nothing marked. */
 static void list_garbage(void *arg)
 {
@@ -256,8 +248,6 @@ static void list_garbage(void *arg)
 
 		if (!slice_has(&run->inventory.slice, pack->id))
 			continue;
-		if (pack->mark_words || (pack->is_listed && !pack->is_garbage))
-			note_node(collection, pack->id.node);
 		if (pack->forward && !pack->mark_words)
 			vec_push(&run->garbage, (struct garbage){ FORWARDS_PREFIX, pack });
 		if (!pack->is_garbage)
@@ -343,7 +333,7 @@ static int run_slices(const struct gc_context *gc, struct collection *collection
 
 	collection->lacked_room = false;
 	collection->left = (struct leftovers){ 0 };
-	collection->expired.len = collection->nodes_with_packs.len = 0;
+	collection->expired.len = 0;
 	collection->has_more_expired = false;
 	++*gc->collections;
 	for (;;) {

@@ -34,9 +34,6 @@ struct collection {
 	struct leftovers left;
 	VEC(struct ref_name) expired; /* unowned volumes that have expired; the caller frees the items */
 	bool has_more_expired;	      /* than there was memory to list */
-	/* After a success, the nodes that still have packs or forwarding objects. The caller frees the items.
-	 */
-	VEC(uint64_t) nodes_with_packs;
 };
 
 /*

@@ -43,21 +43,31 @@ static int compare_records(const void *a, const void *b)
 	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
 }
 
-struct node_record *roots_node(const struct roots *roots, uint64_t id)
+static struct node_record *find_record(const struct node_records *records, uint64_t id)
 {
 	const struct node_record key = { .id = id };
 
-	return roots->nodes.list.len ? bsearch(&key, roots->nodes.list.items, roots->nodes.list.len,
-					       sizeof(key), compare_records)
-				     : NULL;
+	return records->list.len
+		       ? bsearch(&key, records->list.items, records->list.len, sizeof(key), compare_records)
+		       : NULL;
 }
 
-/* A node that had no record yet started during this run, so all its packs are new. */
+struct node_record *roots_node(const struct roots *roots, uint64_t id)
+{
+	return find_record(&roots->nodes, id);
+}
+
+/*
+ * A node writes its record before its first pack. So one with a record only at the second reading started
+ * during this run, and all its packs are new. One with none at either was retired, and its record deleted.
+ */
 bool roots_spare_as_new(const struct roots *roots, struct pack_id id)
 {
 	const struct node_record *record = roots_node(roots, id.node);
 
-	return !record || (record->state != RECORD_RETIRED && id.counter >= record->watermark);
+	if (!record)
+		return !roots->knows_every_node || find_record(&roots->nodes_again, id.node);
+	return record->state != RECORD_RETIRED && id.counter >= record->watermark;
 }
 
 /*

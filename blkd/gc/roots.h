@@ -16,6 +16,9 @@ struct roots {
 	VEC(char *) names;  /* of the volumes whose maps are in the tracer's backlog, as their origins */
 	struct node_records nodes; /* the first reading, by id, whose watermarks are the ones that count */
 	struct node_records nodes_again, takeover_roots;
+	/* No record can have come and gone between the readings, as none is deleted while a collector runs.
+	 */
+	bool knows_every_node;
 	const struct node_record *last_warned;
 };
 

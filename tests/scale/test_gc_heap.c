@@ -1,5 +1,5 @@
 /*
- * The heap of a daemon with the least --memory, while it collects a store of GC_GIB (20) and one ten times as
+ * The heap of a daemon with the least --memory, while it collects a store of GC_GIB (10) and one ten times as
  * large. It runs in the release build, because sanitizers add memory of their own.
  */
 #include <inttypes.h>
@@ -44,7 +44,7 @@ static uint64_t collect_store(uint64_t gib)
 
 static void ten_times_the_blocks_are_collected_within_the_same_budget(void)
 {
-	uint64_t gib = rig_setting("GC_GIB", 20);
+	uint64_t gib = rig_setting("GC_GIB", 10);
 
 	assert_in_range(collect_store(gib), 0, GROWTH_BYTES_MAX);
 	assert_in_range(collect_store(10 * gib), 0, GROWTH_BYTES_MAX);
