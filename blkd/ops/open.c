@@ -13,6 +13,7 @@
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/volume/donors.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
@@ -75,6 +76,7 @@ static void assemble(struct node *node)
 	node->membership.before_fencing = drop_unserved_attachments;
 	committers_init(node);
 	own_record_init(node);
+	donors_init(node);
 	pressure_init(node);
 }
 
