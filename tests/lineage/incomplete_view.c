@@ -46,8 +46,9 @@ void gc_on_an_incomplete_view(unsigned fork_count)
 
 	/*
 	 * Some data gets a new name, and loses its old one, between the listing of the heads and their
-	 * reading.
+	 * reading. It takes a new node, since one that has read a head does not read it again.
 	 */
+	collector = cluster_node(cluster, NULL);
 	PROXY_RULE(proxy, PROXY_EMPTY_PAGE, .verbs = PROXY_LIST, .prefix = "heads/", .times = 1);
 	held = PROXY_RULE(proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "heads/z");
 	gc = node_begin(collector, LIST("gc", "--grace", "0"));
