@@ -27,7 +27,7 @@ static void put(struct writer *writer, struct target target)
 	if (!ptr_is_stored(&target.ptr))
 		return;
 	buf_put_u8(writer->out,
-		   target.items ? target.items : (uint8_t)(TAG_PAGE | target.kind << 4 | (target.level + 1)));
+		   (uint8_t)(target.items ? target.items : TAG_PAGE | target.kind << 4 | (target.level + 1)));
 	ptr_encode(writer->out, &target.ptr, &writer->before);
 	writer->before = target.ptr;
 }
