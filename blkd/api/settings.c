@@ -64,7 +64,7 @@ bool field_expiry(struct fields *fields, uint64_t *expires_unix_ns)
 	return true;
 }
 
-static bool field_key_id(struct fields *fields, uint64_t *key_id)
+bool field_key_id(struct fields *fields, uint64_t *key_id)
 {
 	const char *text;
 	uint64_t big_endian;

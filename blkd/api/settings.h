@@ -7,6 +7,7 @@ extern const char *const durability_names[];
 extern const char *const dedup_names[]; /* by the value of no_dedup */
 
 bool field_labels(struct fields *fields, char labels[LABELS_SIZE]);
+bool field_key_id(struct fields *fields, uint64_t *key_id);
 bool field_expiry(struct fields *fields, uint64_t *expires_unix_ns);
 /* Returns the bits of enum settings_field for the settings that the request gives. */
 unsigned field_settings(struct fields *fields, struct settings *out);

@@ -3,10 +3,9 @@
  * goes below a page that is already known to be shared.
  */
 #include "blkd/gc/usage_scan.h"
-#include "blkd/schema/heads.h"
+#include "blkd/schema/head_scan.h"
 
 enum {
-	GETS_AT_ONCE = 32, /* hides the store's latency, and leaves most of its slots to guests */
 	WORDS = PACK_ITEMS_MAX / 64
 };
 
@@ -110,34 +109,32 @@ static int pass(struct usage_scan *scan, bool (*mark)(struct marks *, const stru
 	return rc;
 }
 
-static int read_head(void *arg, size_t index, struct err *err)
-{
-	struct usage_scan *scan = arg;
-	struct scanned_volume *volume = &scan->volumes.items[index];
+struct head_reader {
+	struct head_scan heads;
+	struct usage_scan *scan;
+};
 
+static int add_head(struct head_scan *heads, const char *name, const struct head *head, struct err *err)
+{
+	struct usage_scan *scan = container_of(heads, struct head_reader, heads)->scan;
+
+	(void)err;
 	scan->progress->done++;
-	return head_get(scan->marks.gc->bucket, volume->name, &volume->head, NULL, err);
+	if (head->state != HEAD_LIVE)
+		return 0;
+	vec_push(&scan->volumes, (struct scanned_volume){ .head = *head });
+	STR_SET(vec_last(&scan->volumes)->name, name);
+	return 0;
 }
 
 int usage_scan_run(struct usage_scan *scan, struct err *err)
 {
-	AUTO_REPLY struct store_reply heads = { 0 };
-	int rc = heads_list(scan->marks.gc->bucket, "", &heads, err);
-	size_t kept = 0;
+	struct head_reader reader = { { scan->marks.gc->bucket, scan->marks.gc->objects, add_head }, scan };
+	int rc;
 
-	for (size_t i = 0; i < heads.objects.len; i++) {
-		vec_push(&scan->volumes, (struct scanned_volume){ "" });
-		STR_SET(scan->volumes.items[i].name, heads.objects.items[i].key);
-	}
-	*scan->progress = (struct progress){ .phase = "reading heads", .total = scan->volumes.len };
-	if (rc == 0)
-		rc = fiber_each(scan->volumes.len, GETS_AT_ONCE, read_head, scan, err);
-	for (size_t i = 0; i < scan->volumes.len && rc == 0; i++) {
-		if (scan->volumes.items[i].head.state == HEAD_LIVE)
-			scan->volumes.items[kept++] = scan->volumes.items[i];
-	}
-	scan->volumes.len = kept;
-	*scan->progress = (struct progress){ .phase = "reading maps", .total = 2 * kept };
+	*scan->progress = (struct progress){ .phase = "reading heads" };
+	rc = head_scan_run(&reader.heads, err);
+	*scan->progress = (struct progress){ .phase = "reading maps", .total = 2 * scan->volumes.len };
 	if (rc == 0)
 		rc = pass(scan, find_shared, err);
 	return rc < 0 ? rc : pass(scan, add_own, err);

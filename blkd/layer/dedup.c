@@ -14,7 +14,7 @@ enum {
 	STEPS_PER_TURN = 4096 /* between yields */
 };
 
-void dedup_enable(struct layers *layers, struct meta *meta, const struct donor_source *source)
+void dedup_init(struct layers *layers, struct meta *meta, const struct donor_source *source)
 {
 	static const uint8_t zeroes[BLOCK_BYTES];
 	struct node_sharing *sharing = &layers->sharing;
@@ -29,7 +29,7 @@ void dedup_enable(struct layers *layers, struct meta *meta, const struct donor_s
 void dedup_begin(struct dedup *dedup, struct layers *layers, struct layer *const *targets, size_t count,
 		 bool is_early)
 {
-	dedup->lineage = layers->sharing.source ? targets[0]->sharing.lineage : 0;
+	dedup->lineage = targets[0]->sharing.lineage;
 	dedup->is_early = is_early;
 	dedup->matches = (struct matches){ layers, targets, count,
 					   .scope = hints_scope(dedup->lineage, targets[0]->key_id) };

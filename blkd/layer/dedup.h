@@ -17,8 +17,7 @@ struct dedup {
 	VEC(struct layer *) gc_roots; /* for the new maps, until the targets have them */
 };
 
-/* Turns deduplication on for the node. */
-void dedup_enable(struct layers *layers, struct meta *meta, const struct donor_source *source);
+void dedup_init(struct layers *layers, struct meta *meta, const struct donor_source *source);
 
 /* The struct is zeroed, and may stay so: every later call then does nothing. The targets have one lineage. */
 void dedup_begin(struct dedup *dedup, struct layers *layers, struct layer *const *targets, size_t count,

@@ -32,7 +32,7 @@ struct donor_source {
 };
 
 struct node_sharing {
-	const struct donor_source *source; /* NULL if the node shares nothing */
+	const struct donor_source *source;
 	struct hints hints;
 	struct overlaps overlaps;
 	uint64_t zero_sum;  /* of a block of zeroes */

@@ -53,10 +53,7 @@ static int check_distinct(const struct fork_options *options, struct err *err)
 static void generate_names(const struct fork_batch *batch, const char *parent)
 {
 	uint64_t seed = batch->attrs.request ? batch->attrs.request : loop_random_u64(batch->node->loop);
-	const char *dash = strrchr(parent, '-');
-	size_t len = dash && strlen(dash) == 17 && strspn(dash + 1, "0123456789abcdef") == 16
-			     ? (size_t)(dash - parent)
-			     : strlen(parent);
+	size_t len = name_is_generated(parent) ? (size_t)(strrchr(parent, '-') - parent) : strlen(parent);
 
 	for (size_t i = 0; i < batch->options->count; i++)
 		snprintf(batch->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent,

@@ -82,9 +82,7 @@ static int take_from_store(struct node *node, const char *name, uint32_t keep, s
 		return claim(node, name, out, err);
 	if (head.state == HEAD_PENDING && head.attrs.is_sandbox) {
 		COVER("a reservation was taken from another node");
-		head_next_epoch(&head);
-		head_make_tombstone(&head);
-		rc = head_swap(node->bucket, name, &head, &etag, err);
+		rc = head_remove(node->bucket, name, &head, &etag, err);
 	} else if ((rc = check_extensible(name, &head.attrs, keep, err)) == 0) {
 		rc = volume_use(node, name, &(struct takeover){ true, true, head.epoch }, out, err);
 	}

@@ -53,5 +53,5 @@ void donors_init(struct node *node)
 {
 	static const struct donor_source source = { open_donor, is_whole, write_gc_roots };
 
-	dedup_enable(&node->layers, node->config.meta, &source);
+	dedup_init(&node->layers, node->config.meta, &source);
 }

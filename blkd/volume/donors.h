@@ -3,5 +3,5 @@
 
 #include "blkd/volume/node.h"
 
-/* Turns deduplication on. Call it once the node's layers are set up. */
+/* Sets deduplication up. Call it once the node's layers are. */
 void donors_init(struct node *node);

@@ -18,7 +18,7 @@
 
 enum {
 	SIBLINGS = 3,
-	ODDS = 100 /* in thousandths, of a history having siblings */
+	ODDS = 150 /* in thousandths, of a history having siblings */
 };
 
 struct sibling {
@@ -145,7 +145,7 @@ static bool store(struct sibling *sibling)
 	if (!performs((struct command){ DO_CHECKPOINT, sibling->ref }))
 		return false;
 	note_stored(sibling);
-	return chance(700) || performs((struct command){ DO_DETACH, sibling->ref });
+	return chance(850) || performs((struct command){ DO_DETACH, sibling->ref });
 }
 
 static bool fill(struct sibling *sibling, const struct image *image)
@@ -156,15 +156,19 @@ static bool fill(struct sibling *sibling, const struct image *image)
 	return performs((struct command){ DO_ATTACH, sibling->ref }) && calls(write_image, sibling);
 }
 
-static bool take_away(struct sibling *donor)
+static bool overwrite(struct sibling *sibling)
 {
 	struct image other;
 
-	donor->is_stored = false;
-	if (chance(600))
-		return performs((struct command){ DO_REMOVE, donor->ref, .force = true });
 	vary(&other, SECTORS);
-	return fill(donor, &other) && store(donor);
+	return fill(sibling, &other) && store(sibling);
+}
+
+static bool take_away(struct sibling *donor)
+{
+	donor->is_stored = false;
+	return chance(750) ? overwrite(donor)
+			   : performs((struct command){ DO_REMOVE, donor->ref, .force = true });
 }
 
 static struct host *other_host(void)
@@ -189,18 +193,21 @@ static int race(void *arg, size_t index, struct err *err)
 		calls(publish, &siblings[1]);
 		return 0;
 	}
-	fiber_sleep(chance_below(chance(500) ? 50 * NS_PER_MS : 500 * NS_PER_MS));
+	fiber_sleep(chance_below(50 * NS_PER_MS));
 	if (take_away(&siblings[0]))
 		host_do(other_host(), &(struct command){ DO_GC });
 	return 0;
 }
 
+/* A taker that has committed data of its own needs no GC root for anything else. */
 static void share_in_turn(const struct image *image)
 {
+	if (chance(800) && !overwrite(&siblings[1]))
+		return;
 	if (!fill(&siblings[0], image) || !store(&siblings[0]) || !calls(write_node_record, &siblings[0]) ||
 	    !fill(&siblings[1], image))
 		return;
-	fiber_each(2, 1 + chance(500), race, NULL, NULL);
+	fiber_each(2, 1 + chance(300), race, NULL, NULL);
 	if (store(&siblings[1]) && fill(&siblings[2], image))
 		store(&siblings[2]);
 }
@@ -234,6 +241,8 @@ void siblings_run(void)
 
 	if (!chance(ODDS))
 		return;
+	/* A quiet node seldom writes its record, so a missing GC root is not made up for by chance. */
+	fiber_sleep(chance_below(8 * NS_PER_S));
 	home = any_host();
 	host_wait_up(home);
 	home_life = home->life;
@@ -241,9 +250,9 @@ void siblings_run(void)
 	performs((struct command){ DO_CREATE, origin });
 	for (size_t i = 0; i < SIBLINGS; i++) {
 		snprintf(siblings[i].ref.volume, NAME_SIZE, "sibling%zu", i);
-		performs((struct command){ DO_FORK, origin, siblings[i].ref, .ephemeral = chance(500) });
+		performs((struct command){ DO_FORK, origin, siblings[i].ref, .ephemeral = chance(750) });
 	}
-	(chance(700) ? share_in_turn : share_at_once)(&image);
+	(chance(800) ? share_in_turn : share_at_once)(&image);
 	if (siblings[2].is_stored && chance(500))
 		rebuild(&siblings[2]);
 }
