@@ -100,6 +100,8 @@ static void merge_settings(struct settings *into, const struct settings *from, u
 		into->bandwidth_limit_bytes = from->bandwidth_limit_bytes;
 	if (fields & SET_DIRTY)
 		into->dirty_limit_bytes = from->dirty_limit_bytes;
+	if (fields & SET_DEDUP)
+		into->no_dedup = from->no_dedup;
 	if (fields & SET_LABELS)
 		STR_SET(into->labels, from->labels);
 }

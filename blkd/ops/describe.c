@@ -114,7 +114,8 @@ void describe_record(const struct node *node, const char *name, const struct att
 		.size_bytes = snapshot->size_bytes,
 		.created_unix_ns = snapshot->created_unix_ns,
 		.settings = { .key_id = snapshot->key_id,
-			      .expires_unix_ns = attrs->settings.expires_unix_ns },
+			      .expires_unix_ns = attrs->settings.expires_unix_ns,
+			      .no_dedup = attrs->settings.no_dedup || snapshot->no_dedup },
 		.local = volume != NULL,
 		.unsent_bytes = change ? layer_unsent_bytes(change->layer, &since_ns) : 0,
 	};

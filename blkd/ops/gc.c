@@ -8,6 +8,7 @@
 #include "blkd/gc/reserve.h"
 #include "blkd/io/attachment.h"
 #include "blkd/ops/expiry.h"
+#include "blkd/ops/forget.h"
 #include "blkd/ops/gc_context.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/remove.h"
@@ -191,6 +192,8 @@ static void delete_dead_names(struct node *node, struct collection *collection)
 
 	*collection->progress = (struct progress){ .phase = "deleting names" };
 	rc = sweep_tombstones(node, &collection->tombstones, &err);
+	if (rc == 0)
+		rc = forget_retired_nodes(node, collection->grace_ns, &err);
 	fiber_set_background(was_background);
 	if (rc < 0 && rc != -EPROTO)
 		warnings_add(collection->warnings, "cannot delete the names of removed volumes and nodes: %s",

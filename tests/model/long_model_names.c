@@ -6,7 +6,8 @@
 #define STRICT "LAX=0 CONDITIONAL=0 "
 #define LAX "LAX=1 CONDITIONAL=0 "
 #define BOUNDS "COMMANDS=4 DOUBTS=1 CRASHES=1 SWEEPERS=1"
-#define MORE_DOUBT "COMMANDS=3 DOUBTS=2 CRASHES=1 SWEEPERS=2"
+#define RIVALS "COMMANDS=3 DOUBTS=1 CRASHES=1 SWEEPERS=2"
+#define MORE_DOUBT "COMMANDS=3 DOUBTS=2 CRASHES=1 SWEEPERS=1"
 
 static const char flaws[] =
 	"NO_CREATION_GUARD NO_WRITE_GUARD NO_READ_AFTER_GUARD NO_GUARD_AFTER_RESTART "
@@ -18,6 +19,7 @@ static void no_volume_comes_back_or_is_deleted(void)
 
 	for (size_t i = 0; i < ARRAY_LEN(stores); i++) {
 		spin_expect_sound("names", rig_format("%s" BOUNDS, stores[i]), flaws);
+		spin_expect_sound("names", rig_format("%s" RIVALS, stores[i]), flaws);
 		spin_expect_sound("names", rig_format("%s" MORE_DOUBT, stores[i]), flaws);
 	}
 }

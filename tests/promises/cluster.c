@@ -7,6 +7,7 @@
 
 #include "base/mem.h"
 #include "client/client.h"
+#include "tests/objstore/client.h"
 
 struct cluster *cluster_on_dir(void)
 {
@@ -73,6 +74,22 @@ struct stored cluster_stored(const struct cluster *cluster, const char *folder)
 		stored.largest_bytes = MAX(stored.largest_bytes, (uint64_t)file.st_size);
 	}
 	return stored;
+}
+
+struct client *cluster_client(const struct cluster *cluster)
+{
+	return client_open(cluster->url, cluster->proxy ? cluster->site.env : NULL);
+}
+
+size_t cluster_count(const struct cluster *cluster, const char *prefix)
+{
+	struct client *client = cluster_client(cluster);
+	size_t count;
+
+	assert_int_equal(client_list(client, prefix), 0);
+	count = client->reply.objects.len;
+	client_close(client);
+	return count;
 }
 
 void flip_byte(const char *path, int64_t offset)

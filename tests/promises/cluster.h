@@ -6,6 +6,8 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
+struct client;
+
 struct cluster {
 	const char *url;
 	const char *dir;     /* only for a directory store */
@@ -32,6 +34,10 @@ struct stored {
 
 /* Lists the objects in one folder of a directory store, or all of them if folder is "". */
 struct stored cluster_stored(const struct cluster *cluster, const char *folder);
+/* A client that reaches the store without the proxy. The caller closes it. */
+struct client *cluster_client(const struct cluster *cluster);
+/* Counts the keys with this prefix, in a store of either kind. */
+size_t cluster_count(const struct cluster *cluster, const char *prefix);
 void flip_byte(const char *path, int64_t offset);
 
 /* Calls the API directly, which is much faster than blkctl. The call must succeed. body is JSON, or NULL. */

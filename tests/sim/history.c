@@ -280,6 +280,7 @@ static void check_final_state(void)
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
 		violation("%zu packs, %zu forwarding objects and %zu takeover roots outlive every volume",
 			  fake_store_count("packs/"), fake_store_count("moved/"), fake_store_count("holds/"));
+	names_check_cleared();
 }
 
 static unsigned sometimes_up_to(unsigned limit)
