@@ -34,7 +34,7 @@ static bool has_other_url(const struct check_state *state, const char *url)
 static int find_node_by_name(struct bucket *bucket, const char *name, struct err *err)
 {
 	struct node_records records = { 0 };
-	int rc = node_records_get(bucket, &records, err);
+	int rc = node_records_read(bucket, NULL, &records, err);
 
 	for (size_t i = 0; rc == 0 && i < records.list.len; i++)
 		rc = records.list.items[i].state == RECORD_ACTIVE &&
@@ -94,7 +94,7 @@ static bool check_reading(const struct check_state *state, struct bucket *bucket
 {
 	struct node_records records = { 0 };
 	struct err err;
-	int rc = node_records_get(bucket, &records, &err);
+	int rc = node_records_read(bucket, NULL, &records, &err);
 	bool is_a_node = false;
 
 	if (rc == 0 && records.list.len == 0)

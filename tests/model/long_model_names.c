@@ -35,7 +35,7 @@ static void each_safeguard_is_needed(void)
 	spin_expect_flawed("names", LAX BOUNDS, flaws, "NO_READ_AFTER_GUARD");
 	spin_expect_flawed("names", LAX BOUNDS, flaws, "NO_GUARD_AFTER_RESTART");
 	spin_expect_flawed("names", LAX BOUNDS, flaws, "NO_READER_GUARD");
-	spin_expect_flawed("names", LAX BOUNDS, flaws, "IGNORE_FORCE");
+	spin_expect_flawed("names", LAX "COMMANDS=5 DOUBTS=1 CRASHES=0 SWEEPERS=1", flaws, "IGNORE_FORCE");
 }
 
 int main(void)

@@ -19,6 +19,7 @@
 /* An ETag follows from the bytes, so every attempt at one write has the same version. Absent is version 0. */
 typedef Head {
 	byte kind, version, volume, owner;
+	bool pending; /* it is a claim, which another node may remove but not take */
 	bool forced /* an epoch of this name was ended by force */
 }
 
@@ -41,6 +42,7 @@ inline copy(to, from) {
 	to.version = from.version;
 	to.volume = from.volume;
 	to.owner = from.owner;
+	to.pending = from.pending;
 	to.forced = from.forced
 }
 
@@ -49,6 +51,7 @@ inline clear(it) {
 	it.version = 0;
 	it.volume = 0;
 	it.owner = 0;
+	it.pending = false;
 	it.forced = false
 }
 
@@ -148,7 +151,7 @@ proctype node(byte self) {
 	bool owns;
 
 end:	do
-	:: atomic { commands < COMMANDS && owns -> commands++; copy(next, seen) };
+	:: atomic { commands < COMMANDS && owns -> commands++; copy(next, seen); next.pending = false };
 		if
 		:: skip			 /* commit */
 		:: next.owner = NOBODY	 /* release */
@@ -161,6 +164,7 @@ end:	do
 			copy(seen, stored);
 			volumes++;
 			next.kind = LIVE;
+			next.pending = true;
 			next.volume = volumes;
 			next.owner = self;
 			next.forced = seen.forced
@@ -169,7 +173,7 @@ end:	do
 	:: atomic { commands < COMMANDS && !owns && stored.kind == LIVE -> commands++; readers++ }; /* take */
 		atomic { copy(seen, stored); copy(next, stored) };
 		if
-		:: seen.kind == LIVE ->
+		:: seen.kind == LIVE && !seen.pending ->
 			atomic { next.forced = seen.forced || seen.owner != NOBODY; next.owner = self };
 			swap_owned()
 		:: else -> atomic { clear(seen); clear(next) }
@@ -183,7 +187,7 @@ end:	do
 			next.forced = seen.forced || seen.owner != NOBODY
 		};
 		if
-		:: seen.owner != NOBODY && !NO_GUARD_FOR_OWNER -> guard(true)
+		:: seen.pending && !NO_GUARD_FOR_OWNER -> guard(true)
 		:: else
 		fi;
 		swap_owned()

@@ -126,13 +126,29 @@ void operator_retire(struct host *by)
 {
 	struct host *host = any_host();
 
-	/* On other stores the namesake's record may have been deleted, and the name then means the new node. */
-	if (has_retired_namesake[host - hosts] && conditions.store_kind == STORE_CREATES_ON_MATCH && chance(700))
+	/* On other stores the namesake's record may have been deleted, and the name then means the new node.
+	 */
+	if (has_retired_namesake[host - hosts] && conditions.store_kind == STORE_CREATES_ON_MATCH &&
+	    chance(700))
 		retire_by_name(by, host);
 	else if (retirable.list.len && chance(700))
 		retire(by, retirable.list.items[chance_below(retirable.list.len)]);
 	else if (host->id)
 		retire(by, host->id);
+}
+
+/* A late write may have given a head to a node whose record is gone. */
+static void retire_owners(struct host *by)
+{
+	AUTO_FREE struct command *list = mem_dup(&(struct command){ DO_LIST }, sizeof(*list));
+
+	host_do(by, list);
+	for (size_t i = 0; i < list->items.list.len; i++) {
+		uint64_t owner_id = list->items.list.items[i].owner_id;
+
+		if (owner_id && owner_id != by->id)
+			retire(by, owner_id);
+	}
 }
 
 void operator_retire_others(struct host *by)
@@ -141,6 +157,7 @@ void operator_retire_others(struct host *by)
 		if (id_in_key(key) && id_in_key(key) != by->id && retire(by, id_in_key(key)) != 0)
 			violation("cannot retire %s with no faults", key);
 	}
+	retire_owners(by);
 }
 
 static struct node_config copy_directory(const struct node_config *config)
