@@ -24,6 +24,8 @@ struct event {
 
 static struct table removals, creations; /* by the volume's id; by the bytes that were sent */
 
+static bool holds_back; /* only in some histories, since a write in doubt keeps its name from being deleted */
+
 static uint64_t when(const struct table *events, uint64_t hash)
 {
 	table_each(event, events, hash, struct event, by_hash)
@@ -141,7 +143,7 @@ static void hold_back_sometimes(struct ref_name ref, enum store_verb verb, unsig
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", ref.volume);
 
-	if (chance(thousandths))
+	if (holds_back && chance(thousandths))
 		fake_store_hold_back(key, verb);
 }
 
@@ -156,7 +158,7 @@ static struct host *make_and_use(struct ref_name ref)
 	else
 		try(host, (struct command){ DO_FORK, { "stem" }, ref, .wait = chance(700) });
 	hold_back_sometimes(ref, STORE_PUT, 200);
-	return chance(600) && try(host, (struct command){ DO_ATTACH, ref }) == 0 ? host : NULL;
+	return chance(800) && try(host, (struct command){ DO_ATTACH, ref }) == 0 ? host : NULL;
 }
 
 struct race {
@@ -186,12 +188,13 @@ void names_run(void)
 		return;
 	if (chance(250))
 		STR_SET(ref.volume, "chosen");
+	holds_back = chance(500);
 	snapshot = ref;
 	STR_SET(snapshot.snapshot, "s");
 	host_wait_up(&hosts[0]);
 	try(&hosts[0], (struct command){ DO_CREATE, { "stem" } });
 	for (int life = 0; life < LIVES_MAX; life++) {
-		struct host *owner = make_and_use(ref), *remover = owner && chance(500) ? owner : any_host();
+		struct host *owner = make_and_use(ref), *remover = any_host();
 
 		/* A host that lost an earlier volume of this name finds that out only now. */
 		if (former)
