@@ -130,6 +130,7 @@ static void list_uploads(struct build *build)
 
 static int give_up_sharing(struct build *build, struct err *err)
 {
+	COVER("a build started over without sharing");
 	build->may_share = false;
 	build->is_void = true;
 	return err_set(err, -EAGAIN, "blocks could not be shared");
@@ -484,8 +485,8 @@ static int build_run(struct build *build, struct err *err)
 	layer_decref(layers, build->ancestor);
 	rc = map_writer_finish(&build->writer, rc, err);
 	layers->pace.last_bytes -= build->last_pack_bytes;
-	if (rc == 0 && dedup_protect(&build->dedup, build->roots, err) < 0)
-		rc = fiber_check_deadline("the store", NULL) < 0 ? err->code : give_up_sharing(build, err);
+	if (rc == 0 && !dedup_protect(&build->dedup, build->roots))
+		rc = give_up_sharing(build, err);
 	if (rc == 0)
 		adopt_uploads(build);
 	/* A failed log takes no catalogue records, but the data in it should still reach the store. */

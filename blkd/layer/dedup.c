@@ -10,6 +10,8 @@
 #include "blkd/layer/compare.h"
 #include "blkd/layer/search.h"
 
+/* Giving up at this point wastes the whole upload, so the node's record gets longer than other steps. */
+#define PROTECT_NS (10 * NS_PER_S)
 enum {
 	STEPS_PER_TURN = 4096 /* between yields */
 };
@@ -29,17 +31,18 @@ void dedup_init(struct layers *layers, struct meta *meta, const struct donor_sou
 void dedup_begin(struct dedup *dedup, struct layers *layers, struct layer *const *targets, size_t count,
 		 bool is_early)
 {
-	dedup->lineage = targets[0]->sharing.lineage;
+	uint64_t lineage = targets[0]->sharing.lineage;
+
 	dedup->is_early = is_early;
-	dedup->matches = (struct matches){ layers, targets, count,
-					   .scope = hints_scope(dedup->lineage, targets[0]->key_id) };
+	dedup->matches = (struct matches){ layers, targets, count, .lineage = lineage,
+					   .scope = hints_scope(lineage, targets[0]->key_id) };
 }
 
 void dedup_add(struct dedup *dedup, uint32_t change, uint16_t target, const struct log_entry *entry)
 {
 	struct match match = { .donor = MATCH_NONE, .target = target, .change = change };
 
-	if (!dedup->lineage)
+	if (!dedup->matches.lineage)
 		return;
 	if (entry && entry->word != dedup->matches.layers->sharing.zero_sum)
 		match.sum = entry->word;
@@ -97,8 +100,8 @@ void dedup_match(struct dedup *dedup, struct map_change *changes)
 	struct samples samples = { 0 };
 	struct deadline *outer;
 
-	if (!dedup->lineage || matches->blocks.len < matches->layers->packs.frame_blocks) {
-		dedup->lineage = 0;
+	if (!matches->lineage || matches->blocks.len < matches->layers->packs.frame_blocks) {
+		matches->lineage = 0;
 		return;
 	}
 	matches->changes = changes;
@@ -140,24 +143,27 @@ static bool holds_donors(const struct matches *matches)
 	return false;
 }
 
-int dedup_protect(struct dedup *dedup, const struct map_root *roots, struct err *err)
+bool dedup_protect(struct dedup *dedup, const struct map_root *roots)
 {
 	const struct matches *matches = &dedup->matches;
 	struct layers *layers = matches->layers;
-	int rc;
+	struct deadline deadline = { loop_now_ns(fiber_loop()) + PROTECT_NS }, *outer;
+	struct err err;
+	bool is_protected;
 
 	if (!holds_donors(matches) || PLANTED("shared blocks with no GC root"))
-		return 0;
+		return true;
 	COVER("a build took blocks from a donor");
 	for (size_t i = 0; i < matches->target_count; i++)
 		vec_push(&dedup->gc_roots, layer_new_root(layers, &roots[i]));
-	rc = layers->sharing.source->write_gc_roots(layers, err);
+	outer = fiber_set_deadline(&deadline);
+	is_protected = layers->sharing.source->write_gc_roots(layers, &err) == 0;
+	fiber_set_deadline(outer);
 	/* The write also succeeds under a new id, whose record has never protected the donors. */
-	for (size_t i = 0; i < matches->donor_count && rc == 0; i++) {
-		if (matches->donors[i] && !layers->sharing.source->is_whole(layers, matches->donors[i]))
-			rc = err_set(err, -ESTALE, "this node has a new id");
-	}
-	return rc;
+	for (size_t i = 0; i < matches->donor_count && is_protected; i++)
+		is_protected =
+			!matches->donors[i] || layers->sharing.source->is_whole(layers, matches->donors[i]);
+	return is_protected;
 }
 
 static void save_hints(const struct dedup *dedup)
@@ -191,7 +197,7 @@ void dedup_end(struct dedup *dedup, bool is_published)
 		layer_decref(matches->layers, matches->donors[i]);
 	for (size_t i = 0; i < dedup->gc_roots.len; i++)
 		layer_decref(matches->layers, dedup->gc_roots.items[i]);
-	if (dedup->lineage && is_published)
+	if (matches->lineage && is_published)
 		save_hints(dedup);
 	overlap_end(dedup->announcement);
 	free(dedup->gc_roots.items);

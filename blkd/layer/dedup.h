@@ -10,8 +10,7 @@
 
 struct dedup {
 	struct matches matches;
-	uint64_t lineage; /* 0 if the build shares nothing */
-	bool is_early;	  /* the map that it starts from is not known yet */
+	bool is_early; /* the map that it starts from is not known yet */
 	struct announcement *announcement;
 	uint64_t shared_blocks;
 	VEC(struct layer *) gc_roots; /* for the new maps, until the targets have them */
@@ -39,10 +38,10 @@ static inline bool dedup_is_shared(const struct dedup *dedup, size_t upload)
  */
 bool dedup_fill_repeats(struct dedup *dedup);
 /*
- * Once the new maps are in the store, waits until they no longer need the donors to protect them. After a
- * failure, the build must start over without deduplication.
+ * Once the new maps are in the store, waits until they no longer need the donors to protect them. If it
+ * returns false, the build must start over without deduplication.
  */
-int dedup_protect(struct dedup *dedup, const struct map_root *roots, struct err *err);
+bool dedup_protect(struct dedup *dedup, const struct map_root *roots);
 /* Saves hints if the targets were published, and releases all but matches.blocks, which the caller frees.
  * It yields. */
 void dedup_end(struct dedup *dedup, bool is_published);

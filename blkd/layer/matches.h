@@ -30,7 +30,7 @@ struct matches {
 	struct layer *const *targets;
 	size_t target_count;
 	struct map_change *changes;
-	uint64_t scope;
+	uint64_t lineage, scope; /* the lineage is 0 if the build shares nothing */
 	VEC(struct match) blocks;
 	struct layer *donors[DONORS_MAX]; /* published, and each with a reference; or NULL once released */
 	size_t donor_count;

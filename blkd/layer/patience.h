@@ -1,6 +1,6 @@
 /*
  * Deduplication is optional, so a build gives each step of it only a short time. After the first step that
- * runs out, the build uploads whatever it has not yet matched and compared.
+ * runs out or fails, the build uploads whatever it has not yet matched and compared.
  */
 #pragma once
 
@@ -28,9 +28,9 @@ static inline bool patience_renew(struct patience *patience)
 	return !patience->deadline.cancelled;
 }
 
-/* Ends a step with this result, which it returns. */
+/* Ends a step with this result, which it returns. A donor that is gone is no reason to give up. */
 static inline int patience_note(struct patience *patience, int rc)
 {
-	patience->deadline.cancelled |= rc == -ETIMEDOUT;
+	patience->deadline.cancelled |= rc < 0 && rc != -ENOENT;
 	return rc;
 }

@@ -78,7 +78,7 @@ static bool open_donor(struct search *search, const char *volume)
 	STR_SET(search->opened[search->opened_count], volume);
 	search->opened_count++;
 	if (patience_note(search->patience,
-			  layers->sharing.source->open(layers, volume, own->lineage, &layer)) < 0)
+			  layers->sharing.source->open(layers, volume, matches->lineage, &layer)) < 0)
 		return false;
 	add_donor(matches, layer);
 	layer_decref(layers, layer);

@@ -21,7 +21,7 @@ struct layer_sharing {
 struct donor_source {
 	/*
 	 * Yields the volume's latest published layer with a reference, protected from the collector as the
-	 * source of a fork is. Fails if the volume is not of that lineage. May wait.
+	 * source of a fork is. Returns -ENOENT if no such volume of that lineage can be opened. May wait.
 	 */
 	int (*open)(struct layers *layers, const char *volume, uint64_t lineage, struct layer **out);
 	/* Whether the node is sure that nothing of this published layer has been collected. It never waits.

@@ -246,7 +246,7 @@ static int check_parts(const struct taking *taking, struct err *err)
 }
 
 /* A volume that has left the node since open_part had no guest, so the layer from then is still its state. */
-static void freeze_part(struct part *part, struct snapshot *record)
+static void freeze_part(struct part *part)
 {
 	struct source *source = &part->source;
 	struct volume *volume = part->volume;
@@ -258,7 +258,48 @@ static void freeze_part(struct part *part, struct snapshot *record)
 		source->layer = frozen;
 		source->size_bytes = volume->head.attrs.size_bytes;
 		source->key_id = volume->head.attrs.settings.key_id;
+		source->no_dedup = volume->head.attrs.settings.no_dedup;
 	}
+}
+
+/*
+ * A guest's page cache is a copy of its disks. So its memory may share their blocks, and shares nothing at
+ * all if one of them has deduplication off.
+ */
+static void share_memory(struct taking *taking, struct source *memory)
+{
+	struct layer *layer = memory->layer;
+
+	for (size_t i = 0; i < taking->spec->part_count; i++)
+		memory->no_dedup |= taking->parts[i].source.no_dedup;
+	if (memory->no_dedup) {
+		layer->sharing.lineage = 0;
+		return;
+	}
+	layer->sharing.is_memory = true;
+	for (size_t i = 0; i < taking->spec->part_count; i++) {
+		if (taking->parts[i].source.key_id == layer->key_id)
+			layer_add_donor(layer, taking->parts[i].source.layer);
+	}
+}
+
+static void freeze_parts(struct taking *taking)
+{
+	const struct sandbox_spec *spec = taking->spec;
+
+	for (size_t i = 0; i < spec->part_count; i++)
+		freeze_part(&taking->parts[i]);
+	for (size_t i = 0; i < spec->part_count; i++) {
+		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
+			share_memory(taking, &taking->parts[i].source);
+	}
+}
+
+static void describe_part(const struct part *part, struct snapshot *record)
+{
+	const struct source *source = &part->source;
+	const struct volume *volume = part->volume;
+
 	record->id = id_in_lineage(record->id, source->lineage);
 	record->no_dedup = source->no_dedup;
 	record->parent_id = volume && volume->ephemeral ? volume->head.attrs.parent_id : source->id;
@@ -267,26 +308,6 @@ static void freeze_part(struct part *part, struct snapshot *record)
 	record->key_id = source->key_id;
 	record->hot = source->hot;
 	record->store_durability = source->durability == DURABILITY_STORE;
-}
-
-/* A guest's page cache is a copy of its disks, so its memory may share their blocks. */
-static void offer_disks_to_memory(const struct taking *taking)
-{
-	const struct sandbox_spec *spec = taking->spec;
-	const struct source *memory = NULL;
-
-	for (size_t i = 0; i < spec->part_count; i++) {
-		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
-			memory = &taking->parts[i].source;
-	}
-	for (size_t i = 0; memory && !memory->no_dedup && i < spec->part_count; i++) {
-		const struct source *disk = &taking->parts[i].source;
-
-		if (disk != memory && !disk->no_dedup && disk->key_id == memory->key_id) {
-			memory->layer->sharing.is_memory = true;
-			layer_add_donor(memory->layer, disk->layer);
-		}
-	}
 }
 
 /* Freezes every part and records the snapshot. It never waits, so that all parts are from one instant. */
@@ -302,6 +323,7 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 				     .key_id = attrs->settings.key_id,
 				     .part_count = (uint8_t)spec->part_count };
 
+	freeze_parts(taking);
 	sandbox_record_name(number, NULL, manifest.name);
 	STR_SET(manifest.labels, spec->labels);
 	for (size_t i = 0; i < spec->part_count; i++) {
@@ -309,14 +331,13 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 					   .created_unix_ns = manifest.created_unix_ns };
 
 		sandbox_record_name(number, spec->parts[i].name, record.name);
-		freeze_part(&taking->parts[i], &record);
+		describe_part(&taking->parts[i], &record);
 		snapshot_change_add(volume, &record, layer_incref(taking->parts[i].source.layer));
 		if (taking->parts[i].source.is_unconfirmed)
 			volume_want(volume, WANT_SOURCE_CONFIRMED);
 		manifest.parts[i] = record.id;
 		manifest.size_bytes = MIN(manifest.size_bytes + record.size_bytes, VOLUME_BYTES_MAX);
 	}
-	offer_disks_to_memory(taking);
 	snapshot_change_add(volume, &manifest, volume_freeze(volume));
 	attrs->basis_id = manifest.id;
 	STR_SET(attrs->basis, manifest.name);

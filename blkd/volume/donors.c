@@ -29,7 +29,7 @@ static int open_donor(struct layers *layers, const char *name, uint64_t lineage,
 	STR_SET(ref.volume, name);
 	rc = source_open(node_of(layers), &ref, SOURCE_PROTECTED, &source, &err);
 	if (rc < 0 || source.no_dedup || source.lineage != lineage)
-		return rc < 0 ? rc : -ENOENT;
+		return rc == -ETIMEDOUT ? rc : -ENOENT;
 	COVER("a donor had left the node");
 	*out = layer_incref(layer_published_base(source.layer));
 	return 0;
