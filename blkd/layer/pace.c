@@ -39,7 +39,7 @@ void pace_hurry(struct pace *pace, uint64_t at_ns)
 	pace->urgent_until_ns = at_ns + URGENT_NS;
 }
 
-static bool must_yield(struct pace *pace)
+bool pace_are_guests_busy(struct pace *pace)
 {
 	uint64_t since_ns = now_ns() - pace->sampled_ns;
 
@@ -49,7 +49,12 @@ static bool must_yield(struct pace *pace)
 		pace->sampled_ns = now_ns();
 		pace->sampled_work = pace->guest_work;
 	}
-	return (now_ns() < pace->busy_until_ns && now_ns() >= pace->urgent_until_ns &&
+	return now_ns() < pace->busy_until_ns;
+}
+
+static bool must_yield(struct pace *pace)
+{
+	return (pace_are_guests_busy(pace) && now_ns() >= pace->urgent_until_ns &&
 		now_ns() - pace->backlog_since_ns < YIELD_MAX_NS) ||
 	       ONE_TIME_IN(8);
 }

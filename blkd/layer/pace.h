@@ -40,6 +40,8 @@ static inline uint64_t pace_work_of(uint64_t bytes)
 	return 1 + bytes / (64 * KIB);
 }
 
+/* Call it on a fiber. It does not wait. */
+bool pace_are_guests_busy(struct pace *pace);
 /* Lets uploads go at full speed for the next two seconds. */
 void pace_hurry(struct pace *pace, uint64_t at_ns);
 
