@@ -50,7 +50,7 @@ struct store_request {
 	const char *token; /* LIST: the previous page's token, or NULL */
 	/* Avoid kept connections: an earlier try failed or is slow, perhaps because of its server. */
 	bool new_connection;
-	/* It must not be applied twice, so nothing sends it again, and a failure is -EAGAIN at once. */
+	/* It must not be applied twice. So after a failure that leaves that open, it ends with -EAGAIN. */
 	bool at_most_once;
 };
 
@@ -76,6 +76,7 @@ struct store_reply {
 	bool is_unordered;	  /* this store does not list keys in order */
 	struct store_clock clock; /* is set even if the store refused the request */
 	bool is_throttled;	  /* with -EAGAIN: the store works, but asks for fewer requests */
+	bool had_no_effect;	  /* it failed, and has certainly not been applied and will not be */
 	struct err err;
 };
 

@@ -1,10 +1,8 @@
 /*
- * A retired node's record tells `retire` what the node's name means, and stops the node if it was only
- * paused. A missing record stops it too, but only in a store where If-Match fails on a missing key.
+ * A retired node's record stops the node if it was only paused. A missing record does so too, but only in a
+ * store where If-Match fails on a missing key.
  */
 #include "blkd/ops/forget.h"
-
-#include <string.h>
 
 #include "base/check.h"
 #include "blkd/schema/collector_record.h"
@@ -25,27 +23,14 @@ struct forgetting {
 	VEC(const struct node_record *) retired;
 };
 
-static int compare_by_name(const void *a, const void *b)
-{
-	const struct node_record *x = a, *y = b;
-	int order = strcmp(x->name, y->name);
-
-	return order ? order : (int)x->state - (int)y->state;
-}
-
-/* The records are sorted by name and state. One retired record stays beside a namesake that is not retired.
- */
 static void choose(struct forgetting *forgetting)
 {
-	const struct node_record *records = forgetting->records.list.items;
 	uint64_t grace_ns = forgetting->grace_ns, now_ns = loop_wall_ns(forgetting->node->loop);
 
 	for (size_t i = 0; i < forgetting->records.list.len; i++) {
-		const struct node_record *record = &records[i];
-		bool holds_name = i > 0 && records[i - 1].state != RECORD_RETIRED &&
-				  strcmp(records[i - 1].name, record->name) == 0;
+		const struct node_record *record = &forgetting->records.list.items[i];
 
-		if (record->state == RECORD_RETIRED && !holds_name &&
+		if (record->state == RECORD_RETIRED &&
 		    (!grace_ns || record->written_unix_ns + grace_ns <= now_ns))
 			vec_push(&forgetting->retired, record);
 	}
@@ -91,7 +76,7 @@ static int forget_one(void *arg, size_t index, struct err *err)
 	const struct node_record *record = forgetting->retired.items[index];
 
 	COVER("a retired node's record was deleted");
-	return node_record_delete(forgetting->node->bucket, record->id, err);
+	return node_record_delete(forgetting->node->bucket, record, err);
 }
 
 static int forget_chosen(struct forgetting *forgetting, struct err *err)
@@ -107,10 +92,16 @@ static int forget_chosen(struct forgetting *forgetting, struct err *err)
 	rc = fiber_each(forgetting->garbage.len, DELETES_AT_ONCE, delete_garbage, forgetting, err);
 	if (rc == 0)
 		rc = collector_get(node->bucket, &collector, err);
-	/* A run that began before a node was retired may need its watermark or its GC roots. */
-	return rc < 0 || collector.running
-		       ? rc
-		       : fiber_each(forgetting->retired.len, DELETES_AT_ONCE, forget_one, forgetting, err);
+	/*
+	 * A run that began before a node was retired may need its record. One that writes says that it is
+	 * running, and one that cannot starts over if the collector's record changes.
+	 */
+	if (rc < 0 || collector.running || !forgetting->retired.len)
+		return rc;
+	rc = collector_swap(node->bucket, &collector, err);
+	if (rc == 0)
+		rc = fiber_each(forgetting->retired.len, DELETES_AT_ONCE, forget_one, forgetting, err);
+	return rc == -ESTALE ? 0 : rc;
 }
 
 int forget_retired_nodes(struct node *node, uint64_t grace_ns, struct err *err)
@@ -121,7 +112,6 @@ int forget_retired_nodes(struct node *node, uint64_t grace_ns, struct err *err)
 	if (rc == 0)
 		rc = node_records_read(node->bucket, &node->object_cache, &forgetting.records, err);
 	find_garbage(&forgetting);
-	vec_sort(&forgetting.records.list, compare_by_name);
 	choose(&forgetting);
 	if (rc == 0 && (forgetting.retired.len || forgetting.garbage.len))
 		rc = forget_chosen(&forgetting, err);

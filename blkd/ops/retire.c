@@ -35,6 +35,28 @@ static bool is_called(const struct node_record *record, const char *who)
 	return strcmp(record->name, who) == 0 || strcasecmp(digits, who) == 0;
 }
 
+/* A late write may give a head to a node whose record has been deleted, so its id can be retired again. */
+static int add_deleted_record(struct node *node, const char *who, struct node_records *records,
+			      struct err *err)
+{
+	AUTO_FREE char *key = str_format(NODES_PREFIX "%s", who);
+	struct node_record record = { 0 };
+	int rc;
+
+	for (size_t i = 0; i < records->list.len; i++) {
+		if (is_called(&records->list.items[i], who))
+			return 0;
+	}
+	if (!node_record_key_parse(key, &record.id))
+		return 0;
+	rc = node_record_get(node->bucket, record.id, &record, err);
+	if (rc == 0)
+		vec_push(&records->list, record);
+	else
+		free(record.gc_roots.items);
+	return rc == -ENOENT ? 0 : rc;
+}
+
 /* A host that is rebuilt under its old name is a new node, so a name may have several records. */
 static int find_nodes(struct retirement *retirement, const struct node_records *records, const char *who,
 		      struct err *err)
@@ -42,8 +64,11 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 	AUTO_BUF struct buf active = { 0 };
 	uint64_t active_id = 0;
 	size_t active_count = 0;
-	bool is_self = false, is_half_done = false;
+	bool is_self = false, is_half_done = false, means_retired;
+	int rc = node_name_was_retired(retirement->node->bucket, who, &means_retired, err);
 
+	if (rc < 0)
+		return rc;
 	for (size_t i = 0; i < records->list.len; i++) {
 		const struct node_record *record = &records->list.items[i];
 
@@ -60,15 +85,16 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 			is_half_done |= record->state == RECORD_RETIRING;
 		}
 	}
-	retirement->report->was_retired = retirement->ids.len && !is_half_done;
-	if (retirement->ids.len && active_count)
+	means_retired |= retirement->ids.len > 0;
+	retirement->report->was_retired = means_retired && !is_half_done;
+	if (means_retired && active_count)
 		warnings_add(&retirement->report->warnings,
 			     "another node called %s is active, and was left alone; if it is gone too, "
 			     "retire it by its id: %s",
 			     who, (char *)active.data);
-	if (!retirement->ids.len && active_count == 1)
+	if (!means_retired && active_count == 1)
 		vec_push(&retirement->ids, active_id);
-	if (retirement->ids.len)
+	if (means_retired || active_count == 1)
 		return 0;
 	if (active_count)
 		return err_set(err, -EINVAL, "several nodes are called %s; name the dead one by its id: %s",
@@ -77,21 +103,6 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 		return err_set(err, -EINVAL, "%s is this node; drain and stop it, and retire it from another",
 			       who);
 	return err_set(err, -ENOENT, "the store knows no node %s", who);
-}
-
-/*
- * A late write may give a head to a retired node whose record has been deleted. So an id without a record can
- * be retired too.
- */
-static bool add_forgotten_node(struct retirement *retirement, const char *who)
-{
-	AUTO_FREE char *key = str_format(NODES_PREFIX "%s", who);
-	uint64_t id;
-
-	if (!node_record_key_parse(key, &id) || !id || id == retirement->node->id)
-		return false;
-	vec_push(&retirement->ids, id);
-	return true;
 }
 
 /*
@@ -112,7 +123,7 @@ static int release_gc_roots(struct node *node, struct node_record *record, struc
 	return rc;
 }
 
-/* Moves a node's record forward to this state, unless it is there already or has been deleted. */
+/* Moves a node's record forward to this state, unless it is there already. */
 static int advance_record(struct node *node, uint64_t id, enum record_state state, struct err *err)
 {
 	struct node_record record = { 0 };
@@ -126,7 +137,7 @@ static int advance_record(struct node *node, uint64_t id, enum record_state stat
 			rc = node_record_swap(node->bucket, &record, err);
 	}
 	free(record.gc_roots.items);
-	return rc == -ENOENT ? 0 : rc;
+	return rc;
 }
 
 static bool is_retiring(const struct retirement *retirement, uint64_t id)
@@ -198,7 +209,6 @@ int ops_retire_node(struct node *node, const char *who, struct retire_report *ou
 {
 	struct retirement retirement = { node, out };
 	struct node_records records = { 0 };
-	bool is_forgotten;
 	int rc;
 
 	*out = (struct retire_report){ 0 };
@@ -206,19 +216,16 @@ int ops_retire_node(struct node *node, const char *who, struct retire_report *ou
 	if (rc == 0)
 		rc = node_records_read(node->bucket, &node->object_cache, &records, err);
 	if (rc == 0)
+		rc = add_deleted_record(node, who, &records, err);
+	if (rc == 0)
 		rc = find_nodes(&retirement, &records, who, err);
 	node_records_free(&records);
-	is_forgotten = rc == -ENOENT && add_forgotten_node(&retirement, who);
-	if (is_forgotten)
-		rc = 0;
 	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
 		rc = advance_record(node, retirement.ids.items[i], RECORD_RETIRING, err);
-	if (rc == 0)
+	if (rc == 0 && retirement.ids.len)
 		rc = fence_heads(&retirement, err);
 	for (size_t i = 0; i < retirement.ids.len && rc == 0; i++)
 		rc = finish(&retirement, retirement.ids.items[i], err);
-	if (rc == 0 && is_forgotten && !out->released_volumes)
-		rc = err_set(err, -ENOENT, "the store knows no node %s", who);
 	vec_sort(&out->deleted, compare_names);
 	free(retirement.ids.items);
 	return rc;

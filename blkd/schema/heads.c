@@ -5,6 +5,7 @@
 
 #include "base/bulk.h"
 #include "base/check.h"
+#include "base/diag.h"
 #include "blkd/schema/guard.h"
 
 /* The DELETE follows a final tombstone at once, so one that is there after these pauses is likely to stay. */
@@ -86,6 +87,7 @@ struct swap {
 	const char *name, *key;
 	const struct buf *bytes;
 	struct etag *etag; /* the version that it replaces, and once it has landed, its own */
+	bool was_in_doubt; /* an attempt has had no clear answer */
 };
 
 enum finding {
@@ -94,6 +96,11 @@ enum finding {
 	FOUND_FINAL,
 	FOUND_OTHER,
 };
+
+static int changed(const struct swap *swap, struct err *err)
+{
+	return err_set(err, -ESTALE, "another node changed %s", swap->key);
+}
 
 /* Reads the head after a write that failed. Returns an enum finding, or a negative errno. */
 static int read_back(const struct swap *swap, struct err *err)
@@ -124,19 +131,22 @@ static int send_once(const struct swap *swap, struct err *err)
 	rc = bucket_call(swap->bucket, &request, BUCKET_DEMAND, &reply, err);
 	if (rc == 0)
 		STR_SET(swap->etag->text, reply.etag);
-	return rc == -ENOENT ? -ESTALE : rc;
+	return rc == -ENOENT || rc == -ESTALE ? changed(swap, err) : rc;
 }
 
 /*
  * Of two attempts at one write, one could land after the other's volume has been removed and its head
  * deleted. So a guard comes before the second. The head is read once more, since it may be gone by then.
  */
-static int swap_guarded(const struct swap *swap, struct err *err)
+static int swap_guarded(struct swap *swap, bool needs_guard, struct err *err)
 {
 	int rc = send_once(swap, err);
 
 	if (rc != -EAGAIN)
 		return rc;
+	swap->was_in_doubt = true;
+	if (!needs_guard)
+		return object_swap(swap->bucket, swap->key, swap->bytes, swap->etag, err);
 	rc = read_back(swap, err);
 	if (rc > FOUND_OURS) {
 		COVER("a write in doubt left a guard");
@@ -148,7 +158,7 @@ static int swap_guarded(const struct swap *swap, struct err *err)
 	}
 	if (rc == FOUND_UNCHANGED)
 		return object_swap(swap->bucket, swap->key, swap->bytes, swap->etag, err);
-	return rc > FOUND_OURS ? err_set(err, -ESTALE, "another node changed %s", swap->key) : rc;
+	return rc > FOUND_OURS ? changed(swap, err) : rc;
 }
 
 /* After a creation was refused, waits until no final tombstone is in its way. Returns -ESTALE then. */
@@ -167,16 +177,16 @@ static int outwait_final(const struct swap *swap, struct err *err)
 			"the name %s cannot be used again, since the store has yet to delete its last head; "
 			"choose another",
 			swap->name);
-	return rc > FOUND_OURS ? err_set(err, -ESTALE, "another node changed %s", swap->key) : rc;
+	return rc > FOUND_OURS ? changed(swap, err) : rc;
 }
 
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err)
 {
-	return head_swap_as(bucket, name, head, loop_random_u64(fiber_loop()), etag, err);
+	return head_swap_as(bucket, name, head, loop_random_u64(fiber_loop()), etag, NULL, err);
 }
 
 int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
-		 struct etag *etag, struct err *err)
+		 struct etag *etag, bool *was_refused, struct err *err)
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	AUTO_BUF struct buf out = { 0 };
@@ -190,9 +200,9 @@ int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uin
 	head_encode_stored(&out, head);
 	object_end(&out, key);
 	/* A late tombstone does no harm, and a chosen name is deleted only where a late If-Match fails. */
-	if (head->state == HEAD_TOMBSTONE || !(creates || is_generated))
-		return object_swap(bucket, key, &out, etag, err);
-	rc = swap_guarded(&swap, err);
+	rc = swap_guarded(&swap, head->state != HEAD_TOMBSTONE && (creates || is_generated), err);
+	if (was_refused)
+		*was_refused = rc == -ESTALE && !swap.was_in_doubt;
 	return rc == -ESTALE && creates && is_generated ? outwait_final(&swap, err) : rc;
 }
 
@@ -213,6 +223,7 @@ int head_delete_finally(struct bucket *bucket, const char *name, const struct et
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	struct store_request request = { STORE_DELETE, key, .at_most_once = !PLANTED("late delete") };
 	AUTO_BUF struct buf out = { 0 };
+	struct deadline endless = { 0 }, *before;
 	struct etag version = *etag;
 	struct swap swap = { bucket, name, key, &out, &version };
 	int rc;
@@ -221,10 +232,16 @@ int head_delete_finally(struct bucket *bucket, const char *name, const struct et
 	buf_put_u64(&out, loop_random_u64(fiber_loop()));
 	object_end(&out, key);
 	ASSERT(out.len == FINAL_TOMBSTONE_BYTES && *etag->text && name_is_generated(name));
+	/* A command that is cancelled between the two requests would leave the name unusable. */
+	before = fiber_set_deadline(&endless);
 	rc = send_once(&swap, err);
 	if (rc == -EAGAIN && read_back(&swap, NULL) == FOUND_OURS)
 		rc = 0;
-	return rc < 0 ? rc : bucket_call(bucket, &request, BUCKET_BULK, NULL, err);
+	if (rc == 0 && (rc = bucket_call(bucket, &request, BUCKET_BULK, NULL, err)) < 0)
+		diag_warn("the name %s cannot be used again unless its head has been deleted after all: %s",
+			  name, err->text);
+	fiber_set_deadline(before);
+	return rc;
 }
 
 int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, struct head *before,

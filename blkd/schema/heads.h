@@ -27,9 +27,12 @@ int head_get(struct bucket *bucket, const char *name, struct head *out, struct e
  * put a guard before the same volume's head is written again.
  */
 int head_swap(struct bucket *bucket, const char *name, struct head *head, struct etag *etag, struct err *err);
-/* As head_swap, but the caller chooses the commit id, so that it can recognise the write later. */
+/*
+ * As head_swap, but the caller chooses the commit id, so that it can recognise the write later. Unless
+ * was_refused is NULL, it tells whether the store's answer shows that the write has not landed and will not.
+ */
 int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uint64_t commit_id,
-		 struct etag *etag, struct err *err);
+		 struct etag *etag, bool *was_refused, struct err *err);
 /* Replaces the head of a volume that is not on this node by a tombstone, as head_swap does. */
 int head_remove(struct bucket *bucket, const char *name, struct head *head, struct etag *etag,
 		struct err *err);

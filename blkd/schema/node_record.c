@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -54,15 +55,45 @@ static int open_record(const struct buf *bytes, const char *key, struct node_rec
 	return in.bad ? object_damaged(&record_format, key, err) : 0;
 }
 
+static struct object_key retired_key(const char *kind, uint64_t number)
+{
+	struct object_key key;
+
+	snprintf(key.text, sizeof(key.text), "retired/%s-%016" PRIx64, kind, number);
+	return key;
+}
+
+static int put_empty(struct bucket *bucket, struct object_key key, struct err *err)
+{
+	return bucket_call(bucket, &(struct store_request){ STORE_PUT, key.text, .data = "" }, BUCKET_BULK,
+			   NULL, err);
+}
+
+static int exists(struct bucket *bucket, struct object_key key, bool *out, struct err *err)
+{
+	int rc =
+		bucket_call(bucket, &(struct store_request){ STORE_GET, key.text }, BUCKET_DEMAND, NULL, err);
+
+	*out = rc == 0;
+	return rc == -ENOENT ? 0 : rc;
+}
+
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
 	AUTO_BUF struct buf bytes = { 0 };
 	int rc = object_fetch(bucket, key, &bytes, &out->etag, err);
+	bool was_retired;
 
 	out->id = id;
 	out->gc_roots.len = 0;
-	return rc < 0 ? rc : open_record(&bytes, key, out, err);
+	if (rc != -ENOENT)
+		return rc < 0 ? rc : open_record(&bytes, key, out, err);
+	rc = exists(bucket, retired_key("id", id), &was_retired, err);
+	if (rc == 0 && !was_retired)
+		return err_set(err, -ENOENT, "the store has no %s", key);
+	*out = (struct node_record){ id, RECORD_RETIRED, .gc_roots = out->gc_roots };
+	return rc;
 }
 
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err)
@@ -86,11 +117,20 @@ int node_record_swap(struct bucket *bucket, struct node_record *record, struct e
 	return object_swap(bucket, key, &out, &record->etag, err);
 }
 
-int node_record_delete(struct bucket *bucket, uint64_t id, struct err *err)
+int node_record_delete(struct bucket *bucket, const struct node_record *record, struct err *err)
 {
-	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
+	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, record->id);
+	int rc = put_empty(bucket, retired_key("name", hash_str(record->name)), err);
 
-	return object_delete(bucket, key, err);
+	ASSERT(record->state == RECORD_RETIRED);
+	if (rc == 0)
+		rc = put_empty(bucket, retired_key("id", record->id), err);
+	return rc < 0 ? rc : object_delete(bucket, key, err);
+}
+
+int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, struct err *err)
+{
+	return exists(bucket, retired_key("name", hash_str(name)), out, err);
 }
 
 bool node_record_key_parse(const char *key, uint64_t *id)

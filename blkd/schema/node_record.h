@@ -59,10 +59,14 @@ struct node_records {
 void gc_root_encode(struct buf *out, const struct gc_root *gc_root);
 void gc_roots_decode(struct reader *in, struct node_record *out);
 void node_record_decode(struct reader *in, struct node_record *out);
+/* A record that has been deleted is returned as retired, with nothing else in it. */
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
 /* Replaces the version in record->etag, as object_swap does. */
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
-int node_record_delete(struct bucket *bucket, uint64_t id, struct err *err);
+/* Deletes a retired node's record. Two empty objects, which no listing covers, remember its id and name. */
+int node_record_delete(struct bucket *bucket, const struct node_record *record, struct err *err);
+/* Whether a record with this name has been deleted. */
+int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, struct err *err);
 bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
 int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,

@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/traits.h"
 
 static bool knows_maps_of(const struct volume *volume, const struct takeover_root *takeover_root)
 {
@@ -87,6 +88,13 @@ static int find_by_epochs(struct volume *volume, const struct head *head, enum f
 	return check_membership(volume->node, err);
 }
 
+/* It may wait. */
+static bool is_never_deleted(const struct volume *volume)
+{
+	return !name_is_generated(volume->name) && traits_wait(volume->node, NULL) == 0 &&
+	       !volume->node->traits.found.deletes_if_match;
+}
+
 static int find_by_takeovers(struct volume *volume, const struct head *head, enum fate *out, struct err *err)
 {
 	bool releases = commit_releases(volume->state.commit);
@@ -94,8 +102,10 @@ static int find_by_takeovers(struct volume *volume, const struct head *head, enu
 	int rc = read_takeovers(volume, &takeovers, err);
 
 	COVER("a node found its volume's name deleted or used again");
+	if (!head->epoch && is_never_deleted(volume))
+		*out = FATE_MISSING;
 	/* Any node may remove a pending head, and leaves no takeover root, as the head names no map. */
-	if (volume->head.state == HEAD_PENDING)
+	else if (volume->head.state == HEAD_PENDING)
 		*out = releases && volume_is_removing(volume) ? FATE_RELEASED : FATE_LOST;
 	else if (releases)
 		*out = takeovers.exist ? FATE_LOST : FATE_RELEASED;

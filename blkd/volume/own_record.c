@@ -22,11 +22,6 @@
  * The first release took pack counters from the clock, in microseconds. It cannot reach this one until 2077.
  */
 #define FIRST_COUNTER (UINT64_C(3) << 50)
-/*
- * A node starts at random in this range above it. A copy of a data directory that had not yet joined the store
- * could take the id of a node whose record has been deleted, and must not repeat that node's addresses.
- */
-#define FIRST_COUNTER_SPREAD (UINT64_C(1) << 49)
 /* An address has 52 bits for the counter. A start beyond this one might run out of counters. */
 #define LAST_FIRST_COUNTER ((UINT64_C(1) << 52) - (UINT64_C(1) << 40))
 /* Reserved at each start, and again when half are used. It is four times the packs of the largest disk. */
@@ -121,9 +116,8 @@ static int skip_used_counters(struct node *node, struct err *err)
 
 	if (packs->counter_limit)
 		return 0;
-	packs->next_counter = MAX(packs->next_counter, node->own_record.stored.counter_limit);
-	if (packs->next_counter < FIRST_COUNTER)
-		packs->next_counter = FIRST_COUNTER + loop_random_u64(node->loop) % FIRST_COUNTER_SPREAD;
+	packs->next_counter =
+		MAX(MAX(packs->next_counter, node->own_record.stored.counter_limit), FIRST_COUNTER);
 	if (PLANTED("reused pack address"))
 		packs->next_counter = FIRST_COUNTER;
 	if (packs->next_counter <= LAST_FIRST_COUNTER)

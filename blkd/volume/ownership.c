@@ -86,7 +86,7 @@ static bool is_overtaken(const struct volume *volume)
  * Writes the head. Neither a timeout nor a cancelled command ends the wait, but a refusal by the store does.
  */
 static int swap_without_deadline(struct volume *volume, struct head *head, uint64_t commit_id,
-				 struct etag *etag, struct err *err)
+				 struct etag *etag, bool *was_refused, struct err *err)
 {
 	struct deadline endless = { 0 }, *before = fiber_set_deadline(&endless);
 	struct node *node = volume->node;
@@ -100,9 +100,9 @@ static int swap_without_deadline(struct volume *volume, struct head *head, uint6
 	if (node->stopping)
 		rc = membership_wait(node, err);
 	if (rc == 0)
-		rc = is_overtaken(volume)
-			     ? STEP_AGAIN
-			     : head_swap_as(node->bucket, volume->name, head, commit_id, etag, err);
+		rc = is_overtaken(volume) ? STEP_AGAIN
+					  : head_swap_as(node->bucket, volume->name, head, commit_id, etag,
+							 was_refused, err);
 	fiber_set_deadline(before);
 	return rc;
 }
@@ -215,7 +215,8 @@ int ownership_refresh(struct volume *volume, struct err *err)
 static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_id, struct err *err)
 {
 	struct etag etag = volume->etag;
-	int rc = swap_without_deadline(volume, head, commit_id, &etag, err);
+	bool was_refused = false;
+	int rc = swap_without_deadline(volume, head, commit_id, &etag, &was_refused, err);
 
 	log_reserve_without_deadline(volume->node->log);
 	if (is_overtaken(volume))
@@ -227,8 +228,13 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 		return 0;
 	}
 	volume->etag = (struct etag){ 0 };
-	if (commit_is_open(volume->state.commit))
+	if (was_refused && !commit_is_in_doubt(volume->state.commit) &&
+	    commit_is_open(volume->state.commit)) {
+		volume_move(volume, EVENT_REFUSE);
+		volume_save(volume);
+	} else if (commit_is_open(volume->state.commit)) {
 		volume_move(volume, EVENT_DOUBT);
+	}
 	return rc == -ESTALE ? STEP_AGAIN : rc;
 }
 
@@ -395,7 +401,7 @@ int ownership_claim(struct volume *volume, struct err *err)
 
 		STR_SET(claim.owner, node->config.name);
 		head_succeed(&claim, &found);
-		rc = swap_without_deadline(volume, &claim, loop_random_u64(node->loop), &etag, err);
+		rc = swap_without_deadline(volume, &claim, loop_random_u64(node->loop), &etag, NULL, err);
 		found = claim;
 		if (rc == -ESTALE)
 			rc = head_get(node->bucket, name, &found, &etag, err);
@@ -426,9 +432,9 @@ int ownership_acquire(struct volume *volume, struct err *err)
 
 	if (rc != 0)
 		return rc;
-	rc = *etag.text
-		     ? swap_without_deadline(volume, &head, loop_random_u64(volume->node->loop), &etag, err)
-		     : -ESTALE;
+	rc = *etag.text ? swap_without_deadline(volume, &head, loop_random_u64(volume->node->loop), &etag,
+						NULL, err)
+			: -ESTALE;
 	volume->etag = (struct etag){ 0 };
 	if (rc == -ESTALE)
 		rc = head_get(volume->node->bucket, volume->name, &head, &etag, err);

@@ -61,6 +61,7 @@ enum volume_event {
 	EVENT_SEND,	    /* a commit goes to the store */
 	EVENT_SEND_RELEASE, /* a release goes to the store */
 	EVENT_LAND,	    /* the store has accepted that commit or release */
+	EVENT_REFUSE,	    /* the store has refused its only attempt, because the head has changed */
 	EVENT_DOUBT,	    /* a write of the head has an unknown outcome */
 	EVENT_REWRITE,	    /* the head was rewritten unchanged, so no earlier write can land */
 	VOLUME_EVENTS

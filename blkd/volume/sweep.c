@@ -102,7 +102,7 @@ static int read_guards(struct batch *batch, struct err *err)
 
 static bool may_go(const struct store_traits *traits, const struct dead_name *dead)
 {
-	return !dead->is_guarded &&
+	return traits->deletes && !dead->is_guarded &&
 	       (traits->refuses_missing || !dead->was_forced || PLANTED("forced name deleted"));
 }
 
@@ -113,8 +113,9 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	struct node *node = batch->node;
 	int rc;
 
-	if (!may_go(&node->traits.found, dead) || node->stopping)
-		return 0;
+	rc = fiber_check_deadline("the store", err);
+	if (rc < 0 || !may_go(&node->traits.found, dead) || node->stopping)
+		return rc;
 	rc = (node->traits.found.deletes_if_match ? head_delete_if_match : head_delete_finally)(
 		node->bucket, dead->name, &dead->etag, err);
 	return rc == -ESTALE || rc == -EAGAIN ? 0 : rc;
@@ -240,7 +241,7 @@ int sweep_tombstones(struct node *node, const struct tombstones *found, struct e
 		name_range_add(&range, found->chosen.first);
 		name_range_add(&range, found->chosen.last);
 	}
-	if (rc != 0 || !*range.first)
+	if (rc != 0 || !*range.first || !node->traits.found.deletes)
 		return MIN(rc, 0);
 	/* Without its last character, the first name sorts just before itself. */
 	range.first[strlen(range.first) - 1] = '\0';

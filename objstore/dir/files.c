@@ -272,7 +272,7 @@ static int check_deletable(int root, const struct store_request *request, struct
 	clock_gettime(CLOCK_REALTIME, &now);
 	if (rc == 0 && old_ns + (old_ns % NS_PER_S ? 0 : 2 * NS_PER_S) >=
 			       (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec)
-		return err_set(err, -EAGAIN, "the time of its file is not yet past");
+		return err_set(err, -ESTALE, "the time of its file is not yet past");
 	return rc;
 }
 

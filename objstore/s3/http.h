@@ -22,13 +22,14 @@ struct http_exchange {
 	bool new_connection; /* do not reuse a kept connection */
 	bool at_most_once;   /* fail rather than send it again if a kept connection dies */
 
-	long status; /* known even if the body then failed */
+	long status;   /* known even if the body then failed */
+	bool was_sent; /* a connection was made for it */
 	struct buf body;
 
 	struct waitq wake; /* wake this after cancelling the fiber's deadline */
 	CURL *easy;
 	struct buf reply_headers; /* lines, each with a NUL after it */
-	bool was_sent, finished, overflowed;
+	bool finished, overflowed;
 	CURLcode outcome;
 };
 

@@ -321,10 +321,13 @@ int s3_request(struct s3_session *session, const struct store_request *request,
 	copy_session_state(&sending);
 	prepare_payload(&sending);
 	rc = credential_cache_prepare(&session->credentials, &reply->err);
+	reply->had_no_effect = rc < 0;
 	if (rc < 0)
 		return rc;
 	rc = send_until_settled(&sending, reply);
 	reply->clock = read_clock(exchange);
+	reply->had_no_effect =
+		rc < 0 && (!exchange->was_sent || exchange->status == 403 || exchange->status == 429);
 	http_exchange_clear(exchange);
 	if (rc == 0 && matches && request->verb == STORE_PUT)
 		session->etag_form = sending.bare_etag ? ETAG_BARE : ETAG_QUOTED;

@@ -1,6 +1,7 @@
 /* What is left in the store of removed volumes and retired nodes, and what `list`, `tree` and `gc` read. */
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/objstore/client.h"
 #include "tests/promises/cluster.h"
@@ -254,11 +255,28 @@ static void a_former_owner_is_fenced_and_keeps_its_id(void)
 	}
 }
 
+static void a_lost_head_is_not_taken_for_a_release(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
+	struct replica *replica;
+
+	CTL_OK(node, "checkpoint", "disk");
+	assert_int_equal(unlink(rig_format("%s/heads/disk", cluster->dir)), 0);
+	sandbox_write(sandbox, 0, 64 * KIB);
+	replica = sandbox_close(sandbox);
+	CTL_REFUSED(node, "is missing", "detach", "disk");
+	replica_check_export(replica, node, "disk");
+	node_kill(node);
+}
+
 static void a_retired_nodes_record_goes_and_its_garbage_is_still_freed(void)
 {
 	struct cluster *cluster = cluster_on_dir();
 	struct node *node = cluster_node(cluster, NULL), *dead = cluster_node(cluster, NULL);
 	struct replica *replica = sandbox_close(sandbox_create(dead, "disk", MIB, MIB));
+	struct node *namesake;
 	size_t records = cluster_count(cluster, "nodes/") + 1; /* with the collector's */
 
 	CTL_OK(dead, "checkpoint", "disk");
@@ -269,12 +287,15 @@ static void a_retired_nodes_record_goes_and_its_garbage_is_still_freed(void)
 	CTL_OK(node, "gc", "--grace", "0");
 	assert_int_equal(cluster_count(cluster, "nodes/"), records - 1);
 	replica_check_export(replica, node, "disk");
+	namesake = NODE(.name = dead->spec.name, .store = cluster->url);
+	assert_true(json_is_true(json_at(CTL_JSON(node, "retire", dead->spec.name), "already_retired")));
+	CTL_OK(namesake, "create", "alive", "--size", "1M");
 	CTL_OK(node, "rm", "disk");
 	CTL_OK(node, "gc", "--grace", "0");
 	assert_int_equal(cluster_count(cluster, "packs/"), 0);
 
 	node_start(dead);
-	CTL_REFUSED(dead, "rejoin", "create", "new", "--size", "1M");
+	CTL_REFUSED(dead, "has been retired", "create", "new", "--size", "1M");
 	CTL_OK(dead, "rejoin");
 	CTL_OK(dead, "create", "new", "--size", "1M");
 }
@@ -292,6 +313,20 @@ static void a_retired_nodes_record_that_stays_is_read_once(void)
 	CTL_OK(node, "gc", "--grace", "0");
 	assert_int_equal(cluster_count(cluster, key), 1);
 	assert_int_equal(proxy_count(cluster->proxy, PROXY_GET, key).requests, 0);
+}
+
+static void a_store_that_refuses_deletes_keeps_its_names_usable(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct node *node = node_with_base(cluster);
+
+	PROXY_RULE(cluster->proxy, PROXY_ANSWER, PROXY_DELETE, .status = 403,
+		   .body = "<Error><Code>AccessDenied</Code></Error>");
+	CTL_OK(node, "fork", "base", GENERATED, "--wait");
+	CTL_OK(node, "rm", GENERATED);
+	node_stop(node);
+	assert_int_equal(proxy_count(cluster->proxy, PROXY_DELETE, "heads/").requests, 0);
+	CTL_OK(node_start(node), "fork", "base", GENERATED, "--wait");
 }
 
 static void many_volumes_expire_together(void)
@@ -317,8 +352,10 @@ int main(void)
 		rig_test(a_late_write_brings_no_volume_back),
 		rig_test(a_late_delete_hits_no_new_volume),
 		rig_test(a_former_owner_is_fenced_and_keeps_its_id),
+		rig_test(a_lost_head_is_not_taken_for_a_release),
 		rig_test(a_retired_nodes_record_goes_and_its_garbage_is_still_freed),
 		rig_test(a_retired_nodes_record_that_stays_is_read_once),
+		rig_test(a_store_that_refuses_deletes_keeps_its_names_usable),
 		rig_test(many_volumes_expire_together),
 	};
 

@@ -216,6 +216,7 @@ static int check_listed(struct store *store, const char *prefix, size_t many, si
 			       !seen[index]);
 			EXPECT(object->modified_unix_ns + 3600 * NS_PER_S > loop_wall_ns(fiber_loop()));
 			EXPECT(object->modified_unix_ns < loop_wall_ns(fiber_loop()) + 3600 * NS_PER_S);
+			EXPECT(object->version);
 			seen[index] = true;
 		}
 	} while (reply.token);
@@ -230,6 +231,22 @@ static int check_listing(struct store *store, size_t many, struct err *err)
 	    check_listed(store, "many/2/", many, many / 3, err) < 0 ||
 	    check_listed(store, "many/3", many, 0, err) < 0 || check_listed(store, "none/", many, 0, err) < 0)
 		return -EPROTO;
+	return 0;
+}
+
+/* A listing shows the version that a GET does, and may start after a key. */
+static int check_versions(struct store *store, struct err *err)
+{
+	AUTO_REPLY struct store_reply reply = { 0 };
+	struct store_request request = { .verb = STORE_LIST, .key = "nodes/", .after = "nodes/1" };
+	uint64_t version;
+
+	EXPECT(put(store, "nodes/2", "second", STORE_IF_ABSENT, NULL, &reply) == 0);
+	EXPECT(get(store, "nodes/2", 0, 0, &reply) == 0);
+	version = store_version(reply.etag);
+	EXPECT(call(store, request, &reply) == 0 && reply.objects.len);
+	EXPECT(strcmp(vec_last(&reply.objects)->key, "nodes/2") == 0 &&
+	       vec_last(&reply.objects)->version == version);
 	return 0;
 }
 
@@ -254,7 +271,8 @@ int store_contract_check(struct store *store, size_t many, struct err *err)
 {
 	if (check_listing(store, many, err) < 0 || check_objects(store, err) < 0 ||
 	    check_large_object(store, err) < 0 || check_names(store, err) < 0 ||
-	    check_conditions(store, err) < 0 || check_races(store, err) < 0 || check_abort(store, err) < 0)
+	    check_conditions(store, err) < 0 || check_versions(store, err) < 0 ||
+	    check_races(store, err) < 0 || check_abort(store, err) < 0)
 		return -EPROTO;
 	return 0;
 }

@@ -158,7 +158,8 @@ static void list(const struct memory_store *store, const char *query, struct rep
 	char prefix[STORE_KEY_MAX] = "", modified[32];
 	size_t len = 0;
 
-	for (at = at ? at + strlen("prefix=") : ""; *at && len + 1 < sizeof(prefix); at += *at == '%' ? 3 : 1)
+	for (at = at ? at + strlen("prefix=") : ""; *at && *at != '&' && len + 1 < sizeof(prefix);
+	     at += *at == '%' ? 3 : 1)
 		prefix[len++] = (char)(*at == '%' ? '/' : *at);
 	message_answer(&reply->message, 200, NULL, "<ListBucketResult><IsTruncated>false</IsTruncated>");
 	list_each(object, &store->objects, struct object, listed) {
@@ -166,10 +167,10 @@ static void list(const struct memory_store *store, const char *query, struct rep
 			continue;
 		strftime(modified, sizeof(modified), "%FT%TZ",
 			 gmtime_r(&object->modified, &(struct tm){ 0 }));
-		buf_printf(
-			body,
-			"<Contents><Key>%s</Key><Size>%zu</Size><LastModified>%s</LastModified></Contents>",
-			object->key, object->body.iov_len, modified);
+		buf_printf(body,
+			   "<Contents><Key>%s</Key><Size>%zu</Size><LastModified>%s</LastModified>"
+			   "<ETag>%s</ETag></Contents>",
+			   object->key, object->body.iov_len, modified, object->etag);
 	}
 	buf_printf(body, "</ListBucketResult>");
 }

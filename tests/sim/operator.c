@@ -126,10 +126,7 @@ void operator_retire(struct host *by)
 {
 	struct host *host = any_host();
 
-	/* On other stores the namesake's record may have been deleted, and the name then means the new node.
-	 */
-	if (has_retired_namesake[host - hosts] && conditions.store_kind == STORE_CREATES_ON_MATCH &&
-	    chance(700))
+	if (has_retired_namesake[host - hosts] && chance(700))
 		retire_by_name(by, host);
 	else if (retirable.list.len && chance(700))
 		retire(by, retirable.list.items[chance_below(retirable.list.len)]);

@@ -34,7 +34,7 @@ struct attempt {
 	struct store_request request;
 	struct store_reply reply;
 	int result;
-	bool loses_answer;
+	bool loses_answer, is_unsent;
 };
 
 struct refusal {
@@ -165,7 +165,8 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	if (request->condition == STORE_IF_ABSENT && object)
 		return -ESTALE;
 	if (request->condition == STORE_IF_MATCH &&
-	    (object ? strcmp(reply->etag, request->etag) != 0 : conditions.store_kind != STORE_CREATES_ON_MATCH))
+	    (object ? strcmp(reply->etag, request->etag) != 0
+		    : conditions.store_kind != STORE_CREATES_ON_MATCH))
 		return -ESTALE;
 	if (fake_store_observer.landing)
 		fake_store_observer.landing(request);
@@ -187,7 +188,8 @@ static int put(struct object *object, size_t at, const struct store_request *req
 	return 0;
 }
 
-static int erase(struct object *object, size_t at, const struct store_request *request, struct store_reply *reply)
+static int erase(struct object *object, size_t at, const struct store_request *request,
+		 struct store_reply *reply)
 {
 	tag(object, reply);
 	if (request->condition == STORE_IF_MATCH && conditions.store_kind == STORE_HONOURS_ALL &&
@@ -204,9 +206,11 @@ static int erase(struct object *object, size_t at, const struct store_request *r
 
 static void list(const struct store *store, const struct store_request *request, struct store_reply *reply)
 {
-	const char *start = request->after && strcmp(request->after, request->key) > 0 ? request->after : request->key;
+	const char *start =
+		request->after && strcmp(request->after, request->key) > 0 ? request->after : request->key;
 	size_t at = first_from(request->token ? request->token : start), room = 1 + chance_below(100);
 
+	at += !request->token && start == request->after && object_at(at, start);
 	for (; at < objects.len && str_starts(objects.items[at].key, request->key); at++) {
 		const struct object *object = &objects.items[at];
 
@@ -263,6 +267,7 @@ static void answer(struct attempt *attempt, int result)
 		op->reply = attempt->reply;
 		attempt->reply = (struct store_reply){ 0 };
 	} else {
+		op->reply.had_no_effect = result == -EACCES || attempt->is_unsent;
 		err_format(&op->reply.err, result, "%s: %s", attempt->request.key, strerror(-result));
 	}
 	op->done(op, result);
@@ -330,7 +335,8 @@ void fake_store_hold_back(const char *key, enum store_verb verb)
 static bool take_hold(const struct store_request *request)
 {
 	for (size_t i = 0; i < holds.len; i++) {
-		if (holds.items[i].verb == request->verb && holds.items[i].key_hash == hash_str(request->key)) {
+		if (holds.items[i].verb == request->verb &&
+		    holds.items[i].key_hash == hash_str(request->key)) {
 			holds.items[i] = holds.items[--holds.len];
 			return true;
 		}
@@ -355,6 +361,7 @@ void store_submit(struct store *store, struct store_op *op)
 	if (fake_store_observer.sent)
 		fake_store_observer.sent(request);
 	if (world_now_ns() < conditions.outage_until_ns || (fails && !is_late && !attempt->loses_answer)) {
+		attempt->is_unsent = chance(500);
 		world_later(store->loop, latency_ns(), answer_failure, attempt);
 		return;
 	}
