@@ -35,6 +35,7 @@ struct run {
 	const struct gc_context *gc;
 	struct collection *collection;
 	struct collector collector;
+	struct spacing *spacing;
 	bool is_first_slice;
 	bool counts_packs; /* into the collection's totals */
 	/* This node's packs from this one on are newer than the first run, which may have written them. */
@@ -131,7 +132,8 @@ static int mark_all(struct run *run, struct err *err)
 	int rc = read_gc_roots(roots, &roots->nodes, err);
 
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->gc, follows_unfinished, err), err);
+		rc = advise_restoring(
+			inventory_read(&run->inventory, run->gc, run->spacing, follows_unfinished, err), err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, NULL, err);
 	if (rc == 0)
@@ -327,7 +329,13 @@ static int run_slices(const struct gc_context *gc, struct collection *collection
 		      int (*run_slice)(struct run *run, struct err *err), struct err *err)
 {
 	bool was_background = fiber_set_background(true);
-	struct run run = { gc, collection, .is_first_slice = true, .counts_packs = collection->packs == 0,
+	/* A full store needs the room more than guests need the time. */
+	struct spacing spacing = collection->is_short_of_room ? (struct spacing){ 0 } : gc->spacing;
+	struct run run = { gc,
+			   collection,
+			   .spacing = &spacing,
+			   .is_first_slice = true,
+			   .counts_packs = collection->packs == 0,
 			   .first_new = { gc->packs->node_id, gc->packs->next_counter } };
 	int rc;
 
@@ -339,7 +347,7 @@ static int run_slices(const struct gc_context *gc, struct collection *collection
 	for (;;) {
 		run.heartbeat_due_ns = UINT64_MAX;
 		run.roots = (struct roots){ collection,
-					    { gc, &run.inventory, .on_progress = send_heartbeat },
+					    { gc, &run.inventory, &spacing, .on_progress = send_heartbeat },
 					    .reports_heads = run.is_first_slice };
 		phase(&run, "listing", 0);
 		rc = run_slice(&run, err);
@@ -350,6 +358,7 @@ static int run_slices(const struct gc_context *gc, struct collection *collection
 		run = (struct run){ gc,
 				    collection,
 				    run.collector,
+				    &spacing,
 				    .counts_packs = run.counts_packs,
 				    .first_new = run.first_new,
 				    .inventory.slice.first = run.inventory.slice.end };
@@ -406,7 +415,8 @@ static int mark_one_instant(struct run *run, struct err *err)
 	if (rc == 0)
 		rc = roots_read_takeovers(roots, err);
 	if (rc == 0)
-		rc = advise_restoring(inventory_read(&run->inventory, run->gc, false, err), err);
+		rc = advise_restoring(inventory_read(&run->inventory, run->gc, run->spacing, false, err),
+				      err);
 	if (rc == 0)
 		rc = roots_read_heads(roots, &head_versions_again, err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))

@@ -171,6 +171,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 {
 	struct victim *victim = (struct victim *)arg + index;
 	struct object_key key = pack_key(PACKS_PREFIX, victim->pack->id);
+	uint64_t began_ns = spacing_begin(victim->tracer->spacing);
 	int rc = 0;
 
 	for (int tries = 0; rc == 0 && tries < GET_TRIES && !victim->is_extracted; tries++) {
@@ -181,6 +182,7 @@ static int load_victim(void *arg, size_t index, struct err *err)
 			fiber_offload(WORK_BACKGROUND, extract_victim, victim);
 		store_reply_free(&victim->object);
 	}
+	spacing_end(victim->tracer->spacing, began_ns);
 	if (rc == 0 && !victim->is_extracted)
 		diag_error("%s is damaged, and is left as it is: %s", key.text, victim->failure.text);
 	return rc == -ENOENT ? err_set(err, -ESTALE, "another collector has moved %s; run gc again", key.text)
@@ -275,6 +277,7 @@ static int copy_group(struct compaction *compaction, size_t index, struct err *e
 	int rc = collection->lacked_room
 			 ? -ENOSPC
 			 : fiber_each(count, gets_at_once(compaction->tracer->gc), load_victim, victims, err);
+	uint64_t began_ns = spacing_begin(compaction->tracer->spacing);
 	size_t copy_bytes;
 
 	for (size_t i = 0; i < count; i++) {
@@ -289,6 +292,7 @@ static int copy_group(struct compaction *compaction, size_t index, struct err *e
 		rc = packer_upload(&merger.packer, err);
 	packer_free(&merger.packer);
 	free(merger.extracts.items);
+	spacing_end(compaction->tracer->spacing, began_ns);
 	for (size_t i = 0; i < count; i++)
 		victims[i].pack->is_garbage = rc == 0 && victims[i].is_extracted;
 	compaction->written_bytes += rc == 0 ? copy_bytes : 0;

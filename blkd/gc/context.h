@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "blkd/gc/spacing.h"
 #include "blkd/map/pages.h"
 #include "blkd/pack/packer.h"
 #include "blkd/schema/object_cache.h"
@@ -22,6 +23,7 @@ struct gc_context {
 	uint64_t memory_bytes;		 /* for all of the node's collections together */
 	uint64_t summaries_bytes;	 /* how large a generation of summaries in RocksDB may grow */
 	unsigned *collections;		 /* counts those under way on this node */
+	struct spacing spacing;
 };
 
 /* The parts of a collection's memory, in 32nds. */

@@ -147,6 +147,7 @@ void inventory_fit(struct inventory *inventory)
 struct reading {
 	struct inventory *inventory;
 	const struct gc_context *gc;
+	struct spacing *spacing;
 	bool fences;
 	const struct store_reply *page;
 
@@ -238,6 +239,7 @@ static void add_forwards(void *arg)
 
 static int read_forwards(struct reading *reading, struct err *err)
 {
+	uint64_t began_ns = spacing_begin(reading->spacing);
 	int rc = object_cache_get(reading->gc->objects, reading->gc->bucket, reading->listed, reading->count,
 				  reading->objects, err);
 
@@ -256,6 +258,7 @@ static int read_forwards(struct reading *reading, struct err *err)
 		reading->forwards[i] = (struct forward){ 0 };
 	}
 	reading->count = 0;
+	spacing_end(reading->spacing, began_ns);
 	return rc;
 }
 
@@ -285,9 +288,12 @@ static int list_packs(struct reading *reading, struct err *err)
 	before.text[strlen(before.text) - 1] = '\0';
 	reading->page = &listing.page;
 	while (rc == 0 && !listing.is_complete && !slice->has_end) {
+		uint64_t began_ns = spacing_begin(reading->spacing);
+
 		rc = bucket_list_next(reading->gc->bucket, &listing, err);
 		if (listing.page.objects.len)
 			fiber_offload(WORK_BACKGROUND, add_packs, reading);
+		spacing_end(reading->spacing, began_ns);
 	}
 	return rc;
 }
@@ -306,7 +312,8 @@ static int list_forwards(struct reading *reading, struct err *err)
 	return rc;
 }
 
-int inventory_read(struct inventory *inventory, const struct gc_context *gc, bool fences, struct err *err)
+int inventory_read(struct inventory *inventory, const struct gc_context *gc, struct spacing *spacing,
+		   bool fences, struct err *err)
 {
 	AUTO_FREE struct reading *reading = NEW(struct reading);
 	int rc;
@@ -314,6 +321,7 @@ int inventory_read(struct inventory *inventory, const struct gc_context *gc, boo
 	inventory->budget_bytes = gc_share_bytes(gc, SHARE_INVENTORY);
 	reading->inventory = inventory;
 	reading->gc = gc;
+	reading->spacing = spacing;
 	reading->fences = fences;
 	/* In this order, so that a pack which is compacted in between shows in one or the other. */
 	rc = list_packs(reading, err);

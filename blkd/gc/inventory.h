@@ -75,7 +75,8 @@ bool slice_has(const struct slice *slice, struct pack_id id);
  * Waits while it lists the packs and reads every forwarding object. With `fences`, it also rewrites each of
  * those unchanged, so that no write of an earlier run can land on it any more.
  */
-int inventory_read(struct inventory *inventory, const struct gc_context *gc, bool fences, struct err *err);
+int inventory_read(struct inventory *inventory, const struct gc_context *gc, struct spacing *spacing,
+		   bool fences, struct err *err);
 /* Marks consecutive items of one frame, and counts them as alive in the pack that holds them now. */
 enum mark_result inventory_mark(struct inventory *inventory, const struct block_ptr *first, size_t count,
 				bool may_be_missing);

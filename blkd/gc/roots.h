@@ -8,7 +8,7 @@
 #include "blkd/gc/trace.h"
 #include "blkd/schema/node_record.h"
 
-/* The caller sets collection, and the tracer's gc, inventory and on_progress. It zeroes the rest. */
+/* The caller sets collection, and the tracer's gc, inventory, spacing and on_progress. It zeroes the rest. */
 struct roots {
 	struct collection *collection;
 	struct tracer tracer;

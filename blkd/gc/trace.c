@@ -195,6 +195,8 @@ int tracer_follow(struct tracer *tracer, struct err *err)
 		tracer->summaries = summary_cache_open(gc->meta, gc->summaries_bytes);
 	tracer->visited.budget_bytes = gc_share_bytes(gc, SHARE_VISITED);
 	while (rc == 0 && (wave.loads.len || tracer->backlog.len)) {
+		uint64_t began_ns = spacing_begin(tracer->spacing);
+
 		/* Another collection may have begun or ended. */
 		wave.budget_bytes = gc_share_bytes(gc, SHARE_WAVE);
 		tracer->inventory->budget_bytes = gc_share_bytes(gc, SHARE_INVENTORY);
@@ -204,6 +206,7 @@ int tracer_follow(struct tracer *tracer, struct err *err)
 		tracer->on_progress(tracer);
 		if (rc == 0 && wave.next.len)
 			rc = load_next(&wave, err);
+		spacing_end(tracer->spacing, began_ns);
 	}
 	clear_loads(&wave);
 	free(wave.loads.items);

@@ -19,6 +19,7 @@ struct trace_step {
 struct tracer {
 	const struct gc_context *gc;
 	struct inventory *inventory;
+	struct spacing *spacing;
 	/*
 	 * Called when a page cannot be read. err says why, with -ENOENT if the page is certainly missing.
 	 * Returns 0 to pass over the page, or the error with which tracing fails.

@@ -4,6 +4,11 @@
 #include "blkd/gc/context.h"
 #include "blkd/volume/node.h"
 
+static inline bool gc_are_guests_busy(void *pace)
+{
+	return pace_are_guests_busy(pace) || ONE_TIME_IN(8);
+}
+
 static inline struct gc_context gc_context_of(struct node *node)
 {
 	return (struct gc_context){
@@ -18,5 +23,6 @@ static inline struct gc_context gc_context_of(struct node *node)
 		.memory_bytes = node->config.gc_memory_bytes,
 		.summaries_bytes = node->config.summaries_bytes,
 		.collections = &node->collections,
+		.spacing = { gc_are_guests_busy, &node->layers.pace },
 	};
 }

@@ -1,7 +1,7 @@
 /*
  * A guest's rate while its node collects, as a share of the same guest's rate just before and after. The
- * collector marks a store of GC_GIB (200), first with no summaries and then with them, and it compacts
- * GC_COMPACT_MIB (512) of packs that are half dead.
+ * collector marks a store of GC_GIB (30), first with no summaries and then with them, and it compacts
+ * GC_COMPACT_MIB (192) of packs that are half dead.
  */
 #include "tests/lineage/gauge.h"
 #include "tests/scale/large_store.h"
@@ -77,7 +77,7 @@ int main(void)
 {
 	struct cluster *large = cluster_on_dir();
 
-	large_store_fill(large, rig_setting("GC_GIB", 200));
+	large_store_fill(large, rig_setting("GC_GIB", 30));
 	for (const char *const *pattern = LIST("randread", "randwrite"); *pattern; pattern++) {
 		struct cluster *sparse = cluster_on_dir();
 		struct guest guest = guest_on_new_node(large, *pattern);
@@ -87,7 +87,7 @@ int main(void)
 		node_stop(guest.node);
 		node_wipe(guest.node);
 
-		leave_half_dead_packs(sparse, rig_setting("GC_COMPACT_MIB", 512) * MIB);
+		leave_half_dead_packs(sparse, rig_setting("GC_COMPACT_MIB", 192) * MIB);
 		guest = guest_on_new_node(sparse, *pattern);
 		compare(&guest, "compaction");
 		node_stop(guest.node);

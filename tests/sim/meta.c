@@ -13,11 +13,15 @@ struct change {
 struct meta {
 	VEC(struct change) journal;
 	size_t drained;
+	unsigned losses; /* the odds, in thousandths, that a read of a summary or of a small object misses */
 };
 
 struct meta *fake_meta_new(void)
 {
-	return NEW(struct meta);
+	struct meta *meta = NEW(struct meta);
+
+	meta->losses = chance(300) ? 900 : 20;
+	return meta;
 }
 
 struct meta *fake_meta_copy(const struct meta *meta)
@@ -70,10 +74,10 @@ static bool touches(const struct change *change, const struct meta_key *key)
 	return change->first.bytes[0] == key->bytes[0] && memcmp(&change->first, key, sizeof(*key)) == 0;
 }
 
-/* The collector deletes by its summaries, so they are lost and damaged at any time, even during a run. */
-static void harm_summary(struct buf *value)
+/* The collector deletes by what it reads here, so that is lost and damaged at any time, even during a run. */
+static void harm(const struct meta *meta, struct buf *value)
 {
-	if (chance(20))
+	if (chance(meta->losses))
 		value->len = 0;
 	if (value->len && chance(50))
 		value->data[chance_below(value->len)] ^= (uint8_t)(1 << chance_below(8));
@@ -91,8 +95,8 @@ void meta_get(struct meta *meta, const struct meta_key *keys, struct buf *values
 		if (at > 0)
 			buf_put(&values[i], meta->journal.items[at - 1].value,
 				meta->journal.items[at - 1].len);
-		if (keys[i].bytes[0] == META_SUMMARY)
-			harm_summary(&values[i]);
+		if (keys[i].bytes[0] == META_SUMMARY || keys[i].bytes[0] == META_OBJECT)
+			harm(meta, &values[i]);
 	}
 }
 
