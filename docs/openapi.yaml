@@ -768,8 +768,8 @@ paths:
       summary: Deletes unused data from the store, and compacts packs that are partly unused.
       description: >
         Objects younger than `grace_seconds` are spared; the default is the daemon's --gc-grace. It is safe beside
-        guests and other commands, with any grace. Do not run it while the bucket is being copied, or before fenced
-        volumes are rescued.
+        guests and other commands, with any grace. Do not run it while another tool copies the bucket, or before
+        fenced volumes are rescued.
       parameters: *long
       requestBody:
         content:
@@ -798,6 +798,45 @@ paths:
                   expired_volumes: {type: integer}
                   warnings: {type: array, items: {type: string}, description: "For example, that the store is still full."}
                   dry_run: {type: boolean}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/copy:
+    post:
+      operationId: copy
+      summary: Copies volumes and sandbox snapshots to another store, sending only what that lacks.
+      description: >
+        docs/backup.md describes replicas. Over TCP, and on a --read-only daemon, `to` must be one of the daemon's
+        --copy-to. With `follow` it goes on until it is cancelled, so run it as a job: the `phase` of its progress is
+        `current` while the replicas are, and `behind` after a pass that failed.
+      parameters: *long
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [to]
+              properties:
+                to: {type: string, description: "file:///DIR or s3://BUCKET/PREFIX, which may end in ?profile=NAME."}
+                refs: {type: array, items: {type: string}, description: A snapshot stands for its whole volume.}
+                all: {type: boolean, description: "Every volume and sandbox snapshot, in place of `refs`."}
+                key_id: {type: string, description: "Encrypt the copies with this key, one of the status's `key_ids`."}
+                follow: {type: boolean, description: Keep the replicas current.}
+                interval_seconds: {$ref: "#/components/schemas/Duration"}
+      responses:
+        "200":
+          description: Every replica is durable in the other store.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [to, copied_volumes, unchanged_volumes, data_bytes, sent_bytes]
+                properties:
+                  to: {type: string}
+                  copied_volumes: {type: integer}
+                  unchanged_volumes: {type: integer}
+                  data_bytes: {type: integer, description: "The blocks that were sent, before compression."}
+                  sent_bytes: {type: integer, description: "The packs that were written, with maps and hot sets."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/drain:

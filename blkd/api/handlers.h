@@ -62,6 +62,9 @@ int handle_gc(struct api_request *request);
 int handle_drain(struct api_request *request);
 int handle_retire(struct api_request *request);
 
+/* copy.c */
+int handle_copy(struct api_request *request);
+
 /* jobs.c. api_start_job replaces *request, as described at api_dispatch. */
 int api_start_job(struct api_request **request);
 int handle_jobs(struct api_request *request);

@@ -43,6 +43,7 @@ struct api_request {
 	struct api_account account;
 	uint64_t working_bytes; /* memory that the command will need; api_run claims it first */
 	bool validate_only;	/* api_run only checks the fields, and returns -EINPROGRESS if all is well */
+	bool is_remote;		/* it came over TCP */
 	int client_fd;		/* a hang-up on this socket cancels the command; -1 for none */
 	short hangup_events;	/* poll events that count as a hang-up, besides POLLHUP */
 

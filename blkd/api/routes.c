@@ -55,6 +55,7 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/usage", handle_usage, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
 	{ "POST", "/v1/pack", handle_pack, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
 	{ "POST", "/v1/gc", handle_gc, ROUTE_ASYNC | ROUTE_WALKS },
+	{ "POST", "/v1/copy", handle_copy, ROUTE_ASYNC | ROUTE_READ_ONLY },
 	{ "POST", "/v1/drain", handle_drain, ROUTE_ASYNC },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_ASYNC },
 	{ "POST", "/v1/rejoin", handle_rejoin, 0 },

@@ -251,6 +251,7 @@ static bool transaction_begin(struct transaction *transaction, const struct api_
 
 	transaction->connection = connection;
 	transaction->request = request;
+	request->is_remote = listener->token != NULL;
 	request->client_fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 	/* Over TCP a client that has gone looks like one that has only finished sending, so both cancel. */

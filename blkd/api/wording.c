@@ -16,9 +16,11 @@ static const struct phrase {
 } phrases[] = {
 	{ "`attach --force`", "an attach with force=true" },
 	{ "`attach --read-only`", "an attach with read_only=true" },
+	{ "`blkctl checkpoint *`", "POST /v1/volumes/*/checkpoint" },
 	{ "`blkctl create`", "PUT /v1/volumes/{volume}" },
 	{ "`blkctl drain`", "POST /v1/drain" },
 	{ "`blkctl extents`", "GET /v1/volumes/{ref}/extents" },
+	{ "`blkctl fork`", "POST /v1/volumes/{ref}/forks" },
 	{ "`blkctl gc --grace *`", "POST /v1/gc with grace_seconds=*" },
 	{ "`blkctl gc`", "POST /v1/gc" },
 	{ "`blkctl info`", "GET /v1/volumes/{ref}" },
@@ -33,6 +35,7 @@ static const struct phrase {
 	{ "`blkctl verify`", "POST /v1/volumes/{ref}/verify" },
 	{ "--force", "force=true" },
 	{ "--hot", "hot=true" },
+	{ "add --key *", "add key_id=*" },
 	{ "--path", "path" },
 	{ "--recursive", "recursive=true" },
 };

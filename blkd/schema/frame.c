@@ -3,6 +3,8 @@
  * sealed, and a checksum of all that. The body has a checksum for each item, mixed with its address so that a
  * misplaced block is noticed, and then the payload. Sealing encrypts the body, authenticates the header with
  * it, and adds a tag.
+ *
+ * A blob's note is a skippable frame of zstd at the start of the payload, with a checksum of its own.
  */
 #include "blkd/schema/frame.h"
 
@@ -59,18 +61,41 @@ static bool looks_random(const struct frame *frame)
 	return equal_pairs < samples * samples / 2 / 256 * 33 / 32;
 }
 
-/* Returns the compressed length, or 0 if that saves less than a sixteenth: too little to repay decoding. */
-static size_t compress(uint8_t *out, const struct frame *frame)
+static uint64_t note_sum(const uint8_t *note, const struct frame *frame)
 {
-	size_t len;
+	return bind_sum(checksum(note, frame->note_len), frame->items[0].addr);
+}
+
+static void put_note(struct buf *out, const struct frame *frame)
+{
+	ASSERT(frame->is_blob);
+	buf_put_u32(out, ZSTD_MAGIC_SKIPPABLE_START);
+	buf_put_u32(out, (uint32_t)(sizeof(uint64_t) + frame->note_len));
+	buf_put_u64(out, note_sum(frame->data + frame->len, frame));
+	buf_put(out, frame->data + frame->len, frame->note_len);
+}
+
+/*
+ * Leaves out empty if compressing saves less than a sixteenth, which is too little to repay decoding. A blob
+ * with a note is always compressed.
+ */
+static void compress(struct buf *out, const struct frame *frame)
+{
+	size_t room = frame->note_len ? ZSTD_compressBound(frame->len) : frame->len, len;
 
 	if (looks_random(frame))
-		return 0;
+		return;
+	if (frame->note_len)
+		put_note(out, frame);
 	if (!compressor)
 		compressor = ZSTD_createCCtx();
 	ASSERT(compressor);
-	len = ZSTD_compressCCtx(compressor, out, frame->len, frame->data, frame->len, ZSTD_LEVEL);
-	return ZSTD_isError(len) || len > frame->len - frame->len / 16 ? 0 : len;
+	len = ZSTD_compressCCtx(compressor, buf_reserve(out, room), room, frame->data, frame->len,
+				ZSTD_LEVEL);
+	if (ZSTD_isError(len) || (!frame->note_len && len > frame->len - frame->len / 16))
+		out->len = 0;
+	else
+		out->len += len;
 }
 
 static void put_header(struct buf *out, const struct frame *frame, size_t packed_len, const struct key *key,
@@ -97,15 +122,16 @@ static void put_header(struct buf *out, const struct frame *frame, size_t packed
 void frame_encode(struct buf *out, const struct frame *frame, const struct key *key,
 		  const uint8_t salt[SEAL_SALT_BYTES])
 {
-	AUTO_FREE uint8_t *packed = mem_alloc(frame->len);
-	size_t packed_len = compress(packed, frame), start = out->len, body;
+	AUTO_BUF struct buf packed = { 0 };
+	size_t start = out->len, body;
 	uint8_t *tag;
 
-	put_header(out, frame, packed_len, key, salt);
+	compress(&packed, frame);
+	put_header(out, frame, packed.len, key, salt);
 	body = out->len;
 	for (size_t i = 0; i < frame->count; i++)
 		buf_put_u64(out, bind_sum(item_sum(frame, i), frame->items[i].addr));
-	buf_put(out, packed_len ? packed : frame->data, packed_len ? packed_len : frame->len);
+	buf_put(out, packed.len ? packed.data : frame->data, packed.len ? packed.len : frame->len);
 	if (!key)
 		return;
 	tag = buf_reserve(out, SEAL_TAG_BYTES);
@@ -132,6 +158,7 @@ static int read_header(struct reader *in, struct header *header, struct frame *o
 
 	header->flags = read_u8(in);
 	out->is_blob = header->flags & FLAG_BLOB;
+	out->note_len = 0;
 	out->count = read_u8(in);
 	out->len = read_u32(in);
 	header->payload_len = read_u32(in);
@@ -179,15 +206,30 @@ static bool unpack(const struct header *header, const uint8_t *payload, struct f
 	       out->len;
 }
 
+/* Allocates the frame's data, and puts any note after the room for the blob. False if the note is damaged. */
+static bool take_note(const struct header *header, const uint8_t *payload, struct frame *out)
+{
+	struct reader in = reader_of(payload, header->payload_len);
+	bool has_note =
+		out->is_blob && header->flags & FLAG_ZSTD && read_u32(&in) == ZSTD_MAGIC_SKIPPABLE_START;
+	size_t len = has_note ? read_u32(&in) - sizeof(uint64_t) : 0;
+	uint64_t sum = read_u64(&in);
+	const uint8_t *note = has_note ? read_span(&in, len) : NULL;
+
+	out->note_len = note ? len : 0;
+	out->data = mem_alloc_pages(out->len + out->note_len);
+	if (note)
+		memcpy(out->data + out->len, note, len);
+	return !has_note || (note && sum == note_sum(note, out));
+}
+
 static int read_body(const struct header *header, const uint8_t *body, struct frame *out, struct err *err)
 {
 	struct reader sums = reader_of(body, out->count * sizeof(uint64_t));
 	bool good = true;
 
-	if (!out->is_borrowed) {
-		out->data = mem_alloc_pages(out->len);
-		good = unpack(header, body + sums.left, out);
-	}
+	if (!out->is_borrowed)
+		good = take_note(header, body + sums.left, out) && unpack(header, body + sums.left, out);
 	for (size_t i = 0; good && i < out->count; i++) {
 		out->items[i].sum = item_sum(out, i);
 		good = read_u64(&sums) == bind_sum(out->items[i].sum, out->items[i].addr) ||

@@ -19,6 +19,8 @@ struct frame {
 	struct read_cache_block items[FRAME_BLOCKS_MAX]; /* the checksums are filled in by decoding */
 	uint8_t *data; /* after decoding, page-aligned memory that the caller frees */
 	size_t len;
+	/* A blob may have a note, which follows it in `data`. Readers that know nothing of notes skip it. */
+	size_t note_len;
 	bool is_borrowed; /* data points into the encoded bytes instead; see frame_borrow */
 };
 

@@ -42,8 +42,8 @@ Every command takes these, before or after its arguments.
 *--store* _URL_ [*--key-file* _FILE_]... [*--instance-metadata*]
 	Read a store without a running daemon. *blkctl* starts a temporary,
 	read-only *blkd*(8) with these options. _URL_ may be a folder. This works
-	for *list*, *info*, *tree*, *extents*, *diff*, *usage*, *pack*, *verify* and
-	*export*. They see only durable data, and write nothing to the store. Other
+	for *list*, *info*, *tree*, *extents*, *diff*, *usage*, *pack*, *verify*,
+	*export* and *copy*. They see only durable data, and write nothing to the store. Other
 	nodes therefore do not know of them, and they fail if a *gc* frees the data
 	that they are reading.
 
@@ -246,11 +246,30 @@ Every command takes these, before or after its arguments.
 *gc* [*--grace* _TIME_] [*--dry-run*]
 	Delete unused data from the store, and compact packs that are partly unused.
 	Objects younger than *--grace* are spared. It is safe beside guests and
-	other commands, with any grace. Do not run it while the bucket is being
-	copied, or before _fenced_ volumes are rescued. It works in a full store
+	other commands, with any grace. Do not run it while another tool copies the
+	bucket, or before _fenced_ volumes are rescued. It works in a full store
 	too, and fails there only if it can free nothing. If it cannot read one of
 	the maps, it deletes nothing, and names the volume or the node that the map
 	belongs to.
+
+*copy* _REF_... *--to* _STORE_ [*--all*] [*--key* _ID_] [*--follow*] [*--interval* _TIME_]
+	Copy volumes or sandbox snapshots to another store, with their snapshots,
+	labels and hot sets. A snapshot stands for its whole volume, and *--all*,
+	in place of any _REF_, for every volume in the store. A _REF_ that this node
+	holds gets a checkpoint first; any other volume is copied as of its last.
+	Only what the other store lacks is sent, and a repeat resumes a copy that
+	was cut short. It is safe beside *gc* in both stores.
+
+	_STORE_ is a folder or a URL as for *blkd --store*. If it ends in
+	_?profile=NAME_, that AWS profile of the daemon's gives the endpoint, the
+	region and any credentials. Data keeps its key, or stays plain, unless
+	*--key* names one of the daemon's keys to encrypt all of it with. A volume
+	in the other store is replaced only if it is a copy of this one that nobody
+	has attached or changed there.
+
+	*--follow* copies again after each *--interval*, by default _10s_, until it
+	is interrupted, a _REF_ is removed or its copy is refused. Removed snapshots
+	are removed in the other store too, but removed volumes stay.
 
 *warm* _REF_ [*--hot*] [*--pin*] [*--bandwidth* _SIZE_]
 	Fetch a disk's data into this node's cache, at no more than *--bandwidth* a

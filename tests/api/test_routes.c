@@ -101,6 +101,7 @@ static void use_node_routes(struct node *node)
 	       rig_format("{'key': '%s', 'users': true}",
 			  json_text_at(EXPECT(node, 200, "GET", "/v1/volumes/c/extents"), "extents.0.pack")));
 	EXPECT(node, 200, "POST", "/v1/gc", "{'grace_seconds': 0}");
+	EXPECT(node, 200, "POST", "/v1/copy", rig_format("{'all': true, 'to': '%s'}", store_dir_url()));
 	assert_int_equal(json_integer_at(EXPECT(node, 200, "POST", "/v1/drain"), "attachments"), 0);
 	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment");
 	node_kill(other);
@@ -219,6 +220,10 @@ static void mistakes_are_named(void)
 		{ "wrong_method", "use GET, PUT, PATCH, DELETE", "POST", "/v1/volumes/a" },
 		{ "not_found", "absent", "GET", "/v1/volumes/absent" },
 		{ "not_found", "no job", "GET", "/v1/jobs/1" },
+		{ "invalid", "refs", "POST", "/v1/copy", "{'to': 'nowhere'}" },
+		{ "invalid", "either", "POST", "/v1/copy", "{'to': 'nowhere', 'all': true, 'refs': ['a']}" },
+		{ "invalid", "only with follow", "POST", "/v1/copy",
+		  "{'to': 'nowhere', 'all': true, 'interval_seconds': 1}" },
 		{ "invalid", "unknown field", "POST", "/v1/gc?async=true", "{'dryrun': true}" },
 		{ "invalid", "not a valid volume name", "GET", "/v1/volumes/.." },
 		{ "invalid", "not a valid volume name", "DELETE", "/v1/volumes/a%00b" },

@@ -50,6 +50,21 @@ static void tokens_decide_what_a_client_may_do(void)
 	assert_null(strstr(node_log(node), "s3cret"));
 }
 
+static void a_remote_client_copies_only_to_the_stores_that_are_allowed(void)
+{
+	const char *address = rig_format("127.0.0.1:%u", port_free()),
+		   *origin = rig_format("http://%s", address);
+	const char *allowed = store_dir_url(), *other = temp_path("other");
+	struct node *node = NODE(.options = LIST("--listen", address, "--token-file", temp_file("t"),
+						 "--copy-to", allowed));
+
+	EXPECT(node, 403, "POST", "/v1/copy?async=true",
+	       rig_format("{'all': true, 'to': 'file://%s'}", other), .origin = origin, .token = "t");
+	assert_false(path_exists(other));
+	EXPECT(node, 200, "POST", "/v1/copy", rig_format("{'all': true, 'to': '%s'}", allowed),
+	       .origin = origin, .token = "t");
+}
+
 static void tls_carries_the_same_api(void)
 {
 	struct identity identity = make_identity();
@@ -114,6 +129,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(tokens_decide_what_a_client_may_do),
+		rig_test(a_remote_client_copies_only_to_the_stores_that_are_allowed),
 		rig_test(tls_carries_the_same_api),
 		rig_test(unsafe_or_broken_options_are_refused),
 	};

@@ -46,6 +46,11 @@ int run_drain(struct cli *cli);
 int run_retire(struct cli *cli);
 int run_rejoin(struct cli *cli);
 
+/* copy.c */
+int run_copy(struct cli *cli);
+/* Returns the value of --to as a URL, which the caller frees; or NULL if there is none. */
+char *copy_destination(const struct cli *cli);
+
 /* Each of these is in the file of its name. */
 int run_status(struct cli *cli);
 int run_top(struct cli *cli);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "tools/blkctl/run.h"
 #include "tools/blkctl/teardown.h"
 #include "tools/blkctl/tool.h"
 
@@ -61,6 +62,7 @@ static int spawn(const struct cli *cli, const char *url, const char *data_dir, c
 		socket, "--cache-size=64M", "--log-level=error"
 	};
 	VEC(const char *) argv = { 0 };
+	AUTO_FREE char *copy_url = copy_destination(cli);
 	pid_t parent = getpid();
 	json_t *key_file;
 	size_t i;
@@ -73,6 +75,10 @@ static int spawn(const struct cli *cli, const char *url, const char *data_dir, c
 	}
 	if (json_object_get(cli->globals, "instance_metadata"))
 		vec_push(&argv, "--instance-metadata");
+	if (copy_url) {
+		vec_push(&argv, "--copy-to");
+		vec_push(&argv, copy_url);
+	}
 	vec_push(&argv, NULL);
 	*child = fork();
 	if (*child == 0)
