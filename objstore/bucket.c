@@ -87,6 +87,7 @@ struct call {
 	struct bucket_retry retry;
 	struct latch may_retry;
 	bool was_throttled;
+	bool may_have_effect; /* an attempt that failed may have been applied, or may yet be */
 	uint64_t key_hash;
 	unsigned failures, operator_failures;
 	uint64_t answers_at_first_failure;
@@ -200,6 +201,7 @@ static void record_failure(struct attempt *attempt)
 	if (call->failures++ == 0)
 		call->answers_at_first_failure = answers;
 	*failed_key_of(call) = call->key_hash;
+	call->may_have_effect |= !attempt->op.reply.had_no_effect;
 	call->was_throttled = attempt->op.reply.is_throttled;
 	/* If others got through meanwhile, the trouble is with this key and not with the store. */
 	if (call->was_throttled ? !health_tolerates_throttling(&bucket->health, call->direction)
@@ -435,7 +437,8 @@ static int run_call(struct call *call, struct err *err)
 		struct fair_grant slot;
 		int rc = fiber_check_deadline("the store", NULL);
 
-		if (rc == 0 && call->failures && (tries_once() || call->request->at_most_once))
+		if (rc == 0 && call->failures &&
+		    (tries_once() || (call->request->at_most_once && call->may_have_effect)))
 			return err_set(err, -EAGAIN, "%s", call->failure.text);
 		if (rc == 0 && call->failures)
 			rc = wait_to_retry(call);
