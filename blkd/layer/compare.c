@@ -10,6 +10,8 @@
 #include "blkd/layer/gather.h"
 #include "blkd/layer/read.h"
 
+/* Beside busy guests, this leaves them about nine tenths of the owner thread. */
+#define PAUSE_NS (4 * NS_PER_MS)
 enum {
 	CHUNK_BLOCKS = 64,    /* 256 KiB, which the owner thread copies in about 50 microseconds */
 	CHUNKS_PER_BUILD = 4, /* at once */
@@ -101,6 +103,12 @@ static void compare_chunk(const struct comparison *comparison, const struct chun
 	}
 }
 
+static void pause_for_guests(struct pace *pace)
+{
+	if (pace_are_guests_busy(pace) && loop_now_ns(fiber_loop()) >= pace->urgent_until_ns)
+		fiber_sleep(PAUSE_NS);
+}
+
 /* A chunk holds its place for one step at most, so the wait for a place needs no deadline. */
 static int compare_chunks(void *arg, size_t index, struct err *err)
 {
@@ -120,6 +128,7 @@ static int compare_chunks(void *arg, size_t index, struct err *err)
 		compare_chunk(comparison, &chunk);
 		sharing->comparing--;
 		waitq_wake(&sharing->compared);
+		pause_for_guests(&comparison->matches->layers->pace);
 	}
 	return 0;
 }

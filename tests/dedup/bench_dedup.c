@@ -1,6 +1,6 @@
 /*
- * What deduplication costs, against the same daemon with it off. The store is in memory, LATENCY_MS (10)
- * away. With LINK_MBIT (0) at 0 there is no link to fill, so the CPU is the limit, which is the worst case.
+ * What deduplication costs, against the same daemon with it off. The store is in memory, LATENCY_MS (40)
+ * away behind a link of LINK_MBIT (5000), as in bench_transfer. With LINK_MBIT=0 only the CPU is a limit.
  *
  * The checkpoint is of DEDUP_MIB (256) with no duplicates. The cold read is of a fork that has its sibling's
  * files at other places, where a tenth of the files are new. In one fork the files are in the same order, as
@@ -14,7 +14,8 @@
 #include "tests/rig/prng.h"
 
 enum {
-	LATENCY_MS = 10,
+	LATENCY_MS = 40,
+	LINK_MBIT = 5000,
 	RUNS = 5
 };
 
@@ -173,7 +174,7 @@ static void run(enum load load, const uint8_t *data)
 int main(void)
 {
 	struct memory_store_link link = { rig_setting("LATENCY_MS", LATENCY_MS) * NS_PER_MS,
-					  rig_setting("LINK_MBIT", 0) * 1000 * 1000 / 8 };
+					  rig_setting("LINK_MBIT", LINK_MBIT) * 1000 * 1000 / 8 };
 	const uint8_t *data;
 
 	bytes = rig_setting("DEDUP_MIB", 256) * MIB;
