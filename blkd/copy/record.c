@@ -28,7 +28,7 @@ static int find_stored(struct copy_record *record, const char *name, struct err 
 {
 	struct node_records all = { 0 };
 	struct node_record *found = NULL;
-	int rc = node_records_get(record->packs.bucket, &all, err);
+	int rc = node_records_read(record->packs.bucket, NULL, &all, err);
 
 	for (size_t i = 0; i < all.list.len && rc == 0; i++) {
 		struct node_record *each = &all.list.items[i];

@@ -26,7 +26,7 @@ static int swap_marked(struct bucket *bucket, const char *name, struct replica_h
 {
 	return head_swap_as(bucket, name, &replica->head,
 			    mark(&replica->head, loop_random_u64(fiber_loop()), has_own_key), &replica->etag,
-			    err);
+			    NULL, err);
 }
 
 uint64_t replica_fingerprint(const struct head *source, uint64_t key_id)

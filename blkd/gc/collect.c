@@ -421,6 +421,7 @@ static int mark_one_instant(struct run *run, struct err *err)
 		rc = roots_read_heads(roots, &head_versions_again, err);
 	if (rc == 0 && !PLANTED("read-only gc reads once"))
 		rc = check_unchanged(run, head_versions == head_versions_again, err);
+	roots->knows_every_node = rc == 0;
 	/* No map moves between heads within an instant, so released GC roots do not count. */
 	return rc < 0 ? rc : roots_mark(roots, UINT64_MAX, err);
 }

@@ -182,11 +182,6 @@ int node_records_read(struct bucket *bucket, struct object_cache *cache, struct 
 	return rc;
 }
 
-int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err)
-{
-	return node_records_read(bucket, NULL, out, err);
-}
-
 void node_records_free(struct node_records *records)
 {
 	for (size_t i = 0; i < records->list.len; i++)

@@ -71,6 +71,4 @@ bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
 int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,
 		      struct err *err);
-/* The same with no cache. */
-int node_records_get(struct bucket *bucket, struct node_records *out, struct err *err);
 void node_records_free(struct node_records *records);

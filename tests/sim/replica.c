@@ -168,7 +168,7 @@ static int keeper_do(struct command *command)
 static int call_retire_copiers(struct node *node, struct command *command)
 {
 	struct node_records records = { 0 };
-	int rc = node_records_get(node->bucket, &records, &command->err);
+	int rc = node_records_read(node->bucket, NULL, &records, &command->err);
 
 	for (size_t i = 0; i < records.list.len && rc == 0; i++) {
 		struct retire_report report;
