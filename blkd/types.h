@@ -32,12 +32,13 @@ static inline bool id_equal(struct id a, struct id b)
 }
 
 /*
- * A lineage is a volume with all that was forked from it, or imported with it as the base. Their ids begin
- * with the same bytes, and the rest is random. The first release gives each fork a wholly random id, and so a
- * lineage of its own.
+ * A lineage is a volume with all that was forked from it, or imported with it as the base. Their ids end in
+ * the same bytes. The rest is random, and comes first because tables hash on it. The first release gives each
+ * fork a wholly random id, and so a lineage of its own.
  */
 enum {
-	LINEAGE_BYTES = 7
+	LINEAGE_BYTES = 7,
+	LINEAGE_OFFSET = sizeof(struct id) - LINEAGE_BYTES
 };
 
 static inline uint64_t id_lineage(struct id id)
@@ -45,14 +46,14 @@ static inline uint64_t id_lineage(struct id id)
 	uint64_t lineage = 0;
 
 	for (size_t i = 0; i < LINEAGE_BYTES; i++)
-		lineage |= (uint64_t)id.bytes[i] << 8 * i;
+		lineage |= (uint64_t)id.bytes[LINEAGE_OFFSET + i] << 8 * i;
 	return lineage;
 }
 
 static inline struct id id_in_lineage(struct id id, uint64_t lineage)
 {
 	for (size_t i = 0; i < LINEAGE_BYTES; i++)
-		id.bytes[i] = (uint8_t)(lineage >> 8 * i);
+		id.bytes[LINEAGE_OFFSET + i] = (uint8_t)(lineage >> 8 * i);
 	return id;
 }
 

@@ -805,7 +805,7 @@ paths:
       operationId: copy
       summary: Copies volumes and sandbox snapshots to another store, sending only what that lacks.
       description: >
-        docs/backup.md describes replicas. Over TCP, and on a --read-only daemon, `to` must be one of the daemon's
+        docs/copying.md describes replicas. Over TCP, and on a --read-only daemon, `to` must be one of the daemon's
         --copy-to. With `follow` it goes on until it is cancelled, so run it as a job: the `phase` of its progress is
         `current` while the replicas are, and `behind` after a pass that failed.
       parameters: *long
@@ -830,11 +830,12 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [to, copied_volumes, unchanged_volumes, data_bytes, sent_bytes]
+                required: [to, copied_volumes, unchanged_volumes, pending_volumes, data_bytes, sent_bytes]
                 properties:
                   to: {type: string}
                   copied_volumes: {type: integer}
                   unchanged_volumes: {type: integer}
+                  pending_volumes: {type: integer, description: "Left out by `all`, as they have had no checkpoint."}
                   data_bytes: {type: integer, description: "The blocks that were sent, before compression."}
                   sent_bytes: {type: integer, description: "The packs that were written, with maps and hot sets."}
         "202": {$ref: "#/components/responses/Job"}

@@ -124,7 +124,7 @@ int bucket_probe(struct bucket *bucket, struct err *err);
 
 /* What a store does with conditions on keys that are deleted. Zeroed traits assume the worst. */
 struct store_traits {
-	bool deletes; /* it lets this node delete objects at all */
+	bool deletes;	       /* it lets this node delete objects at all */
 	bool refuses_missing;  /* a PUT with If-Match fails if the key is absent, and does not create it */
 	bool deletes_if_match; /* it does that, and a DELETE honours If-Match too */
 };

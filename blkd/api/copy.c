@@ -13,11 +13,13 @@
 
 enum {
 	REFS_MAX = 10000,
+	FOLLOWERS_MAX = 4, /* each keeps an eighth of the API's pool of memory */
 	URL_LEN_MAX = 1500 /* as for the node's own store */
 };
 
-/* Only the owner thread uses it. */
+/* Only the owner thread uses these. */
 static struct list destinations;
+static unsigned followers;
 
 struct copy {
 	struct copy_options options;
@@ -27,8 +29,18 @@ struct copy {
 static int run_copy(struct api_call *call, void *arg)
 {
 	struct copy *copy = arg;
+	bool follows = copy->options.follow_ns != 0;
+	int rc;
 
-	return ops_copy(call->node, &copy->options, &copy->report, &call->progress, call->err);
+	if (follows && followers == FOLLOWERS_MAX)
+		return err_set(call->err, -EUSERS,
+			       "this node is running %d copies that follow, which is the most; give one of "
+			       "them several REFs, or --all",
+			       FOLLOWERS_MAX);
+	followers += follows;
+	rc = ops_copy(call->node, &copy->options, &copy->report, &call->progress, call->err);
+	followers -= follows;
+	return rc;
 }
 
 static size_t len_without_slashes(const char *url)
@@ -103,6 +115,7 @@ int handle_copy(struct api_request *request)
 	put(reply, "to", render_text(url));
 	put_count(reply, "copied_volumes", copy.report.copied_volumes);
 	put_count(reply, "unchanged_volumes", copy.report.unchanged_volumes);
+	put_count(reply, "pending_volumes", copy.report.pending_volumes);
 	put_count(reply, "data_bytes", copy.report.data_bytes);
 	put_count(reply, "sent_bytes", copy.report.sent_bytes);
 	return api_reply(request, 200, reply);

@@ -1,6 +1,7 @@
 /*
- * Copies volumes to another store; docs/backup.md has the protocol. A copier serves one command, on fibers of
- * the owner thread. It only reads the source's store, and knows nothing of the volumes that the node holds.
+ * Copies volumes to another store; docs/copying.md has the protocol. A copier serves one command, on fibers
+ * of the owner thread. It only reads the source's store, and knows nothing of the volumes that the node
+ * holds.
  */
 #pragma once
 
@@ -12,8 +13,9 @@
 
 struct copy_report {
 	uint64_t copied_volumes, unchanged_volumes;
-	uint64_t data_bytes; /* of the blocks that were sent */
-	uint64_t sent_bytes; /* of the packs that hold those blocks, the maps and the hot sets */
+	uint64_t pending_volumes; /* left out, since they have had no checkpoint */
+	uint64_t data_bytes;	  /* of the blocks that were sent */
+	uint64_t sent_bytes;	  /* of the packs that hold those blocks, the maps and the hot sets */
 };
 
 struct copier {
@@ -21,8 +23,8 @@ struct copier {
 	struct fetcher *fetcher;
 	struct destination *destination;
 	uint64_t key_id; /* encrypts all that is sent; with 0, each frame keeps its own key or stays plain */
-	uint64_t
-		memory_bytes; /* an eighth each for `pages` and for a batch's lists, and the rest for packs */
+	/* An eighth each is for `pages` and for a batch's lists, and the rest for packs. */
+	uint64_t memory_bytes;
 	struct copy_hints hints;
 	struct copy_report *report;
 	struct progress *progress;
@@ -33,8 +35,8 @@ void copier_begin(struct copier *copier);
 void copier_end(struct copier *copier);
 
 /*
- * Makes the replica of a volume or a sandbox snapshot equal to the source's head, at one instant.
- * May wait. Besides the stores' own
- * failures and those of ops.h, it fails with -EBUSY if others keep changing the replica.
+ * Makes the replica of a volume or a sandbox snapshot equal to the source's head, at one instant. May wait.
+ * Besides the stores' own failures and those of ops.h, it fails with -EBUSY if others keep changing the
+ * replica.
  */
 int copier_copy(struct copier *copier, const char *name, struct err *err);

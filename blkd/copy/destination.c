@@ -68,6 +68,8 @@ static int connect_to(struct destination *destination, const struct store_config
 					     .frame_blocks = own->frame_blocks };
 	rc = bucket_probe(destination->bucket, err);
 	if (rc == 0)
+		rc = bucket_find_traits(destination->bucket, &destination->traits, err);
+	if (rc == 0)
 		rc = refuse_own_store(destination->bucket, own->bucket, err);
 	if (rc < 0)
 		disconnect(destination);

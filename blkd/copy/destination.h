@@ -12,6 +12,7 @@ struct destination {
 	char *url;
 	struct store *store;
 	struct bucket *bucket;
+	struct store_traits traits;
 	struct packs packs; /* the pattern for the record's */
 	char record_name[NAME_SIZE];
 	struct copy_record *record; /* NULL until it has been read */

@@ -207,14 +207,13 @@ static int fetch_blocks(struct fetching *fetching, size_t count)
 	return rc;
 }
 
-/* Packs blocks that share a key. Their first frame must begin at a multiple of the size of frames. */
+/* Begins a pack with blocks that share a key. Deduplication relies on all blocks of a pack having one key. */
 static int pack_run(struct round *round, struct packer *packer, const struct fetching *fetched, size_t first,
 		    size_t count, struct err *err)
 {
 	AUTO_FREE struct block_ptr *ptrs = mem_zalloc(count, sizeof(*ptrs));
-	int rc = packer->items > PACK_ITEMS_MAX / 2 ? round_upload(round, packer, err) : 0;
+	int rc = packer->items ? round_upload(round, packer, err) : 0;
 
-	packer->items = div_round_up(packer->items, FRAME_BLOCKS_MAX) * FRAME_BLOCKS_MAX;
 	packer->key_id = fetched->key_ids[first];
 	if (rc == 0)
 		rc = packer_add_blocks(packer, fetched->data->data + first * BLOCK_BYTES, count, ptrs, err);
@@ -250,8 +249,7 @@ static int send_pack(void *arg, size_t index, struct err *err)
 	return rc;
 }
 
-/* A pack takes twice its size while it is encoded. With little memory, packs shrink so that two still
- * overlap. */
+/* A pack takes twice its size while it is encoded. With little memory, packs shrink so that two fit. */
 int round_send_blocks(struct round *round, const struct block_copy *blocks, size_t count, struct err *err)
 {
 	const struct packs *packs = &round->record->packs;

@@ -116,7 +116,7 @@ static int write_index(struct index_task *task, struct block_ptr *out, struct er
 static int copy_changes(struct index_task *task, struct block_ptr *ptr, struct err *err)
 {
 	struct round *round = task->round;
-	const struct copied_page *old;
+	const struct copied_page *old = NULL;
 	int rc = round_fetch_page(round, ptr, 0, &task->leaf, &task->key_id, err);
 
 	if (rc == 0)

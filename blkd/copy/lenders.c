@@ -61,7 +61,9 @@ int lenders_begin(struct round *round, struct err *err)
 {
 	struct bucket *bucket = round->record->packs.bucket;
 	struct replica_head now = round->replica;
-	int rc = name_is_generated(round->name) ? guard_put(bucket, round->name, GUARD_WRITE, err) : 0;
+	bool needs_guard =
+		name_is_generated(round->name) && !round->copier->destination->traits.refuses_missing;
+	int rc = needs_guard ? guard_put(bucket, round->name, GUARD_WRITE, err) : 0;
 
 	if (rc == 0)
 		rc = add_gc_roots(round, &now.head, err);

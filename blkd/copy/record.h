@@ -51,8 +51,7 @@ void copy_record_decref(struct copy_record *record);
 /* The use may make packs once copy_record_write has succeeded. */
 void copy_record_begin_use(struct copy_record *record, struct record_use *use);
 void copy_record_end_use(struct record_use *use);
-/* Stores all that is needed as of now. -ESTALE if the record is lost, as it is after any other failure too.
- */
+/* Stores all that is needed now. -ESTALE if the record is lost, as it is after any other failure too. */
 int copy_record_write(struct copy_record *record, struct err *err);
 /* Writes the record if it protects more than is needed. */
 int copy_record_settle(struct copy_record *record, struct err *err);

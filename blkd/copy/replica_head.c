@@ -84,6 +84,9 @@ int replica_acquire(struct bucket *bucket, const char *name, struct replica_head
 
 		*head = (struct head){ .state = HEAD_PENDING, .attrs = copy->attrs };
 		head_succeed(head, &tombstone);
+		/* A former owner of a deleted replica would take its id in a low epoch for a twin's work. */
+		if (!tombstone.epoch)
+			head->epoch = MAX(loop_wall_ns(fiber_loop()) / NS_PER_MS, 1);
 	}
 	head->owner_id = owner->id;
 	STR_SET(head->owner, owner->name);
@@ -134,9 +137,17 @@ static int release_if_owned(struct head_scan *scan, const char *name, const stru
 	return rc;
 }
 
+/* Its version has changed with its bytes, so no earlier commit can land on it. */
+static void pass_over(struct head_scan *scan, const char *name)
+{
+	(void)scan;
+	(void)name;
+}
+
 int replicas_release_all(struct bucket *bucket, uint64_t owner_id, struct err *err)
 {
-	struct release release = { { .bucket = bucket, .visit = release_if_owned }, owner_id };
+	struct release release = { { .bucket = bucket, .visit = release_if_owned, .damaged = pass_over },
+				   owner_id };
 
 	return head_scan_run(&release.scan, err);
 }

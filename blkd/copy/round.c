@@ -50,8 +50,7 @@ int version_copy(struct round *round, const struct snapshot *snapshot, struct ve
 	return rc;
 }
 
-/* The write of the record between the two writes of the head fails if this node has been retired or shut out.
- */
+/* The write of the record between those of the head fails if this node has been retired or shut out. */
 static int commit(struct round *round, const struct head *copy, struct err *err)
 {
 	struct copy_record *record = round->record;
@@ -177,7 +176,9 @@ int copier_copy(struct copier *copier, const char *name, struct err *err)
 		int rc = run_in_turn(copier, name, err);
 
 		if (rc == -ESTALE && ++conflicts == CONFLICTS_MAX)
-			return err_set(err, -EBUSY, "others keep changing the other store (%s); try again",
+			return err_set(err, -EBUSY,
+				       "another copy or command keeps changing the other store (%s); try "
+				       "again when it has ended",
 				       err->text);
 		if (rc == -ESTALE) {
 			fiber_sleep(loop_random_u64(fiber_loop()) % (conflicts * PAUSE_NS));

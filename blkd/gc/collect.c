@@ -37,7 +37,7 @@ struct run {
 	struct collector collector;
 	struct spacing *spacing;
 	bool is_first_slice;
-	bool counts_packs; /* into the collection's totals */
+	struct node_records first_nodes; /* as the first run read them, once that has ended */
 	/* This node's packs from this one on are newer than the first run, which may have written them. */
 	struct pack_id first_new;
 
@@ -189,7 +189,6 @@ static void plan_packs(void *arg)
 	struct run *run = arg;
 	struct collection *collection = run->collection;
 
-	inventory_sort(&run->inventory);
 	for (size_t i = 0; i < run->inventory.packs.len; i++) {
 		struct known_pack *pack = run->inventory.packs.items[i];
 
@@ -197,7 +196,7 @@ static void plan_packs(void *arg)
 					 pack->id.counter >= run->first_new.counter))
 			continue;
 		plan_pack(run, pack);
-		if (!run->counts_packs)
+		if (collection->is_counted)
 			continue;
 		collection->packs++;
 		collection->stored_bytes += pack->size_bytes;
@@ -325,32 +324,53 @@ static void run_free(void *arg)
 	free(run->garbage.items);
 }
 
+/*
+ * Returns the first pack of the next slice. A node may write packs faster than the slices pass over them. So
+ * after a whole slice of packs that the first run would have spared, the rest of that node's are left out.
+ */
+static struct pack_id next_slice(struct run *run)
+{
+	const struct slice *slice = &run->inventory.slice;
+	const struct node_record *first = node_records_find(&run->first_nodes, slice->first.node);
+	bool is_new = first ? first->state != RECORD_RETIRED && slice->first.counter >= first->watermark
+			    : roots_node(&run->roots, slice->first.node) != NULL;
+
+	if (run->is_first_slice) {
+		run->first_nodes = run->roots.nodes;
+		run->roots.nodes = (struct node_records){ 0 };
+	} else if (is_new && slice->end.node == slice->first.node && slice->end.node < UINT64_MAX) {
+		return (struct pack_id){ slice->end.node + 1 };
+	}
+	return slice->end;
+}
+
 static int run_slices(const struct gc_context *gc, struct collection *collection,
 		      int (*run_slice)(struct run *run, struct err *err), struct err *err)
 {
 	bool was_background = fiber_set_background(true);
 	/* A full store needs the room more than guests need the time. */
 	struct spacing spacing = collection->is_short_of_room ? (struct spacing){ 0 } : gc->spacing;
-	struct run run = { gc,
-			   collection,
-			   .spacing = &spacing,
-			   .is_first_slice = true,
-			   .counts_packs = collection->packs == 0,
+	struct run run = { gc, collection, .spacing = &spacing, .is_first_slice = true,
 			   .first_new = { gc->packs->node_id, gc->packs->next_counter } };
 	int rc;
 
 	collection->lacked_room = false;
 	collection->left = (struct leftovers){ 0 };
 	collection->expired.len = 0;
-	collection->has_more_expired = false;
+	collection->unlisted_expired = 0;
+	if (!collection->is_counted)
+		collection->packs = collection->stored_bytes = collection->live_bytes = 0;
 	++*gc->collections;
 	for (;;) {
+		struct pack_id next;
+
 		run.heartbeat_due_ns = UINT64_MAX;
 		run.roots = (struct roots){ collection,
 					    { gc, &run.inventory, &spacing, .on_progress = send_heartbeat },
 					    .reports_heads = run.is_first_slice };
 		phase(&run, "listing", 0);
 		rc = run_slice(&run, err);
+		next = next_slice(&run);
 		fiber_offload(WORK_BACKGROUND, run_free, &run);
 		if (rc < 0 || !run.inventory.slice.has_end)
 			break;
@@ -359,10 +379,12 @@ static int run_slices(const struct gc_context *gc, struct collection *collection
 				    collection,
 				    run.collector,
 				    &spacing,
-				    .counts_packs = run.counts_packs,
+				    .first_nodes = run.first_nodes,
 				    .first_new = run.first_new,
-				    .inventory.slice.first = run.inventory.slice.end };
+				    .inventory.slice.first = next };
 	}
+	collection->is_counted |= rc == 0;
+	node_records_free(&run.first_nodes);
 	--*gc->collections;
 	fiber_set_background(was_background);
 	return rc;
@@ -457,6 +479,6 @@ int collect_without_writing(const struct gc_context *gc, struct collection *coll
 	int rc = run_slices(gc, collection, run_without_writing, err);
 
 	collection->expired.len = 0; /* removing a volume takes a write */
-	collection->has_more_expired = false;
+	collection->unlisted_expired = 0;
 	return rc;
 }

@@ -26,14 +26,15 @@ struct collection {
 	struct tombstones tombstones; /* the caller sets its time */
 	bool is_short_of_room;	      /* compaction then takes the emptiest packs first, one at a time */
 
-	uint64_t packs, stored_bytes, live_bytes;	      /* as the first collection found them */
+	uint64_t packs, stored_bytes, live_bytes;	      /* as the first whole collection found them */
+	bool is_counted;				      /* that collection has ended */
 	uint64_t deleted_packs, compacted_packs, freed_bytes; /* by all of them */
 
 	/* The rest describes only the latest one. */
 	bool lacked_room; /* the store had no room for one of compaction's copies */
 	struct leftovers left;
 	VEC(struct ref_name) expired; /* unowned volumes that have expired; the caller frees the items */
-	bool has_more_expired;	      /* than there was memory to list */
+	uint64_t unlisted_expired;    /* how many more there were than memory to list them */
 };
 
 /*

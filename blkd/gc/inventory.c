@@ -403,7 +403,7 @@ enum mark_result inventory_mark(struct inventory *inventory, const struct block_
 	copy = copy_of(inventory, entry);
 	if (copy && original->is_listed)
 		copy->is_unfinished_copy = true;
-	if (!copy && !original->is_listed)
+	if (!original->is_listed && (!entry || !copy))
 		return MARK_NEW;
 	at = original->is_listed ? first : &entry->to;
 	count_alive(inventory, original->is_listed ? original : copy,

@@ -38,36 +38,63 @@ int roots_read_records(struct roots *roots, struct node_records *into, struct er
 		node_records_read(roots->tracer.gc->bucket, roots->tracer.gc->objects, into, err), err);
 }
 
-static int compare_records(const void *a, const void *b)
-{
-	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
-}
-
-static struct node_record *find_record(const struct node_records *records, uint64_t id)
-{
-	const struct node_record key = { .id = id };
-
-	return records->list.len
-		       ? bsearch(&key, records->list.items, records->list.len, sizeof(key), compare_records)
-		       : NULL;
-}
-
 struct node_record *roots_node(const struct roots *roots, uint64_t id)
 {
-	return find_record(&roots->nodes, id);
+	return node_records_find(&roots->nodes, id);
+}
+
+static int compare_recordless(const void *a, const void *b)
+{
+	return compare_u64(((const struct recordless_node *)a)->id, ((const struct recordless_node *)b)->id);
+}
+
+static bool is_record_lost(const struct roots *roots, uint64_t id)
+{
+	const struct recordless_node key = { id }, *node = NULL;
+
+	if (roots->recordless.len)
+		node = bsearch(&key, roots->recordless.items, roots->recordless.len, sizeof(key),
+			       compare_recordless);
+	return node && !node->was_retired;
 }
 
 /*
  * A node writes its record before its first pack. So one with a record only at the second reading started
- * during this run, and all its packs are new. One with none at either was retired, and its record deleted.
+ * during this run, and all its packs are new. One with none at either was retired, or its record was lost.
  */
 bool roots_spare_as_new(const struct roots *roots, struct pack_id id)
 {
 	const struct node_record *record = roots_node(roots, id.node);
 
 	if (!record)
-		return !roots->knows_every_node || find_record(&roots->nodes_again, id.node);
+		return !roots->knows_every_node || node_records_find(&roots->nodes_again, id.node) ||
+		       is_record_lost(roots, id.node);
 	return record->state != RECORD_RETIRED && id.counter >= record->watermark;
+}
+
+/* On a worker. Lists the nodes that have no record, and a pack that the run would delete or compact. */
+static void find_recordless(void *arg)
+{
+	struct roots *roots = arg;
+	struct inventory *inventory = roots->tracer.inventory;
+
+	inventory_sort(inventory);
+	for (size_t i = 0; i < inventory->packs.len; i++) {
+		const struct known_pack *pack = inventory->packs.items[i];
+		const struct recordless_node *last = vec_last(&roots->recordless);
+
+		if (pack->is_listed && !pack_is_dense(pack) && !roots_node(roots, pack->id.node) &&
+		    (!last || last->id != pack->id.node))
+			vec_push(&roots->recordless, (struct recordless_node){ pack->id.node });
+	}
+}
+
+static int ask_if_retired(void *arg, size_t index, struct err *err)
+{
+	struct roots *roots = arg;
+	struct recordless_node *node = &roots->recordless.items[index];
+
+	return node_id_was_retired(roots->tracer.gc->bucket, node->id, &node->was_retired, err);
 }
 
 /*
@@ -133,7 +160,7 @@ static void note_expiry(struct roots *roots, const char *volume, const struct he
 	if (head->owner_id || !expires_unix_ns || expires_unix_ns > loop_wall_ns(fiber_loop()))
 		return;
 	if (collection->expired.len * sizeof(name) > gc_share_bytes(roots->tracer.gc, SHARE_EXPIRED))
-		collection->has_more_expired = true;
+		collection->unlisted_expired++;
 	else
 		vec_push(&collection->expired, name);
 }
@@ -267,9 +294,11 @@ int roots_mark(struct roots *roots, uint64_t first_run, struct err *err)
 	add_gc_roots(tracer, &roots->nodes_again, first_run);
 	add_gc_roots(tracer, &roots->takeover_roots, first_run);
 	rc = tracer_follow(tracer, err);
-	if (rc == 0)
-		tracer_end(tracer);
-	return rc;
+	if (rc < 0)
+		return rc;
+	tracer_end(tracer);
+	fiber_offload(WORK_BACKGROUND, find_recordless, roots);
+	return fiber_each(roots->recordless.len, RECORD_GETS_AT_ONCE, ask_if_retired, roots, err);
 }
 
 void roots_free(struct roots *roots)
@@ -277,6 +306,7 @@ void roots_free(struct roots *roots)
 	tracer_free(&roots->tracer);
 	forget_names(roots);
 	free(roots->names.items);
+	free(roots->recordless.items);
 	node_records_free(&roots->nodes);
 	node_records_free(&roots->nodes_again);
 	node_records_free(&roots->takeover_roots);

@@ -8,6 +8,11 @@
 #include "blkd/gc/trace.h"
 #include "blkd/schema/node_record.h"
 
+struct recordless_node {
+	uint64_t id;
+	bool was_retired;
+};
+
 /* The caller sets collection, and the tracer's gc, inventory, spacing and on_progress. It zeroes the rest. */
 struct roots {
 	struct collection *collection;
@@ -16,9 +21,8 @@ struct roots {
 	VEC(char *) names;  /* of the volumes whose maps are in the tracer's backlog, as their origins */
 	struct node_records nodes; /* the first reading, by id, whose watermarks are the ones that count */
 	struct node_records nodes_again, takeover_roots;
-	/* No record can have come and gone between the readings, as none is deleted while a collector runs.
-	 */
-	bool knows_every_node;
+	bool knows_every_node; /* both readings are done, and no record came and went between them */
+	VEC(struct recordless_node) recordless; /* by id, once marking has ended */
 	const struct node_record *last_warned;
 };
 
@@ -38,7 +42,7 @@ int roots_read_heads(struct roots *roots, uint64_t *versions, struct err *err);
 /*
  * Marks from the remaining heads, and then from the GC roots and takeover roots. GC roots that were released
  * before the run numbered first_run do not count. A missing page that no head reaches is passed over with a
- * warning.
+ * warning. It leaves the inventory sorted.
  */
 int roots_mark(struct roots *roots, uint64_t first_run, struct err *err);
 /* NULL if the node had no record at the first reading. */

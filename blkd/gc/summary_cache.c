@@ -39,7 +39,8 @@ static uint64_t sum_of(const struct target *page, const uint8_t *summary, size_t
 
 	return checksum_seeded(
 		summary, len,
-		hash_u64(hash_u64(hash_u64(shape) + page->ptr.addr.node) + page->ptr.addr.number));
+		hash_u64(hash_u64(hash_u64(hash_u64(shape) + page->ptr.len) + page->ptr.addr.node) +
+			 page->ptr.addr.number));
 }
 
 static uint64_t cost_bytes(const struct buf *summary)

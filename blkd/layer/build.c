@@ -463,7 +463,8 @@ static void rebase(struct build *build, uint64_t first_counter)
 	replaced_discard(build->layers, &old, build->changes.items, build->ends[0]);
 }
 
-static int build_run(struct build *build, struct err *err)
+/* What the build saves is counted for `wanted`, the layer whose publishing led to it. */
+static int build_run(struct build *build, struct layer *wanted, struct err *err)
 {
 	struct layers *layers = build->layers;
 	struct pack_lease lease;
@@ -492,8 +493,10 @@ static int build_run(struct build *build, struct err *err)
 	/* A failed log takes no catalogue records, but the data in it should still reach the store. */
 	if (rc == 0)
 		rc = log_reserve_unless_failed(layers->cache->log, err);
-	if (rc == 0)
+	if (rc == 0) {
+		wanted->sharing.shared_blocks += build->dedup.shared_blocks;
 		rebase(build, lease.lowest_counter);
+	}
 	pace_drop_backlog(&layers->pace, build->backlog_packs);
 	pack_lease_end(&lease);
 	dedup_end(&build->dedup, rc == 0);
@@ -567,10 +570,8 @@ static int publish(struct layers *layers, struct layer *layer, bool may_start_ea
 			continue;
 		}
 		list_push(&layers->builds->running, &build->link);
-		rc = build_run(build, err);
+		rc = build_run(build, layer, err);
 		link_remove(&build->link);
-		if (rc == 0)
-			layer->sharing.shared_blocks += build->dedup.shared_blocks;
 		may_share = build->may_share;
 		if (build->is_void)
 			rc = 0;

@@ -22,6 +22,7 @@ enum {
 struct comparison {
 	struct matches *matches;
 	struct patience *patience;
+	uint64_t began_ns;
 	size_t next;
 };
 
@@ -103,9 +104,20 @@ static void compare_chunk(const struct comparison *comparison, const struct chun
 	}
 }
 
-static void pause_for_guests(struct pace *pace)
+/*
+ * Reading a donor from the store can be far slower than uploading. So a checkpoint that the log is waiting
+ * for compares only for a short time. An import holds up no guest, and goes on.
+ */
+static void heed_guests(const struct comparison *comparison)
 {
-	if (pace_are_guests_busy(pace) && loop_now_ns(fiber_loop()) >= pace->urgent_until_ns)
+	const struct matches *matches = comparison->matches;
+	struct pace *pace = &matches->layers->pace;
+	uint64_t now_ns = loop_now_ns(fiber_loop());
+
+	if (now_ns < pace->urgent_until_ns)
+		comparison->patience->deadline.cancelled |=
+			*matches->targets[0]->sharing.volume && now_ns - comparison->began_ns > PATIENCE_NS;
+	else if (pace_are_guests_busy(pace) && !comparison->patience->deadline.cancelled)
 		fiber_sleep(PAUSE_NS);
 }
 
@@ -128,7 +140,7 @@ static int compare_chunks(void *arg, size_t index, struct err *err)
 		compare_chunk(comparison, &chunk);
 		sharing->comparing--;
 		waitq_wake(&sharing->compared);
-		pause_for_guests(&comparison->matches->layers->pace);
+		heed_guests(comparison);
 	}
 	return 0;
 }
@@ -136,5 +148,5 @@ static int compare_chunks(void *arg, size_t index, struct err *err)
 void compare_matches(struct matches *matches, struct patience *patience)
 {
 	fiber_each(CHUNKS_PER_BUILD, CHUNKS_PER_BUILD, compare_chunks,
-		   &(struct comparison){ matches, patience }, NULL);
+		   &(struct comparison){ matches, patience, loop_now_ns(fiber_loop()) }, NULL);
 }

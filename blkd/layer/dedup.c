@@ -92,7 +92,10 @@ static void find_matches(struct dedup *dedup, struct patience *patience, struct 
 	keep_needed_donors(dedup);
 }
 
-/* A checkpoint of less than a frame, such as one for a guest's flush, is left as quick as it was. */
+/*
+ * A checkpoint of less than a frame, such as one for a guest's flush, is left as quick as it was. While
+ * RocksDB is failing, none waits for it.
+ */
 void dedup_match(struct dedup *dedup, struct map_change *changes)
 {
 	struct matches *matches = &dedup->matches;
@@ -100,7 +103,8 @@ void dedup_match(struct dedup *dedup, struct map_change *changes)
 	struct samples samples = { 0 };
 	struct deadline *outer;
 
-	if (!matches->lineage || matches->blocks.len < matches->layers->packs.frame_blocks) {
+	if (!matches->lineage || matches->blocks.len < matches->layers->packs.frame_blocks ||
+	    *meta_problem(matches->layers->sharing.hints.meta)) {
 		matches->lineage = 0;
 		return;
 	}

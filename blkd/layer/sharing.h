@@ -1,5 +1,4 @@
-/* The state of deduplication that is part of each layer, and that of the whole node. dedup.h has the logic.
- */
+/* The state of deduplication in each layer, and that of the whole node. dedup.h has the logic. */
 #pragma once
 
 #include "blkd/layer/overlap.h"
@@ -24,8 +23,7 @@ struct donor_source {
 	 * source of a fork is. Returns -ENOENT if no such volume of that lineage can be opened. May wait.
 	 */
 	int (*open)(struct layers *layers, const char *volume, uint64_t lineage, struct layer **out);
-	/* Whether the node is sure that nothing of this published layer has been collected. It never waits.
-	 */
+	/* Whether the node is sure that nothing of this published layer is collected. It never waits. */
 	bool (*is_whole)(struct layers *layers, const struct layer *layer);
 	/* Waits until the node's record has a GC root for every layer that needs one. */
 	int (*write_gc_roots)(struct layers *layers, struct err *err);

@@ -1,5 +1,8 @@
-/* A survey goes through the disk in windows of one pack's size, several at once, and skips those with no
- * data. */
+/*
+ * A survey goes through the disk in windows of one pack's size, several at once, and skips those with no
+ * data. It fills at most seven eighths of the index. The import's own hints then replace only those of the
+ * base that it has passed.
+ */
 #include "blkd/layer/survey.h"
 
 #include "base/check.h"
@@ -115,6 +118,7 @@ int survey_layer(struct layers *layers, struct layer *layer, uint64_t lineage, u
 	size_t width =
 		MIN(cache_capacity_bytes(layers->cache) / CACHE_SHARE / (window_blocks * BLOCK_BYTES) + 1,
 		    fetcher_window(layers->fetcher));
+	uint64_t windows_left = layers->sharing.hints.list_count / 8 * 7;
 	int rc = 0;
 
 	ASSERT(layer_is_published(layer));
@@ -127,7 +131,9 @@ int survey_layer(struct layers *layers, struct layer *layer, uint64_t lineage, u
 		size_t found = survey->window_count;
 
 		rc = layer_walk(layers, layer, block, end, find_window, survey, err);
-		block = survey->window_count > found ? survey->windows[found] + window_blocks : end;
+		block = survey->window_count > found && --windows_left
+				? survey->windows[found] + window_blocks
+				: end;
 		if (rc < 0 || (block < end && survey->window_count < WINDOWS_PER_BATCH))
 			continue;
 		rc = fiber_each(survey->window_count, width, survey_window, survey, err);

@@ -14,6 +14,9 @@
 
 /* After a failure or a Ctrl-C, the record is closed if the other store answers within this time. */
 #define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
+/* A follower of every volume reads all replicas again this often, in case one was removed or changed there.
+ */
+#define RECHECK_NS (60 * NS_PER_S)
 
 enum {
 	CHECKS_AT_ONCE = 32 /* replicas' heads that are read side by side */
@@ -30,9 +33,9 @@ struct copying {
 	struct copier copier;
 	struct head_scan scan;
 	VEC(struct candidate) candidates;
-	/* With every volume: the fingerprints that the last pass found current, sorted, and those of this
-	 * pass. */
+	/* With every volume: the fingerprints found current by the last pass, sorted, and by this one. */
 	VEC(uint64_t) were_current, are_current;
+	uint64_t recheck_due_ns;
 };
 
 static int compare_fingerprints(const void *a, const void *b)
@@ -67,7 +70,10 @@ static int add_listed(struct head_scan *scan, const char *name, const struct hea
 	uint64_t fingerprint = replica_fingerprint(head, copying->options->key_id);
 
 	(void)err;
-	if (head->state != HEAD_LIVE || attributes_are_reservation(&head->attrs))
+	if (attributes_are_reservation(&head->attrs))
+		return 0;
+	copying->copier.report->pending_volumes += head->state == HEAD_PENDING;
+	if (head->state == HEAD_PENDING)
 		return 0;
 	if (copying->were_current.len &&
 	    bsearch(&fingerprint, copying->were_current.items, copying->were_current.len, sizeof(fingerprint),
@@ -77,6 +83,12 @@ static int add_listed(struct head_scan *scan, const char *name, const struct hea
 		vec_push(&copying->candidates,
 			 (struct candidate){ str_dup(name), head->attrs.created_unix_ns, fingerprint });
 	return 0;
+}
+
+/* Its copy then fails with the cause, and holds up no other. */
+static void add_damaged(struct head_scan *scan, const char *name)
+{
+	vec_push(&container_of(scan, struct copying, scan)->candidates, (struct candidate){ str_dup(name) });
 }
 
 /* Most replicas of a backup are current, and need no turn of their own. */
@@ -100,7 +112,13 @@ static int find_all(struct copying *copying, struct err *err)
 {
 	int rc;
 
-	copying->scan = (struct head_scan){ copying->node->bucket, &copying->node->object_cache, add_listed };
+	if (loop_now_ns(fiber_loop()) >= copying->recheck_due_ns) {
+		copying->were_current.len = 0;
+		copying->recheck_due_ns = loop_now_ns(fiber_loop()) + RECHECK_NS;
+	}
+	copying->copier.report->pending_volumes = 0;
+	copying->scan = (struct head_scan){ copying->node->bucket, &copying->node->object_cache, add_listed,
+					    .damaged = add_damaged };
 	rc = head_scan_run(&copying->scan, err);
 	return rc < 0 ? rc
 		      : fiber_each(copying->candidates.len, CHECKS_AT_ONCE, drop_if_current, copying, err);
@@ -150,8 +168,6 @@ static int copy_candidates(struct copying *copying, struct err *err)
 		struct err failure;
 		int rc = candidate->name ? copier_copy(&copying->copier, candidate->name, &failure) : 0;
 
-		if (rc == 0 && takes_all && candidate->name)
-			vec_push(&copying->are_current, candidate->fingerprint);
 		if (rc == 0 || (rc == -ENOENT && takes_all))
 			continue;
 		if (failures++ == 0 || !is_volume_failure(rc))
@@ -211,8 +227,7 @@ static int pause_for(uint64_t ns, struct err *err)
 	return rc;
 }
 
-/* A follower outlasts any failure, except that a volume which it was given is gone or its replica is refused.
- */
+/* A follower outlasts any failure, unless a volume that it was given is gone or its replica is refused. */
 static int follow(struct copying *copying, struct err *err)
 {
 	struct err logged = { 0 };

@@ -36,11 +36,6 @@ static void choose(struct forgetting *forgetting)
 	}
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
-}
-
 /*
  * `retire` deletes a node's takeover roots, but one may land later. The node had a record when its volume was
  * taken, so if it has none after the takeover roots were listed, it has been retired.
@@ -51,13 +46,12 @@ static void find_garbage(struct forgetting *forgetting)
 
 	for (size_t i = 0; i < forgetting->takeover_roots.objects.len && records->list.len; i++) {
 		const char *key = forgetting->takeover_roots.objects.items[i].key;
-		struct node_record wanted;
 		const struct node_record *record;
+		uint64_t id;
 
-		if (!takeover_root_node(key, &wanted.id))
+		if (!takeover_root_node(key, &id))
 			continue;
-		record =
-			bsearch(&wanted, records->list.items, records->list.len, sizeof(wanted), compare_ids);
+		record = node_records_find(records, id);
 		if (!record || record->state == RECORD_RETIRED)
 			vec_push(&forgetting->garbage, key);
 	}
@@ -82,7 +76,7 @@ static int forget_one(void *arg, size_t index, struct err *err)
 static int forget_chosen(struct forgetting *forgetting, struct err *err)
 {
 	struct node *node = forgetting->node;
-	struct collector collector;
+	struct collector collector = { 0 };
 	int rc = formats_allow(node, FORMAT_DELETED_NAMES, err);
 
 	if (rc == 0)

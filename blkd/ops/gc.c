@@ -170,10 +170,10 @@ static int collect_and_expire(struct node *node, struct collection *collection, 
 	while (has_more && (rc == 0 || rc == -ENOSPC)) {
 		uint64_t removed = remove_expired(node, collection);
 
-		*expired += removed;
+		*expired += removed + (collection->dry_run ? collection->unlisted_expired : 0);
 		if (!removed || collection->dry_run)
 			break;
-		has_more = collection->has_more_expired;
+		has_more = collection->unlisted_expired > 0;
 		sweep_wait(node, NULL);
 		rc = collect_making_room(node, collection, err);
 	}

@@ -283,10 +283,26 @@ static void share_memory(struct taking *taking, struct source *memory)
 	}
 }
 
+static bool has_dedup_off(const struct part *part)
+{
+	return part->volume ? part->volume->head.attrs.settings.no_dedup : part->source.no_dedup;
+}
+
+/* A VMM's scratch volume for memory keeps the setting, for its next uploads and for a restart. */
+static void turn_dedup_off_if_needed(const struct taking *taking, struct volume *memory)
+{
+	for (size_t i = 0; memory && memory->ephemeral && i < taking->spec->part_count; i++)
+		memory->head.attrs.settings.no_dedup |= has_dedup_off(&taking->parts[i]);
+}
+
 static void freeze_parts(struct taking *taking)
 {
 	const struct sandbox_spec *spec = taking->spec;
 
+	for (size_t i = 0; i < spec->part_count; i++) {
+		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
+			turn_dedup_off_if_needed(taking, taking->parts[i].volume);
+	}
 	for (size_t i = 0; i < spec->part_count; i++)
 		freeze_part(&taking->parts[i]);
 	for (size_t i = 0; i < spec->part_count; i++) {
@@ -300,7 +316,9 @@ static void describe_part(const struct part *part, struct snapshot *record)
 	const struct source *source = &part->source;
 	const struct volume *volume = part->volume;
 
-	record->id = id_in_lineage(record->id, source->lineage);
+	/* The first release may drop no_dedup, so such a part also begins a lineage of its own. */
+	if (!source->no_dedup)
+		record->id = id_in_lineage(record->id, source->lineage);
 	record->no_dedup = source->no_dedup;
 	record->parent_id = volume && volume->ephemeral ? volume->head.attrs.parent_id : source->id;
 	STR_SET(record->parent, ref_text(&part->ref).text);

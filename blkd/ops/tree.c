@@ -177,11 +177,6 @@ static int add_stored(struct forest *forest, const char *name, const struct head
 	return rc;
 }
 
-static bool is_shown_from_here(const struct volume *volume)
-{
-	return volume && volume->active && volume->state.life != LIFE_CREATING;
-}
-
 /* The volume may have left the node since its name was noted. */
 static int add_local(void *arg, size_t index, struct err *err)
 {
@@ -194,7 +189,7 @@ static int add_local(void *arg, size_t index, struct err *err)
 
 	if (volume && volume_is_removing(volume))
 		return 0;
-	if (!is_shown_from_here(volume)) {
+	if (!volume || !volume->active || volume->state.life == LIFE_CREATING) {
 		rc = head_get_live(forest->node, group.name, &head, NULL, err);
 		return rc == 0 ? add_stored(forest, group.name, &head, err) : rc == -ENOENT ? 0 : rc;
 	}

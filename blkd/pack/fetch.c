@@ -126,12 +126,14 @@ static uint64_t job_hash(struct pack_id pack, uint64_t offset)
 	return hash_u64(pack_hash(pack) + offset);
 }
 
+/* A job that is already running in the background is passed over, so that no guest waits for it. */
 static struct fetch_job *job_find(const struct fetcher *fetcher, struct pack_id pack, uint64_t offset)
 {
 	uint64_t hash = job_hash(pack, offset);
 
 	table_each(job, &fetcher->jobs, hash, struct fetch_job, by_place) {
-		if (pack_equal(pack_of(job->ptr.addr), pack) && job->ptr.offset == offset)
+		if (pack_equal(pack_of(job->ptr.addr), pack) && job->ptr.offset == offset &&
+		    !(job->group && job->group->priority == BUCKET_BACKGROUND))
 			return job;
 	}
 	return NULL;
@@ -324,7 +326,7 @@ static void answer(struct fetch_job *job, struct fetch_waiter *waiter)
 	struct err err;
 
 	link_remove(&waiter->link);
-	if (job->from_peer && !serves(&job->frame, waiter)) {
+	if (job->from_peer && (waiter->route == FETCH_FROM_STORE || !serves(&job->frame, waiter))) {
 		waiter->route = MAX(waiter->route, FETCH_FROM_STORE);
 		list_push(&job->unserved, &waiter->link);
 		return;

@@ -82,6 +82,10 @@ static int visit_one(struct head_scan *scan, const struct store_object *listed,
 		return 0;
 	count_version(scan, name, store_version(object->etag.text));
 	rc = head_open(&object->bytes, listed->key, &head, err);
+	if (rc < 0 && scan->damaged) {
+		scan->damaged(scan, name);
+		return 0;
+	}
 	/* A final tombstone has no epoch. */
 	if (rc < 0 || (head.state == HEAD_TOMBSTONE && !head.epoch))
 		return rc;

@@ -32,6 +32,8 @@ struct head_scan {
 	int (*visit)(struct head_scan *scan, const char *name, const struct head *head, struct err *err);
 	/* Returns whether to pass over a name without reading its head. */
 	bool (*skips)(struct head_scan *scan, const char *name);
+	/* Gets each head that is damaged or too new. Without it, such a head fails the scan. */
+	void (*damaged)(struct head_scan *scan, const char *name);
 	const char *prefix, *after, *last; /* bound the names */
 	size_t wanted; /* if not 0, about how many more visits the caller needs, which it keeps current */
 	struct tombstones *tombstones;

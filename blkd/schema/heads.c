@@ -257,8 +257,7 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 		rc = head_get(bucket, name, before, &etag, err);
 		if (rc < 0 || before->owner_id != owner_id)
 			return rc;
-		/* The owner may yet remove the volume, so the guard has to come before the read that counts.
-		 */
+		/* The owner may yet remove the volume, so the guard must precede the read that counts. */
 		if (needs_guard) {
 			rc = guard_put(bucket, name, GUARD_WRITE, err);
 			rc = rc < 0 ? rc : -ESTALE;
@@ -277,8 +276,7 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 int head_remove(struct bucket *bucket, const char *name, struct head *head, struct etag *etag,
 		struct err *err)
 {
-	/* The owner may not know that its claim has landed, and would claim a name that it found free again.
-	 */
+	/* The owner may not know that its claim has landed, and would claim a free name again. */
 	int rc = head->state == HEAD_PENDING ? guard_put(bucket, name, GUARD_CREATION, err) : 0;
 
 	if (head->owner_id)

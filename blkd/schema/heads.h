@@ -18,8 +18,7 @@ const char *head_name_of(const char *key);
 enum listed_head head_listed_as(const struct store_object *object);
 int head_open(const struct buf *bytes, const char *key, struct head *out, struct err *err);
 
-/* An absent head or a final tombstone is returned as a tombstone of epoch 0, with an empty etag, if one is
- * given. */
+/* An absent head or a final tombstone yields a tombstone of epoch 0 and an empty etag, which may be NULL. */
 int head_get(struct bucket *bucket, const char *name, struct head *out, struct etag *etag, struct err *err);
 /*
  * Gives the head its next serial and a new commit id, and writes it as object_swap does. Fails with -EEXIST

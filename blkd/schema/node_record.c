@@ -78,6 +78,11 @@ static int exists(struct bucket *bucket, struct object_key key, bool *out, struc
 	return rc == -ENOENT ? 0 : rc;
 }
 
+int node_id_was_retired(struct bucket *bucket, uint64_t id, bool *out, struct err *err)
+{
+	return exists(bucket, retired_key("id", id), out, err);
+}
+
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, id);
@@ -89,7 +94,7 @@ int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out,
 	out->gc_roots.len = 0;
 	if (rc != -ENOENT)
 		return rc < 0 ? rc : open_record(&bytes, key, out, err);
-	rc = exists(bucket, retired_key("id", id), &was_retired, err);
+	rc = node_id_was_retired(bucket, id, &was_retired, err);
 	if (rc == 0 && !was_retired)
 		return err_set(err, -ENOENT, "the store has no %s", key);
 	*out = (struct node_record){ id, RECORD_RETIRED, .gc_roots = out->gc_roots };
@@ -180,6 +185,20 @@ int node_records_read(struct bucket *bucket, struct object_cache *cache, struct 
 				 out, err);
 	free(records.items);
 	return rc;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+	return compare_u64(((const struct node_record *)a)->id, ((const struct node_record *)b)->id);
+}
+
+struct node_record *node_records_find(const struct node_records *records, uint64_t id)
+{
+	const struct node_record key = { .id = id };
+
+	return records->list.len
+		       ? bsearch(&key, records->list.items, records->list.len, sizeof(key), compare_ids)
+		       : NULL;
 }
 
 void node_records_free(struct node_records *records)

@@ -65,10 +65,13 @@ int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out,
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
 /* Deletes a retired node's record. Two empty objects, which no listing covers, remember its id and name. */
 int node_record_delete(struct bucket *bucket, const struct node_record *record, struct err *err);
-/* Whether a record with this name has been deleted. */
+/* Whether node_record_delete has deleted a record with this id, or with this name. */
+int node_id_was_retired(struct bucket *bucket, uint64_t id, bool *out, struct err *err);
 int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, struct err *err);
 bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
 int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,
 		      struct err *err);
+/* Returns NULL if there is none. It never waits. */
+struct node_record *node_records_find(const struct node_records *records, uint64_t id);
 void node_records_free(struct node_records *records);

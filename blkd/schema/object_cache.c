@@ -12,6 +12,7 @@
 
 enum {
 	GETS_AT_ONCE = 64, /* hides the store's latency, and leaves half of its slots to others */
+	FETCH_TRIES = 3,
 	/* The new entries that fill a generation, beyond as many as were carried into it: about 60 MB. */
 	NEW_ENTRIES_MAX = 250000
 };
@@ -109,32 +110,39 @@ static void look_in(struct lookup *lookup, uint64_t generation)
 	}
 }
 
-/* The collector frees what a deleted object protected, so one reply that it is absent is not enough. */
-static int check_deleted(struct bucket *bucket, const struct store_object *listed, struct err *err)
+/* Returns 1 if the store lists the key, and 0 if not. */
+static int is_listed(struct bucket *bucket, const char *key, struct err *err)
 {
-	AUTO_LISTING struct bucket_listing again = { listed->key };
-	const struct store_object *first;
+	AUTO_LISTING struct bucket_listing listing = { key };
 	int rc = 0;
 
-	while (rc == 0 && !again.is_complete && !again.page.objects.len)
-		rc = bucket_list_next(bucket, &again, err);
-	first = again.page.objects.len ? again.page.objects.items : NULL;
-	if (first && strcmp(first->key, listed->key) == 0 && first->version == listed->version)
-		return err_set(err, -EBADMSG, "the store lists %s, but says that it is missing; try again",
-			       listed->key);
-	return rc;
+	while (rc == 0 && !listing.is_complete && !listing.page.objects.len)
+		rc = bucket_list_next(bucket, &listing, err);
+	return rc < 0 ? rc : listing.page.objects.len && strcmp(listing.page.objects.items[0].key, key) == 0;
 }
 
+/*
+ * The collector frees what a deleted object protected, so one reply that it is absent is not enough. An
+ * object that is still listed may have been made anew, and is read again.
+ */
 static int fetch(void *arg, size_t index, struct err *err)
 {
 	struct lookup *lookup = arg;
 	const struct store_object *listed = &lookup->listed[lookup->missing.items[index]];
 	struct cached_object *object = &lookup->out[lookup->missing.items[index]];
-	int rc = object_fetch(lookup->bucket, listed->key, &object->bytes, &object->etag, err);
 
-	if (rc == 0 && lookup->cache && listed->version)
-		keep(lookup->cache, listed->key, object);
-	return rc == -ENOENT ? check_deleted(lookup->bucket, listed, err) : rc;
+	for (int tries = 0; tries < FETCH_TRIES; tries++) {
+		int rc = object_fetch(lookup->bucket, listed->key, &object->bytes, &object->etag, err);
+
+		if (rc == 0 && lookup->cache && listed->version)
+			keep(lookup->cache, listed->key, object);
+		if (rc == -ENOENT)
+			rc = is_listed(lookup->bucket, listed->key, err);
+		if (rc <= 0)
+			return rc;
+	}
+	return err_set(err, -EBADMSG, "the store lists %s, but says that it is missing; try again",
+		       listed->key);
 }
 
 int object_cache_get(struct object_cache *cache, struct bucket *bucket, const struct store_object *listed,

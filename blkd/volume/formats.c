@@ -36,8 +36,7 @@ static int read_levels(struct node *node, enum format_level level, struct err *e
 		if (found.level < level)
 			rc = err_set(err, -EPROTO,
 				     "node %s runs an older blkd; upgrade it, or if it is gone, run `blkctl "
-				     "retire "
-				     "%016" PRIx64 "`",
+				     "retire %016" PRIx64 "`",
 				     record->name, record->id);
 	}
 	node->store_format = rc == 0 ? found : (struct store_format){ 0 };

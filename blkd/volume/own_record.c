@@ -24,6 +24,8 @@
 #define FIRST_COUNTER (UINT64_C(3) << 50)
 /* An address has 52 bits for the counter. A start beyond this one might run out of counters. */
 #define LAST_FIRST_COUNTER ((UINT64_C(1) << 52) - (UINT64_C(1) << 40))
+/* It allows a million starts before the node needs a new id. */
+#define RANDOM_SKIP_MAX (UINT64_C(1) << 31)
 /* Reserved at each start, and again when half are used. It is four times the packs of the largest disk. */
 #define COUNTERS_RESERVED (UINT64_C(1) << 26)
 /*
@@ -109,7 +111,11 @@ static bool counters_run_low(const struct node *node, uint64_t below)
 	return packs->node_id != node->id || packs->counter_limit < packs->next_counter + below;
 }
 
-/* At the first write, moves past all counters that another run may have used, on this directory or a copy. */
+/*
+ * At the first write, moves past all counters that another run may have used, on this directory or a copy. A
+ * directory store can be put back in time together with the data directory. Neither then shows the counters
+ * that replicas still know, so there each start also skips a random number of them.
+ */
 static int skip_used_counters(struct node *node, struct err *err)
 {
 	struct packs *packs = &node->layers.packs;
@@ -118,6 +124,8 @@ static int skip_used_counters(struct node *node, struct err *err)
 		return 0;
 	packs->next_counter =
 		MAX(MAX(packs->next_counter, node->own_record.stored.counter_limit), FIRST_COUNTER);
+	if (packs->next_counter > FIRST_COUNTER && str_starts(node->config.store_url, "file:"))
+		packs->next_counter += loop_random_u64(node->loop) % RANDOM_SKIP_MAX;
 	if (PLANTED("reused pack address"))
 		packs->next_counter = FIRST_COUNTER;
 	if (packs->next_counter <= LAST_FIRST_COUNTER)

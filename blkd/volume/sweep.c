@@ -91,7 +91,8 @@ static int read_guards(struct batch *batch, struct err *err)
 
 	while (first[common] && first[common] == last[common])
 		common++;
-	listing.prefix = prefix = str_format(GUARDS_PREFIX "%.*s", common, first);
+	prefix = str_format(GUARDS_PREFIX "%.*s", common, first);
+	listing.prefix = prefix;
 	while (rc == 0 && !listing.is_complete) {
 		rc = bucket_list_next(batch->node->bucket, &listing, err);
 		for (size_t i = 0; i < listing.page.objects.len; i++)
@@ -111,9 +112,8 @@ static int delete_one(void *arg, size_t index, struct err *err)
 	struct batch *batch = arg;
 	const struct dead_name *dead = batch->names[index];
 	struct node *node = batch->node;
-	int rc;
+	int rc = fiber_check_deadline("the store", err);
 
-	rc = fiber_check_deadline("the store", err);
 	if (rc < 0 || !may_go(&node->traits.found, dead) || node->stopping)
 		return rc;
 	rc = (node->traits.found.deletes_if_match ? head_delete_if_match : head_delete_finally)(

@@ -6,7 +6,8 @@
 
 static uint64_t requests(const struct pair *pair)
 {
-	return proxy_count(pair->from->proxy, 0, NULL).requests + proxy_count(pair->to->proxy, 0, NULL).requests;
+	return proxy_count(pair->from->proxy, 0, NULL).requests +
+	       proxy_count(pair->to->proxy, 0, NULL).requests;
 }
 
 static void reset_counts(const struct pair *pair)
@@ -18,17 +19,20 @@ static void reset_counts(const struct pair *pair)
 static void a_profile_leads_to_a_second_server(void)
 {
 	struct s3_site from = minio_site("live"), to = minio_tls_site();
-	const char *settings = rig_format("region = eu-west-3\naws_access_key_id = %s\naws_secret_access_key = %s\n",
-					  S3_TEST_KEY_ID, S3_TEST_SECRET);
+	const char *settings =
+		rig_format("region = eu-west-3\naws_access_key_id = %s\naws_secret_access_key = %s\n",
+			   S3_TEST_KEY_ID, S3_TEST_SECRET);
 	struct node *node, *there = NODE(.store = to.url, .env = to.env);
 	const char *image;
 
 	for (const char *const *variable = to.env; *variable; variable++) {
 		if (str_starts(*variable, "AWS_CA_BUNDLE="))
-			settings = rig_format("%sca_bundle = %s\n", settings, *variable + strlen("AWS_CA_BUNDLE="));
+			settings = rig_format("%sca_bundle = %s\n", settings,
+					      *variable + strlen("AWS_CA_BUNDLE="));
 	}
 	node = NODE(.store = from.url,
-		    .env = list_join(from.env, LIST(profile_of(rig_format("https://127.0.0.1:%u", to.port), settings))));
+		    .env = list_join(from.env, LIST(profile_of(rig_format("https://127.0.0.1:%u", to.port),
+							       settings))));
 	image = import_random(node, "disk", 6 * MIB);
 	CTL_REFUSED(node, "no such profile", "copy", "disk", "--to", rig_format("%s?profile=none", to.url));
 	CTL_REFUSED(node, "own store", "copy", "disk", "--to", from.url);
@@ -71,7 +75,8 @@ static void a_killed_copy_resumes_after_both_stores_were_collected(void)
 	struct node *node = pair_node(&pair, NULL), *there = cluster_direct_node(pair.to);
 	const char *image = import_random(node, "disk", 40 * MIB);
 	/* The first batch is 32 MiB. It is saved by the third write of the record. */
-	struct proxy_rule *held = PROXY_RULE(pair.to->proxy, PROXY_HOLD_REPLY, PROXY_PUT, "nodes/", .skip = 2);
+	struct proxy_rule *held =
+		PROXY_RULE(pair.to->proxy, PROXY_HOLD_REPLY, PROXY_PUT, "nodes/", .skip = 2);
 	struct process *copy = node_begin(node, LIST("copy", "disk", "--to", pair.url));
 
 	WAIT_UNTIL(proxy_hits(held) > 0 && json_integer_at(CTL_JSON(there, "usage"), "packs") > 0);

@@ -259,6 +259,90 @@ static void damage_in_the_source_fails_the_copy_and_commits_nothing(void)
 	assert_false(path_exists(rig_format("%s/heads/disk", pair.to->dir)));
 }
 
+static void a_damaged_head_holds_up_no_other_volume(void)
+{
+	struct pair pair = pair_on_dirs();
+	struct replica *disk = cluster_seed(pair.from, "whole", MIB);
+	struct node *node = pair_node(&pair, NULL);
+
+	CTL_OK(node, "create", "damaged", "--size", "1M");
+	flip_byte(rig_format("%s/heads/damaged", pair.from->dir), 20);
+	CTL_REFUSED(node, "cannot copy damaged", "copy", "--all", "--to", pair.url);
+	cluster_check_cold(pair.to, "whole", disk);
+}
+
+static void pending_volumes_are_counted_as_left_out(void)
+{
+	struct pair pair = pair_on_dirs();
+	struct node *node = pair_node(&pair, NULL), *owner = pair_node(&pair, NULL);
+
+	CTL_OK(node, "create", "base", "--size", "1M");
+	CTL_OK(owner, "fork", "base", "new");
+	node_kill(owner);
+	assert_contains(CTL_OK(node, "copy", "--all", "--to", pair.url), "1 pending");
+}
+
+static void a_source_that_went_back_in_time_is_not_mistaken_for_its_replica(void)
+{
+	struct node *node = NODE(.store = NULL);
+	struct pair pair = pair_on_dirs();
+	const char *earlier = temp_path("earlier");
+	struct replica *disk = NULL;
+
+	CTL_OK(node, "create", "disk", "--size", "1M");
+	node_stop(node);
+	RUN_OK("cp", "-a", node->spec.data_dir, earlier);
+	for (uint64_t timeline = 0; timeline < 2; timeline++) {
+		struct sandbox *guest = sandbox_open(node_start(node), "disk", replica_new(MIB));
+
+		sandbox_write(guest, timeline * 64 * KIB, 256 * KIB);
+		disk = sandbox_close(guest);
+		assert_int_equal(COPY(&pair, node, "disk"), 256 * KIB);
+		node_stop(node);
+		temp_remove(node->spec.data_dir);
+		RUN_OK("cp", "-a", earlier, node->spec.data_dir);
+	}
+	cluster_check_cold(pair.to, "disk", disk);
+}
+
+static void the_former_owner_of_a_replica_that_is_made_anew_keeps_its_id(void)
+{
+	struct pair pair = pair_on_dirs();
+	struct replica *disk = cluster_seed(pair.from, "disk", MIB);
+	struct node *node = pair_node(&pair, NULL), *former = cluster_node(pair.to, NULL),
+		    *taker = cluster_node(pair.to, NULL);
+	const char *id = json_text_at(CTL_JSON(former, "status"), "node_id");
+	struct sandbox *guest;
+
+	COPY(&pair, node, "disk");
+	guest = sandbox_open(former, "disk", disk);
+	node_attach(taker, "disk", LIST("--force"));
+	CTL_OK(taker, "rm", "--force", "disk");
+	CTL_OK(taker, "gc", "--grace", "0");
+	assert_int_equal(cluster_count(pair.to, "heads/"), 0);
+	COPY(&pair, node, "disk");
+	sandbox_write(guest, 0, 4 * KIB);
+	sandbox_close(guest);
+	CTL_REFUSED(former, "fenced", "checkpoint", "disk");
+	assert_string_equal(json_text_at(CTL_JSON(former, "status"), "node_id"), id);
+}
+
+static void a_fifth_follower_is_refused(void)
+{
+	struct pair pair = pair_on_dirs();
+	struct node *node = pair_node(&pair, NULL);
+
+	for (int i = 0; i < 4; i++) {
+		const char *name = rig_format("disk%d", i);
+
+		CTL_OK(node, "create", name, "--size", "1M");
+		node_begin(node, LIST("copy", name, "--to", pair.url, "--follow"));
+		WAIT_UNTIL(path_exists(rig_format("%s/heads/%s", pair.to->dir, name)));
+	}
+	CTL_REFUSED(node, "several REFs", "copy", "--all", "--to", pair.url, "--follow");
+	COPY(&pair, node, "--all");
+}
+
 static bool has_size(struct node *node, const char *name, int64_t size_bytes)
 {
 	return CTL(node, "info", name).status == 0 &&
@@ -308,6 +392,11 @@ int main(void)
 		rig_test(only_an_untouched_replica_is_overwritten),
 		rig_test(a_read_only_daemon_copies_only_where_it_is_allowed_to),
 		rig_test(damage_in_the_source_fails_the_copy_and_commits_nothing),
+		rig_test(a_damaged_head_holds_up_no_other_volume),
+		rig_test(pending_volumes_are_counted_as_left_out),
+		rig_test(a_source_that_went_back_in_time_is_not_mistaken_for_its_replica),
+		rig_test(the_former_owner_of_a_replica_that_is_made_anew_keeps_its_id),
+		rig_test(a_fifth_follower_is_refused),
 		rig_test(followers_keep_replicas_current_until_their_source_is_removed),
 	};
 

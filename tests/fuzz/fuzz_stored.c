@@ -12,6 +12,7 @@
 #include "blkd/schema/frame.h"
 #include "blkd/schema/head.h"
 #include "blkd/schema/node_record.h"
+#include "blkd/schema/origin.h"
 #include "blkd/schema/takeover_root.h"
 #include "cache/batch.h"
 
@@ -128,22 +129,43 @@ static void fuzz_page(struct reader *in)
 	check_same(&first, &second);
 }
 
+static void fuzz_origin(struct reader *in)
+{
+	int level = read_u8(in) % MAP_HEIGHT_MAX;
+	AUTO_BUF struct buf bytes = { 0 }, first = { 0 }, second = { 0 };
+	struct origin origin, again;
+
+	buf_put(&bytes, "BKR1", 4);
+	buf_put(&bytes, (uint8_t[40]){ 1 }, 40);
+	buf_put(&bytes, "BKM1", 4);
+	buf_put(&bytes, in->at, in->left);
+	origin_decode(reader_of(bytes.data, bytes.len), level, &origin);
+	if (!origin.page)
+		return;
+	origin_encode(&first, &origin);
+	origin_decode(reader_of(first.data, first.len), level, &again);
+	origin_encode(&second, &again);
+	check_same(&first, &second);
+	free(origin.page);
+	free(again.page);
+}
+
 static void fuzz_head(struct reader *in)
 {
 	AUTO_BUF struct buf first = { 0 }, second = { 0 };
 	struct head head;
 	struct reader again;
 
-	head_decode(in, &head);
+	head_decode_stored(in, &head);
 	if (in->bad)
 		return;
 	ASSERT(head.attrs.size_bytes <= VOLUME_BYTES_MAX && head.root.height <= MAP_HEIGHT_MAX);
 	head_was_released(&head, head.serial);
-	head_encode(&first, &head);
+	head_encode_stored(&first, &head);
 	again = reader_of(first.data, first.len);
-	head_decode(&again, &head);
+	head_decode_stored(&again, &head);
 	ASSERT(!again.bad && !again.left);
-	head_encode(&second, &head);
+	head_encode_stored(&second, &head);
 	check_same(&first, &second);
 }
 
@@ -214,7 +236,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
 	static void (*const parsers[])(struct reader * in) = {
 		fuzz_manifest,	  fuzz_frame,	    fuzz_frame_damage, fuzz_page,     fuzz_head,
-		fuzz_index_shard, fuzz_node_record, fuzz_forward,      fuzz_wrapping,
+		fuzz_index_shard, fuzz_node_record, fuzz_forward,      fuzz_wrapping, fuzz_origin,
 	};
 	struct reader in = reader_of(data, len);
 

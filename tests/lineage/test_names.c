@@ -300,6 +300,21 @@ static void a_retired_nodes_record_goes_and_its_garbage_is_still_freed(void)
 	CTL_OK(dead, "create", "new", "--size", "1M");
 }
 
+static void the_packs_of_a_node_whose_record_was_lost_are_spared(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL), *lost = cluster_node(cluster, NULL);
+	const char *id = json_text_at(CTL_JSON(lost, "status"), "node_id");
+
+	sandbox_close(sandbox_create(lost, "disk", MIB, MIB));
+	CTL_OK(lost, "checkpoint", "disk");
+	CTL_OK(lost, "rm", "--force", "disk");
+	node_kill(lost);
+	assert_int_equal(unlink(rig_format("%s/nodes/%s", cluster->dir, id)), 0);
+	assert_int_equal(json_integer_at(CTL_JSON(node, "gc", "--grace", "0"), "deleted_packs"), 0);
+	assert_true(cluster_count(cluster, "packs/") > 0);
+}
+
 static void a_retired_nodes_record_that_stays_is_read_once(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -354,6 +369,7 @@ int main(void)
 		rig_test(a_former_owner_is_fenced_and_keeps_its_id),
 		rig_test(a_lost_head_is_not_taken_for_a_release),
 		rig_test(a_retired_nodes_record_goes_and_its_garbage_is_still_freed),
+		rig_test(the_packs_of_a_node_whose_record_was_lost_are_spared),
 		rig_test(a_retired_nodes_record_that_stays_is_read_once),
 		rig_test(a_store_that_refuses_deletes_keeps_its_names_usable),
 		rig_test(many_volumes_expire_together),

@@ -1,5 +1,5 @@
 /*
- * Copies into one store, beside its collector (docs/backup.md). Two runs copy the same volume, and may take
+ * Copies into one store, beside its collector (docs/copying.md). Two runs copy the same volume, and may take
  * blocks from one lender. They share a record if RECORDS is 1, and are on two nodes if it is 2. A run may stall
  * for ever between any two steps, so that covers a kill, and a write that lands after the next run has begun.
  * An operator gives COMMANDS commands: removing the lender or the replica, attaching the replica, changing the

@@ -159,6 +159,35 @@ static const char *key_file(void)
 	return path;
 }
 
+static void a_bucket_is_copied_checked_and_restored(void)
+{
+	struct cluster *live = cluster_on_dir(), *new = cluster_on_dir();
+	const char *key = key_file();
+	struct node *node = cluster_node(live, LIST("--key-file", key));
+	struct sandbox *guest = sandbox_create(node, "disk", 2 * MIB, 2 * MIB);
+	struct replica *snapshot = replica_copy(guest->replica);
+	struct shell shell = { node, LIST(rig_format("COPY=%s", temp_path("copy")),
+					  rig_format("NEW=%s", new->url), rig_format("KEY=%s", key)) };
+
+	CTL_OK(node, "snapshot", "disk@s", "--wait");
+	follow(&shell, "Copy a bucket");
+	sandbox_write(guest, 0, 64 * KIB);
+	sandbox_close(guest);
+	CTL_OK(node, "checkpoint", "disk");
+	follow(&shell, "Copy a bucket");
+	assert_contains(follow(&shell, "Check a copy"), "disk@s");
+
+	node_stop(node);
+	temp_remove(live->dir);
+	follow(&shell, "Restore a bucket");
+	node->spec.store = new->url;
+	follow(&shell, "Start the nodes on a restored bucket");
+	CTL_OK(node, "gc", "--grace", "0");
+	replica_check_export(snapshot, node, "disk@s");
+	CTL_OK(node, "attach", "disk");
+	check_attached(node, "disk", guest->replica);
+}
+
 /* The remote "minio", with keys of its own so that rclone looks for no others. */
 static const char *const *minio_remote(const struct s3_site *site)
 {
@@ -175,7 +204,7 @@ static const char *between_copies(const char *command)
 	return rig_format("calls=0; rclone() { command rclone \"$@\"; calls=$((calls + 1)); %s; }", command);
 }
 
-static void a_busy_bucket_is_copied_checked_and_restored(void)
+static void a_busy_buckets_objects_are_copied_checked_and_put_back(void)
 {
 	struct s3_site live = minio_site("live"), new = minio_site("new");
 	const char *key = key_file(), *const *options = LIST("--checkpoint-interval", "0", "--key-file", key);
@@ -202,12 +231,12 @@ static void a_busy_bucket_is_copied_checked_and_restored(void)
 	/* If the heads were copied after the packs, the newest heads would name packs that the copy lacks. */
 	shell.prelude = between_copies("blkctl checkpoint disk; "
 				       "head -c 64K /dev/urandom | blkctl import later$calls - --format raw");
-	follow(&shell, "Copy a bucket");
+	follow(&shell, "Copy the objects");
 	shell.prelude = NULL;
 	assert_contains(follow(&shell, "Check a copy"), "disk@s");
 
 	node_stop(node);
-	follow(&shell, "Restore a bucket");
+	follow(&shell, "Put the objects back");
 	node->spec.store = new.url;
 	assert_contains(node_run(node).err, "belongs to the store");
 	follow(&shell, "Start the nodes on a restored bucket");
@@ -233,12 +262,12 @@ static void the_check_fails_if_gc_ran_during_the_copy(void)
 
 	sandbox_close(sandbox_create(node, "disk", MIB, MIB));
 	CTL_OK(node, "checkpoint", "disk");
-	follow(&shell, "Copy a bucket");
+	follow(&shell, "Copy the objects");
 	assert_contains(follow(&shell, "Check a copy"), "disk");
 
 	temp_remove(copy);
 	shell.prelude = between_copies("[ $calls != 1 ] || { blkctl rm --force disk; blkctl gc --grace 0; }");
-	follow(&shell, "Copy a bucket");
+	follow(&shell, "Copy the objects");
 	check = run_script(&shell, commands_under("Check a copy"));
 	assert_int_not_equal(check->status, 0);
 	assert_contains(process_log(check), "packs/");
@@ -250,7 +279,8 @@ int main(void)
 		rig_test(a_lost_node_is_replaced_under_its_name),
 		rig_test(a_copy_of_a_data_directory_moves_a_node_and_later_harms_nothing),
 		rig_test(a_store_inside_the_data_directory_goes_back_with_it),
-		rig_test(a_busy_bucket_is_copied_checked_and_restored),
+		rig_test(a_bucket_is_copied_checked_and_restored),
+		rig_test(a_busy_buckets_objects_are_copied_checked_and_put_back),
 		rig_test(the_check_fails_if_gc_ran_during_the_copy),
 	};
 

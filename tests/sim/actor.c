@@ -37,7 +37,8 @@ static struct model *model_new(void)
 {
 	struct model *model = NEW(struct model);
 
-	snprintf(model->ref.volume, sizeof(model->ref.volume), chance(500) ? "v%u" : "v%u-0123456789abcdef", ++names);
+	snprintf(model->ref.volume, sizeof(model->ref.volume), chance(500) ? "v%u" : "v%u-0123456789abcdef",
+		 ++names);
 	return model;
 }
 

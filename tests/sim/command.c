@@ -372,6 +372,9 @@ int host_operate(struct host *host, struct command *command)
 	if (needs_every_volume(command) || command->verb == DO_RETIRE)
 		/* These make requests for each object in the store. */
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
+	/* With very little memory, each pack may be a slice that takes a run of its own. */
+	if (command->verb == DO_GC && host->config.gc_memory_bytes < MIB)
+		wait.extra_ns *= 1 + fake_store_count(PACKS_PREFIX);
 	host->commands++;
 	rc = verbs[command->verb].may_repeat && !command->has_deadline && chance(60) ? call_twice(&call)
 										     : call_once(&call);

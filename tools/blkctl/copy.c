@@ -47,6 +47,9 @@ int run_copy(struct cli *cli)
 		return rc;
 	print_field("Copied", "%" PRIu64 " volumes with their snapshots; %" PRIu64 " were current already",
 		    reply_count(report, "copied_volumes"), reply_count(report, "unchanged_volumes"));
+	if (reply_count(report, "pending_volumes"))
+		print_field("Left out", "%" PRIu64 " pending volumes, which have had no checkpoint yet",
+			    reply_count(report, "pending_volumes"));
 	print_field("Sent", "%s of data, stored as %s", reply_size(report, "data_bytes").text,
 		    reply_size(report, "sent_bytes").text);
 	return 0;
