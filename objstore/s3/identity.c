@@ -302,8 +302,7 @@ static int choose_first(const struct choice *choice)
 		return err_set(choice->err, -EACCES,
 			       "%s names \"%s\", but the credentials and config files have no such profile",
 			       location->named_by, location->name);
-	/* A URL's profile may give only a region or an endpoint, and leave the credentials to the variables.
-	 */
+	/* A URL's profile may give only a region or an endpoint, and leave credentials to the variables. */
 	if (rc == 0 && location->is_from_url)
 		rc = choose_environment(choice->provider, choice->err);
 	if (rc == 0 && location->is_from_url)

@@ -201,7 +201,7 @@ static size_t fetches_under_way(const struct bed *bed)
 
 static void a_flood_that_hangs_leaves_a_slot_and_ends_with_its_waiters(void)
 {
-	struct bed *bed = bed_open((struct node_config){ .fetch_slots = 8 });
+	struct bed *bed = bed_open((struct node_config){ .fetch_slots = 9 });
 	struct reading *flood[BLOCKS / FRAME_BLOCKS_MAX / 2], *other;
 	uint64_t last = (ARRAY_LEN(flood) - 1) * 2 * FRAME_BYTES;
 	struct proxy_rule *held;
@@ -211,7 +211,7 @@ static void a_flood_that_hangs_leaves_a_slot_and_ends_with_its_waiters(void)
 	for (size_t i = 0; i < ARRAY_LEN(flood); i++)
 		flood[i] =
 			read_begin((struct reading){ bed, i * 2 * FRAME_BYTES, BLOCK_BYTES, .owner = flood });
-	/* Of 8 slots, 3 belong to other classes, and one is left for a newcomer. */
+	/* Of 9 slots, 4 belong to other classes, and one is left for a newcomer. */
 	CLIENT_WAIT(bed->client, proxy_hits(held) >= 4);
 	assert_int_equal(fetches_under_way(bed), 4);
 

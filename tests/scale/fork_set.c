@@ -25,7 +25,8 @@ const char *fork_set_make_base(struct node *node, const char *size)
 
 void import_repeated_text(struct node *node, const char *name, uint64_t len_bytes)
 {
-	RUN_OK("sh", "-c", "yes | head -c \"$1\" | \"$0\" --socket \"$2\" import \"$3\" - --size 1T",
+	RUN_OK("sh", "-c",
+	       "yes | head -c \"$1\" | \"$0\" --socket \"$2\" import \"$3\" - --size 1T --dedup off",
 	       program_need("blkctl"), rig_format("%zu", (size_t)len_bytes), node->socket, name);
 }
 
