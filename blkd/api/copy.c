@@ -88,7 +88,6 @@ static struct ref_name *read_fields(struct fields *body, struct copy_options *op
 	if (field_duration(body, "interval_seconds", &options->follow_ns) &&
 	    (!follows || !options->follow_ns))
 		field_refuse(body, "interval_seconds", "it must be above 0, and goes only with follow");
-	options->refs = refs;
 	return refs;
 }
 
@@ -101,6 +100,7 @@ int handle_copy(struct api_request *request)
 	json_t *reply;
 	int rc = api_check(request);
 
+	copy.options.refs = refs;
 	copy.options.store.url = url;
 	/* A follower keeps its memory while it waits, and mostly has little to send. */
 	copy.options.memory_bytes = request->working_bytes =

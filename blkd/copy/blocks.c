@@ -60,7 +60,8 @@ static uint16_t lacking(const struct batch *batch, size_t group)
 	return bits;
 }
 
-/* Takes the group's blocks from a leaf. Returns whether the leaf that wants one of them is at the same place.
+/*
+ * Takes the group's blocks from a leaf. Returns whether the leaf that wants one of them is at the same place.
  */
 static bool take_from_leaf(struct batch *batch, size_t group, const struct copied_page *copied, uint64_t leaf)
 {

@@ -284,7 +284,8 @@ int bases_choose(struct round *round, const struct snapshot *snapshot, struct ba
 	return rc;
 }
 
-/* If a disk had a block at some time, then of all its later versions the first is the likeliest to have it.
+/*
+ * If a disk had a block at some time, then of all its later versions the first is the likeliest to have it.
  */
 static void add_first_since(const struct versions *versions, const struct copy_hint *hint, struct bases *out)
 {

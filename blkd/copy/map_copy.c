@@ -9,11 +9,13 @@
 #include "blkd/copy/round.h"
 
 enum {
-	/* A batch has leaves for at most this many packs. It doubles, so a kill loses little of a short copy.
+	/*
+	 * A batch has leaves for at most this many packs. It doubles, so a kill loses little of a short copy.
 	 */
 	FIRST_BATCH_PACKS = 8,
 	BATCH_PACKS_MAX = 64,
-	/* The memory of a batch for each entry of its pages: two pointers, the lists of blocks.c, and hints.
+	/*
+	 * The memory of a batch for each entry of its pages: two pointers, the lists of blocks.c, and hints.
 	 */
 	ENTRY_BYTES = 128,
 	LEAVES_AT_ONCE = 64,  /* hides the stores' latency */

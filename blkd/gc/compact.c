@@ -430,7 +430,8 @@ static void compaction_free(struct compaction *compaction)
 	free(compaction->changed.items);
 }
 
-/* How many of the victims have lists that fit in memory together, but at least one. A list may be half empty.
+/*
+ * How many of the victims have lists that fit in memory together, but at least one. A list may be half empty.
  */
 static size_t batch_size(const struct gc_context *gc, struct known_pack *const *victims, size_t count)
 {

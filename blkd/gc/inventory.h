@@ -40,7 +40,8 @@ struct known_pack {
 	bool has_changed_forward; /* the compaction under way has to write it */
 
 	bool is_listed; /* it exists, and is in the slice. Only then does the rest apply. */
-	/* A forwarding object points here while the original pack still exists, so this run leaves it alone.
+	/*
+	 * A forwarding object points here while the original pack still exists, so this run leaves it alone.
 	 */
 	bool is_unfinished_copy;
 	bool is_forwarded; /* this run has copied its live blocks, and written the forwarding objects */

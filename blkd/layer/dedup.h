@@ -42,6 +42,8 @@ bool dedup_fill_repeats(struct dedup *dedup);
  * returns false, the build must start over without deduplication.
  */
 bool dedup_protect(struct dedup *dedup, const struct map_root *roots);
-/* Saves hints if the targets were published, and releases all but matches.blocks, which the caller frees.
- * It yields. */
+/*
+ * Saves hints if the targets were published, and releases all but matches.blocks, which the caller frees. It
+ * yields.
+ */
 void dedup_end(struct dedup *dedup, bool is_published);

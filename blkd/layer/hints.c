@@ -7,7 +7,8 @@
 #include "base/check.h"
 
 #define LIST_MAGIC UINT32_C(0x31584b42) /* "BKX1"; the last byte is the version */
-/* A full list stands for 4 MiB and takes 12 KiB, so the index covers twice the cache with 0.6% of its size.
+/*
+ * A full list stands for 4 MiB and takes 12 KiB, so the index covers twice the cache with 0.6% of its size.
  */
 #define CACHE_BYTES_PER_LIST (2 * MIB)
 enum {

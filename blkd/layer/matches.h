@@ -55,7 +55,8 @@ static inline struct map_change *match_change(const struct matches *matches, con
 void matches_index(struct matches *matches, struct samples *samples);
 /* Whether the first block with this hints_hash has no match yet. */
 bool matches_lack(const struct matches *matches, uint64_t hash);
-/* The block that a donor's block with this checksum would stand for, or NO_BLOCK. It prefers to extend a run.
+/*
+ * The block that a donor's block with this checksum would stand for, or NO_BLOCK. It prefers to extend a run.
  */
 size_t matches_find(const struct matches *matches, uint64_t sum);
 /* Matches each block that has no match with an earlier one, if it can. It then frees the table. */
@@ -63,6 +64,7 @@ void matches_add_repeats(struct matches *matches);
 
 void matches_set(struct matches *matches, size_t index, size_t donor, const struct hint *hint);
 void matches_clear(struct matches *matches, size_t index);
-/* Clears the matches that have few neighbours in the store, since a cold read would fetch a frame for each.
+/*
+ * Clears the matches that have few neighbours in the store, since a cold read would fetch a frame for each.
  */
 void matches_drop_short_runs(struct matches *matches);

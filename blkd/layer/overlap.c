@@ -8,8 +8,10 @@
 /* How often a waiting build looks for a stall, and at its own deadline. */
 #define RECHECK_NS (100 * NS_PER_MS)
 enum {
-	/* Those of 2 GiB. They are entered in one turn of the loop, so that no two builds wait for each
-	 * other. */
+	/*
+	 * Those of 2 GiB. They are entered in one turn of the loop, so that no two builds wait for each
+	 * other.
+	 */
 	SAMPLES_MAX = 16 * 1024,
 	AWAITED_MAX = 16,
 	/*

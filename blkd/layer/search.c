@@ -14,7 +14,8 @@
 enum {
 	SAMPLES_AT_ONCE = 1024, /* in one call to RocksDB */
 	OPENS_MAX = 16,		/* volumes that one build tries to open; each may cost a few requests */
-	/* Donors' blocks that are looked at for each block of the build. 64 take about as long as its upload.
+	/*
+	 * Donors' blocks that are looked at for each block of the build. 64 take about as long as its upload.
 	 */
 	SCAN_FACTOR = 64
 };

@@ -14,7 +14,8 @@
 
 /* After a failure or a Ctrl-C, the record is closed if the other store answers within this time. */
 #define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
-/* A follower of every volume reads all replicas again this often, in case one was removed or changed there.
+/*
+ * A follower of every volume reads all replicas again this often, in case one was removed or changed there.
  */
 #define RECHECK_NS (60 * NS_PER_S)
 

@@ -1,4 +1,5 @@
-/* `copy`: replicas of volumes and sandbox snapshots in another store. ops.h says how commands run and fail.
+/*
+ * `copy`: replicas of volumes and sandbox snapshots in another store. ops.h says how commands run and fail.
  */
 #pragma once
 

@@ -20,8 +20,10 @@
 /* Likewise after a guest has disconnected: blkvm may hang up, and then takes up to 3 s to connect again. */
 #define REDIAL_NS (10 * NS_PER_S)
 enum {
-	/* At once. It bounds the fibers when many volumes are due together, and is enough to fill the
-	 * commits' slots. */
+	/*
+	 * At once. It bounds the fibers when many volumes are due together, and is enough to fill the
+	 * commits' slots.
+	 */
 	CHORES_MAX = 512,
 	CHORES_PER_TURN = 32 /* starting more would hold up guests */
 };

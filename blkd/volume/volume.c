@@ -287,7 +287,8 @@ struct volume *volume_restore(struct node *node, const struct saved *record, str
 	if (active) {
 		volume->active = layer_incref(active);
 		active->frozen = false;
-		/* Volumes come back oldest first, so a layer that forks share goes to the one that wrote it.
+		/*
+		 * Volumes come back oldest first, so a layer that forks share goes to the one that wrote it.
 		 */
 		for (struct layer *layer = active->parent;
 		     !layer_is_published(layer) && !*layer->sharing.volume; layer = layer->parent)

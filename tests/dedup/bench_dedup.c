@@ -73,7 +73,8 @@ static void run_checkpoint(size_t side)
 	memory_store_empty(store);
 }
 
-/* Cuts the data into files of 4 KiB to 1 MiB, replaces a tenth of them, and lays them out from another start.
+/*
+ * Cuts the data into files of 4 KiB to 1 MiB, replaces a tenth of them, and lays them out from another start.
  */
 static void rearrange(const uint8_t *data, bool shuffles, uint8_t *out)
 {

@@ -13,8 +13,10 @@ const uint8_t *random_bytes(uint64_t seed, size_t len);
 const char *file_of(const uint8_t *data, size_t len);
 /* An encryption key that is one hex digit, repeated. */
 const char *key_file(char digit);
-/* Ten folders, named 0 to 9, of random files. As in a package, most are small and most bytes are in large
- * ones. */
+/*
+ * Ten folders, named 0 to 9, of random files. As in a package, most are small and most bytes are in large
+ * ones.
+ */
 const char *folder_of_files(uint64_t bytes);
 /* A new image of 256 MiB, made by mke2fs. */
 const char *ext4_image_of(const char *folder);

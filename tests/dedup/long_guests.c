@@ -5,7 +5,8 @@
 
 static const char *const forks[] = { "a", "b" };
 
-/* The archive is a disk of its own. Each guest first writes a file, so that the same blocks land elsewhere.
+/*
+ * The archive is a disk of its own. Each guest first writes a file, so that the same blocks land elsewhere.
  */
 static uint64_t upload_of_two_guests(const char *archive, const char *dedup)
 {

@@ -161,7 +161,8 @@ static void keys_share_nothing(void)
 	assert_shared(uploaded_bytes(forks.node) - before);
 }
 
-/* The disk has one part that another node uploaded and this one has cached, and one that is not uploaded yet.
+/*
+ * The disk has one part that another node uploaded and this one has cached, and one that is not uploaded yet.
  */
 static void memory_shares_with_its_disks(void)
 {

@@ -50,7 +50,8 @@ static void a_second_gc_reads_little_and_losing_rocksdb_costs_only_reads(void)
 	const char *last = rig_format("disk-%d", VOLUMES - 1);
 	struct result first, second, restarted, lost;
 
-	/* The writer compacts, so that the GETs below are only those of reading heads, maps and forwarding.
+	/*
+	 * The writer compacts, so that the GETs below are only those of reading heads, maps and forwarding.
 	 */
 	assert_int_equal(collect(writer).compacted_packs, VOLUMES);
 	first = collect(node);

@@ -190,7 +190,8 @@ static int land(const struct cluster *cluster, struct late *late, enum store_ver
 	return rc;
 }
 
-/* The first write of the head is the claim, and the second the commit. This MinIO would let either create it.
+/*
+ * The first write of the head is the claim, and the second the commit. This MinIO would let either create it.
  */
 static void a_late_write_brings_no_volume_back(void)
 {

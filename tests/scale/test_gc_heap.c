@@ -7,7 +7,8 @@
 #include "tests/scale/large_store.h"
 #include "tests/scale/usage.h"
 
-/* RocksDB's two write buffers, which the larger store fills; the collector's part; and a page of a listing.
+/*
+ * RocksDB's two write buffers, which the larger store fills; the collector's part; and a page of a listing.
  */
 #define GROWTH_BYTES_MAX (16 * MIB + 3 * MIB + MIB)
 

@@ -199,8 +199,10 @@ static void remove_replica(struct ref_name ref)
 	keeper_do(&(struct command){ DO_REMOVE, ref, .recursive = true });
 }
 
-/* Copies a fork, which needs only a commit. Its host stalls just before, while its base's replica is
- * collected. */
+/*
+ * Copies a fork, which needs only a commit. Its host stalls just before, while its base's replica is
+ * collected.
+ */
 static int lose_lender(void *arg, size_t index, struct err *err)
 {
 	(void)arg;
