@@ -124,10 +124,29 @@ static int compare_costs(const void *a, const void *b)
 	return (x > y) - (x < y);
 }
 
+static int list_heads(struct client *client, void *arg)
+{
+	(void)arg;
+	return bucket_list(client->bucket, HEADS_PREFIX, &client->reply, &client->err);
+}
+
+static struct cost cost_of_bare_listing(const struct cluster *cluster)
+{
+	struct client *client = cluster_client(cluster);
+	uint64_t start_ns = rig_now_ns();
+	struct cost cost;
+
+	assert_int_equal(client_run(client, list_heads, NULL), 0);
+	cost.ms = (double)(rig_now_ns() - start_ns) / NS_PER_MS;
+	cost.requests = cost.lists = (int64_t)bucket_stats(client->bucket)->requests[STORE_LIST];
+	client_close(client);
+	return cost;
+}
+
 /* Each round is on a new node, which has read no head before. The stores take turns. */
 static void compare(const char *what, const char *method, const char *path, struct cluster *const stores[3])
 {
-	struct cost costs[3][ROUNDS];
+	struct cost costs[4][ROUNDS];
 
 	for (size_t round = 0; round < ROUNDS; round++) {
 		for (size_t i = 0; i < 3; i++) {
@@ -136,9 +155,10 @@ static void compare(const char *what, const char *method, const char *path, stru
 			costs[i][round] = cost_of(node, method, path);
 			node_wipe(node);
 		}
+		costs[3][round] = cost_of_bare_listing(stores[2]);
 	}
 	printf("%-5s", what);
-	for (size_t i = 0; i < 3; i++) {
+	for (size_t i = 0; i < ARRAY_LEN(costs); i++) {
 		const struct cost *median = &costs[i][ROUNDS / 2];
 
 		qsort(costs[i], ROUNDS, sizeof(struct cost), compare_costs);
@@ -146,24 +166,6 @@ static void compare(const char *what, const char *method, const char *path, stru
 		       median->ms / costs[0][ROUNDS / 2].ms, median->requests, median->lists);
 	}
 	printf("\n");
-}
-
-static int list_heads(struct client *client, void *arg)
-{
-	(void)arg;
-	return bucket_list(client->bucket, HEADS_PREFIX, &client->reply, &client->err);
-}
-
-static void time_bare_listing(const struct cluster *cluster)
-{
-	struct client *client = cluster_client(cluster);
-	uint64_t start_ns = rig_now_ns();
-
-	assert_int_equal(client_run(client, list_heads, NULL), 0);
-	printf("The listing of the chosen names alone takes %.1f ms in %" PRIu64 " pages.\n",
-	       (double)(rig_now_ns() - start_ns) / NS_PER_MS,
-	       bucket_stats(client->bucket)->requests[STORE_LIST]);
-	client_close(client);
 }
 
 static void time_expiry(const char *what, const char *options)
@@ -209,12 +211,12 @@ int main(int argc, char **argv)
 	fork_and_remove(stores[1] = store_with_living());
 	stores[2] = plant(store_with_living(), HEAD_TOMBSTONE);
 	printf("Time (ratio) and requests (listings among them), with %d living volumes and:\n", LIVING);
-	printf("      | no dead names                 | %6u generated              | %6u chosen\n", many,
-	       many);
+	printf("      | no dead names                 | %6u generated              | %6u chosen              "
+	       "   | their listing alone\n",
+	       many, many);
 	compare("list", "GET", "/v1/volumes", stores);
 	compare("tree", "GET", "/v1/tree", stores);
 	compare("gc", "POST", "/v1/gc", stores);
-	time_bare_listing(stores[2]);
 	page = cost_of(node_on(plant(store_with_living(), HEAD_LIVE)), "GET",
 		       "/v1/volumes?limit=100&after=job5");
 	printf("A page of 100 of %u living volumes: %.1f ms, %" PRId64 " requests\n", many, page.ms,

@@ -13,10 +13,10 @@ int run_warm(struct cli *cli)
 	if (rc < 0 || cli->json)
 		return rc;
 	if (cli_has(cli, "hot") && !reply_count(report, "bytes"))
-		print_message("%s has no hot set yet; a hot set is saved when a volume is read and then "
-			      "detached or "
-			      "snapshotted",
-			      ref_text(&ref).text);
+		print_notice("%s has no hot set yet; a hot set is saved when a volume is read and then "
+			     "detached or "
+			     "snapshotted",
+			     ref_text(&ref).text);
 	print_line("%s %s of %s; fetched %s", cli_has(cli, "pin") ? "Pinned" : "Cached",
 		   reply_size(report, "bytes").text, ref_text(&ref).text,
 		   reply_size(report, "fetched_bytes").text);

@@ -16,8 +16,8 @@ void cli_misuse(const struct cli *cli, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	print_message("%s (see `blkctl %s%s--help`)", text, cli->command ? cli->command->name : "",
-		      cli->command ? " " : "");
+	print_notice("%s (see `blkctl %s%s--help`)", text, cli->command ? cli->command->name : "",
+		     cli->command ? " " : "");
 	exit(2);
 }
 
@@ -132,8 +132,7 @@ static void take_option(struct cli *cli, const struct option_parser *parser)
 	json_t *value = parse_value(cli, option, parser->value, earlier);
 
 	if (earlier && !option_repeats(option) && !json_equal(earlier, value))
-		print_message("--%s takes one value but is given again, so the last one counts",
-			      option->name);
+		print_notice("--%s takes one value but is given again, so the last one counts", option->name);
 	json_object_set_new(into, option->field, value);
 }
 

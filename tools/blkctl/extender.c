@@ -73,8 +73,8 @@ static enum MHD_Result on_request(void *scheduler, struct MHD_Connection *connec
 	if (*len == 0)
 		return dispatch(scheduler, connection, method, path, body);
 	if (body->len + *len > BODY_BYTES_MAX) {
-		print_message("a call is larger than 64 MiB; set nodeCacheCapable in the scheduler's "
-			      "configuration");
+		print_notice("a call is larger than 64 MiB; set nodeCacheCapable in the scheduler's "
+			     "configuration");
 		return MHD_NO;
 	}
 	buf_put(body, data, *len);
@@ -130,7 +130,7 @@ int run_extender(struct cli *cli)
 				  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_S, MHD_OPTION_END);
 	if (!server)
 		return err_sys(&cli->err, "cannot listen on 127.0.0.1:%u", (unsigned)port);
-	print_message("serving the scheduler on 127.0.0.1:%u", (unsigned)port);
+	print_notice("serving the scheduler on 127.0.0.1:%u", (unsigned)port);
 	sigwait(&stops, &stop);
 	MHD_stop_daemon(server);
 	return 0;

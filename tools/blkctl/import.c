@@ -109,9 +109,9 @@ int run_import(struct cli *cli)
 	if (rc < 0)
 		return rc;
 	if (sending.offset_bytes % SECTOR && !size_bytes)
-		print_message("%s has %" PRIu64
-			      " bytes, which is no multiple of %d; it was padded with zeroes",
-			      source->name, sending.offset_bytes, SECTOR);
+		print_notice("%s has %" PRIu64
+			     " bytes, which is no multiple of %d; it was padded with zeroes",
+			     source->name, sending.offset_bytes, SECTOR);
 	if (cli->json)
 		print_json(item);
 	return 0;

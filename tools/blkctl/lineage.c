@@ -28,10 +28,10 @@ int run_snapshot(struct cli *cli)
 	rc = call_daemon(cli, "POST", json_incref(cli->options), &reply, "/v1/snapshots");
 	json_array_foreach(json_object_get(reply, "items"), index, item) {
 		if (*reply_text(item, "expires_at"))
-			print_message("warning: %s expires with its volume at %s; to keep it, fork it or run "
-				      "`blkctl set %s --expires 0`",
-				      reply_text(item, "ref"), reply_text(item, "expires_at"),
-				      reply_text(item, "volume"));
+			print_notice("warning: %s expires with its volume at %s; to keep it, fork it or run "
+				     "`blkctl set %s --expires 0`",
+				     reply_text(item, "ref"), reply_text(item, "expires_at"),
+				     reply_text(item, "volume"));
 	}
 	return rc;
 }

@@ -115,7 +115,7 @@ static void print_items(const json_t *items)
 	sheet_print(&sheet);
 	json_array_foreach(items, i, item)
 		if (*reply_text(item, "problem"))
-			print_message("%s: %s", reply_text(item, "ref"), reply_text(item, "problem"));
+			print_notice("%s: %s", reply_text(item, "ref"), reply_text(item, "problem"));
 }
 
 int run_list(struct cli *cli)
@@ -143,7 +143,7 @@ int run_list(struct cli *cli)
 	else
 		print_items(items);
 	if (!cli->json && *reply_text(last, "next"))
-		print_message("there may be more; go on with --after %s", reply_text(last, "next"));
+		print_notice("there may be more; go on with --after %s", reply_text(last, "next"));
 	if (json_is_true(json_object_get(last, "local_only")) && !cli_has(cli, "local"))
 		return err_set(
 			&cli->err, -EAGAIN,

@@ -67,9 +67,9 @@ int main(int argc, char **argv)
 	if (rc == 0 && (fflush(stdout) != 0 || ferror(stdout)))
 		rc = err_sys(&cli.err, "cannot write the result");
 	if (rc < 0)
-		print_message("%s", cli.err.text);
+		print_notice("%s", cli.err.text);
 	if (rc == -ECONNREFUSED && works_without_daemon(cli.command))
-		print_message("with --store URL, %s needs no daemon", cli.command->name);
+		print_notice("with --store URL, %s needs no daemon", cli.command->name);
 	teardown_finish();
 	return rc < 0;
 }

@@ -36,7 +36,7 @@ static void print_each(void (*print)(const char *format, ...), const char *befor
 
 static void print_warnings(const json_t *report)
 {
-	print_each(print_message, "warning: ", json_object_get(report, "warnings"), "");
+	print_each(print_notice, "warning: ", json_object_get(report, "warnings"), "");
 }
 
 int run_gc(struct cli *cli)
@@ -66,7 +66,7 @@ int run_drain(struct cli *cli)
 	int rc = call_as_job(cli, NULL, &report, "/v1/drain");
 
 	if (!cli->json)
-		print_each(print_message, "warning: cut off the running guest of ",
+		print_each(print_notice, "warning: cut off the running guest of ",
 			   json_object_get(report, "disconnected"), "");
 	return rc;
 }
@@ -108,6 +108,6 @@ int run_rejoin(struct cli *cli)
 		   reply_text(report, "node_id"), reply_text(report, "former_node_id"),
 		   reply_count(report, "set_aside_volumes"));
 	if (reply_count(report, "set_aside_volumes"))
-		print_message("`blkctl list --local` shows them as fenced; you can export, fork or rm them");
+		print_notice("`blkctl list --local` shows them as fenced; you can export, fork or rm them");
 	return 0;
 }

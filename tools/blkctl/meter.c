@@ -67,7 +67,7 @@ void meter_show(struct meter *meter, const char *phase, uint64_t done, uint64_t 
 		buf_printf(&line, " [%-20.*s]", (int)(MIN(done, total) * 20 / total), BAR_FULL);
 	describe(meter, &line, done, total, in_bytes);
 	if (!as_bar) {
-		print_message("%s", (char *)line.data);
+		print_notice("%s", (char *)line.data);
 		return;
 	}
 	ioctl(STDERR_FILENO, TIOCGWINSZ, &window);

@@ -100,7 +100,7 @@ int run_place(struct cli *cli)
 		if (candidates[i].residency)
 			json_array_append_new(ranking, render(&candidates[i]));
 		else
-			print_message("skipped %s: %s", candidates[i].url, candidates[i].problem.text);
+			print_notice("skipped %s: %s", candidates[i].url, candidates[i].problem.text);
 	}
 	candidates_free(candidates, count);
 	if (json_array_size(ranking) == 0)

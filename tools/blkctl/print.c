@@ -54,7 +54,7 @@ void print_line(const char *format, ...)
 	puts(text);
 }
 
-void print_message(const char *format, ...)
+void print_notice(const char *format, ...)
 {
 	AUTO_FREE char *text = ESCAPED(format);
 

@@ -10,7 +10,7 @@
 /* One line of the result, on stdout. */
 void print_line(const char *format, ...) PRINTF_LIKE(1, 2);
 /* One line for the user, on stderr. */
-void print_message(const char *format, ...) PRINTF_LIKE(1, 2);
+void print_notice(const char *format, ...) PRINTF_LIKE(1, 2);
 /* "Name:   value", aligned with its neighbours. Prints nothing for an empty value. */
 void print_field(const char *name, const char *format, ...) PRINTF_LIKE(2, 3);
 void print_json(const json_t *value);

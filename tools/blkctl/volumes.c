@@ -53,9 +53,8 @@ int run_attach(struct cli *cli)
 	if (rc < 0 || cli->json)
 		return rc;
 	if (*reply_text(reply, "fenced_node"))
-		print_message("fenced node %s; %s continues from its checkpoint of %s",
-			      reply_text(reply, "fenced_node"), ref.volume,
-			      reply_text(reply, "recovered_at"));
+		print_notice("fenced node %s; %s continues from its checkpoint of %s",
+			     reply_text(reply, "fenced_node"), ref.volume, reply_text(reply, "recovered_at"));
 	print_line("%s", reply_text(reply, "path"));
 	return 0;
 }
