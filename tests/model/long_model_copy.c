@@ -18,8 +18,13 @@ static void a_replica_stays_whole_and_never_goes_back(void)
 
 static void each_safeguard_is_needed(void)
 {
-	for (char *rest = rig_format("%s", flaws); rest;)
-		spin_expect_flawed("copy", ONE_NODE, flaws, strsep(&rest, " "));
+	for (char *rest = rig_format("%s", flaws); rest;) {
+		const char *flaw = strsep(&rest, " ");
+
+		/* On one node the later run shuts the earlier out, so neither can commit an older state. */
+		spin_expect_flawed("copy", strcmp(flaw, "SOURCE_FIRST") == 0 ? TWO_NODES : ONE_NODE, flaws,
+				   flaw);
+	}
 }
 
 int main(void)
