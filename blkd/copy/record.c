@@ -38,6 +38,8 @@ static int find_stored(struct copy_record *record, const char *name, struct err 
 		    (!found || each->counter_limit > found->counter_limit))
 			found = each;
 	}
+	if (found && found->counter_limit == 1)
+		rc = node_record_check_new(record->packs.bucket, found, err);
 	if (found) {
 		record->stored = *found;
 		found->gc_roots.items = NULL;

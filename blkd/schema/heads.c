@@ -190,7 +190,8 @@ int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uin
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", name);
 	AUTO_BUF struct buf out = { 0 };
-	struct swap swap = { bucket, name, key, &out, etag };
+	/* The name is taken from the key, since a volume that is fenced during a wait is renamed. */
+	struct swap swap = { bucket, key + strlen(HEADS_PREFIX), key, &out, etag };
 	bool creates = !*etag->text, is_generated = name_is_generated(name);
 	int rc;
 
@@ -198,6 +199,10 @@ int head_swap_as(struct bucket *bucket, const char *name, struct head *head, uin
 	head->commit_id = commit_id;
 	object_begin(&out, &format);
 	head_encode_stored(&out, head);
+	/* Readers skip the padding. Only a clock near 1970 makes it necessary. */
+	while (head->state != HEAD_TOMBSTONE &&
+	       out.len + sizeof(uint64_t) <= TOMBSTONE_BYTES_MIN + TOMBSTONE_SLACK_BYTES)
+		buf_put_u8(&out, 0);
 	object_end(&out, key);
 	/* A late tombstone does no harm, and a chosen name is deleted only where a late If-Match fails. */
 	rc = swap_guarded(&swap, head->state != HEAD_TOMBSTONE && (creates || is_generated), err);

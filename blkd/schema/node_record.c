@@ -101,33 +101,89 @@ int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out,
 	return rc;
 }
 
+static void encode(struct buf *out, struct node_record *record, const char *key)
+{
+	object_begin(out, &record_format);
+	buf_put_u64(out, loop_random_u64(fiber_loop()));
+	buf_put_u8(out, (uint8_t)record->state);
+	buf_put_str(out, record->name);
+	buf_put_u64(out, record->watermark);
+	buf_put_u64(out, record->written_unix_ns = loop_wall_ns(fiber_loop()));
+	buf_put_varint(out, record->gc_roots.len);
+	for (size_t i = 0; i < record->gc_roots.len; i++)
+		gc_root_encode(out, &record->gc_roots.items[i]);
+	buf_put_u64(out, record->stamp);
+	buf_put_u64(out, record->counter_limit);
+	buf_put_u8(out, FORMAT_LATEST);
+	object_end(out, key);
+}
+
+int node_record_guard(struct bucket *bucket, uint64_t id, struct err *err)
+{
+	return put_empty(bucket, retired_key("guard", id), err);
+}
+
+/* Of two attempts, one could land after the other's record has been deleted. So a guard precedes the second.
+ */
+static int create(struct bucket *bucket, struct node_record *record, const char *key, const struct buf *bytes,
+		  struct err *err)
+{
+	struct store_request request = object_swap_request(key, bytes, &record->etag);
+	AUTO_REPLY struct store_reply reply = { 0 };
+	int rc;
+
+	request.at_most_once = true;
+	rc = bucket_call(bucket, &request, BUCKET_DEMAND, &reply, err);
+	if (rc == 0)
+		STR_SET(record->etag.text, reply.etag);
+	if (rc != -EAGAIN)
+		return rc;
+	rc = node_record_guard(bucket, record->id, err);
+	return rc < 0 ? rc : object_swap(bucket, key, bytes, &record->etag, err);
+}
+
+int node_record_check_new(struct bucket *bucket, const struct node_record *record, struct err *err)
+{
+	struct node_record retired = { record->id, RECORD_RETIRED, .etag = record->etag };
+	bool was_retired;
+	int rc = node_id_was_retired(bucket, record->id, &was_retired, err);
+
+	if (rc < 0 || !was_retired)
+		return rc;
+	STR_SET(retired.name, record->name);
+	rc = node_record_swap(bucket, &retired, err);
+	return rc < 0 ? rc : err_set(err, -ESTALE, "node %s has been retired", record->name);
+}
+
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, record->id);
-	AUTO_BUF struct buf out = { 0 };
+	AUTO_BUF struct buf bytes = { 0 };
+	struct node_record created;
+	int rc;
 
-	object_begin(&out, &record_format);
-	buf_put_u64(&out, loop_random_u64(fiber_loop()));
-	buf_put_u8(&out, (uint8_t)record->state);
-	buf_put_str(&out, record->name);
-	buf_put_u64(&out, record->watermark);
-	buf_put_u64(&out, record->written_unix_ns = loop_wall_ns(fiber_loop()));
-	buf_put_varint(&out, record->gc_roots.len);
-	for (size_t i = 0; i < record->gc_roots.len; i++)
-		gc_root_encode(&out, &record->gc_roots.items[i]);
-	buf_put_u64(&out, record->stamp);
-	buf_put_u64(&out, record->counter_limit);
-	buf_put_u8(&out, FORMAT_LATEST);
-	object_end(&out, key);
-	return object_swap(bucket, key, &out, &record->etag, err);
+	encode(&bytes, record, key);
+	if (*record->etag.text)
+		return object_swap(bucket, key, &bytes, &record->etag, err);
+	created = *record;
+	rc = create(bucket, &created, key, &bytes, err);
+	if (rc == 0)
+		rc = node_record_check_new(bucket, &created, err);
+	if (rc == 0)
+		record->etag = created.etag;
+	return rc;
 }
 
 int node_record_delete(struct bucket *bucket, const struct node_record *record, struct err *err)
 {
 	AUTO_FREE char *key = str_format(NODES_PREFIX "%016" PRIx64, record->id);
-	int rc = put_empty(bucket, retired_key("name", hash_str(record->name)), err);
+	bool is_guarded;
+	int rc = exists(bucket, retired_key("guard", record->id), &is_guarded, err);
 
 	ASSERT(record->state == RECORD_RETIRED);
+	if (rc < 0 || is_guarded)
+		return rc;
+	rc = put_empty(bucket, retired_key("name", hash_str(record->name)), err);
 	if (rc == 0)
 		rc = put_empty(bucket, retired_key("id", record->id), err);
 	return rc < 0 ? rc : object_delete(bucket, key, err);

@@ -61,9 +61,19 @@ void gc_roots_decode(struct reader *in, struct node_record *out);
 void node_record_decode(struct reader *in, struct node_record *out);
 /* A record that has been deleted is returned as retired, with nothing else in it. */
 int node_record_get(struct bucket *bucket, uint64_t id, struct node_record *out, struct err *err);
-/* Replaces the version in record->etag, as object_swap does. */
+/*
+ * Replaces the version in record->etag, as object_swap does. If a write that would create the record has
+ * failed, call node_record_guard before the next one.
+ */
 int node_record_swap(struct bucket *bucket, struct node_record *record, struct err *err);
-/* Deletes a retired node's record. Two empty objects, which no listing covers, remember its id and name. */
+/* Keeps the record from ever being deleted, because a write that would create it may land late. */
+int node_record_guard(struct bucket *bucket, uint64_t id, struct err *err);
+/*
+ * For a record that may have just been created: if its id is that of a deleted record, this retires it again,
+ * and fails with -ESTALE.
+ */
+int node_record_check_new(struct bucket *bucket, const struct node_record *record, struct err *err);
+/* Deletes a retired node's record unless it has a guard. Two empty objects remember its id and its name. */
 int node_record_delete(struct bucket *bucket, const struct node_record *record, struct err *err);
 /* Whether node_record_delete has deleted a record with this id, or with this name. */
 int node_id_was_retired(struct bucket *bucket, uint64_t id, bool *out, struct err *err);

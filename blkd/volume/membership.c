@@ -151,6 +151,10 @@ int membership_read(struct node *node, struct node_record *out, struct err *err)
 	uint64_t id = node->id, writes_begun = node->own_record.writes_begun;
 	int rc = node_record_get(node->bucket, id, out, err);
 
+	/* The write that created the record had no answer, so nothing has checked it yet. */
+	if (rc == 0 && !known.is_registered && out->state == RECORD_ACTIVE &&
+	    (rc = node_record_check_new(node->bucket, out, err)) == -ESTALE)
+		rc = node_record_get(node->bucket, id, out, err);
 	if (rc == -ENOENT && node->id == id && !known.is_registered) {
 		*out = (struct node_record){ .id = id, .gc_roots = out->gc_roots };
 		return 0;

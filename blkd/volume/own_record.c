@@ -171,7 +171,9 @@ static int shut_out_earlier_write(struct node *node, struct err *err)
 	STR_SET(record.name, node->config.name);
 	record.stamp = node->identity.next_stamp;
 	log_sync(node->log, NULL);
-	rc = swap_own(node, &record, err);
+	rc = *record.etag.text ? 0 : node_record_guard(node->bucket, record.id, err);
+	if (rc == 0)
+		rc = swap_own(node, &record, err);
 	if (rc == 0)
 		node->own_record.stored = record;
 	return rc;

@@ -1,8 +1,9 @@
-/* What is left in the store of removed volumes and retired nodes, and what `list`, `tree` and `gc` read. */
+/* What is left in the store of removed volumes, and what `list`, `tree` and `gc` read. */
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "blkd/schema/heads.h"
 #include "tests/objstore/client.h"
 #include "tests/promises/cluster.h"
 
@@ -272,63 +273,52 @@ static void a_lost_head_is_not_taken_for_a_release(void)
 	node_kill(node);
 }
 
-static void a_retired_nodes_record_goes_and_its_garbage_is_still_freed(void)
+/* The head is as small as one can be, as if the clock stood at 1970. */
+static int create_head(struct client *client, void *name)
 {
-	struct cluster *cluster = cluster_on_dir();
-	struct node *node = cluster_node(cluster, NULL), *dead = cluster_node(cluster, NULL);
-	struct replica *replica = sandbox_close(sandbox_create(dead, "disk", MIB, MIB));
-	struct node *namesake;
-	size_t records = cluster_count(cluster, "nodes/") + 1; /* with the collector's */
-
-	CTL_OK(dead, "checkpoint", "disk");
-	node_kill(dead);
-	CTL_OK(node, "retire", dead->spec.name);
-	CTL_OK(node, "gc");
-	assert_int_equal(cluster_count(cluster, "nodes/"), records);
-	CTL_OK(node, "gc", "--grace", "0");
-	assert_int_equal(cluster_count(cluster, "nodes/"), records - 1);
-	replica_check_export(replica, node, "disk");
-	namesake = NODE(.name = dead->spec.name, .store = cluster->url);
-	assert_true(json_is_true(json_at(CTL_JSON(node, "retire", dead->spec.name), "already_retired")));
-	CTL_OK(namesake, "create", "alive", "--size", "1M");
-	CTL_OK(node, "rm", "disk");
-	CTL_OK(node, "gc", "--grace", "0");
-	assert_int_equal(cluster_count(cluster, "packs/"), 0);
-
-	node_start(dead);
-	CTL_REFUSED(dead, "has been retired", "create", "new", "--size", "1M");
-	CTL_OK(dead, "rejoin");
-	CTL_OK(dead, "create", "new", "--size", "1M");
+	return head_swap(client->bucket, name, &(struct head){ .state = HEAD_PENDING, .epoch = 1 },
+			 &(struct etag){ 0 }, &client->err);
 }
 
-static void the_packs_of_a_node_whose_record_was_lost_are_spared(void)
+static void no_other_head_has_the_size_of_a_tombstone(void)
 {
 	struct cluster *cluster = cluster_on_dir();
-	struct node *node = cluster_node(cluster, NULL), *lost = cluster_node(cluster, NULL);
-	const char *id = json_text_at(CTL_JSON(lost, "status"), "node_id");
+	struct client *client = cluster_client(cluster);
 
-	sandbox_close(sandbox_create(lost, "disk", MIB, MIB));
-	CTL_OK(lost, "checkpoint", "disk");
-	CTL_OK(lost, "rm", "--force", "disk");
-	node_kill(lost);
-	assert_int_equal(unlink(rig_format("%s/nodes/%s", cluster->dir, id)), 0);
-	assert_int_equal(json_integer_at(CTL_JSON(node, "gc", "--grace", "0"), "deleted_packs"), 0);
-	assert_true(cluster_count(cluster, "packs/") > 0);
+	assert_int_equal(client_run(client, create_head, "small"), 0);
+	client_close(client);
+	assert_string_equal(listed_names(cluster_node(cluster, NULL), ""), "small");
 }
 
-static void a_retired_nodes_record_that_stays_is_read_once(void)
+struct renaming {
+	struct timer timer;
+	char name[NAME_SIZE];
+};
+
+static void rename_as_fenced(struct timer *timer)
+{
+	STR_SET(container_of(timer, struct renaming, timer)->name, GENERATED ".fenced");
+}
+
+static int create_while_renamed(struct client *client, void *arg)
+{
+	struct renaming *renaming = arg;
+
+	timer_start(client->loop, &renaming->timer, 0);
+	return create_head(client, renaming->name);
+}
+
+static void a_volume_that_is_fenced_during_a_write_guards_its_former_name(void)
 {
 	struct cluster *cluster = cluster_on_s3();
-	struct node *node = cluster_node(cluster, NULL), *dead = cluster_node(cluster, NULL);
-	const char *key = rig_format("nodes/%s", json_text_at(CTL_JSON(dead, "status"), "node_id"));
+	struct client *client = client_open(cluster->url, proxy_site(cluster->proxy).env);
+	struct renaming renaming = { { .fire = rename_as_fenced }, GENERATED };
 
-	node_kill(dead);
-	CTL_OK(node, "retire", dead->spec.name);
-	CTL_OK(node, "gc", "--grace", "0");
-	proxy_reset_counts(cluster->proxy);
-	CTL_OK(node, "gc", "--grace", "0");
-	assert_int_equal(cluster_count(cluster, key), 1);
-	assert_int_equal(proxy_count(cluster->proxy, PROXY_GET, key).requests, 0);
+	PROXY_RULE(cluster->proxy, PROXY_ANSWER, PROXY_PUT, "heads/", .times = 1, .status = 500);
+	assert_int_equal(client_run(client, create_while_renamed, &renaming), 0);
+	client_close(client);
+	assert_string_equal(renaming.name, GENERATED ".fenced");
+	assert_int_equal(cluster_count(cluster, "guards/" GENERATED ".0"), 1);
 }
 
 static void a_store_that_refuses_deletes_keeps_its_names_usable(void)
@@ -369,9 +359,8 @@ int main(void)
 		rig_test(a_late_delete_hits_no_new_volume),
 		rig_test(a_former_owner_is_fenced_and_keeps_its_id),
 		rig_test(a_lost_head_is_not_taken_for_a_release),
-		rig_test(a_retired_nodes_record_goes_and_its_garbage_is_still_freed),
-		rig_test(the_packs_of_a_node_whose_record_was_lost_are_spared),
-		rig_test(a_retired_nodes_record_that_stays_is_read_once),
+		rig_test(no_other_head_has_the_size_of_a_tombstone),
+		rig_test(a_volume_that_is_fenced_during_a_write_guards_its_former_name),
 		rig_test(a_store_that_refuses_deletes_keeps_its_names_usable),
 		rig_test(many_volumes_expire_together),
 	};

@@ -369,7 +369,8 @@ int host_operate(struct host *host, struct command *command)
 		return CRASHED;
 	if (!(conditions.has_sick_volume && needs_every_volume(command)))
 		progress_expect(&wait, verbs[command->verb].name, host->name);
-	if (needs_every_volume(command) || command->verb == DO_RETIRE)
+	if (needs_every_volume(command) || command->verb == DO_RETIRE ||
+	    (command->verb == DO_CALL && !*command->ref.volume))
 		/* These make requests for each object in the store. */
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
 	/* With very little memory, each pack may be a slice that takes a run of its own. */
