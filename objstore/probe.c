@@ -152,7 +152,7 @@ static int delete_if_match(struct probe *probe, const char *etag, struct err *er
 	return bucket_call(probe->bucket, &request, BUCKET_DEMAND, NULL, err);
 }
 
-/* A store may also refuse the header or the DELETE outright, which is an answer and no failure. */
+/* A store may also refuse the header outright, which is an answer and no failure. */
 static int try_conditional_delete(struct probe *probe, bool *works, struct err *err)
 {
 	int rc = check_write(probe, err);
@@ -160,7 +160,7 @@ static int try_conditional_delete(struct probe *probe, bool *works, struct err *
 	if (rc == 0)
 		rc = delete_if_match(probe, WRONG_ETAG, err);
 	*works = rc == -ESTALE;
-	return rc == -ESTALE || rc == -ENOTSUP || rc == -EREMOTEIO || rc == -EACCES ? 0 : rc;
+	return rc == -ESTALE || rc == -ENOTSUP || rc == -EREMOTEIO ? 0 : rc;
 }
 
 /*
@@ -189,6 +189,9 @@ int bucket_find_traits(struct bucket *bucket, struct store_traits *out, struct e
 	rc = try_missing_key(&probe, &out->refuses_missing, err);
 	if (rc == 0 && out->refuses_missing)
 		rc = try_conditional_delete(&probe, &out->deletes_if_match, err);
-	out->deletes = delete_scratch(&probe, NULL) == 0;
+	out->deletes = delete_scratch(&probe, NULL) == 0 && rc == 0;
+	/* Credentials that may not delete leave it open what other nodes' DELETEs do. */
+	if (rc == -EACCES && out->refuses_missing)
+		rc = 0;
 	return rc;
 }

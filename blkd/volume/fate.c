@@ -88,11 +88,13 @@ static int find_by_epochs(struct volume *volume, const struct head *head, enum f
 	return check_membership(volume->node, err);
 }
 
-/* It may wait. */
+/* A node that may not delete cannot tell what others can. It may wait. */
 static bool is_never_deleted(const struct volume *volume)
 {
+	const struct store_traits *traits = &volume->node->traits.found;
+
 	return !name_is_generated(volume->name) && traits_wait(volume->node, NULL) == 0 &&
-	       !volume->node->traits.found.deletes_if_match;
+	       (!traits->refuses_missing || (traits->deletes && !traits->deletes_if_match));
 }
 
 static int find_by_takeovers(struct volume *volume, const struct head *head, enum fate *out, struct err *err)
