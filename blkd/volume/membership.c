@@ -255,8 +255,12 @@ static bool is_outside(const struct node *node)
 int membership_rejoin(struct node *node, bool *rejoined, struct err *err)
 {
 	const struct err *failure = &node->membership.failure;
-	int rc = membership_wait_for_read(node, membership_start_read(node), err);
+	/* A node that is confirming its id skips the read, and may have been retired since it wrote its
+	 * record. */
+	int rc = node->membership.state == MEMBERSHIP_CONFIRMING ? membership_wait(node, err) : 0;
 
+	if (rc == 0)
+		rc = membership_wait_for_read(node, membership_start_read(node), err);
 	*rejoined = false;
 	/* A node that cannot read its record does not know whether it is a member. */
 	if (rc == 0 && !is_outside(node) && failure->code)
