@@ -285,7 +285,7 @@ static const char *sign_of_copying(const struct node *node, const struct identit
 {
 	const struct file_times *files = &node->config.files;
 
-	if (!before->is_registered || !before->files.created_ns || !files->created_ns ||
+	if (!node_has_joined(node) || !before->files.created_ns || !files->created_ns ||
 	    before->files.created_ns == files->created_ns || PLANTED("unnoticed copy"))
 		return NULL;
 	if (!before->stopped_cleanly)
