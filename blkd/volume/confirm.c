@@ -70,6 +70,7 @@ bool confirm_is_complete(const struct node *node)
 int confirm_check_borrower(struct volume *volume, struct err *err)
 {
 	const struct volume *lender;
+	bool is_retrying;
 
 	if (!(volume->wanted & WANT_SOURCE_CONFIRMED) || volume->state.ownership != OWNERSHIP_OWNED)
 		return 0;
@@ -82,8 +83,8 @@ int confirm_check_borrower(struct volume *volume, struct err *err)
 	 * It gives up its slot and tries again, since waiting here could keep the lender from its own turn.
 	 */
 	volume->committer.retry_ns = loop_now_ns(volume->node->loop) + BORROWER_RETRY_NS;
-	return err_set(err,
-		       lender->failure.code && !lender->committer.round ? lender->failure.code : -ECANCELED,
+	is_retrying = lender->committer.round || fair_is_waiting(&lender->committer.queued);
+	return err_set(err, lender->failure.code && !is_retrying ? lender->failure.code : -ECANCELED,
 		       "it may share data with %s, whose head this node has not been able to check since it "
 		       "started: %s",
 		       lender->name, lender->failure.text);

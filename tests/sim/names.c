@@ -23,6 +23,7 @@ struct event {
 };
 
 static struct table removals, creations; /* by the volume's id; by the bytes that were sent */
+static struct table revivals;		 /* of tombstones, by the key */
 
 static bool holds_back; /* only in some histories, since a write in doubt keeps its name from being deleted */
 
@@ -99,6 +100,9 @@ static void check_put(const struct store_request *request, const struct head *be
 		violation("%s has the size of a tombstone", request->key);
 	if (after.state == HEAD_TOMBSTONE && before->state != HEAD_TOMBSTONE)
 		record(&removals, checksum(&before->attrs.id, sizeof(struct id)));
+	/* A late tombstone does no harm, and is left for the next gc. */
+	if (after.state == HEAD_TOMBSTONE && !fake_store_peek(request->key, &(size_t){ 0 }))
+		record(&revivals, hash_str(request->key));
 	if (after.state != HEAD_TOMBSTONE && !before->epoch && removed_ns &&
 	    when(&creations, checksum(request->data, request->len)) < removed_ns)
 		violation("a late write brings %s back", request->key);
@@ -125,9 +129,9 @@ void names_check_cleared(void)
 		const char *name = head_name_of(key);
 		AUTO_FREE char *guards = str_format(GUARDS_PREFIX "%s.", name);
 		struct head head = stored_head(key);
-		bool is_stuck = !head.epoch;
+		bool is_excused = !head.epoch || when(&revivals, hash_str(key));
 
-		if (!is_stuck && !fake_store_count(guards) && head.state == HEAD_TOMBSTONE &&
+		if (!is_excused && !fake_store_count(guards) && head.state == HEAD_TOMBSTONE &&
 		    (conditions.store_kind == STORE_HONOURS_ALL || name_is_generated(name)) &&
 		    (conditions.store_kind != STORE_CREATES_ON_MATCH || !head.fenced_epochs))
 			violation("the tombstone %s outlives gc for no reason", key);

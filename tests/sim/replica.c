@@ -13,6 +13,7 @@
 #include "base/checksum.h"
 #include "blkd/ops/copy.h"
 #include "blkd/ops/retire.h"
+#include "blkd/schema/heads.h"
 #include "blkd/volume/node.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/model.h"
@@ -165,20 +166,33 @@ static int keeper_do(struct command *command)
 	return rc;
 }
 
+static int retire_id(struct node *node, uint64_t id, struct err *err)
+{
+	AUTO_FREE char *digits = str_format("%016llx", (unsigned long long)id);
+	struct retire_report report;
+	int rc = ops_retire_node(node, digits, &report, err);
+
+	retire_report_free(&report);
+	return rc;
+}
+
+/* A copy's write that makes it the owner may land after its record has been retired. */
+static int call_retire_owner(struct node *node, struct command *command)
+{
+	struct head head;
+	int rc = head_get(node->bucket, command->ref.volume, &head, NULL, &command->err);
+
+	return rc < 0 || !head.owner_id ? rc : retire_id(node, head.owner_id, &command->err);
+}
+
 static int call_retire_copiers(struct node *node, struct command *command)
 {
 	struct node_records records = { 0 };
 	int rc = node_records_read(node->bucket, NULL, &records, &command->err);
 
 	for (size_t i = 0; i < records.list.len && rc == 0; i++) {
-		struct retire_report report;
-		char id[NAME_SIZE];
-
-		if (records.list.items[i].id == node->id || records.list.items[i].state == RECORD_RETIRED)
-			continue;
-		snprintf(id, sizeof(id), "%016llx", (unsigned long long)records.list.items[i].id);
-		rc = ops_retire_node(node, id, &report, &command->err);
-		retire_report_free(&report);
+		if (records.list.items[i].id != node->id && records.list.items[i].state != RECORD_RETIRED)
+			rc = retire_id(node, records.list.items[i].id, &command->err);
 	}
 	node_records_free(&records);
 	return rc;
@@ -357,6 +371,12 @@ void replica_check(struct host *host)
 	retire_copiers();
 	collect();
 	keeper_do(&replicas);
+	for (size_t i = 0; i < replicas.items.list.len; i++) {
+		const struct item *item = &replicas.items.list.items[i];
+
+		if (*item->owner && item->state != ITEM_PENDING)
+			keeper_do(&(struct command){ DO_CALL, item->name, .call = call_retire_owner });
+	}
 	for (size_t i = 0; i < replicas.items.list.len; i++)
 		check_volume(host, &replicas.items.list.items[i], has_copied_all);
 	for (size_t i = 0; i < replicas.items.list.len; i++)
