@@ -67,9 +67,9 @@ void host_format(struct host *host)
 		.frame_blocks = 4,
 		.meta = fake_meta_new(),
 	};
-	/* The smallest slices with no summaries would fetch every page for each pack, for an hour. */
+	/* Tiny slices with no summaries would fetch every page for each pack, for an hour. */
 	host->config.summaries_bytes =
-		host->config.gc_memory_bytes > 8 * KIB && chance(200) ? chance_below(2 * KIB) : MIB;
+		host->config.gc_memory_bytes == MIB && chance(200) ? chance_below(2 * KIB) : MIB;
 	if (chance(conditions.has_sick_volume ? 900 : 400)) {
 		host->config.fetch_slots = 1 + (uint32_t)chance_below(chance(500) ? 4 : 12);
 		host->config.store_slots = 1 + (uint32_t)chance_below(12);

@@ -37,7 +37,7 @@ struct sent_pack {
 	uint64_t sum;
 };
 
-static const struct ref_name master = { "master" }, twig = { "twig" };
+static const struct ref_name master = { "master" }, twig = { "twig" }, fleeting = { "fleeting" };
 /* The first is the other store's node. */
 static struct host keeper = { "keeper" }, reader = { "reader" };
 static struct store_observer others;
@@ -236,6 +236,23 @@ static int lose_lender(void *arg, size_t index, struct err *err)
 	return 0;
 }
 
+/* The copier stalls once it has read the source's head, while that volume is removed and collected. */
+static int lose_source(void *host, size_t index, struct err *err)
+{
+	(void)err;
+	if (index == 0) {
+		if (copy(&reader, fleeting, false) == 0)
+			keeper_do(&(struct command){ DO_VERIFY, fleeting });
+		trap.prefix = NULL;
+		latch_open(&trap.latch, 0);
+	} else if (latch_wait(&trap.latch)) {
+		fake_loop_pause(reader.loop, 4 * NS_PER_S);
+		host_do(host, &(struct command){ DO_REMOVE, fleeting });
+		host_do(host, &(struct command){ DO_GC });
+	}
+	return 0;
+}
+
 static void copy_a_lineage(void)
 {
 	struct host *host = any_host();
@@ -249,6 +266,10 @@ static void copy_a_lineage(void)
 	    host_do(host, &(struct command){ DO_FORK, master, twig, .wait = true }) != 0 ||
 	    copy(&reader, master, false) != 0)
 		return;
+	if (chance(300) && host_do(host, &(struct command){ DO_IMPORT, fleeting, .image = &image }) == 0) {
+		trap = (typeof(trap)){ .prefix = PREFIX NODES_PREFIX };
+		fiber_each(2, 2, lose_source, host, NULL);
+	}
 	trap = (typeof(trap)){ .prefix = PREFIX "heads/twig" };
 	fiber_each(2, 2, lose_lender, NULL, NULL);
 	if (keeper_do(&(struct command){ DO_ATTACH, twig }) == 0 && copy(&reader, twig, false) == 0)
