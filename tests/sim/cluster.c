@@ -62,14 +62,12 @@ void host_format(struct host *host)
 		.checkpoint_interval_ns = chance(300) ? 0 : (1 + chance_below(3000)) * NS_PER_MS,
 		.map_memory_bytes = chance(300) ? 2 * KIB : MIB,
 		.gc_memory_bytes = chance(150) ? 2 * KIB + chance_below(16 * KIB) : MIB,
+		.summaries_bytes = chance(200) ? chance_below(2 * KIB) : MIB,
 		.segment_blocks = segment_blocks,
 		.pack_blocks = 4 + (uint32_t)chance_below(28),
 		.frame_blocks = 4,
 		.meta = fake_meta_new(),
 	};
-	/* Tiny slices with no summaries would fetch every page for each pack, for an hour. */
-	host->config.summaries_bytes =
-		host->config.gc_memory_bytes == MIB && chance(200) ? chance_below(2 * KIB) : MIB;
 	if (chance(conditions.has_sick_volume ? 900 : 400)) {
 		host->config.fetch_slots = 1 + (uint32_t)chance_below(chance(500) ? 4 : 12);
 		host->config.store_slots = 1 + (uint32_t)chance_below(12);

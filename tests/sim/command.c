@@ -8,6 +8,7 @@
 #include "blkd/ops/retire.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/ops/stop.h"
+#include "blkd/volume/node.h"
 #include "tests/sim/progress.h"
 
 /* Long labels make long catalogue records, so a command's records often fall in different batches. */
@@ -373,9 +374,13 @@ int host_operate(struct host *host, struct command *command)
 	    (command->verb == DO_CALL && !*command->ref.volume))
 		/* These make requests for each object in the store. */
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
-	/* With very little memory, each pack may be a slice that takes a run of its own. */
-	if (command->verb == DO_GC && host->config.gc_memory_bytes < MIB)
-		wait.extra_ns *= 1 + fake_store_count(PACKS_PREFIX);
+	/* Each slice marks all maps again, so a large store in the tiniest slices would take hours. */
+	if (command->verb == DO_GC && host->config.gc_memory_bytes < MIB) {
+		size_t packs = fake_store_count(PACKS_PREFIX);
+
+		host->node->config.gc_memory_bytes = MAX(host->config.gc_memory_bytes, packs * 128);
+		wait.extra_ns *= 1 + packs;
+	}
 	host->commands++;
 	rc = verbs[command->verb].may_repeat && !command->has_deadline && chance(60) ? call_twice(&call)
 										     : call_once(&call);
