@@ -141,8 +141,9 @@ static void a_gap_in_the_log_sets_the_volume_aside_instead_of_serving_old_data(v
 	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
 	struct replica *checkpointed = replica_copy(sandbox->replica);
 	int64_t header = write_batches_and_kill(node, sandbox);
-	int64_t next_header =
-		replica_find(sandbox->replica, VICTIM + 64 * KIB, cache_file(node)) - (int64_t)REPLICA_BLOCK;
+	/* The next batch has the copy of its manifest. After a pause that is an empty batch, and not the next
+	 * write. */
+	int64_t next_header = header + 2 * (int64_t)REPLICA_BLOCK;
 
 	flip_byte(cache_file(node), header + 60);
 	flip_byte(cache_file(node), next_header + MANIFEST_BYTES_MAX + 60);
