@@ -8,7 +8,7 @@
 
 #include "blkd/copy/copied_pages.h"
 #include "blkd/copy/replica_head.h"
-#include "blkd/schema/collector_record.h"
+#include "blkd/schema/released_roots.h"
 #include "blkd/schema/takeover_root.h"
 
 /* Reserved by each write of an open record. It is four times the packs of the largest disk. */
@@ -169,35 +169,18 @@ static void compose(const struct copy_record *record, struct node_record *out)
 		out->watermark = out->counter_limit - !list_is_empty(&record->uses);
 }
 
-static int compare_gc_roots(const void *a, const void *b)
-{
-	return memcmp(&((const struct gc_root *)a)->root.ptr.addr,
-		      &((const struct gc_root *)b)->root.ptr.addr, sizeof(struct block_addr));
-}
-
-/* A collector that is running may have read a head before a map moved into it, so it must see the GC root. */
+/* The order of the record's own GC roots has a meaning, so a copy of them is sorted. */
 static int keep_released(const struct copy_record *record, struct node_record *next, struct err *err)
 {
-	size_t needed_count = next->gc_roots.len;
-	AUTO_FREE struct gc_root *needed = mem_dup(next->gc_roots.items, needed_count * sizeof(*needed));
-	struct collector collector = { 0 };
-	bool has_asked = false;
+	struct node_record needed = { 0 };
+	int rc;
 
-	qsort(needed, needed_count, sizeof(*needed), compare_gc_roots);
-	for (size_t i = 0; i < record->stored.gc_roots.len; i++) {
-		struct gc_root gc_root = record->stored.gc_roots.items[i];
-
-		if (bsearch(&gc_root, needed, needed_count, sizeof(*needed), compare_gc_roots))
-			continue;
-		if (!has_asked && collector_get(record->packs.bucket, &collector, err) < 0)
-			return err->code;
-		has_asked = true;
-		if (!collector.running || (gc_root.released_in && gc_root.released_in != collector.run))
-			continue;
-		gc_root.released_in = collector.run;
-		vec_push(&next->gc_roots, gc_root);
-	}
-	return 0;
+	for (size_t i = 0; i < next->gc_roots.len; i++)
+		vec_push(&needed.gc_roots, next->gc_roots.items[i]);
+	vec_sort(&needed.gc_roots, gc_root_compare);
+	rc = gc_roots_keep_released(record->packs.bucket, &record->stored, &needed, false, next, err);
+	free(needed.gc_roots.items);
+	return rc;
 }
 
 static int write_locked(struct copy_record *record, struct err *err)

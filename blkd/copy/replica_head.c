@@ -84,7 +84,10 @@ int replica_acquire(struct bucket *bucket, const char *name, struct replica_head
 
 		*head = (struct head){ .state = HEAD_PENDING, .attrs = copy->attrs };
 		head_succeed(head, &tombstone);
-		/* A former owner of a deleted replica would take its id in a low epoch for a twin's work. */
+		/*
+		 * A deleted replica comes back with the same id. If its epoch began again at 1, a former
+		 * owner would conclude that a twin had written the head, and would give up its node id.
+		 */
 		if (!tombstone.epoch)
 			head->epoch = MAX(loop_wall_ns(fiber_loop()) / NS_PER_MS, 1);
 	}
@@ -137,7 +140,7 @@ static int release_if_owned(struct head_scan *scan, const char *name, const stru
 	return rc;
 }
 
-/* Its version has changed with its bytes, so no earlier commit can land on it. */
+/* Damage has changed this head's ETag, so no earlier commit can land on it. */
 static void pass_over(struct head_scan *scan, const char *name)
 {
 	(void)scan;

@@ -326,7 +326,8 @@ static void run_free(void *arg)
 
 /*
  * Returns the first pack of the next slice. A node may write packs faster than the slices pass over them. So
- * after a whole slice of packs that the first run would have spared, the rest of that node's are left out.
+ * once a whole slice has only packs that the first run would have spared as new, that node's later packs are
+ * left for the next gc.
  */
 static struct pack_id next_slice(struct run *run)
 {

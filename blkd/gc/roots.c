@@ -72,7 +72,7 @@ bool roots_spare_as_new(const struct roots *roots, struct pack_id id)
 	return record->state != RECORD_RETIRED && id.counter >= record->watermark;
 }
 
-/* On a worker. Lists the nodes that have no record, and a pack that the run would delete or compact. */
+/* On a worker. Lists each node that has no record but has a pack which the run would delete or compact. */
 static void find_recordless(void *arg)
 {
 	struct roots *roots = arg;

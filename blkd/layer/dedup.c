@@ -94,7 +94,7 @@ static void find_matches(struct dedup *dedup, struct patience *patience, struct 
 
 /*
  * A checkpoint of less than a frame, such as one for a guest's flush, is left as quick as it was. While
- * RocksDB is failing, none waits for it.
+ * RocksDB is failing, no checkpoint deduplicates, so that none waits for it.
  */
 void dedup_match(struct dedup *dedup, struct map_change *changes)
 {

@@ -86,7 +86,7 @@ static int add_listed(struct head_scan *scan, const char *name, const struct hea
 	return 0;
 }
 
-/* Its copy then fails with the cause, and holds up no other. */
+/* The copy of a volume with a damaged head then fails with the cause, and the others go on. */
 static void add_damaged(struct head_scan *scan, const char *name)
 {
 	vec_push(&container_of(scan, struct copying, scan)->candidates, (struct candidate){ str_dup(name) });

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "blkd/schema/collector_record.h"
+#include "blkd/schema/released_roots.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/membership.h"
@@ -37,14 +37,6 @@ enum {
 	WATERMARK_LAG_MAX = 256
 };
 
-static int compare_gc_roots(const void *a, const void *b)
-{
-	const struct block_addr *x = &((const struct gc_root *)a)->root.ptr.addr,
-				*y = &((const struct gc_root *)b)->root.ptr.addr;
-
-	return x->node != y->node ? compare_u64(x->node, y->node) : compare_u64(x->number, y->number);
-}
-
 static void add_gc_root(struct node_record *record, const struct map_root *root, bool is_index)
 {
 	if (root->height)
@@ -60,48 +52,14 @@ static void compose(struct node *node, struct node_record *record)
 		add_gc_root(record, &volume->open_commit.root, false);
 		add_gc_root(record, &volume->open_commit.index, true);
 	}
-	vec_sort(&record->gc_roots, compare_gc_roots);
+	vec_sort(&record->gc_roots, gc_root_compare);
 	for (size_t i = 0; i < record->gc_roots.len; i++) {
 		if (kept == 0 ||
-		    compare_gc_roots(&record->gc_roots.items[kept - 1], &record->gc_roots.items[i]))
+		    gc_root_compare(&record->gc_roots.items[kept - 1], &record->gc_roots.items[i]))
 			record->gc_roots.items[kept++] = record->gc_roots.items[i];
 	}
 	record->gc_roots.len = kept;
 	record->watermark = packs_watermark(&node->layers.packs);
-}
-
-/*
- * Adds the GC roots of the stored record that must stay although the node no longer needs them. A running
- * collector may have read a head before such a map moved into it, so it has to see the GC root still. A
- * collector that starts later will find the map in the head.
- */
-static int keep_released(struct node *node, struct node_record *record, bool keeps_all, struct err *err)
-{
-	const struct node_record *stored = &node->own_record.stored;
-	size_t in_use = record->gc_roots.len;
-	struct collector collector;
-	bool asked = false;
-
-	for (size_t i = 0; i < stored->gc_roots.len; i++) {
-		struct gc_root gc_root = stored->gc_roots.items[i];
-
-		if (in_use &&
-		    bsearch(&gc_root, record->gc_roots.items, in_use, sizeof(gc_root), compare_gc_roots))
-			continue;
-		if (!gc_root.released_in && keeps_all) {
-			vec_push(&record->gc_roots, gc_root);
-			continue;
-		}
-		if (!asked && collector_get(node->bucket, &collector, err) < 0)
-			return err->code;
-		asked = true;
-		if (!collector.running || (gc_root.released_in && gc_root.released_in != collector.run))
-			continue;
-		COVER("a GC root was released while a collector ran");
-		gc_root.released_in = collector.run;
-		vec_push(&record->gc_roots, gc_root);
-	}
-	return 0;
 }
 
 static bool counters_run_low(const struct node *node, uint64_t below)
@@ -208,7 +166,8 @@ static int write_record(struct node *node, struct node_record *record, struct er
 		record->stamp = own->stored.stamp;
 		node->identity.next_stamp = 0;
 	}
-	rc = keep_released(node, record, may_have_twin || log_usage(node->log).failed, err);
+	rc = gc_roots_keep_released(node->bucket, &own->stored, record,
+				    may_have_twin || log_usage(node->log).failed, record, err);
 	if (rc == 0)
 		rc = swap_own(node, record, err);
 	protection_end_write(&node->layers.protections, rc == 0);

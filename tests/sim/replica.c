@@ -213,6 +213,19 @@ static void remove_replica(struct ref_name ref)
 	keeper_do(&(struct command){ DO_REMOVE, ref, .recursive = true });
 }
 
+static void disarm_trap(void)
+{
+	trap.prefix = NULL;
+	latch_open(&trap.latch, 0);
+}
+
+static void copy_and_verify(struct ref_name ref)
+{
+	if (copy(&reader, ref, false) == 0)
+		keeper_do(&(struct command){ DO_VERIFY, ref });
+	disarm_trap();
+}
+
 /*
  * Copies a fork, which needs only a commit. Its host stalls just before, while its base's replica is
  * collected.
@@ -222,10 +235,7 @@ static int lose_lender(void *arg, size_t index, struct err *err)
 	(void)arg;
 	(void)err;
 	if (index == 0) {
-		if (copy(&reader, twig, false) == 0)
-			keeper_do(&(struct command){ DO_VERIFY, twig });
-		trap.prefix = NULL;
-		latch_open(&trap.latch, 0);
+		copy_and_verify(twig);
 	} else if (latch_wait(&trap.latch)) {
 		fake_loop_pause(reader.loop, 4 * NS_PER_S);
 		remove_replica(master);
@@ -241,10 +251,7 @@ static int lose_source(void *host, size_t index, struct err *err)
 {
 	(void)err;
 	if (index == 0) {
-		if (copy(&reader, fleeting, false) == 0)
-			keeper_do(&(struct command){ DO_VERIFY, fleeting });
-		trap.prefix = NULL;
-		latch_open(&trap.latch, 0);
+		copy_and_verify(fleeting);
 	} else if (latch_wait(&trap.latch)) {
 		fake_loop_pause(reader.loop, 4 * NS_PER_S);
 		host_do(host, &(struct command){ DO_REMOVE, fleeting });
@@ -283,8 +290,7 @@ static int copy_until_killed(void *arg, size_t index, struct err *err)
 	(void)err;
 	if (index == 0) {
 		copy(&reader, (struct ref_name){ "" }, false);
-		trap.prefix = NULL;
-		latch_open(&trap.latch, 0);
+		disarm_trap();
 	} else if (latch_wait(&trap.latch)) {
 		fiber_sleep(chance_below(30 * NS_PER_MS));
 		host_crash(&reader, FAULT_KILL);
