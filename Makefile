@@ -35,7 +35,7 @@ endif
 
 ALL_CFLAGS = -std=gnu11 -pthread -fno-omit-frame-pointer $(WARNINGS) $(HARDENING) $(CFLAGS) $(FLAGS_$(VARIANT))
 LDLIBS := -Wl,--as-needed -lrocksdb -luring -laio -lcurl -lzstd -lmicrohttpd \
-	-lssl -lcrypto -lxxhash -ljansson -lexpat -linih -lseccomp -lm
+	-lssl -lcrypto -lxxhash -ljansson -lexpat -linih -lseccomp -larchive -lext2fs -lcom_err -lm
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(OUT)/obj/%.o,$(1))

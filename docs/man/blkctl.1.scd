@@ -63,7 +63,7 @@ Every command takes these, before or after its arguments.
 *create* _VOLUME_ *--size* _SIZE_ [_SETTING_]...
 	Make an empty volume of up to 64T. Repeating the command succeeds.
 
-*import* _VOLUME_ _FILE_ [*--size* _SIZE_] [*--format* _FORMAT_] [*--base* _REF_] [_SETTING_]...
+*import* _VOLUME_ _SOURCE_ [*--size* _SIZE_] [*--format* _FORMAT_] [*--image* _NAME_] [*--base* _REF_] [_SETTING_]...
 	Make a volume from a file, a block device or, with _-_, stdin, and return
 	when it is durable. A failed import leaves no volume. *--size* makes the
 	volume larger than the image. With *--base*, it joins the lineage of _REF_,
@@ -92,6 +92,9 @@ Every command takes these, before or after its arguments.
 	more writes. The volume continues from its last checkpoint. The volume's
 	epoch, shown by *info*, rises when its owner changes, so *--if-epoch* makes
 	sure that no other node has taken it over first.
+
+*nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
+	Serve a disk over NBD on a unix socket, until interrupted.
 
 *detach* _REF_
 	Stop serving a disk, upload its last writes, and give up ownership. If the
@@ -203,7 +206,7 @@ Every command takes these, before or after its arguments.
 	(in the store and cached here), _store_ (only there), _zero_ (a hole) or
 	_damaged_. *--map* draws the ranges.
 
-*diff* _REF_ _REF_
+*diff* _REF_ _REF_ [*--files*] [*--partition* _N_]
 	List the ranges in which two disks differ.
 
 *usage*
@@ -236,6 +239,17 @@ Every command takes these, before or after its arguments.
 	  a request.
 	- LOG WAIT: the share of the time for which a write waited for room in the
 	  log.
+
+# FILES
+
+*ls* _REF_:_PATH_ [*--long*] [*--recursive*] [*--partition* _N_]
+	List a folder.
+
+*cat* _REF_:_PATH_ [*--partition* _N_]
+	Print a file.
+
+*cp* _REF_:_PATH_ _DEST_ [*--partition* _N_]
+	Copy a file or a folder to this machine.
 
 # MAINTENANCE AND PLACEMENT
 

@@ -13,6 +13,9 @@
 	OPTION("expires", TIME, "expires_in_seconds", "TIME", \
 	       "remove the volume and its snapshots after this long; 0 means never")
 #define WAIT FLAG("wait", "wait", "wait until the result is durable in the store")
+#define PARTITION                                    \
+	OPTION("partition", COUNT, "partition", "N", \
+	       "the partition to read (default: the one with the root filesystem)")
 #define SETTINGS                                                                              \
 	OPTION("durability", CHOICE, "durability", "local|store",                             \
 	       "what a guest's FLUSH waits for: the local disk, or the store"),               \
@@ -58,12 +61,14 @@ const struct command commands[] = {
 	{ "create", "VOLUME --size SIZE", 1, 1, "Make an empty disk", run_create,
 	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE", "the disk's size, such as 10G; at most 64T"),
 		  SETTINGS) },
-	{ "import", "VOLUME FILE", 2, 2, "Make a disk from an image, a folder or a tar file (- reads stdin)",
-	  run_import,
+	{ "import", "VOLUME SOURCE", 2, 2,
+	  "Make a disk from a disk image, a container image, a folder or a tar file", run_import,
 	  OPTIONS(OPTION("size", SIZE, "size_bytes", "SIZE",
-			 "the disk's size, if it should be larger than the image"),
+			 "the disk's size (default: a disk image's own, or else room to work)"),
 		  OPTION("format", CHOICE, "format", "raw|qcow2|vmdk|vhdx|tar",
-			 "the format of FILE (default: recognised from its content)"),
+			 "the format of SOURCE (default: recognised from its content)"),
+		  OPTION("image", TEXT, "image", "NAME",
+			 "which container image to take, if SOURCE has several"),
 		  OPTION("base", TEXT, "base", "REF", "upload only the blocks that this disk lacks"),
 		  SETTINGS) },
 	{ "export", "REF FILE", 2, 2, "Write a disk, as it is now, to a sparse image (- writes stdout)",
@@ -83,6 +88,10 @@ const struct command commands[] = {
 		  OPTION("mode", TEXT, "mode", "OCTAL",
 			 "the socket's permissions (default 0600, or 0660 with --group)"),
 		  OPTION("group", TEXT, "group", "GROUP", "the socket's group, by name or number")) },
+	{ "nbd", "REF --path SOCKET", 1, 1, "Serve a disk over NBD, until stopped", run_nbd,
+	  OPTIONS(OPTION("path", TEXT, "path", "SOCKET", "where to make the NBD socket"),
+		  FLAG("read-only", "read_only",
+		       "refuse writes; this works even if the volume is attached, here or elsewhere")) },
 	{ "detach", "REF", 1, 1, "Stop serving a disk, checkpoint it and give up its ownership", run_detach,
 	  NULL },
 	{ "checkpoint", "VOLUME", 1, 1, "Wait until the store holds every write so far", run_checkpoint,
@@ -120,7 +129,15 @@ const struct command commands[] = {
 		  OPTION("tier", CHOICE, "tier", "log|cache|store|zero|damaged",
 			 "list only the ranges in this tier"),
 		  FLAG("map", "map", "draw a picture of the disk's tiers instead of a list")) },
-	{ "diff", "REF REF", 2, 2, "List the ranges in which two disks differ", run_diff, NULL },
+	{ "diff", "REF REF", 2, 2, "List the ranges, or the files, in which two disks differ", run_diff,
+	  OPTIONS(FLAG("files", "files", "list the paths that were added (A), modified (M) or deleted (D)"),
+		  PARTITION) },
+	{ "ls", "REF:PATH", 1, 1, "List a folder of a disk's filesystem", run_ls,
+	  OPTIONS(FLAG("long", "long", "show each file's mode, owner, size and time"),
+		  FLAG("recursive", "recursive", "list the folders within it too"), PARTITION) },
+	{ "cat", "REF:PATH", 1, 1, "Print a file of a disk's filesystem", run_cat, OPTIONS(PARTITION) },
+	{ "cp", "REF:PATH DEST", 2, 2, "Copy a file or a folder out of a disk's filesystem", run_cp,
+	  OPTIONS(PARTITION) },
 	{ "usage", "", 0, 0, "Show how much of the store's space each volume uses", run_usage, NULL },
 	{ "pack", "KEY", 1, 1, "List and check the frames of one pack (a data object in the store)", run_pack,
 	  OPTIONS(FLAG("users", "users",

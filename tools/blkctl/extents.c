@@ -167,7 +167,7 @@ static void print_changes(const json_t *changes)
 	sheet_print(&sheet);
 }
 
-int run_diff(struct cli *cli)
+static int diff_ranges(struct cli *cli)
 {
 	struct ref_name from = cli_ref(cli, 0), to = cli_ref(cli, 1);
 	AUTO_FREE char *path =
@@ -180,4 +180,13 @@ int run_diff(struct cli *cli)
 	else if (rc == 0)
 		print_changes(changes);
 	return rc;
+}
+
+int run_diff(struct cli *cli)
+{
+	if (cli_has(cli, "files"))
+		return run_diff_files(cli);
+	if (cli_has(cli, "partition"))
+		cli_misuse(cli, "--partition goes only with --files");
+	return diff_ranges(cli);
 }

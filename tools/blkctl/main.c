@@ -43,8 +43,8 @@ static int run(struct cli *cli)
 
 static bool works_without_daemon(const struct command *command)
 {
-	static const char *const names[] = { "list",  "info", "tree",	"extents", "diff",
-					     "usage", "pack", "verify", "export" };
+	static const char *const names[] = { "list", "info",   "tree",	 "extents", "diff", "usage",
+					     "pack", "verify", "export", "ls",	    "cat",  "cp" };
 
 	for (size_t i = 0; i < ARRAY_LEN(names); i++)
 		if (strcmp(command->name, names[i]) == 0)

@@ -30,6 +30,12 @@ int run_extents(struct cli *cli);
 int run_diff(struct cli *cli);
 void extents_print(const json_t *extents);
 
+/* files.c */
+int run_ls(struct cli *cli);
+int run_cat(struct cli *cli);
+int run_cp(struct cli *cli);
+int run_diff_files(struct cli *cli);
+
 /* cache.c */
 int run_warm(struct cli *cli);
 int run_evict(struct cli *cli);
@@ -58,4 +64,5 @@ int run_place(struct cli *cli);
 int run_extender(struct cli *cli);
 int run_import(struct cli *cli);
 int run_export(struct cli *cli);
+int run_nbd(struct cli *cli);
 int run_completion(struct cli *cli);
