@@ -5,7 +5,7 @@ $(eval $(call program,blkvm,vmm-shim,vhost client base))
 LDLIBS += -levent
 
 # The agent is static, so it is built without sanitizers in every variant.
-AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \
+AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) client/image_config.c \
 	$(patsubst %,base/%.c,check diag err file mem units wire)
 BLKVM_LIBEXEC := $(addprefix $(OUT)/libexec/blkvm/,agent guest-image.sh kernel.sh initramfs.sh apt.sh)
 

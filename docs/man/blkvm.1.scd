@@ -98,8 +98,11 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 These commands need *--api-sock* _PATH_. *--wait* _TIME_ sets how long they wait
 for the guest's agent to start: by default 60s, or 5s for *stop*.
 
-*exec* [*--cwd* _DIR_] [*--env* _NAME=VALUE_]... [*--user* _USER_[:_GROUP_]] [*--timeout* _TIME_] -- _COMMAND_...
+*exec* [*--cwd* _DIR_] [*--env* _NAME=VALUE_]... [*--user* _USER_[:_GROUP_]] [*--timeout* _TIME_] [-- _COMMAND_...]
 	Run a command in the guest, passing on its input, output and exit status.
+	If the root disk was imported from a container image, the image's Env,
+	WorkingDir and User apply unless the options override them. With no
+	_COMMAND_, the image's Entrypoint and Cmd are run.
 
 *cp* _SOURCE_ _DEST_
 	Copy files and folders. The guest's path starts with _guest:_. For one file, the other path may be _-_, which is

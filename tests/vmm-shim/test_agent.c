@@ -89,6 +89,57 @@ static void failures_have_their_statuses(void **state)
 	assert_int_equal(finish(begin(0, LIST("atrue", "?new"))).status, -1);
 }
 
+/* Makes the agent's children see this config, by way of a disk that holds it. */
+static void load_config(const struct image_config *config)
+{
+	const char *disk = temp_path("disk");
+	AUTO_BUF struct buf encoded = { 0 };
+	AUTO_BUF struct buf bytes = { 0 };
+
+	image_config_encode(&encoded, config);
+	buf_put(&bytes, (uint8_t[IMAGE_LOCATOR_OFFSET]){ 0 }, IMAGE_LOCATOR_OFFSET);
+	image_locator_encode(&bytes, IMAGE_LOCATOR_OFFSET + IMAGE_LOCATOR_BYTES, (uint32_t)encoded.len);
+	buf_put(&bytes, encoded.data, encoded.len);
+	temp_write(disk, bytes.data, bytes.len);
+	agent_load_config(disk);
+}
+
+static void the_image_s_settings_hold_unless_overridden(void **state)
+{
+	const char *top = temp_dir(), *work = rig_format("%s/new/work", top);
+	const char *script = "#!/bin/sh\necho \"$1|$A|$B|$HOME|$PWD\"\n";
+	char *env[] = { rig_format("PATH=%s", top), "A=a", "B=b", "HOME=/h" }, *command[] = { "show", "x y" };
+	struct image_config config = { { env, ARRAY_LEN(env) },
+				       { command, ARRAY_LEN(command) },
+				       rig_format("%s", work),
+				       rig_format("%u", getuid()) };
+	const char *const *no_words = (const char *[]){ NULL };
+	AUTO_FRAME struct frame frame = { 0 };
+	struct err err;
+	int fd;
+
+	(void)state;
+	temp_write(rig_format("%s/show", top), script, strlen(script));
+	chmod(rig_format("%s/show", top), 0755);
+	load_config(&config);
+	assert_string_equal(finish(begin(0, LIST("ashow", "eB=c", "d/usr"))).out, "|a|c|/h|/usr\n");
+	assert_int_equal(access(work, F_OK), -1);
+	assert_string_equal(finish(begin(0, no_words)).out, rig_format("x y|a|b|/h|%s\n", work));
+	assert_string_equal(finish(begin(0, LIST("d.."))).out, rig_format("x y|a|b|/h|%s/new\n", top));
+	assert_int_equal(finish(begin(0, LIST("atrue"))).status, EXIT_NOT_FOUND);
+
+	config.user = "no-such";
+	load_config(&config);
+	assert_contains(finish(begin(0, no_words)).err, "no user no-such");
+	assert_int_equal(finish(begin(0, LIST(rig_format("u%u", getuid())))).status, 0);
+
+	agent_load_config("Makefile");
+	fd = begin(0, no_words);
+	assert_int_equal(frame_receive(fd, &frame, &err), -EREMOTEIO);
+	assert_contains(err.text, "no Entrypoint or Cmd");
+	finish(fd);
+}
+
 static bool has_ended(const char *pid_line)
 {
 	struct output stat = RUN("cat", rig_format("/proc/%ld/stat", strtol(pid_line, NULL, 10)));
@@ -228,6 +279,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(streams_status_and_settings_are_passed),
 		cmocka_unit_test(failures_have_their_statuses),
+		cmocka_unit_test(the_image_s_settings_hold_unless_overridden),
 		cmocka_unit_test(a_timeout_or_a_lost_host_kills_the_whole_group),
 		cmocka_unit_test(a_background_process_does_not_hold_the_request),
 		cmocka_unit_test(folders_are_copied_with_modes_times_and_links),

@@ -34,7 +34,7 @@ static void wrong_usage_is_named(void)
 	REFUSED(2, "--api-sock is missing", "stop");
 	REFUSED(2, "exactly one", "cp", "--api-sock", "a", "b", "c");
 	REFUSED(125, "NAME=VALUE", "exec", "--api-sock", "a", "--env", "b", "true");
-	REFUSED(125, "missing", "exec", "--api-sock", "a", "--");
+	REFUSED(125, "--api-sock is missing", "exec", "--");
 	REFUSED(2, "all or disk", "snapshot", "--api-sock", "a", "b", "--scope", "memory");
 	REFUSED(2, "--keep", "snapshot", "--api-sock", "a", "b", "--keep", "0");
 	REFUSED(2, "a/../b", "snapshot", "--api-sock", "a", "a/../b");

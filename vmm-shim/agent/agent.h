@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client/image_config.h"
 #include "vmm-shim/channel/frame.h"
 
 /* boot.c. Warnings go to the console. */
@@ -19,6 +20,13 @@ const char *agent_option(const char *name);
 int agent_enter_root(struct err *err);
 /* For a root with no init of its own: sets up /dev/pts, /dev/shm, /dev/fd, /tmp and the host name. */
 void agent_set_up_system(void);
+
+/* config.c */
+
+/* Reads the image's config from the root filesystem's device. */
+void agent_load_config(const char *device);
+/* It is empty if the root was not made from a container image. */
+const struct image_config *agent_config(void);
 
 /* network.c: brings up loopback, and the interface of an ip= option. */
 int agent_set_up_network(const char *option, struct err *err);
@@ -38,7 +46,10 @@ _Noreturn void agent_power_off(void);
 /* command.c: runs an EXEC request. Returns the exit status, or a negative errno. */
 int agent_exec(int fd, const struct frame *request, struct err *err);
 
-/* user.c: switches to USER[:GROUP], as listed in the guest's /etc, and sets HOME and USER. */
+/*
+ * user.c: switches to USER[:GROUP], as listed in the guest's /etc, and sets HOME and USER unless they are
+ * set. NULL stands for the image's user, or else root.
+ */
 int agent_switch_user(const char *user, struct err *err);
 
 /* serve.c */

@@ -221,8 +221,10 @@ int agent_enter_root(struct err *err)
 			       device);
 	mkdir(NEW_ROOT, 0755);
 	rc = mount_any(device);
-	if (rc == 0)
+	if (rc == 0) {
+		agent_load_config(device);
 		return switch_root(err);
+	}
 	/* A blank disk is left for the user to format, but a damaged root must not be taken for blank. */
 	if (chosen || rc != -EINVAL || looks_like_ext4(device))
 		return err_set(err, rc, "cannot mount %s as the root: %s", device, strerror(-rc));

@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
 
@@ -27,7 +28,7 @@ struct invocation {
 	uint64_t timeout_ns;
 	VEC(char *) arguments;
 	VEC(char *) variables;
-	const char *folder, *user;
+	const char *folder, *user; /* NULL for the image's */
 };
 
 struct relay {
@@ -61,11 +62,60 @@ static int parse(const struct frame *request, struct invocation *call, struct er
 		else
 			in.bad = true;
 	}
-	if (in.bad || call->arguments.len == 0)
+	if (in.bad)
 		return err_set(err, -EPROTO,
 			       "the agent does not understand this request; run `blkvm setup` again");
+	return 0;
+}
+
+/* Takes the image's command if the request has none, and ends the arguments with NULL. */
+static int complete_arguments(struct invocation *call, struct err *err)
+{
+	const struct image_config *config = agent_config();
+
+	if (call->arguments.len == 0) {
+		for (size_t i = 0; i < config->command.len; i++)
+			vec_push(&call->arguments, config->command.items[i]);
+	}
+	if (call->arguments.len == 0)
+		return err_set(
+			err, -EINVAL,
+			"the root disk has no Entrypoint or Cmd from a container image; name a command");
 	vec_push(&call->arguments, NULL);
 	return 0;
+}
+
+static void set_environment(const struct invocation *call)
+{
+	const struct image_config *config = agent_config();
+
+	clearenv();
+	setenv("PATH", AGENT_PATH, 1);
+	for (size_t i = 0; i < config->env.len; i++)
+		putenv(config->env.items[i]);
+	for (size_t i = 0; i < call->variables.len; i++)
+		putenv(call->variables.items[i]);
+}
+
+/* As in a container, root makes and enters the folder, so the image's user needs no right to do either. */
+static int enter_working_dir(struct err *err)
+{
+	AUTO_FREE char *path = str_format("/%s", agent_config()->working_dir ?: "");
+
+	if (chdir(path) == 0 || (errno == ENOENT && dir_make(path, 0755, NULL) == 0 && chdir(path) == 0))
+		return 0;
+	return err_sys(err, "cannot enter the image's WorkingDir, %s", path + 1);
+}
+
+static int take_place_and_user(const struct invocation *call, struct err *err)
+{
+	int rc = call->folder && call->folder[0] == '/' ? 0 : enter_working_dir(err);
+
+	if (rc == 0)
+		rc = agent_switch_user(call->user, err);
+	if (rc == 0 && call->folder && chdir(call->folder) < 0)
+		return err_sys(err, "cannot enter %s in the guest", call->folder);
+	return rc;
 }
 
 static _Noreturn void become_command(const struct invocation *call, int pipes[STREAMS][2])
@@ -80,13 +130,8 @@ static _Noreturn void become_command(const struct invocation *call, int pipes[ST
 	signal(SIGPIPE, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	clearenv();
-	setenv("PATH", AGENT_PATH, 1);
-	for (size_t i = 0; i < call->variables.len; i++)
-		putenv(call->variables.items[i]);
-	rc = agent_switch_user(call->user, &err);
-	if (rc == 0 && chdir(call->folder) < 0)
-		rc = err_sys(&err, "cannot enter %s in the guest", call->folder);
+	set_environment(call);
+	rc = take_place_and_user(call, &err);
 	if (rc == 0) {
 		execvp(call->arguments.items[0], call->arguments.items);
 		rc = err_sys(&err, "cannot run %s in the guest", call->arguments.items[0]);
@@ -268,10 +313,12 @@ static int relay_to_end(struct relay *relay)
 
 int agent_exec(int fd, const struct frame *request, struct err *err)
 {
-	struct invocation call = { .folder = "/", .user = "root" };
+	struct invocation call = { 0 };
 	struct relay relay = { .host_fd = fd };
 	int rc = parse(request, &call, err);
 
+	if (rc == 0)
+		rc = complete_arguments(&call, err);
 	if (rc == 0)
 		rc = spawn(&call, &relay, err);
 	if (rc == 0)

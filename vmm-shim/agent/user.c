@@ -23,8 +23,11 @@ static bool parse_id(const char *text, uint32_t *id)
 	return true;
 }
 
-/* The result is valid until the next call. Root and numeric ids need not be listed in /etc/passwd. */
-static const struct passwd *find_user(const char *name)
+/*
+ * The result is valid until the next call. Root and numeric ids need not be listed in /etc/passwd. Such a
+ * user's group has the user's number, but the image's own user gets group 0, as it would in a container.
+ */
+static const struct passwd *find_user(const char *name, bool is_from_image)
 {
 	static struct passwd unlisted = { .pw_name = "", .pw_dir = "/" };
 	bool is_number = parse_id(strcmp(name, "root") == 0 ? "0" : name, &unlisted.pw_uid);
@@ -36,7 +39,7 @@ static const struct passwd *find_user(const char *name)
 		continue;
 	if (file)
 		fclose(file);
-	unlisted.pw_gid = unlisted.pw_uid;
+	unlisted.pw_gid = is_from_image ? 0 : unlisted.pw_uid;
 	return entry || !is_number ? entry : &unlisted;
 }
 
@@ -62,7 +65,8 @@ static int set_groups(const struct passwd *user, const char *wanted, struct err 
 		if (!found && strcmp(entry->gr_name, wanted) == 0) {
 			groups[0] = entry->gr_gid;
 			found = true;
-		} else if (!wanted && count < GROUPS_MAX && lists_member(entry, user->pw_name)) {
+		} else if (!wanted && count < GROUPS_MAX && entry->gr_gid != user->pw_gid &&
+			   lists_member(entry, user->pw_name)) {
 			groups[count++] = entry->gr_gid;
 		}
 	}
@@ -75,20 +79,21 @@ static int set_groups(const struct passwd *user, const char *wanted, struct err 
 
 int agent_switch_user(const char *user, struct err *err)
 {
-	AUTO_FREE char *copy = str_dup(user);
+	AUTO_FREE char *copy = str_dup(user ?: agent_config()->user ?: "");
 	char *group = copy;
 	const char *name = strsep(&group, ":");
-	const struct passwd *entry = find_user(name);
+	const struct passwd *entry = find_user(name[0] ? name : "root", !user);
 	int rc;
 
 	if (!entry)
 		return err_set(err, -ENOENT, "the guest has no user %s", name);
-	setenv("HOME", entry->pw_dir, 0);
+	setenv("HOME", entry->pw_dir && entry->pw_dir[0] ? entry->pw_dir : "/", 0);
 	if (entry->pw_name[0])
 		setenv("USER", entry->pw_name, 0);
-	if (entry->pw_uid == getuid() && !group)
+	/* Only root may set its groups. */
+	if (getuid() != 0 && entry->pw_uid == getuid() && !group)
 		return 0;
-	rc = set_groups(entry, group, err);
+	rc = set_groups(entry, group && group[0] ? group : NULL, err);
 	if (rc < 0)
 		return rc;
 	/* The user must own the pipes, or the command could not open /dev/stdout and the like. */

@@ -93,7 +93,7 @@ char **args_parse(const struct usage *usage, int argc, char **argv)
 		args_refuse(usage, "%s", err.text);
 	if (usage->operands >= 0 && operands.len > (size_t)usage->operands)
 		args_refuse(usage, "unexpected argument \"%s\"", operands.items[usage->operands]);
-	if (operands.len < (size_t)abs(usage->operands))
+	if (usage->operands >= 0 && operands.len < (size_t)usage->operands)
 		args_refuse(usage, "an argument is missing");
 	vec_push(&operands, NULL);
 	return operands.items;

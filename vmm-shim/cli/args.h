@@ -27,7 +27,7 @@ struct usage {
 	const char *summary;
 	const struct arg *args; /* ends with an entry that has no name */
 	void *context;
-	int operands;	 /* how many; -1 for a command to run, whose own options are not parsed */
+	int operands;	 /* how many; -1 for an optional command, whose own options are not parsed */
 	int exit_status; /* for wrong usage */
 };
 

@@ -138,21 +138,25 @@ int command_exec(int argc, char **argv)
 	uint64_t timeout_ns = 0;
 	const struct arg args[] = {
 		REMOTE_ARGS(remote),
-		{ "cwd", "DIR", "the command's working folder (/)", .take = take_folder },
+		{ "cwd", "DIR", "the command's working folder (the image's, or /)", .take = take_folder },
 		{ "env", "NAME=VALUE", "set an environment variable; repeatable", .take = take_variable,
 		  .repeats = true },
-		{ "user", "USER[:GROUP]", "run as this user of the guest, by name or number (root)",
+		{ "user", "USER[:GROUP]",
+		  "run as this user of the guest, by name or number (the image's, or root)",
 		  .take = take_user },
 		{ "timeout", "TIME", "kill the command after this long, and exit 124",
 		  .duration_ns = &timeout_ns },
 		{ 0 },
 	};
-	struct usage usage = { "exec --api-sock PATH [OPTION]... -- COMMAND [ARGUMENT]...",
-			       "Runs a command in the guest, passing on its input, output and exit status.",
-			       args,
-			       &words,
-			       -1,
-			       EXIT_BLKVM_FAILED };
+	struct usage usage = {
+		"exec --api-sock PATH [OPTION]... [-- COMMAND [ARGUMENT]...]",
+		"Runs a command in the guest, passing on its input, output and exit status.\n"
+		"With no command, it runs the Entrypoint and Cmd of the root disk's container image.",
+		args,
+		&words,
+		-1,
+		EXIT_BLKVM_FAILED
+	};
 	struct err err;
 	int rc;
 
