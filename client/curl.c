@@ -26,7 +26,7 @@ static size_t on_reply_bytes(char *data, size_t one, size_t len, void *arg)
 
 	(void)one;
 	curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &status);
-	if (stream && stream->consume && status == 200)
+	if (stream && stream->consume && status == (stream->range ? 206 : 200))
 		return stream->consume(stream->arg, data, len, &exchange->failure) < 0 ? 0 : len;
 	if (exchange->call->reply.len + len > REPLY_BYTES_MAX) {
 		err_format(&exchange->failure, -EMSGSIZE, "the daemon's reply is too long");
@@ -69,6 +69,8 @@ static CURLcode perform(struct exchange *exchange)
 		curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
 	else
 		curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+	if (call->stream && call->stream->range)
+		curl_easy_setopt(curl, CURLOPT_RANGE, call->stream->range);
 	if (call->stream && call->stream->produce) {
 		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
 		curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, TRANSFER_BUFFER_BYTES);

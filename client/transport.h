@@ -14,9 +14,10 @@
 struct body_stream {
 	/* Returns the number of request bytes that it has put in out, or 0 at the end of the body. */
 	ssize_t (*produce)(void *arg, void *out, size_t room, struct err *err);
-	/* Is given the body of a reply with status 200, a piece at a time. Returns 0 to go on. */
+	/* Is given the body of a successful reply, a piece at a time. Returns 0 to go on. */
 	int (*consume)(void *arg, const void *data, size_t len, struct err *err);
 	void *arg;
+	const char *range; /* FIRST-LAST, to get only those bytes; or NULL */
 };
 
 struct transport_call {

@@ -465,13 +465,55 @@ paths:
     get:
       operationId: exportImage
       summary: Returns a disk's contents at one instant, even if it is attached.
-      description: The header Blkd-Size-Bytes gives the size of the disk.
+      description: >
+        The header Blkd-Size-Bytes gives the size of the disk, and ETag names its contents. Like every GET, it can be
+        sent as HEAD, which returns only the headers.
       parameters:
         - {name: format, in: query, schema: {type: string, enum: [raw, sparse], default: raw}}
+        - &instant {name: instant, in: query, description: An open instant of the disk., schema: {type: string}}
+        - {name: Range, in: header, description: "One range of a raw image: bytes=FIRST-LAST, FIRST- or -COUNT.", schema: {type: string}}
+        - {name: If-Range, in: header, description: "Unless the disk has this ETag, send all of it.", schema: {type: string}}
+        - {name: If-Match, in: header, description: Fail with 412 unless the disk has one of these ETags., schema: {type: string}}
+        - {name: If-None-Match, in: header, description: Answer 304 if the disk has one of these ETags., schema: {type: string}}
       responses:
         "200":
           description: The image. If a raw image is shorter than its Content-Length, the export has failed.
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        "206":
+          description: The bytes that Content-Range names. If they are fewer than Content-Length, the read has failed.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        "304": {description: The disk has an ETag that If-None-Match lists.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/instants:
+    parameters: *on_ref
+    post:
+      operationId: openInstant
+      summary: Keeps a disk as it is now, for later requests to read.
+      description: The instant ends after 5 minutes without use, after 256 others have been used, or when the daemon stops.
+      responses:
+        "201":
+          description: The instant. Pass its id as `instant` to the image and diff routes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [instant, etag, size_bytes]
+                properties:
+                  instant: {type: string}
+                  etag: {type: string, description: "As in the image's ETag header, with the quotes."}
+                  size_bytes: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{ref}/instants/{instant}:
+    parameters:
+      - {$ref: "#/components/parameters/Ref"}
+      - {name: instant, in: path, required: true, schema: {type: string}}
+      - {$ref: "#/components/parameters/Timeout"}
+    delete:
+      operationId: closeInstant
+      summary: Ends an instant.
+      description: It succeeds if the instant has ended already.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
   /v1/volumes/{ref}/extents:
     parameters: *on_ref
@@ -501,6 +543,8 @@ paths:
       summary: Lists the ranges in which two disks differ, a page at a time.
       parameters:
         - {name: to, in: query, required: true, schema: {type: string}}
+        - *instant
+        - {name: to_instant, in: query, description: "An open instant of `to`. Give both instants or neither.", schema: {type: string}}
         - *offset
         - *limit
       responses:
@@ -1026,8 +1070,8 @@ components:
           type: string
           description: Stable, for programs. api.md explains each code.
           enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
-                 fenced, cancelled, too_large, too_many, failed, wrong_key, damaged, newer_format, access_denied,
-                 archived, store_error, stopping, unavailable, timeout, no_space]
+                 fenced, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged, newer_format,
+                 access_denied, archived, store_error, stopping, unavailable, timeout, no_space]
         message: {type: string, description: For people. Its remedies name this API's fields and routes.}
         cli_message: {type: string, description: "The message with blkctl's flags and commands, if that differs."}
     Settings:

@@ -17,7 +17,8 @@ struct memory_plan {
 	uint64_t gc_bytes;		    /* and the part for the collector */
 };
 
-/* What all requests share. Only `stopping` changes once the API serves, and only the owner thread uses it. */
+/* What all requests share. Only the last group changes once the API serves, and only the owner thread uses
+ * it. */
 struct api {
 	struct loop *loop;
 	struct node *node;
@@ -28,7 +29,11 @@ struct api {
 	size_t copy_url_count;
 	struct memory_plan memory;
 	bool read_only, instance_metadata;
-	bool stopping; /* once set, new commands are refused */
+
+	bool stopping;	      /* once set, new commands are refused */
+	struct list instants; /* the one that was used last is first */
+	size_t instant_count;
+	uint64_t run_id; /* random, for ETags; 0 until one is needed */
 };
 
 /* One socket that the API serves. The listener and everything that it points to must last until exit. */

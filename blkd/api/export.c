@@ -1,5 +1,5 @@
 /*
- * The export route. The owner thread fills a batch with the next pieces of the disk's data, laid out as a
+ * Sends a whole image. The owner thread fills a batch with the next pieces of the disk's data, laid out as a
  * sparse stream. The connection's thread then sends the batch as it is, or as a raw image with the holes
  * filled in. After a failure, a sparse stream ends with the message; a raw one can only stop short of its
  * Content-Length.
@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "blkd/api/handlers.h"
+#include "blkd/api/image.h"
 #include "client/sparse.h"
 
 /* A full batch has room for about PIECES_AT_ONCE of the largest pieces. */
@@ -95,7 +95,7 @@ static int refill(struct api_request *request)
 		sparse_put_frame(&download->batch, SPARSE_FAILURE, strlen(request->err.text));
 		buf_printf(&download->batch, "%s", request->err.text);
 	} else if (download->is_last) {
-		sparse_put_frame(&download->batch, download->stream.disk_bytes, 0);
+		sparse_put_frame(&download->batch, request->image.disk_bytes, 0);
 	}
 	return rc;
 }
@@ -125,7 +125,7 @@ static ssize_t produce_raw(struct api_request *request, void *out, size_t room)
 	if (rc < 0)
 		return rc;
 	if (!piece || at < piece->offset_bytes) {
-		len = MIN(room, (piece ? piece->offset_bytes : download->stream.disk_bytes) - at);
+		len = MIN(room, (piece ? piece->offset_bytes : request->image.disk_bytes) - at);
 		memset(out, 0, len);
 	} else {
 		size_t skip = at - piece->offset_bytes;
@@ -138,53 +138,34 @@ static ssize_t produce_raw(struct api_request *request, void *out, size_t room)
 	return (ssize_t)len;
 }
 
-static int run_close(struct api_call *call, void *arg)
-{
-	(void)call;
-	ops_export_close(arg);
-	return 0;
-}
-
 static void download_close(struct api_request *request)
 {
 	struct download *download = download_of(request);
 
-	if (download->export)
-		api_run_always(request, run_close, download->export);
+	image_close_export(request, download->export);
 	request->stream = NULL;
 	buf_free(&download->batch);
 	free(download);
 }
 
-static int run_open(struct api_call *call, void *arg)
+int image_send_whole(struct api_request *request, struct export *export, bool is_sparse)
 {
-	struct download *download = arg;
-	struct export *export = NULL;
-	int rc = ops_export_open(call->node, call->ref, &export, &download->stream.disk_bytes, call->err);
-
-	download->export = rc == 0 ? export : NULL;
-	return rc;
-}
-
-int handle_export(struct api_request *request)
-{
-	static const char *const formats[] = { "raw", "sparse", NULL };
 	struct download *download = NEW(struct download);
-	unsigned is_sparse = false;
 	int rc;
 
-	field_choice(&request->query, "format", formats, &is_sparse);
 	download->stream = (struct api_stream){ .produce = is_sparse ? produce_sparse : produce_raw,
+						.len_bytes = is_sparse ? 0 : request->image.disk_bytes,
 						.close = download_close };
+	download->export = export;
 	request->stream = &download->stream;
 	download->batch_bytes = api_budget_is_ample(BATCH_BYTES_MAX) ? BATCH_BYTES_MAX : BATCH_BYTES_MIN;
-	request->working_bytes = download->batch_bytes + API_DOWNLOAD_BLOCK_BYTES;
-	rc = api_run(request, run_open, download);
+	rc = api_account_claim(&request->account,
+			       download->batch_bytes + api_stream_block_bytes(&download->stream),
+			       &request->err);
 	if (rc < 0)
 		return rc;
 	/* Allocate the whole batch here, so that the owner thread never has to grow and copy it. */
 	buf_reserve(&download->batch, download->batch_bytes);
 	sparse_put_magic(&download->batch);
-	download->stream.len_bytes = is_sparse ? 0 : download->stream.disk_bytes;
-	return api_reply(request, 200, NULL);
+	return 0;
 }

@@ -40,9 +40,11 @@ int handle_verify(struct api_request *request);
 int handle_usage(struct api_request *request);
 int handle_pack(struct api_request *request);
 
-/* import.c and export.c */
+/* import.c, image.c and instants.c */
 int handle_import(struct api_request *request);
 int handle_export(struct api_request *request);
+int handle_instant_open(struct api_request *request);
+int handle_instant_close(struct api_request *request);
 
 /* status.c and metrics.c */
 int api_node_status(struct api_request *request, struct node_status *out);

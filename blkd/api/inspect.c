@@ -1,5 +1,6 @@
 /* Routes that inspect disks: tree, extents, diff and verify. */
 #include "blkd/api/handlers.h"
+#include "blkd/api/instants.h"
 #include "blkd/api/render.h"
 
 /* A page of results is built in memory, so its size trades round trips against the API's budget. */
@@ -53,6 +54,7 @@ int handle_tree(struct api_request *request)
 
 struct extent_args {
 	struct ref_name other;
+	const char *instant, *other_instant; /* or NULL */
 	uint64_t offset_bytes, end_bytes, limit;
 	struct extents found;
 };
@@ -99,6 +101,23 @@ static int run_diff(struct api_call *call, void *arg)
 			call->err);
 }
 
+static int run_diff_instants(struct api_call *call, void *arg)
+{
+	struct extent_args *args = arg;
+	struct export *from, *to;
+	int rc = instant_open(call, call->ref, args->instant, &from);
+
+	if (rc < 0)
+		return rc;
+	rc = instant_open(call, &args->other, args->other_instant, &to);
+	if (rc == 0) {
+		rc = ops_export_diff(from, to, args->offset_bytes, args->limit, &args->found, call->err);
+		ops_export_close(to);
+	}
+	ops_export_close(from);
+	return rc;
+}
+
 static json_t *render_changes(const struct extents *found)
 {
 	json_t *changes = json_array();
@@ -122,8 +141,11 @@ int handle_diff(struct api_request *request)
 
 	field_require(&request->query, "to");
 	field_ref(&request->query, "to", &args.other);
+	if (field_text(&request->query, "instant", &args.instant) !=
+	    field_text(&request->query, "to_instant", &args.other_instant))
+		field_refuse(&request->query, "instant", "give both instant and to_instant, or neither");
 	request->working_bytes = args.limit * sizeof(struct extent);
-	rc = api_run(request, run_diff, &args);
+	rc = api_run(request, args.instant ? run_diff_instants : run_diff, &args);
 	if (rc == 0)
 		api_reply(request, 200, render_changes(&args.found));
 	free(args.found.list.items);

@@ -129,6 +129,7 @@ static int offload_and_wait(struct offloaded_call *offload)
 {
 	struct api_request *request = offload->request;
 
+	offload->call.api = request->api;
 	offload->call.node = request->api->node;
 	offload->call.ref = &request->ref;
 	offload->start.run = offload_start;

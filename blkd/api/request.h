@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 
+#include "base/units.h"
 #include "blkd/api/api.h"
 #include "blkd/api/budget.h"
 #include "blkd/api/fields.h"
@@ -26,10 +27,28 @@ struct api_stream {
 	int (*finish)(struct api_request *request);
 	/* For a download: writes the next bytes to out and returns their number, or 0 at the end. */
 	ssize_t (*produce)(struct api_request *request, void *out, size_t room);
-	uint64_t len_bytes;  /* the length of a download; 0 if unknown */
-	uint64_t disk_bytes; /* the size of the disk that is exported */
+	uint64_t len_bytes; /* the length of a download; 0 if unknown */
 	/* Frees the stream, finished or not, and clears request->stream. */
 	void (*close)(struct api_request *request);
+};
+
+static inline size_t api_stream_block_bytes(const struct api_stream *stream)
+{
+	return stream->len_bytes ? MIN(stream->len_bytes, API_DOWNLOAD_BLOCK_BYTES)
+				 : API_DOWNLOAD_BLOCK_BYTES;
+}
+
+/* The request's headers that a handler may look at. Each is NULL if it is absent. */
+struct request_headers {
+	const char *range, *if_range, *if_match, *if_none_match;
+};
+
+/* The headers of a reply that describe an image. */
+struct image_headers {
+	struct short_text etag;
+	uint64_t disk_bytes;
+	bool accepts_ranges;
+	char content_range[72]; /* or empty */
 };
 
 struct api_request {
@@ -37,8 +56,9 @@ struct api_request {
 	const struct api_route *route;
 	char *command;	     /* the method and the path, for messages */
 	struct ref_name ref; /* from the path */
-	char id[NAME_SIZE];  /* the job or the node that the path names */
+	char id[NAME_SIZE];  /* the job, node or instant that the path names */
 	struct fields query, body;
+	struct request_headers headers; /* not for a job, which outlives them */
 	uint64_t deadline_ns;
 	struct api_account account;
 	uint64_t working_bytes; /* memory that the command will need; api_run claims it first */
@@ -52,6 +72,7 @@ struct api_request {
 	struct buf text; /* a reply that is not JSON */
 	bool text_is_binary;
 	struct api_stream *stream;
+	struct image_headers image;
 	struct err err;
 
 	/* The lock guards the members below it. */
@@ -72,6 +93,7 @@ int api_check(struct api_request *request);
 
 /* What a command is given. Handlers name their commands run_*. */
 struct api_call {
+	struct api *api;
 	struct node *node;
 	const struct ref_name *ref; /* the REF in the request's path */
 	struct progress progress;

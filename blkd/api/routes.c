@@ -44,6 +44,8 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/volumes/{ref}/hot", handle_hot_add, ROUTE_ASYNC },
 	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD },
 	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READ_ONLY },
+	{ "POST", "/v1/volumes/{ref}/instants", handle_instant_open, ROUTE_READ_ONLY },
+	{ "DELETE", "/v1/volumes/{ref}/instants/{instant}", handle_instant_close, ROUTE_READ_ONLY },
 	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_READ_TOKEN },
 	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_READ_TOKEN },
 	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
@@ -136,6 +138,8 @@ static int take_segment(struct api_request *request, const char *pattern, char *
 		return take_name(request->ref.volume, text, "volume", err);
 	if (strcmp(pattern, "{snapshot}") == 0)
 		return take_name(request->ref.snapshot, text, "snapshot", err);
+	if (strcmp(pattern, "{instant}") == 0)
+		return take_name(request->id, text, "instant", err);
 	return take_name(request->id, text, strcmp(pattern, "{node}") == 0 ? "node" : "job", err);
 }
 
@@ -151,7 +155,8 @@ int api_route(struct api_request *request, const char *method, const char *path)
 
 		if (!fits(&pattern, &given))
 			continue;
-		if (strcmp(route->method, method) != 0) {
+		/* HEAD is GET, and the transport leaves out the body. */
+		if (strcmp(route->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0) {
 			buf_printf(&others, "%s%s", others.len ? ", " : "", route->method);
 			continue;
 		}

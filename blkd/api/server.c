@@ -40,13 +40,27 @@ static bool token_matches(const char *given, const char *token)
 	       CRYPTO_memcmp(one, other, sizeof(one)) == 0;
 }
 
+/* The token comes as a bearer's, or as the password of basic authentication, which is all that QEMU can send.
+ */
+static char *token_given(struct MHD_Connection *connection)
+{
+	const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+	char *user, *password = NULL, *token;
+
+	if (header && strncasecmp(header, "Bearer ", 7) == 0)
+		return str_dup(header + 7 + strspn(header + 7, " "));
+	user = MHD_basic_auth_get_username_password(connection, &password);
+	token = str_dup(password ? password : "");
+	MHD_free(user);
+	MHD_free(password);
+	return token;
+}
+
 static int authorize(const struct api_listener *listener, struct MHD_Connection *connection,
 		     struct api_request *request)
 {
-	const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
-	const char *given = header && strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : "";
+	AUTO_FREE char *given = token_given(connection);
 
-	given += strspn(given, " ");
 	if (!listener->token || token_matches(given, listener->token))
 		return 0;
 	if (!token_matches(given, listener->read_token))
@@ -155,6 +169,21 @@ static ssize_t on_download_room(void *arg, uint64_t position, char *out, size_t 
 	return len ? len : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
+static void add_image_headers(struct MHD_Response *response, const struct api_request *request)
+{
+	const struct image_headers *image = &request->image;
+	char size[24];
+
+	if (*image->content_range)
+		MHD_add_response_header(response, "Content-Range", image->content_range);
+	if (!is_download(request))
+		return;
+	snprintf(size, sizeof(size), "%" PRIu64, image->disk_bytes);
+	MHD_add_response_header(response, "Blkd-Size-Bytes", size);
+	MHD_add_response_header(response, "ETag", image->etag.text);
+	MHD_add_response_header(response, "Accept-Ranges", image->accepts_ranges ? "bytes" : "none");
+}
+
 static struct MHD_Response *make_response(struct api_request *request)
 {
 	const struct api_stream *stream = request->stream;
@@ -162,23 +191,21 @@ static struct MHD_Response *make_response(struct api_request *request)
 	const char *type = request->reply	     ? "application/json"
 			   : request->text_is_binary ? "application/octet-stream"
 						     : "text/plain; version=0.0.4";
-	char size[24];
 
 	if (is_download(request)) {
 		type = "application/octet-stream";
 		response = MHD_create_response_from_callback(
-			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN, API_DOWNLOAD_BLOCK_BYTES,
-			on_download_room, request, NULL);
-		snprintf(size, sizeof(size), "%" PRIu64, stream->disk_bytes);
-		if (response)
-			MHD_add_response_header(response, "Blkd-Size-Bytes", size);
+			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN,
+			api_stream_block_bytes(stream), on_download_room, request, NULL);
 	} else {
 		response = MHD_create_response_from_buffer(request->text.len, request->text.data,
 							   MHD_RESPMEM_PERSISTENT);
 	}
-	if (response)
-		MHD_add_response_header(response, "Content-Type", type);
-	if (response && request->status == MHD_HTTP_UNAUTHORIZED)
+	if (!response)
+		return NULL;
+	MHD_add_response_header(response, "Content-Type", type);
+	add_image_headers(response, request);
+	if (request->status == MHD_HTTP_UNAUTHORIZED)
 		MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
 	return response;
 }
@@ -241,6 +268,20 @@ static enum MHD_Result on_query(void *request, enum MHD_ValueKind kind, const ch
 	return MHD_YES;
 }
 
+static struct request_headers headers_of(struct MHD_Connection *connection, const char *method)
+{
+	struct request_headers headers = {
+		.if_range = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "If-Range"),
+		.if_match = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "If-Match"),
+		.if_none_match = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "If-None-Match"),
+	};
+
+	/* RFC 9110, section 14.2: any other method, even HEAD, ignores a range. */
+	if (strcmp(method, "GET") == 0)
+		headers.range = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Range");
+	return headers;
+}
+
 /* Handles the headers. Returns true if the request is to be refused at once, without reading its body. */
 static bool transaction_begin(struct transaction *transaction, const struct api_listener *listener,
 			      struct MHD_Connection *connection, const char *method, const char *path)
@@ -251,6 +292,7 @@ static bool transaction_begin(struct transaction *transaction, const struct api_
 
 	transaction->connection = connection;
 	transaction->request = request;
+	request->headers = headers_of(connection, method);
 	request->is_remote = listener->token != NULL;
 	request->client_fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "blkd/layer/probe.h"
+#include "blkd/ops/export.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/retry_after_gc.h"
 #include "blkd/volume/source.h"
@@ -83,21 +84,27 @@ static int add_difference(void *arg, uint64_t block, const struct probe *from, c
 	return add_extent(arg, block, to->span, to->tier == TIER_ZERO ? TIER_ZERO : TIER_STORE, "");
 }
 
+static int diff_sources(const struct source *from, const struct source *to, uint64_t offset_bytes,
+			size_t limit, struct extents *out, struct err *err)
+{
+	struct page_of_extents page = { out, offset_bytes, MAX(from->size_bytes, to->size_bytes), limit };
+
+	out->list.len = out->next_bytes = 0;
+	if (offset_bytes >= page.end_bytes)
+		return 0;
+	return layer_diff(&from->node->layers, from->layer, to->layer, offset_bytes / BLOCK_BYTES,
+			  div_round_up(page.end_bytes, BLOCK_BYTES), add_difference, &page, err);
+}
+
 static int read_diff(struct node *node, const struct ref_name *from, const struct ref_name *to,
 		     uint64_t offset_bytes, size_t limit, struct extents *out, struct err *err)
 {
 	AUTO_SOURCE struct source before = { 0 }, after = { 0 };
-	struct page_of_extents page = { out, offset_bytes, 0, limit };
 	int rc = source_open(node, from, SOURCE_UNPROTECTED, &before, err);
 
-	out->list.len = out->next_bytes = 0;
 	if (rc == 0)
 		rc = source_open(node, to, SOURCE_UNPROTECTED, &after, err);
-	page.end_bytes = MAX(before.size_bytes, after.size_bytes);
-	if (rc < 0 || offset_bytes >= page.end_bytes)
-		return rc;
-	return layer_diff(&node->layers, before.layer, after.layer, offset_bytes / BLOCK_BYTES,
-			  div_round_up(page.end_bytes, BLOCK_BYTES), add_difference, &page, err);
+	return rc < 0 ? rc : diff_sources(&before, &after, offset_bytes, limit, out, err);
 }
 
 int ops_diff(struct node *node, const struct ref_name *from, const struct ref_name *to, uint64_t offset_bytes,
@@ -105,4 +112,11 @@ int ops_diff(struct node *node, const struct ref_name *from, const struct ref_na
 {
 	*out = (struct extents){ 0 };
 	return RETRY_AFTER_GC(read_diff(node, from, to, offset_bytes, limit, out, err));
+}
+
+int ops_export_diff(const struct export *from, const struct export *to, uint64_t offset_bytes, size_t limit,
+		    struct extents *out, struct err *err)
+{
+	*out = (struct extents){ 0 };
+	return diff_sources(&from->source, &to->source, offset_bytes, limit, out, err);
 }

@@ -175,11 +175,24 @@ void ops_import_abort(struct import *import);
 struct export;
 int ops_export_open(struct node *node, const struct ref_name *ref, struct export **out, uint64_t *size_bytes,
 		    struct err *err);
+/* Returns the export, which now needs one more close. */
+struct export *ops_export_share(struct export *export);
+uint64_t ops_export_size(const struct export *export);
+/*
+ * Exports of one REF that have the same version have the same bytes. The converse holds for a snapshot. A
+ * volume's version may also change when the volume moves, or with run_id, which must differ in each run of
+ * the daemon.
+ */
+uint64_t ops_export_version(const struct export *export, uint64_t run_id);
 /* Moves *offset_bytes to the next data, and sets *len_bytes to its length, up to max_bytes; 0 at the end. */
 int ops_export_seek(struct export *export, uint64_t *offset_bytes, uint64_t max_bytes, uint64_t *len_bytes,
 		    struct err *err);
 /* Reads whole sectors. */
 int ops_export_read(struct export *export, uint64_t offset_bytes, void *out, size_t len, struct err *err);
+/* As ops_diff, for two exports. */
+int ops_export_diff(const struct export *from, const struct export *to, uint64_t offset_bytes, size_t limit,
+		    struct extents *out, struct err *err);
+/* Never waits. */
 void ops_export_close(struct export *export);
 
 struct verify_report {

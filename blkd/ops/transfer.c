@@ -4,12 +4,14 @@
  * while one of them ends. The volume's committer uploads whatever they leave.
  */
 #include "base/check.h"
+#include "base/checksum.h"
 #include "base/units.h"
 #include "blkd/io/write.h"
 #include "blkd/layer/build.h"
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/layer/survey.h"
+#include "blkd/ops/export.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/schema/heads.h"
@@ -303,11 +305,6 @@ int ops_import_finish(struct import *import, uint64_t size_bytes, struct err *er
 	return rc;
 }
 
-struct export
-{
-	struct source source;
-};
-
 int ops_export_open(struct node *node, const struct ref_name *ref, struct export **out, uint64_t *size_bytes,
 		    struct err *err)
 {
@@ -318,9 +315,39 @@ int ops_export_open(struct node *node, const struct ref_name *ref, struct export
 		free(export);
 		return rc;
 	}
+	export->refcount = 1;
+	export->is_snapshot = *ref->snapshot;
+	/* Without its volume, the layer was made for this export, and only its map tells what it holds. */
+	export->layer_id =
+		!export->is_snapshot && volume_find(node, ref->volume) ? export->source.layer->id : 0;
 	*size_bytes = export->source.size_bytes;
 	*out = export;
 	return 0;
+}
+
+struct export *ops_export_share(struct export *export)
+{
+	export->refcount++;
+	return export;
+}
+
+uint64_t ops_export_size(const struct export *export)
+{
+	return export->source.size_bytes;
+}
+
+uint64_t ops_export_version(const struct export *export, uint64_t run_id)
+{
+	const struct source *source = &export->source;
+	uint64_t version = checksum_seeded(&source->id, sizeof(source->id), source->size_bytes);
+	struct block_addr map = source->layer->base.ptr.addr;
+
+	if (export->is_snapshot)
+		return version;
+	if (export->layer_id)
+		return checksum_seeded((uint64_t[]){ run_id, export->layer_id }, 2 * sizeof(uint64_t),
+				       version);
+	return checksum_seeded((uint64_t[]){ map.node, map.number }, 2 * sizeof(uint64_t), version);
 }
 
 struct data_run {
@@ -386,6 +413,9 @@ int ops_export_read(struct export *export, uint64_t offset_bytes, void *out, siz
 
 void ops_export_close(struct export *export)
 {
+	ASSERT(export->refcount > 0);
+	if (--export->refcount)
+		return;
 	source_close(&export->source);
 	free(export);
 }

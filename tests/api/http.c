@@ -40,6 +40,7 @@ static CURL *prepare(const struct node *node, struct http_call call, struct buf 
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call.method);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, out);
+	curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(strcmp(call.method, "HEAD") == 0));
 	if (call.ca_path)
 		curl_easy_setopt(curl, CURLOPT_CAINFO, call.ca_path);
 	if (call.token) {
@@ -55,16 +56,25 @@ struct http_answer http_ask(const struct node *node, struct http_call call)
 {
 	static json_t *kept;
 	struct http_answer answer = { 0 };
-	struct buf out = { 0 };
+	struct buf out = { 0 }, headers = { 0 };
+	struct curl_slist *lines = NULL;
 	CURL *curl = prepare(node, call, &out);
 	json_t *operation = spec_find(call.method, call.path);
 	const char *type = NULL;
 
+	for (const char *const *line = call.headers; line && *line; line++)
+		lines = curl_slist_append(lines, *line);
+	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, collect);
+	curl_easy_setopt(curl, CURLOPT_HEADERDATA, &headers);
 	if (curl_easy_perform(curl) == CURLE_OK)
 		curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer.status);
 	curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
 	type = rig_format("%s", type ? type : "");
 	curl_easy_cleanup(curl);
+	curl_slist_free_all(lines);
+	*buf_reserve(&headers, 1) = '\0';
+	answer.headers = rig_keep(headers.data);
 	*buf_reserve(&out, 1) = '\0';
 	answer.text = rig_keep(out.data);
 	answer.len = out.len;

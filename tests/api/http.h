@@ -10,12 +10,13 @@ struct http_call {
 	size_t body_len;
 	const char *origin; /* such as https://localhost:1234, in place of the unix socket */
 	const char *token, *ca_path;
+	const char *const *headers; /* more lines for the request; or NULL */
 };
 
 struct http_answer {
 	long status; /* 0 if there was no answer */
 	json_t *json;
-	const char *text;
+	const char *text, *headers;
 	size_t len;
 };
 

@@ -213,6 +213,8 @@ void spec_check_reply(json_t *operation, long status, const char *content_type, 
 	const char *type = rig_format("%.*s", (int)strcspn(content_type, ";"), content_type);
 	json_t *schema = schema_of(follow(response), type);
 
+	if (status == 304 && response)
+		return;
 	if (!schema)
 		rig_fail("%s, as %s, is not in openapi.yaml", where, type);
 	if (strcmp(type, "application/json") == 0)

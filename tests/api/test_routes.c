@@ -29,6 +29,8 @@ static void use_volume_routes(struct node *node)
 	assert_false(path_exists(path));
 	EXPECT(node, 201, "PUT", "/v1/volumes/b/image", "some bytes");
 	assert_string_equal(HTTP(node, "GET", "/v1/volumes/b/image").text, "some bytes");
+	item = EXPECT(node, 201, "POST", "/v1/volumes/b/instants");
+	EXPECT(node, 200, "DELETE", rig_format("/v1/volumes/b/instants/%s", json_text_at(item, "instant")));
 	assert_int_equal(json_array_size(json_at(EXPECT(node, 200, "GET", "/v1/volumes"), "items")), 2);
 }
 
