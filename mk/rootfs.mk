@@ -1,0 +1,2 @@
+# The tests of the ext4 writer, which has no threads.
+ASAN_ONLY += tests/rootfs/%
