@@ -5,6 +5,7 @@
 
 #include "client/sparse.h"
 
+#define BZIP2_MAGIC_END 10
 #define MAGIC(format, offset, bytes)                     \
 	{                                                \
 		format, offset, sizeof(bytes) - 1, bytes \
@@ -38,4 +39,12 @@ const char *sniff_format(const void *start, size_t len)
 		    memcmp((const char *)start + magics[i].offset, magics[i].bytes, magics[i].len) == 0)
 			return magics[i].format;
 	return "raw";
+}
+
+bool sniff_is_part_of_magic(const void *start, size_t len)
+{
+	for (size_t i = 0; i < ARRAY_LEN(magics); i++)
+		if (magics[i].offset == 0 && len < magics[i].len && memcmp(start, magics[i].bytes, len) == 0)
+			return true;
+	return len < BZIP2_MAGIC_END && memcmp(start, "BZh", MIN(len, 3)) == 0;
 }

@@ -13,3 +13,6 @@ enum {
  * "raw" if it recognises none of them.
  */
 const char *sniff_format(const void *start, size_t len);
+/* Whether a whole file of len bytes, at least 1, could be one of those, cut before the end of its magic
+ * number. */
+bool sniff_is_part_of_magic(const void *start, size_t len);

@@ -122,7 +122,7 @@ static void a_bad_image_is_refused_and_leaves_nothing(void)
 		{ "qemu-img convert -O vmdk -o subformat=streamOptimized raw in; truncate -s 300K in; blkctl "
 		  "import a in",
 		  "cannot import" },
-		{ "tar -cf - raw | head -c 300000 | blkctl import a -", "tar failed" },
+		{ "tar -cf - raw | head -c 300000 | blkctl import a -", "cut short" },
 	};
 	struct node *node = NODE();
 	const char *dir = dir_with_image();

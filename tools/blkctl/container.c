@@ -3,11 +3,15 @@
  * machine, whose contents would then end up in a guest's disk. An image that does so is refused before
  * qemu-img could open those files.
  */
+#include "tools/blkctl/container.h"
+
 #include <string.h>
 
 #include "base/mem.h"
 #include "client/client.h"
-#include "tools/blkctl/source.h"
+#include "client/sniff.h"
+#include "tools/blkctl/cut.h"
+#include "tools/blkctl/tool.h"
 
 /* qemu-img reads the checked file as its standard input, so the file cannot be swapped after the check. */
 #define CHECKED_FILE "/proc/self/fd/0"
@@ -41,29 +45,30 @@ static int refuse_other_files(struct err *err)
 }
 
 /* `qemu-img info` reports a backing file without opening it. */
-static int check_no_backing(const struct source *source, const char *format, struct err *err)
+static int check_info(int fd, const char *format, uint64_t size_bytes, struct err *err)
 {
 	AUTO_BUF struct buf output = { 0 };
 	int rc = tool_run(ARGV("qemu-img", "info", "--output=json", "-f", format, CHECKED_FILE), "qemu-utils",
-			  source->fd, &output, err);
+			  fd, &output, err);
 	AUTO_JSON json_t *info = json_loadb((const char *)output.data, output.len, 0, NULL);
 
 	if (rc < 0)
 		return rc;
 	if (!info)
 		return err_set(err, -EINVAL, "cannot parse qemu-img's report on the image");
+	if (reply_count(info, "virtual-size") > size_or_max(size_bytes))
+		return refuse_larger_than(size_bytes, err);
 	return *reply_text(info, "backing-filename") ? refuse_other_files(err) : 0;
 }
 
 /*
- * Refuses a damaged or truncated image, whose missing clusters would be converted to zeroes. Leaked clusters
- * also make `qemu-img check` fail, but they do no harm.
+ * Refuses a damaged image. Leaked clusters also make `qemu-img check` fail, but they do no harm.
  */
-static int check_whole(const struct source *source, const char *format, struct err *err)
+static int check_undamaged(int fd, const char *format, struct err *err)
 {
 	AUTO_BUF struct buf output = { 0 };
 	int rc = tool_run(ARGV("qemu-img", "check", "--output=json", "-f", format, CHECKED_FILE),
-			  "qemu-utils", source->fd, &output, err);
+			  "qemu-utils", fd, &output, err);
 	AUTO_JSON json_t *report = json_loadb((const char *)output.data, output.len, 0, NULL);
 
 	if (rc < 0 && (!report || reply_count(report, "corruptions") || reply_count(report, "check-errors")))
@@ -71,28 +76,40 @@ static int check_whole(const struct source *source, const char *format, struct e
 	return 0;
 }
 
-int convert_container(const struct source *source, const char *format, const char *raw_path, struct err *err)
+static bool is_container(const char *format)
 {
-	static const char *const known[] = { "qcow2", "vmdk", "vhdx" };
-	bool is_known = false;
-	int rc;
+	return strcmp(format, "qcow2") == 0 || strcmp(format, "vmdk") == 0 || strcmp(format, "vhdx") == 0;
+}
 
-	for (size_t i = 0; i < ARRAY_LEN(known); i++)
-		is_known |= strcmp(format, known[i]) == 0;
-	if (!is_known)
+int container_check_header(const char *format, const uint8_t *first_bytes, struct err *err)
+{
+	if (!is_container(format))
 		return err_set(
 			err, -EINVAL,
 			"it looks like %s; unpack it first, or use --format raw to import the file as it is",
 			format);
-	if (strcmp(sniff_format(source->first_bytes, sizeof(source->first_bytes)), format) != 0)
+	if (strcmp(sniff_format(first_bytes, SNIFF_BYTES), format) != 0)
 		return err_set(err, -EINVAL, "it is not a %s image", format);
-	if (header_names_other_files(format, source->first_bytes))
-		return refuse_other_files(err);
-	rc = check_no_backing(source, format, err);
+	return header_names_other_files(format, first_bytes) ? refuse_other_files(err) : 0;
+}
+
+int container_convert(struct file_range file, const char *format, uint64_t size_bytes, const char *raw_path,
+		      struct err *err)
+{
+	int rc = 0;
+
+	if (strcmp(format, "qcow2") == 0)
+		rc = qcow2_check_whole(file, err);
+	else if (strcmp(format, "vmdk") == 0)
+		rc = vmdk_check_whole(file, err);
+	else if (file.len_bytes % MIB)
+		rc = err_set(err, -EINVAL, "it is cut short: a vhdx file consists of whole MiB");
 	if (rc == 0)
-		rc = check_whole(source, format, err);
+		rc = check_info(file.fd, format, size_bytes, err);
+	if (rc == 0)
+		rc = check_undamaged(file.fd, format, err);
 	if (rc < 0)
 		return rc;
 	return tool_run(ARGV("qemu-img", "convert", "-f", format, "-O", "raw", CHECKED_FILE, raw_path),
-			"qemu-utils", source->fd, NULL, err);
+			"qemu-utils", file.fd, NULL, err);
 }

@@ -7,6 +7,8 @@
 #include "client/sparse.h"
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/meter.h"
+#include "tools/blkctl/oci/base.h"
+#include "tools/blkctl/oci/pull.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 #include "tools/blkctl/source.h"
@@ -16,40 +18,25 @@
 #define SECTOR 512
 
 struct sending {
-	struct source source;
+	struct source *source;
 	struct meter meter;
-	uint64_t offset_bytes; /* how far the source has been read */
 	bool began, ended;
 };
-
-static void skip_hole(struct sending *sending)
-{
-	const struct source *source = &sending->source;
-	off_t data = lseek(source->fd, (off_t)sending->offset_bytes, SEEK_DATA);
-
-	if (data < 0 && errno == ENXIO)
-		data = lseek(source->fd, 0, SEEK_END);
-	if (data >= 0)
-		sending->offset_bytes = MAX(sending->offset_bytes, (uint64_t)data);
-}
 
 /* Makes a frame in `out` and returns its length, which is 0 if the next piece is all zeroes. */
 static ssize_t make_frame(struct sending *sending, uint8_t *out, size_t room, struct err *err)
 {
+	struct source *source = sending->source;
 	AUTO_BUF struct buf header = { 0 };
 	uint8_t *data = out + SPARSE_HEADER_BYTES;
-	ssize_t len;
+	ssize_t len = source_read(source, data, MIN(room - SPARSE_HEADER_BYTES, PIECE_BYTES), err);
 
-	if (sending->source.seekable)
-		skip_hole(sending);
-	len = source_read(&sending->source, data, MIN(room - SPARSE_HEADER_BYTES, PIECE_BYTES), err);
 	if (len < 0)
 		return len;
-	sparse_put_frame(&header, sending->offset_bytes, (uint64_t)len);
+	sparse_put_frame(&header, source->offset_bytes - (uint64_t)len, (uint64_t)len);
 	memcpy(out, header.data, header.len);
 	sending->ended = len == 0;
-	sending->offset_bytes += (uint64_t)len;
-	meter_show(&sending->meter, "importing", sending->offset_bytes, sending->source.size_bytes, true);
+	meter_show(&sending->meter, "importing", source->offset_bytes, source_size_bytes(source), true);
 	return sending->ended || !mem_is_zero(data, (size_t)len) ? SPARSE_HEADER_BYTES + len : 0;
 }
 
@@ -70,9 +57,12 @@ static ssize_t produce(void *arg, void *out, size_t room, struct err *err)
 	return len;
 }
 
-static int send_image(struct cli *cli, const char *volume, struct sending *sending, json_t **item)
+/* base is NULL unless blkctl itself has chosen one. */
+static int send_image(struct cli *cli, const char *volume, struct source *source, const char *base,
+		      json_t **item)
 {
-	const struct body_stream stream = { .produce = produce, .arg = sending };
+	struct sending sending = { source };
+	const struct body_stream stream = { .produce = produce, .arg = &sending };
 	AUTO_BUF struct buf path = { 0 };
 	const char *field;
 	json_t *value;
@@ -80,38 +70,67 @@ static int send_image(struct cli *cli, const char *volume, struct sending *sendi
 
 	buf_printf(&path, "/v1/volumes/%s/image?format=sparse", volume);
 	json_object_foreach(cli->options, field, value)
-		if (strcmp(field, "format") != 0)
+		if (strcmp(field, "format") != 0 && strcmp(field, "image") != 0)
 			call_add_option(cli, &path, field);
+	client_add_query(&path, "base", base);
 	rc = client_transfer(cli->client, (char *)path.data, &stream, item, &cli->err);
-	meter_end(&sending->meter);
+	meter_end(&sending.meter);
 	return rc;
+}
+
+/* The daemon opens a base before it takes the first byte, so a base that is gone or unusable costs little. */
+static int send_on_best_base(struct cli *cli, const char *volume, struct source *source, json_t **item)
+{
+	AUTO_JSON json_t *bases = cli_has(cli, "base") ? NULL : base_candidates(cli, &source->image);
+
+	base_add_label(cli, &source->image);
+	for (size_t i = 0; i < json_array_size(bases); i++) {
+		const char *base = json_string_value(json_array_get(bases, i));
+		int rc = send_image(cli, volume, source, base, item);
+
+		if (rc == 0 || rc == -EEXIST || rc == -ETIMEDOUT || rc == -ECONNREFUSED)
+			return rc;
+		print_notice("going on without %s as the base: %s", base, cli->err.text);
+		source_rewind(source);
+	}
+	return send_image(cli, volume, source, NULL, item);
+}
+
+/* A download may take long, so this finds out first whether the daemon is there and the name is free. */
+static int check_before_pull(struct cli *cli, const char *volume)
+{
+	int rc = client_call(cli->client, "GET", NULL, NULL, &cli->err, "/v1/volumes/%s", volume);
+
+	if (rc == 0)
+		return err_set(&cli->err, -EEXIST,
+			       "the volume %s exists already; choose another name, or rm it first", volume);
+	return rc == -ENOENT ? 0 : rc;
 }
 
 int run_import(struct cli *cli)
 {
+	const struct source_options options = { reply_text(cli->options, "format"),
+						reply_text(cli->options, "image"),
+						reply_count(cli->options, "size_bytes") };
 	struct ref_name ref = cli_volume(cli, 0);
-	uint64_t size_bytes = reply_count(cli->options, "size_bytes");
-	struct sending sending = { 0 };
-	const struct source *source = &sending.source;
+	const char *path = cli->args.items[1];
+	AUTO_SOURCE struct source source = { .file.fd = -1 };
 	AUTO_JSON json_t *item = NULL;
 	int rc;
 
-	if (strcmp(cli->args.items[1], "-") == 0 && isatty(STDIN_FILENO))
+	if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
 		cli_misuse(cli, "standard input is a terminal; pipe an image in, or name a file");
-	rc = source_open(&sending.source, cli->args.items[1], reply_text(cli->options, "format"), size_bytes,
-			 &cli->err);
-	if (rc == 0 && size_bytes && source->size_bytes > size_bytes)
-		rc = err_set(&cli->err, -EINVAL,
-			     "the image has %" PRIu64 " bytes, so it is larger than --size %s",
-			     source->size_bytes, size_text(size_bytes).text);
+	rc = str_starts(path, PULL_PREFIX) ? check_before_pull(cli, ref.volume) : 0;
 	if (rc == 0)
-		rc = send_image(cli, ref.volume, &sending, &item);
+		rc = source_open(&source, path, options, &cli->err);
+	if (rc == 0)
+		rc = send_on_best_base(cli, ref.volume, &source, &item);
 	if (rc < 0)
 		return rc;
-	if (sending.offset_bytes % SECTOR && !size_bytes)
+	if (source.offset_bytes % SECTOR && !options.size_bytes)
 		print_notice("%s has %" PRIu64
 			     " bytes, which is no multiple of %d; it was padded with zeroes",
-			     source->name, sending.offset_bytes, SECTOR);
+			     source.name, source.offset_bytes, SECTOR);
 	if (cli->json)
 		print_json(item);
 	return 0;

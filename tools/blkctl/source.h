@@ -1,35 +1,36 @@
 /* Turns the input of `blkctl import` into the bytes of a raw disk. */
 #pragma once
 
-#include "client/sniff.h"
-#include "tools/blkctl/tool.h"
+#include "tools/blkctl/oci/image.h"
 
-enum {
-	/* A decompressor, and the child that replays the first bytes of a pipe to it. */
-	SOURCE_TOOLS_MAX = 2
+/* The command's options. A text that was not given is "". */
+struct source_options {
+	const char *format, *image;
+	uint64_t size_bytes; /* or 0 */
 };
 
 struct source {
-	const char *name; /* for messages */
-	int fd;
-	bool seekable;	     /* if so, fd starts at offset 0, and unread_len is 0 */
-	uint64_t size_bytes; /* known only if seekable */
-	uint8_t first_bytes[SNIFF_BYTES];
-	size_t unread_len;		     /* for a pipe: how much of first_bytes comes before fd's data */
-	struct tool tools[SOURCE_TOOLS_MAX]; /* the processes that feed the pipe */
-	size_t tool_count;
+	struct source_options options;
+	const char *name;	/* for messages */
+	struct file_range file; /* its length is known only if `seekable` */
+	bool seekable;
+	struct file_stream input; /* the bytes of `file` */
+	struct stream *plain;	  /* what they decompress to, or NULL */
+	uint64_t offset_bytes;	  /* how far the disk has been read */
+	struct image image;	  /* empty unless the input is a container image */
 };
 
-/*
- * If format is "", it is recognised from the content. For a folder or a tar file, size_bytes is the size of
- * the filesystem to make, or 0 to fit the contents.
- */
-int source_open(struct source *source, const char *path, const char *format, uint64_t size_bytes,
-		struct err *err);
-/* Returns fewer bytes than len only at the end of the input. There it fails if a decompressor has failed. */
-ssize_t source_read(struct source *source, void *out, size_t len, struct err *err);
+/* path may also be "-" or docker://NAME. Close the source even if this fails. */
+int source_open(struct source *source, const char *path, struct source_options options, struct err *err);
+void source_close(struct source *source);
+#define AUTO_SOURCE __attribute__((cleanup(source_close)))
 
-/* The converters that source.c uses. Each writes a raw image to raw_path. */
-int convert_container(const struct source *source, const char *format, const char *raw_path, struct err *err);
-int convert_folder(const char *folder, uint64_t size_bytes, const char *raw_path, struct err *err);
-int convert_tar(int fd, uint64_t size_bytes, const char *raw_path, struct err *err);
+/*
+ * Reads the disk's next bytes, passing over any hole before them. They end at source->offset_bytes. Returns 0
+ * at the end of the disk, and fails if the disk is too large or cut short.
+ */
+ssize_t source_read(struct source *source, void *out, size_t len, struct err *err);
+/* The disk's size if it is known beforehand, or else 0. */
+uint64_t source_size_bytes(const struct source *source);
+/* Starts again at the first byte. Only for a container image. */
+void source_rewind(struct source *source);
