@@ -139,9 +139,11 @@ static void take_option(struct cli *cli, const struct option_parser *parser)
 static const struct command *find_command(const struct cli *cli, const char *name)
 {
 	/* Names from other tools. They are not accepted, but lead to a suggestion. */
-	static const char *const synonyms[][2] = { { "ls", "list" },	    { "remove", "rm" },
-						   { "delete", "rm" },	    { "clone", "fork" },
-						   { "restore", "attach" }, { "show", "info" } };
+	static const char *const synonyms[][2] = { { "remove", "rm" },
+						   { "delete", "rm" },
+						   { "clone", "fork" },
+						   { "restore", "attach" },
+						   { "show", "info" } };
 	struct spelling spelling = { .typed = name };
 
 	for (const struct command *command = commands; command->name; command++) {

@@ -5,6 +5,8 @@
 
 #include "base/version.h"
 #include "tools/blkctl/cli.h"
+#include "tools/blkctl/files/confined/start.h"
+#include "tools/blkctl/files/protocol.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/teardown.h"
 #include "tools/blkctl/temp_daemon.h"
@@ -57,6 +59,8 @@ int main(int argc, char **argv)
 	static struct cli cli;
 	int rc = 0;
 
+	if (argc == 2 && strcmp(argv[1], CONFINED_ARGUMENT) == 0)
+		confined_start();
 	cli_parse(&cli, argv + MIN(argc, 1));
 	if (json_object_get(cli.globals, "help"))
 		help_print(cli.command);
