@@ -42,9 +42,8 @@ static void count_demand(struct plan *plan)
 		plan->demand.metadata_blocks += inode_metadata_blocks(node);
 	}
 	plan->demand.inodes = last_inode;
-	/* The size that an error asks for must also hold the files that later layers remove. */
-	plan->demand.data_blocks =
-		spool_has_overflowed(tree->spool) ? tree->spool->peak_blocks : tree->spool->live_blocks;
+	plan->demand.data_blocks = tree->spool->live_blocks;
+	plan->demand.peak_data_blocks = tree->spool->peak_blocks;
 }
 
 /*

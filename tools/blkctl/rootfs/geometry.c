@@ -83,7 +83,7 @@ static uint64_t shortfall(uint64_t size_bytes, const struct demand *demand, uint
 	/* A tree of many small files is likely to gain more of them. */
 	*out = lay_out(size_bytes / BLOCK,
 		       demand->inodes + (free_blocks ? DEFAULT_FREE_INODES : demand->inodes));
-	needed = used_blocks(out, demand) + free_blocks;
+	needed = MAX(used_blocks(out, demand) + free_blocks, demand->peak_data_blocks);
 	if (needed > out->blocks)
 		return needed - out->blocks;
 	return (uint64_t)out->groups * out->inodes_per_group < demand->inodes;
