@@ -39,7 +39,7 @@ static void linux_reads_writes_and_grows_it(void)
 	struct guest *guest;
 
 	CTL_OK(node, "import", "disk", make_image());
-	CTL_OK(node, "resize", "disk", "--size", "100G");
+	CTL_OK(node, "resize", "disk", "100G");
 	guest = GUEST(.disks = LIST(node_attach(node, "disk", NULL)));
 	guest_check(guest, "mount -t ext4 /dev/vda /mnt");
 	/* The superblock, three blocks of descriptors, and little else. */

@@ -17,7 +17,8 @@ struct demand {
 	uint64_t metadata_blocks; /* at most this many, for folders, symlinks, xattrs, extents and the config
 				   */
 	uint64_t data_blocks;
-	uint64_t peak_data_blocks; /* before later layers removed files; the spool keeps no more than the size */
+	uint64_t peak_data_blocks; /* before later layers removed files; the spool keeps no more than the size
+				    */
 };
 
 struct geometry {

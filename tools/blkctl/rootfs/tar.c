@@ -178,8 +178,9 @@ static int read_end(struct tar *tar, struct err *err)
 			return (int)len;
 	}
 	if (!tar->stream->is_layer && tar->nonzero_bytes > parsed_bytes(tar))
-		return err_set(err, -EINVAL,
-			       "data follows the end of the archive, so it is damaged or several were joined");
+		return err_set(
+			err, -EINVAL,
+			"data follows the end of the archive, so it is damaged or several were joined");
 	/* libarchive also reports the end when a pax header is the last thing that it finds. */
 	if (!tar->stream->is_layer && tar->read_bytes < MAX(end_mark, tar->nonzero_bytes) + END_MARK_BYTES)
 		return cut_short(err);
