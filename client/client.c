@@ -37,6 +37,11 @@ void client_free(struct client *client)
 	free(client);
 }
 
+const char *client_socket_path(const struct client *client)
+{
+	return client->socket_path;
+}
+
 void client_set_timeout(struct client *client, uint64_t timeout_ns)
 {
 	client->deadline_ns = timeout_ns ? clock_now_ns() + timeout_ns : 0;

@@ -21,6 +21,7 @@ struct client *client_new(const char *socket_path);
 /* The same with a transport other than libcurl. */
 struct client *client_new_with(const struct transport *transport, const char *socket_path);
 void client_free(struct client *client);
+const char *client_socket_path(const struct client *client);
 /*
  * Sets one deadline for all later calls together, timeout_ns from now, or none if that is 0. Each call tells
  * the daemon how much time is left, so that the daemon can say what it was waiting for.

@@ -6,7 +6,6 @@
 #include "client/disk.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/mem.h"
@@ -15,22 +14,18 @@
 /* The daemon reads this much before it answers, so it can still tell the cause of a failure. */
 #define REQUEST_BYTES_MAX (4 * MIB)
 
-struct instant {
-	char id[NAME_SIZE], etag[NAME_SIZE];
-	uint64_t size_bytes;
-};
-
 struct disk_reader {
 	struct client *client;
-	struct ref_text ref;
-	struct instant instant;
+	struct ref_name ref;
+	struct disk_instant instant;
+	bool owns_instant;
 };
 
-static int instant_open(const struct disk_reader *reader, struct instant *out, struct err *err)
+static int instant_open(const struct disk_reader *reader, struct disk_instant *out, struct err *err)
 {
 	AUTO_JSON json_t *reply = NULL;
 	int rc = client_call(reader->client, "POST", NULL, &reply, err, "/v1/volumes/%s/instants",
-			     reader->ref.text);
+			     ref_text(&reader->ref).text);
 
 	if (rc == -EBADRQC)
 		return err_set(err, rc, "the daemon is too old to read parts of a disk; upgrade it");
@@ -43,22 +38,23 @@ static int instant_open(const struct disk_reader *reader, struct instant *out, s
 }
 
 /* If this fails, the daemon closes the instant once it has been idle. */
-static void instant_close(const struct disk_reader *reader, const struct instant *instant)
+static void instant_close(const struct disk_reader *reader, const struct disk_instant *instant)
 {
 	struct err ignored;
 
 	client_call(reader->client, "DELETE", NULL, NULL, &ignored, "/v1/volumes/%s/instants/%s",
-		    reader->ref.text, instant->id);
+		    ref_text(&reader->ref).text, instant->id);
 }
 
 /* Replaces an instant that the daemon has forgotten. */
 static int renew(struct disk_reader *reader, struct err *err)
 {
-	struct instant fresh;
+	struct disk_instant fresh;
 	int rc = instant_open(reader, &fresh, err);
 
 	if (rc == 0 && strcmp(fresh.etag, reader->instant.etag) == 0) {
 		reader->instant = fresh;
+		reader->owns_instant = true;
 		return 0;
 	}
 	if (rc < 0 && rc != -ENOENT)
@@ -68,13 +64,13 @@ static int renew(struct disk_reader *reader, struct err *err)
 	return err_set(err, -ESTALE,
 		       "the daemon no longer has %s as it was when reading began, after a restart or a long "
 		       "pause; try again",
-		       reader->ref.text);
+		       ref_text(&reader->ref).text);
 }
 
 int disk_reader_open(struct client *client, const struct ref_name *ref, struct disk_reader **out,
 		     struct err *err)
 {
-	struct disk_reader reader = { client, ref_text(ref) };
+	struct disk_reader reader = { client, *ref, .owns_instant = true };
 	int rc = instant_open(&reader, &reader.instant, err);
 
 	if (rc == 0)
@@ -82,9 +78,20 @@ int disk_reader_open(struct client *client, const struct ref_name *ref, struct d
 	return rc;
 }
 
+struct disk_reader *disk_reader_join(struct client *client, const struct ref_name *ref,
+				     const struct disk_instant *instant)
+{
+	return mem_dup(&(struct disk_reader){ client, *ref, *instant }, sizeof(struct disk_reader));
+}
+
+const struct disk_instant *disk_reader_instant(const struct disk_reader *reader)
+{
+	return &reader->instant;
+}
+
 void disk_reader_close(struct disk_reader *reader)
 {
-	if (reader)
+	if (reader && reader->owns_instant)
 		instant_close(reader, &reader->instant);
 	free(reader);
 }
@@ -114,8 +121,8 @@ static int consume(void *arg, const void *data, size_t len, struct err *err)
 static int get_range(struct disk_reader *reader, uint64_t offset_bytes, void *out, size_t len,
 		     struct err *err)
 {
-	AUTO_FREE char *path =
-		str_format("/v1/volumes/%s/image?instant=%s", reader->ref.text, reader->instant.id);
+	AUTO_FREE char *path = str_format("/v1/volumes/%s/image?instant=%s", ref_text(&reader->ref).text,
+					  reader->instant.id);
 	AUTO_FREE char *range = str_format("%" PRIu64 "-%" PRIu64, offset_bytes, offset_bytes + len - 1);
 	struct destination to = { out, len };
 	int rc = client_transfer(reader->client, path,
@@ -134,7 +141,8 @@ int disk_reader_read(struct disk_reader *reader, uint64_t offset_bytes, void *ou
 	if (!range_fits(offset_bytes, len, disk_reader_size(reader)))
 		return err_set(err, -EINVAL,
 			       "%zu bytes at offset %" PRIu64 " lie past the end of %s, which has %s", len,
-			       offset_bytes, reader->ref.text, size_text(disk_reader_size(reader)).text);
+			       offset_bytes, ref_text(&reader->ref).text,
+			       size_text(disk_reader_size(reader)).text);
 	for (size_t done = 0, step; rc == 0 && done < len; done += step) {
 		step = MIN(len - done, REQUEST_BYTES_MAX);
 		rc = get_range(reader, offset_bytes + done, (uint8_t *)out + done, step, err);
@@ -144,21 +152,31 @@ int disk_reader_read(struct disk_reader *reader, uint64_t offset_bytes, void *ou
 	return rc;
 }
 
+int disk_reader_extents(struct disk_reader *reader, const struct extent_query *query, struct err *err)
+{
+	AUTO_JSON json_t *page = NULL;
+	int rc = extents_get(reader->client, &reader->ref, reader->instant.id, query, &page, err);
+
+	if (rc == -ENOENT && (rc = renew(reader, err)) == 0)
+		rc = extents_get(reader->client, &reader->ref, reader->instant.id, query, &page, err);
+	if (rc == 0)
+		extents_visit(page, query);
+	return rc;
+}
+
+/* An empty range has no extents, so the daemon answers without the store. */
+int disk_reader_check(struct disk_reader *reader, struct err *err)
+{
+	return disk_reader_extents(reader, &(struct extent_query){ .limit = 1 }, err);
+}
+
 static int get_changes(struct disk_reader *from, struct disk_reader *to, uint64_t offset_bytes, json_t **page,
 		       struct err *err)
 {
 	return client_call(from->client, "GET", NULL, page, err,
 			   "/v1/volumes/%s/diff?instant=%s&to=%s&to_instant=%s&offset_bytes=%" PRIu64,
-			   from->ref.text, from->instant.id, to->ref.text, to->instant.id, offset_bytes);
-}
-
-/* Renews the reader's instant only if it is gone, since one that is open may be of a disk that has changed.
- */
-static int revive(struct disk_reader *reader, struct err *err)
-{
-	uint8_t byte;
-
-	return disk_reader_read(reader, 0, &byte, 1, err);
+			   ref_text(&from->ref).text, from->instant.id, ref_text(&to->ref).text,
+			   to->instant.id, offset_bytes);
 }
 
 int disk_reader_diff(struct disk_reader *from, struct disk_reader *to,
@@ -173,7 +191,8 @@ int disk_reader_diff(struct disk_reader *from, struct disk_reader *to,
 		json_t *change;
 		size_t i;
 
-		if (rc == -ENOENT && (rc = revive(from, err)) == 0 && (rc = revive(to, err)) == 0)
+		if (rc == -ENOENT && (rc = disk_reader_check(from, err)) == 0 &&
+		    (rc = disk_reader_check(to, err)) == 0)
 			rc = get_changes(from, to, offset_bytes, &page, err);
 		if (rc < 0)
 			return rc;

@@ -169,7 +169,7 @@ paths:
     put:
       operationId: attachVolume
       summary: Serves a volume or a snapshot on a vhost-user-blk socket.
-      description: Repeating it with the same options succeeds. A snapshot is always attached read-only.
+      description: Unless it is exclusive, repeating it with the same options succeeds. A snapshot is always attached read-only.
       requestBody:
         content:
           application/json:
@@ -182,6 +182,8 @@ paths:
                 read_only: {type: boolean}
                 force: {type: boolean, description: "Take the volume from its owner, whose writes since its last checkpoint are left behind."}
                 if_epoch: {type: integer, description: "Fail with `fenced` unless this is still the volume's epoch."}
+                exclusive: {type: boolean, description: "Fail with `busy` if it is attached already. Without `path`, the socket gets a name that no other attachment has."}
+                hot_set: {type: boolean, default: true, description: "With false, the hot set is neither prefetched nor learnt. It is for a client that does not boot from the disk."}
       responses:
         "200":
           description: The disk is being served.
@@ -202,7 +204,9 @@ paths:
       operationId: detachVolume
       summary: Stops serving a disk, uploads its last writes, and gives up ownership of it.
       description: If the request times out, the volume stays `detaching`, and the node finishes the work by itself.
-      parameters: *async
+      parameters:
+        - {$ref: "#/components/parameters/Async"}
+        - {name: path, in: query, description: "Do nothing, and succeed, unless the disk is attached at this path.", schema: {type: string}}
       responses:
         "200": {$ref: "#/components/responses/Done"}
         "202": {$ref: "#/components/responses/Job"}
@@ -492,7 +496,7 @@ paths:
       description: The instant ends after 5 minutes without use, after 256 others have been used, or when the daemon stops.
       responses:
         "201":
-          description: The instant. Pass its id as `instant` to the image and diff routes.
+          description: The instant. Pass its id as `instant` to the image, extents and diff routes.
           content:
             application/json:
               schema:
@@ -523,6 +527,7 @@ paths:
       parameters:
         - &offset {name: offset_bytes, in: query, description: "Start here. Pass the previous page's `next_bytes`.", schema: {type: string}}
         - {name: end_bytes, in: query, schema: {type: string}}
+        - *instant
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 10000}}
       responses:
         "200":

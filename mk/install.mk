@@ -18,20 +18,21 @@ deb: all man
 	@tools/package/deb.sh $(OUT) $(VERSION) $(DEB)
 
 # The tests of the packages run these same targets, which must find nothing left to build.
-NEEDS_package = $(MAN_PAGES) $(BLKVM_LIBEXEC) $(NEEDS_vmm-shim)
+NEEDS_package = $(MAN_PAGES) $(BLKVM_LIBEXEC) $(NBD_PLUGIN) $(NEEDS_vmm-shim)
 RELEASE_ONLY += tests/package/%
 
 # A Debian root filesystem with systemd and the libraries that the .deb needs.
-build/package/debian.img: tools/setup/debian-root.sh tools/setup/packages.txt | $$(PROGRAMS) $(MAN_PAGES)
+build/package/debian.img: tools/setup/debian-root.sh tools/setup/packages.txt | $$(PROGRAMS) $$(NBD_PLUGIN) $(MAN_PAGES)
 	@mkdir -p $(@D) && tools/package/deb.sh $(OUT) $(VERSION) $(@D)/depends.deb >/dev/null
 	@tools/setup/debian-root.sh $@ $(@D)/depends.deb
 
 $(RESULTS)/release/tests/package/long_systemd.result: build/package/debian.img build/guest/plain.cpio
 
-# The newest compiler and libraries from conda-forge, which has all that the build needs except inih.
+# The newest compiler and libraries from conda-forge, which has all that the build needs except inih,
+# libext2fs and nbdkit.
 NEWEST := build/newest/conda
 NEWEST_PACKAGES := gcc_linux-64,sysroot_linux-64=2.39,libcurl,rocksdb,liburing,libmicrohttpd,openssl
-NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libevent,libdeflate
+NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libevent,libdeflate,libarchive
 
 .PHONY: setup-package
 test-long: setup-package

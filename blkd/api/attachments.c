@@ -50,6 +50,7 @@ int handle_attach(struct api_request *request)
 	struct attach_options *options = &args.options;
 	const struct attach_result *result = &args.result;
 	uint64_t group = (gid_t)-1;
+	bool uses_hot_set = true;
 	json_t *reply;
 	int rc;
 
@@ -58,6 +59,9 @@ int handle_attach(struct api_request *request)
 	field_count(&request->body, "group", 0, (gid_t)-2, &group);
 	field_flag(&request->body, "read_only", &options->read_only);
 	field_flag(&request->body, "force", &options->force);
+	field_flag(&request->body, "exclusive", &options->exclusive);
+	field_flag(&request->body, "hot_set", &uses_hot_set);
+	options->no_hot_set = !uses_hot_set;
 	options->has_if_epoch = field_count(&request->body, "if_epoch", 0, INT64_MAX, &options->if_epoch);
 	options->group = (gid_t)group;
 	rc = api_run(request, run_attach, &args);
@@ -73,16 +77,18 @@ int handle_attach(struct api_request *request)
 	return api_reply(request, 200, reply);
 }
 
-static int run_detach(struct api_call *call, void *arg)
+static int run_detach(struct api_call *call, void *path)
 {
-	(void)arg;
-	return ops_detach(call->node, call->ref, call->err);
+	return ops_detach_at(call->node, call->ref, path, call->err);
 }
 
 int handle_detach(struct api_request *request)
 {
-	int rc = api_run(request, run_detach, NULL);
+	const char *path = NULL;
+	int rc;
 
+	field_socket_path(&request->query, &path);
+	rc = api_run(request, run_detach, (void *)path);
 	return rc < 0 ? rc : api_reply_done(request);
 }
 

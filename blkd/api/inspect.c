@@ -65,6 +65,7 @@ static struct extent_args field_extent_args(struct fields *query)
 
 	field_size(query, "offset_bytes", &args.offset_bytes);
 	field_count(query, "limit", 1, PAGE_EXTENTS_MAX, &args.limit);
+	field_text(query, "instant", &args.instant);
 	return args;
 }
 
@@ -76,6 +77,20 @@ static int run_extents(struct api_call *call, void *arg)
 			   &args->found, call->err);
 }
 
+static int run_extents_of_instant(struct api_call *call, void *arg)
+{
+	struct extent_args *args = arg;
+	struct export *export;
+	int rc = instant_open(call, call->ref, args->instant, &export);
+
+	if (rc < 0)
+		return rc;
+	rc = ops_export_extents(export, args->offset_bytes, args->end_bytes, args->limit, &args->found,
+				call->err);
+	ops_export_close(export);
+	return rc;
+}
+
 int handle_extents(struct api_request *request)
 {
 	struct extent_args args = field_extent_args(&request->query);
@@ -84,7 +99,7 @@ int handle_extents(struct api_request *request)
 	if (field_size(&request->query, "end_bytes", &args.end_bytes) && args.end_bytes < args.offset_bytes)
 		field_refuse(&request->query, "end_bytes", "this must not be less than offset_bytes");
 	request->working_bytes = args.limit * sizeof(struct extent);
-	rc = api_run(request, run_extents, &args);
+	rc = api_run(request, args.instant ? run_extents_of_instant : run_extents, &args);
 	if (rc == 0)
 		api_reply(request, 200,
 			  json_pack("{s:o, s:o}", "extents", render_extents(&args.found), "next_bytes",
@@ -141,8 +156,7 @@ int handle_diff(struct api_request *request)
 
 	field_require(&request->query, "to");
 	field_ref(&request->query, "to", &args.other);
-	if (field_text(&request->query, "instant", &args.instant) !=
-	    field_text(&request->query, "to_instant", &args.other_instant))
+	if (field_text(&request->query, "to_instant", &args.other_instant) != (args.instant != NULL))
 		field_refuse(&request->query, "instant", "give both instant and to_instant, or neither");
 	request->working_bytes = args.limit * sizeof(struct extent);
 	rc = api_run(request, args.instant ? run_diff_instants : run_diff, &args);

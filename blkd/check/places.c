@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/listen.h"
 #include "base/proc.h"
 #include "blkd/check/folder.h"
 #include "blkd/check/steps.h"
@@ -81,7 +82,7 @@ static int try_control_socket(const char *path, struct err *err)
 
 	if (rc == 0)
 		rc = folder_try(dirname(copy), &nearest, err);
-	return rc < 0 ? rc : listen_try_path(path, err);
+	return rc < 0 ? rc : listen_try_path(path, "--socket", err);
 }
 
 static void check_socket_dir(const char *path)

@@ -15,6 +15,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/file.h"
+#include "base/listen.h"
 #include "base/poll.h"
 #include "base/units.h"
 #include "base/version.h"
@@ -249,7 +250,7 @@ static int open_sockets(struct err *err)
 					  .read_token = self.secrets.read_token,
 					  .cert_pem = self.secrets.cert_pem,
 					  .key_pem = self.secrets.key_pem };
-	fd = listen_on_path(config->socket, err);
+	fd = listen_on_path(config->socket, "--socket", err);
 	if (fd < 0)
 		return fd;
 	self.local = (struct api_listener){ .api = &self.api, .fd = fd };

@@ -1,39 +1,15 @@
-/* A unix socket counts as abandoned only if connecting to it is refused. */
+/* Resolves the address of --listen, and binds to it. */
 #include "blkd/daemon/sockets.h"
 
-#include <libgen.h>
 #include <netdb.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/mem.h"
 #include "base/net.h"
 #include "base/units.h"
-#include "vhost/protocol.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
-
-int listen_try_path(const char *path, struct err *err)
-{
-	struct sockaddr_un address;
-	AUTO_CLOSE int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
-	struct stat found;
-	int rc = vhost_socket_address(path, &address, err);
-
-	if (rc < 0)
-		return rc;
-	if (lstat(path, &found) < 0)
-		return 0;
-	if (!S_ISSOCK(found.st_mode))
-		return err_set(err, -EEXIST, "%s exists and is not a socket; choose another --socket", path);
-	if (connect(probe, (const struct sockaddr *)&address, sizeof(address)) == 0 || errno != ECONNREFUSED)
-		return err_set(err, -EADDRINUSE,
-			       "the socket %s is in use; stop that daemon, or choose another --socket", path);
-	return 1;
-}
 
 static int cannot_listen(int fd, const char *name, struct err *err)
 {
@@ -52,28 +28,6 @@ static int bind_to(int fd, const void *address, socklen_t len, const char *name,
 static int start_listening(int fd, const char *name, struct err *err)
 {
 	return listen(fd, SOMAXCONN) < 0 ? cannot_listen(fd, name, err) : fd;
-}
-
-int listen_on_path(const char *path, struct err *err)
-{
-	struct sockaddr_un address;
-	AUTO_FREE char *copy = str_dup(path);
-	/* Other users may traverse the folder, to reach a socket that `attach --mode` opened to them. */
-	int rc = dir_make(dirname(copy), 0711, err), fd;
-	mode_t old_mask;
-
-	if (rc == 0)
-		rc = vhost_socket_address(path, &address, err);
-	if (rc == 0)
-		rc = listen_try_path(path, err);
-	if (rc < 0)
-		return rc;
-	if (rc == 1 && unlink(path) < 0)
-		return err_sys(err, "cannot replace the old socket %s", path);
-	old_mask = umask(0177);
-	fd = bind_to(socket(AF_UNIX, SOCKET_TYPE, 0), &address, sizeof(address), path, err);
-	umask(old_mask);
-	return fd < 0 ? fd : start_listening(fd, path, err);
 }
 
 static int resolve(const char *address, struct addrinfo **out, struct err *err)

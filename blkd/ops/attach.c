@@ -21,12 +21,14 @@ enum {
  * A default path includes part of the node's id, because several daemons may share the folder. If the disk's
  * name is too long for a socket's path, a hash of it is used.
  */
-static int choose_path(const struct node *node, const struct ref_name *ref, const char *wanted,
-		       char path[SOCKET_PATH_SIZE], struct err *err)
+static int choose_path(const struct node *node, const struct ref_name *ref,
+		       const struct attach_options *options, char path[SOCKET_PATH_SIZE], struct err *err)
 {
-	const char *dir = node->config.socket_dir;
+	const char *dir = node->config.socket_dir, *wanted = options->path;
 	struct ref_text name = ref_text(ref);
 
+	if (options->exclusive)
+		snprintf(name.text, sizeof(name.text), "%016" PRIx64, loop_random_u64(node->loop));
 	if (wanted ? str_copy(path, SOCKET_PATH_SIZE, wanted)
 		   : snprintf(path, SOCKET_PATH_SIZE, "%s/%s.%06" PRIx64 ".sock", dir, name.text,
 			      node->id >> 40) < SOCKET_PATH_SIZE ||
@@ -57,7 +59,7 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 		ownership_fenced_error(attachment->volume, err);
 		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
 	}
-	if (out->read_only == (attachment->volume != NULL) ||
+	if (options->exclusive || out->read_only == (attachment->volume != NULL) ||
 	    (options->path && strcmp(options->path, attachment->path) != 0) ||
 	    (options->mode && options->mode != attachment->mode) ||
 	    (options->group != (gid_t)-1 && options->group != attachment->group))
@@ -112,7 +114,8 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return rc;
 	}
 	attachment_save(attachment);
-	start_hot_set(node, attachment, volume ? &volume->head.hot : &source->hot);
+	if (!options->no_hot_set)
+		start_hot_set(node, attachment, volume ? &volume->head.hot : &source->hot);
 	return 0;
 }
 
@@ -181,7 +184,7 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 
 	do {
 		*out = (struct attach_result){ .read_only = options->read_only || *ref->snapshot };
-		rc = choose_path(node, ref, options->path, out->path, err);
+		rc = choose_path(node, ref, options, out->path, err);
 		if (rc == 0 && options->force && !out->read_only)
 			rc = check_still_owned(node, ref->volume, err);
 		if (rc == 0)
@@ -229,7 +232,7 @@ static int detach_unattached(struct node *node, const struct ref_name *ref, stru
 			: "if that was this host before it was rebuilt or restored, use `attach --force`");
 }
 
-int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
+int ops_detach_at(struct node *node, const struct ref_name *ref, const char *path, struct err *err)
 {
 	struct volume *volume = *ref->snapshot ? NULL : volume_find(node, ref->volume);
 	struct ref_name name = volume && volume->attachment ? volume->attachment->name : *ref;
@@ -242,6 +245,8 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 			rc = log_reserve_unless_failed(node->log, err);
 		attachment = attachment_find(node->io, &name);
 	} while (rc == 0 && attachment && attachment->closing);
+	if (rc == 0 && path && (!attachment || strcmp(attachment->path, path) != 0))
+		return 0;
 	if (rc < 0 || !attachment)
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
 	volume = attachment->volume ? volume_incref(attachment->volume) : NULL;
@@ -253,6 +258,11 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 	rc = volume ? hand_back(volume, err) : log_sync(node->log, err);
 	volume_decref(volume);
 	return rc;
+}
+
+int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	return ops_detach_at(node, ref, NULL, err);
 }
 
 struct drain {

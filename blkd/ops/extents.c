@@ -56,19 +56,26 @@ static int add_place(void *arg, uint64_t block, const struct probe *probe, struc
 			  is_stored ? placing->key.text : "");
 }
 
+static int list_extents(const struct source *source, uint64_t offset_bytes, uint64_t end_bytes, size_t limit,
+			struct extents *out, struct err *err)
+{
+	struct placing placing = { { out, offset_bytes, MIN(end_bytes, source->size_bytes), limit } };
+
+	out->list.len = out->next_bytes = 0;
+	if (offset_bytes >= placing.page.end_bytes)
+		return 0;
+	read_cache_wait_loaded(source->node->cache.read_cache);
+	return layer_walk(&source->node->layers, source->layer, offset_bytes / BLOCK_BYTES,
+			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
+}
+
 static int read_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes,
 			uint64_t end_bytes, size_t limit, struct extents *out, struct err *err)
 {
 	AUTO_SOURCE struct source source = { 0 };
 	int rc = source_open(node, ref, SOURCE_UNPROTECTED, &source, err);
-	struct placing placing = { { out, offset_bytes, MIN(end_bytes, source.size_bytes), limit } };
 
-	out->list.len = out->next_bytes = 0;
-	if (rc < 0 || offset_bytes >= placing.page.end_bytes)
-		return rc;
-	read_cache_wait_loaded(node->cache.read_cache);
-	return layer_walk(&node->layers, source.layer, offset_bytes / BLOCK_BYTES,
-			  div_round_up(placing.page.end_bytes, BLOCK_BYTES), add_place, &placing, err);
+	return rc < 0 ? rc : list_extents(&source, offset_bytes, end_bytes, limit, out, err);
 }
 
 int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,
@@ -76,6 +83,13 @@ int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_b
 {
 	*out = (struct extents){ 0 };
 	return RETRY_AFTER_GC(read_extents(node, ref, offset_bytes, end_bytes, limit, out, err));
+}
+
+int ops_export_extents(const struct export *export, uint64_t offset_bytes, uint64_t end_bytes, size_t limit,
+		       struct extents *out, struct err *err)
+{
+	*out = (struct extents){ 0 };
+	return list_extents(&export->source, offset_bytes, end_bytes, limit, out, err);
 }
 
 static int add_difference(void *arg, uint64_t block, const struct probe *from, const struct probe *to)

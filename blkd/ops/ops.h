@@ -62,6 +62,9 @@ struct attach_options {
 	mode_t mode;	  /* 0 for 0600 */
 	gid_t group;	  /* (gid_t)-1 for none */
 	bool read_only, force;
+	bool exclusive; /* fail if it is attached already; a default path is then one that is never used again
+			 */
+	bool no_hot_set; /* neither prefetch the hot set nor learn from the reads */
 	bool has_if_epoch;
 	uint64_t if_epoch;
 };
@@ -81,6 +84,9 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
  * Detaching a disk that is not attached succeeds, unless it does not exist or another node has it attached.
  */
 int ops_detach(struct node *node, const struct ref_name *ref, struct err *err);
+/* The same if path is NULL. Otherwise it does nothing, and succeeds, unless the disk is attached at that
+ * path. */
+int ops_detach_at(struct node *node, const struct ref_name *ref, const char *path, struct err *err);
 
 struct drain_report {
 	VEC(struct ref_name) disconnected; /* the disks that had a front end; the caller frees the items */
@@ -189,7 +195,9 @@ int ops_export_seek(struct export *export, uint64_t *offset_bytes, uint64_t max_
 		    struct err *err);
 /* Reads whole sectors. */
 int ops_export_read(struct export *export, uint64_t offset_bytes, void *out, size_t len, struct err *err);
-/* As ops_diff, for two exports. */
+/* As ops_extents and ops_diff, for exports. */
+int ops_export_extents(const struct export *export, uint64_t offset_bytes, uint64_t end_bytes, size_t limit,
+		       struct extents *out, struct err *err);
 int ops_export_diff(const struct export *from, const struct export *to, uint64_t offset_bytes, size_t limit,
 		    struct extents *out, struct err *err);
 /* Never waits. */

@@ -96,6 +96,17 @@ Every command takes these, before or after its arguments.
 *nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
 	Serve a disk over NBD on a unix socket, until interrupted.
 
+*nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
+	Serve a disk over NBD on a unix socket, through *nbdkit*(1), and print its
+	URI once clients can connect. It runs until it gets SIGINT, SIGTERM or
+	SIGHUP, and exits with 0 if it could then clean up.
+
+	A volume is attached for as long as the command runs, and must not be
+	attached already. A snapshot, or a volume with *--read-only*, is served as
+	it was at the start and is not attached. Requests wait while the daemon
+	restarts. *--timeout* bounds that wait (default 60s), the start and the final
+	detach, but not the time that the disk is served.
+
 *detach* _REF_
 	Stop serving a disk, upload its last writes, and give up ownership. If the
 	store is down, the volume stays _detaching_, and the daemon finishes the

@@ -47,5 +47,13 @@ static inline bool cli_has(const struct cli *cli, const char *field)
 	return json_object_get(cli->options, field) != NULL;
 }
 
+/* The value of --timeout, or 0. */
+static inline uint64_t cli_timeout_ns(const struct cli *cli)
+{
+	double timeout_s = json_number_value(json_object_get(cli->globals, "timeout"));
+
+	return (uint64_t)(MIN(timeout_s, 1e9) * (double)NS_PER_S);
+}
+
 /* Prints the help of one command, or the list of all commands if command is NULL. */
 void help_print(const struct command *command);

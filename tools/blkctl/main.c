@@ -30,8 +30,7 @@ static void check_arguments(const struct cli *cli)
 
 static int run(struct cli *cli)
 {
-	double timeout_s = json_number_value(json_object_get(cli->globals, "timeout"));
-	uint64_t timeout_ns = (uint64_t)(MIN(timeout_s, 1e9) * (double)NS_PER_S);
+	uint64_t timeout_ns = cli_timeout_ns(cli);
 
 	check_arguments(cli);
 	teardown_install(timeout_ns);

@@ -10,7 +10,7 @@ umask 022
 
 DESTDIR=$root PREFIX=/usr SYSCONFDIR=/etc ZSH_FUNCTIONS=vendor-completions tools/package/install.sh install "$build"
 # The symbol table stays, since the watchdog names functions from it.
-strip --strip-debug "$root"/usr/bin/*
+strip --strip-debug "$root"/usr/bin/* "$root"/usr/libexec/blkd/*
 gzip -9n "$root"/usr/share/man/*/*
 mv "$root/usr/share/doc/blkd/LICENSE" "$root/usr/share/doc/blkd/copyright"
 
@@ -27,7 +27,7 @@ Section: admin
 Priority: optional
 Installed-Size: $size_kib
 Depends: ${libraries#*=}
-Recommends: ca-certificates, qemu-utils, e2fsprogs, fakeroot, xz-utils, zstd, bzip2, busybox-static | busybox, cpio, kmod
+Recommends: ca-certificates, qemu-utils, nbdkit, skopeo, e2fsprogs, fakeroot, xz-utils, zstd, bzip2, busybox-static | busybox, cpio, kmod
 Description: disks for microVM sandboxes, over object storage
  blkd serves vhost-user-blk disks from a local cache and keeps them in an object
  store, so that they outlive their node, snapshot incrementally and fork at once.

@@ -31,6 +31,7 @@ with_paths() {
 for program in blkd blkctl blkvm blkbench; do
 	put bin/$program 755 cat "$build/bin/$program"
 done
+put libexec/blkd/nbdkit-blkd-plugin.so 644 cat "$build/libexec/blkd/nbdkit-blkd-plugin.so"
 for page in docs/man/*.scd; do
 	page=$(basename "$page" .scd)
 	put "share/man/man${page##*.}/$page" 644 cat "$build/man/$page"
@@ -50,5 +51,5 @@ if [ "$verb" = install ]; then
 else
 	rm -rf "$root/libexec/blkvm"
 	! cmp -s docs/examples/blkd.ini "$config" || rm "$config"
-	find "$root/share/doc/blkd" "${config%/*}" -type d -empty -delete 2>/dev/null || true
+	find "$root/share/doc/blkd" "$root/libexec/blkd" "${config%/*}" -type d -empty -delete 2>/dev/null || true
 fi

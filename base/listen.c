@@ -1,0 +1,61 @@
+/* A unix socket counts as abandoned only if connecting to it is refused. */
+#include "base/listen.h"
+
+#include <libgen.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/mem.h"
+
+#define SOCKET_TYPE (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+int listen_try_path(const char *path, const char *option, struct err *err)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	AUTO_CLOSE int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
+	struct stat found;
+
+	if (!*path || !STR_SET(address.sun_path, path))
+		return err_set(err, -ENAMETOOLONG,
+			       "the socket path \"%.200s\" must have 1 to %zu bytes; choose another %s", path,
+			       sizeof(address.sun_path) - 1, option);
+	if (lstat(path, &found) < 0)
+		return 0;
+	if (!S_ISSOCK(found.st_mode))
+		return err_set(err, -EEXIST, "%s exists and is not a socket; choose another %s", path,
+			       option);
+	if (connect(probe, (const struct sockaddr *)&address, sizeof(address)) == 0 || errno != ECONNREFUSED)
+		return err_set(err, -EADDRINUSE,
+			       "the socket %s is in use; stop that daemon, or choose another %s", path,
+			       option);
+	return 1;
+}
+
+int listen_on_path(const char *path, const char *option, struct err *err)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	AUTO_FREE char *copy = str_dup(path);
+	/* Other users may traverse the folder, to reach a socket that `attach --mode` opened to them. */
+	int rc = dir_make(dirname(copy), 0711, err), fd;
+	mode_t old_mask;
+
+	if (rc == 0)
+		rc = listen_try_path(path, option, err);
+	if (rc < 0)
+		return rc;
+	if (rc == 1 && unlink(path) < 0)
+		return err_sys(err, "cannot replace the old socket %s", path);
+	STR_SET(address.sun_path, path);
+	old_mask = umask(0177);
+	fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+	rc = fd < 0 ? -1 : bind(fd, (const struct sockaddr *)&address, sizeof(address));
+	umask(old_mask);
+	if (rc == 0 && listen(fd, SOMAXCONN) == 0)
+		return fd;
+	rc = err_sys(err, "cannot listen on %s", path);
+	cleanup_close(&fd);
+	return rc;
+}

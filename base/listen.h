@@ -1,0 +1,13 @@
+/* Listening unix sockets. In these calls, `option` is the flag that chose the path, for messages. */
+#pragma once
+
+#include "base/err.h"
+
+/*
+ * Returns a non-blocking, listening socket that only this user can open. It replaces a socket that nobody
+ * listens on, but no other file.
+ */
+int listen_on_path(const char *path, const char *option, struct err *err);
+/* Tests a path without taking it, and fails if it is in use. Returns 1 for a socket that nobody listens on.
+ */
+int listen_try_path(const char *path, const char *option, struct err *err);
