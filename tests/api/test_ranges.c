@@ -218,17 +218,22 @@ static void a_small_read_fetches_little(void)
 	client_free(client);
 }
 
+/*
+ * QEMU 7.2 can overlook the end of a transfer, and then hangs, if two end together or one ends as it starts.
+ * So it reads two large ranges, one after the other.
+ */
 static void qemu_reads_an_image_over_tcp(void)
 {
 	const char *address = rig_format("127.0.0.1:%u", port_free()), *copy = temp_path("copy.raw");
-	const char *source =
-		rig_format("driver=http,url=http://%s" IMAGE ",username=qemu,password-secret=token", address);
+	const char *source = rig_format("driver=http,url=http://%s" IMAGE
+					",username=qemu,password-secret=token,readahead=5M",
+					address);
 	size_t len;
 
 	with_disk(NODE(.options = LIST("--listen", address, "--token-file", temp_file("s3cret:full"),
 				       "--read-token-file", temp_file("s3cret-read"))));
-	RUN_OK("qemu-img", "convert", "--object", "secret,id=token,data=s3cret:full", "--image-opts", source,
-	       copy);
+	RUN_OK("qemu-img", "convert", "-m", "1", "--object", "secret,id=token,data=s3cret:full",
+	       "--image-opts", source, copy);
 	assert_int_equal(memcmp(temp_read(copy, &len), image, DISK_BYTES), 0);
 	assert_int_equal(len, DISK_BYTES);
 	assert_contains(

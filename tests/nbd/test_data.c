@@ -153,7 +153,7 @@ static void trim_and_zero_make_holes_in_a_large_disk(void)
 	for (uint64_t gib = 0; gib < 20; gib += 3)
 		write_text(nbd, gib * GIB + 1, "x");
 	NBD_OK(nbd_trim(nbd, 4 * GIB - 4096, 0, 0));
-	NBD_OK(nbd_zero(nbd, UINT32_MAX, 9 * GIB, 0));
+	NBD_OK(nbd_zero(nbd, 4 * GIB - 4096, 9 * GIB, 0));
 	assert_string_equal(data_ranges(server), "6442450944+4096 16106127360+4096 19327352832+4096 ");
 	assert_int_equal(nbd_pwrite(nbd, "xx", 2, 20 * GIB - 1, 0), -1);
 	nbd_close(nbd);

@@ -81,8 +81,7 @@ static int write_part(struct volume_backend *volume, uint64_t offset_bytes, cons
 
 	pthread_rwlock_wrlock(&volume->write_lock);
 	rc = channel_run(volume->channel, VIRTIO_BLK_T_IN, offset_bytes - skip, sector, SECTOR_BYTES, err);
-	/* Writing zeroes over zeroes could turn a hole into data. */
-	if (rc == 0 && (data || !mem_is_zero(sector + skip, len))) {
+	if (rc == 0) {
 		memcpy(sector + skip, data ? data : zeroes, len);
 		rc = channel_run(volume->channel, VIRTIO_BLK_T_OUT, offset_bytes - skip, sector, SECTOR_BYTES,
 				 err);
