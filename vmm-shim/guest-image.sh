@@ -10,7 +10,7 @@ dir=$(realpath -m -- "$1") source=$3
 read -ra extra_modules <<<"$2"
 shift 3
 PATH=$PATH:/usr/sbin:/sbin
-modules=()
+modules=() on_demand=()
 
 fail() {
 	echo "blkvm: $*" >&2
@@ -25,9 +25,14 @@ need_tool() {
 	[ -x "$(command -v "$1")" ] || fail "setup needs the program $1; install the package $2"
 }
 
-# want_driver fail|warn MODULE CONSEQUENCE. modprobe also knows the drivers that are built in.
+# modprobe also knows the drivers that are built in.
+has_driver() {
+	modprobe -C /dev/null -d "$kernel" -S "$version" --show-depends -- "$1" >/dev/null 2>&1
+}
+
+# want_driver fail|warn MODULE CONSEQUENCE
 want_driver() {
-	if modprobe -C /dev/null -d "$kernel" -S "$version" --show-depends -- "$2" >/dev/null 2>&1; then
+	if has_driver "$2"; then
 		modules+=("$2")
 	else
 		"$1" "Linux $version has no driver $2, neither built in nor as a module, $3"
@@ -42,6 +47,10 @@ choose_modules() {
 	want_driver warn virtio_net "so guests have no network"
 	want_driver warn virtio_balloon "so guests give no memory back"
 	want_driver warn ext4 "so a root disk needs another filesystem"
+	# These are large and slow to load, so the agent loads one only for a root that needs it.
+	for module in xfs btrfs; do
+		! has_driver "$module" || on_demand+=("$module")
+	done
 	for module in "${extra_modules[@]}"; do
 		want_driver fail "$module" "but --module asks for it"
 	done
@@ -87,7 +96,7 @@ else
 		"must be built in; else name the modules' folder with --module-dir"
 fi
 mkdir -p "$draft/new"
-"$here/initramfs.sh" "$draft/new/initrd.cpio" "$kernel" "$here/agent" "${modules[*]}"
+ON_DEMAND=${on_demand[*]} "$here/initramfs.sh" "$draft/new/initrd.cpio" "$kernel" "$here/agent" "${modules[*]}"
 
 # Only renames are left. Ignore signals, so that the kernel and its initramfs are replaced together.
 trap '' HUP INT TERM

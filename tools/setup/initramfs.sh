@@ -2,6 +2,7 @@
 # Usage: initramfs.sh OUTPUT KERNEL_DIR INIT 'MODULE...' [PROGRAM]...
 # Packs busybox, INIT as /init, the modules, and host programs with their libraries into a cpio archive.
 # In the guest, `sh /load-modules` loads the modules after those that they need.
+# Each module in $ON_DEMAND gets a list of the same kind in /modules-on-demand, where its files are in gzip.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 output=$1 kernel=$(realpath "$2") init=$3
@@ -18,6 +19,7 @@ add_program() {
 		xargs -r cp -L --parents -t "$root"
 }
 
+# Usage: add_module FILE FOLDER LIST
 # Modules go in unpacked, since not every kernel can unpack its own. kernel.sh leaves none in gzip.
 add_module() {
 	local name=${1##*/} unpack=(cat)
@@ -28,8 +30,17 @@ add_module() {
 	[ -x "$(command -v "${unpack[0]}")" ] ||
 		{ echo "Unpacking $name needs the program ${unpack[0]}; install it" >&2 && exit 1; }
 	name=${name%.ko*}.ko
-	"${unpack[@]}" <"$1" >"$root/modules/$name"
-	echo "insmod /modules/$name" >>"$root/load-modules"
+	[ ! -e "$root/modules/$name" ] || return 0
+	"${unpack[@]}" <"$1" >"$root/$2/$name"
+	echo "insmod /$2/$name" >>"$root/$3"
+}
+
+# Usage: add_modules FOLDER LIST MODULE... A driver that is built in has no line that starts with insmod.
+add_modules() {
+	modprobe -C /dev/null -d "$kernel" -S "$(basename "$kernel"/lib/modules/*)" --show-depends -a -- "${@:3}" |
+		sed -nE 's/^insmod (.*\.ko(\.[a-z]+)?)( .*)?$/\1/p' | awk '!seen[$0]++' | while read -r file; do
+		add_module "$file" "$1" "$2"
+	done
 }
 
 chmod 755 "$root"
@@ -44,13 +55,12 @@ for program; do
 done
 
 touch "$root/load-modules"
-if [ ${#modules[@]} -gt 0 ]; then
-	# A driver that is built in has no line that starts with insmod.
-	modprobe -C /dev/null -d "$kernel" -S "$(basename "$kernel"/lib/modules/*)" --show-depends -a -- "${modules[@]}" |
-		sed -nE 's/^insmod (.*\.ko(\.[a-z]+)?)( .*)?$/\1/p' | awk '!seen[$0]++' | while read -r module; do
-		add_module "$module"
-	done
-fi
+[ ${#modules[@]} -eq 0 ] || add_modules modules load-modules "${modules[@]}"
+for module in ${ON_DEMAND-}; do
+	mkdir -p "$root/modules-on-demand"
+	add_modules modules-on-demand "modules-on-demand/$module" "$module"
+done
+find "$root" -path '*/modules-on-demand/*.ko' -exec busybox gzip {} +
 
 mkdir -p "$(dirname "$output")"
 (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$output"

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "client/image_config.h"
 #include "vmm-shim/channel/frame.h"
 
@@ -16,10 +18,57 @@ void agent_boot(void);
 int agent_check_drivers(struct err *err);
 /* Returns the value of the last NAME=VALUE on the kernel's command line, "" for a bare NAME, or NULL. */
 const char *agent_option(const char *name);
-/* Switches to the root disk. Returns 1 if it did, 0 if there is no disk to use, or a negative errno. */
+/* Returns the position of the option's last use, counted from 1, or 0 if it is absent. */
+size_t agent_option_position(const char *name);
+/* Loads a filesystem's driver, if the initramfs has it among the modules that are loaded on demand. */
+void agent_load_filesystem(const char *type);
+size_t agent_count_matches(const char *glob_pattern);
+
+struct device {
+	char path[64];
+};
+
+/* find_root.c: finds the root and mounts it. Returns 1, or 0 if it is to stay in memory, or a negative errno.
+ */
+int agent_find_root(struct device *out, struct err *err);
+
+/* root.c */
+
+/* Returns 0 if the device has a root's folders. It mounts the device read-only for a moment. */
+int agent_try_root(const char *device, struct err *err);
+int agent_mount_root(const char *device, struct err *err);
+/* Makes what agent_mount_root mounted the root of this process, and empties the initramfs. */
 int agent_enter_root(struct err *err);
-/* For a root with no init of its own: sets up /dev/pts, /dev/shm, /dev/fd, /tmp and the host name. */
-void agent_set_up_system(void);
+
+#define ROOT_REMEDY "; name the root with root= in --cmdline, or give root=none to run from memory"
+
+/* grow.c */
+
+/* Turns growth on, unless the command line forbids it. Returns a socket for the kernel's events, or -1. */
+int agent_watch_root(const struct device *device);
+/* Reads all events from that socket, and returns whether a disk has changed its size. */
+bool agent_take_resize_events(int watch_fd);
+/* It waits for as long as the root is frozen. */
+void agent_grow_root(void);
+
+/* system.c */
+
+/* Makes the folder, and mounts a filesystem that needs no device on it. */
+void agent_mount_new(const char *type, const char *path, const char *data);
+/* Makes a missing folder in the working folder, which is the root or is about to be. It keeps `name`. */
+void agent_lend_folder(const char *name, mode_t mode);
+/* Unmounts those folders, and removes the empty ones. */
+void agent_take_back_folders(void);
+/* Sets up /dev, /tmp, the host name and /etc/hosts. `init` is NULL if the root has none. */
+void agent_set_up_system(const char *init);
+
+/* hosts.c. A host name may be NULL, and then only localhost matters. */
+
+/* Appends the lines that the text of a hosts file lacks. */
+void hosts_add_missing(struct buf *hosts, const char *host_name);
+void agent_complete_hosts(const char *host_name);
+/* Undoes agent_complete_hosts at shutdown, but keeps any edits. */
+void agent_put_back_hosts(void);
 
 /* config.c */
 
@@ -58,6 +107,7 @@ int agent_switch_user(const char *user, struct err *err);
 int agent_listen(void);
 /* Answers one request. It changes signals and timers, so call it in a process that exits afterwards. */
 void agent_answer(int fd);
-_Noreturn void agent_serve(int listen_fd);
+/* Either socket may be -1. watch_fd is from agent_watch_root. */
+_Noreturn void agent_serve(int listen_fd, int watch_fd);
 
 #define AGENT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

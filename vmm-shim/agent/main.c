@@ -20,9 +20,10 @@ static const char *choose_init(void)
 
 int main(int argc, char **argv)
 {
-	const char *init;
+	const char *init = NULL;
+	struct device root;
 	struct err problem;
-	int on_disk, listen_fd;
+	int on_disk, listen_fd, watch_fd = -1;
 
 	program_invocation_short_name = "blkvm-agent";
 	if (getpid() != 1 || argc < 1)
@@ -34,15 +35,19 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "%s", problem.text);
 	if (agent_set_up_network(agent_option("ip"), &problem) < 0)
 		warnx("%s", problem.text);
-	on_disk = agent_enter_root(&problem);
-	if (on_disk < 0)
+	on_disk = agent_find_root(&root, &problem);
+	if (on_disk < 0 || (on_disk && agent_enter_root(&problem) < 0))
 		errx(EXIT_FAILURE, "%s", problem.text);
-	init = on_disk ? choose_init() : NULL;
-	if (!init)
-		agent_set_up_system();
+	if (on_disk) {
+		agent_load_config(root.path);
+		watch_fd = agent_watch_root(&root);
+		agent_grow_root();
+		init = choose_init();
+	}
+	agent_set_up_system(init);
 	listen_fd = agent_listen();
 	if (!init || (listen_fd >= 0 && fork() == 0))
-		agent_serve(listen_fd);
+		agent_serve(listen_fd, watch_fd);
 	argv[0] = (char *)init;
 	execv(init, argv);
 	err(EXIT_FAILURE, "cannot run %s", init);

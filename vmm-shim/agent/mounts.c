@@ -13,14 +13,18 @@
 
 typedef int visit_fn(const char *path, struct err *err);
 
+static FILE *open_table(void)
+{
+	return setmntent("/proc/self/mounts", "re");
+}
+
 /*
- * Visits every disk-backed mount, even after a failure. Freezing needs latest_first, because a later mount
- * may be backed by a file on an earlier one.
+ * Visits every disk-backed mount, even after a failure, and closes the table. Freezing needs latest_first,
+ * because a later mount may be backed by a file on an earlier one.
  */
-static int each_mount(visit_fn *visit, bool latest_first, struct err *err)
+static int each_mount(FILE *table, visit_fn *visit, bool latest_first, struct err *err)
 {
 	VEC(char *) paths = { 0 };
-	FILE *table = setmntent("/proc/self/mounts", "re");
 	const struct mntent *entry;
 	int rc = 0;
 
@@ -63,12 +67,12 @@ static int thaw_one(const char *path, struct err *err)
 
 int agent_thaw(struct err *err)
 {
-	return each_mount(thaw_one, false, err);
+	return each_mount(open_table(), thaw_one, false, err);
 }
 
 int agent_freeze(struct err *err)
 {
-	int rc = each_mount(freeze_one, true, err);
+	int rc = each_mount(open_table(), freeze_one, true, err);
 
 	if (rc < 0)
 		agent_thaw(NULL);
@@ -85,8 +89,11 @@ static int close_one(const char *path, struct err *err)
 
 void agent_power_off(void)
 {
+	FILE *table = open_table(); /* while /proc is still there */
+
+	agent_take_back_folders();
 	sync();
-	each_mount(close_one, true, NULL);
+	each_mount(table, close_one, true, NULL);
 	reboot(RB_POWER_OFF);
 	_exit(EXIT_FAILURE);
 }

@@ -163,13 +163,16 @@ static void ask_init_to_power_off(void)
 static _Noreturn void shut_down(pid_t shell_pid)
 {
 	agent_thaw(NULL);
-	if (getpid() != 1)
+	if (getpid() != 1) {
+		agent_put_back_hosts();
 		ask_init_to_power_off();
+	}
 	/* An interactive shell ignores SIGTERM. */
 	if (shell_pid > 0)
 		kill(shell_pid, SIGHUP);
 	end_processes(SIGTERM);
 	end_processes(SIGKILL);
+	agent_put_back_hosts();
 	agent_power_off();
 }
 
@@ -189,10 +192,19 @@ static int watch_signals(void)
 	return signalfd(-1, &set, SFD_CLOEXEC);
 }
 
-void agent_serve(int listen_fd)
+static void follow_resize(int watch_fd)
+{
+	if (!agent_take_resize_events(watch_fd) || fork_plain() != 0)
+		return;
+	agent_grow_root();
+	_exit(EXIT_SUCCESS);
+}
+
+void agent_serve(int listen_fd, int watch_fd)
 {
 	struct pollfd ready[] = { { .fd = listen_fd, .events = POLLIN },
-				  { .fd = watch_signals(), .events = POLLIN } };
+				  { .fd = watch_signals(), .events = POLLIN },
+				  { .fd = watch_fd, .events = POLLIN } };
 	pid_t shell_pid = getpid() == 1 ? start_shell(0) : -1, pid;
 	struct signalfd_siginfo signal;
 
@@ -203,6 +215,8 @@ void agent_serve(int listen_fd)
 			continue;
 		if (ready[0].revents)
 			take_call(listen_fd);
+		if (ready[2].revents)
+			follow_resize(watch_fd);
 		if (!ready[1].revents || read(ready[1].fd, &signal, sizeof(signal)) != sizeof(signal))
 			continue;
 		if (signal.ssi_signo != SIGCHLD)
