@@ -39,6 +39,7 @@ void monitor_init(struct monitor *monitor)
 				     .limits.parent = "/sys/fs/cgroup",
 				     .snapshots = { .spec = &monitor->spec,
 						    .volumes = &monitor->volumes,
+						    .limits = &monitor->limits,
 						    .listen_fd = -1,
 						    .own_fd = -1,
 						    .monitor_fd = -1,

@@ -139,6 +139,16 @@ static void finish_all(struct fork_batch *batch, bool succeeded)
 	}
 }
 
+/* An ephemeral fork gets no schedule, because its first snapshot would send it to the store. */
+static void inherit(const struct fork_batch *batch, struct settings *settings)
+{
+	disk_policy_apply(&batch->source.policy, settings);
+	if (batch->options->ephemeral)
+		settings->snapshot_every_ns = 0;
+	if (!*settings->labels)
+		STR_SET(settings->labels, batch->source.labels);
+}
+
 static int prepare(struct fork_batch *batch, const struct ref_name *source, struct err *err)
 {
 	const struct fork_options *options = batch->options;
@@ -168,6 +178,8 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 	attrs->size_bytes = batch->source.size_bytes;
 	STR_SET(attrs->parent, ref_text(source).text);
 	STR_SET(attrs->settings.labels, options->labels ? options->labels : "");
+	if (options->inherits)
+		inherit(batch, &attrs->settings);
 	if (options->request_id)
 		attrs->request = (hash_str(options->request_id) ^ hash_u64(hash_str(attrs->parent))) | 1;
 	if (!is_named)

@@ -109,6 +109,7 @@ struct fork_options {
 	const char *labels;	  /* or NULL */
 	uint64_t expires_unix_ns;
 	bool ephemeral, wait;
+	bool inherits; /* the source's limits and schedule, and its labels unless some are given */
 	const struct id *source_id; /* fail with -ENOENT unless the source has this id; or NULL */
 };
 

@@ -325,6 +325,8 @@ static void describe_part(const struct part *part, struct snapshot *record)
 	record->size_bytes = source->size_bytes;
 	record->key_id = source->key_id;
 	record->hot = source->hot;
+	record->policy = source->policy;
+	STR_SET(record->labels, source->labels);
 	record->store_durability = source->durability == DURABILITY_STORE;
 }
 

@@ -162,6 +162,7 @@ static int fork_part(void *arg, size_t index, struct err *err)
 					      .labels = fork->labels,
 					      .expires_unix_ns = kind->expires_unix_ns,
 					      .ephemeral = kind->ephemeral,
+					      .inherits = true,
 					      .source_id = &part->id },
 		      err);
 	if (rc == 0)

@@ -1,14 +1,53 @@
 /* In a shard each record follows its length, so a search decodes only names, and records can gain fields. */
 #include "blkd/schema/snapshot.h"
 
+#include "base/mem.h"
+
 enum {
 	FLAG_AUTOMATIC = 1,
 	FLAG_STORE_DURABILITY = 2,
-	FLAG_NO_DEDUP = 4
+	FLAG_NO_DEDUP = 4,
+	FLAG_HAS_POLICY = 8
 };
+
+struct disk_policy disk_policy_of(const struct settings *settings)
+{
+	return (struct disk_policy){ settings->iops_limit, settings->bandwidth_limit_bytes,
+				     settings->dirty_limit_bytes, settings->snapshot_every_ns,
+				     settings->snapshot_keep };
+}
+
+void disk_policy_apply(const struct disk_policy *policy, struct settings *settings)
+{
+	settings->iops_limit = policy->iops_limit;
+	settings->bandwidth_limit_bytes = policy->bandwidth_limit_bytes;
+	settings->dirty_limit_bytes = policy->dirty_limit_bytes;
+	settings->snapshot_every_ns = policy->snapshot_every_ns;
+	settings->snapshot_keep = (uint32_t)policy->snapshot_keep;
+}
+
+static void policy_encode(struct buf *out, const struct disk_policy *policy)
+{
+	buf_put_varint(out, policy->iops_limit);
+	buf_put_varint(out, policy->bandwidth_limit_bytes);
+	buf_put_varint(out, policy->dirty_limit_bytes);
+	buf_put_varint(out, policy->snapshot_every_ns);
+	buf_put_varint(out, policy->snapshot_keep);
+}
+
+static void policy_decode(struct reader *in, struct disk_policy *out)
+{
+	out->iops_limit = read_varint(in);
+	out->bandwidth_limit_bytes = read_varint(in);
+	out->dirty_limit_bytes = read_varint(in);
+	out->snapshot_every_ns = read_varint(in);
+	out->snapshot_keep = read_varint(in);
+}
 
 void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
 {
+	bool has_policy = !mem_is_zero(&snapshot->policy, sizeof(snapshot->policy));
+
 	buf_put_str(out, snapshot->name);
 	buf_put(out, &snapshot->id, sizeof(struct id));
 	buf_put(out, &snapshot->parent_id, sizeof(struct id));
@@ -18,12 +57,15 @@ void snapshot_encode(struct buf *out, const struct snapshot *snapshot)
 	buf_put_varint(out, snapshot->key_id);
 	buf_put_u8(out, (snapshot->automatic ? FLAG_AUTOMATIC : 0) |
 				(snapshot->store_durability ? FLAG_STORE_DURABILITY : 0) |
-				(snapshot->no_dedup ? FLAG_NO_DEDUP : 0));
+				(snapshot->no_dedup ? FLAG_NO_DEDUP : 0) |
+				(has_policy ? FLAG_HAS_POLICY : 0));
 	root_encode(out, &snapshot->root);
 	root_encode(out, &snapshot->hot);
 	buf_put_str(out, snapshot->labels);
 	buf_put_u8(out, snapshot->part_count);
 	buf_put(out, snapshot->parts, snapshot->part_count * sizeof(struct id));
+	if (has_policy)
+		policy_encode(out, &snapshot->policy);
 }
 
 void snapshot_decode(struct reader *in, struct snapshot *out)
@@ -48,6 +90,9 @@ void snapshot_decode(struct reader *in, struct snapshot *out)
 	in->bad |= out->part_count > SANDBOX_PARTS_MAX;
 	if (!in->bad)
 		read_bytes(in, out->parts, out->part_count * sizeof(struct id));
+	out->policy = (struct disk_policy){ 0 };
+	if (flags & FLAG_HAS_POLICY)
+		policy_decode(in, &out->policy);
 	in->bad |= out->size_bytes > VOLUME_BYTES_MAX || out->size_bytes % SECTOR_BYTES;
 }
 

@@ -7,6 +7,14 @@
 #include "blkd/schema/page.h"
 #include "blkd/types.h"
 
+/* A volume's limits and its schedule of automatic snapshots. Each is 0 for none. */
+struct disk_policy {
+	uint64_t iops_limit, bandwidth_limit_bytes, dirty_limit_bytes, snapshot_every_ns, snapshot_keep;
+};
+
+struct disk_policy disk_policy_of(const struct settings *settings);
+void disk_policy_apply(const struct disk_policy *policy, struct settings *settings);
+
 struct snapshot {
 	char name[NAME_SIZE];
 	struct id id, parent_id;
@@ -16,6 +24,8 @@ struct snapshot {
 	bool store_durability;	   /* in a part of a sandbox snapshot: its forks get DURABILITY_STORE */
 	bool no_dedup;		   /* in a part likewise: its forks get this setting */
 	struct map_root root, hot; /* the map of the data, and the hot set */
+	struct disk_policy
+		policy; /* in a part: its disk's, which the forks of the whole sandbox snapshot get */
 	char labels[LABELS_SIZE];
 	uint8_t part_count; /* in the manifest of a sandbox snapshot: how many parts it has */
 	struct id parts[SANDBOX_PARTS_MAX];

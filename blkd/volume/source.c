@@ -108,14 +108,19 @@ static void describe_volume(struct source *source, const struct head *head)
 	source->durability = head->attrs.settings.durability;
 	source->lineage = id_lineage(head->attrs.id);
 	source->no_dedup = head->attrs.settings.no_dedup;
+	source->policy = disk_policy_of(&head->attrs.settings);
+	STR_SET(source->labels, head->attrs.settings.labels);
 	source->taken_unix_ns = head->committed_unix_ns;
 }
 
 /* A part of a sandbox snapshot stays in the lineage of the disk that it was taken from. */
 static void describe_snapshot(struct source *source, const struct head *head, const struct snapshot *snapshot)
 {
-	if (head->attrs.is_sandbox)
+	if (head->attrs.is_sandbox) {
 		source->lineage = id_lineage(snapshot->id);
+		source->policy = snapshot->policy;
+		STR_SET(source->labels, snapshot->labels);
+	}
 	source->no_dedup |= snapshot->no_dedup;
 	source->id = snapshot->id;
 	source->hot = snapshot->hot;

@@ -26,6 +26,8 @@ struct source {
 	enum durability durability;
 	uint64_t lineage;
 	bool no_dedup;
+	struct disk_policy policy;
+	char labels[LABELS_SIZE];
 	struct map_root hot;
 	bool is_unconfirmed; /* its map may be that of an unconfirmed volume; see confirm_check_borrower */
 	struct layer loose;

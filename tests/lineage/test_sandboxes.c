@@ -112,6 +112,38 @@ static void a_checkpoint_does_not_wait_for_later_snapshots(void)
 	assert_int_equal(process_wait(checkpoint), 0);
 }
 
+static json_t *forked_disk(struct node *node, const char *ref, const char *body)
+{
+	json_t *forks = node_ask(node, "POST", rig_format("/v1/sandboxes/%s/forks", ref), body);
+
+	return CTL_JSON(node, "info", json_text_at(forks, "parts.1.volume"));
+}
+
+static void a_restored_disk_keeps_its_labels_limits_and_schedule(void)
+{
+	const char *store = store_dir_url();
+	struct node *node = NODE(.name = "a", .store = store);
+	json_t *saved, *disk;
+
+	CTL_OK(node, "create", "ram", "--size", "1M");
+	CTL_OK(node, "create", "root", "--size", "1M", "--label", "job=7", "--snapshot-every", "5m",
+	       "--snapshot-keep", "4");
+	CTL_OK(node, "limit", "root", "--iops", "100", "--bandwidth", "2M", "--dirty", "3M");
+	saved = CTL_JSON(node, "info", "root");
+	take(node, "box", ", \"wait\": true");
+	node = NODE(.name = "b", .store = store);
+	disk = forked_disk(node, "box", "{}");
+	for (const char *const *key = LIST("labels", "iops_limit", "bandwidth_limit_bytes",
+					   "dirty_limit_bytes", "snapshot_every_seconds", "snapshot_keep");
+	     *key; key++)
+		assert_true(json_equal(json_at(disk, *key), json_at(saved, *key)));
+
+	disk = forked_disk(node, "box", "{\"ephemeral\": true, \"labels\": {\"job\": \"8\"}}");
+	assert_string_equal(json_text_at(disk, "labels.job"), "8");
+	assert_int_equal(json_integer_at(disk, "iops_limit"), 100);
+	assert_true(json_number_value(json_at(disk, "snapshot_every_seconds")) == 0);
+}
+
 static void commands_accept_the_name_of_a_sandbox_snapshot(void)
 {
 	struct cluster *cluster = cluster_on_dir();
@@ -341,6 +373,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_sandbox_snapshot_outlives_its_sources_and_its_node),
+		rig_test(a_restored_disk_keeps_its_labels_limits_and_schedule),
 		rig_test(commands_accept_the_name_of_a_sandbox_snapshot),
 		rig_test(a_checkpoint_does_not_wait_for_later_snapshots),
 		rig_test(a_series_keeps_its_newest_and_goes_on_elsewhere),

@@ -7,6 +7,7 @@
 
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/roots.h"
 #include "tests/vmm-shim/sandbox.h"
 
 #define START(...) sandbox_run((struct process_spec){ 0 }, LIST(__VA_ARGS__))
@@ -46,18 +47,54 @@ static void a_vmlinux_boots_with_three_cpus_and_5_gib(void)
 
 static void the_agent_serves_beside_a_disk_s_own_init(void)
 {
-	const char *init = "#!/bin/sh\nmkdir /etc\necho '::shutdown:/bin/echo init-shuts-down' "
+	const char *init = "#!/bin/sh\nmkdir -p /etc\necho '::shutdown:/bin/echo init-shuts-down' "
 			   ">/etc/inittab\nexec /bin/init\n";
 	struct sandbox box = START("--disk", sandbox_serve_image(sandbox_root_image(init)), "--disk",
 				   sandbox_serve_image(sandbox_root_image(NULL)));
 
 	sandbox_await_boot(&box);
 	WAIT_UNTIL(strcmp(sandbox_check(&box, "cat /proc/1/cmdline"), "init") == 0);
+	sandbox_check(&box, CHECK_CONTAINER);
 	/* A driver that lets go of a disk resets it, and the next one starts it afresh. */
 	sandbox_check(&box, "cd /sys/bus/virtio/drivers/virtio_blk; echo virtio1 >unbind; echo virtio1 "
 			    ">bind; mount /dev/vdb /mnt; cmp /bin/sh /mnt/bin/sh");
 	sandbox_stop(&box);
 	assert_contains(process_log(box.process), "init-shuts-down");
+}
+
+static const char *list_folder(const char *image, const char *folder)
+{
+	return RUN_OK("sh", "-c",
+		      "debugfs -R \"ls -p $1\" \"$0\" | awk -F/ '$2 > 0 { print $6 }' | sort | xargs", image,
+		      folder);
+}
+
+static void a_container_s_disk_keeps_only_its_user_s_changes(void)
+{
+	const char *tree = root_tree("true"), *image, *before, *disk;
+	struct sandbox box;
+
+	RUN_OK("sh", "-c", "cd \"$0\"; rm -r etc sbin", tree);
+	image = root_filesystem("ext4", tree, 32);
+	root_put_config(image,
+			&(struct image_config){ .command = { (char *[]){ "id" }, 1 }, .user = "1000" });
+	before = list_folder(image, "/");
+	disk = sandbox_serve_image(image);
+	box = START("--disk", disk);
+	sandbox_await_boot(&box);
+	assert_contains(BLKVM_OK(&box, "exec", NULL), "uid=1000 gid=0");
+	sandbox_check(&box, CHECK_CONTAINER);
+	sandbox_stop(&box);
+	assert_string_equal(list_folder(image, "/"), before);
+	assert_null(strstr(RUN_OK("dumpe2fs", "-h", image), "needs_recovery"));
+
+	box = START("--disk", disk);
+	sandbox_await_boot(&box);
+	BLKVM_OK(&box, "exec", "--user", "root", "sh", "-c",
+		 "echo 192.0.2.7 db >>/etc/hosts; touch /tmp/mine");
+	sandbox_stop(&box);
+	assert_contains(RUN_OK("debugfs", "-R", "cat /etc/hosts", image), "192.0.2.7 db\n");
+	assert_string_equal(list_folder(image, "/tmp"), ". .. mine\n");
 }
 
 static void a_root_that_cannot_be_mounted_ends_the_machine(void)
@@ -121,6 +158,7 @@ int main(int argc, char **argv)
 		rig_test(the_least_memory_that_is_accepted_boots),
 		rig_test(a_root_that_cannot_be_mounted_ends_the_machine),
 		rig_test(the_agent_serves_beside_a_disk_s_own_init),
+		rig_test(a_container_s_disk_keeps_only_its_user_s_changes),
 		rig_test(a_vmlinux_boots_with_three_cpus_and_5_gib),
 		rig_test(the_generic_kernel_boots_with_its_root_on_a_disk),
 	};

@@ -3,7 +3,7 @@
 
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
-#include "tests/vmm-shim/sandbox.h"
+#include "tests/vmm-shim/saving.h"
 
 static const char *cgroup_of(pid_t pid)
 {
@@ -45,11 +45,39 @@ static void a_guest_over_its_memory_limit_is_killed_with_a_message(void)
 	assert_contains(process_log(box.process), "going over its --memory-limit");
 }
 
+static const char *limits_of(const struct sandbox *box)
+{
+	const char *cgroup;
+
+	assert_contains(sandbox_request(box, "GET", "/", NULL), "Running");
+	cgroup = cgroup_of(box->process->pid);
+	return RUN("cat", rig_format("%s/cpu.max", cgroup), rig_format("%s/memory.max", cgroup)).out;
+}
+
+static void a_restored_machine_keeps_its_limits_unless_given_others(void)
+{
+	struct node *node = NODE(.cache_size = "256M");
+	struct sandbox box =
+		sandbox_run((struct process_spec){ 0 },
+			    LIST("--socket", node->socket, "--cpu-limit", "1.5", "--memory-limit", "1G"));
+
+	sandbox_await_boot(&box);
+	SNAPSHOT(&box, "limited", "--socket", node->socket);
+	sandbox_halt(&box);
+	box = RESTORE(node, "limited");
+	assert_string_equal(limits_of(&box), "150000 100000\n1073741824\n");
+	sandbox_halt(&box);
+	box = RESTORE(node, "limited", "--cpu-limit", "0", "--memory-limit", "2G");
+	assert_string_equal(limits_of(&box), "max 100000\n2147483648\n");
+	sandbox_halt(&box);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(cpu_time_is_capped),
 		rig_test(a_guest_over_its_memory_limit_is_killed_with_a_message),
+		rig_test(a_restored_machine_keeps_its_limits_unless_given_others),
 	};
 
 	(void)argc;

@@ -321,6 +321,36 @@ static void a_series_is_resumed_and_forked_on_another_node(void)
 	STEP(forks_diverge(node));
 }
 
+static int64_t latest_of_job(struct node *node)
+{
+	rig_sleep_ms(1000);
+	return json_integer_at(CTL_JSON(node, "info", "job"), "number");
+}
+
+static void a_restored_machine_goes_on_with_its_series_until_another_does(void)
+{
+	struct node *node = start_node(store_dir_url());
+	struct sandbox box = boot(node, sandbox_root_image(NULL), "256M"), branch;
+	int64_t latest;
+
+	counter_stop(&box);
+	SNAPSHOT(&box, "job", "--every", "5s", "--keep", "9");
+	sandbox_halt(&box);
+	latest = latest_of_job(node);
+	branch = RESTORE(node, "job", "--rm");
+	sandbox_await_boot(&branch);
+	assert_null(strstr(process_log(branch.process), "series"));
+
+	box = RESTORE(node, "job");
+	WAIT_UNTIL(latest_of_job(node) >= latest + 2);
+	assert_int_equal(json_integer_at(CTL_JSON(node, "info", "job"), "snapshot_keep"), 9);
+	/* A snapshot that falls within one of the periodic ones goes unnoticed, so repeat it. */
+	WAIT_UNTIL((SNAPSHOT(&branch, "job", "--keep", "9"), rig_sleep_ms(6000),
+		    strstr(process_log(box.process), "another machine has added to the series")));
+	sandbox_halt(&box);
+	sandbox_halt(&branch);
+}
+
 /* The daemon is stopped, so that the freeze cannot finish before its client has gone. */
 static void an_abandoned_freeze_is_undone(struct node *node, const struct sandbox *box)
 {
@@ -362,6 +392,7 @@ int main(int argc, char **argv)
 		rig_test(a_kill_at_any_point_leaves_a_whole_snapshot),
 		rig_test(a_snapshot_of_disks_alone_is_booted),
 		rig_test(a_series_is_resumed_and_forked_on_another_node),
+		rig_test(a_restored_machine_goes_on_with_its_series_until_another_does),
 		rig_test(a_hung_guest_is_not_waited_for_without_end),
 	};
 

@@ -12,6 +12,7 @@
 #include "tests/rig/process.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/roots.h"
 #include "vmm-shim/agent/agent.h"
 #include "vmm-shim/channel/tree.h"
 
@@ -92,15 +93,9 @@ static void failures_have_their_statuses(void **state)
 /* Makes the agent's children see this config, by way of a disk that holds it. */
 static void load_config(const struct image_config *config)
 {
-	const char *disk = temp_path("disk");
-	AUTO_BUF struct buf encoded = { 0 };
-	AUTO_BUF struct buf bytes = { 0 };
+	const char *disk = temp_file("");
 
-	image_config_encode(&encoded, config);
-	buf_put(&bytes, (uint8_t[IMAGE_LOCATOR_OFFSET]){ 0 }, IMAGE_LOCATOR_OFFSET);
-	image_locator_encode(&bytes, IMAGE_LOCATOR_OFFSET + IMAGE_LOCATOR_BYTES, (uint32_t)encoded.len);
-	buf_put(&bytes, encoded.data, encoded.len);
-	temp_write(disk, bytes.data, bytes.len);
+	root_put_config(disk, config);
 	agent_load_config(disk);
 }
 

@@ -13,6 +13,7 @@
 #include "tests/rig/node.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/roots.h"
 #include "tests/vmm-shim/sandbox.h"
 
 static const char *random_file(size_t len)
@@ -64,6 +65,16 @@ static void has_what_it_was_given(const struct sandbox *box)
 		"2 0 1 write back 06:00:ac:10:00:02 blkvm-agent /dev/vda / ext4 rw");
 	sandbox_check(box, "dd if=/bin/busybox of=/dev/vdb bs=64k count=8 oflag=direct; "
 			   "dd if=/dev/vdb bs=64k count=8 iflag=direct | cmp -n 524288 - /bin/busybox");
+}
+
+static void is_like_a_container(const struct sandbox *box)
+{
+	sandbox_check(box,
+		      CHECK_CONTAINER "printf 'app:x:70:71::/home/app:\\n' >/etc/passwd;"
+				      "printf 'app:x:71:app\\nweb:x:72:a,app\\nnot:x:73:\\n' >/etc/group");
+	assert_string_equal(
+		BLKVM_OK(box, "exec", "--user", "app", "sh", "-c", "echo $(id -u) $(id -G) $HOME"),
+		"70 71 72 /home/app\n");
 }
 
 static void is_confined(const struct sandbox *box)
@@ -201,7 +212,7 @@ static void outlives_its_daemon(const struct sandbox *box, struct node *node)
 static void sees_its_disk_grow(const struct sandbox *box, struct node *node)
 {
 	CTL_OK(node, "resize", "root", "64M");
-	WAIT_UNTIL(strcmp(sandbox_check(box, "cat /sys/block/vda/size"), "131072") == 0);
+	sandbox_check(box, "until [ $(df -m / | awk 'END { print $2 }') -gt 50 ]; do sleep 0.5; done");
 }
 
 static void is_destroyed_with_its_node(const struct sandbox *box, struct node *node)
@@ -251,6 +262,7 @@ static void a_sandbox_works_and_outlives_its_node(void)
 	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
 	box = STEP(boot_by_curl(node_attach(node, "root", NULL)));
 	STEP(has_what_it_was_given(&box));
+	STEP(is_like_a_container(&box));
 	STEP(is_confined(&box));
 	STEP(runs_commands_side_by_side(&box));
 	STEP(copies_both_ways(&box));

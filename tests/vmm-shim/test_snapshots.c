@@ -10,6 +10,7 @@
 
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/roots.h"
 #include "tests/vmm-shim/saving.h"
 #include "vmm-shim/snapshot/saved.h"
 
@@ -25,9 +26,13 @@ static uint64_t stored_bytes(void)
 
 static struct sandbox boot(struct node *node)
 {
+	const char *image = sandbox_root_image(NULL);
 	struct sandbox box;
 
-	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
+	root_put_config(image, &(struct image_config){ { (char *[]){ "A=b" }, 1 },
+						       { (char *[]){ "sh", "-c", "echo $A $PWD" }, 3 },
+						       "/work" });
+	CTL_OK(node, "import", "root", image, "--label", "job=7");
 	CTL_OK(node, "create", "counts", "--size", "1G");
 	sandbox_make_tap();
 	box = sandbox_run((struct process_spec){ 0 },
@@ -81,13 +86,14 @@ static void has_a_new_identity(const struct sandbox *box, const char *old_mac)
 /* Its restore is lazy and its disks are busy, so its first requests pass through the shadow rings. */
 static void counts_on_elsewhere(struct node *node, unsigned count, const char *old_mac)
 {
-	struct sandbox box = RESTORE(node, "second", "--cpu", "x86-64-v2", "--tap", "tap0", "--ip",
+	struct sandbox box = RESTORE(node, "second", "--json", "--cpu", "x86-64-v2", "--tap", "tap0", "--ip",
 				     (NEW_ADDRESS "::" HOST_ADDRESS ":255.255.255.0"));
-	const char *volume;
-	json_t *next;
+	const char *printed;
+	json_t *next, *result, *disk;
 
 	assert_true(counter_await_progress(&box) > count);
 	STEP(has_a_new_identity(&box, old_mac));
+	assert_string_equal(BLKVM_OK(&box, "exec", NULL), "b /work\n");
 	counter_stop(&box);
 	/* The command's client stayed on the old node, so the command is killed. */
 	WAIT_UNTIL(BLKVM(&box, "exec", "pidof", "sleep").status == 1);
@@ -99,12 +105,15 @@ static void counts_on_elsewhere(struct node *node, unsigned count, const char *o
 	if (access("/dev/userfaultfd", R_OK | W_OK) == 0)
 		assert_null(strstr(process_log(box.process), "userfaultfd"));
 
-	volume = strstr(process_log(box.process), "disk vda is the volume ");
-	assert_non_null(volume);
-	volume += strlen("disk vda is the volume ");
-	assert_true(json_is_null(
-		json_at(CTL_JSON(node, "info", rig_format("%.*s", (int)strcspn(volume, "\n"), volume)),
-			"attachment")));
+	printed = strstr(process_log(box.process), "{\"ref\": \"second@1\"");
+	assert_non_null(printed);
+	result = json_loads(printed, JSON_DISABLE_EOF_CHECK, NULL);
+	assert_string_equal(json_text_at(result, "api_socket"), box.api);
+	assert_contains(process_log(box.process),
+			rig_format("disk vda is the volume %s\n", json_text_at(result, "disks.0.volume")));
+	disk = CTL_JSON(node, "info", json_text_at(result, "disks.0.volume"));
+	assert_true(json_is_null(json_at(disk, "attachment")));
+	assert_string_equal(json_text_at(disk, "labels.job"), "7");
 }
 
 static void another_cpu_is_refused_by_name(struct node *node)

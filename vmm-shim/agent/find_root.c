@@ -34,8 +34,8 @@ static struct device partition_device(const char *disk, unsigned number)
 
 static int read_table(const char *path, struct partition_table *out, struct err *err)
 {
-	struct disk disk;
-	int rc = disk_open(path, O_RDONLY | O_DIRECT, &disk, err);
+	struct drive disk;
+	int rc = drive_open(path, O_RDONLY | O_DIRECT, &disk, err);
 
 	if (rc == 0)
 		rc = partition_table_read(&disk, out, err);
@@ -111,16 +111,16 @@ static int find_named(const char *name, struct device *out, struct err *err)
 		name);
 }
 
-static int stay_in_memory(void)
+/* An empty MBR cannot be told from the boot sector of a filesystem, so that counts as something. */
+static bool holds_nothing(void)
 {
-	warnx(FIRST_DISK " is blank, so the root is in memory and is not kept");
-	return 0;
-}
+	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
+	struct err ignored;
 
-static bool is_all_blank(const struct partition_table *table)
-{
-	for (size_t i = 0; i < table->list.len; i++) {
-		if (!device_is_blank(partition_device(FIRST_DISK, table->list.items[i].number).path))
+	if (read_table(FIRST_DISK, &table, &ignored) < 0 || (!table.is_gpt && !table.list.len))
+		return device_is_blank(FIRST_DISK);
+	for (size_t i = 0; i < table.list.len; i++) {
+		if (!device_is_blank(partition_device(FIRST_DISK, table.list.items[i].number).path))
 			return false;
 	}
 	return true;
@@ -167,17 +167,16 @@ static int mount_unnamed(struct device *out, struct err *err)
 	int rc = 0;
 
 	*out = partition_device(FIRST_DISK, 0);
-	if (has_partitions(FIRST_DISK)) {
-		rc = read_table(FIRST_DISK, &table, err);
-		if (rc < 0)
-			return rc;
-		rc = find_among_partitions(&table, out, err);
-	} else {
-		vec_push(&table.list, (struct partition){ 0 });
-	}
+	if (has_partitions(FIRST_DISK))
+		rc = read_table(FIRST_DISK, &table, err) ?: find_among_partitions(&table, out, err);
 	if (rc == 0)
 		rc = agent_mount_root(out->path, err);
-	return rc == 0 ? 1 : is_all_blank(&table) ? stay_in_memory() : rc;
+	if (rc == 0)
+		return 1;
+	if (!holds_nothing())
+		return rc;
+	warnx(FIRST_DISK " is blank, so the root is in memory and is not kept");
+	return 0;
 }
 
 int agent_find_root(struct device *out, struct err *err)

@@ -45,7 +45,8 @@ static const struct {
 	{ "933ac7e1-2eb4-4f13-b844-0e14e2aef915", ROLE_OTHER }, /* /home */
 };
 
-static uint32_t crc32(const void *data, size_t len)
+/* CRC-32, as in zlib. */
+static uint32_t checksum(const void *data, size_t len)
 {
 	uint32_t crc = UINT32_MAX;
 
@@ -60,10 +61,10 @@ static uint32_t crc32(const void *data, size_t len)
 static void seal(struct gpt_header *header)
 {
 	header->crc = 0;
-	header->crc = crc32(header, header->len);
+	header->crc = checksum(header, header->len);
 }
 
-static bool is_sound(const struct disk *disk, struct gpt_header *header)
+static bool is_sound(const struct drive *disk, struct gpt_header *header)
 {
 	uint32_t crc = header->crc;
 
@@ -78,7 +79,7 @@ static bool is_sound(const struct disk *disk, struct gpt_header *header)
 
 static uint32_t crc_of_entries(const struct front *front)
 {
-	return crc32(front->entries, front->header->entry_count * sizeof(struct gpt_entry));
+	return checksum(front->entries, front->header->entry_count * sizeof(struct gpt_entry));
 }
 
 static void front_free(struct front *front)
@@ -88,7 +89,7 @@ static void front_free(struct front *front)
 
 #define AUTO_FRONT __attribute__((cleanup(front_free)))
 
-static int front_read(const struct disk *disk, struct front *out, struct err *err)
+static int front_read(const struct drive *disk, struct front *out, struct err *err)
 {
 	AUTO_FREE struct gpt_header *header = sectors_read(disk, 1, 1, err);
 	uint8_t *bytes;
@@ -144,7 +145,7 @@ static enum partition_role role_of(const struct gpt_entry *entry)
 	return role == ROLE_ROOT && entry->attributes & ATTRIBUTE_NO_AUTO ? ROLE_OTHER : role;
 }
 
-int gpt_read(const struct disk *disk, struct partition_table *out, struct err *err)
+int gpt_read(const struct drive *disk, struct partition_table *out, struct err *err)
 {
 	AUTO_FRONT struct front front = { 0 };
 	int rc = front_read(disk, &front, err);
@@ -164,7 +165,7 @@ int gpt_read(const struct disk *disk, struct partition_table *out, struct err *e
 	return rc;
 }
 
-static int write_backup(const struct disk *disk, const struct front *front, struct err *err)
+static int write_backup(const struct drive *disk, const struct front *front, struct err *err)
 {
 	size_t entries_bytes = front->entry_sectors * disk->sector_bytes;
 	AUTO_FREE uint8_t *bytes = mem_alloc_pages(entries_bytes + disk->sector_bytes);
@@ -182,7 +183,7 @@ static int write_backup(const struct disk *disk, const struct front *front, stru
  * The backup goes to the disk's new end first, where nothing is in use. One write then changes the primary.
  * With 512-byte sectors, its header and first 24 entries share a block of 4 KiB, which blkd never tears.
  */
-int gpt_extend(const struct disk *disk, struct partition *partition, struct err *err)
+int gpt_extend(const struct drive *disk, struct partition *partition, struct err *err)
 {
 	AUTO_FRONT struct front front = { 0 };
 	int rc = front_read(disk, &front, err);

@@ -70,8 +70,8 @@ static int grow_partition(unsigned number, struct err *err)
 {
 	AUTO_FREE char *path = strndup(root.path, strcspn(root.path, "0123456789"));
 	struct partition grown;
-	struct disk disk;
-	int rc = disk_open(path, O_RDWR | O_DIRECT, &disk, err);
+	struct drive disk;
+	int rc = drive_open(path, O_RDWR | O_DIRECT, &disk, err);
 
 	if (rc == 0)
 		rc = partition_extend(&disk, number, &grown, err);

@@ -31,7 +31,7 @@ static void add(struct partition_table *table, uint32_t disk_id, const struct mb
 }
 
 /* Each link has a logical partition, counted from the link, and the next link, counted from the first. */
-static int read_chain(const struct disk *disk, uint32_t disk_id, uint64_t first_link,
+static int read_chain(const struct drive *disk, uint32_t disk_id, uint64_t first_link,
 		      struct partition_table *table, struct err *err)
 {
 	uint64_t sector = first_link;
@@ -54,7 +54,7 @@ static int read_chain(const struct disk *disk, uint32_t disk_id, uint64_t first_
 	return err_set(err, -EBADMSG, "the chain of logical partitions does not end");
 }
 
-int mbr_read(const struct disk *disk, const struct mbr *mbr, struct partition_table *out, struct err *err)
+int mbr_read(const struct drive *disk, const struct mbr *mbr, struct partition_table *out, struct err *err)
 {
 	if (mbr->signature != MBR_SIGNATURE)
 		return err_set(err, -EBADMSG, "there is neither a GPT nor an MBR");
@@ -70,7 +70,7 @@ int mbr_read(const struct disk *disk, const struct mbr *mbr, struct partition_ta
 }
 
 /* Moves the end of the entry in that slot, or with MBR_SLOTS the end of the extended partition. */
-static int set_end(const struct disk *disk, uint64_t table_sector, unsigned slot, uint64_t end_sector,
+static int set_end(const struct drive *disk, uint64_t table_sector, unsigned slot, uint64_t end_sector,
 		   struct err *err)
 {
 	AUTO_FREE struct mbr *mbr = sectors_read(disk, table_sector, 1, err);
@@ -89,7 +89,7 @@ static int set_end(const struct disk *disk, uint64_t table_sector, unsigned slot
 	return sectors_write(disk, table_sector, 1, mbr, err);
 }
 
-int mbr_extend(const struct disk *disk, struct partition *partition, struct err *err)
+int mbr_extend(const struct drive *disk, struct partition *partition, struct err *err)
 {
 	uint64_t end_sector;
 	int rc;

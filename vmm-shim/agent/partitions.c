@@ -6,11 +6,11 @@
 
 #include "vmm-shim/agent/table.h"
 
-int disk_open(const char *path, int flags, struct disk *out, struct err *err)
+int drive_open(const char *path, int flags, struct drive *out, struct err *err)
 {
 	off_t size_bytes;
 
-	*out = (struct disk){ open(path, flags | O_CLOEXEC), sizeof(struct mbr) };
+	*out = (struct drive){ open(path, flags | O_CLOEXEC), sizeof(struct mbr) };
 	size_bytes = out->fd < 0 ? -1 : lseek(out->fd, 0, SEEK_END);
 	if (size_bytes < 0)
 		return err_sys(err, "cannot open %s", path);
@@ -19,7 +19,7 @@ int disk_open(const char *path, int flags, struct disk *out, struct err *err)
 	return 0;
 }
 
-void *sectors_read(const struct disk *disk, uint64_t first, uint64_t count, struct err *err)
+void *sectors_read(const struct drive *disk, uint64_t first, uint64_t count, struct err *err)
 {
 	size_t len = count * disk->sector_bytes;
 	void *data = mem_alloc_pages(len);
@@ -33,7 +33,7 @@ void *sectors_read(const struct disk *disk, uint64_t first, uint64_t count, stru
 	return NULL;
 }
 
-int sectors_write(const struct disk *disk, uint64_t first, uint64_t count, const void *data, struct err *err)
+int sectors_write(const struct drive *disk, uint64_t first, uint64_t count, const void *data, struct err *err)
 {
 	size_t len = count * disk->sector_bytes;
 
@@ -43,7 +43,7 @@ int sectors_write(const struct disk *disk, uint64_t first, uint64_t count, const
 	return 0;
 }
 
-bool partition_stretch(const struct disk *disk, struct partition *partition, uint64_t end_sector)
+bool partition_stretch(const struct drive *disk, struct partition *partition, uint64_t end_sector)
 {
 	end_sector -= end_sector % (MIB / disk->sector_bytes);
 	if (range_fits(partition->first_sector, partition->sectors, end_sector) &&
@@ -54,7 +54,7 @@ bool partition_stretch(const struct disk *disk, struct partition *partition, uin
 	return false;
 }
 
-int partition_table_read(const struct disk *disk, struct partition_table *out, struct err *err)
+int partition_table_read(const struct drive *disk, struct partition_table *out, struct err *err)
 {
 	AUTO_FREE struct mbr *mbr = sectors_read(disk, 0, 1, err);
 
@@ -71,7 +71,7 @@ void partition_table_free(struct partition_table *table)
 	free(table->list.items);
 }
 
-int partition_extend(const struct disk *disk, unsigned number, struct partition *out, struct err *err)
+int partition_extend(const struct drive *disk, unsigned number, struct partition *out, struct err *err)
 {
 	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
 	int rc = partition_table_read(disk, &table, err);

@@ -25,7 +25,7 @@ struct partition {
 	unsigned slot;	       /* which entry of its table it is */
 };
 
-struct disk {
+struct drive {
 	int fd; /* O_DIRECT is allowed */
 	uint32_t sector_bytes;
 	uint64_t sectors;
@@ -37,10 +37,10 @@ struct partition_table {
 };
 
 /* Opens a block device, or a file as a disk of 512-byte sectors. The caller closes out->fd. */
-int disk_open(const char *path, int flags, struct disk *out, struct err *err);
+int drive_open(const char *path, int flags, struct drive *out, struct err *err);
 
 /* The caller frees the table, also after a failure. */
-int partition_table_read(const struct disk *disk, struct partition_table *out, struct err *err);
+int partition_table_read(const struct drive *disk, struct partition_table *out, struct err *err);
 void partition_table_free(struct partition_table *table);
 
 #define AUTO_PARTITION_TABLE __attribute__((cleanup(partition_table_free)))
@@ -49,4 +49,4 @@ void partition_table_free(struct partition_table *table);
  * Extends a partition to the end of the disk, and returns its new place in *out. It changes nothing if
  * another partition lies after it. A power cut leaves a valid table.
  */
-int partition_extend(const struct disk *disk, unsigned number, struct partition *out, struct err *err);
+int partition_extend(const struct drive *disk, unsigned number, struct partition *out, struct err *err);

@@ -22,13 +22,14 @@ struct __attribute__((packed)) mbr {
 };
 
 /* Returns a buffer for the caller to free, or NULL with err set. */
-void *sectors_read(const struct disk *disk, uint64_t first, uint64_t count, struct err *err);
+void *sectors_read(const struct drive *disk, uint64_t first, uint64_t count, struct err *err);
 /* Returns when they are durable. `data` comes from sectors_read. */
-int sectors_write(const struct disk *disk, uint64_t first, uint64_t count, const void *data, struct err *err);
+int sectors_write(const struct drive *disk, uint64_t first, uint64_t count, const void *data,
+		  struct err *err);
 /* Sets the partition's size so that it ends at a whole MiB, not past end_sector. Returns whether it grew. */
-bool partition_stretch(const struct disk *disk, struct partition *partition, uint64_t end_sector);
+bool partition_stretch(const struct drive *disk, struct partition *partition, uint64_t end_sector);
 
-int gpt_read(const struct disk *disk, struct partition_table *out, struct err *err);
-int gpt_extend(const struct disk *disk, struct partition *partition, struct err *err);
-int mbr_read(const struct disk *disk, const struct mbr *mbr, struct partition_table *out, struct err *err);
-int mbr_extend(const struct disk *disk, struct partition *partition, struct err *err);
+int gpt_read(const struct drive *disk, struct partition_table *out, struct err *err);
+int gpt_extend(const struct drive *disk, struct partition *partition, struct err *err);
+int mbr_read(const struct drive *disk, const struct mbr *mbr, struct partition_table *out, struct err *err);
+int mbr_extend(const struct drive *disk, struct partition *partition, struct err *err);

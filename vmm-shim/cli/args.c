@@ -50,8 +50,6 @@ static void take(const struct usage *usage, const struct arg *arg, const char *v
 		*arg->flag = true;
 	else if (arg->text)
 		*arg->text = value;
-	else if (arg->size_bytes)
-		rc = size_parse(value, arg->size_bytes, &err);
 	else if (arg->duration_ns)
 		rc = duration_parse(value, arg->duration_ns, &err);
 	else

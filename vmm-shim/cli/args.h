@@ -9,14 +9,13 @@ enum {
 	EXIT_USAGE = 2
 };
 
-/* An option. Exactly one of flag, text, size_bytes, duration_ns and take is set. */
+/* An option. Exactly one of flag, text, duration_ns and take is set. */
 struct arg {
 	const char *name;
 	const char *value_name; /* NULL for a flag */
 	const char *help;
 	bool *flag;
 	const char **text;
-	uint64_t *size_bytes;
 	uint64_t *duration_ns;
 	int (*take)(void *context, const char *value, struct err *err);
 	bool repeats; /* each use adds a value; otherwise the last use counts */

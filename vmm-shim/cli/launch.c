@@ -105,10 +105,17 @@ int launch_take_cpu_limit(void *launch, const char *value, struct err *err)
 	char *end;
 	double cpus = strtod(value, &end);
 
-	if (*end || !(cpus >= 0.01 && cpus <= 4096))
+	if (strcmp(value, "0") != 0 && (*end || !(cpus >= 0.01 && cpus <= CGROUP_CPUS_MAX)))
 		return err_set(err, -EINVAL, "\"%s\" is not a number of CPUs, such as 0.5 or 2", value);
 	((struct launch *)launch)->monitor.limits.cpu_percent = (uint64_t)(cpus * 100 + 0.001);
+	((struct launch *)launch)->has_cpu_limit = true;
 	return 0;
+}
+
+int launch_take_memory_limit(void *launch, const char *value, struct err *err)
+{
+	((struct launch *)launch)->has_memory_limit = true;
+	return size_parse(value, &((struct launch *)launch)->monitor.limits.memory_bytes, err);
 }
 
 static int choose_kernel(struct launch *launch, struct err *err)

@@ -13,6 +13,7 @@ struct launch {
 	const char *kernel, *initrd;
 	const char *volumes[VM_DISKS_MAX]; /* for each disk, the REF that --volume gave, or NULL */
 	bool no_balloon;
+	bool has_cpu_limit, has_memory_limit; /* the option was given, even as 0 */
 	struct resume resume;
 };
 
@@ -21,7 +22,7 @@ typedef int launch_take_fn(void *launch, const char *value, struct err *err);
 
 launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, launch_take_cmdline,
 	launch_take_disk, launch_take_volume, launch_take_tap, launch_take_vsock, launch_take_id,
-	launch_take_cpu_limit;
+	launch_take_cpu_limit, launch_take_memory_limit;
 
 /* clang-format off */
 #define CPU_MODEL_ARG \
@@ -52,7 +53,7 @@ launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, laun
 	{ "cpu-limit", "CPUS", "limit CPU time to this many CPUs, such as 0.5", \
 	  .take = launch_take_cpu_limit }, \
 	{ "memory-limit", "SIZE", "limit memory, including the guest's", \
-	  .size_bytes = &(launch).monitor.limits.memory_bytes }, \
+	  .take = launch_take_memory_limit }, \
 	{ "cgroup", "DIR", "where to make the cgroup for limits (/sys/fs/cgroup)", \
 	  .text = &(launch).monitor.limits.parent }
 /* clang-format on */

@@ -1,9 +1,13 @@
 /* `blkvm restore`: forks a snapshot's parts, and runs the saved machine on the forks. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "base/diag.h"
+#include "base/file.h"
 #include "base/mem.h"
+#include "base/units.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/launch.h"
 #include "vmm-shim/x86/compat.h"
@@ -84,6 +88,37 @@ static int take_saved_spec(struct launch *launch, struct err *err)
 	return draw_addresses(spec, err);
 }
 
+/* A machine that boots afresh may be of another size, so this is only for one that resumes. */
+static void inherit_limits(struct launch *launch)
+{
+	const struct inherited *saved = &launch->monitor.snapshots.forks.inherited;
+	struct cgroup_limits *limits = &launch->monitor.limits;
+
+	if (!launch->has_cpu_limit && saved->cpu_percent) {
+		limits->cpu_percent = saved->cpu_percent;
+		diag_info("it keeps its --cpu-limit of %g; 0 would lift it",
+			  (double)saved->cpu_percent / 100);
+	}
+	if (!launch->has_memory_limit && saved->memory_limit_bytes) {
+		limits->memory_bytes = saved->memory_limit_bytes;
+		diag_info("it keeps its --memory-limit of %s; 0 would lift it",
+			  size_text(limits->memory_bytes).text);
+	}
+}
+
+/* A temporary machine, or one from a numbered snapshot, is a side branch and leaves the series alone. */
+static void inherit_schedule(struct snapshot_service *snapshots, const char *ref)
+{
+	const struct forks *forks = &snapshots->forks;
+
+	if (forks->are_temporary || strchr(ref, '@') || !forks->keep)
+		return;
+	snapshots->periodic =
+		(struct snapshot_params){ "", !forks->memory[0], forks->keep, forks->inherited.every_ns };
+	STR_SET(snapshots->periodic.name, ref);
+	snapshots->expected_number = forks->inherited.every_ns ? forks->number : 0;
+}
+
 static int read_memory_part(struct launch *launch, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
@@ -98,6 +133,7 @@ static int read_memory_part(struct launch *launch, struct err *err)
 	if (rc < 0)
 		return rc;
 	forks_load_hot_set(&snapshots->forks, &monitor->volumes, &launch->resume);
+	inherit_limits(launch);
 	monitor->resume = &launch->resume;
 	return 0;
 }
@@ -128,6 +164,7 @@ int launch_restore(struct launch *launch, const char *ref, struct err *err)
 	monitor_exit_if_signalled(monitor);
 	rc = forks_make(forks, &monitor->volumes, ref, err);
 	monitor_exit_if_signalled(monitor);
+	inherit_schedule(&monitor->snapshots, ref);
 	if (rc == 0)
 		rc = forks->memory[0] ? read_memory_part(launch, err) : prepare_to_boot(launch, err);
 	for (unsigned i = 0; rc == 0 && i < forks->disk_count; i++)
@@ -151,6 +188,7 @@ static int take_ip(void *launch, const char *value, struct err *err)
 static void report_volumes(const struct monitor *monitor)
 {
 	const struct forks *forks = &monitor->snapshots.forks;
+	const struct snapshot_params *periodic = &monitor->snapshots.periodic;
 
 	if (forks->memory[0])
 		diag_info("restored %s; its memory is the volume %s until it exits", forks->ref,
@@ -158,11 +196,57 @@ static void report_volumes(const struct monitor *monitor)
 	for (unsigned i = 0; i < forks->disk_count; i++)
 		diag_info("disk %s is the volume %s%s", monitor->spec.disks[i].id, forks->disks[i],
 			  forks->are_temporary ? " until it exits" : "");
+	if (periodic->every_ns)
+		diag_info("it adds to the series %s every %s", periodic->name,
+			  duration_text(periodic->every_ns).text);
+}
+
+/* Closes fd, so that a reader sees the end while the machine runs on. */
+static void print_json(const struct monitor *monitor, int fd)
+{
+	const struct forks *forks = &monitor->snapshots.forks;
+	json_t *disks = json_array();
+	AUTO_JSON json_t *result = json_pack(
+		"{s:s s:o? s:s? s:o s:f}", "ref", forks->ref, "api_socket", json_string(monitor->api_path),
+		"memory_volume", forks->memory[0] ? forks->memory : NULL, "disks", disks,
+		"snapshot_every_seconds", (double)monitor->snapshots.periodic.every_ns / NS_PER_S);
+	AUTO_FREE char *text = NULL;
+	AUTO_FREE char *line = NULL;
+
+	for (unsigned i = 0; i < forks->disk_count; i++)
+		json_array_append_new(disks,
+				      json_pack("{s:o? s:s}", "id", json_string(monitor->spec.disks[i].id),
+						"volume", forks->disks[i]));
+	text = json_dumps(result, JSON_REAL_PRECISION(9));
+	line = str_format("%s\n", text ?: "null");
+	if (fd_write_all(fd, line, strlen(line)) < 0)
+		diag_warn("cannot print the JSON");
+	close(fd);
+}
+
+/* With --json, the console moves to stderr. That is done first, as the confined process could not do it. */
+static _Noreturn void restore_and_run(struct launch *launch, const char *ref, bool as_json)
+{
+	int json_fd = as_json ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
+	struct err err;
+	int rc;
+
+	if (as_json)
+		dup2(STDERR_FILENO, STDOUT_FILENO);
+	rc = launch_open_host(launch, &err);
+	if (rc == 0)
+		rc = launch_restore(launch, ref, &err);
+	if (rc == 0)
+		report_volumes(&launch->monitor);
+	if (rc == 0 && as_json)
+		print_json(&launch->monitor, json_fd);
+	launch_finish(launch, rc, &err);
 }
 
 int command_restore(int argc, char **argv)
 {
 	struct launch launch = { .resume.pool_fd = -1 };
+	bool as_json = false;
 	const struct arg args[] = {
 		{ "rm", NULL, "remove the new volumes at exit",
 		  .flag = &launch.monitor.snapshots.forks.are_temporary },
@@ -171,6 +255,8 @@ int command_restore(int argc, char **argv)
 		{ "ip", "ADDRESS", "a new ADDRESS::GATEWAY:NETMASK for the preceding --tap", .take = take_ip,
 		  .repeats = true },
 		{ "eager", NULL, "load all memory before the guest runs", .flag = &launch.resume.eager },
+		{ "json", NULL, "print the new volumes as JSON, and put the console on stderr",
+		  .flag = &as_json },
 		API_ARGS(launch),
 		JAIL_ARGS(launch),
 		BOOT_ARGS(launch),
@@ -187,16 +273,10 @@ int command_restore(int argc, char **argv)
 	};
 	const char *ref;
 	struct err err;
-	int rc;
 
 	monitor_init(&launch.monitor);
 	ref = args_parse(&usage, argc, argv)[0];
 	if (ref_parse(ref, &(struct ref_name){ 0 }, &err) < 0)
 		args_refuse(&usage, "%s", err.text);
-	rc = launch_open_host(&launch, &err);
-	if (rc == 0)
-		rc = launch_restore(&launch, ref, &err);
-	if (rc == 0)
-		report_volumes(&launch.monitor);
-	launch_finish(&launch, rc, &err);
+	restore_and_run(&launch, ref, as_json);
 }

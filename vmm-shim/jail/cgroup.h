@@ -3,6 +3,10 @@
 
 #include "base/err.h"
 
+enum {
+	CGROUP_CPUS_MAX = 4096
+};
+
 struct cgroup_limits {
 	const char *parent;
 	uint64_t cpu_percent;  /* percent of one CPU; 0 for no limit */

@@ -42,8 +42,10 @@ int forks_make(struct forks *forks, const struct volume_set *volumes, const char
 			 err);
 	if (rc < 0)
 		return rc;
-	snprintf(forks->ref, sizeof(forks->ref), "%s@%lld", name.volume,
-		 json_integer_value(json_object_get(item, "number")));
+	forks->number = (uint64_t)json_integer_value(json_object_get(item, "number"));
+	forks->keep = (uint64_t)json_integer_value(json_object_get(item, "snapshot_keep"));
+	forks->inherited = inherited_from_labels(json_object_get(item, "labels"));
+	snprintf(forks->ref, sizeof(forks->ref), "%s@%ju", name.volume, (uintmax_t)forks->number);
 	json_array_foreach(json_object_get(item, "parts"), index, part)
 		all_known &= take_part(forks, part);
 	if (all_known)

@@ -1,6 +1,7 @@
 /* The volumes that a restore forks from a sandbox snapshot, managed through the daemon's API. Calls block. */
 #pragma once
 
+#include "vmm-shim/snapshot/inherited.h"
 #include "vmm-shim/snapshot/resume.h"
 #include "vmm-shim/volumes.h"
 
@@ -13,6 +14,8 @@ struct forks {
 	char memory[NAME_SIZE]; /* empty if the snapshot has only disks */
 	char disks[VM_DISKS_MAX][NAME_SIZE];
 	unsigned disk_count;
+	uint64_t number, keep; /* of the snapshot; `keep` is 0 unless it is of a series */
+	struct inherited inherited;
 	bool are_temporary; /* whether the disks are removed at exit; the memory volume always is */
 };
 

@@ -110,11 +110,26 @@ void snapshot_service_clean_up_after_kill(struct snapshot_service *service)
 static void choose_daemon(struct snapshot_service *service, const char *socket)
 {
 	pthread_mutex_lock(&service->lock);
-	if (!service->volumes->is_in_use && !service->memory[0] && !service->every_ns) {
+	if (!service->volumes->is_in_use && !service->memory[0] && !service->periodic.every_ns) {
 		STR_SET(service->clients_daemon, socket);
 		service->volumes->daemon_socket = socket[0] ? service->clients_daemon : service->own_daemon;
 	}
 	pthread_mutex_unlock(&service->lock);
+}
+
+static bool is_periodic(const struct snapshot_service *service, const char *name)
+{
+	return service->periodic.every_ns && strcmp(service->periodic.name, name) == 0;
+}
+
+static int take_and_count(struct snapshot_service *service, const struct snapshot_params *params,
+			  json_t **result, struct err *err)
+{
+	int rc = snapshot_service_take(service, params, result, err);
+
+	if (*result && service->expected_number && is_periodic(service, params->name))
+		service->expected_number = (uint64_t)json_integer_value(json_object_get(*result, "number"));
+	return rc;
 }
 
 static int carry_out(struct snapshot_service *service, json_t *request, json_t **result, struct err *err)
@@ -137,18 +152,21 @@ static int carry_out(struct snapshot_service *service, json_t *request, json_t *
 	if (rc < 0)
 		return rc;
 	if (every_ns == 0) {
-		if (!service->every_ns || strcmp(service->periodic.name, params.name) != 0)
+		if (!is_periodic(service, params.name))
 			return err_set(err, -ENOENT, "this machine takes no periodic snapshots named %s",
 				       params.name);
-		service->every_ns = 0;
+		service->periodic.every_ns = 0;
 		*result = json_object();
 		return 0;
 	}
 	choose_daemon(service, daemon);
-	rc = snapshot_service_take(service, &params, result, err);
+	params.every_ns = every_ns != UNCHANGED		      ? every_ns
+			  : is_periodic(service, params.name) ? service->periodic.every_ns
+							      : 0;
+	rc = take_and_count(service, &params, result, err);
 	if (rc == 0 && every_ns != UNCHANGED) {
 		service->periodic = params;
-		service->every_ns = every_ns;
+		service->expected_number = 0;
 		service->periodic_due_ns = clock_now_ns() + every_ns;
 	}
 	return rc;
@@ -175,20 +193,41 @@ static void serve_client(struct snapshot_service *service)
 }
 
 /*
+ * The machine that was saved may still run, or several may have been restored. Only the first of them to add
+ * to the series may go on, or they would push out each other's snapshots.
+ */
+static int take_periodic(struct snapshot_service *service, struct err *err)
+{
+	struct daemon_request request = { "GET", "volumes", service->periodic.name, "" };
+	AUTO_JSON json_t *latest = NULL;
+	AUTO_JSON json_t *result = NULL;
+	int rc = service->expected_number ? daemon_call(service->volumes, &request, &latest, err) : 0;
+
+	if (rc < 0 && rc != -ENOENT)
+		return rc;
+	if ((uint64_t)json_integer_value(json_object_get(latest, "number")) == service->expected_number)
+		return take_and_count(service, &service->periodic, &result, err);
+	service->periodic.every_ns = 0;
+	return err_set(
+		err, -ESTALE,
+		"another machine has added to the series, or it was removed, so this one takes no more; "
+		"`blkvm snapshot --every` starts them again");
+}
+
+/*
  * The interval runs from the end of the last snapshot, so that slow snapshots leave the guest time to work.
  */
 static void do_what_is_due(struct snapshot_service *service)
 {
 	if (clock_now_ns() >= service->hot_sets_due_ns)
 		save_hot_sets_once(service);
-	if (service->every_ns && clock_now_ns() >= service->periodic_due_ns) {
-		AUTO_JSON json_t *result = NULL;
+	if (service->periodic.every_ns && clock_now_ns() >= service->periodic_due_ns) {
 		struct err err;
 
-		if (snapshot_service_take(service, &service->periodic, &result, &err) < 0)
+		if (take_periodic(service, &err) < 0)
 			diag_warn("cannot take the periodic snapshot %s: %s", service->periodic.name,
 				  err.text);
-		service->periodic_due_ns = clock_now_ns() + service->every_ns;
+		service->periodic_due_ns = clock_now_ns() + service->periodic.every_ns;
 	}
 }
 
@@ -200,7 +239,7 @@ static int choose_wait_ms(const struct snapshot_service *service)
 		due_ns = now_ns + REDIAL_MS * NS_PER_MS;
 	if (service->forks.ref[0] && !service->has_saved_hot_sets)
 		due_ns = MIN(due_ns, service->hot_sets_due_ns);
-	if (service->every_ns)
+	if (service->periodic.every_ns)
 		due_ns = MIN(due_ns, service->periodic_due_ns);
 	return due_ns > now_ns ? (int)div_round_up(due_ns - now_ns, NS_PER_MS) : 0;
 }
@@ -239,6 +278,7 @@ void snapshot_service_start(struct snapshot_service *service)
 	service->own_daemon = service->volumes->daemon_socket;
 	service->keepalive_fd = -1;
 	service->hot_sets_due_ns = clock_now_ns() + SAVE_HOT_SETS_AFTER_NS;
+	service->periodic_due_ns = clock_now_ns() + service->periodic.every_ns;
 	failure = pthread_create(&thread, NULL, service_main, service);
 	if (failure) {
 		diag_warn("snapshots are not possible: cannot start a thread: %s", strerror(failure));

@@ -13,6 +13,7 @@
 
 #include <stdatomic.h>
 
+#include "vmm-shim/jail/cgroup.h"
 #include "vmm-shim/snapshot/forks.h"
 
 #define SNAPSHOT_SOCKET_SUFFIX ".snap"
@@ -25,7 +26,8 @@ enum {
 struct snapshot_params {
 	char name[NAME_SIZE];
 	bool disks_only;
-	uint64_t keep; /* 0 for a single snapshot, else how many snapshots the series keeps */
+	uint64_t keep;	   /* 0 for a single snapshot, else how many snapshots the series keeps */
+	uint64_t every_ns; /* the interval at which the machine adds to this series, or 0 */
 };
 
 /* Shared memory that the monitor writes and the privileged process reads. */
@@ -38,7 +40,11 @@ struct snapshot_service {
 	/* The caller sets these, and sets the descriptors below to -1. */
 	const struct vm_spec *spec;
 	struct volume_set *volumes;
+	const struct cgroup_limits *limits;
 	struct forks forks;
+	/* A restore may set these two, to go on with a series. */
+	struct snapshot_params periodic; /* every_ns is 0 while there are no periodic snapshots */
+	uint64_t expected_number;	 /* unless 0, they stop once the series' latest number is another */
 	char memory_socket[UNIX_PATH_BYTES]; /* the socket of the memory volume */
 
 	char path[UNIX_PATH_BYTES];
@@ -55,8 +61,7 @@ struct snapshot_service {
 	int keepalive_fd;		      /* a connection that keeps the memory volume from expiring */
 	atomic_bool has_saved_hot_sets;
 	uint64_t hot_sets_due_ns;
-	struct snapshot_params periodic;
-	uint64_t every_ns, periodic_due_ns;
+	uint64_t periodic_due_ns;
 };
 
 /*

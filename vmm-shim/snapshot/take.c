@@ -86,8 +86,12 @@ static int create_snapshot(const struct snapshot_service *service, const struct 
 					  describe_snapshot(service, params, !params->disks_only),
 					  .is_endless = true };
 	AUTO_FREE char *daemon = realpath(service->volumes->daemon_socket, NULL);
-	int rc = daemon_call(service->volumes, &request, &item, err);
+	struct inherited settings = { service->limits->cpu_percent, service->limits->memory_bytes,
+				      params->every_ns };
+	int rc;
 
+	json_object_set_new(request.body, "labels", inherited_to_labels(&settings));
+	rc = daemon_call(service->volumes, &request, &item, err);
 	if (rc == 0)
 		*result = json_pack("{s:O? s:o?}", "number", json_object_get(item, "number"), "daemon",
 				    json_string(daemon ? daemon : ""));
