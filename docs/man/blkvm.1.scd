@@ -64,7 +64,9 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 
 	*--volume* _REF_, *--disk* _SOCKET_
 		Add a blkd volume, or any vhost-user-blk socket, as the next disk. The
-		first disk is the root.
+		root is on the first disk, on any partition, unless *--cmdline* has
+		_root=_. It grows when the disk does. If the disk is blank, the guest runs
+		from memory; if it has something else but no root, the machine ends.
 
 	*--no-balloon*
 		Do not return memory that the guest frees to the host.
@@ -91,7 +93,8 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 
 *--cpu-limit* _CPUS_, *--memory-limit* _SIZE_, *--cgroup* _DIR_
 	Limit the machine's CPU time and memory, with a new cgroup under _DIR_. The
-	default is _/sys/fs/cgroup_.
+	default is _/sys/fs/cgroup_. 0 means no limit. A machine that is restored with
+	its memory keeps the saved machine's limits, unless these are given.
 
 # IN THE GUEST
 
@@ -125,7 +128,8 @@ for the guest's agent to start: by default 60s, or 5s for *stop*.
 
 	*--scope* all|disk
 		*all*, the default, saves memory, devices and disks. *disk* saves only
-		the disks, with their filesystems frozen.
+		the disks, with their filesystems frozen. With *all*, what the guest has
+		not flushed is only in the memory part, and the disk parts lack it.
 
 	*--wait*
 		Return only when the snapshot is durable in the store.
@@ -149,6 +153,14 @@ for the guest's agent to start: by default 60s, or 5s for *stop*.
 	prints the new volumes' names on stderr. A snapshot of disks alone is booted
 	afresh, with *--kernel*, *--initrd*, *--cmdline*, *--cpus*, *--cpu* and
 	*--memory* as for *run*.
+
+	The new volumes keep their disks' labels, limits and automatic snapshots.
+	Without _NUMBER_ and *--rm*, the machine goes on with the series' periodic
+	snapshots, until another machine adds to the series.
+
+	*--json*
+		Print the snapshot's number and the new volumes as one line of JSON, close
+		stdout, and put the console on stderr.
 
 	*--rm*
 		Remove the new volumes at exit.

@@ -71,7 +71,7 @@ static void fedora_s_root_is_in_a_subvolume(void)
 	RUN_OK("sh", "-ec",
 	       "cp \"$0\" \"$1/bin\"; ldd \"$0\" | grep -o '/[^ ]*' | xargs cp -L --parents -t \"$1\"",
 	       program_need("btrfs"), tree);
-	disk_put(disk, 2, root_filesystem("ext4", temp_dir(), 8));
+	RUN_OK("mkfs.ext4", "-qF", "-E", "offset=2097152,nodiscard", disk, "8M");
 	disk_put(disk, 10, root_filesystem("btrfs", tree, 200));
 	assert_string_equal(root_check(LIST(disk), ""), "subvol=/ 2");
 	disk_resize(disk, 950);
@@ -89,7 +89,7 @@ static void a_damaged_or_foreign_disk_is_not_taken_for_blank(void)
 	RUN_OK("dd", "if=/dev/zero", rig_format("of=%s", damaged), "bs=1", "seek=4", "count=100",
 	       "conv=notrunc");
 	assert_contains(root_boot(LIST(damaged), ""),
-			"cannot mount /dev/vda as the root: the xfs driver finds it damaged");
+			"cannot mount /dev/vda as the root: the xfs driver refuses it");
 	disk_put(gpt, 1, ext4_root("true"));
 	RUN_OK("dd", "if=/dev/zero", rig_format("of=%s", gpt), "seek=1", "count=1", "conv=notrunc");
 	assert_contains(root_boot(LIST(gpt), ""), "cannot mount /dev/vda as the root: it has no filesystem");

@@ -83,16 +83,12 @@ struct process *root_start(const char *const *disks, const char *cmdline)
 		"-append", rig_format("console=ttyS0 panic=-1 reboot=t no_timer_check tsc_early_khz=2000000 "
 				      SANDBOX_CMDLINE " %s", cmdline));
 	/* clang-format on */
-	size_t count = 0;
 
-	while (disks[count])
-		count++;
-	/* QEMU fills its slots from the last, and Linux names disks from the first. */
-	while (count--)
-		argv = list_join(argv, LIST("-drive",
-					    rig_format("if=none,id=d%zu,format=raw,cache=unsafe,file=%s",
-						       count, disks[count]),
-					    "-device", rig_format("virtio-blk-device,drive=d%zu", count)));
+	for (size_t i = 0; disks[i]; i++)
+		argv = list_join(
+			argv, LIST("-drive",
+				   rig_format("if=none,id=d%zu,format=raw,cache=unsafe,file=%s", i, disks[i]),
+				   "-device", rig_format("virtio-blk-device,drive=d%zu", i)));
 	return process_start((struct process_spec){ .argv = argv });
 }
 

@@ -53,7 +53,7 @@ static int mount_as_any(const char *device, unsigned long flags, const char *dat
 static int mount_device(const char *device, unsigned long flags, struct err *err)
 {
 	const char *type = agent_option("rootfstype"), *data = agent_option("rootflags");
-	int rc = type ? -EINVAL : mount_as(device, "ext4", flags, data);
+	int rc = type || data ? -EINVAL : mount_as(device, "ext4", flags, data);
 
 	if (rc == -EINVAL || rc == -ENODEV) {
 		type = type ?: superblock_read(device).driver;
@@ -63,9 +63,10 @@ static int mount_device(const char *device, unsigned long flags, struct err *err
 	}
 	if (rc == -ENODEV && type)
 		return err_set(err, rc, "this kernel has no driver for %s; see `blkvm setup --module`", type);
-	if (rc == -EINVAL && type)
+	if (rc < 0 && type)
 		return err_set(err, rc,
-			       "the %s driver finds it damaged, or refuses its features or rootflags=", type);
+			       "the %s driver refuses it (%s); it may be damaged, or need other rootflags=",
+			       type, strerror(-rc));
 	if (rc == -EINVAL)
 		return err_set(err, rc, "it has no filesystem that this kernel knows");
 	return rc < 0 ? err_set(err, rc, "%s", strerror(-rc)) : 0;
