@@ -117,6 +117,7 @@ const char *sandbox_root_image(const char *init_script)
 
 	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F",
 	       sandbox_file("cloud", "initrd.cpio"), "--nonmatching", "modules*", "init");
+	chmod(rig_format("%s/tmp", tree), 01777);
 	if (init_script) {
 		mkdir(rig_format("%s/sbin", tree), 0755);
 		temp_write(init, init_script, strlen(init_script));
