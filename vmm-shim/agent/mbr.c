@@ -35,10 +35,10 @@ static int read_chain(const struct drive *disk, uint32_t disk_id, uint64_t first
 		      struct partition_table *table, struct err *err)
 {
 	uint64_t sector = first_link;
+	unsigned number = MBR_SLOTS + 1;
 
 	for (unsigned links = 0; links < CHAIN_MAX; links++) {
 		AUTO_FREE struct mbr *link = sectors_read(disk, sector, 1, err);
-		unsigned number = MAX(vec_last(&table->list)->number, MBR_SLOTS) + 1;
 
 		if (!link)
 			return -EIO;
@@ -46,7 +46,7 @@ static int read_chain(const struct drive *disk, uint32_t disk_id, uint64_t first
 			return 0;
 		if (link->entries[0].sectors && !is_extended(&link->entries[0]))
 			add(table, disk_id, &link->entries[0],
-			    (struct partition){ number, .table_sector = sector });
+			    (struct partition){ number++, .table_sector = sector });
 		if (!is_extended(&link->entries[1]))
 			return 0;
 		sector = first_link + link->entries[1].first_sector;
