@@ -76,7 +76,7 @@ static int attach(struct server *server)
 			 &reply, &cli->err, "/v1/volumes/%s/attachment", server->ref.volume);
 	if (rc == 0)
 		server->attachment = str_dup(reply_text(reply, "path"));
-	if (rc == -EBUSY)
+	if (rc == -EBUSY || rc == -EKEYREVOKED)
 		return err_prefix(&cli->err, "can serve %s only with --read-only", server->ref.volume);
 	return rc;
 }
