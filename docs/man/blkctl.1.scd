@@ -94,9 +94,6 @@ Every command takes these, before or after its arguments.
 	sure that no other node has taken it over first.
 
 *nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
-	Serve a disk over NBD on a unix socket, until interrupted.
-
-*nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
 	Serve a disk over NBD on a unix socket, through *nbdkit*(1), and print its
 	URI once clients can connect. It runs until it gets SIGINT, SIGTERM or
 	SIGHUP, and exits with 0 if it could then clean up.

@@ -43,6 +43,18 @@ static void a_signal_detaches_even_with_a_client(void)
 	}
 }
 
+static void a_second_signal_ends_a_detach_that_hangs(void)
+{
+	struct node *node = with_volume();
+	struct nbd_server server = SERVE(node, "a");
+
+	process_signal(node->process, SIGSTOP);
+	WAIT_UNTIL((process_signal(server.process, SIGTERM), !process_is_running(server.process)));
+	process_signal(node->process, SIGCONT);
+	assert_int_equal(server.process->status, 128 + SIGTERM);
+	assert_false(path_exists(server.path));
+}
+
 static void expect_refusal(struct output output, const char *part)
 {
 	assert_int_equal(output.status, 1);
@@ -179,6 +191,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_signal_detaches_even_with_a_client),
+		rig_test(a_second_signal_ends_a_detach_that_hangs),
 		rig_test(other_attachments_are_left_alone),
 		rig_test(block_status_never_describes_another_volume),
 		rig_test(requests_wait_for_a_restart),

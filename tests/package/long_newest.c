@@ -17,7 +17,7 @@
 #define TARGET "x86_64-conda-linux-gnu"
 #define OUT "build/newest/out"
 #define BIN OUT "/bin"
-/* For inih, which conda-forge lacks. */
+/* For inih and libext2fs, which conda-forge lacks. */
 #define HOST_LIBRARIES "/usr/lib/x86_64-linux-gnu"
 #define DISK_BYTES (16 * MIB)
 

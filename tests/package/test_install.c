@@ -17,6 +17,7 @@
 static const char main_job[] =
 	"mkdir -p root/etc; echo hello >root/etc/motd; tar -cf root.tar --owner=0 -C root .\n"
 	"setpriv --pdeathsig KILL blkd --cache-size 64M 2>blkd.log &\n"
+	"daemon=$!\n"
 	"blkctl status --wait >/dev/null\n"
 	"blkctl import base root.tar\n"
 	"blkctl snapshot base@clean\n"
@@ -26,9 +27,13 @@ static const char main_job[] =
 	"blkctl checkpoint box\n"
 	"blkctl export box box.raw\n"
 	"/sbin/debugfs -R 'cat etc/motd' box.raw\n"
+	"setpriv --pdeathsig KILL blkctl nbd base@clean --path nbd.sock >uri &\n"
+	"until [ -s uri ]; do kill -0 $!; sleep 0.1; done\n"
+	"nbdinfo --is read-only $(cat uri)\n"
+	"kill $!; wait $!\n"
 	"blkvm setup --keep-kernel --dir guest >/dev/null\n"
 	"cpio --quiet -t <guest/initrd.cpio | grep -x init\n"
-	"kill $!; wait $!\n";
+	"kill $daemon; wait $daemon\n";
 
 /* A folder that any user can reach. */
 static const char *open_dir(void)
@@ -94,6 +99,8 @@ static void the_deb_works(void)
 	run_make(LIST("deb", rig_format("DEB=%s", deb)));
 	assert_string_equal(RUN_OK("dpkg-deb", "--field", deb, "Version"), BLKD_VERSION "\n");
 	assert_contains(RUN_OK("dpkg-deb", "--field", deb, "Depends"), "librocksdb");
+	assert_contains(RUN_OK("dpkg-deb", "--field", deb, "Depends"), "libext2fs");
+	assert_contains(RUN_OK("dpkg-deb", "--field", deb, "Recommends"), "nbdkit, skopeo");
 	RUN_OK("dpkg-deb", "--extract", deb, root);
 	assert_contains(text_below(root, "usr/lib/systemd/system/blkd.service"),
 			"ExecStart=/usr/bin/blkd --config /etc/blkd/blkd.ini\n");

@@ -53,10 +53,13 @@ static void on_stop_signal(int number)
 
 static void catch_signals(void)
 {
-	signal(SIGINT, on_stop_signal);
-	signal(SIGTERM, on_stop_signal);
-	if (signal(SIGHUP, on_stop_signal) == SIG_IGN)
-		signal(SIGHUP, SIG_IGN);
+	const struct sigaction action = { .sa_handler = on_stop_signal, .sa_flags = SA_RESTART };
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	/* nohup ignores it, and that stays so. */
+	if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
+		sigaction(SIGHUP, &action, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	/* From here on, --timeout bounds each wait for the daemon, and not the whole command. */
 	alarm(0);
