@@ -13,7 +13,7 @@ static uint8_t expected[DISK_BYTES], got[DISK_BYTES];
 
 static struct node *with_volume(const char *size)
 {
-	struct node *node = NODE(.store = store_dir_url());
+	struct node *node = NODE(.store = store_dir_url(), .options = LIST("--checkpoint-interval", "1h"));
 
 	CTL_OK(node, "create", "a", "--size", size);
 	return node;

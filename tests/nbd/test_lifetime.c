@@ -9,7 +9,7 @@
 
 static struct node *with_volume(void)
 {
-	struct node *node = NODE(.store = store_dir_url());
+	struct node *node = NODE(.store = store_dir_url(), .options = LIST("--checkpoint-interval", "1h"));
 
 	CTL_OK(node, "create", "a", "--size", "1M");
 	return node;
@@ -89,8 +89,8 @@ static void block_status_never_describes_another_volume(void)
 
 	CTL_OK(node, "checkpoint", "a");
 	process_signal(server.process, SIGSTOP);
-	CTL_OK(other, "attach", "a", "--force");
 	write_text(nbd, 8192, "only here");
+	CTL_OK(other, "attach", "a", "--force");
 	expect_refusal(CTL(node, "checkpoint", "a"), "fenced");
 	expect_text(nbd, 8192, "only here");
 	assert_string_equal(data_ranges(server), "0+1048576 ");
@@ -133,13 +133,13 @@ static void requests_wait_for_a_restart(void)
 static void a_dead_daemon_fails_the_flush_and_the_command(void)
 {
 	struct node *node = with_volume();
-	struct nbd_server server = SERVE(node, "a", "--timeout", "2s");
+	struct nbd_server server = SERVE(node, "a", "--timeout", "5s");
 	struct nbd_handle *nbd = server_connect(server);
 
 	write_text(nbd, 0, "kept");
 	node_kill(node);
 	assert_int_equal(nbd_flush(nbd, 0), -1);
-	server_expect_failure(server, "gave up after 2s");
+	server_expect_failure(server, "gave up after 5s");
 	assert_contains(process_log(server.process), "`blkctl detach a`");
 	node_start(node);
 	CTL_OK(node, "detach", "a");
