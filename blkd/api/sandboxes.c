@@ -5,6 +5,7 @@
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
+#include "blkd/ops/hot_ranges.h"
 
 enum {
 	RANGES_MAX = 20000 /* in one request; PARSED_BYTES_MAX in routes.c is sized for it */
@@ -166,11 +167,6 @@ int handle_hot(struct api_request *request)
 	return rc < 0 ? rc : api_reply(request, 200, json_pack("{s:O}", "ranges", pairs));
 }
 
-struct hot_add_args {
-	struct ranges ranges;
-	const char *from;
-};
-
 static void field_ranges(struct fields *body, struct ranges *out)
 {
 	json_t *pairs = field_value(body, "ranges");
@@ -192,18 +188,17 @@ static void field_ranges(struct fields *body, struct ranges *out)
 
 static int run_hot_add(struct api_call *call, void *arg)
 {
-	const struct hot_add_args *args = arg;
-
-	return ops_hot_extend(call->node, call->ref, &args->ranges, args->from, call->err);
+	return ops_hot_extend(call->node, call->ref, arg, call->err);
 }
 
 int handle_hot_add(struct api_request *request)
 {
-	struct hot_add_args args = { 0 };
+	struct hot_addition args = { 0 };
 	struct err err;
 	int rc;
 
 	field_ranges(&request->body, &args.ranges);
+	field_flag(&request->body, "guess", &args.is_guess);
 	if (field_text(&request->body, "from", &args.from) && name_check(args.from, "volume", &err) < 0)
 		field_refuse(&request->body, "from", "%s", err.text);
 	rc = api_run(request, run_hot_add, &args);

@@ -42,26 +42,26 @@ uint64_t replica_fingerprint(const struct head *source, uint64_t key_id)
 	return checksum_seeded(bytes.data, bytes.len, key_id) | 1;
 }
 
-static bool is_marked(const struct head *head)
+bool replica_is_marked(const struct head *head)
 {
 	return has_mark(head, false) || has_mark(head, true);
 }
 
 bool replica_is_current(const struct head *replica, uint64_t fingerprint)
 {
-	return replica->state == HEAD_LIVE && !replica->owner_id && is_marked(replica) &&
+	return replica->state == HEAD_LIVE && !replica->owner_id && replica_is_marked(replica) &&
 	       replica->attrs.request == fingerprint;
 }
 
 int replica_check_replaceable(const char *name, const struct head *replica, const struct head *source,
 			      uint64_t key_id, struct err *err)
 {
-	if (replica->state == HEAD_TOMBSTONE || (replica->state == HEAD_PENDING && is_marked(replica)))
+	if (replica->state == HEAD_TOMBSTONE || (replica->state == HEAD_PENDING && replica_is_marked(replica)))
 		return 0;
 	if (!id_equal(replica->attrs.id, source->attrs.id))
 		return err_set(err, -EEXIST, "the other store has another volume called %s; " REMEDY, name,
 			       name);
-	if (!is_marked(replica) && !PLANTED("copy overwrites a changed replica"))
+	if (!replica_is_marked(replica) && !PLANTED("copy overwrites a changed replica"))
 		return err_set(err, -EEXIST, "%s has been attached or changed in the other store; " REMEDY,
 			       name, name);
 	if (has_mark(replica, true) && !key_id)

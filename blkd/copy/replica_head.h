@@ -21,6 +21,8 @@ struct replica_head {
 
 /* An odd sum of all that a copy with this key takes from the source's head. */
 uint64_t replica_fingerprint(const struct head *source, uint64_t key_id);
+/* Whether a copy wrote this head. Any other write of it would stop further copies. */
+bool replica_is_marked(const struct head *head);
 bool replica_is_current(const struct head *replica, uint64_t fingerprint);
 /* Fails with -EEXIST, and names the remedy, unless a copy of the source may replace this head. */
 int replica_check_replaceable(const char *name, const struct head *replica, const struct head *source,

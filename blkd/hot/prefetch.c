@@ -26,6 +26,7 @@ struct prefetch {
 	unsigned users;
 	struct deadline deadline;
 	struct hot_set set;
+	bool is_recorded; /* the set could be loaded, and is not a guess */
 };
 
 /* Whether the block has changed since the set was saved, as far as the map pages in memory can tell. */
@@ -127,6 +128,7 @@ static void run(void *arg)
 	if (read_cache_is_loading_blindly(prefetch->layers->cache->read_cache))
 		read_cache_wait_loaded(prefetch->layers->cache->read_cache);
 	rc = hot_set_load(prefetch->layers->pages, &prefetch->hot, set, &err);
+	prefetch->is_recorded = set->entries.len && !hot_set_is_guess(set);
 	trim(set, prefetch->blocks_max);
 	if (rc == 0)
 		rc = fiber_each(set->bundles.len, BUNDLES_AT_ONCE, fetch_bundle, prefetch, &err);
@@ -160,6 +162,11 @@ struct prefetch *prefetch_join(struct prefetches *all, struct layers *layers, co
 	list_push(&all->running, &prefetch->link);
 	fiber_start(layers->loop, run, prefetch);
 	return prefetch;
+}
+
+bool prefetch_covers_start_up(const struct prefetch *prefetch)
+{
+	return prefetch && (link_is_listed(&prefetch->link) || prefetch->is_recorded);
 }
 
 void prefetch_leave(struct prefetch *prefetch)

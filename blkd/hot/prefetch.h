@@ -21,6 +21,11 @@ struct prefetch;
  */
 struct prefetch *prefetch_join(struct prefetches *all, struct layers *layers, const struct map_root *hot,
 			       const struct map_root *map, uint64_t blocks_max);
+/*
+ * Whether the blocks that the guest needs to start can be expected to come without its asking: the prefetch
+ * is still running, or its set was recorded from a guest. Accepts NULL.
+ */
+bool prefetch_covers_start_up(const struct prefetch *prefetch);
 /* When the last user leaves, the prefetch is cancelled. Accepts NULL. */
 void prefetch_leave(struct prefetch *prefetch);
 

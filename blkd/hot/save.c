@@ -3,6 +3,9 @@
  * mostly of use, so a descendant uploads only what it adds. Two kinds of block are listed but not copied into
  * bundles: long runs, which large requests fetch from their own packs, and the guest's own writes, which this
  * node has just uploaded.
+ *
+ * A guess has no bundles, so that it adds next to nothing to an import's upload. The first whole start-up
+ * replaces it, and a shorter one only adds to it.
  */
 #include "base/check.h"
 #include "blkd/hot/batch.h"
@@ -21,6 +24,8 @@ enum {
 	WRITES_AT_ONCE = 4, /* bundles being built, each of which is in memory as a whole */
 	/* A save uploads the whole list, so it is skipped unless one entry in this many has changed. */
 	CHANGED_ONE_IN = 256,
+	/* A start-up is whole if it reads one block for this many of the guess. A probe of the disk is not. */
+	GUESS_READ_ONE_IN = 8,
 };
 
 struct update {
@@ -28,8 +33,9 @@ struct update {
 	struct hot_set set;
 	uint64_t first_counter; /* as in struct trace */
 	bool may_age;		/* no earlier save has counted this start-up */
-	/* entries that were loaded; entries that are new or have changed */
-	size_t old_count, changed_count;
+	bool was_guess, is_guess; /* the set as it was loaded, and as it will be saved */
+	/* entries that were loaded; that are new or have changed; of those, that the guest did not write */
+	size_t old_count, changed_count, gained_count;
 	VEC(struct hot_entry *) copies; /* the entries that go into new bundles */
 	size_t bundle_blocks, kept_bundles;
 };
@@ -95,6 +101,16 @@ static size_t merge_repeats(struct hot_set *set)
 	return read;
 }
 
+/* Returns the age of an entry in the new set, or AGE_MAX if it leaves the set. */
+static uint8_t next_age(const struct update *update, const struct hot_entry *entry, bool ages)
+{
+	if (update->is_guess)
+		return 1;
+	if (entry->rank != UINT32_MAX)
+		return 0;
+	return update->was_guess ? AGE_MAX : (uint8_t)(entry->age + ages);
+}
+
 /*
  * Runs on a worker. Ages the blocks that the trace did not read, and cuts the set down to its limit. A
  * start-up that read less than a quarter as many blocks as the set has says little about the others, and ages
@@ -104,15 +120,16 @@ static void merge(void *arg)
 {
 	struct update *update = arg;
 	struct hot_set *set = &update->set;
-	bool ages = merge_repeats(set) * 4 >= update->old_count && update->may_age;
-	size_t kept = 0;
+	size_t read = merge_repeats(set), kept = 0;
+	bool ages = read * 4 >= update->old_count && update->may_age;
 
+	update->is_guess |= update->was_guess && read * GUESS_READ_ONE_IN < update->old_count;
 	for (size_t i = 0; i < set->entries.len; i++) {
 		struct hot_entry entry = set->entries.items[i];
 
-		if (ages && entry.rank == UINT32_MAX && ++entry.age >= AGE_MAX)
-			continue;
-		set->entries.items[kept++] = entry;
+		entry.age = next_age(update, &entry, ages);
+		if (entry.age < AGE_MAX)
+			set->entries.items[kept++] = entry;
 	}
 	set->entries.len = kept;
 	if (kept <= update->save->blocks_max)
@@ -120,6 +137,12 @@ static void merge(void *arg)
 	vec_sort(&set->entries, by_age_and_rank);
 	set->entries.len = update->save->blocks_max;
 	vec_sort(&set->entries, by_block);
+}
+
+static bool is_own_write(const struct update *update, const struct hot_entry *entry)
+{
+	return entry->addr.node == update->save->layers->packs.node_id &&
+	       pack_of(entry->addr).counter >= update->first_counter;
 }
 
 /*
@@ -147,6 +170,7 @@ static int refresh(struct update *update, struct err *err)
 			entry.addr = ptrs[i].addr;
 			entry.bundle = 0;
 			update->changed_count++;
+			update->gained_count += !is_own_write(update, &entry);
 		}
 		set->entries.items[kept++] = entry;
 	}
@@ -185,12 +209,6 @@ static void prune_bundles(struct update *update)
 		set->entries.items[i].bundle = renamed[set->entries.items[i].bundle];
 }
 
-static bool is_own_write(const struct update *update, const struct hot_entry *entry)
-{
-	return entry->addr.node == update->save->layers->packs.node_id &&
-	       pack_of(entry->addr).counter >= update->first_counter;
-}
-
 /* Runs on a worker. Chooses the blocks for new bundles, in the order in which guests read them. */
 static void choose_copies(void *arg)
 {
@@ -198,6 +216,8 @@ static void choose_copies(void *arg)
 	struct hot_entry *entries = update->set.entries.items;
 
 	prune_bundles(update);
+	if (update->is_guess)
+		return;
 	for (size_t first = 0, end = 1; first < update->set.entries.len; first = end++) {
 		while (end < update->set.entries.len && entries[end].addr.node == entries[first].addr.node &&
 		       entries[end].addr.number == entries[first].addr.number + (end - first))
@@ -242,26 +262,60 @@ static int store(struct update *update, struct map_root *hot, struct err *err)
 				      update->save->key_id, hot, err);
 }
 
-/* Bundles grow with the set's limit, so that a full set needs at most 128: half of HOT_BUNDLES_MAX. */
+/*
+ * Makes the new set in memory. It is empty if there is nothing to save: a guess never changes a set that a
+ * guest has recorded. Bundles grow with the set's limit, so that a full set needs at most 128: half of
+ * HOT_BUNDLES_MAX.
+ */
+static int update_begin(struct update *update, const struct hot_save *save, const struct trace *trace,
+			const struct map_root *hot, struct err *err)
+{
+	int rc;
+
+	*update = (struct update){ .save = save,
+				   .first_counter = trace->first_counter,
+				   .may_age = !trace->aged,
+				   .is_guess = trace->is_guess,
+				   .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
+	rc = hot_set_load(save->layers->pages, hot, &update->set, err);
+	update->was_guess = hot_set_is_guess(&update->set);
+	if (rc < 0 || (trace->is_guess && update->set.entries.len && !update->was_guess)) {
+		hot_set_free(&update->set);
+		return rc;
+	}
+	add_trace(update, trace);
+	fiber_offload(WORK_BACKGROUND, merge, update);
+	return refresh(update, err);
+}
+
+static bool replaces_guess(const struct update *update)
+{
+	return update->was_guess && !update->is_guess && update->set.entries.len;
+}
+
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err)
 {
-	struct update update = { .save = save,
-				 .first_counter = trace->first_counter,
-				 .may_age = !trace->aged,
-				 .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
-	int rc = hot_set_load(save->layers->pages, hot, &update.set, err);
+	struct update update;
+	int rc = update_begin(&update, save, trace, hot, err);
 
-	if (rc == 0) {
-		add_trace(&update, trace);
-		fiber_offload(WORK_BACKGROUND, merge, &update);
-		rc = refresh(&update, err);
-	}
 	if (rc == 0 && update.set.entries.len) {
 		fiber_offload(WORK_BACKGROUND, choose_copies, &update);
-		if (MAX(update.changed_count, update.copies.len) * CHANGED_ONE_IN >= update.set.entries.len)
+		if (replaces_guess(&update) ||
+		    MAX(update.changed_count, update.copies.len) * CHANGED_ONE_IN >= update.set.entries.len)
 			rc = store(&update, hot, err);
 	}
 	hot_set_free(&update.set);
 	free(update.copies.items);
+	return rc;
+}
+
+int hot_measure(const struct hot_save *save, const struct trace *trace, const struct map_root *hot,
+		struct hot_gain *out, struct err *err)
+{
+	struct update update;
+	int rc = update_begin(&update, save, trace, hot, err);
+
+	*out = (struct hot_gain){ update.old_count, update.gained_count, replaces_guess(&update) };
+	hot_set_free(&update.set);
 	return rc;
 }

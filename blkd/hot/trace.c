@@ -28,6 +28,7 @@ void trace_add(struct trace *trace, uint64_t offset, uint64_t len, uint64_t now_
 	}
 	count = MIN(MIN(count, COUNT_MAX), trace->room_blocks);
 	trace->room_blocks -= count;
+	trace->last_read_ns = now_ns;
 	if (count)
 		vec_push(&trace->runs, first << TRACE_COUNT_BITS | count);
 }

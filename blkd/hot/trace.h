@@ -21,6 +21,9 @@ struct trace {
 	uint64_t until_ns;	/* the end of the window, set by the first read */
 	uint64_t first_counter; /* this node's packs from here up hold what the guest itself wrote */
 	bool aged;		/* a save has already aged the hot set for this start-up */
+	bool is_guess;		/* no guest has read these runs: they were predicted from the disk's files */
+	uint64_t last_read_ns;
+	size_t taught_runs; /* how many of the runs the volume has offered to its template */
 };
 
 /* Starts recording. Runs from earlier attachments that no commit has saved are kept. */
@@ -54,3 +57,14 @@ struct hot_save {
  * store. The caller holds a pack lease.
  */
 int hot_save(const struct hot_save *save, const struct trace *trace, struct map_root *hot, struct err *err);
+
+/* What hot_save would gain from a trace, in blocks. */
+struct hot_gain {
+	uint64_t old_blocks;
+	uint64_t new_blocks; /* not counting what the guest itself wrote */
+	bool replaces_guess;
+};
+
+/* Works that out, and uploads nothing. May wait for the store. */
+int hot_measure(const struct hot_save *save, const struct trace *trace, const struct map_root *hot,
+		struct hot_gain *out, struct err *err);

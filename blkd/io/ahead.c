@@ -8,6 +8,13 @@
 #define RUN_BYTES_MIN (128 * KIB)
 /* A step is at most one pack, and so usually one request. */
 #define AHEAD_STEP_BYTES (4 * MIB)
+/*
+ * Files that a boot reads together mostly lie together. This is what one leaf of the map covers, so it takes
+ * no further page, and usually one request.
+ */
+#define AROUND_BYTES (1 * MIB)
+/* For each attach. It covers a distribution's boot, and bounds what random reads can waste. */
+#define AROUND_BUDGET_BYTES (64 * MIB)
 
 struct step {
 	struct read read;
@@ -41,7 +48,6 @@ static void step_start(struct attachment *attachment, uint64_t offset, uint64_t 
 {
 	struct step *step = NEW(struct step);
 
-	COVER("a sequential read fetched ahead");
 	step->read = attachment_read_of(attachment, offset, len);
 	step->read.priority = BUCKET_PREFETCH;
 	step->read.done = step_done;
@@ -71,6 +77,7 @@ static void read_ahead(struct attachment *attachment, const struct run *run)
 		uint64_t offset = ahead->offset,
 			 len = step - offset % step; /* so that steps line up with packs */
 
+		COVER("a sequential read fetched ahead");
 		ahead->offset += len;
 		step_start(attachment, offset, MIN(len, size - offset));
 	}
@@ -86,6 +93,35 @@ void ahead_follow(struct attachment *attachment, const struct run *run, bool has
 	}
 	if (ahead_is_following(ahead, run) && !attachment->closing)
 		read_ahead(attachment, run);
+}
+
+void ahead_allow_around(struct attachment *attachment)
+{
+	attachment->ahead.around_bytes = MIN(AROUND_BUDGET_BYTES, attachment->io->cache_bytes / 8);
+}
+
+static bool is_on_its_way(const struct ahead *ahead, uint64_t offset)
+{
+	list_each(step, &ahead->reads, struct step, link) {
+		if (offset >= step->read.offset && offset - step->read.offset < step->read.len)
+			return true;
+	}
+	return false;
+}
+
+void ahead_fetch_around(struct attachment *attachment, const struct run *run, uint64_t offset)
+{
+	struct ahead *ahead = &attachment->ahead;
+	/* Even a small cache has a budget for several misses. */
+	uint64_t len = MIN(AROUND_BYTES, div_round_up(attachment->io->cache_bytes / 32, BLOCK_BYTES) * BLOCK_BYTES);
+	uint64_t first = offset - offset % len;
+
+	if (ahead->around_bytes < len || prefetch_covers_start_up(attachment->prefetch) ||
+	    run->bytes >= len || attachment->closing || is_on_its_way(ahead, offset))
+		return;
+	COVER("a miss was fetched around");
+	ahead->around_bytes -= len;
+	step_start(attachment, first, MIN(len, attachment_size_bytes(attachment) - first));
 }
 
 void ahead_abort(struct ahead *ahead)

@@ -1,4 +1,7 @@
-/* Reads ahead of a guest that reads in sequence and has missed the cache. It belongs to the owner thread. */
+/*
+ * Fetches more than a guest has asked for when it misses the cache: ahead of it if it reads in sequence, and
+ * around the miss if its disk has no recorded hot set. It belongs to the owner thread.
+ */
 #pragma once
 
 #include "blkd/io/io.h"
@@ -15,6 +18,7 @@ struct ahead {
 	uint64_t offset;     /* how far that run has been read ahead */
 	struct list reads;   /* in flight, of this run and of abandoned ones */
 	unsigned read_count;
+	uint64_t around_bytes; /* what is left of the budget for fetching around misses */
 };
 
 struct attachment;
@@ -22,6 +26,9 @@ struct attachment;
 void run_add(struct run *run, uint64_t offset, uint64_t len);
 /* Whether ahead_follow has to hear of this read even if it hits. Any thread may ask. */
 bool ahead_is_following(const struct ahead *ahead, const struct run *run);
-/* Call it once a guest's read has started. */
+/* Gives a disk that has just been attached its budget for fetching around misses. */
+void ahead_allow_around(struct attachment *attachment);
+/* Call these once a guest's read has started; ahead_fetch_around only if it has missed. */
+void ahead_fetch_around(struct attachment *attachment, const struct run *run, uint64_t offset);
 void ahead_follow(struct attachment *attachment, const struct run *run, bool has_missed);
 void ahead_abort(struct ahead *ahead);

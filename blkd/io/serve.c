@@ -90,8 +90,9 @@ static void start_read(struct request *request)
 	struct attachment *attachment = request->attachment;
 	const struct read_stats *stats = &attachment->io->layers->read_stats;
 	const struct vhost_io *guest = request->guest;
-	uint64_t misses = stats->misses;
+	uint64_t misses = stats->misses, offset = guest->offset_bytes;
 	struct run run = request->run;
+	bool has_missed;
 
 	show_layer(attachment);
 	serve_trace(request);
@@ -99,7 +100,10 @@ static void start_read(struct request *request)
 	request->read.to = iov_cursor_of(guest->iov, guest->iov_count);
 	request->read.done = read_done;
 	read_start(&request->read);
-	ahead_follow(attachment, &run, stats->misses != misses);
+	has_missed = stats->misses != misses;
+	if (has_missed)
+		ahead_fetch_around(attachment, &run, offset);
+	ahead_follow(attachment, &run, has_missed);
 }
 
 static void start_write(struct request *request)

@@ -5,6 +5,7 @@
 
 #include "base/diag.h"
 #include "blkd/io/attachment.h"
+#include "blkd/ops/lesson.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/schema/heads.h"
@@ -72,7 +73,7 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 	return attachment_serve(attachment, err);
 }
 
-/* Prefetches the hot set, and for a volume starts the trace from which the next one is made. */
+/* Prefetches the hot set, or makes up for its lack. For a volume, it starts the trace for the next one. */
 static void start_hot_set(struct node *node, struct attachment *attachment, const struct map_root *hot)
 {
 	struct volume *volume = attachment->volume;
@@ -80,6 +81,7 @@ static void start_hot_set(struct node *node, struct attachment *attachment, cons
 	attachment->prefetch = prefetch_join(&node->prefetches, &node->layers, hot,
 					     volume ? &volume->active->base : &attachment->layer->base,
 					     cache_capacity_bytes(&node->cache) / 2 / BLOCK_BYTES);
+	ahead_allow_around(attachment);
 	if (volume)
 		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
 }
@@ -210,7 +212,10 @@ static int hand_back(struct volume *volume, struct err *err)
 	int rc = log_sync(volume->node->log, err);
 
 	committer_review(volume);
-	return rc < 0 || stays_local(volume) ? rc : volume_wait_durable(volume, err);
+	if (rc == 0 && !stays_local(volume))
+		rc = volume_wait_durable(volume, err);
+	lesson_wait(volume);
+	return rc;
 }
 
 static int detach_unattached(struct node *node, const struct ref_name *ref, struct err *err)
@@ -254,6 +259,8 @@ int ops_detach_at(struct node *node, const struct ref_name *ref, const char *pat
 		volume_move(volume, EVENT_DETACH);
 		volume_save(volume);
 	}
+	if (volume)
+		lesson_start(volume);
 	attachment_close(attachment);
 	rc = volume ? hand_back(volume, err) : log_sync(node->log, err);
 	volume_decref(volume);
@@ -313,6 +320,7 @@ int ops_drain(struct node *node, struct drain_report *out, struct progress *prog
 {
 	struct drain drain = { .node = node, .report = out, .progress = progress };
 
+	lessons_pause(node);
 	list_each(attachment, &node->io->attachments, struct attachment, link)
 		vec_push(&drain.names, attachment->name);
 	list_each(volume, &node->volumes, struct volume, link) {
@@ -326,6 +334,7 @@ int ops_drain(struct node *node, struct drain_report *out, struct progress *prog
 		*progress = (struct progress){ .phase = "draining", .total = drain.names.len };
 	fiber_each(drain.names.len, DRAINS_AT_ONCE, drain_one, &drain, err);
 	free(drain.names.items);
+	lessons_resume(node);
 	own_record_settle(node, true);
 	return drain.failure.code ? err_set(err, drain.failure.code, "%s", drain.failure.text) : 0;
 }

@@ -199,7 +199,7 @@ static int info_snapshot(struct node *node, const struct ref_name *ref, struct i
 		rc = index_find(node->layers.pages, &head.snapshots, name, &record.snapshot, err);
 		rc = rc == -ENOENT ? no_such_ref(ref, err) : rc;
 	}
-	record.durable = !change;
+	record.durable = !change || change->is_revision;
 	if (rc == 0)
 		describe_record(node, ref->volume, &head.attrs, &record, out);
 	return rc;

@@ -1,6 +1,6 @@
 /*
  * One fiber scans the node's volumes for those that have expired or are due for an automatic snapshot. Each
- * such chore runs on a fiber of its own, so a slow one delays no other.
+ * such chore runs on a fiber of its own, so a slow one delays no other. The scan also starts forks' lessons.
  */
 #include "blkd/ops/housekeeper.h"
 #include "base/diag.h"
@@ -10,6 +10,7 @@
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/expiry.h"
 #include "blkd/ops/gc_schedule.h"
+#include "blkd/ops/lesson.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/snapshot_change.h"
 
@@ -133,6 +134,7 @@ static void find_due(struct node *node, struct due *due)
 			continue;
 		if (volume->head.attrs.settings.expires_unix_ns && is_connected(volume))
 			defer_expiry(volume, REDIAL_NS);
+		lesson_start_if_quiet(volume);
 		if (has_chore(volume))
 			vec_push(&due->volumes, volume_incref(volume));
 	}

@@ -8,6 +8,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
+#include "blkd/ops/lesson.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
@@ -107,7 +108,8 @@ static int check_target(void *arg, size_t index, struct err *err)
 	if (strcmp(item.name.volume, target->name) != 0)
 		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s",
 			       target->name, item.name.volume);
-	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING)
+	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING &&
+	    !head_outlast_brief_owner(removal->node, target->name))
 		return err_set(err, -EBUSY,
 			       "%s is owned by %s; remove it there, or `retire` that node if it is gone",
 			       target->name, owner_text(removal->node, item.owner, item.owner_id).text);
@@ -158,6 +160,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 	int rc;
 
 	volume_incref(volume)->users++;
+	lesson_start(volume);
 	rc = disconnect(removal, target, err);
 	/* If it was fenced during a wait, its name no longer led to its attachment. */
 	if (rc == 0 && volume->attachment)
@@ -176,6 +179,7 @@ static int remove_local(const struct removal *removal, const struct target *targ
 		rc = err_set(err, -ESTALE,
 			     "%s is fenced: another node had taken it, so only this node's state was removed",
 			     target->name);
+	lesson_wait(volume);
 	volume_done(volume);
 	return rc;
 }
@@ -199,7 +203,9 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 	if (rc != 0 || volume_find(node, target->name))
 		return rc < 0 ? rc : -EAGAIN;
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
-		return refuse_foreign_head(node, target->name, &head, err);
+		return head_outlast_brief_owner(node, target->name)
+			       ? -EAGAIN
+			       : refuse_foreign_head(node, target->name, &head, err);
 	rc = check_empty(removal, target, head.attrs.is_sandbox, head.snapshot_count, err);
 	/* A volume that was set aside on this node may still rely on this head to protect its map. */
 	if (rc == 0 && head.owner_id == node->id)

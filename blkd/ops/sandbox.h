@@ -65,20 +65,3 @@ struct sandbox_fork {
 /* Forks every part of one number, or none. */
 int ops_sandbox_fork(struct node *node, const struct ref_name *ref, struct sandbox_fork *fork,
 		     struct err *err);
-
-struct range {
-	uint64_t offset_bytes, len_bytes;
-};
-
-struct ranges {
-	VEC(struct range) list;
-};
-
-/* Returns any REF's hot set as ranges, in order of offset. The caller frees out->list.items. */
-int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges *out, struct err *err);
-/*
- * Adds the ranges to a part's hot set, and also the blocks that the local volume `from` has read, unless that
- * is NULL.
- */
-int ops_hot_extend(struct node *node, const struct ref_name *part, const struct ranges *ranges,
-		   const char *from, struct err *err);

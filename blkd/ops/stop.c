@@ -6,6 +6,7 @@
 
 #include "base/diag.h"
 #include "base/units.h"
+#include "blkd/ops/lesson.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/sweep.h"
 
@@ -117,6 +118,7 @@ int node_checkpoint_last(struct node *node, uint64_t timeout_ns, struct err *err
 	int rc = 0;
 
 	review_fire(&last.review);
+	lessons_pause(node);
 	for (int pass = 0; pass < PASSES_MAX && rc == 0; pass++)
 		rc = checkpoint_all(&last, err);
 	/* A sweep that is cut short may leave a name that can never be used again. */

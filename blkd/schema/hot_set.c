@@ -12,6 +12,15 @@ enum {
 	NEW_NODE = 0x80
 };
 
+bool hot_set_is_guess(const struct hot_set *set)
+{
+	for (size_t i = 0; i < set->entries.len; i++) {
+		if (set->entries.items[i].age == 0)
+			return false;
+	}
+	return set->entries.len != 0;
+}
+
 void hot_set_free(struct hot_set *set)
 {
 	free(set->entries.items);

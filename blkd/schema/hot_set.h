@@ -37,6 +37,11 @@ struct hot_set {
 	VEC(struct hot_bundle) bundles;
 };
 
+/*
+ * Whether the set was predicted from the disk's files, and no whole start-up has been recorded yet. The
+ * latest start-up always leaves some entries with the age 0, so a guess is a set without any.
+ */
+bool hot_set_is_guess(const struct hot_set *set);
 void hot_set_free(struct hot_set *set);
 #define AUTO_HOT_SET __attribute__((cleanup(hot_set_free)))
 

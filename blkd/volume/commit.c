@@ -30,6 +30,7 @@ struct draft {
 	VEC(struct snapshot) records; /* copies, since the volume may be emptied meanwhile */
 	VEC(struct layer *) layers;   /* for each record, with a reference; NULL for a removal */
 	VEC(struct layer *) added;
+	VEC(size_t) taken; /* the records of new snapshots, which get the volume's hot set */
 	struct pack_lease lease;
 	struct hot_update hot_update;
 };
@@ -63,6 +64,9 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		change->offered = true;
 		draft->last_change_key = change->key;
 		draft->scope.removes_snapshots |= !change->layer;
+		/* Each part of a sandbox snapshot keeps a hot set of its own. */
+		if (!change->is_revision && !volume->head.attrs.is_sandbox)
+			vec_push(&draft->taken, draft->records.len);
 		vec_push(&draft->records, change->snapshot);
 		vec_push(&draft->layers, change->layer ? layer_incref(change->layer) : NULL);
 		/* Twice, since the commit ends both the draft's reference and the change's. */
@@ -85,6 +89,7 @@ static void draft_end(struct draft *draft)
 	free(draft->records.items);
 	free(draft->layers.items);
 	free(draft->added.items);
+	free(draft->taken.items);
 }
 
 static int publish_snapshots(struct draft *draft, bool of_memory, struct err *err)
@@ -130,9 +135,8 @@ static int draft_hot_set(struct draft *draft, struct err *err)
 	int rc = hot_set_prepare(&draft->hot_update, draft->volume, draft->scope.root, draft->added.len, err);
 
 	draft->head.hot = draft->hot_update.after;
-	/* Each part of a sandbox snapshot keeps a hot set of its own. */
-	for (size_t i = 0; i < draft->records.len && !draft->head.attrs.is_sandbox; i++)
-		draft->records.items[i].hot = draft->hot_update.after;
+	for (size_t i = 0; i < draft->taken.len; i++)
+		draft->records.items[draft->taken.items[i]].hot = draft->hot_update.after;
 	return rc;
 }
 

@@ -34,7 +34,7 @@ int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct
 	return 0;
 }
 
-static void pass_to_forks(const struct hot_update *hot_update, const struct node *node, struct id parent_id)
+void hot_set_pass_to_forks(const struct hot_update *hot_update, const struct node *node, struct id parent_id)
 {
 	const struct list *forks = forks_of(node, parent_id);
 
@@ -51,7 +51,7 @@ void hot_set_committed(const struct hot_update *hot_update, struct volume *volum
 		trace_saved(&volume->trace, hot_update->runs, loop_now_ns(volume->node->loop));
 	if (root_equal(&hot_update->before, &hot_update->after))
 		return;
-	pass_to_forks(hot_update, volume->node, volume->head.attrs.id);
+	hot_set_pass_to_forks(hot_update, volume->node, volume->head.attrs.id);
 	for (size_t i = 0; i < count; i++)
-		pass_to_forks(hot_update, volume->node, snapshots[i].id);
+		hot_set_pass_to_forks(hot_update, volume->node, snapshots[i].id);
 }

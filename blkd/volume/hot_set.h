@@ -20,3 +20,5 @@ int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct
 /* After the commit: the forks made here meanwhile, of the volume or those snapshots, get the new set too. */
 void hot_set_committed(const struct hot_update *hot_update, struct volume *volume,
 		       const struct snapshot *snapshots, size_t count);
+/* Gives the new set to those of the parent's forks on this node that still have the old one. */
+void hot_set_pass_to_forks(const struct hot_update *hot_update, const struct node *node, struct id parent_id);

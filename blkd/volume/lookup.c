@@ -23,6 +23,17 @@ enum {
 	ACQUIRE_TRIES = 20
 };
 
+/* A command holds a detached volume for a few round trips to the store. An owner that takes longer is stuck. */
+#define BRIEF_OWNER_NS (2 * NS_PER_S)
+#define BRIEF_OWNER_POLL_NS (100 * NS_PER_MS)
+
+/* What a caller asks of the volume that it wants to use. */
+struct terms {
+	struct takeover *takeover; /* or NULL */
+	bool disk_only;
+	const struct head *unchanged; /* if not NULL, the store must still have this head */
+};
+
 int no_such_volume(const char *name, struct err *err)
 {
 	return err_set(err, -ENOENT, "there is no volume %s; `blkctl list` shows those that exist", name);
@@ -74,6 +85,27 @@ int head_get_live(struct node *node, const char *name, struct head *out, struct 
 	return rc == 0 && out->state == HEAD_TOMBSTONE ? no_such_volume(name, err) : rc;
 }
 
+static bool has_brief_owner(const struct node *node, const struct head *head)
+{
+	return head->state == HEAD_LIVE && head->owner_id && head->owner_id != node->id && !head->attached &&
+	       !head->attrs.is_sandbox;
+}
+
+bool head_outlast_brief_owner(struct node *node, const char *name)
+{
+	uint64_t until_ns = loop_now_ns(node->loop) + BRIEF_OWNER_NS;
+	struct head head;
+	struct err err;
+
+	while (head_get_live(node, name, &head, NULL, &err) == 0) {
+		if (!has_brief_owner(node, &head) || loop_now_ns(node->loop) >= until_ns)
+			return head.state == HEAD_LIVE && !head.owner_id;
+		COVER("a command waited for a brief owner");
+		fiber_sleep(BRIEF_OWNER_POLL_NS);
+	}
+	return false;
+}
+
 int volume_lookup(struct node *node, const char *name, struct volume **out, struct err *err)
 {
 	struct volume *volume;
@@ -114,6 +146,11 @@ static int check_takeable(struct node *node, const char *name, const struct head
 	return 0;
 }
 
+static int has_changed(const char *name, struct err *err)
+{
+	return err_set(err, -EBUSY, "%s has been used or changed meanwhile", name);
+}
+
 static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
 				      const struct etag *etag, bool to_attach)
 {
@@ -142,9 +179,10 @@ static void prefetch_root(struct node *node, const struct map_root *root)
  * Takes the volume from the store. It leaves *out NULL, and returns 0, if another node or command got in
  * between.
  */
-static int acquire(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
-		   struct volume **out, bool *may_land_yet, struct err *err)
+static int acquire(struct node *node, const char *name, const struct terms *terms, struct volume **out,
+		   bool *may_land_yet, struct err *err)
 {
+	struct takeover *takeover = terms->takeover;
 	struct takeover_root_key takeover_root = { "" };
 	struct volume *volume;
 	struct head head = { 0 };
@@ -156,8 +194,10 @@ static int acquire(struct node *node, const char *name, struct takeover *takeove
 		rc = head_get_live(node, name, &head, &etag, err);
 	if (rc == 0)
 		rc = membership_wait_for_read(node, read_number, err);
-	if (rc == 0 && disk_only)
+	if (rc == 0 && terms->disk_only)
 		rc = check_is_disk(&head.attrs, name, "", err);
+	if (rc == 0 && terms->unchanged && terms->unchanged->commit_id != head.commit_id)
+		rc = has_changed(name, err);
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
 	if (rc == 0 && takeover) {
@@ -210,7 +250,7 @@ static void end_guard(void *arg)
  * If the volume were removed and its head deleted between the read and the write, some stores would create
  * the head again. On those, a guard stands from before the read until the write has an outcome.
  */
-static int acquire_guarded(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
+static int acquire_guarded(struct node *node, const char *name, const struct terms *terms,
 			   struct volume **out, struct err *err)
 {
 	struct passing_guard guard = { node->bucket };
@@ -223,28 +263,32 @@ static int acquire_guarded(struct node *node, const char *name, struct takeover 
 		rc = guard_put(node->bucket, name, guard.number, err);
 	}
 	if (rc == 0)
-		rc = acquire(node, name, takeover, disk_only, out, &may_land_yet, err);
+		rc = acquire(node, name, terms, out, &may_land_yet, err);
 	if (guard.number && !may_land_yet)
 		fiber_start(node->loop, end_guard, mem_dup(&guard, sizeof(guard)));
 	return rc;
 }
 
-static int use(struct node *node, const char *name, struct takeover *takeover, bool disk_only,
-	       struct volume **out, struct err *err)
+static int use(struct node *node, const char *name, const struct terms *terms, struct volume **out,
+	       struct err *err)
 {
 	for (int tries = 0; tries < ACQUIRE_TRIES; tries++) {
 		int rc = volume_lookup(node, name, out, err);
 
-		if (rc == 0 && *out && disk_only)
+		if (rc == 0 && *out && terms->unchanged)
+			rc = has_changed(name, err);
+		if (rc == 0 && *out && terms->disk_only)
 			rc = check_is_disk(&(*out)->head.attrs, name, "", err);
 		if (rc == 0 && *out)
-			rc = check_epoch(name, (*out)->head.epoch, takeover, err);
+			rc = check_epoch(name, (*out)->head.epoch, terms->takeover, err);
 		if (rc == 0 && *out)
 			volume_incref(*out)->users++;
 		else if (rc == 0)
-			rc = acquire_guarded(node, name, takeover, disk_only, out, err);
+			rc = acquire_guarded(node, name, terms, out, err);
 		if (rc < 0)
 			*out = NULL;
+		if (rc == -EBUSY && !terms->unchanged && head_outlast_brief_owner(node, name))
+			continue;
 		if (rc < 0 || *out)
 			return rc;
 	}
@@ -254,13 +298,19 @@ static int use(struct node *node, const char *name, struct takeover *takeover, b
 int volume_use(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 	       struct err *err)
 {
-	return use(node, name, takeover, false, out, err);
+	return use(node, name, &(struct terms){ takeover }, out, err);
 }
 
 int volume_use_disk(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 		    struct err *err)
 {
-	return use(node, name, takeover, true, out, err);
+	return use(node, name, &(struct terms){ takeover, .disk_only = true }, out, err);
+}
+
+int volume_use_unchanged(struct node *node, const char *name, const struct head *head, struct volume **out,
+			 struct err *err)
+{
+	return use(node, name, &(struct terms){ .unchanged = head }, out, err);
 }
 
 void volume_done(struct volume *volume)

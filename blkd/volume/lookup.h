@@ -24,6 +24,12 @@ int refuse_foreign_head(const struct node *node, const char *name, const struct 
 /* Like head_get, but returns -ENOENT for a tombstone. */
 int head_get_live(struct node *node, const char *name, struct head *out, struct etag *etag, struct err *err);
 
+/*
+ * Another node owns a volume that is not attached only while it changes it, for example to take a snapshot or
+ * to save a hot set. This waits up to two seconds for that to end, and returns whether the volume is free.
+ */
+bool head_outlast_brief_owner(struct node *node, const char *name);
+
 /* Waits while the volume is in transit. *out is NULL if the node does not hold such a volume. */
 int volume_lookup(struct node *node, const char *name, struct volume **out, struct err *err);
 
@@ -40,6 +46,9 @@ int volume_use(struct node *node, const char *name, struct takeover *takeover, s
 /* The same, but it refuses a sandbox snapshot. */
 int volume_use_disk(struct node *node, const char *name, struct takeover *takeover, struct volume **out,
 		    struct err *err);
+/* The same, but it fails with -EBUSY unless the store still has this head and the node does not hold it. */
+int volume_use_unchanged(struct node *node, const char *name, const struct head *head, struct volume **out,
+			 struct err *err);
 void volume_done(struct volume *volume);
 /* Reserves room in the log, and checks that the volume can still be changed. */
 int volume_ready(struct volume *volume, struct err *err);

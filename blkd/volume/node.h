@@ -120,6 +120,11 @@ struct node {
 	struct io *io;
 	unsigned chores; /* automatic snapshots and expiries under way */
 	struct waitq chore_ended;
+	struct {
+		struct list running;
+		unsigned pauses;
+		struct waitq ended;
+	} lessons;	       /* the state of blkd/ops/lesson.c */
 	uint64_t shared_bytes; /* sent to peers */
 };
 

@@ -86,7 +86,7 @@ uint64_t volume_snapshot_count(const struct volume *volume)
 	int64_t count = (int64_t)volume->head.snapshot_count;
 
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link)
-		count += change->layer ? 1 : -1;
+		count += change->layer ? !change->is_revision : -1;
 	return (uint64_t)MAX(count, 0);
 }
 

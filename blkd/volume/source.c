@@ -93,7 +93,7 @@ int volume_each_snapshot(struct volume *volume,
 	}
 	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
 		if (rc == 0 && change->layer && snapshot_change_find(volume, change->snapshot.name) == change)
-			visit(arg, &change->snapshot, false);
+			visit(arg, &change->snapshot, change->is_revision);
 	}
 	free(stored.list.items);
 	return rc;

@@ -171,6 +171,11 @@ static struct template *find_of_volume(const struct node *node, const char *volu
 	return NULL;
 }
 
+bool template_exists(const struct node *node, const char *volume)
+{
+	return find_of_volume(node, volume) != NULL;
+}
+
 int templates_refresh(struct node *node, const char *volume, struct err *err)
 {
 	struct head head;

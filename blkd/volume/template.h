@@ -20,6 +20,8 @@ int template_put(struct node *node, const char *pin_name, const char *volume, co
 void templates_drop(struct node *node, const char *name);
 /* Drops the templates that have lost their cache pin, or whose layer is an orphan. May wait too. */
 void templates_prune(struct node *node);
+/* Whether the node has pinned the volume, or a snapshot of it. */
+bool template_exists(const struct node *node, const char *volume);
 /* The id of the volume or snapshot that was pinned under this name; NULL if there is no template. */
 const struct id *template_source_id(const struct node *node, const char *pin_name);
 

@@ -139,6 +139,7 @@ static void host_open(void *arg)
 		return;
 	}
 	trace("%s is up", host->name);
+	node->lessons.pauses++; /* lessons.c says why */
 	host->node = node;
 	watch_identity(host);
 	waitq_wake(&host->changed);

@@ -6,6 +6,7 @@
 
 #include "blkd/ops/fleet.h"
 #include "blkd/ops/retire.h"
+#include "blkd/ops/hot_ranges.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/ops/stop.h"
 #include "blkd/volume/node.h"
@@ -129,7 +130,7 @@ static int do_extend_hot(struct node *node, struct command *command)
 {
 	struct range range = { sector_offset(chance_below(SECTORS)), 4 * BLOCK_BYTES };
 
-	return ops_hot_extend(node, &command->ref, &(struct ranges){ { .items = &range, .len = 1 } }, NULL,
+	return ops_hot_extend(node, &command->ref, &(struct hot_addition){ { { .items = &range, .len = 1 } } },
 			      &command->err);
 }
 

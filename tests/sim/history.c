@@ -6,6 +6,7 @@
 #include "tests/sim/history.h"
 
 #include "tests/sim/actor.h"
+#include "tests/sim/lessons.h"
 #include "tests/sim/names.h"
 #include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
@@ -25,7 +26,7 @@ enum {
 static struct actor actors[ACTORS_MAX];
 static bool actors_done, finished;
 
-static void (*const scenarios[])(void) = { names_run, siblings_run, replica_run };
+static void (*const scenarios[])(void) = { names_run, siblings_run, replica_run, lessons_run };
 
 static int run_actor(void *arg, size_t index, struct err *err)
 {
@@ -275,6 +276,7 @@ static void check_final_state(void)
 		series_check(&actors[i].series, new_host);
 	siblings_check(new_host);
 	replica_check(new_host);
+	lessons_check(new_host);
 	verify_and_remove_all(new_host);
 	must(new_host, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
