@@ -1,6 +1,6 @@
 # What only the fleet's soaks and benchmarks need.
 
-ASAN_ONLY += %/test_warm %/test_hot %/test_first_boot %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
+ASAN_ONLY += %/test_warm %/test_hot %/test_first_boot %/test_boot_set %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_eight_nodes
 
@@ -17,5 +17,5 @@ bench: $(if $(filter-out debian bench_debian,$(BENCH)),,setup-boot)
 
 setup-boot: setup
 	@tools/setup/packages.sh boot
-	@[ -e build/fleet/debian.img ] || tools/setup/debian-root.sh build/fleet/debian.img
+	@[ -e build/fleet/debian.img.tar ] || tools/setup/debian-root.sh build/fleet/debian.img
 	+@$(SUBMAKE) build/guest/plain.cpio

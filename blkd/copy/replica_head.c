@@ -56,7 +56,8 @@ bool replica_is_current(const struct head *replica, uint64_t fingerprint)
 int replica_check_replaceable(const char *name, const struct head *replica, const struct head *source,
 			      uint64_t key_id, struct err *err)
 {
-	if (replica->state == HEAD_TOMBSTONE || (replica->state == HEAD_PENDING && replica_is_marked(replica)))
+	if (replica->state == HEAD_TOMBSTONE ||
+	    (replica->state == HEAD_PENDING && replica_is_marked(replica)))
 		return 0;
 	if (!id_equal(replica->attrs.id, source->attrs.id))
 		return err_set(err, -EEXIST, "the other store has another volume called %s; " REMEDY, name,

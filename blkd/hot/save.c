@@ -24,15 +24,16 @@ enum {
 	WRITES_AT_ONCE = 4, /* bundles being built, each of which is in memory as a whole */
 	/* A save uploads the whole list, so it is skipped unless one entry in this many has changed. */
 	CHANGED_ONE_IN = 256,
-	/* A start-up is whole if it reads one block for this many of the guess. A probe of the disk is not. */
+	/* A start-up is whole if it reads one block for this many of the guess. A probe of the disk is not.
+	 */
 	GUESS_READ_ONE_IN = 8,
 };
 
 struct update {
 	const struct hot_save *save;
 	struct hot_set set;
-	uint64_t first_counter; /* as in struct trace */
-	bool may_age;		/* no earlier save has counted this start-up */
+	uint64_t first_counter;	  /* as in struct trace */
+	bool may_age;		  /* no earlier save has counted this start-up */
 	bool was_guess, is_guess; /* the set as it was loaded, and as it will be saved */
 	/* entries that were loaded; that are new or have changed; of those, that the guest did not write */
 	size_t old_count, changed_count, gained_count;

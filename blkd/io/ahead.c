@@ -113,7 +113,8 @@ void ahead_fetch_around(struct attachment *attachment, const struct run *run, ui
 {
 	struct ahead *ahead = &attachment->ahead;
 	/* Even a small cache has a budget for several misses. */
-	uint64_t len = MIN(AROUND_BYTES, div_round_up(attachment->io->cache_bytes / 32, BLOCK_BYTES) * BLOCK_BYTES);
+	uint64_t len =
+		MIN(AROUND_BYTES, div_round_up(attachment->io->cache_bytes / 32, BLOCK_BYTES) * BLOCK_BYTES);
 	uint64_t first = offset - offset % len;
 
 	if (ahead->around_bytes < len || prefetch_covers_start_up(attachment->prefetch) ||

@@ -24,7 +24,8 @@ int ops_hot_ranges(struct node *node, const struct ref_name *ref, struct ranges 
 	return rc;
 }
 
-static int make_trace(struct node *node, const struct hot_addition *addition, struct trace *out, struct err *err)
+static int make_trace(struct node *node, const struct hot_addition *addition, struct trace *out,
+		      struct err *err)
 {
 	const struct ranges *ranges = &addition->ranges;
 	const char *from = addition->from;
@@ -49,10 +50,11 @@ static int make_trace(struct node *node, const struct hot_addition *addition, st
 static int check_kind(const struct item *item, bool is_guess, struct err *err)
 {
 	if (item->kind != KIND_PART && !is_guess)
-		return err_set(err, -EINVAL,
-			       "%s is not a part of a sandbox snapshot; other disks record their own hot sets, "
-			       "and take only a guess",
-			       ref_text(&item->name).text);
+		return err_set(
+			err, -EINVAL,
+			"%s is not a part of a sandbox snapshot; other disks record their own hot sets, "
+			"and take only a guess",
+			ref_text(&item->name).text);
 	if (item->kind == KIND_VOLUME && item->state == ITEM_ATTACHED)
 		return err_set(err, -EBUSY, "%s is attached, and is recording its own hot set",
 			       item->name.volume);

@@ -38,7 +38,8 @@ struct lesson {
 	struct link link;
 	struct node *node;
 	uint64_t fork_key;
-	struct layer fork_map; /* not protected from the collector: a page that is gone only ends the lesson */
+	struct layer
+		fork_map; /* not protected from the collector: a page that is gone only ends the lesson */
 	struct map_root fork_hot;
 	uint64_t fork_key_id;
 	struct ref_name parent;
@@ -103,12 +104,13 @@ static int teach(struct lesson *lesson, struct err *err)
 		rc = no_such_ref(&lesson->parent, err);
 	/* A fork may always add to the set that its own earlier lesson has made. */
 	if (rc == 0)
-		rc = check_gain(lesson, source.layer, source.key_id, &source.hot,
-				has_rested(lesson->node, &head) ||
-						(lesson->trace.aged && root_equal(&source.hot, &lesson->fork_hot))
-					? SMALL_GAIN_ONE_IN
-					: LARGE_GAIN_ONE_IN,
-				err);
+		rc = check_gain(
+			lesson, source.layer, source.key_id, &source.hot,
+			has_rested(lesson->node, &head) ||
+					(lesson->trace.aged && root_equal(&source.hot, &lesson->fork_hot))
+				? SMALL_GAIN_ONE_IN
+				: LARGE_GAIN_ONE_IN,
+			err);
 	return rc != 0 ? rc : hot_revise(&lesson->parent, &source, &lesson->trace, &head, err);
 }
 

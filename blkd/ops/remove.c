@@ -108,8 +108,8 @@ static int check_target(void *arg, size_t index, struct err *err)
 	if (strcmp(item.name.volume, target->name) != 0)
 		return err_set(err, -ESTALE, "%s is fenced; what this node held of it is now called %s",
 			       target->name, item.name.volume);
-	if (!item.local && item.owner_id && item.owner_id != removal->node->id && item.state != ITEM_PENDING &&
-	    !head_outlast_brief_owner(removal->node, target->name))
+	if (!item.local && item.owner_id && item.owner_id != removal->node->id &&
+	    item.state != ITEM_PENDING && !head_outlast_brief_owner(removal->node, target->name))
 		return err_set(err, -EBUSY,
 			       "%s is owned by %s; remove it there, or `retire` that node if it is gone",
 			       target->name, owner_text(removal->node, item.owner, item.owner_id).text);

@@ -14,7 +14,7 @@ struct snapshot_change {
 	struct volume *volume;
 	struct layer *layer; /* the snapshot's data; NULL if the change is a removal */
 	bool offered;	     /* a commit may have carried it, so only a later change can undo it */
-	bool is_revision;    /* the snapshot is durable, and only gets a new hot set; a restart forgets this */
+	bool is_revision; /* the snapshot is durable, and only gets a new hot set; a restart forgets this */
 	struct snapshot snapshot;
 };
 

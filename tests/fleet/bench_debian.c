@@ -1,7 +1,8 @@
 /*
- * Records what Debian reads while it boots under QEMU, and replays that, one read after another, from a
- * store 40 ms away: through blkd without and with a hot set, and through QEMU's curl driver with
- * copy-on-read. Every side starts empty, and what it returns is compared with the image.
+ * Imports a Debian root, records what it reads while it boots under QEMU, and replays that, one read after
+ * another, from a store 40 ms away: through blkd, and through QEMU's curl driver with copy-on-read. Every
+ * side starts empty, and what it returns is compared with the image. The root is imported once from a tar
+ * archive, as a container image's would be, and once as a disk image that mke2fs has laid out.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -20,6 +21,7 @@
 #include "tests/rig/temp.h"
 
 #define IMAGE "build/fleet/debian.img"
+#define ARCHIVE IMAGE ".tar"
 enum {
 	LATENCY_MS = 40,
 	SECTOR = 512
@@ -34,7 +36,7 @@ static uint64_t boot_bytes, image_bytes;
 static uint8_t *image;
 static atomic_uint_fast64_t web_requests, web_bytes;
 
-static void record_boot(void)
+static void record_boot(const char *path)
 {
 	const char *log = temp_path("trace");
 	const char *cmdline = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests "
@@ -44,12 +46,13 @@ static void record_boot(void)
 			     "-nodefaults", "-no-reboot", "-display", "none", "-serial", "file:/dev/stdout",
 			     "-kernel", "build/kernel/cloud/vmlinuz", "-initrd", "build/guest/plain.cpio",
 			     "-append", cmdline, "-drive",
-			     rig_format("file=%s,format=raw,if=virtio,snapshot=on", IMAGE), "-trace",
+			     rig_format("file=%s,format=raw,if=virtio,snapshot=on", path), "-trace",
 			     "virtio_blk_handle_read", "-D", log) });
 
 	while (process_is_running(qemu))
 		rig_sleep_ms(100);
 	assert_contains(process_log(qemu), "Power down");
+	boot.len = boot_bytes = 0;
 	for (char *at = temp_read(log, NULL); (at = strstr(at, " sector "));) {
 		struct range range = { strtoull(at + strlen(" sector "), &at, 10) * SECTOR };
 
@@ -84,24 +87,28 @@ static double seconds_since(uint64_t since_ns)
 
 static void report(const char *label, double seconds, uint64_t requests, uint64_t bytes)
 {
-	printf("%-26s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
+	printf("%-36s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
 }
 
-/* The detach at the end saves the hot set, which the next node then finds. */
-static double through_blkd(struct proxy *proxy, const char *label)
+/* Boots a new fork of the template on an empty node. With no template, it attaches `name` itself. */
+static double through_blkd(struct proxy *proxy, const char *label, const char *template, const char *name)
 {
 	struct node *node =
 		NODE(.store = proxy_site(proxy).url, .env = proxy_site(proxy).env, .cache_size = "1G");
-	uint64_t since_ns = rig_now_ns();
 	struct proxy_count count;
+	uint64_t since_ns;
 	double seconds;
 
+	WAIT_UNTIL(CTL(node, "list").status == 0);
 	proxy_reset_counts(proxy);
-	replay(node_attach(node, "debian", NULL));
+	since_ns = rig_now_ns();
+	if (template)
+		CTL_OK(node, "fork", template, name);
+	replay(node_attach(node, name, NULL));
 	seconds = seconds_since(since_ns);
 	count = proxy_count(proxy, PROXY_GET, NULL);
 	report(label, seconds, count.requests, count.bytes_down);
-	CTL_OK(node, "detach", "debian");
+	CTL_OK(node, "detach", name);
 	node_wipe(node);
 	return seconds;
 }
@@ -149,6 +156,7 @@ static double through_curl(void)
 	double seconds;
 
 	assert_non_null(web);
+	web_requests = web_bytes = 0;
 	RUN_OK("qemu-img", "create", "-f", "qcow2", overlay, rig_format("%" PRIu64, image_bytes));
 	qsd = process_start((struct process_spec){
 		.argv = LIST(
@@ -173,30 +181,64 @@ static double through_curl(void)
 	return seconds;
 }
 
-int main(void)
+/* Makes base@clean as a user would, and the same disk with no hot set as `bare`. */
+static void make_templates(struct s3_site site, const char *source, const char *exported)
 {
-	AUTO_CLOSE int fd = open(IMAGE, O_RDONLY | O_CLOEXEC);
-	struct s3_site site = minio_site("");
-	struct proxy *proxy = proxy_start(site);
 	struct node *maker = NODE(.store = site.url, .env = site.env, .cache_size = "1G");
-	double qemu, on_demand, hot;
+	const char *zeroes = temp_path("zeroes");
+	struct vhost_driver *guest;
+	struct err err;
+	int fd;
 
-	if (fd < 0)
-		rig_fail("run `make setup-boot` first");
+	CTL_OK(maker, "import", "base", source);
+	CTL_OK(maker, "snapshot", "base@clean", "--wait");
+	CTL_OK(maker, "export", "base@clean", exported);
+	fd = open(exported, O_RDONLY | O_CLOEXEC);
 	image_bytes = lseek(fd, 0, SEEK_END);
 	image = mmap(NULL, image_bytes, PROT_READ, MAP_SHARED, fd, 0);
 	assert_ptr_not_equal(image, MAP_FAILED);
-	record_boot();
-	CTL_OK(maker, "import", "debian", IMAGE);
+	close(fd);
+
+	/* blkctl recognises no filesystem in an image that lacks its first block, which is then written back.
+	 */
+	RUN_OK("cp", "--sparse=always", exported, zeroes);
+	RUN_OK("fallocate", "--punch-hole", "--length", "4096", zeroes);
+	CTL_OK(maker, "import", "bare", zeroes, "--format", "raw");
+	guest = visit_begin(maker, "bare");
+	if (vhost_driver_write(guest, 0, image, 4096, &err) < 0)
+		rig_fail("%s", err.text);
+	visit_end(maker, "bare", guest);
 	node_wipe(maker);
+}
+
+static void measure(const char *title, const char *source)
+{
+	const char *exported = temp_path("exported.img");
+	struct s3_site site = minio_site("");
+	struct proxy *proxy = proxy_start(site);
+	double qemu, first, next, own;
+
+	make_templates(site, source, exported);
+	record_boot(exported);
 	proxy_set_latency(proxy, LATENCY_MS);
-	printf("The boot made %zu reads, of %.1f MiB.\n", boot.len, (double)boot_bytes / MIB);
-	printf("%-26s %8s %9s %12s\n", "", "seconds", "requests", "MiB fetched");
+	printf("\n%s: the boot made %zu reads, of %.1f MiB.\n", title, boot.len, (double)boot_bytes / MIB);
+	printf("%-36s %8s %9s %12s\n", "", "seconds", "requests", "MiB fetched");
 	qemu = through_curl();
-	on_demand = through_blkd(proxy, "blkd, no hot set");
-	hot = through_blkd(proxy, "blkd, hot set");
-	printf("With a hot set it took 1/%.1f of QEMU's time, and 1/%.1f of that without.\n", qemu / hot,
-	       on_demand / hot);
+	first = through_blkd(proxy, "blkd, the very first fork", "base@clean", "first");
+	next = through_blkd(proxy, "blkd, the next fork", "base@clean", "next");
+	through_blkd(proxy, "blkd, no hot set", NULL, "bare");
+	own = through_blkd(proxy, "blkd, a fork with its own hot set", "bare", "own");
+	printf("The first fork took %.2f of QEMU's time, and the next %.2f of that with its own hot set.\n",
+	       first / qemu, next / own);
 	proxy_stop(proxy);
+	munmap(image, image_bytes);
+}
+
+int main(void)
+{
+	if (!path_exists(ARCHIVE))
+		rig_fail("run `make setup-boot` first");
+	measure("From a tar archive", ARCHIVE);
+	measure("From a disk image", IMAGE);
 	return 0;
 }

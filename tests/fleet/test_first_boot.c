@@ -1,4 +1,5 @@
-/* A disk starts fast before any guest has recorded a hot set for it, and its template learns from its forks. */
+/* A disk starts fast before any guest has recorded a hot set for it, and its template learns from its forks.
+ */
 #include <string.h>
 
 #include "tests/fleet/scene.h"
@@ -64,7 +65,8 @@ static void a_miss_is_fetched_around_until_the_budget_ends(void)
 	budget_bytes = 128 * MIB / 8;
 	WAIT_UNTIL(status_of(cold, "cache.cached_bytes") >= budget_bytes * 3 / 4);
 	visit_end(cold, "base", guest);
-	assert_in_range(status_of(cold, "store.downloaded_bytes"), 0, budget_bytes + ARRAY_LEN(blocks) * 96 * KIB);
+	assert_in_range(status_of(cold, "store.downloaded_bytes"), 0,
+			budget_bytes + ARRAY_LEN(blocks) * 96 * KIB);
 }
 
 static void a_recorded_set_turns_fetching_around_off(void)

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "blkd/ops/fleet.h"
-#include "blkd/ops/retire.h"
 #include "blkd/ops/hot_ranges.h"
+#include "blkd/ops/retire.h"
 #include "blkd/ops/sandbox.h"
 #include "blkd/ops/stop.h"
 #include "blkd/volume/node.h"
@@ -130,8 +130,8 @@ static int do_extend_hot(struct node *node, struct command *command)
 {
 	struct range range = { sector_offset(chance_below(SECTORS)), 4 * BLOCK_BYTES };
 
-	return ops_hot_extend(node, &command->ref, &(struct hot_addition){ { { .items = &range, .len = 1 } } },
-			      &command->err);
+	return ops_hot_extend(node, &command->ref,
+			      &(struct hot_addition){ { { .items = &range, .len = 1 } } }, &command->err);
 }
 
 static int do_retire(struct node *node, struct command *command)

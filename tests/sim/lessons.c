@@ -85,7 +85,8 @@ static void boot_fork(size_t index)
 	    !performs(host, (struct command){ DO_ATTACH, fork.other }))
 		return;
 	for (int pass = 0; pass < PASSES; pass++) {
-		struct vhost_server *server = host->life == life ? host_server(host, fork.other.volume) : NULL;
+		struct vhost_server *server =
+			host->life == life ? host_server(host, fork.other.volume) : NULL;
 
 		if (!server || guest_expect(guest_read_all(host, server, &found), fork.other.volume) != 0)
 			return;

@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "client/sparse.h"
 #include "tools/blkctl/call.h"
+#include "tools/blkctl/files/boot_set.h"
 #include "tools/blkctl/meter.h"
 #include "tools/blkctl/oci/base.h"
 #include "tools/blkctl/oci/pull.h"
@@ -21,6 +22,7 @@ struct sending {
 	struct source *source;
 	struct meter meter;
 	bool began, ended;
+	bool may_have_files;
 };
 
 /* Makes a frame in `out` and returns its length, which is 0 if the next piece is all zeroes. */
@@ -36,6 +38,8 @@ static ssize_t make_frame(struct sending *sending, uint8_t *out, size_t room, st
 	sparse_put_frame(&header, source->offset_bytes - (uint64_t)len, (uint64_t)len);
 	memcpy(out, header.data, header.len);
 	sending->ended = len == 0;
+	if (len && source->offset_bytes == (uint64_t)len)
+		sending->may_have_files = boot_set_is_possible(data, (size_t)len);
 	meter_show(&sending->meter, "importing", source->offset_bytes, source_size_bytes(source), true);
 	return sending->ended || !mem_is_zero(data, (size_t)len) ? SPARSE_HEADER_BYTES + len : 0;
 }
@@ -57,6 +61,18 @@ static ssize_t produce(void *arg, void *out, size_t room, struct err *err)
 	return len;
 }
 
+/* Saving the set starts a new epoch, so this brings the volume's description up to date. */
+static void add_hot_set(struct cli *cli, const char *volume, json_t *item)
+{
+	AUTO_JSON json_t *fresh = NULL;
+	struct ref_name ref = { "" };
+
+	STR_SET(ref.volume, volume);
+	if (boot_set_guess(cli, &ref) &&
+	    client_call(cli->client, "GET", NULL, &fresh, &cli->err, "/v1/volumes/%s", volume) == 0)
+		json_object_update_existing(item, fresh);
+}
+
 /* base is NULL unless blkctl itself has chosen one. */
 static int send_image(struct cli *cli, const char *volume, struct source *source, const char *base,
 		      json_t **item)
@@ -75,6 +91,8 @@ static int send_image(struct cli *cli, const char *volume, struct source *source
 	client_add_query(&path, "base", base);
 	rc = client_transfer(cli->client, (char *)path.data, &stream, item, &cli->err);
 	meter_end(&sending.meter);
+	if (rc == 0 && sending.may_have_files)
+		add_hot_set(cli, volume, *item);
 	return rc;
 }
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: debian-root.sh IMAGE [DEB]
 # Makes an ext4 image of a minimal Debian with systemd and what DEB depends on. It uses this machine's
-# package sources.
+# package sources. The same tree is left in IMAGE.tar.
 set -euo pipefail
 image=$1
 work=$(mktemp -d)
@@ -32,4 +32,5 @@ Type=oneshot
 ExecStart=/bin/true
 UNIT
 mke2fs -q -F -t ext4 -d "$work/root" "$image.new" 512M >/dev/null
+tar -c -f "$image.tar" -C "$work/root" .
 mv "$image.new" "$image"

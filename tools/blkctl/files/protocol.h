@@ -16,6 +16,7 @@ enum job_kind {
 	JOB_CAT,
 	JOB_COPY,
 	JOB_DIFF,
+	JOB_BOOT,
 };
 
 enum message_type {

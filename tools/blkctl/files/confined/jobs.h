@@ -10,3 +10,6 @@ void job_copy(struct fs *const *fs, struct reader *request);
 
 /* compare.c */
 void job_diff(struct fs *const *fs, struct reader *request);
+
+/* boot.c, for the first hot set of an import */
+void job_boot(struct fs *const *fs, struct reader *request);

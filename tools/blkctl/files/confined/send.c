@@ -98,7 +98,7 @@ void job_list(struct fs *const *fs, struct reader *request)
 	struct found found;
 	bool follows_link;
 
-	walk.is_shallow = !read_u8(request);
+	walk.depth_max = !read_u8(request);
 	follows_link = read_u8(request);
 	read_str(request, path, sizeof(path));
 	/* As ls does, show a link itself unless it leads to a folder. */

@@ -11,10 +11,8 @@
 
 /* fs has an item for each disk of the job. A job sends its results with channel_send_result, and returns. */
 static void (*const jobs[])(struct fs *const *fs, struct reader *request) = {
-	[JOB_LIST] = job_list,
-	[JOB_CAT] = job_cat,
-	[JOB_COPY] = job_copy,
-	[JOB_DIFF] = job_diff,
+	[JOB_LIST] = job_list, [JOB_CAT] = job_cat,   [JOB_COPY] = job_copy,
+	[JOB_DIFF] = job_diff, [JOB_BOOT] = job_boot,
 };
 
 /* Only a failed allocation or assertion logs anything. */

@@ -57,7 +57,7 @@ static void visit_batch(struct walker *walker)
 		bool has_entries = is_folder(&steps[i].inodes[0]) || is_folder(&steps[i].inodes[1]);
 
 		walk->visit(walk->arg, &steps[i]);
-		if (has_entries && !(walk->is_shallow && walker->depth))
+		if (has_entries && (!walk->depth_max || walker->depth < walk->depth_max))
 			vec_push(&walker->folders.each, steps[i]);
 		else
 			free(steps[i].path);

@@ -13,7 +13,7 @@ struct step {
 };
 
 struct walk {
-	bool is_shallow; /* leaves out the entries of the folders within the first */
+	unsigned depth_max; /* 1 for only the entries of the first folder, and 0 for no limit */
 	/* If not NULL, this sees each step some time before `visit`, to say what that will read. */
 	void (*prepare)(void *arg, const struct step *step);
 	void (*visit)(void *arg, const struct step *step);
