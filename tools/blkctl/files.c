@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "tools/blkctl/files/cat.h"
-#include "tools/blkctl/files/destination.h"
 #include "tools/blkctl/files/extract.h"
 #include "tools/blkctl/files/listing.h"
 #include "tools/blkctl/files/ranges.h"
+#include "tools/blkctl/files/target.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 
@@ -112,15 +112,15 @@ int run_cp(struct cli *cli)
 	struct extract extract;
 	struct job job = new_job(cli, JOB_COPY, extract_take, &extract);
 	AUTO_RANGES struct ranges ranges = { 0 };
-	struct destination destination;
+	struct target target;
 	int rc;
 
 	if (!*given || strcmp(given, "-") == 0)
 		cli_misuse(cli, "DEST must be a file or a folder; cat writes to standard output");
-	rc = destination_open(&destination, given, place.path, &cli->err);
-	extract_init(&extract, destination.folder_fd);
-	extract.check_top = destination_check;
-	extract.arg = &destination;
+	rc = target_open(&target, given, place.path, &cli->err);
+	extract_init(&extract, target.folder_fd);
+	extract.check_top = target_check;
+	extract.arg = &target;
 	if (rc == 0)
 		rc = ranges_open(&ranges, cli, &place.ref, job.disks);
 	if (rc == 0)
@@ -128,11 +128,11 @@ int run_cp(struct cli *cli)
 	if (rc == 0)
 		rc = extract_finish(&extract, &cli->err);
 	if (rc == 0)
-		rc = destination_commit(&destination, &cli->err);
+		rc = target_commit(&target, &cli->err);
 	if (rc == 0 && cli->json)
 		print_copied(&extract);
 	extract_free(&extract);
-	destination_close(&destination);
+	target_close(&target);
 	return rc;
 }
 
@@ -155,7 +155,7 @@ int run_diff_files(struct cli *cli)
 	if (rc == 0)
 		rc = ranges_open(&to, cli, &to_ref, &job.disks[1]);
 	if (rc == 0)
-		rc = disk_reader_diff(from.reader, to.reader, add_changed, &changed, &cli->err);
+		rc = disk_reader_diff(*from.readers, *to.readers, add_changed, &changed, &cli->err);
 	job.changed = changed.each.items;
 	job.changed_count = changed.each.len;
 	if (rc == 0)

@@ -54,7 +54,7 @@ static bool add_rules(scmp_filter_ctx filter)
 	return rc == 0;
 }
 
-int confine_process(struct err *err)
+int confine_reader(struct err *err)
 {
 	struct __user_cap_header_struct version = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };

@@ -6,4 +6,4 @@
 /* What the process may allocate. It is enough to list a few million paths. */
 #define CONFINED_MEMORY_BYTES GIB
 
-int confine_process(struct err *err);
+int confine_reader(struct err *err);

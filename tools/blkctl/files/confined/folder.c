@@ -5,7 +5,10 @@
 #include <sys/stat.h>
 
 #include "tools/blkctl/files/confined/content.h"
+#include "tools/blkctl/files/confined/htree.h"
 
+/* A smaller folder is read whole, which takes fewer round trips than its hash tree would. */
+#define HTREE_BYTES_MIN (128 * KIB)
 enum {
 	LINKS_MAX = 40 /* as in Linux */
 };
@@ -68,12 +71,58 @@ void names_free(struct names *names)
 	free(names->each.items);
 }
 
+struct search {
+	const struct inode *folder;
+	const struct content *content;
+	const char *name;
+	size_t len;
+};
+
+static bool read_block(void *arg, uint32_t block, uint8_t *out)
+{
+	const struct search *search = arg;
+	ext2_filsys ext = search->folder->fs->ext;
+	uint64_t offset_bytes = (uint64_t)block * ext->blocksize;
+
+	if (!range_fits(offset_bytes, ext->blocksize, search->content->size_bytes))
+		return false;
+	content_read(search->content, offset_bytes, out, ext->blocksize);
+	return ext2fs_dir_block_csum_verify(ext, search->folder->number, (struct ext2_dir_entry *)out);
+}
+
+static uint32_t hash_name(void *arg, uint8_t method)
+{
+	const struct search *search = arg;
+	const struct ext2_super_block *super = search->folder->fs->ext->super;
+	bool is_unsigned = method <= EXT2_HASH_TEA && super->s_flags & EXT2_FLAGS_UNSIGNED_HASH;
+	ext2_dirhash_t hash = 0;
+
+	ext2fs_dirhash(method + (is_unsigned ? EXT2_HASH_LEGACY_UNSIGNED : 0), search->name, (int)search->len,
+		       super->s_hash_seed, &hash, NULL);
+	return hash;
+}
+
+static ext2_ino_t look_up_by_hash(const struct inode *folder, const char *name, size_t len)
+{
+	AUTO_CONTENT struct content content;
+	struct search search = { folder, &content, name, len };
+
+	content_open(&content, folder);
+	return htree_find(
+		&(struct htree_source){ folder->fs->ext->blocksize, read_block, hash_name, &search }, name,
+		len);
+}
+
 /* Returns 0 if there is no such name. */
 static ext2_ino_t look_up(const struct inode *folder, const char *name, size_t len)
 {
 	ext2_ino_t number = 0;
 	errcode_t code;
 
+	if (folder->raw.i_flags & EXT2_INDEX_FL && EXT2_I_SIZE(&folder->raw) >= HTREE_BYTES_MIN)
+		number = look_up_by_hash(folder, name, len);
+	if (number)
+		return number;
 	content_want(folder);
 	code = ext2fs_lookup(folder->fs->ext, folder->number, name, (int)len, NULL, &number);
 	fs_check(folder, code == EXT2_ET_FILE_NOT_FOUND ? 0 : code);

@@ -36,7 +36,7 @@ void confined_start(void)
 
 	diag_divert(on_error);
 	initialize_ext2_error_table();
-	if (confine_process(&err) < 0)
+	if (confine_reader(&err) < 0)
 		channel_fail("cannot confine the process that reads the filesystem: %s", err.text);
 	do {
 		type = channel_receive(&body);

@@ -1,5 +1,5 @@
 /* The copy's name comes from the command line, and never from the guest. */
-#include "tools/blkctl/files/destination.h"
+#include "tools/blkctl/files/target.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -28,22 +28,22 @@ static char *choose_path(const char *given, const char *source)
 	return str_dup(given);
 }
 
-int destination_open(struct destination *destination, const char *given, const char *source, struct err *err)
+int target_open(struct target *target, const char *given, const char *source, struct err *err)
 {
 	AUTO_FREE char *path_copy = choose_path(given, source);
 	char *folder;
 
-	*destination = (struct destination){ str_dup(path_copy), -1 };
+	*target = (struct target){ str_dup(path_copy), -1 };
 	folder = str_format("%s/.blkctl-XXXXXX", dirname(path_copy));
 	if (!mkdtemp(folder)) {
-		int rc = err_sys(err, "cannot write %s", destination->path);
+		int rc = err_sys(err, "cannot write %s", target->path);
 
 		free(folder);
 		return rc;
 	}
 	teardown_add_path(folder);
-	destination->folder_fd = open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	return destination->folder_fd < 0 ? err_sys(err, "cannot write %s", destination->path) : 0;
+	target->folder_fd = open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	return target->folder_fd < 0 ? err_sys(err, "cannot write %s", target->path) : 0;
 }
 
 static bool is_empty_folder(const char *path)
@@ -60,9 +60,9 @@ static bool is_empty_folder(const char *path)
 	return !entry;
 }
 
-int destination_check(void *arg, uint32_t mode, struct err *err)
+int target_check(void *arg, uint32_t mode, struct err *err)
 {
-	const char *path = ((const struct destination *)arg)->path;
+	const char *path = ((const struct target *)arg)->path;
 	AUTO_FREE char *path_copy = str_dup(path);
 	struct stat old;
 
@@ -83,15 +83,15 @@ int destination_check(void *arg, uint32_t mode, struct err *err)
 		       path);
 }
 
-int destination_commit(const struct destination *destination, struct err *err)
+int target_commit(const struct target *target, struct err *err)
 {
-	if (renameat(destination->folder_fd, EXTRACT_TOP, AT_FDCWD, destination->path) < 0)
-		return err_sys(err, "cannot write %s", destination->path);
+	if (renameat(target->folder_fd, EXTRACT_TOP, AT_FDCWD, target->path) < 0)
+		return err_sys(err, "cannot write %s", target->path);
 	return 0;
 }
 
-void destination_close(struct destination *destination)
+void target_close(struct target *target)
 {
-	cleanup_close(&destination->folder_fd);
-	free(destination->path);
+	cleanup_close(&target->folder_fd);
+	free(target->path);
 }
