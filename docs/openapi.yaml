@@ -379,7 +379,8 @@ paths:
       operationId: forkSandboxSnapshot
       summary: Forks all parts of a sandbox snapshot, which is NAME or NAME@NUMBER.
       description: >
-        Either every part is forked or none is. In the reply, each part's `volume` is the name of its fork.
+        Either every part is forked or none is. In the reply, each part's `volume` is the name of its fork. Each fork
+        gets its disk's limits, its labels unless some are given, and its automatic snapshots unless it is ephemeral.
       parameters: *async
       requestBody:
         content:
@@ -423,7 +424,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     post:
       operationId: addToHotSet
-      summary: Adds ranges to the hot set of one part of a sandbox snapshot.
+      summary: Adds ranges to the hot set of one part of a sandbox snapshot, or a guess to that of any detached disk.
       description: Give at most 20,000 ranges, in the order in which the guest first used them.
       parameters: *async
       requestBody:
@@ -434,6 +435,9 @@ paths:
               properties:
                 ranges: *ranges
                 from: {type: string, description: Also add what this fork on this node has read since it was attached.}
+                guess:
+                  type: boolean
+                  description: The ranges are predicted. The first boot replaces them, and they change no set that a boot has recorded.
       responses:
         "200": {$ref: "#/components/responses/Done"}
         "202": {$ref: "#/components/responses/Job"}

@@ -23,7 +23,7 @@ struct trace {
 	bool aged;		/* a save has already aged the hot set for this start-up */
 	bool is_guess;		/* no guest has read these runs: they were predicted from the disk's files */
 	uint64_t last_read_ns;
-	size_t taught_runs; /* how many of the runs the volume has offered to its template */
+	size_t taught_runs; /* how many of the runs the volume has offered to its parent */
 };
 
 /* Starts recording. Runs from earlier attachments that no commit has saved are kept. */

@@ -2,8 +2,8 @@
  * A lesson has three steps, and ends after the first or the second if there is too little to gain:
  *
  * 1. It compares the fork's reads with the hot set that the fork inherited. That set and its map pages are on
- *    this node already, so the forks of a template that knows its start-up cost the store nothing.
- * 2. It reads the template's head, and compares the reads with the set that the template has now.
+ *    this node already, so the forks of a parent that knows its start-up cost the store nothing.
+ * 2. It reads the parent's head, and compares the reads with the set that the parent has now.
  * 3. It revises that set, provided that the head is still the same. Of many nodes that try at once, one wins.
  *
  * The lesson works on a copy of the trace, so the fork may be removed meanwhile.
@@ -31,7 +31,7 @@ enum {
 	READS_MIN = 16,
 	SMALL_GAIN_ONE_IN = 32, /* of the blocks that the set has */
 	LARGE_GAIN_ONE_IN = 2,
-	LESSONS_MAX = 4 /* at once, each for another template; each builds bundles in memory */
+	LESSONS_MAX = 4 /* at once, each for another parent; each builds bundles in memory */
 };
 
 struct lesson {
@@ -72,7 +72,7 @@ static int check_gain(const struct lesson *lesson, struct layer *layer, uint64_t
 
 /*
  * A sandbox snapshot is taught by blkvm, which knows the order of a restore. A write to a replica would stop
- * its copies. And a node that has pinned the template must be able to fork it in an outage, which it could
+ * its copies. And a node that has pinned the parent must be able to fork it in an outage, which it could
  * not if the outage began while it was writing the head.
  */
 static int read_parent_head(const struct lesson *lesson, struct head *out, struct err *err)
@@ -124,7 +124,7 @@ static void run(void *arg)
 	rc = teach(lesson, &err);
 	fiber_set_deadline(NULL);
 	if (rc == 0)
-		COVER("a fork taught its template");
+		COVER("a fork taught its parent");
 	else
 		diag_debug("%s learns nothing from a fork: %s", ref_text(&lesson->parent).text, err.text);
 	link_remove(&lesson->link);

@@ -16,7 +16,7 @@ void lesson_start_if_quiet(struct volume *fork);
 void lesson_wait(const struct volume *fork);
 
 /*
- * A lesson owns its template for a moment, which a node must not do as it leaves. So this waits a few seconds
+ * A lesson owns its parent for a moment, which a node must not do as it leaves. So this waits a few seconds
  * for the running lessons, cancels those that are left, and lets none start until lessons_resume.
  */
 void lessons_pause(struct node *node);

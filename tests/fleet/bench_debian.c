@@ -90,8 +90,8 @@ static void report(const char *label, double seconds, uint64_t requests, uint64_
 	printf("%-36s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
 }
 
-/* Boots a new fork of the template on an empty node. With no template, it attaches `name` itself. */
-static double through_blkd(struct proxy *proxy, const char *label, const char *template, const char *name)
+/* Boots a new fork of the parent on an empty node. With no parent, it attaches `name` itself. */
+static double through_blkd(struct proxy *proxy, const char *label, const char *parent, const char *name)
 {
 	struct node *node =
 		NODE(.store = proxy_site(proxy).url, .env = proxy_site(proxy).env, .cache_size = "1G");
@@ -102,8 +102,8 @@ static double through_blkd(struct proxy *proxy, const char *label, const char *t
 	WAIT_UNTIL(CTL(node, "list").status == 0);
 	proxy_reset_counts(proxy);
 	since_ns = rig_now_ns();
-	if (template)
-		CTL_OK(node, "fork", template, name);
+	if (parent)
+		CTL_OK(node, "fork", parent, name);
 	replay(node_attach(node, name, NULL));
 	seconds = seconds_since(since_ns);
 	count = proxy_count(proxy, PROXY_GET, NULL);
@@ -182,7 +182,7 @@ static double through_curl(void)
 }
 
 /* Makes base@clean as a user would, and the same disk with no hot set as `bare`. */
-static void make_templates(struct s3_site site, const char *source, const char *exported)
+static void make_parents(struct s3_site site, const char *source, const char *exported)
 {
 	struct node *maker = NODE(.store = site.url, .env = site.env, .cache_size = "1G");
 	const char *zeroes = temp_path("zeroes");
@@ -218,7 +218,7 @@ static void measure(const char *title, const char *source)
 	struct proxy *proxy = proxy_start(site);
 	double qemu, first, next, own;
 
-	make_templates(site, source, exported);
+	make_parents(site, source, exported);
 	record_boot(exported);
 	proxy_set_latency(proxy, LATENCY_MS);
 	printf("\n%s: the boot made %zu reads, of %.1f MiB.\n", title, boot.len, (double)boot_bytes / MIB);

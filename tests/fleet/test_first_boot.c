@@ -1,4 +1,4 @@
-/* A disk starts fast before any guest has recorded a hot set for it, and its template learns from its forks.
+/* A disk starts fast before any guest has recorded a hot set for it, and its parent learns from its forks.
  */
 #include <string.h>
 
@@ -15,7 +15,7 @@ static const uint64_t *start_up(void)
 	return scene_scatter(4 * READS, BLOCKS_IN(DISK_BYTES), 1);
 }
 
-static const char *store_with_template(void)
+static const char *store_with_parent(void)
 {
 	const char *store = store_dir_url();
 	struct node *maker = NODE(.store = store);
@@ -71,7 +71,7 @@ static void a_miss_is_fetched_around_until_the_budget_ends(void)
 
 static void a_recorded_set_turns_fetching_around_off(void)
 {
-	const char *store = store_with_template();
+	const char *store = store_with_parent();
 	struct node *first = NODE(.store = store), *cold = NODE(.store = store);
 	struct vhost_driver *guest;
 	uint64_t bytes;
@@ -87,7 +87,7 @@ static void a_recorded_set_turns_fetching_around_off(void)
 
 static void a_guess_uploads_only_a_list_and_a_whole_start_up_replaces_it(void)
 {
-	const char *store = store_with_template();
+	const char *store = store_with_parent();
 	struct node *node = NODE(.store = store), *cold = NODE(.store = store);
 	struct vhost_driver *guest;
 
@@ -107,9 +107,9 @@ static void a_guess_uploads_only_a_list_and_a_whole_start_up_replaces_it(void)
 	assert_int_equal(hot_blocks(node, "base"), READS);
 }
 
-static void a_detached_fork_teaches_its_template(void)
+static void a_detached_fork_teaches_its_parent(void)
 {
-	const char *store = store_with_template();
+	const char *store = store_with_parent();
 	struct node *first = NODE(.store = store), *cold = NODE(.store = store);
 	struct vhost_driver *guest;
 	uint64_t puts;
@@ -134,7 +134,7 @@ static void a_detached_fork_teaches_its_template(void)
 
 static void a_running_fork_teaches_once_it_is_quiet_and_again_when_it_is_removed(void)
 {
-	struct node *node = NODE(.store = store_with_template());
+	struct node *node = NODE(.store = store_with_parent());
 	struct vhost_driver *guest;
 
 	CTL_OK(node, "fork", "base", "box");
@@ -149,9 +149,9 @@ static void a_running_fork_teaches_once_it_is_quiet_and_again_when_it_is_removed
 	assert_int_equal(hot_blocks(node, "base"), READS + READS / 4);
 }
 
-static void a_template_that_has_just_learned_takes_only_a_large_gain(void)
+static void a_parent_that_has_just_learned_takes_only_a_large_gain(void)
 {
-	struct node *node = NODE(.store = store_with_template());
+	struct node *node = NODE(.store = store_with_parent());
 
 	boot_fork(node, "base@clean", start_up(), READS);
 	boot_fork(node, "base@clean", start_up(), READS + READS / 4);
@@ -160,9 +160,9 @@ static void a_template_that_has_just_learned_takes_only_a_large_gain(void)
 	assert_int_equal(hot_blocks(node, "base@clean"), 2 * READS);
 }
 
-static void a_template_that_is_in_use_pinned_or_replaced_is_left_alone(void)
+static void a_parent_that_is_in_use_pinned_or_replaced_is_left_alone(void)
 {
-	const char *store = store_with_template();
+	const char *store = store_with_parent();
 	struct node *node = NODE(.store = store), *other = NODE(.store = store);
 	struct vhost_driver *guest = visit_begin(other, "base");
 
@@ -184,7 +184,7 @@ static void a_template_that_is_in_use_pinned_or_replaced_is_left_alone(void)
 static void forks_of_a_replica_do_not_stop_its_copies(void)
 {
 	const char *far_store = store_dir_url();
-	struct node *near = NODE(.store = store_with_template()), *far = NODE(.store = far_store);
+	struct node *near = NODE(.store = store_with_parent()), *far = NODE(.store = far_store);
 
 	CTL_OK(near, "copy", "base", "--to", far_store);
 	boot_fork(far, "base@clean", start_up(), READS);
@@ -199,10 +199,10 @@ int main(void)
 		rig_test(a_miss_is_fetched_around_until_the_budget_ends),
 		rig_test(a_recorded_set_turns_fetching_around_off),
 		rig_test(a_guess_uploads_only_a_list_and_a_whole_start_up_replaces_it),
-		rig_test(a_detached_fork_teaches_its_template),
+		rig_test(a_detached_fork_teaches_its_parent),
 		rig_test(a_running_fork_teaches_once_it_is_quiet_and_again_when_it_is_removed),
-		rig_test(a_template_that_has_just_learned_takes_only_a_large_gain),
-		rig_test(a_template_that_is_in_use_pinned_or_replaced_is_left_alone),
+		rig_test(a_parent_that_has_just_learned_takes_only_a_large_gain),
+		rig_test(a_parent_that_is_in_use_pinned_or_replaced_is_left_alone),
 		rig_test(forks_of_a_replica_do_not_stop_its_copies),
 	};
 

@@ -1,5 +1,5 @@
 /*
- * A lesson writes the head of a volume that nobody has asked it to change. It must not alter the template's
+ * A lesson writes the head of a volume that nobody has asked it to change. It must not alter the parent's
  * data, lose a snapshot that the user took meanwhile, or bring back one that the user removed.
  *
  * The actors' models assume that nobody else takes their volumes. So the hosts start with lessons paused, and
@@ -26,18 +26,18 @@ enum fate {
 	REMOVED,
 };
 
-static struct track track; /* has the template's one image */
+static struct track track; /* has the parent's one image */
 static enum fate fates[SNAPSHOTS];
 
 static struct ref_name snapshot_ref(size_t index)
 {
-	struct ref_name ref = { "template" };
+	struct ref_name ref = { "parent" };
 
 	snprintf(ref.snapshot, sizeof(ref.snapshot), "s%zu", index);
 	return ref;
 }
 
-/* A host that died in a lesson leaves the template owned, so a command may find it busy. */
+/* A host that died in a lesson leaves the parent owned, so a command may find it busy. */
 static bool performs(struct host *host, struct command command)
 {
 	int rc = host_do(host, &command);
@@ -74,7 +74,7 @@ static int give_lesson(struct node *node, struct command *command)
 
 static void boot_fork(size_t index)
 {
-	struct command fork = { DO_FORK, chance(700) ? snapshot_ref(0) : (struct ref_name){ "template" },
+	struct command fork = { DO_FORK, chance(700) ? snapshot_ref(0) : (struct ref_name){ "parent" },
 				.ephemeral = true };
 	struct host *host = any_host();
 	uint64_t life = host->life;
@@ -97,7 +97,7 @@ static void boot_fork(size_t index)
 		performs(host, (struct command){ DO_REMOVE, fork.other, .force = true });
 }
 
-static void change_template(void)
+static void change_parent(void)
 {
 	size_t index = chance_below(SNAPSHOTS);
 
@@ -121,7 +121,7 @@ static int take_part(void *arg, size_t index, struct err *err)
 	if (index < FORKS)
 		boot_fork(index);
 	else
-		change_template();
+		change_parent();
 	return 0;
 }
 
@@ -138,10 +138,10 @@ void lessons_run(void)
 		image.patterns[sector] = pattern;
 	track_reset(&track, &image);
 	host_wait_up(host);
-	if (!performs(host, (struct command){ DO_IMPORT, { "template" }, .image = &image }))
+	if (!performs(host, (struct command){ DO_IMPORT, { "parent" }, .image = &image }))
 		return;
 	if (chance(500))
-		host_do(any_host(), &(struct command){ DO_CALL, { "template" }, .call = add_guess });
+		host_do(any_host(), &(struct command){ DO_CALL, { "parent" }, .call = add_guess });
 	take(0);
 	fiber_each(FORKS + 1, FORKS + 1, take_part, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* A part of some histories: forks teach their template while a user changes it from other hosts. */
+/* A part of some histories: forks teach their parent while a user changes it from other hosts. */
 #pragma once
 
 #include "tests/sim/command.h"
