@@ -79,12 +79,13 @@ static void the_same_input_gives_the_same_bytes(void)
 {
 	AUTO_BUF struct buf tar = { 0 };
 	const char *first, *other;
-	time_t began = time(NULL);
+	time_t built;
 
 	put_files(&tar, "usr", 300, 5000);
 	tar_end(&tar);
 	first = BUILD(&tar);
-	WAIT_UNTIL(time(NULL) > began + 1);
+	built = time(NULL);
+	WAIT_UNTIL(time(NULL) > built);
 	assert_int_equal(count_new_blocks(blocks_of(first), blocks_of(BUILD(&tar))), 0);
 	tar.data[512] ^= 1;
 	other = BUILD(&tar);

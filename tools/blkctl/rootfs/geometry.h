@@ -3,7 +3,7 @@
 
 #include "tools/blkctl/rootfs/quota.h"
 
-/* What one group descriptor table can describe without growing past a few MiB. */
+/* At this size, the copies of the group descriptors already take 200 MiB. */
 #define ROOTFS_BYTES_MAX (16 * TIB)
 
 enum {

@@ -29,8 +29,10 @@ static int check_data(const struct quota *quota, uint64_t used, uint64_t amount,
 	if (!quota->size_bytes)
 		return err_set(err, -EFBIG, "the contents are over %s; give a --size that holds them",
 			       size_text(max).text);
-	return err_set(err, -EFBIG, "--size %s is too small: the contents are at least %s",
-		       size_text(quota->size_bytes).text, size_text(MAX(used + amount, amount)).text);
+	return err_set(
+		err, -EFBIG,
+		"--size %s is too small: the contents are at least %s; leave it out to get a size that fits",
+		size_text(quota->size_bytes).text, size_text(MAX(used + amount, amount)).text);
 }
 
 int quota_check(const struct quota *quota, enum resource resource, uint64_t amount, struct err *err)

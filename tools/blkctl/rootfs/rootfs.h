@@ -1,6 +1,7 @@
 /*
  * Builds an ext4 filesystem in a raw file, from a folder, a tar archive or the layers of a container image.
  * It needs no root and no mount, and no name in an archive is ever used as a path on this machine.
+ * docs/filesystems.md has the rules and the limits. Every call needs an err, and the C locale.
  */
 #pragma once
 
@@ -17,6 +18,7 @@ struct tar_stream {
 	bool is_layer; /* whiteouts remove the files of earlier layers, and are not stored */
 };
 
+/* After any call has failed, and after rootfs_write, it can only be freed. */
 struct rootfs;
 
 /* size_bytes is the size of the filesystem, or 0 for a default that leaves room to work. */
