@@ -37,9 +37,10 @@ static void put_text(struct buf *pax, const char *key, char field[100], const ch
 {
 	bool is_plain = strlen(text) <= 100;
 
-	for (const char *at = text; *at; at++)
-		is_plain &= (unsigned char)*at < 0x80;
-	memcpy(field, text, MIN(strlen(text), 100));
+	for (size_t i = 0; i < 100 && text[i]; i++) {
+		field[i] = text[i];
+		is_plain &= (unsigned char)text[i] < 0x80;
+	}
 	if (!is_plain)
 		put_record(pax, key, text, strlen(text));
 }

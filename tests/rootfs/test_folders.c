@@ -11,14 +11,16 @@
 
 static const char *make_folder(void)
 {
+	static const char script[] =
+		"cd \"$0\"; mkdir -p a/b empty; echo text >a/b/file; ln a/b/file hard; ln -s /etc/passwd "
+		"link;"
+		"ln -s .. a/up; mkfifo fifo; chmod 4711 hard; echo >.wh.plain; echo >\"$(printf "
+		"'caf\\351')\";"
+		"echo >a/$(printf %0200d 1); truncate -s 3M holes only-a-hole; echo middle >>holes;"
+		"truncate -s 5M holes; find . -exec touch -h -d @1600000000 {} +";
 	const char *folder = temp_dir();
 
-	RUN_OK("sh", "-ec",
-	       "cd \"$0\"; mkdir -p a/b empty; echo text >a/b/file; ln a/b/file hard; ln -s /etc/passwd link;"
-	       "ln -s .. a/up; mkfifo fifo; chmod 4711 hard; echo >.wh.plain; echo >\"$(printf 'caf\\351')\";"
-	       "echo >a/$(printf %0200d 1); truncate -s 3M holes only-a-hole; echo middle >>holes;"
-	       "truncate -s 5M holes; find . -exec touch -h -d @1600000000 {} +",
-	       folder);
+	RUN_OK("sh", "-ec", script, folder);
 	return folder;
 }
 
