@@ -36,6 +36,7 @@ static void build(void)
 		      "-fcf-protection",
 		      rig_format("LDFLAGS=-L%1$s/lib -L%2$s/usr/lib64 -L" HOST_LIBRARIES
 				 " -Wl,-z,relro,-z,now "
+				 "-Wl,-rpath-link,%2$s/lib64:%1$s/lib:" HOST_LIBRARIES " "
 				 "-Wl,--disable-new-dtags,-rpath,%2$s/lib64:%1$s/lib:" HOST_LIBRARIES " "
 				 "-Wl,--dynamic-linker,%2$s/lib64/ld-linux-x86-64.so.2",
 				 conda, sysroot)));
