@@ -10,7 +10,12 @@ build/first-release/built:
 		make -s $(JOBS) -C $(@D) CHECK_PACKAGES=no WARNINGS=-w $(addprefix build/bin/,blkd blkctl blkvm); \
 		touch $@'
 
-NEEDS_compat = build/first-release/built $(NEEDS_vmm-shim)
+# The release's own agent, with the tests' kernel.
+build/first-release/guest: build/first-release/built build/kernel/cloud/vmlinuz
+	@[ -e $< ] || exit 0; mkdir -p $@ && ln -sfr build/kernel/cloud/vmlinuz build/kernel/cloud/lib $@ && \
+		$(@D)/build/bin/blkvm setup --keep-kernel --dir $@ >/dev/null
+
+NEEDS_compat = build/first-release/guest $(NEEDS_vmm-shim)
 RELEASE_ONLY += %/long_release_sandboxes
 
 # bench_threads compares with the release.

@@ -1,7 +1,7 @@
 /*
  * Tests blkvm's compatibility with the first release, on real KVM. A running guest goes back and forth
- * between the two versions, whichever of them booted it. The first release showed its guests more CPU
- * features, and they must keep them.
+ * between the two versions, whichever of them booted it and gave it its agent. The first release showed its
+ * guests more CPU features, and they must keep them.
  */
 #include <string.h>
 
@@ -14,12 +14,14 @@
 
 static struct sandbox start(const char *blkvm, const struct node *node, const char *const *args)
 {
+	const char *guest =
+		strcmp(blkvm, THIS_BUILD) == 0 ? sandbox_file("cloud", ".") : "build/first-release/guest";
 	struct sandbox box = { .api = temp_path("api.sock") };
 
 	box.process = process_start((struct process_spec){
 		.argv = list_join(list_join(LIST(blkvm), args),
 				  LIST("--api-sock", box.api, "--socket", node->socket)),
-		.env = LIST(rig_format("BLKVM_GUEST_DIR=%s", sandbox_file("cloud", "."))) });
+		.env = LIST(rig_format("BLKVM_GUEST_DIR=%s", guest)) });
 	WAIT_UNTIL(path_exists(box.api) || !process_is_running(box.process));
 	return box;
 }

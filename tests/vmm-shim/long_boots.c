@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/rig/node.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/roots.h"
@@ -97,6 +98,28 @@ static void a_container_s_disk_keeps_only_its_user_s_changes(void)
 	assert_string_equal(list_folder(image, "/tmp"), ". .. mine\n");
 }
 
+static void a_running_root_grows_with_its_partition(void)
+{
+	const char *disk = disk_partitioned("label: gpt\n1MiB,1MiB,U\n2MiB,300MiB,L", 303);
+	struct node *node = NODE(.cache_size = "256M");
+	struct sandbox box;
+
+	disk_put(disk, 2, root_filesystem("xfs", root_tree("true"), 300));
+	CTL_OK(node, "import", "root", disk);
+	box = START("--volume", "root", "--socket", node->socket, "--cmdline",
+		    (SANDBOX_CMDLINE " init=none"));
+	sandbox_await_boot(&box);
+	for (unsigned gib = 1; gib <= 2; gib++) {
+		CTL_OK(node, "resize", "root", rig_format("%uG", gib));
+		sandbox_check(
+			&box,
+			rig_format("until [ $(df -m / | awk 'END { print $2 }') -gt %u ]; do sleep 0.5; done",
+				   gib * 900));
+	}
+	sandbox_stop(&box);
+	assert_null(strstr(process_log(box.process), "blkvm-agent:"));
+}
+
 static void a_root_that_cannot_be_mounted_ends_the_machine(void)
 {
 	struct sandbox box = START("--cmdline", (SANDBOX_CMDLINE " root=/dev/vdz"));
@@ -159,6 +182,7 @@ int main(int argc, char **argv)
 		rig_test(a_root_that_cannot_be_mounted_ends_the_machine),
 		rig_test(the_agent_serves_beside_a_disk_s_own_init),
 		rig_test(a_container_s_disk_keeps_only_its_user_s_changes),
+		rig_test(a_running_root_grows_with_its_partition),
 		rig_test(a_vmlinux_boots_with_three_cpus_and_5_gib),
 		rig_test(the_generic_kernel_boots_with_its_root_on_a_disk),
 	};

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tests/rig/host.h"
+#include "tests/rig/node.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/roots.h"
@@ -81,6 +82,44 @@ static void fedora_s_root_is_in_a_subvolume(void)
 	assert_string_equal(root_check(LIST(disk), "rootflags=subvol=root"), "subvol=/root 9");
 }
 
+static void an_imported_root_grows_a_hundredfold(void)
+{
+	struct node *node = NODE(.cache_size = "64M");
+	const char *archive = temp_path("root.tar"), *disk = temp_path_of_test("root.raw");
+
+	RUN_OK("tar", "-cf", archive, "-C",
+	       root_tree(CHECK_CONTAINER
+			 "echo $(($(df -m / | awk 'END { print $2 }') / 10000)); mount -o remount,ro /"),
+	       ".");
+	CTL_OK(node, "import", "root", archive, "--size", "1G");
+	CTL_OK(node, "resize", "root", "100G");
+	CTL_OK(node, "export", "root", disk);
+	assert_string_equal(root_check(LIST(disk), ""), "10");
+	RUN_OK("e2fsck", "-fn", disk);
+}
+
+static void systemd_starts_and_ends_with_no_failure(void)
+{
+	const char *unit = "[Unit]\nRequires=multi-user.target\nAfter=multi-user.target\n"
+			   "SuccessAction=poweroff\nFailureAction=poweroff\n"
+			   "[Service]\nType=oneshot\nStandardOutput=tty\nExecStart=/bin/sh -e /check\n";
+	const char *script = "getent hosts localhost >/dev/null; [ -c /dev/pts/ptmx ]; [ -d /dev/fd ];"
+			     "echo passed: $(systemctl --failed --no-legend; grep -c ' /dev/[smp]' "
+			     "/proc/mounts;" SHOW_HUNDREDS_OF_MIB ")";
+	const char *disk = temp_path_of_test("debian.raw");
+
+	RUN_OK("cp", "--sparse=always", "build/package/debian.img", disk);
+	RUN_OK("debugfs", "-wf",
+	       temp_file(rig_format("write %s check\ncd /etc/systemd/system\nwrite %s check.service\n",
+				    temp_file(script), temp_file(unit))),
+	       disk);
+	disk_resize(disk, 1024);
+	assert_string_equal(
+		root_check(LIST(disk), "systemd.unit=check.service systemd.mask=serial-getty@ttyS0.service"),
+		"3 9");
+	assert_null(strstr(RUN_OK("dumpe2fs", "-h", disk), "needs_recovery"));
+}
+
 static void a_damaged_or_foreign_disk_is_not_taken_for_blank(void)
 {
 	const char *damaged = root_filesystem("xfs", temp_dir(), 300);
@@ -136,6 +175,8 @@ int main(int argc, char **argv)
 		rig_test(a_logical_partition_is_found_and_grown),
 		rig_test(a_root_is_named_by_any_of_its_ids_on_any_disk),
 		rig_test(fedora_s_root_is_in_a_subvolume),
+		rig_test(an_imported_root_grows_a_hundredfold),
+		rig_test(systemd_starts_and_ends_with_no_failure),
 		rig_test(a_damaged_or_foreign_disk_is_not_taken_for_blank),
 		rig_test(a_blank_disk_is_left_to_be_formatted),
 		rig_test(a_boot_with_nothing_to_grow_reads_nothing_more),

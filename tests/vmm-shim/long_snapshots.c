@@ -1,8 +1,10 @@
 /*
  * Long tests of sandbox snapshots: a chain across nodes with fio running, kills, a series, forks and a hang.
  */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/rig/host.h"
 #include "tests/rig/rig.h"
@@ -327,6 +329,25 @@ static int64_t latest_of_job(struct node *node)
 	return json_integer_at(CTL_JSON(node, "info", "job"), "number");
 }
 
+/* Reads stdout to its end, which must come while the machine runs. */
+static json_t *restore_as_json(struct node *node, const char *ref, struct sandbox *box)
+{
+	int ends[2];
+	json_t *result;
+
+	assert_return_code(pipe2(ends, O_CLOEXEC), 0);
+	box->api = temp_path("api.sock");
+	box->process = process_start(
+		(struct process_spec){ .argv = LIST("blkvm", "restore", ref, "--json", "--socket",
+						    node->socket, "--api-sock", box->api),
+				       .stdout_fd = ends[1] });
+	close(ends[1]);
+	result = json_loadfd(ends[0], 0, NULL);
+	close(ends[0]);
+	assert_non_null(result);
+	return result;
+}
+
 static void a_restored_machine_goes_on_with_its_series_until_another_does(void)
 {
 	struct node *node = start_node(store_dir_url());
@@ -341,7 +362,8 @@ static void a_restored_machine_goes_on_with_its_series_until_another_does(void)
 	sandbox_await_boot(&branch);
 	assert_null(strstr(process_log(branch.process), "series"));
 
-	box = RESTORE(node, "job");
+	assert_true(json_number_value(
+			    json_at(restore_as_json(node, "job", &box), "snapshot_every_seconds")) == 5);
 	WAIT_UNTIL(latest_of_job(node) >= latest + 2);
 	assert_int_equal(json_integer_at(CTL_JSON(node, "info", "job"), "snapshot_keep"), 9);
 	/* A snapshot that falls within one of the periodic ones goes unnoticed, so repeat it. */
