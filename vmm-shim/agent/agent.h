@@ -76,6 +76,10 @@ void agent_put_back_hosts(void);
 void agent_load_config(const char *device);
 /* It is empty if the root was not made from a container image. */
 const struct image_config *agent_config(void);
+/* Replaces the environment with the image's, and then these NAME=VALUE strings, which it keeps. */
+void agent_set_environment(char **overrides, size_t count);
+/* Makes the image's WorkingDir if it is missing, and enters it. As in a container, this is done as root. */
+int agent_enter_working_dir(struct err *err);
 
 /* network.c: brings up loopback, and the interface of an ip= option. */
 int agent_set_up_network(const char *option, struct err *err);

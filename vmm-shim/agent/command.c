@@ -14,7 +14,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
 
@@ -85,31 +84,9 @@ static int complete_arguments(struct invocation *call, struct err *err)
 	return 0;
 }
 
-static void set_environment(const struct invocation *call)
-{
-	const struct image_config *config = agent_config();
-
-	clearenv();
-	setenv("PATH", AGENT_PATH, 1);
-	for (size_t i = 0; i < config->env.len; i++)
-		putenv(config->env.items[i]);
-	for (size_t i = 0; i < call->variables.len; i++)
-		putenv(call->variables.items[i]);
-}
-
-/* As in a container, root makes and enters the folder, so the image's user needs no right to do either. */
-static int enter_working_dir(struct err *err)
-{
-	AUTO_FREE char *path = str_format("/%s", agent_config()->working_dir ?: "");
-
-	if (chdir(path) == 0 || (errno == ENOENT && dir_make(path, 0755, NULL) == 0 && chdir(path) == 0))
-		return 0;
-	return err_sys(err, "cannot enter the image's WorkingDir, %s", path + 1);
-}
-
 static int take_place_and_user(const struct invocation *call, struct err *err)
 {
-	int rc = call->folder && call->folder[0] == '/' ? 0 : enter_working_dir(err);
+	int rc = call->folder && call->folder[0] == '/' ? 0 : agent_enter_working_dir(err);
 
 	if (rc == 0)
 		rc = agent_switch_user(call->user, err);
@@ -130,7 +107,7 @@ static _Noreturn void become_command(const struct invocation *call, int pipes[ST
 	signal(SIGPIPE, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	set_environment(call);
+	agent_set_environment(call->variables.items, call->variables.len);
 	rc = take_place_and_user(call, &err);
 	if (rc == 0) {
 		execvp(call->arguments.items[0], call->arguments.items);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
 
@@ -26,4 +27,23 @@ void agent_load_config(const char *device)
 const struct image_config *agent_config(void)
 {
 	return &config;
+}
+
+void agent_set_environment(char **overrides, size_t count)
+{
+	clearenv();
+	setenv("PATH", AGENT_PATH, 1);
+	for (size_t i = 0; i < config.env.len; i++)
+		putenv(config.env.items[i]);
+	for (size_t i = 0; i < count; i++)
+		putenv(overrides[i]);
+}
+
+int agent_enter_working_dir(struct err *err)
+{
+	AUTO_FREE char *path = str_format("/%s", config.working_dir ?: "");
+
+	if (chdir(path) == 0 || (errno == ENOENT && dir_make(path, 0755, NULL) == 0 && chdir(path) == 0))
+		return 0;
+	return err_sys(err, "cannot enter the image's WorkingDir, %s", path + 1);
 }

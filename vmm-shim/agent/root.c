@@ -49,7 +49,8 @@ static int mount_as_any(const char *device, unsigned long flags, const char *dat
 	return rc;
 }
 
-/* ext4 is tried before the superblock is read, so that the usual root costs no extra read. */
+/* Without options, ext4 is tried before the superblock is read, so that the usual root costs no extra read.
+ */
 static int mount_device(const char *device, unsigned long flags, struct err *err)
 {
 	const char *type = agent_option("rootfstype"), *data = agent_option("rootflags");
