@@ -112,14 +112,14 @@ int run_cp(struct cli *cli)
 	struct extract extract;
 	struct job job = new_job(cli, JOB_COPY, extract_take, &extract);
 	AUTO_RANGES struct ranges ranges = { 0 };
-	struct target target;
+	struct cp_target target;
 	int rc;
 
 	if (!*given || strcmp(given, "-") == 0)
 		cli_misuse(cli, "DEST must be a file or a folder; cat writes to standard output");
-	rc = target_open(&target, given, place.path, &cli->err);
+	rc = cp_target_open(&target, given, place.path, &cli->err);
 	extract_init(&extract, target.folder_fd);
-	extract.check_top = target_check;
+	extract.check_top = cp_target_check;
 	extract.arg = &target;
 	if (rc == 0)
 		rc = ranges_open(&ranges, cli, &place.ref, job.disks);
@@ -128,11 +128,11 @@ int run_cp(struct cli *cli)
 	if (rc == 0)
 		rc = extract_finish(&extract, &cli->err);
 	if (rc == 0)
-		rc = target_commit(&target, &cli->err);
+		rc = cp_target_commit(&target, &cli->err);
 	if (rc == 0 && cli->json)
 		print_copied(&extract);
 	extract_free(&extract);
-	target_close(&target);
+	cp_target_close(&target);
 	return rc;
 }
 

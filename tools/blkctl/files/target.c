@@ -28,12 +28,12 @@ static char *choose_path(const char *given, const char *source)
 	return str_dup(given);
 }
 
-int target_open(struct target *target, const char *given, const char *source, struct err *err)
+int cp_target_open(struct cp_target *target, const char *given, const char *source, struct err *err)
 {
 	AUTO_FREE char *path_copy = choose_path(given, source);
 	char *folder;
 
-	*target = (struct target){ str_dup(path_copy), -1 };
+	*target = (struct cp_target){ str_dup(path_copy), -1 };
 	folder = str_format("%s/.blkctl-XXXXXX", dirname(path_copy));
 	if (!mkdtemp(folder)) {
 		int rc = err_sys(err, "cannot write %s", target->path);
@@ -60,9 +60,9 @@ static bool is_empty_folder(const char *path)
 	return !entry;
 }
 
-int target_check(void *arg, uint32_t mode, struct err *err)
+int cp_target_check(void *arg, uint32_t mode, struct err *err)
 {
-	const char *path = ((const struct target *)arg)->path;
+	const char *path = ((const struct cp_target *)arg)->path;
 	AUTO_FREE char *path_copy = str_dup(path);
 	struct stat old;
 
@@ -83,14 +83,14 @@ int target_check(void *arg, uint32_t mode, struct err *err)
 		       path);
 }
 
-int target_commit(const struct target *target, struct err *err)
+int cp_target_commit(const struct cp_target *target, struct err *err)
 {
 	if (renameat(target->folder_fd, EXTRACT_TOP, AT_FDCWD, target->path) < 0)
 		return err_sys(err, "cannot write %s", target->path);
 	return 0;
 }
 
-void target_close(struct target *target)
+void cp_target_close(struct cp_target *target)
 {
 	cleanup_close(&target->folder_fd);
 	free(target->path);

@@ -6,14 +6,14 @@
 
 #include "base/err.h"
 
-struct target {
+struct cp_target {
 	char *path;
 	int folder_fd; /* the private folder, which is removed when blkctl ends */
 };
 
 /* `given` is DEST, and `source` is the PATH that the user typed. Close it even after an error. */
-int target_open(struct target *target, const char *given, const char *source, struct err *err);
-/* For extract.check_top: refuses early what target_commit could not do, or should not. */
-int target_check(void *target, uint32_t mode, struct err *err);
-int target_commit(const struct target *target, struct err *err);
-void target_close(struct target *target);
+int cp_target_open(struct cp_target *target, const char *given, const char *source, struct err *err);
+/* For extract.check_top: refuses early what cp_target_commit could not do, or should not. */
+int cp_target_check(void *target, uint32_t mode, struct err *err);
+int cp_target_commit(const struct cp_target *target, struct err *err);
+void cp_target_close(struct cp_target *target);
