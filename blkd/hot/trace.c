@@ -23,7 +23,7 @@ void trace_add(struct trace *trace, uint64_t offset, uint64_t len, uint64_t now_
 	if (!trace->until_ns)
 		trace->until_ns = now_ns + TRACE_WINDOW_NS;
 	if (now_ns > trace->until_ns) {
-		trace->room_blocks = 0;
+		trace_close(trace);
 		return;
 	}
 	count = MIN(MIN(count, COUNT_MAX), trace->room_blocks);

@@ -39,6 +39,11 @@ static inline bool trace_is_open(const struct trace *trace)
 	return trace->room_blocks != 0;
 }
 
+static inline void trace_close(struct trace *trace)
+{
+	trace->room_blocks = 0;
+}
+
 static inline bool trace_has_unsaved(const struct trace *trace)
 {
 	return trace->runs.len > trace->saved_runs;

@@ -118,6 +118,8 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	attachment_save(attachment);
 	if (!options->no_hot_set)
 		start_hot_set(node, attachment, volume ? &volume->head.hot : &source->hot);
+	else if (volume)
+		trace_close(&volume->trace);
 	return 0;
 }
 

@@ -174,7 +174,7 @@ int ops_checkpoint(struct node *node, const char *name, struct err *err)
 	rc = head_get_live(node, name, &head, NULL, err);
 	if (rc == 0 && head.attrs.is_sandbox && head.state == HEAD_LIVE)
 		return 0;
-	return rc == 0 && head.owner_id && head.owner_id != node->id
+	return rc == 0 && head.owner_id && head.owner_id != node->id && !head_outlast_brief_owner(node, name)
 		       ? refuse_foreign_head(node, name, &head, err)
 		       : rc;
 }

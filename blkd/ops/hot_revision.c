@@ -14,7 +14,7 @@ static int revise_snapshot(struct volume *volume, const struct ref_name *ref, co
 			   struct err *err)
 {
 	struct snapshot record;
-	struct snapshot_change *change;
+	struct snapshot_change *change = NULL;
 	bool is_durable;
 	int rc;
 

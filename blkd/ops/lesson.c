@@ -64,9 +64,12 @@ static int check_gain(const struct lesson *lesson, struct layer *layer, uint64_t
 	int rc = hot_measure(&(struct hot_save){ &node->layers, layer, key_id, hot_set_blocks_max(node) },
 			     &lesson->trace, hot, &gain, err);
 
-	if (rc < 0 || gain.replaces_guess ||
-	    (gain.new_blocks >= READS_MIN && gain.new_blocks * one_in >= gain.old_blocks))
+	if (rc < 0 || gain.replaces_guess)
 		return rc;
+	if (gain.old_blocks > hot_set_blocks_max(node))
+		return err_set(err, -EALREADY, "this node's --hot-size would shrink its hot set");
+	if (gain.new_blocks >= READS_MIN && gain.new_blocks * one_in >= gain.old_blocks)
+		return 0;
 	return err_set(err, -EALREADY, "its hot set has nearly all of the reads");
 }
 
@@ -219,6 +222,8 @@ void lessons_pause(struct node *node)
 	wait_briefly(node, NULL);
 	list_each(lesson, &node->lessons.running, struct lesson, link)
 		lesson->deadline.cancelled = true;
+	if (!list_is_empty(&node->lessons.running))
+		fiber_wait_for(&node->lessons.ended, WAIT_NS / 5);
 }
 
 void lessons_resume(struct node *node)

@@ -100,7 +100,7 @@ static void take_one(const struct snapshot_request *request, const char *labels,
 		snprintf(snapshot.parent, sizeof(snapshot.parent), "%s@%s", volume->name, attrs->basis);
 	else
 		STR_SET(snapshot.parent, attrs->parent);
-	snapshot_change_add(volume, &snapshot, volume_freeze(volume));
+	snapshot_change_add(volume, &snapshot, volume_freeze(volume))->gets_hot_set = true;
 	attrs->basis_id = snapshot.id;
 	STR_SET(attrs->basis, snapshot.name);
 	volume_amend(volume);

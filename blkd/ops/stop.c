@@ -40,6 +40,13 @@ struct last_checkpoint {
 	struct err failure;		      /* the first failure */
 };
 
+/* Such as the parent of a lesson that was cut short. Other nodes cannot change it until it is released. */
+static bool is_held_for_nothing(const struct volume *volume)
+{
+	return volume_is_unused(volume) && volume->head.state == HEAD_LIVE && !volume->ephemeral &&
+	       (volume->state.ownership == OWNERSHIP_ACQUIRING || volume->state.ownership == OWNERSHIP_OWNED);
+}
+
 /* An ephemeral volume goes to the store only for the sake of its snapshots. */
 static bool is_owed_to_store(const struct volume *volume)
 {
@@ -47,7 +54,7 @@ static bool is_owed_to_store(const struct volume *volume)
 	    attributes_are_reservation(&volume->head.attrs))
 		return false;
 	return !list_is_empty(&volume->snapshot_changes) || volume->state.life == LIFE_DETACHING ||
-	       (volume_is_dirty(volume) && !volume->ephemeral);
+	       (volume_is_dirty(volume) && !volume->ephemeral) || is_held_for_nothing(volume);
 }
 
 static void review_fire(struct timer *timer)

@@ -64,8 +64,7 @@ static int draft_begin(struct draft *draft, struct volume *volume, struct err *e
 		change->offered = true;
 		draft->last_change_key = change->key;
 		draft->scope.removes_snapshots |= !change->layer;
-		/* Each part of a sandbox snapshot keeps a hot set of its own. */
-		if (!change->is_revision && !volume->head.attrs.is_sandbox)
+		if (change->gets_hot_set)
 			vec_push(&draft->taken, draft->records.len);
 		vec_push(&draft->records, change->snapshot);
 		vec_push(&draft->layers, change->layer ? layer_incref(change->layer) : NULL);

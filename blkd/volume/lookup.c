@@ -33,6 +33,7 @@ struct terms {
 	struct takeover *takeover; /* or NULL */
 	bool disk_only;
 	const struct head *unchanged; /* if not NULL, the store must still have this head */
+	bool has_waited;	      /* for a brief owner, which --force may therefore fence */
 };
 
 int no_such_volume(const char *name, struct err *err)
@@ -201,6 +202,8 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 		rc = has_changed(name, err);
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
+	if (rc == 0 && has_brief_owner(node, &head) && !terms->has_waited)
+		rc = refuse_foreign_head(node, name, &head, err);
 	if (rc == 0 && takeover) {
 		prefetch_root(node, &head.root);
 		prefetch_root(node, &head.hot);
@@ -270,8 +273,16 @@ static int acquire_guarded(struct node *node, const char *name, const struct ter
 	return rc;
 }
 
-static int use(struct node *node, const char *name, const struct terms *terms, struct volume **out,
-	       struct err *err)
+/* Returns whether another try may succeed, after one has found the volume busy. */
+static bool wait_for_owner(struct node *node, const char *name, struct terms *terms)
+{
+	bool may_fence = terms->takeover && terms->takeover->force && !terms->has_waited;
+
+	terms->has_waited = true;
+	return !terms->unchanged && (head_outlast_brief_owner(node, name) || may_fence);
+}
+
+static int use(struct node *node, const char *name, struct terms *terms, struct volume **out, struct err *err)
 {
 	for (int tries = 0; tries < ACQUIRE_TRIES; tries++) {
 		int rc = volume_lookup(node, name, out, err);
@@ -288,7 +299,7 @@ static int use(struct node *node, const char *name, const struct terms *terms, s
 			rc = acquire_guarded(node, name, terms, out, err);
 		if (rc < 0)
 			*out = NULL;
-		if (rc == -EBUSY && !terms->unchanged && head_outlast_brief_owner(node, name))
+		if (rc == -EBUSY && wait_for_owner(node, name, terms))
 			continue;
 		if (rc < 0 || *out)
 			return rc;

@@ -14,7 +14,9 @@ struct snapshot_change {
 	struct volume *volume;
 	struct layer *layer; /* the snapshot's data; NULL if the change is a removal */
 	bool offered;	     /* a commit may have carried it, so only a later change can undo it */
-	bool is_revision; /* the snapshot is durable, and only gets a new hot set; a restart forgets this */
+	/* A restart forgets these two. */
+	bool gets_hot_set; /* the snapshot is new, and gets the set that its commit saves for the volume */
+	bool is_revision;  /* the snapshot is durable already, and only its hot set changes */
 	struct snapshot snapshot;
 };
 

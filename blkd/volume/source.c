@@ -212,9 +212,9 @@ static int open_template(const struct ref_name *ref, struct source *out, struct 
 	enum template_head found = template_get_head(out->node, ref->volume, &head);
 	int rc;
 
-	/* The volume of another node changes all the time, so only its snapshots can be known from memory. */
+	/* An attached volume changes all the time, so only its snapshots can be known from memory. */
 	if (found == TEMPLATE_HEAD_NONE ||
-	    (found == TEMPLATE_HEAD_REMEMBERED && head.owner_id && !*ref->snapshot && !head.attrs.is_sandbox))
+	    (found == TEMPLATE_HEAD_REMEMBERED && head.attached && !*ref->snapshot && !head.attrs.is_sandbox))
 		return 0;
 	rc = read_from_head(ref, &head, out, &root, err);
 	if (rc == 0 && (out->layer = template_find_layer(out->node, ref->volume, &root)))

@@ -10,7 +10,7 @@ static void wrong_usage_exits_2_and_says_why(void)
 	static const char *const cases[][7] = {
 		{ "a command is needed" },
 		{ "did you mean \"snapshot\"?", "snapshto" },
-		{ "did you mean \"list\"?", "ls" },
+		{ "did you mean \"list\"?", "lsit" },
 		{ "did you mean --size?", "create", "a", "--szie", "1M" },
 		{ "create needs --size", "create", "a" },
 		{ "--size needs a value", "create", "a", "--size" },
