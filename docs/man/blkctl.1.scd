@@ -215,7 +215,10 @@ Every command takes these, before or after its arguments.
 	_damaged_. *--map* draws the ranges.
 
 *diff* _REF_ _REF_ [*--files*] [*--partition* _N_]
-	List the ranges in which two disks differ.
+	List the ranges in which two disks differ. With *--files*, list the paths
+	instead: _A_ for one that only the second disk has, _D_ for one that only the
+	first has, and _M_ for one whose type, content, mode, owner or extended
+	attributes differ. Times do not count. See *FILES OF A DISK*.
 
 *usage*
 	Show the space that each volume takes in the store. _DATA_ is the disk's
@@ -248,16 +251,30 @@ Every command takes these, before or after its arguments.
 	- LOG WAIT: the share of the time for which a write waited for room in the
 	  log.
 
-# FILES
+# FILES OF A DISK
+
+These commands, and *diff --files*, read an ext2, ext3 or ext4 filesystem with
+no guest. The disk may be attached; they see it as it was when they began, with
+its journal replayed in memory, and never write to it. _PATH_ starts at the
+guest's root, and so do the targets of its symbolic links. On a partitioned disk
+they read the root filesystem, unless *--partition* gives another's number. In
+names, a backslash is doubled, and control characters and invalid UTF-8 are
+printed as \\x and two hex digits.
 
 *ls* _REF_:_PATH_ [*--long*] [*--recursive*] [*--partition* _N_]
-	List a folder.
+	List a folder, or one file. *--long* adds the mode, the ids of the owner and
+	group, the size, the time of the last change to the content, and a link's
+	target. *--recursive* lists everything below the folder, by absolute path.
 
 *cat* _REF_:_PATH_ [*--partition* _N_]
-	Print a file.
+	Print a file. On a terminal, control characters are escaped.
 
 *cp* _REF_:_PATH_ _DEST_ [*--partition* _N_]
-	Copy a file or a folder to this machine.
+	Copy a file or a folder to _DEST_, or into _DEST_ if that is a folder. A file
+	replaces a regular file, but a folder is never merged into one that has
+	files. Permissions, times, holes and links are kept. Owners, setuid bits,
+	extended attributes, devices, pipes and sockets are not. A failed copy leaves
+	nothing.
 
 # MAINTENANCE AND PLACEMENT
 
