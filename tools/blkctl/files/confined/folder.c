@@ -197,9 +197,10 @@ int path_find(struct fs *fs, const char *path, bool follows_last_link, struct fo
 		if (rc < 0)
 			return rc;
 		if (S_ISLNK(found->inode.raw.i_mode) && (*path || follows_last_link)) {
-			AUTO_FREE char *earlier = expanded;
+			char *longer = follow_link(&trail, path);
 
-			path = expanded = follow_link(&trail, path);
+			free(expanded);
+			path = expanded = longer;
 			if (++link_count > LINKS_MAX)
 				return -ELOOP;
 		}
