@@ -271,8 +271,8 @@ printed as \\x and two hex digits.
 
 *cp* _REF_:_PATH_ _DEST_ [*--partition* _N_]
 	Copy a file or a folder to _DEST_, or into _DEST_ if that is a folder. A file
-	replaces a regular file, but a folder is never merged into one that has
-	files. Permissions, times, holes and links are kept. Owners, setuid bits,
+	replaces a regular file, but a folder is never merged into another of its
+	name. Permissions, times, holes and links are kept. Owners, setuid bits,
 	extended attributes, devices, pipes and sockets are not. A failed copy leaves
 	nothing.
 

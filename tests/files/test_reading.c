@@ -88,6 +88,9 @@ static void cp_makes_nothing_dangerous_and_follows_no_link_here(void)
 	assert_contains(output.err, "left out /usr/bin/null");
 	assert_string_equal(yard_run(yard, "ls bin; stat -c %%A bin/su | cut -c 1-4"), "su\n-rwx\n");
 	CTL_FAILS(yard.node, "does not merge", "cp", "v:/bin", yard.dir);
+	assert_string_equal(yard_run(yard, "cd bin; blkctl cp v:/etc/. .; ls -A"), "hostname\nsu\n");
+	CTL_FAILS(yard.node, "/bin: File exists, and cp does not merge", "cp", "v:/", yard.dir);
+	assert_false(path_exists(yard_path(yard, "etc")));
 	CTL_FAILS(yard.node, "which cp does not copy", "cp", "v:/bin/null", yard.dir);
 
 	yard_run(yard,

@@ -1,5 +1,5 @@
 /*
- * Where cp puts its copy. The copy is made in a private folder beside that place, and is renamed when it is
+ * Where cp puts its copy. The copy is made in a private folder near that place, and is renamed when it is
  * whole. So a failure leaves nothing, and no link that is there already is followed.
  */
 #pragma once
@@ -8,7 +8,8 @@
 
 struct cp_target {
 	char *path;
-	int folder_fd; /* the private folder, which is removed when blkctl ends */
+	bool takes_entries; /* path is a folder that exists, and gets the entries of the copied folder */
+	int folder_fd;	    /* the private folder, which is removed when blkctl ends */
 };
 
 /* `given` is DEST, and `source` is the PATH that the user typed. Close it even after an error. */
