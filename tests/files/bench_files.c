@@ -51,7 +51,8 @@ static void run_cold(struct yard yard, struct proxy *proxy, const char *label, c
 	node_wipe(yard.node);
 }
 
-int main(void)
+/* The script makes the volume a, and a.img, from the folder a. */
+static void run_layout(const char *title, const char *script)
 {
 	struct s3_site site = minio_site("");
 	struct proxy *proxy = proxy_start(site);
@@ -59,10 +60,11 @@ int main(void)
 
 	yard_make_tree(yard, "a", FILE_COUNT);
 	yard_run(yard,
-		 "echo hello >new; mkfs a 1G -b 4096 -d a; load a; "
-		 "variant a b 'zap_block -f 1/0/1/f1 -l 9 0' 'rm 2/0/2/f2' 'write new new'; load b --base a; "
-		 "blkctl cp b:/ b");
-	printf("%-34s %8s %9s %12s\n", "", "seconds", "requests", "MiB fetched");
+		 "%s; echo hello >new; variant a b 'zap_block -f 1/0/1/f1 -l 9 0' 'rm 2/0/2/f2' 'write new "
+		 "new'; "
+		 "load b --base a; blkctl cp b:/ b",
+		 script);
+	printf("%-34s %8s %9s %12s\n", title, "seconds", "requests", "MiB fetched");
 	run_warm(yard, "warm: diff --files", DIFF);
 	run_warm(yard, "warm: diff -r of the same trees", "diff -rq a b || [ $? = 1 ]");
 	proxy_set_latency(proxy, LATENCY_MS);
@@ -72,5 +74,14 @@ int main(void)
 	run_cold(yard, proxy, "cold: diff --files", DIFF);
 	run_cold(yard, proxy, "cold: cp of 5,000 files", "blkctl cp a:/4 copy");
 	proxy_stop(proxy);
+	node_wipe(yard.node);
+	temp_remove(yard.dir);
+}
+
+int main(void)
+{
+	run_layout("imported", "blkctl import a a --size 1G; blkctl export a a.img");
+	/* This is the worst case, as mke2fs puts each folder's block among the data of the files. */
+	run_layout("mke2fs", "mkfs a 1G -b 4096 -d a; load a");
 	return 0;
 }

@@ -6,9 +6,14 @@
 #include <stdatomic.h>
 #include <string.h>
 
-/* This is less than a frame, so reading the gap seldom fetches more from the store, and it saves a request.
+/*
+ * Reading a gap saves a request. The first is less than a frame, so it seldom fetches more from the store.
+ * The second may fetch two frames for nothing, and is for when the ranges would take the lanes several
+ * rounds.
  */
-#define GAP_BYTES_MAX (48 * KIB)
+#define GAP_BYTES (48 * KIB)
+#define CROWDED_GAP_BYTES (160 * KIB)
+#define CROWDED_RANGES (4 * RANGES_LANES)
 /* Small enough that one long range keeps several lanes busy. */
 #define REQUEST_BYTES_MAX MIB
 
@@ -36,6 +41,8 @@ struct lane {
 
 static void plan(struct reading *reading, const struct disk_range *each, size_t count, uint8_t *out)
 {
+	uint64_t gap_bytes = count > CROWDED_RANGES ? CROWDED_GAP_BYTES : GAP_BYTES;
+
 	for (size_t i = 0; i < count; i++) {
 		for (uint64_t done = 0, len; done < each[i].len_bytes; done += len, out += len) {
 			uint64_t offset_bytes = each[i].offset_bytes + done;
@@ -48,7 +55,7 @@ static void plan(struct reading *reading, const struct disk_range *each, size_t 
 		const struct part *part = &reading->parts.items[i];
 		struct request *request = vec_last(&reading->requests);
 
-		if (request && part->offset_bytes - request->last->end_bytes <= GAP_BYTES_MAX &&
+		if (request && part->offset_bytes - request->last->end_bytes <= gap_bytes &&
 		    part->end_bytes - request->first->offset_bytes <= REQUEST_BYTES_MAX)
 			request->last = part;
 		else
