@@ -71,6 +71,7 @@ static void run_layout(const char *title, const char *script)
 	run_cold(yard, proxy, "cold: cat", "blkctl cat b:/3/0/3/f3 | cmp - a/3/0/3/f3");
 	run_cold(yard, proxy, "cold: export, then debugfs cat",
 		 "blkctl export b out.img; debugfs -R 'cat 3/0/3/f3' out.img | cmp - a/3/0/3/f3");
+	run_cold(yard, proxy, "cold: diff of the ranges alone", "blkctl diff a b");
 	run_cold(yard, proxy, "cold: diff --files", DIFF);
 	run_cold(yard, proxy, "cold: cp of 5,000 files", "blkctl cp a:/4 copy");
 	proxy_stop(proxy);

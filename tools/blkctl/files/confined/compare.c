@@ -243,7 +243,7 @@ static bool is_same_file(struct comparison *comparison, const struct step *step)
 static void visit(void *arg, const struct step *step)
 {
 	struct comparison *comparison = arg;
-	char letter = !step->inodes[0].number ? 'A' : !step->inodes[1].number ? 'D' : 'M';
+	int letter = !step->inodes[0].number ? 'A' : !step->inodes[1].number ? 'D' : 'M';
 
 	if (letter != 'M' || !is_same_file(comparison, step))
 		vec_push(&comparison->changes.each, str_format("%c%s", letter, step->path));

@@ -85,6 +85,12 @@ static void add_step(struct walker *walker, const struct step *folder, const cha
 		visit_batch(walker);
 }
 
+/* Past the end, the inode's number is 0. */
+static struct name name_at(const struct names *names, size_t index)
+{
+	return index < names->each.len ? names->each.items[index] : (struct name){ "" };
+}
+
 static void list(struct walker *walker, const struct step *folder)
 {
 	struct names names[JOB_DISKS_MAX] = { 0 };
@@ -93,12 +99,11 @@ static void list(struct walker *walker, const struct step *folder)
 		if (is_folder(&folder->inodes[side]))
 			folder_list(&folder->inodes[side], &names[side]);
 	for (size_t i = 0, j = 0; i < names[0].each.len || j < names[1].each.len;) {
-		const struct name *a = i < names[0].each.len ? &names[0].each.items[i] : NULL;
-		const struct name *b = j < names[1].each.len ? &names[1].each.items[j] : NULL;
-		int order = !b ? -1 : !a ? 1 : strcmp(a->text, b->text);
+		struct name a = name_at(&names[0], i), b = name_at(&names[1], j);
+		int order = !b.number ? -1 : !a.number ? 1 : strcmp(a.text, b.text);
 
-		add_step(walker, folder, order <= 0 ? a->text : b->text,
-			 (ext2_ino_t[]){ order <= 0 ? a->number : 0, order >= 0 ? b->number : 0 });
+		add_step(walker, folder, order <= 0 ? a.text : b.text,
+			 (ext2_ino_t[]){ order <= 0 ? a.number : 0, order >= 0 ? b.number : 0 });
 		i += order <= 0;
 		j += order >= 0;
 	}
