@@ -1,8 +1,9 @@
 # The tests of ls, cat, cp and diff --files.
 
-# The threads in blkctl are all that TSan could check here, and test_fetching has those.
-ASAN_ONLY += $(filter-out %/test_fetching,$(basename $(wildcard tests/files/test_*.c)))
+ASAN_ONLY += tests/files/%
 # Sanitizers would count their own memory and time against the limits.
 RELEASE_ONLY += tests/files/long_limits
+# These are slow under ASan, and the fuzzers check their parsers with it.
+RELEASE_ONLY += tests/files/test_fetching tests/files/test_partitions
 
 NEEDS_files = $(if $(LONG),build/guest/plain.cpio)
