@@ -49,7 +49,7 @@ static size_t hot_percent(json_t *ranges, const char *image, const char *path)
 		}
 	}
 	assert_true(count > 0);
-	return hot * 100 / count;
+	return hot * 100 / MAX(count, 1);
 }
 
 static json_t *hot_ranges(struct node *node, const char *ref)
