@@ -57,12 +57,15 @@ int tool_wait(struct tool *tool, struct err *err)
 	int status = 0, rc = 0;
 	pid_t ended;
 
-	while ((ended = waitpid(tool->pid, &status, scratch.max_bytes && rc == 0 ? WNOHANG : 0)) == 0) {
-		usleep(SCRATCH_CHECK_EVERY_US);
-		rc = scratch_check(err);
-		if (rc < 0)
+	/* The last check is after its end, so that it gives the cause if the program ran out of room. */
+	do {
+		ended = waitpid(tool->pid, &status, scratch.max_bytes && rc == 0 ? WNOHANG : 0);
+		rc = rc ?: scratch_check(err);
+		if (ended == 0 && rc < 0)
 			kill(tool->pid, SIGKILL);
-	}
+		else if (ended == 0)
+			usleep(SCRATCH_CHECK_EVERY_US);
+	} while (ended == 0);
 	teardown_forget_child(tool->pid);
 	if (rc < 0)
 		return rc;
