@@ -65,7 +65,7 @@ static void check_refusals(const char *registry)
 static void an_ordinary_user_pulls_two_images_that_share_their_base(void)
 {
 	const char *registry, *layout;
-	uint64_t first, second;
+	uint64_t empty, first, second;
 
 	home = user_home(LIST("blkd", "blkctl"));
 	layout = rig_format("%s/layout", home);
@@ -74,16 +74,17 @@ static void an_ordinary_user_pulls_two_images_that_share_their_base(void)
 	push_two_images(layout, registry);
 	start_node("a");
 	start_node("b");
+	empty = store_bytes();
 
 	expect_exit(USER("blkctl import --socket a.sock one docker://%s/app:one", registry), 1,
 		    "authentication required");
 	USER_OK("login=" REGISTRY_LOGIN "; skopeo login --tls-verify=false -u ${login%%:*} -p ${login#*:} %s",
 		registry);
 	USER_OK("blkctl import --socket a.sock one docker://%s/app:one", registry);
-	first = store_bytes();
+	first = store_bytes() - empty;
 	USER_OK("mkdir 'a:b c'; TMPDIR=$PWD/'a:b c' blkctl import --socket b.sock two docker://%s/app:two",
 		registry);
-	second = store_bytes() - first;
+	second = store_bytes() - empty - first;
 	printf("    the first image stored %" PRIu64 " bytes, and the second %" PRIu64 " for its own %" PRIu64
 	       "\n",
 	       first, second, OWN_BYTES);

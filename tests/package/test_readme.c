@@ -1,10 +1,16 @@
-/* Runs the README's shell commands, the tutorial included, as one script on real KVM. */
-#include <libgen.h>
+/*
+ * Runs the README's shell commands, the tutorial included, as one script on real KVM, as an ordinary user. The
+ * image comes from a registry on loopback, and the network namespace has no way out.
+ */
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/mem.h"
 #include "base/wire.h"
-#include "tests/rig/host.h"
+#include "tests/images/layout.h"
+#include "tests/images/user.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/sandbox.h"
@@ -21,10 +27,11 @@ static const char *const done_elsewhere[] = {
 };
 
 /*
- * Keeps the daemon out of root's real folders, and suits the guest and the waits to an emulated machine. In
+ * Keeps the daemon small, and suits the guest and the waits to an emulated machine. In
  * every blkvm command but `run`, the README gives --api-sock first, so $3 is the socket.
  */
 static const char prelude[] =
+	"export BLKVM_GUEST_DIR=$HOME/guest; set -x\n"
 	"blkd() { exec setpriv --pdeathsig KILL blkd --data-dir data --cache-size 64M \"$@\"; }\n"
 	"blkvm() {\n"
 	"	[ $1 != run ] || exec setpriv --pdeathsig KILL blkvm \"$@\" --cmdline '" SANDBOX_CMDLINE "'\n"
@@ -32,12 +39,9 @@ static const char prelude[] =
 	"	command blkvm $1 --wait 5m \"${@:2}\"\n"
 	"}\n";
 
-/* Prints what the tutorial has left: the names of the volumes, and the word in the one that won. */
+/* Prints what the tutorial has left: the names of the volumes, and the file that it copied out. */
 static const char epilogue[] = "echo volumes: $(blkctl list | awk 'NR > 1 { print $1 }')\n"
-			       "blkctl export best best.raw\n"
-			       "PATH=$PATH:/usr/sbin:/sbin\n"
-			       "e2fsck -p -E journal_only best.raw || true\n"
-			       "echo word: $(debugfs -R 'cat /word' best.raw)\n";
+			       "echo copied: $(cat hello.txt)\n";
 
 static bool is_done_elsewhere(const char *line)
 {
@@ -62,32 +66,64 @@ static const char *readme_script(void)
 	return rig_format("%s%s", script.data, epilogue);
 }
 
-static void the_readme_gets_from_an_image_to_a_tree_search(void)
+/* The initramfs's busybox stands in for Debian. */
+static void push_image(const char *home)
 {
-	const char *dir = temp_dir(), *bin = dirname(rig_format("%s", program_need("blkd")));
+	const char *tree = temp_dir(), *layout = rig_format("%s/layout", home);
+	struct buf tar = { 0 };
+	struct output base;
+
+	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F", rig_format("%s/guest/initrd.cpio", home),
+	       "--nonmatching", "modules*", "init");
+	base = RUN("tar", "-c", "-C", tree, ".");
+	assert_int_equal(base.status, 0);
+	buf_put(&tar, base.out, base.out_len);
+	layout_make(layout);
+	layout_index(layout, layout_tag(layout_sample(layout, layout_layer(layout, &tar, "gzip")), "sample"));
+	USER_OK("skopeo copy -q --dest-tls-verify=false oci:layout docker://%s/library/debian:12", registry_start(false));
+}
+
+static void the_readme_gets_from_a_registry_to_the_files_of_a_fork(void)
+{
+	const char *home = user_home(LIST("blkd", "blkctl", "blkvm")), *log;
 	struct process *shell;
 
-	RUN_OK("qemu-img", "convert", "-O", "qcow2", sandbox_root_image(NULL),
-	       rig_format("%s/image.qcow2", dir));
-	shell = process_start((struct process_spec){
-		.argv = LIST("env", "-C", dir, "bash", "-exc", readme_script()),
-		.env = LIST(rig_format("PATH=%s:%s", bin, getenv("PATH")),
-			    rig_format("BLKD_SOCKET=%s/blkd.sock", dir),
-			    rig_format("BLKVM_GUEST_DIR=%s", sandbox_file("cloud", "."))) });
+	RUN_OK("install", "-D", "-t", rig_format("%s/guest", home), sandbox_file("cloud", "vmlinuz"),
+	       sandbox_file("cloud", "initrd.cpio"));
+	RUN_OK("ip", "link", "set", "lo", "up");
+	push_image(home);
+	shell = process_start(user_command(readme_script()));
 	assert_int_equal(process_wait_long(shell), 0);
-	assert_contains(process_log(shell), "\nhello from the fork\n");
-	assert_contains(process_log(shell), "box@greeted");
-	assert_contains(process_log(shell), "\nvolumes: base best box scratch\n");
-	assert_contains(process_log(shell), "\nword: banana\n");
+	log = process_log(shell);
+	assert_contains(log, "\n" SAMPLE_GREETING "\nhello from the fork\n");
+	assert_contains(log, "box@greeted");
+	assert_contains(log, "\nA /hello\n");
+	assert_contains(log, "\nA /word\n");
+	assert_contains(log, "blkctl cat best:/word\nbanana\n");
+	assert_contains(log, "\nvolumes: base best box scratch\n");
+	assert_contains(log, "\ncopied: hello from the fork\n");
+}
+
+/* Whether only root can open /dev/kvm, even with its group. */
+static bool kvm_is_roots_alone(void)
+{
+	struct stat kvm;
+
+	return stat("/dev/kvm", &kvm) < 0 || !((kvm.st_mode & S_IWOTH) || (kvm.st_gid && kvm.st_mode & S_IWGRP));
 }
 
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		rig_test(the_readme_gets_from_an_image_to_a_tree_search),
+		rig_test(the_readme_gets_from_a_registry_to_the_files_of_a_fork),
 	};
 
 	(void)argc;
-	kvm_enter(argv);
+	if (geteuid() == 0 && kvm_is_roots_alone())
+		kvm_enter_nested(argv);
+	else
+		kvm_enter(argv);
+	if (getenv(RIG_NESTED_MARK))
+		assert_return_code(chmod("/dev/kvm", 0666), 0);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

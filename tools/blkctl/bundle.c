@@ -14,12 +14,12 @@
 #include <unistd.h>
 
 #include "base/check.h"
+#include "tools/blkctl/cut.h"
 #include "tools/blkctl/tool.h"
 
 #define READ_BYTES (64 * KIB)
 enum {
-	TAR_BLOCK_BYTES = 512,
-	TAR_END_BYTES = 2 * TAR_BLOCK_BYTES,
+	TAR_END_BYTES = 1024,
 	/* An image's files have short names, and it has far fewer. These bound the list of any other archive.
 	 */
 	MEMBERS_MAX = 65536,
@@ -123,11 +123,9 @@ static int next_content(struct archive *tar, struct archive_entry **entry, struc
 /* libarchive takes a file that ends between two entries for whole, so this looks for the end marker. */
 static int check_end(struct file_range file, uint64_t end_bytes, struct err *err)
 {
-	uint8_t marker[TAR_END_BYTES], last = 1;
+	uint8_t marker[TAR_END_BYTES];
 
-	if (file.len_bytes % TAR_BLOCK_BYTES)
-		file_range_read(file, file.len_bytes - 1, &last, 1, NULL);
-	if (last == 0 || file_range_read(file, end_bytes, marker, sizeof(marker), NULL) < 0 ||
+	if (is_cut_in_padding(file) || file_range_read(file, end_bytes, marker, sizeof(marker), NULL) < 0 ||
 	    !mem_is_zero(marker, sizeof(marker)))
 		return err_set(err, -EINVAL, "the tar file is damaged or cut short (its end is missing)");
 	return 0;

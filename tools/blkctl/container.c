@@ -16,6 +16,8 @@
 /* qemu-img reads the checked file as its standard input, so the file cannot be swapped after the check. */
 #define CHECKED_FILE "/proc/self/fd/0"
 
+#define SECTOR_BYTES 512
+
 /* Offsets in the images' headers, and one of qcow2's feature bits. */
 enum {
 	QCOW2_VERSION_LOW_BYTE = 7,
@@ -102,8 +104,8 @@ int container_convert(struct file_range file, const char *format, uint64_t size_
 		rc = qcow2_check_whole(file, err);
 	else if (strcmp(format, "vmdk") == 0)
 		rc = vmdk_check_whole(file, err);
-	else if (file.len_bytes % MIB)
-		rc = err_set(err, -EINVAL, "it is cut short: a vhdx file consists of whole MiB");
+	else if (file.len_bytes % SECTOR_BYTES) /* qemu-img checks a vhdx file's length, but rounds it up */
+		rc = err_set(err, -EINVAL, "it is cut short within a sector");
 	if (rc == 0)
 		rc = check_info(file.fd, format, size_bytes, err);
 	if (rc == 0)

@@ -142,6 +142,13 @@ int raw_check_whole(const uint8_t head[STREAM_HEAD_BYTES], uint64_t len_bytes, s
 	return 0;
 }
 
+bool is_cut_in_padding(struct file_range file)
+{
+	uint8_t last;
+
+	return file.len_bytes % SECTOR && file_range_read(file, file.len_bytes - 1, &last, 1, NULL) == 0 && last == 0;
+}
+
 struct walk {
 	struct file_range file;
 	uint64_t size_bytes, cluster_bytes; /* of the disk; and of its clusters or grains */
@@ -297,9 +304,10 @@ int vmdk_check_whole(struct file_range file, struct err *err)
 	AUTO_FREE uint8_t *directory = NULL;
 	uint64_t entries, tables, sector;
 	uint8_t header[SECTOR];
-	int rc = file.len_bytes % SECTOR ? refuse(&walk)
-					 : file_range_read(file, 0, header, sizeof(header), err);
+	int rc = file_range_read(file, 0, header, sizeof(header), err);
 
+	if (rc == 0 && is_cut_in_padding(file))
+		rc = err_set(err, -EINVAL, "it is cut short within a sector");
 	if (rc < 0)
 		return rc;
 	sector = little(header + VMDK_DIRECTORY_SECTOR, 8);
