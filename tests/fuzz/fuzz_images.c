@@ -1,6 +1,6 @@
 /*
- * What `blkctl import` parses before a filesystem is built: compressed streams, the tables of disk images, the
- * list of a tar file, and the JSON of container images.
+ * What `blkctl import` parses before a filesystem is built: compressed streams, the tables of disk images,
+ * the list of a tar file, and the JSON of container images.
  */
 #include <openssl/sha.h>
 #include <string.h>
@@ -77,7 +77,8 @@ static void read_archive(const void *data, size_t len)
 	AUTO_BUNDLE struct bundle bundle = { 0 };
 	struct err err;
 
-	if (bundle_of_tar(&bundle, file, &err) == 0 && !bundle_only_disk(&bundle) && bundle_has_images(&bundle)) {
+	if (bundle_of_tar(&bundle, file, &err) == 0 && !bundle_only_disk(&bundle) &&
+	    bundle_has_images(&bundle)) {
 		open_image(&bundle, "");
 		open_image(&bundle, "app");
 	}
@@ -85,7 +86,8 @@ static void read_archive(const void *data, size_t len)
 }
 
 /* Copies a line, with the digest and size of an earlier line N for "$N", and only its hex digits for "%N". */
-static void expand(struct buf *out, const char *line, char hex[][HEX_DIGITS + 1], const size_t *sizes, size_t count)
+static void expand(struct buf *out, const char *line, char hex[][HEX_DIGITS + 1], const size_t *sizes,
+		   size_t count)
 {
 	buf_printf(out, "%s", "");
 	for (; *line; line++) {

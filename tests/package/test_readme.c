@@ -1,6 +1,6 @@
 /*
- * Runs the README's shell commands, the tutorial included, as one script on real KVM, as an ordinary user. The
- * image comes from a registry on loopback, and the network namespace has no way out.
+ * Runs the README's shell commands, the tutorial included, as one script on real KVM, as an ordinary user.
+ * The image comes from a registry on loopback, and the network namespace has no way out.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -73,14 +73,15 @@ static void push_image(const char *home)
 	struct buf tar = { 0 };
 	struct output base;
 
-	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F", rig_format("%s/guest/initrd.cpio", home),
-	       "--nonmatching", "modules*", "init");
+	RUN_OK("cpio", "--quiet", "-i", "--no-preserve-owner", "-D", tree, "-F",
+	       rig_format("%s/guest/initrd.cpio", home), "--nonmatching", "modules*", "init");
 	base = RUN("tar", "-c", "-C", tree, ".");
 	assert_int_equal(base.status, 0);
 	buf_put(&tar, base.out, base.out_len);
 	layout_make(layout);
 	layout_index(layout, layout_tag(layout_sample(layout, layout_layer(layout, &tar, "gzip")), "sample"));
-	USER_OK("skopeo copy -q --dest-tls-verify=false oci:layout docker://%s/library/debian:12", registry_start(false));
+	USER_OK("skopeo copy -q --dest-tls-verify=false oci:layout docker://%s/library/debian:12",
+		registry_start(false));
 }
 
 static void the_readme_gets_from_a_registry_to_the_files_of_a_fork(void)
@@ -109,7 +110,8 @@ static bool kvm_is_roots_alone(void)
 {
 	struct stat kvm;
 
-	return stat("/dev/kvm", &kvm) < 0 || !((kvm.st_mode & S_IWOTH) || (kvm.st_gid && kvm.st_mode & S_IWGRP));
+	return stat("/dev/kvm", &kvm) < 0 ||
+	       !((kvm.st_mode & S_IWOTH) || (kvm.st_gid && kvm.st_mode & S_IWGRP));
 }
 
 int main(int argc, char **argv)

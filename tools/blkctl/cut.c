@@ -146,7 +146,8 @@ bool is_cut_in_padding(struct file_range file)
 {
 	uint8_t last;
 
-	return file.len_bytes % SECTOR && file_range_read(file, file.len_bytes - 1, &last, 1, NULL) == 0 && last == 0;
+	return file.len_bytes % SECTOR && file_range_read(file, file.len_bytes - 1, &last, 1, NULL) == 0 &&
+	       last == 0;
 }
 
 struct walk {
