@@ -64,16 +64,23 @@ Every command takes these, before or after its arguments.
 	Make an empty volume of up to 64T. Repeating the command succeeds.
 
 *import* _VOLUME_ _SOURCE_ [*--size* _SIZE_] [*--format* _FORMAT_] [*--image* _NAME_] [*--base* _REF_] [_SETTING_]...
-	Make a volume from a file, a block device or, with _-_, stdin, and return
-	when it is durable. A failed import leaves no volume. *--size* makes the
-	volume larger than the image. With *--base*, it joins the lineage of _REF_,
-	and uploads only the blocks that _REF_ lacks.
+	Make a volume from a file, a folder, a block device, _docker://NAME_ or, with
+	_-_, stdin, and return when it is durable. A failed import leaves no volume.
+	*--size* makes the volume larger than the image. With *--base*, it joins the
+	lineage of _REF_, and uploads only the blocks that _REF_ lacks.
+
+	A container image becomes an ext4 filesystem, and keeps its environment,
+	folder, user and command for *blkvm exec*. It may be an OCI layout or
+	archive, a *docker save* archive, or _docker://NAME_, which *skopeo*(1)
+	pulls with its usual credentials. *--image* chooses one of several. Without
+	*--base*, the base is the imported volume with the most layers in common.
 
 	Raw, qcow2, vmdk and vhdx images are recognised by their content, even if
-	compressed with gzip, xz, zstd or bzip2. An image that refers to other files
-	is refused. A folder or a tar file becomes an ext4 filesystem with the same
-	owners and modes. Conversions need room in *$TMPDIR*. *--format raw* stores
-	the file's bytes unchanged.
+	compressed with gzip, xz, zstd or bzip2, or alone in a tar file. An image
+	that refers to other files, or is cut short, is refused. Any other folder or
+	tar file becomes an ext4 filesystem with the same owners, modes and xattrs.
+	Conversions need room in *$TMPDIR*. *--format raw* stores the file's bytes
+	unchanged, and *--format tar* makes a filesystem even of an image's files.
 
 *export* _REF_ _FILE_ [*--format* raw|qcow2]
 	Write a disk's contents at one instant to a sparse file or, with _-_, to

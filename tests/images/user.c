@@ -54,14 +54,13 @@ struct process_spec user_command(const char *script)
 
 	return (struct process_spec){
 		.argv = list_join(drops_root ? drop : NULL, LIST("env", "-C", home, "bash", "-ec", script)),
-		.env = list_join(LIST(rig_format("HOME=%s", home), rig_format("TMPDIR=%s", home),
-				      rig_format("XDG_RUNTIME_DIR=%s", home),
-				      rig_format("BLKD_SOCKET=%s/blkd.sock", home),
-				      rig_format("CONTAINERS_REGISTRIES_CONF=%s/registries.conf", home),
-				      rig_format("PATH=%s/bin:/usr/bin:/bin", home), "XDG_DATA_HOME",
-				      "XDG_CONFIG_HOME", "XDG_STATE_HOME", "REGISTRY_AUTH_FILE",
-				      "DOCKER_CONFIG"),
-				 NULL),
+		.env = list_join(
+			LIST(rig_format("HOME=%s", home), rig_format("TMPDIR=%s", home),
+			     rig_format("XDG_RUNTIME_DIR=%s", home),
+			     rig_format("BLKD_SOCKET=%s/blkd.sock", home), "CONTAINERS_REGISTRIES_CONF",
+			     rig_format("PATH=%s/bin:/usr/bin:/bin", home), "XDG_DATA_HOME",
+			     "XDG_CONFIG_HOME", "XDG_STATE_HOME", "REGISTRY_AUTH_FILE", "DOCKER_CONFIG"),
+			NULL),
 	};
 }
 
@@ -89,10 +88,9 @@ const char *registry_start(bool is_private)
 			   home, address,
 			   is_private ? "auth: {htpasswd: {realm: test, path: htpasswd}}\n" : ""));
 	/* A name with no registry in it, such as debian:12, leads here too. */
-	write_in_home(
-		"registries.conf",
-		rig_format("[[registry]]\nprefix = 'docker.io'\nlocation = 'localhost:%u'\ninsecure = true\n",
-			   port));
+	USER_OK("mkdir -p .config/containers; printf '[[registry]]\\nprefix = \"%%s\"\\nlocation = \"%s\"\\n"
+		"insecure = true\\n' docker.io %s/alias >.config/containers/registries.conf",
+		address, address);
 	registry = process_start(user_command("exec docker-registry serve registry.yml"));
 	WAIT_UNTIL((process_check(registry), port_is_listening(port)));
 	return address;

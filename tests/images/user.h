@@ -17,5 +17,8 @@ struct process_spec user_command(const char *script);
 /* The credentials that a private registry wants. */
 #define REGISTRY_LOGIN "tester:secret"
 
-/* Starts docker-registry with plain HTTP, in a rig_test. Returns its HOST:PORT. */
+/*
+ * Starts docker-registry with plain HTTP, in a rig_test. Returns its HOST:PORT. The user's skopeo is told to
+ * look there for names with no registry, and for HOST:PORT/alias/NAME, by which a test can check that.
+ */
 const char *registry_start(bool is_private);

@@ -80,7 +80,11 @@ static void push_image(const char *home)
 	buf_put(&tar, base.out, base.out_len);
 	layout_make(layout);
 	layout_index(layout, layout_tag(layout_sample(layout, layout_layer(layout, &tar, "gzip")), "sample"));
-	USER_OK("skopeo copy -q --dest-tls-verify=false oci:layout docker://%s/library/debian:12",
+	/* The README's own name is tried only once skopeo has shown that it obeys the user's registries.conf.
+	 */
+	USER_OK("registry=%s; skopeo copy -q --dest-tls-verify=false oci:layout "
+		"docker://$registry/library/debian:12;"
+		"skopeo inspect --raw --tls-verify=false docker://$registry/alias/library/debian:12",
 		registry_start(false));
 }
 
