@@ -68,22 +68,23 @@ static const char new_docker_form[] = "cp -r oci new; cd new; set -- $(grep -o '
 				      "\"[{\\\"Config\\\":$1,\\\"Layers\\\":[$2,$3,$4]}]\" >manifest.json;"
 				      "tar -cf ../new.tar *; cd ..";
 
+/* Docker before 25 names each layer ID/layer.tar, which may be a link. */
+static const char layer_tar_form[] =
+	"for f in old/*/layer.tar; do sed -i \"s|$(basename $(readlink $f))|${f#old/}|\" old/manifest.json;"
+	"done; tar -cf - -C old . | blkctl import v -";
+
 static void every_form_gives_the_same_disk(void)
 {
 	static const char *const forms[] = {
 		"tar -cf in -C oci .; blkctl import v in",
 		"tar -cJf in --format=pax -C oci .; blkctl import v in",
 		"skopeo copy -q oci:oci oci-archive:in; zstd <in | blkctl import v -",
-		"skopeo copy -q --dest-compress-format zstd --dest-compress dir:plain oci:zstd; blkctl "
-		"import v zstd",
+		"skopeo copy -q --dest-compress-format zstd dir:plain oci:z; blkctl import v z",
 		"blkctl import v plain",
 		"blkctl import v old.tar",
 		"gzip <old.tar | blkctl import v - --image app",
 		"mkdir old; tar -xf old.tar -C old; blkctl import v old/",
-		/* Docker before 25 names each layer ID/layer.tar, which may be a link. */
-		"for f in old/*/layer.tar; do sed -i \"s|$(basename $(readlink $f))|${f#old/}|\" "
-		"old/manifest.json; done;"
-		"tar -cf - -C old . | blkctl import v -",
+		layer_tar_form,
 		"blkctl import v new.tar",
 		"sed -i '1s/^/\\xef\\xbb\\xbf/;s/,/,\\r\\n/g' oci/index.json; blkctl import v oci",
 	};
@@ -101,6 +102,7 @@ static void every_form_gives_the_same_disk(void)
 		 new_docker_form);
 	for (size_t i = 0; i < ARRAY_LEN(forms); i++)
 		RUN_OK("cmp", rig_format("%s/first", dir), imported(rig_format("rm -f in; %s", forms[i])));
+	SHELL_OK(node, dir, "grep -rq 'tar+zstd' z");
 	assert_contains(listing_of_image(imported("blkctl import v new.tar --format tar"), 0),
 			"/index.json ");
 }

@@ -105,8 +105,8 @@ static void a_file_with_tables_is_refused_wherever_it_is_cut(void)
 		"qemu-img create -q -f qcow2 -o extended_l2=on in 1G; qemu-io -c 'write 4k 2k' in",
 		/* qemu-io does not pad the last compressed cluster to a whole sector. */
 		"qemu-img create -q -f qcow2 in 1G; qemu-io -c 'write -c -s raw 0 64k' in",
-		"qemu-img create -q -f qcow2 -o compression_type=zstd in 1G; qemu-io -c 'write -c -s raw 0 "
-		"64k' in",
+		("qemu-img create -q -f qcow2 -o compression_type=zstd in 1G;"
+		 "qemu-io -c 'write -c -s raw 0 64k' in"),
 	};
 
 	program_need("qemu-img");

@@ -134,7 +134,7 @@ static int open_disk(struct source *source, const char *format, struct err *err)
 	if (rc == 0)
 		rc = container_convert(source->file, format, source->options.size_bytes, raw_path, err);
 	source->options.format = format; /* so the disk's own tables need not vouch for its length */
-	return rc < 0 ? rc : adopt(source, open(raw_path, O_RDONLY | O_CLOEXEC), err);
+	return rc ?: adopt(source, open(raw_path, O_RDONLY | O_CLOEXEC), err);
 }
 
 static int open_disk_in_tar(struct source *source, const struct bundle *tar, struct err *err)
@@ -152,7 +152,7 @@ static int open_disk_in_tar(struct source *source, const struct bundle *tar, str
 		rc = adopt_scratch(source, fd, err);
 	if (rc == 0)
 		rc = recognise(source, &format, err);
-	return rc < 0 ? rc : open_disk(source, format, err);
+	return rc ?: open_disk(source, format, err);
 }
 
 /* Makes a filesystem of the files in a folder or, if that is NULL, in the tar file that is the input. */
@@ -190,7 +190,7 @@ static int open_filesystem(struct source *source, const struct bundle *bundle, c
 		rc = image_open(bundle, source->options.image, &source->image, err)
 			     ?: image_unpack(bundle, &source->image, source->options.size_bytes, raw_path,
 					     err);
-	return rc < 0 ? rc : adopt(source, open(raw_path, O_RDONLY | O_CLOEXEC), err);
+	return rc ?: adopt(source, open(raw_path, O_RDONLY | O_CLOEXEC), err);
 }
 
 static int open_tar(struct source *source, struct err *err)
@@ -228,7 +228,7 @@ static int open_registry(struct source *source, const char *url, struct err *err
 
 	if (rc == 0)
 		rc = pull_image(url, folder, err);
-	return rc < 0 ? rc : open_folder(source, folder, err);
+	return rc ?: open_folder(source, folder, err);
 }
 
 static int open_file(struct source *source, int fd, struct err *err)
