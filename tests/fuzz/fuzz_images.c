@@ -58,7 +58,7 @@ static void open_image(const struct bundle *bundle, const char *name)
 	AUTO_IMAGE struct image image = { 0 };
 	struct err err = { 0 };
 
-	if (image_open(bundle, name, &image, &err) < 0) {
+	if (image_inspect(bundle, name, &image, &err) < 0) {
 		ASSERT(err.code < 0 && *err.text);
 		return;
 	}

@@ -140,7 +140,7 @@ int run_import(struct cli *cli)
 		cli_misuse(cli, "standard input is a terminal; pipe an image in, or name a file");
 	rc = str_starts(path, PULL_PREFIX) ? check_before_pull(cli, ref.volume) : 0;
 	if (rc == 0)
-		rc = source_open(&source, path, options, &cli->err);
+		rc = source_begin(&source, path, options, &cli->err);
 	if (rc == 0)
 		rc = send_on_best_base(cli, ref.volume, &source, &item);
 	if (rc < 0)

@@ -187,7 +187,7 @@ static int open_filesystem(struct source *source, const struct bundle *bundle, c
 	if (*source->options.format || !bundle_has_images(bundle))
 		rc = write_files(source, folder, raw_path, err);
 	else
-		rc = image_open(bundle, source->options.image, &source->image, err)
+		rc = image_inspect(bundle, source->options.image, &source->image, err)
 			     ?: image_unpack(bundle, &source->image, source->options.size_bytes, raw_path,
 					     err);
 	return rc ?: adopt(source, open(raw_path, O_RDONLY | O_CLOEXEC), err);
@@ -251,7 +251,7 @@ static int check_length(struct source *source, uint64_t len_bytes, bool is_all, 
 						  : 0;
 }
 
-int source_open(struct source *source, const char *path, struct source_options options, struct err *err)
+int source_begin(struct source *source, const char *path, struct source_options options, struct err *err)
 {
 	bool is_stdin = strcmp(path, "-") == 0;
 	struct stat file;
@@ -274,7 +274,7 @@ int source_open(struct source *source, const char *path, struct source_options o
 	return rc < 0 ? err_prefix(err, "cannot import %s", source->name) : 0;
 }
 
-void source_close(struct source *source)
+void source_end(struct source *source)
 {
 	close_input(source);
 	image_free(&source->image);

@@ -21,9 +21,9 @@ struct source {
 };
 
 /* path may also be "-" or docker://NAME. Close the source even if this fails. */
-int source_open(struct source *source, const char *path, struct source_options options, struct err *err);
-void source_close(struct source *source);
-#define AUTO_SOURCE __attribute__((cleanup(source_close)))
+int source_begin(struct source *source, const char *path, struct source_options options, struct err *err);
+void source_end(struct source *source);
+#define AUTO_SOURCE __attribute__((cleanup(source_end)))
 
 /*
  * Reads the disk's next bytes, passing over any hole before them. They end at source->offset_bytes. Returns 0

@@ -86,7 +86,7 @@ static int read_diff_ids(const json_t *rootfs, struct image *image, struct err *
 	return rc;
 }
 
-int image_open(const struct bundle *bundle, const char *name, struct image *image, struct err *err)
+int image_inspect(const struct bundle *bundle, const char *name, struct image *image, struct err *err)
 {
 	AUTO_JSON json_t *config = NULL;
 	int rc = manifest_find(bundle, name, &image->manifest, err);

@@ -16,7 +16,7 @@ struct image {
 };
 
 /* Reads the manifest and the config into a zeroed *image. name is what --image gave, or "". */
-int image_open(const struct bundle *bundle, const char *name, struct image *image, struct err *err);
+int image_inspect(const struct bundle *bundle, const char *name, struct image *image, struct err *err);
 /* size_bytes is the size of the filesystem, or 0 for the default. */
 int image_unpack(const struct bundle *bundle, struct image *image, uint64_t size_bytes, const char *raw_path,
 		 struct err *err);
