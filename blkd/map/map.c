@@ -3,6 +3,7 @@
 
 enum {
 	AHEAD_PAGES_MAX = 256, /* leaves for 256 MiB; bounds the loads that one read starts */
+	DIFF_PAGES_MAX = 64,   /* that a comparison of two maps loads at once */
 	STEPS_AHEAD = 64       /* how many steps of read-ahead the leaves are loaded for */
 };
 
@@ -122,6 +123,58 @@ int map_get_page(struct pages *pages, const struct map_root *root, unsigned leve
 	return rc < 0 || ptr_is_hole(&tree.ptr) ? rc : pages_get(pages, &tree.ptr, (int)level, out, err);
 }
 
+/* Returns whether the page had to be requested. */
+static bool request(struct pages *pages, const struct block_ptr *ptr, int level)
+{
+	bool is_missing = ptr_is_stored(ptr) && !pages_find(pages, ptr, level);
+
+	if (is_missing)
+		pages_load(pages, ptr, level, BUCKET_DEMAND, NULL);
+	return is_missing;
+}
+
+/*
+ * A comparison goes on to every child in which two pages differ. So if it has to wait for the children at
+ * this index, it loads the next ones that differ in the same round trip.
+ */
+static void load_differing(struct pages *pages, const struct page *a, const struct page *b, unsigned level,
+			   size_t index)
+{
+	size_t count = 0;
+
+	for (; index < level_entries(level) && count < pages_at_once(pages, level - 1, DIFF_PAGES_MAX);
+	     index++) {
+		struct map_root x = { page_entry(a, index), (uint8_t)level },
+				y = { page_entry(b, index), x.height };
+
+		if (!root_equal(&x, &y))
+			count += (size_t)request(pages, &x.ptr, (int)level - 1) +
+				 request(pages, &y.ptr, (int)level - 1);
+		if (count == 0)
+			return;
+	}
+}
+
+/* Like descend, for two subtrees of the same height. */
+static int descend_both(struct pages *pages, struct map_root *a, struct map_root *b, uint64_t block,
+			struct err *err)
+{
+	struct page *of_a = NULL, *of_b = NULL;
+	unsigned level = a->height - 1u;
+	size_t index = index_in(level, block);
+	int rc = ptr_is_hole(&a->ptr) ? 0 : pages_get(pages, &a->ptr, (int)level, &of_a, err);
+
+	if (rc == 0 && !ptr_is_hole(&b->ptr))
+		rc = pages_get(pages, &b->ptr, (int)level, &of_b, err);
+	if (rc == 0 && level > 0)
+		load_differing(pages, of_a, of_b, level, index);
+	*a = (struct map_root){ page_entry(of_a, index), (uint8_t)level };
+	*b = (struct map_root){ page_entry(of_b, index), (uint8_t)level };
+	page_decref(of_a);
+	page_decref(of_b);
+	return rc;
+}
+
 int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, uint64_t block, uint64_t *span,
 		    struct err *err)
 {
@@ -135,7 +188,8 @@ int map_shared_span(struct pages *pages, struct map_root a, struct map_root b, u
 	if (!covers(&b, block))
 		b = (struct map_root){ .height = a.height };
 	while (rc == 0 && (a.height != b.height || (a.height && !root_equal(&a, &b))))
-		rc = descend(pages, a.height >= b.height ? &a : &b, block, err);
+		rc = a.height == b.height ? descend_both(pages, &a, &b, block, err)
+					  : descend(pages, a.height > b.height ? &a : &b, block, err);
 	*span = root_equal(&a, &b) ? span_from(block, level_shift(a.height)) : 0;
 	return rc;
 }

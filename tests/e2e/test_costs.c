@@ -179,6 +179,28 @@ static void restoring_a_tebibyte_takes_no_more(void)
 	restore_takes_few_round_trips(TIB);
 }
 
+/* The two maps differ in about 200 leaves each. */
+static void a_cold_diff_loads_many_pages_in_a_round_trip(void)
+{
+	struct node *node = start_on_new_bucket("0", GIB);
+	struct vhost_driver *driver = front_end_connect(node_attach(node, "disk", NULL));
+
+	write_scattered(driver, 0, 1000);
+	CTL_OK(node, "snapshot", "disk@before", "--wait");
+	write_scattered(driver, 1000, 250);
+	CTL_OK(node, "snapshot", "disk@after", "--wait");
+	vhost_driver_close(driver);
+	node_wipe(node);
+
+	node = start_node("0");
+	proxy_set_latency(proxy, 40);
+	proxy_reset_counts(proxy);
+	assert_int_equal(
+		json_array_size(json_at(CTL_JSON(node, "diff", "disk@before", "disk@after"), "changes")),
+		250);
+	assert_in_range(proxy_count(proxy, 0, NULL).round_trips, 1, 100);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -187,6 +209,7 @@ int main(void)
 		rig_test(an_idle_volume_makes_no_request),
 		rig_test(restoring_a_gibibyte_takes_six_round_trips),
 		rig_test(restoring_a_tebibyte_takes_no_more),
+		rig_test(a_cold_diff_loads_many_pages_in_a_round_trip),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
