@@ -82,10 +82,25 @@ static void a_base_that_cannot_be_read_is_passed_over(void)
 	pack = json_text_at(CTL_JSON(first, "extents", "abc"), "extents.0.pack");
 	temp_remove(rig_format("%s/%s", store + strlen("file://"), pack));
 	cold = NODE(.store = store);
-	assert_int_equal(import_with(cold, "ab", NULL, "going on without abc as the base"), 1);
+	assert_int_equal(import_with(cold, "ab", NULL, "went on without abc as the base"), 1);
 	CTL_OK(cold, "rm", "a", "abc");
 	CTL_OK(cold, "gc", "--grace", "0");
 	CTL_OK(NODE(.store = store), "verify", "ab");
+}
+
+static void a_base_is_not_blamed_for_other_errors(void)
+{
+	struct node *node = NODE(.store = store_dir_url());
+	struct output output;
+
+	assert_int_equal(IMPORT(node, "a", NULL), 1);
+	output = command_run(node_command(node, LIST("import", "ab", image_of("ab"), "--label", "a b=c")));
+	assert_contains(output.err, "not a valid key");
+	assert_null(strstr(output.err, "base"));
+	/* This is refused before the source is even looked for. */
+	output = RUN("blkctl", "import", "v", "absent", "--store", node->spec.store);
+	assert_contains(output.err, "import needs a daemon");
+	assert_int_equal(output.status, 1);
 }
 
 int main(void)
@@ -94,6 +109,7 @@ int main(void)
 		rig_test(the_image_with_most_in_common_is_the_base),
 		rig_test(only_a_base_with_the_same_key_is_chosen),
 		rig_test(a_base_that_cannot_be_read_is_passed_over),
+		rig_test(a_base_is_not_blamed_for_other_errors),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,6 +20,10 @@ static void begin(void)
 	dir = temp_dir();
 	layout = rig_format("%s/oci", dir);
 	layout_make(layout);
+	/* skopeo keeps a cache in the user's home, or in /var/lib unless it takes root for an ordinary user.
+	 */
+	setenv("XDG_DATA_HOME", dir, 1);
+	setenv("_CONTAINERS_ROOTLESS_UID", "65534", 1);
 }
 
 /* Imports with these arguments, and leaves the disk in the file "disk". */
@@ -102,7 +106,7 @@ static void every_form_gives_the_same_disk(void)
 		 new_docker_form);
 	for (size_t i = 0; i < ARRAY_LEN(forms); i++)
 		RUN_OK("cmp", rig_format("%s/first", dir), imported(rig_format("rm -f in; %s", forms[i])));
-	SHELL_OK(node, dir, "grep -rq 'tar+zstd' z");
+	SHELL_OK(node, dir, "grep -rq 'tar+zstd' z; test -d containers/cache");
 	assert_contains(listing_of_image(imported("blkctl import v new.tar --format tar"), 0),
 			"/index.json ");
 }

@@ -184,15 +184,32 @@ static void size_stops_endless_input(void)
 	expect_nothing_left(node);
 }
 
+/* The zeroes of these tar files, and a long padding, are holes that truncate adds. */
+static void zeroes_in_a_tar_file_need_not_fit_the_size(void)
+{
+	struct node *node = NODE();
+
+	close(made_by("truncate -s 1100M zeroes; tar -cf - raw zeroes | head -c 193K >in; truncate -s 1130M "
+		      "in;"
+		      "truncate -s 1T zeroes; tar -cf - zeroes | head -c 512 >bomb; truncate -s 1025G bomb")
+		      .fd);
+	SHELL_OK(node, dir,
+		 "blkctl import v in --size 8M; blkctl export v out; debugfs -R 'cat raw' out | cmp - raw;"
+		 "debugfs -R 'stat zeroes' out | grep -q 'Size: 1153433600$'");
+	expect_exit(SHELL(node, dir, "blkctl import w bomb --size 8M"), 1, "--size 8 MiB is too small");
+}
+
 static void a_bomb_does_not_fill_the_scratch_folder(void)
 {
-	static const char *const bombs[] = { "(tar -cf - raw; yes) | blkctl import v -",
-					     "blkctl import v in" };
+	static const char *const bombs[] = { "(tar -cf - raw; yes) | blkctl import v -", "blkctl import v in",
+					     "blkctl import v files" };
 	struct node *node = NODE();
 
 	if (RUN("unshare", "-rm", "true").status != 0)
 		rig_skip("a small filesystem needs a user namespace");
-	close(made_by("mkdir small; qemu-img create -q -f qcow2 in 1G; qemu-io -c 'write -c 0 100M' in").fd);
+	close(made_by("mkdir small files; yes | head -c 70M >files/a;"
+		      "qemu-img create -q -f qcow2 in 1G; qemu-io -c 'write -c 0 100M' in")
+		      .fd);
 	for (size_t i = 0; i < ARRAY_LEN(bombs); i++)
 		expect_exit(SHELL(node, dir,
 				  "unshare -rm sh -ec 'mount -t tmpfs -o size=64M tmpfs small; export "
@@ -210,6 +227,7 @@ int main(void)
 		rig_test(cut_input_leaves_no_volume),
 		rig_test(a_tar_file_of_one_disk_image_is_that_disk),
 		rig_test(size_stops_endless_input),
+		rig_test(zeroes_in_a_tar_file_need_not_fit_the_size),
 		rig_test(a_bomb_does_not_fill_the_scratch_folder),
 	};
 

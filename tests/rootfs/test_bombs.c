@@ -84,6 +84,22 @@ static void endless_zeroes_stop_early(void)
 	assert_contains(set_off(&padding, GIB), "more than 16 MiB follow the end");
 }
 
+static void a_file_on_disk_may_be_larger_than_any_layer(void)
+{
+	struct bomb file = { .fails_after_bytes = MIB };
+	struct rootfs *rootfs = build_begin(0);
+	struct err err;
+
+	TAR_PUT(&file.head, "large", .len = TIB);
+	tar_end(&file.body);
+	assert_int_equal(
+		rootfs_add_tar(rootfs, &(struct tar_stream){ read_bomb, &file, .is_on_disk = true }, &err),
+		-EBADMSG);
+	rootfs_free(rootfs);
+	file.read_bytes = 0;
+	assert_contains(set_off(&file, 0), "the contents are over 64 GiB");
+}
+
 static void scratch_space_stays_within_the_size(void)
 {
 	struct bomb large = { 0 }, replaced = { .fails_after_bytes = 32 * MIB };
@@ -168,6 +184,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(the_error_of_a_stream_is_passed_on),
 		rig_test(endless_zeroes_stop_early),
+		rig_test(a_file_on_disk_may_be_larger_than_any_layer),
 		rig_test(scratch_space_stays_within_the_size),
 		rig_test(endless_data_stops_at_the_size),
 		rig_test(an_endless_header_is_refused),

@@ -127,7 +127,9 @@ static int check_end(struct file_range file, uint64_t end_bytes, struct err *err
 
 	if (is_cut_in_padding(file) || file_range_read(file, end_bytes, marker, sizeof(marker), NULL) < 0 ||
 	    !mem_is_zero(marker, sizeof(marker)))
-		return err_set(err, -EINVAL, "the tar file is damaged or cut short (its end is missing)");
+		return err_set(err, -EINVAL,
+			       "the tar file is damaged or cut short (its end is missing); if you know that "
+			       "it is whole, unpack it and import the folder");
 	return 0;
 }
 

@@ -96,22 +96,31 @@ static int send_image(struct cli *cli, const char *volume, struct source *source
 	return rc;
 }
 
-/* The daemon opens a base before it takes the first byte, so a base that is gone or unusable costs little. */
+/*
+ * The daemon opens a base before it takes the first byte, so a base that is gone or unusable costs little. A
+ * base is blamed only once the import has succeeded without it.
+ */
 static int send_on_best_base(struct cli *cli, const char *volume, struct source *source, json_t **item)
 {
 	AUTO_JSON json_t *bases = cli_has(cli, "base") ? NULL : base_candidates(cli, &source->image);
+	struct err failures[BASE_CANDIDATES_MAX];
+	size_t failed = 0;
+	int rc;
 
 	base_add_label(cli, &source->image);
-	for (size_t i = 0; i < json_array_size(bases); i++) {
-		const char *base = json_string_value(json_array_get(bases, i));
-		int rc = send_image(cli, volume, source, base, item);
+	for (;;) {
+		const char *base = json_string_value(json_array_get(bases, failed));
 
-		if (rc == 0 || rc == -EEXIST || rc == -ETIMEDOUT || rc == -ECONNREFUSED)
-			return rc;
-		print_notice("going on without %s as the base: %s", base, cli->err.text);
+		rc = send_image(cli, volume, source, base, item);
+		if (!base || rc == 0 || rc == -EEXIST || rc == -ETIMEDOUT || rc == -ECONNREFUSED)
+			break;
+		failures[failed++] = cli->err;
 		source_rewind(source);
 	}
-	return send_image(cli, volume, source, NULL, item);
+	for (size_t i = 0; rc == 0 && i < failed; i++)
+		print_notice("went on without %s as the base: %s",
+			     json_string_value(json_array_get(bases, i)), failures[i].text);
+	return rc;
 }
 
 /* A download may take long, so this finds out first whether the daemon is there and the name is free. */
@@ -138,6 +147,10 @@ int run_import(struct cli *cli)
 
 	if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
 		cli_misuse(cli, "standard input is a terminal; pipe an image in, or name a file");
+	if (json_object_get(cli->globals, "store"))
+		return err_set(
+			&cli->err, -EROFS,
+			"--store only reads the store; import needs a daemon, so start blkd with that store");
 	rc = str_starts(path, PULL_PREFIX) ? check_before_pull(cli, ref.volume) : 0;
 	if (rc == 0)
 		rc = source_begin(&source, path, options, &cli->err);

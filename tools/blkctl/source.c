@@ -164,10 +164,14 @@ static int write_files(struct source *source, const char *folder, const char *ra
 
 	if (rc == 0)
 		rc = rootfs_new(source->options.size_bytes, &rootfs, err);
-	bounded_stream_open(&tar, &source->input.stream, source->options.size_bytes);
+	/* The file is whole by now, so this only shows progress, and rootfs.h sets the limits. */
+	bounded_stream_open(&tar, &source->input.stream, 0);
 	if (rc == 0)
 		rc = folder ? rootfs_add_folder(rootfs, folder, err)
-			    : rootfs_add_tar(rootfs, &(struct tar_stream){ stream_read, &tar.stream }, err);
+			    : rootfs_add_tar(
+				      rootfs,
+				      &(struct tar_stream){ stream_read, &tar.stream, .is_on_disk = true },
+				      err);
 	meter_end(&tar.meter);
 	close_input(source);
 	if (rc == 0)

@@ -15,7 +15,6 @@ enum {
 	ID_DIGITS = 8,
 	LABEL_LAYERS_MAX = 16,
 	LABELS_BYTES_MAX = 767, /* the daemon's limit, for all KEY=VALUE lines */
-	CANDIDATES_MAX = 3,
 };
 
 struct candidate {
@@ -102,7 +101,7 @@ json_t *base_candidates(struct cli *cli, const struct image *image)
 		if (can_give_blocks(item, key_id) && common_bytes(image, item))
 			vec_push(&found, (struct candidate){ item, common_bytes(image, item) });
 	vec_sort(&found, compare_candidates);
-	for (i = 0; i < MIN(found.len, CANDIDATES_MAX); i++)
+	for (i = 0; i < MIN(found.len, BASE_CANDIDATES_MAX); i++)
 		json_array_append_new(names, json_string(reply_text(found.items[i].item, "ref")));
 	free(found.items);
 	return names;

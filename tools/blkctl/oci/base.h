@@ -7,6 +7,8 @@
 #include "tools/blkctl/cli.h"
 #include "tools/blkctl/oci/image.h"
 
+#define BASE_CANDIDATES_MAX 3
+
 /* Adds that label to the command's options, unless the user's own labels leave no room for it. */
 void base_add_label(struct cli *cli, const struct image *image);
 /*

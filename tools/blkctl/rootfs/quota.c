@@ -10,19 +10,27 @@
 #define LINK_STEPS_MAX (64 * MIB)
 /* Several times the largest images in common use. */
 #define DEFAULT_DATA_BYTES_MAX (64 * GIB)
+/* Leaves room for any metadata in the largest filesystem. */
+#define ON_DISK_DATA_BYTES_MAX (8 * TIB)
+/* Logs such as lastlog are mostly holes, which tar stores as zeroes unless it is told otherwise. */
+#define ON_DISK_ZERO_BYTES_MAX (64 * GIB)
 
 /*
  * Input may be larger than the filesystem, because zeroes become holes and later layers replace files. The
  * margin also lets input that does not fit be read to its end, which tells the size that it needs.
  */
-static uint64_t data_bytes_max(const struct quota *quota)
+static uint64_t data_bytes_max(const struct quota *quota, enum resource resource)
 {
-	return quota->size_bytes ? 2 * quota->size_bytes + GIB : DEFAULT_DATA_BYTES_MAX;
+	bool may_be_zeroes = quota->input_is_on_disk && resource == RESOURCE_INPUT;
+
+	if (!quota->size_bytes)
+		return quota->input_is_on_disk ? ON_DISK_DATA_BYTES_MAX : DEFAULT_DATA_BYTES_MAX;
+	return 2 * quota->size_bytes + (may_be_zeroes ? ON_DISK_ZERO_BYTES_MAX : GIB);
 }
 
-static int check_data(const struct quota *quota, uint64_t used, uint64_t amount, struct err *err)
+static int check_data(const struct quota *quota, enum resource resource, uint64_t amount, struct err *err)
 {
-	uint64_t max = data_bytes_max(quota);
+	uint64_t used = quota->used[resource], max = data_bytes_max(quota, resource);
 
 	if (range_fits(used, amount, max))
 		return 0;
@@ -55,7 +63,7 @@ int quota_check(const struct quota *quota, enum resource resource, uint64_t amou
 				       size_text(LINK_STEPS_MAX).text);
 		return 0;
 	default:
-		return check_data(quota, used, amount, err);
+		return check_data(quota, resource, amount, err);
 	}
 }
 

@@ -15,7 +15,9 @@ enum resource {
 };
 
 struct quota {
-	uint64_t size_bytes; /* of the filesystem, or 0 for the default */
+	uint64_t size_bytes;   /* of the filesystem, or 0 for the default */
+	bool input_is_on_disk; /* a folder or a whole tar file, which cannot expand as a compressed layer can
+				*/
 	uint64_t used[RESOURCE_COUNT];
 };
 

@@ -51,12 +51,14 @@ void rootfs_free(struct rootfs *rootfs)
 int rootfs_add_tar(struct rootfs *rootfs, const struct tar_stream *tar, struct err *err)
 {
 	rootfs->tree.layer++;
+	rootfs->quota.input_is_on_disk = tar->is_on_disk;
 	return read_tar(&rootfs->tree, tar, err);
 }
 
 int rootfs_add_folder(struct rootfs *rootfs, const char *folder, struct err *err)
 {
 	rootfs->tree.layer++;
+	rootfs->quota.input_is_on_disk = true;
 	return read_folder(&rootfs->tree, folder, err);
 }
 

@@ -15,7 +15,8 @@ struct tar_stream {
 	/* Returns fewer bytes than len only at the end, or a negative errno. It is read up to its end. */
 	ssize_t (*read)(void *arg, void *out, size_t len, struct err *err);
 	void *arg;
-	bool is_layer; /* whiteouts remove the files of earlier layers, and are not stored */
+	bool is_layer;	 /* whiteouts remove the files of earlier layers, and are not stored */
+	bool is_on_disk; /* it is read from a file as it is, so it has the wider limits of a folder */
 };
 
 /* After any call has failed, and after rootfs_write, it can only be freed. */

@@ -44,14 +44,12 @@ bool spool_has_overflowed(const struct spool *spool)
 
 static int flush(struct spool *spool, struct err *err)
 {
-	int rc = fd_write_all(spool->fd, spool->unwritten.data, spool->unwritten.len);
+	size_t len = spool->unwritten.len;
 
 	spool->unwritten.len = 0;
-	if (rc < 0)
-		return err_set(err, rc,
-			       "cannot write to the scratch folder (TMPDIR can name another place): %s",
-			       strerror(-rc));
-	return 0;
+	return len ? scratch_write(spool->fd, (uint64_t)lseek(spool->fd, 0, SEEK_CUR), spool->unwritten.data,
+				   len, err)
+		   : 0;
 }
 
 static void punch(const struct spool *spool, uint64_t block, uint64_t count)

@@ -171,7 +171,8 @@ static int read_end(struct tar *tar, struct err *err)
 {
 	uint64_t end_mark = (uint64_t)archive_read_header_position(tar->archive);
 
-	while (!tar->has_ended && tar->read_bytes <= end_mark + PADDING_BYTES_MAX) {
+	while (!tar->has_ended &&
+	       (tar->stream->is_on_disk || tar->read_bytes <= end_mark + PADDING_BYTES_MAX)) {
 		ssize_t len = read_chunk(tar, err);
 
 		if (len < 0)
