@@ -2,6 +2,6 @@
 
 LDLIBS += -lz -llzma -lbz2
 
-# Those with bad input run under the sanitizers.
+# test_containers runs under the sanitizers. fuzz_images takes the parsers of test_cuts through them.
 ASAN_ONLY += tests/images/%
-RELEASE_ONLY += tests/images/test_bases tests/images/test_registry
+RELEASE_ONLY += tests/images/test_bases tests/images/test_cuts tests/images/test_registry

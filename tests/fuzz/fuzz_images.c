@@ -76,9 +76,13 @@ static void read_archive(const void *data, size_t len)
 	struct file_range file = file_with(data, len, roundup(len, 512) + 1024);
 	AUTO_BUNDLE struct bundle bundle = { 0 };
 	struct err err;
+	bool is_whole = bundle_of_tar(&bundle, file, &err) == 0;
 
-	if (bundle_of_tar(&bundle, file, &err) == 0 && !bundle_only_disk(&bundle) &&
-	    bundle_has_images(&bundle)) {
+	if (is_whole && bundle_only_disk(&bundle)) {
+		AUTO_CLOSE int disk_fd = memfd_create("disk", MFD_CLOEXEC);
+
+		bundle_extract_disk(&bundle, disk_fd, &err);
+	} else if (is_whole && bundle_has_images(&bundle)) {
 		open_image(&bundle, "");
 		open_image(&bundle, "app");
 	}
