@@ -48,3 +48,13 @@ bool sniff_is_part_of_magic(const void *start, size_t len)
 			return true;
 	return len < BZIP2_MAGIC_END && memcmp(start, "BZh", MIN(len, 3)) == 0;
 }
+
+bool sniff_is_container(const char *format)
+{
+	static const char *const containers[] = { "qcow2", "vmdk", "vhdx", "vdi", "vpc", "sparse" };
+
+	for (size_t i = 0; i < ARRAY_LEN(containers); i++)
+		if (strcmp(format, containers[i]) == 0)
+			return true;
+	return false;
+}

@@ -5,7 +5,8 @@ $(eval $(call program,blkvm,vmm-shim,vhost client base))
 LDLIBS += -levent
 
 # The agent is static, so it is built without sanitizers in every variant.
-AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) client/image_config.c \
+AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \
+	$(patsubst %,client/%.c,image_config partitions signature sniff) \
 	$(patsubst %,base/%.c,check diag err file mem units wire)
 BLKVM_LIBEXEC := $(addprefix $(OUT)/libexec/blkvm/,agent guest-image.sh kernel.sh initramfs.sh apt.sh)
 

@@ -65,8 +65,9 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 	*--volume* _REF_, *--disk* _SOCKET_
 		Add a blkd volume, or any vhost-user-blk socket, as the next disk. The
 		root is on the first disk, on any partition, unless *--cmdline* has
-		_root=_. It grows when the disk does. If the disk is blank, the guest runs
-		from memory; if it has something else but no root, the machine ends.
+		_root=_. It grows when the disk does. If the disk is blank or holds raw data,
+		the guest runs from memory; if it has a known format but no root, the
+		machine ends.
 
 	*--no-balloon*
 		Do not return memory that the guest frees to the host.

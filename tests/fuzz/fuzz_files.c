@@ -11,9 +11,10 @@
 
 #include "base/check.h"
 #include "base/wire.h"
+#include "client/partitions.h"
+#include "client/signature.h"
 #include "tools/blkctl/files/confined/htree.h"
 #include "tools/blkctl/files/confined/journal.h"
-#include "tools/blkctl/files/confined/partitions.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
@@ -33,11 +34,12 @@ static void spread(struct reader in, size_t block_bytes)
 		read_bytes(&in, image + at, MIN(in.left, GIVEN_BYTES));
 }
 
-static void read_disk(void *arg, uint64_t offset_bytes, void *out, size_t len)
+static int read_disk(void *arg, uint64_t offset_bytes, void *out, size_t len)
 {
 	(void)arg;
 	ASSERT(range_fits(offset_bytes, len, sizeof(image)));
 	memcpy(out, image + offset_bytes, len);
+	return 0;
 }
 
 /* Gives the GPT in sector 1 its checksums, which a fuzzer would not find. */
@@ -57,19 +59,21 @@ static void seal_gpt(void)
 
 static void try_partitions(struct reader in)
 {
-	const struct partition_source source = { sizeof(image), read_disk };
-	struct partitions table;
+	const struct medium disk = { read_disk, NULL, sizeof(image) };
+	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
 
 	/* An MBR's entries are at the end of its sector, so each sector has its input at both ends. */
 	spread(in, 512);
 	for (size_t at = 0; at < sizeof(image); at += 512)
 		memcpy(image + at + 446, image + at, 66);
 	seal_gpt();
-	if (partitions_read(&source, &table, NULL) < 0)
+	if (partition_table_read(&disk, &table, NULL) < 0)
 		return;
-	for (size_t i = 0; i < table.count; i++) {
-		ASSERT(range_fits(table.each[i].offset_bytes, table.each[i].len_bytes, sizeof(image)));
-		partition_content(&source, &table.each[i]);
+	for (size_t i = 0; i < table.list.len; i++) {
+		struct medium part = partition_medium(&disk, &table, &table.list.items[i]);
+
+		ASSERT(range_fits(part.start_bytes, part.size_bytes, sizeof(image)));
+		signature_find(&part);
 	}
 }
 

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #include "base/check.h"
+#include "client/partition_format.h"
 #include "vmm-shim/agent/agent.h"
-#include "vmm-shim/agent/table.h"
+#include "vmm-shim/agent/extend.h"
+#include "vmm-shim/agent/superblock.h"
 #include "vmm-shim/snapshot/inherited.h"
 
 static void put(int fd, const void *data, size_t len, off_t offset)
@@ -28,7 +30,8 @@ static void put_gpt(int fd, const uint8_t *data, size_t size)
 	memcpy(header, "EFI PART", 8);
 	header[22] = libdeflate_crc32(0, entries, sizeof(entries));
 	header[4] = libdeflate_crc32(0, header, sizeof(header));
-	put(fd, &(struct mbr){ .entries[0].type = MBR_TYPE_GPT }, sizeof(struct mbr), 0);
+	put(fd, &(struct mbr){ .entries[0].type = MBR_TYPE_GPT, .signature = MBR_SIGNATURE },
+	    sizeof(struct mbr), 0);
 	put(fd, header, sizeof(header), 512);
 	put(fd, entries, sizeof(entries), 1024);
 }
@@ -66,7 +69,7 @@ static void read_and_extend(const char *path)
 	struct drive disk;
 
 	ASSERT(drive_open(path, O_RDWR, &disk, NULL) == 0);
-	if (partition_table_read(&disk, &table, NULL) == 0 && table.list.len) {
+	if (drive_read_table(&disk, &table, NULL) == 0 && table.list.len) {
 		const struct partition *last = vec_last(&table.list);
 
 		if (partition_extend(&disk, last->number, &grown, NULL) == 0 &&
@@ -102,6 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	ASSERT(ftruncate(fd, 4 * MIB) == 0);
 	fill(fd, data[0] % 6, data + 1, size - 1);
 	ASSERT(strlen(superblock_read(path).label) < LABEL_TEXT_SIZE);
+	device_is_unformatted(path);
 	agent_load_config(path);
 	read_and_extend(path);
 	read_as_labels(data, size);

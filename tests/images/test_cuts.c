@@ -148,6 +148,17 @@ static void cut_input_leaves_no_volume(void)
 	SHELL_OK(node, dir, "blkctl import whole in; head -c 2M in | blkctl import part - --format raw");
 }
 
+/* Its boot sector has a partition entry that starts at sector 0, and is rounded up to a whole cylinder. */
+static void a_fat_image_from_mformat_is_whole(void)
+{
+	struct node *node = NODE();
+
+	program_need("mformat");
+	close(made_by("truncate -s 48M in; mformat -i in ::").fd);
+	SHELL_OK(node, dir, "blkctl import fat in");
+	expect_exit(SHELL(node, dir, "blkctl ls fat:/ --partition 1"), 1, "it has no partitions");
+}
+
 static void a_tar_file_of_one_disk_image_is_that_disk(void)
 {
 	struct node *node = NODE();
@@ -225,6 +236,7 @@ int main(void)
 		rig_test(compressed_data_is_whole_only_at_the_end_of_a_member),
 		rig_test(a_file_with_tables_is_refused_wherever_it_is_cut),
 		rig_test(cut_input_leaves_no_volume),
+		rig_test(a_fat_image_from_mformat_is_whole),
 		rig_test(a_tar_file_of_one_disk_image_is_that_disk),
 		rig_test(size_stops_endless_input),
 		rig_test(zeroes_in_a_tar_file_need_not_fit_the_size),

@@ -129,24 +129,27 @@ static void a_damaged_or_foreign_disk_is_not_taken_for_blank(void)
 	       "conv=notrunc");
 	assert_contains(root_boot(LIST(damaged), ""),
 			"cannot mount /dev/vda as the root: the xfs driver refuses it");
+	RUN_OK("qemu-img", "create", "-q", "-f", "qcow2", damaged, "1G");
+	assert_contains(root_boot(LIST(damaged), ""), "it holds qcow2, which this kernel cannot mount");
 	disk_put(gpt, 1, ext4_root("true"));
 	RUN_OK("dd", "if=/dev/zero", rig_format("of=%s", gpt), "seek=1", "count=1", "conv=notrunc");
 	assert_contains(root_boot(LIST(gpt), ""), "cannot mount /dev/vda as the root: it has no filesystem");
 }
 
 /* The guest keeps a shell on its console, and so runs until the test ends. */
-static void a_blank_disk_is_left_to_be_formatted(void)
+static void a_blank_or_raw_disk_is_left_to_be_formatted(void)
 {
-	const char *whole = temp_file("");
+	const char *whole = temp_file(""), *raw = temp_file("a program's own data");
 
 	disk_resize(whole, 8);
-	for (const char *const *disk = LIST(whole, disk_partitioned("label: gpt\n,2MiB\n,", 8),
+	disk_resize(raw, 8);
+	for (const char *const *disk = LIST(whole, raw, disk_partitioned("label: gpt\n,2MiB\n,", 8),
 					    disk_partitioned("label: gpt", 8));
 	     *disk; disk++) {
 		struct process *qemu = root_start(LIST(*disk), "");
 
 		WAIT_UNTIL(strstr(process_log(qemu), "# ") || !process_is_running(qemu));
-		assert_contains(process_log(qemu), "/dev/vda is blank, so the root is in memory");
+		assert_contains(process_log(qemu), "/dev/vda has no filesystem, so the root is in memory");
 		process_stop(qemu, SIGKILL);
 	}
 }
@@ -178,7 +181,7 @@ int main(int argc, char **argv)
 		rig_test(an_imported_root_grows_a_hundredfold),
 		rig_test(systemd_starts_and_ends_with_no_failure),
 		rig_test(a_damaged_or_foreign_disk_is_not_taken_for_blank),
-		rig_test(a_blank_disk_is_left_to_be_formatted),
+		rig_test(a_blank_or_raw_disk_is_left_to_be_formatted),
 		rig_test(a_boot_with_nothing_to_grow_reads_nothing_more),
 	};
 

@@ -8,6 +8,7 @@
 #include <zstd.h>
 
 #include "base/mem.h"
+#include "client/partitions.h"
 #include "client/sniff.h"
 
 #define SECTOR UINT64_C(512)
@@ -21,20 +22,6 @@
 enum {
 	TAR_NAME_BYTES = 100,
 	TAR_NUMBERS_END = 156,
-
-	MBR_ENTRIES = 446,
-	MBR_ENTRY_BYTES = 16,
-	MBR_ENTRY_TYPE = 4,
-	MBR_ENTRY_FIRST = 8,
-	MBR_ENTRY_COUNT = 12,
-	MBR_SIGNATURE = 510,
-	MBR_TYPE_GPT = 0xee,
-
-	GPT_HEADER = 512,
-	GPT_ENTRIES_SECTOR = GPT_HEADER + 72,
-	GPT_ENTRY_COUNT = GPT_HEADER + 80,
-	GPT_ENTRY_BYTES = 128,
-	GPT_ENTRY_LAST = 40,
 
 	EXT4_BLOCKS_LOW = 1024 + 4,
 	EXT4_LOG_BLOCK_KIB = 1024 + 24,
@@ -75,32 +62,27 @@ static uint64_t big(const uint8_t *at, size_t len)
 	return __builtin_bswap64(little(at, len)) >> (64 - 8 * len);
 }
 
-/* Where the last partition of a GPT ends, in sectors. Its backup is often dropped on purpose. */
-static uint64_t gpt_end(const uint8_t *head)
+static int read_head(void *head, uint64_t offset_bytes, void *out, size_t len)
 {
-	uint64_t end = 0, at = MIN(little(head + GPT_ENTRIES_SECTOR, 8), STREAM_HEAD_BYTES) * SECTOR;
-
-	for (uint64_t left = little(head + GPT_ENTRY_COUNT, 4);
-	     left && at + GPT_ENTRY_BYTES <= STREAM_HEAD_BYTES; left--, at += GPT_ENTRY_BYTES)
-		if (little(head + at, 8))
-			end = MAX(end, little(head + at + GPT_ENTRY_LAST, 8) + 1);
-	return end;
+	memcpy(out, (const uint8_t *)head + offset_bytes, len);
+	return 0;
 }
 
-/* The same for an MBR. It is 0 for the boot sector of a filesystem, which has code in place of the table. */
-static uint64_t mbr_end(const uint8_t *head)
+/*
+ * Where the last partition ends, in sectors. A GPT's backup is often dropped on purpose, so it does not
+ * count. A table that is damaged, or goes on past the head, counts as far as it could be read.
+ */
+static uint64_t partitions_end(const uint8_t *head)
 {
-	uint64_t end = 0;
+	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
+	uint64_t end;
 
-	for (const uint8_t *entry = head + MBR_ENTRIES; entry < head + MBR_SIGNATURE;
-	     entry += MBR_ENTRY_BYTES) {
-		if (entry[0] & 0x7f)
-			return 0;
-		if (entry[MBR_ENTRY_TYPE] == MBR_TYPE_GPT)
-			end = MAX(end, STREAM_HEAD_BYTES / SECTOR);
-		else if (entry[MBR_ENTRY_TYPE])
-			end = MAX(end,
-				  little(entry + MBR_ENTRY_FIRST, 4) + little(entry + MBR_ENTRY_COUNT, 4));
+	partition_table_read(&(struct medium){ read_head, (void *)head, STREAM_HEAD_BYTES }, &table, NULL);
+	end = table.is_gpt ? STREAM_HEAD_BYTES / SECTOR : 0;
+	for (size_t i = 0; i < table.list.len; i++) {
+		const struct partition *each = &table.list.items[i];
+
+		end = MAX(end, (each->first_sector + each->sectors) * (table.sector_bytes / SECTOR));
 	}
 	return end;
 }
@@ -125,9 +107,8 @@ int raw_check_whole(const uint8_t head[STREAM_HEAD_BYTES], uint64_t len_bytes, s
 	    little(head + EXT4_REVISION, 4) <= 1) {
 		what = "filesystem needs";
 		sectors = little(head + EXT4_BLOCKS_LOW, 4) << (log_block_kib + 1);
-	} else if (little(head + MBR_SIGNATURE, 2) == 0xaa55) {
-		sectors =
-			MAX(mbr_end(head), memcmp(head + GPT_HEADER, "EFI PART", 8) == 0 ? gpt_end(head) : 0);
+	} else {
+		sectors = partitions_end(head);
 	}
 	if (len_bytes && len_bytes < SNIFF_BYTES &&
 	    (sniff_is_part_of_magic(head, len_bytes) || is_part_of_tar_header(head, len_bytes)))

@@ -1,6 +1,6 @@
 /*
  * Chooses the root's device: the one that root= names, or else the first disk or the best of its partitions.
- * The root stays in memory only if there is nothing on that disk. In any other doubt the boot fails.
+ * The root stays in memory only if nothing on that disk is recognised. In any other doubt the boot fails.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 #include "vmm-shim/agent/agent.h"
-#include "vmm-shim/agent/partitions.h"
+#include "vmm-shim/agent/drive.h"
+#include "vmm-shim/agent/superblock.h"
 
 #define FIRST_DISK "/dev/vda"
 
@@ -38,7 +39,7 @@ static int read_table(const char *path, struct partition_table *out, struct err 
 	int rc = drive_open(path, O_RDONLY | O_DIRECT, &disk, err);
 
 	if (rc == 0)
-		rc = partition_table_read(&disk, out, err);
+		rc = drive_read_table(&disk, out, err);
 	cleanup_close(&disk.fd);
 	return rc < 0 ? err_prefix(err, "%s", path) : 0;
 }
@@ -67,10 +68,10 @@ static bool find_on_disk(const char *disk, enum tag tag, const char *value, stru
 	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
 	struct err err;
 
-	if (!has_partitions(disk))
-		vec_push(&table.list, (struct partition){ 0 });
-	else if (read_table(disk, &table, &err) < 0)
+	if (has_partitions(disk) && read_table(disk, &table, &err) < 0)
 		warnx("%s", err.text);
+	if (!table.list.len)
+		vec_push(&table.list, (struct partition){ 0 });
 	for (size_t i = 0; i < table.list.len; i++) {
 		*out = partition_device(disk, table.list.items[i].number);
 		if (has_tag(out->path, &table.list.items[i], tag, value))
@@ -111,21 +112,6 @@ static int find_named(const char *name, struct device *out, struct err *err)
 		name);
 }
 
-/* An empty MBR cannot be told from the boot sector of a filesystem, so that counts as something. */
-static bool holds_nothing(void)
-{
-	AUTO_PARTITION_TABLE struct partition_table table = { 0 };
-	struct err ignored;
-
-	if (read_table(FIRST_DISK, &table, &ignored) < 0 || (!table.is_gpt && !table.list.len))
-		return device_is_blank(FIRST_DISK);
-	for (size_t i = 0; i < table.list.len; i++) {
-		if (!device_is_blank(partition_device(FIRST_DISK, table.list.items[i].number).path))
-			return false;
-	}
-	return true;
-}
-
 /* Tries each partition that may be the root. The error says what was wrong with each. */
 static int find_by_looking(const struct partition_table *table, struct device *out, struct err *err)
 {
@@ -135,7 +121,7 @@ static int find_by_looking(const struct partition_table *table, struct device *o
 		struct err problem = { .text = "its type is not that of a root" };
 
 		*out = partition_device(FIRST_DISK, table->list.items[i].number);
-		if (table->list.items[i].role == ROLE_ANY && agent_try_root(out->path, &problem) == 0)
+		if (table->list.items[i].role != ROLE_OTHER && agent_try_root(out->path, &problem) == 0)
 			return 0;
 		buf_printf(&findings, "\n  %s: %s", out->path, problem.text);
 	}
@@ -155,7 +141,7 @@ static int find_among_partitions(const struct partition_table *table, struct dev
 			*out = partition_device(FIRST_DISK, partition->number);
 			candidates++;
 		}
-		if (partition->role == ROLE_ROOT)
+		if (partition->role == ROLE_ROOT_X86_64)
 			return 0;
 	}
 	return candidates == 1 ? 0 : find_by_looking(table, out, err);
@@ -168,14 +154,16 @@ static int mount_unnamed(struct device *out, struct err *err)
 
 	*out = partition_device(FIRST_DISK, 0);
 	if (has_partitions(FIRST_DISK))
-		rc = read_table(FIRST_DISK, &table, err) ?: find_among_partitions(&table, out, err);
+		rc = read_table(FIRST_DISK, &table, err);
+	if (rc == 0 && table.list.len)
+		rc = find_among_partitions(&table, out, err);
 	if (rc == 0)
 		rc = agent_mount_root(out->path, err);
 	if (rc == 0)
 		return 1;
-	if (!holds_nothing())
+	if (!device_is_unformatted(FIRST_DISK))
 		return rc;
-	warnx(FIRST_DISK " is blank, so the root is in memory and is not kept");
+	warnx(FIRST_DISK " has no filesystem, so the root is in memory and is not kept");
 	return 0;
 }
 

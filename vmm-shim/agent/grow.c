@@ -20,7 +20,8 @@
 
 #include "base/file.h"
 #include "vmm-shim/agent/agent.h"
-#include "vmm-shim/agent/partitions.h"
+#include "vmm-shim/agent/extend.h"
+#include "vmm-shim/agent/superblock.h"
 
 /* ext4 leaves a tail unused if a block group's tables would not fit. Less room than this may be such a tail.
  */

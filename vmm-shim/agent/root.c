@@ -53,11 +53,14 @@ static int mount_as_any(const char *device, unsigned long flags, const char *dat
  */
 static int mount_device(const char *device, unsigned long flags, struct err *err)
 {
-	const char *type = agent_option("rootfstype"), *data = agent_option("rootflags");
+	const char *type = agent_option("rootfstype"), *data = agent_option("rootflags"), *content = NULL;
 	int rc = type || data ? -EINVAL : mount_as(device, "ext4", flags, data);
 
 	if (rc == -EINVAL || rc == -ENODEV) {
-		type = type ?: superblock_read(device).driver;
+		struct superblock found = superblock_read(device);
+
+		content = found.content;
+		type = type ?: found.driver;
 		if (type)
 			agent_load_filesystem(type);
 		rc = type ? mount_as(device, type, flags, data) : mount_as_any(device, flags, data);
@@ -68,6 +71,8 @@ static int mount_device(const char *device, unsigned long flags, struct err *err
 		return err_set(err, rc,
 			       "the %s driver refuses it (%s); it may be damaged, or need other rootflags=",
 			       type, strerror(-rc));
+	if (rc == -EINVAL && content)
+		return err_set(err, rc, "it holds %s, which this kernel cannot mount", content);
 	if (rc == -EINVAL)
 		return err_set(err, rc, "it has no filesystem that this kernel knows");
 	return rc < 0 ? err_set(err, rc, "%s", strerror(-rc)) : 0;

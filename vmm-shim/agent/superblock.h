@@ -1,7 +1,7 @@
 /* Tells what a disk or a partition holds, from its first blocks. The bytes are not trusted. */
 #pragma once
 
-#include "base/util.h"
+#include "client/partitions.h"
 
 enum filesystem {
 	FILESYSTEM_UNKNOWN,
@@ -11,14 +11,13 @@ enum filesystem {
 };
 
 enum {
-	UUID_BYTES = 16,
-	UUID_TEXT_SIZE = 37,
 	LABEL_TEXT_SIZE = 257, /* btrfs has the longest labels */
 };
 
 struct superblock {
 	enum filesystem type;
-	const char *driver; /* the name that mount(2) takes, or NULL if the type is unknown */
+	const char *driver;  /* the name that mount(2) takes, or NULL if the type is unknown */
+	const char *content; /* as signature_find names it, whatever the type */
 	char uuid[UUID_TEXT_SIZE], label[LABEL_TEXT_SIZE];
 	uint64_t size_bytes; /* of this device's share, if the filesystem has several */
 	uint32_t block_bytes;
@@ -28,6 +27,3 @@ struct superblock {
 
 /* A device that cannot be read is of unknown type. For ext4 and xfs, only the first 4 KiB are read. */
 struct superblock superblock_read(const char *device);
-/* Whether there are only zeroes wherever a filesystem would have its signature. */
-bool device_is_blank(const char *device);
-void uuid_format(char out[UUID_TEXT_SIZE], const uint8_t bytes[UUID_BYTES]);
