@@ -183,7 +183,7 @@ paths:
                 force: {type: boolean, description: "Take the volume from its owner, whose writes since its last checkpoint are left behind."}
                 if_epoch: {type: integer, description: "Fail with `fenced` unless this is still the volume's epoch."}
                 exclusive: {type: boolean, description: "Fail with `busy` if it is attached already. Without `path`, the socket gets a name that no other attachment has."}
-                hot_set: {type: boolean, default: true, description: "With false, the hot set is neither prefetched nor learnt. It is for a client that does not boot from the disk."}
+                hot_set: {type: boolean, default: true, description: "With false, the hot set is neither prefetched nor learnt, and nothing is fetched around a miss. It is for a client that does not boot from the disk."}
       responses:
         "200":
           description: The disk is being served.

@@ -5,6 +5,7 @@
 #include "blkd/schema/frame.h"
 #include "tests/fleet/scene.h"
 #include "tests/objstore/proxy.h"
+#include "tests/promises/cluster.h"
 #include "tests/rig/temp.h"
 
 #define DISK_BYTES (16 * MIB)
@@ -69,11 +70,14 @@ static void a_peer_that_hangs_or_dies_mid_read_harms_nothing(void)
 {
 	struct member warm = warm_member(NULL);
 	struct node *cold = asker_of(&warm, warm.url, FLEET_TOKEN, NULL);
-	struct vhost_driver *guest = visit_begin(cold, "base@s");
 	const uint64_t *blocks = scene_scatter(200, BLOCKS_IN(DISK_BYTES), 1);
+	struct vhost_driver *guest;
 	struct process *warming;
 	uint64_t taken;
 
+	/* Fetching around the misses would add requests, and so errors, that depend on timing. */
+	node_ask(cold, "PUT", "/v1/volumes/base@s/attachment", "{\"hot_set\": false}");
+	guest = visit_begin(cold, "base@s");
 	visit_read(guest, blocks, 10);
 	process_signal(warm.node->process, SIGSTOP);
 	visit_read(guest, blocks + 10, 50);

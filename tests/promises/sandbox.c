@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/mem.h"
+#include "tests/promises/cluster.h"
 #include "tests/rig/rig.h"
 
 enum {
@@ -29,6 +30,14 @@ struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
 struct sandbox *sandbox_open(struct node *node, const char *ref, struct replica *replica)
 {
 	return sandbox_connect(node_attach(node, ref, NULL), replica, (struct vhost_driver_options){ 0 });
+}
+
+struct sandbox *sandbox_open_on_demand(struct node *node, const char *ref, struct replica *replica)
+{
+	json_t *reply =
+		node_ask(node, "PUT", rig_format("/v1/volumes/%s/attachment", ref), "{\"hot_set\": false}");
+
+	return sandbox_connect(json_text_at(reply, "path"), replica, (struct vhost_driver_options){ 0 });
 }
 
 struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes)

@@ -35,6 +35,8 @@ struct sandbox *sandbox_connect(const char *socket, struct replica *replica,
 				struct vhost_driver_options options);
 /* Attaches and connects. */
 struct sandbox *sandbox_open(struct node *node, const char *ref, struct replica *replica);
+/* The same with no hot set and no fetching around a miss, so that the test decides what is fetched. */
+struct sandbox *sandbox_open_on_demand(struct node *node, const char *ref, struct replica *replica);
 /* Like sandbox_open, but first creates the volume, and then writes its first data_bytes. */
 struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes);
 /* Hangs up, and returns the replica. */

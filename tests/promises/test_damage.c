@@ -257,7 +257,7 @@ static void damage_in_transit_is_retried_five_times_in_either_direction(void)
 	struct sandbox *sandbox;
 
 	PROXY_RULE(cluster->proxy, PROXY_CORRUPT_REPLY, .verbs = PROXY_GET, .prefix = "heads/", .times = 5);
-	sandbox = sandbox_open(node, "disk", replica);
+	sandbox = sandbox_open_on_demand(node, "disk", replica);
 	PROXY_RULE(cluster->proxy, PROXY_CORRUPT_REPLY, .verbs = PROXY_GET, .prefix = "packs/", .times = 5);
 	sandbox_read(sandbox, 0, REPLICA_BLOCK);
 	PROXY_RULE(cluster->proxy, PROXY_TRUNCATE_REPLY, .verbs = PROXY_GET, .prefix = "packs/", .times = 2);

@@ -47,10 +47,7 @@ static void a_late_fetch_or_read_ahead_never_undoes_a_write(void)
 	struct cluster *cluster = cluster_on_s3();
 	struct replica *replica = cluster_seed(cluster, "disk", 4 * MIB);
 	struct node *node = cluster_node(cluster, NULL);
-	/* With no hot set, nothing is fetched around a miss either, so the test chooses what is cached. */
-	json_t *attached = node_ask(node, "PUT", "/v1/volumes/disk/attachment", "{\"hot_set\": false}");
-	struct sandbox *sandbox =
-		sandbox_connect(json_text_at(attached, "path"), replica, (struct vhost_driver_options){ 0 });
+	struct sandbox *sandbox = sandbox_open_on_demand(node, "disk", replica);
 	struct proxy_rule *held;
 
 	/* Load the map first, so that only data is held back below. */
