@@ -129,6 +129,30 @@ static void no_result_makes_cp_write_outside(void)
 	assert_int_equal(extract_after_links((struct sent){ "/d/new", S_IFREG, NULL, "/d/../x" }), -EPROTO);
 }
 
+/* Each result is a few bytes long, and makes a block of this machine's disk be used. */
+static void tiny_results_cannot_fill_the_host(void)
+{
+	AUTO_CLOSE int top = open(temp_dir(), O_PATH | O_CLOEXEC);
+	AUTO_BUF struct buf result = { 0 };
+	struct extract extract;
+	uint64_t count = 0;
+	struct err err;
+
+	extract_init(&extract, top);
+	extract.disk_bytes = MIB;
+	buf_put_u8(&result, RESULT_ENTRY);
+	entry_encode(&result, &(struct entry){ .path = "/f", .mode = S_IFREG | 0600, .size_bytes = GIB });
+	while (extract_take(&extract, &(struct reader){ result.data, result.len }, &err) == 0) {
+		result.len = 0;
+		buf_put_u8(&result, RESULT_DATA);
+		buf_put_u64(&result, count++ * 4096);
+		buf_put_u8(&result, 1);
+	}
+	extract_free(&extract);
+	assert_contains(err.text, "its copy would take far more than its disk holds");
+	assert_int_equal(count * 4096, (8 + 16) * MIB);
+}
+
 static int read_nothing(void *arg, const struct disk_range *ranges, size_t count, uint8_t *out,
 			struct err *err)
 {
@@ -171,6 +195,7 @@ int main(void)
 		rig_test(the_reader_has_nothing_and_its_death_is_an_error),
 		cmocka_unit_test(a_confined_process_can_only_compute),
 		rig_test(no_result_makes_cp_write_outside),
+		rig_test(tiny_results_cannot_fill_the_host),
 		cmocka_unit_test(reads_are_bounded),
 	};
 

@@ -92,6 +92,7 @@ static void cp_makes_nothing_dangerous_and_follows_no_link_here(void)
 	CTL_FAILS(yard.node, "/bin: File exists, and cp does not merge", "cp", "v:/", yard.dir);
 	assert_false(path_exists(yard_path(yard, "etc")));
 	CTL_FAILS(yard.node, "which cp does not copy", "cp", "v:/bin/null", yard.dir);
+	expect_exit(CTL(yard.node, "cp", "file", "v:/etc"), 2, "cp copies only out of a disk");
 
 	yard_run(yard,
 		 "echo mine >victim; ln -s victim hostname; ln victim linked; blkctl cp v:/usr/up linked");
@@ -117,6 +118,22 @@ static void holes_stay_holes(void)
 	assert_string_equal(yard_run(yard, "dd if=sparse bs=1M skip=9000 count=1 status=none | head -c 7"),
 			    "middle\n");
 	CTL_FAILS(yard.node, "far more than its disk; use cp", "cat", "v:/sparse");
+}
+
+/* Each command is still writing to the pipe when its end comes. Those that end by a signal print nothing. */
+static void a_closed_pipe_or_terminal_leaves_nothing(void)
+{
+	struct yard yard = yard_new(NODE());
+
+	assert_string_equal(
+		yard_run(yard,
+			 "mkdir t tmp; seq 200000 >t/f; mkfs v 4M -d t; load v; export TMPDIR=$PWD/tmp; "
+			 "run=\"env --default-signal blkctl --store $(blkctl status | sed -n 's/^Store: "
+			 "*//p')\"; "
+			 "{ $run cat v:/f 2>err || echo $? >status; } | head -n 1; cat status err; ls tmp; "
+			 "mkfifo pipe; $run cat v:/f >pipe 2>err & exec 3<pipe; head -n 1 <&3; "
+			 "kill -HUP $!; wait $! || echo $?; cat err; ls tmp"),
+		"1\n141\n1\n129\n");
 }
 
 static void names_stay_text(void)
@@ -150,6 +167,7 @@ int main(void)
 		rig_test(ls_and_cat_follow_links_within_the_root),
 		rig_test(cp_makes_nothing_dangerous_and_follows_no_link_here),
 		rig_test(holes_stay_holes),
+		rig_test(a_closed_pipe_or_terminal_leaves_nothing),
 		rig_test(names_stay_text),
 	};
 

@@ -19,7 +19,8 @@ static const char make_root[] =
 	"	cc -x c -o opt/bin/tool - -Lopt/lib -lown -Wl,-rpath,'$ORIGIN/../lib'\n"
 	"cp -L --parents $(ldd /bin/true | grep -o '/[^ ]*') .\n"
 	"printf '#!/usr/bin/env tool\\r\\n' >opt/bin/start\n"
-	"for f in lib/systemd/systemd lib/systemd/systemd-journald opt/lib/libunused.so usr/share/a/b/data\n"
+	"for f in lib/systemd/systemd lib/systemd/systemd-journald opt/lib/libunused.so usr/share/a/b/data "
+	"opt/server\n"
 	"do head -c 300K /dev/urandom >$f; done\n"
 	"ln -s ../lib/systemd/systemd sbin/init; ln -s loop init; ln -s init loop\n"
 	"echo root >etc/passwd; echo unit >etc/systemd/system/a.service\n";
@@ -27,8 +28,11 @@ static const char make_root[] =
 static const char *image_with_entrypoint(void)
 {
 	const char *root = temp_path("root");
-	struct image_config config = { .env = { .items = (char *[]){ "PATH=/none:/opt/bin" }, .len = 1 },
-				       .command = { .items = (char *[]){ "start" }, .len = 1 } };
+	struct image_config config = {
+		.env = { .items = (char *[]){ "PATH=/none:/opt/bin" }, .len = 1 },
+		.command = { .items = (char *[]){ "start", "sh", "-c", "exec ./server -v" }, .len = 4 },
+		.working_dir = "/opt"
+	};
 
 	RUN_OK("sh", "-c", make_root, root);
 	return BUILD(.folder = root, .size_bytes = 64 * MIB, .config = &config);
@@ -63,7 +67,7 @@ static void the_guess_has_what_starts_and_little_else(void)
 	const char *libc = RUN_OK("sh", "-c", "ldd /bin/true | grep -o '/[^ ]*libc.so.6' | tr -d '\\n'");
 	const char *const *hot = LIST("/opt/bin/start", "/opt/lib/libown.so", "/opt/bin/tool", "/sbin",
 				      "/usr/share", "/lib/systemd/systemd", "/lib/systemd/systemd-journald",
-				      "/etc/passwd", "/etc/systemd/system/a.service");
+				      "/etc/passwd", "/etc/systemd/system/a.service", "/opt/server");
 	struct node *node = NODE(0);
 	json_t *item = CTL_JSON(node, "import", "base", image), *ranges;
 

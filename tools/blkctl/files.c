@@ -105,9 +105,16 @@ static void print_copied(const struct extract *extract)
 	print_json(object);
 }
 
+static struct place parse_source(struct cli *cli)
+{
+	if (!strchr(cli->args.items[0], ':') && strchr(cli->args.items[1], ':'))
+		cli_misuse(cli, "cp copies only out of a disk; to write to one, use a guest or `blkctl nbd`");
+	return parse_place(cli, false);
+}
+
 int run_cp(struct cli *cli)
 {
-	struct place place = parse_place(cli, false);
+	struct place place = parse_source(cli);
 	const char *given = cli->args.items[1];
 	struct extract extract;
 	struct job job = new_job(cli, JOB_COPY, extract_take, &extract);
@@ -123,6 +130,7 @@ int run_cp(struct cli *cli)
 	extract.arg = &target;
 	if (rc == 0)
 		rc = ranges_open(&ranges, cli, &place.ref, job.disks);
+	extract.disk_bytes = job.disks[0].size_bytes;
 	if (rc == 0)
 		rc = run_job(cli, &job, place.path);
 	if (rc == 0)

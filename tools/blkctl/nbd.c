@@ -47,7 +47,7 @@ static void on_stop_signal(int number)
 		stop_asked_ns = clock_now_ns();
 	} else if (clock_now_ns() - stop_asked_ns > REPEAT_NS) {
 		teardown_install(0);
-		raise(number == SIGHUP ? SIGTERM : number);
+		raise(number);
 	}
 }
 

@@ -77,6 +77,20 @@ static void on_signal(int number)
 	die_of(number);
 }
 
+/* A closed pipe, as after `| head`, and a closed terminal end blkctl in silence. */
+static void on_hangup(int number)
+{
+	clean_up();
+	die_of(number);
+}
+
+/* A signal that is ignored, as under nohup, stays so. */
+static void catch_hangup(int number)
+{
+	if (signal(number, SIG_IGN) != SIG_IGN)
+		sigaction(number, &(struct sigaction){ .sa_handler = on_hangup }, NULL);
+}
+
 void teardown_install(uint64_t timeout_ns)
 {
 	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
@@ -86,6 +100,8 @@ void teardown_install(uint64_t timeout_ns)
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
 	sigaction(SIGALRM, &action, NULL);
+	catch_hangup(SIGHUP);
+	catch_hangup(SIGPIPE);
 	if (timeout_ns)
 		setitimer(ITIMER_REAL, &backstop, NULL);
 }

@@ -1,7 +1,7 @@
 /*
  * Cleans up however blkctl ends: kills its child processes and removes its temporary files. Ctrl-C and
  * --timeout end blkctl from a signal handler; the daemon then sees the connection close, and cancels the
- * command.
+ * command. A closed pipe or terminal does the same.
  */
 #pragma once
 

@@ -18,7 +18,16 @@
 
 /* Bounds the list of folders whose times are set at the end. It is enough for millions. */
 #define FOLDERS_BYTES_MAX (256 * MIB)
+/*
+ * A result of a few bytes can take a whole block here, so the limit on results does not bound the copy. A
+ * sound filesystem has at most an inode and a block for each KiB, and either may take one of our blocks.
+ */
+#define SPACE_FACTOR 8
+#define SPACE_ALLOWANCE_BYTES (16 * MIB)
 enum {
+	HOST_BLOCK_BYTES = 4096,
+	HOST_INODE_BYTES = 256,
+	HOST_SHORT_LINK_BYTES = 60, /* a shorter target fits in the inode */
 	SKIPS_NAMED_MAX = 10
 };
 
@@ -33,6 +42,15 @@ static int fail(const char *path, struct err *err)
 	AUTO_FREE char *escaped = escape_name(path);
 
 	return err_set(err, -code, "cannot write the copy of %.400s: %s", escaped, strerror(code));
+}
+
+static int take_space(struct extract *extract, uint64_t len_bytes, struct err *err)
+{
+	extract->space_bytes += len_bytes;
+	if (extract->space_bytes > SPACE_FACTOR * extract->disk_bytes + SPACE_ALLOWANCE_BYTES)
+		return err_set(err, -EFBIG,
+			       "the filesystem is damaged: its copy would take far more than its disk holds");
+	return 0;
 }
 
 /* Turns a path of the guest into one below top_fd, to be freed. Returns NULL if it is outside the source. */
@@ -162,6 +180,11 @@ static int make(struct extract *extract, const char *name, bool is_top, struct e
 	}
 }
 
+static bool needs_block(const struct entry *entry)
+{
+	return S_ISDIR(entry->mode) || strlen(entry->target) >= HOST_SHORT_LINK_BYTES;
+}
+
 static int take_entry(struct extract *extract, struct reader *in, struct err *err)
 {
 	const struct entry *entry = &extract->entry;
@@ -177,6 +200,8 @@ static int take_entry(struct extract *extract, struct reader *in, struct err *er
 	if (is_top)
 		extract->source = str_dup(entry->path);
 	rc = is_top && extract->check_top ? extract->check_top(extract->arg, entry->mode, err) : 0;
+	if (rc == 0 && !*entry->same_file)
+		rc = take_space(extract, needs_block(entry) ? HOST_BLOCK_BYTES : HOST_INODE_BYTES, err);
 	if (rc < 0)
 		return rc;
 	path = local_path(extract, entry->path);
@@ -188,12 +213,19 @@ static int take_entry(struct extract *extract, struct reader *in, struct err *er
 
 static int take_data(struct extract *extract, struct reader *in, struct err *err)
 {
-	uint64_t offset_bytes;
+	uint64_t offset_bytes, first_block, end_block;
 	struct reader data =
 		entry_decode_data(in, extract->offset_bytes, extract->entry.size_bytes, &offset_bytes);
+	int rc;
 
 	if (in->bad || extract->file_fd < 0)
 		return replies_refuse(err);
+	first_block =
+		MAX(offset_bytes / HOST_BLOCK_BYTES, div_round_up(extract->offset_bytes, HOST_BLOCK_BYTES));
+	end_block = div_round_up(offset_bytes + data.left, HOST_BLOCK_BYTES);
+	rc = take_space(extract, (end_block - first_block) * HOST_BLOCK_BYTES, err);
+	if (rc < 0)
+		return rc;
 	if ((offset_bytes > extract->offset_bytes &&
 	     lseek(extract->file_fd, (off_t)offset_bytes, SEEK_SET) < 0) ||
 	    fd_write_all(extract->file_fd, data.at, data.left) < 0)

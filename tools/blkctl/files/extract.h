@@ -18,6 +18,7 @@ struct extract {
 	/* Is told the first entry's mode before anything is written, and may refuse it. It may be NULL. */
 	int (*check_top)(void *arg, uint32_t mode, struct err *err);
 	void *arg;
+	uint64_t disk_bytes; /* the size of the guest's disk, which bounds the space that the copy may take */
 	uint64_t file_count, folder_count, link_count, skipped_count, data_bytes;
 
 	/* private */
@@ -29,6 +30,7 @@ struct extract {
 	int parent_fd;
 	VEC(struct folder_time) folders;
 	size_t folders_bytes;
+	uint64_t space_bytes; /* about what the copy takes on this machine */
 };
 
 /* The folder must be empty, and closed to other users. */

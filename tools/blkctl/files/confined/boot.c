@@ -26,7 +26,7 @@
 /* At both ends of a disk, where Linux and udev look for partition tables and signatures. */
 #define DISK_EDGE_BYTES (64 * KIB)
 enum {
-	COMMAND_WORDS_MAX = 4, /* a wrapper, such as tini or a script, names the real program early */
+	COMMAND_WORDS_MAX = 6, /* a wrapper, such as tini or `sh -c`, names the real program early */
 	PROGRAMS_MAX = 512,
 	FOLDER_DEPTH_MAX = 3, /* as far as /usr/lib/systemd, and not into the large trees of packages */
 	BITMAP_GROUPS_MAX = 64
@@ -63,7 +63,7 @@ static const char *const systemd_settings[] = {
 
 struct boot {
 	struct fs *fs;
-	const char *program_path;
+	const char *program_path, *working_dir;
 	VEC(struct found) programs; /* each one once; those that have not been read yet come last */
 	uint64_t file_bytes_max;
 };
@@ -141,8 +141,13 @@ static bool add_program(struct boot *boot, const char *path)
 /* Looks in the folders, which have colons between them. $ORIGIN stands for the folder of the file `user`. */
 static bool search(struct boot *boot, const char *name, const char *folders, const char *user)
 {
-	if (strchr(name, '/'))
+	if (*name == '/')
 		return add_program(boot, name);
+	if (strchr(name, '/')) {
+		AUTO_FREE char *path = str_format("%s/%s", boot->working_dir, name);
+
+		return add_program(boot, path);
+	}
 	while (folders && *folders) {
 		int len = (int)strcspn(folders, ":");
 		int skipped = str_starts(folders, "$ORIGIN") ? (int)strlen("$ORIGIN") : 0;
@@ -219,6 +224,22 @@ static void read_for_systemd(struct boot *boot)
 	read_programs(boot, first);
 }
 
+/* Arguments are split at spaces, since that of `sh -c` is a whole command. */
+static void add_command(struct boot *boot, const struct image_config *config)
+{
+	unsigned count = 0;
+
+	for (size_t i = 0; i < config->command.len; i++) {
+		AUTO_FREE char *words = str_dup(config->command.items[i]);
+
+		for (char *rest = words, *word; (word = strtok_r(rest, " \t\n;", &rest));) {
+			if (count++ == COMMAND_WORDS_MAX)
+				return;
+			search(boot, word, boot->program_path, "/");
+		}
+	}
+}
+
 static bool read_config(void *arg, uint64_t offset_bytes, void *out, size_t len)
 {
 	struct fs *fs = arg;
@@ -241,6 +262,7 @@ void job_boot(struct fs *const *fs, struct reader *request)
 	channel_send_result(&result);
 	read_for_mount(*fs);
 	image_config_load(read_config, *fs, &config);
+	boot.working_dir = config.working_dir ?: "/";
 	for (size_t i = 0; i < config.env.len; i++) {
 		if (str_starts(config.env.items[i], "PATH="))
 			boot.program_path = config.env.items[i] + strlen("PATH=");
@@ -248,8 +270,7 @@ void job_boot(struct fs *const *fs, struct reader *request)
 	read_tree(&boot, "/etc", 1, SETTINGS_BYTES_MAX);
 	for (size_t i = 0; i < ARRAY_LEN(inits); i++)
 		add_program(&boot, inits[i]);
-	for (size_t i = 0; i < MIN(config.command.len, COMMAND_WORDS_MAX); i++)
-		search(&boot, config.command.items[i], boot.program_path, "/");
+	add_command(&boot, &config);
 	read_programs(&boot, 0);
 	if (path_find(*fs, inits[0], true, &init) == 0 && strcmp(basename(init.path), "systemd") == 0)
 		read_for_systemd(&boot);
