@@ -6,6 +6,7 @@
 #include "tests/fleet/scene.h"
 #include "tests/objstore/proxy.h"
 #include "tests/promises/cluster.h"
+#include "tests/rig/front_end.h"
 #include "tests/rig/temp.h"
 
 #define DISK_BYTES (16 * MIB)
@@ -73,11 +74,12 @@ static void a_peer_that_hangs_or_dies_mid_read_harms_nothing(void)
 	const uint64_t *blocks = scene_scatter(200, BLOCKS_IN(DISK_BYTES), 1);
 	struct vhost_driver *guest;
 	struct process *warming;
+	json_t *attached;
 	uint64_t taken;
 
 	/* Fetching around the misses would add requests, and so errors, that depend on timing. */
-	node_ask(cold, "PUT", "/v1/volumes/base@s/attachment", "{\"hot_set\": false}");
-	guest = visit_begin(cold, "base@s");
+	attached = node_ask(cold, "PUT", "/v1/volumes/base@s/attachment", "{\"hot_set\": false}");
+	guest = front_end_connect(json_text_at(attached, "path"));
 	visit_read(guest, blocks, 10);
 	process_signal(warm.node->process, SIGSTOP);
 	visit_read(guest, blocks + 10, 50);
