@@ -16,6 +16,7 @@
 
 #include "base/mem.h"
 #include "tests/fleet/scene.h"
+#include "tests/lineage/gauge.h"
 #include "tests/objstore/proxy.h"
 #include "tests/rig/host.h"
 #include "tests/rig/temp.h"
@@ -24,6 +25,7 @@
 #define ARCHIVE IMAGE ".tar"
 enum {
 	LATENCY_MS = 40,
+	REPEATS = 5, /* of the boots that take under a second */
 	SECTOR = 512
 };
 
@@ -90,7 +92,7 @@ static void report(const char *label, double seconds, uint64_t requests, uint64_
 	printf("%-36s %8.2f %9" PRIu64 " %12.1f\n", label, seconds, requests, (double)bytes / MIB);
 }
 
-/* Boots a new fork of the parent on an empty node. With no parent, it attaches `name` itself. */
+/* Boots a new fork of the parent on an empty node. With no parent, it boots and snapshots `name` itself. */
 static double through_blkd(struct proxy *proxy, const char *label, const char *parent, const char *name)
 {
 	struct node *node =
@@ -109,6 +111,8 @@ static double through_blkd(struct proxy *proxy, const char *label, const char *p
 	count = proxy_count(proxy, PROXY_GET, NULL);
 	report(label, seconds, count.requests, count.bytes_down);
 	CTL_OK(node, "detach", name);
+	if (!parent)
+		CTL_OK(node, "snapshot", rig_format("%s@booted", name), "--wait");
 	node_wipe(node);
 	return seconds;
 }
@@ -216,7 +220,8 @@ static void measure(const char *title, const char *source)
 	const char *exported = temp_path("exported.img");
 	struct s3_site site = minio_site("");
 	struct proxy *proxy = proxy_start(site);
-	double qemu, first, next, own;
+	struct samples next = { 0 }, own = { 0 };
+	double qemu, first;
 
 	make_parents(site, source, exported);
 	record_boot(exported);
@@ -225,11 +230,17 @@ static void measure(const char *title, const char *source)
 	printf("%-36s %8s %9s %12s\n", "", "seconds", "requests", "MiB fetched");
 	qemu = through_curl();
 	first = through_blkd(proxy, "blkd, the very first fork", "base@clean", "first");
-	next = through_blkd(proxy, "blkd, the next fork", "base@clean", "next");
 	through_blkd(proxy, "blkd, no hot set", NULL, "bare");
-	own = through_blkd(proxy, "blkd, a fork with its own hot set", "bare", "own");
-	printf("The first fork took %.2f of QEMU's time, and the next %.2f of that with its own hot set.\n",
-	       first / qemu, next / own);
+	for (int i = 0; i < REPEATS; i++) {
+		vec_push(&next.values,
+			 through_blkd(proxy, "blkd, the next fork", "base@clean", rig_format("next%d", i)));
+		vec_push(&own.values, through_blkd(proxy, "blkd, a fork of a booted snapshot", "bare@booted",
+						   rig_format("own%d", i)));
+	}
+	printf("The first fork took %.2f of QEMU's time. In the median, the next took %.2f s, and a fork of "
+	       "a "
+	       "booted snapshot %.2f s.\n",
+	       first / qemu, samples_take_median(&next), samples_take_median(&own));
 	proxy_stop(proxy);
 	munmap(image, image_bytes);
 }
