@@ -8,6 +8,7 @@
  * listens on, but no other file.
  */
 int listen_on_path(const char *path, const char *option, struct err *err);
-/* Tests a path without taking it, and fails if it is in use. Returns 1 for a socket that nobody listens on.
+/*
+ * Tests a path without taking it, and fails if it is in use. Returns 1 for a socket that nobody listens on.
  */
 int listen_try_path(const char *path, const char *option, struct err *err);

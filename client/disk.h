@@ -20,7 +20,8 @@ int disk_reader_open(struct client *client, const struct ref_name *ref, struct d
 struct disk_reader *disk_reader_join(struct client *client, const struct ref_name *ref,
 				     const struct disk_instant *instant);
 const struct disk_instant *disk_reader_instant(const struct disk_reader *reader);
-/* Keeps the instant from ending for lack of use. Like a read, it fails with -ESTALE if the instant is lost.
+/*
+ * Keeps the instant from ending for lack of use. Like a read, it fails with -ESTALE if the instant is lost.
  */
 int disk_reader_check(struct disk_reader *reader, struct err *err);
 /* Accepts NULL. */

@@ -1,4 +1,5 @@
-/* Reads one page of the extents route. Every tier but "zero" counts as data, even one that is unknown here.
+/*
+ * Reads one page of the extents route. Every tier but "zero" counts as data, even one that is unknown here.
  */
 #include "client/extents.h"
 

@@ -1,4 +1,5 @@
-/* How an MBR and a GPT lie on a disk, for the code that reads or writes them. It assumes a little-endian CPU.
+/*
+ * How an MBR and a GPT lie on a disk, for the code that reads or writes them. It assumes a little-endian CPU.
  */
 #pragma once
 

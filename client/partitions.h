@@ -10,7 +10,8 @@ enum {
 	GPT_NAME_UNITS = 36,
 };
 
-/* What a partition's type says about it. Roots are marked as the Discoverable Partitions Specification says.
+/*
+ * What a partition's type says about it. Roots are marked as the Discoverable Partitions Specification says.
  */
 enum partition_role {
 	ROLE_ANY,

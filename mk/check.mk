@@ -47,6 +47,7 @@ setup:
 	@tools/setup/packages.sh build guest test
 	@tools/setup/conda.sh build/tools minio:minio-server garage:garage
 	@tools/setup/unpack.sh build/tools promtool prometheus
+	@tools/setup/unpack.sh build/tools docker-registry docker-registry
 
 # Linting
 

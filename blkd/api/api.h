@@ -17,8 +17,10 @@ struct memory_plan {
 	uint64_t gc_bytes;		    /* and the part for the collector */
 };
 
-/* What all requests share. Only the last group changes once the API serves, and only the owner thread uses
- * it. */
+/*
+ * What all requests share. Only the last group changes once the API serves, and only the owner thread uses
+ * it.
+ */
 struct api {
 	struct loop *loop;
 	struct node *node;

@@ -40,7 +40,8 @@ static bool token_matches(const char *given, const char *token)
 	       CRYPTO_memcmp(one, other, sizeof(one)) == 0;
 }
 
-/* The token comes as a bearer's, or as the password of basic authentication, which is all that QEMU can send.
+/*
+ * The token comes as a bearer's, or as the password of basic authentication, which is all that QEMU can send.
  */
 static char *token_given(struct MHD_Connection *connection)
 {

@@ -1,5 +1,7 @@
-/* The API's TCP socket. Like its unix socket, it is opened early, so that clients queue while the node
- * recovers. */
+/*
+ * The API's TCP socket. Like its unix socket, it is opened early, so that clients queue while the node
+ * recovers.
+ */
 #pragma once
 
 #include "base/err.h"

@@ -24,7 +24,8 @@ enum {
 	WRITES_AT_ONCE = 4, /* bundles being built, each of which is in memory as a whole */
 	/* A save uploads the whole list, so it is skipped unless one entry in this many has changed. */
 	CHANGED_ONE_IN = 256,
-	/* A start-up is whole if it reads one block for this many of the guess. A probe of the disk is not.
+	/*
+	 * A start-up is whole if it reads one block for this many of the guess. A probe of the disk is not.
 	 */
 	GUESS_READ_ONE_IN = 8,
 };

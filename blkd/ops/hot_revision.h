@@ -1,4 +1,5 @@
-/* Revises the hot set of a REF that no guest has attached: a snapshot, a sandbox's part or a detached volume.
+/*
+ * Revises the hot set of a REF that no guest has attached: a snapshot, a sandbox's part or a detached volume.
  */
 #pragma once
 

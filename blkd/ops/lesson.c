@@ -38,8 +38,8 @@ struct lesson {
 	struct link link;
 	struct node *node;
 	uint64_t fork_key;
-	struct layer
-		fork_map; /* not protected from the collector: a page that is gone only ends the lesson */
+	/* It is not protected from the collector, since a page that is gone only ends the lesson. */
+	struct layer fork_map;
 	struct map_root fork_hot;
 	uint64_t fork_key_id;
 	struct ref_name parent;
@@ -48,11 +48,15 @@ struct lesson {
 	struct deadline deadline;
 };
 
-static bool has_rested(const struct node *node, const struct head *head)
+/* A fork may always add a little to the set that its own earlier lesson has made. */
+static uint64_t gain_needed(const struct lesson *lesson, const struct head *head, const struct source *parent)
 {
-	uint64_t now_ns = loop_wall_ns(node->loop);
+	uint64_t now_ns = loop_wall_ns(lesson->node->loop);
+	bool has_rested =
+		MAX(now_ns, head->committed_unix_ns) - MIN(now_ns, head->committed_unix_ns) >= REST_NS;
+	bool continues = lesson->trace.aged && root_equal(&parent->hot, &lesson->fork_hot);
 
-	return MAX(now_ns, head->committed_unix_ns) - MIN(now_ns, head->committed_unix_ns) >= REST_NS;
+	return has_rested || continues ? SMALL_GAIN_ONE_IN : LARGE_GAIN_ONE_IN;
 }
 
 /* Returns -EALREADY unless the reads would add at least one block in `one_in` to the set. */
@@ -105,15 +109,9 @@ static int teach(struct lesson *lesson, struct err *err)
 		rc = source_open(lesson->node, &lesson->parent, SOURCE_PROTECTED, &source, err);
 	if (rc == 0 && !id_equal(source.id, lesson->parent_id))
 		rc = no_such_ref(&lesson->parent, err);
-	/* A fork may always add to the set that its own earlier lesson has made. */
 	if (rc == 0)
-		rc = check_gain(
-			lesson, source.layer, source.key_id, &source.hot,
-			has_rested(lesson->node, &head) ||
-					(lesson->trace.aged && root_equal(&source.hot, &lesson->fork_hot))
-				? SMALL_GAIN_ONE_IN
-				: LARGE_GAIN_ONE_IN,
-			err);
+		rc = check_gain(lesson, source.layer, source.key_id, &source.hot,
+				gain_needed(lesson, &head, &source), err);
 	return rc != 0 ? rc : hot_revise(&lesson->parent, &source, &lesson->trace, &head, err);
 }
 

@@ -7,7 +7,8 @@
 
 #include "blkd/volume/volume.h"
 
-/* Starts a lesson, if the volume is an attached fork that has read enough since its last one. Does not wait.
+/*
+ * Starts a lesson, if the volume is an attached fork that has read enough since its last one. Does not wait.
  */
 void lesson_start(struct volume *fork);
 /* The same, once the guest has read nothing for some seconds, which usually means that it has started. */

@@ -84,8 +84,10 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
  * Detaching a disk that is not attached succeeds, unless it does not exist or another node has it attached.
  */
 int ops_detach(struct node *node, const struct ref_name *ref, struct err *err);
-/* The same if path is NULL. Otherwise it does nothing, and succeeds, unless the disk is attached at that
- * path. */
+/*
+ * The same if path is NULL. Otherwise it does nothing, and succeeds, unless the disk is attached at that
+ * path.
+ */
 int ops_detach_at(struct node *node, const struct ref_name *ref, const char *path, struct err *err);
 
 struct drain_report {

@@ -23,8 +23,7 @@ enum {
 	ACQUIRE_TRIES = 20
 };
 
-/* A command holds a detached volume for a few round trips to the store. An owner that takes longer is stuck.
- */
+/* A command holds a detached volume for a few round trips. An owner that takes longer is stuck. */
 #define BRIEF_OWNER_NS (2 * NS_PER_S)
 #define BRIEF_OWNER_POLL_NS (100 * NS_PER_MS)
 

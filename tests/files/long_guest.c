@@ -36,8 +36,10 @@ static void compare_with_e2fsck(struct yard yard, const char *snapshot)
 		"");
 }
 
-/* debugfs does not replay the journal. It sees the new file only if the guest happens to write it back in
- * time. */
+/*
+ * debugfs does not replay the journal. It sees the new file only if the guest happens to write it back in
+ * time.
+ */
 static bool sees_what_only_the_journal_has(struct yard yard, struct guest *guest)
 {
 	static unsigned count;

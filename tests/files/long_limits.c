@@ -1,4 +1,5 @@
-/* Filesystems that only the limits on memory and time can stop, and filesystems that are damaged at random.
+/*
+ * Filesystems that only the limits on memory and time can stop, and filesystems that are damaged at random.
  */
 #include <string.h>
 

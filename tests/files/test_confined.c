@@ -84,8 +84,10 @@ struct sent {
 	const char *target, *same_file;
 };
 
-/* Gives cp the folder /d, in which `out` is a link to a folder outside and `victim` to a file there; then
- * this. */
+/*
+ * Gives cp the folder /d, in which `out` is a link to a folder outside and `victim` to a file there; then
+ * this.
+ */
 static int extract_after_links(struct sent last)
 {
 	const char *outside = temp_dir(), *victim = rig_format("%s/victim", outside);

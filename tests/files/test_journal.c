@@ -142,8 +142,10 @@ static void every_format_is_replayed(void)
 		struct log log = make_log(yard, &formats[i]);
 
 		assert_string_equal(replay(&log), "-dem");
-		/* The superblock, 4 descriptor or revoke blocks, 4 commits, the end, and the 3 copies asked
-		 * for. */
+		/*
+		 * The superblock, 4 descriptor or revoke blocks, 4 commits, the end, and the 3 copies asked
+		 * for.
+		 */
 		assert_int_equal(log.read_count, 13);
 		assert_string_equal(replay_with_flip(&log, LAST_COMMIT, 0), "-d-m");
 		assert_string_equal(replay_with_flip(&log, SECOND_COMMIT, 11), "abc-");

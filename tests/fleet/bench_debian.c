@@ -203,7 +203,8 @@ static void make_parents(struct s3_site site, const char *source, const char *ex
 	assert_ptr_not_equal(image, MAP_FAILED);
 	close(fd);
 
-	/* blkctl recognises no filesystem in an image that lacks its first block, which is then written back.
+	/*
+	 * blkctl recognises no filesystem in an image that lacks its first block, which is then written back.
 	 */
 	RUN_OK("cp", "--sparse=always", exported, zeroes);
 	RUN_OK("fallocate", "--punch-hole", "--length", "4096", zeroes);

@@ -1,4 +1,5 @@
-/* An import guesses the first hot set from the filesystem: its metadata, and what starts with its libraries.
+/*
+ * An import guesses the first hot set from the filesystem: its metadata, and what starts with its libraries.
  */
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* A disk starts fast before any guest has recorded a hot set for it, and its parent learns from its forks.
+/*
+ * A disk starts fast before any guest has recorded a hot set for it, and its parent learns from its forks.
  */
 #include <string.h>
 

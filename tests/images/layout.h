@@ -33,7 +33,8 @@ struct layer layout_file_layer(const char *layout, const char *path, const char 
 struct layer layout_noise_layer(const char *layout, const char *folder, uint64_t seed, size_t len);
 
 #define LAYERS(...) ((const struct layer[]){ __VA_ARGS__, { 0 } })
-/* Adds a config, whose member "config" has these members, and a manifest. Returns the manifest's descriptor.
+/*
+ * Adds a config, whose member "config" has these members, and a manifest. Returns the manifest's descriptor.
  */
 const char *layout_image(const char *layout, const struct layer *layers, const char *settings);
 

@@ -1,4 +1,5 @@
-/* Container images in every form that they are saved in: choosing one of several, and refusing damaged ones.
+/*
+ * Container images in every form that they are saved in: choosing one of several, and refusing damaged ones.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -20,7 +21,8 @@ static void begin(void)
 	dir = temp_dir();
 	layout = rig_format("%s/oci", dir);
 	layout_make(layout);
-	/* skopeo keeps a cache in the user's home, or in /var/lib unless it takes root for an ordinary user.
+	/*
+	 * skopeo keeps a cache in the user's home, or in /var/lib unless it takes root for an ordinary user.
 	 */
 	setenv("XDG_DATA_HOME", dir, 1);
 	setenv("_CONTAINERS_ROOTLESS_UID", "65534", 1);

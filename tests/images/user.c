@@ -78,7 +78,7 @@ const char *registry_start(bool is_private)
 	const char *address = rig_format("127.0.0.1:%u", port);
 	struct process *registry;
 
-	program_need("docker-registry");
+	RUN_OK("install", program_need("docker-registry"), rig_format("%s/bin", home));
 	program_need("skopeo");
 	write_in_home("htpasswd", HTPASSWD "\n");
 	write_in_home(

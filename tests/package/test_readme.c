@@ -80,7 +80,8 @@ static void push_image(const char *home)
 	buf_put(&tar, base.out, base.out_len);
 	layout_make(layout);
 	layout_index(layout, layout_tag(layout_sample(layout, layout_layer(layout, &tar, "gzip")), "sample"));
-	/* The README's own name is tried only once skopeo has shown that it obeys the user's registries.conf.
+	/*
+	 * The README's own name is tried only once skopeo has shown that it obeys the user's registries.conf.
 	 */
 	USER_OK("registry=%s; skopeo copy -q --dest-tls-verify=false oci:layout "
 		"docker://$registry/library/debian:12;"

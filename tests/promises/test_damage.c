@@ -141,8 +141,10 @@ static void a_gap_in_the_log_sets_the_volume_aside_instead_of_serving_old_data(v
 	struct sandbox *sandbox = sandbox_create(node, "disk", MIB, MIB);
 	struct replica *checkpointed = replica_copy(sandbox->replica);
 	int64_t header = write_batches_and_kill(node, sandbox);
-	/* The next batch has the copy of its manifest. After a pause that is an empty batch, and not the next
-	 * write. */
+	/*
+	 * The next batch has the copy of its manifest. After a pause that is an empty batch, and not the next
+	 * write.
+	 */
 	int64_t next_header = header + 2 * (int64_t)REPLICA_BLOCK;
 
 	flip_byte(cache_file(node), header + 60);

@@ -122,8 +122,10 @@ static void metadata_is_compact_and_a_second_image_shares_it(void)
 	base = blocks_of(BUILD(layers, .as_layers = true));
 	for (size_t i = 1; i < base.list.len; i++)
 		runs += base.list.items[i].index != base.list.items[i - 1].index + 1;
-	/* Ten are backups of the superblock. The others are bitmaps, inodes, folders with the journal, and
-	 * data. */
+	/*
+	 * Ten are backups of the superblock. The others are bitmaps, inodes, folders with the journal, and
+	 * data.
+	 */
 	assert_in_range(runs, 1, 10 + 7);
 	/* Each of the eleven superblocks differs too, with its three blocks of descriptors. */
 	assert_in_range(count_new_blocks(base, blocks_of(BUILD(layers, 2, .as_layers = true))), 10,

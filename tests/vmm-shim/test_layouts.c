@@ -1,5 +1,7 @@
-/* Tests the agent's code for partition tables, superblocks and /etc/hosts on the host, against the usual
- * tools. */
+/*
+ * Tests the agent's code for partition tables, superblocks and /etc/hosts on the host, against the usual
+ * tools.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>

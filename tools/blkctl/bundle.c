@@ -20,7 +20,8 @@
 #define READ_BYTES (64 * KIB)
 enum {
 	TAR_END_BYTES = 1024,
-	/* An image's files have short names, and it has far fewer. These bound the list of any other archive.
+	/*
+	 * An image's files have short names, and it has far fewer. These bound the list of any other archive.
 	 */
 	MEMBERS_MAX = 65536,
 	MEMBER_NAME_MAX = 255,
@@ -211,7 +212,8 @@ static int open_member(const struct bundle *bundle, const char *name, struct fil
 	return file->fd < 0 ? err_sys(err, "cannot open %s", name) : 0;
 }
 
-/* A folder's symbolic links are followed, as build tools share blobs that way. Digests vouch for the bytes.
+/*
+ * A folder's symbolic links are followed, as build tools share blobs that way. Digests vouch for the bytes.
  */
 static int open_in_folder(int folder_fd, const char *name, struct file_range *file, struct err *err)
 {

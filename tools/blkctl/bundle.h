@@ -1,4 +1,5 @@
-/* The named files of a folder or a seekable tar file, from which a container image or a disk image is taken.
+/*
+ * The named files of a folder or a seekable tar file, from which a container image or a disk image is taken.
  */
 #pragma once
 

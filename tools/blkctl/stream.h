@@ -1,5 +1,7 @@
-/* The streams of bytes that `blkctl import` reads: a file, what a stream decompresses to, and a bounded
- * stream. */
+/*
+ * The streams of bytes that `blkctl import` reads: a file, what a stream decompresses to, and a bounded
+ * stream.
+ */
 #pragma once
 
 #include <sys/types.h>

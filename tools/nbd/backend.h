@@ -17,8 +17,10 @@ struct backend {
 	int (*read)(struct backend *backend, uint64_t offset_bytes, void *out, size_t len, struct err *err);
 	/* Visits ranges without gaps from the start of the query, as disk_reader_extents does. */
 	int (*extents)(struct backend *backend, const struct extent_query *query, struct err *err);
-	/* These two are NULL if it is read-only. write takes any range, and zeroes any length if data is
-	 * NULL. */
+	/*
+	 * These two are NULL if it is read-only. write takes any range, and zeroes any length if data is
+	 * NULL.
+	 */
 	int (*write)(struct backend *backend, uint64_t offset_bytes, const void *data, size_t len,
 		     struct err *err);
 	/* Covers all writes that have returned, on any thread. */

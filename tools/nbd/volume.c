@@ -156,7 +156,8 @@ int volume_backend_open(const char *api_socket, const struct ref_name *ref, cons
 			     .extents = volume_extents,
 			     .write = volume_write,
 			     .flush = volume_flush },
-		/* With the default kind, a stream of whole writes could keep a partial one waiting for ever.
+		/*
+		 * With the default kind, a stream of whole writes could keep a partial one waiting for ever.
 		 */
 		.write_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
 		.ref = ref,

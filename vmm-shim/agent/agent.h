@@ -28,7 +28,8 @@ struct device {
 	char path[64];
 };
 
-/* find_root.c: finds the root and mounts it. Returns 1, or 0 if it is to stay in memory, or a negative errno.
+/*
+ * find_root.c: finds the root and mounts it. Returns 1, or 0 if it is to stay in memory, or a negative errno.
  */
 int agent_find_root(struct device *out, struct err *err);
 

@@ -1,4 +1,5 @@
-/* Holds the config of the container image that the root filesystem was made from. It is read once, at boot.
+/*
+ * Holds the config of the container image that the root filesystem was made from. It is read once, at boot.
  */
 #include <fcntl.h>
 #include <unistd.h>

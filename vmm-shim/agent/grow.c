@@ -23,7 +23,8 @@
 #include "vmm-shim/agent/extend.h"
 #include "vmm-shim/agent/superblock.h"
 
-/* ext4 leaves a tail unused if a block group's tables would not fit. Less room than this may be such a tail.
+/*
+ * ext4 leaves a tail unused if a block group's tables would not fit. Less room than this may be such a tail.
  */
 #define GROWTH_MIN_BYTES (16 * MIB)
 

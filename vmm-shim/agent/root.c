@@ -49,7 +49,8 @@ static int mount_as_any(const char *device, unsigned long flags, const char *dat
 	return rc;
 }
 
-/* Without options, ext4 is tried before the superblock is read, so that the usual root costs no extra read.
+/*
+ * Without options, ext4 is tried before the superblock is read, so that the usual root costs no extra read.
  */
 static int mount_device(const char *device, unsigned long flags, struct err *err)
 {
@@ -96,7 +97,8 @@ static bool looks_like_root(const char *folder)
 	       has_any(folder, (const char *[]){ "usr", "bin", "sbin" });
 }
 
-/* Returns the subvolume that has the root, if btrfs is mounted and its default subvolume does not; or NULL.
+/*
+ * Returns the subvolume that has the root, if btrfs is mounted and its default subvolume does not; or NULL.
  */
 static const char *find_subvolume(void)
 {

@@ -24,8 +24,10 @@ struct job {
 	/* With two disks: the ranges outside which they are equal, in rising order. */
 	const struct disk_range *changed;
 	size_t changed_count;
-	/* Takes what the job passed to channel_send_result. Leaving in->bad set, or bytes unread, is an
-	 * error. */
+	/*
+	 * Takes what the job passed to channel_send_result. Leaving in->bad set, or bytes unread, is an
+	 * error.
+	 */
 	int (*take_result)(void *arg, struct reader *in, struct err *err);
 	void *arg;
 };

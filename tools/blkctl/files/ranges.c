@@ -1,5 +1,4 @@
-/* A request to the daemon has one range. So this joins ranges that are close, and sends the rest side by
- * side. */
+/* A request to the daemon has one range. So this joins close ranges, and sends the rest side by side. */
 #include "tools/blkctl/files/ranges.h"
 
 #include <pthread.h>
@@ -101,8 +100,10 @@ static int read_ranges(void *arg, const struct disk_range *each, size_t count, u
 	plan(&reading, each, count, out);
 	for (size_t i = 0; i < RANGES_LANES; i++)
 		lanes[i] = (struct lane){ &reading, ranges->readers[i] };
-	/* This thread is the first lane. If no more threads can be made, those that there are do all the
-	 * work. */
+	/*
+	 * This thread is the first lane. If no more threads can be made, those that there are do all the
+	 * work.
+	 */
 	while (lane_count < MIN(reading.requests.len, RANGES_LANES) &&
 	       pthread_create(&lanes[lane_count].thread, NULL, run_lane, &lanes[lane_count]) == 0)
 		lane_count++;

@@ -6,16 +6,20 @@
 #include "tools/blkctl/files/job.h"
 
 enum {
-	/* How many requests may wait for the store at once. Each needs a connection, and a thread at each
-	 * end. */
+	/*
+	 * How many requests may wait for the store at once. Each needs a connection, and a thread at each
+	 * end.
+	 */
 	RANGES_LANES = 16
 };
 
 /* A zeroed one may be closed. */
 struct ranges {
 	struct ref_text name;
-	/* All are of one instant. The first is on blkctl's own connection; the others connect when first
-	 * used. */
+	/*
+	 * All are of one instant. The first is on blkctl's own connection; the others connect when first
+	 * used.
+	 */
 	struct disk_reader *readers[RANGES_LANES];
 	struct client *clients[RANGES_LANES];
 };

@@ -1,4 +1,5 @@
-/* nbdkit gets its listening socket as systemd would pass it, and writes its pid to a pipe when it is ready.
+/*
+ * nbdkit gets its listening socket as systemd would pass it, and writes its pid to a pipe when it is ready.
  */
 #include "tools/blkctl/nbd/nbdkit.h"
 
@@ -107,7 +108,8 @@ int nbdkit_check_running(struct nbdkit *nbdkit, struct err *err)
 				   : err_set(err, -EIO, "nbdkit exited with status %d", WEXITSTATUS(status));
 }
 
-/* Asked nicely, nbdkit would wait for idle clients. It holds no data, so killing it loses no finished write.
+/*
+ * Asked nicely, nbdkit would wait for idle clients. It holds no data, so killing it loses no finished write.
  */
 void nbdkit_stop(struct nbdkit *nbdkit)
 {

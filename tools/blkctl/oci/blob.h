@@ -12,8 +12,10 @@ struct digest {
 	char text[sizeof("sha512:") + 128]; /* ALGORITHM:HEX, or empty for none */
 };
 
-/* Accepts only SHA-256 and SHA-512 in their canonical form, so the result is safe in a path. text may be
- * NULL. */
+/*
+ * Accepts only SHA-256 and SHA-512 in their canonical form, so the result is safe in a path. text may be
+ * NULL.
+ */
 int digest_parse(const char *text, struct digest *out, struct err *err);
 const char *digest_hex(const struct digest *digest);
 

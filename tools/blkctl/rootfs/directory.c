@@ -103,8 +103,10 @@ static size_t put_leaf(struct buf *out, const struct item *items, size_t count)
 	return done;
 }
 
-/* Ends an index block with the level's blocks from `first` on. The first has no hash, to make room for
- * counts. */
+/*
+ * Ends an index block with the level's blocks from `first` on. The first has no hash, to make room for
+ * counts.
+ */
 static void put_slots(struct buf *out, const struct level *level, size_t first, size_t slots)
 {
 	size_t count = MIN(slots, level->hashes.len - first), end = roundup(out->len, BLOCK);

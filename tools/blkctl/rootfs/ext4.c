@@ -24,7 +24,8 @@ struct plan {
 	struct geometry geometry;
 };
 
-/* Numbers the inodes in the order that they arrived, so a later layer changes few blocks of an earlier one.
+/*
+ * Numbers the inodes in the order that they arrived, so a later layer changes few blocks of an earlier one.
  */
 static void count_demand(struct plan *plan)
 {

@@ -1,4 +1,5 @@
-/* Every figure is an upper bound, so a filesystem that fits here cannot run out of room while it is written.
+/*
+ * Every figure is an upper bound, so a filesystem that fits here cannot run out of room while it is written.
  */
 #include "tools/blkctl/rootfs/geometry.h"
 

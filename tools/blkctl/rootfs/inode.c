@@ -16,7 +16,8 @@ enum {
 	INLINE_XATTR_BYTES = INODE_BYTES - sizeof(struct ext2_inode_large) - 8,
 	INLINE_TARGET_BYTES = EXT2_N_BLOCKS * 4 - 1,
 	INLINE_EXTENTS = 4,
-	/* A block of the extent tree is at least half full, which is 170. The rest is for the levels above.
+	/*
+	 * A block of the extent tree is at least half full, which is 170. The rest is for the levels above.
 	 */
 	EXTENTS_PER_BLOCK_MIN = 160
 };
@@ -35,8 +36,10 @@ struct file {
 
 static uint64_t extent_tree_blocks(uint64_t runs, uint64_t blocks)
 {
-	/* Within one group's length, a run can be split by the longest extent and by a backup of the
-	 * superblock. */
+	/*
+	 * Within one group's length, a run can be split by the longest extent and by a backup of the
+	 * superblock.
+	 */
 	uint64_t extents = runs + 2 * div_round_up(blocks, GROUP_BLOCKS / 2);
 
 	return extents > INLINE_EXTENTS ? extents / EXTENTS_PER_BLOCK_MIN + 3 : 0;

@@ -201,7 +201,8 @@ static void read_entry(void *arg, const struct step *step)
 	}
 }
 
-/* Reads a folder's entries down to this depth, or to any if it is 0, and those files that are small enough.
+/*
+ * Reads a folder's entries down to this depth, or to any if it is 0, and those files that are small enough.
  */
 static void read_tree(struct boot *boot, const char *path, unsigned depth, uint64_t file_bytes_max)
 {

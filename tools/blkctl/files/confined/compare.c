@@ -144,8 +144,10 @@ static uint64_t xattr_block_offset(const struct inode *inode)
 	return ext2fs_file_acl_block(inode->fs->ext, &inode->raw) * inode->fs->ext->blocksize;
 }
 
-/* Attributes lie in the inode and in one block, unless the filesystem may give large ones inodes of their
- * own. */
+/*
+ * Attributes lie in the inode and in one block, unless the filesystem may give large ones inodes of their
+ * own.
+ */
 static bool shares_xattrs(const struct inode *a, const struct inode *b)
 {
 	ext2_filsys ext = a->fs->ext;

@@ -1,5 +1,7 @@
-/* One cache serves both disks, so a page in which they are equal is fetched once. The oldest page leaves
- * first. */
+/*
+ * One cache serves both disks, so a page in which they are equal is fetched once. The oldest page leaves
+ * first.
+ */
 #include "tools/blkctl/files/confined/disk.h"
 
 #include <string.h>

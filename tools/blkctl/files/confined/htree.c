@@ -16,7 +16,8 @@ enum {
 	ENTRY_HEADER_BYTES = 8,
 };
 
-/* The index is sorted pairs of a lowest hash and a block. The first pair has the count in place of its hash.
+/*
+ * The index is sorted pairs of a lowest hash and a block. The first pair has the count in place of its hash.
  */
 static uint32_t find_child(struct reader in, uint32_t hash)
 {

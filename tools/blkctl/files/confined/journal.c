@@ -56,7 +56,8 @@ enum {
 	TAG_LAST = 8,
 	FAST_BLOCKS_DEFAULT = 256,
 	FAST_TAG_HEAD = 9,
-	/* Blocks this close together come from the store in the same frames, so reading between them is free.
+	/*
+	 * Blocks this close together come from the store in the same frames, so reading between them is free.
 	 */
 	DENSE_BLOCKS = 16,
 	AHEAD_BLOCKS_MAX = 512,
