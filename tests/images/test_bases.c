@@ -5,7 +5,11 @@
 #include "tests/dedup/disks.h"
 #include "tests/images/layout.h"
 
-#define LAYER_BYTES MIB
+/*
+ * The index finds a layer by its samples, and each lineage has other samples. A layer of 1 MiB would have
+ * none in 3 of 10,000 lineages. For one of this size, the chance is about 1 in 10^14.
+ */
+#define LAYER_BYTES (4 * MIB)
 
 /* Returns a layout whose image has one layer for each letter. Equal letters are equal layers. */
 static const char *image_of(const char *letters)
@@ -74,13 +78,18 @@ static void only_a_base_with_the_same_key_is_chosen(void)
 static void a_base_that_cannot_be_read_is_passed_over(void)
 {
 	struct node *first = NODE(.store = store_dir_url()), *cold;
-	const char *store = first->spec.store, *pack;
+	const char *store = first->spec.store;
+	json_t *extents, *extent;
+	size_t i;
 
 	assert_int_equal(IMPORT(first, "a", NULL), 1);
 	assert_int_equal(IMPORT(first, "abc", "--dedup", "off"), 3);
 	CTL_OK(first, "set", "abc", "--dedup", "on");
-	pack = json_text_at(CTL_JSON(first, "extents", "abc"), "extents.0.pack");
-	temp_remove(rig_format("%s/%s", store + strlen("file://"), pack));
+	extents = json_object_get(CTL_JSON(first, "extents", "abc"), "extents");
+	json_array_foreach(extents, i, extent)
+		if (json_is_string(json_object_get(extent, "pack")))
+			temp_remove(
+				rig_format("%s/%s", store + strlen("file://"), json_text_at(extent, "pack")));
 	cold = NODE(.store = store);
 	assert_int_equal(import_with(cold, "ab", NULL, "went on without abc as the base"), 1);
 	CTL_OK(cold, "rm", "a", "abc");
