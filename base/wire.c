@@ -168,6 +168,19 @@ void read_str(struct reader *in, char *out, size_t size)
 	out[len] = '\0';
 }
 
+uint64_t load_le(const uint8_t *at, size_t len)
+{
+	uint64_t value = 0;
+
+	memcpy(&value, at, len);
+	return le64toh(value);
+}
+
+uint64_t load_be(const uint8_t *at, size_t len)
+{
+	return __builtin_bswap64(load_le(at, len)) >> (64 - 8 * len);
+}
+
 void hex_encode(char *out, const void *data, size_t len)
 {
 	static const char digits[] = "0123456789abcdef";

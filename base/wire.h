@@ -51,6 +51,10 @@ uint64_t read_varint(struct reader *in);
 /* Reads what buf_put_str wrote. A string that does not fit, or that holds a NUL, sets `bad`. */
 void read_str(struct reader *in, char *out, size_t size);
 
+/* The little-endian or big-endian number in 1 to 8 bytes, for formats with fields at fixed offsets. */
+uint64_t load_le(const uint8_t *at, size_t len);
+uint64_t load_be(const uint8_t *at, size_t len);
+
 /* Writes 2 * len lower-case digits and a NUL. */
 void hex_encode(char *out, const void *data, size_t len);
 /* Reads 2 * len digits of either case. */

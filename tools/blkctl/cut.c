@@ -1,13 +1,13 @@
 /* Reads just enough of each format to tell where its last byte should be. qemu-img checks the rest. */
 #include "tools/blkctl/cut.h"
 
-#include <endian.h>
 #include <inttypes.h>
 #include <libdeflate.h>
 #include <string.h>
 #include <zstd.h>
 
 #include "base/mem.h"
+#include "base/wire.h"
 #include "client/partitions.h"
 #include "client/sniff.h"
 
@@ -49,19 +49,6 @@ enum {
 	VMDK_TABLE_ENTRIES_MAX = 512,
 };
 
-static uint64_t little(const uint8_t *at, size_t len)
-{
-	uint64_t value = 0;
-
-	memcpy(&value, at, len);
-	return le64toh(value);
-}
-
-static uint64_t big(const uint8_t *at, size_t len)
-{
-	return __builtin_bswap64(little(at, len)) >> (64 - 8 * len);
-}
-
 static int read_head(void *head, uint64_t offset_bytes, void *out, size_t len)
 {
 	memcpy(out, (const uint8_t *)head + offset_bytes, len);
@@ -100,13 +87,13 @@ static bool is_part_of_tar_header(const uint8_t *head, size_t len)
 
 int raw_check_whole(const uint8_t head[STREAM_HEAD_BYTES], uint64_t len_bytes, struct err *err)
 {
-	uint64_t log_block_kib = little(head + EXT4_LOG_BLOCK_KIB, 4), sectors = 0;
+	uint64_t log_block_kib = load_le(head + EXT4_LOG_BLOCK_KIB, 4), sectors = 0;
 	const char *what = "partitions need";
 
-	if (little(head + EXT4_MAGIC, 2) == 0xef53 && log_block_kib <= 6 &&
-	    little(head + EXT4_REVISION, 4) <= 1) {
+	if (load_le(head + EXT4_MAGIC, 2) == 0xef53 && log_block_kib <= 6 &&
+	    load_le(head + EXT4_REVISION, 4) <= 1) {
 		what = "filesystem needs";
-		sectors = little(head + EXT4_BLOCKS_LOW, 4) << (log_block_kib + 1);
+		sectors = load_le(head + EXT4_BLOCKS_LOW, 4) << (log_block_kib + 1);
 	} else {
 		sectors = partitions_end(head);
 	}
@@ -211,10 +198,10 @@ static int qcow2_walk_l2(struct walk *walk, uint64_t l1_index, uint64_t offset_b
 	int rc = read_table(walk, offset_bytes, walk->cluster_bytes, &table);
 
 	for (uint64_t i = 0; rc == 0 && i < count; i++) {
-		uint64_t entry = big(table + i * entry_bytes, 8), len = walk->cluster_bytes;
+		uint64_t entry = load_be(table + i * entry_bytes, 8), len = walk->cluster_bytes;
 
 		if (entry_bytes > 8) {
-			uint64_t allocated = big(table + i * entry_bytes + 12, 4);
+			uint64_t allocated = load_be(table + i * entry_bytes + 12, 4);
 
 			len = allocated
 				      ? len / QCOW2_SUBCLUSTERS * (uint64_t)(64 - __builtin_clzll(allocated))
@@ -230,12 +217,12 @@ static int qcow2_walk_l2(struct walk *walk, uint64_t l1_index, uint64_t offset_b
 
 static int qcow2_walk_refcounts(struct walk *walk, const uint8_t *header)
 {
-	uint64_t len = big(header + QCOW2_REFCOUNTS_CLUSTERS, 4) * walk->cluster_bytes;
+	uint64_t len = load_be(header + QCOW2_REFCOUNTS_CLUSTERS, 4) * walk->cluster_bytes;
 	AUTO_FREE uint8_t *table = NULL;
-	int rc = read_table(walk, big(header + QCOW2_REFCOUNTS_OFFSET, 8), len, &table);
+	int rc = read_table(walk, load_be(header + QCOW2_REFCOUNTS_OFFSET, 8), len, &table);
 
 	for (uint64_t at = 0; rc == 0 && at < len; at += 8)
-		rc = need(walk, big(table + at, 8) & QCOW2_OFFSET_MASK, walk->cluster_bytes);
+		rc = need(walk, load_be(table + at, 8) & QCOW2_OFFSET_MASK, walk->cluster_bytes);
 	return rc;
 }
 
@@ -249,19 +236,19 @@ int qcow2_check_whole(struct file_range file, struct err *err)
 
 	if (rc < 0)
 		return rc;
-	cluster_bits = big(header + QCOW2_CLUSTER_BITS, 4);
+	cluster_bits = load_be(header + QCOW2_CLUSTER_BITS, 4);
 	if (cluster_bits < 9 || cluster_bits > 21)
 		return err_set(err, -EINVAL, "its qcow2 header is damaged");
 	walk.cluster_bytes = UINT64_C(1) << cluster_bits;
-	walk.size_bytes = big(header + QCOW2_SIZE, 8);
-	walk.features = big(header + QCOW2_VERSION, 4) > 2 ? big(header + QCOW2_INCOMPATIBLE, 8) : 0;
-	l1_count = big(header + QCOW2_L1_COUNT, 4);
+	walk.size_bytes = load_be(header + QCOW2_SIZE, 8);
+	walk.features = load_be(header + QCOW2_VERSION, 4) > 2 ? load_be(header + QCOW2_INCOMPATIBLE, 8) : 0;
+	l1_count = load_be(header + QCOW2_L1_COUNT, 4);
 	rc = qcow2_walk_refcounts(&walk, header);
 	if (rc == 0)
-		rc = read_table(&walk, big(header + QCOW2_L1_OFFSET, 8), l1_count * 8, &l1);
+		rc = read_table(&walk, load_be(header + QCOW2_L1_OFFSET, 8), l1_count * 8, &l1);
 	for (uint64_t i = 0; rc == 0 && i < l1_count; i++)
-		if (big(l1 + i * 8, 8) & QCOW2_OFFSET_MASK)
-			rc = qcow2_walk_l2(&walk, i, big(l1 + i * 8, 8) & QCOW2_OFFSET_MASK);
+		if (load_be(l1 + i * 8, 8) & QCOW2_OFFSET_MASK)
+			rc = qcow2_walk_l2(&walk, i, load_be(l1 + i * 8, 8) & QCOW2_OFFSET_MASK);
 	if (rc == 0 && walk.last_compressed && !ends_the_file(&walk, walk.last_compressed))
 		return refuse(&walk);
 	return rc;
@@ -274,8 +261,8 @@ static int vmdk_walk_table(struct walk *walk, uint64_t first_grain, uint64_t sec
 
 	/* 0 and 1 both stand for a grain of zeroes. A compressed grain has a checksum of its own. */
 	for (uint64_t i = 0; rc == 0 && i < count; i++)
-		if (little(table + i * 4, 4) > 1)
-			rc = need_data(walk, first_grain + i, little(table + i * 4, 4) * SECTOR,
+		if (load_le(table + i * 4, 4) > 1)
+			rc = need_data(walk, first_grain + i, load_le(table + i * 4, 4) * SECTOR,
 				       walk->features & VMDK_COMPRESSED ? SECTOR : walk->cluster_bytes);
 	return rc;
 }
@@ -292,19 +279,19 @@ int vmdk_check_whole(struct file_range file, struct err *err)
 		rc = err_set(err, -EINVAL, "it is cut short within a sector");
 	if (rc < 0)
 		return rc;
-	sector = little(header + VMDK_DIRECTORY_SECTOR, 8);
+	sector = load_le(header + VMDK_DIRECTORY_SECTOR, 8);
 	if (sector == UINT64_MAX) /* The file ends with a footer, without which qemu-img refuses it. */
 		return 0;
-	walk.features = little(header + VMDK_FLAGS, 4);
-	walk.size_bytes = little(header + VMDK_SECTORS, 8) * SECTOR;
-	walk.cluster_bytes = little(header + VMDK_GRAIN_SECTORS, 4) * SECTOR;
-	entries = little(header + VMDK_TABLE_ENTRIES, 4);
+	walk.features = load_le(header + VMDK_FLAGS, 4);
+	walk.size_bytes = load_le(header + VMDK_SECTORS, 8) * SECTOR;
+	walk.cluster_bytes = load_le(header + VMDK_GRAIN_SECTORS, 4) * SECTOR;
+	entries = load_le(header + VMDK_TABLE_ENTRIES, 4);
 	if (!walk.cluster_bytes || !entries || entries > VMDK_TABLE_ENTRIES_MAX)
 		return err_set(err, -EINVAL, "its vmdk header is damaged");
 	tables = div_round_up(walk.size_bytes, walk.cluster_bytes * entries);
 	rc = read_table(&walk, sector * SECTOR, tables * 4, &directory);
 	for (uint64_t i = 0; rc == 0 && i < tables; i++)
-		if (little(directory + i * 4, 4))
-			rc = vmdk_walk_table(&walk, i * entries, little(directory + i * 4, 4), entries);
+		if (load_le(directory + i * 4, 4))
+			rc = vmdk_walk_table(&walk, i * entries, load_le(directory + i * 4, 4), entries);
 	return rc;
 }

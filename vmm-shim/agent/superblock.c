@@ -1,10 +1,10 @@
 /* Reads the superblocks of ext4, xfs and btrfs. The offsets are those of each filesystem's disk format. */
 #include "vmm-shim/agent/superblock.h"
 
-#include <endian.h>
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/wire.h"
 #include "client/signature.h"
 #include "vmm-shim/agent/drive.h"
 
@@ -37,25 +37,12 @@ enum {
 	BTRFS_LABEL = 0x12b,
 };
 
-static uint64_t little(const uint8_t *at, size_t len)
-{
-	uint64_t value = 0;
-
-	memcpy(&value, at, len);
-	return le64toh(value);
-}
-
-static uint64_t big(const uint8_t *at, size_t len)
-{
-	return __builtin_bswap64(little(at, len)) >> (64 - 8 * len);
-}
-
 static void decode_ext(const uint8_t *block, struct superblock *out)
 {
-	uint64_t blocks = little(block + EXT_BLOCKS_LOW, 4), shift = little(block + EXT_LOG_BLOCK_KIB, 4);
+	uint64_t blocks = load_le(block + EXT_BLOCKS_LOW, 4), shift = load_le(block + EXT_LOG_BLOCK_KIB, 4);
 
-	if (little(block + EXT_INCOMPATIBLE, 4) & EXT_HAS_64BIT)
-		blocks |= little(block + EXT_BLOCKS_HIGH, 4) << 32;
+	if (load_le(block + EXT_INCOMPATIBLE, 4) & EXT_HAS_64BIT)
+		blocks |= load_le(block + EXT_BLOCKS_HIGH, 4) << 32;
 	*out = (struct superblock){ FILESYSTEM_EXT4, "ext4" };
 	out->block_bytes = 1024U << MIN(shift, EXT_LOG_BLOCK_KIB_MAX);
 	out->size_bytes = blocks * out->block_bytes;
@@ -66,8 +53,8 @@ static void decode_ext(const uint8_t *block, struct superblock *out)
 static void decode_xfs(const uint8_t *block, struct superblock *out)
 {
 	*out = (struct superblock){ FILESYSTEM_XFS, "xfs", .xfs_inode_percent = block[XFS_INODE_PERCENT] };
-	out->block_bytes = (uint32_t)big(block + XFS_BLOCK_BYTES, 4);
-	out->size_bytes = big(block + XFS_BLOCKS, 8) * out->block_bytes;
+	out->block_bytes = (uint32_t)load_be(block + XFS_BLOCK_BYTES, 4);
+	out->size_bytes = load_be(block + XFS_BLOCKS, 8) * out->block_bytes;
 	uuid_format(out->uuid, block + XFS_UUID);
 	memcpy(out->label, block + XFS_LABEL, XFS_LABEL_BYTES);
 }
@@ -75,9 +62,9 @@ static void decode_xfs(const uint8_t *block, struct superblock *out)
 static void decode_btrfs(const uint8_t *block, struct superblock *out)
 {
 	*out = (struct superblock){ FILESYSTEM_BTRFS, "btrfs" };
-	out->block_bytes = (uint32_t)little(block + BTRFS_BLOCK_BYTES, 4);
-	out->size_bytes = little(block + BTRFS_DEVICE_BYTES, 8);
-	out->btrfs_device_id = little(block + BTRFS_DEVICE_ID, 8);
+	out->block_bytes = (uint32_t)load_le(block + BTRFS_BLOCK_BYTES, 4);
+	out->size_bytes = load_le(block + BTRFS_DEVICE_BYTES, 8);
+	out->btrfs_device_id = load_le(block + BTRFS_DEVICE_ID, 8);
 	uuid_format(out->uuid, block + BTRFS_UUID);
 	memcpy(out->label, block + BTRFS_LABEL, LABEL_TEXT_SIZE - 1);
 }
