@@ -12,7 +12,7 @@
 
 #include "base/check.h"
 #include "base/table.h"
-#include "blkd/schema/forward.h"
+#include "blkd/pack/forward_cache.h"
 
 enum {
 	DEFAULT_SLOTS = 96,  /* three quarters of the store's 128, so that heads and uploads get through */
@@ -30,8 +30,7 @@ enum {
 	CACHING_MAX = 2,
 	FRAMES_PER_WRITE =
 		8, /* 512 KiB. A larger write to the cache file would hold up the log's for longer. */
-	SMALL_GROUP_JOBS = 4,  /* up to 256 KiB, which is cached without waiting for the large groups */
-	FORWARDS_CACHED = 1024 /* a miss costs two more requests: for the old pack, and for its forwarding */
+	SMALL_GROUP_JOBS = 4, /* up to 256 KiB, which is cached without waiting for the large groups */
 };
 /* One pack of the default size. A request never spans packs, so more would gain little. */
 #define GROUP_BYTES_MAX (4 * MIB)
@@ -78,11 +77,6 @@ struct fetch_job {
 	struct err *err; /* of the last try, if it failed */
 };
 
-struct known_forward {
-	struct pack_id pack;
-	struct forward forward;
-};
-
 struct fetcher {
 	struct loop *loop;
 	struct bucket *bucket;
@@ -95,7 +89,7 @@ struct fetcher {
 	struct task dispatcher;
 	uint64_t cachings_asked, cachings_ended; /* by large groups, which go in that order */
 	struct waitq caching_ended;
-	struct known_forward forwards[FORWARDS_CACHED];
+	struct forward_cache forwards;
 };
 
 struct group {
@@ -158,46 +152,6 @@ static void job_failed(struct fetch_job *job, const struct err *err)
 	job->settled = ++job->tries == TRIES || err->code == -ENOKEY;
 }
 
-static struct known_forward *known_forward(struct fetcher *fetcher, struct pack_id pack)
-{
-	return &fetcher->forwards[pack_hash(pack) % FORWARDS_CACHED];
-}
-
-/* Sets job->where from the cached forwarding object of the job's pack, if there is one. */
-static void locate(struct fetcher *fetcher, struct fetch_job *job)
-{
-	const struct known_forward *known = known_forward(fetcher, pack_of(job->ptr.addr));
-	const struct forward_entry *entry = pack_equal(known->pack, pack_of(job->ptr.addr))
-						    ? forward_find(&known->forward, job->ptr.offset)
-						    : NULL;
-
-	job->where = entry ? entry->to : job->ptr;
-}
-
-/* Whether the store failed or the request was given up, neither of which says anything about the object. */
-static bool is_unanswered(int rc)
-{
-	return rc == -EAGAIN || rc == -ECANCELED;
-}
-
-/* Caches the pack's forwarding object, or its absence. Fails if one may exist but cannot be read. */
-static int learn_forward(struct fetcher *fetcher, struct pack_id pack)
-{
-	struct known_forward *known = known_forward(fetcher, pack);
-	struct forward forward = { 0 };
-	int rc = forward_get(fetcher->bucket, pack, &forward, NULL);
-
-	if (is_unanswered(rc))
-		return rc;
-	if (rc < 0)
-		forward.entries.len = 0;
-	else
-		COVER("a reader followed a compacted pack");
-	free(known->forward.entries.items);
-	*known = (struct known_forward){ pack, forward };
-	return rc == -ENOENT ? 0 : rc;
-}
-
 static void decode_range(void *arg)
 {
 	struct range *range = arg;
@@ -241,7 +195,8 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 		return 0;
 	}
 	if (is_absent)
-		rc = learn_forward(range->fetcher, pack_of(range->jobs[0]->ptr.addr));
+		rc = forward_cache_learn(&range->fetcher->forwards, range->fetcher->bucket,
+					 pack_of(range->jobs[0]->ptr.addr));
 	if (is_unanswered(rc))
 		return rc;
 	err_format(&err, -EBADMSG, is_absent ? "the object is missing" : "the object is cut short");
@@ -249,7 +204,7 @@ static int fetch_range(struct range *range, uint64_t len, enum bucket_priority p
 		struct fetch_job *job = range->jobs[i];
 
 		job_failed(job, &err);
-		locate(range->fetcher, job);
+		job->where = forward_cache_locate(&range->fetcher->forwards, &job->ptr);
 		job->is_missing = is_absent && rc == 0 && pack_equal(pack_of(job->where.addr), tried);
 	}
 	return 0;
@@ -268,12 +223,12 @@ static int try_from(struct group *group, size_t index)
 	uint64_t end;
 	int rc;
 
-	locate(group->fetcher, first);
+	first->where = forward_cache_locate(&group->fetcher->forwards, &first->ptr);
 	end = range.offset = first->where.offset;
 	for (; index + range.count < group->count && (range.count == 0 || first->tries < 2); range.count++) {
 		struct fetch_job *job = range.jobs[range.count];
 
-		locate(group->fetcher, job);
+		job->where = forward_cache_locate(&group->fetcher->forwards, &job->ptr);
 		if (job->settled || !pack_equal(pack_of(job->where.addr), pack_of(first->where.addr)) ||
 		    job->where.offset < range.offset || job->where.offset > end)
 			break;
