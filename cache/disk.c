@@ -5,14 +5,8 @@
  * where the engine would block. A sync always runs on a worker.
  */
 #include <fcntl.h>
-#include <linux/fs.h>
-#include <linux/magic.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/diag.h"
@@ -21,6 +15,7 @@
 #include "base/mem.h"
 #include "base/poll.h"
 #include "base/units.h"
+#include "cache/disk_file.h"
 #include "cache/engine.h"
 #include "cache/peek.h"
 #include "cache/unsynced.h"
@@ -51,8 +46,6 @@
 #define INLINE_PAUSE_NS (250 * NS_PER_MS)
 /* A quick device syncs within this time, and a loop that has stayed awake answers the guest sooner. */
 #define SYNC_POLL_NS (500 * NS_PER_US)
-/* How long a start waits for a killed daemon's transfers to end; see file_lock. */
-#define LOCK_WAIT_NS (10 * NS_PER_S)
 
 struct disk {
 	struct loop *loop;
@@ -387,79 +380,6 @@ void disk_expect_sync(struct disk *disk, uint64_t offset, size_t len)
 	loop_offload(disk->loop, &range->work, WORK_WRITEBACK);
 }
 
-/* A killed daemon's transfers can outlive it. They keep its file open and locked, so wait for the lock. */
-static int file_lock(int fd, const char *path, struct err *err)
-{
-	uint64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
-
-	while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
-		if (errno != EWOULDBLOCK)
-			return err_sys(err, "cannot lock %s", path);
-		if (clock_now_ns() > deadline_ns)
-			return err_set(err, -EBUSY, "%s is in use by another process", path);
-		usleep(1000);
-	}
-	return 0;
-}
-
-/* Whether btrfs writes each change to a new place, so that preallocated space covers only the first write. */
-static bool file_is_copied_on_write(int fd, int *flags)
-{
-	struct statfs filesystem;
-
-	return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == BTRFS_SUPER_MAGIC &&
-	       ioctl(fd, FS_IOC_GETFLAGS, flags) == 0 && !(*flags & FS_NOCOW_FL);
-}
-
-/*
- * NOCOW takes effect only on an empty file, and only after any inherited compression flag has been cleared.
- */
-static void file_stop_copy_on_write(int fd)
-{
-	int flags = 0;
-
-	if (!file_is_copied_on_write(fd, &flags))
-		return;
-	flags &= ~(FS_COMPR_FL | FS_NOCOMP_FL);
-	ioctl(fd, FS_IOC_SETFLAGS, &flags);
-	flags |= FS_NOCOW_FL;
-	ioctl(fd, FS_IOC_SETFLAGS, &flags);
-}
-
-/* Allocates the space at once, so that a full filesystem is a clear error here and not a stall later. */
-static int file_grow(struct disk *disk, const struct disk_config *config, struct err *err)
-{
-	off_t size = (off_t)config->size_bytes;
-	struct stat found;
-	int rc;
-
-	if (fstat(disk->fd, &found) < 0)
-		return err_sys(err, "cannot examine %s", config->path);
-	disk->size_bytes = MAX((uint64_t)found.st_size, config->size_bytes);
-	if (found.st_size >= size || S_ISBLK(found.st_mode))
-		return 0;
-	if (found.st_size == 0)
-		file_stop_copy_on_write(disk->fd);
-	if ((fallocate(disk->fd, 0, 0, size) == 0 ||
-	     (errno == EOPNOTSUPP && ftruncate(disk->fd, size) == 0)) &&
-	    fsync(disk->fd) == 0)
-		return dir_sync_parent(config->path, err);
-	rc = -errno;
-	if (ftruncate(disk->fd, found.st_size) < 0)
-		diag_warn("cannot give back the space that %s took", config->path);
-	return err_set(err, rc, "cannot make %s %s large: %s; free some space or lower --cache-size",
-		       config->path, size_text(config->size_bytes).text, strerror(-rc));
-}
-
-static int file_prepare(struct disk *disk, const struct disk_config *config, struct err *err)
-{
-	if (config->direct && fcntl(disk->fd, F_SETFL, O_DIRECT) < 0)
-		return err_set(err, -EINVAL, "the file system of %s has no O_DIRECT; leave out --direct",
-			       config->path);
-	posix_fadvise(disk->fd, 0, 0, POSIX_FADV_RANDOM);
-	return file_grow(disk, config, err);
-}
-
 static int engine_choose(struct disk *disk, enum disk_engine wanted, struct err *err)
 {
 	struct err refusal;
@@ -501,7 +421,7 @@ int disk_adopt(struct loop *loop, int fd, const struct disk_config *config, stru
 	       struct err *err)
 {
 	struct disk *disk = disk_new(loop, fd, config->direct);
-	int rc = file_prepare(disk, config, err);
+	int rc = disk_file_prepare(fd, config, &disk->size_bytes, err);
 
 	if (rc == 0)
 		rc = engine_attach(disk, config->engine, err);
@@ -548,9 +468,7 @@ int disk_check_fast_reads(const struct disk *disk, const char *path, struct err 
 
 int disk_check_overwrites(const struct disk *disk, const char *path, struct err *err)
 {
-	int flags = 0;
-
-	if (!file_is_copied_on_write(disk->fd, &flags))
+	if (!disk_file_is_copied_on_write(disk->fd))
 		return 0;
 	return err_set(err, -EOPNOTSUPP,
 		       "btrfs copies %s on write, so it fragments and its writes can run out of space; run "
@@ -561,7 +479,8 @@ int disk_check_overwrites(const struct disk *disk, const char *path, struct err 
 int disk_open(struct loop *loop, const struct disk_config *config, struct disk **out, struct err *err)
 {
 	int fd = open(config->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	int rc = fd < 0 ? err_sys(err, "cannot open %s", config->path) : file_lock(fd, config->path, err);
+	int rc =
+		fd < 0 ? err_sys(err, "cannot open %s", config->path) : disk_file_lock(fd, config->path, err);
 	struct err drawback;
 
 	if (rc < 0) {
