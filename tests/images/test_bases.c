@@ -6,8 +6,8 @@
 #include "tests/images/layout.h"
 
 /*
- * The index finds a layer by its samples, and each lineage has other samples. A layer of 1 MiB would have
- * none in 3 of 10,000 lineages. For one of this size, the chance is about 1 in 10^14.
+ * Deduplication recognises data by one block in 32, and which blocks those are differs from run to run. It
+ * would miss a layer of 1 MiB in 3 runs of 10,000, and misses one of this size in about 1 of 10^14.
  */
 #define LAYER_BYTES (4 * MIB)
 
@@ -85,6 +85,7 @@ static void a_base_that_cannot_be_read_is_passed_over(void)
 	assert_int_equal(IMPORT(first, "a", NULL), 1);
 	assert_int_equal(IMPORT(first, "abc", "--dedup", "off"), 3);
 	CTL_OK(first, "set", "abc", "--dedup", "on");
+	/* A base that has lost only some data is still used, so all of its packs go. */
 	extents = json_object_get(CTL_JSON(first, "extents", "abc"), "extents");
 	json_array_foreach(extents, i, extent)
 		if (json_is_string(json_object_get(extent, "pack")))
