@@ -26,7 +26,8 @@ enum {
 
 static enum diag_level lowest_shown = DIAG_INFO;
 static bool json_lines;
-static void (*diverted_to)(const char *text);
+static enum diag_level lowest_diverted;
+static void (*diverted_to)(enum diag_level level, const char *text);
 static atomic_bool never_waits;
 
 /* Lines that stderr could not take yet. Any thread may use it, under the lock. */
@@ -45,8 +46,9 @@ void diag_configure(enum diag_level lowest, bool as_json)
 	json_lines = as_json;
 }
 
-void diag_divert(void (*take)(const char *text))
+void diag_divert(enum diag_level lowest, void (*take)(enum diag_level level, const char *text))
 {
+	lowest_diverted = lowest;
 	diverted_to = take;
 }
 
@@ -177,8 +179,8 @@ void diag_print(enum diag_level level, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	if (diverted_to && level >= DIAG_WARN) {
-		diverted_to(text);
+	if (diverted_to && level >= lowest_diverted) {
+		diverted_to(level, text);
 		return;
 	}
 	len = line_format(line, level, text);

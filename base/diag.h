@@ -15,10 +15,10 @@ enum diag_level {
 void diag_configure(enum diag_level lowest, bool as_json);
 
 /*
- * Sends warnings and errors to `take` instead of stderr, on the thread that logs them. Call this too before
- * any thread starts.
+ * Sends the lines from this level up to `take` instead of stderr, on the thread that logs them. Call this too
+ * before any thread starts.
  */
-void diag_divert(void (*take)(const char *text));
+void diag_divert(enum diag_level lowest, void (*take)(enum diag_level level, const char *text));
 
 /*
  * After this call, logging never blocks on a slow reader of stderr. Lines that do not fit are queued for a

@@ -6,6 +6,7 @@
 #include "vmm-shim/monitor.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -15,7 +16,7 @@
 #include "base/mem.h"
 #include "base/units.h"
 #include "vmm-shim/channel/frame.h"
-#include "vmm-shim/devices/vsock.h"
+#include "vmm-shim/devices/vsock_proxy.h"
 
 #define NO_AGENT                                                                                            \
 	"a shutdown needs the guest's agent, but it is not running; it comes with the initramfs of `blkvm " \
@@ -95,7 +96,7 @@ static void clean_up_after_exit(void *owner, bool announced)
 
 	if (!announced) {
 		console_restore_terminal(&monitor->console);
-		unix_remove_stale(monitor->spec.vsock_path);
+		unix_remove_dying(monitor->spec.vsock_path);
 		unix_remove_stale(monitor->api_path ? monitor->api_path : "");
 		snapshot_service_clean_up_after_kill(&monitor->snapshots);
 		if (cgroup_ran_out_of_memory(&monitor->cgroup))
@@ -107,6 +108,8 @@ static void clean_up_after_exit(void *owner, bool announced)
 
 void monitor_exit(struct monitor *monitor, int status)
 {
+	if (monitor->machine)
+		machine_end_processes(monitor->machine);
 	if (monitor->privileged.pid)
 		privileged_announce_exit(&monitor->privileged);
 	else
@@ -140,7 +143,19 @@ static int start_privileged(struct monitor *monitor, struct err *err)
 	int rc = privileged_start(&monitor->privileged, &monitor->spec, &hooks, err);
 
 	snapshot_service_close_own_fds(snapshots);
+	/* The device processes must not share this with the privileged one. */
+	madvise(snapshots->progress, sizeof(*snapshots->progress), MADV_DONTFORK);
 	return rc;
+}
+
+/* Runs in a device process. The guest's pages that it touches first are charged to its cgroup. */
+static int enter_device_jail(void *owner, uint32_t id, struct err *err)
+{
+	const struct monitor *monitor = owner;
+	int rc = cgroup_join(&monitor->cgroup, err);
+
+	return rc < 0 ? rc
+		      : confine(&monitor->identity, id == VIRTIO_ID_VSOCK ? CONFINE_VSOCK : CONFINE_NIC, err);
 }
 
 static int prepare(struct monitor *monitor, struct err *err)
@@ -148,6 +163,8 @@ static int prepare(struct monitor *monitor, struct err *err)
 	struct machine_host host = { .owner = &monitor->privileged,
 				     .dial_disk = privileged_dial_disk,
 				     .dial_vsock = privileged_dial_vsock,
+				     .jail = { monitor, enter_device_jail,
+					       .watches_faults = monitor->resume },
 				     .print = console_print };
 	int rc = loop_new(&monitor->loop, err);
 
@@ -165,6 +182,7 @@ static int prepare(struct monitor *monitor, struct err *err)
 	rc = start_privileged(monitor, err);
 	host.loop = monitor->loop;
 	host.vsock_listen_fd = monitor->vsock_fd;
+	host.vsock_dial_fd = monitor->privileged.vsock_fd;
 	host.saved_cpus = monitor->resume ? monitor->resume->saved->cpus : NULL;
 	return rc < 0 ? rc : machine_new(&monitor->spec, &host, &monitor->machine, err);
 }
@@ -268,6 +286,10 @@ static int commit(struct monitor *monitor, struct err *err)
 {
 	int rc = cgroup_join(&monitor->cgroup, err);
 
+	/* From now on only the vsock's process has these. */
+	cleanup_close(&monitor->vsock_fd);
+	cleanup_close(&monitor->privileged.vsock_fd);
+	monitor->vsock_fd = monitor->privileged.vsock_fd = -1;
 	if (rc == 0)
 		rc = watch_signals(monitor, err);
 	if (rc == 0)
@@ -276,7 +298,7 @@ static int commit(struct monitor *monitor, struct err *err)
 		return rc;
 	monitor_exit_if_signalled(monitor);
 	console_take_terminal(&monitor->console);
-	rc = confine(&monitor->identity, err);
+	rc = confine(&monitor->identity, CONFINE_MONITOR, err);
 	if (rc == 0 && monitor->resume)
 		rc = resume_start(monitor->resume, err);
 	if (rc == 0)
@@ -326,13 +348,17 @@ int monitor_request_shutdown(struct monitor *monitor, struct err *err)
 	struct virtio *vsock = machine_device(monitor->machine, VIRTIO_ID_VSOCK, 0);
 	int pair[2];
 
+	if (vsock && proxy_has_stopped(vsock))
+		return err_set(
+			err, -ENOTCONN,
+			"a shutdown needs the vsock device, which has stopped. InstanceHalt cuts the power");
 	if (!vsock || !virtio_is_running(vsock))
 		return err_set(err, -ENOTCONN, NO_AGENT);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(err, "cannot reach the guest's agent");
 	frame_send_connect(pair[0]);
 	frame_send(pair[0], FRAME_SHUT_DOWN, NULL, 0);
-	vsock_adopt(vsock, pair[1]);
+	vsock_proxy_adopt(vsock, pair[1]);
 	/* Keep our end open, or the connection would be dropped before the guest accepts it. */
 	cleanup_close(&monitor->shutdown_fd);
 	monitor->shutdown_fd = pair[0];

@@ -1,13 +1,20 @@
 /* A socket counts as stale if connecting to it is refused. */
 #include "vmm-shim/unix.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/mem.h"
+
+union rights {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(UNIX_FDS_MAX * sizeof(int))];
+};
 
 static int open_socket(void)
 {
@@ -47,6 +54,16 @@ void unix_remove_stale(const char *path)
 		unlink(path);
 }
 
+/* A connection is reset when its listener goes. */
+void unix_remove_dying(const char *path)
+{
+	AUTO_CLOSE int fd = unix_dial(path);
+
+	if (fd >= 0)
+		poll(&(struct pollfd){ .fd = fd, .events = POLLRDHUP }, 1, 1000);
+	unix_remove_stale(path);
+}
+
 int unix_listen(const char *path, struct err *err)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -67,4 +84,57 @@ int unix_listen(const char *path, struct err *err)
 		rc = err_sys(err, "cannot listen on %s", path);
 	cleanup_close(&fd);
 	return rc;
+}
+
+int unix_send(int socket_fd, const void *data, size_t len, const int *fds, size_t fd_count, int flags)
+{
+	union rights rights = { .bytes = { 0 } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ (void *)data, len }, .msg_iovlen = 1 };
+
+	ASSERT(fd_count <= UNIX_FDS_MAX);
+	if (fd_count) {
+		rights.header = (struct cmsghdr){ CMSG_LEN(fd_count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+		memcpy(rights.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
+		message.msg_control = &rights;
+		message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+	}
+	return TEMP_FAILURE_RETRY(sendmsg(socket_fd, &message, flags | MSG_NOSIGNAL)) < 0 ? -errno : 0;
+}
+
+/* The room for descriptors is exact, so the kernel itself closes any that are too many. */
+ssize_t unix_receive(int socket_fd, void *out, size_t len, int *fds, size_t fd_count, int flags)
+{
+	union rights rights = { .bytes = { 0 } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ out, len },
+				  .msg_iovlen = 1,
+				  .msg_control = &rights,
+				  .msg_controllen = CMSG_LEN(fd_count * sizeof(int)) };
+	ssize_t got;
+
+	ASSERT(fd_count <= UNIX_FDS_MAX);
+	for (size_t i = 0; i < fd_count; i++)
+		fds[i] = -1;
+	got = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC));
+	if (got < 0)
+		return -errno;
+	if (fd_count && rights.header.cmsg_type == SCM_RIGHTS)
+		memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
+	return got;
+}
+
+void close_all_but(const int *kept_fds, size_t count)
+{
+	int last = STDERR_FILENO;
+
+	for (size_t i = 0; i < count; i++)
+		last = MAX(last, kept_fds[i]);
+	for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
+		bool is_kept = false;
+
+		for (size_t i = 0; i < count; i++)
+			is_kept |= fd == kept_fds[i];
+		if (!is_kept)
+			close(fd);
+	}
+	closefrom(last + 1);
 }

@@ -25,8 +25,9 @@ static struct {
 	struct lines logged;
 } self = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static void keep_logged(const char *text)
+static void keep_logged(enum diag_level level, const char *text)
 {
+	(void)level;
 	pthread_mutex_lock(&self.lock);
 	vec_push(&self.logged.list, str_dup(text));
 	pthread_mutex_unlock(&self.lock);
@@ -36,7 +37,7 @@ void report_begin(bool as_json)
 {
 	self.findings = as_json ? json_array() : NULL;
 	diag_configure(DIAG_WARN, false);
-	diag_divert(keep_logged);
+	diag_divert(DIAG_WARN, keep_logged);
 }
 
 /* A path or a store's reply may hold a line break. */

@@ -28,7 +28,7 @@ static int try_confined(struct call call)
 	assert_return_code(identity_find(NULL, &identity, NULL), 0);
 	pid = fork();
 	if (pid == 0) {
-		if (confine(&identity, NULL) < 0)
+		if (confine(&identity, CONFINE_MONITOR, NULL) < 0)
 			_exit(255);
 		_exit(syscall(call.number, call.args[0], call.args[1], call.args[2], call.args[3], -1L, 0L) <
 				      0

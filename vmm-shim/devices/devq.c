@@ -97,7 +97,7 @@ void devq_unpop(struct devq *queue)
 	queue->state.next_avail--;
 }
 
-void devq_push(struct devq *queue, const struct devq_chain *chain, size_t written_bytes)
+void devq_record_written(const struct devq *queue, const struct devq_chain *chain, size_t written_bytes)
 {
 	const struct iovec *buffer = chain->iov + chain->readable.count;
 
@@ -107,6 +107,11 @@ void devq_push(struct devq *queue, const struct devq_chain *chain, size_t writte
 		ram_record_written(queue->ram, buffer->iov_base, len);
 		left -= len;
 	}
+}
+
+void devq_push(struct devq *queue, const struct devq_chain *chain, size_t written_bytes)
+{
+	devq_record_written(queue, chain, written_bytes);
 	queue->used->ring[queue->state.next_used++ % queue->state.size] =
 		(struct vring_used_elem){ .id = chain->head, .len = (uint32_t)written_bytes };
 }

@@ -57,7 +57,9 @@ bool devq_open(struct devq *queue, const struct ram *ram);
 bool devq_pop(struct devq *queue, struct devq_chain *chain);
 /* Undoes the last pop, whose chain must not have been pushed. */
 void devq_unpop(struct devq *queue);
-/* Completes a request, and records the first written_bytes of its writable buffers as dirty. */
+/* Records the first written_bytes of the writable buffers as dirty. Call it after writing them. */
+void devq_record_written(const struct devq *queue, const struct devq_chain *chain, size_t written_bytes);
+/* Completes a request, and records its first written_bytes as dirty. */
 void devq_push(struct devq *queue, const struct devq_chain *chain, size_t written_bytes);
 /* Undoes the last `count` requests, which have been popped and pushed but not yet published. */
 void devq_rewind(struct devq *queue, uint16_t count);

@@ -63,6 +63,8 @@ static bool deliver(struct nic *nic)
 		devq_push(queue, chain, step);
 	}
 	iov_scatter(&first.writable, offsetof(struct virtio_net_hdr_v1, num_buffers), &count, sizeof(count));
+	/* A snapshot may have copied the header since it was pushed. */
+	devq_record_written(queue, &first, HEADER_BYTES);
 	return true;
 }
 

@@ -61,6 +61,13 @@ void virtio_announce_config(struct virtio *device)
 	eventfd_write(device->irq_fd, 1);
 }
 
+void virtio_ask_for_reset(struct virtio *device)
+{
+	device->state.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
+	show_registers(device);
+	virtio_announce_config(device);
+}
+
 void virtio_fail(struct virtio *device, const char *fault)
 {
 	if (device->state.status & VIRTIO_CONFIG_S_NEEDS_RESET)
@@ -70,9 +77,7 @@ void virtio_fail(struct virtio *device, const char *fault)
 		diag_warn("the guest's %s device is stopped until it is reset: %s", device->kind->name,
 			  fault);
 	}
-	device->state.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
-	show_registers(device);
-	virtio_announce_config(device);
+	virtio_ask_for_reset(device);
 }
 
 bool virtio_pop(struct virtio *device, unsigned queue, struct devq_chain *chain)
@@ -126,6 +131,8 @@ static void start(struct virtio *device)
 void virtio_hold(struct virtio *device, bool held)
 {
 	device->held = held;
+	if (device->kind->hold)
+		device->kind->hold(device, held);
 	if (!held)
 		kick_all(device);
 }
@@ -147,18 +154,23 @@ void virtio_save(const struct virtio *device, struct virtio_saved *saved)
 	}
 }
 
-int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err)
+void virtio_load(struct virtio *device, const struct virtio_saved *saved)
 {
-	if (saved->id != device->kind->id || saved->queue_count != device->queue_count ||
-	    (saved->features & ~device->features))
-		return err_set(err, -ENOTSUP, "the %s device lacks features or queues that the saved one had",
-			       device->kind->name);
 	device->features = saved->features;
 	device->state = saved->state;
 	for (unsigned i = 0; i < device->queue_count; i++)
 		device->queues[i].state = saved->queues[i];
 	if (saved->started)
 		start(device);
+}
+
+int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err)
+{
+	if (saved->id != device->kind->id || saved->queue_count != device->queue_count ||
+	    (saved->features & ~device->features))
+		return err_set(err, -ENOTSUP, "the %s device lacks features or queues that the saved one had",
+			       device->kind->name);
+	virtio_load(device, saved);
 	if (device->kind->restored)
 		device->kind->restored(device, saved);
 	show_registers(device);

@@ -35,6 +35,8 @@ struct virtio_kind {
 	void (*stop)(struct virtio *device);
 	/* Handles a kick. NULL if another process receives the kicks. */
 	void (*kicked)(struct virtio *device, unsigned queue);
+	/* Optional. Called by virtio_hold, and may wait if `held` is set. */
+	void (*hold)(struct virtio *device, bool held);
 	/* Optional. Called when the guest writes to the device's configuration. */
 	void (*config_written)(struct virtio *device, uint64_t offset, uint32_t value);
 	/* Optional. Called after the saved state is applied, and after `start` if the device was started. */
@@ -88,12 +90,12 @@ struct virtio {
 /* The caller has set the fields up to queue_count, and must call virtio_free even if this fails. */
 int virtio_init(struct virtio *device, struct err *err);
 void virtio_free(struct virtio *device);
-/* Handles a 32-bit store by the guest. It may wait for a disk's back end, and calls must not overlap. */
+/* Handles a 32-bit store by the guest. It may wait for another process, and calls must not overlap. */
 void virtio_write(struct virtio *device, uint64_t offset, uint32_t value);
 
 /*
- * Holds or releases one of blkvm's own devices, which leaves guest memory alone while held. See also
- * vdisk_hold.
+ * Holds or releases one of blkvm's own devices, which leaves guest memory alone while held. Holding may
+ * wait for a device process. See also vdisk_hold.
  */
 void virtio_hold(struct virtio *device, bool held);
 /* Saves a held device. It also records the used rings as dirty, which is not done each time they change. */
@@ -105,6 +107,9 @@ void virtio_save(const struct virtio *device, struct virtio_saved *saved);
 int virtio_restore(struct virtio *device, const struct virtio_saved *saved, struct err *err);
 
 /* The rest is for the devices' implementations. */
+
+/* Takes on saved registers and queues, unchecked, and starts the device if that one was started. */
+void virtio_load(struct virtio *device, const struct virtio_saved *saved);
 
 static inline bool virtio_is_running(const struct virtio *device)
 {
@@ -125,3 +130,5 @@ bool virtio_pop(struct virtio *device, unsigned queue, struct devq_chain *chain)
 void virtio_publish(struct virtio *device);
 /* Stops the device until the guest resets it. `fault` says what the guest did wrong. */
 void virtio_fail(struct virtio *device, const char *fault);
+/* The same without a line in the log. */
+void virtio_ask_for_reset(struct virtio *device);

@@ -64,6 +64,9 @@ int cgroup_make(struct cgroup *cgroup, const struct cgroup_limits *limits, struc
 		rc = set_limit(cgroup, limits->parent, "cpu", cpu, err);
 	if (rc == 0 && limits->memory_bytes)
 		rc = set_limit(cgroup, limits->parent, "memory", memory, err);
+	/* Otherwise the kernel might kill only a device process. */
+	if (rc == 0 && limits->memory_bytes)
+		rc = put(cgroup->path, "memory.oom.group", "1", err);
 	if (rc < 0)
 		cgroup_remove(cgroup);
 	return rc;

@@ -1,4 +1,4 @@
-/* Limits the CPU time and memory of the monitor and its guest, with a cgroup v2 of their own. Calls block. */
+/* Limits the CPU time and memory of a monitor, its guest and its devices, with a cgroup v2. Calls block. */
 #pragma once
 
 #include "base/err.h"

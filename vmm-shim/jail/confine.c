@@ -20,6 +20,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/units.h"
@@ -33,28 +34,35 @@ enum {
 };
 
 /* clang-format off */
-static const int allowed_calls[] = {
+static const int common_calls[] = {
 	/* descriptors that are open already */
-	SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(readv), SCMP_SYS(writev), SCMP_SYS(close), SCMP_SYS(poll),
-	SCMP_SYS(epoll_wait), SCMP_SYS(epoll_ctl), SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(fallocate),
-	SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto), SCMP_SYS(sendmsg), SCMP_SYS(pread64),
-	SCMP_SYS(lseek), SCMP_SYS(ppoll), SCMP_SYS(epoll_pwait),
+	SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(readv), SCMP_SYS(writev), SCMP_SYS(close), SCMP_SYS(epoll_wait),
+	SCMP_SYS(epoll_pwait), SCMP_SYS(epoll_ctl), SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto),
+	SCMP_SYS(sendmsg), SCMP_SYS(shutdown),
+	/* memory */
+	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise),
+	/* signals, time and randomness */
+	SCMP_SYS(rt_sigreturn), SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall), SCMP_SYS(exit_group),
+	SCMP_SYS(clock_gettime), SCMP_SYS(getrandom),
+};
+
+static const int monitor_calls[] = {
+	/* the API's socket, guest memory as a file, and waiting outside the loop */
+	SCMP_SYS(accept4), SCMP_SYS(fallocate), SCMP_SYS(pread64), SCMP_SYS(lseek), SCMP_SYS(poll), SCMP_SYS(ppoll),
 	/* rings of our own, for the memory volume and in front of disks */
 	SCMP_SYS(memfd_create), SCMP_SYS(ftruncate), SCMP_SYS(eventfd2),
-	/* memory; qsort asks how much there is */
-	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(sysinfo),
+	/* the device processes, which are the only ones that we have pidfds for */
+	SCMP_SYS(pidfd_send_signal), SCMP_SYS(wait4),
 	/* threads and fibers */
 	SCMP_SYS(futex), SCMP_SYS(rseq), SCMP_SYS(set_robust_list), SCMP_SYS(rt_sigprocmask),
-	SCMP_SYS(rt_sigreturn), SCMP_SYS(rt_sigaction), SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall),
-	SCMP_SYS(sched_getaffinity), SCMP_SYS(sched_yield), SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(exit),
-	SCMP_SYS(exit_group),
-	/* time and randomness */
-	SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(time), SCMP_SYS(clock_nanosleep),
-	SCMP_SYS(nanosleep), SCMP_SYS(getrandom),
+	SCMP_SYS(rt_sigaction), SCMP_SYS(sched_getaffinity), SCMP_SYS(sched_yield), SCMP_SYS(getpid),
+	SCMP_SYS(gettid), SCMP_SYS(exit),
+	/* time; and qsort asks how much memory there is */
+	SCMP_SYS(gettimeofday), SCMP_SYS(time), SCMP_SYS(clock_nanosleep), SCMP_SYS(nanosleep), SCMP_SYS(sysinfo),
 };
 
 /*
- * These fail with ENOSYS, because the C library tries them and can do without. So does every new call, as on
+ * In the monitor these fail with ENOSYS, because the C library tries them and can do without. So does every new call, as on
  * an older kernel, so that a newer library falls back and the machine survives. That includes clone3, whose
  * flags a filter cannot inspect.
  */
@@ -63,8 +71,8 @@ static const int absent_calls[] = { SCMP_SYS(openat), SCMP_SYS(newfstatat), SCMP
 /*
  * No KVM_SET of a vCPU's state is needed: a snapshot only reads it, and a restore sets it before the filter.
  */
-static const uint32_t allowed_ioctls[] = {
-	KVM_RUN, KVM_KVMCLOCK_CTRL, TUNSETOFFLOAD, FIONREAD,
+static const uint32_t monitor_ioctls[] = {
+	KVM_RUN, KVM_KVMCLOCK_CTRL, FIONREAD,
 	KVM_GET_CPUID2, KVM_GET_TSC_KHZ, KVM_GET_MP_STATE, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_XSAVE, KVM_GET_XCRS,
 	KVM_GET_DEBUGREGS, KVM_GET_LAPIC, KVM_GET_MSRS, KVM_GET_VCPU_EVENTS, KVM_GET_IRQCHIP, KVM_GET_CLOCK,
 	KVM_GET_DIRTY_LOG, KVM_SET_USER_MEMORY_REGION, /* turns the dirty log on */
@@ -147,29 +155,60 @@ static int allow_if(scmp_filter_ctx filter, int call, unsigned arg, uint64_t mas
 				SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, mask, value));
 }
 
-/* Returns whether all the rules were added. */
-static bool add_rules(scmp_filter_ctx filter)
+static int add_calls(scmp_filter_ctx filter, uint32_t action, const int *calls, size_t count)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < count; i++)
+		rc |= seccomp_rule_add(filter, action, calls[i], 0);
+	return rc;
+}
+
+static int add_monitor_rules(scmp_filter_ctx filter)
 {
 	/* Build the filter as a binary tree, so that KVM_RUN is not compared with every rule. */
 	int rc = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
 
-	for (size_t i = 0; i < ARRAY_LEN(allowed_calls); i++)
-		rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_calls[i], 0);
-	for (size_t i = 0; i < ARRAY_LEN(absent_calls); i++)
-		rc |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), absent_calls[i], 0);
+	rc |= add_calls(filter, SCMP_ACT_ALLOW, monitor_calls, ARRAY_LEN(monitor_calls));
+	rc |= add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), absent_calls, ARRAY_LEN(absent_calls));
 	for (int call = FIRST_NEW_CALL; call <= LAST_NEW_CALL; call++)
 		rc |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), call, 0);
-	for (size_t i = 0; i < ARRAY_LEN(allowed_ioctls); i++)
-		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, allowed_ioctls[i]);
+	for (size_t i = 0; i < ARRAY_LEN(monitor_ioctls); i++)
+		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, monitor_ioctls[i]);
 	rc |= allow_if(filter, SCMP_SYS(fcntl), 1, UINT32_MAX, F_ADD_SEALS);
-	rc |= allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);
 	rc |= allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0);
 	rc |= allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
 	rc |= allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_NAME);
 	rc |= allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid());
 	/* Allow only stream sockets, since a datagram socket could send to any path. */
 	rc |= allow_if(filter, SCMP_SYS(socketpair), 1, SOCKET_TYPE_MASK, SOCK_STREAM);
+	return rc;
+}
+
+/*
+ * Returns whether all the rules were added. A device process has no thread, fiber or stream, and so needs
+ * little of the C library. It gets no fcntl, with which it could make the monitor's eventfds block.
+ */
+static bool add_rules(scmp_filter_ctx filter, enum confine_role role)
+{
+	int rc = add_calls(filter, SCMP_ACT_ALLOW, common_calls, ARRAY_LEN(common_calls));
+
+	rc |= allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);
+	if (role == CONFINE_MONITOR)
+		rc |= add_monitor_rules(filter);
+	else if (role == CONFINE_VSOCK)
+		rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(accept4), 0);
+	else
+		rc |= allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, TUNSETOFFLOAD);
 	return rc == 0;
+}
+
+/* A device process has no stderr, and logs through the monitor. */
+static void on_forbidden_device_call(int signal, siginfo_t *info, void *context)
+{
+	(void)context;
+	diag_error("ended by seccomp, for system call %d", info->si_syscall);
+	_exit(128 + signal);
 }
 
 static void on_forbidden_call(int signal, siginfo_t *info, void *context)
@@ -183,17 +222,18 @@ static void on_forbidden_call(int signal, siginfo_t *info, void *context)
 	_exit(128 + signal);
 }
 
-int confine(const struct identity *identity, struct err *err)
+int confine(const struct identity *identity, enum confine_role role, struct err *err)
 {
+	struct sigaction trap = { .sa_flags = SA_SIGINFO };
 	scmp_filter_ctx filter;
 	int rc = drop_privileges(identity, err);
 
 	if (rc < 0)
 		return rc;
-	sigaction(SIGSYS, &(struct sigaction){ .sa_sigaction = on_forbidden_call, .sa_flags = SA_SIGINFO },
-		  NULL);
+	trap.sa_sigaction = role == CONFINE_MONITOR ? on_forbidden_call : on_forbidden_device_call;
+	sigaction(SIGSYS, &trap, NULL);
 	filter = seccomp_init(SCMP_ACT_TRAP);
-	rc = filter && add_rules(filter) ? seccomp_load(filter) : -ENOMEM;
+	rc = filter && add_rules(filter, role) ? seccomp_load(filter) : -ENOMEM;
 	seccomp_release(filter);
 	return rc < 0 ? err_set(err, rc, "cannot install the seccomp filter: %s", strerror(-rc)) : 0;
 }

@@ -1,4 +1,4 @@
-/* The monitor sends one request at a time over a socket pair, and gets descriptors back by SCM_RIGHTS. */
+/* The monitor and the vsock's process each send one request at a time, and get descriptors back. */
 #include "vmm-shim/jail/privileged.h"
 
 #include <poll.h>
@@ -24,76 +24,54 @@ struct request {
 	uint32_t number;
 };
 
-/* The reply to a request. If `result` is not negative, a descriptor comes with it. */
-struct answer {
-	int result;
-	struct iovec iov;
-	struct msghdr message;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static void answer_init(struct answer *answer)
-{
-	*answer = (struct answer){ .iov = { &answer->result, sizeof(answer->result) },
-				   .message = { .msg_iov = &answer->iov,
-						.msg_iovlen = 1,
-						.msg_control = answer->control,
-						.msg_controllen = sizeof(answer->control) } };
-}
-
-static void send_answer(int to_fd, int result)
-{
-	struct answer answer;
-	struct cmsghdr *rights;
-
-	answer_init(&answer);
-	answer.result = result;
-	rights = (struct cmsghdr *)answer.control;
-	*rights = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
-	memcpy(CMSG_DATA(rights), &result, sizeof(result));
-	if (result < 0)
-		answer.message.msg_controllen = 0;
-	sendmsg(to_fd, &answer.message, MSG_NOSIGNAL);
-}
-
 static int dial(const struct vm_spec *spec, const struct privileged_hooks *hooks, struct request request)
 {
 	if (request.type == REQUEST_DIAL_MEMORY && hooks->dial_memory)
 		return hooks->dial_memory(hooks->owner);
 	if (request.type == REQUEST_DIAL_DISK && request.number < spec->disk_count)
 		return unix_dial(spec->disks[request.number].socket);
-	if (request.type == REQUEST_DIAL_VSOCK && spec->vsock_path[0]) {
-		AUTO_FREE char *path = str_format("%s_%u", spec->vsock_path, request.number);
-
-		return unix_dial(path);
-	}
 	return -EINVAL;
 }
 
-/* Serves requests until the monitor exits. Returns whether it announced its exit. */
-static bool serve(int fd, const struct vm_spec *spec, const struct privileged_hooks *hooks)
+/* The reply is a result, and a descriptor if that is not negative. An asker that does not read loses it. */
+static void answer(int to_fd, int result)
 {
-	struct request request;
-
-	while (recv(fd, &request, sizeof(request), 0) == sizeof(request)) {
-		if (request.type == REQUEST_EXIT)
-			return true;
-		AUTO_CLOSE int result = dial(spec, hooks, request);
-
-		send_answer(fd, result);
-	}
-	return false;
+	unix_send(to_fd, &result, sizeof(result), &result, result >= 0, MSG_DONTWAIT);
+	cleanup_close(&result);
 }
 
-static void close_all_but(const int kept_fds[2])
+/* The vsock's process can ask for a port and nothing else. Returns false once it has gone. */
+static bool serve_vsock(int fd, const struct vm_spec *spec)
 {
-	int last = MAX(MAX(kept_fds[0], kept_fds[1]), STDERR_FILENO);
+	AUTO_FREE char *path = NULL;
+	struct request request;
 
-	for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
-		if (fd != kept_fds[0] && fd != kept_fds[1])
-			close(fd);
+	if (recv(fd, &request, sizeof(request), MSG_DONTWAIT) != sizeof(request))
+		return false;
+	path = str_format("%s_%u", spec->vsock_path, request.number);
+	answer(fd, request.type == REQUEST_DIAL_VSOCK && spec->vsock_path[0] ? unix_dial(path) : -EINVAL);
+	return true;
+}
+
+/* Serves requests until the monitor exits. Returns whether it announced its exit. */
+static bool serve(int fd, int vsock_fd, const struct vm_spec *spec, const struct privileged_hooks *hooks)
+{
+	struct pollfd askers[] = { { .fd = fd, .events = POLLIN }, { .fd = vsock_fd, .events = POLLIN } };
+	struct request request;
+
+	for (;;) {
+		if (poll(askers, ARRAY_LEN(askers), -1) < 0)
+			continue;
+		if (askers[1].revents && !serve_vsock(vsock_fd, spec))
+			askers[1].fd = -1;
+		if (!askers[0].revents)
+			continue;
+		if (recv(fd, &request, sizeof(request), 0) != sizeof(request))
+			return false;
+		if (request.type == REQUEST_EXIT)
+			return true;
+		answer(fd, dial(spec, hooks, request));
 	}
-	closefrom(last + 1);
 }
 
 /*
@@ -108,7 +86,7 @@ static void await_end(pid_t monitor_pid, int pid_fd)
 		poll(&(struct pollfd){ .fd = pid_fd, .events = POLLIN }, 1, -1);
 }
 
-static _Noreturn void privileged_main(int fd, pid_t monitor_pid, const struct vm_spec *spec,
+static _Noreturn void privileged_main(int fd, int vsock_fd, pid_t monitor_pid, const struct vm_spec *spec,
 				      const struct privileged_hooks *hooks)
 {
 	static const int ignored[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTTOU };
@@ -123,11 +101,11 @@ static _Noreturn void privileged_main(int fd, pid_t monitor_pid, const struct vm
 	 * open.
 	 */
 	dup2(fd, STDOUT_FILENO);
-	close_all_but(hooks->kept_fds);
+	close_all_but((int[]){ vsock_fd, hooks->kept_fds[0], hooks->kept_fds[1] }, 3);
 	pid_fd = (int)syscall(SYS_pidfd_open, monitor_pid, 0);
 	if (hooks->start)
 		hooks->start(hooks->owner);
-	announced = serve(STDOUT_FILENO, spec, hooks);
+	announced = serve(STDOUT_FILENO, vsock_fd, spec, hooks);
 	if (announced)
 		hooks->before_exit(hooks->owner);
 	shutdown(STDOUT_FILENO, SHUT_RDWR);
@@ -139,22 +117,27 @@ static _Noreturn void privileged_main(int fd, pid_t monitor_pid, const struct vm
 int privileged_start(struct privileged *privileged, const struct vm_spec *spec,
 		     const struct privileged_hooks *hooks, struct err *err)
 {
-	pid_t monitor_pid = getpid(), pid;
-	int pair[2];
+	pid_t monitor_pid = getpid(), pid = -1;
+	int pair[2] = { -1, -1 }, vsock_pair[2] = { -1, -1 }, rc;
 
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return err_sys(err, "cannot make a socket for the privileged process");
-	pid = fork();
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0 &&
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, vsock_pair) == 0)
+		pid = fork();
 	if (pid == 0)
-		privileged_main(pair[1], monitor_pid, spec, hooks);
-	close(pair[1]);
-	if (pid < 0) {
-		close(pair[0]);
-		return err_sys(err, "cannot start the privileged process");
+		privileged_main(pair[1], vsock_pair[1], monitor_pid, spec, hooks);
+	rc = pid < 0 ? err_sys(err, "cannot start the privileged process") : 0;
+	cleanup_close(&pair[1]);
+	cleanup_close(&vsock_pair[1]);
+	if (rc < 0) {
+		cleanup_close(&pair[0]);
+		cleanup_close(&vsock_pair[0]);
+		return rc;
 	}
-	*privileged = (struct privileged){
-		.spec = spec, .pid = pid, .fd = pair[0], .lock = PTHREAD_MUTEX_INITIALIZER
-	};
+	*privileged = (struct privileged){ .spec = spec,
+					   .pid = pid,
+					   .fd = pair[0],
+					   .vsock_fd = vsock_pair[0],
+					   .lock = PTHREAD_MUTEX_INITIALIZER };
 	return 0;
 }
 
@@ -165,29 +148,30 @@ void privileged_kill(struct privileged *privileged)
 	kill(privileged->pid, SIGKILL);
 	waitpid(privileged->pid, NULL, 0);
 	close(privileged->fd);
+	cleanup_close(&privileged->vsock_fd);
 	privileged->pid = 0;
+}
+
+static int ask_on(int socket_fd, struct request request)
+{
+	int result, fd;
+
+	if (unix_send(socket_fd, &request, sizeof(request), NULL, 0, 0) < 0 ||
+	    unix_receive(socket_fd, &result, sizeof(result), &fd, 1, 0) != sizeof(result))
+		return -ECHILD;
+	if (result < 0)
+		return result;
+	return fd < 0 ? -EMFILE : fd;
 }
 
 static int ask(struct privileged *privileged, enum request_type type, uint32_t number)
 {
-	struct request request = { type, number };
-	struct answer answer;
-	ssize_t got = -1;
-	int fd;
+	int result;
 
-	answer_init(&answer);
 	pthread_mutex_lock(&privileged->lock);
-	if (send(privileged->fd, &request, sizeof(request), MSG_NOSIGNAL) == sizeof(request))
-		got = TEMP_FAILURE_RETRY(recvmsg(privileged->fd, &answer.message, MSG_CMSG_CLOEXEC));
+	result = ask_on(privileged->fd, (struct request){ type, number });
 	pthread_mutex_unlock(&privileged->lock);
-	if (got != sizeof(answer.result))
-		return -ECHILD;
-	if (answer.result < 0)
-		return answer.result;
-	if (answer.message.msg_controllen < CMSG_LEN(sizeof(fd)))
-		return -EMFILE;
-	memcpy(&fd, CMSG_DATA((struct cmsghdr *)answer.control), sizeof(fd));
-	return fd;
+	return result;
 }
 
 void privileged_announce_exit(struct privileged *privileged)
@@ -207,7 +191,8 @@ int privileged_dial_disk(void *privileged, const char *path)
 
 int privileged_dial_vsock(void *privileged, uint32_t port)
 {
-	return ask(privileged, REQUEST_DIAL_VSOCK, port);
+	return ask_on(((struct privileged *)privileged)->vsock_fd,
+		      (struct request){ REQUEST_DIAL_VSOCK, port });
 }
 
 int privileged_dial_memory(void *privileged)

@@ -33,6 +33,7 @@ struct privileged {
 	const struct vm_spec *spec;
 	pid_t pid; /* 0 while there is no process */
 	int fd;
+	int vsock_fd; /* for privileged_dial_vsock alone; the vsock's process keeps it */
 	pthread_mutex_t lock;
 };
 
@@ -46,5 +47,6 @@ void privileged_announce_exit(struct privileged *privileged);
 
 /* Any thread may call these. They return a connected socket or a negative errno. */
 int privileged_dial_disk(void *privileged, const char *path);
-int privileged_dial_vsock(void *privileged, uint32_t port);
 int privileged_dial_memory(void *privileged);
+/* The same, for the vsock's process. */
+int privileged_dial_vsock(void *privileged, uint32_t port);

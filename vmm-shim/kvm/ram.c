@@ -2,9 +2,13 @@
 #include "vmm-shim/kvm/ram.h"
 
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/mem.h"
 #include "base/units.h"
 #include "vmm-shim/kvm/layout.h"
 
@@ -79,6 +83,24 @@ void *ram_at(const struct ram *ram, uint64_t guest_addr, uint64_t len)
 			return ram->base + bank->offset_bytes + (guest_addr - bank->guest_addr);
 	}
 	return NULL;
+}
+
+int ram_watch_faults(const struct ram *ram)
+{
+	struct uffdio_register watch = { .range = { (uintptr_t)ram->base, ram->size_bytes },
+					 .mode = UFFDIO_REGISTER_MODE_MISSING };
+	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+
+	if (fd < 0) {
+		AUTO_CLOSE int device_fd = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
+
+		fd = device_fd < 0 ? -1 : ioctl(device_fd, USERFAULTFD_IOC_NEW, O_CLOEXEC | O_NONBLOCK);
+	}
+	if (fd >= 0 && ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }) == 0 &&
+	    ioctl(fd, UFFDIO_REGISTER, &watch) == 0)
+		return fd;
+	cleanup_close(&fd);
+	return -1;
 }
 
 /* Returns every page that the range touches. */

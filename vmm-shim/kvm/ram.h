@@ -1,7 +1,7 @@
 /*
- * The guest's memory: one sealed memfd, which the disks' back ends map too. Any thread may use it. The guest
- * can change it at any time, so copy a value out before checking it. Pages are numbered by their position in
- * the file, not by their guest address.
+ * The guest's memory: one sealed memfd, which the disks' back ends and the device processes map too. Any
+ * thread may use it. The guest can change it at any time, so copy a value out before checking it. Pages are
+ * numbered by their position in the file, not by their guest address.
  */
 #pragma once
 
@@ -33,8 +33,8 @@ struct ram {
 	 */
 	struct shared_file log;
 	/*
-	 * The pages that a restore has yet to load. Touching such a page through our mapping blocks until it
-	 * is loaded, but a back end's mapping would find zeroes.
+	 * The pages that a restore has yet to load. Touching such a page through a mapping with a userfaultfd
+	 * blocks until it is loaded, but a back end's mapping would find zeroes.
 	 */
 	struct pageset absent;
 	bool is_loading;
@@ -48,6 +48,12 @@ int ram_init(struct ram *ram, uint64_t size_bytes, struct err *err);
 void ram_destroy(struct ram *ram);
 /* Translates a guest address. Returns NULL unless the whole range is in guest memory. */
 void *ram_at(const struct ram *ram, uint64_t guest_addr, uint64_t len);
+
+/*
+ * Returns a userfaultfd for this process's mapping, or -1. It must also catch faults in kernel mode, such as
+ * KVM's, which needs privilege or access to /dev/userfaultfd.
+ */
+int ram_watch_faults(const struct ram *ram);
 
 /* The next three take a range from ram_at. */
 

@@ -120,7 +120,10 @@ static int begin_logging(struct capture *capture, struct err *err)
 	return rc;
 }
 
-/* Runs on the loop, so that none of our devices is between writing a page and recording it as dirty. */
+/*
+ * A device records a page after it has written it, so a write that this misses is found the next time. The
+ * last time, all devices are held.
+ */
 static int gather_dirty(struct capture *capture, struct err *err)
 {
 	const struct machine_parts *parts = machine_parts(capture->machine);
@@ -176,14 +179,16 @@ static int save_state(struct capture *capture, struct err *err)
 /* Reading a vCPU's state makes KVM write to guest memory, so the dirty pages are gathered after that. */
 static int take_instant(struct capture *capture, struct err *err)
 {
-	uint64_t start_ns = clock_now_ns();
-	int rc = machine_pause(capture->machine, PAUSE_FOR_SNAPSHOT, err);
+	uint64_t start_ns;
+	int rc;
 
-	if (rc < 0)
-		return rc;
-	ASSERT(capture->held_since_ns); /* the disks must not change memory or get ahead of it */
+	/* This comes before the pause, as a device process may be slow to answer. */
 	hold_own_devices(capture, true);
-	rc = save_state(capture, err);
+	start_ns = clock_now_ns();
+	rc = machine_pause(capture->machine, PAUSE_FOR_SNAPSHOT, err);
+	ASSERT(capture->held_since_ns); /* the disks must not change memory or get ahead of it */
+	if (rc == 0)
+		rc = save_state(capture, err);
 	if (rc == 0)
 		rc = gather_dirty(capture, err);
 	if (rc == 0)

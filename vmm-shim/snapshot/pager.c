@@ -1,14 +1,12 @@
 /* Keeps up to SLOTS reads in flight over vhost-user, and installs their pages with UFFDIO_COPY. */
 #include "vmm-shim/snapshot/pager.h"
 
-#include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/check.h"
@@ -126,6 +124,13 @@ static void record_fault(struct fault_log *log, uint64_t cluster)
 	}
 }
 
+/* Pages are filled only through our own mapping. A device process that is woken finds them in the file. */
+static void wake_devices(const struct pager *pager, struct uffdio_range range)
+{
+	for (unsigned i = 0; i < pager->config.device_count; i++)
+		ioctl(pager->config.device_fds[i], UFFDIO_WAKE, &range);
+}
+
 /* The kernel stops at the first page that is present, and leaves that page unchanged. */
 static void fill_with_zeroes(struct pager *pager, struct page_run pages)
 {
@@ -133,6 +138,7 @@ static void fill_with_zeroes(struct pager *pager, struct page_run pages)
 
 	if (ioctl(pager->fault_fd, UFFDIO_ZEROPAGE, &zeroes) < 0)
 		ioctl(pager->fault_fd, UFFDIO_WAKE, &zeroes.range);
+	wake_devices(pager, zeroes.range);
 }
 
 static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
@@ -159,15 +165,20 @@ static void serve_fault(struct pager *pager, struct slot *slot, uint64_t page)
 }
 
 /* Faults for which there is no free slot stay queued in the kernel. */
-static void serve_faults(struct pager *pager)
+static void serve_faults(struct pager *pager, int fault_fd)
 {
 	struct uffd_msg message;
 	struct slot *slot;
 
-	while ((slot = find_free_slot(pager, 0, FAULT_SLOTS)) &&
-	       read(pager->fault_fd, &message, sizeof(message)) == sizeof(message))
-		serve_fault(pager, slot,
-			    (message.arg.pagefault.address - (uintptr_t)pager->ram->base) / GUEST_PAGE_BYTES);
+	for (unsigned turn = 0; turn < FAULT_SLOTS && (slot = find_free_slot(pager, 0, FAULT_SLOTS)) &&
+				read(fault_fd, &message, sizeof(message)) == sizeof(message);
+	     turn++) {
+		uint64_t offset = message.arg.pagefault.address - (uintptr_t)pager->ram->base;
+
+		/* A device process may have moved its mapping. */
+		if (offset < pager->ram->size_bytes)
+			serve_fault(pager, slot, offset / GUEST_PAGE_BYTES);
+	}
 }
 
 static bool may_load_rest(const struct pager *pager)
@@ -246,6 +257,7 @@ static int install(struct pager *pager, struct slot *slot, struct err *err)
 	}
 	if (pager->fault_fd >= 0)
 		ioctl(pager->fault_fd, UFFDIO_WAKE, &range);
+	wake_devices(pager, range);
 	for (uint64_t page = first; page < end; page++) {
 		if (pageset_has(&pager->config.image->stored, page))
 			image_record_page(pager->config.image, page,
@@ -285,33 +297,51 @@ static void redial(struct pager *pager)
 
 static void wait_for_events(struct pager *pager)
 {
-	struct driver_ring *ring = &pager->driver->rings[0];
-	struct pollfd fds[] = {
-		{ .fd = find_free_slot(pager, 0, FAULT_SLOTS) ? pager->fault_fd : -1, .events = POLLIN },
-		{ .fd = ring->call_fd, .events = POLLIN },
-		{ .fd = pager->wake_fd, .events = POLLIN },
-		{ .fd = pager->is_disconnected ? -1 : pager->driver->front.fd, .events = POLLRDHUP },
+	enum {
+		CALL,
+		WAKE,
+		HANGUP,
+		FAULTS
 	};
+	struct driver_ring *ring = &pager->driver->rings[0];
+	struct pollfd fds[FAULTS + 1 + PAGER_DEVICES_MAX] = {
+		[CALL] = { .fd = ring->call_fd, .events = POLLIN },
+		[WAKE] = { .fd = pager->wake_fd, .events = POLLIN },
+		[HANGUP] = { .fd = pager->is_disconnected ? -1 : pager->driver->front.fd,
+			     .events = POLLRDHUP },
+		[FAULTS] = { .fd = pager->fault_fd, .events = POLLIN },
+	};
+	size_t fd_count =
+		find_free_slot(pager, 0, FAULT_SLOTS) ? FAULTS + 1 + pager->config.device_count : FAULTS;
 	eventfd_t count;
 
-	poll(fds, ARRAY_LEN(fds), driver_ring_arm(ring) ? 0 : REDIAL_MS);
-	if (fds[0].revents)
-		serve_faults(pager);
-	for (size_t i = 1; i <= 2; i++) {
-		if (fds[i].revents)
+	for (unsigned i = 0; i < pager->config.device_count; i++)
+		fds[FAULTS + 1 + i] = (struct pollfd){ .fd = pager->config.device_fds[i], .events = POLLIN };
+	poll(fds, fd_count, driver_ring_arm(ring) ? 0 : REDIAL_MS);
+	for (size_t i = 0; i < fd_count; i++) {
+		if (fds[i].revents && i >= FAULTS)
+			serve_faults(pager, fds[i].fd);
+		else if (fds[i].revents && i != HANGUP)
 			eventfd_read(fds[i].fd, &count);
 	}
-	if (fds[3].revents || pager->is_disconnected)
+	if (fds[HANGUP].revents || pager->is_disconnected)
 		redial(pager);
 }
 
-/* Closing the userfaultfd wakes any thread that is still faulting, which then finds an ordinary hole. */
+/* Closing a userfaultfd wakes any thread that is still faulting, which then finds an ordinary hole. */
+static void close_fault_fds(struct pager *pager)
+{
+	cleanup_close(&pager->fault_fd);
+	pager->fault_fd = -1;
+	while (pager->config.device_count)
+		cleanup_close(&pager->config.device_fds[--pager->config.device_count]);
+}
+
 static void finish(struct pager *pager)
 {
 	vhost_driver_close(pager->driver);
 	pager->driver = NULL;
-	cleanup_close(&pager->fault_fd);
-	pager->fault_fd = -1;
+	close_fault_fds(pager);
 	pageset_free(&pager->asked);
 	pager->config.faults->is_complete = true;
 	pager->config.finished(pager->config.owner);
@@ -344,28 +374,22 @@ static void *pager_main(void *arg)
 	return NULL;
 }
 
-/*
- * Returns a userfaultfd for guest memory, or -1. It must also catch faults in kernel mode, such as KVM's,
- * which needs privilege or access to /dev/userfaultfd.
- */
-static int watch_faults(const struct ram *ram)
+/* Unless the faults of every mapping can be caught, none are, and the pager is eager. */
+static void watch_faults(struct pager *pager)
 {
-	struct uffdio_register watch = { .range = { (uintptr_t)ram->base, ram->size_bytes },
-					 .mode = UFFDIO_REGISTER_MODE_MISSING };
-	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+	bool has_all;
 
-	if (fd < 0) {
-		AUTO_CLOSE int device_fd = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
-
-		fd = device_fd < 0 ? -1 : ioctl(device_fd, USERFAULTFD_IOC_NEW, O_CLOEXEC | O_NONBLOCK);
-	}
-	if (fd >= 0 && ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }) == 0 &&
-	    ioctl(fd, UFFDIO_REGISTER, &watch) == 0)
-		return fd;
-	cleanup_close(&fd);
-	diag_info("loading all memory first, as userfaultfd is not permitted; give this user access to "
-		  "/dev/userfaultfd to restore faster");
-	return -1;
+	pager->fault_fd = pager->config.eager ? -1 : ram_watch_faults(pager->ram);
+	has_all = pager->fault_fd >= 0;
+	for (unsigned i = 0; i < pager->config.device_count; i++)
+		has_all &= pager->config.device_fds[i] >= 0;
+	if (has_all)
+		return;
+	close_fault_fds(pager);
+	if (!pager->config.eager)
+		diag_info(
+			"loading all memory first, as userfaultfd is not permitted; give this user access to "
+			"/dev/userfaultfd to restore faster");
 }
 
 int pager_new(const struct pager_config *config, struct pager **out, struct err *err)
@@ -382,7 +406,7 @@ int pager_new(const struct pager_config *config, struct pager **out, struct err 
 	pager->config = *config;
 	pager->ram = image->ram;
 	pager->asked = pageset_new(image->stored.page_count);
-	pager->fault_fd = config->eager ? -1 : watch_faults(pager->ram);
+	watch_faults(pager);
 	pager->hurried = pager->fault_fd < 0;
 	pager->rest_due_ns = clock_now_ns() + LOAD_REST_AFTER_NS;
 	pager->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -401,7 +425,7 @@ void pager_free(struct pager *pager)
 {
 	ASSERT(!pager->has_thread);
 	vhost_driver_close(pager->driver);
-	cleanup_close(&pager->fault_fd);
+	close_fault_fds(pager);
 	cleanup_close(&pager->wake_fd);
 	pageset_free(&pager->asked);
 	free(pager);

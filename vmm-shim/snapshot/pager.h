@@ -12,6 +12,7 @@ enum {
 	PAGER_CLUSTER_PAGES = 16, /* a fault loads this many pages, since the store holds them in one frame */
 	/* Bounds the fault log, and so what one restore adds to the hot set, to 256 MiB of pages. */
 	PAGER_FAULTS_MAX = 4096,
+	PAGER_DEVICES_MAX = VM_NICS_MAX + 1,
 };
 
 /* The clusters that the guest waited for, in order. It may be in memory that another process reads. */
@@ -27,6 +28,12 @@ struct pager_config {
 	const struct page_run *hot; /* must lie within guest memory, and outlive the pager */
 	size_t hot_count;
 	struct fault_log *faults;
+	/*
+	 * The userfaultfds of the device processes, which map guest memory at the same address as we do. The
+	 * pager takes ownership of them. If one is -1, the pager is eager.
+	 */
+	int device_fds[PAGER_DEVICES_MAX];
+	unsigned device_count;
 	/* These are called on the pager's thread. */
 	void *owner;
 	void (*finished)(void *owner);

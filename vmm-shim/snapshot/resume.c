@@ -8,7 +8,7 @@
 
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vdisk.h"
-#include "vmm-shim/devices/vsock.h"
+#include "vmm-shim/devices/vsock_proxy.h"
 #include "vmm-shim/snapshot/wake.h"
 
 /* The pause doubles: an agent that is about to start is found soon, and a guest without one costs little. */
@@ -86,7 +86,8 @@ static void wake(void *arg)
 		pause_ns = MIN(2 * pause_ns, WAKE_RETRY_MAX_NS);
 		rc = wake_guest(capture->machine, capture->spec, &err);
 	}
-	if (rc < 0) {
+	/* A guest that had no agent to answer does not need the vsock to go on. */
+	if (rc < 0 && !(rc == -ENODEV && resume->has_tried_to_wake)) {
 		err_prefix(&err, "the guest cannot take on its new identity");
 		machine_end(capture->machine, EXIT_FAILURE, err.text);
 	}
@@ -126,6 +127,15 @@ static void set_absent(struct resume *resume)
 	ram->is_loading = true;
 }
 
+static void take_fault_fds(const struct machine_parts *parts, struct pager_config *config)
+{
+	for (unsigned slot = 0; slot < parts->device_count; slot++) {
+		if (virtio_is_proxy(parts->devices[slot]))
+			config->device_fds[config->device_count++] =
+				proxy_take_fault_fd(parts->devices[slot]);
+	}
+}
+
 int resume_load(struct resume *resume, struct capture *capture, struct err *err)
 {
 	struct pager_config config = { .image = &capture->image,
@@ -142,6 +152,7 @@ int resume_load(struct resume *resume, struct capture *capture, struct err *err)
 	resume->capture = capture;
 	resume->loaded.run = on_loaded;
 	set_absent(resume);
+	take_fault_fds(machine_parts(capture->machine), &config);
 	if (rc == 0)
 		rc = pager_new(&config, &resume->pager, err);
 	if (rc == 0)
@@ -161,7 +172,7 @@ int resume_start(struct resume *resume, struct err *err)
 	const struct capture *capture = resume->capture;
 
 	if (capture->spec->has_vsock)
-		vsock_defer_port(machine_device(capture->machine, VIRTIO_ID_VSOCK, 0), AGENT_PORT);
+		vsock_proxy_defer_port(machine_device(capture->machine, VIRTIO_ID_VSOCK, 0), AGENT_PORT);
 	fiber_start(capture->loop, wake, resume);
 	if (resume->pool_fd >= 0) {
 		resume->pool_watch.ready = pool_ready;

@@ -6,7 +6,7 @@
 #include "base/fiber.h"
 #include "base/mem.h"
 #include "vmm-shim/channel/frame.h"
-#include "vmm-shim/devices/vsock.h"
+#include "vmm-shim/devices/vsock_proxy.h"
 
 enum {
 	/* A timeout ends the machine, so it is long enough for an overloaded host. */
@@ -84,7 +84,7 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(err, "cannot reach the guest's agent");
-	vsock_adopt_undeferred(vsock, pair[1]);
+	vsock_proxy_adopt_undeferred(vsock, pair[1]);
 	call.fd = pair[0];
 	compose(&call, spec);
 	timer_start(call.loop, &call.tick, NS_PER_S);
@@ -95,7 +95,9 @@ int wake_guest(struct machine *machine, const struct vm_spec *spec, struct err *
 	if (call.result < 0 && call.waited_s == TIMEOUT_S)
 		return err_set(err, -ETIMEDOUT, "it has not answered in %d seconds, and may have hung",
 			       TIMEOUT_S);
+	if (call.result < 0 && proxy_has_stopped(vsock))
+		return err_set(err, -ENODEV, "its vsock device has stopped");
 	if (call.result == 0)
-		vsock_admit_deferred(vsock);
+		vsock_proxy_admit_deferred(vsock);
 	return call.result;
 }

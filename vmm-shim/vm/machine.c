@@ -9,7 +9,7 @@
 #include "base/mem.h"
 #include "base/wire.h"
 #include "vmm-shim/devices/vdisk.h"
-#include "vmm-shim/devices/vsock.h"
+#include "vmm-shim/devices/vsock_proxy.h"
 #include "vmm-shim/vm/bridge.h"
 #include "vmm-shim/vm/processors.h"
 #include "vmm-shim/x86/acpi.h"
@@ -190,14 +190,30 @@ static int add_disk(struct machine *machine, const struct vm_disk_spec *disk, st
 	return rc;
 }
 
+struct nic_source {
+	const struct vm_nic_spec *spec;
+	int fd;
+};
+
+static int make_nic(const void *arg, struct loop *loop, const struct ram *ram, struct virtio **out,
+		    struct err *err)
+{
+	const struct nic_source *source = arg;
+
+	return nic_new(loop, ram, source->fd, source->spec->mac, out, err);
+}
+
 static int add_nic(struct machine *machine, const struct vm_nic_spec *nic, struct err *err)
 {
 	bool has_tap = nic->tap[0] || !machine->spec->is_restored;
-	int fd = has_tap ? tap_open(nic->tap, err) : -1;
+	AUTO_CLOSE int fd = has_tap ? tap_open(nic->tap, err) : -1;
+	AUTO_FREE char *name = str_format("net%td", nic - machine->spec->nics);
+	struct device_recipe recipe = { name, { fd, -1 }, &(struct nic_source){ nic, fd }, make_nic };
 
-	return has_tap && fd < 0 ? fd
-				 : nic_new(machine->host.loop, &machine->parts.ram, fd, nic->mac,
-					   next_slot(machine), err);
+	if (has_tap && fd < 0)
+		return fd;
+	return proxy_new(machine->host.loop, &machine->parts.ram, &recipe, &machine->host.jail,
+			 next_slot(machine), err);
 }
 
 static int add_devices(struct machine *machine, struct err *err)
@@ -212,7 +228,8 @@ static int add_devices(struct machine *machine, struct err *err)
 	for (unsigned i = 0; rc == 0 && i < spec->nic_count; i++)
 		rc = add_nic(machine, &spec->nics[i], err);
 	if (rc == 0 && spec->has_vsock)
-		rc = vsock_new(host->loop, &machine->parts.ram, &vsock, next_slot(machine), err);
+		rc = vsock_proxy_new(host->loop, &machine->parts.ram, &vsock, host->vsock_dial_fd,
+				     &host->jail, next_slot(machine), err);
 	if (rc == 0 && spec->has_balloon)
 		rc = balloon_new(host->loop, &machine->parts.ram, &spec->balloon, next_slot(machine), err);
 	return rc;
@@ -266,7 +283,10 @@ static int load_linux(struct machine *machine, uint64_t *entry, struct err *err)
 			  err);
 }
 
-/* KVM is opened last, so that mistakes in the spec are reported even on a host without KVM. */
+/*
+ * KVM is opened last, so that no device process inherits its mappings, and so that mistakes in the spec are
+ * reported even on a host without KVM.
+ */
 static int assemble(struct machine *machine, struct err *err)
 {
 	uint64_t entry = 0;
@@ -323,5 +343,19 @@ void machine_free(struct machine *machine)
 
 int machine_start(struct machine *machine, struct err *err)
 {
-	return vcpus_start(machine->parts.vcpus, err);
+	int rc = 0;
+
+	for (unsigned slot = 0; rc == 0 && slot < machine->parts.device_count; slot++) {
+		if (virtio_is_proxy(machine->parts.devices[slot]))
+			rc = proxy_await_confined(machine->parts.devices[slot], err);
+	}
+	return rc < 0 ? rc : vcpus_start(machine->parts.vcpus, err);
+}
+
+void machine_end_processes(struct machine *machine)
+{
+	for (unsigned slot = 0; slot < machine->parts.device_count; slot++) {
+		if (virtio_is_proxy(machine->parts.devices[slot]))
+			proxy_end(machine->parts.devices[slot]);
+	}
 }

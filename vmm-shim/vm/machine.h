@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm-shim/devices/process.h"
 #include "vmm-shim/devices/uart.h"
 #include "vmm-shim/kvm/layout.h"
 #include "vmm-shim/vm/spec.h"
@@ -13,11 +14,13 @@
 /* What a machine needs from outside. */
 struct machine_host {
 	struct loop *loop;
-	int vsock_listen_fd;
+	/* The vsock's process keeps these two, and the caller closes its own copies after machine_new. */
+	int vsock_listen_fd, vsock_dial_fd;
+	struct device_jail jail;
 	/* NULL unless the machine is restored; only machine_new reads it. */
 	const struct cpu_state *saved_cpus;
 	void *owner;
-	/* These two return a connected socket or a negative errno. */
+	/* These two return a connected socket or a negative errno. The vsock's process calls the second. */
 	int (*dial_disk)(void *owner, const char *path);
 	int (*dial_vsock)(void *owner, uint32_t port);
 	/* Prints a byte of console output. It is called on a vCPU's thread. */
@@ -49,7 +52,10 @@ int machine_new(const struct vm_spec *spec, const struct machine_host *host, str
 		struct err *err);
 /* Call it only before machine_start. */
 void machine_free(struct machine *machine);
+/* Blocks until the device processes are confined, and starts the vCPUs. */
 int machine_start(struct machine *machine, struct err *err);
+/* Kills the device processes, and blocks until they have gone. Any thread may call it, before we exit. */
+void machine_end_processes(struct machine *machine);
 
 /*
  * Stops the vCPUs for good, and then the loop. Any thread may call it, and only the first call counts.

@@ -16,8 +16,9 @@ static void (*const jobs[])(struct fs *const *fs, struct reader *request) = {
 };
 
 /* Only a failed allocation or assertion logs anything. */
-static void on_error(const char *text)
+static void on_error(enum diag_level level, const char *text)
 {
+	(void)level;
 	channel_fail("the process that reads the filesystem failed, with a limit of %s of memory: %s",
 		     size_text(CONFINED_MEMORY_BYTES).text, text);
 }
@@ -34,7 +35,7 @@ void confined_start(void)
 	struct err err;
 	uint8_t kind;
 
-	diag_divert(on_error);
+	diag_divert(DIAG_WARN, on_error);
 	initialize_ext2_error_table();
 	if (confine_reader(&err) < 0)
 		channel_fail("cannot confine the process that reads the filesystem: %s", err.text);
