@@ -34,5 +34,5 @@ check_order() {
 }
 
 check_order blkd "schema|catalogue|pack|map|gc|copy|layer|hot|fleet|volume|io|ops|api|daemon|check"
-check_order vmm-shim "channel|agent|kvm|x86|devices|vm|jail|api|snapshot|cli"
+check_order vmm-shim "channel|agent|net|kvm|x86|devices|vm|jail|api|snapshot|cli"
 exit $status

@@ -158,6 +158,23 @@ static int enter_device_jail(void *owner, uint32_t id, struct err *err)
 		      : confine(&monitor->identity, id == VIRTIO_ID_VSOCK ? CONFINE_VSOCK : CONFINE_NIC, err);
 }
 
+static int join_cgroup(void *cgroup, struct err *err)
+{
+	return cgroup_join(cgroup, err);
+}
+
+/* passt works for the guest, so it counts towards the machine's limits. */
+static int start_passt(struct monitor *monitor, int *fd, struct err *err)
+{
+	struct passt_host host = { monitor->identity.uid, monitor->identity.gid, join_cgroup,
+				   &monitor->cgroup };
+
+	if (!vm_has_user_net(&monitor->spec))
+		return 0;
+	*fd = passt_start(&monitor->spec.user_net, &host, err);
+	return MIN(*fd, 0);
+}
+
 static int prepare(struct monitor *monitor, struct err *err)
 {
 	struct machine_host host = { .owner = &monitor->privileged,
@@ -174,6 +191,8 @@ static int prepare(struct monitor *monitor, struct err *err)
 		rc = snapshot_service_open(&monitor->snapshots, monitor->api_path, err);
 	if (rc == 0)
 		rc = cgroup_make(&monitor->cgroup, &monitor->limits, err);
+	if (rc == 0)
+		rc = start_passt(monitor, &host.passt_fd, err);
 	if (rc == 0 && monitor->spec.has_vsock && monitor->spec.vsock_path[0])
 		rc = monitor->vsock_fd = unix_listen(monitor->spec.vsock_path, err);
 	if (rc < 0)

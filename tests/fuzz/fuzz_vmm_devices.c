@@ -52,7 +52,8 @@ static int make_device(uint8_t kind)
 		return balloon_new(guest.loop, &guest.ram, &(struct balloon_spec){ MIB, true, true },
 				   &guest.device, NULL);
 	if (kind % 4 == 1)
-		return nic_new(guest.loop, &guest.ram, add_peer(SOCK_DGRAM), filler, &guest.device, NULL);
+		return nic_new(guest.loop, &guest.ram, add_peer(SOCK_DGRAM), NULL, filler, &guest.device,
+			       NULL);
 	return vsock_new(guest.loop, &guest.ram, &(struct vsock_config){ GUEST_CID, quiet_fd, NULL, dial },
 			 &guest.device, NULL);
 }

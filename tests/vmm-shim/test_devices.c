@@ -43,7 +43,8 @@ static int with_nic(void **state)
 	fake_guest_init(&guest);
 	assert_return_code(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair), 0);
 	wire_fd = pair[0];
-	return nic_new(guest.loop, &guest.ram, pair[1], (uint8_t[]){ 6, 0, 1, 2, 3, 4 }, &guest.device, NULL);
+	return nic_new(guest.loop, &guest.ram, pair[1], NULL, (uint8_t[]){ 6, 0, 1, 2, 3, 4 }, &guest.device,
+		       NULL);
 }
 
 static int tear_down(void **state)

@@ -60,7 +60,7 @@ void agent_mount_new(const char *type, const char *path, const char *data);
 void agent_lend_folder(const char *name, mode_t mode);
 /* Unmounts those folders, and removes the empty ones. */
 void agent_take_back_folders(void);
-/* Sets up /dev, /tmp, the host name and /etc/hosts. `init` is NULL if the root has none. */
+/* Sets up /dev, /tmp, the host name, /etc/hosts and /etc/resolv.conf. `init` is NULL if the root has none. */
 void agent_set_up_system(const char *init);
 
 /* hosts.c. A host name may be NULL, and then only localhost matters. */
@@ -82,10 +82,24 @@ void agent_set_environment(char **overrides, size_t count);
 /* Makes the image's WorkingDir if it is missing, and enters it. As in a container, this is done as root. */
 int agent_enter_working_dir(struct err *err);
 
-/* network.c: brings up loopback, and the interface of an ip= option. */
+/* network.c: brings up loopback, the interface of a user network, and that of an ip= option. */
 int agent_set_up_network(const char *option, struct err *err);
 /* Replaces an interface's address with `option`, which has the form ADDRESS::GATEWAY:NETMASK. */
 int agent_set_address(const char *device, const char *option, struct err *err);
+/* Writes a setting in /proc/sys/net/FAMILY/conf/DEVICE. Returns whether it could. */
+bool agent_tune_interface(const char *family, const char *device, const char *setting, bool is_on);
+/* Whether agent_set_up_network found a user network. */
+bool agent_booted_on_user_net(void);
+/* Whether the interface has the MAC address of a user network (channel/user_net.h). */
+bool agent_is_on_user_net(const char *device);
+/* Gives the interface the addresses and routes of a user network. */
+int agent_join_user_net(const char *device, struct err *err);
+/* Takes back what --ip would not replace. */
+void agent_leave_user_net(const char *device);
+
+/* resolver.c: mounts a file in memory that names a user network's name server over /etc/resolv.conf. */
+void agent_cover_resolver(void);
+void agent_uncover_resolver(void);
 
 /* wake.c: carries out a WAKE request, which blkvm sends after a restore. */
 int agent_wake(int fd, const struct frame *request, struct err *err);

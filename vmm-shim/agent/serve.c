@@ -165,6 +165,7 @@ static _Noreturn void shut_down(pid_t shell_pid)
 	agent_thaw(NULL);
 	if (getpid() != 1) {
 		agent_put_back_hosts();
+		agent_uncover_resolver();
 		ask_init_to_power_off();
 	}
 	/* An interactive shell ignores SIGTERM. */
@@ -173,6 +174,7 @@ static _Noreturn void shut_down(pid_t shell_pid)
 	end_processes(SIGTERM);
 	end_processes(SIGKILL);
 	agent_put_back_hosts();
+	agent_uncover_resolver();
 	agent_power_off();
 }
 

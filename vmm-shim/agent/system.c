@@ -89,4 +89,6 @@ void agent_set_up_system(const char *init)
 		warn("cannot set the host name");
 	/* Under systemd, resolving the host name is the business of the distribution. */
 	agent_complete_hosts(is_systemd(init) ? NULL : host_name);
+	if (agent_booted_on_user_net())
+		agent_cover_resolver();
 }

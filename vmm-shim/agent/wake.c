@@ -12,6 +12,7 @@
 
 #include "base/mem.h"
 #include "vmm-shim/agent/agent.h"
+#include "vmm-shim/channel/user_net.h"
 
 /* Forces a reseed, because the kernel might otherwise take up to a minute to use the new entropy. */
 static int reseed(struct reader *in, struct err *err)
@@ -41,13 +42,22 @@ static bool find_interface(unsigned slot, char name[IFNAMSIZ])
 	return exists;
 }
 
-/* Has the kernel tell neighbours of a new MAC address. It only saves them time, so it may fail. */
-static bool announce_changes(const char *name)
+/* A guest that stays on a user network is left as it is, with any changes that its user made. */
+static int readdress(const char *device, const char *mac, const char *ip, struct err *err)
 {
-	AUTO_FREE char *path = str_format("/proc/sys/net/ipv4/conf/%s/arp_notify", name);
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+	bool was_on_user_net = agent_is_on_user_net(device);
 
-	return fd >= 0 && write(fd, "1", 1) == 1;
+	if (memcmp(mac, USER_NET_GUEST_MAC, IFHWADDRLEN) == 0) {
+		if (was_on_user_net)
+			return 0;
+		agent_cover_resolver();
+		return agent_join_user_net(device, err);
+	}
+	if (was_on_user_net) {
+		agent_uncover_resolver();
+		agent_leave_user_net(device);
+	}
+	return ip[0] ? agent_set_address(device, ip, err) : 0;
 }
 
 static int renew_interface(struct reader *in, struct err *err)
@@ -65,8 +75,9 @@ static int renew_interface(struct reader *in, struct err *err)
 	/* A driver that is loaded later reads the new MAC address from the device. */
 	if (!find_interface(slot, request.ifr_name))
 		return ip[0] ? err_set(err, -ENODEV, "there is no network interface to give %s", ip) : 0;
-	rc = ip[0] ? agent_set_address(request.ifr_name, ip, err) : 0;
-	announce_changes(request.ifr_name);
+	rc = readdress(request.ifr_name, request.ifr_hwaddr.sa_data, ip, err);
+	/* Telling neighbours of the new MAC address only saves them time, so it may fail. */
+	agent_tune_interface("ipv4", request.ifr_name, "arp_notify", true);
 	if (rc == 0 && ioctl(fd, SIOCSIFHWADDR, &request) < 0)
 		return err_sys(err, "cannot change the MAC address of %s", request.ifr_name);
 	return rc;

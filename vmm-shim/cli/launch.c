@@ -76,19 +76,6 @@ int launch_take_volume(void *launch, const char *value, struct err *err)
 	return ref_parse(value, &(struct ref_name){ 0 }, err);
 }
 
-int launch_take_tap(void *launch, const char *value, struct err *err)
-{
-	struct vm_spec *spec = spec_of(launch);
-	struct vm_nic_spec *nic = &spec->nics[spec->nic_count];
-
-	if (spec->nic_count == VM_NICS_MAX)
-		return err_set(err, -ENOSPC, "a machine has at most %d network interfaces", VM_NICS_MAX);
-	snprintf(nic->id, sizeof(nic->id), "eth%u", spec->nic_count++);
-	if (!STR_SET(nic->tap, value))
-		return err_set(err, -ENAMETOOLONG, "a device's name has at most %d bytes", IFNAMSIZ - 1);
-	return 0;
-}
-
 int launch_take_vsock(void *launch, const char *value, struct err *err)
 {
 	return unix_set_path(spec_of(launch)->vsock_path, value, err);
@@ -139,8 +126,10 @@ static int choose_kernel(struct launch *launch, struct err *err)
 
 int launch_open_host(struct launch *launch, struct err *err)
 {
-	int rc = identity_find(launch->run_as, &launch->monitor.identity, err);
+	int rc = launch_check_network(launch, err);
 
+	if (rc == 0)
+		rc = identity_find(launch->run_as, &launch->monitor.identity, err);
 	if (rc == 0 && launch->api_path)
 		rc = vm_service_new(&launch->monitor, launch->api_path, &launch->service, err);
 	return rc;

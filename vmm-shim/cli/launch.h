@@ -23,6 +23,8 @@ typedef int launch_take_fn(void *launch, const char *value, struct err *err);
 launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, launch_take_cmdline,
 	launch_take_disk, launch_take_volume, launch_take_tap, launch_take_vsock, launch_take_id,
 	launch_take_cpu_limit, launch_take_memory_limit;
+/* In network.c, with launch_take_tap. */
+launch_take_fn launch_take_net, launch_take_publish, launch_take_allow, launch_take_deny;
 
 /* clang-format off */
 #define CPU_MODEL_ARG \
@@ -39,7 +41,17 @@ launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, laun
 #define DAEMON_ARG(launch) \
 	{ "socket", "PATH", "the socket of blkd's API ($BLKD_SOCKET)", \
 	  .text = &(launch).monitor.volumes.daemon_socket }
+#define NET_ARGS \
+	{ "net", "user", "add a network interface that needs no root and no tap", .take = launch_take_net }, \
+	{ "publish", "[ADDRESS:]PORT:GUEST_PORT", \
+	  "offer a TCP port of the guest on the host (127.0.0.1); PORT 0 is any free one", \
+	  .take = launch_take_publish, .repeats = true }, \
+	{ "allow", "CIDR", "let the guest reach these addresses, even private ones or the host's", \
+	  .take = launch_take_allow, .repeats = true }, \
+	{ "deny", "CIDR", "keep the guest from these addresses; the narrowest range decides", \
+	  .take = launch_take_deny, .repeats = true }
 #define LINK_ARGS \
+	NET_ARGS, \
 	{ "tap", "NAME", "add a tap device as the next network interface", \
 	  .take = launch_take_tap, .repeats = true }, \
 	{ "vsock", "PATH", "the host's end of vsock (the API's path with .vsock)", .take = launch_take_vsock }
@@ -60,6 +72,10 @@ launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, laun
 
 /* Adds a disk to the spec. Returns its index, or a negative errno. */
 int launch_add_disk(struct vm_spec *spec, struct err *err);
+/* In network.c. Refuses options that have no meaning without --net user. */
+int launch_check_network(const struct launch *launch, struct err *err);
+/* In network.c. Checks that the saved machine has an interface for each --tap and --net. */
+int launch_match_interfaces(const struct vm_spec *spec, const struct saved_machine *saved, struct err *err);
 /* Looks up the --run-as user and makes the API's socket. Call it before launch_boot or launch_restore. */
 int launch_open_host(struct launch *launch, struct err *err);
 int launch_boot(struct launch *launch, struct err *err);

@@ -1,8 +1,8 @@
 /*
  * `blkvm pool` and `blkvm claim`. The pool has one thread, so it hands each member out at most once. A member
  * is a child process that restores the snapshot, and talks to the pool over a socket (pool_fd in
- * snapshot/resume.h). An unclaimed member ends when that socket closes, even if the pool is killed. A claimed
- * member keeps running.
+ * snapshot/resume.h), on which it first sends the host ports that it has published. An unclaimed member ends
+ * when that socket closes, even if the pool is killed. A claimed member keeps running.
  */
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -44,6 +44,7 @@ struct member {
 	struct event *event;
 	int fd;
 	bool is_ready;
+	struct published published; /* empty until the member has sent its ports */
 	char *api_path;
 };
 
@@ -65,6 +66,28 @@ struct pool {
 	int exit_status;
 };
 
+static void send_ports(const struct published *published)
+{
+	uint16_t ports[POLICY_PORTS_MAX];
+
+	for (unsigned i = 0; i < published->count; i++)
+		ports[i] = published->each[i].port;
+	send(MEMBER_FD, ports, published->count * sizeof(*ports), MSG_NOSIGNAL);
+}
+
+static bool receive_ports(struct member *member, const struct published *asked)
+{
+	uint16_t ports[POLICY_PORTS_MAX];
+	size_t len = asked->count * sizeof(*ports);
+
+	if (read(member->fd, ports, len) != (ssize_t)len)
+		return false;
+	member->published = *asked;
+	for (unsigned i = 0; i < asked->count; i++)
+		member->published.each[i].port = ports[i];
+	return true;
+}
+
 static _Noreturn void member_main(struct pool *pool, const char *api_path, int fd)
 {
 	struct launch *launch = &pool->launch;
@@ -85,7 +108,11 @@ static _Noreturn void member_main(struct pool *pool, const char *api_path, int f
 	launch->resume.pool_fd = MEMBER_FD;
 	launch->monitor.snapshots.forks.are_temporary = true;
 	rc = launch_open_host(launch, &err);
-	launch_finish(launch, rc < 0 ? rc : launch_restore(launch, pool->ref, &err), &err);
+	if (rc == 0)
+		rc = launch_restore(launch, pool->ref, &err);
+	if (rc == 0)
+		send_ports(&launch->monitor.spec.user_net.published);
+	launch_finish(launch, rc, &err);
 }
 
 static void member_free(struct member *member)
@@ -122,18 +149,20 @@ static bool has_hung_up(struct evhttp_request *http)
 				   MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
-/* Claims a ready member. Returns its API socket's path, which the caller frees, or NULL if none is ready. */
-static char *take_member(struct pool *pool)
+/* Claims a ready member. Returns the answer to the claim, or NULL if none is ready. */
+static json_t *take_member(struct pool *pool)
 {
 	list_each(member, &pool->members, struct member, link) {
-		char *api_path;
+		json_t *answer = NULL;
 
 		if (!member->is_ready)
 			continue;
-		api_path = send(member->fd, "", 1, MSG_NOSIGNAL) == 1 ? str_dup(member->api_path) : NULL;
+		if (send(member->fd, "", 1, MSG_NOSIGNAL) == 1)
+			answer = json_pack("{s:s s:o}", "api_socket", member->api_path, "published",
+					   published_json(&member->published));
 		member_free(member);
-		if (api_path)
-			return api_path;
+		if (answer)
+			return answer;
 	}
 	return NULL;
 }
@@ -153,15 +182,15 @@ static void serve_claims(struct pool *pool)
 {
 	list_each(claim, &pool->claims, struct claim, link) {
 		bool is_gone = has_hung_up(claim->http);
-		AUTO_FREE char *api_path = is_gone ? NULL : take_member(pool);
+		json_t *answer = is_gone ? NULL : take_member(pool);
 
-		if (!is_gone && !api_path)
+		if (!is_gone && !answer)
 			continue;
 		if (is_gone)
 			refuse(claim->http, HTTP_BADREQUEST,
 			       "a client must keep its connection open while it waits");
 		else
-			reply(claim->http, HTTP_OK, json_pack("{s:s}", "api_socket", api_path));
+			reply(claim->http, HTTP_OK, answer);
 		pool->claimed_total += !is_gone;
 		pool->waiting_count--;
 		link_remove(&claim->link);
@@ -174,10 +203,14 @@ static void member_spoke(int fd, short events, void *arg)
 {
 	struct member *member = arg;
 	struct pool *pool = member->pool;
+	const struct published *asked = &pool->launch.monitor.spec.user_net.published;
+	bool awaits_ports = member->published.count < asked->count;
 	char byte;
 
 	(void)events;
-	if (read(fd, &byte, 1) == 1 && !member->is_ready) {
+	if (awaits_ports && receive_ports(member, asked))
+		return;
+	if (!awaits_ports && read(fd, &byte, 1) == 1 && !member->is_ready) {
 		member->is_ready = pool->has_worked = true;
 		pool->starting_count--;
 		pool->ready_count++;
@@ -380,6 +413,23 @@ static int take_size(void *launch, const char *value, struct err *err)
 	return count_parse(value, 1, POOL_SIZE_MAX, &container_of(launch, struct pool, launch)->size, err);
 }
 
+static void check_network(const struct launch *launch, const struct usage *usage)
+{
+	const struct published *published = &launch->monitor.spec.user_net.published;
+	struct err err;
+
+	if (launch_check_network(launch, &err) < 0)
+		args_refuse(usage, "%s", err.text);
+	for (unsigned i = 0; i < published->count; i++) {
+		if (published->each[i].port)
+			args_refuse(usage,
+				    "a pool's machines cannot share port %u; give 0 in its place, and `blkvm "
+				    "claim "
+				    "--json` prints each machine's own",
+				    published->each[i].port);
+	}
+}
+
 int command_pool(int argc, char **argv)
 {
 	static struct pool pool;
@@ -388,6 +438,7 @@ int command_pool(int argc, char **argv)
 		{ "api-sock", "PATH", "the pool's API socket; the machines' sockets go beside it",
 		  .text = &pool.api_path },
 		DAEMON_ARG(pool.launch),
+		NET_ARGS,
 		JAIL_ARGS(pool.launch),
 		{ 0 },
 	};
@@ -405,6 +456,7 @@ int command_pool(int argc, char **argv)
 		args_refuse(&usage, "%s is missing", pool.size ? "--api-sock" : "--size");
 	if (ref_parse(pool.ref, &(struct ref_name){ 0 }, &err) < 0)
 		args_refuse(&usage, "%s", err.text);
+	check_network(&pool.launch, &usage);
 	if (open_pool(&pool, &err) < 0)
 		return args_fail(&err, EXIT_FAILURE);
 	refill_after(&pool, 0);
@@ -417,10 +469,12 @@ int command_pool(int argc, char **argv)
 int command_claim(int argc, char **argv)
 {
 	struct remote remote = { .timeout_ns = 120 * NS_PER_S };
+	bool as_json = false;
 	const struct arg args[] = {
 		{ "api-sock", "PATH", "the pool's API socket", .text = &remote.api_path },
 		{ "timeout", "TIME", "how long to wait if no machine is ready (120s)",
 		  .duration_ns = &remote.timeout_ns },
+		{ "json", NULL, "print the API socket and the published ports as JSON", .flag = &as_json },
 		{ 0 },
 	};
 	struct usage usage = {
@@ -441,6 +495,8 @@ int command_claim(int argc, char **argv)
 		return args_fail(&err, EXIT_FAILURE);
 	}
 	json_unpack(answer, "{s:s}", "api_socket", &api_path);
-	puts(api_path);
+	if (as_json)
+		json_dumpf(answer, stdout, 0);
+	puts(as_json ? "" : api_path);
 	return EXIT_SUCCESS;
 }

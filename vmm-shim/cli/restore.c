@@ -29,6 +29,8 @@ static int draw_addresses(struct vm_spec *spec, struct err *err)
 		return err_sys(err, "cannot generate the guest's addresses");
 	spec->guest_cid = VM_CID_MIN + random.cid % (INT32_MAX - VM_CID_MIN);
 	for (unsigned i = 0; i < spec->nic_count; i++) {
+		if (spec->nics[i].is_user)
+			continue;
 		memcpy(spec->nics[i].mac, random.macs[i], ETH_ALEN);
 		spec->nics[i].mac[0] = (uint8_t)((spec->nics[i].mac[0] & ~MAC_MULTICAST) | MAC_LOCAL);
 	}
@@ -67,10 +69,9 @@ static int take_saved_spec(struct launch *launch, struct err *err)
 	if (saved->spec.disk_count != launch->monitor.snapshots.forks.disk_count)
 		return err_set(err, -EBADMSG, "its machine has %u disks, but it holds %u",
 			       saved->spec.disk_count, launch->monitor.snapshots.forks.disk_count);
-	if (spec->nic_count > saved->spec.nic_count)
-		return err_set(err, -EINVAL,
-			       "its machine has %u network interfaces, so there is none for --tap %s",
-			       saved->spec.nic_count, spec->nics[saved->spec.nic_count].tap);
+	rc = launch_match_interfaces(spec, saved, err);
+	if (rc < 0)
+		return rc;
 	spec->is_restored = true;
 	spec->cpu_count = saved->spec.cpu_count;
 	spec->memory_bytes = saved->spec.memory_bytes;
@@ -178,7 +179,7 @@ static int take_ip(void *launch, const char *value, struct err *err)
 {
 	struct vm_spec *spec = &((struct launch *)launch)->monitor.spec;
 
-	if (!spec->nic_count)
+	if (!spec->nic_count || spec->nics[spec->nic_count - 1].is_user)
 		return err_set(err, -EINVAL, "it must follow the --tap that it is for");
 	if (!STR_SET(spec->nics[spec->nic_count - 1].ip, value))
 		return err_set(err, -E2BIG, "it is longer than %d bytes", WAKE_IP_BYTES - 1);
@@ -217,6 +218,7 @@ static void print_json(const struct monitor *monitor, int fd)
 		json_array_append_new(disks,
 				      json_pack("{s:o? s:s}", "id", json_string(monitor->spec.disks[i].id),
 						"volume", forks->disks[i]));
+	json_object_set_new(result, "published", published_json(&monitor->spec.user_net.published));
 	text = json_dumps(result, JSON_REAL_PRECISION(9));
 	line = str_format("%s\n", text ?: "null");
 	if (fd_write_all(fd, line, strlen(line)) < 0)

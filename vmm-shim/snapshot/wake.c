@@ -6,6 +6,7 @@
 #include "base/fiber.h"
 #include "base/mem.h"
 #include "vmm-shim/channel/frame.h"
+#include "vmm-shim/channel/user_net.h"
 #include "vmm-shim/devices/vsock_proxy.h"
 
 enum {
@@ -72,7 +73,8 @@ static void compose(struct call *call, const struct vm_spec *spec)
 	for (unsigned i = 0; i < spec->nic_count; i++) {
 		buf_put_u8(&call->request, (uint8_t)(spec->disk_count + i));
 		buf_put(&call->request, spec->nics[i].mac, ETH_ALEN);
-		buf_put_str(&call->request, spec->nics[i].ip);
+		/* An older agent does not know the MAC address of a user network, but can apply this. */
+		buf_put_str(&call->request, spec->nics[i].is_user ? USER_NET_IP_OPTION : spec->nics[i].ip);
 	}
 }
 

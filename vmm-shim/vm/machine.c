@@ -193,6 +193,7 @@ static int add_disk(struct machine *machine, const struct vm_disk_spec *disk, st
 struct nic_source {
 	const struct vm_nic_spec *spec;
 	int fd;
+	const struct net_policy *policy;
 };
 
 static int make_nic(const void *arg, struct loop *loop, const struct ram *ram, struct virtio **out,
@@ -200,15 +201,16 @@ static int make_nic(const void *arg, struct loop *loop, const struct ram *ram, s
 {
 	const struct nic_source *source = arg;
 
-	return nic_new(loop, ram, source->fd, source->spec->mac, out, err);
+	return nic_new(loop, ram, source->fd, source->policy, source->spec->mac, out, err);
 }
 
 static int add_nic(struct machine *machine, const struct vm_nic_spec *nic, struct err *err)
 {
-	bool has_tap = nic->tap[0] || !machine->spec->is_restored;
-	AUTO_CLOSE int fd = has_tap ? tap_open(nic->tap, err) : -1;
+	bool has_tap = !nic->is_user && (nic->tap[0] || !machine->spec->is_restored);
+	AUTO_CLOSE int fd = has_tap ? tap_open(nic->tap, err) : nic->is_user ? machine->host.passt_fd : -1;
 	AUTO_FREE char *name = str_format("net%td", nic - machine->spec->nics);
-	struct device_recipe recipe = { name, { fd, -1 }, &(struct nic_source){ nic, fd }, make_nic };
+	struct nic_source source = { nic, fd, nic->is_user ? &machine->spec->user_net.policy : NULL };
+	struct device_recipe recipe = { name, { fd, -1 }, &source, make_nic };
 
 	if (has_tap && fd < 0)
 		return fd;

@@ -16,6 +16,7 @@ struct machine_host {
 	struct loop *loop;
 	/* The vsock's process keeps these two, and the caller closes its own copies after machine_new. */
 	int vsock_listen_fd, vsock_dial_fd;
+	int passt_fd; /* for the interface that is_user; machine_new closes it */
 	struct device_jail jail;
 	/* NULL unless the machine is restored; only machine_new reads it. */
 	const struct cpu_state *saved_cpus;

@@ -6,6 +6,7 @@
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/balloon.h"
 #include "vmm-shim/devices/nic.h"
+#include "vmm-shim/net/passt.h"
 #include "vmm-shim/unix.h"
 #include "vmm-shim/x86/features.h"
 
@@ -32,6 +33,7 @@ struct vm_disk_spec {
 
 struct vm_nic_spec {
 	char id[VM_ID_BYTES];
+	bool is_user;	    /* it is on the user network, and has no tap */
 	char tap[IFNAMSIZ]; /* may be empty in a restored machine, whose interface is then unconnected */
 	uint8_t mac[ETH_ALEN];
 	char ip[WAKE_IP_BYTES]; /* the new address of a restored guest, or empty */
@@ -48,12 +50,22 @@ struct vm_spec {
 	unsigned disk_count;
 	struct vm_nic_spec nics[VM_NICS_MAX];
 	unsigned nic_count;
+	struct user_net user_net; /* for the one interface that is_user, if any */
 	bool has_vsock;
 	char vsock_path[UNIX_PATH_BYTES]; /* may be empty although a restored machine has the device */
 	uint32_t guest_cid;
 	bool has_balloon;
 	struct balloon_spec balloon;
 };
+
+static inline bool vm_has_user_net(const struct vm_spec *spec)
+{
+	for (unsigned i = 0; i < spec->nic_count; i++) {
+		if (spec->nics[i].is_user)
+			return true;
+	}
+	return false;
+}
 
 #define VM_SPEC_DEFAULT                               \
 	((struct vm_spec){ .cpu_count = 1,            \

@@ -1,0 +1,29 @@
+/*
+ * Starts passt, which turns a guest's frames into ordinary sockets of the host and so needs no privilege. It
+ * confines itself, and exits when its socket to us closes, so it cannot outlive the machine. Calls block.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "vmm-shim/net/publish.h"
+
+/* A user network, as plain data. The options fill in the rules and ports, and passt_start does the rest. */
+struct user_net {
+	struct net_policy policy;
+	struct published published;
+};
+
+struct passt_host {
+	uid_t uid; /* the user that passt becomes once it has its ports */
+	gid_t gid;
+	/* Optional. Runs in passt's process, before the program does. */
+	int (*prepare)(void *owner, struct err *err);
+	void *owner;
+};
+
+/*
+ * Returns the socket for nic_new once passt listens on the published ports, or a negative errno. Call it
+ * while the process has only one thread.
+ */
+int passt_start(struct user_net *net, const struct passt_host *host, struct err *err);
