@@ -21,6 +21,7 @@ static const struct control_error errors[] = {
 	{ -EBUSY, 409, "busy" },
 	{ -ENOTEMPTY, 409, "has_snapshots" },
 	{ -ESTALE, 409, "fenced" },
+	{ -EIDRM, 409, "superseded" },
 	{ -ECANCELED, 409, "cancelled" },
 	{ -EBADE, 412, "changed" },
 	{ -EMSGSIZE, 413, "too_large" },

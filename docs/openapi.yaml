@@ -347,6 +347,15 @@ paths:
                       ref: {type: string}
                       socket: {type: string, description: "Instead of `ref`, the socket on which this node serves the disk."}
                 keep: &keep {type: integer, minimum: 1, maximum: 1000, description: "Make it a series, and keep this many."}
+                writer: &writer
+                  type: string
+                  maxLength: 32
+                  description: >
+                    The id under which the caller has claimed the series. The request fails with `superseded` unless
+                    that is still its writer. Without it, a series that has ever been claimed refuses too.
+                if_latest: &if_latest
+                  type: string
+                  description: Fail with `superseded` unless the latest snapshot of the series has this `id`.
       responses:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Error"}
@@ -356,6 +365,7 @@ paths:
       operationId: createSandboxSnapshot
       summary: Takes a sandbox snapshot, or the next one of a series.
       description: A sandbox snapshot saves several volumes, called its parts, at one instant and under one name.
+        With `writer`, the series keeps those of its labels that are not given again.
       parameters: *async
       requestBody:
         required: true
@@ -367,11 +377,89 @@ paths:
               properties:
                 parts: *parts
                 keep: *keep
+                writer: *writer
+                if_latest: *if_latest
+                first: {type: boolean, description: "Fail with `exists` unless the name is new. `writer` becomes its writer."}
+                state:
+                  type: string
+                  enum: [running, stopped, moving, offered]
+                  description: The writer's state from this snapshot on; by default `running`.
+                to: {type: string, description: "For `moving` and `offered`, the node that is to take over."}
                 labels: {$ref: "#/components/schemas/Labels"}
                 wait: {type: boolean, description: Answer only when the result is in the store.}
       responses:
         "201": {$ref: "#/components/responses/Item"}
         "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{ref}/writer:
+    parameters: *on_ref
+    get:
+      operationId: getSeriesWriter
+      summary: Tells who may add to a series of sandbox snapshots. It always asks the store.
+      responses:
+        "200": &series_writer
+          description: The series' writer and its latest snapshot.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [epoch, writer, state, to, incoming, busy, number, latest]
+                properties:
+                  epoch: {type: integer, description: "Rises with each claim. While it is 0, anyone may add."}
+                  writer: {type: string, nullable: true}
+                  state:
+                    type: string
+                    nullable: true
+                    description: "`running`, `stopped`, or a step of a move: `moving`, `ready`, `offered` or `declined`."
+                  to: {type: string, nullable: true, description: The node that the sandbox is moving to.}
+                  incoming: {type: boolean, description: Whether that is this node.}
+                  busy: {type: boolean, description: "A node is taking or uploading a snapshot, or died while it did."}
+                  number: {type: integer, description: Of the latest snapshot.}
+                  latest: {type: string, description: That snapshot's id.}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: claimSeries
+      summary: Starts a new epoch of a series, in which only the caller may add to it.
+      description: >
+        It answers once the store has the claim. No earlier writer can add a snapshot after that, not even one that
+        its node has taken and not yet uploaded. Without `force`, it fails with `busy` while the series is busy or
+        offered. Repeating a claim succeeds.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [writer]
+              properties:
+                writer: {type: string, maxLength: 32, description: "A random id, which no other claim has used."}
+                if_latest: *if_latest
+                force: {type: boolean}
+                incoming:
+                  type: boolean
+                  description: Fail with `superseded` unless the snapshot `if_latest` is offered to this node.
+      responses:
+        "200": *series_writer
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: setSeriesState
+      summary: Changes the state of a series' writer, and answers once the store has that.
+      description: >
+        With `writer`, `running` takes back an offer, and `stopped` says that no more snapshots will come. With
+        `if_latest`, the node that the sandbox is moving to answers `moving` with `ready`, or `offered` with `declined`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [state]
+              properties:
+                state: {type: string, enum: [running, stopped, ready, declined]}
+                writer: *writer
+                if_latest: *if_latest
+      responses:
+        "200": *series_writer
         default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{ref}/forks:
     parameters: *on_ref
@@ -1079,7 +1167,7 @@ components:
           type: string
           description: Stable, for programs. api.md explains each code.
           enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
-                 fenced, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged, newer_format,
+                 fenced, superseded, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged, newer_format,
                  access_denied, archived, store_error, stopping, unavailable, timeout, no_space]
         message: {type: string, description: For people. Its remedies name this API's fields and routes.}
         cli_message: {type: string, description: "The message with blkctl's flags and commands, if that differs."}

@@ -23,6 +23,11 @@ int handle_snapshot_many(struct api_request *request);
 int handle_rollback(struct api_request *request);
 int handle_fork(struct api_request *request);
 
+/* series.c */
+int handle_series_status(struct api_request *request);
+int handle_series_claim(struct api_request *request);
+int handle_series_set_state(struct api_request *request);
+
 /* sandboxes.c */
 int handle_sandbox_reserve(struct api_request *request);
 int handle_sandbox_take(struct api_request *request);

@@ -4,6 +4,7 @@
 
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
+#include "blkd/api/series.h"
 #include "blkd/api/settings.h"
 #include "blkd/ops/hot_ranges.h"
 
@@ -56,6 +57,9 @@ static void field_spec(struct fields *body, struct sandbox_spec *spec)
 	}
 	field_count(body, "keep", 1, SERIES_KEEP_MAX, &keep);
 	spec->keep = (uint32_t)keep;
+	field_series_terms(body, &spec->terms);
+	if (series_terms_need_a_series(&spec->terms))
+		field_require(body, "keep");
 }
 
 static int run_reserve(struct api_call *call, void *arg)
@@ -95,6 +99,9 @@ int handle_sandbox_take(struct api_request *request)
 	field_spec(body, &args->spec);
 	field_labels(body, args->spec.labels);
 	field_flag(body, "wait", &args->spec.wait);
+	field_series_state(body, &args->spec.terms);
+	if (field_flag(body, "first", &args->spec.is_first) && args->spec.is_first)
+		field_require(body, "writer");
 	rc = api_run(request, run_take, args);
 	return rc < 0 ? rc : api_reply(request, 201, render_sandbox(&args->made));
 }

@@ -4,6 +4,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/retry_after_gc.h"
+#include "blkd/schema/series.h"
 #include "blkd/volume/source.h"
 
 static void describe_attachment(const struct attachment *attachment, struct item *item)
@@ -42,6 +43,8 @@ void describe_head(const struct node *node, const char *name, const struct head 
 	STR_SET(out->owner, head->owner);
 	if (head->attrs.is_sandbox) {
 		out->kind = KIND_SANDBOX;
+		*out->parent = '\0'; /* the field holds a series' writer */
+		out->settings.snapshot_keep = series_writer_of(&head->attrs).keep;
 		out->number = sandbox_latest_number(&head->attrs);
 		out->state = head->state == HEAD_LIVE ? ITEM_DURABLE : ITEM_PENDING;
 	}

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "blkd/ops/ops.h"
+#include "blkd/ops/series.h"
 
 enum {
 	/* With its number in front, a part's name has to fit in the name of a snapshot. */
@@ -24,6 +24,8 @@ struct sandbox_spec {
 	uint32_t keep; /* if not 0, the snapshot is a series, and this many numbers are kept */
 	char labels[LABELS_SIZE];
 	bool wait;
+	struct series_terms terms;
+	bool is_first; /* the name must be new, and terms.writer becomes the writer of the series */
 };
 
 /* One number of a sandbox snapshot: its manifest and its parts. */

@@ -3,189 +3,18 @@
  * volume with its new latest number, and the removals of old numbers. So after a crash, any record with a
  * number above the volume's latest is incomplete, and nothing has been removed to make way for it.
  */
+#include <stdio.h>
 #include <string.h>
 
-#include "base/check.h"
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
-#include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
-#include "blkd/schema/heads.h"
-#include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/source.h"
 
-/*
- * How long a reserved head stays on this node. It has to cover saving a guest's memory, and yet free the name
- * if the caller has died.
- */
-#define RESERVATION_NS (600 * NS_PER_S)
 /* What blkvm calls the part that has the guest's memory. */
 #define MEMORY_PART "memory"
-enum {
-	OPEN_TRIES = 20 /* each lost race for the head costs one */
-};
-
-/* A snapshot can be taken under a reserved name, or be added to a series. */
-static int check_extensible(const char *name, const struct attributes *attrs, uint32_t keep, struct err *err)
-{
-	if (attributes_are_reservation(attrs) || (attrs->is_sandbox && keep && attrs->settings.snapshot_keep))
-		return 0;
-	return err_set(err, -EEXIST, "the %s %s exists already; choose another name, or rm it first",
-		       !attrs->is_sandbox	       ? "volume"
-		       : attrs->settings.snapshot_keep ? "series of sandbox snapshots"
-						       : "sandbox snapshot",
-		       name);
-}
-
-/* Claims a new name. Leaves *out NULL, and returns 0, if another node or command got there first. */
-static int claim(struct node *node, const char *name, struct volume **out, struct err *err)
-{
-	struct volume *volume;
-	struct attributes attrs;
-	int rc = attributes_new(node, NULL, &attrs, err);
-
-	if (rc == 0)
-		rc = log_reserve(node->log, err);
-	if (rc < 0 || volume_find(node, name))
-		return rc;
-	attrs.is_sandbox = true;
-	volume = volume_incref(volume_new_empty(
-		node, name, (struct volume_state){ OWNERSHIP_CLAIMING, LIFE_CREATING }, &attrs));
-	volume->users = 1;
-	rc = wait_for_claim(volume, err);
-	volume_report(volume);
-	if (rc == 0)
-		*out = volume;
-	else
-		volume_done(volume);
-	return rc == -EEXIST ? 0 : rc;
-}
-
-/*
- * The head's owner may be dead, and its sandbox must then be able to go on elsewhere. So a series is taken by
- * force, and a name that has never been durable is taken from the node that claimed it.
- */
-static int take_from_store(struct node *node, const char *name, uint32_t keep, struct volume **out,
-			   struct err *err)
-{
-	struct head head = { 0 };
-	struct etag etag;
-	int rc = membership_wait(node, err);
-
-	if (rc == 0)
-		rc = head_get(node->bucket, name, &head, &etag, err);
-	if (rc < 0 || volume_find(node, name))
-		return rc;
-	if (head.state == HEAD_TOMBSTONE)
-		return claim(node, name, out, err);
-	if (head.state == HEAD_PENDING && head.attrs.is_sandbox) {
-		COVER("a reservation was taken from another node");
-		rc = head_remove(node->bucket, name, &head, &etag, err);
-	} else if ((rc = check_extensible(name, &head.attrs, keep, err)) == 0) {
-		rc = volume_use(node, name, &(struct takeover){ true, true, head.epoch }, out, err);
-	}
-	return rc == -ESTALE || rc == -ENOENT ? 0 : rc;
-}
-
-/*
- * Gets the sandbox snapshot's head onto this node. The caller calls volume_done on *out, whatever the result.
- */
-static int open_head(struct node *node, const char *name, const struct sandbox_spec *spec,
-		     struct volume **out, struct err *err)
-{
-	int rc = check_catalogue(node, 2 + spec->part_count, err);
-
-	*out = NULL;
-	for (int tries = 0; rc == 0 && !*out; tries++) {
-		if (tries == OPEN_TRIES)
-			return err_set(err, -EBUSY, "other nodes keep changing %s; try again", name);
-		rc = volume_lookup(node, name, out, err);
-		if (*out)
-			volume_incref(*out)->users++;
-		else if (rc == 0)
-			rc = take_from_store(node, name, spec->keep, out, err);
-	}
-	if (rc == 0)
-		rc = wait_for_claim(*out, err);
-	return rc < 0 ? rc : check_extensible(name, &(*out)->head.attrs, spec->keep, err);
-}
-
-static struct attachment *find_attachment(const struct node *node, const struct part_spec *spec)
-{
-	if (!spec->socket)
-		return attachment_find(node->io, &spec->ref);
-	list_each(attachment, &node->io->attachments, struct attachment, link) {
-		if (strcmp(attachment->path, spec->socket) == 0)
-			return attachment;
-	}
-	return NULL;
-}
-
-static int no_such_socket(const struct part_spec *spec, struct err *err)
-{
-	return err_set(err, -ENOENT, "this daemon serves no disk at %s", spec->socket);
-}
-
-int ops_sandbox_reserve(struct node *node, const char *name, const struct sandbox_spec *spec, struct err *err)
-{
-	AUTO_SNAPSHOT_LIST struct snapshot_list snapshots = { 0 };
-	struct volume *volume = NULL;
-	struct item item;
-	int rc = 0;
-
-	for (const struct part_spec *part = spec->parts; part < spec->parts + spec->part_count && rc == 0;
-	     part++) {
-		if (!find_attachment(node, part))
-			rc = part->socket ? no_such_socket(part, err)
-					  : ops_info(node, &part->ref, &item, err);
-	}
-	if (rc == 0)
-		rc = open_head(node, name, spec, &volume, err);
-	if (rc == 0)
-		rc = snapshot_list_read(node, name, &snapshots, err);
-	if (rc == 0) {
-		volume->users += !volume->upkeep.reserved_until_ns;
-		volume->upkeep.reserved_until_ns = loop_now_ns(node->loop) + RESERVATION_NS;
-	}
-	volume_done(volume);
-	return rc;
-}
-
-void sandbox_end_reservation(struct volume *volume)
-{
-	if (volume->upkeep.reserved_until_ns) {
-		volume->upkeep.reserved_until_ns = 0;
-		volume_done(volume_incref(volume));
-	}
-}
-
-bool sandbox_tidy(struct volume *volume)
-{
-	bool is_fenced = volume_is_fenced(volume);
-
-	if (is_fenced || volume->upkeep.reserved_until_ns <= loop_now_ns(volume->node->loop))
-		sandbox_end_reservation(volume);
-	if (!volume->active || volume->users || !log_try_reserve(volume->node->log) ||
-	    !(attributes_are_reservation(&volume->head.attrs) ||
-	      (is_fenced && !snapshot_change_find(volume, volume->head.attrs.basis))))
-		return false;
-	volume_start_removal(volume);
-	return true;
-}
-
-void sandbox_recover(struct volume *volume)
-{
-	list_each(change, &volume->snapshot_changes, struct snapshot_change, link) {
-		if (sandbox_record_number(change->snapshot.name) <=
-		    sandbox_latest_number(&volume->head.attrs))
-			continue;
-		COVER("a crash tore a sandbox snapshot");
-		log_reserve_without_deadline(volume->node->log);
-		snapshot_change_drop(change);
-	}
-}
 
 struct part {
 	struct ref_name ref;
@@ -211,14 +40,14 @@ static int open_part(void *arg, size_t index, struct err *err)
 	struct node *node = taking->node;
 	const struct part_spec *spec = &taking->spec->parts[index];
 	struct part *part = &taking->parts[index];
-	struct attachment *attachment = find_attachment(node, spec);
+	struct attachment *attachment = sandbox_find_attachment(node, spec);
 	int rc;
 
 	if (spec->socket && !attachment)
-		return no_such_socket(spec, err);
+		return sandbox_no_such_socket(spec, err);
 	part->ref = attachment ? attachment->name : spec->ref;
 	rc = source_open(node, &part->ref, SOURCE_PROTECTED, &part->source, err);
-	attachment = find_attachment(node, spec);
+	attachment = sandbox_find_attachment(node, spec);
 	if (rc == 0 && attachment && !attachment->volume) {
 		source_close(&part->source);
 		part->source.layer = layer_incref(attachment->layer);
@@ -330,6 +159,32 @@ static void describe_part(const struct part *part, struct snapshot *record)
 	record->store_durability = source->durability == DURABILITY_STORE;
 }
 
+/* Adds those of the earlier labels whose keys are not given again, as far as they fit. */
+static void keep_labels(char labels[LABELS_SIZE], const char *earlier)
+{
+	AUTO_FREE char *given = str_format("\n%s", labels), *lines = str_dup(earlier);
+
+	for (char *rest = lines, *line; (line = strsep(&rest, "\n")) && *line;) {
+		AUTO_FREE char *key = str_format("\n%.*s=", (int)strcspn(line, "="), line);
+		size_t len = strlen(labels);
+
+		if (!strstr(given, key) && len + strlen(line) + 1 < LABELS_SIZE)
+			snprintf(labels + len, LABELS_SIZE - len, "%s\n", line);
+	}
+}
+
+static void update_writer(struct attributes *attrs, const struct sandbox_spec *spec)
+{
+	struct series_writer writer = series_writer_of(attrs);
+
+	writer.epoch += spec->is_first;
+	STR_SET(writer.id, spec->terms.writer);
+	writer.state = spec->terms.state;
+	STR_SET(writer.to, spec->terms.to);
+	writer.keep = spec->keep;
+	series_writer_put(attrs, &writer);
+}
+
 /* Freezes every part and records the snapshot. It never waits, so that all parts are from one instant. */
 static void freeze_all(struct taking *taking, struct sandbox_item *out)
 {
@@ -346,6 +201,8 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 	freeze_parts(taking);
 	sandbox_record_name(number, NULL, manifest.name);
 	STR_SET(manifest.labels, spec->labels);
+	if (*spec->terms.writer)
+		keep_labels(manifest.labels, attrs->settings.labels);
 	for (size_t i = 0; i < spec->part_count; i++) {
 		struct snapshot record = { .id = node_new_id(node),
 					   .created_unix_ns = manifest.created_unix_ns };
@@ -362,8 +219,8 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 	attrs->basis_id = manifest.id;
 	STR_SET(attrs->basis, manifest.name);
 	attrs->size_bytes = manifest.size_bytes;
-	attrs->settings.snapshot_keep = spec->keep;
-	STR_SET(attrs->settings.labels, spec->labels);
+	update_writer(attrs, spec);
+	STR_SET(attrs->settings.labels, manifest.labels);
 	volume_amend(volume);
 	sandbox_describe_new(volume, &manifest, out);
 }
@@ -392,7 +249,7 @@ static void drop_oldest(const struct taking *taking)
 static int take(struct taking *taking, const char *name, struct sandbox_item *out, struct err *err)
 {
 	const struct sandbox_spec *spec = taking->spec;
-	int rc = open_head(taking->node, name, spec, &taking->volume, err);
+	int rc = sandbox_open_head(taking->node, name, spec, &taking->volume, err);
 
 	if (rc == 0)
 		rc = snapshot_list_read(taking->node, name, &taking->earlier, err);
@@ -401,7 +258,7 @@ static int take(struct taking *taking, const char *name, struct sandbox_item *ou
 	if (rc == 0)
 		rc = volume_ready(taking->volume, err);
 	if (rc == 0)
-		rc = check_extensible(name, &taking->volume->head.attrs, spec->keep, err);
+		rc = sandbox_check_extensible(name, &taking->volume->head.attrs, spec, err);
 	if (rc == 0)
 		rc = check_parts(taking, err);
 	if (rc < 0)
@@ -410,6 +267,17 @@ static int take(struct taking *taking, const char *name, struct sandbox_item *ou
 	drop_oldest(taking);
 	sandbox_end_reservation(taking->volume);
 	return 0;
+}
+
+/* Turns the error into -EIDRM if the head was lost to a later writer. */
+static int explain_fencing(struct node *node, const char *name, const struct sandbox_spec *spec,
+			   struct err *err)
+{
+	struct err found;
+
+	if (series_check_stored(node, name, &spec->terms, &found) == -EIDRM)
+		*err = found;
+	return err->code;
 }
 
 int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_spec *spec,
@@ -436,5 +304,5 @@ int ops_sandbox_take(struct node *node, const char *name, const struct sandbox_s
 		out->item.unsent_bytes = out->item.unsent_age_ns = 0;
 	}
 	volume_decref(taking->volume);
-	return rc;
+	return rc == -ESTALE && sandbox_needs_a_series(spec) ? explain_fencing(node, name, spec, err) : rc;
 }

@@ -24,7 +24,7 @@ static int describe_manifest(const struct node *node, const struct ref_name *ref
 {
 	describe_record(node, ref->volume, &snapshots->head.attrs, manifest, &out->item);
 	out->item.name = *ref;
-	out->item.settings.snapshot_keep = snapshots->head.attrs.settings.snapshot_keep;
+	out->item.settings.snapshot_keep = series_writer_of(&snapshots->head.attrs).keep;
 	out->item.settings.expires_unix_ns = snapshots->head.attrs.settings.expires_unix_ns;
 	out->part_count = manifest->snapshot.part_count;
 	for (size_t i = 0; i < out->part_count; i++) {
