@@ -411,7 +411,7 @@ paths:
                     type: string
                     nullable: true
                     description: "`running`, `stopped`, or a step of a move: `moving`, `ready`, `offered` or `declined`."
-                  to: {type: string, nullable: true, description: The node that the sandbox is moving to.}
+                  to: {type: string, nullable: true, description: "The node that the sandbox is moving to, or has come to by a move."}
                   incoming: {type: boolean, description: Whether that is this node.}
                   busy: {type: boolean, description: "A node is taking or uploading a snapshot, or died while it did."}
                   number: {type: integer, description: Of the latest snapshot.}

@@ -20,6 +20,8 @@ static const struct {
 	{ "stop", "shut the guest down", command_stop },
 	{ "snapshot", "save a running machine's memory and disks", command_snapshot },
 	{ "restore", "start a new machine from a snapshot", command_restore },
+	{ "resume", "run a sandbox with a lasting name, from its latest snapshot", command_resume },
+	{ "migrate", "move such a sandbox to another node while it runs", command_migrate },
 	{ "pool", "keep restored machines ready", command_pool },
 	{ "claim", "take a ready machine from a pool", command_claim },
 };

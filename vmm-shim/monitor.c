@@ -108,8 +108,12 @@ static void clean_up_after_exit(void *owner, bool announced)
 
 void monitor_exit(struct monitor *monitor, int status)
 {
+	struct monitor_progress *progress = monitor->snapshots.progress;
+
 	if (monitor->machine)
 		machine_end_processes(monitor->machine);
+	if (progress && !progress->is_ended_by_service)
+		progress->exit_status = status;
 	if (monitor->privileged.pid)
 		privileged_announce_exit(&monitor->privileged);
 	else
@@ -118,7 +122,7 @@ void monitor_exit(struct monitor *monitor, int status)
 	 * Skip the exit handlers: other threads still run, and the seccomp filter would not allow their
 	 * calls.
 	 */
-	_exit(status);
+	_exit(progress ? progress->exit_status : status);
 }
 
 static void start_snapshot_service(void *monitor)
@@ -226,7 +230,8 @@ static void signal_ready(struct watch *watch, uint32_t events)
 	struct signalfd_siginfo info;
 
 	(void)events;
-	if (read(watch->fd, &info, sizeof(info)) == sizeof(info))
+	if (read(watch->fd, &info, sizeof(info)) == sizeof(info) &&
+	    !snapshot_service_defer_signal(&monitor->snapshots, (int)info.ssi_signo))
 		machine_end(monitor->machine, 128 + (int)info.ssi_signo, NULL);
 }
 
@@ -278,7 +283,7 @@ static void loading_tick(void *owner)
 	struct monitor *monitor = owner;
 
 	signal_ready(&monitor->signal_watch, EPOLLIN);
-	if (machine_exit_status(monitor->machine) >= 0)
+	if (machine_exit_status(monitor->machine) >= 0 || monitor->snapshots.progress->is_ended_by_service)
 		monitor_exit(monitor, machine_exit_status(monitor->machine));
 }
 
@@ -288,7 +293,8 @@ static int prepare_snapshots(struct monitor *monitor, struct err *err)
 	struct resume *resume = monitor->resume;
 	int rc;
 
-	monitor->capture = (struct capture){ monitor->loop, monitor->machine, &monitor->spec };
+	monitor->capture = (struct capture){ monitor->loop, monitor->machine, &monitor->spec,
+					     .needs_service = monitor->snapshots.writer.name[0] };
 	rc = capture_init(&monitor->capture, source, monitor->snapshots.monitor_fd, err);
 	if (rc < 0 || !resume)
 		return rc;
@@ -316,6 +322,8 @@ static int commit(struct monitor *monitor, struct err *err)
 	if (rc < 0)
 		return rc;
 	monitor_exit_if_signalled(monitor);
+	if (monitor->before_start && (rc = monitor->before_start(monitor, err)) < 0)
+		return rc;
 	console_take_terminal(&monitor->console);
 	rc = confine(&monitor->identity, CONFINE_MONITOR, err);
 	if (rc == 0 && monitor->resume)

@@ -23,6 +23,8 @@ struct monitor {
 	struct volume_set volumes; /* to be detached at exit */
 	struct snapshot_service snapshots;
 	struct resume *resume; /* the restore to carry out, or NULL to boot the spec's kernel */
+	/* Optional. The last step before the process is confined; if it fails, the guest never runs. */
+	int (*before_start)(struct monitor *monitor, struct err *err);
 
 	const char *api_path;	 /* NULL while there is no API socket */
 	struct machine *machine; /* NULL until it has booted */

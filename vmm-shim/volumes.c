@@ -16,7 +16,7 @@ int daemon_call(const struct volume_set *set, const struct daemon_request *reque
 	struct client *client = client_new_with(&small_transport, set->daemon_socket);
 	int rc;
 
-	client_set_timeout(client, request->is_endless ? 0 : DAEMON_TIMEOUT_NS);
+	client_set_timeout(client, request->is_endless ? 0 : request->timeout_ns ?: DAEMON_TIMEOUT_NS);
 	rc = client_call(client, request->method, request->body, reply, err, "/v1/%s/%s%s", request->kind,
 			 request->ref, request->below);
 	client_free(client);

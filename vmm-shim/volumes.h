@@ -16,8 +16,9 @@ struct volume_set {
 /* A request for the path /v1/KIND/REF, followed by `below`. */
 struct daemon_request {
 	const char *method, *kind, *ref, *below;
-	json_t *body;	 /* may be NULL; the call releases it */
-	bool is_endless; /* no timeout; otherwise the call takes about a minute at most */
+	json_t *body;	     /* may be NULL; the call releases it */
+	bool is_endless;     /* no timeout; otherwise the call takes about a minute at most */
+	uint64_t timeout_ns; /* a shorter limit than that, or 0 */
 };
 
 int daemon_call(const struct volume_set *set, const struct daemon_request *request, json_t **reply,

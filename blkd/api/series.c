@@ -20,7 +20,8 @@ void field_series_terms(struct fields *body, struct series_terms *terms)
 	    (name_check(text, "writer", NULL) < 0 || !STR_SET(terms->writer, text)))
 		field_refuse(body, "writer", "expected up to %d letters and digits", WRITER_ID_SIZE - 1);
 	if (field_text(body, "if_latest", &text) &&
-	    (strlen(text) != 2 * sizeof(struct id) || !hex_decode(&terms->if_latest, sizeof(struct id), text) ||
+	    (strlen(text) != 2 * sizeof(struct id) ||
+	     !hex_decode(&terms->if_latest, sizeof(struct id), text) ||
 	     mem_is_zero(&terms->if_latest, sizeof(struct id))))
 		field_refuse(body, "if_latest", "expected the id of a sandbox snapshot");
 }
@@ -74,7 +75,8 @@ static int run_and_reply(struct api_request *request, int (*run)(struct api_call
 
 static int run_status(struct api_call *call, void *arg)
 {
-	return ops_series_status(call->node, call->ref->volume, &((struct series_args *)arg)->status, call->err);
+	return ops_series_status(call->node, call->ref->volume, &((struct series_args *)arg)->status,
+				 call->err);
 }
 
 int handle_series_status(struct api_request *request)

@@ -7,8 +7,8 @@
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/schema/heads.h"
-#include "blkd/volume/membership.h"
 #include "blkd/volume/lookup.h"
+#include "blkd/volume/membership.h"
 
 /*
  * How long a reserved head stays on this node. It has to cover saving a guest's memory, and yet free the name
@@ -24,8 +24,8 @@ bool sandbox_needs_a_series(const struct sandbox_spec *spec)
 	return series_terms_need_a_series(&spec->terms) && !spec->is_first;
 }
 
-int sandbox_check_extensible(const char *name, const struct attributes *attrs, const struct sandbox_spec *spec,
-			    struct err *err)
+int sandbox_check_extensible(const char *name, const struct attributes *attrs,
+			     const struct sandbox_spec *spec, struct err *err)
 {
 	bool is_series = series_writer_of(attrs).keep;
 
@@ -36,9 +36,9 @@ int sandbox_check_extensible(const char *name, const struct attributes *attrs, c
 	if (attributes_are_reservation(attrs))
 		return 0;
 	return err_set(err, -EEXIST, "the %s %s exists already; choose another name, or rm it first",
-		       !attrs->is_sandbox	       ? "volume"
-		       : is_series ? "series of sandbox snapshots"
-						       : "sandbox snapshot",
+		       !attrs->is_sandbox ? "volume"
+		       : is_series	  ? "series of sandbox snapshots"
+					  : "sandbox snapshot",
 		       name);
 }
 
@@ -70,8 +70,8 @@ static int claim(struct node *node, const char *name, struct volume **out, struc
  * The head's owner may be dead, and its sandbox must then be able to go on elsewhere. So a series is taken by
  * force, and a name that has never been durable is taken from the node that claimed it.
  */
-static int take_from_store(struct node *node, const char *name, const struct sandbox_spec *spec, struct volume **out,
-			   struct err *err)
+static int take_from_store(struct node *node, const char *name, const struct sandbox_spec *spec,
+			   struct volume **out, struct err *err)
 {
 	struct head head = { 0 };
 	struct etag etag;
@@ -95,7 +95,7 @@ static int take_from_store(struct node *node, const char *name, const struct san
 }
 
 int sandbox_open_head(struct node *node, const char *name, const struct sandbox_spec *spec,
-		     struct volume **out, struct err *err)
+		      struct volume **out, struct err *err)
 {
 	int rc = check_catalogue(node, 2 + spec->part_count, err);
 
@@ -168,8 +168,9 @@ void sandbox_end_reservation(struct volume *volume)
 }
 
 /*
- * The snapshots of a writer that has lost its series are of a past that the sandbox no longer has. An orphan's
- * are kept, since the node lost those with its id, and no other copy of the sandbox need have started.
+ * The snapshots of a writer that has lost its series are of a past that the sandbox no longer has. An
+ * orphan's are kept, since the node lost those with its id, and no other copy of the sandbox need have
+ * started.
  */
 static bool is_worth_keeping(const struct volume *fenced)
 {
@@ -184,8 +185,7 @@ bool sandbox_tidy(struct volume *volume)
 	if (is_fenced || volume->upkeep.reserved_until_ns <= loop_now_ns(volume->node->loop))
 		sandbox_end_reservation(volume);
 	if (!volume->active || volume->users || !log_try_reserve(volume->node->log) ||
-	    !(attributes_are_reservation(&volume->head.attrs) ||
-	      (is_fenced && !is_worth_keeping(volume))))
+	    !(attributes_are_reservation(&volume->head.attrs) || (is_fenced && !is_worth_keeping(volume))))
 		return false;
 	volume_start_removal(volume);
 	return true;

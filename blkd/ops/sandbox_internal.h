@@ -29,8 +29,8 @@ void sandbox_recover(struct volume *volume);
 /* Whether the snapshot may only be added to a series that exists. */
 bool sandbox_needs_a_series(const struct sandbox_spec *spec);
 /* A snapshot can be taken under a reserved name, or be added to a series whose writer allows it. */
-int sandbox_check_extensible(const char *name, const struct attributes *attrs, const struct sandbox_spec *spec,
-			     struct err *err);
+int sandbox_check_extensible(const char *name, const struct attributes *attrs,
+			     const struct sandbox_spec *spec, struct err *err);
 /* Gets the head onto this node. The caller calls volume_done on *out, whatever the result. May wait. */
 int sandbox_open_head(struct node *node, const char *name, const struct sandbox_spec *spec,
 		      struct volume **out, struct err *err);

@@ -180,7 +180,8 @@ static void update_writer(struct attributes *attrs, const struct sandbox_spec *s
 	writer.epoch += spec->is_first;
 	STR_SET(writer.id, spec->terms.writer);
 	writer.state = spec->terms.state;
-	STR_SET(writer.to, spec->terms.to);
+	if (*spec->terms.to)
+		STR_SET(writer.to, spec->terms.to);
 	writer.keep = spec->keep;
 	series_writer_put(attrs, &writer);
 }

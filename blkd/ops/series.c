@@ -42,10 +42,11 @@ int series_check_terms(const char *name, const struct attributes *attrs, const s
 	if (series_terms_need_a_series(terms) && !writer.keep)
 		return err_set(err, -EIDRM, "the series %s has been removed", name);
 	if (writer.epoch && !*terms->writer)
-		return err_set(err, -EIDRM,
-			       "the series %s belongs to the sandbox of that name, and no other machine can add "
-			       "to it; choose another name",
-			       name);
+		return err_set(
+			err, -EIDRM,
+			"the series %s belongs to the sandbox of that name, and no other machine can add "
+			"to it; choose another name",
+			name);
 	if (strcmp(writer.id, terms->writer) != 0) {
 		COVER("a superseded writer was refused");
 		return err_set(err, -EIDRM, "a later copy of %s has started, at epoch %" PRIu64, name,
@@ -88,7 +89,8 @@ static int read_head(struct node *node, const char *name, struct head *out, stru
 	return 0;
 }
 
-int series_check_stored(struct node *node, const char *name, const struct series_terms *terms, struct err *err)
+int series_check_stored(struct node *node, const char *name, const struct series_terms *terms,
+			struct err *err)
 {
 	struct head head;
 	int rc = read_head(node, name, &head, err);
@@ -108,7 +110,8 @@ static int check_is_series(const char *name, const struct attributes *attrs, str
 
 static struct series_status describe(const struct node *node, const struct attributes *attrs)
 {
-	struct series_status status = { series_writer_of(attrs), sandbox_latest_number(attrs), attrs->basis_id };
+	struct series_status status = { series_writer_of(attrs), sandbox_latest_number(attrs),
+					attrs->basis_id };
 
 	status.is_incoming = strcmp(status.writer.to, node->config.name) == 0;
 	return status;
@@ -179,7 +182,7 @@ static void apply(const struct change *change, struct volume *volume)
 		STR_SET(writer.id, change->terms->writer);
 	}
 	writer.state = change->is_claim ? SERIES_RUNNING : change->terms->state;
-	if (writer.state == SERIES_RUNNING || writer.state == SERIES_STOPPED)
+	if (writer.state == SERIES_RUNNING && change->kind != CLAIM_INCOMING)
 		*writer.to = '\0';
 	series_writer_put(attrs, &writer);
 	volume_amend(volume);

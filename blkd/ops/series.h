@@ -1,7 +1,7 @@
 /*
  * The commands that read and change the writer of a series (see blkd/schema/series.h). ops.h says how
- * commands run and fail. These also fail with -EIDRM if the caller has been superseded: the series has another
- * writer or another latest snapshot than the caller says, or is gone.
+ * commands run and fail. These also fail with -EIDRM if the caller has been superseded: the series has
+ * another writer or another latest snapshot than the caller says, or is gone.
  */
 #pragma once
 
@@ -20,8 +20,8 @@ struct series_status {
 	struct series_writer writer;
 	uint64_t number;
 	struct id latest;
-	bool is_busy;	   /* some node is taking or uploading a snapshot, or died while it did */
-	bool is_incoming; /* the sandbox is moving to this node */
+	bool is_busy;	  /* some node is taking or uploading a snapshot, or died while it did */
+	bool is_incoming; /* writer.to is this node */
 };
 
 enum series_claim {

@@ -62,6 +62,7 @@ void series_writer_put(struct attributes *attrs, const struct series_writer *wri
 	attrs->settings.snapshot_keep = writer->epoch ? 0 : writer->keep;
 	if (writer->epoch)
 		snprintf(attrs->parent, sizeof(attrs->parent),
-			 "epoch=%" PRIu64 " writer=%s keep=%" PRIu32 " state=%.8s%s%s", writer->epoch, writer->id,
-			 writer->keep, series_state_names[writer->state], *writer->to ? " to=" : "", writer->to);
+			 "epoch=%" PRIu64 " writer=%s keep=%" PRIu32 " state=%.8s%s%s", writer->epoch,
+			 writer->id, writer->keep, series_state_names[writer->state],
+			 *writer->to ? " to=" : "", writer->to);
 }

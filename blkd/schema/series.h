@@ -28,7 +28,7 @@ struct series_writer {
 	uint64_t epoch;		 /* rises with each claim; 0 if there has been none, and anyone may add */
 	char id[WRITER_ID_SIZE]; /* the sandbox chose it at random, so it is never used twice */
 	enum series_state state;
-	char to[NAME_SIZE]; /* the node that the sandbox is moving to, or empty */
+	char to[NAME_SIZE]; /* the node that the sandbox is moving to, or has come to by a move; or empty */
 	uint32_t keep;	    /* how many numbers are kept; 0 if the head is not that of a series */
 };
 

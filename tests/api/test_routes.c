@@ -73,6 +73,12 @@ static void use_sandbox_routes(struct node *node)
 	reply = EXPECT(node, 200, "GET",
 		       rig_format("/v1/volumes/%s/hot", json_text_at(reply, "parts.1.volume")));
 	assert_int_equal(json_integer_at(reply, "ranges.0.1"), 4096);
+	EXPECT(node, 201, "POST", "/v1/sandboxes/job",
+	       "{'parts': [{'name': 'disk', 'ref': 'c'}], 'keep': 1, 'wait': true}");
+	assert_true(json_is_null(json_at(EXPECT(node, 200, "GET", "/v1/sandboxes/job/writer"), "writer")));
+	EXPECT(node, 200, "PUT", "/v1/sandboxes/job/writer", "{'writer': 'me'}");
+	EXPECT(node, 200, "PATCH", "/v1/sandboxes/job/writer", "{'writer': 'me', 'state': 'stopped'}");
+	EXPECT(node, 200, "DELETE", "/v1/volumes/job");
 }
 
 static void use_fleet_routes(struct node *node)
@@ -270,6 +276,20 @@ static void mistakes_are_named(void)
 		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
 		{ "not_found", "no disk at /x", "POST", "/v1/sandboxes/s/reservation",
 		  "{'parts': [{'name': 'd', 'socket': '/x'}]}" },
+		{ "invalid", "keep", "POST", "/v1/sandboxes/s/reservation", "{'writer': 'w'}" },
+		{ "superseded", "removed", "POST", "/v1/sandboxes/s/reservation",
+		  "{'writer': 'w', 'keep': 1}" },
+		{ "invalid", "need it", "POST", "/v1/sandboxes/s",
+		  "{'parts': [{'name': 'd', 'ref': 'a'}], 'writer': 'w', 'keep': 1, 'state': 'offered'}" },
+		{ "not_found", "no series", "GET", "/v1/sandboxes/s/writer" },
+		{ "invalid", "a disk, not a series", "PUT", "/v1/sandboxes/a/writer", "{'writer': 'w'}" },
+		{ "invalid", "letters", "PUT", "/v1/sandboxes/s/writer", "{'writer': 'w to=x'}" },
+		{ "invalid", "if_latest", "PUT", "/v1/sandboxes/s/writer",
+		  "{'writer': 'w', 'incoming': true}" },
+		{ "invalid", "the id of", "PATCH", "/v1/sandboxes/s/writer",
+		  "{'state': 'ready', 'if_latest': '7'}" },
+		{ "invalid", "only a snapshot", "PATCH", "/v1/sandboxes/s/writer",
+		  "{'writer': 'w', 'state': 'offered'}" },
 		{ "invalid", "not a pack's key", "POST", "/v1/pack", "{'key': '../heads/a'}" },
 		{ "exists", "volume a", "POST", "/v1/sandboxes/a/reservation" },
 		{ "invalid", "is a disk", "POST", "/v1/sandboxes/a/forks" },

@@ -366,9 +366,8 @@ static void a_restored_machine_goes_on_with_its_series_until_another_does(void)
 			    json_at(restore_as_json(node, "job", &box), "snapshot_every_seconds")) == 5);
 	WAIT_UNTIL(latest_of_job(node) >= latest + 2);
 	assert_int_equal(json_integer_at(CTL_JSON(node, "info", "job"), "snapshot_keep"), 9);
-	/* A snapshot that falls within one of the periodic ones goes unnoticed, so repeat it. */
-	WAIT_UNTIL((SNAPSHOT(&branch, "job", "--keep", "9"), rig_sleep_ms(6000),
-		    strstr(process_log(box.process), "another machine has added to the series")));
+	SNAPSHOT(&branch, "job", "--keep", "9");
+	WAIT_UNTIL(strstr(process_log(box.process), "another machine has added to the series"));
 	sandbox_halt(&box);
 	sandbox_halt(&branch);
 }

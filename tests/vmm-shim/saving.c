@@ -61,6 +61,11 @@ struct sandbox sandbox_restore(const struct node *node, const char *const *args)
 	return start(node, "restore", args);
 }
 
+struct sandbox sandbox_resume(const struct node *node, const char *const *args)
+{
+	return start(node, "resume", args);
+}
+
 void pool_await_ready(const struct sandbox *pool, unsigned count)
 {
 	const char *wanted = rig_format("\"ready\": %u,", count);

@@ -25,6 +25,9 @@ struct sandbox sandbox_restore(const struct node *node, const char *const *args)
 
 #define RESTORE(node, ...) sandbox_restore(node, LIST(__VA_ARGS__))
 
+/* The same for `blkvm resume`. */
+struct sandbox sandbox_resume(const struct node *node, const char *const *args);
+
 /* Starts `blkvm pool`, and returns once the pool is full. */
 struct sandbox pool_start(const struct node *node, const char *ref, unsigned size);
 void pool_await_ready(const struct sandbox *pool, unsigned count);

@@ -10,6 +10,8 @@ int command_freeze(int argc, char **argv);
 int command_thaw(int argc, char **argv);
 int command_snapshot(int argc, char **argv);
 int command_restore(int argc, char **argv);
+int command_resume(int argc, char **argv);
+int command_migrate(int argc, char **argv);
 int command_pool(int argc, char **argv);
 int command_claim(int argc, char **argv);
 int command_setup(int argc, char **argv);

@@ -22,6 +22,7 @@ int launch_take_cpus(void *launch, const char *value, struct err *err)
 	int rc = count_parse(value, 1, VM_CPUS_MAX, &count, err);
 
 	spec_of(launch)->cpu_count = (unsigned)count;
+	((struct launch *)launch)->has_cpus = true;
 	return rc;
 }
 
@@ -41,6 +42,7 @@ int launch_take_memory(void *launch, const char *value, struct err *err)
 	if (rc == 0 && *bytes > VM_MEMORY_MAX)
 		return err_set(err, -ERANGE, "a machine has at most %s", size_text(VM_MEMORY_MAX).text);
 	*bytes -= *bytes % MIB;
+	((struct launch *)launch)->has_memory = true;
 	return rc;
 }
 

@@ -14,6 +14,7 @@ struct launch {
 	const char *volumes[VM_DISKS_MAX]; /* for each disk, the REF that --volume gave, or NULL */
 	bool no_balloon;
 	bool has_cpu_limit, has_memory_limit; /* the option was given, even as 0 */
+	bool has_cpus, has_memory, has_every; /* likewise */
 	struct resume resume;
 };
 
@@ -23,6 +24,8 @@ typedef int launch_take_fn(void *launch, const char *value, struct err *err);
 launch_take_fn launch_take_cpus, launch_take_cpu_model, launch_take_memory, launch_take_cmdline,
 	launch_take_disk, launch_take_volume, launch_take_tap, launch_take_vsock, launch_take_id,
 	launch_take_cpu_limit, launch_take_memory_limit;
+/* In restore.c. */
+launch_take_fn launch_take_ip;
 /* In network.c, with launch_take_tap. */
 launch_take_fn launch_take_net, launch_take_publish, launch_take_allow, launch_take_deny;
 
@@ -68,6 +71,16 @@ launch_take_fn launch_take_net, launch_take_publish, launch_take_allow, launch_t
 	  .take = launch_take_memory_limit }, \
 	{ "cgroup", "DIR", "where to make the cgroup for limits (/sys/fs/cgroup)", \
 	  .text = &(launch).monitor.limits.parent }
+#define RESTORE_ARGS(launch, as_json) \
+	DAEMON_ARG(launch), \
+	LINK_ARGS, \
+	{ "ip", "ADDRESS", "a new ADDRESS::GATEWAY:NETMASK for the preceding --tap", .take = launch_take_ip, \
+	  .repeats = true }, \
+	{ "eager", NULL, "load all memory before the guest runs", .flag = &(launch).resume.eager }, \
+	{ "json", NULL, "print the new volumes as JSON, and put the console on stderr", .flag = &(as_json) }, \
+	API_ARGS(launch), \
+	JAIL_ARGS(launch), \
+	BOOT_ARGS(launch)
 /* clang-format on */
 
 /* Adds a disk to the spec. Returns its index, or a negative errno. */
@@ -81,5 +94,7 @@ int launch_open_host(struct launch *launch, struct err *err);
 int launch_boot(struct launch *launch, struct err *err);
 /* In restore.c. The caller has set the options in `resume`, and whether the forks are temporary. */
 int launch_restore(struct launch *launch, const char *ref, struct err *err);
+/* The same, after which it reports the volumes and runs the machine. */
+_Noreturn void launch_restore_and_run(struct launch *launch, const char *ref, bool as_json);
 /* Runs the machine until it ends. If rc is negative, prints the error and exits instead. */
 _Noreturn void launch_finish(struct launch *launch, int rc, struct err *err);

@@ -8,10 +8,15 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "vmm-shim/channel/user_net.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/launch.h"
+#include "vmm-shim/snapshot/lasting.h"
 #include "vmm-shim/x86/compat.h"
 #include "vmm-shim/x86/model.h"
+
+/* A crash loses at most about this much of the work of a sandbox with a lasting name. */
+#define EVERY_DEFAULT_NS (60 * NS_PER_S)
 
 enum {
 	MAC_MULTICAST = 1,
@@ -37,6 +42,24 @@ static int draw_addresses(struct vm_spec *spec, struct err *err)
 	return 0;
 }
 
+/* Whether the snapshot is the sandbox's own, and not the first of its series, which is of what it was forked
+ * from. */
+static bool is_same_sandbox(const struct snapshot_service *snapshots)
+{
+	return is_lasting(snapshots) && snapshots->forks.number > 1;
+}
+
+static void keep_addresses(struct vm_spec *spec, const struct saved_machine *saved)
+{
+	for (unsigned i = 0; i < spec->nic_count; i++) {
+		const void *mac = saved->devices[spec->disk_count + i].config;
+
+		if (!spec->nics[i].is_user && memcmp(mac, USER_NET_GUEST_MAC, ETH_ALEN) != 0)
+			memcpy(spec->nics[i].mac, mac, ETH_ALEN);
+	}
+}
+
+/* A sandbox with a lasting name is started by the same command each time, whether or not it boots. */
 static int refuse_boot_options(const struct launch *launch, struct err *err)
 {
 	const struct vm_spec *spec = &launch->monitor.spec, usual = VM_SPEC_DEFAULT;
@@ -49,6 +72,8 @@ static int refuse_boot_options(const struct launch *launch, struct err *err)
 			       "it holds a running guest that was not booted with --cpu %s, and whose CPU "
 			       "cannot be changed",
 			       model_name(spec->cpu_model));
+	if (is_lasting(&launch->monitor.snapshots))
+		return 0;
 	if (launch->kernel || launch->initrd || strcmp(spec->cmdline, usual.cmdline) != 0 ||
 	    (spec->cpu_count != usual.cpu_count && spec->cpu_count != saved->cpu_count) ||
 	    (spec->memory_bytes != usual.memory_bytes && spec->memory_bytes != saved->memory_bytes))
@@ -86,10 +111,13 @@ static int take_saved_spec(struct launch *launch, struct err *err)
 	}
 	for (unsigned i = 0; i < spec->nic_count; i++)
 		STR_SET(spec->nics[i].id, saved->spec.nics[i].id);
-	return draw_addresses(spec, err);
+	rc = draw_addresses(spec, err);
+	if (is_same_sandbox(&launch->monitor.snapshots))
+		keep_addresses(spec, saved);
+	return rc;
 }
 
-/* A machine that boots afresh may be of another size, so this is only for one that resumes. */
+/* A machine that boots afresh may be of another size, so it gets these only if it is the same sandbox. */
 static void inherit_limits(struct launch *launch)
 {
 	const struct inherited *saved = &launch->monitor.snapshots.forks.inherited;
@@ -117,7 +145,28 @@ static void inherit_schedule(struct snapshot_service *snapshots, const char *ref
 	snapshots->periodic =
 		(struct snapshot_params){ "", !forks->memory[0], forks->keep, forks->inherited.every_ns };
 	STR_SET(snapshots->periodic.name, ref);
-	snapshots->expected_number = forks->inherited.every_ns ? forks->number : 0;
+	STR_SET(snapshots->expected_id, forks->inherited.every_ns ? forks->id : "");
+}
+
+/* The options of `blkvm resume` come first, then what the sandbox had before, and then the defaults. */
+static int go_on_as_before(struct launch *launch, struct err *err)
+{
+	struct monitor *monitor = &launch->monitor;
+	const struct forks *forks = &monitor->snapshots.forks;
+	struct snapshot_params *periodic = &monitor->snapshots.periodic;
+	bool is_same = is_same_sandbox(&monitor->snapshots);
+
+	periodic->keep = periodic->keep ?: forks->keep;
+	if (!launch->has_every)
+		periodic->every_ns = forks->inherited.every_ns ?: EVERY_DEFAULT_NS;
+	if (is_same && !forks->memory[0]) {
+		inherit_limits(launch);
+		if (!launch->has_cpus && forks->inherited.cpu_count)
+			monitor->spec.cpu_count = (unsigned)forks->inherited.cpu_count;
+		if (!launch->has_memory && forks->inherited.memory_bytes)
+			monitor->spec.memory_bytes = forks->inherited.memory_bytes;
+	}
+	return forks_keep_local(forks, &monitor->volumes, err);
 }
 
 static int read_memory_part(struct launch *launch, struct err *err)
@@ -166,6 +215,8 @@ int launch_restore(struct launch *launch, const char *ref, struct err *err)
 	rc = forks_make(forks, &monitor->volumes, ref, err);
 	monitor_exit_if_signalled(monitor);
 	inherit_schedule(&monitor->snapshots, ref);
+	if (rc == 0 && is_lasting(&monitor->snapshots))
+		rc = go_on_as_before(launch, err);
 	if (rc == 0)
 		rc = forks->memory[0] ? read_memory_part(launch, err) : prepare_to_boot(launch, err);
 	for (unsigned i = 0; rc == 0 && i < forks->disk_count; i++)
@@ -175,7 +226,7 @@ int launch_restore(struct launch *launch, const char *ref, struct err *err)
 	return rc < 0 ? err_prefix(err, "cannot restore %s", forks->ref[0] ? forks->ref : ref) : 0;
 }
 
-static int take_ip(void *launch, const char *value, struct err *err)
+int launch_take_ip(void *launch, const char *value, struct err *err)
 {
 	struct vm_spec *spec = &((struct launch *)launch)->monitor.spec;
 
@@ -227,7 +278,7 @@ static void print_json(const struct monitor *monitor, int fd)
 }
 
 /* With --json, the console moves to stderr. That is done first, as the confined process could not do it. */
-static _Noreturn void restore_and_run(struct launch *launch, const char *ref, bool as_json)
+void launch_restore_and_run(struct launch *launch, const char *ref, bool as_json)
 {
 	int json_fd = as_json ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
 	struct err err;
@@ -235,9 +286,7 @@ static _Noreturn void restore_and_run(struct launch *launch, const char *ref, bo
 
 	if (as_json)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
-	rc = launch_open_host(launch, &err);
-	if (rc == 0)
-		rc = launch_restore(launch, ref, &err);
+	rc = launch_restore(launch, ref, &err);
 	if (rc == 0)
 		report_volumes(&launch->monitor);
 	if (rc == 0 && as_json)
@@ -252,16 +301,7 @@ int command_restore(int argc, char **argv)
 	const struct arg args[] = {
 		{ "rm", NULL, "remove the new volumes at exit",
 		  .flag = &launch.monitor.snapshots.forks.are_temporary },
-		DAEMON_ARG(launch),
-		LINK_ARGS,
-		{ "ip", "ADDRESS", "a new ADDRESS::GATEWAY:NETMASK for the preceding --tap", .take = take_ip,
-		  .repeats = true },
-		{ "eager", NULL, "load all memory before the guest runs", .flag = &launch.resume.eager },
-		{ "json", NULL, "print the new volumes as JSON, and put the console on stderr",
-		  .flag = &as_json },
-		API_ARGS(launch),
-		JAIL_ARGS(launch),
-		BOOT_ARGS(launch),
+		RESTORE_ARGS(launch, as_json),
 		{ 0 },
 	};
 	struct usage usage = {
@@ -280,5 +320,7 @@ int command_restore(int argc, char **argv)
 	ref = args_parse(&usage, argc, argv)[0];
 	if (ref_parse(ref, &(struct ref_name){ 0 }, &err) < 0)
 		args_refuse(&usage, "%s", err.text);
-	restore_and_run(&launch, ref, as_json);
+	if (launch_open_host(&launch, &err) < 0)
+		launch_finish(&launch, err.code, &err);
+	launch_restore_and_run(&launch, ref, as_json);
 }

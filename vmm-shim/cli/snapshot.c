@@ -1,4 +1,6 @@
 /* `blkvm snapshot`: a client of the machine's snapshot service (snapshot/service.h), which does the work. */
+#include "vmm-shim/cli/snapshot.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,15 +8,9 @@
 #include "base/units.h"
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/cli/commands.h"
-#include "vmm-shim/cli/remote.h"
 #include "vmm-shim/snapshot/service.h"
 
 #define NOT_GIVEN UINT64_MAX
-
-enum {
-	/* The latest, and two to go back to. Each further one keeps its changed memory in the store. */
-	KEEP_DEFAULT = 3
-};
 
 struct snapshot_options {
 	struct remote remote;
@@ -37,43 +33,56 @@ static int take_keep(void *options, const char *value, struct err *err)
 	return count_parse(value, 1, KEEP_MAX, &((struct snapshot_options *)options)->params.keep, err);
 }
 
-static char *compose(const struct snapshot_options *options)
+static json_t *compose(const struct snapshot_options *options)
 {
 	const struct snapshot_params *params = &options->params;
 	const char *named = options->daemon_socket ? options->daemon_socket : getenv("BLKD_SOCKET");
 	AUTO_FREE char *whole = named ? realpath(named, NULL) : NULL;
-	AUTO_JSON json_t *request = json_pack("{s:s s:b s:I}", "name", params->name, "disks_only",
-					      params->disks_only, "keep", (json_int_t)params->keep);
+	json_t *request = json_pack("{s:s s:b s:I}", "name", params->name, "disks_only", params->disks_only,
+				    "keep", (json_int_t)params->keep);
 
 	if (named)
 		json_object_set_new(request, "daemon", json_string(whole && named[0] != '/' ? whole : named));
 	if (options->every_ns != NOT_GIVEN)
 		json_object_set_new(request, "every_ns", json_integer((json_int_t)options->every_ns));
-	return json_dumps(request, 0);
+	return request;
 }
 
-static int ask_service(const struct snapshot_options *options, json_t **result, struct err *err)
+int remote_send_to_service(const struct remote *remote, const json_t *request, struct err *err)
 {
-	AUTO_FREE char *path = str_format("%s" SNAPSHOT_SOCKET_SUFFIX, options->remote.api_path);
-	AUTO_FREE char *request = compose(options);
+	AUTO_FREE char *path = str_format("%s" SNAPSHOT_SOCKET_SUFFIX, remote->api_path);
+	AUTO_FREE char *text = json_dumps(request, 0);
 	AUTO_JSON json_t *instance = NULL;
-	AUTO_FRAME struct frame answer = { 0 };
-	AUTO_CLOSE int fd = -1;
-	int rc = remote_call(&options->remote, "GET", "/", NULL, &instance, err);
+	int fd = remote_call(remote, "GET", "/", NULL, &instance, err);
 
-	if (rc < 0)
-		return rc;
+	if (fd < 0)
+		return fd;
 	fd = unix_dial(path);
 	if (fd < 0)
 		return err_set(err, fd, "no machine has started there, or its socket %s is gone", path);
 	fcntl(fd, F_SETFL, 0);
-	frame_send_text(fd, FRAME_DATA, request ? request : "");
-	rc = frame_receive(fd, &answer, err);
+	frame_send_text(fd, FRAME_DATA, text ? text : "");
+	return fd;
+}
+
+int remote_await_service(int fd, json_t **result, struct err *err)
+{
+	AUTO_FRAME struct frame answer = { 0 };
+	int rc = frame_receive(fd, &answer, err);
+
 	if (rc == -ECONNRESET)
 		return err_set(err, rc, "the machine has ended");
 	if (rc == 0)
 		*result = json_loads(frame_text(&answer), 0, NULL);
 	return rc == 0 && !json_is_object(*result) ? frame_refuse(&answer, err) : rc;
+}
+
+static int ask_service(const struct snapshot_options *options, json_t **result, struct err *err)
+{
+	AUTO_JSON json_t *request = compose(options);
+	AUTO_CLOSE int fd = remote_send_to_service(&options->remote, request, err);
+
+	return fd < 0 ? fd : remote_await_service(fd, result, err);
 }
 
 /* Like blkctl, this has no timeout, and so waits through an outage of the store. */

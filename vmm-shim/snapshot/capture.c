@@ -176,6 +176,13 @@ static int save_state(struct capture *capture, struct err *err)
 	return rc < 0 ? rc : board_save(&parts->kvm, &saved->board, err);
 }
 
+static void run_on(struct capture *capture)
+{
+	capture->stays_paused = false;
+	hold_own_devices(capture, false);
+	machine_resume(capture->machine, PAUSE_FOR_SNAPSHOT);
+}
+
 /* Reading a vCPU's state makes KVM write to guest memory, so the dirty pages are gathered after that. */
 static int take_instant(struct capture *capture, struct err *err)
 {
@@ -193,8 +200,8 @@ static int take_instant(struct capture *capture, struct err *err)
 		rc = gather_dirty(capture, err);
 	if (rc == 0)
 		rc = offload(capture, step_copy_last, err);
-	hold_own_devices(capture, false);
-	machine_resume(capture->machine, PAUSE_FOR_SNAPSHOT);
+	if (rc < 0 || !capture->stays_paused)
+		run_on(capture);
 	capture->report.paused_ns = clock_now_ns() - start_ns;
 	return rc;
 }
@@ -260,10 +267,22 @@ static void serve_command(void *arg)
 			machine_end(capture->machine, EXIT_FAILURE,
 				    "blkvm-warden died during a snapshot; ending the machine to keep that "
 				    "snapshot consistent");
+		else if (capture->needs_service)
+			machine_end(
+				capture->machine, EXIT_FAILURE,
+				"blkvm-warden has died, so the sandbox can no longer be saved; ending it");
 		return;
 	}
 	if (command == CAPTURE_IS_PAUSED) {
 		frame_send(fd, FRAME_DONE, &(uint8_t){ machine_is_paused(capture->machine) }, 1);
+	} else if (command == CAPTURE_END) {
+		machine_end(capture->machine, EXIT_FAILURE, NULL);
+	} else if (command == CAPTURE_STAY_PAUSED) {
+		capture->stays_paused = true;
+		frame_send(fd, FRAME_DONE, NULL, 0);
+	} else if (command == CAPTURE_RUN_ON) {
+		run_on(capture);
+		frame_send(fd, FRAME_DONE, NULL, 0);
 	} else if (command == CAPTURE_RELEASE) {
 		release(capture);
 		frame_send(fd, FRAME_DONE, &capture->report, sizeof(capture->report));

@@ -12,10 +12,13 @@
 
 /* The service sends one of these bytes, and gets a DONE or FAILED frame back. */
 enum capture_command {
-	CAPTURE_ALL = 'n',	/* save all memory, into a new memory volume */
-	CAPTURE_CHANGES = 'c',	/* save what changed, into the volume that was used last */
-	CAPTURE_RELEASE = 'r',	/* release the disks after a successful save; returns a capture_report */
-	CAPTURE_IS_PAUSED = 'p' /* returns a byte: whether the user has paused the machine */
+	CAPTURE_ALL = 'n',	   /* save all memory, into a new memory volume */
+	CAPTURE_CHANGES = 'c',	   /* save what changed, into the volume that was used last */
+	CAPTURE_RELEASE = 'r',	   /* release the disks after a successful save; returns a capture_report */
+	CAPTURE_IS_PAUSED = 'p',   /* returns a byte: whether the user has paused the machine */
+	CAPTURE_STAY_PAUSED = 's', /* leave the guest paused after the next save */
+	CAPTURE_RUN_ON = 'g',	   /* undo that */
+	CAPTURE_END = 'e'	   /* end the machine; there is no answer */
 };
 
 struct capture_report {
@@ -27,6 +30,7 @@ struct capture {
 	struct loop *loop;
 	struct machine *machine;
 	const struct vm_spec *spec;
+	bool needs_service; /* the machine ends if the service dies */
 	struct image image;
 	struct cpu_msrs *msrs;
 	struct watch link;
@@ -34,12 +38,13 @@ struct capture {
 	struct pager *pager; /* set while a restore is loading memory, and so owns `image` */
 	struct waitq loaded;
 
+	bool stays_paused;
 	struct saved_machine *saved;
 	struct capture_report report;
 	uint64_t held_since_ns; /* 0 while the disks are not held */
 };
 
-/* Call it before the process is confined, with the first three fields set. link_fd leads to the service. */
+/* Call it before the process is confined, with the first four fields set. link_fd leads to the service. */
 int capture_init(struct capture *capture, struct image_source source, int link_fd, struct err *err);
 /* Turns on all the dirty logs. A disk's log takes effect when its rings next start. */
 int capture_log_writes(struct capture *capture, struct err *err);

@@ -43,6 +43,7 @@ int forks_make(struct forks *forks, const struct volume_set *volumes, const char
 	if (rc < 0)
 		return rc;
 	forks->number = (uint64_t)json_integer_value(json_object_get(item, "number"));
+	STR_SET(forks->id, reply_text(item, "id"));
 	forks->keep = (uint64_t)json_integer_value(json_object_get(item, "snapshot_keep"));
 	forks->inherited = inherited_from_labels(json_object_get(item, "labels"));
 	snprintf(forks->ref, sizeof(forks->ref), "%s@%ju", name.volume, (uintmax_t)forks->number);
@@ -55,6 +56,18 @@ int forks_make(struct forks *forks, const struct volume_set *volumes, const char
 	*forks = (struct forks){ 0 };
 	return err_set(err, -ENOTSUP,
 		       "blkvm did not take it, as its parts are not " PART_MEMORY ", disk0, disk1 and so on");
+}
+
+int forks_keep_local(const struct forks *forks, const struct volume_set *volumes, struct err *err)
+{
+	int rc = 0;
+
+	for (unsigned i = 0; rc == 0 && i < forks->disk_count; i++)
+		rc = daemon_call(volumes,
+				 &(struct daemon_request){ "PATCH", "volumes", forks->disks[i], "",
+							   json_pack("{s:s}", "durability", "local") },
+				 NULL, err);
+	return rc;
 }
 
 void forks_remove_disks(const struct forks *forks, const struct volume_set *volumes)

@@ -3,7 +3,7 @@
 
 #include "vmm-shim/snapshot/inherited.h"
 #include "vmm-shim/snapshot/resume.h"
-#include "vmm-shim/volumes.h"
+#include "vmm-shim/snapshot/writer.h"
 
 #define PART_MEMORY "memory"
 /* How long the daemon keeps our ephemeral volumes after blkvm has been killed. */
@@ -11,6 +11,7 @@
 
 struct forks {
 	char ref[REF_SIZE];	/* the snapshot, as NAME@NUMBER; empty if the machine was booted */
+	char id[ID_TEXT_SIZE];	/* and its id */
 	char memory[NAME_SIZE]; /* empty if the snapshot has only disks */
 	char disks[VM_DISKS_MAX][NAME_SIZE];
 	unsigned disk_count;
@@ -21,6 +22,8 @@ struct forks {
 
 /* Forks every part of the snapshot `ref`. The caller has set are_temporary. */
 int forks_make(struct forks *forks, const struct volume_set *volumes, const char *ref, struct err *err);
+/* Keeps the guest's flushes from sending the disks to the store, where they would outlive a dead node. */
+int forks_keep_local(const struct forks *forks, const struct volume_set *volumes, struct err *err);
 /* Failures are logged. */
 void forks_remove_disks(const struct forks *forks, const struct volume_set *volumes);
 

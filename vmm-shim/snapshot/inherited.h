@@ -12,8 +12,11 @@
 struct inherited {
 	uint64_t cpu_percent, memory_limit_bytes;
 	uint64_t every_ns; /* the interval at which the machine added to this series */
+	/* Only a sandbox with a lasting name saves these, for when it boots afresh. */
+	uint64_t cpu_count, memory_bytes;
 };
 
-json_t *inherited_to_labels(const struct inherited *settings);
+/* A series with a writer keeps the labels that a snapshot leaves out, so it needs the zeroes too. */
+json_t *inherited_to_labels(const struct inherited *settings, bool with_zeroes);
 /* Anyone may have written the labels. One that is malformed or out of range counts as absent. */
 struct inherited inherited_from_labels(const json_t *labels);

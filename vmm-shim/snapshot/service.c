@@ -2,6 +2,7 @@
 #include "vmm-shim/snapshot/service.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 #include "client/control.h"
 #include "vmm-shim/api/fields.h"
 #include "vmm-shim/channel/frame.h"
+#include "vmm-shim/snapshot/lasting.h"
 
 /* A hot set is for start-up, so it is saved this long after a restore, or at exit if that is sooner. */
 #define SAVE_HOT_SETS_AFTER_NS (15 * NS_PER_S)
@@ -21,7 +23,9 @@
 
 enum {
 	/* How often to try to renew keepalive_fd. It is far below EPHEMERAL_EXPIRY. */
-	REDIAL_MS = 500
+	REDIAL_MS = 500,
+	/* How often a sandbox with a lasting name looks whether the monitor has had a signal. */
+	ATTEND_MS = 100
 };
 
 int snapshot_service_open(struct snapshot_service *service, const char *api_path, struct err *err)
@@ -80,15 +84,10 @@ static void save_hot_sets_once(struct snapshot_service *service)
 }
 
 /* Returns with the lock held, so that a snapshot in progress cannot switch to a new memory volume. */
-void snapshot_service_clean_up(struct snapshot_service *service)
+static void remove_volumes(struct snapshot_service *service, bool has_run)
 {
-	bool has_run = service->progress && service->progress->guest_has_run;
 	const char *memory;
 
-	if (service->path[0])
-		unlink(service->path);
-	if (has_run)
-		save_hot_sets_once(service);
 	pthread_mutex_lock(&service->lock);
 	memory = service->memory[0] ? service->memory : service->forks.memory;
 	if (memory[0])
@@ -99,11 +98,34 @@ void snapshot_service_clean_up(struct snapshot_service *service)
 	}
 }
 
+void snapshot_service_clean_up(struct snapshot_service *service)
+{
+	bool has_run = service->progress && service->progress->guest_has_run;
+
+	if (service->path[0])
+		unlink(service->path);
+	if (has_run)
+		save_hot_sets_once(service);
+	lasting_finish(service, has_run && service->progress->exit_status == EXIT_SUCCESS);
+	remove_volumes(service, has_run);
+}
+
 /* A new monitor may be listening on the path already, so the socket is removed only if it is stale. */
 void snapshot_service_clean_up_after_kill(struct snapshot_service *service)
 {
 	shutdown(service->listen_fd, SHUT_RDWR);
 	unix_remove_stale(service->path);
+	if (is_lasting(service)) {
+		lasting_finish(service, false);
+		remove_volumes(service, true);
+	}
+}
+
+/* A second SIGINT is someone's impatience, but programs such as timeout send SIGTERM twice. */
+bool snapshot_service_defer_signal(struct snapshot_service *service, int signal)
+{
+	return is_lasting(service) && service->progress->guest_has_run &&
+	       !(atomic_exchange(&service->progress->wants_to_stop, true) && signal == SIGINT);
 }
 
 /* A machine that uses no daemon yet takes the daemon's socket from the client's request. */
@@ -122,14 +144,33 @@ static bool is_periodic(const struct snapshot_service *service, const char *name
 	return service->periodic.every_ns && strcmp(service->periodic.name, name) == 0;
 }
 
-static int take_and_count(struct snapshot_service *service, const struct snapshot_params *params,
-			  json_t **result, struct err *err)
+static int take_and_note(struct snapshot_service *service, const struct snapshot_params *params,
+			 json_t **result, struct err *err)
 {
 	int rc = snapshot_service_take(service, params, result, err);
 
-	if (*result && service->expected_number && is_periodic(service, params->name))
-		service->expected_number = (uint64_t)json_integer_value(json_object_get(*result, "number"));
+	if (*result && service->expected_id[0] && is_periodic(service, params->name))
+		STR_SET(service->expected_id, reply_text(*result, "id"));
+	if (rc == -EIDRM)
+		service->check_due_ns = 0;
 	return rc;
+}
+
+/* Other snapshots must not take the place of those that the sandbox goes on from. */
+static int fit_to_lasting(const struct snapshot_service *service, struct snapshot_params *params,
+			  bool sets_interval, struct err *err)
+{
+	bool is_own = strcmp(params->name, service->writer.name) == 0;
+
+	if (is_own && params->disks_only)
+		return err_set(err, -EINVAL, "the sandbox goes on from this series, so it needs --scope all");
+	if (!is_own && sets_interval)
+		return err_set(err, -EINVAL,
+			       "this sandbox takes periodic snapshots only under its own name, %s",
+			       service->writer.name);
+	if (is_own && !params->keep)
+		params->keep = service->periodic.keep;
+	return 0;
 }
 
 static int carry_out(struct snapshot_service *service, json_t *request, json_t **result, struct err *err)
@@ -149,6 +190,8 @@ static int carry_out(struct snapshot_service *service, json_t *request, json_t *
 
 	if (rc == 0)
 		rc = name_check(params.name, "snapshot", err);
+	if (rc == 0 && is_lasting(service))
+		rc = fit_to_lasting(service, &params, every_ns != UNCHANGED, err);
 	if (rc < 0)
 		return rc;
 	if (every_ns == 0) {
@@ -163,10 +206,10 @@ static int carry_out(struct snapshot_service *service, json_t *request, json_t *
 	params.every_ns = every_ns != UNCHANGED		      ? every_ns
 			  : is_periodic(service, params.name) ? service->periodic.every_ns
 							      : 0;
-	rc = take_and_count(service, &params, result, err);
+	rc = take_and_note(service, &params, result, err);
 	if (rc == 0 && every_ns != UNCHANGED) {
 		service->periodic = params;
-		service->expected_number = 0;
+		service->expected_id[0] = '\0';
 		service->periodic_due_ns = clock_now_ns() + every_ns;
 	}
 	return rc;
@@ -180,6 +223,8 @@ static void serve_client(struct snapshot_service *service)
 	AUTO_JSON json_t *result = NULL;
 	AUTO_FREE char *text = NULL;
 	struct err err;
+	bool is_move;
+	int rc;
 
 	if (fd < 0)
 		return;
@@ -187,9 +232,16 @@ static void serve_client(struct snapshot_service *service)
 	if (frame_receive(fd, &frame, &err) < 0)
 		return;
 	request = json_loads(frame_text(&frame), 0, NULL);
-	if (carry_out(service, request, &result, &err) == 0)
+	is_move = json_object_get(request, "to");
+	rc = is_move ? lasting_move(service, request, fd, &result, &err)
+		     : carry_out(service, request, &result, &err);
+	if (rc == 0)
 		text = json_dumps(result, 0);
 	frame_send_text(fd, text ? FRAME_DONE : FRAME_FAILED, text ? text : err.text);
+	if (is_move && rc == -EIDRM)
+		diag_error("%s", err.text);
+	if (is_move && (rc == 0 || rc == -EIDRM))
+		lasting_end(service, rc == 0 ? EXIT_SUCCESS : EXIT_SUPERSEDED);
 }
 
 /*
@@ -198,20 +250,19 @@ static void serve_client(struct snapshot_service *service)
  */
 static int take_periodic(struct snapshot_service *service, struct err *err)
 {
-	struct daemon_request request = { "GET", "volumes", service->periodic.name, "" };
-	AUTO_JSON json_t *latest = NULL;
+	struct snapshot_params params = service->periodic;
 	AUTO_JSON json_t *result = NULL;
-	int rc = service->expected_number ? daemon_call(service->volumes, &request, &latest, err) : 0;
+	int rc;
 
-	if (rc < 0 && rc != -ENOENT)
+	params.if_latest = service->expected_id[0] ? service->expected_id : NULL;
+	rc = take_and_note(service, &params, &result, err);
+	if (rc != -EIDRM || is_lasting(service))
 		return rc;
-	if ((uint64_t)json_integer_value(json_object_get(latest, "number")) == service->expected_number)
-		return take_and_count(service, &service->periodic, &result, err);
+	diag_warn("%s, so this machine takes no more periodic snapshots; `blkvm snapshot --every` starts "
+		  "them again",
+		  err->text);
 	service->periodic.every_ns = 0;
-	return err_set(
-		err, -ESTALE,
-		"another machine has added to the series, or it was removed, so this one takes no more; "
-		"`blkvm snapshot --every` starts them again");
+	return 0;
 }
 
 /*
@@ -219,6 +270,8 @@ static int take_periodic(struct snapshot_service *service, struct err *err)
  */
 static void do_what_is_due(struct snapshot_service *service)
 {
+	if (is_lasting(service))
+		lasting_attend(service);
 	if (clock_now_ns() >= service->hot_sets_due_ns)
 		save_hot_sets_once(service);
 	if (service->periodic.every_ns && clock_now_ns() >= service->periodic_due_ns) {
@@ -237,6 +290,8 @@ static int choose_wait_ms(const struct snapshot_service *service)
 
 	if (service->memory[0] && service->keepalive_fd < 0)
 		due_ns = now_ns + REDIAL_MS * NS_PER_MS;
+	if (is_lasting(service))
+		due_ns = now_ns + ATTEND_MS * NS_PER_MS;
 	if (service->forks.ref[0] && !service->has_saved_hot_sets)
 		due_ns = MIN(due_ns, service->hot_sets_due_ns);
 	if (service->periodic.every_ns)
@@ -260,6 +315,11 @@ static void *service_main(void *arg)
 		} else if (service->memory[0] && service->keepalive_fd < 0) {
 			service->keepalive_fd = snapshot_service_dial_memory(service);
 		}
+		/* An incoming sandbox is not the writer before then. */
+		if (is_lasting(service) && !service->progress->guest_has_run) {
+			usleep(ATTEND_MS * 1000);
+			continue;
+		}
 		if (fds[0].revents)
 			serve_client(service);
 		do_what_is_due(service);
@@ -277,6 +337,8 @@ void snapshot_service_start(struct snapshot_service *service)
 		service->volumes->daemon_socket = control_default_socket();
 	service->own_daemon = service->volumes->daemon_socket;
 	service->keepalive_fd = -1;
+	/* The series' own snapshots are soon replaced, and a superseded copy must leave its head alone. */
+	service->has_saved_hot_sets = is_lasting(service);
 	service->hot_sets_due_ns = clock_now_ns() + SAVE_HOT_SETS_AFTER_NS;
 	service->periodic_due_ns = clock_now_ns() + service->periodic.every_ns;
 	failure = pthread_create(&thread, NULL, service_main, service);

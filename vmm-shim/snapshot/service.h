@@ -20,20 +20,31 @@
 
 enum {
 	/* The daemon's limit, checked here so that the error comes before the guest is paused. */
-	KEEP_MAX = 1000
+	KEEP_MAX = 1000,
+	/* The latest, and two to go back to. Each further one keeps its changed memory in the store. */
+	KEEP_DEFAULT = 3
 };
 
 struct snapshot_params {
 	char name[NAME_SIZE];
 	bool disks_only;
-	uint64_t keep;	   /* 0 for a single snapshot, else how many snapshots the series keeps */
-	uint64_t every_ns; /* the interval at which the machine adds to this series, or 0 */
+	uint64_t keep;	       /* 0 for a single snapshot, else how many snapshots the series keeps */
+	uint64_t every_ns;     /* the interval at which the machine adds to this series, or 0 */
+	const char *if_latest; /* the id that the series' latest snapshot must have, or NULL */
+	/* For the series of a sandbox with a lasting name. */
+	const char *state, *to; /* of its writer, or NULL; see createSandboxSnapshot in docs/openapi.yaml */
+	bool waits;		/* until the store has the snapshot */
+	bool stays_paused;	/* the guest does not run on, even after a failure, until CAPTURE_RUN_ON */
 };
 
-/* Shared memory that the monitor writes and the privileged process reads. */
+/* Memory that the monitor shares with the privileged process, which does not trust it. */
 struct monitor_progress {
 	atomic_bool guest_has_run;
 	struct fault_log faults;
+	atomic_bool wants_to_stop; /* a signal has come, and the service is to save and end the machine */
+	atomic_bool is_ended_by_service;
+	atomic_int
+		exit_status; /* as the monitor or the service has chosen it; the service may yet change it */
 };
 
 struct snapshot_service {
@@ -44,7 +55,12 @@ struct snapshot_service {
 	struct forks forks;
 	/* A restore may set these two, to go on with a series. */
 	struct snapshot_params periodic; /* every_ns is 0 while there are no periodic snapshots */
-	uint64_t expected_number;	 /* unless 0, they stop once the series' latest number is another */
+	char expected_id[ID_TEXT_SIZE]; /* unless empty, they stop once the series' latest snapshot is another
+					 */
+	/* `blkvm resume` sets these three. */
+	struct writer writer;
+	bool is_incoming;
+	bool may_be_writer;		     /* it has claimed the series, or is about to claim an offer */
 	char memory_socket[UNIX_PATH_BYTES]; /* the socket of the memory volume */
 
 	char path[UNIX_PATH_BYTES];
@@ -62,6 +78,8 @@ struct snapshot_service {
 	atomic_bool has_saved_hot_sets;
 	uint64_t hot_sets_due_ns;
 	uint64_t periodic_due_ns;
+	uint64_t check_due_ns;		 /* when to ask whether a later copy has started */
+	atomic_bool leaves_series_alone; /* at exit, since it has said its last, or has offered the sandbox */
 };
 
 /*
@@ -74,6 +92,12 @@ void snapshot_service_close_own_fds(struct snapshot_service *service);
 /* Undoes snapshot_service_open, after a boot that failed. */
 void snapshot_service_close(struct snapshot_service *service);
 
+/*
+ * For the monitor, on any thread. Returns true if the service will save the sandbox and then end the machine,
+ * and false if the signal is to end it at once.
+ */
+bool snapshot_service_defer_signal(struct snapshot_service *service, int signal);
+
 /* The main thread of the privileged process calls the next four. */
 void snapshot_service_start(struct snapshot_service *service);
 int snapshot_service_dial_memory(struct snapshot_service *service);
@@ -82,9 +106,18 @@ int snapshot_service_dial_memory(struct snapshot_service *service);
  * calls it itself if there is no privileged process.
  */
 void snapshot_service_clean_up(struct snapshot_service *service);
-/* Removes only the socket, after the monitor was killed. The daemon expires the temporary volumes. */
+/*
+ * Removes the socket, after the monitor was killed. Unless the sandbox has a lasting name, it leaves the
+ * temporary volumes for the daemon to expire.
+ */
 void snapshot_service_clean_up_after_kill(struct snapshot_service *service);
 
 /* Takes one snapshot, on the service's thread (take.c). `result` gets the reply for the client. */
 int snapshot_service_take(struct snapshot_service *service, const struct snapshot_params *params,
 			  json_t **result, struct err *err);
+/* Only the daemon's step of that, which saves the parts as they are. */
+int snapshot_service_create(struct snapshot_service *service, const struct snapshot_params *params,
+			    json_t **result, struct err *err);
+/* Has the monitor carry out a command, whose answer has `len` bytes. */
+int snapshot_service_command(const struct snapshot_service *service, enum capture_command command,
+			     void *answer, size_t len, struct err *err);

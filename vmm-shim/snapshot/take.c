@@ -22,8 +22,8 @@
 /* Generous, since a freeze has to write out all of the guest's dirty data. */
 #define AGENT_TIMEOUT_NS (120 * NS_PER_S)
 
-static int command_monitor(const struct snapshot_service *service, enum capture_command command, void *answer,
-			   size_t len, struct err *err)
+int snapshot_service_command(const struct snapshot_service *service, enum capture_command command,
+			     void *answer, size_t len, struct err *err)
 {
 	AUTO_FRAME struct frame frame = { 0 };
 	int rc = fd_write_all(service->own_fd, &(char){ (char)command }, 1);
@@ -37,6 +37,11 @@ static int command_monitor(const struct snapshot_service *service, enum capture_
 	if (len)
 		memcpy(answer, frame.payload.data, len);
 	return 0;
+}
+
+static bool is_own_series(const struct snapshot_service *service, const struct snapshot_params *params)
+{
+	return strcmp(service->writer.name, params->name) == 0;
 }
 
 /* A disk's path may be relative to our working folder, so it is made absolute for the daemon. */
@@ -58,6 +63,10 @@ static json_t *describe_snapshot(const struct snapshot_service *service, const s
 	}
 	if (params->keep)
 		json_object_set_new(body, "keep", json_integer((json_int_t)params->keep));
+	if (params->if_latest)
+		json_object_set_new(body, "if_latest", json_string(params->if_latest));
+	if (is_own_series(service, params))
+		json_object_set_new(body, "writer", json_string(service->writer.id));
 	return body;
 }
 
@@ -75,8 +84,8 @@ static int reserve(const struct snapshot_service *service, const struct snapshot
 }
 
 /* There is no timeout. If we gave up and released the disks, a late snapshot would not match the memory. */
-static int create_snapshot(const struct snapshot_service *service, const struct snapshot_params *params,
-			   json_t **result, struct err *err)
+int snapshot_service_create(struct snapshot_service *service, const struct snapshot_params *params,
+			    json_t **result, struct err *err)
 {
 	AUTO_JSON json_t *item = NULL;
 	struct daemon_request request = { "POST",
@@ -88,13 +97,20 @@ static int create_snapshot(const struct snapshot_service *service, const struct 
 	AUTO_FREE char *daemon = realpath(service->volumes->daemon_socket, NULL);
 	struct inherited settings = { service->limits->cpu_percent, service->limits->memory_bytes,
 				      params->every_ns };
+	bool is_own = is_own_series(service, params);
 	int rc;
 
-	json_object_set_new(request.body, "labels", inherited_to_labels(&settings));
+	if (is_own) {
+		settings.cpu_count = service->spec->cpu_count;
+		settings.memory_bytes = service->spec->memory_bytes;
+		json_object_update_new(request.body, json_pack("{s:s* s:s* s:b}", "state", params->state,
+							       "to", params->to, "wait", params->waits));
+	}
+	json_object_set_new(request.body, "labels", inherited_to_labels(&settings, is_own));
 	rc = daemon_call(service->volumes, &request, &item, err);
 	if (rc == 0)
-		*result = json_pack("{s:O? s:o?}", "number", json_object_get(item, "number"), "daemon",
-				    json_string(daemon ? daemon : ""));
+		*result = json_pack("{s:O? s:O? s:o?}", "number", json_object_get(item, "number"), "id",
+				    json_object_get(item, "id"), "daemon", json_string(daemon ? daemon : ""));
 	return rc;
 }
 
@@ -154,14 +170,17 @@ static int take_all(struct snapshot_service *service, const struct snapshot_para
 	struct err ignored;
 	int rc = find_memory_volume(service, err);
 
+	if (rc == 0 && params->stays_paused)
+		rc = snapshot_service_command(service, CAPTURE_STAY_PAUSED, NULL, 0, err);
 	if (rc < 0)
 		return rc;
-	rc = command_monitor(service, service->memory_is_new ? CAPTURE_ALL : CAPTURE_CHANGES, NULL, 0, err);
+	rc = snapshot_service_command(service, service->memory_is_new ? CAPTURE_ALL : CAPTURE_CHANGES, NULL,
+				      0, err);
 	service->memory_is_new = false;
 	if (rc < 0)
 		return rc;
-	rc = create_snapshot(service, params, result, err);
-	command_monitor(service, CAPTURE_RELEASE, &report, sizeof(report), &ignored);
+	rc = snapshot_service_create(service, params, result, err);
+	snapshot_service_command(service, CAPTURE_RELEASE, &report, sizeof(report), &ignored);
 	if (rc == 0)
 		json_object_update_new(*result,
 				       json_pack("{s:I s:f s:f}", "memory_written_bytes",
@@ -192,7 +211,7 @@ static int take_disks(struct snapshot_service *service, const struct snapshot_pa
 {
 	uint8_t is_paused = 0;
 	struct err problem;
-	int rc = command_monitor(service, CAPTURE_IS_PAUSED, &is_paused, 1, err);
+	int rc = snapshot_service_command(service, CAPTURE_IS_PAUSED, &is_paused, 1, err);
 	bool has_agent;
 
 	if (rc < 0)
@@ -200,7 +219,7 @@ static int take_disks(struct snapshot_service *service, const struct snapshot_pa
 	rc = is_paused ? -ECONNREFUSED : ask_agent(service, FRAME_FREEZE, err);
 	has_agent = rc != -ECONNREFUSED;
 	if (rc == 0 || !has_agent)
-		rc = create_snapshot(service, params, result, err);
+		rc = snapshot_service_create(service, params, result, err);
 	if (has_agent && ask_agent(service, FRAME_THAW, &problem) < 0 && rc == 0)
 		return err_set(err, problem.code,
 			       "the snapshot is taken, but the guest needs `blkvm thaw`: %s", problem.text);
