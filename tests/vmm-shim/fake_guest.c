@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "base/fiber.h"
+#include "vmm-shim/devices/proxy.h"
 
 #define BUFFERS_ADDR MIB
 
@@ -47,8 +48,8 @@ void fake_guest_write(struct fake_guest *guest, unsigned offset, uint32_t value)
 {
 	struct store store = { guest->device, offset, value, false };
 
-	/* Only a disk ever waits, and a fiber would slow the fuzzers. */
-	if (guest->device->kind->id == VIRTIO_ID_BLOCK)
+	/* Only a disk and a proxy ever wait, and a fiber would slow the fuzzers. */
+	if (guest->device->kind->id == VIRTIO_ID_BLOCK || virtio_is_proxy(guest->device))
 		fiber_start(guest->loop, run_store, &store);
 	else
 		run_store(&store);

@@ -3,6 +3,7 @@
 
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/saving.h"
 
 static const char *cgroup_of(pid_t pid)
@@ -17,6 +18,7 @@ static void cpu_time_is_capped(void)
 	struct sandbox box =
 		sandbox_run((struct process_spec){ 0 }, LIST("--cpu-limit", "0.1", "--run-as", "1234:99"));
 	const char *cgroup;
+	pid_t vsock;
 
 	assert_contains(sandbox_request(&box, "GET", "/", NULL), "Running");
 	cgroup = cgroup_of(box.process->pid);
@@ -24,6 +26,9 @@ static void cpu_time_is_capped(void)
 	WAIT_UNTIL(!strstr(temp_read(rig_format("%s/cpu.stat", cgroup), NULL), "nr_throttled 0"));
 	assert_int_equal(process_figure(box.process->pid, "Uid"), 1234);
 	assert_int_equal(process_figure(box.process->pid, "Gid"), 99);
+	vsock = child_named(box.process->pid, "blkvm-vsock");
+	assert_string_equal(cgroup_of(vsock), cgroup);
+	assert_int_equal(process_figure(vsock, "Uid"), 1234);
 	BLKVM_OK(&box, "stop", "--force");
 	assert_int_equal(process_wait(box.process), 0);
 	WAIT_UNTIL(!path_exists(cgroup));

@@ -13,6 +13,7 @@
 #include "tests/rig/node.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/roots.h"
 #include "tests/vmm-shim/sandbox.h"
 
@@ -88,6 +89,22 @@ static void is_confined(const struct sandbox *box)
 				    "'Name:.(blkvm|vcpu|api|blocking)' /proc/$0/task/*/status) | sort -u"),
 				   rig_format("%d", pid)),
 			    "CapPrm:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
+}
+
+/* Besides its link to the monitor, the vsock has its listener and its link to the privileged process. */
+static void has_its_devices_jailed(const struct sandbox *box)
+{
+	pid_t monitor = box->process->pid;
+	pid_t vsock = child_named(monitor, "blkvm-vsock"), nic = child_named(monitor, "blkvm-net0");
+
+	WAIT_UNTIL(strcmp(descriptor_kinds(vsock), "eventfd*5 eventpoll*1 null*3 socket*3") == 0);
+	assert_string_equal(descriptor_kinds(nic), "eventfd*4 eventpoll*1 null*3 socket*1 tun*1");
+	assert_null(strstr(descriptor_kinds(monitor), "tun"));
+	expect_jailed(vsock);
+	expect_jailed(nic);
+	expect_apart(vsock, nic);
+	assert_int_equal(process_figure(vsock, "Uid"), process_figure(monitor, "Uid"));
+	assert_int_equal(process_figure(nic, "Uid"), process_figure(monitor, "Uid"));
 }
 
 static void runs_commands_side_by_side(const struct sandbox *box)
@@ -264,6 +281,7 @@ static void a_sandbox_works_and_outlives_its_node(void)
 	STEP(has_what_it_was_given(&box));
 	STEP(is_like_a_container(&box));
 	STEP(is_confined(&box));
+	STEP(has_its_devices_jailed(&box));
 	STEP(runs_commands_side_by_side(&box));
 	STEP(copies_both_ways(&box));
 	STEP(passes_100_mb_through_exec(&box));

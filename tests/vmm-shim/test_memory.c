@@ -12,7 +12,7 @@
 #include "tests/rig/node.h"
 #include "tests/rig/prng.h"
 #include "tests/rig/rig.h"
-#include "tests/vmm-shim/fake_guest.h"
+#include "tests/vmm-shim/jailed.h"
 #include "vmm-shim/devices/vdisk.h"
 #include "vmm-shim/snapshot/pager.h"
 
@@ -370,6 +370,60 @@ static void a_disk_never_meets_a_page_that_is_absent(void)
 	fake_guest_destroy(&guest);
 }
 
+static void a_device_process_waits_for_a_page_that_is_absent(void)
+{
+	enum {
+		RECEIVE,
+		TRANSMIT,
+		FRAME_BYTES = 1024,
+		HEADER_BYTES = 12
+	};
+	/* The third place is half in a stored page, and half in a hole. */
+	static const uint64_t places[] = { 10 * MIB - 512, 11 * MIB - 512, 13 * MIB + PAGE - 512 };
+	struct device_jail jail = jail_for_tests();
+	struct fake_guest_used used;
+	struct image saved, image;
+	struct fake_guest guest;
+	struct ram original;
+	struct pager *pager;
+	uint8_t frame[FRAME_BYTES];
+	AUTO_CLOSE int wire_fd = -1;
+
+	save_pattern(&saved, &original);
+	fake_guest_init(&guest);
+	jail.watches_faults = true;
+	guest.device = jailed_nic_new(&guest, "net0", jail, &wire_fd);
+	pager = load(&image, &guest.ram, &saved,
+		     (struct pager_config){ .device_fds = { proxy_take_fault_fd(guest.device) },
+					    .device_count = 1 });
+	fake_guest_prepare(&guest, 0, 8);
+	fake_guest_start(&guest);
+	fake_guest_hold(&guest, true);
+	FAKE_GUEST_OFFER(&guest, TRANSMIT, { frame, 0 })
+	[0] = (struct vring_desc){ 9 * MIB - 512, FRAME_BYTES };
+	for (size_t i = 0; i < ARRAY_LEN(places); i++)
+		FAKE_GUEST_OFFER(&guest, RECEIVE, { NULL, FRAME_BYTES })->addr = places[i];
+	fake_guest_hold(&guest, false);
+
+	/* It must send what was saved, and leave the rest of each page that it receives into alone. */
+	WAIT_UNTIL(read(wire_fd, frame, FRAME_BYTES) == FRAME_BYTES);
+	assert_memory_equal(frame, original.base + 9 * MIB - 512, FRAME_BYTES);
+	memcpy(frame + HEADER_BYTES - 2, &(uint16_t){ 1 }, 2); /* the device's count of buffers */
+	for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+		assert_int_equal(write(wire_fd, frame, FRAME_BYTES), FRAME_BYTES);
+		WAIT_UNTIL(fake_guest_take(&guest, RECEIVE, &used));
+		memcpy(original.base + places[i], frame, FRAME_BYTES);
+	}
+	finish(pager, &guest.ram);
+	assert_int_equal(memcmp(guest.ram.base + MIB, original.base + MIB, 15 * MIB), 0);
+
+	/* Only the process's entries in the dirty log tell of these writes. */
+	assert_true(save(&image) >= 2 * ARRAY_LEN(places));
+	expect_in_volume(&guest.ram, MIB, 15 * MIB);
+	end_both(&saved, &original, &image, NULL);
+	fake_guest_destroy(&guest);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -380,6 +434,7 @@ int main(void)
 		rig_test(a_page_that_another_mapping_filled_is_not_taken_for_loaded),
 		rig_test(loading_a_range_leaves_no_hole_for_a_back_end_to_fill),
 		rig_test(a_disk_never_meets_a_page_that_is_absent),
+		rig_test(a_device_process_waits_for_a_page_that_is_absent),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
