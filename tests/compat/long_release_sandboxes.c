@@ -7,23 +7,16 @@
 
 #include "tests/compat/release.h"
 #include "tests/rig/rig.h"
-#include "tests/rig/temp.h"
+#include "tests/vmm-shim/builds.h"
 #include "tests/vmm-shim/saving.h"
 
 #define THIS_BUILD "blkvm"
 
 static struct sandbox start(const char *blkvm, const struct node *node, const char *const *args)
 {
-	const char *guest =
-		strcmp(blkvm, THIS_BUILD) == 0 ? sandbox_file("cloud", ".") : "build/first-release/guest";
-	struct sandbox box = { .api = temp_path("api.sock") };
+	struct build first = { blkvm, "build/first-release/guest" };
 
-	box.process = process_start((struct process_spec){
-		.argv = list_join(list_join(LIST(blkvm), args),
-				  LIST("--api-sock", box.api, "--socket", node->socket)),
-		.env = LIST(rig_format("BLKVM_GUEST_DIR=%s", guest)) });
-	WAIT_UNTIL(path_exists(box.api) || !process_is_running(box.process));
-	return box;
+	return build_start(strcmp(blkvm, THIS_BUILD) == 0 ? build_of_this_tree() : first, node, args);
 }
 
 /* The first program boots the guest, and each of the others restores what the one before it saved. */

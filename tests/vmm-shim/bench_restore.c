@@ -3,7 +3,10 @@
  * and by a claim from a pool. Then the pause of a snapshot after the guest has changed 1 MiB, beside QEMU's
  * stop and save of the same guest to a file in memory. All data is on the node. The figures are medians.
  *
- * Usage: bench_restore [REPEATS]
+ * Given the path of another build of blkvm, it instead compares the two builds' restores by turns. Each
+ * restores a snapshot of its own, of a machine with a tap.
+ *
+ * Usage: bench_restore [REPEATS [OTHER_BLKVM]]
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -13,6 +16,7 @@
 #include "base/mem.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/builds.h"
 #include "tests/vmm-shim/saving.h"
 #include "vmm-shim/unix.h"
 
@@ -33,17 +37,10 @@ static void record_since(struct series *series, uint64_t start_ns)
 	series->seconds[series->count++] = (double)(rig_now_ns() - start_ns) / NS_PER_S;
 }
 
-static int compare(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static double report(const char *what, struct series *series)
 {
-	double *seconds = series->seconds, median;
+	double *seconds = series->seconds, median = median_of(seconds, series->count);
 
-	qsort(seconds, series->count, sizeof(*seconds), compare);
-	median = (seconds[series->count / 2] + seconds[(series->count - 1) / 2]) / 2;
 	printf("%-34s %8.4f s  (%.4f to %.4f)\n", what, median, seconds[0], seconds[series->count - 1]);
 	return median;
 }
@@ -174,6 +171,47 @@ static bool judge(void)
 	       pause_s <= qemu_s / 10;
 }
 
+static void restore_by(struct build build, const char *name, struct series *series)
+{
+	uint64_t start_ns = rig_now_ns();
+	struct sandbox box = build_start(build, node, LIST("restore", name, "--rm", "--tap", "tap0"));
+
+	RUN_OK(build.blkvm, "exec", "--api-sock", box.api, "--wait", "5m", "true");
+	if (series)
+		record_since(series, start_ns);
+	sandbox_halt(&box);
+}
+
+static bool compare_builds(const char *other_blkvm, size_t repeats)
+{
+	static const char *const names[] = { "ours", "theirs" };
+	struct build builds[] = { build_of_this_tree(), build_at(other_blkvm) };
+	struct series times[2] = { 0 };
+	bool keeps_up;
+
+	sandbox_make_tap();
+	for (size_t i = 0; i < 2; i++) {
+		struct sandbox box = build_start(builds[i], node,
+						 LIST("run", "--memory", "256M", "--cmdline", SANDBOX_CMDLINE,
+						      "--volume", fork_root(), "--tap", "tap0"));
+
+		RUN_OK(builds[i].blkvm, "exec", "--api-sock", box.api, "--wait", "5m", "true");
+		RUN_OK(builds[i].blkvm, "snapshot", "--api-sock", box.api, names[i], "--wait");
+		sandbox_halt(&box);
+		restore_by(builds[i], names[i], NULL);
+	}
+	/* The order is 0 1, 1 0, 0 1 and so on. */
+	for (size_t turn = 0; turn < 2 * repeats; turn++) {
+		size_t i = (turn + 1) / 2 % 2;
+
+		restore_by(builds[i], names[i], &times[i]);
+	}
+	keeps_up = build_keeps_up("restore to exec", times[0].seconds, times[1].seconds, repeats);
+	report("restore to exec, this build", &times[0]);
+	report("restore to exec, the other", &times[1]);
+	return keeps_up;
+}
+
 int main(int argc, char **argv)
 {
 	size_t repeats = argc > 1 ? MIN(MAX(strtoul(argv[1], NULL, 10), 1), REPEATS_MAX) : 3;
@@ -183,6 +221,8 @@ int main(int argc, char **argv)
 	node = NODE(.cache_size = "512M");
 	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
 	CTL_OK(node, "snapshot", "root@clean");
+	if (argc > 2)
+		return compare_builds(argv[2], repeats) ? EXIT_SUCCESS : EXIT_FAILURE;
 	prepare("small", "256M");
 	prepare("large", "2G");
 	for (size_t repeat = 0; repeat < repeats; repeat++) {

@@ -95,7 +95,7 @@ static void is_saved_and_stopped_without_them(const struct sandbox *box)
 	pid_t survivor = child_named(box->process->pid, "blkvm-net1");
 
 	SNAPSHOT(box, "maimed");
-	assert_false(json_is_true(json_at(SNAPSHOT(box, "disks", "--scope", "disk"), "frozen")));
+	assert_ptr_equal(json_at(SNAPSHOT(box, "disks", "--scope", "disk"), "frozen"), json_false());
 	assert_contains(BLKVM(box, "stop", NULL).err, "cutting the power");
 	assert_true(process_has_ended(survivor));
 	assert_int_equal(process_wait(box->process), 0);
