@@ -35,4 +35,3 @@ NEEDS_vmm-shim := build/guest/kvm.cpio build/guest/fio.cpio $(OUT)/blkvm-guest/c
 # These may run under nested emulation, where a sanitizer's start-up alone takes seconds.
 RELEASE_ONLY += tests/vmm-shim/test_kvm tests/vmm-shim/test_snapshots tests/vmm-shim/test_vcpus tests/vmm-shim/long_%
 $(RESULTS)/release/tests/vmm-shim/long_roots.result: build/package/debian.img
-$(OUT)/tests/vmm-shim/long_moves: LDLIBS += -lyaml

@@ -11,6 +11,7 @@
 #include "blkd/schema/heads.h"
 #include "tests/sim/names.h"
 #include "tests/sim/world.h"
+#include "tests/sim/writers.h"
 
 static const struct object_format forward_format = { "BKW", '1', "forwarding object" };
 
@@ -241,7 +242,7 @@ static bool decode_live_head(const char *key, const void *data, size_t len, stru
 	return out->state == HEAD_LIVE;
 }
 
-static bool find_live_head(const char *volume, struct head *out)
+bool audit_head(const char *volume, struct head *out)
 {
 	AUTO_FREE char *key = str_format(HEADS_PREFIX "%s", volume);
 	size_t len;
@@ -256,7 +257,7 @@ bool audit_read(const struct ref_name *ref, struct image *out)
 	struct head head;
 
 	*out = (struct image){ { 0 } };
-	if (!find_live_head(ref->volume, &head))
+	if (!audit_head(ref->volume, &head))
 		return false;
 	if (*ref->snapshot)
 		walk_index(&walk, &head.snapshots);
@@ -269,7 +270,7 @@ void audit_each_pack(const char *volume, void (*visit)(const char *key))
 {
 	struct head head;
 
-	if (find_live_head(volume, &head))
+	if (audit_head(volume, &head))
 		walk_map(&(struct walk){ volume, .visit = visit }, &head.root);
 }
 
@@ -298,12 +299,15 @@ static void check_heads(const struct store_request *request)
 	struct walk walk = { request->key + strlen(HEADS_PREFIX) };
 	struct head before = { 0 }, after;
 
-	if (find_live_head(walk.volume, &before)) {
+	if (audit_head(walk.volume, &before)) {
 		walk_map(&walk, &before.root);
 		walk_index(&walk, &before.snapshots);
+	} else {
+		before.attrs = (struct attributes){ 0 };
 	}
 	if (!decode_live_head(request->key, request->data, request->len, &after))
 		return;
+	writers_see_landing(walk.volume, &before, &after);
 	if (!root_equal(&before.root, &after.root))
 		walk_map(&walk, &after.root);
 	if (!root_equal(&before.snapshots, &after.snapshots))

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "blkd/schema/block_ptr.h"
+#include "blkd/schema/head.h"
 #include "blkd/schema/keyring.h"
 #include "client/names.h"
 #include "tests/sim/oracle.h"
@@ -14,6 +15,8 @@
  * after a delete; if a head or a node's record is deleted; or if a head reaches a block that is missing.
  */
 void audit_begin(const struct keyring *keyring);
+/* Returns false unless the store has a head with a commit under this name. */
+bool audit_head(const char *volume, struct head *out);
 /* Reads what a new node would find under this name. Returns false if the store has no commit of it. */
 bool audit_read(const struct ref_name *ref, struct image *out);
 /* Visits the pack of each data block that the volume's head reaches, perhaps more than once. */

@@ -14,6 +14,7 @@
 #include "tests/sim/repair.h"
 #include "tests/sim/replica.h"
 #include "tests/sim/siblings.h"
+#include "tests/sim/writers.h"
 
 enum {
 	/* As many as hosts. More would make each history longer, and so fewer could be run. */
@@ -26,7 +27,7 @@ enum {
 static struct actor actors[ACTORS_MAX];
 static bool actors_done, finished;
 
-static void (*const scenarios[])(void) = { names_run, siblings_run, replica_run, lessons_run };
+static void (*const scenarios[])(void) = { writers_run, names_run, siblings_run, replica_run, lessons_run };
 
 static int run_actor(void *arg, size_t index, struct err *err)
 {
