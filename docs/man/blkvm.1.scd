@@ -13,7 +13,9 @@ blkvm - boot, snapshot and fork Linux sandboxes on blkd's disks
 # DESCRIPTION
 
 *blkvm* runs x86-64 Linux under KVM, with disks served by *blkd*(8). Each machine
-is one process, with a small privileged one beside it. An agent in the guest's
+is one process, with a small privileged one beside it, and a confined one for the
+vsock and for each network interface. If one of the confined ones dies or hangs,
+only its device stops. An agent in the guest's
 initramfs runs commands and copies files. With no command, *blkvm* waits to be
 configured and started through Firecracker's API on the socket _PATH_.
 

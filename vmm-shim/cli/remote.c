@@ -133,7 +133,9 @@ int remote_dial_agent(const struct remote *remote, struct err *err)
 		int fd = unix_dial(path);
 
 		if (fd < 0 && fd != -EAGAIN)
-			return err_set(err, fd, "the machine has ended, or its vsock socket %s is gone: %s",
+			return err_set(err, fd,
+				       "the machine has ended, its vsock device has stopped, or the socket "
+				       "%s is gone: %s",
 				       path, strerror(-fd));
 		if (fd >= 0 && is_answered(fd, remote->wait_ns))
 			return fd;
