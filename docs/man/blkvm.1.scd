@@ -181,6 +181,43 @@ for the guest's agent to start: by default 60s, or 5s for *stop*.
 	Take a machine from a pool, and print its API socket. It waits for up to
 	120s if none is ready. The machine and its volumes last until *stop*.
 
+# SANDBOXES THAT MOVE
+
+*resume* _NAME_ [*--from* _REF_ | *--incoming*] [_OPTION_]...
+	Run the sandbox _NAME_ here, from the latest snapshot of the series _NAME_.
+	It saves itself periodically, on SIGTERM, SIGINT and SIGHUP, and saves its
+	disks when the guest powers off. It ends if a later *resume* takes over.
+	Its volumes are removed at exit. It takes the options of *restore*, but for
+	*--rm*.
+
+	*--from* _REF_
+		If _NAME_ is new, start as a fork of this sandbox snapshot, or boot a
+		fork of this volume or snapshot.
+
+	*--incoming*
+		Wait until *migrate* brings _NAME_ to this node.
+
+	*--every* _TIME_, *--keep* _N_
+		Save at this interval, and keep the latest _N_ snapshots. The defaults
+		are the sandbox's earlier values, or else 1m and 3. With *--every 0*,
+		this copy saves itself only when it ends.
+
+	*--wait* _TIME_
+		The longest wait for the last snapshot of an earlier copy that is
+		stopping. The default is 30s.
+
+*migrate* *--api-sock* _PATH_ *--to* _NODE_ [_OPTION_]...
+	Move a sandbox that *resume* started to _NODE_, where *resume --incoming*
+	waits, and return when the machine here has ended. If the move fails or is
+	interrupted, the guest keeps running here.
+
+	*--timeout* _TIME_, *--max-pause* _TIME_
+		Give up after this long in all, or with the guest paused. The defaults
+		are 5m and 30s, and 0 is no limit.
+
+	*--json*
+		Print JSON, with the rounds of copying ahead and the length of the pause.
+
 # IN FIRECRACKER'S PLACE
 
 With no command, *blkvm* takes *--cpu*, *--id*, *--run-as*, the limits, and these
@@ -210,7 +247,8 @@ options of Firecracker.
 
 0 on success, 1 on failure, 2 on wrong usage. *run* and *restore* exit 0 when
 the guest powers off, restarts or is stopped, 1 when it panics or crashes, and
-128 + _N_ on signal _N_, which cuts the power.
+128 + _N_ on signal _N_, which cuts the power. *resume* exits 0 after a signal
+or a move that has saved the sandbox, and 3 if a later copy has taken over.
 
 *exec* exits with its command's status. It exits 124 on a timeout, 125 if blkvm
 itself fails or is used wrongly, 126 if the command cannot be run, and 127 if it
@@ -218,4 +256,4 @@ is not found.
 
 # SEE ALSO
 
-*blkd*(8), *blkctl*(1); _blkvm.md_ and _snapshots.md_ in the manual.
+*blkd*(8), *blkctl*(1); _blkvm.md_, _snapshots.md_ and _moving.md_ in the manual.

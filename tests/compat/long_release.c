@@ -426,6 +426,32 @@ static void each_version_retires_the_other(void)
 	tell_both_ways(retire);
 }
 
+#define PARTS "\"parts\": [{\"name\": \"disk0\", \"ref\": \"disk\"}], \"keep\": 3, \"wait\": true"
+
+static void the_release_keeps_the_writer_of_a_series_and_cannot_add_to_it(void)
+{
+	struct site site = site_on_dir();
+	struct node *old = node_of(&site, release()), *new = node_of(&site, THIS_BUILD);
+
+	CTL_OK(old, "create", "disk", "--size", "1M");
+	node_ask(old, "POST", "/v1/sandboxes/job", "{" PARTS "}");
+	node_ask(new, "PUT", "/v1/sandboxes/job/writer", "{\"writer\": \"me\"}");
+	node_ask(new, "POST", "/v1/sandboxes/job", "{" PARTS ", \"writer\": \"me\"}");
+	assert_contains(RUN_OK("curl", "-s", "--unix-socket", old->socket, "http://blkd/v1/sandboxes/job",
+			       "-d", "{" PARTS "}"),
+			"exists already");
+	node_ask(old, "POST", "/v1/sandboxes/job/forks", "{\"ephemeral\": true}");
+	/* This rewrites the head. */
+	CTL_OK(old, "rm", "job@1");
+	CTL_OK(old, "list");
+	CTL_OK(old, "tree");
+	collect(old);
+	assert_string_equal(json_text_at(node_ask(new, "GET", "/v1/sandboxes/job/writer", NULL), "writer"),
+			    "me");
+	node_ask(new, "POST", "/v1/sandboxes/job", "{" PARTS ", \"writer\": \"me\"}");
+	CTL_OK(old, "rm", "job");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -438,6 +464,7 @@ int main(int argc, char **argv)
 		rig_test(each_version_forks_and_collects_beside_the_other),
 		rig_test(each_version_takes_a_volume_from_the_other),
 		rig_test(each_version_retires_the_other),
+		rig_test(the_release_keeps_the_writer_of_a_series_and_cannot_add_to_it),
 	};
 
 	if (argc > 1)

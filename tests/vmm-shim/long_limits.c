@@ -77,12 +77,34 @@ static void a_restored_machine_keeps_its_limits_unless_given_others(void)
 	sandbox_halt(&box);
 }
 
+static void a_sandbox_keeps_its_limits_when_it_moves(void)
+{
+	struct node *node = NODE(.name = "a", .cache_size = "256M");
+	struct sandbox box, next;
+
+	CTL_OK(node, "import", "root", sandbox_root_image(NULL));
+	box = sandbox_resume(node, LIST("job", "--from", "root", "--memory", "128M", "--cmdline",
+					SANDBOX_CMDLINE, "--cpu-limit", "1.5", "--memory-limit", "1G"));
+	sandbox_await_boot(&box);
+	next = sandbox_resume(node, LIST("job", "--incoming"));
+	RUN_OK("blkvm", "migrate", "--api-sock", box.api, "--to", "a", "--max-pause", "0");
+	assert_string_equal(limits_of(&next), "150000 100000\n1073741824\n");
+	sandbox_halt(&next);
+	box = sandbox_resume(node, LIST("job", "--cmdline", SANDBOX_CMDLINE, "--cpu-limit", "0"));
+	assert_string_equal(limits_of(&box), "max 100000\n1073741824\n");
+	assert_int_equal(process_stop(box.process, SIGTERM), 0);
+	box = sandbox_resume(node, LIST("job"));
+	assert_string_equal(limits_of(&box), "max 100000\n1073741824\n");
+	sandbox_halt(&box);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(cpu_time_is_capped),
 		rig_test(a_guest_over_its_memory_limit_is_killed_with_a_message),
 		rig_test(a_restored_machine_keeps_its_limits_unless_given_others),
+		rig_test(a_sandbox_keeps_its_limits_when_it_moves),
 	};
 
 	(void)argc;

@@ -8,6 +8,7 @@
 #include "tests/api/http.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/saving.h"
 
 #define IDENTITY                                                                                        \
@@ -39,6 +40,7 @@ static void make_template(void)
 	sandbox_await_boot(&box);
 	counter_start(&box);
 	assert_contains(RUN("blkvm", "migrate", "--api-sock", box.api, "--to", "b").err, "no lasting name");
+	CTL_OK(a, "limit", "counts", "--iops", "9000");
 	SNAPSHOT(&box, "ready", "--wait");
 	sandbox_halt(&box);
 	CTL_OK(a, "rm", "root", "counts");
@@ -145,7 +147,7 @@ static void check_stays(const struct sandbox *box, struct process *client, int s
 	assert_contains(process_log(client), "job stays here");
 	assert_contains(process_log(client), reason);
 	counter_await_progress(box);
-	assert_true(series_is("running"));
+	WAIT_UNTIL(series_is("running"));
 }
 
 static void stays_if_nobody_waits(const struct sandbox *box)
@@ -199,6 +201,7 @@ static void a_guest_moves_there_and_back_and_misses_no_count(void)
 	second = STEP(move(&first, a, b, "tap1"));
 	third = STEP(move(&second, b, a, "tap0"));
 	assert_int_equal(json_integer_at(series(b), "epoch"), 3);
+	assert_contains(CTL_OK(a, "list", "--local", "--json"), "9000");
 	assert_int_equal(process_stop(third.process, SIGTERM), 0);
 	check_ticks(rig_format("%s%s%s", console_of(&first), console_of(&second), console_of(&third)));
 	await_no_stale_volume(a);
@@ -224,10 +227,7 @@ static struct sandbox loses_nothing_in_a_drain(const struct sandbox *box)
 
 static void signal_with_warden(const struct sandbox *box, int signal)
 {
-	pid_t pid = box->process->pid;
-	const char *children = temp_read(rig_format("/proc/%d/task/%d/children", pid, pid), NULL);
-
-	assert_return_code(kill((pid_t)strtol(children, NULL, 10), signal), 0);
+	assert_return_code(kill(child_named(box->process->pid, "blkvm-warden"), signal), 0);
 	process_signal(box->process, signal);
 }
 
@@ -254,13 +254,35 @@ static struct sandbox a_paused_copy_ends_when_it_wakes(const struct sandbox *box
 	return next;
 }
 
+/* Only the guest's process is stopped, in a snapshot that its privileged process has begun. */
+static struct sandbox a_snapshot_from_before_a_pause_is_refused(const struct sandbox *box)
+{
+	struct process *client = process_start(snapshot_command(box, LIST("job", "--wait")));
+	struct sandbox next;
+	int64_t number;
+
+	WAIT_UNTIL(json_is_true(json_at(series(b), "busy")));
+	process_signal(box->process, SIGSTOP);
+	next = RESUME(b, "--wait", "3s", "--every", "0");
+	sandbox_await_boot(&next);
+	number = json_integer_at(series(b), "number");
+	process_signal(box->process, SIGCONT);
+	assert_int_equal(process_wait(box->process), 3);
+	/* On a slow host the snapshot may have been done before the stop. */
+	assert_true(process_wait(client) == 1 ||
+		    strstr(process_log(client), rig_format("job@%jd", (intmax_t)number)));
+	printf("    its client: %s", process_log(client));
+	assert_int_equal(json_integer_at(series(b), "number"), number);
+	await_no_stale_volume(a);
+	return next;
+}
+
 static struct sandbox a_running_copy_ends_by_itself(const struct sandbox *box)
 {
 	struct sandbox next = RESUME(b, "--wait", "0", "--every", "3s");
 
 	assert_int_equal(process_wait(box->process), 3);
 	assert_contains(process_log(box->process), "so this copy ends");
-	await_no_stale_volume(a);
 	sandbox_await_boot(&next);
 	return next;
 }
@@ -294,6 +316,7 @@ static void a_sandbox_goes_on_whatever_ends_its_copy(void)
 	EXPECT(a, 200, "PATCH", "/v1/volumes/job", "{'labels': {'owner': 'me'}}");
 	box = STEP(loses_nothing_in_a_drain(&box));
 	box = STEP(a_paused_copy_ends_when_it_wakes(&box));
+	box = STEP(a_snapshot_from_before_a_pause_is_refused(&box));
 	box = STEP(a_running_copy_ends_by_itself(&box));
 	box = STEP(outlives_its_node(&box));
 	assert_string_equal(json_text_at(CTL_JSON(a, "info", "job"), "labels.owner"), "me");

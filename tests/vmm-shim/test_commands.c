@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tests/rig/host.h"
+#include "tests/rig/node.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/sandbox.h"
@@ -39,6 +40,9 @@ static void wrong_usage_is_named(void)
 	REFUSED(2, "--keep", "snapshot", "--api-sock", "a", "b", "--keep", "0");
 	REFUSED(2, "a/../b", "snapshot", "--api-sock", "a", "a/../b");
 	REFUSED(2, "must follow the --tap", "restore", "a", "--ip", "192.0.2.9");
+	REFUSED(2, "a@1", "resume", "a@1");
+	REFUSED(2, "a/../b", "resume", "a", "--from", "a/../b");
+	REFUSED(2, "--to is missing", "migrate", "--api-sock", "a");
 	REFUSED(2, "--size is missing", "pool", "a", "--api-sock", "b");
 }
 
@@ -99,6 +103,22 @@ static void what_is_missing_on_the_host_is_named(void)
 	temp_write(api, "mine", 4);
 	REFUSED(1, "is in use", "--api-sock", api);
 	assert_string_equal(temp_read(api, NULL), "mine");
+}
+
+static void a_resume_that_cannot_start_leaves_nothing(void)
+{
+	struct node *node = NODE();
+
+	CTL_OK(node, "create", "disk", "--size", "1M");
+	REFUSED(1, "say what it starts from with --from", "resume", "job", "--socket", node->socket);
+	REFUSED(1, "no volume typo", "resume", "job", "--from", "typo", "--socket", node->socket);
+	REFUSED(1, "disk is a disk, not a series", "resume", "disk", "--from", "disk", "--socket",
+		node->socket);
+	REFUSED(1, "no series", "resume", "job", "--incoming", "--socket", node->socket);
+	REFUSED(1, "no user no-such-user", "resume", "job", "--from", "disk", "--run-as", "no-such-user",
+		"--socket", node->socket);
+	REFUSED(1, "no blkd listens", "resume", "job", "--socket", temp_path("missing.sock"));
+	assert_int_equal(json_array_size(json_at(CTL_JSON(node, "list"), "items")), 1);
 }
 
 static void the_api_refuses_clearly_and_changes_nothing(void)
@@ -189,6 +209,7 @@ int main(void)
 		rig_test(every_option_is_in_the_manual_page),
 		rig_test(what_is_no_kernel_is_named),
 		rig_test(what_is_missing_on_the_host_is_named),
+		rig_test(a_resume_that_cannot_start_leaves_nothing),
 		rig_test(the_api_refuses_clearly_and_changes_nothing),
 		rig_test(a_failed_start_can_be_tried_again),
 		rig_test(the_manual_has_every_option),

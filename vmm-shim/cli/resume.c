@@ -15,9 +15,9 @@
 #define GRACE_NS (5 * NS_PER_S)
 /* As long as Kubernetes gives a pod to stop, by default. */
 #define WAIT_DEFAULT_NS (30 * NS_PER_S)
-/* Each look is a request to the store. During a move, the guest's pause includes half of this. */
-#define LOOK_EVERY_US 100000
-#define LOOK_IN_MOVE_US 20000
+/* Each look is a request to the store. Those for an offer are frequent, as the guest is paused meanwhile. */
+#define LOOK_EVERY_US 200000
+#define LOOK_FOR_OFFER_US 20000
 
 struct resumption {
 	struct launch launch; /* first, since the options' handlers take it */
@@ -180,7 +180,7 @@ static int await_offer(struct resumption *self, struct err *err)
 {
 	const struct writer *writer = &service_of(self)->writer;
 	struct series_view view;
-	uint64_t warmed = 0;
+	uint64_t warmed = 0, offer_due_ns = 0;
 	int rc = writer_look(writer, &view, err);
 
 	if (rc == 0)
@@ -196,8 +196,9 @@ static int await_offer(struct resumption *self, struct err *err)
 			if (warmed != view.number)
 				warm(writer, warmed = view.number);
 			writer_answer(writer, "ready", view.latest, err);
+			offer_due_ns = clock_now_ns() + WAIT_DEFAULT_NS;
 		}
-		usleep(view.is_incoming && series_is(&view, "ready") ? LOOK_IN_MOVE_US : LOOK_EVERY_US);
+		usleep(clock_now_ns() < offer_due_ns ? LOOK_FOR_OFFER_US : LOOK_EVERY_US);
 		rc = writer_look(writer, &view, err);
 	}
 	return rc;
@@ -214,7 +215,7 @@ static int claim_offer(struct monitor *monitor, struct err *err)
 
 	while (failure_may_pass(rc = writer_claim_offer(&service->writer, service->forks.id, err))) {
 		monitor_exit_if_signalled(monitor);
-		usleep(LOOK_EVERY_US);
+		usleep(LOOK_FOR_OFFER_US);
 	}
 	return rc < 0 ? err_prefix(err, "cannot take over %s", service->writer.name) : 0;
 }

@@ -56,6 +56,7 @@ void lasting_attend(struct snapshot_service *service)
 {
 	struct series_view view;
 	struct err err;
+	int rc;
 
 	if (service->leaves_series_alone)
 		return;
@@ -63,10 +64,14 @@ void lasting_attend(struct snapshot_service *service)
 		lasting_end(service, save_last(service, false));
 	if (clock_now_ns() < service->check_due_ns)
 		return;
-	if (writer_check(&service->writer, &view, &err) == -EIDRM) {
+	rc = writer_check(&service->writer, &view, &err);
+	if (rc == -EIDRM) {
 		diag_error("%s, so this copy ends", err.text);
 		lasting_end(service, EXIT_SUPERSEDED);
 	}
+	/* A move that was given up before its offer leaves these, and its client need not wait for this. */
+	if (rc == 0 && (series_is(&view, "moving") || series_is(&view, "ready")))
+		writer_set_state(&service->writer, "running", &err);
 	service->check_due_ns = clock_now_ns() + CHECK_EVERY_NS;
 }
 

@@ -166,10 +166,11 @@ static int hand_over(struct move *move, struct err *err)
 
 	/* If the machine is killed now, the destination can still claim the offer. */
 	service->leaves_series_alone = true;
+	service->has_sent_snapshot = false;
 	rc = take(move, true, err);
 	if (rc == 0)
 		rc = await_claim(move, err);
-	if (rc != -EIDRM && take_back(move, &taken) == 0) {
+	if (rc != -EIDRM && (!service->has_sent_snapshot || take_back(move, &taken) == 0)) {
 		service->leaves_series_alone = false;
 		snapshot_service_command(service, CAPTURE_RUN_ON, NULL, 0, &taken);
 		return rc;
@@ -178,15 +179,6 @@ static int hand_over(struct move *move, struct err *err)
 		return 0;
 	return err_set(err, -EIDRM, "another copy has taken over, which may not be the one on node %s",
 		       move->to);
-}
-
-/* Nothing has been offered, so the guest may run on whether or not this reaches the store. */
-static void withdraw(const struct move *move)
-{
-	struct err ignored;
-
-	if (move->number)
-		writer_set_state(&move->service->writer, "running", &ignored);
 }
 
 int lasting_move(struct snapshot_service *service, json_t *request, int client_fd, json_t **result,
@@ -212,8 +204,7 @@ int lasting_move(struct snapshot_service *service, json_t *request, int client_f
 	rc = copy_ahead(&move, err);
 	if (rc == 0)
 		rc = hand_over(&move, err);
-	else if (rc != -EIDRM)
-		withdraw(&move);
+	service->check_due_ns = 0;
 	if (rc < 0)
 		return err_prefix(err, rc == -EIDRM ? "%s ends here" : "%s stays here", service->writer.name);
 	diag_info("%s has moved to node %s", service->writer.name, move.to);

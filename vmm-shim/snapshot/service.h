@@ -79,6 +79,7 @@ struct snapshot_service {
 	uint64_t hot_sets_due_ns;
 	uint64_t periodic_due_ns;
 	uint64_t check_due_ns;		 /* when to ask whether a later copy has started */
+	bool has_sent_snapshot;		 /* set when the daemon is asked for one, whatever comes of that */
 	atomic_bool leaves_series_alone; /* at exit, since it has said its last, or has offered the sandbox */
 };
 

@@ -107,6 +107,7 @@ int snapshot_service_create(struct snapshot_service *service, const struct snaps
 							       "to", params->to, "wait", params->waits));
 	}
 	json_object_set_new(request.body, "labels", inherited_to_labels(&settings, is_own));
+	service->has_sent_snapshot = true;
 	rc = daemon_call(service->volumes, &request, &item, err);
 	if (rc == 0)
 		*result = json_pack("{s:O? s:O? s:o?}", "number", json_object_get(item, "number"), "id",
