@@ -2,6 +2,7 @@
  * Fuzzes blkvm's balloon, network device, vsock and serial port. The input is a script of register writes,
  * descriptor chains, corruptions of the rings, and actions of the host's peers.
  */
+#include <linux/virtio_net.h>
 #include <linux/virtio_vsock.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -12,6 +13,7 @@
 #include "base/diag.h"
 #include "base/wire.h"
 #include "tests/vmm-shim/fake_guest.h"
+#include "tests/vmm-shim/frames.h"
 #include "vmm-shim/devices/balloon.h"
 #include "vmm-shim/devices/nic.h"
 #include "vmm-shim/devices/uart.h"
@@ -54,6 +56,9 @@ static int make_device(uint8_t kind)
 	if (kind % 4 == 1)
 		return nic_new(guest.loop, &guest.ram, add_peer(SOCK_DGRAM), NULL, filler, &guest.device,
 			       NULL);
+	if (kind % 8 == 7)
+		return nic_new(guest.loop, &guest.ram, add_peer(SOCK_STREAM), policy_make(NULL), filler,
+			       &guest.device, NULL);
 	return vsock_new(guest.loop, &guest.ram, &(struct vsock_config){ GUEST_CID, quiet_fd, NULL, dial },
 			 &guest.device, NULL);
 }
@@ -99,6 +104,17 @@ static void send_packet(struct reader *in)
 	header.buf_alloc = read_u32(in);
 	header.fwd_cnt = read_u8(in);
 	FAKE_GUEST_OFFER(&guest, 1, { &header, sizeof(header) }, { filler, header.len });
+	fake_guest_kick(&guest, 1);
+}
+
+/* The frame is valid, so that it passes the filter or is refused. */
+static void send_frame(struct reader *in)
+{
+	uint16_t len = read_u16(in);
+	const struct test_frame *frame = PACKET(len % 2 ? "203.0.113.9" : "10.0.0.1", .data_bytes = len);
+
+	FAKE_GUEST_OFFER(&guest, 1, { filler, sizeof(struct virtio_net_hdr_v1) },
+			 { frame->bytes, frame->len });
 	fake_guest_kick(&guest, 1);
 }
 
@@ -154,7 +170,7 @@ static void step(struct reader *in)
 		fake_guest_kick(&guest, 0);
 		break;
 	case 4:
-		send_packet(in);
+		(guest.device->kind->id == VIRTIO_ID_NET ? send_frame : send_packet)(in);
 		break;
 	case 5:
 		act_as_host(in);

@@ -26,7 +26,7 @@ static bool put(const char *path, const char *text)
 	return write(fd, text, strlen(text)) > 0;
 }
 
-static bool enter_namespaces(void)
+bool sandbox_enter_namespaces(void)
 {
 	const char *uid_map = rig_format("0 %u 1", geteuid()), *gid_map = rig_format("0 %u 1", getegid());
 
@@ -50,7 +50,7 @@ static bool host_will_do(void)
 		return false;
 	pid = fork();
 	if (pid == 0)
-		_exit(!enter_namespaces());
+		_exit(!sandbox_enter_namespaces());
 	return waitpid(pid, &status, 0) == pid && status == 0;
 }
 
@@ -67,10 +67,13 @@ void kvm_enter_nested(char **argv)
 	const char *line;
 
 	if (getenv(RIG_NESTED_MARK)) {
-		assert_true(enter_namespaces());
+		assert_true(sandbox_enter_namespaces());
 		return;
 	}
-	line = rig_format("chroot /mnt /usr/bin/env -C %s PATH=/usr/bin:/usr/sbin:/bin:/sbin "
+	/* The root is moved, because a process in a plain chroot may not make a user namespace, as passt
+	 * does. */
+	line = rig_format("cd /mnt && mount --move . / && chroot . /usr/bin/env -C %s "
+			  "PATH=/usr/bin:/usr/sbin:/bin:/sbin "
 			  "TMPDIR=/dev/shm " RIG_NESTED_MARK "=1",
 			  quoted(rig_keep(get_current_dir_name())));
 	for (; *argv; argv++)
@@ -81,7 +84,7 @@ void kvm_enter_nested(char **argv)
 void kvm_enter(char **argv)
 {
 	if (!getenv(RIG_NESTED_MARK) && host_will_do())
-		assert_true(enter_namespaces());
+		assert_true(sandbox_enter_namespaces());
 	else
 		kvm_enter_nested(argv);
 }

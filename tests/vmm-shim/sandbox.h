@@ -10,6 +10,8 @@
 #define HOST_ADDRESS "192.0.2.1"
 #define GUEST_ADDRESS "192.0.2.2"
 
+/* Makes this process root in a new network namespace. Returns whether it could. */
+bool sandbox_enter_namespaces(void);
 /*
  * Call it first in main. It returns as root in a new network namespace, with working KVM. If the host cannot
  * provide that, it runs the program again in a guest that can, and exits with that run's status.

@@ -94,7 +94,7 @@ static ssize_t read_frame(struct nic *nic)
 		got = read(nic->fd, nic->frame, sizeof(nic->frame));
 		return got < 0 ? -errno : got;
 	}
-	got = stream_read(&nic->user->in, nic->fd);
+	got = stream_read_frame(&nic->user->in, nic->fd);
 	if (got < 0)
 		return got;
 	memcpy(nic->frame + HEADER_BYTES, stream_frame(&nic->user->in), (size_t)got);
@@ -162,7 +162,7 @@ static bool send_to_passt(struct nic *nic, struct devq_chain *chain)
 	iov_gather(&chain->readable, HEADER_BYTES, frame, len);
 	verdict = filter_judge(&user->policy, frame, len, &refused);
 	if (verdict == FILTER_PASS) {
-		stream_queue(&user->out, len);
+		stream_queue_frame(&user->out, len);
 	} else if (verdict == FILTER_REFUSE) {
 		uint8_t answer[HEADER_BYTES + FILTER_REFUSAL_BYTES_MAX] = { 0 };
 
@@ -187,8 +187,8 @@ static void transmit(struct nic *nic)
 	struct virtio *device = &nic->device;
 	struct devq_chain chain;
 
-	for (unsigned i = 0; (!nic->user || stream_flush(&nic->user->out, nic->fd)) && i < DEVQ_SIZE_MAX &&
-			     virtio_pop(device, QUEUE_TRANSMIT, &chain);
+	for (unsigned i = 0; (!nic->user || stream_flush_frame(&nic->user->out, nic->fd)) &&
+			     i < DEVQ_SIZE_MAX && virtio_pop(device, QUEUE_TRANSMIT, &chain);
 	     i++) {
 		if (!send_frame(nic, &chain))
 			diag_debug("dropped a frame of %zu bytes from the guest", chain.readable_bytes);

@@ -51,7 +51,7 @@ static int find_start(struct stream_buffer *in, int fd)
 	return 0;
 }
 
-int stream_read(struct stream_buffer *in, int fd)
+int stream_read_frame(struct stream_buffer *in, int fd)
 {
 	int rc = find_start(in, fd);
 
@@ -64,7 +64,7 @@ int stream_read(struct stream_buffer *in, int fd)
 	return rc;
 }
 
-void stream_queue(struct stream_buffer *out, size_t len)
+void stream_queue_frame(struct stream_buffer *out, size_t len)
 {
 	uint32_t prefix = htonl((uint32_t)len);
 
@@ -78,7 +78,7 @@ void stream_queue(struct stream_buffer *out, size_t len)
  * Each frame has a write of its own, which the kernel splits into at most two pieces. Debian 12's passt loses
  * its place in the stream if a frame comes in more.
  */
-bool stream_flush(struct stream_buffer *out, int fd)
+bool stream_flush_frame(struct stream_buffer *out, int fd)
 {
 	while (out->done_bytes < out->total_bytes) {
 		ssize_t sent = write(fd, out->bytes + out->done_bytes, out->total_bytes - out->done_bytes);

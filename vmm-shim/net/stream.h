@@ -26,8 +26,8 @@ static inline uint8_t *stream_frame(struct stream_buffer *buffer)
  * Returns the length of the next frame, which is at stream_frame until the next call. Returns -EAGAIN if it
  * has not all come yet, and another negative errno if passt has gone.
  */
-int stream_read(struct stream_buffer *in, int fd);
+int stream_read_frame(struct stream_buffer *in, int fd);
 /* Makes the `len` bytes at stream_frame the frame to write. The previous one must have been flushed. */
-void stream_queue(struct stream_buffer *out, size_t len);
+void stream_queue_frame(struct stream_buffer *out, size_t len);
 /* Returns false if part of the frame must wait for room in the socket. If passt has gone, it is dropped. */
-bool stream_flush(struct stream_buffer *out, int fd);
+bool stream_flush_frame(struct stream_buffer *out, int fd);
