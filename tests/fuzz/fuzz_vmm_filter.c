@@ -9,7 +9,7 @@
 #include "base/wire.h"
 #include "tests/vmm-shim/frames.h"
 #include "vmm-shim/channel/user_net.h"
-#include "vmm-shim/net/filter.h"
+#include "vmm-shim/net/answer.h"
 
 enum {
 	PUBLISHED_PORT = 80
@@ -84,15 +84,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct net_policy *policy = policy_make(NULL);
 	const struct test_frame *frame = read_frame(&in);
 	AUTO_FREE uint8_t *copy = mem_dup(frame->bytes, frame->len);
-	uint8_t refusal[FILTER_REFUSAL_BYTES_MAX];
-	struct ip_address refused;
+	uint8_t answer[ANSWER_BYTES_MAX];
+	struct packet packet;
 	enum filter_verdict verdict;
 
 	policy->published_ports[policy->published_count++] = PUBLISHED_PORT;
-	verdict = filter_judge(policy, copy, frame->len, &refused);
-	if (verdict == FILTER_PASS)
+	verdict = filter_judge(policy, copy, frame->len, &packet);
+	if (verdict == FILTER_PASS) {
 		check_passed(policy, copy);
-	else if (verdict == FILTER_REFUSE)
-		filter_write_refusal(policy, copy, refusal);
+		answer_handshake(policy, copy, &packet, answer);
+	} else if (verdict == FILTER_REFUSE) {
+		answer_refusal(policy, copy, &packet, answer);
+	}
 	return 0;
 }

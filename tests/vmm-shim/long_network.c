@@ -2,6 +2,7 @@
  * Tests --net user on real KVM. It always runs in a guest, where it can open /dev/kvm to an ordinary user.
  * That host has only loopback, which has the test's servers, and no default route.
  */
+#include <errno.h>
 #include <grp.h>
 #include <string.h>
 #include <sys/prctl.h>

@@ -7,7 +7,7 @@
 #include "tests/rig/rig.h"
 #include "tests/vmm-shim/frames.h"
 #include "vmm-shim/channel/user_net.h"
-#include "vmm-shim/net/filter.h"
+#include "vmm-shim/net/answer.h"
 #include "vmm-shim/net/publish.h"
 
 #define PUBLIC4 "203.0.113.9"
@@ -18,9 +18,9 @@
 static enum filter_verdict judge(const struct net_policy *policy, const struct test_frame *frame)
 {
 	AUTO_FREE uint8_t *copy = mem_dup(frame->bytes, frame->len);
-	struct ip_address refused;
+	struct packet packet;
 
-	return filter_judge(policy, copy, frame->len, &refused);
+	return filter_judge(policy, copy, frame->len, &packet);
 }
 
 static void expect(const struct net_policy *policy, enum filter_verdict verdict, const char *const *addresses)
@@ -126,7 +126,7 @@ static void the_name_server_takes_only_dns(void **state)
 		REFUSE(policy, *server);
 		policy = policy_make(NULL);
 		assert_int_equal(judge(policy, PACKET(*server, .to_port = 53)), FILTER_REFUSE);
-		policy->forwards_dns_over_tcp = true;
+		policy->has_recent_passt = true;
 		assert_int_equal(judge(policy, PACKET(*server, .to_port = 53)), FILTER_PASS);
 
 		const struct test_frame *query = PACKET(*server, .protocol = IPPROTO_UDP, .to_port = 53);
@@ -247,14 +247,22 @@ static bool adds_up(const uint8_t *data, size_t len, uint64_t sum)
 	return sum % UINT16_MAX == 0;
 }
 
+static size_t refuse(const struct net_policy *policy, const struct test_frame *frame, uint8_t *out)
+{
+	struct packet packet;
+
+	assert_int_equal(filter_judge(policy, frame->bytes, frame->len, &packet), FILTER_REFUSE);
+	return answer_refusal(policy, frame->bytes, &packet, out);
+}
+
 static void a_refusal_is_an_icmp_error_that_quotes_the_packet(void **state)
 {
 	const struct net_policy *policy = policy_make(NULL);
 	const struct test_frame *frame = PACKET("10.0.0.1");
-	uint8_t out[FILTER_REFUSAL_BYTES_MAX];
+	uint8_t out[ANSWER_BYTES_MAX];
 
 	(void)state;
-	assert_int_equal(filter_write_refusal(policy, frame->bytes, out), 70);
+	assert_int_equal(refuse(policy, frame, out), 70);
 	assert_memory_equal(out, USER_NET_GUEST_MAC USER_NET_GATEWAY_MAC "\x08\x00\x45\x00\x00\x38", 18);
 	assert_int_equal(out[FRAME_IP_AT + 9], IPPROTO_ICMP);
 	assert_memory_equal(out + FRAME_IP_AT + 12, "\xc0\0\0\x01\xc0\0\0\x02\x03\x0d", 10);
@@ -262,7 +270,7 @@ static void a_refusal_is_an_icmp_error_that_quotes_the_packet(void **state)
 	assert_true(adds_up(out + FRAME_IP_AT, 20, 0) && adds_up(out + FRAME_PAYLOAD4_AT, 36, 0));
 
 	frame = PACKET("fd00::1");
-	assert_int_equal(filter_write_refusal(policy, frame->bytes, out), sizeof(out));
+	assert_int_equal(refuse(policy, frame, out), sizeof(out));
 	assert_memory_equal(out + 12, "\x86\xdd\x60\0\0\0\0\x38\x3a", 9);
 	assert_memory_equal(out + FRAME_IP_AT + 24, policy->link6.guest.bytes, IP6_BYTES);
 	assert_memory_equal(out + FRAME_PAYLOAD6_AT, "\x01\x01", 2);

@@ -26,7 +26,7 @@
 #include "vmm-shim/agent/agent.h"
 #include "vmm-shim/channel/user_net.h"
 #include "vmm-shim/jail/confine.h"
-#include "vmm-shim/net/filter.h"
+#include "vmm-shim/net/answer.h"
 #include "vmm-shim/net/passt.h"
 #include "vmm-shim/net/stream.h"
 
@@ -89,7 +89,8 @@ static void connect_far_machine(void)
 static _Noreturn void carry(int wire_fd, int passt_fd)
 {
 	static struct stream_buffer in, out;
-	struct ip_address refused;
+	uint8_t answer[ANSWER_BYTES_MAX];
+	struct packet packet;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	for (;;) {
@@ -102,8 +103,12 @@ static _Noreturn void carry(int wire_fd, int passt_fd)
 		while ((len = stream_read_frame(&in, passt_fd)) > 0)
 			send(wire_fd, stream_frame(&in), len, 0);
 		len = has_room ? recv(wire_fd, stream_frame(&out), STREAM_FRAME_BYTES_MAX, MSG_DONTWAIT) : 0;
-		if (len > 0 && filter_judge(&net.policy, stream_frame(&out), len, &refused) == FILTER_PASS)
-			stream_queue_frame(&out, len);
+		if (len <= 0 || filter_judge(&net.policy, stream_frame(&out), len, &packet) != FILTER_PASS)
+			continue;
+		stream_queue_frame(&out, len);
+		len = (ssize_t)answer_handshake(&net.policy, stream_frame(&out), &packet, answer);
+		if (len)
+			send(wire_fd, answer, len, 0);
 	}
 }
 
@@ -185,14 +190,15 @@ static void pour(int from_fd, int to_fd)
 	waitpid(pid, NULL, 0);
 }
 
+/* The server speaks first. */
 static void talk(int client_ns, const char *address, unsigned port, int listen_fd)
 {
 	AUTO_CLOSE int client_fd = open_socket(client_ns, SOCK_STREAM, address, port, connect);
 	AUTO_CLOSE int server_fd = accept(listen_fd, NULL, NULL);
 
 	assert_return_code(server_fd, errno);
-	pour(client_fd, server_fd);
 	pour(server_fd, client_fd);
+	pour(client_fd, server_fd);
 }
 
 static void resolve(const char *name_server)

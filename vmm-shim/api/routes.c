@@ -42,6 +42,9 @@ static int get_instance(const struct call *call, struct err *err)
 	(void)err;
 	call->request->reply = json_pack("{s:s s:s s:s s:s}", "id", call->monitor->id, "state", state,
 					 "vmm_version", API_VERSION, "app_name", "blkvm");
+	if (vm_has_user_net(&call->monitor->spec))
+		json_object_set_new(call->request->reply, "published",
+				    published_json(&call->monitor->spec.user_net.published));
 	return 0;
 }
 

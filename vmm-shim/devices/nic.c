@@ -14,7 +14,7 @@
 
 #include "base/diag.h"
 #include "base/mem.h"
-#include "vmm-shim/net/filter.h"
+#include "vmm-shim/net/answer.h"
 #include "vmm-shim/net/stream.h"
 
 enum {
@@ -148,28 +148,29 @@ static void log_refusal(struct user_link *user, struct ip_address address)
 		  user->logged_count == REFUSALS_LOGGED_MAX ? ". No more refusals are logged" : "");
 }
 
-/* Returns whether the frame passed the filter. If the guest has no buffer for a refusal, it gets none. */
+/* Returns whether the frame passed the filter. If the guest has no buffer for our answer, it will ask again.
+ */
 static bool send_to_passt(struct nic *nic, struct devq_chain *chain)
 {
 	struct user_link *user = nic->user;
-	size_t len = chain->readable_bytes - HEADER_BYTES;
-	uint8_t *frame = stream_frame(&user->out);
+	size_t len = chain->readable_bytes - HEADER_BYTES, answer_bytes = 0;
+	uint8_t *frame = stream_frame(&user->out), answer[HEADER_BYTES + ANSWER_BYTES_MAX] = { 0 };
 	enum filter_verdict verdict;
-	struct ip_address refused;
+	struct packet packet;
 
 	if (len > STREAM_FRAME_BYTES_MAX)
 		return false;
 	iov_gather(&chain->readable, HEADER_BYTES, frame, len);
-	verdict = filter_judge(&user->policy, frame, len, &refused);
+	verdict = filter_judge(&user->policy, frame, len, &packet);
 	if (verdict == FILTER_PASS) {
 		stream_queue_frame(&user->out, len);
+		answer_bytes = answer_handshake(&user->policy, frame, &packet, answer + HEADER_BYTES);
 	} else if (verdict == FILTER_REFUSE) {
-		uint8_t answer[HEADER_BYTES + FILTER_REFUSAL_BYTES_MAX] = { 0 };
-
-		log_refusal(user, refused);
-		deliver(&nic->device, answer,
-			HEADER_BYTES + filter_write_refusal(&user->policy, frame, answer + HEADER_BYTES));
+		log_refusal(user, packet.to);
+		answer_bytes = answer_refusal(&user->policy, frame, &packet, answer + HEADER_BYTES);
 	}
+	if (answer_bytes)
+		deliver(&nic->device, answer, HEADER_BYTES + answer_bytes);
 	return verdict == FILTER_PASS;
 }
 

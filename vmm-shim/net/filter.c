@@ -12,22 +12,10 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "vmm-shim/channel/user_net.h"
 
 enum {
 	PORT_DNS = 53,
 	PORT_DHCP = 67,
-	/* The size of ICMP's header, and of the payload that an error quotes. No payload that passes is
-	 * shorter. */
-	ICMP_BYTES = 8,
-	HOP_LIMIT = 64,
-};
-
-struct packet {
-	struct ip_address from, to;
-	uint8_t protocol;
-	const uint8_t *payload;
-	size_t payload_bytes;
 };
 
 static uint16_t ether_type(const uint8_t *frame)
@@ -121,8 +109,7 @@ static enum filter_verdict judge_tcp(const struct net_policy *policy, const stru
 	if ((header.ack || !header.syn) && is_published(policy, ntohs(header.source)) &&
 	    (is_from_guest(policy, packet) || is_from_link_local(packet)))
 		return FILTER_PASS;
-	return judge_destination(policy, packet,
-				 ntohs(header.dest) == PORT_DNS && policy->forwards_dns_over_tcp);
+	return judge_destination(policy, packet, ntohs(header.dest) == PORT_DNS && policy->has_recent_passt);
 }
 
 /* passt answers DHCP itself, and forwards nothing that is for its port. */
@@ -156,87 +143,21 @@ static enum filter_verdict judge_icmp(const struct net_policy *policy, const str
 }
 
 enum filter_verdict filter_judge(const struct net_policy *policy, const uint8_t *frame, size_t len,
-				 struct ip_address *refused)
+				 struct packet *packet)
 {
 	uint16_t type = len >= ETH_HLEN ? ether_type(frame) : 0;
-	struct packet packet;
 
+	*packet = (struct packet){ 0 };
 	if (type == ETH_P_ARP)
 		return len >= ETH_HLEN + sizeof(struct ether_arp) ? FILTER_PASS : FILTER_DROP;
-	if (!(type == ETH_P_IP && parse_ip4(frame + ETH_HLEN, len - ETH_HLEN, &packet)) &&
-	    !(type == ETH_P_IPV6 && parse_ip6(frame + ETH_HLEN, len - ETH_HLEN, &packet)))
+	if (!(type == ETH_P_IP && parse_ip4(frame + ETH_HLEN, len - ETH_HLEN, packet)) &&
+	    !(type == ETH_P_IPV6 && parse_ip6(frame + ETH_HLEN, len - ETH_HLEN, packet)))
 		return FILTER_DROP;
-	*refused = packet.to;
-	if (packet.protocol == IPPROTO_TCP)
-		return judge_tcp(policy, &packet);
-	if (packet.protocol == IPPROTO_UDP)
-		return judge_udp(policy, &packet);
-	if (packet.protocol == (type == ETH_P_IP ? IPPROTO_ICMP : IPPROTO_ICMPV6))
-		return judge_icmp(policy, &packet);
+	if (packet->protocol == IPPROTO_TCP)
+		return judge_tcp(policy, packet);
+	if (packet->protocol == IPPROTO_UDP)
+		return judge_udp(policy, packet);
+	if (packet->protocol == (type == ETH_P_IP ? IPPROTO_ICMP : IPPROTO_ICMPV6))
+		return judge_icmp(policy, packet);
 	return FILTER_DROP;
-}
-
-/* Stores the Internet checksum of an even number of bytes, on top of `sum`. The field must be zero so far. */
-static void put_checksum(uint8_t *field, const uint8_t *data, size_t len, uint32_t sum)
-{
-	for (size_t i = 0; i < len; i += 2)
-		sum += (uint32_t)(data[i] << 8 | data[i + 1]);
-	while (sum > UINT16_MAX)
-		sum = (sum & UINT16_MAX) + (sum >> 16);
-	field[0] = (uint8_t)(~sum >> 8);
-	field[1] = (uint8_t)~sum;
-}
-
-static size_t write_refusal4(const struct net_link *link, const uint8_t *refused, uint8_t *out)
-{
-	const size_t quoted = sizeof(struct iphdr) + ICMP_BYTES, len = 2 * quoted;
-	struct iphdr header = { .version = 4,
-				.ihl = sizeof(header) / 4,
-				.tot_len = htons((uint16_t)len),
-				.ttl = HOP_LIMIT,
-				.protocol = IPPROTO_ICMP };
-	uint8_t *icmp = out + sizeof(header);
-
-	memcpy(&header.saddr, link->gateway.bytes, IP4_BYTES);
-	memcpy(&header.daddr, link->guest.bytes, IP4_BYTES);
-	memcpy(out, &header, sizeof(header));
-	put_checksum(out + offsetof(struct iphdr, check), out, sizeof(header), 0);
-	memcpy(icmp, (uint8_t[ICMP_BYTES]){ ICMP_DEST_UNREACH, ICMP_PKT_FILTERED }, ICMP_BYTES);
-	memcpy(icmp + ICMP_BYTES, refused, quoted);
-	put_checksum(icmp + offsetof(struct icmphdr, checksum), icmp, ICMP_BYTES + quoted, 0);
-	return len;
-}
-
-/* The checksum also covers the addresses, which lie just before the message, its length and its protocol. */
-static size_t write_refusal6(const struct net_link *link, const uint8_t *refused, uint8_t *out)
-{
-	const size_t quoted = sizeof(struct ip6_hdr) + ICMP_BYTES, len = 2 * quoted;
-	const size_t summed_from = offsetof(struct ip6_hdr, ip6_src);
-	const uint16_t icmp_bytes = (uint16_t)(ICMP_BYTES + quoted);
-	struct ip6_hdr header = { .ip6_flow = htonl(6 << 28),
-				  .ip6_plen = htons(icmp_bytes),
-				  .ip6_nxt = IPPROTO_ICMPV6,
-				  .ip6_hlim = HOP_LIMIT };
-	uint8_t *icmp = out + sizeof(header);
-
-	memcpy(&header.ip6_src, link->gateway.bytes, IP6_BYTES);
-	memcpy(&header.ip6_dst, link->guest.bytes, IP6_BYTES);
-	memcpy(out, &header, sizeof(header));
-	memcpy(icmp, (uint8_t[ICMP_BYTES]){ ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN }, ICMP_BYTES);
-	memcpy(icmp + ICMP_BYTES, refused, quoted);
-	put_checksum(icmp + offsetof(struct icmp6_hdr, icmp6_cksum), out + summed_from, len - summed_from,
-		     icmp_bytes + (uint32_t)IPPROTO_ICMPV6);
-	return len;
-}
-
-size_t filter_write_refusal(const struct net_policy *policy, const uint8_t *frame,
-			    uint8_t out[FILTER_REFUSAL_BYTES_MAX])
-{
-	struct ethhdr header = { .h_source = USER_NET_GATEWAY_MAC, .h_proto = htons(ether_type(frame)) };
-
-	memcpy(header.h_dest, frame + offsetof(struct ethhdr, h_source), ETH_ALEN);
-	memcpy(out, &header, ETH_HLEN);
-	return ETH_HLEN + (ether_type(frame) == ETH_P_IP
-				   ? write_refusal4(&policy->link4, frame + ETH_HLEN, out + ETH_HLEN)
-				   : write_refusal6(&policy->link6, frame + ETH_HLEN, out + ETH_HLEN));
 }

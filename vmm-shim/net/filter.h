@@ -1,5 +1,5 @@
 /*
- * Decides which of a guest's Ethernet frames go on to passt. These are pure functions, for any thread. The
+ * Decides which of a guest's Ethernet frames go on to passt. It is a pure function, for any thread. The
  * frame must be a copy, which the guest cannot change after the verdict.
  *
  * Only frames that have one possible reading pass: ARP, neighbour discovery, and TCP, UDP or a ping directly
@@ -11,23 +11,25 @@
 #include "vmm-shim/net/policy.h"
 
 enum {
-	/* An Ethernet, an IPv6 and an ICMP header, and then the refused packet's IP header and 8 more bytes.
-	 */
-	FILTER_REFUSAL_BYTES_MAX = 14 + 40 + 8 + 40 + 8
+	/* The size of ICMP's header, and of the payload that its errors quote. The filter drops a shorter
+	 * one. */
+	ICMP_BYTES = 8
+};
+
+/* An IP packet. Its payload lies in the frame. */
+struct packet {
+	struct ip_address from, to;
+	uint8_t protocol;
+	const uint8_t *payload;
+	size_t payload_bytes;
 };
 
 enum filter_verdict {
 	FILTER_PASS,
 	FILTER_DROP,
-	FILTER_REFUSE, /* drop it, and answer with filter_write_refusal */
+	FILTER_REFUSE, /* drop it, and tell the guest (answer.h) */
 };
 
-/* With FILTER_REFUSE, it sets `refused` to the frame's destination. */
+/* Unless the verdict is FILTER_DROP, `packet` is the frame's, or all zeroes for ARP. */
 enum filter_verdict filter_judge(const struct net_policy *policy, const uint8_t *frame, size_t len,
-				 struct ip_address *refused);
-/*
- * Writes the ICMP error that answers a refused frame, so that the guest's program fails at once instead of
- * timing out. Returns its length.
- */
-size_t filter_write_refusal(const struct net_policy *policy, const uint8_t *frame,
-			    uint8_t out[FILTER_REFUSAL_BYTES_MAX]);
+				 struct packet *packet);

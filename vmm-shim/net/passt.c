@@ -29,7 +29,7 @@ enum {
 	EXIT_MISSING = 127,
 	OUTPUT_BYTES_MAX = 16 * 1024,
 	/* passt began to forward DNS over TCP in the course of 2024. */
-	DNS_OVER_TCP_YEAR = 2025,
+	RECENT_YEAR = 2025,
 	/* passt drops frames for which its socket has no room. The kernel cuts this to net.core.wmem_max. */
 	SEND_BUFFER_BYTES = 4 * 1024 * 1024,
 };
@@ -123,7 +123,7 @@ static int check_version(struct net_policy *policy, int socket_fd, struct err *e
 	rc = run(&command, &(struct passt_host){ 0 }, socket_fd, output, err);
 	output[strcspn(output, "\n")] = '\0';
 	STR_SET(year, strstr(output, "20") ?: "");
-	policy->forwards_dns_over_tcp = strtol(year, NULL, 10) >= DNS_OVER_TCP_YEAR;
+	policy->has_recent_passt = strtol(year, NULL, 10) >= RECENT_YEAR;
 	return rc;
 }
 

@@ -29,7 +29,7 @@ struct net_rule {
 
 struct net_policy {
 	struct net_link link4, link6;
-	bool forwards_dns_over_tcp;
+	bool has_recent_passt; /* it forwards DNS over TCP, and completes its own handshakes (answer.h) */
 	struct net_rule rules[POLICY_RULES_MAX];
 	unsigned rule_count;
 	struct ip_range host_ranges[POLICY_HOST_RANGES_MAX]; /* those that are public */
