@@ -22,6 +22,13 @@
 	"a shutdown needs the guest's agent, but it is not running; it comes with the initramfs of `blkvm " \
 	"setup`. InstanceHalt cuts the power"
 
+enum {
+	/* The passt of a machine that has just ended needs a moment to close its ports. */
+	PORT_WAIT_S = 2,
+	/* An earlier copy on this node keeps them until it learns that it has been replaced. */
+	PORT_WAIT_FOR_COPY_S = 15,
+};
+
 static const int ending_signals[] = { SIGINT, SIGTERM, SIGHUP };
 
 /* For the signal handler. */
@@ -170,8 +177,9 @@ static int join_cgroup(void *cgroup, struct err *err)
 /* passt works for the guest, so it counts towards the machine's limits. */
 static int start_passt(struct monitor *monitor, int *fd, struct err *err)
 {
+	bool replaces = monitor->snapshots.may_be_writer && !monitor->snapshots.is_incoming;
 	struct passt_host host = { monitor->identity.uid, monitor->identity.gid, join_cgroup,
-				   &monitor->cgroup };
+				   &monitor->cgroup, replaces ? PORT_WAIT_FOR_COPY_S : PORT_WAIT_S };
 
 	if (!vm_has_user_net(&monitor->spec))
 		return 0;

@@ -75,12 +75,28 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 		Do not return memory that the guest frees to the host.
 
 *run* and *restore* also take the following options. *pool* takes *--socket*,
-*--run-as* and the limits.
+*--net* with its options, *--run-as* and the limits.
 
 *--api-sock* _PATH_, *--id* _NAME_
 	Serve the machine's API on _PATH_, and report _NAME_ as its id. Commands
 	that act on a machine need this socket. The sockets _PATH_.vsock and
 	_PATH_.snap are made beside it.
+
+*--net* user
+	Add a network interface that needs no root and no tap, through *passt*(1).
+	The guest can resolve names and reach public addresses, but not the host,
+	nor private or link-local addresses. To restore a snapshot with it, the
+	saved machine must have had a network interface.
+
+*--publish* [_ADDRESS_:]_PORT_:_GUEST_PORT_
+	With *--net user*, offer a TCP port of the guest on the host. _ADDRESS_ is
+	127.0.0.1 by default, and is put in brackets for IPv6. _PORT_ 0, which a pool
+	needs, chooses a free port. Repeatable.
+
+*--allow* _CIDR_, *--deny* _CIDR_
+	With *--net user*, let the guest reach these addresses, or keep it from
+	them. The narrowest range that covers an address decides, and *--deny* wins a
+	tie. Any rule beats the defaults. Repeatable.
 
 *--tap* _NAME_, *--vsock* _PATH_
 	Add a tap device as the next network interface. Use _PATH_ for the host's
@@ -177,8 +193,9 @@ for the guest's agent to start: by default 60s, or 5s for *stop*.
 *pool* _NAME_[@_NUMBER_] *--size* _N_ *--api-sock* _PATH_
 	Keep _N_ restored machines ready for *claim*, until the pool is stopped.
 
-*claim* *--api-sock* _PATH_ [*--timeout* _TIME_]
-	Take a machine from a pool, and print its API socket. It waits for up to
+*claim* *--api-sock* _PATH_ [*--timeout* _TIME_] [*--json*]
+	Take a machine from a pool, and print its API socket, or with *--json* also
+	its published ports. It waits for up to
 	120s if none is ready. The machine and its volumes last until *stop*.
 
 # SANDBOXES THAT MOVE
@@ -256,4 +273,4 @@ is not found.
 
 # SEE ALSO
 
-*blkd*(8), *blkctl*(1); _blkvm.md_, _snapshots.md_ and _moving.md_ in the manual.
+*blkd*(8), *blkctl*(1); _blkvm.md_, _network.md_, _snapshots.md_ and _moving.md_ in the manual.

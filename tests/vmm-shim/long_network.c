@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 #include <grp.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -61,7 +62,7 @@ static bool is_free(int64_t port)
 
 static json_t *printed_json(struct process *process)
 {
-	WAIT_UNTIL((process_check(process), strstr(process_log(process), "]}\n")));
+	WAIT_UNTIL((process_check(process), strstr(process_log(process), "\"published\"")));
 	return json_loads(strstr(process_log(process), "{\"ref\""), JSON_DISABLE_EOF_CHECK, NULL);
 }
 
@@ -118,6 +119,7 @@ static void root_moves_a_guest_from_a_tap_to_a_user_network_and_back(void)
 
 static void become_an_ordinary_user(void)
 {
+	assert_return_code(chown(dirname(rig_format("%s", temp_dir())), USER, USER), errno);
 	assert_return_code(chmod("/dev/kvm", 0666), errno);
 	assert_return_code(chmod("/dev/userfaultfd", 0666), errno);
 	assert_true(setgroups(0, NULL) == 0 && setresgid(USER, USER, USER) == 0 &&
@@ -192,6 +194,22 @@ static void a_port_is_held_until_its_machine_is_killed(struct node *node)
 	WAIT_UNTIL(is_free(port));
 }
 
+static void a_lasting_sandbox_has_its_port_at_each_start(struct node *node, const char *sum)
+{
+	for (size_t i = 0; i < 2; i++) {
+		struct sandbox box = { .api = temp_path("api.sock") };
+
+		box.process = process_start((struct process_spec){
+			.argv = LIST("blkvm", "resume", "job", "--from", "ready", "--json", "--api-sock",
+				     box.api, "--socket", node->socket, "--net", "user", "--allow", SERVER,
+				     "--publish", "8080:80") });
+		assert_int_equal(json_integer_at(printed_json(box.process), "published.0.port"), 8080);
+		assert_string_equal(get(8080, "name"), i ? "resumed\n" : "first\n");
+		assert_string_equal(sandbox_check(&box, "echo resumed >/tmp/www/name;" FETCH), sum);
+		assert_int_equal(process_stop(box.process, SIGTERM), 0);
+	}
+}
+
 static void an_ordinary_user_s_sandboxes_have_a_network(void)
 {
 	struct node *node;
@@ -204,6 +222,7 @@ static void an_ordinary_user_s_sandboxes_have_a_network(void)
 	STEP(make_template(node, sum));
 	STEP(two_from_a_pool_each_fetch_and_serve(node, sum));
 	STEP(a_port_is_held_until_its_machine_is_killed(node));
+	STEP(a_lasting_sandbox_has_its_port_at_each_start(node, sum));
 	box = RESTORE(node, "ready", "--rm");
 	sandbox_check(&box, "true");
 	assert_contains(process_log(box.process), "give --net user again");

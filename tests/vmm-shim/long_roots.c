@@ -103,20 +103,27 @@ static void systemd_starts_and_ends_with_no_failure(void)
 	const char *unit = "[Unit]\nRequires=multi-user.target\nAfter=multi-user.target\n"
 			   "SuccessAction=poweroff\nFailureAction=poweroff\n"
 			   "[Service]\nType=oneshot\nStandardOutput=tty\nExecStart=/bin/sh -e /check\n";
-	const char *script = "getent hosts localhost >/dev/null; [ -c /dev/pts/ptmx ]; [ -d /dev/fd ];"
-			     "echo passed: $(systemctl --failed --no-legend; grep -c ' /dev/[smp]' "
-			     "/proc/mounts;" SHOW_HUNDREDS_OF_MIB ")";
+	const char *script =
+		"getent hosts localhost >/dev/null; [ -c /dev/pts/ptmx ]; [ -d /dev/fd ];"
+		"grep -q 192.0.0.3 /etc/resolv.conf; grep -q '^eth0.00000000.010000C0' /proc/net/route;"
+		"grep -q '^fd626c6b766d.*eth0' /proc/net/if_inet6;"
+		"echo passed: $(systemctl --failed --no-legend; grep -c ' /dev/[smp]' "
+		"/proc/mounts;" SHOW_HUNDREDS_OF_MIB ")";
 	const char *disk = temp_path_of_test("debian.raw");
 
 	RUN_OK("cp", "--sparse=always", "build/package/debian.img", disk);
 	RUN_OK("debugfs", "-wf",
-	       temp_file(rig_format("write %s check\ncd /etc/systemd/system\nwrite %s check.service\n",
+	       temp_file(rig_format("write %s check\ncd /etc\nrm resolv.conf\nsymlink resolv.conf "
+				    "../run/systemd/resolve/stub-resolv.conf\n"
+				    "cd /etc/systemd/system\nwrite %s check.service\n",
 				    temp_file(script), temp_file(unit))),
 	       disk);
 	disk_resize(disk, 1024);
 	assert_string_equal(
-		root_check(LIST(disk), "systemd.unit=check.service systemd.mask=serial-getty@ttyS0.service"),
+		root_check(LIST(disk), "systemd.unit=check.service "
+				       "systemd.mask=serial-getty@ttyS0.service " ROOT_ON_USER_NET),
 		"3 9");
+	assert_contains(RUN_OK("debugfs", "-R", "stat /etc/resolv.conf", disk), "stub-resolv.conf");
 	assert_null(strstr(RUN_OK("dumpe2fs", "-h", disk), "needs_recovery"));
 }
 

@@ -89,6 +89,9 @@ struct process *root_start(const char *const *disks, const char *cmdline)
 			argv, LIST("-drive",
 				   rig_format("if=none,id=d%zu,format=raw,cache=unsafe,file=%s", i, disks[i]),
 				   "-device", rig_format("virtio-blk-device,drive=d%zu", i)));
+	if (strstr(cmdline, ROOT_ON_USER_NET))
+		argv = list_join(argv, LIST("-netdev", "hubport,id=n,hubid=0", "-device",
+					    "virtio-net-device,netdev=n,mac=02:62:6c:6b:00:02"));
 	return process_start((struct process_spec){ .argv = argv });
 }
 

@@ -32,6 +32,9 @@ const char *disk_partitioned(const char *script, unsigned size_mib);
 void disk_put(const char *disk, unsigned at_mib, const char *image);
 void disk_resize(const char *disk, unsigned size_mib);
 
+/* With this word in `cmdline`, the guest has the interface of a user network, but it leads nowhere. */
+#define ROOT_ON_USER_NET "test.user_net=1"
+
 struct process *root_start(const char *const *disks, const char *cmdline);
 /* Like root_start, but returns the console's text once the guest has ended. */
 const char *root_boot(const char *const *disks, const char *cmdline);

@@ -43,6 +43,15 @@ static void wrong_usage_is_named(void)
 	REFUSED(2, "a@1", "resume", "a@1");
 	REFUSED(2, "a/../b", "resume", "a", "--from", "a/../b");
 	REFUSED(2, "--to is missing", "migrate", "--api-sock", "a");
+	REFUSED(2, "give user, or use --tap", "run", "--net", "bridge");
+	REFUSED(2, "PORT:GUEST_PORT", "run", "--net", "user", "--publish", "80");
+	REFUSED(2, "not an address or a range", "resume", "a", "--net", "user", "--allow", "example.com");
+	REFUSED(2, "must follow the --tap", "restore", "a", "--net", "user", "--ip", "192.0.2.9");
+	REFUSED(1, "apply only to --net user", "run", "--deny", "::/0");
+	REFUSED(2, "apply only to --net user", "pool", "a", "--size", "1", "--api-sock", "b", "--publish",
+		"0:80");
+	REFUSED(2, "cannot share port 8080", "pool", "a", "--size", "1", "--api-sock", "b", "--net", "user",
+		"--publish", "8080:80");
 	REFUSED(2, "--size is missing", "pool", "a", "--api-sock", "b");
 }
 

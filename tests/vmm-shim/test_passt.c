@@ -117,7 +117,9 @@ static int start_passt(struct err *err)
 	struct identity identity;
 
 	assert_int_equal(identity_find(NULL, &identity, NULL), 0);
-	return passt_start(&net, &(struct passt_host){ .uid = identity.uid, .gid = identity.gid }, err);
+	return passt_check(&net, err)
+		       ?: passt_start(&net, &(struct passt_host){ .uid = identity.uid, .gid = identity.gid },
+				      err);
 }
 
 static void plug_in(void)

@@ -27,7 +27,7 @@ Section: admin
 Priority: optional
 Installed-Size: $size_kib
 Depends: ${libraries#*=}
-Recommends: ca-certificates, qemu-utils, nbdkit, skopeo, e2fsprogs, xz-utils, zstd, busybox-static | busybox, cpio, kmod
+Recommends: ca-certificates, qemu-utils, nbdkit, skopeo, e2fsprogs, xz-utils, zstd, busybox-static | busybox, cpio, kmod, passt
 Description: disks for microVM sandboxes, over object storage
  blkd serves vhost-user-blk disks from a local cache and keeps them in an object
  store, so that they outlive their node, snapshot incrementally and fork at once.

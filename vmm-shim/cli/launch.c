@@ -130,6 +130,8 @@ int launch_open_host(struct launch *launch, struct err *err)
 {
 	int rc = launch_check_network(launch, err);
 
+	if (rc == 0 && vm_has_user_net(&launch->monitor.spec))
+		rc = passt_check(&launch->monitor.spec.user_net, err);
 	if (rc == 0)
 		rc = identity_find(launch->run_as, &launch->monitor.identity, err);
 	if (rc == 0 && launch->api_path)

@@ -57,9 +57,9 @@ static _Noreturn void exec_passt(char **argv, const struct passt_host *host, int
 		dprintf(STDERR_FILENO, "%s\n", err.text);
 		_exit(EXIT_FAILURE);
 	}
-	dup2(socket_fd, PASST_FD);
-	fcntl(PASST_FD, F_SETFD, 0);
-	closefrom(PASST_FD + 1);
+	if (dup2(socket_fd, PASST_FD) == PASST_FD)
+		fcntl(PASST_FD, F_SETFD, 0);
+	closefrom(socket_fd < 0 ? PASST_FD : PASST_FD + 1);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	execvp(argv[0], argv);
@@ -113,17 +113,17 @@ static int run(struct command *command, const struct passt_host *host, int socke
 }
 
 /* A version is a date, in a form that the distribution chooses. Debian 12's is "unknown version". */
-static int check_version(struct net_policy *policy, int socket_fd, struct err *err)
+int passt_check(struct user_net *net, struct err *err)
 {
 	struct command command = { 0 };
 	char output[OUTPUT_BYTES_MAX], year[sizeof("2025")];
 	int rc;
 
 	add_words(&command, "passt --version");
-	rc = run(&command, &(struct passt_host){ 0 }, socket_fd, output, err);
+	rc = run(&command, &(struct passt_host){ 0 }, -1, output, err);
 	output[strcspn(output, "\n")] = '\0';
 	STR_SET(year, strstr(output, "20") ?: "");
-	policy->has_recent_passt = strtol(year, NULL, 10) >= RECENT_YEAR;
+	net->policy.has_recent_passt = strtol(year, NULL, 10) >= RECENT_YEAR;
 	return rc;
 }
 
@@ -177,7 +177,7 @@ static int run_on_ports(struct user_net *net, const struct passt_host *host, con
 				     "address",
 				     ip_text(port->address).text);
 		else
-			rc = published_reserve(port, err);
+			rc = published_reserve(port, host->port_wait_s, err);
 		reserved_fds[count] = rc;
 		net->policy.published_ports[count] = port->guest_port;
 	}
@@ -233,8 +233,6 @@ int passt_start(struct user_net *net, const struct passt_host *host, struct err 
 		return err_sys(err, "cannot make a socket for passt");
 	setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 	rc = introduce_guest(pair[0], err);
-	if (rc == 0)
-		rc = check_version(policy, pair[1], err);
 	if (rc == 0)
 		rc = run_on_ports(net, host, ip6_interface, pair[1], err);
 	close(pair[1]);

@@ -8,7 +8,7 @@
 
 #include "vmm-shim/net/publish.h"
 
-/* A user network, as plain data. The options fill in the rules and ports, and passt_start does the rest. */
+/* A user network, as plain data. The options fill in the rules and ports, and these calls do the rest. */
 struct user_net {
 	struct net_policy policy;
 	struct published published;
@@ -20,8 +20,11 @@ struct passt_host {
 	/* Optional. Runs in passt's process, before the program does. */
 	int (*prepare)(void *owner, struct err *err);
 	void *owner;
+	unsigned port_wait_s; /* how long to wait for a port that is in use */
 };
 
+/* Checks that passt is installed, and notes its age in the policy. Call it before passt_start. */
+int passt_check(struct user_net *net, struct err *err);
 /*
  * Returns the socket for nic_new once passt listens on the published ports, or a negative errno. Call it
  * while the process has only one thread.

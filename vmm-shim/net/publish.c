@@ -8,9 +8,7 @@
 #include "base/units.h"
 
 enum {
-	/* The passt of a machine that has just ended needs a moment to close its ports. */
-	BUSY_TRIES = 100,
-	BUSY_PAUSE_US = 20000,
+	TRIES_PER_S = 50
 };
 
 /* Cuts the last field off the text, and returns it; or NULL if there is no colon. */
@@ -89,17 +87,17 @@ static bool bind_port(int fd, struct published_port *port)
 	return true;
 }
 
-int published_reserve(struct published_port *port, struct err *err)
+int published_reserve(struct published_port *port, unsigned wait_s, struct err *err)
 {
 	int fd = socket(port->address.len == IP6_BYTES ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	int rc;
 
-	for (int tries = 1; fd >= 0; tries++) {
+	for (unsigned tries = 0; fd >= 0; tries++) {
 		if (bind_port(fd, port))
 			return fd;
-		if (errno != EADDRINUSE || tries == BUSY_TRIES)
+		if (errno != EADDRINUSE || tries == wait_s * TRIES_PER_S)
 			break;
-		usleep(BUSY_PAUSE_US);
+		usleep(1000000 / TRIES_PER_S);
 	}
 	rc = -errno;
 	cleanup_close(&fd);

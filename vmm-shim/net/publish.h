@@ -20,8 +20,8 @@ struct published {
 int published_add(struct published *published, const char *text, struct err *err);
 /*
  * Checks that the host's port is free, or chooses one. Returns a socket that keeps the kernel from choosing
- * it for anyone else, yet lets passt listen on it; or a negative errno. It may block for two seconds.
+ * it for anyone else, yet lets passt listen on it; or a negative errno.
  */
-int published_reserve(struct published_port *port, struct err *err);
+int published_reserve(struct published_port *port, unsigned wait_s, struct err *err);
 /* A new array of objects with address, port and guest_port. */
 json_t *published_json(const struct published *published);
