@@ -119,7 +119,7 @@ static void root_moves_a_guest_from_a_tap_to_a_user_network_and_back(void)
 
 static void become_an_ordinary_user(void)
 {
-	assert_return_code(chown(dirname(rig_format("%s", temp_dir())), USER, USER), errno);
+	RUN_OK("chown", "-R", rig_format("%d", USER), dirname(rig_format("%s", temp_dir())));
 	assert_return_code(chmod("/dev/kvm", 0666), errno);
 	assert_return_code(chmod("/dev/userfaultfd", 0666), errno);
 	assert_true(setgroups(0, NULL) == 0 && setresgid(USER, USER, USER) == 0 &&
