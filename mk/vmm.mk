@@ -1,7 +1,7 @@
 # Builds blkvm, and the agent and scripts that `blkvm setup` needs in ../libexec/blkvm.
 
 $(eval $(call program,blkvm,vmm-shim,vhost client base))
-# blkvm uses libevent, as the TLS libraries of the daemon's HTTP server would double its own memory.
+# blkvm's pool uses libevent, as the TLS libraries of the daemon's HTTP server would double its own memory.
 LDLIBS += -levent
 
 # The agent is static, so it is built without sanitizers in every variant.
@@ -31,6 +31,7 @@ $(OUT)/blkvm-guest/%/initrd.cpio: build/kernel/%/vmlinuz $(BLKVM_LIBEXEC) | $(OU
 	@mkdir -p $(@D) && ln -sfr $< $(<D)/lib $(@D)
 	@$(OUT)/bin/blkvm setup --keep-kernel --dir $(@D) >/dev/null
 
+$(OUT)/tests/vmm-shim/%: LDLIBS += -lyaml
 NEEDS_vmm-shim := build/guest/kvm.cpio build/guest/fio.cpio $(OUT)/blkvm-guest/cloud/initrd.cpio $(OUT)/blkvm-guest/generic/initrd.cpio
 # These may run under nested emulation, where a sanitizer's start-up alone takes seconds.
 RELEASE_ONLY += tests/vmm-shim/test_kvm tests/vmm-shim/test_snapshots tests/vmm-shim/test_vcpus tests/vmm-shim/long_%

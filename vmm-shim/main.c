@@ -18,6 +18,7 @@ static const struct {
 	{ "freeze", "flush the guest's filesystems and block writes to them", command_freeze },
 	{ "thaw", "allow writes to frozen filesystems again", command_thaw },
 	{ "stop", "shut the guest down", command_stop },
+	{ "list", "show this user's machines", command_list },
 	{ "snapshot", "save a running machine's memory and disks", command_snapshot },
 	{ "restore", "start a new machine from a snapshot", command_restore },
 	{ "resume", "run a sandbox with a lasting name, from its latest snapshot", command_resume },

@@ -17,6 +17,8 @@
 #include "base/units.h"
 #include "vmm-shim/channel/frame.h"
 #include "vmm-shim/devices/vsock_proxy.h"
+#include "vmm-shim/listing.h"
+#include "vmm-shim/snapshot/route.h"
 
 #define NO_AGENT                                                                                            \
 	"a shutdown needs the guest's agent, but it is not running; it comes with the initramfs of `blkvm " \
@@ -53,7 +55,8 @@ void monitor_init(struct monitor *monitor)
 						    .monitor_fd = -1,
 						    .lock = PTHREAD_MUTEX_INITIALIZER },
 				     .vsock_fd = -1,
-				     .shutdown_fd = -1 };
+				     .shutdown_fd = -1,
+				     .listing_fd = -1 };
 	signal(SIGPIPE, SIG_IGN);
 }
 
@@ -75,6 +78,7 @@ int monitor_listen(struct monitor *monitor, const char *api_path, struct err *er
 	if (fd < 0)
 		return fd;
 	early_api_path = monitor->api_path = api_path;
+	monitor->listing_fd = listing_publish(monitor, getpid());
 	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
 		if (!is_ignored(ending_signals[i]))
 			signal(ending_signals[i], on_early_signal);
@@ -125,6 +129,8 @@ void monitor_exit(struct monitor *monitor, int status)
 		privileged_announce_exit(&monitor->privileged);
 	else
 		clean_up_before_exit(monitor);
+	if (monitor->last_words)
+		monitor->last_words(status);
 	/*
 	 * Skip the exit handlers: other threads still run, and the seccomp filter would not allow their
 	 * calls.
@@ -135,6 +141,12 @@ void monitor_exit(struct monitor *monitor, int status)
 static void start_snapshot_service(void *monitor)
 {
 	snapshot_service_start(&((struct monitor *)monitor)->snapshots);
+	listing_publish(monitor, getppid());
+}
+
+static void take_client(void *monitor, int fd)
+{
+	snapshot_route_take(((struct monitor *)monitor)->api_path, fd);
 }
 
 static int dial_memory(void *monitor)
@@ -150,7 +162,8 @@ static int start_privileged(struct monitor *monitor, struct err *err)
 					  clean_up_after_exit,
 					  start_snapshot_service,
 					  { snapshots->listen_fd, snapshots->own_fd },
-					  dial_memory };
+					  dial_memory,
+					  take_client };
 	int rc = privileged_start(&monitor->privileged, &monitor->spec, &hooks, err);
 
 	snapshot_service_close_own_fds(snapshots);
@@ -323,6 +336,8 @@ static int commit(struct monitor *monitor, struct err *err)
 	cleanup_close(&monitor->vsock_fd);
 	cleanup_close(&monitor->privileged.vsock_fd);
 	monitor->vsock_fd = monitor->privileged.vsock_fd = -1;
+	cleanup_close(&monitor->listing_fd);
+	monitor->listing_fd = listing_publish(monitor, getpid());
 	if (rc == 0)
 		rc = watch_signals(monitor, err);
 	if (rc == 0)

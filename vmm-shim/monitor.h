@@ -20,6 +20,7 @@ struct monitor {
 	const char *id;
 	struct identity identity;
 	struct cgroup_limits limits;
+	const char *root_volume;   /* for `blkvm list`; NULL unless the first disk was given by its name */
 	struct volume_set volumes; /* to be detached at exit */
 	struct snapshot_service snapshots;
 	struct resume *resume; /* the restore to carry out, or NULL to boot the spec's kernel */
@@ -29,6 +30,9 @@ struct monitor {
 	const char *api_path;	 /* NULL while there is no API socket */
 	struct machine *machine; /* NULL until it has booted */
 
+	/* Optional. Runs when the machine has ended and the host is cleaned up, just before the exit. */
+	void (*_Atomic last_words)(int exit_status);
+
 	struct loop *loop;
 	struct privileged privileged;
 	struct capture capture;
@@ -37,6 +41,7 @@ struct monitor {
 	struct watch signal_watch;
 	int vsock_fd;
 	int shutdown_fd;
+	int listing_fd;
 };
 
 void monitor_init(struct monitor *monitor);

@@ -46,6 +46,10 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 	*--dir* _DIR_
 		Put the files in _DIR_. See *BLKVM_GUEST_DIR* for the default.
 
+*list* [*--json*]
+	Show this user's machines on this host, with the id, pid, state, vCPUs,
+	memory, uptime, source, published ports and API socket of each.
+
 *run* [_OPTION_]...
 	Boot a machine, with its console on stdio, until it powers off. Ctrl-A x
 	cuts the power.
@@ -118,13 +122,21 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 # IN THE GUEST
 
 These commands need *--api-sock* _PATH_. *--wait* _TIME_ sets how long they wait
-for the guest's agent to start: by default 60s, or 5s for *stop*.
+for the guest's agent to start: by default 60s, or 5s for *stop*. A program can
+do the same through HTTP on that socket; see _blkvm-api.md_ in the manual.
 
-*exec* [*--cwd* _DIR_] [*--env* _NAME=VALUE_]... [*--user* _USER_[:_GROUP_]] [*--timeout* _TIME_] [-- _COMMAND_...]
+*exec* [*--cwd* _DIR_] [*--env* _NAME=VALUE_]... [*--user* _USER_[:_GROUP_]] [*--timeout* _TIME_] [*--tty*] [-- _COMMAND_...]
 	Run a command in the guest, passing on its input, output and exit status.
 	If the root disk was imported from a container image, the image's Env,
 	WorkingDir and User apply unless the options override them. With no
 	_COMMAND_, the image's Entrypoint and Cmd are run.
+
+	With *--tty*, the command gets a terminal with your *TERM* and your window's
+	size, and every key goes to it.
+
+	SIGINT, SIGTERM, SIGHUP and SIGQUIT are passed on to the command's process
+	group, which is killed when the command exits, or else three seconds later.
+	SIGUSR1 and SIGUSR2 are only passed on.
 
 *cp* _SOURCE_ _DEST_
 	Copy files and folders. The guest's path starts with _guest:_. For one file, the other path may be _-_, which is
@@ -273,4 +285,5 @@ is not found.
 
 # SEE ALSO
 
-*blkd*(8), *blkctl*(1); _blkvm.md_, _network.md_, _snapshots.md_ and _moving.md_ in the manual.
+*blkd*(8), *blkctl*(1); _blkvm.md_, _blkvm-api.md_, _network.md_, _snapshots.md_
+and _moving.md_ in the manual.

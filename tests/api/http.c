@@ -52,6 +52,17 @@ static CURL *prepare(const struct node *node, struct http_call call, struct buf 
 	return curl;
 }
 
+static json_t *parse_lines(const char *text)
+{
+	json_t *lines = json_array();
+
+	for (const char *end; (end = strchr(text, '\n')); text = end + 1)
+		assert_return_code(
+			json_array_append_new(lines, json_loadb(text, end - text, JSON_ALLOW_NUL, NULL)), 0);
+	assert_string_equal(text, "");
+	return lines;
+}
+
 struct http_answer http_ask(const struct node *node, struct http_call call)
 {
 	static json_t *kept;
@@ -78,7 +89,9 @@ struct http_answer http_ask(const struct node *node, struct http_call call)
 	*buf_reserve(&out, 1) = '\0';
 	answer.text = rig_keep(out.data);
 	answer.len = out.len;
-	answer.json = json_loadb(answer.text, answer.len, 0, NULL);
+	answer.json = strcmp(type, "application/x-ndjson") == 0
+			      ? parse_lines(answer.text)
+			      : json_loadb(answer.text, answer.len, JSON_ALLOW_NUL, NULL);
 	kept = kept ? kept : json_array();
 	json_array_append_new(kept, answer.json);
 	if (operation && answer.status)

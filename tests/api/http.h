@@ -14,8 +14,8 @@ struct http_call {
 };
 
 struct http_answer {
-	long status; /* 0 if there was no answer */
-	json_t *json;
+	long status;  /* 0 if there was no answer */
+	json_t *json; /* for NDJSON, an array of the lines */
 	const char *text, *headers;
 	size_t len;
 };

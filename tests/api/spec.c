@@ -9,7 +9,13 @@
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 
+static const char *document_path = "docs/openapi.yaml";
 static json_t *root, *operations;
+
+void spec_use(const char *path)
+{
+	document_path = path;
+}
 
 /* Every scalar becomes a string. */
 static json_t *from_yaml(yaml_document_t *document, int index)
@@ -38,7 +44,7 @@ static json_t *from_yaml(yaml_document_t *document, int index)
 static void load(void)
 {
 	size_t len;
-	const char *text = temp_read("docs/openapi.yaml", &len);
+	const char *text = temp_read(document_path, &len);
 	yaml_document_t document;
 	yaml_parser_t parser;
 
@@ -179,6 +185,19 @@ static void check_members(json_t *schema, json_t *object, const char *where)
 	}
 }
 
+/* Tells the alternatives apart by their first required member. */
+static json_t *choose_alternative(json_t *alternatives, json_t *value, const char *where)
+{
+	json_t *each;
+	size_t i;
+
+	json_array_foreach(alternatives, i, each)
+		if (json_object_get(value, json_string_value(json_array_get(
+						   json_object_get(follow(each), "required"), 0))))
+			return follow(each);
+	rig_fail("%s is none of the alternatives in openapi.yaml", where);
+}
+
 static void check_value(json_t *schema, json_t *value, const char *where)
 {
 	json_t *each;
@@ -186,6 +205,8 @@ static void check_value(json_t *schema, json_t *value, const char *where)
 	size_t i;
 
 	schema = follow(schema);
+	if (json_object_get(schema, "oneOf"))
+		schema = choose_alternative(json_object_get(schema, "oneOf"), value, where);
 	if (json_is_null(value) && strcmp(reply_text(schema, "nullable"), "true") == 0)
 		return;
 	json_array_foreach(json_object_get(schema, "allOf"), i, each)
@@ -215,10 +236,12 @@ void spec_check_reply(json_t *operation, long status, const char *content_type, 
 
 	if (status == 304 && response)
 		return;
-	if (!schema)
+	if (!schema && !(status == 204 && response))
 		rig_fail("%s, as %s, is not in openapi.yaml", where, type);
 	if (strcmp(type, "application/json") == 0)
 		check_value(schema, reply ? reply : json_null(), where);
+	for (size_t i = 0; strcmp(type, "application/x-ndjson") == 0 && i < json_array_size(reply); i++)
+		check_value(schema, json_array_get(reply, i), where);
 	if (status < 400)
 		json_object_set_new(operation, "succeeded", json_true());
 }

@@ -201,8 +201,8 @@ static void the_manual_has_every_option(void)
 {
 	const char *manual = temp_read("docs/blkvm.md", NULL);
 
-	for (const char *const *verb = LIST("setup", "run", "exec", "cp", "freeze", "thaw", "stop"); *verb;
-	     verb++) {
+	for (const char *const *verb = LIST("setup", "run", "exec", "cp", "freeze", "thaw", "stop", "list");
+	     *verb; verb++) {
 		const char *at = RUN_OK("blkvm", *verb, "--help");
 
 		assert_contains(RUN_OK("blkvm", "--help"), *verb);

@@ -117,7 +117,7 @@ static void firecracker_s_options_set_the_log(void)
 
 static void the_manuals_have_firecracker_s_options(void)
 {
-	const char *manual = temp_read("docs/blkvm.md", NULL),
+	const char *manual = temp_read("docs/blkvm-api.md", NULL),
 		   *page = temp_read("docs/man/blkvm.1.scd", NULL);
 	const char *at = strstr(RUN_OK("blkvm", "--api-sock", "a", "--help"), "\n  --log-path");
 

@@ -36,7 +36,7 @@ for page in docs/man/*.scd; do
 	page=$(basename "$page" .scd)
 	put "share/man/man${page##*.}/$page" 644 cat "$build/man/$page"
 done
-for page in README.md LICENSE docs/*.md docs/*.svg docs/openapi.yaml docs/*/*; do
+for page in README.md LICENSE docs/*.md docs/*.svg docs/*.yaml docs/*/*; do
 	put "share/doc/blkd/$page" 644 cat "$page"
 done
 put share/bash-completion/completions/blkctl 644 "$build/bin/blkctl" completion bash

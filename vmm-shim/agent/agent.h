@@ -114,6 +114,27 @@ _Noreturn void agent_power_off(void);
 /* command.c: runs an EXEC request. Returns the exit status, or a negative errno. */
 int agent_exec(int fd, const struct frame *request, struct err *err);
 
+/* terminal.c: the pseudo-terminal of a command. */
+
+enum {
+	/* How often a terminal whose input has ended is offered another end-of-file character. */
+	TERMINAL_END_INTERVAL_MS = 200
+};
+
+struct terminal {
+	int master_fd; /* -1 for a command that has no terminal */
+	int slave_fd;  /* stays open, or the master would fail whenever the command has closed its streams */
+	uint64_t end_sent_ms;
+};
+
+/* `size` is the text of an EXEC_TERMINAL word. */
+int terminal_open(struct terminal *terminal, const char *size, struct err *err);
+void terminal_resize(const struct terminal *terminal, uint16_t rows, uint16_t columns);
+/* Call it again and again once the input has ended, so that each reader sees the end, as with a pipe. */
+void terminal_end_input(struct terminal *terminal);
+/* Kills every process of a session. A shell on a terminal puts each job in a process group of its own. */
+void terminal_kill_session(pid_t session);
+
 /*
  * user.c: switches to USER[:GROUP], as listed in the guest's /etc, and sets HOME and USER unless they are
  * set. NULL stands for the image's user, or else root.

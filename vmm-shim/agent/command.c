@@ -1,7 +1,8 @@
 /*
  * The guest's half of `blkvm exec`: runs one command in a process group of its own, and relays its streams.
  * The request ends when the command exits, even if it left other processes running. A timeout, or the loss of
- * the connection to the host, kills the whole group.
+ * the connection to the host, kills the whole group. A command with a terminal has that for all three
+ * streams, and its whole session is killed.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -21,6 +22,8 @@ enum {
 	STREAMS = 3,
 	/* Bounds how long a command that ignores its input outlives its client. See relay_turn. */
 	PROBE_INTERVAL_MS = 1000,
+	/* More than the kernel buffers for a terminal's output. */
+	TERMINAL_BUFFER_BYTES = 128 * 1024,
 };
 
 struct invocation {
@@ -28,11 +31,14 @@ struct invocation {
 	VEC(char *) arguments;
 	VEC(char *) variables;
 	const char *folder, *user; /* NULL for the image's */
+	const char *terminal_size; /* NULL for pipes */
 };
 
 struct relay {
 	int host_fd, exit_fd;
 	int streams[STREAMS]; /* our ends of the command's pipes; -1 once closed */
+	struct terminal terminal;
+	bool kills_group; /* when the command exits */
 	struct frame input;
 	size_t input_done; /* bytes of `input` that the command has taken */
 };
@@ -58,6 +64,8 @@ static int parse(const struct frame *request, struct invocation *call, struct er
 			call->folder = text;
 		else if (kind == EXEC_USER)
 			call->user = text;
+		else if (kind == EXEC_TERMINAL)
+			call->terminal_size = text;
 		else
 			in.bad = true;
 	}
@@ -95,7 +103,7 @@ static int take_place_and_user(const struct invocation *call, struct err *err)
 	return rc;
 }
 
-static _Noreturn void become_command(const struct invocation *call, int pipes[STREAMS][2])
+static _Noreturn void become_command(const struct invocation *call, const int streams[STREAMS])
 {
 	int status = EXIT_BLKVM_FAILED, rc;
 	struct err err;
@@ -103,7 +111,9 @@ static _Noreturn void become_command(const struct invocation *call, int pipes[ST
 
 	setsid();
 	for (int fd = 0; fd < STREAMS; fd++)
-		dup2(pipes[fd][fd != STDIN_FILENO], fd);
+		dup2(streams[fd], fd);
+	if (call->terminal_size)
+		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 	signal(SIGPIPE, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
@@ -145,9 +155,39 @@ static void set_timeout(uint64_t timeout_ns)
 	setitimer(ITIMER_REAL, &timer, NULL);
 }
 
+static void close_stream(struct relay *relay, int stream)
+{
+	cleanup_close(&relay->streams[stream]);
+	relay->streams[stream] = -1;
+}
+
+/* Opens both ends of each stream. `theirs` gets the command's ends. */
+static int open_streams(const struct invocation *call, struct relay *relay, int theirs[STREAMS],
+			struct err *err)
+{
+	int rc = call->terminal_size ? terminal_open(&relay->terminal, call->terminal_size, err) : 0;
+
+	for (int fd = 0; rc == 0 && fd < STREAMS; fd++) {
+		int ends[2];
+
+		if (call->terminal_size) {
+			theirs[fd] = fcntl(relay->terminal.slave_fd, F_DUPFD_CLOEXEC, STREAMS);
+			relay->streams[fd] = fcntl(relay->terminal.master_fd, F_DUPFD_CLOEXEC, STREAMS);
+		} else if (pipe2(ends, O_CLOEXEC) == 0) {
+			theirs[fd] = ends[fd != STDIN_FILENO];
+			relay->streams[fd] = ends[fd == STDIN_FILENO];
+		}
+		if (theirs[fd] < 0 || fcntl(relay->streams[fd], F_SETFL, O_NONBLOCK) < 0)
+			return err_sys(err, "the guest cannot make the command's streams");
+	}
+	if (call->terminal_size)
+		close_stream(relay, STDERR_FILENO);
+	return rc;
+}
+
 static int spawn(const struct invocation *call, struct relay *relay, struct err *err)
 {
-	int pipes[STREAMS][2];
+	int theirs[STREAMS] = { -1, -1, -1 }, rc;
 	sigset_t child_ended;
 
 	sigemptyset(&child_ended);
@@ -155,28 +195,20 @@ static int spawn(const struct invocation *call, struct relay *relay, struct err 
 	sigprocmask(SIG_SETMASK, &child_ended, NULL);
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP }, NULL);
 	relay->exit_fd = signalfd(-1, &child_ended, SFD_CLOEXEC);
-	for (int fd = 0; fd < STREAMS; fd++) {
-		if (relay->exit_fd < 0 || pipe2(pipes[fd], O_CLOEXEC) < 0)
-			return err_sys(err, "the guest cannot make pipes");
-	}
+	if (relay->exit_fd < 0)
+		return err_sys(err, "the guest cannot watch a process");
+	rc = open_streams(call, relay, theirs, err);
+	if (rc < 0)
+		return rc;
 	command_pid = fork();
 	if (command_pid < 0)
 		return err_sys(err, "the guest cannot start a process");
 	if (command_pid == 0)
-		become_command(call, pipes);
-	for (int fd = 0; fd < STREAMS; fd++) {
-		close(pipes[fd][fd != STDIN_FILENO]);
-		relay->streams[fd] = pipes[fd][fd == STDIN_FILENO];
-		fcntl(relay->streams[fd], F_SETFL, O_NONBLOCK);
-	}
+		become_command(call, theirs);
+	for (int fd = 0; fd < STREAMS; fd++)
+		close(theirs[fd]);
 	set_timeout(call->timeout_ns);
 	return 0;
-}
-
-static void close_stream(struct relay *relay, int stream)
-{
-	cleanup_close(&relay->streams[stream]);
-	relay->streams[stream] = -1;
 }
 
 /* Forwards a chunk of output. Returns its length, or a negative errno if the host is gone. */
@@ -212,13 +244,36 @@ static void pass_input(struct relay *relay)
 		close_stream(relay, STDIN_FILENO);
 }
 
+/* Carries out a frame from the host that is not input. */
+static int take_control(struct relay *relay)
+{
+	struct reader in = reader_of(relay->input.payload.data, relay->input.payload.len);
+
+	relay->input.payload.len = 0;
+	if (relay->input.type == FRAME_RESIZE) {
+		uint16_t rows = read_u16(&in), columns = read_u16(&in);
+
+		terminal_resize(&relay->terminal, rows, columns);
+	} else if (relay->input.type == FRAME_SIGNAL) {
+		int signal = read_u8(&in);
+
+		relay->kills_group |= read_u8(&in) != 0;
+		/* The command may not have made its group yet. */
+		if (kill(-command_pid, signal) < 0)
+			kill(command_pid, signal);
+	} else {
+		return -EPROTO;
+	}
+	return 0;
+}
+
 static int take_input(struct relay *relay)
 {
-	int rc = frame_receive(relay->host_fd, &relay->input, NULL);
-
-	if (rc < 0 || relay->input.type != FRAME_STDIN)
+	if (frame_receive(relay->host_fd, &relay->input, NULL) < 0)
 		return -ECONNRESET;
 	relay->input_done = 0;
+	if (relay->input.type != FRAME_STDIN)
+		return take_control(relay);
 	if (relay->input.payload.len == 0)
 		close_stream(relay, STDIN_FILENO);
 	return 0;
@@ -234,6 +289,8 @@ static int relay_turn(struct relay *relay)
 		EXIT
 	};
 	bool held = holds_input(relay);
+	bool offers_end = relay->terminal.master_fd >= 0 && relay->streams[STDIN_FILENO] < 0;
+	int wait_ms = held ? PROBE_INTERVAL_MS : offers_end ? TERMINAL_END_INTERVAL_MS : -1;
 	struct pollfd ready[] = {
 		{ .fd = held ? relay->streams[STDIN_FILENO] : -1, .events = POLLOUT },
 		{ .fd = relay->streams[STDOUT_FILENO], .events = POLLIN },
@@ -242,11 +299,13 @@ static int relay_turn(struct relay *relay)
 		[EXIT] = { .fd = relay->exit_fd, .events = POLLIN },
 	};
 
+	if (offers_end)
+		terminal_end_input(&relay->terminal);
 	/*
 	 * While the command leaves its input unread we do not read the host's socket, so only a write can
 	 * show that the host has gone. Send an empty frame as a probe.
 	 */
-	if (poll(ready, ARRAY_LEN(ready), held ? PROBE_INTERVAL_MS : -1) == 0)
+	if (poll(ready, ARRAY_LEN(ready), wait_ms) == 0 && held)
 		return frame_send(relay->host_fd, FRAME_STDOUT, NULL, 0);
 	if (ready[EXIT].revents)
 		return 1;
@@ -264,9 +323,11 @@ static int relay_turn(struct relay *relay)
 /* Forwards only the output that is in the pipe already, since a background process may write for ever. */
 static void drain(struct relay *relay, int stream)
 {
-	int left = 0, step;
+	int left = TERMINAL_BUFFER_BYTES, step;
 
-	ioctl(relay->streams[stream], FIONREAD, &left);
+	/* FIONREAD would count only a part of what a terminal holds. */
+	if (relay->terminal.master_fd < 0)
+		ioctl(relay->streams[stream], FIONREAD, &left);
 	while (left > 0 && (step = pass_output(relay, stream)) > 0)
 		left -= step;
 }
@@ -278,8 +339,11 @@ static int relay_to_end(struct relay *relay)
 	while ((rc = relay_turn(relay)) == 0)
 		continue;
 	set_timeout(0);
-	if (rc < 0)
+	relay->kills_group |= rc < 0 || timed_out;
+	if (relay->kills_group)
 		kill_command();
+	if (relay->kills_group && relay->terminal.master_fd >= 0)
+		terminal_kill_session(command_pid);
 	waitpid(command_pid, &status, 0);
 	drain(relay, STDOUT_FILENO);
 	drain(relay, STDERR_FILENO);
@@ -291,7 +355,7 @@ static int relay_to_end(struct relay *relay)
 int agent_exec(int fd, const struct frame *request, struct err *err)
 {
 	struct invocation call = { 0 };
-	struct relay relay = { .host_fd = fd };
+	struct relay relay = { .host_fd = fd, .terminal.master_fd = -1 };
 	int rc = parse(request, &call, err);
 
 	if (rc == 0)

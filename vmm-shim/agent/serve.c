@@ -88,7 +88,8 @@ void agent_answer(int fd)
 		rc = carry_out(fd, &request, &err);
 	if (rc < 0)
 		frame_send_text(fd, FRAME_FAILED, err.text);
-	else if (frame_send(fd, FRAME_DONE, &(uint8_t){ (uint8_t)rc }, 1) < 0 && request.type == FRAME_FREEZE)
+	else if (frame_send(fd, FRAME_DONE, (uint8_t[]){ (uint8_t)rc, AGENT_VERSION }, 2) < 0 &&
+		 request.type == FRAME_FREEZE)
 		agent_thaw(NULL); /* the host gave up, and may have sent its thaw before we froze */
 }
 

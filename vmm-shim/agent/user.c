@@ -96,7 +96,8 @@ int agent_switch_user(const char *user, struct err *err)
 	rc = set_groups(entry, group && group[0] ? group : NULL, err);
 	if (rc < 0)
 		return rc;
-	/* The user must own the pipes, or the command could not open /dev/stdout and the like. */
+	/* The user must own the pipes or the terminal, or the command could not open /dev/stdout and the
+	 * like. */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
 		if (fchown(fd, entry->pw_uid, (gid_t)-1) < 0)
 			return err_sys(err, "cannot hand the streams to %s", name);

@@ -9,6 +9,11 @@
 #include "base/diag.h"
 #include "base/mem.h"
 
+enum {
+	/* Over 30 years, and well within what 64 bits of nanoseconds hold. */
+	SECONDS_MAX = 1000 * 1000 * 1000
+};
+
 static bool asks_for_what_we_lack(const json_t *value, const struct field *field)
 {
 	AUTO_FREE char *text = NULL;
@@ -25,6 +30,8 @@ static int read_field(const json_t *value, const struct field *field, struct err
 		if (!json_is_string(value) || !str_copy(field->text, field->max, json_string_value(value)))
 			return err_set(err, -EINVAL, "%s must be a string of at most %" PRIu64 " bytes",
 				       field->name, field->max - 1);
+		if (strlen(field->text) != json_string_length(value))
+			return err_set(err, -EINVAL, "%s must not contain a NUL", field->name);
 	} else if (field->number) {
 		*field->number = (uint64_t)json_integer_value(value);
 		if (!json_is_integer(value) || *field->number < field->min || *field->number > field->max)
@@ -34,6 +41,15 @@ static int read_field(const json_t *value, const struct field *field, struct err
 		*field->flag = json_is_true(value);
 		if (!json_is_boolean(value))
 			return err_set(err, -EINVAL, "%s must be true or false", field->name);
+	} else if (field->ns) {
+		double seconds = json_number_value(value);
+
+		if (!json_is_number(value) || seconds < 0 || seconds > SECONDS_MAX)
+			return err_set(err, -EINVAL, "%s must be a number from 0 to %d", field->name,
+				       SECONDS_MAX);
+		*field->ns = MAX((uint64_t)(seconds * NS_PER_S), seconds > 0);
+	} else if (field->json) {
+		*field->json = (json_t *)value;
 	} else if (!field->warning && asks_for_what_we_lack(value, field)) {
 		return err_set(err, -ENOTSUP, "blkvm does not support %s; leave it out, or make it %s%s%s",
 			       field->name, field->only, field->remedy ? ". " : "",

@@ -6,13 +6,16 @@
 #include "base/err.h"
 
 /*
- * At most one of text, number and flag is set. A field that is absent or null leaves that target unchanged.
+ * At most one of text, number, flag, ns and json is set. A field that is absent or null leaves that target
+ * unchanged.
  */
 struct field {
 	const char *name;
 	char *text; /* a buffer of `max` bytes, including the NUL */
 	uint64_t *number;
 	bool *flag;
+	uint64_t *ns;  /* from a number of seconds, which may have a fraction */
+	json_t **json; /* any value, which the object still owns */
 	uint64_t min, max;
 	bool required;
 	/*

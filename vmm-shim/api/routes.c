@@ -5,36 +5,21 @@
 
 #include "base/mem.h"
 #include "client/client.h"
-#include "vmm-shim/api/describe.h"
-#include "vmm-shim/api/fields.h"
+#include "vmm-shim/api/long_routes.h"
 #include "vmm-shim/api/reports.h"
 #include "vmm-shim/devices/vdisk.h"
 
 /* The Firecracker release whose requests we accept. Clients choose their request format by this number. */
 #define API_VERSION "1.14.0"
 
-enum stage {
-	ANY_TIME,
-	BEFORE_BOOT,
-	AFTER_BOOT,
-};
-
-struct call {
+struct vm_call {
 	struct vm_request *request;
 	struct monitor *monitor;
 	const char *id;
 	json_t *body;
 };
 
-struct route {
-	const char *method;
-	const char *path; /* a trailing slash, except in "/" itself, means that an id follows */
-	enum stage stage;
-	describe_fn *describe;
-	int (*act)(const struct call *call, struct err *err);
-};
-
-static int get_instance(const struct call *call, struct err *err)
+static int get_instance(const struct vm_call *call, struct err *err)
 {
 	const struct machine *machine = call->monitor->machine;
 	const char *state = !machine ? "Not started" : machine_is_paused(machine) ? "Paused" : "Running";
@@ -48,21 +33,21 @@ static int get_instance(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int get_version(const struct call *call, struct err *err)
+static int get_version(const struct vm_call *call, struct err *err)
 {
 	(void)err;
 	call->request->reply = json_pack("{s:s}", "firecracker_version", API_VERSION);
 	return 0;
 }
 
-static int get_config(const struct call *call, struct err *err)
+static int get_config(const struct vm_call *call, struct err *err)
 {
 	(void)err;
 	call->request->reply = describe_all(&call->monitor->spec);
 	return 0;
 }
 
-static int get_part(const struct call *call, struct err *err)
+static int get_part(const struct vm_call *call, struct err *err)
 {
 	AUTO_JSON json_t *all = describe_all(&call->monitor->spec);
 	const char *name = call->request->path + 1;
@@ -74,7 +59,7 @@ static int get_part(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int get_balloon_statistics(const struct call *call, struct err *err)
+static int get_balloon_statistics(const struct vm_call *call, struct err *err)
 {
 	struct virtio *balloon = machine_device(call->monitor->machine, VIRTIO_ID_BALLOON, 0);
 	json_int_t target, actual;
@@ -89,7 +74,7 @@ static int get_balloon_statistics(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int move_balloon(const struct call *call, struct err *err)
+static int move_balloon(const struct vm_call *call, struct err *err)
 {
 	(void)err;
 	balloon_set_target(machine_device(call->monitor->machine, VIRTIO_ID_BALLOON, 0),
@@ -97,7 +82,7 @@ static int move_balloon(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int patch_drive(const struct call *call, struct err *err)
+static int patch_drive(const struct vm_call *call, struct err *err)
 {
 	char id[VM_ID_BYTES], path[PATH_MAX] = "";
 	const struct field fields[] = {
@@ -124,7 +109,7 @@ static int patch_drive(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int put_logger(const struct call *call, struct err *err)
+static int put_logger(const struct vm_call *call, struct err *err)
 {
 	char path[PATH_MAX] = "", level[16] = "";
 	const struct field fields[] = {
@@ -140,7 +125,7 @@ static int put_logger(const struct call *call, struct err *err)
 	return rc < 0 ? rc : reports_set_logger(&(struct logger_choice){ path, level }, err);
 }
 
-static int put_metrics(const struct call *call, struct err *err)
+static int put_metrics(const struct vm_call *call, struct err *err)
 {
 	char path[PATH_MAX];
 	const struct field fields[] = { { FIELD_TEXT("metrics_path", path), .required = true }, { 0 } };
@@ -149,7 +134,7 @@ static int put_metrics(const struct call *call, struct err *err)
 	return rc < 0 ? rc : reports_set_metrics(path, err);
 }
 
-static int patch_vm(const struct call *call, struct err *err)
+static int patch_vm(const struct vm_call *call, struct err *err)
 {
 	char state[32];
 	int rc = fields_read(
@@ -165,7 +150,7 @@ static int patch_vm(const struct call *call, struct err *err)
 	return 0;
 }
 
-static int check_stage(const struct monitor *monitor, enum stage stage, struct err *err)
+static int check_stage(const struct monitor *monitor, enum vm_stage stage, struct err *err)
 {
 	if (stage == BEFORE_BOOT && monitor->machine)
 		return err_set(err, -EBUSY, "this is not possible after the machine has started");
@@ -183,7 +168,24 @@ static int start_instance(struct monitor *monitor, struct err *err)
 	return rc < 0 ? rc : monitor_boot(monitor, err);
 }
 
-static int put_action(const struct call *call, struct err *err)
+static void halt(void *owner)
+{
+	struct monitor *monitor = owner;
+
+	if (!monitor->machine)
+		monitor_exit(monitor, EXIT_SUCCESS);
+	machine_end(monitor->machine, EXIT_SUCCESS, NULL);
+}
+
+static int stop_before_boot(const struct vm_call *call, struct err *err)
+{
+	(void)err;
+	call->request->reply = json_pack("{s:b}", "graceful", false);
+	call->request->then = halt;
+	return 0;
+}
+
+static int put_action(const struct vm_call *call, struct err *err)
 {
 	char action[32];
 	int rc = fields_read(
@@ -201,11 +203,11 @@ static int put_action(const struct call *call, struct err *err)
 	if (strcmp(action, "InstanceHalt") != 0)
 		return err_set(err, -ENOTSUP,
 			       "blkvm's actions are InstanceStart, SendCtrlAltDel and InstanceHalt");
-	call->request->then_halt = true;
+	call->request->then = halt;
 	return 0;
 }
 
-static const struct route routes[] = {
+const struct vm_route vm_routes[] = {
 	{ "GET", "/", ANY_TIME, NULL, get_instance },
 	{ "GET", "/version", ANY_TIME, NULL, get_version },
 	{ "GET", "/vm/config", ANY_TIME, NULL, get_config },
@@ -225,29 +227,50 @@ static const struct route routes[] = {
 	{ "GET", "/balloon/statistics", AFTER_BOOT, NULL, get_balloon_statistics },
 	{ "PUT", "/actions", ANY_TIME, NULL, put_action },
 	{ "PATCH", "/vm", AFTER_BOOT, NULL, patch_vm },
+	{ "POST", "/exec", AFTER_BOOT, .exchange = api_exec },
+	{ "POST", "/exec/stream", AFTER_BOOT, .exchange = api_exec_stream },
+	{ "GET", "/files", AFTER_BOOT, .exchange = api_get_file },
+	{ "PUT", "/files", AFTER_BOOT, .exchange = api_put_file },
+	{ "GET", "/archive", AFTER_BOOT, .exchange = api_get_archive },
+	{ "PUT", "/archive", AFTER_BOOT, .exchange = api_put_archive },
+	{ "POST", "/freeze", AFTER_BOOT, .exchange = api_freeze },
+	{ "POST", "/thaw", AFTER_BOOT, .exchange = api_thaw },
+	{ "POST", "/snapshots", AFTER_BOOT, .exchange = api_snapshot },
+	{ "POST", "/stop", ANY_TIME, NULL, stop_before_boot, api_stop },
+	{ 0 },
 };
 
-/* Returns the id in the request's path, "" if the route takes no id, or NULL if the route does not match. */
-static const char *match(const struct route *route, const struct vm_request *request)
+/* Returns the id in the path, "" if the route takes no id, or NULL if the route does not match. */
+static const char *match(const struct vm_route *route, const char *method, const char *path)
 {
 	size_t len = strlen(route->path);
 	bool takes_id = len > 1 && route->path[len - 1] == '/';
 	const char *rest;
 
-	if (strcmp(route->method, request->method) != 0 || !str_starts(request->path, route->path))
+	if (strcmp(route->method, method) != 0 || !str_starts(path, route->path))
 		return NULL;
-	rest = request->path + len;
+	rest = path + len;
 	return takes_id == (rest[0] != '\0') && !strchr(rest, '/') ? rest : NULL;
 }
 
-static int follow(const struct route *route, struct vm_request *request, const char *id, struct err *err)
+const struct vm_route *vm_route_find(const char *method, const char *path)
 {
-	struct monitor *monitor = request->monitor;
+	for (const struct vm_route *route = vm_routes; route->path; route++) {
+		if (match(route, method, path))
+			return route;
+	}
+	return NULL;
+}
+
+static int follow(const struct vm_route *route, struct monitor *monitor, struct vm_request *request,
+		  struct err *err)
+{
+	const char *id = match(route, request->method, request->path);
 	AUTO_JSON json_t *body = NULL;
 	json_error_t problem;
 	int rc = check_stage(monitor, route->stage, err);
 
-	if (rc == 0 && strcmp(route->method, "GET") != 0) {
+	if (rc == 0 && strcmp(route->method, "GET") != 0 && !route->exchange) {
 		body = json_loadb(request->body, request->body_len, JSON_REJECT_DUPLICATES, &problem);
 		if (!body)
 			return err_set(err, -EINVAL, "the body is not JSON: %s", problem.text);
@@ -255,42 +278,23 @@ static int follow(const struct route *route, struct vm_request *request, const c
 	if (rc == 0 && route->describe)
 		rc = route->describe(&monitor->spec, id, body, err);
 	if (rc == 0 && route->act)
-		rc = route->act(&(struct call){ request, monitor, id, body }, err);
+		rc = route->act(&(struct vm_call){ request, monitor, id, body }, err);
 	return rc;
 }
 
-static int dispatch(struct vm_request *request, struct err *err)
+void vm_request_serve(struct monitor *monitor, struct vm_request *request)
 {
-	for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
-		const char *id = match(&routes[i], request);
-
-		if (id)
-			return follow(&routes[i], request, id, err);
-	}
-	return err_set(err, -ENOTSUP, "blkvm does not support %s %.200s%s", request->method, request->path,
-		       str_starts(request->path, "/snapshot/") ? "; use `blkvm snapshot` and `blkvm restore`"
-							       : "");
-}
-
-/* JSON needs valid UTF-8, but the text may quote arbitrary bytes or be truncated within a character. */
-static json_t *fault_of(char *text)
-{
-	json_t *message = json_string(text);
-
-	for (char *c = text; !message && *c; c++) {
-		if ((unsigned char)*c >= 0x80)
-			*c = '?';
-	}
-	return json_pack("{s:o}", "fault_message", message ? message : json_string(text));
-}
-
-void vm_request_serve(struct vm_request *request)
-{
+	const struct vm_route *route = vm_route_find(request->method, request->path);
 	struct err err;
 
-	if (dispatch(request, &err) < 0) {
+	if (!route)
+		err_format(
+			&err, -ENOTSUP, "blkvm does not support %s %.200s%s", request->method, request->path,
+			str_starts(request->path, "/snapshot/") ? "; use POST /snapshots and `blkvm restore`"
+								: "");
+	if (!route || follow(route, monitor, request, &err) < 0) {
 		request->status = 400;
-		request->reply = fault_of(err.text);
+		request->reply = http_fault(&err);
 	} else {
 		request->status = request->reply ? 200 : 204;
 	}

@@ -1,120 +1,80 @@
-/* Serves HTTP with libevent, and passes each request to routes.c. */
+/* Joins the HTTP server to the routes and to the monitor. */
 #include "vmm-shim/api/service.h"
 
-#include <event2/buffer.h>
-#include <event2/event.h>
-#include <event2/http.h>
 #include <string.h>
 
 #include "base/mem.h"
 #include "vmm-shim/api/routes.h"
 #include "vmm-shim/vm/bridge.h"
 
-enum {
-	BODY_BYTES_MAX = 50 * 1024, /* as in Firecracker */
-	HEADER_BYTES_MAX = 8 * 1024,
-};
-
 struct vm_service {
 	struct monitor *monitor;
-	struct event_base *events;
-	struct evhttp *http;
+	struct server *server;
 };
 
-static const char *method_name(enum evhttp_cmd_type method)
+struct loop_call {
+	struct monitor *monitor;
+	struct vm_request *request;
+};
+
+static void serve_on_loop(void *arg)
 {
-	switch (method) {
-	case EVHTTP_REQ_GET:
-		return "GET";
-	case EVHTTP_REQ_PUT:
-		return "PUT";
-	case EVHTTP_REQ_PATCH:
-		return "PATCH";
-	case EVHTTP_REQ_POST:
-		return "POST";
-	default:
-		return "DELETE";
-	}
+	struct loop_call *call = arg;
+
+	vm_request_serve(call->monitor, call->request);
 }
 
-static void serve_on_loop(void *request)
+static void serve(void *owner, struct vm_request *request)
 {
-	vm_request_serve(request);
+	struct monitor *monitor = owner;
+
+	if (monitor->machine)
+		bridge_call(monitor->loop, serve_on_loop, &(struct loop_call){ monitor, request });
+	else
+		vm_request_serve(monitor, request);
 }
 
-static void halt(struct evhttp_request *http, void *arg)
+static exchange_fn *find_exchange(void *monitor, const char *method, const char *path)
 {
-	struct monitor *monitor = arg;
+	const struct vm_route *route = vm_route_find(method, path);
 
-	(void)http;
-	if (!monitor->machine)
-		monitor_exit(monitor, EXIT_SUCCESS);
-	machine_end(monitor->machine, EXIT_SUCCESS, NULL);
+	return route && ((struct monitor *)monitor)->machine ? route->exchange : NULL;
 }
 
-static void send_reply(struct evhttp_request *http, const struct vm_request *request)
+static int dial_vsock(void *owner, struct err *err)
 {
-	if (request->reply) {
-		AUTO_FREE char *text = json_dumps(request->reply, 0);
+	struct monitor *monitor = owner;
+	int fd;
 
-		evhttp_add_header(evhttp_request_get_output_headers(http), "Content-Type",
-				  "application/json");
-		evbuffer_add_printf(evhttp_request_get_output_buffer(http), "%s\n", text ? text : "null");
-		json_decref(request->reply);
-	}
-	if (request->then_halt)
-		evhttp_request_set_on_complete_cb(http, halt, request->monitor);
-	evhttp_send_reply(http, request->status, NULL, NULL);
-}
-
-static void on_request(struct evhttp_request *http, void *arg)
-{
-	struct vm_service *service = arg;
-	struct monitor *monitor = service->monitor;
-	struct evbuffer *input = evhttp_request_get_input_buffer(http);
-	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(http));
-	const char *body = (const char *)evbuffer_pullup(input, -1);
-	struct vm_request request = { .monitor = monitor,
-				      .method = method_name(evhttp_request_get_command(http)),
-				      .path = path && path[0] ? path : "/",
-				      .body = body ? body : "",
-				      .body_len = evbuffer_get_length(input) };
-
-	if (monitor->machine) {
-		bridge_call(monitor->loop, serve_on_loop, &request);
-	} else {
-		vm_request_serve(&request);
-		if (monitor->machine)
-			event_base_loopbreak(service->events);
-	}
-	send_reply(http, &request);
+	if (machine_is_paused(monitor->machine))
+		return err_set(err, -EBUSY, "the machine is not running: its state is \"Paused\"");
+	fd = privileged_dial_guest(&monitor->privileged);
+	if (fd < 0 && fd != -EAGAIN)
+		return err_set(err, -ECONNRESET, "cannot reach the guest through its vsock socket %s: %s",
+			       monitor->spec.vsock_path, strerror(-fd));
+	return fd;
 }
 
 int vm_service_new(struct monitor *monitor, const char *path, struct vm_service **out, struct err *err)
 {
-	struct vm_service *service;
 	int fd = monitor_listen(monitor, path, err);
+	struct server *server =
+		fd < 0 ? NULL
+		       : server_new(fd,
+				    &(struct server_host){ { monitor, dial_vsock }, find_exchange, serve },
+				    err);
 
-	if (fd < 0)
-		return fd;
-	service = *out = NEW(struct vm_service);
-	service->monitor = monitor;
-	service->events = event_base_new();
-	service->http = service->events ? evhttp_new(service->events) : NULL;
-	if (!service->http || evhttp_accept_socket(service->http, fd) < 0)
-		return err_sys(err, "cannot serve the API on %s", path);
-	evhttp_set_allowed_methods(service->http, EVHTTP_REQ_GET | EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH |
-							  EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
-	evhttp_set_max_body_size(service->http, BODY_BYTES_MAX);
-	evhttp_set_max_headers_size(service->http, HEADER_BYTES_MAX);
-	evhttp_set_gencb(service->http, on_request, service);
+	if (!server)
+		return err->code;
+	*out = NEW(struct vm_service);
+	**out = (struct vm_service){ monitor, server };
 	return 0;
 }
 
 void vm_service_run_until_boot(struct vm_service *service)
 {
 	while (!service->monitor->machine)
-		event_base_dispatch(service->events);
+		server_turn(service->server);
 }
 
 static void *service_main(void *arg)
@@ -122,7 +82,8 @@ static void *service_main(void *arg)
 	struct vm_service *service = arg;
 
 	pthread_setname_np(pthread_self(), "api");
-	event_base_dispatch(service->events);
+	for (;;)
+		server_turn(service->server);
 	return NULL;
 }
 

@@ -1,7 +1,7 @@
 /*
  * The HTTP server for a machine's API. Before the boot it runs on the main thread, because the process must
  * have only one thread when it is confined. After the boot it has a thread of its own, and hands each request
- * to the loop.
+ * to the loop, or to an exchange.
  */
 #pragma once
 

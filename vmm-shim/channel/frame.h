@@ -4,7 +4,8 @@
  *
  * The host's first frame names the request. Some requests go on with more frames:
  *
- *   EXEC   STDIN from the host, STDOUT and STDERR from the guest; an empty STDIN ends the input
+ *   EXEC   STDIN, RESIZE and SIGNAL from the host, STDOUT and STDERR from the guest; an empty STDIN ends
+ *          the input
  *   PUT    a tree (tree.h) from the host
  *   GET    a tree from the guest
  *   WAKE   an empty TIME from the guest, which the host answers with a TIME
@@ -21,6 +22,11 @@
 
 enum {
 	AGENT_PORT = 1023, /* below 1024, so that only the guest's root can listen on it */
+	/*
+	 * A snapshot keeps the agent that it was booted with. Version 1 added terminals, signals, and the
+	 * sizes and order of a tree's entries. Version 0 sends no number.
+	 */
+	AGENT_VERSION = 1,
 	/* Bounds the memory that the other end can make us allocate, and so the size of an EXEC's command. */
 	FRAME_BYTES_MAX = 256 * 1024,
 	/* Streams and files go in frames of this size: few system calls, yet small enough for the stack. */
@@ -37,7 +43,7 @@ enum {
 
 /* The numbers are fixed, since a guest's agent may be older than the host's blkvm. */
 enum frame_type {
-	FRAME_DONE = 1,	  /* u8 exit status */
+	FRAME_DONE = 1,	  /* u8 exit status, u8 AGENT_VERSION */
 	FRAME_FAILED = 2, /* an error message */
 	FRAME_EXEC = 3,	  /* u64 timeout in ns, then NUL-terminated strings, each after its exec_word */
 	FRAME_PUT = 4,	  /* the path and name of a tree_target */
@@ -51,8 +57,11 @@ enum frame_type {
 	FRAME_ENTRY = 12,
 	FRAME_DATA = 13,
 	FRAME_END = 14,
-	FRAME_WAKE = 15, /* a seed; then for each interface a u8 slot, its MAC, and an ip= string or "" */
-	FRAME_TIME = 16, /* u64 ns since 1970 */
+	FRAME_WAKE = 15,   /* a seed; then for each interface a u8 slot, its MAC, and an ip= string or "" */
+	FRAME_TIME = 16,   /* u64 ns since 1970 */
+	FRAME_RESIZE = 17, /* u16 rows, u16 columns */
+	FRAME_SIGNAL =
+		18, /* u8 signal; u8 whether to kill what is left of the group when the command exits */
 };
 
 enum exec_word {
@@ -60,6 +69,7 @@ enum exec_word {
 	EXEC_VARIABLE = 'e',
 	EXEC_FOLDER = 'd',
 	EXEC_USER = 'u',
+	EXEC_TERMINAL = 't', /* ROWS COLUMNS */
 };
 
 struct frame {

@@ -4,15 +4,12 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "vmm-shim/channel/frame.h"
 
 /* A name in an open folder. */
 struct place {
@@ -22,18 +19,11 @@ struct place {
 	unsigned depth;
 };
 
-struct entry {
-	uint32_t mode;
-	struct timespec changed;
-	char name[NAME_MAX + 1];
-	char link[PATH_MAX];
-};
-
 struct receiver {
 	int fd;
 	mode_t mode_mask;
 	struct frame frame;
-	struct entry entry; /* the entry received last */
+	struct tree_entry entry; /* the entry received last */
 };
 
 static bool is_dots(const char *name)
@@ -54,19 +44,42 @@ static int emit(int fd, enum frame_type type, const void *payload, size_t len, s
 	return frame_send(fd, type, payload, len) < 0 ? err_set(err, -EPIPE, "the copy was cut off") : 0;
 }
 
+int tree_put_entry(int fd, const struct tree_entry *entry, struct err *err)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	buf_put_u32(&fields, entry->mode);
+	buf_put_u64(&fields, (uint64_t)entry->changed.tv_sec);
+	buf_put_u32(&fields, (uint32_t)entry->changed.tv_nsec);
+	buf_put_str(&fields, entry->name);
+	buf_put_str(&fields, entry->link);
+	buf_put_u64(&fields, entry->size_bytes);
+	return emit(fd, FRAME_ENTRY, fields.data, fields.len, err);
+}
+
+int tree_put_data(int fd, const void *data, size_t len, struct err *err)
+{
+	return emit(fd, FRAME_DATA, data, len, err);
+}
+
+int tree_put_end(int fd, struct err *err)
+{
+	return emit(fd, FRAME_END, NULL, 0, err);
+}
+
 static int send_entry(int fd, const struct place *place, const struct stat *status, struct err *err)
 {
-	AUTO_BUF struct buf entry = { 0 };
-	char link[PATH_MAX] = "";
+	AUTO_FREE struct tree_entry *entry = NEW(struct tree_entry);
 
-	if (S_ISLNK(status->st_mode) && readlinkat(place->dir_fd, place->name, link, sizeof(link) - 1) < 0)
+	if (S_ISLNK(status->st_mode) &&
+	    readlinkat(place->dir_fd, place->name, entry->link, sizeof(entry->link) - 1) < 0)
 		return err_sys(err, "cannot read the link %s", place->path);
-	buf_put_u32(&entry, status->st_mode);
-	buf_put_u64(&entry, (uint64_t)status->st_mtim.tv_sec);
-	buf_put_u32(&entry, (uint32_t)status->st_mtim.tv_nsec);
-	buf_put_str(&entry, place->depth ? place->name : "");
-	buf_put_str(&entry, link);
-	return emit(fd, FRAME_ENTRY, entry.data, entry.len, err);
+	if (place->depth && !STR_SET(entry->name, place->name))
+		return err_set(err, -ENAMETOOLONG, "the name of %s is too long", place->path);
+	entry->mode = status->st_mode;
+	entry->changed = status->st_mtim;
+	entry->size_bytes = (uint64_t)status->st_size;
+	return tree_put_entry(fd, entry, err);
 }
 
 static int send_data(int fd, int file_fd, const char *path, struct err *err)
@@ -76,16 +89,21 @@ static int send_data(int fd, int file_fd, const char *path, struct err *err)
 	int rc = 0;
 
 	while (rc == 0 && (got = read(file_fd, chunk, FRAME_CHUNK_BYTES)) > 0)
-		rc = emit(fd, FRAME_DATA, chunk, (size_t)got, err);
+		rc = tree_put_data(fd, chunk, (size_t)got, err);
 	return got < 0 ? err_sys(err, "cannot read %s", path) : rc;
 }
 
 static int send_place(int fd, const struct place *place, struct err *err);
 
+static int compare_names(const struct dirent **a, const struct dirent **b)
+{
+	return strcmp((*a)->d_name, (*b)->d_name);
+}
+
 static int send_children(int fd, int dir_fd, const struct place *parent, struct err *err)
 {
 	struct dirent **children;
-	int count = scandirat(dir_fd, ".", &children, NULL, NULL), rc = 0;
+	int count = scandirat(dir_fd, ".", &children, NULL, compare_names), rc = 0;
 
 	if (count < 0)
 		return err_sys(err, "cannot list %s", parent->path);
@@ -130,7 +148,7 @@ static int send_place(int fd, const struct place *place, struct err *err)
 	if (rc == 0)
 		rc = S_ISDIR(status.st_mode) ? send_children(fd, open_fd, place, err)
 					     : send_data(fd, open_fd, place->path, err);
-	return rc < 0 ? rc : emit(fd, FRAME_END, NULL, 0, err);
+	return rc < 0 ? rc : tree_put_end(fd, err);
 }
 
 int tree_send(int fd, const char *path, struct err *err)
@@ -145,25 +163,28 @@ int tree_send_stream(int fd, int stream_fd, const char *what, struct err *err)
 
 	if (rc == 0)
 		rc = send_data(fd, stream_fd, what, err);
-	return rc < 0 ? rc : emit(fd, FRAME_END, NULL, 0, err);
+	return rc < 0 ? rc : tree_put_end(fd, err);
 }
 
 /* Receives a frame. Returns 1 if it has this type, 0 for END, or a negative errno. */
-static int receive_next(struct receiver *in, enum frame_type type, struct err *err)
+static int receive_next(int fd, struct frame *frame, enum frame_type type, struct err *err)
 {
-	int rc = frame_receive(in->fd, &in->frame, err);
+	int rc = frame_receive(fd, frame, err);
 
-	if (rc < 0 || in->frame.type == FRAME_END)
+	if (rc < 0 || frame->type == FRAME_END)
 		return rc;
-	return in->frame.type == type ? 1 : frame_refuse(&in->frame, err);
+	return frame->type == type ? 1 : frame_refuse(frame, err);
 }
 
-/* Returns 1 for an entry, 0 for END, or a negative errno. */
-static int receive_entry(struct receiver *in, struct err *err)
+int tree_next_data(int fd, struct frame *frame, struct err *err)
 {
-	struct entry *entry = &in->entry;
-	int rc = receive_next(in, FRAME_ENTRY, err);
-	struct reader fields = reader_of(in->frame.payload.data, in->frame.payload.len);
+	return receive_next(fd, frame, FRAME_DATA, err);
+}
+
+int tree_next_entry(int fd, struct frame *frame, struct tree_entry *entry, struct err *err)
+{
+	int rc = receive_next(fd, frame, FRAME_ENTRY, err);
+	struct reader fields = reader_of(frame->payload.data, frame->payload.len);
 
 	if (rc <= 0)
 		return rc;
@@ -172,9 +193,17 @@ static int receive_entry(struct receiver *in, struct err *err)
 	entry->changed.tv_nsec = read_u32(&fields);
 	read_str(&fields, entry->name, sizeof(entry->name));
 	read_str(&fields, entry->link, sizeof(entry->link));
+	entry->size_bytes = fields.left ? read_u64(&fields) : TREE_SIZE_UNKNOWN;
 	if (fields.bad || strchr(entry->name, '/') || is_dots(entry->name))
 		return err_set(err, -EPROTO, "the other end sent a name that leads outside the copy");
 	return 1;
+}
+
+int tree_first_entry(int fd, struct frame *frame, struct tree_entry *entry, struct err *err)
+{
+	int rc = tree_next_entry(fd, frame, entry, err);
+
+	return rc == 0 ? frame_refuse(frame, err) : MIN(rc, 0);
 }
 
 /* Writes a file's data. Frames of zeroes become holes. */
@@ -184,7 +213,7 @@ static int receive_data(struct receiver *in, int file_fd, const char *path, stru
 	off_t size = 0;
 	int rc;
 
-	while ((rc = receive_next(in, FRAME_DATA, err)) > 0) {
+	while ((rc = tree_next_data(in->fd, &in->frame, err)) > 0) {
 		size += (off_t)data->len;
 		if (mem_is_zero(data->data, data->len) ? lseek(file_fd, size, SEEK_SET) < 0
 						       : fd_write_all(file_fd, data->data, data->len) < 0)
@@ -199,7 +228,7 @@ static int receive_children(struct receiver *in, int dir_fd, const struct place 
 {
 	int rc;
 
-	while ((rc = receive_entry(in, err)) > 0) {
+	while ((rc = tree_next_entry(in->fd, &in->frame, &in->entry, err)) > 0) {
 		AUTO_FREE char *name = str_dup(in->entry.name);
 		AUTO_FREE char *path = str_format("%s/%s", parent->path, name);
 
@@ -214,7 +243,7 @@ static int receive_children(struct receiver *in, int dir_fd, const struct place 
  * Creates the entry. An existing file or link is replaced, never written through. Returns 1 if the entry is a
  * folder that existed, 0 if it was created, or -1 with errno set.
  */
-static int make_place(const struct place *place, const struct entry *entry, int *fd)
+static int make_place(const struct place *place, const struct tree_entry *entry, int *fd)
 {
 	int flags = O_CLOEXEC | O_NOFOLLOW;
 	bool existed;
@@ -263,10 +292,10 @@ static int receive_top(struct receiver *in, const struct tree_target *target, st
 	AUTO_FREE char *path = exists && S_ISDIR(status.st_mode)
 				       ? str_format("%s/%s", target->path, target->name)
 				       : str_dup(target->path);
-	int rc = receive_entry(in, err);
+	int rc = tree_first_entry(in->fd, &in->frame, &in->entry, err);
 
-	if (rc <= 0)
-		return rc < 0 ? rc : frame_refuse(&in->frame, err);
+	if (rc < 0)
+		return rc;
 	if (exists && !S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
 		return err_set(err, -EINVAL, "%s is neither a file nor a folder", path);
 	return receive_place(in, &(struct place){ AT_FDCWD, path, path, 0 }, err);
@@ -284,14 +313,14 @@ int tree_receive(int fd, const struct tree_target *target, struct err *err)
 static int receive_stream(struct receiver *in, int stream_fd, const char *what, struct err *err)
 {
 	const struct buf *data = &in->frame.payload;
-	int rc = receive_entry(in, err);
+	int rc = tree_first_entry(in->fd, &in->frame, &in->entry, err);
 
-	if (rc <= 0)
-		return rc < 0 ? rc : frame_refuse(&in->frame, err);
+	if (rc < 0)
+		return rc;
 	if (!S_ISREG(in->entry.mode))
 		return err_set(err, -EISDIR, "only a file can be copied to %s; give a path for a folder",
 			       what);
-	while ((rc = receive_next(in, FRAME_DATA, err)) > 0) {
+	while ((rc = tree_next_data(in->fd, &in->frame, err)) > 0) {
 		if (fd_write_all(stream_fd, data->data, data->len) < 0)
 			return err_sys(err, "cannot write to %s", what);
 	}

@@ -6,6 +6,7 @@ int command_await_api(int argc, char **argv);
 int command_exec(int argc, char **argv);
 int command_copy(int argc, char **argv);
 int command_stop(int argc, char **argv);
+int command_list(int argc, char **argv);
 int command_freeze(int argc, char **argv);
 int command_thaw(int argc, char **argv);
 int command_snapshot(int argc, char **argv);

@@ -19,16 +19,12 @@ static int copy_in(int fd, const char *source, const char *dest, struct err *err
 {
 	/* Standard input has no name to use in a folder, so send ".", which the agent refuses for a file. */
 	AUTO_FREE char *name = tree_name_of(is_stream(source) ? "." : source);
-	AUTO_BUF struct buf request = { 0 };
 	int rc;
 
-	buf_put_str(&request, dest);
-	buf_put_str(&request, name);
-	frame_send(fd, FRAME_PUT, request.data, request.len);
+	guest_begin_put(fd, dest, name);
 	rc = is_stream(source) ? tree_send_stream(fd, STDIN_FILENO, "standard input", err)
 			       : tree_send(fd, source, err);
-	/* If the agent hung up, it sent the reason first. */
-	return rc < 0 && rc != -EPIPE ? rc : frame_await_done(fd, err);
+	return guest_end_put(fd, rc, err);
 }
 
 static int copy_out(int fd, const char *source, const char *dest, struct err *err)

@@ -1,50 +1,46 @@
 /*
- * `blkvm exec`. One thread sends stdin to the agent, while the main thread writes out the command's output.
- * If this process dies, the agent sees the connection close and kills the command.
+ * `blkvm exec`. One thread sends stdin to the agent and two pass on signals, while the main thread writes
+ * out the command's output. If this process dies, the agent sees the connection close and kills the command.
  */
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/mem.h"
-#include "vmm-shim/channel/frame.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/remote.h"
+#include "vmm-shim/cli/terminal.h"
 
-/*
- * The agent enforces the timeout. We exit this much later regardless, in case the guest hangs or ignores it.
- */
-#define TIMEOUT_GRACE_S 10
+/* How long a command has to exit by itself after a signal that ends `blkvm exec`. */
+#define SIGNAL_GRACE_NS (3 * NS_PER_S)
 
-static void add_word(struct buf *words, enum exec_word kind, const char *text)
+/* These are static, as the threads run until the process ends. */
+static struct guest_command command = GUEST_COMMAND_INIT;
+static sigset_t ending_signals, other_signals;
+static atomic_int ending_signal;
+
+static int take_variable(void *context, const char *value, struct err *err)
 {
-	buf_put_u8(words, (uint8_t)kind);
-	buf_put(words, text, strlen(text) + 1);
-}
-
-static int take_variable(void *words, const char *value, struct err *err)
-{
+	(void)context;
 	if (value[0] == '=' || !strchr(value, '='))
 		return err_set(err, -EINVAL, "\"%s\" is not of the form NAME=VALUE", value);
-	add_word(words, EXEC_VARIABLE, value);
+	guest_command_add(&command, EXEC_VARIABLE, value);
 	return 0;
 }
 
-static int take_folder(void *words, const char *value, struct err *err)
+static int take_folder(void *context, const char *value, struct err *err)
 {
-	(void)err;
-	add_word(words, EXEC_FOLDER, value);
+	(void)context, (void)err;
+	guest_command_add(&command, EXEC_FOLDER, value);
 	return 0;
 }
 
-static int take_user(void *words, const char *value, struct err *err)
+static int take_user(void *context, const char *value, struct err *err)
 {
-	(void)err;
-	add_word(words, EXEC_USER, value);
+	(void)context, (void)err;
+	guest_command_add(&command, EXEC_USER, value);
 	return 0;
 }
 
@@ -54,9 +50,8 @@ static bool await_stream(int fd, short events)
 	return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){ fd, events, 0 }, 1, -1) > 0);
 }
 
-static void *send_input(void *agent_fd)
+static void *send_input(void *unused)
 {
-	int fd = *(int *)agent_fd;
 	char chunk[FRAME_CHUNK_BYTES];
 	ssize_t got;
 
@@ -64,12 +59,13 @@ static void *send_input(void *agent_fd)
 		while ((got = read(STDIN_FILENO, chunk, sizeof(chunk))) < 0 &&
 		       await_stream(STDIN_FILENO, POLLIN))
 			continue;
-	} while (frame_send(fd, FRAME_STDIN, chunk, (size_t)MAX(got, 0)) == 0 && got > 0);
-	return NULL;
+	} while (guest_command_feed(&command, chunk, (size_t)MAX(got, 0)) && got > 0);
+	return unused;
 }
 
-static int pass_on(int fd, const struct buf *data, struct err *err)
+static int write_output(void *unused, int fd, const struct buf *data, struct err *err)
 {
+	(void)unused;
 	for (size_t done = 0; done < data->len;) {
 		ssize_t step = write(fd, data->data + done, data->len - done);
 
@@ -80,62 +76,122 @@ static int pass_on(int fd, const struct buf *data, struct err *err)
 	return 0;
 }
 
-/* Relays the command's output. Returns its exit status, or a negative errno. */
-static int receive_output(int fd, struct err *err)
+/* Has the signal take its default action, although it is blocked. */
+static void deliver(int signal)
 {
-	AUTO_FRAME struct frame frame = { 0 };
-	int rc;
+	sigset_t set;
 
-	while ((rc = frame_receive(fd, &frame, err)) == 0) {
-		if (frame.type == FRAME_DONE)
-			return frame.payload.data[0];
-		if (frame.type != FRAME_STDOUT && frame.type != FRAME_STDERR)
-			return frame_refuse(&frame, err);
-		rc = pass_on(frame.type == FRAME_STDOUT ? STDOUT_FILENO : STDERR_FILENO, &frame.payload, err);
-		if (rc < 0)
-			return rc == -EPIPE ? 128 + SIGPIPE : rc;
-	}
-	return rc;
+	sigemptyset(&set);
+	sigaddset(&set, signal);
+	raise(signal);
+	pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+static _Noreturn void die_of(int signal)
+{
+	deliver(signal);
+	_exit(128 + signal);
 }
 
 static void on_overdue(int signal)
 {
 	(void)signal;
+	local_terminal_release();
+	if (ending_signal)
+		die_of(ending_signal);
 	_exit(EXIT_TIMED_OUT);
 }
 
-static int converse(const struct remote *remote, const struct buf *words, uint64_t timeout_ns,
-		    struct err *err)
+static void give_up_after(uint64_t delay_ns)
 {
-	static int fd; /* static, as the input thread may outlive this call */
-	struct itimerval overdue = { .it_value.tv_sec = (time_t)(timeout_ns / NS_PER_S) + TIMEOUT_GRACE_S };
-	AUTO_BUF struct buf request = { 0 };
+	struct itimerval timer = { .it_value.tv_sec = (time_t)(delay_ns / NS_PER_S) };
+
+	signal(SIGALRM, on_overdue);
+	setitimer(ITIMER_REAL, &timer, NULL);
+}
+
+/* It has a thread of its own, since the other signals may be waiting behind input that is never read. */
+static void *await_ending_signal(void *unused)
+{
+	int signal;
+
+	if (sigwait(&ending_signals, &signal) == 0) {
+		ending_signal = signal;
+		give_up_after(SIGNAL_GRACE_NS);
+		guest_command_signal(&command, signal, true);
+	}
+	return unused;
+}
+
+static void *follow_other_signals(void *unused)
+{
+	for (int signal; sigwait(&other_signals, &signal) == 0;) {
+		if (signal == SIGUSR1 || signal == SIGUSR2) {
+			guest_command_signal(&command, signal, false);
+			continue;
+		}
+		if (signal == SIGTSTP) {
+			local_terminal_restore();
+			deliver(signal);
+		}
+		if (signal != SIGWINCH)
+			local_terminal_take();
+		guest_command_resize(&command, local_terminal_window());
+	}
+	return unused;
+}
+
+/* Adds the signals of a list that ends in 0. One that we inherited as ignored, as under nohup, stays so. */
+static void block_signals(sigset_t *set, const int *signals)
+{
+	struct sigaction action;
+
+	for (; *signals; signals++) {
+		if (sigaction(*signals, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+			sigaddset(set, *signals);
+	}
+	pthread_sigmask(SIG_BLOCK, set, NULL);
+}
+
+static bool start_thread(void *(*body)(void *arg))
+{
 	pthread_t thread;
 
-	buf_put_u64(&request, timeout_ns);
-	buf_put(&request, words->data, words->len);
-	if (request.len > FRAME_BYTES_MAX)
-		return err_set(err, -E2BIG, "the command and its variables are longer than %d bytes",
-			       FRAME_BYTES_MAX);
-	fd = remote_dial_agent(remote, err);
+	return pthread_create(&thread, NULL, body, NULL) == 0 && pthread_detach(thread) == 0;
+}
+
+/* Returns the command's exit status, or a negative errno. Ctrl-C works as usual until the agent answers. */
+static int converse(const struct remote *remote, struct err *err)
+{
+	int rc = guest_command_check(&command, err), fd = rc < 0 ? rc : remote_dial_agent(remote, err);
+
 	if (fd < 0)
 		return fd;
-	signal(SIGALRM, on_overdue);
-	if (timeout_ns)
-		setitimer(ITIMER_REAL, &overdue, NULL);
-	if (frame_send(fd, FRAME_EXEC, request.data, request.len) < 0)
-		return err_sys(err, "cannot send the command to the guest");
-	if (pthread_create(&thread, NULL, send_input, &fd) != 0)
-		return err_set(err, -EAGAIN, "cannot start a thread for stdin");
-	pthread_detach(thread);
-	return receive_output(fd, err);
+	block_signals(&ending_signals, (int[]){ SIGINT, SIGTERM, SIGHUP, SIGQUIT, 0 });
+	block_signals(&other_signals, (int[]){ SIGUSR1, SIGUSR2, 0 });
+	if (command.term)
+		block_signals(&other_signals, (int[]){ SIGWINCH, SIGTSTP, SIGCONT, 0 });
+	rc = command.term ? local_terminal_guard(err) : 0;
+	if (rc < 0)
+		return rc;
+	local_terminal_take();
+	command.window = local_terminal_window();
+	if (command.timeout_ns)
+		give_up_after(MIN(command.timeout_ns, UINT64_MAX / 2) + GUEST_TIMEOUT_GRACE_NS);
+	rc = guest_command_start(&command, fd, err);
+	if (rc < 0)
+		return rc;
+	if (!start_thread(send_input) || !start_thread(await_ending_signal) ||
+	    !start_thread(follow_other_signals))
+		return err_set(err, -EAGAIN, "cannot start the threads for stdin and signals");
+	return guest_command_await(&command, write_output, NULL, err);
 }
 
 int command_exec(int argc, char **argv)
 {
 	struct remote remote = REMOTE_DEFAULT;
-	AUTO_BUF struct buf words = { 0 };
-	uint64_t timeout_ns = 0;
+	bool has_terminal = false;
 	const struct arg args[] = {
 		REMOTE_ARGS(remote),
 		{ "cwd", "DIR", "the command's working folder (the image's, or /)", .take = take_folder },
@@ -145,7 +201,9 @@ int command_exec(int argc, char **argv)
 		  "run as this user of the guest, by name or number (the image's, or root)",
 		  .take = take_user },
 		{ "timeout", "TIME", "kill the command after this long, and exit 124",
-		  .duration_ns = &timeout_ns },
+		  .duration_ns = &command.timeout_ns },
+		{ "tty", NULL, "give the command a terminal, and pass every key to it",
+		  .flag = &has_terminal },
 		{ 0 },
 	};
 	struct usage usage = {
@@ -153,7 +211,7 @@ int command_exec(int argc, char **argv)
 		"Runs a command in the guest, passing on its input, output and exit status.\n"
 		"With no command, it runs the Entrypoint and Cmd of the root disk's container image.",
 		args,
-		&words,
+		NULL,
 		-1,
 		EXIT_BLKVM_FAILED
 	};
@@ -161,9 +219,20 @@ int command_exec(int argc, char **argv)
 	int rc;
 
 	for (char **word = remote_parse(&remote, &usage, argc, argv); *word; word++)
-		add_word(&words, EXEC_ARGUMENT, *word);
+		guest_command_add(&command, EXEC_ARGUMENT, *word);
+	if (has_terminal) {
+		const char *term = getenv("TERM");
+
+		command.term = term && term[0] ? term : GUEST_TERM_DEFAULT;
+	}
 	/* A background job that reads its terminal is normally stopped. With this, its stdin just ends. */
 	signal(SIGTTIN, SIG_IGN);
-	rc = converse(&remote, &words, timeout_ns, &err);
+	rc = converse(&remote, &err);
+	local_terminal_release();
+	/* Unless the command has handled the signal, our parent must see that it was the cause. */
+	if (ending_signal && (rc < 0 || rc == 128 + ending_signal))
+		die_of(ending_signal);
+	if (rc == -EPIPE)
+		return 128 + SIGPIPE;
 	return rc < 0 ? args_fail(&err, EXIT_BLKVM_FAILED) : rc;
 }

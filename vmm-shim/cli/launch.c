@@ -144,6 +144,7 @@ int launch_boot(struct launch *launch, struct err *err)
 	struct monitor *monitor = &launch->monitor;
 	int rc = choose_kernel(launch, err);
 
+	monitor->root_volume = launch->volumes[0];
 	monitor->spec.has_balloon = !launch->no_balloon;
 	monitor->spec.balloon = (struct balloon_spec){ .deflate_on_oom = true, .free_page_reporting = true };
 	for (unsigned i = 0; rc == 0 && i < monitor->spec.disk_count; i++) {

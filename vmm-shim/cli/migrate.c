@@ -8,7 +8,8 @@
 #include "base/units.h"
 #include "client/names.h"
 #include "vmm-shim/cli/commands.h"
-#include "vmm-shim/cli/snapshot.h"
+#include "vmm-shim/cli/remote.h"
+#include "vmm-shim/snapshot/client.h"
 
 /* For the signal handler. */
 static int service_fd;
@@ -25,15 +26,15 @@ static int move(const struct remote *remote, const json_t *request, json_t **res
 {
 	const struct sigaction action = { .sa_handler = cancel,
 					  .sa_flags = (int)(SA_RESTART | SA_RESETHAND) };
-	AUTO_CLOSE int fd = service_fd = remote_send_to_service(remote, request, err);
+	int rc = remote_call(remote, "GET", "/", NULL, NULL, err);
+	AUTO_CLOSE int fd = service_fd = rc < 0 ? rc : snapshot_client_send(remote->api_path, request, err);
 	char byte;
-	int rc;
 
 	if (fd < 0)
 		return fd;
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	rc = remote_await_service(fd, result, err);
+	rc = snapshot_client_await(fd, result, err);
 	/* The connection lasts until the machine has removed its volumes and its sockets. */
 	while (rc == 0 && read(fd, &byte, 1) > 0)
 		continue;

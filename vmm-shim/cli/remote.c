@@ -8,8 +8,8 @@
 
 #include "base/mem.h"
 #include "base/poll.h"
-#include "base/units.h"
 #include "vmm-shim/channel/frame.h"
+#include "vmm-shim/guest.h"
 #include "vmm-shim/http.h"
 #include "vmm-shim/unix.h"
 
@@ -17,8 +17,6 @@
 #define API_TIMEOUT_NS (120 * NS_PER_S)
 /* How long to wait for the API's socket to appear, so that `blkvm run & blkvm exec` works. */
 #define SOCKET_GRACE_NS NS_PER_S
-#define RETRY_MIN_NS (2 * NS_PER_MS)
-#define RETRY_MAX_NS (200 * NS_PER_MS)
 
 char **remote_parse(struct remote *remote, const struct usage *usage, int argc, char **argv)
 {
@@ -28,19 +26,6 @@ char **remote_parse(struct remote *remote, const struct usage *usage, int argc, 
 		args_refuse(usage, "--api-sock is missing");
 	signal(SIGPIPE, SIG_IGN);
 	return operands;
-}
-
-/*
- * Sleeps for a twentieth of the time waited so far, so polling adds about 5%. Returns false past the limit.
- */
-static bool back_off(uint64_t start_ns, uint64_t limit_ns)
-{
-	uint64_t waited_ns = clock_now_ns() - start_ns;
-
-	if (waited_ns >= limit_ns)
-		return false;
-	usleep((useconds_t)(MIN(MAX(waited_ns / 20, RETRY_MIN_NS), RETRY_MAX_NS) / NS_PER_US));
-	return true;
 }
 
 /* A refusal yields -EREMOTEIO, with the server's message. */
@@ -71,7 +56,7 @@ int remote_call(const struct remote *remote, const char *method, const char *pat
 		rc = small_transport.exchange(NULL, &call, err);
 		is_absent = rc == -ECONNREFUSED &&
 			    (call.connect_errno == ENOENT || call.connect_errno == ECONNREFUSED);
-	} while (is_absent && back_off(start_ns, SOCKET_GRACE_NS));
+	} while (is_absent && guest_back_off(start_ns, SOCKET_GRACE_NS));
 	if (is_absent)
 		err_format(err, rc, "no blkvm listens on the socket %s", remote->api_path);
 	if (rc == 0)
@@ -108,41 +93,39 @@ static int find_vsock(const struct remote *remote, char path[UNIX_PATH_BYTES], s
 		      : unix_set_path(path, told[0] != '/' && access(usual, F_OK) == 0 ? usual : told, err);
 }
 
-static bool is_answered(int fd, uint64_t timeout_ns)
-{
-	bool answered;
+struct attempt {
+	char path[UNIX_PATH_BYTES];
+	uint64_t timeout_ns;
+};
 
+static int try_agent(void *arg, struct err *err)
+{
+	const struct attempt *attempt = arg;
+	int fd = unix_dial(attempt->path);
+
+	if (fd == -EAGAIN)
+		return fd;
+	if (fd < 0)
+		return err_set(
+			err, fd,
+			"the machine has ended, its vsock device has stopped, or the socket %s is gone: %s",
+			attempt->path, strerror(-fd));
 	fcntl(fd, F_SETFL, 0);
-	frame_set_timeout(fd, MAX(timeout_ns, FRAME_CONNECT_TIMEOUT_NS));
-	answered = frame_connect(fd);
+	frame_set_timeout(fd, attempt->timeout_ns);
+	if (!frame_connect(fd)) {
+		close(fd);
+		return -EAGAIN;
+	}
 	frame_set_timeout(fd, 0);
-	return answered;
+	return fd;
 }
 
 int remote_dial_agent(const struct remote *remote, struct err *err)
 {
-	uint64_t start_ns = clock_now_ns();
-	char path[UNIX_PATH_BYTES];
+	struct attempt attempt = { .timeout_ns = MAX(remote->wait_ns, FRAME_CONNECT_TIMEOUT_NS) };
 	int rc = check_running(remote, err);
 
 	if (rc == 0)
-		rc = find_vsock(remote, path, err);
-	if (rc < 0)
-		return rc;
-	do {
-		int fd = unix_dial(path);
-
-		if (fd < 0 && fd != -EAGAIN)
-			return err_set(err, fd,
-				       "the machine has ended, its vsock device has stopped, or the socket "
-				       "%s is gone: %s",
-				       path, strerror(-fd));
-		if (fd >= 0 && is_answered(fd, remote->wait_ns))
-			return fd;
-		cleanup_close(&fd);
-	} while (back_off(start_ns, remote->wait_ns));
-	return err_set(
-		err, -ETIMEDOUT,
-		"no agent answered in the guest within %s; it comes with the initramfs of `blkvm setup`",
-		duration_text(remote->wait_ns).text);
+		rc = find_vsock(remote, attempt.path, err);
+	return rc < 0 ? rc : guest_await_agent(try_agent, &attempt, remote->wait_ns, err);
 }

@@ -5,6 +5,7 @@
 
 #include "client/client.h"
 #include "vmm-shim/cli/args.h"
+#include "vmm-shim/guest.h"
 
 struct remote {
 	const char *api_path;
@@ -12,8 +13,7 @@ struct remote {
 	uint64_t timeout_ns; /* for API requests; 0 for the default */
 };
 
-/* The wait is long enough for a guest that is still booting to start its agent. */
-#define REMOTE_DEFAULT ((struct remote){ .wait_ns = 60 * NS_PER_S })
+#define REMOTE_DEFAULT ((struct remote){ .wait_ns = GUEST_WAIT_NS })
 
 /* clang-format off */
 #define REMOTE_ARGS(remote) \

@@ -72,8 +72,8 @@ static int stop_machine(const struct remote *remote, bool force, uint64_t timeou
 
 int command_stop(int argc, char **argv)
 {
-	struct remote remote = { .wait_ns = 5 * NS_PER_S };
-	uint64_t timeout_ns = 60 * NS_PER_S;
+	struct remote remote = { .wait_ns = GUEST_STOP_WAIT_NS };
+	uint64_t timeout_ns = GUEST_STOP_TIMEOUT_NS;
 	bool force = false;
 	const struct arg args[] = {
 		REMOTE_ARGS(remote),

@@ -1,6 +1,7 @@
 /* The monitor and the vsock's process each send one request at a time, and get descriptors back. */
 #include "vmm-shim/jail/privileged.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -16,6 +17,8 @@ enum request_type {
 	REQUEST_DIAL_DISK,
 	REQUEST_DIAL_VSOCK,
 	REQUEST_DIAL_MEMORY,
+	REQUEST_DIAL_GUEST,
+	REQUEST_TAKE_CLIENT, /* comes with a descriptor, and has no answer */
 	REQUEST_EXIT,
 };
 
@@ -24,13 +27,23 @@ struct request {
 	uint32_t number;
 };
 
+/* The monitor could not make the socket blocking itself. */
+static int dial_guest(const struct vm_spec *spec)
+{
+	int fd = unix_dial(spec->vsock_path);
+
+	if (fd >= 0)
+		fcntl(fd, F_SETFL, 0);
+	return fd;
+}
+
 static int dial(const struct vm_spec *spec, const struct privileged_hooks *hooks, struct request request)
 {
 	if (request.type == REQUEST_DIAL_MEMORY && hooks->dial_memory)
 		return hooks->dial_memory(hooks->owner);
 	if (request.type == REQUEST_DIAL_DISK && request.number < spec->disk_count)
 		return unix_dial(spec->disks[request.number].socket);
-	return -EINVAL;
+	return request.type == REQUEST_DIAL_GUEST ? dial_guest(spec) : -EINVAL;
 }
 
 /* The reply is a result, and a descriptor if that is not negative. An asker that does not read loses it. */
@@ -60,17 +73,22 @@ static bool serve(int fd, int vsock_fd, const struct vm_spec *spec, const struct
 	struct request request;
 
 	for (;;) {
+		AUTO_CLOSE int client_fd = -1;
+
 		if (poll(askers, ARRAY_LEN(askers), -1) < 0)
 			continue;
 		if (askers[1].revents && !serve_vsock(vsock_fd, spec))
 			askers[1].fd = -1;
 		if (!askers[0].revents)
 			continue;
-		if (recv(fd, &request, sizeof(request), 0) != sizeof(request))
+		if (unix_receive(fd, &request, sizeof(request), &client_fd, 1, 0) != sizeof(request))
 			return false;
 		if (request.type == REQUEST_EXIT)
 			return true;
-		answer(fd, dial(spec, hooks, request));
+		if (request.type == REQUEST_TAKE_CLIENT && hooks->take_client)
+			hooks->take_client(hooks->owner, client_fd);
+		else
+			answer(fd, dial(spec, hooks, request));
 	}
 }
 
@@ -198,4 +216,15 @@ int privileged_dial_vsock(void *privileged, uint32_t port)
 int privileged_dial_memory(void *privileged)
 {
 	return ask(privileged, REQUEST_DIAL_MEMORY, 0);
+}
+
+int privileged_dial_guest(struct privileged *privileged)
+{
+	return ask(privileged, REQUEST_DIAL_GUEST, 0);
+}
+
+int privileged_give_client(struct privileged *privileged, int fd)
+{
+	return unix_send(privileged->fd, &(struct request){ REQUEST_TAKE_CLIENT }, sizeof(struct request),
+			 &fd, 1, 0);
 }

@@ -2,8 +2,8 @@
  * The privileged process: a child that keeps the user's rights after the monitor has given them up
  * (confine.h). It connects to the few sockets that were named before the guest started, and cleans up the
  * host when the monitor ends, even by SIGKILL. It never maps guest memory, and the monitor's requests to it
- * hold only numbers, so a guest that takes over the monitor cannot name a path. `ps` shows it as
- * blkvm-warden.
+ * hold only numbers and descriptors, so a guest that takes over the monitor cannot name a path. `ps` shows it
+ * as blkvm-warden.
  */
 #pragma once
 
@@ -27,6 +27,9 @@ struct privileged_hooks {
 	void (*start)(void *owner);
 	int kept_fds[2];
 	int (*dial_memory)(void *owner);
+	/* Optional. Gets the descriptor of privileged_give_client, which may be anything, and must not close
+	 * it. */
+	void (*take_client)(void *owner, int fd);
 };
 
 struct privileged {
@@ -48,5 +51,10 @@ void privileged_announce_exit(struct privileged *privileged);
 /* Any thread may call these. They return a connected socket or a negative errno. */
 int privileged_dial_disk(void *privileged, const char *path);
 int privileged_dial_memory(void *privileged);
+/* The vsock's own socket, through which the host reaches the guest. This connection blocks. */
+int privileged_dial_guest(struct privileged *privileged);
 /* The same, for the vsock's process. */
 int privileged_dial_vsock(void *privileged, uint32_t port);
+
+/* Passes on a connection to the API, for a request that the monitor has no right to carry out. */
+int privileged_give_client(struct privileged *privileged, int fd);

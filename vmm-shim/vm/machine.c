@@ -35,7 +35,7 @@ struct machine {
 	struct machine_parts parts;
 	int ack_fd;		    /* absorbs the guest's interrupt acknowledgements, which we do not need */
 	pthread_mutex_t store_lock; /* lets one vCPU at a time write to a device */
-	unsigned pause_reasons;
+	_Atomic unsigned pause_reasons;
 	atomic_int exit_status;
 };
 

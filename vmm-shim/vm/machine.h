@@ -69,7 +69,7 @@ int machine_exit_status(struct machine *machine);
 /* Pauses the vCPUs, and waits until none of them runs. */
 int machine_pause(struct machine *machine, enum pause_reason reason, struct err *err);
 void machine_resume(struct machine *machine, enum pause_reason reason);
-/* Whether the user has paused the machine. A snapshot's pause does not count. */
+/* Whether the user has paused the machine. A snapshot's pause does not count. Any thread may ask. */
 bool machine_is_paused(const struct machine *machine);
 
 struct machine_parts *machine_parts(struct machine *machine);

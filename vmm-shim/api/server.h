@@ -1,0 +1,38 @@
+/*
+ * An HTTP/1.1 server on a unix socket. One thread at a time turns it, and never waits for a client. It reads
+ * a small request whole and has its owner answer it, or else starts an exchange (exchange.h) before it has
+ * read anything.
+ */
+#pragma once
+
+#include "vmm-shim/api/exchange.h"
+
+enum {
+	/* Each exchange may take one of the vsock's 256 connections, which the guest and the commands need
+	 * too. */
+	SERVER_EXCHANGES_MAX = 128
+};
+
+struct vm_request {
+	const char *method, *path;
+	const char *body;
+	size_t body_len;
+
+	int status;
+	json_t *reply;		   /* NULL if there is no body; the server releases it */
+	void (*then)(void *owner); /* if set, it is called once the reply is sent */
+};
+
+struct server_host {
+	struct exchange_host exchanges;
+	/* Returns NULL for a small request. Both get exchanges.owner. */
+	exchange_fn *(*find_exchange)(void *owner, const char *method, const char *path);
+	void (*serve)(void *owner, struct vm_request *request);
+};
+
+struct server;
+
+/* The server lasts as long as the process. Returns NULL if it fails. */
+struct server *server_new(int listen_fd, const struct server_host *host, struct err *err);
+/* Waits for one event, and handles it. */
+void server_turn(struct server *server);
