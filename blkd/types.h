@@ -134,6 +134,13 @@ struct disk_stats {
 	uint64_t throttled_ns, log_wait_ns;
 };
 
+/* Why an attachment has no volume yet. The catalogue stores these values. */
+enum standby {
+	STANDBY_NONE,
+	STANDBY_INCOMING, /* it waits for another node to hand the volume over */
+	STANDBY_OUTGOING, /* this node has offered the volume, and takes it back if the guest goes on here */
+};
+
 struct item {
 	struct ref_name name;
 	enum item_kind kind;
@@ -157,6 +164,7 @@ struct item {
 	uint64_t unsent_bytes, unsent_age_ns;
 	char socket[SOCKET_PATH_SIZE]; /* where it is attached here, or empty */
 	bool read_only;
+	enum standby standby;
 	unsigned connections;
 	bool write_through; /* the guest negotiated no FLUSH, so every write syncs */
 	char problem[256];  /* what keeps it from being served or published, or empty */

@@ -182,6 +182,7 @@ paths:
                 read_only: {type: boolean}
                 force: {type: boolean, description: "Take the volume from its owner, whose writes since its last checkpoint are left behind."}
                 if_epoch: {type: integer, description: "Fail with `fenced` unless this is still the volume's epoch."}
+                incoming: {type: boolean, description: "Listen at once, and serve when the volume is handed to this node. It excludes `read_only`, `force` and `if_epoch`."}
                 exclusive: {type: boolean, description: "Fail with `busy` if it is attached already. Without `path`, the socket gets a name that no other attachment has."}
                 hot_set: {type: boolean, default: true, description: "With false, the hot set is neither prefetched nor learnt, and nothing is fetched around a miss. It is for a client that does not boot from the disk."}
       responses:
@@ -209,6 +210,37 @@ paths:
         - {name: path, in: query, description: "Do nothing, and succeed, unless the disk is attached at this path.", schema: {type: string}}
       responses:
         "200": {$ref: "#/components/responses/Done"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/volumes/{volume}/handover:
+    parameters: *on_volume
+    post:
+      operationId: handOverVolume
+      summary: Copies a volume ahead, and offers it to another node once its front end stops its rings or hangs up.
+      description: |
+        If the guest goes on running here, the volume is taken back and the request goes on waiting. A job's phase is
+        `waiting for the guest to stop` once little is left to copy. Repeating a request that has succeeded succeeds.
+      parameters: *async
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [to]
+              properties:
+                to: {type: string, description: The other node's name or id.}
+      responses:
+        "200":
+          description: The store has every write, and names the other node as the owner.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ref, to, claimed]
+                properties:
+                  ref: {type: string}
+                  to: {type: string, description: The other node's name.}
+                  claimed: {type: boolean, description: "If false, that node has not claimed the volume within 3 s, and this one can still take it back."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -1255,6 +1287,7 @@ components:
           properties:
             path: {type: string}
             read_only: {type: boolean}
+            standby: {type: string, nullable: true, description: "During a handover, while requests wait: `incoming` on the destination, and `outgoing` on the source."}
             connections: {type: integer}
             write_through: {type: boolean, description: "The guest negotiated no FLUSH, so every write syncs."}
             queue_thread: {type: integer, nullable: true, description: "The number of the queue thread that served its latest request, if one did."}

@@ -33,8 +33,10 @@ void server_publish_status(struct vhost_server *server)
 	STR_SET(status.last_fault, server->last_fault);
 	list_each(connection, &server->connections, struct connection, link) {
 		status.connections++;
-		list_each(queue, &connection->queues, struct queue, link)
+		list_each(queue, &connection->queues, struct queue, link) {
 			status.running_queues += queue->state == QUEUE_RUNNING;
+			status.draining_queues += queue->state == QUEUE_DRAINING;
+		}
 	}
 	status.write_through = server->active && !connection_has_feature(server->active, VIRTIO_BLK_F_FLUSH);
 	pthread_mutex_lock(&server->lock);

@@ -1,4 +1,4 @@
-/* Routes that start and stop serving disks: attach, detach and drain. */
+/* Routes that start and stop serving disks: attach, detach, handover and drain. */
 #include <string.h>
 
 #include "blkd/api/handlers.h"
@@ -59,6 +59,7 @@ int handle_attach(struct api_request *request)
 	field_count(&request->body, "group", 0, (gid_t)-2, &group);
 	field_flag(&request->body, "read_only", &options->read_only);
 	field_flag(&request->body, "force", &options->force);
+	field_flag(&request->body, "incoming", &options->incoming);
 	field_flag(&request->body, "exclusive", &options->exclusive);
 	field_flag(&request->body, "hot_set", &uses_hot_set);
 	options->no_hot_set = !uses_hot_set;
@@ -90,6 +91,39 @@ int handle_detach(struct api_request *request)
 	field_socket_path(&request->query, &path);
 	rc = api_run(request, run_detach, (void *)path);
 	return rc < 0 ? rc : api_reply_done(request);
+}
+
+struct handover_args {
+	const char *to;
+	struct handover_result result;
+};
+
+static int run_handover(struct api_call *call, void *arg)
+{
+	struct handover_args *args = arg;
+
+	return ops_handover(call->node, call->ref->volume, args->to, &args->result, &call->progress,
+			    call->err);
+}
+
+int handle_handover(struct api_request *request)
+{
+	struct handover_args args = { 0 };
+	struct err err;
+	int rc;
+
+	if (!field_text(&request->body, "to", &args.to))
+		field_refuse(&request->body, "to",
+			     "give the name or id of the node that is to get the volume");
+	else if (name_check(args.to, "node", &err) < 0)
+		field_refuse(&request->body, "to", "%s", err.text);
+	rc = api_run(request, run_handover, &args);
+	if (rc < 0)
+		return rc;
+	api_reply_done(request);
+	put(request->reply, "to", render_text(args.result.successor));
+	put(request->reply, "claimed", json_boolean(args.result.is_claimed));
+	return 0;
 }
 
 static int run_drain(struct api_call *call, void *arg)

@@ -16,6 +16,7 @@ int handle_remove_many(struct api_request *request);
 /* attachments.c */
 int handle_attach(struct api_request *request);
 int handle_detach(struct api_request *request);
+int handle_handover(struct api_request *request);
 
 /* lineage.c */
 int handle_snapshot(struct api_request *request);

@@ -155,10 +155,14 @@ static void put_stats(json_t *out, const struct disk_stats *stats)
 
 static json_t *render_attachment(const struct item *item, bool with_stats)
 {
+	static const char *const standbys[] = {
+		[STANDBY_INCOMING] = "incoming", [STANDBY_OUTGOING] = "outgoing"
+	};
 	json_t *out = json_object();
 
 	put(out, "path", render_text(item->socket));
 	put(out, "read_only", json_boolean(item->read_only));
+	put(out, "standby", render_text(standbys[item->standby]));
 	put_count(out, "connections", item->connections);
 	put(out, "write_through", json_boolean(item->write_through));
 	put(out, "queue_thread", item->io_thread ? json_integer(item->io_thread - 1) : json_null());

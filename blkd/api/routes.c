@@ -30,6 +30,7 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_ASYNC },
 	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0 },
 	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_ASYNC },
+	{ "POST", "/v1/volumes/{volume}/handover", handle_handover, ROUTE_ASYNC },
 	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_READ_TOKEN },
 	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_READ_TOKEN },
 	{ "PUT", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_snapshot, 0 },

@@ -68,6 +68,11 @@ static void volume_encode(struct buf *out, const struct saved_volume *volume, ui
 	buf_put_varint(out, volume->open_commit.id);
 	buf_put_varint(out, volume->uploaded_bytes);
 	buf_put_varint(out, volume->head.attrs.deduplicated_bytes);
+	if (!volume->successor.id)
+		return;
+	buf_put_u64(out, volume->successor.id);
+	buf_put_str(out, volume->successor.name);
+	buf_put_u8(out, volume->successor.has_guest);
 }
 
 static void volume_decode(struct reader *in, struct saved_volume *out, uint64_t *layer_key)
@@ -83,6 +88,11 @@ static void volume_decode(struct reader *in, struct saved_volume *out, uint64_t 
 	out->open_commit.id = in->left ? read_varint(in) : 0;
 	out->uploaded_bytes = in->left ? read_varint(in) : 0;
 	out->head.attrs.deduplicated_bytes = in->left ? read_varint(in) : 0;
+	if (!in->left)
+		return;
+	out->successor.id = read_u64(in);
+	read_str(in, out->successor.name, sizeof(out->successor.name));
+	out->successor.has_guest = read_u8(in);
 }
 
 /*
@@ -133,6 +143,8 @@ void catalogue_put(struct log *log, const struct saved *record)
 		buf_put_str(&out, record->attachment.path);
 		buf_put_u32(&out, record->attachment.mode);
 		buf_put_u32(&out, record->attachment.group);
+		if (record->attachment.standby)
+			buf_put_u8(&out, (uint8_t)record->attachment.standby);
 		break;
 	case CATALOGUE_TEMPLATE:
 		buf_put_str(&out, record->template.pin_name);
@@ -183,6 +195,8 @@ int catalogue_decode(struct reader *in, struct saved *out, struct err *err)
 		read_str(in, out->attachment.path, sizeof(out->attachment.path));
 		out->attachment.mode = read_u32(in);
 		out->attachment.group = read_u32(in);
+		out->attachment.standby = in->left ? read_u8(in) : STANDBY_NONE;
+		in->bad |= out->attachment.standby > STANDBY_OUTGOING;
 		break;
 	case CATALOGUE_TEMPLATE:
 		read_str(in, out->template.pin_name, sizeof(out->template.pin_name));

@@ -72,13 +72,15 @@ struct saved_volume {
 	struct open_commit open_commit;
 	struct head head;
 	uint64_t uploaded_bytes;
+	struct successor successor;
 };
 
 struct saved_attachment {
 	struct ref_name name;
-	uint64_t size_bytes; /* if it is read-only */
+	uint64_t size_bytes; /* if it has no volume */
 	char path[SOCKET_PATH_SIZE];
 	uint32_t mode, group;
+	enum standby standby;
 };
 
 struct saved_template {

@@ -18,12 +18,23 @@ static void load_ahead(struct pages *pages, const struct block_ptr *ptr, int lev
 		pages_load(pages, ptr, level, BUCKET_PREFETCH, NULL);
 }
 
+/* A page is written after all that it points at, so nothing below an older page can be in the set. */
+static bool is_in_set(const struct block_set *block_set, const struct block_ptr *ptr)
+{
+	struct block_addr after = block_set->after;
+
+	return ptr_is_stored(ptr) &&
+	       (!after.node || (ptr->addr.node == after.node && ptr->addr.number > after.number));
+}
+
 /* The leaves are only listed for now. block_set_each reads them. */
 static bool list_leaf(struct map_walk *walk, struct map_step *step)
 {
 	struct block_set *block_set = step->context;
 
 	(void)walk;
+	if (!is_in_set(block_set, &step->ptr))
+		return false;
 	if (step->level == 0)
 		vec_push(&block_set->leaves, step->ptr);
 	return step->level > 0;
@@ -56,7 +67,7 @@ int block_set_open(struct layers *layers, const struct block_set_name *name, str
 	struct map_walk walk = { list_leaf, read_upper_page, 1, .in_order = true };
 	int rc;
 
-	*out = (struct block_set){ .layers = layers };
+	*out = (struct block_set){ .layers = layers, .after = name->after };
 	read_cache_wait_loaded(layers->cache->read_cache);
 	rc = hot_set_load(layers->pages, &name->hot, &out->set, err);
 	if (rc < 0 || name->hot_only)
@@ -114,7 +125,7 @@ static int visit_leaves(void *arg, size_t index, struct err *err)
 		for (size_t j = 0; page && j < page->len; j++) {
 			struct block_ptr ptr = page_entry(page, j);
 
-			if (ptr_is_stored(&ptr))
+			if (is_in_set(traversal->block_set, &ptr))
 				ptrs[found++] = ptr;
 		}
 		page_decref(page);

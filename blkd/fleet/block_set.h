@@ -12,10 +12,13 @@
 struct block_set_name {
 	struct map_root map, hot;
 	bool hot_only;
+	/* If this names a node, a whole map is narrowed to what that node has packed after this address. */
+	struct block_addr after;
 };
 
 struct block_set {
 	struct layers *layers;
+	struct block_addr after;
 	struct hot_set set;
 	VEC(struct block_ptr) leaves; /* for a whole map: its leaf pages */
 	VEC(struct block_ptr) blocks; /* with hot_only: the hot set's blocks, once resolved */

@@ -59,9 +59,18 @@ static uint64_t unnamed_bytes(const struct volume *volume)
 	return volume->state.ownership == OWNERSHIP_OWNED ? volume->uploaded_bytes : 0;
 }
 
+/* The stricter of the user's limit and a handover's; 0 if there is neither. */
+static uint64_t dirty_limit_bytes(const struct volume *volume)
+{
+	uint64_t of_user = volume->head.attrs.settings.dirty_limit_bytes;
+	uint64_t of_handover = volume->handover.dirty_limit_bytes;
+
+	return of_user && of_handover ? MIN(of_user, of_handover) : MAX(of_user, of_handover);
+}
+
 static uint64_t room_under_dirty_limit(const struct volume *volume, uint64_t own)
 {
-	uint64_t limit = volume->head.attrs.settings.dirty_limit_bytes;
+	uint64_t limit = dirty_limit_bytes(volume);
 
 	return limit ? limit - MIN(own + unnamed_bytes(volume), limit) : UINT64_MAX;
 }
@@ -118,7 +127,7 @@ static bool take_paced_time(struct volume *volume, uint64_t now_ns, uint64_t upl
 bool admission_allows(struct io *io, struct volume *volume, uint64_t len)
 {
 	struct log_usage usage = pressure_log_usage(io->layers);
-	uint64_t limit = volume->head.attrs.settings.dirty_limit_bytes, own = pressure_own_bytes(volume);
+	uint64_t limit = dirty_limit_bytes(volume), own = pressure_own_bytes(volume);
 	uint64_t in_log = room_in_log(own, &usage), in_deltas = room_in_deltas(io, own);
 	uint64_t room = MIN(in_log, in_deltas), under_limit = room_under_dirty_limit(volume, own);
 	uint64_t now_ns = loop_now_ns(io->loop), uploads_ns, reclaim_ns;

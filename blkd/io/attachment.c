@@ -28,7 +28,7 @@ struct attachment *attachment_find(const struct io *io, const struct ref_name *n
 	return NULL;
 }
 
-struct attachment *attachment_find_read_only(const struct io *io, const char *volume_name)
+struct attachment *attachment_find_unowned(const struct io *io, const char *volume_name)
 {
 	uint64_t hash = hash_str(volume_name);
 
@@ -55,7 +55,8 @@ void attachment_free(struct attachment *attachment)
 {
 	struct io *io = attachment->io;
 
-	ASSERT(!attachment->server && list_is_empty(&attachment->requests));
+	ASSERT(!attachment->server && list_is_empty(&attachment->requests) &&
+	       list_is_empty(&attachment->parked));
 	if (attachment->volume) {
 		attachment->volume->attachment = NULL;
 		waitq_wake(&attachment->volume->changed);
@@ -78,7 +79,7 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.mode = attachment->mode,
 		.group = attachment->group,
 		.size_bytes = attachment_size_bytes(attachment),
-		.read_only = !attachment->volume,
+		.read_only = attachment_is_read_only(attachment),
 		.scratch_bytes = sizeof(struct request),
 		.owner = attachment,
 		.thread = attachment->io->threads,
@@ -119,7 +120,7 @@ void attachment_save(struct attachment *attachment)
 		.layer_key = attachment->layer ? attachment->layer->id : 0,
 		.volume_key = attachment->volume ? attachment->volume->key : 0,
 		.attachment = { attachment->name, attachment->size_bytes, "", attachment->mode,
-				attachment->group },
+				attachment->group, attachment->standby },
 	};
 
 	if (attachment->layer)
@@ -135,16 +136,22 @@ struct attachment *attachment_restore(struct io *io, const struct saved *record,
 	struct attachment *attachment;
 
 	if (attachment_find(io, &saved->name) ||
-	    (volume ? !volume->active || volume_is_removing(volume) || volume->attachment
-		    : !layer || !layer->frozen))
+	    (volume  ? !volume->active || volume_is_removing(volume) || volume->attachment
+	     : layer ? !layer->frozen
+		     : !saved->standby))
 		return NULL;
 	attachment = attachment_new(io, &saved->name);
 	attachment->key = record->key;
 	attachment->volume = volume;
-	if (volume)
+	if (volume) {
 		volume->attachment = attachment;
-	else
+		/* A crash came between the two records that begin or end a standby. */
+		volume->handover.successor = (struct successor){ 0 };
+	} else if (layer) {
 		attachment->layer = layer_incref(layer);
+	} else {
+		attachment->standby = saved->standby;
+	}
 	attachment->size_bytes = saved->size_bytes;
 	STR_SET(attachment->path, saved->path);
 	attachment->mode = saved->mode;
@@ -178,12 +185,63 @@ void attachment_close(struct attachment *attachment)
 		vhost_server_stop(attachment->server, server_stopped);
 	attachment->server = NULL;
 	while (!is_drained(attachment)) {
-		if (attachment->server_stopped || loop_now_ns(loop) >= deadline_ns)
+		if (attachment->server_stopped || attachment->standby || loop_now_ns(loop) >= deadline_ns)
 			serve_abort(attachment);
 		if (!is_drained(attachment))
 			fiber_wait_for(&attachment->changed, DRAIN_POLL_NS);
 	}
 	attachment_free(attachment);
+}
+
+bool attachment_is_running(const struct attachment *attachment)
+{
+	struct vhost_server_status status = attachment_status(attachment);
+
+	return status.running_queues || status.draining_queues ||
+	       (attachment && !(list_is_empty(&attachment->requests) && list_is_empty(&attachment->parked)));
+}
+
+/*
+ * In both of these, the records are ordered so that a crash between them leaves the volume attached, or with
+ * its successor. With neither, it would be released for any node to take.
+ */
+void attachment_stand_by(struct attachment *attachment, const struct successor *successor)
+{
+	struct volume *volume = attachment->volume;
+
+	ASSERT(list_is_empty(&attachment->requests) && list_is_empty(&attachment->ahead.reads));
+	viewer_clear(attachment->io->layers, &attachment->viewer);
+	attachment->size_bytes = volume->head.attrs.size_bytes;
+	attachment->standby = STANDBY_OUTGOING;
+	attachment->volume = NULL;
+	volume->attachment = NULL;
+	volume->handover.successor = *successor;
+	volume_save(volume);
+	attachment_save(attachment);
+}
+
+void attachment_take_volume(struct attachment *attachment, struct volume *volume)
+{
+	struct log *log = attachment->io->log;
+	uint64_t standby_key = attachment->key;
+	struct request *request;
+
+	ASSERT(attachment->standby && !volume->attachment && !commit_releases(volume->state.commit));
+	attachment->standby = STANDBY_NONE;
+	attachment->volume = volume;
+	volume->attachment = attachment;
+	volume->handover.successor = (struct successor){ 0 };
+	/* Recovery goes by the order of keys, and needs the volume first. */
+	attachment->key = log_next_seq(log);
+	attachment_save(attachment);
+	log_catalogue_erase(log, standby_key);
+	volume_save(volume);
+	attachment_apply_limits(attachment);
+	if (attachment->server)
+		vhost_server_resize(attachment->server, volume->head.attrs.size_bytes);
+	while ((request = list_pop(&attachment->parked, struct request, link)))
+		serve_start(&request->link);
+	waitq_wake(&volume->changed);
 }
 
 void attachment_apply_limits(struct attachment *attachment)

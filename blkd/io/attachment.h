@@ -1,7 +1,8 @@
 /*
  * An attachment is a disk that is served on a vhost-user socket: a volume, for writing, or a frozen layer,
- * read-only. It has a catalogue record, so that a restart serves it again. It belongs to the owner thread,
- * except for the members that say otherwise.
+ * read-only. During a handover it has neither, and is on standby: it listens, and parks any requests. It has
+ * a catalogue record, so that a restart serves it again. It belongs to the owner thread, except for the
+ * members that say otherwise.
  */
 #pragma once
 
@@ -41,9 +42,11 @@ struct attachment {
 	struct run run;
 	struct throttle throttle;
 
-	struct volume *volume; /* NULL if it is read-only */
+	struct volume *volume; /* NULL if it is read-only or on standby */
 	struct layer *layer;   /* with a reference, if it is read-only */
 	struct list requests;  /* that the owner thread is carrying out */
+	enum standby standby;
+	struct list parked; /* requests that came during the standby */
 	struct wait_clock log_wait;
 	uint64_t sampled_load, rests_until_ns; /* these are balance.c's */
 	struct ahead ahead;
@@ -67,7 +70,12 @@ static inline uint64_t attachment_size_bytes(const struct attachment *attachment
 	return attachment->volume ? attachment->volume->head.attrs.size_bytes : attachment->size_bytes;
 }
 
-/* Points to the disk's layer, which is NULL if its volume has gone. */
+static inline bool attachment_is_read_only(const struct attachment *attachment)
+{
+	return attachment->layer;
+}
+
+/* Points to the disk's layer, which is NULL on standby, or if its volume has gone. */
 static inline struct layer *const *attachment_layer(const struct attachment *attachment)
 {
 	return attachment->volume ? &attachment->volume->active : &attachment->layer;
@@ -84,8 +92,8 @@ static inline struct read attachment_read_of(struct attachment *attachment, uint
 }
 
 struct attachment *attachment_find(const struct io *io, const struct ref_name *name);
-/* Any read-only attachment of the volume with this name, or of one of its snapshots; or NULL. */
-struct attachment *attachment_find_read_only(const struct io *io, const char *volume_name);
+/* Any read-only or standby attachment of the volume with this name, or of one of its snapshots; or NULL. */
+struct attachment *attachment_find_unowned(const struct io *io, const char *volume_name);
 /* The caller fills in the disk and the socket, and then serves the attachment or frees it. */
 struct attachment *attachment_new(struct io *io, const struct ref_name *name);
 /* Listens on the socket. If that fails, the attachment remembers why, and the call can be repeated. */
@@ -102,6 +110,15 @@ void attachments_drop_all(struct io *io);
  * the requests have ended, and frees it. Requests that still wait for the store after two seconds are failed.
  */
 void attachment_close(struct attachment *attachment);
+/* Whether a front end has started a ring, or a request of one is unfinished. The attachment may be NULL. */
+bool attachment_is_running(const struct attachment *attachment);
+/*
+ * Takes the volume from an attachment that is not running and has no reads ahead, and puts the attachment on
+ * standby. The volume's release will name the successor. The fiber needs a log reservation.
+ */
+void attachment_stand_by(struct attachment *attachment, const struct successor *successor);
+/* Ends the standby, and serves the parked requests from the volume. The fiber needs a log reservation. */
+void attachment_take_volume(struct attachment *attachment, struct volume *volume);
 /* Call it when the volume's limits have changed. */
 void attachment_apply_limits(struct attachment *attachment);
 /* The index of the thread that served its latest request, in io.threads. */
@@ -110,6 +127,6 @@ struct disk_stats attachment_stats(const struct attachment *attachment);
 /* The attachment may be NULL. */
 struct vhost_server_status attachment_status(const struct attachment *attachment);
 
-/* Makes an attachment of the volume, or else of the layer, from its record. NULL if that cannot be served. */
+/* Makes an attachment from its record, which may name a volume or a layer. NULL if it cannot be served. */
 struct attachment *attachment_restore(struct io *io, const struct saved *record, struct volume *volume,
 				      struct layer *layer);

@@ -150,6 +150,11 @@ void serve_start(struct link *request_link)
 		list_push(&io->parked, &request->link);
 		return;
 	}
+	if (attachment->standby) {
+		list_push(&attachment->parked, &request->link);
+		waitq_wake(&attachment->changed);
+		return;
+	}
 	request->is_aborted = false;
 	list_push(&attachment->requests, &request->link);
 	io->requests++;
@@ -164,8 +169,15 @@ void serve_start(struct link *request_link)
 
 void serve_abort(struct attachment *attachment)
 {
+	struct request *parked;
+
 	SHARED_STORE(attachment->throttle.is_aborted, true);
 	ahead_abort(&attachment->ahead);
+	while ((parked = list_pop(&attachment->parked, struct request, link))) {
+		parked->read = (struct read){ 0 };
+		parked->result = -ECANCELED;
+		mailbox_send(&request_thread(parked)->replies, &parked->link);
+	}
 	list_each(request, &attachment->requests, struct request, link) {
 		if (request->is_aborted)
 			continue;

@@ -8,6 +8,7 @@
 #include "blkd/ops/lesson.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/ops/standby.h"
 #include "blkd/schema/heads.h"
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/own_record.h"
@@ -52,6 +53,13 @@ static int wait_while_closing(struct node *node, const struct ref_name *ref, str
 	return rc;
 }
 
+static const char *purpose_text(const struct attachment *attachment)
+{
+	if (attachment->standby)
+		return "waiting for a handover";
+	return attachment->volume ? "for writing" : "read-only";
+}
+
 /* Attaching an attached disk succeeds if the options agree. */
 static int repeat(struct attachment *attachment, const struct attach_options *options,
 		  struct attach_result *out, struct err *err)
@@ -60,13 +68,13 @@ static int repeat(struct attachment *attachment, const struct attach_options *op
 		ownership_fenced_error(attachment->volume, err);
 		return err_set(err, -ESTALE, "%s; detach it here first", err->text);
 	}
-	if (options->exclusive || out->read_only == (attachment->volume != NULL) ||
+	if (options->exclusive || out->read_only != attachment_is_read_only(attachment) ||
+	    attachment->standby != (options->incoming ? STANDBY_INCOMING : STANDBY_NONE) ||
 	    (options->path && strcmp(options->path, attachment->path) != 0) ||
 	    (options->mode && options->mode != attachment->mode) ||
 	    (options->group != (gid_t)-1 && options->group != attachment->group))
 		return err_set(err, -EBUSY, "%s is attached here already, %s at %s; detach it first",
-			       ref_text(&attachment->name).text,
-			       attachment->volume ? "for writing" : "read-only", attachment->path);
+			       ref_text(&attachment->name).text, purpose_text(attachment), attachment->path);
 	STR_SET(out->path, attachment->path);
 	if (attachment->volume)
 		out->epoch = attachment->volume->head.epoch;
@@ -87,8 +95,9 @@ static void start_hot_set(struct node *node, struct attachment *attachment, cons
 }
 
 /*
- * Makes the attachment, of `volume` if it is writable and else of `source`. The caller has reserved room in
- * the log. Returns -EAGAIN if an earlier attachment is still closing.
+ * Makes the attachment, of `volume` if it is writable and else of `source`. For an incoming one, the source
+ * has only a size. The caller has reserved room in the log. Returns -EAGAIN if an earlier attachment is still
+ * closing.
  */
 static int serve(struct node *node, const struct ref_name *ref, const struct attach_options *options,
 		 struct volume *volume, const struct source *source, struct attach_result *out,
@@ -107,7 +116,8 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	if (volume) {
 		volume->attachment = attachment;
 	} else {
-		attachment->layer = layer_incref(source->layer);
+		attachment->layer = options->incoming ? NULL : layer_incref(source->layer);
+		attachment->standby = options->incoming ? STANDBY_INCOMING : STANDBY_NONE;
 		attachment->size_bytes = source->size_bytes;
 	}
 	rc = attachment_serve(attachment, err);
@@ -116,7 +126,9 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return rc;
 	}
 	attachment_save(attachment);
-	if (!options->no_hot_set)
+	if (options->incoming)
+		standby_watch(node, attachment);
+	else if (!options->no_hot_set)
 		start_hot_set(node, attachment, volume ? &volume->head.hot : &source->hot);
 	else if (volume)
 		trace_close(&volume->trace);
@@ -133,6 +145,34 @@ static int attach_read_only(struct node *node, const struct ref_name *ref,
 		rc = log_reserve(node->log, err);
 	out->recovered_unix_ns = source.taken_unix_ns;
 	return rc < 0 ? rc : serve(node, ref, options, NULL, &source, out, err);
+}
+
+static int attach_incoming(struct node *node, const struct ref_name *ref,
+			   const struct attach_options *options, struct attach_result *out, struct err *err)
+{
+	struct head head;
+	int rc = head_get_live(node, ref->volume, &head, NULL, err);
+
+	if (rc == -ENOENT)
+		rc = err_set(
+			err, rc,
+			"the store has no volume %s; if it is a new fork, checkpoint it on its node first",
+			ref->volume);
+	if (rc == 0)
+		rc = check_is_disk(&head.attrs, ref->volume, "", err);
+	if (rc == 0 && keyring_require(node->config.keyring, head.attrs.settings.key_id, err) < 0)
+		rc = err_prefix(err, "cannot open %s", ref->volume);
+	if (rc == 0 || rc == -ENOENT)
+		rc = log_reserve(node->log, err) < 0 ? err->code : rc;
+	if ((rc == 0 || rc == -ENOENT) && volume_find(node, ref->volume))
+		return err_set(err, -EBUSY,
+			       "%s is on this node already; use --incoming on the node that it moves to",
+			       ref->volume);
+	if (rc < 0)
+		return rc;
+	out->epoch = head.epoch;
+	return serve(node, ref, options, NULL, &(struct source){ .size_bytes = head.attrs.size_bytes }, out,
+		     err);
 }
 
 static int attach_writable(struct node *node, const struct ref_name *ref,
@@ -186,6 +226,12 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 	struct attachment *attachment = NULL;
 	int rc;
 
+	if (options->incoming &&
+	    (options->read_only || *ref->snapshot || options->force || options->has_if_epoch))
+		return err_set(err, -EINVAL,
+			       "--incoming takes a volume for writing, so it goes with neither a snapshot, "
+			       "--read-only, --force nor --if-epoch");
+	standby_close_if_claimed(node, ref);
 	do {
 		*out = (struct attach_result){ .read_only = options->read_only || *ref->snapshot };
 		rc = choose_path(node, ref, options, out->path, err);
@@ -196,8 +242,9 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 		if (rc == 0 && attachment)
 			rc = repeat(attachment, options, out, err);
 		else if (rc == 0 && (rc = check_catalogue(node, 1, err)) == 0)
-			rc = (out->read_only ? attach_read_only : attach_writable)(node, ref, options, out,
-										   err);
+			rc = (options->incoming ? attach_incoming
+			      : out->read_only	? attach_read_only
+						: attach_writable)(node, ref, options, out, err);
 	} while (rc == -EAGAIN);
 	return rc < 0 ? rc : log_sync(node->log, err);
 }

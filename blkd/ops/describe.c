@@ -14,7 +14,8 @@ static void describe_attachment(const struct attachment *attachment, struct item
 	if (!attachment)
 		return;
 	STR_SET(item->socket, attachment->path);
-	item->read_only = !attachment->volume;
+	item->read_only = attachment_is_read_only(attachment);
+	item->standby = attachment->standby;
 	item->connections = status.connections;
 	item->write_through = status.write_through;
 	item->io_thread = attachment_io_thread(attachment);

@@ -48,7 +48,7 @@ static int remove_if_expired(void *arg, size_t index, struct err *err)
 	struct etag etag;
 	int rc = head_get(node->bucket, name->volume, &head, &etag, err);
 
-	if (rc < 0 || !has_expired(node, &head) || attachment_find_read_only(node->io, name->volume))
+	if (rc < 0 || !has_expired(node, &head) || attachment_find_unowned(node->io, name->volume))
 		return rc == -ETIMEDOUT || rc == -ECANCELED ? rc : 0;
 	before = head;
 	rc = expiry->collection->dry_run ? 0 : remove_head(node, name->volume, &head, &etag, err);

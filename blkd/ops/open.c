@@ -13,6 +13,7 @@
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/ops/standby.h"
 #include "blkd/volume/donors.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
@@ -127,6 +128,8 @@ static void resume(struct node *node)
 	list_each(attachment, &node->io->attachments, struct attachment, link) {
 		if (attachment_serve(attachment, &err) < 0)
 			diag_error("cannot serve %s again: %s", ref_text(&attachment->name).text, err.text);
+		if (attachment->standby)
+			standby_watch(node, attachment);
 	}
 	list_each(volume, &node->volumes, struct volume, link)
 		committer_review(volume);

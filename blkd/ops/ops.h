@@ -62,6 +62,7 @@ struct attach_options {
 	mode_t mode;	  /* 0 for 0600 */
 	gid_t group;	  /* (gid_t)-1 for none */
 	bool read_only, force;
+	bool incoming;	/* stand by, until the volume is handed to this node */
 	bool exclusive; /* fail if it is attached already; a default path is then one that is never used again
 			 */
 	bool no_hot_set; /* neither prefetch the hot set nor learn from the reads */
@@ -89,6 +90,18 @@ int ops_detach(struct node *node, const struct ref_name *ref, struct err *err);
  * path.
  */
 int ops_detach_at(struct node *node, const struct ref_name *ref, const char *path, struct err *err);
+
+struct handover_result {
+	char successor[NAME_SIZE];
+	bool is_claimed; /* if not, it is on offer, and goes to the node on which its guest runs next */
+};
+
+/*
+ * Copies the volume ahead until no ring of its disk runs, and then offers it to the node with this name or
+ * id. If the guest goes on here instead, it starts over. Repeating it after it has succeeded succeeds too.
+ */
+int ops_handover(struct node *node, const char *name, const char *to, struct handover_result *out,
+		 struct progress *progress, struct err *err);
 
 struct drain_report {
 	VEC(struct ref_name) disconnected; /* the disks that had a front end; the caller frees the items */

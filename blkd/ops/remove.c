@@ -41,7 +41,7 @@ static struct attachment *find_attachment(const struct removal *removal, const s
 	if (target->whole)
 		return volume && volume->attachment
 			       ? volume->attachment
-			       : attachment_find_read_only(removal->node->io, target->name);
+			       : attachment_find_unowned(removal->node->io, target->name);
 	for (size_t i = 0; i < target->snapshot_count && !attachment; i++)
 		attachment = attachment_find(removal->node->io, target->snapshots[i]);
 	return attachment;
@@ -202,6 +202,8 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		rc = head_get_live(node, target->name, &head, &etag, err);
 	if (rc != 0 || volume_find(node, target->name))
 		return rc < 0 ? rc : -EAGAIN;
+	if (head_is_offer(&head) && head.attached && !removal->force)
+		return refuse_foreign_head(node, target->name, &head, err);
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
 		return head_outlast_brief_owner(node, target->name)
 			       ? -EAGAIN

@@ -6,9 +6,7 @@
 #include "blkd/ops/retire.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/diag.h"
 #include "blkd/schema/collector_record.h"
@@ -27,14 +25,6 @@ struct retirement {
 	struct store_reply listing;
 };
 
-static bool is_called(const struct node_record *record, const char *who)
-{
-	char digits[17];
-
-	snprintf(digits, sizeof(digits), "%016" PRIx64, record->id);
-	return strcmp(record->name, who) == 0 || strcasecmp(digits, who) == 0;
-}
-
 /* A late write may give a head to a node whose record has been deleted, so its id can be retired again. */
 static int add_deleted_record(struct node *node, const char *who, struct node_records *records,
 			      struct err *err)
@@ -44,7 +34,7 @@ static int add_deleted_record(struct node *node, const char *who, struct node_re
 	int rc;
 
 	for (size_t i = 0; i < records->list.len; i++) {
-		if (is_called(&records->list.items[i], who))
+		if (node_record_is_called(&records->list.items[i], who))
 			return 0;
 	}
 	if (!node_record_key_parse(key, &record.id))
@@ -72,7 +62,7 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 	for (size_t i = 0; i < records->list.len; i++) {
 		const struct node_record *record = &records->list.items[i];
 
-		if (!is_called(record, who))
+		if (!node_record_is_called(record, who))
 			continue;
 		if (record->id == retirement->node->id) {
 			is_self = true;

@@ -48,7 +48,7 @@ static int open_part(void *arg, size_t index, struct err *err)
 	part->ref = attachment ? attachment->name : spec->ref;
 	rc = source_open(node, &part->ref, SOURCE_PROTECTED, &part->source, err);
 	attachment = sandbox_find_attachment(node, spec);
-	if (rc == 0 && attachment && !attachment->volume) {
+	if (rc == 0 && attachment && attachment_is_read_only(attachment)) {
 		source_close(&part->source);
 		part->source.layer = layer_incref(attachment->layer);
 		part->source.size_bytes = attachment->size_bytes;

@@ -107,6 +107,7 @@ void head_decode(struct reader *in, struct head *out)
 	out->owner_id = read_u64(in);
 	read_str(in, out->owner, sizeof(out->owner));
 	out->attached = read_u8(in);
+	out->offered_by = 0;
 	out->committed_unix_ns = read_varint(in);
 	out->root = root_decode(in);
 	out->snapshots = root_decode(in);
@@ -118,8 +119,10 @@ void head_decode(struct reader *in, struct head *out)
 void head_encode_stored(struct buf *out, const struct head *head)
 {
 	head_encode(out, head);
-	if (head->attrs.deduplicated_bytes)
+	if (head->attrs.deduplicated_bytes || head->offered_by)
 		buf_put_varint(out, head->attrs.deduplicated_bytes);
+	if (head->offered_by)
+		buf_put_varint(out, head->offered_by);
 }
 
 void head_decode_stored(struct reader *in, struct head *out)
@@ -127,6 +130,8 @@ void head_decode_stored(struct reader *in, struct head *out)
 	head_decode(in, out);
 	if (in->left)
 		out->attrs.deduplicated_bytes = read_varint(in);
+	if (in->left)
+		out->offered_by = read_varint(in);
 }
 
 enum item_state head_item_state(const struct head *head)
@@ -139,10 +144,25 @@ enum item_state head_item_state(const struct head *head)
 void head_next_epoch(struct head *head)
 {
 	head->epoch++;
-	head->fenced_epochs = head->fenced_epochs << 1 | (head->owner_id != 0);
-	head->owner_id = 0;
+	head->fenced_epochs = head->fenced_epochs << 1 | (head->owner_id && !head_is_offer(head));
+	head->owner_id = head->offered_by = 0;
 	head->owner[0] = '\0';
 	head->attached = false;
+}
+
+void head_release(struct head *head, const struct successor *successor)
+{
+	uint64_t releaser_id = head->owner_id;
+
+	head->owner_id = 0;
+	head->owner[0] = '\0';
+	if (!successor->id)
+		return;
+	head_next_epoch(head);
+	head->owner_id = successor->id;
+	STR_SET(head->owner, successor->name);
+	head->attached = successor->has_guest;
+	head->offered_by = releaser_id;
 }
 
 void head_succeed(struct head *head, const struct head *tombstone)

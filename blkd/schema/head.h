@@ -45,10 +45,28 @@ struct head {
 	uint64_t owner_id;	/* 0 for none */
 	char owner[NAME_SIZE];
 	bool attached;
+	/*
+	 * During a handover, the node that may take the volume back; else 0. The claim that ends an offer
+	 * puts the claimant here, until its first commit. So a claim that lands late can be recognised.
+	 */
+	uint64_t offered_by;
 	uint64_t committed_unix_ns;
 	struct map_root root, snapshots; /* the map of the data, and the index of snapshots */
 	struct map_root hot;		 /* see blkd/schema/hot_set.h */
 	uint64_t snapshot_count;
+};
+
+/* Whether the head is an offer: it names a successor as the owner, but no node holds the volume. */
+static inline bool head_is_offer(const struct head *head)
+{
+	return head->offered_by && head->offered_by != head->owner_id;
+}
+
+/* The node that a volume is being handed to. */
+struct successor {
+	uint64_t id; /* 0 for none */
+	char name[NAME_SIZE];
+	bool has_guest; /* a front end was connected, so the volume goes wherever its guest runs next */
 };
 
 /* The body alone, without magic, version and checksum. Catalogue records contain it too. */
@@ -60,8 +78,10 @@ void head_decode_stored(struct reader *in, struct head *out);
 
 enum item_state head_item_state(const struct head *head);
 
-/* Starts a new epoch with no owner. If the head had an owner, its epoch is recorded as ended by force. */
+/* Starts a new epoch with no owner. If a node held the volume, its epoch is recorded as ended by force. */
 void head_next_epoch(struct head *head);
+/* Turns the owner's head into a release. If there is a successor, that is an offer, in a new epoch. */
+void head_release(struct head *head, const struct successor *successor);
 /* Gives a new volume's head the epoch and the serial that follow those of the name's tombstone. */
 void head_succeed(struct head *head, const struct head *tombstone);
 /* Clears all but what a later volume of the same name, or a former owner, needs. */

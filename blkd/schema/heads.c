@@ -271,6 +271,8 @@ int head_take_from(struct bucket *bucket, const char *name, uint64_t owner_id, s
 		}
 		head = *before;
 		head_next_epoch(&head);
+		/* The node that made an offer can still take the volume back. */
+		head.offered_by = head_is_offer(before) ? before->offered_by : 0;
 		if (head.state == HEAD_PENDING)
 			head_make_tombstone(&head);
 		rc = head_swap(bucket, name, &head, &etag, err);

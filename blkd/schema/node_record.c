@@ -194,6 +194,14 @@ int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, st
 	return exists(bucket, retired_key("name", hash_str(name)), out, err);
 }
 
+bool node_record_is_called(const struct node_record *record, const char *who)
+{
+	char digits[NODE_ID_DIGITS + 1];
+
+	snprintf(digits, sizeof(digits), "%016" PRIx64, record->id);
+	return strcmp(record->name, who) == 0 || strcasecmp(digits, who) == 0;
+}
+
 bool node_record_key_parse(const char *key, uint64_t *id)
 {
 	const char *digits = key + strlen(NODES_PREFIX);

@@ -78,6 +78,8 @@ int node_record_delete(struct bucket *bucket, const struct node_record *record, 
 /* Whether node_record_delete has deleted a record with this id, or with this name. */
 int node_id_was_retired(struct bucket *bucket, uint64_t id, bool *out, struct err *err);
 int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, struct err *err);
+/* Whether `who` is the node's name, or its id in hex. It never waits. */
+bool node_record_is_called(const struct node_record *record, const char *who);
 bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */
 int node_records_read(struct bucket *bucket, struct object_cache *cache, struct node_records *out,

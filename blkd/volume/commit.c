@@ -232,10 +232,9 @@ static int draft_commit(struct draft *draft, struct err *err)
 	head->state = HEAD_LIVE;
 	head->root = draft->scope.root->base;
 	head->attached = volume->attachment != NULL;
-	if (draft->scope.releases) {
-		head->owner_id = 0;
-		head->owner[0] = '\0';
-	}
+	head->offered_by = 0;
+	if (draft->scope.releases)
+		head_release(head, &volume->handover.successor);
 	rc = send(volume, &draft->scope, head, err);
 	if (rc != 0)
 		return rc;

@@ -13,6 +13,13 @@ uint64_t hot_set_blocks_max(const struct node *node)
 		   HOT_BLOCKS_MAX);
 }
 
+/* A handover saves the set ahead, and never in its last commit, for which the guest waits. */
+static bool is_time_to_save(const struct volume *volume, bool has_snapshots)
+{
+	return !volume->handover.successor.id &&
+	       (!volume->attachment || has_snapshots || volume->handover.is_copying_ahead);
+}
+
 int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct layer *root,
 		    bool has_snapshots, struct err *err)
 {
@@ -24,7 +31,7 @@ int hot_set_prepare(struct hot_update *hot_update, struct volume *volume, struct
 	int rc;
 
 	*hot_update = (struct hot_update){ .before = volume->head.hot, .after = volume->head.hot };
-	if (!trace_has_unsaved(&volume->trace) || (volume->attachment && !has_snapshots))
+	if (!trace_has_unsaved(&volume->trace) || !is_time_to_save(volume, has_snapshots))
 		return 0;
 	hot_update->runs = volume->trace.runs.len;
 	rc = hot_save(&save, &volume->trace, &hot_update->after, err);

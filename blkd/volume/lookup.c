@@ -32,6 +32,7 @@ struct terms {
 	struct takeover *takeover; /* or NULL */
 	bool disk_only;
 	const struct head *unchanged; /* if not NULL, the store must still have this head */
+	enum standby claimant;	      /* a standby attachment takes only what a handover leaves for it */
 	bool has_waited;	      /* for a brief owner, which --force may therefore fence */
 };
 
@@ -68,6 +69,12 @@ int refuse_foreign_head(const struct node *node, const char *name, const struct 
 			err, -EBUSY,
 			"%s is pending: %s has made it and not yet committed it; wait, or use it there", name,
 			owner.text);
+	if (head->offered_by && (head_is_offer(head) || head->owner_id == node->id))
+		return err_set(
+			err, -EBUSY,
+			"%s is being handed to %s; wait for its guest to run, or attach it there or on the "
+			"node that it came from",
+			name, head->owner_id == node->id ? "this node" : owner.text);
 	if (strcmp(head->owner, node->config.name) == 0)
 		return err_set(err, -EBUSY,
 			       "%s belongs to %s; if that was this host before it was rebuilt or restored, "
@@ -89,7 +96,7 @@ int head_get_live(struct node *node, const char *name, struct head *out, struct 
 static bool has_brief_owner(const struct node *node, const struct head *head)
 {
 	return head->state == HEAD_LIVE && head->owner_id && head->owner_id != node->id && !head->attached &&
-	       !head->attrs.is_sandbox;
+	       !head->attrs.is_sandbox && !head->offered_by;
 }
 
 bool head_outlast_brief_owner(struct node *node, const char *name)
@@ -132,6 +139,24 @@ static int check_epoch(const char *name, uint64_t epoch, const struct takeover *
 		       takeover->if_epoch);
 }
 
+bool head_is_left_for(const struct node *node, const struct head *head, enum standby standby)
+{
+	if (standby == STANDBY_OUTGOING)
+		return head->offered_by == node->id;
+	return head->owner_id == node->id && head->offered_by;
+}
+
+/* During a handover, only `attach` on one of its two nodes may take the volume without force. */
+static bool is_in_the_way(const struct node *node, const struct head *head, const struct takeover *takeover)
+{
+	if (!head->owner_id || (takeover && takeover->force))
+		return false;
+	if (!head->offered_by)
+		return head->owner_id != node->id;
+	return !takeover || (head->owner_id != node->id && head->offered_by != node->id &&
+			     !PLANTED("third node slips in"));
+}
+
 static int check_takeable(struct node *node, const char *name, const struct head *head,
 			  const struct takeover *takeover, struct err *err)
 {
@@ -139,8 +164,7 @@ static int check_takeable(struct node *node, const char *name, const struct head
 
 	if (rc < 0)
 		return rc;
-	if (head->state == HEAD_PENDING ||
-	    (head->owner_id && head->owner_id != node->id && !(takeover && takeover->force)))
+	if (head->state == HEAD_PENDING || is_in_the_way(node, head, takeover))
 		return refuse_foreign_head(node, name, head, err);
 	if (takeover && keyring_require(node->config.keyring, head->attrs.settings.key_id, err) < 0)
 		return err_prefix(err, "cannot open %s", name);
@@ -153,7 +177,7 @@ static int has_changed(const char *name, struct err *err)
 }
 
 static struct volume *start_acquiring(struct node *node, const char *name, const struct head *head,
-				      const struct etag *etag, bool to_attach)
+				      const struct etag *etag, const struct terms *terms)
 {
 	struct volume *volume = volume_incref(volume_new(node, name, OWNERSHIP_ACQUIRING, LIFE_LIVE));
 
@@ -162,8 +186,13 @@ static struct volume *start_acquiring(struct node *node, const char *name, const
 	volume->head = *head;
 	head_next_epoch(&volume->head);
 	volume->head.owner_id = node->id;
-	volume->head.attached = to_attach;
+	volume->head.attached = terms->takeover && !head->attrs.is_sandbox;
 	STR_SET(volume->head.owner, node->config.name);
+	if (terms->claimant && !PLANTED("unmarked claim")) {
+		volume->head.offered_by = node->id;
+		volume->handover.successor = (struct successor){ node->id, .has_guest = true };
+		STR_SET(volume->handover.successor.name, node->config.name);
+	}
 	volume_save(volume);
 	templates_see_head(node, name, NULL);
 	committer_review(volume);
@@ -189,7 +218,7 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 	struct head head = { 0 };
 	struct etag etag;
 	int rc = membership_wait(node, err);
-	uint64_t id = node->id, read_number = membership_start_read(node);
+	uint64_t id = node->id, read_number = membership_start_read(node), holder_id;
 
 	if (rc == 0)
 		rc = head_get_live(node, name, &head, &etag, err);
@@ -199,6 +228,8 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 		rc = check_is_disk(&head.attrs, name, "", err);
 	if (rc == 0 && terms->unchanged && terms->unchanged->commit_id != head.commit_id)
 		rc = has_changed(name, err);
+	if (rc == 0 && terms->claimant && !head_is_left_for(node, &head, terms->claimant))
+		return 0;
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
 	if (rc == 0 && has_brief_owner(node, &head) && !terms->has_waited)
@@ -207,20 +238,21 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 		prefetch_root(node, &head.root);
 		prefetch_root(node, &head.hot);
 	}
-	if (rc == 0 && takeover && head.owner_id && head.owner_id != node->id) {
+	holder_id = head_is_offer(&head) ? 0 : head.owner_id;
+	if (rc == 0 && takeover && holder_id && holder_id != node->id) {
 		STR_SET(takeover->fenced_node, head.owner);
 		rc = takeover_root_put(node->bucket, head.owner_id, head.attrs.id,
 				       &(struct takeover_root){ head.snapshots, head.root, head.serial },
 				       &takeover_root, err);
 	}
 	/* A volume that was set aside here may still need the maps that this head names. */
-	if (rc == 0 && head.owner_id == node->id)
+	if (rc == 0 && holder_id == node->id)
 		rc = own_record_update(node, err);
 	if (rc == 0)
 		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
-	volume = start_acquiring(node, name, &head, &etag, takeover && !head.attrs.is_sandbox);
+	volume = start_acquiring(node, name, &head, &etag, terms);
 	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_ACQUIRING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && !volume_is_gone(volume)) {
@@ -322,6 +354,16 @@ int volume_use_unchanged(struct node *node, const char *name, const struct head 
 			 struct err *err)
 {
 	return use(node, name, &(struct terms){ .unchanged = head }, out, err);
+}
+
+int volume_claim(struct node *node, const char *name, enum standby claimant, struct volume **out,
+		 struct err *err)
+{
+	*out = NULL;
+	return acquire_guarded(
+		node, name,
+		&(struct terms){ &(struct takeover){ 0 }, .disk_only = true, .claimant = claimant }, out,
+		err);
 }
 
 void volume_done(struct volume *volume)

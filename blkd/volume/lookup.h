@@ -49,6 +49,14 @@ int volume_use_disk(struct node *node, const char *name, struct takeover *takeov
 /* The same, but it fails with -EBUSY unless the store still has this head and the node does not hold it. */
 int volume_use_unchanged(struct node *node, const char *name, const struct head *head, struct volume **out,
 			 struct err *err);
+/* Whether a handover has left this head for a standby attachment of that kind on this node. */
+bool head_is_left_for(const struct node *node, const struct head *head, enum standby standby);
+/*
+ * Makes one try at taking a volume whose head is left for the claimant. If the head is not, or changes
+ * meanwhile, it returns 0 and leaves *out NULL. Otherwise the caller ends with volume_done.
+ */
+int volume_claim(struct node *node, const char *name, enum standby claimant, struct volume **out,
+		 struct err *err);
 void volume_done(struct volume *volume);
 /* Reserves room in the log, and checks that the volume can still be changed. */
 int volume_ready(struct volume *volume, struct err *err);

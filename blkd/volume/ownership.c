@@ -40,6 +40,7 @@ void ownership_fence(struct volume *volume, const char *reason)
 	diag_error("%s is fenced: %s; its state here is now the local volume %s", volume->name, reason, name);
 	STR_SET(volume->fenced_from, volume->name);
 	volume_rename(volume, name);
+	volume->handover.successor = (struct successor){ 0 };
 	volume_move(volume, EVENT_FENCE);
 	volume->head.snapshots = (struct map_root){ 0 };
 	volume->head.snapshot_count = 0;
@@ -50,9 +51,11 @@ void ownership_fence(struct volume *volume, const char *reason)
 	waitq_wake(&volume->changed);
 }
 
+/* An offer names this node as the owner too, but the node that made it may still take it back. */
 static bool is_ours(const struct volume *volume, const struct head *head)
 {
 	return head->state != HEAD_TOMBSTONE && head->owner_id == volume->node->id &&
+	       (!head_is_offer(head) || PLANTED("offer taken for a claim")) &&
 	       id_equal(head->attrs.id, volume->head.attrs.id);
 }
 

@@ -26,6 +26,7 @@ static void check_invariants(const struct volume *volume)
 	ASSERT(volume->active || !needs_layer(state));
 	ASSERT(!volume->active || !volume->active->frozen);
 	ASSERT(!volume->attachment || state.life == LIFE_LIVE || state.life == LIFE_DETACHING);
+	ASSERT(!volume->handover.successor.id || (!volume->attachment && volume_has_head(volume)));
 }
 
 static void set_listed(struct list *list, struct link *link, bool is_listed)
@@ -227,7 +228,8 @@ void volume_save(struct volume *volume)
 					    .flags = saved_flags(volume),
 					    .open_commit = volume->open_commit,
 					    .head = volume->head,
-					    .uploaded_bytes = volume->uploaded_bytes } };
+					    .uploaded_bytes = volume->uploaded_bytes,
+					    .successor = volume->handover.successor } };
 
 	if (volume->state.ownership == OWNERSHIP_IMPORT || volume_is_gone(volume))
 		return;
@@ -281,6 +283,8 @@ struct volume *volume_restore(struct node *node, const struct saved *record, str
 	volume->head = saved->head;
 	volume->uploaded_bytes = saved->uploaded_bytes;
 	volume->ephemeral = saved->flags & SAVED_EPHEMERAL;
+	if (volume_has_head(volume))
+		volume->handover.successor = saved->successor;
 	volume->wanted = saved->flags & SAVED_HAS_TAKEOVER_ROOT ? WANT_TAKEOVER_CLEARED : 0;
 	if (commit_is_open(state.commit))
 		volume->open_commit = saved->open_commit;

@@ -57,6 +57,17 @@ struct upkeep {
 	bool index_loaded;	    /* its snapshot index has been fetched ahead of need */
 };
 
+/* A volume's part in a handover; see docs/migration.md. */
+struct handover {
+	bool is_copying_ahead;	    /* a `handover` command is waiting for the guest to stop */
+	uint64_t dirty_limit_bytes; /* by which that command makes each checkpoint smaller; 0 for none */
+	/*
+	 * Whom the volume's release will name. After a claim it is this node, until the standby attachment
+	 * has the volume, so that a release in between does not let a third node in.
+	 */
+	struct successor successor;
+};
+
 struct volume {
 	struct node *node;
 	struct volume_state state;     /* only volume_move changes it */
@@ -98,6 +109,7 @@ struct volume {
 
 	struct committer committer;
 	struct upkeep upkeep;
+	struct handover handover;
 };
 
 /* It starts with one reference, which volume_drop ends. name is NULL for an import. */
@@ -181,7 +193,8 @@ static inline bool volume_is_orphan(const struct volume *volume)
 static inline bool volume_is_in_transit(const struct volume *volume)
 {
 	return volume->state.ownership == OWNERSHIP_ACQUIRING || volume->state.life == LIFE_CREATING ||
-	       commit_releases(volume->state.commit) || volume_is_removing(volume);
+	       commit_releases(volume->state.commit) || volume_is_removing(volume) ||
+	       volume->handover.successor.id;
 }
 
 void volume_save(struct volume *volume);

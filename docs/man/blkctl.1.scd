@@ -87,7 +87,7 @@ Every command takes these, before or after its arguments.
 	stdout. The disk may be attached. The default format is raw, or qcow2 if
 	_FILE_ ends in _.qcow2_.
 
-*attach* _REF_ [*--path* _SOCKET_] [*--read-only*] [*--force*] [*--if-epoch* _N_] [*--mode* _OCTAL_] [*--group* _GROUP_]
+*attach* _REF_ [*--path* _SOCKET_] [*--read-only*] [*--force*] [*--incoming*] [*--if-epoch* _N_] [*--mode* _OCTAL_] [*--group* _GROUP_]
 	Serve a disk on this node, and print the path of its vhost-user socket. The
 	attachment survives restarts of the daemon. A snapshot is always attached
 	read-only. *--mode* and *--group* open the socket to a VMM that runs as
@@ -99,6 +99,18 @@ Every command takes these, before or after its arguments.
 	more writes. The volume continues from its last checkpoint. The volume's
 	epoch, shown by *info*, rises when its owner changes, so *--if-epoch* makes
 	sure that no other node has taken it over first.
+
+	*--incoming* prepares for a live migration to this node. The socket listens
+	at once, and the node warms its cache. Requests wait until the volume's
+	owner has run *handover*.
+
+*handover* _VOLUME_ *--to* _NODE_
+	On the owner, during a live migration: copy the volume ahead, and offer it
+	to the node with this name or id as soon as the VMM stops the disk's rings or
+	hangs up. The volume then goes to the node on which the guest runs next. If
+	that is this one, the command goes on waiting, until it is interrupted or its
+	*--timeout* passes. It returns when the other node has claimed the volume, or
+	with a notice if that has not happened within 3 seconds of the offer.
 
 *nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
 	Serve a disk over NBD on a unix socket, through *nbdkit*(1), and print its

@@ -111,7 +111,8 @@ static void use_node_routes(struct node *node)
 	EXPECT(node, 200, "POST", "/v1/gc", "{'grace_seconds': 0}");
 	EXPECT(node, 200, "POST", "/v1/copy", rig_format("{'all': true, 'to': '%s'}", store_dir_url()));
 	assert_int_equal(json_integer_at(EXPECT(node, 200, "POST", "/v1/drain"), "attachments"), 0);
-	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment");
+	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment", "{'incoming': true}");
+	EXPECT(node, 200, "POST", "/v1/volumes/c/handover", "{'to': 'other'}");
 	node_kill(other);
 	assert_int_equal(
 		json_integer_at(EXPECT(node, 200, "POST", "/v1/nodes/other/retire"), "released_volumes"), 1);

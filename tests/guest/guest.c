@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/mem.h"
@@ -30,6 +31,13 @@ struct guest {
 	int port_fd;
 	bool booted;
 	struct buf answer;
+
+	/* Only for a guest that migrates. */
+	struct guest_spec spec;
+	int serial_fd; /* QEMU's end of the port, which each new QEMU inherits */
+	const char *monitor;
+	struct process *destination;
+	const char *destination_monitor;
 };
 
 static const char *initramfs(const struct guest_spec *spec)
@@ -89,16 +97,31 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 	return argv;
 }
 
+static struct process *start_with_monitor(const struct guest *guest, const char *const *options,
+					  const char **monitor)
+{
+	*monitor = temp_path("monitor.sock");
+	options = list_join(options, LIST("-monitor", rig_format("unix:%s,server=on,wait=off", *monitor)));
+	return process_start((struct process_spec){ .argv = list_join(qemu_command(&guest->spec), options),
+						    .stdin_fd = guest->serial_fd });
+}
+
 struct guest *guest_start(struct guest_spec spec)
 {
 	struct guest *guest = rig_keep(NEW(struct guest));
 	int pair[2];
 
 	assert_return_code(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+	guest->port_fd = pair[0];
+	if (spec.migrates) {
+		guest->spec = spec;
+		guest->serial_fd = pair[1];
+		guest->process = start_with_monitor(guest, NULL, &guest->monitor);
+		return guest;
+	}
 	guest->process = spec.user_mode ? user_mode_start(initramfs(&spec), spec.disks, pair[1])
 					: process_start((struct process_spec){ .argv = qemu_command(&spec),
 									       .stdin_fd = pair[1] });
-	guest->port_fd = pair[0];
 	close(pair[1]);
 	return guest;
 }
@@ -125,7 +148,8 @@ struct output guest_finish(struct guest *guest)
 	uint64_t deadline_ns = rig_now_ns() + ANSWER_TIMEOUT_S * NS_PER_S;
 
 	for (int wait_ms = 0; !receive(guest, wait_ms); wait_ms = 1000)
-		if (rig_now_ns() > deadline_ns)
+		if (rig_now_ns() > deadline_ns ||
+		    (guest->spec.migrates && !process_is_running(guest->process)))
 			rig_fail("the guest gave no answer in %d s. So far: %.*s", ANSWER_TIMEOUT_S,
 				 (int)guest->answer.len,
 				 (char *)buf_reserve(&guest->answer, 1) - guest->answer.len);
@@ -187,6 +211,51 @@ const char *guest_check(struct guest *guest, const char *format, ...)
 	if (output.status != 0)
 		rig_fail("in the guest, `%s` exited with %d:\n%s", line, output.status, output.out);
 	return rig_format("%.*s", (int)output.out_len - ends_line, output.out);
+}
+
+/* The monitor prompts once when it is opened, and again after its answer. */
+const char *guest_monitor(struct guest *guest, const char *command)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	const char *text = "", *prompt;
+
+	STR_SET(address.sun_path, guest->monitor);
+	WAIT_UNTIL(connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
+	assert_true(dprintf(fd, "%s\n", command) > 0);
+	while (!(prompt = strstr(text, "(qemu)")) || !strstr(prompt + 1, "(qemu)")) {
+		char part[4096];
+		ssize_t len = read(fd, part, sizeof(part));
+
+		assert_true(len > 0);
+		text = rig_format("%s%.*s", text, (int)len, part);
+	}
+	return text;
+}
+
+void guest_migrate_begin(struct guest *guest, const char *const *disks)
+{
+	const char *channel = temp_path("migration.sock");
+
+	guest->spec.disks = disks;
+	guest->destination = start_with_monitor(guest, LIST("-incoming", rig_format("unix:%s", channel)),
+						&guest->destination_monitor);
+	WAIT_UNTIL((process_check(guest->destination), path_exists(channel)));
+	guest_monitor(guest, rig_format("migrate -d unix:%s", channel));
+}
+
+void guest_migrate_await(struct guest *guest, const char *status)
+{
+	WAIT_UNTIL(strstr(guest_monitor(guest, "info migrate"), rig_format("Migration status: %s", status)));
+}
+
+void guest_migrate_end(struct guest *guest, bool has_moved)
+{
+	process_stop(has_moved ? guest->process : guest->destination, SIGKILL);
+	if (has_moved) {
+		guest->process = guest->destination;
+		guest->monitor = guest->destination_monitor;
+	}
 }
 
 void guest_kill(struct guest *guest)

@@ -12,6 +12,7 @@ struct guest_spec {
 	bool reconnect;		  /* reconnect to a back end that restarts */
 	bool root_on_disk;	  /* the first disk holds guest_root_image() */
 	bool with_fio;
+	bool migrates; /* it has a monitor, and can be moved to another QEMU */
 	bool with_kvm; /* emulated SVM gives it a working /dev/kvm; the host's files are in /mnt, read-only */
 	bool user_mode; /* user-mode Linux in place of QEMU; of the other fields, only disks counts */
 };
@@ -34,6 +35,15 @@ int guest_relay(struct guest *guest, const char *line);
 /* The two halves of guest_run, for a test that acts while the command runs. */
 void guest_begin(struct guest *guest, const char *line);
 struct output guest_finish(struct guest *guest);
+
+/* Gives a command to QEMU's monitor, and returns the answer. The guest must be one that migrates. */
+const char *guest_monitor(struct guest *guest, const char *command);
+/* Starts another QEMU with these disks, and begins a live migration to it. */
+void guest_migrate_begin(struct guest *guest, const char *const *disks);
+/* Waits until `info migrate` shows this status. */
+void guest_migrate_await(struct guest *guest, const char *status);
+/* Ends the QEMU that is left over: the first if the guest has moved, and else the second. */
+void guest_migrate_end(struct guest *guest, bool has_moved);
 
 /* Pulls the plug: the guest neither syncs nor unmounts. */
 void guest_kill(struct guest *guest);

@@ -50,6 +50,23 @@ struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t siz
 	return sandbox;
 }
 
+void sandbox_stop(struct sandbox *sandbox)
+{
+	struct err err;
+
+	if (vhost_front_stop_ring(&sandbox->driver->front, 0, &(uint16_t){ 0 }, &err) < 0)
+		rig_fail("%s", err.text);
+}
+
+void sandbox_start(struct sandbox *sandbox)
+{
+	struct vhost_front_ring ring = vhost_driver_describe_ring(sandbox->driver, 0);
+	struct err err;
+
+	if (vhost_front_start_ring(&sandbox->driver->front, &ring, &err) < 0)
+		rig_fail("%s", err.text);
+}
+
 struct replica *sandbox_close(struct sandbox *sandbox)
 {
 	vhost_driver_close(sandbox->driver);

@@ -7,6 +7,7 @@
 
 #include "tests/sim/actor.h"
 #include "tests/sim/lessons.h"
+#include "tests/sim/migration.h"
 #include "tests/sim/names.h"
 #include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
@@ -26,8 +27,11 @@ enum {
 
 static struct actor actors[ACTORS_MAX];
 static bool actors_done, finished;
+static struct host *aimed_at; /* the host that is to be killed or paused at once, or NULL */
+static struct waitq aimed;
 
-static void (*const scenarios[])(void) = { writers_run, names_run, siblings_run, replica_run, lessons_run };
+static void (*const scenarios[])(void) = { writers_run, names_run,   siblings_run,
+					   replica_run, lessons_run, migration_run };
 
 static int run_actor(void *arg, size_t index, struct err *err)
 {
@@ -134,14 +138,38 @@ static void upset_store(void)
 	}
 }
 
+void history_aim_fault(struct host *host)
+{
+	aimed_at = host;
+	waitq_wake(&aimed);
+}
+
+/* Waits for this long, and meanwhile injects the faults that a scenario aims. */
+static void await_next_trouble(uint64_t ns)
+{
+	for (uint64_t until_ns = world_now_ns() + ns; world_now_ns() < until_ns;) {
+		struct host *host;
+
+		aimed_at = NULL;
+		fiber_wait_for(&aimed, until_ns - world_now_ns());
+		host = aimed_at;
+		if (host && chance(300)) {
+			pause_host(host);
+		} else if (host) {
+			host_crash(host, chance(300) ? FAULT_POWER : FAULT_KILL);
+			host_start_with_crashes(host);
+		}
+	}
+}
+
 /* Injects faults until the actors are done. They come ever more rarely, so that the actors can finish. */
 static void make_trouble(void)
 {
 	uint64_t pace_ns = (1 + chance_below(12)) * 300 * NS_PER_MS;
 	unsigned copying = chance(350) ? 600 : 0;
 
-	for (fiber_sleep(chance_below(pace_ns)); !actors_done;
-	     fiber_sleep(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
+	for (await_next_trouble(chance_below(pace_ns)); !actors_done;
+	     await_next_trouble(chance_below(pace_ns)), pace_ns += pace_ns / 8) {
 		struct host *host = any_host();
 
 		progress_await_slow_waits();
@@ -278,6 +306,7 @@ static void check_final_state(void)
 	siblings_check(new_host);
 	replica_check(new_host);
 	lessons_check(new_host);
+	migration_check(new_host);
 	verify_and_remove_all(new_host);
 	must(new_host, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))
@@ -325,6 +354,7 @@ static void check_step(void)
 	if (world_now_ns() > TIME_LIMIT_NS || steps++ > STEPS_MAX)
 		violation("the history is stuck");
 	cluster_watch();
+	migration_watch();
 	progress_check();
 }
 

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/io/attachment.h"
 #include "blkd/schema/node_record.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/model.h"
@@ -171,11 +172,13 @@ static void record_attached(const struct host *host)
 	const char *path;
 
 	backup.attached.len = 0;
-	while ((path = fake_server_path(host->loop, backup.attached.len))) {
+	for (size_t i = 0; (path = fake_server_path(host->loop, i)); i++) {
 		struct ref_name name = { "" };
 
 		STR_SET(name.volume, path + 1);
-		vec_push(&backup.attached, name);
+		/* A write to a standby attachment would wait for ever. */
+		if (!attachment_find(host->node->io, &name)->standby)
+			vec_push(&backup.attached, name);
 	}
 }
 

@@ -11,7 +11,14 @@ struct vhost_server {
 	void (*stopped)(void *owner);
 };
 
+struct socket {
+	const struct fake_front_end *front_end;
+	struct loop *const *loop;
+	const char *path;
+};
+
 static struct list servers;
+static VEC(struct socket) sockets;
 static uint64_t events;
 
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path)
@@ -141,9 +148,22 @@ void vhost_server_move(struct vhost_server *server, struct loop *loop, void *thr
 		    mem_dup(&(struct move){ server, loop, thread }, sizeof(struct move)));
 }
 
+void fake_front_end_connect(const struct fake_front_end *front_end, struct loop *const *loop,
+			    const char *path)
+{
+	vec_push(&sockets, (struct socket){ front_end, loop, path });
+}
+
 void vhost_server_status(struct vhost_server *server, struct vhost_server_status *out)
 {
 	*out = (struct vhost_server_status){ .connections = server->in_flight > 0 };
+	for (size_t i = 0; i < sockets.len; i++) {
+		const struct socket *socket = &sockets.items[i];
+
+		if (*socket->loop == server->loop && strcmp(socket->path, server->config.path) == 0)
+			*out = (struct vhost_server_status){ socket->front_end->is_connected,
+							     socket->front_end->is_running };
+	}
 }
 
 void vhost_server_stop(struct vhost_server *server, void (*stopped)(void *owner))

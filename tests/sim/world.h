@@ -134,6 +134,15 @@ struct vhost_server *fake_server_find(const struct loop *loop, const char *path)
 /* Returns the path of the loop's server with this index, or NULL. */
 const char *fake_server_path(const struct loop *loop, size_t index);
 
+/* What a VMM has done with a disk's socket. */
+struct fake_front_end {
+	bool is_connected, is_running;
+};
+
+/* From now on, any server with this path on *loop reports that front end, as if it reconnected at once. */
+void fake_front_end_connect(const struct fake_front_end *front_end, struct loop *const *loop,
+			    const char *path);
+
 /* A guest's request. The guest fills in io, iov and finished, and the fake server sets the rest. */
 struct fake_io {
 	struct vhost_io io;

@@ -235,6 +235,7 @@ static void print_attachment(const json_t *attachment)
 {
 	print_field("Socket", "%s%s", reply_text(attachment, "path"),
 		    json_is_true(json_object_get(attachment, "read_only")) ? " (read-only)" : "");
+	print_field("Standby", "%s", reply_text(attachment, "standby"));
 	print_field("Connections", "%" PRIu64, reply_count(attachment, "connections"));
 	print_field("Requests", "%" PRIu64 " reads (%s), %" PRIu64 " writes (%s), %" PRIu64 " flushes",
 		    reply_count(attachment, "reads"), reply_size(attachment, "read_bytes").text,

@@ -7,6 +7,7 @@
 int run_create(struct cli *cli);
 int run_attach(struct cli *cli);
 int run_detach(struct cli *cli);
+int run_handover(struct cli *cli);
 int run_checkpoint(struct cli *cli);
 int run_resize(struct cli *cli);
 int run_rm(struct cli *cli);

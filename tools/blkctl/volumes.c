@@ -66,6 +66,23 @@ int run_detach(struct cli *cli)
 	return call_daemon(cli, "DELETE", NULL, NULL, "/v1/volumes/%s/attachment", ref_text(&ref).text);
 }
 
+int run_handover(struct cli *cli)
+{
+	struct ref_name ref = cli_volume(cli, 0);
+	AUTO_JSON json_t *reply = NULL;
+	int rc;
+
+	if (!cli_has(cli, "to"))
+		cli_misuse(cli, "handover needs --to, with the name or id of a node");
+	rc = call_as_job(cli, json_incref(cli->options), &reply, "/v1/volumes/%s/handover", ref.volume);
+	if (rc == 0 && !cli->json && !json_is_true(json_object_get(reply, "claimed")))
+		print_notice("%s is offered to node %s, which has not claimed it yet; it goes to the node on "
+			     "which its guest "
+			     "runs next",
+			     ref.volume, reply_text(reply, "to"));
+	return rc;
+}
+
 int run_checkpoint(struct cli *cli)
 {
 	return call_daemon(cli, "POST", NULL, NULL, "/v1/volumes/%s/checkpoint", cli_volume(cli, 0).volume);

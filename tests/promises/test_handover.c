@@ -1,0 +1,235 @@
+/* A disk that moves between two daemons under a running guest, and moves that do not go through. */
+#include "tests/fleet/scene.h"
+#include "tests/promises/cluster.h"
+
+struct move {
+	struct cluster *cluster;
+	struct node *from, *to;
+	struct sandbox *guest;
+	const char *socket; /* at the destination */
+	struct process *command;
+};
+
+static json_t *info(struct node *node)
+{
+	return node_ask(node, "GET", "/v1/volumes/disk", NULL);
+}
+
+static const char *standby_on(struct node *node)
+{
+	json_t *standby = json_object_get(json_object_get(info(node), "attachment"), "standby");
+
+	return json_is_string(standby) ? json_string_value(standby) : "";
+}
+
+static bool is_offered(const struct move *move)
+{
+	return strcmp(json_text_at(info(move->from), "owner"), move->to->spec.name) == 0;
+}
+
+static void begin(struct move *move)
+{
+	move->socket = node_attach(move->to, "disk", LIST("--incoming"));
+	move->command = node_begin(move->from, LIST("handover", "disk", "--to", move->to->spec.name));
+	WAIT_UNTIL(json_integer_at(info(move->from), "unsent_bytes") == 0);
+}
+
+static struct move begin_on(struct cluster *cluster)
+{
+	struct move move = { cluster, cluster_node(cluster, NULL), cluster_node(cluster, NULL) };
+
+	move.guest = sandbox_create(move.from, "disk", 4 * MIB, 2 * MIB);
+	begin(&move);
+	return move;
+}
+
+/* Each stop follows a write that only the source has. */
+static void stop(struct move *move)
+{
+	sandbox_write(move->guest, MIB, 64 * KIB);
+	sandbox_stop(move->guest);
+}
+
+static struct sandbox *start_at_destination(const struct move *move)
+{
+	return sandbox_connect(move->socket, move->guest->replica, (struct vhost_driver_options){ 0 });
+}
+
+static void finish(struct move *move)
+{
+	struct sandbox *moved = start_at_destination(move);
+
+	sandbox_verify(moved);
+	WAIT_UNTIL(json_is_null(json_at(info(move->from), "attachment")));
+	sandbox_close(move->guest);
+	*move = (struct move){ move->cluster, move->to, move->from, moved };
+}
+
+static void a_volume_moves_with_its_snapshots_labels_and_limits_and_arrives_warm(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct process *command = move.command;
+	json_t *item;
+
+	assert_string_equal(standby_on(move.to), "incoming");
+	CTL_OK(move.from, "snapshot", "disk@s");
+	CTL_OK(move.from, "set", "disk", "--label", "team=blue");
+	CTL_OK(move.from, "limit", "disk", "--iops", "50000");
+	sandbox_write(move.guest, 2 * MIB, 2 * MIB);
+	WAIT_UNTIL(residency_of(move.to, "disk", "cached_bytes") == 4 * MIB);
+	stop(&move);
+	finish(&move);
+	assert_int_equal(process_wait(command), 0);
+	item = info(move.from);
+	assert_string_equal(json_text_at(item, "state"), "attached");
+	assert_string_equal(json_text_at(item, "labels.team"), "blue");
+	assert_int_equal(json_integer_at(item, "iops_limit"), 50000);
+	assert_int_equal(node_snapshot_count(move.from, "disk"), 1);
+	assert_in_range(json_integer_at(item, "attachment.blocks_read.store"), 0, 64 * KIB / REPLICA_BLOCK);
+	CTL_OK(move.to, "handover", "disk", "--to", move.from->spec.name);
+
+	/* And back, with a restart of each daemon on the way. */
+	begin(&move);
+	node_crash_and_restart(move.to);
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	node_crash_and_restart(move.from);
+	assert_string_equal(standby_on(move.from), "outgoing");
+	finish(&move);
+	node_crash_and_restart(move.from);
+	sandbox_verify(move.guest);
+	assert_int_equal(node_count(move.from, "fenced_volumes") + node_count(move.to, "fenced_volumes"), 0);
+	assert_int_equal(cluster_count(move.cluster, "holds/"), 0);
+}
+
+static void a_volume_whose_guest_hangs_up_is_claimed_at_once(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+
+	sandbox_write(move.guest, 0, 64 * KIB);
+	sandbox_close(move.guest);
+	assert_int_equal(process_wait(move.command), 0);
+	WAIT_UNTIL(json_is_true(json_at(info(move.to), "local")) && !*standby_on(move.to));
+	assert_true(json_is_null(json_at(info(move.from), "attachment")));
+	sandbox_verify(start_at_destination(&move));
+}
+
+static void a_failed_migration_leaves_the_guest_running_and_lets_no_third_node_in(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct node *third = cluster_node(move.cluster, NULL);
+
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	CTL_REFUSED(third, "is being handed to", "attach", "disk");
+	CTL_REFUSED(move.to, "is being handed to", "snapshot", "disk@s");
+	CTL_REFUSED(move.from, "waiting for a handover", "attach", "disk");
+	CTL_OK(move.to, "detach", "disk");
+	CTL_REFUSED(move.to, "is being handed to", "rm", "disk");
+	CTL_OK(third, "gc", "--grace", "0");
+	node_kill(move.to);
+	CTL_OK(third, "retire", move.to->spec.name);
+	sandbox_start(move.guest);
+	sandbox_verify(move.guest);
+	sandbox_write(move.guest, 0, MIB);
+	CTL_OK(move.from, "checkpoint", "disk");
+	cluster_check_cold(move.cluster, "disk", move.guest->replica);
+}
+
+static void a_cancelled_handover_hands_nothing_over(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+
+	CTL_REFUSED(move.from, "under way already", "handover", "disk", "--to", move.to->spec.name);
+	assert_int_not_equal(process_stop(move.command, SIGINT), 0);
+	stop(&move);
+	CTL_OK(move.from, "checkpoint", "disk");
+	assert_string_equal(json_text_at(info(move.to), "owner"), move.from->spec.name);
+	sandbox_start(move.guest);
+	sandbox_verify(move.guest);
+}
+
+/* The source's guest would write over what the destination's has written. */
+static void after_the_claim_the_source_cannot_take_the_volume_back(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct sandbox *moved;
+
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	process_signal(move.from->process, SIGSTOP);
+	moved = start_at_destination(&move);
+	sandbox_write(moved, 0, 4 * MIB);
+	CTL_OK(move.to, "checkpoint", "disk");
+	process_signal(move.from->process, SIGCONT);
+	WAIT_UNTIL(json_is_null(json_at(info(move.from), "attachment")));
+	CTL_REFUSED(move.from, "is attached on", "attach", "disk");
+	sandbox_verify(moved);
+}
+
+static void lost_replies_to_the_offer_and_the_claim_lose_nothing(void)
+{
+	struct move move = begin_on(cluster_on_s3());
+	struct proxy_rule loss = { PROXY_DROP_REPLY, PROXY_PUT, "heads/", .times = 1 }, *rule;
+
+	CTL_OK(move.from, "checkpoint", "disk");
+	rule = proxy_add(move.cluster->proxy, loss);
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	assert_int_equal(proxy_hits(rule), 1);
+	rule = proxy_add(move.cluster->proxy, loss);
+	finish(&move);
+	assert_int_equal(proxy_hits(rule), 1);
+	sandbox_write(move.guest, 0, MIB);
+	CTL_OK(move.from, "checkpoint", "disk");
+	cluster_check_cold(move.cluster, "disk", move.guest->replica);
+}
+
+static void a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent(void)
+{
+	struct move move = begin_on(cluster_on_s3());
+
+	CTL_OK(move.from, "checkpoint", "disk");
+	PROXY_RULE(move.cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "packs/");
+	stop(&move);
+	WAIT_UNTIL(strcmp(standby_on(move.from), "outgoing") == 0);
+	sandbox_start(move.guest);
+	sandbox_verify(move.guest);
+	proxy_remove_all(move.cluster->proxy);
+	process_check(move.command);
+	stop(&move);
+	finish(&move);
+}
+
+static void wrong_requests_name_their_cause(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *a = cluster_node(cluster, NULL), *b = cluster_node(cluster, NULL);
+
+	sandbox_create(a, "disk", MIB, 0);
+	CTL_REFUSED(a, "no active node nowhere", "handover", "disk", "--to", "nowhere");
+	CTL_REFUSED(a, "is this node", "handover", "disk", "--to", a->spec.name);
+	CTL_REFUSED(a, "there is no volume", "handover", "other", "--to", b->spec.name);
+	CTL_REFUSED(a, "attached here already", "attach", "disk", "--incoming");
+	CTL_REFUSED(b, "has no volume other", "attach", "other", "--incoming");
+	CTL_REFUSED(b, "--incoming takes a volume for writing", "attach", "disk", "--incoming", "--force");
+	CTL_REFUSED(b, "--incoming takes a volume for writing", "attach", "disk@s", "--incoming");
+	assert_int_equal(CTL(a, "handover", "disk").status, 2);
+	CTL_TIMES_OUT(a, "the guest to stop", "handover", "disk", "--to", b->spec.name);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(a_volume_moves_with_its_snapshots_labels_and_limits_and_arrives_warm),
+		rig_test(a_volume_whose_guest_hangs_up_is_claimed_at_once),
+		rig_test(a_failed_migration_leaves_the_guest_running_and_lets_no_third_node_in),
+		rig_test(a_cancelled_handover_hands_nothing_over),
+		rig_test(after_the_claim_the_source_cannot_take_the_volume_back),
+		rig_test(lost_replies_to_the_offer_and_the_claim_lose_nothing),
+		rig_test(a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent),
+		rig_test(wrong_requests_name_their_cause),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
