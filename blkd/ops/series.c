@@ -135,7 +135,7 @@ static int check_successor(const struct change *change, const struct attributes 
 {
 	struct series_status status = describe(change->node, attrs);
 
-	if (status.is_incoming && (status.writer.state == expected || PLANTED("claim after a take-back")))
+	if ((status.is_incoming && status.writer.state == expected) || PLANTED("claim after a take-back"))
 		return check_latest(change->name, attrs, change->terms, err);
 	COVER("a successor came too late");
 	return err_set(err, -EIDRM, "%s is not %s to node %s; its move may have been cancelled", change->name,

@@ -166,6 +166,11 @@ static int race_for_offer(void *arg, size_t index, struct err *err)
 	return 0;
 }
 
+static void answer(const struct copy *successor, enum series_state state, struct id latest)
+{
+	perform(&(struct copy){ successor->host, { .if_latest = latest, .state = state } }, do_set_state);
+}
+
 /* Returns the copy that goes on. The source does so even if it has lost, and must then be refused. */
 static struct copy *move_on(struct copy *source)
 {
@@ -175,10 +180,14 @@ static struct copy *move_on(struct copy *source)
 	int rc;
 
 	STR_SET(source->terms.to, successor->host->config.name);
+	if (chance(300) && take(source, SERIES_MOVING, true) == 0)
+		answer(successor, SERIES_READY, source->latest);
 	rc = take(source, SERIES_OFFERED, chance(700));
 	*source->terms.to = '\0';
 	if (rc != 0)
 		return source;
+	if (chance(100))
+		answer(successor, SERIES_DECLINED, source->latest);
 	successor->kind = CLAIM_INCOMING;
 	successor->terms.if_latest = offered = source->latest;
 	fiber_each(2, 2, race_for_offer, &move, NULL);
