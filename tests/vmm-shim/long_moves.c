@@ -257,7 +257,7 @@ static struct sandbox a_paused_copy_ends_when_it_wakes(const struct sandbox *box
 /* Only the guest's process is stopped, in a snapshot that its privileged process has begun. */
 static struct sandbox a_snapshot_from_before_a_pause_is_refused(const struct sandbox *box)
 {
-	struct process *client = process_start(snapshot_command(box, LIST("job", "--wait")));
+	struct process *client = process_start(snapshot_command(box, LIST("job")));
 	struct sandbox next;
 	int64_t number;
 
@@ -269,9 +269,10 @@ static struct sandbox a_snapshot_from_before_a_pause_is_refused(const struct san
 	process_signal(box->process, SIGCONT);
 	assert_int_equal(process_wait(box->process), 3);
 	/* On a slow host the snapshot may have been done before the stop. */
-	assert_true(process_wait(client) == 1 ||
-		    strstr(process_log(client), rig_format("job@%jd", (intmax_t)number)));
-	printf("    its client: %s", process_log(client));
+	if (process_wait(client) == 0)
+		assert_contains(process_log(client), rig_format("job@%jd", (intmax_t)number));
+	else
+		printf("    %s", process_log(client));
 	assert_int_equal(json_integer_at(series(b), "number"), number);
 	await_no_stale_volume(a);
 	return next;

@@ -119,10 +119,10 @@ static void systemd_starts_and_ends_with_no_failure(void)
 				    temp_file(script), temp_file(unit))),
 	       disk);
 	disk_resize(disk, 1024);
-	assert_string_equal(
-		root_check(LIST(disk), "systemd.unit=check.service "
+	assert_string_equal(root_check(LIST(disk),
+				       "systemd.unit=check.service "
 				       "systemd.mask=serial-getty@ttyS0.service " ROOT_ON_USER_NET),
-		"3 9");
+			    "3 9");
 	assert_contains(RUN_OK("debugfs", "-R", "stat /etc/resolv.conf", disk), "stub-resolv.conf");
 	assert_null(strstr(RUN_OK("dumpe2fs", "-h", disk), "needs_recovery"));
 }

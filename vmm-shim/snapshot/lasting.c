@@ -4,9 +4,11 @@
  */
 #include "vmm-shim/snapshot/lasting.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/mem.h"
 
 /* Each check is one request to the store. The clock runs on while a process is stopped. */
 #define CHECK_EVERY_NS (5 * NS_PER_S)
@@ -73,6 +75,33 @@ void lasting_attend(struct snapshot_service *service)
 	if (rc == 0 && (series_is(&view, "moving") || series_is(&view, "ready")))
 		writer_set_state(&service->writer, "running", &err);
 	service->check_due_ns = clock_now_ns() + CHECK_EVERY_NS;
+}
+
+/* A checkpoint succeeds if the daemon has dropped a refused snapshot already, so this looks for it too. */
+int lasting_confirm(struct snapshot_service *service, const json_t *taken, struct err *err)
+{
+	const char *name = service->writer.name;
+	AUTO_FREE char *ref = str_format("%s@%ju", name, (uintmax_t)reply_count(taken, "number"));
+	AUTO_JSON json_t *item = NULL;
+	struct series_view view;
+	struct err found;
+	int rc = daemon_call(
+		service->volumes,
+		&(struct daemon_request){ "POST", "volumes", name, "/checkpoint", .is_endless = true }, NULL,
+		err);
+
+	if (rc == 0)
+		rc = daemon_call(service->volumes, &(struct daemon_request){ "GET", "volumes", ref, "" },
+				 &item, err);
+	if (rc == 0 && strcmp(reply_text(item, "id"), reply_text(taken, "id")) == 0)
+		return 0;
+	service->check_due_ns = 0;
+	if (writer_check(&service->writer, &view, &found) == -EIDRM)
+		*err = found;
+	else if (rc == 0 || rc == -ENOENT || rc == -ESTALE)
+		return err_set(err, -ESTALE,
+			       "another node took the series before it was uploaded; try again");
+	return err->code;
 }
 
 /* The answer spares the paused guest the rest of its wait. It is busy while the offer's commit ends. */

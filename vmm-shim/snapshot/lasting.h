@@ -14,6 +14,8 @@ static inline bool is_lasting(const struct snapshot_service *service)
 
 /* Call it about ten times a second. It does not return if it ends the machine. */
 void lasting_attend(struct snapshot_service *service);
+/* Waits until the store has a snapshot that this copy has just taken, and fails if it never will. */
+int lasting_confirm(struct snapshot_service *service, const json_t *taken, struct err *err);
 /* Ends the machine with this exit status, and saves nothing more. */
 _Noreturn void lasting_end(struct snapshot_service *service, int exit_status);
 /*

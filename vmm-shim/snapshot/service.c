@@ -207,6 +207,8 @@ static int carry_out(struct snapshot_service *service, json_t *request, json_t *
 			  : is_periodic(service, params.name) ? service->periodic.every_ns
 							      : 0;
 	rc = take_and_note(service, &params, result, err);
+	if (rc == 0 && strcmp(params.name, service->writer.name) == 0)
+		rc = lasting_confirm(service, *result, err);
 	if (rc == 0 && every_ns != UNCHANGED) {
 		service->periodic = params;
 		service->expected_id[0] = '\0';
