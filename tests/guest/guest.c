@@ -77,7 +77,7 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 			   spec->root_on_disk ? " root=/dev/vda" : "", spec->with_kvm ? PERIODIC_TICK : "");
 	const char *const *argv = list_join(machine, LIST("-smp", rig_format("%u", MAX(spec->cpus, 1)),
 							  "-initrd", initramfs(spec), "-append", cmdline));
-	const char *memory = spec->with_kvm ? "3G" : "512M";
+	const char *memory = spec->with_kvm ? "3G" : spec->migrates ? GUEST_MIGRATING_MEMORY : "512M";
 
 	/* Only the generic kernel has 9p. */
 	argv = list_join(

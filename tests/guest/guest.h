@@ -6,6 +6,13 @@
 
 #include "tests/rig/process.h"
 
+/*
+ * The memory of an emulated guest that is migrated. If the size is a multiple of 64 pages, QEMU 7.2 clears
+ * its dirty bits by a shortcut after which it misses some of the vCPUs' writes, and the guest arrives
+ * corrupt.
+ */
+#define GUEST_MIGRATING_MEMORY "262152K"
+
 struct guest_spec {
 	const char *const *disks; /* sockets, which become /dev/vda, /dev/vdb and so on */
 	unsigned cpus;		  /* 1 by default; each disk has as many queues */

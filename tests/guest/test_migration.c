@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/mem.h"
+#include "tests/guest/guest.h"
 #include "tests/promises/cluster.h"
 
 /*
@@ -24,13 +25,14 @@ static struct process *start_guest(const char *socket, const char *const *option
 		"dd if=/d of=/dev/vda bs=16k seek=256 oflag=direct conv=notrunc,fsync status=none && "
 		"dd if=/dev/vda bs=16k skip=256 count=4 iflag=direct status=none | cmp /d || echo WRONG; "
 		"echo sum $(dd if=/dev/vda bs=64k count=64 status=none | md5sum); done\"";
-	const char *const *argv = LIST(
-		"qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot", "-display",
-		"none", "-m", "256M", "-object", "memory-backend-memfd,id=memory,share=on,size=256M", "-numa",
-		"node,memdev=memory", "-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial",
-		"chardev:console", "-chardev", rig_format("socket,id=disk,path=%s", socket), "-device",
-		"vhost-user-blk-pci,chardev=disk", "-kernel", "build/kernel/cloud/vmlinuz", "-initrd",
-		"build/guest/plain.cpio", "-append", cmdline);
+	const char *const *argv =
+		LIST("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot",
+		     "-display", "none", "-m", GUEST_MIGRATING_MEMORY, "-object",
+		     rig_format("memory-backend-memfd,id=memory,share=on,size=%s", GUEST_MIGRATING_MEMORY),
+		     "-numa", "node,memdev=memory", "-chardev", "file,id=console,path=/dev/stdout,append=on",
+		     "-serial", "chardev:console", "-chardev", rig_format("socket,id=disk,path=%s", socket),
+		     "-device", "vhost-user-blk-pci,chardev=disk", "-kernel", "build/kernel/cloud/vmlinuz",
+		     "-initrd", "build/guest/plain.cpio", "-append", cmdline);
 
 	return process_start(
 		(struct process_spec){ .argv = list_join(argv, options), .stdin_fd = monitor_fd });
