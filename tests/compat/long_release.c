@@ -438,7 +438,7 @@ static void the_release_keeps_the_writer_of_a_series_and_cannot_add_to_it(void)
 	node_ask(new, "PUT", "/v1/sandboxes/job/writer", "{\"writer\": \"me\"}");
 	node_ask(new, "POST", "/v1/sandboxes/job", "{" PARTS ", \"writer\": \"me\"}");
 	assert_contains(RUN_OK("curl", "-s", "--unix-socket", old->socket, "http://blkd/v1/sandboxes/job",
-			       "-d", "{" PARTS "}"),
+			       "-d", ("{" PARTS "}")),
 			"exists already");
 	node_ask(old, "POST", "/v1/sandboxes/job/forks", "{\"ephemeral\": true}");
 	/* This rewrites the head. */

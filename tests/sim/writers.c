@@ -107,7 +107,7 @@ static void check_is_stored(const struct copy *copy)
 		violation("%s has started, but the store has no series", copy->terms.writer);
 	stored = series_writer_of(&head.attrs);
 	if (stored.epoch < copy->epoch ||
-	    (stored.epoch == copy->epoch && strcmp(stored.id, copy->terms.writer)))
+	    (stored.epoch == copy->epoch && strcmp(stored.id, copy->terms.writer) != 0))
 		violation("%s has started at epoch %" PRIu64 ", but the store has %s at %" PRIu64,
 			  copy->terms.writer, copy->epoch, stored.id, stored.epoch);
 	if (sandbox_latest_number(&head.attrs) < copy->number)

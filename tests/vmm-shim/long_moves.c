@@ -167,13 +167,23 @@ static void answer_ready(void)
 	     rig_format("{'state': 'ready', 'if_latest': '%s'}", json_text_at(series(b), "latest")));
 }
 
-/* The test plays a destination that fetches each round, and then never claims. */
+/*
+ * The test plays a destination that fetches each round, and then never claims. While its daemon is down, the
+ * source cannot know that, so the guest must not run.
+ */
 static void stays_if_cancelled_while_paused(const struct sandbox *box)
 {
 	struct process *client = process_start(migrate(box, "b", NULL));
+	size_t ticks;
 
 	WAIT_UNTIL((answer_ready(), series_is("offered")));
+	node_kill(a);
 	process_signal(client, SIGINT);
+	WAIT_UNTIL(strstr(process_log(box->process), "job stays paused"));
+	ticks = count_lines(console_of(box));
+	rig_sleep_ms(3000);
+	assert_int_equal(count_lines(console_of(box)), ticks);
+	node_start(a);
 	check_stays(box, client, 128 + SIGINT, "cancelled");
 }
 
