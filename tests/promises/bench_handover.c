@@ -53,7 +53,7 @@ static double move(struct sandbox **guest, const char *name, struct node *from, 
 	uint64_t offset = work(old, load), since_ns = rig_now_ns();
 	double pause_ms;
 
-	sandbox_stop(old);
+	sandbox_stop_ring(old);
 	if (!is_live) {
 		CTL_OK(from, "detach", name);
 		socket = node_attach(to, name, NULL);

@@ -50,7 +50,7 @@ struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t siz
 	return sandbox;
 }
 
-void sandbox_stop(struct sandbox *sandbox)
+void sandbox_stop_ring(struct sandbox *sandbox)
 {
 	struct err err;
 
@@ -58,7 +58,7 @@ void sandbox_stop(struct sandbox *sandbox)
 		rig_fail("%s", err.text);
 }
 
-void sandbox_start(struct sandbox *sandbox)
+void sandbox_start_ring(struct sandbox *sandbox)
 {
 	struct vhost_front_ring ring = vhost_driver_describe_ring(sandbox->driver, 0);
 	struct err err;

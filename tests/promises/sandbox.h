@@ -40,8 +40,8 @@ struct sandbox *sandbox_open_on_demand(struct node *node, const char *ref, struc
 /* Like sandbox_open, but first creates the volume, and then writes its first data_bytes. */
 struct sandbox *sandbox_create(struct node *node, const char *name, uint64_t size_bytes, uint64_t data_bytes);
 /* Stop and start the ring, as a VMM does when it pauses and resumes the guest. */
-void sandbox_stop(struct sandbox *sandbox);
-void sandbox_start(struct sandbox *sandbox);
+void sandbox_stop_ring(struct sandbox *sandbox);
+void sandbox_start_ring(struct sandbox *sandbox);
 /* Hangs up, and returns the replica. */
 struct replica *sandbox_close(struct sandbox *sandbox);
 

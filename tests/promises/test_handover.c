@@ -47,7 +47,7 @@ static struct move begin_on(struct cluster *cluster)
 static void stop(struct move *move)
 {
 	sandbox_write(move->guest, MIB, 64 * KIB);
-	sandbox_stop(move->guest);
+	sandbox_stop_ring(move->guest);
 }
 
 static struct sandbox *start_at_destination(const struct move *move)
@@ -129,7 +129,7 @@ static void a_failed_migration_leaves_the_guest_running_and_lets_no_third_node_i
 	CTL_OK(third, "gc", "--grace", "0");
 	node_kill(move.to);
 	CTL_OK(third, "retire", move.to->spec.name);
-	sandbox_start(move.guest);
+	sandbox_start_ring(move.guest);
 	sandbox_verify(move.guest);
 	sandbox_write(move.guest, 0, MIB);
 	CTL_OK(move.from, "checkpoint", "disk");
@@ -145,7 +145,7 @@ static void a_cancelled_handover_hands_nothing_over(void)
 	stop(&move);
 	CTL_OK(move.from, "checkpoint", "disk");
 	assert_string_equal(json_text_at(info(move.to), "owner"), move.from->spec.name);
-	sandbox_start(move.guest);
+	sandbox_start_ring(move.guest);
 	sandbox_verify(move.guest);
 }
 
@@ -193,7 +193,7 @@ static void a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent(vo
 	PROXY_RULE(move.cluster->proxy, PROXY_HOLD, .verbs = PROXY_PUT, .prefix = "packs/");
 	stop(&move);
 	WAIT_UNTIL(strcmp(standby_on(move.from), "outgoing") == 0);
-	sandbox_start(move.guest);
+	sandbox_start_ring(move.guest);
 	sandbox_verify(move.guest);
 	proxy_remove_all(move.cluster->proxy);
 	process_check(move.command);
