@@ -116,9 +116,9 @@ void expect_jailed(pid_t pid)
 
 void expect_apart(pid_t one, pid_t other)
 {
-	assert_string_equal(RUN_OK("sh", "-c",
-				   "for p; do { readlink /proc/$p/fd/* | grep ^socket; grep -h ^eventfd-id "
-				   "/proc/$p/fdinfo/*; } | sort -u; done | sort | uniq -d",
-				   "sh", rig_format("%d", one), rig_format("%d", other)),
+	const char *script = "for p; do { readlink /proc/$p/fd/* | grep ^socket; "
+			     "grep -h ^eventfd-id /proc/$p/fdinfo/*; } | sort -u; done | sort | uniq -d";
+
+	assert_string_equal(RUN_OK("sh", "-c", script, "sh", rig_format("%d", one), rig_format("%d", other)),
 			    "");
 }

@@ -122,6 +122,26 @@ static void a_killed_monitor_leaves_nothing(const struct sandbox *box)
 	WAIT_UNTIL(!path_exists(box->api) && !path_exists(rig_format("%s.vsock", box->api)));
 }
 
+/* A guest that has panicked never answers, so its restore stays at the step that needs the vsock. */
+static void save_panicked(const struct sandbox *box)
+{
+	process_start(sandbox_command(
+		box, "exec",
+		LIST("--", "sh", "-c", "echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger")));
+	WAIT_UNTIL(strstr(process_log(box->process), "Kernel panic"));
+	SNAPSHOT(box, "panicked");
+}
+
+static void a_restore_that_loses_its_vsock_too_early_fails(void)
+{
+	struct sandbox box = restore("panicked");
+
+	assert_contains(sandbox_request(&box, "GET", "/", NULL), "Running");
+	signal_device(&box, "vsock", SIGKILL);
+	assert_int_equal(process_wait(box.process), 1);
+	assert_contains(process_log(box.process), "new identity: its vsock device has stopped");
+}
+
 static void a_machine_outlives_its_device_processes(void)
 {
 	struct sandbox box = STEP(boot());
@@ -135,7 +155,9 @@ static void a_machine_outlives_its_device_processes(void)
 	expect_counting(GUEST_ADDRESS);
 	expect_counting(SECOND_GUEST);
 	STEP(a_hung_interface_only_delays_a_snapshot(&box));
+	STEP(save_panicked(&box));
 	STEP(a_killed_monitor_leaves_nothing(&box));
+	STEP(a_restore_that_loses_its_vsock_too_early_fails());
 }
 
 static const char *random_file(const char *size)
