@@ -32,7 +32,7 @@ $(RESULTS)/release/tests/package/long_systemd.result: build/package/debian.img b
 # libext2fs and nbdkit.
 NEWEST := build/newest/conda
 NEWEST_PACKAGES := gcc_linux-64,sysroot_linux-64=2.39,libcurl,rocksdb,liburing,libmicrohttpd,openssl
-NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libevent,libdeflate
+NEWEST_PACKAGES := $(NEWEST_PACKAGES),jansson,libaio,libseccomp,xxhash,zstd,expat,libdeflate
 NEWEST_PACKAGES := $(NEWEST_PACKAGES),libarchive,zlib,xz,bzip2
 
 .PHONY: setup-package

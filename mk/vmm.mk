@@ -1,8 +1,6 @@
 # Builds blkvm, and the agent and scripts that `blkvm setup` needs in ../libexec/blkvm.
 
 $(eval $(call program,blkvm,vmm-shim,vhost client base))
-# blkvm's pool uses libevent, as the TLS libraries of the daemon's HTTP server would double its own memory.
-LDLIBS += -levent
 
 # The agent is static, so it is built without sanitizers in every variant.
 AGENT_SOURCES := $(call sources,vmm-shim/agent vmm-shim/channel) \

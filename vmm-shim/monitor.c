@@ -42,6 +42,17 @@ static void on_early_signal(int signal)
 	_exit(128 + signal);
 }
 
+/* The kernel may back a stack of the usual size with a huge page, and each would add 2 MiB to our memory. */
+static void choose_small_stacks(void)
+{
+	pthread_attr_t attributes;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, MIB);
+	pthread_setattr_default_np(&attributes);
+	pthread_attr_destroy(&attributes);
+}
+
 void monitor_init(struct monitor *monitor)
 {
 	*monitor = (struct monitor){ .spec = VM_SPEC_DEFAULT,
@@ -58,6 +69,7 @@ void monitor_init(struct monitor *monitor)
 				     .shutdown_fd = -1,
 				     .listing_fd = -1 };
 	signal(SIGPIPE, SIG_IGN);
+	choose_small_stacks();
 }
 
 /* A signal that we inherited as ignored, as under nohup, stays ignored. */

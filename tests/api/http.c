@@ -36,7 +36,8 @@ static CURL *prepare(const struct node *node, struct http_call call, struct buf 
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, call.origin ? NULL : node->socket);
 	curl_easy_setopt(curl, CURLOPT_PROXY, "");
 	curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-	curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)RIG_TIMEOUT_S);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT,
+			 (long)(getenv(RIG_NESTED_MARK) ? RIG_NESTED_TIMEOUT_S : RIG_TIMEOUT_S));
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call.method);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, out);

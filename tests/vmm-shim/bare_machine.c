@@ -96,7 +96,7 @@ struct sandbox bare_machine_start(void (*answer)(int fd))
 			NULL);
 
 		for (;;)
-			server_turn(server);
+			server_turn(server, true);
 	}
 	return box;
 }

@@ -41,11 +41,19 @@ static void the_terminal_belongs_to_the_user(const struct sandbox *box)
 	assert_string_equal(json_text_at(result, "stdout"), "70 70\r\n");
 }
 
+/* RssAnon would not do, as the kernel counts that in batches for each thread. */
+static uint64_t monitor_kib(const struct sandbox *box)
+{
+	const char *sums = temp_read(rig_format("/proc/%d/smaps_rollup", box->process->pid), NULL);
+
+	return strtoull(strstr(sums, "\nAnonymous:") + strlen("\nAnonymous:"), NULL, 10);
+}
+
 static void much_data_takes_little_memory(const struct sandbox *box)
 {
 	size_t len = 24 * MIB;
 	char *data = rig_keep(malloc(len));
-	uint64_t before_kib = process_figure(box->process->pid, "RssAnon"), most_kib = 0;
+	uint64_t before_kib = monitor_kib(box), most_kib = 0;
 	const char *sent = temp_path("sent"), *received = temp_path("received");
 	struct process *curl;
 
@@ -62,8 +70,8 @@ static void much_data_takes_little_memory(const struct sandbox *box)
 			      "\"encoding\": \"base64\"}' >\"$2\";"
 			      "grep stdout \"$2\" | cut -d'\"' -f4 | base64 -d | cmp - \"$1\""),
 			     box->api, sent, received) });
-	for (; process_is_running(curl); rig_sleep_ms(200))
-		most_kib = MAX(most_kib, process_figure(box->process->pid, "RssAnon"));
+	for (; process_is_running(curl); rig_sleep_ms(500))
+		most_kib = MAX(most_kib, monitor_kib(box));
 	assert_int_equal(process_wait(curl), 0);
 	printf("    the monitor's anonymous memory: %ju KiB before, at most %ju KiB meanwhile\n", before_kib,
 	       most_kib);
@@ -71,6 +79,25 @@ static void much_data_takes_little_memory(const struct sandbox *box)
 	harness_run(box, "rm /dev/shm/big");
 	unlink(sent);
 	unlink(received);
+}
+
+static void many_commands_run_at_once(const struct sandbox *box)
+{
+	uint64_t before_kib = monitor_kib(box), during_kib;
+	int fds[32];
+
+	for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+		fds[i] = harness_open_stream(box, "{'command': ['cat'], 'stdin': 'echoed'}");
+	for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+		harness_read(fds[i], "echoed");
+	during_kib = monitor_kib(box);
+	printf("    each takes %ju KiB\n", (during_kib - before_kib) / ARRAY_LEN(fds));
+	assert_true(during_kib < before_kib + 256 * ARRAY_LEN(fds));
+	for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+		harness_send(fds[i], "");
+		harness_read(fds[i], "\"exit_status\": 0");
+		close(fds[i]);
+	}
 }
 
 static const char *listed_state(const struct sandbox *box)
@@ -138,14 +165,32 @@ static void a_claimed_machine_goes_on(struct node *node)
 	assert_null(strstr(CTL_OK(node, "list"), "ready-"));
 }
 
-static void a_killed_machine_leaves_the_list(struct node *node)
+static struct sandbox restore(struct node *node)
 {
 	struct sandbox box = RESTORE(node, "ready", "--rm");
+
+	WAIT_UNTIL(harness_ask(&box, (struct http_call){ "GET", "/" }).status == 200);
+	return box;
+}
+
+static void a_killed_machine_leaves_the_list(struct node *node)
+{
+	struct sandbox box = restore(node);
 
 	assert_string_equal(ASK(&box, 200, "GET", "/files?path=/dev/shm/note").text, "in memory");
 	assert_non_null(harness_find_listed(box.process->pid));
 	process_stop(box.process, SIGKILL);
 	assert_null(harness_find_listed(box.process->pid));
+}
+
+static void a_stop_outlives_its_client(struct node *node)
+{
+	struct sandbox box = restore(node);
+
+	harness_run(&box, "true");
+	close(harness_open(&box, "POST /stop?wait_seconds=60 HTTP/1.1\r\n\r\n"));
+	assert_int_equal(process_wait(box.process), 0);
+	assert_null(strstr(process_log(box.process), "cutting the power"));
 }
 
 static void a_harness_needs_only_http(void)
@@ -161,10 +206,12 @@ static void a_harness_needs_only_http(void)
 	STEP(harness_check_tty(&box));
 	STEP(the_terminal_belongs_to_the_user(&box));
 	STEP(much_data_takes_little_memory(&box));
+	STEP(many_commands_run_at_once(&box));
 	STEP(pauses_and_is_listed(&box));
 	STEP(takes_snapshots(&box, node));
 	STEP(stops(&box));
 	STEP(a_claimed_machine_goes_on(node));
+	STEP(a_stop_outlives_its_client(node));
 	STEP(a_killed_machine_leaves_the_list(node));
 }
 

@@ -17,8 +17,6 @@
 #define LINGER_NS (10 * NS_PER_S)
 
 enum {
-	/* jansson's parser needs most of it, for JSON that is nested as deeply as it allows. */
-	STACK_BYTES = 1024 * 1024,
 	WAIT_S_MAX = 24 * 3600,
 };
 
@@ -122,18 +120,6 @@ static void *exchange_main(void *arg)
 	return NULL;
 }
 
-bool exchange_start_thread(pthread_t *thread, void *(*body)(void *arg), void *arg)
-{
-	pthread_attr_t attributes;
-	int failure;
-
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, STACK_BYTES);
-	failure = pthread_create(thread, &attributes, body, arg);
-	pthread_attr_destroy(&attributes);
-	return !failure;
-}
-
 struct exchange *exchange_start(exchange_fn *run, const struct exchange_host *host, int fd, int wake_fd)
 {
 	struct exchange *exchange = NEW(struct exchange);
@@ -146,7 +132,7 @@ struct exchange *exchange_start(exchange_fn *run, const struct exchange_host *ho
 				       .wake_fd = wake_fd,
 				       .lock = PTHREAD_MUTEX_INITIALIZER,
 				       .agent_fd = -1 };
-	if (exchange_start_thread(&exchange->thread, exchange_main, exchange))
+	if (pthread_create(&exchange->thread, NULL, exchange_main, exchange) == 0)
 		return exchange;
 	free(exchange);
 	return NULL;

@@ -65,5 +65,3 @@ void exchange_note_hang_up(struct exchange *exchange);
 uint64_t exchange_check_deadline(struct exchange *exchange, uint64_t now_ns);
 /* Waits for the thread, so the server calls it only once is_done is set. */
 void exchange_free(struct exchange *exchange);
-/* Starts a thread with a stack that is small, but enough for an exchange. Returns whether it could. */
-bool exchange_start_thread(pthread_t *thread, void *(*body)(void *arg), void *arg);

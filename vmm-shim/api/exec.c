@@ -3,6 +3,7 @@
  * that follow it. A second thread passes on the input, while the exchange's own turns the output into the
  * reply. Only stderr of POST /exec is kept until the end, as it must follow stdout in one object.
  */
+#include <ctype.h>
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
@@ -66,7 +67,7 @@ static int skip_space(struct exec *exec, struct err *err)
 {
 	int rc;
 
-	while ((rc = look_ahead(exec, err)) > 0 && memchr(" \t\r\n", exec->ahead[exec->ahead_at], 4))
+	while ((rc = look_ahead(exec, err)) > 0 && isspace(exec->ahead[exec->ahead_at]))
 		exec->ahead_at++;
 	return rc;
 }
@@ -418,7 +419,7 @@ static int run(struct exec *exec, struct err *err)
 		return rc;
 	if (!exec->is_stream)
 		buf_printf(&exchange->reply.pending, "{\"stdout\": \"");
-	if (!exchange_start_thread(&input_thread, input_main, exec))
+	if (pthread_create(&input_thread, NULL, input_main, exec) != 0)
 		return err_set(err, -EUSERS, "cannot start a thread for the command's input");
 	exchange_reply(exchange, relay_output(exec, start_ns, err), err);
 	pthread_join(input_thread, NULL);

@@ -2,6 +2,7 @@
 #include "vmm-shim/api/reply.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/file.h"
 #include "base/mem.h"
@@ -25,6 +26,7 @@ static const struct {
 	{ 501, -ENOSYS, "Not Implemented" },
 	{ 502, -ECONNRESET, "Bad Gateway" },
 	{ 502, -EPROTO, "Bad Gateway" },
+	{ 503, 0, "Service Unavailable" },
 	{ 504, -ETIMEDOUT, "Gateway Timeout" },
 };
 
@@ -80,7 +82,7 @@ void http_send_last_reply(int fd, int status, json_t *body)
 	AUTO_BUF struct buf out = { 0 };
 
 	http_format_reply(&out, status, body, true);
-	fd_write_all(fd, out.data, out.len);
+	send(fd, out.data, out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 /* Sends the pending bytes between `before`, which it releases, and `after`. */

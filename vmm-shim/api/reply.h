@@ -9,7 +9,8 @@ json_t *http_fault(const struct err *err);
 int http_status_of(const struct err *err);
 /* Appends a whole reply. It releases `body`, which is NULL for status 204. */
 void http_format_reply(struct buf *out, int status, json_t *body, bool is_last);
-/* Sends such a reply as the connection's last. It may wait. */
+/* Sends such a reply as the connection's last. It never waits, so a client that has left its socket full
+ * loses it. */
 void http_send_last_reply(int fd, int status, json_t *body);
 
 /*

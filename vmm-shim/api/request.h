@@ -1,6 +1,7 @@
 /*
  * Reads one HTTP/1 request from a socket. It never reads ahead, so what follows stays in the socket for the
- * next reader, who may be in another process. libevent's server would hold a whole body in memory.
+ * next reader, who may be in another process. libevent's server would hold a whole body in memory,
+ * and libmicrohttpd's TLS libraries would double blkvm's own.
  *
  * With MSG_DONTWAIT in recv_flags, a call may return -EAGAIN, and can then be repeated. Other failures are
  * -EINVAL for what is not HTTP, -EMSGSIZE for what is too long, and -ECONNABORTED if the client has hung up.

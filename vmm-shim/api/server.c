@@ -34,7 +34,7 @@ struct connection {
 	struct http_request request;
 	struct buf body, reply;
 	size_t done_bytes; /* of the reply, and then of what is discarded */
-	bool is_last;
+	bool is_last, is_taken;
 	void (*then)(void *owner);
 	struct exchange *exchange;
 	struct link link; /* in the server's list, while it has an exchange */
@@ -58,7 +58,8 @@ static void connection_free(struct server *server, struct connection *connection
 {
 	/* Closing would not end the watch if another process has a copy of the socket. */
 	watch(server, EPOLL_CTL_DEL, connection->request.fd, 0, NULL);
-	close(connection->request.fd);
+	if (!connection->is_taken)
+		close(connection->request.fd);
 	http_request_reset(&connection->request);
 	buf_free(&connection->body);
 	buf_free(&connection->reply);
@@ -91,11 +92,13 @@ static int peek(struct server *server, struct connection *connection, uint32_t e
 {
 	struct http_request *request = &connection->request;
 	int rc = http_peek(request, err);
-	exchange_fn *run;
+	exchange_fn *run = NULL;
 
 	if (rc < 0)
 		return rc == -EAGAIN && (events & EPOLLRDHUP) ? -ECONNABORTED : rc;
-	run = server->host.find_exchange(server->host.exchanges.owner, request->method, request->path);
+	if (server->host.find_exchange)
+		run = server->host.find_exchange(server->host.exchanges.owner, request->method,
+						 request->path);
 	if (!run) {
 		connection->state = READING;
 		return 0;
@@ -124,8 +127,11 @@ static int read_and_serve(struct server *server, struct connection *connection, 
 	if (rc < 0)
 		return rc;
 	call = (struct vm_request){ request->method, request->path, (const char *)connection->body.data,
-				    connection->body.len };
+				    connection->body.len, request->fd };
 	server->host.serve(server->host.exchanges.owner, &call);
+	connection->is_taken = call.is_taken;
+	if (call.is_taken)
+		return -ECONNABORTED;
 	connection->then = call.then;
 	/* The body of a reply to HEAD would be taken for the next reply. */
 	begin_reply(connection, call.status, call.reply,
@@ -170,7 +176,7 @@ static int discard(struct connection *connection)
 	return got > 0 && connection->done_bytes < DISCARD_BYTES_MAX ? 0 : -ECONNABORTED;
 }
 
-/* Returns 0 to go on, -EAGAIN to wait, -ECONNABORTED to close the connection, or the reason for a refusal. */
+/* Returns 0 to go on, -EAGAIN to wait, -ECONNABORTED to drop the connection, or the reason for a refusal. */
 static int step(struct server *server, struct connection *connection, uint32_t events, struct err *err)
 {
 	switch (connection->state) {
@@ -222,20 +228,26 @@ static int review_exchanges(struct server *server)
 	return (int)div_round_up(next_ns - now_ns, NS_PER_MS);
 }
 
-void server_turn(struct server *server)
+void server_turn(struct server *server, bool may_wait)
 {
 	int wait_ms = review_exchanges(server);
 	struct epoll_event event = { 0 };
 	eventfd_t count;
 
-	epoll_wait(server->epoll_fd, &event, 1,
-		   server->must_accept ? MIN(wait_ms, ACCEPT_RETRY_MS) : wait_ms);
+	if (server->must_accept)
+		wait_ms = MIN(wait_ms, ACCEPT_RETRY_MS);
+	epoll_wait(server->epoll_fd, &event, 1, may_wait ? wait_ms : 0);
 	if (event.data.ptr == &server->listen_fd || server->must_accept)
 		accept_connections(server);
 	if (event.data.ptr == &server->wake_fd)
 		eventfd_read(server->wake_fd, &count);
 	else if (event.data.ptr && event.data.ptr != &server->listen_fd)
 		serve_connection(server, event.data.ptr, event.events);
+}
+
+int server_fd(const struct server *server)
+{
+	return server->epoll_fd;
 }
 
 struct server *server_new(int listen_fd, const struct server_host *host, struct err *err)

@@ -17,7 +17,9 @@ struct vm_request {
 	const char *method, *path;
 	const char *body;
 	size_t body_len;
+	int fd;
 
+	bool is_taken; /* the owner answers on fd and closes it, after this turn, and sets nothing below */
 	int status;
 	json_t *reply;		   /* NULL if there is no body; the server releases it */
 	void (*then)(void *owner); /* if set, it is called once the reply is sent */
@@ -25,7 +27,7 @@ struct vm_request {
 
 struct server_host {
 	struct exchange_host exchanges;
-	/* Returns NULL for a small request. Both get exchanges.owner. */
+	/* Optional, and returns NULL for a small request. Both get exchanges.owner. */
 	exchange_fn *(*find_exchange)(void *owner, const char *method, const char *path);
 	void (*serve)(void *owner, struct vm_request *request);
 };
@@ -34,5 +36,7 @@ struct server;
 
 /* The server lasts as long as the process. Returns NULL if it fails. */
 struct server *server_new(int listen_fd, const struct server_host *host, struct err *err);
-/* Waits for one event, and handles it. */
-void server_turn(struct server *server);
+/* Handles one event, if there is one. An owner that does not let it wait calls it at least once a second. */
+void server_turn(struct server *server, bool may_wait);
+/* It is readable while there is an event. */
+int server_fd(const struct server *server);

@@ -74,7 +74,7 @@ int vm_service_new(struct monitor *monitor, const char *path, struct vm_service 
 void vm_service_run_until_boot(struct vm_service *service)
 {
 	while (!service->monitor->machine)
-		server_turn(service->server);
+		server_turn(service->server, true);
 }
 
 static void *service_main(void *arg)
@@ -83,7 +83,7 @@ static void *service_main(void *arg)
 
 	pthread_setname_np(pthread_self(), "api");
 	for (;;)
-		server_turn(service->server);
+		server_turn(service->server, true);
 	return NULL;
 }
 

@@ -199,7 +199,7 @@ static int take_entry(struct archive *in, const struct tar_header *header, uint6
 					     : str_format("%.100s", header->name);
 	AUTO_FREE char *link = in->next.link ? str_dup(in->next.link) : str_format("%.100s", header->link);
 	struct tree_entry *entry = &in->entry;
-	char type = header->type ?: '0';
+	int type = header->type ?: '0';
 	int rc;
 
 	if (strchr("346", type))

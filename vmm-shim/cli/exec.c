@@ -107,7 +107,7 @@ static void give_up_after(uint64_t delay_ns)
 {
 	struct itimerval timer = { .it_value.tv_sec = (time_t)(delay_ns / NS_PER_S) };
 
-	signal(SIGALRM, on_overdue);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_overdue }, NULL);
 	setitimer(ITIMER_REAL, &timer, NULL);
 }
 

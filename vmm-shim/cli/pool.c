@@ -4,20 +4,20 @@
  * snapshot/resume.h), on which it first sends the host ports that it has published. An unclaimed member ends
  * when that socket closes, even if the pool is killed. A claimed member keeps running.
  */
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/event.h>
-#include <event2/http.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/poll.h"
 #include "base/units.h"
+#include "vmm-shim/api/server.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/launch.h"
 #include "vmm-shim/cli/remote.h"
@@ -34,14 +34,12 @@ enum {
 	 * Each waiting claim holds a descriptor. With the members', they stay under the usual limit of 1,024.
 	 */
 	CLAIMS_MAX = 256,
-	REQUEST_BYTES_MAX = 8 * 1024,
 	MEMBER_FD = STDERR_FILENO + 1,
 };
 
 struct member {
 	struct pool *pool;
 	struct link link;
-	struct event *event;
 	int fd;
 	bool is_ready;
 	struct published published; /* empty until the member has sent its ports */
@@ -50,7 +48,7 @@ struct member {
 
 struct claim {
 	struct link link;
-	struct evhttp_request *http;
+	int fd; /* the client's connection */
 };
 
 struct pool {
@@ -58,11 +56,13 @@ struct pool {
 	const char *ref, *api_path;
 	uint64_t size;
 	char *member_prefix;
-	struct event_base *events;
-	struct event *refill;
+	struct server *server;
+	int signal_fd;
+	uint64_t refill_due_ns; /* 0 while no refill is scheduled */
 	struct list members, claims;
 	uint64_t ready_count, starting_count, waiting_count, started_total, claimed_total;
-	bool has_worked;
+	bool has_worked, is_ending;
+	bool has_new_claim; /* it is served once the server has let go of its connection */
 	int exit_status;
 };
 
@@ -119,34 +119,19 @@ static void member_free(struct member *member)
 {
 	(*(member->is_ready ? &member->pool->ready_count : &member->pool->starting_count))--;
 	link_remove(&member->link);
-	event_free(member->event);
 	close(member->fd);
 	free(member->api_path);
 	free(member);
 }
 
-static void reply(struct evhttp_request *http, int status, json_t *body)
+static json_t *fault(const char *message)
 {
-	AUTO_FREE char *text = json_dumps(body, 0);
-
-	json_decref(body);
-	evhttp_add_header(evhttp_request_get_output_headers(http), "Content-Type", "application/json");
-	evbuffer_add_printf(evhttp_request_get_output_buffer(http), "%s\n", text ? text : "null");
-	evhttp_send_reply(http, status, NULL, NULL);
+	return json_pack("{s:s}", "fault_message", message);
 }
 
-static void refuse(struct evhttp_request *http, int status, const char *message)
+static bool has_hung_up(const struct claim *claim)
 {
-	reply(http, status, json_pack("{s:s}", "fault_message", message));
-}
-
-static bool has_hung_up(struct evhttp_request *http)
-{
-	struct evhttp_connection *connection = evhttp_request_get_connection(http);
-	char byte;
-
-	return !connection || recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
-				   MSG_PEEK | MSG_DONTWAIT) == 0;
+	return poll(&(struct pollfd){ .fd = claim->fd, .events = POLLRDHUP }, 1, 0) > 0;
 }
 
 /* Claims a ready member. Returns the answer to the claim, or NULL if none is ready. */
@@ -172,25 +157,23 @@ static json_t *take_member(struct pool *pool)
  */
 static void refill_after(struct pool *pool, uint64_t delay_ms)
 {
-	struct timeval delay = { (time_t)(delay_ms / 1000), (long)(delay_ms % 1000 * 1000) };
-
-	if (!evtimer_pending(pool->refill, NULL))
-		evtimer_add(pool->refill, &delay);
+	if (!pool->refill_due_ns)
+		pool->refill_due_ns = clock_now_ns() + delay_ms * NS_PER_MS;
 }
 
 static void serve_claims(struct pool *pool)
 {
+	pool->has_new_claim = false;
 	list_each(claim, &pool->claims, struct claim, link) {
-		bool is_gone = has_hung_up(claim->http);
+		bool is_gone = has_hung_up(claim);
 		json_t *answer = is_gone ? NULL : take_member(pool);
 
 		if (!is_gone && !answer)
 			continue;
-		if (is_gone)
-			refuse(claim->http, HTTP_BADREQUEST,
-			       "a client must keep its connection open while it waits");
-		else
-			reply(claim->http, HTTP_OK, answer);
+		http_send_last_reply(
+			claim->fd, is_gone ? 400 : 200,
+			answer ?: fault("a client must keep its connection open while it waits"));
+		close(claim->fd);
 		pool->claimed_total += !is_gone;
 		pool->waiting_count--;
 		link_remove(&claim->link);
@@ -199,18 +182,16 @@ static void serve_claims(struct pool *pool)
 	refill_after(pool, pool->ready_count ? 250 : 0);
 }
 
-static void member_spoke(int fd, short events, void *arg)
+static void member_spoke(struct member *member)
 {
-	struct member *member = arg;
 	struct pool *pool = member->pool;
 	const struct published *asked = &pool->launch.monitor.spec.user_net.published;
 	bool awaits_ports = member->published.count < asked->count;
 	char byte;
 
-	(void)events;
 	if (awaits_ports && receive_ports(member, asked))
 		return;
-	if (!awaits_ports && read(fd, &byte, 1) == 1 && !member->is_ready) {
+	if (!awaits_ports && read(member->fd, &byte, 1) == 1 && !member->is_ready) {
 		member->is_ready = pool->has_worked = true;
 		pool->starting_count--;
 		pool->ready_count++;
@@ -222,7 +203,7 @@ static void member_spoke(int fd, short events, void *arg)
 	refill_after(pool, 1000);
 	if (!pool->has_worked) {
 		pool->exit_status = EXIT_FAILURE;
-		event_base_loopbreak(pool->events);
+		pool->is_ending = true;
 	}
 }
 
@@ -244,24 +225,18 @@ static int start_member(struct pool *pool, struct err *err)
 		return err_sys(err, "cannot start a machine");
 	}
 	member = NEW(struct member);
-	*member = (struct member){ .pool = pool,
-				   .fd = pair[0],
-				   .api_path = str_dup(api_path),
-				   .event = event_new(pool->events, pair[0], EV_READ | EV_PERSIST,
-						      member_spoke, member) };
-	event_add(member->event, NULL);
+	*member = (struct member){ .pool = pool, .fd = pair[0], .api_path = str_dup(api_path) };
 	list_push(&pool->members, &member->link);
 	pool->starting_count++;
 	return 0;
 }
 
 /* Until one member has become ready they start one at a time, so that a mistake is reported only once. */
-static void refill(int fd, short events, void *arg)
+static void refill(struct pool *pool)
 {
-	struct pool *pool = arg;
 	struct err err;
 
-	(void)fd, (void)events;
+	pool->refill_due_ns = 0;
 	while (pool->ready_count + pool->starting_count < pool->size &&
 	       pool->starting_count < (pool->has_worked ? STARTING_MAX : 1)) {
 		if (start_member(pool, &err) < 0) {
@@ -272,78 +247,94 @@ static void refill(int fd, short events, void *arg)
 	}
 }
 
-static void add_claim(struct pool *pool, struct evhttp_request *http)
+static void add_claim(struct pool *pool, struct vm_request *request)
 {
 	struct claim *claim;
 
 	if (pool->waiting_count == CLAIMS_MAX)
 		serve_claims(pool);
 	if (pool->waiting_count == CLAIMS_MAX) {
-		refuse(http, HTTP_SERVUNAVAIL, "too many claims are waiting; give the pool a greater --size");
+		request->status = 503;
+		request->reply = fault("too many claims are waiting; give the pool a greater --size");
 		return;
 	}
 	claim = NEW(struct claim);
-	claim->http = http;
+	claim->fd = request->fd;
+	request->is_taken = true;
 	list_push(&pool->claims, &claim->link);
 	pool->waiting_count++;
-	serve_claims(pool);
+	pool->has_new_claim = true;
 }
 
-static void halt(struct evhttp_request *http, void *pool)
+static void halt(void *pool)
 {
-	(void)http;
-	event_base_loopbreak(((struct pool *)pool)->events);
+	((struct pool *)pool)->is_ending = true;
 }
 
-static bool asks_to_halt(struct evhttp_request *http)
+static bool is_request(const struct vm_request *request, const char *method, const char *path)
 {
-	struct evbuffer *input = evhttp_request_get_input_buffer(http);
-	AUTO_JSON json_t *body =
-		json_loadb((char *)evbuffer_pullup(input, -1), evbuffer_get_length(input), 0, NULL);
-	const char *action = json_string_value(json_object_get(body, "action_type"));
-
-	return action && strcmp(action, "InstanceHalt") == 0;
+	return strcmp(request->method, method) == 0 && strcmp(request->path, path) == 0;
 }
 
-static void on_request(struct evhttp_request *http, void *arg)
+static void serve(void *owner, struct vm_request *request)
 {
-	enum evhttp_cmd_type method = evhttp_request_get_command(http);
-	const char *path = evhttp_request_get_uri(http);
-	struct pool *pool = arg;
+	AUTO_JSON json_t *body = json_loadb(request->body, request->body_len, 0, NULL);
+	struct pool *pool = owner;
 
-	if (method == EVHTTP_REQ_POST && strcmp(path, "/claims") == 0) {
-		add_claim(pool, http);
-	} else if (method == EVHTTP_REQ_GET && strcmp(path, "/") == 0) {
-		reply(http, HTTP_OK,
-		      json_pack("{s:s s:s s:I s:I s:I s:I}", "pool", pool->ref, "state", "A pool", "size",
-				(json_int_t)pool->size, "ready", (json_int_t)pool->ready_count, "waiting",
-				(json_int_t)pool->waiting_count, "claimed", (json_int_t)pool->claimed_total));
-	} else if (method == EVHTTP_REQ_PUT && strcmp(path, "/actions") == 0 && asks_to_halt(http)) {
-		evhttp_request_set_on_complete_cb(http, halt, pool);
-		evhttp_send_reply(http, HTTP_NOCONTENT, NULL, NULL);
+	if (is_request(request, "POST", "/claims")) {
+		add_claim(pool, request);
+	} else if (is_request(request, "GET", "/")) {
+		request->status = 200;
+		request->reply = json_pack(
+			"{s:s s:s s:I s:I s:I s:I}", "pool", pool->ref, "state", "A pool", "size",
+			(json_int_t)pool->size, "ready", (json_int_t)pool->ready_count, "waiting",
+			(json_int_t)pool->waiting_count, "claimed", (json_int_t)pool->claimed_total);
+	} else if (is_request(request, "PUT", "/actions") &&
+		   strcmp(reply_text(body, "action_type"), "InstanceHalt") == 0) {
+		request->status = 204;
+		request->then = halt;
 	} else {
-		refuse(http, HTTP_BADREQUEST,
-		       "this is a pool; `blkvm claim` or POST /claims takes a machine from it");
+		request->status = 400;
+		request->reply =
+			fault("this is a pool; `blkvm claim` or POST /claims takes a machine from it");
 	}
 }
 
-static void on_signal(int fd, short events, void *pool)
+/* Handles one member at most, since that may free others. */
+static void turn(struct pool *pool)
 {
-	(void)fd, (void)events;
-	halt(NULL, pool);
+	struct pollfd fds[POOL_SIZE_MAX + 2] = { { pool->signal_fd, POLLIN },
+						 { server_fd(pool->server), POLLIN } };
+	uint64_t now_ns = clock_now_ns(), due_ns = pool->refill_due_ns ?: now_ns + NS_PER_S;
+	nfds_t count = 2, at = 2;
+
+	if (due_ns <= now_ns) {
+		refill(pool);
+		return;
+	}
+	list_each(member, &pool->members, struct member, link)
+		fds[count++] = (struct pollfd){ member->fd, POLLIN };
+	poll(fds, count, (int)div_round_up(due_ns - now_ns, NS_PER_MS));
+	pool->is_ending = fds[0].revents;
+	list_each(member, &pool->members, struct member, link) {
+		if (fds[at++].revents) {
+			member_spoke(member);
+			return;
+		}
+	}
+	server_turn(pool->server, false);
+	if (pool->has_new_claim)
+		serve_claims(pool);
 }
 
 static int watch_signals(struct pool *pool, struct err *err)
 {
 	sigset_t set;
-	int fd;
 
 	signal(SIGCHLD, SIG_IGN);
 	monitor_block_ending_signals(&set);
-	fd = signalfd(-1, &set, SFD_CLOEXEC);
-	if (fd < 0 || event_base_once(pool->events, fd, EV_READ, on_signal, pool, NULL) < 0)
-		return err_sys(err, "cannot watch for signals");
-	return 0;
+	pool->signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
+	return pool->signal_fd < 0 ? err_sys(err, "cannot watch for signals") : 0;
 }
 
 /*
@@ -357,7 +348,8 @@ static int name_members(struct pool *pool, struct err *err)
 	AUTO_JSON json_t *text = NULL;
 	uint32_t random;
 
-	evutil_secure_rng_get_bytes(&random, sizeof(random));
+	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
+		return err_sys(err, "cannot generate a name for the machines' sockets");
 	pool->member_prefix =
 		str_format("%s%s%s.%08x", folder ? folder : "", folder ? "/" : "", pool->api_path, random);
 	longest = str_format("%sffffff.vsock", pool->member_prefix);
@@ -372,26 +364,15 @@ static int name_members(struct pool *pool, struct err *err)
 
 static int open_pool(struct pool *pool, struct err *err)
 {
-	struct evhttp *http;
 	int fd, rc = name_members(pool, err);
 
-	if (rc < 0)
-		return rc;
-	pool->events = event_base_new();
-	http = pool->events ? evhttp_new(pool->events) : NULL;
-	if (!http)
-		return err_sys(err, "cannot make an event loop");
-	pool->refill = evtimer_new(pool->events, refill, pool);
-	evhttp_set_allowed_methods(http,
-				   EVHTTP_REQ_GET | EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH | EVHTTP_REQ_POST);
-	evhttp_set_max_body_size(http, REQUEST_BYTES_MAX);
-	evhttp_set_max_headers_size(http, REQUEST_BYTES_MAX);
-	evhttp_set_gencb(http, on_request, pool);
-	rc = watch_signals(pool, err);
+	if (rc == 0)
+		rc = watch_signals(pool, err);
 	fd = rc < 0 ? rc : unix_listen(pool->api_path, err);
 	if (fd < 0)
 		return fd;
-	return evhttp_accept_socket(http, fd) < 0 ? err_sys(err, "cannot serve on %s", pool->api_path) : 0;
+	pool->server = server_new(fd, &(struct server_host){ { pool }, .serve = serve }, err);
+	return pool->server ? 0 : err->code;
 }
 
 /* Ends the unclaimed members. Each has removed its volumes by the time that its socket closes. */
@@ -460,7 +441,8 @@ int command_pool(int argc, char **argv)
 	if (open_pool(&pool, &err) < 0)
 		return args_fail(&err, EXIT_FAILURE);
 	refill_after(&pool, 0);
-	event_base_dispatch(pool.events);
+	while (!pool.is_ending)
+		turn(&pool);
 	end_members(&pool);
 	unlink(pool.api_path);
 	return pool.exit_status;

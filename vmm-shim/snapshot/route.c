@@ -7,7 +7,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "vmm-shim/api/exchange.h"
+#include "vmm-shim/api/fields.h"
+#include "vmm-shim/api/reply.h"
 #include "vmm-shim/snapshot/client.h"
 
 /* A client that has not sent its request by then loses its place. */
@@ -87,7 +88,6 @@ static bool is_connection_to(const char *api_path, int fd)
 
 void snapshot_route_take(const char *api_path, int fd)
 {
-	AUTO_BUF struct buf refusal = { 0 };
 	struct call *call;
 	pthread_t thread;
 
@@ -96,14 +96,12 @@ void snapshot_route_take(const char *api_path, int fd)
 	call = NEW(struct call);
 	*call = (struct call){ api_path, { .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0) } };
 	if (call_count++ < CALLS_MAX && call->request.fd >= 0 &&
-	    exchange_start_thread(&thread, call_main, call)) {
+	    pthread_create(&thread, NULL, call_main, call) == 0) {
 		pthread_detach(thread);
 		return;
 	}
 	call_count--;
 	cleanup_close(&call->request.fd);
 	free(call);
-	http_format_reply(&refusal, 429,
-			  http_fault(&(struct err){ .text = "too many snapshots are waiting" }), true);
-	send(fd, refusal.data, refusal.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+	http_send_last_reply(fd, 429, http_fault(&(struct err){ .text = "too many snapshots are waiting" }));
 }
