@@ -65,6 +65,7 @@ void monitor_init(struct monitor *monitor)
 						    .own_fd = -1,
 						    .monitor_fd = -1,
 						    .lock = PTHREAD_MUTEX_INITIALIZER },
+				     .passt_pid_fd = -1,
 				     .vsock_fd = -1,
 				     .shutdown_fd = -1,
 				     .listing_fd = -1 };
@@ -104,6 +105,7 @@ static void clean_up_before_exit(void *owner)
 	struct monitor *monitor = owner;
 
 	console_restore_terminal(&monitor->console);
+	passt_kill(monitor->passt_pid_fd);
 	snapshot_service_clean_up(&monitor->snapshots);
 	volume_set_detach(&monitor->volumes);
 	if (monitor->vsock_fd >= 0)
@@ -119,6 +121,7 @@ static void clean_up_after_exit(void *owner, bool announced)
 
 	if (!announced) {
 		console_restore_terminal(&monitor->console);
+		passt_kill(monitor->passt_pid_fd);
 		unix_remove_dying(monitor->spec.vsock_path);
 		unix_remove_stale(monitor->api_path ? monitor->api_path : "");
 		snapshot_service_clean_up_after_kill(&monitor->snapshots);
@@ -150,9 +153,12 @@ void monitor_exit(struct monitor *monitor, int status)
 	_exit(progress ? progress->exit_status : status);
 }
 
-static void start_snapshot_service(void *monitor)
+static void start_in_privileged(void *owner)
 {
-	snapshot_service_start(&((struct monitor *)monitor)->snapshots);
+	struct monitor *monitor = owner;
+
+	monitor->passt_pid_fd = passt_hold(&monitor->spec.user_net);
+	snapshot_service_start(&monitor->snapshots);
 	listing_publish(monitor, getppid());
 }
 
@@ -172,7 +178,7 @@ static int start_privileged(struct monitor *monitor, struct err *err)
 	struct privileged_hooks hooks = { monitor,
 					  clean_up_before_exit,
 					  clean_up_after_exit,
-					  start_snapshot_service,
+					  start_in_privileged,
 					  { snapshots->listen_fd, snapshots->own_fd },
 					  dial_memory,
 					  take_client };

@@ -39,6 +39,7 @@ struct monitor {
 	struct console console;
 	struct cgroup cgroup;
 	struct watch signal_watch;
+	int passt_pid_fd; /* only the privileged process has it */
 	int vsock_fd;
 	int shutdown_fd;
 	int listing_fd;

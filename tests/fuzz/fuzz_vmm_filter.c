@@ -92,7 +92,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	verdict = filter_judge(policy, copy, frame->len, &packet);
 	if (verdict == FILTER_PASS) {
 		check_passed(policy, copy);
-		answer_handshake(policy, copy, &packet, answer);
+		answer_handshake(policy, &(struct handshakes){ 0 }, copy, &packet, answer);
 	} else if (verdict == FILTER_REFUSE) {
 		answer_refusal(policy, copy, &packet, answer);
 	}

@@ -47,12 +47,13 @@ static const char *get(int64_t port, const char *name)
 	return RUN_OK("curl", "-sSf", rig_format("http://127.0.0.1:%jd/%s", port, name));
 }
 
-/* The process that listens on a port of the host, or 0. */
-static pid_t listener_of(int64_t port)
+static pid_t passt_of(int64_t port)
 {
-	const char *found = strstr(RUN_OK("ss", "-Hltnp", rig_format("sport = %jd", port)), "pid=");
+	const char *found = RUN_OK("sh", "-c", "grep -la \"/$0[:]\" /proc/[0-9]*/cmdline | cut -d/ -f3",
+				   rig_format("%jd", port));
 
-	return found ? (pid_t)strtol(found + strlen("pid="), NULL, 10) : 0;
+	assert_int_equal(count_lines(found), 1);
+	return (pid_t)strtol(found, NULL, 10);
 }
 
 static bool is_free(int64_t port)
@@ -68,10 +69,7 @@ static json_t *printed_json(struct process *process)
 
 static void outlives_its_passt(const struct sandbox *box, int64_t port)
 {
-	pid_t passt = listener_of(port);
-
-	assert_true(passt > 0);
-	assert_return_code(kill(passt, SIGKILL), errno);
+	assert_return_code(kill(passt_of(port), SIGKILL), errno);
 	WAIT_UNTIL(strstr(process_log(box->process), "the guest's network is down: passt has ended"));
 	assert_string_equal(sandbox_check(box, "echo alive"), "alive");
 }
@@ -107,7 +105,7 @@ static void root_moves_a_guest_from_a_tap_to_a_user_network_and_back(void)
 	assert_int_equal(json_integer_at(printed_json(box.process), "published.0.port"), 80);
 	assert_string_equal(sandbox_check(&box, FETCH), sum);
 	assert_string_equal(get(80, "name"), "first\n");
-	passt = listener_of(80);
+	passt = passt_of(80);
 	assert_int_equal(process_figure(passt, "Uid"), 65534);
 	assert_contains(temp_read(rig_format("/proc/%d/cgroup", passt), NULL), "/blkvm-");
 	printf("    passt has %ju KiB resident\n", process_figure(passt, "VmRSS"));
@@ -190,6 +188,8 @@ static void a_port_is_held_until_its_machine_is_killed(struct node *node)
 	other = RESTORE(node, "ready", "--net", "user", "--publish", rig_format("%jd:80", port));
 	assert_int_equal(process_wait(other.process), 1);
 	assert_contains(process_log(other.process), "it is in use");
+	/* A stopped passt, like one that hangs, does not see its socket close. */
+	assert_return_code(kill(passt_of(port), SIGSTOP), errno);
 	process_stop(box.process, SIGKILL);
 	WAIT_UNTIL(is_free(port));
 }

@@ -92,7 +92,7 @@ static void an_ip4_address_in_disguise_is_judged_as_itself(void **state)
 static void the_narrowest_rule_decides_and_a_denial_wins_a_tie(void **state)
 {
 	const struct net_policy *policy = RULES("+10.1.2.128/25", "+10.0.0.0/8", "-10.1.0.0/16", "+fd00::/8",
-						"-fd00:ec2::254", "-" PUBLIC4);
+						"-fd00:ec2::254", ("-" PUBLIC4));
 
 	(void)state;
 	PASS(policy, "10.0.0.1", "10.2.0.0", "10.1.2.128", "10.1.2.255", "fd00:ec2::253", "203.0.113.8");

@@ -39,6 +39,7 @@ static bool has_namespaces;
 static int guest_ns, host_ns, far_ns;
 static struct user_net net;
 static pid_t carrier;
+static int passt_pid_fd = -1;
 
 static void enter(int ns)
 {
@@ -63,6 +64,7 @@ static void make_namespaces(const char *resolv_conf)
 	program_need("passt");
 	if (!has_namespaces)
 		rig_skip("this user cannot make namespaces");
+	passt_kill(passt_pid_fd); /* in case the previous test failed */
 	guest_ns = enter_new_namespace();
 	configure("link add eth0 address 02:62:6c:6b:00:02 type veth peer name wire mtu 65520\n"
 		  "link set wire arp off addrgenmode none\nlink set wire up\n");
@@ -89,6 +91,7 @@ static void connect_far_machine(void)
 static _Noreturn void carry(int wire_fd, int passt_fd)
 {
 	static struct stream_buffer in, out;
+	static struct handshakes handshakes;
 	uint8_t answer[ANSWER_BYTES_MAX];
 	struct packet packet;
 
@@ -106,7 +109,8 @@ static _Noreturn void carry(int wire_fd, int passt_fd)
 		if (len <= 0 || filter_judge(&net.policy, stream_frame(&out), len, &packet) != FILTER_PASS)
 			continue;
 		stream_queue_frame(&out, len);
-		len = (ssize_t)answer_handshake(&net.policy, stream_frame(&out), &packet, answer);
+		len = (ssize_t)answer_handshake(&net.policy, &handshakes, stream_frame(&out), &packet,
+						answer);
 		if (len)
 			send(wire_fd, answer, len, 0);
 	}
@@ -131,6 +135,7 @@ static void plug_in(void)
 
 	if (passt_fd < 0)
 		rig_fail("%s", err.text);
+	passt_pid_fd = passt_hold(&net);
 	enter(guest_ns);
 	wire.sll_ifindex = (int)if_nametoindex("wire");
 	wire_fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
@@ -192,15 +197,26 @@ static void pour(int from_fd, int to_fd)
 	waitpid(pid, NULL, 0);
 }
 
-/* The server speaks first. */
 static void talk(int client_ns, const char *address, unsigned port, int listen_fd)
 {
 	AUTO_CLOSE int client_fd = open_socket(client_ns, SOCK_STREAM, address, port, connect);
+	AUTO_CLOSE int server_fd = -1;
+	char byte = 0;
+
+	assert_int_equal(write(client_fd, &byte, 1), 1);
+	server_fd = accept(listen_fd, NULL, NULL);
+	assert_int_equal(read(server_fd, &byte, 1), 1);
+	pour(server_fd, client_fd);
+	pour(client_fd, server_fd);
+}
+
+static void let_the_server_speak_first(const char *address, unsigned port, int listen_fd)
+{
+	AUTO_CLOSE int client_fd = open_socket(host_ns, SOCK_STREAM, address, port, connect);
 	AUTO_CLOSE int server_fd = accept(listen_fd, NULL, NULL);
 
 	assert_return_code(server_fd, errno);
 	pour(server_fd, client_fd);
-	pour(client_fd, server_fd);
 }
 
 static void resolve(const char *name_server)
@@ -241,6 +257,8 @@ static void both_families_work_in_both_directions(void)
 	STEP(talk(host_ns, HOST4, 8080, guest_fd));
 	STEP(talk(far_ns, HOST4, 8080, guest_fd));
 	STEP(talk(far_ns, HOST6, 8086, guest_fd));
+	STEP(let_the_server_speak_first(HOST4, 8080, guest_fd));
+	STEP(let_the_server_speak_first("::1", 8086, guest_fd));
 	far_fd = listen_in(far_ns, "::", 443);
 	STEP(talk(guest_ns, FAR4, 443, far_fd));
 	STEP(talk(guest_ns, FAR6, 443, far_fd));
@@ -268,6 +286,18 @@ static void a_host_with_only_loopback_will_do_and_passt_ends_with_its_socket(voi
 	WAIT_UNTIL(!RUN_OK("ss", "-Hltn", "sport = 8080")[0]);
 }
 
+static void a_passt_that_hangs_can_be_killed(void)
+{
+	make_namespaces("");
+	publish(LIST("8080:80"));
+	plug_in();
+	assert_contains(temp_read(rig_format("/proc/%d/comm", net.passt_pid), NULL), "passt");
+	assert_return_code(kill(net.passt_pid, SIGSTOP), errno);
+	unplug();
+	passt_kill(passt_pid_fd);
+	WAIT_UNTIL(!RUN_OK("ss", "-Hltn", "sport = 8080")[0]);
+}
+
 static void expect_failure(const char *port, const char *complaint)
 {
 	struct err err;
@@ -283,11 +313,12 @@ static void what_keeps_passt_from_starting_is_named(void)
 	const char *path = rig_format("%s", getenv("PATH")), *folder = temp_dir();
 	const char *script =
 		"#!/bin/sh\necho Failed to send 9 bytes to syslog; echo no user namespace >&2; exit 1";
-	AUTO_CLOSE int busy_fd = -1;
+	int busy_fd;
 
 	make_namespaces("");
 	busy_fd = listen_in(host_ns, "0.0.0.0", 8080);
 	expect_failure("8080:80", "cannot publish on port 8080 of 127.0.0.1: it is in use");
+	close(busy_fd);
 	expect_failure(FAR4 ":8081:80", "this host does not have that address");
 	expect_failure("[::1]:8081:80", "passt needs an interface with an IPv6 link-local address");
 	setenv("PATH", folder, 1);
@@ -295,6 +326,8 @@ static void what_keeps_passt_from_starting_is_named(void)
 	temp_write(rig_format("%s/passt", folder), script, strlen(script));
 	chmod(rig_format("%s/passt", folder), 0755);
 	expect_failure("0:80", "passt did not start: no user namespace. It must be allowed");
+	temp_write(rig_format("%s/passt", folder), "#!/bin/sh\n", strlen("#!/bin/sh\n"));
+	expect_failure("0:80", "passt started, but has ended");
 	setenv("PATH", path, 1);
 }
 
@@ -303,6 +336,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(both_families_work_in_both_directions),
 		rig_test(a_host_with_only_loopback_will_do_and_passt_ends_with_its_socket),
+		rig_test(a_passt_that_hangs_can_be_killed),
 		rig_test(what_keeps_passt_from_starting_is_named),
 	};
 

@@ -87,6 +87,8 @@ launch_take_fn launch_take_net, launch_take_publish, launch_take_allow, launch_t
 int launch_add_disk(struct vm_spec *spec, struct err *err);
 /* In network.c. Refuses options that have no meaning without --net user. */
 int launch_check_network(const struct launch *launch, struct err *err);
+/* The same, but it also refuses a fixed port of the host. */
+int launch_check_pool_network(const struct launch *launch, struct err *err);
 /* In network.c. Checks that the saved machine has an interface for each --tap and --net. */
 int launch_match_interfaces(const struct vm_spec *spec, const struct saved_machine *saved, struct err *err);
 /* Looks up the --run-as user and makes the API's socket. Call it before launch_boot or launch_restore. */

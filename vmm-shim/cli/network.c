@@ -74,6 +74,21 @@ int launch_check_network(const struct launch *launch, struct err *err)
 	return 0;
 }
 
+int launch_check_pool_network(const struct launch *launch, struct err *err)
+{
+	const struct published *published = &launch->monitor.spec.user_net.published;
+
+	for (unsigned i = 0; i < published->count; i++) {
+		if (published->each[i].port)
+			return err_set(err, -EINVAL,
+				       "a pool's machines cannot share port %u; give 0 in its place, and "
+				       "`blkvm claim "
+				       "--json` prints each machine's own",
+				       published->each[i].port);
+	}
+	return launch_check_network(launch, err);
+}
+
 int launch_match_interfaces(const struct vm_spec *spec, const struct saved_machine *saved, struct err *err)
 {
 	unsigned count = saved->spec.nic_count;

@@ -1,5 +1,5 @@
 /*
- * `blkvm pool` and `blkvm claim`. The pool has one thread, so it hands each member out at most once. A member
+ * `blkvm pool`. The pool has one thread, so it hands each member out at most once. A member
  * is a child process that restores the snapshot, and talks to the pool over a socket (pool_fd in
  * snapshot/resume.h), on which it first sends the host ports that it has published. An unclaimed member ends
  * when that socket closes, even if the pool is killed. A claimed member keeps running.
@@ -394,23 +394,6 @@ static int take_size(void *launch, const char *value, struct err *err)
 	return count_parse(value, 1, POOL_SIZE_MAX, &container_of(launch, struct pool, launch)->size, err);
 }
 
-static void check_network(const struct launch *launch, const struct usage *usage)
-{
-	const struct published *published = &launch->monitor.spec.user_net.published;
-	struct err err;
-
-	if (launch_check_network(launch, &err) < 0)
-		args_refuse(usage, "%s", err.text);
-	for (unsigned i = 0; i < published->count; i++) {
-		if (published->each[i].port)
-			args_refuse(usage,
-				    "a pool's machines cannot share port %u; give 0 in its place, and `blkvm "
-				    "claim "
-				    "--json` prints each machine's own",
-				    published->each[i].port);
-	}
-}
-
 int command_pool(int argc, char **argv)
 {
 	static struct pool pool;
@@ -437,7 +420,8 @@ int command_pool(int argc, char **argv)
 		args_refuse(&usage, "%s is missing", pool.size ? "--api-sock" : "--size");
 	if (ref_parse(pool.ref, &(struct ref_name){ 0 }, &err) < 0)
 		args_refuse(&usage, "%s", err.text);
-	check_network(&pool.launch, &usage);
+	if (launch_check_pool_network(&pool.launch, &err) < 0)
+		args_refuse(&usage, "%s", err.text);
 	if (open_pool(&pool, &err) < 0)
 		return args_fail(&err, EXIT_FAILURE);
 	refill_after(&pool, 0);
@@ -446,39 +430,4 @@ int command_pool(int argc, char **argv)
 	end_members(&pool);
 	unlink(pool.api_path);
 	return pool.exit_status;
-}
-
-int command_claim(int argc, char **argv)
-{
-	struct remote remote = { .timeout_ns = 120 * NS_PER_S };
-	bool as_json = false;
-	const struct arg args[] = {
-		{ "api-sock", "PATH", "the pool's API socket", .text = &remote.api_path },
-		{ "timeout", "TIME", "how long to wait if no machine is ready (120s)",
-		  .duration_ns = &remote.timeout_ns },
-		{ "json", NULL, "print the API socket and the published ports as JSON", .flag = &as_json },
-		{ 0 },
-	};
-	struct usage usage = {
-		"claim --api-sock PATH [OPTION]...",
-		"Takes a machine from a pool, and prints its API socket. `blkvm stop` ends it.",
-		args,
-		NULL,
-		0,
-		EXIT_USAGE
-	};
-	AUTO_JSON json_t *answer = NULL;
-	const char *api_path = "";
-	struct err err;
-
-	remote_parse(&remote, &usage, argc, argv);
-	if (remote_call(&remote, "POST", "/claims", NULL, &answer, &err) < 0) {
-		err_prefix(&err, "cannot claim a machine");
-		return args_fail(&err, EXIT_FAILURE);
-	}
-	json_unpack(answer, "{s:s}", "api_socket", &api_path);
-	if (as_json)
-		json_dumpf(answer, stdout, 0);
-	puts(as_json ? "" : api_path);
-	return EXIT_SUCCESS;
 }

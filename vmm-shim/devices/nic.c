@@ -33,6 +33,7 @@ enum {
 struct user_link {
 	struct net_policy policy;
 	struct stream_buffer in, out;
+	struct handshakes handshakes;
 	struct ip_address logged[REFUSALS_LOGGED_MAX];
 	unsigned logged_count;
 };
@@ -164,7 +165,8 @@ static bool send_to_passt(struct nic *nic, struct devq_chain *chain)
 	verdict = filter_judge(&user->policy, frame, len, &packet);
 	if (verdict == FILTER_PASS) {
 		stream_queue_frame(&user->out, len);
-		answer_bytes = answer_handshake(&user->policy, frame, &packet, answer + HEADER_BYTES);
+		answer_bytes = answer_handshake(&user->policy, &user->handshakes, frame, &packet,
+						answer + HEADER_BYTES);
 	} else if (verdict == FILTER_REFUSE) {
 		log_refusal(user, packet.to);
 		answer_bytes = answer_refusal(&user->policy, frame, &packet, answer + HEADER_BYTES);

@@ -97,8 +97,18 @@ size_t answer_refusal(const struct net_policy *policy, const uint8_t *frame, con
 	return write_frame(frame, &answer, offsetof(struct icmphdr, checksum), out);
 }
 
-size_t answer_handshake(const struct net_policy *policy, const uint8_t *frame, const struct packet *packet,
-			uint8_t out[ANSWER_BYTES_MAX])
+static bool is_repeated(struct handshakes *seen, uint32_t number)
+{
+	for (size_t i = 0; i < ARRAY_LEN(seen->numbers); i++) {
+		if (seen->numbers[i] == number)
+			return true;
+	}
+	seen->numbers[seen->next++ % ARRAY_LEN(seen->numbers)] = number;
+	return false;
+}
+
+size_t answer_handshake(const struct net_policy *policy, struct handshakes *seen, const uint8_t *frame,
+			const struct packet *packet, uint8_t out[ANSWER_BYTES_MAX])
 {
 	struct tcphdr sent, ack = { .doff = sizeof(ack) / 4, .ack = 1, .window = htons(FIRST_WINDOW) };
 	struct packet answer = { packet->to, packet->from, IPPROTO_TCP, (const uint8_t *)&ack, sizeof(ack) };
@@ -106,7 +116,7 @@ size_t answer_handshake(const struct net_policy *policy, const uint8_t *frame, c
 	if (policy->has_recent_passt || packet->protocol != IPPROTO_TCP)
 		return 0;
 	memcpy(&sent, packet->payload, sizeof(sent));
-	if (!sent.syn || !sent.ack)
+	if (!sent.syn || !sent.ack || !is_repeated(seen, sent.seq))
 		return 0;
 	ack.source = sent.dest;
 	ack.dest = sent.source;

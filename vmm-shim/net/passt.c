@@ -5,28 +5,27 @@
 #include "vmm-shim/net/passt.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <net/ethernet.h>
-#include <netinet/ether.h>
-#include <netinet/icmp6.h>
-#include <netinet/ip6.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/diag.h"
-#include "base/file.h"
 #include "base/mem.h"
+#include "base/wire.h"
 #include "vmm-shim/channel/user_net.h"
+#include "vmm-shim/net/greet.h"
 #include "vmm-shim/net/survey.h"
 
 enum {
 	PASST_FD = STDERR_FILENO + 1,
 	EXIT_MISSING = 127,
+	KILL_WAIT_MS = 5000,
 	OUTPUT_BYTES_MAX = 16 * 1024,
 	/* passt began to forward DNS over TCP in the course of 2024. */
 	RECENT_YEAR = 2025,
@@ -62,7 +61,8 @@ static _Noreturn void exec_passt(char **argv, const struct passt_host *host, int
 	closefrom(socket_fd < 0 ? PASST_FD : PASST_FD + 1);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	execvp(argv[0], argv);
+	/* passt reads what the guest sends, and our environment may hold secrets. */
+	execvpe(argv[0], argv, (char *[]){ NULL });
 	dprintf(STDERR_FILENO, "%m\n");
 	_exit(errno == ENOENT ? EXIT_MISSING : EXIT_FAILURE);
 }
@@ -191,34 +191,6 @@ static int run_on_ports(struct user_net *net, const struct passt_host *host, con
 	return rc;
 }
 
-/*
- * passt cannot connect to a guest until a frame has shown it the guest's MAC and link-local addresses, and a
- * restored server may never speak first. So we send one in the guest's name that needs no answer.
- */
-static int introduce_guest(int fd, struct err *err)
-{
-	struct __attribute__((packed)) {
-		uint32_t len;
-		struct ethhdr ethernet;
-		struct ip6_hdr ip;
-		struct nd_neighbor_advert advert;
-	} frame = {
-		.len = htonl(sizeof(frame) - sizeof(frame.len)),
-		.ethernet = { USER_NET_GATEWAY_MAC, USER_NET_GUEST_MAC, htons(ETH_P_IPV6) },
-		.ip = { .ip6_flow = htonl(6 << 28),
-			.ip6_plen = htons(sizeof(frame.advert)),
-			.ip6_nxt = IPPROTO_ICMPV6 },
-		.advert.nd_na_type = ND_NEIGHBOR_ADVERT,
-	};
-	struct ip_address guest;
-
-	ip_parse(USER_NET_GUEST_LINK_LOCAL, &guest);
-	memcpy((uint8_t *)&frame.ip + offsetof(struct ip6_hdr, ip6_src), guest.bytes, IP6_BYTES);
-	if (fd_write_all(fd, &frame, sizeof(frame)) < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
-		return err_sys(err, "cannot use passt's socket");
-	return 0;
-}
-
 int passt_start(struct user_net *net, const struct passt_host *host, struct err *err)
 {
 	struct net_policy *policy = &net->policy;
@@ -232,10 +204,10 @@ int passt_start(struct user_net *net, const struct passt_host *host, struct err 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(err, "cannot make a socket for passt");
 	setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
-	rc = introduce_guest(pair[0], err);
-	if (rc == 0)
-		rc = run_on_ports(net, host, ip6_interface, pair[1], err);
+	rc = run_on_ports(net, host, ip6_interface, pair[1], err);
 	close(pair[1]);
+	if (rc == 0)
+		rc = greet_passt(pair[0], &net->passt_pid, err);
 	if (rc < 0) {
 		close(pair[0]);
 		return rc;
@@ -248,4 +220,15 @@ int passt_start(struct user_net *net, const struct passt_host *host, struct err 
 		diag_warn("the guest cannot resolve names: /etc/resolv.conf has no name server that passt "
 			  "can use");
 	return pair[0];
+}
+
+int passt_hold(const struct user_net *net)
+{
+	return net->passt_pid ? (int)syscall(SYS_pidfd_open, net->passt_pid, 0) : -1;
+}
+
+void passt_kill(int pid_fd)
+{
+	if (pid_fd >= 0 && syscall(SYS_pidfd_send_signal, pid_fd, SIGKILL, NULL, 0) == 0)
+		poll(&(struct pollfd){ .fd = pid_fd, .events = POLLIN }, 1, KILL_WAIT_MS);
 }

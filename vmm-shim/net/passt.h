@@ -1,6 +1,6 @@
 /*
  * Starts passt, which turns a guest's frames into ordinary sockets of the host and so needs no privilege. It
- * confines itself, and exits when its socket to us closes, so it cannot outlive the machine. Calls block.
+ * confines itself, and exits when its socket to us closes. Calls block.
  */
 #pragma once
 
@@ -12,6 +12,7 @@
 struct user_net {
 	struct net_policy policy;
 	struct published published;
+	pid_t passt_pid;
 };
 
 struct passt_host {
@@ -30,3 +31,11 @@ int passt_check(struct user_net *net, struct err *err);
  * while the process has only one thread.
  */
 int passt_start(struct user_net *net, const struct passt_host *host, struct err *err);
+
+/*
+ * A guest can make passt hang, and then it does not notice its socket closing. So a process that outlives the
+ * machine takes a pidfd, or -1, right after passt_start, and kills passt at the end. That waits until it has
+ * gone.
+ */
+int passt_hold(const struct user_net *net);
+void passt_kill(int pid_fd);
