@@ -147,12 +147,15 @@ struct output guest_finish(struct guest *guest)
 {
 	uint64_t deadline_ns = rig_now_ns() + ANSWER_TIMEOUT_S * NS_PER_S;
 
-	for (int wait_ms = 0; !receive(guest, wait_ms); wait_ms = 1000)
-		if (rig_now_ns() > deadline_ns ||
-		    (guest->spec.migrates && !process_is_running(guest->process)))
+	for (int wait_ms = 0; !receive(guest, wait_ms); wait_ms = 1000) {
+		/* The test holds the other end of this guest's port, so the port never closes. */
+		if (guest->spec.migrates)
+			process_check(guest->process);
+		if (rig_now_ns() > deadline_ns)
 			rig_fail("the guest gave no answer in %d s. So far: %.*s", ANSWER_TIMEOUT_S,
 				 (int)guest->answer.len,
 				 (char *)buf_reserve(&guest->answer, 1) - guest->answer.len);
+	}
 
 	char *text = rig_keep(guest->answer.data);
 	char *end = memrchr(text, OUTPUT_END, guest->answer.len);

@@ -11,7 +11,7 @@
  * its dirty bits by a shortcut after which it misses some of the vCPUs' writes, and the guest arrives
  * corrupt.
  */
-#define GUEST_MIGRATING_MEMORY "262152K"
+#define GUEST_MIGRATING_MEMORY "524296K"
 
 struct guest_spec {
 	const char *const *disks; /* sockets, which become /dev/vda, /dev/vdb and so on */
