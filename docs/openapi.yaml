@@ -218,7 +218,7 @@ paths:
       operationId: handOverVolume
       summary: Copies a volume ahead, and offers it to another node once its front end stops its rings or hangs up.
       description: |
-        If the guest goes on running here, the volume is taken back and the request goes on waiting. A job's phase is
+        If the guest goes on running here, the volume is taken back and the request fails with `busy`. A job's phase is
         `waiting for the guest to stop` once little is left to copy. Repeating a request that has succeeded succeeds.
       parameters: *async
       requestBody:

@@ -38,6 +38,7 @@ void server_publish_status(struct vhost_server *server)
 			status.draining_queues += queue->state == QUEUE_DRAINING;
 		}
 	}
+	status.is_abandoned = server->active && server->active->ending;
 	status.write_through = server->active && !connection_has_feature(server->active, VIRTIO_BLK_F_FLUSH);
 	pthread_mutex_lock(&server->lock);
 	server->status = status;

@@ -74,6 +74,7 @@ struct vhost_server_status {
 	unsigned connections;
 	unsigned running_queues;
 	unsigned draining_queues; /* told to stop, but still at work on their requests */
+	bool is_abandoned;	  /* the front end whose requests are in flight has gone */
 	bool write_through;
 	uint64_t last_left_ns; /* when a connection last ended, on the loop's clock; 0 if none has */
 	char last_fault[160];  /* why a connection was last stopped, or empty */

@@ -197,8 +197,16 @@ bool attachment_is_running(const struct attachment *attachment)
 {
 	struct vhost_server_status status = attachment_status(attachment);
 
+	if (status.is_abandoned && attachment->standby)
+		return false;
 	return status.running_queues || status.draining_queues ||
 	       (attachment && !(list_is_empty(&attachment->requests) && list_is_empty(&attachment->parked)));
+}
+
+void attachment_drop_abandoned(struct attachment *attachment)
+{
+	if (attachment_status(attachment).is_abandoned)
+		serve_cancel_parked(attachment);
 }
 
 /*
@@ -239,6 +247,7 @@ void attachment_take_volume(struct attachment *attachment, struct volume *volume
 	attachment_apply_limits(attachment);
 	if (attachment->server)
 		vhost_server_resize(attachment->server, volume->head.attrs.size_bytes);
+	attachment_drop_abandoned(attachment);
 	while ((request = list_pop(&attachment->parked, struct request, link)))
 		serve_start(&request->link);
 	waitq_wake(&volume->changed);

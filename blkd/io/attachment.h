@@ -117,6 +117,8 @@ bool attachment_is_running(const struct attachment *attachment);
  * standby. The volume's release will name the successor. The fiber needs a log reservation.
  */
 void attachment_stand_by(struct attachment *attachment, const struct successor *successor);
+/* Fails the parked requests if their front end has gone, so that no later volume gets its writes. */
+void attachment_drop_abandoned(struct attachment *attachment);
 /* Ends the standby, and serves the parked requests from the volume. The fiber needs a log reservation. */
 void attachment_take_volume(struct attachment *attachment, struct volume *volume);
 /* Call it when the volume's limits have changed. */

@@ -167,17 +167,22 @@ void serve_start(struct link *request_link)
 		reply(request, request->guest->kind == VHOST_IO_FLUSH ? 0 : -EROFS);
 }
 
+void serve_cancel_parked(struct attachment *attachment)
+{
+	struct request *request;
+
+	while ((request = list_pop(&attachment->parked, struct request, link))) {
+		request->read = (struct read){ 0 };
+		request->result = -ECANCELED;
+		mailbox_send(&request_thread(request)->replies, &request->link);
+	}
+}
+
 void serve_abort(struct attachment *attachment)
 {
-	struct request *parked;
-
 	SHARED_STORE(attachment->throttle.is_aborted, true);
 	ahead_abort(&attachment->ahead);
-	while ((parked = list_pop(&attachment->parked, struct request, link))) {
-		parked->read = (struct read){ 0 };
-		parked->result = -ECANCELED;
-		mailbox_send(&request_thread(parked)->replies, &parked->link);
-	}
+	serve_cancel_parked(attachment);
 	list_each(request, &attachment->requests, struct request, link) {
 		if (request->is_aborted)
 			continue;

@@ -14,5 +14,7 @@ void serve_observe(struct attachment *attachment);
 void serve_trace(const struct request *request);
 /* Takes what serve_trace has sent from a queue thread. */
 void serve_trace_reported(struct link *report_link);
+/* Fails the requests that wait for a handover. */
+void serve_cancel_parked(struct attachment *attachment);
 /* Fails the requests that wait for the store, the log, a limit or a handover. */
 void serve_abort(struct attachment *attachment);

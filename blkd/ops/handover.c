@@ -26,10 +26,6 @@
 #define CLAIM_WAIT_NS (3 * NS_PER_S)
 #define CLAIM_POLL_NS (50 * NS_PER_MS)
 
-enum {
-	TAKEN_BACK = 1 /* a step's result if the guest has gone on running here */
-};
-
 static int find_successor(struct node *node, const char *who, struct successor *out, struct err *err)
 {
 	struct node_records records = { 0 };
@@ -128,12 +124,21 @@ static int copy_ahead(struct volume *volume, struct progress *progress, struct e
 	return rc;
 }
 
+/* After a restart, a VMM that has yet to reconnect counts too. */
+static bool has_guest(const struct volume *volume)
+{
+	struct vhost_server_status status = attachment_status(volume->attachment);
+
+	return status.connections || (volume->attachment && !status.last_left_ns &&
+				      volume->upkeep.spared_until_ns > loop_now_ns(volume->node->loop));
+}
+
 /* The offer is sent once the command has stopped using the volume. */
 static void begin_offer(struct volume *volume, struct successor successor)
 {
 	struct attachment *attachment = volume->attachment;
 
-	successor.has_guest = attachment_status(attachment).connections;
+	successor.has_guest = has_guest(volume);
 	volume_want(volume, WANT_COMMIT);
 	if (!attachment) {
 		volume->handover.successor = successor;
@@ -147,7 +152,17 @@ static void begin_offer(struct volume *volume, struct successor successor)
 		attachment_close(attachment);
 }
 
-static int wait_for_release(struct volume *volume, struct err *err)
+/* The command does not wait for another stop, since the destination may have a stale copy of the guest. */
+static int taken_back(const char *name, const struct successor *successor, struct err *err)
+{
+	return err_set(
+		err, -EBUSY,
+		"%s stays here, because its guest has gone on running; end the VMM on node %s and detach the "
+		"volume there, before you try again",
+		name, successor->name);
+}
+
+static int wait_for_release(struct volume *volume, const struct successor *successor, struct err *err)
 {
 	int rc = 0;
 
@@ -159,7 +174,7 @@ static int wait_for_release(struct volume *volume, struct err *err)
 			volume->name);
 	if (volume_is_fenced(volume))
 		return ownership_fenced_error(volume, err);
-	return volume->handover.successor.id ? 0 : TAKEN_BACK;
+	return volume->handover.successor.id ? 0 : taken_back(volume->name, successor, err);
 }
 
 static int check_is_alone(const struct volume *volume, const struct ref_name *ref, struct err *err)
@@ -196,7 +211,7 @@ static int offer(struct node *node, const struct ref_name *ref, const struct suc
 	volume_done(volume_incref(volume));
 	if (rc == 0) {
 		progress->phase = "handing over";
-		rc = wait_for_release(volume, err);
+		rc = wait_for_release(volume, successor, err);
 	}
 	volume_decref(volume);
 	return rc;
@@ -219,7 +234,7 @@ static int wait_for_claim(struct node *node, const char *name, const struct succ
 		return err_prefix(err, "%s has been offered to node %s, but what came of that is unknown",
 				  name, successor->name);
 	if (head.owner_id == node->id && !head_is_offer(&head))
-		return TAKEN_BACK;
+		return taken_back(name, successor, err);
 	out->is_claimed = head.owner_id == successor->id || head.offered_by == successor->id;
 	return out->is_claimed ? 0
 			       : err_set(err, -ESTALE, "%s was offered to node %s, but %s has it now", name,
@@ -249,6 +264,7 @@ int ops_handover(struct node *node, const char *name, const char *to, struct han
 {
 	struct successor successor;
 	struct ref_name ref = { "" };
+	bool is_offered;
 	int rc = find_successor(node, to, &successor, err);
 
 	if (rc < 0)
@@ -256,15 +272,11 @@ int ops_handover(struct node *node, const char *name, const char *to, struct han
 	*out = (struct handover_result){ 0 };
 	STR_SET(out->successor, successor.name);
 	STR_SET(ref.volume, name);
-	do {
-		bool is_offered;
-
-		rc = was_offered(node, name, &successor, &is_offered, err);
-		if (rc == 0 && !is_offered)
-			rc = offer(node, &ref, &successor, progress, err);
-		if (rc == 0)
-			rc = wait_for_claim(node, name, &successor, out, err);
-	} while (rc == TAKEN_BACK);
+	rc = was_offered(node, name, &successor, &is_offered, err);
+	if (rc == 0 && !is_offered)
+		rc = offer(node, &ref, &successor, progress, err);
+	if (rc == 0)
+		rc = wait_for_claim(node, name, &successor, out, err);
 	if (rc == 0 && out->is_claimed)
 		standby_close_if_claimed(node, &ref);
 	return rc;

@@ -98,7 +98,8 @@ struct handover_result {
 
 /*
  * Copies the volume ahead until no ring of its disk runs, and then offers it to the node with this name or
- * id. If the guest goes on here instead, it starts over. Repeating it after it has succeeded succeeds too.
+ * id. If the guest goes on here instead, it fails with -EBUSY. Repeating it after it has succeeded succeeds
+ * too.
  */
 int ops_handover(struct node *node, const char *name, const char *to, struct handover_result *out,
 		 struct progress *progress, struct err *err);

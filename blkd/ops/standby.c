@@ -21,6 +21,9 @@
  * pause between tries is this share of the time that the guest has waited, up to IDLE_POLL_NS.
  */
 #define POLLS_PER_WAIT 32
+/* A guest that has waited this long may have lost the volume, so each try is followed by a look at the head.
+ */
+#define LONG_WAIT_NS NS_PER_S
 
 struct watcher {
 	struct node *node;
@@ -28,6 +31,7 @@ struct watcher {
 	uint64_t key; /* of the attachment, which may be freed during any wait */
 	enum standby standby;
 	uint64_t running_since_ns; /* when it first found the guest running; 0 while it is not */
+	uint64_t epoch;		   /* of the head before the guest ran; 0 if that is not known */
 	struct warmer *warmer;	   /* NULL for an outgoing attachment, whose node has the data */
 };
 
@@ -54,12 +58,16 @@ static struct volume *find_handed(const struct node *node, const struct ref_name
 	return volume && volume->handover.successor.id ? volume : NULL;
 }
 
-static void warm_for(struct watcher *watcher, struct attachment *attachment, const struct head *head)
+/* Gets an incoming attachment ready for the volume as this head has it. */
+static void follow(struct watcher *watcher, struct attachment *attachment, const struct head *head)
 {
 	struct node *node = watcher->node;
 
 	if (!watcher->warmer)
 		return;
+	if (attachment->server && head->attrs.size_bytes != attachment->size_bytes)
+		vhost_server_resize(attachment->server, head->attrs.size_bytes);
+	attachment->size_bytes = head->attrs.size_bytes;
 	if (!attachment->prefetch)
 		attachment->prefetch =
 			prefetch_join(&node->prefetches, &node->layers, &head->hot, &head->root,
@@ -86,7 +94,7 @@ static int take_local(struct watcher *watcher, struct err *err)
 			  ? "%s has been handed to this node"
 			  : "%s stays on this node, as its handover did not go through",
 		  volume->name);
-	warm_for(watcher, attachment, &volume->head);
+	follow(watcher, attachment, &volume->head);
 	attachment->failure = attachment->server ? (struct err){ 0 } : attachment->failure;
 	attachment_take_volume(attachment, volume);
 	committer_review(volume);
@@ -111,15 +119,11 @@ static int claim(struct watcher *watcher, struct err *err)
 	return rc;
 }
 
-/* `head` must have been read while the node did not hold the volume. */
-static void close_if_claimed(struct node *node, const struct ref_name *name, uint64_t key,
-			     const struct head *head)
+static void give_up(struct node *node, const struct ref_name *name, uint64_t key)
 {
-	struct attachment *attachment;
+	struct attachment *attachment =
+		log_reserve_unless_failed(node->log, NULL) == 0 ? find_standby(node, name, key) : NULL;
 
-	if (head_is_left_for(node, head, STANDBY_OUTGOING) || log_reserve_unless_failed(node->log, NULL) < 0)
-		return;
-	attachment = find_standby(node, name, key);
 	if (!attachment)
 		return;
 	if (attachment_is_running(attachment))
@@ -136,10 +140,20 @@ void standby_close_if_claimed(struct node *node, const struct ref_name *name)
 	struct err err;
 
 	if (attachment && attachment->standby == STANDBY_OUTGOING && !find_handed(node, name) &&
-	    head_get(node->bucket, name->volume, &head, NULL, &err) == 0)
-		close_if_claimed(node, name, key, &head);
+	    head_get(node->bucket, name->volume, &head, NULL, &err) == 0 &&
+	    !head_is_left_for(node, &head, STANDBY_OUTGOING))
+		give_up(node, name, key);
 }
 
+/* An incoming guest's memory no longer fits the disk once another node has taken that since the guest ran. */
+static bool has_lost(const struct watcher *watcher, const struct head *head)
+{
+	return !head_is_left_for(watcher->node, head, watcher->standby) &&
+	       (watcher->standby == STANDBY_OUTGOING ||
+		(watcher->running_since_ns && watcher->epoch && head->epoch > watcher->epoch));
+}
+
+/* The node must not hold the volume. */
 static int look_at_head(struct watcher *watcher, struct err *err)
 {
 	struct node *node = watcher->node;
@@ -147,18 +161,28 @@ static int look_at_head(struct watcher *watcher, struct err *err)
 	struct head head;
 	int rc = head_get(node->bucket, watcher->name.volume, &head, NULL, err);
 
+	if (!watcher->running_since_ns || !watcher->epoch)
+		watcher->epoch = rc == 0 ? head.epoch : 0;
 	attachment = attachment_of(watcher);
 	if (rc < 0 || !attachment)
 		return rc;
-	warm_for(watcher, attachment, &head);
-	if (watcher->standby == STANDBY_OUTGOING)
-		close_if_claimed(node, &watcher->name, watcher->key, &head);
-	/* No guest can ask for the volume on another node if it had none, or this node has claimed it
-	 * already. */
+	if (has_lost(watcher, &head)) {
+		give_up(node, &watcher->name, watcher->key);
+		return 0;
+	}
+	if (head.state == HEAD_TOMBSTONE)
+		return no_such_volume(watcher->name.volume, err);
+	follow(watcher, attachment, &head);
+	/* No guest can want the volume elsewhere if it had none, or if this node has claimed it already. */
 	if (head_is_left_for(node, &head, watcher->standby) &&
 	    (!head.attached || !head_is_offer(&head) || PLANTED("eager claim")))
 		return claim(watcher, err);
-	return head.state == HEAD_TOMBSTONE ? no_such_volume(watcher->name.volume, err) : 0;
+	return 0;
+}
+
+static uint64_t waited_ns(const struct watcher *watcher)
+{
+	return loop_now_ns(watcher->node->loop) - watcher->running_since_ns;
 }
 
 static int step(struct watcher *watcher, struct err *err)
@@ -174,13 +198,15 @@ static int step(struct watcher *watcher, struct err *err)
 	if (!is_running)
 		return look_at_head(watcher, err);
 	rc = claim(watcher, err);
-	if (watcher->standby == STANDBY_OUTGOING && attachment_of(watcher))
-		standby_close_if_claimed(watcher->node, &watcher->name);
-	return rc;
+	return rc == 0 && waited_ns(watcher) > LONG_WAIT_NS && attachment_of(watcher) &&
+			       !find_handed(watcher->node, &watcher->name)
+		       ? look_at_head(watcher, err)
+		       : rc;
 }
 
-static void note_guest(struct watcher *watcher, const struct attachment *attachment)
+static void note_guest(struct watcher *watcher, struct attachment *attachment)
 {
+	attachment_drop_abandoned(attachment);
 	if (!attachment_is_running(attachment))
 		watcher->running_since_ns = 0;
 	else if (!watcher->running_since_ns)
@@ -198,9 +224,7 @@ static void note_result(struct attachment *attachment, int rc, const struct err 
 
 static uint64_t pause_ns(const struct watcher *watcher)
 {
-	uint64_t waited_ns = loop_now_ns(watcher->node->loop) - watcher->running_since_ns;
-
-	return watcher->running_since_ns ? MIN(NS_PER_MS + waited_ns / POLLS_PER_WAIT, IDLE_POLL_NS)
+	return watcher->running_since_ns ? MIN(NS_PER_MS + waited_ns(watcher) / POLLS_PER_WAIT, IDLE_POLL_NS)
 					 : IDLE_POLL_NS;
 }
 

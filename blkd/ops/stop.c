@@ -54,7 +54,8 @@ static bool is_owed_to_store(const struct volume *volume)
 	    attributes_are_reservation(&volume->head.attrs))
 		return false;
 	return !list_is_empty(&volume->snapshot_changes) || volume->state.life == LIFE_DETACHING ||
-	       (volume_is_dirty(volume) && !volume->ephemeral) || is_held_for_nothing(volume);
+	       volume->handover.successor.id || (volume_is_dirty(volume) && !volume->ephemeral) ||
+	       is_held_for_nothing(volume);
 }
 
 static void review_fire(struct timer *timer)

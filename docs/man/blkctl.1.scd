@@ -108,9 +108,9 @@ Every command takes these, before or after its arguments.
 	On the owner, during a live migration: copy the volume ahead, and offer it
 	to the node with this name or id as soon as the VMM stops the disk's rings or
 	hangs up. The volume then goes to the node on which the guest runs next. If
-	that is this one, the command goes on waiting, until it is interrupted or its
-	*--timeout* passes. It returns when the other node has claimed the volume, or
-	with a notice if that has not happened within 3 seconds of the offer.
+	that is this one, the command fails. It returns when the other node has
+	claimed the volume, or with a notice if that has not happened within 3 seconds
+	of the offer. Interrupting it while the guest runs changes nothing.
 
 *nbd* _REF_ *--path* _SOCKET_ [*--read-only*]
 	Serve a disk over NBD on a unix socket, through *nbdkit*(1), and print its

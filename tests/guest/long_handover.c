@@ -41,7 +41,7 @@ static void cancel_a_migration(struct guest *guest, struct node *from, struct no
 	guest_migrate_await(guest, "cancelled");
 	guest_migrate_end(guest, false);
 	fio_await_progress(guest);
-	process_stop(handover, SIGINT);
+	process_wait(handover);
 	CTL_OK(to, "detach", "disk");
 	guest_monitor(guest, "migrate_set_capability pause-before-switchover off");
 }

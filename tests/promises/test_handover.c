@@ -196,9 +196,62 @@ static void a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent(vo
 	sandbox_start_ring(move.guest);
 	sandbox_verify(move.guest);
 	proxy_remove_all(move.cluster->proxy);
-	process_check(move.command);
+	assert_int_equal(process_wait(move.command), 1);
+	assert_contains(process_log(move.command), "its guest has gone on running");
+	begin(&move);
 	stop(&move);
 	finish(&move);
+}
+
+/* The offer is late, and the VMM at the destination is killed with a write waiting. */
+static void a_dead_guest_at_the_destination_claims_and_writes_nothing(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct sandbox *dead = sandbox_connect(move.socket, replica_copy(move.guest->replica),
+					       (struct vhost_driver_options){ 0 });
+
+	sandbox_begin(dead, VIRTIO_BLK_T_OUT, 0, 64 * KIB);
+	WAIT_UNTIL(json_integer_at(info(move.to), "attachment.writes") == 1);
+	sandbox_close(dead);
+	WAIT_UNTIL(json_integer_at(info(move.to), "attachment.connections") == 0);
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	assert_string_equal(standby_on(move.to), "incoming");
+	finish(&move);
+}
+
+static void a_guest_at_the_destination_is_disconnected_if_another_node_takes_the_volume(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct sandbox *late;
+
+	WAIT_UNTIL(residency_of(move.to, "disk", "cached_bytes") == 2 * MIB);
+	late = start_at_destination(&move);
+	sandbox_begin(late, VIRTIO_BLK_T_IN, 0, REPLICA_BLOCK);
+	WAIT_UNTIL(json_integer_at(info(move.to), "attachment.reads") == 1);
+	node_attach(cluster_node(move.cluster, NULL), "disk", LIST("--force"));
+	assert_int_equal(sandbox_finish(late, late->ios), -EIO);
+	WAIT_UNTIL(json_is_null(json_at(info(move.to), "attachment")));
+}
+
+static void a_vmm_that_has_yet_to_reconnect_keeps_its_disk(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+
+	node_crash_and_restart(move.from);
+	move.command = node_begin(move.from, LIST("handover", "disk", "--to", move.to->spec.name));
+	WAIT_UNTIL(is_offered(&move));
+	sandbox_verify(move.guest);
+	assert_string_equal(json_text_at(info(move.to), "owner"), move.from->spec.name);
+}
+
+static void the_destination_follows_a_resize(void)
+{
+	struct move move = begin_on(cluster_on_dir());
+	struct vhost_driver *driver = start_at_destination(&move)->driver;
+
+	CTL_OK(move.from, "resize", "disk", "8M");
+	WAIT_UNTIL(vhost_driver_read_config(driver, NULL) == 0 && driver->size_bytes == 8 * MIB);
 }
 
 static void wrong_requests_name_their_cause(void)
@@ -228,6 +281,10 @@ int main(void)
 		rig_test(after_the_claim_the_source_cannot_take_the_volume_back),
 		rig_test(lost_replies_to_the_offer_and_the_claim_lose_nothing),
 		rig_test(a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent),
+		rig_test(a_dead_guest_at_the_destination_claims_and_writes_nothing),
+		rig_test(a_guest_at_the_destination_is_disconnected_if_another_node_takes_the_volume),
+		rig_test(a_vmm_that_has_yet_to_reconnect_keeps_its_disk),
+		rig_test(the_destination_follows_a_resize),
 		rig_test(wrong_requests_name_their_cause),
 	};
 
