@@ -55,7 +55,8 @@ static _Noreturn void guest_main(int listen_fd, void (*answer)(int fd))
 
 		if (fork() != 0)
 			continue;
-		if (fd_read_all(fd, line, sizeof(line)) == sizeof(line) && fd_write_all(fd, "OK 1\n", 5) == 0)
+		if (answer && fd_read_all(fd, line, sizeof(line)) == sizeof(line) &&
+		    fd_write_all(fd, "OK 1\n", 5) == 0)
 			answer(fd);
 		_exit(0);
 	}

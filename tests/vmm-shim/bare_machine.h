@@ -6,7 +6,7 @@
 
 #include "tests/vmm-shim/sandbox.h"
 
-/* `answer` serves one connection, in a process of its own. It is agent_answer, or else a faulty guest. */
+/* `answer` serves one connection, in a process of its own. It is NULL for a guest with no agent. */
 struct sandbox bare_machine_start(void (*answer)(int fd));
 /* Fails the test if the server has died. */
 void bare_machine_stop(void);

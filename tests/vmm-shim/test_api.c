@@ -297,6 +297,24 @@ static void a_faulty_guest_is_never_reported_as_success(void)
 	bare_machine_stop();
 }
 
+static void never_answer(int fd)
+{
+	poll(&(struct pollfd){ fd, POLLRDHUP }, 1, -1);
+}
+
+static void a_hung_or_missing_agent_is_not_waited_for_without_end(void)
+{
+	struct sandbox box = bare_machine_start(never_answer);
+
+	assert_contains(
+		ASK(&box, 200, "POST", "/exec", "{'command': ['true'], 'timeout_seconds': 0.01}").text,
+		"\"exit_status\": 124, \"timed_out\": true");
+	bare_machine_stop();
+	box = bare_machine_start(NULL);
+	ASK_FAULT(&box, 504, "no agent answered", "GET", "/files?path=/a&wait_seconds=0");
+	bare_machine_stop();
+}
+
 static void an_old_agent_does_what_it_can(void)
 {
 	struct sandbox box = bare_machine_start(old_agent_answer);
@@ -358,6 +376,7 @@ int main(void)
 		rig_test(an_archive_may_imply_its_folders),
 		rig_test(slow_clients_hold_up_nothing_else),
 		rig_test(a_faulty_guest_is_never_reported_as_success),
+		rig_test(a_hung_or_missing_agent_is_not_waited_for_without_end),
 		rig_test(an_old_agent_does_what_it_can),
 		rig_test(only_a_client_of_the_api_can_ask_for_a_snapshot),
 	};

@@ -1,6 +1,7 @@
 /* Tests the terminal and the signals of `blkvm exec`, against the agent's code on the host. */
 #include <fcntl.h>
 #include <string.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "base/mem.h"
@@ -13,10 +14,17 @@ static void a_terminal_has_keys_sizes_and_job_control(void)
 {
 	struct sandbox box = bare_machine_start(agent_answer);
 	struct tty_session session;
+	struct termios settings;
 
 	harness_check_tty(&box);
 	session = tty_start(&box, LIST("sh", "-c", "echo ready; exec sleep 1000"));
 	harness_read(session.keyboard_fd, "ready");
+	/* A shell would set its own mode while the job is stopped. */
+	assert_return_code(tcgetattr(session.terminal_fd, &settings), 0);
+	settings.c_lflag |= ICANON;
+	assert_return_code(tcsetattr(session.terminal_fd, TCSANOW, &settings), 0);
+	process_signal(session.process, SIGCONT);
+	WAIT_UNTIL(terminal_is_raw(session.terminal_fd));
 	process_signal(session.process, SIGTERM);
 	assert_int_equal(tty_finish(&session), 128 + SIGTERM);
 	bare_machine_stop();
