@@ -161,6 +161,7 @@ static void a_restore_that_is_refused_says_why_and_leaves_nothing(void)
 	expect_refusal(node, "cannot restore missing", LIST("restore", "missing"));
 	expect_refusal(node, "cannot restore good-disk", LIST("restore", "good-disk"));
 	expect_refusal(node, "none for --tap b", LIST("restore", "good", "--tap", "a", "--tap", "b"));
+	expect_refusal(node, "none for --net user", LIST("restore", "good", "--tap", "a", "--net", "user"));
 	expect_refusal(node, "no tap device no-such-tap", LIST("restore", "good", "--tap", "no-such-tap"));
 	expect_refusal(node, "cannot be changed", LIST("restore", "good", "--cpus", "3"));
 	expect_refusal(node, "not booted with --cpu x86-64-v2",
