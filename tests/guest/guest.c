@@ -217,13 +217,13 @@ const char *guest_check(struct guest *guest, const char *format, ...)
 }
 
 /* The monitor prompts once when it is opened, and again after its answer. */
-const char *guest_monitor(struct guest *guest, const char *command)
+static const char *ask_monitor(const char *path, const char *command)
 {
 	struct sockaddr_un address = { AF_UNIX };
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	const char *text = "", *prompt;
 
-	STR_SET(address.sun_path, guest->monitor);
+	STR_SET(address.sun_path, path);
 	WAIT_UNTIL(connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
 	assert_true(dprintf(fd, "%s\n", command) > 0);
 	while (!(prompt = strstr(text, "(qemu)")) || !strstr(prompt + 1, "(qemu)")) {
@@ -236,6 +236,11 @@ const char *guest_monitor(struct guest *guest, const char *command)
 	return text;
 }
 
+const char *guest_monitor(struct guest *guest, const char *command)
+{
+	return ask_monitor(guest->monitor, command);
+}
+
 void guest_migrate_begin(struct guest *guest, const char *const *disks)
 {
 	const char *channel = temp_path("migration.sock");
@@ -243,7 +248,8 @@ void guest_migrate_begin(struct guest *guest, const char *const *disks)
 	guest->spec.disks = disks;
 	guest->destination = start_with_monitor(guest, LIST("-incoming", rig_format("unix:%s", channel)),
 						&guest->destination_monitor);
-	WAIT_UNTIL((process_check(guest->destination), path_exists(channel)));
+	/* The monitor answers only once QEMU listens on the channel. */
+	assert_contains(ask_monitor(guest->destination_monitor, "info status"), "inmigrate");
 	guest_monitor(guest, rig_format("migrate -d unix:%s", channel));
 }
 
