@@ -100,7 +100,8 @@ Sizes and times are written as in *blkctl*(1). Each command takes *--help*.
 *--allow* _CIDR_, *--deny* _CIDR_
 	With *--net user*, let the guest reach these addresses, or keep it from
 	them. The narrowest range that covers an address decides, and *--deny* wins a
-	tie. Any rule beats the defaults. Repeatable.
+	tie. A rule beats the defaults, but allowing 0.0.0.0/0 or ::/0 means only the
+	internet. Repeatable.
 
 *--tap* _NAME_, *--vsock* _PATH_
 	Add a tap device as the next network interface. Use _PATH_ for the host's

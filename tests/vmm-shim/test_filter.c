@@ -10,6 +10,8 @@
 #include "vmm-shim/net/answer.h"
 #include "vmm-shim/net/publish.h"
 
+/* A rule of /0 would leave the defaults in force. */
+#define EVERYTHING "+0.0.0.0/1", "+128.0.0.0/1", "+::/1", "+8000::/1"
 #define PUBLIC4 "203.0.113.9"
 #define PUBLIC6 "2001:db8::9"
 #define RULES(...) policy_make(LIST(__VA_ARGS__))
@@ -77,7 +79,7 @@ static void the_host_s_public_addresses_are_refused(void **state)
 static void an_ip4_address_in_disguise_is_judged_as_itself(void **state)
 {
 	(void)state;
-	REFUSE(RULES("+::/0"), "64:ff9b::10.0.0.1", "64:ff9b::169.254.169.254", "64:ff9b::127.0.0.1",
+	REFUSE(RULES("+::/1"), "64:ff9b::10.0.0.1", "64:ff9b::169.254.169.254", "64:ff9b::127.0.0.1",
 	       "2002:a00:1::1", "2002:a9fe:a9fe::", "2002:7f00:1::1", ("64:ff9b::" USER_NET_NAME_SERVER4));
 	REFUSE(policy_make(NULL), "64:ff9b:1::10.0.0.1", "2001:0:a00:1::1", "::ffff:0:10.0.0.1");
 	PASS(policy_make(NULL), ("64:ff9b::" PUBLIC4), "2002:cb00:7109::1");
@@ -85,8 +87,8 @@ static void an_ip4_address_in_disguise_is_judged_as_itself(void **state)
 	REFUSE(RULES("-" PUBLIC4), ("64:ff9b::" PUBLIC4), "2002:cb00:7109::1");
 	REFUSE(RULES("-::/0"), ("64:ff9b::" PUBLIC4));
 	REFUSE(RULES("+127.0.0.1"), ("64:ff9b::" USER_NET_GATEWAY4));
-	REFUSE(RULES("+0.0.0.0/0", "+::/0"), ("::ffff:" PUBLIC4), "::ffff:127.0.0.1", "::10.0.0.1",
-	       "::", "::1", "0.0.0.0", "0.1.2.3", "127.0.0.1");
+	REFUSE(RULES(EVERYTHING), ("::ffff:" PUBLIC4), "::ffff:127.0.0.1", "::10.0.0.1", "::", "::1",
+	       "0.0.0.0", "0.1.2.3", "127.0.0.1");
 }
 
 static void the_narrowest_rule_decides_and_a_denial_wins_a_tie(void **state)
@@ -105,6 +107,8 @@ static void the_narrowest_rule_decides_and_a_denial_wins_a_tie(void **state)
 	REFUSE(policy, "203.0.113.8");
 	PASS(RULES("-::/0"), PUBLIC4);
 	REFUSE(RULES("+::/0"), "10.0.0.1");
+	REFUSE(RULES("+0.0.0.0/0", "+::/0"), "169.254.169.254", "10.0.0.1", USER_NET_GATEWAY4,
+	       USER_NET_GATEWAY6, "fd00:ec2::254");
 }
 
 static void the_gateway_stands_for_the_host_s_loopback(void **state)
@@ -113,7 +117,7 @@ static void the_gateway_stands_for_the_host_s_loopback(void **state)
 	PASS(RULES("+127.0.0.0/8", "+::1"), USER_NET_GATEWAY4, USER_NET_GATEWAY6);
 	PASS(RULES("+" USER_NET_GATEWAY4), USER_NET_GATEWAY4);
 	REFUSE(RULES("+127.0.0.1"), USER_NET_GATEWAY6, "192.0.0.4");
-	REFUSE(RULES("+0.0.0.0/0", "-127.0.0.0/8"), USER_NET_GATEWAY4);
+	REFUSE(RULES("+0.0.0.0/1", "-127.0.0.0/8"), USER_NET_GATEWAY4);
 }
 
 static void the_name_server_takes_only_dns(void **state)
@@ -121,7 +125,7 @@ static void the_name_server_takes_only_dns(void **state)
 	(void)state;
 	for (const char *const *server = LIST(USER_NET_NAME_SERVER4, USER_NET_NAME_SERVER6); *server;
 	     server++) {
-		struct net_policy *policy = RULES("+0.0.0.0/0", "+::/0");
+		struct net_policy *policy = RULES(EVERYTHING);
 
 		REFUSE(policy, *server);
 		policy = policy_make(NULL);
@@ -211,7 +215,7 @@ static void a_frame_with_more_than_one_reading_is_dropped(void **state)
 		{ PUBLIC6, 0, FRAME_IP_AT + 5, 20 },		      /* bytes after the packet */
 		{ PUBLIC6, IPPROTO_UDP, FRAME_PAYLOAD6_AT + 5, 200 }, /* UDP's own length */
 	};
-	const struct net_policy *policy = RULES("+0.0.0.0/0", "+::/0");
+	const struct net_policy *policy = RULES(EVERYTHING);
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_LEN(changes); i++) {

@@ -115,7 +115,8 @@ static bool allows_as_written(const struct net_policy *policy, struct ip_address
 
 	if (is_in_any(impossible, ARRAY_LEN(impossible), address))
 		return false;
-	if (rule)
+	/* People write 0.0.0.0/0 for the internet, and do not mean the host or a metadata service. */
+	if (rule && (!rule->allows || rule->range.bits))
 		return rule->allows;
 	return ip_equal(address, policy_link(policy, address)->name_server) ||
 	       (is_public(address) && !is_in_any(policy->host_ranges, policy->host_range_count, address));
