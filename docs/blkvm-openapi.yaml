@@ -165,9 +165,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [graceful]
+                required: [graceful, exit_status]
                 properties:
-                  graceful: {type: boolean, description: False if the power was cut or the guest crashed.}
+                  graceful: {type: boolean, description: False if the power was cut or exit_status is not 0.}
+                  exit_status: {type: integer, description: That of the blkvm process.}
         default: {$ref: "#/components/responses/Fault"}
 
   /claims:

@@ -144,13 +144,15 @@ void monitor_exit(struct monitor *monitor, int status)
 		privileged_announce_exit(&monitor->privileged);
 	else
 		clean_up_before_exit(monitor);
+	if (progress)
+		status = progress->exit_status;
 	if (monitor->last_words)
 		monitor->last_words(status);
 	/*
 	 * Skip the exit handlers: other threads still run, and the seccomp filter would not allow their
 	 * calls.
 	 */
-	_exit(progress ? progress->exit_status : status);
+	_exit(status);
 }
 
 static void start_in_privileged(void *owner)

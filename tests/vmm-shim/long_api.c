@@ -145,7 +145,8 @@ static void takes_snapshots(const struct sandbox *box, struct node *node)
 static void stops(const struct sandbox *box)
 {
 	ASK(box, 204, "PATCH", "/vm", "{'state': 'Paused'}");
-	assert_contains(ASK(box, 200, "POST", "/stop?wait_seconds=60").text, "\"graceful\": true");
+	assert_contains(ASK(box, 200, "POST", "/stop?wait_seconds=60").text,
+			"\"graceful\": true, \"exit_status\": 0");
 	assert_false(path_exists(box->api));
 	assert_int_equal(process_wait(box->process), 0);
 	assert_null(harness_find_listed(box->process->pid));

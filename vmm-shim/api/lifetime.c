@@ -20,7 +20,8 @@ static void answer_waiters(int exit_status)
 	pthread_mutex_lock(&waiters_lock);
 	for (size_t i = 0; i < waiters.len; i++)
 		http_send_last_reply(waiters.items[i], 200,
-				     json_pack("{s:b}", "graceful", exit_status == 0 && !is_power_cut));
+				     json_pack("{s:b s:i}", "graceful", exit_status == 0 && !is_power_cut,
+					       "exit_status", exit_status));
 	waiters.len = 0;
 	pthread_mutex_unlock(&waiters_lock);
 }

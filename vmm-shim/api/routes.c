@@ -180,7 +180,7 @@ static void halt(void *owner)
 static int stop_before_boot(const struct vm_call *call, struct err *err)
 {
 	(void)err;
-	call->request->reply = json_pack("{s:b}", "graceful", false);
+	call->request->reply = json_pack("{s:b s:i}", "graceful", false, "exit_status", EXIT_SUCCESS);
 	call->request->then = halt;
 	return 0;
 }
