@@ -26,9 +26,7 @@
 
 enum {
 	/* The passt of a machine that has just ended needs a moment to close its ports. */
-	PORT_WAIT_S = 2,
-	/* An earlier copy on this node keeps them until it learns that it has been replaced. */
-	PORT_WAIT_FOR_COPY_S = 15,
+	PORT_WAIT_S = 2
 };
 
 static const int ending_signals[] = { SIGINT, SIGTERM, SIGHUP };
@@ -212,7 +210,7 @@ static int start_passt(struct monitor *monitor, int *fd, struct err *err)
 {
 	bool replaces = monitor->snapshots.may_be_writer && !monitor->snapshots.is_incoming;
 	struct passt_host host = { monitor->identity.uid, monitor->identity.gid, join_cgroup,
-				   &monitor->cgroup, replaces ? PORT_WAIT_FOR_COPY_S : PORT_WAIT_S };
+				   &monitor->cgroup, replaces ? EARLIER_COPY_WAIT_S : PORT_WAIT_S };
 
 	if (!vm_has_user_net(&monitor->spec))
 		return 0;

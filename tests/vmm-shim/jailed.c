@@ -89,6 +89,15 @@ static const char *inspect(pid_t pid, const char *script)
 	return RUN_OK("sh", "-c", rig_format("cd /proc/%d && { %s; }", pid, script));
 }
 
+pid_t passt_of(int64_t port)
+{
+	const char *found = RUN_OK("sh", "-c", "grep -la \"/$0[:]\" /proc/[0-9]*/cmdline | cut -d/ -f3",
+				   rig_format("%jd", port));
+
+	assert_int_equal(count_lines(found), 1);
+	return (pid_t)strtol(found, NULL, 10);
+}
+
 bool process_has_ended(pid_t pid)
 {
 	struct output stat = RUN("cat", rig_format("/proc/%d/stat", pid));

@@ -17,6 +17,9 @@ void fake_guest_hold(struct fake_guest *guest, bool held);
 
 /* Returns the pid of the child that `ps` shows by this name, and fails the test if there is none. */
 pid_t child_named(pid_t parent, const char *name);
+/* Returns the pid of the passt that publishes this port. It searches every process, so call kvm_enter_nested.
+ */
+pid_t passt_of(int64_t port);
 /* Whether the process has ended. It need not have been reaped. */
 bool process_has_ended(pid_t pid);
 /*

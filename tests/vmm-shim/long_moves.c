@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "tests/api/http.h"
+#include "tests/objstore/servers.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/jailed.h"
@@ -19,13 +20,16 @@
 
 static struct node *a, *b;
 
+static void start_nodes_on(struct s3_site site)
+{
+	a = NODE(.name = "a", .store = site.url, .env = site.env, .cache_size = "256M");
+	b = NODE(.name = "b", .store = site.url, .env = site.env, .cache_size = "256M");
+	CTL_OK(a, "import", "root", sandbox_root_image(NULL), "--label", "team=7");
+}
+
 static void start_nodes(void)
 {
-	const char *store = store_dir_url();
-
-	a = NODE(.name = "a", .store = store, .cache_size = "256M");
-	b = NODE(.name = "b", .store = store, .cache_size = "256M");
-	CTL_OK(a, "import", "root", sandbox_root_image(NULL), "--label", "team=7");
+	start_nodes_on((struct s3_site){ .url = store_dir_url() });
 }
 
 /* Makes the sandbox snapshot `ready`, of a guest that counts. */
@@ -273,7 +277,7 @@ static struct sandbox a_snapshot_from_before_a_pause_is_refused(const struct san
 
 	WAIT_UNTIL(json_is_true(json_at(series(b), "busy")));
 	process_signal(box->process, SIGSTOP);
-	next = RESUME(b, "--wait", "3s", "--every", "0");
+	next = RESUME(b, "--wait", "3s", "--every", "0", "--tap", "tap0");
 	sandbox_await_boot(&next);
 	number = json_integer_at(series(b), "number");
 	process_signal(box->process, SIGCONT);
@@ -288,9 +292,10 @@ static struct sandbox a_snapshot_from_before_a_pause_is_refused(const struct san
 	return next;
 }
 
+/* The new copy has to wait for the tap, which the earlier one has. */
 static struct sandbox a_running_copy_ends_by_itself(const struct sandbox *box)
 {
-	struct sandbox next = RESUME(b, "--wait", "0", "--every", "3s");
+	struct sandbox next = RESUME(b, "--wait", "0", "--every", "3s", "--tap", "tap0");
 
 	assert_int_equal(process_wait(box->process), 3);
 	assert_contains(process_log(box->process), "so this copy ends");
@@ -358,15 +363,81 @@ static void a_disk_boots_and_keeps_its_files_over_a_shutdown(void)
 	assert_int_equal(count_names(b), 1);
 }
 
+static void check_serves(const struct sandbox *box, const char *port, const char *mark)
+{
+	sandbox_await_boot(box);
+	assert_string_equal(RUN_OK("curl", "-sSf", rig_format("http://127.0.0.1:%s/mark", port)),
+			    rig_format("%s\n", mark));
+}
+
+static struct sandbox moves_with_its_server(const struct sandbox *box)
+{
+	struct sandbox next = RESUME(b, "--incoming", "--net", "user", "--publish", "8082:80");
+	const char *mark = leave_mark(box);
+
+	check_serves(box, "8081", mark);
+	printf("    %s", command_check(migrate(box, "b", NULL)));
+	assert_int_equal(process_wait(box->process), 0);
+	check_serves(&next, "8082", mark);
+	/* It has kept --every 0. */
+	assert_null(strstr(process_log(next.process), "it adds to the series"));
+	return next;
+}
+
+/* systemd sends the signal to every process of a service. passt, which publishes the port, is no child. */
+static struct sandbox is_saved_if_all_its_processes_get_sigterm(const struct sandbox *box)
+{
+	const char *mark = leave_mark(box);
+	struct sandbox next;
+
+	assert_return_code(kill(passt_of(8082), SIGTERM), 0);
+	for (const char *const *name = LIST("blkvm-net0", "blkvm-vsock", "blkvm-warden"); *name; name++)
+		assert_return_code(kill(child_named(box->process->pid, *name), SIGTERM), 0);
+	assert_int_equal(process_stop(box->process, SIGTERM), 0);
+	next = RESUME(a, "--net", "user", "--publish", "8081:80");
+	check_serves(&next, "8081", mark);
+	return next;
+}
+
+/* The test plays a destination that never claims. */
+static void saves_its_disks_if_stopped_while_offered(const struct sandbox *box)
+{
+	struct process *client = process_start(migrate(box, "b", NULL));
+
+	WAIT_UNTIL((answer_ready(), series_is("offered")));
+	sandbox_halt(box);
+	assert_contains(process_log(box->process), "saved the disks");
+	assert_true(series_is("stopped"));
+	assert_int_equal(process_wait(client), 1);
+}
+
+static void a_guest_with_a_user_network_moves_over_minio(void)
+{
+	struct sandbox box;
+
+	start_nodes_on(minio_site(""));
+	box = RESUME(a, "--from", "root", "--memory", "128M", "--every", "0", "--net", "user", "--publish",
+		     "8081:80");
+	sandbox_await_boot(&box);
+	sandbox_check(&box, "httpd -h /dev/shm >/dev/null 2>&1");
+	box = STEP(moves_with_its_server(&box));
+	box = STEP(is_saved_if_all_its_processes_get_sigterm(&box));
+	STEP(saves_its_disks_if_stopped_while_offered(&box));
+	await_no_stale_volume(a);
+	await_no_stale_volume(b);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_guest_moves_there_and_back_and_misses_no_count),
 		rig_test(a_sandbox_goes_on_whatever_ends_its_copy),
 		rig_test(a_disk_boots_and_keeps_its_files_over_a_shutdown),
+		rig_test(a_guest_with_a_user_network_moves_over_minio),
 	};
 
-	kvm_enter(argv);
+	kvm_enter_nested(argv);
+	RUN_OK("ip", "link", "set", "lo", "up");
 	sandbox_make_tap();
 	RUN_OK("ip", "tuntap", "add", "tap1", "mode", "tap");
 	if (argc > 1)

@@ -14,6 +14,7 @@
 #include "tests/rig/host.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
+#include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/name_server.h"
 #include "tests/vmm-shim/saving.h"
 #include "vmm-shim/channel/user_net.h"
@@ -45,15 +46,6 @@ static void serve_in_guest(const struct sandbox *box)
 static const char *get(int64_t port, const char *name)
 {
 	return RUN_OK("curl", "-sSf", rig_format("http://127.0.0.1:%jd/%s", port, name));
-}
-
-static pid_t passt_of(int64_t port)
-{
-	const char *found = RUN_OK("sh", "-c", "grep -la \"/$0[:]\" /proc/[0-9]*/cmdline | cut -d/ -f3",
-				   rig_format("%jd", port));
-
-	assert_int_equal(count_lines(found), 1);
-	return (pid_t)strtol(found, NULL, 10);
 }
 
 static bool is_free(int64_t port)

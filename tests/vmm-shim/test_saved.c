@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "tests/api/http.h"
 #include "tests/rig/rig.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/saving.h"
@@ -171,6 +172,27 @@ static void a_restore_that_is_refused_says_why_and_leaves_nothing(void)
 	assert_int_equal(count_lines(CTL_OK(node, "list")), count_lines(volumes));
 }
 
+static void a_resume_that_cannot_work_leaves_the_earlier_copy_alone(void)
+{
+	struct node *node = NODE(.cache_size = "64M");
+	size_t len, count;
+	const char *state = temp_read(FIXTURE_STATE, &len);
+
+	snapshot_assemble(node, "good", state, len);
+	EXPECT(node, 201, "POST", "/v1/sandboxes/job",
+	       "{'parts': [{'name': 'memory', 'ref': 'good-memory'}, {'name': 'disk0', 'ref': 'good-disk'}], "
+	       "'keep': 3, 'writer': 'earlier', 'first': true, 'wait': true}");
+	count = count_lines(CTL_OK(node, "list"));
+	expect_refusal(node, "none for --tap b", LIST("resume", "job", "--tap", "a", "--tap", "b"));
+	expect_refusal(node, "no tap device no-such-tap", LIST("resume", "job", "--tap", "no-such-tap"));
+	expect_refusal(node, "not booted with --cpu", LIST("resume", "job", "--cpu", "x86-64-v2"));
+	expect_refusal(node, "need cgroup v2",
+		       LIST("resume", "job", "--cpu-limit", "1", "--cgroup", temp_dir()));
+	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/sandboxes/job/writer"), "writer"),
+			    "earlier");
+	assert_int_equal(count_lines(CTL_OK(node, "list")), count);
+}
+
 static bool blocks_sigterm(const struct process *process)
 {
 	const char *status = temp_read(rig_format("/proc/%d/status", process->pid), NULL);
@@ -207,6 +229,7 @@ int main(void)
 		rig_test(it_is_written_as_it_was_read_and_never_taken_in_part),
 		rig_test(the_largest_state_fits_before_the_pages),
 		rig_test(a_restore_that_is_refused_says_why_and_leaves_nothing),
+		rig_test(a_resume_that_cannot_work_leaves_the_earlier_copy_alone),
 		rig_test(a_signal_while_the_forks_are_made_leaves_nothing),
 	};
 

@@ -107,7 +107,7 @@ int launch_take_memory_limit(void *launch, const char *value, struct err *err)
 	return size_parse(value, &((struct launch *)launch)->monitor.limits.memory_bytes, err);
 }
 
-static int choose_kernel(struct launch *launch, struct err *err)
+int launch_choose_kernel(struct launch *launch, struct err *err)
 {
 	struct vm_spec *spec = &launch->monitor.spec;
 	AUTO_FREE char *dir = default_guest_dir();
@@ -142,7 +142,7 @@ int launch_open_host(struct launch *launch, struct err *err)
 int launch_boot(struct launch *launch, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
-	int rc = choose_kernel(launch, err);
+	int rc = launch_choose_kernel(launch, err);
 
 	monitor->root_volume = launch->volumes[0];
 	monitor->spec.has_balloon = !launch->no_balloon;

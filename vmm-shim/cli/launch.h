@@ -93,7 +93,14 @@ int launch_check_pool_network(const struct launch *launch, struct err *err);
 int launch_match_interfaces(const struct vm_spec *spec, const struct saved_machine *saved, struct err *err);
 /* Looks up the --run-as user and makes the API's socket. Call it before launch_boot or launch_restore. */
 int launch_open_host(struct launch *launch, struct err *err);
+int launch_choose_kernel(struct launch *launch, struct err *err);
 int launch_boot(struct launch *launch, struct err *err);
+/* In trial.c. Fails if launch_restore could not succeed here, as far as can be told. It changes nothing. */
+int launch_try_restore(const struct launch *launch, const char *ref, struct err *err);
+/* In trial.c. Waits a while for taps that are in use. The boot reports any that still is. */
+void launch_await_taps(const struct launch *launch);
+/* In restore.c. Reads resume.saved from the fork of the memory, and fits the spec to it. */
+int launch_read_saved_machine(struct launch *launch, struct err *err);
 /* In restore.c. The caller has set the options in `resume`, and whether the forks are temporary. */
 int launch_restore(struct launch *launch, const char *ref, struct err *err);
 /* The same, after which it reports the volumes and runs the machine. */

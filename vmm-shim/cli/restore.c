@@ -155,10 +155,12 @@ static int go_on_as_before(struct launch *launch, struct err *err)
 	const struct forks *forks = &monitor->snapshots.forks;
 	struct snapshot_params *periodic = &monitor->snapshots.periodic;
 	bool is_same = is_same_sandbox(&monitor->snapshots);
+	/* Only `blkvm resume` records the vCPUs. In any other snapshot, an interval of 0 was not a choice. */
+	bool had_chosen = is_same && forks->inherited.cpu_count;
 
 	periodic->keep = periodic->keep ?: forks->keep;
 	if (!launch->has_every)
-		periodic->every_ns = forks->inherited.every_ns ?: EVERY_DEFAULT_NS;
+		periodic->every_ns = forks->inherited.every_ns ?: had_chosen ? 0 : EVERY_DEFAULT_NS;
 	if (is_same && !forks->memory[0]) {
 		inherit_limits(launch);
 		if (!launch->has_cpus && forks->inherited.cpu_count)
@@ -169,7 +171,7 @@ static int go_on_as_before(struct launch *launch, struct err *err)
 	return forks_keep_local(forks, &monitor->volumes, err);
 }
 
-static int read_memory_part(struct launch *launch, struct err *err)
+int launch_read_saved_machine(struct launch *launch, struct err *err)
 {
 	struct monitor *monitor = &launch->monitor;
 	struct snapshot_service *snapshots = &monitor->snapshots;
@@ -178,11 +180,17 @@ static int read_memory_part(struct launch *launch, struct err *err)
 
 	if (rc == 0)
 		rc = image_read_state(snapshots->memory_socket, &launch->resume.saved, err);
-	if (rc == 0)
-		rc = take_saved_spec(launch, err);
+	return rc < 0 ? rc : take_saved_spec(launch, err);
+}
+
+static int read_memory_part(struct launch *launch, struct err *err)
+{
+	struct monitor *monitor = &launch->monitor;
+	int rc = launch_read_saved_machine(launch, err);
+
 	if (rc < 0)
 		return rc;
-	forks_load_hot_set(&snapshots->forks, &monitor->volumes, &launch->resume);
+	forks_load_hot_set(&monitor->snapshots.forks, &monitor->volumes, &launch->resume);
 	inherit_limits(launch);
 	monitor->resume = &launch->resume;
 	return 0;

@@ -37,7 +37,7 @@ static int open_host(struct resumption *self, struct err *err)
 {
 	int rc = self->has_opened_host ? 0 : launch_open_host(&self->launch, err);
 
-	self->has_opened_host = true;
+	self->has_opened_host = rc == 0;
 	if (rc == 0 && access("/dev/kvm", R_OK | W_OK) < 0)
 		return err_sys(err, "cannot open /dev/kvm");
 	return rc;
@@ -152,14 +152,30 @@ static int try_to_claim(struct resumption *self, struct watching *seen, struct e
 	return rc;
 }
 
+/* A start that cannot succeed must not end a copy that may be running. */
+static int try_out(struct resumption *self, struct err *err)
+{
+	const struct writer *writer = &service_of(self)->writer;
+	struct series_view view;
+	int rc = writer_look(writer, &view, err);
+
+	if (rc < 0)
+		return rc == -ENOENT ? 0 : rc;
+	return series_is(&view, "stopped") ? 0 : launch_try_restore(&self->launch, writer->name, err);
+}
+
 static int claim(struct resumption *self, struct err *err)
 {
+	int rc = try_out(self, err);
 	struct watching seen = { clock_now_ns(), clock_now_ns() };
-	int rc;
 
+	if (rc < 0)
+		return rc;
 	while ((rc = try_to_claim(self, &seen, err)) == -EBUSY &&
 	       clock_now_ns() - seen.start_ns < MIN(self->wait_ns, INT64_MAX) + WAIT_DEFAULT_NS)
 		usleep(LOOK_EVERY_US);
+	if (rc == 0)
+		launch_await_taps(&self->launch);
 	return rc;
 }
 
@@ -190,6 +206,8 @@ static int await_offer(struct resumption *self, struct err *err)
 	while (rc == 0 || (self->has_opened_host && failure_may_pass(rc))) {
 		if (view.is_incoming && series_is(&view, "offered")) {
 			self->number = view.number;
+			/* So that the offer is declined even if it cannot be forked. */
+			STR_SET(service_of(self)->forks.id, view.latest);
 			return 0;
 		}
 		if (view.is_incoming && series_is(&view, "moving")) {

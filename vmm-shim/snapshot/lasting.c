@@ -19,10 +19,11 @@ void lasting_end(struct snapshot_service *service, int exit_status)
 {
 	struct err ignored;
 
-	service->leaves_series_alone = true;
-	service->progress->exit_status = exit_status;
-	service->progress->is_ended_by_service = true;
-	snapshot_service_command(service, CAPTURE_END, NULL, 0, &ignored);
+	if (!atomic_exchange(&service->is_ending, true)) {
+		service->progress->exit_status = exit_status;
+		service->progress->is_ended_by_service = true;
+		snapshot_service_command(service, CAPTURE_END, NULL, 0, &ignored);
+	}
 	for (;;)
 		pause();
 }
@@ -60,7 +61,7 @@ void lasting_attend(struct snapshot_service *service)
 	struct err err;
 	int rc;
 
-	if (service->leaves_series_alone)
+	if (service->is_ending)
 		return;
 	if (service->progress->wants_to_stop)
 		lasting_end(service, save_last(service, false));
@@ -121,12 +122,15 @@ void lasting_finish(struct snapshot_service *service, bool has_powered_off)
 	struct err err;
 	int rc;
 
-	if (!service->may_be_writer || atomic_exchange(&service->leaves_series_alone, true))
+	if (!service->may_be_writer || atomic_exchange(&service->is_ending, true))
 		return;
+	/* This takes an offer back too, and is refused if that has been claimed. */
 	if (has_powered_off && service->spec->disk_count) {
 		service->progress->exit_status = save_last(service, true);
 		return;
 	}
+	if (service->is_offering)
+		return;
 	if (service->is_incoming && !has_run && service->forks.id[0])
 		decline(service);
 	rc = writer_set_state(&service->writer, "stopped", &err);

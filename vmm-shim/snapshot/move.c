@@ -149,13 +149,18 @@ static int take_back(const struct move *move, struct err *err)
 	return rc;
 }
 
-/* Only a claim of the offer leaves the destination's name in the series. */
-static bool has_arrived(const struct move *move)
+/* Of all claims, only that of the offer leaves the destination's name in the series. */
+static int check_arrived(const struct move *move, struct err *err)
 {
 	struct series_view view;
-	struct err ignored;
+	int rc = writer_look(&move->service->writer, &view, err);
 
-	return writer_look(&move->service->writer, &view, &ignored) == 0 && strcmp(view.to, move->to) == 0;
+	if (rc == 0 && view.is_ours)
+		return err_set(err, -EIDRM, "it was stopped during the move");
+	if (rc == 0 && strcmp(view.to, move->to) == 0)
+		return 0;
+	return err_set(err, -EIDRM, "another copy has taken over, which may not be the one on node %s",
+		       move->to);
 }
 
 static int hand_over(struct move *move, struct err *err)
@@ -165,20 +170,17 @@ static int hand_over(struct move *move, struct err *err)
 	int rc;
 
 	/* If the machine is killed now, the destination can still claim the offer. */
-	service->leaves_series_alone = true;
+	service->is_offering = true;
 	service->has_sent_snapshot = false;
 	rc = take(move, true, err);
 	if (rc == 0)
 		rc = await_claim(move, err);
 	if (rc != -EIDRM && (!service->has_sent_snapshot || take_back(move, &taken) == 0)) {
-		service->leaves_series_alone = false;
+		service->is_offering = false;
 		snapshot_service_command(service, CAPTURE_RUN_ON, NULL, 0, &taken);
 		return rc;
 	}
-	if (has_arrived(move))
-		return 0;
-	return err_set(err, -EIDRM, "another copy has taken over, which may not be the one on node %s",
-		       move->to);
+	return check_arrived(move, err);
 }
 
 int lasting_move(struct snapshot_service *service, json_t *request, int client_fd, json_t **result,

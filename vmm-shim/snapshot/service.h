@@ -78,9 +78,10 @@ struct snapshot_service {
 	atomic_bool has_saved_hot_sets;
 	uint64_t hot_sets_due_ns;
 	uint64_t periodic_due_ns;
-	uint64_t check_due_ns;		 /* when to ask whether a later copy has started */
-	bool has_sent_snapshot;		 /* set when the daemon is asked for one, whatever comes of that */
-	atomic_bool leaves_series_alone; /* at exit, since it has said its last, or has offered the sandbox */
+	uint64_t check_due_ns;	 /* when to ask whether a later copy has started */
+	bool has_sent_snapshot;	 /* set when the daemon is asked for one, whatever comes of that */
+	atomic_bool is_offering; /* the series may have an offer, which is to outlast a kill */
+	atomic_bool is_ending;	 /* a thread has begun to end this copy, and the other leaves that to it */
 };
 
 /*

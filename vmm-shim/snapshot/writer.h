@@ -8,7 +8,9 @@
 
 enum {
 	ID_TEXT_SIZE = 33, /* of a snapshot's id or a writer's */
-	EXIT_SUPERSEDED = 3
+	EXIT_SUPERSEDED = 3,
+	/* An earlier copy on this host keeps its ports and taps until it learns that it has been replaced. */
+	EARLIER_COPY_WAIT_S = 15
 };
 
 struct writer {

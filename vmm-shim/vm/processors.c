@@ -7,6 +7,9 @@
 #include "vmm-shim/x86/cpu.h"
 #include "vmm-shim/x86/model.h"
 
+/* No guest runs in a trial, so the size does not matter. */
+#define TRIAL_MEMORY_BYTES (64 * MIB)
+
 static int identify_by_model(const struct vcpus *vcpus, const struct vm_spec *spec,
 			     const struct cpu_features *host, struct err *err)
 {
@@ -65,4 +68,22 @@ int processors_new(const struct kvm *kvm, const struct vm_spec *spec, const stru
 		return rc;
 	return saved ? identify_as_saved(*out, spec, saved, host, err)
 		     : identify_by_model(*out, spec, host, err);
+}
+
+int processors_try(const struct vm_spec *spec, const struct cpu_state *saved, struct err *err)
+{
+	struct kvm kvm = KVM_CLOSED;
+	struct vcpus *vcpus = NULL;
+	struct ram ram;
+	int rc = ram_init(&ram, TRIAL_MEMORY_BYTES, err);
+
+	if (rc < 0)
+		return rc;
+	rc = kvm_open(&kvm, &ram, err);
+	if (rc == 0)
+		rc = processors_new(&kvm, spec, saved, &(struct vcpu_bus){ 0 }, &vcpus, err);
+	vcpus_free(vcpus);
+	kvm_close(&kvm);
+	ram_destroy(&ram);
+	return rc;
 }

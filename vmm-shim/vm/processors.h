@@ -11,3 +11,5 @@
  */
 int processors_new(const struct kvm *kvm, const struct vm_spec *spec, const struct cpu_state *saved,
 		   const struct vcpu_bus *bus, struct vcpus **out, struct err *err);
+/* Fails as processors_new would, but in a VM of its own, which it then destroys. */
+int processors_try(const struct vm_spec *spec, const struct cpu_state *saved, struct err *err);
