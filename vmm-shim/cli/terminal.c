@@ -2,6 +2,7 @@
 #include "vmm-shim/cli/terminal.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -11,6 +12,8 @@
 
 static struct termios saved, raw;
 static _Atomic pid_t guard_pid;
+/* Keeps a SIGCONT that comes as the command ends from making the terminal raw after its release. */
+static pthread_mutex_t take_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct window local_terminal_window(void)
 {
@@ -76,8 +79,16 @@ int local_terminal_guard(struct err *err)
 
 void local_terminal_take(void)
 {
+	sigset_t all, before;
+
+	/* A signal's handler may release the terminal, so none may run in the thread that has the lock. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	pthread_mutex_lock(&take_lock);
 	if (guard_pid && is_foreground())
 		tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+	pthread_mutex_unlock(&take_lock);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void local_terminal_restore(void)
@@ -92,7 +103,9 @@ void local_terminal_release(void)
 
 	if (!pid)
 		return;
+	pthread_mutex_lock(&take_lock);
 	restore_if_raw();
+	pthread_mutex_unlock(&take_lock);
 	kill(pid, SIGKILL);
 	waitpid(pid, NULL, 0);
 }
