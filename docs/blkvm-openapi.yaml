@@ -538,6 +538,10 @@ components:
         state: {type: string, enum: [Not started, Running, Paused]}
         vmm_version: {type: string}
         app_name: {type: string}
+        stopped_devices:
+          type: array
+          items: {type: string}
+          description: The devices whose processes have died, such as vsock or net0. It is absent if there is none.
         published: {$ref: "#/components/schemas/Published"}
     MachineConfig:
       type: object

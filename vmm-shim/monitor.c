@@ -145,7 +145,7 @@ void monitor_exit(struct monitor *monitor, int status)
 	if (progress)
 		status = progress->exit_status;
 	if (monitor->last_words)
-		monitor->last_words(status);
+		monitor->last_words(monitor, status);
 	/*
 	 * Skip the exit handlers: other threads still run, and the seccomp filter would not allow their
 	 * calls.
@@ -200,6 +200,14 @@ static int enter_device_jail(void *owner, uint32_t id, struct err *err)
 		      : confine(&monitor->identity, id == VIRTIO_ID_VSOCK ? CONFINE_VSOCK : CONFINE_NIC, err);
 }
 
+static void device_stopped(void *owner)
+{
+	const struct monitor *monitor = owner;
+
+	if (monitor->resume)
+		resume_leave_pool(monitor->resume);
+}
+
 static int join_cgroup(void *cgroup, struct err *err)
 {
 	return cgroup_join(cgroup, err);
@@ -223,8 +231,8 @@ static int prepare(struct monitor *monitor, struct err *err)
 	struct machine_host host = { .owner = &monitor->privileged,
 				     .dial_disk = privileged_dial_disk,
 				     .dial_vsock = privileged_dial_vsock,
-				     .jail = { monitor, enter_device_jail,
-					       .watches_faults = monitor->resume },
+				     .jail = { monitor, enter_device_jail, .watches_faults = monitor->resume,
+					       .stopped = device_stopped },
 				     .print = console_print };
 	int rc = loop_new(&monitor->loop, err);
 

@@ -31,7 +31,7 @@ struct monitor {
 	struct machine *machine; /* NULL until it has booted */
 
 	/* Optional. Runs when the machine has ended and the host is cleaned up, just before the exit. */
-	void (*_Atomic last_words)(int exit_status);
+	void (*_Atomic last_words)(const struct monitor *monitor, int exit_status);
 
 	struct loop *loop;
 	struct privileged privileged;

@@ -26,12 +26,12 @@ static int dial_vsock(void *path, struct err *err)
 	return fd < 0 ? err_set(err, fd, "no vsock") : fd;
 }
 
-static exchange_fn *find_exchange(void *owner, const char *method, const char *path)
+static struct long_route find_exchange(void *owner, const char *method, const char *path)
 {
 	const struct vm_route *route = vm_route_find(method, path);
 
 	(void)owner;
-	return route ? route->exchange : NULL;
+	return route ? route->exchange : (struct long_route){ 0 };
 }
 
 static void serve(void *owner, struct vm_request *request)

@@ -7,6 +7,7 @@
 
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/harness.h"
+#include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/saving.h"
 
 static struct sandbox boot(struct node *node)
@@ -194,6 +195,67 @@ static void a_stop_outlives_its_client(struct node *node)
 	assert_null(strstr(process_log(box.process), "cutting the power"));
 }
 
+static void kill_vsock(pid_t monitor_pid)
+{
+	assert_return_code(kill(child_named(monitor_pid, "blkvm-vsock"), SIGKILL), 0);
+}
+
+static void a_pool_replaces_a_machine_that_has_lost_a_device(struct node *node)
+{
+	struct sandbox pool = pool_start(node, "ready", 1), box;
+	pid_t pid = child_named(pool.process->pid, "blkvm");
+
+	kill_vsock(pid);
+	WAIT_UNTIL(strstr(process_log(pool.process), "vsock device has stopped"));
+	box = pool_claim(&pool);
+	assert_string_equal(harness_run(&box, "cat /dev/shm/note"), "in memory");
+	WAIT_UNTIL(process_has_ended(pid));
+	pid = child_named(pool.process->pid, "blkvm");
+	assert_string_equal(json_text_at(harness_find_listed(pid), "api_socket"), box.api);
+	sandbox_halt(&pool);
+
+	assert_null(json_object_get(ASK(&box, 200, "GET", "/").json, "stopped_devices"));
+	kill_vsock(pid);
+	WAIT_UNTIL(strstr(ASK(&box, 200, "GET", "/").text, "\"stopped_devices\": [\"vsock\"]"));
+	WAIT_UNTIL(strstr(RUN_OK("blkvm", "list"), " running,no-vsock "));
+	ASK_FAULT(&box, 502, "vsock", "GET", "/files?path=/dev/shm/note");
+	assert_contains(ASK(&box, 200, "POST", "/stop").text, "\"graceful\": false");
+}
+
+/* The vsock's process is stopped, so the stop waits. It has begun once it has resumed the guest. */
+static void a_power_cut_during_a_stop_is_not_graceful(struct node *node)
+{
+	struct sandbox box = restore(node);
+	int fd;
+
+	harness_run(&box, "true");
+	ASK(&box, 204, "PATCH", "/vm", "{'state': 'Paused'}");
+	assert_return_code(kill(child_named(box.process->pid, "blkvm-vsock"), SIGSTOP), 0);
+	fd = harness_open(&box, "POST /stop?wait_seconds=60 HTTP/1.1\r\n\r\n");
+	WAIT_UNTIL(strstr(ASK(&box, 200, "GET", "/").text, "Running"));
+	ASK(&box, 204, "PUT", "/actions", "{'action_type': 'InstanceHalt'}");
+	harness_read(fd, "\"graceful\": false");
+	close(fd);
+	assert_int_equal(process_wait(box.process), 0);
+}
+
+static void a_lasting_sandbox_saves_its_disk_at_a_stop(struct node *node)
+{
+	struct sandbox box = sandbox_resume(node, LIST("job", "--from", "ready", "--every", "0"));
+
+	WAIT_UNTIL(harness_ask(&box, (struct http_call){ "GET", "/" }).status == 200);
+	ASK(&box, 204, "PUT", "/files?path=/note", "kept");
+	assert_contains(ASK(&box, 200, "POST", "/stop?wait_seconds=60").text,
+			"\"graceful\": true, \"exit_status\": 0");
+	assert_int_equal(process_wait(box.process), 0);
+	assert_contains(process_log(box.process), "saved the disks as job@");
+	box = sandbox_resume(node, LIST("job", "--every", "0", "--cmdline", SANDBOX_CMDLINE));
+	sandbox_await_boot(&box);
+	assert_string_equal(ASK(&box, 200, "GET", "/files?path=/note").text, "kept");
+	assert_contains(ASK(&box, 200, "POST", "/stop", "{'force': true}").text,
+			"\"graceful\": false, \"exit_status\": 0");
+}
+
 static void a_harness_needs_only_http(void)
 {
 	struct node *node = NODE(.name = "a");
@@ -214,6 +276,9 @@ static void a_harness_needs_only_http(void)
 	STEP(a_claimed_machine_goes_on(node));
 	STEP(a_stop_outlives_its_client(node));
 	STEP(a_killed_machine_leaves_the_list(node));
+	STEP(a_pool_replaces_a_machine_that_has_lost_a_device(node));
+	STEP(a_power_cut_during_a_stop_is_not_graceful(node));
+	STEP(a_lasting_sandbox_saves_its_disk_at_a_stop(node));
 }
 
 int main(int argc, char **argv)

@@ -54,12 +54,30 @@ static void answers_before_the_boot_fit_the_description(void)
 	     *path; path++)
 		ASK(&box, 200, "GET", *path);
 	for (const struct vm_route *route = vm_routes; route->path; route++) {
-		if (route->exchange && route->stage == AFTER_BOOT)
+		if (route->exchange.run && route->stage == AFTER_BOOT)
 			ASK_FAULT(&box, 400, "before the machine has started", route->method, route->path);
 	}
 	assert_contains(ASK(&box, 200, "POST", "/stop").text, "\"graceful\": false");
 	assert_int_equal(process_wait(box.process), 0);
 	assert_false(path_exists(box.api));
+}
+
+/* Its first line came before the boot, so the server took it for a small request, and its end came after. */
+static void a_request_that_spans_the_boot_is_refused(void)
+{
+	static struct monitor monitor;
+
+	monitor.machine = (struct machine *)&monitor;
+	for (const struct vm_route *route = vm_routes; route->path; route++) {
+		struct vm_request request = { route->method, route->path, "" };
+
+		if (!route->exchange.run)
+			continue;
+		vm_request_serve(&monitor, &request);
+		assert_int_equal(request.status, 400);
+		assert_contains(json_text_at(request.reply, "fault_message"), "send it again");
+		json_decref(request.reply);
+	}
 }
 
 static void a_connection_carries_requests_in_any_pieces(void)
@@ -68,6 +86,7 @@ static void a_connection_carries_requests_in_any_pieces(void)
 		{ "hello\r\n\r\n", "not HTTP" },
 		{ "PUT / HTTP/1.1\r\nContent-Length: -1\r\n\r\n", "not a number" },
 		{ "PUT / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", "twice" },
+		{ "PUT /files HTTP/1.1\r\nContent-Length : 1\r\n\r\na", "white space" },
 		{ "PUT / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", "413" },
 		{ "POST /exec HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nx\r\n",
 		  "does not start with its size" },
@@ -226,6 +245,8 @@ static void slow_clients_hold_up_nothing_else(void)
 
 	harness_read(extra, "429 Too Many Requests");
 	ASK(&box, 200, "GET", "/");
+	/* It gets a place, and so its head is read. */
+	ASK_FAULT(&box, 400, "no field \"a\"", "POST", "/thaw?a=b");
 	for (size_t i = 0; i < ARRAY_LEN(exchanges); i++)
 		close(exchanges[i]);
 	WAIT_UNTIL(has_room_for_an_exchange(&box));
@@ -370,6 +391,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(the_routes_are_those_of_the_openapi_file),
 		rig_test(answers_before_the_boot_fit_the_description),
+		rig_test(a_request_that_spans_the_boot_is_refused),
 		rig_test(a_connection_carries_requests_in_any_pieces),
 		rig_test(commands_and_copies_work),
 		rig_test(bad_requests_are_refused_by_name),

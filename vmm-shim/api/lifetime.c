@@ -13,15 +13,16 @@
 /* The clients that wait for the machine's end. Their exchanges never finish, so the sockets stay open. */
 static pthread_mutex_t waiters_lock = PTHREAD_MUTEX_INITIALIZER;
 static VEC(int) waiters;
-static atomic_bool is_power_cut;
 
-static void answer_waiters(int exit_status)
+static void answer_waiters(const struct monitor *monitor, int exit_status)
 {
+	bool is_graceful = exit_status == 0 && !machine_is_power_cut(monitor->machine);
+
 	pthread_mutex_lock(&waiters_lock);
 	for (size_t i = 0; i < waiters.len; i++)
-		http_send_last_reply(waiters.items[i], 200,
-				     json_pack("{s:b s:i}", "graceful", exit_status == 0 && !is_power_cut,
-					       "exit_status", exit_status));
+		http_send_last_reply(
+			waiters.items[i], 200,
+			json_pack("{s:b s:i}", "graceful", is_graceful, "exit_status", exit_status));
 	waiters.len = 0;
 	pthread_mutex_unlock(&waiters_lock);
 }
@@ -76,12 +77,9 @@ int api_stop(struct exchange *exchange, struct err *err)
 	monitor->last_words = answer_waiters;
 	if (!force)
 		shut_down(exchange, monitor, timeout_ns, err);
-	if (machine_exit_status(monitor->machine) < 0) {
-		if (!force)
-			diag_warn("cutting the power: %s", err->text);
-		is_power_cut = true;
-		machine_end(monitor->machine, EXIT_SUCCESS, NULL);
-	}
+	if (!force && machine_exit_status(monitor->machine) < 0)
+		diag_warn("cutting the power: %s", err->text);
+	machine_cut_power(monitor->machine);
 	for (;;)
 		sleep(3600);
 }

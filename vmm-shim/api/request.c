@@ -119,6 +119,9 @@ static int parse_header(struct http_request *request, char *line, struct err *er
 
 	if (!value)
 		return err_set(err, -EINVAL, "a header of the request has no colon");
+	/* To ignore "Content-Length : 5" would store an empty file, and report success. */
+	if (strpbrk(name, " \t"))
+		return err_set(err, -EINVAL, "a header of the request has white space before its colon");
 	if ((is_length || is_coding) && (request->has_length || request->is_chunked))
 		return err_set(err, -EINVAL, "the request gives the length of its body twice");
 	if (is_length && count_parse(value, 0, INT64_MAX, &request->left_bytes, NULL) < 0)

@@ -7,6 +7,7 @@
 #include "client/client.h"
 #include "vmm-shim/api/long_routes.h"
 #include "vmm-shim/api/reports.h"
+#include "vmm-shim/devices/proxy.h"
 #include "vmm-shim/devices/vdisk.h"
 
 /* The Firecracker release whose requests we accept. Clients choose their request format by this number. */
@@ -19,9 +20,23 @@ struct vm_call {
 	json_t *body;
 };
 
+static void add_stopped_devices(json_t *instance, const struct machine_parts *parts)
+{
+	AUTO_JSON json_t *names = json_array();
+
+	for (unsigned slot = 0; slot < parts->device_count; slot++) {
+		struct virtio *device = parts->devices[slot];
+
+		if (virtio_is_proxy(device) && proxy_has_stopped(device))
+			json_array_append_new(names, json_string(device->kind->name));
+	}
+	if (json_array_size(names))
+		json_object_set(instance, "stopped_devices", names);
+}
+
 static int get_instance(const struct vm_call *call, struct err *err)
 {
-	const struct machine *machine = call->monitor->machine;
+	struct machine *machine = call->monitor->machine;
 	const char *state = !machine ? "Not started" : machine_is_paused(machine) ? "Paused" : "Running";
 
 	(void)err;
@@ -30,6 +45,8 @@ static int get_instance(const struct vm_call *call, struct err *err)
 	if (vm_has_user_net(&call->monitor->spec))
 		json_object_set_new(call->request->reply, "published",
 				    published_json(&call->monitor->spec.user_net.published));
+	if (machine)
+		add_stopped_devices(call->request->reply, machine_parts(machine));
 	return 0;
 }
 
@@ -174,7 +191,7 @@ static void halt(void *owner)
 
 	if (!monitor->machine)
 		monitor_exit(monitor, EXIT_SUCCESS);
-	machine_end(monitor->machine, EXIT_SUCCESS, NULL);
+	machine_cut_power(monitor->machine);
 }
 
 static int stop_before_boot(const struct vm_call *call, struct err *err)
@@ -227,16 +244,16 @@ const struct vm_route vm_routes[] = {
 	{ "GET", "/balloon/statistics", AFTER_BOOT, NULL, get_balloon_statistics },
 	{ "PUT", "/actions", ANY_TIME, NULL, put_action },
 	{ "PATCH", "/vm", AFTER_BOOT, NULL, patch_vm },
-	{ "POST", "/exec", AFTER_BOOT, .exchange = api_exec },
-	{ "POST", "/exec/stream", AFTER_BOOT, .exchange = api_exec_stream },
-	{ "GET", "/files", AFTER_BOOT, .exchange = api_get_file },
-	{ "PUT", "/files", AFTER_BOOT, .exchange = api_put_file },
-	{ "GET", "/archive", AFTER_BOOT, .exchange = api_get_archive },
-	{ "PUT", "/archive", AFTER_BOOT, .exchange = api_put_archive },
-	{ "POST", "/freeze", AFTER_BOOT, .exchange = api_freeze },
-	{ "POST", "/thaw", AFTER_BOOT, .exchange = api_thaw },
-	{ "POST", "/snapshots", AFTER_BOOT, .exchange = api_snapshot },
-	{ "POST", "/stop", ANY_TIME, NULL, stop_before_boot, api_stop },
+	{ "POST", "/exec", AFTER_BOOT, .exchange = { api_exec } },
+	{ "POST", "/exec/stream", AFTER_BOOT, .exchange = { api_exec_stream } },
+	{ "GET", "/files", AFTER_BOOT, .exchange = { api_get_file } },
+	{ "PUT", "/files", AFTER_BOOT, .exchange = { api_put_file } },
+	{ "GET", "/archive", AFTER_BOOT, .exchange = { api_get_archive } },
+	{ "PUT", "/archive", AFTER_BOOT, .exchange = { api_put_archive } },
+	{ "POST", "/freeze", AFTER_BOOT, .exchange = { api_freeze, .is_urgent = true } },
+	{ "POST", "/thaw", AFTER_BOOT, .exchange = { api_thaw, .is_urgent = true } },
+	{ "POST", "/snapshots", AFTER_BOOT, .exchange = { api_snapshot, .is_urgent = true } },
+	{ "POST", "/stop", ANY_TIME, NULL, stop_before_boot, { api_stop, .is_urgent = true } },
 	{ 0 },
 };
 
@@ -270,7 +287,11 @@ static int follow(const struct vm_route *route, struct monitor *monitor, struct 
 	json_error_t problem;
 	int rc = check_stage(monitor, route->stage, err);
 
-	if (rc == 0 && strcmp(route->method, "GET") != 0 && !route->exchange) {
+	/* The server has read it as a small request, so no exchange can serve it. */
+	if (route->exchange.run && monitor->machine)
+		return err_set(err, -EAGAIN,
+			       "this request began before the machine had started; send it again");
+	if (rc == 0 && strcmp(route->method, "GET") != 0 && !route->exchange.run) {
 		body = json_loadb(request->body, request->body_len, JSON_REJECT_DUPLICATES, &problem);
 		if (!body)
 			return err_set(err, -EINVAL, "the body is not JSON: %s", problem.text);

@@ -22,7 +22,7 @@ struct vm_route {
 	enum vm_stage stage;
 	describe_fn *describe;
 	int (*act)(const struct vm_call *call, struct err *err);
-	exchange_fn *exchange; /* if set, it alone serves the route after the boot */
+	struct long_route exchange; /* if set, it alone serves the route after the boot */
 };
 
 /* It ends with a route that has no path. */

@@ -92,20 +92,20 @@ static int peek(struct server *server, struct connection *connection, uint32_t e
 {
 	struct http_request *request = &connection->request;
 	int rc = http_peek(request, err);
-	exchange_fn *run = NULL;
+	struct long_route route = { 0 };
 
 	if (rc < 0)
 		return rc == -EAGAIN && (events & EPOLLRDHUP) ? -ECONNABORTED : rc;
 	if (server->host.find_exchange)
-		run = server->host.find_exchange(server->host.exchanges.owner, request->method,
-						 request->path);
-	if (!run) {
+		route = server->host.find_exchange(server->host.exchanges.owner, request->method,
+						   request->path);
+	if (!route.run) {
 		connection->state = READING;
 		return 0;
 	}
-	if (server->exchange_count < SERVER_EXCHANGES_MAX)
+	if (server->exchange_count < SERVER_EXCHANGES_MAX + (route.is_urgent ? SERVER_URGENT_EXTRA : 0U))
 		connection->exchange =
-			exchange_start(run, &server->host.exchanges, request->fd, server->wake_fd);
+			exchange_start(route.run, &server->host.exchanges, request->fd, server->wake_fd);
 	if (!connection->exchange)
 		return err_set(err, -EUSERS, "this machine is serving %u long requests, and can take no more",
 			       server->exchange_count);

@@ -10,7 +10,10 @@
 enum {
 	/* Each exchange may take one of the vsock's 256 connections, which the guest and the commands need
 	 * too. */
-	SERVER_EXCHANGES_MAX = 128
+	SERVER_EXCHANGES_MAX = 128,
+	/* Further places for urgent ones, so that a machine full of stuck commands can be thawed or stopped.
+	 */
+	SERVER_URGENT_EXTRA = 16,
 };
 
 struct vm_request {
@@ -25,10 +28,15 @@ struct vm_request {
 	void (*then)(void *owner); /* if set, it is called once the reply is sent */
 };
 
+struct long_route {
+	exchange_fn *run; /* NULL for a small request */
+	bool is_urgent;
+};
+
 struct server_host {
 	struct exchange_host exchanges;
-	/* Optional, and returns NULL for a small request. Both get exchanges.owner. */
-	exchange_fn *(*find_exchange)(void *owner, const char *method, const char *path);
+	/* The first is optional. Both get exchanges.owner. */
+	struct long_route (*find_exchange)(void *owner, const char *method, const char *path);
 	void (*serve)(void *owner, struct vm_request *request);
 };
 

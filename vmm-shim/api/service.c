@@ -34,11 +34,11 @@ static void serve(void *owner, struct vm_request *request)
 		vm_request_serve(monitor, request);
 }
 
-static exchange_fn *find_exchange(void *monitor, const char *method, const char *path)
+static struct long_route find_exchange(void *monitor, const char *method, const char *path)
 {
 	const struct vm_route *route = vm_route_find(method, path);
 
-	return route && ((struct monitor *)monitor)->machine ? route->exchange : NULL;
+	return route && ((struct monitor *)monitor)->machine ? route->exchange : (struct long_route){ 0 };
 }
 
 static int dial_vsock(void *owner, struct err *err)

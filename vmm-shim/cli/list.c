@@ -21,8 +21,11 @@ enum {
 	COLUMNS = 9,
 };
 
-/* The path may be too long for a socket's address, so its folder is named by a descriptor. */
-static const char *ask_state(const char *api_path)
+/*
+ * Returns the state, and adds any stopped devices to the record. The path may be too long for a socket's
+ * address, so its folder is named by a descriptor.
+ */
+static const char *ask_state(const char *api_path, json_t *record)
 {
 	const char *name = strrchr(api_path, '/') ?: api_path;
 	AUTO_FREE char *folder = str_format("%.*s/", (int)(name - api_path), api_path);
@@ -39,6 +42,7 @@ static const char *ask_state(const char *api_path)
 	buf_free(&call.reply);
 	if (!instance)
 		return "unresponsive";
+	json_object_set(record, "stopped_devices", json_object_get(instance, "stopped_devices"));
 	return strcmp(reply_text(instance, "state"), "Paused") == 0 ? "paused" : "running";
 }
 
@@ -53,7 +57,7 @@ static void *add_state(void *record)
 	else if (!reply_count(record, "vcpus"))
 		state = "starting";
 	else
-		state = api_path[0] ? ask_state(api_path) : "running";
+		state = api_path[0] ? ask_state(api_path, record) : "running";
 	json_object_set_new(record, "state", json_string(state));
 	return NULL;
 }
@@ -88,6 +92,17 @@ static char *cell_of(const char *text)
 	return cell;
 }
 
+static char *state_cell(const json_t *record)
+{
+	const json_t *stopped = json_object_get(record, "stopped_devices");
+	AUTO_BUF struct buf text = { 0 };
+
+	buf_printf(&text, "%s", reply_text(record, "state"));
+	for (size_t i = 0; i < json_array_size(stopped); i++)
+		buf_printf(&text, ",no-%s", json_string_value(json_array_get(stopped, i)) ?: "?");
+	return cell_of((const char *)text.data);
+}
+
 static char *ports_cell(const json_t *ports)
 {
 	AUTO_BUF struct buf text = { 0 };
@@ -110,7 +125,7 @@ static void fill_row(char *cells[COLUMNS], const json_t *record)
 
 	cells[0] = cell_of(reply_text(record, "id"));
 	cells[1] = str_format("%ju", (uintmax_t)reply_count(record, "pid"));
-	cells[2] = cell_of(reply_text(record, "state"));
+	cells[2] = state_cell(record);
 	cells[3] = vcpus ? str_format("%ju", (uintmax_t)vcpus) : cell_of(NULL);
 	cells[4] = cell_of(vcpus ? size_text(reply_count(record, "memory_bytes")).text : NULL);
 	cells[5] = cell_of(duration_text(reply_count(record, "uptime_seconds") * NS_PER_S).text);

@@ -29,6 +29,8 @@ struct device_jail {
 	int (*enter)(void *owner, uint32_t id, struct err *err);
 	bool watches_faults; /* guest memory will be loaded lazily; see proxy_take_fault_fd */
 	uint64_t ping_ns;    /* how often the monitor checks that the process answers; 0 for the default */
+	/* Optional. Called on the monitor's loop when a process has gone while the machine runs. */
+	void (*stopped)(void *owner);
 };
 
 enum order_type {

@@ -48,9 +48,10 @@ struct proxy {
 	enum proxy_state state;
 	const char *offence; /* why we killed the process, or NULL */
 	atomic_bool is_ending;
+	struct device_jail jail;
 
 	struct timer interval;
-	uint64_t ping_ns, pings, pongs;
+	uint64_t pings, pongs;
 	unsigned silent_intervals, lines;
 	struct waitq answered;
 };
@@ -110,7 +111,7 @@ static void interval_passed(struct timer *timer)
 {
 	struct proxy *proxy = container_of(timer, struct proxy, interval);
 
-	timer_start(proxy->device.loop, timer, proxy->ping_ns);
+	timer_start(proxy->device.loop, timer, proxy->jail.ping_ns ?: PING_NS);
 	proxy->lines = 0;
 	if (proxy->pongs == proxy->pings)
 		ping(proxy);
@@ -194,10 +195,12 @@ static void exit_ready(struct watch *watch, uint32_t events)
 	proxy->state = PROXY_GONE;
 	waitq_wake(&proxy->answered);
 	end = describe_end(proxy, status);
-	if (!proxy->is_ending)
-		diag_error(
-			"the guest's %s device has stopped: its process %s. The machine runs on without it",
-			proxy->name, end);
+	if (proxy->is_ending)
+		return;
+	if (proxy->jail.stopped)
+		proxy->jail.stopped(proxy->jail.owner);
+	diag_error("the guest's %s device has stopped: its process %s. The machine runs on without it",
+		   proxy->name, end);
 }
 
 static void start(struct virtio *device)
@@ -392,7 +395,7 @@ int proxy_new(struct loop *loop, const struct ram *ram, const struct device_reci
 	proxy->link.ready = link_ready;
 	proxy->exit.ready = exit_ready;
 	proxy->interval.fire = interval_passed;
-	proxy->ping_ns = jail->ping_ns ? jail->ping_ns : PING_NS;
+	proxy->jail = *jail;
 	rc = spawn(proxy, recipe, jail, err);
 	if (rc == 0)
 		rc = expect(proxy, REPORT_MADE, &report, fds, ARRAY_LEN(fds), err);

@@ -32,6 +32,13 @@ static void pool_ready(struct watch *watch, uint32_t events)
 	watch_stop(resume->capture->loop, watch);
 }
 
+/* A claim that was sent before this can still be read, and a later one cannot be sent. */
+void resume_leave_pool(const struct resume *resume)
+{
+	if (resume->pool_fd >= 0)
+		shutdown(resume->pool_fd, SHUT_RD);
+}
+
 static void on_loaded(struct task *task)
 {
 	struct resume *resume = container_of(task, struct resume, loaded);

@@ -38,3 +38,5 @@ struct resume {
 int resume_load(struct resume *resume, struct capture *capture, struct err *err);
 /* Restarts the pager and starts waking the guest. Call it after confinement, before the vCPUs start. */
 int resume_start(struct resume *resume, struct err *err);
+/* Ends the machine if it is a pool's and has not been claimed. The pool cannot hand it out afterwards. */
+void resume_leave_pool(const struct resume *resume);

@@ -70,7 +70,7 @@ static void *input_main(void *arg)
 	pthread_setname_np(pthread_self(), "console");
 	while (read_key(&key)) {
 		if (console->is_terminal && key == ESCAPE_KEY && read_key(&key) && key == QUIT_KEY)
-			machine_end(console->machine, EXIT_SUCCESS, NULL);
+			machine_cut_power(console->machine);
 		/* On a terminal, drop keys that a hung guest does not read, so that Ctrl-A x still works. */
 		uart_feed(&machine_parts(console->machine)->uart, key, !console->is_terminal);
 	}

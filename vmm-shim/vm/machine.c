@@ -37,6 +37,7 @@ struct machine {
 	pthread_mutex_t store_lock; /* lets one vCPU at a time write to a device */
 	_Atomic unsigned pause_reasons;
 	atomic_int exit_status;
+	atomic_bool is_power_cut;
 };
 
 void machine_end(struct machine *machine, int exit_status, const char *error_text)
@@ -49,6 +50,19 @@ void machine_end(struct machine *machine, int exit_status, const char *error_tex
 	if (error_text)
 		diag_error("%s", error_text);
 	loop_stop(machine->host.loop);
+}
+
+void machine_cut_power(struct machine *machine)
+{
+	if (machine_exit_status(machine) >= 0)
+		return;
+	machine->is_power_cut = true;
+	machine_end(machine, EXIT_SUCCESS, NULL);
+}
+
+bool machine_is_power_cut(const struct machine *machine)
+{
+	return machine->is_power_cut;
 }
 
 int machine_exit_status(struct machine *machine)

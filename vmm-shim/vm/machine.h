@@ -63,6 +63,9 @@ void machine_end_processes(struct machine *machine);
  * error_text is logged unless it is NULL.
  */
 void machine_end(struct machine *machine, int exit_status, const char *error_text);
+/* Ends the machine with status 0 at a user's wish, unless it has ended already. */
+void machine_cut_power(struct machine *machine);
+bool machine_is_power_cut(const struct machine *machine);
 /* Returns a negative number until machine_end has been called. */
 int machine_exit_status(struct machine *machine);
 
