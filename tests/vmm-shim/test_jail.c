@@ -56,7 +56,10 @@ static void nothing_outside_the_process_can_be_named(void **state)
 		{ SYS_clone, { SIGCHLD } },
 		{ SYS_socket, { AF_UNIX, SOCK_STREAM } },
 		{ SYS_socketpair, { AF_UNIX, SOCK_DGRAM, 0, (long)scratch } },
+		{ SYS_socketpair, { AF_INET, SOCK_STREAM, 0, (long)scratch } },
 		{ SYS_tgkill, { getpid(), getpid(), 0 } },
+		{ SYS_pidfd_send_signal, { -1, SIGSTOP } },
+		{ SYS_pidfd_send_signal, { -1, SIGKILL, 0, 4 /* PIDFD_SIGNAL_PROCESS_GROUP */ } },
 		{ SYS_ioctl, { -1, TIOCSTI } },
 		{ SYS_ioctl, { -1, TUNSETOFFLOAD } },
 		{ SYS_kill, { getpid(), 0 } },
@@ -72,6 +75,9 @@ static void nothing_outside_the_process_can_be_named(void **state)
 	assert_int_equal(
 		try_confined(CONFINE_MONITOR, (struct call){ SYS_openat, { AT_FDCWD, file, O_RDONLY } }),
 		ENOSYS);
+	assert_int_equal(
+		try_confined(CONFINE_MONITOR, (struct call){ SYS_pidfd_send_signal, { -1, SIGKILL } }),
+		EBADF);
 	for (size_t i = 0; i < ARRAY_LEN(forbidden); i++)
 		assert_int_equal(try_confined(CONFINE_MONITOR, forbidden[i]), 128 + SIGSYS);
 }
@@ -132,6 +138,14 @@ static void what_a_newer_library_tries_fails_without_ending_the_machine(void **s
 		assert_int_equal(try_confined(CONFINE_MONITOR, (struct call){ calls[i], { -1 } }), ENOSYS);
 }
 
+/* The getrandom of glibc 2.41 does that when it is first called, and a restored vsock calls it. */
+static void a_device_process_may_block_signals(void **state)
+{
+	(void)state;
+	assert_int_equal(
+		try_confined(CONFINE_VSOCK, (struct call){ SYS_rt_sigprocmask, { SIG_BLOCK, 0, 0, 8 } }), 0);
+}
+
 static void the_privileged_process_dials_only_the_paths_that_it_started_with(void **state)
 {
 	struct vm_spec spec = { .disk_count = 1 };
@@ -169,6 +183,7 @@ int main(void)
 		cmocka_unit_test(nothing_outside_the_process_can_be_named),
 		cmocka_unit_test(a_device_process_can_reach_no_file_address_or_other_process),
 		cmocka_unit_test(what_a_newer_library_tries_fails_without_ending_the_machine),
+		cmocka_unit_test(a_device_process_may_block_signals),
 		cmocka_unit_test(the_privileged_process_dials_only_the_paths_that_it_started_with),
 	};
 

@@ -41,9 +41,9 @@ static const int common_calls[] = {
 	SCMP_SYS(sendmsg), SCMP_SYS(shutdown),
 	/* memory */
 	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise),
-	/* signals, time and randomness */
-	SCMP_SYS(rt_sigreturn), SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall), SCMP_SYS(exit_group),
-	SCMP_SYS(clock_gettime), SCMP_SYS(getrandom),
+	/* signals, time and randomness; since glibc 2.41, getrandom blocks signals for a moment */
+	SCMP_SYS(rt_sigreturn), SCMP_SYS(rt_sigprocmask), SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall),
+	SCMP_SYS(exit_group), SCMP_SYS(clock_gettime), SCMP_SYS(getrandom),
 };
 
 static const int monitor_calls[] = {
@@ -51,10 +51,10 @@ static const int monitor_calls[] = {
 	SCMP_SYS(accept4), SCMP_SYS(fallocate), SCMP_SYS(pread64), SCMP_SYS(lseek), SCMP_SYS(poll), SCMP_SYS(ppoll),
 	/* rings of our own, for the memory volume and in front of disks */
 	SCMP_SYS(memfd_create), SCMP_SYS(ftruncate), SCMP_SYS(eventfd2),
-	/* the device processes, which are the only ones that we have pidfds for */
-	SCMP_SYS(pidfd_send_signal), SCMP_SYS(wait4),
+	/* the device processes */
+	SCMP_SYS(wait4),
 	/* threads and fibers */
-	SCMP_SYS(futex), SCMP_SYS(rseq), SCMP_SYS(set_robust_list), SCMP_SYS(rt_sigprocmask),
+	SCMP_SYS(futex), SCMP_SYS(rseq), SCMP_SYS(set_robust_list),
 	SCMP_SYS(rt_sigaction), SCMP_SYS(sched_getaffinity), SCMP_SYS(sched_yield), SCMP_SYS(getpid),
 	SCMP_SYS(gettid), SCMP_SYS(exit),
 	/* time; and qsort asks how much memory there is */
@@ -180,8 +180,16 @@ static int add_monitor_rules(scmp_filter_ctx filter)
 	rc |= allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
 	rc |= allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_NAME);
 	rc |= allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid());
-	/* Allow only stream sockets, since a datagram socket could send to any path. */
-	rc |= allow_if(filter, SCMP_SYS(socketpair), 1, SOCKET_TYPE_MASK, SOCK_STREAM);
+	/* We have pidfds only for the device processes. But with a flag, this could reach our process group.
+	 */
+	rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(pidfd_send_signal), 2,
+			       SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, SIGKILL),
+			       SCMP_A3(SCMP_CMP_MASKED_EQ, UINT32_MAX, 0));
+	/* A datagram socket could send to any path, and another family would have the kernel load its module.
+	 */
+	rc |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
+			       SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, AF_UNIX),
+			       SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, SOCK_STREAM));
 	return rc;
 }
 
