@@ -170,6 +170,23 @@ static void a_published_port_answers_anyone_but_calls_nobody(void **state)
 			 FILTER_PASS);
 }
 
+static void no_exception_reaches_an_address_that_no_link_has(void **state)
+{
+	struct net_policy *policy = RULES(EVERYTHING);
+
+	(void)state;
+	policy->published_ports[policy->published_count++] = 80;
+	for (const char *const *to = LIST("127.0.0.1", "0.0.0.0", "::", "::1", "::ffff:127.0.0.1"); *to;
+	     to++) {
+		assert_int_equal(judge(policy, PACKET(*to, .from_port = 80, .tcp_flags = TH_ACK)),
+				 FILTER_REFUSE);
+		if (strchr(*to, ':'))
+			assert_int_equal(judge(policy, PACKET(*to, NULL, IPPROTO_ICMPV6, .icmp_type = 135,
+							      .data_bytes = 16)),
+					 FILTER_DROP);
+	}
+}
+
 static void the_link_s_own_protocols_pass_and_other_sources_do_not(void **state)
 {
 	const struct net_policy *policy = RULES("-0.0.0.0/0", "-::/0");
@@ -330,6 +347,7 @@ int main(void)
 		cmocka_unit_test(the_gateway_stands_for_the_host_s_loopback),
 		cmocka_unit_test(the_name_server_takes_only_dns),
 		cmocka_unit_test(a_published_port_answers_anyone_but_calls_nobody),
+		cmocka_unit_test(no_exception_reaches_an_address_that_no_link_has),
 		cmocka_unit_test(the_link_s_own_protocols_pass_and_other_sources_do_not),
 		cmocka_unit_test(a_frame_with_more_than_one_reading_is_dropped),
 		cmocka_unit_test(a_refusal_is_an_icmp_error_that_quotes_the_packet),

@@ -286,6 +286,20 @@ static void a_host_with_only_loopback_will_do_and_passt_ends_with_its_socket(voi
 	WAIT_UNTIL(!RUN_OK("ss", "-Hltn", "sport = 8080")[0]);
 }
 
+/* systemd sends SIGTERM to every process of a service, and the guest runs on until it is saved. */
+static void passt_leaves_ending_signals_to_the_monitor(void)
+{
+	AUTO_CLOSE int guest_fd = -1;
+
+	make_namespaces("");
+	publish(LIST("8080:80"));
+	plug_in();
+	guest_fd = listen_in(guest_ns, "0.0.0.0", 80);
+	assert_return_code(kill(net.passt_pid, SIGTERM), errno);
+	talk(host_ns, "127.0.0.1", 8080, guest_fd);
+	unplug();
+}
+
 static void a_passt_that_hangs_can_be_killed(void)
 {
 	make_namespaces("");
@@ -336,6 +350,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(both_families_work_in_both_directions),
 		rig_test(a_host_with_only_loopback_will_do_and_passt_ends_with_its_socket),
+		rig_test(passt_leaves_ending_signals_to_the_monitor),
 		rig_test(a_passt_that_hangs_can_be_killed),
 		rig_test(what_keeps_passt_from_starting_is_named),
 	};

@@ -56,9 +56,14 @@ static bool is_from_guest(const struct net_policy *policy, const struct packet *
 	return ip_equal(packet->from, policy_link(policy, packet->from)->guest);
 }
 
-static bool is_from_link_local(const struct packet *packet)
+/* What a packet must keep to even if the rules do not apply to it. The guest chooses its link-local address.
+ */
+static bool has_plausible_addresses(const struct net_policy *policy, const struct packet *packet)
 {
-	return ip_range_has((struct ip_range){ { IP6_BYTES, { 0xfe, 0x80 } }, 64 }, packet->from);
+	static const struct ip_range link_local = { { IP6_BYTES, { 0xfe, 0x80 } }, 64 };
+
+	return (is_from_guest(policy, packet) || ip_range_has(link_local, packet->from)) &&
+	       !policy_is_impossible(packet->to);
 }
 
 static bool is_broadcast(struct ip_address address)
@@ -107,7 +112,7 @@ static enum filter_verdict judge_tcp(const struct net_policy *policy, const stru
 	if (header.doff < sizeof(header) / 4 || header.doff > packet->payload_bytes / 4)
 		return FILTER_DROP;
 	if ((header.ack || !header.syn) && is_published(policy, ntohs(header.source)) &&
-	    (is_from_guest(policy, packet) || is_from_link_local(packet)))
+	    has_plausible_addresses(policy, packet))
 		return FILTER_PASS;
 	return judge_destination(policy, packet, ntohs(header.dest) == PORT_DNS && policy->has_recent_passt);
 }
@@ -137,7 +142,7 @@ static enum filter_verdict judge_icmp(const struct net_policy *policy, const str
 		return judge_destination(policy, packet, false);
 	if (is_ip6 && (type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT) &&
 	    packet->payload_bytes >= sizeof(struct nd_neighbor_solicit) &&
-	    (is_from_guest(policy, packet) || is_from_link_local(packet)))
+	    has_plausible_addresses(policy, packet))
 		return FILTER_PASS;
 	return FILTER_DROP;
 }

@@ -48,7 +48,7 @@ static void add_words(struct command *command, const char *text)
 static _Noreturn void exec_passt(char **argv, const struct passt_host *host, int socket_fd, int output_fd)
 {
 	struct err err;
-	sigset_t none;
+	sigset_t ending;
 
 	dup2(output_fd, STDOUT_FILENO);
 	dup2(output_fd, STDERR_FILENO);
@@ -59,8 +59,13 @@ static _Noreturn void exec_passt(char **argv, const struct passt_host *host, int
 	if (dup2(socket_fd, PASST_FD) == PASST_FD)
 		fcntl(PASST_FD, F_SETFD, 0);
 	closefrom(socket_fd < 0 ? PASST_FD : PASST_FD + 1);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	/*
+	 * A signal to every process of a service is meant for the monitor, whose guest runs on until it is
+	 * saved. Ignoring it would not do, as passt installs a handler.
+	 */
+	sigemptyset(&ending);
+	sigaddset(&ending, SIGTERM);
+	sigprocmask(SIG_SETMASK, &ending, NULL);
 	/* passt reads what the guest sends, and our environment may hold secrets. */
 	execvpe(argv[0], argv, (char *[]){ NULL });
 	dprintf(STDERR_FILENO, "%m\n");

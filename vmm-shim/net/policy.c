@@ -68,6 +68,11 @@ static bool is_in_any(const struct ip_range *ranges, size_t count, struct ip_add
 	return false;
 }
 
+bool policy_is_impossible(struct ip_address address)
+{
+	return is_in_any(impossible, ARRAY_LEN(impossible), address);
+}
+
 static bool is_public(struct ip_address address)
 {
 	return (address.len == IP4_BYTES || ip_range_has(global6, address) || ip_range_has(nat64, address)) &&
@@ -113,7 +118,7 @@ static bool allows_as_written(const struct net_policy *policy, struct ip_address
 {
 	const struct net_rule *rule = find_rule(policy, address);
 
-	if (is_in_any(impossible, ARRAY_LEN(impossible), address))
+	if (policy_is_impossible(address))
 		return false;
 	/* People write 0.0.0.0/0 for the internet, and do not mean the host or a metadata service. */
 	if (rule && (!rule->allows || rule->range.bits))

@@ -44,6 +44,8 @@ void policy_set_links(struct net_policy *policy);
 int policy_add_rule(struct net_policy *policy, const char *range, bool allows, struct err *err);
 int policy_add_host_range(struct net_policy *policy, struct ip_range range, struct err *err);
 bool policy_allows(const struct net_policy *policy, struct ip_address address);
+/* Whether no frame on a link can be for this address, such as loopback. No rule allows those. */
+bool policy_is_impossible(struct ip_address address);
 
 static inline const struct net_link *policy_link(const struct net_policy *policy, struct ip_address address)
 {
