@@ -3,7 +3,9 @@
 #include <linux/kvm.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/timex.h>
+#include <unistd.h>
 
 #include "base/proc.h"
 #include "blkd/check/steps.h"
@@ -48,11 +50,26 @@ static void check_kvm_hardware(void)
 		report(FINDING_OK, "kvm.hardware", "the CPU shows %s", flag);
 }
 
+/* A container's seccomp filter may refuse the call on any kernel. */
+static void check_pidfd(void)
+{
+	AUTO_CLOSE int fd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+
+	if (fd < 0)
+		report(FINDING_WARNING, "kvm.pidfd",
+		       "pidfd_open fails: %s; blkd itself does not need it, but for blkvm use Linux 5.3 or "
+		       "later, and allow that call",
+		       strerror(errno));
+	else
+		report(FINDING_OK, "kvm.pidfd", "blkvm can watch its device processes");
+}
+
 void check_kvm(struct check_state *state)
 {
 	(void)state;
 	check_kvm_device();
 	check_kvm_hardware();
+	check_pidfd();
 }
 
 static int try_confinement(struct err *err)

@@ -236,9 +236,10 @@ apply is left out. These are the names, with what each one tests:
 *options*
 	No option that takes one value is given twice.
 
-*kvm.device*, *kvm.hardware*
-	This user can open _/dev/kvm_, and the CPU shows _vmx_ or _svm_. Neither is
-	ever a failure, since only VMMs need KVM.
+*kvm.device*, *kvm.hardware*, *kvm.pidfd*
+	This user can open _/dev/kvm_, the CPU shows _vmx_ or _svm_, and
+	*pidfd_open*(2) works, for which *blkvm*(1) needs Linux 5.3. None is ever a
+	failure, since only VMMs need these.
 
 *seccomp*
 	The filter of *CONFINEMENT* can be installed.

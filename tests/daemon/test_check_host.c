@@ -160,6 +160,9 @@ static void kvm_is_judged_by_the_cpu_and_never_fails_the_check(void)
 	assert_int_equal(json_integer_at(report, "failures"), 0);
 	report = FINDINGS(.prepare = MOUNT(temp_file("model\t: 1\nflags\t: fpu vmx\n"), "/proc/cpuinfo"));
 	expect_finding(report, "kvm.hardware", "ok", "vmx");
+	expect_finding(report, "kvm.pidfd", "ok", "blkvm");
+	expect_finding(FINDINGS(.prepare = BAN(pidfd_open, SCMP_ACT_ERRNO(ENOSYS))), "kvm.pidfd", "warning",
+		       "Linux 5.3");
 	if (path_exists("/dev/kvm"))
 		expect_finding(FINDINGS(.prepare = MOUNT("/dev/null", "/dev/kvm")), "kvm.device", "warning",
 			       "does not speak");

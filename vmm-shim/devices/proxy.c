@@ -366,7 +366,8 @@ static int spawn(struct proxy *proxy, const struct device_recipe *recipe, const 
 	if (proxy->pid == 0)
 		device_process_main(pair[1], proxy->device.ram, recipe, jail);
 	if (proxy->pid < 0 || (proxy->pid_fd = (int)syscall(SYS_pidfd_open, proxy->pid, 0)) < 0)
-		rc = err_sys(err, "cannot start a process for the %s device", proxy->name);
+		rc = err_sys(err, "cannot start a process for the %s device%s", proxy->name,
+			     errno == ENOSYS ? ", which needs Linux 5.3" : "");
 	if (rc < 0 && proxy->pid > 0) {
 		kill(proxy->pid, SIGKILL);
 		waitpid(proxy->pid, NULL, 0);
