@@ -234,6 +234,8 @@ static int prepare(struct monitor *monitor, struct err *err)
 				     .jail = { monitor, enter_device_jail, .watches_faults = monitor->resume,
 					       .stopped = device_stopped },
 				     .print = console_print };
+	/* If we fail, closing this ends passt, which would keep the cgroup from being removed. */
+	AUTO_CLOSE int passt_fd = -1;
 	int rc = loop_new(&monitor->loop, err);
 
 	if (!monitor->resume)
@@ -243,7 +245,7 @@ static int prepare(struct monitor *monitor, struct err *err)
 	if (rc == 0)
 		rc = cgroup_make(&monitor->cgroup, &monitor->limits, err);
 	if (rc == 0)
-		rc = start_passt(monitor, &host.passt_fd, err);
+		rc = start_passt(monitor, &passt_fd, err);
 	if (rc == 0 && monitor->spec.has_vsock && monitor->spec.vsock_path[0])
 		rc = monitor->vsock_fd = unix_listen(monitor->spec.vsock_path, err);
 	if (rc < 0)
@@ -253,6 +255,7 @@ static int prepare(struct monitor *monitor, struct err *err)
 	host.loop = monitor->loop;
 	host.vsock_listen_fd = monitor->vsock_fd;
 	host.vsock_dial_fd = monitor->privileged.vsock_fd;
+	host.passt_fd = passt_fd;
 	host.saved_cpus = monitor->resume ? monitor->resume->saved->cpus : NULL;
 	return rc < 0 ? rc : machine_new(&monitor->spec, &host, &monitor->machine, err);
 }

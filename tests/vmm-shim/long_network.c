@@ -107,6 +107,16 @@ static void root_moves_a_guest_from_a_tap_to_a_user_network_and_back(void)
 	STEP(returns_to_a_tap(node));
 }
 
+static void a_machine_that_cannot_start_leaves_no_cgroup_for_passt(void)
+{
+	struct output run = RUN("blkvm", "run", "--kernel", "/dev/null", "--initrd", "/dev/null", "--net",
+				"user", "--cpu-limit", "2", "--disk", temp_path("missing.sock"));
+
+	assert_int_equal(run.status, 1);
+	assert_contains(run.err, "missing.sock");
+	assert_string_equal(RUN_OK("find", "/sys/fs/cgroup", "-name", "blkvm-*"), "");
+}
+
 static void become_an_ordinary_user(void)
 {
 	RUN_OK("chown", "-R", rig_format("%d", USER), dirname(rig_format("%s", temp_dir())));
@@ -224,6 +234,7 @@ static void an_ordinary_user_s_sandboxes_have_a_network(void)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		rig_test(a_machine_that_cannot_start_leaves_no_cgroup_for_passt),
 		rig_test(root_moves_a_guest_from_a_tap_to_a_user_network_and_back),
 		rig_test(an_ordinary_user_s_sandboxes_have_a_network), /* last, as there is no way back to
 									  root */

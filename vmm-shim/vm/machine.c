@@ -221,7 +221,8 @@ static int make_nic(const void *arg, struct loop *loop, const struct ram *ram, s
 static int add_nic(struct machine *machine, const struct vm_nic_spec *nic, struct err *err)
 {
 	bool has_tap = !nic->is_user && (nic->tap[0] || !machine->spec->is_restored);
-	AUTO_CLOSE int fd = has_tap ? tap_open(nic->tap, err) : nic->is_user ? machine->host.passt_fd : -1;
+	AUTO_CLOSE int tap_fd = has_tap ? tap_open(nic->tap, err) : -1;
+	int fd = nic->is_user ? machine->host.passt_fd : tap_fd;
 	AUTO_FREE char *name = str_format("net%td", nic - machine->spec->nics);
 	struct nic_source source = { nic, fd, nic->is_user ? &machine->spec->user_net.policy : NULL };
 	struct device_recipe recipe = { name, { fd, -1 }, &source, make_nic };

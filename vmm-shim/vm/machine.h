@@ -14,9 +14,8 @@
 /* What a machine needs from outside. */
 struct machine_host {
 	struct loop *loop;
-	/* The vsock's process keeps these two, and the caller closes its own copies after machine_new. */
-	int vsock_listen_fd, vsock_dial_fd;
-	int passt_fd; /* for the interface that is_user; machine_new closes it */
+	/* The device processes keep these, and the caller closes its own copies after machine_new. */
+	int vsock_listen_fd, vsock_dial_fd, passt_fd;
 	struct device_jail jail;
 	/* NULL unless the machine is restored; only machine_new reads it. */
 	const struct cpu_state *saved_cpus;
