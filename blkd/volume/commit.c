@@ -172,6 +172,10 @@ static int prepare_to_send(struct volume *volume, struct commit_scope *scope, ui
 	while (rc == 0 && (rc = log_reserve_unless_failed(node->log, err)) == 0) {
 		if ((volume_is_removing(volume) && scope->root) || volume_is_orphan(volume))
 			return STEP_AGAIN;
+		/* A paused guest waits for the offer, so a head that cannot be the offer is not worth its
+		 * time. */
+		if (volume->handover.successor.id && volume->changes != changes && scope->root)
+			return STEP_AGAIN;
 		scope->releases = !scope->root || (volume_is_unused(volume) && volume->changes == changes);
 		/*
 		 * A tombstone needs no vouching, as it names nothing that the collector could have deleted.

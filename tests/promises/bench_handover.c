@@ -13,7 +13,7 @@ enum {
 	PAUSE_MAX_MS = 400,
 	/* The guest's data lies in this many runs of SANDBOX_IO_BYTES_MAX, spread over the whole disk. */
 	RUNS = 1024,
-	WORK_MS = 3000
+	WORK_MS = 2000
 };
 
 struct load {
@@ -29,10 +29,10 @@ static uint64_t run_offset(const struct sandbox *guest, uint64_t run)
 	return guest->replica->size_bytes / RUNS * run;
 }
 
-/* Returns the offset of the last write. The time varies, so that the stop meets checkpoints at any stage. */
-static uint64_t work(struct sandbox *guest, const struct load *load)
+/* Returns the offset of the last write. */
+static uint64_t work(struct sandbox *guest, const struct load *load, uint64_t for_ms)
 {
-	uint64_t until_ns = rig_now_ns() + (WORK_MS + prng_below(&prng, 1000)) * NS_PER_MS, offset;
+	uint64_t until_ns = rig_now_ns() + for_ms * NS_PER_MS, offset;
 
 	do {
 		rig_sleep_ms(load->gap_ms);
@@ -43,14 +43,27 @@ static uint64_t work(struct sandbox *guest, const struct load *load)
 	return offset;
 }
 
+/* Starts the handover, and keeps the guest at work until little is left to copy. Returns the job's route. */
+static const char *copy_ahead(struct sandbox *guest, const char *name, struct node *from, struct node *to,
+			      const struct load *load)
+{
+	json_t *job = node_ask(from, "POST", rig_format("/v1/volumes/%s/handover?async=true", name),
+			       rig_format("{\"to\": \"%s\"}", to->spec.name));
+	const char *route = rig_format("/v1/jobs/%s", json_text_at(job, "id"));
+
+	WAIT_UNTIL((work(guest, load, 100), job = json_at(node_ask(from, "GET", route, NULL), "progress"),
+		    json_is_object(job) && str_starts(json_text_at(job, "phase"), "waiting")));
+	return route;
+}
+
 static double move(struct sandbox **guest, const char *name, struct node *from, struct node *to,
 		   const struct load *load, bool is_live)
 {
 	const char *socket = is_live ? node_attach(to, name, LIST("--incoming")) : NULL;
-	struct process *handover =
-		is_live ? node_begin(from, LIST("handover", name, "--to", to->spec.name)) : NULL;
+	const char *job = is_live ? copy_ahead(*guest, name, from, to, load) : NULL;
 	struct sandbox *old = *guest;
-	uint64_t offset = work(old, load), since_ns = rig_now_ns();
+	/* The time varies, so that the stop meets checkpoints at any stage. */
+	uint64_t offset = work(old, load, WORK_MS + prng_below(&prng, 1000)), since_ns = rig_now_ns();
 	double pause_ms;
 
 	sandbox_stop_ring(old);
@@ -61,8 +74,10 @@ static double move(struct sandbox **guest, const char *name, struct node *from, 
 	*guest = sandbox_connect(socket, old->replica, (struct vhost_driver_options){ 0 });
 	sandbox_read(*guest, offset, REPLICA_BLOCK);
 	pause_ms = gauge_ms_since(since_ns);
-	if (handover)
-		assert_int_equal(process_wait(handover), 0);
+	if (job)
+		assert_string_equal(
+			json_text_at(node_ask(from, "GET", rig_format("%s?wait=30s", job), NULL), "state"),
+			"done");
 	sandbox_close(old);
 	return pause_ms;
 }
