@@ -138,15 +138,7 @@ static void install_pages(struct pages *pages, struct reader *in)
 	struct bundle_page copy;
 
 	for (size_t steps = 1; bundle_read_page(in, &copy); steps++) {
-		AUTO_BUF struct buf encoded = { 0 };
-		struct page *page;
-
-		if (pages_find(pages, &(struct block_ptr){ .addr = copy.addr }, copy.level) ||
-		    page_decode(copy.bytes, copy.len, copy.level, &page, NULL) < 0)
-			continue;
-		page->addr = copy.addr;
-		buf_put(&encoded, copy.bytes, copy.len);
-		pages_add(pages, page, &encoded);
+		pages_add_copy(pages, copy.addr, copy.bytes, copy.len);
 		if (steps % (4 * STEPS_PER_TURN) == 0)
 			fiber_yield();
 	}

@@ -10,6 +10,7 @@
 /* A node's prefetches. A zeroed struct has none. */
 struct prefetches {
 	struct list running;
+	unsigned root_packs;	/* that root_pack.h is fetching */
 	struct map_root broken; /* the last set with an unreadable bundle; its next save copies anew */
 };
 

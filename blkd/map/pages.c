@@ -256,6 +256,19 @@ void pages_add(struct pages *pages, struct page *page, const struct buf *encoded
 	admit(pages, page);
 }
 
+void pages_add_copy(struct pages *pages, struct block_addr addr, const uint8_t *bytes, size_t len)
+{
+	int level = page_peek_level(bytes, len);
+	struct page *page;
+
+	if (level >= MAP_HEIGHT_MAX || pages_find(pages, &(struct block_ptr){ .addr = addr }, level) ||
+	    page_decode(bytes, len, level, &page, NULL) < 0)
+		return;
+	page->addr = addr;
+	save(pages, page, bytes, len);
+	admit(pages, page);
+}
+
 void pages_prefetch(const struct pages *pages, const struct block_ptr *ptr)
 {
 	uintptr_t page = (uintptr_t)table_bucket(&pages->resident, addr_hash(ptr->addr));

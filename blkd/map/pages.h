@@ -55,6 +55,8 @@ int pages_get_if_present(struct pages *pages, const struct block_ptr *ptr, int l
 			 struct err *err);
 /* Takes ownership of a page that the caller has made, and saves its encoded form in RocksDB. */
 void pages_add(struct pages *pages, struct page *page, const struct buf *encoded);
+/* Adds a page of a map from its verified bytes, unless it is in memory already or is malformed. */
+void pages_add_copy(struct pages *pages, struct block_addr addr, const uint8_t *bytes, size_t len);
 /* Says that a newer map has replaced this page. It leaves memory within seconds, unless it is still used. */
 void pages_set_replaced(struct pages *pages, struct block_addr addr);
 

@@ -126,6 +126,11 @@ static struct page *decode_entries(struct reader *in, int level)
 	return in->left || in->bad ? NULL : page_new(level, entries, len);
 }
 
+int page_peek_level(const uint8_t *bytes, size_t len)
+{
+	return len > 4 ? bytes[4] : UINT8_MAX;
+}
+
 int page_decode(const uint8_t *bytes, size_t len, int level, struct page **out, struct err *err)
 {
 	struct reader in = reader_of(bytes, len);

@@ -110,3 +110,5 @@ size_t page_memory_bytes(const struct page *page);
 void page_encode(struct buf *out, const struct page *page);
 /* A page of another level than the one expected is malformed. */
 int page_decode(const uint8_t *bytes, size_t len, int level, struct page **out, struct err *err);
+/* The level that an encoded page claims to have. It is UINT8_MAX for a blob, or if the bytes are too few. */
+int page_peek_level(const uint8_t *bytes, size_t len);

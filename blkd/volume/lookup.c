@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/hot/root_pack.h"
 #include "blkd/schema/guard.h"
 #include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
@@ -253,6 +254,9 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
 	volume = start_acquiring(node, name, &head, &etag, terms);
+	/* A guest waits, and will most likely read what it wrote last. The claim is on its way meanwhile. */
+	if (terms->claimant == STANDBY_INCOMING)
+		root_pack_install(&node->prefetches, &node->layers, &head.root);
 	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_ACQUIRING)
 		rc = volume_wait(volume, err);
 	if (rc == 0 && !volume_is_gone(volume)) {
