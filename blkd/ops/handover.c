@@ -61,27 +61,30 @@ static int find_successor(struct node *node, const char *who, struct successor *
 }
 
 /*
- * Starts the next checkpoint if one is worth it. While that goes up, the guest may write half as much again,
- * so the checkpoints shrink however fast it writes. In an outage there is no such limit, as no end is in
- * sight.
+ * While a checkpoint goes up, the guest may write half as much again. That limit never rises, so the
+ * checkpoints shrink however fast the guest writes. In an outage there is no limit, as no end is in sight.
  */
-static void keep_copying(struct volume *volume, struct progress *progress)
+static void tighten_limit(struct volume *volume)
 {
-	struct node *node = volume->node;
-	uint64_t now_ns = loop_now_ns(node->loop), unsent_bytes = pressure_own_bytes(volume);
+	uint64_t *limit = &volume->handover.dirty_limit_bytes, unsent_bytes = pressure_own_bytes(volume);
 
-	progress->phase =
-		unsent_bytes > DIRTY_LIMIT_MIN_BYTES ? "copying ahead" : "waiting for the guest to stop";
-	pace_hurry(&node->layers.pace, now_ns);
-	if (bucket_stats(node->bucket)->failing_since_ns) {
-		volume->handover.dirty_limit_bytes = 0;
-		return;
-	}
-	if (volume->committer.round || volume->wanted & WANT_COMMIT || !volume_is_dirty(volume) ||
-	    (unsent_bytes < SMALL_CHECKPOINT_BYTES &&
+	if (bucket_stats(volume->node->bucket)->failing_since_ns)
+		*limit = 0;
+	else
+		*limit = MIN(*limit ? *limit : UINT64_MAX,
+			     MAX(unsent_bytes + unsent_bytes / 2, DIRTY_LIMIT_MIN_BYTES));
+}
+
+/* Starts the next checkpoint if one is worth it. */
+static void keep_copying(struct volume *volume)
+{
+	uint64_t now_ns = loop_now_ns(volume->node->loop);
+
+	pace_hurry(&volume->node->layers.pace, now_ns);
+	if (volume->committer.round || !volume_is_dirty(volume) ||
+	    (pressure_own_bytes(volume) < SMALL_CHECKPOINT_BYTES &&
 	     now_ns < volume->committer.last_commit_ns + SMALL_CHECKPOINT_GAP_NS))
 		return;
-	volume->handover.dirty_limit_bytes = MAX(unsent_bytes + unsent_bytes / 2, DIRTY_LIMIT_MIN_BYTES);
 	volume_want(volume, WANT_COMMIT);
 	committer_review(volume);
 }
@@ -115,7 +118,11 @@ static int copy_ahead(struct volume *volume, struct progress *progress, struct e
 	rc = volume_wait_durable(volume, err);
 	failures = volume->committer.failures;
 	while (rc == 0 && (rc = volume_ready(volume, err)) == 0 && !is_at_rest(volume)) {
-		keep_copying(volume, progress);
+		tighten_limit(volume);
+		keep_copying(volume);
+		progress->phase = volume->handover.dirty_limit_bytes == DIRTY_LIMIT_MIN_BYTES
+					  ? "waiting for the guest to stop"
+					  : "copying ahead";
 		fiber_sleep(RINGS_POLL_NS);
 		rc = volume->committer.failures != failures
 			     ? err_set(err, volume->failure.code, "%s", volume->failure.text)
@@ -140,6 +147,9 @@ static void begin_offer(struct volume *volume, struct successor successor)
 
 	successor.has_guest = has_guest(volume);
 	volume_want(volume, WANT_COMMIT);
+	/* With so little to upload, it is quicker to begin again than to let a checkpoint finish first. */
+	if (volume->committer.round && pressure_own_bytes(volume) <= DIRTY_LIMIT_MIN_BYTES / 2)
+		volume->committer.deadline.cancelled = true;
 	if (!attachment) {
 		volume->handover.successor = successor;
 		volume_save(volume);

@@ -162,7 +162,9 @@ void vhost_server_status(struct vhost_server *server, struct vhost_server_status
 
 		if (*socket->loop == server->loop && strcmp(socket->path, server->config.path) == 0)
 			*out = (struct vhost_server_status){ socket->front_end->is_connected,
-							     socket->front_end->is_running };
+							     socket->front_end->is_running,
+							     .last_left_ns =
+								     !socket->front_end->is_connected };
 	}
 }
 
