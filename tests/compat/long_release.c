@@ -452,6 +452,23 @@ static void the_release_keeps_the_writer_of_a_series_and_cannot_add_to_it(void)
 	CTL_OK(old, "rm", "job");
 }
 
+static void the_release_stays_out_of_a_handover(void)
+{
+	struct site site = site_on_s3();
+	struct node *old = node_of(&site, release());
+	struct node *from = node_of(&site, THIS_BUILD), *to = node_of(&site, THIS_BUILD);
+	struct sandbox *guest = sandbox_create(from, "disk", 2 * MIB, MIB);
+	const char *socket = node_attach(to, "disk", LIST("--incoming"));
+
+	CTL_REFUSED(from, "older blkd", "handover", "disk", "--to", old->spec.name);
+	sandbox_stop_ring(guest);
+	CTL_OK(from, "handover", "disk", "--to", to->spec.name);
+	CTL_REFUSED(old, to->spec.name, "attach", "disk");
+	collect(old);
+	replica_check_export(guest->replica, old, "disk");
+	sandbox_verify(sandbox_connect(socket, guest->replica, (struct vhost_driver_options){ 0 }));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -465,6 +482,7 @@ int main(int argc, char **argv)
 		rig_test(each_version_takes_a_volume_from_the_other),
 		rig_test(each_version_retires_the_other),
 		rig_test(the_release_keeps_the_writer_of_a_series_and_cannot_add_to_it),
+		rig_test(the_release_stays_out_of_a_handover),
 	};
 
 	if (argc > 1)
