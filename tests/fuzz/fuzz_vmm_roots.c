@@ -82,7 +82,7 @@ static void read_and_extend(const char *path)
 
 static void read_as_labels(const uint8_t *data, size_t size)
 {
-	json_t *labels = inherited_to_labels(&(struct inherited){ 1, 1, 1 }), *value;
+	json_t *labels = inherited_to_labels(&(struct inherited){ 1, 1, 1 }, false), *value;
 	struct inherited settings;
 	const char *key;
 
