@@ -292,6 +292,7 @@ static void check_final_state(void)
 		host_crash(&hosts[i], FAULT_LOSS);
 	conditions = (struct conditions){ conditions.store_kind,
 					  .has_damaged_disks = conditions.has_damaged_disks };
+	fake_store_forget_holds();
 	/* Requests of the dead hosts may land up to 5 s late. */
 	fiber_sleep(10 * NS_PER_S);
 	host_format(new_host);

@@ -332,6 +332,11 @@ void fake_store_hold_back(const char *key, enum store_verb verb)
 	vec_push(&holds, (struct refusal){ hash_str(key), verb });
 }
 
+void fake_store_forget_holds(void)
+{
+	holds.len = 0;
+}
+
 static bool take_hold(const struct store_request *request)
 {
 	for (size_t i = 0; i < holds.len; i++) {

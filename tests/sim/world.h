@@ -118,6 +118,8 @@ void fake_store_refuse(const char *key, enum store_verb verb);
 bool fake_store_explains(int rc, uint64_t since_ns);
 /* The next such request is reported as failed, and takes effect some seconds later. */
 void fake_store_hold_back(const char *key, enum store_verb verb);
+/* Cancels that for the requests that have not come yet. */
+void fake_store_forget_holds(void);
 /* Holds back the next range of a pack that this handle reads, retries included, until ns from now. */
 void fake_store_delay_read(struct store *store, uint64_t ns);
 
