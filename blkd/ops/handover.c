@@ -15,10 +15,10 @@
 /* How often the command looks whether the rings have stopped. It adds to the guest's pause. */
 #define RINGS_POLL_NS (4 * NS_PER_MS)
 /*
- * This much goes up in one request, in little more than a round trip. A checkpoint for less would only risk
- * being in the way when the rings stop, so less waits for SMALL_CHECKPOINT_GAP_NS.
+ * A checkpoint of this much is quick, even if each block needs pages of the map from the store. One for less
+ * would only risk being in the way when the rings stop, so less waits for SMALL_CHECKPOINT_GAP_NS.
  */
-#define SMALL_CHECKPOINT_BYTES (1 * MIB)
+#define SMALL_CHECKPOINT_BYTES (128 * KIB)
 #define SMALL_CHECKPOINT_GAP_NS NS_PER_S
 /* A heavy writer is slowed until the store lacks at most this much, which bounds the last checkpoint. */
 #define DIRTY_LIMIT_MIN_BYTES (8 * MIB)
