@@ -136,6 +136,9 @@ static bool has_guest(const struct volume *volume)
 {
 	struct vhost_server_status status = attachment_status(volume->attachment);
 
+	/* A connection stays listed for a moment after its VMM has hung up. */
+	if (status.is_abandoned)
+		return status.connections > 1;
 	return status.connections || (volume->attachment && !status.last_left_ns &&
 				      volume->upkeep.spared_until_ns > loop_now_ns(volume->node->loop));
 }
