@@ -145,7 +145,7 @@ struct attachment *attachment_restore(struct io *io, const struct saved *record,
 	attachment->volume = volume;
 	if (volume) {
 		volume->attachment = attachment;
-		/* A crash came between the two records that begin or end a standby. */
+		/* It has a successor only if a crash came between the records of a standby. */
 		volume->handover.successor = (struct successor){ 0 };
 	} else if (layer) {
 		attachment->layer = layer_incref(layer);
@@ -210,8 +210,8 @@ void attachment_drop_abandoned(struct attachment *attachment)
 }
 
 /*
- * In both of these, the records are ordered so that a crash between them leaves the volume attached, or with
- * its successor. With neither, it would be released for any node to take.
+ * This function and attachment_take_volume order their records so that a crash between them leaves the volume
+ * attached, or with its successor. With neither, it would be released for any node to take.
  */
 void attachment_stand_by(struct attachment *attachment, const struct successor *successor)
 {

@@ -89,8 +89,7 @@ static void keep_copying(struct volume *volume)
 	committer_review(volume);
 }
 
-/* Another command that uses the volume could change it after the guest has stopped, so that must end first.
- */
+/* Other commands must end first, as they could change the volume after the guest has stopped. */
 static bool is_at_rest(const struct volume *volume)
 {
 	struct attachment *attachment = volume->attachment;
@@ -110,8 +109,7 @@ static int copy_ahead(struct volume *volume, struct progress *progress, struct e
 
 	if (rc < 0)
 		return rc;
-	/* The first commit also does all that the last would otherwise wait for, such as saving the hot set.
-	 */
+	/* The first commit does the work that would delay the last, such as saving the hot set. */
 	*progress = (struct progress){ .phase = "copying ahead" };
 	trace_close(&volume->trace);
 	volume_amend(volume);
@@ -131,7 +129,7 @@ static int copy_ahead(struct volume *volume, struct progress *progress, struct e
 	return rc;
 }
 
-/* After a restart, a VMM that has yet to reconnect counts too. */
+/* Whether a VMM is connected, or may yet reconnect because the daemon has just restarted. */
 static bool has_guest(const struct volume *volume)
 {
 	struct vhost_server_status status = attachment_status(volume->attachment);
