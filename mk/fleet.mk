@@ -12,7 +12,8 @@ $(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
 test-long: setup-kubernetes
 
 setup-kubernetes: setup
-	@tools/setup/conda.sh build/tools kube-scheduler:kubernetes-server etcd:etcd
+	@tools/setup/conda.sh build/tools kube-scheduler:kubernetes-server etcd:etcd \
+		build/tools/bin/kubectl:kubernetes-client
 
 bench: $(if $(filter-out debian bench_debian,$(BENCH)),,setup-boot)
 
