@@ -94,9 +94,23 @@ static char *find_url(const struct scheduler *scheduler, const json_t *node, str
 	return NULL;
 }
 
+/* A sandbox that has no snapshot yet will start from its REF. */
+static bool is_unknown(const struct evaluation *evaluation)
+{
+	bool is_denied = false;
+
+	for (size_t i = 0; i < evaluation->count; i++) {
+		if (evaluation->candidates[i].residency)
+			return false;
+		is_denied |= evaluation->candidates[i].problem.code == -ENOENT;
+	}
+	return is_denied;
+}
+
 static bool evaluate(struct evaluation *evaluation, const struct scheduler *scheduler, const json_t *args)
 {
-	const char *text = annotation(member(args, "pod"), REF_ANNOTATION);
+	const char *from = annotation(member(args, "pod"), REF_ANNOTATION);
+	const char *text = annotation(member(args, "pod"), SANDBOX_ANNOTATION) ?: from;
 	struct ref_name ref;
 
 	*evaluation = (struct evaluation){ .by_name = !member(args, "nodes"), .annotated = text != NULL };
@@ -113,6 +127,9 @@ static bool evaluate(struct evaluation *evaluation, const struct scheduler *sche
 		evaluation->candidates[i].url = evaluation->urls[i] = find_url(
 			scheduler, json_array_get(evaluation->nodes, i), &evaluation->candidates[i].problem);
 	rank(&scheduler->ranker, &ref, evaluation->candidates, evaluation->count);
+	if (from && text != from && is_unknown(evaluation) &&
+	    ref_parse(from, &ref, &evaluation->annotation_error) == 0)
+		rank(&scheduler->ranker, &ref, evaluation->candidates, evaluation->count);
 	return true;
 }
 

@@ -4,6 +4,7 @@
 #include "tools/blkctl/rank.h"
 
 #define REF_ANNOTATION "blkd/ref"
+#define SANDBOX_ANNOTATION "blkd/sandbox"
 #define URL_ANNOTATION "blkd/url"
 
 struct scheduler {
