@@ -1,12 +1,14 @@
-# `make install`, `make uninstall` and `make deb`.
+# `make install`, `make uninstall`, `make deb` and `make image`.
 
 PREFIX ?= /usr/local
 SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),,$(PREFIX))/etc
 VERSION := $(shell sed -n 's/.*BLKD_VERSION "\(.*\)"/\1/p' base/version.h)
 DEB := build/blkd_$(VERSION)_amd64.deb
+IMAGE := build/blkd_$(VERSION)_amd64.oci.tar
+IMAGE_NAME := localhost/blkd:$(VERSION)
 INSTALL_SH = DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' SYSCONFDIR='$(SYSCONFDIR)' tools/package/install.sh
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall deb image image-root
 
 install: all man
 	@$(INSTALL_SH) install $(OUT)
@@ -16,6 +18,17 @@ uninstall:
 
 deb: all man
 	@tools/package/deb.sh $(OUT) $(VERSION) $(DEB)
+
+# The Containerfile copies this folder. The packages come first, since the guest's initramfs is made with them.
+image-root:
+	@tools/setup/packages.sh build image
+	+@$(SUBMAKE) $(PROGRAMS) $(OUT)/blkvm-guest/cloud/initrd.cpio
+	@rm -rf $(OUT)/image-root && tools/package/image-root.sh $(OUT) $(OUT)/image-root
+
+image: image-root
+	@tools/package/oci-archive.sh $(OUT)/image-root $(IMAGE_NAME) $(IMAGE) $$(sed -nE \
+		's/^ENV /--config.env=/p; s/^LABEL /--config.label=/p; s/^CMD ."(.*)".$$/--config.cmd=\1/p' Containerfile)
+	@echo "Made $(IMAGE), with the image $(IMAGE_NAME)"
 
 # The tests of the packages run these same targets, which must find nothing left to build.
 NEEDS_package = $(MAN_PAGES) $(BLKVM_LIBEXEC) $(NBD_PLUGIN) $(NEEDS_vmm-shim)
