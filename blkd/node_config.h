@@ -32,6 +32,8 @@ struct queue_thread {
 /* Whatever it points to must outlive the node. */
 struct node_config {
 	const char *name;
+	const char *zone; /* or NULL */
+	const char *url;  /* at which peers reach this node; or NULL */
 	const char *store_url;
 	bool store_is_embedded; /* the store lies in the data directory, and moves with it */
 	bool read_only;		/* the node only reads the store, and is no member of it */

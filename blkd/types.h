@@ -233,6 +233,7 @@ struct node_status {
 	uint64_t io_threads;
 	uint64_t key_id;
 	enum membership_state membership;
+	bool is_cordoned;
 	uint64_t former_id;	   /* if it has gone on as a new node since it started; else 0 */
 	char identity_notice[640]; /* why it has a new id, and what to do about the old one */
 	char commit_problem[640];  /* what keeps some or all commits from the store; or empty */

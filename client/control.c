@@ -22,6 +22,7 @@ static const struct control_error errors[] = {
 	{ -ENOTEMPTY, 409, "has_snapshots" },
 	{ -ESTALE, 409, "fenced" },
 	{ -EIDRM, 409, "superseded" },
+	{ -EHOSTDOWN, 409, "cordoned" },
 	{ -ECANCELED, 409, "cancelled" },
 	{ -EBADE, 412, "changed" },
 	{ -EMSGSIZE, 413, "too_large" },

@@ -797,6 +797,7 @@ paths:
                   cache_bytes: {type: integer}
                   free_cache_bytes: {type: integer}
                   pinned_bytes: {type: integer}
+                  cordoned: {type: boolean, description: The node takes no new volumes.}
                   commit_problem: {type: string, nullable: true, description: Why this node should get no new volumes.}
                   attachments: {type: integer}
         default: {$ref: "#/components/responses/Error"}
@@ -1018,9 +1019,75 @@ paths:
       operationId: drainNode
       summary: Detaches every disk on this node, uploads all writes, and gives up ownership of every volume.
       parameters: *long
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                wait:
+                  type: boolean
+                  description: >
+                    Detach nothing until no disk has a guest. The node is cordoned until the command ends.
       responses:
         "200": {description: The node is drained., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/cordon:
+    post:
+      operationId: cordonNode
+      summary: Makes this node refuse new volumes, also after a restart. It needs no store.
+      parameters:
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200": {description: The node is cordoned., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/uncordon:
+    post:
+      operationId: uncordonNode
+      summary: Ends a cordon. A drain with `wait` keeps the node cordoned until that drain ends.
+      parameters:
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200": {description: The cordon has ended., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: Lists every node that has a record in the store, in order of name.
+      parameters:
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200":
+          description: The nodes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [nodes]
+                properties:
+                  nodes:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, id, state, cordoned, version, volumes, written_at]
+                      properties:
+                        name: {type: string}
+                        id: {type: string}
+                        state: {type: string, enum: [active, retiring, retired], description: A dead node is active until it is retired.}
+                        cordoned: {type: boolean}
+                        version: {type: string, nullable: true, description: Null for a release that does not record it.}
+                        zone: {type: string, nullable: true}
+                        url: {type: string, nullable: true, description: Where its peers reach it.}
+                        volumes: {type: integer, description: The volumes that it owns.}
+                        attached_volumes: {type: integer, description: Those of them that it has attached for writing.}
+                        written_at:
+                          type: string
+                          format: date-time
+                          nullable: true
+                          description: The latest write of its record or of a volume that it owns. An idle node writes nothing.
+                        self: {type: boolean, description: It is the node that answers.}
         default: {$ref: "#/components/responses/Error"}
   /v1/nodes/{node}/retire:
     parameters:
@@ -1199,7 +1266,8 @@ components:
           type: string
           description: Stable, for programs. api.md explains each code.
           enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
-                 fenced, superseded, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged, newer_format,
+                 fenced, superseded, cordoned, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged,
+                 newer_format,
                  access_denied, archived, store_error, stopping, unavailable, timeout, no_space]
         message: {type: string, description: For people. Its remedies name this API's fields and routes.}
         cli_message: {type: string, description: "The message with blkctl's flags and commands, if that differs."}
@@ -1346,6 +1414,7 @@ components:
             - `member`: the normal state. The node can commit.
             - `retired`: the node was declared dead. It commits nothing until it rejoins.
             - `unknown`: the store has no record of the node. It commits nothing until it rejoins.
+        cordoned: {type: boolean, description: "The node takes no new volumes, after a cordon or during a drain with `wait`."}
         commit_problem: {type: string, nullable: true, description: Why commits fail. An outage of the store does not set it.}
         failing_volumes: {type: integer, description: Volumes whose commits fail.}
         former_node_id: {type: string, nullable: true, description: "The node's earlier id, if it has taken a new one since it started."}

@@ -126,27 +126,37 @@ int handle_handover(struct api_request *request)
 	return 0;
 }
 
+struct drain_args {
+	bool waits;
+	struct drain_report report;
+};
+
 static int run_drain(struct api_call *call, void *arg)
 {
-	return ops_drain(call->node, arg, &call->progress, call->err);
+	struct drain_args *args = arg;
+
+	return ops_drain(call->node, args->waits, &args->report, &call->progress, call->err);
 }
 
 /* The reply is the node's status, plus the disks whose guests were disconnected. */
 int handle_drain(struct api_request *request)
 {
-	struct drain_report report = { 0 };
-	int rc = api_run(request, run_drain, &report);
+	struct drain_args args = { 0 };
+	const struct drain_report *report = &args.report;
+	int rc;
 
+	field_flag(&request->body, "wait", &args.waits);
+	rc = api_run(request, run_drain, &args);
 	if (rc == 0)
 		rc = handle_status(request);
 	if (rc == 0) {
 		json_t *refs = json_array();
 
-		for (size_t i = 0; i < report.disconnected.len; i++)
+		for (size_t i = 0; i < report->disconnected.len; i++)
 			json_array_append_new(refs,
-					      render_text(ref_text(&report.disconnected.items[i]).text));
+					      render_text(ref_text(&report->disconnected.items[i]).text));
 		put(request->reply, "disconnected", refs);
 	}
-	free(report.disconnected.items);
+	free(report->disconnected.items);
 	return rc;
 }

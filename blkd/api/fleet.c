@@ -133,6 +133,7 @@ int handle_residency(struct api_request *request)
 	put_count(reply, "free_cache_bytes", residency.free_cache_bytes);
 	put_count(reply, "pinned_bytes", residency.pinned_bytes);
 	put_count(reply, "attachments", residency.attachments);
+	put(reply, "cordoned", json_boolean(residency.is_cordoned));
 	put(reply, "commit_problem", render_text(residency.commit_problem));
 	return 0;
 }

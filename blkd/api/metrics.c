@@ -67,6 +67,7 @@ static void put_node(struct buf *out, const struct node_status *status)
 	      *status->commit_problem != '\0');
 	gauge(out, "failing_volumes", "Volumes whose commits fail.", (double)status->failing_volumes);
 	gauge(out, "retired", "1 if this node has been retired.", status->membership == MEMBERSHIP_RETIRED);
+	gauge(out, "cordoned", "1 while this node takes no new volumes.", status->is_cordoned);
 	gauge(out, "identity_changed", "1 if this node has taken a new id since it started.",
 	      status->former_id != 0);
 	counter(out, "commits_total", "Commits of volumes to the store.", status->commits);

@@ -110,6 +110,7 @@ static json_t *render_status(const struct node_status *status, const struct api 
 	put(out, "version", json_string(BLKD_VERSION));
 	put(out, "health", render_health(status));
 	put(out, "membership", json_string(membership_names[status->membership]));
+	put(out, "cordoned", json_boolean(status->is_cordoned));
 	put(out, "commit_problem", render_text(status->commit_problem));
 	put_count(out, "failing_volumes", status->failing_volumes);
 	put(out, "former_node_id", render_hex(status->former_id));

@@ -10,7 +10,8 @@ enum {
 
 	FLAG_REGISTERED = 1,
 	FLAG_STOPPED_CLEANLY = 2,
-	FLAG_MAY_OWN_UNKNOWN_HEADS = 4
+	FLAG_MAY_OWN_UNKNOWN_HEADS = 4,
+	FLAG_CORDONED = 8
 };
 
 static void node_encode(struct buf *out, const struct saved_node *node)
@@ -29,7 +30,8 @@ static void node_encode(struct buf *out, const struct saved_node *node)
 	buf_put_u64(out, identity->files.changed_ns);
 	buf_put_u8(out, (identity->is_registered ? FLAG_REGISTERED : 0) |
 				(identity->stopped_cleanly ? FLAG_STOPPED_CLEANLY : 0) |
-				(identity->may_own_unknown_heads ? FLAG_MAY_OWN_UNKNOWN_HEADS : 0));
+				(identity->may_own_unknown_heads ? FLAG_MAY_OWN_UNKNOWN_HEADS : 0) |
+				(identity->is_cordoned ? FLAG_CORDONED : 0));
 }
 
 static void node_decode(struct reader *in, struct saved_node *out)
@@ -53,6 +55,7 @@ static void node_decode(struct reader *in, struct saved_node *out)
 	identity->is_registered = flags & FLAG_REGISTERED;
 	identity->stopped_cleanly = flags & FLAG_STOPPED_CLEANLY;
 	identity->may_own_unknown_heads = flags & FLAG_MAY_OWN_UNKNOWN_HEADS;
+	identity->is_cordoned = flags & FLAG_CORDONED;
 }
 
 static void volume_encode(struct buf *out, const struct saved_volume *volume, uint64_t layer_key)

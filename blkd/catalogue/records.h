@@ -34,6 +34,7 @@ struct identity {
 	bool is_registered; /* the store has had a record of this id */
 	bool stopped_cleanly;
 	bool may_own_unknown_heads; /* a gap in the log may have taken the records of volumes that it owns */
+	bool is_cordoned;
 };
 
 struct saved_node {

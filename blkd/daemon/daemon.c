@@ -322,6 +322,7 @@ static int open_node(struct err *err)
 	int rc;
 
 	self.node.name = config->node;
+	self.node.zone = config->zone;
 	self.node.socket_dir = config->socket_dir;
 	self.node.read_only = config->read_only;
 	self.node.keyring = &self.secrets.keyring;

@@ -46,6 +46,7 @@ struct attachment *attachment_new(struct io *io, const struct ref_name *name)
 	attachment->io = io;
 	attachment->name = *name;
 	attachment->key = log_next_seq(io->log);
+	attachment->made_ns = loop_now_ns(io->loop);
 	table_add(&io->attachments_by_name, &attachment->by_name, hash_str(name->volume));
 	list_push(&io->attachments, &attachment->link);
 	return attachment;

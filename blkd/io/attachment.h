@@ -51,9 +51,11 @@ struct attachment {
 	uint64_t sampled_load, rests_until_ns; /* these are balance.c's */
 	struct ahead ahead;
 	struct prefetch *prefetch; /* the fetching of its hot set, or NULL */
+	bool skips_hot_set;
 
 	struct ref_name name;
 	uint64_t key, size_bytes;
+	uint64_t made_ns; /* by an attach, or by the restart that resumed it */
 	struct table_link by_name;
 	struct link link;
 	char path[SOCKET_PATH_SIZE];

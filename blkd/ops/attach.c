@@ -1,23 +1,17 @@
-/* `attach`, `detach` and `drain`: starting to serve a disk on a socket, and giving it back to the store. */
+/* `attach` and `detach`: starting to serve a disk on a socket, and giving it back to the store. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/diag.h"
 #include "blkd/io/attachment.h"
+#include "blkd/ops/cordon.h"
 #include "blkd/ops/lesson.h"
 #include "blkd/ops/new_volume.h"
-#include "blkd/ops/sandbox_internal.h"
 #include "blkd/ops/standby.h"
 #include "blkd/schema/heads.h"
 #include "blkd/volume/hot_set.h"
-#include "blkd/volume/own_record.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/source.h"
-
-enum {
-	DRAINS_AT_ONCE = 64 /* volumes in parallel, to overlap their round trips to the store */
-};
 
 /*
  * A default path includes part of the node's id, because several daemons may share the folder. If the disk's
@@ -112,6 +106,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	STR_SET(attachment->path, out->path);
 	attachment->mode = options->mode ? options->mode : 0600;
 	attachment->group = options->group;
+	attachment->skips_hot_set = options->no_hot_set;
 	attachment->volume = volume;
 	if (volume) {
 		volume->attachment = attachment;
@@ -162,8 +157,8 @@ static int attach_incoming(struct node *node, const struct ref_name *ref,
 		rc = check_is_disk(&head.attrs, ref->volume, "", err);
 	if (rc == 0 && keyring_require(node->config.keyring, head.attrs.settings.key_id, err) < 0)
 		rc = err_prefix(err, "cannot open %s", ref->volume);
-	if (rc == 0 || rc == -ENOENT)
-		rc = log_reserve(node->log, err) < 0 ? err->code : rc;
+	if (rc == 0)
+		rc = log_reserve(node->log, err);
 	if ((rc == 0 || rc == -ENOENT) && volume_find(node, ref->volume))
 		return err_set(err, -EBUSY,
 			       "%s is on this node already; use --incoming on the node that it moves to",
@@ -178,7 +173,8 @@ static int attach_incoming(struct node *node, const struct ref_name *ref,
 static int attach_writable(struct node *node, const struct ref_name *ref,
 			   const struct attach_options *options, struct attach_result *out, struct err *err)
 {
-	struct takeover takeover = { options->force, options->has_if_epoch, options->if_epoch };
+	struct takeover takeover = { options->force, options->has_if_epoch, options->if_epoch,
+				     options->if_owner_id };
 	struct volume *volume;
 	int rc = volume_use_disk(node, ref->volume, &takeover, &volume, err);
 
@@ -220,6 +216,15 @@ static int check_still_owned(struct node *node, const char *name, struct err *er
 	return rc == -ESTALE ? 0 : rc;
 }
 
+static int check_welcome(struct node *node, const struct ref_name *ref, struct err *err)
+{
+	const struct volume *volume = *ref->snapshot ? NULL : volume_find(node, ref->volume);
+	int rc = volume && volume->ephemeral && cordon_exempts(&volume->head.attrs) ? 0
+										    : cordon_check(node, err);
+
+	return rc < 0 ? rc : check_catalogue(node, 1, err);
+}
+
 int ops_attach(struct node *node, const struct ref_name *ref, const struct attach_options *options,
 	       struct attach_result *out, struct err *err)
 {
@@ -231,6 +236,7 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 		return err_set(err, -EINVAL,
 			       "--incoming takes a volume for writing, so it goes with neither a snapshot, "
 			       "--read-only, --force nor --if-epoch");
+	node->attaches++;
 	standby_close_if_claimed(node, ref);
 	do {
 		*out = (struct attach_result){ .read_only = options->read_only || *ref->snapshot };
@@ -241,11 +247,12 @@ int ops_attach(struct node *node, const struct ref_name *ref, const struct attac
 			rc = wait_while_closing(node, ref, &attachment, err);
 		if (rc == 0 && attachment)
 			rc = repeat(attachment, options, out, err);
-		else if (rc == 0 && (rc = check_catalogue(node, 1, err)) == 0)
+		else if (rc == 0 && (rc = check_welcome(node, ref, err)) == 0)
 			rc = (options->incoming ? attach_incoming
 			      : out->read_only	? attach_read_only
 						: attach_writable)(node, ref, options, out, err);
 	} while (rc == -EAGAIN);
+	node->attaches--;
 	return rc < 0 ? rc : log_sync(node->log, err);
 }
 
@@ -319,71 +326,4 @@ int ops_detach_at(struct node *node, const struct ref_name *ref, const char *pat
 int ops_detach(struct node *node, const struct ref_name *ref, struct err *err)
 {
 	return ops_detach_at(node, ref, NULL, err);
-}
-
-struct drain {
-	struct node *node;
-	VEC(struct ref_name) names;
-	struct drain_report *report;
-	struct progress *progress;
-	struct err failure;
-};
-
-static int drain_attachment(struct drain *drain, const struct ref_name *ref, struct err *err)
-{
-	const struct attachment *attachment = attachment_find(drain->node->io, ref);
-
-	if (attachment_status(attachment).connections) {
-		diag_warn("drain cuts off the running guest of %s", ref_text(ref).text);
-		vec_push(&drain->report->disconnected, *ref);
-	}
-	return attachment ? ops_detach(drain->node, ref, err) : 0;
-}
-
-/* One volume's failure does not stop the others from being drained. */
-static int drain_one(void *arg, size_t index, struct err *err)
-{
-	struct drain *drain = arg;
-	const struct ref_name *ref = &drain->names.items[index];
-	int rc = drain_attachment(drain, ref, err);
-	struct volume *volume = *ref->snapshot ? NULL : volume_find(drain->node, ref->volume);
-
-	if (volume)
-		sandbox_end_reservation(volume);
-	if (rc == 0 && volume && attributes_are_reservation(&volume->head.attrs))
-		rc = volume->users ? 0 : ops_remove(drain->node, ref, 1, false, false, err);
-	else if (rc == 0 && volume && !volume_is_fenced(volume) && !volume_is_removing(volume))
-		rc = ops_checkpoint(drain->node, ref->volume, err);
-	/* During the waits, the volume may have expired, been removed, or turned out to be another node's. */
-	volume = volume_find(drain->node, ref->volume);
-	if ((rc == -ENOENT || rc == -EBUSY) && (!volume || volume_is_removing(volume)))
-		rc = 0;
-	if (rc < 0 && !drain->failure.code)
-		drain->failure = *err;
-	if (drain->progress)
-		drain->progress->done++;
-	return 0;
-}
-
-int ops_drain(struct node *node, struct drain_report *out, struct progress *progress, struct err *err)
-{
-	struct drain drain = { .node = node, .report = out, .progress = progress };
-
-	lessons_pause(node);
-	list_each(attachment, &node->io->attachments, struct attachment, link)
-		vec_push(&drain.names, attachment->name);
-	list_each(volume, &node->volumes, struct volume, link) {
-		struct ref_name name = { "" };
-
-		STR_SET(name.volume, volume->name);
-		if (!volume->attachment && *volume->name)
-			vec_push(&drain.names, name);
-	}
-	if (progress)
-		*progress = (struct progress){ .phase = "draining", .total = drain.names.len };
-	fiber_each(drain.names.len, DRAINS_AT_ONCE, drain_one, &drain, err);
-	free(drain.names.items);
-	lessons_resume(node);
-	own_record_settle(node, true);
-	return drain.failure.code ? err_set(err, drain.failure.code, "%s", drain.failure.text) : 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/units.h"
 #include "blkd/io/attachment.h"
+#include "blkd/ops/cordon.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/schema/heads.h"
@@ -43,6 +44,8 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 	if (volume)
 		return check_repeat(name, &volume->head.attrs, &head.attrs, err);
 	if (rc == 0)
+		rc = cordon_check(node, err);
+	if (rc == 0)
 		rc = membership_wait_for_read(node, membership_start_read(node), err);
 	while (rc == 0 && found.state == HEAD_TOMBSTONE) {
 		head_succeed(&head, &found);
@@ -72,6 +75,8 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 		rc = log_reserve(node->log, err);
 		if (rc == 0)
 			rc = membership_check(node, err);
+		if (rc == 0 && !cordon_exempts(&attrs))
+			rc = cordon_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {
 			volume_new_empty(node, name, (struct volume_state){ OWNERSHIP_UNCLAIMED, LIFE_LIVE },
 					 &attrs);

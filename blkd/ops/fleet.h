@@ -33,6 +33,7 @@ struct residency {
 	/* These describe the whole node. */
 	char node[NAME_SIZE];
 	uint64_t cache_bytes, free_cache_bytes, pinned_bytes, attachments;
+	bool is_cordoned;
 	char commit_problem[sizeof(
 		((struct err *)0)->text)]; /* Why new volumes should go to another node; or empty. */
 };

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/ops/cordon.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/ops/rescue.h"
@@ -157,6 +158,8 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 	int rc = is_named ? check_distinct(options, err) : 0;
 
 	batch->claims = !options->ephemeral && (is_named || options->request_id);
+	if (rc == 0)
+		rc = cordon_check(batch->node, err);
 	if (rc == 0)
 		rc = check_catalogue(batch->node, options->count, err);
 	if (rc == 0)

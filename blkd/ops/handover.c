@@ -26,7 +26,8 @@
 #define CLAIM_WAIT_NS (3 * NS_PER_S)
 #define CLAIM_POLL_NS (50 * NS_PER_MS)
 
-static int find_successor(struct node *node, const char *who, struct successor *out, struct err *err)
+static int find_successor(struct node *node, const char *who, struct successor *out, bool *is_cordoned,
+			  struct err *err)
 {
 	struct node_records records = { 0 };
 	const struct node_record *found = NULL;
@@ -55,6 +56,7 @@ static int find_successor(struct node *node, const char *who, struct successor *
 	if (rc == 0) {
 		*out = (struct successor){ found->id };
 		STR_SET(out->name, found->name);
+		*is_cordoned = found->profile.is_cordoned;
 	}
 	node_records_free(&records);
 	return rc;
@@ -275,8 +277,8 @@ int ops_handover(struct node *node, const char *name, const char *to, struct han
 {
 	struct successor successor;
 	struct ref_name ref = { "" };
-	bool is_offered;
-	int rc = find_successor(node, to, &successor, err);
+	bool is_offered, is_cordoned = false;
+	int rc = find_successor(node, to, &successor, &is_cordoned, err);
 
 	if (rc < 0)
 		return rc;
@@ -284,6 +286,9 @@ int ops_handover(struct node *node, const char *name, const char *to, struct han
 	STR_SET(out->successor, successor.name);
 	STR_SET(ref.volume, name);
 	rc = was_offered(node, name, &successor, &is_offered, err);
+	if (rc == 0 && !is_offered && is_cordoned)
+		rc = err_set(err, -EHOSTDOWN,
+			     "node %s is cordoned, and takes no new volumes; choose another node", to);
 	if (rc == 0 && !is_offered)
 		rc = offer(node, &ref, &successor, progress, err);
 	if (rc == 0)

@@ -11,6 +11,7 @@
  *   -ENOKEY     wrong or missing key        -EBADMSG    damaged data
  *   -EPROTO     a newer format              -ENOSPC     no room
  *   -EISDIR     a sandbox snapshot, where a disk is needed
+ *   -EHOSTDOWN  the node is cordoned
  *   others      the store's or the device's own failure
  */
 #pragma once
@@ -68,6 +69,7 @@ struct attach_options {
 	bool no_hot_set; /* neither prefetch the hot set nor learn from the reads */
 	bool has_if_epoch;
 	uint64_t if_epoch;
+	uint64_t if_owner_id; /* take the volume only from this node; 0 for any */
 };
 
 struct attach_result {
@@ -108,8 +110,12 @@ struct drain_report {
 	VEC(struct ref_name) disconnected; /* the disks that had a front end; the caller frees the items */
 };
 
-/* Detaches, checkpoints and releases every volume on this node. The caller zeroes *out first. */
-int ops_drain(struct node *node, struct drain_report *out, struct progress *progress, struct err *err);
+/*
+ * Detaches, checkpoints and releases every volume on this node. If it `waits`, the node is cordoned until the
+ * command ends, and nothing is detached until no disk has a guest. The caller zeroes *out first.
+ */
+int ops_drain(struct node *node, bool waits, struct drain_report *out, struct progress *progress,
+	      struct err *err);
 
 /*
  * Takes all the snapshots at one instant. If any of the names exists, it fails with -EEXIST and takes none.

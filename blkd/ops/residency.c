@@ -125,6 +125,7 @@ static void describe_node(struct node *node, struct residency *out)
 	else
 		STR_SET(out->commit_problem, standing.cannot_commit ? standing.problem.text : "");
 	STR_SET(out->node, node->config.name);
+	out->is_cordoned = node_is_cordoned(node);
 	out->cache_bytes = cache_capacity_bytes(&node->cache);
 	out->free_cache_bytes = out->cache_bytes - MIN(used, out->cache_bytes);
 	out->pinned_bytes = read_cache_pinned_bytes(node->cache.read_cache);

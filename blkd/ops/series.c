@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "blkd/ops/cordon.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/schema/heads.h"
@@ -199,6 +200,10 @@ static int acquire(const struct change *change, struct volume **out, struct err 
 
 	if (rc == 0)
 		rc = check_change(change, &head.attrs, err);
+	/* The claim would end the sandbox's running copy, for one whose disks this node then refuses. */
+	if (rc == 0 && change->is_claim && change->kind != CLAIM_INCOMING &&
+	    !is_by_writer(change, &head.attrs))
+		rc = cordon_check(node, err);
 	if (rc < 0)
 		return rc;
 	force = is_by_writer(change, &head.attrs) || (change->is_claim && change->kind == CLAIM_FORCED);

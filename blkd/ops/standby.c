@@ -68,7 +68,7 @@ static void follow(struct watcher *watcher, struct attachment *attachment, const
 	if (attachment->server && head->attrs.size_bytes != attachment->size_bytes)
 		vhost_server_resize(attachment->server, head->attrs.size_bytes);
 	attachment->size_bytes = head->attrs.size_bytes;
-	if (!attachment->prefetch)
+	if (!attachment->prefetch && !attachment->skips_hot_set)
 		attachment->prefetch =
 			prefetch_join(&node->prefetches, &node->layers, &head->hot, &head->root,
 				      cache_capacity_bytes(&node->cache) / 2 / BLOCK_BYTES);

@@ -65,6 +65,7 @@ static void report_standing(const struct node *node, struct node_status *out)
 	struct standing standing = node_standing(node);
 
 	out->membership = membership_reported(node);
+	out->is_cordoned = node_is_cordoned(node);
 	out->former_id = node->membership.former_id;
 	membership_notice(node, out->identity_notice, sizeof(out->identity_notice));
 	STR_SET(out->commit_problem, standing.problem.text);

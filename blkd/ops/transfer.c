@@ -11,6 +11,7 @@
 #include "blkd/layer/probe.h"
 #include "blkd/layer/read.h"
 #include "blkd/layer/survey.h"
+#include "blkd/ops/cordon.h"
 #include "blkd/ops/export.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
@@ -66,8 +67,10 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 	struct layer *empty;
 	struct head head;
 	uint64_t read_number = membership_start_read(node);
-	int rc = check_name_free(node, name, err);
+	int rc = cordon_check(node, err);
 
+	if (rc == 0)
+		rc = check_name_free(node, name, err);
 	if (rc == 0)
 		rc = head_get(node->bucket, name, &head, NULL, err);
 	if (rc == 0)

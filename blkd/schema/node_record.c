@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-	RECORDS_PER_TURN = 256 /* decoding more at once would hold up guests */
+	RECORDS_PER_TURN = 256, /* decoding more at once would hold up guests */
+	PROFILE_CORDONED = 1
 };
 
 static const struct object_format record_format = { "BKN", '1', "node record" };
@@ -30,6 +31,25 @@ void gc_roots_decode(struct reader *in, struct node_record *out)
 	}
 }
 
+static void profile_encode(struct buf *out, const struct node_profile *profile)
+{
+	buf_put_str(out, profile->version);
+	buf_put_u8(out, profile->is_cordoned ? PROFILE_CORDONED : 0);
+	buf_put_str(out, profile->zone);
+	buf_put_str(out, profile->url);
+}
+
+static void profile_decode(struct reader *in, struct node_profile *out)
+{
+	*out = (struct node_profile){ 0 };
+	if (!in->left)
+		return;
+	read_str(in, out->version, sizeof(out->version));
+	out->is_cordoned = read_u8(in) & PROFILE_CORDONED;
+	read_str(in, out->zone, sizeof(out->zone));
+	read_str(in, out->url, sizeof(out->url));
+}
+
 void node_record_decode(struct reader *in, struct node_record *out)
 {
 	read_u64(in);
@@ -41,6 +61,7 @@ void node_record_decode(struct reader *in, struct node_record *out)
 	out->stamp = in->left ? read_u64(in) : 0;
 	out->counter_limit = in->left ? read_u64(in) : 0;
 	out->format = in->left ? read_u8(in) : FORMAT_FIRST;
+	profile_decode(in, &out->profile);
 	in->bad |= out->state > RECORD_RETIRED;
 }
 
@@ -115,6 +136,7 @@ static void encode(struct buf *out, struct node_record *record, const char *key)
 	buf_put_u64(out, record->stamp);
 	buf_put_u64(out, record->counter_limit);
 	buf_put_u8(out, FORMAT_LATEST);
+	profile_encode(out, &record->profile);
 	object_end(out, key);
 }
 
@@ -194,12 +216,17 @@ int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, st
 	return exists(bucket, retired_key("name", hash_str(name)), out, err);
 }
 
-bool node_record_is_called(const struct node_record *record, const char *who)
+bool node_is_called(const char *name, uint64_t id, const char *who)
 {
 	char digits[NODE_ID_DIGITS + 1];
 
-	snprintf(digits, sizeof(digits), "%016" PRIx64, record->id);
-	return strcmp(record->name, who) == 0 || strcasecmp(digits, who) == 0;
+	snprintf(digits, sizeof(digits), "%016" PRIx64, id);
+	return strcmp(name, who) == 0 || strcasecmp(digits, who) == 0;
+}
+
+bool node_record_is_called(const struct node_record *record, const char *who)
+{
+	return node_is_called(record->name, record->id, who);
 }
 
 bool node_record_key_parse(const char *key, uint64_t *id)

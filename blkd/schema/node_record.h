@@ -11,6 +11,7 @@
 #define NODES_PREFIX "nodes/"
 enum {
 	NODE_ID_DIGITS = 16,
+	NODE_URL_SIZE = 288,	 /* for a scheme, the longest host name and a port */
 	RECORD_GETS_AT_ONCE = 32 /* hides the store's latency, and leaves most of its slots to guests */
 };
 
@@ -34,6 +35,14 @@ enum record_state {
 	RECORD_RETIRED,
 };
 
+/* What a node tells operators and its peers. No protocol depends on it. An empty text is unknown. */
+struct node_profile {
+	char version[32];
+	bool is_cordoned;
+	char zone[NAME_SIZE];
+	char url[NODE_URL_SIZE]; /* at which its peers reach it */
+};
+
 /* The owner frees gc_roots.items. */
 struct node_record {
 	uint64_t id;
@@ -48,6 +57,7 @@ struct node_record {
 	uint64_t stamp;
 	uint64_t counter_limit; /* the node has reserved the pack counters below this one */
 	uint8_t format;		/* the enum format_level of the daemon that wrote it */
+	struct node_profile profile;
 	struct etag etag;
 };
 
@@ -78,7 +88,8 @@ int node_record_delete(struct bucket *bucket, const struct node_record *record, 
 /* Whether node_record_delete has deleted a record with this id, or with this name. */
 int node_id_was_retired(struct bucket *bucket, uint64_t id, bool *out, struct err *err);
 int node_name_was_retired(struct bucket *bucket, const char *name, bool *out, struct err *err);
-/* Whether `who` is the node's name, or its id in hex. It never waits. */
+/* Whether `who` is the node's name, or its id in hex. These never wait. */
+bool node_is_called(const char *name, uint64_t id, const char *who);
 bool node_record_is_called(const struct node_record *record, const char *who);
 bool node_record_key_parse(const char *key, uint64_t *id);
 /* Reads every node's record, in the order of their ids. out starts empty, and cache may be NULL. */

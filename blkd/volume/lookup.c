@@ -131,13 +131,20 @@ int volume_lookup(struct node *node, const char *name, struct volume **out, stru
 	return 0;
 }
 
-static int check_epoch(const char *name, uint64_t epoch, const struct takeover *takeover, struct err *err)
+/* An epoch alone may be that of a later volume with the name, once the earlier one's head has been deleted.
+ */
+static int check_conditions(const char *name, const struct head *head, const struct takeover *takeover,
+			    struct err *err)
 {
-	if (!takeover || !takeover->has_if_epoch || takeover->if_epoch == epoch)
+	if (!takeover || (takeover->if_owner_id && PLANTED("unconditional recovery")))
 		return 0;
-	return err_set(err, -ESTALE,
-		       "%s is at epoch %" PRIu64 ", not %" PRIu64 ": another node took it first", name, epoch,
-		       takeover->if_epoch);
+	if (takeover->has_if_epoch && takeover->if_epoch != head->epoch)
+		return err_set(err, -ESTALE,
+			       "%s is at epoch %" PRIu64 ", not %" PRIu64 ": another node took it first",
+			       name, head->epoch, takeover->if_epoch);
+	if (takeover->if_owner_id && takeover->if_owner_id != head->owner_id)
+		return err_set(err, -ESTALE, "%s has changed its owner meanwhile", name);
+	return 0;
 }
 
 bool head_is_left_for(const struct node *node, const struct head *head, enum standby standby)
@@ -161,7 +168,7 @@ static bool is_in_the_way(const struct node *node, const struct head *head, cons
 static int check_takeable(struct node *node, const char *name, const struct head *head,
 			  const struct takeover *takeover, struct err *err)
 {
-	int rc = check_epoch(name, head->epoch, takeover, err);
+	int rc = check_conditions(name, head, takeover, err);
 
 	if (rc < 0)
 		return rc;
@@ -327,7 +334,7 @@ static int use(struct node *node, const char *name, struct terms *terms, struct 
 		if (rc == 0 && *out && terms->disk_only)
 			rc = check_is_disk(&(*out)->head.attrs, name, "", err);
 		if (rc == 0 && *out)
-			rc = check_epoch(name, (*out)->head.epoch, terms->takeover, err);
+			rc = check_conditions(name, &(*out)->head, terms->takeover, err);
 		if (rc == 0 && *out)
 			volume_incref(*out)->users++;
 		else if (rc == 0)

@@ -37,6 +37,7 @@ int volume_lookup(struct node *node, const char *name, struct volume **out, stru
 struct takeover {
 	bool force, has_if_epoch;
 	uint64_t if_epoch;
+	uint64_t if_owner_id; /* or 0 */
 	char fenced_node[NAME_SIZE];
 };
 

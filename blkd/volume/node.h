@@ -17,6 +17,7 @@ struct own_record {
 	struct node_record stored; /* as last read or written; its etag is empty if that is not known */
 	bool is_stale;		   /* the stored record may have GC roots that are no longer needed */
 	bool is_updating;	   /* the fiber that writes it is running */
+	bool profile_has_changed, is_announcing;
 	uint64_t requests, requests_served;
 	uint64_t writes_begun, last_landed_write;
 	uint64_t bytes_up; /* all that the node had sent to the store when that write landed */
@@ -120,6 +121,8 @@ struct node {
 	struct io *io;
 	unsigned chores; /* automatic snapshots and expiries under way */
 	struct waitq chore_ended;
+	unsigned attaches;	 /* commands under way */
+	unsigned patient_drains; /* under way; each cordons the node for as long as it runs */
 	struct {
 		struct list running;
 		unsigned pauses;
@@ -146,6 +149,11 @@ int node_load(struct node *node, const struct saved_node *saved, struct err *err
 static inline bool node_has_joined(const struct node *node)
 {
 	return node->identity.is_registered || node->identity.first_seq;
+}
+
+static inline bool node_is_cordoned(const struct node *node)
+{
+	return node->identity.is_cordoned || node->patient_drains;
 }
 
 /*

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "base/version.h"
 #include "blkd/schema/released_roots.h"
 #include "blkd/schema/takeover_root.h"
 #include "blkd/volume/confirm.h"
@@ -18,6 +19,8 @@
  * Several round trips to a distant store. Settling is optional, so it must not hold a command for an outage.
  */
 #define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
+/* The store has refused the record, which it will not stop doing soon. */
+#define ANNOUNCE_RETRY_NS (30 * NS_PER_S)
 /*
  * The first release took pack counters from the clock, in microseconds. It cannot reach this one until 2077.
  */
@@ -43,6 +46,17 @@ static void add_gc_root(struct node_record *record, const struct map_root *root,
 		vec_push(&record->gc_roots, (struct gc_root){ .root = *root, .is_index = is_index });
 }
 
+struct node_profile own_record_profile(const struct node *node)
+{
+	struct node_profile profile = { BLKD_VERSION, node_is_cordoned(node) };
+
+	STR_SET(profile.zone, node->config.zone ?: "");
+	/* A part of a URL would name another host. */
+	if (!STR_SET(profile.url, node->config.url ?: ""))
+		*profile.url = '\0';
+	return profile;
+}
+
 static void compose(struct node *node, struct node_record *record)
 {
 	size_t kept = 0;
@@ -60,6 +74,7 @@ static void compose(struct node *node, struct node_record *record)
 	}
 	record->gc_roots.len = kept;
 	record->watermark = packs_watermark(&node->layers.packs);
+	record->profile = own_record_profile(node);
 }
 
 static bool counters_run_low(const struct node *node, uint64_t below)
@@ -320,6 +335,39 @@ static void tidy_fire(struct timer *timer)
 
 	if (node->own_record.is_stale && node->membership.state == MEMBERSHIP_MEMBER && !node->stopping)
 		request_update(node);
+}
+
+static void announce(void *arg)
+{
+	struct node *node = arg;
+	struct own_record *own = &node->own_record;
+	struct deadline deadline = { 0 }; /* it never expires, but it lets the store's refusals through */
+	struct err err;
+
+	fiber_set_deadline(&deadline);
+	while (own->profile_has_changed && node->membership.state != MEMBERSHIP_RETIRED) {
+		own->profile_has_changed = false;
+		if (own_record_update(node, &err) == 0)
+			continue;
+		own->profile_has_changed = true;
+		fiber_sleep(ANNOUNCE_RETRY_NS);
+	}
+	own->is_announcing = false;
+	waitq_wake(&own->changed);
+}
+
+void own_record_announce(struct node *node)
+{
+	struct own_record *own = &node->own_record;
+	uint64_t until_ns = loop_now_ns(node->loop) + SETTLE_TIMEOUT_NS;
+
+	own->profile_has_changed = true;
+	if (!own->is_announcing)
+		fiber_start(node->loop, announce, node);
+	own->is_announcing = true;
+	while (own->is_announcing && !bucket_stats(node->bucket)->failing_since_ns &&
+	       loop_now_ns(node->loop) < until_ns)
+		fiber_wait_for(&own->changed, until_ns - loop_now_ns(node->loop));
 }
 
 static void unused_run(struct task *task)

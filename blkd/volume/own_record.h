@@ -19,6 +19,12 @@ int own_record_reserve_counters(struct node *node, struct err *err);
  * It waits only a few seconds for the store, and ignores a failure.
  */
 void own_record_settle(struct node *node, bool thorough);
+struct node_profile own_record_profile(const struct node *node);
+/*
+ * Call it when the profile has changed. It waits a few seconds at most for the store to have the change, and
+ * not at all in an outage. The write goes on in the background.
+ */
+void own_record_announce(struct node *node);
 /*
  * Deletes the takeover roots of the volumes that this node knows it has lost. It first updates the record, so
  * that its own GC roots take their place.

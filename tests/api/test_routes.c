@@ -111,6 +111,10 @@ static void use_node_routes(struct node *node)
 	EXPECT(node, 200, "POST", "/v1/gc", "{'grace_seconds': 0}");
 	EXPECT(node, 200, "POST", "/v1/copy", rig_format("{'all': true, 'to': '%s'}", store_dir_url()));
 	assert_int_equal(json_integer_at(EXPECT(node, 200, "POST", "/v1/drain"), "attachments"), 0);
+	assert_true(json_is_true(json_at(EXPECT(other, 200, "POST", "/v1/cordon"), "cordoned")));
+	assert_contains(HTTP(node, "GET", "/v1/nodes").text, "\"cordoned\":true");
+	EXPECT_ERROR(other, "cordoned", "POST /v1/uncordon", "PUT", "/v1/volumes/c/attachment");
+	assert_true(json_is_false(json_at(EXPECT(other, 200, "POST", "/v1/uncordon"), "cordoned")));
 	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment", "{'incoming': true}");
 	EXPECT(node, 200, "POST", "/v1/volumes/c/handover", "{'to': 'other'}");
 	node_kill(other);

@@ -218,7 +218,7 @@ static int perform(struct node *node, struct command *command)
 		return ops_rejoin(node, &out.rejoined, err);
 	case DO_DRAIN:
 		out.drained = (struct drain_report){ 0 };
-		return ops_drain(node, &out.drained, NULL, err);
+		return ops_drain(node, command->wait, &out.drained, NULL, err);
 	case DO_CALL:
 		return command->call(node, command);
 	case DO_STOP:
