@@ -1,10 +1,19 @@
-/* Runs 160 power cuts and 200 restarts, from a new seed each time. Set $SEED to repeat a run's requests. */
+/*
+ * Runs 160 power cuts and 200 restarts, from a new seed each time. Set $SEED to repeat a run's requests, and
+ * $CUTS for at least that many power cuts.
+ */
+#include <inttypes.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "tests/e2e/history.h"
 #include "tests/rig/rig.h"
 
-static uint64_t seed;
+enum {
+	CUTS_PER_HISTORY = 40
+};
+
+static uint64_t seed, cuts_made;
 
 static void with_each_engine(void (*history)(const char *const *options))
 {
@@ -16,7 +25,8 @@ static void with_each_engine(void (*history)(const char *const *options))
 
 static void cut_power(const char *const *options)
 {
-	history_of_power_cuts(options, seed++, 40);
+	history_of_power_cuts(options, seed++, CUTS_PER_HISTORY);
+	cuts_made += CUTS_PER_HISTORY;
 }
 
 static void restart(const char *const *options)
@@ -26,7 +36,11 @@ static void restart(const char *const *options)
 
 static void power_cuts(void)
 {
-	with_each_engine(cut_power);
+	uint64_t wanted = rig_setting("CUTS", 1);
+
+	while (cuts_made < wanted)
+		with_each_engine(cut_power);
+	printf("%" PRIu64 " power cuts, no violation\n", cuts_made);
 }
 
 static void restarts(void)
