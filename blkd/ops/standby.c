@@ -101,10 +101,24 @@ static int take_local(struct watcher *watcher, struct err *err)
 	return 0;
 }
 
+/* No guest can want the volume elsewhere if it had none, or if this node has claimed it already. */
+static bool is_uncontested(const struct head *head)
+{
+	return !head->attached || !head_is_offer(head) || PLANTED("eager claim");
+}
+
+static bool still_wants(void *watcher, const struct head *head)
+{
+	const struct attachment *attachment = attachment_of(watcher);
+
+	return attachment && (attachment_is_running(attachment) || is_uncontested(head));
+}
+
 static int claim(struct watcher *watcher, struct err *err)
 {
+	struct claimant claimant = { watcher->standby, still_wants, watcher };
 	struct volume *volume;
-	int rc = volume_claim(watcher->node, watcher->name.volume, watcher->standby, &volume, err);
+	int rc = volume_claim(watcher->node, watcher->name.volume, &claimant, &volume, err);
 
 	if (!volume)
 		return rc;
@@ -173,9 +187,7 @@ static int look_at_head(struct watcher *watcher, struct err *err)
 	if (head.state == HEAD_TOMBSTONE)
 		return no_such_volume(watcher->name.volume, err);
 	follow(watcher, attachment, &head);
-	/* No guest can want the volume elsewhere if it had none, or if this node has claimed it already. */
-	if (head_is_left_for(node, &head, watcher->standby) &&
-	    (!head.attached || !head_is_offer(&head) || PLANTED("eager claim")))
+	if (head_is_left_for(node, &head, watcher->standby) && is_uncontested(&head))
 		return claim(watcher, err);
 	return 0;
 }

@@ -32,9 +32,9 @@ enum {
 struct terms {
 	struct takeover *takeover; /* or NULL */
 	bool disk_only;
-	const struct head *unchanged; /* if not NULL, the store must still have this head */
-	enum standby claimant;	      /* a standby attachment takes only what a handover leaves for it */
-	bool has_waited;	      /* for a brief owner, which --force may therefore fence */
+	const struct head *unchanged;	 /* if not NULL, the store must still have this head */
+	const struct claimant *claimant; /* if not NULL, it takes only what a handover leaves for it */
+	bool has_waited;		 /* for a brief owner, which --force may therefore fence */
 };
 
 int no_such_volume(const char *name, struct err *err)
@@ -236,7 +236,7 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 		rc = check_is_disk(&head.attrs, name, "", err);
 	if (rc == 0 && terms->unchanged && terms->unchanged->commit_id != head.commit_id)
 		rc = has_changed(name, err);
-	if (rc == 0 && terms->claimant && !head_is_left_for(node, &head, terms->claimant))
+	if (rc == 0 && terms->claimant && !head_is_left_for(node, &head, terms->claimant->standby))
 		return 0;
 	if (rc == 0)
 		rc = check_takeable(node, name, &head, takeover, err);
@@ -260,9 +260,11 @@ static int acquire(struct node *node, const char *name, const struct terms *term
 		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name) || node->id != id)
 		return rc;
+	if (terms->claimant && !terms->claimant->still_wants(terms->claimant->arg, &head))
+		return 0;
 	volume = start_acquiring(node, name, &head, &etag, terms);
 	/* A guest waits, and will most likely read what it wrote last. The claim is on its way meanwhile. */
-	if (terms->claimant == STANDBY_INCOMING)
+	if (terms->claimant && terms->claimant->standby == STANDBY_INCOMING)
 		root_pack_install(&node->prefetches, &node->layers, &head.root);
 	while (rc == 0 && !volume_is_gone(volume) && volume->state.ownership == OWNERSHIP_ACQUIRING)
 		rc = volume_wait(volume, err);
@@ -367,7 +369,7 @@ int volume_use_unchanged(struct node *node, const char *name, const struct head 
 	return use(node, name, &(struct terms){ .unchanged = head }, out, err);
 }
 
-int volume_claim(struct node *node, const char *name, enum standby claimant, struct volume **out,
+int volume_claim(struct node *node, const char *name, const struct claimant *claimant, struct volume **out,
 		 struct err *err)
 {
 	*out = NULL;

@@ -52,11 +52,23 @@ int volume_use_unchanged(struct node *node, const char *name, const struct head 
 			 struct err *err);
 /* Whether a handover has left this head for a standby attachment of that kind on this node. */
 bool head_is_left_for(const struct node *node, const struct head *head, enum standby standby);
+
+/* A standby attachment that is about to claim its volume. */
+struct claimant {
+	enum standby standby;
+	/*
+	 * Is asked just before the claim is sent. A claim may wait long for the store, and its guest may stop
+	 * meanwhile; it must then not take an offer that was made for a later guest.
+	 */
+	bool (*still_wants)(void *arg, const struct head *head);
+	void *arg;
+};
+
 /*
- * Makes one try at taking a volume whose head is left for the claimant. If the head is not, or changes
- * meanwhile, it returns 0 and leaves *out NULL. Otherwise the caller ends with volume_done.
+ * Makes one try at taking a volume whose head is left for the claimant. If the head is not, changes meanwhile
+ * or is no longer wanted, it returns 0 and leaves *out NULL. Otherwise the caller ends with volume_done.
  */
-int volume_claim(struct node *node, const char *name, enum standby claimant, struct volume **out,
+int volume_claim(struct node *node, const char *name, const struct claimant *claimant, struct volume **out,
 		 struct err *err);
 void volume_done(struct volume *volume);
 /* Reserves room in the log, and checks that the volume can still be changed. */

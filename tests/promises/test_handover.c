@@ -220,6 +220,36 @@ static void a_dead_guest_at_the_destination_claims_and_writes_nothing(void)
 	finish(&move);
 }
 
+/* The destination reaches the store through the proxy, which holds its claim's read until the offer is there.
+ */
+static void a_claim_that_outlasts_its_guest_leaves_a_later_offer_alone(void)
+{
+	struct cluster *cluster = cluster_on_s3();
+	struct move move = { cluster,
+			     NODE(.name = "source", .store = cluster->site.url, .env = cluster->site.env),
+			     cluster_node(cluster, NULL) };
+	struct sandbox *dead;
+	struct proxy_rule *read;
+	uint64_t reads;
+
+	move.guest = sandbox_create(move.from, "disk", 4 * MIB, 2 * MIB);
+	begin(&move);
+	dead = start_at_destination(&move);
+	/* The second of these reads began after the guest ran, and so is a claim's. */
+	reads = proxy_count(cluster->proxy, PROXY_GET, "heads/disk").requests;
+	WAIT_UNTIL(proxy_count(cluster->proxy, PROXY_GET, "heads/disk").requests > reads + 1);
+	read = PROXY_RULE(cluster->proxy, PROXY_HOLD, .verbs = PROXY_GET, .prefix = "heads/disk");
+	WAIT_UNTIL(proxy_hits(read));
+	sandbox_close(dead);
+	stop(&move);
+	WAIT_UNTIL(is_offered(&move));
+	proxy_remove(read);
+	assert_int_equal(process_wait(move.command), 0);
+	sandbox_start_ring(move.guest);
+	sandbox_verify(move.guest);
+	assert_string_equal(json_text_at(info(move.from), "owner"), "source");
+}
+
 static void a_guest_at_the_destination_is_disconnected_if_another_node_takes_the_volume(void)
 {
 	struct move move = begin_on(cluster_on_dir());
@@ -282,6 +312,7 @@ int main(void)
 		rig_test(lost_replies_to_the_offer_and_the_claim_lose_nothing),
 		rig_test(a_guest_goes_on_in_an_outage_that_keeps_the_offer_from_being_sent),
 		rig_test(a_dead_guest_at_the_destination_claims_and_writes_nothing),
+		rig_test(a_claim_that_outlasts_its_guest_leaves_a_later_offer_alone),
 		rig_test(a_guest_at_the_destination_is_disconnected_if_another_node_takes_the_volume),
 		rig_test(a_vmm_that_has_yet_to_reconnect_keeps_its_disk),
 		rig_test(the_destination_follows_a_resize),
