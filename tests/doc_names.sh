@@ -1,5 +1,5 @@
 #!/bin/bash
-# Checks that the functions and the source files that the docs name exist.
+# Checks that the functions, the source files, the pages and the headings that the docs name exist.
 set -u
 status=0
 
@@ -14,4 +14,17 @@ while read -r path; do
 	echo "the docs name the file $path, which does not exist"
 	status=1
 done < <(grep -ohP '\x60\K(base|client|vhost|cache|objstore|blkd|tools|vmm-shim|tests|mk)/[\w/-]+\.\w+(?=\x60)' docs/*.md | sort -u)
+
+# A heading's anchor is its text in lower case, with dashes for spaces and no other punctuation.
+has_anchor() {
+	sed -n 's/^#\+ //p' "$1" | tr '[:upper:] ' '[:lower:]-' | tr -dc 'a-z0-9_\n-' | grep -qxF -- "$2"
+}
+
+while IFS=: read -r page link; do
+	target=${link%%#*}
+	target=${target:+$(dirname "$page")/$target}
+	[[ -e ${target:=$page} ]] && { [[ $link != *#* ]] || has_anchor "$target" "${link#*#}"; } && continue
+	echo "$page links to $link, which does not exist"
+	status=1
+done < <(grep -oP '\]\(\K[^):]+(?=\))' README.md docs/*.md | sort -u)
 exit $status
