@@ -1,4 +1,4 @@
-# The scheduler and its extender. docs/fleet.md shows how to make the ConfigMap and the Secrets.
+# The scheduler and its extender. docs/kubernetes.md shows how to make the Secret.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: blkd-scheduler, namespace: blkd}
@@ -28,20 +28,41 @@ spec:
       labels: {app: blkd-scheduler}
     spec:
       serviceAccountName: blkd-scheduler
-      securityContext: {runAsNonRoot: true, runAsUser: 65534}
+      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+      priorityClassName: system-cluster-critical
+      # No sandbox is placed while this pod is away, so it leaves a dead node no later than they do.
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+        fsGroup: 65534 # owns the Secret's files
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scheduler
           image: kube-scheduler # set it to your cluster's own
           command: [kube-scheduler, --config=/etc/scheduler/scheduler-config.yaml, --secure-port=0]
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
           volumeMounts: [{name: config, mountPath: /etc/scheduler, readOnly: true}]
         - name: extender
-          image: blkd # set it to an image that has blkctl
+          image: localhost/blkd:0.1.0
           command:
             - blkctl
             - extender
             - --node-url=https://{ip}:7070
             - --token-file=/etc/blkd/read-token
             - --tls-ca=/etc/blkd/ca.pem
+            - --tls-name=blkd
+          securityContext: *confined
+          resources:
+            requests: {cpu: 100m, memory: 64Mi}
           volumeMounts: [{name: secrets, mountPath: /etc/blkd, readOnly: true}]
       volumes:
         - name: config
@@ -49,4 +70,5 @@ spec:
         - name: secrets
           secret:
             secretName: blkd
+            defaultMode: 0440
             items: [{key: read-token, path: read-token}, {key: ca.pem, path: ca.pem}]
