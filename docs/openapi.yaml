@@ -777,7 +777,7 @@ paths:
       summary: Reports how much of a disk this node has cached, and the node's other figures for placement.
       responses:
         "200":
-          description: The fields up to `estimated` describe the disk, and the others the node.
+          description: The fields up to `owned_here` describe the disk, and the others the node.
           content:
             application/json:
               schema:
@@ -791,6 +791,15 @@ paths:
                   hot_bytes: {type: integer}
                   hot_cached_bytes: {type: integer}
                   estimated: {type: boolean, description: "`bytes` and `cached_bytes` are estimates."}
+                  volume_id: {type: string, description: "The id of the volume or series, which its replicas share."}
+                  as_of: {$ref: "#/components/schemas/Instant"}
+                  series_epoch: {type: integer, description: "For a whole series, the epoch of its writer; otherwise 0."}
+                  replica: {type: boolean, description: "A copy wrote it, and nothing has changed it since."}
+                  in_use: {type: boolean, description: "It may have changed since `as_of`, when it was taken or last committed."}
+                  epoch: {type: integer, description: Rises with each new owner of the volume.}
+                  owner: {type: string, nullable: true, description: The name of the node that owns the volume.}
+                  owned_here: {type: boolean}
+                  store_down: {type: boolean, description: "The store does not answer, so the node has answered from memory."}
                   node: {type: string}
                   zone: {type: string, nullable: true}
                   region: {type: string, nullable: true}

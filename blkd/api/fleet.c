@@ -126,6 +126,15 @@ int handle_residency(struct api_request *request)
 	put_count(reply, "hot_bytes", residency.hot_bytes);
 	put_count(reply, "hot_cached_bytes", residency.hot_cached_bytes);
 	put(reply, "estimated", json_boolean(residency.estimated));
+	put(reply, "volume_id", render_id(&residency.volume_id));
+	put(reply, "as_of", render_instant(residency.as_of_unix_ns));
+	put_count(reply, "series_epoch", residency.series_epoch);
+	put(reply, "replica", json_boolean(residency.is_replica));
+	put(reply, "in_use", json_boolean(residency.is_in_use));
+	put_count(reply, "epoch", residency.epoch);
+	put(reply, "owner", render_text(residency.owner));
+	put(reply, "owned_here", json_boolean(residency.is_owned_here));
+	put(reply, "store_down", json_boolean(residency.is_store_down));
 	put(reply, "node", render_text(residency.node));
 	put(reply, "zone", render_text(request->api->zone ? request->api->zone : ""));
 	put(reply, "region", render_text(request->api->region ? request->api->region : ""));

@@ -30,7 +30,20 @@ struct residency {
 	uint64_t bytes, cached_bytes, hot_bytes, hot_cached_bytes;
 	bool estimated; /* bytes and cached_bytes come from a sample of a large map */
 
+	/* These describe the REF in this node's store, so that the answers of several stores can be compared. */
+	struct id volume_id;
+	uint64_t as_of_unix_ns; /* when the snapshot was taken, or the volume last committed */
+	uint64_t series_epoch;	/* 0 unless the REF is a whole series that has been claimed */
+	bool is_replica;
+	bool is_in_use; /* the REF may have changed since as_of_unix_ns */
+
+	/* These describe the ownership of the REF's volume. */
+	uint64_t epoch;
+	char owner[NAME_SIZE];
+	bool is_owned_here;
+
 	/* These describe the whole node. */
+	bool is_store_down;
 	char node[NAME_SIZE];
 	uint64_t cache_bytes, free_cache_bytes, pinned_bytes, attachments;
 	bool is_cordoned;

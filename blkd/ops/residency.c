@@ -134,8 +134,30 @@ static void describe_node(struct node *node, struct residency *out)
 
 struct residency_call {
 	struct node *node;
+	const struct ref_name *ref;
 	struct residency *out;
 };
+
+/* A copy owns a replica's head while it commits, which is of no concern to a guest. */
+static void describe_version(const struct residency_call *call, const struct source *source)
+{
+	const struct head_facts *head = &source->head;
+	struct residency *out = call->out;
+	bool is_owned = head->owner_id && !head->is_replica;
+
+	out->volume_id = head->id;
+	out->is_replica = head->is_replica;
+	out->epoch = head->epoch;
+	STR_SET(out->owner, is_owned ? head->owner : "");
+	out->is_owned_here = head->owner_id == call->node->id;
+	if (*call->ref->snapshot) {
+		out->as_of_unix_ns = source->taken_unix_ns;
+		return;
+	}
+	out->as_of_unix_ns = head->committed_unix_ns;
+	out->series_epoch = head->series_epoch;
+	out->is_in_use = is_owned || (head->is_running && !head->is_replica);
+}
 
 static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 {
@@ -150,24 +172,28 @@ static int count_disk(void *arg, const struct ref_name *ref, struct err *err)
 				    &block_set, err);
 	if (rc == 0)
 		rc = count_data(&source, &block_set, out, err);
-	if (rc == 0)
-		count_hot(&source, &block_set, out);
-	return rc;
+	if (rc < 0)
+		return rc;
+	count_hot(&source, &block_set, out);
+	describe_version(arg, &source);
+	return 0;
 }
 
 static int count_parts(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
 {
 	*out = (struct residency){ 0 };
-	return each_part(node, ref, count_disk, &(struct residency_call){ node, out }, err);
+	return each_part(node, ref, count_disk, &(struct residency_call){ node, ref, out }, err);
 }
 
 int ops_residency(struct node *node, const struct ref_name *ref, struct residency *out, struct err *err)
 {
-	int rc;
+	const struct bucket_stats *store = bucket_stats(node->bucket);
+	uint64_t bytes_down = store->bytes_down;
+	/* An idle node may not have noticed yet that it is retired, or that the store is down. */
+	bool was_late = membership_read_briefly(node);
+	int rc = RETRY_AFTER_GC(count_parts(node, ref, out, err));
 
-	/* An idle node may not have noticed yet that it is retired. */
-	membership_read_briefly(node);
-	rc = RETRY_AFTER_GC(count_parts(node, ref, out, err));
 	describe_node(node, out);
+	out->is_store_down = store->failing_since_ns || (was_late && store->bytes_down == bytes_down);
 	return rc;
 }

@@ -230,15 +230,17 @@ int membership_wait_for_read(struct node *node, uint64_t read_number, struct err
 	return rc < 0 ? rc : membership_wait(node, err);
 }
 
-void membership_read_briefly(struct node *node)
+bool membership_read_briefly(struct node *node)
 {
 	struct deadline deadline = { .at_ns = loop_now_ns(node->loop) + BRIEF_READ_TIMEOUT_NS }, *before;
+	int rc;
 
 	if (node->config.read_only || bucket_stats(node->bucket)->failing_since_ns)
-		return;
+		return false;
 	before = fiber_set_deadline(&deadline);
-	membership_wait_for_read(node, membership_start_read(node), NULL);
+	rc = membership_wait_for_read(node, membership_start_read(node), NULL);
 	fiber_set_deadline(before);
+	return rc == -ETIMEDOUT;
 }
 
 static void next_read_fire(struct timer *timer)

@@ -30,8 +30,11 @@ int membership_check(const struct node *node, struct err *err);
 uint64_t membership_start_read(struct node *node);
 /* Waits for that read, and then does what membership_wait does. */
 int membership_wait_for_read(struct node *node, uint64_t read_number, struct err *err);
-/* Reads the record, but waits only briefly for it, and not at all in an outage. */
-void membership_read_briefly(struct node *node);
+/*
+ * Reads the record, but waits only briefly for it, and not at all in an outage. Returns whether it waited in
+ * vain.
+ */
+bool membership_read_briefly(struct node *node);
 
 /*
  * Reads the node's record from the store, and acts on what it shows. Returns -EPERM if the node is retired,

@@ -2,6 +2,8 @@
 #include "blkd/volume/source.h"
 
 #include "base/check.h"
+#include "blkd/copy/replica_head.h"
+#include "blkd/schema/series.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/template.h"
@@ -99,8 +101,24 @@ int volume_each_snapshot(struct volume *volume,
 	return rc;
 }
 
+static struct head_facts facts_of(const struct head *head)
+{
+	struct series_writer writer = series_writer_of(&head->attrs);
+	struct head_facts facts = { .id = head->attrs.id,
+				    .epoch = head->epoch,
+				    .owner_id = head->owner_id,
+				    .committed_unix_ns = head->committed_unix_ns,
+				    .series_epoch = writer.epoch,
+				    .is_replica = replica_is_marked(head),
+				    .is_running = writer.epoch && writer.state != SERIES_STOPPED };
+
+	STR_SET(facts.owner, head->owner);
+	return facts;
+}
+
 static void describe_volume(struct source *source, const struct head *head)
 {
+	source->head = facts_of(head);
 	source->id = head->attrs.id;
 	source->hot = head->hot;
 	source->size_bytes = head->attrs.size_bytes;

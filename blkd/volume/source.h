@@ -17,6 +17,15 @@ int volume_each_snapshot(struct volume *volume,
 			 void (*visit)(void *arg, const struct snapshot *snapshot, bool durable), void *arg,
 			 struct err *err);
 
+/* What placement needs of the head that a REF was found in. */
+struct head_facts {
+	struct id id;
+	uint64_t epoch, owner_id, committed_unix_ns, series_epoch;
+	char owner[NAME_SIZE];
+	bool is_replica; /* a copy wrote it, and nothing has changed it since */
+	bool is_running; /* it is a series whose writer has not stopped */
+};
+
 /* The data of a REF at one instant. */
 struct source {
 	struct node *node;
@@ -30,6 +39,7 @@ struct source {
 	char labels[LABELS_SIZE];
 	struct map_root hot;
 	bool is_unconfirmed; /* its map may be that of an unconfirmed volume; see confirm_check_borrower */
+	struct head_facts head;
 	struct layer loose;
 };
 
