@@ -58,7 +58,7 @@ struct node_config {
 	uint64_t upload_memory_bytes, read_memory_bytes; /* 0: no bound */
 
 	/* 0 picks the default. Tests make these small. */
-	uint64_t hot_bytes;
+	uint64_t hot_bytes, event_memory_bytes;
 	uint32_t segment_blocks, pack_blocks, frame_blocks;
 	/* Sizes of pools: fetches, requests to the store and commits under way. See base/fair.h. */
 	uint32_t fetch_slots, store_slots, commit_slots;

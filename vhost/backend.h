@@ -68,7 +68,9 @@ struct vhost_server {
 	struct task obey; /* runs on the serving loop, and travels with a move */
 	bool is_posted;
 	struct vhost_server_status status;
-	uint64_t warned_until_ns; /* the rate limit of server_warn */
+	unsigned arrivals, departures; /* of front ends, that the owner has yet to be told of */
+	struct task tell_owner;	       /* is posted to the home loop while there are any */
+	uint64_t warned_until_ns;      /* the rate limit of server_warn */
 
 	/* Oldest first. A closed connection stays here until it has drained. */
 	struct list connections;
@@ -222,6 +224,8 @@ void server_post(struct vhost_server *server);
 void server_send_orders(struct vhost_server *server);
 /* Shows the home loop the present state of the connections. */
 void server_publish_status(struct vhost_server *server);
+/* Has the home loop tell the owner that a front end has come or gone. */
+void server_report_connection(struct vhost_server *server, bool has_connected);
 /*
  * Logs a warning, on either loop. After a burst it logs at most a line a second, so that a front end cannot
  * flood the log.

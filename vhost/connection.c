@@ -236,6 +236,7 @@ static void connection_free(struct connection *connection)
 		server->active = NULL;
 	free(connection);
 	server_publish_status(server);
+	server_report_connection(server, false);
 	server_update(server);
 }
 
@@ -272,5 +273,6 @@ struct connection *connection_open(struct vhost_server *server, int fd)
 	list_push(&server->connections, &connection->link);
 	watch_socket(connection);
 	server_publish_status(server);
+	server_report_connection(server, true);
 	return connection;
 }

@@ -45,6 +45,33 @@ void server_publish_status(struct vhost_server *server)
 	pthread_mutex_unlock(&server->lock);
 }
 
+/* Arrivals go first, so that a disk with a front end never seems to have none. */
+static void tell_owner(struct task *task)
+{
+	struct vhost_server *server = container_of(task, struct vhost_server, tell_owner);
+	unsigned arrivals, departures;
+
+	pthread_mutex_lock(&server->lock);
+	arrivals = server->arrivals;
+	departures = server->departures;
+	server->arrivals = server->departures = 0;
+	pthread_mutex_unlock(&server->lock);
+	for (unsigned i = 0; i < arrivals + departures && !server->stopped; i++)
+		server->config.connection_changed(server->config.owner, i < arrivals);
+}
+
+/* The task that frees the server is posted later, and so runs later. */
+void server_report_connection(struct vhost_server *server, bool has_connected)
+{
+	if (!server->config.connection_changed)
+		return;
+	pthread_mutex_lock(&server->lock);
+	if (!server->arrivals && !server->departures)
+		loop_post(server->home, &server->tell_owner);
+	++*(has_connected ? &server->arrivals : &server->departures);
+	pthread_mutex_unlock(&server->lock);
+}
+
 /*
  * Returns whether a new connection fits. A front end may stay silent, since a VMM may connect long before it
  * is ready. But at the limit, the oldest one that has sent nothing is dropped to make room.
@@ -177,6 +204,7 @@ int vhost_server_start(struct loop *loop, const struct vhost_server_config *conf
 	server->home = server->loop = loop;
 	pthread_mutex_init(&server->lock, NULL);
 	server->obey.run = obey;
+	server->tell_owner.run = tell_owner;
 	server->config = *config;
 	server->config.name = str_dup(config->name);
 	server->config.path = str_dup(config->path);

@@ -68,6 +68,9 @@ struct vhost_server_config {
 	void *thread; /* for vhost_io.thread, while it is served at home */
 	/* Starts an io. The owner calls vhost_io_done for it once, either before this returns or later. */
 	void (*submit)(void *owner, struct vhost_io *io);
+	/* Called at home, soon after a front end has come or gone, but not after vhost_server_stop. Or NULL.
+	 */
+	void (*connection_changed)(void *owner, bool has_connected);
 };
 
 struct vhost_server_status {

@@ -15,6 +15,7 @@ struct memory_plan {
 	uint64_t limit_bytes[MEMORY_PARTS]; /* these add up to total_bytes */
 	uint64_t spare_bytes;		    /* the part of MEMORY_OTHER for large buffers kept for reuse */
 	uint64_t gc_bytes;		    /* and the part for the collector */
+	uint64_t event_bytes;		    /* and the part for recent events */
 };
 
 /*

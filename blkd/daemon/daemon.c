@@ -24,6 +24,7 @@
 #include "blkd/daemon/cache_devices.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
+#include "blkd/daemon/discovery.h"
 #include "blkd/daemon/heap.h"
 #include "blkd/daemon/memory.h"
 #include "blkd/daemon/peer_http.h"
@@ -164,6 +165,7 @@ static void begin_last_checkpoint(void)
 	ASSERT(self.phase == PHASE_SERVING);
 	self.phase = PHASE_LAST_CHECKPOINT;
 	supervisor_tell(notice);
+	events_add(&self.api.node->events, &(struct event){ EVENT_STOPPING });
 	fiber_start(self.loop, last_checkpoint_fiber, NULL);
 }
 
@@ -292,10 +294,9 @@ static int open_seams(struct err *err)
 				    .engine = config->io_engine,
 				    .direct = config->direct,
 				    .spares_loop = queue_threads > 0 };
-	struct peer_http_config peers = {
-		(const char *const *)config->peers.list.items, config->peers.list.len,
-		self.secrets.peer_token ? self.secrets.peer_token : self.secrets.token, config->tls_ca
-	};
+	struct peer_http_config peers = { self.secrets.peer_token ? self.secrets.peer_token
+								  : self.secrets.token,
+					  config->tls_ca };
 	int rc = store_open(self.loop, &store, &self.node.store, err);
 
 	if (rc == 0 && !disk.size_bytes)
@@ -306,7 +307,7 @@ static int open_seams(struct err *err)
 		rc = queue_threads_start(&self.node, queue_threads, err);
 	if (rc == 0)
 		rc = meta_open(self.loop, self.dir.meta_path, &self.node.meta, err);
-	if (rc == 0 && peers.count)
+	if (rc == 0 && config->peers.list.len)
 		rc = peer_http_open(&peers, &self.node.peer_link, err);
 	self.node.files = data_dir_file_times(&self.dir);
 	self.node.store_url = store.url;
@@ -335,6 +336,7 @@ static int open_node(struct err *err)
 	self.node.upload_memory_bytes = self.memory.limit_bytes[MEMORY_UPLOADS];
 	self.node.fetch_memory_bytes = self.memory.limit_bytes[MEMORY_FETCHES];
 	self.node.read_memory_bytes = self.memory.limit_bytes[MEMORY_READS];
+	self.node.event_memory_bytes = self.memory.event_bytes;
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.secrets.keyring,
@@ -392,6 +394,7 @@ static void start_fiber(void *arg)
 		fail(&err);
 	if (open_node(&err) < 0)
 		fail_to_join(&err);
+	discovery_start(config, self.api.node);
 	if (api_serve(&self.local, &err) < 0 || (config->listen && api_serve(&self.tcp, &err) < 0))
 		fail(&err);
 	self.phase = PHASE_SERVING;

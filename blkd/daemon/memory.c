@@ -142,16 +142,17 @@ static void divide(struct memory_plan *plan, uint64_t maps_bytes)
 	/* The last quarter is for the change lists, which count as "other". */
 	limits[MEMORY_MAPS] = maps_bytes ? maps_bytes : (free_bytes - buffers_bytes) / 4 * 3;
 	/*
-	 * The buffers go in sixteenths: 7 to the API, 4 to uploads, 3 to fetches, 1 to reads and 1 to spares.
-	 * The API's is largest because a listener spends only a quarter of it on connections: at
-	 * BUFFERS_BYTES_AMPLE that is 126 MiB, for 576 connections of 224 KiB. Reads wait only for the local
-	 * device, so they need the least.
+	 * The buffers go in sixteenths: 7 to the API, 4 to uploads, 3 to fetches, 1 to reads and 1 to spares,
+	 * of which recent events get an eighth. The API's is largest because a listener spends only a quarter
+	 * of it on connections: at BUFFERS_BYTES_AMPLE that is 126 MiB, for 576 connections of 224 KiB. Reads
+	 * wait only for the local device, so they need the least.
 	 */
 	limits[MEMORY_API] = shared_bytes / 16 * 7;
 	limits[MEMORY_UPLOADS] = shared_bytes / 4;
 	limits[MEMORY_FETCHES] = shared_bytes / 16 * 3 + (buffers_bytes - shared_bytes);
 	limits[MEMORY_READS] = shared_bytes / 16;
-	plan->spare_bytes = shared_bytes / 16;
+	plan->event_bytes = shared_bytes / 128;
+	plan->spare_bytes = shared_bytes / 16 - plan->event_bytes;
 	limits[MEMORY_OTHER] = plan->total_bytes;
 	for (size_t part = 0; part < MEMORY_OTHER; part++) {
 		ASSERT(limits[part] <= limits[MEMORY_OTHER]);

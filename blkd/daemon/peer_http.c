@@ -19,7 +19,7 @@ struct peer_http {
 /* Lies on the stack of the calling fiber, which waits until the result has been posted back. */
 struct offloaded_call {
 	struct peer_http *peers;
-	size_t peer;
+	const char *base; /* the peer's URL */
 	const struct buf *question;
 	uint64_t timeout_ns;
 	struct buf *answer;
@@ -40,7 +40,7 @@ static int classify_response(const struct http_exchange *exchange, int rc, struc
 
 static int perform(const struct offloaded_call *offload)
 {
-	const char *base = offload->peers->link.names[offload->peer];
+	const char *base = offload->base;
 	AUTO_FREE char *digits = mem_alloc(2 * offload->question->len + 1), *url = NULL;
 	AUTO_EXCHANGE struct http_exchange exchange = { .method = "GET",
 							.body_max = PEER_ANSWER_BYTES_MAX,
@@ -66,11 +66,11 @@ static void offload_body(void *arg)
 	offload->result = perform(offload);
 }
 
-static int exchange(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
+static int exchange(struct peer_link *link, const char *url, const struct buf *question, uint64_t timeout_ns,
 		    struct buf *answer, struct err *err)
 {
 	struct offloaded_call offload = {
-		container_of(link, struct peer_http, link), peer, question, timeout_ns, answer, err
+		container_of(link, struct peer_http, link), url, question, timeout_ns, answer, err
 	};
 
 	fiber_offload_to_loop(offload.peers->own_loop, offload_body, &offload);
@@ -93,7 +93,7 @@ int peer_http_open(const struct peer_http_config *config, struct peer_link **out
 	pthread_t thread;
 	int rc;
 
-	*peers = (struct peer_http){ .link = { config->count, config->urls, exchange },
+	*peers = (struct peer_http){ .link = { exchange },
 				     .ca_path = config->ca_path,
 				     .authorization = str_format("Bearer %s", config->token) };
 	*out = &peers->link;

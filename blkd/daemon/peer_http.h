@@ -8,8 +8,6 @@
 
 /* Everything that this points to must last until exit. */
 struct peer_http_config {
-	const char *const *urls; /* each has passed node_url_check */
-	size_t count;
 	const char *token;
 	const char *ca_path; /* or NULL for the system's authorities */
 };

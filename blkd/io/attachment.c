@@ -71,6 +71,29 @@ void attachment_free(struct attachment *attachment)
 	free(attachment);
 }
 
+void attachment_announce(const struct attachment *attachment, enum event_type type)
+{
+	events_add(attachment->io->events,
+		   &(struct event){ type, attachment->name.volume, attachment->name.snapshot,
+				    .other = attachment->path, .count = attachment->announced_connections });
+}
+
+static void connection_changed(void *owner, bool has_connected)
+{
+	struct attachment *attachment = owner;
+
+	ASSERT(has_connected || attachment->announced_connections);
+	attachment->announced_connections += has_connected ? 1 : -1U;
+	attachment_announce(attachment, has_connected ? EVENT_CONNECTED : EVENT_DISCONNECTED);
+}
+
+/* A server that has been told to stop reports nothing more. */
+static void announce_all_gone(struct attachment *attachment)
+{
+	while (attachment->announced_connections)
+		connection_changed(attachment, false);
+}
+
 int attachment_serve(struct attachment *attachment, struct err *err)
 {
 	struct ref_text name = ref_text(&attachment->name);
@@ -85,6 +108,7 @@ int attachment_serve(struct attachment *attachment, struct err *err)
 		.owner = attachment,
 		.thread = attachment->io->threads,
 		.submit = intake_submit,
+		.connection_changed = connection_changed,
 	};
 	struct err *failure = &attachment->failure;
 	int rc;
@@ -110,6 +134,7 @@ int attachment_restart(struct attachment *attachment, struct err *err)
 	if (attachment->server)
 		vhost_server_stop(attachment->server, nobody_waits);
 	attachment->server = NULL;
+	announce_all_gone(attachment);
 	return attachment_serve(attachment, err);
 }
 
@@ -191,6 +216,10 @@ void attachment_close(struct attachment *attachment)
 		if (!is_drained(attachment))
 			fiber_wait_for(&attachment->changed, DRAIN_POLL_NS);
 	}
+	announce_all_gone(attachment);
+	/* A volume that is detaching gets the event from volume_move, once the store knows. */
+	if (!attachment->volume || attachment->volume->state.life != LIFE_DETACHING)
+		attachment_announce(attachment, EVENT_DETACHED);
 	attachment_free(attachment);
 }
 

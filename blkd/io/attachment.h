@@ -63,6 +63,8 @@ struct attachment {
 	gid_t group;
 	struct vhost_server *server; /* NULL if it could not be resumed */
 	struct err failure;
+	unsigned
+		announced_connections; /* how many front ends are connected, as far as the events have said */
 	bool closing, server_stopped;
 	struct waitq changed;
 };
@@ -102,6 +104,8 @@ struct attachment *attachment_new(struct io *io, const struct ref_name *name);
 int attachment_serve(struct attachment *attachment, struct err *err);
 /* Serves it anew, with the volume's present size. No front end may be connected. */
 int attachment_restart(struct attachment *attachment, struct err *err);
+/* Adds an event with its name and its socket. */
+void attachment_announce(const struct attachment *attachment, enum event_type type);
 /* Puts its catalogue record. The fiber needs a log reservation. */
 void attachment_save(struct attachment *attachment);
 void attachment_free(struct attachment *attachment);

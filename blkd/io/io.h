@@ -13,6 +13,7 @@ struct io {
 	struct layers *layers;
 	struct pressure *pressure;
 	uint64_t cache_bytes;
+	struct events *events;
 
 	/* The owner's comes first, and then those of any queue threads. They never change. */
 	struct io_thread *threads;

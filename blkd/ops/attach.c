@@ -121,6 +121,9 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return rc;
 	}
 	attachment_save(attachment);
+	attachment_announce(attachment, options->incoming ? EVENT_INCOMING : EVENT_ATTACHED);
+	if (!options->incoming)
+		peers_suggest(node->layers.peers, (*attachment_layer(attachment))->base.ptr.addr.node);
 	if (options->incoming)
 		standby_watch(node, attachment);
 	else if (!options->no_hot_set)
@@ -188,7 +191,7 @@ static int attach_writable(struct node *node, const struct ref_name *ref,
 		out->recovered_unix_ns = volume->head.committed_unix_ns;
 		if (!volume->head.attached || volume->state.life == LIFE_DETACHING) {
 			if (volume->state.life == LIFE_DETACHING)
-				volume_move(volume, EVENT_REATTACH);
+				volume_move(volume, MOVE_REATTACH);
 			volume_amend(volume);
 		}
 	}
@@ -312,7 +315,7 @@ int ops_detach_at(struct node *node, const struct ref_name *ref, const char *pat
 		return rc < 0 ? rc : detach_unattached(node, ref, err);
 	volume = attachment->volume ? volume_incref(attachment->volume) : NULL;
 	if (volume && !volume_is_fenced(volume) && !stays_local(volume)) {
-		volume_move(volume, EVENT_DETACH);
+		volume_move(volume, MOVE_DETACH);
 		volume_save(volume);
 	}
 	if (volume)

@@ -2,6 +2,7 @@
 #include "blkd/ops/cordon.h"
 
 #include "base/diag.h"
+#include "blkd/ops/conditions.h"
 #include "blkd/volume/own_record.h"
 
 int ops_cordon(struct node *node, bool is_cordoned, struct err *err)
@@ -13,6 +14,7 @@ int ops_cordon(struct node *node, bool is_cordoned, struct err *err)
 	if (node->identity.is_cordoned != is_cordoned)
 		diag_info(is_cordoned ? "this node is cordoned" : "this node is no longer cordoned");
 	node->identity.is_cordoned = is_cordoned;
+	conditions_review(node);
 	node_save(node);
 	rc = log_sync(node->log, err);
 	own_record_announce(node);

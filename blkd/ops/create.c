@@ -7,6 +7,7 @@
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/schema/heads.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
 
@@ -55,6 +56,11 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 			rc = head_get(node->bucket, name, &found, &etag, err);
 	}
 	*created = rc == 0 && id_equal(found.attrs.id, head.attrs.id);
+	if (*created) {
+		events_add(&node->events, &(struct event){ EVENT_CREATED, name });
+		events_add(&node->events,
+			   &(struct event){ EVENT_DURABLE, name, .as_of_unix_ns = head.committed_unix_ns });
+	}
 	return rc < 0 || *created ? rc : check_repeat(name, &found.attrs, &head.attrs, err);
 }
 
@@ -78,8 +84,8 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 		if (rc == 0 && !cordon_exempts(&attrs))
 			rc = cordon_check(node, err);
 		if (rc == 0 && !volume_find(node, name)) {
-			volume_new_empty(node, name, (struct volume_state){ OWNERSHIP_UNCLAIMED, LIFE_LIVE },
-					 &attrs);
+			announce_created(volume_new_empty(
+				node, name, (struct volume_state){ OWNERSHIP_UNCLAIMED, LIFE_LIVE }, &attrs));
 			*created = true;
 			return log_sync(node->log, err);
 		}
@@ -136,6 +142,7 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 			layer_decref(&node->layers, frozen);
 		}
 		volume_amend(volume);
+		announce_volume(volume, EVENT_CHANGED);
 	}
 	return volume_conclude(volume, rc, err);
 }
@@ -155,6 +162,7 @@ int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct 
 	if (rc == 0 && size_bytes > volume->head.attrs.size_bytes) {
 		volume->head.attrs.size_bytes = size_bytes;
 		volume_amend(volume);
+		announce_volume(volume, EVENT_CHANGED);
 		if (volume->attachment && volume->attachment->server)
 			vhost_server_resize(volume->attachment->server, size_bytes);
 	}

@@ -2,6 +2,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "blkd/io/attachment.h"
+#include "blkd/ops/conditions.h"
 #include "blkd/ops/lesson.h"
 #include "blkd/ops/sandbox_internal.h"
 #include "blkd/volume/lookup.h"
@@ -135,6 +136,7 @@ int ops_drain(struct node *node, bool waits, struct drain_report *out, struct pr
 	if (!waits)
 		return drain_all(node, out, progress, err);
 	node->patient_drains++;
+	conditions_review(node);
 	own_record_announce(node);
 	rc = wait_for_guests(node, progress, err);
 	if (rc == 0)

@@ -55,7 +55,8 @@ static int remove_if_expired(void *arg, size_t index, struct err *err)
 	if (rc < 0 && rc != -ESTALE)
 		diag_warn("cannot remove the expired volume %s: %s", name->volume, err->text);
 	if (rc == 0 && !expiry->collection->dry_run)
-		expiry_log(name->volume, before.snapshot_count, before.attrs.settings.expires_unix_ns);
+		expiry_report(node, name->volume, before.snapshot_count,
+			      before.attrs.settings.expires_unix_ns);
 	expiry->removed += rc == 0;
 	return 0;
 }

@@ -293,7 +293,9 @@ int ops_handover(struct node *node, const char *name, const char *to, struct han
 		rc = offer(node, &ref, &successor, progress, err);
 	if (rc == 0)
 		rc = wait_for_claim(node, name, &successor, out, err);
-	if (rc == 0 && out->is_claimed)
-		standby_close_if_claimed(node, &ref);
-	return rc;
+	if (rc < 0 || !out->is_claimed)
+		return rc;
+	events_add(&node->events, &(struct event){ EVENT_HANDED_OVER, name, .other = successor.name });
+	standby_close_if_claimed(node, &ref);
+	return 0;
 }

@@ -90,7 +90,7 @@ static int remove_expired(struct volume *volume, const struct ref_name *name, st
 	int rc = ops_remove(volume->node, name, 1, true, true, err);
 
 	if (rc == 0)
-		expiry_log(name->volume, snapshots, expires_unix_ns);
+		expiry_report(volume->node, name->volume, snapshots, expires_unix_ns);
 	return rc;
 }
 

@@ -10,6 +10,7 @@
 #include "blkd/io/thread.h"
 #include "blkd/io/write.h"
 #include "blkd/layer/build.h"
+#include "blkd/ops/conditions.h"
 #include "blkd/ops/housekeeper.h"
 #include "blkd/ops/restore.h"
 #include "blkd/ops/sandbox_internal.h"
@@ -43,6 +44,8 @@ static void assemble(struct node *node)
 	const struct node_config *config = &node->config;
 	struct layers *layers = &node->layers;
 
+	events_init(&node->events, node->loop, config->event_memory_bytes);
+	events_add(&node->events, &(struct event){ EVENT_STARTED });
 	node->log = node->cache.log;
 	node->id = node->cache.identity;
 	node->cache.store_sum = store_identity_sum(config);
@@ -69,8 +72,10 @@ static void assemble(struct node *node)
 	layers->builds = builds_new();
 	layers_init(layers);
 	node->io = NEW(struct io);
-	*node->io = (struct io){ node->loop, node->log, layers, &node->pressure,
-				 cache_capacity_bytes(&node->cache) };
+	*node->io = (struct io){
+		node->loop,   node->log, layers, &node->pressure, cache_capacity_bytes(&node->cache),
+		&node->events
+	};
 	io_threads_init(node->io, config->queue_threads, config->queue_thread_count,
 			config->read_memory_bytes);
 	writes_init(node->io);
@@ -97,6 +102,7 @@ static int open_read_only(struct node *node, struct err *err)
 		return err_prefix(err, "cannot read the store %s", node->config.store_url);
 	node->started = true;
 	node->membership.state = MEMBERSHIP_MEMBER;
+	conditions_start(node);
 	return cache_start(&node->cache, err);
 }
 
@@ -135,6 +141,7 @@ static void resume(struct node *node)
 		committer_review(volume);
 	pressure_check(&node->pressure);
 	housekeeper_start(node);
+	conditions_start(node);
 }
 
 int node_open(const struct node_config *config, struct node **out, struct err *err)

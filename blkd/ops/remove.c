@@ -148,6 +148,7 @@ int remove_head(struct node *node, const char *name, struct head *head, struct e
 
 	if (rc < 0)
 		return rc;
+	events_add(&node->events, &(struct event){ EVENT_REMOVED, name });
 	unpin_volume(node, name);
 	sweep_later(node, name, head, etag);
 	return 0;

@@ -155,6 +155,7 @@ static int fence_head(void *arg, size_t index, struct err *err)
 	retirement->report->released_volumes++;
 	if (before.state == HEAD_PENDING) {
 		diag_info("retire deleted %s, which had no checkpoint in the store", name.volume);
+		events_add(&retirement->node->events, &(struct event){ EVENT_REMOVED, name.volume });
 		vec_push(&retirement->report->deleted, name);
 	}
 	return 0;

@@ -9,6 +9,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/describe.h"
 #include "blkd/ops/sandbox_internal.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
 #include "blkd/volume/source.h"
@@ -223,6 +224,9 @@ static void freeze_all(struct taking *taking, struct sandbox_item *out)
 	update_writer(attrs, spec);
 	STR_SET(attrs->settings.labels, manifest.labels);
 	volume_amend(volume);
+	if (number == 1)
+		announce_created(volume);
+	announce_snapshot(volume, manifest.name, EVENT_SNAPSHOT);
 	sandbox_describe_new(volume, &manifest, out);
 }
 

@@ -9,6 +9,7 @@
 #include "blkd/ops/automatic.h"
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/source.h"
 
 struct snapshot_request {
@@ -104,6 +105,7 @@ static void take_one(const struct snapshot_request *request, const char *labels,
 	attrs->basis_id = snapshot.id;
 	STR_SET(attrs->basis, snapshot.name);
 	volume_amend(volume);
+	announce_snapshot(volume, snapshot.name, EVENT_SNAPSHOT);
 }
 
 static int check_refs(const struct ref_name *refs, size_t count, struct err *err)
@@ -187,6 +189,7 @@ static int roll_back(struct volume *volume, const struct ref_name *ref, const st
 	volume_changed(volume);
 	volume_set_active(volume, source->layer);
 	volume->lsn = log_lsn(volume->node->log);
+	announce_volume(volume, EVENT_CHANGED);
 	return resizes && volume->attachment ? attachment_restart(volume->attachment, err) : 0;
 }
 

@@ -68,6 +68,7 @@ static void follow(struct watcher *watcher, struct attachment *attachment, const
 	if (attachment->server && head->attrs.size_bytes != attachment->size_bytes)
 		vhost_server_resize(attachment->server, head->attrs.size_bytes);
 	attachment->size_bytes = head->attrs.size_bytes;
+	peers_suggest(node->layers.peers, head_is_offer(head) ? head->offered_by : head->owner_id);
 	if (!attachment->prefetch && !attachment->skips_hot_set)
 		attachment->prefetch =
 			prefetch_join(&node->prefetches, &node->layers, &head->hot, &head->root,
@@ -97,6 +98,13 @@ static int take_local(struct watcher *watcher, struct err *err)
 	follow(watcher, attachment, &volume->head);
 	attachment->failure = attachment->server ? (struct err){ 0 } : attachment->failure;
 	attachment_take_volume(attachment, volume);
+	if (watcher->standby == STANDBY_INCOMING) {
+		events_add(&node->events,
+			   &(struct event){ EVENT_HANDED_OVER, volume->name, .other = node->config.name });
+		attachment_announce(attachment, EVENT_ATTACHED);
+	} else {
+		attachment_announce(attachment, EVENT_TAKEN_BACK);
+	}
 	committer_review(volume);
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "blkd/io/thread.h"
 #include "blkd/layer/read.h"
+#include "blkd/ops/conditions.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/standing.h"
@@ -100,6 +101,7 @@ void ops_status(struct node *node, struct node_status *out)
 	struct log_usage log = log_usage(node->log);
 	struct disk_stats totals = io_totals(node->io);
 
+	conditions_review(node);
 	*out = (struct node_status){
 		.id = node->id,
 		.store_url = node->config.store_url,

@@ -274,7 +274,7 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 		return rc;
 	volume_rename(volume, import->name);
 	volume->head.attrs.size_bytes = size_bytes;
-	volume_move(volume, EVENT_NAME);
+	volume_move(volume, MOVE_NAME);
 	volume_amend(volume);
 	return wait_for_claim(volume, err);
 }

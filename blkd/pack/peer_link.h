@@ -7,12 +7,10 @@
 #include "base/wire.h"
 
 struct peer_link {
-	size_t count;
-	const char *const *names; /* for messages */
 	/*
 	 * Called on a fiber of the owner thread. It waits for at most about timeout_ns, and then fails with
 	 * -EAGAIN. The caller frees the answer.
 	 */
-	int (*exchange)(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
-			struct buf *answer, struct err *err);
+	int (*exchange)(struct peer_link *link, const char *url, const struct buf *question,
+			uint64_t timeout_ns, struct buf *answer, struct err *err);
 };

@@ -1,6 +1,8 @@
 /* None of these asks the store. A change that the store never saw is simply undone. */
 #include "blkd/volume/change.h"
 
+#include "blkd/volume/announce.h"
+
 void volume_first_change(struct volume *volume)
 {
 	volume->dirty_since_ns = loop_now_ns(volume->node->loop);
@@ -33,10 +35,14 @@ void volume_remove_snapshot(struct volume *volume, const struct snapshot *snapsh
 
 	if (change && !change->layer)
 		return;
-	if (change && (!change->offered || volume_is_fenced(volume)))
+	if (change && (!change->offered || volume_is_fenced(volume))) {
 		snapshot_change_drop(change);
-	else
+		/* If an earlier change to this name is left, its commit adds the event. */
+		if (!snapshot_change_find(volume, snapshot->name))
+			announce_snapshot(volume, snapshot->name, EVENT_REMOVED);
+	} else {
 		snapshot_change_add(volume, snapshot, NULL);
+	}
 	volume_amend(volume);
 }
 
@@ -44,12 +50,14 @@ void volume_start_removal(struct volume *volume)
 {
 	if (volume_is_gone(volume))
 		return;
+	volume->was_never_shown |= volume->state.life == LIFE_CREATING;
 	if ((volume->state.ownership == OWNERSHIP_UNCLAIMED || !volume_has_head(volume)) &&
 	    !volume->committer.round && !(volume->wanted & WANT_TAKEOVER_CLEARED)) {
+		announce_removed(volume);
 		volume_drop(volume);
 		return;
 	}
-	volume_move(volume, EVENT_REMOVE);
+	volume_move(volume, MOVE_REMOVE);
 	volume->committer.deadline.cancelled = true;
 	volume->committer.retry_ns = 0;
 	volume_empty(volume);

@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "blkd/layer/build.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/own_record.h"
@@ -194,7 +195,7 @@ static int send(struct volume *volume, const struct commit_scope *scope, struct 
 	uint64_t tickets = volume->committer.tickets_issued;
 	int rc;
 
-	volume_move(volume, scope->releases ? EVENT_SEND_RELEASE : EVENT_SEND);
+	volume_move(volume, scope->releases ? MOVE_SEND_RELEASE : MOVE_SEND);
 	ASSERT(!volume_is_unconfirmed(volume) && !volume_is_orphan(volume));
 	volume->open_commit =
 		(struct open_commit){ head->root, head->snapshots, loop_random_u64(node->loop) | 1 };
@@ -206,7 +207,7 @@ static int send(struct volume *volume, const struct commit_scope *scope, struct 
 	node->committers.last_commit_ns = volume->committer.last_commit_ns = loop_now_ns(node->loop);
 	volume->committer.tickets_checked = tickets;
 	volume->uploaded_bytes = 0;
-	volume_move(volume, EVENT_LAND);
+	volume_move(volume, MOVE_LAND);
 	return 0;
 }
 
@@ -239,12 +240,15 @@ static int draft_commit(struct draft *draft, struct err *err)
 	head->offered_by = 0;
 	if (draft->scope.releases)
 		head_release(head, &volume->handover.successor);
+	if (PLANTED("early event"))
+		announce_commit(volume, draft->last_change_key);
 	rc = send(volume, &draft->scope, head, err);
 	if (rc != 0)
 		return rc;
 	ASSERT(volume->committed <= draft->changes &&
 	       root_equal(&volume->head.root, &draft->scope.root->base));
 	volume->committed = draft->changes;
+	announce_commit(volume, draft->last_change_key);
 	hot_set_committed(&draft->hot_update, volume, draft->records.items, draft->records.len);
 	if (draft->scope.releases) {
 		/* Dropping the volume would lose any change that the commit lacks. */
@@ -308,7 +312,9 @@ int commit_removal(struct volume *volume, struct err *err)
 		return rc;
 	head_make_tombstone(&head);
 	rc = send(volume, &scope, &head, err);
-	if (rc == 0)
-		volume_drop(volume);
-	return rc;
+	if (rc != 0)
+		return rc;
+	announce_removed(volume);
+	volume_drop(volume);
+	return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/diag.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/step.h"
 
@@ -117,10 +118,20 @@ static void step_failed(struct volume *volume, const struct err *err)
 	if (strcmp(volume->failure.text, err->text) != 0)
 		diag_error("cannot publish %s: %s; trying again", *volume->name ? volume->name : "an import",
 			   err->text);
+	if (!volume->failure.code && *volume->name)
+		events_add(&volume->node->events,
+			   &(struct event){ EVENT_CANNOT_COMMIT, volume->name, .reason = err->text });
 	volume->committer.retry_ns =
 		loop_now_ns(volume->node->loop) + (volume->failure.code ? RETRY_NS : FIRST_RETRY_NS);
 	volume->failure = *err;
 	volume->committer.failures++;
+}
+
+static void clear_failure(struct volume *volume)
+{
+	if (volume->failure.code && volume_has_head(volume))
+		announce_volume(volume, EVENT_CAN_COMMIT);
+	volume->failure = (struct err){ 0 };
 }
 
 static void start_committers(struct node *node);
@@ -178,7 +189,7 @@ static void committer(void *arg)
 	if (rc < 0 && rc != -ECANCELED)
 		step_failed(volume, &err);
 	else if (!volume_is_gone(volume))
-		volume->failure = (struct err){ 0 };
+		clear_failure(volume);
 	/*
 	 * This comes before the waiters wake, so that a command which has returned causes no further request.
 	 */

@@ -113,6 +113,7 @@ void membership_renounce(struct node *node, const char *reason)
 	node->own_record.stored.etag = (struct etag){ 0 };
 	membership_notice(node, notice, sizeof(notice));
 	diag_error("%s", notice);
+	events_add(&node->events, &(struct event){ EVENT_NEW_ID, .reason = reason });
 	orphans_make(node);
 	begin_confirming(node);
 }
@@ -126,6 +127,7 @@ static int become_retired(struct node *node, struct err *err)
 		STR_SET(node->membership.reason, "this node has been retired");
 		membership_check(node, err);
 		diag_error("%s", err->text);
+		events_add(&node->events, &(struct event){ EVENT_RETIRED });
 		orphans_make(node);
 		waitq_wake(&node->membership.changed);
 	}

@@ -9,6 +9,7 @@
 #include "blkd/layer/layer.h"
 #include "blkd/node_config.h"
 #include "blkd/schema/node_record.h"
+#include "blkd/volume/events.h"
 
 struct io;
 
@@ -90,6 +91,12 @@ struct sweeper {
 	struct waitq idle;
 };
 
+/* The state of blkd/ops/conditions.c: what the events have said so far. */
+struct node_conditions {
+	bool has_outage, cannot_commit, is_cordoned;
+	struct timer review;
+};
+
 struct node {
 	struct node_config config;
 	struct loop *loop;
@@ -116,9 +123,11 @@ struct node {
 	struct list templates;
 	struct prefetches prefetches;
 	struct cache_pins cache_pins;
+	struct events events;
 
 	/* These belong to the folders above this one. */
 	struct io *io;
+	struct node_conditions conditions;
 	unsigned chores; /* automatic snapshots and expiries under way */
 	struct waitq chore_ended;
 	unsigned attaches;	 /* commands under way */

@@ -13,6 +13,7 @@
 #include "base/table.h"
 #include "blkd/schema/guard.h"
 #include "blkd/schema/heads.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/fate.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
@@ -41,7 +42,9 @@ void ownership_fence(struct volume *volume, const char *reason)
 	STR_SET(volume->fenced_from, volume->name);
 	volume_rename(volume, name);
 	volume->handover.successor = (struct successor){ 0 };
-	volume_move(volume, EVENT_FENCE);
+	events_add(&volume->node->events, &(struct event){ EVENT_FENCED, volume->fenced_from, .other = name,
+							   .reason = reason, .count = volume->head.epoch });
+	volume_move(volume, MOVE_FENCE);
 	volume->head.snapshots = (struct map_root){ 0 };
 	volume->head.snapshot_count = 0;
 	volume_unwant(volume, WANT_HEAD_CONFIRMED);
@@ -204,6 +207,7 @@ static int refresh(struct volume *volume, struct err *err)
 		return lose(volume, &head);
 	COVER("a release was found to have landed");
 	volume->committed = volume->changes;
+	announce_late_release(volume, &head);
 	volume_drop(volume);
 	return STEP_AGAIN;
 }
@@ -233,10 +237,10 @@ static int swap_owned(struct volume *volume, struct head *head, uint64_t commit_
 	volume->etag = (struct etag){ 0 };
 	if (was_refused && !commit_is_in_doubt(volume->state.commit) &&
 	    commit_is_open(volume->state.commit)) {
-		volume_move(volume, EVENT_REFUSE);
+		volume_move(volume, MOVE_REFUSE);
 		volume_save(volume);
 	} else if (commit_is_open(volume->state.commit)) {
-		volume_move(volume, EVENT_DOUBT);
+		volume_move(volume, MOVE_DOUBT);
 	}
 	return rc == -ESTALE ? STEP_AGAIN : rc;
 }
@@ -288,7 +292,7 @@ static int rewrite(struct volume *volume, struct err *err)
 	 * again.
 	 */
 	own_record_want_vouching(volume);
-	volume_move(volume, EVENT_REWRITE);
+	volume_move(volume, MOVE_REWRITE);
 	volume_unwant(volume, WANT_HEAD_CONFIRMED);
 	volume_save(volume);
 	waitq_wake(&volume->changed);
@@ -319,7 +323,7 @@ int ownership_confirm_by_writing(struct volume *volume, struct err *err)
 		rc = rewrite(volume, err);
 	/* The committer rewrites a head that is in doubt, for as long as that takes. */
 	if (rc < 0 && !is_overtaken(volume))
-		volume_move(volume, EVENT_DOUBT);
+		volume_move(volume, MOVE_DOUBT);
 	return rc;
 }
 
@@ -338,10 +342,10 @@ static int become_owner(struct volume *volume, const struct head *head, const st
 		volume->active = layer_new_active(layers, root, volume->head.attrs.settings.key_id);
 		layer_decref(layers, root);
 	}
-	volume_move(volume, EVENT_OWN);
+	volume_move(volume, MOVE_OWN);
 	/* The claim dates from before a crash, so a twin may have gone on to commit. */
 	if (volume_is_unconfirmed(volume))
-		volume_move(volume, EVENT_DOUBT);
+		volume_move(volume, MOVE_DOUBT);
 	volume_save(volume);
 	waitq_wake(&volume->changed);
 	return STEP_AGAIN;
@@ -374,6 +378,8 @@ static int claim_refused(struct volume *volume, const struct head *found, const 
 			   volume->name);
 	else
 		volume->failure = *err;
+	if (volume_is_removing(volume))
+		announce_removed(volume);
 	volume_drop(volume);
 	return STEP_AGAIN;
 }

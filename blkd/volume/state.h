@@ -48,27 +48,27 @@ struct volume_state {
 	enum commit_state commit;
 };
 
-enum volume_event {
-	EVENT_CLAIM,	    /* its first commit is due, so it needs a head */
-	EVENT_NAME,	    /* an import has all of its data, and takes its name */
-	EVENT_OWN,	    /* the store has accepted this node as the owner */
-	EVENT_FENCE,	    /* the node has found that it may never commit the volume again */
-	EVENT_REPORT,	    /* the command that made it has succeeded */
-	EVENT_DETACH,	    /* its attachment is closed */
-	EVENT_REATTACH,	    /* it is attached again before that detach has finished */
-	EVENT_REMOVE,	    /* a command removes it */
-	EVENT_DROP,	    /* the node forgets it */
-	EVENT_SEND,	    /* a commit goes to the store */
-	EVENT_SEND_RELEASE, /* a release goes to the store */
-	EVENT_LAND,	    /* the store has accepted that commit or release */
-	EVENT_REFUSE,	    /* the store has refused its only attempt, because the head has changed */
-	EVENT_DOUBT,	    /* a write of the head has an unknown outcome */
-	EVENT_REWRITE,	    /* the head was rewritten unchanged, so no earlier write can land */
-	VOLUME_EVENTS
+enum volume_move {
+	MOVE_CLAIM,	   /* its first commit is due, so it needs a head */
+	MOVE_NAME,	   /* an import has all of its data, and takes its name */
+	MOVE_OWN,	   /* the store has accepted this node as the owner */
+	MOVE_FENCE,	   /* the node has found that it may never commit the volume again */
+	MOVE_REPORT,	   /* the command that made it has succeeded */
+	MOVE_DETACH,	   /* its attachment is closed */
+	MOVE_REATTACH,	   /* it is attached again before that detach has finished */
+	MOVE_REMOVE,	   /* a command removes it */
+	MOVE_DROP,	   /* the node forgets it */
+	MOVE_SEND,	   /* a commit goes to the store */
+	MOVE_SEND_RELEASE, /* a release goes to the store */
+	MOVE_LAND,	   /* the store has accepted that commit or release */
+	MOVE_REFUSE,	   /* the store has refused its only attempt, because the head has changed */
+	MOVE_DOUBT,	   /* a write of the head has an unknown outcome */
+	MOVE_REWRITE,	   /* the head was rewritten unchanged, so no earlier write can land */
+	VOLUME_MOVES
 };
 
-/* Applies the event to the state. Returns false, and changes nothing, if the table has no such transition. */
-bool volume_state_apply(struct volume_state *state, enum volume_event event);
+/* Applies the move to the state. Returns false, and changes nothing, if the table has no such transition. */
+bool volume_state_apply(struct volume_state *state, enum volume_move move);
 
 /* Whether this node has sent a commit whose outcome it does not know. */
 static inline bool commit_is_open(enum commit_state commit)

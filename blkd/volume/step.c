@@ -5,6 +5,7 @@
 #include "blkd/volume/step.h"
 
 #include "base/check.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/commit.h"
 #include "blkd/volume/own_record.h"
 
@@ -17,7 +18,7 @@ static int start_claim(struct volume *volume, struct err *err)
 	/* The volume may have been fenced during the wait. */
 	if (volume->state.ownership != OWNERSHIP_UNCLAIMED)
 		return STEP_AGAIN;
-	volume_move(volume, EVENT_CLAIM);
+	volume_move(volume, MOVE_CLAIM);
 	volume_save(volume);
 	return STEP_AGAIN;
 }
@@ -62,8 +63,10 @@ static int step_without_head(struct volume *volume, struct err *err)
 
 	if (rc == 0 && volume_is_removing(volume))
 		rc = log_reserve_unless_failed(volume->node->log, err);
-	if (rc == 0 && volume_is_removing(volume))
+	if (rc == 0 && volume_is_removing(volume)) {
+		announce_removed(volume);
 		volume_drop(volume);
+	}
 	return rc;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/diag.h"
+#include "blkd/volume/announce.h"
 #include "blkd/volume/forks.h"
 #include "blkd/volume/snapshot_change.h"
 
@@ -47,21 +48,27 @@ static void reindex(struct volume *volume)
 		   volume->wanted & WANT_HEAD_CONFIRMED && !volume_is_gone(volume));
 }
 
-void volume_move(struct volume *volume, enum volume_event event)
+void volume_move(struct volume *volume, enum volume_move move)
 {
 	struct volume_state *state = &volume->state;
-	bool is_in_table = volume_state_apply(state, event);
+	bool was_detaching = state->life == LIFE_DETACHING;
+	bool is_in_table = volume_state_apply(state, move);
 
 	ASSERT_ON_LOOP(volume->node->loop);
 	if (!is_in_table)
-		diag_error("bug: the volume %s got event %d with ownership %d, life %d and commit %d; see "
+		diag_error("bug: the volume %s got move %d with ownership %d, life %d and commit %d; see "
 			   "blkd/volume/state.h",
-			   volume->name, event, state->ownership, state->life, state->commit);
+			   volume->name, move, state->ownership, state->life, state->commit);
 	ASSERT(is_in_table);
 	if (!commit_is_open(state->commit))
 		volume->open_commit = (struct open_commit){ 0 };
 	reindex(volume);
 	check_invariants(volume);
+	/* While it has an attachment, it is either attached again, or attachment_close adds the event. */
+	if (was_detaching && state->life != LIFE_DETACHING && !volume->attachment)
+		events_add(&volume->node->events,
+			   &(struct event){ EVENT_DETACHED,
+					    move == MOVE_FENCE ? volume->fenced_from : volume->name });
 }
 
 void volume_want(struct volume *volume, unsigned work)
@@ -78,8 +85,10 @@ void volume_unwant(struct volume *volume, unsigned work)
 
 void volume_report(struct volume *volume)
 {
-	if (volume->state.life == LIFE_CREATING)
-		volume_move(volume, EVENT_REPORT);
+	if (volume->state.life == LIFE_CREATING) {
+		volume_move(volume, MOVE_REPORT);
+		announce_created(volume);
+	}
 	waitq_wake(&volume->changed);
 }
 
@@ -157,7 +166,7 @@ void volume_drop(struct volume *volume)
 {
 	struct node *node = volume->node;
 
-	volume_move(volume, EVENT_DROP);
+	volume_move(volume, MOVE_DROP);
 	log_catalogue_erase(node->log, volume->key);
 	volume_empty(volume);
 	if (*volume->name)
@@ -282,6 +291,7 @@ struct volume *volume_restore(struct node *node, const struct saved *record, str
 	STR_SET(volume->fenced_from, saved->fenced_from);
 	volume->head = saved->head;
 	volume->uploaded_bytes = saved->uploaded_bytes;
+	volume->was_never_shown = state.life == LIFE_REMOVING && state.ownership == OWNERSHIP_CLAIMING;
 	volume->ephemeral = saved->flags & SAVED_EPHEMERAL;
 	if (volume_has_head(volume))
 		volume->handover.successor = saved->successor;

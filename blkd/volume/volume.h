@@ -92,6 +92,7 @@ struct volume {
 	char name[NAME_SIZE];
 	char fenced_from[NAME_SIZE]; /* its name before it was fenced, or empty */
 	bool ephemeral;		     /* it is committed only on demand, or for the sake of its snapshots */
+	bool was_never_shown;	     /* it is being removed, and no command has reported it */
 	uint64_t key;		     /* of its catalogue record */
 	struct table_link by_name;
 	struct link link, sibling, in_doubt, unconfirmed; /* in the node's lists */
@@ -118,7 +119,7 @@ struct volume *volume_new(struct node *node, const char *name, enum ownership ow
 struct volume *volume_new_pending(struct node *node, const char *name, struct volume_state state,
 				  const struct attributes *attrs);
 /* The only way to change a volume's state. It aborts if the move is not in the table of state.c. */
-void volume_move(struct volume *volume, enum volume_event event);
+void volume_move(struct volume *volume, enum volume_move move);
 /* Add to and take from the wanted work. A caller that adds some then calls committer_review. */
 void volume_want(struct volume *volume, unsigned work);
 void volume_unwant(struct volume *volume, unsigned work);

@@ -9,6 +9,7 @@
 #include "blkd/schema/forward.h"
 #include "blkd/schema/frame.h"
 #include "blkd/schema/heads.h"
+#include "tests/sim/events.h"
 #include "tests/sim/names.h"
 #include "tests/sim/world.h"
 #include "tests/sim/writers.h"
@@ -36,6 +37,7 @@ struct walk {
 	struct pack_id last_seen;	/* a pack that was just found to exist */
 	const char *snapshot;		/* to look for; NULL walks them all */
 	bool has_snapshot;
+	const struct head *landing; /* if it is set, the snapshots are only named to events.h */
 };
 
 static const struct keyring *keys;
@@ -211,7 +213,9 @@ static void walk_snapshot(void *arg, const struct snapshot *snapshot)
 {
 	struct walk *walk = arg;
 
-	if (walk->snapshot && strcmp(walk->snapshot, snapshot->name) != 0)
+	if (walk->landing)
+		events_see_landing(walk->volume, snapshot->name, walk->landing);
+	if (walk->landing || (walk->snapshot && strcmp(walk->snapshot, snapshot->name) != 0))
 		return;
 	walk->has_snapshot = true;
 	walk_map(walk, &snapshot->root);
@@ -308,6 +312,8 @@ static void check_heads(const struct store_request *request)
 	if (!decode_live_head(request->key, request->data, request->len, &after))
 		return;
 	writers_see_landing(walk.volume, &before, &after);
+	events_see_landing(walk.volume, "", &after);
+	walk_index(&(struct walk){ walk.volume, .landing = &after }, &after.snapshots);
 	if (!root_equal(&before.root, &after.root))
 		walk_map(&walk, &after.root);
 	if (!root_equal(&before.snapshots, &after.snapshots))

@@ -140,6 +140,8 @@ static void host_open(void *arg)
 	}
 	trace("%s is up", host->name);
 	node->lessons.pauses++; /* lessons.c says why */
+	if (node->layers.peers)
+		fake_peers_start(node->layers.peers);
 	host->node = node;
 	watch_identity(host);
 	waitq_wake(&host->changed);

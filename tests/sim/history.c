@@ -6,6 +6,7 @@
 #include "tests/sim/history.h"
 
 #include "tests/sim/actor.h"
+#include "tests/sim/events.h"
 #include "tests/sim/lessons.h"
 #include "tests/sim/migration.h"
 #include "tests/sim/names.h"
@@ -355,6 +356,7 @@ static void check_step(void)
 	if (world_now_ns() > TIME_LIMIT_NS || steps++ > STEPS_MAX)
 		violation("the history is stuck");
 	cluster_watch();
+	events_watch();
 	migration_watch();
 	progress_check();
 }

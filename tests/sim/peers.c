@@ -39,13 +39,13 @@ static void answer_question(void *arg)
 	latch_open(&exchange->answered, rc < 0 ? -EIO : 0);
 }
 
-static int exchange_with(struct peer_link *link, size_t peer, const struct buf *question, uint64_t timeout_ns,
-			 struct buf *answer, struct err *err)
+static int exchange_with(struct peer_link *link, const char *url, const struct buf *question,
+			 uint64_t timeout_ns, struct buf *answer, struct err *err)
 {
 	struct exchange *exchange = NEW(struct exchange);
 
 	(void)link;
-	exchange->peer = &hosts[peer];
+	exchange->peer = &hosts[url[1] - '0'];
 	exchange->deadline.at_ns = world_now_ns() + timeout_ns;
 	buf_put(&exchange->question, question->data, question->len);
 	if (!exchange->peer->node || chance(conditions.store_fails)) {
@@ -60,4 +60,36 @@ static int exchange_with(struct peer_link *link, size_t peer, const struct buf *
 	return exchange->answered.result < 0 ? err_set(err, -EIO, "%s", exchange->err.text) : 0;
 }
 
-struct peer_link fake_peer_link = { HOSTS, (const char *const[HOSTS]){ "n0", "n1", "n2" }, exchange_with };
+struct peer_link fake_peer_link = { exchange_with };
+
+static void list_hosts(struct peers *peers, bool is_discovered)
+{
+	struct peer_address addresses[HOSTS];
+	size_t count = 0;
+
+	for (const struct host *host = hosts; host < hosts + HOSTS; host++) {
+		if (!is_discovered)
+			addresses[count++] = (struct peer_address){ host->name };
+		else if (chance(800))
+			addresses[count++] =
+				(struct peer_address){ host->name, host->id, host->life, chance(200) };
+	}
+	peers_set(peers, addresses, count);
+}
+
+static void discover(void *arg)
+{
+	for (uint64_t pause_ns = 200 * NS_PER_MS;; pause_ns += pause_ns / 4) {
+		list_hosts(arg, true);
+		peers_check(arg);
+		fiber_sleep(chance_below(pause_ns));
+	}
+}
+
+void fake_peers_start(struct peers *peers)
+{
+	if (chance(500))
+		fiber_start(fiber_loop(), discover, peers);
+	else
+		list_hosts(peers, false);
+}

@@ -3,9 +3,9 @@
 #include "tests/rig/rig.h"
 
 static bool reached[OWNERSHIPS][LIVES][COMMIT_STATES];
-static bool event_is_used[VOLUME_EVENTS];
+static bool move_is_used[VOLUME_MOVES];
 
-static void check_move(struct volume_state from, enum volume_event event, struct volume_state to)
+static void check_move(struct volume_state from, enum volume_move move, struct volume_state to)
 {
 	assert_int_not_equal(from.life, LIFE_GONE);
 	if (from.life == LIFE_REMOVING)
@@ -18,11 +18,11 @@ static void check_move(struct volume_state from, enum volume_event event, struct
 	 * Only one write of a head is ever on its way, and only a rewrite or the loss of the volume ends a
 	 * doubt.
 	 */
-	if (event == EVENT_SEND || event == EVENT_SEND_RELEASE)
+	if (move == MOVE_SEND || move == MOVE_SEND_RELEASE)
 		assert_int_equal(from.commit, COMMIT_NONE);
 	if (commit_is_in_doubt(from.commit) && to.commit != from.commit)
-		assert_true(event == EVENT_REWRITE || event == EVENT_FENCE || event == EVENT_DROP);
-	if (event == EVENT_DOUBT) {
+		assert_true(move == MOVE_REWRITE || move == MOVE_FENCE || move == MOVE_DROP);
+	if (move == MOVE_DOUBT) {
 		assert_true(commit_is_in_doubt(to.commit));
 		assert_int_equal(commit_is_open(to.commit), commit_is_open(from.commit));
 		assert_int_equal(commit_releases(to.commit), commit_releases(from.commit));
@@ -34,16 +34,16 @@ static void explore(struct volume_state from)
 	if (reached[from.ownership][from.life][from.commit])
 		return;
 	reached[from.ownership][from.life][from.commit] = true;
-	for (enum volume_event event = 0; event < VOLUME_EVENTS; event++) {
+	for (enum volume_move move = 0; move < VOLUME_MOVES; move++) {
 		struct volume_state to = from;
 
-		if (!volume_state_apply(&to, event)) {
+		if (!volume_state_apply(&to, move)) {
 			assert_memory_equal(&to, &from, sizeof(to));
-			assert_true(event != EVENT_DROP || from.life == LIFE_GONE);
+			assert_true(move != MOVE_DROP || from.life == LIFE_GONE);
 			continue;
 		}
-		event_is_used[event] = true;
-		check_move(from, event, to);
+		move_is_used[move] = true;
+		check_move(from, move, to);
 		explore(to);
 	}
 }
@@ -54,8 +54,8 @@ static void every_reachable_transition_keeps_the_rules(void)
 	explore((struct volume_state){ OWNERSHIP_CLAIMING, LIFE_CREATING });
 	explore((struct volume_state){ OWNERSHIP_ACQUIRING, LIFE_LIVE });
 	explore((struct volume_state){ OWNERSHIP_IMPORT, LIFE_LIVE });
-	for (enum volume_event event = 0; event < VOLUME_EVENTS; event++)
-		assert_true(event_is_used[event]);
+	for (enum volume_move move = 0; move < VOLUME_MOVES; move++)
+		assert_true(move_is_used[move]);
 	for (enum commit_state commit = 0; commit < COMMIT_STATES; commit++)
 		assert_true(reached[OWNERSHIP_OWNED][LIFE_LIVE][commit]);
 }
