@@ -3,6 +3,9 @@
 
 #include "base/err.h"
 
+/* In the refusal of a token, it tells which node refuses. */
+#define CONTROL_NODE_ID_HEADER "Blkd-Node-Id"
+
 struct control_error {
 	int errno_code; /* negative */
 	unsigned status;

@@ -1098,6 +1098,57 @@ paths:
                           description: The latest write of its record or of a volume that it owns. An idle node writes nothing.
                         self: {type: boolean, description: It is the node that answers.}
         default: {$ref: "#/components/responses/Error"}
+  /v1/nodes/{node}/recover:
+    parameters:
+      - {name: node, in: path, required: true, description: The dead node's name or its id., schema: {type: string}}
+    post:
+      operationId: recoverNode
+      summary: Attaches here, from their last checkpoints, the volumes that a dead node had attached for writing.
+      description: >
+        It fails with `busy`, and takes nothing, if that node answers at its URL or is seen writing to the store. It may
+        be repeated, and may run on several nodes at once: each volume goes to one of them.
+      parameters: *long
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                prefix: {type: string, description: Recover only the names that start with this text.}
+                force: {type: boolean, description: Do not look for signs of life.}
+                mode: {type: string, description: "The sockets' permissions, as for an attach."}
+                group: {type: integer, description: "The sockets' group, as for an attach."}
+      responses:
+        "200":
+          description: Every volume has been tried. Some may have failed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [node, node_id, volumes, failed_volumes]
+                properties:
+                  node: {type: string}
+                  node_id: {type: string}
+                  failed_volumes: {type: integer}
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      required: [ref, outcome]
+                      properties:
+                        ref: {type: string}
+                        outcome:
+                          type: string
+                          enum: [attached, taken, skipped, failed]
+                          description: >
+                            `taken` means that another node got there first, and `skipped` that the store does not have
+                            it as an attached disk.
+                        path: {type: string, nullable: true, description: The disk's socket.}
+                        recovered_at: {type: string, format: date-time, nullable: true, description: The time of its checkpoint.}
+                        reason: {type: string, nullable: true, description: Why it is not attached here.}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/nodes/{node}/retire:
     parameters:
       - {name: node, in: path, required: true, description: The node's name or its id., schema: {type: string}}

@@ -26,9 +26,10 @@ struct api {
 	struct loop *loop;
 	struct node *node;
 	const struct keyring *keyring;
-	const char *zone, *region; /* or NULL */
-	uint64_t gc_grace_ns;	   /* for a gc request that gives no grace */
-	char *const *copy_urls;	   /* the stores that any client with the full token may copy to */
+	const char *zone, *region;     /* or NULL */
+	const char *tls_ca, *tls_name; /* for other nodes' certificates; or NULL */
+	uint64_t gc_grace_ns;	       /* for a gc request that gives no grace */
+	char *const *copy_urls;	       /* the stores that any client with the full token may copy to */
 	size_t copy_url_count;
 	struct memory_plan memory;
 	bool read_only, instance_metadata;

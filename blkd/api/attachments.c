@@ -3,6 +3,7 @@
 
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
+#include "blkd/api/settings.h"
 #include "client/control.h"
 
 struct attach_args {
@@ -29,34 +30,17 @@ static void field_socket_path(struct fields *body, const char **path)
 		field_refuse(body, "path", "%s is not an absolute path", *path);
 }
 
-/* The mode is a string, because the JSON number 660 would be read as decimal. */
-static void field_mode(struct fields *body, mode_t *mode)
-{
-	const char *text;
-	unsigned long value;
-
-	if (!field_text(body, "mode", &text))
-		return;
-	value = strtoul(text, NULL, 8);
-	if (text[strspn(text, "01234567")] || value == 0 || value > 0777)
-		field_refuse(body, "mode", "expected permissions in octal, such as 0660, not \"%.16s\"",
-			     text);
-	*mode = (mode_t)value;
-}
-
 int handle_attach(struct api_request *request)
 {
 	struct attach_args args = { 0 };
 	struct attach_options *options = &args.options;
 	const struct attach_result *result = &args.result;
-	uint64_t group = (gid_t)-1;
 	bool uses_hot_set = true;
 	json_t *reply;
 	int rc;
 
 	field_socket_path(&request->body, &options->path);
-	field_mode(&request->body, &options->mode);
-	field_count(&request->body, "group", 0, (gid_t)-2, &group);
+	field_socket_access(&request->body, &options->mode, &options->group);
 	field_flag(&request->body, "read_only", &options->read_only);
 	field_flag(&request->body, "force", &options->force);
 	field_flag(&request->body, "incoming", &options->incoming);
@@ -64,7 +48,6 @@ int handle_attach(struct api_request *request)
 	field_flag(&request->body, "hot_set", &uses_hot_set);
 	options->no_hot_set = !uses_hot_set;
 	options->has_if_epoch = field_count(&request->body, "if_epoch", 0, INT64_MAX, &options->if_epoch);
-	options->group = (gid_t)group;
 	rc = api_run(request, run_attach, &args);
 	if (rc < 0)
 		return rc;

@@ -70,10 +70,11 @@ int handle_gc(struct api_request *request);
 int handle_drain(struct api_request *request);
 int handle_retire(struct api_request *request);
 
-/* nodes.c */
+/* nodes.c and recover.c */
 int handle_nodes(struct api_request *request);
 int handle_cordon(struct api_request *request);
 int handle_uncordon(struct api_request *request);
+int handle_recover(struct api_request *request);
 
 /* copy.c */
 int handle_copy(struct api_request *request);

@@ -66,6 +66,7 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/cordon", handle_cordon, 0 },
 	{ "POST", "/v1/uncordon", handle_uncordon, 0 },
 	{ "GET", "/v1/nodes", handle_nodes, ROUTE_READ_TOKEN | ROUTE_WALKS },
+	{ "POST", "/v1/nodes/{node}/recover", handle_recover, ROUTE_ASYNC | ROUTE_WALKS },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_ASYNC },
 	{ "POST", "/v1/rejoin", handle_rejoin, 0 },
 	{ "GET", "/v1/jobs", handle_jobs, ROUTE_READ_TOKEN },

@@ -206,8 +206,12 @@ static struct MHD_Response *make_response(struct api_request *request)
 		return NULL;
 	MHD_add_response_header(response, "Content-Type", type);
 	add_image_headers(response, request);
-	if (request->status == MHD_HTTP_UNAUTHORIZED)
+	if (request->status == MHD_HTTP_UNAUTHORIZED) {
+		AUTO_FREE char *id = str_format("%016" PRIx64, ops_node_id(request->api->node));
+
 		MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
+		MHD_add_response_header(response, CONTROL_NODE_ID_HEADER, id);
+	}
 	return response;
 }
 

@@ -101,3 +101,27 @@ unsigned field_settings(struct fields *fields, struct settings *out)
 	out->snapshot_keep = (uint32_t)keep;
 	return given;
 }
+
+/* The mode is a string, because the JSON number 660 would be read as decimal. */
+static void field_mode(struct fields *body, mode_t *mode)
+{
+	const char *text;
+	unsigned long value;
+
+	if (!field_text(body, "mode", &text))
+		return;
+	value = strtoul(text, NULL, 8);
+	if (text[strspn(text, "01234567")] || value == 0 || value > 0777)
+		field_refuse(body, "mode", "expected permissions in octal, such as 0660, not \"%.16s\"",
+			     text);
+	*mode = (mode_t)value;
+}
+
+void field_socket_access(struct fields *body, mode_t *mode, gid_t *group)
+{
+	uint64_t number = (gid_t)-1;
+
+	field_mode(body, mode);
+	field_count(body, "group", 0, (gid_t)-2, &number);
+	*group = (gid_t)number;
+}

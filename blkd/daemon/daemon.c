@@ -347,6 +347,7 @@ static int open_node(struct err *err)
 				 .memory = self.memory,
 				 .zone = config->zone,
 				 .region = config->region,
+				 .tls_ca = config->tls_ca,
 				 .gc_grace_ns = config->gc_grace_ns };
 	deadline.at_ns = clock_now_ns() + DAEMON_OPEN_TIMEOUT_NS;
 	fiber_set_deadline(&deadline);

@@ -41,6 +41,8 @@ struct rejoin_report {
 
 /* Makes a node that is retired, or that the store has no record of, join the store under a new id. */
 int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err);
+/* Any thread may call it. */
+uint64_t ops_node_id(const struct node *node);
 /* Never waits. */
 void ops_status(struct node *node, struct node_status *out);
 /* Fills in the parts of memory that the node accounts for: maps, the index, uploads, fetches and reads. */

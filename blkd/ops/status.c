@@ -85,6 +85,11 @@ int ops_rejoin(struct node *node, struct rejoin_report *out, struct err *err)
 	return rc;
 }
 
+uint64_t ops_node_id(const struct node *node)
+{
+	return SHARED_LOAD(node->id);
+}
+
 void ops_memory(const struct node *node, uint64_t used_bytes[MEMORY_PARTS])
 {
 	const struct layers *layers = &node->layers;

@@ -107,7 +107,7 @@ void membership_renounce(struct node *node, const char *reason)
 	COVER("a node went on under a new id");
 	STR_SET(membership->reason, reason);
 	membership->former_id = node->id;
-	node->id = loop_random_u64(node->loop) | 2;
+	SHARED_STORE(node->id, loop_random_u64(node->loop) | 2);
 	node->identity.stamp = node->identity.next_stamp = 0;
 	node->identity.is_registered = node->identity.may_own_unknown_heads = false;
 	node->own_record.stored.etag = (struct etag){ 0 };

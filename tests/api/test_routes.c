@@ -118,6 +118,9 @@ static void use_node_routes(struct node *node)
 	EXPECT(other, 200, "PUT", "/v1/volumes/c/attachment", "{'incoming': true}");
 	EXPECT(node, 200, "POST", "/v1/volumes/c/handover", "{'to': 'other'}");
 	node_kill(other);
+	assert_string_equal(
+		json_text_at(EXPECT(node, 200, "POST", "/v1/nodes/other/recover", "{'prefix': 'x'}"), "node"),
+		"other");
 	assert_int_equal(
 		json_integer_at(EXPECT(node, 200, "POST", "/v1/nodes/other/retire"), "released_volumes"), 1);
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/status"), "node"), node->spec.name);

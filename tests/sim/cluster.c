@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "blkd/io/attachment.h"
 #include "blkd/volume/node.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/peers.h"
@@ -242,6 +243,11 @@ void host_crash(struct host *host, enum fault fault)
 struct vhost_server *host_server(const struct host *host, const char *volume)
 {
 	AUTO_FREE char *path = str_format("/%s", volume);
+	const struct attachment *attachment;
+	struct ref_name name = { "" };
 
-	return fake_server_find(host->loop, path);
+	STR_SET(name.volume, volume);
+	/* The scenarios choose that path, but `recover` takes the default one. */
+	attachment = host->node ? attachment_find(host->node->io, &name) : NULL;
+	return fake_server_find(host->loop, attachment ? attachment->path : path);
 }

@@ -13,6 +13,7 @@
 #include "tests/sim/neighbours.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/progress.h"
+#include "tests/sim/recovery.h"
 #include "tests/sim/repair.h"
 #include "tests/sim/replica.h"
 #include "tests/sim/siblings.h"
@@ -31,8 +32,8 @@ static bool actors_done, finished;
 static struct host *aimed_at; /* the host that is to be killed or paused at once, or NULL */
 static struct waitq aimed;
 
-static void (*const scenarios[])(void) = { writers_run, names_run,   siblings_run,
-					   replica_run, lessons_run, migration_run };
+static void (*const scenarios[])(void) = { writers_run, names_run,     siblings_run, replica_run,
+					   lessons_run, migration_run, recovery_run };
 
 static int run_actor(void *arg, size_t index, struct err *err)
 {
@@ -309,6 +310,7 @@ static void check_final_state(void)
 	replica_check(new_host);
 	lessons_check(new_host);
 	migration_check(new_host);
+	recovery_check(new_host);
 	verify_and_remove_all(new_host);
 	must(new_host, &(struct command){ DO_GC });
 	if (fake_store_count("packs/") || fake_store_count("moved/") || fake_store_count("holds/"))

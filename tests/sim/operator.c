@@ -169,16 +169,13 @@ static struct node_config copy_directory(const struct node_config *config)
 
 static void record_attached(const struct host *host)
 {
-	const char *path;
-
 	backup.attached.len = 0;
-	for (size_t i = 0; (path = fake_server_path(host->loop, i)); i++) {
-		struct ref_name name = { "" };
-
-		STR_SET(name.volume, path + 1);
+	if (!host->node)
+		return;
+	list_each(attachment, &host->node->io->attachments, struct attachment, link) {
 		/* A write to a standby attachment would wait for ever. */
-		if (!attachment_find(host->node->io, &name)->standby)
-			vec_push(&backup.attached, name);
+		if (host_server(host, attachment->name.volume) && !attachment->standby)
+			vec_push(&backup.attached, attachment->name);
 	}
 }
 

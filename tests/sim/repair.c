@@ -146,6 +146,9 @@ static bool drain(struct host *host, uint64_t life)
 {
 	struct command command = { DO_DRAIN };
 
+	/* A guest may never leave, so this one has a deadline. */
+	if (chance(200))
+		host_operate(host, &(struct command){ DO_DRAIN, .wait = true, .has_deadline = true });
 	return host->life == life &&
 	       expect(host_result(host, life, host_operate(host, &command)), -ESTALE, &command) == 0;
 }

@@ -30,15 +30,6 @@ struct vhost_server *fake_server_find(const struct loop *loop, const char *path)
 	return NULL;
 }
 
-const char *fake_server_path(const struct loop *loop, size_t index)
-{
-	list_each(server, &servers, struct vhost_server, link) {
-		if (server->loop == loop && index-- == 0)
-			return server->config.path;
-	}
-	return NULL;
-}
-
 int vhost_server_start(struct loop *loop, const struct vhost_server_config *config, struct vhost_server **out,
 		       struct err *err)
 {

@@ -133,8 +133,6 @@ extern struct store_observer {
 
 /* vhost.c */
 struct vhost_server *fake_server_find(const struct loop *loop, const char *path);
-/* Returns the path of the loop's server with this index, or NULL. */
-const char *fake_server_path(const struct loop *loop, size_t index);
 
 /* What a VMM has done with a disk's socket. */
 struct fake_front_end {
