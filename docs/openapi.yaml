@@ -466,6 +466,10 @@ paths:
               properties:
                 writer: {type: string, maxLength: 32, description: "A random id, which no other claim has used."}
                 if_latest: *if_latest
+                if_writer:
+                  type: string
+                  maxLength: 32
+                  description: Fail with `superseded` unless this is the series' writer. Empty means that it has none.
                 force: {type: boolean}
                 incoming:
                   type: boolean

@@ -97,9 +97,13 @@ int handle_series_claim(struct api_request *request)
 	struct fields *body = &request->body;
 	struct series_args args = { 0 };
 	bool force = false, incoming = false;
+	const char *if_writer;
 
 	field_require(body, "writer");
 	field_series_terms(body, &args.terms);
+	args.terms.has_if_writer = field_text(body, "if_writer", &if_writer);
+	if (args.terms.has_if_writer && !STR_SET(args.terms.if_writer, if_writer))
+		field_refuse(body, "if_writer", "expected up to %d letters and digits", WRITER_ID_SIZE - 1);
 	field_flag(body, "force", &force);
 	field_flag(body, "incoming", &incoming);
 	if (incoming)

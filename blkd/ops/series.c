@@ -155,6 +155,11 @@ static int check_claim(const struct change *change, const struct attributes *att
 
 	if (rc < 0 || is_by_writer(change, attrs))
 		return rc;
+	if (change->terms->has_if_writer && strcmp(writer.id, change->terms->if_writer) != 0) {
+		COVER("a claim found another writer than it expected");
+		return err_set(err, -EIDRM, "another copy of %s has started meanwhile, at epoch %" PRIu64,
+			       change->name, writer.epoch);
+	}
 	if (change->kind == CLAIM_INCOMING)
 		return check_successor(change, attrs, SERIES_OFFERED, err);
 	if (change->kind == CLAIM_IDLE && writer.state == SERIES_OFFERED)

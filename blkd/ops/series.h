@@ -14,6 +14,8 @@ struct series_terms {
 	struct id if_latest;	     /* unless it is zero, the id that the latest snapshot must have */
 	enum series_state state;
 	char to[NAME_SIZE];
+	bool has_if_writer;		/* for a claim: it may replace only the writer below */
+	char if_writer[WRITER_ID_SIZE]; /* empty for a series that nobody has claimed */
 };
 
 struct series_status {

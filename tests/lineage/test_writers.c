@@ -111,6 +111,19 @@ static void a_node_that_holds_a_lost_head_says_superseded(void)
 	WAIT_UNTIL(node_count(a, "local_volumes") + node_count(b, "local_volumes") == 0);
 }
 
+static void a_claim_can_name_the_writer_that_it_replaces(void)
+{
+	begin(cluster_on_dir());
+	EXPECT_ERROR(b, "superseded", "meanwhile", "PUT", WRITER, "{'writer': 'new', 'if_writer': ''}");
+	EXPECT(b, 200, "PUT", WRITER, "{'writer': 'new', 'if_writer': 'old', 'force': true}");
+	EXPECT(b, 200, "PUT", WRITER, "{'writer': 'new', 'if_writer': 'old', 'force': true}");
+	EXPECT(b, 200, "POST", JOB "/reservation", by("new", ""));
+	EXPECT_ERROR(a, "superseded", "meanwhile, at epoch 2", "PUT", WRITER,
+		     "{'writer': 'late', 'if_writer': 'old', 'force': true}");
+	take(b, "new", ", 'wait': true");
+	check_series(a, "new", 2, 2);
+}
+
 static const char *claim_of(const char *id)
 {
 	return rig_format("{'writer': 'new', 'incoming': true, 'if_latest': '%s'}", id);
@@ -161,6 +174,7 @@ int main(void)
 		rig_test(a_claim_shuts_out_every_earlier_writer),
 		rig_test(a_paused_node_cannot_upload_what_it_has_taken),
 		rig_test(a_node_that_holds_a_lost_head_says_superseded),
+		rig_test(a_claim_can_name_the_writer_that_it_replaces),
 		rig_test(an_offer_is_either_claimed_or_taken_back),
 		rig_test(of_two_restored_machines_only_the_first_adds),
 	};

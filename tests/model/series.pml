@@ -1,8 +1,9 @@
 /*
  * A model of the writer of a series (blkd/ops/series.c), with three copies of one sandbox. The first runs on
  * node 0 and takes snapshots, any of which it may offer. The second waits for an offer. The
- * third is a replacement, which claims the series by force. Any process may be paused for any time, which
- * covers a crash too, as a node's log keeps its unsent changes.
+ * third is a replacement, which claims the series by force; with IF_WRITER, only from the writer that it has
+ * seen. Any process may be paused for any time, which covers a crash too, as a node's log keeps its unsent
+ * changes.
  *
  * long_model_series.c sets the nodes of the second and third copies, and the number of snapshots. It turns
  * on at most one of the switches, such as BLIND_WRITE, that take a safeguard away.
@@ -41,6 +42,7 @@ byte started;	      /* the epoch of the latest copy to have started */
 byte progress = 1;    /* of the source's guest */
 bool is_source_paused;
 byte seen_offer;      /* the snapshot that the successor has restored */
+byte seen_writer;     /* the one that the replacement may replace */
 
 inline answer(n, c, how) {
 	if
@@ -88,6 +90,8 @@ end:	do
 			/* Once a later copy has started, an earlier one adds nothing. */
 			assert(sent[n].latest == stored.latest && sent[n].taken_in == stored.taken_in ||
 			       sent[n].taken_in >= started);
+			assert(!IF_WRITER || sent[n].writer != REPLACEMENT || stored.writer == REPLACEMENT ||
+			       stored.writer == seen_writer);
 			COPY(stored, sent[n]);
 			if
 			:: answer_all(n, DONE)
@@ -102,8 +106,9 @@ end:	do
 }
 
 #define IS_OFFER(h) ((h.is_offered || NO_STATE_CHECK) && (h.latest == seen_offer || NO_LATEST_CHECK))
+#define IS_AS_SEEN(h) (!IF_WRITER || NO_SEEN_CHECK || h.writer == seen_writer)
 #define ALLOWS(h, me, what) \
-	(h.writer == me || what == CLAIM || what == CLAIM_OFFER && IS_OFFER(h) || \
+	(h.writer == me || what == CLAIM && IS_AS_SEEN(h) || what == CLAIM_OFFER && IS_OFFER(h) || \
 	 NO_WRITER_CHECK && what == TAKE)
 
 /* Reads the head, acquires it, checks it again, amends it, and waits unless it is a plain snapshot. */
@@ -195,8 +200,12 @@ end:	d_step { stored.is_offered -> seen_offer = stored.latest };
 
 proctype replacement()
 {
+	seen_writer = (IF_WRITER -> stored.writer : 0);
 	command(REPLACEMENT, CLAIM);
-	start(REPLACEMENT)
+	if
+	:: result[REPLACEMENT] == DONE -> start(REPLACEMENT)
+	:: else
+	fi
 }
 
 init

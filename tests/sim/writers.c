@@ -39,6 +39,8 @@ struct move {
 };
 
 static unsigned copies_made;
+/* The claims that have named the writer they replace. */
+static struct series_terms conditional_claims[COPIES];
 
 static struct copy *copy_new(struct host *host)
 {
@@ -150,6 +152,30 @@ static bool start(struct copy *copy)
 	return rc == 0;
 }
 
+static int do_look(struct node *node, struct command *command)
+{
+	struct series_status status = { 0 };
+	int rc = ops_series_status(node, NAME, &status, &command->err);
+
+	STR_SET(((struct copy *)command->arg)->terms.if_writer, status.writer.id);
+	return rc;
+}
+
+/* As `blkvm resume --pod`, which asks Kubernetes between its look and its claim. */
+static bool start_after_look(struct copy *copy, struct series_terms *condition)
+{
+	if (perform(copy, do_look) != 0)
+		return start(copy);
+	copy->terms.has_if_writer = true;
+	copy->kind = CLAIM_FORCED;
+	*condition = copy->terms;
+	fiber_sleep(chance_below(2 * NS_PER_S));
+	if (perform(copy, do_claim) != 0)
+		return false;
+	check_is_stored(copy);
+	return true;
+}
+
 static int race_for_offer(void *arg, size_t index, struct err *err)
 {
 	struct move *move = arg;
@@ -211,7 +237,7 @@ static int run_copy(void *arg, size_t index, struct err *err)
 	(void)arg;
 	(void)err;
 	fiber_sleep(chance_below(index * NS_PER_S + 50 * NS_PER_MS));
-	if (!start(copy))
+	if (!(chance(300) ? start_after_look(copy, &conditional_claims[index]) : start(copy)))
 		return 0;
 	for (uint64_t steps = 1 + chance_below(STEPS_MAX); steps-- && rc != -EIDRM;) {
 		fiber_sleep(chance_below(500 * NS_PER_MS));
@@ -248,6 +274,12 @@ void writers_see_landing(const char *name, const struct head *before, const stru
 	if (is.epoch < was.epoch || (is.epoch == was.epoch && strcmp(is.id, was.id) != 0))
 		violation("the series went from %s at epoch %" PRIu64 " to %s at %" PRIu64, was.id, was.epoch,
 			  is.id, is.epoch);
+	for (const struct series_terms *claim = conditional_claims; claim < conditional_claims + COPIES;
+	     claim++) {
+		if (is.epoch == was.epoch + 1 && strcmp(is.id, claim->writer) == 0 &&
+		    strcmp(was.id, claim->if_writer) != 0)
+			violation("%s has replaced %s, and not %s", is.id, was.id, claim->if_writer);
+	}
 	if (!id_equal(before->attrs.basis_id, after->attrs.basis_id) && taken_in < was.epoch)
 		violation("a snapshot of epoch %" PRIu64 " was added in epoch %" PRIu64, taken_in, was.epoch);
 }
