@@ -36,7 +36,8 @@ static const char *early_api_path;
 
 static void on_early_signal(int signal)
 {
-	unlink(early_api_path);
+	if (early_api_path)
+		unlink(early_api_path);
 	_exit(128 + signal);
 }
 
@@ -79,6 +80,14 @@ static bool is_ignored(int signal)
 	return sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+void monitor_exit_on_early_signals(void)
+{
+	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
+		if (!is_ignored(ending_signals[i]))
+			signal(ending_signals[i], on_early_signal);
+	}
+}
+
 int monitor_listen(struct monitor *monitor, const char *api_path, struct err *err)
 {
 	AUTO_FREE char *vsock_path = str_format("%s.vsock", api_path);
@@ -90,10 +99,7 @@ int monitor_listen(struct monitor *monitor, const char *api_path, struct err *er
 		return fd;
 	early_api_path = monitor->api_path = api_path;
 	monitor->listing_fd = listing_publish(monitor, getpid());
-	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++) {
-		if (!is_ignored(ending_signals[i]))
-			signal(ending_signals[i], on_early_signal);
-	}
+	monitor_exit_on_early_signals();
 	return fd;
 }
 

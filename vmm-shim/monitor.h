@@ -46,6 +46,8 @@ struct monitor {
 };
 
 void monitor_init(struct monitor *monitor);
+/* Until the machine starts, a signal ends the process, even if that is the first one of a container. */
+void monitor_exit_on_early_signals(void);
 /* Returns the API's listening socket. Unless the vsock has a path, it gets the API's with ".vsock" added. */
 int monitor_listen(struct monitor *monitor, const char *api_path, struct err *err);
 /* The process must have only one thread. On success it is confined, and the guest is running. */

@@ -224,6 +224,11 @@ do the same through HTTP on that socket; see _blkvm-api.md_ in the manual.
 		If _NAME_ is new, start as a fork of this sandbox snapshot, or boot a
 		fork of this volume or snapshot.
 
+	*--pod* _NAME_:_UID_
+		The Kubernetes pod in which blkvm runs. Before it takes the sandbox from
+		another pod, blkvm asks the API server, and exits 3 if this pod has been
+		deleted. The pod's service account must be allowed to get pods.
+
 	*--incoming*
 		Wait until *migrate* brings _NAME_ to this node.
 

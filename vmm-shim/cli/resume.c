@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "vmm-shim/cli/commands.h"
 #include "vmm-shim/cli/launch.h"
+#include "vmm-shim/cli/pod.h"
 
 #define NOT_GIVEN UINT64_MAX
 /* A scheduler may start the replacement a moment before it signals the copy that is running. */
@@ -22,6 +23,8 @@
 struct resumption {
 	struct launch launch; /* first, since the options' handlers take it */
 	const char *from;
+	struct pod pod; /* its name is empty without --pod */
+	bool is_pod_replaced;
 	uint64_t every_ns, wait_ns;
 	bool has_opened_host;
 	uint64_t number; /* of the snapshot to go on from */
@@ -40,6 +43,20 @@ static int open_host(struct resumption *self, struct err *err)
 	self->has_opened_host = rc == 0;
 	if (rc == 0 && access("/dev/kvm", R_OK | W_OK) < 0)
 		return err_sys(err, "cannot open /dev/kvm");
+	return rc;
+}
+
+/*
+ * A kubelet restarts a container even if it has not heard that the pod was replaced. So a pod asks after it
+ * has seen who the writer is, and then claims only from that writer. A replacement that did not exist at the
+ * question either claims later than this pod, or makes this claim fail. A pod that is the writer already
+ * takes nothing from anyone, and so can restart while the API server is down.
+ */
+static int check_pod(struct resumption *self, const char *seen_writer, struct err *err)
+{
+	int rc = !*self->pod.name || str_starts(seen_writer, self->pod.tag) ? 0 : pod_check(&self->pod, err);
+
+	self->is_pod_replaced = rc == -EIDRM;
 	return rc;
 }
 
@@ -74,6 +91,8 @@ static int begin_series(struct resumption *self, struct err *err)
 		return err_set(err, -ENOENT, "it has no snapshot yet; say what it starts from with --from");
 	rc = daemon_call(writer->volumes, &(struct daemon_request){ "GET", "volumes", self->from, "" },
 			 &source, err);
+	if (rc == 0)
+		rc = check_pod(self, "", err);
 	if (rc == 0)
 		rc = open_host(self, err);
 	if (rc < 0)
@@ -145,11 +164,14 @@ static int try_to_claim(struct resumption *self, struct watching *seen, struct e
 		seen->has_told = true;
 		return err_set(err, -EBUSY, "an earlier copy is still at work");
 	}
-	rc = open_host(self, err);
+	rc = check_pod(self, view.writer, err);
 	if (rc == 0)
-		rc = writer_claim(writer, force, &view, err);
+		rc = open_host(self, err);
+	if (rc < 0)
+		return rc;
+	rc = writer_claim(writer, force, *self->pod.name ? view.writer : NULL, &view, err);
 	self->number = view.number;
-	return rc;
+	return rc == -EIDRM ? -EBUSY : rc;
 }
 
 /* A start that cannot succeed must not end a copy that may be running. */
@@ -161,7 +183,10 @@ static int try_out(struct resumption *self, struct err *err)
 
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
-	return series_is(&view, "stopped") ? 0 : launch_try_restore(&self->launch, writer->name, err);
+	if (series_is(&view, "stopped"))
+		return 0;
+	rc = check_pod(self, view.writer, err);
+	return rc < 0 ? rc : launch_try_restore(&self->launch, writer->name, err);
 }
 
 static int claim(struct resumption *self, struct err *err)
@@ -245,10 +270,15 @@ static _Noreturn void resume_and_run(struct resumption *self, const char *name, 
 	struct err err;
 	int rc = writer_init(&service->writer, &monitor->volumes, name, &err);
 
+	memcpy(service->writer.id, self->pod.tag, strlen(self->pod.tag));
+	monitor_exit_on_early_signals();
 	if (rc == 0)
 		rc = service->is_incoming ? await_offer(self, &err) : claim(self, &err);
-	if (rc < 0)
-		launch_finish(&self->launch, err_prefix(&err, "cannot resume %s", name), &err);
+	if (rc < 0) {
+		err_prefix(&err, "cannot resume %s", name);
+		monitor_exit(monitor,
+			     args_fail(&err, self->is_pod_replaced ? EXIT_SUPERSEDED : EXIT_FAILURE));
+	}
 	service->may_be_writer = service->forks.are_temporary = true;
 	STR_SET(service->periodic.name, name);
 	self->launch.has_every = self->every_ns != NOT_GIVEN;
@@ -260,6 +290,11 @@ static _Noreturn void resume_and_run(struct resumption *self, const char *name, 
 static int take_keep(void *self, const char *value, struct err *err)
 {
 	return count_parse(value, 1, KEEP_MAX, &service_of(self)->periodic.keep, err);
+}
+
+static int take_pod(void *self, const char *value, struct err *err)
+{
+	return pod_parse(value, &((struct resumption *)self)->pod, err);
 }
 
 int command_resume(int argc, char **argv)
@@ -277,6 +312,9 @@ int command_resume(int argc, char **argv)
 		{ "keep", "N", "keep the latest N snapshots (as before, or 3)", .take = take_keep },
 		{ "wait", "TIME", "the longest wait for the last snapshot of an earlier copy (30s)",
 		  .duration_ns = &self.wait_ns },
+		{ "pod", "NAME:UID",
+		  "start only if Kubernetes has not replaced this pod, in which blkvm runs",
+		  .take = take_pod },
 		RESTORE_ARGS(self.launch, as_json),
 		{ 0 },
 	};
@@ -299,6 +337,8 @@ int command_resume(int argc, char **argv)
 	if (name_check(name, "sandbox", &err) < 0 ||
 	    (self.from && ref_parse(self.from, &(struct ref_name){ 0 }, &err) < 0))
 		args_refuse(&usage, "%s", err.text);
+	if (*self.pod.name && service_of(&self)->is_incoming)
+		args_refuse(&usage, "--pod and --incoming exclude each other");
 	if (self.launch.monitor.id == no_id)
 		self.launch.monitor.id = name;
 	resume_and_run(&self, name, as_json);

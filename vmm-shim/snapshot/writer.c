@@ -36,6 +36,7 @@ static int call(const struct writer *writer, const char *method, json_t *body, s
 				     .is_ours = strcmp(reply_text(reply, "writer"), writer->id) == 0,
 				     .is_incoming = json_is_true(json_object_get(reply, "incoming")),
 				     .is_busy = json_is_true(json_object_get(reply, "busy")) };
+	STR_SET(out->writer, reply_text(reply, "writer"));
 	STR_SET(out->state, reply_text(reply, "state"));
 	STR_SET(out->to, reply_text(reply, "to"));
 	STR_SET(out->latest, reply_text(reply, "latest"));
@@ -59,9 +60,12 @@ int writer_check(const struct writer *writer, struct series_view *out, struct er
 	return rc;
 }
 
-int writer_claim(const struct writer *writer, bool force, struct series_view *out, struct err *err)
+int writer_claim(const struct writer *writer, bool force, const char *if_writer, struct series_view *out,
+		 struct err *err)
 {
-	return call(writer, "PUT", json_pack("{s:s s:b}", "writer", writer->id, "force", force), out, err);
+	return call(writer, "PUT",
+		    json_pack("{s:s s:b s:s*}", "writer", writer->id, "force", force, "if_writer", if_writer),
+		    out, err);
 }
 
 int writer_claim_offer(const struct writer *writer, const char *snapshot_id, struct err *err)

@@ -22,7 +22,7 @@ struct writer {
 /* What the daemon says of the series; see getSeriesWriter in docs/openapi.yaml. */
 struct series_view {
 	uint64_t epoch, number;
-	char state[16], to[NAME_SIZE], latest[ID_TEXT_SIZE];
+	char writer[ID_TEXT_SIZE], state[16], to[NAME_SIZE], latest[ID_TEXT_SIZE];
 	bool is_ours, is_incoming, is_busy;
 };
 
@@ -31,7 +31,9 @@ int writer_init(struct writer *writer, const struct volume_set *volumes, const c
 int writer_look(const struct writer *writer, struct series_view *out, struct err *err);
 /* The same, but it fails with -EIDRM unless this copy is the writer. */
 int writer_check(const struct writer *writer, struct series_view *out, struct err *err);
-int writer_claim(const struct writer *writer, bool force, struct series_view *out, struct err *err);
+/* Unless if_writer is NULL, it fails with -EIDRM if the series has another writer than that. */
+int writer_claim(const struct writer *writer, bool force, const char *if_writer, struct series_view *out,
+		 struct err *err);
 /* Claims the series only if the snapshot with this id is offered to the daemon's node. */
 int writer_claim_offer(const struct writer *writer, const char *snapshot_id, struct err *err);
 /* The writer makes it running or stopped. */
