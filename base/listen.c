@@ -1,6 +1,7 @@
 /* A unix socket counts as abandoned only if connecting to it is refused. */
 #include "base/listen.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -40,7 +41,6 @@ int listen_on_path(const char *path, const char *option, struct err *err)
 	AUTO_FREE char *copy = str_dup(path);
 	/* Other users may traverse the folder, to reach a socket that `attach --mode` opened to them. */
 	int rc = dir_make(dirname(copy), 0711, err), fd;
-	mode_t old_mask;
 
 	if (rc == 0)
 		rc = listen_try_path(path, option, err);
@@ -49,13 +49,23 @@ int listen_on_path(const char *path, const char *option, struct err *err)
 	if (rc == 1 && unlink(path) < 0)
 		return err_sys(err, "cannot replace the old socket %s", path);
 	STR_SET(address.sun_path, path);
-	old_mask = umask(0177);
 	fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-	rc = fd < 0 ? -1 : bind(fd, (const struct sockaddr *)&address, sizeof(address));
-	umask(old_mask);
+	/* The file gets the socket's mode. A umask would also apply to the files that other threads make. */
+	rc = fd < 0 || fchmod(fd, 0600) < 0 ? -1
+					    : bind(fd, (const struct sockaddr *)&address, sizeof(address));
 	if (rc == 0 && listen(fd, SOMAXCONN) == 0)
 		return fd;
 	rc = err_sys(err, "cannot listen on %s", path);
 	cleanup_close(&fd);
 	return rc;
+}
+
+/* The folder may be a jailed VMM's or a tenant's, which could have put a link in the socket's place. */
+int listen_set_access(const char *path, mode_t mode, gid_t group, struct err *err)
+{
+	if (group != (gid_t)-1 && lchown(path, (uid_t)-1, group) < 0)
+		return err_sys(err, "cannot give the socket %s to group %u", path, group);
+	if (fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) < 0)
+		return err_sys(err, "cannot set the mode of the socket %s", path);
+	return 0;
 }

@@ -47,6 +47,7 @@ struct node_config {
 	struct meta *meta;
 	struct store *store;
 	const struct keyring *keyring;
+	struct tenants *tenants;	 /* or NULL */
 	struct peer_link *peer_link;	 /* or NULL */
 	uint64_t cache_bytes;		 /* at most the disk's size; if less, the disk is shrunk */
 	uint64_t checkpoint_interval_ns; /* 0: only on demand and under log pressure */

@@ -14,6 +14,7 @@ static const struct control_error errors[] = {
 	{ -EISDIR, 400, "not_a_disk" },
 	{ -EKEYREJECTED, 401, "unauthorized" },
 	{ -EKEYREVOKED, 403, "forbidden" },
+	{ -EDQUOT, 403, "over_quota" },
 	{ -ENOENT, 404, "not_found" },
 	{ -EBADRQC, 404, "no_route" },
 	{ -EBADR, 405, "wrong_method" },

@@ -1329,7 +1329,7 @@ components:
         code:
           type: string
           description: Stable, for programs. api.md explains each code.
-          enum: [invalid, not_a_disk, unauthorized, forbidden, not_found, no_route, wrong_method, exists, busy, has_snapshots,
+          enum: [invalid, not_a_disk, unauthorized, forbidden, over_quota, not_found, no_route, wrong_method, exists, busy, has_snapshots,
                  fenced, superseded, cordoned, cancelled, changed, too_large, bad_range, too_many, failed, wrong_key, damaged,
                  newer_format,
                  access_denied, archived, store_error, stopping, unavailable, timeout, no_space]

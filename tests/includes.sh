@@ -33,6 +33,6 @@ check_order() {
 	done
 }
 
-check_order blkd "schema|catalogue|pack|map|gc|copy|layer|hot|fleet|volume|io|ops|api|daemon|check"
+check_order blkd "tenant|schema|catalogue|pack|map|gc|copy|layer|hot|fleet|volume|io|ops|api|daemon|check"
 check_order vmm-shim "channel|agent|net|kvm|x86|devices|vm|jail|api|snapshot|cli"
 exit $status

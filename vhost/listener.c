@@ -1,10 +1,11 @@
 /* A disk's listening socket, on the home loop. It hands each new connection to the serving loop. */
 #include "vhost/backend.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/listen.h"
 
 /* When accept fails the socket stays readable, so without this pause the loop would spin. */
 #define ACCEPT_PAUSE_NS (100 * NS_PER_MS)
@@ -76,7 +77,7 @@ static int remove_stale_socket(const struct sockaddr_un *address, struct err *er
 	return 0;
 }
 
-static int listen_on_path(struct vhost_server *server, struct err *err)
+static int start_listening(struct vhost_server *server, struct err *err)
 {
 	const struct vhost_server_config *config = &server->config;
 	struct sockaddr_un address;
@@ -94,11 +95,9 @@ static int listen_on_path(struct vhost_server *server, struct err *err)
 	server->socket_device = file.st_dev;
 	server->socket_inode = file.st_ino;
 	/* Nobody can connect before listen, so the socket is never more open than was asked for. */
-	if (config->group != (gid_t)-1 && lchown(config->path, (uid_t)-1, config->group) < 0)
-		return err_sys(err, "cannot give the socket %s to group %u", config->path, config->group);
-	/* The folder may be a jailed VMM's, which could have put a link in the socket's place by now. */
-	if (fchmodat(AT_FDCWD, config->path, config->mode, AT_SYMLINK_NOFOLLOW) < 0)
-		return err_sys(err, "cannot set the mode of the socket %s", config->path);
+	rc = listen_set_access(config->path, config->mode, config->group, err);
+	if (rc < 0)
+		return rc;
 	if (listen(fd, BACKLOG) < 0 || watch_start(server->home, &server->listener, fd, EPOLLIN) < 0)
 		return err_sys(err, "cannot listen on %s", config->path);
 	return 0;
@@ -119,7 +118,7 @@ void listener_close(struct vhost_server *server)
 
 int vhost_server_listen(struct vhost_server *server, struct err *err)
 {
-	int rc = server->listener.fd >= 0 ? 0 : listen_on_path(server, err);
+	int rc = server->listener.fd >= 0 ? 0 : start_listening(server, err);
 
 	if (rc < 0)
 		listener_close(server);

@@ -1,6 +1,7 @@
 /* Builds the daemon's requests, and sends them with the client that all programs share. */
 #include "vmm-shim/volumes.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/diag.h"
@@ -34,6 +35,21 @@ int volume_attach(const struct volume_set *set, const char *ref, bool read_only,
 
 	json_unpack(attachment, "{s:s}", "path", &socket);
 	return rc < 0 ? rc : unix_set_path(path, socket, err);
+}
+
+int volume_name_own(const struct volume_set *set, const char *stem, char name[NAME_SIZE], struct err *err)
+{
+	struct client *client = client_new_with(&small_transport, set->daemon_socket);
+	AUTO_JSON json_t *status = NULL;
+	const char *prefix = "";
+	int rc;
+
+	client_set_timeout(client, DAEMON_TIMEOUT_NS);
+	rc = client_call(client, "GET", NULL, &status, err, "/v1/status");
+	client_free(client);
+	json_unpack(status, "{s:{s:s}}", "tenant", "prefix", &prefix);
+	snprintf(name, NAME_SIZE, "%.64s%.32s", prefix, stem);
+	return rc;
 }
 
 void volume_remove(const struct volume_set *set, const char *name)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "blkd/ops/ops.h"
+#include "blkd/tenant/tenants.h"
 
 /* How --memory is divided. */
 struct memory_plan {
@@ -26,6 +27,7 @@ struct api {
 	struct loop *loop;
 	struct node *node;
 	const struct keyring *keyring;
+	struct tenants *tenants;       /* or NULL */
 	const char *zone, *region;     /* or NULL */
 	const char *tls_ca, *tls_name; /* for other nodes' certificates; or NULL */
 	uint64_t gc_grace_ns;	       /* for a gc request that gives no grace */
@@ -40,18 +42,22 @@ struct api {
 	uint64_t run_id; /* random, for ETags; 0 until one is needed */
 };
 
-/* One socket that the API serves. The listener and everything that it points to must last until exit. */
+/* One socket that the API serves. The listener and everything that it points to must last until api_stop, or
+ * else until exit. */
 struct api_listener {
 	struct api *api;
 	int fd;				/* a listening socket */
 	const char *token;		/* NULL on the unix socket, which file permissions protect */
 	const char *read_token;		/* or NULL */
 	const char *cert_pem, *key_pem; /* or NULL */
+	const struct tenant *tenant;	/* whose socket it is, or NULL */
 
-	/* api_serve sets these. */
+	/* api_serve sets these, but a tenant's socket is given the connections of the control socket. */
 	struct connections *connections;
 	void *server;
 };
 
 /* Starts the listener's thread, and returns. */
 int api_serve(struct api_listener *listener, struct err *err);
+/* Closes the socket and its connections. It blocks until their requests have ended. */
+void api_stop(struct api_listener *listener);

@@ -28,11 +28,13 @@ static void field_socket_path(struct fields *body, const char **path)
 		field_refuse(body, "path", "%s", err.text);
 	else if (**path != '/')
 		field_refuse(body, "path", "%s is not an absolute path", *path);
+	else if (access_check_socket(body->tenant, *path, &err) < 0)
+		field_forbid(body, "path", &err);
 }
 
 int handle_attach(struct api_request *request)
 {
-	struct attach_args args = { 0 };
+	struct attach_args args = { .options.tenant = request->tenant };
 	struct attach_options *options = &args.options;
 	const struct attach_result *result = &args.result;
 	bool uses_hot_set = true;

@@ -70,37 +70,52 @@ static uint64_t need_bytes(const struct api_account *account, uint64_t more_byte
 static bool draw(struct api_account *account, uint64_t more_bytes, bool overdraw)
 {
 	uint64_t needed = need_bytes(account, more_bytes), before = drawn_bytes, after;
+	uint64_t change = needed - account->drawn_bytes; /* it wraps around for less */
 	bool fits;
 
 	if (needed == account->drawn_bytes)
 		return true;
 	do {
-		after = before - account->drawn_bytes + needed;
-		fits = after < before || after <= pool_bytes;
+		after = before + change;
+		/* Counting the sender's part twice keeps that to half of what the others leave. */
+		fits = after < before ||
+		       after + (account->sender_bytes ? *account->sender_bytes + change : 0) <= pool_bytes;
 		if (!fits && !overdraw)
 			return false;
 	} while (!atomic_compare_exchange_weak(&drawn_bytes, &before, after));
 	account->drawn_bytes = needed;
+	if (account->sender_bytes)
+		*account->sender_bytes += change;
 	return fits;
 }
 
-static int refuse(uint64_t needed_bytes, struct err *err)
+static int refuse(const struct api_account *account, uint64_t needed_bytes, struct err *err)
 {
-	if (needed_bytes > pool_bytes)
+	uint64_t most_bytes = account->sender_bytes ? pool_bytes / 2 : pool_bytes;
+
+	if (needed_bytes > most_bytes)
 		return err_set(err, -EMSGSIZE,
 			       "this request needs more than the %s of memory that the daemon has for "
 			       "requests; ask for less at a time, or give the daemon more memory",
-			       size_text(pool_bytes).text);
+			       size_text(most_bytes).text);
 	return err_set(
 		err, -EUSERS,
 		"other requests are using the %s of memory that the daemon has for requests; try again later",
-		size_text(pool_bytes).text);
+		size_text(most_bytes).text);
+}
+
+void api_account_join(struct api_account *account, _Atomic uint64_t *sender_bytes)
+{
+	ASSERT(!account->sender_bytes);
+	account->sender_bytes = sender_bytes;
+	if (sender_bytes)
+		*sender_bytes += account->drawn_bytes;
 }
 
 int api_account_claim(struct api_account *account, uint64_t bytes, struct err *err)
 {
 	if (!draw(account, bytes, false))
-		return refuse(need_bytes(account, bytes), err);
+		return refuse(account, need_bytes(account, bytes), err);
 	account->other_bytes += bytes;
 	return 0;
 }
@@ -113,13 +128,15 @@ void api_account_set(struct api_account *account, uint64_t other_bytes)
 
 int api_account_check(const struct api_account *account, struct err *err)
 {
-	return account->overdrawn_at_bytes ? refuse(account->overdrawn_at_bytes, err) : 0;
+	return account->overdrawn_at_bytes ? refuse(account, account->overdrawn_at_bytes, err) : 0;
 }
 
 void api_account_close(struct api_account *account)
 {
 	ASSERT(drawn_bytes >= account->drawn_bytes);
 	drawn_bytes -= account->drawn_bytes;
+	if (account->sender_bytes)
+		*account->sender_bytes -= account->drawn_bytes;
 	*account = (struct api_account){ 0 };
 }
 

@@ -15,10 +15,11 @@
 /* The memory that one request or job uses. It belongs to the request's thread, and starts zeroed. */
 struct api_account {
 	uint64_t json_bytes, other_bytes;
-	uint64_t drawn_bytes;	     /* taken from the shared pool */
-	uint64_t overdrawn_at_bytes; /* drawn_bytes when its JSON overdrew the pool; 0 if it never did */
-	bool is_job;		     /* a job has no connection, and so no allowance */
-	bool json_may_fail;	     /* after an overdraft, JSON allocations fail and draw no more */
+	uint64_t drawn_bytes;		/* taken from the shared pool */
+	uint64_t overdrawn_at_bytes;	/* drawn_bytes when its JSON overdrew the pool; 0 if it never did */
+	_Atomic uint64_t *sender_bytes; /* what all accounts of its sender have drawn; NULL for no bound */
+	bool is_job;			/* a job has no connection, and so no allowance */
+	bool json_may_fail;		/* after an overdraft, JSON allocations fail and draw no more */
 };
 
 /*
@@ -40,6 +41,8 @@ bool api_budget_is_ample(uint64_t bytes);
 
 /* Charges this thread's JSON to the account, or to nobody if it is NULL. Returns the previous account. */
 struct api_account *api_account_enter(struct api_account *account);
+/* From now on, the account and the others with this counter may draw only half of what the rest leave. */
+void api_account_join(struct api_account *account, _Atomic uint64_t *sender_bytes);
 /*
  * Charges memory that is about to be allocated, by adding to other_bytes. Fails with -EUSERS if the pool has
  * too little left, or with -EMSGSIZE if the whole pool is too small.

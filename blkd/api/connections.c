@@ -24,6 +24,7 @@ struct connection {
 	struct link link; /* in the idle list, while the connection is idle */
 	enum connection_state state;
 	int fd;
+	struct connection_load *load;
 };
 
 struct connections {
@@ -31,6 +32,8 @@ struct connections {
 	struct list idle;	       /* the one that has been idle longest is first */
 	unsigned open_count, open_max; /* these leave out connections that are closing */
 	unsigned working_count, working_max;
+	unsigned max;
+	struct connection_load rest; /* of the connections that have no load of their own */
 };
 
 struct connections *connections_new(unsigned max)
@@ -40,6 +43,7 @@ struct connections *connections_new(unsigned max)
 
 	ASSERT(max > idle);
 	pthread_mutex_init(&all->lock, NULL);
+	all->max = max;
 	all->working_max = max - idle;
 	/*
 	 * A connection that is closing counts against the HTTP library's limit until its thread has ended. So
@@ -49,29 +53,72 @@ struct connections *connections_new(unsigned max)
 	return all;
 }
 
-static void close_longest_idle(struct connections *all)
+unsigned connections_max(const struct connections *all)
 {
-	struct connection *oldest = list_pop(&all->idle, struct connection, link);
-
-	if (!oldest)
-		return;
-	oldest->state = CONNECTION_CLOSING;
-	all->open_count--;
-	shutdown(oldest->fd, SHUT_RDWR);
+	return all->max;
 }
 
-struct connection *connection_new(struct connections *all, int fd)
+/* Adds the connection to the counts that its state belongs in, or with -1 takes it out of them. */
+static void count(const struct connection *connection, int change)
+{
+	unsigned open = connection->state != CONNECTION_CLOSING ? (unsigned)change : 0;
+	unsigned working = connection->state == CONNECTION_WORKING ? (unsigned)change : 0;
+
+	connection->all->open_count += open;
+	connection->load->open += open;
+	connection->all->working_count += working;
+	connection->load->working += working;
+}
+
+static void set_state(struct connection *connection, enum connection_state state)
+{
+	count(connection, -1);
+	link_remove(&connection->link);
+	connection->state = state;
+	if (state == CONNECTION_IDLE)
+		list_push(&connection->all->idle, &connection->link);
+	count(connection, 1);
+}
+
+static void close_longest_idle(struct connections *all)
+{
+	struct connection *chosen = NULL;
+
+	list_each(connection, &all->idle, struct connection, link)
+		if (!chosen || connection->load->open > chosen->load->open)
+			chosen = connection;
+	if (!chosen)
+		return;
+	set_state(chosen, CONNECTION_CLOSING);
+	shutdown(chosen->fd, SHUT_RDWR);
+}
+
+struct connection *connection_new(struct connections *all, int fd, struct connection_load *load)
 {
 	struct connection *connection = NEW(struct connection);
 
-	*connection = (struct connection){ .all = all, .state = CONNECTION_IDLE, .fd = fd };
+	*connection = (struct connection){
+		.all = all, .state = CONNECTION_IDLE, .fd = fd, .load = load ? load : &all->rest
+	};
 	api_budget_count_connection(1);
 	pthread_mutex_lock(&all->lock);
-	if (++all->open_count > all->open_max)
+	count(connection, 1);
+	if (all->open_count > all->open_max)
 		close_longest_idle(all);
 	list_push(&all->idle, &connection->link);
 	pthread_mutex_unlock(&all->lock);
 	return connection;
+}
+
+void connection_set_load(struct connection *connection, struct connection_load *load)
+{
+	struct connections *all = connection->all;
+
+	pthread_mutex_lock(&all->lock);
+	count(connection, -1);
+	connection->load = load ? load : &all->rest;
+	count(connection, 1);
+	pthread_mutex_unlock(&all->lock);
 }
 
 void connection_free(struct connection *connection)
@@ -80,8 +127,7 @@ void connection_free(struct connection *connection)
 
 	pthread_mutex_lock(&all->lock);
 	link_remove(&connection->link);
-	all->open_count -= connection->state != CONNECTION_CLOSING;
-	all->working_count -= connection->state == CONNECTION_WORKING;
+	count(connection, -1);
 	pthread_mutex_unlock(&all->lock);
 	api_budget_count_connection(-1);
 	free(connection);
@@ -95,13 +141,16 @@ int connection_begin_work(struct connection *connection, bool is_probe, struct e
 	pthread_mutex_lock(&all->lock);
 	if (connection->state == CONNECTION_CLOSING) {
 		rc = err_set(err, -EUSERS, "the connection was closed to make room for a newer one");
+	} else if (connection->load != &all->rest &&
+		   !load_has_room(connection->load->working, all->working_count, all->working_max)) {
+		rc = err_set(err, -EUSERS,
+			     "you have %u requests running, which is your share for now; try again later",
+			     connection->load->working);
 	} else if (all->working_count >= all->working_max && !is_probe) {
 		rc = err_set(err, -EUSERS, "%u requests are running, which is the limit; try again later",
 			     all->working_max);
 	} else {
-		link_remove(&connection->link);
-		connection->state = CONNECTION_WORKING;
-		all->working_count++;
+		set_state(connection, CONNECTION_WORKING);
 	}
 	pthread_mutex_unlock(&all->lock);
 	return rc;
@@ -114,9 +163,7 @@ void connection_end_work(struct connection *connection)
 	pthread_mutex_lock(&all->lock);
 	if (connection->state == CONNECTION_WORKING) {
 		ASSERT(all->working_count > 0);
-		connection->state = CONNECTION_IDLE;
-		all->working_count--;
-		list_push(&all->idle, &connection->link);
+		set_state(connection, CONNECTION_IDLE);
 	}
 	pthread_mutex_unlock(&all->lock);
 }

@@ -5,10 +5,13 @@
  * A connection is working while it runs a command or streams an image, and only a limited number may work at
  * once. Any other connection is idle, even one that is still sending its request or has yet to read its
  * reply. When the listener is nearly full, the connection that has been idle longest is closed.
+ *
+ * A tenant's connections are counted in a struct connection_load. They may work in only half of the places
+ * that the others leave, and whoever has the most connections open loses an idle one first.
  */
 #pragma once
 
-#include "base/err.h"
+#include "blkd/tenant/tenants.h"
 
 struct connections;
 struct connection;
@@ -16,8 +19,13 @@ struct connection;
 /* max counts working and idle connections together. The result lasts until exit. */
 struct connections *connections_new(unsigned max);
 
-/* fd has to stay open until connection_free. */
-struct connection *connection_new(struct connections *all, int fd);
+unsigned connections_max(const struct connections *all);
+
+/* fd has to stay open until connection_free. load is NULL for the operator, or while the sender is unknown.
+ */
+struct connection *connection_new(struct connections *all, int fd, struct connection_load *load);
+/* Counts an idle connection for the sender of its next request. */
+void connection_set_load(struct connection *connection, struct connection_load *load);
 void connection_free(struct connection *connection);
 /* Fails with -EUSERS if too many connections are working. A probe ends at once, and so is exempt. */
 int connection_begin_work(struct connection *connection, bool is_probe, struct err *err);

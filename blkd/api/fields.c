@@ -151,13 +151,38 @@ bool field_duration(struct fields *fields, const char *name, uint64_t *ns)
 	return true;
 }
 
-bool field_ref(struct fields *fields, const char *name, struct ref_name *out)
+bool field_forbid(struct fields *fields, const char *name, const struct err *refusal)
 {
-	const char *text;
+	if (!fields->mistake.code)
+		err_format(&fields->mistake, refusal->code, "%s: %s", name, refusal->text);
+	return false;
+}
+
+bool field_check_volume(struct fields *fields, const char *name, const char *volume,
+			enum tenant_access access)
+{
 	struct err err;
 
-	return field_text(fields, name, &text) &&
-	       (ref_parse(text, out, &err) == 0 || field_refuse(fields, name, "%s", err.text));
+	return (name_check(volume, "volume", &err) == 0 &&
+		access_check(fields->tenant, volume, access, &err) == 0) ||
+	       field_forbid(fields, name, &err);
+}
+
+static bool take_ref(struct fields *fields, const char *name, const char *text, enum tenant_access access,
+		     struct ref_name *out)
+{
+	struct err err;
+
+	if (ref_parse(text, out, &err) < 0)
+		return field_refuse(fields, name, "%s", err.text);
+	return field_check_volume(fields, name, out->volume, access);
+}
+
+bool field_ref(struct fields *fields, const char *name, enum tenant_access access, struct ref_name *out)
+{
+	const char *text;
+
+	return field_text(fields, name, &text) && take_ref(fields, name, text, access, out);
 }
 
 json_t *field_texts(struct fields *fields, const char *name, size_t max)
@@ -189,13 +214,11 @@ struct ref_name *field_refs(struct fields *fields, const char *name, size_t max,
 {
 	const json_t *array = field_texts(fields, name, max);
 	struct ref_name *refs = mem_zalloc(json_array_size(array) + 1, sizeof(*refs));
-	struct err err;
 
 	field_require(fields, name);
 	*count = json_array_size(array);
 	for (size_t i = 0; i < *count; i++)
-		if (ref_parse(json_string_value(json_array_get(array, i)), &refs[i], &err) < 0)
-			field_refuse(fields, name, "%s", err.text);
+		take_ref(fields, name, json_string_value(json_array_get(array, i)), TENANT_OWNS, &refs[i]);
 	return refs;
 }
 

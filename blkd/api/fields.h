@@ -9,6 +9,7 @@
 
 #include <jansson.h>
 
+#include "blkd/api/access.h"
 #include "blkd/types.h"
 
 enum {
@@ -21,6 +22,7 @@ struct fields {
 	const char *known[FIELDS_KNOWN_MAX]; /* the names that getters have asked for */
 	size_t known_count;
 	struct err mistake;
+	const struct tenant *tenant; /* who sent them, or NULL for the operator */
 };
 
 /* Returns NULL if the field is absent or null. */
@@ -37,10 +39,15 @@ bool field_choice(struct fields *fields, const char *name, const char *const *ch
 bool field_count(struct fields *fields, const char *name, uint64_t min, uint64_t max, uint64_t *out);
 bool field_size(struct fields *fields, const char *name, uint64_t *bytes);
 bool field_duration(struct fields *fields, const char *name, uint64_t *ns);
-bool field_ref(struct fields *fields, const char *name, struct ref_name *out);
+/* Records a refusal by access.h as a mistake in the named field. Returns false. */
+bool field_forbid(struct fields *fields, const char *name, const struct err *refusal);
+/* Checks a volume's name that the named field holds, and that the sender may use it in this way. */
+bool field_check_volume(struct fields *fields, const char *name, const char *volume,
+			enum tenant_access access);
+bool field_ref(struct fields *fields, const char *name, enum tenant_access access, struct ref_name *out);
 /* Returns an array of 1 to max different strings, or NULL if the field is absent or wrong. */
 json_t *field_texts(struct fields *fields, const char *name, size_t max);
-/* Reads a required array of REFs. The caller frees the result. */
+/* Reads a required array of REFs, which must be the sender's own. The caller frees the result. */
 struct ref_name *field_refs(struct fields *fields, const char *name, size_t max, size_t *count);
 
 int fields_finish(const struct fields *fields, struct err *err);

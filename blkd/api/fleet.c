@@ -24,7 +24,10 @@ int handle_warm(struct api_request *request)
 	int rc;
 
 	field_flag(&request->body, "hot", &args.options.hot);
-	field_flag(&request->body, "pin", &args.options.pin);
+	if (field_flag(&request->body, "pin", &args.options.pin) && args.options.pin && request->tenant)
+		field_forbid(&request->body, "pin",
+			     &(struct err){ -EKEYREVOKED,
+					    "a pin takes cache from everyone, so a tenant cannot make one" });
 	field_size(&request->body, "bandwidth_limit_bytes", &args.options.bandwidth_bytes);
 	rc = api_run(request, run_warm, &args);
 	if (rc < 0)
@@ -136,6 +139,8 @@ int handle_residency(struct api_request *request)
 	put(reply, "owned_here", json_boolean(residency.is_owned_here));
 	put(reply, "store_down", json_boolean(residency.is_store_down));
 	put(reply, "node", render_text(residency.node));
+	if (request->tenant)
+		return 0;
 	put(reply, "zone", render_text(request->api->zone ? request->api->zone : ""));
 	put(reply, "region", render_text(request->api->region ? request->api->region : ""));
 	put_count(reply, "cache_bytes", residency.cache_bytes);

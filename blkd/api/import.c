@@ -184,6 +184,8 @@ static int run_begin(struct api_call *call, void *arg)
 	int rc = ops_import_begin(call->node, call->ref->volume, &upload->settings, &import, call->err);
 
 	upload->import = rc == 0 ? import : NULL;
+	if (rc == 0)
+		rc = ops_import_expect(import, upload->size_bytes, call->err);
 	return rc == 0 && *upload->base.volume ? ops_import_set_base(import, &upload->base, call->err) : rc;
 }
 
@@ -209,8 +211,8 @@ int handle_import(struct api_request *request)
 	     upload->size_bytes > VOLUME_BYTES_MAX))
 		field_refuse(query, "size_bytes", "%" PRIu64 " is not a multiple of %d bytes, up to %s",
 			     upload->size_bytes, SECTOR_BYTES, size_text(VOLUME_BYTES_MAX).text);
-	field_ref(query, "base", &upload->base);
-	field_settings(query, &upload->settings);
+	field_ref(query, "base", TENANT_READS, &upload->base);
+	field_settings(request, query, &upload->settings);
 	rc = api_run(request, run_begin, upload);
 	if (rc == 0)
 		upload->window = mem_alloc_pages(WINDOW_BYTES);

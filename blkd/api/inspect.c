@@ -44,7 +44,7 @@ int handle_tree(struct api_request *request)
 	struct tree tree = { 0 };
 	int rc;
 
-	field_ref(&request->query, "ref", &request->ref);
+	field_ref(&request->query, "ref", TENANT_READS, &request->ref);
 	rc = api_run(request, run_tree, &tree);
 	if (rc == 0)
 		api_reply(request, 200, render_tree(&tree));
@@ -155,7 +155,7 @@ int handle_diff(struct api_request *request)
 	int rc;
 
 	field_require(&request->query, "to");
-	field_ref(&request->query, "to", &args.other);
+	field_ref(&request->query, "to", TENANT_READS, &args.other);
 	if (field_text(&request->query, "to_instant", &args.other_instant) != (args.instant != NULL))
 		field_refuse(&request->query, "instant", "give both instant and to_instant, or neither");
 	request->working_bytes = args.limit * sizeof(struct extent);

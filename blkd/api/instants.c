@@ -25,12 +25,21 @@ struct instant {
 	struct ref_name ref;
 	struct short_text id;
 	struct export *export;
+	struct api_load *load; /* of whoever opened it */
 };
+
+static struct api_load operator_load;
+
+static struct api_load *load_of(const struct api_call *call)
+{
+	return call->tenant ? &call->tenant->state->load : &operator_load;
+}
 
 static void instant_free(struct instant *instant)
 {
 	link_remove(&instant->link);
 	instant->api->instant_count--;
+	instant->load->instants--;
 	timer_stop(instant->api->loop, &instant->idle);
 	ops_export_close(instant->export);
 	free(instant);
@@ -48,19 +57,30 @@ static void mark_used(struct instant *instant)
 	timer_start(instant->api->loop, &instant->idle, IDLE_NS_MAX);
 }
 
-static struct instant *find(struct api *api, const struct ref_name *ref, const char *id)
+static struct instant *find(const struct api_call *call, const struct ref_name *ref, const char *id)
 {
-	ASSERT_ON_LOOP(api->loop);
-	list_each(instant, &api->instants, struct instant, link)
+	ASSERT_ON_LOOP(call->api->loop);
+	list_each(instant, &call->api->instants, struct instant, link)
 		if (strcmp(instant->id.text, id) == 0 && strcmp(instant->ref.volume, ref->volume) == 0 &&
-		    strcmp(instant->ref.snapshot, ref->snapshot) == 0)
+		    strcmp(instant->ref.snapshot, ref->snapshot) == 0 &&
+		    (!call->tenant || instant->load == load_of(call)))
 			return instant;
 	return NULL;
 }
 
+/* Closes the one that has been idle longest, of whoever has the most. */
+static void make_room(struct api *api)
+{
+	struct instant *chosen = list_first(&api->instants, struct instant, link);
+
+	list_each(instant, &api->instants, struct instant, link)
+		chosen = instant->load->instants >= chosen->load->instants ? instant : chosen;
+	instant_free(chosen);
+}
+
 int instant_open(struct api_call *call, const struct ref_name *ref, const char *id, struct export **out)
 {
-	struct instant *instant = id ? find(call->api, ref, id) : NULL;
+	struct instant *instant = id ? find(call, ref, id) : NULL;
 	uint64_t size_bytes;
 
 	if (!id)
@@ -101,13 +121,17 @@ static int run_open(struct api_call *call, void *arg)
 	if (rc < 0)
 		return rc;
 	if (api->instant_count == INSTANTS_MAX)
-		instant_free(list_last(&api->instants, struct instant, link));
+		make_room(api);
 	snprintf(opened->id.text, sizeof(opened->id.text), "%016" PRIx64, loop_random_u64(api->loop));
 	opened->etag = instant_etag(api, export);
 	instant = NEW(struct instant);
-	*instant = (struct instant){
-		.api = api, .idle.fire = idle_fire, .ref = *call->ref, .id = opened->id, .export = export
-	};
+	*instant = (struct instant){ .api = api,
+				     .idle.fire = idle_fire,
+				     .ref = *call->ref,
+				     .id = opened->id,
+				     .export = export,
+				     .load = load_of(call) };
+	instant->load->instants++;
 	api->instant_count++;
 	mark_used(instant);
 	return 0;
@@ -126,7 +150,7 @@ int handle_instant_open(struct api_request *request)
 
 static int run_close(struct api_call *call, void *id)
 {
-	struct instant *instant = find(call->api, call->ref, id);
+	struct instant *instant = find(call, call->ref, id);
 
 	if (instant)
 		instant_free(instant);

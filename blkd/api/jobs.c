@@ -35,6 +35,7 @@ static pthread_cond_t some_job_ended = PTHREAD_COND_INITIALIZER;
 static struct list jobs; /* oldest first */
 static size_t running_count, ended_count;
 static uint64_t ended_bytes, latest_start_ns;
+static struct api_load operator_load;
 
 static const char *state_name(const struct job *job)
 {
@@ -73,18 +74,39 @@ static json_t *render_job(const struct job *job)
 	return out;
 }
 
+static struct api_load *load_of(const struct job *job)
+{
+	return job->request->load ? job->request->load : &operator_load;
+}
+
+static bool is_visible(const struct job *job, const struct api_request *request)
+{
+	return !request->tenant || job->request->load == request->load;
+}
+
+/* Takes it from whoever has the most results, or the largest, so that nobody can push out all the others'. */
 static void forget_oldest_result(void)
 {
+	struct job *chosen = NULL;
+	uint64_t most = 0;
+
 	list_each(job, &jobs, struct job, link) {
-		if (!job->ended)
-			continue;
-		link_remove(&job->link);
-		ended_bytes -= job->request->account.drawn_bytes;
-		api_request_free(job->request);
-		free(job);
-		ended_count--;
-		return;
+		uint64_t kept = ended_count == JOBS_KEPT_MAX ? load_of(job)->ended_jobs
+							     : load_of(job)->ended_job_bytes;
+
+		if (job->ended && (!chosen || kept > most)) {
+			chosen = job;
+			most = kept;
+		}
 	}
+	ASSERT(chosen);
+	link_remove(&chosen->link);
+	ended_bytes -= chosen->request->account.drawn_bytes;
+	ended_count--;
+	load_of(chosen)->ended_job_bytes -= chosen->request->account.drawn_bytes;
+	load_of(chosen)->ended_jobs--;
+	api_request_free(chosen->request);
+	free(chosen);
 }
 
 /* Kept results may use a quarter of the pool, so that most of it is left for new requests. */
@@ -107,6 +129,7 @@ static void *job_thread(void *arg)
 	diag_debug("job %s, %s: %s", job->id, request->command, result < 0 ? request->err.text : "done");
 	pthread_mutex_lock(&lock);
 	ended_bytes += request->account.drawn_bytes;
+	load_of(job)->ended_job_bytes += request->account.drawn_bytes;
 	while (ended_count == JOBS_KEPT_MAX || results_take_too_much())
 		forget_oldest_result();
 	job->result = result;
@@ -114,6 +137,8 @@ static void *job_thread(void *arg)
 	job->ended = true;
 	running_count--;
 	ended_count++;
+	load_of(job)->running_jobs--;
+	load_of(job)->ended_jobs++;
 	pthread_cond_broadcast(&some_job_ended);
 	pthread_mutex_unlock(&lock);
 	return NULL;
@@ -136,10 +161,15 @@ static struct job *job_new(struct api_request *request)
 static int start_locked(struct api_request **request)
 {
 	struct api *api = (*request)->api;
+	const struct api_load *load = (*request)->load;
 	struct job *job;
 	pthread_t thread;
 	int rc;
 
+	if (load && !load_has_room(load->running_jobs, running_count, JOBS_RUNNING_MAX))
+		return err_set(&(*request)->err, -EUSERS,
+			       "you have %zu jobs running, which is your share for now; try again later",
+			       load->running_jobs);
 	if (running_count == JOBS_RUNNING_MAX)
 		return err_set(&(*request)->err, -EUSERS,
 			       "%d jobs are running, which is the limit; try again later", JOBS_RUNNING_MAX);
@@ -159,7 +189,9 @@ static int start_locked(struct api_request **request)
 	pthread_detach(thread);
 	list_push(&jobs, &job->link);
 	running_count++;
+	load_of(job)->running_jobs++;
 	*request = api_request_new(api);
+	api_request_set_sender(*request, job->request->tenant, job->request->load);
 	(*request)->command = str_dup(job->request->command);
 	return api_reply(*request, 202, render_job(job));
 }
@@ -190,15 +222,16 @@ int handle_jobs(struct api_request *request)
 	all = json_array();
 	pthread_mutex_lock(&lock);
 	list_each(job, &jobs, struct job, link)
-		json_array_append_new(all, render_job(job));
+		if (is_visible(job, request))
+			json_array_append_new(all, render_job(job));
 	pthread_mutex_unlock(&lock);
 	return api_reply(request, 200, json_pack("{s:o}", "jobs", all));
 }
 
-static struct job *job_find(const char *id)
+static struct job *job_find(const struct api_request *request)
 {
 	list_each(job, &jobs, struct job, link)
-		if (strcmp(job->id, id) == 0)
+		if (strcmp(job->id, request->id) == 0 && is_visible(job, request))
 			return job;
 	return NULL;
 }
@@ -215,7 +248,7 @@ static int watch_job(struct api_request *request, bool cancel)
 		return rc;
 	until_ns = MIN(clock_now_ns() + wait_ns, request->deadline_ns ? request->deadline_ns : UINT64_MAX);
 	pthread_mutex_lock(&lock);
-	job = job_find(request->id);
+	job = job_find(request);
 	if (job && cancel) {
 		pthread_mutex_lock(&job->request->lock);
 		job->request->cancelled = true;
@@ -223,7 +256,7 @@ static int watch_job(struct api_request *request, bool cancel)
 	}
 	while (job && !job->ended && clock_now_ns() < until_ns && !api_client_is_gone(request)) {
 		api_wait_briefly(&some_job_ended, &lock);
-		job = job_find(request->id);
+		job = job_find(request);
 	}
 	if (job)
 		rc = api_reply(request, 200, render_job(job));

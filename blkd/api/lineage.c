@@ -121,7 +121,6 @@ static void field_fork_names(struct fields *body, struct fork_options *options)
 {
 	const json_t *names = field_texts(body, "names", FORKS_MAX);
 	uint64_t count = 0;
-	struct err err;
 
 	if (field_count(body, "count", 1, FORKS_MAX, &count) == (names != NULL))
 		field_refuse(body, "names", "give either names or a count");
@@ -130,8 +129,7 @@ static void field_fork_names(struct fields *body, struct fork_options *options)
 	for (size_t i = 0; i < json_array_size(names); i++) {
 		const char *name = json_string_value(json_array_get(names, i));
 
-		if (name_check(name, "volume", &err) < 0)
-			field_refuse(body, "names", "%s", err.text);
+		field_check_volume(body, "names", name, TENANT_OWNS);
 		STR_SET(options->names[i], name);
 	}
 }
@@ -139,7 +137,7 @@ static void field_fork_names(struct fields *body, struct fork_options *options)
 int handle_fork(struct api_request *request)
 {
 	char labels[LABELS_SIZE];
-	struct fork_options options = { 0 };
+	struct fork_options options = { .tenant = request->tenant };
 	AUTO_JSON json_t *names = json_array();
 	int rc;
 

@@ -42,6 +42,27 @@ struct api_request *api_request_new(struct api *api)
 	return request;
 }
 
+void api_request_set_sender(struct api_request *request, const struct tenant *tenant, struct api_load *load)
+{
+	request->tenant = request->query.tenant = request->body.tenant = tenant;
+	request->load = load;
+	api_account_join(&request->account, load ? &load->drawn_bytes : NULL);
+}
+
+int api_check_sender(const struct api_request *request, struct err *err)
+{
+	if (!request->tenant || tenant_renew(request->tenant, request->is_remote))
+		return 0;
+	return err_set(err, -EKEYREJECTED, "this %s no longer belongs to a tenant",
+		       request->is_remote ? "token" : "socket");
+}
+
+uint64_t api_key_id(const struct api_request *request)
+{
+	return request->tenant && request->tenant->key_id ? request->tenant->key_id
+							  : keyring_default_id(request->api->keyring);
+}
+
 void api_request_drop_fields(struct api_request *request)
 {
 	json_decref(request->query.object);
@@ -122,7 +143,7 @@ bool api_client_is_gone(const struct api_request *request)
 {
 	struct pollfd client = { .fd = request->client_fd, .events = request->hangup_events };
 
-	return poll(&client, 1, 0) > 0;
+	return poll(&client, 1, 0) > 0 || api_check_sender(request, NULL) < 0;
 }
 
 static int offload_and_wait(struct offloaded_call *offload)
@@ -131,6 +152,7 @@ static int offload_and_wait(struct offloaded_call *offload)
 
 	offload->call.api = request->api;
 	offload->call.node = request->api->node;
+	offload->call.tenant = request->tenant;
 	offload->call.ref = &request->ref;
 	offload->start.run = offload_start;
 	offload->exchange.fire = offload_exchange;
@@ -147,8 +169,10 @@ static int offload_and_wait(struct offloaded_call *offload)
 
 int api_check(struct api_request *request)
 {
-	int rc = fields_finish(&request->query, &request->err);
+	int rc = api_check_sender(request, &request->err);
 
+	if (rc == 0)
+		rc = fields_finish(&request->query, &request->err);
 	return rc < 0 ? rc : fields_finish(&request->body, &request->err);
 }
 

@@ -54,9 +54,11 @@ struct image_headers {
 struct api_request {
 	struct api *api;
 	const struct api_route *route;
-	char *command;	     /* the method and the path, for messages */
-	struct ref_name ref; /* from the path */
-	char id[NAME_SIZE];  /* the job, node or instant that the path names */
+	const struct tenant *tenant; /* who sent it, or NULL for the operator's socket and tokens */
+	struct api_load *load; /* whose share of the API it uses; NULL for the operator, who has no bound */
+	char *command;	       /* the method and the path, for messages */
+	struct ref_name ref;   /* from the path */
+	char id[NAME_SIZE];    /* the job, node or instant that the path names */
 	struct fields query, body;
 	struct request_headers headers; /* not for a job, which outlives them */
 	uint64_t deadline_ns;
@@ -84,6 +86,12 @@ struct api_request {
 
 /* Also makes the calling thread enter the request's account. */
 struct api_request *api_request_new(struct api *api);
+/* Makes it a request of this tenant, which may be NULL, with this share. Call it before api_route. */
+void api_request_set_sender(struct api_request *request, const struct tenant *tenant, struct api_load *load);
+/* Fails with -EKEYREJECTED if the token or the socket that let the request's tenant in does so no longer. */
+int api_check_sender(const struct api_request *request, struct err *err);
+/* The key that seals the sender's new volumes, or 0. */
+uint64_t api_key_id(const struct api_request *request);
 /* Frees the query and the body, once the handler has ended. */
 void api_request_drop_fields(struct api_request *request);
 void api_request_free(struct api_request *request);
@@ -95,7 +103,8 @@ int api_check(struct api_request *request);
 struct api_call {
 	struct api *api;
 	struct node *node;
-	const struct ref_name *ref; /* the REF in the request's path */
+	const struct tenant *tenant; /* the request's */
+	const struct ref_name *ref;  /* the REF in the request's path */
 	struct progress progress;
 	struct err *err;
 };
@@ -116,4 +125,5 @@ int api_reply_done(struct api_request *request);
 
 /* Blocks until the condition is signalled, or for 50 ms, so that the caller can look for a hang-up. */
 void api_wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock);
+/* Whether the client has hung up, or is a tenant that has lost its access. */
 bool api_client_is_gone(const struct api_request *request);

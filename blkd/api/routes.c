@@ -18,44 +18,46 @@ enum {
 
 const struct api_route api_routes[] = {
 	{ "GET", "/metrics", handle_metrics, ROUTE_READ_TOKEN | ROUTE_PROBE },
-	{ "GET", "/v1/health", handle_health, ROUTE_READ_TOKEN | ROUTE_PROBE },
-	{ "GET", "/v1/status", handle_status, ROUTE_READ_TOKEN | ROUTE_PROBE },
-	{ "GET", "/v1/volumes", handle_list, ROUTE_READ_TOKEN },
-	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_READ_TOKEN },
-	{ "PUT", "/v1/volumes/{volume}", handle_create, 0 },
-	{ "PATCH", "/v1/volumes/{volume}", handle_configure, 0 },
-	{ "DELETE", "/v1/volumes/{ref}", handle_remove, 0 },
-	{ "POST", "/v1/remove", handle_remove_many, ROUTE_ASYNC },
-	{ "POST", "/v1/volumes/{volume}/resize", handle_resize, 0 },
-	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_ASYNC },
-	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0 },
-	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_ASYNC },
-	{ "POST", "/v1/volumes/{volume}/handover", handle_handover, ROUTE_ASYNC },
-	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_READ_TOKEN },
-	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_READ_TOKEN },
-	{ "PUT", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_snapshot, 0 },
-	{ "DELETE", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_remove, 0 },
-	{ "POST", "/v1/volumes/{volume}/snapshots/{snapshot}/rollback", handle_rollback, 0 },
-	{ "POST", "/v1/snapshots", handle_snapshot_many, ROUTE_ASYNC },
-	{ "POST", "/v1/volumes/{ref}/forks", handle_fork, ROUTE_ASYNC },
-	{ "POST", "/v1/sandboxes/{volume}/reservation", handle_sandbox_reserve, 0 },
-	{ "POST", "/v1/sandboxes/{volume}", handle_sandbox_take, ROUTE_ASYNC },
-	{ "POST", "/v1/sandboxes/{ref}/forks", handle_sandbox_fork, ROUTE_ASYNC },
-	{ "GET", "/v1/sandboxes/{volume}/writer", handle_series_status, ROUTE_READ_TOKEN },
-	{ "PUT", "/v1/sandboxes/{volume}/writer", handle_series_claim, 0 },
-	{ "PATCH", "/v1/sandboxes/{volume}/writer", handle_series_set_state, 0 },
-	{ "GET", "/v1/volumes/{ref}/hot", handle_hot, ROUTE_READ_TOKEN },
-	{ "POST", "/v1/volumes/{ref}/hot", handle_hot_add, ROUTE_ASYNC },
-	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD },
-	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READ_ONLY },
-	{ "POST", "/v1/volumes/{ref}/instants", handle_instant_open, ROUTE_READ_ONLY },
-	{ "DELETE", "/v1/volumes/{ref}/instants/{instant}", handle_instant_close, ROUTE_READ_ONLY },
-	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_READ_TOKEN },
-	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_READ_TOKEN },
-	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
-	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_ASYNC | ROUTE_WALKS },
+	{ "GET", "/v1/health", handle_health, ROUTE_READ_TOKEN | ROUTE_PROBE, TENANT_SCOPED },
+	{ "GET", "/v1/status", handle_status, ROUTE_READ_TOKEN | ROUTE_PROBE, TENANT_SCOPED },
+	{ "GET", "/v1/volumes", handle_list, ROUTE_READ_TOKEN, TENANT_SCOPED },
+	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "PUT", "/v1/volumes/{volume}", handle_create, 0, TENANT_OWNS },
+	{ "PATCH", "/v1/volumes/{volume}", handle_configure, 0, TENANT_OWNS },
+	{ "DELETE", "/v1/volumes/{ref}", handle_remove, 0, TENANT_OWNS },
+	{ "POST", "/v1/remove", handle_remove_many, ROUTE_ASYNC, TENANT_SCOPED },
+	{ "POST", "/v1/volumes/{volume}/resize", handle_resize, 0, TENANT_OWNS },
+	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_ASYNC, TENANT_OWNS },
+	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0, TENANT_OWNS },
+	{ "DELETE", "/v1/volumes/{ref}/attachment", handle_detach, ROUTE_ASYNC, TENANT_OWNS },
+	{ "POST", "/v1/volumes/{volume}/handover", handle_handover, ROUTE_ASYNC, TENANT_OWNS },
+	{ "GET", "/v1/volumes/{volume}/snapshots", handle_list, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "GET", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_info, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "PUT", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_snapshot, 0, TENANT_OWNS },
+	{ "DELETE", "/v1/volumes/{volume}/snapshots/{snapshot}", handle_remove, 0, TENANT_OWNS },
+	{ "POST", "/v1/volumes/{volume}/snapshots/{snapshot}/rollback", handle_rollback, 0, TENANT_OWNS },
+	{ "POST", "/v1/snapshots", handle_snapshot_many, ROUTE_ASYNC, TENANT_SCOPED },
+	{ "POST", "/v1/volumes/{ref}/forks", handle_fork, ROUTE_ASYNC, TENANT_READS },
+	{ "POST", "/v1/sandboxes/{volume}/reservation", handle_sandbox_reserve, 0, TENANT_OWNS },
+	{ "POST", "/v1/sandboxes/{volume}", handle_sandbox_take, ROUTE_ASYNC, TENANT_OWNS },
+	{ "POST", "/v1/sandboxes/{ref}/forks", handle_sandbox_fork, ROUTE_ASYNC, TENANT_READS },
+	{ "GET", "/v1/sandboxes/{volume}/writer", handle_series_status, ROUTE_READ_TOKEN, TENANT_OWNS },
+	{ "PUT", "/v1/sandboxes/{volume}/writer", handle_series_claim, 0, TENANT_OWNS },
+	{ "PATCH", "/v1/sandboxes/{volume}/writer", handle_series_set_state, 0, TENANT_OWNS },
+	{ "GET", "/v1/volumes/{ref}/hot", handle_hot, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "POST", "/v1/volumes/{ref}/hot", handle_hot_add, ROUTE_ASYNC, TENANT_OWNS },
+	{ "PUT", "/v1/volumes/{volume}/image", handle_import, ROUTE_UPLOAD, TENANT_OWNS },
+	{ "GET", "/v1/volumes/{ref}/image", handle_export, ROUTE_READ_ONLY, TENANT_READS },
+	{ "POST", "/v1/volumes/{ref}/instants", handle_instant_open, ROUTE_READ_ONLY, TENANT_READS },
+	{ "DELETE", "/v1/volumes/{ref}/instants/{instant}", handle_instant_close, ROUTE_READ_ONLY,
+	  TENANT_READS },
+	{ "GET", "/v1/volumes/{ref}/extents", handle_extents, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "GET", "/v1/volumes/{ref}/diff", handle_diff, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "POST", "/v1/volumes/{ref}/verify", handle_verify, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS,
+	  TENANT_READS },
+	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_ASYNC | ROUTE_WALKS, TENANT_READS },
 	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_ASYNC },
-	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_READ_TOKEN },
+	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_READ_TOKEN, TENANT_READS },
 	{ "GET", "/v1/peer", handle_peer, ROUTE_READ_TOKEN },
 	{ "GET", "/v1/tree", handle_tree, ROUTE_READ_TOKEN | ROUTE_WALKS },
 	{ "POST", "/v1/usage", handle_usage, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
@@ -69,9 +71,9 @@ const struct api_route api_routes[] = {
 	{ "POST", "/v1/nodes/{node}/recover", handle_recover, ROUTE_ASYNC | ROUTE_WALKS },
 	{ "POST", "/v1/nodes/{node}/retire", handle_retire, ROUTE_ASYNC },
 	{ "POST", "/v1/rejoin", handle_rejoin, 0 },
-	{ "GET", "/v1/jobs", handle_jobs, ROUTE_READ_TOKEN },
-	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_READ_TOKEN },
-	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READ_ONLY },
+	{ "GET", "/v1/jobs", handle_jobs, ROUTE_READ_TOKEN, TENANT_SCOPED },
+	{ "GET", "/v1/jobs/{job}", handle_job, ROUTE_READ_TOKEN, TENANT_SCOPED },
+	{ "DELETE", "/v1/jobs/{job}", handle_job_cancel, ROUTE_READ_ONLY, TENANT_SCOPED },
 	{ 0 },
 };
 
@@ -151,13 +153,28 @@ static int take_segment(struct api_request *request, const char *pattern, char *
 	return take_name(request->id, text, strcmp(pattern, "{node}") == 0 ? "node" : "job", err);
 }
 
+static int check_tenant(struct api_request *request)
+{
+	enum tenant_access access = request->route->tenant;
+
+	if (!request->tenant)
+		return 0;
+	if (access == TENANT_NEVER)
+		return err_set(&request->err, -EKEYREVOKED,
+			       "%s is for the node's operator, and not for a tenant", request->command);
+	if (access == TENANT_SCOPED && !*request->ref.volume)
+		return 0;
+	return access_check(request->tenant, request->ref.volume, access, &request->err);
+}
+
 int api_route(struct api_request *request, const char *method, const char *path)
 {
 	AUTO_SEGMENTS struct segments given = split(path);
 	AUTO_BUF struct buf others = { 0 };
 	int rc = 0;
 
-	request->command = str_format("%.16s %.400s", method, path);
+	if (!request->command)
+		request->command = str_format("%.16s %.400s", method, path);
 	for (const struct api_route *route = api_routes; route->path; route++) {
 		AUTO_SEGMENTS struct segments pattern = split(route->path);
 
@@ -175,7 +192,7 @@ int api_route(struct api_request *request, const char *method, const char *path)
 		request->route = route;
 		for (size_t i = 0; rc == 0 && i < MIN(pattern.count, given.count); i++)
 			rc = take_segment(request, pattern.each[i], given.each[i]);
-		return rc;
+		return rc < 0 ? rc : check_tenant(request);
 	}
 	if (others.len)
 		return err_set(&request->err, -EBADR, "%.200s does not take %.16s; use %s", path, method,

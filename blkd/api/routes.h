@@ -28,6 +28,7 @@ struct api_route {
 	const char *method, *path; /* as in docs/openapi.yaml */
 	int (*handle)(struct api_request *request);
 	unsigned flags;
+	enum tenant_access tenant; /* for the volume in the path; TENANT_NEVER if it is left out */
 };
 
 /* The last entry is zeroed. */

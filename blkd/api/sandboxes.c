@@ -20,15 +20,16 @@ static void finish_entry(struct fields *body, const struct fields *entry)
 	if (!json_is_object(entry->object))
 		field_refuse(body, "parts", "each part must be an object");
 	else if (fields_finish(entry, &err) < 0)
-		field_refuse(body, "parts", "%s", err.text);
+		field_forbid(body, "parts", &err);
 }
 
 static void field_part(struct fields *entry, struct sandbox_spec *spec)
 {
 	struct part_spec *part = &spec->parts[spec->part_count];
 
+	part->tenant = entry->tenant;
 	field_require(entry, "name");
-	if (field_ref(entry, "ref", &part->ref) == field_text(entry, "socket", &part->socket))
+	if (field_ref(entry, "ref", TENANT_READS, &part->ref) == field_text(entry, "socket", &part->socket))
 		field_refuse(entry, "ref", "give either a ref or a socket");
 	if (!field_text(entry, "name", &part->name))
 		return;
@@ -50,7 +51,7 @@ static void field_spec(struct fields *body, struct sandbox_spec *spec)
 	if (parts && (json_array_size(parts) == 0 || json_array_size(parts) > SANDBOX_PARTS_MAX))
 		field_refuse(body, "parts", "expected an array of 1 to %d parts", SANDBOX_PARTS_MAX);
 	for (size_t i = 0; i < MIN(json_array_size(parts), SANDBOX_PARTS_MAX); i++) {
-		struct fields entry = { json_array_get(parts, i) };
+		struct fields entry = { json_array_get(parts, i), .tenant = body->tenant };
 
 		field_part(&entry, spec);
 		finish_entry(body, &entry);
@@ -143,6 +144,7 @@ int handle_sandbox_fork(struct api_request *request)
 	AUTO_FREE struct sandbox_fork *fork = NEW(struct sandbox_fork);
 	int rc;
 
+	fork->tenant = request->tenant;
 	field_kinds(&request->body, fork);
 	field_labels(&request->body, fork->labels);
 	rc = api_run(request, run_fork, fork);
@@ -201,13 +203,12 @@ static int run_hot_add(struct api_call *call, void *arg)
 int handle_hot_add(struct api_request *request)
 {
 	struct hot_addition args = { 0 };
-	struct err err;
 	int rc;
 
 	field_ranges(&request->body, &args.ranges);
 	field_flag(&request->body, "guess", &args.is_guess);
-	if (field_text(&request->body, "from", &args.from) && name_check(args.from, "volume", &err) < 0)
-		field_refuse(&request->body, "from", "%s", err.text);
+	if (field_text(&request->body, "from", &args.from))
+		field_check_volume(&request->body, "from", args.from, TENANT_OWNS);
 	rc = api_run(request, run_hot_add, &args);
 	free(args.ranges.list.items);
 	return rc < 0 ? rc : api_reply_done(request);

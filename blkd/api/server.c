@@ -57,26 +57,47 @@ static char *token_given(struct MHD_Connection *connection)
 	return token;
 }
 
-static int authorize(const struct api_listener *listener, struct MHD_Connection *connection,
-		     struct api_request *request)
-{
-	AUTO_FREE char *given = token_given(connection);
-
-	if (!listener->token || token_matches(given, listener->token))
-		return 0;
-	if (!token_matches(given, listener->read_token))
-		return err_set(
-			&request->err, -EKEYREJECTED,
-			"the token is missing or wrong; send the header \"Authorization: Bearer TOKEN\"");
-	if (request->route && !(request->route->flags & ROUTE_READ_TOKEN))
-		return err_set(&request->err, -EKEYREVOKED, "the read-only token does not allow %s",
-			       request->command);
-	return 0;
-}
-
 static struct connection *tracked(struct MHD_Connection *connection)
 {
 	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/* Holders of the read-only token can start jobs, and so they have a share of the API as a tenant has. */
+static struct api_load readers_load;
+
+/* Runs for each request, so that a kept connection does not outlast its token or its tenant. */
+static int identify(const struct api_listener *listener, struct MHD_Connection *connection,
+		    struct api_request *request)
+{
+	AUTO_FREE char *given = token_given(connection);
+	const struct tenant *tenant = NULL;
+	struct api_load *load = NULL;
+
+	if (listener->tenant) {
+		tenant = tenant_renew(listener->tenant, false);
+		if (!tenant)
+			return err_set(&request->err, -EKEYREJECTED,
+				       "this socket no longer belongs to a tenant");
+	} else if (listener->token && !token_matches(given, listener->token)) {
+		load = &readers_load;
+		if (!token_matches(given, listener->read_token) &&
+		    !(tenant = tenants_find_token(listener->api->tenants, given)))
+			return err_set(&request->err, -EKEYREJECTED,
+				       "the token is missing or wrong; send the header \"Authorization: "
+				       "Bearer TOKEN\"");
+	}
+	load = tenant ? &tenant->state->load : load;
+	api_request_set_sender(request, tenant, load);
+	connection_set_load(tracked(connection), tenant ? &load->connections[request->is_remote] : NULL);
+	return 0;
+}
+
+static int check_read_token(struct api_request *request)
+{
+	if (request->load != &readers_load || !request->route || request->route->flags & ROUTE_READ_TOKEN)
+		return 0;
+	return err_set(&request->err, -EKEYREVOKED, "the read-only token does not allow %s",
+		       request->command);
 }
 
 static int dispatch(struct transaction *transaction)
@@ -114,6 +135,7 @@ static int dump_reply(struct api_request *request)
 	int rc = 0;
 
 	if (request->reply) {
+		access_hide(request->tenant, api_key_id(request), request->reply);
 		request->err.code = 0;
 		request->text.len = 0;
 		if (json_dump_callback(request->reply, put_text, request,
@@ -162,7 +184,7 @@ static bool is_download(const struct api_request *request)
 static ssize_t on_download_room(void *arg, uint64_t position, char *out, size_t room)
 {
 	struct api_request *request = arg;
-	ssize_t len = request->stream->produce(request, out, room);
+	ssize_t len = api_check_sender(request, NULL) < 0 ? -1 : request->stream->produce(request, out, room);
 
 	(void)position;
 	if (len < 0)
@@ -304,8 +326,12 @@ static bool transaction_begin(struct transaction *transaction, const struct api_
 	/* Over TCP a client that has gone looks like one that has only finished sending, so both cancel. */
 	request->hangup_events = listener->token ? POLLRDHUP : 0;
 	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
-	transaction->result = api_route(request, method, path);
-	rc = authorize(listener, connection, request);
+	request->command = str_format("%.16s %.400s", method, path);
+	rc = identify(listener, connection, request);
+	if (rc == 0) {
+		transaction->result = api_route(request, method, path);
+		rc = check_read_token(request);
+	}
 	if (rc == 0 && request->route && request->route->flags & ROUTE_UPLOAD)
 		rc = transaction->result < 0 ? transaction->result : dispatch(transaction);
 	else if (rc == 0)
@@ -390,7 +416,8 @@ static void on_connection(void *arg, struct MHD_Connection *connection, void **s
 	if (what == MHD_CONNECTION_NOTIFY_STARTED)
 		*state = connection_new(
 			listener->connections,
-			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+			listener->tenant ? &listener->tenant->state->load.connections[false] : NULL);
 	else
 		connection_free(*state);
 }
@@ -406,10 +433,12 @@ static size_t leave_escaped(void *arg, struct MHD_Connection *connection, char *
 int api_serve(struct api_listener *listener, struct err *err)
 {
 	unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC;
-	unsigned connections_max = api_budget_add_listener(listener->api->memory.limit_bytes[MEMORY_API]);
+	unsigned most = listener->connections
+				? connections_max(listener->connections)
+				: api_budget_add_listener(listener->api->memory.limit_bytes[MEMORY_API]);
 	struct MHD_OptionItem options[] = {
 		{ MHD_OPTION_LISTEN_SOCKET, listener->fd, NULL },
-		{ MHD_OPTION_CONNECTION_LIMIT, connections_max, NULL },
+		{ MHD_OPTION_CONNECTION_LIMIT, most, NULL },
 		{ MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S_MAX, NULL },
 		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, API_CONNECTION_BUFFER_BYTES, NULL },
 		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, listener },
@@ -423,11 +452,20 @@ int api_serve(struct api_listener *listener, struct err *err)
 	};
 
 	json_object_seed(0);
-	listener->connections = connections_new(connections_max);
+	if (!listener->connections)
+		listener->connections = connections_new(most);
 	listener->server = MHD_start_daemon(flags | (listener->cert_pem ? MHD_USE_TLS : 0), 0, NULL, NULL,
 					    on_request, listener, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
 	if (!listener->server)
 		return err_set(err, -EIO, "cannot start the HTTP server%s",
 			       listener->cert_pem ? " with this --tls-cert and --tls-key" : "");
 	return 0;
+}
+
+void api_stop(struct api_listener *listener)
+{
+	if (listener->server)
+		MHD_stop_daemon(listener->server);
+	else
+		cleanup_close(&listener->fd);
 }

@@ -79,13 +79,26 @@ bool field_key_id(struct fields *fields, uint64_t *key_id)
 	return true;
 }
 
-unsigned field_settings(struct fields *fields, struct settings *out)
+/* The refusal does not depend on whether the node has the key. */
+static void check_key_is_own(const struct api_request *request, struct fields *fields, uint64_t key_id)
+{
+	struct err err;
+
+	if (!request->tenant || !key_id || key_id == api_key_id(request))
+		return;
+	err_format(&err, -EKEYREVOKED, "the tenant %s can use only its own key; leave this out",
+		   request->tenant->name);
+	field_forbid(fields, "key_id", &err);
+}
+
+unsigned field_settings(const struct api_request *request, struct fields *fields, struct settings *out)
 {
 	unsigned given = 0, durability = DURABILITY_LOCAL, no_dedup = false;
 	uint64_t keep = 0;
 
 	given |= field_choice(fields, "durability", durability_names, &durability) ? SET_DURABILITY : 0;
 	given |= field_key_id(fields, &out->key_id) ? SET_KEY : 0;
+	check_key_is_own(request, fields, out->key_id);
 	given |= field_labels(fields, out->labels) ? SET_LABELS : 0;
 	given |= field_expiry(fields, &out->expires_unix_ns) ? SET_EXPIRY : 0;
 	given |= field_duration(fields, "snapshot_every_seconds", &out->snapshot_every_ns)
@@ -122,6 +135,11 @@ void field_socket_access(struct fields *body, mode_t *mode, gid_t *group)
 	uint64_t number = (gid_t)-1;
 
 	field_mode(body, mode);
-	field_count(body, "group", 0, (gid_t)-2, &number);
+	/* The daemon may be in the groups of all tenants, so each gets only its own. */
+	if (field_count(body, "group", 0, (gid_t)-2, &number) && body->tenant &&
+	    number != body->tenant->group)
+		field_forbid(body, "group",
+			     &(struct err){ -EKEYREVOKED, "a tenant can use only the group in its section of "
+							  "--tenants; leave this out" });
 	*group = (gid_t)number;
 }

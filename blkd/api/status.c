@@ -105,6 +105,8 @@ static json_t *render_status(const struct node_status *status, const struct api 
 
 	for (size_t i = 0; i < keyring->keys.len; i++)
 		json_array_append_new(key_ids, render_hex(keyring->keys.items[i].id));
+	for (const struct later_key *later = keyring->later; later; later = later->next)
+		json_array_append_new(key_ids, render_hex(later->key.id));
 	put(out, "node", render_text(status->name));
 	put(out, "node_id", render_hex(status->id));
 	put(out, "version", json_string(BLKD_VERSION));
@@ -133,12 +135,44 @@ static json_t *render_status(const struct node_status *status, const struct api 
 	return out;
 }
 
+static json_t *render_limit(uint64_t limit)
+{
+	return limit > INT64_MAX ? json_null() : json_integer((json_int_t)limit);
+}
+
+/* The node's counters and the texts of its problems would tell a tenant about the others. */
+static json_t *render_tenant_status(const struct node_status *status, const struct api_request *request)
+{
+	const struct tenant *tenant = request->tenant;
+	json_t *out = json_object(), *shared = json_array();
+
+	for (size_t i = 0; i < tenant->readable_count; i++)
+		if (!tenant_owns(tenant, tenant->readable[i].text))
+			json_array_append_new(shared, json_string(tenant->readable[i].text));
+	put(out, "node", render_text(status->name));
+	put(out, "node_id", render_hex(status->id));
+	put(out, "version", json_string(BLKD_VERSION));
+	put(out, "health", render_health(status));
+	put(out, "cordoned", json_boolean(status->is_cordoned));
+	put(out, "key_id", render_hex(api_key_id(request)));
+	put(out, "tenant",
+	    json_pack("{s:s, s:s, s:o, s:o, s:o, s:o}", "name", tenant->name, "prefix", tenant->prefix.text,
+		      "shared", shared, "socket_dir", render_text(tenant->folder), "max_volumes",
+		      render_limit(tenant->max_volumes), "max_size_bytes",
+		      render_limit(tenant->max_size_bytes)));
+	return out;
+}
+
 int handle_status(struct api_request *request)
 {
 	struct node_status status;
 	int rc = api_node_status(request, &status);
 
-	return rc < 0 ? rc : api_reply(request, 200, render_status(&status, request->api));
+	if (rc < 0)
+		return rc;
+	return api_reply(request, 200,
+			 request->tenant ? render_tenant_status(&status, request)
+					 : render_status(&status, request->api));
 }
 
 int handle_health(struct api_request *request)
@@ -150,7 +184,7 @@ int handle_health(struct api_request *request)
 		return rc;
 	return api_reply(request, 200,
 			 json_pack("{s:o, s:o}", "health", render_health(&status), "commit_problem",
-				   render_text(status.commit_problem)));
+				   render_text(request->tenant ? NULL : status.commit_problem)));
 }
 
 static int run_rejoin(struct api_call *call, void *arg)

@@ -20,6 +20,7 @@ static int run_list(struct api_call *call, void *arg)
 {
 	struct listing *listing = arg;
 
+	listing->options.tenant = call->tenant;
 	return ops_list(call->node, &listing->options, &listing->found, call->err);
 }
 
@@ -104,7 +105,7 @@ int handle_create(struct api_request *request)
 
 	field_require(&request->body, "size_bytes");
 	field_size(&request->body, "size_bytes", &change.size_bytes);
-	field_settings(&request->body, &change.settings);
+	field_settings(request, &request->body, &change.settings);
 	field_flag(&request->body, "ephemeral", &change.ephemeral);
 	return reply_with_item(request, run_create, &change);
 }
@@ -123,7 +124,7 @@ int handle_configure(struct api_request *request)
 {
 	struct change change = { 0 };
 
-	change.fields = field_settings(&request->body, &change.settings);
+	change.fields = field_settings(request, &request->body, &change.settings);
 	return reply_with_item(request, run_configure, &change);
 }
 

@@ -11,6 +11,7 @@
 #include "blkd/check/steps.h"
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
+#include "blkd/daemon/tenants_file.h"
 #include "blkd/types.h"
 #include "client/control.h"
 
@@ -116,17 +117,66 @@ void check_sockets(struct check_state *state)
 				"choose another --listen");
 }
 
+/* A socket that is in use is presumably the running daemon's, which is about to be sent a SIGHUP. */
+static int try_tenant(const struct check_state *state, const struct tenant *tenant, struct err *err)
+{
+	AUTO_FREE char *nearest = NULL;
+	int rc = folder_try(tenant->folder, &nearest, err);
+
+	if (rc == 0 && *tenant->socket)
+		rc = listen_try_path(tenant->socket, "socket", err);
+	if (rc < 0 && !(rc == -EADDRINUSE && state->has_daemon))
+		return rc;
+	if (tenant->group != UINT32_MAX && geteuid() != 0 && getegid() != tenant->group &&
+	    !group_member(tenant->group))
+		return err_set(err, -EPERM,
+			       "this user is not in the group %u; add it, or choose another group",
+			       tenant->group);
+	return 0;
+}
+
+static void check_tenants(const struct check_state *state, const struct secrets *secrets)
+{
+	AUTO_TENANTS_FILE struct tenants_file file = { 0 };
+	const struct tenant *exposed = NULL;
+	struct err err;
+	int rc = tenants_file_read(state->config, secrets, &file, &err);
+
+	for (size_t i = 0; rc == 0 && i < file.tenants.list.len; i++) {
+		const struct tenant *tenant = &file.tenants.list.items[i];
+
+		if (try_tenant(state, tenant, &err) < 0)
+			rc = err_prefix(&err, "[%s]", tenant->name);
+		exposed = tenant->shares_folder ? tenant : exposed;
+	}
+	if (rc < 0)
+		report_err(FINDING_FAILURE, "tenants", &err, "correct the file of --tenants");
+	else if (exposed)
+		report(FINDING_WARNING, "tenants",
+		       "whoever mounts %s, the folder of [%s], also gets others' sockets; give each tenant's "
+		       "socket a folder of its own",
+		       exposed->folder, exposed->name);
+	else
+		report(FINDING_OK, "tenants", "%s has %zu tenant(s)", state->config->tenants_file,
+		       file.tenants.list.len);
+}
+
 void check_secrets(struct check_state *state)
 {
 	const struct config *config = state->config;
 	static struct secrets secrets;
 	struct err err;
+	int rc = secrets_read(config, &secrets, &err);
 
-	if (!config->key_files.list.len && !config->token_file && !config->peer_token_file && !config->tls_ca)
-		return;
-	if (secrets_read(config, &secrets, &err) < 0)
+	if (rc < 0)
 		report_err(FINDING_FAILURE, "secrets", &err, "name a valid file that this user can read");
-	else if (!report_logged("secrets", "renew the certificate, or correct --tls-ca"))
+	else if ((config->key_files.list.len || config->token_file || config->peer_token_file ||
+		  config->tls_ca) &&
+		 !report_logged("secrets", "renew the certificate, or correct --tls-ca"))
 		report(FINDING_OK, "secrets",
 		       "the key, token and certificate files that are named can be used");
+	if (config->tenants_file && rc < 0)
+		report_untested("tenants", "secrets");
+	else if (config->tenants_file)
+		check_tenants(state, &secrets);
 }

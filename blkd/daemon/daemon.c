@@ -32,6 +32,7 @@
 #include "blkd/daemon/secrets.h"
 #include "blkd/daemon/sockets.h"
 #include "blkd/daemon/supervisor.h"
+#include "blkd/daemon/tenant_sockets.h"
 #include "blkd/ops/stop.h"
 #include "objstore/s3/settings.h"
 #include "vhost/fd_store.h"
@@ -78,6 +79,7 @@ static _Noreturn void exit_now(int status)
 	supervisor_flush();
 	if (self.owns_socket)
 		unlink(self.config->socket);
+	tenant_sockets_unlink();
 #ifdef BLKD_TESTING
 	/* This makes every test that stops a daemon check the seccomp list too. */
 	if (confine_has_refused())
@@ -220,14 +222,17 @@ void daemon_prepare_limits(void)
 /* Call this before any thread starts, so that all threads inherit the signal mask. */
 static int prepare_process(struct err *err)
 {
-	sigset_t stops;
+	sigset_t stops, blocked;
 	int fd, rc;
 
 	daemon_prepare_limits();
 	sigemptyset(&stops);
 	sigaddset(&stops, SIGTERM);
 	sigaddset(&stops, SIGINT);
-	pthread_sigmask(SIG_BLOCK, &stops, NULL);
+	blocked = stops;
+	if (self.config->tenants_file)
+		sigaddset(&blocked, SIGHUP);
+	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
 	fd = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (fd < 0)
 		return err_sys(err, "cannot watch for signals");
@@ -340,6 +345,7 @@ static int open_node(struct err *err)
 	self.node.hot_bytes = config->hot_bytes;
 	self.api = (struct api){ .loop = self.loop,
 				 .keyring = &self.secrets.keyring,
+				 .tenants = self.node.tenants,
 				 .read_only = config->read_only,
 				 .instance_metadata = config->instance_metadata,
 				 .copy_urls = config->copy_urls.list.items,
@@ -396,7 +402,8 @@ static void start_fiber(void *arg)
 	if (open_node(&err) < 0)
 		fail_to_join(&err);
 	discovery_start(config, self.api.node);
-	if (api_serve(&self.local, &err) < 0 || (config->listen && api_serve(&self.tcp, &err) < 0))
+	if (api_serve(&self.local, &err) < 0 || (config->listen && api_serve(&self.tcp, &err) < 0) ||
+	    (config->tenants_file && tenant_sockets_serve(&self.local, &err) < 0))
 		fail(&err);
 	self.phase = PHASE_SERVING;
 	watchdog_start();
@@ -415,7 +422,9 @@ void daemon_run(const struct config *config)
 
 	self.config = config;
 	if (prepare_process(&err) < 0 || secrets_read(config, &self.secrets, &err) < 0 ||
-	    data_dir_claim(config->data_dir, &self.dir, &err) < 0 || open_sockets(&err) < 0)
+	    data_dir_claim(config->data_dir, &self.dir, &err) < 0 || open_sockets(&err) < 0 ||
+	    (config->tenants_file &&
+	     tenant_sockets_open(config, &self.secrets, &self.node.tenants, &err) < 0))
 		fail(&err);
 	supervisor_join(self.loop);
 	fiber_start(self.loop, start_fiber, NULL);

@@ -63,6 +63,9 @@ const struct option_spec daemon_options[] = {
 	OPTION("token-file", PATH, token_file, "FILE", "the file with the token that TCP clients must send"),
 	OPTION("read-token-file", PATH, read_token_file, "FILE",
 	       "the file with a second token, which allows no changes or exports"),
+	OPTION("tenants", PATH, tenants_file, "FILE",
+	       "an INI file of tenants, each with a socket or a token that reaches\n"
+	       "only its own names; read again on SIGHUP"),
 	OPTION("tls-cert", PATH, tls_cert, "FILE", "the certificate chain for --listen, in PEM"),
 	OPTION("tls-key", PATH, tls_key, "FILE", "the certificate's private key, in PEM"),
 	OPTION("tls-ca", PATH, tls_ca, "FILE", "the authority that signs the nodes' certificates"),
@@ -85,7 +88,7 @@ const struct option_spec daemon_options[] = {
 
 _Static_assert(ARRAY_LEN(daemon_options) <= 64, "each option has a bit in a uint64_t");
 
-static char *absolute_path(const char *text, const char *base_dir)
+char *config_absolute_path(const char *text, const char *base_dir)
 {
 	const char *home = getenv("HOME");
 
@@ -104,7 +107,7 @@ int daemon_option_set(const struct option_spec *option, const char *text, const 
 		return err_set(err, -EINVAL, "the value is empty");
 	switch (option->kind) {
 	case OPTION_PATHS:
-		vec_push(&((struct paths *)member)->list, absolute_path(text, base_dir));
+		vec_push(&((struct paths *)member)->list, config_absolute_path(text, base_dir));
 		break;
 	case OPTION_TEXTS:
 		vec_push(&((struct paths *)member)->list, str_dup(text));
@@ -113,7 +116,7 @@ int daemon_option_set(const struct option_spec *option, const char *text, const 
 	case OPTION_PATH:
 		free(*(char **)member);
 		*(char **)member =
-			option->kind == OPTION_PATH ? absolute_path(text, base_dir) : str_dup(text);
+			option->kind == OPTION_PATH ? config_absolute_path(text, base_dir) : str_dup(text);
 		break;
 	default:
 		return option_parse_value(option, text, member, err);

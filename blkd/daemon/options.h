@@ -7,6 +7,8 @@
 /* The last entry is zeroed. */
 extern const struct option_spec daemon_options[];
 
+/* A relative path starts from base_dir, and ~/ from the home folder. The caller frees the result. */
+char *config_absolute_path(const char *text, const char *base_dir);
 /* Parses text and stores it in the option's member of config. A relative path starts from base_dir. */
 int daemon_option_set(const struct option_spec *option, const char *text, const char *base_dir,
 		      struct config *config, struct err *err);

@@ -38,14 +38,14 @@ static bool parse_hex_key(const struct buf *file, uint8_t secret[KEY_BYTES])
 }
 
 /* Exactly 32 bytes are a raw key; anything else must be 64 hex digits. */
-static int read_key(const char *path, struct keyring *ring, struct err *err)
+int secrets_read_key(const char *path, struct keyring *ring, struct err *err)
 {
 	AUTO_SECRET struct buf file = { 0 };
 	uint8_t secret[KEY_BYTES];
 	int rc = file_read(path, SECRET_BYTES_MAX, &file, err);
 
 	if (rc < 0)
-		return err_prefix(err, "--key-file");
+		return rc;
 	if (file.len == KEY_BYTES)
 		memcpy(secret, file.data, KEY_BYTES);
 	else if (!parse_hex_key(&file, secret))
@@ -138,9 +138,10 @@ int secrets_read(const struct config *config, struct secrets *out, struct err *e
 {
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < config->key_files.list.len; i++)
-		rc = read_key(config->key_files.list.items[i], &out->keyring, err);
-	if (rc == 0 && config->token_file)
+	for (size_t i = 0; i < config->key_files.list.len; i++)
+		if (secrets_read_key(config->key_files.list.items[i], &out->keyring, err) < 0)
+			return err_prefix(err, "--key-file");
+	if (config->token_file)
 		rc = file_read_token(config->token_file, &out->token, err);
 	if (rc == 0 && config->read_token_file)
 		rc = file_read_token(config->read_token_file, &out->read_token, err);

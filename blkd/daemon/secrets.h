@@ -1,6 +1,6 @@
 /*
- * Reads the key, token and certificate files. It blocks, so use it only at start-up. No message quotes a
- * secret.
+ * Reads the key, token and certificate files. It blocks, so it is not for the owner thread once that serves.
+ * No message quotes a secret.
  */
 #pragma once
 
@@ -15,3 +15,5 @@ struct secrets {
 
 /* Reads every such file that the options name. *out must be zeroed. */
 int secrets_read(const struct config *config, struct secrets *out, struct err *err);
+/* Reads one key file, and appends its key to the ring. */
+int secrets_read_key(const char *path, struct keyring *ring, struct err *err);

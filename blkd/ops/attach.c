@@ -20,7 +20,8 @@
 static int choose_path(const struct node *node, const struct ref_name *ref,
 		       const struct attach_options *options, char path[SOCKET_PATH_SIZE], struct err *err)
 {
-	const char *dir = node->config.socket_dir, *wanted = options->path;
+	const char *dir = options->tenant ? options->tenant->folder : node->config.socket_dir,
+		   *wanted = options->path;
 	struct ref_text name = ref_text(ref);
 
 	if (options->exclusive)
@@ -104,8 +105,8 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return attachment->closing ? -EAGAIN : repeat(attachment, options, out, err);
 	attachment = attachment_new(node->io, ref);
 	STR_SET(attachment->path, out->path);
-	attachment->mode = options->mode ? options->mode : 0600;
-	attachment->group = options->group;
+	attachment->mode = options->mode ? options->mode : options->tenant ? options->tenant->mode : 0600;
+	attachment->group = options->tenant ? options->tenant->group : options->group;
 	attachment->skips_hot_set = options->no_hot_set;
 	attachment->volume = volume;
 	if (volume) {

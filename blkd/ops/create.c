@@ -10,6 +10,7 @@
 #include "blkd/volume/announce.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/quota.h"
 
 /* Creating a volume that exists succeeds if it is what was asked for, so that a client can retry. */
 static int check_repeat(const char *name, const struct attributes *found, const struct attributes *wanted,
@@ -32,14 +33,17 @@ int ops_create(struct node *node, const char *name, uint64_t size_bytes, const s
 {
 	struct head head = { .state = HEAD_LIVE, .committed_unix_ns = loop_wall_ns(node->loop) },
 		    found = { .state = HEAD_TOMBSTONE };
+	AUTO_QUOTA_HOLD struct quota_hold hold = { node };
 	struct etag etag = { 0 };
 	struct volume *volume = NULL;
 	int rc = check_size(size_bytes, err);
 
 	*created = false;
 	if (rc == 0)
-		rc = attributes_new(node, settings, &head.attrs, err);
+		rc = attributes_new(node, name, settings, &head.attrs, err);
 	head.attrs.size_bytes = size_bytes;
+	if (rc == 0)
+		rc = quota_hold(&hold, name, size_bytes, err);
 	if (rc == 0)
 		rc = volume_lookup(node, name, &volume, err);
 	if (volume)
@@ -68,6 +72,7 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 			 const struct settings *settings, bool *created, struct err *err)
 {
 	struct volume *volume = NULL;
+	AUTO_QUOTA_HOLD struct quota_hold hold = { node, .is_ephemeral = true, .is_urgent = true };
 	struct attributes attrs;
 	int rc = check_size(size_bytes, err);
 
@@ -75,8 +80,10 @@ int ops_create_ephemeral(struct node *node, const char *name, uint64_t size_byte
 	if (rc == 0)
 		rc = check_catalogue(node, 1, err);
 	if (rc == 0)
-		rc = attributes_new(node, settings, &attrs, err);
+		rc = attributes_new(node, name, settings, &attrs, err);
 	attrs.size_bytes = size_bytes;
+	if (rc == 0)
+		rc = quota_hold(&hold, name, size_bytes, err);
 	while (rc == 0 && (rc = volume_lookup(node, name, &volume, err)) == 0 && !volume) {
 		rc = log_reserve(node->log, err);
 		if (rc == 0)
@@ -122,7 +129,7 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 {
 	struct attributes wanted = { .settings = *settings };
 	struct volume *volume = NULL;
-	int rc = fields & SET_KEY ? attributes_new(node, settings, &wanted, err) : 0;
+	int rc = fields & SET_KEY ? attributes_new(node, name, settings, &wanted, err) : 0;
 
 	if (rc == 0)
 		rc = volume_use(node, name, NULL, &volume, err);
@@ -149,11 +156,14 @@ int ops_configure(struct node *node, const char *name, const struct settings *se
 
 int ops_resize(struct node *node, const char *name, uint64_t size_bytes, struct err *err)
 {
+	AUTO_QUOTA_HOLD struct quota_hold hold = { node };
 	struct volume *volume = NULL;
 	int rc = check_size(size_bytes, err);
 
 	if (rc == 0)
 		rc = volume_use_disk(node, name, NULL, &volume, err);
+	if (rc == 0)
+		rc = quota_hold_growth(&hold, volume, size_bytes, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
 	if (rc == 0 && size_bytes < volume->head.attrs.size_bytes)

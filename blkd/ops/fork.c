@@ -12,6 +12,7 @@
 #include "blkd/ops/ops.h"
 #include "blkd/ops/rescue.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/quota.h"
 #include "blkd/volume/source.h"
 
 enum {
@@ -24,6 +25,7 @@ struct fork_batch {
 	const struct fork_options *options;
 	struct source source;
 	struct attributes attrs;
+	struct quota_hold hold;
 	bool claims;	      /* the store has to accept the names first */
 	struct volume **made; /* NULL for a fork that an earlier call with this request id made */
 };
@@ -49,16 +51,20 @@ static int check_distinct(const struct fork_options *options, struct err *err)
 
 /*
  * A name is the parent's, plus a dash and 16 hex digits. If the parent's name ends in such a suffix, that is
- * replaced, so names do not grow with depth. The same request id gives the same names.
+ * replaced, so names do not grow with depth. The same request id gives the same names. A tenant's prefix goes
+ * in front of a name that would lack it.
  */
 static void generate_names(const struct fork_batch *batch, const char *parent)
 {
 	uint64_t seed = batch->attrs.request ? batch->attrs.request : loop_random_u64(batch->node->loop);
 	size_t len = name_is_generated(parent) ? (size_t)(strrchr(parent, '-') - parent) : strlen(parent);
+	const struct tenant *tenant = batch->options->tenant;
+	char stem[40 + sizeof("-")];
 
+	snprintf(stem, sizeof(stem), "%.*s-", (int)MIN(len, 40), parent);
 	for (size_t i = 0; i < batch->options->count; i++)
-		snprintf(batch->options->names[i], NAME_SIZE, "%.*s-%016" PRIx64, (int)MIN(len, 40), parent,
-			 hash_u64(seed + i));
+		snprintf(batch->options->names[i], NAME_SIZE, "%s%s%016" PRIx64,
+			 tenant_owns(tenant, stem) ? "" : tenant->prefix.text, stem, hash_u64(seed + i));
 }
 
 static int make_one(struct fork_batch *batch, size_t index, struct err *err)
@@ -94,6 +100,7 @@ static int make_one(struct fork_batch *batch, size_t index, struct err *err)
 		return rc;
 	volume = batch->made[index] = volume_incref(volume_new_pending(node, name, state, &batch->attrs));
 	volume->head.attrs.id = id_in_lineage(node_new_id(node), batch->source.lineage);
+	volume->head.attrs.settings.key_id = tenant_key_id(node, name) ?: batch->attrs.settings.key_id;
 	volume->head.hot = batch->source.hot;
 	volume->ephemeral = batch->options->ephemeral;
 	if (batch->source.is_unconfirmed)
@@ -170,7 +177,7 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 	if (rc == 0)
 		rc = orphan_rescue(&batch->source, ref_text(source).text, err);
 	if (rc == 0)
-		rc = attributes_new(batch->node,
+		rc = attributes_new(batch->node, "",
 				    &(struct settings){ batch->source.durability, batch->source.key_id,
 							options->expires_unix_ns },
 				    attrs, err);
@@ -187,7 +194,8 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 		attrs->request = (hash_str(options->request_id) ^ hash_u64(hash_str(attrs->parent))) | 1;
 	if (!is_named)
 		generate_names(batch, source->volume);
-	return 0;
+	batch->hold = (struct quota_hold){ batch->node, options->ephemeral, .is_urgent = !batch->claims };
+	return quota_hold_many(&batch->hold, options->names, options->count, attrs->size_bytes, err);
 }
 
 int ops_fork(struct node *node, const struct ref_name *source, const struct fork_options *options,
@@ -203,6 +211,7 @@ int ops_fork(struct node *node, const struct ref_name *source, const struct fork
 	if (rc == 0)
 		rc = make_all(&batch, err);
 	source_close(&batch.source);
+	quota_release(&batch.hold);
 	finish_all(&batch, rc == 0);
 	free(batch.made);
 	for (size_t i = 0; i < options->count && rc == 0 && options->wait; i++) {

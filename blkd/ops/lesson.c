@@ -16,6 +16,7 @@
 #include "base/diag.h"
 #include "blkd/copy/replica_head.h"
 #include "blkd/ops/hot_revision.h"
+#include "blkd/tenant/tenants.h"
 #include "blkd/volume/hot_set.h"
 #include "blkd/volume/template.h"
 
@@ -155,6 +156,12 @@ static bool may_start(const struct volume *fork)
 	       has_room_for(node, fork->head.attrs.parent_id);
 }
 
+/* What a fork reads would show in its parent's hot set, and so a tenant teaches only its own volumes. */
+static bool has_same_owner(const struct volume *fork, const struct ref_name *parent)
+{
+	return tenant_owns(tenants_find_owner(fork->node->config.tenants, fork->name), parent->volume);
+}
+
 void lesson_start(struct volume *fork)
 {
 	struct node *node = fork->node;
@@ -162,7 +169,8 @@ void lesson_start(struct volume *fork)
 	struct lesson *lesson;
 	struct err err;
 
-	if (!may_start(fork) || ref_parse(fork->head.attrs.parent, &parent, &err) < 0)
+	if (!may_start(fork) || ref_parse(fork->head.attrs.parent, &parent, &err) < 0 ||
+	    !has_same_owner(fork, &parent))
 		return;
 	lesson = NEW(struct lesson);
 	*lesson = (struct lesson){

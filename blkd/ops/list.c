@@ -224,7 +224,8 @@ static int list_snapshots(struct listing *listing, struct err *err)
 	return rc;
 }
 
-int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)
+static int list_page(struct node *node, const struct list_options *options, struct items *out,
+		     struct err *err)
 {
 	size_t limit = options->limit ? options->limit : SIZE_MAX - 1;
 	struct listing listing = { node, options, out, limit };
@@ -240,4 +241,44 @@ int ops_list(struct node *node, const struct list_options *options, struct items
 		STR_SET(out->next, options->volume ? last->snapshot : last->volume);
 	}
 	return rc;
+}
+
+/* A tenant's prefixes are in order and do not overlap, so their pages follow one another. */
+static int list_readable(struct node *node, const struct list_options *options, struct items *out,
+			 struct err *err)
+{
+	const struct tenant *tenant = options->tenant;
+	struct list_options part = *options;
+	int rc = 0;
+
+	for (size_t i = 0; i < tenant->readable_count && rc == 0 && !*out->next; i++) {
+		const char *readable = tenant->readable[i].text,
+			   *asked = options->prefix ? options->prefix : "";
+		struct items page;
+
+		part.prefix = str_starts(asked, readable) ? asked : readable;
+		/* The store is asked by prefix only for text that can be a name, and no name begins with
+		 * other text. */
+		if (!str_starts(part.prefix, asked) || !if_name(part.prefix))
+			continue;
+		if (options->limit && out->list.len == options->limit) {
+			STR_SET(out->next, vec_last(&out->list)->name.volume);
+			break;
+		}
+		part.limit = options->limit ? options->limit - out->list.len : 0;
+		rc = list_page(node, &part, &page, err);
+		for (size_t j = 0; j < page.list.len; j++)
+			vec_push(&out->list, page.list.items[j]);
+		free(page.list.items);
+		STR_SET(out->next, page.next);
+		part.local_only = out->local_only = page.local_only;
+	}
+	return rc;
+}
+
+int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)
+{
+	*out = (struct items){ 0 };
+	return options->tenant && !options->volume ? list_readable(node, options, out, err)
+						   : list_page(node, options, out, err);
 }

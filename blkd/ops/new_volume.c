@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "blkd/tenant/tenants.h"
 #include "blkd/volume/membership.h"
 
 enum {
@@ -30,12 +31,21 @@ int check_catalogue(struct node *node, size_t more_names, struct err *err)
 		       "wait until they are durable, or raise --cache-size");
 }
 
-int attributes_new(struct node *node, const struct settings *settings, struct attributes *out,
-		   struct err *err)
+uint64_t tenant_key_id(const struct node *node, const char *name)
+{
+	const struct tenant *tenant = tenants_find_owner(node->config.tenants, name);
+
+	return tenant ? tenant->key_id : 0;
+}
+
+int attributes_new(struct node *node, const char *name, const struct settings *settings,
+		   struct attributes *out, struct err *err)
 {
 	*out = (struct attributes){ .id = node_new_id(node), .created_unix_ns = loop_wall_ns(node->loop) };
 	if (settings)
 		out->settings = *settings;
+	if (!out->settings.key_id)
+		out->settings.key_id = tenant_key_id(node, name);
 	if (!out->settings.key_id)
 		out->settings.key_id = keyring_default_id(node->config.keyring);
 	if (out->settings.key_id && !keyring_find(node->config.keyring, out->settings.key_id))

@@ -10,6 +10,7 @@
  *   -ETIMEDOUT  the deadline passed         -ECANCELED  cancelled
  *   -ENOKEY     wrong or missing key        -EBADMSG    damaged data
  *   -EPROTO     a newer format              -ENOSPC     no room
+ *   -EDQUOT     a tenant's quota is used up
  *   -EISDIR     a sandbox snapshot, where a disk is needed
  *   -EHOSTDOWN  the node is cordoned
  *   others      the store's or the device's own failure
@@ -21,6 +22,7 @@
 #include "base/fiber.h"
 #include "blkd/gc/warnings.h"
 #include "blkd/node_config.h"
+#include "blkd/tenant/tenants.h"
 #include "blkd/types.h"
 
 /*
@@ -71,7 +73,8 @@ struct attach_options {
 	bool no_hot_set; /* neither prefetch the hot set nor learn from the reads */
 	bool has_if_epoch;
 	uint64_t if_epoch;
-	uint64_t if_owner_id; /* take the volume only from this node; 0 for any */
+	const struct tenant *tenant; /* whose folder, mode and group are the defaults; or NULL */
+	uint64_t if_owner_id;	     /* take the volume only from this node; 0 for any */
 };
 
 struct attach_result {
@@ -134,7 +137,8 @@ struct fork_options {
 	uint64_t expires_unix_ns;
 	bool ephemeral, wait;
 	bool inherits; /* the source's limits and schedule, and its labels unless some are given */
-	const struct id *source_id; /* fail with -ENOENT unless the source has this id; or NULL */
+	const struct id *source_id;  /* fail with -ENOENT unless the source has this id; or NULL */
+	const struct tenant *tenant; /* generated names begin with its prefix; or NULL */
 };
 
 /* Makes all the forks or none. Generated names are returned in options->names. */
@@ -154,6 +158,7 @@ struct list_options {
 	const char *after;  /* list only the names that sort after this one; or NULL */
 	size_t limit;
 	bool local_only;
+	const struct tenant *tenant; /* list only the volumes that it may read; or NULL */
 };
 
 /*
@@ -192,6 +197,8 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
  * reads all of the base.
  */
 int ops_import_set_base(struct import *import, const struct ref_name *base, struct err *err);
+/* Fails early, with -EDQUOT, if a volume of this size would not fit its tenant's quota. */
+int ops_import_expect(struct import *import, uint64_t size_bytes, struct err *err);
 /* Writes whole sectors, in any order. Blocks of zeroes are not stored. Waits while the log is full. */
 int ops_import_write(struct import *import, uint64_t offset_bytes, const void *data, size_t len,
 		     struct err *err);

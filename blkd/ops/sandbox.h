@@ -13,9 +13,10 @@ enum {
 };
 
 struct part_spec {
-	const char *name;    /* begins with a letter */
-	struct ref_name ref; /* the disk, unless socket is given */
-	const char *socket;  /* names the disk by its attachment's socket; or NULL */
+	const char *name;	     /* begins with a letter */
+	struct ref_name ref;	     /* the disk, unless socket is given */
+	const char *socket;	     /* names the disk by its attachment's socket; or NULL */
+	const struct tenant *tenant; /* a socket is found only if its disk is this tenant's; or NULL */
 };
 
 struct sandbox_spec {
@@ -58,6 +59,7 @@ struct sandbox_fork {
 	struct part_fork kinds[1 + SANDBOX_PARTS_MAX]; /* the first is the default, and names no part */
 	size_t kind_count;
 	char labels[LABELS_SIZE];
+	const struct tenant *tenant; /* as in struct fork_options */
 
 	/* The results. */
 	struct sandbox_item source;

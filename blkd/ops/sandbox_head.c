@@ -9,6 +9,7 @@
 #include "blkd/schema/heads.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
+#include "blkd/volume/quota.h"
 
 /*
  * How long a reserved head stays on this node. It has to cover saving a guest's memory, and yet free the name
@@ -45,10 +46,13 @@ int sandbox_check_extensible(const char *name, const struct attributes *attrs,
 /* Claims a new name. Leaves *out NULL, and returns 0, if another node or command got there first. */
 static int claim(struct node *node, const char *name, struct volume **out, struct err *err)
 {
+	AUTO_QUOTA_HOLD struct quota_hold hold = { node };
 	struct volume *volume;
 	struct attributes attrs;
-	int rc = attributes_new(node, NULL, &attrs, err);
+	int rc = attributes_new(node, name, NULL, &attrs, err);
 
+	if (rc == 0)
+		rc = quota_hold(&hold, name, 0, err);
 	if (rc == 0)
 		rc = log_reserve(node->log, err);
 	if (rc < 0 || volume_find(node, name))
@@ -119,7 +123,8 @@ struct attachment *sandbox_find_attachment(const struct node *node, const struct
 	if (!spec->socket)
 		return attachment_find(node->io, &spec->ref);
 	list_each(attachment, &node->io->attachments, struct attachment, link) {
-		if (strcmp(attachment->path, spec->socket) == 0)
+		if (strcmp(attachment->path, spec->socket) == 0 &&
+		    tenant_owns(spec->tenant, attachment->name.volume))
 			return attachment;
 	}
 	return NULL;

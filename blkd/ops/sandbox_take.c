@@ -12,6 +12,7 @@
 #include "blkd/volume/announce.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/ownership.h"
+#include "blkd/volume/quota.h"
 #include "blkd/volume/source.h"
 
 /* What blkvm calls the part that has the guest's memory. */
@@ -125,18 +126,27 @@ static void turn_dedup_off_if_needed(const struct taking *taking, struct volume 
 		memory->head.attrs.settings.no_dedup |= has_dedup_off(&taking->parts[i]);
 }
 
+/* A shared template's memory is left as it is, since its owner decides what it shares. */
+static bool is_own_memory(const struct taking *taking, size_t index)
+{
+	const struct part_spec *spec = &taking->spec->parts[index];
+
+	return strcmp(spec->name, MEMORY_PART) == 0 &&
+	       tenant_owns(spec->tenant, taking->parts[index].ref.volume);
+}
+
 static void freeze_parts(struct taking *taking)
 {
 	const struct sandbox_spec *spec = taking->spec;
 
 	for (size_t i = 0; i < spec->part_count; i++) {
-		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
+		if (is_own_memory(taking, i))
 			turn_dedup_off_if_needed(taking, taking->parts[i].volume);
 	}
 	for (size_t i = 0; i < spec->part_count; i++)
 		freeze_part(&taking->parts[i]);
 	for (size_t i = 0; i < spec->part_count; i++) {
-		if (strcmp(spec->parts[i].name, MEMORY_PART) == 0)
+		if (is_own_memory(taking, i))
 			share_memory(taking, &taking->parts[i].source);
 	}
 }
@@ -251,15 +261,27 @@ static void drop_oldest(const struct taking *taking)
 	}
 }
 
+static uint64_t size_of_parts(const struct taking *taking)
+{
+	uint64_t size_bytes = 0;
+
+	for (size_t i = 0; i < taking->spec->part_count; i++)
+		size_bytes += taking->parts[i].source.size_bytes;
+	return MIN(size_bytes, VOLUME_BYTES_MAX);
+}
+
 static int take(struct taking *taking, const char *name, struct sandbox_item *out, struct err *err)
 {
 	const struct sandbox_spec *spec = taking->spec;
+	AUTO_QUOTA_HOLD struct quota_hold hold = { taking->node, .is_urgent = true };
 	int rc = sandbox_open_head(taking->node, name, spec, &taking->volume, err);
 
 	if (rc == 0)
 		rc = snapshot_list_read(taking->node, name, &taking->earlier, err);
 	if (rc == 0)
 		rc = fiber_each(spec->part_count, SANDBOX_PARTS_MAX, open_part, taking, err);
+	if (rc == 0)
+		rc = quota_hold_growth(&hold, taking->volume, size_of_parts(taking), err);
 	if (rc == 0)
 		rc = volume_ready(taking->volume, err);
 	if (rc == 0)

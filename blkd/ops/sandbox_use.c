@@ -163,7 +163,8 @@ static int fork_part(void *arg, size_t index, struct err *err)
 					      .expires_unix_ns = kind->expires_unix_ns,
 					      .ephemeral = kind->ephemeral,
 					      .inherits = true,
-					      .source_id = &part->id },
+					      .source_id = &part->id,
+					      .tenant = fork->tenant },
 		      err);
 	if (rc == 0)
 		STR_SET(fork->names[index], name);

@@ -10,6 +10,7 @@
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/volume/announce.h"
+#include "blkd/volume/quota.h"
 #include "blkd/volume/source.h"
 
 struct snapshot_request {
@@ -195,6 +196,7 @@ static int roll_back(struct volume *volume, const struct ref_name *ref, const st
 
 int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
 {
+	AUTO_QUOTA_HOLD struct quota_hold hold = { node };
 	AUTO_SOURCE struct source source = { 0 };
 	struct volume *volume = NULL;
 	int rc = check_refs(ref, 1, err);
@@ -203,6 +205,8 @@ int ops_rollback(struct node *node, const struct ref_name *ref, struct err *err)
 		rc = volume_use_disk(node, ref->volume, NULL, &volume, err);
 	if (rc == 0)
 		rc = source_open(node, ref, SOURCE_PROTECTED, &source, err);
+	if (rc == 0)
+		rc = quota_hold_growth(&hold, volume, source.size_bytes, err);
 	if (rc == 0)
 		rc = volume_ready(volume, err);
 	if (rc == 0)

@@ -16,9 +16,11 @@
 #include "blkd/ops/new_volume.h"
 #include "blkd/ops/ops.h"
 #include "blkd/schema/heads.h"
+#include "blkd/volume/donors.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/orphans.h"
 #include "blkd/volume/own_record.h"
+#include "blkd/volume/quota.h"
 #include "blkd/volume/source.h"
 
 /* The most in one write to the volume. Each write waits separately for room in the log. */
@@ -38,6 +40,7 @@ struct import {
 	struct volume *volume;
 	char name[NAME_SIZE];
 	uint64_t data_end;
+	struct quota_hold hold;
 	struct source base;	  /* zeroed if it has none */
 	struct deadline deadline; /* of the rounds */
 	unsigned rounds;	  /* under way */
@@ -79,19 +82,29 @@ int ops_import_begin(struct node *node, const char *name, const struct settings 
 		rc = err_set(err, -EEXIST,
 			     "the volume %s exists already; choose another name, or rm it first", name);
 	if (rc == 0)
-		rc = attributes_new(node, settings, &attrs, err);
+		rc = attributes_new(node, name, settings, &attrs, err);
 	if (rc == 0)
 		rc = log_reserve(node->log, err);
 	if (rc < 0)
 		return rc;
 	*out = NEW(struct import);
 	STR_SET((*out)->name, name);
+	(*out)->hold.node = node;
 	(*out)->volume = volume_incref(
 		volume_new_pending(node, NULL, (struct volume_state){ OWNERSHIP_IMPORT, LIFE_LIVE }, &attrs));
+	(*out)->volume->import_name = (*out)->name;
 	empty = layer_new_root(&node->layers, &(struct map_root){ 0 });
 	volume_set_active((*out)->volume, empty);
 	layer_decref(&node->layers, empty);
 	return 0;
+}
+
+int ops_import_expect(struct import *import, uint64_t size_bytes, struct err *err)
+{
+	int rc = quota_hold(&import->hold, import->name, size_bytes, err);
+
+	import->hold.is_urgent = true;
+	return rc;
 }
 
 static int check_base(const struct import *import, const char *name, struct err *err)
@@ -127,7 +140,9 @@ int ops_import_set_base(struct import *import, const struct ref_name *ref, struc
 		rc = own_record_reserve_counters(node, err);
 	if (rc == 0)
 		rc = layer_publish(&node->layers, base->layer, err);
-	if (rc == 0 && survey_layer(&node->layers, base->layer, base->lineage, base->key_id, err) < 0)
+	if (rc == 0 &&
+	    survey_layer(&node->layers, base->layer, sharing_lineage(node, import->name, base->lineage),
+			 base->key_id, err) < 0)
 		rc = err_prefix(err, "cannot read the base %s", ref_text(ref).text);
 	if (rc < 0)
 		return rc;
@@ -139,6 +154,8 @@ int ops_import_set_base(struct import *import, const struct ref_name *ref, struc
 static void import_free(struct import *import)
 {
 	import->volume->base = NULL;
+	import->volume->import_name = NULL;
+	quota_release(&import->hold);
 	source_close(&import->base);
 	volume_decref(import->volume);
 	free(import);
@@ -227,6 +244,7 @@ int ops_import_write(struct import *import, uint64_t offset_bytes, const void *d
 	if (offset_bytes % SECTOR_BYTES || len % SECTOR_BYTES ||
 	    !range_fits(offset_bytes, len, VOLUME_BYTES_MAX))
 		return err_set(err, -EINVAL, "an image is written in whole sectors, and has at most 64 TiB");
+	rc = ops_import_expect(import, offset_bytes + len, err);
 	for (size_t done = 0, run; done < len && rc == 0; done += run) {
 		const uint8_t *bytes = (const uint8_t *)data + done;
 		bool is_zero;
@@ -260,6 +278,8 @@ static int take_name(struct import *import, uint64_t size_bytes, struct err *err
 	if (rc == 0 && size_bytes < import->data_end)
 		rc = err_set(err, -EINVAL, "the image has data beyond the size of %s",
 			     size_text(size_bytes).text);
+	if (rc == 0)
+		rc = ops_import_expect(import, size_bytes, err);
 	do {
 		if (rc == 0)
 			rc = check_name_free(volume->node, import->name, err);

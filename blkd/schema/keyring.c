@@ -28,7 +28,23 @@ const struct key *keyring_find(const struct keyring *ring, uint64_t id)
 		if (ring->keys.items[i].id == id)
 			return &ring->keys.items[i];
 	}
+	for (const struct later_key *later = ring->later; later; later = later->next) {
+		if (later->key.id == id)
+			return &later->key;
+	}
 	return NULL;
+}
+
+void keyring_add_later(struct keyring *ring, const struct key *key)
+{
+	struct later_key *later;
+
+	if (keyring_find(ring, key->id))
+		return;
+	later = NEW(struct later_key);
+	later->key = *key;
+	later->next = ring->later;
+	ring->later = later;
 }
 
 uint64_t keyring_default_id(const struct keyring *ring)

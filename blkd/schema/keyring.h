@@ -1,4 +1,5 @@
-/* The node's encryption keys. The ring never changes once the node is open, so any thread may use it. */
+/* The node's encryption keys. Once the node is open, only keyring_add_later changes the ring, so any thread
+ * may use it. */
 #pragma once
 
 #include "base/err.h"
@@ -13,15 +14,23 @@ struct key {
 	uint8_t secret[KEY_BYTES];
 };
 
+struct later_key {
+	struct key key;
+	const struct later_key *next;
+};
+
 /*
  * A zeroed ring is empty. The first key seals new volumes; the others are for volumes that already use them.
  */
 struct keyring {
 	VEC(struct key) keys;
+	const struct later_key *_Atomic later; /* tenants' keys, newest first; none is ever the default */
 };
 
 /* Returns the key's id. */
 uint64_t keyring_add(struct keyring *ring, const uint8_t secret[KEY_BYTES]);
+/* Adds a copy of the key, unless the ring has it. One thread may call it while others use the ring. */
+void keyring_add_later(struct keyring *ring, const struct key *key);
 /* NULL if the ring has no key with this id. */
 const struct key *keyring_find(const struct keyring *ring, uint64_t id);
 /* The id of the first key, or 0 for an empty ring. */

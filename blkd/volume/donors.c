@@ -3,6 +3,7 @@
 
 #include "base/check.h"
 #include "blkd/layer/dedup.h"
+#include "blkd/tenant/tenants.h"
 #include "blkd/volume/confirm.h"
 #include "blkd/volume/own_record.h"
 #include "blkd/volume/source.h"
@@ -10,6 +11,13 @@
 static struct node *node_of(struct layers *layers)
 {
 	return container_of(layers, struct node, layers);
+}
+
+uint64_t sharing_lineage(const struct node *node, const char *name, uint64_t lineage)
+{
+	const struct tenant *tenant = lineage ? tenants_find_owner(node->config.tenants, name) : NULL;
+
+	return tenant ? hash_u64(lineage ^ hash_str(tenant->prefix.text)) | 1 : lineage;
 }
 
 static int open_donor(struct layers *layers, const char *name, uint64_t lineage, struct layer **out)
@@ -21,14 +29,16 @@ static int open_donor(struct layers *layers, const char *name, uint64_t lineage,
 	int rc;
 
 	if (volume && volume->active && !volume_is_in_transit(volume)) {
-		if (volume_is_orphan(volume) || attributes_sharing_lineage(&volume->head.attrs) != lineage)
+		if (volume_is_orphan(volume) ||
+		    sharing_lineage(volume->node, name, attributes_sharing_lineage(&volume->head.attrs)) !=
+			    lineage)
 			return -ENOENT;
 		*out = layer_incref(layer_published_base(volume->active));
 		return 0;
 	}
 	STR_SET(ref.volume, name);
 	rc = source_open(node_of(layers), &ref, SOURCE_PROTECTED, &source, &err);
-	if (rc < 0 || source.no_dedup || source.lineage != lineage)
+	if (rc < 0 || source.no_dedup || sharing_lineage(source.node, name, source.lineage) != lineage)
 		return rc == -ETIMEDOUT ? rc : -ENOENT;
 	COVER("a donor had left the node");
 	*out = layer_incref(layer_published_base(source.layer));

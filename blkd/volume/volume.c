@@ -6,7 +6,9 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "blkd/volume/announce.h"
+#include "blkd/volume/donors.h"
 #include "blkd/volume/forks.h"
+#include "blkd/volume/quota.h"
 #include "blkd/volume/snapshot_change.h"
 
 static bool needs_layer(struct volume_state state)
@@ -166,6 +168,8 @@ void volume_drop(struct volume *volume)
 {
 	struct node *node = volume->node;
 
+	if (volume->state.ownership == OWNERSHIP_UNCLAIMED)
+		quota_forget(volume);
 	volume_move(volume, MOVE_DROP);
 	log_catalogue_erase(node->log, volume->key);
 	volume_empty(volume);
@@ -182,7 +186,9 @@ void volume_drop(struct volume *volume)
 
 static void set_sharing(struct layer *layer, const struct volume *volume)
 {
-	layer->sharing.lineage = attributes_sharing_lineage(&volume->head.attrs);
+	layer->sharing.lineage =
+		sharing_lineage(volume->node, volume->import_name ? volume->import_name : volume->name,
+				attributes_sharing_lineage(&volume->head.attrs));
 	STR_SET(layer->sharing.volume, volume->name);
 }
 

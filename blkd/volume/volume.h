@@ -74,6 +74,7 @@ struct volume {
 	unsigned wanted;	       /* a set of enum volume_work */
 	struct layer *active;	       /* NULL while it is being acquired or removed */
 	struct attachment *attachment; /* the writable one, or NULL */
+	const char *import_name;       /* the name that an import is to get, while that runs; or NULL */
 	struct layer *base; /* of an import that shares blocks with one; the import has the reference */
 
 	/* Every write and every other change counts one. The store has all of them when the two are equal. */

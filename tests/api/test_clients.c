@@ -160,7 +160,7 @@ static void a_probe_is_served_when_commands_are_at_their_limit(void)
 
 	all = connections_new(16);
 	do {
-		each[count] = connection_new(all, -1);
+		each[count] = connection_new(all, -1, NULL);
 		rc = connection_begin_work(each[count++], false, &err);
 	} while (rc == 0 && count < ARRAY_LEN(each));
 	assert_int_equal(rc, -EUSERS);

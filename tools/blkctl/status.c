@@ -73,6 +73,26 @@ static void print_memory(const json_t *memory)
 			    reply_size(memory, "limit_bytes").text, (char *)parts.data);
 }
 
+static int print_tenant(const json_t *status, const json_t *tenant)
+{
+	json_t *prefix;
+	size_t i;
+
+	print_field("Health", "%s%s", reply_text(status, "health"),
+		    json_is_true(json_object_get(status, "cordoned")) ? ", cordoned" : "");
+	print_field("Tenant", "%s", reply_text(tenant, "name"));
+	print_field("Own names", "%s*", reply_text(tenant, "prefix"));
+	json_array_foreach(json_object_get(tenant, "shared"), i, prefix)
+		print_field("Shared names", "%s*", json_string_value(prefix));
+	print_field("Sockets", "%s", reply_text(tenant, "socket_dir"));
+	print_field("Key", "%s", reply_text(status, "key_id"));
+	if (json_is_integer(json_object_get(tenant, "max_volumes")))
+		print_field("Max volumes", "%" PRIu64, reply_count(tenant, "max_volumes"));
+	if (json_is_integer(json_object_get(tenant, "max_size_bytes")))
+		print_field("Max size", "%s in all", reply_size(tenant, "max_size_bytes").text);
+	return 0;
+}
+
 int run_status(struct cli *cli)
 {
 	AUTO_JSON json_t *status = NULL;
@@ -88,10 +108,13 @@ int run_status(struct cli *cli)
 		return rc;
 	print_field("Node", "%s (%s), blkd %s", reply_text(status, "node"), reply_text(status, "node_id"),
 		    reply_text(status, "version"));
+	if (json_object_get(status, "tenant"))
+		return print_tenant(status, json_object_get(status, "tenant"));
 	print_membership(status);
 	print_store(json_object_get(status, "store"));
 	json_array_foreach(json_object_get(status, "key_ids"), i, key)
-		print_field("Key", "%s%s", json_string_value(key), i ? "" : " (seals new volumes)");
+		print_field("Key", "%s%s", json_string_value(key),
+			    json_equal(key, json_object_get(status, "key_id")) ? " (seals new volumes)" : "");
 	print_cache(json_object_get(status, "cache"));
 	print_memory(json_object_get(status, "memory"));
 	if (reply_count(status, "io_threads"))

@@ -117,13 +117,16 @@ int snapshot_service_create(struct snapshot_service *service, const struct snaps
 
 static int make_memory_volume(struct snapshot_service *service, struct err *err)
 {
-	char name[NAME_SIZE] = "memory-", socket[UNIX_PATH_BYTES];
+	char name[NAME_SIZE], socket[UNIX_PATH_BYTES];
 	struct daemon_request request = { "PUT", "volumes", name, "" };
 	uint8_t random[8];
 	int rc;
 
 	if (getrandom(random, sizeof(random), 0) != sizeof(random))
 		return err_sys(err, "cannot generate a name for the memory volume");
+	rc = volume_name_own(service->volumes, "memory-", name, err);
+	if (rc < 0)
+		return rc;
 	hex_encode(name + strlen(name), random, sizeof(random));
 	request.body = json_pack("{s:I s:b s:s}", "size_bytes",
 				 (json_int_t)saved_volume_bytes(service->spec->memory_bytes), "ephemeral",
