@@ -30,7 +30,8 @@ struct residency {
 	uint64_t bytes, cached_bytes, hot_bytes, hot_cached_bytes;
 	bool estimated; /* bytes and cached_bytes come from a sample of a large map */
 
-	/* These describe the REF in this node's store, so that the answers of several stores can be compared. */
+	/* These describe the REF in this node's store, so that the answers of several stores can be compared.
+	 */
 	struct id volume_id;
 	uint64_t as_of_unix_ns; /* when the snapshot was taken, or the volume last committed */
 	uint64_t series_epoch;	/* 0 unless the REF is a whole series that has been claimed */

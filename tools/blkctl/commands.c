@@ -28,15 +28,17 @@
 		       "take a snapshot this often while the volume changes; 0 means never"), \
 		OPTION("snapshot-keep", COUNT, "snapshot_keep", "N", "how many automatic snapshots to keep")
 
-#define RANKING                                                                         \
-	OPTION("token-file", TEXT, "token_file", "FILE",                                \
-	       "the token to send to the nodes; a read-only token is enough"),          \
-		OPTION("tls-ca", TEXT, "tls_ca", "FILE",                                \
-		       "the certificate authority that signs the nodes' certificates"), \
-		OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),      \
-		OPTION("region", TEXT, "region", "NAME",                                \
-		       "prefer nodes in this region, after those in the zone"),         \
-		OPTION("patience", TIME, "patience", "TIME",                            \
+#define RANKING                                                                                \
+	OPTION("token-file", TEXT, "token_file", "FILE",                                       \
+	       "the token to send to the nodes; a read-only token is enough"),                 \
+		OPTION("tls-ca", TEXT, "tls_ca", "FILE",                                       \
+		       "the certificate authority that signs the nodes' certificates"),        \
+		OPTION("tls-name", TEXT, "tls_name", "NAME",                                   \
+		       "the name that the nodes' certificate has (default: each URL's host)"), \
+		OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),             \
+		OPTION("region", TEXT, "region", "NAME",                                       \
+		       "prefer nodes in this region, after those in the zone"),                \
+		OPTION("patience", TIME, "patience", "TIME",                                   \
 		       "skip a node that has not answered after this long (default 2s)")
 
 const struct option_spec global_options[] = {
@@ -174,13 +176,23 @@ const struct command commands[] = {
 	{ "residency", "REF", 1, 1, "Show how much of a disk is cached on this node", run_residency, NULL },
 	{ "place", "REF --node URL...", 1, SIZE_MAX, "Rank nodes by how fast a disk would start there",
 	  run_place,
-	  OPTIONS(OPTION("node", TEXTS, "nodes", "URL", "a node to ask; may be repeated"), RANKING) },
+	  OPTIONS(OPTION("node", TEXTS, "nodes", "URL", "a node to ask; may be repeated"),
+		  OPTION("from", TEXT, "from", "REF",
+			 "rank by this REF if the sandbox or volume does not exist yet"),
+		  FLAG("attach", "attach",
+		       "the volume will be attached for writing, so only its owner will do"),
+		  RANKING) },
 	{ "extender", "", 0, 0, "Serve the ranking of `place` to Kubernetes' scheduler, until stopped",
 	  run_extender,
 	  OPTIONS(OPTION("port", COUNT, "port", "N", "listen on this port of 127.0.0.1 (default 7071)"),
 		  OPTION("node-url", TEXT, "node_url", "PATTERN",
 			 "each node's URL, in which {ip} or {name} is filled in\n"
 			 "(default: the node's annotation blkd/url)"),
+		  OPTION("kube-api", TEXT, "kube_api", "URL",
+			 "the API server, in which to look up nodes that the scheduler only names"),
+		  OPTION("kube-account", TEXT, "kube_account", "DIR",
+			 "the folder with that server's token and ca.crt\n"
+			 "(default: the pod's service account)"),
 		  RANKING) },
 	{ "limit", "VOLUME", 1, 1, "Limit a disk's I/O rate and its use of the log; 0 removes a limit",
 	  run_limit,

@@ -1,10 +1,11 @@
 /*
  * The extender command. It serves the calls of schedule.h over HTTP, with a thread for each connection, until
- * it is stopped. Kubernetes' scheduler cannot send a token, so the extender listens only on loopback, in the
- * scheduler's own pod.
+ * it is stopped. The main thread probes silent nodes meanwhile. Kubernetes' scheduler cannot send a token, so
+ * the extender listens only on loopback, in the scheduler's own pod.
  */
 #include <arpa/inet.h>
 #include <microhttpd.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 
@@ -21,6 +22,13 @@ enum {
 	CONNECTIONS_MAX = 64,
 	IDLE_S = 120
 };
+
+/* A probe of a silent node takes a step this often. */
+#define TEND_EVERY_NS (50 * NS_PER_MS)
+#define DEFAULT_ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
+
+/* The scheduler makes one call at a time, so one lock costs it nothing. */
+static pthread_mutex_t scheduler_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Releases the reply. */
 static enum MHD_Result answer(struct MHD_Connection *connection, unsigned status, json_t *reply)
@@ -42,21 +50,24 @@ static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status
 	return answer(connection, status, json_pack("{s:s}", "Error", why));
 }
 
-static enum MHD_Result dispatch(const struct scheduler *scheduler, struct MHD_Connection *connection,
+static enum MHD_Result dispatch(struct scheduler *scheduler, struct MHD_Connection *connection,
 				const char *method, const char *path, const struct buf *body)
 {
-	bool filters = strcmp(path, "/filter") == 0;
+	bool retries = strcmp(path, "/filter-or-retry") == 0;
+	bool filters = retries || strcmp(path, "/filter") == 0;
 	AUTO_JSON json_t *args = NULL;
 	json_t *reply;
 
 	if (strcmp(method, "POST") != 0 || (!filters && strcmp(path, "/prioritize") != 0))
 		return refuse(connection, MHD_HTTP_NOT_FOUND,
-			      "the calls are POST /filter and POST /prioritize");
+			      "the calls are POST /filter, /filter-or-retry and /prioritize");
 	args = body->len ? json_loadb((const char *)body->data, body->len, JSON_ALLOW_NUL, NULL) : NULL;
-	reply = filters ? schedule_filter(scheduler, args) : schedule_prioritize(scheduler, args);
+	pthread_mutex_lock(&scheduler_lock);
+	reply = filters ? schedule_filter(scheduler, args, retries) : schedule_prioritize(scheduler, args);
+	pthread_mutex_unlock(&scheduler_lock);
 	return reply ? answer(connection, MHD_HTTP_OK, reply)
 		     : refuse(connection, MHD_HTTP_BAD_REQUEST,
-			      "the body must be JSON with Pod, and Nodes or NodeNames");
+			      "the body must be JSON with Pod, and at most 5000 Nodes or NodeNames");
 }
 
 static enum MHD_Result on_request(void *scheduler, struct MHD_Connection *connection, const char *path,
@@ -104,6 +115,24 @@ static void check_pattern(struct cli *cli, const char *pattern)
 		cli_misuse(cli, "--node-url: %s", cli->err.text);
 }
 
+static int set_up(struct scheduler *scheduler, struct cli *cli)
+{
+	const char *api_url = json_string_value(json_object_get(cli->options, "kube_api"));
+	const char *account_dir = json_string_value(json_object_get(cli->options, "kube_account"));
+
+	if (account_dir && !api_url)
+		cli_misuse(cli, "--kube-account goes only with --kube-api");
+	scheduler->url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
+	scheduler->knows_certificate = cli_has(cli, "tls_ca") || cli_has(cli, "tls_name");
+	check_pattern(cli, scheduler->url_pattern);
+	if (ranker_init(&scheduler->ranker, cli) < 0)
+		return cli->err.code;
+	if (api_url && kube_nodes_new(api_url, account_dir ?: DEFAULT_ACCOUNT_DIR, &scheduler->kube_nodes,
+				      &cli->err) < 0)
+		return err_prefix(&cli->err, "--kube-api");
+	return 0;
+}
+
 int run_extender(struct cli *cli)
 {
 	static struct scheduler scheduler;
@@ -111,13 +140,10 @@ int run_extender(struct cli *cli)
 	struct sockaddr_in address = { AF_INET, htons((uint16_t)port), { htonl(INADDR_LOOPBACK) } };
 	struct MHD_Daemon *server;
 	sigset_t stops;
-	int stop;
 
 	if (port == 0 || port > UINT16_MAX)
 		cli_misuse(cli, "--port is from 1 to 65535");
-	scheduler.url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
-	check_pattern(cli, scheduler.url_pattern);
-	if (ranker_init(&scheduler.ranker, cli) < 0)
+	if (set_up(&scheduler, cli) < 0)
 		return cli->err.code;
 	sigemptyset(&stops);
 	sigaddset(&stops, SIGTERM);
@@ -131,7 +157,11 @@ int run_extender(struct cli *cli)
 	if (!server)
 		return err_sys(&cli->err, "cannot listen on 127.0.0.1:%u", (unsigned)port);
 	print_notice("serving the scheduler on 127.0.0.1:%u", (unsigned)port);
-	sigwait(&stops, &stop);
+	while (sigtimedwait(&stops, NULL, &(struct timespec){ .tv_nsec = TEND_EVERY_NS }) < 0) {
+		pthread_mutex_lock(&scheduler_lock);
+		schedule_tend(&scheduler);
+		pthread_mutex_unlock(&scheduler_lock);
+	}
 	MHD_stop_daemon(server);
 	return 0;
 }

@@ -2,43 +2,47 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/node_url.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/rank.h"
 #include "tools/blkctl/run.h"
-
-enum {
-	/* All nodes are asked at once, and each takes a descriptor. The usual limit on those is 1024. */
-	NODES_MAX = 1000
-};
 
 static int best_first(const void *a, const void *b)
 {
 	const struct candidate *x = a, *y = b;
 
-	return x->score > y->score ? -1 : x->score < y->score ? 1 : strcmp(x->url, y->url);
+	return x->score > y->score   ? -1
+	       : x->score < y->score ? 1
+				     : strcmp(host_url(x->host), host_url(y->host));
 }
 
 static char *explain(const struct candidate *candidate)
 {
 	const json_t *has = candidate->residency;
+	struct buf text = { 0 };
 
-	return str_format(
-		"hot set %s of %s (%.1f); data %s of %s (%.1f); location (%.1f); %s free (%.1f); %" PRIu64
-		" attached (%.1f)",
-		reply_size(has, "hot_cached_bytes").text, reply_size(has, "hot_bytes").text, candidate->hot,
-		reply_size(has, "cached_bytes").text, reply_size(has, "bytes").text, candidate->data,
-		candidate->location, reply_size(has, "free_cache_bytes").text, candidate->free_cache,
-		reply_count(has, "attachments"), candidate->load);
+	buf_printf(&text,
+		   "hot set %s of %s (%.1f); data %s of %s (%.1f); location (%.1f); %s free (%.1f); %" PRIu64
+		   " attached (%.1f)",
+		   reply_size(has, "hot_cached_bytes").text, reply_size(has, "hot_bytes").text,
+		   candidate->hot, reply_size(has, "cached_bytes").text, reply_size(has, "bytes").text,
+		   candidate->data, candidate->location, reply_size(has, "free_cache_bytes").text,
+		   candidate->free_cache, reply_count(has, "attachments"), candidate->load);
+	if (*candidate->currency)
+		buf_printf(&text, "; %s (%.1f)", candidate->currency, candidate->store);
+	if (json_is_true(json_object_get(has, "store_down")))
+		buf_printf(&text, "; its store is down");
+	return (char *)text.data;
 }
 
 static json_t *render(const struct candidate *candidate)
 {
 	AUTO_FREE char *explanation = explain(candidate);
-	json_t *out = json_pack("{s:s, s:f, s:s, s:{s:f, s:f, s:f, s:f, s:f}}", "url", candidate->url,
-				"score", candidate->score, "explanation", explanation, "points", "hot",
-				candidate->hot, "data", candidate->data, "location", candidate->location,
-				"free_cache", candidate->free_cache, "load", candidate->load);
+	json_t *out = json_pack("{s:s, s:f, s:o, s:b, s:{s:f, s:f, s:f, s:f, s:f, s:f}}", "url",
+				host_url(candidate->host), "score", candidate->score, "explanation",
+				json_string(explanation) ?: json_string(""), "behind", candidate->is_behind,
+				"points", "hot", candidate->hot, "data", candidate->data, "location",
+				candidate->location, "free_cache", candidate->free_cache, "load",
+				candidate->load, "store", candidate->store);
 
 	json_object_update_missing(out, candidate->residency);
 	return out;
@@ -70,44 +74,74 @@ static json_t *gather_urls(struct cli *cli)
 		if (json_array_append_new(urls, json_string(cli->args.items[i])) < 0)
 			cli_misuse(cli, "a node's URL must be UTF-8 text");
 	}
-	if (json_array_size(urls) > NODES_MAX)
-		cli_misuse(cli, "place asks at most %d nodes", NODES_MAX);
-	for (size_t i = 0; i < json_array_size(urls); i++) {
-		if (node_url_check(json_string_value(json_array_get(urls, i)), &cli->err) < 0)
-			cli_misuse(cli, "%s", cli->err.text);
-	}
+	if (json_array_size(urls) > HOSTS_MAX)
+		cli_misuse(cli, "place asks at most %d nodes", HOSTS_MAX);
 	return urls;
+}
+
+static struct wish read_wish(struct cli *cli)
+{
+	const char *from = json_string_value(json_object_get(cli->options, "from"));
+	bool writes = cli_has(cli, "attach");
+	struct ref_name ref = from || writes ? cli_volume(cli, 0) : cli_ref(cli, 0);
+	struct wish wish = { "" };
+
+	if (from || writes)
+		str_copy(writes ? wish.volume : wish.sandbox, NAME_SIZE, ref.volume);
+	if (from && ref_parse(from, &ref, &cli->err) < 0)
+		cli_misuse(cli, "--from: %s", cli->err.text);
+	if (from || !writes)
+		STR_SET(wish.ref, ref_text(&ref).text);
+	return wish;
+}
+
+/* Whoever takes the first node without reading the explanation must still learn that its data may be old. */
+static void warn_of_old_data(const struct candidate *best, const char *ref)
+{
+	if (best->is_in_doubt)
+		print_notice("the best node may not have the latest state of %s: it has %s", ref,
+			     best->currency);
 }
 
 int run_place(struct cli *cli)
 {
 	static struct ranker ranker;
-	struct ref_name ref = cli_ref(cli, 0);
+	struct wish wish = read_wish(cli);
 	const json_t *urls = gather_urls(cli);
-	size_t count = json_array_size(urls);
-	AUTO_JSON json_t *ranking = json_array();
+	struct ranking ranking = { .count = json_array_size(urls) };
+	AUTO_JSON json_t *list = json_array();
 	struct candidate *candidates;
-	int rc = ranker_init(&ranker, cli);
 
-	if (rc < 0)
-		return rc;
-	candidates = mem_zalloc(count, sizeof(*candidates));
-	for (size_t i = 0; i < count; i++)
-		candidates[i].url = json_string_value(json_array_get(urls, i));
-	rank(&ranker, &ref, candidates, count);
-	qsort(candidates, count, sizeof(*candidates), best_first);
-	for (size_t i = 0; i < count; i++) {
-		if (candidates[i].residency)
-			json_array_append_new(ranking, render(&candidates[i]));
-		else
-			print_notice("skipped %s: %s", candidates[i].url, candidates[i].problem.text);
+	if (ranker_init(&ranker, cli) < 0)
+		return cli->err.code;
+	candidates = ranking.candidates = mem_zalloc(ranking.count, sizeof(*candidates));
+	for (size_t i = 0; i < ranking.count; i++) {
+		candidates[i].host =
+			hosts_get(ranker.hosts, json_string_value(json_array_get(urls, i)), &cli->err);
+		if (!candidates[i].host)
+			cli_misuse(cli, "%s", cli->err.text);
 	}
-	candidates_free(candidates, count);
-	if (json_array_size(ranking) == 0)
-		return err_set(&cli->err, -ENOENT, "no node can take %s", ref_text(&ref).text);
+	rank(&ranker, &wish, &ranking);
+	if (cli_has(cli, "from") && strcmp(ranking.ranked, cli->args.items[0]) != 0)
+		print_notice("no node that answered has %s, so they are ranked by %s", cli->args.items[0],
+			     ranking.ranked);
+	qsort(candidates, ranking.count, sizeof(*candidates), best_first);
+	for (size_t i = 0; i < ranking.count; i++) {
+		if (candidates[i].problem.code) {
+			print_notice("skipped %s: %s", host_url(candidates[i].host),
+				     candidates[i].problem.text);
+			continue;
+		}
+		if (json_array_size(list) == 0)
+			warn_of_old_data(&candidates[i], ranking.ranked);
+		json_array_append_new(list, render(&candidates[i]));
+	}
+	ranking_free(&ranking);
+	if (json_array_size(list) == 0)
+		return err_set(&cli->err, -ENOENT, "no node can take %s", ranking.ranked);
 	if (cli->json)
-		print_json(ranking);
+		print_json(list);
 	else
-		print_ranking(ranking);
+		print_ranking(list);
 	return 0;
 }

@@ -1,14 +1,13 @@
 /*
- * Queries the nodes over TCP with libcurl, and scores the answers. A score is the sum of five parts. Each
- * part weighs at least as much as all later parts together, so the later parts decide only between nodes that
- * are close in the earlier ones. A node gets the points for its zone or for its region, never both.
+ * A ranking finds the name that matters, asks the nodes about it, passes over those that should not take it,
+ * and scores the rest. Of the five parts of a score that are about the node, each weighs at least as much as
+ * all later parts together, so the later parts decide only between nodes that are close in the earlier ones.
  */
 #include "tools/blkctl/rank.h"
 
-#include <curl/curl.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "tools/blkctl/regions.h"
 
 #define HOT_POINTS 60.0
 #define DATA_POINTS 28.0
@@ -16,144 +15,245 @@
 #define REGION_POINTS 4.0
 #define FREE_CACHE_POINTS 2.5
 #define LOAD_POINTS 1.5
+/* No cache makes up for old data. */
+#define BEHIND_POINTS (-SCORE_MAX)
 /* A node with this many attachments gets half of LOAD_POINTS. */
 #define HALF_LOAD_ATTACHMENTS 16.0
-/* A longer timeout skips fewer slow nodes, but one dead node then delays every placement for as long. */
-#define DEFAULT_TIMEOUT_S 2.0
-/* Far more than a real answer, which has only a few fields. */
-#define BODY_BYTES_MAX (64 * KIB)
 
-struct query {
-	CURL *easy;
-	struct buf body;
-	char detail[CURL_ERROR_SIZE];
-	CURLcode outcome;
+/* One attempt at a ranking. */
+struct survey {
+	const struct ranker *ranker;
+	const struct wish *wish;
+	struct ranking *ranking;
+	struct host **hosts; /* room for a list of those to ask, by candidate */
+	bool asks_slow;
 };
 
-static const char *option_text(const struct cli *cli, const char *field)
-{
-	return json_string_value(json_object_get(cli->options, field));
-}
+#define candidates_each(candidate, ranking)                       \
+	for (struct candidate *candidate = (ranking)->candidates; \
+	     (candidate) < (ranking)->candidates + (ranking)->count; (candidate)++)
 
 int ranker_init(struct ranker *ranker, struct cli *cli)
 {
-	double timeout_s = json_number_value(json_object_get(cli->options, "patience"));
-	const char *path = option_text(cli, "token_file");
-	AUTO_FREE char *token = NULL;
-
-	*ranker = (struct ranker){
-		NULL, option_text(cli, "tls_ca"), option_text(cli, "zone"), option_text(cli, "region"),
-		(uint64_t)((timeout_s > 0 ? MIN(timeout_s, 3600) : DEFAULT_TIMEOUT_S) * 1e9)
-	};
-	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-		return err_set(&cli->err, -EIO, "cannot start libcurl");
-	if (!path)
-		return 0;
-	if (file_read_token(path, &token, &cli->err) < 0)
-		return cli->err.code;
-	ranker->authorization = str_format("Authorization: Bearer %s", token);
-	return 0;
+	ranker->zone = json_string_value(json_object_get(cli->options, "zone"));
+	ranker->region = json_string_value(json_object_get(cli->options, "region"));
+	return hosts_new(cli, &ranker->hosts);
 }
 
-static size_t on_body(char *data, size_t size, size_t count, void *arg)
+static bool says(const struct candidate *candidate, const char *flag)
 {
-	struct buf *body = arg;
-
-	if (body->len + size * count > BODY_BYTES_MAX)
-		return 0;
-	buf_put(body, data, size * count);
-	return size * count;
+	return json_is_true(json_object_get(candidate->residency, flag));
 }
 
-static void query_begin(struct query *query, const struct ranker *ranker, const char *base,
-			const struct ref_name *ref, struct curl_slist *headers)
+/* Asks the hosts in survey->hosts. */
+static struct question ask(const struct survey *survey, const char *path, uint64_t since_ns)
 {
-	AUTO_FREE char *url = str_format("%s%sv1/volumes/%s/residency", base,
-					 base[strlen(base) - 1] == '/' ? "" : "/", ref_text(ref).text);
-	CURL *easy = query->easy = curl_easy_init();
+	struct question question = { path, since_ns, survey->asks_slow };
 
-	query->outcome = CURLE_FAILED_INIT;
-	curl_easy_setopt(easy, CURLOPT_URL, url);
-	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
-	curl_easy_setopt(easy, CURLOPT_PROXY, "");
-	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
-#endif
-	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(ranker->timeout_ns / NS_PER_MS, 1));
-	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &query->body);
-	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, query->detail);
-	curl_easy_setopt(easy, CURLOPT_PRIVATE, query);
-	if (!ranker->ca_path)
-		return;
-	curl_easy_setopt(easy, CURLOPT_CAINFO, ranker->ca_path);
-	/* Otherwise the system's folder of certificate authorities would be trusted as well. */
-	curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+	hosts_ask(survey->ranker->hosts, survey->hosts, survey->ranking->count, &question);
+	return question;
 }
 
-static void query_end(struct query *query, struct candidate *candidate)
+/* The first release says in `info` most of what later ones say in `residency`. */
+static void complete_old_answers(const struct survey *survey, const char *volume, uint64_t since_ns)
 {
-	AUTO_JSON json_t *reply =
-		query->body.len ? json_loadb((char *)query->body.data, query->body.len, 0, NULL) : NULL;
-	const json_t *error = json_object_get(reply, "error") ? json_object_get(reply, "error") : reply;
-	long status = 0;
+	struct candidate *candidates = survey->ranking->candidates;
+	AUTO_FREE char *path = str_format("/v1/volumes/%s", volume);
+	struct question question;
 
-	curl_easy_getinfo(query->easy, CURLINFO_RESPONSE_CODE, &status);
-	if (query->outcome != CURLE_OK)
-		err_format(&candidate->problem, -EAGAIN, "no answer: %s",
-			   *query->detail ? query->detail : curl_easy_strerror(query->outcome));
-	else if (status == 200 && *reply_text(reply, "commit_problem"))
-		err_format(&candidate->problem, -EPERM, "%s", reply_text(reply, "commit_problem"));
-	else if (status == 200 && json_is_integer(json_object_get(reply, "cached_bytes")))
-		candidate->residency = json_incref(reply);
-	else if (*reply_text(error, "message"))
-		reply_error(error, &candidate->problem);
-	else
-		err_format(&candidate->problem, -EPROTO, "its answer, with HTTP status %ld, is not blkd's",
-			   status);
-	curl_easy_cleanup(query->easy);
-	buf_free(&query->body);
-}
+	for (size_t i = 0; i < survey->ranking->count; i++) {
+		bool is_old = candidates[i].residency && !json_object_get(candidates[i].residency, "epoch");
 
-static void run_all(CURLM *multi)
-{
-	int running = 1, left;
-	CURLMsg *message;
-
-	while (curl_multi_perform(multi, &running) == CURLM_OK && running)
-		curl_multi_poll(multi, NULL, 0, 100, NULL);
-	while ((message = curl_multi_info_read(multi, &left))) {
-		struct query *query;
-
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &query);
-		query->outcome = message->data.result;
+		survey->hosts[i] = is_old ? candidates[i].host : NULL;
 	}
-}
+	question = ask(survey, path, since_ns);
+	for (size_t i = 0; i < survey->ranking->count; i++) {
+		const struct answer *info =
+			survey->hosts[i] ? host_answer(survey->hosts[i], &question) : NULL;
+		json_t *whole;
 
-static void ask_all(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates,
-		    size_t count)
-{
-	AUTO_FREE struct query *queries = mem_zalloc(count, sizeof(*queries));
-	struct curl_slist *headers =
-		ranker->authorization ? curl_slist_append(NULL, ranker->authorization) : NULL;
-	CURLM *multi = curl_multi_init();
-
-	for (size_t i = 0; i < count; i++) {
-		if (!candidates[i].url)
+		if (!info)
 			continue;
-		query_begin(&queries[i], ranker, candidates[i].url, ref, headers);
-		curl_multi_add_handle(multi, queries[i].easy);
+		candidates[i].problem = info->problem;
+		whole = json_pack(
+			"{s:s, s:s, s:s, s:I, s:b, s:b}", "volume_id", reply_text(info->reply, "id"), "as_of",
+			reply_text(info->reply, "committed_at"), "owner", reply_text(info->reply, "owner"),
+			"epoch", (json_int_t)reply_count(info->reply, "epoch"), "owned_here",
+			json_is_true(json_object_get(info->reply, "local")), "in_use",
+			*reply_text(info->reply, "owner") != '\0');
+		json_object_update_missing_new(whole, candidates[i].residency);
+		candidates[i].residency = whole;
 	}
-	run_all(multi);
-	for (size_t i = 0; i < count; i++) {
-		if (!candidates[i].url)
+}
+
+static void take_answer(struct candidate *candidate, const struct answer *answer)
+{
+	json_decref(candidate->residency);
+	*candidate = (struct candidate){ candidate->host, .problem = answer->problem };
+	if (json_is_integer(json_object_get(answer->reply, "cached_bytes")))
+		candidate->residency = json_incref(answer->reply);
+	else if (!candidate->problem.code)
+		err_format(&candidate->problem, -EPROTO, "its answer is not blkd's");
+}
+
+static void ask_all(const struct survey *survey, const char *ref, uint64_t since_ns)
+{
+	struct ranking *ranking = survey->ranking;
+	AUTO_FREE char *path = str_format("/v1/volumes/%s/residency", ref);
+	struct question question;
+	bool has_regions;
+
+	STR_SET(ranking->ranked, ref);
+	for (size_t i = 0; i < ranking->count; i++)
+		survey->hosts[i] = ranking->candidates[i].host;
+	question = ask(survey, path, since_ns);
+	candidates_each(candidate, ranking) {
+		if (candidate->host)
+			take_answer(candidate, host_answer(candidate->host, &question));
+	}
+	has_regions = regions_are_several(ranking);
+	if (!strchr(ref, '@') && (has_regions || strcmp(ref, survey->wish->volume) == 0))
+		complete_old_answers(survey, ref, since_ns);
+	if (has_regions)
+		regions_compare(ranking);
+}
+
+static void ask_about_ref(const struct survey *survey)
+{
+	ask_all(survey, survey->wish->ref, survey->ranking->burst_since_ns ?: survey->ranking->since_ns);
+}
+
+/* Whether no node has the name, and one has found that its store lacks it. Silence proves nothing. */
+static bool is_absent(const struct ranking *ranking)
+{
+	bool is_denied = false;
+
+	candidates_each(candidate, ranking) {
+		if (candidate->residency || candidate->problem.code == -EBUSY)
+			return false;
+		is_denied |= candidate->problem.code == -ENOENT;
+	}
+	return is_denied;
+}
+
+/*
+ * Most sandboxes of a burst are new, and each question costs a node requests to the store. So one node is
+ * asked first, a different one each time.
+ */
+static bool is_new_in_burst(const struct survey *survey)
+{
+	static size_t turn;
+	const struct ranking *ranking = survey->ranking;
+	AUTO_FREE char *path = str_format("/v1/volumes/%s/residency", survey->wish->sandbox);
+	struct question question = { path, ranking->since_ns };
+
+	if (!ranking->burst_since_ns || !*survey->wish->ref)
+		return false;
+	ask_about_ref(survey);
+	for (size_t tries = regions_are_several(ranking) ? 0 : ranking->count; tries > 0; tries--) {
+		struct candidate *scout = &ranking->candidates[turn++ % ranking->count];
+
+		if (scout->residency && !says(scout, "store_down")) {
+			hosts_ask(survey->ranker->hosts, &scout->host, 1, &question);
+			return host_answer(scout->host, &question)->problem.code == -ENOENT;
+		}
+	}
+	return false;
+}
+
+/*
+ * A node that has lost a volume may not know that yet, so only the answers of the latest epoch count. Of
+ * those, the owner's own is preferred. Returns NULL if the volume has no owner.
+ */
+static const struct candidate *find_witness(const struct ranking *ranking)
+{
+	const struct candidate *witness = NULL;
+	uint64_t latest = 0;
+
+	candidates_each(candidate, ranking) {
+		uint64_t epoch = reply_count(candidate->residency, "epoch");
+		bool is_owner = says(candidate, "owned_here");
+
+		if (!candidate->residency || candidate->is_behind || says(candidate, "replica") ||
+		    epoch < latest || (says(candidate, "store_down") && !is_owner))
 			continue;
-		curl_multi_remove_handle(multi, queries[i].easy);
-		query_end(&queries[i], &candidates[i]);
+		if (epoch > latest)
+			witness = NULL;
+		latest = epoch;
+		if (is_owner || (!witness && *reply_text(candidate->residency, "owner")))
+			witness = candidate;
 	}
-	curl_multi_cleanup(multi);
-	curl_slist_free_all(headers);
+	return witness;
+}
+
+/* Returns whether the volume has an owner. Then every other node is passed over. */
+static bool keep_only_owner(struct ranking *ranking)
+{
+	const struct candidate *witness = find_witness(ranking);
+	const char *owner = witness ? reply_text(witness->residency, "owner") : NULL;
+	bool is_found = witness && says(witness, "owned_here");
+
+	candidates_each(candidate, ranking) {
+		if (!witness || candidate->problem.code || (is_found && candidate->host == witness->host))
+			continue;
+		if (is_found)
+			err_format(&candidate->problem, -EBUSY, "%s belongs to node %s", ranking->ranked,
+				   owner);
+		else
+			err_format(
+				&candidate->problem, -EBUSY,
+				"%s belongs to node %s, which is silent or is not among those asked; if it "
+				"is gone, run `blkctl recover %s` on another node",
+				ranking->ranked, owner, owner);
+	}
+	return witness != NULL;
+}
+
+/* Leaves the candidates with their answers about the name that matters. Returns whether that has an owner. */
+static bool ask_about_wish(const struct survey *survey)
+{
+	const struct wish *wish = survey->wish;
+	struct ranking *ranking = survey->ranking;
+	bool has_volume = false;
+
+	if (*wish->volume) {
+		ask_all(survey, wish->volume, ranking->since_ns);
+		if (keep_only_owner(ranking))
+			return true;
+		has_volume = !is_absent(ranking) || !*wish->ref;
+	}
+	if (*wish->sandbox && !is_new_in_burst(survey)) {
+		ask_all(survey, wish->sandbox, ranking->since_ns);
+		if (!is_absent(ranking) || !*wish->ref)
+			return false;
+	}
+	if (has_volume && !*wish->sandbox)
+		return false;
+	ask_about_ref(survey);
+	return false;
+}
+
+/* A cordon is against new volumes, so it does not apply to a volume's owner. Returns how many nodes are left.
+ */
+static size_t pass_over_unfit(struct ranking *ranking, bool is_owned)
+{
+	size_t left = 0, healthy = 0;
+
+	candidates_each(candidate, ranking) {
+		const char *commit_problem = reply_text(candidate->residency, "commit_problem");
+
+		if (!candidate->problem.code && *commit_problem)
+			err_format(&candidate->problem, -EPERM, "%s", commit_problem);
+		if (!candidate->problem.code && !is_owned && says(candidate, "cordoned"))
+			err_format(&candidate->problem, -EPERM, "it is cordoned");
+		left += !candidate->problem.code;
+		healthy += !candidate->problem.code && !says(candidate, "store_down");
+	}
+	candidates_each(candidate, ranking) {
+		if (healthy && !candidate->problem.code && says(candidate, "store_down"))
+			err_format(&candidate->problem, -EAGAIN, "its store is down");
+	}
+	return healthy ?: left;
 }
 
 static double share(double part, double whole)
@@ -188,26 +288,36 @@ static void score(struct candidate *candidate, const struct ranker *ranker, doub
 	candidate->free_cache =
 		FREE_CACHE_POINTS * share(amount(residency, "free_cache_bytes"), most_free_bytes);
 	candidate->load = LOAD_POINTS / (1 + amount(residency, "attachments") / HALF_LOAD_ATTACHMENTS);
+	candidate->store = candidate->is_behind ? BEHIND_POINTS : 0;
 	candidate->score = candidate->hot + candidate->data + candidate->location + candidate->free_cache +
-			   candidate->load;
+			   candidate->load + candidate->store;
 }
 
-void rank(const struct ranker *ranker, const struct ref_name *ref, struct candidate *candidates, size_t count)
+void rank(const struct ranker *ranker, const struct wish *wish, struct ranking *ranking)
 {
+	AUTO_FREE struct host **hosts = mem_zalloc(ranking->count, sizeof(struct host *));
+	struct survey survey = { ranker, wish, ranking, hosts };
 	double most_free_bytes = 0;
 
-	ask_all(ranker, ref, candidates, count);
-	for (size_t i = 0; i < count; i++)
-		most_free_bytes = MAX(most_free_bytes, amount(candidates[i].residency, "free_cache_bytes"));
-	for (size_t i = 0; i < count; i++) {
-		if (candidates[i].residency)
-			score(&candidates[i], ranker, most_free_bytes);
+	/* A node whose store is down is worth waiting for only if no other will do. */
+	if (pass_over_unfit(ranking, ask_about_wish(&survey)) == 0) {
+		survey.asks_slow = true;
+		pass_over_unfit(ranking, ask_about_wish(&survey));
+	}
+	candidates_each(candidate, ranking) {
+		if (!candidate->problem.code)
+			most_free_bytes =
+				MAX(most_free_bytes, amount(candidate->residency, "free_cache_bytes"));
+	}
+	candidates_each(candidate, ranking) {
+		if (!candidate->problem.code)
+			score(candidate, ranker, most_free_bytes);
 	}
 }
 
-void candidates_free(struct candidate *candidates, size_t count)
+void ranking_free(struct ranking *ranking)
 {
-	for (size_t i = 0; i < count; i++)
-		json_decref(candidates[i].residency);
-	free(candidates);
+	candidates_each(candidate, ranking)
+		json_decref(candidate->residency);
+	free(ranking->candidates);
 }
