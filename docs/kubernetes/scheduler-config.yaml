@@ -11,11 +11,13 @@ profiles:
   - schedulerName: blkd
 extenders:
   - urlPrefix: http://127.0.0.1:7071
-    filterVerb: filter
+    # A pod that no node can take gets an error, and so another try within 10 s instead of 5 minutes.
+    filterVerb: filter-or-retry
     prioritizeVerb: prioritize
     # A node with the disk cached gains up to 1,000 points, against about 200 from the plugins that spread load.
     weight: 10
     httpTimeout: 10s
-    nodeCacheCapable: false
-    # If the extender is down, pods are still scheduled, without regard to caches.
-    ignorable: true
+    # Send only the nodes' names. The extender reads their addresses from the API server.
+    nodeCacheCapable: true
+    # If this were true, such an error would bind the pod to any node, even one that cannot attach its volume.
+    ignorable: false

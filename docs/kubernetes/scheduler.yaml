@@ -56,6 +56,7 @@ spec:
           command:
             - blkctl
             - extender
+            - --kube-api=https://kubernetes.default.svc
             - --node-url=https://{ip}:7070
             - --token-file=/etc/blkd/read-token
             - --tls-ca=/etc/blkd/ca.pem

@@ -10,7 +10,7 @@
 
 #define ADMIN_TOKEN "kubernetes-admin-token"
 
-static const char *api_url, *cert, *admin_config, *kubectl, *cache_dir;
+static const char *api_url, *cert, *admin_config, *kubectl, *cache_dir, *account_dir;
 
 struct output kube_request(const char *method, const char *path, const char *body)
 {
@@ -90,6 +90,8 @@ uint16_t kube_start(void)
 	RUN_OK("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=kube", "-addext",
 	       "subjectAltName=IP:127.0.0.1,DNS:kube", "-keyout", key, "-out", cert);
 	admin_config = kube_config_for(api_url);
+	account_dir = temp_dir();
+	RUN_OK("cp", cert, rig_format("%s/ca.crt", account_dir));
 	server = process_start((struct process_spec){
 		.argv = LIST("kube-apiserver", "--etcd-servers", start_etcd(), "--bind-address=127.0.0.1",
 			     "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
@@ -134,12 +136,18 @@ const char *text_replace(const char *text, const char *old, const char *new)
 	return rig_format("%.*s%s%s", (int)(at - text), text, new, at + strlen(old));
 }
 
+const char *const *kube_extender_options(void)
+{
+	return api_url ? list_join(LIST("--kube-api", api_url, "--kube-account", account_dir), NULL) : NULL;
+}
+
 struct process *kube_start_blkd_scheduler(uint16_t extender_port)
 {
 	const char *token = KUBECTL_OK("create", "token", "blkd-scheduler", "-n", "blkd", "--duration=24h");
 	const char *access = config_of(api_url, rig_format("%.*s", (int)strcspn(token, "\n"), token));
 	const char *config = temp_read("docs/kubernetes/scheduler-config.yaml", NULL);
 
+	temp_write(rig_format("%s/token", account_dir), token, strlen(token));
 	config = text_replace(config, "kubeconfig: \"\"", rig_format("kubeconfig: \"%s\"", access));
 	config = text_replace(config, ":7071", rig_format(":%u", extender_port));
 	return process_start((struct process_spec){

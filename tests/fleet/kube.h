@@ -19,6 +19,8 @@ struct process *kube_start_scheduler(void);
  * account. docs/kubernetes/scheduler.yaml must have been applied.
  */
 struct process *kube_start_blkd_scheduler(uint16_t extender_port);
+/* The options with which an extender shares that scheduler's service account. NULL before kube_start. */
+const char *const *kube_extender_options(void);
 
 /*
  * Returns the path of an administrator's kubeconfig that needs no other file. server_url is where its user

@@ -7,6 +7,7 @@
 
 #include "base/mem.h"
 #include "base/table.h"
+#include "tests/fleet/kube.h"
 #include "tests/rig/host.h"
 #include "tests/rig/temp.h"
 
@@ -203,7 +204,7 @@ uint16_t extender_start(const char *const *options)
 	struct process *extender = process_start((struct process_spec){
 		.argv = list_join(LIST("blkctl", "extender", "--port", rig_format("%u", port), "--token-file",
 				       token_file(FLEET_READ_TOKEN), "--patience", "8s"),
-				  options),
+				  list_join(kube_extender_options(), options)),
 		.graceful = true });
 
 	WAIT_UNTIL((process_check(extender), port_is_listening(port)));
