@@ -5,7 +5,7 @@ info:
   description: >
     The control API, on a unix socket and optionally over TCP. api.md explains jobs, limits and the sparse
     stream, and glossary.md the terms. Unknown fields and query parameters are refused. In a reply, a value that
-    does not apply is null.
+    does not apply is null. tenants.md says which routes and names a tenant may use, and what it is not shown.
 servers:
   - url: http://blkd
 security:
@@ -41,9 +41,13 @@ paths:
     get:
       operationId: getStatus
       summary: Describes the node, its store, its cache and its memory.
-      description: It never waits for the store.
+      description: It never waits for the store. A tenant gets only the node's name and health, and its own terms.
       responses:
-        "200": {description: The status., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        "200":
+          description: The status.
+          content:
+            application/json:
+              schema: {oneOf: [{$ref: "#/components/schemas/TenantStatus"}, {$ref: "#/components/schemas/Status"}]}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/volumes:
@@ -864,7 +868,9 @@ paths:
     post:
       operationId: getUsage
       summary: Reports the space that each volume takes in the store.
-      description: It counts only what has been committed, and changes nothing.
+      description: >
+        It counts only what has been committed. It changes nothing, so the read-only token may call it. A tenant gets its
+        own volumes, counted as if the store had only those and the shared ones, and null for the totals of the store.
       parameters: *long
       responses:
         "200":
@@ -887,12 +893,12 @@ paths:
                         data_bytes: {type: integer, description: "The disk's data, not counting holes."}
                         own_bytes: {type: integer, description: Stored bytes that only this volume and its snapshots use.}
                         deduplicated_bytes: {type: integer, description: "Data that it has not had to upload since it was made, before compression."}
-                  packs: {type: integer}
-                  stored_bytes: {type: integer}
+                  packs: {type: integer, nullable: true}
+                  stored_bytes: {type: integer, nullable: true}
                   own_bytes: {type: integer}
                   shared_bytes: {type: integer}
                   deduplicated_bytes: {type: integer, description: The sum over all volumes.}
-                  other_bytes: {type: integer, description: "Garbage, uploads under way, and data that only a node still needs."}
+                  other_bytes: {type: integer, nullable: true, description: "Garbage, uploads under way, and data that only a node still needs."}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/pack:
@@ -1381,7 +1387,7 @@ components:
               ref: {type: string}
               id: {type: string}
               size_bytes: {type: integer}
-              source: {type: string, description: The REF that the part was taken from.}
+              source: {type: string, nullable: true, description: The REF that the part was taken from.}
               volume: {type: string, description: The part's fork. Only in the reply to a fork.}
         id: {type: string}
         state: {$ref: "#/components/schemas/State"}
@@ -1459,6 +1465,26 @@ components:
         length_bytes: {type: integer}
         tier: {$ref: "#/components/schemas/Tier"}
         pack: {type: string, nullable: true, description: The key of the object that holds the data in the store.}
+    TenantStatus:
+      type: object
+      required: [tenant, node, node_id, version, health]
+      properties:
+        node: {type: string}
+        node_id: {type: string}
+        version: {type: string}
+        health: {$ref: "#/components/schemas/Health"}
+        cordoned: {type: boolean}
+        key_id: {type: string, nullable: true, description: The key that encrypts the tenant's new volumes.}
+        tenant:
+          type: object
+          required: [name, prefix, shared, socket_dir]
+          properties:
+            name: {type: string}
+            prefix: {type: string, description: What its own names begin with.}
+            shared: {type: array, items: {type: string}, description: The prefixes of the names that it may read and fork.}
+            socket_dir: {type: string, description: The folder for its disks' sockets.}
+            max_volumes: {type: integer, nullable: true}
+            max_size_bytes: {type: integer, nullable: true, description: The limit on the sum of its volumes' sizes.}
     Status:
       type: object
       required: [node, node_id, version, health, store, cache, unsent_bytes]
@@ -1484,7 +1510,7 @@ components:
         former_node_id: {type: string, nullable: true, description: "The node's earlier id, if it has taken a new one since it started."}
         identity_notice: {type: string, nullable: true, description: "Why the id changed, and what to do about the former one."}
         key_id: {type: string, nullable: true, description: The key that encrypts new volumes.}
-        key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file."}
+        key_ids: {type: array, items: {type: string}, description: "All keys, in the order of --key-file, and then those of tenants."}
         unsent_bytes: {type: integer, description: Written data that the store lacks.}
         unsent_seconds: {type: number, description: The age of the oldest such write.}
         io_threads: {type: integer, description: The threads that serve guests.}

@@ -5,6 +5,9 @@
 
 #include "base/wire.h"
 #include "blkd/api/render.h"
+#include "blkd/schema/guard.h"
+#include "blkd/schema/heads.h"
+#include "blkd/schema/takeover_root.h"
 #include "client/client.h"
 
 int access_check(const struct tenant *tenant, const char *volume, enum tenant_access access, struct err *err)
@@ -26,17 +29,14 @@ int access_check(const struct tenant *tenant, const char *volume, enum tenant_ac
  */
 int access_check_socket(const struct tenant *tenant, const char *path, struct err *err)
 {
-	AUTO_FREE char *start = NULL;
+	const char *name = tenant ? tenant_file_name(tenant, path) : NULL;
 
-	if (!tenant)
+	if (!tenant || (name && (!tenant->shares_folder || tenant_owns(tenant, name))))
 		return 0;
-	start = str_format("%s/%s", tenant->folder, tenant->shares_folder ? tenant->prefix.text : "");
-	if (str_starts(path, start) && !strchr(path + strlen(start), '/'))
-		return 0;
-	return err_set(
-		err, -EKEYREVOKED,
-		"the tenant %s can have sockets only at %sNAME, where NAME has no '/'; or leave the path out",
-		tenant->name, start);
+	return err_set(err, -EKEYREVOKED,
+		       "the tenant %s can have sockets only at %s/%sNAME, where NAME has no '/'; or leave "
+		       "the path out",
+		       tenant->name, tenant->folder, tenant->shares_folder ? tenant->prefix.text : "");
 }
 
 static void hide_member(json_t *object, const char *name)
@@ -56,6 +56,30 @@ static bool hide_name(const struct tenant *tenant, json_t *object, const char *m
 	return true;
 }
 
+static bool names_an_object(const char *word)
+{
+	static const char *const folders[] = { HEADS_PREFIX, GUARDS_PREFIX, TAKEOVER_ROOTS_PREFIX,
+					       PACKS_PREFIX, "%2F" };
+
+	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+		if (strstr(word, folders[i]))
+			return true;
+	return false;
+}
+
+/* In an outage a message quotes the store's latest error, whose object may have anyone's name in its key. */
+static void hide_objects(json_t *object, const char *member)
+{
+	const char *text = json_string_value(json_object_get(object, member));
+	AUTO_FREE char *copy = text ? str_dup(text) : NULL;
+	AUTO_BUF struct buf out = { 0 };
+
+	for (char *rest = copy, *word; (word = strsep(&rest, " "));)
+		buf_printf(&out, "%s%s", names_an_object(word) ? "(an object)" : word, rest ? " " : "");
+	if (out.len)
+		put(object, member, render_text((char *)out.data));
+}
+
 static void hide_in_object(const struct tenant *tenant, const json_t *key_id, json_t *object)
 {
 	const char *volume = json_string_value(json_object_get(object, "volume"));
@@ -64,6 +88,10 @@ static void hide_in_object(const struct tenant *tenant, const json_t *key_id, js
 		hide_member(object, "parent_id");
 	hide_name(tenant, object, "source");
 	hide_member(object, "pack");
+	hide_objects(object, "message");
+	hide_objects(object, "cli_message");
+	hide_objects(object, "problem");
+	hide_objects(object, "reason");
 	if (!json_equal(json_object_get(object, "key_id"), key_id))
 		hide_member(object, "key_id");
 	if (volume && !tenant_owns(tenant, volume)) {

@@ -22,5 +22,5 @@ int access_check(const struct tenant *tenant, const char *volume, enum tenant_ac
 /* The same for the path at which a disk's socket is to be made. */
 int access_check_socket(const struct tenant *tenant, const char *path, struct err *err);
 
-/* Replaces by null whatever a reply says of names, keys and packs that are not the tenant's to see. */
+/* Takes out whatever a reply says of names, keys and objects that are not the tenant's to see. */
 void access_hide(const struct tenant *tenant, uint64_t key_id, json_t *reply);

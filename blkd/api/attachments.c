@@ -34,7 +34,7 @@ static void field_socket_path(struct fields *body, const char **path)
 
 int handle_attach(struct api_request *request)
 {
-	struct attach_args args = { .options.tenant = request->tenant };
+	struct attach_args args = { 0 };
 	struct attach_options *options = &args.options;
 	const struct attach_result *result = &args.result;
 	bool uses_hot_set = true;

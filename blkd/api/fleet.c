@@ -139,8 +139,6 @@ int handle_residency(struct api_request *request)
 	put(reply, "owned_here", json_boolean(residency.is_owned_here));
 	put(reply, "store_down", json_boolean(residency.is_store_down));
 	put(reply, "node", render_text(residency.node));
-	if (request->tenant)
-		return 0;
 	put(reply, "zone", render_text(request->api->zone ? request->api->zone : ""));
 	put(reply, "region", render_text(request->api->region ? request->api->region : ""));
 	put_count(reply, "cache_bytes", residency.cache_bytes);

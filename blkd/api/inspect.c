@@ -11,7 +11,7 @@ enum {
 
 static int run_tree(struct api_call *call, void *arg)
 {
-	return ops_tree(call->node, *call->ref->volume ? call->ref : NULL, arg, call->err);
+	return ops_tree(call->node, call->tenant, *call->ref->volume ? call->ref : NULL, arg, call->err);
 }
 
 static json_t *render_tree(const struct tree *tree)

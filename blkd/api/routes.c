@@ -57,10 +57,10 @@ const struct api_route api_routes[] = {
 	  TENANT_READS },
 	{ "POST", "/v1/volumes/{ref}/warm", handle_warm, ROUTE_ASYNC | ROUTE_WALKS, TENANT_READS },
 	{ "POST", "/v1/volumes/{ref}/evict", handle_evict, ROUTE_ASYNC },
-	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_READ_TOKEN, TENANT_READS },
+	{ "GET", "/v1/volumes/{ref}/residency", handle_residency, ROUTE_READ_TOKEN },
 	{ "GET", "/v1/peer", handle_peer, ROUTE_READ_TOKEN },
-	{ "GET", "/v1/tree", handle_tree, ROUTE_READ_TOKEN | ROUTE_WALKS },
-	{ "POST", "/v1/usage", handle_usage, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
+	{ "GET", "/v1/tree", handle_tree, ROUTE_READ_TOKEN | ROUTE_WALKS, TENANT_SCOPED },
+	{ "POST", "/v1/usage", handle_usage, ROUTE_ASYNC | ROUTE_READ_TOKEN | ROUTE_WALKS, TENANT_SCOPED },
 	{ "POST", "/v1/pack", handle_pack, ROUTE_ASYNC | ROUTE_READ_ONLY | ROUTE_WALKS },
 	{ "POST", "/v1/gc", handle_gc, ROUTE_ASYNC | ROUTE_WALKS },
 	{ "POST", "/v1/copy", handle_copy, ROUTE_ASYNC | ROUTE_READ_ONLY },
@@ -261,12 +261,12 @@ int api_dispatch(struct api_request **request, const void *body, size_t len)
 		rc = parse_body(given, body, len);
 	if (rc < 0)
 		return rc;
-	/* Only a route that changes nothing may lose its reply for lack of memory. */
-	given->account.json_may_fail = given->route->flags & ROUTE_READ_TOKEN;
 	given->working_bytes = given->route->flags & ROUTE_WALKS ? WALK_BYTES : 0;
 	if (field_duration(&given->query, "timeout", &timeout_ns) && timeout_ns)
 		given->deadline_ns = clock_now_ns() + timeout_ns;
 	if (given->route->flags & ROUTE_ASYNC)
 		field_flag(&given->query, "async", &as_job);
+	/* Only a route that changes nothing may lose its reply for lack of memory. A job's is always kept. */
+	given->account.json_may_fail = given->route->flags & ROUTE_READ_TOKEN && !as_job;
 	return as_job ? api_start_job(request) : given->route->handle(given);
 }

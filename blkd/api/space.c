@@ -6,7 +6,7 @@
 
 static int run_usage(struct api_call *call, void *arg)
 {
-	return ops_usage(call->node, arg, &call->progress, call->err);
+	return ops_usage(call->node, call->tenant, arg, &call->progress, call->err);
 }
 
 static json_t *render_usage(const struct usage *usage)
@@ -39,6 +39,13 @@ static json_t *render_usage(const struct usage *usage)
 	return out;
 }
 
+static void drop_totals_of_store(json_t *usage)
+{
+	put(usage, "packs", json_null());
+	put(usage, "stored_bytes", json_null());
+	put(usage, "other_bytes", json_null());
+}
+
 int handle_usage(struct api_request *request)
 {
 	struct usage usage = { 0 };
@@ -46,6 +53,8 @@ int handle_usage(struct api_request *request)
 
 	if (rc == 0)
 		api_reply(request, 200, render_usage(&usage));
+	if (rc == 0 && request->tenant)
+		drop_totals_of_store(request->reply);
 	free(usage.volumes.items);
 	return rc;
 }

@@ -133,7 +133,7 @@ int usage_scan_run(struct usage_scan *scan, struct err *err)
 	int rc;
 
 	*scan->progress = (struct progress){ .phase = "reading heads" };
-	rc = head_scan_run(&reader.heads, err);
+	rc = head_scan_run_for(&reader.heads, scan->tenant, err);
 	*scan->progress = (struct progress){ .phase = "reading maps", .total = 2 * scan->volumes.len };
 	if (rc == 0)
 		rc = pass(scan, find_shared, err);

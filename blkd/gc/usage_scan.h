@@ -13,10 +13,11 @@ struct scanned_volume {
 	uint64_t own_bytes; /* the stored size of all that no other head reaches */
 };
 
-/* The caller sets marks, progress and perhaps found, and zeroes the rest. */
+/* The caller sets marks, progress and perhaps tenant and found, and zeroes the rest. */
 struct usage_scan {
 	struct marks marks;
 	struct progress *progress;
+	const struct tenant *tenant; /* scan only the names that it may read; or NULL */
 	/* Called for each block or page when the first volume reaches it. It may be NULL. */
 	void (*found)(struct usage_scan *scan, const struct block_ptr *ptr, const char *volume);
 

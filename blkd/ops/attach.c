@@ -15,13 +15,14 @@
 
 /*
  * A default path includes part of the node's id, because several daemons may share the folder. If the disk's
- * name is too long for a socket's path, a hash of it is used.
+ * name is too long for a socket's path, a hash of it is used. A tenant's disk goes in its folder, whoever
+ * attaches it.
  */
 static int choose_path(const struct node *node, const struct ref_name *ref,
 		       const struct attach_options *options, char path[SOCKET_PATH_SIZE], struct err *err)
 {
-	const char *dir = options->tenant ? options->tenant->folder : node->config.socket_dir,
-		   *wanted = options->path;
+	const struct tenant *tenant = tenants_find_owner(node->config.tenants, ref->volume);
+	const char *dir = tenant ? tenant->folder : node->config.socket_dir, *wanted = options->path;
 	struct ref_text name = ref_text(ref);
 
 	if (options->exclusive)
@@ -89,6 +90,17 @@ static void start_hot_set(struct node *node, struct attachment *attachment, cons
 		trace_open(&volume->trace, &node->layers.packs, hot_set_blocks_max(node));
 }
 
+/* In its tenant's folder, a disk's socket has that tenant's mode and group unless others are given. */
+static void set_access(const struct node *node, struct attachment *attachment,
+		       const struct attach_options *options)
+{
+	const struct tenant *tenant = tenants_find_owner(node->config.tenants, attachment->name.volume);
+	bool is_in_folder = tenant && tenant_file_name(tenant, attachment->path);
+
+	attachment->mode = options->mode ? options->mode : is_in_folder ? tenant->mode : 0600;
+	attachment->group = options->group == (gid_t)-1 && is_in_folder ? tenant->group : options->group;
+}
+
 /*
  * Makes the attachment, of `volume` if it is writable and else of `source`. For an incoming one, the source
  * has only a size. The caller has reserved room in the log. Returns -EAGAIN if an earlier attachment is still
@@ -105,9 +117,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 		return attachment->closing ? -EAGAIN : repeat(attachment, options, out, err);
 	attachment = attachment_new(node->io, ref);
 	STR_SET(attachment->path, out->path);
-	attachment->mode = options->mode ? options->mode : options->tenant ? options->tenant->mode : 0600;
-	attachment->group = options->tenant ? options->tenant->group : options->group;
-	attachment->skips_hot_set = options->no_hot_set;
+	set_access(node, attachment, options);
 	attachment->volume = volume;
 	if (volume) {
 		volume->attachment = attachment;

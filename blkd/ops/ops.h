@@ -73,8 +73,7 @@ struct attach_options {
 	bool no_hot_set; /* neither prefetch the hot set nor learn from the reads */
 	bool has_if_epoch;
 	uint64_t if_epoch;
-	const struct tenant *tenant; /* whose folder, mode and group are the defaults; or NULL */
-	uint64_t if_owner_id;	     /* take the volume only from this node; 0 for any */
+	uint64_t if_owner_id; /* take the volume only from this node; 0 for any */
 };
 
 struct attach_result {
@@ -179,8 +178,10 @@ struct tree {
 	VEC(struct tree_item) list; /* depth first; the caller frees list.items */
 };
 
-/* Describes the whole lineage that ref belongs to, or every lineage if ref is NULL. */
-int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err);
+/* Describes the whole lineage that ref belongs to, or every lineage if ref is NULL. For a tenant, it is as if
+ * only the names that it may read existed. */
+int ops_tree(struct node *node, const struct tenant *tenant, const struct ref_name *ref, struct tree *out,
+	     struct err *err);
 
 /* Returns at most `limit` extents between offset_bytes and end_bytes. The caller frees out->list.items. */
 int ops_extents(struct node *node, const struct ref_name *ref, uint64_t offset_bytes, uint64_t end_bytes,

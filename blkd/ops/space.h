@@ -21,7 +21,10 @@ struct usage {
 	uint64_t shared_bytes; /* stored bytes that several volumes reach */
 };
 
-int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err);
+/* A tenant gets its own volumes, as if the store had only the names that it may read, and no count of packs.
+ */
+int ops_usage(struct node *node, const struct tenant *tenant, struct usage *out, struct progress *progress,
+	      struct err *err);
 
 struct frame_report {
 	uint64_t offset_bytes, len_bytes, plain_bytes, key_id;

@@ -42,6 +42,7 @@ struct stored_head {
 
 struct forest {
 	struct node *node;
+	const struct tenant *tenant; /* or NULL */
 	struct tree *out;
 	struct head_scan scan;
 	VEC(char *) local_names;	/* sorted */
@@ -252,12 +253,12 @@ static int gather(struct forest *forest, struct err *err)
 	int rc;
 
 	list_each(volume, &node->volumes, struct volume, link) {
-		if (*volume->name)
+		if (*volume->name && tenant_may_read(forest->tenant, volume->name))
 			vec_push(&forest->local_names, str_dup(volume->name));
 	}
 	bulk_run(forest->local_names.len, sort_local_names, forest);
 	forest->scan = (struct head_scan){ node->bucket, &node->object_cache, batch_head, is_on_node };
-	rc = head_scan_run(&forest->scan, err);
+	rc = head_scan_run_for(&forest->scan, forest->tenant, err);
 	if (rc == 0)
 		rc = add_batch(forest, err);
 	return rc < 0 ? rc : fiber_each(forest->local_names.len, CALLS_AT_ONCE, add_local, forest, err);
@@ -377,9 +378,10 @@ static void forest_free(void *arg)
 	free(forest->stored.items);
 }
 
-static int read_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
+static int read_tree(struct node *node, const struct tenant *tenant, const struct ref_name *ref,
+		     struct tree *out, struct err *err)
 {
-	struct forest forest = { .node = node, .out = out };
+	struct forest forest = { .node = node, .tenant = tenant, .out = out };
 	int rc = gather(&forest, err);
 
 	*out = (struct tree){ 0 };
@@ -398,7 +400,8 @@ static int read_tree(struct node *node, const struct ref_name *ref, struct tree 
 	return rc;
 }
 
-int ops_tree(struct node *node, const struct ref_name *ref, struct tree *out, struct err *err)
+int ops_tree(struct node *node, const struct tenant *tenant, const struct ref_name *ref, struct tree *out,
+	     struct err *err)
 {
-	return RETRY_AFTER_GC(read_tree(node, ref, out, err));
+	return RETRY_AFTER_GC(read_tree(node, tenant, ref, out, err));
 }

@@ -112,10 +112,11 @@ static int add_volume(struct block_counter *counter, const struct scanned_volume
 	return rc;
 }
 
-static int read_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
+static int read_usage(struct node *node, const struct tenant *tenant, struct usage *out,
+		      struct progress *progress, struct err *err)
 {
 	const struct gc_context gc = gc_context_of(node);
-	struct usage_scan scan = { .marks = marks_of(&gc), .progress = progress };
+	struct usage_scan scan = { .marks = marks_of(&gc), .progress = progress, .tenant = tenant };
 	struct block_counter counter = { { needs_counting, count_page, LOADS_AT_ONCE, .in_order = true },
 					 gc.pages };
 	AUTO_REPLY struct store_reply packs = { 0 };
@@ -124,8 +125,9 @@ static int read_usage(struct node *node, struct usage *out, struct progress *pro
 	free(out->volumes.items);
 	*out = (struct usage){ .shared_bytes = scan.shared_bytes };
 	for (size_t i = 0; i < scan.volumes.len && rc == 0; i++)
-		rc = add_volume(&counter, &scan.volumes.items[i], out, err);
-	if (rc == 0)
+		if (tenant_owns(tenant, scan.volumes.items[i].name))
+			rc = add_volume(&counter, &scan.volumes.items[i], out, err);
+	if (rc == 0 && !tenant)
 		rc = bucket_list(node->bucket, PACKS_PREFIX, &packs, err);
 	for (; out->packs < packs.objects.len; out->packs++)
 		out->stored_bytes += packs.objects.items[out->packs].size_bytes;
@@ -137,8 +139,9 @@ static int read_usage(struct node *node, struct usage *out, struct progress *pro
 	return rc;
 }
 
-int ops_usage(struct node *node, struct usage *out, struct progress *progress, struct err *err)
+int ops_usage(struct node *node, const struct tenant *tenant, struct usage *out, struct progress *progress,
+	      struct err *err)
 {
 	*out = (struct usage){ 0 };
-	return RETRY_AFTER_GC(read_usage(node, out, progress, err));
+	return RETRY_AFTER_GC(read_usage(node, tenant, out, progress, err));
 }

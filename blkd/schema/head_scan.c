@@ -144,3 +144,14 @@ int head_scan_run(struct head_scan *scan, struct err *err)
 	scan_free(scan);
 	return MIN(rc, 0);
 }
+
+int head_scan_run_for(struct head_scan *scan, const struct tenant *tenant, struct err *err)
+{
+	int rc = tenant ? 0 : head_scan_run(scan, err);
+
+	for (size_t i = 0; tenant && rc == 0 && i < tenant->readable_count; i++) {
+		scan->prefix = tenant->readable[i].text;
+		rc = head_scan_run(scan, err);
+	}
+	return rc;
+}

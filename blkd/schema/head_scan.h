@@ -7,6 +7,7 @@
 
 #include "blkd/schema/heads.h"
 #include "blkd/schema/object_cache.h"
+#include "blkd/tenant/tenants.h"
 
 struct name_range {
 	char first[NAME_SIZE], last[NAME_SIZE]; /* both empty if there are no names */
@@ -48,3 +49,5 @@ struct head_scan {
 int head_scan_begin(struct head_scan *scan, struct err *err);
 /* Visits the heads, and frees what the scan holds. A head is as it was when it was listed, or later. */
 int head_scan_run(struct head_scan *scan, struct err *err);
+/* The same for only the names that the tenant may read, or for all if it is NULL. It sets the prefix. */
+int head_scan_run_for(struct head_scan *scan, const struct tenant *tenant, struct err *err);

@@ -126,6 +126,13 @@ const struct tenant *tenant_renew(const struct tenant *tenant, bool by_token)
 		       : NULL;
 }
 
+const char *tenant_file_name(const struct tenant *tenant, const char *path)
+{
+	size_t len = strlen(tenant->folder);
+
+	return str_starts(path, tenant->folder) && strrchr(path, '/') == path + len ? path + len + 1 : NULL;
+}
+
 bool tenant_owns(const struct tenant *tenant, const char *volume)
 {
 	return !tenant || str_starts(volume, tenant->prefix.text);

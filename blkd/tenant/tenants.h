@@ -88,6 +88,9 @@ void token_digest(const char *token, uint8_t out[TOKEN_DIGEST_BYTES]);
  */
 const struct tenant *tenant_renew(const struct tenant *tenant, bool by_token);
 
+/* Returns the last part of the path if that lies directly in the tenant's folder, and otherwise NULL. */
+const char *tenant_file_name(const struct tenant *tenant, const char *path);
+
 /* In these two, a NULL tenant stands for the operator, who may use every name. */
 bool tenant_owns(const struct tenant *tenant, const char *volume);
 bool tenant_may_read(const struct tenant *tenant, const char *volume);

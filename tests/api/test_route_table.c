@@ -18,7 +18,7 @@ static void the_routes_are_those_of_openapi_yaml(void)
 			rig_fail("openapi.yaml lacks %s %s", route->method, route->path);
 		assert_int_equal(json_object_get(json_object_get(operation, "query"), "async") != NULL,
 				 (route->flags & ROUTE_ASYNC) != 0);
-		if (route->flags & ROUTE_READ_TOKEN)
+		if (route->flags & ROUTE_READ_TOKEN && strcmp(route->path, "/v1/usage") != 0)
 			assert_string_equal(route->method, "GET");
 	}
 	assert_int_equal(count, json_array_size(spec_operations()));

@@ -35,7 +35,8 @@ static void tokens_decide_what_a_client_may_do(void)
 	json_array_foreach(spec_operations(), i, operation) {
 		const char *method = reply_text(operation, "method");
 		char *path = rig_format("%s", reply_text(operation, "path"));
-		bool looks = strcmp(method, "GET") == 0 && !strstr(path, "/image");
+		bool looks =
+			(strcmp(method, "GET") == 0 && !strstr(path, "/image")) || strstr(path, "/usage");
 
 		for (char *c = path; *c; c++)
 			*c = (char)(*c == '{' || *c == '}' ? 'x' : *c);

@@ -25,12 +25,15 @@ int run_usage(struct cli *cli)
 	}
 	sheet_print(&sheet);
 	putchar('\n');
-	print_field("Stored", "%s in %" PRIu64 " packs", reply_size(usage, "stored_bytes").text,
-		    reply_count(usage, "packs"));
+	/* A tenant is not told of the whole store. */
+	if (json_is_integer(json_object_get(usage, "stored_bytes")))
+		print_field("Stored", "%s in %" PRIu64 " packs", reply_size(usage, "stored_bytes").text,
+			    reply_count(usage, "packs"));
 	print_field("Own", "%s, not shared between volumes", reply_size(usage, "own_bytes").text);
 	print_field("Shared", "%s", reply_size(usage, "shared_bytes").text);
-	print_field("Other", "%s: garbage, uploads under way, and data that nodes protect from gc",
-		    reply_size(usage, "other_bytes").text);
+	if (json_is_integer(json_object_get(usage, "other_bytes")))
+		print_field("Other", "%s: garbage, uploads under way, and data that nodes protect from gc",
+			    reply_size(usage, "other_bytes").text);
 	print_field("Saved", "%s that deduplication did not upload",
 		    reply_size(usage, "deduplicated_bytes").text);
 	return 0;
