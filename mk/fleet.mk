@@ -7,6 +7,11 @@ RELEASE_ONLY += %/long_eight_nodes
 
 $(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
 
+# Its nodes run under nested emulation.
+RELEASE_ONLY += %/long_failover
+$(OUT)/tests/fleet/long_failover: LDLIBS += -lyaml
+$(RESULTS)/release/tests/fleet/long_failover.result: build/guest/kvm.cpio build/blkvm-guest/cloud/initrd.cpio
+
 .PHONY: setup-kubernetes setup-boot
 
 test-long: setup-kubernetes

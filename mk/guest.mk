@@ -16,7 +16,7 @@ build/guest/fio.cpio: tests/guest/init.sh tools/setup/initramfs.sh $(GUEST_KERNE
 	@$(call initramfs,fio)
 
 build/guest/kvm.cpio: GUEST_KERNEL := build/kernel/generic/vmlinuz
-build/guest/kvm.cpio: GUEST_MODULES := virtio_pci 9pnet_virtio 9p kvm_amd tun
+build/guest/kvm.cpio: GUEST_MODULES := virtio_pci 9pnet_virtio 9p kvm_amd tun virtio_net
 build/guest/kvm.cpio: tests/guest/init.sh tools/setup/initramfs.sh build/kernel/generic/vmlinuz
 	@$(call initramfs)
 

@@ -1,7 +1,9 @@
 /* One self-signed certificate serves TLS and signs the tokens of service accounts. */
 #include "tests/fleet/kube.h"
 
+#include <curl/curl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "tests/rig/host.h"
@@ -12,26 +14,61 @@
 
 static const char *api_url, *cert, *admin_config, *kubectl, *cache_dir, *account_dir;
 
+/* The connection is kept, as a handshake is slow under emulation. */
 struct output kube_request(const char *method, const char *path, const char *body)
 {
-	const char *type = strcmp(method, "PATCH") == 0 ? "strategic-merge-patch+json" : "yaml";
-	const char *const *argv =
-		LIST("curl", "-sS", "--fail-with-body", "--noproxy", "*", "--cacert", cert, "-X", method,
-		     "-H", ("Authorization: Bearer " ADMIN_TOKEN), "-H",
-		     rig_format("Content-Type: application/%s", type), rig_format("%s%s", api_url, path));
+	static CURL *easy;
+	bool is_patch = strcmp(method, "PATCH") == 0;
+	struct curl_slist *headers =
+		curl_slist_append(NULL, is_patch ? "Content-Type: application/strategic-merge-patch+json"
+						 : "Content-Type: application/yaml");
+	struct output output = { 0 };
+	char *text = NULL;
+	FILE *reply = open_memstream(&text, &output.out_len);
+	long status = 0;
 
-	return command_run(
-		(struct process_spec){ .argv = list_join(argv, body ? LIST("--data-raw", body) : NULL) });
+	easy = easy ?: curl_easy_init();
+	curl_easy_setopt(easy, CURLOPT_URL, rig_format("%s%s", api_url, path));
+	curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
+	curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body ?: "");
+	curl_easy_setopt(easy, CURLOPT_HTTPHEADER,
+			 curl_slist_append(headers, "Authorization: Bearer " ADMIN_TOKEN));
+	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+	curl_easy_setopt(easy, CURLOPT_WRITEDATA, reply);
+	curl_easy_setopt(easy, CURLOPT_CAINFO, cert);
+	curl_easy_setopt(easy, CURLOPT_PROXY, "");
+	curl_easy_setopt(easy, CURLOPT_TIMEOUT, (long)RIG_TIMEOUT_S);
+	output.err = curl_easy_strerror(curl_easy_perform(easy));
+	curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+	curl_slist_free_all(headers);
+	fclose(reply);
+	output.out = rig_keep(text);
+	output.status = status / 100 != 2;
+	return output;
 }
 
 json_t *kube_call(const char *method, const char *path, const char *body)
 {
+	static json_t *kept;
 	struct output output = kube_request(method, path, body);
 	json_t *reply = output.status == 0 ? json_loads(output.out, 0, NULL) : NULL;
 
 	if (!reply)
-		rig_fail("%s %s failed: %s%s", method, path, output.out, output.err);
+		rig_fail("%s %s failed: %s", method, path, output.out_len ? output.out : output.err);
+	kept = kept ?: json_array();
+	json_array_append_new(kept, reply);
 	return reply;
+}
+
+const char *kube_certificate(void)
+{
+	return cert;
+}
+
+void kube_join(const char *certificate)
+{
+	api_url = "https://" KUBE_SERVICE_HOST;
+	cert = certificate;
 }
 
 struct process_spec kube_command(const char *const *args)
@@ -88,7 +125,7 @@ uint16_t kube_start(void)
 	cache_dir = temp_dir();
 	api_url = rig_format("https://127.0.0.1:%u", port);
 	RUN_OK("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=kube", "-addext",
-	       "subjectAltName=IP:127.0.0.1,DNS:kube", "-keyout", key, "-out", cert);
+	       "subjectAltName=IP:127.0.0.1,IP:10.0.0.1,DNS:kube", "-keyout", key, "-out", cert);
 	admin_config = kube_config_for(api_url);
 	account_dir = temp_dir();
 	RUN_OK("cp", cert, rig_format("%s/ca.crt", account_dir));
@@ -146,10 +183,15 @@ struct process *kube_start_blkd_scheduler(uint16_t extender_port)
 	const char *token = KUBECTL_OK("create", "token", "blkd-scheduler", "-n", "blkd", "--duration=24h");
 	const char *access = config_of(api_url, rig_format("%.*s", (int)strcspn(token, "\n"), token));
 	const char *config = temp_read("docs/kubernetes/scheduler-config.yaml", NULL);
+	const char *command = KUBECTL_OK("get", "-n", "blkd", "deployment/blkd-scheduler", "-o",
+					 "jsonpath={.spec.template.spec.containers[0].command[*]}");
+	const char *const *argv = NULL;
 
 	temp_write(rig_format("%s/token", account_dir), token, strlen(token));
 	config = text_replace(config, "kubeconfig: \"\"", rig_format("kubeconfig: \"%s\"", access));
 	config = text_replace(config, ":7071", rig_format(":%u", extender_port));
-	return process_start((struct process_spec){
-		.argv = LIST("kube-scheduler", "--secure-port=0", "--config", temp_file(config)) });
+	command = text_replace(command, "/etc/scheduler/scheduler-config.yaml", temp_file(config));
+	for (char *rest = rig_format("%s", command), *word; (word = strsep(&rest, " "));)
+		argv = list_join(argv, LIST(word));
+	return process_start((struct process_spec){ .argv = argv });
 }

@@ -47,6 +47,7 @@ static const char *initramfs(const struct guest_spec *spec)
 							     : spec->with_fio ? "fio"
 									      : "plain");
 
+	path = spec->initramfs ? spec->initramfs : path;
 	if (!path_exists(path))
 		rig_fail("run `make %s` first", path);
 	return path;
@@ -79,6 +80,7 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 							  "-initrd", initramfs(spec), "-append", cmdline));
 	const char *memory = spec->with_kvm ? "3G" : spec->migrates ? GUEST_MIGRATING_MEMORY : "512M";
 
+	memory = spec->memory ? spec->memory : memory;
 	/* Only the generic kernel has 9p. */
 	argv = list_join(
 		argv, LIST("-m", memory, "-object",
@@ -94,7 +96,7 @@ static const char *const *qemu_command(const struct guest_spec *spec)
 					    rig_format("socket,id=disk%zu,path=%s,reconnect=%d", i,
 						       spec->disks[i], spec->reconnect),
 					    "-device", rig_format("vhost-user-blk-pci,chardev=disk%zu", i)));
-	return argv;
+	return list_join(argv, spec->qemu_options);
 }
 
 static struct process *start_with_monitor(const struct guest *guest, const char *const *options,

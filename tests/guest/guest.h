@@ -21,7 +21,10 @@ struct guest_spec {
 	bool with_fio;
 	bool migrates; /* it has a monitor, and can be moved to another QEMU */
 	bool with_kvm; /* emulated SVM gives it a working /dev/kvm; the host's files are in /mnt, read-only */
-	bool user_mode; /* user-mode Linux in place of QEMU; of the other fields, only disks counts */
+	bool user_mode;	       /* user-mode Linux in place of QEMU; of the other fields, only disks counts */
+	const char *initramfs; /* in place of the one that the fields above choose */
+	const char *memory;    /* such as "4G" */
+	const char *const *qemu_options; /* for more devices */
 };
 
 struct guest;

@@ -62,23 +62,24 @@ static const char *quoted(const char *word)
 		     : rig_format("'%s'", word);
 }
 
-void kvm_enter_nested(char **argv)
+/* The root is moved, because a process in a plain chroot may not make a user namespace, as passt does. */
+const char *nested_line(const char *const *argv)
 {
-	const char *line;
+	const char *line = rig_format("cd /mnt && mount --move . / && chroot . /usr/bin/env -C %s "
+				      "PATH=/usr/bin:/usr/sbin:/bin:/sbin "
+				      "TMPDIR=/dev/shm " RIG_NESTED_MARK "=1",
+				      quoted(rig_keep(get_current_dir_name())));
 
-	if (getenv(RIG_NESTED_MARK)) {
-		assert_true(sandbox_enter_namespaces());
-		return;
-	}
-	/* The root is moved, because a process in a plain chroot may not make a user namespace, as passt
-	 * does. */
-	line = rig_format("cd /mnt && mount --move . / && chroot . /usr/bin/env -C %s "
-			  "PATH=/usr/bin:/usr/sbin:/bin:/sbin "
-			  "TMPDIR=/dev/shm " RIG_NESTED_MARK "=1",
-			  quoted(rig_keep(get_current_dir_name())));
 	for (; *argv; argv++)
 		line = rig_format("%s %s", line, quoted(*argv));
-	exit(guest_relay(GUEST(.with_kvm = true), line));
+	return line;
+}
+
+void kvm_enter_nested(char **argv)
+{
+	if (!getenv(RIG_NESTED_MARK))
+		exit(guest_relay(GUEST(.with_kvm = true), nested_line((const char *const *)argv)));
+	assert_true(sandbox_enter_namespaces());
 }
 
 void kvm_enter(char **argv)

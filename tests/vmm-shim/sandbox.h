@@ -19,6 +19,8 @@ bool sandbox_enter_namespaces(void);
 void kvm_enter(char **argv);
 /* Like kvm_enter, but always uses a guest. It is for a test that changes the whole system. */
 void kvm_enter_nested(char **argv);
+/* The line with which a guest that has KVM runs a program of this machine, in this folder. */
+const char *nested_line(const char *const *argv);
 
 /* A file that `blkvm setup` made for the cloud or generic flavour: vmlinuz or initrd.cpio. */
 const char *sandbox_file(const char *flavour, const char *name);
