@@ -56,6 +56,22 @@ int node_url_check(const char *url, struct err *err)
 	return rc;
 }
 
+char *node_url_host(const char *url, unsigned *port)
+{
+	CURLU *parsed = curl_url();
+	AUTO_FREE char *host = NULL;
+	char *digits = NULL;
+
+	curl_url_set(parsed, CURLUPART_URL, url, 0);
+	host = part_of(parsed, CURLUPART_HOST);
+	curl_url_get(parsed, CURLUPART_PORT, &digits, CURLU_DEFAULT_PORT);
+	if (port)
+		*port = digits ? (unsigned)strtoul(digits, NULL, 10) : 0;
+	curl_free(digits);
+	curl_url_cleanup(parsed);
+	return str_format("%.*s", (int)strcspn(host + (*host == '['), "]"), host + (*host == '['));
+}
+
 int node_access_check(const struct node_access *access, struct err *err)
 {
 	const char *name = access->tls_name, *end = name;

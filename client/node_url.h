@@ -7,6 +7,8 @@
 
 /* Accepts https://HOST[:PORT]. It accepts http:// only on loopback, because a token will be sent there. */
 int node_url_check(const char *url, struct err *err);
+/* The host of a URL that has passed, without brackets. The caller frees it. port may be NULL. */
+char *node_url_host(const char *url, unsigned *port);
 
 /* What it takes to reach any node of a fleet. Each member may be NULL. */
 struct node_access {

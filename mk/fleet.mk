@@ -1,7 +1,7 @@
 # What only the fleet's soaks and benchmarks need.
 
 ASAN_ONLY += %/test_warm %/test_hot %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
-ASAN_ONLY += %/test_first_boot %/test_boot_set
+ASAN_ONLY += %/test_first_boot %/test_boot_set %/test_peer_choice %/test_discovery
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_eight_nodes
 

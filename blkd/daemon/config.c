@@ -7,6 +7,7 @@
 
 #include "base/diag.h"
 #include "blkd/daemon/options.h"
+#include "blkd/daemon/peer_url.h"
 #include "blkd/daemon/queue_threads.h"
 #include "cache/devices.h"
 #include "client/control.h"
@@ -105,18 +106,52 @@ static int fill_defaults(struct config *config, const char *work_dir, struct err
 	return name_check(config->node, "node", err);
 }
 
-static int check_peers(const struct config *config, struct err *err)
+static int settle_own_url(struct config *config, struct err *err)
 {
+	if (!config->advertise && config->listen)
+		config->advertise = peer_url_of_listen(config->listen, config->tls_cert != NULL);
+	if (!config->advertise)
+		return 0;
+	if (!config->listen)
+		return err_set(err, -EINVAL, "--advertise has no effect without --listen");
+	normalise_url(config->advertise);
+	return peer_url_check(config->advertise, err) < 0 ? err_prefix(err, "--advertise") : 0;
+}
+
+static int check_store_peers(const struct config *config, struct err *err)
+{
+	if (config->listen && !config->advertise)
+		return err_set(
+			err, -EINVAL,
+			"--peer store needs --advertise URL, as --listen %.100s does not say where other "
+			"nodes reach this one",
+			config->listen);
+	if (config->tls_cert && !config->tls_ca && !config->tls_name)
+		return err_set(
+			err, -EINVAL,
+			"--peer store needs --tls-ca or --tls-name, or else any web server that a record "
+			"in the store names would be sent the token");
+	return 0;
+}
+
+static int check_peers(struct config *config, struct err *err)
+{
+	if (settle_own_url(config, err) < 0 ||
+	    node_access_check(&(struct node_access){ .tls_name = config->tls_name }, err) < 0)
+		return -EINVAL;
 	for (size_t i = 0; i < config->peers.list.len; i++) {
-		if (node_url_check(config->peers.list.items[i], err) < 0)
+		if (peer_value_check(config->peers.list.items[i], err) < 0)
 			return err_prefix(err, "--peer");
+		if (peer_source_of(config->peers.list.items[i]) == PEER_STORE &&
+		    check_store_peers(config, err) < 0)
+			return -EINVAL;
 	}
 	if (config->peers.list.len && !config->peer_token_file && !config->token_file)
 		return err_set(err, -EINVAL, "--peer needs --peer-token-file or --token-file");
 	return 0;
 }
 
-static int check_tcp_options(const struct config *config, struct err *err)
+static int check_tcp_options(struct config *config, struct err *err)
 {
 	if (config->listen && !config->token_file)
 		return err_set(err, -EINVAL,

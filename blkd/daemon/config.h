@@ -24,7 +24,7 @@ struct config {
 	bool direct, log_json, instance_metadata, read_only, no_seccomp;
 	struct paths cache_devices, key_files, peers, copy_urls;
 	char *tenants_file;
-	char *peer_token_file;
+	char *peer_token_file, *advertise, *tls_name;
 	char *listen, *token_file, *read_token_file, *tls_cert, *tls_key, *tls_ca;
 	VEC(char *) warnings; /* about the options; logged once the log's format is known */
 };

@@ -299,9 +299,9 @@ static int open_seams(struct err *err)
 				    .engine = config->io_engine,
 				    .direct = config->direct,
 				    .spares_loop = queue_threads > 0 };
-	struct peer_http_config peers = { self.secrets.peer_token ? self.secrets.peer_token
-								  : self.secrets.token,
-					  config->tls_ca };
+	struct peer_http_config peers = { { self.secrets.peer_token ?: self.secrets.token, config->tls_ca,
+					    config->tls_name },
+					  &config->peers };
 	int rc = store_open(self.loop, &store, &self.node.store, err);
 
 	if (rc == 0 && !disk.size_bytes)
@@ -329,6 +329,7 @@ static int open_node(struct err *err)
 
 	self.node.name = config->node;
 	self.node.zone = config->zone;
+	self.node.url = config->advertise;
 	self.node.socket_dir = config->socket_dir;
 	self.node.read_only = config->read_only;
 	self.node.keyring = &self.secrets.keyring;

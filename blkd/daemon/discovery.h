@@ -1,4 +1,4 @@
-/* Gives the node its list of peers, from --peer. */
+/* Keeps the node's list of peers up to date: those that --peer names, and those in the store or in DNS. */
 #pragma once
 
 #include "blkd/daemon/config.h"

@@ -5,21 +5,21 @@
 #include <string.h>
 
 #include "base/poll.h"
+#include "blkd/daemon/peer_url.h"
 #include "blkd/pack/peer_wire.h"
 #include "objstore/s3/http.h"
 
 struct peer_http {
 	struct peer_link link;
 	struct loop *own_loop;
-	const char *ca_path;
-	char *authorization;
+	struct peer_http_config config;
 	struct http *http;
 };
 
 /* Lies on the stack of the calling fiber, which waits until the result has been posted back. */
 struct offloaded_call {
 	struct peer_http *peers;
-	const char *base; /* the peer's URL */
+	const char *url;
 	const struct buf *question;
 	uint64_t timeout_ns;
 	struct buf *answer;
@@ -27,10 +27,17 @@ struct offloaded_call {
 	int result;
 };
 
+struct request {
+	struct http_exchange exchange;
+	struct node_target *target;
+	char *path;
+	bool is_fixed; /* the user gave this peer's URL */
+};
+
 static int classify_response(const struct http_exchange *exchange, int rc, struct err *err)
 {
 	if (rc == -EREMOTEIO)
-		return err_set(err, rc, "its TLS certificate is not trusted; check its name, and --tls-ca");
+		return err_set(err, rc, "its TLS certificate is not trusted; check --tls-name and --tls-ca");
 	if (rc == 0 && (exchange->status == 401 || exchange->status == 403))
 		return err_set(err, -EACCES, "it refuses the token; check --peer-token-file");
 	if (rc == 0 && exchange->status != 200)
@@ -38,24 +45,68 @@ static int classify_response(const struct http_exchange *exchange, int rc, struc
 	return rc;
 }
 
+/* A name that passed peer_url_check may still lead anywhere. */
+static curl_socket_t open_allowed_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	(void)arg;
+	(void)purpose;
+	return peer_address_is_allowed(&address->addr)
+		       ? socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol)
+		       : CURL_SOCKET_BAD;
+}
+
+static void aim(struct http_exchange *exchange, CURL *easy)
+{
+	const struct request *request = container_of(exchange, struct request, exchange);
+
+	node_target_apply(request->target, easy, request->path);
+	if (!request->is_fixed)
+		curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_allowed_socket);
+}
+
+static bool is_fixed(const struct paths *given, const char *url)
+{
+	for (size_t i = 0; i < given->list.len; i++) {
+		if (strcmp(given->list.items[i], url) == 0)
+			return true;
+	}
+	return false;
+}
+
+static int make_target(const struct offloaded_call *offload, struct node_target **out)
+{
+	struct node_access access = offload->peers->config.access;
+	AUTO_FREE char *url = str_dup(offload->url);
+	char *mark = strstr(url, PEER_TLS_NAME_MARK);
+
+	if (mark) {
+		*mark = '\0';
+		access.tls_name = mark + strlen(PEER_TLS_NAME_MARK);
+	}
+	return node_target_new(url, &access, out, offload->err);
+}
+
 static int perform(const struct offloaded_call *offload)
 {
-	const char *base = offload->base;
-	AUTO_FREE char *digits = mem_alloc(2 * offload->question->len + 1), *url = NULL;
-	AUTO_EXCHANGE struct http_exchange exchange = { .method = "GET",
-							.body_max = PEER_ANSWER_BYTES_MAX,
-							.timeout_ms = (long)(offload->timeout_ns / NS_PER_MS),
-							.no_proxy = true };
-	int rc;
+	AUTO_FREE char *digits = mem_alloc(2 * offload->question->len + 1);
+	struct request request = { .exchange = { .method = "GET",
+						 .body_max = PEER_ANSWER_BYTES_MAX,
+						 .timeout_ms = (long)(offload->timeout_ns / NS_PER_MS),
+						 .adjust = aim },
+				   .is_fixed = is_fixed(offload->peers->config.given, offload->url) };
+	int rc = make_target(offload, &request.target);
 
+	if (rc < 0)
+		return rc;
 	hex_encode(digits, offload->question->data, offload->question->len);
-	url = str_format("%s%sv1/peer?question=%s", base, base[strlen(base) - 1] == '/' ? "" : "/", digits);
-	exchange.url = url;
-	http_add_header(&exchange, "Authorization", offload->peers->authorization);
-	rc = classify_response(&exchange, http_perform(offload->peers->http, &exchange, offload->err),
-			       offload->err);
-	*offload->answer = exchange.body;
-	exchange.body = (struct buf){ 0 };
+	request.path = str_format("/v1/peer?question=%s", digits);
+	rc = http_perform(offload->peers->http, &request.exchange, offload->err);
+	rc = classify_response(&request.exchange, rc, offload->err);
+	*offload->answer = request.exchange.body;
+	request.exchange.body = (struct buf){ 0 };
+	http_exchange_clear(&request.exchange);
+	node_target_free(request.target);
+	free(request.path);
 	return rc;
 }
 
@@ -82,7 +133,7 @@ static void *thread_main(void *arg)
 	struct peer_http *peers = arg;
 
 	pthread_setname_np(pthread_self(), "peers");
-	peers->http = http_new(peers->own_loop, peers->ca_path);
+	peers->http = http_new(peers->own_loop, peers->config.access.ca_path);
 	loop_run(peers->own_loop);
 	return NULL;
 }
@@ -93,9 +144,7 @@ int peer_http_open(const struct peer_http_config *config, struct peer_link **out
 	pthread_t thread;
 	int rc;
 
-	*peers = (struct peer_http){ .link = { exchange },
-				     .ca_path = config->ca_path,
-				     .authorization = str_format("Bearer %s", config->token) };
+	*peers = (struct peer_http){ .link = { exchange }, .config = *config };
 	*out = &peers->link;
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
 		return err_set(err, -EIO, "cannot start libcurl");

@@ -280,6 +280,8 @@ int http_perform(struct http *http, struct http_exchange *exchange, struct err *
 	ASSERT(exchange->easy);
 	set_connection_options(http, exchange->easy);
 	set_request_options(exchange);
+	if (exchange->adjust)
+		exchange->adjust(exchange, exchange->easy);
 	curl_easy_setopt(exchange->easy, CURLOPT_ERRORBUFFER, detail);
 	ASSERT(curl_multi_add_handle(http->multi, exchange->easy) == CURLM_OK);
 	while (!exchange->finished && !(deadline && deadline->cancelled))

@@ -21,6 +21,8 @@ struct http_exchange {
 	bool no_proxy;
 	bool new_connection; /* do not reuse a kept connection */
 	bool at_most_once;   /* fail rather than send it again if a kept connection dies */
+	/* Sets further options, after all the others; or NULL. */
+	void (*adjust)(struct http_exchange *exchange, CURL *easy);
 
 	long status;   /* known even if the body then failed */
 	bool was_sent; /* a connection was made for it */
