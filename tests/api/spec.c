@@ -97,9 +97,45 @@ static void collect_body(json_t *names, json_t *schema)
 		collect_body(names, follow(part));
 }
 
+static void collect_texts(json_t *texts, json_t *schema, const char *name)
+{
+	const char *member, *dot = *name ? "." : "";
+	json_t *each;
+	size_t i;
+
+	schema = follow(schema);
+	if (strcmp(reply_text(schema, "type"), "string") == 0 && !json_object_get(schema, "enum"))
+		json_object_set_new(texts, name, json_true());
+	json_array_foreach(json_object_get(schema, "allOf"), i, each)
+		collect_texts(texts, each, name);
+	json_array_foreach(json_object_get(schema, "oneOf"), i, each)
+		collect_texts(texts, each, name);
+	json_object_foreach(json_object_get(schema, "properties"), member, each)
+		collect_texts(texts, each, rig_format("%s%s%s", name, dot, member));
+	if (json_object_get(schema, "items"))
+		collect_texts(texts, json_object_get(schema, "items"), rig_format("%s[]", name));
+	if (json_is_object(json_object_get(schema, "additionalProperties")))
+		collect_texts(texts, json_object_get(schema, "additionalProperties"),
+			      rig_format("%s%s*", name, dot));
+}
+
+static void collect_parameter_texts(json_t *texts, json_t *holder)
+{
+	json_t *parameter;
+	size_t i;
+
+	json_array_foreach(json_object_get(holder, "parameters"), i, parameter) {
+		const char *name = reply_text(follow(parameter), "name");
+		bool is_in_path = strcmp(reply_text(follow(parameter), "in"), "path") == 0;
+
+		collect_texts(texts, json_object_get(follow(parameter), "schema"),
+			      is_in_path ? rig_format("{%s}", name) : name);
+	}
+}
+
 static void add_operation(const char *path, json_t *item, const char *method, json_t *spec)
 {
-	json_t *query = json_object(), *body = json_object();
+	json_t *query = json_object(), *body = json_object(), *texts = json_object();
 	char *capitals = rig_format("%s", method);
 
 	for (char *c = capitals; *c; c++)
@@ -107,8 +143,12 @@ static void add_operation(const char *path, json_t *item, const char *method, js
 	collect_query(query, item);
 	collect_query(query, spec);
 	collect_body(body, schema_of(json_object_get(spec, "requestBody"), "application/json"));
-	json_array_append_new(operations, json_pack("{s:s, s:s, s:O, s:o, s:o}", "method", capitals, "path",
-						    path, "spec", spec, "query", query, "body", body));
+	collect_parameter_texts(texts, item);
+	collect_parameter_texts(texts, spec);
+	collect_texts(texts, schema_of(json_object_get(spec, "requestBody"), "application/json"), "");
+	json_array_append_new(operations,
+			      json_pack("{s:s, s:s, s:O, s:o, s:o, s:o}", "method", capitals, "path", path,
+					"spec", spec, "query", query, "body", body, "texts", texts));
 }
 
 json_t *spec_operations(void)

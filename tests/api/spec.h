@@ -11,7 +11,8 @@
 void spec_use(const char *path);
 /*
  * Returns an array of all operations. Each has "method" in capitals, "path", "spec" (its entry in the
- * document), and the names of its parameters and fields in "query" and "body".
+ * document), and the names of its parameters and fields in "query" and "body". "texts" has every place where
+ * a request can hold free text, named as in {job}, refs[], labels.* or parts[].ref.
  */
 json_t *spec_operations(void);
 /* Finds an operation by a real path, or by one with {placeholders}. Returns NULL if there is none. */
