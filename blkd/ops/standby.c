@@ -175,6 +175,15 @@ static bool has_lost(const struct watcher *watcher, const struct head *head)
 		(watcher->running_since_ns && watcher->epoch && head->epoch > watcher->epoch));
 }
 
+/*
+ * An owner that has made no commit since its own claim may have to claim again after a restart. That raises
+ * the epoch although no guest has run, so until that commit the epoch says nothing.
+ */
+static uint64_t settled_epoch(const struct head *head)
+{
+	return head->offered_by && !head_is_offer(head) ? 0 : head->epoch;
+}
+
 /* The node must not hold the volume. */
 static int look_at_head(struct watcher *watcher, struct err *err)
 {
@@ -184,7 +193,7 @@ static int look_at_head(struct watcher *watcher, struct err *err)
 	int rc = head_get(node->bucket, watcher->name.volume, &head, NULL, err);
 
 	if (!watcher->running_since_ns || !watcher->epoch)
-		watcher->epoch = rc == 0 ? head.epoch : 0;
+		watcher->epoch = rc == 0 ? settled_epoch(&head) : 0;
 	attachment = attachment_of(watcher);
 	if (rc < 0 || !attachment)
 		return rc;

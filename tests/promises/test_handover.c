@@ -1,5 +1,7 @@
 /* A disk that moves between two daemons under a running guest, and moves that do not go through. */
+#include "blkd/schema/heads.h"
 #include "tests/fleet/scene.h"
+#include "tests/objstore/client.h"
 #include "tests/promises/cluster.h"
 
 struct move {
@@ -264,6 +266,40 @@ static void a_guest_at_the_destination_is_disconnected_if_another_node_takes_the
 	WAIT_UNTIL(json_is_null(json_at(info(move.to), "attachment")));
 }
 
+/* Writes the head as its owner does when it claims the volume, or claims it again after a restart. */
+static int claim_as_owner(struct client *client, void *arg)
+{
+	struct head head;
+	struct etag etag;
+
+	(void)arg;
+	assert_int_equal(head_get(client->bucket, "disk", &head, &etag, &client->err), 0);
+	head.epoch++;
+	head.offered_by = head.owner_id;
+	return head_swap(client->bucket, "disk", &head, &etag, &client->err);
+}
+
+static void a_guest_at_the_destination_waits_on_if_the_source_repeats_its_own_claim(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *from = cluster_node(cluster, NULL), *to = cluster_node(cluster, NULL);
+	struct client *client = cluster_client(cluster);
+	struct sandbox *waiting;
+
+	CTL_OK(from, "create", "disk", "--size", "1M");
+	node_attach(from, "disk", NULL);
+	node_kill(from);
+	assert_int_equal(client_run(client, claim_as_owner, NULL), 0);
+	waiting = sandbox_connect(node_attach(to, "disk", LIST("--incoming")), replica_new(MIB),
+				  (struct vhost_driver_options){ 0 });
+	sandbox_begin(waiting, VIRTIO_BLK_T_IN, 0, REPLICA_BLOCK);
+	WAIT_UNTIL(json_integer_at(info(to), "attachment.reads") == 1);
+	assert_int_equal(client_run(client, claim_as_owner, NULL), 0);
+	client_close(client);
+	assert_false(sandbox_finishes(waiting, waiting->ios, 1500));
+	sandbox_close(waiting);
+}
+
 static void a_vmm_that_has_yet_to_reconnect_keeps_its_disk(void)
 {
 	struct move move = begin_on(cluster_on_dir());
@@ -314,6 +350,7 @@ int main(void)
 		rig_test(a_dead_guest_at_the_destination_claims_and_writes_nothing),
 		rig_test(a_claim_that_outlasts_its_guest_leaves_a_later_offer_alone),
 		rig_test(a_guest_at_the_destination_is_disconnected_if_another_node_takes_the_volume),
+		rig_test(a_guest_at_the_destination_waits_on_if_the_source_repeats_its_own_claim),
 		rig_test(a_vmm_that_has_yet_to_reconnect_keeps_its_disk),
 		rig_test(the_destination_follows_a_resize),
 		rig_test(wrong_requests_name_their_cause),
