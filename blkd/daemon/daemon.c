@@ -262,7 +262,7 @@ static int open_sockets(struct err *err)
 		return fd;
 	self.local = (struct api_listener){ .api = &self.api, .fd = fd };
 	self.owns_socket = true;
-	return dir_make(config->socket_dir, 0711, err);
+	return socket_folder_make(config->socket_dir, err);
 }
 
 /*

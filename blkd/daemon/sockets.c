@@ -1,10 +1,13 @@
 /* Resolves the address of --listen, and binds to it. */
 #include "blkd/daemon/sockets.h"
 
+#include <libgen.h>
 #include <netdb.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/mem.h"
 #include "base/net.h"
 #include "base/units.h"
@@ -86,4 +89,16 @@ int listen_try_tcp(const char *address, bool has_tls, struct err *err)
 	AUTO_CLOSE int fd = bind_tcp(address, has_tls, err);
 
 	return MIN(fd, 0);
+}
+
+int socket_folder_make(const char *path, struct err *err)
+{
+	AUTO_FREE char *copy = str_dup(path);
+	bool is_new = *path == '/' && access(path, F_OK) < 0 && errno == ENOENT;
+	int rc = is_new ? socket_folder_make(dirname(copy), err) : 0;
+
+	if (rc == 0)
+		rc = dir_make(path, 0711, err);
+	return rc == 0 && is_new && chmod(path, 0711) < 0 ? err_sys(err, "cannot set the mode of %s", path)
+							  : rc;
 }

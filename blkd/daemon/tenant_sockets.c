@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/diag.h"
-#include "base/file.h"
 #include "base/listen.h"
+#include "blkd/daemon/sockets.h"
 #include "blkd/daemon/tenants_file.h"
 
 struct tenant_socket {
@@ -50,11 +50,22 @@ static int socket_set_access(struct tenant_socket *socket, const struct tenant *
 	return rc;
 }
 
+/*
+ * A tenant that can write in its folder can put something in its socket's place. That must keep the daemon
+ * neither from starting nor from reading the file again.
+ */
+static bool may_go_without_socket(const struct tenant *wanted, int rc)
+{
+	const struct tenant *before = tenants_find_owner(self.tenants, wanted->prefix.text);
+
+	return (rc == -EEXIST || rc == -EADDRINUSE) && !wanted->shares_folder &&
+	       (!self.control || (before && strcmp(before->socket, wanted->socket) == 0));
+}
+
 static int prepare_tenant(const struct tenant *wanted, struct err *err)
 {
 	struct tenant_socket *socket;
-	/* Other users may traverse the folder. Each socket's own mode says who can connect. */
-	int rc = dir_make(wanted->folder, 0711, err), fd;
+	int rc = socket_folder_make(wanted->folder, err), fd;
 
 	if (rc < 0 || !*wanted->socket)
 		return rc;
@@ -64,6 +75,11 @@ static int prepare_tenant(const struct tenant *wanted, struct err *err)
 			       ? 0
 			       : socket_set_access(socket, wanted, err);
 	fd = listen_on_path(wanted->socket, "socket", err);
+	if (fd < 0 && may_go_without_socket(wanted, fd)) {
+		diag_error("the tenant %s has no socket until this is mended and a SIGHUP is sent: %s",
+			   wanted->name, err->text);
+		return 0;
+	}
 	if (fd < 0)
 		return fd;
 	socket = NEW(struct tenant_socket);
@@ -95,12 +111,19 @@ static void socket_close(struct tenant_socket *socket)
 		stop_and_free(socket);
 }
 
-/* Closes the sockets that have no tenant in force, or whose path has gone to another tenant. */
-static void close_unused(void)
+/* Closes the sockets that have no tenant in force, or whose path has gone to another. Returns whether there
+ * were any. */
+static bool close_unused(void)
 {
-	list_each(socket, &self.sockets, struct tenant_socket, link)
-		if (!socket->listener.tenant || !tenant_renew(socket->listener.tenant, false))
-			socket_close(socket);
+	bool has_closed = false;
+
+	list_each(socket, &self.sockets, struct tenant_socket, link) {
+		if (socket->listener.tenant && tenant_renew(socket->listener.tenant, false))
+			continue;
+		socket_close(socket);
+		has_closed = true;
+	}
+	return has_closed;
 }
 
 /* Gives the sockets of the tenants in force the mode and group that a failed load has changed. */
@@ -151,10 +174,9 @@ static void put_in_force(const struct tenants_file *file)
 		keyring_add_later(&self.secrets->keyring, &file->keys.keys.items[i]);
 	tenants_replace(self.tenants, &file->tenants);
 	give_sockets_their_tenants();
-	close_unused();
 	/* A path that has gone to another tenant is made anew, so that no old connection leads to that one.
 	 */
-	if (prepare_all(&file->tenants, &err) < 0)
+	if (close_unused() && prepare_all(&file->tenants, &err) < 0)
 		diag_error("%s", err.text);
 	give_sockets_their_tenants();
 	if (serve_new(&err) < 0)

@@ -28,6 +28,8 @@ theirs. The daemon then stops within a few seconds, and logs how much is unsent,
 that is, not in the store. The next start resumes attachments and uploads. To
 hand the volumes over to other nodes, run *blkctl drain* before stopping.
 
+With *--tenants*, SIGHUP makes the daemon read that file again.
+
 # OPTIONS
 
 If an option that takes one value is repeated, the last value is used and a
@@ -159,6 +161,10 @@ or _0_.
 	The file with a second token, for monitoring, schedulers and peers. It
 	allows no changes and no exports.
 
+*--tenants* _FILE_
+	An INI file of tenants, each with a socket or a token that reaches only its
+	own names and the shared ones. See *TENANTS*.
+
 *--tls-cert* _FILE_, *--tls-key* _FILE_
 	The certificate chain for *--listen* and its private key, in PEM.
 
@@ -219,6 +225,36 @@ cache-size = 200G
 direct = true
 ```
 
+# TENANTS
+
+The file of *--tenants* has a section for each tenant, such as *[acme]*. A
+relative path starts from the file's folder. If the file is wrong at a SIGHUP,
+the daemon logs why, and the tenants stay as they were.
+
+*prefix* = _TEXT_
+	The tenant owns the names that begin with this. It is required, and must not
+	begin with another tenant's prefix.
+
+*socket* = _PATH_, *token-file* = _FILE_
+	The tenant's own socket for the API, and the file with its token for
+	*--listen*. At least one is required. The sockets of its disks go in the
+	folder of _PATH_, or else in a folder with its name in *--socket-dir*.
+
+*mode* = _OCTAL_, *group* = _GROUP_
+	The permissions and the group of all its sockets. The default is 0600, or
+	0660 with a group.
+
+*shared* = _PREFIX_, ...
+	The tenant may also read and fork the names that begin with these.
+
+*key* = _FILE_
+	The key that encrypts its new volumes, or the id of a *--key-file*. Repeat it
+	to add older keys.
+
+*max-volumes* = _N_, *max-size* = _SIZE_
+	Limits on the number of its volumes and sandbox snapshots, and on the sum of
+	their sizes.
+
 # CHECKING A HOST
 
 *--check* prints a line for each finding, with a status, a name and a message.
@@ -274,6 +310,10 @@ apply is left out. These are the names, with what each one tests:
 
 *secrets*
 	The key, token and certificate files can be used.
+
+*tenants*
+	The file of *--tenants* is valid, and the daemon can make its sockets. It is
+	a warning if a tenant's folder has the sockets of others in it.
 
 *limits.open_files*, *limits.mappings*, *limits.locked_memory*, *limits.memory*
 	The hard limit on open files is at least 4096 (under 256 is a failure).

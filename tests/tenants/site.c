@@ -74,3 +74,9 @@ const char *site_reload(const struct site *site, const char *text)
 		   strstr(node_log(site->node) + before, "stay as they were"));
 	return node_log(site->node) + before;
 }
+
+const char *raw_request(const char *line, const char *body)
+{
+	return rig_format("%s HTTP/1.1\r\nHost: blkd\r\nContent-Length: %zu\r\n\r\n%s", line, strlen(body),
+			  body);
+}

@@ -29,4 +29,6 @@ struct site *site_start(const struct cluster *cluster, const char *acme, const c
 const char *site_section(const struct site *site, const char *name, const char *more);
 /* Replaces the file, sends SIGHUP, and returns what the daemon logs once it has read the file. */
 const char *site_reload(const struct site *site, const char *text);
+/* The text of a request with a body, for http_open_raw. `line` is its method and path. */
+const char *raw_request(const char *line, const char *body);
 const char *site_path(const struct site *site, const char *name);

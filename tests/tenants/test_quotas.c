@@ -79,12 +79,6 @@ static void sizes_add_up(void)
 	assert_int_equal(count_own(site), 3);
 }
 
-static const char *raw_request(const char *line, const char *body)
-{
-	return rig_format("%s HTTP/1.1\r\nHost: blkd\r\nContent-Length: %zu\r\n\r\n%s", line, strlen(body),
-			  body);
-}
-
 static void requests_side_by_side_share_one_quota(void)
 {
 	struct site *site = site_start(cluster_on_dir(), "max-volumes = 7", "", LIST("--memory", "2G"));
