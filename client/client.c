@@ -15,7 +15,8 @@ struct client {
 	const struct transport *transport;
 	void *connection;
 	char *socket_path;
-	uint64_t deadline_ns; /* 0 for none */
+	const struct node_target *target; /* or NULL */
+	uint64_t deadline_ns;		  /* 0 for none */
 };
 
 struct client *client_new_with(const struct transport *transport, const char *socket_path)
@@ -25,6 +26,20 @@ struct client *client_new_with(const struct transport *transport, const char *so
 	client->transport = transport;
 	client->socket_path = socket_path ? str_dup(socket_path) : control_default_socket();
 	return client;
+}
+
+struct client *client_new_for(const struct transport *transport, const char *url,
+			      const struct node_target *target)
+{
+	struct client *client = client_new_with(transport, url);
+
+	client->target = target;
+	return client;
+}
+
+struct client *client_clone(const struct client *client)
+{
+	return client_new_for(client->transport, client->socket_path, client->target);
 }
 
 void client_free(struct client *client)
@@ -80,7 +95,7 @@ static int interpret(const struct client *client, const struct transport_call *c
 	bool is_absent =
 		!call->connect_errno || call->connect_errno == ENOENT || call->connect_errno == ECONNREFUSED;
 
-	if (rc == -ECONNREFUSED)
+	if (rc == -ECONNREFUSED && !client->target)
 		return err_set(err, -ECONNREFUSED,
 			       "cannot reach the daemon at %s: %s; %s, or name its socket with --socket or "
 			       "BLKD_SOCKET",
@@ -89,6 +104,9 @@ static int interpret(const struct client *client, const struct transport_call *c
 			       call->connect_errno == EACCES ? "run as blkd's user" : "start blkd");
 	if (rc < 0)
 		return rc;
+	if (call->status == 401 && client->target)
+		return err_set(err, -EKEYREJECTED, "the node at %s refuses the token; check --token-file",
+			       client->socket_path);
 	if (call->status >= 400 && *reply_text(parsed, "code"))
 		return reply_error(parsed, err);
 	if (call->status >= 300 || (reply && !parsed))
@@ -102,11 +120,12 @@ static int interpret(const struct client *client, const struct transport_call *c
 static int perform(struct client *client, struct transport_call call, json_t **reply, struct err *err)
 {
 	AUTO_FREE char *timed_path = NULL;
-	int rc = control_check_socket_path(client->socket_path, err);
+	int rc = client->target ? 0 : control_check_socket_path(client->socket_path, err);
 
 	if (rc < 0)
 		return rc;
 	call.socket_path = client->socket_path;
+	call.target = client->target;
 	if (client->deadline_ns) {
 		uint64_t now_ns = clock_now_ns();
 		/* At least 1 ms, because the daemon takes 0 for no timeout. */

@@ -1,6 +1,6 @@
 /*
- * A blocking client of the daemon's HTTP API (docs/openapi.yaml) on its unix socket. One thread uses it at a
- * time, and it keeps its connection between calls.
+ * A blocking client of the daemon's HTTP API (docs/openapi.yaml), on its unix socket or at a URL. One thread
+ * uses it at a time, and it keeps its connection between calls.
  *
  * If the daemon refuses a call, the result is the errno of its error code (client/control.h), with its
  * message. -ECONNREFUSED means that the daemon cannot be reached, and -ECONNRESET that it went away during
@@ -20,7 +20,15 @@ struct client;
 struct client *client_new(const char *socket_path);
 /* The same with a transport other than libcurl. */
 struct client *client_new_with(const struct transport *transport, const char *socket_path);
+/* A client of the node at this URL. The target, from client/node_url.h, must outlive it and its clones. */
+struct client *client_new_remote(const char *url, const struct node_target *target);
+/* What the transport makes that with. */
+struct client *client_new_for(const struct transport *transport, const char *url,
+			      const struct node_target *target);
+/* Another client of the same daemon, with a connection of its own and no deadline. */
+struct client *client_clone(const struct client *client);
 void client_free(struct client *client);
+/* For a remote client, its URL. */
 const char *client_socket_path(const struct client *client);
 /*
  * Sets one deadline for all later calls together, timeout_ns from now, or none if that is 0. Each call tells

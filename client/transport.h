@@ -1,5 +1,5 @@
 /*
- * What carries a call of client/client.h to a unix socket and back. The tools use libcurl, in client/curl.c.
+ * What carries a call of client/client.h to the daemon and back. The tools use libcurl, in client/curl.c.
  * blkvm brings a transport of its own, because each machine has its own blkvm, and loading curl's libraries
  * would take several times the memory of all the rest of that process.
  */
@@ -20,12 +20,15 @@ struct body_stream {
 	const char *range; /* FIRST-LAST, to get only those bytes; or NULL */
 };
 
+struct node_target;
+
 struct transport_call {
 	const char *method, *path;
 	const char *json;		  /* the request's body, or NULL */
 	const struct body_stream *stream; /* or NULL */
-	const char *socket_path;
-	uint64_t timeout_ns; /* 0 for none */
+	const char *socket_path;	  /* or the URL, if there is a target */
+	const struct node_target *target; /* a node that is reached over TCP; or NULL */
+	uint64_t timeout_ns;		  /* 0 for none */
 
 	/* The transport fills these in. */
 	int connect_errno; /* why the server could not be reached, if that is known */

@@ -58,6 +58,7 @@ paths:
       parameters: &listing
         - {name: prefix, in: query, schema: {type: string}}
         - {name: label, in: query, description: "Only those with this label, given as KEY or KEY=VALUE.", schema: {type: string}}
+        - {name: owner, in: query, description: Only volumes that the node with this name or id owns., schema: {type: string}}
         - {name: after, in: query, description: "Start after this name. Pass the previous page's `next`.", schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
         - {name: local, in: query, description: "List only what this node holds, without asking the store.", schema: {type: boolean}}
@@ -135,6 +136,43 @@ paths:
                 recursive: {type: boolean}
       responses:
         "200": {$ref: "#/components/responses/Removed"}
+        "202": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/remove-labelled:
+    post:
+      operationId: removeLabelled
+      summary: Removes every volume and sandbox snapshot that has a label.
+      description: >
+        Each is removed only if it still has the label then. One that fails does not stop the others. If the store
+        cannot be listed, nothing is removed. A tenant removes only its own names.
+      parameters: *long
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [label]
+              properties:
+                label: {type: string, description: "KEY=VALUE, with neither of them empty."}
+                prefix: {type: string, description: Remove only the names that start with this text.}
+                force: {type: boolean}
+                recursive: {type: boolean}
+                dry_run: {type: boolean, description: "List in `removed` all that have the label, and change nothing."}
+      responses:
+        "200":
+          description: Every volume has been tried. Some may have failed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [removed, failed, dry_run]
+                properties:
+                  removed: {type: array, items: {type: string}}
+                  failed:
+                    type: array
+                    items: {type: object, required: [ref, reason], properties: {ref: {type: string}, reason: {type: string}}}
+                  dry_run: {type: boolean}
         "202": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
   /v1/volumes/{volume}/resize:
@@ -872,6 +910,18 @@ paths:
         It counts only what has been committed. It changes nothing, so the read-only token may call it. A tenant gets its
         own volumes, counted as if the store had only those and the shared ones, and null for the totals of the store.
       parameters: *long
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                label:
+                  type: string
+                  description: >
+                    KEY adds `groups`. KEY=VALUE does too, and leaves only the volumes with that label in `items` and
+                    `groups`. The totals stay those of all volumes.
+                sort: {type: string, enum: [name, cost], default: name, description: "`cost` puts the largest `own_bytes` first."}
       responses:
         "200":
           description: "`stored_bytes` is the sum of `own_bytes`, `shared_bytes` and `other_bytes`."
@@ -893,6 +943,19 @@ paths:
                         data_bytes: {type: integer, description: "The disk's data, not counting holes."}
                         own_bytes: {type: integer, description: Stored bytes that only this volume and its snapshots use.}
                         deduplicated_bytes: {type: integer, description: "Data that it has not had to upload since it was made, before compression."}
+                  groups:
+                    type: array
+                    description: The sums of the items that have each value of the label.
+                    items:
+                      type: object
+                      required: [value, volumes, size_bytes, data_bytes, own_bytes, deduplicated_bytes]
+                      properties:
+                        value: {type: string, nullable: true, description: Null for the volumes without the label.}
+                        volumes: {type: integer}
+                        size_bytes: {type: integer}
+                        data_bytes: {type: integer}
+                        own_bytes: {type: integer}
+                        deduplicated_bytes: {type: integer}
                   packs: {type: integer, nullable: true}
                   stored_bytes: {type: integer, nullable: true}
                   own_bytes: {type: integer}

@@ -2,7 +2,7 @@
 
 NBD_PLUGIN := $(OUT)/libexec/blkd/nbdkit-blkd-plugin.so
 NBD_SOURCES := $(call sources,tools/nbd) $(patsubst %,vhost/%.c,driver driver_ring front protocol) \
-	$(patsubst %,client/%.c,attachment client control curl disk extents names) \
+	$(patsubst %,client/%.c,attachment client control curl disk extents names node_url) \
 	$(patsubst %,base/%.c,check diag err loop mem net units wire)
 # nbdkit can load UBSan's library with the plugin. Those of ASan and TSan would have to be there from its start.
 NBD_SANITIZE := $(if $(VARIANT),-fsanitize=undefined -fno-sanitize-recover=all)

@@ -13,6 +13,9 @@ int handle_checkpoint(struct api_request *request);
 int handle_remove(struct api_request *request);
 int handle_remove_many(struct api_request *request);
 
+/* remove_labelled.c */
+int handle_remove_labelled(struct api_request *request);
+
 /* attachments.c */
 int handle_attach(struct api_request *request);
 int handle_detach(struct api_request *request);
@@ -42,7 +45,7 @@ int handle_extents(struct api_request *request);
 int handle_diff(struct api_request *request);
 int handle_verify(struct api_request *request);
 
-/* space.c */
+/* usage.c and space.c */
 int handle_usage(struct api_request *request);
 int handle_pack(struct api_request *request);
 

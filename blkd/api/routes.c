@@ -26,6 +26,7 @@ const struct api_route api_routes[] = {
 	{ "PATCH", "/v1/volumes/{volume}", handle_configure, 0, TENANT_OWNS },
 	{ "DELETE", "/v1/volumes/{ref}", handle_remove, 0, TENANT_OWNS },
 	{ "POST", "/v1/remove", handle_remove_many, ROUTE_ASYNC, TENANT_SCOPED },
+	{ "POST", "/v1/remove-labelled", handle_remove_labelled, ROUTE_ASYNC | ROUTE_WALKS, TENANT_SCOPED },
 	{ "POST", "/v1/volumes/{volume}/resize", handle_resize, 0, TENANT_OWNS },
 	{ "POST", "/v1/volumes/{volume}/checkpoint", handle_checkpoint, ROUTE_ASYNC, TENANT_OWNS },
 	{ "PUT", "/v1/volumes/{ref}/attachment", handle_attach, 0, TENANT_OWNS },

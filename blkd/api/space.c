@@ -1,63 +1,8 @@
-/* Routes that look at the store itself: space by volume, and the contents of a pack. */
+/* The route that looks into one pack of the store. */
 #include "blkd/ops/space.h"
 
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
-
-static int run_usage(struct api_call *call, void *arg)
-{
-	return ops_usage(call->node, call->tenant, arg, &call->progress, call->err);
-}
-
-static json_t *render_usage(const struct usage *usage)
-{
-	json_t *out = json_object(), *items = json_array();
-	uint64_t own_bytes = 0, deduplicated_bytes = 0;
-
-	for (size_t i = 0; i < usage->volumes.len; i++) {
-		const struct volume_usage *volume = &usage->volumes.items[i];
-		json_t *item = json_object();
-
-		put(item, "ref", render_text(volume->name));
-		put(item, "kind", json_string(volume->is_sandbox ? "sandbox" : "volume"));
-		put_count(item, "size_bytes", volume->size_bytes);
-		put_count(item, "data_bytes", volume->data_bytes);
-		put_count(item, "own_bytes", volume->own_bytes);
-		put_count(item, "deduplicated_bytes", volume->deduplicated_bytes);
-		json_array_append_new(items, item);
-		own_bytes += volume->own_bytes;
-		deduplicated_bytes += volume->deduplicated_bytes;
-	}
-	put(out, "items", items);
-	put_count(out, "packs", usage->packs);
-	put_count(out, "stored_bytes", usage->stored_bytes);
-	put_count(out, "own_bytes", own_bytes);
-	put_count(out, "shared_bytes", usage->shared_bytes);
-	put_count(out, "deduplicated_bytes", deduplicated_bytes);
-	put_count(out, "other_bytes",
-		  usage->stored_bytes - MIN(usage->stored_bytes, own_bytes + usage->shared_bytes));
-	return out;
-}
-
-static void drop_totals_of_store(json_t *usage)
-{
-	put(usage, "packs", json_null());
-	put(usage, "stored_bytes", json_null());
-	put(usage, "other_bytes", json_null());
-}
-
-int handle_usage(struct api_request *request)
-{
-	struct usage usage = { 0 };
-	int rc = api_run(request, run_usage, &usage);
-
-	if (rc == 0)
-		api_reply(request, 200, render_usage(&usage));
-	if (rc == 0 && request->tenant)
-		drop_totals_of_store(request->reply);
-	free(usage.volumes.items);
-	return rc;
-}
 
 struct pack_args {
 	const char *key;

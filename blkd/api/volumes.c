@@ -30,10 +30,14 @@ int handle_list(struct api_request *request)
 	uint64_t limit = PAGE_ITEMS_DEFAULT;
 	AUTO_JSON json_t *items = json_array();
 	bool with_stats = false;
+	struct err mistake;
 	int rc;
 
 	field_text(&request->query, "prefix", &listing.options.prefix);
 	field_text(&request->query, "label", &listing.options.label);
+	if (field_text(&request->query, "owner", &listing.options.owner) &&
+	    name_check(listing.options.owner, "node", &mistake) < 0)
+		field_refuse(&request->query, "owner", "%s", mistake.text);
 	field_text(&request->query, "after", &listing.options.after);
 	field_flag(&request->query, "local", &listing.options.local_only);
 	field_flag(&request->query, "stats", &with_stats);

@@ -355,6 +355,7 @@ static int open_node(struct err *err)
 				 .zone = config->zone,
 				 .region = config->region,
 				 .tls_ca = config->tls_ca,
+				 .tls_name = config->tls_name,
 				 .gc_grace_ns = config->gc_grace_ns };
 	deadline.at_ns = clock_now_ns() + DAEMON_OPEN_TIMEOUT_NS;
 	fiber_set_deadline(&deadline);

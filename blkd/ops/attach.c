@@ -118,6 +118,7 @@ static int serve(struct node *node, const struct ref_name *ref, const struct att
 	attachment = attachment_new(node->io, ref);
 	STR_SET(attachment->path, out->path);
 	set_access(node, attachment, options);
+	attachment->skips_hot_set = options->no_hot_set;
 	attachment->volume = volume;
 	if (volume) {
 		volume->attachment = attachment;
@@ -230,11 +231,18 @@ static int check_still_owned(struct node *node, const char *name, struct err *er
 	return rc == -ESTALE ? 0 : rc;
 }
 
+/* A volume that the node holds is not new to it. But a drain that waits for guests wants no more of them. */
+static bool passes_cordon(const struct volume *volume)
+{
+	if (volume->ephemeral && cordon_exempts(&volume->head.attrs))
+		return true;
+	return volume->state.life == LIFE_LIVE && !volume->node->patient_drains;
+}
+
 static int check_welcome(struct node *node, const struct ref_name *ref, struct err *err)
 {
 	const struct volume *volume = *ref->snapshot ? NULL : volume_find(node, ref->volume);
-	int rc = volume && volume->ephemeral && cordon_exempts(&volume->head.attrs) ? 0
-										    : cordon_check(node, err);
+	int rc = volume && passes_cordon(volume) ? 0 : cordon_check(node, err);
 
 	return rc < 0 ? rc : check_catalogue(node, 1, err);
 }

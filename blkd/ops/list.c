@@ -6,6 +6,7 @@
 
 #include "base/bulk.h"
 #include "blkd/ops/describe.h"
+#include "blkd/ops/labels.h"
 #include "blkd/schema/head_scan.h"
 
 /* After this long, `list` gives up on the store and shows this node's volumes. */
@@ -26,30 +27,26 @@ struct listing {
 	struct head_scan scan;
 };
 
-/* labels has one KEY=VALUE on each line, and wanted is KEY or KEY=VALUE. */
-static bool has_label(const char *labels, const char *wanted)
-{
-	size_t len = strlen(wanted);
-
-	for (const char *line = labels; *line; line += strcspn(line, "\n"), line += *line == '\n') {
-		if (strncmp(line, wanted, len) == 0 &&
-		    (strchr(wanted, '=') ? line[len] == '\n' || !line[len] : line[len] == '='))
-			return true;
-	}
-	return false;
-}
-
 static bool name_is_wanted(const struct list_options *options, const char *name)
 {
 	return (!options->prefix || str_starts(name, options->prefix)) &&
 	       (!options->after || strcmp(name, options->after) > 0);
 }
 
+/* A fenced volume still has its last owner in it. */
+static bool is_owned_by(const struct item *item, const char *who)
+{
+	return item->owner_id && item->state != ITEM_FENCED &&
+	       node_is_called(item->owner, item->owner_id, who);
+}
+
 static void add_if_wanted(struct listing *listing, const struct item *item)
 {
 	if (item->kind == KIND_SANDBOX && !item->number)
 		return;
-	if (!listing->options->label || has_label(item->settings.labels, listing->options->label))
+	if (listing->options->owner && !is_owned_by(item, listing->options->owner))
+		return;
+	if (!listing->options->label || labels_match(item->settings.labels, listing->options->label))
 		vec_push(&listing->out->list, *item);
 }
 
@@ -276,9 +273,27 @@ static int list_readable(struct node *node, const struct list_options *options, 
 	return rc;
 }
 
+/* Otherwise a mistyped name would look like a node that is safe to take away. */
+static int check_node_exists(struct node *node, const char *who, struct err *err)
+{
+	struct node_records records = { 0 };
+	int rc = node_records_read(node->bucket, &node->object_cache, &records, err);
+	bool exists = false;
+
+	for (size_t i = 0; i < records.list.len; i++)
+		exists |= node_record_is_called(&records.list.items[i], who);
+	node_records_free(&records);
+	return rc < 0 || exists ? rc : no_such_node(who, err);
+}
+
 int ops_list(struct node *node, const struct list_options *options, struct items *out, struct err *err)
 {
+	int rc;
+
 	*out = (struct items){ 0 };
-	return options->tenant && !options->volume ? list_readable(node, options, out, err)
-						   : list_page(node, options, out, err);
+	rc = options->tenant && !options->volume ? list_readable(node, options, out, err)
+						 : list_page(node, options, out, err);
+	if (rc == 0 && options->owner && !out->list.len && !out->local_only && !options->tenant)
+		rc = check_node_exists(node, options->owner, err);
+	return rc;
 }

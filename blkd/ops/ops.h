@@ -154,6 +154,7 @@ struct list_options {
 	const char *volume; /* list this volume's snapshots, not the volumes; or NULL */
 	const char *prefix; /* of names; or NULL */
 	const char *label;  /* KEY or KEY=VALUE; or NULL */
+	const char *owner;  /* a node's name or id; or NULL */
 	const char *after;  /* list only the names that sort after this one; or NULL */
 	size_t limit;
 	bool local_only;

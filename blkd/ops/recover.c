@@ -69,8 +69,7 @@ int ops_recover_find(struct node *node, const char *who, struct dead_node *out, 
 			       who);
 	if (is_self)
 		return err_set(err, -EINVAL, "%s is this node; name the dead one", who);
-	return err_set(err, -ENOENT, "the store knows no node %s; `blkctl nodes` shows those that it knows",
-		       who);
+	return no_such_node(who, err);
 }
 
 int recover_refuse_alive(const struct dead_node *dead, const char *evidence, struct err *err)

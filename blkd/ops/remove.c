@@ -8,6 +8,7 @@
 #include "blkd/io/attachment.h"
 #include "blkd/ops/cache_pin_review.h"
 #include "blkd/ops/describe.h"
+#include "blkd/ops/labels.h"
 #include "blkd/ops/lesson.h"
 #include "blkd/volume/membership.h"
 #include "blkd/volume/own_record.h"
@@ -30,6 +31,7 @@ struct target {
 struct removal {
 	struct node *node;
 	bool force, recursive;
+	const char *label; /* that a volume must still have when it goes; or NULL */
 	VEC(struct target) targets;
 };
 
@@ -69,6 +71,14 @@ static int check_empty(const struct removal *removal, const struct target *targe
 		       target->name, snapshots - target->snapshot_count);
 }
 
+static int check_label(const struct removal *removal, const struct target *target,
+		       const struct settings *settings, struct err *err)
+{
+	if (!removal->label || labels_match(settings->labels, removal->label))
+		return 0;
+	return err_set(err, -EBADE, "%s no longer has the label %s", target->name, removal->label);
+}
+
 /* From a sandbox snapshot, only whole numbers can be removed, and not the latest. */
 static int check_number(const struct target *target, uint64_t latest, struct err *err)
 {
@@ -103,6 +113,8 @@ static int check_target(void *arg, size_t index, struct err *err)
 		rc = ops_info(removal->node, &name, &item, err);
 	if (rc == 0 && item.kind == KIND_SANDBOX)
 		rc = check_number(target, item.number, err);
+	if (rc == 0)
+		rc = check_label(removal, target, &item.settings, err);
 	if (rc != 0)
 		return rc;
 	if (strcmp(item.name.volume, target->name) != 0)
@@ -158,14 +170,18 @@ static int remove_local(const struct removal *removal, const struct target *targ
 			struct err *err)
 {
 	bool was_fenced = volume_is_fenced(volume);
-	int rc;
+	int rc = check_label(removal, target, &volume->head.attrs.settings, err);
 
+	if (rc < 0)
+		return rc;
 	volume_incref(volume)->users++;
 	lesson_start(volume);
 	rc = disconnect(removal, target, err);
 	/* If it was fenced during a wait, its name no longer led to its attachment. */
 	if (rc == 0 && volume->attachment)
 		rc = ownership_fenced_error(volume, err);
+	if (rc == 0)
+		rc = check_label(removal, target, &volume->head.attrs.settings, err);
 	if (rc == 0)
 		rc = check_empty(removal, target, volume->head.attrs.is_sandbox,
 				 volume_snapshot_count(volume), err);
@@ -203,6 +219,8 @@ static int remove_stored(const struct removal *removal, const struct target *tar
 		rc = head_get_live(node, target->name, &head, &etag, err);
 	if (rc != 0 || volume_find(node, target->name))
 		return rc < 0 ? rc : -EAGAIN;
+	if (check_label(removal, target, &head.attrs.settings, err) < 0)
+		return err->code;
 	if (head_is_offer(&head) && head.attached && !removal->force)
 		return refuse_foreign_head(node, target->name, &head, err);
 	if (head.owner_id && head.owner_id != node->id && head.state != HEAD_PENDING)
@@ -350,4 +368,14 @@ int ops_remove(struct node *node, const struct ref_name *refs, size_t count, boo
 		rc = fiber_each(removal.targets.len, VOLUMES_AT_ONCE, remove_target, &removal, err);
 	free(removal.targets.items);
 	return rc;
+}
+
+int remove_if_labelled(struct node *node, const struct ref_name *volume, const char *label, bool force,
+		       bool recursive, struct err *err)
+{
+	struct target target = { volume->volume, .whole = true };
+	struct removal removal = { node, force, recursive, label, { .items = &target, .len = 1 } };
+	int rc = check_target(&removal, 0, err);
+
+	return rc < 0 ? rc : remove_target(&removal, 0, err);
 }

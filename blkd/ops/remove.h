@@ -9,3 +9,6 @@
  * since.
  */
 int remove_head(struct node *node, const char *name, struct head *head, struct etag *etag, struct err *err);
+/* Removes one volume as ops_remove does. Fails with -EBADE unless it has the label, KEY=VALUE, as it goes. */
+int remove_if_labelled(struct node *node, const struct ref_name *volume, const char *label, bool force,
+		       bool recursive, struct err *err);

@@ -12,6 +12,7 @@
 #include "blkd/schema/collector_record.h"
 #include "blkd/schema/heads.h"
 #include "blkd/schema/takeover_root.h"
+#include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 
 enum {
@@ -92,7 +93,7 @@ static int find_nodes(struct retirement *retirement, const struct node_records *
 	if (is_self)
 		return err_set(err, -EINVAL, "%s is this node; drain and stop it, and retire it from another",
 			       who);
-	return err_set(err, -ENOENT, "the store knows no node %s", who);
+	return no_such_node(who, err);
 }
 
 /*

@@ -13,6 +13,7 @@ struct volume_usage {
 	uint64_t data_bytes;
 	uint64_t own_bytes;	     /* stored bytes that only this volume and its snapshots reach */
 	uint64_t deduplicated_bytes; /* data that it has not had to upload, before compression */
+	char labels[LABELS_SIZE];
 };
 
 struct usage {

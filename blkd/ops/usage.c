@@ -107,6 +107,7 @@ static int add_volume(struct block_counter *counter, const struct scanned_volume
 	}
 	free(latest.roots.items);
 	STR_SET(usage.name, volume->name);
+	STR_SET(usage.labels, attrs->settings.labels);
 	usage.data_bytes = total.blocks * BLOCK_BYTES;
 	vec_push(&out->volumes, usage);
 	return rc;

@@ -42,6 +42,12 @@ int no_such_volume(const char *name, struct err *err)
 	return err_set(err, -ENOENT, "there is no volume %s; `blkctl list` shows those that exist", name);
 }
 
+int no_such_node(const char *who, struct err *err)
+{
+	return err_set(err, -ENOENT, "the store knows no node %s; `blkctl nodes` shows those that exist",
+		       who);
+}
+
 int no_such_ref(const struct ref_name *ref, struct err *err)
 {
 	if (!*ref->snapshot)

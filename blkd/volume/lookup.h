@@ -6,7 +6,8 @@
 
 #include "blkd/volume/change.h"
 
-/* These two return -ENOENT with a sentence. */
+/* These return -ENOENT with a sentence. */
+int no_such_node(const char *who, struct err *err);
 int no_such_ref(const struct ref_name *ref, struct err *err);
 int no_such_volume(const char *name, struct err *err);
 

@@ -39,11 +39,23 @@ Every command takes these, before or after its arguments.
 	The daemon's socket. The default is *$BLKD_SOCKET* or, if that is not set,
 	the daemon's own default.
 
+*--url* _URL_ *--token-file* _FILE_ [*--tls-ca* _FILE_] [*--tls-name* _NAME_]
+	Talk to a node that listens on TCP, such as _https://HOST:7070_. Plain
+	_http://_ is refused except on loopback, as it would expose the token. With
+	*--tls-ca*, only that authority is trusted. *--tls-name* is the name that
+	the node's certificate has, if that is not the URL's host.
+
+	The files of *import*, *export* and *cp*, and the socket of *nbd*, are on this
+	machine. The socket of *attach* and a folder in *copy --to* are on the node's
+	host, so their paths must be absolute, and *--group* must be a number. *nbd*
+	can write only when it runs on the node's host. *place* and *extender* ignore
+	*--url*, and use the other three options for the nodes that they ask.
+
 *--store* _URL_ [*--key-file* _FILE_]... [*--instance-metadata*]
 	Read a store without a running daemon. *blkctl* starts a temporary,
 	read-only *blkd*(8) with these options. _URL_ may be a folder. This works
 	for *list*, *info*, *tree*, *extents*, *diff*, *usage*, *pack*, *verify*,
-	*export* and *copy*. They see only durable data, and write nothing to the store. Other
+	*export*, *nodes* and *copy*. They see only durable data, and write nothing to the store. Other
 	nodes therefore do not know of them, and they fail if a *gc* frees the data
 	that they are reading.
 
@@ -141,6 +153,13 @@ Every command takes these, before or after its arguments.
 	discards unsent writes. *--recursive* removes a volume's
 	snapshots too.
 
+*rm* *--label* _KEY=VALUE_ [*--prefix* _TEXT_] [*--dry-run*] [*--force*] [*--recursive*]
+	Remove every volume and sandbox snapshot that has this label, and print
+	their names. Neither _KEY_ nor _VALUE_ may be empty. Each is removed only if
+	it still has the label at that moment. One that cannot be removed does not
+	stop the others, but makes the exit status 1. *--dry-run* only prints the
+	names.
+
 *limit* _VOLUME_ [*--iops* _N_] [*--bandwidth* _SIZE_] [*--dirty* _SIZE_]
 	Limit a volume's requests a second (*--iops*), its bytes a second
 	(*--bandwidth*), or its unsent bytes (*--dirty*), and print the limits.
@@ -202,8 +221,9 @@ Every command takes these, before or after its arguments.
 	and of memory, the number of I/O threads, and the unsent bytes. *--wait*
 	waits up to 30s for a daemon that is starting.
 
-*list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--local*] [*--limit* _N_] [*--after* _NAME_]
-	List the volumes, or one volume's snapshots; with *--all*, both. *--local*
+*list* [_VOLUME_] [*--all*] [*--prefix* _TEXT_] [*--label* _KEY_[=_VALUE_]] [*--owner* _NODE_] [*--local*] [*--limit* _N_] [*--after* _NAME_]
+	List the volumes, or one volume's snapshots; with *--all*, both. *--owner*
+	lists only the volumes that the node with this name or id owns. *--local*
 	lists only what this node holds, without asking the store. If the store is
 	down, *list* without *--local* shows the same, but exits with 1. The states
 	are:
@@ -239,11 +259,15 @@ Every command takes these, before or after its arguments.
 	first has, and _M_ for one whose type, content, mode, owner or extended
 	attributes differ. Times do not count. See *FILES OF A DISK*.
 
-*usage*
+*usage* [*--label* _KEY_[=_VALUE_]] [*--sort* name|cost]
 	Show the space that each volume takes in the store. _DATA_ is the disk's
 	durable data, not counting holes. _OWN_ is the space, after compression,
 	that only this volume and its snapshots use: what *rm* and *gc* would free.
 	_SAVED_ is the data that deduplication has spared it from uploading.
+
+	*--label* _KEY_ shows the sums for each value of that label, in place of the
+	volumes. With a _VALUE_, it shows the volumes that have it, and their sum.
+	*--sort cost* puts the largest _OWN_ first.
 
 *pack* _KEY_ [*--users*]
 	List the frames of a pack that *extents* or *verify* has named. A frame is
@@ -358,10 +382,39 @@ printed as \\x and two hex digits.
 	is _PATTERN_ with _{ip}_ or _{name}_ filled in or, without *--node-url*, the
 	node's annotation _blkd/url_.
 
-*drain*
+*nodes*
+	List the store's nodes: name, id, state, version, zone, how many volumes each
+	owns and has attached, and when it last wrote to the store. The state is
+	_active_, _cordoned_, _retiring_ or _retired_. A dead node is active until
+	it is retired, and an idle one writes nothing.
+
+*cordon*
+	Make this node refuse new volumes: *create*, *import*, *fork*, *recover*,
+	*attach* of a disk that it does not hold, and *handover* to it. Its guests
+	go on running, and can be snapshotted and saved. *place* passes it over. The
+	cordon survives a restart, and the command works while the store is down.
+
+*uncordon*
+	End the cordon.
+
+*drain* [*--wait*]
 	Detach every disk on this node, upload all writes, and give up ownership of
 	every volume. Guests that are still running lose their disks, and the
-	command lists those disks.
+	command lists those disks. With *--wait*, it first waits until no disk has
+	a guest, and the node is cordoned until the command ends. If that wait is
+	interrupted or times out, nothing is drained.
+
+*recover* _NODE_ [*--prefix* _TEXT_] [*--force*] [*--mode* _OCTAL_] [*--group* _GROUP_]
+	Attach here, from their last checkpoints, the volumes that the dead node with
+	this name or id had attached for writing. Print each volume's outcome and
+	socket, and exit with 1 if any failed. It may be repeated, and may run on
+	several nodes at once: each volume goes to one of them. Run it before
+	*retire*.
+
+	It takes nothing if the node answers at its URL, or writes to the store
+	before it has been silent for one and a half checkpoint intervals.
+	*--force* skips both checks. A node that was alive is fenced, as by
+	*attach --force*.
 
 *retire* _NODE_
 	Declare a node dead, by its name or its id. Its volumes are released for

@@ -27,6 +27,8 @@ static void use_volume_routes(struct node *node)
 	EXPECT(node, 200, "POST", "/v1/volumes/a/checkpoint");
 	EXPECT(node, 200, "DELETE", "/v1/volumes/a/attachment");
 	assert_false(path_exists(path));
+	item = EXPECT(node, 200, "POST", "/v1/remove-labelled", "{'label': 'team=é=1', 'dry_run': true}");
+	assert_string_equal(json_text_at(item, "removed.0"), "a");
 	EXPECT(node, 201, "PUT", "/v1/volumes/b/image", "some bytes");
 	assert_string_equal(HTTP(node, "GET", "/v1/volumes/b/image").text, "some bytes");
 	item = EXPECT(node, 201, "POST", "/v1/volumes/b/instants");
@@ -105,6 +107,8 @@ static void use_node_routes(struct node *node)
 		json_text_at(EXPECT(node, 200, "DELETE", rig_format("/v1/jobs/%s", job)), "state"), "done");
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/jobs"), "jobs.0.id"), job);
 	assert_string_equal(json_text_at(EXPECT(node, 200, "POST", "/v1/usage"), "items.0.kind"), "sandbox");
+	assert_true(json_is_null(json_at(
+		EXPECT(node, 200, "POST", "/v1/usage", "{'label': 'k', 'sort': 'cost'}"), "groups.0.value")));
 	EXPECT(node, 200, "POST", "/v1/pack",
 	       rig_format("{'key': '%s', 'users': true}",
 			  json_text_at(EXPECT(node, 200, "GET", "/v1/volumes/c/extents"), "extents.0.pack")));
@@ -236,6 +240,11 @@ static void mistakes_are_named(void)
 		{ "wrong_method", "use GET, PUT, PATCH, DELETE", "POST", "/v1/volumes/a" },
 		{ "not_found", "absent", "GET", "/v1/volumes/absent" },
 		{ "not_found", "no job", "GET", "/v1/jobs/1" },
+		{ "invalid", "required", "POST", "/v1/remove-labelled" },
+		{ "invalid", "KEY=VALUE", "POST", "/v1/remove-labelled", "{'label': ''}" },
+		{ "invalid", "KEY=VALUE", "POST", "/v1/remove-labelled", "{'label': 'team'}" },
+		{ "invalid", "KEY=VALUE", "POST", "/v1/remove-labelled", "{'label': 'team='}" },
+		{ "invalid", "not a valid node name", "GET", "/v1/volumes?owner=" },
 		{ "invalid", "refs", "POST", "/v1/copy", "{'to': 'nowhere'}" },
 		{ "invalid", "either", "POST", "/v1/copy", "{'to': 'nowhere', 'all': true, 'refs': ['a']}" },
 		{ "invalid", "only with follow", "POST", "/v1/copy",

@@ -83,7 +83,7 @@ static const char *complete(const char *words)
 
 static void bash_completes_commands_and_options(void)
 {
-	assert_string_equal(complete("--socket x re"), "resize residency retire rejoin\n");
+	assert_string_equal(complete("--socket x re"), "resize residency recover retire rejoin\n");
 	assert_string_equal(complete("fork a --e"), "--ephemeral --expires\n");
 }
 

@@ -1,4 +1,5 @@
-/* The first release beside this build, on a bucket where names are deleted. */
+/* The first release beside this build, on a bucket where names are deleted and nodes are cordoned and
+ * recovered. */
 #include "tests/compat/release.h"
 #include "tests/promises/cluster.h"
 
@@ -68,6 +69,35 @@ static void names_are_deleted_only_while_no_release_is_active(struct cluster *cl
 	cluster_check_cold(cluster, "base", base);
 }
 
+static void the_release_reads_a_cordoned_nodes_records_and_can_be_recovered(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *old = NODE(.name = "a", .bin_dir = release(), .store = cluster->url);
+	struct node *new =
+		NODE(.name = "b", .store = cluster->url, .options = LIST("--checkpoint-interval", "1s"));
+	struct replica *disk = sandbox_close(sandbox_create(old, "disk", MIB, MIB));
+	json_t *nodes;
+
+	CTL_OK(old, "checkpoint", "disk");
+	CTL_OK(new, "cordon");
+	CTL_OK(old, "gc", "--grace", "0");
+	nodes = CTL_JSON(new, "nodes");
+	assert_true(json_is_null(json_at(nodes, "nodes.0.version")));
+	assert_int_equal(json_integer_at(nodes, "nodes.0.attached_volumes"), 1);
+
+	/* The release knows no cordon, and drops it. */
+	node_stop(new);
+	new->spec.bin_dir = release();
+	CTL_OK(node_start(new), "attach", "disk", "--read-only");
+	CTL_OK(new, "detach", "disk");
+	node_stop(new);
+	new->spec.bin_dir = NULL;
+	node_kill(old);
+	assert_string_equal(json_text_at(CTL_JSON(node_start(new), "recover", "a"), "volumes.0.outcome"),
+			    "attached");
+	replica_check_export(disk, new, "disk");
+}
+
 static void on_a_directory(void)
 {
 	names_are_deleted_only_while_no_release_is_active(cluster_on_dir());
@@ -83,6 +113,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(on_a_directory),
 		rig_test(on_minio),
+		rig_test(the_release_reads_a_cordoned_nodes_records_and_can_be_recovered),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

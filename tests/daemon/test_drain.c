@@ -25,6 +25,42 @@ static void drain_names_the_guests_that_it_cuts_off(void)
 	assert_contains(output.err, "running guest of busy");
 }
 
+static bool is_cordoned(struct node *node)
+{
+	return json_is_true(json_at(node_ask(node, "GET", "/v1/status", NULL), "cordoned"));
+}
+
+static void drain_can_wait_for_guests_and_takes_no_new_ones_meanwhile(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *node = cluster_node(cluster, NULL);
+	struct sandbox *sandbox = sandbox_create(node, "busy", MIB, MIB);
+	struct replica *replica;
+	struct process *drain;
+
+	CTL_OK(node, "create", "free", "--size", "1M");
+	CTL_OK(node, "fork", "free", "held", "--ephemeral");
+	CTL_TIMES_OUT(node, "such as busy", "drain", "--wait");
+	assert_false(is_cordoned(node));
+	drain = node_begin(node, LIST("drain", "--wait"));
+	WAIT_UNTIL(is_cordoned(node));
+	process_stop(drain, SIGINT);
+	WAIT_UNTIL(!is_cordoned(node));
+
+	drain = node_begin(node, LIST("drain", "--wait"));
+	WAIT_UNTIL(is_cordoned(node));
+	CTL_REFUSED(node, "the drain that is under way", "attach", "free");
+	CTL_REFUSED(node, "is cordoned", "attach", "held");
+	sandbox_write(sandbox, 0, 64 * KIB);
+	process_check(drain);
+	replica = sandbox_close(sandbox);
+	assert_int_equal(process_wait(drain), 0);
+	assert_null(strstr(process_log(drain), "cut off"));
+	assert_int_equal(node_count(node, "local_volumes"), 0);
+	cluster_check_cold(cluster, "busy", replica);
+	CTL_OK(node, "attach", "free");
+}
+
 static void a_volume_that_is_removed_meanwhile_does_not_fail_a_drain(void)
 {
 	struct cluster *cluster = cluster_on_s3();
@@ -63,6 +99,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(drain_names_the_guests_that_it_cuts_off),
+		rig_test(drain_can_wait_for_guests_and_takes_no_new_ones_meanwhile),
 		rig_test(a_volume_that_is_removed_meanwhile_does_not_fail_a_drain),
 		rig_test(a_rebuilt_node_does_not_send_the_operator_to_itself),
 	};

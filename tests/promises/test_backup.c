@@ -105,7 +105,7 @@ static void a_lost_node_is_replaced_under_its_name(void)
 	CTL_OK(node, "checkpoint", "disk");
 	node_wipe(node);
 	node_start(node);
-	follow(&(struct shell){ node, LIST(rig_format("LOST_NODE=%s", node->spec.name), "VOLUME=disk") },
+	follow(&(struct shell){ node, LIST(rig_format("LOST_NODE=%s", node->spec.name)) },
 	       "Replace a lost node");
 	check_attached(node, "disk", disk);
 }

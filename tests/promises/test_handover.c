@@ -104,6 +104,34 @@ static void a_volume_moves_with_its_snapshots_labels_and_limits_and_arrives_warm
 	assert_int_equal(cluster_count(move.cluster, "holds/"), 0);
 }
 
+static void an_incoming_attachment_fetches_the_hot_set_only_if_it_is_wanted(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	struct node *from = cluster_node(cluster, NULL), *to = cluster_node(cluster, NULL);
+	struct sandbox *guest = sandbox_create(from, "disk", 64 * MIB, 0);
+	int64_t gets;
+
+	/* The data is spread so widely that the node does not simply fetch all of it. */
+	for (uint64_t at = 0; at < 64 * MIB; at += MIB)
+		sandbox_write(guest, at, REPLICA_BLOCK);
+	sandbox_close(guest);
+	CTL_OK(from, "detach", "disk");
+	guest = sandbox_open(from, "disk", guest->replica);
+	for (uint64_t at = 0; at < 64 * MIB; at += MIB)
+		sandbox_read(guest, at, REPLICA_BLOCK);
+	sandbox_close(guest);
+	CTL_OK(from, "detach", "disk");
+	node_ask(to, "PUT", "/v1/volumes/disk/attachment", "{\"incoming\": true, \"hot_set\": false}");
+	/* It has looked at the head several times by then. */
+	gets = node_count(to, "store.gets");
+	WAIT_UNTIL(node_count(to, "store.gets") > gets + 3);
+	assert_true(residency_of(to, "disk", "hot_bytes") > 0);
+	assert_int_equal(residency_of(to, "disk", "hot_cached_bytes"), 0);
+	CTL_OK(to, "detach", "disk");
+	CTL_OK(to, "attach", "disk", "--incoming");
+	WAIT_UNTIL(residency_of(to, "disk", "hot_cached_bytes") > 0);
+}
+
 static void a_volume_whose_guest_hangs_up_is_claimed_at_once(void)
 {
 	struct move move = begin_on(cluster_on_dir());
@@ -341,6 +369,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_volume_moves_with_its_snapshots_labels_and_limits_and_arrives_warm),
+		rig_test(an_incoming_attachment_fetches_the_hot_set_only_if_it_is_wanted),
 		rig_test(a_volume_whose_guest_hangs_up_is_claimed_at_once),
 		rig_test(a_failed_migration_leaves_the_guest_running_and_lets_no_third_node_in),
 		rig_test(a_cancelled_handover_hands_nothing_over),

@@ -49,6 +49,15 @@ struct ref_name cli_snapshot(const struct cli *cli, size_t index)
 	return ref;
 }
 
+const char *cli_node(const struct cli *cli, size_t index)
+{
+	struct err err;
+
+	if (name_check(cli->args.items[index], "node", &err) < 0)
+		cli_misuse(cli, "%s", err.text);
+	return cli->args.items[index];
+}
+
 json_t *cli_size(const struct cli *cli, const char *text)
 {
 	uint64_t bytes;

@@ -27,6 +27,8 @@ struct cli {
 	json_t *globals; /* the options that every command takes */
 	bool json;
 	struct client *client;
+	char *token;		    /* with --url, from --token-file; else NULL */
+	struct node_target *target; /* likewise */
 	struct err err;
 };
 
@@ -40,11 +42,24 @@ _Noreturn void cli_misuse(const struct cli *cli, const char *format, ...) PRINTF
 struct ref_name cli_ref(const struct cli *cli, size_t index);
 struct ref_name cli_volume(const struct cli *cli, size_t index);
 struct ref_name cli_snapshot(const struct cli *cli, size_t index);
+const char *cli_node(const struct cli *cli, size_t index);
 json_t *cli_size(const struct cli *cli, const char *text);
 
 static inline bool cli_has(const struct cli *cli, const char *field)
 {
 	return json_object_get(cli->options, field) != NULL;
+}
+
+/* The text of a global option, or NULL. */
+static inline const char *cli_global(const struct cli *cli, const char *field)
+{
+	return json_string_value(json_object_get(cli->globals, field));
+}
+
+/* Whether the daemon may be on another host, whose paths and groups mean nothing here. */
+static inline bool cli_is_remote(const struct cli *cli)
+{
+	return cli->target != NULL;
 }
 
 /* The value of --timeout, or 0. */

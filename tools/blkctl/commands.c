@@ -16,6 +16,10 @@
 #define PARTITION                                    \
 	OPTION("partition", COUNT, "partition", "N", \
 	       "the partition to read (default: the one with the root filesystem)")
+#define SOCKET_ACCESS                                                          \
+	OPTION("mode", TEXT, "mode", "OCTAL",                                  \
+	       "a socket's permissions (default 0600, or 0660 with --group)"), \
+		OPTION("group", TEXT, "group", "GROUP", "a socket's group, by name or number")
 #define SETTINGS                                                                              \
 	OPTION("durability", CHOICE, "durability", "local|store",                             \
 	       "what a guest's FLUSH waits for: the local disk, or the store"),               \
@@ -28,22 +32,22 @@
 		       "take a snapshot this often while the volume changes; 0 means never"), \
 		OPTION("snapshot-keep", COUNT, "snapshot_keep", "N", "how many automatic snapshots to keep")
 
-#define RANKING                                                                                \
-	OPTION("token-file", TEXT, "token_file", "FILE",                                       \
-	       "the token to send to the nodes; a read-only token is enough"),                 \
-		OPTION("tls-ca", TEXT, "tls_ca", "FILE",                                       \
-		       "the certificate authority that signs the nodes' certificates"),        \
-		OPTION("tls-name", TEXT, "tls_name", "NAME",                                   \
-		       "the name that the nodes' certificate has (default: each URL's host)"), \
-		OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),             \
-		OPTION("region", TEXT, "region", "NAME",                                       \
-		       "prefer nodes in this region, after those in the zone"),                \
-		OPTION("patience", TIME, "patience", "TIME",                                   \
+#define RANKING                                                                 \
+	OPTION("zone", TEXT, "zone", "NAME", "prefer nodes in this zone"),      \
+		OPTION("region", TEXT, "region", "NAME",                        \
+		       "prefer nodes in this region, after those in the zone"), \
+		OPTION("patience", TIME, "patience", "TIME",                    \
 		       "skip a node that has not answered after this long (default 2s)")
 
 const struct option_spec global_options[] = {
 	OPTION("socket", TEXT, "socket", "PATH",
 	       "the daemon's socket (default: $BLKD_SOCKET, or else blkd's default)"),
+	OPTION("url", TEXT, "url", "URL", "a node to talk to instead, such as https://HOST:7070"),
+	OPTION("token-file", TEXT, "token_file", "FILE",
+	       "the token for --url, or for the nodes of place and extender"),
+	OPTION("tls-ca", TEXT, "tls_ca", "FILE", "trust only this authority for the nodes' certificates"),
+	OPTION("tls-name", TEXT, "tls_name", "NAME",
+	       "the name that the nodes' certificate has (default: the URL's host)"),
 	OPTION("store", TEXT, "store", "URL",
 	       "read this store without a running daemon; nothing is written to it"),
 	OPTION("key-file", TEXTS, "key_files", "FILE",
@@ -89,9 +93,7 @@ const struct command commands[] = {
 		       "listen at once, and serve when the volume is handed to this node"),
 		  OPTION("if-epoch", COUNT, "if_epoch", "N",
 			 "attach only if the volume's epoch, as `info` shows it, is still N"),
-		  OPTION("mode", TEXT, "mode", "OCTAL",
-			 "the socket's permissions (default 0600, or 0660 with --group)"),
-		  OPTION("group", TEXT, "group", "GROUP", "the socket's group, by name or number")) },
+		  SOCKET_ACCESS) },
 	{ "nbd", "REF --path SOCKET", 1, 1, "Serve a disk over NBD, until stopped", run_nbd,
 	  OPTIONS(OPTION("path", TEXT, "path", "SOCKET", "where to make the NBD socket"),
 		  FLAG("read-only", "read_only",
@@ -118,13 +120,20 @@ const struct command commands[] = {
 	{ "rollback", "VOLUME@NAME", 1, 1, "Return a volume to a snapshot, keeping the later snapshots",
 	  run_rollback, NULL },
 	{ "resize", "VOLUME SIZE", 2, 2, "Grow a disk, even while a guest is using it", run_resize, NULL },
-	{ "rm", "REF...", 1, SIZE_MAX, "Remove volumes or snapshots; their forks are not affected", run_rm,
+	{ "rm", "REF...", 0, SIZE_MAX, "Remove volumes or snapshots; their forks are not affected", run_rm,
 	  OPTIONS(FLAG("force", "force", "disconnect guests, and drop data that is not yet in the store"),
-		  FLAG("recursive", "recursive", "remove a volume's snapshots too")) },
+		  FLAG("recursive", "recursive", "remove a volume's snapshots too"),
+		  OPTION("label", TEXTS, "label", "KEY=VALUE",
+			 "in place of REFs: remove every volume that has this label"),
+		  OPTION("prefix", TEXT, "prefix", "TEXT",
+			 "with --label: only names that start with this text"),
+		  FLAG("dry-run", "dry_run", "with --label: list the volumes, and remove nothing")) },
 	{ "list", "[VOLUME]", 0, 1, "List the volumes, or one volume's snapshots", run_list,
 	  OPTIONS(FLAG("all", "all", "list each volume's snapshots too"),
 		  OPTION("prefix", TEXT, "prefix", "TEXT", "list only names that start with this text"),
 		  OPTION("label", TEXT, "label", "KEY[=VALUE]", "list only items that have this label"),
+		  OPTION("owner", TEXT, "owner", "NODE",
+			 "list only volumes that the node with this name or id owns"),
 		  FLAG("local", "local", "list only what this node holds, without asking the store"),
 		  OPTION("limit", COUNT, "limit", "N", "list at most this many items"),
 		  OPTION("after", TEXT, "after", "NAME", "start after this name")) },
@@ -146,7 +155,11 @@ const struct command commands[] = {
 	{ "cat", "REF:PATH", 1, 1, "Print a file of a disk's filesystem", run_cat, OPTIONS(PARTITION) },
 	{ "cp", "REF:PATH DEST", 2, 2, "Copy a file or a folder out of a disk's filesystem", run_cp,
 	  OPTIONS(PARTITION) },
-	{ "usage", "", 0, 0, "Show how much of the store's space each volume uses", run_usage, NULL },
+	{ "usage", "", 0, 0, "Show how much of the store's space each volume uses", run_usage,
+	  OPTIONS(OPTION("label", TEXT, "label", "KEY[=VALUE]",
+			 "show a sum for each value of this label; with a VALUE, its volumes"),
+		  OPTION("sort", CHOICE, "sort", "name|cost",
+			 "the order of the rows; the cost is the OWN space (default name)")) },
 	{ "pack", "KEY", 1, 1, "List and check the frames of one pack (a data object in the store)", run_pack,
 	  OPTIONS(FLAG("users", "users",
 		       "show which volume uses each frame; this reads every volume's maps")) },
@@ -203,11 +216,22 @@ const struct command commands[] = {
 	{ "set", "VOLUME", 1, 1, "Change a volume's labels, expiry, automatic snapshots, durability or key",
 	  run_set,
 	  OPTIONS(SETTINGS, OPTION("unlabel", TEXTS, "unlabel", "KEY", "remove a label; may be repeated")) },
+	{ "nodes", "", 0, 0, "List the store's nodes", run_nodes, NULL },
+	{ "recover", "NODE", 1, 1, "Attach here all that a dead node had attached", run_recover,
+	  OPTIONS(OPTION("prefix", TEXT, "prefix", "TEXT", "recover only names that start with this text"),
+		  FLAG("force", "force",
+		       "do not look for signs of life; if the node is alive, its guests are fenced"),
+		  SOCKET_ACCESS) },
 	{ "retire", "NODE", 1, 1, "Declare a node dead, releasing its volumes and the data it protected",
 	  run_retire, NULL },
 	{ "rejoin", "", 0, 0, "Let this retired node join the store again, under a new id", run_rejoin,
 	  NULL },
-	{ "drain", "", 0, 0, "Detach, checkpoint and release every volume on this node", run_drain, NULL },
+	{ "cordon", "", 0, 0, "Make this node refuse new volumes, and keep serving those that it has",
+	  run_cordon, NULL },
+	{ "uncordon", "", 0, 0, "Let this node take new volumes again", run_uncordon, NULL },
+	{ "drain", "", 0, 0, "Detach, checkpoint and release every volume on this node", run_drain,
+	  OPTIONS(FLAG("wait", "wait",
+		       "first wait for the guests to leave, and take no new ones meanwhile")) },
 	{ "top", "", 0, 0, "Watch the I/O of this node's disks", run_top,
 	  OPTIONS(OPTION("interval", TIME, "interval", "TIME", "the time between updates (default 1s)"),
 		  OPTION("count", COUNT, "count", "N",

@@ -16,6 +16,8 @@ char *copy_destination(const struct cli *cli)
 		return NULL;
 	if (strstr(given, "://"))
 		return str_dup(given);
+	if (*given != '/' && cli_is_remote(cli))
+		cli_misuse(cli, "with --url, a folder in --to is on the node's host, and must be absolute");
 	return *given == '/' || !work_dir ? str_format("file://%s", given)
 					  : str_format("file://%s/%s", work_dir, given);
 }

@@ -123,7 +123,7 @@ static int set_up(struct scheduler *scheduler, struct cli *cli)
 	if (account_dir && !api_url)
 		cli_misuse(cli, "--kube-account goes only with --kube-api");
 	scheduler->url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
-	scheduler->knows_certificate = cli_has(cli, "tls_ca") || cli_has(cli, "tls_name");
+	scheduler->knows_certificate = cli_global(cli, "tls_ca") || cli_global(cli, "tls_name");
 	check_pattern(cli, scheduler->url_pattern);
 	if (ranker_init(&scheduler->ranker, cli) < 0)
 		return cli->err.code;

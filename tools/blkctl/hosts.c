@@ -71,11 +71,6 @@ struct hosts {
 	size_t awaited;
 };
 
-static const char *option_text(const struct cli *cli, const char *field)
-{
-	return json_string_value(json_object_get(cli->options, field));
-}
-
 /* Each host takes a descriptor, and the usual soft limit is 1024. */
 static void allow_many_connections(void)
 {
@@ -88,8 +83,8 @@ static void allow_many_connections(void)
 int hosts_new(struct cli *cli, struct hosts **out)
 {
 	double timeout_s = json_number_value(json_object_get(cli->options, "patience"));
-	const char *path = option_text(cli, "token_file");
-	struct node_access access = { NULL, option_text(cli, "tls_ca"), option_text(cli, "tls_name") };
+	const char *path = cli_global(cli, "token_file");
+	struct node_access access = { NULL, cli_global(cli, "tls_ca"), cli_global(cli, "tls_name") };
 	char *token = NULL;
 	struct hosts *hosts;
 

@@ -125,11 +125,14 @@ int run_list(struct cli *cli)
 	AUTO_BUF struct buf path = { 0 };
 	int rc;
 
+	if (cli->args.len && cli_has(cli, "owner"))
+		cli_misuse(cli, "snapshots have no owner, so --owner goes without a VOLUME");
 	buf_printf(&path, "/v1/volumes");
 	if (cli->args.len)
 		buf_printf(&path, "/%s/snapshots", cli_volume(cli, 0).volume);
 	call_add_option(cli, &path, "prefix");
 	call_add_option(cli, &path, "label");
+	call_add_option(cli, &path, "owner");
 	call_add_option(cli, &path, "local");
 	rc = fetch_from(cli, (char *)path.data, json_string_value(json_object_get(cli->options, "after")),
 			limit, items, &last);

@@ -63,7 +63,7 @@ int run_gc(struct cli *cli)
 int run_drain(struct cli *cli)
 {
 	AUTO_JSON json_t *report = NULL;
-	int rc = call_as_job(cli, NULL, &report, "/v1/drain");
+	int rc = call_as_job(cli, json_incref(cli->options), &report, "/v1/drain");
 
 	if (!cli->json)
 		print_each(print_notice, "warning: cut off the running guest of ",
@@ -73,13 +73,10 @@ int run_drain(struct cli *cli)
 
 int run_retire(struct cli *cli)
 {
-	const char *node = cli->args.items[0];
+	const char *node = cli_node(cli, 0);
 	AUTO_JSON json_t *report = NULL;
-	int rc;
+	int rc = call_as_job(cli, NULL, &report, "/v1/nodes/%s/retire", node);
 
-	if (name_check(node, "node", &cli->err) < 0)
-		cli_misuse(cli, "%s", cli->err.text);
-	rc = call_as_job(cli, NULL, &report, "/v1/nodes/%s/retire", node);
 	if (rc < 0 || cli->json)
 		return rc;
 	print_line(json_is_true(json_object_get(report, "already_retired"))

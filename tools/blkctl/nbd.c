@@ -16,6 +16,7 @@
 #include "tools/blkctl/run.h"
 #include "tools/blkctl/teardown.h"
 #include "tools/blkctl/tool.h"
+#include "tools/nbd/backend.h"
 
 /* How long the daemon may be away, unless --timeout says. It is ample for a restart. */
 #define AWAY_NS_DEFAULT (60 * NS_PER_S)
@@ -79,7 +80,12 @@ static int attach(struct server *server)
 			 &reply, &cli->err, "/v1/volumes/%s/attachment", server->ref.volume);
 	if (rc == 0)
 		server->attachment = str_dup(reply_text(reply, "path"));
-	if (rc == -EBUSY || rc == -EKEYREVOKED)
+	/* The name of an exclusive socket is random, so one that is here is the daemon's. */
+	if (rc == 0 && cli_is_remote(cli) && access(server->attachment, F_OK) < 0)
+		rc = err_set(&cli->err, -EREMOTE,
+			     "writing needs the disk's socket, which is on the host of %s",
+			     client_socket_path(cli->client));
+	if (rc == -EBUSY || rc == -EKEYREVOKED || rc == -EREMOTE || rc == -EHOSTDOWN)
 		return err_prefix(&cli->err, "can serve %s only with --read-only", server->ref.volume);
 	return rc;
 }
@@ -96,18 +102,41 @@ static int hold_disk(struct server *server)
 	return rc;
 }
 
+struct parameters {
+	VEC(char *) list;
+};
+
+static void add_parameter(struct parameters *parameters, const char *key, const char *value)
+{
+	if (value)
+		vec_push(&parameters->list, str_format("%s=%s", key, value));
+}
+
 static int start_nbdkit(struct server *server)
 {
 	const struct disk_instant *instant = server->reader ? disk_reader_instant(server->reader) : NULL;
-	AUTO_FREE char *socket = str_format("socket=%s", client_socket_path(server->cli->client));
-	AUTO_FREE char *ref = str_format("ref=%s", ref_text(&server->ref).text);
-	AUTO_FREE char *disk = instant ? str_format("instant=%s", instant->id)
-				       : str_format("attachment=%s", server->attachment);
-	AUTO_FREE char *etag = instant ? str_format("etag=%s", instant->etag) : NULL;
-	AUTO_FREE char *size = instant ? str_format("size=%" PRIu64, instant->size_bytes) : NULL;
+	AUTO_FREE char *size = instant ? str_format("%" PRIu64, instant->size_bytes) : NULL;
+	struct parameters parameters = { 0 };
+	struct cli *cli = server->cli;
+	int rc;
 
-	return nbdkit_start(&server->nbdkit, server->path, ARGV(socket, ref, disk, etag, size),
-			    &server->cli->err);
+	add_parameter(&parameters, cli_is_remote(cli) ? "url" : "socket", client_socket_path(cli->client));
+	add_parameter(&parameters, "tls-ca", cli_global(cli, "tls_ca"));
+	add_parameter(&parameters, "tls-name", cli_global(cli, "tls_name"));
+	add_parameter(&parameters, "ref", ref_text(&server->ref).text);
+	add_parameter(&parameters, "attachment", server->attachment);
+	add_parameter(&parameters, "instant", instant ? instant->id : NULL);
+	add_parameter(&parameters, "etag", instant ? instant->etag : NULL);
+	add_parameter(&parameters, "size", size);
+	vec_push(&parameters.list, NULL);
+	if (cli->token)
+		setenv(BACKEND_TOKEN_VARIABLE, cli->token, 1);
+	rc = nbdkit_start(&server->nbdkit, server->path, (const char *const *)parameters.list.items,
+			  &cli->err);
+	for (size_t i = 0; i < parameters.list.len; i++)
+		free(parameters.list.items[i]);
+	free(parameters.list.items);
+	return rc;
 }
 
 static void announce(const struct server *server)

@@ -13,6 +13,8 @@ int run_resize(struct cli *cli);
 int run_rm(struct cli *cli);
 int run_limit(struct cli *cli);
 int run_set(struct cli *cli);
+/* Turns the name in --group, if there is one, into the number that the API takes. */
+int resolve_group(struct cli *cli);
 
 /* lineage.c */
 int run_snapshot(struct cli *cli);
@@ -52,6 +54,12 @@ int run_gc(struct cli *cli);
 int run_drain(struct cli *cli);
 int run_retire(struct cli *cli);
 int run_rejoin(struct cli *cli);
+
+/* nodes.c */
+int run_nodes(struct cli *cli);
+int run_recover(struct cli *cli);
+int run_cordon(struct cli *cli);
+int run_uncordon(struct cli *cli);
 
 /* copy.c */
 int run_copy(struct cli *cli);

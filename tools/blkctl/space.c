@@ -1,29 +1,69 @@
 /* Commands that look at the store itself: usage and pack. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "tools/blkctl/call.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
 
-int run_usage(struct cli *cli)
+static void add_sizes(struct sheet *sheet, const json_t *row)
+{
+	sheet_add(sheet, "%s", reply_size(row, "size_bytes").text);
+	sheet_add(sheet, "%s", reply_size(row, "data_bytes").text);
+	sheet_add(sheet, "%s", reply_size(row, "own_bytes").text);
+	sheet_add(sheet, "%s", reply_size(row, "deduplicated_bytes").text);
+}
+
+static void print_volumes(const json_t *usage)
 {
 	struct sheet sheet = SHEET("NAME", "KIND", ">SIZE", ">DATA", ">OWN", ">SAVED");
-	AUTO_JSON json_t *usage = NULL;
-	int rc = call_as_job(cli, NULL, &usage, "/v1/usage");
 	json_t *item;
 	size_t i;
 
-	if (rc < 0 || cli->json)
-		return rc;
 	json_array_foreach(json_object_get(usage, "items"), i, item) {
 		sheet_add(&sheet, "%s", reply_text(item, "ref"));
 		sheet_add(&sheet, "%s", reply_text(item, "kind"));
-		sheet_add(&sheet, "%s", reply_size(item, "size_bytes").text);
-		sheet_add(&sheet, "%s", reply_size(item, "data_bytes").text);
-		sheet_add(&sheet, "%s", reply_size(item, "own_bytes").text);
-		sheet_add(&sheet, "%s", reply_size(item, "deduplicated_bytes").text);
+		add_sizes(&sheet, item);
 	}
 	sheet_print(&sheet);
+}
+
+static void print_groups(const json_t *usage, const char *label)
+{
+	struct sheet sheet = SHEET("LABEL", ">VOLUMES", ">SIZE", ">DATA", ">OWN", ">SAVED");
+	int key_len = (int)strcspn(label, "=");
+	json_t *group;
+	size_t i;
+
+	json_array_foreach(json_object_get(usage, "groups"), i, group) {
+		if (json_is_string(json_object_get(group, "value")))
+			sheet_add(&sheet, "%.*s=%s", key_len, label, reply_text(group, "value"));
+		else
+			sheet_add(&sheet, "(none)");
+		sheet_add(&sheet, "%" PRIu64, reply_count(group, "volumes"));
+		add_sizes(&sheet, group);
+	}
+	sheet_print(&sheet);
+}
+
+int run_usage(struct cli *cli)
+{
+	const char *label = json_string_value(json_object_get(cli->options, "label"));
+	AUTO_JSON json_t *usage = NULL;
+	int rc = call_as_job(cli, json_incref(cli->options), &usage, "/v1/usage");
+
+	if (rc < 0 || cli->json)
+		return rc;
+	if (label && strchr(label, '=')) {
+		print_volumes(usage);
+		putchar('\n');
+		print_groups(usage, label);
+		return 0;
+	}
+	if (label)
+		print_groups(usage, label);
+	else
+		print_volumes(usage);
 	putchar('\n');
 	/* A tenant is not told of the whole store. */
 	if (json_is_integer(json_object_get(usage, "stored_bytes")))

@@ -51,6 +51,8 @@ static void print_cache(const json_t *cache)
 static void print_membership(const json_t *status)
 {
 	print_field("Membership", "%s", reply_text(status, "membership"));
+	if (json_is_true(json_object_get(status, "cordoned")))
+		print_field("Cordoned", "it takes no new volumes");
 	print_field("Former id", "%s", reply_text(status, "former_node_id"));
 	print_field("Notice", "%s", reply_text(status, "identity_notice"));
 	print_field("Problem", "%s", reply_text(status, "commit_problem"));

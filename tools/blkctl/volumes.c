@@ -22,18 +22,27 @@ static void make_path_absolute(struct cli *cli)
 	const char *path = reply_text(cli->options, "path");
 	AUTO_FREE char *work_dir = *path && *path != '/' ? getcwd(NULL, 0) : NULL;
 
+	if (*path && *path != '/' && cli_is_remote(cli))
+		cli_misuse(cli, "with --url, --path is on the node's host, and must be absolute");
 	if (work_dir && json_object_set_new(cli->options, "path", json_sprintf("%s/%s", work_dir, path)) < 0)
 		cli_misuse(cli, "the name of the working folder is not UTF-8; give an absolute --path");
 }
 
-static int resolve_group(struct cli *cli)
+int resolve_group(struct cli *cli)
 {
-	const char *name = reply_text(cli->options, "group");
-	const struct group *group = getgrnam(name);
+	const char *name = json_string_value(json_object_get(cli->options, "group"));
+	const struct group *group = name && !cli_is_remote(cli) ? getgrnam(name) : NULL;
 	uint64_t id = group ? group->gr_gid : 0;
 
-	if (!group && count_parse(name, 0, UINT32_MAX, &id, NULL) < 0)
+	if (!name)
+		return 0;
+	if (!group && count_parse(name, 0, UINT32_MAX, &id, NULL) < 0) {
+		if (cli_is_remote(cli))
+			cli_misuse(
+				cli,
+				"with --url, --group takes the number that the group has on the node's host");
 		return err_set(&cli->err, -ENOENT, "there is no group \"%.64s\" on this machine", name);
+	}
 	json_object_set_new(cli->options, "group", json_integer((json_int_t)id));
 	if (!cli_has(cli, "mode"))
 		json_object_set_new(cli->options, "mode", json_string("0660"));
@@ -44,7 +53,7 @@ int run_attach(struct cli *cli)
 {
 	struct ref_name ref = cli_ref(cli, 0);
 	AUTO_JSON json_t *reply = NULL;
-	int rc = cli_has(cli, "group") ? resolve_group(cli) : 0;
+	int rc = resolve_group(cli);
 
 	make_path_absolute(cli);
 	if (rc == 0)
@@ -96,10 +105,45 @@ int run_resize(struct cli *cli)
 			   NULL, "/v1/volumes/%s/resize", ref.volume);
 }
 
+/* A repeated --label is refused: to let the last one count could remove more than was meant. */
+static int remove_labelled(struct cli *cli)
+{
+	json_t *labels = json_object_get(cli->options, "label"), *each;
+	const char *label = json_string_value(json_array_get(labels, 0)), *equals = strchr(label, '=');
+	AUTO_JSON json_t *report = NULL;
+	size_t i;
+	int rc;
+
+	if (cli->args.len || json_array_size(labels) > 1)
+		cli_misuse(cli, "rm takes either REFs or one --label");
+	if (!equals || equals == label || !equals[1])
+		cli_misuse(cli, "--label takes KEY=VALUE, with neither of them empty, not \"%.64s\"", label);
+	json_object_set_new(cli->options, "label", json_string(label));
+	rc = call_as_job(cli, json_incref(cli->options), &report, "/v1/remove-labelled");
+	if (rc < 0)
+		return rc;
+	json_array_foreach(cli->json ? NULL : json_object_get(report, "removed"), i, each)
+		print_line("%s", json_string_value(each));
+	json_array_foreach(json_object_get(report, "failed"), i, each)
+		print_notice("%s: %s", reply_text(each, "ref"), reply_text(each, "reason"));
+	if (i)
+		return err_set(&cli->err, -EIO, "%zu volume(s) with that label were not removed", i);
+	if (!cli->json && !json_array_size(json_object_get(report, "removed")))
+		print_notice("no volume has the label %s", reply_text(cli->options, "label"));
+	return 0;
+}
+
 int run_rm(struct cli *cli)
 {
-	json_t *refs = json_array();
+	json_t *refs;
 
+	if (cli_has(cli, "label"))
+		return remove_labelled(cli);
+	if (!cli->args.len)
+		cli_misuse(cli, "rm needs REF... or --label KEY=VALUE");
+	if (cli_has(cli, "prefix") || cli_has(cli, "dry_run"))
+		cli_misuse(cli, "--prefix and --dry-run go only with --label");
+	refs = json_array();
 	json_object_set_new(cli->options, "refs", refs);
 	for (size_t i = 0; i < cli->args.len; i++) {
 		struct ref_name ref = cli_ref(cli, i);

@@ -11,6 +11,9 @@
 /* How long to wait before trying a daemon again that was away. */
 #define BACKEND_RETRY_US 50000
 
+/* The variable that has a remote node's token, which would be public among the plugin's parameters. */
+#define BACKEND_TOKEN_VARIABLE "BLKD_NBD_TOKEN"
+
 struct backend {
 	uint64_t size_bytes;
 	/* Reads any range of bytes. */
@@ -27,8 +30,8 @@ struct backend {
 	int (*flush)(struct backend *backend, struct err *err);
 };
 
-/* A backend, and the arguments that it was opened with, last until the process ends. */
-int volume_backend_open(const char *api_socket, const struct ref_name *ref, const char *attachment,
+/* A backend, and the arguments that it was opened with, last until the process ends. It clones `api`. */
+int volume_backend_open(const struct client *api, const struct ref_name *ref, const char *attachment,
 			struct backend **out, struct err *err);
-int instant_backend_open(const char *api_socket, const struct ref_name *ref,
+int instant_backend_open(const struct client *api, const struct ref_name *ref,
 			 const struct disk_instant *instant, struct backend **out, struct err *err);

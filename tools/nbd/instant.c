@@ -13,7 +13,7 @@ struct connection {
 
 struct instant_backend {
 	struct backend backend;
-	const char *api_socket;
+	const struct client *api;
 	const struct ref_name *ref;
 	const struct disk_instant *instant;
 	pthread_mutex_t lock;
@@ -31,7 +31,7 @@ static struct connection *borrow(struct backend *backend)
 	if (connection)
 		return connection;
 	connection = NEW(struct connection);
-	connection->reader = disk_reader_join(client_new(pool->api_socket), pool->ref, pool->instant);
+	connection->reader = disk_reader_join(client_clone(pool->api), pool->ref, pool->instant);
 	return connection;
 }
 
@@ -78,7 +78,7 @@ static int instant_extents(struct backend *backend, const struct extent_query *q
 	return rc;
 }
 
-int instant_backend_open(const char *api_socket, const struct ref_name *ref,
+int instant_backend_open(const struct client *api, const struct ref_name *ref,
 			 const struct disk_instant *instant, struct backend **out, struct err *err)
 {
 	struct instant_backend *pool = NEW(struct instant_backend);
@@ -89,7 +89,7 @@ int instant_backend_open(const char *api_socket, const struct ref_name *ref,
 		.backend = { .size_bytes = instant->size_bytes,
 			     .read = instant_read,
 			     .extents = instant_extents },
-		.api_socket = api_socket,
+		.api = api,
 		.ref = ref,
 		.instant = instant,
 		.lock = PTHREAD_MUTEX_INITIALIZER,

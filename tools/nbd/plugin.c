@@ -11,6 +11,7 @@
 #include "base/mem.h"
 #include "base/units.h"
 #include "base/version.h"
+#include "client/node_url.h"
 #include "tools/nbd/backend.h"
 
 /* One reply to block status covers at most this, because nbdkit mishandles an extent of 4 GiB. */
@@ -22,7 +23,10 @@ enum {
 };
 
 static struct {
-	const char *api_socket, *attachment;
+	const char *api_socket, *url, *attachment;
+	struct node_access access;
+	struct node_target *target;
+	struct client *api;
 	struct ref_name ref;
 	struct disk_instant instant;
 } config;
@@ -46,6 +50,12 @@ static int blkd_config(const char *key, const char *value)
 
 	if (strcmp(key, "socket") == 0)
 		config.api_socket = value;
+	else if (strcmp(key, "url") == 0)
+		config.url = value;
+	else if (strcmp(key, "tls-ca") == 0)
+		config.access.ca_path = value;
+	else if (strcmp(key, "tls-name") == 0)
+		config.access.tls_name = value;
 	else if (strcmp(key, "ref") == 0)
 		rc = ref_parse(value, &config.ref, &err);
 	else if (strcmp(key, "attachment") == 0)
@@ -66,12 +76,17 @@ static int blkd_get_ready(void)
 	struct err err;
 	int rc;
 
+	config.access.token = getenv(BACKEND_TOKEN_VARIABLE);
+	if (config.url && (rc = node_target_new(config.url, &config.access, &config.target, &err)) < 0)
+		return report(rc, &err);
+	config.api =
+		config.url ? client_new_remote(config.url, config.target) : client_new(config.api_socket);
 	if (!*config.ref.volume || !config.attachment == !*config.instant.id)
 		rc = err_set(&err, -EINVAL, "run this plugin through `blkctl nbd`");
 	else if (config.attachment)
-		rc = volume_backend_open(config.api_socket, &config.ref, config.attachment, &backend, &err);
+		rc = volume_backend_open(config.api, &config.ref, config.attachment, &backend, &err);
 	else
-		rc = instant_backend_open(config.api_socket, &config.ref, &config.instant, &backend, &err);
+		rc = instant_backend_open(config.api, &config.ref, &config.instant, &backend, &err);
 	return report(rc, &err);
 }
 

@@ -145,7 +145,7 @@ static int volume_extents(struct backend *backend, const struct extent_query *qu
 	return 0;
 }
 
-int volume_backend_open(const char *api_socket, const struct ref_name *ref, const char *attachment,
+int volume_backend_open(const struct client *api, const struct ref_name *ref, const char *attachment,
 			struct backend **out, struct err *err)
 {
 	struct volume_backend *volume = NEW(struct volume_backend);
@@ -163,7 +163,7 @@ int volume_backend_open(const char *api_socket, const struct ref_name *ref, cons
 		.ref = ref,
 		.attachment = attachment,
 		.client_lock = PTHREAD_MUTEX_INITIALIZER,
-		.client = client_new(api_socket),
+		.client = client_clone(api),
 	};
 	*out = &volume->backend;
 	rc = attachment_check(volume->client, ref, attachment, err);

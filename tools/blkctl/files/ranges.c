@@ -126,7 +126,7 @@ int ranges_open(struct ranges *ranges, struct cli *cli, const struct ref_name *r
 	if (rc < 0)
 		return rc;
 	for (size_t i = 1; i < RANGES_LANES; i++) {
-		ranges->clients[i] = client_new(client_socket_path(cli->client));
+		ranges->clients[i] = client_clone(cli->client);
 		client_set_timeout(ranges->clients[i], cli_timeout_ns(cli));
 		ranges->readers[i] =
 			disk_reader_join(ranges->clients[i], ref, disk_reader_instant(*ranges->readers));
