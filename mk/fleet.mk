@@ -26,3 +26,6 @@ setup-boot: setup
 	@tools/setup/packages.sh boot
 	@[ -e build/fleet/debian.img.tar ] || tools/setup/debian-root.sh build/fleet/debian.img
 	+@$(SUBMAKE) build/guest/plain.cpio
+
+# bench_extender compares with the first release.
+bench: $(if $(filter-out extender bench_extender,$(BENCH)),,build/first-release/built)

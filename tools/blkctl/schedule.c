@@ -47,8 +47,10 @@ struct evaluation {
 static json_t *member(const json_t *object, const char *name)
 {
 	const char *key;
-	json_t *value;
+	json_t *value = json_object_get(object, name);
 
+	if (value && !json_is_null(value))
+		return value;
 	json_object_foreach((json_t *)object, key, value) {
 		if (strcasecmp(key, name) == 0 && !json_is_null(value))
 			return value;
@@ -86,21 +88,21 @@ char *schedule_url(const char *pattern, const char *name, const char *ip)
 {
 	struct buf url = { 0 };
 
-	buf_printf(&url, "%s", "");
 	while (*pattern) {
-		size_t len = 1;
+		size_t len = 1 + strcspn(pattern + 1, "{");
 
 		if (str_starts(pattern, "{name}")) {
-			buf_printf(&url, "%s", name);
+			buf_put(&url, name, strlen(name));
 			len = strlen("{name}");
 		} else if (str_starts(pattern, "{ip}")) {
 			buf_printf(&url, strchr(ip, ':') ? "[%s]" : "%s", ip);
 			len = strlen("{ip}");
 		} else {
-			buf_printf(&url, "%c", *pattern);
+			buf_put(&url, pattern, len);
 		}
 		pattern += len;
 	}
+	buf_put_u8(&url, 0);
 	return (char *)url.data;
 }
 
@@ -140,7 +142,7 @@ static int check_given_url(const struct scheduler *scheduler, const char *url, s
 /* With a pattern, the node's annotation is ignored. */
 static struct host *find_host(const struct scheduler *scheduler, const json_t *node, struct err *err)
 {
-	const char *pattern = scheduler->url_pattern, *name = node_name(node);
+	const char *pattern = scheduler->url_pattern, *name = node_name(node), *ip;
 	bool needs_ip = pattern && strstr(pattern, "{ip}");
 	AUTO_FREE char *url = NULL;
 
@@ -155,13 +157,14 @@ static struct host *find_host(const struct scheduler *scheduler, const json_t *n
 		if (!scheduler->kube_nodes || !(node = kube_nodes_get(scheduler->kube_nodes, name, err)))
 			return NULL;
 	}
-	if (needs_ip && !is_ip(node_ip(node))) {
+	ip = node_ip(node);
+	if (needs_ip && !is_ip(ip)) {
 		err_format(err, -EINVAL, "it has no valid InternalIP");
 		return NULL;
 	}
 	if (!pattern && check_given_url(scheduler, annotation(node, URL_ANNOTATION), err) < 0)
 		return NULL;
-	url = pattern ? schedule_url(pattern, name, node_ip(node))
+	url = pattern ? schedule_url(pattern, name, ip)
 		      : str_dup(annotation(node, URL_ANNOTATION));
 	return hosts_get(scheduler->ranker.hosts, url, err);
 }
