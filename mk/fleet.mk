@@ -2,10 +2,12 @@
 
 ASAN_ONLY += %/test_warm %/test_hot %/test_place %/test_retention %/test_beside_gc %/test_templates %/test_audiences
 ASAN_ONLY += %/test_first_boot %/test_boot_set %/test_peer_choice %/test_discovery
+ASAN_ONLY += %/test_regions %/test_extender
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_eight_nodes
 
 $(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
+$(OUT)/tests/fleet/test_extender $(OUT)/tests/fleet/test_regions: LDLIBS += -lyaml
 
 # Its nodes run under nested emulation.
 RELEASE_ONLY += %/long_failover

@@ -210,3 +210,32 @@ uint16_t extender_start(const char *const *options)
 	WAIT_UNTIL((process_check(extender), port_is_listening(port)));
 	return port;
 }
+
+json_t *extender_call(uint16_t port, const char *verb, const char *body)
+{
+	static json_t *kept;
+
+	json_decref(kept);
+	return kept = json_loads(RUN_OK("curl", "-s", "--noproxy", "*", "-d", body,
+					rig_format("http://127.0.0.1:%u/%s", port, verb)),
+				 0, NULL);
+}
+
+const char *extender_filter(uint16_t port, const char *annotations, const struct member *nodes, size_t count)
+{
+	const char *items = "", *names = "";
+	json_t *reply, *node;
+	size_t index;
+
+	for (size_t i = 0; i < count; i++)
+		items = rig_format(
+			"%s%s{\"metadata\":{\"name\":\"%s\",\"annotations\":{\"blkd/url\":\"%s\"}}}", items,
+			i ? "," : "", nodes[i].node->spec.name, nodes[i].url);
+	reply = extender_call(
+		port, "filter-or-retry",
+		rig_format("{\"Pod\":{\"metadata\":{\"annotations\":{%s}}},\"Nodes\":{\"items\":[%s]}}",
+			   annotations, items));
+	json_array_foreach(json_at(reply, "Nodes.items"), index, node)
+		names = rig_format("%s%s ", names, json_text_at(node, "metadata.name"));
+	return json_object_get(reply, "Error") ? rig_format("%s", json_text_at(reply, "Error")) : names;
+}

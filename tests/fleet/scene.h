@@ -53,3 +53,10 @@ void member_add_peer(struct member *member, const char *url);
 
 /* Starts `blkctl extender` with the read-only token, and returns its port. options may be NULL. */
 uint16_t extender_start(const char *const *options);
+/* Posts the body to the extender. The reply is valid until the next call. */
+json_t *extender_call(uint16_t port, const char *verb, const char *body);
+/*
+ * Filters a pod with these members in its annotations, over nodes that have their daemons' names. Returns the
+ * names of those that pass, with a space after each; or the error, if none does.
+ */
+const char *extender_filter(uint16_t port, const char *annotations, const struct member *nodes, size_t count);

@@ -79,16 +79,6 @@ static void nodes_rank_by_hot_set_data_zone_and_load(void)
 	assert_int_equal(CTL(any, "place", "base", "--node", "ftp://127.0.0.1").status, 2);
 }
 
-static json_t *call(uint16_t port, const char *verb, const char *body)
-{
-	static json_t *kept;
-
-	json_decref(kept);
-	return kept = json_loads(RUN_OK("curl", "-s", "--noproxy", "*", "-d", body,
-					rig_format("http://127.0.0.1:%u/%s", port, verb)),
-				 0, NULL);
-}
-
 static const char *arguments(const struct member *nodes, const char *ref)
 {
 	const char *items = "{\"metadata\":{\"name\":\"bare\"}}";
@@ -106,7 +96,7 @@ static void the_extender_filters_and_prioritizes(void)
 {
 	struct member *nodes = uneven_fleet();
 	uint16_t port = extender_start(NULL), named_port;
-	json_t *reply = call(port, "prioritize", arguments(nodes, "base"));
+	json_t *reply = extender_call(port, "prioritize", arguments(nodes, "base"));
 
 	assert_string_equal(json_text_at(reply, "1.Host"), "n0");
 	assert_int_equal(json_integer_at(reply, "0.Score"), 0);
@@ -115,22 +105,23 @@ static void the_extender_filters_and_prioritizes(void)
 	assert_int_equal(json_integer_at(reply, "3.Score"), 1);
 
 	node_kill(nodes[COLD].node);
-	reply = call(port, "filter", arguments(nodes, "base"));
+	reply = extender_call(port, "filter", arguments(nodes, "base"));
 	assert_int_equal(json_array_size(json_at(reply, "Nodes.items")), 2);
 	assert_contains(json_text_at(reply, "FailedAndUnresolvableNodes.bare"), "no annotation");
 	assert_contains(json_text_at(reply, "FailedAndUnresolvableNodes.n2"), "no answer");
-	assert_int_equal(
-		json_array_size(json_at(call(port, "filter", arguments(nodes, NULL)), "Nodes.items")), 4);
-	assert_contains(
-		json_text_at(call(port, "filter", arguments(nodes, "../x")), "FailedAndUnresolvableNodes.n0"),
-		"blkd/ref");
-	assert_contains(json_text_at(call(port, "filter", "[1"), "Error"), "must be JSON");
+	assert_int_equal(json_array_size(json_at(extender_call(port, "filter", arguments(nodes, NULL)),
+						 "Nodes.items")),
+			 4);
+	assert_contains(json_text_at(extender_call(port, "filter", arguments(nodes, "../x")),
+				     "FailedAndUnresolvableNodes.n0"),
+			"blkd/ref");
+	assert_contains(json_text_at(extender_call(port, "filter", "[1"), "Error"), "must be JSON");
 
 	named_port = extender_start(
 		LIST("--node-url", rig_format("http://{name}%s", strrchr(nodes[ALL].url, ':'))));
-	reply = call(named_port, "filter",
-		     "{\"pod\":{\"metadata\":{\"annotations\":{\"blkd/"
-		     "ref\":\"base\"}}},\"nodenames\":[\"127.0.0.1\"]}");
+	reply = extender_call(named_port, "filter",
+			      "{\"pod\":{\"metadata\":{\"annotations\":{\"blkd/"
+			      "ref\":\"base\"}}},\"nodenames\":[\"127.0.0.1\"]}");
 	assert_string_equal(json_text_at(reply, "NodeNames.0"), "127.0.0.1");
 }
 
@@ -150,9 +141,9 @@ static void a_retired_node_is_not_offered_until_it_rejoins(void)
 	CTL_OK(other, "retire", id);
 	WAIT_UNTIL(strstr(command_run(node_command(other, place)).err, "has been retired"));
 	assert_order(node_json(other, place), nodes, (int[]){ COLD }, 1);
-	assert_contains(
-		json_text_at(call(port, "filter", arguments(nodes, "base")), "FailedAndUnresolvableNodes.n0"),
-		"has been retired");
+	assert_contains(json_text_at(extender_call(port, "filter", arguments(nodes, "base")),
+				     "FailedAndUnresolvableNodes.n0"),
+			"has been retired");
 	assert_contains(CTL_OK(retired, "status"), "has been retired, and can commit nothing");
 
 	assert_contains(CTL_OK(retired, "rejoin"), rig_format("in place of %s", id));

@@ -18,7 +18,8 @@ struct server {
 	uint16_t port;
 	const char *region;
 	const char *certificate; /* NULL for plain HTTP */
-	bool locks_objects;	 /* in the buckets that are made from now on */
+	const char *data_dir;
+	bool locks_objects; /* in the buckets that are made from now on */
 };
 
 static const char *server_url(const struct server *server)
@@ -109,10 +110,11 @@ static bool make_bucket(const struct server *server, const char *bucket)
 
 static void minio_start(struct server *server, const char *certs_dir, bool shared)
 {
-	server->port = port_free();
+	server->port = server->port ?: port_free();
+	server->data_dir = server->data_dir ?: temp_dir();
 	server->process = process_start((struct process_spec){
 		.argv = LIST("minio", "server", "--quiet", "--certs-dir", certs_dir, "--address",
-			     rig_format("127.0.0.1:%u", server->port), temp_dir()),
+			     rig_format("127.0.0.1:%u", server->port), server->data_dir),
 		.env = LIST("MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CI_CD=on",
 			    "MINIO_API_REQUESTS_MAX=2000", "MINIO_SCANNER_SPEED=slowest",
 			    rig_format("MINIO_DOMAIN=%s", S3_TEST_DOMAIN),
@@ -159,6 +161,16 @@ struct s3_site minio_locked_site(void)
 			     "</Rule></ObjectLockConfiguration>"),
 			 200);
 	return site;
+}
+
+struct s3_site own_minio_start(struct own_minio *minio)
+{
+	struct server server = { .region = "us-east-1", .port = minio->port, .data_dir = minio->data_dir };
+
+	minio_start(&server, temp_dir(), false);
+	WAIT_UNTIL(make_bucket(&server, "bucket"));
+	*minio = (struct own_minio){ server.process, server.port, server.data_dir };
+	return site_of(&server, "bucket", "");
 }
 
 struct s3_site minio_tls_site(void)

@@ -30,6 +30,15 @@ struct s3_site minio_site(const char *prefix);
 void minio_set_quota(struct s3_site site, unsigned bytes);
 /* On that MinIO, with Object Lock and a default retention. */
 struct s3_site minio_locked_site(void);
+
+struct own_minio {
+	struct process *process;
+	uint16_t port;
+	const char *data_dir;
+};
+
+/* On a MinIO that the test may kill. The struct starts zeroed; a second call brings the same bucket back. */
+struct s3_site own_minio_start(struct own_minio *minio);
 /* On a MinIO of its own, with TLS, an AWS_CA_BUNDLE in env, and the region eu-west-3. */
 struct s3_site minio_tls_site(void);
 /* On one SeaweedFS that the whole test program shares. Only `make test-long` installs it. */

@@ -164,8 +164,7 @@ static struct host *find_host(const struct scheduler *scheduler, const json_t *n
 	}
 	if (!pattern && check_given_url(scheduler, annotation(node, URL_ANNOTATION), err) < 0)
 		return NULL;
-	url = pattern ? schedule_url(pattern, name, ip)
-		      : str_dup(annotation(node, URL_ANNOTATION));
+	url = pattern ? schedule_url(pattern, name, ip) : str_dup(annotation(node, URL_ANNOTATION));
 	return hosts_get(scheduler->ranker.hosts, url, err);
 }
 
