@@ -369,18 +369,26 @@ printed as \\x and two hex digits.
 *residency* _REF_
 	Show how much of a disk's data, and of its hot set, this node has cached.
 
-*place* _REF_ *--node* _URL_... [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
+*place* _REF_ *--node* _URL_... [*--from* _REF_] [*--attach*] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--tls-name* _NAME_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
 	Rank nodes by how fast a disk would start on them, best first. The score
 	counts how much of the hot set and of the other data is cached, the zone or
-	region, free cache, and load; each is shown. A node is skipped if it cannot
-	commit, or has not answered within *--patience*, by default _2s_. This needs
-	no daemon on this machine.
+	region, free cache, and load; each is shown. The nodes may have different
+	stores, and those whose replica is behind come last. A node is skipped if it
+	is cordoned, cannot commit, or has not answered within *--patience*, by
+	default _2s_; and if its store is down, unless no other is left. *--from*
+	names the REF to rank by if the first does not exist yet. With *--attach*, a
+	volume that has an owner is placed only there. *--tls-ca* is the only
+	authority that is trusted, and *--tls-name* the name that the nodes'
+	certificate has. This needs no daemon on this machine.
 
-*extender* [*--port* _N_] [*--node-url* _PATTERN_] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
+*extender* [*--port* _N_] [*--node-url* _PATTERN_] [*--kube-api* _URL_] [*--kube-account* _DIR_] [*--token-file* _FILE_] [*--tls-ca* _FILE_] [*--tls-name* _NAME_] [*--zone* _NAME_] [*--region* _NAME_] [*--patience* _TIME_]
 	Serve the ranking of *place* to kube-scheduler, for pods with the annotation
-	_blkd/ref_. It listens on 127.0.0.1, by default on port 7071. A node's URL
-	is _PATTERN_ with _{ip}_ or _{name}_ filled in or, without *--node-url*, the
-	node's annotation _blkd/url_.
+	_blkd/ref_, _blkd/sandbox_ or _blkd/volume_. It listens on 127.0.0.1, by
+	default on port 7071. A node's URL is _PATTERN_ with _{ip}_ or _{name}_
+	filled in or, without *--node-url*, the node's annotation _blkd/url_; an
+	https URL there needs *--tls-ca* or *--tls-name*. If the scheduler sends only
+	the nodes' names, they are looked up at *--kube-api*, with the _token_ and
+	_ca.crt_ in *--kube-account*, by default those of the pod.
 
 *nodes*
 	List the store's nodes: name, id, state, version, zone, how many volumes each

@@ -84,7 +84,9 @@ static const char *the_running_original_beats_its_replica(void)
 
 static void the_second_region_takes_over(const char *image)
 {
+	const struct member first = { one.node, one.url };
 	struct output run;
+	uint16_t port;
 
 	CTL_OK(one.node, "warm", "apart", "--pin");
 	CTL_OK(two.node, "rm", "apart");
@@ -94,6 +96,10 @@ static void the_second_region_takes_over(const char *image)
 	assert_contains(run.out, "whose original did not answer");
 	await_ranking("base@ready", "two ", "its store is down");
 	assert_contains(await_ranking("apart", "one ", "there is no volume apart").out, "its store is down");
+	port = extender_start(LIST("--patience", "2s"));
+	WAIT_UNTIL(strstr(extender_filter(port, "\"blkd/sandbox\":\"job\",\"blkd/ref\":\"apart\"", &first, 1),
+			  "waiting for the store"));
+	WAIT_UNTIL(strcmp(extender_filter(port, "\"blkd/ref\":\"apart\"", &first, 1), "one ") == 0);
 	node_kill(one.node);
 	await_ranking("job", "two ", "no answer");
 

@@ -18,8 +18,9 @@
 
 /* A longer timeout skips fewer slow nodes, but a node that dies then delays one placement for as long. */
 #define DEFAULT_TIMEOUT_S 2.0
-/* The pause after a failure, before the next probe. */
-#define PROBE_GAP_NS (500 * NS_PER_MS)
+/* The pause before each probe grows by this step, so that thousands of dead nodes cost little. */
+#define PROBE_GAP_STEP_NS (250 * NS_PER_MS)
+#define PROBE_GAP_MAX_NS (5 * NS_PER_S)
 /* About as long as a pod takes to attach its disks, after which the node's own answers count it. */
 #define POD_HALF_LIFE_NS (5 * NS_PER_S)
 /* Far more than a real answer, which has only a few fields. */
@@ -48,7 +49,7 @@ struct host {
 	uint64_t used_ns;
 	enum host_state state;
 	struct answer failure; /* why it is not prompt */
-	uint64_t probe_due_ns;
+	uint64_t probe_due_ns, probe_gap_ns;
 	struct memo memos[MEMOS];
 	double pods;
 	uint64_t pods_ns;
@@ -130,6 +131,9 @@ static struct host *host_new(struct hosts *hosts, const char *url, struct err *e
 	/* Otherwise a request that has timed out waits for the name server. */
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
+	/* libcurl searches its whole cache of addresses after each request, and kept connections need none.
+	 */
+	curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
 	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)hosts->timeout_ms);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &host->body);
@@ -223,7 +227,9 @@ static void end_request(struct hosts *hosts, struct host *host, CURLcode outcome
 	curl_multi_remove_handle(hosts->multi, host->easy);
 	hosts->awaited -= host->is_awaited;
 	host->is_in_flight = host->is_awaited = false;
-	host->probe_due_ns = clock_now_ns() + PROBE_GAP_NS;
+	host->probe_gap_ns = MIN((host->state == HOST_PROMPT ? 0 : host->probe_gap_ns) + PROBE_GAP_STEP_NS,
+				 PROBE_GAP_MAX_NS);
+	host->probe_due_ns = clock_now_ns() + host->probe_gap_ns;
 	if (outcome != CURLE_OK) {
 		host->state = HOST_SILENT;
 		err_format(&host->failure.problem, -EAGAIN, "no answer: %s",
