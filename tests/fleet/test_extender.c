@@ -69,7 +69,7 @@ static void a_pod_goes_only_to_its_volumes_owner(void)
 	assert_contains(run.out, nodes[A].url);
 	assert_contains(run.err, rig_format("skipped %s: db belongs to node a", nodes[B].url));
 
-	CTL_OK(nodes[A].node, "cordon");
+	EXPECT(nodes[A].node, 200, "POST", "/v1/cordon");
 	assert_string_equal(filter(BASE), "b c ");
 	assert_contains(place(LIST("base")).err, rig_format("skipped %s: it is cordoned", nodes[A].url));
 	assert_string_equal(filter(DB), "a ");
@@ -79,7 +79,7 @@ static void a_pod_goes_only_to_its_volumes_owner(void)
 	assert_string_equal(filter(DB), "c ");
 	node_kill(nodes[C].node);
 	assert_contains(filter(DB), "run `blkctl recover c`");
-	CTL_OK(nodes[B].node, "recover", "c");
+	EXPECT(nodes[B].node, 200, "POST", "/v1/nodes/c/recover");
 	assert_string_equal(filter(DB), "b ");
 }
 
