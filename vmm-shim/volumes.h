@@ -26,7 +26,8 @@ int daemon_call(const struct volume_set *set, const struct daemon_request *reque
 /* Attaches a volume without adding it to the set. `path` gets its vhost-user socket. */
 int volume_attach(const struct volume_set *set, const char *ref, bool read_only, char path[UNIX_PATH_BYTES],
 		  struct err *err);
-/* Writes the start of a name that blkd lets us use: the stem, after our prefix if the socket is a tenant's.
+/*
+ * Writes the start of a name that blkd lets us use: the stem, after our prefix if the socket is a tenant's.
  */
 int volume_name_own(const struct volume_set *set, const char *stem, char name[NAME_SIZE], struct err *err);
 /* Removes a volume, even an attached one. A failure is logged. */

@@ -68,16 +68,24 @@ static bool names_an_object(const char *word)
 }
 
 /* In an outage a message quotes the store's latest error, whose object may have anyone's name in its key. */
-static void hide_objects(json_t *object, const char *member)
+char *access_hide_objects(const struct tenant *tenant, const char *text)
 {
-	const char *text = json_string_value(json_object_get(object, member));
-	AUTO_FREE char *copy = text ? str_dup(text) : NULL;
-	AUTO_BUF struct buf out = { 0 };
+	AUTO_FREE char *copy = str_dup(text);
+	struct buf out = { 0 };
 
 	for (char *rest = copy, *word; (word = strsep(&rest, " "));)
-		buf_printf(&out, "%s%s", names_an_object(word) ? "(an object)" : word, rest ? " " : "");
-	if (out.len)
-		put(object, member, render_text((char *)out.data));
+		buf_printf(&out, "%s%s", tenant && names_an_object(word) ? "(an object)" : word,
+			   rest ? " " : "");
+	return (char *)out.data;
+}
+
+static void hide_objects(const struct tenant *tenant, json_t *object, const char *member)
+{
+	const char *text = json_string_value(json_object_get(object, member));
+	AUTO_FREE char *shown = text && *text ? access_hide_objects(tenant, text) : NULL;
+
+	if (shown)
+		put(object, member, render_text(shown));
 }
 
 static void hide_in_object(const struct tenant *tenant, const json_t *key_id, json_t *object)
@@ -88,10 +96,10 @@ static void hide_in_object(const struct tenant *tenant, const json_t *key_id, js
 		hide_member(object, "parent_id");
 	hide_name(tenant, object, "source");
 	hide_member(object, "pack");
-	hide_objects(object, "message");
-	hide_objects(object, "cli_message");
-	hide_objects(object, "problem");
-	hide_objects(object, "reason");
+	hide_objects(tenant, object, "message");
+	hide_objects(tenant, object, "cli_message");
+	hide_objects(tenant, object, "problem");
+	hide_objects(tenant, object, "reason");
 	if (!json_equal(json_object_get(object, "key_id"), key_id))
 		hide_member(object, "key_id");
 	if (volume && !tenant_owns(tenant, volume)) {

@@ -24,3 +24,5 @@ int access_check_socket(const struct tenant *tenant, const char *path, struct er
 
 /* Takes out whatever a reply says of names, keys and objects that are not the tenant's to see. */
 void access_hide(const struct tenant *tenant, uint64_t key_id, json_t *reply);
+/* Takes the keys of the store's objects out of an error's message. The caller frees the result. */
+char *access_hide_objects(const struct tenant *tenant, const char *text);

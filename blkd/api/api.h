@@ -42,8 +42,10 @@ struct api {
 	uint64_t run_id; /* random, for ETags; 0 until one is needed */
 };
 
-/* One socket that the API serves. The listener and everything that it points to must last until api_stop, or
- * else until exit. */
+/*
+ * One socket that the API serves. The listener and everything that it points to must last until api_stop, or
+ * else until exit.
+ */
 struct api_listener {
 	struct api *api;
 	int fd;				/* a listening socket */

@@ -21,7 +21,8 @@ struct connections *connections_new(unsigned max);
 
 unsigned connections_max(const struct connections *all);
 
-/* fd has to stay open until connection_free. load is NULL for the operator, or while the sender is unknown.
+/*
+ * fd has to stay open until connection_free. load is NULL for the operator, or while the sender is unknown.
  */
 struct connection *connection_new(struct connections *all, int fd, struct connection_load *load);
 /* Counts an idle connection for the sender of its next request. */

@@ -89,11 +89,13 @@ static int refill(struct api_request *request)
 	download->piece_count = download->batch.len = download->sent = 0;
 	rc = api_run(request, run_fill, download);
 	if (rc < 0) {
+		AUTO_FREE char *message = access_hide_objects(request->tenant, request->err.text);
+
 		diag_warn("the export of %s failed: %s", ref_text(&request->ref).text, request->err.text);
 		download->batch.len = 0;
 		download->is_last = true;
-		sparse_put_frame(&download->batch, SPARSE_FAILURE, strlen(request->err.text));
-		buf_printf(&download->batch, "%s", request->err.text);
+		sparse_put_frame(&download->batch, SPARSE_FAILURE, strlen(message));
+		buf_printf(&download->batch, "%s", message);
 	} else if (download->is_last) {
 		sparse_put_frame(&download->batch, request->image.disk_bytes, 0);
 	}

@@ -4,17 +4,15 @@
  */
 #include <inttypes.h>
 #include <microhttpd.h>
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <poll.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/diag.h"
 #include "base/units.h"
 #include "blkd/api/connections.h"
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
+#include "blkd/api/sender.h"
 #include "client/control.h"
 
 enum {
@@ -30,74 +28,9 @@ struct transaction {
 	bool answered; /* refuse_midway has already sent the response */
 };
 
-/* Compares digests, so that the time taken reveals nothing about the token, not even its length. */
-static bool token_matches(const char *given, const char *token)
-{
-	uint8_t one[SHA256_DIGEST_LENGTH], other[SHA256_DIGEST_LENGTH];
-
-	return token && SHA256((const uint8_t *)given, strlen(given), one) &&
-	       SHA256((const uint8_t *)token, strlen(token), other) &&
-	       CRYPTO_memcmp(one, other, sizeof(one)) == 0;
-}
-
-/*
- * The token comes as a bearer's, or as the password of basic authentication, which is all that QEMU can send.
- */
-static char *token_given(struct MHD_Connection *connection)
-{
-	const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
-	char *user, *password = NULL, *token;
-
-	if (header && strncasecmp(header, "Bearer ", 7) == 0)
-		return str_dup(header + 7 + strspn(header + 7, " "));
-	user = MHD_basic_auth_get_username_password(connection, &password);
-	token = str_dup(password ? password : "");
-	MHD_free(user);
-	MHD_free(password);
-	return token;
-}
-
 static struct connection *tracked(struct MHD_Connection *connection)
 {
 	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-}
-
-/* Holders of the read-only token can start jobs, and so they have a share of the API as a tenant has. */
-static struct api_load readers_load;
-
-/* Runs for each request, so that a kept connection does not outlast its token or its tenant. */
-static int identify(const struct api_listener *listener, struct MHD_Connection *connection,
-		    struct api_request *request)
-{
-	AUTO_FREE char *given = token_given(connection);
-	const struct tenant *tenant = NULL;
-	struct api_load *load = NULL;
-
-	if (listener->tenant) {
-		tenant = tenant_renew(listener->tenant, false);
-		if (!tenant)
-			return err_set(&request->err, -EKEYREJECTED,
-				       "this socket no longer belongs to a tenant");
-	} else if (listener->token && !token_matches(given, listener->token)) {
-		load = &readers_load;
-		if (!token_matches(given, listener->read_token) &&
-		    !(tenant = tenants_find_token(listener->api->tenants, given)))
-			return err_set(&request->err, -EKEYREJECTED,
-				       "the token is missing or wrong; send the header \"Authorization: "
-				       "Bearer TOKEN\"");
-	}
-	load = tenant ? &tenant->state->load : load;
-	api_request_set_sender(request, tenant, load);
-	connection_set_load(tracked(connection), tenant ? &load->connections[request->is_remote] : NULL);
-	return 0;
-}
-
-static int check_read_token(struct api_request *request)
-{
-	if (request->load != &readers_load || !request->route || request->route->flags & ROUTE_READ_TOKEN)
-		return 0;
-	return err_set(&request->err, -EKEYREVOKED, "the read-only token does not allow %s",
-		       request->command);
 }
 
 static int dispatch(struct transaction *transaction)
@@ -327,10 +260,12 @@ static bool transaction_begin(struct transaction *transaction, const struct api_
 	request->hangup_events = listener->token ? POLLRDHUP : 0;
 	MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, on_query, request);
 	request->command = str_format("%.16s %.400s", method, path);
-	rc = identify(listener, connection, request);
+	rc = sender_identify(listener, connection, request);
 	if (rc == 0) {
+		connection_set_load(tracked(connection),
+				    request->tenant ? &request->load->connections[request->is_remote] : NULL);
 		transaction->result = api_route(request, method, path);
-		rc = check_read_token(request);
+		rc = sender_check_read_token(request);
 	}
 	if (rc == 0 && request->route && request->route->flags & ROUTE_UPLOAD)
 		rc = transaction->result < 0 ? transaction->result : dispatch(transaction);

@@ -10,6 +10,8 @@
 int listen_on_tcp(const char *address, bool has_tls, struct err *err);
 /* Tests an address without taking it, and fails if it is in use or not allowed. */
 int listen_try_tcp(const char *address, bool has_tls, struct err *err);
-/* Makes a folder for sockets, with its missing parents. Whatever the umask, other users can traverse those,
- * so that each socket's own mode says who can connect. */
+/*
+ * Makes a folder for sockets, with its missing parents. Whatever the umask, other users can traverse those,
+ * so that each socket's own mode says who can connect.
+ */
 int socket_folder_make(const char *path, struct err *err);

@@ -111,8 +111,10 @@ static void socket_close(struct tenant_socket *socket)
 		stop_and_free(socket);
 }
 
-/* Closes the sockets that have no tenant in force, or whose path has gone to another. Returns whether there
- * were any. */
+/*
+ * Closes the sockets that have no tenant in force, or whose path has gone to another. Returns whether there
+ * were any.
+ */
 static bool close_unused(void)
 {
 	bool has_closed = false;
@@ -174,7 +176,8 @@ static void put_in_force(const struct tenants_file *file)
 		keyring_add_later(&self.secrets->keyring, &file->keys.keys.items[i]);
 	tenants_replace(self.tenants, &file->tenants);
 	give_sockets_their_tenants();
-	/* A path that has gone to another tenant is made anew, so that no old connection leads to that one.
+	/*
+	 * A path that has gone to another tenant is made anew, so that no old connection leads to that one.
 	 */
 	if (close_unused() && prepare_all(&file->tenants, &err) < 0)
 		diag_error("%s", err.text);

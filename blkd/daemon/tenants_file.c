@@ -1,5 +1,7 @@
-/* Each setting is checked as it is read. Then each section is checked, and last the tenants against each
- * other. */
+/*
+ * Each setting is checked as it is read. Then each section is checked, and last the tenants against each
+ * other.
+ */
 #include "blkd/daemon/tenants_file.h"
 
 #include <grp.h>

@@ -254,8 +254,10 @@ static int list_readable(struct node *node, const struct list_options *options, 
 		struct items page;
 
 		part.prefix = str_starts(asked, readable) ? asked : readable;
-		/* The store is asked by prefix only for text that can be a name, and no name begins with
-		 * other text. */
+		/*
+		 * The store is asked by prefix only for text that can be a name, and no name begins with
+		 * other text.
+		 */
 		if (!str_starts(part.prefix, asked) || !if_name(part.prefix))
 			continue;
 		if (options->limit && out->list.len == options->limit) {

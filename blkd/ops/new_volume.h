@@ -8,8 +8,10 @@ int check_size(uint64_t size_bytes, struct err *err);
 int check_catalogue(struct node *node, size_t more_names, struct err *err);
 /* The key of the tenant that owns the name; 0 if there is no such tenant, or it has no key. */
 uint64_t tenant_key_id(const struct node *node, const char *name);
-/* Fills in a new volume's attributes. Unless the settings, if any, name a key, it gets its tenant's or else
- * the default. */
+/*
+ * Fills in a new volume's attributes. Unless the settings, if any, name a key, it gets its tenant's or else
+ * the default.
+ */
 int attributes_new(struct node *node, const char *name, const struct settings *settings,
 		   struct attributes *out, struct err *err);
 /*

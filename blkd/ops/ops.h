@@ -179,8 +179,10 @@ struct tree {
 	VEC(struct tree_item) list; /* depth first; the caller frees list.items */
 };
 
-/* Describes the whole lineage that ref belongs to, or every lineage if ref is NULL. For a tenant, it is as if
- * only the names that it may read existed. */
+/*
+ * Describes the whole lineage that ref belongs to, or every lineage if ref is NULL. For a tenant, it is as if
+ * only the names that it may read existed.
+ */
 int ops_tree(struct node *node, const struct tenant *tenant, const struct ref_name *ref, struct tree *out,
 	     struct err *err);
 

@@ -22,7 +22,8 @@ struct usage {
 	uint64_t shared_bytes; /* stored bytes that several volumes reach */
 };
 
-/* A tenant gets its own volumes, as if the store had only the names that it may read, and no count of packs.
+/*
+ * A tenant gets its own volumes, as if the store had only the names that it may read, and no count of packs.
  */
 int ops_usage(struct node *node, const struct tenant *tenant, struct usage *out, struct progress *progress,
 	      struct err *err);

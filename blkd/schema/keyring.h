@@ -1,5 +1,7 @@
-/* The node's encryption keys. Once the node is open, only keyring_add_later changes the ring, so any thread
- * may use it. */
+/*
+ * The node's encryption keys. Once the node is open, only keyring_add_later changes the ring, so any thread
+ * may use it.
+ */
 #pragma once
 
 #include "base/err.h"

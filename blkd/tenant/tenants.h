@@ -27,7 +27,8 @@ struct api_load {
 	uint64_t ended_job_bytes;
 };
 
-/* Whether a client that has `own` of the `used` places may take another: up to half of what the others leave.
+/*
+ * Whether a client that has `own` of the `used` places may take another: up to half of what the others leave.
  */
 static inline bool load_has_room(size_t own, size_t used, size_t max)
 {
@@ -49,7 +50,8 @@ struct prefix {
 struct tenant {
 	char name[NAME_SIZE];
 	struct prefix prefix;
-	/* The prefixes that it may read, its own among them. They are sorted, and none begins with another.
+	/*
+	 * The prefixes that it may read, its own among them. They are sorted, and none begins with another.
 	 */
 	struct prefix readable[1 + SHARED_PREFIXES_MAX];
 	size_t readable_count;

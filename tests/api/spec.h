@@ -17,6 +17,8 @@ void spec_use(const char *path);
 json_t *spec_operations(void);
 /* Finds an operation by a real path, or by one with {placeholders}. Returns NULL if there is none. */
 json_t *spec_find(const char *method, const char *path);
-/* reply is NULL if it is not JSON, and an array of the lines for NDJSON. Sets the operation's "succeeded"
- * after a success. */
+/*
+ * reply is NULL if it is not JSON, and an array of the lines for NDJSON. Sets the operation's "succeeded"
+ * after a success.
+ */
 void spec_check_reply(json_t *operation, long status, const char *content_type, json_t *reply);

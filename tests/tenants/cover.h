@@ -26,8 +26,10 @@ struct covered_route {
 struct covered_field {
 	const char *route, *field;
 	const char *path, *body;
-	/* The answers for another's value and for one that does not exist must be the same, and have this
-	 * status. */
+	/*
+	 * The answers for another's value and for one that does not exist must be the same, and have this
+	 * status.
+	 */
 	const char *theirs, *missing;
 	long status;
 	const char *allowed; /* a value with which the request succeeds; or NULL */

@@ -12,7 +12,8 @@
 
 struct site {
 	struct node *node;
-	/* These stand for the node in calls such as CTL and HTTP, which then go through that tenant's socket.
+	/*
+	 * These stand for the node in calls such as CTL and HTTP, which then go through that tenant's socket.
 	 */
 	struct node *acme, *zeta;
 	const char *dir;    /* has the file, acme.token and zeta.token, and the folders acme and zeta */

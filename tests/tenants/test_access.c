@@ -1,5 +1,7 @@
-/* The ways in: tenants' sockets and their disks', what a SIGHUP does to them, and each tenant's share of the
- * API. */
+/*
+ * The ways in: tenants' sockets and their disks', what a SIGHUP does to them, and each tenant's share of the
+ * API.
+ */
 #include <netinet/in.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -242,7 +244,8 @@ static void a_tenant_leaves_the_others_jobs_and_their_results(void)
 	proxy_remove_all(cluster->proxy);
 }
 
-/* Begins the request again and again, and leaves its body unsent, until one is refused. Returns that answer.
+/*
+ * Begins the request again and again, and leaves its body unsent, until one is refused. Returns that answer.
  */
 static const char *hold_until_refused(const struct site *site, int *fds, size_t max, size_t *count)
 {

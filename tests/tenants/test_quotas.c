@@ -1,4 +1,5 @@
-/* max-volumes and max-size: on each command that adds to them, side by side, across nodes and in an outage.
+/*
+ * max-volumes and max-size: on each command that adds to them, side by side, across nodes and in an outage.
  */
 #include <string.h>
 #include <unistd.h>
