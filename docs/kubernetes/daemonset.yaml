@@ -75,7 +75,7 @@ spec:
           # The kubelet counts the cache file's pages as used memory. Without a limit they would fill the node,
           # and it would evict sandboxes. The daemon sizes its heap to about half of the limit.
           resources:
-            requests: {cpu: "1", memory: 2Gi}
+            requests: {cpu: 500m, memory: 2Gi}
             limits: {memory: 2Gi}
           volumeMounts:
             - {name: data, mountPath: /var/lib/blkd}

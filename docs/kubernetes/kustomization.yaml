@@ -9,7 +9,7 @@ resources:
 configMapGenerator:
   - {name: blkd, namespace: blkd, files: [blkd.ini, tenants.ini]}
   - {name: blkd-scheduler, namespace: blkd, files: [scheduler-config.yaml]}
-# To pull the images from your own registry:
-# images:
-#   - {name: localhost/blkd, newName: REGISTRY/blkd}
-#   - {name: kube-scheduler, newName: REGISTRY/kube-scheduler, newTag: VERSION}
+# Images named localhost/ must be loaded on each node. To pull them, give their names in your registry.
+images:
+  - {name: localhost/blkd, newName: localhost/blkd}
+  - {name: kube-scheduler, newName: localhost/kube-scheduler, newTag: local} # of your cluster's own version

@@ -19,7 +19,7 @@ if [ -z "${ON_DISK:-}" ]; then
 		done
 	fi
 	sh /load-modules
-	if [ -e /dev/kvm ]; then
+	if grep -q 9p /proc/filesystems; then
 		mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /mnt
 		for folder in dev proc sys; do mount --bind /$folder /mnt/$folder; done
 		mkdir /dev/pts /dev/shm

@@ -40,7 +40,7 @@ add_libraries() {
 
 command -v dpkg-query >/dev/null || fail "this system has no dpkg; build with the Containerfile"
 mkdir "$root"
-mkdir -p "$root"/{etc/ssl/certs,run,tmp,usr/{bin,lib,lib64,share/doc},var/{lib/dpkg/status.d,tmp}}
+mkdir -p "$root"/{dev,etc/ssl/certs,proc,run,sys,tmp,usr/{bin,lib,lib64,share/doc},var/{lib/dpkg/status.d,tmp}}
 chmod 1777 "$root/tmp" "$root/var/tmp"
 ln -s usr/bin usr/lib usr/lib64 "$root"
 cp /etc/os-release "$root/etc"
