@@ -238,6 +238,7 @@ struct node_status {
 	char identity_notice[640]; /* why it has a new id, and what to do about the old one */
 	char commit_problem[640];  /* what keeps some or all commits from the store; or empty */
 	uint64_t failing_volumes;
+	uint64_t last_event;	   /* its number */
 	uint64_t store_failing_ns; /* how long the store has been failing; 0 while it is healthy */
 	char store_problem[640];
 	char local_problem[640]; /* of the cache device, the log or RocksDB; or empty */

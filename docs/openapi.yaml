@@ -49,6 +49,24 @@ paths:
             application/json:
               schema: {oneOf: [{$ref: "#/components/schemas/TenantStatus"}, {$ref: "#/components/schemas/Status"}]}
         default: {$ref: "#/components/responses/Error"}
+  /v1/events:
+    get:
+      operationId: followEvents
+      summary: Follows what happens on the node, one JSON object to a line.
+      description: The reply goes on until `timeout`, or until the client hangs up. events.md explains each type.
+      parameters:
+        - name: after
+          in: query
+          description: Begin after the event with this id, or with 0 at the daemon's start. The default is the next event.
+          schema: {type: string}
+        - name: follow
+          in: query
+          description: With false, the reply ends after the events so far, and `after` defaults to 0.
+          schema: {type: boolean, default: true}
+        - {$ref: "#/components/parameters/Timeout"}
+      responses:
+        "200": {description: The events., content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}}}
+        default: {$ref: "#/components/responses/Error"}
 
   /v1/volumes:
     get:
@@ -1528,6 +1546,29 @@ components:
         length_bytes: {type: integer}
         tier: {$ref: "#/components/schemas/Tier"}
         pack: {type: string, nullable: true, description: The key of the object that holds the data in the store.}
+    Event:
+      type: object
+      required: [id, time, type, ref]
+      properties:
+        id: {type: string, description: Pass the last one as `after` to resume.}
+        time: {type: string, format: date-time}
+        type:
+          type: string
+          description: Later releases may add types.
+          enum: [created, snapshot, changed, checkpoint, durable, removed, expired, fenced, attached, detached, connected,
+                 disconnected, incoming, offered, handed_over, taken_back, cannot_commit, can_commit, started, stopping, outage,
+                 outage_ended, retired, new_id, cordoned, uncordoned, job_ended, missed, heartbeat]
+        ref: {type: string, nullable: true, description: Null for an event about the node.}
+        reason: {type: string, description: For people.}
+        parent: {type: string, nullable: true, description: Of a fork.}
+        as_of: {type: string, format: date-time, description: The store has all that had been written to the volume by then.}
+        path: {type: string, description: The attachment's socket.}
+        connections: {type: integer, description: How many front ends are connected now.}
+        kept_as: {type: string, description: The name of a fenced volume's local copy.}
+        epoch: {type: integer, description: In which the node owned the fenced volume.}
+        to: {type: string, description: The node that a volume is handed to.}
+        job: {type: string}
+        state: {type: string, enum: [done, failed, cancelled], description: Of the job.}
     TenantStatus:
       type: object
       required: [tenant, node, node_id, version, health]
@@ -1537,6 +1578,7 @@ components:
         version: {type: string}
         health: {$ref: "#/components/schemas/Health"}
         cordoned: {type: boolean}
+        last_event_id: {type: string, description: "Follow /v1/events after this id, to learn of every change from now on."}
         key_id: {type: string, nullable: true, description: The key that encrypts the tenant's new volumes.}
         tenant:
           type: object
@@ -1568,6 +1610,7 @@ components:
             - `retired`: the node was declared dead. It commits nothing until it rejoins.
             - `unknown`: the store has no record of the node. It commits nothing until it rejoins.
         cordoned: {type: boolean, description: "The node takes no new volumes, after a cordon or during a drain with `wait`."}
+        last_event_id: {type: string, description: "Follow /v1/events after this id, to learn of every change from now on."}
         commit_problem: {type: string, nullable: true, description: Why commits fail. An outage of the store does not set it.}
         failing_volumes: {type: integer, description: Volumes whose commits fail.}
         former_node_id: {type: string, nullable: true, description: "The node's earlier id, if it has taken a new one since it started."}

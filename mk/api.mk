@@ -17,4 +17,4 @@ $(OUT)/tests/api/% $(OUT)/tests/lineage/test_writers $(OUT)/tests/vmm-shim/long_
 NEEDS_api += $(EXAMPLES)
 NEEDS_blkctl += $(MAN_PAGES) $(NBD_PLUGIN)
 ASAN_ONLY += tests/blkctl/% tests/fixtures/% %/test_sandboxes %/test_config %/test_route_table %/test_example %/test_confinement %/test_streams %/test_tcp
-ASAN_ONLY += %/test_sizing %/test_ranges %/test_writers
+ASAN_ONLY += %/test_sizing %/test_ranges %/test_writers %/test_events

@@ -34,6 +34,7 @@ struct api {
 	char *const *copy_urls;	       /* the stores that any client with the full token may copy to */
 	size_t copy_url_count;
 	struct memory_plan memory;
+	uint64_t events_run; /* the first part of the ids of events */
 	bool read_only, instance_metadata;
 
 	bool stopping;	      /* once set, new commands are refused */

@@ -23,6 +23,7 @@ struct connection {
 	struct connections *all;
 	struct link link; /* in the idle list, while the connection is idle */
 	enum connection_state state;
+	enum connection_work work; /* while it is working */
 	int fd;
 	struct connection_load *load;
 };
@@ -32,6 +33,7 @@ struct connections {
 	struct list idle;	       /* the one that has been idle longest is first */
 	unsigned open_count, open_max; /* these leave out connections that are closing */
 	unsigned working_count, working_max;
+	unsigned following_count;
 	unsigned max;
 	struct connection_load rest; /* of the connections that have no load of their own */
 };
@@ -68,6 +70,10 @@ static void count(const struct connection *connection, int change)
 	connection->load->open += open;
 	connection->all->working_count += working;
 	connection->load->working += working;
+	if (connection->work == CONNECTION_FOLLOWS) {
+		connection->all->following_count += working;
+		connection->load->following += working;
+	}
 }
 
 static void set_state(struct connection *connection, enum connection_state state)
@@ -133,7 +139,17 @@ void connection_free(struct connection *connection)
 	free(connection);
 }
 
-int connection_begin_work(struct connection *connection, bool is_probe, struct err *err)
+static bool may_follow(const struct connection *connection)
+{
+	const struct connections *all = connection->all;
+	unsigned max = all->working_max / 2;
+
+	return connection->load == &all->rest
+		       ? all->following_count < max
+		       : load_has_room(connection->load->following, all->following_count, max);
+}
+
+int connection_begin_work(struct connection *connection, enum connection_work work, struct err *err)
 {
 	struct connections *all = connection->all;
 	int rc = 0;
@@ -141,15 +157,18 @@ int connection_begin_work(struct connection *connection, bool is_probe, struct e
 	pthread_mutex_lock(&all->lock);
 	if (connection->state == CONNECTION_CLOSING) {
 		rc = err_set(err, -EUSERS, "the connection was closed to make room for a newer one");
+	} else if (work == CONNECTION_FOLLOWS && !may_follow(connection)) {
+		rc = err_set(err, -EUSERS, "too many clients follow the events; end one, or try again later");
 	} else if (connection->load != &all->rest &&
 		   !load_has_room(connection->load->working, all->working_count, all->working_max)) {
 		rc = err_set(err, -EUSERS,
 			     "you have %u requests running, which is your share for now; try again later",
 			     connection->load->working);
-	} else if (all->working_count >= all->working_max && !is_probe) {
+	} else if (all->working_count >= all->working_max && work != CONNECTION_PROBES) {
 		rc = err_set(err, -EUSERS, "%u requests are running, which is the limit; try again later",
 			     all->working_max);
 	} else {
+		connection->work = work;
 		set_state(connection, CONNECTION_WORKING);
 	}
 	pthread_mutex_unlock(&all->lock);

@@ -16,6 +16,12 @@
 struct connections;
 struct connection;
 
+enum connection_work {
+	CONNECTION_RUNS,
+	CONNECTION_PROBES,  /* it ends at once, and so is exempt from the limit */
+	CONNECTION_FOLLOWS, /* it may never end, so such connections get only half of the places for work */
+};
+
 /* max counts working and idle connections together. The result lasts until exit. */
 struct connections *connections_new(unsigned max);
 
@@ -28,7 +34,7 @@ struct connection *connection_new(struct connections *all, int fd, struct connec
 /* Counts an idle connection for the sender of its next request. */
 void connection_set_load(struct connection *connection, struct connection_load *load);
 void connection_free(struct connection *connection);
-/* Fails with -EUSERS if too many connections are working. A probe ends at once, and so is exempt. */
-int connection_begin_work(struct connection *connection, bool is_probe, struct err *err);
+/* Fails with -EUSERS if too many connections are working. */
+int connection_begin_work(struct connection *connection, enum connection_work work, struct err *err);
 /* Makes a working connection idle. It does nothing to any other. */
 void connection_end_work(struct connection *connection);

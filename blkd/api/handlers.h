@@ -59,6 +59,7 @@ int handle_instant_close(struct api_request *request);
 int api_node_status(struct api_request *request, struct node_status *out);
 int handle_status(struct api_request *request);
 int handle_health(struct api_request *request);
+int handle_events(struct api_request *request);
 int handle_rejoin(struct api_request *request);
 int handle_metrics(struct api_request *request);
 

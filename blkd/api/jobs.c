@@ -9,6 +9,7 @@
 #include "base/check.h"
 #include "base/diag.h"
 #include "base/poll.h"
+#include "blkd/api/events.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/render.h"
 #include "blkd/api/routes.h"
@@ -139,6 +140,7 @@ static void *job_thread(void *arg)
 	ended_count++;
 	load_of(job)->running_jobs--;
 	load_of(job)->ended_jobs++;
+	events_post_job_end(request->api, request->tenant, job->id, state_name(job));
 	pthread_cond_broadcast(&some_job_ended);
 	pthread_mutex_unlock(&lock);
 	return NULL;

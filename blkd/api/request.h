@@ -28,12 +28,15 @@ struct api_stream {
 	/* For a download: writes the next bytes to out and returns their number, or 0 at the end. */
 	ssize_t (*produce)(struct api_request *request, void *out, size_t room);
 	uint64_t len_bytes; /* the length of a download; 0 if unknown */
+	bool is_lines;	    /* the download is not an image, but JSON objects, one to a line */
 	/* Frees the stream, finished or not, and clears request->stream. */
 	void (*close)(struct api_request *request);
 };
 
 static inline size_t api_stream_block_bytes(const struct api_stream *stream)
 {
+	if (stream->is_lines)
+		return 4 * KIB;
 	return stream->len_bytes ? MIN(stream->len_bytes, API_DOWNLOAD_BLOCK_BYTES)
 				 : API_DOWNLOAD_BLOCK_BYTES;
 }

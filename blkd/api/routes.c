@@ -20,6 +20,7 @@ const struct api_route api_routes[] = {
 	{ "GET", "/metrics", handle_metrics, ROUTE_READ_TOKEN | ROUTE_PROBE },
 	{ "GET", "/v1/health", handle_health, ROUTE_READ_TOKEN | ROUTE_PROBE, TENANT_SCOPED },
 	{ "GET", "/v1/status", handle_status, ROUTE_READ_TOKEN | ROUTE_PROBE, TENANT_SCOPED },
+	{ "GET", "/v1/events", handle_events, ROUTE_READ_TOKEN | ROUTE_FOLLOWS, TENANT_SCOPED },
 	{ "GET", "/v1/volumes", handle_list, ROUTE_READ_TOKEN, TENANT_SCOPED },
 	{ "GET", "/v1/volumes/{ref}", handle_info, ROUTE_READ_TOKEN, TENANT_READS },
 	{ "PUT", "/v1/volumes/{volume}", handle_create, 0, TENANT_OWNS },

@@ -22,6 +22,9 @@ enum api_route_flag {
 	ROUTE_PROBE = 1 << 4,
 	/* The command reads many heads or map pages in parallel, and is charged memory for that. */
 	ROUTE_WALKS = 1 << 5,
+	/* The reply goes on for as long as the client likes, so such requests get only part of the
+	 * connections. */
+	ROUTE_FOLLOWS = 1 << 6,
 };
 
 struct api_route {

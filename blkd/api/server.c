@@ -36,13 +36,21 @@ static struct connection *tracked(struct MHD_Connection *connection)
 static int dispatch(struct transaction *transaction)
 {
 	struct api_request *request = transaction->request;
-	int rc = connection_begin_work(tracked(transaction->connection), request->route->flags & ROUTE_PROBE,
+	unsigned flags = request->route->flags;
+	int rc = connection_begin_work(tracked(transaction->connection),
+				       flags & ROUTE_PROBE     ? CONNECTION_PROBES
+				       : flags & ROUTE_FOLLOWS ? CONNECTION_FOLLOWS
+							       : CONNECTION_RUNS,
 				       &request->err);
 
 	if (rc < 0)
 		return rc;
-	/* Turn off the idle timeout: a command, or the pipe that feeds an import, may be silent for long. */
-	MHD_set_connection_option(transaction->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+	/*
+	 * Turn off the idle timeout: a command, or the pipe that feeds an import, may be silent for long. A
+	 * follower gets heartbeats, so its connection is silent only if it has stopped reading.
+	 */
+	if (!(flags & ROUTE_FOLLOWS))
+		MHD_set_connection_option(transaction->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
 	return api_dispatch(&transaction->request, transaction->body.data, transaction->body.len);
 }
 
@@ -132,7 +140,7 @@ static void add_image_headers(struct MHD_Response *response, const struct api_re
 
 	if (*image->content_range)
 		MHD_add_response_header(response, "Content-Range", image->content_range);
-	if (!is_download(request))
+	if (!is_download(request) || request->stream->is_lines)
 		return;
 	snprintf(size, sizeof(size), "%" PRIu64, image->disk_bytes);
 	MHD_add_response_header(response, "Blkd-Size-Bytes", size);
@@ -149,7 +157,7 @@ static struct MHD_Response *make_response(struct api_request *request)
 						     : "text/plain; version=0.0.4";
 
 	if (is_download(request)) {
-		type = "application/octet-stream";
+		type = stream->is_lines ? "application/x-ndjson" : "application/octet-stream";
 		response = MHD_create_response_from_callback(
 			stream->len_bytes ? stream->len_bytes : MHD_SIZE_UNKNOWN,
 			api_stream_block_bytes(stream), on_download_room, request, NULL);

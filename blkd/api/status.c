@@ -4,6 +4,7 @@
  */
 #include "base/fiber.h"
 #include "base/version.h"
+#include "blkd/api/events.h"
 #include "blkd/api/handlers.h"
 #include "blkd/api/memory.h"
 #include "blkd/api/render.h"
@@ -113,6 +114,7 @@ static json_t *render_status(const struct node_status *status, const struct api 
 	put(out, "health", render_health(status));
 	put(out, "membership", json_string(membership_names[status->membership]));
 	put(out, "cordoned", json_boolean(status->is_cordoned));
+	put(out, "last_event_id", render_event_id(api, status->last_event));
 	put(out, "commit_problem", render_text(status->commit_problem));
 	put_count(out, "failing_volumes", status->failing_volumes);
 	put(out, "former_node_id", render_hex(status->former_id));
@@ -154,6 +156,7 @@ static json_t *render_tenant_status(const struct node_status *status, const stru
 	put(out, "version", json_string(BLKD_VERSION));
 	put(out, "health", render_health(status));
 	put(out, "cordoned", json_boolean(status->is_cordoned));
+	put(out, "last_event_id", render_event_id(request->api, status->last_event));
 	put(out, "key_id", render_hex(api_key_id(request)));
 	put(out, "tenant",
 	    json_pack("{s:s, s:s, s:o, s:o, s:o, s:o}", "name", tenant->name, "prefix", tenant->prefix.text,

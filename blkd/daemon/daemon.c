@@ -21,6 +21,7 @@
 #include "base/version.h"
 #include "base/watchdog.h"
 #include "blkd/api/api.h"
+#include "blkd/api/events.h"
 #include "blkd/daemon/cache_devices.h"
 #include "blkd/daemon/confine.h"
 #include "blkd/daemon/data_dir.h"
@@ -352,6 +353,7 @@ static int open_node(struct err *err)
 				 .copy_urls = config->copy_urls.list.items,
 				 .copy_url_count = config->copy_urls.list.len,
 				 .memory = self.memory,
+				 .events_run = events_new_run(self.loop),
 				 .zone = config->zone,
 				 .region = config->region,
 				 .tls_ca = config->tls_ca,

@@ -119,6 +119,7 @@ void ops_status(struct node *node, struct node_status *out)
 		.writes_waiting = log.full || !list_is_empty(&node->io->refused_writes),
 		.attachments = node->io->attachments_by_name.len,
 		.damaged_blocks = node->layers.read_stats.damaged_blocks,
+		.last_event = node->events.last,
 		.commits = node->committers.commits,
 		.read_latency = totals.read_latency,
 		.write_latency = totals.write_latency,

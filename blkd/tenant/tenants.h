@@ -21,7 +21,7 @@ enum {
 struct api_load {
 	_Atomic uint64_t drawn_bytes;
 	struct connection_load {
-		unsigned open, working;
+		unsigned open, working, following;
 	} connections[2]; /* on a unix socket, and over TCP */
 	size_t running_jobs, ended_jobs, instants;
 	uint64_t ended_job_bytes;

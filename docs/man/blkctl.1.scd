@@ -277,6 +277,19 @@ Every command takes these, before or after its arguments.
 	*--users* reads every volume's maps, and shows how much of each frame is
 	still in use, and by which volume.
 
+*events* [*--after* _ID_] [*--no-follow*]
+	Print what happens on the node as it happens, one JSON object to a line, with
+	_id_, _time_, _type_ and _ref_. Among the types are _durable_, _fenced_,
+	_attached_, _expired_ and _outage_; _docs/events.md_ has them all.
+
+	It begins with the next event, or after the one with _ID_; _0_ stands for the
+	daemon's start. *status --json* has the latest id. If the stream breaks, it
+	connects again and resumes. An event of type _missed_ says that some are lost,
+	as after a restart of the daemon.
+
+	With *--timeout* it ends after that time, and fails only if the stream is
+	broken then. With *--no-follow* it prints the events so far, and exits.
+
 *top* [*--interval* _TIME_] [*--count* _N_]
 	Watch this node's disks. Each view is of the last interval. If the output is
 	not a terminal, it prints one view by default. On a terminal, it leaves out

@@ -103,7 +103,8 @@ or _0_.
 	default is _256M_, and a value above _512M_ counts as _512M_.
 
 *--zone* _NAME_, *--region* _NAME_
-	Where this node is. *blkctl place* can prefer nodes in a zone or a region.
+	Where this node is. *blkctl place* can prefer nodes in a zone or a region,
+	and *--peer store* prefers the peers in this zone.
 
 *--checkpoint-interval* _TIME_
 	How often a changed volume is uploaded to the store. If the node is lost, so
@@ -172,10 +173,23 @@ or _0_.
 	The authority that signs the nodes' certificates. Peers' certificates are
 	checked against it, and the daemon warns if its own does not verify.
 
-*--peer* _URL_
+*--tls-name* _NAME_
+	The name that the peers' certificate has, in place of the host in each URL.
+	One certificate then serves every node, whatever its address.
+
+*--peer* _URL_|*store*|*dns+*_URL_
 	Ask another node for blocks before asking the store. _URL_ is that node's
 	*--listen* address, as _https://HOST:PORT_; plain _http_ is allowed only on
 	loopback. Repeat the option for each peer. The list may include this node.
+
+	With *store*, the peers are the other nodes of the store, as they come and go.
+	Over TLS that needs *--tls-ca* or *--tls-name*. With _dns+https://NAME:PORT_,
+	they are all the addresses of _NAME_, and their certificate must have that
+	name unless *--tls-name* gives another.
+
+*--advertise* _URL_
+	Where the nodes that have *--peer store* reach this one. The default is the
+	address of *--listen*, unless that is a wildcard such as _0.0.0.0_.
 
 *--peer-token-file* _FILE_
 	The file with the token to send to peers. Their read-only token is enough.

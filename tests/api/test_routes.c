@@ -129,6 +129,8 @@ static void use_node_routes(struct node *node)
 		json_integer_at(EXPECT(node, 200, "POST", "/v1/nodes/other/retire"), "released_volumes"), 1);
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/status"), "node"), node->spec.name);
 	assert_true(json_is_false(json_at(EXPECT(node, 200, "POST", "/v1/rejoin"), "rejoined")));
+	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/events?follow=false"), "0.type"),
+			    "started");
 	assert_string_equal(json_text_at(EXPECT(node, 200, "GET", "/v1/health"), "health"), "ok");
 	assert_contains(HTTP(node, "GET", "/metrics").text,
 			"\nblkd_io_duration_seconds_bucket{op=\"read\",le=\"+Inf\"} ");

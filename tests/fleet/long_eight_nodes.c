@@ -9,6 +9,7 @@
 
 enum {
 	NODES = 8,
+	NODES_MAX = 20,
 	TASKS = 8,
 	STEPS = 64,
 	FILES = 100,
@@ -18,40 +19,54 @@ enum {
 #define IMAGE_BYTES (64 * MIB)
 #define TASK_BYTES (16 * MIB)
 
-static void eight_nodes_fetch_one_image_about_once(void)
+static void fetch_one_image(size_t count, bool is_discovered)
 {
 	struct proxy *proxy = proxy_start(minio_site(""));
 	struct node_spec spec = { .store = proxy_site(proxy).url,
 				  .env = proxy_site(proxy).env,
-				  .cache_size = "256M" };
-	struct member *nodes = members_start(NODES, spec, true);
-	struct node *maker = node_start(node_new(spec));
-	struct process *readers[NODES];
-	const char *sockets[NODES];
+				  .cache_size = "256M",
+				  .options = is_discovered ? LIST("--peer", "store") : NULL };
+	struct member *nodes = members_start(count, spec, !is_discovered);
+	struct node *maker = node_start(node_new((struct node_spec){ .store = spec.store, .env = spec.env }));
+	struct process *readers[NODES_MAX];
+	const char *sockets[NODES_MAX];
 	uint64_t fetched;
 
 	scene_import(maker, "base", IMAGE_BYTES);
 	CTL_OK(maker, "snapshot", "base@s", "--wait");
+	for (size_t i = 0; is_discovered && i < count; i++)
+		WAIT_UNTIL(status_of(nodes[i].node, "peers.count") == count - 1 &&
+			   !status_of(nodes[i].node, "peers.failing"));
 	proxy_set_latency(proxy, 40);
 	proxy_reset_counts(proxy);
-	for (size_t i = 0; i < NODES; i++)
+	for (size_t i = 0; i < count; i++)
 		sockets[i] = node_attach(nodes[i].node, "base@s", NULL);
-	for (size_t i = 0; i < NODES; i++)
+	for (size_t i = 0; i < count; i++)
 		readers[i] = process_start((struct process_spec){
 			.argv = LIST("blkbench", "--pattern", "read", "--block-size", "256K", "--depth", "4",
 				     "--bytes", rig_format("%u", (unsigned)IMAGE_BYTES), sockets[i]) });
-	for (size_t i = 0; i < NODES; i++)
+	for (size_t i = 0; i < count; i++)
 		assert_int_equal(process_wait(readers[i]), 0);
-	for (size_t i = 0; i < NODES; i++)
+	for (size_t i = 0; i < count; i++)
 		assert_int_equal(residency_of(nodes[i].node, "base@s", "cached_bytes"), IMAGE_BYTES);
 	scene_scan(nodes[0].node, "base@s", IMAGE_BYTES);
 	fetched = proxy_count(proxy, PROXY_GET, NULL).bytes_down;
-	print_message("eight nodes fetched %.2f times the image\n", (double)fetched / IMAGE_BYTES);
+	print_message("%zu nodes fetched %.2f times the image\n", count, (double)fetched / IMAGE_BYTES);
 	assert_in_range(fetched, IMAGE_BYTES, IMAGE_BYTES * 3 / 2);
-	for (size_t i = 0; i < NODES; i++)
+	for (size_t i = 0; i < count; i++)
 		node_stop(nodes[i].node);
 	node_stop(maker);
 	proxy_stop(proxy);
+}
+
+static void eight_nodes_fetch_one_image_about_once(void)
+{
+	fetch_one_image(NODES, false);
+}
+
+static void so_do_more_nodes_than_a_miss_asks(void)
+{
+	fetch_one_image(NODES_MAX, true);
 }
 
 static struct node *best_node(struct member *nodes, const char *ref)
@@ -139,6 +154,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(eight_nodes_fetch_one_image_about_once),
+		rig_test(so_do_more_nodes_than_a_miss_asks),
 		rig_test(placement_by_lineage_fetches_a_third_or_less),
 	};
 

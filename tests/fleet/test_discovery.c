@@ -5,14 +5,17 @@
 #include <unistd.h>
 
 #include "base/poll.h"
+#include "blkd/pack/peers.h"
 #include "blkd/schema/node_record.h"
 #include "tests/fleet/scene.h"
 #include "tests/promises/cluster.h"
+#include "tests/rig/front_end.h"
 #include "tests/rig/host.h"
 
 #define DISK_BYTES (8 * MIB)
 enum {
 	DEAD_NODES = 60,
+	EMPTY_PEERS = 30,
 	REREADS_MAX = 16
 };
 
@@ -158,6 +161,64 @@ static void many_dead_nodes_cost_little(void)
 	expect_base_from_peers(cold.node);
 }
 
+static bool answer_nothing(void *id, const struct message *request, struct message *reply)
+{
+	const char *digits = strchr((const char *)request->headers.data, '=') + 1;
+	size_t len = strcspn(digits, " ") / 2;
+	AUTO_FREE uint8_t *bytes = mem_alloc(len);
+	struct peer_question question;
+
+	hex_decode(bytes, len, digits);
+	question_decode(reader_of(bytes, len), &question, NULL);
+	message_answer(reply, 200, NULL, "");
+	answer_begin(&reply->body, (uintptr_t)id);
+	for (size_t i = 0; i < question.wants.len; i++)
+		answer_add(&reply->body, "", 0);
+	free(question.wants.items);
+	return true;
+}
+
+static uint64_t count_requests(struct proxy *const *mocks)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < EMPTY_PEERS; i++)
+		count += proxy_count(mocks[i], 0, NULL).requests;
+	return count;
+}
+
+static void a_miss_asks_few_of_many_peers(void)
+{
+	struct node *maker = NODE(.store = store_dir_url()), *cold;
+	const char *const *options = list_join(LIST("--peer-token-file", token_file(FLEET_TOKEN)), NULL);
+	struct proxy *mocks[EMPTY_PEERS];
+	struct vhost_driver *guest;
+	uint64_t gets, requests;
+
+	make_base(maker);
+	for (size_t i = 0; i < EMPTY_PEERS; i++) {
+		mocks[i] = proxy_start((struct s3_site){ 0 });
+		PROXY_RULE(mocks[i], PROXY_SCRIPT, .script = answer_nothing, .arg = mocks[i]);
+		options = list_join(options, LIST("--peer", proxy_url(mocks[i])));
+	}
+	cold = NODE(.store = maker->spec.store, .options = options);
+	WAIT_UNTIL(count_requests(mocks) >= EMPTY_PEERS);
+	gets = status_of(cold, "store.gets");
+	guest = front_end_connect(json_text_at(
+		node_ask(cold, "PUT", "/v1/volumes/base@s/attachment", "{\"hot_set\": false}"), "path"));
+	visit_read(guest, scene_scatter(20, BLOCKS_IN(DISK_BYTES), 1), 20);
+	visit_end(cold, "base@s", guest);
+	requests = count_requests(mocks) - EMPTY_PEERS;
+	gets = status_of(cold, "store.gets") - gets;
+	print_message("%u requests to peers for %u to the store\n", (unsigned)requests, (unsigned)gets);
+	/* On a loaded machine, a late peer is probed again. */
+	assert_in_range(requests, PEERS_POLLED_MAX,
+			gets * (PEERS_POLLED_MAX + 1) + status_of(cold, "peers.errors"));
+	node_stop(cold);
+	for (size_t i = 0; i < EMPTY_PEERS; i++)
+		proxy_stop(mocks[i]);
+}
+
 struct certificate {
 	const char *cert, *key;
 };
@@ -297,6 +358,7 @@ int main(void)
 		rig_test(nodes_come_move_and_go),
 		rig_test(an_outage_keeps_the_list),
 		rig_test(many_dead_nodes_cost_little),
+		rig_test(a_miss_asks_few_of_many_peers),
 		rig_test(one_certificate_serves_every_node),
 		rig_test(every_address_of_a_name_is_a_peer),
 		rig_test(mistaken_options_are_refused_at_the_start),

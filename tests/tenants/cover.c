@@ -10,6 +10,7 @@ const struct covered_route covered_routes[] = {
 	{ "GET /v1/health", FOR_ALL },
 	{ "GET /v1/status", FOR_ALL },
 	{ "GET /v1/volumes", FOR_ALL, .query = "stats=true" },
+	{ "GET /v1/events", FOR_ALL, .query = "follow=false" },
 	{ "GET /v1/tree", FOR_ALL },
 	{ "POST /v1/usage", FOR_ALL },
 	{ "GET /v1/jobs", FOR_ALL },
@@ -152,6 +153,9 @@ const struct covered_field covered_fields[] = {
 	{ "DELETE /v1/volumes/{ref}/instants/{instant}", "{instant}", "/v1/volumes/base-disk/instants/VALUE",
 	  NULL, "$ZETA_INSTANT", "0123456789abcdef", 200 },
 
+	/* This takes only the id of an event. */
+	{ "GET /v1/events", "after", "/v1/events?follow=false&after=VALUE", NULL, "zeta-disk", "zeta-none",
+	  400, "0" },
 	/* These name nodes, and a volume's name means nothing there. */
 	{ "POST /v1/volumes/{volume}/handover", "to", "/v1/volumes/acme-disk/handover", "{'to': 'VALUE'}",
 	  "zeta-disk", "zeta-none", 404 },

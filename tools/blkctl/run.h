@@ -69,6 +69,7 @@ char *copy_destination(const struct cli *cli);
 /* Each of these is in the file of its name. */
 int run_status(struct cli *cli);
 int run_top(struct cli *cli);
+int run_events(struct cli *cli);
 int run_place(struct cli *cli);
 int run_extender(struct cli *cli);
 int run_import(struct cli *cli);
