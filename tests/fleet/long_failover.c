@@ -1,11 +1,8 @@
 /*
- * The shipped sandbox survives its nodes with no operator. The control plane, the extender and MinIO run on
- * this machine. The program then runs again in a guest that has KVM and can reach only the API server and
- * MinIO. There each node is a cgroup with a daemon, a stand-in for the kubelet and its pods. The sandbox
- * counts in memory and on disk, so a start from the wrong instant shows.
+ * The shipped sandbox survives its nodes with no operator. It counts in memory and on disk, so a start from
+ * the wrong instant shows. One sandbox goes through all the steps, since a boot is slow under emulation.
  */
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -14,11 +11,8 @@
 #include "base/mem.h"
 #include "tests/api/http.h"
 #include "tests/fleet/kube.h"
+#include "tests/fleet/machines.h"
 #include "tests/fleet/scene.h"
-#include "tests/fleet/stand_in.h"
-#include "tests/guest/guest.h"
-#include "tests/objstore/servers.h"
-#include "tests/rig/host.h"
 #include "tests/rig/temp.h"
 #include "tests/vmm-shim/jailed.h"
 #include "tests/vmm-shim/saving.h"
@@ -27,24 +21,11 @@
 #define TEMPLATE "base-vm"
 #define PODS "/api/v1/namespaces/acme/pods"
 #define SAVED_AS "saved the sandbox as " SANDBOX "@"
-#define GUEST_HOST "10.0.0.15"
-#define STORE_ADDRESS "10.0.0.4:9000"
 
 enum {
-	NODES = 3,
 	WARM = 1,
 	SETTLE_MS = 3000 /* for a request that is on its way to land */
 };
-
-/* What the program is told in the guest. */
-static const char *self, *kube_cert, *daemon_cert, *daemon_key, *store_url;
-static char **daemon_ports;
-
-static struct machine {
-	const char *name, *dir, *cgroup;
-	struct node *daemon;
-	bool is_down;
-} machines[NODES];
 
 struct pod {
 	const char *name;
@@ -55,81 +36,6 @@ struct pod {
 struct progress {
 	unsigned mark, count;
 };
-
-static const char *path_in(const char *dir, const char *name)
-{
-	return rig_format("%s/%s", dir, name);
-}
-
-static void control(const struct machine *machine, const char *name, const char *value)
-{
-	temp_write(path_in(machine->cgroup, name), value, strlen(value));
-}
-
-static void enter(void *arg)
-{
-	const struct machine *machine = arg;
-
-	control(machine, "cgroup.procs", "0");
-	if (unshare(CLONE_NEWNS) < 0 || mount(path_in(machine->dir, "run"), "/run", NULL, MS_BIND, NULL) < 0)
-		abort();
-}
-
-static void freeze(struct machine *machine)
-{
-	control(machine, "cgroup.freeze", "1");
-	WAIT_UNTIL(strstr(temp_read(path_in(machine->cgroup, "cgroup.events"), NULL), "frozen 1"));
-	machine->is_down = true;
-}
-
-static void thaw(struct machine *machine)
-{
-	control(machine, "cgroup.freeze", "0");
-	machine->is_down = false;
-}
-
-static void start_daemon(struct machine *machine, const char *port)
-{
-	machine->daemon =
-		NODE(.name = machine->name, .store = store_url, .cache_size = "256M",
-		     .prepare = { enter, machine },
-		     .env = LIST("AWS_ENDPOINT_URL=http://" STORE_ADDRESS, "AWS_REGION=us-east-1",
-				 "AWS_ACCESS_KEY_ID=" S3_TEST_KEY_ID,
-				 "AWS_SECRET_ACCESS_KEY=" S3_TEST_SECRET),
-		     .options =
-			     LIST("--config=docs/kubernetes/blkd.ini", "--listen",
-				  rig_format(GUEST_HOST ":%s", port), "--token-file", token_file(FLEET_TOKEN),
-				  "--read-token-file", token_file(FLEET_READ_TOKEN), "--peer-token-file",
-				  token_file(FLEET_READ_TOKEN), "--tls-cert", daemon_cert, "--tls-key",
-				  daemon_key, "--tls-ca", daemon_cert, "--tls-name=blkd"));
-}
-
-static void start_machines(void)
-{
-	for (size_t i = 0; i < NODES; i++) {
-		struct machine *machine = &machines[i];
-		const char *url = rig_format("https://127.0.0.1:%s", daemon_ports[i]);
-
-		machine->name = rig_format("node-%zu", i);
-		machine->dir = temp_dir();
-		machine->cgroup = path_in("/sys/fs/cgroup", machine->name);
-		assert_return_code(mkdir(machine->cgroup, 0755), errno);
-		assert_return_code(mkdir(path_in(machine->dir, "run"), 0755), errno);
-		start_daemon(machine, daemon_ports[i]);
-		process_start((struct process_spec){
-			.argv = LIST(self, "kubelet", kube_cert, machine->name, machine->dir, url),
-			.prepare = { enter, machine } });
-	}
-}
-
-static struct node *any_daemon(void)
-{
-	struct machine *machine = machines;
-
-	while (machine->is_down)
-		machine++;
-	return machine->daemon;
-}
 
 static json_t *series(void)
 {
@@ -227,8 +133,9 @@ static struct pod await_pod_after(const struct pod *former)
 
 static void await_removal(const struct pod *pod)
 {
-	WAIT_UNTIL((rig_sleep_ms(1000),
-		    strstr(kube_request("GET", path_in(PODS, pod->name), NULL).out, "\"NotFound\"")));
+	WAIT_UNTIL(
+		(rig_sleep_ms(1000),
+		 strstr(kube_request("GET", rig_format(PODS "/%s", pod->name), NULL).out, "\"NotFound\"")));
 }
 
 /* The test's commands reach the guest as the probe's do, from inside the container. */
@@ -278,11 +185,11 @@ static struct process *freeze_in_a_snapshot(const struct pod *pod)
 		struct process *client = process_start(snapshot_command(&box, LIST(SANDBOX)));
 
 		WAIT_UNTIL(is_busy() || !process_is_running(client));
-		freeze(pod->machine);
+		machine_freeze(pod->machine);
 		rig_sleep_ms(SETTLE_MS);
 		if (is_busy() && latest_number() == number && process_is_running(client))
 			return client;
-		thaw(pod->machine);
+		machine_thaw(pod->machine);
 		assert_int_equal(process_wait(client), 0);
 	}
 }
@@ -308,22 +215,13 @@ static struct pod outlives_a_killed_node(const struct pod *pod)
 	int64_t number;
 
 	freeze_in_a_snapshot(pod);
-	node_wipe(pod->machine->daemon);
-	control(pod->machine, "cgroup.kill", "1");
+	machine_kill(pod->machine);
 	number = latest_number();
 	next = await_pod_after(pod);
 	check_goes_on(&next, number, saved);
 	/* Nobody asks for this snapshot. */
 	WAIT_UNTIL((rig_sleep_ms(1000), latest_number() > number));
 	return next;
-}
-
-static void set_switch(const struct machine *machine, const char *name, bool is_on)
-{
-	if (is_on)
-		temp_write(path_in(machine->dir, name), "", 0);
-	else
-		temp_remove(path_in(machine->dir, name));
 }
 
 static void await_in_log(const struct pod *pod, const char *part, const char *or_part)
@@ -335,15 +233,15 @@ static void await_in_log(const struct pod *pod, const char *part, const char *or
 /* The node wakes with no network. Then its pods have one, and only at last does its kubelet hear any news. */
 static void wakes_and_takes_nothing_back(const struct pod *pod, struct process *client)
 {
-	set_switch(pod->machine, "deaf", true);
-	set_switch(pod->machine, "unplugged", true);
-	thaw(pod->machine);
+	machine_switch(pod->machine, "deaf", true);
+	machine_switch(pod->machine, "unplugged", true);
+	machine_thaw(pod->machine);
 	assert_int_not_equal(process_wait(client), 0);
 	await_in_log(pod, "is still wanted", "is still wanted");
 	assert_true(str_starts(pod_file(pod, "exits"), "3\n"));
-	set_switch(pod->machine, "unplugged", false);
+	machine_switch(pod->machine, "unplugged", false);
 	await_in_log(pod, "has been deleted", "refuses the pod's token");
-	set_switch(pod->machine, "deaf", false);
+	machine_switch(pod->machine, "deaf", false);
 	await_removal(pod);
 }
 
@@ -393,7 +291,7 @@ static struct pod loses_nothing_in_a_drain(const struct pod *pod)
 	struct pod next;
 	const char *saved;
 
-	kube_call("PATCH", path_in("/api/v1/nodes", pod->machine->name),
+	kube_call("PATCH", rig_format("/api/v1/nodes/%s", pod->machine->name),
 		  "{\"spec\": {\"unschedulable\": true}}");
 	kube_call("POST", rig_format(PODS "/%s/eviction", pod->name),
 		  rig_format("{apiVersion: policy/v1, kind: Eviction, metadata: {name: %s}}", pod->name));
@@ -414,7 +312,7 @@ static void restarts_without_the_api_server(const struct pod *pod)
 
 	hold_snapshots(pod);
 	number = latest_number();
-	set_switch(pod->machine, "unplugged", true);
+	machine_switch(pod->machine, "unplugged", true);
 	assert_return_code(kill(pid_of(pod), SIGKILL), errno);
 	await_in_log(pod, rig_format("restored " SANDBOX "@%jd;", (intmax_t)number), "cannot resume");
 	check_goes_on(pod, number, saved);
@@ -436,7 +334,7 @@ static void an_operator_tidies_up(const struct pod *dead, const struct pod *runn
 	hold_snapshots(running);
 	CTL_OK(any_daemon(), "rm", TEMPLATE);
 	live_bytes = live_bytes_after_gc();
-	kube_call("DELETE", path_in("/api/v1/nodes", dead->machine->name), NULL);
+	kube_call("DELETE", rig_format("/api/v1/nodes/%s", dead->machine->name), NULL);
 	CTL_OK(any_daemon(), "retire", dead->machine->name);
 	assert_in_range(live_bytes_after_gc(), 1, live_bytes - 1);
 	CTL_OK(any_daemon(), "verify", SANDBOX);
@@ -447,7 +345,7 @@ static void the_sandbox_survives_its_nodes(void)
 {
 	struct pod first, pod;
 
-	start_machines();
+	machines_start();
 	STEP(make_template());
 	first = STEP(lands_on_the_warm_node());
 	pod = STEP(outlives_a_killed_node(&first));
@@ -457,77 +355,16 @@ static void the_sandbox_survives_its_nodes(void)
 	STEP(an_operator_tidies_up(&first, &pod));
 }
 
-static int main_in_guest(char **argv)
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = { rig_test(the_sandbox_survives_its_nodes) };
 	int failures;
 
-	kube_cert = argv[2];
-	kube_join(kube_cert);
-	if (strcmp(argv[1], "kubelet") == 0)
-		stand_in_main(argv[3], argv[4], argv[5]);
-	daemon_cert = argv[3];
-	daemon_key = argv[4];
-	store_url = argv[5];
-	daemon_ports = argv + 6;
+	machines_enter(argc, argv);
 	assert_return_code(mount("tmpfs", "/run", "tmpfs", 0, NULL), errno);
 	assert_return_code(mkdir("/run/blkvm", 0755), errno);
 	failures = cmocka_run_group_tests(tests, NULL, NULL);
 	if (failures)
-		printf("%s", RUN("sh", "-c", "tail -v -n 50 $TMPDIR/*/*/" SANDBOX "-*/log").out);
+		printf("%s", RUN("sh", "-c", ("tail -v -n 50 $TMPDIR/*/*/" SANDBOX "-*/log")).out);
 	return failures;
-}
-
-/* The sandbox waits with no replica until the guest has made its template. */
-static struct process *start_control_plane(void)
-{
-	uint16_t extender_port = extender_start(LIST("--tls-ca", daemon_cert, "--tls-name=blkd"));
-
-	kube_start_controllers(NULL);
-	kube_apply("docs/kubernetes/namespace.yaml");
-	kube_apply("docs/kubernetes/scheduler.yaml");
-	kube_apply("docs/kubernetes/sandbox.yaml");
-	KUBECTL_OK("scale", "-n", "acme", "replicaset/" SANDBOX, "--replicas=0");
-	return kube_start_blkd_scheduler(extender_port);
-}
-
-static void a_region_of_three_nodes_needs_no_operator(void)
-{
-	struct s3_site site = minio_site("region");
-	/* With restrict=on, QEMU drops every packet but those of the forwarded ports. */
-	const char *network = rig_format("user,model=virtio-net-pci,restrict=on,ipv6=off,net=10.0.0.0/16,"
-					 "guestfwd=tcp:" KUBE_SERVICE_HOST ":443-cmd:busybox nc 127.0.0.1 %u,"
-					 "guestfwd=tcp:" STORE_ADDRESS "-cmd:busybox nc 127.0.0.1 %u",
-					 kube_start(), site.port);
-	const char *const *argv;
-	struct process *scheduler;
-	struct guest *guest;
-
-	daemon_cert = temp_path("cert.pem");
-	daemon_key = temp_path("key.pem");
-	RUN_OK("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
-	       "-nodes", "-subj", "/CN=blkd", "-addext", "subjectAltName=DNS:blkd", "-keyout", daemon_key,
-	       "-out", daemon_cert);
-	argv = list_join(LIST(self, "nodes", kube_certificate(), daemon_cert, daemon_key, site.url), NULL);
-	for (size_t i = 0; i < NODES; i++) {
-		const char *port = rig_format("%u", port_free());
-
-		network = rig_format("%s,hostfwd=tcp:127.0.0.1:%s-" GUEST_HOST ":%s", network, port, port);
-		argv = list_join(argv, LIST(port));
-	}
-	scheduler = start_control_plane();
-	guest = GUEST(.with_kvm = true, .qemu_options = LIST("-nic", network));
-	guest_check(guest, "ip link set eth0 up && ip address add " GUEST_HOST "/16 dev eth0");
-	assert_int_equal(guest_relay(guest, nested_line(argv)), 0);
-	process_check(scheduler);
-}
-
-int main(int argc, char **argv)
-{
-	const struct CMUnitTest tests[] = { rig_test(a_region_of_three_nodes_needs_no_operator) };
-
-	self = argv[0];
-	if (argc > 5 && getenv(RIG_NESTED_MARK))
-		return main_in_guest(argv);
-	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,7 +103,7 @@ static void put(const struct pod *pod, const char *name, const char *text)
 static void expect_start(struct pod pod, int status, const char *message)
 {
 	struct output output = command_run((struct process_spec){
-		.argv = LIST("unshare", "--map-root-user", "--mount", "sh", "-ec", WITH_ACCOUNT,
+		.argv = LIST("unshare", "--map-root-user", "--mount", "sh", "-ec", (WITH_ACCOUNT),
 			     pod.account_dir, program_need("blkvm"), "resume", "job", "--from=disk",
 			     "--run-as=absent", "--socket", pod.node->socket, "--pod",
 			     rig_format("it:%s", pod.uid)),
