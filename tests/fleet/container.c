@@ -189,9 +189,11 @@ pid_t container_start(json_t *pod, const char *node_dir)
 
 struct process *container_probe(json_t *pod, pid_t pid)
 {
+	int64_t timeout_s = json_integer_at(pod, CONTAINER "readinessProbe.timeoutSeconds");
+	const char *const *enter = LIST("nsenter", "--mount", "--pid", "--target", rig_format("%d", pid),
+					"timeout", "--signal=KILL", rig_format("%jd", (intmax_t)timeout_s));
+
 	return process_start((struct process_spec){
-		.argv = list_join(
-			LIST("nsenter", "--mount", "--pid", "--target", rig_format("%d", pid), "--"),
-			command_at(pod, CONTAINER "readinessProbe.exec.command")),
+		.argv = list_join(enter, command_at(pod, CONTAINER "readinessProbe.exec.command")),
 		.env = environment_of(pod) });
 }

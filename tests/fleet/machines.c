@@ -46,10 +46,10 @@ static void enter(void *arg)
 		abort();
 }
 
+/* cgroup.events would never say "frozen", because KVM puts a kernel thread into the cgroup. */
 void machine_freeze(struct machine *machine)
 {
 	control(machine, "cgroup.freeze", "1");
-	WAIT_UNTIL(strstr(temp_read(path_in(machine->cgroup, "cgroup.events"), NULL), "frozen 1"));
 	machine->is_down = true;
 }
 

@@ -128,6 +128,10 @@ static void set_ready(struct pod *pod, bool is_ready)
 static void probe(struct pod *pod)
 {
 	if (pod->probe && !process_is_running(pod->probe)) {
+		if (pod->probe->status != 0)
+			printf("%s: the probe of %s ended with %d\n%s", time_now(), pod->name,
+			       pod->probe->status, process_log(pod->probe));
+		fflush(stdout);
 		set_ready(pod, pod->pid && pod->probe->status == 0);
 		pod->probe = NULL;
 		pod->probe_due_ns =
