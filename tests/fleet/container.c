@@ -20,6 +20,10 @@
 
 #define CONTAINER "spec.containers.0."
 
+enum {
+	SLOWDOWN = 10 /* a probe gets this many times as long, as it runs under two levels of emulation */
+};
+
 static const char *pod_path(json_t *pod, const char *node_dir, const char *name)
 {
 	return rig_format("%s/%s/%s", node_dir, json_text_at(pod, "metadata.name"), name);
@@ -189,7 +193,7 @@ pid_t container_start(json_t *pod, const char *node_dir)
 
 struct process *container_probe(json_t *pod, pid_t pid)
 {
-	int64_t timeout_s = json_integer_at(pod, CONTAINER "readinessProbe.timeoutSeconds");
+	int64_t timeout_s = json_integer_at(pod, CONTAINER "readinessProbe.timeoutSeconds") * SLOWDOWN;
 	const char *const *enter = LIST("nsenter", "--mount", "--pid", "--target", rig_format("%d", pid),
 					"timeout", "--signal=KILL", rig_format("%jd", (intmax_t)timeout_s));
 
