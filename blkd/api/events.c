@@ -191,6 +191,9 @@ static int next_lines(struct api_request *request, struct follower *follower)
 
 	request->deadline_ns = MIN(follower->heartbeat_ns, follower->until_ns ?: UINT64_MAX);
 	rc = api_run(request, run_copy, follower);
+	/* A tenant may have lost its access during the wait. */
+	if (rc == 0)
+		rc = api_check_sender(request, &request->err);
 	if (rc < 0)
 		return rc;
 	follower->lines.len = follower->sent = 0;
