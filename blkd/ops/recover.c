@@ -303,12 +303,14 @@ static void recover_all(struct recovery *recovery, struct err *err)
 	*recovery->progress = (struct progress){ .phase = "attaching", .total = look->heads.len };
 	fiber_each(look->heads.len, ATTACHES_AT_ONCE, recover_one, recovery, err);
 	for (size_t i = 0; i < look->damaged.len; i++) {
+		struct recovered_volume volume = { "" };
+
 		if (!is_wanted(recovery->options, look->damaged.items[i].volume))
 			continue;
-		vec_push(&report->volumes, (struct recovered_volume){ "" });
-		STR_SET(vec_last(&report->volumes)->name, look->damaged.items[i].volume);
-		conclude(vec_last(&report->volumes), RECOVERY_FAILED,
+		STR_SET(volume.name, look->damaged.items[i].volume);
+		conclude(&volume, RECOVERY_FAILED,
 			 "its head is damaged or of a newer format, so its owner is unknown");
+		vec_push(&report->volumes, volume);
 	}
 	vec_sort(&report->volumes, compare_volumes);
 }

@@ -19,6 +19,8 @@
  * Several round trips to a distant store. Settling is optional, so it must not hold a command for an outage.
  */
 #define SETTLE_TIMEOUT_NS (5 * NS_PER_S)
+/* A few round trips. It only lets the operator's next command see the change from another node. */
+#define ANNOUNCE_WAIT_NS (2 * NS_PER_S)
 /* The store has refused the record, which it will not stop doing soon. */
 #define ANNOUNCE_RETRY_NS (30 * NS_PER_S)
 /*
@@ -359,8 +361,11 @@ static void announce(void *arg)
 void own_record_announce(struct node *node)
 {
 	struct own_record *own = &node->own_record;
-	uint64_t until_ns = loop_now_ns(node->loop) + SETTLE_TIMEOUT_NS;
+	const struct deadline *deadline = fiber_deadline();
+	uint64_t until_ns = loop_now_ns(node->loop) + ANNOUNCE_WAIT_NS;
 
+	if (deadline && deadline->at_ns)
+		until_ns = MIN(until_ns, deadline->at_ns);
 	own->profile_has_changed = true;
 	if (!own->is_announcing)
 		fiber_start(node->loop, announce, node);

@@ -21,7 +21,7 @@ int own_record_reserve_counters(struct node *node, struct err *err);
 void own_record_settle(struct node *node, bool thorough);
 struct node_profile own_record_profile(const struct node *node);
 /*
- * Call it when the profile has changed. It waits a few seconds at most for the store to have the change, and
+ * Call it when the profile has changed. It waits two seconds at most for the store to have the change, and
  * not at all in an outage. The write goes on in the background.
  */
 void own_record_announce(struct node *node);

@@ -45,7 +45,10 @@ static void make_template(void)
 	counter_start(&box);
 	assert_contains(RUN("blkvm", "migrate", "--api-sock", box.api, "--to", "b").err, "no lasting name");
 	CTL_OK(a, "limit", "counts", "--iops", "9000");
+	/* A guest's first snapshot needs a new volume for its memory, which a cordon must allow. */
+	CTL_OK(a, "cordon");
 	SNAPSHOT(&box, "ready", "--wait");
+	CTL_OK(a, "uncordon");
 	sandbox_halt(&box);
 	CTL_OK(a, "rm", "root", "counts");
 }
@@ -227,12 +230,17 @@ static struct sandbox loses_nothing_in_a_drain(const struct sandbox *box)
 	const char *mark = leave_mark(box);
 	unsigned count = counter_await_progress(box);
 	struct sandbox next = { .api = temp_path("api.sock") };
+	struct process *drain = process_start(node_command(a, LIST("drain", "--wait")));
 
+	WAIT_UNTIL(json_is_true(json_at(EXPECT(a, 200, "GET", "/v1/status"), "cordoned")));
 	next.process = process_start(
 		(struct process_spec){ .argv = LIST("blkvm", "resume", "job", "--from", "ready", "--wait",
 						    "5m", "--socket", b->socket, "--api-sock", next.api) });
 	WAIT_UNTIL(strstr(process_log(next.process), "waiting up to"));
+	process_check(drain);
 	assert_int_equal(process_stop(box->process, SIGTERM), 0);
+	assert_int_equal(process_wait(drain), 0);
+	assert_null(strstr(process_log(drain), "cut off"));
 	await_no_stale_volume(a);
 	WAIT_UNTIL(path_exists(next.api));
 	check_goes_on(&next, mark, count);
