@@ -98,7 +98,7 @@ static void the_second_region_takes_over(const char *image)
 	assert_contains(await_ranking("apart", "one ", "there is no volume apart").out, "its store is down");
 	port = extender_start(LIST("--patience", "2s"));
 	WAIT_UNTIL(strstr(extender_filter(port, "\"blkd/sandbox\":\"job\",\"blkd/ref\":\"apart\"", &first, 1),
-			  "waiting for the store"));
+			  "no node can take the pod"));
 	WAIT_UNTIL(strcmp(extender_filter(port, "\"blkd/ref\":\"apart\"", &first, 1), "one ") == 0);
 	node_kill(one.node);
 	await_ranking("job", "two ", "no answer");

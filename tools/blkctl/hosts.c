@@ -1,7 +1,7 @@
 /*
  * Each host has one libcurl handle, and so at most one request in flight: a question that a caller awaits, or
- * a probe. A probe repeats the question that failed. All handles share one multi handle, which keeps the
- * connections.
+ * a probe. A probe asks the latest question that the host has missed, so one REF that always times out does
+ * not keep it out for good. All handles share one multi handle, which keeps the connections.
  */
 #include "tools/blkctl/hosts.h"
 
@@ -15,6 +15,7 @@
 #include "base/poll.h"
 #include "base/table.h"
 #include "client/node_url.h"
+#include "tools/blkctl/print.h"
 
 /* A longer timeout skips fewer slow nodes, but a node that dies then delays one placement for as long. */
 #define DEFAULT_TIMEOUT_S 2.0
@@ -31,7 +32,7 @@ enum {
 
 enum host_state {
 	HOST_PROMPT,
-	HOST_SLOW,   /* its daemon answered that it had timed out, as it does when its store is down */
+	HOST_SLOW,   /* its daemon answered that it had timed out, or that its store is down */
 	HOST_SILENT, /* it did not answer at all */
 };
 
@@ -47,8 +48,9 @@ struct host {
 	char *url;
 	struct node_target *target;
 	uint64_t used_ns;
-	enum host_state state;
+	enum host_state state, logged_state;
 	struct answer failure; /* why it is not prompt */
+	char *missed_path;     /* or NULL */
 	uint64_t probe_due_ns, probe_gap_ns;
 	struct memo memos[MEMOS];
 	double pods;
@@ -155,6 +157,7 @@ static void host_free(struct hosts *hosts, struct host *host)
 	link_remove(&host->by_use);
 	node_target_free(host->target);
 	buf_free(&host->body);
+	free(host->missed_path);
 	free(host->path);
 	free(host->url);
 	free(host);
@@ -238,9 +241,13 @@ static void end_request(struct hosts *hosts, struct host *host, CURLcode outcome
 	}
 	answer = &take_memo(host)->answer;
 	read_answer(host, answer);
-	host->state = answer->problem.code == -ETIMEDOUT ? HOST_SLOW : HOST_PROMPT;
-	if (host->state == HOST_SLOW)
+	host->state = HOST_SLOW;
+	if (answer->problem.code == -ETIMEDOUT)
 		host->failure.problem = answer->problem;
+	else if (json_is_true(json_object_get(answer->reply, "store_down")))
+		err_format(&host->failure.problem, -EAGAIN, "its store is down");
+	else
+		host->state = HOST_PROMPT;
 }
 
 /* The daemon is given less time than the request has, so that it can say what it was waiting for. */
@@ -282,9 +289,14 @@ void hosts_ask(struct hosts *hosts, struct host *const *list, size_t count, cons
 	for (size_t i = 0; i < count; i++) {
 		struct host *host = list[i];
 
-		if (host && !host->is_awaited && !find_memo(host, question->path, question->since_ns) &&
-		    (host->state == HOST_PROMPT || (host->state == HOST_SLOW && question->asks_slow)))
+		if (!host || host->is_awaited || find_memo(host, question->path, question->since_ns))
+			continue;
+		free(host->missed_path);
+		host->missed_path = NULL;
+		if (host->state == HOST_PROMPT || (host->state == HOST_SLOW && question->asks_slow))
 			begin_request(hosts, host, question->path, true);
+		else
+			host->missed_path = str_dup(question->path);
 	}
 	while (hosts->awaited) {
 		make_progress(hosts);
@@ -301,15 +313,27 @@ const struct answer *host_answer(struct host *host, const struct question *quest
 	return memo ? &memo->answer : &host->failure;
 }
 
+static void log_change(struct host *host)
+{
+	if (host->state == host->logged_state)
+		return;
+	if (host->state == HOST_PROMPT)
+		print_notice("%s answers again", host->url);
+	else
+		print_notice("passing over %s: %s", host->url, host->failure.problem.text);
+	host->logged_state = host->state;
+}
+
 void hosts_tend(struct hosts *hosts)
 {
 	uint64_t now_ns = clock_now_ns();
 
 	list_each(host, &hosts->by_use, struct host, by_use) {
+		log_change(host);
 		if (hosts->by_url.len > HOSTS_MAX || now_ns - host->used_ns > HOST_FORGET_NS)
 			host_free(hosts, host);
 		else if (host->state != HOST_PROMPT && !host->is_in_flight && now_ns >= host->probe_due_ns)
-			begin_request(hosts, host, host->path, false);
+			begin_request(hosts, host, host->missed_path ?: host->path, false);
 	}
 	make_progress(hosts);
 }

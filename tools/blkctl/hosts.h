@@ -23,7 +23,7 @@ struct answer {
 struct question {
 	const char *path;
 	uint64_t since_ns; /* an answer that was asked for at this time or later is used again */
-	bool asks_slow;	   /* also asks the hosts that have lately timed out waiting for their store */
+	bool asks_slow;	   /* also asks the hosts that have lately waited in vain for their store */
 };
 
 /* Reads the options that `place` and `extender` share. The result is never freed. */
@@ -38,7 +38,7 @@ const char *host_url(const struct host *host);
 void hosts_ask(struct hosts *hosts, struct host *const *list, size_t count, const struct question *question);
 /* The result of hosts_ask for one host. It is valid until the next call of any other function here. */
 const struct answer *host_answer(struct host *host, const struct question *question);
-/* Probes the silent and slow hosts, and forgets those that are no longer asked about. It never blocks. */
+/* Logs and probes the silent and slow hosts, and forgets those that are no longer used. It waits for none. */
 void hosts_tend(struct hosts *hosts);
 
 /* A count of the pods that were sent to the host, in which each fades within seconds. */

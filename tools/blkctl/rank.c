@@ -29,9 +29,11 @@ struct survey {
 	bool asks_slow;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define candidates_each(candidate, ranking)                       \
 	for (struct candidate *candidate = (ranking)->candidates; \
 	     (candidate) < (ranking)->candidates + (ranking)->count; (candidate)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 int ranker_init(struct ranker *ranker, struct cli *cli)
 {

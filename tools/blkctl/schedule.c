@@ -21,7 +21,7 @@
 /* In a burst, one answer about a REF serves all its pods for this long. */
 #define REUSE_NS NS_PER_S
 /* A prioritize that comes later than this after its filter belongs to another try. */
-#define SAME_TRY_NS (2 * NS_PER_S)
+#define SAME_TRY_NS (10 * NS_PER_S)
 /*
  * Each recent pod beyond the first few costs a node this much. So a node that has everything cached takes
  * about 30 pods of a burst before one that has nothing gets any.
