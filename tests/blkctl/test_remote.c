@@ -142,8 +142,6 @@ static void every_command_works_at_a_url(void)
 				json_text_at(CTL_JSON(remote.node, "extents", "root"), "extents.0.pack"));
 		if (strcmp(use->args[0], "handover") == 0)
 			CTL_OK(other, "attach", "f", "--incoming");
-		if (strcmp(use->args[0], "events") == 0 && RUN("blkctl", "events", "--help").status)
-			continue;
 		try_use(&remote, use);
 	}
 	assert_string_equal(temp_read(copied, NULL), "from afar");
