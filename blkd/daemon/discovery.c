@@ -78,8 +78,10 @@ static void add_name(struct addresses *out, const struct peer_name *name)
 		if (is_own(url))
 			continue;
 		if (!self.config->tls_name && !strchr(host, ':')) {
-			vec_push(&out->texts, str_format("%s" PEER_TLS_NAME_MARK "%s", url, host));
-			url = *vec_last(&out->texts);
+			char *named = str_format("%s" PEER_TLS_NAME_MARK "%s", url, host);
+
+			vec_push(&out->texts, named);
+			url = named;
 		}
 		vec_push(&out->list, (struct peer_address){ url });
 	}

@@ -85,11 +85,11 @@ static void a_volumes_life_is_told_in_order(void)
 	CTL_OK(node, "cordon");
 	CTL_OK(node, "uncordon");
 	await_event(node, "expired", "child");
-	expect_order(story(node, start), LIST("created disk;durable disk;attached disk;connected "
-					      "disk;disconnected disk;snapshot disk@s;",
-					      "durable disk@s;", "created child;", "changed disk;",
-					      "durable disk;", "detached disk;", "removed disk@s;",
-					      "removed disk;", "cordoned ;", "uncordoned ;"));
+	expect_order(story(node, start),
+		     LIST("created disk;durable disk;attached disk;", "connected disk;", "disconnected disk;",
+			  "snapshot disk@s;", "durable disk@s;", "created child;", "changed disk;",
+			  "durable disk;", "detached disk;", "removed disk@s;", "removed disk;", "cordoned ;",
+			  "uncordoned ;"));
 	expect_order(story(node, start), LIST("removed child;", "expired child;"));
 	assert_string_equal(json_text_at(await_event(node, "attached", "disk"), "path"), path);
 	assert_string_equal(json_text_at(await_event(node, "created", "child"), "parent"), "disk@s");
