@@ -151,7 +151,7 @@ static int set_key(struct reading *reading, struct tenant *tenant, const char *v
 		return err_set(err, -EINVAL,
 			       "this looks like the key itself; put it in a file, and name that");
 	} else if ((rc = secrets_read_key(path, keys, err)) == 0) {
-		id = vec_last(&keys->keys)->id;
+		id = keys->keys.items[keys->keys.len - 1].id;
 	}
 	tenant->key_id = tenant->key_id ? tenant->key_id : id;
 	return rc;
