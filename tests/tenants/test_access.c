@@ -262,7 +262,7 @@ static const char *hold_until_refused(const struct site *site, int *fds, size_t 
 	return answer;
 }
 
-static void a_tenant_leaves_the_others_connections_and_memory(void)
+static void a_tenant_leaves_the_others_connections(void)
 {
 	struct site *site = site_start(cluster_on_dir(), "", "", LIST("--memory", "128M"));
 	AUTO_CLOSE int kept = http_open_raw(site->zeta, "");
@@ -281,6 +281,28 @@ static void a_tenant_leaves_the_others_connections_and_memory(void)
 		close(fds[--count]);
 }
 
+/* Each of the tenant's clients withholds the last byte of its body, and together they ask for more than there
+ * is. */
+static void a_tenant_leaves_the_others_memory(void)
+{
+	struct site *site = site_start(cluster_on_dir(), "", "", LIST("--memory", "128M"));
+	const char *body = rig_format("%*s", (int)MIB, "{}"), *request = raw_request("GET /v1/health", body);
+	size_t refused = 0;
+	int fds[16];
+
+	for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+		fds[i] = http_open_raw(site->acme, "");
+		assert_int_equal(fd_write_all(fds[i], request, strlen(request) - 1), 0);
+	}
+	EXPECT(site->zeta, 200, "GET", "/v1/health", rig_format("%*s", 3 * (int)MIB / 2, "{}"));
+	for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+		send(fds[i], "}", 1, MSG_NOSIGNAL);
+		refused += strstr(http_read_raw(fds[i], "}\n"), "too_many") != NULL;
+		close(fds[i]);
+	}
+	assert_in_range(refused, 1, ARRAY_LEN(fds) - 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -289,7 +311,8 @@ int main(void)
 		rig_test(sockets_have_the_mode_and_group_and_come_back_after_a_restart),
 		rig_test(a_disks_socket_stays_in_the_folder),
 		rig_test(a_tenant_leaves_the_others_jobs_and_their_results),
-		rig_test(a_tenant_leaves_the_others_connections_and_memory),
+		rig_test(a_tenant_leaves_the_others_connections),
+		rig_test(a_tenant_leaves_the_others_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
