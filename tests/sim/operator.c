@@ -173,7 +173,6 @@ static void record_attached(const struct host *host)
 	if (!host->node)
 		return;
 	list_each(attachment, &host->node->io->attachments, struct attachment, link) {
-		/* A write to a standby attachment would wait for ever. */
 		if (host_server(host, attachment->name.volume) && !attachment->standby)
 			vec_push(&backup.attached, attachment->name);
 	}

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "blkd/io/attachment.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/model.h"
 
@@ -59,7 +60,12 @@ static void import_something(struct host *host)
 static void write_to_outdated(struct host *host, const struct ref_name *ref)
 {
 	struct vhost_server *server = host->node ? host_server(host, ref->volume) : NULL;
+	const struct attachment *attachment = server ? attachment_find(host->node->io, ref) : NULL;
 
+	/* The copy may lack the end of a handover, and a write to a standby attachment would wait for ever.
+	 */
+	if (attachment && attachment->standby)
+		return;
 	if (server && guest_write_untracked(host, server, BLOCK_SECTORS) == 0 &&
 	    host_operate(host, &(struct command){ DO_CHECKPOINT, *ref }) == 0)
 		violation("%s says that it stored a write to an outdated copy of %s", host->name,
