@@ -56,7 +56,8 @@ spec:
           command:
             - blkctl
             - extender
-            - --kube-api=https://kubernetes.default.svc
+            # By address, so that placing a pod needs no DNS. In an IPv6 cluster, put the host in brackets.
+            - --kube-api=https://$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)
             - --node-url=https://{ip}:7070
             - --token-file=/etc/blkd/read-token
             - --tls-ca=/etc/blkd/ca.pem
