@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "blkd/api/handlers.h"
+#include "blkd/api/peer_url.h"
 #include "blkd/api/render.h"
 #include "blkd/api/settings.h"
 #include "client/control.h"
@@ -39,27 +40,41 @@ static size_t on_header(char *line, size_t one, size_t len, void *arg)
  * It sends no token, because the URL comes from the store. The refusal that it gets has the node's id, which
  * tells the node from another that has its address now.
  */
-static bool answers(const struct api *api, const struct dead_node *dead)
+static int check_silent(const struct api *api, const struct dead_node *dead, struct err *err)
 {
 	AUTO_FREE char *expected = str_format(CONTROL_NODE_ID_HEADER ": %016" PRIx64, dead->id);
 	struct node_access access = { .ca_path = api->tls_ca, .tls_name = api->tls_name };
 	struct probe probe = { expected };
 	struct node_target *target;
 	struct err ignored;
+	CURLcode code;
 	CURL *curl;
 
-	if (node_target_new(dead->url, &access, &target, &ignored) < 0)
-		return false;
+	if (peer_url_check(dead->url, &ignored) < 0 ||
+	    node_target_new(dead->url, &access, &target, &ignored) < 0)
+		return 0;
 	curl = curl_easy_init();
 	node_target_apply(target, curl, "/v1/health");
+	curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, peer_socket_open);
 	curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
 	curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, PROBE_TIMEOUT_MS);
 	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
 	curl_easy_setopt(curl, CURLOPT_HEADERDATA, &probe);
-	curl_easy_perform(curl);
+	code = curl_easy_perform(curl);
 	curl_easy_cleanup(curl);
 	node_target_free(target);
-	return probe.has_answered;
+	if (probe.has_answered) {
+		AUTO_FREE char *evidence = str_format("it answers at %s", dead->url);
+
+		return recover_refuse_alive(dead, evidence, err);
+	}
+	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+		return err_set(
+			err, -EBUSY,
+			"node %s may be alive: a server answers at %s, with a certificate that this node "
+			"does not trust; check blkd's --tls-ca and --tls-name, or use --force",
+			dead->name, dead->url);
+	return 0;
 }
 
 static int run_find(struct api_call *call, void *arg)
@@ -115,11 +130,8 @@ int handle_recover(struct api_request *request)
 	field_flag(&request->body, "force", &args.options.force);
 	field_socket_access(&request->body, &args.options.mode, &args.options.group);
 	rc = api_run(request, run_find, &args);
-	if (rc == 0 && !args.options.force && answers(request->api, &args.dead)) {
-		AUTO_FREE char *evidence = str_format("it answers at %s", args.dead.url);
-
-		return recover_refuse_alive(&args.dead, evidence, &request->err);
-	}
+	if (rc == 0 && !args.options.force)
+		rc = check_silent(request->api, &args.dead, &request->err);
 	if (rc == 0)
 		rc = api_run(request, run_recover, &args);
 	if (rc == 0)

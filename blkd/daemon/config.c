@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "blkd/api/peer_url.h"
 #include "blkd/daemon/options.h"
-#include "blkd/daemon/peer_url.h"
 #include "blkd/daemon/queue_threads.h"
 #include "cache/devices.h"
 #include "client/control.h"

@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "blkd/api/peer_url.h"
 #include "blkd/daemon/peer_dns.h"
 #include "blkd/daemon/peer_http.h"
 #include "blkd/daemon/peer_records.h"
-#include "blkd/daemon/peer_url.h"
 #include "client/node_url.h"
 
 /* Nodes often start together, so the pause is short after a change, and then doubles. */

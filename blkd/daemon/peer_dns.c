@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/fiber.h"
-#include "blkd/daemon/peer_url.h"
+#include "blkd/api/peer_url.h"
 #include "client/node_url.h"
 
 /* Lies on the stack of the fiber, which waits until the thread has posted `done`. */

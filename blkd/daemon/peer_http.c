@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/poll.h"
-#include "blkd/daemon/peer_url.h"
+#include "blkd/api/peer_url.h"
 #include "blkd/pack/peer_wire.h"
 #include "objstore/s3/http.h"
 
@@ -45,23 +45,13 @@ static int classify_response(const struct http_exchange *exchange, int rc, struc
 	return rc;
 }
 
-/* A name that passed peer_url_check may still lead anywhere. */
-static curl_socket_t open_allowed_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
-{
-	(void)arg;
-	(void)purpose;
-	return peer_address_is_allowed(&address->addr)
-		       ? socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol)
-		       : CURL_SOCKET_BAD;
-}
-
 static void aim(struct http_exchange *exchange, CURL *easy)
 {
 	const struct request *request = container_of(exchange, struct request, exchange);
 
 	node_target_apply(request->target, easy, request->path);
 	if (!request->is_fixed)
-		curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_allowed_socket);
+		curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, peer_socket_open);
 }
 
 static bool is_fixed(const struct paths *given, const char *url)

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "blkd/daemon/peer_url.h"
+#include "blkd/api/peer_url.h"
 
 #define HURRY_GAP_NS (60 * NS_PER_S)
 enum {

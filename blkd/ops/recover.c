@@ -12,6 +12,7 @@
 #include "base/check.h"
 #include "blkd/ops/cordon.h"
 #include "blkd/schema/head_scan.h"
+#include "blkd/schema/takeover_root.h"
 #include "blkd/volume/lookup.h"
 #include "blkd/volume/membership.h"
 
@@ -87,6 +88,13 @@ struct owned_head {
 	const char *obstacle; /* static text on why it is not recovered; or NULL */
 };
 
+/* A volume that is reported although the dead node is not known to own it. */
+struct remark {
+	char name[NAME_SIZE];
+	enum recovery_outcome outcome;
+	const char *reason; /* static text */
+};
+
 /* One look at all that the dead node has in the store. */
 struct look {
 	uint64_t id;
@@ -94,7 +102,8 @@ struct look {
 	bool is_active;
 	uint64_t written_unix_ns;
 	VEC(struct owned_head) heads; /* in order of name */
-	VEC(struct ref_name) damaged;
+	VEC(struct id) taken;	      /* the volumes that have been taken from it by force, sorted */
+	VEC(struct remark) remarks;
 	struct head_scan scan;
 };
 
@@ -110,11 +119,36 @@ static const char *obstacle_of(const struct head *head)
 	return head->attached ? NULL : "it was not attached; `blkctl retire` releases it";
 }
 
+static void add_remark(struct look *look, const char *name, enum recovery_outcome outcome, const char *reason)
+{
+	vec_push(&look->remarks, (struct remark){ "", outcome, reason });
+	STR_SET(vec_last(&look->remarks)->name, name);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct id));
+}
+
+/*
+ * A recovery that crashes, is cancelled or cannot make the socket releases the volume that it has just taken.
+ * The store cannot tell that from a later detach, so such a volume is reported and not attached.
+ */
+static bool was_let_go(const struct look *look, const struct head *head)
+{
+	return head->state == HEAD_LIVE && !head->owner_id && !head->attrs.is_sandbox && look->taken.len &&
+	       bsearch(&head->attrs.id, look->taken.items, look->taken.len, sizeof(struct id), compare_ids);
+}
+
 static int add_head(struct head_scan *scan, const char *name, const struct head *head, struct err *err)
 {
 	struct look *look = container_of(scan, struct look, scan);
 
 	(void)err;
+	if (was_let_go(look, head))
+		add_remark(look, name, RECOVERY_SKIPPED,
+			   "it was taken from that node earlier, and has no owner now; `attach` it if you "
+			   "need it");
 	if (head->owner_id != look->id)
 		return 0;
 	vec_push(&look->heads, (struct owned_head){ "", head->epoch, head->commit_id, head_is_offer(head),
@@ -126,16 +160,29 @@ static int add_head(struct head_scan *scan, const char *name, const struct head 
 
 static void add_damaged(struct head_scan *scan, const char *name)
 {
-	struct look *look = container_of(scan, struct look, scan);
+	add_remark(container_of(scan, struct look, scan), name, RECOVERY_FAILED,
+		   "its head is damaged or of a newer format, so its owner is unknown");
+}
 
-	vec_push(&look->damaged, (struct ref_name){ "" });
-	STR_SET(vec_last(&look->damaged)->volume, name);
+static int list_taken(struct node *node, struct look *look, struct err *err)
+{
+	AUTO_REPLY struct store_reply takeover_roots = { 0 };
+	int rc = takeover_roots_list(node->bucket, look->id, &takeover_roots, err);
+	struct id volume;
+
+	for (size_t i = 0; i < takeover_roots.objects.len; i++) {
+		if (takeover_root_volume(takeover_roots.objects.items[i].key, &volume))
+			vec_push(&look->taken, volume);
+	}
+	vec_sort(&look->taken, compare_ids);
+	return rc;
 }
 
 static void look_free(struct look *look)
 {
 	free(look->heads.items);
-	free(look->damaged.items);
+	free(look->taken.items);
+	free(look->remarks.items);
 }
 
 #define AUTO_LOOK __attribute__((cleanup(look_free)))
@@ -149,6 +196,8 @@ static int look_take(struct node *node, uint64_t id, struct look *out, struct er
 	*out = (struct look){ id, record.etag, record.state == RECORD_ACTIVE, record.written_unix_ns,
 			      .scan = { node->bucket, &node->object_cache, add_head,
 					.damaged = add_damaged } };
+	if (rc == 0)
+		rc = list_taken(node, out, err);
 	return rc < 0 ? rc : head_scan_run(&out->scan, err);
 }
 
@@ -302,14 +351,14 @@ static void recover_all(struct recovery *recovery, struct err *err)
 	look->heads.len = report->volumes.len;
 	*recovery->progress = (struct progress){ .phase = "attaching", .total = look->heads.len };
 	fiber_each(look->heads.len, ATTACHES_AT_ONCE, recover_one, recovery, err);
-	for (size_t i = 0; i < look->damaged.len; i++) {
+	for (size_t i = 0; i < look->remarks.len; i++) {
+		const struct remark *remark = &look->remarks.items[i];
 		struct recovered_volume volume = { "" };
 
-		if (!is_wanted(recovery->options, look->damaged.items[i].volume))
+		if (!is_wanted(recovery->options, remark->name))
 			continue;
-		STR_SET(volume.name, look->damaged.items[i].volume);
-		conclude(&volume, RECOVERY_FAILED,
-			 "its head is damaged or of a newer format, so its owner is unknown");
+		STR_SET(volume.name, remark->name);
+		conclude(&volume, remark->outcome, remark->reason);
 		vec_push(&report->volumes, volume);
 	}
 	vec_sort(&report->volumes, compare_volumes);

@@ -26,7 +26,7 @@ struct recover_options {
 enum recovery_outcome {
 	RECOVERY_ATTACHED,
 	RECOVERY_TAKEN,	  /* another node got there first */
-	RECOVERY_SKIPPED, /* the dead node owns it, but the store does not have it as an attached disk */
+	RECOVERY_SKIPPED, /* the store does not have it as a disk that the dead node has attached */
 	RECOVERY_FAILED,
 };
 

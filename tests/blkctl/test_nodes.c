@@ -96,9 +96,12 @@ static void recover_attaches_what_a_dead_node_had_attached(void)
 
 	assert_null(strstr(CTL_OK(heir, "recover", dead->spec.name), "db"));
 	assert_int_equal(json_integer_at(CTL_JSON(heir, "info", "db"), "attachment.connections"), 1);
+	/* This leaves the store as a recovery does that ends between taking a volume and attaching it. */
+	CTL_OK(heir, "detach", "db");
+	assert_contains(squeezed(CTL_OK(heir, "recover", dead->spec.name)),
+			"db skipped - it was taken from that node earlier");
 	CTL_FAILS(heir, "is this node", "recover", heir->spec.name);
 	CTL_FAILS(heir, "knows no node", "recover", "nobody");
-	CTL_FAILS(NODE(.store = cluster->url), "knows no node", "recover", "0123456789abcdef");
 }
 
 static void recoveries_at_once_share_the_volumes(void)

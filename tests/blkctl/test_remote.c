@@ -190,6 +190,7 @@ static void only_the_named_authority_and_name_are_trusted(void)
 		    "refuses the token");
 	CTL_OK(remote.node, "create", "disk", "--size", "1M");
 	expect_exit(AT(&remote, "import", "disk", temp_file("data"), "--format", "raw"), 1, "exists already");
+	CTL_FAILS(NODE(.store = remote.node->spec.store), "may be alive", "recover", remote.node->spec.name);
 	node_stop(remote.node);
 	expect_exit(AT(&remote, "list"), 1, rig_format("cannot reach the node at %s", remote.url));
 }

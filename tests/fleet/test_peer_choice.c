@@ -1,9 +1,11 @@
 /* Whom a miss asks, among a thousand peers that have nothing; and which URLs may be sent the token. */
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/poll.h"
-#include "blkd/daemon/peer_url.h"
+#include "blkd/api/peer_url.h"
 #include "blkd/pack/peers.h"
 #include "tests/rig/rig.h"
 
@@ -207,6 +209,22 @@ static void only_safe_urls_may_get_the_token(void **state)
 	assert_int_equal(peer_url_check(rig_format("https://%0300d.example", 0), &err), -EINVAL);
 }
 
+/* This is what holds when a name leads to such an address. It only makes sockets, and connects none. */
+static void no_socket_is_made_for_a_link_local_address(void **state)
+{
+	struct curl_sockaddr address = { AF_INET, SOCK_STREAM };
+	struct sockaddr_in four = { AF_INET, .sin_addr = { inet_addr("169.254.1.1") } };
+	curl_socket_t fd;
+
+	(void)state;
+	memcpy(&address.addr, &four, sizeof(four));
+	assert_int_equal(peer_socket_open(NULL, CURLSOCKTYPE_IPCXN, &address), CURL_SOCKET_BAD);
+	four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	memcpy(&address.addr, &four, sizeof(four));
+	fd = peer_socket_open(NULL, CURLSOCKTYPE_IPCXN, &address);
+	assert_int_equal(close(fd), 0);
+}
+
 static void the_own_url_follows_from_listen(void **state)
 {
 	static const char *const cases[][2] = { { "10.0.0.1:70", "https://10.0.0.1:70" },
@@ -230,6 +248,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_miss_asks_a_few_likely_peers),
 		cmocka_unit_test(only_safe_urls_may_get_the_token),
+		cmocka_unit_test(no_socket_is_made_for_a_link_local_address),
 		cmocka_unit_test(the_own_url_follows_from_listen),
 	};
 

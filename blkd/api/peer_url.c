@@ -1,5 +1,5 @@
 /* A host is read by libcurl's parser and then by the resolver's, just as it will be when it is used. */
-#include "blkd/daemon/peer_url.h"
+#include "blkd/api/peer_url.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -60,6 +60,15 @@ bool peer_address_is_allowed(const struct sockaddr *address)
 		return ipv4_is_allowed(six->s6_addr + 12);
 	return !IN6_IS_ADDR_LINKLOCAL(six) && !IN6_IS_ADDR_MULTICAST(six) &&
 	       !is_in(metadata_ipv6, ARRAY_LEN(metadata_ipv6), AF_INET6, six->s6_addr);
+}
+
+curl_socket_t peer_socket_open(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	(void)arg;
+	(void)purpose;
+	return peer_address_is_allowed(&address->addr)
+		       ? socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol)
+		       : CURL_SOCKET_BAD;
 }
 
 /* Any other name passes here. Its addresses are checked when a connection is made. */

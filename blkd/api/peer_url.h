@@ -1,9 +1,10 @@
 /*
- * The values of --peer and --advertise, and which of the addresses that are found may be sent the token.
- * These are pure functions, for any thread.
+ * The values of --peer and --advertise, and which of the addresses that are found may be connected to.
+ * These functions are for any thread, and never wait.
  */
 #pragma once
 
+#include <curl/curl.h>
 #include <sys/socket.h>
 
 #include "base/err.h"
@@ -23,6 +24,8 @@ int peer_value_check(const char *value, struct err *err);
 int peer_url_check(const char *url, struct err *err);
 /* False for link-local, multicast and unspecified addresses, and for those of clouds' metadata services. */
 bool peer_address_is_allowed(const struct sockaddr *address);
+/* For CURLOPT_OPENSOCKETFUNCTION, since a name that has passed peer_url_check may still lead anywhere. */
+curl_socket_t peer_socket_open(void *arg, curlsocktype purpose, struct curl_sockaddr *address);
 
 /* The URL of a node that listens there, or NULL if the address does not say how to reach it. */
 char *peer_url_of_listen(const char *address, bool has_tls);
