@@ -56,8 +56,7 @@ spec:
           command:
             - blkctl
             - extender
-            # By address, so that placing a pod needs no DNS. In an IPv6 cluster, put the host in brackets.
-            - --kube-api=https://$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)
+            - --kube-api=in-cluster
             - --node-url=https://{ip}:7070
             - --token-file=/etc/blkd/read-token
             - --tls-ca=/etc/blkd/ca.pem

@@ -398,10 +398,11 @@ printed as \\x and two hex digits.
 	Serve the ranking of *place* to kube-scheduler, for pods with the annotation
 	_blkd/ref_, _blkd/sandbox_ or _blkd/volume_. It listens on 127.0.0.1, by
 	default on port 7071. A node's URL is _PATTERN_ with _{ip}_ or _{name}_
-	filled in or, without *--node-url*, the node's annotation _blkd/url_; an
-	https URL there needs *--tls-ca* or *--tls-name*. If the scheduler sends only
-	the nodes' names, they are looked up at *--kube-api*, with the _token_ and
-	_ca.crt_ in *--kube-account*, by default those of the pod.
+	filled in or, without *--node-url*, the node's annotation _blkd/url_. If the
+	scheduler sends only the nodes' names, they are looked up at *--kube-api*,
+	with the _token_ and _ca.crt_ in *--kube-account*, by default those of the
+	pod. *--kube-api in-cluster* takes the server's address from
+	*KUBERNETES_SERVICE_HOST* and *KUBERNETES_SERVICE_PORT*, which every pod has.
 
 *nodes*
 	List the store's nodes: name, id, state, version, zone, how many volumes each

@@ -163,7 +163,8 @@ static const char *node_object(size_t index)
 
 static void make_certificate(void)
 {
-	const char *names = "subjectAltName=DNS:blkd,IP:127.0.0.1", *key = temp_path("key.pem");
+	const char *names = "subjectAltName=DNS:blkd,IP:127.0.0.1,IP:::ffff:127.0.0.1",
+		   *key = temp_path("key.pem");
 
 	for (size_t i = 0; fleet.spec.names_addresses && i < fleet.spec.count; i++)
 		names = rig_format("%s,IP:127.0.0.%zu", names, i + 2);
@@ -235,11 +236,14 @@ size_t fake_node_bytes(void)
 
 const char *const *fake_fleet_options(bool is_first_release)
 {
+	const char *api_url =
+		fleet.spec.is_in_cluster ? "in-cluster" : rig_format("https://127.0.0.1:%u", fleet.port);
+
 	return list_join(
 		LIST("--node-url", rig_format("https://{ip}:%u", fleet.port), "--tls-ca", fake_fleet_ca()),
 		is_first_release ? NULL
 				 : LIST("--tls-name", "blkd", "--kube-account", fleet.account_dir,
-					"--kube-api", rig_format("https://127.0.0.1:%u", fleet.port)));
+					"--kube-api", api_url));
 }
 
 struct fake_scheduler fake_scheduler_as_shipped(uint16_t port)

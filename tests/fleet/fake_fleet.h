@@ -18,6 +18,7 @@ enum {
 struct fake_fleet_spec {
 	size_t count, silent; /* the last `silent` nodes accept connections, and never answer */
 	bool names_addresses; /* the certificate has each address, besides the name `blkd` */
+	bool is_in_cluster;   /* the extender's environment has the API server's address */
 };
 
 struct fake_counts {

@@ -1,5 +1,6 @@
 /* What the extender remembers, and how it treats owners, sandboxes and nodes that it should not trust. */
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/api/http.h"
 #include "tests/fleet/fake_fleet.h"
@@ -126,6 +127,7 @@ static void no_pod_waits_for_a_node_known_to_be_silent(void)
 		assert_int_not_equal(fake_schedule(&scheduler, BASE), 2);
 		rig_wait_more(since_ns, "the pods");
 	}
+	WAIT_UNTIL(fake_schedule(&scheduler, BASE) >= 0);
 	fake_fleet_stop();
 }
 
@@ -163,6 +165,13 @@ static void each_node_is_asked_once_on_one_connection(void)
 		assert_in_range(node, 0, FAKE_WARM - 1);
 		assert_in_range(++placed[node], 1, PODS * 3 / 4);
 	}
+	/* Even in a burst, a pod is refused only on answers of its own. */
+	for (int pod = 0; pod < 3; pod++) {
+		uint64_t before = fake_fleet_counts().requests;
+
+		assert_int_equal(fake_schedule(&scheduler, "\"blkd/ref\":\"absent\""), -1);
+		assert_int_equal(fake_fleet_counts().requests - before, COUNT);
+	}
 	assert_int_equal(fake_fleet_counts().connections, COUNT);
 	fake_fleet_stop();
 }
@@ -197,12 +206,10 @@ static void what_a_node_says_of_itself_is_checked(void)
 	plain = extender_start(NULL);
 	trusting = extender_start(LIST("--tls-ca", fake_fleet_ca(), "--patience", "60s"));
 	patterned = extender_start(list_join(fake_fleet_options(false), LIST("--patience", "60s")));
-	assert_contains(refusal(plain, BASE, node_at(url)), "could lead the token to any server");
+	/* It connects, and finds that none of the system's authorities has signed the node's certificate. */
+	assert_contains(refusal(plain, BASE, node_at(url)), "no answer: SSL certificate problem");
 	assert_contains(refusal(plain, BASE, "\"NodeNames\":[\"n\"]"), "--kube-api");
-	assert_contains(refusal(trusting, BASE, node_at(rig_format("http%s", url + 5))),
-			"must begin with https");
-	assert_contains(refusal(trusting, BASE, node_at(rig_format("%s\\u0000x", url))),
-			"must begin with https");
+	assert_contains(refusal(trusting, BASE, node_at(rig_format("%s\\u0000x", url))), "not a node's URL");
 	assert_contains(refusal(trusting, BASE, node_at(rig_format("%s/v1?", url))), "not a node's URL");
 	assert_contains(refusal(trusting, BASE, node_at(rig_format("%s%0400d", url, 0))), "too long");
 	assert_contains(refusal(trusting, BASE, node_at(url)), "certificate");
@@ -213,12 +220,45 @@ static void what_a_node_says_of_itself_is_checked(void)
 	assert_contains(refusal(patterned, "\"blkd/volume\":\"\"", node_at("127.0.0.2")), "blkd/volume");
 	assert_int_equal(fake_fleet_counts().requests, 0);
 
+	start_nodes("60s");
+	assert_string_equal(extender_filter(trusting, BASE, nodes, NODES), "a b c ");
+
 	RUN_OK("blkctl", "place", "base", "--node", url, "--token-file", token_file(FLEET_READ_TOKEN),
 	       "--tls-ca", fake_fleet_ca(), "--tls-name", "blkd", "--patience", "60s");
 	assert_contains(RUN("blkctl", "place", "base", "--node", url, "--tls-ca", fake_fleet_ca(),
 			    "--tls-name", "other", "--patience", "60s")
 				.err,
 			"certificate");
+	fake_fleet_stop();
+}
+
+static void the_api_server_is_found_at_either_kind_of_address(void)
+{
+	const char *hosts[] = { "127.0.0.1", "::ffff:127.0.0.1" };
+	struct process_spec outside = { .argv = LIST("blkctl", "extender", "--kube-api=in-cluster"),
+					.env = LIST("KUBERNETES_SERVICE_HOST") };
+
+	assert_contains(temp_read("docs/kubernetes/scheduler.yaml", NULL), "--kube-api=in-cluster\n");
+	assert_contains(command_run(outside).err, "KUBERNETES_SERVICE_HOST");
+	fake_fleet_start((struct fake_fleet_spec){ 1, .is_in_cluster = true });
+	for (size_t i = 0; i < ARRAY_LEN(hosts); i++) {
+		struct fake_scheduler scheduler = fake_scheduler_as_shipped(port_free());
+		struct process *extender;
+
+		if (i > 0 && access("/proc/net/if_inet6", F_OK) < 0)
+			break;
+		extender = process_start((struct process_spec){
+			.argv = list_join(LIST("blkctl", "extender", "--port",
+					       rig_format("%u", scheduler.port), "--token-file",
+					       token_file(FLEET_READ_TOKEN), "--patience=60s"),
+					  fake_fleet_options(false)),
+			.env = LIST(
+				rig_format("KUBERNETES_SERVICE_HOST=%s", hosts[i]),
+				rig_format("KUBERNETES_SERVICE_PORT=%s", strrchr(fake_node_url(0), ':') + 1)),
+			.graceful = true });
+		WAIT_UNTIL((process_check(extender), port_is_listening(scheduler.port)));
+		WAIT_UNTIL(fake_schedule(&scheduler, BASE) == 0);
+	}
 	fake_fleet_stop();
 }
 
@@ -231,6 +271,7 @@ int main(void)
 		rig_test(no_pod_waits_for_a_node_known_to_be_silent),
 		rig_test(each_node_is_asked_once_on_one_connection),
 		rig_test(what_a_node_says_of_itself_is_checked),
+		rig_test(the_api_server_is_found_at_either_kind_of_address),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

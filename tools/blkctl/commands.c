@@ -202,7 +202,8 @@ const struct command commands[] = {
 			 "each node's URL, in which {ip} or {name} is filled in\n"
 			 "(default: the node's annotation blkd/url)"),
 		  OPTION("kube-api", TEXT, "kube_api", "URL",
-			 "the API server, in which to look up nodes that the scheduler only names"),
+			 "the API server, in which to look up nodes that the scheduler only names;\n"
+			 "`in-cluster` is that of this pod's own cluster"),
 		  OPTION("kube-account", TEXT, "kube_account", "DIR",
 			 "the folder with that server's token and ca.crt\n"
 			 "(default: the pod's service account)"),

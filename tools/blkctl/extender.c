@@ -115,6 +115,21 @@ static void check_pattern(struct cli *cli, const char *pattern)
 		cli_misuse(cli, "--node-url: %s", cli->err.text);
 }
 
+/* A manifest cannot spell the URL for every cluster, since only an IPv6 address needs brackets. */
+static int open_kube_api(struct scheduler *scheduler, const char *url, const char *account_dir,
+			 struct err *err)
+{
+	const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
+	AUTO_FREE char *own_url = NULL;
+
+	if (strcmp(url, "in-cluster") != 0)
+		return kube_nodes_new(url, account_dir, &scheduler->kube_nodes, err);
+	if (!host || !port)
+		return err_set(err, -ENOENT, "KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set");
+	own_url = str_format(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port);
+	return kube_nodes_new(own_url, account_dir, &scheduler->kube_nodes, err);
+}
+
 static int set_up(struct scheduler *scheduler, struct cli *cli)
 {
 	const char *api_url = json_string_value(json_object_get(cli->options, "kube_api"));
@@ -123,13 +138,15 @@ static int set_up(struct scheduler *scheduler, struct cli *cli)
 	if (account_dir && !api_url)
 		cli_misuse(cli, "--kube-account goes only with --kube-api");
 	scheduler->url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
-	scheduler->knows_certificate = cli_global(cli, "tls_ca") || cli_global(cli, "tls_name");
 	check_pattern(cli, scheduler->url_pattern);
 	if (ranker_init(&scheduler->ranker, cli) < 0)
 		return cli->err.code;
-	if (api_url && kube_nodes_new(api_url, account_dir ?: DEFAULT_ACCOUNT_DIR, &scheduler->kube_nodes,
-				      &cli->err) < 0)
+	if (api_url && open_kube_api(scheduler, api_url, account_dir ?: DEFAULT_ACCOUNT_DIR, &cli->err) < 0)
 		return err_prefix(&cli->err, "--kube-api");
+	if (!scheduler->url_pattern && !cli_global(cli, "tls_ca") && !cli_global(cli, "tls_name"))
+		print_notice("a node can set its annotation " URL_ANNOTATION
+			     " to any server with a public certificate, which then gets the token; prevent "
+			     "that with --tls-ca, --tls-name or --node-url");
 	return 0;
 }
 

@@ -133,8 +133,7 @@ static struct host *host_new(struct hosts *hosts, const char *url, struct err *e
 	/* Otherwise a request that has timed out waits for the name server. */
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	/* libcurl searches its whole cache of addresses after each request, and kept connections need none.
-	 */
+	/* libcurl searches its cache of addresses after each request, and kept connections need none. */
 	curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
 	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)hosts->timeout_ms);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);

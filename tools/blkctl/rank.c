@@ -235,8 +235,7 @@ static bool ask_about_wish(const struct survey *survey)
 	return false;
 }
 
-/* A cordon is against new volumes, so it does not apply to a volume's owner. Returns how many nodes are left.
- */
+/* A cordon is against new volumes, so it spares a volume's owner. Returns how many nodes are left. */
 static size_t pass_over_unfit(struct ranking *ranking, bool is_owned)
 {
 	size_t left = 0, healthy = 0;
@@ -301,9 +300,13 @@ void rank(const struct ranker *ranker, const struct wish *wish, struct ranking *
 	struct survey survey = { ranker, wish, ranking, hosts };
 	double most_free_bytes = 0;
 
-	/* A node whose store is down is worth waiting for only if no other will do. */
+	/*
+	 * A node whose store is down is worth waiting for only if no other will do. Nor is a pod refused on a
+	 * burst's old answers, since its REF may have been made just now.
+	 */
 	if (pass_over_unfit(ranking, ask_about_wish(&survey)) == 0) {
 		survey.asks_slow = true;
+		ranking->burst_since_ns = 0;
 		pass_over_unfit(ranking, ask_about_wish(&survey));
 	}
 	candidates_each(candidate, ranking) {

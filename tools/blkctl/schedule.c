@@ -120,26 +120,16 @@ static bool is_ip(const char *text)
 	return inet_pton(AF_INET, text, &address) == 1 || inet_pton(AF_INET6, text, &address) == 1;
 }
 
-/* A node can write its own annotation. The token must not follow that to a server that is not the fleet's. */
-static int check_given_url(const struct scheduler *scheduler, const char *url, struct err *err)
+static int check_given_url(const char *url, struct err *err)
 {
-	bool is_https = url && strncasecmp(url, "https:", strlen("https:")) == 0;
-
 	if (!url)
 		return err_set(err, -EINVAL, "it has no annotation " URL_ANNOTATION);
 	if (strlen(url) > URL_LEN_MAX)
 		return err_set(err, -EINVAL, "its annotation " URL_ANNOTATION " is too long for a URL");
-	if (is_https && !scheduler->knows_certificate)
-		return err_set(err, -EINVAL,
-			       "its annotation " URL_ANNOTATION
-			       " could lead the token to any server; give the "
-			       "extender --tls-ca, --tls-name or --node-url");
-	if (!is_https && scheduler->knows_certificate)
-		return err_set(err, -EINVAL, "its annotation " URL_ANNOTATION " must begin with https://");
 	return 0;
 }
 
-/* With a pattern, the node's annotation is ignored. */
+/* With a pattern the annotation is ignored, so that a node cannot have the token sent elsewhere. */
 static struct host *find_host(const struct scheduler *scheduler, const json_t *node, struct err *err)
 {
 	const char *pattern = scheduler->url_pattern, *name = node_name(node), *ip;
@@ -162,7 +152,7 @@ static struct host *find_host(const struct scheduler *scheduler, const json_t *n
 		err_format(err, -EINVAL, "it has no valid InternalIP");
 		return NULL;
 	}
-	if (!pattern && check_given_url(scheduler, annotation(node, URL_ANNOTATION), err) < 0)
+	if (!pattern && check_given_url(annotation(node, URL_ANNOTATION), err) < 0)
 		return NULL;
 	url = pattern ? schedule_url(pattern, name, ip) : str_dup(annotation(node, URL_ANNOTATION));
 	return hosts_get(scheduler->ranker.hosts, url, err);

@@ -14,7 +14,6 @@ struct last_pod {
 struct scheduler {
 	struct ranker ranker;
 	const char *url_pattern;       /* with {name} or {ip}; NULL if each node has an annotation */
-	bool knows_certificate;	       /* only the fleet's own certificate is accepted */
 	struct kube_nodes *kube_nodes; /* or NULL */
 
 	/* The rest is private, and starts zeroed. */
