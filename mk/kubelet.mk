@@ -16,4 +16,5 @@ build/guest/kubelet.cpio: tests/guest/init.sh tools/setup/initramfs.sh build/ker
 	@$(call initramfs)
 
 RELEASE_ONLY += %/long_kubelet
-$(RESULTS)/release/tests/fleet/long_kubelet.result: build/guest/kubelet.cpio build/blkvm-guest/cloud/initrd.cpio
+$(RESULTS)/release/tests/fleet/long_kubelet.result: build/guest/kubelet.cpio build/guest/plain.cpio \
+	build/blkvm-guest/cloud/initrd.cpio

@@ -172,7 +172,7 @@ static void a_pod_is_refused_another_tenants_names(void)
 		struct output output = guest_run(guest, exec_line("shell", lines[i]));
 
 		assert_int_equal(output.status, 1);
-		assert_contains(output.out, "acme-");
+		assert_contains(output.out, "the tenant acme can");
 	}
 	names = IN_POD("shell", "blkctl list");
 	assert_contains(names, "acme-disk");
@@ -222,6 +222,17 @@ static void io_goes_on_through_a_rolling_update(void)
 	expect_success_of("steady");
 }
 
+static void a_drain_frees_the_nodes_volumes(void)
+{
+	assert_int_equal(CTL(outside, "attach", "acme-disk").status, 1);
+	AWAIT("drain", KUBELET_NODE, "--ignore-daemonsets", "--delete-emptydir-data", "--force");
+	IN_POD("blkd", "blkctl drain --wait");
+	CTL_OK(outside, "attach", "acme-disk");
+	CTL_OK(outside, "verify", "acme-disk");
+	KUBECTL_OK("uncordon", KUBELET_NODE);
+	assert_null(strstr(kubelet_logs(guest, "blkd"), "seccomp"));
+}
+
 static void await_sandbox(void)
 {
 	WAIT_UNTIL(*pod_field(SANDBOX, "metadata.name"));
@@ -246,16 +257,6 @@ static void the_example_sandbox_outlives_its_pod(void)
 	assert_string_equal(IN_POD(SANDBOX, ask), boot_id);
 }
 
-static void a_drain_frees_the_nodes_volumes(void)
-{
-	assert_int_equal(CTL(outside, "attach", "acme-disk").status, 1);
-	AWAIT("drain", KUBELET_NODE, "--ignore-daemonsets", "--delete-emptydir-data", "--force");
-	IN_POD("blkd", "blkctl drain --wait");
-	CTL_OK(outside, "attach", "acme-disk");
-	CTL_OK(outside, "verify", "acme-disk");
-	assert_null(strstr(kubelet_logs(guest, "blkd"), "seccomp"));
-}
-
 static void the_manifests_run_on_a_real_node(void)
 {
 	STEP(start_cluster());
@@ -265,8 +266,8 @@ static void the_manifests_run_on_a_real_node(void)
 	STEP(a_pod_is_refused_another_tenants_names());
 	STEP(the_extender_keeps_a_pod_from_a_node_that_cannot_serve_it());
 	STEP(io_goes_on_through_a_rolling_update());
-	STEP(the_example_sandbox_outlives_its_pod());
 	STEP(a_drain_frees_the_nodes_volumes());
+	STEP(the_example_sandbox_outlives_its_pod());
 	guest_kill(guest);
 }
 
