@@ -375,6 +375,7 @@ int host_operate(struct host *host, struct command *command)
 	    (command->verb == DO_CALL && !*command->ref.volume))
 		/* These make requests for each object in the store. */
 		wait.extra_ns = fake_store_count("") * NS_PER_S;
+	wait.is_collection = command->verb == DO_GC;
 	/* Each slice marks all maps again, so a large store in the tiniest slices would take hours. */
 	if (command->verb == DO_GC && host->config.gc_memory_bytes < MIB) {
 		size_t packs = fake_store_count(PACKS_PREFIX);

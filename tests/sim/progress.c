@@ -9,7 +9,7 @@
 #define SUSPICIOUS_NS (5 * NS_PER_S)
 
 static struct list waits; /* the oldest first */
-static uint64_t excused_until_ns;
+static uint64_t excused_until_ns, last_freed_ns;
 
 void progress_expect(struct wait *wait, const char *what, const char *where)
 {
@@ -28,6 +28,11 @@ uint64_t progress_excuse(uint64_t for_ns)
 	return world_now_ns() + for_ns;
 }
 
+void progress_note_freed_pack(void)
+{
+	last_freed_ns = world_now_ns();
+}
+
 static const struct wait *find_older_than(uint64_t ns)
 {
 	list_each(wait, &waits, struct wait, link) {
@@ -35,6 +40,8 @@ static const struct wait *find_older_than(uint64_t ns)
 
 		if (due_ns >= world_now_ns())
 			break;
+		if (wait->is_collection)
+			due_ns = MAX(due_ns, last_freed_ns + ns);
 		if (due_ns + wait->extra_ns < world_now_ns())
 			return wait;
 	}

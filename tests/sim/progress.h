@@ -10,7 +10,8 @@
 struct wait {
 	struct link link;
 	uint64_t since_ns;
-	uint64_t extra_ns; /* added to the limit; set it after progress_expect */
+	uint64_t extra_ns;  /* added to the limit; set it after progress_expect */
+	bool is_collection; /* `gc` runs again for as long as it frees packs, so each one restarts its time */
 	const char *what, *where;
 };
 
@@ -20,6 +21,7 @@ void progress_expect(struct wait *wait, const char *what, const char *where);
 void progress_made(struct wait *wait);
 /* Excuses all delays during an outage or pause of this length. Returns the time of its end. */
 uint64_t progress_excuse(uint64_t for_ns);
+void progress_note_freed_pack(void);
 /* Call it after each step of the world. A wait that is over the limit is a violation. */
 void progress_check(void);
 /*

@@ -10,6 +10,7 @@
 #include "base/checksum.h"
 #include "base/table.h"
 #include "blkd/schema/block_ptr.h"
+#include "tests/sim/progress.h"
 #include "tests/sim/world.h"
 
 struct store {
@@ -245,6 +246,8 @@ static int perform(const struct store *store, const struct store_request *reques
 		return get(object, request, reply);
 	if (request->verb == STORE_PUT)
 		return put(object, at, request, reply);
+	if (request->verb == STORE_DELETE && object && str_starts(request->key, PACKS_PREFIX))
+		progress_note_freed_pack();
 	if (request->verb == STORE_DELETE)
 		return object ? erase(object, at, request, reply) : 0;
 	list(store, request, reply);
