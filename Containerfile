@@ -1,6 +1,6 @@
 # The image of `make image`, for a container engine to build on any system:
 #
-#   podman build --tag localhost/blkd:0.1.0 .
+#   podman build --tag localhost/blkd:0.2.0 .
 #
 # tools/package/image-root.sh chooses its contents. Nothing of BASE is left but the files that the script copies.
 ARG BASE=debian:12

@@ -1,4 +1,4 @@
 /* The release that all the programs report. */
 #pragma once
 
-#define BLKD_VERSION "0.1.0"
+#define BLKD_VERSION "0.2.0"

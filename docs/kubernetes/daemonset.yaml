@@ -32,7 +32,7 @@ spec:
       terminationGracePeriodSeconds: 45
       containers:
         - name: blkd
-          image: localhost/blkd:0.1.0
+          image: localhost/blkd:0.2.0
           command:
             - blkd
             - --config=/etc/blkd/config/blkd.ini

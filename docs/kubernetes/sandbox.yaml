@@ -48,7 +48,7 @@ spec:
       terminationGracePeriodSeconds: 90
       containers:
         - name: vm
-          image: localhost/blkd:0.1.0
+          image: localhost/blkd:0.2.0
           command:
             - blkvm
             - resume

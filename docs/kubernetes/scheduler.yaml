@@ -52,7 +52,7 @@ spec:
             requests: {cpu: 100m, memory: 128Mi}
           volumeMounts: [{name: config, mountPath: /etc/scheduler, readOnly: true}]
         - name: extender
-          image: localhost/blkd:0.1.0
+          image: localhost/blkd:0.2.0
           command:
             - blkctl
             - extender
