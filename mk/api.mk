@@ -13,7 +13,6 @@ $(OUT)/man/%: docs/man/%.scd | build/packages.ok
 $(EXAMPLES): $(OUT)/%: $(OUT)/obj/docs/%.o $(call library,vhost client base)
 	@echo "LD $@" && $(LINK)
 
-$(OUT)/tests/api/% $(OUT)/tests/lineage/test_writers $(OUT)/tests/vmm-shim/long_moves: LDLIBS += -lyaml
 NEEDS_api += $(EXAMPLES)
 NEEDS_blkctl += $(MAN_PAGES) $(NBD_PLUGIN)
 ASAN_ONLY += tests/blkctl/% tests/fixtures/% %/test_sandboxes %/test_config %/test_route_table %/test_example %/test_confinement %/test_streams %/test_tcp

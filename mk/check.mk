@@ -39,7 +39,7 @@ $(OUT)/lib/support.a: $(call objects,$(SUPPORT))
 
 $(TESTS) $(LONG_TESTS) $(BENCHES) $(FUZZERS): $(OUT)/%: $(OUT)/obj/%.o $(OUT)/lib/support.a \
 		$$(call library,$$(ARCHIVES))
-	@echo "LD $@" && $(LINK) -lcmocka -lfuse3 $(if $(filter $@,$(FUZZERS)),-fsanitize=fuzzer)
+	@echo "LD $@" && $(LINK) -lcmocka -lfuse3 -lyaml $(if $(filter $@,$(FUZZERS)),-fsanitize=fuzzer)
 
 test-programs: $$(PROGRAMS) $$(TESTS) $$(EXTRA_TESTS)
 

@@ -1,6 +1,5 @@
 # The tests of the daemon under a supervisor, and of its example files.
 
-$(OUT)/tests/daemon/%: LDLIBS += -lyaml
 NEEDS_daemon = build/guest/plain.cpio $(if $(LONG),build/guest/kvm.cpio)
 ASAN_ONLY += tests/daemon/%
 # The sanitizers are too slow under emulation.

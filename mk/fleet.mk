@@ -6,12 +6,8 @@ ASAN_ONLY += %/test_regions %/test_extender
 # Eight instrumented daemons would measure the machine, not the protocol.
 RELEASE_ONLY += %/long_eight_nodes
 
-$(OUT)/tests/blkctl/test_audiences: LDLIBS += -lyaml
-$(OUT)/tests/fleet/test_extender $(OUT)/tests/fleet/test_regions: LDLIBS += -lyaml
-
 # Its nodes run under nested emulation.
 RELEASE_ONLY += %/long_failover
-$(OUT)/tests/fleet/long_failover: LDLIBS += -lyaml
 $(RESULTS)/release/tests/fleet/long_failover.result: build/guest/kvm.cpio build/blkvm-guest/cloud/initrd.cpio
 
 .PHONY: setup-kubernetes setup-boot

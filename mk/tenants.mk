@@ -1,3 +1,2 @@
 # The tests of tenants. Those of reloads and shares are about threads, and so also run under TSan.
-$(OUT)/tests/tenants/%: LDLIBS += -lyaml
 ASAN_ONLY += tests/tenants/test_isolation tests/tenants/test_quotas tests/tenants/test_sharing tests/tenants/test_tenants_file

@@ -29,7 +29,6 @@ $(OUT)/blkvm-guest/%/initrd.cpio: build/kernel/%/vmlinuz $(BLKVM_LIBEXEC) | $(OU
 	@mkdir -p $(@D) && ln -sfr $< $(<D)/lib $(@D)
 	@$(OUT)/bin/blkvm setup --keep-kernel --dir $(@D) >/dev/null
 
-$(OUT)/tests/vmm-shim/%: LDLIBS += -lyaml
 NEEDS_vmm-shim := build/guest/kvm.cpio build/guest/fio.cpio $(OUT)/blkvm-guest/cloud/initrd.cpio $(OUT)/blkvm-guest/generic/initrd.cpio
 # These may run under nested emulation, where a sanitizer's start-up alone takes seconds.
 RELEASE_ONLY += tests/vmm-shim/test_kvm tests/vmm-shim/test_snapshots tests/vmm-shim/test_vcpus tests/vmm-shim/long_%
