@@ -39,6 +39,12 @@ void supervisor_store(struct supervisor *supervisor, const char *name, int fd)
 	supervisor->stored[supervisor->count++].fd = fd;
 }
 
+int supervisor_stored_fd(const struct supervisor *supervisor, size_t index)
+{
+	assert_true(index < supervisor->count);
+	return supervisor->stored[index].fd;
+}
+
 static void remove_named(struct supervisor *supervisor, const char *name)
 {
 	size_t left = 0;

@@ -19,5 +19,6 @@ void supervisor_signal(struct supervisor *supervisor, int signal);
 void supervisor_restart(struct supervisor *supervisor, int signal);
 /* Reads what has been sent, and counts the stored descriptors. */
 size_t supervisor_count(struct supervisor *supervisor);
+int supervisor_stored_fd(const struct supervisor *supervisor, size_t index);
 /* Stores a descriptor, as if a daemon had sent it. */
 void supervisor_store(struct supervisor *supervisor, const char *name, int fd);
