@@ -115,7 +115,11 @@ static int explain_remote(const struct exchange *exchange, CURLcode code, struct
 	if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST ||
 	    (code == CURLE_OPERATION_TIMEDOUT && !sent_bytes))
 		return err_set(err, -ECONNREFUSED, "cannot reach the node at %s: %s", url, detail);
-	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+	if (code == CURLE_SSL_CACERT_BADFILE)
+		return err_set(err, -EKEYREJECTED,
+			       "%s; --tls-ca takes a file of certificates in PEM, with LF or CRLF line ends",
+			       detail);
+	if (code == CURLE_PEER_FAILED_VERIFICATION)
 		return err_set(
 			err, -EKEYREJECTED,
 			"cannot trust the node at %s: %s; check --tls-ca, and --tls-name or the URL's host",

@@ -181,6 +181,8 @@ static void only_the_named_authority_and_name_are_trusted(void)
 	expect_exit(command_run(bare(LIST("status", "--url", remote.url, "--token-file", remote.token_file,
 					  "--tls-ca", remote.cert))),
 		    1, "--tls-name");
+	wrong.cert = temp_file("");
+	expect_exit(AT(&wrong, "status"), 1, "certificates in PEM");
 	wrong.cert = temp_path("absent.pem");
 	expect_exit(AT(&wrong, "status"), 1, "cannot read the certificate authority");
 	wrong = remote;

@@ -48,13 +48,14 @@ static void *run_loop(void *arg)
 }
 
 /*
- * False if the input could attach a socket outside the scratch folder, or start a job or a cordon that
- * outlives it.
+ * False if the input could attach a socket outside the scratch folder, copy to another store, or start a job
+ * or a cordon that outlives it.
  */
 static bool stays_inside(const struct api_request *request, const char *body, size_t len)
 {
 	return !json_object_get(request->query.object, "async") &&
 	       strcmp(request->route->path, "/v1/cordon") != 0 &&
+	       strcmp(request->route->path, "/v1/copy") != 0 &&
 	       !(strstr(request->route->path, "attachment") && memchr(body, '\\', len)) &&
 	       !(strstr(request->route->path, "attachment") && memchr(body, '/', len));
 }
