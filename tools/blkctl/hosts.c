@@ -252,12 +252,13 @@ static void end_request(struct hosts *hosts, struct host *host, CURLcode outcome
 /* The daemon is given less time than the request has, so that it can say what it was waiting for. */
 static void begin_request(struct hosts *hosts, struct host *host, const char *path, bool is_awaited)
 {
-	AUTO_FREE char *earlier = host->path;
+	char *earlier = host->path; /* `path` may be this one */
 	AUTO_FREE char *timed_path = str_format("%s?timeout=%" PRIu64 "ms", path, hosts->timeout_ms * 3 / 4);
 
 	if (host->is_in_flight)
 		curl_multi_remove_handle(hosts->multi, host->easy);
 	host->path = str_dup(path);
+	free(earlier);
 	host->asked_ns = clock_now_ns();
 	host->body.len = 0;
 	*host->detail = '\0';

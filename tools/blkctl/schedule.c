@@ -338,7 +338,7 @@ static double count_recent_pods(struct ranking *ranking)
 			continue;
 		candidates[i].score -=
 			POINTS_PER_POD * MAX(host_recent_pods(candidates[i].host, now_ns) - FREE_PODS, 0);
-		if (!ties || candidates[i].score > best) {
+		if (ties == 0 || candidates[i].score > best) {
 			best = candidates[i].score;
 			ties = 0;
 		}
