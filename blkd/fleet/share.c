@@ -1,7 +1,7 @@
 /*
- * The read cache holds plain blocks, so each answer is encoded as new frames. A node with a key seals all
- * that it sends, whether or not the peer says that the block was sealed. The block pointers in a question are
- * only the peer's claim: a false one finds nothing.
+ * The read cache holds plain blocks, so each answer is encoded as new frames. A node with any key, even a
+ * tenant's, seals all that it sends, whether or not the peer says that the block was sealed. The block
+ * pointers in a question are only the peer's claim: a false one finds nothing.
  */
 #include "blkd/fleet/share.h"
 
@@ -160,7 +160,7 @@ static void encode_offers(void *arg)
 {
 	struct sharing *sharing = arg;
 	const struct keyring *keyring = sharing->layers->packs.keyring;
-	const struct key *key = keyring_find(keyring, keyring_default_id(keyring));
+	const struct key *key = keyring_find(keyring, keyring_default_id(keyring) ?: keyring->peer_key_id);
 	AUTO_BUF struct buf encoded = { 0 };
 
 	for (uint64_t i = 0; i < sharing->count; i++) {

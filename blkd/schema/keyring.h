@@ -1,6 +1,6 @@
 /*
- * The node's encryption keys. Once the node is open, only keyring_add_later changes the ring, so any thread
- * may use it.
+ * The node's encryption keys. Once the node is open, only `later` and `peer_key_id` change, so any thread may
+ * use the ring.
  */
 #pragma once
 
@@ -27,6 +27,8 @@ struct later_key {
 struct keyring {
 	VEC(struct key) keys;
 	const struct later_key *_Atomic later; /* tenants' keys, newest first; none is ever the default */
+	_Atomic uint64_t
+		peer_key_id; /* one of `later`, which seals answers to peers if there is no default */
 };
 
 /* Returns the key's id. */
