@@ -1590,6 +1590,7 @@ components:
             socket_dir: {type: string, description: The folder for its disks' sockets.}
             max_volumes: {type: integer, nullable: true}
             max_size_bytes: {type: integer, nullable: true, description: The limit on the sum of its volumes' sizes.}
+            max_snapshots: {type: integer, nullable: true, description: The limit on the snapshots of each volume or series.}
     Status:
       type: object
       required: [node, node_id, version, health, store, cache, unsent_bytes]

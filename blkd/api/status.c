@@ -159,10 +159,11 @@ static json_t *render_tenant_status(const struct node_status *status, const stru
 	put(out, "last_event_id", render_event_id(request->api, status->last_event));
 	put(out, "key_id", render_hex(api_key_id(request)));
 	put(out, "tenant",
-	    json_pack("{s:s, s:s, s:o, s:o, s:o, s:o}", "name", tenant->name, "prefix", tenant->prefix.text,
-		      "shared", shared, "socket_dir", render_text(tenant->folder), "max_volumes",
-		      render_limit(tenant->max_volumes), "max_size_bytes",
-		      render_limit(tenant->max_size_bytes)));
+	    json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:o}", "name", tenant->name, "prefix",
+		      tenant->prefix.text, "shared", shared, "socket_dir", render_text(tenant->folder),
+		      "max_volumes", render_limit(tenant->max_volumes), "max_size_bytes",
+		      render_limit(tenant->max_size_bytes), "max_snapshots",
+		      render_limit(tenant->max_snapshots)));
 	return out;
 }
 

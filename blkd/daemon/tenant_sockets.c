@@ -70,6 +70,10 @@ static int prepare_tenant(const struct tenant *wanted, struct err *err)
 	if (rc < 0 || !*wanted->socket)
 		return rc;
 	socket = socket_find(wanted->socket);
+	/* It still leads to the tenant that loses the path, and so must not be opened to the one that gets
+	 * it. */
+	if (socket && !tenant_is_same(&socket->terms, wanted))
+		return 0;
 	if (socket)
 		return socket->terms.mode == wanted->mode && socket->terms.group == wanted->group
 			       ? 0
@@ -174,6 +178,8 @@ static void put_in_force(const struct tenants_file *file)
 
 	for (size_t i = 0; i < file->keys.keys.len; i++)
 		keyring_add_later(&self.secrets->keyring, &file->keys.keys.items[i]);
+	if (file->keys.keys.len)
+		self.secrets->keyring.peer_key_id = file->keys.keys.items[0].id;
 	tenants_replace(self.tenants, &file->tenants);
 	give_sockets_their_tenants();
 	/*

@@ -38,6 +38,13 @@ static int parse_prefix(const char *text, struct prefix *out, struct err *err)
 			err, -EINVAL,
 			"no name begins with \"%s\"; use letters, digits, '.', '_' and '-', as in acme-",
 			text);
+	/* With the prefix acme., the fenced copy of somebody else's volume acme would be the tenant's. */
+	for (const char *dot = strchr(text, '.'); dot; dot = strchr(dot + 1, '.'))
+		if (str_starts(".fenced-", dot) || str_starts(dot, ".fenced-"))
+			return err_set(err, -EINVAL,
+				       "\"%s\" would also cover %.*s.fenced-ID, the name that the volume "
+				       "%.*s gets when it is fenced; end the prefix with '-' or '_'",
+				       text, (int)(dot - text), text, (int)(dot - text), text);
 	return 0;
 }
 
@@ -169,6 +176,13 @@ static int set_max_size(struct reading *reading, struct tenant *tenant, const ch
 	return size_parse(value, &tenant->max_size_bytes, err);
 }
 
+static int set_max_snapshots(struct reading *reading, struct tenant *tenant, const char *value,
+			     struct err *err)
+{
+	(void)reading;
+	return count_parse(value, 0, INT64_MAX, &tenant->max_snapshots, err);
+}
+
 static const struct {
 	const char *name;
 	int (*set)(struct reading *reading, struct tenant *tenant, const char *value, struct err *err);
@@ -178,7 +192,7 @@ static const struct {
 	{ "token-file", set_token },  { "socket", set_socket },
 	{ "mode", set_mode },	      { "group", set_group },
 	{ "key", set_key, true },     { "max-volumes", set_max_volumes },
-	{ "max-size", set_max_size },
+	{ "max-size", set_max_size }, { "max-snapshots", set_max_snapshots },
 };
 
 static int begin_section(struct reading *reading, const char *name, struct err *err)
@@ -195,6 +209,7 @@ static int begin_section(struct reading *reading, const char *name, struct err *
 			return err_set(err, -EINVAL, "there is a section [%s] already; join the two", name);
 	vec_push(&tenants->list, (struct tenant){ .max_volumes = UINT64_MAX,
 						  .max_size_bytes = UINT64_MAX,
+						  .max_snapshots = UINT64_MAX,
 						  .group = UINT32_MAX });
 	STR_SET(vec_last(&tenants->list)->name, name);
 	reading->seen = 0;

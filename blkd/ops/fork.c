@@ -54,7 +54,7 @@ static int check_distinct(const struct fork_options *options, struct err *err)
  * replaced, so names do not grow with depth. The same request id gives the same names. A tenant's prefix goes
  * in front of a name that would lack it.
  */
-static void generate_names(const struct fork_batch *batch, const char *parent)
+static int generate_names(const struct fork_batch *batch, const char *parent, struct err *err)
 {
 	uint64_t seed = batch->attrs.request ? batch->attrs.request : loop_random_u64(batch->node->loop);
 	size_t len = name_is_generated(parent) ? (size_t)(strrchr(parent, '-') - parent) : strlen(parent);
@@ -62,9 +62,16 @@ static void generate_names(const struct fork_batch *batch, const char *parent)
 	char stem[40 + sizeof("-")];
 
 	snprintf(stem, sizeof(stem), "%.*s-", (int)MIN(len, 40), parent);
+	if (tenant_owns(tenant, stem) && tenants_gain_sight(batch->node->config.tenants, parent, stem))
+		return err_set(err, -EINVAL,
+			       "a generated name would begin with %s, and so be open to a tenant that cannot "
+			       "read %s; "
+			       "name the fork yourself, or start from a copy with another name",
+			       stem, parent);
 	for (size_t i = 0; i < batch->options->count; i++)
 		snprintf(batch->options->names[i], NAME_SIZE, "%s%s%016" PRIx64,
 			 tenant_owns(tenant, stem) ? "" : tenant->prefix.text, stem, hash_u64(seed + i));
+	return 0;
 }
 
 static int make_one(struct fork_batch *batch, size_t index, struct err *err)
@@ -192,8 +199,8 @@ static int prepare(struct fork_batch *batch, const struct ref_name *source, stru
 		inherit(batch, &attrs->settings);
 	if (options->request_id)
 		attrs->request = (hash_str(options->request_id) ^ hash_u64(hash_str(attrs->parent))) | 1;
-	if (!is_named)
-		generate_names(batch, source->volume);
+	if (!is_named && (rc = generate_names(batch, source->volume, err)) < 0)
+		return rc;
 	batch->hold = (struct quota_hold){ batch->node, options->ephemeral, .is_urgent = !batch->claims };
 	return quota_hold_many(&batch->hold, options->names, options->count, attrs->size_bytes, err);
 }

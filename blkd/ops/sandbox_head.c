@@ -115,6 +115,9 @@ int sandbox_open_head(struct node *node, const char *name, const struct sandbox_
 	}
 	if (rc == 0)
 		rc = wait_for_claim(*out, err);
+	/* A series that is over a lowered quota goes on, since its sandbox could not be saved otherwise. */
+	if (rc == 0 && spec->keep > series_writer_of(&(*out)->head.attrs).keep)
+		rc = quota_check_snapshots(node, name, spec->keep, err);
 	return rc < 0 ? rc : sandbox_check_extensible(name, &(*out)->head.attrs, spec, err);
 }
 

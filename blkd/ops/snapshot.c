@@ -82,6 +82,23 @@ static int prepare(struct snapshot_request *requests, size_t count, struct err *
 	}
 }
 
+/* An automatic snapshot may be one too many, since its retention removes the oldest only afterwards. */
+static int check_quotas(const struct snapshot_request *requests, size_t count, bool automatic,
+			struct err *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < count && rc == 0; i++) {
+		const struct volume *volume = requests[i].volume;
+		uint64_t total = volume_snapshot_count(volume) + !automatic;
+
+		for (size_t j = 0; j < i; j++)
+			total += requests[j].volume == volume;
+		rc = quota_check_snapshots(volume->node, volume->name, total, err);
+	}
+	return rc;
+}
+
 static void take_one(const struct snapshot_request *request, const char *labels, bool automatic)
 {
 	struct volume *volume = request->volume;
@@ -145,6 +162,8 @@ static int take(struct node *node, const struct ref_name *refs, size_t count, co
 	}
 	if (rc == 0)
 		rc = prepare(requests, count, err);
+	if (rc == 0 && node->config.tenants)
+		rc = check_quotas(requests, count, automatic, err);
 	for (size_t i = 0; i < count && rc == 0; i++)
 		take_one(&requests[i], labels, automatic);
 	for (size_t i = 0; i < count && requests[i].volume; i++)

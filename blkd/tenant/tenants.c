@@ -75,13 +75,31 @@ const struct tenant *tenants_find_token(struct tenants *tenants, const char *tok
 	return found;
 }
 
+bool tenants_gain_sight(struct tenants *tenants, const char *from, const char *to)
+{
+	bool gains = false;
+
+	if (!tenants)
+		return false;
+	pthread_mutex_lock(&tenants->lock);
+	for (size_t i = 0; i < tenants->count && !gains; i++)
+		gains = tenant_may_read(tenants->current[i], to) &&
+			!tenant_may_read(tenants->current[i], from);
+	pthread_mutex_unlock(&tenants->lock);
+	return gains;
+}
+
+bool tenant_is_same(const struct tenant *one, const struct tenant *other)
+{
+	return strcmp(one->name, other->name) == 0 && strcmp(one->prefix.text, other->prefix.text) == 0;
+}
+
 static const struct tenant *reuse_or_copy(struct tenants *tenants, const struct tenant *wanted)
 {
 	const struct tenant *before = tenants_find_owner(tenants, wanted->prefix.text);
 	struct tenant *copy;
 
-	if (before && (strcmp(before->name, wanted->name) != 0 ||
-		       strcmp(before->prefix.text, wanted->prefix.text) != 0))
+	if (before && !tenant_is_same(before, wanted))
 		before = NULL;
 	/* Padding that differs would only cost a copy. */
 	if (before && memcmp((const void *)before, (const void *)wanted, offsetof(struct tenant, state)) == 0)

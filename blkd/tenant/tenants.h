@@ -55,8 +55,8 @@ struct tenant {
 	 */
 	struct prefix readable[1 + SHARED_PREFIXES_MAX];
 	size_t readable_count;
-	uint64_t key_id;		      /* 0 for the node's */
-	uint64_t max_volumes, max_size_bytes; /* UINT64_MAX for no limit */
+	uint64_t key_id;				     /* 0 for the node's */
+	uint64_t max_volumes, max_size_bytes, max_snapshots; /* UINT64_MAX for no limit */
 
 	bool has_token;
 	uint8_t token_digest[TOKEN_DIGEST_BYTES];
@@ -82,7 +82,12 @@ void tenants_replace(struct tenants *tenants, const struct tenant_list *wanted);
 /* These return NULL if there is no such tenant, or if `tenants` is NULL. */
 const struct tenant *tenants_find_owner(struct tenants *tenants, const char *volume);
 const struct tenant *tenants_find_token(struct tenants *tenants, const char *token);
+/* Whether some tenant may read the name `to`, but not the name `from`. */
+bool tenants_gain_sight(struct tenants *tenants, const char *from, const char *to);
 void token_digest(const char *token, uint8_t out[TOKEN_DIGEST_BYTES]);
+
+/* Whether two sections, of different files, are of one tenant. */
+bool tenant_is_same(const struct tenant *one, const struct tenant *other);
 
 /*
  * Returns the present terms of a tenant that was let in by its token, or else by its socket. Returns NULL if

@@ -304,6 +304,18 @@ void quota_release(struct quota_hold *hold)
 	hold->entries = (typeof(hold->entries)){ 0 };
 }
 
+int quota_check_snapshots(const struct node *node, const char *name, uint64_t count, struct err *err)
+{
+	const struct tenant *tenant = tenants_find_owner(node->config.tenants, name);
+
+	if (!tenant || count <= tenant->max_snapshots)
+		return 0;
+	return err_set(err, -EDQUOT,
+		       "%s would keep more snapshots than the tenant %s's max-snapshots of %" PRIu64
+		       "; remove some first, or keep fewer",
+		       name, tenant->name, tenant->max_snapshots);
+}
+
 void quota_forget(const struct volume *volume)
 {
 	const struct tenant *tenant = tenants_find_owner(volume->node->config.tenants, volume->name);

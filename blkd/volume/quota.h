@@ -38,5 +38,8 @@ static inline bool quota_is_ephemeral(const struct volume *volume)
 	return volume->ephemeral && volume->state.ownership == OWNERSHIP_UNCLAIMED;
 }
 
+/* Fails with -EDQUOT if its tenant lets no volume or series have this many snapshots. It never waits. */
+int quota_check_snapshots(const struct node *node, const char *name, uint64_t count, struct err *err);
+
 /* Stops counting a volume that the store never had, and that is being dropped. It never waits. */
 void quota_forget(const struct volume *volume);

@@ -269,6 +269,9 @@ the daemon logs why, and the tenants stay as they were.
 	Limits on the number of its volumes and sandbox snapshots, and on the sum of
 	their sizes.
 
+*max-snapshots* = _N_
+	The limit on the snapshots of each of its volumes and series.
+
 # CHECKING A HOST
 
 *--check* prints a line for each finding, with a status, a name and a message.

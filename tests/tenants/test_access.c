@@ -171,6 +171,12 @@ static void sockets_have_the_mode_and_group_and_come_back_after_a_restart(void)
 	model_disconnect(guest);
 	site_reload(site, site_section(site, "acme", ""));
 	expect_access(site->acme->socket, 0600, getegid());
+
+	/* When its path goes to another tenant, the socket that leads to this one is never opened to that. */
+	assert_int_equal(link(site->acme->socket, site_path(site, "old")), 0);
+	site_reload(site, "[zeta]\nprefix = zeta-\nsocket = acme/blkd.sock\nmode = 0666\n");
+	expect_access(site_path(site, "old"), 0600, getegid());
+	expect_access(site->acme->socket, 0666, getegid());
 }
 
 static void attach_at(const struct site *site, const char *code, const char *path)

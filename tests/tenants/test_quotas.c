@@ -1,6 +1,4 @@
-/*
- * max-volumes and max-size: on each command that adds to them, side by side, across nodes and in an outage.
- */
+/* Quotas: on each command that adds to them, side by side, across nodes and in an outage. */
 #include <string.h>
 #include <unistd.h>
 
@@ -80,6 +78,28 @@ static void sizes_add_up(void)
 	assert_int_equal(count_own(site), 3);
 }
 
+static void snapshots_are_limited_for_each_volume(void)
+{
+	struct site *site = site_start(cluster_on_dir(), "max-snapshots = 2", "", NULL);
+	struct node *acme = site->acme;
+
+	EXPECT(acme, 201, "PUT", "/v1/volumes/acme-a", "{'size_bytes': 4096}");
+	EXPECT(acme, 201, "PUT", "/v1/volumes/acme-a/snapshots/1", "{'wait': true}");
+	OVER(acme, "max-snapshots of 2", "POST", "/v1/snapshots", "{'refs': ['acme-a@2', 'acme-a@3']}");
+	EXPECT(acme, 201, "PUT", "/v1/volumes/acme-a/snapshots/2");
+	EXPECT(acme, 200, "PUT", "/v1/volumes/acme-a/snapshots/2");
+	OVER(acme, "max-snapshots", "PUT", "/v1/volumes/acme-a/snapshots/3");
+	EXPECT(acme, 200, "DELETE", "/v1/volumes/acme-a/snapshots/1");
+	EXPECT(acme, 201, "PUT", "/v1/volumes/acme-a/snapshots/3");
+
+	OVER(acme, "max-snapshots", "POST", "/v1/sandboxes/acme-large", "{'keep': 3, " PART("acme-a") "}");
+	EXPECT(acme, 201, "POST", "/v1/sandboxes/acme-box", "{'keep': 2, " PART("acme-a") "}");
+	OVER(acme, "max-snapshots", "POST", "/v1/sandboxes/acme-box", "{'keep': 3, " PART("acme-a") "}");
+	site_reload(site, site_section(site, "acme", "max-snapshots = 1"));
+	EXPECT(acme, 201, "POST", "/v1/sandboxes/acme-box", "{'keep': 2, " PART("acme-a") "}");
+	assert_int_equal(count_own(site), 2);
+}
+
 static void requests_side_by_side_share_one_quota(void)
 {
 	struct site *site = site_start(cluster_on_dir(), "max-volumes = 7", "", LIST("--memory", "2G"));
@@ -147,6 +167,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rig_test(every_new_name_counts),
 		rig_test(sizes_add_up),
+		rig_test(snapshots_are_limited_for_each_volume),
 		rig_test(requests_side_by_side_share_one_quota),
 		rig_test(a_node_counts_what_others_have_stored_and_goes_on_in_an_outage),
 	};

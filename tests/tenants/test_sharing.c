@@ -29,6 +29,14 @@ static void generated_names_begin_with_the_prefix(void)
 	assert_true(str_starts(fork_once(site->zeta, "base-a", once), "zeta-base-a-"));
 	assert_int_equal(strlen(fork_once(site->acme, name, "{'count': 1}")), strlen(name));
 
+	/* The names of these volumes' forks would be a tenant's own, or shared with one. */
+	CTL_OK(site->node, "fork", "base-a", "acme", "base");
+	EXPECT_ERROR(site->node, "invalid", "cannot read acme", "POST", "/v1/volumes/acme/forks",
+		     "{'count': 1}");
+	EXPECT_ERROR(site->node, "invalid", "cannot read base", "POST", "/v1/volumes/base/forks",
+		     "{'count': 1}");
+	assert_true(str_starts(fork_once(site->node, "base-a", "{'count': 1}"), "base-a-"));
+
 	/* A fork's name replaces the last 16 digits of its parent's, and this prefix reaches into those. */
 	site_reload(site, "[odd]\nsocket = odd/blkd.sock\nprefix = odd-0123\n");
 	odd->socket = site_path(site, "odd/blkd.sock");
@@ -103,6 +111,23 @@ static void all_that_a_tenant_stores_is_under_its_key(void)
 	disk_check(keyless, name, 16 * BLOCK, random_bytes(2, 32 * BLOCK) + 16 * BLOCK, 16 * BLOCK);
 }
 
+/* A node refuses a peer's answer that is not sealed, if the block was. */
+static void a_node_with_only_tenants_keys_seals_its_answers_to_peers(void)
+{
+	struct cluster *cluster = cluster_on_dir();
+	const char *key = key_file('a');
+	struct site *site = site_start(cluster, rig_format("key = %s", key), "", NULL);
+	struct node *asker;
+
+	scene_import(site->node, "acme-a", MIB);
+	CTL_OK(site->acme, "snapshot", "acme-a@s", "--wait");
+	asker = cluster_node(cluster, LIST("--key-file", key, "--peer", site->origin, "--peer-token-file",
+					   token_file(READ_TOKEN)));
+	scene_scan(asker, "acme-a@s", MIB);
+	assert_true(status_of(asker, "peers.downloaded_bytes") > MIB / 2);
+	assert_null(strstr(node_log(asker), "bad frame"));
+}
+
 static uint64_t import_on_base(struct site *site, struct node *as, const char *name, const uint8_t *data)
 {
 	uint64_t before = uploaded_bytes(site->node);
@@ -167,6 +192,7 @@ int main(void)
 		rig_test(generated_names_begin_with_the_prefix),
 		rig_test(a_listing_goes_through_own_and_shared_names_in_order),
 		rig_test(all_that_a_tenant_stores_is_under_its_key),
+		rig_test(a_node_with_only_tenants_keys_seals_its_answers_to_peers),
 		rig_test(blocks_are_shared_with_the_template_but_not_between_tenants),
 		rig_test(a_tenant_neither_teaches_nor_pins_a_shared_template),
 		rig_test(the_read_only_token_reads_usage),

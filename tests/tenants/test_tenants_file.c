@@ -59,6 +59,8 @@ static void a_wrong_file_is_refused_with_its_cause(void)
 		{ "[acme]\nprefix =\n", "line 2: prefix: the value is empty" },
 		{ "[acme]\nprefix = acme-*\n", "no name begins with \"acme-*\"" },
 		{ "[acme]\nprefix = 123456789012345678901234567890123\n", "longer than 32" },
+		{ "[acme]\nprefix = acme.\n", "would also cover acme.fenced-ID" },
+		{ ACME "shared = base.v1.f\n", "would also cover base.v1.fenced-ID" },
 		{ "[a/b]\n", "not a valid tenant name" },
 		{ "[acme\n", "line 1: expected NAME = VALUE" },
 		{ ACME "prefix = b-\n", "line 4: prefix is set a second time" },

@@ -92,6 +92,9 @@ static int print_tenant(const json_t *status, const json_t *tenant)
 		print_field("Max volumes", "%" PRIu64, reply_count(tenant, "max_volumes"));
 	if (json_is_integer(json_object_get(tenant, "max_size_bytes")))
 		print_field("Max size", "%s in all", reply_size(tenant, "max_size_bytes").text);
+	if (json_is_integer(json_object_get(tenant, "max_snapshots")))
+		print_field("Max snapshots", "%" PRIu64 " of each volume",
+			    reply_count(tenant, "max_snapshots"));
 	return 0;
 }
 
