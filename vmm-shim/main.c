@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "vmm-shim/cli/args.h"
 #include "vmm-shim/cli/commands.h"
 
@@ -30,7 +31,8 @@ static const struct {
 static void print_usage(FILE *to)
 {
 	fputs("usage: blkvm COMMAND [OPTION]...\n"
-	      "       blkvm --api-sock PATH      wait to be configured through Firecracker's API\n\n"
+	      "       blkvm --api-sock PATH      wait to be configured through Firecracker's API\n"
+	      "       blkvm --version\n\n"
 	      "Boots Linux under KVM on blkd's disks. Each command takes --help.\n\n",
 	      to);
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
@@ -59,6 +61,10 @@ int main(int argc, char **argv)
 	}
 	if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
 		print_usage(stdout);
+		return 0;
+	}
+	if (strcmp(first, "--version") == 0) {
+		puts("blkvm " BLKD_VERSION);
 		return 0;
 	}
 	if (first[0] == '-')

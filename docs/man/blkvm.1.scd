@@ -10,6 +10,8 @@ blkvm - boot, snapshot and fork Linux sandboxes on blkd's disks
 
 *blkvm* *--api-sock* _PATH_ [_OPTION_]...
 
+*blkvm* *--version*
+
 # DESCRIPTION
 
 *blkvm* runs x86-64 Linux under KVM, with disks served by *blkd*(8). Each machine

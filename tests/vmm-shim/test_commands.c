@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "tests/rig/host.h"
 #include "tests/rig/node.h"
 #include "tests/rig/rig.h"
@@ -197,6 +198,11 @@ static void a_failed_start_can_be_tried_again(void)
 	assert_int_equal(process_wait(box.process), 0);
 }
 
+static void it_tells_its_version(void)
+{
+	assert_string_equal(RUN_OK("blkvm", "--version"), "blkvm " BLKD_VERSION "\n");
+}
+
 static void the_manual_has_every_option(void)
 {
 	const char *manual = temp_read("docs/blkvm.md", NULL);
@@ -221,6 +227,7 @@ int main(void)
 		rig_test(a_resume_that_cannot_start_leaves_nothing),
 		rig_test(the_api_refuses_clearly_and_changes_nothing),
 		rig_test(a_failed_start_can_be_tried_again),
+		rig_test(it_tells_its_version),
 		rig_test(the_manual_has_every_option),
 	};
 
