@@ -65,8 +65,22 @@ void announce_late_release(const struct volume *volume, const struct head *found
 	}
 }
 
+static bool is_shown(const struct volume *volume)
+{
+	return *volume->name && volume->state.life != LIFE_CREATING && !volume->was_never_shown &&
+	       !attributes_are_reservation(&volume->head.attrs);
+}
+
+void announce_failure(const struct volume *volume, const struct err *err)
+{
+	if (is_shown(volume))
+		events_add(&volume->node->events,
+			   &(struct event){ err ? EVENT_CANNOT_COMMIT : EVENT_CAN_COMMIT, volume->name,
+					    .reason = err ? err->text : NULL });
+}
+
 void announce_removed(const struct volume *volume)
 {
-	if (*volume->name && !volume->was_never_shown && !attributes_are_reservation(&volume->head.attrs))
+	if (is_shown(volume))
 		announce_volume(volume, EVENT_REMOVED);
 }

@@ -17,3 +17,5 @@ void announce_late_release(const struct volume *volume, const struct head *found
 void announce_removed(const struct volume *volume);
 /* An event about one of the volume's snapshots. There is none for a part of a sandbox snapshot. */
 void announce_snapshot(const struct volume *volume, const char *snapshot, enum event_type type);
+/* Says that the volume's commits have begun to fail, or with a NULL err that they work again. */
+void announce_failure(const struct volume *volume, const struct err *err);

@@ -118,9 +118,8 @@ static void step_failed(struct volume *volume, const struct err *err)
 	if (strcmp(volume->failure.text, err->text) != 0)
 		diag_error("cannot publish %s: %s; trying again", *volume->name ? volume->name : "an import",
 			   err->text);
-	if (!volume->failure.code && *volume->name)
-		events_add(&volume->node->events,
-			   &(struct event){ EVENT_CANNOT_COMMIT, volume->name, .reason = err->text });
+	if (!volume->failure.code)
+		announce_failure(volume, err);
 	volume->committer.retry_ns =
 		loop_now_ns(volume->node->loop) + (volume->failure.code ? RETRY_NS : FIRST_RETRY_NS);
 	volume->failure = *err;
@@ -130,7 +129,7 @@ static void step_failed(struct volume *volume, const struct err *err)
 static void clear_failure(struct volume *volume)
 {
 	if (volume->failure.code && volume_has_head(volume))
-		announce_volume(volume, EVENT_CAN_COMMIT);
+		announce_failure(volume, NULL);
 	volume->failure = (struct err){ 0 };
 }
 

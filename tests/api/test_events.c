@@ -132,6 +132,7 @@ static void nothing_is_durable_while_the_store_fails(void)
 	proxy_refuse(cluster->proxy, false);
 	await_event(node, "cannot_commit", "disk");
 	await_event(node, "cannot_commit", "");
+	CTL_REFUSED(node, "", "fork", "disk@s", "unborn");
 	assert_null(strstr(story(node, start), "durable"));
 	assert_null(strstr(story(node, start), "detached"));
 	proxy_remove(refusal);
@@ -140,6 +141,7 @@ static void nothing_is_durable_while_the_store_fails(void)
 	await_event(node, "outage_ended", "");
 	await_event(node, "can_commit", "");
 	process_wait(detach);
+	assert_null(strstr(story(node, start), "unborn"));
 }
 
 static void a_volume_is_handed_over_fenced_and_its_node_retired(void)
