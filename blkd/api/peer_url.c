@@ -107,6 +107,21 @@ int peer_url_check(const char *url, struct err *err)
 	return 0;
 }
 
+int peer_url_check_stored(const char *url, bool trusts_tls, struct err *err)
+{
+	bool is_tls = strncasecmp(url, "https:", strlen("https:")) == 0;
+	int rc = peer_url_check(url, err);
+
+	if (rc < 0 || is_tls == trusts_tls)
+		return rc;
+	if (is_tls)
+		return err_set(err, -EINVAL,
+			       "without --tls-ca or --tls-name, any web server could pass for the node at %s",
+			       url);
+	return err_set(err, -EINVAL,
+		       "%s is not https://, so any program on this host could pass for that node", url);
+}
+
 enum peer_source peer_source_of(const char *value)
 {
 	if (strcasecmp(value, "store") == 0)

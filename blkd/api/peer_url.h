@@ -22,6 +22,11 @@ int peer_value_check(const char *value, struct err *err);
 
 /* Checks a URL from the store or from DNS: as node_url_check does, and its host if that is an address. */
 int peer_url_check(const char *url, struct err *err);
+/*
+ * Checks a URL from a node's record, which is to be sent the token. trusts_tls says that only the fleet's own
+ * certificates pass. The URL must then be https://, and otherwise it must be http:// on loopback.
+ */
+int peer_url_check_stored(const char *url, bool trusts_tls, struct err *err);
 /* False for link-local, multicast and unspecified addresses, and for those of clouds' metadata services. */
 bool peer_address_is_allowed(const struct sockaddr *address);
 /* For CURLOPT_OPENSOCKETFUNCTION, since a name that has passed peer_url_check may still lead anywhere. */

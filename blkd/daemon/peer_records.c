@@ -61,17 +61,6 @@ static void take_listing(struct peer_records *records, const struct store_reply 
 	free(before.items);
 }
 
-static int check_url(const struct peer_records *records, const char *url, struct err *err)
-{
-	int rc = peer_url_check(url, err);
-
-	if (rc == 0 && !records->trusts_tls && strncasecmp(url, "https:", strlen("https:")) == 0)
-		return err_set(err, -EINVAL,
-			       "without --tls-ca or --tls-name, any web server could pass for the node at %s",
-			       url);
-	return rc;
-}
-
 static void take_record(const struct peer_records *records, struct peer_record *known,
 			const struct node_record *record)
 {
@@ -82,7 +71,7 @@ static void take_record(const struct peer_records *records, struct peer_record *
 	known->is_far = strcmp(profile->zone, records->node->config.zone ?: "") != 0;
 	if (record->state != RECORD_ACTIVE || !*profile->url)
 		return;
-	if (check_url(records, profile->url, &err) == 0)
+	if (peer_url_check_stored(profile->url, records->trusts_tls, &err) == 0)
 		known->url = str_dup(profile->url);
 	else if (!known->read_ns)
 		diag_warn("node %s is not used as a peer: %s", record->name, err.text);

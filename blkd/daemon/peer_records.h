@@ -15,7 +15,7 @@ struct peer_record {
 /* The caller sets the first two members, and zeroes the rest. */
 struct peer_records {
 	struct node *node;
-	bool trusts_tls; /* only the fleet's own certificates pass, so an https:// URL may be used */
+	bool trusts_tls;	      /* only the fleet's own certificates pass */
 	VEC(struct peer_record) list; /* in the order of their ids */
 };
 

@@ -209,6 +209,16 @@ static void only_safe_urls_may_get_the_token(void **state)
 	assert_int_equal(peer_url_check(rig_format("https://%0300d.example", 0), &err), -EINVAL);
 }
 
+static void a_record_cannot_lead_the_token_past_the_certificate(void **state)
+{
+	(void)state;
+	assert_int_equal(peer_url_check_stored("HTTPS://10.1.2.3:7070", true, NULL), 0);
+	assert_int_equal(peer_url_check_stored("http://127.0.0.1:7070", true, NULL), -EINVAL);
+	assert_int_equal(peer_url_check_stored("https://169.254.1.1:7070", true, NULL), -EINVAL);
+	assert_int_equal(peer_url_check_stored("HTTPS://10.1.2.3:7070", false, NULL), -EINVAL);
+	assert_int_equal(peer_url_check_stored("http://127.0.0.1:7070", false, NULL), 0);
+}
+
 /* This is what holds when a name leads to such an address. It only makes sockets, and connects none. */
 static void no_socket_is_made_for_a_link_local_address(void **state)
 {
@@ -248,6 +258,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_miss_asks_a_few_likely_peers),
 		cmocka_unit_test(only_safe_urls_may_get_the_token),
+		cmocka_unit_test(a_record_cannot_lead_the_token_past_the_certificate),
 		cmocka_unit_test(no_socket_is_made_for_a_link_local_address),
 		cmocka_unit_test(the_own_url_follows_from_listen),
 	};
