@@ -139,6 +139,8 @@ static int check_peers(struct config *config, struct err *err)
 	if (settle_own_url(config, err) < 0 ||
 	    node_access_check(&(struct node_access){ .tls_name = config->tls_name }, err) < 0)
 		return -EINVAL;
+	if (config->peer_timeout_ns < NS_PER_MS || config->peer_timeout_ns > 20 * NS_PER_S)
+		return err_set(err, -EINVAL, "--peer-timeout must be from 1ms to 20s");
 	for (size_t i = 0; i < config->peers.list.len; i++) {
 		if (peer_value_check(config->peers.list.items[i], err) < 0)
 			return err_prefix(err, "--peer");
@@ -184,6 +186,7 @@ int config_load(struct config *config, int argc, char **argv, struct err *err)
 				   .gc_grace_ns = 600 * NS_PER_S,
 				   .io_threads = io_threads_default(),
 				   .stop_timeout_ns = 20 * NS_PER_S,
+				   .peer_timeout_ns = NS_PER_S,
 				   .log_level = DIAG_INFO };
 	rc = read_arguments(config, argv + MIN(argc, 1), base_dir, &given, err);
 	if (rc < 0 || config->help || config->version || config->capabilities)

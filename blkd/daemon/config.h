@@ -18,7 +18,7 @@ struct config {
 	char *data_dir, *store_url, *socket, *socket_dir, *node, *zone, *region;
 	uint64_t cache_bytes, memory_bytes, map_memory_bytes, hot_bytes; /* 0 picks the default */
 	uint64_t io_threads;
-	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns, stop_timeout_ns;
+	uint64_t checkpoint_interval_ns, gc_interval_ns, gc_grace_ns, stop_timeout_ns, peer_timeout_ns;
 	unsigned io_engine; /* enum disk_engine */
 	unsigned log_level; /* enum diag_level */
 	bool direct, log_json, instance_metadata, read_only, no_seccomp;

@@ -302,7 +302,8 @@ static int open_seams(struct err *err)
 				    .spares_loop = queue_threads > 0 };
 	struct peer_http_config peers = { { self.secrets.peer_token ?: self.secrets.token, config->tls_ca,
 					    config->tls_name },
-					  &config->peers };
+					  &config->peers,
+					  config->peer_timeout_ns };
 	int rc = store_open(self.loop, &store, &self.node.store, err);
 
 	if (rc == 0 && !disk.size_bytes)

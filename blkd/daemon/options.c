@@ -74,6 +74,8 @@ const struct option_spec daemon_options[] = {
 	OPTION("advertise", TEXT, advertise, "URL", "where peers reach this node (default: from --listen)"),
 	OPTION("peer-token-file", PATH, peer_token_file, "FILE",
 	       "the file with the token to send to peers (default: --token-file)"),
+	OPTION("peer-timeout", TIME, peer_timeout_ns, "TIME",
+	       "how long a peer may take to answer from its cache (default: 1s)"),
 	OPTION("copy-to", TEXTS, copy_urls, "URL", "let TCP clients copy volumes to this store; repeatable"),
 	OPTION("no-seccomp", FLAG, no_seccomp, NULL, "do not restrict the daemon's system calls"),
 	OPTION("log-level", CHOICE, log_level, "debug|info|warning|error",

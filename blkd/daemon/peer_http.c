@@ -50,6 +50,9 @@ static void aim(struct http_exchange *exchange, CURL *easy)
 	const struct request *request = container_of(exchange, struct request, exchange);
 
 	node_target_apply(request->target, easy, request->path);
+	/* The limits that suit a store would cut a long --peer-timeout short. */
+	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, exchange->timeout_ms);
+	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, 0L);
 	if (!request->is_fixed)
 		curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, peer_socket_open);
 }
@@ -134,7 +137,7 @@ int peer_http_open(const struct peer_http_config *config, struct peer_link **out
 	pthread_t thread;
 	int rc;
 
-	*peers = (struct peer_http){ .link = { exchange }, .config = *config };
+	*peers = (struct peer_http){ .link = { exchange, config->timeout_ns }, .config = *config };
 	*out = &peers->link;
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
 		return err_set(err, -EIO, "cannot start libcurl");

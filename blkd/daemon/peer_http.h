@@ -15,6 +15,7 @@
 struct peer_http_config {
 	struct node_access access;
 	const struct paths *given; /* the values of --peer; a URL among them may have any address */
+	uint64_t timeout_ns;
 };
 
 int peer_http_open(const struct peer_http_config *config, struct peer_link **out, struct err *err);

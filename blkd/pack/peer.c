@@ -8,11 +8,10 @@
 #define BACKOFF_MAX_NS (60 * NS_PER_S)
 
 /* A silent peer delays a guest's read by this much. PEER_FETCH has longer, as it waits for the store too. */
-static const uint64_t timeouts_ns[PEER_VERBS] = {
-	[PEER_HAVE] = 1000 * NS_PER_MS,
-	[PEER_GET] = 1000 * NS_PER_MS,
-	[PEER_FETCH] = 2000 * NS_PER_MS,
-};
+static uint64_t timeout_ns_of(const struct peer_link *link, enum peer_verb verb)
+{
+	return (link->timeout_ns ?: NS_PER_S) * (verb == PEER_FETCH ? 2 : 1);
+}
 
 /* One question to one peer, about the requests that have no frame yet. */
 struct inquiry {
@@ -140,7 +139,7 @@ ssize_t peer_ask_held(struct peer *peer, enum peer_verb verb, struct peer_reques
 		vec_push(&inquiry.requests, &requests[i]);
 	}
 	question_encode(&sent, &question);
-	if (link->exchange(link, peer->url, &sent, timeouts_ns[verb], &answer, &inquiry.failure) == 0)
+	if (link->exchange(link, peer->url, &sent, timeout_ns_of(link, verb), &answer, &inquiry.failure) == 0)
 		take_answer(&inquiry, &answer);
 	free(question.wants.items);
 	free(inquiry.requests.items);

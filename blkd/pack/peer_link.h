@@ -13,4 +13,5 @@ struct peer_link {
 	 */
 	int (*exchange)(struct peer_link *link, const char *url, const struct buf *question,
 			uint64_t timeout_ns, struct buf *answer, struct err *err);
+	uint64_t timeout_ns; /* for an answer from a peer's cache; 0 for a second */
 };

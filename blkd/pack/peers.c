@@ -16,7 +16,7 @@ enum {
 	/* The second was the home if the first has joined lately, or was down for a while. */
 	HOMES_POLLED = 2,
 	PROBES_PER_MISS = 2,
-	/* Silent peers then keep one peers_check for four seconds. */
+	/* Silent peers then keep one peers_check for four timeouts. */
 	CHECKS_MAX = 64,
 	CHECKS_AT_ONCE = 16
 };

@@ -42,7 +42,7 @@ struct peers *peers_new(struct loop *loop, struct peer_link *link, const struct 
 void peers_set(struct peers *peers, const struct peer_address *addresses, size_t count);
 /*
  * Probes the peers that have never answered, and the failing ones that are due, so that no reader has to find
- * out their ids or that they are dead. It waits for at most a few seconds, and leaves the rest to later
+ * out their ids or that they are dead. It waits for at most a few timeouts, and leaves the rest to later
  * calls.
  */
 void peers_check(struct peers *peers);

@@ -195,6 +195,12 @@ or _0_.
 	The file with the token to send to peers. Their read-only token is enough.
 	The default is *--token-file*.
 
+*--peer-timeout* _TIME_
+	How long a peer may take to answer from its cache, from 1ms to 20s. It gets
+	twice that to fetch a block from the store. The default is 1s. A longer time
+	spares the store when nodes are overloaded, but a silent peer then delays a
+	guest's read for longer.
+
 *--copy-to* _URL_
 	Lets clients of *--listen*, and any client of a *--read-only* daemon, use
 	*blkctl copy* with exactly this store. Repeatable. Clients of the unix

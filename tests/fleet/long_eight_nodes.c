@@ -18,25 +18,40 @@ enum {
 };
 #define IMAGE_BYTES (64 * MIB)
 #define TASK_BYTES (16 * MIB)
+#define FETCHED_BYTES_MAX (IMAGE_BYTES * 3 / 2)
+#define READ_BYTES_MAX (4 * MIB) /* of one request to the store */
 
-static void fetch_one_image(size_t count, uint64_t image_bytes, bool is_discovered)
+static uint64_t sum_of(const struct member *nodes, size_t count, const char *field)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < count; i++)
+		sum += status_of(nodes[i].node, field);
+	return sum;
+}
+
+/* Sixteen daemons overload a small machine, so those wait for a late peer and do not go to the store. */
+static void fetch_one_image(size_t count, bool is_discovered)
 {
 	struct proxy *proxy = proxy_start(minio_site(""));
 	struct node_spec spec = { .store = proxy_site(proxy).url,
 				  .env = proxy_site(proxy).env,
 				  .cache_size = "256M",
-				  .options = is_discovered ? LIST("--peer", "store") : NULL };
+				  .options = is_discovered ? LIST("--peer", "store", "--peer-timeout", "20s")
+							   : NULL };
 	struct member *nodes = members_start(count, spec, !is_discovered);
 	struct node *maker = node_start(node_new((struct node_spec){ .store = spec.store, .env = spec.env }));
 	struct process *readers[NODES_MAX];
 	const char *sockets[NODES_MAX];
-	uint64_t fetched, late = 0, hedges = 0;
+	uint64_t fetched, errors, hedges;
 
-	scene_import(maker, "base", image_bytes);
+	scene_import(maker, "base", IMAGE_BYTES);
 	CTL_OK(maker, "snapshot", "base@s", "--wait");
 	for (size_t i = 0; is_discovered && i < count; i++)
 		WAIT_UNTIL(status_of(nodes[i].node, "peers.count") == count - 1 &&
 			   !status_of(nodes[i].node, "peers.failing"));
+	errors = sum_of(nodes, count, "peers.errors");
+	hedges = sum_of(nodes, count, "store.hedges");
 	proxy_set_latency(proxy, 40);
 	proxy_reset_counts(proxy);
 	for (size_t i = 0; i < count; i++)
@@ -44,22 +59,21 @@ static void fetch_one_image(size_t count, uint64_t image_bytes, bool is_discover
 	for (size_t i = 0; i < count; i++)
 		readers[i] = process_start((struct process_spec){
 			.argv = LIST("blkbench", "--pattern", "read", "--block-size", "256K", "--depth", "4",
-				     "--bytes", rig_format("%u", (unsigned)image_bytes), sockets[i]) });
+				     "--bytes", rig_format("%u", (unsigned)IMAGE_BYTES), sockets[i]) });
 	for (size_t i = 0; i < count; i++)
 		assert_int_equal(process_wait(readers[i]), 0);
 	for (size_t i = 0; i < count; i++)
-		assert_int_equal(residency_of(nodes[i].node, "base@s", "cached_bytes"), image_bytes);
-	scene_scan(nodes[0].node, "base@s", image_bytes);
+		assert_int_equal(residency_of(nodes[i].node, "base@s", "cached_bytes"), IMAGE_BYTES);
+	scene_scan(nodes[0].node, "base@s", IMAGE_BYTES);
 	fetched = proxy_count(proxy, PROXY_GET, NULL).bytes_down;
-	for (size_t i = 0; i < count; i++) {
-		late += status_of(nodes[i].node, "peers.errors");
-		hedges += status_of(nodes[i].node, "store.hedges");
-	}
-	print_message("%zu nodes fetched %.2f times the image, with %u late peers and %u hedges\n", count,
-		      (double)fetched / (double)image_bytes, (unsigned)late, (unsigned)hedges);
-	/* So many daemons can overload a small machine, and a node whose peer is late goes to the store. */
-	assert_in_range(fetched, image_bytes,
-			image_bytes * 3 / 2 + (count > NODES ? late * image_bytes + hedges * 4 * MIB : 0));
+	errors = sum_of(nodes, count, "peers.errors") - errors;
+	hedges = sum_of(nodes, count, "store.hedges") - hedges;
+	print_message("%zu nodes fetched %.2f times the image, with %u errors of peers and %u hedges\n",
+		      count, (double)fetched / IMAGE_BYTES, (unsigned)errors, (unsigned)hedges);
+	/* A hedge repeats one read of a slow store, and no read has two. */
+	assert_in_range(fetched, IMAGE_BYTES,
+			FETCHED_BYTES_MAX +
+				(is_discovered ? MIN(hedges * READ_BYTES_MAX, FETCHED_BYTES_MAX) : 0));
 	for (size_t i = 0; i < count; i++)
 		node_stop(nodes[i].node);
 	node_stop(maker);
@@ -68,12 +82,12 @@ static void fetch_one_image(size_t count, uint64_t image_bytes, bool is_discover
 
 static void eight_nodes_fetch_one_image_about_once(void)
 {
-	fetch_one_image(NODES, IMAGE_BYTES, false);
+	fetch_one_image(NODES, false);
 }
 
 static void so_do_more_nodes_than_a_miss_asks(void)
 {
-	fetch_one_image(NODES_MAX, IMAGE_BYTES / 4, true);
+	fetch_one_image(NODES_MAX, true);
 }
 
 static struct node *best_node(struct member *nodes, const char *ref)

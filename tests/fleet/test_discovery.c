@@ -336,6 +336,7 @@ static void mistaken_options_are_refused_at_the_start(void)
 		{ "unencrypted", LIST("--peer", "dns+http://fleet.test:1") },
 		{ "no effect without --listen", LIST("--advertise", "https://fleet.test") },
 		{ "--advertise: ", LIST("--listen", local, "--advertise", "fleet.test:1") },
+		{ "from 1ms to 20s", LIST("--peer-timeout", "0") },
 		{ "takes a host name", LIST("--tls-name", "https://fleet.test") },
 		{ "needs --advertise", LIST("--peer", "store", "--listen", ":1") },
 		{ "needs --tls-ca or --tls-name",
