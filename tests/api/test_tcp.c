@@ -40,6 +40,8 @@ static void tokens_decide_what_a_client_may_do(void)
 
 		for (char *c = path; *c; c++)
 			*c = (char)(*c == '{' || *c == '}' ? 'x' : *c);
+		if (strcmp(path, "/v1/events") == 0)
+			path = rig_format("%s?follow=false", path);
 		EXPECT(node, 401, method, path, .origin = origin);
 		EXPECT(node, 401, method, path, .origin = origin, .token = "s3cret-ful");
 		assert_int_equal(HTTP(node, method, path, .origin = origin, .token = "s3cret-read").status ==

@@ -1,7 +1,8 @@
 /* Data directories that are copied, cloned or restored from a backup must harm nothing that was committed. */
 #include <string.h>
 
-#include "blkd/schema/object.h"
+#include "blkd/schema/node_record.h"
+#include "tests/objstore/client.h"
 #include "tests/promises/cluster.h"
 
 /* Copying the files changes their times. Copying the whole device, as a disk snapshot does, changes none. */
@@ -272,18 +273,16 @@ static void a_directory_older_than_the_store_serves_nothing_stale_and_calls_noth
 	sandbox_verify(sandbox_open(node, "disk", replica));
 }
 
-/* The limit is the record's last field, before the checksum. */
-static void set_counter_limit(const struct cluster *cluster, const char *id, uint64_t limit)
+static int use_up_counters(struct client *client, void *id)
 {
-	const char *key = rig_format("nodes/%s", id), *path = rig_format("%s/%s", cluster->dir, key);
-	AUTO_BUF struct buf out = { 0 };
-	size_t len;
-	const char *record = temp_read(path, &len);
+	struct node_record record = { 0 };
+	int rc = node_record_get(client->bucket, strtoull(id, NULL, 16), &record, &client->err);
 
-	buf_put(&out, record, len - 2 * sizeof(uint64_t));
-	buf_put_u64(&out, limit);
-	object_end(&out, key);
-	temp_write(path, out.data, out.len);
+	record.counter_limit = (UINT64_C(1) << 52) - 1;
+	if (rc == 0)
+		rc = node_record_swap(client->bucket, &record, &client->err);
+	free(record.gc_roots.items);
+	return rc;
 }
 
 /* RocksDB is two starts and a few segments ahead of the cache file, and later falls back. */
@@ -312,10 +311,12 @@ static void a_node_whose_pack_counters_are_used_up_goes_on_under_a_new_id(void)
 	struct cluster *cluster = cluster_on_dir();
 	struct node *node = cluster_node(cluster, NULL);
 	struct replica *before = commit_new_volume(node, "before"), *after;
+	struct client *client = cluster_client(cluster);
 	const char *id = id_of(node);
 
 	node_stop_at_once(node);
-	set_counter_limit(cluster, id, (UINT64_C(1) << 52) - 1);
+	assert_int_equal(client_run(client, use_up_counters, (void *)id), 0);
+	client_close(client);
 	after = commit_new_volume(node_start(node), "after");
 	check_says_it_has_a_new_id(node, id);
 	cluster_check_cold(cluster, "before", before);
