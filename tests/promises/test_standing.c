@@ -70,7 +70,8 @@ static void a_claim_that_lands_after_retire_is_given_back(void)
 	CTL_OK(other, "retire", node->spec.name);
 	proxy_remove(held);
 	process_wait(attach);
-	CTL(node, "checkpoint", "disk");
+	/* Claiming a name makes the node read its record, which it would otherwise do only after a minute. */
+	CTL_REFUSED(node, "has been retired", "create", "new", "--size", "1M");
 
 	WAIT_UNTIL(json_at(CTL_JSON(other, "info", "disk"), "owner") == json_null());
 	sandbox_verify(sandbox_open(other, "disk", replica));
