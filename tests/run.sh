@@ -5,12 +5,13 @@
 # A cmocka program counts once for each of its tests; any other command counts once.
 set -u
 
-# Prints how many tests a cmocka log shows as started, passed and skipped.
+# Prints how many tests a cmocka log shows as started, passed and skipped. A test may run others within
+# it, as in a guest.
 count_tests() {
-	awk '/\[ RUN +\] / { started++; running = 1 }
-		running && /\[ +OK \] / { passed++; running = 0 }
-		running && /\[ +SKIPPED \] / { skipped++; running = 0 }
-		/\[ +FAILED +\] / { running = 0 }
+	awk '/\[ RUN +\] / { started++; running++ }
+		running && /\[ +OK \] / { passed++; running-- }
+		running && /\[ +SKIPPED \] / { skipped++; running-- }
+		running && /\[ +FAILED +\] / { running-- }
 		END { print started + 0, passed + 0, skipped + 0 }' "$1"
 }
 
