@@ -23,12 +23,14 @@ enum {
 
 static void send_frame(int fd, uint16_t type, const void *payload, size_t len)
 {
-	struct ethhdr header = { USER_NET_GATEWAY_MAC, USER_NET_GUEST_MAC, htons(type) };
+	struct ethhdr header = { .h_proto = htons(type) };
 	uint32_t prefix = htonl((uint32_t)(sizeof(header) + len));
 	struct iovec parts[] = { { &prefix, STREAM_PREFIX_BYTES },
 				 { &header, sizeof(header) },
 				 { (void *)payload, len } };
 
+	memcpy(header.h_dest, USER_NET_GATEWAY_MAC, ETH_ALEN);
+	memcpy(header.h_source, USER_NET_GUEST_MAC, ETH_ALEN);
 	sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = ARRAY_LEN(parts) }, MSG_NOSIGNAL);
 }
 
@@ -49,9 +51,9 @@ static void advertise_link_local(int fd)
 static void ask_for_gateway(int fd)
 {
 	struct ether_arp request = { { htons(ARPHRD_ETHER), htons(ETH_P_IP), ETH_ALEN, sizeof(struct in_addr),
-				       htons(ARPOP_REQUEST) },
-				     USER_NET_GUEST_MAC };
+				       htons(ARPOP_REQUEST) } };
 
+	memcpy(request.arp_sha, USER_NET_GUEST_MAC, ETH_ALEN);
 	inet_pton(AF_INET, USER_NET_GUEST4, request.arp_spa);
 	inet_pton(AF_INET, USER_NET_GATEWAY4, request.arp_tpa);
 	send_frame(fd, ETH_P_ARP, &request, sizeof(request));
