@@ -69,3 +69,14 @@ int listen_set_access(const char *path, mode_t mode, gid_t group, struct err *er
 		return err_sys(err, "cannot set the mode of the socket %s", path);
 	return 0;
 }
+
+int listen_parse_mode(const char *text, mode_t *mode, struct err *err)
+{
+	unsigned long value = strtoul(text, NULL, 8);
+
+	if (text[strspn(text, "01234567")] || value == 0 || value > 0777)
+		return err_set(err, -EINVAL, "expected permissions in octal, such as 0660, not \"%.16s\"",
+			       text);
+	*mode = (mode_t)value;
+	return 0;
+}

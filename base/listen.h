@@ -16,3 +16,5 @@ int listen_on_path(const char *path, const char *option, struct err *err);
 int listen_try_path(const char *path, const char *option, struct err *err);
 /* Sets a socket's mode, and its group unless that is -1. It follows no link in the socket's place. */
 int listen_set_access(const char *path, mode_t mode, gid_t group, struct err *err);
+/* Reads a socket's permissions, which are in octal and not 0. */
+int listen_parse_mode(const char *text, mode_t *mode, struct err *err);

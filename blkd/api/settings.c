@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/listen.h"
 #include "client/client.h"
 
 #define LABEL_KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/"
@@ -119,15 +120,10 @@ unsigned field_settings(const struct api_request *request, struct fields *fields
 static void field_mode(struct fields *body, mode_t *mode)
 {
 	const char *text;
-	unsigned long value;
+	struct err err;
 
-	if (!field_text(body, "mode", &text))
-		return;
-	value = strtoul(text, NULL, 8);
-	if (text[strspn(text, "01234567")] || value == 0 || value > 0777)
-		field_refuse(body, "mode", "expected permissions in octal, such as 0660, not \"%.16s\"",
-			     text);
-	*mode = (mode_t)value;
+	if (field_text(body, "mode", &text) && listen_parse_mode(text, mode, &err) < 0)
+		field_refuse(body, "mode", "%s", err.text);
 }
 
 void field_socket_access(struct fields *body, mode_t *mode, gid_t *group)

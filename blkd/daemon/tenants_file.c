@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/listen.h"
 #include "base/units.h"
 #include "blkd/daemon/ini_file.h"
 #include "blkd/daemon/options.h"
@@ -115,14 +116,8 @@ static int set_socket(struct reading *reading, struct tenant *tenant, const char
 
 static int set_mode(struct reading *reading, struct tenant *tenant, const char *value, struct err *err)
 {
-	unsigned long mode = strtoul(value, NULL, 8);
-
 	(void)reading;
-	if (value[strspn(value, "01234567")] || mode == 0 || mode > 0777)
-		return err_set(err, -EINVAL, "expected permissions in octal, such as 0660, not \"%.16s\"",
-			       value);
-	tenant->mode = (uint32_t)mode;
-	return 0;
+	return listen_parse_mode(value, &tenant->mode, err);
 }
 
 static int set_group(struct reading *reading, struct tenant *tenant, const char *value, struct err *err)

@@ -50,6 +50,12 @@ static inline bool cli_has(const struct cli *cli, const char *field)
 	return json_object_get(cli->options, field) != NULL;
 }
 
+/* The text of one of the command's options, or NULL. */
+static inline const char *cli_option(const struct cli *cli, const char *field)
+{
+	return json_string_value(json_object_get(cli->options, field));
+}
+
 /* The text of a global option, or NULL. */
 static inline const char *cli_global(const struct cli *cli, const char *field)
 {

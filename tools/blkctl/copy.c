@@ -9,7 +9,7 @@
 
 char *copy_destination(const struct cli *cli)
 {
-	const char *given = json_string_value(json_object_get(cli->options, "to"));
+	const char *given = cli_option(cli, "to");
 	AUTO_FREE char *work_dir = getcwd(NULL, 0);
 
 	if (!given || !*given)

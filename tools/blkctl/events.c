@@ -97,7 +97,7 @@ static int follow(struct cli *cli, struct follower *follower)
 
 int run_events(struct cli *cli)
 {
-	const char *after = json_string_value(json_object_get(cli->options, "after"));
+	const char *after = cli_option(cli, "after");
 	struct follower follower = { .last_id = after ? str_dup(after) : NULL };
 	int rc = cli_has(cli, "no_follow") ? request_events(cli, &follower) : follow(cli, &follower);
 

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "client/in_cluster.h"
 #include "client/node_url.h"
 #include "tools/blkctl/print.h"
 #include "tools/blkctl/run.h"
@@ -25,7 +26,6 @@ enum {
 
 /* A probe of a silent node takes a step this often. */
 #define TEND_EVERY_NS (50 * NS_PER_MS)
-#define DEFAULT_ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 
 /* The scheduler makes one call at a time, so one lock costs it nothing. */
 static pthread_mutex_t scheduler_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -115,33 +115,29 @@ static void check_pattern(struct cli *cli, const char *pattern)
 		cli_misuse(cli, "--node-url: %s", cli->err.text);
 }
 
-/* A manifest cannot spell the URL for every cluster, since only an IPv6 address needs brackets. */
 static int open_kube_api(struct scheduler *scheduler, const char *url, const char *account_dir,
 			 struct err *err)
 {
-	const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
 	AUTO_FREE char *own_url = NULL;
 
-	if (strcmp(url, "in-cluster") != 0)
-		return kube_nodes_new(url, account_dir, &scheduler->kube_nodes, err);
-	if (!host || !port)
-		return err_set(err, -ENOENT, "KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set");
-	own_url = str_format(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port);
-	return kube_nodes_new(own_url, account_dir, &scheduler->kube_nodes, err);
+	if (strcmp(url, "in-cluster") == 0 && in_cluster_url(&own_url, err) < 0)
+		return err->code;
+	return kube_nodes_new(own_url ?: url, account_dir, &scheduler->kube_nodes, err);
 }
 
 static int set_up(struct scheduler *scheduler, struct cli *cli)
 {
-	const char *api_url = json_string_value(json_object_get(cli->options, "kube_api"));
-	const char *account_dir = json_string_value(json_object_get(cli->options, "kube_account"));
+	const char *api_url = cli_option(cli, "kube_api");
+	const char *account_dir = cli_option(cli, "kube_account");
 
 	if (account_dir && !api_url)
 		cli_misuse(cli, "--kube-account goes only with --kube-api");
-	scheduler->url_pattern = json_string_value(json_object_get(cli->options, "node_url"));
+	scheduler->url_pattern = cli_option(cli, "node_url");
 	check_pattern(cli, scheduler->url_pattern);
 	if (ranker_init(&scheduler->ranker, cli) < 0)
 		return cli->err.code;
-	if (api_url && open_kube_api(scheduler, api_url, account_dir ?: DEFAULT_ACCOUNT_DIR, &cli->err) < 0)
+	if (api_url &&
+	    open_kube_api(scheduler, api_url, account_dir ?: IN_CLUSTER_ACCOUNT_DIR, &cli->err) < 0)
 		return err_prefix(&cli->err, "--kube-api");
 	if (!scheduler->url_pattern && !cli_global(cli, "tls_ca") && !cli_global(cli, "tls_name"))
 		print_notice("a node can set its annotation " URL_ANNOTATION

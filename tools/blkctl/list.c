@@ -134,8 +134,7 @@ int run_list(struct cli *cli)
 	call_add_option(cli, &path, "label");
 	call_add_option(cli, &path, "owner");
 	call_add_option(cli, &path, "local");
-	rc = fetch_from(cli, (char *)path.data, json_string_value(json_object_get(cli->options, "after")),
-			limit, items, &last);
+	rc = fetch_from(cli, (char *)path.data, cli_option(cli, "after"), limit, items, &last);
 	if (rc == 0 && cli_has(cli, "all") && !cli->args.len)
 		rc = add_snapshots(cli, items);
 	if (rc < 0)

@@ -81,7 +81,7 @@ static json_t *gather_urls(struct cli *cli)
 
 static struct wish read_wish(struct cli *cli)
 {
-	const char *from = json_string_value(json_object_get(cli->options, "from"));
+	const char *from = cli_option(cli, "from");
 	bool writes = cli_has(cli, "attach");
 	struct ref_name ref = from || writes ? cli_volume(cli, 0) : cli_ref(cli, 0);
 	struct wish wish = { "" };

@@ -37,8 +37,8 @@ struct survey {
 
 int ranker_init(struct ranker *ranker, struct cli *cli)
 {
-	ranker->zone = json_string_value(json_object_get(cli->options, "zone"));
-	ranker->region = json_string_value(json_object_get(cli->options, "region"));
+	ranker->zone = cli_option(cli, "zone");
+	ranker->region = cli_option(cli, "region");
 	return hosts_new(cli, &ranker->hosts);
 }
 

@@ -48,7 +48,7 @@ static void print_groups(const json_t *usage, const char *label)
 
 int run_usage(struct cli *cli)
 {
-	const char *label = json_string_value(json_object_get(cli->options, "label"));
+	const char *label = cli_option(cli, "label");
 	AUTO_JSON json_t *usage = NULL;
 	int rc = call_as_job(cli, json_incref(cli->options), &usage, "/v1/usage");
 

@@ -30,7 +30,7 @@ static void make_path_absolute(struct cli *cli)
 
 int resolve_group(struct cli *cli)
 {
-	const char *name = json_string_value(json_object_get(cli->options, "group"));
+	const char *name = cli_option(cli, "group");
 	const struct group *group = name && !cli_is_remote(cli) ? getgrnam(name) : NULL;
 	uint64_t id = group ? group->gr_gid : 0;
 

@@ -15,8 +15,8 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "client/client.h"
+#include "client/in_cluster.h"
 
-#define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-."
 #define TIMEOUT_S 30L
 #define CURL_FUNCTION(library, name) ((typeof(&(name)))dlsym(library, #name))
@@ -61,7 +61,7 @@ static int fetch(const char *url, const char *token, struct buf *body, struct er
 	set = CURL_FUNCTION(library, curl_easy_setopt);
 	set(easy, CURLOPT_URL, url);
 	set(easy, CURLOPT_PROXY, "");
-	set(easy, CURLOPT_CAINFO, ACCOUNT_DIR "/ca.crt");
+	set(easy, CURLOPT_CAINFO, IN_CLUSTER_ACCOUNT_DIR "/ca.crt");
 	set(easy, CURLOPT_CAPATH, NULL);
 	set(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
 	set(easy, CURLOPT_XOAUTH2_BEARER, token);
@@ -94,21 +94,19 @@ static int judge(const struct pod *pod, int status, const json_t *reply, struct 
 
 static int ask(const struct pod *pod, struct err *err)
 {
-	const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
 	AUTO_BUF struct buf token = { 0 }, namespace = { 0 }, body = { 0 };
 	AUTO_JSON json_t *reply = NULL;
-	AUTO_FREE char *url = NULL;
-	int rc;
+	AUTO_FREE char *server = NULL, *url = NULL;
+	int rc = in_cluster_url(&server, err);
 
-	if (!host || !port)
-		return err_set(err, -ENOENT, "KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set");
-	rc = file_read(ACCOUNT_DIR "/token", 64 * KIB, &token, err);
+	if (rc == 0)
+		rc = file_read(IN_CLUSTER_ACCOUNT_DIR "/token", 64 * KIB, &token, err);
 	if (rc >= 0)
-		rc = file_read(ACCOUNT_DIR "/namespace", KIB, &namespace, err);
+		rc = file_read(IN_CLUSTER_ACCOUNT_DIR "/namespace", KIB, &namespace, err);
 	if (rc < 0)
 		return rc;
-	url = str_format("https://%s%s%s:%s/api/v1/namespaces/%s/pods/%s", strchr(host, ':') ? "[" : "", host,
-			 strchr(host, ':') ? "]" : "", port, str_trim((char *)namespace.data), pod->name);
+	url = str_format("%s/api/v1/namespaces/%s/pods/%s", server, str_trim((char *)namespace.data),
+			 pod->name);
 	rc = fetch(url, str_trim((char *)token.data), &body, err);
 	if (rc < 0)
 		return rc;
