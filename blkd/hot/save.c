@@ -34,6 +34,7 @@ struct update {
 	const struct hot_save *save;
 	struct hot_set set;
 	uint64_t first_counter;	  /* as in struct trace */
+	uint64_t node_id;	  /* a copy of the packer's, which workers must not read */
 	bool may_age;		  /* no earlier save has counted this start-up */
 	bool was_guess, is_guess; /* the set as it was loaded, and as it will be saved */
 	/* entries that were loaded; that are new or have changed; of those, that the guest did not write */
@@ -143,8 +144,7 @@ static void merge(void *arg)
 
 static bool is_own_write(const struct update *update, const struct hot_entry *entry)
 {
-	return entry->addr.node == update->save->layers->packs.node_id &&
-	       pack_of(entry->addr).counter >= update->first_counter;
+	return entry->addr.node == update->node_id && pack_of(entry->addr).counter >= update->first_counter;
 }
 
 /*
@@ -276,6 +276,7 @@ static int update_begin(struct update *update, const struct hot_save *save, cons
 
 	*update = (struct update){ .save = save,
 				   .first_counter = trace->first_counter,
+				   .node_id = save->layers->packs.node_id,
 				   .may_age = !trace->aged,
 				   .is_guess = trace->is_guess,
 				   .bundle_blocks = MAX(BUNDLE_BLOCKS, save->blocks_max / 128) };
